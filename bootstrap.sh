@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Takes a machine from a fresh clone to a working agentlab. Safe to run again.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")"
+
+# shellcheck source=scripts/packages.sh
+. scripts/packages.sh
+# shellcheck source=scripts/engine.sh
+. scripts/engine.sh
+
+usage() {
+  cat <<'TEXT'
+usage: ./bootstrap.sh COMMAND
+
+  demo      install, then run the main job on a scratch repo, with no API key
+  install   build and install agentlab, and make sure that an engine answers
+  test      run every test, the ones that need an engine included
+  bench     run the benchmarks beside their baselines
+  stop      stop the engine that `demo` or `install` started
+TEXT
+}
+
+prepare() {
+  need_build_tools
+  need_engine
+  need_base_image
+}
+
+install_programs() {
+  programs=${CARGO_INSTALL_ROOT:-${CARGO_HOME:-$HOME/.cargo}}/bin
+  say "building agentlab and installing it in $programs (the first build takes some minutes)"
+  cargo install --quiet --locked --force --path . --target-dir "${CARGO_TARGET_DIR:-target}" --root "${programs%/bin}"
+  case ":$PATH:" in
+    *":$programs:"*) ;;
+    *) say "add $programs to your PATH" ;;
+  esac
+}
+
+case ${1:-} in
+  install)
+    prepare
+    install_programs
+    say "done. Next, in your repo: agentlab init"
+    ;;
+  demo)
+    prepare
+    install_programs
+    "$programs/agentlab" demo "${@:2}"
+    ;;
+  test)
+    trap stop_engine_if_ours EXIT
+    prepare
+    cargo test --locked -- --include-ignored "${@:2}"
+    ;;
+  bench)
+    trap stop_engine_if_ours EXIT
+    prepare
+    cargo bench --locked --bench speed
+    ;;
+  stop) stop_engine ;;
+  -h | --help | help) usage ;;
+  *)
+    usage >&2
+    exit 2
+    ;;
+esac

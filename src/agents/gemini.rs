@@ -1,0 +1,48 @@
+//! Gemini CLI.
+
+use serde_json::{Value, json};
+
+use super::{LONGEST_SUMMARY, RETRIES, Reader, field, variables, words};
+use crate::pipe::message::Launch;
+use crate::store::log::Kind;
+
+pub fn configure(launch: &mut Launch) {
+    // `--skip-trust` runs without loading the repo's own settings and hooks.
+    launch.argv = words("gemini -o stream-json --approval-mode yolo --skip-trust");
+    // Otherwise it starts a second copy of itself, which costs a second and 145 MB.
+    launch.env.extend(variables([("GEMINI_CLI_NO_RELAUNCH", "true")]));
+    let settings = json!({
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": false},
+        "telemetry": {"enabled": false},
+        "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false, "maxAttempts": RETRIES},
+        "advanced": {"ignoreLocalEnv": true},
+    });
+    launch.files.insert(".gemini/settings.json".into(), settings.to_string());
+}
+
+pub fn read(reader: &mut Reader, event: &Value) {
+    match field(event, "type") {
+        "init" => reader.write(Kind::Note, &format!("model {}", field(event, "model"))),
+        "message" if event["role"] == "assistant" => {
+            reader.draft += field(event, "content");
+            if reader.draft.len() > LONGEST_SUMMARY {
+                reader.flush();
+            }
+        }
+        "tool_use" => reader.tool(field(event, "tool_name"), &event["parameters"]),
+        "tool_result" if event["status"] == "error" => {
+            reader.write(Kind::Error, field(&event["error"], "message"))
+        }
+        "tool_result" => reader.write(Kind::Output, field(event, "output")),
+        "error" => reader.error(field(event, "message")),
+        "result" => {
+            let cause = event["error"]["message"]
+                .as_str()
+                .or(reader.last_error.as_deref())
+                .unwrap_or("no reason given");
+            reader.result = Some(if event["status"] == "success" { Ok(()) } else { Err(cause.into()) });
+        }
+        _ => {}
+    }
+}

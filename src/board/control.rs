@@ -1,0 +1,167 @@
+//! A control repo, opened under a root of trust.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::landings::Landings;
+use super::sources::TaskFiles;
+use super::{Board, Facts, Halt, Trunk, assess, executions, reading};
+use crate::documents::layout;
+use crate::documents::names::Sha;
+use crate::gate::Chain;
+use crate::problem::{problem, refuse};
+use crate::repo::Repo;
+use crate::repo::ledger::Ledger;
+use crate::repo::records::Holds;
+use crate::store::{Database, Home, Journal};
+
+/// It remembers what it has read, so that a board after one more commit costs only that commit.
+pub struct Control {
+    pub repo: Repo,
+    pub home: Home,
+    pub database: Option<Database>,
+    pub chain: Chain,
+    pub ledger: Ledger,
+    pub trunk_name: String,
+    /// The root came from the pin, and follows it.
+    pinned: bool,
+    task_files: TaskFiles,
+    landings: Landings,
+}
+
+impl Control {
+    /// `root` overrides this machine's pin.
+    pub fn open(folder: &Path, root: Option<&str>) -> Result<Self> {
+        let repo = Repo::open(folder)?;
+        let home = Home::of(&repo.name(), repo.git_dir())?;
+        let database = home.database()?;
+        let pin = database.as_ref().map(Database::pin).transpose()?.flatten();
+        let trunk_name = pin.as_ref().map_or_else(|| repo.default_branch(), |pin| pin.trunk.clone());
+        let chain = match (root, pin) {
+            (Some(root), _) => Chain::new(&repo, resolve_root(&repo, root)?)?,
+            (None, Some(pin)) => Chain::new(&repo, pin.root)?,
+            (None, None) => return Err(no_root(&repo, &trunk_name)),
+        };
+        Ok(Self {
+            repo,
+            home,
+            database,
+            chain,
+            ledger: Ledger::default(),
+            trunk_name,
+            pinned: root.is_none(),
+            task_files: TaskFiles::default(),
+            landings: Landings::default(),
+        })
+    }
+
+    /// Catches up with trunk and its approvals.
+    pub fn trunk(&mut self) -> Result<Trunk> {
+        let pin = self.database.as_ref().filter(|_| self.pinned).map(Database::pin).transpose()?.flatten();
+        if let Some(pin) = pin {
+            if pin.root != self.chain.root().commit {
+                self.chain = Chain::new(&self.repo, pin.root)?;
+            }
+            self.trunk_name = pin.trunk;
+        }
+        let name = self.trunk_name.clone();
+        let Some(head) = self.repo.branch(&name) else {
+            refuse!(
+                "trunk is the branch {name}, which does not exist",
+                "restore it, or run `agentlab trust` if you renamed it"
+            );
+        };
+        let on_trunk = self.chain.advance(&self.repo, head)?;
+        let halt = self.halt(on_trunk)?;
+
+        let approved = self.chain.current().clone();
+        let tree = self.repo.tree_of(head)?;
+        let changes = self.repo.changes(approved.tree, tree)?.into_iter();
+        let unapproved =
+            changes.filter(|change| !approved.needs_no_approval(change)).map(|change| change.path).collect();
+        Ok(Trunk { name, head, tree, approved, halt, unapproved })
+    }
+
+    /// The board as any reader sees it.
+    pub fn board(&mut self, now: Timestamp) -> Result<Board> {
+        let trunk = self.trunk()?;
+        self.ledger.refresh(&self.repo)?;
+        let holds = self.ledger.daemon.holds.clone();
+        self.board_with(trunk, &holds, now)
+    }
+
+    /// The board with what the daemon knows at this moment. The ledger must be fresh.
+    pub fn board_with(&mut self, trunk: Trunk, holds: &Holds, now: Timestamp) -> Result<Board> {
+        let executions = executions::load(self, &trunk, holds)?;
+        let mut sources = self.task_files.sources(&self.repo, &trunk, &self.ledger)?;
+        for source in &mut sources {
+            self.landings.trace(&self.repo, &self.chain, &trunk, &executions, source)?;
+        }
+        let config = &trunk.approved.config;
+        let mut unread = HashMap::new();
+        for agent in config.agents.keys() {
+            unread.extend(
+                reading::gather(&self.repo, &trunk, agent)?.err().map(|cause| (agent.clone(), cause)),
+            );
+        }
+        let checkouts = self.repo.checkouts()?.into_iter().map(|(branch, _)| branch).collect();
+        let facts = Facts { config, halt: trunk.halt.as_ref(), holds, unread, checkouts };
+        Ok(Board { cards: assess(sources, &facts, now), executions, trunk })
+    }
+
+    pub fn journal(&self) -> Result<Option<Journal>> {
+        Ok(self
+            .database
+            .as_ref()
+            .map(|database| database.journal(self.chain.root().commit))
+            .transpose()?
+            .flatten())
+    }
+
+    fn halt(&self, root_is_on_trunk: bool) -> Result<Option<Halt>> {
+        let (root, journal) = (self.chain.root().commit, self.journal()?);
+        if !root_is_on_trunk {
+            return Ok(Some(Halt::Rewound(root)));
+        }
+        let known = journal.into_iter().flat_map(|journal| [journal.seen, journal.start]);
+        if let Some(lost) = known.into_iter().find(|approval| self.chain.position(*approval).is_none()) {
+            return Ok(Some(Halt::Rewound(lost)));
+        }
+        let tips: Vec<Sha> = self.chain.tips().iter().map(|tip| tip.commit).collect();
+        // `seen` stays put during a fork, or trunk could then be rewound to the other side unnoticed.
+        let [tip] = tips[..] else { return Ok(Some(Halt::Fork(tips))) };
+        if let (Some(database), Some(journal)) =
+            (&self.database, journal.filter(|journal| journal.seen != tip))
+        {
+            database.advance_seen(root, journal.seen, tip)?;
+        }
+        Ok(None)
+    }
+}
+
+/// A branch or a tag would let whoever can push choose the root.
+fn resolve_root(repo: &Repo, root: &str) -> Result<Sha> {
+    let commit = repo.resolve(root.trim())?;
+    if root.trim().len() < 7 || !commit.to_string().starts_with(&root.trim().to_lowercase()) {
+        refuse!(
+            "the root must be a commit's id, and `{root}` is a name that can move",
+            "use the id that `agentlab trust` shows"
+        );
+    }
+    Ok(commit)
+}
+
+fn no_root(repo: &Repo, trunk: &str) -> anyhow::Error {
+    let config =
+        repo.branch(trunk).and_then(|head| repo.entry(repo.tree_of(head).ok()?, layout::CONFIG).ok()?);
+    match config {
+        Some(_) => problem(
+            "this machine has no root of trust for this repo",
+            "run `agentlab trust`, or pass --root or set AGENTLAB_ROOT",
+        ),
+        None => problem(format!("{trunk} has no {}", layout::CONFIG), "run `agentlab init`"),
+    }
+}

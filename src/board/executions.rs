@@ -1,0 +1,240 @@
+//! Each `Runs:` line of each approval: how far it got, and whose turn it is on each target.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Control, Trunk};
+use crate::documents::names::Name;
+use crate::gate::{Approved, RunsEntry};
+use crate::repo::records::Holds;
+use crate::store::{Progress, Stage, execution_id};
+
+#[derive(Debug, Clone)]
+pub struct Execution {
+    pub approval: Arc<Approved>,
+    pub entry: RunsEntry,
+    pub progress: Progress,
+    pub reason: Option<String>,
+    /// This machine's journal is what says how far it got.
+    pub is_ours: bool,
+    /// The ledger says the same.
+    pub is_recorded: bool,
+    /// Nothing stands between it and its start.
+    pub is_next: bool,
+    /// A later approval reruns or skips it.
+    is_superseded: bool,
+}
+
+impl Execution {
+    /// Whether nobody needs to wait for it or do anything about it.
+    pub fn is_settled(&self) -> bool {
+        match self.progress.state {
+            Stage::Succeeded | Stage::Skipped => true,
+            Stage::Failed | Stage::Unknown => self.is_superseded,
+            Stage::Pending | Stage::Running => false,
+        }
+    }
+}
+
+pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execution>> {
+    let Control { repo, chain, ledger, database, .. } = control;
+    let mut journal =
+        database.as_ref().map(|database| database.executions()).transpose()?.unwrap_or_default();
+    let first_ours =
+        control.journal()?.and_then(|journal| chain.position(journal.start)).map_or(0, |start| start + 1);
+    let ledger_is_ours = database.as_ref().map(|database| database.host_id()).transpose()?.as_ref()
+        == Some(&ledger.daemon.host);
+    let because = |state, reason: &str| Progress::new(state, Some(reason.into()));
+
+    let mut executions = Vec::new();
+    for (position, approval) in chain.approvals().iter().enumerate() {
+        for entry in approval.entries(repo)? {
+            let ours = journal.remove(&(approval.commit, entry.line.clone()));
+            let recorded = ledger.executions.get(&execution_id(approval.commit, &entry.line));
+            let mut progress = match (&ours, recorded, &entry.work) {
+                (Some(ours), ..) => ours.clone(),
+                // From here on the ledger is believed, because all that it can do is prevent a run.
+                (_, Some(Err(unreadable)), _) => because(Stage::Unknown, unreadable),
+                (_, Some(Ok(record)), _) if record.progress.state == Stage::Running && ledger_is_ours => {
+                    because(Stage::Unknown, "another machine began it, and never recorded its end")
+                }
+                (_, Some(Ok(record)), _) if record.progress.state != Stage::Pending => {
+                    record.progress.clone()
+                }
+                _ if position < first_ours => {
+                    because(Stage::Skipped, "it was approved before this machine's journal began")
+                }
+                (.., Err(cause)) => because(Stage::Failed, cause),
+                _ => Progress::new(Stage::Pending, None),
+            };
+
+            let mut is_skipped = false;
+            if matches!(progress.state, Stage::Pending | Stage::Failed | Stage::Unknown) {
+                let is_pending = progress.state == Stage::Pending;
+                for later in &chain.approvals()[position + 1..] {
+                    let skips = later.skips.contains(&entry.line);
+                    let removes =
+                        is_pending && entry.is_plan() && !RunsEntry::still_exists(repo, later, &entry.line)?;
+                    if (skips || removes) && repo.contains(later.commit, approval.commit)? {
+                        is_skipped = true;
+                        if is_pending {
+                            let verb = if skips { "skips" } else { "removes" };
+                            progress = because(
+                                Stage::Skipped,
+                                &format!("the approval {} {verb} it", later.commit.short()),
+                            );
+                        }
+                        break;
+                    }
+                }
+            }
+            executions.push(Execution {
+                approval: approval.clone(),
+                entry: entry.clone(),
+                reason: progress.reason.clone(),
+                is_ours: ours.is_some(),
+                is_recorded: matches!(recorded, Some(Ok(record)) if record.progress == progress),
+                is_next: false,
+                is_superseded: is_skipped,
+                progress,
+            });
+        }
+    }
+
+    let queue: Vec<Queued<'_>> = executions.iter().map(Queued::of).collect();
+    let turns: Vec<(bool, Option<Turn>)> =
+        (0..queue.len()).map(|index| (rerun_of(&queue, index).is_some(), turn(&queue, index))).collect();
+    for (index, (is_rerun, turn)) in turns.into_iter().enumerate() {
+        let line_of = |other: usize| executions[other].entry.line.clone();
+        let held = trunk
+            .halt
+            .as_ref()
+            .map(ToString::to_string)
+            .or_else(|| holds.targets.get(executions[index].entry.target()?).cloned());
+        let reason = match turn {
+            Some(Turn::HeldBy(other)) => {
+                Some(format!("held until an approval reruns or skips {}", line_of(other)))
+            }
+            Some(Turn::After(other)) => Some(format!("waits for {}", line_of(other))),
+            Some(Turn::Now) => held,
+            None => executions[index].reason.clone(),
+        };
+        let execution = &mut executions[index];
+        execution.is_next = turn == Some(Turn::Now) && reason.is_none();
+        execution.is_superseded |= is_rerun;
+        execution.reason = reason;
+        if matches!(execution.progress.state, Stage::Failed | Stage::Unknown) && !execution.is_superseded {
+            let (cause, line) = (execution.reason.take().unwrap_or_default(), &execution.entry.line);
+            execution.reason = Some(format!(
+                "{cause}; read `agentlab logs {line}`, then `agentlab approve --trunk` with `--rerun {line}` or `--skip {line}`"
+            ));
+        }
+    }
+    Ok(executions)
+}
+
+struct Queued<'a> {
+    line: &'a str,
+    /// `None`: the line cannot be read, so it holds every target.
+    target: Option<&'a Name>,
+    state: Stage,
+    is_skipped: bool,
+}
+
+impl<'a> Queued<'a> {
+    fn of(execution: &'a Execution) -> Self {
+        let Execution { entry, progress, is_superseded, .. } = execution;
+        Self { line: &entry.line, target: entry.target(), state: progress.state, is_skipped: *is_superseded }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    Now,
+    After(usize),
+    HeldBy(usize),
+}
+
+/// `None` unless it is pending. A rerun takes the place in the queue of the failure that it mends.
+fn turn(queue: &[Queued<'_>], index: usize) -> Option<Turn> {
+    let ours = queue.get(index).filter(|ours| ours.state == Stage::Pending)?;
+    let shares_target = |other: &usize| queue[*other].target.is_none_or(|target| Some(target) == ours.target);
+    let mut neighbours = (0..queue.len()).filter(shares_target);
+    if let Some(running) = neighbours.clone().find(|other| queue[*other].state == Stage::Running) {
+        return Some(Turn::After(running));
+    }
+    neighbours.find_map(|mut other| {
+        while let Some(rerun) = rerun_of(queue, other) {
+            other = rerun;
+        }
+        match queue[other].state {
+            _ if other == index => Some(Turn::Now),
+            _ if !shares_target(&other) => None,
+            Stage::Pending => Some(Turn::After(other)),
+            Stage::Failed | Stage::Unknown if !queue[other].is_skipped => Some(Turn::HeldBy(other)),
+            _ => None,
+        }
+    })
+}
+
+fn rerun_of(queue: &[Queued<'_>], index: usize) -> Option<usize> {
+    let failed = queue
+        .get(index)
+        .filter(|entry| matches!(entry.state, Stage::Failed | Stage::Unknown) && !entry.is_skipped)?;
+    (index + 1..queue.len()).find(|later| queue[*later].line == failed.line)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Stage::{Failed, Pending, Running, Succeeded, Unknown};
+    use super::Turn::{After, HeldBy, Now};
+    use super::*;
+
+    fn turns(entries: &[(&str, &str, Stage)]) -> Vec<Option<Turn>> {
+        let targets: Vec<Option<Name>> = entries.iter().map(|(_, target, _)| target.parse().ok()).collect();
+        let queue = entries.iter().zip(&targets);
+        let queue: Vec<_> = queue
+            .map(|(&(line, _, state), target)| Queued {
+                line,
+                target: target.as_ref(),
+                state,
+                is_skipped: false,
+            })
+            .collect();
+        (0..queue.len()).map(|index| turn(&queue, index)).collect()
+    }
+
+    #[test]
+    fn each_target_runs_one_at_a_time_and_in_order() {
+        let queue = [
+            ("a", "x", Succeeded),
+            ("b", "x", Pending),
+            ("c", "x", Pending),
+            ("d", "y", Running),
+            ("e", "y", Pending),
+        ];
+        assert_eq!(turns(&queue), [None, Some(Now), Some(After(1)), None, Some(After(3))]);
+    }
+
+    #[test]
+    fn a_failure_holds_only_its_own_target() {
+        assert_eq!(
+            turns(&[("a", "x", Unknown), ("b", "x", Pending), ("c", "y", Pending)]),
+            [None, Some(HeldBy(0)), Some(Now)]
+        );
+    }
+
+    #[test]
+    fn a_line_that_cannot_be_read_holds_every_target() {
+        assert_eq!(turns(&[("a", "", Failed), ("b", "x", Pending)]), [None, Some(HeldBy(0))]);
+    }
+
+    #[test]
+    fn a_rerun_goes_before_what_the_failure_held() {
+        let queue = |rerun| [("a", "x", Failed), ("b", "x", Pending), ("a", "x", rerun)];
+        assert_eq!(turns(&queue(Pending)), [None, Some(After(2)), Some(Now)]);
+        assert_eq!(turns(&queue(Failed)), [None, Some(HeldBy(2)), None]);
+        assert_eq!(turns(&queue(Succeeded)), [None, Some(Now), None]);
+    }
+}

@@ -1,0 +1,109 @@
+//! The YAML block that may open a Markdown file, as people and their tools really write it.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_saphyr::Spanned;
+
+use super::{Fault, yaml};
+use crate::text;
+
+pub struct Document<'a, T> {
+    pub fields: T,
+    pub body: &'a str,
+    /// Keys that were ignored although they look like slips for known ones.
+    pub warnings: Vec<Fault>,
+}
+
+pub fn parse<'a, T: DeserializeOwned + Default>(
+    text: &'a str,
+    keys: &[&str],
+) -> Result<Document<'a, T>, Fault> {
+    let Some((block, body)) = split(text, keys)? else {
+        return Ok(Document { fields: T::default(), body: text, warnings: Vec::new() });
+    };
+    // Blank lines stand in for what precedes the block, so that errors carry the file's line numbers.
+    let source = "\n".repeat(super::line_at(text, block.start) - 1) + &repair(&text[block], keys);
+    let found: Option<BTreeMap<String, Spanned<IgnoredAny>>> = yaml::parse(&source).map_err(|fault| {
+        Fault::new(fault.line, format!("the front matter is not `key: value` lines: {}", fault.message))
+    })?;
+    let unknown = found.iter().flatten().filter(|(key, _)| !keys.contains(&key.as_str()));
+    let warnings = unknown.filter_map(|(key, value)| {
+        let nearest = text::nearest(key, keys.iter().copied())?;
+        Some(Fault::new(
+            value.referenced.line() as usize,
+            format!("`{key}` is ignored; did you mean `{nearest}`?"),
+        ))
+    });
+    let warnings = warnings.collect();
+    Ok(Document { fields: yaml::parse::<Option<T>>(&source)?.unwrap_or_default(), body, warnings })
+}
+
+/// Where the YAML lies, between its two `---` lines, and the text after it.
+pub fn split<'a>(text: &'a str, keys: &[&str]) -> Result<Option<(std::ops::Range<usize>, &'a str)>, Fault> {
+    let mut end = 0;
+    let mut lines = text.split_inclusive('\n').zip(1..).map(|(line, number)| {
+        end += line.len();
+        (line.trim_end(), number, end - line.len()..end)
+    });
+    let Some((first, number, opening)) = lines.find(|(line, ..)| !line.is_empty()) else { return Ok(None) };
+    if first.trim_start() != "---" {
+        // Reading these as prose would run a task that says it is a draft.
+        let key = first
+            .split_once([':', '='])
+            .filter(|(key, _)| keys.iter().any(|known| yaml::same_key(known, key)));
+        return match (first, key) {
+            ("+++", _) => {
+                Err(Fault::new(number, "front matter must be YAML between two `---` lines, not TOML"))
+            }
+            (_, Some((key, _))) => Err(Fault::new(
+                number,
+                format!("`{key}` looks like front matter; put it between two `---` lines"),
+            )),
+            _ => Ok(None),
+        };
+    }
+    let (.., closing) = lines
+        .find(|(line, ..)| *line == first || matches!(*line, "---" | "..."))
+        .ok_or_else(|| Fault::new(number, "the front matter never ends; close it with a `---` line"))?;
+    Ok(Some((opening.end..closing.start, &text[closing.end..])))
+}
+
+/// Spells known keys one way, and quotes the plain values that YAML would reject or cut short.
+fn repair(block: &str, keys: &[&str]) -> String {
+    static ENTRY: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^([\w -]+?)[ \t]*:[ \t]*(.*)$").expect("valid"));
+    static MENTION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(^\s*-\s+|^|[\[,]\s*)(@[\w.-]+)").expect("valid"));
+    let quote_mentions = |text: &str| match text.contains(['"', '\'']) {
+        true => text.to_owned(),
+        false => MENTION.replace_all(text, "$1\"$2\"").into_owned(),
+    };
+    let first = block.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+    let indent = &first[..first.len() - first.trim_start().len()];
+
+    let lines = block.lines().map(|line| {
+        let line = line.strip_prefix(indent).unwrap_or(line).trim_end();
+        let Some(entry) = ENTRY.captures(line).filter(|_| !line.starts_with([' ', '-'])) else {
+            return quote_mentions(line);
+        };
+        let key = keys.iter().copied().find(|key| yaml::same_key(key, &entry[1])).unwrap_or(&entry[1]);
+        let value = &entry[2];
+        let uncommented = value.split(" #").next().unwrap_or_default();
+        let needs_quotes = if value.starts_with(['"', '\'', '|', '>']) {
+            false
+        } else if key == "title" {
+            value.contains([':', '#']) || value.starts_with(|first: char| first.is_ascii_punctuation())
+        } else {
+            !value.starts_with(['[', '{', '#']) && uncommented.contains(": ")
+        };
+        match needs_quotes {
+            true => format!("{key}: '{}'", value.replace('\'', "''")),
+            false if key == "title" => format!("{key}: {value}"),
+            false => format!("{key}: {}", quote_mentions(value)),
+        }
+    });
+    lines.map(|line| line + "\n").collect()
+}

@@ -1,0 +1,261 @@
+//! The chain of approvals: a pure function of a root and the history.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+
+use super::runs::RunsEntry;
+use super::signers::{Signer, Signers};
+use crate::documents::config::Config;
+use crate::documents::names::Sha;
+use crate::documents::{Fault, layout};
+use crate::problem::problem;
+use crate::repo::{Commit, Repo};
+
+pub(super) const SINCE: &str = "Approves-Since";
+pub(super) const TREE: &str = "Approves-Tree";
+pub(super) const RUNS: &str = "Runs";
+pub(super) const SKIPS: &str = "Skips";
+
+/// A commit that the chain accepted. Only this module can make one.
+#[derive(Debug)]
+pub struct Approved {
+    pub commit: Sha,
+    pub tree: Sha,
+    pub signer: Signer,
+    pub at: Timestamp,
+    pub subject: String,
+    pub config: Arc<Config>,
+    pub signers: Arc<Signers>,
+    pub since: Vec<Sha>,
+    pub runs: Vec<String>,
+    pub skips: Vec<String>,
+    entries: OnceLock<Vec<RunsEntry>>,
+}
+
+/// A commit that has an approval's trailers and is not one.
+#[derive(Debug, Clone, serde::Serialize)]
+pub struct Rejection {
+    pub commit: Sha,
+    pub reason: String,
+}
+
+#[derive(Clone)]
+pub struct Chain {
+    /// The root first; each comes after those that it names.
+    approvals: Vec<Arc<Approved>>,
+    positions: HashMap<Sha, usize>,
+    /// The approvals that no other names. More than one is a fork.
+    tips: BTreeSet<usize>,
+    pub rejections: Vec<Rejection>,
+    /// The commit up to which history has been read.
+    head: Sha,
+    parsed: Parsed,
+}
+
+/// Most approvals share these two files with the one before.
+#[derive(Clone, Default)]
+struct Parsed {
+    configs: HashMap<Sha, Arc<Config>>,
+    signers: HashMap<Sha, Arc<Signers>>,
+}
+
+/// Why a commit is not an approval; the outer error is a repo that cannot be read.
+type Verdict<T> = Result<Result<T, String>>;
+
+impl Chain {
+    pub fn new(repo: &Repo, root: Sha) -> Result<Self> {
+        let not_a_root = |cause: &str| {
+            problem(
+                format!("{} cannot be the root: {cause}", root.short()),
+                "run `agentlab trust` with a commit that is signed by a key in its own allowed_signers",
+            )
+        };
+        if !repo.has_commit(root) {
+            return Err(not_a_root("this repo has no such commit"));
+        }
+        let mut parsed = Parsed::default();
+        let approval =
+            judge(repo, &repo.commit(root)?, &[], &mut parsed)?.map_err(|cause| not_a_root(&cause))?;
+        Ok(Self {
+            approvals: vec![Arc::new(approval)],
+            positions: [(root, 0)].into(),
+            tips: [0].into(),
+            rejections: Vec::new(),
+            head: root,
+            parsed,
+        })
+    }
+
+    /// Reads the history of `head`. Only what is new is read, unless trunk was rewritten.
+    ///
+    /// False if `head` does not descend from the root, which is then the whole chain.
+    pub fn advance(&mut self, repo: &Repo, head: Sha) -> Result<bool> {
+        if !repo.contains(head, self.head)? {
+            *self = Self::new(repo, self.root().commit)?;
+            if !repo.contains(head, self.head)? {
+                return Ok(false);
+            }
+        }
+        for id in repo.commits(head, &[self.head])? {
+            let commit = repo.commit(id)?;
+            if self.positions.contains_key(&id)
+                || [SINCE, TREE, RUNS].iter().all(|key| commit.trailers(key).is_empty())
+            {
+                continue;
+            }
+            match self.consider(repo, &commit)? {
+                Ok(approval) => self.accept(approval),
+                Err(reason) => self.rejections.push(Rejection { commit: id, reason }),
+            }
+        }
+        self.head = head;
+        Ok(true)
+    }
+
+    pub fn root(&self) -> &Arc<Approved> {
+        &self.approvals[0]
+    }
+
+    pub fn approvals(&self) -> &[Arc<Approved>] {
+        &self.approvals
+    }
+
+    pub fn position(&self, commit: Sha) -> Option<usize> {
+        self.positions.get(&commit).copied()
+    }
+
+    pub fn tips(&self) -> Vec<&Arc<Approved>> {
+        self.tips.iter().map(|&tip| &self.approvals[tip]).collect()
+    }
+
+    /// The approval in force: the last one, or during a fork the last one before it.
+    pub fn current(&self) -> &Arc<Approved> {
+        let mut frontier = self.tips.clone();
+        while frontier.len() > 1 {
+            let latest = frontier.pop_last().unwrap_or_default();
+            frontier.extend(self.approvals[latest].since.iter().map(|commit| self.positions[commit]));
+        }
+        &self.approvals[frontier.first().copied().unwrap_or_default()]
+    }
+
+    fn consider(&mut self, repo: &Repo, commit: &Commit) -> Verdict<Approved> {
+        if commit.trailers(TREE) != [commit.tree.to_string()] {
+            return Ok(Err(format!(
+                "its {TREE} is not its own tree, {}; was it rebased or cherry-picked?",
+                commit.tree
+            )));
+        }
+        let mut previous = Vec::new();
+        for named in commit.trailers(SINCE) {
+            match named
+                .parse()
+                .ok()
+                .and_then(|named| self.position(named))
+                .map(|position| &self.approvals[position])
+            {
+                Some(approval) if repo.contains(commit.id, approval.commit)? => {
+                    previous.push(approval.clone())
+                }
+                Some(_) => return Ok(Err(format!("it does not descend from its {SINCE}"))),
+                None => return Ok(Err(format!("its {SINCE} is not the full id of an approval"))),
+            }
+        }
+        if previous.is_empty() {
+            return Ok(Err(format!("it has no {SINCE}")));
+        }
+        judge(repo, commit, &previous, &mut self.parsed)
+    }
+
+    fn accept(&mut self, approval: Approved) {
+        for commit in &approval.since {
+            self.tips.remove(&self.positions[commit]);
+        }
+        self.tips.insert(self.approvals.len());
+        self.positions.insert(approval.commit, self.approvals.len());
+        self.approvals.push(Arc::new(approval));
+    }
+}
+
+impl Approved {
+    /// What each `Runs:` line means at this commit.
+    pub fn entries(&self, repo: &Repo) -> Result<&[RunsEntry]> {
+        if let Some(entries) = self.entries.get() {
+            return Ok(entries);
+        }
+        let entries = self.runs.iter().map(|line| RunsEntry::resolve(repo, self.tree, &self.config, line));
+        let entries = entries.collect::<Result<_>>()?;
+        Ok(self.entries.get_or_init(|| entries))
+    }
+}
+
+/// An agent's commit may be rebased or squashed, and so signed, by a person who never read its message.
+pub fn vet_agent_message(message: &str) -> Result<()> {
+    let message = message.to_lowercase();
+    ensure!(
+        ![SINCE, TREE].iter().any(|key| message.contains(&key.to_lowercase())),
+        "a commit message imitates an approval"
+    );
+    Ok(())
+}
+
+/// The config of a tree that is not approved, to show or check it. It grants nothing.
+pub fn read_config(repo: &Repo, tree: Sha) -> Verdict<Arc<Config>> {
+    read(repo, tree, layout::CONFIG, Config::parse, &mut HashMap::new())
+}
+
+/// With no `previous`, the commit is judged as a root: by its own signers.
+fn judge(repo: &Repo, commit: &Commit, previous: &[Arc<Approved>], parsed: &mut Parsed) -> Verdict<Approved> {
+    let config = read(repo, commit.tree, layout::CONFIG, Config::parse, &mut parsed.configs)?;
+    let signers = read(repo, commit.tree, layout::SIGNERS, Signers::parse, &mut parsed.signers)?;
+    let verdict = || {
+        let (signature, signed) = repo.signature(commit.id).ok_or("it is not signed")?;
+        let signers = signers?;
+        if !signers.usable.iter().any(|signer| signer.is_valid_at(commit.committed_at)) {
+            let nobody = format!("{} lists no usable key", layout::SIGNERS);
+            return Err(signers.unusable.first().map_or(nobody, |fault| fault.at(layout::SIGNERS)));
+        }
+        let vouch = |signers: &Signers| signers.verify(&signature, &signed, commit.committed_at).cloned();
+        let signer = vouch(previous.first().map_or(&signers, |approval| &approval.signers))?;
+        // Every side of a fork must list the key, or a revoked key could fork its way back in.
+        previous.iter().skip(1).try_for_each(|approval| vouch(&approval.signers).map(drop))?;
+
+        let lines = |key| match previous {
+            [] => Vec::new(),
+            _ => commit.trailers(key).into_iter().collect::<indexmap::IndexSet<_>>().into_iter().collect(),
+        };
+        Ok(Approved {
+            commit: commit.id,
+            tree: commit.tree,
+            signer,
+            at: commit.committed_at,
+            subject: commit.subject().into(),
+            config: config?,
+            signers,
+            since: previous.iter().map(|approval| approval.commit).collect(),
+            runs: lines(RUNS),
+            skips: lines(SKIPS),
+            entries: OnceLock::new(),
+        })
+    };
+    Ok(verdict())
+}
+
+fn read<T>(
+    repo: &Repo,
+    tree: Sha,
+    path: &str,
+    parse: fn(&[u8]) -> Result<T, Fault>,
+    cache: &mut HashMap<Sha, Arc<T>>,
+) -> Verdict<Arc<T>> {
+    let Some(entry) = repo.entry(tree, path)?.filter(|entry| entry.is_regular()) else {
+        return Ok(Err(format!("there is no file {path}")));
+    };
+    if let Some(known) = cache.get(&entry.id) {
+        return Ok(Ok(known.clone()));
+    }
+    let parsed = repo.parse(entry.id, parse)?.map_err(|fault| fault.at(path));
+    Ok(parsed.map(|value| cache.entry(entry.id).or_insert(Arc::new(value)).clone()))
+}

@@ -1,0 +1,188 @@
+//! What an agent's branch would do to trunk, and which of it the approved config does not allow.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use regex::bytes::Regex;
+
+use super::{RunsEntry, proposed_runs};
+use crate::documents::config::Config;
+use crate::documents::layout;
+use crate::documents::names::{RepoPath, Sha, TaskId};
+use crate::problem::refuse;
+use crate::repo::records::Finding;
+use crate::repo::{Change, Commit, Entry, Merge, Mode, Repo};
+use crate::text;
+
+/// A branch, held against trunk.
+pub struct Contribution {
+    pub head: Sha,
+    pub commits: Vec<Commit>,
+    pub merge: Merge,
+    /// What merging would change on trunk; if it conflicts, what the branch changed since it left trunk.
+    pub changes: Vec<Change>,
+    pub runs: Vec<RunsEntry>,
+    pub findings: Vec<Finding>,
+}
+
+impl Contribution {
+    pub fn new(
+        repo: &Repo,
+        config: &Config,
+        agent: &str,
+        task: &TaskId,
+        trunk: Sha,
+        head: Sha,
+    ) -> Result<Self> {
+        let Some(base) = repo.merge_base(trunk, head)? else {
+            refuse!(
+                "the work on {task} shares no history with trunk",
+                "rename its branch and run `agentlab retry {task}`"
+            );
+        };
+        let merge = repo.merge(trunk, head)?;
+        let (old, new) = match merge {
+            Merge::Tree(tree) => (repo.tree_of(trunk)?, tree),
+            Merge::Conflicts(_) => (repo.tree_of(base)?, repo.tree_of(head)?),
+        };
+        let changes = repo.changes(old, new)?;
+        let commits = repo
+            .commits(head, &[trunk])?
+            .into_iter()
+            .map(|id| repo.commit(id))
+            .collect::<Result<Vec<_>>>()?;
+        let runs = proposed_runs(repo, config, new, &changes)?;
+
+        let mut findings = BTreeSet::new();
+        let mut find = |rule: &str, path: &str, message: String| {
+            findings.insert(Finding { rule: rule.into(), path: path.into(), message });
+        };
+        for change in &changes {
+            let broken = [place(config, agent, task, change), shape(repo, change)?];
+            broken.into_iter().flatten().for_each(|(rule, message)| find(rule, &change.path, message));
+        }
+        for entry in &runs {
+            entry.work.as_ref().err().into_iter().for_each(|cause| find("plan", &entry.line, cause.clone()));
+        }
+        // A secret that a later commit removes is still in the history that a merge would publish.
+        let mut edits = changes.clone();
+        for commit in &commits {
+            if let [parent] = commit.parents[..] {
+                edits.extend(repo.changes(repo.tree_of(parent)?, commit.tree)?);
+            }
+            for (kind, _) in secrets(commit.message.as_bytes()) {
+                find(
+                    "secret",
+                    &format!("commit {}", commit.id.short()),
+                    format!("its message has what looks like {kind}"),
+                );
+            }
+        }
+        for change in &edits {
+            let known = secrets_in(repo, change.old)?;
+            for (kind, _) in secrets_in(repo, change.new)?.difference(&known) {
+                find("secret", &change.path, format!("adds what looks like {kind}"));
+            }
+        }
+        Ok(Self { head, commits, merge, changes, runs, findings: findings.into_iter().collect() })
+    }
+}
+
+type Broken = Option<(&'static str, String)>;
+
+fn place(config: &Config, name: &str, task: &TaskId, change: &Change) -> Broken {
+    let (agent, path) = (config.agent(name), &change.path);
+    if agent.is_some_and(|agent| agent.allow.matches(path)) {
+        return None;
+    }
+    if config.is_protected(path) {
+        return Some(("protected", format!("is protected, and not in {name}'s `allow`")));
+    }
+    let in_every_lane = *path == layout::handoff(task)
+        || layout::is_within(path, layout::PLANS)
+        || config.shared.matches(path);
+    let in_lane = agent.is_some_and(|agent| agent.lane.as_ref().is_none_or(|lane| lane.matches(path)));
+    (!in_every_lane && !in_lane).then(|| ("lane", format!("is outside {name}'s lane")))
+}
+
+fn shape(repo: &Repo, change: &Change) -> Result<Broken> {
+    let Some(new) = change.new else { return Ok(None) };
+    if change.exact_path.to_str() != Some(&text::line(&change.path)) {
+        return Ok(Some(("name", "has invisible, control or non-UTF-8 characters in its name".into())));
+    }
+    Ok(match new.mode {
+        Mode::Submodule => {
+            Some(("submodule", "points to another repo, whose content cannot be reviewed here".into()))
+        }
+        Mode::Symlink => {
+            let target = String::from_utf8_lossy(&repo.blob(new.id)?).into_owned();
+            escapes(&change.path, &target)
+                .then(|| ("symlink", format!("links out of the tree, to {}", text::short(&target, 200))))
+        }
+        _ => None,
+    })
+}
+
+fn escapes(link: &RepoPath, target: &str) -> bool {
+    // After a name, which may itself be a link, there is no telling where `..` leads.
+    let backtracks =
+        target.split('/').skip_while(|part| matches!(*part, "" | "." | "..")).any(|part| part == "..");
+    let resolved = format!("{}/{target}", link.parent()).parse::<RepoPath>();
+    target.starts_with('/')
+        || backtracks
+        || resolved.map_or(true, |path| layout::is_within(&layout::fold(&path), ".git"))
+}
+
+type Secrets = BTreeSet<(&'static str, Vec<u8>)>;
+
+fn secrets_in(repo: &Repo, entry: Option<Entry>) -> Result<Secrets> {
+    entry
+        .filter(|entry| entry.is_regular())
+        .map_or(Ok(Secrets::new()), |entry| Ok(secrets(&repo.blob(entry.id)?)))
+}
+
+/// Only formats that say what they are. Guessing by entropy would teach people to override.
+fn secrets(bytes: &[u8]) -> Secrets {
+    const FORMATS: [(&str, &str); 9] = [
+        ("a private key", r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\w+/=]{0,200}"),
+        ("an Anthropic or OpenAI key", r"\bsk-(?:(?:ant|proj|svcacct|admin)-[\w-]{20,}|[A-Za-z0-9]{32,})"),
+        ("a Google API key", r"\bAIza[\w-]{35}"),
+        ("an AWS access key", r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
+        ("a GitHub token", r"\b(?:gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{22,})"),
+        ("a GitLab token", r"\bglpat-[\w-]{20,}"),
+        ("a Slack token", r"\bxox[abeprs]-[\w-]{10,}"),
+        ("a Stripe key", r"\b[sr]k_live_\w{20,}"),
+        ("an age key", r"\bAGE-SECRET-KEY-1[A-Z0-9]{58}"),
+    ];
+    static ANY: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!("(?-u){}", FORMATS.map(|(_, pattern)| format!("({pattern})")).join("|")))
+            .expect("valid")
+    });
+    let found = ANY.captures_iter(bytes).filter_map(|groups| {
+        FORMATS
+            .iter()
+            .zip(1..)
+            .find_map(|((kind, _), group)| Some((*kind, groups.get(group)?.as_bytes().to_vec())))
+    });
+    found.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_may_point_anywhere_inside_the_tree() {
+        let escapes = |target| escapes(&"a/link".parse().unwrap(), target);
+        assert!(["/etc/passwd", "../../x", "../.GIT/config", "other-link/../x"].into_iter().all(escapes));
+        assert!(!["b", "../b/c", "./b"].into_iter().any(escapes));
+    }
+
+    #[test]
+    fn keys_are_known_by_their_format_and_words_are_not() {
+        let key = format!("token: sk-ant-{}", "a1".repeat(20));
+        assert_eq!(secrets(key.as_bytes()).first().unwrap().0, "an Anthropic or OpenAI key");
+        assert!(secrets(b"disk-admin-alert-for-the-monitoring-stack sk-ant-... AKIA").is_empty());
+    }
+}

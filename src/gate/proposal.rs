@@ -1,0 +1,167 @@
+//! An approval before it is signed: all that it would cover, and all that it would start.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::chain::{RUNS, SINCE, SKIPS, TREE};
+use super::runs::{self, ON_CHANGE, RunsEntry};
+use super::{Approved, Chain, read_config};
+use crate::documents::config::Config;
+use crate::documents::layout;
+use crate::documents::names::Sha;
+use crate::documents::plan::Plan;
+use crate::problem::{problem, refuse};
+use crate::repo::{Change, Repo};
+use crate::text;
+
+pub struct Proposal {
+    pub tree: Sha,
+    /// One approval, or every side of a fork.
+    pub since: Vec<Sha>,
+    pub config: Arc<Config>,
+    /// Since the approval in force, apart from task files.
+    pub changes: Vec<Change>,
+    pub task_files: Vec<Change>,
+    pub runs: Vec<RunsEntry>,
+    /// New or changed plans that cannot run.
+    pub broken: Vec<RunsEntry>,
+    pub skips: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Adjustments {
+    pub rerun: Vec<String>,
+    pub skip: Vec<String>,
+    /// Lines of earlier approvals that have not succeeded, which `skip` may name too.
+    pub unsettled: Vec<String>,
+}
+
+impl Proposal {
+    pub fn new(repo: &Repo, chain: &Chain, tree: Sha, adjust: &Adjustments) -> Result<Self> {
+        let previous = chain.current();
+        let config = read_config(repo, tree)?
+            .map_err(|cause| problem(cause, "an approval needs a valid config: mend it and commit"))?;
+        let (task_files, changes) =
+            repo.changes(previous.tree, tree)?.into_iter().partition::<Vec<_>, _>(|change| {
+                previous.needs_no_approval(change) && config.is_task_path(&change.path)
+            });
+
+        let mut runs = proposed_runs(repo, &config, tree, &changes)?;
+        // The sides of a fork will run their own plans once it is closed.
+        for side in &chain.approvals()[chain.position(previous.commit).unwrap_or_default() + 1..] {
+            let theirs = side.entries(repo)?;
+            runs.retain(|ours| {
+                !ours.is_plan()
+                    || !theirs.iter().any(|entry| entry.line == ours.line && entry.work == ours.work)
+            });
+        }
+        for wanted in &adjust.rerun {
+            let entry = RunsEntry::resolve(repo, tree, &config, &full_line(wanted, &config))?;
+            if let Err(cause) = &entry.work {
+                refuse!("--rerun {wanted}: {cause}", "name a plan (plans/NAME.md) or {ON_CHANGE}TARGET");
+            }
+            if !runs.iter().any(|proposed| proposed.line == entry.line) {
+                runs.push(entry);
+            }
+        }
+        runs.sort_by_key(|entry| !entry.is_plan());
+
+        let skips: Vec<String> = adjust.skip.iter().map(|unwanted| full_line(unwanted, &config)).collect();
+        for line in &skips {
+            if adjust.rerun.iter().any(|wanted| full_line(wanted, &config) == *line) {
+                refuse!("{line} is given to both --skip and --rerun", "choose one");
+            }
+            if !runs.iter().any(|entry| entry.line == *line) && !adjust.unsettled.contains(line) {
+                refuse!(
+                    "--skip {line}: nothing of that name is about to run, waiting or failed",
+                    "`agentlab status` lists what is"
+                );
+            }
+        }
+        let (runs, broken) = runs
+            .into_iter()
+            .filter(|entry| !skips.contains(&entry.line))
+            .partition(|entry| entry.work.is_ok());
+        let since = chain.tips().iter().map(|tip| tip.commit).collect();
+        Ok(Self { tree, since, config, changes, task_files, runs, broken, skips })
+    }
+
+    /// Signs, and returns the commit only if the chain would accept it. It is not yet on any branch.
+    pub fn sign(&self, repo: &Repo, chain: &Chain, parents: &[Sha], subject: &str, key: &str) -> Result<Sha> {
+        let mut message = format!("{}\n\n", text::short(subject, 200));
+        let mut trailer = |key, value: &str| message.push_str(&format!("{key}: {}\n", text::line(value)));
+        self.since.iter().for_each(|commit| trailer(SINCE, &commit.to_string()));
+        trailer(TREE, &self.tree.to_string());
+        self.runs.iter().for_each(|entry| trailer(RUNS, &entry.line));
+        self.skips.iter().for_each(|line| trailer(SKIPS, line));
+
+        let commit = repo.commit_as_person(self.tree, parents, &message, Some(key))?;
+        let mut trial = chain.clone();
+        trial.advance(repo, commit)?;
+        if trial.current().commit != commit {
+            let reason =
+                trial.rejections.last().map_or("it leaves a fork open", |rejection| &rejection.reason);
+            let signers = layout::SIGNERS;
+            refuse!(
+                "this would not be an approval: {reason}",
+                "sign with a key in the last approved {signers}, and keep a usable one there"
+            );
+        }
+        Ok(commit)
+    }
+}
+
+impl Approved {
+    pub fn needs_no_approval(&self, change: &Change) -> bool {
+        change.is_regular() && self.config.is_task_path(&change.path)
+    }
+}
+
+/// Each plan that is new or whose target or blocks changed, then each `on_change` whose paths changed.
+pub fn proposed_runs(repo: &Repo, config: &Config, tree: Sha, changes: &[Change]) -> Result<Vec<RunsEntry>> {
+    let plans: Vec<&Change> = changes.iter().filter(|change| layout::is_plan(&change.path)).collect();
+    let before = |change: &Change| -> Result<Option<Plan>> {
+        let Some(old) = change.old.filter(|old| old.is_regular()) else { return Ok(None) };
+        Ok(repo.parse(old.id, Plan::parse)?.ok().flatten())
+    };
+    // Filing an old plan in another folder must not run it again.
+    let removed = plans
+        .iter()
+        .filter(|change| change.new.is_none())
+        .map(|change| Ok((change.path.file_name(), before(change)?)));
+    let removed = removed.collect::<Result<Vec<_>>>()?;
+
+    let mut entries = Vec::new();
+    for change in plans {
+        let Some(new) = change.new else { continue };
+        let work = match runs::plan(repo, config, &change.path, new)? {
+            Ok(plan)
+                if plan == before(change)? || removed.contains(&(change.path.file_name(), plan.clone())) =>
+            {
+                None
+            }
+            plan => plan.transpose(),
+        };
+        entries.extend(work.map(|work| RunsEntry { line: change.path.to_string(), work }));
+    }
+    for (name, target) in &config.targets {
+        if target
+            .on_change
+            .as_ref()
+            .is_some_and(|on| changes.iter().any(|change| on.paths.matches(&change.path)))
+        {
+            entries.push(RunsEntry::resolve(repo, tree, config, &format!("{ON_CHANGE}{name}"))?);
+        }
+    }
+    Ok(entries)
+}
+
+/// Lets a person write `disk-alert` for `plans/disk-alert.md`, and `production` for its `on_change`.
+fn full_line(words: &str, config: &Config) -> String {
+    match words.trim_start_matches("./") {
+        line if line.contains(['/', ':']) => line.into(),
+        target if config.targets.contains_key(target) => format!("{ON_CHANGE}{target}"),
+        plan => format!("{}/{}.md", layout::PLANS, plan.trim_end_matches(".md")),
+    }
+}

@@ -1,0 +1,159 @@
+//! The clone's life: checked out for a run, then wiped and checked out afresh for the next.
+//!
+//! The wipe comes after a run rather than before one, so a new task waits only for what changed on trunk.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncRead;
+
+use crate::packs::{PACKS_DIR, Packs};
+use crate::pipe::message::Checkout;
+use crate::pipe::{KEPT_DIR, REPO_DIR, RUN_HOME};
+use crate::{files, git};
+
+pub const OWN_DIR: &str = "/workspace/.agentlab";
+const STATE_FILE: &str = "/workspace/.agentlab/state.json";
+
+#[derive(Default)]
+pub struct Clone {
+    packs: Packs,
+    /// This process made the present checkout, and no agent has run since.
+    fresh: bool,
+}
+
+/// What the clone holds. It is on disk because it must outlive the guest.
+#[derive(Serialize, Deserialize)]
+enum State {
+    /// A run's work, which the host has not yet taken.
+    Run(Checkout),
+    /// A checkout of trunk. A longer reflog means that a person has committed, switched or stashed.
+    Idle { reflog_bytes: u64 },
+    /// Nothing of value.
+    Scrap,
+}
+
+impl Clone {
+    pub fn inventory(&self) -> &[String] {
+        &self.packs.commits
+    }
+
+    pub fn current_run() -> Option<Checkout> {
+        match State::read()? {
+            State::Run(checkout) => Some(checkout),
+            State::Idle { .. } | State::Scrap => None,
+        }
+    }
+
+    /// Checks out a run's branch. Work that is found in the clone is moved aside first.
+    pub async fn prepare(
+        &mut self,
+        checkout: Checkout,
+        pack: &mut (impl AsyncRead + Unpin),
+    ) -> Result<Option<String>> {
+        let kept =
+            if holds_work().await? { Some(set_aside(&format!("before-{}", checkout.run))?) } else { None };
+        State::Scrap.write()?;
+        if !std::mem::take(&mut self.fresh) || kept.is_some() {
+            self.wipe(&checkout.agent)?;
+        }
+
+        let mut index_pack = git::start(&["index-pack", "--stdin"])?;
+        let sent = tokio::io::copy(pack, &mut index_pack.stdin.take().context("git has no stdin")?).await;
+        let indexed = git::finish(index_pack, "index-pack").await?;
+        sent?;
+        self.packs.add(indexed.trim_start_matches("pack").trim())?;
+        self.packs.commits.extend([checkout.trunk.clone(), checkout.start.clone()]);
+
+        point_trunk(&checkout)?;
+        git::run(&["checkout", "--quiet", "--force", "-B", &checkout.branch, &checkout.start]).await?;
+        State::Run(checkout).write()?;
+        Ok(kept)
+    }
+
+    /// Ends a run: nothing that it left reaches the next one.
+    pub async fn finish(&mut self, keep: bool) -> Result<Option<String>> {
+        let run = Self::current_run();
+        let name = run.as_ref().map_or("unknown-run", |checkout| &checkout.run);
+        let kept = if keep { Some(set_aside(name)?) } else { None };
+        State::Scrap.write()?;
+        self.wipe(run.as_ref().map_or("agent", |checkout| &checkout.agent))?;
+
+        if let Some(checkout) = run.filter(|checkout| self.packs.commits.contains(&checkout.trunk)) {
+            point_trunk(&checkout)?;
+            git::run(&["checkout", "--quiet", "--force", &checkout.trunk_name, "--"]).await?;
+            State::Idle { reflog_bytes: reflog_bytes() }.write()?;
+            self.fresh = true;
+        }
+        Ok(kept)
+    }
+
+    fn wipe(&mut self, agent: &str) -> Result<()> {
+        files::empty(Path::new(REPO_DIR))?;
+        for path in files::entries(Path::new(OWN_DIR))? {
+            if path != Path::new(PACKS_DIR) && path != Path::new(STATE_FILE) {
+                files::remove(&path)?;
+            }
+        }
+        // What cannot be removed here belongs to another user, so no agent put it there.
+        for shared in ["/tmp", "/dev/shm"] {
+            files::entries(Path::new(shared))
+                .unwrap_or_default()
+                .iter()
+                .for_each(|path| drop(files::remove(path)));
+        }
+        fs::create_dir_all(RUN_HOME)?;
+        self.packs.verify()?;
+        git::configure(agent)?;
+        Packs::link_into_clone()
+    }
+}
+
+impl State {
+    fn read() -> Option<Self> {
+        serde_json::from_slice(&fs::read(STATE_FILE).ok()?).ok()
+    }
+
+    fn write(&self) -> Result<()> {
+        let draft = Path::new(OWN_DIR).join("state.new");
+        files::write(&draft, &serde_json::to_string(self)?)?;
+        Ok(fs::rename(draft, STATE_FILE)?)
+    }
+}
+
+async fn holds_work() -> Result<bool> {
+    Ok(match State::read() {
+        Some(State::Idle { reflog_bytes: before }) => {
+            let status = git::run(&["--no-optional-locks", "status", "--porcelain", "--ignored"]).await;
+            reflog_bytes() != before || !status.is_ok_and(|changes| changes.is_empty())
+        }
+        // Half a checkout is not told apart from a person's files: both are kept.
+        Some(State::Scrap) => files::entries(Path::new(REPO_DIR))?.iter().any(|path| !path.ends_with(".git")),
+        Some(State::Run(_)) | None => !files::entries(Path::new(REPO_DIR))?.is_empty(),
+    })
+}
+
+/// Moves the clone's contents, so that a shell which stands in its folder is not stranded.
+fn set_aside(name: &str) -> Result<String> {
+    let mut folder = format!("{KEPT_DIR}/{name}");
+    while Path::new(&folder).exists() {
+        folder.push('+');
+    }
+    fs::create_dir_all(&folder)?;
+    for path in files::entries(Path::new(REPO_DIR))? {
+        fs::rename(&path, Path::new(&folder).join(path.file_name().unwrap_or_default()))
+            .with_context(|| format!("cannot move {} to {folder}", path.display()))?;
+    }
+    Ok(folder)
+}
+
+fn point_trunk(checkout: &Checkout) -> Result<()> {
+    let file = Path::new(REPO_DIR).join(".git/refs/heads").join(&checkout.trunk_name);
+    files::write(&file, &format!("{}\n", checkout.trunk))
+}
+
+fn reflog_bytes() -> u64 {
+    fs::metadata(Path::new(REPO_DIR).join(".git/logs/HEAD")).map_or(0, |file| file.len())
+}

@@ -1,0 +1,34 @@
+//! Prepares an image while it is being built. The guest does this itself so that the image needs no tools.
+
+use std::fs;
+use std::os::unix::fs::chown;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::clone::OWN_DIR;
+use crate::files;
+use crate::pipe::{KEPT_DIR, REPO_DIR, USER_HOME};
+
+pub fn run(uid: u32, gid: u32) -> Result<()> {
+    // A new volume takes its owners from the image. `/workspace` itself stays root's, so that an agent
+    // cannot leave a file above the clone, where the next run's CLI would look for instructions.
+    files::remove(Path::new("/workspace"))?;
+    for folder in [REPO_DIR, OWN_DIR, KEPT_DIR, USER_HOME] {
+        fs::create_dir_all(folder)?;
+        chown(folder, Some(uid), Some(gid))?;
+    }
+    // ssh and others refuse to run as a user who has no name.
+    add_entry("/etc/passwd", uid, &format!("agent:x:{uid}:{gid}::{USER_HOME}:/bin/sh\n"))?;
+    add_entry("/etc/group", gid, &format!("agent:x:{gid}:\n"))
+}
+
+/// Replaces whoever had the id, so that the home folder is the same in every image.
+fn add_entry(path: &str, id: u32, entry: &str) -> Result<()> {
+    let (text, id) = (fs::read_to_string(path).unwrap_or_default(), id.to_string());
+    let others = text
+        .lines()
+        .filter(|line| !line.starts_with("agent:") && (id == "0" || line.split(':').nth(2) != Some(&id)));
+    let others: String = others.map(|line| format!("{line}\n")).collect();
+    files::write(Path::new(path), &format!("{entry}{others}"))
+}

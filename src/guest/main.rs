@@ -1,0 +1,45 @@
+//! `agentlab-guest`: the host's hands inside a container. It relays, spawns and reaps.
+//!
+//! It shares a uid with the agent, so the host trusts nothing that it says. It knows only `pipe`.
+
+mod clone;
+mod collect;
+mod files;
+mod git;
+mod install;
+mod job;
+mod packs;
+#[path = "../pipe/mod.rs"]
+mod pipe;
+mod process;
+mod serve;
+mod spawn;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+/// As `docker run` does when the failure is its own and not the command's.
+const EXIT_GUEST_FAILED: u8 = 125;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    run().await.unwrap_or_else(|error| {
+        #[expect(clippy::print_stderr, reason = "the host reads the guest's stderr")]
+        {
+            eprintln!("agentlab-guest: {error:#}");
+        }
+        ExitCode::from(EXIT_GUEST_FAILED)
+    })
+}
+
+async fn run() -> Result<ExitCode> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["install", uid, gid] => install::run(uid.parse()?, gid.parse()?).map(|()| ExitCode::SUCCESS),
+        ["idle"] => std::future::pending().await,
+        ["serve"] => serve::serve().await.map(|()| ExitCode::SUCCESS),
+        ["job"] => job::run().await.map(ExitCode::from),
+        _ => bail!("agentlab starts this program inside its containers; run `agentlab --help`"),
+    }
+}

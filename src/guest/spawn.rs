@@ -1,0 +1,82 @@
+//! Runs the agent's process and streams what it prints.
+
+use std::io;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::sync::Mutex;
+
+use crate::files;
+use crate::pipe::message::{Channel, Event, Exit, Launch};
+use crate::pipe::mux::Stream;
+use crate::pipe::{REPO_DIR, RUN_HOME, frame};
+use crate::process::{self, Leader};
+
+pub async fn run(launch: Launch, stream: &mut Stream) -> Result<()> {
+    let (mut from_host, to_host) = tokio::io::split(stream);
+    let to_host = Mutex::new(to_host);
+    let exit = supervise(launch, &mut from_host, &to_host).await.map_err(|error| format!("{error:#}"));
+    Ok(frame::send(&mut to_host.into_inner(), &Event::Ended(exit)).await?)
+}
+
+async fn supervise(
+    launch: Launch,
+    from_host: &mut (impl AsyncRead + Unpin),
+    to_host: &Mutex<impl AsyncWrite + Unpin>,
+) -> Result<Exit> {
+    for (path, text) in &launch.files {
+        files::write(&Path::new(RUN_HOME).join(path), text)?;
+    }
+    let (program, arguments) = launch.argv.split_first().context("the command is empty")?;
+    let (mut stdin, their_stdin) = pipe::pipe()?;
+    let (their_stdout, stdout) = pipe::pipe()?;
+    let (their_stderr, stderr) = pipe::pipe()?;
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .current_dir(REPO_DIR)
+        .env("HOME", RUN_HOME)
+        .envs(&launch.env)
+        .stdin(their_stdin.into_blocking_fd()?)
+        .stdout(their_stdout.into_blocking_fd()?)
+        .stderr(their_stderr.into_blocking_fd()?);
+    let leader = Leader::spawn(command).with_context(|| format!("`{program}` could not start"))?;
+
+    // A process is free to leave its input unread.
+    tokio::spawn(async move { stdin.write_all(launch.stdin.as_bytes()).await });
+    let end = async {
+        let exit = tokio::select! {
+            exit = leader.wait() => exit,
+            _ = from_host.read_u8() => leader.stop().await,
+        };
+        // This also ends the two forwards, by killing whatever still holds the pipes.
+        process::sweep().await;
+        exit
+    };
+    let (exit, ..) = tokio::join!(
+        end,
+        forward(stdout, Channel::Stdout, to_host),
+        forward(stderr, Channel::Stderr, to_host)
+    );
+    Ok(exit?)
+}
+
+async fn forward(
+    mut output: pipe::Receiver,
+    channel: Channel,
+    to_host: &Mutex<impl AsyncWrite + Unpin>,
+) -> io::Result<()> {
+    let mut chunk = vec![0; 64 << 10];
+    loop {
+        let length = output.read(&mut chunk).await?;
+        if length == 0 {
+            return Ok(());
+        }
+        let mut to_host = to_host.lock().await;
+        frame::send(&mut *to_host, &Event::Output(channel)).await?;
+        frame::send_bytes(&mut *to_host, &chunk[..length]).await?;
+    }
+}

@@ -1,0 +1,106 @@
+//! The messages. The host opens one stream for each request, and the guest serves them one at a time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The guest's answer to a request, or why it could not be done.
+pub type Reply<T> = Result<T, String>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered with the ids of commits whose whole history the guest already has.
+    Inventory,
+    /// Followed by a pack. Answered with the folder to which earlier work was moved, if any was found.
+    Prepare(Checkout),
+    /// Answered with [`Event`]s. Closing the stream's write half stops the process.
+    Spawn(Launch),
+    /// Answered with an optional [`Collected`], then a pack. `None`: the clone is not this run's.
+    Collect { run: String, message: String, flatten: bool },
+    /// Clears the workspace. Answered with the folder to which the clone was moved, if asked to keep it.
+    Finish { keep: bool },
+}
+
+/// The clone that a run starts with.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Checkout {
+    pub run: String,
+    pub agent: String,
+    pub trunk_name: String,
+    pub trunk: String,
+    pub branch: String,
+    pub start: String,
+}
+
+/// A process to start in the clone.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Written under the run's HOME first.
+    pub files: BTreeMap<String, String>,
+    pub stdin: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// The next frame holds the bytes.
+    Output(Channel),
+    /// The process has ended, and so has everything that it started.
+    Ended(Reply<Exit>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Channel {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Collected {
+    pub head: String,
+    /// The clone holds work that `head` does not: another branch, a stash, a nested repo.
+    pub leftovers: bool,
+}
+
+/// What a target's container reads from its stdin, as one frame. It holds secrets, so it has no `Debug`.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub env: BTreeMap<String, String>,
+    pub secrets: BTreeMap<String, String>,
+    pub steps: Vec<Block>,
+    pub rollback: Vec<Block>,
+    pub timeout: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Block {
+    pub language: Language,
+    pub code: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Language {
+    Sh,
+    Bash,
+    Python,
+}
+
+impl Language {
+    /// The command that runs a file of this language. A shell stops at its first failing command.
+    pub fn interpreter(self) -> &'static [&'static str] {
+        match self {
+            Self::Sh => &["sh", "-e"],
+            Self::Bash => &["bash", "-e", "-o", "pipefail"],
+            Self::Python => &["python3", "-u"],
+        }
+    }
+}

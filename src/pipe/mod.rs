@@ -1,0 +1,22 @@
+//! What the host and `agentlab-guest` say to each other, and how it travels.
+//!
+//! Both programs compile this module, so it uses nothing else in the crate.
+
+pub mod frame;
+pub mod message;
+pub mod mux;
+pub mod redact;
+
+/// The clone, in a workspace; the approved files, in a target's container.
+pub const REPO_DIR: &str = "/workspace/repo";
+/// The container user's own folder. In a workspace it is the agent's config volume, which no run clears.
+pub const USER_HOME: &str = "/home/agent";
+/// A run's HOME, emptied between runs.
+pub const RUN_HOME: &str = "/workspace/.agentlab/home";
+/// Where the guest moves a clone that holds work which exists nowhere else.
+pub const KEPT_DIR: &str = "/workspace/kept";
+/// The guest relays connections to this address to the host's broker.
+pub const RELAY_ADDRESS: &str = "127.0.0.1:17411";
+
+/// A target's container exits with this when it ran out of time, as timeout(1) does.
+pub const EXIT_TIMED_OUT: u8 = 124;

@@ -1,0 +1,135 @@
+//! Commits: ancestry, signatures, merges, and where a branch's work landed.
+
+use anyhow::Result;
+use git2::{ErrorCode, Sort};
+use jiff::Timestamp;
+
+use super::{Repo, oid, sha};
+use crate::documents::names::Sha;
+
+#[derive(Debug, Clone)]
+pub struct Commit {
+    pub id: Sha,
+    pub tree: Sha,
+    pub parents: Vec<Sha>,
+    pub message: String,
+    pub committed_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Merge {
+    Tree(Sha),
+    Conflicts(Vec<String>),
+}
+
+impl Commit {
+    pub fn subject(&self) -> &str {
+        self.message.lines().next().unwrap_or_default()
+    }
+
+    /// The values of a trailer, as `git interpret-trailers` finds them.
+    pub fn trailers(&self, key: &str) -> Vec<String> {
+        let Ok(trailers) = git2::message_trailers_strs(&self.message) else { return Vec::new() };
+        trailers
+            .iter()
+            .filter(|(found, _)| found.eq_ignore_ascii_case(key))
+            .map(|(_, value)| value.trim().into())
+            .collect()
+    }
+}
+
+impl Repo {
+    pub fn commit(&self, id: Sha) -> Result<Commit> {
+        let commit = self.git.find_commit(oid(id))?;
+        Ok(Commit {
+            id,
+            tree: sha(commit.tree_id()),
+            parents: commit.parent_ids().map(sha).collect(),
+            message: String::from_utf8_lossy(commit.message_bytes()).into_owned(),
+            committed_at: Timestamp::from_second(commit.time().seconds()).unwrap_or_default(),
+        })
+    }
+
+    pub fn has_commit(&self, id: Sha) -> bool {
+        self.git.find_commit(oid(id)).is_ok()
+    }
+
+    pub fn tree_of(&self, commit: Sha) -> Result<Sha> {
+        Ok(sha(self.git.find_commit(oid(commit))?.tree_id()))
+    }
+
+    /// A commit's signature, and the bytes that it signs.
+    pub fn signature(&self, commit: Sha) -> Option<(Vec<u8>, Vec<u8>)> {
+        let (signature, signed) = self.git.extract_signature(&oid(commit), None).ok()?;
+        Some((signature.to_vec(), signed.to_vec()))
+    }
+
+    /// Whether `commit` is `ancestor` or descends from it. No commit contains one that the repo lacks.
+    pub fn contains(&self, commit: Sha, ancestor: Sha) -> Result<bool> {
+        Ok(commit == ancestor
+            || self.has_commit(ancestor) && self.git.graph_descendant_of(oid(commit), oid(ancestor))?)
+    }
+
+    pub fn merge_base(&self, one: Sha, other: Sha) -> Result<Option<Sha>> {
+        match self.git.merge_base(oid(one), oid(other)) {
+            Ok(base) => Ok(Some(sha(base))),
+            Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The commits that `head` has and `known` lack, parents first.
+    pub fn commits(&self, head: Sha, known: &[Sha]) -> Result<Vec<Sha>> {
+        self.walk(head, known, false)
+    }
+
+    pub fn merge(&self, ours: Sha, theirs: Sha) -> Result<Merge> {
+        if self.contains(theirs, ours)? {
+            return Ok(Merge::Tree(self.tree_of(theirs)?));
+        }
+        let (ours, theirs) = (self.git.find_commit(oid(ours))?, self.git.find_commit(oid(theirs))?);
+        let mut index = self.git.merge_commits(&ours, &theirs, None)?;
+        if !index.has_conflicts() {
+            return Ok(Merge::Tree(sha(index.write_tree_to(&self.git)?)));
+        }
+        let sides = index
+            .conflicts()?
+            .flatten()
+            .filter_map(|conflict| conflict.our.or(conflict.their).or(conflict.ancestor));
+        Ok(Merge::Conflicts(sides.map(|entry| String::from_utf8_lossy(&entry.path).into_owned()).collect()))
+    }
+
+    /// The first commit of `trunk` after `since` that holds all the work of `head`: by merge, squash or
+    /// rebase. What is reverted or edited afterwards has still landed.
+    pub fn landing(&self, head: Sha, trunk: Sha, since: Sha) -> Result<Option<Sha>> {
+        let Some(base) = self.merge_base(head, since)? else { return Ok(None) };
+        let changes = self.changes(self.tree_of(base)?, self.tree_of(head)?)?;
+        let Some(probe) = changes.first() else { return Ok(None) };
+        let is_merged = self.contains(trunk, head)?;
+        for id in self.walk(trunk, &[since], true)? {
+            let tree = self.tree_of(id)?;
+            let holds_it = match is_merged {
+                true => self.contains(id, head)?,
+                // One path is enough to pass over nearly every commit without trying a merge.
+                false => {
+                    self.entry(tree, &probe.path)? != probe.old && self.merge(id, head)? == Merge::Tree(tree)
+                }
+            };
+            if holds_it {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
+    }
+
+    fn walk(&self, head: Sha, known: &[Sha], first_parents_only: bool) -> Result<Vec<Sha>> {
+        let mut walk = self.git.revwalk()?;
+        walk.set_sorting(Sort::TOPOLOGICAL | Sort::REVERSE)?;
+        if first_parents_only {
+            walk.simplify_first_parent()?;
+        }
+        walk.push(oid(head))?;
+        known.iter().try_for_each(|commit| walk.hide(oid(*commit)))?;
+        walk.map(|id| Ok(sha(id?))).collect()
+    }
+}

@@ -1,0 +1,105 @@
+//! Takes in a pack from a workspace. Nothing of it joins the repo until all of it has been checked.
+
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use super::program::{complaint, git};
+use super::{Repo, oid};
+use crate::documents::names::Sha;
+
+pub const MAX_PACK: u64 = 512 << 20;
+const MAX_OBJECT: usize = 100 << 20;
+const MOST_COMMITS: usize = 1000;
+
+/// A folder beside the repo's objects, where git does not look.
+pub struct Quarantine(TempDir);
+
+impl Quarantine {
+    pub fn new(git_dir: &Path) -> Result<Self> {
+        // `git gc` removes what a crash leaves under this prefix.
+        let folder =
+            tempfile::Builder::new().prefix("tmp_objdir-agentlab-").tempdir_in(git_dir.join("objects"))?;
+        fs::create_dir(folder.path().join("pack"))?;
+        Ok(Self(folder))
+    }
+
+    /// Where to write the pack as it arrives.
+    pub fn inbox(&self) -> std::path::PathBuf {
+        self.0.path().join("incoming")
+    }
+}
+
+impl Repo {
+    /// Keeps the pack if it is sound, within limits, and leads from `start` to `head`.
+    ///
+    /// `vet` sees the message of each new commit, and may refuse it.
+    pub fn import(
+        &self,
+        quarantine: &Quarantine,
+        start: Sha,
+        trunk: Sha,
+        head: Sha,
+        vet: impl Fn(&str) -> Result<()>,
+    ) -> Result<()> {
+        let folder = quarantine.0.path();
+        ensure!(
+            fs::metadata(quarantine.inbox())?.len() <= MAX_PACK,
+            "the work is over {} MiB, packed",
+            MAX_PACK >> 20
+        );
+        // --strict is fsck, and also proves that everything the objects refer to exists.
+        let indexed = git(&self.folder)
+            .args(["index-pack", "--stdin", "--strict"])
+            .env("GIT_OBJECT_DIRECTORY", folder)
+            .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", serde_json::to_string(&self.common.join("objects"))?)
+            .stdin(fs::File::open(quarantine.inbox())?)
+            .stdout(Stdio::null())
+            .output()?;
+        ensure!(indexed.status.success(), "git refused the pack: {}", complaint(&indexed.stderr));
+
+        let folder_name = folder.to_str().context("the repo's path is not UTF-8")?;
+        let incoming = git2::Odb::new()?;
+        incoming.add_disk_alternate(folder_name)?;
+        let (mut objects, mut largest) = (0, 0);
+        incoming.foreach(|id| {
+            objects += 1;
+            largest = incoming.read_header(*id).map_or(usize::MAX, |(size, _)| size.max(largest));
+            true
+        })?;
+        ensure!(
+            largest <= MAX_OBJECT,
+            "a file of {} MiB is over the limit of {} MiB",
+            largest >> 20,
+            MAX_OBJECT >> 20
+        );
+
+        let trial = Self::open(&self.folder)?;
+        trial.git.odb()?.add_disk_alternate(folder_name)?;
+        ensure!(
+            trial.git.find_commit(oid(head)).is_ok() && trial.contains(head, start)?,
+            "the commits do not descend from the run's start"
+        );
+        let commits = trial.commits(head, &[start, trunk])?;
+        ensure!(commits.len() <= MOST_COMMITS, "there are more than {MOST_COMMITS} commits");
+        commits.iter().try_for_each(|id| vet(&trial.commit(*id)?.message))?;
+        trial.changes(trial.tree_of(start)?, trial.tree_of(head)?)?;
+
+        if objects > 0 {
+            let mut files: Vec<_> =
+                fs::read_dir(folder.join("pack"))?.map(|file| Ok(file?.path())).collect::<Result<_>>()?;
+            // The index last: git takes a pack to be there as soon as its index is.
+            files.sort_by_key(|path| path.extension().is_some_and(|extension| extension == "idx"));
+            for path in files {
+                fs::rename(
+                    &path,
+                    self.common.join("objects/pack").join(path.file_name().unwrap_or_default()),
+                )?;
+            }
+        }
+        Ok(self.git.odb()?.refresh()?)
+    }
+}

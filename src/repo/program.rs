@@ -1,0 +1,85 @@
+//! The `git` program, for what libgit2 does not do: signing, packs and the person's working tree.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, bail};
+
+use super::Repo;
+use crate::documents::names::Sha;
+use crate::problem::problem;
+
+impl Repo {
+    pub fn init(path: &Path) -> Result<Self> {
+        run(git(path).args(["init", "--quiet", "--initial-branch=main"]), "")?;
+        Self::open(path)
+    }
+
+    /// A setting as git itself sees it, includes and all.
+    pub fn setting(&self, key: &str) -> Option<String> {
+        config_at(&self.folder, key)
+    }
+
+    /// Changes a setting of this repo only.
+    pub fn set(&self, key: &str, value: &str) -> Result<()> {
+        run(git(&self.folder).args(["config", "--local", key, value]), "").map(drop)
+    }
+
+    /// Whether git knows whose name to put on a commit.
+    pub fn has_identity(&self) -> bool {
+        run(git(&self.folder).args(["var", "GIT_COMMITTER_IDENT"]), "").is_ok()
+    }
+
+    /// Starts writing, to its stdout, a pack of everything that `wanted` needs and `known` lacks.
+    pub fn pack(&self, wanted: &[Sha], known: &[Sha]) -> Result<std::process::Child> {
+        let mut command = git(&self.folder);
+        command.args(["pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout"]);
+        let wanted = wanted.iter().map(|commit| format!("{commit}\n"));
+        let known =
+            known.iter().filter(|commit| self.has_commit(**commit)).map(|commit| format!("^{commit}\n"));
+        start(&mut command, &wanted.chain(known).collect::<String>())
+    }
+}
+
+pub(super) fn git(folder: &Path) -> Command {
+    #[expect(clippy::disallowed_methods, reason = "this is where git is started")]
+    let mut command = Command::new("git");
+    // Hooks may live in the tree (`core.hooksPath`), where merged work could have changed them.
+    command.arg("-C").arg(folder).args(["-c", "core.hooksPath=/dev/null"]);
+    // libgit2 sees no replacement objects, and both must see one history.
+    command.env("GIT_NO_REPLACE_OBJECTS", "1");
+    // Set when agentlab is itself run from a hook.
+    for variable in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
+        command.env_remove(variable);
+    }
+    command
+}
+
+/// Returns what git printed. If it fails, the error is what it complained of.
+pub(super) fn run(command: &mut Command, input: &str) -> Result<String> {
+    let output = start(command, input)?.wait_with_output()?;
+    if !output.status.success() {
+        bail!("{}", complaint(&output.stderr));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
+}
+
+pub(super) fn complaint(stderr: &[u8]) -> String {
+    let text = String::from_utf8_lossy(stderr);
+    let lines =
+        text.lines().map(|line| line.trim().trim_start_matches("fatal: ").trim_start_matches("error: "));
+    lines.filter(|line| !line.is_empty() && !line.starts_with("hint:")).collect::<Vec<_>>().join(" ")
+}
+
+pub(super) fn config_at(folder: &Path, key: &str) -> Option<String> {
+    run(git(folder).args(["config", "--get", key]), "").ok()
+}
+
+fn start(command: &mut Command, input: &str) -> Result<std::process::Child> {
+    let mut child = (command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn())
+        .map_err(|error| problem(format!("git could not start: {error}"), "install git 2.34 or later"))?;
+    // If git has already given up, its own complaint is the better error.
+    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+    Ok(child)
+}

@@ -1,0 +1,107 @@
+//! Making commits and moving branches. Every move names the value that it expects to replace.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use git2::FileMode;
+use git2::build::TreeUpdateBuilder;
+
+use super::program::{git, run};
+use super::{Repo, oid, sha};
+use crate::documents::names::Sha;
+use crate::problem::{problem, refuse};
+
+impl Repo {
+    /// `base` with these files written over it.
+    pub fn tree_with<P: AsRef<str>, B: AsRef<[u8]>>(
+        &self,
+        base: Option<Sha>,
+        files: &BTreeMap<P, B>,
+    ) -> Result<Sha> {
+        let base = base.map_or_else(|| self.git.treebuilder(None)?.write(), |base| Ok(oid(base)))?;
+        let mut update = TreeUpdateBuilder::new();
+        for (path, bytes) in files {
+            update.upsert(path.as_ref(), self.git.blob(bytes.as_ref())?, FileMode::Blob);
+        }
+        Ok(sha(update.create_updated(&self.git, &self.git.find_tree(base)?)?))
+    }
+
+    /// A commit in the person's name. With a key, git signs it, so ssh-agent and security keys work.
+    pub fn commit_as_person(
+        &self,
+        tree: Sha,
+        parents: &[Sha],
+        message: &str,
+        key: Option<&str>,
+    ) -> Result<Sha> {
+        let mut command = git(&self.folder);
+        command.args(["-c", "gpg.format=ssh", "commit-tree"]).arg(tree.to_string());
+        command.args(parents.iter().flat_map(|parent| ["-p".into(), parent.to_string()]));
+        command.args(key.map(|key| format!("--gpg-sign={key}")));
+        let id = run(&mut command, message).map_err(|error| match key {
+            Some(key) if self.has_identity() => problem(
+                format!("git could not sign with {key}: {error}"),
+                "check that the key is there and unlocked; `agentlab doctor` tests it",
+            ),
+            _ => problem(
+                format!("git could not commit: {error}"),
+                "set user.name and user.email with `git config`",
+            ),
+        })?;
+        id.parse().map_err(anyhow::Error::msg)
+    }
+
+    /// A commit in agentlab's own name, on no branch.
+    pub(super) fn commit_as_daemon(&self, tree: Sha, parent: Option<Sha>, message: &str) -> Result<Sha> {
+        let daemon = git2::Signature::now("agentlab", "daemon@agentlab.invalid")?;
+        let parent = parent.map(|parent| self.git.find_commit(oid(parent))).transpose()?;
+        let tree = self.git.find_tree(oid(tree))?;
+        Ok(sha(self.git.commit(
+            None,
+            &daemon,
+            &daemon,
+            message,
+            &tree,
+            &parent.iter().collect::<Vec<_>>(),
+        )?))
+    }
+
+    /// Moves a branch that is not checked out, provided that it is still at `from`.
+    pub fn move_branch(&self, name: &str, from: Option<Sha>, to: Sha) -> Result<()> {
+        let reference = format!("refs/heads/{name}");
+        let moved = match from {
+            Some(from) => self.git.reference_matching(&reference, oid(to), true, oid(from), "agentlab"),
+            None => self.git.reference(&reference, oid(to), false, "agentlab"),
+        };
+        moved.map(drop).with_context(|| format!("cannot move {name}"))
+    }
+
+    /// Fast-forwards a branch, and its checkout if it has one. Uncommitted work there is never touched.
+    pub fn fast_forward(&self, name: &str, from: Option<Sha>, to: Sha) -> Result<()> {
+        if self.branch(name) != from {
+            refuse!("{name} moved meanwhile, so nothing was committed", "run the command again");
+        }
+        let Some((_, folder)) = self.checkouts()?.into_iter().find(|(branch, _)| branch == name) else {
+            return self.move_branch(name, from, to);
+        };
+        let options =
+            ["--quiet", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures"];
+        run(git(&folder).arg("merge").args(options).arg(to.to_string()), "").map(drop).map_err(|error| {
+            problem(
+                format!("{name} was left as it was, because git says: {error}"),
+                "put that right, then run the command again",
+            )
+        })
+    }
+
+    /// Stages files of the working tree, so that a commit which holds the same can be checked out over them.
+    pub fn stage(&self, paths: &[&str]) -> Result<()> {
+        run(git(&self.folder).args(["--literal-pathspecs", "add", "--force", "--"]).args(paths), "").map(drop)
+    }
+
+    /// The blob that git would make of a file in the working tree, line-ending settings and all.
+    pub fn working_file(&self, path: &str) -> Result<Vec<u8>> {
+        let id = run(git(&self.folder).args(["hash-object", "-w", "--", path]), "")?;
+        self.blob(id.parse().map_err(anyhow::Error::msg)?)
+    }
+}

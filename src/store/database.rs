@@ -1,0 +1,214 @@
+//! The SQLite file.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
+use serde::{Deserialize, Serialize};
+
+use crate::documents::names::Sha;
+use crate::documents::values::keywords;
+use crate::problem::refuse;
+use crate::text;
+
+/// `user_version` counts how many of these have been applied. They are only ever appended to.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE host (id TEXT NOT NULL);
+    CREATE TABLE pin (only INTEGER PRIMARY KEY CHECK (only = 1), root TEXT NOT NULL, trunk TEXT NOT NULL);
+    CREATE TABLE journals (root TEXT PRIMARY KEY, start TEXT NOT NULL, seen TEXT NOT NULL);
+    CREATE TABLE executions (
+        approval TEXT NOT NULL, runs TEXT NOT NULL, state TEXT NOT NULL, exit_code INTEGER, reason TEXT,
+        started_at TEXT NOT NULL, ended_at TEXT, PRIMARY KEY (approval, runs)
+    );
+"];
+
+pub struct Database(Connection);
+
+/// Where this machine's trust starts, and on which branch.
+#[derive(Debug, Clone)]
+pub struct Pin {
+    pub root: Sha,
+    pub trunk: String,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Journal {
+    /// Only approvals after this one start anything here.
+    pub start: Sha,
+    /// The latest approval that this machine has seen. Trunk must keep it.
+    pub seen: Sha,
+}
+
+/// How far an execution got. One that never began has none.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub state: Stage,
+    pub exit_code: Option<i64>,
+    pub reason: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+}
+
+keywords!(Stage {
+    Pending = "pending",
+    Running = "running",
+    Succeeded = "succeeded",
+    Failed = "failed",
+    Unknown = "unknown",
+    Skipped = "skipped",
+});
+
+impl Database {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let cannot = || format!("cannot open {}", path.display());
+        let mut connection = Connection::open(path).with_context(cannot)?;
+        connection.busy_timeout(Duration::from_secs(10))?;
+        let version = |connection: &Connection| {
+            connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))
+        };
+        let found = version(&connection).with_context(cannot)? as usize;
+        if found > MIGRATIONS.len() {
+            let path = path.display();
+            refuse!("{path} is in format {found}, from a later agentlab", "upgrade agentlab");
+        }
+        if found < MIGRATIONS.len() {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            // Read again under the lock: another process may have got here first.
+            for migration in MIGRATIONS.iter().skip(version(&transaction)? as usize) {
+                transaction.execute_batch(migration)?;
+            }
+            transaction.execute(
+                "INSERT INTO host SELECT ? WHERE NOT EXISTS (SELECT 1 FROM host)",
+                [text::random_hex(8)?],
+            )?;
+            transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
+            transaction.commit()?;
+        }
+        Ok(Self(connection))
+    }
+
+    /// Random, so that two machines with one name, or one machine with a new disk, are told apart.
+    pub fn host_id(&self) -> Result<String> {
+        Ok(self.0.query_row("SELECT id FROM host", [], |row| row.get(0))?)
+    }
+
+    pub fn pin(&self) -> Result<Option<Pin>> {
+        let read = |row: &Row<'_>| Ok(Pin { root: parsed(row, 0)?, trunk: row.get(1)? });
+        Ok(self.0.query_row("SELECT root, trunk FROM pin", [], read).optional()?)
+    }
+
+    pub fn set_pin(&self, pin: &Pin) -> Result<()> {
+        self.0.execute("REPLACE INTO pin VALUES (1, ?, ?)", params![pin.root.to_string(), pin.trunk])?;
+        Ok(())
+    }
+
+    pub fn journal(&self, root: Sha) -> Result<Option<Journal>> {
+        let read = |row: &Row<'_>| Ok(Journal { start: parsed(row, 0)?, seen: parsed(row, 1)? });
+        Ok(self
+            .0
+            .query_row("SELECT start, seen FROM journals WHERE root = ?", [root.to_string()], read)
+            .optional()?)
+    }
+
+    pub fn start_journal(&self, root: Sha, at: Sha) -> Result<()> {
+        self.0.execute("REPLACE INTO journals VALUES (?1, ?2, ?2)", [root.to_string(), at.to_string()])?;
+        Ok(())
+    }
+
+    /// Does nothing if another process has moved `seen` since it was read.
+    pub fn advance_seen(&self, root: Sha, from: Sha, to: Sha) -> Result<()> {
+        let values = [to, root, from].map(|sha| sha.to_string());
+        self.0.execute("UPDATE journals SET seen = ? WHERE root = ? AND seen = ?", values)?;
+        Ok(())
+    }
+
+    pub fn executions(&self) -> Result<HashMap<(Sha, String), Progress>> {
+        let mut query = self.0.prepare_cached("SELECT * FROM executions")?;
+        let rows = query.query_map([], |row| {
+            let ended: Option<String> = row.get(6)?;
+            let progress = Progress {
+                state: parsed(row, 2)?,
+                exit_code: row.get(3)?,
+                reason: row.get(4)?,
+                started_at: Some(parsed(row, 5)?),
+                ended_at: ended.and_then(|time| time.parse().ok()),
+            };
+            Ok(((parsed(row, 0)?, row.get(1)?), progress))
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    /// On disk before the container starts. The primary key is what makes a second start fail.
+    pub fn begin_execution(&self, approval: Sha, runs: &str, now: Timestamp) -> Result<()> {
+        self.0.execute(
+            "INSERT INTO executions (approval, runs, state, started_at) VALUES (?, ?, 'running', ?)",
+            params![approval.to_string(), runs, now.to_string()],
+        )?;
+        Ok(())
+    }
+
+    /// Only for a container that is known never to have started.
+    pub fn withdraw_execution(&self, approval: Sha, runs: &str) -> Result<()> {
+        self.0.execute(
+            "DELETE FROM executions WHERE approval = ? AND runs = ?",
+            params![approval.to_string(), runs],
+        )?;
+        Ok(())
+    }
+
+    pub fn end_execution(&self, approval: Sha, runs: &str, end: &Progress) -> Result<()> {
+        self.0.execute(
+            "UPDATE executions SET state = ?, exit_code = ?, reason = ?, ended_at = ? WHERE approval = ? AND runs = ?",
+            params![
+                end.state.word(),
+                end.exit_code,
+                end.reason,
+                end.ended_at.map(|time| time.to_string()),
+                approval.to_string(),
+                runs
+            ],
+        )?;
+        Ok(())
+    }
+}
+
+impl Progress {
+    pub fn new(state: Stage, reason: Option<String>) -> Self {
+        Self { state, exit_code: None, reason, started_at: None, ended_at: None }
+    }
+}
+
+fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    row.get::<_, String>(column)?.parse().map_err(|error| {
+        rusqlite::Error::FromSqlConversionFailure(
+            column,
+            rusqlite::types::Type::Text,
+            anyhow!("{error}").into(),
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_execution_cannot_begin_twice() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Database::open(&folder.path().join("db")).unwrap();
+        open().begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH).unwrap();
+        assert!(open().begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH).is_err());
+        assert_eq!(open().host_id().unwrap(), open().host_id().unwrap());
+    }
+
+    #[test]
+    fn a_later_format_is_refused_by_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("db");
+        Database::open(&path).unwrap().0.pragma_update(None, "user_version", 99).unwrap();
+        assert!(Database::open(&path).err().unwrap().to_string().contains("format 99"));
+    }
+}

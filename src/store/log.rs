@@ -1,0 +1,127 @@
+//! The log of a run or an execution: one JSON object a line, written as it happens.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::clock;
+use crate::documents::values::keywords;
+
+/// Past this only agentlab's own notes are kept, so that a runaway process cannot fill the disk.
+const MAX_LOG: usize = 64 << 20;
+/// A longer line of output is broken into pieces.
+const MAX_LINE: usize = 4 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Timestamp,
+    pub kind: Kind,
+    pub text: String,
+}
+
+keywords!(Kind {
+    /// agentlab's own words.
+    Note = "note",
+    Message = "message",
+    Thought = "thought",
+    Tool = "tool",
+    Output = "output",
+    Error = "error",
+});
+
+#[derive(Clone)]
+pub struct Log(Arc<Mutex<(File, usize)>>);
+
+impl Log {
+    pub fn append_to(path: &Path) -> Result<Self> {
+        let open = || {
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
+            File::options().create(true).append(true).open(path)
+        };
+        let file = open().with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self(Arc::new(Mutex::new((file, 0)))))
+    }
+
+    /// A log that cannot be written must not stop the work that it describes.
+    pub fn write(&self, kind: Kind, text: impl Into<String>) {
+        let Ok(mut log) = self.0.lock() else { return };
+        let (file, written) = &mut *log;
+        if *written > MAX_LOG && kind != Kind::Note {
+            return;
+        }
+        let was_full = *written > MAX_LOG;
+        *written += write_entry(file, kind, text.into()).unwrap_or(0);
+        if *written > MAX_LOG && !was_full {
+            let _ = write_entry(
+                file,
+                Kind::Note,
+                format!("the log has passed {} MiB; further output is dropped", MAX_LOG >> 20),
+            );
+        }
+    }
+
+    pub fn note(&self, text: impl Into<String>) {
+        self.write(Kind::Note, text);
+    }
+}
+
+fn write_entry(file: &mut File, kind: Kind, text: String) -> io::Result<usize> {
+    let mut line = serde_json::to_vec(&Entry { at: clock::now(), kind, text })?;
+    line.push(b'\n');
+    file.write_all(&line).map(|()| line.len())
+}
+
+/// Reads a log that may still be growing, or not yet exist.
+pub struct Reader {
+    path: PathBuf,
+    file: Option<BufReader<File>>,
+    line: Vec<u8>,
+}
+
+impl Reader {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, file: None, line: Vec::new() }
+    }
+
+    /// `None`: nothing more has been written yet.
+    pub fn next(&mut self) -> Result<Option<Entry>> {
+        if self.file.is_none() && self.path.exists() {
+            self.file = Some(BufReader::new(File::open(&self.path)?));
+        }
+        let Some(file) = &mut self.file else { return Ok(None) };
+        while file.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
+            // A line that a crash cut short is passed over.
+            if let Ok(entry) = serde_json::from_slice(&std::mem::take(&mut self.line)) {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Cuts chunks of output into lines.
+#[derive(Default)]
+pub struct Lines(Vec<u8>);
+
+impl Lines {
+    pub fn push(&mut self, chunk: &[u8], mut each: impl FnMut(&str)) {
+        for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
+            self.0.extend_from_slice(piece);
+            if piece.ends_with(b"\n") || self.0.len() >= MAX_LINE {
+                self.finish(&mut each);
+            }
+        }
+    }
+
+    pub fn finish(&mut self, mut each: impl FnMut(&str)) {
+        if !self.0.is_empty() {
+            each(String::from_utf8_lossy(&self.0).trim_end_matches(['\n', '\r']));
+            self.0.clear();
+        }
+    }
+}

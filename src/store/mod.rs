@@ -1,0 +1,111 @@
+//! What only this machine may vouch for: the pin, the execution journal, secrets and logs.
+
+mod database;
+pub mod log;
+pub mod secrets;
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+pub use database::{Database, Journal, Pin, Progress, Stage};
+
+use crate::documents::names::{Sha, TaskId, slug};
+use crate::problem::{problem, refuse};
+use crate::text;
+
+/// One control repo's folder under `AGENTLAB_HOME`.
+#[derive(Debug, Clone)]
+pub struct Home {
+    /// The repo folder's name and a short id of its path. Containers and volumes are named after it.
+    pub repo_id: String,
+    folder: PathBuf,
+}
+
+/// Held for as long as a daemon runs. The operating system releases it however the daemon ends.
+pub struct Lock(#[expect(dead_code, reason = "closing the file is what unlocks it")] File);
+
+impl Home {
+    pub fn of(repo_name: &str, git_dir: &Path) -> Result<Self> {
+        let named = std::env::var_os("AGENTLAB_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let state = named
+            .or_else(|| Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("agentlab")))
+            .ok_or_else(|| {
+                problem("this user has no home folder for agentlab's state", "set AGENTLAB_HOME")
+            })?;
+        let name: String = slug(repo_name).replace(['.', '_'], "-").chars().take(30).collect();
+        let id = &text::digest([git_dir.as_os_str().as_encoded_bytes()])[..6];
+        let repo_id = format!("{}-{id}", name.trim_matches('-')).trim_start_matches('-').to_owned();
+        Ok(Self { folder: std::path::absolute(state)?.join(&repo_id), repo_id })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// `None` until something has been stored: reading a repo leaves nothing on the machine.
+    pub fn database(&self) -> Result<Option<Database>> {
+        let path = self.folder.join("state.db");
+        path.exists().then(|| Database::open(&path)).transpose()
+    }
+
+    pub fn create_database(&self) -> Result<Database> {
+        self.create()?;
+        Database::open(&self.folder.join("state.db"))
+    }
+
+    pub fn lock(&self) -> Result<Lock> {
+        self.create()?;
+        let file = File::create(self.folder.join("lock"))?;
+        // `daemon_is_running` holds the lock for an instant.
+        for _ in 0..20 {
+            if file.try_lock().is_ok() {
+                return Ok(Lock(file));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        refuse!("`agentlab up` is already running for this repo", "use that one, or stop it first")
+    }
+
+    pub fn daemon_is_running(&self) -> bool {
+        File::open(self.folder.join("lock")).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+
+    /// The daemon watches this file for changes that git does not show.
+    pub fn bell(&self) -> PathBuf {
+        self.folder.join("bell")
+    }
+
+    pub fn ring(&self) -> Result<()> {
+        Ok(fs::write(self.bell(), "\n")?)
+    }
+
+    pub fn run_log(&self, task: &TaskId, run: usize) -> PathBuf {
+        self.folder.join(format!("logs/tasks/{task}/{run}.jsonl"))
+    }
+
+    pub fn briefing(&self, task: &TaskId, run: usize) -> PathBuf {
+        self.run_log(task, run).with_extension("briefing.md")
+    }
+
+    pub fn execution_log(&self, approval: Sha, runs: &str) -> PathBuf {
+        self.folder.join(format!("logs/executions/{}.jsonl", execution_id(approval, runs)))
+    }
+
+    fn create(&self) -> Result<()> {
+        // Logs hold whatever agents and plans printed.
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).with_context(|| {
+            format!(
+                "cannot create {}; set AGENTLAB_HOME to a folder that you can write",
+                self.folder.display()
+            )
+        })
+    }
+}
+
+/// Names one (approval, `Runs:` line) in files, records and containers.
+pub fn execution_id(approval: Sha, runs: &str) -> String {
+    format!("{}-{}", approval.short(), &text::digest([&approval.to_string(), runs])[..10])
+}

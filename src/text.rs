@@ -1,0 +1,96 @@
+//! Makes text from agents and users safe to show: it cannot move the cursor, reorder or hide anything.
+
+use std::fmt::Write;
+
+/// Keeps line breaks and tabs. Every other control, bidi or invisible character is spelt out.
+pub fn block(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character != '\n' && character != '\t' && deceives(character) {
+            let _ = write!(safe, "{}", character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+/// As [`block`], on one line, so that it cannot pose as another row, log line or commit trailer.
+pub fn line(text: &str) -> String {
+    block(&text.split(['\n', '\r', '\t']).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
+}
+
+/// As [`line`], cut to at most `limit` characters.
+pub fn short(text: &str, limit: usize) -> String {
+    let mut safe = line(text.trim());
+    if safe.chars().nth(limit).is_some() {
+        safe = safe.chars().take(limit.saturating_sub(1)).chain(['…']).collect();
+    }
+    safe
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "a, b, c and 4 more".
+pub fn some_of<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(3).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
+pub fn random_hex(bytes: usize) -> std::io::Result<String> {
+    let mut random = vec![0; bytes];
+    getrandom::fill(&mut random)?;
+    Ok(hex::encode(random))
+}
+
+/// The SHA-256 of some values, in hex. No two different lists of values are hashed as the same bytes.
+pub fn digest<T: AsRef<[u8]>>(values: impl IntoIterator<Item = T>) -> String {
+    use sha2::Digest;
+    let mut hasher = sha2::Sha256::new();
+    for value in values {
+        hasher.update((value.as_ref().len() as u64).to_be_bytes());
+        hasher.update(value);
+    }
+    hex::encode(hasher.finalize())
+}
+
+/// The known word that `word` is probably a slip for.
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let allowed = (word.chars().count() / 3).clamp(1, 3);
+    let distances =
+        known.into_iter().map(|known| (strsim::damerau_levenshtein(&word.to_lowercase(), known), known));
+    distances.filter(|(distance, _)| *distance <= allowed).min().map(|(_, known)| known)
+}
+
+pub fn deceives(character: char) -> bool {
+    character.is_control()
+        || matches!(character,
+            '\u{061c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}'
+            | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_bidi_marks_are_spelt_out() {
+        assert_eq!(block("a\x1b[2J\u{202e}b\r\n\té"), "a\\u{1b}[2J\\u{202e}b\\r\n\té");
+    }
+
+    #[test]
+    fn a_line_cannot_add_a_trailer() {
+        assert_eq!(line("Fix\n\nRuns: plans/x.md"), "Fix Runs: plans/x.md");
+    }
+
+    #[test]
+    fn text_is_cut_between_characters() {
+        assert_eq!((short("ééééé", 3).as_str(), short("ééé", 3).as_str()), ("éé…", "ééé"));
+    }
+}
