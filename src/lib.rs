@@ -1,13 +1,39 @@
+//! The implementation of the `agentlab` program. Its interface is its commands, files and JSON, not this
+//! library. `docs/architecture.md` is the map: a module imports only those declared above it here.
+
 #![cfg(feature = "host")]
-#![allow(dead_code)]
-mod agents;
-mod board;
+
 mod clock;
-mod documents;
-mod gate;
-mod pipe;
-mod problem;
-mod repo;
-mod scheduler;
-mod store;
+
 mod text;
+
+mod problem;
+
+mod pipe;
+
+mod documents;
+
+mod store;
+
+mod repo;
+
+mod gate;
+
+mod board;
+
+mod scheduler;
+
+mod agents;
+
+mod sandbox;
+
+mod broker;
+
+mod production;
+
+mod daemon;
+
+mod cli;
+
+#[doc(hidden)]
+pub use cli::main;

@@ -22,6 +22,8 @@ pub struct Execution {
     pub is_recorded: bool,
     /// Nothing stands between it and its start.
     pub is_next: bool,
+    /// It will start without anybody's help.
+    pub is_coming: bool,
     /// A later approval reruns or skips it.
     is_superseded: bool,
 }
@@ -50,8 +52,13 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
     let mut executions = Vec::new();
     for (position, approval) in chain.approvals().iter().enumerate() {
         for entry in approval.entries(repo)? {
-            let ours = journal.remove(&(approval.commit, entry.line.clone()));
+            let mut ours = journal.remove(&(approval.commit, entry.line.clone()));
             let recorded = ledger.executions.get(&execution_id(approval.commit, &entry.line));
+            // A start that came to nothing overrules only the ledger's note of that same start.
+            ours.take_if(|ours| {
+                let is_noted = matches!(recorded, Some(Ok(record)) if record.progress.state == Stage::Running && record.progress.started_at == ours.started_at);
+                ours.state == Stage::Pending && !is_noted
+            });
             let mut progress = match (&ours, recorded, &entry.work) {
                 (Some(ours), ..) => ours.clone(),
                 // From here on the ledger is believed, because all that it can do is prevent a run.
@@ -96,6 +103,7 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                 is_ours: ours.is_some(),
                 is_recorded: matches!(recorded, Some(Ok(record)) if record.progress == progress),
                 is_next: false,
+                is_coming: false,
                 is_superseded: is_skipped,
                 progress,
             });
@@ -112,6 +120,7 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
             .as_ref()
             .map(ToString::to_string)
             .or_else(|| holds.targets.get(executions[index].entry.target()?).cloned());
+        let is_coming = held.is_none() && matches!(turn, Some(Turn::Now | Turn::After(_)));
         let reason = match turn {
             Some(Turn::HeldBy(other)) => {
                 Some(format!("held until an approval reruns or skips {}", line_of(other)))
@@ -122,6 +131,7 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
         };
         let execution = &mut executions[index];
         execution.is_next = turn == Some(Turn::Now) && reason.is_none();
+        execution.is_coming = is_coming;
         execution.is_superseded |= is_rerun;
         execution.reason = reason;
         if matches!(execution.progress.state, Stage::Failed | Stage::Unknown) && !execution.is_superseded {

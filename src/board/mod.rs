@@ -7,7 +7,7 @@ mod cards;
 mod control;
 mod executions;
 mod landings;
-mod reading;
+pub mod reading;
 mod sources;
 
 use std::sync::Arc;

@@ -25,7 +25,11 @@ pub fn gather(repo: &Repo, trunk: &Trunk, agent: &Name) -> Result<Result<Vec<Doc
     let entrypoint = match load(repo, trunk.tree, RepoPath::root().child(ENTRYPOINT))? {
         Some(Ok(document)) => document,
         Some(Err(cause)) => return Ok(Err(cause)),
-        None => return Ok(Err(format!("there is no {ENTRYPOINT} on {branch}; `agentlab init` writes one"))),
+        None => {
+            return Ok(Err(format!(
+                "there is no {ENTRYPOINT} on {branch}; add one, with a numbered list of what every agent must read"
+            )));
+        }
     };
     let order = read_order(&entrypoint.text);
     if order.is_empty() {

@@ -49,6 +49,15 @@ impl Source {
         self.record.as_ref()?.open_run()
     }
 
+    /// `None` if no run has a known cost.
+    pub fn cost_usd(&self) -> Option<f64> {
+        self.runs().iter().filter_map(|run| run.end.as_ref()?.cost_usd).reduce(|sum, cost| sum + cost)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.task.iter().flat_map(|task| task.warnings.iter().map(|warning| warning.at(&task.path))).collect()
+    }
+
     pub fn title(&self) -> &str {
         self.task.as_ref().map_or(&self.id, |task| &task.title)
     }

@@ -32,7 +32,7 @@ pub struct Config {
     pub targets: IndexMap<Name, Target>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Workspace {
     pub image: Option<String>,

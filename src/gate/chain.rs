@@ -89,6 +89,17 @@ impl Chain {
         })
     }
 
+    /// The oldest commit in the history of `head` that could be a root.
+    pub fn first_root(repo: &Repo, head: Sha) -> Result<Option<Sha>> {
+        let mut parsed = Parsed::default();
+        for id in repo.commits(head, &[])? {
+            if repo.signature(id).is_some() && judge(repo, &repo.commit(id)?, &[], &mut parsed)?.is_ok() {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
+    }
+
     /// Reads the history of `head`. Only what is new is read, unless trunk was rewritten.
     ///
     /// False if `head` does not descend from the root, which is then the whole chain.
@@ -117,6 +128,11 @@ impl Chain {
 
     pub fn root(&self) -> &Arc<Approved> {
         &self.approvals[0]
+    }
+
+    /// No approval descends from this one.
+    pub fn last(&self) -> &Arc<Approved> {
+        &self.approvals[self.approvals.len() - 1]
     }
 
     pub fn approvals(&self) -> &[Arc<Approved>] {

@@ -9,6 +9,6 @@ mod proposal;
 mod runs;
 pub mod signers;
 
-pub use chain::{Approved, Chain, Rejection, read_config, vet_agent_message};
+pub use chain::{Approved, Chain, read_config, vet_agent_message};
 pub use proposal::{Adjustments, Proposal, proposed_runs};
-pub use runs::{RunsEntry, Work};
+pub use runs::RunsEntry;

@@ -44,7 +44,6 @@ pub async fn run() -> Result<u8> {
 
 /// The steps have the job's timeout between them, and the rollback has the same again.
 async fn run_blocks(job: &Job, stage: &str, blocks: &[Block], mut log: &PipeWriter) -> Result<u8> {
-    #[expect(clippy::disallowed_methods, reason = "the deadline must hold while the daemon is down")]
     let deadline = Instant::now() + job.timeout;
     for (number, block) in (1..).zip(blocks) {
         writeln!(log, "== {stage} {number} of {}", blocks.len())?;

@@ -2,6 +2,8 @@
 //!
 //! It shares a uid with the agent, so the host trusts nothing that it says. It knows only `pipe`.
 
+#![expect(clippy::disallowed_methods, reason = "starting processes is what the guest is for")]
+
 mod clone;
 mod collect;
 mod files;

@@ -2,6 +2,8 @@
 //!
 //! Both programs compile this module, so it uses nothing else in the crate.
 
+#![allow(dead_code, reason = "each program uses its own half")]
+
 pub mod frame;
 pub mod message;
 pub mod mux;

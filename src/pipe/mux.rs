@@ -72,6 +72,10 @@ impl Opener {
         stream.await.map_err(|_| io::Error::new(io::ErrorKind::BrokenPipe, "the pipe has closed"))
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
     pub async fn closed(&self) {
         self.0.closed().await;
     }

@@ -97,7 +97,8 @@ impl Ledger {
         let (parent, base) = self.head.unzip();
         let tree =
             repo.tree_with(base, &BTreeMap::from([("FORMAT".into(), format!("{FORMAT}\n")), (path, json)]))?;
-        let commit = repo.commit_as_daemon(tree, parent, &format!("{}\n", text::short(message, 200)))?;
+        let commit =
+            repo.commit_as_daemon(tree, parent.as_slice(), &format!("{}\n", text::short(message, 200)))?;
         repo.move_branch(BRANCH, parent, commit)?;
         self.refresh(repo)
     }

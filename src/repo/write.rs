@@ -52,9 +52,10 @@ impl Repo {
     }
 
     /// A commit in agentlab's own name, on no branch.
-    pub(super) fn commit_as_daemon(&self, tree: Sha, parent: Option<Sha>, message: &str) -> Result<Sha> {
+    pub fn commit_as_daemon(&self, tree: Sha, parents: &[Sha], message: &str) -> Result<Sha> {
         let daemon = git2::Signature::now("agentlab", "daemon@agentlab.invalid")?;
-        let parent = parent.map(|parent| self.git.find_commit(oid(parent))).transpose()?;
+        let parents =
+            parents.iter().map(|parent| self.git.find_commit(oid(*parent))).collect::<Result<Vec<_>, _>>()?;
         let tree = self.git.find_tree(oid(tree))?;
         Ok(sha(self.git.commit(
             None,
@@ -62,7 +63,7 @@ impl Repo {
             &daemon,
             message,
             &tree,
-            &parent.iter().collect::<Vec<_>>(),
+            &parents.iter().collect::<Vec<_>>(),
         )?))
     }
 
@@ -81,6 +82,12 @@ impl Repo {
         if self.branch(name) != from {
             refuse!("{name} moved meanwhile, so nothing was committed", "run the command again");
         }
+        if self.git.state() != git2::RepositoryState::Clean {
+            refuse!(
+                "a merge, rebase or the like is in progress here",
+                "finish or abort it, then run the command again"
+            );
+        }
         let Some((_, folder)) = self.checkouts()?.into_iter().find(|(branch, _)| branch == name) else {
             return self.move_branch(name, from, to);
         };
@@ -92,6 +99,13 @@ impl Repo {
                 "put that right, then run the command again",
             )
         })
+    }
+
+    /// Waits until no other agentlab command is writing trunk, and keeps them waiting until this is dropped.
+    pub fn take_turn(&self) -> Result<std::fs::File> {
+        let folder = std::fs::File::open(&self.common)?;
+        folder.lock()?;
+        Ok(folder)
     }
 
     /// Stages files of the working tree, so that a commit which holds the same can be checked out over them.

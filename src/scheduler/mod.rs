@@ -1,6 +1,6 @@
 //! `decide`: what the daemon should do next. It does no I/O and reads no clock.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
@@ -18,7 +18,7 @@ pub struct World<'a> {
     /// The runs that this daemon has in hand. An open run that is not here was left by a crash.
     pub runs: HashMap<TaskId, Activity>,
     /// Positions in `executions` that this daemon has in hand.
-    pub executing: HashSet<usize>,
+    pub executing: HashMap<usize, Phase>,
     /// The daemon has been told to stop.
     pub stopping: bool,
 }
@@ -38,6 +38,17 @@ pub enum Workspace {
 pub enum Activity {
     Working,
     Stopping,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Preparing,
+    Prepared,
+    Running,
+    /// The engine failed, and is not to be asked again before then.
+    Stalled {
+        until: Timestamp,
+    },
 }
 
 /// Cards and executions are named by their position in the [`World`].
@@ -66,7 +77,14 @@ pub enum Step {
     RecordLanding {
         card: usize,
     },
+    Prepare {
+        execution: usize,
+    },
+    /// Preparing can take minutes, so the queue is read again before anything runs.
     Execute {
+        execution: usize,
+    },
+    Discard {
         execution: usize,
     },
     /// Follows the container of an execution that an earlier daemon began.
@@ -98,24 +116,28 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         if run.is_ours && !run.is_recorded {
             steps.push(Step::RecordExecution { execution });
         }
-        // Until its container starts an execution is still pending, and a new approval may reorder the queue.
-        let target_is_busy = || {
-            world.executing.iter().any(|other| world.executions[*other].entry.target() == run.entry.target())
-        };
-        match run.progress.state {
-            _ if world.stopping => {}
-            Stage::Running if run.is_ours && !world.executing.contains(&execution) => {
-                steps.push(Step::Adopt { execution })
-            }
-            Stage::Pending if run.is_next && !target_is_busy() => steps.push(Step::Execute { execution }),
-            _ => {}
-        }
+        let phase = world
+            .executing
+            .get(&execution)
+            .filter(|phase| !matches!(phase, Phase::Stalled { until } if *until <= now));
+        steps.extend(match (phase, run.progress.state) {
+            (Some(Phase::Prepared), _) if run.is_next && !world.stopping => Some(Step::Execute { execution }),
+            (Some(Phase::Prepared), _) => Some(Step::Discard { execution }),
+            _ if world.stopping => None,
+            (None, Stage::Running) if run.is_ours => Some(Step::Adopt { execution }),
+            (None, Stage::Pending) if run.is_next => Some(Step::Prepare { execution }),
+            _ => None,
+        });
     }
+    let stalls = world.executing.values().filter_map(|phase| match phase {
+        Phase::Stalled { until } => Some(*until),
+        _ => None,
+    });
     let retries = world.workspaces.values().filter_map(|workspace| match workspace {
         Workspace::Broken { until } => Some(*until),
         _ => None,
     });
-    let times = world.cards.iter().filter_map(|card| card.wakes_at).chain(retries);
+    let times = world.cards.iter().filter_map(|card| card.wakes_at).chain(retries).chain(stalls);
     steps.extend(times.filter(|time| *time > now).min().map(Step::WakeAt));
     steps
 }

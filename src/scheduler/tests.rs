@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::*;
@@ -57,7 +58,7 @@ fn world(cards: &[Card]) -> World<'_> {
         workspaces,
         warm: Vec::new(),
         runs: HashMap::new(),
-        executing: HashSet::new(),
+        executing: HashMap::new(),
         stopping: false,
     }
 }

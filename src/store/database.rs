@@ -141,21 +141,14 @@ impl Database {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    /// On disk before the container starts. The primary key is what makes a second start fail.
+    /// On disk before the container starts. It fails for one that has begun before.
     pub fn begin_execution(&self, approval: Sha, runs: &str, now: Timestamp) -> Result<()> {
-        self.0.execute(
-            "INSERT INTO executions (approval, runs, state, started_at) VALUES (?, ?, 'running', ?)",
+        let begun = self.0.execute(
+            "INSERT INTO executions (approval, runs, state, started_at) VALUES (?1, ?2, 'running', ?3)
+             ON CONFLICT DO UPDATE SET state = 'running', started_at = ?3 WHERE state = 'pending'",
             params![approval.to_string(), runs, now.to_string()],
         )?;
-        Ok(())
-    }
-
-    /// Only for a container that is known never to have started.
-    pub fn withdraw_execution(&self, approval: Sha, runs: &str) -> Result<()> {
-        self.0.execute(
-            "DELETE FROM executions WHERE approval = ? AND runs = ?",
-            params![approval.to_string(), runs],
-        )?;
+        anyhow::ensure!(begun == 1, "{runs} has already begun");
         Ok(())
     }
 

@@ -41,10 +41,6 @@ impl Home {
         Ok(Self { folder: std::path::absolute(state)?.join(&repo_id), repo_id })
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
     /// `None` until something has been stored: reading a repo leaves nothing on the machine.
     pub fn database(&self) -> Result<Option<Database>> {
         let path = self.folder.join("state.db");

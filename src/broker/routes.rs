@@ -1,0 +1,133 @@
+//! Which requests and headers cross the broker, for each API.
+
+use anyhow::{Context, Result};
+use hyper::Method;
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use hyper::http::request::Parts;
+
+use crate::documents::config::Api;
+use crate::store::secrets::Secret;
+
+const CREDENTIAL_HEADERS: [&str; 3] = ["authorization", "x-api-key", "x-goog-api-key"];
+
+/// The path and query to ask of the provider, if this is a call to a model.
+///
+/// The same key opens files, batches, fine-tuning and billing, so the list is closed.
+pub fn allowed(api: Api, request: &Parts) -> Option<String> {
+    let path = request.uri.path();
+    let is_model_route = match api {
+        Api::Anthropic => matches!(path, "/v1/messages" | "/v1/messages/count_tokens"),
+        Api::OpenAi => matches!(path, "/v1/responses" | "/v1/responses/compact"),
+        Api::Gemini => path
+            .strip_prefix("/v1beta/models/")
+            .and_then(|call| call.split_once(':'))
+            .is_some_and(|(model, action)| {
+                model.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+                    && matches!(action, "generateContent" | "streamGenerateContent" | "countTokens")
+            }),
+    };
+    let query: Vec<&str> =
+        parameters(request).filter(|parameter| matches!(*parameter, "beta=true" | "alt=sse")).collect();
+    let route = if query.is_empty() { path.into() } else { format!("{path}?{}", query.join("&")) };
+    (is_model_route && request.method == Method::POST).then_some(route)
+}
+
+/// Whatever the request offers as its key, wherever any of the three APIs takes one.
+pub fn credentials(request: &Parts) -> impl Iterator<Item = &str> {
+    let headers = CREDENTIAL_HEADERS.iter().filter_map(|name| request.headers.get(*name)?.to_str().ok());
+    let in_query = parameters(request).filter_map(|parameter| parameter.strip_prefix("key="));
+    headers.map(|value| value.trim_start_matches("Bearer ")).chain(in_query)
+}
+
+pub fn upstream_headers(api: Api, offered: &HeaderMap, key: Option<&Secret>) -> Result<HeaderMap> {
+    // A compressed or partial reply could carry the key past the mask; the rest choose who is billed,
+    // or turn a POST into something else.
+    const DROPPED: [&str; 10] = [
+        "host",
+        "cookie",
+        "expect",
+        "accept-encoding",
+        "range",
+        "openai-organization",
+        "openai-project",
+        "x-goog-user-project",
+        "x-http-method-override",
+        "x-method-override",
+    ];
+    let mut headers =
+        without(offered, |name, _| DROPPED.contains(&name) || CREDENTIAL_HEADERS.contains(&name));
+    if let Some(key) = key.map(|key| key.expose().trim()) {
+        let (name, value) = match api {
+            Api::Anthropic => ("x-api-key", key.to_owned()),
+            Api::OpenAi => ("authorization", format!("Bearer {key}")),
+            Api::Gemini => ("x-goog-api-key", key.to_owned()),
+        };
+        let mut value = HeaderValue::try_from(value).context("the key has a line break in it")?;
+        value.set_sensitive(true);
+        headers.insert(HeaderName::from_static(name), value);
+    }
+    Ok(headers)
+}
+
+pub fn downstream_headers(received: &HeaderMap, key: Option<&str>) -> HeaderMap {
+    without(received, |name, value| {
+        matches!(name, "set-cookie" | "location")
+            || key.is_some_and(|key| String::from_utf8_lossy(value.as_bytes()).contains(key))
+    })
+}
+
+/// Also drops the headers that describe one hop and not the message.
+fn without(headers: &HeaderMap, unwanted: impl Fn(&str, &HeaderValue) -> bool) -> HeaderMap {
+    const HOP: [&str; 8] = [
+        "connection",
+        "keep-alive",
+        "proxy-authorization",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+        "content-length",
+    ];
+    let kept = headers
+        .iter()
+        .filter(|(name, value)| !HOP.contains(&name.as_str()) && !unwanted(name.as_str(), value));
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+fn parameters(request: &Parts) -> impl Iterator<Item = &str> {
+    request.uri.query().unwrap_or_default().split('&')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn route(api: Api, method: &str, uri: &str) -> Option<String> {
+        allowed(api, &hyper::Request::builder().method(method).uri(uri).body(()).unwrap().into_parts().0)
+    }
+
+    #[test]
+    fn only_the_model_routes_of_the_runs_own_api_pass() {
+        for (api, method, uri) in [
+            (Api::Anthropic, "POST", "/v1/responses"),
+            (Api::Anthropic, "GET", "/v1/messages"),
+            (Api::Anthropic, "POST", "/v1/messages/batches"),
+            (Api::Anthropic, "POST", "/v1/messages/../files"),
+            (Api::OpenAi, "POST", "/v1/fine_tuning/jobs"),
+            (Api::Gemini, "POST", "/v1beta/models/../files/x:generateContent"),
+            (Api::Gemini, "POST", "/v1beta/models/%2e%2e%2ffiles:generateContent"),
+            (Api::Gemini, "POST", "/v1beta/models/m:batchGenerateContent"),
+        ] {
+            assert_eq!(route(api, method, uri), None, "{uri}");
+        }
+    }
+
+    #[test]
+    fn neither_a_host_nor_a_token_in_the_address_is_passed_on() {
+        let uri = "http://elsewhere.invalid/v1beta/models/m-1.5:streamGenerateContent?key=token&alt=sse";
+        assert_eq!(
+            route(Api::Gemini, "POST", uri).unwrap(),
+            "/v1beta/models/m-1.5:streamGenerateContent?alt=sse"
+        );
+    }
+}

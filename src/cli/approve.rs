@@ -1,0 +1,245 @@
+use std::collections::HashSet;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, paint, say};
+use super::{Place, changes, keys, review, status};
+use crate::board::{Board, Card, Control, Execution, Halt, State};
+use crate::documents::names::Sha;
+use crate::gate::{Adjustments, Proposal};
+use crate::problem::refuse;
+use crate::repo::Merge;
+use crate::repo::records::Finding;
+use crate::{clock, text};
+
+/// Sign for a task's work, or for what is already on trunk. Only this lets anything run against production
+///
+/// It shows everything that has changed since the last approval and everything that will run, asks, and
+/// signs through git.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The task whose branch to merge: its id, or any unique start of it
+    #[arg(required_unless_present = "trunk")]
+    id: Option<String>,
+    /// Approve what reached trunk some other way: an edit by hand, a forge's merge button
+    #[arg(long)]
+    trunk: bool,
+    /// Do not ask
+    #[arg(long, requires = "head")]
+    yes: bool,
+    /// The commit that you reviewed: the branch's head, or with no task trunk's
+    #[arg(long, value_name = "SHA")]
+    head: Option<String>,
+    /// Approve although there are policy findings
+    #[arg(long = "override")]
+    overrule: bool,
+    /// Also run this plan (plans/NAME.md) or on_change:TARGET
+    #[arg(long, value_name = "WHAT")]
+    rerun: Vec<String>,
+    /// Do not run this plan or on_change; if it has failed, stop it holding its target
+    #[arg(long, value_name = "WHAT")]
+    skip: Vec<String>,
+}
+
+pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    let (mut control, board) = place.board()?;
+    let trunk = &board.trunk;
+    if let Some(halt @ Halt::Rewound(_)) = &trunk.halt {
+        anyhow::bail!("{halt}");
+    }
+    let card = args.id.as_deref().map(|id| board.find(id)).transpose()?;
+    let Merging { head, tree, mut findings } = merging(&control, &board, card)?;
+    check_reviewed(&args, &board, card, head)?;
+    findings.extend(findings_on_trunk(&control, &board)?);
+
+    let awaited =
+        board.cards.iter().filter(|card| card.state == State::Merged).flat_map(|card| &card.source.landing);
+    let open: Vec<&Execution> = board.executions.iter().filter(|execution| !execution.is_settled()).collect();
+    let unsettled =
+        open.iter().map(|execution| &execution.entry.line).chain(awaited.flat_map(|landing| &landing.brings));
+    let adjust = Adjustments { rerun: args.rerun, skip: args.skip, unsettled: unsettled.cloned().collect() };
+    let proposal = Proposal::new(&control.repo, &control.chain, tree, &adjust)?;
+    if head.is_none()
+        && proposal.changes.is_empty()
+        && proposal.runs.is_empty()
+        && proposal.skips.is_empty()
+        && trunk.halt.is_none()
+    {
+        say!(
+            "There is nothing to approve: {} is as approved at {}.",
+            text::line(&trunk.name),
+            trunk.approved.commit.short()
+        );
+        return Ok(ExitCode::SUCCESS);
+    }
+    findings.retain(|finding| finding.rule != "plan");
+    findings.extend(proposal.broken.iter().filter_map(|entry| {
+        Some(Finding { rule: "plan".into(), path: entry.line.clone(), message: entry.work.clone().err()? })
+    }));
+    let key = keys::for_approving(&control.repo, &control.chain)?;
+
+    show(&control, &board, card, &proposal, &findings, &open)?;
+    if !findings.is_empty() && !args.overrule {
+        let count = text::count(findings.len(), "policy finding");
+        refuse!(
+            "this has {count}, so nothing was signed",
+            "have the work revised, or pass --override if you accept it as it is"
+        );
+    }
+    let reviewed = head.unwrap_or(trunk.head);
+    if !args.yes {
+        let flag = if card.is_some() && trunk.reason().is_some() { "--trunk " } else { "" };
+        confirm("Sign this?", &format!("{flag}--yes --head {}", reviewed.short()))?;
+    }
+
+    let subject = match card {
+        Some(card) => format!("Approve {}: {}", card.source.id, card.source.title()),
+        None => format!("Approve {}", trunk.name),
+    };
+    let parents: Vec<Sha> = [trunk.head].into_iter().chain(head).collect();
+    let commit = proposal.sign(&control.repo, &control.chain, &parents, &subject, &key)?;
+    let turn = control.repo.take_turn()?;
+    control.repo.fast_forward(&trunk.name, Some(trunk.head), commit)?;
+    drop(turn);
+    // Reading the board notes this approval as seen, so that a rewind is noticed from now on.
+    control.board(clock::now())?;
+
+    say!("\nApproved as {}.", paint(BOLD, commit.short()));
+    if let Some(first) = proposal.runs.first() {
+        let start = if control.home.daemon_is_running() { "" } else { "It runs once `agentlab up` does. " };
+        say!("{start}Watch it with: agentlab logs {} -f", text::line(&first.line));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Merging {
+    /// The branch's head, unless there is nothing to merge.
+    head: Option<Sha>,
+    tree: Sha,
+    findings: Vec<Finding>,
+}
+
+fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merging> {
+    let is_landed = |card: &&Card| {
+        card.source.work.is_none() && card.source.landing.is_some() && card.state != State::Running
+    };
+    let Some(card) = card.filter(|card| !is_landed(card)) else {
+        return Ok(Merging { head: None, tree: board.trunk.tree, findings: Vec::new() });
+    };
+    let (id, trunk) = (&card.source.id, &board.trunk.name);
+    if card.state == State::Running {
+        refuse!("{id} is still running", "wait for it with `agentlab logs {id} -f`");
+    }
+    let work = review::contribution(control, board, card)?;
+    match work.merge {
+        Merge::Tree(tree) => Ok(Merging { head: Some(work.head), tree, findings: work.findings }),
+        Merge::Conflicts(paths) => {
+            let paths = text::some_of(paths.iter().map(String::as_str));
+            refuse!(
+                "{id} conflicts with {trunk} in {paths}",
+                "merge {trunk} into its branch yourself, or `agentlab revise {id} \"Merge {trunk} and resolve the conflicts\"`"
+            )
+        }
+    }
+}
+
+/// Without a person to read what is shown, the command must say what was read earlier.
+fn check_reviewed(args: &Args, board: &Board, card: Option<&Card>, merging: Option<Sha>) -> Result<()> {
+    let landed =
+        card.and_then(|card| card.source.landing.as_ref()).filter(|_| board.trunk.reason().is_none());
+    let head = merging.unwrap_or(board.trunk.head);
+    if let Some(given) = &args.head {
+        let matches = |head: Sha| given.len() >= 7 && head.to_string().starts_with(&given.to_lowercase());
+        if !matches(head) && !(merging.is_none() && landed.is_some_and(|landing| matches(landing.head))) {
+            refuse!(
+                "--head {given} is not the head, which is {head}",
+                "review what is there now, and pass at least 7 digits of its id"
+            );
+        }
+    }
+    match board.trunk.reason() {
+        Some(reason) if args.yes && !args.trunk => refuse!("{reason}", "add --trunk to cover that too"),
+        _ => Ok(()),
+    }
+}
+
+/// An agent's work needs `--override` however it reached trunk.
+fn findings_on_trunk(control: &Control, board: &Board) -> Result<Vec<Finding>> {
+    let since: HashSet<Sha> =
+        control.repo.commits(board.trunk.head, &[board.trunk.approved.commit])?.into_iter().collect();
+    let mut findings = Vec::new();
+    for card in board.cards.iter().filter(|card| card.source.work.is_none()) {
+        if card.source.landing.as_ref().is_some_and(|landing| since.contains(&landing.commit)) {
+            findings.extend(review::contribution(control, board, card)?.findings);
+        }
+    }
+    Ok(findings)
+}
+
+fn show(
+    control: &Control,
+    board: &Board,
+    card: Option<&Card>,
+    proposal: &Proposal,
+    findings: &[Finding],
+    open: &[&Execution],
+) -> Result<()> {
+    let trunk = &board.trunk;
+    say!(
+        "{}",
+        paint(BOLD, format!("Everything that changes from the approval {}", trunk.approved.commit.short()))
+    );
+    if let Some(card) = card.filter(|card| !matches!(card.state, State::Review | State::Merged | State::Done))
+    {
+        say!("{}", paint(YELLOW, "This work is not in review:"));
+        status::print_card(card);
+    }
+    if card.is_some() && !trunk.unapproved.is_empty() {
+        let paths = text::some_of(trunk.unapproved.iter().map(|path| &**path));
+        say!("{}", paint(YELLOW, format!("This also covers what is on {} already: {paths}", trunk.name)));
+    }
+    for side in control.chain.tips().into_iter().filter(|_| trunk.halt.is_some()) {
+        say!(
+            "{}",
+            paint(
+                YELLOW,
+                format!(
+                    "This joins the approval {} by {}: {}",
+                    side.commit.short(),
+                    side.signer.principal,
+                    side.subject
+                )
+            )
+        );
+    }
+    for change in &proposal.changes {
+        changes::print_diff(&control.repo.diff(change)?);
+    }
+    if !proposal.task_files.is_empty() {
+        heading("Task files");
+        proposal.task_files.iter().for_each(|change| say!("  {}", paint(DIM, &change.path)));
+    }
+    if !findings.is_empty() {
+        heading("Findings");
+        changes::print_findings(findings);
+    }
+    if !proposal.skips.is_empty() {
+        heading("Skipped");
+        proposal.skips.iter().for_each(|line| say!("  {}", text::line(line)));
+    }
+
+    let earlier = open.iter().filter(|execution| !proposal.skips.contains(&execution.entry.line));
+    for (index, execution) in earlier.enumerate() {
+        if index == 0 {
+            heading("Still open from earlier approvals");
+        }
+        status::print_execution(execution);
+        if execution.progress.state == crate::store::Stage::Pending {
+            changes::print_entry(&execution.entry, &execution.approval.config);
+        }
+    }
+    heading(if proposal.runs.is_empty() { "This approval runs nothing" } else { "This approval runs" });
+    proposal.runs.iter().for_each(|entry| changes::print_entry(entry, &proposal.config));
+    Ok(())
+}

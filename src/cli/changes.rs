@@ -1,0 +1,70 @@
+//! Diffs, findings and code that will run, as `review` and `approve` both show them.
+
+use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, quote, say};
+use crate::documents::config::{Config, Target};
+use crate::gate::RunsEntry;
+use crate::pipe::message::Block;
+use crate::repo::FileDiff;
+use crate::repo::records::Finding;
+use crate::text;
+
+pub fn print_diff(diff: &FileDiff) {
+    let notes: String = diff.notes.iter().map(|note| format!("  {}", paint(YELLOW, note))).collect();
+    let size = paint(DIM, format!("{}, +{} -{}", diff.status, diff.additions, diff.deletions));
+    say!("\n{}  {size}{notes}", paint(BOLD, format!("── {}", diff.path)));
+    for line in text::block(&diff.patch).split_terminator('\n') {
+        let style = match line.bytes().next() {
+            Some(b'+') => GREEN,
+            Some(b'-') => RED,
+            Some(b'@') => CYAN,
+            _ => anstyle::Style::new(),
+        };
+        say!("{style}{line}{style:#}");
+    }
+}
+
+pub fn print_findings(findings: &[Finding]) {
+    for Finding { rule, path, message } in findings {
+        let subject = if message.starts_with(path.as_str()) {
+            String::new()
+        } else {
+            format!("{} ", paint(BOLD, path))
+        };
+        say!("  {} {subject}{}", paint(RED, format!("{rule}:")), text::line(message));
+    }
+}
+
+/// The exact code, and all that its target gives it.
+pub fn print_entry(entry: &RunsEntry, config: &Config) {
+    let work = match &entry.work {
+        Ok(work) => work,
+        Err(cause) => return say!("  {} {}", paint(RED, "cannot run:"), text::line(cause)),
+    };
+    say!(
+        "  {} on {} {}",
+        paint(BOLD, &entry.line),
+        paint(YELLOW, &work.target),
+        paint(DIM, reach(&config.targets[&work.target]))
+    );
+    print_blocks("step", &work.steps);
+    print_blocks("if a step fails, rollback", &work.rollback);
+}
+
+pub fn reach(target: &Target) -> String {
+    let mut reach = vec![format!("network {}", target.network.as_deref().unwrap_or("none"))];
+    reach.extend(target.secrets.iter().map(|secret| format!("secret {secret}")));
+    reach.extend(
+        target
+            .mounts
+            .iter()
+            .map(|mount| format!("{} {}", if mount.read_only { "reads" } else { "writes" }, mount.host)),
+    );
+    format!("({})", reach.join(", "))
+}
+
+fn print_blocks(stage: &str, blocks: &[Block]) {
+    for (block, number) in blocks.iter().zip(1..) {
+        say!("  {}", paint(DIM, format!("{stage} {number} ({})", block.language.interpreter()[0])));
+        quote(&block.code);
+    }
+}

@@ -1,0 +1,147 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::terminal::{BOLD, CYAN, GREEN, paint, say};
+use super::{block_on, keys};
+use crate::documents::layout::CONFIG;
+use crate::repo::Repo;
+use crate::sandbox::Engine;
+
+/// Run the main job on a scratch repo, with a scripted agent and no API key
+#[derive(clap::Args)]
+pub struct Args {
+    /// Leave the scratch repo and its workspace, to look around in
+    #[arg(long)]
+    keep: bool,
+}
+
+const TASK: &str = "add-a-disk-alert";
+
+/// The demo runs the real commands, as separate processes, and checks each claim that it makes.
+struct Stage {
+    repo: PathBuf,
+    state: PathBuf,
+    production: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    block_on(Engine::connect(""))?;
+    let scratch = tempfile::Builder::new().prefix("agentlab-demo-").disable_cleanup(args.keep).tempdir()?;
+    let folder = scratch.path().canonicalize()?;
+    let stage = Stage {
+        repo: folder.join("demo"),
+        state: folder.join("state"),
+        production: folder.join("production"),
+    };
+    stage.build()?;
+    let played = stage.play(&folder.join("key"));
+    if args.keep {
+        say!(
+            "\nTo look around: cd {} && export AGENTLAB_HOME={}",
+            stage.repo.display(),
+            stage.state.display()
+        );
+    } else {
+        stage.command("agentlab")?.args(["down", "--volumes"]).stdout(Stdio::null()).status()?;
+    }
+    played.map(|()| ExitCode::SUCCESS)
+}
+
+impl Stage {
+    fn build(&self) -> Result<()> {
+        let mount = serde_json::to_string(&format!("{}:/srv/monitoring", self.production.display()))?;
+        let files = [
+            (CONFIG, include_str!("../../templates/demo/config.yaml").replace("{mount}", &mount)),
+            (".devcontainer/Dockerfile", include_str!("../../templates/demo/Dockerfile").into()),
+            ("scripted-agent.sh", include_str!("../../templates/demo/scripted-agent.sh").into()),
+        ];
+        for (path, text) in files {
+            let path = self.repo.join(path);
+            fs::create_dir_all(path.parent().unwrap_or(&path))?;
+            fs::write(path, text)?;
+        }
+        fs::create_dir(&self.production)?;
+        let repo = Repo::init(&self.repo)?;
+        repo.set("user.name", "demo")?;
+        repo.set("user.email", "demo@localhost")?;
+        for arguments in [&["add", "."][..], &["commit", "--quiet", "--message", "Add the scripted agent"]] {
+            ensure!(
+                self.command("git")?.args(arguments).status()?.success(),
+                "git could not make the scratch repo"
+            );
+        }
+        Ok(())
+    }
+
+    fn play(&self, key: &Path) -> Result<()> {
+        say!(
+            "This is the real agentlab on a real engine. Two things are stand-ins: the agent is a shell script,"
+        );
+        say!("not a model, and production is the folder {}.", self.production.display());
+
+        narrate("1. Set up the repo. Its first signed commit is the root of trust.");
+        keys::generate(key, false)?;
+        self.show(&["agentlab", "init", "--yes", "--key", &key.to_string_lossy()])?;
+
+        narrate("2. Commit a task. The scripted agent works on it in a container with no network.");
+        self.show(&["agentlab", "task", "Add a disk alert"])?;
+        self.show(&["agentlab", "up", "--once"])?;
+
+        narrate("3. It has returned a branch, with a plan for production.");
+        self.show(&["agentlab", "review", TASK])?;
+
+        narrate("4. Merge that branch without signing for it. The daemon refuses to run the plan.");
+        self.show(&["git", "merge", "--quiet", &format!("agent/scripted/{TASK}")])?;
+        self.show(&["agentlab", "up", "--once"])?;
+        ensure!(fs::read_dir(&self.production)?.next().is_none(), "production changed without an approval");
+        say!("\n{}", paint(GREEN, "The production folder is still empty."));
+
+        narrate("5. Sign for it. Only now does the plan run.");
+        let head = Repo::open(&self.repo)?.resolve("main")?.short();
+        self.show(&["agentlab", "approve", "--trunk", "--yes", "--head", &head])?;
+        self.show(&["agentlab", "up", "--once"])?;
+        self.show(&["agentlab", "logs", &format!("plans/{TASK}.md")])?;
+        let installed = fs::read_to_string(self.production.join("disk.yml"))
+            .context("the approved plan did not reach production")?;
+        say!("\n{}", paint(GREEN, "The production folder now holds disk.yml:"));
+        super::terminal::quote(&installed);
+        self.show(&["agentlab", "status"])?;
+
+        narrate("That is the whole job. For your own repo and a real agent, run `agentlab init` there.");
+        Ok(())
+    }
+
+    fn show(&self, argv: &[&str]) -> Result<()> {
+        let quoted: Vec<String> = argv
+            .iter()
+            .map(|word| if word.contains(' ') { format!("\"{word}\"") } else { (*word).into() })
+            .collect();
+        say!("\n{}", paint(CYAN, format!("$ {}", quoted.join(" "))));
+        ensure!(
+            self.command(argv[0])?.args(&argv[1..]).status()?.success(),
+            "the demo stopped at `{}`",
+            quoted.join(" ")
+        );
+        Ok(())
+    }
+
+    fn command(&self, program: &str) -> Result<Command> {
+        #[expect(clippy::disallowed_methods, reason = "the demo runs what a person would type")]
+        let mut command =
+            Command::new(if program == "agentlab" { std::env::current_exe()? } else { program.into() });
+        // The person's own state, root and signing settings play no part.
+        command
+            .current_dir(&self.repo)
+            .env("AGENTLAB_HOME", &self.state)
+            .env_remove("AGENTLAB_ROOT")
+            .env("GIT_CONFIG_GLOBAL", "/dev/null");
+        Ok(command)
+    }
+}
+
+fn narrate(line: &str) {
+    say!("\n{}", paint(BOLD, line));
+}

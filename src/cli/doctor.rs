@@ -1,0 +1,277 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow, ensure};
+use serde::Serialize;
+use serde_json::json;
+
+use super::terminal::{DIM, GREEN, RED, YELLOW, aside, paint, say};
+use super::{Place, block_on, exit_code, json, keys};
+use crate::agents::TESTED;
+use crate::board::{Control, Trunk, reading};
+use crate::documents::config::Kind;
+use crate::documents::layout::SIGNERS;
+use crate::documents::values::keywords;
+use crate::problem::{one_line, problem};
+use crate::production::check_secrets;
+use crate::sandbox::{Engine, Recipe, WORKSPACE_USER, Workspace, guest_program};
+use crate::store::secrets::Secrets;
+use crate::text;
+
+/// Check the pin, signing, keys, the engine, the image and the agents' CLIs
+#[derive(clap::Args)]
+pub struct Args {
+    /// Build a missing image, and make missing or outdated workspaces again
+    #[arg(long)]
+    fix: bool,
+    /// Look for keys and secrets here too, as `up` would
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
+    #[arg(long, help = "Print JSON")]
+    json: bool,
+}
+
+keywords!(Grade { Ok = "ok", Warn = "warn", Fail = "fail" });
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    status: Grade,
+    detail: String,
+}
+
+struct Report {
+    checks: Vec<Check>,
+    is_quiet: bool,
+}
+
+pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    let secrets = Secrets::load(&args.env_file)?;
+    let mut report = Report { checks: Vec::new(), is_quiet: args.json };
+    let opened = place.open().and_then(|mut control| Ok((control.trunk()?, control)));
+    let opened = report.require("pin", opened, |(trunk, control)| {
+        format!("root {} on {}", control.chain.root().commit.short(), trunk.name)
+    });
+    if let Some((trunk, control)) = &opened {
+        check_repo(&mut report, control, trunk)?;
+        check_keys(&mut report, trunk, &secrets);
+    }
+    let guest = report.require("guest", guest_program(), |path| path.display().to_string());
+    block_on(async {
+        let repo_id = opened.as_ref().map_or("", |(_, control)| &control.home.repo_id);
+        let connected = async {
+            let engine = Engine::connect(repo_id).await?;
+            Ok((engine.version().await?, engine))
+        };
+        let engine = report.require("engine", connected.await, |(version, engine)| {
+            format!("Docker {version} at {}", engine.address)
+        });
+        match (engine, &opened, guest) {
+            (Some((_, engine)), Some((trunk, control)), Some(_)) => {
+                check_containers(&mut report, &engine, control, trunk, args.fix).await
+            }
+            _ => Ok(()),
+        }
+    })?;
+
+    let is_well = report.checks.iter().all(|check| check.status != Grade::Fail);
+    if args.json {
+        json::print(&json!({"version": json::VERSION, "ok": is_well, "checks": report.checks}))?;
+    }
+    Ok(exit_code(is_well))
+}
+
+fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<()> {
+    let Control { repo, chain, .. } = control;
+    let grade = if trunk.halt.is_some() { Grade::Fail } else { Grade::Warn };
+    report.add(
+        "approvals",
+        grade,
+        trunk.reason().map_or(Ok(format!("{} is approved", trunk.name)), |reason| Err(anyhow!(reason))),
+    );
+    for fault in &trunk.approved.signers.unusable {
+        report.add("signers", Grade::Warn, Err(anyhow!(fault.at(SIGNERS))));
+    }
+
+    // A server should have no approving key, so only one that is named and does not work is a failure.
+    let grade = if keys::configured(repo).is_some() { Grade::Fail } else { Grade::Warn };
+    let signs = keys::for_approving(repo, chain).and_then(|key| {
+        // A signed commit on no branch and with no trailers: it proves the key, and approves nothing.
+        let test = repo.commit_as_person(trunk.approved.tree, &[], "Test the signing key\n", Some(&key))?;
+        ensure!(
+            crate::gate::Chain::new(repo, test).is_ok(),
+            "{key} signs, but its signature is not accepted; has it expired in {SIGNERS}?"
+        );
+        Ok(format!("{key} signs, and is an allowed signer"))
+    });
+    report.add("signing", grade, signs);
+
+    let mut readings = Vec::new();
+    for agent in trunk.approved.config.agents.keys() {
+        readings.push(reading::gather(repo, trunk, agent)?.map(|documents| documents.len()));
+    }
+    let fewest = readings
+        .into_iter()
+        .collect::<Result<Vec<_>, _>>()
+        .map(|counts| counts.into_iter().min().unwrap_or(0));
+    report.add(
+        "reading",
+        Grade::Fail,
+        fewest.map(|count| text::count(count, "document")).map_err(|cause| anyhow!(cause)),
+    );
+    Ok(())
+}
+
+fn check_keys(report: &mut Report, trunk: &Trunk, secrets: &Secrets) {
+    let config = &trunk.approved.config;
+    let keys: Vec<_> = config
+        .agents
+        .iter()
+        .map(|(name, agent)| (name, config.provider_of(&agent.value).and_then(|provider| provider.key)))
+        .collect();
+    let can_work = keys.iter().any(|(_, key)| key.as_ref().is_none_or(|key| secrets.get(key).is_some()));
+    for (name, key) in keys {
+        if let Some(key) = key {
+            report.add(
+                &format!("key for {name}"),
+                if can_work { Grade::Warn } else { Grade::Fail },
+                secrets.require(&key).map(|_| format!("{key} is set")),
+            );
+        }
+    }
+    for (name, target) in config.targets.iter().filter(|(_, target)| !target.secrets.is_empty()) {
+        report.add(
+            &format!("secrets for {name}"),
+            Grade::Fail,
+            check_secrets(target, secrets).map(|()| "all set".into()),
+        );
+    }
+}
+
+async fn check_containers(
+    report: &mut Report,
+    engine: &Engine,
+    control: &Control,
+    trunk: &Trunk,
+    fix: bool,
+) -> Result<()> {
+    let (config, folder) = (&trunk.approved.config, control.repo.folder());
+    let progress = |line: &str| aside(&paint(DIM, line));
+    let with_fix = |fact: &str| problem(fact, "`agentlab doctor --fix` or `agentlab up` makes it");
+    for (name, network) in
+        config.targets.iter().filter_map(|(name, target)| Some((name, target.network.as_ref()?)))
+    {
+        if !network.contains(':') && !engine.has_network(network).await? {
+            report.add(
+                &format!("network for {name}"),
+                Grade::Fail,
+                Err(problem(format!("the engine has no network `{network}`"), "create it, or name another")),
+            );
+        }
+    }
+    let image = async {
+        let recipe = Recipe::of(&control.repo, &trunk.approved, None)?;
+        let tag = match fix {
+            true => engine.ensure_image(folder, &recipe, WORKSPACE_USER, &progress).await?,
+            false => engine
+                .find_image(&recipe, WORKSPACE_USER)
+                .await?
+                .ok_or_else(|| with_fix("it has not been built"))?,
+        };
+        Ok((tag, recipe))
+    };
+    let Some((_, recipe)) = report.require("image", image.await, |(tag, _)| tag.clone()) else {
+        return Ok(());
+    };
+    if !recipe.ignored.is_empty() {
+        report.add("devcontainer.json", Grade::Warn, Err(anyhow!("ignored: {}", recipe.ignored.join(", "))));
+    }
+
+    for (name, agent) in &config.agents {
+        let workspace = Workspace::new(engine, name);
+        let mut running = workspace.is_running().await?;
+        // Replacing one that the daemon is using would end its run.
+        if fix && !(running && control.home.daemon_is_running()) {
+            if let Err(error) = workspace.ensure(folder, &recipe, &config.workspace, &progress).await {
+                report.add(name, Grade::Fail, Err(error));
+                continue;
+            }
+            running = true;
+        }
+        match running {
+            true => check_programs(report, name, &workspace, agent.value.kind).await?,
+            false => report.add(
+                name,
+                Grade::Warn,
+                Err(with_fix("its workspace is not running, so its CLI was not checked")),
+            ),
+        }
+    }
+    Ok(())
+}
+
+async fn check_programs(report: &mut Report, name: &str, workspace: &Workspace, kind: Kind) -> Result<()> {
+    let missing = |program: &str| {
+        Err(problem(
+            format!("the image has no working `{program}`"),
+            "add it to the image, commit, and approve",
+        ))
+    };
+    if workspace.ask(&["sh", "-c", "git --version"]).await?.is_none() {
+        report.add(name, Grade::Fail, missing("git` or `sh"));
+        return Ok(());
+    }
+    let Some((_, program, tested)) = TESTED.iter().find(|(known, ..)| *known == kind) else {
+        report.add(name, Grade::Fail, Ok(format!("{} is running", workspace.name)));
+        return Ok(());
+    };
+    let printed = workspace.ask(&[program, "--version"]).await?;
+    match printed.as_deref().and_then(|printed| {
+        printed.split_whitespace().find(|word| word.starts_with(|first: char| first.is_ascii_digit()))
+    }) {
+        None => report.add(name, Grade::Fail, missing(program)),
+        Some(version) if version == *tested => {
+            report.add(name, Grade::Fail, Ok(format!("{program} {version} in {}", workspace.name)))
+        }
+        Some(version) => report.add(
+            name,
+            Grade::Warn,
+            Err(anyhow!("{program} is {version}, and agentlab is tested with {tested}")),
+        ),
+    }
+    Ok(())
+}
+
+impl Report {
+    /// `if_wrong` is the grade that an error gets.
+    fn add(&mut self, name: &str, if_wrong: Grade, result: Result<String>) {
+        let (status, detail) =
+            result.map_or_else(|error| (if_wrong, one_line(&error)), |detail| (Grade::Ok, detail));
+        if !self.is_quiet {
+            let style = [(Grade::Ok, GREEN), (Grade::Warn, YELLOW)]
+                .iter()
+                .find(|(grade, _)| *grade == status)
+                .map_or(RED, |(_, style)| *style);
+            say!("{} {name:18} {}", paint(style, format!("{status:4}")), text::line(&detail));
+        }
+        self.checks.push(Check { name: name.into(), status, detail });
+    }
+
+    /// A check that later ones depend on.
+    fn require<T>(
+        &mut self,
+        name: &str,
+        result: Result<T>,
+        describe: impl FnOnce(&T) -> String,
+    ) -> Option<T> {
+        let (value, detail) = match result {
+            Ok(value) => {
+                let detail = describe(&value);
+                (Some(value), Ok(detail))
+            }
+            Err(error) => (None, Err(error)),
+        };
+        self.add(name, Grade::Fail, detail);
+        value
+    }
+}

@@ -1,0 +1,308 @@
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::terminal::{BOLD, DIM, GREEN, YELLOW, ask, confirm, heading, paint, say};
+use super::{Place, keys};
+use crate::documents::config::{Config, Kind};
+use crate::documents::layout::{self, CONFIG, ENTRYPOINT, SIGNERS};
+use crate::documents::names::Sha;
+use crate::documents::task::{Status, Task};
+use crate::gate::Chain;
+use crate::gate::signers::Signers;
+use crate::problem::{problem, refuse};
+use crate::repo::Repo;
+use crate::store::{Home, Pin};
+use crate::text;
+
+/// Set up a new or existing repo: write what is missing, sign it as the root, and pin that
+///
+/// It overwrites nothing and leaves your global git config alone.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask. If there is no key, make one without a passphrase
+    #[arg(long)]
+    yes: bool,
+    /// The SSH key to approve with; its .pub file if ssh-agent or a security key holds it
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Say what would be done, and do nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+macro_rules! template {
+    ($path:literal) => {
+        include_str!(concat!("../../", $path))
+    };
+}
+
+/// The repo as it is before anything is written, or the folder that will become one.
+struct Site {
+    folder: PathBuf,
+    repo: Option<Repo>,
+    trunk: String,
+    head: Option<Sha>,
+}
+
+enum Origin {
+    Committed,
+    /// In the working tree only. It is committed as it is.
+    Uncommitted,
+    Template(String),
+}
+
+pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    let site = Site::survey(&place.folder)?;
+    if let (Some(repo), Some(head)) = (&site.repo, site.head)
+        && let Some(root) = Chain::first_root(repo, head)?
+    {
+        let is_pinned = Home::of(&repo.name(), repo.git_dir())?
+            .database()?
+            .map(|database| database.pin())
+            .transpose()?
+            .flatten()
+            .is_some();
+        let next = if is_pinned {
+            "`agentlab doctor` checks the rest"
+        } else {
+            "run `agentlab trust` to use it on this machine"
+        };
+        say!("This repo was set up in {}; {next}.", root.short());
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let config_text = site.read(CONFIG)?.unwrap_or_else(|| template!("templates/config.yaml").into());
+    let config = Config::parse(&config_text)
+        .map_err(|fault| problem(fault.at(CONFIG), "mend it, or remove it to get a new one"))?;
+    let (key, must_make_key) = choose_key(&site, args.key.as_deref())?;
+    let mut files = BTreeMap::new();
+    for (path, text) in templates(&site, &config)? {
+        files.insert(path.clone(), site.origin(&path, text)?);
+    }
+
+    say!("{}", paint(BOLD, format!("Setting up {}, with {} as trunk", site.folder.display(), site.trunk)));
+    for (path, origin) in &files {
+        match origin {
+            Origin::Committed => say!("  {} {path}", paint(DIM, "keep  ")),
+            Origin::Uncommitted => say!("  {} {path} (yours, as it is)", paint(YELLOW, "commit")),
+            Origin::Template(_) => say!("  {} {path}", paint(GREEN, "create")),
+        }
+    }
+    say!(
+        "\nYou will approve with {}{}.",
+        text::line(&key),
+        if must_make_key { ", a new key (--key names another)" } else { "" }
+    );
+    print_starting_tasks(&site, &config)?;
+    if args.dry_run {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if !args.yes {
+        confirm("Go ahead?", "--yes")?;
+    }
+
+    if must_make_key {
+        keys::generate(Path::new(&key), !args.yes)?;
+    }
+    let root = commit_root(site, files, &key, args.yes)?;
+    say!("\nSigned and pinned the root, {}.", paint(BOLD, root));
+    heading("Next");
+    let variables: Vec<_> =
+        config.agents.values().filter_map(|agent| config.provider_of(&agent.value)?.key).collect();
+    if !variables.is_empty() {
+        say!("  set a key: {}", variables.iter().map(|name| &**name).collect::<Vec<_>>().join(" or "));
+    }
+    say!("  agentlab up &\n  agentlab task \"What to do\"");
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Site {
+    fn survey(folder: &Path) -> Result<Self> {
+        let Some(repo) = Repo::find(folder)? else {
+            return Ok(Self { folder: folder.canonicalize()?, repo: None, trunk: "main".into(), head: None });
+        };
+        let trunk = repo.default_branch();
+        if !repo.is_bare() && repo.current_branch().as_ref() != Some(&trunk) {
+            refuse!(
+                "the set-up belongs on trunk, and {trunk} is not checked out",
+                "run `git switch {trunk}`"
+            );
+        }
+        Ok(Self { folder: repo.folder().into(), head: repo.branch(&trunk), trunk, repo: Some(repo) })
+    }
+
+    fn committed(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        let (Some(repo), Some(head)) = (&self.repo, self.head) else { return Ok(None) };
+        let entry = repo.entry(repo.tree_of(head)?, path)?;
+        entry.map(|entry| repo.blob(entry.id).with_context(|| format!("{path} is not a file"))).transpose()
+    }
+
+    fn uncommitted(&self, path: &str) -> Option<Vec<u8>> {
+        std::fs::read(self.folder.join(path)).ok().filter(|_| !self.repo.as_ref().is_some_and(Repo::is_bare))
+    }
+
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.committed(path)?.or_else(|| self.uncommitted(path)))
+    }
+
+    fn origin(&self, path: &str, template: String) -> Result<Origin> {
+        Ok(match (self.committed(path)?, self.uncommitted(path)) {
+            (Some(_), _) => Origin::Committed,
+            (None, Some(_)) => Origin::Uncommitted,
+            (None, None) => Origin::Template(template),
+        })
+    }
+}
+
+fn templates(site: &Site, config: &Config) -> Result<Vec<(String, String)>> {
+    let mut files = vec![
+        (CONFIG, template!("templates/config.yaml")),
+        // Written once the key exists.
+        (SIGNERS, ""),
+        (ENTRYPOINT, template!("templates/LLM-ENTRYPOINT.md")),
+        ("AGENTS.md", template!("templates/AGENTS.md")),
+        ("state/PLAN.md", template!("templates/state/PLAN.md")),
+        ("state/STATE.md", template!("templates/state/STATE.md")),
+        ("state/loops/README.md", template!("templates/state/loops/README.md")),
+    ];
+    if config.workspace.image.is_none() {
+        let (json, dockerfile) = (".devcontainer/devcontainer.json", ".devcontainer/Dockerfile");
+        files.push((json, template!("devcontainer/devcontainer.json")));
+        if site.read(json)?.is_none() || site.read(dockerfile)?.is_some() {
+            files.push((dockerfile, template!("devcontainer/Dockerfile")));
+        }
+    }
+    let mut files: Vec<(String, String)> =
+        files.into_iter().map(|(path, text)| (path.into(), text.into())).collect();
+    files.extend(
+        config
+            .tasks
+            .first()
+            .map(|folder| (format!("{}/README.md", folder.0), template!("templates/tasks-README.md").into())),
+    );
+    for (name, agent) in &config.agents {
+        let rules = match agent.value.kind {
+            Kind::Claude => template!("templates/agents/claude.md"),
+            Kind::Codex => template!("templates/agents/codex.md"),
+            Kind::Gemini => template!("templates/agents/gemini.md"),
+            Kind::Command => template!("templates/agents/command.md"),
+        };
+        files.push((format!("{}/{name}.md", layout::RULES), rules.replace("{agent}", name)));
+    }
+    Ok(files)
+}
+
+/// The key, and whether it has yet to be made.
+fn choose_key(site: &Site, named: Option<&Path>) -> Result<(String, bool)> {
+    let named = named.map(std::path::absolute).transpose()?.map(|path| path.display().to_string());
+    let usual: Vec<String> = keys::usual().iter().map(|path| path.display().to_string()).collect();
+    let found = named
+        .or_else(|| keys::configured(site.repo.as_ref()?))
+        .or_else(|| usual.iter().find(|path| Path::new(path).exists()).cloned());
+    let public = found.as_deref().map(keys::public).transpose()?;
+    if let Some(bytes) = site.read(SIGNERS)? {
+        let signers = Signers::parse(&bytes)
+            .map_err(|fault| problem(fault.at(SIGNERS), "mend it, or remove it to get a new one"))?;
+        if !public.is_some_and(|key| signers.lists(&key)) {
+            let fact = signers
+                .unusable
+                .first()
+                .map_or(format!("{SIGNERS} does not list your key"), |fault| fault.at(SIGNERS));
+            return Err(problem(fact, "pass a key that it lists with --key, or add yours to it"));
+        }
+    }
+    match found {
+        Some(key) => Ok((key, false)),
+        None => Ok((
+            usual.into_iter().next().context("there is no home folder to make a key in; pass --key")?,
+            true,
+        )),
+    }
+}
+
+/// Adopting a repo must not surprise anyone with twenty paid runs.
+fn print_starting_tasks(site: &Site, config: &Config) -> Result<()> {
+    let mut starting = Vec::new();
+    if let (Some(repo), Some(head)) = (&site.repo, site.head) {
+        let files = repo.files(repo.tree_of(head)?, "")?.into_iter();
+        for file in files.filter(|file| {
+            file.entry.is_regular() && config.is_task_path(&file.path) && !layout::is_readme(&file.path)
+        }) {
+            let is_ours = |task: &Task| {
+                task.assignees.is_empty() || task.assignees.iter().any(|name| config.agent(name).is_some())
+            };
+            let task = repo.parse(file.entry.id, |bytes| Task::parse(&file.path, bytes))?.ok();
+            starting.extend(
+                task.filter(|task| task.status == Status::Open && is_ours(task)).map(|task| task.path),
+            );
+        }
+    }
+    if starting.is_empty() {
+        say!("No task would start.");
+    } else {
+        say!(
+            "{}",
+            paint(
+                YELLOW,
+                format!(
+                    "`agentlab up` would start {} (`status: draft` holds one):",
+                    text::count(starting.len(), "task")
+                )
+            )
+        );
+        starting.iter().for_each(|path| say!("  {}", text::line(path)));
+    }
+    Ok(())
+}
+
+fn commit_root(site: Site, files: BTreeMap<String, Origin>, key: &str, yes: bool) -> Result<Sha> {
+    let repo = site.repo.map_or_else(|| Repo::init(&site.folder), Ok)?;
+    if !repo.has_identity() {
+        let user = std::env::var("USER").unwrap_or_else(|_| "operator".into());
+        for (setting, default) in [("user.name", user.clone()), ("user.email", format!("{user}@localhost"))] {
+            let answer = if yes {
+                String::new()
+            } else {
+                ask(&format!("git needs {setting} for this repo [{default}]:"), "--yes")?
+            };
+            repo.set(setting, if answer.is_empty() { &default } else { &answer })?;
+        }
+    }
+    let mut public = keys::public(key)?;
+    public.set_comment("");
+    let email =
+        repo.setting("user.email").unwrap_or_else(|| "operator".into()).replace(char::is_whitespace, "");
+    let signers = format!(
+        "# Who may approve, in ssh-keygen's format: an email, then a public key.\n{email} {}\n",
+        public.to_openssh()?.trim()
+    );
+
+    let (mut contents, mut adopted) = (BTreeMap::new(), Vec::new());
+    for (path, origin) in &files {
+        let bytes = match origin {
+            Origin::Committed => continue,
+            Origin::Uncommitted => {
+                adopted.push(path.as_str());
+                repo.working_file(path)?
+            }
+            Origin::Template(_) if path == SIGNERS => signers.clone().into(),
+            Origin::Template(text) => text.clone().into(),
+        };
+        contents.insert(path, bytes);
+    }
+    let tree = repo.tree_with(site.head.map(|head| repo.tree_of(head)).transpose()?, &contents)?;
+    let root = repo.commit_as_person(tree, site.head.as_slice(), "Set up agentlab\n", Some(key))?;
+    Chain::new(&repo, root)?;
+    let database = Home::of(&repo.name(), repo.git_dir())?.create_database()?;
+    if !adopted.is_empty() {
+        repo.stage(&adopted)?;
+    }
+    repo.fast_forward(&site.trunk, site.head, root)?;
+    keys::remember(&repo, key)?;
+    database.start_journal(root, root)?;
+    database.set_pin(&Pin { root, trunk: site.trunk })?;
+    Ok(root)
+}

@@ -1,0 +1,98 @@
+//! What `--json` prints. Programs depend on it: fields may be added, never changed or removed.
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::terminal::say;
+use crate::board::{Card, Execution, Trunk};
+use crate::gate::RunsEntry;
+use crate::text;
+
+pub const VERSION: u32 = 1;
+
+pub fn print(value: &Value) -> Result<()> {
+    say!("{}", harmless(&serde_json::to_string_pretty(value)?));
+    Ok(())
+}
+
+pub fn print_line(value: &impl Serialize) -> Result<()> {
+    say!("{}", harmless(&serde_json::to_string(value)?));
+    Ok(())
+}
+
+pub fn trunk(trunk: &Trunk) -> Value {
+    json!({"name": trunk.name, "head": trunk.head, "approved": trunk.approved.commit, "reason": trunk.reason()})
+}
+
+pub fn task(card: &Card) -> Value {
+    let source = &card.source;
+    let last = source.runs().last();
+    let end = source.runs().iter().rev().find_map(|run| run.end.as_ref());
+    let head =
+        source.work.as_ref().map(|(_, head)| *head).or(source.landing.as_ref().map(|landing| landing.head));
+    let branch = source
+        .work
+        .as_ref()
+        .map(|(branch, _)| branch)
+        .or(last.filter(|run| head.is_some() || run.end.is_none()).map(|run| &run.branch));
+    json!({
+        "id": source.id,
+        "title": source.title(),
+        "path": source.path,
+        "state": card.state,
+        "reason": card.reason,
+        "agent": card.agent,
+        "branch": branch,
+        "head": head,
+        "runs": source.runs().len(),
+        "cost_usd": source.cost_usd(),
+        "findings": end.map_or(&[][..], |end| &end.findings),
+        "warnings": source.warnings(),
+    })
+}
+
+pub fn execution(execution: &Execution) -> Value {
+    json!({
+        "runs": execution.entry.line,
+        "approval": execution.approval.commit,
+        "target": execution.entry.target(),
+        "state": execution.progress.state,
+        "exit_code": execution.progress.exit_code,
+        "reason": execution.reason,
+        "started_at": execution.progress.started_at,
+        "ended_at": execution.progress.ended_at,
+    })
+}
+
+pub fn entry(entry: &RunsEntry) -> Value {
+    let work = entry.work.as_ref().ok();
+    json!({
+        "runs": entry.line,
+        "target": entry.target(),
+        "steps": work.map(|work| &work.steps),
+        "rollback": work.map(|work| &work.rollback),
+        "error": entry.work.as_ref().err(),
+    })
+}
+
+/// An object with the fields of both.
+pub fn merge(mut base: Value, more: Value) -> Value {
+    if let (Some(base), Value::Object(more)) = (base.as_object_mut(), more) {
+        base.extend(more);
+    }
+    base
+}
+
+/// The same JSON, with the characters that would act on a terminal as `\u` escapes.
+fn harmless(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character != '\n' && text::deceives(character) {
+            safe.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}

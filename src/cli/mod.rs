@@ -1,0 +1,134 @@
+//! The commands, one file each. Nothing else prints.
+
+mod approve;
+mod attach;
+mod brief;
+mod cancel;
+mod changes;
+mod demo;
+mod doctor;
+mod down;
+mod edit;
+mod init;
+mod json;
+mod keys;
+mod logs;
+mod retry;
+mod review;
+mod revise;
+mod show;
+mod status;
+mod task;
+mod terminal;
+mod trust;
+mod up;
+mod verify;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::board::{Board, Control};
+use crate::clock;
+
+/// A Git repo as the control plane for coding agents.
+///
+/// Commit a task. An agent works on it in a container with no network and no keys, and returns a
+/// branch. Nothing runs against production until you sign for it.
+#[derive(Parser)]
+#[command(name = "agentlab", version, max_term_width = 110)]
+struct Cli {
+    #[command(flatten)]
+    place: Place,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Place {
+    /// The control repo
+    #[arg(short = 'C', global = true, value_name = "REPO", default_value = ".", hide_default_value = true)]
+    folder: PathBuf,
+    /// The commit where trust starts, in place of this machine's pin
+    #[arg(long, global = true, value_name = "COMMIT", env = "AGENTLAB_ROOT", hide_env_values = true)]
+    root: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Init(init::Args),
+    Up(up::Args),
+    Task(task::Args),
+    Status(status::Args),
+    Show(show::Args),
+    Logs(logs::Args),
+    Brief(brief::Args),
+    Review(review::Args),
+    Approve(approve::Args),
+    Revise(revise::Args),
+    Retry(retry::Args),
+    Cancel(cancel::Args),
+    Attach(attach::Args),
+    Verify(verify::Args),
+    Trust(trust::Args),
+    Doctor(doctor::Args),
+    Down(down::Args),
+    Demo(demo::Args),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { place, command } = Cli::parse();
+    let result = match command {
+        Command::Init(args) => init::run(&place, args),
+        Command::Up(args) => up::run(&place, args),
+        Command::Task(args) => task::run(&place, args),
+        Command::Status(args) => status::run(&place, args),
+        Command::Show(args) => show::run(&place, args),
+        Command::Logs(args) => logs::run(&place, args),
+        Command::Brief(args) => brief::run(&place, args),
+        Command::Review(args) => review::run(&place, args),
+        Command::Approve(args) => approve::run(&place, args),
+        Command::Revise(args) => revise::run(&place, args),
+        Command::Retry(args) => retry::run(&place, args),
+        Command::Cancel(args) => cancel::run(&place, args),
+        Command::Attach(args) => attach::run(&place, args),
+        Command::Verify(args) => verify::run(&place, args),
+        Command::Trust(args) => trust::run(&place, args),
+        Command::Doctor(args) => doctor::run(&place, args),
+        Command::Down(args) => down::run(&place, args),
+        Command::Demo(args) => demo::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        terminal::report(&error);
+        ExitCode::FAILURE
+    })
+}
+
+impl Place {
+    fn open(&self) -> Result<Control> {
+        Control::open(&self.folder, self.root.as_deref().filter(|root| !root.is_empty()))
+    }
+
+    fn board(&self) -> Result<(Control, Board)> {
+        let mut control = self.open()?;
+        let board = control.board(clock::now())?;
+        Ok((control, board))
+    }
+}
+
+/// 0 if all is well, and otherwise 1.
+fn exit_code(is_well: bool) -> ExitCode {
+    if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// For the commands that talk to the engine.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    // The daemon mostly waits, and every thread costs memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,111 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::Place;
+use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, local_time, paint, say};
+use crate::documents::layout::SIGNERS;
+use crate::gate::signers::fingerprint;
+use crate::gate::{Approved, Chain};
+use crate::problem::refuse;
+use crate::repo::Repo;
+use crate::store::{Home, Pin};
+use crate::text;
+
+/// Pin the commit where trust starts: on another machine, after trunk was rewritten, or after losing a key
+///
+/// Nothing that was approved before this moment will run on this machine.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A commit on trunk that is signed by a key it lists itself [default: the present root, or the first such commit]
+    commit: Option<String>,
+    /// Do not ask
+    #[arg(long)]
+    yes: bool,
+}
+
+pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    let repo = Repo::open(&place.folder)?;
+    let home = Home::of(&repo.name(), repo.git_dir())?;
+    let database = home.database()?;
+    let pin = database.as_ref().map(|database| database.pin()).transpose()?.flatten();
+    let trunk = pin
+        .as_ref()
+        .map(|pin| pin.trunk.clone())
+        .filter(|name| repo.branch(name).is_some())
+        .unwrap_or_else(|| repo.default_branch());
+    let Some(head) = repo.branch(&trunk) else { refuse!("{trunk} has no commits", "run `agentlab init`") };
+
+    let root = match (args.commit.as_ref().or(place.root.as_ref()), &pin) {
+        (Some(commit), _) => Some(repo.resolve(commit)?),
+        (None, Some(pin)) if repo.contains(head, pin.root)? => Some(pin.root),
+        (None, _) => Chain::first_root(&repo, head)?,
+    };
+    let Some(root) = root else {
+        refuse!("no commit on {trunk} is signed by a key in its own {SIGNERS}", "run `agentlab init`")
+    };
+    let mut chain = Chain::new(&repo, root)?;
+    if !chain.advance(&repo, head)? {
+        let root = root.short();
+        refuse!(
+            "{root} is not on {trunk}",
+            "choose a commit that is, or leave it out for the first that can be a root"
+        );
+    }
+
+    say!("Root {} of {}", paint(BOLD, root), text::line(&trunk));
+    let first = chain.root();
+    say!(
+        "signed {} by {} {}",
+        local_time(first.at, "%Y-%m-%d"),
+        text::line(&first.signer.principal),
+        paint(DIM, fingerprint(&first.signer.key))
+    );
+    describe(chain.current());
+
+    let journal = database.as_ref().map(|database| database.journal(root)).transpose()?.flatten();
+    let is_intact = journal.is_some_and(|journal| {
+        [journal.start, journal.seen].iter().all(|approval| chain.position(*approval).is_some())
+    });
+    let is_same_root = pin.as_ref().is_some_and(|pin| pin.root == root);
+    if is_same_root && is_intact && pin.is_some_and(|pin| pin.trunk == trunk) {
+        say!("\nThis machine already trusts it.");
+        return Ok(ExitCode::SUCCESS);
+    }
+    say!(
+        "\n{}",
+        paint(
+            YELLOW,
+            "Compare the root with `agentlab verify` on a machine that you trust: whoever can push can make one."
+        )
+    );
+    if !args.yes {
+        confirm("Let these signers run code on these targets from this machine?", "--yes")?;
+    }
+    let database = home.create_database()?;
+    if !(is_same_root && is_intact) {
+        database.start_journal(root, chain.last().commit)?;
+    }
+    database.set_pin(&Pin { root, trunk })?;
+    home.ring()?;
+    say!(
+        "Pinned. Approvals from now on run here; to run an earlier plan, use `agentlab approve --trunk --rerun`."
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(approval: &Approved) {
+    heading(&format!("Signers, as of the approval {}", approval.commit.short()));
+    for signer in &approval.signers.usable {
+        say!(
+            "  {}  {} {}",
+            text::line(&signer.principal),
+            signer.key.algorithm(),
+            paint(DIM, fingerprint(&signer.key))
+        );
+    }
+    heading(if approval.config.targets.is_empty() { "No targets" } else { "Targets" });
+    for (name, target) in &approval.config.targets {
+        say!("  {name}  {}", paint(DIM, super::changes::reach(target)));
+    }
+}

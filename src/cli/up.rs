@@ -1,0 +1,76 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::registry::LookupSpan;
+
+use super::terminal::{DIM, YELLOW, local_time, paint};
+use super::{Place, block_on};
+use crate::clock;
+use crate::daemon::{self, Options};
+use crate::store::secrets::Secrets;
+
+/// Run the daemon: start committed tasks, and run what approvals name
+///
+/// Ctrl-C stops the agents, keeps their work, and waits for any plan that is running.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit once nothing more can be done now
+    #[arg(long)]
+    once: bool,
+    /// A file of NAME=value lines with API keys and targets' secrets; may be repeated
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
+    /// Take the ledger from another machine's daemon, which must have stopped
+    #[arg(long)]
+    take_over: bool,
+}
+
+pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    let options =
+        Options { once: args.once, take_over: args.take_over, secrets: Secrets::load(&args.env_file)? };
+    let control = place.open()?;
+    let lines = tracing_subscriber::fmt::layer()
+        .event_format(Line)
+        .log_internal_errors(false)
+        .with_writer(anstream::stderr);
+    // Only agentlab's own events: a library's could hold a header or an address with a key in it.
+    let ours = Targets::new().with_target("agentlab", Level::INFO);
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(ours))?;
+    block_on(daemon::up(control, options))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The time, then the message on one line, whatever an agent or an image put in it.
+struct Line;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
+    for Line
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        let (label, style) = if *event.metadata().level() < Level::INFO {
+            ("warning: ", YELLOW)
+        } else {
+            ("", anstyle::Style::new())
+        };
+        writeln!(
+            writer,
+            "{} {}",
+            paint(DIM, local_time(clock::now(), "%m-%d %H:%M:%S")),
+            paint(style, format!("{label}{message}"))
+        )
+    }
+}

@@ -1,0 +1,80 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::terminal::{DIM, GREEN, RED, YELLOW, local_time, paint, say};
+use super::{Place, exit_code, json};
+use crate::gate::signers::fingerprint;
+use crate::text;
+
+/// Check the chain of approvals from the root to trunk's head, offline
+///
+/// Exits with 1 while trunk has unapproved changes, or the chain is forked or rewound.
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, help = "Print JSON")]
+    json: bool,
+}
+
+pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    let mut control = place.open()?;
+    let trunk = control.trunk()?;
+    let (chain, reason) = (&control.chain, trunk.reason());
+    if args.json {
+        let approvals = chain.approvals().iter().map(|approval| {
+            json!({
+                "commit": approval.commit,
+                "signer": approval.signer.principal,
+                "key": fingerprint(&approval.signer.key),
+                "at": approval.at,
+                "since": approval.since,
+                "runs": approval.runs,
+                "skips": approval.skips,
+            })
+        });
+        json::print(&json!({
+            "version": json::VERSION,
+            "ok": reason.is_none(),
+            "root": chain.root().commit,
+            "trunk": json::trunk(&trunk),
+            "unapproved": trunk.unapproved,
+            "approvals": approvals.collect::<Vec<_>>(),
+            "rejected": chain.rejections,
+        }))?;
+        return Ok(exit_code(reason.is_none()));
+    }
+
+    for approval in chain.approvals() {
+        let (when, who) = (local_time(approval.at, "%Y-%m-%d %H:%M"), text::line(&approval.signer.principal));
+        say!(
+            "{} {} {who}  {}",
+            approval.commit.short(),
+            paint(DIM, when),
+            text::short(&approval.subject, 72)
+        );
+        approval.runs.iter().for_each(|line| say!("           runs {}", text::line(line)));
+    }
+    for rejection in &chain.rejections {
+        say!(
+            "{} {}",
+            rejection.commit.short(),
+            paint(YELLOW, format!("is not an approval: {}", rejection.reason))
+        );
+    }
+    match &reason {
+        Some(reason) => say!("\n{}", paint(RED, reason)),
+        None => say!(
+            "\n{}",
+            paint(
+                GREEN,
+                format!(
+                    "{} is approved: {} from the root",
+                    trunk.name,
+                    text::count(chain.approvals().len() - 1, "approval")
+                )
+            )
+        ),
+    }
+    Ok(exit_code(reason.is_none()))
+}

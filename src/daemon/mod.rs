@@ -1,0 +1,318 @@
+//! The loop: read the board, decide, act, sleep until something may have changed.
+//!
+//! Only the loop writes the ledger, and it writes each intent before the effect. Long work happens in
+//! spawned tasks that report back as an [`Event`].
+
+mod collect;
+mod executions;
+mod narrator;
+mod run;
+mod runs;
+mod wake;
+mod workspaces;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+use self::executions::Executions;
+use self::narrator::Narrator;
+use self::runs::Runs;
+use self::wake::{Wake, Waker};
+use self::workspaces::Workspaces;
+use crate::board::{Board, Control, Trunk};
+use crate::clock;
+use crate::problem::{one_line, refuse};
+use crate::production::{self, Production};
+use crate::repo::ledger::{self, Record};
+use crate::repo::records::{DaemonRecord, Holds, TaskRecord};
+use crate::sandbox::{Engine, guest_program};
+use crate::scheduler::{Step, World, decide};
+use crate::store::secrets::Secrets;
+
+/// In case a file event is lost, as happens on network and shared folders.
+const POLL: Duration = Duration::from_secs(20);
+
+pub struct Options {
+    pub once: bool,
+    pub take_over: bool,
+    pub secrets: Secrets,
+}
+
+enum Event {
+    Workspace(workspaces::Opened),
+    Run(Box<run::Returned>),
+    Execution(executions::Done),
+}
+
+struct Daemon {
+    control: Control,
+    options: Options,
+    identity: DaemonRecord,
+    stopping: bool,
+    tasks: JoinSet<Event>,
+    workspaces: Workspaces,
+    runs: Runs,
+    executions: Executions,
+    narrator: Narrator,
+}
+
+pub async fn up(mut control: Control, options: Options) -> Result<()> {
+    let _lock = control.home.lock()?;
+    let mut waker = Waker::new(&control)?;
+    guest_program()?;
+    let engine = Engine::connect(&control.home.repo_id).await?;
+    let identity = claim(&mut control, options.take_over)?;
+    let repo = control.repo.folder().to_owned();
+    let production = Production {
+        engine: engine.clone(),
+        home: control.home.clone(),
+        repo: repo.clone(),
+        secrets: options.secrets.clone(),
+    };
+    production.sweep().await?;
+    info!("watching {} in {}", control.trunk_name, repo.display());
+
+    let mut daemon = Daemon {
+        workspaces: Workspaces::new(engine, repo),
+        executions: Executions::new(production),
+        runs: Runs::default(),
+        narrator: Narrator::default(),
+        tasks: JoinSet::new(),
+        stopping: false,
+        control,
+        options,
+        identity,
+    };
+    let mut failures = 0;
+    loop {
+        let rest = match daemon.settle() {
+            Ok(wake_at) => {
+                failures = 0;
+                let is_working = daemon.runs.any() || daemon.executions.any_running();
+                if !is_working && (daemon.stopping || daemon.options.once && daemon.tasks.is_empty()) {
+                    info!("{}", if daemon.stopping { "stopped" } else { "nothing more can be done now" });
+                    return Ok(());
+                }
+                wake_at.map_or(POLL, |time| {
+                    clock::now().duration_until(time).try_into().unwrap_or(Duration::ZERO).min(POLL)
+                })
+            }
+            Err(error)
+                if daemon.is_replaced() || failures >= 3 && (daemon.options.once || daemon.stopping) =>
+            {
+                return Err(error);
+            }
+            // A lost race for a ref, a full disk or a trunk in mid-rename passes, and runs are in progress.
+            Err(error) => {
+                daemon.narrator.trouble(&one_line(&error));
+                failures += 1;
+                (Duration::from_millis(50) * 2_u32.pow(failures.min(10))).min(POLL)
+            }
+        };
+        tokio::select! {
+            Some(event) = daemon.tasks.join_next() => daemon.receive(event?),
+            wake = waker.next(rest) => match wake {
+                Wake::Stop if daemon.stopping => {
+                    warn!("stopped at once; the next `agentlab up` picks up what was in progress");
+                    return Ok(());
+                }
+                Wake::Stop => {
+                    daemon.stopping = true;
+                    if daemon.executions.any_running() {
+                        info!("stopping once production is done; stop again to leave it running without me");
+                    }
+                }
+                Wake::Look => {}
+            },
+        }
+    }
+}
+
+impl Daemon {
+    /// Acts until there is nothing more to do now. Returns when time alone will change that.
+    fn settle(&mut self) -> Result<Option<Timestamp>> {
+        loop {
+            let now = clock::now();
+            let board = self.look(now)?;
+            let world = World {
+                cards: &board.cards,
+                executions: &board.executions,
+                workspaces: self.workspaces.states(),
+                warm: if self.options.once { Vec::new() } else { self.equipped(&board.trunk) },
+                runs: self.runs.activities(),
+                executing: self.executions.phases(&board.executions),
+                stopping: self.stopping,
+            };
+            let steps = decide(&world, now);
+            self.narrator.tell(&board);
+            match steps[..] {
+                [] => return Ok(None),
+                [Step::WakeAt(time)] => return Ok(Some(time)),
+                _ => steps.into_iter().try_for_each(|step| self.act(&board, step, now))?,
+            }
+        }
+    }
+
+    /// Brings the ledger up to date with what this daemon knows, and reads the board.
+    fn look(&mut self, now: Timestamp) -> Result<Board> {
+        self.control.ledger.refresh(&self.control.repo)?;
+        if self.is_replaced() {
+            let other = &self.control.ledger.daemon.host_name;
+            refuse!("the daemon on {other} has taken over the ledger", "run one daemon per repo");
+        }
+        self.runs.record_ends(&mut self.control)?;
+        let trunk = self.control.trunk()?;
+        self.workspaces.follow(&self.control.repo, &trunk.approved);
+        let record = DaemonRecord { holds: self.holds(&trunk, now), ..self.identity.clone() };
+        if record != self.control.ledger.daemon {
+            self.control.ledger.append(
+                &self.control.repo,
+                &format!("Note the state of {}", record.host_name),
+                &Record::Daemon(record.clone()),
+            )?;
+        }
+        self.control.board_with(trunk, &record.holds, now)
+    }
+
+    fn act(&mut self, board: &Board, step: Step, now: Timestamp) -> Result<()> {
+        let Self { control, options, tasks, workspaces, runs, executions, .. } = self;
+        match step {
+            Step::Open { agent, restart } => drop(tasks.spawn(workspaces.open(agent, restart))),
+            Step::Start { card, agent } => {
+                let work =
+                    runs.start(control, &board.trunk, &board.cards[card], &agent, &options.secrets, now)?;
+                tasks.spawn(work.perform(workspaces.take(&agent)?));
+            }
+            Step::Recover { card, agent } => {
+                let work = runs.recover(control, &board.trunk, &board.cards[card])?;
+                tasks.spawn(work.perform(workspaces.take(&agent)?));
+            }
+            Step::Cancel { card } => runs.stop(&board.cards[card].source.id, run::Stop::Cancelled),
+            Step::Interrupt { card } => runs.stop(&board.cards[card].source.id, run::Stop::Interrupted),
+            Step::RecordLanding { card } => {
+                let source = &board.cards[card].source;
+                // Read afresh: an earlier step may have added a run.
+                let record = control
+                    .ledger
+                    .task(&source.id)
+                    .map_or_else(|| TaskRecord::new(source.id.clone()), |record| (**record).clone());
+                let message =
+                    format!("{}: {}", source.id, if source.awaiting.is_some() { "merged" } else { "done" });
+                control.ledger.append(
+                    &control.repo,
+                    &message,
+                    &Record::Task(TaskRecord { landing: source.landing.clone(), ..record }),
+                )?;
+            }
+            Step::Prepare { execution } => {
+                drop(tasks.spawn(executions.prepare(&board.executions[execution])))
+            }
+            Step::Execute { execution } => {
+                drop(tasks.spawn(executions.execute(control, &board.executions[execution], now)?))
+            }
+            Step::Discard { execution } => {
+                drop(tasks.spawn(executions.discard(&board.executions[execution])?))
+            }
+            Step::Adopt { execution } => drop(tasks.spawn(executions.adopt(&board.executions[execution]))),
+            Step::RecordExecution { execution } => {
+                let execution = &board.executions[execution];
+                executions::record(control, execution, execution.progress.clone())?;
+            }
+            Step::WakeAt(_) => {}
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, event: Event) {
+        let now = clock::now();
+        match event {
+            Event::Workspace(opened) => self.workspaces.opened(opened, now),
+            Event::Run(returned) => {
+                let (agent, session) = self.runs.returned(*returned, now);
+                self.workspaces.give_back(agent, session);
+            }
+            Event::Execution(done) => self.executions.done(done, now),
+        }
+    }
+
+    fn holds(&self, trunk: &Trunk, now: Timestamp) -> Holds {
+        let (config, secrets) = (&trunk.approved.config, &self.options.secrets);
+        let mut holds = Holds { agents: self.workspaces.failures(), targets: self.executions.failures(now) };
+        for (name, agent) in &config.agents {
+            let key = config.provider_of(&agent.value).and_then(|provider| provider.key);
+            holds.agents.extend(
+                key.and_then(|key| secrets.require(&key).err()).map(|error| (name.clone(), one_line(&error))),
+            );
+        }
+        for (name, target) in &config.targets {
+            holds.targets.extend(
+                production::check_secrets(target, secrets)
+                    .err()
+                    .map(|error| (name.clone(), one_line(&error))),
+            );
+        }
+        holds
+    }
+
+    /// The agents that have the key they need.
+    fn equipped(&self, trunk: &Trunk) -> Vec<crate::documents::names::Name> {
+        let config = &trunk.approved.config;
+        let lacks_key = |agent| {
+            config
+                .provider_of(agent)
+                .and_then(|provider| provider.key)
+                .is_some_and(|key| self.options.secrets.get(&key).is_none())
+        };
+        config
+            .agents
+            .iter()
+            .filter(|(_, agent)| !lacks_key(&agent.value))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    fn is_replaced(&self) -> bool {
+        let owner = &self.control.ledger.daemon.host;
+        !owner.is_empty() && *owner != self.identity.host
+    }
+}
+
+/// Makes this machine the ledger's owner, and gives it a journal if it has none.
+fn claim(control: &mut Control, take_over: bool) -> Result<DaemonRecord> {
+    control.database = Some(control.home.create_database()?);
+    control.trunk()?;
+    control.ledger.refresh(&control.repo)?;
+    let database = control.home.create_database()?;
+    let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let identity = DaemonRecord { host: database.host_id()?, host_name, holds: Holds::default() };
+
+    let owner = control.ledger.daemon.clone();
+    if !owner.host.is_empty() && owner.host != identity.host {
+        let (branch, other) = (ledger::BRANCH, &owner.host_name);
+        if !take_over {
+            refuse!(
+                "{branch} belongs to another daemon, last run on {other}",
+                "make sure that it has stopped for good, then pass --take-over"
+            );
+        }
+        control.ledger.append(
+            &control.repo,
+            &format!("Take over from {other}"),
+            &Record::Daemon(identity.clone()),
+        )?;
+    }
+    if control.journal()?.is_none() {
+        database.start_journal(control.chain.root().commit, control.chain.last().commit)?;
+        info!("this machine's journal starts now: nothing approved so far will run here");
+    }
+    Ok(identity)
+}
+
+/// When to try again after this many failures in a row: soon at first, then every quarter of an hour.
+fn retry_at(now: Timestamp, failures: u32) -> Timestamp {
+    now + SignedDuration::from_secs((5 << failures.min(8)).min(900))
+}

@@ -1,0 +1,194 @@
+//! The connection to a Docker engine, and what every agentlab container has in common.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bollard::Docker;
+use bollard::errors::Error;
+use bollard::models::{
+    ContainerInspectResponse, HostConfig, HostConfigLogConfig, Mount, MountType, VolumeCreateRequest,
+};
+use bollard::query_parameters::{
+    ListContainersOptionsBuilder, ListVolumesOptionsBuilder, RemoveContainerOptionsBuilder,
+    RemoveVolumeOptions,
+};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::documents::config;
+use crate::problem::{problem, refuse};
+
+const REPO_LABEL: &str = "agentlab.repo";
+pub(super) const ROLE_LABEL: &str = "agentlab.role";
+pub(super) const GUEST: &str = "/usr/local/bin/agentlab-guest";
+
+/// An engine, as one control repo uses it.
+#[derive(Clone)]
+pub struct Engine {
+    pub(super) docker: Docker,
+    pub address: String,
+    repo_id: String,
+    /// Agents share an image, so they wait for one build instead of each making it.
+    pub(super) building: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Engine {
+    pub async fn connect(repo_id: &str) -> Result<Self> {
+        let address = address()?;
+        if std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|value| !value.is_empty())
+            || address.starts_with("ssh://")
+        {
+            refuse!(
+                "the engine at {address} needs ssh or TLS, which this version lacks",
+                "forward its socket with `ssh -L`, and set DOCKER_HOST to that"
+            );
+        }
+        let docker = async { Docker::connect_with_host(&address)?.negotiate_version().await }.await.map_err(
+            |error| {
+                let cause = anyhow::Error::from(error).root_cause().to_string();
+                let hint = match cause.contains("ermission denied") {
+                    true => "add yourself to the docker group and log in again",
+                    false => "start Docker (`./bootstrap.sh install` can), or set DOCKER_HOST",
+                };
+                problem(format!("no Docker engine answers at {address} ({cause})"), hint)
+            },
+        )?;
+        Ok(Self { docker, address, repo_id: repo_id.into(), building: Arc::default() })
+    }
+
+    pub async fn version(&self) -> Result<String> {
+        Ok(self.docker.version().await?.version.unwrap_or_default())
+    }
+
+    pub async fn has_network(&self, name: &str) -> Result<bool> {
+        Ok(unless_missing(self.docker.inspect_network(name, None).await)?.is_some())
+    }
+
+    /// The names of this repo's containers in a role, each with whether it is running.
+    pub async fn containers(&self, role: &str) -> Result<Vec<(String, bool)>> {
+        let options = ListContainersOptionsBuilder::new().all(true).filters(&self.filter(role)).build();
+        let containers =
+            self.docker.list_containers(Some(options)).await?.into_iter().filter_map(|container| {
+                let is_running = container.state.is_some_and(|state| state.as_ref() == "running");
+                Some((container.names?.first()?.trim_start_matches('/').to_owned(), is_running))
+            });
+        Ok(containers.collect())
+    }
+
+    pub async fn volumes(&self, role: &str) -> Result<Vec<String>> {
+        let options = ListVolumesOptionsBuilder::new().filters(&self.filter(role)).build();
+        Ok(self
+            .docker
+            .list_volumes(Some(options))
+            .await?
+            .volumes
+            .into_iter()
+            .flatten()
+            .map(|volume| volume.name)
+            .collect())
+    }
+
+    /// Kills it if it is running. Its named volumes stay.
+    pub async fn remove_container(&self, name: &str) -> Result<()> {
+        let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
+        unless_missing(self.docker.remove_container(name, Some(options)).await).map(drop)
+    }
+
+    pub async fn remove_volume(&self, name: &str) -> Result<()> {
+        unless_missing(self.docker.remove_volume(name, None::<RemoveVolumeOptions>).await).map(drop)
+    }
+
+    pub(super) fn name(&self, suffix: &str) -> String {
+        format!("agentlab-{}{suffix}", self.repo_id)
+    }
+
+    pub(super) fn labels(&self, role: &str) -> HashMap<String, String> {
+        [(REPO_LABEL.into(), self.repo_id.clone()), (ROLE_LABEL.into(), role.into())].into()
+    }
+
+    pub(super) async fn inspect(&self, name: &str) -> Result<Option<ContainerInspectResponse>> {
+        unless_missing(self.docker.inspect_container(name, None).await)
+    }
+
+    /// Makes the volume if it is not there.
+    pub(super) async fn volume(&self, name: String, role: &str, at: &str) -> Result<Mount> {
+        let request = VolumeCreateRequest {
+            name: Some(name.clone()),
+            labels: Some(self.labels(role)),
+            ..Default::default()
+        };
+        self.docker.create_volume(request).await?;
+        Ok(Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(name),
+            target: Some(at.into()),
+            ..Default::default()
+        })
+    }
+
+    fn filter(&self, role: &str) -> HashMap<&str, Vec<String>> {
+        [("label", self.labels(role).iter().map(|(label, value)| format!("{label}={value}")).collect())]
+            .into()
+    }
+}
+
+pub(super) fn hardened(limits: &config::Workspace) -> HostConfig {
+    HostConfig {
+        // All traffic goes through the pipe, where the host decides.
+        network_mode: Some("none".into()),
+        cap_drop: Some(vec!["ALL".into()]),
+        // A setuid binary in the image must not hand root back.
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        // The guest and the CLIs stay as the image has them.
+        readonly_rootfs: Some(true),
+        // The CLIs run programs from /tmp, and exit 0 having done nothing if they cannot.
+        tmpfs: Some([("/tmp".into(), "rw,exec,nosuid,nodev,mode=1777".into())].into()),
+        memory: Some(limits.memory.0),
+        // Equal to `memory`, so that swap is no way round it.
+        memory_swap: Some(limits.memory.0),
+        pids_limit: Some(limits.pids.get().into()),
+        // Reaps the orphans of a person's `docker exec`.
+        init: Some(true),
+        // Some log drivers cannot be read back, and an execution's log must outlive the daemon.
+        log_config: Some(HostConfigLogConfig {
+            typ: Some("json-file".into()),
+            config: Some([("max-size".into(), "256m".into())].into()),
+        }),
+        ..Default::default()
+    }
+}
+
+pub(super) fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>> {
+    match result {
+        Err(Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        result => Ok(Some(result?)),
+    }
+}
+
+/// As the docker CLI finds it: `DOCKER_HOST`, then the current context.
+fn address() -> Result<String> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    if let Some(host) = variable("DOCKER_HOST") {
+        return Ok(host);
+    }
+    let folder = variable("DOCKER_CONFIG")
+        .map(PathBuf::from)
+        .or_else(|| Some(dirs::home_dir()?.join(".docker")))
+        .unwrap_or_default();
+    let read = |path: &str, pointer| {
+        let json: Value = serde_json::from_slice(&std::fs::read(folder.join(path)).ok()?).ok()?;
+        Some(json.pointer(pointer)?.as_str()?.to_owned())
+    };
+    match variable("DOCKER_CONTEXT").or_else(|| read("config.json", "/currentContext")).as_deref() {
+        None | Some("" | "default") => Ok("unix:///var/run/docker.sock".into()),
+        Some(context) => read(
+            &format!("contexts/meta/{}/meta.json", hex::encode(Sha256::digest(context))),
+            "/Endpoints/docker/Host",
+        )
+        .with_context(|| {
+            format!("the Docker context `{context}` does not exist; choose one with `docker context use`")
+        }),
+    }
+}

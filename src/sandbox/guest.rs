@@ -1,0 +1,166 @@
+//! The host's end of the pipe. It stays open between runs, so a run does not wait for an exec.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bollard::container::LogOutput;
+use bollard::exec::{CreateExecOptions, StartExecResults};
+use futures_util::TryStreamExt;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::Workspace;
+use super::engine::GUEST;
+use crate::documents::names::Sha;
+use crate::pipe::frame;
+use crate::pipe::message::{Channel, Checkout, Collected, Event, Exit, Launch, Reply, Request};
+use crate::pipe::mux::{self, Incoming, Opener, Stream};
+use crate::repo::MAX_PACK;
+use crate::text;
+
+/// For what involves no files: a greeting, or a process that was told to stop.
+const PROMPTLY: Duration = Duration::from_secs(15);
+/// For checking out, packing or clearing a large repo.
+const EVENTUALLY: Duration = Duration::from_secs(20 * 60);
+
+pub struct Guest(Opener);
+
+/// The pipe broke, or the guest stopped answering. Any other error is the guest's own report.
+#[derive(Debug)]
+pub struct Lost;
+
+impl Guest {
+    /// Also returns the connections that processes in the workspace make to the relay.
+    pub async fn connect(workspace: &Workspace) -> Result<(Self, Incoming)> {
+        let options = CreateExecOptions {
+            cmd: Some(vec![GUEST, "serve"]),
+            working_dir: Some("/"),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            ..Default::default()
+        };
+        let docker = &workspace.engine.docker;
+        let exec = docker.create_exec(&workspace.name, options).await?.id;
+        let StartExecResults::Attached { output, input } = docker.start_exec(&exec, None).await? else {
+            bail!("the engine did not attach to {}", workspace.name);
+        };
+        let output =
+            tokio_util::io::StreamReader::new(output.map_ok(LogOutput::into_bytes).map_err(io::Error::other));
+        let (opener, incoming) = mux::start(output, input, mux::Mode::Client);
+        let guest = Self(opener);
+        guest
+            .inventory()
+            .await
+            .with_context(|| format!("the guest in {} does not answer", workspace.name))?;
+        Ok((guest, incoming))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    /// Commits that the guest says it has. If it lies, it only starves itself.
+    pub async fn inventory(&self) -> Result<Vec<Sha>> {
+        let commits: Vec<String> =
+            within(PROMPTLY, async { reply(&mut self.ask(&Request::Inventory).await?).await }).await?;
+        Ok(commits.iter().rev().take(200).filter_map(|commit| commit.parse().ok()).collect())
+    }
+
+    /// Returns where the guest put work that it found in the clone.
+    pub async fn prepare(
+        &self,
+        checkout: Checkout,
+        mut pack: impl AsyncRead + Unpin,
+    ) -> Result<Option<String>> {
+        within(EVENTUALLY, async {
+            let mut stream = self.ask(&Request::Prepare(checkout)).await?;
+            // A guest that gives up stops reading, and its reply says why.
+            let _ = tokio::io::copy(&mut pack, &mut stream).await;
+            let _ = stream.shutdown().await;
+            reply(&mut stream).await
+        })
+        .await
+    }
+
+    /// Runs a process until it ends or `stop` does. Nothing that it started is alive when this returns.
+    pub async fn spawn(
+        &self,
+        launch: Launch,
+        mut output: impl FnMut(Channel, &[u8]),
+        stop: impl Future<Output = ()>,
+    ) -> Result<Exit> {
+        let (mut events, mut control) = tokio::io::split(self.ask(&Request::Spawn(launch)).await?);
+        let follow = async {
+            loop {
+                match frame::receive(&mut events).await.context(Lost)? {
+                    Event::Output(channel) => {
+                        output(channel, &frame::receive_bytes(&mut events).await.context(Lost)?)
+                    }
+                    Event::Ended(exit) => {
+                        return exit.map_err(|cause| anyhow!("{}", text::short(&cause, 300)));
+                    }
+                }
+            }
+        };
+        let insist = async {
+            stop.await;
+            let _ =
+                timeout(PROMPTLY, async { (control.shutdown().await, std::future::pending::<()>().await) })
+                    .await;
+        };
+        tokio::select! {
+            exit = follow => exit,
+            () = insist => Err(anyhow!(Lost)),
+        }
+    }
+
+    /// Writes the run's work to `pack`, as far as one byte past the limit. `None`: the clone is not this run's.
+    pub async fn collect(
+        &self,
+        run: &str,
+        message: &str,
+        flatten: bool,
+        pack: &Path,
+    ) -> Result<Option<Collected>> {
+        within(EVENTUALLY, async {
+            let mut stream =
+                self.ask(&Request::Collect { run: run.into(), message: message.into(), flatten }).await?;
+            let collected = reply(&mut stream).await?;
+            tokio::io::copy(&mut stream.take(MAX_PACK + 1), &mut tokio::fs::File::create(pack).await?)
+                .await?;
+            Ok(collected)
+        })
+        .await
+    }
+
+    /// Clears the workspace. With `keep`, returns where the clone went.
+    pub async fn finish(&self, keep: bool) -> Result<Option<String>> {
+        within(EVENTUALLY, async { reply(&mut self.ask(&Request::Finish { keep }).await?).await }).await
+    }
+
+    async fn ask(&self, request: &Request) -> Result<Stream> {
+        let mut stream = self.0.open().await.context(Lost)?;
+        frame::send(&mut stream, request).await.context(Lost)?;
+        Ok(stream)
+    }
+}
+
+async fn reply<T: DeserializeOwned>(stream: &mut Stream) -> Result<T> {
+    frame::receive::<Reply<T>>(stream)
+        .await
+        .context(Lost)?
+        .map_err(|cause| anyhow!("{}", text::short(&cause, 300)))
+}
+
+async fn within<T>(limit: Duration, exchange: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(limit, exchange).await.context(Lost)?
+}
+
+impl std::fmt::Display for Lost {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("the workspace stopped answering")
+    }
+}

@@ -1,0 +1,19 @@
+//! Containers: the engine, images, persistent workspaces and one-shot boxes.
+//!
+//! It knows nothing of tasks or plans, and believes nothing that comes out of a container.
+
+mod archive;
+mod engine;
+mod guest;
+mod image;
+mod one_shot;
+mod recipe;
+mod shell;
+mod workspace;
+
+pub use engine::Engine;
+pub use guest::{Guest, Lost};
+pub use image::{Progress, guest_program};
+pub use one_shot::{Fate, OneShot};
+pub use recipe::Recipe;
+pub use workspace::{WORKSPACE_USER, Workspace};

@@ -1,0 +1,110 @@
+//! An agent's persistent container and its two volumes.
+
+use std::path::Path;
+
+use anyhow::Result;
+use bollard::exec::{CreateExecOptions, StartExecResults};
+use bollard::models::{ContainerCreateBody, HostConfig};
+use bollard::query_parameters::{CreateContainerOptionsBuilder, RestartContainerOptionsBuilder};
+use futures_util::TryStreamExt;
+
+use super::engine::{GUEST, hardened};
+use super::{Engine, Progress, Recipe};
+use crate::documents::config::{self, User};
+use crate::pipe::{REPO_DIR, USER_HOME};
+use crate::text;
+
+pub const WORKSPACE_USER: User = User { uid: 1000, gid: 1000 };
+const SPEC_LABEL: &str = "agentlab.spec";
+
+#[derive(Clone)]
+pub struct Workspace {
+    pub(super) engine: Engine,
+    /// The container's.
+    pub name: String,
+}
+
+impl Workspace {
+    pub const ROLE: &str = "workspace";
+
+    pub fn new(engine: &Engine, agent: &str) -> Self {
+        Self { engine: engine.clone(), name: engine.name(&format!("-{agent}")) }
+    }
+
+    /// Leaves the container running as the approval describes it. One that differs is replaced; its volumes stay.
+    pub async fn ensure(
+        &self,
+        repo: &Path,
+        recipe: &Recipe,
+        limits: &config::Workspace,
+        progress: Progress<'_>,
+    ) -> Result<()> {
+        let Self { engine, name } = self;
+        let image = engine.ensure_image(repo, recipe, WORKSPACE_USER, progress).await?;
+        let env = recipe.env.iter().map(|(name, value)| format!("{name}={value}"));
+        let mounts = vec![
+            engine.volume(format!("{name}-clone"), Self::ROLE, "/workspace").await?,
+            engine.volume(format!("{name}-config"), Self::ROLE, USER_HOME).await?,
+        ];
+        let mut container = ContainerCreateBody {
+            image: Some(image),
+            user: Some(WORKSPACE_USER.to_string()),
+            entrypoint: Some(vec![GUEST.into()]),
+            cmd: Some(vec!["idle".into()]),
+            working_dir: Some(REPO_DIR.into()),
+            env: Some(env.chain([format!("HOME={USER_HOME}")]).collect()),
+            host_config: Some(HostConfig { mounts: Some(mounts), ..hardened(limits) }),
+            ..Default::default()
+        };
+        let mut spec = serde_json::to_value(&container)?;
+        spec.sort_all_objects();
+        let spec = text::digest([spec.to_string()]);
+        container.labels =
+            Some(engine.labels(Self::ROLE).into_iter().chain([(SPEC_LABEL.into(), spec.clone())]).collect());
+
+        let existing = engine.inspect(name).await?.and_then(|found| found.config?.labels?.remove(SPEC_LABEL));
+        if existing != Some(spec) {
+            engine.remove_container(name).await?;
+            engine
+                .docker
+                .create_container(Some(CreateContainerOptionsBuilder::new().name(name).build()), container)
+                .await?;
+        }
+        if !self.is_running().await? {
+            engine.docker.start_container(name, None).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn is_running(&self) -> Result<bool> {
+        Ok(self.engine.inspect(&self.name).await?.and_then(|found| found.state?.running) == Some(true))
+    }
+
+    /// Kills every process in it: the backstop for a guest that did not.
+    pub async fn restart(&self) -> Result<()> {
+        Ok(self
+            .engine
+            .docker
+            .restart_container(&self.name, Some(RestartContainerOptionsBuilder::new().t(0).build()))
+            .await?)
+    }
+
+    /// What a short command prints, or `None` if it fails or is not in the image.
+    pub async fn ask(&self, argv: &[&str]) -> Result<Option<String>> {
+        let options = CreateExecOptions {
+            cmd: Some(argv.to_vec()),
+            // Outside the clone and the config volume, it sees nothing that an agent wrote.
+            working_dir: Some("/"),
+            env: Some(vec!["HOME=/tmp"]),
+            attach_stdout: Some(true),
+            ..Default::default()
+        };
+        let docker = &self.engine.docker;
+        let exec = docker.create_exec(&self.name, options).await?.id;
+        let StartExecResults::Attached { output, .. } = docker.start_exec(&exec, None).await? else {
+            return Ok(None);
+        };
+        let printed: String = output.map_ok(|chunk| chunk.to_string()).try_collect().await?;
+        Ok((docker.inspect_exec(&exec).await?.exit_code == Some(0)).then_some(printed))
+    }
+}
