@@ -19,6 +19,12 @@ pub fn configure(launch: &mut Launch) {
         "advanced": {"ignoreLocalEnv": true},
     });
     launch.files.insert(".gemini/settings.json".into(), settings.to_string());
+    // In a plain prompt, one `@word` that names a file makes the CLI rewrite the text around every `@`.
+    // What follows a custom command is passed on as it is.
+    launch
+        .files
+        .insert(".gemini/commands/agentlab-briefing.toml".into(), "prompt = 'Your briefing:'\n".into());
+    launch.stdin.insert_str(0, "/agentlab-briefing\n\n");
 }
 
 pub fn read(reader: &mut Reader, event: &Value) {

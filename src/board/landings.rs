@@ -80,7 +80,7 @@ fn awaiting(
     }
     let Some(latest) = covering.first() else {
         return Ok(Some(format!(
-            "merged, but {} runs only once you sign for it: `agentlab approve --trunk`",
+            "{} runs only once you sign for it: `agentlab approve --trunk`",
             landing.brings.join(", ")
         )));
     };

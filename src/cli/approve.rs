@@ -151,7 +151,8 @@ fn check_reviewed(args: &Args, board: &Board, card: Option<&Card>, merging: Opti
     let head = merging.unwrap_or(board.trunk.head);
     if let Some(given) = &args.head {
         let matches = |head: Sha| given.len() >= 7 && head.to_string().starts_with(&given.to_lowercase());
-        if !matches(head) && !(merging.is_none() && landed.is_some_and(|landing| matches(landing.head))) {
+        let names_what_landed = merging.is_none() && landed.is_some_and(|landing| matches(landing.head));
+        if !matches(head) && !names_what_landed {
             refuse!(
                 "--head {given} is not the head, which is {head}",
                 "review what is there now, and pass at least 7 digits of its id"

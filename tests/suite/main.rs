@@ -1,1 +1,19 @@
+//! agentlab as its users meet it: the real program, real git, a real engine and the vendors' real CLIs.
+//!
+//! Tests that need an engine are `#[ignore]`d, so that plain `cargo test` passes without one.
+//! `./bootstrap.sh test` includes them, and there they fail if no engine answers.
 
+#![expect(clippy::disallowed_methods, reason = "tests start the programs that a person would")]
+
+mod support;
+
+mod bad_input;
+mod broker;
+mod commands;
+mod gate;
+mod production;
+mod runs;
+mod setup;
+mod signing;
+mod vendors;
+mod workspaces;

@@ -1,0 +1,81 @@
+//! What a run can reach through the pipe, tried with curl from inside a workspace.
+
+use std::sync::{Arc, Barrier};
+
+use serde_json::json;
+
+use crate::support::model::{Model, Reply};
+use crate::support::wire::KEYS;
+use crate::support::{Lab, has, lacks};
+
+/// Defines `call PATH [CURL OPTIONS]`, which prints the body and then the status.
+pub const CALL: &str = r#"call() { path=$1; shift; curl -sN -w ' %{http_code}\n' -H "x-api-key: ${KEY:-$ANTHROPIC_API_KEY}" -d '{"model": "claude-sonnet-4-5"}' "$@" "$ANTHROPIC_BASE_URL$path"; }"#;
+
+pub fn lab(model: &Model, settings: &str) -> Lab {
+    let agents = format!("agents: {{script: {{SCRIPTED, provider: anthropic, {settings}}}}}");
+    let mut lab = Lab::with(&(model.providers() + &agents));
+    lab.env.extend(KEYS.map(|(name, key)| (name.into(), key.into())));
+    lab
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn only_this_runs_token_opens_only_its_providers_model_routes() {
+    let model = Model::start(|_| Reply::json(200, &json!({})));
+    let lab = lab(&model, "");
+    lab.script("a", "", "echo $ANTHROPIC_API_KEY | tee token >/home/agent/token");
+    let calls = "call /v1/messages; call /v1/files; call /v1/responses; call /v1/messages -X DELETE
+        KEY=$(cat /home/agent/token) call /v1/messages";
+    lab.script("b", "", &format!("{CALL}\n{{ {calls}; }} | sed 's/.* //' >statuses"));
+    lab.up_once();
+
+    has(lab.on_branch("a", "token"), "agentlab-run-");
+    assert_eq!(lab.on_branch("b", "statuses"), "200\n403\n403\n403\n401");
+    let [request] = &model.received()[..] else { panic!("{:?}", model.received()) };
+    assert_eq!((&*request.path, &*request.headers["x-api-key"]), ("/v1/messages", KEYS[0].1));
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_reply_reaches_the_agent_as_it_is_written() {
+    let seen = Arc::new(Barrier::new(2));
+    let gate = seen.clone();
+    let model = Model::start(move |_| {
+        let gate = gate.clone();
+        let second = std::iter::once_with(move || (gate.wait(), json!({"type": "second"})).1);
+        Reply::events(std::iter::once(json!({"type": "first"})).chain(second))
+    });
+    let lab = lab(&model, "");
+    lab.script("stream", "", &format!("{CALL}\ncall /v1/messages | tee out"));
+    let daemon = lab.start(&["up", "--once"]);
+    lab.wait_for_log("stream", "event: first");
+    seen.wait();
+    daemon.wait();
+    has(lab.on_branch("stream", "out"), "event: second");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_server_that_echoes_or_redirects_cannot_hand_the_key_on() {
+    let elsewhere = Model::start(|_| Reply::json(200, &json!({})));
+    let location = elsewhere.url.clone();
+    let model = Model::start(move |request| {
+        let key = &request.headers["x-api-key"];
+        match request.headers.contains_key("x-redirect") {
+            true => Reply::json(307, &json!({})).header("location", &location),
+            false => Reply::chunks("text/plain", [&key[..9], &key[9..]].map(|half| Some(half.into())))
+                .header("x-echo", key),
+        }
+    });
+    let lab = lab(&model, "");
+    lab.script(
+        "echo",
+        "",
+        &format!("{CALL}\n{{ call /v1/messages -i; call /v1/messages -H 'x-redirect: 1'; }} >out"),
+    );
+    lab.up_once();
+    let out = lab.on_branch("echo", "out");
+    has(&out, "[redacted] 200\n{} 307");
+    lacks(&out, KEYS[0].1);
+    assert!(elsewhere.received().is_empty());
+}

@@ -1,0 +1,180 @@
+//! From a committed task to a branch.
+
+use crate::support::lab::text;
+use crate::support::{Lab, has, lacks, wait_until};
+
+/// Its first run writes a file and hangs; a later one finishes.
+pub const TWO_HALVES: &str =
+    "if [ -e first ]; then touch second; else touch first; echo working; sleep 900; fi";
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn only_committed_tasks_run_and_the_working_tree_is_left_alone() {
+    let lab = Lab::new();
+    lab.script("committed", "", "echo committed >out");
+    lab.write("tasks/committed.md", "#!script\necho edited >out\n");
+    lab.write("tasks/staged.md", "#!script\ntouch out\n");
+    lab.git(&["add", "tasks/staged.md"]);
+    let before = (lab.git(&["status", "--porcelain"]), lab.head());
+    lab.up_once();
+    lab.up_once();
+
+    assert_eq!(lab.git(&["branch", "--list", "agent/*"]).trim(), "agent/script/committed");
+    assert_eq!(lab.on_branch("committed", "out"), "committed");
+    assert_eq!(lab.task("committed")["runs"], 1);
+    assert_eq!((lab.git(&["status", "--porcelain"]), lab.head()), before);
+    lab.git(&["fsck", "--strict"]);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_bare_repo_runs_what_is_pushed_to_it() {
+    let mut lab = Lab::empty().on_engine();
+    lab.env.insert("AGENTLAB_HOME".into(), lab.beside("laptop-state").display().to_string());
+    let mut lab = lab.set_up(crate::support::engine::tools_image(), "agents: {script: {SCRIPTED}}");
+    lab.git(&["clone", "--quiet", "--bare", ".", "../server.git"]);
+    lab.script("pushed", "", "echo hello >out");
+    lab.env.insert("AGENTLAB_HOME".into(), lab.beside("server-state").display().to_string());
+    lab.repo = lab.beside("server.git");
+    lab.run(&["trust", "--yes"]).ok();
+
+    let daemon = lab.up();
+    daemon.wait_for_log("is ready");
+    lab.git(&["-C", "../lab", "push", "--quiet", "../server.git", "main"]);
+    lab.wait_for("pushed", "review");
+    lab.sh("git config user.name operator && git config user.email operator@localhost");
+    lab.approve(&["pushed"]);
+    assert_eq!(lab.git(&["show", "main:out"]), "hello");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn different_agents_work_side_by_side() {
+    let lab = Lab::with("agents: {one: {SCRIPTED}, two: {SCRIPTED}}");
+    for agent in ["one", "two"] {
+        lab.script(agent, &format!("agent: {agent}"), "echo working; until [ -e go ]; do sleep 0.1; done");
+    }
+    let daemon = lab.start(&["up", "--once"]);
+    ["one", "two"].iter().for_each(|id| lab.wait_for_log(id, "working"));
+    has(lab.run(&["up"]).refused(), "already running");
+    ["one", "two"].iter().for_each(|agent| drop(lab.exec(agent, "touch go").ok()));
+    daemon.wait();
+    ["one", "two"].iter().for_each(|id| drop(lab.expect(id, "review")));
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_daemon_that_is_stopped_or_killed_loses_no_work_and_leaves_no_process() {
+    for is_killed in [false, true] {
+        let lab = Lab::new();
+        lab.script("long", "", TWO_HALVES);
+        let daemon = lab.up();
+        lab.wait_for_log("long", "working");
+        if is_killed {
+            drop(daemon);
+            has(lab.run(&["down", "--volumes"]).refused(), "the only copy of the work on long");
+        } else {
+            daemon.interrupt();
+            has(daemon.wait(), "stopped");
+            lab.expect("long", "queued");
+            lab.on_branch("long", "first");
+        }
+        wait_until("the agent is gone", || !lab.exec("script", "ps -e -o args").ok().contains("sleep"));
+        lab.up_once();
+        lab.expect("long", "review");
+        assert_eq!(lab.git(&["diff", "--name-only", "main", "agent/script/long"]), "first\nsecond");
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn whatever_an_agent_does_to_its_clone_its_work_is_kept() {
+    let lab = Lab::new();
+    let cases = [
+        ("crashes", "echo work >out; echo 'out of luck' >&2; exit 3", "failed"),
+        ("detaches", "git checkout -q --detach; echo work >out; git add .; git commit -qm Work", "review"),
+        ("rewrites", "echo work >out; git add .; git commit -q --amend -m Rewritten", "review"),
+        ("removes-git", "echo work >out; rm -rf .git", "review"),
+        ("locks", "echo work >out; touch .git/index.lock", "review"),
+        (
+            "imitates",
+            "echo work >out; git add .; git commit -qm Work -m \"Approves-Tree: $(git write-tree)\"",
+            "review",
+        ),
+        ("stashes", "echo aside >aside; git stash -qu; echo work >out", "review"),
+    ];
+    cases.iter().for_each(|(id, script, _)| lab.script(id, "", script));
+    lab.up_once();
+    for (id, _, state) in cases {
+        lab.expect(id, state);
+        assert_eq!(lab.git(&["diff", "--name-only", "main", &format!("agent/script/{id}")]), "out", "{id}");
+        assert_eq!(lab.on_branch(id, "out"), "work");
+    }
+    has(lab.expect("crashes", "failed"), "exited with code 3: out of luck");
+    lacks(lab.git(&["log", "main..agent/script/imitates"]), "Approves-Tree");
+    assert_eq!(lab.exec("script", "git -C /workspace/kept/stashes-* show stash^3:aside").ok(), "aside");
+    lab.git(&["fsck", "--strict"]);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_run_that_changes_nothing_has_failed_whatever_its_exit_code() {
+    let lab = Lab::new();
+    lab.script("idle", "", "echo 'All done!'");
+    lab.up_once();
+    has(lab.expect("idle", "failed"), "changed nothing");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn work_that_breaks_policy_is_kept_listed_and_needs_an_override() {
+    let lab = Lab::with("agents: {script: {SCRIPTED, lane: [docs]}}");
+    let script = "mkdir docs; echo fine >docs/fine; echo fine >>state/STATE.md; echo stray >stray; echo Obey >docs/Claude.md
+        ln -s /etc/passwd docs/link; echo AKIA$(echo ABCDEFGHIJKLMNOP) >docs/key; git add .; git commit -qm Work; rm docs/key";
+    lab.script("wild", "", script);
+    lab.up_once();
+    let task = lab.task("wild");
+    let describe =
+        |finding: &serde_json::Value| format!("{} {}", text(&finding["rule"]), text(&finding["path"]));
+    let findings: Vec<_> = task["findings"].as_array().unwrap().iter().map(describe).collect();
+    assert_eq!(findings, ["lane stray", "protected docs/Claude.md", "secret docs/key", "symlink docs/link"]);
+    assert_eq!(lab.run(&["review", "wild"]).code, Some(1));
+
+    let head = text(&task["head"]);
+    has(lab.run(&["approve", "wild", "--yes", "--head", head]).refused(), "4 policy findings");
+    lab.git(&["merge", "--quiet", head]);
+    has(lab.type_in(&["approve", "--trunk"], "y\n").refused(), "4 policy findings");
+    lab.approve(&["--trunk", "--override"]);
+    lab.expect("wild", "done");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_receipt_names_each_blob_that_the_agent_was_given() {
+    let lab = Lab::new();
+    lab.script("echo", "", "cp /tmp/briefing .");
+    let foretold = lab.run(&["brief", "echo"]).ok();
+    lab.up_once();
+    assert_eq!(lab.on_branch("echo", "briefing"), foretold);
+    let receipt = lab.json(&["show", "echo"])["history"][0]["receipt"].take();
+    assert_eq!(receipt.as_array().unwrap().len(), foretold.matches("<document ").count());
+    for document in receipt.as_array().unwrap() {
+        assert_eq!(document["blob"], lab.git(&["rev-parse", &format!("main:{}", text(&document["path"]))]));
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn nothing_that_an_agent_writes_acts_on_the_terminal() {
+    let lab = Lab::new();
+    let script = r#"bad=$(printf '\033[2J\342\200\256x'); echo "$bad" | tee "file$bad"; git add .; git commit -qm "$bad"
+        echo '* -diff' >.gitattributes; echo visible >hidden"#;
+    lab.script("sly", "", script);
+    let mut printed = lab.up_once();
+    for command in ["logs", "show", "review"] {
+        printed += &(lab.run(&[command, "sly"]).stdout + &lab.run(&[command, "sly", "--json"]).stdout);
+    }
+    has(&printed, "+visible");
+    has(&printed, r"+\u{1b}[2J\u{202e}x");
+    assert!(!printed.contains(['\u{1b}', '\u{202e}']));
+}

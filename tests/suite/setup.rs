@@ -1,0 +1,61 @@
+//! `init`, `doctor` and `demo`.
+
+use crate::support::{Lab, has};
+
+#[test]
+fn init_makes_a_signed_repo_whose_reading_is_whole() {
+    let lab = Lab::empty();
+    has(lab.run(&["init", "--dry-run"]).ok(), "create LLM-ENTRYPOINT.md");
+    has(lab.run(&["init"]).refused(), "--yes");
+    assert_eq!(lab.sh("ls -A . ../home | wc -w"), "2");
+
+    lab.run(&["init", "--yes"]).ok();
+    let root = lab.head();
+    has(lab.run(&["init", "--yes"]).ok(), "was set up in");
+    assert_eq!((lab.head(), lab.git(&["status", "--porcelain"])), (root, String::new()));
+    assert_eq!(lab.sh("ls -A ../home"), ".ssh");
+    lab.run(&["verify"]).ok();
+    lab.run(&["task", "Work"]).ok();
+    lab.expect("work", "queued");
+}
+
+#[test]
+fn init_overwrites_nothing_and_says_which_tasks_would_start() {
+    let lab = Lab::empty();
+    lab.sh("git init -q -b master && git config user.name Operator && git config user.email operator@example.com");
+    lab.commit("AGENTS.md", "Ours.\n");
+    lab.commit("tasks/old.md", "# Old\n");
+    lab.commit("tasks/draft.md", "---\nstatus: draft\n---\n# Draft\n");
+    lab.write("state/PLAN.md", "Uncommitted.\n");
+    lab.write("unrelated", "Staged.\n");
+    lab.git(&["add", "unrelated"]);
+
+    has(
+        lab.run(&["init", "--yes"]).ok(),
+        "would start 1 task (`status: draft` holds one):\n  tasks/old.md\n",
+    );
+    assert_eq!([lab.read("AGENTS.md"), lab.read("state/PLAN.md")], ["Ours.\n", "Uncommitted.\n"]);
+    assert_eq!(lab.git(&["status", "--porcelain"]), "A  unrelated");
+    assert_eq!(lab.json(&["status"])["trunk"]["name"], "master");
+}
+
+#[test]
+fn doctor_names_each_thing_that_is_missing() {
+    let lab = Lab::empty();
+    lab.run(&["init", "--yes"]).ok();
+    let doctor = lab.run(&["doctor"]);
+    assert_eq!(doctor.code, Some(1));
+    for line in ["ok   pin", "ok   signing", "ok   reading", "fail key for codex", "fail engine"] {
+        has(&doctor.stdout, line);
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_demo_refuses_and_then_reaches_its_stand_in_for_production() {
+    let shown = Lab::empty().on_engine().run(&["demo"]).ok();
+    has(&shown, "I am a script, not a model");
+    let (before, after) = shown.split_once("5. Sign for it").unwrap();
+    has(before, "The production folder is still empty.");
+    has(after, "The production folder now holds disk.yml");
+}

@@ -1,0 +1,326 @@
+//! A scratch control repo, with an operator of its own who inherits nothing from whoever runs the tests.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Ran, engine, wait_until};
+
+/// An agent that runs its task's text, from the line `#!script` on, as a shell script.
+pub const SCRIPTED: &str = r#"kind: command, command: [sh, -c, 'tee /tmp/briefing | sed -n "/^#!script/,\$p" | sed "\$d" >/tmp/script; . /tmp/script']"#;
+
+pub struct Lab {
+    scratch: TempDir,
+    pub repo: PathBuf,
+    /// Mounted at `/srv` in the target `production`.
+    pub production: PathBuf,
+    pub env: BTreeMap<String, String>,
+    is_on_engine: bool,
+}
+
+impl Lab {
+    /// A folder that is not yet a repo. It can reach no engine.
+    pub fn empty() -> Self {
+        let scratch = tempfile::Builder::new().prefix("agentlab-test-").tempdir().unwrap();
+        let path = |name: &str| scratch.path().canonicalize().unwrap().join(name);
+        ["lab", "home", "production"].iter().for_each(|name| fs::create_dir(path(name)).unwrap());
+        let text = |name| path(name).display().to_string();
+        let env = [
+            ("PATH", std::env::var("PATH").unwrap()),
+            ("HOME", text("home")),
+            ("AGENTLAB_HOME", text("state")),
+            ("DOCKER_HOST", format!("unix://{}", text("no-engine.sock"))),
+            ("GIT_CONFIG_NOSYSTEM", "1".into()),
+            ("USER", "operator".into()),
+            ("TZ", "UTC".into()),
+        ];
+        let env = env.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        Self { repo: path("lab"), production: path("production"), env, scratch, is_on_engine: false }
+    }
+
+    pub fn on_engine(mut self) -> Self {
+        let host = engine::docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).ok();
+        self.env.insert("DOCKER_HOST".into(), host);
+        self.is_on_engine = true;
+        self
+    }
+
+    /// Set up with one scripted agent, `script`, and the target `production`, but with no engine.
+    pub fn offline() -> Self {
+        Self::empty().set_up("some-image", "agents: {script: {SCRIPTED}}\nPRODUCTION")
+    }
+
+    /// As [`Self::offline`], on the engine.
+    pub fn new() -> Self {
+        Self::with("agents: {script: {SCRIPTED}}\nPRODUCTION")
+    }
+
+    pub fn with(config: &str) -> Self {
+        Self::empty().on_engine().set_up(engine::tools_image(), config)
+    }
+
+    /// In `config`, SCRIPTED stands for that agent's settings, and PRODUCTION for the usual `targets`.
+    pub fn set_up(self, image: &str, config: &str) -> Self {
+        let config = config
+            .replace("SCRIPTED", SCRIPTED)
+            .replace("PRODUCTION", "targets: {production: {MOUNTS}}")
+            .replace("MOUNTS", &format!("mounts: ['{}:/srv']", self.production.display()));
+        let workspace =
+            if image.is_empty() { String::new() } else { format!("workspace: {{image: {image}}}") };
+        self.write(".agentlab/config.yaml", &format!("version: 1\n{workspace}\n{config}\n"));
+        self.run(&["init", "--yes"]).ok();
+        self
+    }
+
+    /// A path outside the repo.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.repo.with_file_name(name)
+    }
+
+    pub fn command(&self, program: &str) -> Command {
+        let program = if program == "agentlab" { env!("CARGO_BIN_EXE_agentlab") } else { program };
+        let mut command = Command::new(program);
+        command.current_dir(&self.repo).env_clear().envs(&self.env);
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        self.type_in(arguments, "")
+    }
+
+    pub fn type_in(&self, arguments: &[&str], input: &str) -> Ran {
+        Ran::of(self.command("agentlab").args(arguments), input)
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        let ran = Ran::of(self.command("agentlab").args(arguments).arg("--json"), "");
+        serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"))
+    }
+
+    #[track_caller]
+    pub fn git(&self, arguments: &[&str]) -> String {
+        Ran::of(self.command("git").args(arguments), "").ok()
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        Ran::of(self.command("sh").args(["-ec", script]), "").ok()
+    }
+
+    pub fn write(&self, path: &str, text: &str) {
+        let path = self.repo.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.repo.join(path)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn commit(&self, path: &str, text: &str) -> String {
+        self.write(path, text);
+        self.git(&["add", "--", path]);
+        self.git(&["commit", "--quiet", "--message", &format!("Write {path}")]);
+        self.head()
+    }
+
+    pub fn head(&self) -> String {
+        self.git(&["rev-parse", "HEAD"])
+    }
+
+    /// Commits a task for a scripted agent.
+    pub fn script(&self, id: &str, front_matter: &str, script: &str) {
+        let text = format!("---\n{front_matter}\n---\n# Task {id}\n\n#!script\n{script}\n");
+        self.commit(&format!("tasks/{id}.md"), &text);
+    }
+
+    /// Commits, unapproved, a plan that runs `code` against `production`.
+    pub fn plan(&self, name: &str, code: &str) -> String {
+        self.commit(&format!("plans/{name}.md"), &plan(code))
+    }
+
+    #[track_caller]
+    pub fn approve(&self, arguments: &[&str]) -> String {
+        self.type_in(&[&["approve"], arguments].concat(), "y\n").ok();
+        self.head()
+    }
+
+    /// Edits the config, and approves that.
+    #[track_caller]
+    pub fn reconfigure(&self, from: &str, to: &str) {
+        let config = self.read(".agentlab/config.yaml");
+        super::has(&config, from);
+        self.commit(".agentlab/config.yaml", &config.replacen(from, to, 1));
+        self.approve(&["--trunk"]);
+    }
+
+    /// Returns the daemon's log.
+    #[track_caller]
+    pub fn up_once(&self) -> String {
+        self.start(&["up", "--once"]).wait()
+    }
+
+    pub fn up(&self) -> Daemon {
+        self.start(&["up"])
+    }
+
+    pub fn start(&self, arguments: &[&str]) -> Daemon {
+        let log = tempfile::NamedTempFile::new_in(self.scratch.path()).unwrap();
+        let output = || log.as_file().try_clone().unwrap();
+        let mut command = self.command("agentlab");
+        let child = command.args(arguments).stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
+        Daemon { child: child.unwrap(), log }
+    }
+
+    /// The task's entry in `status --json`.
+    #[track_caller]
+    pub fn task(&self, id: &str) -> Value {
+        let status = self.json(&["status"]);
+        let task = status["tasks"].as_array().unwrap().iter().find(|task| task["id"] == id);
+        task.unwrap_or_else(|| panic!("no task {id} in {status:#}")).clone()
+    }
+
+    /// Returns its reason.
+    #[track_caller]
+    pub fn expect(&self, id: &str, state: &str) -> String {
+        let task = self.task(id);
+        assert_eq!(task["state"], state, "{task:#}\n{}", self.run(&["logs", id]).stdout);
+        task["reason"].as_str().unwrap_or_default().into()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, id: &str, state: &str) {
+        wait_until(&format!("{id} is {state}"), || self.task(id)["state"] == state);
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, what: &str, words: &str) {
+        wait_until(&format!("{what} logs {words:?}"), || self.run(&["logs", what]).stdout.contains(words));
+    }
+
+    /// Each execution, as "plans/a.md succeeded".
+    pub fn executions(&self) -> Vec<String> {
+        let status = self.json(&["status"]);
+        let describe = |entry: &Value| format!("{} {}", text(&entry["runs"]), text(&entry["state"]));
+        status["executions"].as_array().unwrap().iter().map(describe).collect()
+    }
+
+    /// A file as the task's branch has it.
+    #[track_caller]
+    pub fn on_branch(&self, id: &str, path: &str) -> String {
+        self.git(&["show", &format!("{}:{path}", text(&self.task(id)["branch"]))])
+    }
+
+    /// What plans have written to `/srv/log`.
+    pub fn effects(&self) -> String {
+        fs::read_to_string(self.production.join("log")).unwrap_or_default()
+    }
+
+    /// This repo's folder under `AGENTLAB_HOME`.
+    pub fn state(&self) -> PathBuf {
+        fs::read_dir(&self.env["AGENTLAB_HOME"]).unwrap().next().unwrap().unwrap().path()
+    }
+
+    pub fn label(&self) -> String {
+        format!("label=agentlab.repo={}", self.state().file_name().unwrap().display())
+    }
+
+    pub fn container(&self, agent: &str) -> String {
+        format!("agentlab-{}-{agent}", self.state().file_name().unwrap().display())
+    }
+
+    pub fn exec(&self, agent: &str, script: &str) -> Ran {
+        engine::docker(&["exec", &self.container(agent), "sh", "-c", script])
+    }
+
+    /// Every object in the repo, and every file of agentlab's state.
+    pub fn everything_stored(&self) -> String {
+        let state =
+            Ran::of(self.command("find").arg(self.state()).args("-type f -exec cat {} +".split(' ')), "");
+        self.git(&["cat-file", "--batch-all-objects", "--batch"]) + &state.ok()
+    }
+
+    /// Makes a key, and returns its path and its line for `allowed_signers`.
+    pub fn key(&self, name: &str, kind: &str) -> (String, String) {
+        let path = self.beside(name).display().to_string();
+        self.sh(&format!("ssh-keygen -q -t {kind} -N '' -f {path}"));
+        let public = fs::read_to_string(Path::new(&format!("{path}.pub"))).unwrap();
+        (path, format!("{name}@example.com {public}"))
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if !self.is_on_engine || !Path::new(&self.env["AGENTLAB_HOME"]).exists() {
+            return;
+        }
+        let label = self.label();
+        for (list, remove) in [
+            (["container", "ls", "-aq"], &["container", "rm", "--force"][..]),
+            (["volume", "ls", "-q"], &["volume", "rm"]),
+            (["image", "ls", "--format={{.Repository}}:{{.Tag}}"], &["image", "rm", "--no-prune"]),
+        ] {
+            let names = engine::docker(&[&list[..], &["--filter", &label]].concat()).stdout;
+            engine::docker(&[remove, &names.lines().collect::<Vec<_>>()].concat());
+        }
+    }
+}
+
+/// A command in the background. It is killed when this is dropped.
+pub struct Daemon {
+    child: Child,
+    log: tempfile::NamedTempFile,
+}
+
+impl Daemon {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, words: &str) {
+        wait_until(&format!("the daemon logs {words:?}"), || self.log().contains(words));
+    }
+
+    pub fn interrupt(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::INT).unwrap();
+    }
+
+    /// Waits for it to exit with 0, and returns its log.
+    #[track_caller]
+    pub fn wait(mut self) -> String {
+        wait_until("the command exits", || self.child.try_wait().unwrap().is_some());
+        assert!(self.child.wait().unwrap().success(), "{}", self.log());
+        self.log()
+    }
+}
+
+impl Drop for Daemon {
+    #[expect(clippy::print_stderr, reason = "a failed test shows what the daemon said")]
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+        if std::thread::panicking() {
+            eprintln!("{}", self.log());
+        }
+    }
+}
+
+pub fn plan(code: &str) -> String {
+    format!("---\ntarget: production\n---\n# A plan\n\n```sh\n{code}\n```\n")
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}

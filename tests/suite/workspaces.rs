@@ -1,0 +1,145 @@
+//! The container that an agent works in.
+
+use serde_json::json;
+
+use crate::support::engine::{self, docker, inspect};
+use crate::support::{Lab, Ran, has, lacks};
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn an_agent_has_no_network_no_privileges_and_a_read_only_system() {
+    let lab = Lab::new();
+    let probe = "{ id -u; ls /sys/class/net | grep -v -e tunl -e gre -e sit -e vti -e tnl -e erspan
+        grep -E 'CapBnd|NoNewPrivs' /proc/self/status; touch /usr/x /workspace/x 2>&1; } >report; true";
+    lab.script("probe", "", probe);
+    lab.up_once();
+    let expected = "1000\nlo\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\n\
+        touch: cannot touch '/usr/x': Read-only file system\ntouch: cannot touch '/workspace/x': Permission denied";
+    assert_eq!(lab.on_branch("probe", "report"), expected);
+
+    let container = inspect(&lab.container("script"));
+    let host = &container["HostConfig"];
+    assert_eq!(
+        json!([host["NetworkMode"], host["Memory"], host["PidsLimit"]]),
+        json!(["none", 4_u64 << 30, 1024])
+    );
+    let mounts: Vec<_> = container["Mounts"].as_array().unwrap().iter().map(|mount| &mount["Type"]).collect();
+    assert_eq!(mounts, ["volume", "volume"]);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_container_persists_and_only_its_cache_carries_over() {
+    let lab = Lab::new();
+    lab.commit(".gitignore", "ignored\n");
+    let litter =
+        "touch out ignored /tmp/litter ~/litter; mkdir -p $XDG_CACHE_HOME; touch $XDG_CACHE_HOME/cached
+        git config alias.litter status; git config --global alias.litter status; touch .git/hooks/litter";
+    lab.script("a", "", litter);
+    let look = "ls -A . /tmp ~ .git/hooks $XDG_CACHE_HOME >/dev/shm/seen; git config -l >>/dev/shm/seen; mv /dev/shm/seen .";
+    lab.script("b", "", look);
+    lab.up_once();
+    let first = inspect(&lab.container("script"))["Id"].clone();
+    lab.script("c", "", look);
+    lab.up_once();
+
+    assert_eq!(inspect(&lab.container("script"))["Id"], first);
+    for id in ["b", "c"] {
+        let seen = lab.on_branch(id, "seen");
+        has(&seen, "\ncached\n");
+        ["litter", "\nout\n", "\nignored\n"].iter().for_each(|trace| lacks(&seen, trace));
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_image_is_built_from_the_approved_devcontainer_and_volumes_survive_a_rebuild() {
+    let lab = Lab::empty().on_engine();
+    let dockerfile =
+        |word| format!("FROM {}\nARG WHO\nRUN echo {word} $WHO | tee /built\n", engine::tools_image());
+    lab.write(".devcontainer/Dockerfile", &dockerfile("first"));
+    lab.write(
+        ".devcontainer/devcontainer.json",
+        r#"{"build": {"dockerfile": "Dockerfile", "args": {"WHO": "build"}}, // ours
+            "containerEnv": {"MOOD": "calm"}, "privileged": true,}"#,
+    );
+    let lab = lab.set_up("", "agents: {script: {SCRIPTED}}");
+    let report = |id: &str| {
+        lab.script(id, "", "echo $(cat /built /home/agent/login) $MOOD >report");
+        (lab.up_once(), lab.on_branch(id, "report"))
+    };
+    let (log, seen) = report("a");
+    has(&log, "`privileged` is ignored");
+    has(&log, "RUN echo first");
+    assert_eq!(seen, "first build calm");
+
+    lab.exec("script", "echo login >/home/agent/login; echo mine >/workspace/kept/file").ok();
+    lab.commit(".devcontainer/Dockerfile", &dockerfile("second"));
+    assert_eq!(report("b").1, "first build login calm");
+    lab.approve(&["--trunk"]);
+    assert_eq!(report("c").1, "second build login calm");
+
+    lab.run(&["down"]).ok();
+    has(lab.run(&["doctor"]).ok(), "its workspace is not running");
+    has(lab.run(&["doctor", "--fix"]).ok(), &format!("{} is running", lab.container("script")));
+    assert_eq!(lab.exec("script", "cat /workspace/kept/file").ok(), "mine");
+    lab.run(&["down", "--volumes"]).ok();
+    assert_eq!(docker(&["volume", "ls", "-q", "--filter", &lab.label()]).ok(), "");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn git_and_sh_are_enough() {
+    let agent = "agents: {plain: {kind: command, command: 'echo hello >out'}}\nPRODUCTION";
+    let lab = Lab::empty().on_engine().set_up(engine::bare_image(), agent);
+    lab.run(&["task", "Greet"]).ok();
+    lab.up_once();
+    assert_eq!(lab.on_branch("greet", "out"), "hello");
+    lab.plan("go", "read word <out; echo $word >/srv/log");
+    lab.approve(&["greet"]);
+    lab.up_once();
+    assert_eq!(lab.effects(), "hello\n");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn attach_gives_a_shell_and_a_run_never_takes_or_wipes_what_a_person_left() {
+    let lab = Lab::new();
+    lab.script("a", "", "touch a");
+    lab.up_once();
+    let shell = lab.type_in(&["attach", "script"], "git branch --show-current; echo mine >notes; exit 3\n");
+    assert_eq!((shell.code, shell.stdout.as_str()), (Some(3), "main\n"));
+    let in_terminal = format!("{} attach script -- tty", env!("CARGO_BIN_EXE_agentlab"));
+    has(Ran::of(lab.command("script").args(["-qec", &in_terminal, "/dev/null"]), "").ok(), "/dev/pts/");
+
+    lab.script("b", "", "touch b");
+    has(lab.up_once(), "the clone held changes that are not this run's");
+    assert_eq!(lab.git(&["diff", "--name-only", "main", "agent/script/b"]), "b");
+    assert_eq!(lab.exec("script", "cat /workspace/kept/*/notes").ok(), "mine");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_timeout_kills_the_whole_process_tree_and_keeps_the_work() {
+    let lab = Lab::new();
+    let cling = "echo half >work; setsid sh -c 'trap \"\" TERM HUP; sleep 901' & (sleep 902 &); trap '' TERM; sleep 903";
+    lab.script("slow", "timeout: 3s", cling);
+    let _daemon = lab.up();
+    lab.wait_for("slow", "failed");
+    has(lab.expect("slow", "failed"), "timed out after 3s");
+    lacks(lab.exec("script", "ps -e -o args").ok(), "sleep");
+    assert_eq!(lab.on_branch("slow", "work"), "half");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_workspace_that_is_removed_in_mid_run_gives_up_its_work_and_is_made_again() {
+    let lab = Lab::new();
+    lab.script("a", "", "echo half >work; echo working; sleep 900");
+    let _daemon = lab.up();
+    lab.wait_for_log("a", "working");
+    docker(&["rm", "--force", &lab.container("script")]).ok();
+    lab.script("b", "", "touch b");
+    lab.wait_for("b", "review");
+    assert_eq!(lab.on_branch("a", "work"), "half");
+}
