@@ -132,3 +132,31 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     runtime.shutdown_background();
     result
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_command_reference_is_the_help() {
+        let mut page = String::from(
+            "# Commands\n\nEvery command takes `-C REPO`, and `--root COMMIT` in place of this machine's pin. \
+             This page is generated\nfrom `--help`.\n",
+        );
+        for command in Cli::command().get_subcommands() {
+            let name = command.get_name();
+            let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
+            let about: Vec<_> = about.split("\n\n").map(|part| format!("{}.", part.trim_end_matches('.'))).collect();
+            let command = command.clone().bin_name(format!("agentlab {name}")).disable_help_flag(true);
+            let help = command.term_width(106).help_template("{usage}\n\n{all-args}").render_help().to_string();
+            page += &format!("\n## {name}\n\n{}\n\n```text\n{}\n```\n", about.join("\n"), help.trim_end());
+        }
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(path, &page).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == page, "run the tests with UPDATE_DOCS=1");
+    }
+}

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::engine::{self, docker, inspect};
-use crate::support::{Lab, Ran, has, lacks};
+use crate::support::{Lab, has, lacks};
 
 #[test]
 #[ignore = "needs a Docker engine"]
@@ -109,8 +109,7 @@ fn attach_gives_a_shell_and_a_run_never_takes_or_wipes_what_a_person_left() {
     lab.up_once();
     let shell = lab.type_in(&["attach", "script"], "git branch --show-current; echo mine >notes; exit 3\n");
     assert_eq!((shell.code, shell.stdout.as_str()), (Some(3), "main\n"));
-    let in_terminal = format!("{} attach script -- tty", env!("CARGO_BIN_EXE_agentlab"));
-    has(Ran::of(lab.command("script").args(["-qec", &in_terminal, "/dev/null"]), "").ok(), "/dev/pts/");
+    has(lab.sh("script -qec 'agentlab attach script -- tty' /dev/null"), "/dev/pts/");
 
     lab.script("b", "", "touch b");
     has(lab.up_once(), "the clone held changes that are not this run's");

@@ -30,8 +30,9 @@ impl Lab {
         let path = |name: &str| scratch.path().canonicalize().unwrap().join(name);
         ["lab", "home", "production"].iter().for_each(|name| fs::create_dir(path(name)).unwrap());
         let text = |name| path(name).display().to_string();
+        let programs = Path::new(env!("CARGO_BIN_EXE_agentlab")).parent().unwrap();
         let env = [
-            ("PATH", std::env::var("PATH").unwrap()),
+            ("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap())),
             ("HOME", text("home")),
             ("AGENTLAB_HOME", text("state")),
             ("DOCKER_HOST", format!("unix://{}", text("no-engine.sock"))),
@@ -83,7 +84,6 @@ impl Lab {
     }
 
     pub fn command(&self, program: &str) -> Command {
-        let program = if program == "agentlab" { env!("CARGO_BIN_EXE_agentlab") } else { program };
         let mut command = Command::new(program);
         command.current_dir(&self.repo).env_clear().envs(&self.env);
         command
