@@ -148,9 +148,11 @@ mod tests {
         for command in Cli::command().get_subcommands() {
             let name = command.get_name();
             let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
-            let about: Vec<_> = about.split("\n\n").map(|part| format!("{}.", part.trim_end_matches('.'))).collect();
+            let about: Vec<_> =
+                about.split("\n\n").map(|part| format!("{}.", part.trim_end_matches('.'))).collect();
             let command = command.clone().bin_name(format!("agentlab {name}")).disable_help_flag(true);
-            let help = command.term_width(106).help_template("{usage}\n\n{all-args}").render_help().to_string();
+            let help =
+                command.term_width(106).help_template("{usage}\n\n{all-args}").render_help().to_string();
             page += &format!("\n## {name}\n\n{}\n\n```text\n{}\n```\n", about.join("\n"), help.trim_end());
         }
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
