@@ -55,7 +55,7 @@ case ${1:-} in
   bench)
     trap stop_engine_if_ours EXIT
     prepare
-    cargo bench --locked --bench speed
+    cargo bench --locked --features bench --bench speed -- "${@:2}"
     ;;
   stop) stop_engine ;;
   -h | --help | help) usage ;;

@@ -37,3 +37,7 @@ mod cli;
 
 #[doc(hidden)]
 pub use cli::main;
+
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub use scheduler::fixture::time_a_large_board;

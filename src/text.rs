@@ -29,6 +29,11 @@ pub fn short(text: &str, limit: usize) -> String {
     safe
 }
 
+/// As a Markdown quotation, so that no line of it can pose as a heading of the text around it.
+pub fn quoted(text: &str) -> String {
+    text.trim_end().lines().map(|line| format!("> {}", block(line)).trim_end().to_owned() + "\n").collect()
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -1,12 +1,13 @@
 //! Claude Code.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{RETRIES, Reader, field, variables, words};
+use super::{RETRIES, Reader, Tools, field, variables, words};
+use crate::pipe::RUN_HOME;
 use crate::pipe::message::Launch;
 use crate::store::log::Kind;
 
-pub fn configure(launch: &mut Launch) {
+pub fn configure(launch: &mut Launch, tools: Option<Tools<'_>>) {
     // The last two flags stop a repo's own hooks, MCP servers and `env` from applying unasked.
     launch.argv = words(
         "claude -p --output-format stream-json --verbose --permission-mode bypassPermissions \
@@ -18,6 +19,12 @@ pub fn configure(launch: &mut Launch) {
         ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
         ("CLAUDE_CODE_MAX_RETRIES", &RETRIES.to_string()),
     ]));
+    if let Some(Tools { url, token }) = tools {
+        let server =
+            json!({"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {token}")}});
+        launch.files.insert("mcp.json".into(), json!({"mcpServers": {"agentlab": server}}).to_string());
+        launch.argv.push(format!("--mcp-config={RUN_HOME}/mcp.json"));
+    }
 }
 
 pub fn read(reader: &mut Reader, event: &Value) {
@@ -38,7 +45,6 @@ pub fn read(reader: &mut Reader, event: &Value) {
             }
         }
         ("result", subtype) => {
-            reader.cost_usd = event["total_cost_usd"].as_f64();
             // A failed API call still has the subtype "success".
             let cause = || event["result"].as_str().unwrap_or(subtype).to_owned();
             reader.result = Some(if event["is_error"] == true { Err(cause()) } else { Ok(()) });

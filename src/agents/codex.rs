@@ -2,16 +2,16 @@
 
 use serde_json::Value;
 
-use super::{RETRIES, Reader, field, words};
-use crate::pipe::RELAY_ADDRESS;
+use super::{RETRIES, Reader, Tools, field, words};
 use crate::pipe::message::Launch;
+use crate::pipe::{RELAY_ADDRESS, TOKEN_VARIABLE};
 use crate::store::log::Kind;
 
-pub fn configure(launch: &mut Launch) {
+pub fn configure(launch: &mut Launch, tools: Option<Tools<'_>>) {
     // The container is the sandbox; Codex's own cannot start without capabilities.
     launch.argv = words("codex exec --json --dangerously-bypass-approvals-and-sandbox -");
     // A provider of our own speaks plain HTTP, where the built-in one first tries a websocket.
-    let config = format!(
+    let mut config = format!(
         r#"model_provider = "agentlab"
 check_for_update_on_startup = false
 web_search = "disabled"
@@ -28,6 +28,11 @@ request_max_retries = 0
 stream_max_retries = {RETRIES}
 "#
     );
+    if let Some(Tools { url, .. }) = tools {
+        config += &format!(
+            "\n[mcp_servers.agentlab]\nurl = \"{url}\"\nbearer_token_env_var = \"{TOKEN_VARIABLE}\"\nrequired = true\n"
+        );
+    }
     launch.files.insert(".codex/config.toml".into(), config);
 }
 

@@ -2,22 +2,26 @@
 
 use serde_json::{Value, json};
 
-use super::{LONGEST_SUMMARY, RETRIES, Reader, field, variables, words};
+use super::{LONGEST_SUMMARY, RETRIES, Reader, Tools, field, variables, words};
 use crate::pipe::message::Launch;
 use crate::store::log::Kind;
 
-pub fn configure(launch: &mut Launch) {
+pub fn configure(launch: &mut Launch, tools: Option<Tools<'_>>) {
     // `--skip-trust` runs without loading the repo's own settings and hooks.
     launch.argv = words("gemini -o stream-json --approval-mode yolo --skip-trust");
     // Otherwise it starts a second copy of itself, which costs a second and 145 MB.
     launch.env.extend(variables([("GEMINI_CLI_NO_RELAUNCH", "true")]));
-    let settings = json!({
+    let mut settings = json!({
         "security": {"auth": {"selectedType": "gemini-api-key"}},
         "privacy": {"usageStatisticsEnabled": false},
         "telemetry": {"enabled": false},
         "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false, "maxAttempts": RETRIES},
         "advanced": {"ignoreLocalEnv": true},
     });
+    if let Some(Tools { url, token }) = tools {
+        let server = json!({"httpUrl": url, "headers": {"Authorization": format!("Bearer {token}")}});
+        settings["mcpServers"] = json!({"agentlab": server});
+    }
     launch.files.insert(".gemini/settings.json".into(), settings.to_string());
     // In a plain prompt, one `@word` that names a file makes the CLI rewrite the text around every `@`.
     // What follows a custom command is passed on as it is.

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::documents::config::{Agent, Api, Kind};
 use crate::documents::names::{Name, TaskId};
 use crate::pipe::message::{Channel, Exit, Launch};
-use crate::pipe::{RELAY_ADDRESS, USER_HOME};
+use crate::pipe::{RELAY_ADDRESS, TOKEN_VARIABLE, TOOLS_PATH, USER_HOME};
 use crate::store::log::{self, Lines, Log};
 use crate::text;
 
@@ -32,21 +32,21 @@ pub struct Assignment<'a> {
     pub agent: &'a Agent,
     pub task: &'a TaskId,
     pub briefing: String,
-    /// The API that the broker speaks for this run, and the token that it takes.
-    pub model_access: Option<(Api, &'a str)>,
+    /// What the broker takes for a key.
+    pub token: &'a str,
+    /// The API that the broker speaks for this run.
+    pub api: Option<Api>,
+    /// It may ask questions and propose tasks.
+    pub has_tools: bool,
 }
 
 pub fn launch(assignment: Assignment<'_>) -> Launch {
-    let Assignment { name, agent, task, briefing, model_access } = assignment;
-    let cache = format!("{USER_HOME}/.cache");
-    let env = variables([
-        ("AGENTLAB_TASK", task),
-        ("AGENTLAB_AGENT", name),
-        ("XDG_CACHE_HOME", &cache),
-        ("NO_PROXY", "127.0.0.1"),
-    ]);
-    let mut launch = Launch { env, stdin: briefing, ..Launch::default() };
-    if let Some((api, token)) = model_access {
+    let Assignment { name, agent, task, briefing, token, api, has_tools } = assignment;
+    let mut launch = Launch { env: environment(name, task), stdin: briefing, ..Launch::default() };
+    launch.env.insert(TOKEN_VARIABLE.into(), token.into());
+    let url = format!("http://{RELAY_ADDRESS}{TOOLS_PATH}");
+    let tools = has_tools.then_some(Tools { url: &url, token });
+    if let Some(api) = api {
         let relay = format!("http://{RELAY_ADDRESS}");
         launch.env.extend(match api {
             Api::Anthropic => variables([("ANTHROPIC_BASE_URL", &relay), ("ANTHROPIC_API_KEY", token)]),
@@ -57,9 +57,9 @@ pub fn launch(assignment: Assignment<'_>) -> Launch {
         });
     }
     match agent.kind {
-        Kind::Claude => claude::configure(&mut launch),
-        Kind::Codex => codex::configure(&mut launch),
-        Kind::Gemini => gemini::configure(&mut launch),
+        Kind::Claude => claude::configure(&mut launch, tools),
+        Kind::Codex => codex::configure(&mut launch, tools),
+        Kind::Gemini => gemini::configure(&mut launch, tools),
         Kind::Command => launch.argv = agent.argv(),
     }
     match (&agent.model, agent.kind) {
@@ -68,6 +68,23 @@ pub fn launch(assignment: Assignment<'_>) -> Launch {
         (None, _) => {}
     }
     launch
+}
+
+/// What an agent and its checks both have set.
+pub fn environment(agent: &Name, task: &TaskId) -> BTreeMap<String, String> {
+    let cache = format!("{USER_HOME}/.cache");
+    variables([
+        ("AGENTLAB_TASK", task),
+        ("AGENTLAB_AGENT", agent),
+        ("XDG_CACHE_HOME", &cache),
+        ("NO_PROXY", "127.0.0.1"),
+    ])
+}
+
+/// agentlab's own MCP server.
+struct Tools<'a> {
+    url: &'a str,
+    token: &'a str,
 }
 
 /// Reads a run's output as it comes.
@@ -82,7 +99,6 @@ pub struct Report {
     pub summary: Option<String>,
     /// Why it did not succeed. An exit code of 0 is not enough: the CLIs give it on some failures.
     pub failure: Option<String>,
-    pub cost_usd: Option<f64>,
 }
 
 struct Reader {
@@ -94,7 +110,6 @@ struct Reader {
     /// The CLI's own verdict, once it has given one.
     result: Option<Result<(), String>>,
     last_error: Option<String>,
-    cost_usd: Option<f64>,
 }
 
 impl Transcript {
@@ -106,7 +121,6 @@ impl Transcript {
             draft: String::new(),
             result: None,
             last_error: None,
-            cost_usd: None,
         };
         Self { stdout: Lines::default(), stderr: Lines::default(), reader }
     }
@@ -121,14 +135,11 @@ impl Transcript {
         self.stdout.finish(|line| self.reader.line(Channel::Stdout, line));
         self.stderr.finish(|line| self.reader.line(Channel::Stderr, line));
         self.reader.flush();
-        let Reader { kind, summary, result, last_error, cost_usd, .. } = self.reader;
+        let Reader { kind, summary, result, last_error, .. } = self.reader;
         let last_words =
             last_error.map(|error| format!(": {}", text::short(&error, 300))).unwrap_or_default();
         let failure = match (result, exit) {
             (Some(Err(cause)), _) => Some(format!("{kind} gave up: {}", text::short(&cause, 300))),
-            (_, Some(Exit::Signal(9))) => {
-                Some("the agent was killed (signal 9), perhaps for lack of `workspace.memory`".into())
-            }
             (_, Some(Exit::Signal(signal))) => Some(format!("the agent was killed by signal {signal}")),
             (_, Some(Exit::Code(code @ 1..))) => {
                 Some(format!("the agent exited with code {code}{last_words}"))
@@ -138,11 +149,7 @@ impl Transcript {
             }
             _ => None,
         };
-        Report {
-            summary: Some(summary.trim().to_owned()).filter(|summary| !summary.is_empty()),
-            failure,
-            cost_usd,
-        }
+        Report { summary: Some(summary.trim().to_owned()).filter(|summary| !summary.is_empty()), failure }
     }
 }
 

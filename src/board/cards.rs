@@ -4,12 +4,17 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
+use super::dependencies::{Graph, renamed};
+use super::history::{Past, Want, past};
+use super::roster::{Roster, roster};
+use super::routing::route;
 use super::{Halt, Source};
-use crate::documents::config::{Config, Kind};
+use crate::documents::config::Config;
 use crate::documents::names::{Name, TaskId};
-use crate::documents::task::{Status, Task};
+use crate::documents::task::{Mode, Status, Task};
 use crate::documents::values::keywords;
 use crate::repo::records::{Holds, Outcome};
+use crate::store::meter::{Allowance, Spend, Spent};
 use crate::text;
 
 #[derive(Debug, Clone)]
@@ -20,6 +25,14 @@ pub struct Card {
     pub reason: Option<String>,
     /// Who has it, or would get it.
     pub agent: Option<Name>,
+    /// Why that agent.
+    pub routing: Option<String>,
+    /// The run that it is queued or waiting for.
+    pub want: Option<Want>,
+    /// Who should give a second opinion now.
+    pub reviewer: Option<Name>,
+    /// Where on the board the tasks are that it comes after.
+    pub after: Vec<Option<usize>>,
     /// When time alone will change its state.
     pub wakes_at: Option<Timestamp>,
 }
@@ -27,6 +40,7 @@ pub struct Card {
 keywords!(
     /// In the order in which `status` lists them: what needs a person first.
     State {
+        Asking = "asking",
         Review = "review",
         Failed = "failed",
         Invalid = "invalid",
@@ -43,40 +57,81 @@ pub struct Facts<'a> {
     pub config: &'a Config,
     pub halt: Option<&'a Halt>,
     pub holds: &'a Holds,
+    pub spend: &'a Spend,
     /// Agents whose required reading is not all there, and what is wrong with it.
     pub unread: HashMap<Name, String>,
     /// Branches that a person has checked out.
     pub checkouts: HashSet<String>,
+    /// Ids that a Backlog.md board has filed away as completed.
+    pub completed: HashSet<String>,
 }
 
-pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> Vec<Card> {
-    let past: Vec<_> = sources.iter().map(|source| past(source, facts)).collect();
-    let states =
-        sources.iter().zip(&past).map(|(source, past)| (&source.id, past.as_ref().map(|(state, _)| *state)));
-    let states: HashMap<&TaskId, Option<State>> = states.collect();
+pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<Card>, Roster) {
+    let roster = roster(&sources, facts, now);
+    let pasts: Vec<Past> = sources.iter().map(|source| past(source, facts, now)).collect();
+    let Graph { after, cycles } = Graph::new(&sources, |task| matches!(pasts[task], Past::Wants(_)));
+    let cards = sources
+        .into_iter()
+        .zip(pasts)
+        .zip(after)
+        .map(|((source, past), after)| Card::new(source, past, after));
+    let mut cards: Vec<Card> = cards.collect();
 
-    let verdicts: Vec<_> = (sources.iter().zip(past))
-        .map(|(source, past)| match (past, &source.task) {
-            (None, Ok(task)) => next(task, &states, facts, now),
-            (past, _) => {
-                let (state, reason) = past.unwrap_or((State::Invalid, String::new()));
-                Verdict {
-                    state,
-                    reason,
-                    agent: source.runs().last().map(|run| run.agent.clone()),
-                    wakes_at: None,
-                }
-            }
-        })
-        .collect();
-    let card = |(source, Verdict { state, reason, agent, wakes_at })| Card {
-        source,
-        state,
-        reason: (state != State::Done).then_some(reason),
-        agent,
-        wakes_at,
-    };
-    sources.into_iter().zip(verdicts).map(card).collect()
+    let in_review = cards.iter().filter(|card| card.takes_a_place_in_review()).count();
+    let is_full = facts.config.review.queue.is_some_and(|most| in_review >= most.get());
+    for position in 0..cards.len() {
+        let card = &cards[position];
+        let Ok(task) = card.source.task.clone() else { continue };
+        if card.state == State::Review {
+            cards[position].reviewer = reviewer(card, &task, facts, &roster, now);
+        }
+        let Some(want) = &cards[position].want else { continue };
+        let card = &cards[position];
+        let route = route(&card.source, &task, facts.config, &roster);
+        let lasting = |reason| (reason, None);
+        let hold = (status_hold(&task).or(route.as_ref().err().cloned()))
+            .or_else(|| {
+                cycles
+                    .get(&position)
+                    .map(|cycle| format!("its `after` goes round in a cycle, {cycle}; break it"))
+            })
+            .or_else(|| dependency_hold(card, &task, &cards, facts))
+            .map(lasting)
+            .or_else(|| {
+                let not_before = task.not_before.filter(|moment| moment.0 > now);
+                let not_before = not_before.map(|moment| {
+                    (moment.0, format!("not before {}", facts.config.timezone.describe(moment.0, now)))
+                });
+                let (until, reason) = want.delay.clone().filter(|(until, _)| *until > now).or(not_before)?;
+                Some((reason, Some(until)))
+            })
+            .or_else(|| {
+                let route = route.as_ref().ok()?;
+                (start_hold(card, &task, route.agent, want, facts, now).map(lasting))
+                    .or_else(|| route.hold.map(|hold| (hold.reason.clone(), hold.until)))
+            })
+            .or_else(|| {
+                let reason = || {
+                    format!(
+                        "the review queue is full, with {}; approve or cancel one",
+                        text::count(in_review, "task")
+                    )
+                };
+                (is_full && task.mode == Mode::Change && card.source.work.is_none()).then(reason).map(lasting)
+            });
+
+        let card = &mut cards[position];
+        (card.agent, card.routing) = route.ok().map(|route| (route.agent.clone(), route.why)).unzip();
+        (card.state, card.reason, card.wakes_at) = match hold {
+            Some((reason, until)) => (State::Waiting, Some(reason), until),
+            None => (
+                State::Queued,
+                Some("it starts when its agent is free and `agentlab up` is running".into()),
+                None,
+            ),
+        };
+    }
+    (cards, roster)
 }
 
 impl Card {
@@ -86,130 +141,139 @@ impl Card {
 
     /// Whether its file says that a run should not go on. A file with a typo in it does not.
     pub fn is_withdrawn(&self) -> bool {
-        self.source.path.is_none()
-            || self
-                .source
-                .task
-                .as_ref()
-                .is_ok_and(|task| matches!(task.status, Status::Cancelled | Status::Done))
-    }
-}
-
-struct Verdict {
-    state: State,
-    reason: String,
-    agent: Option<Name>,
-    wakes_at: Option<Timestamp>,
-}
-
-/// The state that follows from what has already happened. `None`: the task wants a run.
-fn past(source: &Source, facts: &Facts<'_>) -> Option<(State, String)> {
-    let id = &source.id;
-    if let Some(run) = source.open_run() {
-        let reason = match facts.holds.agents.get(&run.agent) {
-            Some(hold) => format!("its work cannot be collected yet: {hold}"),
-            None => format!("{} is at work; watch with `agentlab logs {id} -f`", run.agent),
+        let says_stop = |status: &Status| match status {
+            Status::Other(word) => word.eq_ignore_ascii_case("draft"),
+            status => *status != Status::Open,
         };
-        return Some((State::Running, reason));
+        self.source.path.is_none() || self.source.task.as_ref().is_ok_and(|task| says_stop(&task.status))
     }
-    let last = source.runs().last();
-    let has_landed =
-        source.landing.as_ref().zip(last).is_some_and(|(landing, run)| landing.run == run.number);
-    let landed =
-        || source.awaiting.clone().map_or((State::Done, String::new()), |reason| (State::Merged, reason));
-    let task = match &source.task {
-        Ok(task) => task,
-        Err(_) if source.path.is_none() && has_landed => return Some(landed()),
-        Err(cause) if source.path.is_none() => return Some((State::Cancelled, cause.clone())),
-        Err(cause) => return Some((State::Invalid, cause.clone())),
-    };
-    let end = last.filter(|run| run.key == task.key).and_then(|run| run.end.as_ref());
-    Some(match (&task.status, end) {
-        (Status::Done, _) | (_, Some(_)) if has_landed => landed(),
-        (Status::Done, _) => (State::Done, String::new()),
-        (Status::Cancelled, _) => {
-            (State::Cancelled, format!("its file says so; `agentlab retry {id}` brings it back"))
+
+    fn new(source: Source, past: Past, after: Vec<Option<usize>>) -> Self {
+        let (state, reason, wakes_at, want) = match past {
+            Past::Is(state, reason, wakes_at) => {
+                (state, (state != State::Done).then_some(reason), wakes_at, None)
+            }
+            Past::Wants(want) => (State::Waiting, None, None, Some(want)),
+        };
+        let last = source.runs().last().filter(|_| want.is_none());
+        let (agent, routing) = (last.map(|run| run.agent.clone()), last.and_then(|run| run.routing.clone()));
+        Self { source, state, reason, agent, routing, want, reviewer: None, after, wakes_at }
+    }
+
+    /// Work on its way to review counts too, or the queue would fill past its limit.
+    fn takes_a_place_in_review(&self) -> bool {
+        match self.state {
+            State::Review => true,
+            State::Running => self.source.task.as_ref().is_ok_and(|task| task.mode == Mode::Change),
+            _ => self.want.is_some() && self.source.work.is_some() && !self.is_withdrawn(),
         }
-        (_, None) => return None,
-        (_, Some(end)) => match end.outcome {
-            Outcome::Interrupted | Outcome::Cancelled => return None,
-            Outcome::Answered => (State::Done, String::new()),
-            Outcome::Finished if source.work.is_none() => (
-                State::Failed,
-                format!("its branch was deleted unmerged; `agentlab retry {id}` starts afresh"),
-            ),
-            Outcome::Finished if end.findings.is_empty() => {
-                (State::Review, format!("ready: `agentlab review {id}`"))
+    }
+
+    /// A task that repeats is never done for good, so once is enough.
+    fn has_been_done(&self) -> bool {
+        let source = &self.source;
+        let was_done = || {
+            source.landing.as_ref().is_some_and(|landing| landing.done)
+                || source.runs().iter().any(|run| run.ended(Outcome::Answered).is_some())
+        };
+        let is_filed_away = source.path.is_none()
+            && source.runs().last().is_some_and(|run| run.ended(Outcome::Answered).is_some());
+        self.state == State::Done
+            || is_filed_away
+            || source.task.as_ref().is_ok_and(|task| task.schedule.is_some()) && was_done()
+    }
+}
+
+impl Facts<'_> {
+    /// The task's budget, if it is spent and this agent costs money.
+    pub(super) fn task_budget(
+        &self,
+        source: &Source,
+        task: &Task,
+        agent: &Name,
+        slot: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Option<Spent> {
+        let agent = self.config.agent(agent)?;
+        let allowance = Allowance::new(self.config, agent, task.budget, source.slot_began(slot, now));
+        allowance.check_task(self.spend, &source.id).filter(|_| !self.config.is_free(agent))
+    }
+}
+
+fn status_hold(task: &Task) -> Option<String> {
+    let Status::Other(status) = &task.status else { return None };
+    Some(format!("its status is \"{status}\"; remove that line, or make it \"To Do\", to run it"))
+}
+
+fn dependency_hold(card: &Card, task: &Task, cards: &[Card], facts: &Facts<'_>) -> Option<String> {
+    task.after.iter().zip(&card.after).find_map(|(id, position)| {
+        let is_completed = || {
+            facts.completed.contains(&**id)
+                || renamed(&task.id, id).is_some_and(|id| facts.completed.contains(&id))
+        };
+        match position.map(|position| &cards[position]) {
+            Some(other) if other.has_been_done() => None,
+            Some(other) if other.source.path.is_some() && other.want.is_some() => {
+                Some(format!("it comes after {}, which is yet to run", other.source.id))
             }
-            Outcome::Finished => (
-                State::Review,
-                format!("{}: `agentlab review {id}`", text::count(end.findings.len(), "policy finding")),
-            ),
-            Outcome::Failed => {
-                let cause = end.reason.as_deref().unwrap_or("the run failed");
-                (State::Failed, format!("{cause}; see `agentlab logs {id}`, then `agentlab retry {id}`"))
+            Some(other) if other.source.path.is_some() => {
+                Some(format!("it comes after {}, whose state is {}", other.source.id, other.state))
             }
-        },
+            _ if is_completed() => None,
+            _ => Some(format!("it comes after {id}, and there is no such task; mend its `after`")),
+        }
     })
 }
 
-/// Whether a task that wants a run can have one.
-fn next(task: &Task, states: &HashMap<&TaskId, Option<State>>, facts: &Facts<'_>, now: Timestamp) -> Verdict {
-    let routed = route(task, facts);
-    let verdict = |state, reason| Verdict { state, reason, agent: routed.clone().ok(), wakes_at: None };
-    let wait = |reason| verdict(State::Waiting, reason);
-
-    if let Status::Other(status) = &task.status {
-        return wait(format!(
-            "its status is \"{status}\"; remove that line, or make it \"To Do\", to run it"
-        ));
-    }
-    let agent = match &routed {
-        Ok(agent) => agent,
-        Err(reason) => return wait(reason.clone()),
+/// What would make this run pointless or harmful, whether or not the agent is free.
+fn start_hold(
+    card: &Card,
+    task: &Task,
+    agent: &Name,
+    want: &Want,
+    facts: &Facts<'_>,
+    now: Timestamp,
+) -> Option<String> {
+    let spent = || {
+        let spent = facts.task_budget(&card.source, task, agent, want.slot, now)?;
+        let place = if task.budget.is_some_and(|own| spent == Spent::Task(own)) {
+            "its `budget`"
+        } else {
+            "`budget.task` in the config"
+        };
+        Some(format!("{spent}; raise {place} to go on"))
     };
-    for id in &task.after {
-        match states.get(id) {
-            Some(Some(State::Done)) => {}
-            Some(Some(state)) => return wait(format!("it comes after {id}, whose state is {state}")),
-            Some(None) => return wait(format!("it comes after {id}, which has not run")),
-            None => return wait(format!("it comes after {id}, and there is no such task")),
-        }
-    }
-    if let Some(moment) = task.not_before.filter(|moment| moment.0 > now) {
-        return Verdict { wakes_at: Some(moment.0), ..wait(format!("not before {}", moment.0)) };
-    }
-    let branch = Card::branch(agent, &task.id);
-    let checked_out =
-        || format!("{branch} is checked out, and a run would move it; switch to another branch");
-    let hold = (facts.halt.map(Halt::to_string))
+    let checked_out = || {
+        let branch = facts
+            .checkouts
+            .iter()
+            .find(|branch| branch.starts_with("agent/") && **branch == Card::branch(agent, &task.id))?;
+        Some(format!("{branch} is checked out, and a run would move it; switch to another branch"))
+    };
+    facts
+        .halt
+        .map(Halt::to_string)
         .or_else(|| facts.unread.get(agent).cloned())
-        .or_else(|| facts.holds.agents.get(agent).cloned())
-        .or_else(|| facts.checkouts.contains(&branch).then(checked_out));
-    hold.map_or_else(
-        || verdict(State::Queued, format!("it starts when {agent} is free and `agentlab up` is running")),
-        wait,
-    )
+        .or_else(spent)
+        .or_else(checked_out)
 }
 
-/// The first agent that the task allows and that can work, or else the first that it allows.
-fn route(task: &Task, facts: &Facts<'_>) -> Result<Name, String> {
-    let agents = &facts.config.agents;
-    let candidates: Vec<&Name> = match &task.assignees[..] {
-        // A script does one particular job, so it stands in for nobody.
-        [] => (agents.iter().enumerate())
-            .filter(|(index, (_, agent))| *index == 0 || agent.value.kind != Kind::Command)
-            .map(|(_, (name, _))| name)
-            .collect(),
-        named => named.iter().filter_map(|name| Some(agents.get_key_value(name.as_str())?.0)).collect(),
-    };
-    let able = candidates.iter().find(|name| !facts.holds.agents.contains_key(**name));
-    able.or(candidates.first()).map(|name| (*name).clone()).ok_or_else(|| {
-        let known: Vec<&str> = agents.keys().map(|name| &**name).collect();
-        format!(
-            "it is assigned to {}, and the approved agents are {}",
-            task.assignees.join(", "),
-            known.join(", ")
-        )
-    })
+/// One that did not write the work, by preference of another vendor, unless the work has had its opinion.
+fn reviewer(card: &Card, task: &Task, facts: &Facts<'_>, roster: &Roster, now: Timestamp) -> Option<Name> {
+    let (config, source) = (facts.config, &card.source);
+    let (listed, author) = (&config.review.by.as_ref()?.value, source.runs().last()?);
+    let is_spoken_for = source.opinion().is_some_and(|opinion| {
+        opinion.end.as_ref().is_none_or(|end| matches!(end.outcome, Outcome::Answered | Outcome::Failed))
+    });
+    if is_spoken_for || facts.halt.is_some() {
+        return None;
+    }
+    let vendor = |name: &Name| Some(config.provider_of(config.agent(name)?)?.name);
+    let able = listed.iter().filter(|name| {
+        **name != author.agent
+            && roster[*name].hold.is_none()
+            && !facts.unread.contains_key(*name)
+            && facts.task_budget(source, task, name, author.slot, now).is_none()
+    });
+    able.min_by_key(|name| vendor(name) == vendor(&author.agent)).cloned()
 }

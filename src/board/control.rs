@@ -1,21 +1,24 @@
 //! A control repo, opened under a root of trust.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::landings::Landings;
-use super::sources::TaskFiles;
+use super::sources::{TaskFiles, completed};
 use super::{Board, Facts, Halt, Trunk, assess, executions, reading};
 use crate::documents::layout;
-use crate::documents::names::Sha;
+use crate::documents::names::{Sha, TaskId};
 use crate::gate::Chain;
 use crate::problem::{problem, refuse};
 use crate::repo::Repo;
 use crate::repo::ledger::Ledger;
-use crate::repo::records::Holds;
+use crate::repo::records::{Cause, Holds, Run};
+use crate::store::meter::{Spend, Usage};
 use crate::store::{Database, Home, Journal};
 
 /// It remembers what it has read, so that a board after one more commit costs only that commit.
@@ -26,6 +29,10 @@ pub struct Control {
     pub chain: Chain,
     pub ledger: Ledger,
     pub trunk_name: String,
+    /// The daemon reads it once, and its brokers then keep it up to date.
+    pub spend: Arc<Mutex<Spend>>,
+    /// Only the daemon needs to know in which order the tasks were committed.
+    pub orders_the_queue: bool,
     /// The root came from the pin, and follows it.
     pinned: bool,
     task_files: TaskFiles,
@@ -52,6 +59,8 @@ impl Control {
             chain,
             ledger: Ledger::default(),
             trunk_name,
+            spend: Arc::default(),
+            orders_the_queue: false,
             pinned: root.is_none(),
             task_files: TaskFiles::default(),
             landings: Landings::default(),
@@ -89,8 +98,36 @@ impl Control {
     pub fn board(&mut self, now: Timestamp) -> Result<Board> {
         let trunk = self.trunk()?;
         self.ledger.refresh(&self.repo)?;
-        let holds = self.ledger.daemon.holds.clone();
+        self.read_spend()?;
+        let mut holds = self.ledger.daemon.holds.clone();
+        if let Some(database) = self.own_database()? {
+            holds.pauses = database.pauses()?;
+        }
         self.board_with(trunk, &holds, now)
+    }
+
+    /// `None` if the daemon is another machine's.
+    pub fn own_database(&self) -> Result<Option<&Database>> {
+        let Some(database) = &self.database else { return Ok(None) };
+        let owner = &self.ledger.daemon.host;
+        Ok((owner.is_empty() || *owner == database.host_id()?).then_some(database))
+    }
+
+    /// This machine's meter, and from the ledger the runs that it never saw. So the ledger can only add.
+    pub fn read_spend(&mut self) -> Result<()> {
+        let mut spend = self.database.as_ref().map(Database::spend).transpose()?.unwrap_or_default();
+        for record in self.ledger.tasks.values().flatten() {
+            for (run, end) in record.all_runs().filter_map(|run| Some((run, run.end.as_ref()?))) {
+                let account = run.account(&record.id);
+                if spend.lines(&account).next().is_none() {
+                    for (model, usage) in &end.usage {
+                        spend.revise(&account, &Spend::line(end.at, model), Usage::default(), *usage);
+                    }
+                }
+            }
+        }
+        *self.spend.lock() = spend;
+        Ok(())
     }
 
     /// The board with what the daemon knows at this moment. The ledger must be fresh.
@@ -98,8 +135,9 @@ impl Control {
         let executions = executions::load(self, &trunk, holds)?;
         let mut sources = self.task_files.sources(&self.repo, &trunk, &self.ledger)?;
         for source in &mut sources {
-            self.landings.trace(&self.repo, &self.chain, &trunk, &executions, source)?;
+            self.landings.trace(&self.repo, &self.chain, &trunk, &executions, source, now)?;
         }
+        self.task_files.date(&self.repo, &trunk, &mut sources, self.orders_the_queue)?;
         let config = &trunk.approved.config;
         let mut unread = HashMap::new();
         for agent in config.agents.keys() {
@@ -108,8 +146,24 @@ impl Control {
             );
         }
         let checkouts = self.repo.checkouts()?.into_iter().map(|(branch, _)| branch).collect();
-        let facts = Facts { config, halt: trunk.halt.as_ref(), holds, unread, checkouts };
-        Ok(Board { cards: assess(sources, &facts, now), executions, trunk })
+        let (completed, spend) = (completed(&self.repo, &trunk)?, self.spend.lock());
+        let facts =
+            Facts { config, halt: trunk.halt.as_ref(), holds, spend: &spend, unread, checkouts, completed };
+        let (cards, agents) = assess(sources, &facts, now);
+        Ok(Board { cards, agents, executions, trunk })
+    }
+
+    /// Over all of the task's runs and opinions.
+    pub fn usage_of(&self, task: &TaskId) -> Usage {
+        self.spend.lock().on_task(task, Timestamp::MIN)
+    }
+
+    pub fn log_of(&self, task: &TaskId, run: &Run) -> PathBuf {
+        self.home.run_log(task, run.number, run.cause == Cause::Opinion)
+    }
+
+    pub fn briefing_of(&self, task: &TaskId, run: &Run) -> PathBuf {
+        self.log_of(task, run).with_extension("briefing.md")
     }
 
     pub fn journal(&self) -> Result<Option<Journal>> {

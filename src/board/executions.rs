@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Control, Trunk};
-use crate::documents::names::Name;
+use crate::documents::names::{Name, Sha};
 use crate::gate::{Approved, RunsEntry};
 use crate::repo::records::Holds;
 use crate::store::{Progress, Stage, execution_id};
@@ -43,8 +43,7 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
     let Control { repo, chain, ledger, database, .. } = control;
     let mut journal =
         database.as_ref().map(|database| database.executions()).transpose()?.unwrap_or_default();
-    let first_ours =
-        control.journal()?.and_then(|journal| chain.position(journal.start)).map_or(0, |start| start + 1);
+    let since_journal = control.journal()?.map(|journal| chain.following(journal.start));
     let ledger_is_ours = database.as_ref().map(|database| database.host_id()).transpose()?.as_ref()
         == Some(&ledger.daemon.host);
     let because = |state, reason: &str| Progress::new(state, Some(reason.into()));
@@ -69,7 +68,7 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                 (_, Some(Ok(record)), _) if record.progress.state != Stage::Pending => {
                     record.progress.clone()
                 }
-                _ if position < first_ours => {
+                _ if since_journal.as_ref().is_some_and(|since| !since.contains(&approval.commit)) => {
                     because(Stage::Skipped, "it was approved before this machine's journal began")
                 }
                 (.., Err(cause)) => because(Stage::Failed, cause),
@@ -83,10 +82,19 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                     let skips = later.skips.contains(&entry.line);
                     let removes =
                         is_pending && entry.is_plan() && !RunsEntry::still_exists(repo, later, &entry.line)?;
-                    if (skips || removes) && repo.contains(later.commit, approval.commit)? {
+                    // A revoked key can still fork from an approval that listed it.
+                    let disowns =
+                        is_pending && later.since.len() > 1 && !later.signers.lists(&approval.signer.key);
+                    if (skips || removes || disowns) && repo.contains(later.commit, approval.commit)? {
                         is_skipped = true;
                         if is_pending {
-                            let verb = if skips { "skips" } else { "removes" };
+                            let verb = if skips {
+                                "skips"
+                            } else if removes {
+                                "removes"
+                            } else {
+                                "does not list the key that signed"
+                            };
                             progress = because(
                                 Stage::Skipped,
                                 &format!("the approval {} {verb} it", later.commit.short()),
@@ -145,6 +153,8 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
 }
 
 struct Queued<'a> {
+    approval: Sha,
+    is_plan: bool,
     line: &'a str,
     /// `None`: the line cannot be read, so it holds every target.
     target: Option<&'a Name>,
@@ -154,8 +164,15 @@ struct Queued<'a> {
 
 impl<'a> Queued<'a> {
     fn of(execution: &'a Execution) -> Self {
-        let Execution { entry, progress, is_superseded, .. } = execution;
-        Self { line: &entry.line, target: entry.target(), state: progress.state, is_skipped: *is_superseded }
+        let Execution { approval, entry, progress, is_superseded, .. } = execution;
+        Self {
+            approval: approval.commit,
+            is_plan: entry.is_plan(),
+            line: &entry.line,
+            target: entry.target(),
+            state: progress.state,
+            is_skipped: *is_superseded,
+        }
     }
 }
 
@@ -166,7 +183,7 @@ enum Turn {
     HeldBy(usize),
 }
 
-/// `None` unless it is pending. A rerun takes the place in the queue of the failure that it mends.
+/// `None` unless it is pending.
 fn turn(queue: &[Queued<'_>], index: usize) -> Option<Turn> {
     let ours = queue.get(index).filter(|ours| ours.state == Stage::Pending)?;
     let shares_target = |other: &usize| queue[*other].target.is_none_or(|target| Some(target) == ours.target);
@@ -174,18 +191,29 @@ fn turn(queue: &[Queued<'_>], index: usize) -> Option<Turn> {
     if let Some(running) = neighbours.clone().find(|other| queue[*other].state == Stage::Running) {
         return Some(Turn::After(running));
     }
-    neighbours.find_map(|mut other| {
-        while let Some(rerun) = rerun_of(queue, other) {
-            other = rerun;
-        }
-        match queue[other].state {
-            _ if other == index => Some(Turn::Now),
-            _ if !shares_target(&other) => None,
-            Stage::Pending => Some(Turn::After(other)),
-            Stage::Failed | Stage::Unknown if !queue[other].is_skipped => Some(Turn::HeldBy(other)),
-            _ => None,
-        }
+    let first = neighbours.find_map(|other| unfinished(queue, other, &shares_target))?;
+    Some(match queue[first].state {
+        _ if first == index => Turn::Now,
+        Stage::Pending => Turn::After(first),
+        _ => Turn::HeldBy(first),
     })
+}
+
+/// What must be settled before the queue can go past this entry.
+///
+/// A plan's rerun takes the place of the failure that it mends, with the lines that its approval puts
+/// before it. An `on_change` keeps its place, since it deploys files that count on every plan before it.
+fn unfinished(queue: &[Queued<'_>], index: usize, shares_target: &dyn Fn(&usize) -> bool) -> Option<usize> {
+    let entry = &queue[index];
+    match (entry.state, rerun_of(queue, index)) {
+        (_, Some(rerun)) if entry.is_plan => {
+            let group = (index + 1..=rerun).filter(|other| queue[*other].approval == queue[rerun].approval);
+            group.filter(shares_target).find_map(|other| unfinished(queue, other, shares_target))
+        }
+        (Stage::Pending, _) => Some(index),
+        (Stage::Failed | Stage::Unknown, None) if !entry.is_skipped => Some(index),
+        _ => None,
+    }
 }
 
 fn rerun_of(queue: &[Queued<'_>], index: usize) -> Option<usize> {
@@ -203,15 +231,17 @@ mod tests {
 
     fn turns(entries: &[(&str, &str, Stage)]) -> Vec<Option<Turn>> {
         let targets: Vec<Option<Name>> = entries.iter().map(|(_, target, _)| target.parse().ok()).collect();
-        let queue = entries.iter().zip(&targets);
-        let queue: Vec<_> = queue
-            .map(|(&(line, _, state), target)| Queued {
-                line,
+        let queue =
+            entries.iter().zip(&targets).zip(1..).map(|((&(line, _, state), target), number)| Queued {
+                // A `+` puts a line in the same approval as the one before it.
+                approval: Sha([number - u8::from(line.starts_with('+')); 20]),
+                is_plan: !line.ends_with("deploy"),
+                line: line.trim_start_matches('+'),
                 target: target.as_ref(),
                 state,
                 is_skipped: false,
-            })
-            .collect();
+            });
+        let queue: Vec<_> = queue.collect();
         (0..queue.len()).map(|index| turn(&queue, index)).collect()
     }
 
@@ -238,6 +268,15 @@ mod tests {
     #[test]
     fn a_line_that_cannot_be_read_holds_every_target() {
         assert_eq!(turns(&[("a", "", Failed), ("b", "x", Pending)]), [None, Some(HeldBy(0))]);
+    }
+
+    #[test]
+    fn a_rerun_never_passes_what_its_own_approval_puts_first() {
+        let queue = |line, again| {
+            [(line, "x", Failed), ("held", "x", Pending), ("first", "x", Pending), (again, "x", Pending)]
+        };
+        assert_eq!(turns(&queue("a", "+a")), [None, Some(After(2)), Some(Now), Some(After(2))]);
+        assert_eq!(turns(&queue("deploy", "+deploy")), [None, Some(Now), Some(After(1)), Some(After(1))]);
     }
 
     #[test]

@@ -1,22 +1,31 @@
-//! Whether a task's work is on trunk, and whether what it brings has run.
+//! Whether a task's work is on trunk or would merge there, and whether what it brings has run.
 
 use std::collections::HashMap;
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::{Execution, Source, Trunk};
-use crate::documents::names::Sha;
+use crate::documents::layout;
+use crate::documents::names::{RepoPath, Sha};
 use crate::gate::{Chain, RunsEntry, proposed_runs};
-use crate::repo::Repo;
 use crate::repo::records::{Landing, Run};
+use crate::repo::{Merge, Repo};
 use crate::store::Stage;
 
-/// For each branch head, a trunk commit that is known not to hold its work.
+/// By the head of a branch that has not landed.
 #[derive(Default)]
-pub struct Landings(HashMap<Sha, Sha>);
+pub struct Landings(HashMap<Sha, Trial>);
+
+struct Trial {
+    /// A trunk commit that does not hold the branch's work.
+    trunk: Sha,
+    changed: Vec<RepoPath>,
+    conflicts: Vec<String>,
+}
 
 impl Landings {
-    /// Fills in a source's `work`, `landing` and `awaiting`.
+    /// Fills in a source's `work`, `conflicts`, `landing` and `awaiting`.
     pub fn trace(
         &mut self,
         repo: &Repo,
@@ -24,18 +33,26 @@ impl Landings {
         trunk: &Trunk,
         executions: &[Execution],
         source: &mut Source,
+        now: Timestamp,
     ) -> Result<()> {
-        let record = source.record.clone().filter(|_| source.path.is_some());
+        // Also if its file is gone: the work itself may have removed that.
+        let record = source.record.clone();
         if let Some((run, recorded)) = record.as_ref().and_then(|record| record.unlanded()) {
             // A person may have committed on top, or deleted the branch after merging it.
             let tip = repo.branch(&run.branch);
             let landing = match source.open_run() {
-                None => self.find(repo, trunk, run, tip.unwrap_or(recorded))?,
+                None => self.find(repo, trunk, run, tip.unwrap_or(recorded), now)?,
                 Some(_) => None,
             };
             match landing {
                 Some(landing) => source.landing = Some(landing),
-                None => source.work = tip.map(|tip| (run.branch.clone(), tip)),
+                None => {
+                    source.work = tip.map(|tip| (run.branch.clone(), tip));
+                    source.conflicts = tip
+                        .and_then(|tip| self.0.get(&tip))
+                        .map(|trial| trial.conflicts.clone())
+                        .unwrap_or_default();
+                }
             }
         }
         if let Some(landing) = source.landing.as_mut().filter(|landing| !landing.done) {
@@ -45,20 +62,59 @@ impl Landings {
         Ok(())
     }
 
-    fn find(&mut self, repo: &Repo, trunk: &Trunk, run: &Run, head: Sha) -> Result<Option<Landing>> {
-        let checked = self.0.get(&head).copied();
+    fn find(
+        &mut self,
+        repo: &Repo,
+        trunk: &Trunk,
+        run: &Run,
+        head: Sha,
+        now: Timestamp,
+    ) -> Result<Option<Landing>> {
+        let checked = self.0.get(&head).map(|trial| trial.trunk);
         if checked == Some(trunk.head) || !repo.has_commit(head) || !repo.has_commit(run.trunk) {
             return Ok(None);
         }
         let Some(commit) = repo.landing(head, trunk.head, checked.unwrap_or(run.trunk))? else {
-            self.0.insert(head, trunk.head);
-            return Ok(None);
+            return self.try_merge(repo, trunk, head).map(|()| None);
         };
+        self.0.remove(&head);
         let before = repo.tree_of(repo.merge_base(head, run.trunk)?.unwrap_or(run.start))?;
         let tree = repo.tree_of(head)?;
         let runs = proposed_runs(repo, &trunk.approved.config, tree, &repo.changes(before, tree)?)?;
         let brings = runs.into_iter().map(|entry| entry.line).collect();
-        Ok(Some(Landing { run: run.number, head, commit, brings, done: false }))
+        // A fast-forward makes no commit that would say when it happened.
+        let at = if commit == head { now } else { repo.commit(commit)?.committed_at.min(now) };
+        Ok(Some(Landing { run: run.number, head, commit, at, brings, done: false }))
+    }
+
+    /// A merge is tried only if trunk has moved in the branch's own paths, which is seldom.
+    fn try_merge(&mut self, repo: &Repo, trunk: &Trunk, head: Sha) -> Result<()> {
+        let paths = |old, new| {
+            Ok::<Vec<_>, anyhow::Error>(
+                repo.changes(old, new)?.into_iter().map(|change| change.path).collect(),
+            )
+        };
+        let mut trial = match self.0.remove(&head) {
+            Some(trial) => trial,
+            None => {
+                let Some(base) = repo.merge_base(head, trunk.head)? else { return Ok(()) };
+                Trial {
+                    trunk: base,
+                    changed: paths(repo.tree_of(base)?, repo.tree_of(head)?)?,
+                    conflicts: Vec::new(),
+                }
+            }
+        };
+        let moved = paths(repo.tree_of(trial.trunk)?, trunk.tree)?;
+        let overlap = |ours: &RepoPath| {
+            moved.iter().any(|theirs| layout::is_within(ours, theirs) || layout::is_within(theirs, ours))
+        };
+        if !trial.conflicts.is_empty() || trial.changed.iter().any(overlap) {
+            trial.conflicts =
+                if let Merge::Conflicts(paths) = repo.merge(trunk.head, head)? { paths } else { Vec::new() };
+        }
+        self.0.insert(head, Trial { trunk: trunk.head, ..trial });
+        Ok(())
     }
 }
 

@@ -1,16 +1,17 @@
 //! Pairs each task file on trunk with its record in the ledger.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::Trunk;
 use crate::documents::layout;
-use crate::documents::names::{RepoPath, Sha, TaskId};
-use crate::documents::task::Task;
+use crate::documents::names::{RepoPath, Sha, TaskId, slug};
+use crate::documents::task::{Status, Task};
 use crate::repo::ledger::Ledger;
-use crate::repo::records::{Landing, Run, TaskRecord};
+use crate::repo::records::{End, Landing, Run, TaskRecord};
 use crate::repo::{File, Repo};
 use crate::text;
 
@@ -24,6 +25,10 @@ pub struct Source {
     pub record: Option<Arc<TaskRecord>>,
     /// The branch that holds its unlanded work, and that branch's head.
     pub work: Option<(String, Sha)>,
+    /// The paths in which that work conflicts with trunk.
+    pub conflicts: Vec<String>,
+    /// When its file came to be as it is, if it has yet to run and that matters.
+    pub arrived: Option<Timestamp>,
     /// As git has it now, which may be ahead of the record.
     pub landing: Option<Landing>,
     /// What landed work still waits for.
@@ -38,7 +43,17 @@ impl Source {
         record: Option<Arc<TaskRecord>>,
     ) -> Self {
         let landing = record.as_ref().and_then(|record| record.landing.clone());
-        Self { id, path, task, record, work: None, landing, awaiting: None }
+        Self {
+            id,
+            path,
+            task,
+            record,
+            work: None,
+            conflicts: Vec::new(),
+            arrived: None,
+            landing,
+            awaiting: None,
+        }
     }
 
     pub fn runs(&self) -> &[Run] {
@@ -49,9 +64,40 @@ impl Source {
         self.record.as_ref()?.open_run()
     }
 
-    /// `None` if no run has a known cost.
-    pub fn cost_usd(&self) -> Option<f64> {
-        self.runs().iter().filter_map(|run| run.end.as_ref()?.cost_usd).reduce(|sum, cost| sum + cost)
+    /// The last runs, as far back as they are all for the task as it now reads and for one slot.
+    pub fn streak(&self, task: &Task) -> &[Run] {
+        let (runs, slot) = (self.runs(), self.runs().last().map(|run| run.slot));
+        let length =
+            runs.iter().rev().take_while(|run| run.key == task.key && Some(run.slot) == slot).count();
+        &runs[runs.len() - length..]
+    }
+
+    /// From when runs count against the budget of a task that is at this slot of its schedule.
+    pub fn slot_began(&self, slot: Option<Timestamp>, now: Timestamp) -> Timestamp {
+        let first = || self.runs().iter().find(|run| run.slot == slot).map_or(now, |run| run.started_at);
+        slot.map_or(Timestamp::MIN, |_| first())
+    }
+
+    /// Whether the work of its last run is on trunk.
+    pub fn has_landed(&self) -> bool {
+        self.landing.as_ref().zip(self.runs().last()).is_some_and(|(landing, run)| landing.run == run.number)
+    }
+
+    /// The run that left the work which is still on a branch.
+    pub fn work_so_far(&self) -> Option<(&Run, &End)> {
+        let (run, _) = self.record.as_ref().filter(|_| self.work.is_some())?.unlanded()?;
+        Some((run, run.end.as_ref()?))
+    }
+
+    /// The second opinion on the work as the last run left it.
+    pub fn opinion(&self) -> Option<&Run> {
+        let head = self.runs().iter().rev().find_map(|run| run.end.as_ref())?.head?;
+        self.record.as_ref()?.opinions.iter().rfind(|opinion| opinion.start == head)
+    }
+
+    /// The run or the opinion that has begun and not ended.
+    pub fn in_progress(&self) -> Option<&Run> {
+        self.record.as_ref()?.in_progress()
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -67,7 +113,10 @@ type Parsed = Result<Arc<Task>, String>;
 
 /// Task files as last parsed, each with the blob that it came from.
 #[derive(Default)]
-pub struct TaskFiles(HashMap<RepoPath, (Sha, Parsed)>);
+pub struct TaskFiles {
+    parsed: HashMap<RepoPath, (Sha, Parsed)>,
+    arrivals: HashMap<RepoPath, Timestamp>,
+}
 
 impl TaskFiles {
     pub fn sources(&mut self, repo: &Repo, trunk: &Trunk, ledger: &Ledger) -> Result<Vec<Source>> {
@@ -78,14 +127,15 @@ impl TaskFiles {
                 .extend(repo.files(trunk.tree, &folder.0)?.into_iter().map(|file| (file.path.clone(), file)));
         }
         files.retain(|path, _| config.is_task_path(path) && !layout::is_readme(path));
-        self.0.retain(|path, (blob, _)| files.get(path).is_some_and(|file| file.entry.id == *blob));
+        self.parsed.retain(|path, (blob, _)| files.get(path).is_some_and(|file| file.entry.id == *blob));
+        self.arrivals.retain(|path, _| self.parsed.contains_key(path));
 
         let mut by_id = BTreeMap::<TaskId, Vec<(RepoPath, Parsed)>>::new();
         for (path, file) in files {
-            if !self.0.contains_key(&path) {
-                self.0.insert(path.clone(), (file.entry.id, parse(repo, &file)?));
+            if !self.parsed.contains_key(&path) {
+                self.parsed.insert(path.clone(), (file.entry.id, parse(repo, &file)?));
             }
-            let task = self.0[&path].1.clone();
+            let task = self.parsed[&path].1.clone();
             let id = task.as_ref().map_or_else(|_| stand_in_id(&path), |task| task.id.clone());
             by_id.entry(id).or_default().push((path, task));
         }
@@ -113,6 +163,33 @@ impl TaskFiles {
         sources.extend(orphans.into_iter().map(gone));
         Ok(sources)
     }
+
+    /// Fills in `arrived` for the tasks that repeat, or with `all` for every one that is yet to run.
+    pub fn date(&mut self, repo: &Repo, trunk: &Trunk, sources: &mut [Source], all: bool) -> Result<()> {
+        let needs_date = |source: &&mut Source| {
+            let is_due = |task: &Arc<Task>| task.status == Status::Open && (all || task.schedule.is_some());
+            source.runs().is_empty() && source.task.as_ref().is_ok_and(is_due)
+        };
+        let wanted: Vec<&mut Source> = sources.iter_mut().filter(needs_date).collect();
+        let undated =
+            wanted.iter().flat_map(|source| &source.path).filter(|path| !self.arrivals.contains_key(*path));
+        let undated = undated.map(|path| (path.clone(), self.parsed[path].0)).collect();
+        self.arrivals.extend(repo.arrivals(trunk.head, undated)?);
+        for source in wanted {
+            source.arrived = source.path.as_ref().and_then(|path| self.arrivals.get(path)).copied();
+        }
+        Ok(())
+    }
+}
+
+/// Backlog.md files finished tasks away in `completed/`, beside its `tasks/`, as `ID - Title.md`.
+pub fn completed(repo: &Repo, trunk: &Trunk) -> Result<HashSet<String>> {
+    let mut ids = HashSet::new();
+    for board in trunk.approved.config.tasks.iter().filter_map(|folder| folder.0.strip_suffix("/tasks")) {
+        let files = repo.files(trunk.tree, &format!("{board}/completed"))?;
+        ids.extend(files.iter().filter_map(|file| Some(slug(file.path.stem().split_once(" - ")?.0))));
+    }
+    Ok(ids)
 }
 
 fn parse(repo: &Repo, file: &File) -> Result<Parsed> {

@@ -17,7 +17,7 @@ pub fn allowed(api: Api, request: &Parts) -> Option<String> {
     let path = request.uri.path();
     let is_model_route = match api {
         Api::Anthropic => matches!(path, "/v1/messages" | "/v1/messages/count_tokens"),
-        Api::OpenAi => matches!(path, "/v1/responses" | "/v1/responses/compact"),
+        Api::OpenAi => matches!(path, "/v1/responses" | "/v1/responses/compact" | "/v1/chat/completions"),
         Api::Gemini => path
             .strip_prefix("/v1beta/models/")
             .and_then(|call| call.split_once(':'))
@@ -30,6 +30,16 @@ pub fn allowed(api: Api, request: &Parts) -> Option<String> {
         parameters(request).filter(|parameter| matches!(*parameter, "beta=true" | "alt=sse")).collect();
     let route = if query.is_empty() { path.into() } else { format!("{path}?{}", query.join("&")) };
     (is_model_route && request.method == Method::POST).then_some(route)
+}
+
+/// Whether an allowed route only counts tokens.
+pub fn is_free(route: &str) -> bool {
+    route.starts_with("/v1/messages/count_tokens") || route.contains(":countTokens")
+}
+
+/// The model, for the API that names it in the route.
+pub fn model(route: &str) -> Option<&str> {
+    Some(route.strip_prefix("/v1beta/models/")?.split_once(':')?.0)
 }
 
 /// Whatever the request offers as its key, wherever any of the three APIs takes one.

@@ -1,16 +1,19 @@
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, paint, say};
-use super::{Place, changes, keys, review, status};
+use super::{Place, changes, edit, evidence, keys, overview, review};
 use crate::board::{Board, Card, Control, Execution, Halt, State};
 use crate::documents::names::Sha;
+use crate::documents::task::{Status, Task};
 use crate::gate::{Adjustments, Proposal};
 use crate::problem::refuse;
 use crate::repo::Merge;
 use crate::repo::records::Finding;
+use crate::store::Stage;
 use crate::{clock, text};
 
 /// Sign for a task's work, or for what is already on trunk. Only this lets anything run against production
@@ -37,7 +40,8 @@ pub struct Args {
     /// Also run this plan (plans/NAME.md) or on_change:TARGET
     #[arg(long, value_name = "WHAT")]
     rerun: Vec<String>,
-    /// Do not run this plan or on_change; if it has failed, stop it holding its target
+    /// Do not run this plan or on_change; if it has failed, stop it holding its target. With --rerun too,
+    /// this version replaces one that is still waiting
     #[arg(long, value_name = "WHAT")]
     skip: Vec<String>,
 }
@@ -51,14 +55,23 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let card = args.id.as_deref().map(|id| board.find(id)).transpose()?;
     let Merging { head, tree, mut findings } = merging(&control, &board, card)?;
     check_reviewed(&args, &board, card, head)?;
-    findings.extend(findings_on_trunk(&control, &board)?);
+    let landed = landed_unapproved(&control, &board)?;
+    for card in &landed {
+        // An agent's work needs `--override` however it reached trunk.
+        findings.extend(review::contribution(&control, &board, card)?.findings);
+    }
+    let tree = marked_done(&control, tree, card.filter(|_| head.is_some()).into_iter().chain(landed))?;
 
     let awaited =
         board.cards.iter().filter(|card| card.state == State::Merged).flat_map(|card| &card.source.landing);
     let open: Vec<&Execution> = board.executions.iter().filter(|execution| !execution.is_settled()).collect();
     let unsettled =
         open.iter().map(|execution| &execution.entry.line).chain(awaited.flat_map(|landing| &landing.brings));
-    let adjust = Adjustments { rerun: args.rerun, skip: args.skip, unsettled: unsettled.cloned().collect() };
+    let pending = open.iter().filter(|execution| execution.progress.state == Stage::Pending);
+    let pending =
+        pending.map(|execution| (execution.approval.commit, execution.entry.line.clone())).collect();
+    let adjust =
+        Adjustments { rerun: args.rerun, skip: args.skip, unsettled: unsettled.cloned().collect(), pending };
     let proposal = Proposal::new(&control.repo, &control.chain, tree, &adjust)?;
     if head.is_none()
         && proposal.changes.is_empty()
@@ -138,7 +151,7 @@ fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merg
             let paths = text::some_of(paths.iter().map(String::as_str));
             refuse!(
                 "{id} conflicts with {trunk} in {paths}",
-                "merge {trunk} into its branch yourself, or `agentlab revise {id} \"Merge {trunk} and resolve the conflicts\"`"
+                "`agentlab revise {id} --update` has the agent resolve them; or merge {trunk} into its branch yourself"
             )
         }
     }
@@ -165,17 +178,27 @@ fn check_reviewed(args: &Args, board: &Board, card: Option<&Card>, merging: Opti
     }
 }
 
-/// An agent's work needs `--override` however it reached trunk.
-fn findings_on_trunk(control: &Control, board: &Board) -> Result<Vec<Finding>> {
+/// The tasks whose work has reached trunk since the last approval.
+fn landed_unapproved<'a>(control: &Control, board: &'a Board) -> Result<Vec<&'a Card>> {
     let since: HashSet<Sha> =
         control.repo.commits(board.trunk.head, &[board.trunk.approved.commit])?.into_iter().collect();
-    let mut findings = Vec::new();
-    for card in board.cards.iter().filter(|card| card.source.work.is_none()) {
-        if card.source.landing.as_ref().is_some_and(|landing| since.contains(&landing.commit)) {
-            findings.extend(review::contribution(control, board, card)?.findings);
-        }
+    let is_new =
+        |card: &&Card| card.source.landing.as_ref().is_some_and(|landing| since.contains(&landing.commit));
+    Ok(board.cards.iter().filter(|card| card.source.work.is_none()).filter(is_new).collect())
+}
+
+/// A board such as Backlog.md knows only what a task's own `status` says.
+fn marked_done<'a>(control: &Control, tree: Sha, cards: impl Iterator<Item = &'a Card>) -> Result<Sha> {
+    let is_on_a_board =
+        |task: &&Arc<Task>| task.states_status && task.status != Status::Done && task.schedule.is_none();
+    let finished = cards.filter(|card| matches!(card.state, State::Review | State::Merged | State::Done));
+    let mut files = BTreeMap::new();
+    for task in finished.flat_map(|card| &card.source.task).filter(is_on_a_board) {
+        let text = edit::rewritten(control, tree, task, |text| edit::set(&text, "status", "Done"));
+        // If the work itself has removed or broken the file, that is among the findings.
+        files.extend(text.ok().map(|text| (&*task.path, text)));
     }
-    Ok(findings)
+    control.repo.tree_with(Some(tree), &files)
 }
 
 fn show(
@@ -194,7 +217,7 @@ fn show(
     if let Some(card) = card.filter(|card| !matches!(card.state, State::Review | State::Merged | State::Done))
     {
         say!("{}", paint(YELLOW, "This work is not in review:"));
-        status::print_card(card);
+        overview::print_card(card);
     }
     if card.is_some() && !trunk.unapproved.is_empty() {
         let paths = text::some_of(trunk.unapproved.iter().map(|path| &**path));
@@ -221,12 +244,15 @@ fn show(
         heading("Task files");
         proposal.task_files.iter().for_each(|change| say!("  {}", paint(DIM, &change.path)));
     }
+    if let Some((card, (_, head))) = card.and_then(|card| Some((card, card.source.work.as_ref()?))) {
+        evidence::print(card, *head);
+    }
     if !findings.is_empty() {
         heading("Findings");
         changes::print_findings(findings);
     }
     if !proposal.skips.is_empty() {
-        heading("Skipped");
+        heading("Skipped, if an earlier approval has it waiting or failed");
         proposal.skips.iter().for_each(|line| say!("  {}", text::line(line)));
     }
 
@@ -235,9 +261,21 @@ fn show(
         if index == 0 {
             heading("Still open from earlier approvals");
         }
-        status::print_execution(execution);
-        if execution.progress.state == crate::store::Stage::Pending {
+        overview::print_execution(execution);
+        if execution.progress.state == Stage::Pending {
             changes::print_entry(&execution.entry, &execution.approval.config);
+            let line = &execution.entry.line;
+            if execution.entry.is_plan() && proposal.runs.iter().any(|entry| entry.line == *line) {
+                say!(
+                    "  {}",
+                    paint(
+                        YELLOW,
+                        format!(
+                            "Both versions will run. To run only the new one: --skip {line} --rerun {line}"
+                        )
+                    )
+                );
+            }
         }
     }
     heading(if proposal.runs.is_empty() { "This approval runs nothing" } else { "This approval runs" });

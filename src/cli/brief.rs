@@ -34,7 +34,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     };
     let (agent, text, receipt) = match (past, &source.task, &card.agent) {
         (Some(run), ..) => {
-            let Ok(text) = std::fs::read_to_string(control.home.briefing(id, run.number)) else {
+            let Ok(text) = std::fs::read_to_string(control.briefing_of(id, run)) else {
                 refuse!(
                     "the briefing of that run is on the machine that ran it",
                     "`agentlab show {id}` lists each document that it held"
@@ -43,7 +43,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             (&run.agent, text, run.receipt.clone())
         }
         (None, Ok(task), Some(agent)) => {
-            let briefing = briefing::compose(&control.repo, &board.trunk, source, task, agent)?;
+            let briefing = briefing::compose(&control.repo, &board, card, task, agent)?;
             (agent, briefing.text, briefing.receipt)
         }
         _ => {
@@ -56,7 +56,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         let run = past.map(|run| run.number);
         json::print(
             &json!({"version": json::VERSION, "id": id, "agent": agent, "run": run, "receipt": receipt, "briefing": text}),
-        )?;
+        );
     } else {
         // Byte for byte into a file or a pipe; made harmless on a screen.
         let text = if std::io::stdout().is_terminal() { text::block(&text) } else { text };

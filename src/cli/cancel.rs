@@ -14,10 +14,10 @@ pub struct Args {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    edit::task(place, &args.id, "Cancel", |card, task, text| {
+    edit::task(place, &args.id, "Cancel", |_, card, task, text| {
         let id = &task.id;
         match card.state {
-            State::Merged | State::Done => refuse!(
+            State::Merged | State::Done if task.schedule.is_none() => refuse!(
                 "{id} is finished, and cancelling would undo nothing",
                 "revert its commits; `agentlab approve --trunk --skip` stops a plan"
             ),

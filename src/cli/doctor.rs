@@ -76,7 +76,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 
     let is_well = report.checks.iter().all(|check| check.status != Grade::Fail);
     if args.json {
-        json::print(&json!({"version": json::VERSION, "ok": is_well, "checks": report.checks}))?;
+        json::print(&json!({"version": json::VERSION, "ok": is_well, "checks": report.checks}));
     }
     Ok(exit_code(is_well))
 }
@@ -139,6 +139,29 @@ fn check_keys(report: &mut Report, trunk: &Trunk, secrets: &Secrets) {
             );
         }
     }
+    for (name, agent) in &config.agents {
+        // The CLIs take aliases such as `sonnet`, and only a whole name says what will be asked for.
+        let model = agent
+            .value
+            .model
+            .as_ref()
+            .filter(|model| model.contains(|character: char| character.is_ascii_digit()));
+        if let Some((provider, model)) = config
+            .provider_of(&agent.value)
+            .zip(model)
+            .filter(|(provider, model)| config.price(provider, model).is_none())
+        {
+            let fact = format!(
+                "no price is known for {model} of {}, so budgets would count it at a guess",
+                provider.name
+            );
+            report.add(
+                &format!("price for {name}"),
+                Grade::Warn,
+                Err(problem(fact, "add it under `prices`")),
+            );
+        }
+    }
     for (name, target) in config.targets.iter().filter(|(_, target)| !target.secrets.is_empty()) {
         report.add(
             &format!("secrets for {name}"),
@@ -188,7 +211,7 @@ async fn check_containers(
     }
 
     for (name, agent) in &config.agents {
-        let workspace = Workspace::new(engine, name);
+        let workspace = Workspace::new(engine, name, 0);
         let mut running = workspace.is_running().await?;
         // Replacing one that the daemon is using would end its run.
         if fix && !(running && control.home.daemon_is_running()) {

@@ -1,4 +1,4 @@
-//! Commits a change to one task file, and nothing else that may be lying in the working tree.
+//! Commits one task file, new or changed, and nothing else that may be lying in the working tree.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow};
 
 use super::Place;
-use super::terminal::say;
+use super::terminal::{BOLD, paint, say};
 use crate::board::{Board, Card, Control, State};
-use crate::documents::names::{RepoPath, TaskId};
+use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::documents::task::{Status, Task, with_field};
-use crate::documents::{Fault, decode};
+use crate::documents::{Fault, decode, layout};
 use crate::problem::problem;
 use crate::{clock, text};
 
@@ -19,24 +19,70 @@ pub fn task(
     place: &Place,
     words: &str,
     verb: &str,
-    rewrite: impl FnOnce(&Card, &Task, String) -> Result<String>,
+    rewrite: impl FnOnce(&Board, &Card, &Task, String) -> Result<String>,
 ) -> Result<ExitCode> {
     let mut control = place.open()?;
     let _turn = control.repo.take_turn()?;
     let board = control.board(clock::now())?;
     let card = board.find(words)?;
     let task = card.source.task.as_ref().map_err(|cause| problem(cause, "edit the file and commit it"))?;
-    let file = control.repo.entry(board.trunk.tree, &task.path)?.context("the task's file is gone")?;
-    let before = control.repo.blob(file.id)?;
-
-    let after = rewrite(card, task, decode(&before).map_err(fault)?)?;
-    Task::parse(&task.path, after.as_bytes()).map_err(fault)?;
-    // A file saved on Windows stays so, or the diff would be every line.
-    let after =
-        if before.windows(2).any(|pair| pair == b"\r\n") { after.replace('\n', "\r\n") } else { after };
+    let after = rewritten(&control, board.trunk.tree, task, |text| rewrite(&board, card, task, text))?;
     commit(&control, &board, &task.path, &after, &format!("{verb} {}", task.id))?;
     say!("Committed the change to {}", text::line(&task.path));
     say_what_follows(&mut control, &task.id)
+}
+
+/// The task's file in `tree`, after a change that leaves it a valid task.
+pub fn rewritten(
+    control: &Control,
+    tree: Sha,
+    task: &Task,
+    rewrite: impl FnOnce(String) -> Result<String>,
+) -> Result<String> {
+    let file = control.repo.entry(tree, &task.path)?.filter(|entry| entry.is_regular());
+    let before = control.repo.blob(file.context("the task's file is gone")?.id)?;
+    let after = rewrite(decode(&before).map_err(fault)?)?;
+    Task::parse(&task.path, after.as_bytes()).map_err(fault)?;
+    // A file saved on Windows stays so, or the diff would be every line.
+    Ok(if before.windows(2).any(|pair| pair == b"\r\n") { after.replace('\n', "\r\n") } else { after })
+}
+
+pub fn with_section(text: &str, heading: &str, words: &str) -> String {
+    format!("{}\n\n## {heading}\n\n{}\n", text.trim_end(), words.trim())
+}
+
+/// Commits a new task, under an id that is made from its title and has never been used.
+pub fn create(
+    control: &mut Control,
+    board: &Board,
+    fields: &[(&str, String)],
+    title: &str,
+    details: &str,
+) -> Result<ExitCode> {
+    let config = &board.trunk.approved.config;
+    let fields: String =
+        fields.iter().map(|(key, value)| format!("{key}: {}\n", text::line(value))).collect();
+    let front_matter = if fields.is_empty() { fields } else { format!("---\n{fields}---\n\n") };
+    let title = text::line(title.trim());
+    let content = format!("{front_matter}# {title}\n\n{details}").trim_end().to_owned() + "\n";
+
+    let folder = &config.tasks.first().context("the config's `tasks` names no folder")?.0;
+    let stem: TaskId = title.parse().map_err(anyhow::Error::msg)?;
+    let (mut id, mut number) = (stem.clone(), 1);
+    let path = loop {
+        let path = folder.child(&format!("{id}.md"));
+        let is_taken = board.cards.iter().any(|card| card.source.id == id)
+            || control.repo.entry(board.trunk.tree, &path)?.is_some();
+        if !is_taken && config.is_task_path(&path) && !layout::is_readme(&path) {
+            break path;
+        }
+        number += 1;
+        id = format!("{stem}-{number}").parse().map_err(anyhow::Error::msg)?;
+    };
+    let id = Task::parse(&path, content.as_bytes()).map_err(fault)?.id;
+    commit(control, board, &path, &content, &format!("Task: {title}"))?;
+    say!("Committed {} as {}", paint(BOLD, &id), text::line(&path));
+    say_what_follows(control, &id)
 }
 
 pub fn set(text: &str, key: &str, value: &str) -> Result<String> {
@@ -52,7 +98,7 @@ pub fn reopened(task: &Task, text: String) -> Result<String> {
     }
 }
 
-pub fn commit(control: &Control, board: &Board, path: &RepoPath, content: &str, subject: &str) -> Result<()> {
+fn commit(control: &Control, board: &Board, path: &RepoPath, content: &str, subject: &str) -> Result<()> {
     let (repo, trunk) = (&control.repo, &board.trunk);
     let tree = repo.tree_with(Some(trunk.tree), &BTreeMap::from([(&**path, content)]))?;
     let commit =
@@ -60,7 +106,7 @@ pub fn commit(control: &Control, board: &Board, path: &RepoPath, content: &str, 
     repo.fast_forward(&trunk.name, Some(trunk.head), commit)
 }
 
-pub fn say_what_follows(control: &mut Control, id: &TaskId) -> Result<ExitCode> {
+fn say_what_follows(control: &mut Control, id: &TaskId) -> Result<ExitCode> {
     let board = control.board(clock::now())?;
     let card = board.find(id)?;
     match (card.state, &card.reason) {

@@ -74,7 +74,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let config_text = site.read(CONFIG)?.unwrap_or_else(|| template!("templates/config.yaml").into());
+    let config_text = site.read(CONFIG)?.unwrap_or_else(|| site.new_config().into());
     let config = Config::parse(&config_text)
         .map_err(|fault| problem(fault.at(CONFIG), "mend it, or remove it to get a new one"))?;
     let (key, must_make_key) = choose_key(&site, args.key.as_deref())?;
@@ -134,6 +134,18 @@ impl Site {
         Ok(Self { folder: repo.folder().into(), head: repo.branch(&trunk), trunk, repo: Some(repo) })
     }
 
+    fn new_config(&self) -> String {
+        let board =
+            ["backlog/tasks", ".backlog/tasks"].into_iter().find(|folder| self.folder.join(folder).is_dir());
+        let folders =
+            board.map(|board| format!("tasks: [tasks, {board}] # the second is your Backlog.md board\n"));
+        template!("templates/config.yaml").replacen(
+            "version: 1\n",
+            &format!("version: 1\n{}", folders.unwrap_or_default()),
+            1,
+        )
+    }
+
     fn committed(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let (Some(repo), Some(head)) = (&self.repo, self.head) else { return Ok(None) };
         let entry = repo.entry(repo.tree_of(head)?, path)?;
@@ -158,8 +170,9 @@ impl Site {
 }
 
 fn templates(site: &Site, config: &Config) -> Result<Vec<(String, String)>> {
+    let new_config = site.new_config();
     let mut files = vec![
-        (CONFIG, template!("templates/config.yaml")),
+        (CONFIG, new_config.as_str()),
         // Written once the key exists.
         (SIGNERS, ""),
         (ENTRYPOINT, template!("templates/LLM-ENTRYPOINT.md")),

@@ -1,31 +1,29 @@
 //! What `--json` prints. Programs depend on it: fields may be added, never changed or removed.
 
-use anyhow::Result;
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::terminal::say;
-use crate::board::{Card, Execution, Trunk};
+use crate::board::{Card, Control, Execution, State, Trunk};
 use crate::gate::RunsEntry;
+use crate::repo::records::Proposed;
 use crate::text;
 
 pub const VERSION: u32 = 1;
 
-pub fn print(value: &Value) -> Result<()> {
-    say!("{}", harmless(&serde_json::to_string_pretty(value)?));
-    Ok(())
+pub fn print(value: &Value) {
+    say!("{}", harmless(&format!("{value:#}")));
 }
 
-pub fn print_line(value: &impl Serialize) -> Result<()> {
-    say!("{}", harmless(&serde_json::to_string(value)?));
-    Ok(())
+pub fn print_line(value: &Value) {
+    say!("{}", harmless(&value.to_string()));
 }
 
 pub fn trunk(trunk: &Trunk) -> Value {
     json!({"name": trunk.name, "head": trunk.head, "approved": trunk.approved.commit, "reason": trunk.reason()})
 }
 
-pub fn task(card: &Card) -> Value {
+pub fn task(control: &Control, card: &Card) -> Value {
+    let usage = control.usage_of(&card.source.id);
     let source = &card.source;
     let last = source.runs().last();
     let end = source.runs().iter().rev().find_map(|run| run.end.as_ref());
@@ -46,10 +44,32 @@ pub fn task(card: &Card) -> Value {
         "branch": branch,
         "head": head,
         "runs": source.runs().len(),
-        "cost_usd": source.cost_usd(),
+        "cost_usd": usage.cost(),
+        "unpriced_requests": usage.unpriced + usage.unreported,
         "findings": end.map_or(&[][..], |end| &end.findings),
         "warnings": source.warnings(),
+        "routing": card.routing,
+        "conflicts": source.conflicts,
+        "checks": end.map_or(&[][..], |end| &end.checks),
+        "question": end.and_then(|end| end.question.as_ref()).filter(|_| card.state == State::Asking),
+        "wakes_at": card.wakes_at,
     })
+}
+
+pub fn opinion(card: &Card) -> Option<Value> {
+    let run = card.source.opinion()?;
+    let end = run.end.as_ref();
+    Some(json!({
+        "agent": run.agent,
+        "head": run.start,
+        "verdict": end.and_then(|end| end.verdict()).map(|approves| if approves { "approve" } else { "revise" }),
+        "summary": end.and_then(|end| end.summary.as_ref()),
+        "reason": end.map_or(Some("it is still reading"), |end| end.reason.as_deref()),
+    }))
+}
+
+pub fn proposal((card, proposed): (&Card, &Proposed)) -> Value {
+    merge(json!(proposed), json!({"from": card.source.id}))
 }
 
 pub fn execution(execution: &Execution) -> Value {

@@ -9,6 +9,7 @@ use super::{Place, exit_code, json};
 use crate::board::{Board, Control, Execution, State};
 use crate::documents::layout;
 use crate::problem::refuse;
+use crate::repo::records::Cause;
 use crate::store::Stage;
 use crate::store::log::{Entry, Kind, Reader};
 use crate::{clock, text};
@@ -19,12 +20,15 @@ pub struct Args {
     /// A task's id or any unique start of it, a plan (plans/NAME.md), or on_change:TARGET
     #[arg(value_name = "ID|PLAN")]
     what: String,
-    /// Wait for it to start, and keep printing until it ends
+    /// Wait for it to start, and keep printing until it ends, through any runs that follow at once
     #[arg(short, long)]
     follow: bool,
     /// Which run or execution, from 1 [default: the latest]
     #[arg(long, value_name = "N")]
     run: Option<std::num::NonZeroUsize>,
+    /// The log of a second opinion, in place of a run's
+    #[arg(long)]
+    opinion: bool,
     /// Print all of what each tool returned, not only its first lines
     #[arg(long)]
     full: bool,
@@ -46,10 +50,10 @@ struct Subject {
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let mut control = place.open()?;
-    let mut subject = look(&mut control, &args.what)?;
+    let mut subject = look(&mut control, &args)?;
     let written = subject.logs.iter().rposition(|path| path.exists());
     let latest = if args.follow && subject.is_active { subject.logs.len().checked_sub(1) } else { written };
-    let position = args.run.map(|run| run.get() - 1).or(latest);
+    let mut position = args.run.map(|run| run.get() - 1).or(latest);
     let Some(path) = position
         .and_then(|position| subject.logs.get(position))
         .filter(|path| path.exists() || args.follow && subject.is_active)
@@ -64,14 +68,23 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let mut reader = Reader::new(path.clone());
     loop {
         while let Some(entry) = reader.next()? {
-            if args.json { json::print_line(&entry)? } else { print(&entry, args.full) }
+            if args.json {
+                json::print_line(&serde_json::to_value(&entry)?)
+            } else {
+                print(&entry, args.full)
+            }
         }
         // The state was read before the log, so nothing that was written before the end is missed.
-        if !args.follow || !subject.is_active || subject.logs.len().checked_sub(1) != position {
+        let next = position.and_then(|position| subject.logs.get(position + 1));
+        if let Some(next) = next.filter(|_| args.follow && args.run.is_none()) {
+            (reader, position) = (Reader::new(next.clone()), position.map(|position| position + 1));
+            continue;
+        }
+        if !args.follow || !subject.is_active || next.is_some() {
             break;
         }
         std::thread::sleep(Duration::from_millis(100));
-        subject = look(&mut control, &args.what)?;
+        subject = look(&mut control, &args)?;
     }
     if args.follow {
         aside(&paint(BOLD, &subject.news));
@@ -79,7 +92,8 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     Ok(exit_code(!args.follow || subject.is_well))
 }
 
-fn look(control: &mut Control, what: &str) -> Result<Subject> {
+fn look(control: &mut Control, args: &Args) -> Result<Subject> {
+    let what = args.what.as_str();
     let board = control.board(clock::now())?;
     let is_plan = what.contains(':') || layout::is_within(what.trim_start_matches("./"), layout::PLANS);
     let card = match (board.find(what), executions(&board, what).as_slice()) {
@@ -102,13 +116,29 @@ fn look(control: &mut Control, what: &str) -> Result<Subject> {
         (Err(error), _) if !is_plan => return Err(error),
         _ => refuse!("no approval runs {what}", "`agentlab status` lists what has been approved to run"),
     };
-    let runs = card.source.runs().len() + usize::from(card.state == State::Queued);
+    let source = &card.source;
+    let (begun, is_coming, is_running) = match args.opinion {
+        true => {
+            let opinions = source.record.as_ref().map_or(0, |record| record.opinions.len());
+            (
+                opinions,
+                card.reviewer.is_some(),
+                source.in_progress().is_some_and(|run| run.cause == Cause::Opinion),
+            )
+        }
+        false => (source.runs().len(), card.state == State::Queued, card.state == State::Running),
+    };
     let reason = card.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     Ok(Subject {
-        logs: (1..=runs).map(|run| control.home.run_log(&card.source.id, run)).collect(),
-        is_active: matches!(card.state, State::Queued | State::Running),
+        logs: (1..=begun + usize::from(is_coming))
+            .map(|run| control.home.run_log(&source.id, run, args.opinion))
+            .collect(),
+        is_active: is_coming || is_running,
         news: format!("{}: {}{reason}", card.source.id, card.state),
-        is_well: matches!(card.state, State::Review | State::Merged | State::Done | State::Queued),
+        is_well: matches!(
+            card.state,
+            State::Asking | State::Review | State::Merged | State::Done | State::Queued
+        ),
     })
 }
 

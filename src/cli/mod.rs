@@ -1,27 +1,36 @@
 //! The commands, one file each. Nothing else prints.
 
+mod accept;
+mod answer;
 mod approve;
 mod attach;
 mod brief;
 mod cancel;
 mod changes;
+mod decline;
 mod demo;
 mod doctor;
 mod down;
 mod edit;
+mod evidence;
 mod init;
 mod json;
 mod keys;
 mod logs;
+mod overview;
+mod pause;
+mod resume;
 mod retry;
 mod review;
 mod revise;
+mod screen;
 mod show;
 mod status;
 mod task;
 mod terminal;
 mod trust;
 mod up;
+mod usage;
 mod verify;
 
 use std::path::PathBuf;
@@ -32,6 +41,8 @@ use clap::{Parser, Subcommand};
 
 use crate::board::{Board, Control};
 use crate::clock;
+use crate::documents::config::Config;
+use crate::problem::refuse;
 
 /// A Git repo as the control plane for coding agents.
 ///
@@ -69,8 +80,14 @@ enum Command {
     Review(review::Args),
     Approve(approve::Args),
     Revise(revise::Args),
+    Answer(answer::Args),
     Retry(retry::Args),
     Cancel(cancel::Args),
+    Accept(accept::Args),
+    Decline(decline::Args),
+    Pause(pause::Args),
+    Resume(resume::Args),
+    Usage(usage::Args),
     Attach(attach::Args),
     Verify(verify::Args),
     Trust(trust::Args),
@@ -94,6 +111,12 @@ pub fn main() -> ExitCode {
         Command::Revise(args) => revise::run(&place, args),
         Command::Retry(args) => retry::run(&place, args),
         Command::Cancel(args) => cancel::run(&place, args),
+        Command::Answer(args) => answer::run(&place, args),
+        Command::Accept(args) => accept::run(&place, args),
+        Command::Decline(args) => decline::run(&place, args),
+        Command::Pause(args) => pause::run(&place, args),
+        Command::Resume(args) => resume::run(&place, args),
+        Command::Usage(args) => usage::run(&place, args),
         Command::Attach(args) => attach::run(&place, args),
         Command::Verify(args) => verify::run(&place, args),
         Command::Trust(args) => trust::run(&place, args),
@@ -117,6 +140,14 @@ impl Place {
         let board = control.board(clock::now())?;
         Ok((control, board))
     }
+}
+
+fn require_agent(config: &Config, agent: &str) -> Result<()> {
+    if config.agent(agent).is_none() {
+        let known = config.agents.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
+        refuse!("the approved config has no agent `{agent}`", "choose from {known}");
+    }
+    Ok(())
 }
 
 /// 0 if all is well, and otherwise 1.

@@ -3,17 +3,18 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::terminal::{BOLD, DIM, RED, dollars, heading, paint, quote, say};
-use super::{Place, changes, exit_code, json, status};
+use super::terminal::{BOLD, DIM, RED, capture, cost, heading, paint, quote, say};
+use super::{Place, changes, evidence, exit_code, json, overview, screen};
 use crate::board::{Board, Card, Control, State};
 use crate::gate::policy::Contribution;
 use crate::problem::refuse;
-use crate::repo::Merge;
+use crate::repo::records::Run;
+use crate::repo::{FileDiff, Merge};
 use crate::text;
 
-/// Show a task's work: its summary, findings, diff and cost, and what approving it would run
+/// Show a task's work: its summary, diff, checks, findings and cost, and what approving it would run
 ///
-/// Exits with 1 if the work has policy findings.
+/// In a terminal it goes through AGENTLAB_PAGER, PAGER or less. Exits with 1 if the work has policy findings.
 #[derive(clap::Args)]
 pub struct Args {
     /// The task's id, or any unique start of it
@@ -25,35 +26,39 @@ pub struct Args {
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let card = board.find(&args.id)?;
-    let (id, source) = (&card.source.id, &card.source);
     let work = contribution(&control, &board, card)?;
     let diffs = work.changes.iter().map(|change| control.repo.diff(change)).collect::<Result<Vec<_>>>()?;
-    let last = source.runs().iter().rev().find(|run| run.end.is_some());
-    let summary = last.and_then(|run| run.end.as_ref()?.summary.as_ref());
-    let conflicts = if let Merge::Conflicts(paths) = &work.merge { paths.as_slice() } else { &[] };
+    let last = last_ended(card);
 
     if args.json {
         let more = json!({
             "version": json::VERSION,
             "head": work.head,
-            "summary": summary,
+            "summary": last.and_then(|run| run.end.as_ref()?.summary.as_ref()),
+            "opinion": json::opinion(card),
             "findings": work.findings,
-            "conflicts": conflicts,
+            "conflicts": conflicts(&work),
             "receipt": last.map(|run| &run.receipt),
             "commits": work.commits.iter().map(|commit| json!({"id": commit.id, "subject": commit.subject()})).collect::<Vec<_>>(),
             "files": diffs,
             "plans": work.runs.iter().map(json::entry).collect::<Vec<_>>(),
         });
-        json::print(&json::merge(json::task(card), more))?;
-        return Ok(exit_code(work.findings.is_empty()));
+        json::print(&json::merge(json::task(&control, card), more));
+    } else {
+        screen::page(&capture(|| print(&control, &board, card, &work, &diffs)))?;
     }
+    Ok(exit_code(work.findings.is_empty()))
+}
 
+fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, diffs: &[FileDiff]) {
+    let (id, source, last, conflicts) = (&card.source.id, &card.source, last_ended(card), conflicts(work));
     say!("{}", paint(BOLD, source.title()));
-    let cost = source.cost_usd().map_or("cost unknown".into(), dollars);
+    let cost =
+        Some(cost(control.usage_of(id))).filter(|cost| !cost.is_empty()).unwrap_or("no model calls".into());
     let by = last.map(|run| format!(" by {}", run.agent)).unwrap_or_default();
     say!(
         "{}{by}, {}, {cost}, head {}",
-        paint(status::colour(card.state), card.state),
+        paint(overview::colour(card.state), card.state),
         text::count(source.runs().len(), "run"),
         work.head.short()
     );
@@ -61,7 +66,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         .iter()
         .filter(|_| card.state != State::Review)
         .for_each(|reason| say!("{}", text::line(reason)));
-    if let Some(summary) = summary {
+    if let Some(summary) = last.and_then(|run| run.end.as_ref()?.summary.as_ref()) {
         heading("The agent says");
         quote(summary);
     }
@@ -70,6 +75,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         say!("  {} {}", paint(DIM, commit.id.short()), text::short(commit.subject(), 100))
     });
     diffs.iter().for_each(changes::print_diff);
+    evidence::print(card, work.head);
 
     if !work.findings.is_empty() {
         heading("Findings");
@@ -87,11 +93,19 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             paint(RED, format!("It conflicts with {} in", board.trunk.name)),
             text::line(&conflicts.join(", "))
         );
+        say!("\nNext: agentlab revise {id} --update");
     } else if source.work.is_some() && card.state != State::Running {
         let flag = if work.findings.is_empty() { "" } else { " --override" };
         say!("\nNext: agentlab approve {id}{flag}\n  or: agentlab revise {id} \"what to change\"");
     }
-    Ok(exit_code(work.findings.is_empty()))
+}
+
+fn last_ended(card: &Card) -> Option<&Run> {
+    card.source.runs().iter().rfind(|run| run.end.is_some())
+}
+
+fn conflicts(work: &Contribution) -> &[String] {
+    if let Merge::Conflicts(paths) = &work.merge { paths } else { &[] }
 }
 
 /// A task's work held against trunk: as trunk is now, or for landed work as it was when the run began.

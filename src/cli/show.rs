@@ -3,11 +3,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::terminal::{BOLD, DIM, dollars, heading, local_time, paint, quote, say};
-use super::{Place, changes, json, status};
+use super::terminal::{BOLD, DIM, cost, heading, local_time, paint, quote, say};
+use super::{Place, changes, evidence, json, overview};
 use crate::board::{Card, Execution};
 use crate::documents::values::Span;
-use crate::repo::records::Run;
+use crate::repo::records::{Cause, Outcome, Run};
 use crate::text;
 
 /// Show one task: its state, its runs, what each was given to read, and what came of it
@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let (_, board) = place.board()?;
+    let (control, board) = place.board()?;
     let card = board.find(&args.id)?;
     let source = &card.source;
     let brings = |execution: &&Execution| {
@@ -35,19 +35,26 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             "body": source.task.as_ref().ok().map(|task| &task.body),
             "summary": source.runs().last().and_then(|run| run.end.as_ref()?.summary.as_ref()),
             "history": source.runs(),
+            "answer": source.runs().last().and_then(|run| run.ended(Outcome::Answered)?.summary.as_ref()),
+            "opinions": source.record.as_ref().map_or(&[][..], |record| &record.opinions),
             "landing": source.landing,
             "executions": executions.into_iter().map(json::execution).collect::<Vec<_>>(),
         });
-        json::print(&json::merge(json::task(card), more))?;
+        json::print(&json::merge(json::task(&control, card), more));
         return Ok(ExitCode::SUCCESS);
     }
 
     say!("{}  {}", paint(BOLD, source.title()), paint(DIM, source.path.as_deref().unwrap_or_default()));
-    status::print_card(card);
-    source.runs().iter().for_each(print_run);
+    overview::print_card(card);
+    if let Some(routing) = card.routing.as_ref().filter(|_| card.want.is_some()) {
+        say!("  {:9}  {}", "", paint(DIM, format!("why this agent: {routing}")));
+    }
+    let mut runs: Vec<&Run> = source.record.iter().flat_map(|record| record.all_runs()).collect();
+    runs.sort_by_key(|run| run.started_at);
+    runs.into_iter().for_each(print_run);
     if let Some(landing) = &source.landing {
         heading(&format!("Landed in {}", landing.commit.short()));
-        executions.into_iter().for_each(status::print_execution);
+        executions.into_iter().for_each(overview::print_execution);
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -61,12 +68,13 @@ fn predates(card: &Card, execution: &Execution) -> bool {
 }
 
 fn print_run(run: &Run) {
-    heading(&format!(
-        "Run {} by {}, {}",
-        run.number,
-        run.agent,
-        local_time(run.started_at, "%Y-%m-%d %H:%M")
-    ));
+    let what = match run.cause {
+        Cause::Opinion => "Second opinion".into(),
+        Cause::Request => format!("Run {}", run.number),
+        cause => format!("Run {} ({cause})", run.number),
+    };
+    heading(&format!("{what} by {}, {}", run.agent, local_time(run.started_at, "%Y-%m-%d %H:%M")));
+    run.routing.iter().for_each(|routing| say!("  why     {}", text::line(routing)));
     let receipt = run
         .receipt
         .iter()
@@ -76,11 +84,20 @@ fn print_run(run: &Run) {
     let took = Span(std::time::Duration::from_secs(
         run.started_at.duration_until(end.at).as_secs().unsigned_abs().max(1),
     ));
-    let cost = end.cost_usd.map(|cost| format!(", {}", dollars(cost))).unwrap_or_default();
+    let cost = cost(end.usage.values().copied().sum());
+    let cost = if cost.is_empty() { cost } else { format!(", {cost}") };
     let reason = end.reason.as_ref().map(|reason| format!(": {}", text::line(reason))).unwrap_or_default();
     say!("  ended   {} after {took}{cost}{reason}", end.outcome);
     end.head.iter().for_each(|head| say!("  branch  {} at {}", text::line(&run.branch), head.short()));
     end.kept.iter().for_each(|folder| say!("  kept    {}, in {}'s workspace", text::line(folder), run.agent));
     changes::print_findings(&end.findings);
-    end.summary.iter().for_each(|summary| quote(summary));
+    evidence::print_checks(&end.checks);
+    let said = if end.outcome == Outcome::Answered { "answer" } else { "said" };
+    for (label, words) in [(said, &end.summary), ("asked", &end.question)] {
+        words.iter().for_each(|words| (say!("  {label}"), quote(words)).1);
+    }
+    for proposed in &end.proposals {
+        say!("  proposed {}: {}", paint(BOLD, &proposed.id), text::line(&proposed.title));
+        quote(&proposed.description);
+    }
 }

@@ -1,5 +1,6 @@
 //! Printing and asking. Colour goes only to a terminal, and not even there under `NO_COLOR`.
 
+use std::cell::RefCell;
 use std::fmt::{Arguments, Display};
 use std::io::{self, Write};
 
@@ -8,6 +9,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::problem::{self, refuse};
+use crate::store::meter::Usage;
 use crate::text;
 
 pub const BOLD: Style = Style::new().bold();
@@ -24,7 +26,21 @@ macro_rules! say {
 }
 pub(super) use say;
 
+thread_local! {
+    static CAPTURED: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// What `draw` would have printed, colours and all.
+pub fn capture(draw: impl FnOnce()) -> String {
+    CAPTURED.set(Some(String::new()));
+    draw();
+    CAPTURED.take().unwrap_or_default()
+}
+
 pub fn print(text: Arguments<'_>) {
+    if CAPTURED.with_borrow_mut(|page| page.as_mut().map(|page| page.push_str(&text.to_string()))).is_some() {
+        return;
+    }
     let mut stdout = anstream::stdout().lock();
     if let Err(error) = stdout.write_fmt(text).and_then(|()| stdout.flush()) {
         // `agentlab logs -f | head` ends quietly, with the code of a process that SIGPIPE has killed.
@@ -89,6 +105,19 @@ pub fn local_time(time: Timestamp, format: &str) -> String {
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
 }
 
-pub fn dollars(amount: f64) -> String {
-    if amount > 0.0 && amount < 0.005 { "<$0.01".into() } else { format!("${amount:.2}") }
+/// In its largest unit: "40s", "12m", "3h", "2d".
+pub fn roughly(from: Timestamp, until: Timestamp) -> String {
+    let seconds = from.duration_until(until).as_secs().max(0);
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / size)
+}
+
+/// What is known to have been spent, and what is not known. Empty if no model was called.
+pub fn cost(usage: Usage) -> String {
+    let mut parts: Vec<String> = usage.cost().iter().map(ToString::to_string).collect();
+    for (count, noun) in [(usage.unpriced, "unpriced call"), (usage.unreported, "unmetered call")] {
+        parts.extend((count > 0).then(|| text::count(count as usize, noun)));
+    }
+    parts.join(" + ")
 }

@@ -41,7 +41,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             "unapproved": trunk.unapproved,
             "approvals": approvals.collect::<Vec<_>>(),
             "rejected": chain.rejections,
-        }))?;
+        }));
         return Ok(exit_code(reason.is_none()));
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
+use super::handoff;
 use super::run::Errand;
 use super::workspaces::Session;
 use crate::documents::layout;
@@ -16,66 +17,46 @@ use crate::gate::vet_agent_message;
 use crate::pipe::{KEPT_DIR, REPO_DIR};
 use crate::problem::one_line;
 use crate::repo::records::{End, Outcome};
-use crate::repo::{Merge, Quarantine, Repo};
+use crate::repo::{Change, Merge, Quarantine, Repo};
 use crate::sandbox::Lost;
 use crate::text;
 
-/// How the agent's process ended, before its work has been looked at.
-#[derive(Clone)]
-pub struct Ending {
-    pub outcome: Outcome,
-    pub reason: Option<String>,
-    pub summary: Option<String>,
-    pub cost_usd: Option<f64>,
-    pub kept: Vec<String>,
+const MOST_PATHS: usize = 100;
+
+pub struct Collected {
+    pub branch: String,
+    pub end: End,
+    /// The workspace can take another run.
+    pub is_fit: bool,
 }
 
-impl Ending {
-    pub fn new(outcome: Outcome, reason: &str) -> Self {
-        Self { outcome, reason: Some(reason.into()), summary: None, cost_usd: None, kept: Vec::new() }
-    }
-
-    fn into_end(self, errand: &Errand) -> End {
-        let Self { outcome, reason, summary, cost_usd, kept } = self;
-        End {
-            at: errand.run.started_at,
-            outcome,
-            reason,
-            head: None,
-            summary,
-            findings: Vec::new(),
-            cost_usd,
-            kept,
-        }
-    }
-}
-
-/// The branch and the run's end, and whether the workspace is fit for another run. `None`: the pipe was lost.
-pub async fn collect(
-    errand: &Arc<Errand>,
-    session: &Session,
-    ending: &Ending,
-) -> Option<((String, End), bool)> {
-    let mut end = ending.clone().into_end(errand);
+/// `None`: the pipe was lost.
+pub async fn collect(errand: &Arc<Errand>, session: &Session, mut end: End) -> Option<Collected> {
     let mut branch = errand.run.branch.clone();
     let imported = match import(errand, session).await {
         Err(error) if error.is::<Lost>() => return None,
         imported => imported,
     };
     // `None`: the clone is not this run's, and is left as it is.
-    let mut keep = imported.as_ref().map_or(Some(true), |imported| imported.map(|(_, leftovers)| leftovers));
-    let head = imported.as_ref().ok().copied().flatten().map(|(head, _)| head);
+    let mut keep =
+        imported.as_ref().map_or(Some(true), |imported| imported.map(|imported| imported.has_leftovers));
+    let found = imported.as_ref().ok().copied().flatten();
+    let head = found.map(|imported| imported.head);
 
     let (shared, mut trial) = (errand.clone(), end.clone());
     let placed = blocking(move || Ok((place(&shared, head, &mut trial)?, trial))).await;
     let placed = placed.map(|placed| (branch, end) = placed);
     if let Err(error) = imported.map(drop).and(placed) {
         keep = keep.map(|_| true);
+        end.is_transient = false;
         (end.outcome, end.reason) =
             (Outcome::Failed, Some(format!("its work could not be imported: {}", one_line(&error))));
     }
 
-    let finished = match keep {
+    // With nothing else to show, what it wrote to ignored paths may be the work.
+    let has_only_ignored =
+        found.is_some_and(|found| found.has_ignored_files && found.head == errand.run.start);
+    let finished = match keep.map(|keep| keep || has_only_ignored && end.outcome == Outcome::Failed) {
         Some(keep) => session.guest.finish(keep).await,
         None => Ok(None),
     };
@@ -86,27 +67,27 @@ pub async fn collect(
         end.reason = end.reason.map(|reason| format!("{reason}; {news}"));
         end.kept.push(folder);
     }
-    errand.log.note(
-        end.reason.as_ref().map_or(end.outcome.to_string(), |reason| format!("{}: {reason}", end.outcome)),
-    );
-    Some(((branch, end), finished.is_ok()))
+    Some(Collected { branch, end, is_fit: finished.is_ok() })
 }
 
 /// Ends a run whose workspace dies each time that its work is collected.
-pub fn give_up(errand: &Errand, session: &Session, ending: Ending) -> (String, End) {
+pub fn give_up(session: &Session, end: End) -> End {
     let reason = format!(
         "its work could not be collected; it is in {}:{REPO_DIR}, and the next run moves it to {KEPT_DIR}",
         session.container
     );
-    errand.log.note(&reason);
-    (
-        errand.run.branch.clone(),
-        End { outcome: Outcome::Failed, reason: Some(reason), ..ending.into_end(errand) },
-    )
+    End { outcome: Outcome::Failed, reason: Some(reason), is_transient: false, ..end }
 }
 
-/// The new head, now in the repo, and whether the clone holds more than that.
-async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<(Sha, bool)>> {
+/// A head that is now in the repo, and what else the clone holds.
+#[derive(Clone, Copy)]
+struct Imported {
+    head: Sha,
+    has_leftovers: bool,
+    has_ignored_files: bool,
+}
+
+async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<Imported>> {
     let message =
         format!("{}\n\nWhat run {} left uncommitted.\n", text::short(&errand.title, 100), errand.run.number);
     let message =
@@ -130,7 +111,11 @@ async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<(Sha, 
             )
         })
         .await?;
-        anyhow::Ok(Some((head, collected.leftovers)))
+        anyhow::Ok(Some(Imported {
+            head,
+            has_leftovers: collected.leftovers,
+            has_ignored_files: collected.has_ignored_files,
+        }))
     };
     match try_import(false).await {
         // The files may be fine although the commits are not.
@@ -155,51 +140,60 @@ fn place(errand: &Errand, head: Option<Sha>, end: &mut End) -> Result<String> {
         )
     };
     let theirs = current.map(unlanded).transpose()?.flatten();
-    let (branch, tip) = match unlanded(head.or(theirs).unwrap_or(run.start))? {
-        None => (run.branch.clone(), None),
-        Some(head) => {
-            let is_checked_out = repo.checkouts()?.iter().any(|(branch, _)| *branch == run.branch);
-            match join(&repo, theirs, head)?.filter(|tip| !is_checked_out || Some(*tip) == current) {
-                Some(tip) => {
-                    repo.move_branch(&run.branch, current, tip)?;
-                    (run.branch.clone(), Some(tip))
-                }
-                None => {
-                    let aside = format!("{}--run-{}", run.branch, run.number);
-                    repo.move_branch(&aside, repo.branch(&aside), head)?;
-                    errand.log.note(format!(
-                        "a person is working on {}, so this run's work is on {aside}",
-                        run.branch
-                    ));
-                    (aside, Some(head))
-                }
-            }
-        }
+    let Some(mut head) = unlanded(head.or(theirs).unwrap_or(run.start))? else {
+        judge(errand, &[], false, end);
+        return Ok(run.branch.clone());
     };
-
-    let work = tip
-        .map(|tip| Contribution::new(&repo, &errand.config, &run.agent, &errand.task, run.trunk, tip))
-        .transpose()?;
-    let changed: Vec<_> = work.iter().flat_map(|work| &work.changes).map(|change| &change.path).collect();
-    let is_substantial = changed.iter().any(|path| **path != layout::handoff(&errand.task));
-    if end.outcome == Outcome::Finished {
-        let failure = match errand.mode {
-            _ if is_substantial && errand.was_in_review && head == Some(run.start) => {
-                Some("the agent changed nothing this time")
-            }
-            _ if is_substantial => None,
-            Mode::Answer if end.summary.is_some() => None,
-            Mode::Answer => Some("the agent gave no answer"),
-            Mode::Change if changed.is_empty() => Some("the agent changed nothing"),
-            Mode::Change => Some("the agent changed nothing but its handoff"),
-        };
-        (end.outcome, end.reason) = match failure {
-            Some(reason) => (Outcome::Failed, Some(reason.into())),
-            None => (if is_substantial { Outcome::Finished } else { Outcome::Answered }, None),
-        };
+    let contribution =
+        |tip| Contribution::new(&repo, &errand.config, &run.agent, &errand.task, run.trunk, tip);
+    let has_moved = head != run.start;
+    judge(errand, &contribution(head)?.changes, has_moved, end);
+    if has_moved && end.outcome != Outcome::Answered {
+        head = handoff::ensure(&repo, errand, head, end)?;
     }
-    (end.head, end.findings) = (tip, work.map(|work| work.findings).unwrap_or_default());
+
+    let is_checked_out = repo.checkouts()?.iter().any(|(branch, _)| *branch == run.branch);
+    let (branch, tip) =
+        match join(&repo, theirs, head)?.filter(|tip| !is_checked_out || Some(*tip) == current) {
+            Some(tip) => {
+                repo.move_branch(&run.branch, current, tip)?;
+                (run.branch.clone(), tip)
+            }
+            None => {
+                let aside = format!("{}--run-{}", run.branch, run.number);
+                repo.move_branch(&aside, repo.branch(&aside), head)?;
+                errand
+                    .log
+                    .note(format!("a person is working on {}, so this run's work is on {aside}", run.branch));
+                (aside, head)
+            }
+        };
+    let work = contribution(tip)?;
+    end.paths = work.changes.into_iter().map(|change| change.path).take(MOST_PATHS).collect();
+    (end.head, end.findings) = (Some(tip), work.findings);
     Ok(branch)
+}
+
+/// An agent that says it has finished has done so only if it has something to show.
+fn judge(errand: &Errand, changes: &[Change], has_moved: bool, end: &mut End) {
+    if end.outcome != Outcome::Finished {
+        return;
+    }
+    let is_substantial = changes.iter().any(|change| change.path != layout::handoff(&errand.task));
+    let failure = match errand.mode {
+        _ if is_substantial && errand.is_revision && !has_moved => {
+            Some("the agent changed nothing this time")
+        }
+        _ if is_substantial => None,
+        Mode::Answer if end.summary.is_some() => None,
+        Mode::Answer => Some("the agent gave no answer"),
+        Mode::Change if changes.is_empty() => Some("the agent changed nothing"),
+        Mode::Change => Some("the agent changed nothing but its handoff"),
+    };
+    (end.outcome, end.reason) = match failure {
+        Some(reason) => (Outcome::Failed, Some(reason.into())),
+        None => (if is_substantial { Outcome::Finished } else { Outcome::Answered }, None),
+    };
 }
 
 /// A commit that has both the run's work and whatever a person put on the branch meanwhile, unless they conflict.

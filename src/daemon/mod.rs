@@ -3,11 +3,15 @@
 //! Only the loop writes the ledger, and it writes each intent before the effect. Long work happens in
 //! spawned tasks that report back as an [`Event`].
 
+mod attempt;
+mod checks;
 mod collect;
 mod executions;
+mod handoff;
 mod narrator;
 mod run;
 mod runs;
+mod setbacks;
 mod wake;
 mod workspaces;
 
@@ -31,6 +35,7 @@ use crate::repo::ledger::{self, Record};
 use crate::repo::records::{DaemonRecord, Holds, TaskRecord};
 use crate::sandbox::{Engine, guest_program};
 use crate::scheduler::{Step, World, decide};
+use crate::store::Database;
 use crate::store::secrets::Secrets;
 
 /// In case a file event is lost, as happens on network and shared folders.
@@ -66,6 +71,8 @@ pub async fn up(mut control: Control, options: Options) -> Result<()> {
     guest_program()?;
     let engine = Engine::connect(&control.home.repo_id).await?;
     let identity = claim(&mut control, options.take_over)?;
+    control.read_spend()?;
+    control.orders_the_queue = true;
     let repo = control.repo.folder().to_owned();
     let production = Production {
         engine: engine.clone(),
@@ -139,7 +146,9 @@ impl Daemon {
             let now = clock::now();
             let board = self.look(now)?;
             let world = World {
+                config: &board.trunk.approved.config,
                 cards: &board.cards,
+                agents: &board.agents,
                 executions: &board.executions,
                 workspaces: self.workspaces.states(),
                 warm: if self.options.once { Vec::new() } else { self.equipped(&board.trunk) },
@@ -167,7 +176,7 @@ impl Daemon {
         self.runs.record_ends(&mut self.control)?;
         let trunk = self.control.trunk()?;
         self.workspaces.follow(&self.control.repo, &trunk.approved);
-        let record = DaemonRecord { holds: self.holds(&trunk, now), ..self.identity.clone() };
+        let record = DaemonRecord { holds: self.holds(&trunk, now)?, ..self.identity.clone() };
         if record != self.control.ledger.daemon {
             self.control.ledger.append(
                 &self.control.repo,
@@ -181,18 +190,17 @@ impl Daemon {
     fn act(&mut self, board: &Board, step: Step, now: Timestamp) -> Result<()> {
         let Self { control, options, tasks, workspaces, runs, executions, .. } = self;
         match step {
-            Step::Open { agent, restart } => drop(tasks.spawn(workspaces.open(agent, restart))),
-            Step::Start { card, agent } => {
-                let work =
-                    runs.start(control, &board.trunk, &board.cards[card], &agent, &options.secrets, now)?;
-                tasks.spawn(work.perform(workspaces.take(&agent)?));
+            Step::Open { seat, restart } => drop(tasks.spawn(workspaces.open(seat, restart))),
+            Step::Start { card, seat } => {
+                let (errand, work) =
+                    runs.start(control, (board, &board.cards[card]), &seat, &options.secrets, now)?;
+                tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
-            Step::Recover { card, agent } => {
-                let work = runs.recover(control, &board.trunk, &board.cards[card])?;
-                tasks.spawn(work.perform(workspaces.take(&agent)?));
+            Step::Recover { card, seat } => {
+                let (errand, work) = runs.recover(control, &board.trunk, &board.cards[card])?;
+                tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
-            Step::Cancel { card } => runs.stop(&board.cards[card].source.id, run::Stop::Cancelled),
-            Step::Interrupt { card } => runs.stop(&board.cards[card].source.id, run::Stop::Interrupted),
+            Step::Stop { card, why } => runs.stop(&board.cards[card].source.id, why),
             Step::RecordLanding { card } => {
                 let source = &board.cards[card].source;
                 // Read afresh: an earlier step may have added a run.
@@ -232,16 +240,19 @@ impl Daemon {
         match event {
             Event::Workspace(opened) => self.workspaces.opened(opened, now),
             Event::Run(returned) => {
-                let (agent, session) = self.runs.returned(*returned, now);
-                self.workspaces.give_back(agent, session);
+                let (seat, session) = self.runs.returned(*returned, &self.control, now);
+                self.workspaces.give_back(seat, session);
             }
             Event::Execution(done) => self.executions.done(done, now),
         }
     }
 
-    fn holds(&self, trunk: &Trunk, now: Timestamp) -> Holds {
+    fn holds(&self, trunk: &Trunk, now: Timestamp) -> Result<Holds> {
         let (config, secrets) = (&trunk.approved.config, &self.options.secrets);
-        let mut holds = Holds { agents: self.workspaces.failures(), targets: self.executions.failures(now) };
+        let pauses = self.control.database.as_ref().map(Database::pauses).transpose()?.unwrap_or_default();
+        let mut holds =
+            Holds { agents: self.workspaces.failures(), targets: self.executions.failures(now), pauses };
+        self.runs.setbacks.add_to(&mut holds);
         for (name, agent) in &config.agents {
             let key = config.provider_of(&agent.value).and_then(|provider| provider.key);
             holds.agents.extend(
@@ -255,7 +266,7 @@ impl Daemon {
                     .map(|error| (name.clone(), one_line(&error))),
             );
         }
-        holds
+        Ok(holds)
     }
 
     /// The agents that have the key they need.

@@ -1,27 +1,25 @@
-//! One run, from a checkout to a branch.
+//! One run, from a checkout to a branch that has been checked.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
-use super::Event;
-use super::collect::{self, Ending};
+use super::attempt::{Attempt, Attempted};
 use super::workspaces::Session;
-use crate::agents::{self, Assignment, Transcript};
-use crate::broker::Broker;
-use crate::documents::config::{Agent, Config, Provider};
-use crate::documents::names::{Name, Sha, TaskId};
+use super::{Event, checks, collect};
+use crate::broker::Cutoff;
+use crate::documents::config::Config;
+use crate::documents::names::{Sha, TaskId};
 use crate::documents::task::Mode;
 use crate::documents::values::Span;
-use crate::pipe::message::Checkout;
-use crate::problem::one_line;
+use crate::pipe::message::{Checkout, Shortage};
 use crate::repo::Repo;
-use crate::repo::records::{End, Outcome, Run};
-use crate::sandbox::{Guest, Lost};
+use crate::repo::records::{Cause, End, Outcome, Run};
+use crate::sandbox::Guest;
+use crate::scheduler::Stop;
 use crate::store::log::Log;
-use crate::store::secrets::Secret;
 
 pub struct Errand {
     pub repo: PathBuf,
@@ -33,57 +31,76 @@ pub struct Errand {
     pub mode: Mode,
     pub run: Run,
     pub log: Log,
+    /// For the agent, and the same again for the checks.
+    pub timeout: Span,
+    pub stop: watch::Receiver<Option<Stop>>,
     /// The head of this task's work that trunk already has.
     pub landed: Option<Sha>,
-    /// The run before this one ended in review, so this one was asked for changes.
-    pub was_in_review: bool,
-    /// The agent to run; or, if only its work is left to collect, how it ended.
-    pub attempt: Result<Attempt, Ending>,
-    /// The workspace has been lost once already over this run.
-    pub is_last_try: bool,
+    /// A person asked for changes to work that was in review.
+    pub is_revision: bool,
 }
 
-pub struct Attempt {
-    pub agent: Agent,
-    pub provider: Option<Provider>,
-    pub key: Option<Secret>,
-    pub briefing: String,
-    pub timeout: Span,
-    pub stopped: oneshot::Receiver<Stop>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Stop {
-    Cancelled,
-    Interrupted,
-    TimedOut,
+pub enum Work {
+    Attempt(Box<Attempt>),
+    /// The agent has ended thus, and its work is still in the workspace.
+    Collect {
+        end: Box<End>,
+        is_last_try: bool,
+    },
 }
 
 pub struct Returned {
     pub task: TaskId,
-    pub agent: Name,
+    /// With its `end`, and the branch that the work went to.
+    pub run: Run,
     /// `None`: the pipe was lost.
     pub session: Option<Session>,
-    /// The branch and the end; or how the agent ended, if its work is still in the workspace.
-    pub result: Result<(String, End), Ending>,
+    /// Its work is still in the workspace, so the end is not yet one to record.
+    pub is_stranded: bool,
+    pub cutoff: Option<Cutoff>,
 }
 
 impl Errand {
-    pub async fn perform(mut self, mut session: Session) -> Event {
-        let (task, agent) = (self.task.clone(), self.run.agent.clone());
-        let attempt = std::mem::replace(&mut self.attempt, Err(Ending::new(Outcome::Failed, "")));
-        let (ending, is_lost) = match attempt {
-            Ok(attempt) => self.work(attempt, &mut session).await,
-            Err(ending) => (ending, false),
+    pub async fn perform(self, work: Work, mut session: Session) -> Event {
+        let (attempted, is_last_try) = match work {
+            Work::Attempt(attempt) => (attempt.make(&self, &mut session).await, false),
+            Work::Collect { end, is_last_try } => (Attempted::from(*end), is_last_try),
         };
-        let errand = Arc::new(self);
-        let collected = if is_lost { None } else { collect::collect(&errand, &session, &ending).await };
-        let (session, result) = match collected {
-            Some((result, is_clean)) => (is_clean.then_some(session), Ok(result)),
-            None if errand.is_last_try => (None, Ok(collect::give_up(&errand, &session, ending))),
-            None => (None, Err(ending)),
-        };
-        Event::Run(Box::new(Returned { task, agent, session, result }))
+        let Attempted { mut end, cutoff, shortage, is_lost } = attempted;
+        let (errand, mut run) = (Arc::new(self), None);
+        let mut is_fit = !is_lost;
+        if errand.run.cause == Cause::Opinion {
+            if end.outcome == Outcome::Finished {
+                end.outcome = if end.summary.is_some() { Outcome::Answered } else { Outcome::Failed };
+                end.reason = end.summary.is_none().then(|| "it gave no opinion".into());
+            }
+            is_fit = is_fit && session.guest.finish(false).await.is_ok();
+        } else {
+            let collected =
+                if is_lost { None } else { collect::collect(&errand, &session, end.clone()).await };
+            match collected {
+                Some(collected) => {
+                    (end, is_fit) = (collected.end, collected.is_fit);
+                    run = Some(Run { branch: collected.branch, ..errand.run.clone() });
+                }
+                None if is_last_try => (end, is_fit) = (collect::give_up(&session, end), false),
+                None => return errand.returned(errand.run.clone(), end, None, true, cutoff),
+            }
+        }
+
+        if let Some(shortage) = shortage.filter(|_| end.outcome == Outcome::Failed) {
+            end.reason = Some(format!("{} ({})", errand.describe(shortage), end.reason.unwrap_or_default()));
+            end.is_transient = false;
+        }
+        if let Some(head) = end.head.filter(|_| end.outcome == Outcome::Finished) {
+            (end.checks, is_fit) = checks::run(&errand, is_fit.then_some(&mut session), head).await;
+        }
+        errand.log.note(
+            end.reason
+                .as_ref()
+                .map_or(end.outcome.to_string(), |reason| format!("{}: {reason}", end.outcome)),
+        );
+        errand.returned(run.unwrap_or(errand.run.clone()), end, is_fit.then_some(session), false, cutoff)
     }
 
     /// What the guest knows this run by. With the time in it, a ledger that was reset cannot reuse one.
@@ -91,98 +108,54 @@ impl Errand {
         format!("{}-{}", self.task, self.run.started_at.strftime("%Y%m%d-%H%M%S%.3f"))
     }
 
-    /// Returns how the agent ended, and whether the pipe was lost.
-    async fn work(&self, attempt: Attempt, session: &mut Session) -> (Ending, bool) {
-        let Attempt { agent, provider, key, briefing, timeout, stopped } = attempt;
-        let (run, log) = (&self.run, &self.log);
-        log.note(format!("run {} by {}, from {}", run.number, run.agent, run.start.short()));
-        let ready = async {
-            let kept = self.check_out(&session.guest).await.context("the clone could not be prepared")?;
-            anyhow::Ok((kept, provider.map(|provider| Broker::new(provider, key, log.clone())).transpose()?))
-        };
-        let (kept, broker) = match ready.await {
-            Ok(ready) => ready,
-            Err(error) => return (Ending::new(Outcome::Failed, &one_line(&error)), error.is::<Lost>()),
-        };
-        if let Some(folder) = &kept {
-            let news = format!(
-                "the clone held changes that are not this run's; they are now in {}:{folder}",
-                session.container
-            );
-            tracing::warn!("{}: {news}", run.agent);
-            log.note(news);
+    pub fn describe(&self, shortage: Shortage) -> String {
+        let limits = &self.config.workspace;
+        match shortage {
+            Shortage::Memory => {
+                format!("it ran out of memory; raise `workspace.memory` from {}m", limits.memory.0 >> 20)
+            }
+            Shortage::Pids => format!(
+                "it ran out of pids (processes and threads); raise `workspace.pids` from {}",
+                limits.pids
+            ),
         }
-
-        let model_access = broker.as_ref().map(|broker| broker.access());
-        let launch = agents::launch(Assignment {
-            name: &run.agent,
-            agent: &agent,
-            task: &self.task,
-            briefing,
-            model_access,
-        });
-        let mut transcript = Transcript::new(agent.kind, log.clone());
-        let mut stop = None;
-        let told_to_stop = async {
-            stop = Some(
-                tokio::time::timeout(timeout.0, stopped)
-                    .await
-                    .map_or(Stop::TimedOut, |why| why.unwrap_or(Stop::Interrupted)),
-            );
-        };
-        let serve = async {
-            match &broker {
-                Some(broker) => broker.serve(&mut session.connections).await,
-                None => while session.connections.recv().await.is_some() {},
-            }
-            std::future::pending().await
-        };
-        let exit = tokio::select! {
-            exit = session.guest.spawn(launch, |channel, chunk| transcript.push(channel, chunk), told_to_stop) => exit,
-            never = serve => never,
-        };
-
-        let is_lost = exit.as_ref().is_err_and(|error| error.is::<Lost>());
-        let report = transcript.finish(exit.as_ref().ok().copied());
-        let ending = match (stop, exit, report.failure) {
-            (Some(Stop::TimedOut), ..) => {
-                Ending::new(Outcome::Failed, &format!("it timed out after {timeout}"))
-            }
-            (Some(Stop::Cancelled), ..) => Ending::new(Outcome::Cancelled, "the task was withdrawn"),
-            (Some(Stop::Interrupted), ..) => Ending::new(Outcome::Interrupted, "the daemon was stopped"),
-            (None, Err(_), _) if is_lost => Ending::new(Outcome::Failed, "the workspace died during the run"),
-            (None, Err(error), _) => Ending::new(Outcome::Failed, &one_line(&error)),
-            (None, _, Some(failure)) => {
-                Ending::new(Outcome::Failed, &broker.and_then(|broker| broker.trouble()).unwrap_or(failure))
-            }
-            (None, _, None) => Ending { reason: None, ..Ending::new(Outcome::Finished, "") },
-        };
-        (
-            Ending {
-                summary: report.summary,
-                cost_usd: report.cost_usd,
-                kept: kept.into_iter().collect(),
-                ..ending
-            },
-            is_lost,
-        )
     }
 
-    async fn check_out(&self, guest: &Guest) -> Result<Option<String>> {
+    pub async fn told_to_stop(&self) -> Stop {
+        let mut stop = self.stop.clone();
+        stop.wait_for(Option::is_some).await.ok().and_then(|why| *why).unwrap_or(Stop::Interrupted)
+    }
+
+    /// Returns where the guest put work that it found in the clone.
+    pub async fn check_out(&self, guest: &Guest, start: Sha, is_scratch: bool) -> Result<Option<String>> {
         let run = &self.run;
         let known = guest.inventory().await?;
-        let mut packer = Repo::open(&self.repo)?.pack(&[run.trunk, run.start], &known)?;
+        let mut packer = Repo::open(&self.repo)?.pack(&[run.trunk, start], &known)?;
         let pack = tokio::process::ChildStdout::from_std(packer.stdout.take().context("git has no stdout")?)?;
         let checkout = Checkout {
-            run: self.name(),
+            // Under another name, so that what is done in a scratch clone is never collected as the run's.
+            run: if is_scratch { "scratch".into() } else { self.name() },
             agent: run.agent.to_string(),
             trunk_name: self.trunk_name.clone(),
             trunk: run.trunk.to_string(),
             branch: run.branch.clone(),
-            start: run.start.to_string(),
+            start: start.to_string(),
+            is_scratch,
         };
         let kept = guest.prepare(checkout, pack).await;
         tokio::task::spawn_blocking(move || packer.wait());
-        kept
+        kept.context("the clone could not be prepared")
+    }
+
+    fn returned(
+        &self,
+        run: Run,
+        end: End,
+        session: Option<Session>,
+        is_stranded: bool,
+        cutoff: Option<Cutoff>,
+    ) -> Event {
+        let run = Run { end: Some(end), ..run };
+        Event::Run(Box::new(Returned { task: self.task.clone(), run, session, is_stranded, cutoff }))
     }
 }

@@ -1,31 +1,36 @@
 //! The runs that the daemon has in hand, and their records in the ledger.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
-use super::collect::Ending;
-use super::run::{Attempt, Errand, Returned, Stop};
+use super::attempt::Attempt;
+use super::run::{Errand, Returned, Work};
+use super::setbacks::Setbacks;
 use super::workspaces::Session;
-use crate::board::{Card, Control, Trunk, briefing};
-use crate::documents::names::{Name, TaskId};
+use crate::board::{Board, Card, Control, Trunk, briefing};
+use crate::broker::{Meter, Models};
+use crate::documents::names::TaskId;
 use crate::documents::task::Mode;
+use crate::documents::values::Span;
 use crate::repo::ledger::Record;
-use crate::repo::records::{End, Outcome, Run, TaskRecord};
-use crate::scheduler::Activity;
+use crate::repo::records::{Cause, End, Outcome, Run, TaskRecord};
+use crate::scheduler::{Activity, Seat, Stop};
 use crate::store::log::Log;
+use crate::store::meter::{Allowance, Usage};
 use crate::store::secrets::Secrets;
 
 #[derive(Default)]
 pub struct Runs {
-    /// The sender goes once the run has been told to stop.
-    live: HashMap<TaskId, Option<oneshot::Sender<Stop>>>,
+    live: HashMap<TaskId, watch::Sender<Option<Stop>>>,
     /// Runs whose workspace was lost before their work was collected.
-    stranded: HashMap<TaskId, Ending>,
-    /// Ends that are not yet in the ledger, each with the branch that the work went to.
-    unrecorded: Vec<(TaskId, String, End)>,
+    stranded: HashMap<TaskId, End>,
+    /// Runs that have ended, and are not yet so in the ledger.
+    unrecorded: Vec<(TaskId, Run)>,
+    pub setbacks: Setbacks,
 }
 
 impl Runs {
@@ -34,34 +39,45 @@ impl Runs {
     }
 
     pub fn activities(&self) -> HashMap<TaskId, Activity> {
-        let activity = |stop: &Option<_>| if stop.is_some() { Activity::Working } else { Activity::Stopping };
-        self.live.iter().map(|(task, stop)| (task.clone(), activity(stop))).collect()
+        let activity = |stop: Option<Stop>| stop.map_or(Activity::Working, |_| Activity::Stopping);
+        self.live.iter().map(|(task, stop)| (task.clone(), activity(*stop.borrow()))).collect()
     }
 
     pub fn start(
         &mut self,
         control: &mut Control,
-        trunk: &Trunk,
-        card: &Card,
-        name: &Name,
+        (board, card): (&Board, &Card),
+        (name, seat): &Seat,
         secrets: &Secrets,
         now: Timestamp,
-    ) -> Result<Errand> {
-        let (source, config) = (&card.source, &trunk.approved.config);
+    ) -> Result<(Errand, Work)> {
+        let (source, trunk) = (&card.source, &board.trunk);
+        let config = &trunk.approved.config;
         let task = source.task.as_ref().map_err(|cause| anyhow!("{cause}"))?;
         let agent = config.agent(name).context("the agent is not configured")?.clone();
-        let provider = config.provider_of(&agent);
-        let key = provider
-            .as_ref()
-            .and_then(|provider| provider.key.as_ref())
-            .map(|key| secrets.require(key))
-            .transpose()?;
-        let briefing = briefing::compose(&control.repo, trunk, source, task, name)?;
+        let (cause, slot, branch, briefing) = match (&card.want, source.work_so_far()) {
+            (Some(want), _) => {
+                let briefing = briefing::compose(&control.repo, board, card, task, name)?;
+                (want.cause, want.slot, Card::branch(name, &task.id), briefing)
+            }
+            (None, work) => {
+                let (run, head) =
+                    work.and_then(|(run, end)| Some((run, end.head?))).context("there is no work to read")?;
+                let briefing = briefing::compose_opinion(&control.repo, trunk, task, &run.agent, name, head)?;
+                (Cause::Opinion, run.slot, run.branch.clone(), briefing)
+            }
+        };
+        let mut record =
+            source.record.as_deref().cloned().unwrap_or_else(|| TaskRecord::new(task.id.clone()));
         let run = Run {
-            number: source.runs().len() + 1,
+            number: record.list(cause).len() + 1,
             key: task.key.clone(),
+            slot,
+            cause,
             agent: name.clone(),
-            branch: Card::branch(name, &task.id),
+            routing: card.routing.clone().filter(|_| cause != Cause::Opinion),
+            seat: *seat,
+            branch,
             approval: trunk.approved.commit,
             trunk: trunk.head,
             start: briefing.start,
@@ -69,87 +85,111 @@ impl Runs {
             receipt: briefing.receipt,
             end: None,
         };
+        let models = config.provider_of(&agent).map(|provider| {
+            let key = provider.key.as_ref().map(|key| secrets.require(key)).transpose()?;
+            let allowance = Allowance::new(config, &agent, task.budget, source.slot_began(slot, now));
+            let meter =
+                Meter::new(run.account(&task.id), allowance, control.spend.clone(), control.home.clone());
+            anyhow::Ok(Models { config: config.clone(), provider, key, meter })
+        });
+        let models = models.transpose()?;
 
         // A log of this number belongs to a ledger that is gone.
-        let _ = std::fs::remove_file(control.home.run_log(&task.id, run.number));
-        let errand = errand(control, trunk, card, run.clone())?;
-        std::fs::write(control.home.briefing(&task.id, run.number), &briefing.text)?;
-        let message = format!("{}: run {} started by {name}", task.id, run.number);
-        let record = TaskRecord {
-            id: task.id.clone(),
-            runs: [source.runs(), &[run]].concat(),
-            landing: source.landing.clone(),
-        };
+        let _ = std::fs::remove_file(control.log_of(&task.id, &run));
+        let (errand, stop) = errand(control, trunk, card, run.clone())?;
+        std::fs::write(control.briefing_of(&task.id, &run), &briefing.text)?;
+        let message = format!("{}: {} started by {name}", task.id, run.name());
+        record.list(cause).push(run);
+        record.landing = source.landing.clone();
         control.ledger.append(&control.repo, &message, &Record::Task(record))?;
 
-        let (stop, stopped) = oneshot::channel();
-        self.live.insert(task.id.clone(), Some(stop));
-        let timeout = task.timeout.map_or(agent.timeout, |lower| lower.min(agent.timeout));
-        Ok(Errand {
-            attempt: Ok(Attempt { agent, provider, key, briefing: briefing.text, timeout, stopped }),
-            ..errand
-        })
+        self.live.insert(task.id.clone(), stop);
+        Ok((errand, Work::Attempt(Box::new(Attempt { agent, models, briefing: briefing.text }))))
     }
 
-    pub fn recover(&mut self, control: &Control, trunk: &Trunk, card: &Card) -> Result<Errand> {
-        let errand =
-            errand(control, trunk, card, card.source.open_run().context("the run has ended")?.clone())?;
-        self.live.insert(card.source.id.clone(), None);
-        Ok(match self.stranded.remove(&card.source.id) {
-            Some(ending) => Errand { attempt: Err(ending), is_last_try: true, ..errand },
-            None => errand,
-        })
+    pub fn recover(&mut self, control: &Control, trunk: &Trunk, card: &Card) -> Result<(Errand, Work)> {
+        let (errand, stop) =
+            errand(control, trunk, card, card.source.in_progress().context("the run has ended")?.clone())?;
+        self.live.insert(card.source.id.clone(), stop);
+        let stranded = self.stranded.remove(&card.source.id);
+        let is_last_try = stranded.is_some();
+        let end =
+            stranded.unwrap_or_else(|| End::new(Outcome::Interrupted, "the daemon died during the run"));
+        Ok((errand, Work::Collect { end: Box::new(end), is_last_try }))
     }
 
     pub fn stop(&mut self, task: &TaskId, why: Stop) {
-        if let Some(stop) = self.live.get_mut(task).and_then(Option::take) {
-            let _ = stop.send(why);
-        }
+        self.live.get(task).iter().for_each(|stop| _ = stop.send_replace(Some(why)));
     }
 
-    pub fn returned(&mut self, returned: Returned, now: Timestamp) -> (Name, Option<Session>) {
-        let Returned { task, agent, session, result } = returned;
+    pub fn returned(
+        &mut self,
+        returned: Returned,
+        control: &Control,
+        now: Timestamp,
+    ) -> (Seat, Option<Session>) {
+        let Returned { task, mut run, session, is_stranded, cutoff } = returned;
         self.live.remove(&task);
-        match result {
-            Ok((branch, end)) => self.unrecorded.push((task, branch, End { at: now, ..end })),
-            Err(ending) => drop(self.stranded.insert(task, ending)),
+        let seat = (run.agent.clone(), run.seat);
+        let mut end = run.end.take().unwrap_or_default();
+        end.resets_at = end.resets_at.or(self.setbacks.note(&run.agent, cutoff, now));
+        if is_stranded {
+            self.stranded.insert(task, end);
+        } else {
+            let usage = control.spend.lock().by_model(&run.account(&task));
+            let cost_usd = usage.values().copied().sum::<Usage>().cost();
+            self.unrecorded.push((task, Run { end: Some(End { at: now, usage, cost_usd, ..end }), ..run }));
         }
-        (agent, session)
+        (seat, session)
     }
 
     pub fn record_ends(&mut self, control: &mut Control) -> Result<()> {
-        while let Some((task, branch, end)) = self.unrecorded.last() {
-            let mut record = control.ledger.task(task).map(|record| (**record).clone());
-            if let Some(record) = &mut record
-                && let Some(run) = record.runs.last_mut()
-            {
-                (run.branch, run.end) = (branch.clone(), Some(end.clone()));
-                let message = format!("{task}: run {} {}", run.number, end.outcome);
-                control.ledger.append(&control.repo, &message, &Record::Task(record.clone()))?;
-            }
+        while let Some((task, run)) = self.unrecorded.last() {
+            let mut record = control
+                .ledger
+                .task(task)
+                .map_or_else(|| TaskRecord::new(task.clone()), |record| (**record).clone());
+            let runs = record.list(run.cause);
+            runs.pop_if(|last| last.end.is_none());
+            runs.push(Run { number: runs.len() + 1, ..run.clone() });
+            let message = format!(
+                "{task}: {} {}",
+                run.name(),
+                run.end.as_ref().map_or(Outcome::Failed, |end| end.outcome)
+            );
+            control.ledger.append(&control.repo, &message, &Record::Task(record))?;
             self.unrecorded.pop();
         }
         Ok(())
     }
 }
 
-/// The errand of collecting a run's work; `start` adds the attempt.
-fn errand(control: &Control, trunk: &Trunk, card: &Card, run: Run) -> Result<Errand> {
-    let source = &card.source;
+fn errand(
+    control: &Control,
+    trunk: &Trunk,
+    card: &Card,
+    run: Run,
+) -> Result<(Errand, watch::Sender<Option<Stop>>)> {
+    let (source, config) = (&card.source, &trunk.approved.config);
+    let task = source.task.as_ref().ok();
+    let limits = [config.agent(&run.agent).map(|agent| agent.timeout), task.and_then(|task| task.timeout)];
     let last_end = source.runs().iter().rev().find_map(|run| run.end.as_ref());
-    Ok(Errand {
-        log: Log::append_to(&control.home.run_log(&source.id, run.number))?,
+    let (sender, stop) = watch::channel(None);
+    let errand = Errand {
+        log: Log::append_to(&control.log_of(&source.id, &run))?,
         repo: control.repo.folder().into(),
         git_dir: control.repo.git_dir().into(),
-        config: trunk.approved.config.clone(),
+        config: config.clone(),
         trunk_name: trunk.name.clone(),
         task: source.id.clone(),
         title: source.title().into(),
-        mode: source.task.as_ref().map_or(Mode::Change, |task| task.mode),
+        mode: task.map_or(Mode::Change, |task| task.mode),
+        timeout: limits.into_iter().flatten().min().unwrap_or(Span(Duration::ZERO)),
+        stop,
         landed: source.landing.as_ref().map(|landing| landing.head),
-        was_in_review: last_end.is_some_and(|end| end.outcome == Outcome::Finished),
+        is_revision: run.cause == Cause::Request
+            && last_end.is_some_and(|end| end.outcome == Outcome::Finished),
         run,
-        attempt: Err(Ending::new(Outcome::Interrupted, "the daemon died during the run")),
-        is_last_try: false,
-    })
+    };
+    Ok((errand, sender))
 }

@@ -17,15 +17,15 @@ use crate::pipe::mux::Incoming;
 use crate::problem::one_line;
 use crate::repo::Repo;
 use crate::sandbox::{Engine, Guest, Recipe, Workspace};
-use crate::scheduler;
+use crate::scheduler::{self, Seat};
 
 pub struct Workspaces {
     engine: Engine,
     repo: PathBuf,
     /// What the approval in force says a workspace is.
     wanted: Option<(Sha, Result<Arc<Design>, String>)>,
-    slots: BTreeMap<Name, Slot>,
-    failures: BTreeMap<Name, Failure>,
+    slots: BTreeMap<Seat, Slot>,
+    failures: BTreeMap<Seat, Failure>,
 }
 
 /// An open pipe into a workspace.
@@ -36,7 +36,7 @@ pub struct Session {
     design: Arc<Design>,
 }
 
-pub struct Opened(Name, Result<Session>);
+pub struct Opened(Seat, Result<Session>);
 
 #[derive(PartialEq)]
 struct Design {
@@ -76,29 +76,31 @@ impl Workspaces {
         });
     }
 
-    pub fn states(&self) -> BTreeMap<Name, scheduler::Workspace> {
+    pub fn states(&self) -> BTreeMap<Seat, scheduler::Workspace> {
         let broken = self
             .failures
             .iter()
-            .map(|(agent, failure)| (agent.clone(), scheduler::Workspace::Broken { until: failure.until }));
-        let open = self.slots.iter().map(|(agent, slot)| {
+            .map(|(seat, failure)| (seat.clone(), scheduler::Workspace::Broken { until: failure.until }));
+        let open = self.slots.iter().map(|(seat, slot)| {
             let state = match slot {
                 Slot::Opening => scheduler::Workspace::Opening,
                 Slot::Idle(_) => scheduler::Workspace::Idle,
                 Slot::Busy => scheduler::Workspace::Busy,
             };
-            (agent.clone(), state)
+            (seat.clone(), state)
         });
         broken.chain(open).collect()
     }
 
+    /// Of each agent's first workspace. If only a further one fails, the agent works on without it.
     pub fn failures(&self) -> BTreeMap<Name, String> {
-        self.failures.iter().map(|(agent, failure)| (agent.clone(), failure.reason.clone())).collect()
+        let first = self.failures.iter().filter(|((_, number), _)| *number == 0);
+        first.map(|((agent, _), failure)| (agent.clone(), failure.reason.clone())).collect()
     }
 
-    pub fn open(&mut self, agent: Name, restart: bool) -> impl Future<Output = Event> + use<> {
-        self.slots.insert(agent.clone(), Slot::Opening);
-        let (workspace, repo) = (Workspace::new(&self.engine, &agent), self.repo.clone());
+    pub fn open(&mut self, seat: Seat, restart: bool) -> impl Future<Output = Event> + use<> {
+        self.slots.insert(seat.clone(), Slot::Opening);
+        let (workspace, repo) = (Workspace::new(&self.engine, &seat.0, seat.1), self.repo.clone());
         let design =
             self.wanted.as_ref().map_or(Err("nothing is approved".into()), |(_, design)| design.clone());
         async move {
@@ -110,41 +112,41 @@ impl Workspaces {
                 let (guest, connections) = connect(&workspace, restart).await?;
                 Ok(Session { guest, connections, container: workspace.name, design })
             };
-            Event::Workspace(Opened(agent, open.await))
+            Event::Workspace(Opened(seat, open.await))
         }
     }
 
-    pub fn opened(&mut self, Opened(agent, session): Opened, now: Timestamp) {
+    pub fn opened(&mut self, Opened(seat, session): Opened, now: Timestamp) {
         match session {
             Ok(session) => {
-                info!("{agent}: workspace {} is ready", session.container);
-                self.failures.remove(&agent);
-                self.slots.insert(agent, Slot::Idle(session));
+                info!("{}: workspace {} is ready", seat.0, session.container);
+                self.failures.remove(&seat);
+                self.slots.insert(seat, Slot::Idle(session));
             }
             Err(error) => {
-                let (reason, before) = (one_line(&error), self.failures.get(&agent));
+                let (reason, before) = (one_line(&error), self.failures.get(&seat));
                 if before.is_none_or(|before| before.reason != reason) {
-                    warn!("{agent}: {reason}");
+                    warn!("{}: {reason}", seat.0);
                 }
                 let count = before.map_or(0, |before| before.count + 1);
-                self.slots.remove(&agent);
-                self.failures.insert(agent, Failure { reason, count, until: retry_at(now, count) });
+                self.slots.remove(&seat);
+                self.failures.insert(seat, Failure { reason, count, until: retry_at(now, count) });
             }
         }
     }
 
-    pub fn take(&mut self, agent: &Name) -> Result<Session> {
-        match self.slots.insert(agent.clone(), Slot::Busy) {
+    pub fn take(&mut self, seat: &Seat) -> Result<Session> {
+        match self.slots.insert(seat.clone(), Slot::Busy) {
             Some(Slot::Idle(session)) => Ok(session),
-            _ => bail!("{agent}'s workspace is not idle"),
+            _ => bail!("{}'s workspace is not idle", seat.0),
         }
     }
 
     /// `None`: the pipe was lost, and the workspace must be opened again.
-    pub fn give_back(&mut self, agent: Name, session: Option<Session>) {
+    pub fn give_back(&mut self, seat: Seat, session: Option<Session>) {
         match session {
-            Some(session) => self.slots.insert(agent, Slot::Idle(session)),
-            None => self.slots.remove(&agent),
+            Some(session) => self.slots.insert(seat, Slot::Idle(session)),
+            None => self.slots.remove(&seat),
         };
     }
 }

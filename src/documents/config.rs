@@ -1,17 +1,21 @@
 //! `.agentlab/config.yaml`.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
+use super::calendar::Zone;
+use super::money::Budget;
 use super::names::{Name, RepoPath, Variable};
-use super::values::{Bytes, List, Pattern, Span, from_text, keywords};
+use super::prices::{Price, Prices};
+pub use super::settings::User;
+use super::settings::{BaseUrl, Mount, TaskFolder, Version};
+use super::values::{Bytes, List, Pattern, Span, keywords};
 use super::{Fault, decode, layout, yaml};
-
-pub const VERSION: u32 = 1;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +34,41 @@ pub struct Config {
     pub agents: IndexMap<Name, Spanned<Agent>>,
     #[serde(default, deserialize_with = "or_default")]
     pub targets: IndexMap<Name, Target>,
+    /// How many runs there may be at once, of all agents together.
+    pub parallel: Option<NonZeroUsize>,
+    /// Where a budget's day begins, and what a schedule's hours mean.
+    #[serde(default)]
+    pub timezone: Zone,
+    #[serde(default, deserialize_with = "or_default")]
+    pub budget: Budget,
+    #[serde(default, deserialize_with = "or_default")]
+    prices: Prices,
+    /// Shell lines, by name.
+    #[serde(default, deserialize_with = "or_default")]
+    pub checks: IndexMap<Name, String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub review: Review,
+    #[serde(default, deserialize_with = "or_default")]
+    pub retry: Retry,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Review {
+    /// How many tasks may wait for a person before no new one starts.
+    pub queue: Option<NonZeroUsize>,
+    /// How often a failing check or a finding goes back to the agent.
+    pub rounds: usize,
+    /// Who may give a second opinion.
+    pub by: Option<Spanned<List<Name>>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Retry {
+    pub times: usize,
+    /// Before the first. Each later wait is four times the last.
+    pub wait: Span,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -54,8 +93,19 @@ pub struct Agent {
     pub allow: List<Pattern>,
     #[serde(default = "minutes::<30>")]
     pub timeout: Span,
+    /// How long a run may be silent.
+    #[serde(default = "minutes::<10>")]
+    pub stall: Span,
     #[serde(default)]
     command: List<String>,
+    #[serde(default)]
+    pub labels: List<String>,
+    #[serde(default = "one")]
+    pub parallel: NonZeroUsize,
+    #[serde(default, deserialize_with = "or_default")]
+    pub budget: Budget,
+    #[serde(default)]
+    pub on_limit: OnLimit,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -103,12 +153,23 @@ struct ProviderEntry {
 keywords!(Kind { Claude = "claude", Codex = "codex", Gemini = "gemini", Command = "command" });
 keywords!(Api { Anthropic = "anthropic", OpenAi = "openai", Gemini = "gemini" });
 keywords!(Auth { Key = "key" });
+keywords! {
+    #[derive(Default)]
+    OnLimit {
+        #[default]
+        Failover = "failover",
+        Wait = "wait",
+    }
+}
+
+/// It speaks both Anthropic's API and OpenAI's, and charges nothing.
+const OLLAMA: &str = "ollama";
 
 const PREDEFINED: [(&str, Api, &str, Option<&str>); 4] = [
     ("anthropic", Api::Anthropic, "https://api.anthropic.com", Some("ANTHROPIC_API_KEY")),
     ("openai", Api::OpenAi, "https://api.openai.com", Some("OPENAI_API_KEY")),
     ("gemini", Api::Gemini, "https://generativelanguage.googleapis.com", Some("GEMINI_API_KEY")),
-    ("ollama", Api::OpenAi, "http://127.0.0.1:11434", None),
+    (OLLAMA, Api::OpenAi, "http://127.0.0.1:11434", None),
 ];
 
 impl Config {
@@ -129,13 +190,18 @@ impl Config {
             return Err(Fault::new(1, "`agents` is empty; add one, such as `claude: {kind: claude}`"));
         }
         for (name, entry) in &config.providers {
-            config.provider(name).map_err(at(entry.referenced))?;
+            config.provider(name, None).map_err(at(entry.referenced))?;
         }
         for (name, agent) in &config.agents {
             config
-                .check(&agent.value)
+                .check(name, &agent.value)
                 .map_err(|cause| format!("agent `{name}`: {cause}"))
                 .map_err(at(agent.referenced))?;
+        }
+        if let Some(by) = &config.review.by
+            && let Some(name) = by.value.iter().find(|name| config.agent(name).is_none())
+        {
+            return Err(at(by.referenced)(format!("`by` names `{name}`, which is not under `agents`")));
         }
         Ok(config)
     }
@@ -147,7 +213,30 @@ impl Config {
     /// Where an agent's model calls go. A `command` agent has none unless it names one.
     pub fn provider_of(&self, agent: &Agent) -> Option<Provider> {
         let name = agent.provider.as_deref().or(agent.kind.api().map(Api::word))?;
-        self.provider(&name.parse().ok()?).ok()
+        self.provider(&name.parse().ok()?, agent.kind.api()).ok()
+    }
+
+    /// `None`: nothing says what this model costs.
+    pub fn price(&self, provider: &Provider, model: &str) -> Option<Price> {
+        let known = || if *provider.name == *OLLAMA { Some(Price::FREE) } else { Price::built_in(model) };
+        self.prices.get(model).or_else(known)
+    }
+
+    /// Whether budgets in dollars can have no bearing on an agent.
+    pub fn is_free(&self, agent: &Agent) -> bool {
+        let model = agent.model.as_deref().unwrap_or_default();
+        self.provider_of(agent)
+            .is_none_or(|provider| self.price(&provider, model).is_some_and(Price::is_free))
+    }
+
+    /// Whether an agent may change a path, apart from its task's handoff.
+    pub fn may_change(&self, agent: &Agent, path: &str) -> bool {
+        let in_lane = || {
+            layout::is_within(path, layout::PLANS)
+                || self.shared.matches(path)
+                || agent.lane.as_ref().is_none_or(|lane| lane.matches(path))
+        };
+        agent.allow.matches(path) || !self.is_protected(path) && in_lane()
     }
 
     pub fn in_task_folder(&self, path: &str) -> bool {
@@ -165,7 +254,7 @@ impl Config {
             || self.tasks.iter().any(|folder| layout::is_within(&folded, &layout::fold(&folder.0)))
     }
 
-    fn provider(&self, name: &Name) -> Result<Provider, String> {
+    fn provider(&self, name: &Name, wanted: Option<Api>) -> Result<Provider, String> {
         let predefined = PREDEFINED.iter().find(|(known, ..)| **known == **name);
         let nothing = ProviderEntry::default();
         let entry = match self.providers.get(name) {
@@ -176,7 +265,9 @@ impl Config {
         let missing = |key| format!("provider `{name}` needs `{key}`");
         Ok(Provider {
             name: name.clone(),
-            api: entry.api.or(predefined.map(|known| known.1)).ok_or_else(|| missing("api"))?,
+            api: (entry.api.or(wanted.filter(|api| **name == *OLLAMA && *api != Api::Gemini)))
+                .or(predefined.map(|known| known.1))
+                .ok_or_else(|| missing("api"))?,
             base_url: (entry.base_url.as_ref().map(|url| url.0.clone()))
                 .or(predefined.map(|known| known.2.into()))
                 .ok_or_else(|| missing("base_url"))?,
@@ -184,7 +275,14 @@ impl Config {
         })
     }
 
-    fn check(&self, agent: &Agent) -> Result<(), String> {
+    fn check(&self, name: &Name, agent: &Agent) -> Result<(), String> {
+        let is_twin = |(stem, seat): &(&str, &str)| {
+            let seats = self.agent(stem).map_or(0, |other| other.parallel.get());
+            seat.parse().is_ok_and(|seat| (2..=seats).contains(&seat))
+        };
+        if let Some((other, seat)) = name.rsplit_once('-').filter(is_twin) {
+            return Err(format!("its workspace would have the name of {other}'s number {seat}; rename it"));
+        }
         match (agent.kind, agent.command.is_empty()) {
             (Kind::Command, true) => return Err("add `command`, such as [sh, -c, \"make fix\"]".into()),
             (Kind::Claude | Kind::Codex | Kind::Gemini, false) => {
@@ -193,7 +291,10 @@ impl Config {
             _ => {}
         }
         if let Some(name) = &agent.provider {
-            let speaks = self.provider(name)?.api;
+            let speaks = self.provider(name, agent.kind.api())?.api;
+            if **name == *OLLAMA && agent.model.is_none() && agent.kind != Kind::Command {
+                return Err("add `model`, with a name that `ollama list` shows".into());
+            }
             if let Some(needs) = agent.kind.api().filter(|needs| *needs != speaks) {
                 return Err(format!(
                     "{} needs the {needs} API, but provider `{name}` has `api: {speaks}`",
@@ -241,6 +342,18 @@ impl Default for Workspace {
     }
 }
 
+impl Default for Review {
+    fn default() -> Self {
+        Self { queue: None, rounds: 2, by: None }
+    }
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { times: 2, wait: Span(Duration::from_secs(30)) }
+    }
+}
+
 /// A section whose every line is commented out is empty, not wrong.
 fn or_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(
     section: D,
@@ -256,122 +369,12 @@ fn default_shared() -> List<Pattern> {
     List("state/**".parse().into_iter().collect())
 }
 
+fn one() -> NonZeroUsize {
+    NonZeroUsize::MIN
+}
+
 fn minutes<const N: u64>() -> Span {
     Span(Duration::from_secs(N * 60))
-}
-
-from_text!(Version, TaskFolder, BaseUrl, Mount, User);
-
-#[derive(Debug)]
-struct Version;
-
-impl std::str::FromStr for Version {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.parse::<f64>() {
-            Ok(version) if version == f64::from(VERSION) => Ok(Self),
-            _ => Err(format!(
-                "this agentlab reads config version {VERSION}, not {text}; a later one needs a later agentlab"
-            )),
-        }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct TaskFolder(pub RepoPath);
-
-impl std::str::FromStr for TaskFolder {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let path: RepoPath = text.parse()?;
-        let reserved = [layout::PLANS, layout::HANDOFFS, layout::RULES];
-        if path.is_empty()
-            || layout::is_protected(&path)
-            || reserved.iter().any(|folder| layout::is_within(&layout::fold(&path), folder))
-        {
-            return Err(format!(
-                "`{text}` cannot be a task folder, whose files change without approval; give tasks their own"
-            ));
-        }
-        if path.contains(['*', ',']) {
-            return Err(format!("`{text}` is not one folder; write a list such as [tasks, backlog/tasks]"));
-        }
-        Ok(Self(path))
-    }
-}
-
-/// A server's address, without the `/v1` that some vendors' documents include and others leave out.
-#[derive(Debug)]
-struct BaseUrl(String);
-
-impl std::str::FromStr for BaseUrl {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let url = reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| format!("`{text}` is not a URL; start it with https:// or http://"))?;
-        if url.password().is_some() || !url.username().is_empty() || url.query().is_some() {
-            return Err(
-                "`base_url` cannot hold a password or a query; name the credential's variable in `key`"
-                    .into(),
-            );
-        }
-        Ok(Self(
-            url.as_str().trim_end_matches('/').trim_end_matches("/v1beta").trim_end_matches("/v1").into(),
-        ))
-    }
-}
-
-/// `HOST:CONTAINER`, with `:ro` to make it read-only.
-#[derive(Debug, Clone)]
-pub struct Mount {
-    pub host: String,
-    pub container: String,
-    pub read_only: bool,
-}
-
-impl std::str::FromStr for Mount {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.split(':').collect::<Vec<_>>()[..] {
-            [host, container, ref mode @ ..]
-                if host.starts_with('/')
-                    && container.starts_with('/')
-                    && matches!(mode, [] | ["ro" | "rw"]) =>
-            {
-                Ok(Self { host: host.into(), container: container.into(), read_only: mode == ["ro"] })
-            }
-            _ => Err(format!(
-                "`{text}` is not a mount; write two absolute paths, as /on/host:/in/container[:ro]"
-            )),
-        }
-    }
-}
-
-/// `UID` or `UID:GID`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct User {
-    pub uid: u32,
-    pub gid: u32,
-}
-
-impl std::str::FromStr for User {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (uid, gid) = text.split_once(':').unwrap_or((text, text));
-        let user = uid.parse().and_then(|uid| Ok(Self { uid, gid: gid.parse()? }));
-        user.map_err(|_| format!("`{text}` is not a user; write numbers, as \"1000:1000\""))
-    }
-}
-
-impl std::fmt::Display for User {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{}:{}", self.uid, self.gid)
-    }
 }
 
 #[cfg(test)]
@@ -402,6 +405,16 @@ mod tests {
             "providers:\n  local: {api: openai}",
             "targets:\n  prod:\n    mounts: [srv]",
             "targets:\n\tprod: {}",
+            "    budget: 5",
+            "    budget: {run: '2,50'}",
+            "    budget: {run: 2,50}",
+            "    parallel: 0",
+            "    parallel: 2\n  a-2: {kind: codex}",
+            "    provider: ollama",
+            "timezone: CEST",
+            "review: {by: b}",
+            "retry: {times: -1}",
+            "prices: {m: {input: 1}}",
         ];
         insta::assert_snapshot!(faults.map(fault).join("\n"));
     }

@@ -92,6 +92,10 @@ fn repair(block: &str, keys: &[&str]) -> String {
         let key = keys.iter().copied().find(|key| yaml::same_key(key, &entry[1])).unwrap_or(&entry[1]);
         let value = &entry[2];
         let uncommented = value.split(" #").next().unwrap_or_default();
+        // YAML would take the `*` of a cron line for an alias.
+        if key == "schedule" && value.starts_with('*') {
+            return format!("{key}: '{}'", uncommented.trim_end());
+        }
         let needs_quotes = if value.starts_with(['"', '\'', '|', '>']) {
             false
         } else if key == "title" {

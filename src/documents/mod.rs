@@ -1,12 +1,16 @@
 //! The files that people write: bytes in, types out, no I/O.
 
+pub mod calendar;
 pub mod config;
 pub mod devcontainer;
 pub mod entrypoint;
 mod front_matter;
 pub mod layout;
+pub mod money;
 pub mod names;
 pub mod plan;
+pub mod prices;
+mod settings;
 pub mod task;
 pub mod values;
 mod yaml;

@@ -3,6 +3,8 @@
 use pulldown_cmark::{Event, Parser, Tag};
 use serde::Deserialize;
 
+use super::calendar::{Schedule, Zone};
+use super::money::Usd;
 use super::names::{RepoPath, TaskId};
 use super::values::{List, Moment, Span, from_text, keywords};
 use super::{Fault, decode, front_matter, heading_text};
@@ -18,13 +20,21 @@ pub struct Task {
     pub key: String,
     /// Who the task names, without any `@`, in lower case. They need not be agents.
     pub assignees: Vec<String>,
+    /// In lower case.
+    pub labels: Vec<String>,
+    /// The words of its text that could be paths.
+    pub mentions: Vec<String>,
     pub priority: Priority,
     pub after: Vec<TaskId>,
+    pub schedule: Option<Box<Schedule>>,
     pub not_before: Option<Moment>,
+    pub budget: Option<Usd>,
     pub timeout: Option<Span>,
     pub attempt: u32,
     pub mode: Mode,
     pub status: Status,
+    /// Its file has a `status`, which a board such as Backlog.md shows.
+    pub states_status: bool,
     pub warnings: Vec<Fault>,
 }
 
@@ -61,6 +71,7 @@ const KEYS: &[&str] = &[
     "after",
     "dependencies",
     "schedule",
+    "timezone",
     "not_before",
     "budget",
     "timeout",
@@ -76,12 +87,14 @@ struct Fields {
     title: Option<String>,
     agent: List<String>,
     assignee: List<String>,
+    labels: List<String>,
     priority: Option<Priority>,
     after: List<String>,
     dependencies: List<String>,
-    schedule: Option<Unsupported>,
+    schedule: Option<Schedule>,
+    timezone: Option<Zone>,
     not_before: Option<Moment>,
-    budget: Option<Unsupported>,
+    budget: Option<Usd>,
     timeout: Option<Span>,
     attempt: Option<u32>,
     mode: Option<Mode>,
@@ -107,19 +120,29 @@ impl Task {
         let named = if fields.agent.is_empty() { &fields.assignee } else { &fields.agent };
         let after =
             words(&fields.after).chain(words(&fields.dependencies)).map(str::parse).collect::<Result<_, _>>();
+        let title = title.or_else(|| first_heading(body)).unwrap_or_else(|| path.stem().into());
+        let schedule = fields.schedule.map(|mut schedule| {
+            schedule.zone = schedule.zone.or(fields.timezone);
+            Box::new(schedule)
+        });
         Ok(Self {
             key: text::digest([&*id, body, &attempt.to_string()])[..16].into(),
-            title: title.or_else(|| first_heading(body)).unwrap_or_else(|| path.stem().into()).trim().into(),
+            mentions: mentions(&title).chain(mentions(body)).take(50).map(String::from).collect(),
+            title: title.trim().into(),
             id,
             path: path.clone(),
             body: body.into(),
             assignees: words(named).map(|name| name.trim_start_matches('@').to_lowercase()).collect(),
+            labels: words(&fields.labels).map(str::to_lowercase).collect(),
             priority: fields.priority.unwrap_or(Priority::MEDIUM),
             after: after.map_err(|cause| Fault::new(1, format!("`after`: {cause}")))?,
+            schedule,
             not_before: fields.not_before,
+            budget: fields.budget,
             timeout: fields.timeout,
             attempt,
             mode: fields.mode.unwrap_or_default(),
+            states_status: fields.status.is_some(),
             status: fields.status.unwrap_or_default(),
             warnings,
         })
@@ -158,13 +181,20 @@ fn words(list: &List<String>) -> impl Iterator<Item = &str> {
     list.iter().flat_map(|item| item.split(',')).map(str::trim).filter(|word| !word.is_empty())
 }
 
+fn mentions(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|character: char| character.is_whitespace() || "`'\"()[]<>,;".contains(character));
+    words
+        .map(|word| word.trim_end_matches(['.', ':']).trim_start_matches("./"))
+        .filter(|word| word.contains(['/', '.']))
+}
+
 fn first_heading(body: &str) -> Option<String> {
     let mut events = Parser::new(body);
     events.find(|event| matches!(event, Event::Start(Tag::Heading { .. })))?;
     Some(heading_text(events)).filter(|title| !title.is_empty())
 }
 
-from_text!(Priority, Status, Unsupported);
+from_text!(Priority, Status);
 
 impl Priority {
     const MEDIUM: Self = Self(2);
@@ -196,17 +226,6 @@ impl std::str::FromStr for Status {
             "done" | "closed" | "complete" | "completed" => Self::Done,
             _ => Self::Other(text.trim().into()),
         })
-    }
-}
-
-/// A limit or a timetable that this version cannot honour, and so must not pass over.
-struct Unsupported;
-
-impl std::str::FromStr for Unsupported {
-    type Err = &'static str;
-
-    fn from_str(_: &str) -> Result<Self, Self::Err> {
-        Err("this version has no schedules or budgets; remove the line to run the task without")
     }
 }
 
@@ -276,9 +295,19 @@ mod tests {
             "agent: a\nagent: b",
             "attempt: many",
             "after: 4.10",
+            "schedule: 0 25 * * *",
+            "schedule: daily\ntimezone: Paris",
+            "budget: 2,50",
         ]
         .map(|line| parse(&format!("\n---\ntitle: T\n{line}\n---\nx")).unwrap_err().at("t.md"));
         insta::assert_snapshot!(faults.join("\n"));
+    }
+
+    #[test]
+    fn a_cron_line_needs_no_quotes() {
+        for line in ["*/15 * * * *", "@daily", "0 9 * * 1#2 # the second Monday", "'* * * * *'"] {
+            assert!(parse(&format!("---\nschedule: {line}\n---\nx")).unwrap().schedule.is_some(), "{line}");
+        }
     }
 
     #[test]

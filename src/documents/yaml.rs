@@ -53,7 +53,8 @@ fn describe(error: &Error) -> String {
     options.snippets = SnippetMode::Off;
     let message = error.render_with_options(options);
     match super::without_position(&message) {
-        "invalid u32" => "expected a whole number".into(),
+        "invalid u32" | "invalid u64" => "expected a whole number".into(),
+        cause if cause.contains("expected a nonzero") => "expected a whole number, from 1".into(),
         "expected mapping start" => "expected `key: value` lines here, or `{}` for none".into(),
         cause => cause.into(),
     }

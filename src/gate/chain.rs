@@ -1,6 +1,6 @@
 //! The chain of approvals: a pure function of a root and the history.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
@@ -143,6 +143,17 @@ impl Chain {
         self.positions.get(&commit).copied()
     }
 
+    /// The approvals that name this one, directly or through others.
+    pub fn following(&self, commit: Sha) -> HashSet<Sha> {
+        let mut following = HashSet::new();
+        for approval in &self.approvals {
+            if approval.since.iter().any(|named| *named == commit || following.contains(named)) {
+                following.insert(approval.commit);
+            }
+        }
+        following
+    }
+
     pub fn tips(&self) -> Vec<&Arc<Approved>> {
         self.tips.iter().map(|&tip| &self.approvals[tip]).collect()
     }
@@ -182,7 +193,19 @@ impl Chain {
         if previous.is_empty() {
             return Ok(Err(format!("it has no {SINCE}")));
         }
-        judge(repo, commit, &previous, &mut self.parsed)
+        let verdict = judge(repo, commit, &previous, &mut self.parsed)?;
+        let Ok(new) = &verdict else { return Ok(verdict) };
+        // With `commit.gpgsign`, picking an approval again after a revert signs a copy that has the right tree.
+        for old in &self.approvals[self.positions[&new.since[0]] + 1..] {
+            let is_same = (old.tree, &old.since, &old.runs) == (new.tree, &new.since, &new.runs);
+            if is_same && repo.contains(new.commit, old.commit)? {
+                return Ok(Err(format!(
+                    "it repeats the approval {}; was it cherry-picked?",
+                    old.commit.short()
+                )));
+            }
+        }
+        Ok(verdict)
     }
 
     fn accept(&mut self, approval: Approved) {

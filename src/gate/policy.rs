@@ -92,18 +92,15 @@ impl Contribution {
 type Broken = Option<(&'static str, String)>;
 
 fn place(config: &Config, name: &str, task: &TaskId, change: &Change) -> Broken {
-    let (agent, path) = (config.agent(name), &change.path);
-    if agent.is_some_and(|agent| agent.allow.matches(path)) {
-        return None;
+    let path = &change.path;
+    let is_own_handoff = *path == layout::handoff(task) && !config.is_protected(path);
+    if is_own_handoff || config.agent(name).is_some_and(|agent| config.may_change(agent, path)) {
+        None
+    } else if config.is_protected(path) {
+        Some(("protected", format!("is protected, and not in {name}'s `allow`")))
+    } else {
+        Some(("lane", format!("is outside {name}'s lane")))
     }
-    if config.is_protected(path) {
-        return Some(("protected", format!("is protected, and not in {name}'s `allow`")));
-    }
-    let in_every_lane = *path == layout::handoff(task)
-        || layout::is_within(path, layout::PLANS)
-        || config.shared.matches(path);
-    let in_lane = agent.is_some_and(|agent| agent.lane.as_ref().is_none_or(|lane| lane.matches(path)));
-    (!in_every_lane && !in_lane).then(|| ("lane", format!("is outside {name}'s lane")))
 }
 
 fn shape(repo: &Repo, change: &Change) -> Result<Broken> {
@@ -120,8 +117,30 @@ fn shape(repo: &Repo, change: &Change) -> Result<Broken> {
             escapes(&change.path, &target)
                 .then(|| ("symlink", format!("links out of the tree, to {}", text::short(&target, 200))))
         }
+        _ if !is_media(&change.path, new)
+            && let Some(why) = repo.why_unshown(change)? =>
+        {
+            Some(("unshown", format!("has no diff that a person could read ({why})")))
+        }
+        _ if has_conflict_marks(repo, change.new)? && !has_conflict_marks(repo, change.old)? => {
+            Some(("conflict", "still has the marks of a merge conflict".into()))
+        }
         _ => None,
     })
+}
+
+/// Pictures, fonts and the like are binary by nature, and nothing runs them.
+fn is_media(path: &RepoPath, entry: Entry) -> bool {
+    const KINDS: &str = "png jpg jpeg gif webp avif ico pdf woff woff2 ttf otf mp3 mp4 ogg wav webm";
+    let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
+    entry.mode == Mode::File && KINDS.split(' ').any(|kind| kind.eq_ignore_ascii_case(extension))
+}
+
+fn has_conflict_marks(repo: &Repo, entry: Option<Entry>) -> Result<bool> {
+    static MARKS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?ms-u)^<{7} .*?^={7}\r?$.*?^>{7} ").expect("valid"));
+    let entry = entry.filter(|entry| entry.is_regular());
+    entry.map_or(Ok(false), |entry| Ok(MARKS.is_match(&repo.blob(entry.id)?)))
 }
 
 fn escapes(link: &RepoPath, target: &str) -> bool {

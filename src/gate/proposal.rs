@@ -1,5 +1,6 @@
 //! An approval before it is signed: all that it would cover, and all that it would start.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -26,7 +27,7 @@ pub struct Proposal {
     pub runs: Vec<RunsEntry>,
     /// New or changed plans that cannot run.
     pub broken: Vec<RunsEntry>,
-    pub skips: Vec<String>,
+    pub skips: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -35,6 +36,8 @@ pub struct Adjustments {
     pub skip: Vec<String>,
     /// Lines of earlier approvals that have not succeeded, which `skip` may name too.
     pub unsettled: Vec<String>,
+    /// Those of them that have yet to begin, each with its approval.
+    pub pending: Vec<(Sha, String)>,
 }
 
 impl Proposal {
@@ -48,14 +51,7 @@ impl Proposal {
             });
 
         let mut runs = proposed_runs(repo, &config, tree, &changes)?;
-        // The sides of a fork will run their own plans once it is closed.
-        for side in &chain.approvals()[chain.position(previous.commit).unwrap_or_default() + 1..] {
-            let theirs = side.entries(repo)?;
-            runs.retain(|ours| {
-                !ours.is_plan()
-                    || !theirs.iter().any(|entry| entry.line == ours.line && entry.work == ours.work)
-            });
-        }
+        let mut skips = take_over_from_fork(repo, chain, (tree, &config), adjust, &mut runs)?;
         for wanted in &adjust.rerun {
             let entry = RunsEntry::resolve(repo, tree, &config, &full_line(wanted, &config))?;
             if let Err(cause) = &entry.work {
@@ -67,22 +63,23 @@ impl Proposal {
         }
         runs.sort_by_key(|entry| !entry.is_plan());
 
-        let skips: Vec<String> = adjust.skip.iter().map(|unwanted| full_line(unwanted, &config)).collect();
-        for line in &skips {
-            if adjust.rerun.iter().any(|wanted| full_line(wanted, &config) == *line) {
+        let reruns: Vec<String> = adjust.rerun.iter().map(|wanted| full_line(wanted, &config)).collect();
+        for line in adjust.skip.iter().map(|unwanted| full_line(unwanted, &config)) {
+            let is_open = adjust.unsettled.contains(&line);
+            // Both together replace what an earlier approval left waiting.
+            if reruns.contains(&line) && !is_open {
                 refuse!("{line} is given to both --skip and --rerun", "choose one");
             }
-            if !runs.iter().any(|entry| entry.line == *line) && !adjust.unsettled.contains(line) {
+            if !runs.iter().any(|entry| entry.line == line) && !is_open {
                 refuse!(
                     "--skip {line}: nothing of that name is about to run, waiting or failed",
                     "`agentlab status` lists what is"
                 );
             }
+            runs.retain(|entry| entry.line != line || reruns.contains(&line));
+            skips.insert(line);
         }
-        let (runs, broken) = runs
-            .into_iter()
-            .filter(|entry| !skips.contains(&entry.line))
-            .partition(|entry| entry.work.is_ok());
+        let (runs, broken) = runs.into_iter().partition(|entry| entry.work.is_ok());
         let since = chain.tips().iter().map(|tip| tip.commit).collect();
         Ok(Self { tree, since, config, changes, task_files, runs, broken, skips })
     }
@@ -155,6 +152,36 @@ pub fn proposed_runs(repo: &Repo, config: &Config, tree: Sha, changes: &[Change]
         }
     }
     Ok(entries)
+}
+
+/// Returns the lines that the sides of a fork have yet to run, and proposes them again on the joined tree.
+///
+/// Left as they are they would run on their side's own files, which whoever joins the fork is never shown.
+fn take_over_from_fork(
+    repo: &Repo,
+    chain: &Chain,
+    (tree, config): (Sha, &Config),
+    adjust: &Adjustments,
+    runs: &mut Vec<RunsEntry>,
+) -> Result<BTreeSet<String>> {
+    let (mut pending, mut begun) = (BTreeSet::new(), Vec::new());
+    for side in &chain.approvals()[chain.position(chain.current().commit).unwrap_or_default() + 1..] {
+        for entry in side.entries(repo)? {
+            if !adjust.pending.contains(&(side.commit, entry.line.clone())) {
+                begun.push(entry);
+            } else if pending.insert(entry.line.clone()) && runs.iter().all(|ours| ours.line != entry.line) {
+                runs.extend(
+                    Some(RunsEntry::resolve(repo, tree, config, &entry.line)?)
+                        .filter(|ours| ours.work.is_ok()),
+                );
+            }
+        }
+    }
+    runs.retain(|ours| {
+        !ours.is_plan()
+            || !begun.iter().any(|theirs| (&theirs.line, &theirs.work) == (&ours.line, &ours.work))
+    });
+    Ok(pending)
 }
 
 /// Lets a person write `disk-alert` for `plans/disk-alert.md`, and `production` for its `on_change`.

@@ -131,6 +131,7 @@ async fn holds_work() -> Result<bool> {
         }
         // Half a checkout is not told apart from a person's files: both are kept.
         Some(State::Scrap) => files::entries(Path::new(REPO_DIR))?.iter().any(|path| !path.ends_with(".git")),
+        Some(State::Run(checkout)) if checkout.is_scratch => false,
         Some(State::Run(_)) | None => !files::entries(Path::new(REPO_DIR))?.is_empty(),
     })
 }

@@ -15,29 +15,60 @@ pub async fn commit_all(checkout: &Checkout, message: &str, flatten: bool) -> Re
     git::configure(&checkout.agent)?;
     Packs::link_into_clone()?;
     // Every process of the run is dead, so a lock is stale.
-    files::remove(&Path::new(REPO_DIR).join(".git/index.lock"))?;
+    let branch = git::run(&["symbolic-ref", "HEAD"]).await.unwrap_or_default();
+    for locked in ["index", "HEAD", &branch] {
+        files::remove(&Path::new(REPO_DIR).join(format!(".git/{locked}.lock")))?;
+    }
+    commit_in_other_worktrees(message).await;
 
     let added_all = git::run(&["add", "--all", "--ignore-errors"]).await.is_ok();
     let tree = git::run(&["write-tree"]).await?;
     let tip = git::run(&["rev-parse", "--verify", "HEAD"]).await.ok();
     let descends = git::run(&["merge-base", "--is-ancestor", &checkout.start, "HEAD"]).await.is_ok();
     let parent = tip.as_ref().filter(|_| descends && !flatten).unwrap_or(&checkout.start);
-    let head = if git::run(&["rev-parse", &format!("{parent}^{{tree}}")]).await? == tree {
-        parent.clone()
-    } else {
-        git::run(&["commit-tree", &tree, "-p", parent, "-m", message]).await?
+    let head = match trunk_taken_in(checkout, parent).await {
+        Some(trunk) => git::run(&["commit-tree", &tree, "-p", parent, "-p", &trunk, "-m", message]).await?,
+        None if git::run(&["rev-parse", &format!("{parent}^{{tree}}")]).await? == tree => parent.clone(),
+        None => git::run(&["commit-tree", &tree, "-p", parent, "-m", message]).await?,
     };
 
     // So that collecting again, after the host has crashed, yields the same commit.
     git::run(&["update-ref", "HEAD", &head]).await?;
 
-    let elsewhere = git::run(&["rev-list", "-1", "--all", "--not", &head, &checkout.trunk]).await;
+    // No ref holds commits that were made on a detached HEAD and then left.
+    let moves = git::run(&["log", "--walk-reflogs", "--format=%gs"]).await.unwrap_or_default();
+    let left =
+        moves.lines().filter_map(|line| line.strip_prefix("checkout: moving from ")?.split(' ').next());
+    let left: Vec<&str> =
+        left.filter(|name| name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit())).collect();
+    let elsewhere =
+        git::run(&[&["rev-list", "-1", "--all"], &left[..], &["--not", &head, &checkout.trunk]].concat())
+            .await;
+    let ignored = git::run(&["ls-files", "--others", "--directory", "--no-empty-directory"]).await;
     let changes = git::run(&["diff-tree", "-r", &checkout.start, &head]).await?;
     let nests_a_repo = changes.lines().any(|change| change.split(' ').nth(1) == Some("160000"));
     let rewritten = tip.as_ref() != Some(parent);
     let leftovers =
         rewritten || !added_all || nests_a_repo || !elsewhere.is_ok_and(|commits| commits.is_empty());
-    Ok(Collected { head, leftovers })
+    Ok(Collected { head, leftovers, has_ignored_files: ignored.is_ok_and(|paths| !paths.is_empty()) })
+}
+
+/// Their folders may be in `/tmp`, which is wiped. Their commits are in the clone, which is then kept.
+async fn commit_in_other_worktrees(message: &str) {
+    let listing = git::run(&["worktree", "list", "--porcelain"]).await.unwrap_or_default();
+    for folder in listing.lines().filter_map(|line| line.strip_prefix("worktree ")).skip(1) {
+        let _ = git::run(&["-C", folder, "add", "--all", "--ignore-errors"]).await;
+        let _ = git::run(&["-C", folder, "commit", "--quiet", "--message", message]).await;
+    }
+}
+
+/// The part of trunk that the files have and `parent` lacks, after a rebase or a merge left uncommitted.
+async fn trunk_taken_in(checkout: &Checkout, parent: &str) -> Option<String> {
+    let is_merging = Path::new(REPO_DIR).join(".git/MERGE_HEAD").exists();
+    let taken = git::run(&["merge-base", &checkout.trunk, if is_merging { "MERGE_HEAD" } else { "HEAD" }])
+        .await
+        .ok()?;
+    git::run(&["merge-base", "--is-ancestor", &taken, parent]).await.is_err().then_some(taken)
 }
 
 pub async fn send_pack(

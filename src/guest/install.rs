@@ -1,7 +1,7 @@
 //! Prepares an image while it is being built. The guest does this itself so that the image needs no tools.
 
 use std::fs;
-use std::os::unix::fs::chown;
+use std::os::unix::fs::{chown, symlink};
 use std::path::Path;
 
 use anyhow::Result;
@@ -18,6 +18,9 @@ pub fn run(uid: u32, gid: u32) -> Result<()> {
         fs::create_dir_all(folder)?;
         chown(folder, Some(uid), Some(gid))?;
     }
+    let command = Path::new("/usr/local/bin/agentlab");
+    files::remove(command)?;
+    symlink("agentlab-guest", command)?;
     // ssh and others refuse to run as a user who has no name.
     add_entry("/etc/passwd", uid, &format!("agent:x:{uid}:{gid}::{USER_HOME}:/bin/sh\n"))?;
     add_entry("/etc/group", gid, &format!("agent:x:{gid}:\n"))

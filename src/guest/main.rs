@@ -4,6 +4,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "starting processes is what the guest is for")]
 
+mod cgroup;
 mod clone;
 mod collect;
 mod files;
@@ -16,10 +17,12 @@ mod pipe;
 mod process;
 mod serve;
 mod spawn;
+mod tools;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use serde_json::json;
 
 /// As `docker run` does when the failure is its own and not the command's.
 const EXIT_GUEST_FAILED: u8 = 125;
@@ -42,6 +45,13 @@ async fn run() -> Result<ExitCode> {
         ["idle"] => std::future::pending().await,
         ["serve"] => serve::serve().await.map(|()| ExitCode::SUCCESS),
         ["job"] => job::run().await.map(ExitCode::from),
-        _ => bail!("agentlab starts this program inside its containers; run `agentlab --help`"),
+        ["ask", ref words @ ..] if !words.is_empty() => {
+            tools::call(pipe::ASK_TOOL, json!({"question": words.join(" ")})).map(|()| ExitCode::SUCCESS)
+        }
+        ["propose", title, ref words @ ..] => {
+            let arguments = json!({"title": title, "description": words.join(" ")});
+            tools::call(pipe::PROPOSE_TOOL, arguments).map(|()| ExitCode::SUCCESS)
+        }
+        _ => bail!(tools::USAGE),
     }
 }

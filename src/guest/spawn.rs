@@ -9,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::Mutex;
 
+use crate::cgroup::Counts;
 use crate::files;
 use crate::pipe::message::{Channel, Event, Exit, Launch};
 use crate::pipe::mux::Stream;
@@ -18,8 +19,13 @@ use crate::process::{self, Leader};
 pub async fn run(launch: Launch, stream: &mut Stream) -> Result<()> {
     let (mut from_host, to_host) = tokio::io::split(stream);
     let to_host = Mutex::new(to_host);
+    let counts = Counts::read();
     let exit = supervise(launch, &mut from_host, &to_host).await.map_err(|error| format!("{error:#}"));
-    Ok(frame::send(&mut to_host.into_inner(), &Event::Ended(exit)).await?)
+    let mut to_host = to_host.into_inner();
+    if let Some(shortage) = counts.shortage_since() {
+        frame::send(&mut to_host, &Event::Starved(shortage)).await?;
+    }
+    Ok(frame::send(&mut to_host, &Event::Ended(exit)).await?)
 }
 
 async fn supervise(

@@ -31,6 +31,9 @@ pub struct Checkout {
     pub trunk: String,
     pub branch: String,
     pub start: String,
+    /// It is for checks or for reading, so nothing that is done in it is work to keep.
+    #[serde(default)]
+    pub is_scratch: bool,
 }
 
 /// A process to start in the clone.
@@ -47,6 +50,8 @@ pub struct Launch {
 pub enum Event {
     /// The next frame holds the bytes.
     Output(Channel),
+    /// The container hit this limit while the process ran.
+    Starved(Shortage),
     /// The process has ended, and so has everything that it started.
     Ended(Reply<Exit>),
 }
@@ -55,6 +60,12 @@ pub enum Event {
 pub enum Channel {
     Stdout,
     Stderr,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Shortage {
+    Memory,
+    Pids,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +79,7 @@ pub struct Collected {
     pub head: String,
     /// The clone holds work that `head` does not: another branch, a stash, a nested repo.
     pub leftovers: bool,
+    pub has_ignored_files: bool,
 }
 
 /// What a target's container reads from its stdin, as one frame. It holds secrets, so it has no `Debug`.

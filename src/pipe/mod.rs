@@ -19,6 +19,12 @@ pub const RUN_HOME: &str = "/workspace/.agentlab/home";
 pub const KEPT_DIR: &str = "/workspace/kept";
 /// The guest relays connections to this address to the host's broker.
 pub const RELAY_ADDRESS: &str = "127.0.0.1:17411";
+/// Where on that address agentlab's own tools are, as an MCP server.
+pub const TOOLS_PATH: &str = "/mcp";
+pub const ASK_TOOL: &str = "ask";
+pub const PROPOSE_TOOL: &str = "propose_task";
+/// Holds the run's token.
+pub const TOKEN_VARIABLE: &str = "AGENTLAB_TOKEN";
 
 /// A target's container exits with this when it ran out of time, as timeout(1) does.
 pub const EXIT_TIMED_OUT: u8 = 124;

@@ -45,22 +45,11 @@ impl Repo {
             _ => {}
         }
 
-        let blobs =
-            [change.old, change.new].into_iter().flatten().filter(|entry| entry.mode != Mode::Submodule);
-        let size = blobs
-            .map(|entry| self.size(entry.id))
-            .try_fold(0, |most, size| size.map(|size| size.max(most)))?;
-        if size > LARGEST_SHOWN {
-            diff.notes.push(format!("NOT SHOWN: {} MiB", size >> 20));
+        if let Some(why) = self.why_unshown(change)? {
+            diff.notes.push(format!("NOT SHOWN: {why}"));
             return Ok(diff);
         }
         let (old, new) = (self.content(change.old)?, self.content(change.new)?);
-        // A script with one NUL in it still runs, so text is shown even if git would call it binary.
-        let is_binary = |bytes: &[u8]| bytes.contains(&0) && str::from_utf8(bytes).is_err();
-        if is_binary(&new) || change.new.is_none() && is_binary(&old) {
-            diff.notes.push(format!("NOT SHOWN: binary, {size} bytes"));
-            return Ok(diff);
-        }
         let mut patch =
             Patch::from_buffers(&old, None, &new, None, Some(DiffOptions::new().force_text(true)))?;
         (_, diff.additions, diff.deletions) = patch.line_stats()?;
@@ -74,6 +63,22 @@ impl Repo {
             true
         })?;
         Ok(diff)
+    }
+
+    /// `None`: its diff has every line that changed.
+    pub fn why_unshown(&self, change: &Change) -> Result<Option<String>> {
+        let mut size = 0;
+        for entry in
+            [change.old, change.new].into_iter().flatten().filter(|entry| entry.mode != Mode::Submodule)
+        {
+            size = size.max(self.size(entry.id)?);
+        }
+        if size > LARGEST_SHOWN {
+            return Ok(Some(format!("{} MiB", size >> 20)));
+        }
+        // A script with one NUL in it still runs, so text is shown even if git would call it binary.
+        let bytes = self.content(change.new.or(change.old))?;
+        Ok((bytes.contains(&0) && str::from_utf8(&bytes).is_err()).then(|| format!("binary, {size} bytes")))
     }
 
     fn content(&self, entry: Option<Entry>) -> Result<Vec<u8>> {

@@ -1,11 +1,14 @@
 //! Commits: ancestry, signatures, merges, and where a branch's work landed.
 
+use std::collections::HashMap;
+use std::path::Path;
+
 use anyhow::Result;
 use git2::{ErrorCode, Sort};
 use jiff::Timestamp;
 
 use super::{Repo, oid, sha};
-use crate::documents::names::Sha;
+use crate::documents::names::{RepoPath, Sha};
 
 #[derive(Debug, Clone)]
 pub struct Commit {
@@ -120,6 +123,34 @@ impl Repo {
             }
         }
         Ok(None)
+    }
+
+    /// When each of these files came to be as `head` has it. No two commits are given the same time.
+    pub fn arrivals(&self, head: Sha, mut files: Vec<(RepoPath, Sha)>) -> Result<Vec<(RepoPath, Timestamp)>> {
+        const DEEPEST: i64 = 1000;
+        let (mut commit, mut arrivals) = (self.git.find_commit(oid(head))?, Vec::new());
+        for depth in 0.. {
+            let at = Timestamp::new(commit.time().seconds(), (DEEPEST - depth) as i32).unwrap_or_default();
+            let Some(parent) = commit.parent(0).ok().filter(|_| depth < DEEPEST && !files.is_empty()) else {
+                arrivals.extend(files.into_iter().map(|(path, _)| (path, at)));
+                break;
+            };
+            let (root, mut folders) = (parent.tree()?, HashMap::new());
+            let is_new = |(path, blob): &mut (RepoPath, Sha)| {
+                if !folders.contains_key(path.parent()) {
+                    let folder = root
+                        .get_path(Path::new(path.parent()))
+                        .and_then(|entry| self.git.find_tree(entry.id()));
+                    folders.insert(path.parent().to_owned(), folder.ok());
+                }
+                let before =
+                    folders[path.parent()].as_ref().and_then(|folder| folder.get_name(path.file_name()));
+                before.is_none_or(|entry| entry.id() != oid(*blob))
+            };
+            arrivals.extend(files.extract_if(.., is_new).map(|(path, _)| (path, at)));
+            commit = parent;
+        }
+        Ok(arrivals)
     }
 
     fn walk(&self, head: Sha, known: &[Sha], first_parents_only: bool) -> Result<Vec<Sha>> {

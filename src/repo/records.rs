@@ -5,15 +5,20 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::documents::money::Usd;
 use crate::documents::names::{Name, RepoPath, Sha, TaskId};
 use crate::documents::values::keywords;
-use crate::store::Progress;
+use crate::store::meter::{Account, Usage};
+use crate::store::{Pause, Progress};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskRecord {
     pub id: TaskId,
     pub runs: Vec<Run>,
     pub landing: Option<Landing>,
+    /// Runs in which another agent only read the work. Each begins on the head that it is about.
+    #[serde(default)]
+    pub opinions: Vec<Run>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,7 +27,16 @@ pub struct Run {
     pub number: usize,
     /// The key of the task as it then read.
     pub key: String,
+    /// The slot of the task's schedule that it is for.
+    pub slot: Option<Timestamp>,
+    #[serde(default)]
+    pub cause: Cause,
     pub agent: Name,
+    /// Why this agent.
+    pub routing: Option<String>,
+    /// Which of the agent's workspaces, from 0.
+    #[serde(default)]
+    pub seat: usize,
     pub branch: String,
     /// The approval whose config it ran under.
     pub approval: Sha,
@@ -42,7 +56,7 @@ pub struct Received {
     pub blob: Sha,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct End {
     pub at: Timestamp,
     pub outcome: Outcome,
@@ -52,16 +66,69 @@ pub struct End {
     /// The agent's last words.
     pub summary: Option<String>,
     pub findings: Vec<Finding>,
-    pub cost_usd: Option<f64>,
+    pub cost_usd: Option<Usd>,
     /// Where in the workspace a clone was kept, because it held something that the branch does not.
     pub kept: Vec<String>,
+    /// By model.
+    #[serde(default)]
+    pub usage: BTreeMap<String, Usage>,
+    /// The first paths that the branch changes.
+    #[serde(default)]
+    pub paths: Vec<RepoPath>,
+    #[serde(default)]
+    pub checks: Vec<Check>,
+    /// The failure may well not happen again.
+    #[serde(default)]
+    pub is_transient: bool,
+    /// When the provider's limit that stopped it ends.
+    pub resets_at: Option<Timestamp>,
+    pub question: Option<String>,
+    #[serde(default)]
+    pub proposals: Vec<Proposed>,
 }
 
-keywords!(Outcome {
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: Name,
+    /// `None`: it was stopped, or never started.
+    pub passed: Option<bool>,
+    /// The end of it.
+    pub output: String,
+}
+
+/// A task that an agent suggests. It is not one until a person commits it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposed {
+    pub id: TaskId,
+    pub title: String,
+    pub description: String,
+}
+
+keywords! {
+    #[derive(Default)]
+    Cause {
+        /// The task is new, or a person changed it.
+        #[default]
+        Request = "request",
+        Schedule = "schedule",
+        /// The run before was stopped by a limit or by the daemon.
+        Resumption = "resumption",
+        Retry = "retry",
+        /// A check failed, or there were findings.
+        SentBack = "sent back",
+        Opinion = "opinion",
+    }
+}
+
+keywords!(#[derive(Default)] Outcome {
     Finished = "finished",
     /// A `mode: answer` run that left nothing to merge.
     Answered = "answered",
+    Asked = "asked",
+    #[default]
     Failed = "failed",
+    /// A budget, a usage limit or a refused key stopped it. That costs no attempt.
+    Limited = "limited",
     /// The daemon stopped or died. The task goes back in the queue.
     Interrupted = "interrupted",
     Cancelled = "cancelled",
@@ -81,6 +148,8 @@ pub struct Landing {
     pub head: Sha,
     /// The trunk commit that took the work in.
     pub commit: Sha,
+    #[serde(default)]
+    pub at: Timestamp,
     /// What the work needs to have run, as `Runs:` lines.
     pub brings: Vec<String>,
     /// All of that has succeeded or been skipped.
@@ -111,15 +180,30 @@ pub struct DaemonRecord {
 pub struct Holds {
     pub agents: BTreeMap<Name, String>,
     pub targets: BTreeMap<Name, String>,
+    pub pauses: BTreeMap<String, Pause>,
 }
 
 impl TaskRecord {
     pub fn new(id: TaskId) -> Self {
-        Self { id, runs: Vec::new(), landing: None }
+        Self { id, runs: Vec::new(), landing: None, opinions: Vec::new() }
     }
 
     pub fn open_run(&self) -> Option<&Run> {
         self.runs.last().filter(|run| run.end.is_none())
+    }
+
+    pub fn in_progress(&self) -> Option<&Run> {
+        self.open_run().or(self.opinions.last().filter(|run| run.end.is_none()))
+    }
+
+    /// Opinions included.
+    pub fn all_runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.iter().chain(&self.opinions)
+    }
+
+    /// The list that a run of this cause belongs in.
+    pub fn list(&mut self, cause: Cause) -> &mut Vec<Run> {
+        if cause == Cause::Opinion { &mut self.opinions } else { &mut self.runs }
     }
 
     /// The latest run that left work which has not landed.
@@ -127,5 +211,57 @@ impl TaskRecord {
         let since = self.landing.as_ref().map_or(0, |landing| landing.run);
         let runs = self.runs.iter().skip(since).rev();
         runs.filter_map(|run| Some((run, run.end.as_ref()?.head?))).next()
+    }
+}
+
+impl Run {
+    pub fn name(&self) -> String {
+        format!("{} {}", if self.cause == Cause::Opinion { "opinion" } else { "run" }, self.number)
+    }
+
+    pub fn account(&self, task: &TaskId) -> Account {
+        Account { task: task.clone(), run: self.started_at, agent: self.agent.clone() }
+    }
+
+    pub fn ended(&self, outcome: Outcome) -> Option<&End> {
+        self.end.as_ref().filter(|end| end.outcome == outcome)
+    }
+}
+
+impl End {
+    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self { outcome, reason: Some(reason.into()), ..Self::default() }
+    }
+
+    pub fn failed_checks(&self) -> impl Iterator<Item = &Check> {
+        self.checks.iter().filter(|check| check.passed == Some(false))
+    }
+
+    /// What an opinion concludes: whether it would approve.
+    pub fn verdict(&self) -> Option<bool> {
+        self.summary.as_ref()?.lines().rev().find_map(|line| {
+            let letters: String = line.to_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
+            match letters.strip_prefix("verdict")? {
+                "approve" | "approved" => Some(true),
+                "revise" => Some(false),
+                _ => None,
+            }
+        })
+    }
+}
+
+impl Holds {
+    /// The later of an agent's own switch and everybody's.
+    pub fn pause(&self, agent: &str) -> Option<Pause> {
+        [agent, Pause::ALL]
+            .iter()
+            .filter_map(|name| self.pauses.get(*name))
+            .max_by_key(|pause| pause.at)
+            .copied()
+    }
+
+    /// Whether a person has said, since then, that this agent should try again.
+    pub fn is_resumed_since(&self, agent: &str, time: Timestamp) -> bool {
+        self.pause(agent).is_some_and(|pause| !pause.paused && pause.at > time)
     }
 }

@@ -16,7 +16,7 @@ use super::Workspace;
 use super::engine::GUEST;
 use crate::documents::names::Sha;
 use crate::pipe::frame;
-use crate::pipe::message::{Channel, Checkout, Collected, Event, Exit, Launch, Reply, Request};
+use crate::pipe::message::{Channel, Checkout, Collected, Event, Exit, Launch, Reply, Request, Shortage};
 use crate::pipe::mux::{self, Incoming, Opener, Stream};
 use crate::repo::MAX_PACK;
 use crate::text;
@@ -86,21 +86,27 @@ impl Guest {
     }
 
     /// Runs a process until it ends or `stop` does. Nothing that it started is alive when this returns.
+    ///
+    /// Also returns any limit of the container that it hit.
     pub async fn spawn(
         &self,
         launch: Launch,
         mut output: impl FnMut(Channel, &[u8]),
         stop: impl Future<Output = ()>,
-    ) -> Result<Exit> {
+    ) -> Result<(Exit, Option<Shortage>)> {
         let (mut events, mut control) = tokio::io::split(self.ask(&Request::Spawn(launch)).await?);
         let follow = async {
+            let mut shortage = None;
             loop {
                 match frame::receive(&mut events).await.context(Lost)? {
                     Event::Output(channel) => {
                         output(channel, &frame::receive_bytes(&mut events).await.context(Lost)?)
                     }
+                    Event::Starved(of) => shortage = Some(of),
                     Event::Ended(exit) => {
-                        return exit.map_err(|cause| anyhow!("{}", text::short(&cause, 300)));
+                        return exit
+                            .map(|exit| (exit, shortage))
+                            .map_err(|cause| anyhow!("{}", text::short(&cause, 300)));
                     }
                 }
             }

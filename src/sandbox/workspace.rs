@@ -27,8 +27,10 @@ pub struct Workspace {
 impl Workspace {
     pub const ROLE: &str = "workspace";
 
-    pub fn new(engine: &Engine, agent: &str) -> Self {
-        Self { engine: engine.clone(), name: engine.name(&format!("-{agent}")) }
+    /// `seat` counts the agent's workspaces from 0.
+    pub fn new(engine: &Engine, agent: &str, seat: usize) -> Self {
+        let number = if seat == 0 { String::new() } else { format!("-{}", seat + 1) };
+        Self { engine: engine.clone(), name: engine.name(&format!("-{agent}{number}")) }
     }
 
     /// Leaves the container running as the approval describes it. One that differs is replaced; its volumes stay.

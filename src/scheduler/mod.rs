@@ -1,18 +1,26 @@
 //! `decide`: what the daemon should do next. It does no I/O and reads no clock.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+#[cfg(any(test, feature = "bench"))]
+pub mod fixture;
+mod workspaces;
+
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 
-use crate::board::{Card, Execution, State};
+use crate::board::{Card, Execution, Roster, State};
+use crate::documents::config::Config;
 use crate::documents::names::{Name, TaskId};
+use crate::repo::records::Cause;
 use crate::store::Stage;
 
 pub struct World<'a> {
+    pub config: &'a Config,
     pub cards: &'a [Card],
+    pub agents: &'a Roster,
     pub executions: &'a [Execution],
-    /// An agent that is not here has no workspace open.
-    pub workspaces: BTreeMap<Name, Workspace>,
+    /// One that is not here is not open.
+    pub workspaces: BTreeMap<Seat, Workspace>,
     /// Agents whose workspaces should be open before a task needs them.
     pub warm: Vec<Name>,
     /// The runs that this daemon has in hand. An open run that is not here was left by a crash.
@@ -22,6 +30,9 @@ pub struct World<'a> {
     /// The daemon has been told to stop.
     pub stopping: bool,
 }
+
+/// An agent, and which of its workspaces, from 0.
+pub type Seat = (Name, usize);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Workspace {
@@ -56,23 +67,22 @@ pub enum Phase {
 pub enum Step {
     /// With `restart`, whatever a dead daemon left running in it is killed first.
     Open {
-        agent: Name,
+        seat: Seat,
         restart: bool,
     },
+    /// The run that the card wants, or if it is in review a second opinion.
     Start {
         card: usize,
-        agent: Name,
+        seat: Seat,
     },
     /// Collects the work of a run that nobody has in hand.
     Recover {
         card: usize,
-        agent: Name,
+        seat: Seat,
     },
-    Cancel {
+    Stop {
         card: usize,
-    },
-    Interrupt {
-        card: usize,
+        why: Stop,
     },
     RecordLanding {
         card: usize,
@@ -97,14 +107,23 @@ pub enum Step {
     WakeAt(Timestamp),
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    Withdrawn,
+    /// What it was asked is no longer what the task says, or the work that it is reading has left review.
+    Outdated,
+    Interrupted,
+}
+
 pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
     let mut steps = Vec::new();
-    hand_out_workspaces(world, now, &mut steps);
+    if !world.stopping {
+        workspaces::hand_out(world, now, &mut steps);
+    }
     for (card, task) in world.cards.iter().enumerate() {
-        match world.runs.get(&task.source.id) {
-            Some(Activity::Working) if task.is_withdrawn() => steps.push(Step::Cancel { card }),
-            Some(Activity::Working) if world.stopping => steps.push(Step::Interrupt { card }),
-            _ => {}
+        if task.source.in_progress().is_some() && world.runs.get(&task.source.id) == Some(&Activity::Working)
+        {
+            steps.extend(reason_to_stop(task, world.stopping).map(|why| Step::Stop { card, why }));
         }
         if task.source.landing.as_ref()
             != task.source.record.as_ref().and_then(|record| record.landing.as_ref())
@@ -137,42 +156,27 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         Workspace::Broken { until } => Some(*until),
         _ => None,
     });
-    let times = world.cards.iter().filter_map(|card| card.wakes_at).chain(retries).chain(stalls);
+    let holds = world.agents.values().filter_map(|standing| standing.hold.as_ref()?.until);
+    let times = world.cards.iter().filter_map(|card| card.wakes_at).chain(holds).chain(retries).chain(stalls);
     steps.extend(times.filter(|time| *time > now).min().map(Step::WakeAt));
     steps
 }
 
-/// Each workspace goes first to the run whose work is still in it, then to the most urgent task.
-fn hand_out_workspaces(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
-    if world.stopping {
-        return;
-    }
-    let free = world.cards.iter().enumerate().filter(|(_, card)| !world.runs.contains_key(&card.source.id));
-    let abandoned = free
-        .clone()
-        .filter_map(|(index, card)| Some((card.source.open_run()?.agent.clone(), Some(index), true)));
-    let mut queue: Vec<_> = free.filter(|(_, card)| card.state == State::Queued).collect();
-    queue.sort_by_key(|(_, card)| card.source.task.as_ref().ok().map(|task| task.priority));
-    let queued =
-        queue.into_iter().filter_map(|(index, card)| Some((card.agent.clone()?, Some(index), false)));
-    let warming = world.warm.iter().map(|agent| (agent.clone(), None, false));
-
-    let mut taken = BTreeSet::new();
-    for (agent, card, is_abandoned) in abandoned.chain(queued).chain(warming) {
-        if !taken.insert(agent.clone()) {
-            continue;
-        }
-        match (world.workspaces.get(&agent), card) {
-            (Some(Workspace::Broken { until }), _) if *until > now => {}
-            (None | Some(Workspace::Broken { .. }), _) => {
-                steps.push(Step::Open { agent, restart: is_abandoned })
-            }
-            (Some(Workspace::Idle), Some(card)) if is_abandoned => steps.push(Step::Recover { card, agent }),
-            (Some(Workspace::Idle), Some(card)) => steps.push(Step::Start { card, agent }),
-            _ => {}
-        }
-    }
+fn reason_to_stop(card: &Card, is_stopping: bool) -> Option<Stop> {
+    let run = card.source.in_progress()?;
+    let is_outdated = match run.cause {
+        Cause::Opinion => card.state != State::Review,
+        _ => card.source.task.as_ref().is_ok_and(|task| task.key != run.key),
+    };
+    let reasons = [
+        (card.is_withdrawn(), Stop::Withdrawn),
+        (is_outdated, Stop::Outdated),
+        (is_stopping, Stop::Interrupted),
+    ];
+    reasons.into_iter().find_map(|(holds, why)| holds.then_some(why))
 }
 
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;

@@ -1,14 +1,16 @@
 //! The SQLite file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use serde::{Deserialize, Serialize};
 
+use super::meter::{Account, Spend, Usage};
 use crate::documents::names::Sha;
 use crate::documents::values::keywords;
 use crate::problem::refuse;
@@ -23,6 +25,12 @@ const MIGRATIONS: &[&str] = &["
         approval TEXT NOT NULL, runs TEXT NOT NULL, state TEXT NOT NULL, exit_code INTEGER, reason TEXT,
         started_at TEXT NOT NULL, ended_at TEXT, PRIMARY KEY (approval, runs)
     );
+", "
+    CREATE TABLE spend (
+        task TEXT NOT NULL, run TEXT NOT NULL, agent TEXT NOT NULL, quarter TEXT NOT NULL, model TEXT NOT NULL,
+        usage TEXT NOT NULL, PRIMARY KEY (task, run, agent, quarter, model)
+    );
+    CREATE TABLE pauses (agent TEXT PRIMARY KEY, paused INTEGER NOT NULL, at TEXT NOT NULL);
 "];
 
 pub struct Database(Connection);
@@ -50,6 +58,17 @@ pub struct Progress {
     pub reason: Option<String>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
+}
+
+/// The last `pause` or `resume` of an agent, or under [`Pause::ALL`] of all of them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    pub paused: bool,
+    pub at: Timestamp,
+}
+
+impl Pause {
+    pub const ALL: &str = "*";
 }
 
 keywords!(Stage {
@@ -163,6 +182,51 @@ impl Database {
                 approval.to_string(),
                 runs
             ],
+        )?;
+        Ok(())
+    }
+
+    pub fn spend(&self) -> Result<Spend> {
+        let (mut spend, mut query) = (Spend::default(), self.0.prepare("SELECT * FROM spend")?);
+        let mut rows = query.query([])?;
+        while let Some(row) = rows.next()? {
+            let account = Account { task: parsed(row, 0)?, run: parsed(row, 1)?, agent: parsed(row, 2)? };
+            let usage = serde_json::from_str(&row.get::<_, String>(5)?)?;
+            spend.revise(&account, &(parsed(row, 3)?, row.get(4)?), Usage::default(), usage);
+        }
+        Ok(spend)
+    }
+
+    pub fn save_spend(&mut self, account: &Account, spend: &Mutex<Spend>) -> Result<()> {
+        let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        // Read under the database's lock, so that of two saves the later never writes older figures.
+        let lines: Vec<_> = spend.lock().lines(account).map(|(line, usage)| (line.clone(), *usage)).collect();
+        for ((quarter, model), usage) in lines {
+            let Account { task, run, agent } = account;
+            let values = [
+                task.to_string(),
+                run.to_string(),
+                agent.to_string(),
+                quarter.to_string(),
+                model,
+                serde_json::to_string(&usage)?,
+            ];
+            transaction.execute("REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?)", values)?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    pub fn pauses(&self) -> Result<BTreeMap<String, Pause>> {
+        let mut query = self.0.prepare_cached("SELECT * FROM pauses")?;
+        let rows = query
+            .query_map([], |row| Ok((row.get(0)?, Pause { paused: row.get(1)?, at: parsed(row, 2)? })))?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    pub fn set_pause(&self, agent: &str, pause: Pause) -> Result<()> {
+        self.0.execute(
+            "REPLACE INTO pauses VALUES (?, ?, ?)",
+            params![agent, pause.paused, pause.at.to_string()],
         )?;
         Ok(())
     }

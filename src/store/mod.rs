@@ -1,7 +1,8 @@
-//! What only this machine may vouch for: the pin, the execution journal, secrets and logs.
+//! What only this machine may vouch for: the pin, the execution journal, the spend meter, secrets and logs.
 
 mod database;
 pub mod log;
+pub mod meter;
 pub mod secrets;
 
 use std::fs::{self, DirBuilder, File};
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-pub use database::{Database, Journal, Pin, Progress, Stage};
+pub use database::{Database, Journal, Pause, Pin, Progress, Stage};
 
 use crate::documents::names::{Sha, TaskId, slug};
 use crate::problem::{problem, refuse};
@@ -78,12 +79,9 @@ impl Home {
         Ok(fs::write(self.bell(), "\n")?)
     }
 
-    pub fn run_log(&self, task: &TaskId, run: usize) -> PathBuf {
-        self.folder.join(format!("logs/tasks/{task}/{run}.jsonl"))
-    }
-
-    pub fn briefing(&self, task: &TaskId, run: usize) -> PathBuf {
-        self.run_log(task, run).with_extension("briefing.md")
+    /// The run's briefing is beside it.
+    pub fn run_log(&self, task: &TaskId, run: usize, is_opinion: bool) -> PathBuf {
+        self.folder.join(format!("logs/tasks/{task}/{}{run}.jsonl", if is_opinion { "opinion-" } else { "" }))
     }
 
     pub fn execution_log(&self, approval: Sha, runs: &str) -> PathBuf {

@@ -1,0 +1,164 @@
+//! What a task's runs so far come to: a state, or the wish for another run. No I/O.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Facts, Source, State};
+use crate::documents::task::{Status, Task};
+use crate::repo::records::{Cause, End, Outcome, Run};
+use crate::text;
+
+const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
+
+pub enum Past {
+    /// With its reason, and when time alone will change it.
+    Is(State, String, Option<Timestamp>),
+    Wants(Want),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Want {
+    pub cause: Cause,
+    pub slot: Option<Timestamp>,
+    /// Not before then, for this reason.
+    pub delay: Option<(Timestamp, String)>,
+}
+
+pub fn past(source: &Source, facts: &Facts<'_>, now: Timestamp) -> Past {
+    let id = &source.id;
+    if let Some(run) = source.open_run() {
+        let reason = match facts.holds.agents.get(&run.agent) {
+            Some(hold) => format!("its work cannot be collected yet: {hold}"),
+            None => format!("{} is at work; watch with `agentlab logs {id} -f`", run.agent),
+        };
+        return is(State::Running, reason);
+    }
+    let task = match &source.task {
+        Ok(task) => task,
+        Err(_) if source.path.is_none() && source.has_landed() => return landed(source),
+        Err(cause) if source.path.is_none() => return is(State::Cancelled, cause.clone()),
+        Err(cause) => return is(State::Invalid, cause.clone()),
+    };
+    match task.status {
+        Status::Done if source.has_landed() => landed(source),
+        Status::Done => is(State::Done, String::new()),
+        Status::Cancelled => {
+            is(State::Cancelled, format!("its file says so; `agentlab retry {id}` brings it back"))
+        }
+        Status::Open | Status::Other(_) => {
+            on_schedule(source, task, outcome(source, task, facts, now), facts, now)
+        }
+    }
+}
+
+fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> Past {
+    let (id, streak) = (&source.id, source.streak(task));
+    let slot = source.runs().last().and_then(|run| run.slot).filter(|_| task.schedule.is_some());
+    let again = |cause, delay| Past::Wants(Want { cause, slot, delay });
+    let Some((run, end)) = streak.last().and_then(|run| Some((run, run.end.as_ref()?))) else {
+        return again(Cause::Request, None);
+    };
+    let so_far = |outcome| streak.iter().filter(|run| run.ended(outcome).is_some()).count();
+    match end.outcome {
+        _ if source.has_landed() => landed(source),
+        Outcome::Interrupted | Outcome::Cancelled | Outcome::Limited => again(Cause::Resumption, None),
+        Outcome::Answered => is(State::Done, String::new()),
+        Outcome::Asked => {
+            let question = text::short(end.question.as_deref().unwrap_or_default(), 200);
+            is(
+                State::Asking,
+                format!("{} asks \"{question}\"; reply with `agentlab answer {id} TEXT`", run.agent),
+            )
+        }
+        Outcome::Finished if source.work.is_none() => {
+            is(State::Failed, format!("its branch was deleted unmerged; `agentlab retry {id}` starts afresh"))
+        }
+        Outcome::Finished => {
+            let has_rounds = so_far(Outcome::Finished) <= facts.config.review.rounds;
+            match has_rounds && is_worth_sending_back(source, task, (run, end), facts, now) {
+                true => again(Cause::SentBack, None),
+                false => is(State::Review, review_reason(source, end)),
+            }
+        }
+        Outcome::Failed => {
+            let (retry, failures) = (&facts.config.retry, so_far(Outcome::Failed));
+            let cause = end.reason.as_deref().unwrap_or("the run failed");
+            if end.is_transient && failures <= retry.times {
+                let wait = retry.wait.0.saturating_mul(4_u32.saturating_pow(failures as u32 - 1));
+                let longest = LONGEST_BACKOFF.unsigned_abs().max(retry.wait.0);
+                let at = end.at.saturating_add(wait.min(longest)).unwrap_or(end.at);
+                let when = facts.config.timezone.describe(at, now);
+                return again(
+                    Cause::Retry,
+                    Some((at, format!("{cause}; retry {failures} of {} is at {when}", retry.times))),
+                );
+            }
+            let tries = if failures > 1 { format!(" ({failures} tries)") } else { String::new() };
+            is(State::Failed, format!("{cause}{tries}; see `agentlab logs {id}`, then `agentlab retry {id}`"))
+        }
+    }
+}
+
+fn is_worth_sending_back(
+    source: &Source,
+    task: &Task,
+    (run, end): (&Run, &End),
+    facts: &Facts<'_>,
+    now: Timestamp,
+) -> bool {
+    let has_faults = !end.findings.is_empty() || end.failed_checks().next().is_some();
+    let made_progress = end.head != Some(run.start);
+    let is_left_alone = source.work.as_ref().map(|(_, head)| *head) == end.head;
+    has_faults
+        && made_progress
+        && is_left_alone
+        && facts.task_budget(source, task, &run.agent, run.slot, now).is_none()
+}
+
+fn review_reason(source: &Source, end: &End) -> String {
+    let id = &source.id;
+    let failed: Vec<&str> = end.failed_checks().map(|check| &*check.name).collect();
+    let mut faults = Vec::new();
+    faults.extend((!failed.is_empty()).then(|| format!("it fails {}", text::some_of(failed))));
+    faults.extend((!end.findings.is_empty()).then(|| text::count(end.findings.len(), "policy finding")));
+    if !source.conflicts.is_empty() {
+        faults.push(format!("conflicts in {}", text::some_of(source.conflicts.iter().map(String::as_str))));
+        return format!("{}: `agentlab revise {id} --update`", faults.join("; "));
+    }
+    format!("{}: `agentlab review {id}`", if faults.is_empty() { "ready".into() } else { faults.join("; ") })
+}
+
+/// The next slot is the first after the last one's work was settled. So however many went by while that
+/// was unmerged, none runs; and however many went by while the daemon was down, one does.
+fn on_schedule(source: &Source, task: &Task, past: Past, facts: &Facts<'_>, now: Timestamp) -> Past {
+    let Some(schedule) = &task.schedule else { return past };
+    let ended = source.runs().last().and_then(|run| run.end.as_ref()).map(|end| end.at);
+    let settled = match &past {
+        Past::Wants(_) if source.runs().is_empty() && task.attempt <= 1 => source.arrived.or(Some(now)),
+        Past::Is(State::Done | State::Failed, ..) => {
+            ended.max(source.landing.as_ref().map(|landing| landing.at))
+        }
+        _ => None,
+    };
+    let Some(settled) = settled else { return past };
+    let earliest = task.not_before.and_then(|moment| moment.0.checked_sub(SignedDuration::from_secs(1)).ok());
+    let zone = &facts.config.timezone;
+    let Some(slot) = schedule.next_after(earliest.map_or(settled, |earliest| earliest.max(settled)), zone)
+    else {
+        return is(State::Waiting, "its schedule has no more slots".into());
+    };
+    let next = format!("its next run is at {}", schedule.zone.as_ref().unwrap_or(zone).describe(slot, now));
+    match past {
+        Past::Is(State::Failed, reason, _) if slot > now => {
+            Past::Is(State::Failed, format!("{reason}; {next}"), Some(slot))
+        }
+        _ => Past::Wants(Want { cause: Cause::Schedule, slot: Some(slot), delay: Some((slot, next)) }),
+    }
+}
+
+fn landed(source: &Source) -> Past {
+    source.awaiting.clone().map_or(is(State::Done, String::new()), |reason| is(State::Merged, reason))
+}
+
+fn is(state: State, reason: String) -> Past {
+    Past::Is(state, reason, None)
+}

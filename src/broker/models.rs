@@ -1,0 +1,273 @@
+//! A run's calls to its model provider.
+//!
+//! The real key is added here, and is masked in whatever comes back, since vendors quote a rejected key in
+//! their errors.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::stream;
+use http_body_util::{BodyExt, Limited, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::http::request::Parts;
+use hyper::{Response, StatusCode};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::meter::{Meter, Tab};
+use super::notes::{Cutoff, Notes};
+use super::refusals::{Refusal, classify};
+use super::usage::Scanner;
+use super::{Body, refusal, respond, routes, whole};
+use crate::documents::config::{Config, Provider};
+use crate::pipe::redact::Redactor;
+use crate::store::log::Kind;
+use crate::store::secrets::Secret;
+use crate::{clock, text};
+
+/// Anthropic's own limit; the others take less.
+const MAX_REQUEST: usize = 32 << 20;
+const MAX_ERROR: usize = 1 << 20;
+/// A shorter key is a placeholder for a local server, and masking it would mangle ordinary words.
+const SHORTEST_KEY: usize = 8;
+/// A limit that ends this soon is waited out, since stopping the run would cost it its conversation.
+/// Gemini CLI waits a minute for a reply's headers.
+const PATIENCE: Duration = Duration::from_secs(45);
+const MOST_WAITS: usize = 3;
+
+pub struct Models {
+    pub config: Arc<Config>,
+    pub provider: Provider,
+    pub key: Option<Secret>,
+    pub meter: Arc<Meter>,
+}
+
+/// What a request's price depends on.
+#[derive(Deserialize)]
+struct Order {
+    model: Option<String>,
+    service_tier: Option<String>,
+    speed: Option<String>,
+    background: Option<bool>,
+}
+
+/// A reply on its way to the agent.
+struct Relay {
+    models: Arc<Models>,
+    notes: Arc<Notes>,
+    upstream: reqwest::Response,
+    scanner: Scanner,
+    redactor: Redactor,
+    tab: Option<Tab>,
+}
+
+impl Models {
+    pub async fn answer(
+        self: &Arc<Self>,
+        notes: &Arc<Notes>,
+        request: Parts,
+        body: Incoming,
+    ) -> Response<Body> {
+        let Provider { name, api, base_url, .. } = &self.provider;
+        let Some(route) = routes::allowed(*api, &request) else {
+            let asked = text::short(&format!("{} {}", request.method, request.uri.path()), 200);
+            notes.log.write(Kind::Error, format!("the broker refused {asked}"));
+            return refusal(StatusCode::FORBIDDEN, &format!("{asked} is not a model route of {name}"));
+        };
+        let Ok(body) = Limited::new(body, MAX_REQUEST).collect().await.map(|body| body.to_bytes()) else {
+            let limit = format!("a request may be up to {} MiB", MAX_REQUEST >> 20);
+            return refusal(StatusCode::PAYLOAD_TOO_LARGE, &limit);
+        };
+        let order = match serde_json::from_slice::<Order>(&body) {
+            Ok(order) if order.background != Some(true) => order,
+            Ok(_) => {
+                return refusal(StatusCode::BAD_REQUEST, "a request in the background cannot be metered");
+            }
+            Err(error) => {
+                return refusal(StatusCode::BAD_REQUEST, &format!("the request cannot be priced: {error}"));
+            }
+        };
+
+        let gives_up = tokio::time::Instant::now() + PATIENCE;
+        for waits in 0.. {
+            let mut tab = match self.open_tab(notes, &route, &order, body.len()) {
+                Ok(tab) => tab,
+                Err(cutoff) => {
+                    notes.cut_off(cutoff.clone());
+                    return refusal(StatusCode::PAYMENT_REQUIRED, &cutoff.to_string());
+                }
+            };
+            notes.trouble(Some(format!("{name} had not answered")), false);
+            let upstream = self.send(&route, &request, body.clone()).await;
+            if !upstream.as_ref().is_ok_and(|upstream| upstream.status().is_success()) {
+                tab.iter_mut().for_each(Tab::void);
+            }
+            let mut relay = match upstream {
+                Ok(upstream) => {
+                    let (redactor, scanner) = (Redactor::new(self.mask()), Scanner::default());
+                    Relay { models: self.clone(), notes: notes.clone(), upstream, scanner, redactor, tab }
+                }
+                Err(error) => {
+                    let trouble = format!("{name} cannot be reached at {base_url} ({})", error.root_cause());
+                    notes.trouble(Some(trouble.clone()), false);
+                    return refusal(StatusCode::BAD_GATEWAY, &trouble);
+                }
+            };
+            let status = relay.upstream.status();
+            let headers = routes::downstream_headers(relay.upstream.headers(), self.mask());
+            if status.is_success() {
+                notes.trouble(Some(format!("{name} had not finished its reply")), false);
+                return respond(status, headers, relay.into_body());
+            }
+
+            let error = relay.read_error().await;
+            let refused = relay.refusal();
+            if let Some(Refusal::Limit(Some(reset))) = refused.filter(|_| waits < MOST_WAITS) {
+                let wait = Duration::try_from(clock::now().duration_until(reset)).unwrap_or_default();
+                let resumes = tokio::time::Instant::now() + wait.max(Duration::from_secs(1));
+                if resumes <= gives_up {
+                    notes.log.note(format!("{name} is rate limiting; waiting {:.0}s", wait.as_secs_f64()));
+                    tokio::time::sleep_until(resumes).await;
+                    continue;
+                }
+            }
+            relay.note_error(refused);
+            return respond(status, headers, whole(error));
+        }
+        unreachable!("the number of waits is bounded")
+    }
+
+    /// `None`: the route only counts tokens, which is free.
+    fn open_tab(
+        &self,
+        notes: &Notes,
+        route: &str,
+        order: &Order,
+        bytes: usize,
+    ) -> Result<Option<Tab>, Cutoff> {
+        notes.taken().cutoff.clone().map_or(Ok(()), Err)?;
+        if routes::is_free(route) {
+            return Ok(None);
+        }
+        let model = text::short(routes::model(route).or(order.model.as_deref()).unwrap_or("(unnamed)"), 100);
+        let price = self.config.price(&self.provider, &model);
+        let is_fast = [&order.service_tier, &order.speed]
+            .iter()
+            .any(|tier| matches!(tier.as_deref(), Some("priority" | "fast")));
+        self.meter.open(&model, price, is_fast, bytes).map(Some).map_err(Cutoff::Budget)
+    }
+
+    async fn send(&self, route: &str, request: &Parts, body: Bytes) -> Result<reqwest::Response> {
+        let headers = routes::upstream_headers(self.provider.api, &request.headers, self.key.as_ref())?;
+        let client = CLIENT.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?;
+        Ok(client
+            .post(format!("{}{route}", self.provider.base_url))
+            .headers(headers)
+            .body(body)
+            .send()
+            .await?)
+    }
+
+    fn mask(&self) -> Option<&str> {
+        self.key.as_ref().map(|key| key.expose().trim()).filter(|key| key.len() >= SHORTEST_KEY)
+    }
+}
+
+impl Relay {
+    fn into_body(self) -> Body {
+        let frames = stream::unfold(Some(self), async |relay| {
+            let mut relay = relay?;
+            let (name, notes) = (relay.models.provider.name.clone(), relay.notes.clone());
+            match relay.next().await {
+                Ok(Some(chunk)) => Some((Ok(Frame::data(chunk.into())), Some(relay))),
+                Ok(None) => {
+                    if relay.scanner.error.is_none() {
+                        let is_unreported = relay.tab.as_ref().is_some_and(Tab::is_unreported);
+                        notes.trouble(
+                            is_unreported
+                                .then(|| format!("{name} sent a reply that is not in its API's form")),
+                            false,
+                        );
+                    }
+                    Some((Ok(Frame::data(relay.redactor.finish().into())), None))
+                }
+                Err(error) => {
+                    notes.trouble(Some(format!("{name} cut its reply short")), false);
+                    Some((Err(error), None))
+                }
+            }
+        });
+        BodyExt::boxed_unsync(StreamBody::new(frames))
+    }
+
+    /// Counts a chunk before the agent has it, so that the agent's next request meets the true total.
+    async fn next(&mut self) -> reqwest::Result<Option<Vec<u8>>> {
+        let Some(chunk) = self.upstream.chunk().await? else { return Ok(None) };
+        self.notes.alive();
+        if self.scanner.push(&chunk) {
+            if let (Some(tab), Some(tokens)) = (&mut self.tab, self.scanner.tokens(self.models.provider.api))
+            {
+                tab.report(tokens);
+            }
+            if self.scanner.error.is_some() {
+                self.tab.iter_mut().for_each(Tab::void);
+                self.note_error(self.refusal());
+            }
+        }
+        Ok(Some(self.redactor.push(&chunk)))
+    }
+
+    async fn read_error(&mut self) -> Vec<u8> {
+        let mut error = Vec::new();
+        while let (true, Ok(Some(chunk))) = (error.len() < MAX_ERROR, self.upstream.chunk().await) {
+            self.scanner.push(&chunk);
+            error.extend(self.redactor.push(&chunk));
+        }
+        [error, self.redactor.finish()].concat()
+    }
+
+    fn refusal(&self) -> Option<Refusal> {
+        let error = self.scanner.error.as_ref().unwrap_or(&Value::Null);
+        classify(self.upstream.status(), self.upstream.headers(), error, clock::now())
+    }
+
+    fn note_error(&self, refused: Option<Refusal>) {
+        let (Provider { name, key, .. }, status) = (&self.models.provider, self.upstream.status());
+        let cause = match (refused, key) {
+            (Some(Refusal::Limit(_)), _) => format!("{name}'s usage limit is reached"),
+            (Some(Refusal::NoCredit), _) => format!("the {name} account is out of credit or over its quota"),
+            (Some(Refusal::Key), Some(key)) => format!("{name} refused the key in {key}"),
+            (Some(Refusal::Key), None) => format!("{name} wants a key, and its config names none"),
+            (None, _) => {
+                let said = self
+                    .scanner
+                    .error
+                    .as_ref()
+                    .and_then(|error| error["message"].as_str())
+                    .unwrap_or("no reason given");
+                let mut redactor = Redactor::new(self.models.mask());
+                let said = [redactor.push(said.as_bytes()), redactor.finish()].concat();
+                let status =
+                    if status.is_success() { "with an error".into() } else { status.as_u16().to_string() };
+                format!("{name} answered {status} ({})", text::short(&String::from_utf8_lossy(&said), 200))
+            }
+        };
+        match refused {
+            Some(refused) => self.notes.cut_off(Cutoff::Provider(refused, cause)),
+            None => self
+                .notes
+                .trouble(Some(cause), status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT),
+        }
+    }
+}
+
+/// Shared between runs, so that connections to a provider stay warm.
+static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
+    // A redirect would take the key to another host.
+    reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(20))
+        .build()
+});

@@ -1,0 +1,133 @@
+//! The tools that agentlab itself gives an agent, served as MCP. They only take notes for a person.
+
+use std::sync::Arc;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+};
+use rmcp::service::RequestContext;
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::{Value, json};
+
+use super::notes::Notes;
+use crate::pipe::{ASK_TOOL, PROPOSE_TOOL};
+use crate::repo::records::Proposed;
+use crate::text;
+
+const LONGEST_TEXT: usize = 8 << 10;
+const MOST_PROPOSALS: usize = 10;
+
+pub type Service = StreamableHttpService<Tools, NeverSessionManager>;
+
+#[derive(Clone)]
+pub struct Tools(Arc<Notes>);
+
+pub fn service(notes: Arc<Notes>) -> Service {
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .with_max_request_body_bytes(1 << 20);
+    StreamableHttpService::new(move || Ok(Tools(notes.clone())), Arc::default(), config)
+}
+
+impl ServerHandler for Tools {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("agentlab", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(vec![
+            tool(
+                ASK_TOOL,
+                "Ask the operator something that you cannot go on without. This ends your run, so commit first. \
+                 A later run gets the answer and carries on from your branch.",
+                &[(
+                    "question",
+                    "The question, with all that is needed to answer it and the options that you see",
+                )],
+            ),
+            tool(
+                PROPOSE_TOOL,
+                "Propose a follow-up task that is outside your own. It starts only if the operator accepts it.",
+                &[
+                    ("title", "What to do, in a line"),
+                    ("description", "Why, and how to tell that it is done"),
+                ],
+            ),
+        ]))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let arguments = Value::Object(call.arguments.unwrap_or_default());
+        let result = match &*call.name {
+            ASK_TOOL => self.ask(&arguments),
+            PROPOSE_TOOL => self.propose(&arguments),
+            _ => return Err(ErrorData::invalid_params("there is no such tool", None)),
+        };
+        Ok(match result {
+            Ok(reply) => CallToolResult::success(vec![ContentBlock::text(reply)]).into(),
+            Err(cause) => CallToolResult::error(vec![ContentBlock::text(cause)]).into(),
+        })
+    }
+}
+
+impl Tools {
+    fn ask(&self, arguments: &Value) -> Result<&'static str, String> {
+        let question = argument(arguments, "question")?;
+        if question.is_empty() {
+            return Err("`question` is empty".into());
+        }
+        let all = self.0.taken().question.iter().map(|earlier| format!("{earlier}\n\n")).collect::<String>()
+            + question;
+        if all.len() > 2 * LONGEST_TEXT {
+            return Err("you have asked enough for one run; stop now".into());
+        }
+        self.0.log.note(format!("it asks: {question}"));
+        self.0.ask(all);
+        Ok("Your question is recorded. No answer will come in this run. Update your handoff and stop now.")
+    }
+
+    fn propose(&self, arguments: &Value) -> Result<&'static str, String> {
+        let (title, description) =
+            (text::short(argument(arguments, "title")?, 120), argument(arguments, "description")?);
+        let proposed = Proposed { id: title.parse()?, title, description: description.into() };
+        let proposals = &mut self.0.taken().proposals;
+        proposals.retain(|earlier| earlier.id != proposed.id);
+        if proposals.len() == MOST_PROPOSALS {
+            return Err(format!("a run may propose {MOST_PROPOSALS} tasks; put the rest in your handoff"));
+        }
+        self.0.log.note(format!("it proposes: {}\n{description}", proposed.title).trim_end());
+        proposals.push(proposed);
+        Ok("The proposal is recorded. Carry on with your own task.")
+    }
+}
+
+fn argument<'a>(arguments: &'a Value, name: &str) -> Result<&'a str, String> {
+    match arguments[name].as_str().unwrap_or_default().trim() {
+        text if text.len() > LONGEST_TEXT => {
+            Err(format!("`{name}` is over {LONGEST_TEXT} bytes; shorten it"))
+        }
+        text => Ok(text),
+    }
+}
+
+fn tool(name: &'static str, description: &'static str, fields: &[(&str, &str)]) -> Tool {
+    let properties: serde_json::Map<_, _> = fields
+        .iter()
+        .map(|(name, about)| ((*name).into(), json!({"type": "string", "description": about})))
+        .collect();
+    let schema = json!({"type": "object", "required": properties.keys().collect::<Vec<_>>(), "properties": properties});
+    Tool::new(name, description, rmcp::model::object(schema))
+}

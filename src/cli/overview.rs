@@ -1,0 +1,175 @@
+//! The board, laid out for a person: what needs them comes first.
+
+use anstyle::Style;
+use jiff::Timestamp;
+
+use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, cost, heading, paint, roughly, say};
+use crate::board::{Board, Card, Control, Execution, State};
+use crate::documents::money::Usd;
+use crate::store::Stage;
+use crate::text;
+
+const RECENT: usize = 5;
+/// A longer id pushes its own row out, and not everyone's.
+const WIDEST_ID: usize = 44;
+
+pub fn print(control: &Control, board: &Board, all: bool, now: Timestamp) {
+    let trunk = &board.trunk;
+    let daemon = match control.home.daemon_is_running() {
+        true => paint(GREEN, "the daemon is running"),
+        false => paint(YELLOW, "no daemon is running here"),
+    };
+    say!(
+        "{} at {}, approved at {}; {daemon}",
+        paint(BOLD, &trunk.name),
+        trunk.head.short(),
+        trunk.approved.commit.short()
+    );
+    trunk.reason().iter().for_each(|reason| say!("{}", paint(YELLOW, reason)));
+
+    print_tasks(control, board, all, now);
+    let proposals = board.proposals();
+    if !proposals.is_empty() {
+        heading("Proposed by agents: `agentlab accept ID` or `agentlab decline ID`");
+    }
+    for (card, proposed) in proposals {
+        say!("  {}  {}", paint(BOLD, &proposed.id), paint(DIM, format!("from {}", card.source.id)));
+    }
+
+    let first_recent = if all { 0 } else { board.executions.len().saturating_sub(RECENT) };
+    let (old, recent) = board.executions.split_at(first_recent);
+    if !recent.is_empty() {
+        heading("Production");
+    }
+    old.iter().filter(|execution| !execution.is_settled()).chain(recent).for_each(print_execution);
+    print_agents(control, board, now);
+}
+
+fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
+    let mut cards: Vec<&Card> = board.listed().collect();
+    if cards.is_empty() {
+        say!("\nThere are no tasks. Add one with: agentlab task \"What to do\"");
+    }
+    cards.sort_by_key(|card| (card.state, std::cmp::Reverse(last_news(card))));
+    let open = cards.iter().filter(|card| card.state < State::Cancelled).count();
+    let hidden = if all { 0 } else { cards.len().saturating_sub(open + RECENT) };
+    let shown = &cards[..cards.len() - hidden];
+    let width =
+        shown.iter().map(|card| card.source.id.len()).filter(|width| *width <= WIDEST_ID).max().unwrap_or(0);
+    let section = |card: &Card| match card.state {
+        State::Asking | State::Review | State::Failed | State::Invalid => "Needs you",
+        State::Merged | State::Running | State::Queued => "Under way",
+        State::Waiting => "Waiting",
+        State::Cancelled | State::Done => "Finished",
+    };
+    for group in shown.chunk_by(|one, other| section(one) == section(other)) {
+        let is_last = group[0].state >= State::Cancelled;
+        heading(&format!("{} ({})", section(group[0]), group.len() + if is_last { hidden } else { 0 }));
+        for card in group {
+            let ago = if card.state == State::Running { "" } else { " ago" };
+            let details = [
+                card.agent.as_ref().map(ToString::to_string),
+                Some(cost(control.usage_of(&card.source.id))).filter(|cost| !cost.is_empty()),
+                last_news(card).map(|time| roughly(time, now) + ago),
+            ];
+            let is_plain = matches!(card.state, State::Queued | State::Running | State::Cancelled);
+            print_row(card, width, &details.into_iter().flatten().collect::<Vec<_>>().join(" · "), is_plain);
+        }
+    }
+    if hidden > 0 {
+        say!("  {}", paint(DIM, format!("and {hidden} more (--all lists them)")));
+    }
+}
+
+fn print_agents(control: &Control, board: &Board, now: Timestamp) {
+    let config = &board.trunk.approved.config;
+    let ((today, _), (this_month, _)) = (config.timezone.day(now), config.timezone.month(now));
+    let spend = control.spend.lock();
+    let of = |limit: Option<Usd>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
+    let overall = [(config.budget.day, today, "today"), (config.budget.month, this_month, "this month")];
+    let overall = overall.into_iter().filter(|(limit, ..)| limit.is_some());
+    let overall: String = overall
+        .map(|(limit, from, when)| format!(" · {}{} {when}", spend.since(None, from), of(limit)))
+        .collect();
+    heading(&format!("Agents{overall}"));
+
+    let width = board.agents.keys().map(|name| name.len()).max().unwrap_or(0);
+    for (name, standing) in &board.agents {
+        let is_theirs = |card: &&Card| card.source.in_progress().is_some_and(|run| run.agent == *name);
+        let tasks = text::some_of(board.cards.iter().filter(is_theirs).map(|card| &*card.source.id));
+        let (style, word) = match &standing.hold {
+            _ if !tasks.is_empty() => (CYAN, "working"),
+            Some(_) => (YELLOW, "held"),
+            None => (GREEN, "free"),
+        };
+        let (usage, limit) = (spend.by_agent_since(name, today), config.agents[name].value.budget.day);
+        let mut details = vec![format!("{} today", text::count(standing.runs_today as usize, "run"))];
+        if usage.requests > 0 || limit.is_some() {
+            let assumed = Some(usage.assumed_usd).filter(|usd| *usd > Usd::ZERO);
+            let assumed = assumed.map(|usd| format!(" + {usd} assumed")).unwrap_or_default();
+            details.push(format!("{}{assumed}{}", usage.usd, of(limit)));
+        }
+        details.extend((!tasks.is_empty()).then(|| format!("on {tasks}")));
+        say!(
+            "  {}  {}  {}",
+            paint(style, format!("{word:9}")),
+            paint(BOLD, format!("{name:width$}")),
+            paint(DIM, details.join(" · "))
+        );
+        standing.hold.iter().for_each(|hold| print_reason(&hold.reason));
+    }
+}
+
+pub fn print_card(card: &Card) {
+    print_row(card, 0, card.agent.as_deref().unwrap_or_default(), false);
+}
+
+/// `is_plain`: the state says it all, and the reason would be the same on every row.
+fn print_row(card: &Card, width: usize, details: &str, is_plain: bool) {
+    let state = paint(colour(card.state), format!("{:9}", card.state));
+    match details {
+        "" => say!("  {state}  {}", paint(BOLD, &card.source.id)),
+        _ => {
+            say!("  {state}  {}  {}", paint(BOLD, format!("{:width$}", card.source.id)), paint(DIM, details))
+        }
+    }
+    card.reason
+        .iter()
+        .filter(|_| !is_plain)
+        .chain(&card.source.warnings())
+        .for_each(|line| print_reason(line));
+}
+
+pub fn print_execution(execution: &Execution) {
+    let state = execution.progress.state;
+    let style = match state {
+        Stage::Succeeded => GREEN,
+        _ if execution.is_settled() => DIM,
+        Stage::Failed | Stage::Unknown => RED,
+        _ => CYAN,
+    };
+    let target = execution.entry.target().map(|target| format!("on {target}, ")).unwrap_or_default();
+    let origin = paint(DIM, format!("{target}approval {}", execution.approval.commit.short()));
+    say!("  {}  {}  {origin}", paint(style, format!("{state:9}")), paint(BOLD, &execution.entry.line));
+    execution.reason.iter().for_each(|reason| print_reason(reason));
+}
+
+pub fn colour(state: State) -> Style {
+    match state {
+        State::Asking | State::Review | State::Merged => YELLOW,
+        State::Failed | State::Invalid => RED,
+        State::Running | State::Queued => CYAN,
+        State::Waiting | State::Cancelled => DIM,
+        State::Done => GREEN,
+    }
+}
+
+fn print_reason(reason: &str) {
+    say!("  {:9}  {}", "", text::line(reason));
+}
+
+fn last_news(card: &Card) -> Option<Timestamp> {
+    let run = card.source.runs().last()?;
+    let landed = card.source.landing.as_ref().map(|landing| landing.at);
+    landed.max(Some(run.end.as_ref().map_or(run.started_at, |end| end.at)))
+}

@@ -1,0 +1,20 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::terminal::say;
+use super::{Place, pause};
+use crate::documents::names::Name;
+
+/// Let runs start again after `pause`, and try a provider at once that had hit a limit or refused a key
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this agent
+    agent: Option<Name>,
+}
+
+pub fn run(place: &Place, Args { agent }: Args) -> Result<ExitCode> {
+    pause::switch(place, agent.as_deref(), false)?;
+    say!("{} may start runs again. Budgets still hold.", agent.as_deref().unwrap_or("Every agent"));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,52 @@
+//! What providers have refused each agent lately, and so how long to leave them alone.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::broker::{Cutoff, Refusal};
+use crate::documents::names::Name;
+use crate::repo::records::Holds;
+
+const HOUR: i64 = 3600;
+
+#[derive(Default)]
+pub struct Setbacks {
+    /// How many runs in a row a limit has stopped.
+    streaks: BTreeMap<Name, u32>,
+    /// Only in memory: keys are read at start-up, so the next daemon may have a good one.
+    refused_keys: BTreeMap<Name, (String, Timestamp)>,
+}
+
+impl Setbacks {
+    /// Takes in how a run ended, and returns when its agent may next be tried.
+    ///
+    /// The wait doubles each time, so a provider that names no reset, or a false one, causes no retry loop.
+    pub fn note(&mut self, agent: &Name, cutoff: Option<Cutoff>, now: Timestamp) -> Option<Timestamp> {
+        let streak = self.streaks.remove(agent).unwrap_or(0);
+        let Some(Cutoff::Provider(refusal, cause)) = cutoff else { return None };
+        self.streaks.insert(agent.clone(), streak + 1);
+        let after =
+            |first: i64, most: i64| now + SignedDuration::from_secs((first << streak.min(12)).min(most));
+        match refusal {
+            Refusal::Limit(Some(reset)) => Some(reset.max(after(2, HOUR / 4))),
+            Refusal::Limit(None) => Some(after(60, HOUR)),
+            Refusal::NoCredit => Some(after(HOUR, HOUR)),
+            Refusal::Key => {
+                self.refused_keys.insert(
+                    agent.clone(),
+                    (format!("{cause}; mend that, and start `agentlab up` again"), now),
+                );
+                None
+            }
+        }
+    }
+
+    pub fn add_to(&self, holds: &mut Holds) {
+        for (agent, (reason, at)) in &self.refused_keys {
+            if !holds.is_resumed_since(agent, *at) {
+                holds.agents.insert(agent.clone(), reason.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Values that only the config has, each checked as it is read.
+
+use super::layout;
+use super::names::RepoPath;
+use super::values::from_text;
+
+const VERSION: u32 = 1;
+
+from_text!(Version, TaskFolder, BaseUrl, Mount, User);
+
+#[derive(Debug)]
+pub struct Version;
+
+impl std::str::FromStr for Version {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse::<f64>() {
+            Ok(version) if version == f64::from(VERSION) => Ok(Self),
+            _ => Err(format!(
+                "this agentlab reads config version {VERSION}, not {text}; a later one needs a later agentlab"
+            )),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct TaskFolder(pub RepoPath);
+
+impl std::str::FromStr for TaskFolder {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let path: RepoPath = text.parse()?;
+        let reserved = [layout::PLANS, layout::HANDOFFS, layout::RULES];
+        if path.is_empty()
+            || layout::is_protected(&path)
+            || reserved.iter().any(|folder| layout::is_within(&layout::fold(&path), folder))
+        {
+            return Err(format!(
+                "`{text}` cannot be a task folder, whose files change without approval; give tasks their own"
+            ));
+        }
+        if path.contains(['*', ',']) {
+            return Err(format!("`{text}` is not one folder; write a list such as [tasks, backlog/tasks]"));
+        }
+        Ok(Self(path))
+    }
+}
+
+/// A server's address, without the `/v1` that some vendors' documents include and others leave out.
+#[derive(Debug)]
+pub struct BaseUrl(pub String);
+
+impl std::str::FromStr for BaseUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let url = reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| format!("`{text}` is not a URL; start it with https:// or http://"))?;
+        if url.password().is_some() || !url.username().is_empty() || url.query().is_some() {
+            return Err(
+                "`base_url` cannot hold a password or a query; name the credential's variable in `key`"
+                    .into(),
+            );
+        }
+        Ok(Self(
+            url.as_str().trim_end_matches('/').trim_end_matches("/v1beta").trim_end_matches("/v1").into(),
+        ))
+    }
+}
+
+/// `HOST:CONTAINER`, with `:ro` to make it read-only.
+#[derive(Debug, Clone)]
+pub struct Mount {
+    pub host: String,
+    pub container: String,
+    pub read_only: bool,
+}
+
+impl std::str::FromStr for Mount {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split(':').collect::<Vec<_>>()[..] {
+            [host, container, ref mode @ ..]
+                if host.starts_with('/')
+                    && container.starts_with('/')
+                    && matches!(mode, [] | ["ro" | "rw"]) =>
+            {
+                Ok(Self { host: host.into(), container: container.into(), read_only: mode == ["ro"] })
+            }
+            _ => Err(format!(
+                "`{text}` is not a mount; write two absolute paths, as /on/host:/in/container[:ro]"
+            )),
+        }
+    }
+}
+
+/// `UID` or `UID:GID`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl std::str::FromStr for User {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (uid, gid) = text.split_once(':').unwrap_or((text, text));
+        let user = uid.parse().and_then(|uid| Ok(Self { uid, gid: gid.parse()? }));
+        user.map_err(|_| format!("`{text}` is not a user; write numbers, as \"1000:1000\""))
+    }
+}
+
+impl std::fmt::Display for User {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}:{}", self.uid, self.gid)
+    }
+}
