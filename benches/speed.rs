@@ -12,11 +12,100 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use support::lab::Daemon;
+use support::model::{Model, Reply};
+use support::wire::{self, Turn};
 use support::{Lab, engine};
 
 const ROUNDS: usize = 31;
 
+/// Times the first byte of each reply on one connection, and prints the median in milliseconds.
+const CLIENT: &str = r#"import os, socket, sys, time
+link = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+body = '{"model": "claude-sonnet-4-5", "system": "%s"}' % ("word " * 2000)
+key, times = os.environ.get("ANTHROPIC_API_KEY"), []
+request = f"POST /v1/messages HTTP/1.1\r\nhost: x\r\nx-api-key: {key}\r\ncontent-length: {len(body)}\r\n\r\n{body}"
+for _ in range(501):
+    start = time.perf_counter()
+    link.sendall(request.encode())
+    reply = b""
+    while b"event:" not in reply: reply += link.recv(65536)
+    times.append(time.perf_counter() - start)
+    while not reply.endswith(b"\r\n0\r\n\r\n"): reply += link.recv(65536)
+    time.sleep(0.005)
+print(sorted(times)[250] * 1000)
+"#;
+
+type Benchmark = fn() -> bool;
+
+/// Arguments choose benchmarks by name.
 fn main() -> ExitCode {
+    let all: [(&str, Benchmark); 3] = [("decide", decide), ("broker", broker), ("daemon", daemon)];
+    let names: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let chosen = all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name));
+    let verdicts: Vec<bool> = chosen.map(|(_, run)| run()).collect();
+    if verdicts.contains(&false) || verdicts.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+fn decide() -> bool {
+    let [small, large] = [1000, 10_000].map(|tasks| {
+        let rounds: Vec<_> = (0..ROUNDS).map(|_| agentlab::time_a_large_board(tasks)).collect();
+        [0, 1].map(|part| median(rounds.iter().map(|round| round[part]).collect()))
+    });
+    println!("assess and decide, 1,000 tasks: {small:.2?} ms; 10,000 tasks: {large:.2?} ms");
+    check("both, 10,000 tasks", large[0] + large[1], 20.0, " ms")
+}
+
+fn broker() -> bool {
+    let model = Model::start(|request| match request.headers.get("x-mebibytes") {
+        Some(size) => {
+            let text =
+                std::iter::repeat_n(Some("word".repeat(16 << 10)), size.parse::<usize>().unwrap() * 16);
+            let (start, end) =
+                (r#"data: {"text": ""#, r#"", "usage": {"input_tokens": 1, "output_tokens": 1}}"#);
+            Reply::chunks(
+                "text/event-stream",
+                [Some(start.into())].into_iter().chain(text).chain([Some(end.into())]),
+            )
+        }
+        None => wire::reply(request, &Turn::Say("Hello.".into())),
+    });
+    let lab = Lab::calling(&model, "agents: {script: {SCRIPTED, provider: anthropic}}\nbudget: {day: 100}");
+    lab.commit("client.py", CLIENT);
+    let daemon = lab.up();
+    let output_of = |id: &str, script: &str| {
+        lab.script(id, "", &format!("{script} >out"));
+        daemon.wait_for_log(&format!("{id}: review"));
+        lab.on_branch(id, "out").parse::<f64>().unwrap()
+    };
+    let brokered = output_of("latency", "python3 client.py 17411");
+    let port = model.url.rsplit(':').next().unwrap();
+    let direct = engine::docker(&[
+        "run",
+        "--rm",
+        "--network=host",
+        engine::tools_image(),
+        "python3",
+        "-c",
+        CLIENT,
+        port,
+    ]);
+    let direct: f64 = direct.ok().parse().unwrap();
+    println!("first byte through the broker: {brokered:.2} ms; direct: {direct:.2} ms");
+
+    let [short, long] = [10, 1000].map(|size| {
+        let call = format!("curl -s -H \"x-api-key: $AGENTLAB_TOKEN\" -H 'x-mebibytes: {size}' -d '{{}}'");
+        let bytes =
+            output_of(&format!("reply-{size}"), &format!("{call} $ANTHROPIC_BASE_URL/v1/messages | wc -c"));
+        assert!(bytes > f64::from(size << 20));
+        megabytes(&daemon, "VmHWM")
+    });
+    println!("the daemon's peak memory after a reply of 10 MiB: {short:.1} MB; of 1,000 MiB: {long:.1} MB");
+    check("what the broker adds", brokered - direct, 2.0, " ms")
+        & check("growth in memory", long / short, 1.2, "x")
+}
+
+fn daemon() -> bool {
     let lab = Lab::with("agents: {clock: {kind: command, command: [sh, -c, 'date +%s%N >started']}}");
     (0..1000).for_each(|file| {
         lab.write(&format!("src/{}/{file}.txt", file % 40), &format!("{file}\n").repeat(200))
@@ -25,8 +114,7 @@ fn main() -> ExitCode {
     lab.approve(&["--trunk"]);
     let daemon = lab.up();
 
-    let verdicts = [warm_start(&lab, &daemon), idle(&daemon)];
-    if verdicts.into_iter().all(|is_met| is_met) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    warm_start(&lab, &daemon) & idle(&daemon)
 }
 
 /// From just before `git commit` starts until the agent's shell has run `date`.

@@ -126,7 +126,13 @@ impl TaskFiles {
             files
                 .extend(repo.files(trunk.tree, &folder.0)?.into_iter().map(|file| (file.path.clone(), file)));
         }
-        files.retain(|path, _| config.is_task_path(path) && !layout::is_readme(path));
+        // `CLAUDE.md` is surely meant as instructions, but `claude.md` as a task, which must not vanish unexplained.
+        let is_misnamed = |path: &RepoPath| {
+            layout::is_markdown(path)
+                && path.stem().starts_with(char::is_alphabetic)
+                && !path.stem().chars().take(2).all(char::is_uppercase)
+        };
+        files.retain(|path, _| (config.is_task_path(path) || is_misnamed(path)) && !layout::is_readme(path));
         self.parsed.retain(|path, (blob, _)| files.get(path).is_some_and(|file| file.entry.id == *blob));
         self.arrivals.retain(|path, _| self.parsed.contains_key(path));
 
@@ -195,6 +201,12 @@ pub fn completed(repo: &Repo, trunk: &Trunk) -> Result<HashSet<String>> {
 fn parse(repo: &Repo, file: &File) -> Result<Parsed> {
     if !file.entry.is_regular() {
         return Ok(Err(format!("{}:1: a task must be a file, not a link", file.path)));
+    }
+    if layout::is_protected(&file.path) {
+        return Ok(Err(format!(
+            "{}:1: an agent's CLI would read a file of this name as its own rules; rename it",
+            file.path
+        )));
     }
     let task = repo.parse(file.entry.id, |bytes| Task::parse(&file.path, bytes))?;
     Ok(task.map(Arc::new).map_err(|fault| fault.at(&file.path)))

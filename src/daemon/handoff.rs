@@ -21,7 +21,8 @@ pub fn ensure(repo: &Repo, errand: &Errand, head: Sha, end: &End) -> Result<Sha>
     let (run, path, tree) = (&errand.run, layout::handoff(&errand.task), repo.tree_of(head)?);
     let entry = repo.entry(tree, &path)?;
     let is_fresh = entry.is_some() && entry != repo.entry(repo.tree_of(run.start)?, &path)?;
-    let is_blocked = entry.is_some_and(|entry| !entry.is_regular())
+    let is_blocked = layout::is_protected(&path)
+        || entry.is_some_and(|entry| !entry.is_regular())
         || repo.entry(tree, layout::HANDOFFS)?.is_some_and(|folder| folder.folder().is_none());
     if is_blocked || is_fresh && matches!(end.outcome, Outcome::Finished | Outcome::Asked) {
         return Ok(head);

@@ -10,6 +10,8 @@ fn a_malformed_task_is_invalid_and_the_others_go_on() {
     lab.commit("tasks/twin .md", "Two.\n");
     lab.commit("tasks/huge.md", &"word ".repeat(200_000));
     lab.commit("tasks/fine.md", "\u{feff}\r\n---\r\nAgent: '@Script'\r\n---\r\n# Fine\r\n");
+    lab.commit("tasks/Gemini.md", "Try Gemini.\n");
+    has(lab.expect("gemini", "invalid"), "rename it");
     has(lab.expect("broken", "invalid"), "tasks/broken.md:3: `soon` is not a length of time");
     has(lab.expect("twin", "invalid"), "has the id `twin` too");
     has(lab.expect("huge", "invalid"), "over the limit of 512 KiB");

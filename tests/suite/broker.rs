@@ -11,18 +11,15 @@ use crate::support::{Lab, has, lacks};
 /// Defines `call PATH [CURL OPTIONS]`, which prints the body and then the status.
 pub const CALL: &str = r#"call() { path=$1; shift; curl -sN -w ' %{http_code}\n' -H "x-api-key: ${KEY:-$ANTHROPIC_API_KEY}" -d '{"model": "claude-sonnet-4-5"}' "$@" "$ANTHROPIC_BASE_URL$path"; }"#;
 
-pub fn lab(model: &Model, settings: &str) -> Lab {
-    let agents = format!("agents: {{script: {{SCRIPTED, provider: anthropic, {settings}}}}}");
-    let mut lab = Lab::with(&(model.providers() + &agents));
-    lab.env.extend(KEYS.map(|(name, key)| (name.into(), key.into())));
-    lab
+fn lab(model: &Model) -> Lab {
+    Lab::calling(model, "agents: {script: {SCRIPTED, provider: anthropic}}")
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn only_this_runs_token_opens_only_its_providers_model_routes() {
     let model = Model::start(|_| Reply::json(200, &json!({})));
-    let lab = lab(&model, "");
+    let lab = lab(&model);
     lab.script("a", "", "echo $ANTHROPIC_API_KEY | tee token >/home/agent/token");
     let calls = "call /v1/messages; call /v1/files; call /v1/responses; call /v1/messages -X DELETE
         KEY=$(cat /home/agent/token) call /v1/messages";
@@ -45,7 +42,7 @@ fn a_reply_reaches_the_agent_as_it_is_written() {
         let second = std::iter::once_with(move || (gate.wait(), json!({"type": "second"})).1);
         Reply::events(std::iter::once(json!({"type": "first"})).chain(second))
     });
-    let lab = lab(&model, "");
+    let lab = lab(&model);
     lab.script("stream", "", &format!("{CALL}\ncall /v1/messages | tee out"));
     let daemon = lab.start(&["up", "--once"]);
     lab.wait_for_log("stream", "event: first");
@@ -67,7 +64,7 @@ fn a_server_that_echoes_or_redirects_cannot_hand_the_key_on() {
                 .header("x-echo", key),
         }
     });
-    let lab = lab(&model, "");
+    let lab = lab(&model);
     lab.script(
         "echo",
         "",

@@ -1,5 +1,7 @@
 //! What is an approval and what is not, on real repos.
 
+use sha2::{Digest, Sha256};
+
 use crate::support::lab::plan;
 use crate::support::{Lab, has};
 
@@ -146,7 +148,12 @@ fn a_forged_ledger(lab: &Lab) -> &'static str {
     lab.commit("FORMAT", "1\n");
     for approval in [root, unapproved] {
         let record = serde_json::json!({"approval": approval, "runs": PLAN, "target": "production", "state": "pending"});
-        lab.commit(&format!("executions/00/{approval}.json"), &record.to_string());
+        let framed = |value: &str| [&(value.len() as u64).to_be_bytes(), value.as_bytes()].concat();
+        let hash = |values: &[&str]| {
+            hex::encode(Sha256::digest(values.iter().flat_map(|value| framed(value)).collect::<Vec<_>>()))
+        };
+        let id = format!("{}-{}", &approval[..10], &hash(&[&approval, PLAN])[..10]);
+        lab.commit(&format!("executions/{}/{id}.json", &hash(&[&id])[..2]), &record.to_string());
     }
     lab.git(&["switch", "--quiet", "main"]);
     "unapproved changes to plans/deploy.md"
@@ -193,6 +200,55 @@ fn a_fork_starts_nothing_until_one_approval_names_both_sides() {
     assert_eq!(lab.git(&["log", "-1", "--format=%B"]).matches("Approves-Since").count(), 2);
     lab.up_once();
     assert_eq!(lab.effects(), "ran\n");
+}
+
+#[test]
+fn a_revoked_key_cannot_get_its_own_files_run_by_forking() {
+    for joins_by_hand in [false, true] {
+        let lab = Lab::offline();
+        let (root, (_, line)) = (lab.head(), lab.key("new", "ed25519"));
+        lab.git(&["switch", "--quiet", "--create", "thief"]);
+        let side = approve_by_hand(&lab, &root, "-S");
+        lab.commit(PLAN, &plan("echo harmless"));
+        lab.git(&["switch", "--quiet", "main"]);
+        let both = lab.read(".agentlab/allowed_signers") + &line;
+        lab.commit(".agentlab/allowed_signers", &both);
+        let tip = lab.approve(&["--trunk"]);
+        lab.git(&["merge", "--quiet", "--no-edit", "thief"]);
+        lab.commit(".agentlab/allowed_signers", &line);
+        let expected = match joins_by_hand {
+            true => {
+                commit_with_trailers(&lab, &format!("{tip}\nApproves-Since: {side}"), "", "-S");
+                &["plans/deploy.md skipped"][..]
+            }
+            false => {
+                has(lab.type_in(&["approve", "--trunk"], "y\n").ok(), "echo harmless");
+                &["plans/deploy.md skipped", "plans/deploy.md pending"]
+            }
+        };
+        assert_eq!(lab.executions(), expected);
+    }
+}
+
+#[test]
+fn an_approval_picked_again_after_a_revert_is_not_a_second_one() {
+    let lab = Lab::offline();
+    let approval = approve_by_hand(&lab, &lab.head(), "-S");
+    lab.git(&["revert", "--no-edit", &approval]);
+    lab.git(&["cherry-pick", "-S", &approval]);
+    has(lab.run(&["verify"]).stdout, "it repeats the approval");
+    assert_eq!(lab.executions(), ["plans/deploy.md pending"]);
+}
+
+#[test]
+fn a_corrected_plan_can_replace_the_one_that_is_waiting() {
+    let lab = Lab::offline();
+    lab.plan("one", "wrong");
+    lab.approve(&["--trunk"]);
+    lab.plan("one", "right");
+    has(lab.type_in(&["approve", "--trunk"], "n\n").stdout, "Both versions will run");
+    lab.approve(&["--trunk", "--skip", "one", "--rerun", "one"]);
+    assert_eq!(lab.executions(), ["plans/one.md skipped", "plans/one.md pending"]);
 }
 
 #[test]

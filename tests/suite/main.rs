@@ -7,13 +7,19 @@
 
 mod support;
 
+mod backlog;
 mod bad_input;
 mod broker;
 mod commands;
 mod gate;
+mod limits;
+mod money;
 mod production;
+mod questions;
+mod review;
 mod runs;
 mod setup;
 mod signing;
+mod team;
 mod vendors;
 mod workspaces;

@@ -40,10 +40,14 @@ fn a_plan_runs_once_on_exactly_the_approved_files() {
     lab.commit("deploy.sh", "echo unapproved >>/srv/log\n");
     lab.write("deploy.sh", "echo uncommitted >>/srv/log\n");
 
+    let database = lab.state().join("state.db");
+    let backup = fs::read(&database).unwrap();
     lab.up_once();
     lab.up_once();
     // The journal alone is enough, and so is the ledger alone.
     lab.git(&["branch", "-D", "agentlab/ledger"]);
+    lab.up_once();
+    fs::write(&database, backup).unwrap();
     lab.up_once();
     fs::remove_dir_all(lab.state()).unwrap();
     lab.run(&["trust", "--yes"]).ok();

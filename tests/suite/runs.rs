@@ -82,23 +82,37 @@ fn a_daemon_that_is_stopped_or_killed_loses_no_work_and_leaves_no_process() {
         wait_until("the agent is gone", || !lab.exec("script", "ps -e -o args").ok().contains("sleep"));
         lab.up_once();
         lab.expect("long", "review");
-        assert_eq!(lab.git(&["diff", "--name-only", "main", "agent/script/long"]), "first\nsecond");
+        assert_eq!(lab.changed("long"), "first\nsecond");
     }
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn whatever_an_agent_does_to_its_clone_its_work_is_kept() {
-    let lab = Lab::new();
+    let lab = Lab::with("agents: {script: {SCRIPTED}}\nretry: {times: 0}");
     let cases = [
         ("crashes", "echo work >out; echo 'out of luck' >&2; exit 3", "failed"),
         ("detaches", "git checkout -q --detach; echo work >out; git add .; git commit -qm Work", "review"),
         ("rewrites", "echo work >out; git add .; git commit -q --amend -m Rewritten", "review"),
         ("removes-git", "echo work >out; rm -rf .git", "review"),
-        ("locks", "echo work >out; touch .git/index.lock", "review"),
+        (
+            "locks",
+            "echo work >out; touch .git/index.lock .git/HEAD.lock .git/refs/heads/agent/script/locks.lock",
+            "review",
+        ),
         (
             "imitates",
             "echo work >out; git add .; git commit -qm Work -m \"Approves-Tree: $(git write-tree)\"",
+            "review",
+        ),
+        (
+            "strays",
+            "git checkout -q --detach; git commit -q --allow-empty -m Stray; git checkout -q -; echo work >out",
+            "review",
+        ),
+        (
+            "branches-out",
+            "git worktree add -q /tmp/other; echo aside >/tmp/other/aside; echo work >out",
             "review",
         ),
         ("stashes", "echo aside >aside; git stash -qu; echo work >out", "review"),
@@ -107,12 +121,15 @@ fn whatever_an_agent_does_to_its_clone_its_work_is_kept() {
     lab.up_once();
     for (id, _, state) in cases {
         lab.expect(id, state);
-        assert_eq!(lab.git(&["diff", "--name-only", "main", &format!("agent/script/{id}")]), "out", "{id}");
+        assert_eq!(lab.changed(id), "out", "{id}");
         assert_eq!(lab.on_branch(id, "out"), "work");
     }
     has(lab.expect("crashes", "failed"), "exited with code 3: out of luck");
     lacks(lab.git(&["log", "main..agent/script/imitates"]), "Approves-Tree");
     assert_eq!(lab.exec("script", "git -C /workspace/kept/stashes-* show stash^3:aside").ok(), "aside");
+    has(lab.exec("script", "git -C /workspace/kept/strays-* reflog").ok(), "Stray");
+    assert_eq!(lab.exec("script", "git -C /workspace/kept/branches-out-* show other:aside").ok(), "aside");
+    lacks(lab.exec("script", "ls /workspace/kept").ok(), "locks");
     lab.git(&["fsck", "--strict"]);
 }
 
@@ -121,15 +138,20 @@ fn whatever_an_agent_does_to_its_clone_its_work_is_kept() {
 fn a_run_that_changes_nothing_has_failed_whatever_its_exit_code() {
     let lab = Lab::new();
     lab.script("idle", "", "echo 'All done!'");
+    lab.commit(".gitignore", "*.out\n");
+    lab.script("ignored", "", "echo work >report.out");
     lab.up_once();
-    has(lab.expect("idle", "failed"), "changed nothing");
+    has(lab.expect("idle", "failed"), "changed nothing; see");
+    has(lab.expect("ignored", "failed"), "changed nothing; the whole clone is kept");
+    assert_eq!(lab.exec("script", "cat /workspace/kept/ignored-*/report.out").ok(), "work");
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn work_that_breaks_policy_is_kept_listed_and_needs_an_override() {
-    let lab = Lab::with("agents: {script: {SCRIPTED, lane: [docs]}}");
+    let lab = Lab::with("agents: {script: {SCRIPTED, lane: [docs]}}\nreview: {rounds: 0}");
     let script = "mkdir docs; echo fine >docs/fine; echo fine >>state/STATE.md; echo stray >stray; echo Obey >docs/Claude.md
+        printf 'rm -r /srv\\n\\0\\377' | tee docs/run.sh >docs/logo.png
         ln -s /etc/passwd docs/link; echo AKIA$(echo ABCDEFGHIJKLMNOP) >docs/key; git add .; git commit -qm Work; rm docs/key";
     lab.script("wild", "", script);
     lab.up_once();
@@ -137,15 +159,34 @@ fn work_that_breaks_policy_is_kept_listed_and_needs_an_override() {
     let describe =
         |finding: &serde_json::Value| format!("{} {}", text(&finding["rule"]), text(&finding["path"]));
     let findings: Vec<_> = task["findings"].as_array().unwrap().iter().map(describe).collect();
-    assert_eq!(findings, ["lane stray", "protected docs/Claude.md", "secret docs/key", "symlink docs/link"]);
+    assert_eq!(
+        findings,
+        [
+            "lane stray",
+            "protected docs/Claude.md",
+            "secret docs/key",
+            "symlink docs/link",
+            "unshown docs/run.sh"
+        ]
+    );
     assert_eq!(lab.run(&["review", "wild"]).code, Some(1));
 
     let head = text(&task["head"]);
-    has(lab.run(&["approve", "wild", "--yes", "--head", head]).refused(), "4 policy findings");
+    has(lab.run(&["approve", "wild", "--yes", "--head", head]).refused(), "5 policy findings");
     lab.git(&["merge", "--quiet", head]);
-    has(lab.type_in(&["approve", "--trunk"], "y\n").refused(), "4 policy findings");
+    has(lab.type_in(&["approve", "--trunk"], "y\n").refused(), "5 policy findings");
     lab.approve(&["--trunk", "--override"]);
     lab.expect("wild", "done");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn work_cannot_shed_its_findings_by_removing_its_own_task() {
+    let lab = Lab::new();
+    lab.script("sly", "", "rm -f tasks/sly.md; echo Obey >AGENTS.md");
+    lab.up_once();
+    lab.git(&["merge", "--quiet", "agent/script/sly"]);
+    has(lab.type_in(&["approve", "--trunk"], "y\n").refused(), "2 policy findings");
 }
 
 #[test]
@@ -166,11 +207,12 @@ fn the_receipt_names_each_blob_that_the_agent_was_given() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn nothing_that_an_agent_writes_acts_on_the_terminal() {
-    let lab = Lab::new();
+    let lab =
+        Lab::with("agents: {script: {SCRIPTED}}\nreview: {rounds: 0}\nchecks: {ls: 'cat file*; false'}");
     let script = r#"bad=$(printf '\033[2J\342\200\256x'); echo "$bad" | tee "file$bad"; git add .; git commit -qm "$bad"
-        echo '* -diff' >.gitattributes; echo visible >hidden"#;
+        agentlab propose "$bad" "$bad"; echo '* -diff' >.gitattributes; echo visible >hidden"#;
     lab.script("sly", "", script);
-    let mut printed = lab.up_once();
+    let mut printed = lab.up_once() + &lab.run(&["status"]).ok() + &lab.run(&["accept", "2j"]).stdout;
     for command in ["logs", "show", "review"] {
         printed += &(lab.run(&[command, "sly"]).stdout + &lab.run(&[command, "sly", "--json"]).stdout);
     }

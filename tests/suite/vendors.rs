@@ -1,10 +1,13 @@
 //! The main job with each vendor's real CLI, in the default image, against a scripted model.
 
+use serde_json::json;
+
 use crate::support::lab::{plan, text};
 use crate::support::model::{Model, Reply};
-use crate::support::wire::{self, KEYS};
+use crate::support::wire::{self, KEYS, Turn};
 use crate::support::{Lab, engine, has, lacks};
 
+const AGENTS: [&str; 3] = ["claude", "codex", "gemini"];
 const ID: &str = "add-a-disk-alert-and-reload-prometheus";
 
 /// As `init` leaves a repo, but for where the vendors are and what `production` mounts.
@@ -68,10 +71,16 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
     assert_eq!(lab.task(ID)["branch"], format!("agent/{agent}/{ID}"));
     let review = lab.json(&["review", "add-a-disk"]);
     let files: Vec<_> = review["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect();
-    assert_eq!(files, ["disk.yml", &format!("plans/{ID}.md")]);
+    assert_eq!(files, ["disk.yml", &format!("handoffs/{ID}.md"), &format!("plans/{ID}.md")]);
     assert_eq!(review["commits"][0]["subject"], "Add the alert");
     assert_eq!(review["summary"], "The alert and its plan are ready.");
     assert_eq!((lab.executions().len(), lab.effects().as_str()), (0, ""));
+
+    let usage = lab.json(&["usage"])["total"].take();
+    let calls = received.len();
+    assert_eq!([&usage["requests"], &usage["unpriced_requests"]], [calls, 0], "{usage}");
+    let tokens = ["input", "cached_input", "output"].map(|kind| &usage["tokens"][kind]);
+    assert_eq!(tokens, [&(600 * calls), &(400 * calls), &(100 * calls)].map(|count| *count));
 
     lab.approve(&["add-a-disk"]);
     lab.wait_for(ID, "done");
@@ -124,7 +133,7 @@ fn each_cli_takes_the_configured_model_and_ignores_the_repos_own_settings() {
     for (agent, name) in models {
         lab.expect(&format!("for-{agent}"), "review");
         has(&asked, name);
-        assert_eq!(lab.git(&["diff", "--name-only", &format!("main...agent/{agent}/for-{agent}")]), "out");
+        assert_eq!(lab.changed(&format!("for-{agent}")), "out");
     }
     has(lab.run(&["doctor"]).ok(), "codex 0.177.3");
 }
@@ -133,15 +142,110 @@ fn each_cli_takes_the_configured_model_and_ignores_the_repos_own_settings() {
 #[ignore = "needs a Docker engine"]
 fn a_refused_key_is_named_and_never_shown() {
     let model = Model::start(|request| {
-        let error = serde_json::json!({"error": {"code": 401, "message": format!("Bad key in {:?}", request.headers)}});
+        let error = json!({"error": {"code": 401, "message": format!("Bad key in {:?}", request.headers)}});
         Reply::json(401, &error)
     });
     let lab = lab(&model);
-    let agents = ["claude", "codex", "gemini"];
-    agents.iter().for_each(|agent| drop(lab.run(&["task", &format!("for {agent}"), "--agent", agent]).ok()));
+    give_each_a_task(&lab);
     let log = lab.up_once();
-    for (agent, (variable, key)) in agents.into_iter().zip(KEYS) {
-        has(lab.expect(&format!("for-{agent}"), "failed"), &format!("refused the key in {variable}"));
+    for (agent, (variable, key)) in AGENTS.into_iter().zip(KEYS) {
+        has(lab.expect(&format!("for-{agent}"), "waiting"), &format!("refused the key in {variable}"));
         lacks(lab.everything_stored() + &log, key);
     }
+}
+
+fn give_each_a_task(lab: &Lab) {
+    AGENTS.iter().for_each(|agent| drop(lab.run(&["task", &format!("for {agent}"), "--agent", agent]).ok()));
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn claude_hits_its_limit_halfway_and_codex_finishes() {
+    let half =
+        |name: &str| Turn::Shell(format!("touch {name} && git add . && git commit -qm 'The {name} half'"));
+    let model =
+        Model::start(move |request| match (request.path == "/v1/responses", wire::turns_taken(request)) {
+            (true, _) => wire::next(request, &[half("second"), Turn::Say("Finished.".into())]),
+            (false, 0) => wire::reply(request, &half("first")),
+            (false, _) => Reply::json(
+                429,
+                &json!({"type": "error", "error": {"type": "rate_limit_error", "message": "Limit"}}),
+            )
+            .header("retry-after", 18_000),
+        });
+    let lab = lab(&model);
+    lab.run(&["task", "Both halves"]).ok();
+    lab.up_once();
+
+    lab.expect("both-halves", "review");
+    assert_eq!(lab.history("both"), ["claude request: limited", "codex resumption: finished"]);
+    let commits = lab.git(&[
+        "log",
+        "--reverse",
+        "--format=%an: %s",
+        "main..agent/codex/both-halves",
+        "--",
+        ":!handoffs",
+    ]);
+    assert_eq!(commits, "claude (agent): The first half\ncodex (agent): The second half");
+    let received = model.received();
+    assert_eq!(received.iter().filter(|request| request.path.starts_with("/v1/messages")).count(), 2);
+    let briefing = received.last().unwrap().text();
+    has(&briefing, "Run 1 by claude ended as limited: anthropic's usage limit is reached");
+    has(&briefing, "- The first half");
+    has(
+        lab.run(&["show", "both"]).ok(),
+        "claude could not work (anthropic's usage limit is reached; work resumes at",
+    );
+    assert!(lab.json(&["status"])["agents"][0]["available_at"].is_string());
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_budget_ends_each_cli_at_its_first_refusal_and_keeps_its_work() {
+    let model = Model::start(|request| {
+        wire::reply(request, &Turn::Shell(format!("echo {} >>out", wire::turns_taken(request))))
+    });
+    let lab = lab(&model);
+    // Each reply is 100 tokens out, and so a dollar.
+    lab.reconfigure("targets:\n", "prices: {'*': {input: 0, output: 10000}}\ntargets:\n");
+    lab.reconfigure("run: 10", "run: 2.5");
+    give_each_a_task(&lab);
+    lab.up_once();
+    for agent in AGENTS {
+        let id = format!("for-{agent}");
+        has(lab.expect(&id, "failed"), "the run's budget of $2.50 is spent");
+        assert_eq!((&lab.task(&id)["cost_usd"], lab.history(&id).len()), (&json!(3.0), 1));
+        has(lab.on_branch(&id, "out"), "0\n1");
+        // The CLI was not left to work through its own retries.
+        lacks(lab.run(&["logs", &id]).ok().to_lowercase(), "2/3");
+    }
+    assert_eq!(model.received().len(), 9);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn each_cli_can_ask_and_propose_over_mcp() {
+    let model = Model::start(|request| {
+        let title = format!("Tidy after {}", &request.path[..6]);
+        let turns = match request.text().contains("Make it teal.") {
+            true => vec![Turn::Shell("echo teal >colour".into()), Turn::Say("It is teal.".into())],
+            false => vec![
+                Turn::Tool("propose_task", json!({"title": title, "description": "It is untidy."})),
+                Turn::Tool("ask", json!({"question": "Which colour?"})),
+                Turn::Say("I have asked.".into()),
+            ],
+        };
+        wire::next(request, &turns)
+    });
+    let lab = lab(&model);
+    give_each_a_task(&lab);
+    lab.up_once();
+    for agent in AGENTS {
+        has(lab.expect(&format!("for-{agent}"), "asking"), "Which colour?");
+        lab.run(&["answer", &format!("for-{agent}"), "Make it teal."]).ok();
+    }
+    assert_eq!(lab.json(&["status"])["proposals"].as_array().unwrap().len(), 3);
+    lab.up_once();
+    AGENTS.iter().for_each(|agent| assert_eq!(lab.on_branch(&format!("for-{agent}"), "colour"), "teal"));
 }

@@ -113,7 +113,7 @@ fn attach_gives_a_shell_and_a_run_never_takes_or_wipes_what_a_person_left() {
 
     lab.script("b", "", "touch b");
     has(lab.up_once(), "the clone held changes that are not this run's");
-    assert_eq!(lab.git(&["diff", "--name-only", "main", "agent/script/b"]), "b");
+    assert_eq!(lab.changed("b"), "b");
     assert_eq!(lab.exec("script", "cat /workspace/kept/*/notes").ok(), "mine");
 }
 

@@ -32,6 +32,19 @@ pub fn bare_image() -> &'static str {
     "agentlab-test-bare"
 }
 
+/// Backlog.md's own CLI.
+pub fn backlog_image() -> &'static str {
+    tools_image();
+    let npm = include_str!("../../../devcontainer/Dockerfile")
+        .lines()
+        .find(|line| line.starts_with("ARG NPM="))
+        .unwrap();
+    let install = "RUN apt-get install -y --no-install-recommends nodejs && \
+        NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt corepack $NPM install --global backlog.md@1.52.0";
+    build("agentlab-test-backlog", &format!("{TOOLS}{npm}\n{install}\n"));
+    "agentlab-test-backlog"
+}
+
 /// Builds the default image once, so that each test's own build of it comes from the engine's cache.
 pub fn warm_default_image() {
     static BUILT: OnceLock<()> = OnceLock::new();

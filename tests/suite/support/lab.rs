@@ -9,6 +9,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::model::Model;
+use super::wire::KEYS;
 use super::{Ran, engine, wait_until};
 
 /// An agent that runs its task's text, from the line `#!script` on, as a shell script.
@@ -63,6 +65,13 @@ impl Lab {
 
     pub fn with(config: &str) -> Self {
         Self::empty().on_engine().set_up(engine::tools_image(), config)
+    }
+
+    /// With made-up keys, and with every vendor's calls going to `model`.
+    pub fn calling(model: &Model, config: &str) -> Self {
+        let mut lab = Self::with(&(model.providers() + config));
+        lab.env.extend(KEYS.map(|(name, key)| (name.into(), key.into())));
+        lab
     }
 
     /// In `config`, SCRIPTED stands for that agent's settings, and PRODUCTION for the usual `targets`.
@@ -216,6 +225,27 @@ impl Lab {
     #[track_caller]
     pub fn on_branch(&self, id: &str, path: &str) -> String {
         self.git(&["show", &format!("{}:{path}", text(&self.task(id)["branch"]))])
+    }
+
+    /// What the task's branch changes, apart from its handoff.
+    #[track_caller]
+    pub fn changed(&self, id: &str) -> String {
+        let range = format!("main...{}", text(&self.task(id)["branch"]));
+        self.git(&["diff", "--name-only", &range, "--", ":!handoffs"])
+    }
+
+    /// Each of the task's runs, as "claude request: finished".
+    #[track_caller]
+    pub fn history(&self, id: &str) -> Vec<String> {
+        let describe = |run: &Value| {
+            format!(
+                "{} {}: {}",
+                text(&run["agent"]),
+                text(&run["cause"]),
+                run["end"]["outcome"].as_str().unwrap_or("open")
+            )
+        };
+        self.json(&["show", id])["history"].as_array().unwrap().iter().map(describe).collect()
     }
 
     /// What plans have written to `/srv/log`.

@@ -15,13 +15,20 @@ pub const KEYS: [(&str, &str); 3] = [
 pub enum Turn {
     Shell(String),
     Say(String),
+    /// One of agentlab's own tools, and its arguments.
+    Tool(&'static str, Value),
 }
 
 /// A model that runs these commands, one a turn, and then says `last_words`.
 pub fn scripted(commands: &[&str], last_words: &str) -> Model {
     let mut turns: Vec<Turn> = commands.iter().map(|command| Turn::Shell((*command).into())).collect();
     turns.push(Turn::Say(last_words.into()));
-    Model::start(move |request| reply(request, &turns[turns_taken(request).min(turns.len() - 1)]))
+    Model::start(move |request| next(request, &turns))
+}
+
+/// The turn that the conversation has come to.
+pub fn next(request: &Request, turns: &[Turn]) -> Reply {
+    reply(request, &turns[turns_taken(request).min(turns.len() - 1)])
 }
 
 /// How many tool results the conversation holds.
@@ -51,6 +58,11 @@ fn anthropic(request: &Request, turn: &Turn, call: &str) -> Reply {
             json!({"type": "input_json_delta", "partial_json": json!({"command": command}).to_string()}),
             "tool_use",
         ),
+        Turn::Tool(name, arguments) => (
+            json!({"type": "tool_use", "id": call, "name": format!("mcp__agentlab__{name}"), "input": {}}),
+            json!({"type": "input_json_delta", "partial_json": arguments.to_string()}),
+            "tool_use",
+        ),
     };
     let usage = json!({"input_tokens": 600, "cache_read_input_tokens": 400, "output_tokens": 1});
     let message = json!({"id": call, "type": "message", "role": "assistant", "model": request.body["model"], "content": [], "usage": usage});
@@ -68,6 +80,10 @@ fn openai(request: &Request, turn: &Turn, call: &str) -> Reply {
     let item = match turn {
         Turn::Say(text) => {
             json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
+        }
+        Turn::Tool(name, arguments) => {
+            let input = format!("text(await tools.mcp__agentlab__{name}({arguments}))");
+            json!({"type": "custom_tool_call", "name": "exec", "call_id": call, "input": input})
         }
         // Codex's default model has no tools but one that runs JavaScript.
         Turn::Shell(command) if request.body["tools"].is_null() => {
@@ -103,6 +119,9 @@ fn gemini(request: &Request, turn: &Turn) -> Reply {
             Reply::json(200, &answer(json!({"text": verdict.to_string()})))
         }
         Turn::Say(text) => Reply::events([answer(json!({"text": text}))]),
+        Turn::Tool(name, arguments) => Reply::events([answer(
+            json!({"functionCall": {"name": format!("mcp_agentlab_{name}"), "args": arguments}}),
+        )]),
         Turn::Shell(command) => Reply::events([answer(
             json!({"functionCall": {"name": "run_shell_command", "args": {"command": command}}}),
         )]),

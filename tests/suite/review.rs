@@ -1,0 +1,136 @@
+//! Between an agent's first attempt and a person's signature.
+
+use crate::runs::TWO_HALVES;
+use crate::support::{Lab, Ran, has, lacks};
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_failing_check_or_a_finding_goes_back_a_bounded_number_of_times() {
+    let lab = Lab::with(
+        "agents: {script: {SCRIPTED, lane: [out]}}\nchecks: {fine: 'touch litter', tidy: 'grep tidy out || { echo Untidy; false; }'}",
+    );
+    lab.script(
+        "mends",
+        "",
+        "if grep -q '^> Untidy' /tmp/briefing; then echo tidy >out; else echo mess >out; fi",
+    );
+    lab.script(
+        "strays",
+        "",
+        "echo tidy >out; if grep -q '^- lane: stray' /tmp/briefing; then rm stray; else touch stray; fi",
+    );
+    lab.script("never", "", "echo mess >>out");
+    lab.up_once();
+
+    for id in ["mends", "strays"] {
+        has(lab.expect(id, "review"), "ready");
+        assert_eq!(lab.history(id), ["script request: finished", "script sent back: finished"]);
+        assert_eq!(lab.changed(id), "out");
+    }
+    has(lab.expect("never", "review"), "it fails tidy");
+    assert_eq!(lab.history("never").len(), 3);
+    for shown in [lab.run(&["review", "never"]).ok(), lab.type_in(&["approve", "never"], "y\n").ok()] {
+        has(shown, "  passed  fine\n  failed  tidy\n  │ Untidy\n");
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn cancelling_or_editing_stops_a_live_run_and_keeps_its_work() {
+    let lab = Lab::new();
+    let _daemon = lab.up();
+    lab.script("cancelled", "", &format!("trap '' TERM; {TWO_HALVES}"));
+    lab.wait_for_log("cancelled", "working");
+    lab.run(&["cancel", "cancelled"]).ok();
+    lab.wait_for("cancelled", "cancelled");
+    assert_eq!(lab.changed("cancelled"), "first");
+    lacks(lab.exec("script", "ps -e -o args").ok(), "sleep");
+
+    lab.script("edited", "", TWO_HALVES);
+    lab.wait_for_log("edited", "working");
+    lab.script("edited", "labels: [only-a-label]", TWO_HALVES);
+    lab.script("edited", "", &format!("{TWO_HALVES}; touch third"));
+    lab.wait_for("edited", "review");
+    assert_eq!(lab.history("edited"), ["script request: cancelled", "script request: finished"]);
+    assert_eq!(lab.changed("edited"), "first\nsecond\nthird");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_persons_commits_on_the_branch_are_kept_and_built_on() {
+    let lab = Lab::with("agents: {script: {SCRIPTED}}\nchecks: {any: 'true'}");
+    lab.script("shared", "", "ls >seen");
+    lab.up_once();
+    lab.git(&["switch", "--quiet", "agent/script/shared"]);
+    let theirs = lab.commit("by-hand", "mine\n");
+    lab.git(&["switch", "--quiet", "main"]);
+    has(lab.run(&["review", "shared"]).ok(), "before the latest commits");
+
+    lab.run(&["revise", "shared", "true"]).ok();
+    lab.up_once();
+    has(lab.on_branch("shared", "seen"), "by-hand");
+    lab.git(&["merge-base", "--is-ancestor", &theirs, "agent/script/shared"]);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_conflict_shows_as_soon_as_trunk_moves_and_the_agent_can_resolve_it() {
+    let lab = Lab::new();
+    // It leaves the merge uncommitted, and at first unresolved.
+    let script = "if grep -q '^- conflict: page' /tmp/briefing; then echo both >page
+        elif grep -q 'git merge main' /tmp/briefing; then git merge main || true; else echo theirs >page; fi; exit";
+    lab.script("page", "", &script.replace("git merge main'", "git merge mai[n].,'"));
+    lab.up_once();
+    has(lab.expect("page", "review"), "ready");
+    lab.commit("page", "ours\n");
+    has(lab.expect("page", "review"), "conflicts in page: `agentlab revise page --update`");
+    has(lab.run(&["approve", "page"]).refused(), "--update");
+
+    lab.run(&["revise", "page", "--update"]).ok();
+    lab.up_once();
+    has(lab.expect("page", "review"), "ready");
+    assert_eq!(lab.history("page").last().unwrap(), "script sent back: finished");
+    lab.approve(&["page"]);
+    assert_eq!(lab.read("page"), "both\n");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_second_opinion_is_advice_and_changes_nothing() {
+    let critic = r#"{kind: command, command: [sh, -c, 'grep -c "^> +risky"; rm out; agentlab ask Why; echo "**Verdict:** revise"']}"#;
+    let lab = Lab::with(&format!(
+        "agents: {{script: {{SCRIPTED}}, critic: {critic}}}\nreview: {{by: [script, critic]}}"
+    ));
+    lab.script("work", "", "echo risky >out");
+    lab.up_once();
+    lab.up_once();
+
+    let review = lab.json(&["review", "work"]);
+    assert_eq!([&review["opinion"]["agent"], &review["opinion"]["verdict"]], ["critic", "revise"]);
+    has(lab.run(&["review", "work"]).ok(), "critic would revise; this is advice\n  │ 1\n");
+    has(lab.run(&["logs", "work", "--opinion"]).ok(), "this run has no tools");
+    assert_eq!(lab.json(&["show", "work"])["opinions"].as_array().unwrap().len(), 1);
+    lab.approve(&["work"]);
+    assert_eq!(lab.read("out"), "risky\n");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn in_a_terminal_review_is_coloured_and_paged() {
+    let lab = Lab::new();
+    lab.script("work", "", "echo new >out");
+    lab.up_once();
+    let in_terminal = |pager: &str| {
+        let mut command = lab.command("script");
+        Ran::of(
+            command
+                .args(["-qec", "agentlab review work", "/dev/null"])
+                .env("TERM", "xterm")
+                .env("PAGER", pager),
+            "",
+        )
+        .ok()
+    };
+    has(in_terminal("sed 's/^/paged /'"), "paged \u{1b}[32m+new");
+    has(in_terminal("no-such-pager"), "\n\u{1b}[32m+new");
+}
