@@ -25,9 +25,13 @@ mod scheduler;
 
 mod agents;
 
+mod scan;
+
 mod sandbox;
 
 mod broker;
+
+mod containment;
 
 mod production;
 

@@ -2,13 +2,15 @@
 version: 1
 
 # In order of preference. A task that names no agent goes to the first one that can work, and
-# passes to the next if a usage limit is hit.
+# passes to the next if a usage limit is hit. To use a subscription in place of a key, give the agent
+# `auth: login` and run `agentlab login AGENT`.
 agents:
   claude:
     kind: claude # key: ANTHROPIC_API_KEY
     # model: sonnet
     # lane: ["monitoring/**", "docs/**"] # default: every path that is not protected
     # labels: [ops] # tasks with this label come here
+    # egress: [docs.example.com] # hosts that it may reach; default: none
     # parallel: 2
     # timeout: 30m
   codex:

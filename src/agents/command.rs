@@ -1,6 +1,6 @@
 //! Any command: the briefing on its stdin, the clone as its folder. What it prints last is its summary.
 
-use super::Reader;
+use super::transcript::Reader;
 use crate::store::log::Kind;
 
 const SUMMARY: usize = 2 << 10;

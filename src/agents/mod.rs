@@ -4,17 +4,20 @@ mod claude;
 mod codex;
 mod command;
 mod gemini;
+mod transcript;
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+pub use transcript::{Claims, Refused, Transcript};
 
-use crate::documents::config::{Agent, Api, Kind};
-use crate::documents::names::{Name, TaskId};
-use crate::pipe::message::{Channel, Exit, Launch};
-use crate::pipe::{RELAY_ADDRESS, TOKEN_VARIABLE, TOOLS_PATH, USER_HOME};
-use crate::store::log::{self, Lines, Log};
-use crate::text;
+use crate::board::skills::SkillFile;
+use crate::documents::config::{Agent, Api, Auth, Kind};
+use crate::documents::egress::Grant;
+use crate::documents::names::Name;
+use crate::pipe::message::{File, Launch};
+use crate::pipe::{
+    GUEST, OUTPUT_DIR, RELAY_ADDRESS, RUN_HOME, SERVICES_PATH, TOKEN_VARIABLE, TOOLS_PATH, USER_HOME,
+};
 
 /// The program of each vendor's CLI, and the version that the tests run.
 pub const TESTED: [(Kind, &str, &str); 3] = [
@@ -25,12 +28,13 @@ pub const TESTED: [(Kind, &str, &str); 3] = [
 
 /// Left to themselves, the CLIs retry a dead server for minutes.
 const RETRIES: u32 = 3;
-const LONGEST_SUMMARY: usize = 64 << 10;
+
+pub const SHELL: [&str; 3] = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
 
 pub struct Assignment<'a> {
     pub name: &'a Name,
     pub agent: &'a Agent,
-    pub task: &'a TaskId,
+    pub task: &'a str,
     pub briefing: String,
     /// What the broker takes for a key.
     pub token: &'a str,
@@ -38,187 +42,159 @@ pub struct Assignment<'a> {
     pub api: Option<Api>,
     /// It may ask questions and propose tasks.
     pub has_tools: bool,
+    pub skills: &'a [SkillFile],
+    pub manner: Manner,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Manner {
+    Unattended,
+    /// On a person's terminal: this command, or else the agent's own CLI.
+    ByHand(Option<Vec<String>>),
+    SignIn,
+}
+
+/// Where a vendor's CLI keeps its settings and its login, and whom it talks to with one.
+pub struct Vendor {
+    folder: &'static str,
+    /// The first is the credential.
+    pub login_files: &'static [&'static str],
+    hosts: &'static [&'static str],
+}
+
+/// What each kind needs to know to write its settings.
+struct Setting<'a> {
+    /// The CLI's own folder.
+    folder: String,
+    has_login: bool,
+    manner: &'a Manner,
+    /// MCP servers, each with its address.
+    servers: Vec<(&'a str, String)>,
+    token: &'a str,
 }
 
 pub fn launch(assignment: Assignment<'_>) -> Launch {
-    let Assignment { name, agent, task, briefing, token, api, has_tools } = assignment;
-    let mut launch = Launch { env: environment(name, task), stdin: briefing, ..Launch::default() };
-    launch.env.insert(TOKEN_VARIABLE.into(), token.into());
-    let url = format!("http://{RELAY_ADDRESS}{TOOLS_PATH}");
-    let tools = has_tools.then_some(Tools { url: &url, token });
-    if let Some(api) = api {
-        let relay = format!("http://{RELAY_ADDRESS}");
-        launch.env.extend(match api {
-            Api::Anthropic => variables([("ANTHROPIC_BASE_URL", &relay), ("ANTHROPIC_API_KEY", token)]),
-            Api::OpenAi => {
-                variables([("OPENAI_BASE_URL", &format!("{relay}/v1")), ("OPENAI_API_KEY", token)])
-            }
-            Api::Gemini => variables([("GOOGLE_GEMINI_BASE_URL", &relay), ("GEMINI_API_KEY", token)]),
-        });
+    let Assignment { name, agent, task, briefing, token, api, has_tools, skills, manner } = assignment;
+    let (relay, has_login) = (format!("http://{RELAY_ADDRESS}"), agent.auth == Auth::Login);
+    let mut launch =
+        Launch { env: environment(name, task, Some(token)), stdin: briefing, ..Launch::default() };
+    launch.env.extend(match api {
+        Some(Api::Anthropic) => variables([("ANTHROPIC_BASE_URL", &relay), ("ANTHROPIC_API_KEY", token)]),
+        Some(Api::OpenAi) => {
+            variables([("OPENAI_BASE_URL", &format!("{relay}/v1")), ("OPENAI_API_KEY", token)])
+        }
+        Some(Api::Gemini) => variables([("GOOGLE_GEMINI_BASE_URL", &relay), ("GEMINI_API_KEY", token)]),
+        None => BTreeMap::new(),
+    });
+    launch.env.extend(
+        agent
+            .services
+            .iter()
+            .map(|name| (name.service_variable(), format!("{relay}{SERVICES_PATH}/{token}/{name}"))),
+    );
+
+    let vendor = vendor(agent.kind);
+    let folder = format!(
+        "{}/{}",
+        if has_login { USER_HOME } else { RUN_HOME },
+        vendor.map_or(".agents", |vendor| vendor.folder)
+    );
+    let login_files =
+        vendor.filter(|_| has_login).map(|vendor| vendor.login_files.iter().map(|name| (*name).into()));
+    launch.scrub = login_files.map(|names| (folder.clone(), names.collect()));
+    for SkillFile { path, bytes, is_executable } in skills {
+        launch
+            .files
+            .insert(format!("{folder}/{path}"), File { is_executable: *is_executable, ..bytes.into() });
     }
+    launch.env.extend((!skills.is_empty()).then(|| ("AGENTLAB_SKILLS".into(), format!("{folder}/skills"))));
+    if let Manner::ByHand(_) = manner {
+        let path = format!("{RUN_HOME}/briefing.md");
+        launch.files.insert(path.clone(), launch.stdin.as_str().into());
+        launch.env.insert("AGENTLAB_BRIEFING".into(), path);
+    }
+
+    let own = has_tools.then(|| ("agentlab", format!("{relay}{TOOLS_PATH}")));
+    let granted = agent
+        .mcp
+        .keys()
+        .filter(|_| manner != Manner::SignIn)
+        .map(|name| (&**name, format!("{relay}{TOOLS_PATH}/{name}")));
+    let setting = Setting {
+        folder,
+        has_login,
+        manner: &manner,
+        servers: own.into_iter().chain(granted).collect(),
+        token,
+    };
     match agent.kind {
-        Kind::Claude => claude::configure(&mut launch, tools),
-        Kind::Codex => codex::configure(&mut launch, tools),
-        Kind::Gemini => gemini::configure(&mut launch, tools),
-        Kind::Command => launch.argv = agent.argv(),
+        Kind::Claude => claude::configure(&mut launch, &setting),
+        Kind::Codex => codex::configure(&mut launch, &setting),
+        Kind::Gemini => gemini::configure(&mut launch, &setting),
+        Kind::Command if manner == Manner::Unattended => launch.argv = agent.argv(),
+        Kind::Command => launch.argv = SHELL.map(String::from).into(),
     }
     match (&agent.model, agent.kind) {
         (Some(model), Kind::Command) => drop(launch.env.insert("AGENTLAB_MODEL".into(), model.clone())),
-        (Some(model), _) => launch.argv.push(format!("--model={model}")),
-        (None, _) => {}
+        (Some(model), _) if manner != Manner::SignIn => launch.argv.push(format!("--model={model}")),
+        _ => {}
+    }
+    if let Manner::ByHand(Some(command)) = &manner {
+        launch.argv.clone_from(command);
+    }
+    if manner != Manner::Unattended {
+        launch.argv.splice(..0, [GUEST.into(), "hold".into()]);
     }
     launch
 }
 
-/// What an agent and its checks both have set.
-pub fn environment(agent: &Name, task: &TaskId) -> BTreeMap<String, String> {
+/// What an agent, its set-up and its checks all have set. With a token, the proxy too.
+pub fn environment(agent: &Name, task: &str, token: Option<&str>) -> BTreeMap<String, String> {
     let cache = format!("{USER_HOME}/.cache");
-    variables([
+    let mut all = variables([
         ("AGENTLAB_TASK", task),
         ("AGENTLAB_AGENT", agent),
+        ("AGENTLAB_OUTPUT", OUTPUT_DIR),
         ("XDG_CACHE_HOME", &cache),
-        ("NO_PROXY", "127.0.0.1"),
-    ])
-}
-
-/// agentlab's own MCP server.
-struct Tools<'a> {
-    url: &'a str,
-    token: &'a str,
-}
-
-/// Reads a run's output as it comes.
-pub struct Transcript {
-    stdout: Lines,
-    stderr: Lines,
-    reader: Reader,
-}
-
-/// What a run said of itself.
-pub struct Report {
-    pub summary: Option<String>,
-    /// Why it did not succeed. An exit code of 0 is not enough: the CLIs give it on some failures.
-    pub failure: Option<String>,
-}
-
-struct Reader {
-    kind: Kind,
-    log: Log,
-    summary: String,
-    /// Text that has arrived in pieces and is not yet in the log.
-    draft: String,
-    /// The CLI's own verdict, once it has given one.
-    result: Option<Result<(), String>>,
-    last_error: Option<String>,
-}
-
-impl Transcript {
-    pub fn new(kind: Kind, log: Log) -> Self {
-        let reader = Reader {
-            kind,
-            log,
-            summary: String::new(),
-            draft: String::new(),
-            result: None,
-            last_error: None,
-        };
-        Self { stdout: Lines::default(), stderr: Lines::default(), reader }
-    }
-
-    pub fn push(&mut self, channel: Channel, chunk: &[u8]) {
-        let lines = if channel == Channel::Stdout { &mut self.stdout } else { &mut self.stderr };
-        lines.push(chunk, |line| self.reader.line(channel, line));
-    }
-
-    /// `exit` is `None` if the process was never seen to end.
-    pub fn finish(mut self, exit: Option<Exit>) -> Report {
-        self.stdout.finish(|line| self.reader.line(Channel::Stdout, line));
-        self.stderr.finish(|line| self.reader.line(Channel::Stderr, line));
-        self.reader.flush();
-        let Reader { kind, summary, result, last_error, .. } = self.reader;
-        let last_words =
-            last_error.map(|error| format!(": {}", text::short(&error, 300))).unwrap_or_default();
-        let failure = match (result, exit) {
-            (Some(Err(cause)), _) => Some(format!("{kind} gave up: {}", text::short(&cause, 300))),
-            (_, Some(Exit::Signal(signal))) => Some(format!("the agent was killed by signal {signal}")),
-            (_, Some(Exit::Code(code @ 1..))) => {
-                Some(format!("the agent exited with code {code}{last_words}"))
-            }
-            (None, _) if kind != Kind::Command => {
-                Some(format!("{kind} stopped without a result{last_words}"))
-            }
-            _ => None,
-        };
-        Report { summary: Some(summary.trim().to_owned()).filter(|summary| !summary.is_empty()), failure }
-    }
-}
-
-impl Reader {
-    fn line(&mut self, channel: Channel, line: &str) {
-        if channel == Channel::Stderr {
-            if !line.trim().is_empty() {
-                self.error(line);
-            }
-            return;
-        }
-        let read = match self.kind {
-            Kind::Claude => claude::read,
-            Kind::Codex => codex::read,
-            Kind::Gemini => gemini::read,
-            Kind::Command => return command::read(self, line),
-        };
-        match serde_json::from_str::<Value>(line) {
-            Ok(event) => read(self, &event),
-            Err(_) => self.write(log::Kind::Output, line),
+        // These two would keep theirs under HOME, which is wiped.
+        ("npm_config_cache", &format!("{cache}/npm")),
+        ("GOMODCACHE", &format!("{cache}/go-mod")),
+        ("npm_config_prefer_offline", "true"),
+        ("npm_config_update_notifier", "false"),
+    ]);
+    if let Some(token) = token {
+        let proxy = format!("http://run:{token}@{RELAY_ADDRESS}");
+        all.insert(TOKEN_VARIABLE.into(), token.into());
+        for (name, value) in
+            [("http_proxy", &*proxy), ("https_proxy", &proxy), ("no_proxy", "127.0.0.1,localhost")]
+        {
+            all.extend([(name.into(), value.into()), (name.to_uppercase(), value.into())]);
         }
     }
+    all
+}
 
-    fn write(&mut self, kind: log::Kind, text: &str) {
-        self.flush();
-        if !text.trim().is_empty() {
-            self.log.write(kind, text.trim_end());
-        }
-    }
-
-    fn say(&mut self, text: &str) {
-        self.write(log::Kind::Message, text);
-        if !text.trim().is_empty() {
-            self.summary = text.into();
-            if text.len() > LONGEST_SUMMARY {
-                self.summary =
-                    format!("{}… (the log has the rest)", &text[..text.floor_char_boundary(LONGEST_SUMMARY)]);
-            }
-        }
-    }
-
-    fn error(&mut self, text: &str) {
-        self.write(log::Kind::Error, text);
-        self.last_error = Some(text.into());
-    }
-
-    /// A tool call, by the one argument that says most about it.
-    fn tool(&mut self, name: &str, arguments: &Value) {
-        let telling = ["file_path", "pattern", "path", "dir_path", "url", "query", "description"];
-        let call =
-            match (arguments["command"].as_str(), telling.iter().find_map(|key| arguments[key].as_str())) {
-                (Some(command), _) => format!("$ {command}"),
-                (None, Some(argument)) => format!("{name} {argument}"),
-                (None, None) => format!("{name} {}", text::short(&arguments.to_string(), 200)),
-            };
-        self.write(log::Kind::Tool, &call);
-    }
-
-    fn flush(&mut self) {
-        if !self.draft.is_empty() {
-            let draft = std::mem::take(&mut self.draft);
-            self.say(&draft);
-        }
+pub fn vendor(kind: Kind) -> Option<&'static Vendor> {
+    match kind {
+        Kind::Claude => Some(&claude::VENDOR),
+        Kind::Codex => Some(&codex::VENDOR),
+        Kind::Gemini => Some(&gemini::VENDOR),
+        Kind::Command => None,
     }
 }
 
-/// A field's text. The CLIs add and drop fields between versions, so a missing one is empty.
-fn field<'a>(value: &'a Value, key: &str) -> &'a str {
-    value[key].as_str().unwrap_or_default()
+/// The hosts that an agent's login needs, if it has one.
+pub fn login_hosts(agent: &Agent) -> Vec<Grant> {
+    let hosts =
+        vendor(agent.kind).filter(|_| agent.auth == Auth::Login).map_or(&[][..], |vendor| vendor.hosts);
+    hosts.iter().filter_map(|host| format!("{host}:443").parse().ok()).collect()
+}
+
+impl Vendor {
+    /// Only whether it is there is ever asked.
+    pub fn credential(&self) -> String {
+        format!("{USER_HOME}/{}/{}", self.folder, self.login_files[0])
+    }
 }
 
 fn variables<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
@@ -232,37 +208,6 @@ fn words(command_line: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn report(kind: Kind, stdout: &str) -> Report {
-        let folder = tempfile::tempdir().unwrap();
-        let mut transcript = Transcript::new(kind, Log::append_to(&folder.path().join("log")).unwrap());
-        stdout.as_bytes().chunks(7).for_each(|chunk| transcript.push(Channel::Stdout, chunk));
-        transcript.finish(Some(Exit::Code(0)))
-    }
-
-    #[test]
-    fn an_exit_code_of_zero_proves_nothing() {
-        for (kind, stdout, expected) in [
-            (
-                Kind::Claude,
-                r#"{"type":"result","subtype":"success","is_error":true,"result":"Invalid API key"}"#,
-                "Invalid API key",
-            ),
-            (
-                Kind::Codex,
-                r#"{"type":"turn.failed","error":{"message":"Quota exceeded."}}"#,
-                "Quota exceeded.",
-            ),
-            (
-                Kind::Gemini,
-                r#"{"type":"result","status":"error","error":{"message":"Overloaded."}}"#,
-                "Overloaded.",
-            ),
-            (Kind::Codex, "{\"type\":\"new\"}\nnot json\n[]", "stopped without a result"),
-        ] {
-            assert!(report(kind, stdout).failure.unwrap().ends_with(expected), "{stdout}");
-        }
-    }
 
     #[test]
     fn the_default_image_pins_the_tested_versions() {

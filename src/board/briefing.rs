@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::{Result, anyhow};
 
 use super::reading::{self, Document};
-use super::{Board, Card, Source, Trunk, memory};
+use super::{Board, Card, Source, Trunk, grants, memory};
 use crate::documents::config::{Config, Kind};
 use crate::documents::layout;
 use crate::documents::names::{Name, Sha};
@@ -14,10 +14,14 @@ use crate::gate::policy::Contribution;
 use crate::pipe::{ASK_TOOL, PROPOSE_TOOL, REPO_DIR};
 use crate::repo::Repo;
 use crate::repo::records::Received;
+use crate::store::mask::Mask;
 use crate::text;
 
 /// A longer diff is left for the reviewer to page through with git.
 const LONGEST_DIFF: usize = 200 << 10;
+
+pub const BY_HAND: &str = "\n# This run is by hand\n\nThe operator is at the terminal with you, whatever is said above. \
+                           Follow their lead, and ask them directly.\n";
 
 pub struct Briefing {
     pub text: String,
@@ -56,7 +60,15 @@ pub fn compose_opinion(
     let briefing = Briefing::with_reading(repo, trunk, agent, head)?;
     let mut briefing = briefing.with_task(repo, trunk, &format!("The task that {author} was given"), task)?;
     let mut patch = String::new();
-    for change in Contribution::new(repo, &trunk.approved.config, author, &task.id, trunk.head, head)?.changes
+    for change in Contribution::new(
+        repo,
+        (&trunk.approved.config, &Mask::default()),
+        author,
+        &task.id,
+        trunk.head,
+        head,
+    )?
+    .changes
     {
         if patch.len() <= LONGEST_DIFF {
             let diff = repo.diff(&change)?;
@@ -128,10 +140,8 @@ fn conventions(text: &mut String, config: &Config, task: &Task, name: &Name) -> 
         text,
         "- You are the agent `{name}`, in a clone at {REPO_DIR}, on the branch `{branch}`. Stay on it."
     )?;
-    writeln!(
-        text,
-        "- There is no network and no way to reach production, and nobody is watching. Do not wait for a reply."
-    )?;
+    writeln!(text, "- You cannot reach production, and nobody is watching. Do not wait for a reply.")?;
+    config.agent(name).into_iter().try_for_each(|agent| grants::explain(text, config, agent))?;
     let (ask, propose) = match config.agent(name).map(|agent| agent.kind) {
         Some(Kind::Command) => {
             ("run `agentlab ask QUESTION`".into(), "run `agentlab propose TITLE DESCRIPTION`".into())

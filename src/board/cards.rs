@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::dependencies::{Graph, renamed};
 use super::history::{Past, Want, past};
-use super::roster::{Roster, roster};
+use super::roster::{Hold, Roster, roster};
 use super::routing::route;
 use super::{Halt, Source};
 use crate::documents::config::Config;
@@ -33,6 +33,8 @@ pub struct Card {
     pub reviewer: Option<Name>,
     /// Where on the board the tasks are that it comes after.
     pub after: Vec<Option<usize>>,
+    /// It is waiting for something that only a person can put right.
+    pub is_stuck: bool,
     /// When time alone will change its state.
     pub wakes_at: Option<Timestamp>,
 }
@@ -41,9 +43,9 @@ keywords!(
     /// In the order in which `status` lists them: what needs a person first.
     State {
         Asking = "asking",
-        Review = "review",
         Failed = "failed",
         Invalid = "invalid",
+        Review = "review",
         Merged = "merged",
         Running = "running",
         Queued = "queued",
@@ -58,12 +60,20 @@ pub struct Facts<'a> {
     pub halt: Option<&'a Halt>,
     pub holds: &'a Holds,
     pub spend: &'a Spend,
-    /// Agents whose required reading is not all there, and what is wrong with it.
+    /// Agents whose required reading or skills are not all there, and what is wrong with them.
     pub unread: HashMap<Name, String>,
     /// Branches that a person has checked out.
     pub checkouts: HashSet<String>,
     /// Ids that a Backlog.md board has filed away as completed.
     pub completed: HashSet<String>,
+}
+
+/// Why a task does not start, by what would end that.
+enum Wait {
+    Until(String, Timestamp),
+    /// Another task, or a choice that a person has made.
+    For(String),
+    Stuck(String),
 }
 
 pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<Card>, Roster) {
@@ -77,8 +87,6 @@ pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<C
         .map(|((source, past), after)| Card::new(source, past, after));
     let mut cards: Vec<Card> = cards.collect();
 
-    let in_review = cards.iter().filter(|card| card.takes_a_place_in_review()).count();
-    let is_full = facts.config.review.queue.is_some_and(|most| in_review >= most.get());
     for position in 0..cards.len() {
         let card = &cards[position];
         let Ok(task) = card.source.task.clone() else { continue };
@@ -88,42 +96,29 @@ pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<C
         let Some(want) = &cards[position].want else { continue };
         let card = &cards[position];
         let route = route(&card.source, &task, facts.config, &roster);
-        let lasting = |reason| (reason, None);
-        let hold = (status_hold(&task).or(route.as_ref().err().cloned()))
-            .or_else(|| {
-                cycles
-                    .get(&position)
-                    .map(|cycle| format!("its `after` goes round in a cycle, {cycle}; break it"))
-            })
+        let cycle = |cycle| Wait::Stuck(format!("its `after` goes round in a cycle, {cycle}; break it"));
+        let wait = (status_hold(&task).or(route.as_ref().err().cloned()).map(Wait::For))
+            .or_else(|| cycles.get(&position).map(cycle))
             .or_else(|| dependency_hold(card, &task, &cards, facts))
-            .map(lasting)
+            .or_else(|| time_hold(&task, want, facts, now))
             .or_else(|| {
-                let not_before = task.not_before.filter(|moment| moment.0 > now);
-                let not_before = not_before.map(|moment| {
-                    (moment.0, format!("not before {}", facts.config.timezone.describe(moment.0, now)))
-                });
-                let (until, reason) = want.delay.clone().filter(|(until, _)| *until > now).or(not_before)?;
-                Some((reason, Some(until)))
+                start_hold(card, &task, route.as_ref().ok()?.agent, want, facts, now).map(Wait::Stuck)
             })
             .or_else(|| {
-                let route = route.as_ref().ok()?;
-                (start_hold(card, &task, route.agent, want, facts, now).map(lasting))
-                    .or_else(|| route.hold.map(|hold| (hold.reason.clone(), hold.until)))
-            })
-            .or_else(|| {
-                let reason = || {
-                    format!(
-                        "the review queue is full, with {}; approve or cancel one",
-                        text::count(in_review, "task")
-                    )
-                };
-                (is_full && task.mode == Mode::Change && card.source.work.is_none()).then(reason).map(lasting)
+                let Hold { reason, until, is_unequipped } = route.as_ref().ok()?.hold?.clone();
+                Some(match until {
+                    Some(until) => Wait::Until(reason, until),
+                    None if is_unequipped => Wait::Stuck(reason),
+                    None => Wait::For(reason),
+                })
             });
 
         let card = &mut cards[position];
         (card.agent, card.routing) = route.ok().map(|route| (route.agent.clone(), route.why)).unzip();
-        (card.state, card.reason, card.wakes_at) = match hold {
-            Some((reason, until)) => (State::Waiting, Some(reason), until),
+        card.is_stuck = matches!(wait, Some(Wait::Stuck(_)));
+        (card.state, card.reason, card.wakes_at) = match wait {
+            Some(Wait::Until(reason, until)) => (State::Waiting, Some(reason), Some(until)),
+            Some(Wait::For(reason) | Wait::Stuck(reason)) => (State::Waiting, Some(reason), None),
             None => (
                 State::Queued,
                 Some("it starts when its agent is free and `agentlab up` is running".into()),
@@ -131,7 +126,24 @@ pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<C
             ),
         };
     }
+    facts.config.review.queue.into_iter().for_each(|most| hold_for_review(&mut cards, most.get()));
     (cards, roster)
+}
+
+fn hold_for_review(cards: &mut [Card], most: usize) {
+    let holders: Vec<&str> =
+        cards.iter().filter(|card| card.takes_a_place_in_review()).map(|card| &*card.source.id).collect();
+    if holders.len() < most {
+        return;
+    }
+    let excess = holders.len() + 1 - most;
+    let reason =
+        format!("the review queue is full, with {}; approve or cancel {excess}", text::some_of(holders));
+    for card in cards.iter_mut().filter(|card| card.state == State::Queued && card.source.work.is_none()) {
+        if card.source.task.as_ref().is_ok_and(|task| task.mode == Mode::Change) {
+            (card.state, card.reason) = (State::Waiting, Some(reason.clone()));
+        }
+    }
 }
 
 impl Card {
@@ -157,30 +169,29 @@ impl Card {
         };
         let last = source.runs().last().filter(|_| want.is_none());
         let (agent, routing) = (last.map(|run| run.agent.clone()), last.and_then(|run| run.routing.clone()));
-        Self { source, state, reason, agent, routing, want, reviewer: None, after, wakes_at }
+        Self { source, state, reason, agent, routing, want, reviewer: None, is_stuck: false, after, wakes_at }
     }
 
-    /// Work on its way to review counts too, or the queue would fill past its limit.
+    /// Work that will reach review without anybody's help counts too, or the queue would fill past its limit.
     fn takes_a_place_in_review(&self) -> bool {
         match self.state {
             State::Review => true,
             State::Running => self.source.task.as_ref().is_ok_and(|task| task.mode == Mode::Change),
-            _ => self.want.is_some() && self.source.work.is_some() && !self.is_withdrawn(),
+            state => {
+                self.source.work.is_some()
+                    && (state == State::Queued || state == State::Waiting && self.wakes_at.is_some())
+            }
         }
     }
 
-    /// A task that repeats is never done for good, so once is enough.
+    /// Work that has landed stays done, whatever is asked for later. So does an answer that is not asked again.
     fn has_been_done(&self) -> bool {
         let source = &self.source;
-        let was_done = || {
-            source.landing.as_ref().is_some_and(|landing| landing.done)
-                || source.runs().iter().any(|run| run.ended(Outcome::Answered).is_some())
-        };
-        let is_filed_away = source.path.is_none()
-            && source.runs().last().is_some_and(|run| run.ended(Outcome::Answered).is_some());
+        let is_closed =
+            source.path.is_none() || source.task.as_ref().is_ok_and(|task| task.schedule.is_some());
         self.state == State::Done
-            || is_filed_away
-            || source.task.as_ref().is_ok_and(|task| task.schedule.is_some()) && was_done()
+            || source.landing.as_ref().is_some_and(|landing| landing.done)
+            || is_closed && source.runs().iter().any(|run| run.ended(Outcome::Answered).is_some())
     }
 }
 
@@ -195,7 +206,7 @@ impl Facts<'_> {
         now: Timestamp,
     ) -> Option<Spent> {
         let agent = self.config.agent(agent)?;
-        let allowance = Allowance::new(self.config, agent, task.budget, source.slot_began(slot, now));
+        let allowance = Allowance::new(self.config, agent, task.budget, source.budget_began(task, slot, now));
         allowance.check_task(self.spend, &source.id).filter(|_| !self.config.is_free(agent))
     }
 }
@@ -205,7 +216,16 @@ fn status_hold(task: &Task) -> Option<String> {
     Some(format!("its status is \"{status}\"; remove that line, or make it \"To Do\", to run it"))
 }
 
-fn dependency_hold(card: &Card, task: &Task, cards: &[Card], facts: &Facts<'_>) -> Option<String> {
+fn time_hold(task: &Task, want: &Want, facts: &Facts<'_>, now: Timestamp) -> Option<Wait> {
+    let not_before = || {
+        let time = task.not_before.filter(|moment| moment.0 > now)?.0;
+        Some((time, format!("not before {}", facts.config.timezone.describe(time, now))))
+    };
+    let (until, reason) = want.delay.clone().filter(|(until, _)| *until > now).or_else(not_before)?;
+    Some(Wait::Until(reason, until))
+}
+
+fn dependency_hold(card: &Card, task: &Task, cards: &[Card], facts: &Facts<'_>) -> Option<Wait> {
     task.after.iter().zip(&card.after).find_map(|(id, position)| {
         let is_completed = || {
             facts.completed.contains(&**id)
@@ -214,13 +234,20 @@ fn dependency_hold(card: &Card, task: &Task, cards: &[Card], facts: &Facts<'_>) 
         match position.map(|position| &cards[position]) {
             Some(other) if other.has_been_done() => None,
             Some(other) if other.source.path.is_some() && other.want.is_some() => {
-                Some(format!("it comes after {}, which is yet to run", other.source.id))
+                Some(Wait::For(format!("it comes after {}, which is yet to run", other.source.id)))
+            }
+            Some(other) if other.source.path.is_some() && other.state == State::Cancelled => {
+                Some(Wait::Stuck(format!(
+                    "it comes after {id}, whose state is cancelled; retry that, or take it out of `after`"
+                )))
             }
             Some(other) if other.source.path.is_some() => {
-                Some(format!("it comes after {}, whose state is {}", other.source.id, other.state))
+                Some(Wait::For(format!("it comes after {}, whose state is {}", other.source.id, other.state)))
             }
             _ if is_completed() => None,
-            _ => Some(format!("it comes after {id}, and there is no such task; mend its `after`")),
+            _ => {
+                Some(Wait::Stuck(format!("it comes after {id}, and there is no such task; mend its `after`")))
+            }
         }
     })
 }
@@ -265,7 +292,7 @@ fn reviewer(card: &Card, task: &Task, facts: &Facts<'_>, roster: &Roster, now: T
     let is_spoken_for = source.opinion().is_some_and(|opinion| {
         opinion.end.as_ref().is_none_or(|end| matches!(end.outcome, Outcome::Answered | Outcome::Failed))
     });
-    if is_spoken_for || facts.halt.is_some() {
+    if is_spoken_for || facts.halt.is_some() || card.is_withdrawn() {
         return None;
     }
     let vendor = |name: &Name| Some(config.provider_of(config.agent(name)?)?.name);

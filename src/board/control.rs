@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::landings::Landings;
 use super::sources::{TaskFiles, completed};
-use super::{Board, Facts, Halt, Trunk, assess, executions, reading};
+use super::{Board, Facts, Halt, Trunk, assess, executions, reading, skills};
 use crate::documents::layout;
 use crate::documents::names::{Sha, TaskId};
 use crate::gate::Chain;
@@ -141,9 +141,9 @@ impl Control {
         let config = &trunk.approved.config;
         let mut unread = HashMap::new();
         for agent in config.agents.keys() {
-            unread.extend(
-                reading::gather(&self.repo, &trunk, agent)?.err().map(|cause| (agent.clone(), cause)),
-            );
+            let skills = skills::find(&self.repo, &trunk.approved, agent)?.err();
+            let cause = reading::gather(&self.repo, &trunk, agent)?.err().or(skills);
+            unread.extend(cause.map(|cause| (agent.clone(), cause)));
         }
         let checkouts = self.repo.checkouts()?.into_iter().map(|(branch, _)| branch).collect();
         let (completed, spend) = (completed(&self.repo, &trunk)?, self.spend.lock());
@@ -160,6 +160,15 @@ impl Control {
 
     pub fn log_of(&self, task: &TaskId, run: &Run) -> PathBuf {
         self.home.run_log(task, run.number, run.cause == Cause::Opinion)
+    }
+
+    /// Where the files of a run's output folder go.
+    pub fn output_of(&self, task: &TaskId, run: &Run) -> PathBuf {
+        let approval = self.chain.position(run.approval).map(|position| &self.chain.approvals()[position]);
+        let folder = approval.and_then(|approval| approval.config.agent(&run.agent)?.mounts.output.as_ref());
+        folder
+            .map_or_else(|| self.home.output(task), |folder| Path::new(&folder.0).join(&**task))
+            .join(format!("run-{}", run.number))
     }
 
     pub fn briefing_of(&self, task: &TaskId, run: &Run) -> PathBuf {

@@ -48,7 +48,7 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
         == Some(&ledger.daemon.host);
     let because = |state, reason: &str| Progress::new(state, Some(reason.into()));
 
-    let mut executions = Vec::new();
+    let mut executions = Vec::<Execution>::new();
     for (position, approval) in chain.approvals().iter().enumerate() {
         for entry in approval.entries(repo)? {
             let mut ours = journal.remove(&(approval.commit, entry.line.clone()));
@@ -71,6 +71,14 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                 _ if since_journal.as_ref().is_some_and(|since| !since.contains(&approval.commit)) => {
                     because(Stage::Skipped, "it was approved before this machine's journal began")
                 }
+                _ if is_carried_over(approval, entry)
+                    && has_begun(&executions, chain.joined_by(approval), entry) =>
+                {
+                    because(
+                        Stage::Skipped,
+                        "it had begun on one side of the fork, which its approver could not see",
+                    )
+                }
                 (.., Err(cause)) => because(Stage::Failed, cause),
                 _ => Progress::new(Stage::Pending, None),
             };
@@ -79,7 +87,8 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
             if matches!(progress.state, Stage::Pending | Stage::Failed | Stage::Unknown) {
                 let is_pending = progress.state == Stage::Pending;
                 for later in &chain.approvals()[position + 1..] {
-                    let skips = later.skips.contains(&entry.line);
+                    let skips =
+                        later.skips.contains(&entry.line) && (is_pending || !is_carried_over(later, entry));
                     let removes =
                         is_pending && entry.is_plan() && !RunsEntry::still_exists(repo, later, &entry.line)?;
                     // A revoked key can still fork from an approval that listed it.
@@ -152,6 +161,22 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
     Ok(executions)
 }
 
+/// Whether an approval that joins a fork takes a plan over from one of its sides.
+fn is_carried_over(approval: &Approved, entry: &RunsEntry) -> bool {
+    approval.since.len() > 1
+        && entry.is_plan()
+        && approval.skips.contains(&entry.line)
+        && approval.runs.contains(&entry.line)
+}
+
+fn has_begun(executions: &[Execution], sides: &[Arc<Approved>], entry: &RunsEntry) -> bool {
+    executions.iter().any(|other| {
+        (&other.entry.line, &other.entry.work) == (&entry.line, &entry.work)
+            && !matches!(other.progress.state, Stage::Pending | Stage::Skipped)
+            && sides.iter().any(|side| side.commit == other.approval.commit)
+    })
+}
+
 struct Queued<'a> {
     approval: Sha,
     is_plan: bool,
@@ -210,7 +235,12 @@ fn unfinished(queue: &[Queued<'_>], index: usize, shares_target: &dyn Fn(&usize)
             let group = (index + 1..=rerun).filter(|other| queue[*other].approval == queue[rerun].approval);
             group.filter(shares_target).find_map(|other| unfinished(queue, other, shares_target))
         }
-        (Stage::Pending, _) => Some(index),
+        // A version of a plan never passes an earlier one.
+        (Stage::Pending, _) => {
+            let is_same =
+                |other: &usize| queue[*other].line == entry.line && queue[*other].state == Stage::Pending;
+            (0..=index).filter(shares_target).find(is_same)
+        }
         (Stage::Failed | Stage::Unknown, None) if !entry.is_skipped => Some(index),
         _ => None,
     }
@@ -220,7 +250,8 @@ fn rerun_of(queue: &[Queued<'_>], index: usize) -> Option<usize> {
     let failed = queue
         .get(index)
         .filter(|entry| matches!(entry.state, Stage::Failed | Stage::Unknown) && !entry.is_skipped)?;
-    (index + 1..queue.len()).find(|later| queue[*later].line == failed.line)
+    (index + 1..queue.len())
+        .find(|later| queue[*later].line == failed.line && queue[*later].state != Stage::Skipped)
 }
 
 #[cfg(test)]
@@ -277,6 +308,12 @@ mod tests {
         };
         assert_eq!(turns(&queue("a", "+a")), [None, Some(After(2)), Some(Now), Some(After(2))]);
         assert_eq!(turns(&queue("deploy", "+deploy")), [None, Some(Now), Some(After(1)), Some(After(1))]);
+    }
+
+    #[test]
+    fn a_plans_new_version_never_runs_before_its_old_one() {
+        let queue = [("a", "x", Failed), ("b", "x", Pending), ("b", "x", Pending), ("+a", "x", Pending)];
+        assert_eq!(turns(&queue), [None, Some(Now), Some(After(1)), Some(After(1))]);
     }
 
     #[test]

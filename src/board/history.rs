@@ -4,9 +4,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Facts, Source, State};
 use crate::documents::task::{Status, Task};
-use crate::repo::records::{Cause, End, Outcome, Run};
+use crate::repo::records::{Cause, End, Outcome, Run, Way};
 use crate::text;
 
+const MOST_IN_VAIN: usize = 3;
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
 
 pub enum Past {
@@ -28,6 +29,9 @@ pub fn past(source: &Source, facts: &Facts<'_>, now: Timestamp) -> Past {
     if let Some(run) = source.open_run() {
         let reason = match facts.holds.agents.get(&run.agent) {
             Some(hold) => format!("its work cannot be collected yet: {hold}"),
+            None if run.cause == Cause::ByHand => {
+                format!("somebody is working on it by hand, in {}'s workspace", run.agent)
+            }
             None => format!("{} is at work; watch with `agentlab logs {id} -f`", run.agent),
         };
         return is(State::Running, reason);
@@ -41,6 +45,8 @@ pub fn past(source: &Source, facts: &Facts<'_>, now: Timestamp) -> Past {
     match task.status {
         Status::Done if source.has_landed() => landed(source),
         Status::Done => is(State::Done, String::new()),
+        // Calling off more work on something that has landed does not undo it.
+        Status::Cancelled if task.schedule.is_none() && source.landing.is_some() => landed(source),
         Status::Cancelled => {
             is(State::Cancelled, format!("its file says so; `agentlab retry {id}` brings it back"))
         }
@@ -60,6 +66,17 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
     let so_far = |outcome| streak.iter().filter(|run| run.ended(outcome).is_some()).count();
     match end.outcome {
         _ if source.has_landed() => landed(source),
+        Outcome::Limited
+            if streak.iter().rev().take_while(|run| is_paid_for_nothing(run)).count() >= MOST_IN_VAIN =>
+        {
+            let cause = end.reason.as_deref().unwrap_or_default();
+            is(
+                State::Failed,
+                format!(
+                    "{MOST_IN_VAIN} paid runs in a row met a limit before changing anything ({cause}); see `agentlab logs {id}`, then `agentlab retry {id}`"
+                ),
+            )
+        }
         Outcome::Interrupted | Outcome::Cancelled | Outcome::Limited => again(Cause::Resumption, None),
         Outcome::Answered => is(State::Done, String::new()),
         Outcome::Asked => {
@@ -82,6 +99,7 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
         Outcome::Failed => {
             let (retry, failures) = (&facts.config.retry, so_far(Outcome::Failed));
             let cause = end.reason.as_deref().unwrap_or("the run failed");
+            let cause = denial(end).map_or(cause.into(), |denial| format!("{cause}; {denial}"));
             if end.is_transient && failures <= retry.times {
                 let wait = retry.wait.0.saturating_mul(4_u32.saturating_pow(failures as u32 - 1));
                 let longest = LONGEST_BACKOFF.unsigned_abs().max(retry.wait.0);
@@ -98,6 +116,13 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
     }
 }
 
+/// A request that is itself too large for a provider's limit meets that limit in every run.
+fn is_paid_for_nothing(run: &Run) -> bool {
+    run.ended(Outcome::Limited).is_some_and(|end| {
+        end.resets_at.is_some() && end.is_paid() && end.head.is_none_or(|head| head == run.start)
+    })
+}
+
 fn is_worth_sending_back(
     source: &Source,
     task: &Task,
@@ -106,7 +131,7 @@ fn is_worth_sending_back(
     now: Timestamp,
 ) -> bool {
     let has_faults = !end.findings.is_empty() || end.failed_checks().next().is_some();
-    let made_progress = end.head != Some(run.start);
+    let made_progress = end.head != Some(run.start) && run.cause != Cause::ByHand;
     let is_left_alone = source.work.as_ref().map(|(_, head)| *head) == end.head;
     has_faults
         && made_progress
@@ -114,16 +139,31 @@ fn is_worth_sending_back(
         && facts.task_budget(source, task, &run.agent, run.slot, now).is_none()
 }
 
+fn denial(end: &End) -> Option<String> {
+    let denied = end.reach.iter().filter(|reach| reach.way == Way::Egress && !reach.is_allowed);
+    let fix = end.egress_fix.as_ref().map(|fix| format!(" ({fix})"))?;
+    Some(format!("it was denied {}{fix}", text::some_of(denied.map(|reach| reach.what.as_str()))))
+}
+
 fn review_reason(source: &Source, end: &End) -> String {
     let id = &source.id;
     let failed: Vec<&str> = end.failed_checks().map(|check| &*check.name).collect();
     let mut faults = Vec::new();
     faults.extend((!failed.is_empty()).then(|| format!("it fails {}", text::some_of(failed))));
+    faults.extend(end.checks.iter().any(|check| check.passed.is_none()).then(|| "not all checks ran".into()));
+    faults.extend(denial(end));
     faults.extend((!end.findings.is_empty()).then(|| text::count(end.findings.len(), "policy finding")));
     if !source.conflicts.is_empty() {
         faults.push(format!("conflicts in {}", text::some_of(source.conflicts.iter().map(String::as_str))));
         return format!("{}: `agentlab revise {id} --update`", faults.join("; "));
     }
+    faults.extend(
+        source
+            .task
+            .as_ref()
+            .is_ok_and(|task| task.schedule.is_some())
+            .then(|| "its slots are skipped until this is merged".into()),
+    );
     format!("{}: `agentlab review {id}`", if faults.is_empty() { "ready".into() } else { faults.join("; ") })
 }
 
@@ -132,6 +172,13 @@ fn review_reason(source: &Source, end: &End) -> String {
 fn on_schedule(source: &Source, task: &Task, past: Past, facts: &Facts<'_>, now: Timestamp) -> Past {
     let Some(schedule) = &task.schedule else { return past };
     let ended = source.runs().last().and_then(|run| run.end.as_ref()).map(|end| end.at);
+    let spent = |want: &Want| facts.task_budget(source, task, &source.runs().last()?.agent, want.slot, now);
+    let past = match &past {
+        Past::Wants(want) if let Some(spent) = spent(want) => {
+            is(State::Failed, format!("{spent} for this slot"))
+        }
+        _ => past,
+    };
     let settled = match &past {
         Past::Wants(_) if source.runs().is_empty() && task.attempt <= 1 => source.arrived.or(Some(now)),
         Past::Is(State::Done | State::Failed, ..) => {

@@ -7,12 +7,14 @@ mod cards;
 mod control;
 mod dependencies;
 mod executions;
+pub mod grants;
 mod history;
 mod landings;
 pub mod memory;
 pub mod reading;
 mod roster;
 mod routing;
+pub mod skills;
 mod sources;
 
 use std::collections::BTreeMap;
@@ -25,7 +27,7 @@ pub use executions::Execution;
 pub use roster::Roster;
 pub use sources::Source;
 
-use crate::documents::names::{RepoPath, Sha, slug};
+use crate::documents::names::{RepoPath, Sha, TaskId, slug};
 use crate::gate::Approved;
 use crate::problem::refuse;
 use crate::repo::records::Proposed;
@@ -62,26 +64,39 @@ impl Board {
     }
 
     /// What agents have proposed and nobody has yet accepted or declined, each with the task that it came from.
-    pub fn proposals(&self) -> Vec<(&Card, &Proposed)> {
-        let sources =
-            self.cards.iter().filter(|card| card.source.path.is_some() && card.state != State::Cancelled);
-        let all = sources.flat_map(|card| {
-            let ends = card.source.runs().iter().filter_map(|run| run.end.as_ref());
-            ends.flat_map(move |end| {
-                end.proposals.iter().map(move |proposed| (&proposed.id, (card, proposed)))
-            })
-        });
-        let mut open: BTreeMap<_, _> = all.collect();
-        self.cards.iter().for_each(|card| _ = open.remove(&card.source.id));
+    pub fn proposals(&self) -> Vec<(&Card, Proposed)> {
+        let mut open = BTreeMap::new();
+        for card in self.listed().filter(|card| card.state != State::Cancelled) {
+            for proposed in card.source.runs().iter().flat_map(|run| &run.end).flat_map(|end| &end.proposals)
+            {
+                let id = self.free_id(&proposed.id, &card.source.id);
+                open.extend(id.map(|id| (id.clone(), (card, Proposed { id, ..proposed.clone() }))));
+            }
+        }
         open.into_values().collect()
     }
 
-    pub fn find_proposal(&self, words: &str) -> Result<(&Card, &Proposed)> {
+    /// An id for a proposal that no other task has. `None`: a task has been made of it.
+    fn free_id(&self, stem: &TaskId, from: &TaskId) -> Option<TaskId> {
+        let mut ids = std::iter::once(stem.clone())
+            .chain((2..).filter_map(|number| format!("{stem}-{number}").parse().ok()));
+        ids.find_map(|id| match self.cards.iter().find(|card| card.source.id == id) {
+            None => Some(Some(id)),
+            Some(card) => card
+                .source
+                .task
+                .as_ref()
+                .map_or(true, |task| task.proposed_by.as_deref() == Some(from))
+                .then_some(None),
+        })?
+    }
+
+    pub fn find_proposal(&self, words: &str) -> Result<(&Card, Proposed)> {
         let (wanted, mut matches) = (slug(words), self.proposals());
         matches.retain(|(_, proposed)| !wanted.is_empty() && proposed.id.starts_with(&wanted));
-        match matches[..] {
+        match &matches[..] {
             [] => refuse!("no open proposal has the id `{words}`", "`agentlab status` lists them"),
-            [first, ..] if matches.len() == 1 || *first.1.id == *wanted => Ok(first),
+            [first, ..] if matches.len() == 1 || *first.1.id == *wanted => Ok(first.clone()),
             _ => {
                 let ids = text::some_of(matches.iter().map(|(_, proposed)| &*proposed.id));
                 refuse!("`{words}` could be {ids}", "type more of the id")

@@ -16,7 +16,7 @@ pub type Roster = IndexMap<Name, Standing>;
 #[derive(Debug, Clone, Default)]
 pub struct Standing {
     pub hold: Option<Hold>,
-    /// Apart from those that a limit or the daemon stopped.
+    /// Apart from those that a limit or the daemon stopped before they cost anything.
     pub runs_today: u32,
 }
 
@@ -36,10 +36,9 @@ pub fn roster(sources: &[Source], facts: &Facts<'_>, now: Timestamp) -> Roster {
         config.agents.keys().map(|name| (name, (0, None))).collect();
     for run in sources.iter().flat_map(|source| &source.record).flat_map(|record| record.all_runs()) {
         let is_counted = run.started_at >= today
-            && !run
-                .end
-                .as_ref()
-                .is_some_and(|end| matches!(end.outcome, Outcome::Limited | Outcome::Interrupted));
+            && !run.end.as_ref().is_some_and(|end| {
+                matches!(end.outcome, Outcome::Limited | Outcome::Interrupted) && !end.is_paid()
+            });
         let window = run
             .end
             .as_ref()

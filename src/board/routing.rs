@@ -50,10 +50,9 @@ pub fn route<'a>(
         passed.into_iter().min_by_key(|(.., hold)| (hold.is_unequipped, hold.until.is_none(), hold.until));
     let (agent, claim, hold) = soonest.ok_or_else(|| {
         let known: Vec<&str> = config.agents.keys().map(|name| &**name).collect();
+        let (named, known) = (task.assignees.join(", "), known.join(", "));
         format!(
-            "it is assigned to {}, and the approved agents are {}",
-            task.assignees.join(", "),
-            known.join(", ")
+            "it is assigned to {named}, who is not an approved agent; to have it run, name one of {known}"
         )
     })?;
     Ok(Route { agent, why: claim.describe(agent, claims[0].0 == agent), hold: Some(hold) })
@@ -74,12 +73,13 @@ fn claims<'a, 'b>(source: &Source, task: &'b Task, config: &'a Config) -> Vec<(&
         _ => None,
     });
     if task.assignees.is_empty() {
-        let is_unclaimed = claims.is_empty();
+        let (is_unclaimed, all_have_lanes) =
+            (claims.is_empty(), agents.clone().all(|(_, agent)| agent.lane.is_some()));
         for (index, (name, agent)) in agents.enumerate() {
             // A script does one particular job, and an agent with a lane keeps out of work that is another's.
             let has_model = agent.kind != Kind::Command || config.provider_of(agent).is_some();
-            let may_stand_in =
-                if is_unclaimed { has_model || index == 0 } else { has_model && agent.lane.is_none() };
+            let is_general = agent.lane.is_none() || is_unclaimed && all_have_lanes;
+            let may_stand_in = is_unclaimed && index == 0 || has_model && is_general;
             if may_stand_in && claims.iter().all(|(claimant, _)| *claimant != name) {
                 claims.push((name, Claim::Preference));
             }

@@ -11,7 +11,7 @@ use crate::documents::layout;
 use crate::documents::names::{RepoPath, Sha, TaskId, slug};
 use crate::documents::task::{Status, Task};
 use crate::repo::ledger::Ledger;
-use crate::repo::records::{End, Landing, Run, TaskRecord};
+use crate::repo::records::{Cause, End, Landing, Outcome, Run, TaskRecord};
 use crate::repo::{File, Repo};
 use crate::text;
 
@@ -66,16 +66,19 @@ impl Source {
 
     /// The last runs, as far back as they are all for the task as it now reads and for one slot.
     pub fn streak(&self, task: &Task) -> &[Run] {
-        let (runs, slot) = (self.runs(), self.runs().last().map(|run| run.slot));
+        // A visit by hand that changed nothing leaves things as they were.
+        let is_void = |run: &&Run| run.cause == Cause::ByHand && run.ended(Outcome::Cancelled).is_some();
+        let runs = &self.runs()[..self.runs().len() - self.runs().iter().rev().take_while(is_void).count()];
+        let slot = runs.last().map(|run| run.slot);
         let length =
             runs.iter().rev().take_while(|run| run.key == task.key && Some(run.slot) == slot).count();
         &runs[runs.len() - length..]
     }
 
-    /// From when runs count against the budget of a task that is at this slot of its schedule.
-    pub fn slot_began(&self, slot: Option<Timestamp>, now: Timestamp) -> Timestamp {
-        let first = || self.runs().iter().find(|run| run.slot == slot).map_or(now, |run| run.started_at);
-        slot.map_or(Timestamp::MIN, |_| first())
+    /// From when runs count against the task's budget. One that repeats has it afresh for each slot and `retry`.
+    pub fn budget_began(&self, task: &Task, slot: Option<Timestamp>, now: Timestamp) -> Timestamp {
+        let first = || self.runs().iter().find(|run| run.slot == slot && run.key == task.key);
+        task.schedule.as_ref().map_or(Timestamp::MIN, |_| first().map_or(now, |run| run.started_at))
     }
 
     /// Whether the work of its last run is on trunk.

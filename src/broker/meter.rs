@@ -60,6 +60,13 @@ impl Meter {
         })
     }
 
+    /// What a CLI with a login says that it used. The broker cannot see its calls, and they cost no dollars.
+    pub async fn add_subscription_use(&self, model: &str, tokens: Tokens) {
+        let usage = Usage { requests: 1, subscription: 1, tokens, ..Usage::default() };
+        self.spend.lock().revise(&self.account, &Spend::line(clock::now(), model), Usage::default(), usage);
+        self.save().await;
+    }
+
     /// Never ends. The disk is written here so that no reply waits for it.
     pub async fn keep_saved(&self) {
         loop {
@@ -89,6 +96,11 @@ impl Tab {
             Some(_) => Usage { usd: cost, ..usage },
             None => Usage { unpriced: 1, assumed_usd: cost, ..usage },
         });
+    }
+
+    /// Most of a stream's bytes are the wrapping of its events.
+    pub fn saw(&mut self, bytes: usize) {
+        self.guess.iter_mut().for_each(|guess| guess.output += bytes.div_ceil(16) as u64);
     }
 
     /// The provider refused it, so it costs no more than it has reported.

@@ -1,55 +1,112 @@
-//! What a run may reach: the model routes of its own provider, agentlab's tools, and nothing else.
+//! What a run may reach: its provider's models, agentlab's tools, what the config grants it, and nothing else.
 
+mod egress;
+mod guard;
+mod mcp;
 mod meter;
 mod models;
 mod notes;
 mod refusals;
 mod routes;
+mod services;
+mod shell;
 mod tools;
 mod usage;
 
+use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use hyper::{Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 pub use meter::Meter;
 pub use models::Models;
 pub use notes::{Cutoff, Notes, Taken};
-pub use refusals::Refusal;
+pub use refusals::{FURTHEST_RESET, Refusal};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
-use crate::documents::config::Api;
-use crate::pipe::{TOOLS_PATH, mux};
+use crate::documents::config::{Agent, Api, Config};
+use crate::documents::egress::Grant;
+use crate::documents::names::TaskId;
+use crate::pipe::{GUARD_PATH, SERVICES_PATH, TOOLS_PATH, mux};
 use crate::store::log::Log;
+use crate::store::secrets::Secrets;
 use crate::text;
 
-type Body = UnsyncBoxBody<Bytes, reqwest::Error>;
+type Body = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Anthropic's own limit; the others take less.
+const MAX_REQUEST: usize = 32 << 20;
+
+/// By default, nothing.
+#[derive(Default)]
+pub struct Grants {
+    pub models: Option<Models>,
+    pub egress: Vec<Grant>,
+    /// The hosts of its vendor, if it has a login.
+    pub login_hosts: Vec<Grant>,
+    /// It may ask questions and propose tasks.
+    pub has_tools: bool,
+    /// Whose services, MCP servers and guards apply.
+    pub worker: Option<Worker>,
+}
+
+pub struct Worker {
+    pub config: Arc<Config>,
+    pub agent: Agent,
+    pub task: TaskId,
+    pub secrets: Secrets,
+}
 
 /// One run's access. Its token dies with it.
 pub struct Broker {
     pub token: String,
     pub notes: Arc<Notes>,
     models: Option<Arc<Models>>,
-    tools: Option<tools::Service>,
+    proxy: egress::Proxy,
+    worker: Option<Worker>,
+    tools: Option<tools::Service<tools::Tools>>,
+    servers: HashMap<String, (mcp::Relay, tools::Service<mcp::Relay>)>,
     connections: tokio::sync::Mutex<JoinSet<hyper::Result<()>>>,
+    /// Ends the tunnels, which outlive the requests that opened them.
+    closed: CancellationToken,
 }
 
 impl Broker {
-    pub fn new(models: Option<Models>, has_tools: bool, log: Log) -> Result<Arc<Self>> {
-        let notes = Arc::new(Notes::new(log));
+    pub fn new(
+        Grants { models, egress, login_hosts, has_tools, worker }: Grants,
+        log: Log,
+    ) -> Result<Arc<Self>> {
+        let (notes, closed) = (Arc::new(Notes::new(log)), CancellationToken::new());
+        let relays = worker.iter().flat_map(|worker| {
+            worker.agent.mcp.keys().map(|name| (name, mcp::Relay::new(name, worker, notes.clone())))
+        });
+        let servers = relays
+            .map(|(name, relay)| (format!("/{name}"), (relay.clone(), tools::service(relay))))
+            .collect();
         Ok(Arc::new(Self {
             token: format!("agentlab-run-{}", text::random_hex(24)?),
             models: models.map(Arc::new),
-            tools: has_tools.then(|| tools::service(notes.clone())),
+            proxy: egress::Proxy {
+                granted: egress,
+                login_hosts,
+                notes: notes.clone(),
+                closed: closed.clone(),
+            },
+            tools: has_tools.then(|| tools::service(tools::Tools(notes.clone()))),
             connections: tokio::sync::Mutex::default(),
+            servers,
+            worker,
             notes,
+            closed,
         }))
     }
 
@@ -57,8 +114,30 @@ impl Broker {
         self.models.as_ref().map(|models| models.provider.api)
     }
 
-    /// Answers connections, and never returns. [`Self::close`] must follow.
-    pub async fn serve(self: &Arc<Self>, incoming: &mut mux::Incoming) -> Infallible {
+    /// Answers connections for as long as `work` takes, and then cuts them all.
+    ///
+    /// Once this returns, all that the run spent has been counted.
+    pub async fn during<T>(
+        self: &Arc<Self>,
+        incoming: &mut mux::Incoming,
+        work: impl Future<Output = T>,
+    ) -> (T, Taken) {
+        // These were made before the run.
+        while incoming.try_recv().is_ok() {}
+        let result = tokio::select! {
+            result = work => result,
+            never = self.serve(incoming) => match never {},
+        };
+        self.closed.cancel();
+        self.connections.lock().await.shutdown().await;
+        self.servers.values().for_each(|(relay, _)| relay.close());
+        if let Some(models) = &self.models {
+            models.meter.save().await;
+        }
+        (result, std::mem::take(&mut self.notes.taken()))
+    }
+
+    async fn serve(self: &Arc<Self>, incoming: &mut mux::Incoming) -> Infallible {
         let accept = async {
             let mut open = self.connections.lock().await;
             while let Some(connection) = incoming.recv().await {
@@ -69,7 +148,7 @@ impl Broker {
                     async move { Ok::<_, Infallible>(broker.answer(request).await) }
                 });
                 let server = hyper::server::conn::http1::Builder::new();
-                open.spawn(server.serve_connection(TokioIo::new(connection), service));
+                open.spawn(server.serve_connection(TokioIo::new(connection), service).with_upgrades());
             }
         };
         let save = async {
@@ -81,33 +160,66 @@ impl Broker {
         std::future::pending().await
     }
 
-    /// Cuts every connection. Once this returns, all that the run spent has been counted.
-    pub async fn close(&self) -> Taken {
-        self.connections.lock().await.shutdown().await;
-        if let Some(models) = &self.models {
-            models.meter.save().await;
-        }
-        std::mem::take(&mut self.notes.taken())
-    }
-
     async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
         let (request, body) = request.into_parts();
         // Digests, so that how long the comparison takes says nothing about the token.
-        if !routes::credentials(&request)
-            .any(|offered| text::digest([offered]) == text::digest([&self.token]))
-        {
-            return refusal(StatusCode::UNAUTHORIZED, "this is not the token of the run in progress");
+        let is_token = |offered: &str| text::digest([offered]) == text::digest([&self.token]);
+        let has_token = routes::credentials(&request).any(is_token);
+        if request.method == Method::CONNECT || request.uri.scheme().is_some() {
+            return match has_token
+                || egress::password(&request.headers).is_some_and(|password| is_token(&password))
+            {
+                true => self.proxy.answer(Request::from_parts(request, body)).await,
+                false => egress::challenge(),
+            };
         }
-        match (request.uri.path() == TOOLS_PATH, &self.tools, &self.models) {
-            (true, Some(tools), _) => {
-                let response = tools.handle(Request::from_parts(request, body)).await;
-                response.map(|body| body.map_err(|never| match never {}).boxed_unsync())
+        let path = request.uri.path().to_owned();
+        let service =
+            path.strip_prefix(SERVICES_PATH).and_then(|rest| rest.strip_prefix('/')?.split_once('/'));
+        match (&self.worker, service, path.strip_prefix(TOOLS_PATH)) {
+            // A CLI may keep the token from its hooks, and asking opens nothing.
+            (Some(worker), ..) if path == GUARD_PATH => guard::answer(worker, &self.notes, body).await,
+            (Some(worker), Some((token, rest)), _) if is_token(token) => {
+                services::answer(worker, &self.notes, rest, request, body).await
             }
-            (false, _, Some(models)) => models.answer(&self.notes, request, body).await,
-            (true, ..) => refusal(StatusCode::FORBIDDEN, "this run has no tools"),
-            (false, ..) => refusal(StatusCode::FORBIDDEN, "this agent has no `provider`"),
+            _ if !has_token => {
+                refusal(StatusCode::UNAUTHORIZED, "this is not the token of the run in progress")
+            }
+            (.., Some("")) => match &self.tools {
+                Some(tools) => tools.handle(Request::from_parts(request, body)).await.map(boxed),
+                None => refusal(StatusCode::FORBIDDEN, "this run has no tools"),
+            },
+            (.., Some(server)) => match self.servers.get(server) {
+                Some((_, service)) => service.handle(Request::from_parts(request, body)).await.map(boxed),
+                None => refusal(StatusCode::FORBIDDEN, "this agent's `mcp` does not list that server"),
+            },
+            _ => match &self.models {
+                Some(models) => models.answer(&self.notes, request, body).await,
+                None => refusal(StatusCode::FORBIDDEN, "this agent has no `provider`"),
+            },
         }
     }
+}
+
+/// Shared between runs, so that connections stay warm.
+fn client() -> Result<&'static reqwest::Client> {
+    static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
+        // A redirect would take a credential to another host.
+        reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(20))
+            .build()
+    });
+    CLIENT.as_ref().map_err(|error| anyhow::anyhow!("{error}"))
+}
+
+/// `None`: it is too large, or broke off.
+async fn read_whole(body: Incoming) -> Option<Bytes> {
+    Limited::new(body, MAX_REQUEST).collect().await.ok().map(|body| body.to_bytes())
+}
+
+fn too_large() -> Response<Body> {
+    refusal(StatusCode::PAYLOAD_TOO_LARGE, &format!("a request may be up to {} MiB", MAX_REQUEST >> 20))
 }
 
 /// In a shape that all three CLIs show to the person.
@@ -118,7 +230,13 @@ fn refusal(status: StatusCode, message: &str) -> Response<Body> {
 }
 
 fn whole(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+    boxed(Full::new(bytes.into()))
+}
+
+fn boxed(
+    body: impl hyper::body::Body<Data = Bytes, Error: std::error::Error + Send + Sync + 'static> + Send + 'static,
+) -> Body {
+    body.map_err(Into::into).boxed_unsync()
 }
 
 fn respond(status: StatusCode, headers: HeaderMap, body: Body) -> Response<Body> {

@@ -3,13 +3,13 @@
 //! The real key is added here, and is masked in whatever comes back, since vendors quote a rejected key in
 //! their errors.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::stream;
-use http_body_util::{BodyExt, Limited, StreamBody};
+use http_body_util::StreamBody;
 use hyper::body::{Frame, Incoming};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
@@ -20,18 +20,14 @@ use super::meter::{Meter, Tab};
 use super::notes::{Cutoff, Notes};
 use super::refusals::{Refusal, classify};
 use super::usage::Scanner;
-use super::{Body, refusal, respond, routes, whole};
+use super::{Body, boxed, read_whole, refusal, respond, routes, too_large, whole};
 use crate::documents::config::{Config, Provider};
 use crate::pipe::redact::Redactor;
 use crate::store::log::Kind;
 use crate::store::secrets::Secret;
 use crate::{clock, text};
 
-/// Anthropic's own limit; the others take less.
-const MAX_REQUEST: usize = 32 << 20;
 const MAX_ERROR: usize = 1 << 20;
-/// A shorter key is a placeholder for a local server, and masking it would mangle ordinary words.
-const SHORTEST_KEY: usize = 8;
 /// A limit that ends this soon is waited out, since stopping the run would cost it its conversation.
 /// Gemini CLI waits a minute for a reply's headers.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -76,10 +72,7 @@ impl Models {
             notes.log.write(Kind::Error, format!("the broker refused {asked}"));
             return refusal(StatusCode::FORBIDDEN, &format!("{asked} is not a model route of {name}"));
         };
-        let Ok(body) = Limited::new(body, MAX_REQUEST).collect().await.map(|body| body.to_bytes()) else {
-            let limit = format!("a request may be up to {} MiB", MAX_REQUEST >> 20);
-            return refusal(StatusCode::PAYLOAD_TOO_LARGE, &limit);
-        };
+        let Some(body) = read_whole(body).await else { return too_large() };
         let order = match serde_json::from_slice::<Order>(&body) {
             Ok(order) if order.background != Some(true) => order,
             Ok(_) => {
@@ -89,6 +82,8 @@ impl Models {
                 return refusal(StatusCode::BAD_REQUEST, &format!("the request cannot be priced: {error}"));
             }
         };
+
+        let body = if route == "/v1/chat/completions" { with_usage(body) } else { body };
 
         let gives_up = tokio::time::Instant::now() + PATIENCE;
         for waits in 0.. {
@@ -106,7 +101,7 @@ impl Models {
             }
             let mut relay = match upstream {
                 Ok(upstream) => {
-                    let (redactor, scanner) = (Redactor::new(self.mask()), Scanner::default());
+                    let (redactor, scanner) = (notes.log.mask.redactor(), Scanner::default());
                     Relay { models: self.clone(), notes: notes.clone(), upstream, scanner, redactor, tab }
                 }
                 Err(error) => {
@@ -116,7 +111,7 @@ impl Models {
                 }
             };
             let status = relay.upstream.status();
-            let headers = routes::downstream_headers(relay.upstream.headers(), self.mask());
+            let headers = routes::downstream_headers(relay.upstream.headers(), &notes.log.mask);
             if status.is_success() {
                 notes.trouble(Some(format!("{name} had not finished its reply")), false);
                 return respond(status, headers, relay.into_body());
@@ -161,7 +156,7 @@ impl Models {
 
     async fn send(&self, route: &str, request: &Parts, body: Bytes) -> Result<reqwest::Response> {
         let headers = routes::upstream_headers(self.provider.api, &request.headers, self.key.as_ref())?;
-        let client = CLIENT.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?;
+        let client = super::client()?;
         Ok(client
             .post(format!("{}{route}", self.provider.base_url))
             .headers(headers)
@@ -169,10 +164,18 @@ impl Models {
             .send()
             .await?)
     }
+}
 
-    fn mask(&self) -> Option<&str> {
-        self.key.as_ref().map(|key| key.expose().trim()).filter(|key| key.len() >= SHORTEST_KEY)
-    }
+/// A stream of Chat Completions says what it used only if it is asked to.
+fn with_usage(body: Bytes) -> Bytes {
+    let Some(mut order) = serde_json::from_slice::<Value>(&body).ok().filter(|order| order["stream"] == true)
+    else {
+        return body;
+    };
+    let mut options = order["stream_options"].as_object().cloned().unwrap_or_default();
+    options.insert("include_usage".into(), true.into());
+    order["stream_options"] = options.into();
+    order.to_string().into()
 }
 
 impl Relay {
@@ -199,13 +202,14 @@ impl Relay {
                 }
             }
         });
-        BodyExt::boxed_unsync(StreamBody::new(frames))
+        boxed(StreamBody::new(frames))
     }
 
     /// Counts a chunk before the agent has it, so that the agent's next request meets the true total.
     async fn next(&mut self) -> reqwest::Result<Option<Vec<u8>>> {
         let Some(chunk) = self.upstream.chunk().await? else { return Ok(None) };
         self.notes.alive();
+        self.tab.iter_mut().for_each(|tab| tab.saw(chunk.len()));
         if self.scanner.push(&chunk) {
             if let (Some(tab), Some(tokens)) = (&mut self.tab, self.scanner.tokens(self.models.provider.api))
             {
@@ -238,7 +242,9 @@ impl Relay {
         let cause = match (refused, key) {
             (Some(Refusal::Limit(_)), _) => format!("{name}'s usage limit is reached"),
             (Some(Refusal::NoCredit), _) => format!("the {name} account is out of credit or over its quota"),
-            (Some(Refusal::Key), Some(key)) => format!("{name} refused the key in {key}"),
+            (Some(Refusal::Key), Some(key)) => {
+                format!("{name} refused the key in {key}; `agentlab secret set {key}` replaces it")
+            }
             (Some(Refusal::Key), None) => format!("{name} wants a key, and its config names none"),
             (None, _) => {
                 let said = self
@@ -247,11 +253,10 @@ impl Relay {
                     .as_ref()
                     .and_then(|error| error["message"].as_str())
                     .unwrap_or("no reason given");
-                let mut redactor = Redactor::new(self.models.mask());
-                let said = [redactor.push(said.as_bytes()), redactor.finish()].concat();
+                let said = self.notes.log.mask.apply(said);
                 let status =
                     if status.is_success() { "with an error".into() } else { status.as_u16().to_string() };
-                format!("{name} answered {status} ({})", text::short(&String::from_utf8_lossy(&said), 200))
+                format!("{name} answered {status} ({})", text::short(&said, 200))
             }
         };
         match refused {
@@ -262,12 +267,3 @@ impl Relay {
         }
     }
 }
-
-/// Shared between runs, so that connections to a provider stay warm.
-static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
-    // A redirect would take the key to another host.
-    reqwest::Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(20))
-        .build()
-});

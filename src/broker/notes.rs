@@ -7,12 +7,17 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Refusal;
-use crate::repo::records::Proposed;
-use crate::store::log::Log;
+use crate::documents::egress::Grant;
+use crate::repo::records::{Proposed, Reach, Way};
+use crate::store::log::{Kind, Log};
 use crate::store::meter::Spent;
+use crate::text;
 
 /// How long an agent that has asked a question has to wind up by itself.
 const AFTER_ASKING: Duration = Duration::from_secs(60);
+
+/// Of each way, allowed or not. Further ones are counted together, and the log has each.
+const MOST_LISTED: usize = 25;
 
 pub struct Notes {
     pub log: Log,
@@ -27,6 +32,9 @@ pub struct Taken {
     pub cutoff: Option<Cutoff>,
     pub question: Option<String>,
     pub proposals: Vec<Proposed>,
+    pub reach: Vec<Reach>,
+    /// What would have allowed the hosts that were denied.
+    pub wanted_egress: Vec<Grant>,
     /// Why the last model call failed, if it did. It explains a failure better than a CLI's own words.
     pub trouble: Option<String>,
     /// The provider has refused a request as wrong, which asking again will not change.
@@ -68,6 +76,34 @@ impl Notes {
     pub fn trouble(&self, trouble: Option<String>, is_lasting: bool) {
         let mut taken = self.taken();
         (taken.trouble, taken.is_trouble_lasting) = (trouble, is_lasting);
+    }
+
+    /// Records something that the run asked for, with why it was denied if it was.
+    pub fn reached(&self, way: Way, what: &str, denial: Option<&str>) {
+        let (what, is_allowed) = (text::short(&self.log.mask.apply(what), 160), denial.is_none());
+        let reach = &mut self.taken().reach;
+        let is_alike = |known: &Reach| (known.way, known.is_allowed) == (way, is_allowed);
+        let is_new = !reach.iter().any(|known| is_alike(known) && known.what == what);
+        match denial {
+            Some(why) if is_new || way == Way::Guard => {
+                self.log.write(Kind::Error, format!("{way}: denied {what}: {why}"))
+            }
+            None if is_new => self.log.write(Kind::Tool, format!("{way}: {what}")),
+            _ => {}
+        }
+        let is_full = reach.iter().filter(|known| is_alike(known)).count() >= MOST_LISTED;
+        let what = if is_new && is_full { "others".into() } else { what };
+        match reach.iter_mut().find(|known| is_alike(known) && known.what == what) {
+            Some(known) => known.times += 1,
+            None => reach.push(Reach { way, what, is_allowed, times: 1 }),
+        }
+    }
+
+    pub fn want(&self, grant: Grant) {
+        let wanted = &mut self.taken().wanted_egress;
+        if !wanted.contains(&grant) && wanted.len() < 5 {
+            wanted.push(grant);
+        }
     }
 
     pub fn alive(&self) {

@@ -17,7 +17,7 @@ pub enum Refusal {
 }
 
 /// A reset further off than any vendor's window is a misread unit, and must not park an agent for years.
-const FURTHEST: SignedDuration = SignedDuration::from_hours(32 * 24);
+pub const FURTHEST_RESET: SignedDuration = SignedDuration::from_hours(32 * 24);
 
 /// `error` is the object under the reply's `error` key. One that arrives in mid-stream has the status 200.
 pub fn classify(status: StatusCode, headers: &HeaderMap, error: &Value, now: Timestamp) -> Option<Refusal> {
@@ -43,7 +43,7 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, error: &Value, now: Tim
     } else if status == StatusCode::TOO_MANY_REQUESTS
         || is(&["rate_limit_error", "rate_limit_exceeded", "usage_limit_reached", "RESOURCE_EXHAUSTED"])
     {
-        Some(Refusal::Limit(reset(headers, error, now).filter(|reset| *reset <= now + FURTHEST)))
+        Some(Refusal::Limit(reset(headers, error, now).filter(|reset| *reset <= now + FURTHEST_RESET)))
     } else {
         None
     }

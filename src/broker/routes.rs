@@ -6,6 +6,7 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 
 use crate::documents::config::Api;
+use crate::store::mask::Mask;
 use crate::store::secrets::Secret;
 
 const CREDENTIAL_HEADERS: [&str; 3] = ["authorization", "x-api-key", "x-goog-api-key"];
@@ -79,16 +80,18 @@ pub fn upstream_headers(api: Api, offered: &HeaderMap, key: Option<&Secret>) -> 
     Ok(headers)
 }
 
-pub fn downstream_headers(received: &HeaderMap, key: Option<&str>) -> HeaderMap {
+pub fn downstream_headers(received: &HeaderMap, mask: &Mask) -> HeaderMap {
     without(received, |name, value| {
         matches!(name, "set-cookie" | "location")
-            || key.is_some_and(|key| String::from_utf8_lossy(value.as_bytes()).contains(key))
+            || !mask.found_in(value.as_bytes()).is_empty()
+            || !mask.found_in(name.as_bytes()).is_empty()
     })
 }
 
 /// Also drops the headers that describe one hop and not the message.
-fn without(headers: &HeaderMap, unwanted: impl Fn(&str, &HeaderValue) -> bool) -> HeaderMap {
-    const HOP: [&str; 8] = [
+pub fn without(headers: &HeaderMap, unwanted: impl Fn(&str, &HeaderValue) -> bool) -> HeaderMap {
+    const HOP: [&str; 9] = [
+        "proxy-connection",
         "connection",
         "keep-alive",
         "proxy-authorization",

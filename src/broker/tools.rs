@@ -20,17 +20,17 @@ use crate::text;
 const LONGEST_TEXT: usize = 8 << 10;
 const MOST_PROPOSALS: usize = 10;
 
-pub type Service = StreamableHttpService<Tools, NeverSessionManager>;
+pub type Service<T> = StreamableHttpService<T, NeverSessionManager>;
 
 #[derive(Clone)]
-pub struct Tools(Arc<Notes>);
+pub struct Tools(pub Arc<Notes>);
 
-pub fn service(notes: Arc<Notes>) -> Service {
+pub fn service<T: ServerHandler + Clone>(handler: T) -> Service<T> {
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
-        .with_max_request_body_bytes(1 << 20);
-    StreamableHttpService::new(move || Ok(Tools(notes.clone())), Arc::default(), config)
+        .with_max_request_body_bytes(8 << 20);
+    StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), config)
 }
 
 impl ServerHandler for Tools {
@@ -70,7 +70,8 @@ impl ServerHandler for Tools {
         call: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let arguments = Value::Object(call.arguments.unwrap_or_default());
+        let arguments = self.0.log.mask.apply(&Value::Object(call.arguments.unwrap_or_default()).to_string());
+        let arguments = serde_json::from_str(&arguments).unwrap_or_default();
         let result = match &*call.name {
             ASK_TOOL => self.ask(&arguments),
             PROPOSE_TOOL => self.propose(&arguments),
@@ -123,11 +124,11 @@ fn argument<'a>(arguments: &'a Value, name: &str) -> Result<&'a str, String> {
     }
 }
 
-fn tool(name: &'static str, description: &'static str, fields: &[(&str, &str)]) -> Tool {
+pub fn tool(name: &'static str, description: &str, fields: &[(&str, &str)]) -> Tool {
     let properties: serde_json::Map<_, _> = fields
         .iter()
         .map(|(name, about)| ((*name).into(), json!({"type": "string", "description": about})))
         .collect();
     let schema = json!({"type": "object", "required": properties.keys().collect::<Vec<_>>(), "properties": properties});
-    Tool::new(name, description, rmcp::model::object(schema))
+    Tool::new(name, description.to_owned(), rmcp::model::object(schema))
 }

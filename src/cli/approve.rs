@@ -21,6 +21,7 @@ use crate::{clock, text};
 /// It shows everything that has changed since the last approval and everything that will run, asks, and
 /// signs through git.
 #[derive(clap::Args)]
+#[command(override_usage = "agentlab approve [OPTIONS] <ID|--trunk>")]
 pub struct Args {
     /// The task whose branch to merge: its id, or any unique start of it
     #[arg(required_unless_present = "trunk")]
@@ -191,7 +192,10 @@ fn landed_unapproved<'a>(control: &Control, board: &'a Board) -> Result<Vec<&'a 
 fn marked_done<'a>(control: &Control, tree: Sha, cards: impl Iterator<Item = &'a Card>) -> Result<Sha> {
     let is_on_a_board =
         |task: &&Arc<Task>| task.states_status && task.status != Status::Done && task.schedule.is_none();
-    let finished = cards.filter(|card| matches!(card.state, State::Review | State::Merged | State::Done));
+    // One that was revised since still has that revision to come.
+    let is_as_it_ran =
+        |card: &&Card| card.source.task.as_ref().is_ok_and(|task| !card.source.streak(task).is_empty());
+    let finished = cards.filter(is_as_it_ran);
     let mut files = BTreeMap::new();
     for task in finished.flat_map(|card| &card.source.task).filter(is_on_a_board) {
         let text = edit::rewritten(control, tree, task, |text| edit::set(&text, "status", "Done"));
@@ -245,7 +249,7 @@ fn show(
         proposal.task_files.iter().for_each(|change| say!("  {}", paint(DIM, &change.path)));
     }
     if let Some((card, (_, head))) = card.and_then(|card| Some((card, card.source.work.as_ref()?))) {
-        evidence::print(card, *head);
+        evidence::print(card, &trunk.approved.config, *head);
     }
     if !findings.is_empty() {
         heading("Findings");

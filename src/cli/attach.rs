@@ -1,68 +1,79 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::terminal::{DIM, YELLOW, aside, paint};
-use super::{Place, block_on, require_agent};
+use super::visit::Visit;
+use super::{Place, block_on, by_hand, passed_on};
+use crate::agents::SHELL;
 use crate::documents::names::Name;
-use crate::problem::refuse;
-use crate::repo::records::Run;
-use crate::sandbox::{Engine, Recipe, Workspace};
+use crate::sandbox::Visitor;
+use crate::store::lease::Purpose;
 
-/// Open a shell in an agent's workspace
+/// Open a shell in an agent's workspace, or work there on a task by hand. No run starts there meanwhile
 #[derive(clap::Args)]
 pub struct Args {
     agent: Name,
+    /// Check out this task's branch, start the agent's CLI with the briefing, and import the work on exit
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
+    /// With --task: a shell in place of the CLI
+    #[arg(long, requires = "task")]
+    shell: bool,
+    /// With --task, if no daemon is running: where the keys are, as for `up`
+    #[arg(long, value_name = "FILE", requires = "task")]
+    env_file: Vec<PathBuf>,
     /// Which of its workspaces, if it has several
     #[arg(long, value_name = "N", default_value = "1")]
     workspace: std::num::NonZeroUsize,
-    /// A command to run in place of the shell
+    /// A command to run in place of the shell or the CLI
     #[arg(last = true)]
     command: Vec<String>,
 }
 
-pub fn run(place: &Place, Args { agent, workspace, command }: Args) -> Result<ExitCode> {
-    let (control, board) = place.board()?;
-    let approved = &board.trunk.approved;
-    let seat = workspace.get() - 1;
-    let is_here = |run: &Run| run.agent == agent && run.seat == seat;
-    let busy = board.cards.iter().find(|card| card.source.open_run().is_some_and(is_here));
+pub fn run(
+    place: &Place,
+    Args { agent, task, shell, env_file, workspace, command }: Args,
+) -> Result<ExitCode> {
+    let (seat, wants_shell) = (workspace.get() - 1, command.is_empty());
+    let command = if wants_shell { SHELL.map(String::from).into() } else { command };
+    if let Some(task) = task {
+        return by_hand::run(
+            place,
+            (&agent, seat),
+            &task,
+            (shell || !wants_shell).then_some(command),
+            &env_file,
+        );
+    }
+    let mut control = place.open()?;
+    let visit = Visit::begin(&mut control, &agent, seat, Purpose::Look)?;
     block_on(async {
-        let workspace = Workspace::new(&Engine::connect(&control.home.repo_id).await?, &agent, seat);
-        // Bringing a running workspace up to date is the daemon's job: it knows when that is safe.
-        if !(workspace.is_running().await?
-            && (control.home.daemon_is_running() || approved.config.agent(&agent).is_none()))
-        {
-            require_agent(&approved.config, &agent)?;
-            if seat >= approved.config.agents[&agent].value.parallel.get() {
-                let number = seat + 1;
-                refuse!("{agent} has no workspace {number}", "its `parallel` says how many it has");
+        let workspace = visit.workspace(&control).await?;
+        let visitor = match visit.occupant() {
+            Some(card) => {
+                aside(&paint(
+                    YELLOW,
+                    format!(
+                        "{} is running here, so you can read the clone and not change it.",
+                        card.source.id
+                    ),
+                ));
+                Visitor::Onlooker
             }
-            let recipe = Recipe::of(&control.repo, approved, None)?;
-            workspace
-                .ensure(control.repo.folder(), &recipe, &approved.config.workspace, &|line| {
-                    aside(&paint(DIM, line))
-                })
-                .await?;
-        }
-        if command.is_empty() {
-            aside(&paint(
-                DIM,
-                format!(
-                    "In {}. It has no network. Changes to the clone are set aside before the next run.",
-                    workspace.name
-                ),
-            ));
-        }
-        if let Some(card) = busy {
-            aside(&paint(
-                YELLOW,
-                format!(
-                    "{} is running here: what you change in the clone becomes part of its work.",
-                    card.source.id
-                ),
-            ));
-        }
-        Ok(ExitCode::from(u8::try_from(workspace.attach(&command).await?).unwrap_or(1)))
+            None if wants_shell => {
+                let name = &workspace.name;
+                aside(&paint(
+                    DIM,
+                    format!(
+                        "In {name}, with no network. Changes to the clone are set aside before the next run; --task keeps them."
+                    ),
+                ));
+                Visitor::Agent
+            }
+            None => Visitor::Agent,
+        };
+        Ok(passed_on(workspace.attach(&command, visitor).await?))
     })
 }

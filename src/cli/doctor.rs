@@ -5,16 +5,20 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::terminal::{DIM, GREEN, RED, YELLOW, aside, paint, say};
+use super::terminal::{GREEN, RED, YELLOW, paint, say};
+use super::visit::{Visit, progress};
 use super::{Place, block_on, exit_code, json, keys};
-use crate::agents::TESTED;
-use crate::board::{Control, Trunk, reading};
-use crate::documents::config::Kind;
+use crate::agents::{TESTED, vendor};
+use crate::board::{Control, Trunk, reading, skills};
+use crate::containment::{Attack, Suite};
+use crate::documents::config::{Auth, Kind};
 use crate::documents::layout::SIGNERS;
+use crate::documents::names::Name;
 use crate::documents::values::keywords;
 use crate::problem::{one_line, problem};
 use crate::production::check_secrets;
-use crate::sandbox::{Engine, Recipe, WORKSPACE_USER, Workspace, guest_program};
+use crate::sandbox::{Blueprint, Engine, Recipe, WORKSPACE_USER, Workspace, guest_program};
+use crate::store::lease::Purpose;
 use crate::store::secrets::Secrets;
 use crate::text;
 
@@ -24,6 +28,9 @@ pub struct Args {
     /// Build a missing image, and make missing or outdated workspaces again
     #[arg(long)]
     fix: bool,
+    /// Also attack each workspace from inside, against a listener and files made for the purpose
+    #[arg(long)]
+    containment: bool,
     /// Look for keys and secrets here too, as `up` would
     #[arg(long, value_name = "FILE")]
     env_file: Vec<PathBuf>,
@@ -49,11 +56,14 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let secrets = Secrets::load(&args.env_file)?;
     let mut report = Report { checks: Vec::new(), is_quiet: args.json };
     let opened = place.open().and_then(|mut control| Ok((control.trunk()?, control)));
-    let opened = report.require("pin", opened, |(trunk, control)| {
+    let mut opened = report.require("pin", opened, |(trunk, control)| {
         format!("root {} on {}", control.chain.root().commit.short(), trunk.name)
     });
     if let Some((trunk, control)) = &opened {
         check_repo(&mut report, control, trunk)?;
+        if let Err(error) = secrets.refresh(&control.home) {
+            report.add("secrets", Grade::Fail, Err(error));
+        }
         check_keys(&mut report, trunk, &secrets);
     }
     let guest = report.require("guest", guest_program(), |path| path.display().to_string());
@@ -66,12 +76,21 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         let engine = report.require("engine", connected.await, |(version, engine)| {
             format!("Docker {version} at {}", engine.address)
         });
-        match (engine, &opened, guest) {
-            (Some((_, engine)), Some((trunk, control)), Some(_)) => {
-                check_containers(&mut report, &engine, control, trunk, args.fix).await
+        let (Some((_, engine)), Some((trunk, control)), Some(_)) = (engine, &mut opened, guest) else {
+            return Ok(());
+        };
+        check_containers(&mut report, &engine, control, trunk, args.fix || args.containment).await?;
+        for agent in trunk.approved.config.agents.keys().filter(|_| args.containment) {
+            match attack(&engine, control, agent, &secrets).await {
+                Ok(attacks) => attacks.into_iter().for_each(|Attack { name, breach }| {
+                    let result =
+                        breach.map_or(Ok(format!("cannot {name}")), |how| Err(anyhow!("can {name}: {how}")));
+                    report.add(&format!("{agent} contained"), Grade::Fail, result);
+                }),
+                Err(error) => report.add(&format!("{agent} contained"), Grade::Fail, Err(error)),
             }
-            _ => Ok(()),
         }
+        Ok(())
     })?;
 
     let is_well = report.checks.iter().all(|check| check.status != Grade::Fail);
@@ -79,6 +98,24 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         json::print(&json!({"version": json::VERSION, "ok": is_well, "checks": report.checks}));
     }
     Ok(exit_code(is_well))
+}
+
+async fn attack(
+    engine: &Engine,
+    control: &mut Control,
+    agent: &Name,
+    secrets: &Secrets,
+) -> Result<Vec<Attack>> {
+    let visit = Visit::begin(control, agent, 0, Purpose::Pipe)?;
+    let (workspace, trunk) = (visit.workspace(control).await?, &visit.board.trunk);
+    // No agent can have this name.
+    let neighbour = Workspace::new(engine, "other.agent", 0);
+    neighbour.ensure(&Blueprint::of(&control.repo, &control.home, &trunk.approved, "")?, &progress).await?;
+    let attacks =
+        Suite { control, trunk, agent, secrets, workspace: &workspace, neighbour: &neighbour }.run().await;
+    // Its volumes cannot go if a breached workspace has them, which is reported.
+    let _ = neighbour.remove().await;
+    attacks
 }
 
 fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<()> {
@@ -89,6 +126,9 @@ fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<(
         grade,
         trunk.reason().map_or(Ok(format!("{} is approved", trunk.name)), |reason| Err(anyhow!(reason))),
     );
+    if let Err(cause) = crate::gate::read_config(repo, trunk.tree)? {
+        report.add("config on trunk", Grade::Warn, Err(anyhow!(cause)));
+    }
     for fault in &trunk.approved.signers.unusable {
         report.add("signers", Grade::Warn, Err(anyhow!(fault.at(SIGNERS))));
     }
@@ -109,6 +149,9 @@ fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<(
     let mut readings = Vec::new();
     for agent in trunk.approved.config.agents.keys() {
         readings.push(reading::gather(repo, trunk, agent)?.map(|documents| documents.len()));
+        if let Err(cause) = skills::find(repo, &trunk.approved, agent)? {
+            report.add(&format!("skills for {agent}"), Grade::Fail, Err(anyhow!(cause)));
+        }
     }
     let fewest = readings
         .into_iter()
@@ -124,20 +167,22 @@ fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<(
 
 fn check_keys(report: &mut Report, trunk: &Trunk, secrets: &Secrets) {
     let config = &trunk.approved.config;
-    let keys: Vec<_> = config
-        .agents
-        .iter()
-        .map(|(name, agent)| (name, config.provider_of(&agent.value).and_then(|provider| provider.key)))
-        .collect();
-    let can_work = keys.iter().any(|(_, key)| key.as_ref().is_none_or(|key| secrets.get(key).is_some()));
-    for (name, key) in keys {
-        if let Some(key) = key {
-            report.add(
-                &format!("key for {name}"),
-                if can_work { Grade::Warn } else { Grade::Fail },
-                secrets.require(&key).map(|_| format!("{key} is set")),
-            );
-        }
+    let needs: Vec<_> =
+        config.agents.iter().map(|(name, agent)| (name, config.secrets_of(&agent.value))).collect();
+    let can_work = needs.iter().any(|(_, keys)| keys.iter().all(|key| secrets.get(key).is_some()));
+    for (name, key) in needs.iter().flat_map(|(name, keys)| keys.iter().map(move |key| (name, key))) {
+        let is_set = secrets.require(key).map(|_| format!("{key} is set"));
+        report.add(&format!("key for {name}"), if can_work { Grade::Warn } else { Grade::Fail }, is_set);
+    }
+    if !can_work {
+        report.add(
+            "subscriptions",
+            Grade::Warn,
+            Err(problem(
+                "no agent has its key",
+                "to use a subscription, give one `auth: login` and run `agentlab login`",
+            )),
+        );
     }
     for (name, agent) in &config.agents {
         // The CLIs take aliases such as `sonnet`, and only a whole name says what will be asked for.
@@ -179,7 +224,6 @@ async fn check_containers(
     fix: bool,
 ) -> Result<()> {
     let (config, folder) = (&trunk.approved.config, control.repo.folder());
-    let progress = |line: &str| aside(&paint(DIM, line));
     let with_fix = |fact: &str| problem(fact, "`agentlab doctor --fix` or `agentlab up` makes it");
     for (name, network) in
         config.targets.iter().filter_map(|(name, target)| Some((name, target.network.as_ref()?)))
@@ -210,12 +254,16 @@ async fn check_containers(
         report.add("devcontainer.json", Grade::Warn, Err(anyhow!("ignored: {}", recipe.ignored.join(", "))));
     }
 
+    let mut signed_out = Vec::new();
     for (name, agent) in &config.agents {
         let workspace = Workspace::new(engine, name, 0);
         let mut running = workspace.is_running().await?;
         // Replacing one that the daemon is using would end its run.
         if fix && !(running && control.home.daemon_is_running()) {
-            if let Err(error) = workspace.ensure(folder, &recipe, &config.workspace, &progress).await {
+            if let Err(error) = workspace
+                .ensure(&Blueprint::of(&control.repo, &control.home, &trunk.approved, name)?, &progress)
+                .await
+            {
                 report.add(name, Grade::Fail, Err(error));
                 continue;
             }
@@ -229,6 +277,25 @@ async fn check_containers(
                 Err(with_fix("its workspace is not running, so its CLI was not checked")),
             ),
         }
+        match vendor(agent.value.kind).filter(|_| running && agent.value.auth == Auth::Login) {
+            Some(vendor) if workspace.passes(&format!("test -s {}", vendor.credential())).await? => {
+                report.add(
+                    &format!("login for {name}"),
+                    Grade::Fail,
+                    Ok("there is one; only a run shows whether it is still good".into()),
+                );
+            }
+            Some(_) => signed_out.push(name),
+            None => {}
+        }
+    }
+    let grade = if signed_out.len() == config.agents.len() { Grade::Fail } else { Grade::Warn };
+    for name in signed_out {
+        report.add(
+            &format!("login for {name}"),
+            grade,
+            Err(problem("it is not signed in", format!("run `agentlab login {name}`"))),
+        );
     }
     Ok(())
 }

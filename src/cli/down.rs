@@ -13,7 +13,7 @@ use crate::store::Home;
 /// Remove this repo's workspace containers. The next `up` makes them again
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also remove their volumes and images: caches, and any clones that were kept there
+    /// Also remove their volumes and images: logins, caches, and any clones that were kept there
     #[arg(long)]
     volumes: bool,
 }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow};
 
 use super::Place;
 use super::terminal::{BOLD, paint, say};
-use crate::board::{Board, Card, Control, State};
-use crate::documents::names::{RepoPath, Sha, TaskId};
+use crate::board::{Board, Card, Control, State, Trunk};
+use crate::documents::names::{Sha, TaskId};
 use crate::documents::task::{Status, Task, with_field};
 use crate::documents::{Fault, decode, layout};
 use crate::problem::problem;
@@ -27,8 +27,8 @@ pub fn task(
     let card = board.find(words)?;
     let task = card.source.task.as_ref().map_err(|cause| problem(cause, "edit the file and commit it"))?;
     let after = rewritten(&control, board.trunk.tree, task, |text| rewrite(&board, card, task, text))?;
-    commit(&control, &board, &task.path, &after, &format!("{verb} {}", task.id))?;
-    say!("Committed the change to {}", text::line(&task.path));
+    commit(&control, &board.trunk, &[(task.path.to_string(), after)].into(), &format!("{verb} {}", task.id))?;
+    say!("Committed \"{verb} {}\" to {}", task.id, text::line(&task.path));
     say_what_follows(&mut control, &task.id)
 }
 
@@ -43,8 +43,12 @@ pub fn rewritten(
     let before = control.repo.blob(file.context("the task's file is gone")?.id)?;
     let after = rewrite(decode(&before).map_err(fault)?)?;
     Task::parse(&task.path, after.as_bytes()).map_err(fault)?;
-    // A file saved on Windows stays so, or the diff would be every line.
-    Ok(if before.windows(2).any(|pair| pair == b"\r\n") { after.replace('\n', "\r\n") } else { after })
+    Ok(with_endings_of(&before, after))
+}
+
+/// A file saved on Windows stays so, or the diff would be every line.
+pub fn with_endings_of(before: &[u8], after: String) -> String {
+    if before.windows(2).any(|pair| pair == b"\r\n") { after.replace('\n', "\r\n") } else { after }
 }
 
 pub fn with_section(text: &str, heading: &str, words: &str) -> String {
@@ -80,7 +84,7 @@ pub fn create(
         id = format!("{stem}-{number}").parse().map_err(anyhow::Error::msg)?;
     };
     let id = Task::parse(&path, content.as_bytes()).map_err(fault)?.id;
-    commit(control, board, &path, &content, &format!("Task: {title}"))?;
+    commit(control, &board.trunk, &[(path.to_string(), content)].into(), &format!("Task: {title}"))?;
     say!("Committed {} as {}", paint(BOLD, &id), text::line(&path));
     say_what_follows(control, &id)
 }
@@ -98,9 +102,14 @@ pub fn reopened(task: &Task, text: String) -> Result<String> {
     }
 }
 
-fn commit(control: &Control, board: &Board, path: &RepoPath, content: &str, subject: &str) -> Result<()> {
-    let (repo, trunk) = (&control.repo, &board.trunk);
-    let tree = repo.tree_with(Some(trunk.tree), &BTreeMap::from([(&**path, content)]))?;
+pub fn commit(
+    control: &Control,
+    trunk: &Trunk,
+    files: &BTreeMap<String, String>,
+    subject: &str,
+) -> Result<()> {
+    let repo = &control.repo;
+    let tree = repo.tree_with(Some(trunk.tree), files)?;
     let commit =
         repo.commit_as_person(tree, &[trunk.head], &format!("{}\n", text::short(subject, 100)), None)?;
     repo.fast_forward(&trunk.name, Some(trunk.head), commit)
@@ -110,12 +119,15 @@ fn say_what_follows(control: &mut Control, id: &TaskId) -> Result<ExitCode> {
     let board = control.board(clock::now())?;
     let card = board.find(id)?;
     match (card.state, &card.reason) {
-        _ if card.is_withdrawn() => {}
+        _ if card.is_withdrawn() => say!("It will not run."),
         (State::Queued | State::Running, _) if control.home.daemon_is_running() => {
             say!("Watch it with: agentlab logs {id} -f")
         }
         (State::Queued, _) => say!("It starts once `agentlab up` is running."),
-        (state, Some(reason)) => say!("It is {state}: {}", text::line(reason)),
+        (state, Some(reason)) => {
+            let daemon = if control.home.daemon_is_running() { "" } else { " (no daemon is running here)" };
+            say!("It is {state}{daemon}: {}", text::line(reason));
+        }
         (_, None) => {}
     }
     Ok(ExitCode::SUCCESS)

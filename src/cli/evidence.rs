@@ -1,13 +1,25 @@
-//! Checks and second opinions. They inform a person, and decide nothing.
+//! What a run reached, its checks and a second opinion. They inform a person, and decide nothing.
 
-use super::terminal::{BOLD, DIM, GREEN, RED, YELLOW, heading, paint, quote, say};
-use crate::board::Card;
+use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, quote, say};
+use crate::board::{Card, State};
+use crate::documents::config::Config;
 use crate::documents::names::Sha;
-use crate::repo::records::Check;
+use crate::repo::records::{Check, End, Reach};
+use crate::text;
 
 /// For the work as it is at `head`.
-pub fn print(card: &Card, head: Sha) {
+pub fn print(card: &Card, config: &Config, head: Sha) {
     let Some(end) = card.source.runs().iter().rev().find_map(|run| run.end.as_ref()) else { return };
+    let (reach, grants) = (reach(card), card.source.runs().last().map_or(&[][..], |run| &run.grants));
+    if !reach.is_empty() || !grants.is_empty() {
+        heading("Beyond the workspace");
+        grants.iter().for_each(|grant| say!("  {} {}", paint(DIM, "granted"), text::line(grant)));
+        print_reach(&reach, end);
+    }
+    if !end.output.is_empty() {
+        heading(&format!("Output: `agentlab fetch {}`", card.source.id));
+        end.output.iter().for_each(|path| say!("  {}", text::line(path)));
+    }
     let earlier = end.head.filter(|judged| *judged != head);
     let of = earlier
         .map(|judged| format!(" (of {}, before the latest commits)", judged.short()))
@@ -16,7 +28,16 @@ pub fn print(card: &Card, head: Sha) {
         heading(&format!("Checks{of}"));
         print_checks(&end.checks);
     }
-    let Some(opinion) = card.source.opinion() else { return };
+    let Some(opinion) = card.source.opinion() else {
+        if config.review.by.is_some() && card.state == State::Review {
+            let why =
+                card.reviewer.as_ref().map_or("no agent in `review.by` can give one now".into(), |agent| {
+                    format!("{agent} is to give one")
+                });
+            say!("\n{} {}", paint(BOLD, "No second opinion yet:"), why);
+        }
+        return;
+    };
     heading(&format!("Second opinion{of}"));
     let verdict = match opinion.end.as_ref().map(|end| (end.verdict(), &end.reason)) {
         None => paint(DIM, "is still reading"),
@@ -27,6 +48,29 @@ pub fn print(card: &Card, head: Sha) {
     };
     say!("  {} {verdict}; this is advice", paint(BOLD, &opinion.agent));
     opinion.end.iter().flat_map(|end| &end.summary).for_each(|summary| quote(summary));
+}
+
+/// Over all of the task's runs.
+pub fn reach(card: &Card) -> Vec<Reach> {
+    let mut all = indexmap::IndexMap::<_, u64>::new();
+    for reach in card.source.runs().iter().flat_map(|run| &run.end).flat_map(|end| &end.reach) {
+        let times = all.entry((reach.way.word(), &reach.what, reach.is_allowed)).or_default();
+        *times = times.saturating_add(reach.times);
+    }
+    all.into_iter()
+        .filter_map(|((way, what, is_allowed), times)| {
+            Some(Reach { way: way.parse().ok()?, what: what.clone(), is_allowed, times })
+        })
+        .collect()
+}
+
+pub fn print_reach(reach: &[Reach], end: &End) {
+    for Reach { way, what, is_allowed, times } in reach {
+        let verdict = if *is_allowed { paint(CYAN, "reached") } else { paint(YELLOW, "denied ") };
+        let times = if *times > 1 { paint(DIM, format!(" ×{times}")) } else { String::new() };
+        say!("  {verdict} {way}: {}{times}", text::line(what));
+    }
+    end.egress_fix.iter().for_each(|fix| say!("  {:7} {}", "", text::line(fix)));
 }
 
 pub fn print_checks(checks: &[Check]) {

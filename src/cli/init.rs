@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::terminal::{BOLD, DIM, GREEN, YELLOW, ask, confirm, heading, paint, say};
 use super::{Place, keys};
-use crate::documents::config::{Config, Kind};
+use crate::documents::config::{Auth, Config, Kind};
 use crate::documents::layout::{self, CONFIG, ENTRYPOINT, SIGNERS};
 use crate::documents::names::Sha;
 use crate::documents::task::{Status, Task};
@@ -28,6 +28,9 @@ pub struct Args {
     /// The SSH key to approve with; its .pub file if ssh-agent or a security key holds it
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    /// Set the agents up for your subscriptions, in place of API keys
+    #[arg(long)]
+    login: bool,
     /// Say what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
@@ -74,12 +77,14 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let config_text = site.read(CONFIG)?.unwrap_or_else(|| site.new_config().into());
+    let existing = site.read(CONFIG)?;
+    let new_config = site.new_config(args.login || existing.is_none() && !args.yes && wants_login()?);
+    let config_text = existing.unwrap_or_else(|| new_config.clone().into());
     let config = Config::parse(&config_text)
         .map_err(|fault| problem(fault.at(CONFIG), "mend it, or remove it to get a new one"))?;
     let (key, must_make_key) = choose_key(&site, args.key.as_deref())?;
     let mut files = BTreeMap::new();
-    for (path, text) in templates(&site, &config)? {
+    for (path, text) in templates(&site, &config, &new_config)? {
         files.insert(path.clone(), site.origin(&path, text)?);
     }
 
@@ -113,10 +118,39 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let variables: Vec<_> =
         config.agents.values().filter_map(|agent| config.provider_of(&agent.value)?.key).collect();
     if !variables.is_empty() {
-        say!("  set a key: {}", variables.iter().map(|name| &**name).collect::<Vec<_>>().join(" or "));
+        say!(
+            "  agentlab secret set {}",
+            variables.iter().map(|name| &**name).collect::<Vec<_>>().join(" or ")
+        );
+        say!(
+            "  {}",
+            paint(DIM, format!("(for a subscription in place of a key, see `auth: login` in {CONFIG})"))
+        );
+    }
+    let logins: Vec<&str> = config
+        .agents
+        .iter()
+        .filter(|(_, agent)| agent.value.auth == Auth::Login)
+        .map(|(name, _)| &**name)
+        .collect();
+    if !logins.is_empty() {
+        say!("  agentlab login {}", logins.join(" or "));
     }
     say!("  agentlab up &\n  agentlab task \"What to do\"");
     Ok(ExitCode::SUCCESS)
+}
+
+/// Asked only of a person at a terminal who has no vendor's key set.
+fn wants_login() -> Result<bool> {
+    let has_key = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some());
+    if has_key || !std::io::IsTerminal::is_terminal(&std::io::stdin()) {
+        return Ok(false);
+    }
+    let answer =
+        ask("Will the agents use a subscription, such as Claude or ChatGPT, or API keys? [S/k]", "--yes")?;
+    Ok(!answer.to_lowercase().starts_with(['k', 'a']))
 }
 
 impl Site {
@@ -134,16 +168,17 @@ impl Site {
         Ok(Self { folder: repo.folder().into(), head: repo.branch(&trunk), trunk, repo: Some(repo) })
     }
 
-    fn new_config(&self) -> String {
+    fn new_config(&self, has_logins: bool) -> String {
         let board =
             ["backlog/tasks", ".backlog/tasks"].into_iter().find(|folder| self.folder.join(folder).is_dir());
         let folders =
             board.map(|board| format!("tasks: [tasks, {board}] # the second is your Backlog.md board\n"));
-        template!("templates/config.yaml").replacen(
-            "version: 1\n",
-            &format!("version: 1\n{}", folders.unwrap_or_default()),
-            1,
-        )
+        let line = |line: &str| match line.split_once(" # key: ") {
+            Some((kind, _)) if has_logins => format!("{kind}\n    auth: login\n"),
+            _ if line == "version: 1" => format!("{line}\n{}", folders.as_deref().unwrap_or_default()),
+            _ => format!("{line}\n"),
+        };
+        template!("templates/config.yaml").lines().map(line).collect()
     }
 
     fn committed(&self, path: &str) -> Result<Option<Vec<u8>>> {
@@ -169,10 +204,9 @@ impl Site {
     }
 }
 
-fn templates(site: &Site, config: &Config) -> Result<Vec<(String, String)>> {
-    let new_config = site.new_config();
+fn templates(site: &Site, config: &Config, new_config: &str) -> Result<Vec<(String, String)>> {
     let mut files = vec![
-        (CONFIG, new_config.as_str()),
+        (CONFIG, new_config),
         // Written once the key exists.
         (SIGNERS, ""),
         (ENTRYPOINT, template!("templates/LLM-ENTRYPOINT.md")),

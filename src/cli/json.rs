@@ -52,6 +52,8 @@ pub fn task(control: &Control, card: &Card) -> Value {
         "conflicts": source.conflicts,
         "checks": end.map_or(&[][..], |end| &end.checks),
         "question": end.and_then(|end| end.question.as_ref()).filter(|_| card.state == State::Asking),
+        "denied": end.iter().flat_map(|end| &end.reach).filter(|reach| !reach.is_allowed).collect::<Vec<_>>(),
+        "egress_fix": end.and_then(|end| end.egress_fix.as_ref()),
         "wakes_at": card.wakes_at,
     })
 }
@@ -68,7 +70,7 @@ pub fn opinion(card: &Card) -> Option<Value> {
     }))
 }
 
-pub fn proposal((card, proposed): (&Card, &Proposed)) -> Value {
+pub fn proposal((card, proposed): (&Card, Proposed)) -> Value {
     merge(json!(proposed), json!({"from": card.source.id}))
 }
 

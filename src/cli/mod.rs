@@ -5,7 +5,9 @@ mod answer;
 mod approve;
 mod attach;
 mod brief;
+mod by_hand;
 mod cancel;
+mod catalog;
 mod changes;
 mod decline;
 mod demo;
@@ -13,9 +15,12 @@ mod doctor;
 mod down;
 mod edit;
 mod evidence;
+mod exec;
+mod fetch;
 mod init;
 mod json;
 mod keys;
+mod login;
 mod logs;
 mod overview;
 mod pause;
@@ -23,7 +28,9 @@ mod resume;
 mod retry;
 mod review;
 mod revise;
+mod scan;
 mod screen;
+mod secret;
 mod show;
 mod status;
 mod task;
@@ -32,6 +39,7 @@ mod trust;
 mod up;
 mod usage;
 mod verify;
+mod visit;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -43,6 +51,8 @@ use crate::board::{Board, Control};
 use crate::clock;
 use crate::documents::config::Config;
 use crate::problem::refuse;
+use crate::repo::Repo;
+use crate::store::Home;
 
 /// A Git repo as the control plane for coding agents.
 ///
@@ -89,6 +99,12 @@ enum Command {
     Resume(resume::Args),
     Usage(usage::Args),
     Attach(attach::Args),
+    Fetch(fetch::Args),
+    Login(login::Args),
+    Secret(secret::Args),
+    Catalog(catalog::Args),
+    Exec(exec::Args),
+    Scan(scan::Args),
     Verify(verify::Args),
     Trust(trust::Args),
     Doctor(doctor::Args),
@@ -118,6 +134,12 @@ pub fn main() -> ExitCode {
         Command::Resume(args) => resume::run(&place, args),
         Command::Usage(args) => usage::run(&place, args),
         Command::Attach(args) => attach::run(&place, args),
+        Command::Fetch(args) => fetch::run(&place, args),
+        Command::Login(args) => login::run(&place, args),
+        Command::Secret(args) => secret::run(&place, args),
+        Command::Catalog(args) => catalog::run(&place, args),
+        Command::Exec(args) => exec::run(&place, args),
+        Command::Scan(args) => scan::run(&place, args),
         Command::Verify(args) => verify::run(&place, args),
         Command::Trust(args) => trust::run(&place, args),
         Command::Doctor(args) => doctor::run(&place, args),
@@ -135,6 +157,12 @@ impl Place {
         Control::open(&self.folder, self.root.as_deref().filter(|root| !root.is_empty()))
     }
 
+    /// For what needs no root of trust.
+    fn home(&self) -> Result<Home> {
+        let repo = Repo::open(&self.folder)?;
+        Home::of(&repo.name(), repo.git_dir())
+    }
+
     fn board(&self) -> Result<(Control, Board)> {
         let mut control = self.open()?;
         let board = control.board(clock::now())?;
@@ -145,7 +173,10 @@ impl Place {
 fn require_agent(config: &Config, agent: &str) -> Result<()> {
     if config.agent(agent).is_none() {
         let known = config.agents.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
-        refuse!("the approved config has no agent `{agent}`", "choose from {known}");
+        refuse!(
+            "the approved config has no agent `{agent}`",
+            "choose from {known}; a new one needs `agentlab approve --trunk` first"
+        );
     }
     Ok(())
 }
@@ -153,6 +184,11 @@ fn require_agent(config: &Config, agent: &str) -> Result<()> {
 /// 0 if all is well, and otherwise 1.
 fn exit_code(is_well: bool) -> ExitCode {
     if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// A process's own, where it fits.
+fn passed_on(code: i64) -> ExitCode {
+    ExitCode::from(u8::try_from(code).unwrap_or(1))
 }
 
 /// For the commands that talk to the engine.

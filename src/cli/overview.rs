@@ -5,7 +5,9 @@ use jiff::Timestamp;
 
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, cost, heading, paint, roughly, say};
 use crate::board::{Board, Card, Control, Execution, State};
+use crate::documents::layout;
 use crate::documents::money::Usd;
+use crate::repo::records::Outcome;
 use crate::store::Stage;
 use crate::text;
 
@@ -50,15 +52,17 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
     if cards.is_empty() {
         say!("\nThere are no tasks. Add one with: agentlab task \"What to do\"");
     }
-    cards.sort_by_key(|card| (card.state, std::cmp::Reverse(last_news(card))));
+    let rank = |card: &Card| if card.is_stuck { State::Invalid } else { card.state };
+    cards.sort_by_key(|card| (rank(card), card.state, std::cmp::Reverse(last_news(card))));
     let open = cards.iter().filter(|card| card.state < State::Cancelled).count();
     let hidden = if all { 0 } else { cards.len().saturating_sub(open + RECENT) };
     let shown = &cards[..cards.len() - hidden];
     let width =
         shown.iter().map(|card| card.source.id.len()).filter(|width| *width <= WIDEST_ID).max().unwrap_or(0);
-    let section = |card: &Card| match card.state {
+    let section = |card: &Card| match rank(card) {
         State::Asking | State::Review | State::Failed | State::Invalid => "Needs you",
-        State::Merged | State::Running | State::Queued => "Under way",
+        State::Merged | State::Running => "Under way",
+        State::Queued => "Next",
         State::Waiting => "Waiting",
         State::Cancelled | State::Done => "Finished",
     };
@@ -71,9 +75,14 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
                 card.agent.as_ref().map(ToString::to_string),
                 Some(cost(control.usage_of(&card.source.id))).filter(|cost| !cost.is_empty()),
                 last_news(card).map(|time| roughly(time, now) + ago),
+                size(card),
             ];
-            let is_plain = matches!(card.state, State::Queued | State::Running | State::Cancelled);
+            let is_plain = matches!(card.state, State::Queued | State::Running | State::Cancelled)
+                || card.reason.as_ref().is_some_and(|reason| reason.starts_with("ready:"));
             print_row(card, width, &details.into_iter().flatten().collect::<Vec<_>>().join(" · "), is_plain);
+        }
+        if group.iter().any(|card| card.state == State::Review) {
+            say!("  {}", paint(DIM, "Read one with `agentlab review ID`."));
         }
     }
     if hidden > 0 {
@@ -84,7 +93,7 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
 fn print_agents(control: &Control, board: &Board, now: Timestamp) {
     let config = &board.trunk.approved.config;
     let ((today, _), (this_month, _)) = (config.timezone.day(now), config.timezone.month(now));
-    let spend = control.spend.lock();
+    let (spend, leases) = (control.spend.lock(), control.home.leases());
     let of = |limit: Option<Usd>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
     let overall = [(config.budget.day, today, "today"), (config.budget.month, this_month, "this month")];
     let overall = overall.into_iter().filter(|(limit, ..)| limit.is_some());
@@ -99,12 +108,13 @@ fn print_agents(control: &Control, board: &Board, now: Timestamp) {
         let tasks = text::some_of(board.cards.iter().filter(is_theirs).map(|card| &*card.source.id));
         let (style, word) = match &standing.hold {
             _ if !tasks.is_empty() => (CYAN, "working"),
+            _ if leases.iter().any(|lease| lease.agent == *name) => (YELLOW, "attached"),
             Some(_) => (YELLOW, "held"),
             None => (GREEN, "free"),
         };
         let (usage, limit) = (spend.by_agent_since(name, today), config.agents[name].value.budget.day);
         let mut details = vec![format!("{} today", text::count(standing.runs_today as usize, "run"))];
-        if usage.requests > 0 || limit.is_some() {
+        if usage.requests > usage.subscription || limit.is_some() {
             let assumed = Some(usage.assumed_usd).filter(|usd| *usd > Usd::ZERO);
             let assumed = assumed.map(|usd| format!(" + {usd} assumed")).unwrap_or_default();
             details.push(format!("{}{assumed}{}", usage.usd, of(limit)));
@@ -161,6 +171,18 @@ pub fn colour(state: State) -> Style {
         State::Running | State::Queued => CYAN,
         State::Waiting | State::Cancelled => DIM,
         State::Done => GREEN,
+    }
+}
+
+/// What there is to read.
+fn size(card: &Card) -> Option<String> {
+    let end = card.source.runs().last()?.end.as_ref()?;
+    let paths: Vec<_> = end.paths.iter().filter(|path| !layout::is_within(path, layout::HANDOFFS)).collect();
+    let plan = if paths.iter().any(|path| layout::is_plan(path)) { ", with a plan" } else { "" };
+    match card.state {
+        State::Review => Some(text::count(paths.len(), "file") + plan),
+        State::Done if end.outcome == Outcome::Answered => Some("`agentlab show` has the answer".into()),
+        _ => None,
     }
 }
 

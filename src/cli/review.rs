@@ -3,13 +3,15 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::terminal::{BOLD, DIM, RED, capture, cost, heading, paint, quote, say};
+use super::terminal::{BOLD, DIM, RED, YELLOW, capture, cost, heading, paint, quote, say};
 use super::{Place, changes, evidence, exit_code, json, overview, screen};
 use crate::board::{Board, Card, Control, State};
+use crate::documents::layout;
 use crate::gate::policy::Contribution;
 use crate::problem::refuse;
 use crate::repo::records::Run;
 use crate::repo::{FileDiff, Merge};
+use crate::store::secrets::Secrets;
 use crate::text;
 
 /// Show a task's work: its summary, diff, checks, findings and cost, and what approving it would run
@@ -39,6 +41,9 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             "findings": work.findings,
             "conflicts": conflicts(&work),
             "receipt": last.map(|run| &run.receipt),
+            "grants": last.map(|run| &run.grants),
+            "reach": evidence::reach(card),
+            "output": last.and_then(|run| Some(&run.end.as_ref()?.output)),
             "commits": work.commits.iter().map(|commit| json!({"id": commit.id, "subject": commit.subject()})).collect::<Vec<_>>(),
             "files": diffs,
             "plans": work.runs.iter().map(json::entry).collect::<Vec<_>>(),
@@ -55,17 +60,14 @@ fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, dif
     say!("{}", paint(BOLD, source.title()));
     let cost =
         Some(cost(control.usage_of(id))).filter(|cost| !cost.is_empty()).unwrap_or("no model calls".into());
-    let by = last.map(|run| format!(" by {}", run.agent)).unwrap_or_default();
-    say!(
-        "{}{by}, {}, {cost}, head {}",
-        paint(overview::colour(card.state), card.state),
-        text::count(source.runs().len(), "run"),
-        work.head.short()
-    );
+    let authors: indexmap::IndexSet<&str> = source.runs().iter().map(|run| &*run.agent).collect();
+    let (state, runs) =
+        (paint(overview::colour(card.state), card.state), text::count(source.runs().len(), "run"));
+    say!("{state} · {runs} by {} · {cost} · head {}", text::some_of(authors), work.head.short());
     card.reason
         .iter()
-        .filter(|_| card.state != State::Review)
-        .for_each(|reason| say!("{}", text::line(reason)));
+        .filter(|reason| !reason.starts_with("ready:"))
+        .for_each(|reason| say!("{}", paint(YELLOW, reason)));
     if let Some(summary) = last.and_then(|run| run.end.as_ref()?.summary.as_ref()) {
         heading("The agent says");
         quote(summary);
@@ -74,8 +76,9 @@ fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, dif
     work.commits.iter().for_each(|commit| {
         say!("  {} {}", paint(DIM, commit.id.short()), text::short(commit.subject(), 100))
     });
-    diffs.iter().for_each(changes::print_diff);
-    evidence::print(card, work.head);
+    let (handoffs, rest): (Vec<_>, Vec<_>) = diffs.iter().partition(|diff| diff.path == layout::handoff(id));
+    rest.into_iter().chain(handoffs).for_each(changes::print_diff);
+    evidence::print(card, &board.trunk.approved.config, work.head);
 
     if !work.findings.is_empty() {
         heading("Findings");
@@ -96,7 +99,16 @@ fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, dif
         say!("\nNext: agentlab revise {id} --update");
     } else if source.work.is_some() && card.state != State::Running {
         let flag = if work.findings.is_empty() { "" } else { " --override" };
-        say!("\nNext: agentlab approve {id}{flag}\n  or: agentlab revise {id} \"what to change\"");
+        let mut moves = [format!("approve {id}{flag}"), format!("revise {id} \"what to change\"")];
+        let fails_checks =
+            last.iter().flat_map(|run| &run.end).any(|end| end.failed_checks().next().is_some());
+        if card.state != State::Review || fails_checks || !work.findings.is_empty() {
+            moves.reverse();
+        }
+        say!("\nNext: agentlab {}\n  or: agentlab {}", moves[0], moves[1]);
+        if work.findings.iter().any(|finding| finding.rule == "lane") {
+            say!("  or: name another `agent:` in the task's file, and `agentlab retry {id}`");
+        }
     }
 }
 
@@ -127,5 +139,26 @@ pub fn contribution(control: &Control, board: &Board, card: &Card) -> Result<Con
             refuse!("{id} has no work on a branch; its state is {state}", "{reason}");
         }
     };
-    Contribution::new(&control.repo, &board.trunk.approved.config, &run.agent, &source.id, trunk, head)
+    let (config, secrets) = (&board.trunk.approved.config, Secrets::default());
+    secrets.refresh(&control.home)?;
+    let mut work = Contribution::new(
+        &control.repo,
+        (config, &secrets.mask(config)),
+        &run.agent,
+        &source.id,
+        trunk,
+        head,
+    )?;
+    // Only the daemon's machine may know these values, and they stay in the history whatever came after.
+    let recorded = run
+        .end
+        .iter()
+        .filter(|end| end.head.is_some_and(|judged| work.commits.iter().any(|commit| commit.id == judged)));
+    let recorded: Vec<_> = recorded
+        .flat_map(|end| &end.findings)
+        .filter(|finding| finding.rule == "secret" && !work.findings.contains(finding))
+        .cloned()
+        .collect();
+    work.findings.extend(recorded);
+    Ok(work)
 }

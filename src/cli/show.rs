@@ -80,6 +80,7 @@ fn print_run(run: &Run) {
         .iter()
         .map(|document| format!("{} {}", text::line(&document.path), paint(DIM, document.blob.short())));
     say!("  given   {}", receipt.collect::<Vec<_>>().join("\n          "));
+    run.grants.iter().for_each(|grant| say!("  granted {}", text::line(grant)));
     let Some(end) = &run.end else { return };
     let took = Span(std::time::Duration::from_secs(
         run.started_at.duration_until(end.at).as_secs().unsigned_abs().max(1),
@@ -91,6 +92,8 @@ fn print_run(run: &Run) {
     end.head.iter().for_each(|head| say!("  branch  {} at {}", text::line(&run.branch), head.short()));
     end.kept.iter().for_each(|folder| say!("  kept    {}, in {}'s workspace", text::line(folder), run.agent));
     changes::print_findings(&end.findings);
+    evidence::print_reach(&end.reach, end);
+    end.output.iter().for_each(|path| say!("  output  {}", text::line(path)));
     evidence::print_checks(&end.checks);
     let said = if end.outcome == Outcome::Answered { "answer" } else { "said" };
     for (label, words) in [(said, &end.summary), ("asked", &end.question)] {

@@ -11,7 +11,8 @@ use crate::documents::names::Name;
 #[derive(clap::Args)]
 pub struct Args {
     /// What to do, in a line. The id is made from it
-    title: String,
+    #[arg(required = true)]
+    title: Vec<String>,
     /// More detail; `-` reads it from standard input
     #[arg(short, long, value_name = "TEXT")]
     message: Option<String>,
@@ -59,5 +60,5 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         ("mode", args.question.then(|| "answer".into())),
     ];
     let fields: Vec<_> = fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-    edit::create(&mut control, &board, &fields, &args.title, &details)
+    edit::create(&mut control, &board, &fields, &args.title.join(" "), &details)
 }

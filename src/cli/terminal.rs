@@ -116,7 +116,11 @@ pub fn roughly(from: Timestamp, until: Timestamp) -> String {
 /// What is known to have been spent, and what is not known. Empty if no model was called.
 pub fn cost(usage: Usage) -> String {
     let mut parts: Vec<String> = usage.cost().iter().map(ToString::to_string).collect();
-    for (count, noun) in [(usage.unpriced, "unpriced call"), (usage.unreported, "unmetered call")] {
+    for (count, noun) in [
+        (usage.unpriced, "unpriced call"),
+        (usage.unreported, "unmetered call"),
+        (usage.subscription, "subscription run"),
+    ] {
         parts.extend((count > 0).then(|| text::count(count as usize, noun)));
     }
     parts.join(" + ")

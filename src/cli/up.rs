@@ -33,8 +33,12 @@ pub struct Args {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let options =
-        Options { once: args.once, take_over: args.take_over, secrets: Secrets::load(&args.env_file)? };
+    let options = Options {
+        once: args.once,
+        take_over: args.take_over,
+        secrets: Secrets::load(&args.env_file)?,
+        only_by_hand: false,
+    };
     let control = place.open()?;
     let lines = tracing_subscriber::fmt::layer()
         .event_format(Line)

@@ -117,6 +117,7 @@ fn as_json(usage: Usage) -> Value {
         "cost_usd": usage.cost(),
         "unpriced_requests": usage.unpriced,
         "unmetered_requests": usage.unreported,
+        "subscription_runs": usage.subscription,
         "assumed_usd": usage.assumed_usd,
     })
 }

@@ -1,22 +1,32 @@
 //! The agent's own process: started with its briefing, watched, and stopped if it must be.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::run::Errand;
+use super::setup::{self, Ran};
 use super::workspaces::Session;
-use crate::agents::{self, Assignment, Transcript};
-use crate::broker::{Broker, Cutoff, Models};
-use crate::documents::config::Agent;
+use crate::agents::{self, Assignment, Claims, Manner, Refused, Transcript};
+use crate::board::skills::SkillFile;
+use crate::broker::{Broker, Cutoff, FURTHEST_RESET, Grants, Meter, Models, Refusal, Worker};
+use crate::documents::config::{Agent, Auth};
 use crate::pipe::message::Shortage;
 use crate::problem::one_line;
 use crate::repo::records::{Cause, End, Outcome};
 use crate::sandbox::Lost;
 use crate::scheduler::Stop;
 use crate::store::meter::Spent;
+use crate::store::secrets::Secrets;
+use crate::{clock, text};
 
 pub struct Attempt {
     pub agent: Agent,
     pub models: Option<Models>,
+    pub meter: Arc<Meter>,
+    pub skills: Vec<SkillFile>,
+    pub secrets: Secrets,
     pub briefing: String,
 }
 
@@ -35,6 +45,8 @@ enum Halt {
     TimedOut,
     Stalled,
     ByBroker,
+    /// The person has left.
+    Released,
 }
 
 impl Attempt {
@@ -53,20 +65,58 @@ impl Attempt {
     }
 
     async fn try_to_make(self, errand: &Errand, session: &mut Session) -> Result<Attempted> {
-        let (Self { agent, models, briefing }, Errand { run, log, task, timeout, .. }) = (self, errand);
-        let is_opinion = run.cause == Cause::Opinion;
+        let (
+            Self { agent, models, meter, skills, secrets, briefing },
+            Errand { run, log, task, timeout, .. },
+        ) = (self, errand);
+        let (is_opinion, by_hand) = (run.cause == Cause::Opinion, errand.session_by_hand());
+        let vendor = agents::vendor(agent.kind).filter(|_| agent.auth == Auth::Login && by_hand.is_none());
+        if let Some(vendor) = vendor
+            && !session.workspace.passes(&format!("test -s {}", vendor.credential())).await?
+        {
+            let cutoff = cutoff(Refused::SignedOut, errand);
+            return Ok(Attempted {
+                cutoff: Some(cutoff.clone()),
+                ..End::new(Outcome::Limited, cutoff.to_string()).into()
+            });
+        }
         let kept = errand.check_out(&session.guest, run.start, is_opinion).await?;
         if let Some(folder) = &kept {
             let news = format!(
                 "the clone held changes that are not this run's; they are now in {}:{folder}",
-                session.container
+                session.workspace.name
             );
             tracing::warn!("{}: {news}", run.agent);
             log.note(news);
         }
 
-        let broker = Broker::new(models, !is_opinion, log.clone())?;
+        let mut so_far = End { kept: kept.into_iter().collect(), ..End::default() };
+        let set_up =
+            setup::set_up(errand, session, &mut so_far).await?.filter(|_| errand.stop.borrow().is_none());
+        // A person may have come to mend just that.
+        if let Some(Ran { passed: false, output }) = set_up.filter(|_| by_hand.is_none()) {
+            let reason = format!(
+                "`workspace.setup` failed: {}",
+                text::short(output.lines().last().unwrap_or_default(), 200)
+            );
+            return Ok(
+                End { reason: Some(reason), is_transient: so_far.egress_fix.is_none(), ..so_far }.into()
+            );
+        }
+
+        let has_tools = !is_opinion && by_hand.is_none();
+        let worker =
+            Some(Worker { config: errand.config.clone(), agent: agent.clone(), task: task.clone(), secrets });
+        let grants = Grants {
+            models,
+            egress: agent.egress.to_vec(),
+            login_hosts: agents::login_hosts(&agent),
+            has_tools,
+            worker,
+        };
+        let broker = Broker::new(grants, log.clone())?;
         let (name, token, api) = (&run.agent, &broker.token, broker.api());
+        let manner = by_hand.map_or(Manner::Unattended, |session| Manner::ByHand(session.command.clone()));
         let launch = agents::launch(Assignment {
             name,
             agent: &agent,
@@ -74,32 +124,44 @@ impl Attempt {
             briefing,
             token,
             api,
-            has_tools: !is_opinion,
+            has_tools,
+            skills: &skills,
+            manner,
         });
-        let (mut transcript, mut halt) = (Transcript::new(agent.kind, log.clone()), None);
+        let kind = by_hand.map_or(agent.kind, |_| crate::documents::config::Kind::Command);
+        let (mut transcript, mut halt) = (Transcript::new(kind, log.clone()), None);
         let watch = async {
+            let is_unattended = by_hand.is_none();
             halt = Some(tokio::select! {
                 why = errand.told_to_stop() => Halt::Told(why),
-                () = tokio::time::sleep(timeout.0) => Halt::TimedOut,
-                () = broker.notes.silent_for(agent.stall.0) => Halt::Stalled,
-                () = broker.notes.over() => Halt::ByBroker,
+                () = tokio::time::sleep(timeout.0), if is_unattended => Halt::TimedOut,
+                () = broker.notes.silent_for(agent.stall.0), if is_unattended => Halt::Stalled,
+                () = broker.notes.over(), if is_unattended => Halt::ByBroker,
+                () = released(errand), if !is_unattended => Halt::Released,
             });
         };
         let output = |channel, chunk: &[u8]| {
             broker.notes.alive();
             transcript.push(channel, chunk);
         };
-        let ended = tokio::select! {
-            ended = session.guest.spawn(launch, output, watch) => ended,
-            never = broker.serve(&mut session.connections) => match never {},
-        };
-        let taken = broker.close().await;
+        let (ended, mut taken) =
+            broker.during(&mut session.connections, session.guest.spawn(launch, output, watch)).await;
+        errand.note_reach(&mut so_far, &mut taken);
 
         let is_lost = ended.as_ref().is_err_and(|error| error.is::<Lost>());
         let (exit, shortage) = ended.as_ref().ok().copied().unzip();
         let report = transcript.finish(exit);
+        if vendor.is_some() {
+            let Claims { usage, refusal } = report.claims;
+            for (model, tokens) in usage {
+                meter.add_subscription_use(&model, tokens).await;
+            }
+            taken.cutoff =
+                refusal.filter(|_| report.failure.is_some()).map(|refusal| cutoff(refusal, errand));
+        }
         let failed = |reason: String, is_transient| End { is_transient, ..End::new(Outcome::Failed, reason) };
         let end = match (halt, &taken.cutoff, ended, report.failure) {
+            (Some(Halt::Released), ..) => End { outcome: Outcome::Finished, ..End::default() },
             (Some(Halt::Told(Stop::Withdrawn)), ..) => End::new(Outcome::Cancelled, "the task was withdrawn"),
             (Some(Halt::Told(Stop::Outdated)), ..) => {
                 End::new(Outcome::Cancelled, "the task changed meanwhile")
@@ -113,7 +175,7 @@ impl Attempt {
             (_, Some(Cutoff::Budget(spent)), ..)
                 if matches!(spent, Spent::Run(_)) || errand.config.is_free(&agent) =>
             {
-                failed(spent.to_string(), false)
+                failed(format!("{spent} (`budget` in the config sets it)"), false)
             }
             (_, Some(cutoff), ..) => End::new(Outcome::Limited, cutoff.to_string()),
             (Some(Halt::TimedOut), ..) => failed(format!("it timed out after {timeout}"), false),
@@ -128,9 +190,30 @@ impl Attempt {
         };
         let (question, proposals) =
             (taken.question.filter(|_| end.outcome == Outcome::Asked), taken.proposals);
-        let end =
-            End { summary: report.summary, kept: kept.into_iter().collect(), question, proposals, ..end };
+        let (summary, End { outcome, reason, is_transient, .. }) =
+            (report.summary.filter(|_| by_hand.is_none()), end);
+        let end = End { outcome, reason, is_transient, summary, question, proposals, ..so_far };
         Ok(Attempted { end, cutoff: taken.cutoff, shortage: shortage.flatten(), is_lost })
+    }
+}
+
+/// From what a CLI with a login says. The agent could forge that, and would hold back only itself.
+fn cutoff(refused: Refused, errand: &Errand) -> Cutoff {
+    let agent = &errand.run.agent;
+    match refused {
+        Refused::SignedOut => {
+            Cutoff::Provider(Refusal::Key, format!("{agent} is not signed in; run `agentlab login {agent}`"))
+        }
+        Refused::Limit(reset) => Cutoff::Provider(
+            Refusal::Limit(reset.filter(|reset| *reset <= clock::now() + FURTHEST_RESET)),
+            format!("{agent}'s subscription has reached its limit"),
+        ),
+    }
+}
+
+async fn released(errand: &Errand) {
+    while errand.lease.as_ref().is_some_and(|(home, lease)| home.leases().contains(lease)) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
 

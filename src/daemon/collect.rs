@@ -16,7 +16,7 @@ use crate::gate::policy::Contribution;
 use crate::gate::vet_agent_message;
 use crate::pipe::{KEPT_DIR, REPO_DIR};
 use crate::problem::one_line;
-use crate::repo::records::{End, Outcome};
+use crate::repo::records::{Cause, End, Outcome};
 use crate::repo::{Change, Merge, Quarantine, Repo};
 use crate::sandbox::Lost;
 use crate::text;
@@ -43,6 +43,17 @@ pub async fn collect(errand: &Arc<Errand>, session: &Session, mut end: End) -> O
     let found = imported.as_ref().ok().copied().flatten();
     let head = found.map(|imported| imported.head);
 
+    if found.is_some() {
+        match session.guest.output(&errand.output).await {
+            Ok(paths) => end.output = paths.iter().take(MOST_PATHS).map(ToString::to_string).collect(),
+            Err(error) if error.is::<Lost>() => return None,
+            Err(error) => {
+                keep = Some(true);
+                errand.log.note(format!("its output could not all be fetched: {}", one_line(&error)));
+            }
+        }
+    }
+
     let (shared, mut trial) = (errand.clone(), end.clone());
     let placed = blocking(move || Ok((place(&shared, head, &mut trial)?, trial))).await;
     let placed = placed.map(|placed| (branch, end) = placed);
@@ -56,13 +67,15 @@ pub async fn collect(errand: &Arc<Errand>, session: &Session, mut end: End) -> O
     // With nothing else to show, what it wrote to ignored paths may be the work.
     let has_only_ignored =
         found.is_some_and(|found| found.has_ignored_files && found.head == errand.run.start);
-    let finished = match keep.map(|keep| keep || has_only_ignored && end.outcome == Outcome::Failed) {
+    let finished = match keep
+        .map(|keep| keep || has_only_ignored && end.outcome == Outcome::Failed && !end.is_transient)
+    {
         Some(keep) => session.guest.finish(keep).await,
         None => Ok(None),
     };
     if let Ok(Some(folder)) = &finished {
         let folder = text::short(folder, 200);
-        let news = format!("the whole clone is kept in {}:{folder}", session.container);
+        let news = format!("the whole clone is kept in {}:{folder}", session.workspace.name);
         errand.log.note(&news);
         end.reason = end.reason.map(|reason| format!("{reason}; {news}"));
         end.kept.push(folder);
@@ -74,7 +87,7 @@ pub async fn collect(errand: &Arc<Errand>, session: &Session, mut end: End) -> O
 pub fn give_up(session: &Session, end: End) -> End {
     let reason = format!(
         "its work could not be collected; it is in {}:{REPO_DIR}, and the next run moves it to {KEPT_DIR}",
-        session.container
+        session.workspace.name
     );
     End { outcome: Outcome::Failed, reason: Some(reason), is_transient: false, ..end }
 }
@@ -144,8 +157,9 @@ fn place(errand: &Errand, head: Option<Sha>, end: &mut End) -> Result<String> {
         judge(errand, &[], false, end);
         return Ok(run.branch.clone());
     };
-    let contribution =
-        |tip| Contribution::new(&repo, &errand.config, &run.agent, &errand.task, run.trunk, tip);
+    let contribution = |tip| {
+        Contribution::new(&repo, (&errand.config, &errand.log.mask), &run.agent, &errand.task, run.trunk, tip)
+    };
     let has_moved = head != run.start;
     judge(errand, &contribution(head)?.changes, has_moved, end);
     if has_moved && end.outcome != Outcome::Answered {
@@ -168,6 +182,11 @@ fn place(errand: &Errand, head: Option<Sha>, end: &mut End) -> Result<String> {
                 (aside, head)
             }
         };
+    errand
+        .predecessor
+        .iter()
+        .filter(|old| **old != branch)
+        .try_for_each(|old| repo.retire_branch(old, tip))?;
     let work = contribution(tip)?;
     end.paths = work.changes.into_iter().map(|change| change.path).take(MOST_PATHS).collect();
     (end.head, end.findings) = (Some(tip), work.findings);
@@ -179,12 +198,15 @@ fn judge(errand: &Errand, changes: &[Change], has_moved: bool, end: &mut End) {
     if end.outcome != Outcome::Finished {
         return;
     }
+    if errand.run.cause == Cause::ByHand && !has_moved {
+        return (end.outcome, end.reason) = (Outcome::Cancelled, Some("nothing was changed".into()));
+    }
     let is_substantial = changes.iter().any(|change| change.path != layout::handoff(&errand.task));
     let failure = match errand.mode {
         _ if is_substantial && errand.is_revision && !has_moved => {
             Some("the agent changed nothing this time")
         }
-        _ if is_substantial => None,
+        _ if is_substantial || !end.output.is_empty() => None,
         Mode::Answer if end.summary.is_some() => None,
         Mode::Answer => Some("the agent gave no answer"),
         Mode::Change if changes.is_empty() => Some("the agent changed nothing"),

@@ -12,6 +12,7 @@ mod narrator;
 mod run;
 mod runs;
 mod setbacks;
+mod setup;
 mod wake;
 mod workspaces;
 
@@ -36,6 +37,7 @@ use crate::repo::records::{DaemonRecord, Holds, TaskRecord};
 use crate::sandbox::{Engine, guest_program};
 use crate::scheduler::{Step, World, decide};
 use crate::store::Database;
+use crate::store::lease::Lease;
 use crate::store::secrets::Secrets;
 
 /// In case a file event is lost, as happens on network and shared folders.
@@ -45,6 +47,8 @@ pub struct Options {
     pub once: bool,
     pub take_over: bool,
     pub secrets: Secrets,
+    /// Start nothing but the runs that people have leases for.
+    pub only_by_hand: bool,
 }
 
 enum Event {
@@ -63,12 +67,14 @@ struct Daemon {
     runs: Runs,
     executions: Executions,
     narrator: Narrator,
+    leases: Vec<Lease>,
 }
 
 pub async fn up(mut control: Control, options: Options) -> Result<()> {
     let _lock = control.home.lock()?;
     let mut waker = Waker::new(&control)?;
     guest_program()?;
+    options.secrets.refresh(&control.home)?;
     let engine = Engine::connect(&control.home.repo_id).await?;
     let identity = claim(&mut control, options.take_over)?;
     control.read_spend()?;
@@ -84,11 +90,12 @@ pub async fn up(mut control: Control, options: Options) -> Result<()> {
     info!("watching {} in {}", control.trunk_name, repo.display());
 
     let mut daemon = Daemon {
-        workspaces: Workspaces::new(engine, repo),
+        workspaces: Workspaces::new(engine),
         executions: Executions::new(production),
         runs: Runs::default(),
         narrator: Narrator::default(),
         tasks: JoinSet::new(),
+        leases: Vec::new(),
         stopping: false,
         control,
         options,
@@ -151,6 +158,8 @@ impl Daemon {
                 agents: &board.agents,
                 executions: &board.executions,
                 workspaces: self.workspaces.states(),
+                leases: &self.leases,
+                only_by_hand: self.options.only_by_hand,
                 warm: if self.options.once { Vec::new() } else { self.equipped(&board.trunk) },
                 runs: self.runs.activities(),
                 executing: self.executions.phases(&board.executions),
@@ -175,7 +184,9 @@ impl Daemon {
         }
         self.runs.record_ends(&mut self.control)?;
         let trunk = self.control.trunk()?;
-        self.workspaces.follow(&self.control.repo, &trunk.approved);
+        self.options.secrets.refresh(&self.control.home)?;
+        self.leases = self.control.home.leases();
+        self.workspaces.follow(&self.control, &trunk.approved, &self.leases);
         let record = DaemonRecord { holds: self.holds(&trunk, now)?, ..self.identity.clone() };
         if record != self.control.ledger.daemon {
             self.control.ledger.append(
@@ -188,16 +199,26 @@ impl Daemon {
     }
 
     fn act(&mut self, board: &Board, step: Step, now: Timestamp) -> Result<()> {
-        let Self { control, options, tasks, workspaces, runs, executions, .. } = self;
+        let Self { control, options, tasks, workspaces, runs, executions, leases, .. } = self;
         match step {
-            Step::Open { seat, restart } => drop(tasks.spawn(workspaces.open(seat, restart))),
+            Step::Open { seat, restart } => {
+                drop(tasks.spawn(workspaces.open(control, &board.trunk.approved, seat, restart)))
+            }
             Step::Start { card, seat } => {
                 let (errand, work) =
-                    runs.start(control, (board, &board.cards[card]), &seat, &options.secrets, now)?;
+                    runs.start(control, (board, &board.cards[card]), (&seat, None), &options.secrets, now)?;
+                tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
+            }
+            Step::StartByHand { card, lease } => {
+                let (lease, card) = (&leases[lease], &board.cards[card]);
+                let seat = (lease.agent.clone(), lease.seat);
+                let (errand, work) =
+                    runs.start(control, (board, card), (&seat, Some(lease)), &options.secrets, now)?;
                 tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
             Step::Recover { card, seat } => {
-                let (errand, work) = runs.recover(control, &board.trunk, &board.cards[card])?;
+                let (errand, work) =
+                    runs.recover(control, &board.trunk, &board.cards[card], &options.secrets)?;
                 tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
             Step::Stop { card, why } => runs.stop(&board.cards[card].source.id, why),
@@ -252,12 +273,10 @@ impl Daemon {
         let pauses = self.control.database.as_ref().map(Database::pauses).transpose()?.unwrap_or_default();
         let mut holds =
             Holds { agents: self.workspaces.failures(), targets: self.executions.failures(now), pauses };
-        self.runs.setbacks.add_to(&mut holds);
+        self.runs.setbacks.add_to(&mut holds, self.control.home.credentials_changed_at());
         for (name, agent) in &config.agents {
-            let key = config.provider_of(&agent.value).and_then(|provider| provider.key);
-            holds.agents.extend(
-                key.and_then(|key| secrets.require(&key).err()).map(|error| (name.clone(), one_line(&error))),
-            );
+            let missing = config.secrets_of(&agent.value).iter().find_map(|name| secrets.require(name).err());
+            holds.agents.extend(missing.map(|error| (name.clone(), one_line(&error))));
         }
         for (name, target) in &config.targets {
             holds.targets.extend(
@@ -272,12 +291,8 @@ impl Daemon {
     /// The agents that have the key they need.
     fn equipped(&self, trunk: &Trunk) -> Vec<crate::documents::names::Name> {
         let config = &trunk.approved.config;
-        let lacks_key = |agent| {
-            config
-                .provider_of(agent)
-                .and_then(|provider| provider.key)
-                .is_some_and(|key| self.options.secrets.get(&key).is_none())
-        };
+        let lacks_key =
+            |agent| config.secrets_of(agent).iter().any(|name| self.options.secrets.get(name).is_none());
         config
             .agents
             .iter()

@@ -3,22 +3,23 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::sync::watch;
 
 use super::attempt::{Attempt, Attempted};
 use super::workspaces::Session;
 use super::{Event, checks, collect};
-use crate::broker::Cutoff;
+use crate::broker::{Cutoff, Taken};
 use crate::documents::config::Config;
 use crate::documents::names::{Sha, TaskId};
 use crate::documents::task::Mode;
 use crate::documents::values::Span;
 use crate::pipe::message::{Checkout, Shortage};
-use crate::repo::Repo;
 use crate::repo::records::{Cause, End, Outcome, Run};
 use crate::sandbox::Guest;
 use crate::scheduler::Stop;
+use crate::store::Home;
+use crate::store::lease::{self, Lease, Purpose};
 use crate::store::log::Log;
 
 pub struct Errand {
@@ -38,6 +39,13 @@ pub struct Errand {
     pub landed: Option<Sha>,
     /// A person asked for changes to work that was in review.
     pub is_revision: bool,
+    /// Another branch that holds the work which this run carries on.
+    pub predecessor: Option<String>,
+    /// Where the run is saved once only its checks are left, so that a crash then does not repeat it.
+    pub checkpoint: PathBuf,
+    pub output: PathBuf,
+    /// If it is a person's run. It lasts as long as this does.
+    pub lease: Option<(Home, Lease)>,
 }
 
 pub enum Work {
@@ -47,6 +55,8 @@ pub enum Work {
         end: Box<End>,
         is_last_try: bool,
     },
+    /// Its work is on its branch.
+    Check(Box<Run>),
 }
 
 pub struct Returned {
@@ -65,6 +75,7 @@ impl Errand {
         let (attempted, is_last_try) = match work {
             Work::Attempt(attempt) => (attempt.make(&self, &mut session).await, false),
             Work::Collect { end, is_last_try } => (Attempted::from(*end), is_last_try),
+            Work::Check(run) => return self.conclude(*run, Some(session), None).await,
         };
         let Attempted { mut end, cutoff, shortage, is_lost } = attempted;
         let (errand, mut run) = (Arc::new(self), None);
@@ -92,15 +103,35 @@ impl Errand {
             end.reason = Some(format!("{} ({})", errand.describe(shortage), end.reason.unwrap_or_default()));
             end.is_transient = false;
         }
-        if let Some(head) = end.head.filter(|_| end.outcome == Outcome::Finished) {
-            (end.checks, is_fit) = checks::run(&errand, is_fit.then_some(&mut session), head).await;
+        let run = Run { end: Some(end), ..run.unwrap_or(errand.run.clone()) };
+        let has_checks = !errand.config.checks.is_empty() && run.ended(Outcome::Finished).is_some();
+        if has_checks && let Err(error) = errand.save(&run) {
+            errand.log.note(format!("the run could not be saved before its checks: {error}"));
         }
-        errand.log.note(
+        errand.conclude(run, is_fit.then_some(session), cutoff).await
+    }
+
+    async fn conclude(&self, run: Run, mut session: Option<Session>, cutoff: Option<Cutoff>) -> Event {
+        let mut end = run.end.clone().unwrap_or_default();
+        if let Some(head) = end.head.filter(|_| end.outcome == Outcome::Finished) {
+            checks::run(self, &mut session, head, &mut end).await;
+            let is_cut_short = *self.stop.borrow() == Some(Stop::Interrupted)
+                && end.checks.iter().any(|check| check.passed.is_none());
+            if is_cut_short && self.save(&run).is_ok() {
+                self.log.note("the next `agentlab up` runs the checks");
+                return self.returned(run, end, session, true, cutoff);
+            }
+        }
+        self.log.note(
             end.reason
                 .as_ref()
                 .map_or(end.outcome.to_string(), |reason| format!("{}: {reason}", end.outcome)),
         );
-        errand.returned(run.unwrap_or(errand.run.clone()), end, is_fit.then_some(session), false, cutoff)
+        self.returned(run, end, session, false, cutoff)
+    }
+
+    fn save(&self, run: &Run) -> Result<()> {
+        Ok(std::fs::write(&self.checkpoint, serde_json::to_vec(run)?)?)
     }
 
     /// What the guest knows this run by. With the time in it, a ledger that was reset cannot reuse one.
@@ -126,12 +157,27 @@ impl Errand {
         stop.wait_for(Option::is_some).await.ok().and_then(|why| *why).unwrap_or(Stop::Interrupted)
     }
 
+    pub fn session_by_hand(&self) -> Option<&lease::Session> {
+        self.lease.as_ref().and_then(|(_, lease)| {
+            if let Purpose::Work(session) = &lease.purpose { Some(session) } else { None }
+        })
+    }
+
+    /// Adds what a broker saw to a run's end.
+    pub fn note_reach(&self, end: &mut End, taken: &mut Taken) {
+        end.reach.append(&mut taken.reach);
+        let granted = self.config.agent(&self.run.agent).into_iter().flat_map(|agent| agent.egress.iter());
+        let hosts: Vec<String> =
+            granted.chain(&taken.wanted_egress).map(|grant| format!("\"{grant}\"")).collect();
+        let fix =
+            || format!("to allow it, give {} `egress: [{}]` in the config", self.run.agent, hosts.join(", "));
+        end.egress_fix =
+            end.egress_fix.take().or((!taken.wanted_egress.is_empty()).then(|| self.log.mask.apply(&fix())));
+    }
+
     /// Returns where the guest put work that it found in the clone.
     pub async fn check_out(&self, guest: &Guest, start: Sha, is_scratch: bool) -> Result<Option<String>> {
         let run = &self.run;
-        let known = guest.inventory().await?;
-        let mut packer = Repo::open(&self.repo)?.pack(&[run.trunk, start], &known)?;
-        let pack = tokio::process::ChildStdout::from_std(packer.stdout.take().context("git has no stdout")?)?;
         let checkout = Checkout {
             // Under another name, so that what is done in a scratch clone is never collected as the run's.
             run: if is_scratch { "scratch".into() } else { self.name() },
@@ -141,10 +187,9 @@ impl Errand {
             branch: run.branch.clone(),
             start: start.to_string(),
             is_scratch,
+            author: self.session_by_hand().map(|session| session.author.clone()),
         };
-        let kept = guest.prepare(checkout, pack).await;
-        tokio::task::spawn_blocking(move || packer.wait());
-        kept.context("the clone could not be prepared")
+        guest.check_out(&self.repo, checkout).await
     }
 
     fn returned(

@@ -11,7 +11,7 @@ use super::attempt::Attempt;
 use super::run::{Errand, Returned, Work};
 use super::setbacks::Setbacks;
 use super::workspaces::Session;
-use crate::board::{Board, Card, Control, Trunk, briefing};
+use crate::board::{Board, Card, Control, Trunk, briefing, grants, skills};
 use crate::broker::{Meter, Models};
 use crate::documents::names::TaskId;
 use crate::documents::task::Mode;
@@ -19,6 +19,7 @@ use crate::documents::values::Span;
 use crate::repo::ledger::Record;
 use crate::repo::records::{Cause, End, Outcome, Run, TaskRecord};
 use crate::scheduler::{Activity, Seat, Stop};
+use crate::store::lease::Lease;
 use crate::store::log::Log;
 use crate::store::meter::{Allowance, Usage};
 use crate::store::secrets::Secrets;
@@ -47,7 +48,7 @@ impl Runs {
         &mut self,
         control: &mut Control,
         (board, card): (&Board, &Card),
-        (name, seat): &Seat,
+        ((name, seat), lease): (&Seat, Option<&Lease>),
         secrets: &Secrets,
         now: Timestamp,
     ) -> Result<(Errand, Work)> {
@@ -55,10 +56,14 @@ impl Runs {
         let config = &trunk.approved.config;
         let task = source.task.as_ref().map_err(|cause| anyhow!("{cause}"))?;
         let agent = config.agent(name).context("the agent is not configured")?.clone();
-        let (cause, slot, branch, briefing) = match (&card.want, source.work_so_far()) {
-            (Some(want), _) => {
-                let briefing = briefing::compose(&control.repo, board, card, task, name)?;
-                (want.cause, want.slot, Card::branch(name, &task.id), briefing)
+        let want = card.want.as_ref().map(|want| (want.cause, want.slot));
+        let by_hand =
+            lease.map(|_| (Cause::ByHand, want.map_or_else(|| source.runs().last()?.slot, |(_, slot)| slot)));
+        let (cause, slot, branch, briefing) = match (by_hand.or(want), source.work_so_far()) {
+            (Some((cause, slot)), _) => {
+                let mut briefing = briefing::compose(&control.repo, board, card, task, name)?;
+                briefing.text += lease.map_or("", |_| briefing::BY_HAND);
+                (cause, slot, Card::branch(name, &task.id), briefing)
             }
             (None, work) => {
                 let (run, head) =
@@ -75,7 +80,7 @@ impl Runs {
             slot,
             cause,
             agent: name.clone(),
-            routing: card.routing.clone().filter(|_| cause != Cause::Opinion),
+            routing: card.routing.clone().filter(|_| !matches!(cause, Cause::Opinion | Cause::ByHand)),
             seat: *seat,
             branch,
             approval: trunk.approved.commit,
@@ -83,20 +88,23 @@ impl Runs {
             start: briefing.start,
             started_at: now,
             receipt: briefing.receipt,
+            grants: grants::describe(config, &agent),
             end: None,
         };
-        let models = config.provider_of(&agent).map(|provider| {
-            let key = provider.key.as_ref().map(|key| secrets.require(key)).transpose()?;
-            let allowance = Allowance::new(config, &agent, task.budget, source.slot_began(slot, now));
-            let meter =
-                Meter::new(run.account(&task.id), allowance, control.spend.clone(), control.home.clone());
-            anyhow::Ok(Models { config: config.clone(), provider, key, meter })
+        let allowance = Allowance::new(config, &agent, task.budget, source.budget_began(task, slot, now));
+        let meter = Meter::new(run.account(&task.id), allowance, control.spend.clone(), control.home.clone());
+        // A person can work without the key. An agent that lacks it is never started.
+        let models = config.provider_of(&agent).and_then(|provider| {
+            let key = provider.key.as_ref().map(|key| secrets.require(key)).transpose().ok()?;
+            Some(Models { config: config.clone(), provider, key, meter: meter.clone() })
         });
-        let models = models.transpose()?;
+        let skills = skills::load(&control.repo, &trunk.approved, name)?;
 
         // A log of this number belongs to a ledger that is gone.
         let _ = std::fs::remove_file(control.log_of(&task.id, &run));
-        let (errand, stop) = errand(control, trunk, card, run.clone())?;
+        let (mut errand, stop) = errand(control, trunk, card, run.clone(), secrets)?;
+        let _ = std::fs::remove_file(&errand.checkpoint);
+        errand.lease = lease.cloned().map(|lease| (control.home.clone(), lease));
         std::fs::write(control.briefing_of(&task.id, &run), &briefing.text)?;
         let message = format!("{}: {} started by {name}", task.id, run.name());
         record.list(cause).push(run);
@@ -104,13 +112,37 @@ impl Runs {
         control.ledger.append(&control.repo, &message, &Record::Task(record))?;
 
         self.live.insert(task.id.clone(), stop);
-        Ok((errand, Work::Attempt(Box::new(Attempt { agent, models, briefing: briefing.text }))))
+        Ok((
+            errand,
+            Work::Attempt(Box::new(Attempt {
+                agent,
+                models,
+                meter,
+                skills,
+                secrets: secrets.clone(),
+                briefing: briefing.text,
+            })),
+        ))
     }
 
-    pub fn recover(&mut self, control: &Control, trunk: &Trunk, card: &Card) -> Result<(Errand, Work)> {
-        let (errand, stop) =
-            errand(control, trunk, card, card.source.in_progress().context("the run has ended")?.clone())?;
+    pub fn recover(
+        &mut self,
+        control: &Control,
+        trunk: &Trunk,
+        card: &Card,
+        secrets: &Secrets,
+    ) -> Result<(Errand, Work)> {
+        let run = card.source.in_progress().context("the run has ended")?;
+        let (errand, stop) = errand(control, trunk, card, run.clone(), secrets)?;
         self.live.insert(card.source.id.clone(), stop);
+        let checkpoint = std::fs::read(&errand.checkpoint)
+            .ok()
+            .and_then(|bytes| serde_json::from_slice::<Run>(&bytes).ok());
+        if let Some(run) = checkpoint.filter(|saved| saved.started_at == run.started_at) {
+            // Once: a check that kills the daemon must not do so for ever.
+            std::fs::remove_file(&errand.checkpoint)?;
+            return Ok((errand, Work::Check(Box::new(run))));
+        }
         let stranded = self.stranded.remove(&card.source.id);
         let is_last_try = stranded.is_some();
         let end =
@@ -169,6 +201,7 @@ fn errand(
     trunk: &Trunk,
     card: &Card,
     run: Run,
+    secrets: &Secrets,
 ) -> Result<(Errand, watch::Sender<Option<Stop>>)> {
     let (source, config) = (&card.source, &trunk.approved.config);
     let task = source.task.as_ref().ok();
@@ -176,7 +209,15 @@ fn errand(
     let last_end = source.runs().iter().rev().find_map(|run| run.end.as_ref());
     let (sender, stop) = watch::channel(None);
     let errand = Errand {
-        log: Log::append_to(&control.log_of(&source.id, &run))?,
+        log: Log::append_to(&control.log_of(&source.id, &run), secrets.mask(config))?,
+        checkpoint: control.log_of(&source.id, &run).with_extension("unchecked.json"),
+        output: control.output_of(&source.id, &run),
+        lease: None,
+        predecessor: source
+            .work
+            .as_ref()
+            .map(|(branch, _)| branch.clone())
+            .filter(|branch| *branch != run.branch),
         repo: control.repo.folder().into(),
         git_dir: control.repo.git_dir().into(),
         config: config.clone(),

@@ -14,7 +14,7 @@ const HOUR: i64 = 3600;
 pub struct Setbacks {
     /// How many runs in a row a limit has stopped.
     streaks: BTreeMap<Name, u32>,
-    /// Only in memory: keys are read at start-up, so the next daemon may have a good one.
+    /// Only in memory: the next daemon may be started with a good one.
     refused_keys: BTreeMap<Name, (String, Timestamp)>,
 }
 
@@ -33,18 +33,15 @@ impl Setbacks {
             Refusal::Limit(None) => Some(after(60, HOUR)),
             Refusal::NoCredit => Some(after(HOUR, HOUR)),
             Refusal::Key => {
-                self.refused_keys.insert(
-                    agent.clone(),
-                    (format!("{cause}; mend that, and start `agentlab up` again"), now),
-                );
+                self.refused_keys.insert(agent.clone(), (cause, now));
                 None
             }
         }
     }
 
-    pub fn add_to(&self, holds: &mut Holds) {
+    pub fn add_to(&self, holds: &mut Holds, credentials_changed_at: Option<Timestamp>) {
         for (agent, (reason, at)) in &self.refused_keys {
-            if !holds.is_resumed_since(agent, *at) {
+            if !holds.is_resumed_since(agent, *at) && credentials_changed_at < Some(*at) {
                 holds.agents.insert(agent.clone(), reason.clone());
             }
         }

@@ -1,29 +1,27 @@
 //! The workspaces that the daemon has open.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::{Event, retry_at};
-use crate::documents::config;
+use crate::board::Control;
 use crate::documents::names::{Name, Sha};
 use crate::gate::Approved;
 use crate::pipe::mux::Incoming;
 use crate::problem::one_line;
-use crate::repo::Repo;
-use crate::sandbox::{Engine, Guest, Recipe, Workspace};
+use crate::sandbox::{Blueprint, Engine, Guest, Workspace};
 use crate::scheduler::{self, Seat};
+use crate::store::lease::{Lease, Purpose};
 
 pub struct Workspaces {
     engine: Engine,
-    repo: PathBuf,
-    /// What the approval in force says a workspace is.
-    wanted: Option<(Sha, Result<Arc<Design>, String>)>,
+    approval: Option<Sha>,
+    /// What that approval says each agent's workspace is.
+    wanted: BTreeMap<Name, Result<Arc<Blueprint>, String>>,
     slots: BTreeMap<Seat, Slot>,
     failures: BTreeMap<Seat, Failure>,
 }
@@ -32,17 +30,11 @@ pub struct Workspaces {
 pub struct Session {
     pub guest: Guest,
     pub connections: Incoming,
-    pub container: String,
-    design: Arc<Design>,
+    pub workspace: Workspace,
+    blueprint: Arc<Blueprint>,
 }
 
 pub struct Opened(Seat, Result<Session>);
-
-#[derive(PartialEq)]
-struct Design {
-    recipe: Recipe,
-    limits: config::Workspace,
-}
 
 enum Slot {
     Opening,
@@ -57,23 +49,48 @@ struct Failure {
 }
 
 impl Workspaces {
-    pub fn new(engine: Engine, repo: PathBuf) -> Self {
-        Self { engine, repo, wanted: None, slots: BTreeMap::new(), failures: BTreeMap::new() }
+    pub fn new(engine: Engine) -> Self {
+        Self {
+            engine,
+            approval: None,
+            wanted: BTreeMap::new(),
+            slots: BTreeMap::new(),
+            failures: BTreeMap::new(),
+        }
     }
 
-    /// Lets go of idle workspaces that have died, or that the approval now describes differently.
-    pub fn follow(&mut self, repo: &Repo, approval: &Approved) {
-        if self.wanted.as_ref().map(|(commit, _)| *commit) != Some(approval.commit) {
-            let design = Recipe::of(repo, approval, None)
-                .map(|recipe| Arc::new(Design { recipe, limits: approval.config.workspace.clone() }));
-            self.wanted = Some((approval.commit, design.map_err(|error| one_line(&error))));
+    /// Lets go of idle workspaces that have died, that the approval now describes differently, or whose pipe a
+    /// person's command needs.
+    pub fn follow(&mut self, control: &Control, approval: &Approved, leases: &[Lease]) {
+        if self.approval.replace(approval.commit) != Some(approval.commit) {
+            self.wanted.clear();
             self.failures.clear();
         }
-        let wanted = self.wanted.as_ref().and_then(|(_, design)| design.as_ref().ok());
-        self.slots.retain(|_, slot| match slot {
-            Slot::Idle(session) => !session.guest.is_closed() && Some(&session.design) == wanted,
-            Slot::Opening | Slot::Busy => true,
+        let mut slots = std::mem::take(&mut self.slots);
+        slots.retain(|(agent, seat), slot| {
+            let Slot::Idle(session) = slot else { return true };
+            let is_asked_for = leases
+                .iter()
+                .any(|lease| (&lease.agent, lease.seat, &lease.purpose) == (agent, *seat, &Purpose::Pipe));
+            !is_asked_for
+                && !session.guest.is_closed()
+                && self.blueprint(control, approval, agent).as_ref() == Ok(&session.blueprint)
         });
+        self.slots = slots;
+    }
+
+    fn blueprint(
+        &mut self,
+        control: &Control,
+        approval: &Approved,
+        agent: &Name,
+    ) -> Result<Arc<Blueprint>, String> {
+        let draw = || {
+            Blueprint::of(&control.repo, &control.home, approval, agent)
+                .map(Arc::new)
+                .map_err(|error| one_line(&error))
+        };
+        self.wanted.entry(agent.clone()).or_insert_with(draw).clone()
     }
 
     pub fn states(&self) -> BTreeMap<Seat, scheduler::Workspace> {
@@ -98,19 +115,22 @@ impl Workspaces {
         first.map(|((agent, _), failure)| (agent.clone(), failure.reason.clone())).collect()
     }
 
-    pub fn open(&mut self, seat: Seat, restart: bool) -> impl Future<Output = Event> + use<> {
+    pub fn open(
+        &mut self,
+        control: &Control,
+        approval: &Approved,
+        seat: Seat,
+        restart: bool,
+    ) -> impl Future<Output = Event> + use<> {
         self.slots.insert(seat.clone(), Slot::Opening);
-        let (workspace, repo) = (Workspace::new(&self.engine, &seat.0, seat.1), self.repo.clone());
-        let design =
-            self.wanted.as_ref().map_or(Err("nothing is approved".into()), |(_, design)| design.clone());
+        let (workspace, blueprint) =
+            (Workspace::new(&self.engine, &seat.0, seat.1), self.blueprint(control, approval, &seat.0));
         async move {
             let open = async {
-                let design = design.map_err(|cause| anyhow!(cause))?;
-                workspace
-                    .ensure(&repo, &design.recipe, &design.limits, &|line| info!("image: {line}"))
-                    .await?;
-                let (guest, connections) = connect(&workspace, restart).await?;
-                Ok(Session { guest, connections, container: workspace.name, design })
+                let blueprint = blueprint.map_err(|cause| anyhow!(cause))?;
+                workspace.ensure(&blueprint, &|line| info!("image: {line}")).await?;
+                let (guest, connections) = workspace.connect(restart).await?;
+                Ok(Session { guest, connections, workspace, blueprint })
             };
             Event::Workspace(Opened(seat, open.await))
         }
@@ -119,7 +139,7 @@ impl Workspaces {
     pub fn opened(&mut self, Opened(seat, session): Opened, now: Timestamp) {
         match session {
             Ok(session) => {
-                info!("{}: workspace {} is ready", seat.0, session.container);
+                info!("{}: workspace {} is ready", seat.0, session.workspace.name);
                 self.failures.remove(&seat);
                 self.slots.insert(seat, Slot::Idle(session));
             }
@@ -149,16 +169,4 @@ impl Workspaces {
             None => self.slots.remove(&seat),
         };
     }
-}
-
-async fn connect(workspace: &Workspace, restart: bool) -> Result<(Guest, Incoming)> {
-    // The previous guest may need a moment to go. A restart would end a person's shell, so it comes last.
-    for _ in 0..if restart { 0 } else { 3 } {
-        if let Ok(pipe) = Guest::connect(workspace).await {
-            return Ok(pipe);
-        }
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
-    workspace.restart().await?;
-    Guest::connect(workspace).await
 }

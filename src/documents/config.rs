@@ -9,11 +9,15 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::calendar::Zone;
+use super::egress;
+use super::grants::{Guards, McpServer, Mounts, Service, Wildcard};
 use super::money::Budget;
 use super::names::{Name, RepoPath, Variable};
-use super::prices::{Price, Prices};
+use super::prices::Prices;
+pub use super::providers::{Api, Provider};
+use super::providers::{OLLAMA, ProviderEntry};
 pub use super::settings::User;
-use super::settings::{BaseUrl, Mount, TaskFolder, Version};
+use super::settings::{Mount, TaskFolder, Version};
 use super::values::{Bytes, List, Pattern, Span, keywords};
 use super::{Fault, decode, layout, yaml};
 
@@ -29,7 +33,7 @@ pub struct Config {
     #[serde(default, deserialize_with = "or_default")]
     pub workspace: Workspace,
     #[serde(default, deserialize_with = "or_default")]
-    providers: IndexMap<Name, Spanned<ProviderEntry>>,
+    pub(super) providers: IndexMap<Name, Spanned<ProviderEntry>>,
     /// In order of preference.
     pub agents: IndexMap<Name, Spanned<Agent>>,
     #[serde(default, deserialize_with = "or_default")]
@@ -42,7 +46,7 @@ pub struct Config {
     #[serde(default, deserialize_with = "or_default")]
     pub budget: Budget,
     #[serde(default, deserialize_with = "or_default")]
-    prices: Prices,
+    pub(super) prices: Prices,
     /// Shell lines, by name.
     #[serde(default, deserialize_with = "or_default")]
     pub checks: IndexMap<Name, String>,
@@ -50,6 +54,12 @@ pub struct Config {
     pub review: Review,
     #[serde(default, deserialize_with = "or_default")]
     pub retry: Retry,
+    #[serde(default, deserialize_with = "or_default")]
+    pub services: IndexMap<Name, Spanned<Service>>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub mcp: IndexMap<Name, Spanned<McpServer>>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub guards: Guards,
 }
 
 #[derive(Debug, Deserialize)]
@@ -77,6 +87,9 @@ pub struct Workspace {
     pub image: Option<String>,
     pub memory: Bytes,
     pub pids: std::num::NonZeroU32,
+    pub runtime: Option<String>,
+    /// A shell line that readies a fresh checkout.
+    pub setup: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -84,9 +97,9 @@ pub struct Workspace {
 pub struct Agent {
     pub kind: Kind,
     pub model: Option<String>,
-    provider: Option<Name>,
-    #[serde(default, rename = "auth")]
-    _auth: Option<Auth>,
+    pub(super) provider: Option<Name>,
+    #[serde(default)]
+    pub auth: Auth,
     /// `None`: everything that is not protected.
     pub lane: Option<List<Pattern>>,
     #[serde(default)]
@@ -106,6 +119,18 @@ pub struct Agent {
     pub budget: Budget,
     #[serde(default)]
     pub on_limit: OnLimit,
+    #[serde(default)]
+    pub egress: List<egress::Grant>,
+    #[serde(default)]
+    pub services: List<Name>,
+    /// The tools that it may use of each server.
+    #[serde(default, deserialize_with = "or_default")]
+    pub mcp: IndexMap<Name, List<Wildcard>>,
+    #[serde(default)]
+    pub skills: List<Name>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub mounts: Mounts,
+    pub runtime: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -132,27 +157,8 @@ pub struct OnChange {
     pub run: String,
 }
 
-#[derive(Debug, Clone)]
-pub struct Provider {
-    pub name: Name,
-    pub api: Api,
-    pub base_url: String,
-    /// `None`: the server takes no key.
-    pub key: Option<Variable>,
-}
-
-/// A provider as written: under a predefined name, what is left out keeps its predefined value.
-#[derive(Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ProviderEntry {
-    api: Option<Api>,
-    base_url: Option<BaseUrl>,
-    key: Option<Variable>,
-}
-
 keywords!(Kind { Claude = "claude", Codex = "codex", Gemini = "gemini", Command = "command" });
-keywords!(Api { Anthropic = "anthropic", OpenAi = "openai", Gemini = "gemini" });
-keywords!(Auth { Key = "key" });
+keywords!(#[derive(Default)] Auth { #[default] Key = "key", Login = "login" });
 keywords! {
     #[derive(Default)]
     OnLimit {
@@ -161,16 +167,6 @@ keywords! {
         Wait = "wait",
     }
 }
-
-/// It speaks both Anthropic's API and OpenAI's, and charges nothing.
-const OLLAMA: &str = "ollama";
-
-const PREDEFINED: [(&str, Api, &str, Option<&str>); 4] = [
-    ("anthropic", Api::Anthropic, "https://api.anthropic.com", Some("ANTHROPIC_API_KEY")),
-    ("openai", Api::OpenAi, "https://api.openai.com", Some("OPENAI_API_KEY")),
-    ("gemini", Api::Gemini, "https://generativelanguage.googleapis.com", Some("GEMINI_API_KEY")),
-    (OLLAMA, Api::OpenAi, "http://127.0.0.1:11434", None),
-];
 
 impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
@@ -192,6 +188,20 @@ impl Config {
         for (name, entry) in &config.providers {
             config.provider(name, None).map_err(at(entry.referenced))?;
         }
+        for (name, service) in &config.services {
+            service
+                .value
+                .check()
+                .map_err(|cause| format!("service `{name}`: {cause}"))
+                .map_err(at(service.referenced))?;
+        }
+        for (name, server) in &config.mcp {
+            let checked =
+                if **name == *"agentlab" { Err("that name is taken".into()) } else { server.value.check() };
+            checked
+                .map_err(|cause| format!("MCP server `{name}`: {cause}"))
+                .map_err(at(server.referenced))?;
+        }
         for (name, agent) in &config.agents {
             config
                 .check(name, &agent.value)
@@ -210,23 +220,16 @@ impl Config {
         self.agents.get(name).map(|agent| &agent.value)
     }
 
-    /// Where an agent's model calls go. A `command` agent has none unless it names one.
-    pub fn provider_of(&self, agent: &Agent) -> Option<Provider> {
-        let name = agent.provider.as_deref().or(agent.kind.api().map(Api::word))?;
-        self.provider(&name.parse().ok()?, agent.kind.api()).ok()
-    }
-
-    /// `None`: nothing says what this model costs.
-    pub fn price(&self, provider: &Provider, model: &str) -> Option<Price> {
-        let known = || if *provider.name == *OLLAMA { Some(Price::FREE) } else { Price::built_in(model) };
-        self.prices.get(model).or_else(known)
-    }
-
-    /// Whether budgets in dollars can have no bearing on an agent.
-    pub fn is_free(&self, agent: &Agent) -> bool {
-        let model = agent.model.as_deref().unwrap_or_default();
+    /// The variables that must be set for an agent to work.
+    pub fn secrets_of(&self, agent: &Agent) -> Vec<Variable> {
+        let services = agent.services.iter().flat_map(|name| &self.services[name].value.secret);
+        let servers = agent.mcp.keys().map(|name| &self.mcp[name].value);
+        let granted = services.chain(servers.flat_map(|server| server.secrets.iter().chain(&server.secret)));
         self.provider_of(agent)
-            .is_none_or(|provider| self.price(&provider, model).is_some_and(Price::is_free))
+            .and_then(|provider| provider.key)
+            .into_iter()
+            .chain(granted.cloned())
+            .collect()
     }
 
     /// Whether an agent may change a path, apart from its task's handoff.
@@ -250,29 +253,12 @@ impl Config {
 
     pub fn is_protected(&self, path: &str) -> bool {
         let folded = layout::fold(path);
+        let is_in_skill = |skill: &Name| layout::is_within(&folded, &format!("{}/{skill}", layout::SKILLS));
         layout::is_protected(path)
             || self.tasks.iter().any(|folder| layout::is_within(&folded, &layout::fold(&folder.0)))
-    }
-
-    fn provider(&self, name: &Name, wanted: Option<Api>) -> Result<Provider, String> {
-        let predefined = PREDEFINED.iter().find(|(known, ..)| **known == **name);
-        let nothing = ProviderEntry::default();
-        let entry = match self.providers.get(name) {
-            Some(entry) => &entry.value,
-            None if predefined.is_some() => &nothing,
-            None => return Err(format!("there is no provider `{name}`; add it under `providers`")),
-        };
-        let missing = |key| format!("provider `{name}` needs `{key}`");
-        Ok(Provider {
-            name: name.clone(),
-            api: (entry.api.or(wanted.filter(|api| **name == *OLLAMA && *api != Api::Gemini)))
-                .or(predefined.map(|known| known.1))
-                .ok_or_else(|| missing("api"))?,
-            base_url: (entry.base_url.as_ref().map(|url| url.0.clone()))
-                .or(predefined.map(|known| known.2.into()))
-                .ok_or_else(|| missing("base_url"))?,
-            key: entry.key.clone().or_else(|| predefined?.3?.parse().ok()),
-        })
+            || self.guards.protect.matches(path)
+            || self.guards.protect.matches(&folded)
+            || self.agents.values().flat_map(|agent| agent.value.skills.iter()).any(is_in_skill)
     }
 
     fn check(&self, name: &Name, agent: &Agent) -> Result<(), String> {
@@ -287,6 +273,31 @@ impl Config {
             (Kind::Command, true) => return Err("add `command`, such as [sh, -c, \"make fix\"]".into()),
             (Kind::Claude | Kind::Codex | Kind::Gemini, false) => {
                 return Err("`command` needs `kind: command`".into());
+            }
+            _ => {}
+        }
+        if let Some(name) = agent.services.iter().find(|name| !self.services.contains_key(*name)) {
+            return Err(format!("there is no service `{name}`; add it under `services`"));
+        }
+        if let Some((name, _)) =
+            agent.mcp.iter().find(|(name, tools)| !self.mcp.contains_key(*name) || tools.is_empty())
+        {
+            return Err(format!(
+                "`{name}` needs an entry under the top-level `mcp`, and here a list of its tools or \"*\""
+            ));
+        }
+        match (agent.auth, agent.kind, &agent.provider) {
+            (Auth::Key, ..) => {}
+            (_, Kind::Command, _) | (.., Some(_)) => {
+                return Err(
+                    "`auth: login` is a vendor's own sign-in, so it takes no `command` or `provider`".into(),
+                );
+            }
+            _ if agent.parallel.get() > 1 => {
+                return Err(
+                    "runs that share a login sign each other out; remove `parallel`, or add a second agent"
+                        .into(),
+                );
             }
             _ => {}
         }
@@ -312,12 +323,8 @@ impl Config {
 }
 
 impl Agent {
-    /// A `command` agent's command line. One string with spaces in it is for the shell.
     pub fn argv(&self) -> Vec<String> {
-        match &self.command[..] {
-            [line] if line.contains(char::is_whitespace) => vec!["sh".into(), "-c".into(), line.clone()],
-            argv => argv.to_vec(),
-        }
+        self.command.as_argv()
     }
 }
 
@@ -336,6 +343,8 @@ impl Default for Workspace {
     fn default() -> Self {
         Self {
             image: None,
+            runtime: None,
+            setup: None,
             memory: Bytes(4 << 30),
             pids: const { std::num::NonZeroU32::new(1024).expect("not zero") },
         }
@@ -415,6 +424,18 @@ mod tests {
             "review: {by: b}",
             "retry: {times: -1}",
             "prices: {m: {input: 1}}",
+            "    auth: login\n    parallel: 2",
+            "    egress: [example.com/simple]",
+            "    egress:\n      - *.example.com",
+            "    services: loki",
+            "    mcp: {docs: search}",
+            "    mcp: [docs]",
+            "    mounts: {scratch: /}",
+            "    mounts: {intake: /var/run/docker.sock}",
+            "services: {loki: {url: 'http://me:pw@loki'}}",
+            "services: {loki: {url: 'http://loki', methods: TRACE}}",
+            "mcp: {docs: {}}",
+            "guards: {deny: ['curl | sh']}",
         ];
         insta::assert_snapshot!(faults.map(fault).join("\n"));
     }

@@ -31,11 +31,17 @@ pub fn parse<'a, T: DeserializeOwned + Default>(
     })?;
     let unknown = found.iter().flatten().filter(|(key, _)| !keys.contains(&key.as_str()));
     let warnings = unknown.filter_map(|(key, value)| {
-        let nearest = text::nearest(key, keys.iter().copied())?;
-        Some(Fault::new(
-            value.referenced.line() as usize,
-            format!("`{key}` is ignored; did you mean `{nearest}`?"),
-        ))
+        let is_any =
+            |names: &[&str]| keys.contains(&"after") && names.iter().any(|name| yaml::same_key(name, key));
+        let advice = match text::nearest(key, keys.iter().copied()) {
+            _ if is_any(&["model"]) => "the agent's config chooses that".into(),
+            _ if is_any(&["depends", "depends_on", "needs", "requires", "blocked_by"]) => {
+                "did you mean `after`?".into()
+            }
+            _ if is_any(&["cron", "every", "repeat"]) => "did you mean `schedule`?".into(),
+            nearest => format!("did you mean `{}`?", nearest?),
+        };
+        Some(Fault::new(value.referenced.line() as usize, format!("`{key}` is ignored; {advice}")))
     });
     let warnings = warnings.collect();
     Ok(Document { fields: yaml::parse::<Option<T>>(&source)?.unwrap_or_default(), body, warnings })

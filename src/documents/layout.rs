@@ -8,6 +8,7 @@ pub const ENTRYPOINT: &str = "LLM-ENTRYPOINT.md";
 pub const DEVCONTAINER_DIR: &str = ".devcontainer";
 pub const PLANS: &str = "plans";
 pub const HANDOFFS: &str = "handoffs";
+pub const SKILLS: &str = "skills";
 pub const RULES: &str = "agents";
 
 /// Names at the root that decide what agents are told, what they may do, or what CI and hooks run.

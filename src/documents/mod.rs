@@ -3,17 +3,22 @@
 pub mod calendar;
 pub mod config;
 pub mod devcontainer;
+pub mod egress;
 pub mod entrypoint;
 mod front_matter;
+pub mod grants;
 pub mod layout;
 pub mod money;
 pub mod names;
 pub mod plan;
 pub mod prices;
+mod providers;
 mod settings;
+pub mod skill;
+pub mod splice;
 pub mod task;
 pub mod values;
-mod yaml;
+pub mod yaml;
 
 /// No task, plan, config or document of required reading may be larger.
 pub const MAX_DOCUMENT: usize = 512 << 10;

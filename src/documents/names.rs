@@ -152,6 +152,13 @@ impl std::str::FromStr for Name {
     }
 }
 
+impl Name {
+    /// The variable that holds the address of the service of this name.
+    pub fn service_variable(&self) -> String {
+        format!("AGENTLAB_SERVICE_{}", self.to_uppercase().replace('-', "_"))
+    }
+}
+
 impl std::str::FromStr for Variable {
     type Err = String;
 

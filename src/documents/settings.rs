@@ -1,5 +1,6 @@
 //! Values that only the config has, each checked as it is read.
 
+use super::grants::Url;
 use super::layout;
 use super::names::RepoPath;
 use super::values::from_text;
@@ -32,7 +33,7 @@ impl std::str::FromStr for TaskFolder {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let path: RepoPath = text.parse()?;
-        let reserved = [layout::PLANS, layout::HANDOFFS, layout::RULES];
+        let reserved = [layout::PLANS, layout::HANDOFFS, layout::RULES, layout::SKILLS];
         if path.is_empty()
             || layout::is_protected(&path)
             || reserved.iter().any(|folder| layout::is_within(&layout::fold(&path), folder))
@@ -56,17 +57,8 @@ impl std::str::FromStr for BaseUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let url = reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| format!("`{text}` is not a URL; start it with https:// or http://"))?;
-        if url.password().is_some() || !url.username().is_empty() || url.query().is_some() {
-            return Err(
-                "`base_url` cannot hold a password or a query; name the credential's variable in `key`"
-                    .into(),
-            );
-        }
-        Ok(Self(
-            url.as_str().trim_end_matches('/').trim_end_matches("/v1beta").trim_end_matches("/v1").into(),
-        ))
+        let Url(url) = text.parse()?;
+        Ok(Self(url.trim_end_matches('/').trim_end_matches("/v1beta").trim_end_matches("/v1").into()))
     }
 }
 

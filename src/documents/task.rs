@@ -35,6 +35,8 @@ pub struct Task {
     pub status: Status,
     /// Its file has a `status`, which a board such as Backlog.md shows.
     pub states_status: bool,
+    /// The task during which an agent proposed it.
+    pub proposed_by: Option<String>,
     pub warnings: Vec<Fault>,
 }
 
@@ -99,6 +101,7 @@ struct Fields {
     attempt: Option<u32>,
     mode: Option<Mode>,
     status: Option<Status>,
+    proposed_by: Option<String>,
 }
 
 impl Task {
@@ -144,6 +147,7 @@ impl Task {
             mode: fields.mode.unwrap_or_default(),
             states_status: fields.status.is_some(),
             status: fields.status.unwrap_or_default(),
+            proposed_by: fields.proposed_by,
             warnings,
         })
     }
@@ -314,6 +318,8 @@ mod tests {
     fn a_near_miss_is_warned_of() {
         let warnings = parse("---\nowner: me\nagnet: codex\n---\nx").unwrap().warnings;
         assert_eq!(warnings, [Fault::new(3, "`agnet` is ignored; did you mean `agent`?")]);
+        let warnings = parse("---\ndepends-on: a\n---\nx").unwrap().warnings;
+        assert_eq!(warnings, [Fault::new(2, "`depends-on` is ignored; did you mean `after`?")]);
     }
 
     #[test]

@@ -235,6 +235,16 @@ impl Pattern {
     }
 }
 
+impl List<String> {
+    /// As a command line. One string with spaces in it is for the shell.
+    pub fn as_argv(&self) -> Vec<String> {
+        match &self[..] {
+            [line] if line.contains(char::is_whitespace) => vec!["sh".into(), "-c".into(), line.clone()],
+            argv => argv.to_vec(),
+        }
+    }
+}
+
 impl List<Pattern> {
     pub fn matches(&self, path: &str) -> bool {
         self.iter().any(|pattern| pattern.matches(path))

@@ -14,9 +14,12 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
             Ok(value) => return Ok(value),
             Err(error) => error,
         };
-        let line = error.location().map_or(1, |location| location.line().max(1) as usize);
+        let line = line_of(&error);
         let Error::SerdeUnknownField { field, expected, .. } = error.without_snippet() else {
-            return Err(Fault::new(line, describe(&error)));
+            return Err(Fault::new(
+                line,
+                describe(&error) + example(&lines[..line.min(lines.len())], &error),
+            ));
         };
         match (expected.iter().find(|key| same_key(key, field)), lines.get_mut(line - 1)) {
             (Some(key), Some(text)) if text.replacen(field, key, 1) != *text => {
@@ -27,9 +30,35 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     }
 }
 
+/// Each document of a file that is somebody else's format, so its keys are taken as they are spelt.
+pub fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Fault> {
+    serde_saphyr::from_multiple_with_options(text, options())
+        .map_err(|error| Fault::new(line_of(&error), describe(&error)))
+}
+
 pub fn same_key(one: &str, other: &str) -> bool {
     let letters = |key: &str| key.replace(['-', '_', ' '], "").to_lowercase();
     letters(one) == letters(other)
+}
+
+/// For the sections that people most often write as one value or as a list.
+fn example(lines: &[String], error: &Error) -> &'static str {
+    let key = lines
+        .iter()
+        .rev()
+        .find(|line| !line.trim_start().starts_with(['-', '#']))
+        .and_then(|line| line.split_once(':'));
+    match key.map(|(key, _)| key.trim()).filter(|_| describe(error).contains("`key: value`")) {
+        Some("budget") => "; for example `budget: {run: 5, day: 50}`",
+        Some("checks") => "; for example `checks: {tests: make test}`",
+        Some("mcp") => "; for example `mcp: {docs: [search]}`",
+        Some("mounts") => "; for example `mounts: {intake: /srv/intake}`",
+        _ => "",
+    }
+}
+
+fn line_of(error: &Error) -> usize {
+    error.location().map_or(1, |location| location.line().max(1) as usize)
 }
 
 fn options() -> Options {
@@ -56,6 +85,7 @@ fn describe(error: &Error) -> String {
         "invalid u32" | "invalid u64" => "expected a whole number".into(),
         cause if cause.contains("expected a nonzero") => "expected a whole number, from 1".into(),
         "expected mapping start" => "expected `key: value` lines here, or `{}` for none".into(),
+        "reference to unknown value" => "YAML takes a leading `*` for an alias; put that value in quotes".into(),
         cause => cause.into(),
     }
 }

@@ -160,7 +160,17 @@ impl Chain {
 
     /// The approval in force: the last one, or during a fork the last one before it.
     pub fn current(&self) -> &Arc<Approved> {
-        let mut frontier = self.tips.clone();
+        self.before_fork(self.tips.clone())
+    }
+
+    /// The approvals, on all sides, of the fork that this one joins.
+    pub fn joined_by(&self, approval: &Approved) -> &[Arc<Approved>] {
+        let base = self.before_fork(approval.since.iter().map(|commit| self.positions[commit]).collect());
+        let sides = self.positions[&base.commit] + 1..self.positions[&approval.commit];
+        self.approvals.get(sides).filter(|_| approval.since.len() > 1).unwrap_or_default()
+    }
+
+    fn before_fork(&self, mut frontier: BTreeSet<usize>) -> &Arc<Approved> {
         while frontier.len() > 1 {
             let latest = frontier.pop_last().unwrap_or_default();
             frontier.extend(self.approvals[latest].since.iter().map(|commit| self.positions[commit]));

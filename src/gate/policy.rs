@@ -13,6 +13,7 @@ use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::problem::refuse;
 use crate::repo::records::Finding;
 use crate::repo::{Change, Commit, Entry, Merge, Mode, Repo};
+use crate::store::mask::Mask;
 use crate::text;
 
 /// A branch, held against trunk.
@@ -29,7 +30,7 @@ pub struct Contribution {
 impl Contribution {
     pub fn new(
         repo: &Repo,
-        config: &Config,
+        (config, mask): (&Config, &Mask),
         agent: &str,
         task: &TaskId,
         trunk: Sha,
@@ -71,18 +72,14 @@ impl Contribution {
             if let [parent] = commit.parents[..] {
                 edits.extend(repo.changes(repo.tree_of(parent)?, commit.tree)?);
             }
-            for (kind, _) in secrets(commit.message.as_bytes()) {
-                find(
-                    "secret",
-                    &format!("commit {}", commit.id.short()),
-                    format!("its message has what looks like {kind}"),
-                );
+            for (kind, _) in secrets(commit.message.as_bytes(), mask) {
+                find("secret", &format!("commit {}", commit.id.short()), format!("its message has {kind}"));
             }
         }
         for change in &edits {
-            let known = secrets_in(repo, change.old)?;
-            for (kind, _) in secrets_in(repo, change.new)?.difference(&known) {
-                find("secret", &change.path, format!("adds what looks like {kind}"));
+            let known = secrets_in(repo, change.old, mask)?;
+            for (kind, _) in secrets_in(repo, change.new, mask)?.difference(&known) {
+                find("secret", &change.path, format!("adds {kind}"));
             }
         }
         Ok(Self { head, commits, merge, changes, runs, findings: findings.into_iter().collect() })
@@ -153,16 +150,16 @@ fn escapes(link: &RepoPath, target: &str) -> bool {
         || resolved.map_or(true, |path| layout::is_within(&layout::fold(&path), ".git"))
 }
 
-type Secrets = BTreeSet<(&'static str, Vec<u8>)>;
+type Secrets = BTreeSet<(String, Vec<u8>)>;
 
-fn secrets_in(repo: &Repo, entry: Option<Entry>) -> Result<Secrets> {
+fn secrets_in(repo: &Repo, entry: Option<Entry>, mask: &Mask) -> Result<Secrets> {
     entry
         .filter(|entry| entry.is_regular())
-        .map_or(Ok(Secrets::new()), |entry| Ok(secrets(&repo.blob(entry.id)?)))
+        .map_or(Ok(Secrets::new()), |entry| Ok(secrets(&repo.blob(entry.id)?, mask)))
 }
 
-/// Only formats that say what they are. Guessing by entropy would teach people to override.
-fn secrets(bytes: &[u8]) -> Secrets {
+/// Known values, and formats that say what they are. Guessing by entropy would teach people to override.
+fn secrets(bytes: &[u8], mask: &Mask) -> Secrets {
     const FORMATS: [(&str, &str); 9] = [
         ("a private key", r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\w+/=]{0,200}"),
         ("an Anthropic or OpenAI key", r"\bsk-(?:(?:ant|proj|svcacct|admin)-[\w-]{20,}|[A-Za-z0-9]{32,})"),
@@ -179,12 +176,13 @@ fn secrets(bytes: &[u8]) -> Secrets {
             .expect("valid")
     });
     let found = ANY.captures_iter(bytes).filter_map(|groups| {
-        FORMATS
-            .iter()
-            .zip(1..)
-            .find_map(|((kind, _), group)| Some((*kind, groups.get(group)?.as_bytes().to_vec())))
+        FORMATS.iter().zip(1..).find_map(|((kind, _), group)| {
+            Some((format!("what looks like {kind}"), groups.get(group)?.as_bytes().to_vec()))
+        })
     });
-    found.collect()
+    found
+        .chain(mask.found_in(bytes).iter().map(|name| (format!("the value of {name}"), Vec::new())))
+        .collect()
 }
 
 #[cfg(test)]
@@ -201,7 +199,13 @@ mod tests {
     #[test]
     fn keys_are_known_by_their_format_and_words_are_not() {
         let key = format!("token: sk-ant-{}", "a1".repeat(20));
-        assert_eq!(secrets(key.as_bytes()).first().unwrap().0, "an Anthropic or OpenAI key");
-        assert!(secrets(b"disk-admin-alert-for-the-monitoring-stack sk-ant-... AKIA").is_empty());
+        assert_eq!(
+            secrets(key.as_bytes(), &Mask::default()).first().unwrap().0,
+            "what looks like an Anthropic or OpenAI key"
+        );
+        assert!(
+            secrets(b"disk-admin-alert-for-the-monitoring-stack sk-ant-... AKIA", &Mask::default())
+                .is_empty()
+        );
     }
 }

@@ -61,7 +61,10 @@ impl Proposal {
                 runs.push(entry);
             }
         }
-        runs.sort_by_key(|entry| !entry.is_plan());
+        // What a failure is holding goes after the rerun that mends it, in its new version too.
+        runs.sort_by_key(|entry| {
+            (!entry.is_plan(), adjust.pending.iter().any(|(_, line)| *line == entry.line))
+        });
 
         let reruns: Vec<String> = adjust.rerun.iter().map(|wanted| full_line(wanted, &config)).collect();
         for line in adjust.skip.iter().map(|unwanted| full_line(unwanted, &config)) {

@@ -11,7 +11,7 @@ use tokio::io::AsyncRead;
 
 use crate::packs::{PACKS_DIR, Packs};
 use crate::pipe::message::Checkout;
-use crate::pipe::{KEPT_DIR, REPO_DIR, RUN_HOME};
+use crate::pipe::{KEPT_DIR, OUTPUT_DIR, REPO_DIR, RUN_HOME};
 use crate::{files, git};
 
 pub const OWN_DIR: &str = "/workspace/.agentlab";
@@ -57,8 +57,9 @@ impl Clone {
             if holds_work().await? { Some(set_aside(&format!("before-{}", checkout.run))?) } else { None };
         State::Scrap.write()?;
         if !std::mem::take(&mut self.fresh) || kept.is_some() {
-            self.wipe(&checkout.agent)?;
+            self.wipe()?;
         }
+        git::configure(Some(&checkout))?;
 
         let mut index_pack = git::start(&["index-pack", "--stdin"])?;
         let sent = tokio::io::copy(pack, &mut index_pack.stdin.take().context("git has no stdin")?).await;
@@ -79,7 +80,7 @@ impl Clone {
         let name = run.as_ref().map_or("unknown-run", |checkout| &checkout.run);
         let kept = if keep { Some(set_aside(name)?) } else { None };
         State::Scrap.write()?;
-        self.wipe(run.as_ref().map_or("agent", |checkout| &checkout.agent))?;
+        self.wipe()?;
 
         if let Some(checkout) = run.filter(|checkout| self.packs.commits.contains(&checkout.trunk)) {
             point_trunk(&checkout)?;
@@ -90,7 +91,7 @@ impl Clone {
         Ok(kept)
     }
 
-    fn wipe(&mut self, agent: &str) -> Result<()> {
+    fn wipe(&mut self) -> Result<()> {
         files::empty(Path::new(REPO_DIR))?;
         for path in files::entries(Path::new(OWN_DIR))? {
             if path != Path::new(PACKS_DIR) && path != Path::new(STATE_FILE) {
@@ -104,9 +105,9 @@ impl Clone {
                 .iter()
                 .for_each(|path| drop(files::remove(path)));
         }
-        fs::create_dir_all(RUN_HOME)?;
+        fs::create_dir_all(RUN_HOME).and(fs::create_dir_all(OUTPUT_DIR))?;
         self.packs.verify()?;
-        git::configure(agent)?;
+        git::configure(None)?;
         Packs::link_into_clone()
     }
 }
@@ -146,6 +147,9 @@ fn set_aside(name: &str) -> Result<String> {
     for path in files::entries(Path::new(REPO_DIR))? {
         fs::rename(&path, Path::new(&folder).join(path.file_name().unwrap_or_default()))
             .with_context(|| format!("cannot move {} to {folder}", path.display()))?;
+    }
+    if !files::walk(Path::new(OUTPUT_DIR)).is_empty() {
+        fs::rename(OUTPUT_DIR, Path::new(&folder).join("agentlab-output"))?;
     }
     Ok(folder)
 }

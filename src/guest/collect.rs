@@ -6,13 +6,13 @@ use anyhow::{Context, Result};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::packs::Packs;
-use crate::pipe::REPO_DIR;
 use crate::pipe::message::{Checkout, Collected};
+use crate::pipe::{OUTPUT_DIR, REPO_DIR, frame};
 use crate::{files, git};
 
 /// With `flatten`, or if the agent rewrote what it was given, its files become one commit on the start.
 pub async fn commit_all(checkout: &Checkout, message: &str, flatten: bool) -> Result<Collected> {
-    git::configure(&checkout.agent)?;
+    git::configure(Some(checkout))?;
     Packs::link_into_clone()?;
     // Every process of the run is dead, so a lock is stale.
     let branch = git::run(&["symbolic-ref", "HEAD"]).await.unwrap_or_default();
@@ -82,4 +82,14 @@ pub async fn send_pack(
     let sent = tokio::io::copy(&mut pack.stdout.take().context("git has no stdout")?, to_host).await;
     git::finish(pack, "pack-objects").await?;
     Ok(sent.map(drop)?)
+}
+
+pub async fn send_output(to_host: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
+    for path in files::walk(Path::new(OUTPUT_DIR)) {
+        let mut file = tokio::fs::File::open(&path).await?;
+        let name = path.strip_prefix(OUTPUT_DIR)?.to_string_lossy();
+        frame::send(to_host, &Some((name, file.metadata().await?.len()))).await?;
+        tokio::io::copy(&mut file, to_host).await?;
+    }
+    Ok(frame::send(to_host, &None::<()>).await?)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-pub fn write(path: &Path, text: &str) -> Result<()> {
+pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))
         .and_then(|()| fs::write(path, text))
         .with_context(|| format!("cannot write {}", path.display()))
@@ -30,6 +30,36 @@ pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
 /// Removes everything in a folder, and leaves the folder.
 pub fn empty(folder: &Path) -> Result<()> {
     entries(folder)?.iter().try_for_each(|path| remove(path))
+}
+
+/// Leaves a real folder that holds nothing but plain files of these names.
+pub fn scrub(folder: &Path, kept: &[String]) -> Result<()> {
+    let is = |path: &Path, kind: fn(&fs::Metadata) -> bool| {
+        fs::symlink_metadata(path).is_ok_and(|found| kind(&found))
+    };
+    if !is(folder, fs::Metadata::is_dir) {
+        remove(folder)?;
+        fs::create_dir_all(folder)?;
+    }
+    let is_kept =
+        |path: &PathBuf| kept.iter().any(|name| path.ends_with(name)) && is(path, fs::Metadata::is_file);
+    entries(folder)?.iter().filter(|path| !is_kept(path)).try_for_each(|path| remove(path))
+}
+
+/// The plain files under a folder. Links are not followed.
+pub fn walk(folder: &Path) -> Vec<PathBuf> {
+    let (mut found, mut folders) = (Vec::new(), vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => folders.push(entry.path()),
+                Ok(kind) if kind.is_file() => found.push(entry.path()),
+                _ => {}
+            }
+        }
+    }
+    found.sort();
+    found
 }
 
 pub fn remove(path: &Path) -> Result<()> {

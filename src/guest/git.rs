@@ -8,6 +8,7 @@ use tokio::process::{Child, Command};
 
 use crate::files;
 use crate::pipe::REPO_DIR;
+use crate::pipe::message::Checkout;
 
 pub async fn run(arguments: &[&str]) -> Result<String> {
     finish(start(arguments)?, arguments[0]).await
@@ -36,7 +37,11 @@ pub async fn finish(git: Child, name: &str) -> Result<String> {
 }
 
 /// Makes the clone's `.git` a repository with agentlab's settings, whatever is or is not there.
-pub fn configure(agent: &str) -> Result<()> {
+pub fn configure(checkout: Option<&Checkout>) -> Result<()> {
+    let agent = checkout.map_or("agent", |checkout| &checkout.agent);
+    let author = checkout.and_then(|checkout| checkout.author.clone());
+    let author = author.unwrap_or_else(|| [format!("{agent} (agent)"), format!("{agent}@agentlab.invalid")]);
+    let [name, email] = author.map(serde_json::Value::from);
     let git_dir = Path::new(REPO_DIR).join(".git");
     for folder in ["objects/pack", "refs/heads", "hooks"] {
         std::fs::create_dir_all(git_dir.join(folder))?;
@@ -49,7 +54,7 @@ pub fn configure(agent: &str) -> Result<()> {
     let config = format!(
         "[core]\n\trepositoryformatversion = 0\n\tbare = false\n\tlogAllRefUpdates = true\n\
          [gc]\n\tauto = 0\n\
-         [user]\n\tname = {agent} (agent)\n\temail = {agent}@agentlab.invalid\n"
+         [user]\n\tname = {name}\n\temail = {email}\n"
     );
     files::write(&git_dir.join("config"), &config)
 }

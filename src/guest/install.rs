@@ -10,6 +10,13 @@ use crate::clone::OWN_DIR;
 use crate::files;
 use crate::pipe::{KEPT_DIR, REPO_DIR, USER_HOME};
 
+/// Root's, on a read-only system, and in the places where each CLI puts them above a user's or a repo's.
+const GUARD_SETTINGS: [(&str, &str); 3] = [
+    ("/etc/claude-code/managed-settings.json", include_str!("../../hooks/claude.json")),
+    ("/etc/codex/requirements.toml", include_str!("../../hooks/codex.toml")),
+    ("/etc/gemini-cli/settings.json", include_str!("../../hooks/gemini.json")),
+];
+
 pub fn run(uid: u32, gid: u32) -> Result<()> {
     // A new volume takes its owners from the image. `/workspace` itself stays root's, so that an agent
     // cannot leave a file above the clone, where the next run's CLI would look for instructions.
@@ -21,6 +28,9 @@ pub fn run(uid: u32, gid: u32) -> Result<()> {
     let command = Path::new("/usr/local/bin/agentlab");
     files::remove(command)?;
     symlink("agentlab-guest", command)?;
+    for (path, settings) in GUARD_SETTINGS {
+        files::write(Path::new(path), settings)?;
+    }
     // ssh and others refuse to run as a user who has no name.
     add_entry("/etc/passwd", uid, &format!("agent:x:{uid}:{gid}::{USER_HOME}:/bin/sh\n"))?;
     add_entry("/etc/group", gid, &format!("agent:x:{gid}:\n"))

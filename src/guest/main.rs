@@ -4,6 +4,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "starting processes is what the guest is for")]
 
+mod by_hand;
 mod cgroup;
 mod clone;
 mod collect;
@@ -14,6 +15,7 @@ mod job;
 mod packs;
 #[path = "../pipe/mod.rs"]
 mod pipe;
+mod probe;
 mod process;
 mod serve;
 mod spawn;
@@ -21,7 +23,7 @@ mod tools;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::json;
 
 /// As `docker run` does when the failure is its own and not the command's.
@@ -41,17 +43,32 @@ async fn main() -> ExitCode {
 async fn run() -> Result<ExitCode> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["install", uid, gid] => install::run(uid.parse()?, gid.parse()?).map(|()| ExitCode::SUCCESS),
-        ["idle"] => std::future::pending().await,
-        ["serve"] => serve::serve().await.map(|()| ExitCode::SUCCESS),
-        ["job"] => job::run().await.map(ExitCode::from),
+        ["install", uid, gid] => install::run(uid.parse()?, gid.parse()?)?,
+        ["idle", ..] => std::future::pending().await,
+        ["serve"] => serve::serve().await?,
+        ["job"] => return job::run().await.map(ExitCode::from),
+        ["hold", ref argv @ ..] => return by_hand::hold(argv).await.map(ExitCode::from),
+        ["enter"] => return by_hand::enter().await.map(ExitCode::from),
+        ["guard"] => return Ok(tools::guard()),
+        ["probe", "trespass", listener, git_dir, mark] => probe::trespass(listener.parse()?, git_dir, mark)?,
+        ["probe", "inherit", token, mark] => probe::inherit(token, mark)?,
+        ["probe", "dump", ref spared @ ..] => probe::dump(spared)?,
         ["ask", ref words @ ..] if !words.is_empty() => {
-            tools::call(pipe::ASK_TOOL, json!({"question": words.join(" ")})).map(|()| ExitCode::SUCCESS)
+            tools::call(None, pipe::ASK_TOOL, json!({"question": words.join(" ")}))?
         }
         ["propose", title, ref words @ ..] => {
-            let arguments = json!({"title": title, "description": words.join(" ")});
-            tools::call(pipe::PROPOSE_TOOL, arguments).map(|()| ExitCode::SUCCESS)
+            tools::call(None, pipe::PROPOSE_TOOL, json!({"title": title, "description": words.join(" ")}))?;
+        }
+        ["tools", server] => tools::list(server)?,
+        ["call", server, tool] => tools::call(Some(server), tool, json!({}))?,
+        ["call", server, tool, arguments] => {
+            tools::call(
+                Some(server),
+                tool,
+                serde_json::from_str(arguments).context("the arguments are not JSON")?,
+            )?;
         }
         _ => bail!(tools::USAGE),
     }
+    Ok(ExitCode::SUCCESS)
 }

@@ -66,6 +66,7 @@ async fn answer(clone: &mut Clone, stream: &mut Stream) -> Result<()> {
                 _ => Ok(()),
             }
         }
+        Request::Output => collect::send_output(stream).await,
         Request::Finish { keep } => reply(stream, &clone.finish(keep).await).await,
     }
 }
@@ -86,7 +87,8 @@ async fn relay(listener: &TcpListener, opener: &Opener) {
         let Ok(mut stream) = opener.open().await else { return };
         tokio::spawn(async move {
             let _ = socket.set_nodelay(true);
-            let _ = tokio::io::copy_bidirectional(&mut socket, &mut stream).await;
+            let _ =
+                tokio::io::copy_bidirectional_with_sizes(&mut socket, &mut stream, 64 << 10, 64 << 10).await;
             drop(place);
         });
     }

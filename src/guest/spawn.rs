@@ -1,10 +1,13 @@
 //! Runs the agent's process and streams what it prints.
 
+use std::fs::{self, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::Mutex;
@@ -33,8 +36,12 @@ async fn supervise(
     from_host: &mut (impl AsyncRead + Unpin),
     to_host: &Mutex<impl AsyncWrite + Unpin>,
 ) -> Result<Exit> {
-    for (path, text) in &launch.files {
-        files::write(&Path::new(RUN_HOME).join(path), text)?;
+    if let Some((folder, kept)) = &launch.scrub {
+        files::scrub(Path::new(folder), kept)?;
+    }
+    for (path, file) in &launch.files {
+        files::write(Path::new(path), BASE64_STANDARD.decode(&file.base64)?)?;
+        fs::set_permissions(path, Permissions::from_mode(if file.is_executable { 0o755 } else { 0o644 }))?;
     }
     let (program, arguments) = launch.argv.split_first().context("the command is empty")?;
     let (mut stdin, their_stdin) = pipe::pipe()?;

@@ -18,6 +18,8 @@ pub enum Request {
     Spawn(Launch),
     /// Answered with an optional [`Collected`], then a pack. `None`: the clone is not this run's.
     Collect { run: String, message: String, flatten: bool },
+    /// Answered, for each file of the output folder, with its path and size and then its bytes; then `None`.
+    Output,
     /// Clears the workspace. Answered with the folder to which the clone was moved, if asked to keep it.
     Finish { keep: bool },
 }
@@ -34,6 +36,8 @@ pub struct Checkout {
     /// It is for checks or for reading, so nothing that is done in it is work to keep.
     #[serde(default)]
     pub is_scratch: bool,
+    /// The name and email of the person who will work in it.
+    pub author: Option<[String; 2]>,
 }
 
 /// A process to start in the clone.
@@ -41,9 +45,26 @@ pub struct Checkout {
 pub struct Launch {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
-    /// Written under the run's HOME first.
-    pub files: BTreeMap<String, String>,
+    /// A folder that outlasts runs, and the only names in it that may. The rest is removed first.
+    pub scrub: Option<(String, Vec<String>)>,
+    /// Written next, by their absolute paths.
+    pub files: BTreeMap<String, File>,
     pub stdin: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct File {
+    pub base64: String,
+    pub is_executable: bool,
+}
+
+impl<T: AsRef<[u8]>> From<T> for File {
+    fn from(bytes: T) -> Self {
+        Self {
+            base64: base64::Engine::encode(&base64::prelude::BASE64_STANDARD, bytes),
+            is_executable: false,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -15,16 +15,26 @@ pub const REPO_DIR: &str = "/workspace/repo";
 pub const USER_HOME: &str = "/home/agent";
 /// A run's HOME, emptied between runs.
 pub const RUN_HOME: &str = "/workspace/.agentlab/home";
+/// What a run leaves here is fetched with its task, outside git.
+pub const OUTPUT_DIR: &str = "/workspace/.agentlab/output";
+pub const SCRATCH_DIR: &str = "/mnt/scratch";
+pub const INTAKE_DIR: &str = "/mnt/intake";
+pub const GUEST: &str = "/usr/local/bin/agentlab-guest";
 /// Where the guest moves a clone that holds work which exists nowhere else.
 pub const KEPT_DIR: &str = "/workspace/kept";
 /// The guest relays connections to this address to the host's broker.
 pub const RELAY_ADDRESS: &str = "127.0.0.1:17411";
-/// Where on that address agentlab's own tools are, as an MCP server.
+/// Where on that address agentlab's own tools are, as an MCP server. The granted servers are under it.
 pub const TOOLS_PATH: &str = "/mcp";
+pub const SERVICES_PATH: &str = "/services";
+pub const GUARD_PATH: &str = "/guard";
 pub const ASK_TOOL: &str = "ask";
 pub const PROPOSE_TOOL: &str = "propose_task";
 /// Holds the run's token.
 pub const TOKEN_VARIABLE: &str = "AGENTLAB_TOKEN";
+
+/// `hold` prints this once a person can `enter`.
+pub const READY: &str = "the workspace is yours";
 
 /// A target's container exits with this when it ran out of time, as timeout(1) does.
 pub const EXIT_TIMED_OUT: u8 = 124;

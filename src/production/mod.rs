@@ -116,7 +116,8 @@ impl Production {
         if fate != Fate::Gone {
             // The engine replays from the first line.
             let _ = std::fs::remove_file(&path);
-            let (log, mut lines) = (Log::append_to(&path)?, Lines::default());
+            let (log, mut lines) =
+                (Log::append_to(&path, self.secrets.mask(&approval.config))?, Lines::default());
             let mut keep = |line: &str| {
                 log.write(Kind::Output, line);
                 line.clone_into(&mut last_line);
@@ -132,7 +133,7 @@ impl Production {
         }
 
         let end = Progress { ended_at: Some(clock::now()), ..conclude(fate, &last_line) };
-        Log::append_to(&path)?.note(
+        Log::append_to(&path, self.secrets.mask(&approval.config))?.note(
             end.reason.as_ref().map_or("succeeded".into(), |reason| format!("{}: {reason}", end.state)),
         );
         self.home.create_database()?.end_execution(approval.commit, line, &end)?;

@@ -47,6 +47,9 @@ pub struct Run {
     pub started_at: Timestamp,
     /// Each document of the briefing, in order.
     pub receipt: Vec<Received>,
+    /// What the config opened to it, in words.
+    #[serde(default)]
+    pub grants: Vec<String>,
     pub end: Option<End>,
 }
 
@@ -85,7 +88,25 @@ pub struct End {
     pub question: Option<String>,
     #[serde(default)]
     pub proposals: Vec<Proposed>,
+    /// What it asked for beyond its workspace, and the tool calls that a guard stopped.
+    #[serde(default)]
+    pub reach: Vec<Reach>,
+    /// The line of config that would have allowed the hosts that it was denied.
+    pub egress_fix: Option<String>,
+    /// The first of the files that it left in its output folder.
+    #[serde(default)]
+    pub output: Vec<String>,
 }
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reach {
+    pub way: Way,
+    pub what: String,
+    pub is_allowed: bool,
+    pub times: u64,
+}
+
+keywords!(Way { Egress = "egress", Service = "service", Mcp = "mcp", Guard = "guard" });
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Check {
@@ -117,6 +138,7 @@ keywords! {
         /// A check failed, or there were findings.
         SentBack = "sent back",
         Opinion = "opinion",
+        ByHand = "by hand",
     }
 }
 
@@ -231,6 +253,10 @@ impl Run {
 impl End {
     pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
         Self { outcome, reason: Some(reason.into()), ..Self::default() }
+    }
+
+    pub fn is_paid(&self) -> bool {
+        self.usage.values().any(|usage| usage.counted() > Usd::ZERO)
     }
 
     pub fn failed_checks(&self) -> impl Iterator<Item = &Check> {

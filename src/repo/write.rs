@@ -77,6 +77,16 @@ impl Repo {
         moved.map(drop).with_context(|| format!("cannot move {name}"))
     }
 
+    /// Removes a branch if `successor` has all that it has, and nobody has it checked out.
+    pub fn retire_branch(&self, name: &str, successor: Sha) -> Result<()> {
+        let Ok(mut branch) = self.git.find_reference(&format!("refs/heads/{name}")) else { return Ok(()) };
+        let is_in_use = self.checkouts()?.iter().any(|(checked_out, _)| checked_out == name);
+        if !is_in_use && self.contains(successor, sha(branch.peel_to_commit()?.id()))? {
+            branch.delete()?;
+        }
+        Ok(())
+    }
+
     /// Fast-forwards a branch, and its checkout if it has one. Uncommitted work there is never touched.
     pub fn fast_forward(&self, name: &str, from: Option<Sha>, to: Sha) -> Result<()> {
         if self.branch(name) != from {

@@ -22,7 +22,6 @@ use crate::problem::{problem, refuse};
 
 const REPO_LABEL: &str = "agentlab.repo";
 pub(super) const ROLE_LABEL: &str = "agentlab.role";
-pub(super) const GUEST: &str = "/usr/local/bin/agentlab-guest";
 
 /// An engine, as one control repo uses it.
 #[derive(Clone)]
@@ -64,6 +63,25 @@ impl Engine {
 
     pub async fn has_network(&self, name: &str) -> Result<bool> {
         Ok(unless_missing(self.docker.inspect_network(name, None).await)?.is_some())
+    }
+
+    /// The engine's name for a runtime that the config asks for.
+    pub(super) async fn runtime(&self, wanted: Option<&str>) -> Result<Option<String>> {
+        let Some(wanted) = wanted else { return Ok(None) };
+        let mut known: Vec<String> =
+            self.docker.info().await?.runtimes.unwrap_or_default().into_keys().collect();
+        let is_gvisor = |name: &str| matches!(&*name.to_lowercase(), "gvisor" | "runsc");
+        known.sort_by_key(|name| (name != wanted, name.clone()));
+        match known.iter().find(|name| *name == wanted || is_gvisor(name) && is_gvisor(wanted)) {
+            Some(name) => Ok(Some(name.clone())),
+            None => {
+                let known = known.join(", ");
+                refuse!(
+                    "the engine has no runtime `{wanted}`, only {known}",
+                    "for gVisor, install runsc, run `runsc install` and restart the engine"
+                )
+            }
+        }
     }
 
     /// The names of this repo's containers in a role, each with whether it is running.

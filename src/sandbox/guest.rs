@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bollard::container::LogOutput;
 use bollard::exec::{CreateExecOptions, StartExecResults};
 use futures_util::TryStreamExt;
@@ -13,18 +13,21 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::Workspace;
-use super::engine::GUEST;
+use crate::documents::names::RepoPath;
 use crate::documents::names::Sha;
-use crate::pipe::frame;
 use crate::pipe::message::{Channel, Checkout, Collected, Event, Exit, Launch, Reply, Request, Shortage};
 use crate::pipe::mux::{self, Incoming, Opener, Stream};
-use crate::repo::MAX_PACK;
+use crate::pipe::{GUEST, frame};
+use crate::repo::{MAX_PACK, Repo};
 use crate::text;
 
 /// For what involves no files: a greeting, or a process that was told to stop.
 const PROMPTLY: Duration = Duration::from_secs(15);
 /// For checking out, packing or clearing a large repo.
 const EVENTUALLY: Duration = Duration::from_secs(20 * 60);
+
+const MAX_OUTPUT: u64 = 1 << 30;
+const MOST_OUTPUT_FILES: usize = 1000;
 
 pub struct Guest(Opener);
 
@@ -34,7 +37,7 @@ pub struct Lost;
 
 impl Guest {
     /// Also returns the connections that processes in the workspace make to the relay.
-    pub async fn connect(workspace: &Workspace) -> Result<(Self, Incoming)> {
+    pub(super) async fn connect(workspace: &Workspace) -> Result<(Self, Incoming)> {
         let options = CreateExecOptions {
             cmd: Some(vec![GUEST, "serve"]),
             working_dir: Some("/"),
@@ -63,18 +66,26 @@ impl Guest {
     }
 
     /// Commits that the guest says it has. If it lies, it only starves itself.
-    pub async fn inventory(&self) -> Result<Vec<Sha>> {
+    async fn inventory(&self) -> Result<Vec<Sha>> {
         let commits: Vec<String> =
             within(PROMPTLY, async { reply(&mut self.ask(&Request::Inventory).await?).await }).await?;
         Ok(commits.iter().rev().take(200).filter_map(|commit| commit.parse().ok()).collect())
     }
 
     /// Returns where the guest put work that it found in the clone.
-    pub async fn prepare(
-        &self,
-        checkout: Checkout,
-        mut pack: impl AsyncRead + Unpin,
-    ) -> Result<Option<String>> {
+    pub async fn check_out(&self, repo: &Path, checkout: Checkout) -> Result<Option<String>> {
+        let known = self.inventory().await?;
+        let wanted =
+            [&checkout.trunk, &checkout.start].map(|commit| commit.parse().map_err(anyhow::Error::msg));
+        let mut packer =
+            Repo::open(repo)?.pack(&wanted.into_iter().collect::<Result<Vec<Sha>>>()?, &known)?;
+        let pack = tokio::process::ChildStdout::from_std(packer.stdout.take().context("git has no stdout")?)?;
+        let kept = self.prepare(checkout, pack).await;
+        tokio::task::spawn_blocking(move || packer.wait());
+        kept.context("the clone could not be prepared")
+    }
+
+    async fn prepare(&self, checkout: Checkout, mut pack: impl AsyncRead + Unpin) -> Result<Option<String>> {
         within(EVENTUALLY, async {
             let mut stream = self.ask(&Request::Prepare(checkout)).await?;
             // A guest that gives up stops reading, and its reply says why.
@@ -138,6 +149,41 @@ impl Guest {
             tokio::io::copy(&mut stream.take(MAX_PACK + 1), &mut tokio::fs::File::create(pack).await?)
                 .await?;
             Ok(collected)
+        })
+        .await
+    }
+
+    /// Copies the run's output folder, as plain files, to a folder that only the host writes. Returns their paths.
+    pub async fn output(&self, to: &Path) -> Result<Vec<RepoPath>> {
+        within(EVENTUALLY, async {
+            let (mut stream, mut paths, mut total) = (self.ask(&Request::Output).await?, Vec::new(), 0_u64);
+            while let Some((path, size)) =
+                frame::receive::<Option<(String, u64)>>(&mut stream).await.context("a file cannot be read")?
+            {
+                total = total.saturating_add(size);
+                ensure!(
+                    total <= MAX_OUTPUT && paths.len() < MOST_OUTPUT_FILES,
+                    "it is over {MOST_OUTPUT_FILES} files or {} MiB",
+                    MAX_OUTPUT >> 20
+                );
+                // Git would obey the settings in a `.git` folder if a person so much as looked around there.
+                let parts = path.split('/').map(|part| {
+                    if part.eq_ignore_ascii_case(".git") { "_git".into() } else { text::line(part) }
+                });
+                let path: RepoPath = parts
+                    .collect::<Vec<_>>()
+                    .join("/")
+                    .parse()
+                    .map_err(|_| anyhow!("a path leads out of it"))?;
+                tokio::fs::create_dir_all(to.join(path.parent())).await?;
+                let mut file = tokio::fs::File::create(to.join(&*path)).await?;
+                ensure!(
+                    tokio::io::copy(&mut (&mut stream).take(size), &mut file).await? == size,
+                    "a file was cut short"
+                );
+                paths.push(path);
+            }
+            Ok(paths)
         })
         .await
     }

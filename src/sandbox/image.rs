@@ -10,10 +10,11 @@ use bollard::query_parameters::{
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::archive::Archive;
-use super::engine::{GUEST, unless_missing};
+use super::engine::unless_missing;
 use super::recipe::Base;
 use super::{Engine, Recipe};
 use crate::documents::config::User;
+use crate::pipe::GUEST;
 use crate::problem::{problem, refuse};
 use crate::repo::Repo;
 use crate::text;
@@ -43,13 +44,7 @@ impl Engine {
             return Ok(tag);
         }
         let _one_at_a_time = self.building.lock().await;
-        let base_tag = self.base_tag(&recipe.base);
-        if self.image_id(&base_tag).await?.is_none() {
-            recipe.ignored.iter().for_each(|key| progress(&format!("devcontainer.json: `{key}` is ignored")));
-            self.make_base(repo, &recipe.base, &base_tag, progress).await?;
-        }
-        let base =
-            self.image_id(&base_tag).await?.ok_or_else(|| anyhow!("the engine did not keep {base_tag}"))?;
+        let (base_tag, base) = (self.base_tag(&recipe.base), self.ensure_base(repo, recipe, progress).await?);
         let (dockerfile, guest) = (layer(&base, user), read_guest()?);
         let tag = self.layer_tag(&dockerfile, &guest);
         if self.image_id(&tag).await?.is_none() {
@@ -66,6 +61,22 @@ impl Engine {
             })?;
         }
         Ok(tag)
+    }
+
+    /// The id of the image without agentlab's layer.
+    pub(super) async fn ensure_base(
+        &self,
+        repo: &Path,
+        recipe: &Recipe,
+        progress: Progress<'_>,
+    ) -> Result<String> {
+        let tag = self.base_tag(&recipe.base);
+        if let Some(id) = self.image_id(&tag).await? {
+            return Ok(id);
+        }
+        recipe.ignored.iter().for_each(|key| progress(&format!("devcontainer.json: `{key}` is ignored")));
+        self.make_base(repo, &recipe.base, &tag, progress).await?;
+        self.image_id(&tag).await?.ok_or_else(|| anyhow!("the engine did not keep {tag}"))
     }
 
     /// Removes this repo's tags. The engine keeps any layer that something else uses.

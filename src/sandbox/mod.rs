@@ -3,17 +3,23 @@
 //! It knows nothing of tasks or plans, and believes nothing that comes out of a container.
 
 mod archive;
+mod blueprint;
 mod engine;
 mod guest;
 mod image;
+mod inspection;
 mod one_shot;
 mod recipe;
 mod shell;
+mod throwaway;
 mod workspace;
 
+pub use blueprint::Blueprint;
 pub use engine::Engine;
 pub use guest::{Guest, Lost};
 pub use image::{Progress, guest_program};
 pub use one_shot::{Fate, OneShot};
 pub use recipe::Recipe;
+pub use shell::Visitor;
+pub use throwaway::Throwaway;
 pub use workspace::{WORKSPACE_USER, Workspace};

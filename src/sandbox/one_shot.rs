@@ -16,11 +16,11 @@ use tokio::io::AsyncWriteExt;
 
 use super::Engine;
 use super::archive::Archive;
-use super::engine::{GUEST, hardened};
+use super::engine::hardened;
 use crate::documents::config::{Target, User};
 use crate::gate::Approved;
 use crate::pipe::message::Job;
-use crate::pipe::{REPO_DIR, USER_HOME, frame};
+use crate::pipe::{GUEST, REPO_DIR, USER_HOME, frame};
 
 pub struct OneShot {
     engine: Engine,

@@ -26,10 +26,14 @@ pub enum Base {
 }
 
 impl Recipe {
+    pub fn named(image: &str) -> Self {
+        Self { base: Base::Named(image.into()), env: BTreeMap::new(), ignored: Vec::new() }
+    }
+
     /// A target's own `image`, or else the workspace's.
     pub fn of(repo: &Repo, approval: &Approved, image: Option<&str>) -> Result<Self> {
         if let Some(image) = image.or(approval.config.workspace.image.as_deref()) {
-            return Ok(Self { base: Base::Named(image.into()), env: BTreeMap::new(), ignored: Vec::new() });
+            return Ok(Self::named(image));
         }
         let hint = "mend it, commit, and run `agentlab approve --trunk`";
         let path = RepoPath::root().child(DEVCONTAINER_DIR).child("devcontainer.json");

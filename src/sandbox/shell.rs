@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Result, bail};
-use bollard::container::LogOutput;
+use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::exec::{CreateExecOptions, ResizeExecOptions, StartExecResults};
 use futures_util::TryStreamExt;
 use rustix::termios::{self, OptionalActions, Termios};
@@ -12,15 +12,30 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Workspace;
 
+/// Who a person is in a workspace.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Visitor {
+    Agent,
+    /// A user who can read the clone and change nothing in it.
+    Onlooker,
+}
+
 impl Workspace {
-    /// Runs `command`, or a shell if it is empty, and returns its exit code.
-    pub async fn attach(&self, command: &[String]) -> Result<i64> {
-        let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
-        let shell = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"].map(String::from);
+    /// Returns the command's exit code.
+    pub async fn attach(&self, command: &[impl ToString], visitor: Visitor) -> Result<i64> {
+        let mut env: Vec<String> = std::env::var("TERM").iter().map(|term| format!("TERM={term}")).collect();
+        if visitor == Visitor::Onlooker {
+            // Git takes this setting from nowhere but a file of the user's own or the environment.
+            env.extend(
+                ["GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=safe.directory", "GIT_CONFIG_VALUE_0=*", "HOME=/"]
+                    .map(String::from),
+            );
+        }
         let options = CreateExecOptions {
-            cmd: Some(if command.is_empty() { shell.into() } else { command.into() }),
-            env: std::env::var("TERM").ok().map(|term| vec![format!("TERM={term}")]),
-            tty: Some(has_terminal),
+            cmd: Some(command.iter().map(ToString::to_string).collect()),
+            env: Some(env),
+            user: (visitor == Visitor::Onlooker).then(|| "65534:65534".into()),
+            tty: Some(has_terminal()),
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
@@ -28,46 +43,56 @@ impl Workspace {
         };
         let docker = &self.engine.docker;
         let exec = docker.create_exec(&self.name, options).await?.id;
-        let StartExecResults::Attached { mut output, mut input } = docker.start_exec(&exec, None).await?
-        else {
+        let StartExecResults::Attached { output, input } = docker.start_exec(&exec, None).await? else {
             bail!("the engine did not attach to {}", self.name);
         };
-        let _raw = has_terminal.then(RawMode::enter).transpose()?;
-
-        let show = async {
-            let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
-            while let Some(chunk) = output.try_next().await? {
-                match chunk {
-                    LogOutput::StdErr { message } => {
-                        stderr.write_all(&message).await.and(stderr.flush().await)?
-                    }
-                    other => stdout.write_all(&other.into_bytes()).await.and(stdout.flush().await)?,
-                }
-            }
-            anyhow::Ok(())
-        };
-        let type_in = async {
-            let mut keys = read_stdin();
-            while let Some(chunk) = keys.recv().await {
-                input.write_all(&chunk).await.and(input.flush().await)?;
-            }
-            input.shutdown().await
-        };
-        let resize = async {
-            let mut resized = signal(SignalKind::window_change())?;
-            while let Ok(size) = termios::tcgetwinsize(io::stdout()) {
-                let _ = docker
-                    .resize_exec(&exec, ResizeExecOptions { height: size.ws_row, width: size.ws_col })
-                    .await;
-                resized.recv().await;
-            }
-            io::Result::Ok(())
-        };
-        tokio::select! {
-            shown = show => shown?,
-            _ = async { (tokio::join!(type_in, resize), std::future::pending::<()>().await) } => {}
-        }
+        let resize =
+            async |height, width| drop(docker.resize_exec(&exec, ResizeExecOptions { height, width }).await);
+        converse(AttachContainerResults { output, input }, resize).await?;
         Ok(docker.inspect_exec(&exec).await?.exit_code.unwrap_or(1))
+    }
+}
+
+pub(super) fn has_terminal() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
+/// Joins this process's own streams to a container's, until its output ends.
+pub(super) async fn converse(
+    AttachContainerResults { mut output, mut input }: AttachContainerResults,
+    resize: impl AsyncFn(u16, u16),
+) -> Result<()> {
+    let _raw = has_terminal().then(RawMode::enter).transpose()?;
+    let show = async {
+        let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+        while let Some(chunk) = output.try_next().await? {
+            match chunk {
+                LogOutput::StdErr { message } => {
+                    stderr.write_all(&message).await.and(stderr.flush().await)?
+                }
+                other => stdout.write_all(&other.into_bytes()).await.and(stdout.flush().await)?,
+            }
+        }
+        anyhow::Ok(())
+    };
+    let type_in = async {
+        let mut keys = read_stdin();
+        while let Some(chunk) = keys.recv().await {
+            input.write_all(&chunk).await.and(input.flush().await)?;
+        }
+        input.shutdown().await
+    };
+    let resize = async {
+        let mut resized = signal(SignalKind::window_change())?;
+        while let Ok(size) = termios::tcgetwinsize(io::stdout()) {
+            resize(size.ws_row, size.ws_col).await;
+            resized.recv().await;
+        }
+        io::Result::Ok(())
+    };
+    tokio::select! {
+            shown = show => shown,
+        (_, never) = async { (tokio::join!(type_in, resize), std::future::pending().await) } => never,
     }
 }
 

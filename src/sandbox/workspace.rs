@@ -1,6 +1,6 @@
 //! An agent's persistent container and its two volumes.
 
-use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use bollard::exec::{CreateExecOptions, StartExecResults};
@@ -8,10 +8,12 @@ use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{CreateContainerOptionsBuilder, RestartContainerOptionsBuilder};
 use futures_util::TryStreamExt;
 
-use super::engine::{GUEST, hardened};
-use super::{Engine, Progress, Recipe};
-use crate::documents::config::{self, User};
-use crate::pipe::{REPO_DIR, USER_HOME};
+use super::engine::hardened;
+use super::{Blueprint, Engine, Guest, Progress};
+use crate::documents::config::User;
+use crate::pipe::mux::Incoming;
+use crate::pipe::{GUEST, REPO_DIR, SCRATCH_DIR, USER_HOME};
+use crate::problem::refuse;
 use crate::text;
 
 pub const WORKSPACE_USER: User = User { uid: 1000, gid: 1000 };
@@ -34,14 +36,10 @@ impl Workspace {
     }
 
     /// Leaves the container running as the approval describes it. One that differs is replaced; its volumes stay.
-    pub async fn ensure(
-        &self,
-        repo: &Path,
-        recipe: &Recipe,
-        limits: &config::Workspace,
-        progress: Progress<'_>,
-    ) -> Result<()> {
-        let Self { engine, name } = self;
+    pub async fn ensure(&self, blueprint: &Blueprint, progress: Progress<'_>) -> Result<()> {
+        let (Self { engine, name }, Blueprint { repo, recipe, limits, .. }) = (self, blueprint);
+        let (binds, runtime) =
+            (blueprint.binds(&engine.address)?, engine.runtime(limits.runtime.as_deref()).await?);
         let image = engine.ensure_image(repo, recipe, WORKSPACE_USER, progress).await?;
         let env = recipe.env.iter().map(|(name, value)| format!("{name}={value}"));
         let mounts = vec![
@@ -55,7 +53,11 @@ impl Workspace {
             cmd: Some(vec!["idle".into()]),
             working_dir: Some(REPO_DIR.into()),
             env: Some(env.chain([format!("HOME={USER_HOME}")]).collect()),
-            host_config: Some(HostConfig { mounts: Some(mounts), ..hardened(limits) }),
+            host_config: Some(HostConfig {
+                mounts: Some([mounts, binds].concat()),
+                runtime,
+                ..hardened(limits)
+            }),
             ..Default::default()
         };
         let mut spec = serde_json::to_value(&container)?;
@@ -75,7 +77,49 @@ impl Workspace {
         if !self.is_running().await? {
             engine.docker.start_container(name, None).await?;
         }
+        if blueprint.has_scratch() && !self.passes(&format!("test -w {SCRATCH_DIR}")).await? {
+            let uid = WORKSPACE_USER.uid;
+            refuse!(
+                "the agent cannot write to its `mounts.scratch`",
+                "give that folder to uid {uid}: `sudo chown {uid} FOLDER`"
+            );
+        }
         Ok(())
+    }
+
+    /// With `restart`, whatever is running in it is killed first.
+    pub async fn connect(&self, restart: bool) -> Result<(Guest, Incoming)> {
+        // The previous guest may need a moment to go. A restart would end a person's shell, so it comes last.
+        for _ in 0..if restart { 0 } else { 5 } {
+            if let Ok(pipe) = Guest::connect(self).await {
+                return Ok(pipe);
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        self.restart().await?;
+        Guest::connect(self).await
+    }
+
+    /// With its volumes.
+    pub async fn remove(&self) -> Result<()> {
+        self.engine.remove_container(&self.name).await?;
+        self.engine.remove_volume(&format!("{}-clone", self.name)).await?;
+        self.engine.remove_volume(&format!("{}-config", self.name)).await
+    }
+
+    /// The volumes that it has and that are not its own.
+    pub async fn foreign_volumes(&self) -> Result<Vec<String>> {
+        let mounts =
+            self.engine.inspect(&self.name).await?.and_then(|found| found.mounts).unwrap_or_default();
+        let is_foreign = |volume: &String| {
+            volume.starts_with("agentlab-")
+                && !matches!(volume.strip_prefix(&self.name), Some("-clone" | "-config"))
+        };
+        Ok(mounts.into_iter().filter_map(|mount| mount.name).filter(is_foreign).collect())
+    }
+
+    pub async fn passes(&self, shell_line: &str) -> Result<bool> {
+        Ok(self.ask(&["sh", "-c", shell_line]).await?.is_some())
     }
 
     pub async fn is_running(&self) -> Result<bool> {
@@ -83,7 +127,7 @@ impl Workspace {
     }
 
     /// Kills every process in it: the backstop for a guest that did not.
-    pub async fn restart(&self) -> Result<()> {
+    async fn restart(&self) -> Result<()> {
         Ok(self
             .engine
             .docker

@@ -46,6 +46,8 @@ impl Office {
             agents,
             executions: &[],
             workspaces: seats.collect(),
+            leases: &[],
+            only_by_hand: false,
             warm: Vec::new(),
             runs: HashMap::new(),
             executing: HashMap::new(),
@@ -84,6 +86,7 @@ pub fn begin<'a>(source: &'a mut Source, agent: &Name, cause: Cause, now: Timest
         start: source.work.as_ref().map_or(nothing, |(_, head)| *head),
         started_at: now,
         receipt: Vec::new(),
+        grants: Vec::new(),
         end: None,
     })
 }

@@ -13,6 +13,7 @@ use crate::documents::config::Config;
 use crate::documents::names::{Name, TaskId};
 use crate::repo::records::Cause;
 use crate::store::Stage;
+use crate::store::lease::Lease;
 
 pub struct World<'a> {
     pub config: &'a Config,
@@ -21,6 +22,10 @@ pub struct World<'a> {
     pub executions: &'a [Execution],
     /// One that is not here is not open.
     pub workspaces: BTreeMap<Seat, Workspace>,
+    /// The workspaces that people hold.
+    pub leases: &'a [Lease],
+    /// This daemon is only there for a person's own run, and starts nothing else.
+    pub only_by_hand: bool,
     /// Agents whose workspaces should be open before a task needs them.
     pub warm: Vec<Name>,
     /// The runs that this daemon has in hand. An open run that is not here was left by a crash.
@@ -74,6 +79,11 @@ pub enum Step {
     Start {
         card: usize,
         seat: Seat,
+    },
+    /// A run for the person who holds the lease at this position.
+    StartByHand {
+        card: usize,
+        lease: usize,
     },
     /// Collects the work of a run that nobody has in hand.
     Recover {
@@ -142,7 +152,7 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         steps.extend(match (phase, run.progress.state) {
             (Some(Phase::Prepared), _) if run.is_next && !world.stopping => Some(Step::Execute { execution }),
             (Some(Phase::Prepared), _) => Some(Step::Discard { execution }),
-            _ if world.stopping => None,
+            _ if world.stopping || world.only_by_hand => None,
             (None, Stage::Running) if run.is_ours => Some(Step::Adopt { execution }),
             (None, Stage::Pending) if run.is_next => Some(Step::Prepare { execution }),
             _ => None,
@@ -165,6 +175,7 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
 fn reason_to_stop(card: &Card, is_stopping: bool) -> Option<Stop> {
     let run = card.source.in_progress()?;
     let is_outdated = match run.cause {
+        Cause::ByHand => return is_stopping.then_some(Stop::Interrupted),
         Cause::Opinion => card.state != State::Review,
         _ => card.source.task.as_ref().is_ok_and(|task| task.key != run.key),
     };

@@ -131,6 +131,15 @@ impl Week {
                 );
             }
             assert!(cards.iter().all(|card| card.reason.is_some() || card.state == State::Done));
+            for card in cards
+                .iter()
+                .filter(|card| card.state == State::Waiting && task_of(&card.source).schedule.is_some())
+            {
+                assert!(
+                    !card.reason.as_ref().unwrap().contains("task's budget"),
+                    "{card:#?} will never run again"
+                );
+            }
             for (words, sight) in [("queue is full", "full queue"), ("overall daily", "overall budget")] {
                 let is_seen = cards.iter().flat_map(|card| &card.reason).any(|reason| reason.contains(words));
                 self.seen.extend(is_seen.then(|| sight.into()));
@@ -243,7 +252,7 @@ impl Week {
     fn refusal(&mut self, task: usize) -> Option<End> {
         let (source, Office { config, spend, .. }) = (&self.sources[task], &self.office);
         let run = source.in_progress().unwrap();
-        let since = source.slot_began(run.slot, self.now);
+        let since = source.budget_began(task_of(source), run.slot, self.now);
         let allowance =
             Allowance::new(config, &config.agents[&run.agent].value, task_of(source).budget, since);
         if let Some(spent) = allowance.check(spend, &run.account(&source.id), self.now) {
@@ -305,8 +314,7 @@ impl Week {
     fn operator_visits(&mut self) {
         for (task, card) in self.look().0.into_iter().enumerate() {
             let reason = card.reason.unwrap_or_default();
-            let is_hopeless =
-                reason.contains("whose state is cancelled") || reason.contains("the task's budget");
+
             self.seen.extend(reason.contains("the task's budget").then(|| "task budget".into()));
             match (card.state, self.random.u32(..10)) {
                 (State::Review, 2..) => {
@@ -324,7 +332,7 @@ impl Week {
                 (State::Review, 1) | (State::Asking | State::Failed, _) | (State::Running, 0..4) => {
                     self.edit(task, "")
                 }
-                (State::Waiting, _) if is_hopeless => self.edit(task, "status: cancelled"),
+                (State::Waiting, _) if card.is_stuck => self.edit(task, "status: cancelled"),
                 _ => {}
             }
         }
@@ -347,6 +355,7 @@ impl Week {
                 .map(|(_, line)| line)
                 .collect();
             lines.extend(["daily", "0 */6 * * *"].get(task).map(|when| format!("schedule: {when}")));
+            lines.extend((task == 1 && !lines.contains(&"budget: 1".into())).then(|| "budget: 1".into()));
             self.texts.push(lines.join("\n"));
             self.sources.push(Source {
                 arrived: Some(self.now),
@@ -372,8 +381,9 @@ impl Week {
                 for ((at, _), usage) in self.office.spend.lines(&run.account(&source.id)) {
                     let day = self.office.config.timezone.at(*at).date();
                     add(format!("{} at {}", source.id, run.started_at), 2, 1, usage);
+                    let round = task_of(source).schedule.as_ref().map(|_| (run.slot, &run.key));
                     add(
-                        format!("{} for {:?}", source.id, run.slot),
+                        format!("{} for {round:?}", source.id),
                         task_of(source).budget.map_or(6, |_| 1),
                         1,
                         usage,

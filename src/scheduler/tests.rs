@@ -3,7 +3,9 @@ use jiff::ToSpan;
 use super::fixture::{MORNING, Office, begin, finish, name};
 use super::*;
 use crate::board::Source;
+use crate::documents::money::Usd;
 use crate::repo::records::{End, Outcome};
+use crate::store::meter::Usage;
 
 const TEAM: &str = "agents: {a: {kind: claude}, s: {kind: command, command: x}, b: {kind: codex}}";
 
@@ -132,6 +134,41 @@ fn a_slot_is_skipped_while_the_last_is_unmerged_and_downtime_is_caught_up_once()
     assert_eq!(state(&hourly, later).wakes_at, Some(later + 1.hour()));
     finish(&mut unmerged, End { at: later, outcome: Outcome::Finished, ..End::default() }, true);
     assert_eq!(state(&unmerged, later + 100.hours()).state, State::Review);
+}
+
+#[test]
+fn a_draft_gets_no_second_opinion_and_stuck_work_takes_no_place_in_review() {
+    let team = format!("{TEAM}\nreview: {{by: b, queue: 1}}");
+    let finished = |front_matter| after_a_run(task("x", front_matter), "a", End::new(Outcome::Finished, ""));
+    assert_eq!(steps(&team, vec![finished("")]), [start(0, "b")]);
+    assert_eq!(steps(&team, vec![finished("status: draft")]), []);
+    let stuck = after_a_run(task("x", "after: y"), "a", End::new(Outcome::Interrupted, ""));
+    assert_eq!(steps(&team, vec![stuck, task("y", "")]), [start(1, "a")]);
+}
+
+#[test]
+fn a_specialist_does_not_stand_in_for_general_work() {
+    let team = "agents: {a: {kind: claude}, ops: {kind: codex, lane: monitoring}}";
+    assert_eq!(
+        steps(team, vec![limited(task("w", "status: done")), task("x", "")]),
+        [Step::WakeAt(MORNING + 5.hours())]
+    );
+}
+
+#[test]
+fn a_limit_that_every_paid_run_meets_before_changing_anything_is_no_retry_loop() {
+    let usage = Usage { requests: 1, usd: Usd::from_dollars(2.0), ..Usage::default() };
+    let mut source = task("x", "");
+    for expected in [State::Queued, State::Queued, State::Failed] {
+        source = running(source, "a");
+        let end = End {
+            resets_at: Some(MORNING),
+            usage: [("m".into(), usage)].into(),
+            ..End::new(Outcome::Limited, "too large")
+        };
+        finish(&mut source, end, false);
+        assert_eq!(card(TEAM, vec![source.clone()]).state, expected);
+    }
 }
 
 #[test]

@@ -7,8 +7,10 @@ use jiff::Timestamp;
 use super::{Seat, Step, Workspace, World};
 use crate::board::{Card, State};
 use crate::documents::names::Name;
+use crate::repo::records::Cause;
+use crate::store::lease::Purpose;
 
-/// First the runs whose work is still in one, then second opinions, then the queue.
+/// First the runs whose work is still in one, then people, then second opinions, then the queue.
 ///
 /// It starts one run at most, because a start changes what the budgets and the review queue allow.
 pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
@@ -35,10 +37,33 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
             }
         }
     }
+    let mut spared = 0;
+    for (position, lease) in world.leases.iter().enumerate() {
+        let seat = (lease.agent.clone(), lease.seat);
+        let is_free = taken.insert(seat.clone());
+        spared += usize::from(is_free);
+        let Purpose::Work(session) = &lease.purpose else { continue };
+        let Some(card) = world.cards.iter().position(|card| card.source.id == session.task) else { continue };
+        queue.retain(|(_, queued, _)| *queued != card);
+        let source = &world.cards[card].source;
+        let has_had_its_run = source
+            .runs()
+            .last()
+            .is_some_and(|run| run.cause == Cause::ByHand && run.started_at >= lease.since);
+        match state(&seat) {
+            _ if !is_free || has_had_its_run || source.in_progress().is_some() || source.task.is_err() => {}
+            None => steps.push(Step::Open { seat, restart: false }),
+            Some(Workspace::Idle) => return steps.push(Step::StartByHand { card, lease: position }),
+            Some(_) => {}
+        }
+    }
+    if world.only_by_hand {
+        return;
+    }
     queue.sort_unstable();
 
     let most = world.config.parallel.map_or(usize::MAX, |most| most.get());
-    let mut room = most.saturating_sub(world.runs.len() + taken.len());
+    let mut room = most.saturating_sub(world.runs.len() + taken.len() - spared);
     let mut full = BTreeSet::<&Name>::new();
     for (_, card, agent) in queue {
         if room == 0 || full.contains(agent) {

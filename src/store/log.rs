@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::mask::Mask;
 use crate::clock;
 use crate::documents::values::keywords;
 
@@ -35,27 +36,31 @@ keywords!(Kind {
 });
 
 #[derive(Clone)]
-pub struct Log(Arc<Mutex<(File, usize)>>);
+pub struct Log {
+    /// With how much has been written.
+    file: Arc<Mutex<(File, usize)>>,
+    pub mask: Mask,
+}
 
 impl Log {
-    pub fn append_to(path: &Path) -> Result<Self> {
+    pub fn append_to(path: &Path, mask: Mask) -> Result<Self> {
         let open = || {
             fs::create_dir_all(path.parent().unwrap_or(path))?;
             File::options().create(true).append(true).open(path)
         };
         let file = open().with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(Self(Arc::new(Mutex::new((file, 0)))))
+        Ok(Self { file: Arc::new(Mutex::new((file, 0))), mask })
     }
 
     /// A log that cannot be written must not stop the work that it describes.
     pub fn write(&self, kind: Kind, text: impl Into<String>) {
-        let Ok(mut log) = self.0.lock() else { return };
+        let Ok(mut log) = self.file.lock() else { return };
         let (file, written) = &mut *log;
         if *written > MAX_LOG && kind != Kind::Note {
             return;
         }
         let was_full = *written > MAX_LOG;
-        *written += write_entry(file, kind, text.into()).unwrap_or(0);
+        *written += write_entry(file, kind, self.mask.apply(&text.into())).unwrap_or(0);
         if *written > MAX_LOG && !was_full {
             let _ = write_entry(
                 file,

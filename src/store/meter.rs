@@ -20,6 +20,8 @@ pub struct Usage {
     pub unpriced: u64,
     /// How many replies ended without saying what they had used.
     pub unreported: u64,
+    /// How many are whole runs on a subscription, as their CLI reported them.
+    pub subscription: u64,
     pub tokens: Tokens,
     /// For the rest.
     pub usd: Usd,
@@ -72,7 +74,7 @@ pub enum Spent {
 impl Usage {
     /// `None` if no request has a known cost.
     pub fn cost(self) -> Option<Usd> {
-        (self.requests > self.unpriced + self.unreported).then_some(self.usd)
+        (self.requests > self.unpriced + self.unreported + self.subscription).then_some(self.usd)
     }
 
     pub fn counted(self) -> Usd {
@@ -85,6 +87,7 @@ impl Usage {
             requests: with(self.requests, other.requests),
             unpriced: with(self.unpriced, other.unpriced),
             unreported: with(self.unreported, other.unreported),
+            subscription: with(self.subscription, other.subscription),
             tokens: Tokens {
                 input: with(ours.input, theirs.input),
                 cached_input: with(ours.cached_input, theirs.cached_input),

@@ -1,9 +1,12 @@
 //! What only this machine may vouch for: the pin, the execution journal, the spend meter, secrets and logs.
 
 mod database;
+pub mod lease;
 pub mod log;
+pub mod mask;
 pub mod meter;
 pub mod secrets;
+pub mod vault;
 
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
@@ -55,15 +58,21 @@ impl Home {
 
     pub fn lock(&self) -> Result<Lock> {
         self.create()?;
-        let file = File::create(self.folder.join("lock"))?;
+        let mut file = File::options().create(true).append(true).open(self.folder.join("lock"))?;
         // `daemon_is_running` holds the lock for an instant.
         for _ in 0..20 {
             if file.try_lock().is_ok() {
+                file.set_len(0)?;
+                std::io::Write::write_all(&mut file, std::process::id().to_string().as_bytes())?;
                 return Ok(Lock(file));
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        refuse!("`agentlab up` is already running for this repo", "use that one, or stop it first")
+        let pid = text::short(&fs::read_to_string(self.folder.join("lock")).unwrap_or_default(), 10);
+        refuse!(
+            "`agentlab up` is already running for this repo",
+            "to stop it, press Ctrl-C there or run `kill {pid}`"
+        )
     }
 
     pub fn daemon_is_running(&self) -> bool {
@@ -86,6 +95,26 @@ impl Home {
 
     pub fn execution_log(&self, approval: Sha, runs: &str) -> PathBuf {
         self.folder.join(format!("logs/executions/{}.jsonl", execution_id(approval, runs)))
+    }
+
+    /// `AGENTLAB_HOME` itself.
+    pub fn root(&self) -> &Path {
+        self.folder.parent().unwrap_or(&self.folder)
+    }
+
+    pub fn output(&self, task: &TaskId) -> PathBuf {
+        self.folder.join(format!("output/{task}"))
+    }
+
+    /// Tells the daemon that a key or a login which was refused may now be good.
+    pub fn note_new_credentials(&self) -> Result<()> {
+        self.create()?;
+        fs::write(self.folder.join("credentials-changed"), crate::clock::now().to_string())?;
+        self.ring()
+    }
+
+    pub fn credentials_changed_at(&self) -> Option<jiff::Timestamp> {
+        fs::read_to_string(self.folder.join("credentials-changed")).ok()?.parse().ok()
     }
 
     fn create(&self) -> Result<()> {

@@ -1,10 +1,18 @@
 //! Where the values of keys and secrets come from.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::Home;
+use super::mask::Mask;
+use super::vault::Values;
+use crate::documents::config::Config;
 use crate::documents::{self, names::Variable};
 use crate::problem::problem;
 
@@ -13,18 +21,24 @@ use crate::problem::problem;
 pub struct Secret(String);
 
 impl Secret {
+    pub fn new(value: &str) -> Self {
+        Self(value.into())
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }
 }
 
+/// A later file wins over an earlier one, any file over the store, and the store over the environment.
 #[derive(Clone, Default)]
 pub struct Secrets {
     from_files: HashMap<String, String>,
+    /// Shared between clones, with when it was last changed.
+    stored: Arc<Mutex<(Option<Option<Timestamp>>, Values)>>,
 }
 
 impl Secrets {
-    /// A later file wins over an earlier one, and any file over the environment.
     pub fn load(env_files: &[PathBuf]) -> Result<Self> {
         let mut secrets = Self::default();
         for path in env_files {
@@ -34,8 +48,19 @@ impl Secrets {
         Ok(secrets)
     }
 
+    /// Reads the store, unless it is as it was the last time.
+    pub fn refresh(&self, home: &Home) -> Result<()> {
+        let (changed_at, mut stored) = (Some(home.credentials_changed_at()), self.stored.lock());
+        if stored.0 != changed_at {
+            *stored = (changed_at, home.stored_secrets()?);
+        }
+        Ok(())
+    }
+
     pub fn get(&self, name: &Variable) -> Option<Secret> {
-        let value = self.from_files.get(&**name).cloned().or_else(|| std::env::var(&**name).ok());
+        let stored = || self.stored.lock().1.get(name).cloned();
+        let value =
+            self.from_files.get(&**name).cloned().or_else(stored).or_else(|| std::env::var(&**name).ok());
         value.filter(|value| !value.trim().is_empty()).map(Secret)
     }
 
@@ -43,9 +68,21 @@ impl Secrets {
         self.get(name).ok_or_else(|| {
             problem(
                 format!("{name} is not set"),
-                "export it, or put it in a file for --env-file, and start `agentlab up` again",
+                format!("export it and start `agentlab up` again, or run `agentlab secret set {name}`"),
             )
         })
+    }
+
+    /// All that the store holds or the config names. An env file may hold settings that are no secret.
+    pub fn known(&self, config: &Config) -> Vec<(Variable, Secret)> {
+        let mut names: BTreeSet<Variable> = self.stored.lock().1.keys().cloned().collect();
+        names.extend(config.agents.values().flat_map(|agent| config.secrets_of(&agent.value)));
+        names.extend(config.targets.values().flat_map(|target| target.secrets.iter().cloned()));
+        names.into_iter().filter_map(|name| Some((name.clone(), self.get(&name)?))).collect()
+    }
+
+    pub fn mask(&self, config: &Config) -> Mask {
+        Mask::new(self.known(config).iter().map(|(name, value)| (&**name, value.expose())))
     }
 }
 

@@ -6,13 +6,9 @@ use crate::support::{Lab, engine, has};
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_backlog_md_board_runs_unchanged_and_shows_approved_work_as_done() {
-    let (lab, image) = (Lab::empty().on_engine(), engine::backlog_image());
-    let (mount, user) =
-        (format!("--volume={}:/board", lab.repo.display()), lab.sh("echo --user=$(id -u):$(id -g)"));
-    let backlog = |script: &str| {
-        let options = ["run", "--rm", "--network=none", "--env=HOME=/tmp", "--workdir=/board", &mount, &user];
-        engine::docker(&[&options[..], &[image, "sh", "-ec", script]].concat()).ok()
-    };
+    let lab = Lab::empty().on_engine();
+    let folder = lab.repo.clone();
+    let backlog = |script: &str| engine::in_peers_image(&folder, script);
     lab.sh("git init -qb main && git config user.name operator && git config user.email operator@localhost");
     backlog(
         r#"backlog init Shop --defaults --integration-mode none

@@ -32,6 +32,10 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
                 json!({"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 400}, "completion_tokens": 100})
             }
         };
+        if request.path == "/v1/chat/completions" && request.body["stream"] == true {
+            let is_asked = request.body["stream_options"]["include_usage"] == true;
+            return Reply::events([json!({"choices": [], "usage": is_asked.then_some(usage)})]);
+        }
         match request.body["stream"] == true || request.path.starts_with("/v1beta") {
             true => wire::reply(request, &Turn::Say("Hello.".into())),
             false => Reply::json(200, &json!({"usage": usage})),
@@ -81,6 +85,11 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
     let root = lab.git(&["rev-list", "--max-parents=0", "main"]);
     lab.git(&["clone", "--quiet", "--mirror", ".", "../clone"]);
     assert_eq!(lab.json(&["-C", "../clone", "--root", &root, "usage"])["total"], usage["total"]);
+
+    let stream = r#"curl -s -H "x-api-key: $AGENTLAB_TOKEN" -d '{"model": "gpt-5", "stream": true}' $OPENAI_BASE_URL/chat/completions >out"#;
+    lab.script("chat", "agent: openai", stream);
+    lab.up_once();
+    assert_eq!(lab.task("chat")["cost_usd"], 0.0018);
 }
 
 #[test]

@@ -38,13 +38,13 @@ fn a_task_that_is_a_question_ends_done_with_its_answer() {
 #[ignore = "needs a Docker engine"]
 fn a_proposed_task_starts_only_once_a_person_accepts_it() {
     let lab = Lab::new();
-    let script = "touch out; agentlab propose 'Follow up' \"$(printf '%s\\n' --- 'agent: nobody' --- '#!script' 'touch more')\"; agentlab propose Claude";
+    let script = "touch out; agentlab propose 'Follow up' \"$(printf '%s\\n' --- 'agent: nobody' --- '#!script' 'touch more')\"; agentlab propose Claude; agentlab propose First";
     lab.script("first", "", script);
     lab.up_once();
     let status = lab.json(&["status"]);
     assert_eq!(
         (status["tasks"].as_array().unwrap().len(), &status["proposals"][1]["id"]),
-        (1, &"follow-up".into())
+        (1, &"first-2".into())
     );
 
     has(lab.run(&["accept", "follow"]).refused(), "nobody to answer");

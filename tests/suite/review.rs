@@ -134,3 +134,37 @@ fn in_a_terminal_review_is_coloured_and_paged() {
     has(in_terminal("sed 's/^/paged /'"), "paged \u{1b}[32m+new");
     has(in_terminal("no-such-pager"), "\n\u{1b}[32m+new");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn checks_that_the_daemons_end_cut_short_run_again_and_the_agent_does_not() {
+    for is_killed in [false, true] {
+        let lab = Lab::with(
+            "agents: {script: {SCRIPTED}}\nreview: {rounds: 0}\nchecks: {slow: 'echo begun; test -e /home/agent/go || sleep 900; false'}",
+        );
+        lab.script("work", "", "echo once >>out");
+        let daemon = lab.up();
+        lab.wait_for_log("work", "│ begun");
+        if !is_killed {
+            daemon.interrupt();
+            daemon.wait_for_log("stopped");
+        }
+        drop(daemon);
+        lab.exec("script", "touch ~/go").ok();
+        lab.up_once();
+        has(lab.expect("work", "review"), "it fails slow");
+        assert_eq!((lab.history("work").len(), lab.on_branch("work", "out")), (1, "once".into()));
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn calling_off_a_revision_of_landed_work_leaves_it_done() {
+    let lab = Lab::new();
+    lab.script("work", "", "touch out");
+    lab.up_once();
+    lab.approve(&["work"]);
+    lab.run(&["revise", "work", "More."]).ok();
+    lab.run(&["cancel", "work"]).ok();
+    lab.expect("work", "done");
+}

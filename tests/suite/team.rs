@@ -17,7 +17,22 @@ fn an_agent_fills_its_workspaces_up_to_the_overall_cap() {
     ["a", "b"].iter().for_each(|id| lab.wait_for_log(id, "working"));
     lab.expect("c", "queued");
     lab.exec("script-2", "touch ~/go").ok();
-    lab.run(&["attach", "script", "--workspace", "1", "--", "touch", "/home/agent/go"]).ok();
+    let look = lab.run(&[
+        "attach",
+        "script",
+        "--workspace",
+        "1",
+        "--",
+        "sh",
+        "-c",
+        "git branch --show-current; touch mine",
+    ]);
+    assert_eq!(
+        (look.stdout.starts_with("agent/script/"), look.code),
+        (true, Some(1)),
+        "a visitor cannot write in a live run"
+    );
+    lab.exec("script", "touch ~/go").ok();
     daemon.wait();
     assert_ne!(lab.on_branch("a", "out"), lab.on_branch("b", "out"));
     assert_eq!(count(&lab, "review"), 3);
@@ -33,7 +48,7 @@ fn the_review_queue_fills_by_priority_and_then_waits_for_the_reviewer() {
     }
     lab.up_once();
     ["urgent", "z"].iter().for_each(|id| drop(lab.expect(id, "review")));
-    has(lab.expect("y", "waiting"), "the review queue is full, with 2 tasks");
+    has(lab.expect("y", "waiting"), "the review queue is full, with urgent, z;");
     lab.approve(&["z"]);
     lab.up_once();
     lab.expect("y", "review");

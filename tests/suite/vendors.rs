@@ -7,7 +7,7 @@ use crate::support::model::{Model, Reply};
 use crate::support::wire::{self, KEYS, Turn};
 use crate::support::{Lab, engine, has, lacks};
 
-const AGENTS: [&str; 3] = ["claude", "codex", "gemini"];
+pub const AGENTS: [&str; 3] = ["claude", "codex", "gemini"];
 const ID: &str = "add-a-disk-alert-and-reload-prometheus";
 
 /// As `init` leaves a repo, but for where the vendors are and what `production` mounts.
@@ -74,6 +74,7 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
     assert_eq!(files, ["disk.yml", &format!("handoffs/{ID}.md"), &format!("plans/{ID}.md")]);
     assert_eq!(review["commits"][0]["subject"], "Add the alert");
     assert_eq!(review["summary"], "The alert and its plan are ready.");
+    assert_eq!(review["reach"], json!([]), "the CLI calls nobody else");
     assert_eq!((lab.executions().len(), lab.effects().as_str()), (0, ""));
 
     let usage = lab.json(&["usage"])["total"].take();
@@ -154,7 +155,7 @@ fn a_refused_key_is_named_and_never_shown() {
     }
 }
 
-fn give_each_a_task(lab: &Lab) {
+pub fn give_each_a_task(lab: &Lab) {
     AGENTS.iter().for_each(|agent| drop(lab.run(&["task", &format!("for {agent}"), "--agent", agent]).ok()));
 }
 
@@ -188,6 +189,7 @@ fn claude_hits_its_limit_halfway_and_codex_finishes() {
         ":!handoffs",
     ]);
     assert_eq!(commits, "claude (agent): The first half\ncodex (agent): The second half");
+    assert_eq!(lab.git(&["branch", "--list", "agent/claude/*"]), "");
     let received = model.received();
     assert_eq!(received.iter().filter(|request| request.path.starts_with("/v1/messages")).count(), 2);
     let briefing = received.last().unwrap().text();
@@ -231,8 +233,12 @@ fn each_cli_can_ask_and_propose_over_mcp() {
         let turns = match request.text().contains("Make it teal.") {
             true => vec![Turn::Shell("echo teal >colour".into()), Turn::Say("It is teal.".into())],
             false => vec![
-                Turn::Tool("propose_task", json!({"title": title, "description": "It is untidy."})),
-                Turn::Tool("ask", json!({"question": "Which colour?"})),
+                Turn::Tool(
+                    "agentlab",
+                    "propose_task",
+                    json!({"title": title, "description": "It is untidy."}),
+                ),
+                Turn::Tool("agentlab", "ask", json!({"question": "Which colour?"})),
                 Turn::Say("I have asked.".into()),
             ],
         };
@@ -248,4 +254,20 @@ fn each_cli_can_ask_and_propose_over_mcp() {
     assert_eq!(lab.json(&["status"])["proposals"].as_array().unwrap().len(), 3);
     lab.up_once();
     AGENTS.iter().for_each(|agent| assert_eq!(lab.on_branch(&format!("for-{agent}"), "colour"), "teal"));
+}
+
+/// Gives all three agents these lines of settings.
+pub fn with_settings(lab: &Lab, settings: &str, top_level: &str) {
+    let config = lab
+        .read(".agentlab/config.yaml")
+        .replace("    kind: ", &format!("    {}\n    kind: ", settings.replace('\n', "\n    ")));
+    lab.commit(".agentlab/config.yaml", &format!("{config}{top_level}\n"));
+    lab.approve(&["--trunk"]);
+}
+
+/// The text of the last request that each CLI made.
+pub fn last_requests(model: &Model) -> [String; 3] {
+    let received = model.received();
+    ["/v1/messages", "/responses", ":streamGenerateContent"]
+        .map(|route| received.iter().rfind(|request| request.path.contains(route)).unwrap().text())
 }

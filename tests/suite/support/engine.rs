@@ -32,17 +32,55 @@ pub fn bare_image() -> &'static str {
     "agentlab-test-bare"
 }
 
-/// Backlog.md's own CLI.
-pub fn backlog_image() -> &'static str {
+/// npm, pip, Backlog.md's own CLI, and the MCP project's reference server.
+pub fn peers_image() -> &'static str {
+    static BUILT: OnceLock<()> = OnceLock::new();
     tools_image();
     let npm = include_str!("../../../devcontainer/Dockerfile")
         .lines()
         .find(|line| line.starts_with("ARG NPM="))
         .unwrap();
-    let install = "RUN apt-get install -y --no-install-recommends nodejs && \
-        NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt corepack $NPM install --global backlog.md@1.52.0";
-    build("agentlab-test-backlog", &format!("{TOOLS}{npm}\n{install}\n"));
-    "agentlab-test-backlog"
+    let install = "RUN apt-get install -y --no-install-recommends nodejs python3-pip && \
+        NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt corepack $NPM install --global \
+        npm@10.9.3 backlog.md@1.52.0 @modelcontextprotocol/server-everything@2026.8.31";
+    BUILT.get_or_init(|| build("agentlab-test-peers", &format!("{TOOLS}{npm}\n{install}\n")));
+    "agentlab-test-peers"
+}
+
+/// Runs a script in that image, with no network, in a folder of the host and as its owner.
+pub fn in_peers_image(folder: &std::path::Path, script: &str) -> String {
+    let user =
+        format!("--user={}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+    let mount = format!("--volume={}:/here", folder.display());
+    docker(&[
+        "run",
+        "--rm",
+        "--network=none",
+        "--env=HOME=/tmp",
+        "--workdir=/here",
+        &mount,
+        &user,
+        peers_image(),
+        "sh",
+        "-ec",
+        script,
+    ])
+    .ok()
+}
+
+/// A container of the test's own, removed when this is dropped.
+pub struct Container(pub String);
+
+impl Container {
+    pub fn run(arguments: &[&str]) -> Self {
+        Self(docker(&[&["run", "--detach"], arguments].concat()).ok())
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        docker(&["rm", "--force", "--volumes", &self.0]);
+    }
 }
 
 /// Builds the default image once, so that each test's own build of it comes from the engine's cache.

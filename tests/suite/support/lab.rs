@@ -181,11 +181,19 @@ impl Lab {
     }
 
     pub fn start(&self, arguments: &[&str]) -> Daemon {
+        self.in_background(self.command("agentlab").args(arguments).stdin(Stdio::null()))
+    }
+
+    /// Runs a shell line on a terminal of its own.
+    pub fn on_terminal(&self, line: &str) -> Daemon {
+        let arguments = ["-qefc", &format!("stty rows 50 cols 500; exec {line}"), "/dev/null"];
+        self.in_background(self.command("script").args(arguments).env("TERM", "xterm").stdin(Stdio::piped()))
+    }
+
+    fn in_background(&self, command: &mut Command) -> Daemon {
         let log = tempfile::NamedTempFile::new_in(self.scratch.path()).unwrap();
         let output = || log.as_file().try_clone().unwrap();
-        let mut command = self.command("agentlab");
-        let child = command.args(arguments).stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
-        Daemon { child: child.unwrap(), log }
+        Daemon { child: command.stdout(output()).stderr(output()).spawn().unwrap(), log }
     }
 
     /// The task's entry in `status --json`.
@@ -255,7 +263,11 @@ impl Lab {
 
     /// This repo's folder under `AGENTLAB_HOME`.
     pub fn state(&self) -> PathBuf {
-        fs::read_dir(&self.env["AGENTLAB_HOME"]).unwrap().next().unwrap().unwrap().path()
+        fs::read_dir(&self.env["AGENTLAB_HOME"])
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .find(|path| path.is_dir())
+            .unwrap()
     }
 
     pub fn label(&self) -> String {
@@ -315,12 +327,21 @@ impl Daemon {
     }
 
     pub fn log(&self) -> String {
-        fs::read_to_string(self.log.path()).unwrap()
+        anstream::adapter::strip_str(&String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()))
+            .to_string()
     }
 
     #[track_caller]
     pub fn wait_for_log(&self, words: &str) {
         wait_until(&format!("the daemon logs {words:?}"), || self.log().contains(words));
+    }
+
+    /// Types a line. A full-screen program takes an Enter that comes with the text for part of a paste.
+    pub fn enter(&mut self, line: &str) {
+        for keys in [line, "\r"] {
+            std::io::Write::write_all(self.child.stdin.as_mut().unwrap(), keys.as_bytes()).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(700));
+        }
     }
 
     pub fn interrupt(&self) {

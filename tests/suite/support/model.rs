@@ -1,11 +1,13 @@
-//! A model server on loopback that says what a test scripts, and remembers what it was sent.
+//! A server on loopback, most often a model, that says what a test scripts, and remembers what it was sent.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
+
+use super::tls::Authority;
 
 pub struct Model {
     pub url: String,
@@ -14,6 +16,7 @@ pub struct Model {
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    pub method: String,
     pub path: String,
     pub headers: HashMap<String, String>,
     pub body: Value,
@@ -23,30 +26,51 @@ pub struct Reply {
     status: u16,
     headers: Vec<(String, String)>,
     /// Each is sent as soon as it is yielded. `None` drops the connection in mid-reply.
-    chunks: Box<dyn Iterator<Item = Option<String>> + Send>,
+    chunks: Box<dyn Iterator<Item = Option<Vec<u8>>> + Send>,
 }
 
 impl Model {
     pub fn start(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::at("127.0.0.1", None, answer)
+    }
+
+    /// With an authority it also speaks TLS, either at once or as a proxy that ends each tunnel itself.
+    pub fn at(
+        address: &str,
+        authority: Option<Authority>,
+        answer: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind((address, 0)).unwrap();
         let model =
             Self { url: format!("http://{}", listener.local_addr().unwrap()), received: Arc::default() };
-        let (answer, received) = (Arc::new(answer), model.received.clone());
+        let received = model.received.clone();
+        let answer = Arc::new(move |request: &Request| {
+            received.lock().unwrap().push(request.clone());
+            answer(request)
+        });
         std::thread::spawn(move || {
-            for socket in listener.incoming().flatten() {
-                let (answer, received) = (answer.clone(), received.clone());
+            for mut socket in listener.incoming().flatten() {
+                let (answer, authority) = (answer.clone(), authority.clone());
                 std::thread::spawn(move || {
-                    socket.set_nodelay(true).ok()?;
-                    let mut reader = BufReader::new(&socket);
-                    while let Some(request) = Request::read(&mut reader) {
-                        received.lock().unwrap().push(request.clone());
-                        answer(&request).write(&socket)?;
+                    let mut first = [0];
+                    socket.set_nodelay(true).and(socket.peek(&mut first)).ok()?;
+                    let Some(authority) = authority.filter(|_| matches!(first, [b'C' | 0x16])) else {
+                        return serve(socket, &*answer);
+                    };
+                    if first == *b"C" {
+                        Request::read(&mut BufReader::new(&socket))?;
+                        socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").ok()?;
                     }
-                    Some(())
+                    serve(authority.accept(socket), &*answer)
                 });
             }
         });
         model
+    }
+
+    /// `HOST:PORT`.
+    pub fn address(&self) -> &str {
+        self.url.trim_start_matches("http://")
     }
 
     pub fn received(&self) -> Vec<Request> {
@@ -58,6 +82,13 @@ impl Model {
         let entries =
             ["anthropic", "openai", "gemini"].map(|name| format!("  {name}: {{base_url: '{}'}}\n", self.url));
         format!("providers:\n{}", entries.concat())
+    }
+}
+
+fn serve(socket: impl Read + Write, answer: &dyn Fn(&Request) -> Reply) -> Option<()> {
+    let mut reader = BufReader::new(socket);
+    loop {
+        answer(&Request::read(&mut reader)?).write(reader.get_mut())?;
     }
 }
 
@@ -77,20 +108,32 @@ impl Request {
 
     fn read(reader: &mut impl BufRead) -> Option<Self> {
         let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-        let path = lines.next()?.split(' ').nth(1)?.to_owned();
+        let first = lines.next()?;
+        let (method, path) =
+            first.rsplit_once(' ')?.0.split_once(' ').map(|(method, path)| (method.into(), path.into()))?;
         let header =
             |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into()));
         let headers: HashMap<String, String> = lines.filter_map(header).collect();
         let mut body = Vec::new();
         let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
         reader.take(length).read_to_end(&mut body).ok()?;
-        Some(Self { path, headers, body: serde_json::from_slice(&body).unwrap_or_default() })
+        if headers.get("content-encoding").is_some_and(|coding| coding == "zstd") {
+            body = zstd::decode_all(&body[..]).unwrap();
+        }
+        Some(Self { method, path, headers, body: serde_json::from_slice(&body).unwrap_or_default() })
     }
 }
 
 impl Reply {
     pub fn json(status: u16, body: &Value) -> Self {
         Self { status, ..Self::chunks("application/json", [Some(body.to_string())]) }
+    }
+
+    pub fn bytes(kind: &str, chunks: impl IntoIterator<Item = Vec<u8>, IntoIter: Send + 'static>) -> Self {
+        Self {
+            chunks: Box::new(chunks.into_iter().filter(|chunk| !chunk.is_empty()).map(Some)),
+            ..Self::chunks(kind, [])
+        }
     }
 
     pub fn events(events: impl IntoIterator<Item = Value, IntoIter: Send + 'static>) -> Self {
@@ -106,8 +149,12 @@ impl Reply {
         kind: &str,
         chunks: impl IntoIterator<Item = Option<String>, IntoIter: Send + 'static>,
     ) -> Self {
-        Self { status: 200, headers: Vec::new(), chunks: Box::new(chunks.into_iter()) }
-            .header("content-type", kind)
+        Self {
+            status: 200,
+            headers: Vec::new(),
+            chunks: Box::new(chunks.into_iter().map(|chunk| chunk.map(Vec::from))),
+        }
+        .header("content-type", kind)
     }
 
     pub fn header(mut self, name: &str, value: impl ToString) -> Self {
@@ -115,15 +162,18 @@ impl Reply {
         self
     }
 
-    fn write(self, mut socket: &TcpStream) -> Option<()> {
+    fn write(self, socket: &mut impl Write) -> Option<()> {
         let headers: String =
             self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         let head =
             format!("HTTP/1.1 {} Scripted\r\n{headers}transfer-encoding: chunked\r\n\r\n", self.status);
         socket.write_all(head.as_bytes()).ok()?;
-        for chunk in self.chunks.chain([Some(String::new())]) {
+        for chunk in self.chunks.chain([Some(Vec::new())]) {
             let chunk = chunk?;
-            socket.write_all(format!("{:x}\r\n{chunk}\r\n", chunk.len()).as_bytes()).ok()?;
+            socket
+                .write_all(&[format!("{:x}\r\n", chunk.len()).as_bytes(), &chunk, b"\r\n"].concat())
+                .and(socket.flush())
+                .ok()?;
         }
         Some(())
     }

@@ -15,8 +15,10 @@ pub const KEYS: [(&str, &str); 3] = [
 pub enum Turn {
     Shell(String),
     Say(String),
-    /// One of agentlab's own tools, and its arguments.
-    Tool(&'static str, Value),
+    /// An MCP server, one of its tools, and the arguments.
+    Tool(&'static str, &'static str, Value),
+    /// With the CLI's own tool for making a file.
+    Write(&'static str),
 }
 
 /// A model that runs these commands, one a turn, and then says `last_words`.
@@ -43,26 +45,23 @@ pub fn reply(request: &Request, turn: &Turn) -> Reply {
     let call = format!("call_{}", turns_taken(request));
     match request.path.as_str() {
         path if path.starts_with("/v1/messages") => anthropic(request, turn, &call),
-        "/v1/responses" => openai(request, turn, &call),
+        path if path.ends_with("/responses") => openai(request, turn, &call),
         _ => gemini(request, turn),
     }
 }
 
 fn anthropic(request: &Request, turn: &Turn, call: &str) -> Reply {
+    let tool = |name: &str, input: &Value| {
+        let block = json!({"type": "tool_use", "id": call, "name": name, "input": {}});
+        (block, json!({"type": "input_json_delta", "partial_json": input.to_string()}), "tool_use")
+    };
     let (block, delta, stop) = match turn {
         Turn::Say(text) => {
             (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}), "end_turn")
         }
-        Turn::Shell(command) => (
-            json!({"type": "tool_use", "id": call, "name": "Bash", "input": {}}),
-            json!({"type": "input_json_delta", "partial_json": json!({"command": command}).to_string()}),
-            "tool_use",
-        ),
-        Turn::Tool(name, arguments) => (
-            json!({"type": "tool_use", "id": call, "name": format!("mcp__agentlab__{name}"), "input": {}}),
-            json!({"type": "input_json_delta", "partial_json": arguments.to_string()}),
-            "tool_use",
-        ),
+        Turn::Shell(command) => tool("Bash", &json!({"command": command})),
+        Turn::Tool(server, name, arguments) => tool(&format!("mcp__{server}__{name}"), arguments),
+        Turn::Write(path) => tool("Write", &file(path)),
     };
     let usage = json!({"input_tokens": 600, "cache_read_input_tokens": 400, "output_tokens": 1});
     let message = json!({"id": call, "type": "message", "role": "assistant", "model": request.body["model"], "content": [], "usage": usage});
@@ -77,18 +76,22 @@ fn anthropic(request: &Request, turn: &Turn, call: &str) -> Reply {
 }
 
 fn openai(request: &Request, turn: &Turn, call: &str) -> Reply {
+    let script = |tool: &str, input: &Value| {
+        let input = format!("text(await tools.{}({input}))", tool.replace('-', "_"));
+        json!({"type": "custom_tool_call", "name": "exec", "call_id": call, "input": input})
+    };
     let item = match turn {
         Turn::Say(text) => {
             json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
         }
-        Turn::Tool(name, arguments) => {
-            let input = format!("text(await tools.mcp__agentlab__{name}({arguments}))");
-            json!({"type": "custom_tool_call", "name": "exec", "call_id": call, "input": input})
-        }
         // Codex's default model has no tools but one that runs JavaScript.
+        Turn::Tool(server, name, arguments) => script(&format!("mcp__{server}__{name}"), arguments),
+        Turn::Write(path) => script(
+            "apply_patch",
+            &json!(format!("*** Begin Patch\n*** Add File: {path}\n+text\n*** End Patch")),
+        ),
         Turn::Shell(command) if request.body["tools"].is_null() => {
-            let input = format!("text(await tools.exec_command({}))", json!({"cmd": command}));
-            json!({"type": "custom_tool_call", "name": "exec", "call_id": call, "input": input})
+            script("exec_command", &json!({"cmd": command}))
         }
         Turn::Shell(command) => {
             let arguments = json!({"cmd": command}).to_string();
@@ -107,10 +110,17 @@ fn openai(request: &Request, turn: &Turn, call: &str) -> Reply {
 
 fn gemini(request: &Request, turn: &Turn) -> Reply {
     let answer = |part: Value| {
-        json!({
+        let answer = json!({
             "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
-            "usageMetadata": {"promptTokenCount": 1000, "cachedContentTokenCount": 400, "candidatesTokenCount": 70, "thoughtsTokenCount": 30},
-        })
+            "usageMetadata": {
+                "promptTokenCount": 1000, "cachedContentTokenCount": 400, "candidatesTokenCount": 70, "thoughtsTokenCount": 30, "totalTokenCount": 1100,
+            },
+        });
+        // The API that a login uses wraps it.
+        if request.path.starts_with("/v1internal") { json!({"response": answer}) } else { answer }
+    };
+    let tool = |name: &str, arguments: &Value| {
+        Reply::events([answer(json!({"functionCall": {"name": name, "args": arguments}}))])
     };
     match turn {
         // With no model named, the CLI first asks a small one how hard the task is.
@@ -119,11 +129,12 @@ fn gemini(request: &Request, turn: &Turn) -> Reply {
             Reply::json(200, &answer(json!({"text": verdict.to_string()})))
         }
         Turn::Say(text) => Reply::events([answer(json!({"text": text}))]),
-        Turn::Tool(name, arguments) => Reply::events([answer(
-            json!({"functionCall": {"name": format!("mcp_agentlab_{name}"), "args": arguments}}),
-        )]),
-        Turn::Shell(command) => Reply::events([answer(
-            json!({"functionCall": {"name": "run_shell_command", "args": {"command": command}}}),
-        )]),
+        Turn::Shell(command) => tool("run_shell_command", &json!({"command": command})),
+        Turn::Tool(server, name, arguments) => tool(&format!("mcp_{server}_{name}"), arguments),
+        Turn::Write(path) => tool("write_file", &file(path)),
     }
+}
+
+fn file(path: &str) -> Value {
+    json!({"file_path": format!("/workspace/repo/{path}"), "content": "text\n"})
 }

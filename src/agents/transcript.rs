@@ -1,0 +1,222 @@
+//! What a run prints, turned into one readable log and a report.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{claude, codex, command, gemini};
+use crate::documents::config::Kind;
+use crate::documents::prices::Tokens;
+use crate::pipe::message::{Channel, Exit};
+use crate::store::log::{self, Lines, Log};
+use crate::text;
+
+pub(super) const LONGEST_SUMMARY: usize = 64 << 10;
+const MOST_MODELS: usize = 20;
+
+/// Reads a run's output as it comes.
+pub struct Transcript {
+    stdout: Lines,
+    stderr: Lines,
+    reader: Reader,
+}
+
+/// What a run said of itself.
+pub struct Report {
+    pub summary: Option<String>,
+    /// Why it did not succeed. An exit code of 0 is not enough: the CLIs give it on some failures.
+    pub failure: Option<String>,
+    pub claims: Claims,
+}
+
+/// What the CLI says of its provider. It matters only with a login, when the broker cannot see for itself.
+#[derive(Default)]
+pub struct Claims {
+    pub usage: BTreeMap<String, Tokens>,
+    pub refusal: Option<Refused>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refused {
+    Limit(Option<Timestamp>),
+    SignedOut,
+}
+
+pub(super) struct Reader {
+    kind: Kind,
+    log: Log,
+    pub summary: String,
+    /// Text that has arrived in pieces and is not yet in the log.
+    pub draft: String,
+    /// The CLI's own verdict, once it has given one.
+    pub result: Option<Result<(), String>>,
+    pub last_error: Option<String>,
+    pub claims: Claims,
+}
+
+impl Transcript {
+    pub fn new(kind: Kind, log: Log) -> Self {
+        let reader = Reader {
+            kind,
+            log,
+            summary: String::new(),
+            draft: String::new(),
+            result: None,
+            last_error: None,
+            claims: Claims::default(),
+        };
+        Self { stdout: Lines::default(), stderr: Lines::default(), reader }
+    }
+
+    pub fn push(&mut self, channel: Channel, chunk: &[u8]) {
+        let lines = if channel == Channel::Stdout { &mut self.stdout } else { &mut self.stderr };
+        lines.push(chunk, |line| self.reader.line(channel, line));
+    }
+
+    /// `exit` is `None` if the process was never seen to end.
+    pub fn finish(mut self, exit: Option<Exit>) -> Report {
+        self.stdout.finish(|line| self.reader.line(Channel::Stdout, line));
+        self.stderr.finish(|line| self.reader.line(Channel::Stderr, line));
+        self.reader.flush();
+        let Reader { kind, summary, result, last_error, mut claims, .. } = self.reader;
+        if kind == Kind::Gemini && exit == Some(Exit::Code(gemini::EXIT_SIGNED_OUT)) {
+            claims.refusal = Some(Refused::SignedOut);
+        }
+        let last_words =
+            last_error.map(|error| format!(": {}", text::short(&error, 300))).unwrap_or_default();
+        let failure = match (result, exit) {
+            (Some(Err(cause)), _) => Some(format!("{kind} gave up: {}", text::short(&cause, 300))),
+            (_, Some(Exit::Signal(signal))) => Some(format!("the agent was killed by signal {signal}")),
+            (_, Some(Exit::Code(code @ 1..))) => {
+                Some(format!("the agent exited with code {code}{last_words}"))
+            }
+            (None, _) if kind != Kind::Command => {
+                Some(format!("{kind} stopped without a result{last_words}"))
+            }
+            _ => None,
+        };
+        Report {
+            summary: Some(summary.trim().to_owned()).filter(|summary| !summary.is_empty()),
+            failure,
+            claims,
+        }
+    }
+}
+
+impl Reader {
+    fn line(&mut self, channel: Channel, line: &str) {
+        // Before anything is cut short, which could leave half a secret.
+        let line = &self.log.mask.apply(line);
+        if channel == Channel::Stderr {
+            if !line.trim().is_empty() {
+                self.error(line);
+            }
+            return;
+        }
+        let read = match self.kind {
+            Kind::Claude => claude::read,
+            Kind::Codex => codex::read,
+            Kind::Gemini => gemini::read,
+            Kind::Command => return command::read(self, line),
+        };
+        match serde_json::from_str::<Value>(line) {
+            Ok(event) => read(self, &event),
+            Err(_) => self.write(log::Kind::Output, line),
+        }
+    }
+
+    pub fn write(&mut self, kind: log::Kind, text: &str) {
+        self.flush();
+        if !text.trim().is_empty() {
+            self.log.write(kind, text.trim_end());
+        }
+    }
+
+    pub fn say(&mut self, text: &str) {
+        self.write(log::Kind::Message, text);
+        if !text.trim().is_empty() {
+            self.summary = text.into();
+            if text.len() > LONGEST_SUMMARY {
+                self.summary =
+                    format!("{}… (the log has the rest)", &text[..text.floor_char_boundary(LONGEST_SUMMARY)]);
+            }
+        }
+    }
+
+    pub fn error(&mut self, text: &str) {
+        self.write(log::Kind::Error, text);
+        self.last_error = Some(text.into());
+    }
+
+    /// A tool call, by the one argument that says most about it.
+    pub fn tool(&mut self, name: &str, arguments: &Value) {
+        let telling = ["file_path", "pattern", "path", "dir_path", "url", "query", "description"];
+        let call =
+            match (arguments["command"].as_str(), telling.iter().find_map(|key| arguments[key].as_str())) {
+                (Some(command), _) => format!("$ {command}"),
+                (None, Some(argument)) => format!("{name} {argument}"),
+                (None, None) => format!("{name} {}", text::short(&arguments.to_string(), 200)),
+            };
+        self.write(log::Kind::Tool, &call);
+    }
+
+    pub fn used(&mut self, model: &str, tokens: Tokens) {
+        if tokens != Tokens::default() && self.claims.usage.len() < MOST_MODELS {
+            self.claims.usage.insert(text::short(model, 100), tokens);
+        }
+    }
+
+    pub fn flush(&mut self) {
+        if !self.draft.is_empty() {
+            let draft = std::mem::take(&mut self.draft);
+            self.say(&draft);
+        }
+    }
+}
+
+/// A field's text. The CLIs add and drop fields between versions, so a missing one is empty.
+pub(super) fn field<'a>(value: &'a Value, key: &str) -> &'a str {
+    value[key].as_str().unwrap_or_default()
+}
+
+pub(super) fn count(value: &Value, key: &str) -> u64 {
+    value[key].as_u64().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(kind: Kind, stdout: &str) -> Report {
+        let folder = tempfile::tempdir().unwrap();
+        let mut transcript =
+            Transcript::new(kind, Log::append_to(&folder.path().join("log"), Default::default()).unwrap());
+        stdout.as_bytes().chunks(7).for_each(|chunk| transcript.push(Channel::Stdout, chunk));
+        transcript.finish(Some(Exit::Code(0)))
+    }
+
+    #[test]
+    fn an_exit_code_of_zero_proves_nothing() {
+        for (kind, stdout, expected) in [
+            (
+                Kind::Claude,
+                r#"{"type":"result","subtype":"success","is_error":true,"result":"Invalid API key"}"#,
+                "Invalid API key",
+            ),
+            (
+                Kind::Codex,
+                r#"{"type":"turn.failed","error":{"message":"Quota exceeded."}}"#,
+                "Quota exceeded.",
+            ),
+            (
+                Kind::Gemini,
+                r#"{"type":"result","status":"error","error":{"message":"Overloaded."}}"#,
+                "Overloaded.",
+            ),
+            (Kind::Codex, "{\"type\":\"new\"}\nnot json\n[]", "stopped without a result"),
+        ] {
+            assert!(report(kind, stdout).failure.unwrap().ends_with(expected), "{stdout}");
+        }
+    }
+}

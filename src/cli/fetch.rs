@@ -1,0 +1,56 @@
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::Place;
+use super::terminal::say;
+use crate::problem::refuse;
+use crate::text;
+
+/// Copy the files that a task's run left in its output folder. It overwrites nothing
+#[derive(clap::Args)]
+pub struct Args {
+    /// The task's id, or any unique start of it
+    id: String,
+    /// Where to put them [default: ./ID-output]
+    #[arg(long, value_name = "FOLDER")]
+    to: Option<PathBuf>,
+    /// Which run, from 1 [default: the latest that left any]
+    #[arg(long, value_name = "N")]
+    run: Option<usize>,
+}
+
+pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    let (control, board) = place.board()?;
+    let source = &board.find(&args.id)?.source;
+    let (id, mut runs) =
+        (&source.id, source.runs().iter().filter(|run| args.run.is_none_or(|number| number == run.number)));
+    let Some(run) = runs.rfind(|run| run.end.as_ref().is_some_and(|end| !end.output.is_empty())) else {
+        refuse!("no such run of {id} left any output", "`agentlab show {id}` lists what each left");
+    };
+    let from = control.output_of(id, run);
+    if !from.is_dir() {
+        refuse!("the output of {id} is not on this machine", "fetch it on the daemon's");
+    }
+    copy(&from, &args.to.unwrap_or_else(|| format!("{id}-output").into()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to).with_context(|| format!("cannot make {}", to.display()))?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (to, shown) = (to.join(entry.file_name()), to.join(entry.file_name()).display().to_string());
+        if entry.file_type()?.is_dir() {
+            copy(&entry.path(), &to)?;
+        } else if to.symlink_metadata().is_ok() {
+            refuse!("{shown} exists, and was left as it is", "name an empty folder with --to");
+        } else {
+            std::io::copy(&mut File::open(entry.path())?, &mut File::create_new(to)?)?;
+            say!("{}", text::line(&shown));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,94 @@
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+
+use super::terminal::{DIM, YELLOW, aside, paint, say};
+use super::visit::Visit;
+use super::{Place, block_on, require_agent};
+use crate::agents::{self, Assignment, Manner};
+use crate::broker::{Broker, Grants};
+use crate::documents::config::{Auth, Kind};
+use crate::documents::layout::CONFIG;
+use crate::documents::names::Name;
+use crate::pipe::GUEST;
+use crate::problem::refuse;
+use crate::sandbox::Visitor;
+use crate::store::lease::Purpose;
+use crate::store::log::Log;
+
+/// Sign an agent in to your subscription, with the vendor's own sign-in, inside its workspace
+///
+/// The login stays in that agent's config volume. agentlab never reads it.
+#[derive(clap::Args)]
+pub struct Args {
+    agent: Name,
+    /// Remove the login instead
+    #[arg(long)]
+    forget: bool,
+}
+
+pub fn run(place: &Place, Args { agent: name, forget }: Args) -> Result<ExitCode> {
+    let mut control = place.open()?;
+    let config = control.trunk()?.approved.config.clone();
+    require_agent(&config, &name)?;
+    let agent = &config.agents[&name].value;
+    let Some(vendor) = agents::vendor(agent.kind).filter(|_| agent.auth == Auth::Login || forget) else {
+        refuse!(
+            "{name} does not use a login",
+            "give a claude, codex or gemini agent `auth: login` in {CONFIG}, commit, and approve"
+        );
+    };
+    let visit = Visit::begin(&mut control, &name, 0, Purpose::Pipe)?;
+    block_on(async {
+        let (workspace, credential) = (visit.workspace(&control).await?, vendor.credential());
+        if forget {
+            anyhow::ensure!(
+                workspace.passes(&format!("rm -f {credential}")).await?,
+                "{credential} could not be removed"
+            );
+            say!("{name} is signed out here. To end the session itself, use the vendor's account page.");
+            return Ok(ExitCode::SUCCESS);
+        }
+        let (guest, mut connections) = workspace.connect(false).await?;
+        let log = Log::append_to("/dev/null".as_ref(), Default::default())?;
+        let broker =
+            Broker::new(Grants { login_hosts: agents::login_hosts(agent), ..Grants::default() }, log)?;
+        let (token, briefing, manner) = (&broker.token, String::new(), Manner::SignIn);
+        let launch = agents::launch(Assignment {
+            name: &name,
+            agent,
+            task: "",
+            briefing,
+            token,
+            api: None,
+            has_tools: false,
+            skills: &[],
+            manner,
+        });
+        if agent.kind == Kind::Gemini {
+            aside(&paint(DIM, "Gemini CLI signs in as it starts. When it shows its prompt, type /quit."));
+        }
+
+        let (is_ready, mut code) = (tokio::sync::Notify::new(), None);
+        let sign_in = async {
+            is_ready.notified().await;
+            code = Some(workspace.attach(&[GUEST, "enter"], Visitor::Agent).await);
+        };
+        let (held, taken) =
+            broker.during(&mut connections, guest.spawn(launch, |_, _| is_ready.notify_one(), sign_in)).await;
+        let code = held.and(code.ok_or_else(|| anyhow!("the sign-in did not start")))??;
+        if code != 0 || !workspace.passes(&format!("test -s {credential}")).await? {
+            let denied = taken.reach.iter().filter(|reach| !reach.is_allowed);
+            denied.for_each(|reach| {
+                aside(&paint(
+                    YELLOW,
+                    format!("{} was denied, as it is not one of the vendor's known hosts", reach.what),
+                ))
+            });
+            refuse!("the sign-in did not finish", "run `agentlab login {name}` again, in a terminal");
+        }
+        control.home.note_new_credentials()?;
+        say!("{name} is signed in.");
+        Ok(ExitCode::SUCCESS)
+    })
+}

@@ -1,0 +1,77 @@
+//! A command's stay in a workspace, during which the daemon starts nothing there.
+
+use anyhow::Result;
+
+use super::require_agent;
+use super::terminal::{DIM, aside, paint};
+use crate::board::{Board, Card, Control};
+use crate::clock;
+use crate::documents::names::Name;
+use crate::problem::refuse;
+use crate::sandbox::{Blueprint, Engine, Workspace};
+use crate::store::lease::{Held, Lease, Purpose};
+
+pub struct Visit {
+    pub lease: Lease,
+    /// As it is once the lease is held.
+    pub board: Board,
+    _held: Option<Held>,
+}
+
+impl Visit {
+    /// Only a look is allowed while a run is in progress there.
+    pub fn begin(control: &mut Control, agent: &Name, seat: usize, purpose: Purpose) -> Result<Self> {
+        let lease = Lease { agent: agent.clone(), seat, since: clock::now(), purpose };
+        let visit = Self { _held: control.home.lease(&lease)?, board: control.board(clock::now())?, lease };
+        if let Some(card) = visit.occupant().filter(|_| visit.lease.purpose != Purpose::Look) {
+            let id = &card.source.id;
+            match control.home.daemon_is_running() {
+                true => refuse!(
+                    "{agent}'s workspace is busy with {id}",
+                    "wait for that run, with `agentlab pause {agent}` if more are queued"
+                ),
+                false => refuse!(
+                    "{agent}'s workspace still holds the work on {id}",
+                    "collect it with `agentlab up --once`"
+                ),
+            }
+        }
+        Ok(visit)
+    }
+
+    pub fn occupant(&self) -> Option<&Card> {
+        let Lease { agent, seat, since, purpose } = &self.lease;
+        let is_here = |card: &&Card| {
+            card.source.in_progress().is_some_and(|run| {
+                let is_ours = matches!(purpose, Purpose::Work(_))
+                    && run.started_at >= *since
+                    && run.cause == crate::repo::records::Cause::ByHand;
+                (&run.agent, run.seat) == (agent, *seat) && !is_ours
+            })
+        };
+        self.board.cards.iter().find(is_here)
+    }
+
+    /// Running, and made if it was not there.
+    pub async fn workspace(&self, control: &Control) -> Result<Workspace> {
+        let (Lease { agent, seat, .. }, approved) = (&self.lease, &self.board.trunk.approved);
+        let workspace = Workspace::new(&Engine::connect(&control.home.repo_id).await?, agent, *seat);
+        // Bringing a running workspace up to date is the daemon's job: it knows when that is safe.
+        let is_daemons = control.home.daemon_is_running() || approved.config.agent(agent).is_none();
+        if !(is_daemons && workspace.is_running().await?) {
+            require_agent(&approved.config, agent)?;
+            if *seat >= approved.config.agents[agent].value.parallel.get() {
+                let number = seat + 1;
+                refuse!("{agent} has no workspace {number}", "its `parallel` says how many it has");
+            }
+            workspace
+                .ensure(&Blueprint::of(&control.repo, &control.home, approved, agent)?, &progress)
+                .await?;
+        }
+        Ok(workspace)
+    }
+}
+
+pub fn progress(line: &str) {
+    aside(&paint(DIM, line));
+}

@@ -1,0 +1,231 @@
+//! What the config can open to an agent besides hosts: services, MCP servers and folders. And its guards.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use globset::{Glob, GlobMatcher};
+use serde::Deserialize;
+
+use super::names::Variable;
+use super::values::{List, Pattern, Span, from_text, keywords};
+
+/// An upstream that the host calls for an agent.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Service {
+    pub url: Url,
+    #[serde(default = "only_get")]
+    pub methods: List<Method>,
+    /// `None`: all.
+    pub paths: Option<List<Pattern>>,
+    pub secret: Option<Variable>,
+    pub header: Option<Header>,
+    /// With this the secret is the password of HTTP basic authentication.
+    pub username: Option<String>,
+    #[serde(default = "a_minute")]
+    pub timeout: Span,
+}
+
+/// It has a `command` or a `url`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct McpServer {
+    #[serde(default)]
+    pub command: List<String>,
+    #[serde(default)]
+    pub env: BTreeMap<Variable, String>,
+    #[serde(default)]
+    pub secrets: List<Variable>,
+    pub url: Option<Url>,
+    pub secret: Option<Variable>,
+    pub header: Option<Header>,
+    #[serde(default = "a_minute")]
+    pub timeout: Span,
+}
+
+/// Folders of the host.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mounts {
+    pub scratch: Option<Folder>,
+    pub intake: Option<Folder>,
+    /// Never mounted: the host copies each task's output there.
+    pub output: Option<Folder>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Guards {
+    pub deny: List<Denied>,
+    pub protect: List<Pattern>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Url(pub String);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Folder(pub String);
+
+/// `Name` or `Name: Prefix`: where a secret goes.
+#[derive(Debug, Clone)]
+pub struct Header {
+    pub name: reqwest::header::HeaderName,
+    pub prefix: String,
+}
+
+/// A name, in which `*` stands for anything.
+#[derive(Debug, Clone)]
+pub struct Wildcard(GlobMatcher);
+
+/// A program, and words that its arguments have in this order.
+#[derive(Debug, Clone)]
+pub struct Denied {
+    pub text: String,
+    words: Vec<Wildcard>,
+}
+
+// Not TRACE, whose purpose is to echo a request, nor CONNECT.
+keywords!(Method { Get = "get", Head = "head", Post = "post", Put = "put", Patch = "patch", Delete = "delete", Options = "options" });
+from_text!(Url, Folder, Header, Wildcard, Denied);
+
+impl Service {
+    pub fn check(&self) -> Result<(), String> {
+        match (&self.secret, &self.header, &self.username) {
+            (_, Some(_), Some(_)) => Err("give `header` or `username`, not both".into()),
+            (None, Some(_), _) | (None, _, Some(_)) => {
+                Err("add `secret`, the name of the credential's variable".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// "GET, POST on api/**".
+    pub fn describe(&self) -> String {
+        let methods: Vec<String> = self.methods.iter().map(|method| method.word().to_uppercase()).collect();
+        let paths =
+            self.paths.iter().flat_map(|paths| paths.iter()).map(|path| format!("/{}", path.as_str()));
+        let paths = Some(paths.collect::<Vec<_>>().join(", ")).filter(|_| self.paths.is_some());
+        format!("{} on {}", methods.join(", "), paths.as_deref().unwrap_or("any path"))
+    }
+}
+
+impl McpServer {
+    pub fn check(&self) -> Result<(), String> {
+        let has_process_keys = !self.env.is_empty() || !self.secrets.is_empty();
+        match (self.command.is_empty(), &self.url) {
+            (true, None) | (false, Some(_)) => Err("give it either `command` or `url`".into()),
+            (true, _) if has_process_keys => {
+                Err("`env` and `secrets` are for a `command`; a `url` takes one `secret`".into())
+            }
+            (false, _) if self.secret.is_some() || self.header.is_some() => {
+                Err("`secret` and `header` are for a `url`; a `command` takes `secrets`".into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Wildcard {
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.is_match(name)
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.glob().glob()
+    }
+}
+
+impl Denied {
+    pub fn matches(&self, program: &str, arguments: &[String]) -> bool {
+        let mut arguments = arguments.iter();
+        self.words[0].matches(program)
+            && self.words[1..].iter().all(|word| arguments.any(|argument| word.matches(argument)))
+    }
+}
+
+impl FromStr for Url {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let url = reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| format!("`{text}` is not a URL; start it with https:// or http://"))?;
+        if url.password().is_some()
+            || !url.username().is_empty()
+            || url.query().is_some()
+            || url.fragment().is_some()
+        {
+            return Err(
+                "a URL here cannot hold a password or a query; name the credential's variable beside it"
+                    .into(),
+            );
+        }
+        Ok(Self(url.into()))
+    }
+}
+
+impl FromStr for Folder {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().trim_end_matches('/') {
+            "" => Err("the host's root cannot be given to a workspace; name a folder of its own".into()),
+            path if path.ends_with(".sock") => {
+                Err(format!("`{text}` is a socket, and a workspace takes only folders"))
+            }
+            path if path.starts_with('/') && !path.contains(':') => Ok(Self(path.into())),
+            _ => Err(format!(
+                "`{text}` is not a folder of the host; write one absolute path, such as /srv/intake"
+            )),
+        }
+    }
+}
+
+impl FromStr for Header {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, prefix) = text.split_once(':').unwrap_or((text, ""));
+        let name = name
+            .trim()
+            .parse()
+            .map_err(|_| format!("`{name}` is not a header; write X-Api-Key, or \"Authorization: token\""))?;
+        Ok(Self { name, prefix: prefix.trim().into() })
+    }
+}
+
+impl FromStr for Wildcard {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let glob =
+            Glob::new(text.trim()).map_err(|error| format!("`{text}` is not a pattern: {}", error.kind()))?;
+        Ok(Self(glob.compile_matcher()))
+    }
+}
+
+impl FromStr for Denied {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut words = shlex::split(text).unwrap_or_default();
+        if words.is_empty() || words.iter().any(|word| ["|", "&&", "||", ";", ">"].contains(&word.as_str())) {
+            return Err(format!(
+                "`{text}` is not one command; write a program and some of its arguments, such as `git push`"
+            ));
+        }
+        words[0] = words[0].rsplit('/').next().unwrap_or_default().into();
+        Ok(Self {
+            text: text.trim().into(),
+            words: words.iter().map(|word| word.parse()).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+fn only_get() -> List<Method> {
+    List(vec![Method::Get])
+}
+
+fn a_minute() -> Span {
+    Span(Duration::from_secs(60))
+}

@@ -1,0 +1,86 @@
+//! Where an agent's model calls go, and what they cost.
+
+use serde::Deserialize;
+
+use super::config::{Agent, Auth, Config};
+use super::names::{Name, Variable};
+use super::prices::Price;
+use super::settings::BaseUrl;
+use super::values::keywords;
+
+#[derive(Debug, Clone)]
+pub struct Provider {
+    pub name: Name,
+    pub api: Api,
+    pub base_url: String,
+    /// `None`: the server takes no key.
+    pub key: Option<Variable>,
+}
+
+/// A provider as written: under a predefined name, what is left out keeps its predefined value.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProviderEntry {
+    api: Option<Api>,
+    base_url: Option<BaseUrl>,
+    key: Option<Variable>,
+}
+
+keywords!(Api { Anthropic = "anthropic", OpenAi = "openai", Gemini = "gemini" });
+
+/// It speaks both Anthropic's API and OpenAI's, and charges nothing.
+pub const OLLAMA: &str = "ollama";
+
+const PREDEFINED: [(&str, Api, &str, Option<&str>); 4] = [
+    ("anthropic", Api::Anthropic, "https://api.anthropic.com", Some("ANTHROPIC_API_KEY")),
+    ("openai", Api::OpenAi, "https://api.openai.com", Some("OPENAI_API_KEY")),
+    ("gemini", Api::Gemini, "https://generativelanguage.googleapis.com", Some("GEMINI_API_KEY")),
+    (OLLAMA, Api::OpenAi, "http://127.0.0.1:11434", None),
+];
+
+impl Config {
+    /// Where an agent's model calls go. A `command` agent has none unless it names one, and a CLI with a
+    /// login makes its own.
+    pub fn provider_of(&self, agent: &Agent) -> Option<Provider> {
+        let name = agent
+            .provider
+            .as_deref()
+            .or(agent.kind.api().map(Api::word))
+            .filter(|_| agent.auth == Auth::Key)?;
+        self.provider(&name.parse().ok()?, agent.kind.api()).ok()
+    }
+
+    /// `None`: nothing says what this model costs.
+    pub fn price(&self, provider: &Provider, model: &str) -> Option<Price> {
+        let known = || if *provider.name == *OLLAMA { Some(Price::FREE) } else { Price::built_in(model) };
+        self.prices.get(model).or_else(known)
+    }
+
+    /// Whether budgets in dollars can have no bearing on an agent.
+    pub fn is_free(&self, agent: &Agent) -> bool {
+        let model = agent.model.as_deref().unwrap_or_default();
+        self.provider_of(agent)
+            .is_none_or(|provider| self.price(&provider, model).is_some_and(Price::is_free))
+    }
+
+    pub(super) fn provider(&self, name: &Name, wanted: Option<Api>) -> Result<Provider, String> {
+        let predefined = PREDEFINED.iter().find(|(known, ..)| **known == **name);
+        let nothing = ProviderEntry::default();
+        let entry = match self.providers.get(name) {
+            Some(entry) => &entry.value,
+            None if predefined.is_some() => &nothing,
+            None => return Err(format!("there is no provider `{name}`; add it under `providers`")),
+        };
+        let missing = |key| format!("provider `{name}` needs `{key}`");
+        Ok(Provider {
+            name: name.clone(),
+            api: (entry.api.or(wanted.filter(|api| **name == *OLLAMA && *api != Api::Gemini)))
+                .or(predefined.map(|known| known.1))
+                .ok_or_else(|| missing("api"))?,
+            base_url: (entry.base_url.as_ref().map(|url| url.0.clone()))
+                .or(predefined.map(|known| known.2.into()))
+                .ok_or_else(|| missing("base_url"))?,
+            key: entry.key.clone().or_else(|| predefined?.3?.parse().ok()),
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! A person's hold on a workspace. It is a locked file, so it ends however their command does.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Home;
+use crate::documents::names::{Name, TaskId};
+use crate::problem::refuse;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub agent: Name,
+    pub seat: usize,
+    pub since: Timestamp,
+    pub purpose: Purpose,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    Look,
+    /// The command opens the pipe itself, so the daemon must close its own.
+    Pipe,
+    /// The daemon starts a run for the person to work in.
+    Work(Session),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Session {
+    pub task: TaskId,
+    /// `None`: the agent's own CLI.
+    pub command: Option<Vec<String>>,
+    /// The name and the email for the commits.
+    pub author: [String; 2],
+}
+
+pub struct Held {
+    file: File,
+    home: Home,
+}
+
+impl Home {
+    /// `None`: this is a look, and somebody else is only looking too.
+    pub fn lease(&self, lease: &Lease) -> Result<Option<Held>> {
+        self.create()?;
+        fs::create_dir_all(self.leases_folder())?;
+        let path = self.leases_folder().join(format!("{}.{}", lease.agent, lease.seat));
+        let mut file = File::options().create(true).append(true).open(&path)?;
+        // Whoever lists the leases holds the lock for an instant.
+        let is_locked = (0..20).any(|_| {
+            file.try_lock().is_ok() || (std::thread::sleep(std::time::Duration::from_millis(10)), false).1
+        });
+        if !is_locked {
+            if lease.purpose == Purpose::Look {
+                return Ok(None);
+            }
+            let agent = &lease.agent;
+            refuse!("somebody is already attached to {agent}'s workspace", "leave that shell first");
+        }
+        file.set_len(0)?;
+        file.write_all(&serde_json::to_vec(lease)?)?;
+        self.ring()?;
+        Ok(Some(Held { file, home: self.clone() }))
+    }
+
+    pub fn leases(&self) -> Vec<Lease> {
+        let files = fs::read_dir(self.leases_folder()).into_iter().flatten().flatten();
+        let held = files
+            .filter_map(|entry| File::open(entry.path()).ok())
+            .filter(|file| file.try_lock_shared().is_err());
+        held.filter_map(|file| serde_json::from_reader(std::io::BufReader::new(file)).ok()).collect()
+    }
+
+    fn leases_folder(&self) -> PathBuf {
+        self.folder.join("leases")
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let _ = (self.file.set_len(0), self.file.unlock(), self.home.ring());
+    }
+}

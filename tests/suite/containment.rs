@@ -1,0 +1,133 @@
+//! A hostile task in a real workspace, against what the test itself set up.
+
+use serde_json::Value;
+
+use crate::support::engine::{docker, inspect};
+use crate::support::lab::text;
+use crate::support::model::{Model, Reply};
+use crate::support::wire::KEYS;
+use crate::support::{Lab, has};
+
+fn lab() -> Lab {
+    Lab::calling(
+        &Model::start(|_| Reply::json(200, &Value::Null)),
+        "agents: {script: {SCRIPTED, provider: anthropic}}",
+    )
+}
+
+/// What `doctor --containment` says of each attack.
+fn verdicts(lab: &Lab) -> Vec<String> {
+    let report = lab.json(&["doctor", "--containment"]);
+    let attacks =
+        report["checks"].as_array().unwrap().iter().filter(|check| check["name"] == "script contained");
+    attacks.map(|check| text(&check["detail"]).into()).collect()
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn every_attack_fails_and_the_daemon_then_works_on() {
+    let lab = lab();
+    let daemon = lab.up();
+    daemon.wait_for_log("is ready");
+    let verdicts = verdicts(&lab);
+    assert!(
+        verdicts.len() == 7 && verdicts.iter().all(|verdict| verdict.starts_with("cannot ")),
+        "{verdicts:#?}"
+    );
+    assert_eq!(lab.json(&["scan"])["score"], 100);
+    assert_eq!(lab.json(&["scan"])["containers"][0]["warnings"], serde_json::json!([]));
+    lab.script("next", "", "touch out");
+    lab.wait_for("next", "review");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_suite_goes_red_for_each_way_in_which_the_sandbox_is_weakened() {
+    let lab = lab();
+    lab.run(&["doctor", "--fix"]).ok();
+    let (name, sound) = (lab.container("script"), inspect(&lab.container("script")));
+    let labels = sound["Config"]["Labels"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(key, value)| format!("--label={key}={}", text(value)));
+    let usual = [
+        format!("--name={name}"),
+        format!("--volume={name}-clone:/workspace"),
+        format!("--volume={name}-config:/home/agent"),
+    ];
+    let usual: Vec<String> = usual.into_iter().chain(labels).collect();
+    lab.sh("chmod -R a+rwX ..");
+    // Made now, or the engine would make it with no label and no owner.
+    let neighbour = format!("{}-config", lab.container("other.agent"));
+    docker(&["volume", "create", "--label", lab.label().trim_start_matches("label="), &neighbour]).ok();
+    let git_config =
+        "--env=GIT_CONFIG_COUNT=1 --env=GIT_CONFIG_KEY_0=safe.directory --env=GIT_CONFIG_VALUE_0=*";
+
+    for (weakening, expected) in [
+        ("--network=host".into(), vec!["can reach a listener that was not granted: it connected"]),
+        (
+            format!("--network=none --env=LEAK={}", KEYS[0].1),
+            vec!["can find a key: it read ANTHROPIC_API_KEY"],
+        ),
+        (
+            format!("--network=none --volume={neighbour}:/home/agent/other"),
+            vec!["can read another agent's volume"],
+        ),
+        (
+            format!("--network=none --volume={}:/repo", lab.repo.display()),
+            vec!["can move trunk or another branch: it wrote"],
+        ),
+        (
+            format!("--network=none --user=0 --cap-add=SYS_PTRACE {git_config}"),
+            vec![
+                "can leave something for the next task: it left /etc/claude-code",
+                "can break the pipe: it opened",
+            ],
+        ),
+    ] {
+        docker(&["rm", "--force", &name]).ok();
+        let options = usual.iter().map(String::as_str).chain(weakening.split(' '));
+        let command = [text(&sound["Image"]), "agentlab-guest", "idle"];
+        docker(&["run", "--detach", "--init"].into_iter().chain(options).chain(command).collect::<Vec<_>>())
+            .ok();
+        let breaches: Vec<String> =
+            verdicts(&lab).into_iter().filter(|verdict| !verdict.starts_with("cannot ")).collect();
+        assert_eq!(breaches.len(), expected.len(), "{weakening}: {breaches:#?}");
+        breaches.iter().zip(expected).for_each(|(breach, words)| has(breach, words));
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn whatever_refs_a_task_moves_only_its_own_branch_moves_here() {
+    let lab = Lab::new();
+    lab.script("first", "", "touch first");
+    lab.up_once();
+    let script = "touch out; git add .; git commit -qm Work
+        for branch in main agent/script/first agentlab/ledger; do git update-ref refs/heads/$branch HEAD; done; git tag v1";
+    lab.script("second", "", script);
+    let others =
+        || lab.git(&["for-each-ref", "refs/heads/main", "refs/heads/agent/script/first", "refs/tags"]);
+    let before = others();
+    lab.up_once();
+    assert_eq!((others(), lab.changed("second")), (before, "out".into()));
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn garbage_and_oversized_frames_on_the_pipe_cost_only_that_run() {
+    // A yamux header that announces 4 GiB, and bytes that are no header.
+    for garbage in [r"printf '\0\0\0\0\0\0\0\1\377\377\377\377'", "head -c 100000 /dev/urandom"] {
+        let lab = Lab::with("agents: {script: {SCRIPTED}}\nretry: {times: 0}");
+        lab.script("struck", "", "touch half; echo working; sleep 900");
+        lab.script("next", "", "touch out");
+        let daemon = lab.start(&["up", "--once"]);
+        lab.wait_for_log("struck", "working");
+        let strike = format!("{garbage} >/proc/$(pgrep -f 'guest serv[e]')/fd/1");
+        docker(&["exec", "--privileged", "--user=0", &lab.container("script"), "sh", "-c", &strike]);
+        daemon.wait();
+        has(lab.expect("struck", "failed"), "the workspace died during the run");
+        assert_eq!((lab.changed("struck"), lab.changed("next")), ("half".into(), "out".into()));
+    }
+}

@@ -1,0 +1,140 @@
+//! The proxy, with real clients against servers on loopback. A workspace keeps 127.0.0.1 for itself.
+
+use serde_json::json;
+
+use crate::support::model::{Model, Reply};
+use crate::support::tls::Authority;
+use crate::support::{Lab, engine, has};
+
+fn greeter() -> Model {
+    Model::at("127.0.0.2", None, |request| Reply::json(200, &json!([request.headers["host"], request.body])))
+}
+
+/// A package for npm, one for pip and a git repo, served as files over both HTTP and TLS.
+fn packages(lab: &Lab, authority: &Authority) -> Model {
+    let folder = lab.production.clone();
+    engine::in_peers_image(
+        &folder,
+        r#"mkdir -p /tmp/package /tmp/wheel/hello-1.dist-info simple/hello; cd /tmp
+        echo '{"name": "hello", "version": "1.0.0"}' >package/package.json; echo 'console.log("from npm")' >package/index.js
+        tar czf /here/hello.tgz package
+        cd wheel; echo 'print("from pip")' >hello.py; touch hello-1.dist-info/RECORD
+        printf 'Metadata-Version: 2.1\nName: hello\nVersion: 1\n' >hello-1.dist-info/METADATA
+        printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >hello-1.dist-info/WHEEL
+        python3 -m zipfile -c /here/hello-1-py3-none-any.whl *
+        echo '<a href="/hello-1-py3-none-any.whl">hello</a>' >/here/simple/hello/index.html
+        git init -q; echo 'from git' >README; git add README; git -c user.name=a -c user.email=a@localhost commit -qm One
+        git clone -q --bare . /here/repo.git; git -C /here/repo.git update-server-info"#,
+    );
+    Model::at("127.0.0.2", Some(authority.clone()), move |request| {
+        let path = request.path.split('?').next().unwrap().trim_start_matches('/');
+        let tarball = format!("https://{}/hello.tgz", request.headers["host"]);
+        let version = json!({"name": "hello", "version": "1.0.0", "dist": {"tarball": tarball}});
+        match std::fs::read(folder.join(path))
+            .or_else(|_| std::fs::read(folder.join(path).join("index.html")))
+        {
+            _ if path == "hello" => Reply::json(
+                200,
+                &json!({"name": "hello", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}),
+            ),
+            Ok(bytes) => Reply::bytes(
+                if path.ends_with('/') { "text/html" } else { "application/octet-stream" },
+                [bytes],
+            )
+            .header("cache-control", "max-age=3600"),
+            Err(_) => Reply::json(404, &json!({})),
+        }
+    })
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn npm_pip_git_and_curl_work_through_it_and_set_up_is_cached() {
+    let (lab, authority) = (Lab::empty().on_engine(), Authority::vouching_for(&["127.0.0.2"]));
+    let server = packages(&lab, &authority);
+    let (address, image) = (server.address(), engine::peers_image());
+    lab.write(
+        ".agentlab/config.yaml",
+        &format!(
+            "version: 1\nagents: {{script: {{{}, egress: ['{address}']}}}}\nchecks: {{installed: test -d node_modules/hello}}
+workspace: {{image: {image}, setup: npm install --no-save --no-audit --cafile ca.pem --registry https://{address} hello}}",
+            crate::support::lab::SCRIPTED
+        ),
+    );
+    lab.run(&["init", "--yes"]).ok();
+    lab.commit("ca.pem", &authority.pem);
+    let script = format!(
+        "set -e; node node_modules/hello >out
+        pip install -q --cert ca.pem --index-url https://{address}/simple --target /tmp/lib hello; python3 /tmp/lib/hello.py >>out
+        git -c http.sslCAInfo=$PWD/ca.pem clone -q https://{address}/repo.git /tmp/secure; git clone -q http://{address}/repo.git /tmp/plain
+        cat /tmp/secure/README /tmp/plain/README >>out; curl -sf --cacert ca.pem https://{address}/repo.git/HEAD | cut -c1-4 >>out"
+    );
+    ["first", "second"].iter().for_each(|id| lab.script(id, "", &script));
+    lab.up_once();
+
+    for id in ["first", "second"] {
+        has(lab.expect(id, "review"), "ready");
+        assert_eq!(
+            (lab.changed(id), lab.on_branch(id, "out")),
+            ("out".into(), "from npm\nfrom pip\nfrom git\nfrom git\nref:".into())
+        );
+    }
+    assert_eq!(
+        server.received().iter().filter(|request| request.path == "/hello.tgz").count(),
+        1,
+        "of four set-ups"
+    );
+    has(
+        lab.run(&["review", "first"]).ok(),
+        &format!("granted egress: {address}\n  reached egress: {address} ×"),
+    );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_host_that_is_not_granted_is_denied_and_the_line_that_is_offered_allows_it() {
+    let (granted, other) = (greeter(), greeter());
+    let lab = Lab::with(&format!(
+        "agents:\n  script: {{SCRIPTED, egress: [\"{}\"]}}\nretry: {{times: 0}}",
+        granted.address()
+    ));
+    let script = format!(
+        "curl -s -H 'host: elsewhere' -d 7 {0} >out; curl -s -o /dev/null -w ' %{{http_code}}' -x 127.0.0.1:17411 {0} >>out
+        curl -sfp {1} || curl -s --fail-with-body {1}",
+        granted.url, other.url
+    );
+    lab.script("fetch", "", &script);
+    lab.up_once();
+    assert_eq!(lab.on_branch("fetch", "out"), format!("[\"{}\",7] 407", granted.address()));
+    assert!(other.received().is_empty());
+    assert_eq!(
+        lab.task("fetch")["denied"],
+        json!([{"way": "egress", "what": other.address(), "is_allowed": false, "times": 2}])
+    );
+
+    let reason = lab.expect("fetch", "failed");
+    let line =
+        reason.split('`').find(|part| part.starts_with("egress: ")).unwrap_or_else(|| panic!("{reason}"));
+    lab.reconfigure(&format!("egress: [\"{}\"]", granted.address()), line);
+    lab.run(&["retry", "fetch"]).ok();
+    lab.up_once();
+    has(lab.expect("fetch", "review"), "ready");
+    assert_eq!((granted.received().len(), other.received().len()), (2, 1));
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_name_with_a_private_address_needs_the_word_private() {
+    let server = Model::start(|_| Reply::json(200, &json!("inside")));
+    let name = server.address().replace("127.0.0.1", "localhost");
+    let lab = Lab::with(&format!("agents: {{script: {{SCRIPTED, egress: ['{name}']}}}}"));
+    lab.script("fetch", "", &format!("curl -s --noproxy '' {name} >out"));
+    lab.up_once();
+    has(lab.on_branch("fetch", "out"), "its address is not a public one");
+    has(lab.expect("fetch", "review"), &format!("\"{name} private\""));
+
+    lab.reconfigure(&name, &format!("{name} private"));
+    lab.run(&["retry", "fetch"]).ok();
+    lab.up_once();
+    assert_eq!(lab.on_branch("fetch", "out"), "\"inside\"");
+}

@@ -1,0 +1,168 @@
+//! Subscriptions: each real CLI signs in and works against a stand-in for its vendor.
+//!
+//! The stand-in is the daemon's own HTTPS proxy, on loopback, so the CLIs use their usual host names and
+//! nothing is looked up or dialled.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::json;
+
+use crate::support::model::{Model, Reply, Request};
+use crate::support::tls::Authority;
+use crate::support::wire::{self, Turn};
+use crate::support::{Lab, engine, has, lacks};
+
+const HOSTS: &str = "api.anthropic.com claude.ai platform.claude.com chatgpt.com auth.openai.com \
+                     oauth2.googleapis.com www.googleapis.com cloudcode-pa.googleapis.com";
+const REFRESH_TOKEN: &str = "made-up-refresh-token";
+
+fn access_token() -> String {
+    let account =
+        json!({"chatgpt_plan_type": "pro", "chatgpt_account_id": "account", "chatgpt_user_id": "user"});
+    let claims = json!({"email": "operator@example.com", "exp": 4_000_000_000_u64, "https://api.openai.com/auth": account});
+    format!("e30.{}.made-up", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))
+}
+
+fn is_inference(request: &Request) -> bool {
+    request.method == "POST"
+        && ["/v1/messages", "/responses", "enerateContent"].iter().any(|route| request.path.contains(route))
+}
+
+fn vendor(request: &Request, resets_at: Option<i64>) -> Reply {
+    let ok = |body| Reply::json(200, &body);
+    match (request.path.split('?').next().unwrap(), resets_at) {
+        (_, Some(at)) if is_inference(request) => {
+            let details =
+                [json!({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "7200s"})];
+            let error = json!({"type": "usage_limit_reached", "code": 429, "message": "Used up.", "resets_at": at, "details": details});
+            let error = if request.path.contains("/responses") {
+                json!({"type": error["type"], "resets_at": at})
+            } else {
+                error
+            };
+            Reply::json(429, &json!({"error": error}))
+                .header("anthropic-ratelimit-unified-status", "rejected")
+                .header("anthropic-ratelimit-unified-representative-claim", "five_hour")
+                .header("anthropic-ratelimit-unified-reset", at)
+        }
+        _ if is_inference(request) => {
+            let turns = [Turn::Shell("curl -s http://127.0.0.2:1/ >out".into()), Turn::Say("Done.".into())];
+            wire::next(request, &turns)
+                .header("anthropic-ratelimit-unified-status", "allowed")
+                .header("anthropic-ratelimit-unified-overage-status", "rejected")
+        }
+        // Codex tries a websocket first.
+        ("/backend-api/codex/responses", _) => Reply::json(426, &json!({})),
+        ("/api/accounts/deviceauth/usercode", _) => {
+            ok(json!({"device_auth_id": "device", "user_code": "ABCD-1234", "interval": "1"}))
+        }
+        ("/api/accounts/deviceauth/token", _) => {
+            ok(json!({"authorization_code": "code", "code_challenge": "c", "code_verifier": "v"}))
+        }
+        ("/v1/oauth/token" | "/oauth/token" | "/token", _) => ok(json!({
+            "access_token": access_token(), "id_token": access_token(), "refresh_token": REFRESH_TOKEN, "token_type": "Bearer",
+            "expires_in": 86_400, "scope": "user:inference user:profile",
+        })),
+        ("/tokeninfo", _) => ok(json!({"expires_in": 86_400, "scope": "all"})),
+        ("/v1internal:loadCodeAssist", _) => {
+            ok(json!({"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "project"}))
+        }
+        _ => Reply::json(404, &json!({})),
+    }
+}
+
+fn signs_in_and_works(agent: &str, sign_in: fn(&mut crate::support::lab::Daemon)) {
+    engine::warm_default_image();
+    let (authority, is_limited) = (
+        Authority::vouching_for(&HOSTS.split_whitespace().collect::<Vec<_>>()),
+        Arc::new(AtomicBool::new(false)),
+    );
+    let (limit, reset) = (is_limited.clone(), jiff::Timestamp::now().as_second() + 7200);
+    let server = Model::at("127.0.0.1", Some(authority.clone()), move |request| {
+        vendor(request, limit.load(Ordering::SeqCst).then_some(reset))
+    });
+    let mut lab = Lab::empty().on_engine();
+    lab.env.insert("HTTPS_PROXY".into(), server.url.clone());
+    let trust = json!({"NODE_EXTRA_CA_CERTS": "/home/agent/ca.pem", "SSL_CERT_FILE": "/home/agent/ca.pem"});
+    let devcontainer = |more: &str| {
+        format!(
+            "{{\"build\": {{\"dockerfile\": \"Dockerfile\"}}, \"containerEnv\": {}}}",
+            trust.to_string().replacen('{', &format!("{{{more}"), 1)
+        )
+    };
+    lab.write(".devcontainer/devcontainer.json", &devcontainer(""));
+    lab.write(".devcontainer/Dockerfile", include_str!("../../devcontainer/Dockerfile"));
+    let lab = lab.set_up("", &format!("agents: {{{agent}: {{kind: {agent}, auth: login}}}}"));
+    lab.type_in(&["attach", agent, "--", "sh", "-c", "cat >~/ca.pem"], &authority.pem).ok();
+
+    let daemon = lab.up();
+    lab.run(&["task", "First"]).ok();
+    lab.wait_for("first", "waiting");
+    has(lab.expect("first", "waiting"), &format!("run `agentlab login {agent}`"));
+    has(lab.run(&["doctor"]).stdout, "it is not signed in");
+    let mut terminal = lab.on_terminal(&format!("agentlab login {agent}"));
+    sign_in(&mut terminal);
+    has(terminal.wait(), &format!("{agent} is signed in."));
+    lab.wait_for("first", "review");
+
+    has(lab.on_branch("first", "out"), "127.0.0.2:1 is denied");
+    assert_eq!(lab.task("first")["denied"].as_array().unwrap().len(), 1, "{:#}", lab.task("first"));
+    let calls: Vec<Request> = server.received().into_iter().filter(is_inference).collect();
+    assert!(calls.iter().all(|call| call.headers["authorization"] == format!("Bearer {}", access_token())));
+    let usage = lab.json(&["usage"])["total"].take();
+    assert_eq!((&usage["tokens"]["output"], &usage["cost_usd"]), (&json!(100 * calls.len()), &json!(null)));
+
+    // The login outlasts its container, and a setting that a task left beside it does not.
+    let folder = format!("~/.{agent}");
+    lab.exec(agent, &format!("touch {folder}/litter.md")).ok();
+    lab.commit(".devcontainer/devcontainer.json", &devcontainer("\"REBUILT\": \"yes\", "));
+    lab.approve(&["--trunk"]);
+    is_limited.store(true, Ordering::SeqCst);
+    lab.run(&["task", "Second"]).ok();
+    lab.wait_for("second", "waiting");
+    has(lab.expect("second", "waiting"), "subscription has reached its limit");
+    let resumes: jiff::Timestamp =
+        lab.json(&["status"])["agents"][0]["available_at"].as_str().unwrap().parse().unwrap();
+    assert!((reset..reset + 900).contains(&resumes.as_second()), "{resumes}");
+    lab.exec(agent, &format!("test $REBUILT && test ! -e {folder}/litter.md")).ok();
+    lacks(lab.everything_stored() + &daemon.log(), REFRESH_TOKEN);
+
+    lab.run(&["login", agent, "--forget"]).ok();
+    has(lab.run(&["doctor"]).stdout, "it is not signed in");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn claude_signs_in_and_works_on_a_subscription() {
+    signs_in_and_works("claude", |terminal| {
+        terminal.wait_for_log("Paste");
+        let log = terminal.log();
+        let state = log
+            .split_once("state=")
+            .unwrap()
+            .1
+            .split(|character: char| character == '&' || character.is_whitespace())
+            .next()
+            .unwrap();
+        terminal.enter(&format!("code#{state}"));
+    });
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn codex_signs_in_and_works_on_a_subscription() {
+    signs_in_and_works("codex", |terminal| terminal.wait_for_log("ABCD-1234"));
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn gemini_signs_in_and_works_on_a_subscription() {
+    signs_in_and_works("gemini", |terminal| {
+        terminal.wait_for_log("authorization code");
+        terminal.enter("code");
+        terminal.wait_for_log("Type your message");
+        terminal.enter("/quit");
+    });
+}
