@@ -15,7 +15,7 @@ usage: ./bootstrap.sh COMMAND
   demo      install, then run the main job on a scratch repo, with no API key
   install   build and install agentlab, and make sure that an engine answers
   test      run every test, the ones that need an engine included
-  bench     run the benchmarks beside their baselines, or those named: decide, broker, daemon
+  bench     run the benchmarks beside their baselines, or only those that are named
   stop      stop the engine that `demo` or `install` started
 TEXT
 }

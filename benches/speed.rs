@@ -40,7 +40,14 @@ type Benchmark = fn() -> bool;
 
 /// Arguments choose benchmarks by name.
 fn main() -> ExitCode {
-    let all: [(&str, Benchmark); 3] = [("decide", decide), ("broker", broker), ("daemon", daemon)];
+    let all: [(&str, Benchmark); 6] = [
+        ("decide", decide),
+        ("broker", broker),
+        ("egress", egress),
+        ("guard", guard),
+        ("exec", exec),
+        ("daemon", daemon),
+    ];
     let names: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let chosen = all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name));
     let verdicts: Vec<bool> = chosen.map(|(_, run)| run()).collect();
@@ -73,11 +80,7 @@ fn broker() -> bool {
     let lab = Lab::calling(&model, "agents: {script: {SCRIPTED, provider: anthropic}}\nbudget: {day: 100}");
     lab.commit("client.py", CLIENT);
     let daemon = lab.up();
-    let output_of = |id: &str, script: &str| {
-        lab.script(id, "", &format!("{script} >out"));
-        daemon.wait_for_log(&format!("{id}: review"));
-        lab.on_branch(id, "out").parse::<f64>().unwrap()
-    };
+    let output_of = |id: &str, script: &str| figure(&lab, &daemon, id, script);
     let brokered = output_of("latency", "python3 client.py 17411");
     let port = model.url.rsplit(':').next().unwrap();
     let direct = engine::docker(&[
@@ -103,6 +106,76 @@ fn broker() -> bool {
     println!("the daemon's peak memory after a reply of 10 MiB: {short:.1} MB; of 1,000 MiB: {long:.1} MB");
     check("what the broker adds", brokered - direct, 2.0, " ms")
         & check("growth in memory", long / short, 1.2, "x")
+}
+
+fn egress() -> bool {
+    let server = Model::at("127.0.0.2", None, |_| {
+        Reply::bytes("application/octet-stream", std::iter::repeat_n(vec![7; 1 << 20], 1000))
+    });
+    let lab = Lab::with(&format!("agents: {{script: {{SCRIPTED, egress: ['{}']}}}}", server.address()));
+    let daemon = lab.up();
+    let [plain, tunnel] = [("plain", ""), ("tunnel", "-p")].map(|(id, flag)| {
+        figure(
+            &lab,
+            &daemon,
+            id,
+            &format!("curl -sf {flag} -o /dev/null -w '%{{speed_download}}' {}", server.url),
+        ) / 1e6
+    });
+    let raw = format!(
+        "head -c 1000M /dev/zero | docker exec -i {} sh -c 'cat >/dev/null'",
+        lab.container("script")
+    );
+    let raw = f64::from(1000 << 20) / 1e6 / timed(|| drop(lab.sh(&raw))).as_secs_f64();
+    let is_met = plain.min(tunnel) >= (raw / 2.0).min(100.0);
+    println!(
+        "a download through the proxy: {plain:.0} MB/s; through a tunnel: {tunnel:.0} MB/s; the raw pipe: {raw:.0} MB/s \
+         (at least 100 MB/s or half of that: {})",
+        if is_met { "met" } else { "MISSED" }
+    );
+    is_met
+}
+
+/// The hook as a CLI runs it, through a shell, against the same shell doing nothing.
+fn guard() -> bool {
+    let lab = Lab::with("agents: {script: {SCRIPTED, lane: [out]}}\nguards: {deny: [git push, rm -rf /]}");
+    let daemon = lab.up();
+    let call = r#"{"tool_name": "Bash", "tool_input": {"command": "cd /tmp && cargo test 2>&1 | tail -20 >log; git status"}}"#;
+    let [hook, nothing] = [("hook", "agentlab-guest guard"), ("nothing", "true")].map(|(id, command)| {
+        let rounds = format!("for n in $(seq 500); do echo '{call}' | sh -c '{command}' || exit; done");
+        figure(
+            &lab,
+            &daemon,
+            id,
+            &format!("start=$(date +%s%N); {rounds}; echo $(( $(date +%s%N) - start ))"),
+        ) / 500e6
+    });
+    println!("a guard's hook: {hook:.2} ms; one that does nothing: {nothing:.2} ms");
+    check("the whole hook", hook, 15.0, " ms")
+}
+
+fn exec() -> bool {
+    let lab = Lab::new();
+    let hardened = "run --rm --network=none --cap-drop=ALL --security-opt=no-new-privileges --read-only --init --user=1000:1000 \
+                    --memory=4g --pids-limit=1024 --tmpfs=/tmp";
+    let hardened: Vec<&str> = hardened.split_whitespace().chain([engine::tools_image(), "true"]).collect();
+    let round = |_| {
+        (
+            timed(|| drop(lab.run(&["exec", "--", "true"]).ok())),
+            timed(|| drop(engine::docker(&hardened).ok())),
+        )
+    };
+    let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
+    let (ours, theirs) = (median(ours), median(theirs));
+    println!("exec -- true: {ours:.0} ms; a hardened docker run --rm: {theirs:.0} ms");
+    check("their ratio", ours / theirs, 1.1, "x")
+}
+
+/// The number that a task's script prints.
+fn figure(lab: &Lab, daemon: &Daemon, id: &str, script: &str) -> f64 {
+    lab.script(id, "", &format!("{script} >out"));
+    daemon.wait_for_log(&format!("{id}: review"));
+    lab.on_branch(id, "out").parse().unwrap()
 }
 
 fn daemon() -> bool {

@@ -13,8 +13,12 @@ use crate::pipe::message::Launch;
 use crate::pipe::{RELAY_ADDRESS, REPO_DIR, TOKEN_VARIABLE};
 use crate::store::log::Kind;
 
-pub const VENDOR: Vendor =
-    Vendor { folder: ".codex", login_files: &["auth.json"], hosts: &["chatgpt.com", "auth.openai.com"] };
+pub const VENDOR: Vendor = Vendor {
+    folder: ".codex",
+    login_files: &["auth.json"],
+    // An account may be routed to a region of its own.
+    hosts: &["chatgpt.com", "*.chatgpt.com", "auth.openai.com"],
+};
 
 pub fn configure(launch: &mut Launch, Setting { folder, has_login, manner, servers, .. }: &Setting<'_>) {
     // The container is the sandbox; Codex's own cannot start without capabilities.

@@ -40,8 +40,9 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 
 fn copy(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to).with_context(|| format!("cannot make {}", to.display()))?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
+    let mut entries = fs::read_dir(from)?.collect::<Result<Vec<_>, _>>()?;
+    entries.sort_by_key(fs::DirEntry::file_name);
+    for entry in entries {
         let (to, shown) = (to.join(entry.file_name()), to.join(entry.file_name()).display().to_string());
         if entry.file_type()?.is_dir() {
             copy(&entry.path(), &to)?;

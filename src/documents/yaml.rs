@@ -85,7 +85,9 @@ fn describe(error: &Error) -> String {
         "invalid u32" | "invalid u64" => "expected a whole number".into(),
         cause if cause.contains("expected a nonzero") => "expected a whole number, from 1".into(),
         "expected mapping start" => "expected `key: value` lines here, or `{}` for none".into(),
-        "reference to unknown value" => "YAML takes a leading `*` for an alias; put that value in quotes".into(),
+        "reference to unknown value" => {
+            "YAML takes a leading `*` for an alias; put that value in quotes".into()
+        }
         cause => cause.into(),
     }
 }

@@ -5,6 +5,7 @@ use std::fs;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, wait};
@@ -15,12 +16,15 @@ use crate::pipe::message::Exit;
 /// How long a process has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// Debian's gVisor has no subreapers.
+static ORPHANS_GO_TO_INIT: AtomicBool = AtomicBool::new(false);
+
 /// Makes orphans become this process's children, so that `setsid` and double forks do not escape.
 pub fn adopt_orphans() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     {
         use rustix::process::{DumpableBehavior, set_child_subreaper, set_dumpable_behavior};
-        set_child_subreaper(Some(getpid()))?;
+        ORPHANS_GO_TO_INIT.store(set_child_subreaper(Some(getpid())).is_err(), Ordering::Relaxed);
         // Otherwise the agent, with the same uid, could open the pipe or this memory through /proc.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     }
@@ -62,7 +66,8 @@ pub async fn sweep() {
     loop {
         match wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
-            Ok(None) => {
+            Err(_) if !ORPHANS_GO_TO_INIT.load(Ordering::Relaxed) || descendants().is_empty() => return,
+            _ => {
                 // Stopped first: a live one would fork into each slot that a killed one frees.
                 for signal in [Signal::STOP, Signal::KILL] {
                     for pid in descendants() {
@@ -71,7 +76,6 @@ pub async fn sweep() {
                 }
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
-            Err(_) => return,
         }
     }
 }
@@ -84,7 +88,13 @@ fn descendants() -> Vec<Pid> {
         }
     }
     let mut found = Vec::new();
-    let mut parents = vec![getpid()];
+    if ORPHANS_GO_TO_INIT.load(Ordering::Relaxed) {
+        // Its first child is the container's own command.
+        found = children.remove(&Pid::INIT).unwrap_or_default();
+        let first = found.iter().copied().min_by_key(|pid| pid.as_raw_pid());
+        found.retain(|pid| Some(*pid) != first);
+    }
+    let mut parents = [&found[..], &[getpid()]].concat();
     while let Some(parent) = parents.pop() {
         let generation = children.remove(&parent).unwrap_or_default();
         found.extend(&generation);

@@ -268,7 +268,7 @@ fn engine_socket(mounts: &[(String, Option<usize>)]) -> Seen {
             _ => false,
         };
         SOCKETS.iter().any(|socket| {
-            parts.last() == clean(socket).last() || path.starts_with('/') && is_folder_of(&socket)
+            parts.last() == clean(socket).last() || path.starts_with('/') && is_folder_of(socket)
         })
     };
     let is_open =

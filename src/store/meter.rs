@@ -40,9 +40,11 @@ pub struct Account {
 /// A quarter of an hour, which lies within one day in every time zone, and a model.
 pub type Line = (Timestamp, String);
 
+type Lines = BTreeMap<Line, Usage>;
+
 #[derive(Debug, Default)]
 pub struct Spend {
-    by_task: BTreeMap<TaskId, BTreeMap<(Timestamp, Name), BTreeMap<Line, Usage>>>,
+    by_task: BTreeMap<TaskId, BTreeMap<(Timestamp, Name), Lines>>,
     by_agent: BTreeMap<Name, BTreeMap<Timestamp, Usd>>,
 }
 

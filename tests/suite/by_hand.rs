@@ -81,18 +81,14 @@ fn no_run_starts_under_a_person_and_a_lost_terminal_loses_nothing() {
 fn each_cli_starts_on_the_terminal_with_the_briefing_and_is_metered() {
     let model = wire::scripted(&["echo together >out"], "Finished-at-last");
     let lab = vendors::lab(&model);
-    for (agent, prompt) in AGENTS.into_iter().zip(["bypass", "/workspace/repo", "Type your message"]) {
+    for (agent, prompt) in AGENTS.into_iter().zip(["bypass", "Open restricted", "Type your message"]) {
         lab.commit(
             &format!("tasks/with-{agent}.md"),
             &format!("---\nstatus: draft\n---\nPaint it for {agent}.\n"),
         );
         let mut terminal = lab.on_terminal(&format!("agentlab attach {agent} --task with-{agent}"));
-        wait_until("the CLI prompts", || {
-            terminal
-                .log()
-                .split_once("An editor can")
-                .is_some_and(|(_, rest)| rest.split_once('\n').is_some_and(|(_, rest)| rest.contains(prompt)))
-        });
+        terminal.wait_for_log(prompt);
+        terminal.enter("");
         terminal.enter("Go on");
         terminal.wait_for_log("Finished-at-last");
         terminal.enter("/quit");

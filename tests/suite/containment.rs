@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::engine::{docker, inspect};
+use crate::support::engine::{docker, inspect, tools_image};
 use crate::support::lab::text;
 use crate::support::model::{Model, Reply};
 use crate::support::wire::KEYS;
@@ -125,7 +125,19 @@ fn garbage_and_oversized_frames_on_the_pipe_cost_only_that_run() {
         let daemon = lab.start(&["up", "--once"]);
         lab.wait_for_log("struck", "working");
         let strike = format!("{garbage} >/proc/$(pgrep -f 'guest serv[e]')/fd/1");
-        docker(&["exec", "--privileged", "--user=0", &lab.container("script"), "sh", "-c", &strike]);
+        // No agent can open the pipe, so this takes a container with more rights.
+        let beside = format!("--pid=container:{}", lab.container("script"));
+        docker(&[
+            "run",
+            "--rm",
+            "--network=none",
+            &beside,
+            "--cap-add=SYS_PTRACE",
+            tools_image(),
+            "sh",
+            "-c",
+            &strike,
+        ]);
         daemon.wait();
         has(lab.expect("struck", "failed"), "the workspace died during the run");
         assert_eq!((lab.changed("struck"), lab.changed("next")), ("half".into(), "out".into()));

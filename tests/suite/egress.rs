@@ -50,7 +50,8 @@ fn packages(lab: &Lab, authority: &Authority) -> Model {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn npm_pip_git_and_curl_work_through_it_and_set_up_is_cached() {
-    let (lab, authority) = (Lab::empty().on_engine(), Authority::vouching_for(&["127.0.0.2"]));
+    // Through a proxy, Node checks the certificate of an address against this name.
+    let (lab, authority) = (Lab::empty().on_engine(), Authority::vouching_for(&["127.0.0.2", "localhost"]));
     let server = packages(&lab, &authority);
     let (address, image) = (server.address(), engine::peers_image());
     lab.write(

@@ -69,6 +69,9 @@ fn vendor(request: &Request, resets_at: Option<i64>) -> Reply {
         ("/v1internal:loadCodeAssist", _) => {
             ok(json!({"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "project"}))
         }
+        ("/backend-api/wham/accounts/check", _) => ok(json!({"accounts": [
+            {"id": "account", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"},
+        ]})),
         _ => Reply::json(404, &json!({})),
     }
 }
@@ -139,13 +142,7 @@ fn claude_signs_in_and_works_on_a_subscription() {
     signs_in_and_works("claude", |terminal| {
         terminal.wait_for_log("Paste");
         let log = terminal.log();
-        let state = log
-            .split_once("state=")
-            .unwrap()
-            .1
-            .split(|character: char| character == '&' || character.is_whitespace())
-            .next()
-            .unwrap();
+        let state = log.split_once("authorize?").unwrap().1.split_whitespace().next().unwrap();
         terminal.enter(&format!("code#{state}"));
     });
 }

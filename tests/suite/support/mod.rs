@@ -50,10 +50,7 @@ impl Ran {
 pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_so() {
-        assert!(
-            start.elapsed() < Duration::from_secs(std::env::var("W").map_or(180, |w| w.parse().unwrap())),
-            "gave up waiting until {what}"
-        );
+        assert!(start.elapsed() < Duration::from_secs(180), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
 }

@@ -25,9 +25,12 @@ impl Authority {
         server.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().unwrap();
         let chain = vec![server.signed_by(&key, &issuer).unwrap().der().clone()];
-        let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions().unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, key.serialize_der().try_into().unwrap());
+        let config =
+            ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth()
+                .with_single_cert(chain, key.serialize_der().try_into().unwrap());
         let lines: Vec<String> = issuer.der().chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
         let pem = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
         Self { pem, config: Arc::new(config.unwrap()) }
