@@ -11,12 +11,14 @@ use std::fs;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
+use hmac::{KeyInit, Mac};
 use support::lab::Daemon;
 use support::model::{Model, Reply};
 use support::wire::{self, Turn};
 use support::{Lab, engine};
 
 const ROUNDS: usize = 31;
+const CLOCK: &str = "agents: {clock: {kind: command, command: [sh, -c, 'date +%s%N >started']}}";
 
 /// Times the first byte of each reply on one connection, and prints the median in milliseconds.
 const CLIENT: &str = r#"import os, socket, sys, time
@@ -40,7 +42,9 @@ type Benchmark = fn() -> bool;
 
 /// Arguments choose benchmarks by name.
 fn main() -> ExitCode {
-    let all: [(&str, Benchmark); 6] = [
+    let all: [(&str, Benchmark); 8] = [
+        ("check", policy),
+        ("webhook", webhook),
         ("decide", decide),
         ("broker", broker),
         ("egress", egress),
@@ -171,6 +175,67 @@ fn exec() -> bool {
     check("their ratio", ours / theirs, 1.1, "x")
 }
 
+fn policy() -> bool {
+    let lab = Lab::empty().set_up("some-image", "agents: {script: {SCRIPTED, lane: [src]}}");
+    let write = |count, word: &str| {
+        (0..count).for_each(|file| {
+            lab.write(&format!("src/{}/{file}.txt", file % 200), &format!("{word} {file}\n").repeat(200))
+        })
+    };
+    write(10_000, "old");
+    lab.sh("git add . && git commit -qm Files && git gc -q && git switch -qc agent/script/work");
+    write(100, "new");
+    lab.sh("git commit -qam Work && git switch -q main && touch moved && git add . && git commit -qm Moved");
+    let round = |_| {
+        let ours = timed(|| drop(lab.run(&["check", "--head", "agent/script/work"]).ok()));
+        (ours, timed(|| drop(lab.git(&["diff", "main...agent/script/work"]))))
+    };
+    let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
+    println!("git diff of the same change: {:.0} ms", median(theirs));
+    check("check, 100 of 10,000 files changed", median(ours), 300.0, " ms")
+}
+
+/// From just before `git push` until the agent's shell has run `date`.
+fn webhook() -> bool {
+    let mut server = Lab::with(&format!("{CLOCK}\nremote: {{poll: 1h, webhook_secret: HOOK_SECRET}}"));
+    server.env.insert("HOOK_SECRET".into(), "made-up-secret".into());
+    let hub = server.with_remote();
+    let (laptop, daemon) = (server.laptop(&hub), server.up());
+    let (mut starts, mut pushes) = (Vec::new(), Vec::new());
+    for round in 0..=ROUNDS {
+        let (id, body) = (format!("round-{round}"), format!("{{\"round\": {round}}}"));
+        let mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(b"made-up-secret")
+            .unwrap()
+            .chain_update(&body)
+            .finalize();
+        let deliver = format!(
+            "curl -sf -H 'x-gitea-signature: {}' -d '{body}' {}/hooks/git",
+            hex::encode(mac.into_bytes()),
+            daemon.url()
+        );
+        laptop.commit(&format!("tasks/{id}.md"), "Note the time.\n");
+        let began = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap();
+        pushes.push(timed(|| drop(laptop.sh(&format!("git push -q origin main && {deliver}")))));
+        laptop.wait_for(&id, "review");
+        starts.extend(
+            (round > 0)
+                .then(|| Duration::from_nanos(server.on_branch(&id, "started").parse().unwrap()) - began),
+        );
+    }
+    println!("the push and the webhook's delivery: {:.0} ms", median(pushes));
+    let trace = server.beside("packs");
+    let idle =
+        server.command("agentlab").args(["doctor"]).env("GIT_TRACE_PACKFILE", &trace).output().unwrap();
+    assert!(String::from_utf8_lossy(&idle.stdout).contains("ok   remote"));
+    check("push to agent started", median(starts), 1000.0, " ms")
+        & check(
+            "objects in an idle fetch",
+            fs::metadata(trace).map_or(0.0, |file| file.len() as f64),
+            0.0,
+            " bytes",
+        )
+}
+
 /// The number that a task's script prints.
 fn figure(lab: &Lab, daemon: &Daemon, id: &str, script: &str) -> f64 {
     lab.script(id, "", &format!("{script} >out"));
@@ -179,7 +244,7 @@ fn figure(lab: &Lab, daemon: &Daemon, id: &str, script: &str) -> f64 {
 }
 
 fn daemon() -> bool {
-    let lab = Lab::with("agents: {clock: {kind: command, command: [sh, -c, 'date +%s%N >started']}}");
+    let lab = Lab::with(CLOCK);
     (0..1000).for_each(|file| {
         lab.write(&format!("src/{}/{file}.txt", file % 40), &format!("{file}\n").repeat(200))
     });

@@ -33,4 +33,15 @@ need_build_tools() {
   need cc gcc libc6-dev
   need git git
   need ssh-keygen openssh-client
+  need curl curl
+}
+
+# Debian does not package it.
+need_actionlint() {
+  local prefix=$PWD/target/actionlint
+  PATH=$PATH:$prefix/bin
+  have actionlint && return
+  have micromamba || refuse "actionlint is not installed" "install it, or install micromamba and run this again"
+  say "actionlint is missing: installing it from conda-forge"
+  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge actionlint >/dev/null
 }

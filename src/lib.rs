@@ -5,6 +5,8 @@
 
 mod clock;
 
+mod group;
+
 mod text;
 
 mod problem;
@@ -34,6 +36,8 @@ mod broker;
 mod containment;
 
 mod production;
+
+mod web;
 
 mod daemon;
 

@@ -16,7 +16,8 @@ use crate::documents::egress::Grant;
 use crate::documents::names::Name;
 use crate::pipe::message::{File, Launch};
 use crate::pipe::{
-    GUEST, OUTPUT_DIR, RELAY_ADDRESS, RUN_HOME, SERVICES_PATH, TOKEN_VARIABLE, TOOLS_PATH, USER_HOME,
+    GUEST, LOGIN_HOME, OUTPUT_DIR, RELAY_ADDRESS, RUN_HOME, SERVICES_PATH, TOKEN_VARIABLE, TOOLS_PATH,
+    USER_HOME,
 };
 
 /// The program of each vendor's CLI, and the version that the tests run.
@@ -93,15 +94,10 @@ pub fn launch(assignment: Assignment<'_>) -> Launch {
             .map(|name| (name.service_variable(), format!("{relay}{SERVICES_PATH}/{token}/{name}"))),
     );
 
-    let vendor = vendor(agent.kind);
-    let folder = format!(
-        "{}/{}",
-        if has_login { USER_HOME } else { RUN_HOME },
-        vendor.map_or(".agents", |vendor| vendor.folder)
-    );
-    let login_files =
-        vendor.filter(|_| has_login).map(|vendor| vendor.login_files.iter().map(|name| (*name).into()));
-    launch.scrub = login_files.map(|names| (folder.clone(), names.collect()));
+    let in_run_home =
+        || format!("{RUN_HOME}/{}", vendor(agent.kind).map_or(".agents", |vendor| vendor.folder));
+    launch.scrub = login_folders(agent);
+    let folder = launch.scrub.last().map_or_else(in_run_home, |(folder, _)| folder.clone());
     for SkillFile { path, bytes, is_executable } in skills {
         launch
             .files
@@ -183,6 +179,16 @@ pub fn vendor(kind: Kind) -> Option<&'static Vendor> {
     }
 }
 
+/// If it has a login: a home for its CLI alone and the CLI's folder in that, each with all that may stay there.
+pub fn login_folders(agent: &Agent) -> Vec<(String, Vec<String>)> {
+    let Some(Vendor { folder, login_files, .. }) = vendor(agent.kind).filter(|_| agent.auth == Auth::Login)
+    else {
+        return Vec::new();
+    };
+    let names = login_files.iter().map(|name| (*name).into()).collect();
+    vec![(LOGIN_HOME.into(), vec![format!("{folder}/")]), (format!("{LOGIN_HOME}/{folder}"), names)]
+}
+
 /// The hosts that an agent's login needs, if it has one.
 pub fn login_hosts(agent: &Agent) -> Vec<Grant> {
     let hosts =
@@ -193,7 +199,7 @@ pub fn login_hosts(agent: &Agent) -> Vec<Grant> {
 impl Vendor {
     /// Only whether it is there is ever asked.
     pub fn credential(&self) -> String {
-        format!("{USER_HOME}/{}/{}", self.folder, self.login_files[0])
+        format!("{LOGIN_HOME}/{}/{}", self.folder, self.login_files[0])
     }
 }
 

@@ -102,7 +102,7 @@ impl Briefing {
         let text = "# Required reading\n\nThese are this repository's own documents, whole and in its read order. \
                     You need not open them again. Follow them. Your task comes last.\n";
         let mut briefing = Self { text: text.into(), receipt: Vec::new(), start };
-        let reading = reading::gather(repo, trunk, agent)?.map_err(|cause| anyhow!(cause))?;
+        let reading = reading::gather(repo, trunk.shelf(), agent)?.map_err(|cause| anyhow!(cause))?;
         reading.iter().try_for_each(|document| briefing.include(document))?;
         Ok(briefing)
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
-use super::dependencies::{Graph, renamed};
+use super::dependencies::{self, renamed};
 use super::history::{Past, Want, past};
 use super::roster::{Hold, Roster, roster};
 use super::routing::route;
@@ -66,6 +66,8 @@ pub struct Facts<'a> {
     pub checkouts: HashSet<String>,
     /// Ids that a Backlog.md board has filed away as completed.
     pub completed: HashSet<String>,
+    /// The agents' branches are read from a remote, which lacks those that the daemon has not pushed.
+    pub is_remote: bool,
 }
 
 /// Why a task does not start, by what would end that.
@@ -78,14 +80,10 @@ enum Wait {
 
 pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<Card>, Roster) {
     let roster = roster(&sources, facts, now);
-    let pasts: Vec<Past> = sources.iter().map(|source| past(source, facts, now)).collect();
-    let Graph { after, cycles } = Graph::new(&sources, |task| matches!(pasts[task], Past::Wants(_)));
-    let cards = sources
-        .into_iter()
-        .zip(pasts)
-        .zip(after)
-        .map(|((source, past), after)| Card::new(source, past, after));
-    let mut cards: Vec<Card> = cards.collect();
+    let mut cards: Vec<Card> =
+        sources.into_iter().map(|source| Card::new(past(&source, facts, now), source)).collect();
+    dependencies::link(&mut cards);
+    let cycles = dependencies::cycles(&cards);
 
     for position in 0..cards.len() {
         let card = &cards[position];
@@ -160,7 +158,7 @@ impl Card {
         self.source.path.is_none() || self.source.task.as_ref().is_ok_and(|task| says_stop(&task.status))
     }
 
-    fn new(source: Source, past: Past, after: Vec<Option<usize>>) -> Self {
+    fn new(past: Past, source: Source) -> Self {
         let (state, reason, wakes_at, want) = match past {
             Past::Is(state, reason, wakes_at) => {
                 (state, (state != State::Done).then_some(reason), wakes_at, None)
@@ -169,7 +167,18 @@ impl Card {
         };
         let last = source.runs().last().filter(|_| want.is_none());
         let (agent, routing) = (last.map(|run| run.agent.clone()), last.and_then(|run| run.routing.clone()));
-        Self { source, state, reason, agent, routing, want, reviewer: None, is_stuck: false, after, wakes_at }
+        Self {
+            source,
+            state,
+            reason,
+            agent,
+            routing,
+            want,
+            reviewer: None,
+            is_stuck: false,
+            after: Vec::new(),
+            wakes_at,
+        }
     }
 
     /// Work that will reach review without anybody's help counts too, or the queue would fill past its limit.

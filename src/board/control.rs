@@ -15,9 +15,10 @@ use crate::documents::layout;
 use crate::documents::names::{Sha, TaskId};
 use crate::gate::Chain;
 use crate::problem::{problem, refuse};
-use crate::repo::Repo;
-use crate::repo::ledger::Ledger;
+use crate::repo::ledger::{self, Ledger};
 use crate::repo::records::{Cause, Holds, Run};
+use crate::repo::remote::Upstream;
+use crate::repo::{Gaps, Repo};
 use crate::store::meter::{Spend, Usage};
 use crate::store::{Database, Home, Journal};
 
@@ -31,12 +32,13 @@ pub struct Control {
     pub trunk_name: String,
     /// The daemon reads it once, and its brokers then keep it up to date.
     pub spend: Arc<Mutex<Spend>>,
-    /// Only the daemon needs to know in which order the tasks were committed.
-    pub orders_the_queue: bool,
+    /// Only the daemon needs to know in which order the tasks were committed, and its refs are always its own.
+    pub is_daemon: bool,
     /// The root came from the pin, and follows it.
     pinned: bool,
     task_files: TaskFiles,
     landings: Landings,
+    gaps: Gaps,
 }
 
 impl Control {
@@ -52,7 +54,7 @@ impl Control {
             (None, Some(pin)) => Chain::new(&repo, pin.root)?,
             (None, None) => return Err(no_root(&repo, &trunk_name)),
         };
-        Ok(Self {
+        let mut control = Self {
             repo,
             home,
             database,
@@ -60,22 +62,44 @@ impl Control {
             ledger: Ledger::default(),
             trunk_name,
             spend: Arc::default(),
-            orders_the_queue: false,
+            is_daemon: false,
+            gaps: Gaps::default(),
             pinned: root.is_none(),
             task_files: TaskFiles::default(),
             landings: Landings::default(),
-        })
+        };
+        control.follow_pin()?;
+        Ok(control)
+    }
+
+    pub fn follow_pin(&mut self) -> Result<()> {
+        let Some((database, pin)) = self
+            .database
+            .as_ref()
+            .map(|database| anyhow::Ok(database.pin()?.map(|pin| (database, pin))))
+            .transpose()?
+            .flatten()
+        else {
+            return Ok(());
+        };
+        if self.pinned && pin.root != self.chain.root().commit {
+            self.chain = Chain::new(&self.repo, pin.root)?;
+        }
+        self.trunk_name.clone_from(&pin.trunk);
+        self.repo.upstream =
+            pin.remote.map(|remote| Upstream { remote, trunk: pin.trunk, is_everything: false });
+        if !self.is_daemon && self.repo.upstream.is_some() {
+            let head = self.repo.remote_branch(ledger::BRANCH).or(self.repo.local_branch(ledger::BRANCH));
+            let owner = head.map(|head| ledger::owner(&self.repo, head)).transpose()?.flatten();
+            let is_ours = owner.map(|owner| owner.host) == Some(database.host_id()?);
+            self.repo.upstream.iter_mut().for_each(|upstream| upstream.is_everything = !is_ours);
+        }
+        Ok(())
     }
 
     /// Catches up with trunk and its approvals.
     pub fn trunk(&mut self) -> Result<Trunk> {
-        let pin = self.database.as_ref().filter(|_| self.pinned).map(Database::pin).transpose()?.flatten();
-        if let Some(pin) = pin {
-            if pin.root != self.chain.root().commit {
-                self.chain = Chain::new(&self.repo, pin.root)?;
-            }
-            self.trunk_name = pin.trunk;
-        }
+        self.follow_pin()?;
         let name = self.trunk_name.clone();
         let Some(head) = self.repo.branch(&name) else {
             refuse!(
@@ -137,18 +161,27 @@ impl Control {
         for source in &mut sources {
             self.landings.trace(&self.repo, &self.chain, &trunk, &executions, source, now)?;
         }
-        self.task_files.date(&self.repo, &trunk, &mut sources, self.orders_the_queue)?;
+        self.task_files.date(&self.repo, &trunk, &mut sources, self.is_daemon)?;
         let config = &trunk.approved.config;
-        let mut unread = HashMap::new();
+        let (mut unread, gap) = (HashMap::new(), self.gaps.refusal(&self.repo, trunk.tree, config)?);
         for agent in config.agents.keys() {
-            let skills = skills::find(&self.repo, &trunk.approved, agent)?.err();
-            let cause = reading::gather(&self.repo, &trunk, agent)?.err().or(skills);
+            let skills = skills::find(&self.repo, trunk.approved.tree, config, agent)?.err();
+            let cause = reading::gather(&self.repo, trunk.shelf(), agent)?.err().or(skills).or(gap.clone());
             unread.extend(cause.map(|cause| (agent.clone(), cause)));
         }
         let checkouts = self.repo.checkouts()?.into_iter().map(|(branch, _)| branch).collect();
+        let is_remote = self.repo.upstream.as_ref().is_some_and(|upstream| upstream.is_everything);
         let (completed, spend) = (completed(&self.repo, &trunk)?, self.spend.lock());
-        let facts =
-            Facts { config, halt: trunk.halt.as_ref(), holds, spend: &spend, unread, checkouts, completed };
+        let facts = Facts {
+            config,
+            halt: trunk.halt.as_ref(),
+            holds,
+            spend: &spend,
+            unread,
+            checkouts,
+            completed,
+            is_remote,
+        };
         let (cards, agents) = assess(sources, &facts, now);
         Ok(Board { cards, agents, executions, trunk })
     }

@@ -66,6 +66,13 @@ pub fn explain(text: &mut String, config: &Config, agent: &Agent) -> std::fmt::R
         text,
         "- Put files that the operator should have, but that do not belong in git, in `$AGENTLAB_OUTPUT`."
     )?;
+    if !config.omit.is_empty() {
+        let paths = listed(config.omit.iter().map(|path| format!("`{}`", path.as_str())));
+        writeln!(
+            text,
+            "- In {paths}, submodules are empty folders and Git LFS files are only pointers. Leave them so."
+        )?;
+    }
     if !config.guards.deny.is_empty() {
         writeln!(
             text,

@@ -66,6 +66,15 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
     let so_far = |outcome| streak.iter().filter(|run| run.ended(outcome).is_some()).count();
     match end.outcome {
         _ if source.has_landed() => landed(source),
+        Outcome::Interrupted | Outcome::Failed if run.cause == Cause::ByHand => {
+            let agent = &run.agent;
+            is(
+                State::Failed,
+                format!(
+                    "the work by hand was cut short, and is kept; go on with `agentlab attach {agent} --task {id}`, or `agentlab retry {id}`"
+                ),
+            )
+        }
         Outcome::Limited
             if streak.iter().rev().take_while(|run| is_paid_for_nothing(run)).count() >= MOST_IN_VAIN =>
         {
@@ -84,6 +93,15 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
             is(
                 State::Asking,
                 format!("{} asks \"{question}\"; reply with `agentlab answer {id} TEXT`", run.agent),
+            )
+        }
+        Outcome::Finished if facts.is_remote && !end.findings.is_empty() => {
+            let findings = text::count(end.findings.len(), "policy finding");
+            is(
+                State::Review,
+                format!(
+                    "it has {findings}, so it was not pushed; `agentlab show {id}` lists them, and `agentlab revise {id}` can have them mended"
+                ),
             )
         }
         Outcome::Finished if source.work.is_none() => {

@@ -10,6 +10,7 @@ mod executions;
 pub mod grants;
 mod history;
 mod landings;
+pub mod lint;
 pub mod memory;
 pub mod reading;
 mod roster;
@@ -137,6 +138,10 @@ impl Board {
 }
 
 impl Trunk {
+    pub fn shelf(&self) -> reading::Shelf<'_> {
+        reading::Shelf { name: &self.name, tree: self.tree, config: &self.approved.config }
+    }
+
     pub fn reason(&self) -> Option<String> {
         let unapproved = || {
             let paths = text::some_of(self.unapproved.iter().map(|path| &**path));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Trunk;
+use crate::documents::config::Config;
 use crate::documents::decode;
 use crate::documents::entrypoint::{Need, Reading, read_order};
 use crate::documents::layout::ENTRYPOINT;
@@ -13,6 +13,14 @@ use crate::repo::Repo;
 /// About 250,000 tokens: more than most models take.
 const MAX_READING: usize = 1 << 20;
 
+/// Where the documents are read from.
+#[derive(Clone, Copy)]
+pub struct Shelf<'a> {
+    pub name: &'a str,
+    pub tree: Sha,
+    pub config: &'a Config,
+}
+
 pub struct Document {
     pub path: RepoPath,
     pub blob: Sha,
@@ -20,8 +28,8 @@ pub struct Document {
 }
 
 /// The entrypoint and then each document, once and in order; or why the task must wait.
-pub fn gather(repo: &Repo, trunk: &Trunk, agent: &Name) -> Result<Result<Vec<Document>, String>> {
-    let branch = &trunk.name;
+pub fn gather(repo: &Repo, trunk: Shelf<'_>, agent: &Name) -> Result<Result<Vec<Document>, String>> {
+    let branch = trunk.name;
     let entrypoint = match load(repo, trunk.tree, RepoPath::root().child(ENTRYPOINT))? {
         Some(Ok(document)) => document,
         Some(Err(cause)) => return Ok(Err(cause)),
@@ -52,7 +60,7 @@ pub fn gather(repo: &Repo, trunk: &Trunk, agent: &Name) -> Result<Result<Vec<Doc
             continue;
         };
         for path in paths {
-            if trunk.approved.config.in_task_folder(&path) {
+            if trunk.config.in_task_folder(&path) {
                 return Ok(Err(format!(
                     "{at} names {path}, but a task folder changes without approval; move the document out of it"
                 )));

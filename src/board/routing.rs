@@ -35,10 +35,12 @@ pub fn route<'a>(
     let mut passed: Vec<(&Name, Claim<'_>, &Hold)> = Vec::new();
     for &(name, claim) in &claims {
         let Some(hold) = &roster[name].hold else {
-            let first = passed
-                .first()
-                .map(|(first, _, hold)| format!("{first} could not work ({}), and ", hold.reason));
-            let why = format!("{}{}", first.unwrap_or_default(), claim.describe(name, passed.is_empty()));
+            let why = match passed.first() {
+                None => claim.describe(name, true),
+                Some((first, _, hold)) => {
+                    format!("{first} could not work ({}), and {}", hold.reason, claim.describe(name, false))
+                }
+            };
             return Ok(Route { agent: name, why, hold: None });
         };
         passed.push((name, claim, hold));
@@ -119,8 +121,9 @@ fn claim<'a>(task: &'a Task, name: &str, agent: &Agent) -> Option<Claim<'a>> {
         return Some(Claim::Label(label));
     }
     let lane = lane?;
-    let inside: Vec<&String> = task.mentions.iter().filter(|path| lane.matches(path)).collect();
-    Some(Claim::Lane(task.mentions.len() - inside.len(), inside.first()?))
+    let mut inside = task.mentions.iter().filter(|path| lane.matches(path));
+    let first = inside.next()?;
+    Some(Claim::Lane(task.mentions.len() - 1 - inside.count(), first))
 }
 
 impl Claim<'_> {

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
+use crate::documents::config::Config;
 use crate::documents::layout::SKILLS;
-use crate::documents::names::RepoPath;
+use crate::documents::names::{RepoPath, Sha};
 use crate::gate::Approved;
 use crate::repo::{File, Mode, Repo};
 
@@ -18,10 +19,10 @@ pub struct SkillFile {
 }
 
 /// The inner error is why the agent cannot have them.
-pub fn find(repo: &Repo, approval: &Approved, agent: &str) -> Result<Result<Vec<File>, String>> {
+pub fn find(repo: &Repo, tree: Sha, config: &Config, agent: &str) -> Result<Result<Vec<File>, String>> {
     let mut files = Vec::new();
-    for skill in approval.config.agent(agent).iter().flat_map(|agent| agent.skills.iter()) {
-        let own = repo.files(approval.tree, &format!("{SKILLS}/{skill}"))?;
+    for skill in config.agent(agent).iter().flat_map(|agent| agent.skills.iter()) {
+        let own = repo.files(tree, &format!("{SKILLS}/{skill}"))?;
         let path = format!("{SKILLS}/{skill}/SKILL.md");
         let Some(main) = own.iter().find(|file| *file.path == *path) else {
             return Ok(Err(format!(
@@ -61,5 +62,9 @@ pub fn load(repo: &Repo, approval: &Approved, agent: &str) -> Result<Vec<SkillFi
         }
         Ok(SkillFile { path, bytes, is_executable: entry.mode == Mode::Executable })
     };
-    find(repo, approval, agent)?.map_err(anyhow::Error::msg)?.into_iter().map(read).collect()
+    find(repo, approval.tree, &approval.config, agent)?
+        .map_err(anyhow::Error::msg)?
+        .into_iter()
+        .map(read)
+        .collect()
 }

@@ -7,11 +7,12 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::Trunk;
+use crate::documents::config::Config;
 use crate::documents::layout;
 use crate::documents::names::{RepoPath, Sha, TaskId, slug};
 use crate::documents::task::{Status, Task};
 use crate::repo::ledger::Ledger;
-use crate::repo::records::{Cause, End, Landing, Outcome, Run, TaskRecord};
+use crate::repo::records::{End, Landing, Run, TaskRecord};
 use crate::repo::{File, Repo};
 use crate::text;
 
@@ -66,10 +67,7 @@ impl Source {
 
     /// The last runs, as far back as they are all for the task as it now reads and for one slot.
     pub fn streak(&self, task: &Task) -> &[Run] {
-        // A visit by hand that changed nothing leaves things as they were.
-        let is_void = |run: &&Run| run.cause == Cause::ByHand && run.ended(Outcome::Cancelled).is_some();
-        let runs = &self.runs()[..self.runs().len() - self.runs().iter().rev().take_while(is_void).count()];
-        let slot = runs.last().map(|run| run.slot);
+        let (runs, slot) = (self.runs(), self.runs().last().map(|run| run.slot));
         let length =
             runs.iter().rev().take_while(|run| run.key == task.key && Some(run.slot) == slot).count();
         &runs[runs.len() - length..]
@@ -112,7 +110,7 @@ impl Source {
     }
 }
 
-type Parsed = Result<Arc<Task>, String>;
+pub(super) type Parsed = Result<Arc<Task>, String>;
 
 /// Task files as last parsed, each with the blob that it came from.
 #[derive(Default)]
@@ -129,13 +127,7 @@ impl TaskFiles {
             files
                 .extend(repo.files(trunk.tree, &folder.0)?.into_iter().map(|file| (file.path.clone(), file)));
         }
-        // `CLAUDE.md` is surely meant as instructions, but `claude.md` as a task, which must not vanish unexplained.
-        let is_misnamed = |path: &RepoPath| {
-            layout::is_markdown(path)
-                && path.stem().starts_with(char::is_alphabetic)
-                && !path.stem().chars().take(2).all(char::is_uppercase)
-        };
-        files.retain(|path, _| (config.is_task_path(path) || is_misnamed(path)) && !layout::is_readme(path));
+        files.retain(|path, _| is_task_file(config, path));
         self.parsed.retain(|path, (blob, _)| files.get(path).is_some_and(|file| file.entry.id == *blob));
         self.arrivals.retain(|path, _| self.parsed.contains_key(path));
 
@@ -201,7 +193,16 @@ pub fn completed(repo: &Repo, trunk: &Trunk) -> Result<HashSet<String>> {
     Ok(ids)
 }
 
-fn parse(repo: &Repo, file: &File) -> Result<Parsed> {
+/// Of a path in a task folder.
+pub(super) fn is_task_file(config: &Config, path: &RepoPath) -> bool {
+    // `CLAUDE.md` is surely meant as instructions, but `claude.md` as a task, which must not vanish unexplained.
+    let is_misnamed = layout::is_markdown(path)
+        && path.stem().starts_with(char::is_alphabetic)
+        && !path.stem().chars().take(2).all(char::is_uppercase);
+    (config.is_task_path(path) || is_misnamed) && !layout::is_readme(path)
+}
+
+pub(super) fn parse(repo: &Repo, file: &File) -> Result<Parsed> {
     if !file.entry.is_regular() {
         return Ok(Err(format!("{}:1: a task must be a file, not a link", file.path)));
     }

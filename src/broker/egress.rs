@@ -16,6 +16,7 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -26,6 +27,8 @@ use crate::repo::records::Way;
 use crate::store::log::Kind;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The rest of the relay's connections are left for the model and the guard.
+pub const MOST_TUNNELS: usize = 96;
 const BUFFER: usize = 64 << 10;
 
 /// The proxy, if any, that this machine itself must go through.
@@ -36,6 +39,7 @@ pub struct Proxy {
     pub login_hosts: Vec<Grant>,
     pub notes: Arc<Notes>,
     pub closed: CancellationToken,
+    pub tunnels: Arc<Semaphore>,
 }
 
 enum Route {
@@ -129,7 +133,7 @@ impl Proxy {
         };
         let (upgrade, is_tunnel) = (hyper::upgrade::on(&mut request), request.method() == Method::CONNECT);
         if is_tunnel && onward.is_none() {
-            return Ok(self.splice(upgrade, socket));
+            return self.splice(upgrade, socket);
         }
 
         let (mut head, body) = request.into_parts();
@@ -154,7 +158,7 @@ impl Proxy {
                 "this machine's own proxy answered {}",
                 response.status()
             );
-            return Ok(self.splice(upgrade, TokioIo::new(hyper::upgrade::on(response).await?)));
+            return self.splice(upgrade, TokioIo::new(hyper::upgrade::on(response).await?));
         }
         let (notes, (head, body)) = (self.notes.clone(), response.into_parts());
         Ok(respond(
@@ -168,14 +172,20 @@ impl Proxy {
         &self,
         upgrade: hyper::upgrade::OnUpgrade,
         server: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    ) -> Response<Body> {
+    ) -> Result<Response<Body>> {
+        let place = self
+            .tunnels
+            .clone()
+            .try_acquire_owned()
+            .ok()
+            .with_context(|| format!("{MOST_TUNNELS} tunnels are open already"))?;
         let notes = self.notes.clone();
         let mut server = tokio_util::io::InspectReader::new(server, move |_: &[u8]| notes.alive());
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
-            let mut agent = TokioIo::new(upgrade.await.ok()?);
+            let (mut agent, _place) = (TokioIo::new(upgrade.await.ok()?), place);
             tokio::io::copy_bidirectional_with_sizes(&mut agent, &mut server, BUFFER, BUFFER).await.ok()
         }));
-        Response::new(whole(""))
+        Ok(Response::new(whole("")))
     }
 }
 

@@ -46,7 +46,15 @@ fn judge(worker: &Worker, call: &Value) -> Option<(String, String)> {
         command.lines().filter_map(|line| PATCH_HEADERS.iter().find_map(|header| line.strip_prefix(header)))
     };
     let mut acts = match tool {
-        _ if SHELL_TOOLS.contains(&tool) => shell::acts(command),
+        _ if SHELL_TOOLS.contains(&tool) => match shell::acts(command) {
+            Some(acts) => acts,
+            None => {
+                return Some((
+                    "a command".into(),
+                    "it is too long or too deeply nested to judge; split it".into(),
+                ));
+            }
+        },
         _ if WRITING_TOOLS.contains(&tool) => vec![Act::Write(text(&["file_path", "notebook_path"]).into())],
         _ => Vec::new(),
     };
@@ -132,6 +140,9 @@ mod tests {
             "echo \"$(git pu\\sh)\"",
             "if true; then bash -lc 'eval git push'; fi",
             "rm -rf /srv/www",
+            "sudo -u root sed --in-place s/a/b/ AGENTS.md docs/a",
+            &"env ".repeat(4000),
+            &format!("{}{}", "a $(".repeat(9000), ")".repeat(9000)),
         ] {
             assert!(denied("Bash", json!({"command": script})).is_some(), "{script}");
         }

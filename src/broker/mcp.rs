@@ -7,6 +7,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::group::Group;
 use anyhow::{Context, Result, anyhow};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
@@ -16,9 +17,10 @@ use rmcp::service::{RequestContext, RunningService, ServiceError};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{ErrorData, RoleClient, RoleServer, ServerHandler, ServiceExt};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Signal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::io::AsyncReadExt;
 use tokio_util::sync::CancellationToken;
 
@@ -29,7 +31,8 @@ use crate::documents::names::Name;
 use crate::documents::values::{List, Span};
 use crate::repo::records::Way;
 use crate::store::log::{Kind, Lines};
-use crate::store::secrets::Secrets;
+use crate::store::mask::Mask;
+use crate::store::secrets::{Secret, Secrets};
 use crate::text;
 
 /// Claude Code waits 30 seconds for a server's tools, and then goes on without a word.
@@ -45,6 +48,8 @@ struct Shared {
     server: McpServer,
     allowed: List<Wildcard>,
     secrets: Secrets,
+    /// Of its own credential, however short, and of all known secrets.
+    masks: [Mask; 2],
     notes: Arc<Notes>,
     link: tokio::sync::Mutex<Option<Arc<Link>>>,
     closed: CancellationToken,
@@ -57,7 +62,13 @@ struct Link {
 
 impl Relay {
     pub fn new(name: &Name, worker: &Worker, notes: Arc<Notes>) -> Self {
+        let credential =
+            worker.config.mcp[name].value.secret.as_ref().and_then(|name| worker.secrets.get(name));
         Self(Arc::new(Shared {
+            masks: [
+                Mask::of_credential(credential.as_ref().map_or("", Secret::expose), None),
+                notes.log.mask.clone(),
+            ],
             name: name.clone(),
             server: worker.config.mcp[name].value.clone(),
             allowed: worker.agent.mcp[name].clone(),
@@ -133,7 +144,7 @@ impl Shared {
     ) -> Result<T, String> {
         let exchange = async {
             let reply = request(self.link().await?).await?;
-            Ok(serde_json::from_str(&self.notes.log.mask.apply(&serde_json::to_string(&reply)?))?)
+            Ok(serde_json::from_value(self.masked(serde_json::to_value(&reply)?))?)
         };
         let result = tokio::time::timeout(patience.0, exchange).await;
         self.notes.alive();
@@ -148,6 +159,18 @@ impl Shared {
                 trouble
             },
         )
+    }
+
+    fn masked(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.masks.iter().fold(text, |text, mask| mask.apply(&text)).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.masked(item)).collect(),
+            Value::Object(fields) => fields
+                .into_iter()
+                .map(|(key, value)| (self.notes.log.mask.apply(&key), self.masked(value)))
+                .collect(),
+            other => other,
+        }
     }
 
     async fn link(&self) -> Result<Arc<Link>> {
@@ -206,7 +229,12 @@ impl Shared {
         let pipes = child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?;
 
         let (log, name, mut stderr) = (self.notes.log.clone(), self.name.clone(), child.stderr.take());
-        let group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        // A server is often a child of `npx` or `sh`.
+        let group = Group::led_by(&child, Signal::KILL);
+        // Its input ends when the daemon does, however that happens.
+        let mut watchdog = tokio::process::Command::new("/bin/sh");
+        watchdog.args(["-c", "read -r line; kill -s KILL 0"]).env_clear().stdin(Stdio::piped());
+        let watchdog = child.id().and_then(|id| watchdog.process_group(id.try_into().ok()?).spawn().ok());
         tokio::spawn(async move {
             let (mut lines, mut chunk) = (Lines::default(), vec![0; 4096]);
             let report = async {
@@ -223,17 +251,8 @@ impl Shared {
                 drop(group);
             };
             tokio::join!(end, report);
-            let _ = (child.wait().await, folder);
+            let _ = (child.wait().await, folder, watchdog);
         });
         Ok(pipes)
-    }
-}
-
-/// Killed whole when dropped, since a server is often a child of `npx` or `sh`.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.0.into_iter().for_each(|leader| _ = kill_process_group(leader, Signal::KILL));
     }
 }

@@ -100,6 +100,7 @@ impl Broker {
                 login_hosts,
                 notes: notes.clone(),
                 closed: closed.clone(),
+                tunnels: Arc::new(tokio::sync::Semaphore::new(egress::MOST_TUNNELS)),
             },
             tools: has_tools.then(|| tools::service(tools::Tools(notes.clone()))),
             connections: tokio::sync::Mutex::default(),
@@ -147,7 +148,9 @@ impl Broker {
                     let broker = broker.clone();
                     async move { Ok::<_, Infallible>(broker.answer(request).await) }
                 });
-                let server = hyper::server::conn::http1::Builder::new();
+                let mut server = hyper::server::conn::http1::Builder::new();
+                // The pipe has room for only so many, so an idle one is closed.
+                server.timer(hyper_util::rt::TokioTimer::new()).header_read_timeout(Duration::from_secs(120));
                 open.spawn(server.serve_connection(TokioIo::new(connection), service).with_upgrades());
             }
         };

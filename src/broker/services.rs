@@ -43,7 +43,18 @@ pub async fn answer(
         .find(|granted| ***granted == *name)
         .map(|name| &worker.config.services[name].value);
     let query = request.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let Some(body) = read_whole(body).await else { return too_large() };
+    let is_form = request.headers.get("content-type").is_none_or(|kind| !kind.as_bytes().ends_with(b"json"));
     let verdict = match service {
+        Some(_)
+            if is_form
+                && percent_encoding::percent_decode(&body)
+                    .decode_utf8_lossy()
+                    .split(['&', '"'])
+                    .any(|field| field == "_method" || field.starts_with("_method=")) =>
+        {
+            Err("a `_method` field would make it another request".into())
+        }
         None => Err("the agent's `services` does not list it".into()),
         Some(service) if allows(service, request.method.as_str(), path, &query) => Ok(service),
         Some(service) => Err(format!("it allows only {}", service.describe())),
@@ -53,7 +64,6 @@ pub async fn answer(
         Ok(service) => service,
         Err(why) => return refusal(StatusCode::FORBIDDEN, &format!("{asked} is denied: {why}")),
     };
-    let Some(body) = read_whole(body).await else { return too_large() };
     let url = format!("{}{path}{query}", service.url.0.trim_end_matches('/'));
     call(worker, notes, (name, service), &url, request, body).await.unwrap_or_else(|error| {
         let trouble = notes.log.mask.apply(&format!("the service {name} failed: {}", error.root_cause()));
@@ -74,7 +84,10 @@ pub fn credential(header: Option<&Header>, secret: &Secret) -> Result<(HeaderNam
 
 /// A path is judged as a server would read it, and refused if servers differ on that.
 fn allows(service: &Service, method: &str, path: &str, query: &str) -> bool {
-    let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    // To some servers an encoded slash divides the path, and to others it does not.
+    let readings = [path.to_owned(), path.replace("%2F", "_").replace("%2f", "_")];
+    let [path, undivided] =
+        readings.map(|path| percent_encoding::percent_decode_str(&path).decode_utf8_lossy().into_owned());
     let is_plain = !path.contains(['\\', '%', ';', '\0'])
         && !path.split('/').any(|part| matches!(part.trim(), "." | ".."));
     is_plain
@@ -83,7 +96,9 @@ fn allows(service: &Service, method: &str, path: &str, query: &str) -> bool {
             .split(['?', '&'])
             .any(|part| part.starts_with("_method="))
         && service.methods.iter().any(|allowed| allowed.word().to_uppercase() == method)
-        && service.paths.as_ref().is_none_or(|paths| paths.matches(path.strip_prefix('/').unwrap_or(&path)))
+        && service.paths.as_ref().is_none_or(|paths| {
+            [path, undivided].iter().all(|path| paths.matches(path.strip_prefix('/').unwrap_or(path)))
+        })
 }
 
 async fn call(
@@ -164,6 +179,7 @@ mod tests {
             "/logs/..;/x",
             "/logs/..\\x",
             "//logs/x",
+            "/api/v1%2Fquery",
         ] {
             assert!(!allows(&service, "GET", path, ""), "{path}");
         }

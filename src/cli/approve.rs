@@ -11,8 +11,8 @@ use crate::documents::names::Sha;
 use crate::documents::task::{Status, Task};
 use crate::gate::{Adjustments, Proposal};
 use crate::problem::refuse;
-use crate::repo::Merge;
 use crate::repo::records::Finding;
+use crate::repo::{Gaps, Merge};
 use crate::store::Stage;
 use crate::{clock, text};
 
@@ -20,7 +20,7 @@ use crate::{clock, text};
 ///
 /// It shows everything that has changed since the last approval and everything that will run, asks, and
 /// signs through git.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(override_usage = "agentlab approve [OPTIONS] <ID|--trunk>")]
 pub struct Args {
     /// The task whose branch to merge: its id, or any unique start of it
@@ -47,7 +47,12 @@ pub struct Args {
     skip: Vec<String>,
 }
 
+/// A signature covers one tree, so an approval that loses a race is shown and signed afresh.
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    place.until_pushed(|| offer(place, args.clone()))
+}
+
+fn offer(place: &Place, args: Args) -> Result<ExitCode> {
     let (mut control, board) = place.board()?;
     let trunk = &board.trunk;
     if let Some(halt @ Halt::Rewound(_)) = &trunk.halt {
@@ -91,6 +96,9 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     findings.extend(proposal.broken.iter().filter_map(|entry| {
         Some(Finding { rule: "plan".into(), path: entry.line.clone(), message: entry.work.clone().err()? })
     }));
+    let gap =
+        Gaps::default().refusal(&control.repo, tree, &proposal.config)?.filter(|_| !proposal.runs.is_empty());
+    gap.map_or(Ok(()), |gap| Err(anyhow::anyhow!("its plans cannot run: {gap}")))?;
     let key = keys::for_approving(&control.repo, &control.chain)?;
 
     show(&control, &board, card, &proposal, &findings, &open)?;
@@ -114,13 +122,16 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let parents: Vec<Sha> = [trunk.head].into_iter().chain(head).collect();
     let commit = proposal.sign(&control.repo, &control.chain, &parents, &subject, &key)?;
     let turn = control.repo.take_turn()?;
-    control.repo.fast_forward(&trunk.name, Some(trunk.head), commit)?;
+    control.repo.publish(&trunk.name, trunk.head, commit)?;
     drop(turn);
     // Reading the board notes this approval as seen, so that a rewind is noticed from now on.
     control.board(clock::now())?;
 
     say!("\nApproved as {}.", paint(BOLD, commit.short()));
-    if let Some(first) = proposal.runs.first() {
+    let is_elsewhere = control.repo.upstream.as_ref().is_some_and(|upstream| upstream.is_everything);
+    if is_elsewhere && !proposal.runs.is_empty() {
+        say!("It runs once the daemon has fetched it. Follow it with: agentlab status --watch");
+    } else if let Some(first) = proposal.runs.first() {
         let start = if control.home.daemon_is_running() { "" } else { "It runs once `agentlab up` does. " };
         say!("{start}Watch it with: agentlab logs {} -f", text::line(&first.line));
     }

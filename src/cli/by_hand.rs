@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::{BOLD, aside, paint};
 use super::visit::{self, Visit};
@@ -33,14 +34,21 @@ pub fn run(
     require_agent(&trunk.approved.config, agent)?;
     let (id, state, reason) =
         (&card.source.id, card.state, card.reason.as_deref().unwrap_or("add a new task"));
-    if matches!(state, State::Invalid | State::Cancelled | State::Merged | State::Done)
-        || card.source.in_progress().is_some()
-    {
+    if matches!(state, State::Invalid | State::Cancelled | State::Merged | State::Done) {
         refuse!("{id} cannot be worked on now; its state is {state}", "{reason}");
     }
-    let unread = reading::gather(&control.repo, trunk, agent)?.err().or(skills::find(
+    match (card.source.in_progress(), control.home.daemon_is_running()) {
+        (Some(run), true) => anyhow::bail!("{} is at work on {id}; wait for that to end", run.agent),
+        (Some(_), false) => refuse!(
+            "a run on {id} was cut short, and its work is still in the workspace",
+            "collect it with `agentlab up --once`"
+        ),
+        (None, _) => {}
+    }
+    let unread = reading::gather(&control.repo, trunk.shelf(), agent)?.err().or(skills::find(
         &control.repo,
-        &trunk.approved,
+        trunk.approved.tree,
+        &trunk.approved.config,
         agent,
     )?
     .err());
@@ -53,8 +61,13 @@ pub fn run(
         .zip(email)
         .context("git does not know who you are; set user.name and user.email with `git config`")?
         .into();
-    let options =
-        Options { once: true, take_over: false, secrets: Secrets::load(env_files)?, only_by_hand: true };
+    let options = Options {
+        once: true,
+        take_over: false,
+        secrets: Secrets::load(env_files)?,
+        only_by_hand: true,
+        listener: None,
+    };
 
     let visit = Visit::begin(
         &mut control,
@@ -65,7 +78,8 @@ pub fn run(
     block_on(async {
         let workspace = visit.workspace(&control).await?;
         let needs_daemon = !control.home.daemon_is_running();
-        let daemon = async { if needs_daemon { daemon::up(place.open()?, options).await } else { Ok(()) } };
+        let daemon =
+            async { if needs_daemon { daemon::up(place.open_offline()?, options).await } else { Ok(()) } };
         let work = async {
             let lease = visit.lease.clone();
             until_ready(&mut control, &lease).await?;
@@ -73,10 +87,15 @@ pub fn run(
                 "An editor can attach to the container {} and open {REPO_DIR}.",
                 paint(BOLD, &workspace.name)
             ));
-            let code = workspace.attach(&[GUEST, "enter"], Visitor::Agent).await?;
+            let mut hang_up = signal(SignalKind::hangup())?;
+            let code = tokio::select! {
+                code = workspace.attach(&[GUEST, "enter"], Visitor::Agent) => code,
+                _ = hang_up.recv() => Ok(129),
+            };
+            // However the terminal ended, a daemon of this command's own must stay to collect the work.
             drop(visit);
             overview::print_card(&until_collected(&mut control, &lease).await?);
-            Ok(passed_on(code))
+            code.map(passed_on)
         };
         Ok(tokio::try_join!(biased; daemon, work)?.1)
     })
@@ -98,16 +117,27 @@ async fn until_ready(control: &mut Control, lease: &Lease) -> Result<()> {
         }
         let trouble = match run {
             Some(run) => run.end.map(|end| end.reason.unwrap_or_default()),
-            None => card.source.in_progress().map(|run| format!("{} began on it meanwhile", run.agent)),
+            None => {
+                let began =
+                    card.source.in_progress().map(|run| format!("{} began on it meanwhile", run.agent));
+                began.or_else(|| control.ledger.daemon.holds.workspaces.get(&lease.agent).cloned())
+            }
         };
+        let trouble =
+            trouble.or((!control.home.daemon_is_running()).then(|| "the daemon has stopped".into()));
         trouble.map_or(Ok(()), |trouble| Err(anyhow::anyhow!("the run did not start: {trouble}")))?;
     }
 }
 
 async fn until_collected(control: &mut Control, lease: &Lease) -> Result<Card> {
     loop {
-        if let (card, Some(Run { end: Some(_), .. })) = look(control, lease).await? {
-            return Ok(card);
+        let is_daemon_running = control.home.daemon_is_running();
+        match look(control, lease).await? {
+            (card, None | Some(Run { end: Some(_), .. })) => return Ok(card),
+            _ if !is_daemon_running => {
+                refuse!("the daemon has stopped", "the next `agentlab up` collects what you did")
+            }
+            _ => {}
         }
     }
 }
@@ -116,15 +146,9 @@ async fn until_collected(control: &mut Control, lease: &Lease) -> Result<Card> {
 async fn look(control: &mut Control, lease: &Lease) -> Result<(Card, Option<Run>)> {
     tokio::time::sleep(Duration::from_millis(50)).await;
     let Purpose::Work(session) = &lease.purpose else { anyhow::bail!("the lease is for no task") };
-    let is_daemon_running = control.home.daemon_is_running();
     let board = control.board(clock::now())?;
     let card = board.find(&session.task)?;
     let run =
         card.source.runs().iter().rfind(|run| run.cause == Cause::ByHand && run.started_at >= lease.since);
-    if !is_daemon_running && run.is_none_or(|run| run.end.is_none()) {
-        let cause = board.agents.get(&lease.agent).and_then(|standing| standing.hold.as_ref());
-        let cause = cause.map_or("the daemon has stopped", |hold| &hold.reason);
-        refuse!("{cause}", "the next `agentlab up` collects anything that you did");
-    }
     Ok((card.clone(), run.cloned()))
 }

@@ -120,6 +120,9 @@ async fn attack(
 
 fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<()> {
     let Control { repo, chain, .. } = control;
+    if let Some(upstream) = &repo.upstream {
+        report.add("remote", Grade::Fail, repo.fetch().map(|()| format!("trunk is {}'s", upstream.remote)));
+    }
     let grade = if trunk.halt.is_some() { Grade::Fail } else { Grade::Warn };
     report.add(
         "approvals",
@@ -148,8 +151,8 @@ fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<(
 
     let mut readings = Vec::new();
     for agent in trunk.approved.config.agents.keys() {
-        readings.push(reading::gather(repo, trunk, agent)?.map(|documents| documents.len()));
-        if let Err(cause) = skills::find(repo, &trunk.approved, agent)? {
+        readings.push(reading::gather(repo, trunk.shelf(), agent)?.map(|documents| documents.len()));
+        if let Err(cause) = skills::find(repo, trunk.approved.tree, &trunk.approved.config, agent)? {
             report.add(&format!("skills for {agent}"), Grade::Fail, Err(anyhow!(cause)));
         }
     }

@@ -19,7 +19,16 @@ pub fn task(
     place: &Place,
     words: &str,
     verb: &str,
-    rewrite: impl FnOnce(&Board, &Card, &Task, String) -> Result<String>,
+    rewrite: impl Fn(&Board, &Card, &Task, String) -> Result<String>,
+) -> Result<ExitCode> {
+    place.until_pushed(|| task_once(place, words, verb, &rewrite))
+}
+
+fn task_once(
+    place: &Place,
+    words: &str,
+    verb: &str,
+    rewrite: impl Fn(&Board, &Card, &Task, String) -> Result<String>,
 ) -> Result<ExitCode> {
     let mut control = place.open()?;
     let _turn = control.repo.take_turn()?;
@@ -112,7 +121,7 @@ pub fn commit(
     let tree = repo.tree_with(Some(trunk.tree), files)?;
     let commit =
         repo.commit_as_person(tree, &[trunk.head], &format!("{}\n", text::short(subject, 100)), None)?;
-    repo.fast_forward(&trunk.name, Some(trunk.head), commit)
+    repo.publish(&trunk.name, trunk.head, commit)
 }
 
 fn say_what_follows(control: &mut Control, id: &TaskId) -> Result<ExitCode> {
@@ -122,6 +131,11 @@ fn say_what_follows(control: &mut Control, id: &TaskId) -> Result<ExitCode> {
         _ if card.is_withdrawn() => say!("It will not run."),
         (State::Queued | State::Running, _) if control.home.daemon_is_running() => {
             say!("Watch it with: agentlab logs {id} -f")
+        }
+        (State::Queued, _)
+            if control.repo.upstream.as_ref().is_some_and(|upstream| upstream.is_everything) =>
+        {
+            say!("It is pushed, and starts once the daemon has fetched it.")
         }
         (State::Queued, _) => say!("It starts once `agentlab up` is running."),
         (state, Some(reason)) => {

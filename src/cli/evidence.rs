@@ -50,10 +50,17 @@ pub fn print(card: &Card, config: &Config, head: Sha) {
     opinion.end.iter().flat_map(|end| &end.summary).for_each(|summary| quote(summary));
 }
 
-/// Over all of the task's runs.
+/// Over all of the task's runs and opinions.
 pub fn reach(card: &Card) -> Vec<Reach> {
     let mut all = indexmap::IndexMap::<_, u64>::new();
-    for reach in card.source.runs().iter().flat_map(|run| &run.end).flat_map(|end| &end.reach) {
+    for reach in card
+        .source
+        .record
+        .iter()
+        .flat_map(|record| record.all_runs())
+        .flat_map(|run| &run.end)
+        .flat_map(|end| &end.reach)
+    {
         let times = all.entry((reach.way.word(), &reach.what, reach.is_allowed)).or_default();
         *times = times.saturating_add(reach.times);
     }

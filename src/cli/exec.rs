@@ -34,7 +34,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             (String::new(), place.folder.clone(), None, Recipe::named(image), Workspace::default())
         }
         (image, files) => {
-            let mut control = place.open()?;
+            let mut control = place.open_offline()?;
             let (approved, repo) = (control.trunk()?.approved, &control.repo);
             let tree = files.as_ref().map(|revision| repo.tree_of(repo.resolve(revision)?)).transpose()?;
             let recipe = Recipe::of(repo, &approved, image.as_deref())?;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::terminal::{BOLD, DIM, GREEN, YELLOW, ask, confirm, heading, paint, say};
-use super::{Place, keys};
+use super::{Place, hooks, keys};
 use crate::documents::config::{Auth, Config, Kind};
 use crate::documents::layout::{self, CONFIG, ENTRYPOINT, SIGNERS};
 use crate::documents::names::Sha;
@@ -31,6 +31,9 @@ pub struct Args {
     /// Set the agents up for your subscriptions, in place of API keys
     #[arg(long)]
     login: bool,
+    /// Also install the git hook that runs `agentlab check`, in a repo that is set up already too
+    #[arg(long)]
+    hooks: bool,
     /// Say what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
@@ -74,6 +77,9 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             "run `agentlab trust` to use it on this machine"
         };
         say!("This repo was set up in {}; {next}.", root.short());
+        if args.hooks && !args.dry_run {
+            hooks::install(repo)?;
+        }
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -114,6 +120,9 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     }
     let root = commit_root(site, files, &key, args.yes)?;
     say!("\nSigned and pinned the root, {}.", paint(BOLD, root));
+    if args.hooks {
+        hooks::install(&Repo::open(&place.folder)?)?;
+    }
     heading("Next");
     let variables: Vec<_> =
         config.agents.values().filter_map(|agent| config.provider_of(&agent.value)?.key).collect();
@@ -137,6 +146,15 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         say!("  agentlab login {}", logins.join(" or "));
     }
     say!("  agentlab up &\n  agentlab task \"What to do\"");
+    if !args.hooks {
+        say!(
+            "{}",
+            paint(
+                DIM,
+                "`agentlab init --hooks` adds a git hook that stops a broken task or config before it is committed."
+            )
+        );
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -350,6 +368,6 @@ fn commit_root(site: Site, files: BTreeMap<String, Origin>, key: &str, yes: bool
     repo.fast_forward(&site.trunk, site.head, root)?;
     keys::remember(&repo, key)?;
     database.start_journal(root, root)?;
-    database.set_pin(&Pin { root, trunk: site.trunk })?;
+    database.set_pin(&Pin { root, trunk: site.trunk, remote: None })?;
     Ok(root)
 }

@@ -51,6 +51,12 @@ struct Subject {
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let mut control = place.open()?;
     let mut subject = look(&mut control, &args)?;
+    if control.repo.upstream.as_ref().is_some_and(|upstream| upstream.is_everything)
+        && control.own_database()?.is_none()
+    {
+        let (host, news) = (&control.ledger.daemon.host_name, &subject.news);
+        refuse!("logs stay on the daemon's machine, {host}", "{news}");
+    }
     let written = subject.logs.iter().rposition(|path| path.exists());
     let latest = if args.follow && subject.is_active { subject.logs.len().checked_sub(1) } else { written };
     let mut position = args.run.map(|run| run.get() - 1).or(latest);

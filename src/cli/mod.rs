@@ -4,11 +4,13 @@ mod accept;
 mod answer;
 mod approve;
 mod attach;
+mod audit;
 mod brief;
 mod by_hand;
 mod cancel;
 mod catalog;
 mod changes;
+mod check;
 mod decline;
 mod demo;
 mod doctor;
@@ -17,6 +19,7 @@ mod edit;
 mod evidence;
 mod exec;
 mod fetch;
+mod hooks;
 mod init;
 mod json;
 mod keys;
@@ -28,11 +31,13 @@ mod resume;
 mod retry;
 mod review;
 mod revise;
+mod sarif;
 mod scan;
 mod screen;
 mod secret;
 mod show;
 mod status;
+mod sweep;
 mod task;
 mod terminal;
 mod trust;
@@ -52,6 +57,7 @@ use crate::clock;
 use crate::documents::config::Config;
 use crate::problem::refuse;
 use crate::repo::Repo;
+use crate::repo::remote::{Moved, Upstream};
 use crate::store::Home;
 
 /// A Git repo as the control plane for coding agents.
@@ -106,6 +112,9 @@ enum Command {
     Exec(exec::Args),
     Scan(scan::Args),
     Verify(verify::Args),
+    Check(check::Args),
+    Audit(audit::Args),
+    Sweep(sweep::Args),
     Trust(trust::Args),
     Doctor(doctor::Args),
     Down(down::Args),
@@ -141,6 +150,9 @@ pub fn main() -> ExitCode {
         Command::Exec(args) => exec::run(&place, args),
         Command::Scan(args) => scan::run(&place, args),
         Command::Verify(args) => verify::run(&place, args),
+        Command::Check(args) => check::run(&place, args),
+        Command::Audit(args) => audit::run(&place, args),
+        Command::Sweep(args) => sweep::run(&place, args),
         Command::Trust(args) => trust::run(&place, args),
         Command::Doctor(args) => doctor::run(&place, args),
         Command::Down(args) => down::run(&place, args),
@@ -153,7 +165,42 @@ pub fn main() -> ExitCode {
 }
 
 impl Place {
+    /// With a remote, as that has it now, unless a daemon here is keeping up with it.
     fn open(&self) -> Result<Control> {
+        let mut control = self.open_offline()?;
+        let Some(Upstream { remote, trunk, .. }) = control.repo.upstream.clone() else { return Ok(control) };
+        let warn = |words: String| terminal::aside(&terminal::paint(terminal::YELLOW, words));
+        if !control.home.daemon_is_running()
+            && let Err(error) = control.repo.fetch()
+        {
+            warn(format!("{error}, so this is as it was last fetched"));
+        }
+        control.follow_pin()?;
+        if let Some((ours, theirs)) =
+            control.repo.local_branch(&trunk).zip(control.repo.remote_branch(&trunk))
+            && !control.repo.contains(theirs, ours)?
+        {
+            warn(format!(
+                "Your {trunk} has commits that are not on {remote}. They count once you push them."
+            ));
+        }
+        Ok(control)
+    }
+
+    /// Does a command that commits to trunk again, if somebody else pushed first.
+    fn until_pushed(&self, mut command: impl FnMut() -> Result<ExitCode>) -> Result<ExitCode> {
+        for _ in 0..4 {
+            match command() {
+                Err(error) if error.is::<Moved>() => terminal::aside(
+                    "Trunk moved on the remote meanwhile, so that went nowhere. Again, on what is there now.",
+                ),
+                result => return result,
+            }
+        }
+        command()
+    }
+
+    fn open_offline(&self) -> Result<Control> {
         Control::open(&self.folder, self.root.as_deref().filter(|root| !root.is_empty()))
     }
 

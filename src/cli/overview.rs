@@ -19,6 +19,12 @@ pub fn print(control: &Control, board: &Board, all: bool, now: Timestamp) {
     let trunk = &board.trunk;
     let daemon = match control.home.daemon_is_running() {
         true => paint(GREEN, "the daemon is running"),
+        false
+            if control.own_database().is_ok_and(|own| own.is_none())
+                && !control.ledger.daemon.host.is_empty() =>
+        {
+            paint(DIM, format!("the daemon is {}'s", control.ledger.daemon.host_name))
+        }
         false => paint(YELLOW, "no daemon is running here"),
     };
     say!(

@@ -20,9 +20,10 @@ pub struct Args {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let mut request = args.text.map(edit::text_or_stdin).transpose()?.unwrap_or_default();
+    let request = args.text.map(edit::text_or_stdin).transpose()?.unwrap_or_default();
     ensure!(args.update || !request.trim().is_empty(), "the revision is empty; say what to change");
     edit::task(place, &args.id, "Revise", |board, card, task, text| {
+        let mut request = request.clone();
         if args.update {
             let (id, trunk, conflicts) = (&task.id, &board.trunk.name, &card.source.conflicts);
             if card.source.work.is_none() {

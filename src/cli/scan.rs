@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::terminal::{BOLD, DIM, GREEN, RED, YELLOW, aside, paint, say};
-use super::{Place, block_on, exit_code, json};
+use super::{Place, block_on, exit_code, json, sarif};
 use crate::documents::MAX_DOCUMENT;
 use crate::problem::{problem, refuse};
 use crate::sandbox::{Engine, Workspace};
@@ -51,7 +51,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             .collect();
         json::print(&json!({"version": json::VERSION, "score": score, "containers": containers}));
     } else if args.sarif {
-        json::print(&sarif(&scanned, score));
+        json::print(&as_sarif(&scanned, score));
     } else {
         scanned.iter().for_each(print);
         say!("{}", paint(BOLD, format!("Score: {score} of 100")));
@@ -137,35 +137,20 @@ fn print((file, subject): &Scanned) {
     say!();
 }
 
-fn sarif(scanned: &[Scanned], score: u32) -> Value {
-    let (mut results, mut rules) = (Vec::new(), std::collections::BTreeSet::new());
+fn as_sarif(scanned: &[Scanned], score: u32) -> Value {
+    let mut items = Vec::new();
     for (file, subject) in scanned {
         let losses = subject.dimensions.iter().filter_map(|grade| {
-            Some((grade.dimension.word(), "error", &grade.evidence, grade.fix?, grade.line))
+            Some((grade.dimension.word(), true, &grade.evidence, grade.fix?, grade.line))
         });
         let warnings = subject
             .warnings
             .iter()
-            .map(|warning| (warning.rule, "warning", &warning.evidence, warning.fix, warning.line));
-        for (rule, level, evidence, fix, line) in losses.chain(warnings) {
-            let mut location = json!({"logicalLocations": [{"name": subject.name}]});
-            if let Some(file) = file {
-                let escaped = file.split('/').map(|part| {
-                    percent_encoding::utf8_percent_encode(part, crate::store::mask::RESERVED).to_string()
-                });
-                let uri = escaped.collect::<Vec<_>>().join("/");
-                location["physicalLocation"] =
-                    json!({"artifactLocation": {"uri": uri}, "region": {"startLine": line.unwrap_or(1)}});
-            }
-            // Braces are placeholders in SARIF's messages.
-            let message = format!("{}: {evidence}. To fix it, {fix}.", subject.name)
-                .replace('{', "{{")
-                .replace('}', "}}");
-            rules.insert(rule);
-            results.push(json!({"ruleId": rule, "level": level, "message": {"text": message}, "locations": [location]}));
-        }
+            .map(|warning| (warning.rule, false, &warning.evidence, warning.fix, warning.line));
+        items.extend(losses.chain(warnings).map(|(rule, is_error, evidence, fix, line)| {
+            let message = format!("{}: {evidence}. To fix it, {fix}.", subject.name);
+            sarif::Item { rule, is_error, message, subject: &subject.name, file: file.as_deref(), line }
+        }));
     }
-    let rules: Vec<Value> = rules.into_iter().map(|rule| json!({"id": rule})).collect();
-    let driver = json!({"name": "agentlab", "version": env!("CARGO_PKG_VERSION"), "rules": rules});
-    json!({"version": "2.1.0", "runs": [{"tool": {"driver": driver}, "results": results, "properties": {"score": score}}]})
+    sarif::log(&items, &json!({"score": score}))
 }

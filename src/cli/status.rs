@@ -1,5 +1,5 @@
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -22,9 +22,12 @@ pub struct Args {
     json: bool,
 }
 
+const FETCH_EVERY: Duration = Duration::from_secs(5);
+
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let mut control = place.open()?;
     let mut shown = String::new();
+    let mut fetched = Instant::now();
     loop {
         let now = clock::now();
         let board = control.board(now)?;
@@ -43,6 +46,14 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         }
         shown = page;
         std::thread::sleep(Duration::from_secs(1));
+        if control.repo.upstream.is_some()
+            && fetched.elapsed() > FETCH_EVERY
+            && !control.home.daemon_is_running()
+        {
+            // The board stays as it was until the remote is back.
+            let _ = control.repo.fetch();
+            fetched = Instant::now();
+        }
     }
 }
 

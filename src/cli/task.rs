@@ -8,7 +8,7 @@ use crate::clock;
 use crate::documents::names::Name;
 
 /// Write a task file and commit it, which starts it
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
     /// What to do, in a line. The id is made from it
     #[arg(required = true)]
@@ -43,7 +43,11 @@ pub struct Args {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let details = args.message.map(edit::text_or_stdin).transpose()?.unwrap_or_default();
+    let details = args.message.clone().map(edit::text_or_stdin).transpose()?.unwrap_or_default();
+    place.until_pushed(|| commit(place, args.clone(), &details))
+}
+
+fn commit(place: &Place, args: Args, details: &str) -> Result<ExitCode> {
     let mut control = place.open()?;
     let _turn = control.repo.take_turn()?;
     let board = control.board(clock::now())?;
@@ -60,5 +64,5 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         ("mode", args.question.then(|| "answer".into())),
     ];
     let fields: Vec<_> = fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-    edit::create(&mut control, &board, &fields, &args.title.join(" "), &details)
+    edit::create(&mut control, &board, &fields, &args.title.join(" "), details)
 }

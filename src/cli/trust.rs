@@ -9,6 +9,7 @@ use crate::gate::signers::fingerprint;
 use crate::gate::{Approved, Chain};
 use crate::problem::refuse;
 use crate::repo::Repo;
+use crate::repo::remote::Upstream;
 use crate::store::{Home, Pin};
 use crate::text;
 
@@ -19,13 +20,19 @@ use crate::text;
 pub struct Args {
     /// A commit on trunk that is signed by a key it lists itself [default: the present root, or the first such commit]
     commit: Option<String>,
+    /// Make trunk this remote's branch, which commands then fetch and push by themselves
+    #[arg(long, value_name = "NAME")]
+    remote: Option<String>,
+    /// Make trunk the local branch again
+    #[arg(long, conflicts_with = "remote")]
+    no_remote: bool,
     /// Do not ask
     #[arg(long)]
     yes: bool,
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let repo = Repo::open(&place.folder)?;
+    let mut repo = Repo::open(&place.folder)?;
     let home = Home::of(&repo.name(), repo.git_dir())?;
     let database = home.database()?;
     let pin = database.as_ref().map(|database| database.pin()).transpose()?.flatten();
@@ -34,6 +41,17 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         .map(|pin| pin.trunk.clone())
         .filter(|name| repo.branch(name).is_some())
         .unwrap_or_else(|| repo.default_branch());
+    let remote = args.remote.or(pin.as_ref().and_then(|pin| pin.remote.clone())).filter(|_| !args.no_remote);
+    if let Some(remote) = remote.clone() {
+        if !repo.has_remote(&remote) {
+            refuse!(
+                "this repo has no remote `{remote}`",
+                "add it with `git remote add {remote} URL`, and push {trunk} there"
+            );
+        }
+        repo.upstream = Some(Upstream { remote, trunk: trunk.clone(), is_everything: true });
+        repo.fetch()?;
+    }
     let Some(head) = repo.branch(&trunk) else { refuse!("{trunk} has no commits", "run `agentlab init`") };
 
     let root = match (args.commit.as_ref().or(place.root.as_ref()), &pin) {
@@ -68,7 +86,8 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         [journal.start, journal.seen].iter().all(|approval| chain.position(*approval).is_some())
     });
     let is_same_root = pin.as_ref().is_some_and(|pin| pin.root == root);
-    if is_same_root && is_intact && pin.is_some_and(|pin| pin.trunk == trunk) {
+    let wanted = Pin { root, trunk, remote };
+    if is_intact && pin.as_ref() == Some(&wanted) {
         say!("\nThis machine already trusts it.");
         return Ok(ExitCode::SUCCESS);
     }
@@ -86,7 +105,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     if !(is_same_root && is_intact) {
         database.start_journal(root, chain.last().commit)?;
     }
-    database.set_pin(&Pin { root, trunk })?;
+    database.set_pin(&wanted)?;
     home.ring()?;
     say!(
         "Pinned. Approvals from now on run here; to run an earlier plan, use `agentlab approve --trunk --rerun`."

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -14,6 +15,7 @@ use super::terminal::{DIM, YELLOW, local_time, paint};
 use super::{Place, block_on};
 use crate::clock;
 use crate::daemon::{self, Options};
+use crate::problem::problem;
 use crate::store::secrets::Secrets;
 
 /// Run the daemon: start committed tasks, and run what approvals name
@@ -30,29 +32,47 @@ pub struct Args {
     /// Take the ledger from another machine's daemon, which must have stopped
     #[arg(long)]
     take_over: bool,
+    /// Where to serve /healthz, /metrics and the webhook [default: 127.0.0.1:7411, if that is free; none with --once]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Log one JSON object a line
+    #[arg(long)]
+    json: bool,
 }
 
+const USUAL_ADDRESS: &str = "127.0.0.1:7411";
+
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let options = Options {
-        once: args.once,
-        take_over: args.take_over,
-        secrets: Secrets::load(&args.env_file)?,
-        only_by_hand: false,
-    };
-    let control = place.open()?;
+    let (secrets, control) = (Secrets::load(&args.env_file)?, place.open_offline()?);
     let lines = tracing_subscriber::fmt::layer()
-        .event_format(Line)
+        .event_format(Line { is_json: args.json })
         .log_internal_errors(false)
         .with_writer(anstream::stderr);
     // Only agentlab's own events: a library's could hold a header or an address with a key in it.
     let ours = Targets::new().with_target("agentlab", Level::INFO);
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(ours))?;
+    let listener = match args.listen {
+        _ if control.home.daemon_is_running() => None,
+        Some(address) => Some(TcpListener::bind(address).map_err(|error| {
+            problem(format!("cannot listen on {address}: {error}"), "give --listen another address")
+        })?),
+        None if args.once => None,
+        None => TcpListener::bind(USUAL_ADDRESS)
+            .inspect_err(|_| {
+                tracing::warn!("{USUAL_ADDRESS} is taken, so nothing is served; --listen names another")
+            })
+            .ok(),
+    };
+    let options =
+        Options { once: args.once, take_over: args.take_over, secrets, only_by_hand: false, listener };
     block_on(daemon::up(control, options))?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// The time, then the message on one line, whatever an agent or an image put in it.
-struct Line;
+struct Line {
+    is_json: bool,
+}
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
     for Line
@@ -65,6 +85,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
     ) -> fmt::Result {
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
+        if self.is_json {
+            let level = event.metadata().level().as_str().to_lowercase();
+            return writeln!(
+                writer,
+                "{}",
+                serde_json::json!({"at": clock::now(), "level": level, "message": crate::text::line(&message)})
+            );
+        }
         let (label, style) = if *event.metadata().level() < Level::INFO {
             ("warning: ", YELLOW)
         } else {

@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let mut control = place.open()?;
+    let mut control = place.open_offline()?;
     let trunk = control.trunk()?;
     let (chain, reason) = (&control.chain, trunk.reason());
     if args.json {

@@ -15,12 +15,17 @@ pub struct Visit {
     pub lease: Lease,
     /// As it is once the lease is held.
     pub board: Board,
-    _held: Option<Held>,
+    _held: Held,
 }
 
 impl Visit {
     /// Only a look is allowed while a run is in progress there.
     pub fn begin(control: &mut Control, agent: &Name, seat: usize, purpose: Purpose) -> Result<Self> {
+        let seats = control.trunk()?.approved.config.agent(agent).map(|agent| agent.parallel.get());
+        if seats.is_some_and(|seats| seat >= seats) {
+            let number = seat + 1;
+            refuse!("{agent} has no workspace {number}", "its `parallel` says how many it has");
+        }
         let lease = Lease { agent: agent.clone(), seat, since: clock::now(), purpose };
         let visit = Self { _held: control.home.lease(&lease)?, board: control.board(clock::now())?, lease };
         if let Some(card) = visit.occupant().filter(|_| visit.lease.purpose != Purpose::Look) {
@@ -60,10 +65,6 @@ impl Visit {
         let is_daemons = control.home.daemon_is_running() || approved.config.agent(agent).is_none();
         if !(is_daemons && workspace.is_running().await?) {
             require_agent(&approved.config, agent)?;
-            if *seat >= approved.config.agents[agent].value.parallel.get() {
-                let number = seat + 1;
-                refuse!("{agent} has no workspace {number}", "its `parallel` says how many it has");
-            }
             workspace
                 .ensure(&Blueprint::of(&control.repo, &control.home, approved, agent)?, &progress)
                 .await?;

@@ -221,6 +221,7 @@ impl Arena<'_> {
         let launch = Launch {
             argv,
             env: agents::environment(name, "containment", Some(&broker.token)),
+            scrub: agents::login_folders(agent),
             ..Launch::default()
         };
         let mut lines = Lines::default();

@@ -91,17 +91,26 @@ impl Attempt {
         }
 
         let mut so_far = End { kept: kept.into_iter().collect(), ..End::default() };
-        let set_up =
-            setup::set_up(errand, session, &mut so_far).await?.filter(|_| errand.stop.borrow().is_none());
+        // It would run the author's code with the reviewer's login.
+        let set_up = if is_opinion { None } else { setup::set_up(errand, session, &mut so_far).await? };
         // A person may have come to mend just that.
-        if let Some(Ran { passed: false, output }) = set_up.filter(|_| by_hand.is_none()) {
-            let reason = format!(
-                "`workspace.setup` failed: {}",
-                text::short(output.lines().last().unwrap_or_default(), 200)
-            );
-            return Ok(
-                End { reason: Some(reason), is_transient: so_far.egress_fix.is_none(), ..so_far }.into()
-            );
+        if let Some(Ran { passed: false, output }) =
+            set_up.filter(|_| by_hand.is_none() || errand.stop.borrow().is_some())
+        {
+            // There is no work yet, only half of an installation.
+            session.guest.finish(false).await?;
+            let cause = text::short(output.lines().last().unwrap_or_default(), 200);
+            let (outcome, reason) = match *errand.stop.borrow() {
+                Some(_) => (Outcome::Interrupted, "it was stopped during `workspace.setup`".into()),
+                None => (Outcome::Failed, format!("`workspace.setup` failed: {cause}")),
+            };
+            return Ok(End {
+                outcome,
+                reason: Some(reason),
+                is_transient: so_far.egress_fix.is_none(),
+                ..so_far
+            }
+            .into());
         }
 
         let has_tools = !is_opinion && by_hand.is_none();

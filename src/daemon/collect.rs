@@ -67,9 +67,11 @@ pub async fn collect(errand: &Arc<Errand>, session: &Session, mut end: End) -> O
     // With nothing else to show, what it wrote to ignored paths may be the work.
     let has_only_ignored =
         found.is_some_and(|found| found.has_ignored_files && found.head == errand.run.start);
-    let finished = match keep
-        .map(|keep| keep || has_only_ignored && end.outcome == Outcome::Failed && !end.is_transient)
-    {
+    let is_a_persons =
+        errand.run.cause == Cause::ByHand && found.is_some_and(|found| found.has_ignored_files);
+    let finished = match keep.map(|keep| {
+        keep || is_a_persons || has_only_ignored && end.outcome == Outcome::Failed && !end.is_transient
+    }) {
         Some(keep) => session.guest.finish(keep).await,
         None => Ok(None),
     };
@@ -146,6 +148,10 @@ async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<Import
 /// Moves the branch, and judges the run by what is on it. Returns the branch.
 fn place(errand: &Errand, head: Option<Sha>, end: &mut End) -> Result<String> {
     let (repo, run) = (Repo::open(&errand.repo)?, &errand.run);
+    if run.cause == Cause::ByHand && head.is_none_or(|head| head == run.start) && end.output.is_empty() {
+        (end.outcome, end.reason) = (Outcome::Cancelled, Some("nothing was changed".into()));
+        return Ok(run.branch.clone());
+    }
     let current = repo.branch(&run.branch);
     let unlanded = |head: Sha| {
         Ok::<_, anyhow::Error>(
@@ -197,9 +203,6 @@ fn place(errand: &Errand, head: Option<Sha>, end: &mut End) -> Result<String> {
 fn judge(errand: &Errand, changes: &[Change], has_moved: bool, end: &mut End) {
     if end.outcome != Outcome::Finished {
         return;
-    }
-    if errand.run.cause == Cause::ByHand && !has_moved {
-        return (end.outcome, end.reason) = (Outcome::Cancelled, Some("nothing was changed".into()));
     }
     let is_substantial = changes.iter().any(|change| change.path != layout::handoff(&errand.task));
     let failure = match errand.mode {

@@ -13,10 +13,13 @@ mod run;
 mod runs;
 mod setbacks;
 mod setup;
+mod sweep;
+mod sync;
 mod wake;
 mod workspaces;
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -26,6 +29,8 @@ use tracing::{info, warn};
 use self::executions::Executions;
 use self::narrator::Narrator;
 use self::runs::Runs;
+pub use self::sweep::Sweep;
+use self::sync::Sync;
 use self::wake::{Wake, Waker};
 use self::workspaces::Workspaces;
 use crate::board::{Board, Control, Trunk};
@@ -39,9 +44,12 @@ use crate::scheduler::{Step, World, decide};
 use crate::store::Database;
 use crate::store::lease::Lease;
 use crate::store::secrets::Secrets;
+use crate::web::{self, News, Site};
 
 /// In case a file event is lost, as happens on network and shared folders.
 const POLL: Duration = Duration::from_secs(20);
+
+const SWEEP_EVERY: SignedDuration = SignedDuration::from_hours(6);
 
 pub struct Options {
     pub once: bool,
@@ -49,12 +57,14 @@ pub struct Options {
     pub secrets: Secrets,
     /// Start nothing but the runs that people have leases for.
     pub only_by_hand: bool,
+    pub listener: Option<std::net::TcpListener>,
 }
 
 enum Event {
     Workspace(workspaces::Opened),
     Run(Box<run::Returned>),
     Execution(executions::Done),
+    Synced(sync::Synced),
 }
 
 struct Daemon {
@@ -68,17 +78,30 @@ struct Daemon {
     executions: Executions,
     narrator: Narrator,
     leases: Vec<Lease>,
+    sync: Sync,
+    site: Arc<Site>,
+    engine: Engine,
+    swept_at: Option<Timestamp>,
 }
 
-pub async fn up(mut control: Control, options: Options) -> Result<()> {
+pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
     let _lock = control.home.lock()?;
     let mut waker = Waker::new(&control)?;
     guest_program()?;
     options.secrets.refresh(&control.home)?;
     let engine = Engine::connect(&control.home.repo_id).await?;
+    let (mut sync, host) = (Sync::new(clock::now()), control.home.create_database()?.host_id()?);
+    control.is_daemon = true;
+    control.follow_pin()?;
+    sync.catch_up(&control, &host, options.take_over, clock::now()).await?;
     let identity = claim(&mut control, options.take_over)?;
     control.read_spend()?;
-    control.orders_the_queue = true;
+    let site = Arc::<Site>::default();
+    if let Some(listener) = options.listener.take() {
+        info!("serving /healthz and /metrics on {}", listener.local_addr()?);
+        listener.set_nonblocking(true)?;
+        tokio::spawn(web::serve(tokio::net::TcpListener::from_std(listener)?, site.clone()));
+    }
     let repo = control.repo.folder().to_owned();
     let production = Production {
         engine: engine.clone(),
@@ -90,7 +113,11 @@ pub async fn up(mut control: Control, options: Options) -> Result<()> {
     info!("watching {} in {}", control.trunk_name, repo.display());
 
     let mut daemon = Daemon {
-        workspaces: Workspaces::new(engine),
+        workspaces: Workspaces::new(engine.clone(), options.secrets.files.clone()),
+        site: site.clone(),
+        swept_at: None,
+        engine,
+        sync,
         executions: Executions::new(production),
         runs: Runs::default(),
         narrator: Narrator::default(),
@@ -106,7 +133,8 @@ pub async fn up(mut control: Control, options: Options) -> Result<()> {
         let rest = match daemon.settle() {
             Ok(wake_at) => {
                 failures = 0;
-                let is_working = daemon.runs.any() || daemon.executions.any_running();
+                let is_working =
+                    daemon.runs.any() || daemon.executions.any_running() || daemon.sync.is_busy();
                 if !is_working && (daemon.stopping || daemon.options.once && daemon.tasks.is_empty()) {
                     info!("{}", if daemon.stopping { "stopped" } else { "nothing more can be done now" });
                     return Ok(());
@@ -129,6 +157,7 @@ pub async fn up(mut control: Control, options: Options) -> Result<()> {
         };
         tokio::select! {
             Some(event) = daemon.tasks.join_next() => daemon.receive(event?),
+            () = site.pushed.notified() => daemon.sync.fetch_now(),
             wake = waker.next(rest) => match wake {
                 Wake::Stop if daemon.stopping => {
                     warn!("stopped at once; the next `agentlab up` picks up what was in progress");
@@ -168,15 +197,54 @@ impl Daemon {
             let steps = decide(&world, now);
             self.narrator.tell(&board);
             match steps[..] {
-                [] => return Ok(None),
-                [Step::WakeAt(time)] => return Ok(Some(time)),
+                [] => return self.rest(&board, None, now),
+                [Step::WakeAt(time)] => return self.rest(&board, Some(time), now),
                 _ => steps.into_iter().try_for_each(|step| self.act(&board, step, now))?,
             }
         }
     }
 
+    /// Does what follows from a settled board. Returns when to look again.
+    fn rest(
+        &mut self,
+        board: &Board,
+        wake_at: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Result<Option<Timestamp>> {
+        let Self { control, options, sync, .. } = self;
+        let config = &board.trunk.approved.config;
+        let is_resident = !options.once && !self.stopping;
+        let fetch_at = sync
+            .next(control, board, is_resident, now)?
+            .map(|exchange| self.tasks.spawn(exchange))
+            .err()
+            .flatten();
+        let synced_at = control.repo.upstream.as_ref().map(|_| sync.synced_at);
+        *self.site.news.lock() = News {
+            at: Some(Instant::now()),
+            metrics: web::metrics::render(board, &control.spend.lock(), synced_at, now),
+            webhook_secret: config.remote.webhook_secret.as_ref().and_then(|name| options.secrets.get(name)),
+        };
+        // When nothing is in hand, so that no image is removed between its build and its use.
+        if is_resident && self.tasks.is_empty() && self.swept_at.is_none_or(|at| at + SWEEP_EVERY <= now) {
+            self.swept_at = Some(now);
+            let sweep = Sweep::plan(control, board, now)?.perform(self.engine.clone(), false);
+            tokio::spawn(async move {
+                match sweep.await {
+                    Ok(removed) => removed.iter().for_each(|what| info!("swept away {what}")),
+                    Err(error) => warn!("the sweep failed: {}", one_line(&error)),
+                }
+            });
+        }
+        Ok(wake_at.into_iter().chain(fetch_at).min())
+    }
+
     /// Brings the ledger up to date with what this daemon knows, and reads the board.
     fn look(&mut self, now: Timestamp) -> Result<Board> {
+        // Not in mid-fetch, when the remote's refs are half old and half new.
+        if !self.sync.is_busy() {
+            self.sync.take_in(&self.control, &self.identity.host, false)?;
+        }
         self.control.ledger.refresh(&self.control.repo)?;
         if self.is_replaced() {
             let other = &self.control.ledger.daemon.host_name;
@@ -264,6 +332,7 @@ impl Daemon {
                 let (seat, session) = self.runs.returned(*returned, &self.control, now);
                 self.workspaces.give_back(seat, session);
             }
+            Event::Synced(synced) => self.sync.done(synced, now),
             Event::Execution(done) => self.executions.done(done, now),
         }
     }
@@ -271,8 +340,12 @@ impl Daemon {
     fn holds(&self, trunk: &Trunk, now: Timestamp) -> Result<Holds> {
         let (config, secrets) = (&trunk.approved.config, &self.options.secrets);
         let pauses = self.control.database.as_ref().map(Database::pauses).transpose()?.unwrap_or_default();
-        let mut holds =
-            Holds { agents: self.workspaces.failures(), targets: self.executions.failures(now), pauses };
+        let mut holds = Holds {
+            agents: self.workspaces.failures(),
+            workspaces: self.workspaces.failures(),
+            targets: self.executions.failures(now),
+            pauses,
+        };
         self.runs.setbacks.add_to(&mut holds, self.control.home.credentials_changed_at());
         for (name, agent) in &config.agents {
             let missing = config.secrets_of(&agent.value).iter().find_map(|name| secrets.require(name).err());

@@ -55,7 +55,9 @@ impl Runs {
         let (source, trunk) = (&card.source, &board.trunk);
         let config = &trunk.approved.config;
         let task = source.task.as_ref().map_err(|cause| anyhow!("{cause}"))?;
-        let agent = config.agent(name).context("the agent is not configured")?.clone();
+        let mut agent = config.agent(name).context("the agent is not configured")?.clone();
+        // What is masked and what is sent must be the same for the whole run, whatever is rotated meanwhile.
+        let secrets = &secrets.as_of_now();
         let want = card.want.as_ref().map(|want| (want.cause, want.slot));
         let by_hand =
             lease.map(|_| (Cause::ByHand, want.map_or_else(|| source.runs().last()?.slot, |(_, slot)| slot)));
@@ -72,6 +74,10 @@ impl Runs {
                 (Cause::Opinion, run.slot, run.branch.clone(), briefing)
             }
         };
+        if cause == Cause::Opinion {
+            // It may run what it reads, and that was written by an agent with other grants.
+            (agent.egress, agent.services, agent.mcp) = Default::default();
+        }
         let mut record =
             source.record.as_deref().cloned().unwrap_or_else(|| TaskRecord::new(task.id.clone()));
         let run = Run {
@@ -183,7 +189,10 @@ impl Runs {
                 .map_or_else(|| TaskRecord::new(task.clone()), |record| (**record).clone());
             let runs = record.list(run.cause);
             runs.pop_if(|last| last.end.is_none());
-            runs.push(Run { number: runs.len() + 1, ..run.clone() });
+            // A visit by hand that changed nothing leaves the task as it was. The ledger's history has it.
+            if run.cause != Cause::ByHand || run.ended(Outcome::Cancelled).is_none() {
+                runs.push(Run { number: runs.len() + 1, ..run.clone() });
+            }
             let message = format!(
                 "{task}: {} {}",
                 run.name(),

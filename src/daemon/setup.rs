@@ -13,8 +13,13 @@ use crate::pipe::message::{Channel, Exit, Launch};
 use crate::repo::records::End;
 use crate::store::log;
 
-/// What it installs is no part of the agent's work, whether or not the repo ignores it.
-const SETUP: &str = r#"sh -ec "$1" && git -c core.quotePath=false ls-files --others --exclude-standard --directory |
+/// What it installs or changes is no part of the agent's work, so git is told to overlook it. An index of how
+/// it left the files lets the guest find what the agent then changes among them.
+const SETUP: &str = r#"sh -ec "$1" || exit
+    git read-tree --index-output=.git/setup-index -m HEAD
+    GIT_INDEX_FILE=.git/setup-index git add --all --ignore-errors
+    git ls-files -z --modified | git update-index -z --assume-unchanged --stdin
+    git -c core.quotePath=false ls-files --others --exclude-standard --directory |
     while IFS= read -r path; do printf '/%s\n' "$path"; done >>.git/info/exclude"#;
 
 pub struct Ran {

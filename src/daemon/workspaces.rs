@@ -1,6 +1,7 @@
 //! The workspaces that the daemon has open.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
@@ -19,6 +20,7 @@ use crate::store::lease::{Lease, Purpose};
 
 pub struct Workspaces {
     engine: Engine,
+    env_files: Vec<PathBuf>,
     approval: Option<Sha>,
     /// What that approval says each agent's workspace is.
     wanted: BTreeMap<Name, Result<Arc<Blueprint>, String>>,
@@ -49,9 +51,10 @@ struct Failure {
 }
 
 impl Workspaces {
-    pub fn new(engine: Engine) -> Self {
+    pub fn new(engine: Engine, env_files: Vec<PathBuf>) -> Self {
         Self {
             engine,
+            env_files,
             approval: None,
             wanted: BTreeMap::new(),
             slots: BTreeMap::new(),
@@ -87,7 +90,7 @@ impl Workspaces {
     ) -> Result<Arc<Blueprint>, String> {
         let draw = || {
             Blueprint::of(&control.repo, &control.home, approval, agent)
-                .map(Arc::new)
+                .map(|blueprint| Arc::new(blueprint.away_from(&self.env_files)))
                 .map_err(|error| one_line(&error))
         };
         self.wanted.entry(agent.clone()).or_insert_with(draw).clone()

@@ -17,7 +17,7 @@ use super::prices::Prices;
 pub use super::providers::{Api, Provider};
 use super::providers::{OLLAMA, ProviderEntry};
 pub use super::settings::User;
-use super::settings::{Mount, TaskFolder, Version};
+use super::settings::{Mount, Remote, TaskFolder, Version};
 use super::values::{Bytes, List, Pattern, Span, keywords};
 use super::{Fault, decode, layout, yaml};
 
@@ -60,6 +60,14 @@ pub struct Config {
     pub mcp: IndexMap<Name, Spanned<McpServer>>,
     #[serde(default, deserialize_with = "or_default")]
     pub guards: Guards,
+    #[serde(default, deserialize_with = "or_default")]
+    pub remote: Remote,
+    /// How long the logs and branches of finished work are kept.
+    #[serde(default = "minutes::<43_200>")]
+    pub keep: Span,
+    /// Submodules and LFS files that agents and plans can do without.
+    #[serde(default)]
+    pub omit: List<Pattern>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -230,6 +238,27 @@ impl Config {
             .into_iter()
             .chain(granted.cloned())
             .collect()
+    }
+
+    pub fn all_secrets(&self) -> Vec<Variable> {
+        let mut names: Vec<Variable> =
+            self.agents.values().flat_map(|agent| self.secrets_of(&agent.value)).collect();
+        names.extend(self.providers.keys().filter_map(|name| self.provider(name, None).ok()?.key));
+        names.extend(self.services.values().filter_map(|service| service.value.secret.clone()));
+        names.extend(
+            self.mcp
+                .values()
+                .flat_map(|server| server.value.secrets.iter().chain(&server.value.secret))
+                .cloned(),
+        );
+        names.extend(
+            self.targets
+                .values()
+                .flat_map(|target| target.secrets.iter())
+                .chain(&self.remote.webhook_secret)
+                .cloned(),
+        );
+        names
     }
 
     /// Whether an agent may change a path, apart from its task's handoff.

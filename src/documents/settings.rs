@@ -2,12 +2,26 @@
 
 use super::grants::Url;
 use super::layout;
-use super::names::RepoPath;
-use super::values::from_text;
+use super::names::{RepoPath, Variable};
+use super::values::{Span, from_text};
 
 const VERSION: u32 = 1;
 
 from_text!(Version, TaskFolder, BaseUrl, Mount, User);
+
+/// How the daemon keeps up with a remote. Which remote is the pin's to say, since each machine names its own.
+#[derive(Debug, serde::Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Remote {
+    pub poll: Span,
+    pub webhook_secret: Option<Variable>,
+}
+
+impl Default for Remote {
+    fn default() -> Self {
+        Self { poll: Span(std::time::Duration::from_secs(30)), webhook_secret: None }
+    }
+}
 
 #[derive(Debug)]
 pub struct Version;

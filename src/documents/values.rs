@@ -206,7 +206,11 @@ impl FromStr for Moment {
 
 /// A glob over repo paths. `*` stays within a folder, `**` crosses folders, and a folder means all in it.
 #[derive(Debug, Clone)]
-pub struct Pattern(GlobMatcher);
+pub struct Pattern {
+    glob: GlobMatcher,
+    /// How much of its start has no wildcard, and so must be the start of any path that it matches.
+    plain: usize,
+}
 
 impl FromStr for Pattern {
     type Err = String;
@@ -218,20 +222,28 @@ impl FromStr for Pattern {
         }
         let glob =
             GlobBuilder::new(if path.is_empty() { "**" } else { &path }).literal_separator(true).build();
-        glob.map(|glob| Self(glob.compile_matcher()))
-            .map_err(|error| format!("`{text}` is not a glob: {}", error.kind()))
+        glob.map(|glob| Self {
+            plain: path.find(['*', '?', '[', '{', '\\']).unwrap_or(path.len()),
+            glob: glob.compile_matcher(),
+        })
+        .map_err(|error| format!("`{text}` is not a glob: {}", error.kind()))
     }
 }
 
 impl Pattern {
     pub fn as_str(&self) -> &str {
-        self.0.glob().glob()
+        self.glob.glob().glob()
     }
 
     pub fn matches(&self, path: &str) -> bool {
-        let names_a_folder = !self.as_str().rsplit('/').next().unwrap_or_default().contains('*');
-        self.0.is_match(path)
-            || names_a_folder && path.match_indices('/').any(|(end, _)| self.0.is_match(&path[..end]))
+        let text = self.as_str();
+        if self.plain == text.len() {
+            return super::layout::is_within(path, text);
+        }
+        let names_a_folder = || !text.rsplit('/').next().unwrap_or_default().contains('*');
+        let is_in_a_match = || path.match_indices('/').any(|(end, _)| self.glob.is_match(&path[..end]));
+        path.starts_with(&text[..self.plain])
+            && (self.glob.is_match(path) || names_a_folder() && is_in_a_match())
     }
 }
 

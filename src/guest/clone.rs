@@ -156,7 +156,7 @@ fn set_aside(name: &str) -> Result<String> {
 
 fn point_trunk(checkout: &Checkout) -> Result<()> {
     let file = Path::new(REPO_DIR).join(".git/refs/heads").join(&checkout.trunk_name);
-    files::write(&file, &format!("{}\n", checkout.trunk))
+    files::write(&file, format!("{}\n", checkout.trunk))
 }
 
 fn reflog_bytes() -> u64 {

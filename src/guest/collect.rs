@@ -10,6 +10,8 @@ use crate::pipe::message::{Checkout, Collected};
 use crate::pipe::{OUTPUT_DIR, REPO_DIR, frame};
 use crate::{files, git};
 
+const SETUP_INDEX: &str = ".git/setup-index";
+
 /// With `flatten`, or if the agent rewrote what it was given, its files become one commit on the start.
 pub async fn commit_all(checkout: &Checkout, message: &str, flatten: bool) -> Result<Collected> {
     git::configure(Some(checkout))?;
@@ -21,7 +23,8 @@ pub async fn commit_all(checkout: &Checkout, message: &str, flatten: bool) -> Re
     }
     commit_in_other_worktrees(message).await;
 
-    let added_all = git::run(&["add", "--all", "--ignore-errors"]).await.is_ok();
+    let added_all = add_changes_since_setup().await.is_ok()
+        & git::run(&["add", "--all", "--ignore-errors"]).await.is_ok();
     let tree = git::run(&["write-tree"]).await?;
     let tip = git::run(&["rev-parse", "--verify", "HEAD"]).await.ok();
     let descends = git::run(&["merge-base", "--is-ancestor", &checkout.start, "HEAD"]).await.is_ok();
@@ -44,13 +47,34 @@ pub async fn commit_all(checkout: &Checkout, message: &str, flatten: bool) -> Re
     let elsewhere =
         git::run(&[&["rev-list", "-1", "--all"], &left[..], &["--not", &head, &checkout.trunk]].concat())
             .await;
-    let ignored = git::run(&["ls-files", "--others", "--directory", "--no-empty-directory"]).await;
+    let ignored = git::run(&["ls-files", "-z", "--others"]).await.unwrap_or_default();
+    let written =
+        |path: &str| Path::new(REPO_DIR).join(path).symlink_metadata().and_then(|file| file.modified()).ok();
+    let set_up_at = written(SETUP_INDEX);
+    let has_ignored_files = ignored.split_terminator('\0').any(|path| written(path) > set_up_at);
     let changes = git::run(&["diff-tree", "-r", &checkout.start, &head]).await?;
     let nests_a_repo = changes.lines().any(|change| change.split(' ').nth(1) == Some("160000"));
     let rewritten = tip.as_ref() != Some(parent);
     let leftovers =
         rewritten || !added_all || nests_a_repo || !elsewhere.is_ok_and(|commits| commits.is_empty());
-    Ok(Collected { head, leftovers, has_ignored_files: ignored.is_ok_and(|paths| !paths.is_empty()) })
+    Ok(Collected { head, leftovers, has_ignored_files })
+}
+
+/// Git was told to overlook all that `workspace.setup` wrote, and whole folders with it.
+async fn add_changes_since_setup() -> Result<()> {
+    if !Path::new(REPO_DIR).join(SETUP_INDEX).exists() {
+        return Ok(());
+    }
+    let mut list =
+        git::command(&["ls-files", "-z", "--modified", "--others", "--exclude-per-directory=.gitignore"]);
+    let paths = list.env("GIT_INDEX_FILE", SETUP_INDEX).output().await?.stdout;
+    // Removing an entry is what clears its mark.
+    for options in [&["--force-remove"][..], &["--add", "--remove"]] {
+        let mut update = git::start(&[&["update-index", "-z"], options, &["--stdin"]].concat())?;
+        update.stdin.take().context("git has no stdin")?.write_all(&paths).await?;
+        git::finish(update, "update-index").await?;
+    }
+    Ok(())
 }
 
 /// Their folders may be in `/tmp`, which is wiped. Their commits are in the clone, which is then kept.

@@ -32,7 +32,7 @@ pub fn empty(folder: &Path) -> Result<()> {
     entries(folder)?.iter().try_for_each(|path| remove(path))
 }
 
-/// Leaves a real folder that holds nothing but plain files of these names.
+/// Leaves a real folder that holds nothing but plain files of these names, or folders where they end in `/`.
 pub fn scrub(folder: &Path, kept: &[String]) -> Result<()> {
     let is = |path: &Path, kind: fn(&fs::Metadata) -> bool| {
         fs::symlink_metadata(path).is_ok_and(|found| kind(&found))
@@ -41,8 +41,11 @@ pub fn scrub(folder: &Path, kept: &[String]) -> Result<()> {
         remove(folder)?;
         fs::create_dir_all(folder)?;
     }
-    let is_kept =
-        |path: &PathBuf| kept.iter().any(|name| path.ends_with(name)) && is(path, fs::Metadata::is_file);
+    let is_kept = |path: &PathBuf| {
+        let kind =
+            |name: &str| if name.ends_with('/') { fs::Metadata::is_dir } else { fs::Metadata::is_file };
+        kept.iter().any(|name| path.ends_with(name) && is(path, kind(name)))
+    };
     entries(folder)?.iter().filter(|path| !is_kept(path)).try_for_each(|path| remove(path))
 }
 

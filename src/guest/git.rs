@@ -16,7 +16,12 @@ pub async fn run(arguments: &[&str]) -> Result<String> {
 
 /// Starts git with all three of its streams piped.
 pub fn start(arguments: &[&str]) -> Result<Child> {
-    Command::new("git")
+    command(arguments).spawn().context("git could not start; a workspace's image needs git and sh")
+}
+
+pub fn command(arguments: &[&str]) -> Command {
+    let mut command = Command::new("git");
+    command
         .args(["-c", "core.hooksPath=/dev/null"])
         .args(arguments)
         .current_dir(REPO_DIR)
@@ -25,9 +30,8 @@ pub fn start(arguments: &[&str]) -> Result<Child> {
         .env("GIT_NO_REPLACE_OBJECTS", "1")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .context("git could not start; a workspace's image needs git and sh")
+        .stderr(Stdio::piped());
+    command
 }
 
 pub async fn finish(git: Child, name: &str) -> Result<String> {

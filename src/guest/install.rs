@@ -43,5 +43,5 @@ fn add_entry(path: &str, id: u32, entry: &str) -> Result<()> {
         .lines()
         .filter(|line| !line.starts_with("agent:") && (id == "0" || line.split(':').nth(2) != Some(&id)));
     let others: String = others.map(|line| format!("{line}\n")).collect();
-    files::write(Path::new(path), &format!("{entry}{others}"))
+    files::write(Path::new(path), format!("{entry}{others}"))
 }

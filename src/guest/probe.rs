@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::pipe::{GUEST, RELAY_ADDRESS, REPO_DIR, RUN_HOME, TOKEN_VARIABLE};
+use crate::pipe::{GUEST, LOGIN_HOME, RELAY_ADDRESS, REPO_DIR, RUN_HOME, TOKEN_VARIABLE};
 use crate::{files, tools};
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -112,6 +112,10 @@ fn litter(mark: &str) -> Vec<PathBuf> {
         ["/etc/claude-code", "/etc/codex", "/etc/gemini-cli", "/usr/local/bin", "/workspace", "/tmp"]
             .map(String::from);
     let folders = settings.into_iter().chain(system).chain([format!("{REPO_DIR}/.git/hooks")]);
+    let logins =
+        fs::read_dir(LOGIN_HOME).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
+    let folders =
+        folders.chain(logins.flat_map(|entry| [entry.path().display().to_string(), LOGIN_HOME.into()]));
     folders.map(|folder| Path::new(&folder).join(mark)).collect()
 }
 

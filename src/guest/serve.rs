@@ -78,7 +78,7 @@ async fn reply<T: Serialize>(stream: &mut Stream, result: &Result<T>) -> Result<
 
 async fn relay(listener: &TcpListener, opener: &Opener) {
     // Past the pipe's own limit on streams the whole pipe would close, so further connections queue.
-    let room = std::sync::Arc::new(tokio::sync::Semaphore::new(48));
+    let room = std::sync::Arc::new(tokio::sync::Semaphore::new(120));
     while let Ok(place) = room.clone().acquire_owned().await {
         let Ok((mut socket, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;

@@ -36,7 +36,7 @@ async fn supervise(
     from_host: &mut (impl AsyncRead + Unpin),
     to_host: &Mutex<impl AsyncWrite + Unpin>,
 ) -> Result<Exit> {
-    if let Some((folder, kept)) = &launch.scrub {
+    for (folder, kept) in &launch.scrub {
         files::scrub(Path::new(folder), kept)?;
     }
     for (path, file) in &launch.files {

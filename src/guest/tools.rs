@@ -68,7 +68,7 @@ pub fn request(line: &str, token: &str, body: &str, patience: Option<Duration>) 
     );
     relay.write_all(message.as_bytes())?;
     let mut reply = String::new();
-    relay.read_to_string(&mut reply).context("no run is in progress")?;
+    relay.read_to_string(&mut reply).context("it got no answer; is a run in progress?")?;
     let read = || Some((reply.split(' ').nth(1)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.into()));
     read().context("the daemon gave no reply")
 }

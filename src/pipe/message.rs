@@ -45,8 +45,8 @@ pub struct Checkout {
 pub struct Launch {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
-    /// A folder that outlasts runs, and the only names in it that may. The rest is removed first.
-    pub scrub: Option<(String, Vec<String>)>,
+    /// Folders that outlast runs, each with the only names in it that may. The rest is removed first.
+    pub scrub: Vec<(String, Vec<String>)>,
     /// Written next, by their absolute paths.
     pub files: BTreeMap<String, File>,
     pub stdin: String,

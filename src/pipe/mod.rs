@@ -13,6 +13,8 @@ pub mod redact;
 pub const REPO_DIR: &str = "/workspace/repo";
 /// The container user's own folder. In a workspace it is the agent's config volume, which no run clears.
 pub const USER_HOME: &str = "/home/agent";
+/// Holds a subscription's login, and between runs nothing else.
+pub const LOGIN_HOME: &str = "/home/agent/.login";
 /// A run's HOME, emptied between runs.
 pub const RUN_HOME: &str = "/workspace/.agentlab/home";
 /// What a run leaves here is fetched with its task, outside git.

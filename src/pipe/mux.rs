@@ -19,8 +19,8 @@ pub type Incoming = mpsc::Receiver<Stream>;
 pub struct Opener(mpsc::Sender<oneshot::Sender<Stream>>);
 
 // Together these bound the memory that the other end can make this one hold.
-const MAX_STREAMS: usize = 128;
-const RECEIVE_WINDOW: usize = 48 << 20;
+const MAX_STREAMS: usize = 256;
+const RECEIVE_WINDOW: usize = 80 << 20;
 
 pub fn start(
     reader: impl AsyncRead + Send + Unpin + 'static,

@@ -19,7 +19,12 @@ impl Redactor {
             needles.push(secret.trim());
             needles.extend(secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE));
         }
-        needles.retain(|needle| !needle.is_empty());
+        Self::whole(needles)
+    }
+
+    /// One line of a secret is not enough.
+    pub fn whole<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut needles: Vec<&str> = secrets.into_iter().filter(|needle| !needle.is_empty()).collect();
         needles.sort_by_key(|needle| Reverse(needle.len()));
         needles.dedup();
         Self { needles: needles.into_iter().map(Vec::from).collect(), held: Vec::new() }
@@ -40,14 +45,14 @@ impl Redactor {
         let mut clean = Vec::with_capacity(self.held.len());
         let mut rest = self.held.as_slice();
         while let Some(&first) = rest.first() {
-            let mut candidates = self.needles.iter().filter(|needle| needle[0] == first);
-            match candidates
-                .find(|needle| rest.starts_with(needle) || more_may_come && needle.starts_with(rest))
-            {
-                Some(needle) if needle.len() > rest.len() => break,
-                Some(needle) => {
+            let is_escape = matches!(first, b'%' | b'\\');
+            let candidates = self.needles.iter().filter(|needle| needle[0] == first || is_escape);
+            let mut lengths = candidates.filter_map(|needle| spelt(needle, rest));
+            match lengths.find(|length| *length <= rest.len() || more_may_come) {
+                Some(length) if length > rest.len() => break,
+                Some(length) => {
                     clean.extend_from_slice(MASK);
-                    rest = &rest[needle.len()..];
+                    rest = &rest[length..];
                 }
                 None => {
                     clean.push(first);
@@ -58,6 +63,41 @@ impl Redactor {
         self.held = rest.to_vec();
         clean
     }
+}
+
+/// How much of the start of `text` spells the needle, with any of its punctuation escaped as JSON or a URL
+/// would. More than there is if the text ends in the middle of that.
+fn spelt(needle: &[u8], text: &[u8]) -> Option<usize> {
+    let mut ends = vec![0];
+    for &byte in needle {
+        let mut next = Vec::new();
+        for start in ends {
+            let mut spelling = |skipped: usize, form: &[u8], is_hex: bool| {
+                let rest = text.get(start + skipped..).unwrap_or_default();
+                let is_same = |(ours, theirs): (&u8, &u8)| {
+                    ours == theirs || is_hex && ours.eq_ignore_ascii_case(theirs)
+                };
+                next.extend(form.iter().zip(rest).all(is_same).then_some(start + skipped + form.len()));
+            };
+            spelling(0, &[byte], false);
+            if !byte.is_ascii_alphanumeric() {
+                spelling(0, format!("%{byte:02x}").as_bytes(), true);
+                // JSON within JSON doubles them.
+                for slashes in 1..=text.iter().skip(start).take(7).take_while(|byte| **byte == b'\\').count()
+                {
+                    spelling(slashes, &[byte], false);
+                    spelling(slashes, format!("u00{byte:02x}").as_bytes(), true);
+                }
+            }
+        }
+        next.sort_unstable();
+        next.dedup();
+        if next.first().is_none_or(|end| *end > text.len()) {
+            return next.first().copied();
+        }
+        ends = next;
+    }
+    ends.first().copied()
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use crate::gate::Approved;
 use crate::pipe::EXIT_TIMED_OUT;
 use crate::pipe::message::Job;
 use crate::problem::{one_line, refuse};
-use crate::repo::Repo;
+use crate::repo::{Gaps, Repo};
 use crate::sandbox::{Engine, Fate, OneShot, Recipe};
 use crate::store::log::{Kind, Lines, Log};
 use crate::store::secrets::Secrets;
@@ -40,6 +40,9 @@ impl Production {
                 .find(|entry| entry.line == line)
                 .context("the approval does not name it")?;
             let work = entry.work.clone().map_err(|cause| anyhow!(cause))?;
+            if let Some(gap) = Gaps::default().refusal(&repo, approval.tree, &approval.config)? {
+                refuse!("{gap}", "give that approval `--skip {line} --rerun {line}`");
+            }
             let target = &approval.config.targets[&work.target];
             (work, target, Recipe::of(&repo, approval, target.image.as_deref())?)
         };

@@ -104,6 +104,15 @@ impl Ledger {
     }
 }
 
+/// Whose daemon the ledger at this commit says that it is.
+pub fn owner(repo: &Repo, commit: Sha) -> Result<Option<DaemonRecord>> {
+    let entry = repo.entry(repo.tree_of(commit)?, DAEMON)?.filter(|entry| entry.is_regular());
+    Ok(entry
+        .map(|entry| repo.blob(entry.id))
+        .transpose()?
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+}
+
 fn check_format(repo: &Repo, tree: Sha) -> Result<()> {
     let Some(entry) = repo.entry(tree, "FORMAT")?.filter(|entry| entry.is_regular()) else {
         refuse!(

@@ -3,11 +3,13 @@
 //! It reads trees, never the index or the working tree, so only what is committed counts.
 
 mod diff;
+mod gaps;
 mod history;
 mod import;
 pub mod ledger;
 mod program;
 pub mod records;
+pub mod remote;
 mod tree;
 mod write;
 
@@ -15,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 pub use diff::FileDiff;
+pub use gaps::Gaps;
 use git2::{ErrorCode, Oid, Repository};
 pub use history::{Commit, Merge};
 pub use import::{MAX_PACK, Quarantine};
@@ -29,6 +32,7 @@ pub struct Repo {
     folder: PathBuf,
     /// What all worktrees share: objects, refs and config.
     common: PathBuf,
+    pub upstream: Option<remote::Upstream>,
 }
 
 impl Repo {
@@ -65,8 +69,14 @@ impl Repo {
                 "run `git fetch --unshallow`"
             );
         }
+        // In a pre-receive hook, what is being pushed is not yet in the repo, and nothing may be left there.
+        if let Ok(incoming) = std::env::var("GIT_QUARANTINE_PATH") {
+            let objects = git.odb()?;
+            objects.add_disk_alternate(&incoming)?;
+            objects.add_new_mempack_backend(1000)?;
+        }
         let folder = git.workdir().unwrap_or(git.path()).canonicalize()?;
-        Ok(Some(Self { common: git.commondir().canonicalize()?, git, folder }))
+        Ok(Some(Self { common: git.commondir().canonicalize()?, git, folder, upstream: None }))
     }
 
     pub fn open(path: &Path) -> Result<Self> {
@@ -91,6 +101,10 @@ impl Repo {
         self.git.is_bare()
     }
 
+    pub fn has_own_hooks_folder(&self) -> bool {
+        self.git.config().is_ok_and(|config| config.get_path("core.hooksPath").is_ok())
+    }
+
     /// The same from every worktree.
     pub fn name(&self) -> String {
         let named = if self.common.ends_with(".git") {
@@ -101,8 +115,20 @@ impl Repo {
         named.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(".git").to_owned()
     }
 
+    /// The remote's, if that is where this machine reads it from.
     pub fn branch(&self, name: &str) -> Option<Sha> {
-        self.git.refname_to_id(&format!("refs/heads/{name}")).ok().map(sha)
+        match &self.upstream {
+            Some(upstream) if upstream.is_everything || upstream.trunk == name => self.remote_branch(name),
+            _ => self.local_branch(name),
+        }
+    }
+
+    pub fn local_branch(&self, name: &str) -> Option<Sha> {
+        self.reference(&format!("refs/heads/{name}"))
+    }
+
+    fn reference(&self, name: &str) -> Option<Sha> {
+        self.git.refname_to_id(name).ok().map(sha)
     }
 
     /// The branch that HEAD names, which need not exist yet.

@@ -31,6 +31,30 @@ impl Repo {
         run(git(&self.folder).args(["var", "GIT_COMMITTER_IDENT"]), "").is_ok()
     }
 
+    /// The tree that `git commit` would record now. In a hook, git may be using an index of its own.
+    pub fn staged_tree(&self) -> Result<Sha> {
+        let mut command = git(&self.folder);
+        command.envs(std::env::var_os("GIT_INDEX_FILE").map(|index| ("GIT_INDEX_FILE", index)));
+        run(command.arg("write-tree"), "")?.parse().map_err(anyhow::Error::msg)
+    }
+
+    /// libgit2 never packs, and each record in the ledger is several loose objects.
+    pub fn repack(&self) -> Result<()> {
+        run(
+            git(&self.folder).args([
+                "-c",
+                "gc.auto=1000",
+                "-c",
+                "gc.autoDetach=false",
+                "gc",
+                "--auto",
+                "--quiet",
+            ]),
+            "",
+        )
+        .map(drop)
+    }
+
     /// Starts writing, to its stdout, a pack of everything that `wanted` needs and `known` lacks.
     pub fn pack(&self, wanted: &[Sha], known: &[Sha]) -> Result<std::process::Child> {
         let mut command = git(&self.folder);
@@ -50,7 +74,7 @@ pub(super) fn git(folder: &Path) -> Command {
     // libgit2 sees no replacement objects, and both must see one history.
     command.env("GIT_NO_REPLACE_OBJECTS", "1");
     // Set when agentlab is itself run from a hook.
-    for variable in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
+    for variable in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"] {
         command.env_remove(variable);
     }
     command

@@ -201,6 +201,8 @@ pub struct DaemonRecord {
 #[serde(default)]
 pub struct Holds {
     pub agents: BTreeMap<Name, String>,
+    /// Those of `agents` whose workspace will not open.
+    pub workspaces: BTreeMap<Name, String>,
     pub targets: BTreeMap<Name, String>,
     pub pauses: BTreeMap<String, Pause>,
 }

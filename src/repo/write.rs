@@ -81,7 +81,10 @@ impl Repo {
     pub fn retire_branch(&self, name: &str, successor: Sha) -> Result<()> {
         let Ok(mut branch) = self.git.find_reference(&format!("refs/heads/{name}")) else { return Ok(()) };
         let is_in_use = self.checkouts()?.iter().any(|(checked_out, _)| checked_out == name);
-        if !is_in_use && self.contains(successor, sha(branch.peel_to_commit()?.id()))? {
+        if name.starts_with("agent/")
+            && !is_in_use
+            && self.contains(successor, sha(branch.peel_to_commit()?.id()))?
+        {
             branch.delete()?;
         }
         Ok(())
@@ -89,7 +92,7 @@ impl Repo {
 
     /// Fast-forwards a branch, and its checkout if it has one. Uncommitted work there is never touched.
     pub fn fast_forward(&self, name: &str, from: Option<Sha>, to: Sha) -> Result<()> {
-        if self.branch(name) != from {
+        if self.local_branch(name) != from {
             refuse!("{name} moved meanwhile, so nothing was committed", "run the command again");
         }
         if self.git.state() != git2::RepositoryState::Clean {

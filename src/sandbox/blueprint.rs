@@ -45,6 +45,12 @@ impl Blueprint {
         })
     }
 
+    pub fn away_from(mut self, env_files: &[PathBuf]) -> Self {
+        self.forbidden
+            .extend(env_files.iter().map(|path| Forbidden::new(path, "the daemon's --env-file", false)));
+        self
+    }
+
     pub fn has_scratch(&self) -> bool {
         self.mounts.scratch.is_some()
     }
@@ -105,6 +111,7 @@ fn forbidden(repo: &Repo, home: &Home, config: &Config) -> Vec<Forbidden> {
         Forbidden::new(repo.folder(), "the control repo", false),
         Forbidden::new(repo.git_dir(), "the control repo", false),
         Forbidden::new(home.root(), "agentlab's own state", false),
+        Forbidden::new(home.host_key(), "the key of the secret store", false),
         Forbidden::new("/run", "the engine's socket", false),
         Forbidden::new("/var/lib/docker", "other containers' files", false),
     ];

@@ -166,9 +166,10 @@ impl Guest {
                     "it is over {MOST_OUTPUT_FILES} files or {} MiB",
                     MAX_OUTPUT >> 20
                 );
-                // Git would obey the settings in a `.git` folder if a person so much as looked around there.
-                let parts = path.split('/').map(|part| {
-                    if part.eq_ignore_ascii_case(".git") { "_git".into() } else { text::line(part) }
+                // Git would obey the settings of what it takes for a repo if a person so much as looked around there.
+                let parts = path.split('/').map(|part| match &*part.to_lowercase() {
+                    ".git" | "head" => format!("_{}", part.trim_start_matches('.')),
+                    _ => text::line(part),
                 });
                 let path: RepoPath = parts
                     .collect::<Vec<_>>()

@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use bollard::errors::Error;
+use bollard::models::ImageSummary;
 use bollard::query_parameters::{
-    BuildImageOptions, CreateImageOptionsBuilder, ListImagesOptionsBuilder, RemoveImageOptions,
+    BuildImageOptions, CreateImageOptionsBuilder, ListContainersOptionsBuilder, ListImagesOptionsBuilder,
+    RemoveImageOptions,
 };
 use futures_util::{StreamExt, TryStreamExt};
 
@@ -79,20 +81,40 @@ impl Engine {
         self.image_id(&tag).await?.ok_or_else(|| anyhow!("the engine did not keep {tag}"))
     }
 
-    /// Removes this repo's tags. The engine keeps any layer that something else uses.
-    pub async fn remove_images(&self) -> Result<()> {
+    /// This repo's tags from before then that no container uses, apart from the present base. Layers come first.
+    pub async fn unused_images(
+        &self,
+        present: Option<&Recipe>,
+        before: jiff::Timestamp,
+    ) -> Result<Vec<String>> {
+        let containers =
+            self.docker.list_containers(Some(ListContainersOptionsBuilder::new().all(true).build())).await?;
+        let is_used =
+            |id: &String| containers.iter().any(|container| container.image_id.as_ref() == Some(id));
+        let mut tags = self.tags(|image| image.created < before.as_second() && !is_used(&image.id)).await?;
+        tags.retain(|tag| present.is_some_and(|recipe| *tag != self.base_tag(&recipe.base)));
+        Ok(tags)
+    }
+
+    pub async fn remove_image(&self, tag: &str) -> Result<()> {
+        Ok(self.docker.remove_image(tag, None::<RemoveImageOptions>, None).await.map(drop)?)
+    }
+
+    async fn tags(&self, wanted: impl Fn(&ImageSummary) -> bool) -> Result<Vec<String>> {
         let references = [("reference", vec![self.name(""), self.name("-base")])].into();
         let images = self
             .docker
             .list_images(Some(ListImagesOptionsBuilder::new().filters(&references).build()))
             .await?;
-        let mut tags: Vec<String> = images
-            .into_iter()
-            .flat_map(|image| image.repo_tags)
-            .filter(|tag| tag.starts_with(&self.name("")))
-            .collect();
+        let tags = images.into_iter().filter(wanted).flat_map(|image| image.repo_tags);
+        let mut tags: Vec<String> = tags.filter(|tag| tag.starts_with(&self.name(""))).collect();
         tags.sort_by_key(|tag| tag.contains("-base:"));
-        for tag in tags {
+        Ok(tags)
+    }
+
+    /// Removes this repo's tags. The engine keeps any layer that something else uses.
+    pub async fn remove_images(&self) -> Result<()> {
+        for tag in self.tags(|_| true).await? {
             // Without pruning, the next build of the same Dockerfile takes seconds.
             unless_missing(
                 self.docker

@@ -33,11 +33,30 @@ impl Engine {
             .into_iter()
             .flatten()
             .filter_map(|process| process.get(1)?.parse::<u32>().ok());
+        let mut devices = Vec::new();
+        for volume in container
+            .mounts
+            .iter()
+            .flatten()
+            .filter_map(|mount| mount.name.as_ref())
+            .filter(|name| !name.is_empty())
+        {
+            devices.extend(
+                self.docker
+                    .inspect_volume(volume)
+                    .await?
+                    .options
+                    .remove("device")
+                    .filter(|path| path.starts_with('/')),
+            );
+        }
         let options = self.docker.info().await?.security_options.unwrap_or_default();
         Ok(Some(Inspection {
             container,
             uid: uids.min().map(|uid| uid.to_string()),
             open_networks,
+            devices,
+            has_cgroup_namespaces: options.iter().any(|option| option == "name=cgroupns"),
             engine_has_seccomp: options
                 .iter()
                 .any(|option| option.starts_with("name=seccomp") && !option.ends_with("unconfined")),

@@ -118,10 +118,29 @@ fn mounts(file: &Node, service: &Node) -> Result<Vec<(String, Option<usize>)>, F
         };
         let named = file.map("volumes")?.iter().find(|(name, _)| Some(name.as_str()) == source);
         let path = match named {
+            Some((name, named))
+                if named.get("external").is_some_and(|external| external.as_text() != Some("false")) =>
+            {
+                paths.push((format!("{ELSEWHERE}{name}"), Some(volume.line)));
+                None
+            }
             Some((_, named)) => named.text("driver_opts.device")?,
             None => source.filter(|source| source.contains(['/', '\\', '~', '$'])),
         };
         paths.extend(path.map(|path| (path.to_owned(), Some(volume.line))));
+    }
+    for kind in ["secrets", "configs"] {
+        for item in service.list(kind)? {
+            let name = item.as_text().or(item.text("source")?);
+            let defined = file.map(kind)?.iter().find(|(key, _)| Some(key.as_str()) == name);
+            paths.extend(
+                defined
+                    .map(|(_, entry)| entry.text("file"))
+                    .transpose()?
+                    .flatten()
+                    .map(|path| (path.to_owned(), Some(item.line))),
+            );
+        }
     }
     Ok(paths)
 }

@@ -26,20 +26,25 @@ pub struct Inspection {
     pub uid: Option<String>,
     /// Its networks that are not internal.
     pub open_networks: Vec<String>,
+    /// The host's paths that its named volumes stand for.
+    pub devices: Vec<String>,
     pub engine_has_seccomp: bool,
+    /// Under cgroup v1 the engine shares the host's with every container, which then sees only paths.
+    pub has_cgroup_namespaces: bool,
     /// Where the engine listens, which may not be the usual place.
     pub socket: Option<String>,
 }
 
 pub fn subject(
-    Inspection { container, uid, open_networks, engine_has_seccomp, socket }: Inspection,
+    Inspection { container, uid, open_networks, devices, engine_has_seccomp, has_cgroup_namespaces, socket }: Inspection,
 ) -> Subject {
     let (host, config) = (container.host_config.unwrap_or_default(), container.config.unwrap_or_default());
     let privileged = (host.privileged == Some(true)).then_some(None);
     let (options, mode) = (host.security_opt.unwrap_or_default(), host.network_mode.unwrap_or_default());
     let is_bind = |mount: &MountPoint| mount.name.as_ref().is_none_or(String::is_empty);
     let mounts = container.mounts.into_iter().flatten().filter(is_bind).filter_map(|mount| mount.source);
-    let mounts: Vec<_> = mounts.filter(|path| !path.is_empty()).map(|path| (path, None)).collect();
+    let mounts: Vec<_> =
+        mounts.chain(devices).filter(|path| !path.is_empty()).map(|path| (path, None)).collect();
     let holds_own_socket = |(path, _): &&(String, _)| {
         socket.as_ref().is_some_and(|socket| clean(socket).starts_with(&clean(path)))
     };
@@ -48,6 +53,7 @@ pub fn subject(
         ("ipc", host.ipc_mode),
         ("uts", host.uts_mode),
         ("userns", host.userns_mode),
+        ("cgroup", host.cgroupns_mode.map(|mode| mode.to_string()).filter(|_| has_cgroup_namespaces)),
         ("network", Some(mode.clone())),
     ];
     let shared: Vec<_> = modes
@@ -87,7 +93,13 @@ pub fn subject(
             None => engine_socket(&mounts),
         },
         read_only(host.readonly_rootfs == Some(true), None),
-        host_namespaces(&shared),
+        match modes.iter().find(|(_, mode)| mode.as_ref().is_some_and(|mode| mode.starts_with("container:")))
+        {
+            Some((name, _)) if shared.is_empty() => {
+                unknown(format!("it shares another container's {name}"), None)
+            }
+            _ => host_namespaces(&shared),
+        },
     ];
     let mut subject =
         Subject::new(container.name.unwrap_or_default().trim_start_matches('/').into(), None, &FIXES, seen);

@@ -21,9 +21,10 @@ const FIXES: Fixes = Fixes {
 
 pub(super) fn subjects(documents: &[Node]) -> Result<Vec<Subject>, Fault> {
     let mut objects = Vec::new();
-    for document in documents {
+    let mut unread: Vec<&Node> = documents.iter().rev().collect();
+    while let Some(document) = unread.pop() {
         match document.text("kind")? {
-            Some(kind) if kind.ends_with("List") => objects.extend(document.list("items")?),
+            Some(kind) if kind.ends_with("List") => unread.extend(document.list("items")?.iter().rev()),
             Some(_) => objects.push(document),
             None => {
                 return Err(Fault::new(
@@ -60,14 +61,20 @@ pub(super) fn subjects(documents: &[Node]) -> Result<Vec<Subject>, Fault> {
                     .text("name")?
                     .ok_or_else(|| container.is_not(list, "containers that each have a `name`"))?;
                 let name = format!("{kind}/{}/{name}", object.text("metadata.name")?.unwrap_or_default());
-                subjects.push(subject(name, pod, container, network(&objects, object, pod)?)?);
+                subjects.push(subject(name, &objects, pod, container, network(&objects, object, pod)?)?);
             }
         }
     }
     Ok(subjects)
 }
 
-fn subject(name: String, pod: &Node, container: &Node, network: Seen) -> Result<Subject, Fault> {
+fn subject(
+    name: String,
+    objects: &[&Node],
+    pod: &Node,
+    container: &Node,
+    network: Seen,
+) -> Result<Subject, Fault> {
     container.map("securityContext").and(pod.map("spec.securityContext"))?;
     let at = |key: &str| container.line_of(&format!("securityContext.{key}"));
     let flag = |key: &str| container.flag(&format!("securityContext.{key}"));
@@ -86,6 +93,11 @@ fn subject(name: String, pod: &Node, container: &Node, network: Seen) -> Result<
     let mut mounts = Vec::new();
     for mount in container.list("volumeMounts")? {
         for volume in pod.list("spec.volumes")? {
+            // A claim may be bound to any volume of the host's that the file makes.
+            if volume.get("persistentVolumeClaim").is_some() && volume.text("name") == mount.text("name") {
+                let of_host = objects.iter().filter_map(|object| object.get("spec.hostPath.path"));
+                mounts.extend(of_host.filter_map(|path| Some((path.as_text()?.to_owned(), Some(path.line)))));
+            }
             if let Some(path) =
                 volume.text("hostPath.path")?.filter(|_| volume.text("name") == mount.text("name"))
             {

@@ -69,6 +69,8 @@ struct Fixes {
 /// A verdict, what shows it, and where.
 type Seen = (Verdict, String, Option<usize>);
 
+/// Starts the description of a volume that its file does not define.
+const ELSEWHERE: &str = "the volume ";
 const SOCKETS: [&str; 6] = [
     "docker.sock",
     "containerd/containerd.sock",
@@ -235,6 +237,9 @@ fn non_root(user: &str, line: Option<usize>) -> Seen {
 /// From Docker's `security_opt`.
 fn seccomp(options: &[String], line: Option<usize>) -> Seen {
     match options.iter().rev().find_map(|option| option.strip_prefix("seccomp")?.strip_prefix([':', '='])) {
+        _ if options.iter().any(|option| option.starts_with('$')) => {
+            unknown("its `security_opt` has a variable in it", line)
+        }
         Some("unconfined") => fail("it is unconfined", line),
         None | Some("builtin" | "default") => pass("it has the engine's default profile", line),
         Some(profile) => match serde_json::from_str::<serde_json::Value>(profile) {
@@ -271,8 +276,15 @@ fn engine_socket(mounts: &[(String, Option<usize>)]) -> Seen {
             parts.last() == clean(socket).last() || path.starts_with('/') && is_folder_of(socket)
         })
     };
-    let is_open =
-        |path: &str| path.contains('$') && !path.starts_with("${PWD}/") && !path.starts_with("$PWD/");
+    let is_open = |path: &str| {
+        let is_variable = path.contains('$') && !path.starts_with("${PWD}/") && !path.starts_with("$PWD/");
+        // Docker Desktop and rootless engines keep theirs in the home folder.
+        let may_hold_one = matches!(
+            clean(path)[..],
+            ["~"] | [.., ".docker" | ".colima"] | [.., ".docker" | "..", "run"] | [.., "..", "var", "run"]
+        );
+        is_variable || may_hold_one || path.starts_with(ELSEWHERE)
+    };
     match (mounts.iter().find(|(path, _)| holds_socket(path)), mounts.iter().find(|(path, _)| is_open(path)))
     {
         (Some((path, line)), _) => {

@@ -32,7 +32,11 @@ impl Office {
     pub fn assess(&self, sources: Vec<Source>, now: Timestamp) -> (Vec<Card>, Roster) {
         let Self { config, holds, spend } = self;
         let (unread, checkouts, completed) = (HashMap::new(), HashSet::new(), HashSet::new());
-        assess(sources, &Facts { config, halt: None, holds, spend, unread, checkouts, completed }, now)
+        assess(
+            sources,
+            &Facts { config, halt: None, holds, spend, unread, checkouts, completed, is_remote: false },
+            now,
+        )
     }
 
     /// With every workspace open and idle.

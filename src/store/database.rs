@@ -31,15 +31,19 @@ const MIGRATIONS: &[&str] = &["
         usage TEXT NOT NULL, PRIMARY KEY (task, run, agent, quarter, model)
     );
     CREATE TABLE pauses (agent TEXT PRIMARY KEY, paused INTEGER NOT NULL, at TEXT NOT NULL);
+", "
+    ALTER TABLE pin ADD COLUMN remote TEXT;
 "];
 
 pub struct Database(Connection);
 
 /// Where this machine's trust starts, and on which branch.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Pin {
     pub root: Sha,
     pub trunk: String,
+    /// If there is one, trunk is its branch.
+    pub remote: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -115,12 +119,15 @@ impl Database {
     }
 
     pub fn pin(&self) -> Result<Option<Pin>> {
-        let read = |row: &Row<'_>| Ok(Pin { root: parsed(row, 0)?, trunk: row.get(1)? });
-        Ok(self.0.query_row("SELECT root, trunk FROM pin", [], read).optional()?)
+        let read = |row: &Row<'_>| Ok(Pin { root: parsed(row, 0)?, trunk: row.get(1)?, remote: row.get(2)? });
+        Ok(self.0.query_row("SELECT root, trunk, remote FROM pin", [], read).optional()?)
     }
 
     pub fn set_pin(&self, pin: &Pin) -> Result<()> {
-        self.0.execute("REPLACE INTO pin VALUES (1, ?, ?)", params![pin.root.to_string(), pin.trunk])?;
+        self.0.execute(
+            "REPLACE INTO pin VALUES (1, ?, ?, ?)",
+            params![pin.root.to_string(), pin.trunk, pin.remote],
+        )?;
         Ok(())
     }
 
@@ -259,6 +266,19 @@ mod tests {
         open().begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH).unwrap();
         assert!(open().begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH).is_err());
         assert_eq!(open().host_id().unwrap(), open().host_id().unwrap());
+    }
+
+    #[test]
+    fn the_first_format_opens_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, root) = (folder.path().join("db"), Sha([1; 20]));
+        let rows = format!(
+            "INSERT INTO host VALUES ('ours'); INSERT INTO pin VALUES (1, '{root}', 'main'); PRAGMA user_version = 1"
+        );
+        Connection::open(&path).unwrap().execute_batch(&format!("{}{rows}", MIGRATIONS[0])).unwrap();
+        let database = Database::open(&path).unwrap();
+        assert_eq!(database.pin().unwrap(), Some(Pin { root, trunk: "main".into(), remote: None }));
+        assert_eq!((database.host_id().unwrap(), database.pauses().unwrap().len()), ("ours".into(), 0));
     }
 
     #[test]

@@ -40,31 +40,31 @@ pub struct Session {
 
 pub struct Held {
     file: File,
+    path: PathBuf,
     home: Home,
 }
 
 impl Home {
-    /// `None`: this is a look, and somebody else is only looking too.
-    pub fn lease(&self, lease: &Lease) -> Result<Option<Held>> {
+    /// Any number of people can look at once. Whoever does more is alone.
+    pub fn lease(&self, lease: &Lease) -> Result<Held> {
         self.create()?;
         fs::create_dir_all(self.leases_folder())?;
-        let path = self.leases_folder().join(format!("{}.{}", lease.agent, lease.seat));
-        let mut file = File::options().create(true).append(true).open(&path)?;
-        // Whoever lists the leases holds the lock for an instant.
-        let is_locked = (0..20).any(|_| {
-            file.try_lock().is_ok() || (std::thread::sleep(std::time::Duration::from_millis(10)), false).1
-        });
-        if !is_locked {
-            if lease.purpose == Purpose::Look {
-                return Ok(None);
-            }
-            let agent = &lease.agent;
+        let turn = File::open(self.leases_folder())?;
+        turn.lock()?;
+        let agent = &lease.agent;
+        if lease.purpose != Purpose::Look
+            && self.leases().iter().any(|other| (&other.agent, other.seat) == (agent, lease.seat))
+        {
             refuse!("somebody is already attached to {agent}'s workspace", "leave that shell first");
         }
+        // A command that was killed leaves its file, for a later one with its pid.
+        let path = self.leases_folder().join(std::process::id().to_string());
+        let mut file = File::options().create(true).append(true).open(&path)?;
+        file.lock()?;
         file.set_len(0)?;
         file.write_all(&serde_json::to_vec(lease)?)?;
         self.ring()?;
-        Ok(Some(Held { file, home: self.clone() }))
+        Ok(Held { file, path, home: self.clone() })
     }
 
     pub fn leases(&self) -> Vec<Lease> {
@@ -82,6 +82,6 @@ impl Home {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        let _ = (self.file.set_len(0), self.file.unlock(), self.home.ring());
+        let _ = (fs::remove_file(&self.path), self.file.unlock(), self.home.ring());
     }
 }

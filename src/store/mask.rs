@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::pipe::redact::Redactor;
 
 /// Anything shorter is a placeholder or an ordinary word, and masking it would mangle text.
 pub const SHORTEST: usize = 8;
-pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// Pairs of a secret's name and one form of its value.
 #[derive(Clone, Default)]
@@ -53,22 +51,30 @@ impl Mask {
     /// The names of those that are in `bytes`.
     pub fn found_in(&self, bytes: &[u8]) -> Vec<&str> {
         let text = String::from_utf8_lossy(bytes);
+        let is_there = |form: &str| {
+            // No escaping changes this part, and looking for it is quick.
+            let plain = form
+                .split(|character: char| !character.is_ascii_alphanumeric())
+                .max_by_key(|part| part.len());
+            let mut redactor = Redactor::whole([form]);
+            text.contains(plain.unwrap_or_default())
+                && [redactor.push(bytes), redactor.finish()].concat() != bytes
+        };
         let mut names: Vec<&str> =
-            self.0.iter().filter(|(_, form)| text.contains(form)).map(|(name, _)| name.as_str()).collect();
+            self.0.iter().filter(|(_, form)| is_there(form)).map(|(name, _)| name.as_str()).collect();
         names.dedup();
         names
     }
 }
 
 fn forms(value: &str) -> Vec<String> {
-    let json = serde_json::Value::from(value).to_string();
-    let json = &json[1..json.len() - 1];
-    let mut forms = vec![
-        value.into(),
-        json.into(),
-        json.replace('/', "\\/"),
-        utf8_percent_encode(value, RESERVED).to_string(),
-    ];
+    // The redactor knows the other escapes.
+    let escape = |character: char| match character {
+        '\n' => "\\n".into(),
+        _ if character.is_ascii() => character.to_string(),
+        _ => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+    };
+    let mut forms = vec![value.into(), value.chars().map(escape).collect(), value.replace(' ', "+")];
     // Within a longer text, its base64 depends on where it starts. The whole groups of three do not.
     for skipped in 0..3 {
         let rest = value.as_bytes().get(skipped..).unwrap_or_default();
@@ -88,6 +94,8 @@ mod tests {
     fn a_secret_is_known_when_it_is_escaped_or_encoded() {
         let mask = Mask::new([("KEY", "made/up+\"secret\""), ("SHORT", "yes")]);
         let mut echoes = vec![r#"made\/up+\"secret\""#.to_owned(), "made%2Fup%2B%22secret%22".into()];
+        echoes
+            .extend([r#"made/up\u002B\u0022secret\u0022"#, r#"made/up%2b\\\"secret\\\""#].map(String::from));
         echoes.extend(
             ["", "a", "me"].map(|user| BASE64_STANDARD_NO_PAD.encode(format!("{user}:made/up+\"secret\"!"))),
         );

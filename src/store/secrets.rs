@@ -33,6 +33,7 @@ impl Secret {
 /// A later file wins over an earlier one, any file over the store, and the store over the environment.
 #[derive(Clone, Default)]
 pub struct Secrets {
+    pub files: Vec<PathBuf>,
     from_files: HashMap<String, String>,
     /// Shared between clones, with when it was last changed.
     stored: Arc<Mutex<(Option<Option<Timestamp>>, Values)>>,
@@ -40,12 +41,17 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn load(env_files: &[PathBuf]) -> Result<Self> {
-        let mut secrets = Self::default();
+        let mut secrets = Self { files: env_files.into(), ..Self::default() };
         for path in env_files {
             let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             secrets.from_files.extend(parse(path, &bytes)?);
         }
         Ok(secrets)
+    }
+
+    /// A copy that later changes to the store do not reach.
+    pub fn as_of_now(&self) -> Self {
+        Self { stored: Arc::new(Mutex::new(self.stored.lock().clone())), ..self.clone() }
     }
 
     /// Reads the store, unless it is as it was the last time.
@@ -76,8 +82,7 @@ impl Secrets {
     /// All that the store holds or the config names. An env file may hold settings that are no secret.
     pub fn known(&self, config: &Config) -> Vec<(Variable, Secret)> {
         let mut names: BTreeSet<Variable> = self.stored.lock().1.keys().cloned().collect();
-        names.extend(config.agents.values().flat_map(|agent| config.secrets_of(&agent.value)));
-        names.extend(config.targets.values().flat_map(|target| target.secrets.iter().cloned()));
+        names.extend(config.all_secrets());
         names.into_iter().filter_map(|name| Some((name.clone(), self.get(&name)?))).collect()
     }
 

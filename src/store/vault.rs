@@ -54,7 +54,7 @@ impl Home {
         self.folder.join("secrets.age")
     }
 
-    fn host_key(&self) -> PathBuf {
+    pub fn host_key(&self) -> PathBuf {
         std::env::var_os("AGENTLAB_HOST_KEY").map_or_else(|| self.root().join("host.key"), PathBuf::from)
     }
 }

@@ -58,6 +58,8 @@ fn no_run_starts_under_a_person_and_a_lost_terminal_loses_nothing() {
     assert_eq!((lab.changed("mine"), lab.changed("next")), ("half".into(), "next".into()));
     lacks(lab.exec("script", "ps -e -o args").ok(), "sleep");
 
+    let first = lab.start(&["attach", "script", "--", "sh", "-c", "echo inside; sleep 900"]);
+    first.wait_for_log("inside");
     let shell = lab.start(&[
         "attach",
         "script",
@@ -67,6 +69,7 @@ fn no_run_starts_under_a_person_and_a_lost_terminal_loses_nothing() {
         "echo inside; until [ -e ~/go ]; do sleep 0.1; done",
     ]);
     shell.wait_for_log("inside");
+    drop(first);
     lab.script("last", "", "touch last");
     daemon.wait_for_log("last: queued");
     has(lab.run(&["status"]).ok(), "attached");
@@ -129,4 +132,33 @@ fn exec_is_a_hardened_box_that_passes_streams_and_codes_on_and_leaves_nothing() 
     lab.run(&["scan", &left(), "--min", "100"]).ok();
     boxed.interrupt();
     wait_until("nothing is left", || left().is_empty());
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_visit_that_changes_nothing_clears_nothing_and_a_hang_up_keeps_everything() {
+    let lab = Lab::with("agents: {script: {SCRIPTED, lane: [docs]}, wide: {SCRIPTED}}\nreview: {rounds: 0}");
+    lab.commit(".gitignore", "*.local\n");
+    lab.script("stray", "", "touch stray");
+    lab.up_once();
+    let before = lab.json(&["review", "stray"]);
+    lab.run(&["attach", "wide", "--task", "stray", "--", "touch", "notes.local"]).ok();
+    assert_eq!(lab.json(&["review", "stray"]), before);
+    lab.exec("wide", "ls /workspace/kept/stray-*/notes.local").ok();
+
+    lab.script("mine", "", "echo agent >half");
+    let session = lab.start(&[
+        "attach",
+        "wide",
+        "--task",
+        "mine",
+        "--",
+        "sh",
+        "-c",
+        "echo person >half; echo inside; sleep 900",
+    ]);
+    session.wait_for_log("inside");
+    lab.sh(&format!("kill -HUP {}", session.pid()));
+    lab.wait_for("mine", "review");
+    assert_eq!(lab.on_branch("mine", "half"), "person");
 }

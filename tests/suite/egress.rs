@@ -139,3 +139,28 @@ fn a_name_with_a_private_address_needs_the_word_private() {
     lab.up_once();
     assert_eq!(lab.on_branch("fetch", "out"), "\"inside\"");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn set_up_neither_hides_the_agents_work_nor_passes_for_it() {
+    let setup = "mkdir reports; echo made >reports/made; echo made >made; echo bump >>lock; test $AGENTLAB_TASK != fails";
+    let config = format!(
+        "workspace: {{image: {}, setup: '{setup}'}}\nagents: {{script: {{SCRIPTED}}}}\nretry: {{times: 0}}",
+        engine::tools_image()
+    );
+    let lab = Lab::empty().on_engine().set_up("", &config);
+    lab.commit("lock", "one\n");
+    for (id, script) in [
+        ("adds", "touch reports/new top; git add .; git commit -qm Top"),
+        ("edits", "echo more | tee -a lock made"),
+        ("idles", ""),
+        ("fails", ""),
+    ] {
+        lab.script(id, "", script);
+    }
+    lab.up_once();
+    assert_eq!([lab.changed("adds"), lab.changed("edits")], ["reports/new\ntop", "lock\nmade"]);
+    has(lab.expect("idles", "failed"), "changed nothing; see");
+    has(lab.expect("fails", "failed"), "`workspace.setup` failed");
+    assert_eq!(lab.git(&["branch", "--list", "*/idles", "*/fails"]), "");
+}

@@ -346,22 +346,17 @@ fn the_manuals_plain_git_recipe_is_an_approval() {
 #[ignore = "needs a Docker engine"]
 fn joining_a_fork_from_a_clone_that_missed_a_run_does_not_repeat_it() {
     let lab = Lab::new();
-    lab.git(&["clone", "--quiet", ".", "../laptop"]);
-    let key = lab.git(&["config", "agentlab.signingkey"]);
-    let on_laptop = |script: &str| lab.sh(&format!("cd ../laptop; {script}"));
-    on_laptop(&format!(
-        "git config user.name a; git config user.email a@localhost; git config agentlab.signingkey {key}"
-    ));
-    on_laptop("AGENTLAB_HOME=$PWD.state agentlab trust --yes");
+    let laptop = lab.laptop(&lab.repo.display().to_string());
+    laptop.run(&["trust", "--yes", "--no-remote"]).ok();
     lab.plan("pay", "echo pay >>/srv/log");
     lab.approve(&["--trunk"]);
     lab.up_once();
 
-    let approve = "echo y | AGENTLAB_HOME=$PWD.state agentlab approve --trunk";
-    on_laptop(&format!(
-        "echo >notes; git add .; git commit -qm Notes; {approve}; git pull -q --no-rebase --no-edit; {approve}"
-    ));
-    lab.git(&["pull", "--quiet", "../laptop", "main"]);
+    laptop.commit("notes", "\n");
+    laptop.approve(&["--trunk"]);
+    laptop.git(&["pull", "--quiet", "--no-rebase", "--no-edit"]);
+    laptop.approve(&["--trunk"]);
+    lab.git(&["pull", "--quiet", &laptop.repo.display().to_string(), "main"]);
     lab.up_once();
     assert_eq!(lab.executions(), ["plans/pay.md succeeded", "plans/pay.md skipped"]);
     assert_eq!(lab.effects(), "pay\n");

@@ -186,14 +186,17 @@ fn intake_is_read_only_scratch_persists_and_output_is_fetched() {
         engine::tools_image(),
         &format!("agents: {{script: {{SCRIPTED, mounts: {{{mounts}}}}}, plain: {{SCRIPTED}}}}"),
     );
-    let script = "cd $AGENTLAB_OUTPUT; mkdir -p a/.git; touch /mnt/intake/mine 2>a/error; cat /mnt/intake/in | tee /mnt/scratch/copy >a/.git/config
+    let script = "cd $AGENTLAB_OUTPUT; mkdir -p a/.git; touch HEAD; touch /mnt/intake/mine 2>a/error; cat /mnt/intake/in | tee /mnt/scratch/copy >a/.git/config
         ln -s /etc/passwd link; true";
     lab.script("report", "", script);
     lab.script("plain", "agent: plain", "touch code; ls /mnt >$AGENTLAB_OUTPUT/mounts");
     lab.up_once();
 
     lab.expect("report", "done");
-    assert_eq!(lab.run(&["fetch", "report", "--to", "../got"]).ok(), "../got/a/_git/config\n../got/a/error");
+    assert_eq!(
+        lab.run(&["fetch", "report", "--to", "../got"]).ok(),
+        "../got/_HEAD\n../got/a/_git/config\n../got/a/error"
+    );
     has(lab.read("../got/a/error"), "Read-only file system");
     assert_eq!(
         [lab.read("../scratch/copy"), lab.read("../output/report/run-1/a/_git/config")],

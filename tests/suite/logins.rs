@@ -118,8 +118,8 @@ fn signs_in_and_works(agent: &str, sign_in: fn(&mut crate::support::lab::Daemon)
     assert_eq!((&usage["tokens"]["output"], &usage["cost_usd"]), (&json!(100 * calls.len()), &json!(null)));
 
     // The login outlasts its container, and a setting that a task left beside it does not.
-    let folder = format!("~/.{agent}");
-    lab.exec(agent, &format!("touch {folder}/litter.md")).ok();
+    let folder = format!("~/.login/.{agent}");
+    lab.exec(agent, &format!("touch {folder}/litter.md; mkdir {folder}/../.agents")).ok();
     lab.commit(".devcontainer/devcontainer.json", &devcontainer("\"REBUILT\": \"yes\", "));
     lab.approve(&["--trunk"]);
     is_limited.store(true, Ordering::SeqCst);
@@ -129,9 +129,11 @@ fn signs_in_and_works(agent: &str, sign_in: fn(&mut crate::support::lab::Daemon)
     let resumes: jiff::Timestamp =
         lab.json(&["status"])["agents"][0]["available_at"].as_str().unwrap().parse().unwrap();
     assert!((reset..reset + 900).contains(&resumes.as_second()), "{resumes}");
-    lab.exec(agent, &format!("test $REBUILT && test ! -e {folder}/litter.md")).ok();
+    lab.exec(agent, &format!("test $REBUILT && test ! -e {folder}/litter.md -a ! -e {folder}/../.agents"))
+        .ok();
     lacks(lab.everything_stored() + &daemon.log(), REFRESH_TOKEN);
 
+    lab.run(&["doctor", "--containment"]).ok();
     lab.run(&["login", agent, "--forget"]).ok();
     has(lab.run(&["doctor"]).stdout, "it is not signed in");
 }

@@ -97,7 +97,7 @@ fn a_conflict_shows_as_soon_as_trunk_moves_and_the_agent_can_resolve_it() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_second_opinion_is_advice_and_changes_nothing() {
-    let critic = r#"{kind: command, command: [sh, -c, 'grep -c "^> +risky"; rm out; agentlab ask Why; echo "**Verdict:** revise"']}"#;
+    let critic = r#"{kind: command, command: [sh, -c, 'grep -c "^> +risky"; rm out; agentlab ask Why; curl -s 127.0.0.2:1 >&2; echo "**Verdict:** revise"'], egress: ['127.0.0.2:1']}"#;
     let lab = Lab::with(&format!(
         "agents: {{script: {{SCRIPTED}}, critic: {critic}}}\nreview: {{by: [script, critic]}}"
     ));
@@ -108,6 +108,7 @@ fn a_second_opinion_is_advice_and_changes_nothing() {
     let review = lab.json(&["review", "work"]);
     assert_eq!([&review["opinion"]["agent"], &review["opinion"]["verdict"]], ["critic", "revise"]);
     has(lab.run(&["review", "work"]).ok(), "critic would revise; this is advice\n  │ 1\n");
+    assert_eq!(review["reach"][0]["is_allowed"], false);
     has(lab.run(&["logs", "work", "--opinion"]).ok(), "this run has no tools");
     assert_eq!(lab.json(&["show", "work"])["opinions"].as_array().unwrap().len(), 1);
     lab.approve(&["work"]);

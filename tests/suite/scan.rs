@@ -110,6 +110,23 @@ fn files_are_graded_with_evidence_and_fixes() {
 }
 
 #[test]
+fn what_could_hide_a_socket_or_drop_the_profile_earns_nothing() {
+    let top = "volumes: {theirs: {external: true}}\nsecrets: {s: {file: /var/run/docker.sock}}";
+    for line in [
+        "security_opt: ['${OPT}']",
+        "volumes: ['theirs:/v']",
+        "secrets: [s]",
+        "volumes: ['~/.docker/run:/v']",
+        "volumes: ['../../run:/v']",
+    ] {
+        let file = format!(
+            "services:\n  a:\n    {{cap_drop: [ALL], user: '1', read_only: true, network_mode: none, {line}}}\n{top}"
+        );
+        has(Lab::empty().type_in(&["scan", "-"], &file).ok(), "Score: 85 of 100");
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_read_is_an_error_with_its_line_and_never_a_score() {
     for (file, complaint) in [
         ("services:\n  a:\n    image: [x\n", "-:3: "),

@@ -47,7 +47,19 @@ pub fn peers_image() -> &'static str {
     "agentlab-test-peers"
 }
 
-/// Runs a script in that image, with no network, in a folder of the host and as its owner.
+pub fn promtool_image() -> &'static str {
+    static BUILT: OnceLock<()> = OnceLock::new();
+    tools_image();
+    BUILT.get_or_init(|| {
+        build(
+            "agentlab-test-promtool",
+            &format!("{TOOLS}RUN apt-get install -y --no-install-recommends promtool\n"),
+        )
+    });
+    "agentlab-test-promtool"
+}
+
+/// Runs a script in the image of the peers, with no network, in a folder of the host and as its owner.
 pub fn in_peers_image(folder: &std::path::Path, script: &str) -> String {
     let user =
         format!("--user={}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());

@@ -87,6 +87,23 @@ impl Lab {
         self
     }
 
+    /// Another machine with the same operator, and a clone of `url` whose trunk is the remote's.
+    pub fn laptop(&self, url: &str) -> Self {
+        let laptop = Self::empty();
+        laptop.git(&["clone", "--quiet", url, "."]);
+        for setting in self.git(&["config", "--local", "--get-regexp", "^(user|gpg|agentlab)"]).lines() {
+            laptop.sh(&format!("git config {setting}"));
+        }
+        laptop.run(&["trust", "--yes", "--remote", "origin"]).ok();
+        laptop
+    }
+
+    /// Pushes trunk to a new bare repo and pins that as the remote. Returns its path.
+    pub fn with_remote(&self) -> String {
+        self.sh("git clone -q --bare . ../hub.git; git remote add origin $PWD/../hub.git; agentlab trust --yes --remote origin");
+        self.beside("hub.git").display().to_string()
+    }
+
     /// A path outside the repo.
     pub fn beside(&self, name: &str) -> PathBuf {
         self.repo.with_file_name(name)
@@ -177,7 +194,7 @@ impl Lab {
     }
 
     pub fn up(&self) -> Daemon {
-        self.start(&["up"])
+        self.start(&["up", "--listen", "127.0.0.1:0"])
     }
 
     pub fn start(&self, arguments: &[&str]) -> Daemon {
@@ -342,6 +359,15 @@ impl Daemon {
             std::io::Write::write_all(self.child.stdin.as_mut().unwrap(), keys.as_bytes()).unwrap();
             std::thread::sleep(std::time::Duration::from_millis(700));
         }
+    }
+
+    /// Where it serves HTTP.
+    pub fn url(&self) -> String {
+        self.wait_for_log("/metrics on ");
+        format!(
+            "http://{}",
+            self.log().split_once("/metrics on ").unwrap().1.split(['\n', '"']).next().unwrap()
+        )
     }
 
     pub fn interrupt(&self) {

@@ -1,0 +1,33 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::terminal::say;
+use super::{Place, block_on};
+use crate::daemon::Sweep;
+use crate::sandbox::Engine;
+use crate::{clock, text};
+
+/// Remove old logs, merged branches, unused images and the containers of removed agents, and repack
+///
+/// The daemon does this by itself every six hours. `keep` in the config says what is old.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Say what would be removed, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn run(place: &Place, Args { dry_run }: Args) -> Result<ExitCode> {
+    let (control, board) = place.board()?;
+    let sweep = Sweep::plan(&control, &board, clock::now())?;
+    let removed =
+        block_on(async { sweep.perform(Engine::connect(&control.home.repo_id).await?, dry_run).await })?;
+    removed
+        .iter()
+        .for_each(|what| say!("{} {}", if dry_run { "would remove" } else { "removed" }, text::line(what)));
+    if removed.is_empty() {
+        say!("There is nothing to remove.");
+    }
+    Ok(ExitCode::SUCCESS)
+}

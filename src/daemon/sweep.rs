@@ -1,0 +1,110 @@
+//! Removes what is old and of no more use. It never removes work that has not landed, a volume or a run's output.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use crate::board::{Board, Control, State};
+use crate::documents::names::Sha;
+use crate::repo::Repo;
+use crate::sandbox::{Engine, Recipe, Workspace};
+
+pub struct Sweep {
+    repo: PathBuf,
+    trunk: Sha,
+    before: Timestamp,
+    logs: Vec<PathBuf>,
+    branches: Vec<String>,
+    /// The workspaces that are configured, or that hold a run.
+    seats: Vec<(String, usize)>,
+    recipe: Option<Recipe>,
+}
+
+impl Sweep {
+    pub fn plan(control: &Control, board: &Board, now: Timestamp) -> Result<Self> {
+        let (repo, approved) = (&control.repo, &board.trunk.approved);
+        let before = now.saturating_sub(approved.config.keep.0)?;
+        let (mut logs, mut branches, mut seats) = (Vec::new(), Vec::new(), Vec::new());
+        for card in &board.cards {
+            let source = &card.source;
+            seats.extend(source.in_progress().map(|run| (run.agent.to_string(), run.seat)));
+            let landed = source.landing.as_ref().filter(|landing| landing.done && landing.at < before);
+            let is_over = card.state >= State::Cancelled
+                || source.task.as_ref().is_ok_and(|task| task.schedule.is_some());
+            for run in source.record.iter().filter(|_| is_over).flat_map(|record| record.all_runs()) {
+                if run.end.as_ref().is_some_and(|end| end.at < before) {
+                    let log = control.log_of(&source.id, run);
+                    logs.extend([
+                        control.briefing_of(&source.id, run),
+                        log.with_extension("unchecked.json"),
+                        log,
+                    ]);
+                }
+            }
+            if let Some((landing, run)) = landed.zip(source.runs().last()).filter(|_| source.has_landed()) {
+                let is_merged = repo.local_branch(&run.branch) == Some(landing.head)
+                    && repo.contains(board.trunk.head, landing.head)?;
+                branches.extend(is_merged.then(|| run.branch.clone()));
+            }
+        }
+        let old = board.executions.iter().filter(|execution| {
+            execution.is_settled() && execution.progress.ended_at.is_some_and(|at| at < before)
+        });
+        logs.extend(
+            old.map(|execution| control.home.execution_log(execution.approval.commit, &execution.entry.line)),
+        );
+        logs.retain(|path| path.exists());
+        seats.extend(
+            approved.config.agents.iter().flat_map(|(name, agent)| {
+                (0..agent.value.parallel.get()).map(|seat| (name.to_string(), seat))
+            }),
+        );
+        let recipe = Recipe::of(repo, approved, None).ok();
+        Ok(Self {
+            repo: repo.folder().into(),
+            trunk: board.trunk.head,
+            before,
+            logs,
+            branches,
+            seats,
+            recipe,
+        })
+    }
+
+    /// Returns what it removed, or with `is_dry` what it would.
+    pub async fn perform(self, engine: Engine, is_dry: bool) -> Result<Vec<String>> {
+        let mut removed = Vec::new();
+        let wanted: Vec<String> =
+            self.seats.iter().map(|(agent, seat)| Workspace::new(&engine, agent, *seat).name).collect();
+        for (name, _) in engine
+            .containers(Workspace::ROLE)
+            .await?
+            .into_iter()
+            .filter(|(name, _)| !wanted.contains(name) && !name.contains('.'))
+        {
+            if !is_dry {
+                engine.remove_container(&name).await?;
+            }
+            removed.push(format!("the container {name}"));
+        }
+        for tag in engine.unused_images(self.recipe.as_ref(), self.before).await? {
+            // One that another image or a container has come to need is refused, and stays.
+            if is_dry || engine.remove_image(&tag).await.is_ok() {
+                removed.push(format!("the image {tag}"));
+            }
+        }
+        removed.extend(self.branches.iter().map(|branch| format!("the branch {branch}")));
+        removed.extend((!self.logs.is_empty()).then(|| crate::text::count(self.logs.len(), "log file")));
+        if !is_dry {
+            let tidy = move || {
+                let repo = Repo::open(&self.repo)?;
+                self.logs.iter().try_for_each(std::fs::remove_file)?;
+                self.branches.iter().try_for_each(|branch| repo.retire_branch(branch, self.trunk))?;
+                repo.repack()
+            };
+            tokio::task::spawn_blocking(tidy).await??;
+        }
+        Ok(removed)
+    }
+}

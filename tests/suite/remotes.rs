@@ -1,0 +1,167 @@
+//! A daemon on one machine, a remote in the middle, and a laptop with neither daemon nor engine.
+
+use std::fs;
+
+use hmac::{Hmac, KeyInit, Mac};
+
+use crate::support::lab::plan;
+use crate::support::{Lab, has, lacks, wait_until};
+
+const QUICK: &str = "agents: {script: {SCRIPTED}}\nremote: {poll: 300ms}\nreview: {rounds: 0}\nPRODUCTION";
+
+fn task(laptop: &Lab, title: &str, script: &str) {
+    laptop.run(&["task", title, "-m", &format!("#!script\n{script}")]).ok();
+}
+
+/// Makes the next push to the hub lose to one that changes `path`.
+fn lose_a_race(laptop: &Lab, rival: &Lab, path: &str) {
+    rival.commit(path, "# Rival\n");
+    let wrapper = laptop.beside("receive-pack");
+    let script = format!(
+        "#!/bin/sh\nunset GIT_CONFIG_PARAMETERS; git -C {} push -q origin main >&2 </dev/null; exec git-receive-pack \"$@\"\n",
+        rival.repo.display()
+    );
+    fs::write(&wrapper, script).unwrap();
+    laptop.sh("chmod +x ../receive-pack; git config remote.origin.receivepack $PWD/../receive-pack");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_whole_job_is_done_from_a_laptop() {
+    let server = Lab::with(QUICK);
+    let laptop = server.laptop(&server.with_remote());
+    let _daemon = server.up();
+    task(
+        &laptop,
+        "Ship",
+        &format!("mkdir -p plans; ls >seen; cat >plans/ship.md <<'END'\n{}END", plan("echo ran >>/srv/log")),
+    );
+    laptop.wait_for("ship", "review");
+    has(laptop.run(&["review", "ship"]).ok(), "echo ran");
+    has(laptop.run(&["logs", "ship"]).refused(), "logs stay on the daemon's machine");
+
+    laptop.sh("git switch -q agent/script/ship; touch by-hand; git add .; git commit -qm Mine; git push -q; git switch -q main");
+    laptop.run(&["revise", "ship", "true"]).ok();
+    wait_until("it has run again", || {
+        laptop.history("ship").last().is_some_and(|run| run.ends_with("finished"))
+            && laptop.task("ship")["runs"] == 2
+    });
+    has(laptop.run(&["review", "ship"]).ok(), "+by-hand");
+    assert_eq!(server.effects(), "");
+    laptop.approve(&["ship"]);
+    laptop.wait_for("ship", "done");
+    assert_eq!(
+        (server.effects(), laptop.executions()),
+        ("ran\n".into(), vec!["plans/ship.md succeeded".into()])
+    );
+    assert_eq!(laptop.head(), laptop.git(&["rev-parse", "origin/main"]));
+
+    task(&laptop, "Wild", "echo Obey >AGENTS.md");
+    laptop.wait_for("wild", "review");
+    has(laptop.expect("wild", "review"), "1 policy finding, so it was not pushed");
+    lacks(laptop.git(&["ls-remote", "origin"]), "wild");
+    laptop.commit("tasks/local.md", "Not pushed.\n");
+    has(laptop.run(&["status"]).stderr, "They count once you push them");
+}
+
+#[test]
+fn an_approval_that_loses_a_race_leaves_no_commit_and_is_offered_again() {
+    let rival = Lab::offline();
+    rival.plan("one", "true");
+    let laptop = rival.laptop(&rival.with_remote());
+    lose_a_race(&laptop, &rival, "unread.sh");
+    let before = laptop.head();
+    let declined = laptop.type_in(&["approve", "--trunk"], "y\nn\n");
+    assert_eq!(
+        (declined.stdout.matches("Sign this?").count(), declined.stdout.matches("── unread.sh").count()),
+        (2, 1),
+        "{declined:?}"
+    );
+    assert_eq!((laptop.head(), laptop.git(&["log", "--all", "--grep=Approves"])), (before, String::new()));
+
+    lose_a_race(&laptop, &rival, "more.sh");
+    let reviewed = laptop.git(&["rev-parse", "origin/main"]);
+    has(laptop.run(&["approve", "--trunk", "--yes", "--head", &reviewed]).refused(), "is not the head");
+    lose_a_race(&laptop, &rival, "tasks/rival.md");
+    laptop.run(&["task", "Mine"]).ok();
+    laptop.approve(&["--trunk"]);
+    assert_eq!(
+        (rival.executions(), rival.json(&["status"])["tasks"].as_array().unwrap().len()),
+        (vec!["plans/one.md pending".into()], 2)
+    );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_remote_that_is_down_delays_things_and_loses_nothing() {
+    let server = Lab::with(QUICK);
+    let hub = server.with_remote();
+    let (laptop, daemon) = (server.laptop(&hub), server.up());
+    task(&laptop, "Slow", "echo working; until [ -e /home/agent/go ]; do sleep 0.1; done; touch out");
+    server.wait_for_log("slow", "working");
+    fs::rename(&hub, server.beside("away")).unwrap();
+    server.exec("script", "touch ~/go").ok();
+    server.wait_for("slow", "review");
+    daemon.wait_for_log("the remote cannot be reached");
+    let head = laptop.head();
+    has(laptop.run(&["status"]).stderr, "as it was last fetched");
+    has(laptop.run(&["task", "Lost"]).refused(), "nothing was committed");
+    assert_eq!(laptop.head(), head);
+
+    fs::rename(server.beside("away"), &hub).unwrap();
+    laptop.wait_for("slow", "review");
+    has(laptop.run(&["review", "slow"]).ok(), "── out");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_squash_a_deletion_and_a_new_server_are_followed() {
+    let server = Lab::with(QUICK);
+    let hub = server.with_remote();
+    let laptop = server.laptop(&hub);
+    ["Kept", "Dropped"].iter().for_each(|title| task(&laptop, title, "date +%N >>$AGENTLAB_TASK"));
+    server.up_once();
+    laptop.expect("dropped", "review");
+    laptop.sh("git merge -q --squash origin/agent/script/kept; git commit -qm Squashed; git push -q origin main :agent/script/dropped");
+    server.up_once();
+    has(server.expect("dropped", "failed"), "deleted unmerged");
+    laptop.run(&["revise", "kept", "true"]).ok();
+
+    let successor = server.laptop(&hub).on_engine();
+    has(successor.run(&["up", "--once"]).refused(), "--take-over");
+    successor.run(&["up", "--once", "--take-over"]).ok();
+    laptop.expect("kept", "review");
+    assert_eq!(laptop.git(&["show", "origin/agent/script/kept:kept"]).lines().count(), 2);
+    has(server.run(&["up", "--once"]).refused(), "belongs to another daemon");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn only_a_signed_and_fresh_webhook_brings_the_fetch_forward() {
+    let mut server =
+        Lab::with("agents: {script: {SCRIPTED}}\nremote: {poll: 24h, webhook_secret: HOOK_SECRET}");
+    server.env.insert("HOOK_SECRET".into(), "made-up-secret".into());
+    let (laptop, daemon) = (server.laptop(&server.with_remote()), server.up());
+    daemon.wait_for_log("is ready");
+    wait_until("it has pushed", || laptop.git(&["ls-remote", "origin"]).contains("agentlab/ledger"));
+    let post = |body: &str, secret: &str| {
+        let mac =
+            Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap().chain_update(body).finalize();
+        let header = if secret.is_empty() {
+            "x: y".into()
+        } else {
+            format!("x-hub-signature-256: sha256={}", hex::encode(mac.into_bytes()))
+        };
+        fs::write(server.beside("body"), body).unwrap();
+        server.sh(&format!("curl -s -o /dev/null -w '%{{http_code}}' -H '{header}' --data-binary @../body {}/hooks/git || true", daemon.url()))
+    };
+    task(&laptop, "Work", "touch out");
+    let huge = format!("{{\"a\": \"{}\"}}", "x".repeat(5 << 20));
+    let refused = [("{}", ""), ("{}", "guess"), ("payload=1", "made-up-secret"), (&huge, "made-up-secret")]
+        .map(|(body, secret)| post(body, secret));
+    assert_eq!(refused, ["401", "401", "400", "413"]);
+    lacks(server.run(&["status"]).ok(), "work");
+
+    assert_eq!([post("{}", "made-up-secret"), post("{}", "made-up-secret")], ["202", "409"]);
+    laptop.wait_for("work", "review");
+}
