@@ -50,7 +50,13 @@ case ${1:-} in
   test)
     trap stop_engine_if_ours EXIT
     prepare
-    cargo test --locked -- --include-ignored "${@:2}"
+    need_from_conda gitea
+    skipped=()
+    if ! is_root; then
+      say "leaving out the tests in machines::, which start a second engine and so need root"
+      skipped=(--skip machines::)
+    fi
+    PATH=$PATH:/usr/sbin cargo test --locked -- --include-ignored "${skipped[@]}" "${@:2}"
     ;;
   bench)
     trap stop_engine_if_ours EXIT

@@ -11,6 +11,8 @@ mod text;
 
 mod problem;
 
+mod http;
+
 mod pipe;
 
 mod documents;
@@ -36,6 +38,10 @@ mod broker;
 mod containment;
 
 mod production;
+
+mod channels;
+
+mod forge;
 
 mod web;
 

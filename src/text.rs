@@ -34,6 +34,18 @@ pub fn quoted(text: &str) -> String {
     text.trim_end().lines().map(|line| format!("> {}", block(line)).trim_end().to_owned() + "\n").collect()
 }
 
+/// As a Markdown code block that nothing in it can end, so that it mentions nobody and links nowhere.
+pub fn fenced(language: &str, text: &str) -> String {
+    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}\n", block(text.trim_end()))
+}
+
+/// The start of it, lines and all.
+pub fn clipped(text: &str, limit: usize) -> String {
+    text.char_indices().nth(limit).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -31,6 +31,6 @@ budget: {run: 10, day: 50}
 targets:
   production:
     network: none # `bridge` reaches the outside
-    # secrets: [DEPLOY_KEY] # names only; the values come from the daemon's environment
+    # secrets: [DEPLOY_KEY] # names only; give each its value with `agentlab secret set`
     # mounts: ["/srv/monitoring:/srv/monitoring"]
     # on_change: {paths: ["monitoring/**"], run: ./scripts/deploy.sh}

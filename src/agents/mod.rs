@@ -4,6 +4,7 @@ mod claude;
 mod codex;
 mod command;
 mod gemini;
+pub mod stand_in;
 mod transcript;
 
 use std::collections::BTreeMap;

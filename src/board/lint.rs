@@ -78,6 +78,11 @@ fn all(
         Gaps::default().refusal(repo, tree, &config)?.map(|cause| Flaw::new("omit", CONFIG, &cause, true)),
     );
 
+    for (path, fault) in super::alerts::templates(repo, tree, &config)?.into_values().filter_map(Result::err)
+    {
+        flaws.insert(Flaw::new("alert", &path, &fault.at(&path), true));
+    }
+
     let mut ids = BTreeMap::new();
     for folder in config.tasks.iter() {
         for file in repo.files(tree, &folder.0)?.into_iter().filter(|file| is_task_file(&config, &file.path))

@@ -2,6 +2,7 @@
 //!
 //! `control`, `sources` and `landings` gather the facts; `cards` and `executions` judge them without any I/O.
 
+pub mod alerts;
 pub mod briefing;
 mod cards;
 mod control;
@@ -12,11 +13,14 @@ mod history;
 mod landings;
 pub mod lint;
 pub mod memory;
+pub mod notices;
 pub mod reading;
+pub mod requests;
 mod roster;
 mod routing;
 pub mod skills;
 mod sources;
+mod work;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

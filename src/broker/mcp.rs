@@ -188,7 +188,8 @@ impl Shared {
                     .transpose()?;
                 let config = StreamableHttpClientTransportConfig::with_uri(url.0.as_str())
                     .custom_headers(header.into_iter().collect());
-                let transport = StreamableHttpClientTransport::with_client(super::client()?.clone(), config);
+                let transport =
+                    StreamableHttpClientTransport::with_client(crate::http::client()?.clone(), config);
                 (
                     ().serve_with_ct(transport, ended)
                         .await

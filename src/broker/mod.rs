@@ -15,7 +15,7 @@ mod usage;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -202,18 +202,6 @@ impl Broker {
             },
         }
     }
-}
-
-/// Shared between runs, so that connections stay warm.
-fn client() -> Result<&'static reqwest::Client> {
-    static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
-        // A redirect would take a credential to another host.
-        reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(20))
-            .build()
-    });
-    CLIENT.as_ref().map_err(|error| anyhow::anyhow!("{error}"))
 }
 
 /// `None`: it is too large, or broke off.

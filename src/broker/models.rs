@@ -156,7 +156,7 @@ impl Models {
 
     async fn send(&self, route: &str, request: &Parts, body: Bytes) -> Result<reqwest::Response> {
         let headers = routes::upstream_headers(self.provider.api, &request.headers, self.key.as_ref())?;
-        let client = super::client()?;
+        let client = crate::http::client()?;
         Ok(client
             .post(format!("{}{route}", self.provider.base_url))
             .headers(headers)

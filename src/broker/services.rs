@@ -110,7 +110,7 @@ async fn call(
     body: Bytes,
 ) -> Result<Response<Body>> {
     let headers = routes::without(&request.headers, |name, _| !PASSED.contains(&name));
-    let mut call = super::client()?.request(request.method, url).headers(headers).body(body);
+    let mut call = crate::http::client()?.request(request.method, url).headers(headers).body(body);
     let secret = service.secret.as_ref().map(|name| worker.secrets.require(name)).transpose()?;
     call = match (&secret, &service.username) {
         (Some(secret), Some(username)) => call.basic_auth(username, Some(secret.expose().trim())),

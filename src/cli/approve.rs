@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, paint, say};
-use super::{Place, changes, edit, evidence, keys, overview, review};
-use crate::board::{Board, Card, Control, Execution, Halt, State};
+use super::{Place, changes, evidence, keys, overview};
+use crate::board::{Board, Card, Control, Execution, Halt, State, requests, skills};
 use crate::documents::names::Sha;
 use crate::documents::task::{Status, Task};
 use crate::gate::{Adjustments, Proposal};
@@ -64,7 +64,7 @@ fn offer(place: &Place, args: Args) -> Result<ExitCode> {
     let landed = landed_unapproved(&control, &board)?;
     for card in &landed {
         // An agent's work needs `--override` however it reached trunk.
-        findings.extend(review::contribution(&control, &board, card)?.findings);
+        findings.extend(control.contribution(&board, card)?.findings);
     }
     let tree = marked_done(&control, tree, card.filter(|_| head.is_some()).into_iter().chain(landed))?;
 
@@ -156,7 +156,7 @@ fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merg
     if card.state == State::Running {
         refuse!("{id} is still running", "wait for it with `agentlab logs {id} -f`");
     }
-    let work = review::contribution(control, board, card)?;
+    let work = control.contribution(board, card)?;
     match work.merge {
         Merge::Tree(tree) => Ok(Merging { head: Some(work.head), tree, findings: work.findings }),
         Merge::Conflicts(paths) => {
@@ -209,7 +209,8 @@ fn marked_done<'a>(control: &Control, tree: Sha, cards: impl Iterator<Item = &'a
     let finished = cards.filter(is_as_it_ran);
     let mut files = BTreeMap::new();
     for task in finished.flat_map(|card| &card.source.task).filter(is_on_a_board) {
-        let text = edit::rewritten(control, tree, task, |text| edit::set(&text, "status", "Done"));
+        let text =
+            requests::rewritten(&control.repo, tree, task, |text| requests::set(&text, "status", "Done"));
         // If the work itself has removed or broken the file, that is among the findings.
         files.extend(text.ok().map(|text| (&*task.path, text)));
     }
@@ -265,6 +266,11 @@ fn show(
     if !findings.is_empty() {
         heading("Findings");
         changes::print_findings(findings);
+    }
+    for agent in proposal.config.agents.keys() {
+        if let Err(cause) = skills::find(&control.repo, proposal.tree, &proposal.config, agent)? {
+            say!("\n{}", paint(YELLOW, format!("{agent} will not work: {cause}")));
+        }
     }
     if !proposal.skips.is_empty() {
         heading("Skipped, if an earlier approval has it waiting or failed");

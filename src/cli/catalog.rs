@@ -8,7 +8,7 @@ use super::terminal::{BOLD, heading, paint, say};
 use super::{Place, edit, json, require_agent};
 use crate::documents::config::{Auth, Config, Kind};
 use crate::documents::grants::Url;
-use crate::documents::layout::{CONFIG, RULES};
+use crate::documents::layout::{ALERT_TEMPLATES, CONFIG, RULES};
 use crate::documents::names::Name;
 use crate::documents::{decode, splice};
 use crate::problem::{problem, refuse};
@@ -51,6 +51,8 @@ enum Entry {
     /// Its settings, without the `url`.
     Service(&'static str),
     Egress(&'static str),
+    /// A template for the tasks that alerts open.
+    Alert(&'static str),
     AlwaysOn,
 }
 
@@ -60,7 +62,7 @@ macro_rules! starter {
     };
 }
 
-const CATALOG: [(&str, &str, Entry); 10] = [
+const CATALOG: [(&str, &str, Entry); 11] = [
     (
         "coder",
         "Writes code and its tests, anywhere that is not protected.",
@@ -109,6 +111,11 @@ const CATALOG: [(&str, &str, Entry); 10] = [
         "web",
         "Reaches any public site. An agent that has this can also send your repo anywhere.",
         Entry::Egress("\"*\""),
+    ),
+    (
+        "diagnose",
+        "A task for each group of alerts from Alertmanager, which looks for the cause in Prometheus and Loki.",
+        Entry::Alert(include_str!("../../templates/alerts/diagnose.md")),
     ),
 ];
 
@@ -159,6 +166,9 @@ fn add(place: &Place, Addition { name, kind, alias, agent, url }: Addition) -> R
         Entry::Agent(..) if config.agent(&name).is_some() => {
             refuse!("the config has an agent `{name}` already", "give this one another name with --as")
         }
+        Entry::Agent(..) if kind == Some(Kind::Command) => {
+            refuse!("a starter agent runs a vendor's CLI", "choose claude, codex or gemini")
+        }
         Entry::Agent(settings, rules) => {
             let like = config
                 .agents
@@ -174,6 +184,24 @@ fn add(place: &Place, Addition { name, kind, alias, agent, url }: Addition) -> R
                 repo.entry(trunk.tree, &path)?.is_none().then(|| (path, rules.replace("{agent}", &name))),
             );
             (splice::add_entry(&text, "agents", &block), format!("under `agents`:\n{block}"))
+        }
+        Entry::Alert(template) => {
+            let (agent, path) = (grantee()?, format!("{ALERT_TEMPLATES}/{name}.md"));
+            let has = |service: &&str| {
+                config.agent(agent).is_some_and(|agent| agent.services.iter().any(|name| **name == **service))
+            };
+            if let Some(service) = ["prometheus", "loki"].into_iter().find(|service| !has(service)) {
+                refuse!(
+                    "{known} needs the service {service}",
+                    "first run `agentlab catalog add {service} --agent {agent} --url URL`"
+                );
+            }
+            if repo.entry(trunk.tree, &path)?.is_some() {
+                refuse!("{path} exists already", "give this one another name with --as");
+            }
+            files.insert(path, template.replace("{agent}", agent));
+            let section = if config.alerts.is_some() { "" } else { "\nalerts: {secret: ALERTS_TOKEN}\n" };
+            (Some(format!("{}\n{section}", text.trim_end())), String::new())
         }
         Entry::Egress(host) => (
             splice::add_item(&text, grantee()?, "egress", host),
@@ -203,7 +231,7 @@ fn add(place: &Place, Addition { name, kind, alias, agent, url }: Addition) -> R
     };
     Config::parse(after.as_bytes())
         .map_err(|fault| anyhow::anyhow!("that would not be a valid config: {}", fault.message))?;
-    files.insert(CONFIG.into(), edit::with_endings_of(&before, after));
+    files.insert(CONFIG.into(), crate::board::requests::with_endings_of(&before, after));
     edit::commit(&control, &trunk, &files, &format!("Add {name} from the catalog"))?;
     say!(
         "Committed {}.\nIt takes effect once you have read it and signed: agentlab approve --trunk",

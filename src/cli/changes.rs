@@ -1,7 +1,7 @@
 //! Diffs, findings and code that will run, as `review` and `approve` both show them.
 
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, quote, say};
-use crate::documents::config::{Config, Target};
+use crate::documents::config::Config;
 use crate::gate::RunsEntry;
 use crate::pipe::message::Block;
 use crate::repo::FileDiff;
@@ -44,22 +44,10 @@ pub fn print_entry(entry: &RunsEntry, config: &Config) {
         "  {} on {} {}",
         paint(BOLD, &entry.line),
         paint(YELLOW, &work.target),
-        paint(DIM, reach(&config.targets[&work.target]))
+        paint(DIM, config.targets[&work.target].reach())
     );
     print_blocks("step", &work.steps);
     print_blocks("if a step fails, rollback", &work.rollback);
-}
-
-pub fn reach(target: &Target) -> String {
-    let mut reach = vec![format!("network {}", target.network.as_deref().unwrap_or("none"))];
-    reach.extend(target.secrets.iter().map(|secret| format!("secret {secret}")));
-    reach.extend(
-        target
-            .mounts
-            .iter()
-            .map(|mount| format!("{} {}", if mount.read_only { "reads" } else { "writes" }, mount.host)),
-    );
-    format!("({})", reach.join(", "))
 }
 
 fn print_blocks(stage: &str, blocks: &[Block]) {

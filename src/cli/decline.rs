@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{Place, edit};
-use crate::clock;
+use crate::board::requests::Request;
 
 /// Turn down a task that an agent proposed. It is committed as cancelled, so it is not offered again
 #[derive(clap::Args)]
@@ -13,11 +13,5 @@ pub struct Args {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let mut control = place.open()?;
-    let _turn = control.repo.take_turn()?;
-    let board = control.board(clock::now())?;
-    let (card, proposed) = board.find_proposal(&args.id)?;
-    let fields = [("id", &*proposed.id), ("proposed_by", &card.source.id), ("status", "cancelled")];
-    let fields = fields.map(|(key, value)| (key, value.into()));
-    edit::create(&mut control, &board, &fields, &proposed.title, &proposed.description)
+    edit::submit(place, &Request::Decline { id: args.id })
 }

@@ -1,9 +1,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
+use super::scratch::Scratch;
 use super::terminal::{BOLD, CYAN, GREEN, paint, say};
 use super::{block_on, keys};
 use crate::documents::layout::CONFIG;
@@ -22,8 +23,7 @@ const TASK: &str = "add-a-disk-alert";
 
 /// The demo runs the real commands, as separate processes, and checks each claim that it makes.
 struct Stage {
-    repo: PathBuf,
-    state: PathBuf,
+    scratch: Scratch,
     production: PathBuf,
 }
 
@@ -31,21 +31,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     block_on(Engine::connect(""))?;
     let scratch = tempfile::Builder::new().prefix("agentlab-demo-").disable_cleanup(args.keep).tempdir()?;
     let folder = scratch.path().canonicalize()?;
-    let stage = Stage {
-        repo: folder.join("demo"),
-        state: folder.join("state"),
-        production: folder.join("production"),
-    };
+    let stage = Stage { scratch: Scratch::new(&folder, "demo")?, production: folder.join("production") };
     stage.build()?;
     let played = stage.play(&folder.join("key"));
     if args.keep {
         say!(
             "\nTo look around: cd {} && export AGENTLAB_HOME={}",
-            stage.repo.display(),
-            stage.state.display()
+            stage.scratch.repo.display(),
+            stage.scratch.state.display()
         );
     } else {
-        stage.command("agentlab")?.args(["down", "--volumes"]).stdout(Stdio::null()).status()?;
+        stage.scratch.remove_containers()?;
     }
     played.map(|()| ExitCode::SUCCESS)
 }
@@ -58,22 +54,8 @@ impl Stage {
             (".devcontainer/Dockerfile", include_str!("../../templates/demo/Dockerfile").into()),
             ("scripted-agent.sh", include_str!("../../templates/demo/scripted-agent.sh").into()),
         ];
-        for (path, text) in files {
-            let path = self.repo.join(path);
-            fs::create_dir_all(path.parent().unwrap_or(&path))?;
-            fs::write(path, text)?;
-        }
         fs::create_dir(&self.production)?;
-        let repo = Repo::init(&self.repo)?;
-        repo.set("user.name", "demo")?;
-        repo.set("user.email", "demo@localhost")?;
-        for arguments in [&["add", "."][..], &["commit", "--quiet", "--message", "Add the scripted agent"]] {
-            ensure!(
-                self.command("git")?.args(arguments).status()?.success(),
-                "git could not make the scratch repo"
-            );
-        }
-        Ok(())
+        self.scratch.commit(&files, "Add the scripted agent")
     }
 
     fn play(&self, key: &Path) -> Result<()> {
@@ -100,7 +82,7 @@ impl Stage {
         say!("\n{}", paint(GREEN, "The production folder is still empty."));
 
         narrate("5. Sign for it. Only now does the plan run.");
-        let head = Repo::open(&self.repo)?.resolve("main")?.short();
+        let head = Repo::open(&self.scratch.repo)?.resolve("main")?.short();
         self.show(&["agentlab", "approve", "--trunk", "--yes", "--head", &head])?;
         self.show(&["agentlab", "up", "--once"])?;
         self.show(&["agentlab", "logs", &format!("plans/{TASK}.md")])?;
@@ -121,24 +103,11 @@ impl Stage {
             .collect();
         say!("\n{}", paint(CYAN, format!("$ {}", quoted.join(" "))));
         ensure!(
-            self.command(argv[0])?.args(&argv[1..]).status()?.success(),
+            self.scratch.command(argv)?.status()?.success(),
             "the demo stopped at `{}`",
             quoted.join(" ")
         );
         Ok(())
-    }
-
-    fn command(&self, program: &str) -> Result<Command> {
-        #[expect(clippy::disallowed_methods, reason = "the demo runs what a person would type")]
-        let mut command =
-            Command::new(if program == "agentlab" { std::env::current_exe()? } else { program.into() });
-        // The person's own state, root and signing settings play no part.
-        command
-            .current_dir(&self.repo)
-            .env("AGENTLAB_HOME", &self.state)
-            .env_remove("AGENTLAB_ROOT")
-            .env("GIT_CONFIG_GLOBAL", "/dev/null");
-        Ok(command)
     }
 }
 

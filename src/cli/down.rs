@@ -7,7 +7,7 @@ use super::{Place, block_on};
 use crate::problem::refuse;
 use crate::repo::Repo;
 use crate::repo::ledger::Ledger;
-use crate::sandbox::{Engine, Workspace};
+use crate::sandbox::{Engine, Engines, Workspace};
 use crate::store::Home;
 
 /// Remove this repo's workspace containers. The next `up` makes them again
@@ -33,19 +33,27 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             "collect it first with `agentlab up --once`"
         );
     }
-    block_on(async {
-        let engine = Engine::connect(&home.repo_id).await?;
-        for (name, _) in engine.containers(Workspace::ROLE).await? {
-            engine.remove_container(&name).await?;
-            say!("removed the container {name}");
+    // Without a root of trust, this machine's own engine is still cleared.
+    let trunk = place.open_offline().and_then(|mut control| control.trunk());
+    let (machines, engines) =
+        (trunk.map_or([None].into(), |trunk| trunk.approved.config.machines()), Engines::new(&home.repo_id));
+    let cleared = machines.iter().map(|machine| {
+        block_on(async { clear(&engines.connect(machine.as_ref()).await?, args.volumes).await })
+    });
+    cleared.collect::<Vec<_>>().into_iter().collect::<Result<()>>().map(|()| ExitCode::SUCCESS)
+}
+
+async fn clear(engine: &Engine, with_volumes: bool) -> Result<()> {
+    for (name, _) in engine.containers(Workspace::ROLE).await? {
+        engine.remove_container(&name).await?;
+        say!("removed the container {name}");
+    }
+    if with_volumes {
+        for name in engine.volumes(Workspace::ROLE).await? {
+            engine.remove_volume(&name).await?;
+            say!("removed the volume {name}");
         }
-        if args.volumes {
-            for name in engine.volumes(Workspace::ROLE).await? {
-                engine.remove_volume(&name).await?;
-                say!("removed the volume {name}");
-            }
-            engine.remove_images().await?;
-        }
-        Ok(ExitCode::SUCCESS)
-    })
+        engine.remove_images().await?;
+    }
+    Ok(())
 }

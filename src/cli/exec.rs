@@ -8,6 +8,7 @@ use super::{Place, block_on, passed_on, visit};
 use crate::documents::config::Workspace;
 use crate::documents::values::Span;
 use crate::pipe::EXIT_TIMED_OUT;
+use crate::problem::refuse;
 use crate::sandbox::{Engine, Recipe, Throwaway};
 
 /// Run one command in a fresh container that is as hardened as a workspace, with no network and no keys
@@ -29,6 +30,15 @@ pub struct Args {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    if let [line] = &args.command[..]
+        && line.contains([' ', '|', ';'])
+        && !line.starts_with('/')
+    {
+        refuse!(
+            "`{line}` would be taken for the name of one program",
+            "for a shell line: agentlab exec -- sh -c '{line}'"
+        );
+    }
     let (repo_id, folder, tree, recipe, limits) = match (&args.image, &args.files) {
         (Some(image), None) => {
             (String::new(), place.folder.clone(), None, Recipe::named(image), Workspace::default())

@@ -28,7 +28,8 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (id, mut runs) =
         (&source.id, source.runs().iter().filter(|run| args.run.is_none_or(|number| number == run.number)));
     let Some(run) = runs.rfind(|run| run.end.as_ref().is_some_and(|end| !end.output.is_empty())) else {
-        refuse!("no such run of {id} left any output", "`agentlab show {id}` lists what each left");
+        let which = if args.run.is_some() { "no such run" } else { "no run" };
+        refuse!("{which} of {id} left any output", "`agentlab show {id}` lists what each left");
     };
     let from = control.output_of(id, run);
     if !from.is_dir() {

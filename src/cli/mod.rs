@@ -33,6 +33,7 @@ mod review;
 mod revise;
 mod sarif;
 mod scan;
+mod scratch;
 mod screen;
 mod secret;
 mod show;

@@ -3,7 +3,7 @@
 use anstyle::Style;
 use jiff::Timestamp;
 
-use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, cost, heading, paint, roughly, say};
+use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, roughly, say};
 use crate::board::{Board, Card, Control, Execution, State};
 use crate::documents::layout;
 use crate::documents::money::Usd;
@@ -79,7 +79,7 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
             let ago = if card.state == State::Running { "" } else { " ago" };
             let details = [
                 card.agent.as_ref().map(ToString::to_string),
-                Some(cost(control.usage_of(&card.source.id))).filter(|cost| !cost.is_empty()),
+                Some(control.usage_of(&card.source.id).describe()).filter(|cost| !cost.is_empty()),
                 last_news(card).map(|time| roughly(time, now) + ago),
                 size(card),
             ];

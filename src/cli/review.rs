@@ -3,15 +3,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::terminal::{BOLD, DIM, RED, YELLOW, capture, cost, heading, paint, quote, say};
+use super::terminal::{BOLD, DIM, RED, YELLOW, capture, heading, paint, quote, say};
 use super::{Place, changes, evidence, exit_code, json, overview, screen};
 use crate::board::{Board, Card, Control, State};
 use crate::documents::layout;
 use crate::gate::policy::Contribution;
-use crate::problem::refuse;
 use crate::repo::records::Run;
 use crate::repo::{FileDiff, Merge};
-use crate::store::secrets::Secrets;
 use crate::text;
 
 /// Show a task's work: its summary, diff, checks, findings and cost, and what approving it would run
@@ -28,7 +26,7 @@ pub struct Args {
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let card = board.find(&args.id)?;
-    let work = contribution(&control, &board, card)?;
+    let work = control.contribution(&board, card)?;
     let diffs = work.changes.iter().map(|change| control.repo.diff(change)).collect::<Result<Vec<_>>>()?;
     let last = last_ended(card);
 
@@ -58,16 +56,16 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, diffs: &[FileDiff]) {
     let (id, source, last, conflicts) = (&card.source.id, &card.source, last_ended(card), conflicts(work));
     say!("{}", paint(BOLD, source.title()));
-    let cost =
-        Some(cost(control.usage_of(id))).filter(|cost| !cost.is_empty()).unwrap_or("no model calls".into());
+    let cost = Some(control.usage_of(id).describe())
+        .filter(|cost| !cost.is_empty())
+        .unwrap_or("no model calls".into());
     let authors: indexmap::IndexSet<&str> = source.runs().iter().map(|run| &*run.agent).collect();
     let (state, runs) =
         (paint(overview::colour(card.state), card.state), text::count(source.runs().len(), "run"));
     say!("{state} · {runs} by {} · {cost} · head {}", text::some_of(authors), work.head.short());
-    card.reason
-        .iter()
-        .filter(|reason| !reason.starts_with("ready:"))
-        .for_each(|reason| say!("{}", paint(YELLOW, reason)));
+    card.reason.iter().filter(|reason| !reason.starts_with("ready:")).for_each(|reason| {
+        say!("{}", paint(YELLOW, reason.trim_end_matches(&format!(": `agentlab review {id}`"))))
+    });
     if let Some(summary) = last.and_then(|run| run.end.as_ref()?.summary.as_ref()) {
         heading("The agent says");
         quote(summary);
@@ -118,47 +116,4 @@ fn last_ended(card: &Card) -> Option<&Run> {
 
 fn conflicts(work: &Contribution) -> &[String] {
     if let Merge::Conflicts(paths) = &work.merge { paths } else { &[] }
-}
-
-/// A task's work held against trunk: as trunk is now, or for landed work as it was when the run began.
-///
-/// Findings are worked out afresh, since whoever can write the ledger can empty its list.
-pub fn contribution(control: &Control, board: &Board, card: &Card) -> Result<Contribution> {
-    let source = &card.source;
-    let unlanded = source.record.as_ref().and_then(|record| record.unlanded()).zip(source.work.as_ref());
-    let landed = source
-        .landing
-        .as_ref()
-        .and_then(|landing| Some((source.runs().get(landing.run.checked_sub(1)?)?, landing.head)));
-    let (run, trunk, head) = match (unlanded, landed) {
-        (Some(((run, _), (_, head))), _) => (run, board.trunk.head, *head),
-        (None, Some((run, head))) => (run, run.trunk, head),
-        (None, None) => {
-            let (id, state) = (&source.id, card.state);
-            let reason = card.reason.clone().unwrap_or_else(|| format!("see `agentlab show {id}`"));
-            refuse!("{id} has no work on a branch; its state is {state}", "{reason}");
-        }
-    };
-    let (config, secrets) = (&board.trunk.approved.config, Secrets::default());
-    secrets.refresh(&control.home)?;
-    let mut work = Contribution::new(
-        &control.repo,
-        (config, &secrets.mask(config)),
-        &run.agent,
-        &source.id,
-        trunk,
-        head,
-    )?;
-    // Only the daemon's machine may know these values, and they stay in the history whatever came after.
-    let recorded = run
-        .end
-        .iter()
-        .filter(|end| end.head.is_some_and(|judged| work.commits.iter().any(|commit| commit.id == judged)));
-    let recorded: Vec<_> = recorded
-        .flat_map(|end| &end.findings)
-        .filter(|finding| finding.rule == "secret" && !work.findings.contains(finding))
-        .cloned()
-        .collect();
-    work.findings.extend(recorded);
-    Ok(work)
 }

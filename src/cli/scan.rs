@@ -43,7 +43,20 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         .into_iter()
         .flatten()
         .collect();
-    let score = scanned.iter().map(|(_, subject)| subject.score).min().unwrap_or(0);
+    let Some(score) = scanned.iter().map(|(_, subject)| subject.score).min() else {
+        anyhow::bail!(
+            "{}:1: this describes no container; scan takes a Compose file or Kubernetes manifests",
+            targets[0]
+        );
+    };
+    if let Some(target) = targets.iter().find(|target| target.contains(".override.")) {
+        aside(&paint(
+            YELLOW,
+            format!(
+                "{target} is graded alone. For the merged result: docker compose config | agentlab scan -"
+            ),
+        ));
+    }
     if args.json {
         let containers: Vec<Value> = scanned
             .iter()
@@ -80,6 +93,10 @@ fn read(target: &str) -> Result<Vec<Scanned>> {
         || [".yaml", ".yml", ".json"].iter().any(|end| target.ends_with(end));
     let source: Box<dyn Read> = match target {
         "-" => Box::new(std::io::stdin()),
+        _ if Path::new(target).is_dir() && (is_a_path || target.starts_with('.')) => {
+            let folder = target.trim_end_matches('/');
+            refuse!("{target} is a folder", "name its files, as in `agentlab scan {folder}/*.yaml`")
+        }
         _ if is_a_path => {
             Box::new(std::fs::File::open(target).with_context(|| format!("cannot read {target}"))?)
         }

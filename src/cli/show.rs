@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::terminal::{BOLD, DIM, cost, heading, local_time, paint, quote, say};
+use super::terminal::{BOLD, DIM, heading, local_time, paint, quote, say};
 use super::{Place, changes, evidence, json, overview};
 use crate::board::{Card, Execution};
 use crate::documents::values::Span;
@@ -35,6 +35,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             "body": source.task.as_ref().ok().map(|task| &task.body),
             "summary": source.runs().last().and_then(|run| run.end.as_ref()?.summary.as_ref()),
             "history": source.runs(),
+        "alert_resolved": source.task.as_ref().ok().and_then(|task| task.alert_resolved.as_ref()),
             "answer": source.runs().last().and_then(|run| run.ended(Outcome::Answered)?.summary.as_ref()),
             "opinions": source.record.as_ref().map_or(&[][..], |record| &record.opinions),
             "landing": source.landing,
@@ -48,6 +49,9 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     overview::print_card(card);
     if let Some(routing) = card.routing.as_ref().filter(|_| card.want.is_some()) {
         say!("  {:9}  {}", "", paint(DIM, format!("why this agent: {routing}")));
+    }
+    for at in source.task.iter().flat_map(|task| &task.alert_resolved) {
+        say!("  {:9}  {}", "", paint(DIM, format!("its alerts resolved at {at}")));
     }
     let mut runs: Vec<&Run> = source.record.iter().flat_map(|record| record.all_runs()).collect();
     runs.sort_by_key(|run| run.started_at);
@@ -85,7 +89,7 @@ fn print_run(run: &Run) {
     let took = Span(std::time::Duration::from_secs(
         run.started_at.duration_until(end.at).as_secs().unsigned_abs().max(1),
     ));
-    let cost = cost(end.usage.values().copied().sum());
+    let cost = end.usage.values().copied().sum::<crate::store::meter::Usage>().describe();
     let cost = if cost.is_empty() { cost } else { format!(", {cost}") };
     let reason = end.reason.as_ref().map(|reason| format!(": {}", text::line(reason))).unwrap_or_default();
     say!("  ended   {} after {took}{cost}{reason}", end.outcome);

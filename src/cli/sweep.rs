@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::terminal::say;
 use super::{Place, block_on};
 use crate::daemon::Sweep;
-use crate::sandbox::Engine;
+use crate::sandbox::Engines;
 use crate::{clock, text};
 
 /// Remove old logs, merged branches, unused images and the containers of removed agents, and repack
@@ -21,8 +21,7 @@ pub struct Args {
 pub fn run(place: &Place, Args { dry_run }: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let sweep = Sweep::plan(&control, &board, clock::now())?;
-    let removed =
-        block_on(async { sweep.perform(Engine::connect(&control.home.repo_id).await?, dry_run).await })?;
+    let removed = block_on(sweep.perform(Engines::new(&control.home.repo_id), dry_run))?;
     removed
         .iter()
         .for_each(|what| say!("{} {}", if dry_run { "would remove" } else { "removed" }, text::line(what)));

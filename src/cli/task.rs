@@ -4,7 +4,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Place, edit, require_agent};
-use crate::clock;
+use crate::board::Board;
+use crate::board::requests::Request;
 use crate::documents::names::Name;
 
 /// Write a task file and commit it, which starts it
@@ -44,13 +45,10 @@ pub struct Args {
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let details = args.message.clone().map(edit::text_or_stdin).transpose()?.unwrap_or_default();
-    place.until_pushed(|| commit(place, args.clone(), &details))
+    edit::submit_with(place, |board| request(board, args.clone(), details.clone()))
 }
 
-fn commit(place: &Place, args: Args, details: &str) -> Result<ExitCode> {
-    let mut control = place.open()?;
-    let _turn = control.repo.take_turn()?;
-    let board = control.board(clock::now())?;
+fn request(board: &Board, args: Args, details: String) -> Result<Request> {
     args.agent.iter().try_for_each(|agent| require_agent(&board.trunk.approved.config, agent))?;
     let after = args.after.iter().map(|id| Ok(&*board.find(id)?.source.id)).collect::<Result<Vec<&str>>>()?;
     let fields = [
@@ -63,6 +61,6 @@ fn commit(place: &Place, args: Args, details: &str) -> Result<ExitCode> {
         ("not_before", args.not_before),
         ("mode", args.question.then(|| "answer".into())),
     ];
-    let fields: Vec<_> = fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-    edit::create(&mut control, &board, &fields, &args.title.join(" "), details)
+    let fields = fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
+    Ok(Request::Task { fields, title: args.title.join(" "), details })
 }

@@ -9,7 +9,6 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::problem::{self, refuse};
-use crate::store::meter::Usage;
 use crate::text;
 
 pub const BOLD: Style = Style::new().bold();
@@ -111,17 +110,4 @@ pub fn roughly(from: Timestamp, until: Timestamp) -> String {
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
     let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
     format!("{}{unit}", seconds / size)
-}
-
-/// What is known to have been spent, and what is not known. Empty if no model was called.
-pub fn cost(usage: Usage) -> String {
-    let mut parts: Vec<String> = usage.cost().iter().map(ToString::to_string).collect();
-    for (count, noun) in [
-        (usage.unpriced, "unpriced call"),
-        (usage.unreported, "unmetered call"),
-        (usage.subscription, "subscription run"),
-    ] {
-        parts.extend((count > 0).then(|| text::count(count as usize, noun)));
-    }
-    parts.join(" + ")
 }

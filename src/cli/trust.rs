@@ -125,6 +125,6 @@ fn describe(approval: &Approved) {
     }
     heading(if approval.config.targets.is_empty() { "No targets" } else { "Targets" });
     for (name, target) in &approval.config.targets {
-        say!("  {name}  {}", paint(DIM, super::changes::reach(target)));
+        say!("  {name}  {}", paint(DIM, target.reach()));
     }
 }

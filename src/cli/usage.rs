@@ -5,7 +5,7 @@ use anyhow::Result;
 use jiff::ToSpan;
 use serde_json::{Value, json};
 
-use super::terminal::{BOLD, DIM, YELLOW, cost, paint, say};
+use super::terminal::{BOLD, DIM, YELLOW, paint, say};
 use super::{Place, json};
 use crate::documents::money::Usd;
 use crate::store::meter::Usage;
@@ -53,7 +53,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     } else if total.requests == 0 {
         say!("No model has been called since {first_day}.");
     } else {
-        say!("Since {first_day}: {}", paint(BOLD, cost(total)));
+        say!("Since {first_day}: {}", paint(BOLD, total.describe()));
         let width =
             tables.iter().flat_map(BTreeMap::keys).map(|name| name.chars().count()).max().unwrap_or(0);
         wanted.for_each(|(group, table)| print_table(group, table, width));
@@ -76,7 +76,7 @@ fn print_table(group: &str, table: &BTreeMap<String, Usage>, width: usize) {
         let tokens = usage.tokens;
         let input = tokens.input.saturating_add(tokens.cache_write).saturating_add(tokens.cache_write_1h);
         let counts = [usage.requests, input, tokens.cached_input, tokens.output, tokens.reasoning];
-        say!("  {:width$}{}  {}", text::line(name), columns(counts.map(amount)), cost(*usage));
+        say!("  {:width$}{}  {}", text::line(name), columns(counts.map(amount)), usage.describe());
     }
 }
 

@@ -8,7 +8,7 @@ use crate::board::{Board, Card, Control};
 use crate::clock;
 use crate::documents::names::Name;
 use crate::problem::refuse;
-use crate::sandbox::{Blueprint, Engine, Workspace};
+use crate::sandbox::{Blueprint, Engines, Workspace};
 use crate::store::lease::{Held, Lease, Purpose};
 
 pub struct Visit {
@@ -60,7 +60,9 @@ impl Visit {
     /// Running, and made if it was not there.
     pub async fn workspace(&self, control: &Control) -> Result<Workspace> {
         let (Lease { agent, seat, .. }, approved) = (&self.lease, &self.board.trunk.approved);
-        let workspace = Workspace::new(&Engine::connect(&control.home.repo_id).await?, agent, *seat);
+        let engine =
+            Engines::new(&control.home.repo_id).connect(approved.config.machine_of(agent).as_ref()).await?;
+        let workspace = Workspace::new(&engine, agent, *seat);
         // Bringing a running workspace up to date is the daemon's job: it knows when that is safe.
         let is_daemons = control.home.daemon_is_running() || approved.config.agent(agent).is_none();
         if !(is_daemons && workspace.is_running().await?) {

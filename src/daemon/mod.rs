@@ -4,11 +4,17 @@
 //! spawned tasks that report back as an [`Event`].
 
 mod attempt;
+mod backoff;
 mod checks;
 mod collect;
+mod edges;
 mod executions;
 mod handoff;
+mod listeners;
 mod narrator;
+mod post;
+mod pulls;
+mod relay;
 mod run;
 mod runs;
 mod setbacks;
@@ -18,14 +24,14 @@ mod sync;
 mod wake;
 mod workspaces;
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+use self::edges::Edges;
 use self::executions::Executions;
 use self::narrator::Narrator;
 use self::runs::Runs;
@@ -35,16 +41,17 @@ use self::wake::{Wake, Waker};
 use self::workspaces::Workspaces;
 use crate::board::{Board, Control, Trunk};
 use crate::clock;
+use crate::http::Setback;
 use crate::problem::{one_line, refuse};
 use crate::production::{self, Production};
 use crate::repo::ledger::{self, Record};
 use crate::repo::records::{DaemonRecord, Holds, TaskRecord};
-use crate::sandbox::{Engine, guest_program};
+use crate::sandbox::{Engines, guest_program};
 use crate::scheduler::{Step, World, decide};
 use crate::store::Database;
 use crate::store::lease::Lease;
 use crate::store::secrets::Secrets;
-use crate::web::{self, News, Site};
+use crate::web::{self, Site};
 
 /// In case a file event is lost, as happens on network and shared folders.
 const POLL: Duration = Duration::from_secs(20);
@@ -65,6 +72,8 @@ enum Event {
     Run(Box<run::Returned>),
     Execution(executions::Done),
     Synced(sync::Synced),
+    Sent(String, Result<(), Setback>),
+    Forge(crate::forge::Cache, Result<(), Setback>),
 }
 
 struct Daemon {
@@ -78,9 +87,8 @@ struct Daemon {
     executions: Executions,
     narrator: Narrator,
     leases: Vec<Lease>,
-    sync: Sync,
-    site: Arc<Site>,
-    engine: Engine,
+    edges: Edges,
+    engines: Engines,
     swept_at: Option<Timestamp>,
 }
 
@@ -89,35 +97,36 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
     let mut waker = Waker::new(&control)?;
     guest_program()?;
     options.secrets.refresh(&control.home)?;
-    let engine = Engine::connect(&control.home.repo_id).await?;
+    let engines = Engines::new(&control.home.repo_id);
+    // With several, one that is down holds only its own work.
+    if control.trunk().map_or(true, |trunk| trunk.approved.config.machines() == [None].into()) {
+        engines.connect(None).await?;
+    }
     let (mut sync, host) = (Sync::new(clock::now()), control.home.create_database()?.host_id()?);
     control.is_daemon = true;
     control.follow_pin()?;
     sync.catch_up(&control, &host, options.take_over, clock::now()).await?;
     let identity = claim(&mut control, options.take_over)?;
     control.read_spend()?;
-    let site = Arc::<Site>::default();
+    let site = Site::new(control.home.clone(), options.secrets.clone());
     if let Some(listener) = options.listener.take() {
         info!("serving /healthz and /metrics on {}", listener.local_addr()?);
         listener.set_nonblocking(true)?;
         tokio::spawn(web::serve(tokio::net::TcpListener::from_std(listener)?, site.clone()));
     }
     let repo = control.repo.folder().to_owned();
-    let production = Production {
-        engine: engine.clone(),
-        home: control.home.clone(),
-        repo: repo.clone(),
-        secrets: options.secrets.clone(),
-    };
-    production.sweep().await?;
+    let production =
+        Production::new(engines.clone(), control.home.clone(), repo.clone(), options.secrets.clone());
+    if let Ok(engine) = engines.connect(None).await {
+        production.sweep(&engine).await?;
+    }
     info!("watching {} in {}", control.trunk_name, repo.display());
 
     let mut daemon = Daemon {
-        workspaces: Workspaces::new(engine.clone(), options.secrets.files.clone()),
-        site: site.clone(),
+        workspaces: Workspaces::new(engines.clone(), options.secrets.files.clone()),
+        edges: Edges::new(sync, site.clone(), options.secrets.clone()),
         swept_at: None,
-        engine,
-        sync,
+        engines,
         executions: Executions::new(production),
         runs: Runs::default(),
         narrator: Narrator::default(),
@@ -134,8 +143,11 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
             Ok(wake_at) => {
                 failures = 0;
                 let is_working =
-                    daemon.runs.any() || daemon.executions.any_running() || daemon.sync.is_busy();
-                if !is_working && (daemon.stopping || daemon.options.once && daemon.tasks.is_empty()) {
+                    daemon.runs.any() || daemon.executions.any_running() || daemon.edges.sync.is_busy();
+                let is_due = wake_at.is_some_and(|time| time <= clock::now());
+                if !is_working
+                    && (daemon.stopping || daemon.options.once && daemon.tasks.is_empty() && !is_due)
+                {
                     info!("{}", if daemon.stopping { "stopped" } else { "nothing more can be done now" });
                     return Ok(());
                 }
@@ -157,7 +169,7 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
         };
         tokio::select! {
             Some(event) = daemon.tasks.join_next() => daemon.receive(event?),
-            () = site.pushed.notified() => daemon.sync.fetch_now(),
+            () = site.pushed.notified() => daemon.edges.sync.fetch_now(),
             wake = waker.next(rest) => match wake {
                 Wake::Stop if daemon.stopping => {
                     warn!("stopped at once; the next `agentlab up` picks up what was in progress");
@@ -181,6 +193,7 @@ impl Daemon {
         loop {
             let now = clock::now();
             let board = self.look(now)?;
+            self.workspaces.locate(&self.control, &board);
             let world = World {
                 config: &board.trunk.approved.config,
                 cards: &board.cards,
@@ -211,24 +224,12 @@ impl Daemon {
         wake_at: Option<Timestamp>,
         now: Timestamp,
     ) -> Result<Option<Timestamp>> {
-        let Self { control, options, sync, .. } = self;
-        let config = &board.trunk.approved.config;
-        let is_resident = !options.once && !self.stopping;
-        let fetch_at = sync
-            .next(control, board, is_resident, now)?
-            .map(|exchange| self.tasks.spawn(exchange))
-            .err()
-            .flatten();
-        let synced_at = control.repo.upstream.as_ref().map(|_| sync.synced_at);
-        *self.site.news.lock() = News {
-            at: Some(Instant::now()),
-            metrics: web::metrics::render(board, &control.spend.lock(), synced_at, now),
-            webhook_secret: config.remote.webhook_secret.as_ref().and_then(|name| options.secrets.get(name)),
-        };
+        let (control, is_resident) = (&self.control, !self.options.once && !self.stopping);
+        let tend_at = self.edges.tend(control, board, is_resident, &mut self.tasks, now)?;
         // When nothing is in hand, so that no image is removed between its build and its use.
         if is_resident && self.tasks.is_empty() && self.swept_at.is_none_or(|at| at + SWEEP_EVERY <= now) {
             self.swept_at = Some(now);
-            let sweep = Sweep::plan(control, board, now)?.perform(self.engine.clone(), false);
+            let sweep = Sweep::plan(control, board, now)?.perform(self.engines.clone(), false);
             tokio::spawn(async move {
                 match sweep.await {
                     Ok(removed) => removed.iter().for_each(|what| info!("swept away {what}")),
@@ -236,14 +237,14 @@ impl Daemon {
                 }
             });
         }
-        Ok(wake_at.into_iter().chain(fetch_at).min())
+        Ok(wake_at.into_iter().chain(tend_at).min())
     }
 
     /// Brings the ledger up to date with what this daemon knows, and reads the board.
     fn look(&mut self, now: Timestamp) -> Result<Board> {
         // Not in mid-fetch, when the remote's refs are half old and half new.
-        if !self.sync.is_busy() {
-            self.sync.take_in(&self.control, &self.identity.host, false)?;
+        if !self.edges.sync.is_busy() {
+            self.edges.sync.take_in(&self.control, &self.identity.host, false)?;
         }
         self.control.ledger.refresh(&self.control.repo)?;
         if self.is_replaced() {
@@ -332,20 +333,19 @@ impl Daemon {
                 let (seat, session) = self.runs.returned(*returned, &self.control, now);
                 self.workspaces.give_back(seat, session);
             }
-            Event::Synced(synced) => self.sync.done(synced, now),
+            Event::Synced(synced) => self.edges.sync.done(synced, now),
+            Event::Sent(channel, result) => self.edges.post.done(channel, result, now),
+            Event::Forge(cache, result) => self.edges.pulls.done(cache, result, now),
             Event::Execution(done) => self.executions.done(done, now),
         }
     }
 
-    fn holds(&self, trunk: &Trunk, now: Timestamp) -> Result<Holds> {
+    fn holds(&mut self, trunk: &Trunk, now: Timestamp) -> Result<Holds> {
         let (config, secrets) = (&trunk.approved.config, &self.options.secrets);
         let pauses = self.control.database.as_ref().map(Database::pauses).transpose()?.unwrap_or_default();
-        let mut holds = Holds {
-            agents: self.workspaces.failures(),
-            workspaces: self.workspaces.failures(),
-            targets: self.executions.failures(now),
-            pauses,
-        };
+        let mut holds = Holds { targets: self.executions.failures(now), pauses, ..Holds::default() };
+        self.workspaces.retry_if_resumed(&holds);
+        (holds.agents, holds.workspaces) = (self.workspaces.failures(), self.workspaces.failures());
         self.runs.setbacks.add_to(&mut holds, self.control.home.credentials_changed_at());
         for (name, agent) in &config.agents {
             let missing = config.secrets_of(&agent.value).iter().find_map(|name| secrets.require(name).err());

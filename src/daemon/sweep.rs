@@ -1,14 +1,16 @@
 //! Removes what is old and of no more use. It never removes work that has not landed, a volume or a run's output.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::board::{Board, Control, State};
+use crate::documents::edges::Machine;
 use crate::documents::names::Sha;
 use crate::repo::Repo;
-use crate::sandbox::{Engine, Recipe, Workspace};
+use crate::sandbox::{Engine, Engines, Recipe, Workspace};
 
 pub struct Sweep {
     repo: PathBuf,
@@ -19,6 +21,7 @@ pub struct Sweep {
     /// The workspaces that are configured, or that hold a run.
     seats: Vec<(String, usize)>,
     recipe: Option<Recipe>,
+    machines: BTreeSet<Option<Machine>>,
 }
 
 impl Sweep {
@@ -69,14 +72,37 @@ impl Sweep {
             branches,
             seats,
             recipe,
+            machines: approved.config.machines(),
         })
     }
 
     /// Returns what it removed, or with `is_dry` what it would.
-    pub async fn perform(self, engine: Engine, is_dry: bool) -> Result<Vec<String>> {
+    pub async fn perform(self, engines: Engines, is_dry: bool) -> Result<Vec<String>> {
         let mut removed = Vec::new();
+        let mut result = Ok(());
+        for machine in &self.machines {
+            let swept = async {
+                self.sweep_engine(&engines.connect(machine.as_ref()).await?, is_dry, &mut removed).await
+            };
+            result = result.and(swept.await);
+        }
+        removed.extend(self.branches.iter().map(|branch| format!("the branch {branch}")));
+        removed.extend((!self.logs.is_empty()).then(|| crate::text::count(self.logs.len(), "log file")));
+        if !is_dry {
+            let tidy = move || {
+                let repo = Repo::open(&self.repo)?;
+                self.logs.iter().try_for_each(std::fs::remove_file)?;
+                self.branches.iter().try_for_each(|branch| repo.retire_branch(branch, self.trunk))?;
+                repo.repack()
+            };
+            tokio::task::spawn_blocking(tidy).await??;
+        }
+        result.map(|()| removed)
+    }
+
+    async fn sweep_engine(&self, engine: &Engine, is_dry: bool, removed: &mut Vec<String>) -> Result<()> {
         let wanted: Vec<String> =
-            self.seats.iter().map(|(agent, seat)| Workspace::new(&engine, agent, *seat).name).collect();
+            self.seats.iter().map(|(agent, seat)| Workspace::new(engine, agent, *seat).name).collect();
         for (name, _) in engine
             .containers(Workspace::ROLE)
             .await?
@@ -94,17 +120,6 @@ impl Sweep {
                 removed.push(format!("the image {tag}"));
             }
         }
-        removed.extend(self.branches.iter().map(|branch| format!("the branch {branch}")));
-        removed.extend((!self.logs.is_empty()).then(|| crate::text::count(self.logs.len(), "log file")));
-        if !is_dry {
-            let tidy = move || {
-                let repo = Repo::open(&self.repo)?;
-                self.logs.iter().try_for_each(std::fs::remove_file)?;
-                self.branches.iter().try_for_each(|branch| repo.retire_branch(branch, self.trunk))?;
-                repo.repack()
-            };
-            tokio::task::spawn_blocking(tidy).await??;
-        }
-        Ok(removed)
+        Ok(())
     }
 }

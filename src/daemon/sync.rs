@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use super::Event;
 use crate::board::{Board, Control};
+use crate::documents::names::Sha;
 use crate::problem::{one_line, refuse};
 use crate::repo::ledger;
 use crate::repo::remote::{Push, unattended};
@@ -91,6 +92,10 @@ impl Sync {
         self.fetch_at = Timestamp::MIN;
     }
 
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        self.fetch_at <= now
+    }
+
     pub fn is_busy(&self) -> bool {
         self.is_busy
     }
@@ -100,6 +105,7 @@ impl Sync {
         &mut self,
         control: &Control,
         board: &Board,
+        relayed: Option<Sha>,
         polls: bool,
         now: Timestamp,
     ) -> Result<Result<impl Future<Output = Event> + use<>, Option<Timestamp>>> {
@@ -107,21 +113,29 @@ impl Sync {
         if self.is_busy || repo.upstream.is_none() {
             return Ok(Err(None));
         }
-        let is_due = polls && self.fetch_at <= now;
-        let pushes = if is_due || self.trouble.is_none() { self.pushes(control, board)? } else { Vec::new() };
-        if pushes.is_empty() && !is_due {
+        let is_due = polls && self.is_due(now);
+        let may_push = is_due || self.trouble.is_none();
+        let pushes = if may_push { self.pushes(control, board)? } else { Vec::new() };
+        let trunk: Vec<_> = relayed
+            .filter(|_| may_push)
+            .map(|commit| (board.trunk.name.clone(), Push::To(commit)))
+            .into_iter()
+            .collect();
+        if pushes.is_empty() && trunk.is_empty() && !is_due {
             return Ok(Err(polls.then_some(self.fetch_at)));
         }
         // The branches first: the ledger must not tell of work that nobody can fetch yet.
         let (branches, rest): (Vec<_>, Vec<_>) =
             pushes.into_iter().partition(|(name, _)| name != ledger::BRANCH);
-        let commands = [branches, rest]
+        let commands = [branches, rest, trunk]
             .into_iter()
             .filter(|pushes| !pushes.is_empty())
             .map(|pushes| repo.push_command(&pushes));
         let (commands, fetch) = (commands.collect::<Result<Vec<_>>>()?, repo.fetch_command()?);
-        (self.is_busy, self.fetch_at) =
-            (true, now.saturating_add(board.trunk.approved.config.remote.poll.0)?);
+        self.is_busy = true;
+        if self.is_due(now) {
+            self.fetch_at = now.saturating_add(board.trunk.approved.config.remote.poll.0)?;
+        }
         Ok(Ok(async move {
             let mut pushed = Ok(());
             for command in commands {

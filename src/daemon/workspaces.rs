@@ -9,17 +9,21 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::{Event, retry_at};
-use crate::board::Control;
+use crate::board::{Board, Control};
+use crate::documents::edges::Machine;
 use crate::documents::names::{Name, Sha};
 use crate::gate::Approved;
 use crate::pipe::mux::Incoming;
 use crate::problem::one_line;
-use crate::sandbox::{Blueprint, Engine, Guest, Workspace};
+use crate::repo::records::Holds;
+use crate::sandbox::{Blueprint, Engines, Guest, Workspace};
 use crate::scheduler::{self, Seat};
 use crate::store::lease::{Lease, Purpose};
 
 pub struct Workspaces {
-    engine: Engine,
+    engines: Engines,
+    /// Those that are not on this machine's own engine.
+    machines: BTreeMap<Seat, Machine>,
     env_files: Vec<PathBuf>,
     approval: Option<Sha>,
     /// What that approval says each agent's workspace is.
@@ -34,26 +38,29 @@ pub struct Session {
     pub connections: Incoming,
     pub workspace: Workspace,
     blueprint: Arc<Blueprint>,
+    machine: Option<Machine>,
 }
 
 pub struct Opened(Seat, Result<Session>);
 
 enum Slot {
     Opening,
-    Idle(Session),
+    Idle(Box<Session>),
     Busy,
 }
 
 struct Failure {
     reason: String,
     count: u32,
+    at: Timestamp,
     until: Timestamp,
 }
 
 impl Workspaces {
-    pub fn new(engine: Engine, env_files: Vec<PathBuf>) -> Self {
+    pub fn new(engines: Engines, env_files: Vec<PathBuf>) -> Self {
         Self {
-            engine,
+            engines,
+            machines: BTreeMap::new(),
             env_files,
             approval: None,
             wanted: BTreeMap::new(),
@@ -82,6 +89,32 @@ impl Workspaces {
         self.slots = slots;
     }
 
+    /// A run's work is on the engine where it began, whatever has been approved since, until it is cancelled.
+    pub fn locate(&mut self, control: &Control, board: &Board) {
+        let config = &board.trunk.approved.config;
+        let seats = config
+            .agents
+            .iter()
+            .flat_map(|(name, agent)| (0..agent.value.parallel.get()).map(move |seat| (name.clone(), seat)));
+        let mut machines: BTreeMap<Seat, _> =
+            seats.map(|seat| (seat.clone(), config.machine_of(&seat.0))).collect();
+        for run in
+            board.cards.iter().filter_map(|card| card.source.in_progress().filter(|_| !card.is_withdrawn()))
+        {
+            let then = control
+                .chain
+                .position(run.approval)
+                .map(|position| &control.chain.approvals()[position].config);
+            machines
+                .extend(then.map(|config| ((run.agent.clone(), run.seat), config.machine_of(&run.agent))));
+        }
+        let machines: BTreeMap<_, _> =
+            machines.into_iter().filter_map(|(seat, machine)| Some((seat, machine?))).collect();
+        self.slots.retain(|seat, slot| !matches!(slot, Slot::Idle(session) if session.machine.as_ref() != machines.get(seat)));
+        self.failures.retain(|seat, _| self.machines.get(seat) == machines.get(seat));
+        self.machines = machines;
+    }
+
     fn blueprint(
         &mut self,
         control: &Control,
@@ -94,6 +127,11 @@ impl Workspaces {
                 .map_err(|error| one_line(&error))
         };
         self.wanted.entry(agent.clone()).or_insert_with(draw).clone()
+    }
+
+    /// A person who says `resume` has probably mended something.
+    pub fn retry_if_resumed(&mut self, holds: &Holds) {
+        self.failures.retain(|(agent, _), failure| !holds.is_resumed_since(agent, failure.at));
     }
 
     pub fn states(&self) -> BTreeMap<Seat, scheduler::Workspace> {
@@ -126,16 +164,18 @@ impl Workspaces {
         restart: bool,
     ) -> impl Future<Output = Event> + use<> {
         self.slots.insert(seat.clone(), Slot::Opening);
-        let (workspace, blueprint) =
-            (Workspace::new(&self.engine, &seat.0, seat.1), self.blueprint(control, approval, &seat.0));
+        let (engines, machine) = (self.engines.clone(), self.machines.get(&seat).cloned());
+        let blueprint = self.blueprint(control, approval, &seat.0);
         async move {
             let open = async {
                 let blueprint = blueprint.map_err(|cause| anyhow!(cause))?;
+                let workspace = Workspace::new(&engines.connect(machine.as_ref()).await?, &seat.0, seat.1);
                 workspace.ensure(&blueprint, &|line| info!("image: {line}")).await?;
                 let (guest, connections) = workspace.connect(restart).await?;
-                Ok(Session { guest, connections, workspace, blueprint })
+                Ok(Session { guest, connections, workspace, blueprint, machine })
             };
-            Event::Workspace(Opened(seat, open.await))
+            let opened = open.await;
+            Event::Workspace(Opened(seat, opened))
         }
     }
 
@@ -144,7 +184,7 @@ impl Workspaces {
             Ok(session) => {
                 info!("{}: workspace {} is ready", seat.0, session.workspace.name);
                 self.failures.remove(&seat);
-                self.slots.insert(seat, Slot::Idle(session));
+                self.slots.insert(seat, Slot::Idle(session.into()));
             }
             Err(error) => {
                 let (reason, before) = (one_line(&error), self.failures.get(&seat));
@@ -153,14 +193,14 @@ impl Workspaces {
                 }
                 let count = before.map_or(0, |before| before.count + 1);
                 self.slots.remove(&seat);
-                self.failures.insert(seat, Failure { reason, count, until: retry_at(now, count) });
+                self.failures.insert(seat, Failure { reason, count, at: now, until: retry_at(now, count) });
             }
         }
     }
 
     pub fn take(&mut self, seat: &Seat) -> Result<Session> {
         match self.slots.insert(seat.clone(), Slot::Busy) {
-            Some(Slot::Idle(session)) => Ok(session),
+            Some(Slot::Idle(session)) => Ok(*session),
             _ => bail!("{}'s workspace is not idle", seat.0),
         }
     }
@@ -168,7 +208,7 @@ impl Workspaces {
     /// `None`: the pipe was lost, and the workspace must be opened again.
     pub fn give_back(&mut self, seat: Seat, session: Option<Session>) {
         match session {
-            Some(session) => self.slots.insert(seat, Slot::Idle(session)),
+            Some(session) => self.slots.insert(seat, Slot::Idle(session.into())),
             None => self.slots.remove(&seat),
         };
     }

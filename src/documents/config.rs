@@ -1,6 +1,6 @@
 //! `.agentlab/config.yaml`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -9,8 +9,9 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::calendar::Zone;
+use super::edges::{Alerts, Channel, EngineUrl, Forge, Machine};
 use super::egress;
-use super::grants::{Guards, McpServer, Mounts, Service, Wildcard};
+use super::grants::{Folder, Guards, McpServer, Mounts, Service, Wildcard};
 use super::money::Budget;
 use super::names::{Name, RepoPath, Variable};
 use super::prices::Prices;
@@ -62,6 +63,10 @@ pub struct Config {
     pub guards: Guards,
     #[serde(default, deserialize_with = "or_default")]
     pub remote: Remote,
+    pub forge: Option<Spanned<Forge>>,
+    pub alerts: Option<Alerts>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub channels: IndexMap<Name, Spanned<Channel>>,
     /// How long the logs and branches of finished work are kept.
     #[serde(default = "minutes::<43_200>")]
     pub keep: Span,
@@ -139,6 +144,8 @@ pub struct Agent {
     #[serde(default, deserialize_with = "or_default")]
     pub mounts: Mounts,
     pub runtime: Option<String>,
+    engine: Option<EngineUrl>,
+    certs: Option<Folder>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -156,6 +163,8 @@ pub struct Target {
     #[serde(default = "minutes::<15>")]
     pub timeout: Span,
     pub on_change: Option<OnChange>,
+    engine: Option<EngineUrl>,
+    certs: Option<Folder>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -202,6 +211,22 @@ impl Config {
                 .check()
                 .map_err(|cause| format!("service `{name}`: {cause}"))
                 .map_err(at(service.referenced))?;
+        }
+        if let Some(forge) = &config.forge {
+            forge.value.check().map_err(|cause| format!("`forge`: {cause}")).map_err(at(forge.referenced))?;
+        }
+        for (name, channel) in &config.channels {
+            channel
+                .value
+                .check()
+                .map_err(|cause| format!("channel `{name}`: {cause}"))
+                .map_err(at(channel.referenced))?;
+        }
+        for (name, Target { engine, certs, .. }) in &config.targets {
+            let line =
+                text.lines().position(|line| line.to_lowercase().starts_with("targets")).unwrap_or(0) + 1;
+            Machine::of(engine.as_ref(), certs.as_ref())
+                .map_err(|cause| Fault::new(line, format!("target `{name}`: {cause}")))?;
         }
         for (name, server) in &config.mcp {
             let checked =
@@ -251,14 +276,34 @@ impl Config {
                 .flat_map(|server| server.value.secrets.iter().chain(&server.value.secret))
                 .cloned(),
         );
-        names.extend(
-            self.targets
-                .values()
-                .flat_map(|target| target.secrets.iter())
-                .chain(&self.remote.webhook_secret)
-                .cloned(),
-        );
+        names.extend(self.targets.values().flat_map(|target| target.secrets.iter()).cloned());
+        names.extend(self.edge_secrets().into_iter().map(|(_, name)| name.clone()));
         names
+    }
+
+    /// Those of the webhooks, the forge and the channels, each with what it is for.
+    pub fn edge_secrets(&self) -> Vec<(String, &Variable)> {
+        let fixed = [
+            ("remote", self.remote.webhook_secret.as_ref()),
+            ("forge", self.forge.as_ref().map(|forge| &forge.value.secret)),
+            ("alerts", self.alerts.as_ref().map(|alerts| &alerts.secret)),
+        ];
+        let channels = self.channels.iter().map(|(name, channel)| (&**name, channel.value.secret.as_ref()));
+        fixed.into_iter().chain(channels).filter_map(|(what, name)| Some((what.into(), name?))).collect()
+    }
+
+    /// `None`, here and below, is this machine's own engine.
+    pub fn machine_of(&self, agent: &str) -> Option<Machine> {
+        let Agent { engine, certs, .. } = self.agent(agent)?;
+        Machine::of(engine.as_ref(), certs.as_ref()).ok()?
+    }
+
+    pub fn machines(&self) -> BTreeSet<Option<Machine>> {
+        self.agents
+            .keys()
+            .map(|name| self.machine_of(name))
+            .chain(self.targets.values().map(Target::machine))
+            .collect()
     }
 
     /// Whether an agent may change a path, apart from its task's handoff.
@@ -297,6 +342,14 @@ impl Config {
         };
         if let Some((other, seat)) = name.rsplit_once('-').filter(is_twin) {
             return Err(format!("its workspace would have the name of {other}'s number {seat}; rename it"));
+        }
+        if Machine::of(agent.engine.as_ref(), agent.certs.as_ref())?.is_some()
+            && (agent.mounts.scratch.is_some() || agent.mounts.intake.is_some())
+        {
+            return Err(
+                "`scratch` and `intake` are folders of the daemon's machine, which its `engine` cannot mount"
+                    .into(),
+            );
         }
         match (agent.kind, agent.command.is_empty()) {
             (Kind::Command, true) => return Err("add `command`, such as [sh, -c, \"make fix\"]".into()),
@@ -354,6 +407,25 @@ impl Config {
 impl Agent {
     pub fn argv(&self) -> Vec<String> {
         self.command.as_argv()
+    }
+}
+
+impl Target {
+    /// All that it gives a plan, in brackets.
+    pub fn reach(&self) -> String {
+        let mut reach = vec![format!("network {}", self.network.as_deref().unwrap_or("none"))];
+        reach.extend(self.machine().map(|machine| format!("at {}", machine.address)));
+        reach.extend(self.secrets.iter().map(|secret| format!("secret {secret}")));
+        reach.extend(
+            self.mounts
+                .iter()
+                .map(|mount| format!("{} {}", if mount.read_only { "reads" } else { "writes" }, mount.host)),
+        );
+        format!("({})", reach.join(", "))
+    }
+
+    pub fn machine(&self) -> Option<Machine> {
+        Machine::of(self.engine.as_ref(), self.certs.as_ref()).ok()?
     }
 }
 
@@ -416,78 +488,4 @@ fn minutes<const N: u64>() -> Span {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn fault(rest: &str) -> String {
-        Config::parse(format!("version: 1\nagents:\n  a:\n    kind: claude\n{rest}").as_bytes())
-            .unwrap_err()
-            .at("c")
-    }
-
-    #[test]
-    fn a_mistake_is_named_with_its_line_and_its_fix() {
-        let faults = [
-            "    timout: 5m",
-            "    colour: red",
-            "    timeout: 30",
-            "    provider: nowhere",
-            "    provider: openai",
-            "    allow: ['**']",
-            "    kind: codex",
-            "  b:\n    kind: command",
-            "  b:\n    kind: cursor",
-            "  my agent: {kind: codex}",
-            "tasks: [tasks, plans/next]",
-            "providers:\n  anthropic:\n    key: sk-ant-abc123",
-            "providers:\n  local: {api: openai}",
-            "targets:\n  prod:\n    mounts: [srv]",
-            "targets:\n\tprod: {}",
-            "    budget: 5",
-            "    budget: {run: '2,50'}",
-            "    budget: {run: 2,50}",
-            "    parallel: 0",
-            "    parallel: 2\n  a-2: {kind: codex}",
-            "    provider: ollama",
-            "timezone: CEST",
-            "review: {by: b}",
-            "retry: {times: -1}",
-            "prices: {m: {input: 1}}",
-            "    auth: login\n    parallel: 2",
-            "    egress: [example.com/simple]",
-            "    egress:\n      - *.example.com",
-            "    services: loki",
-            "    mcp: {docs: search}",
-            "    mcp: [docs]",
-            "    mounts: {scratch: /}",
-            "    mounts: {intake: /var/run/docker.sock}",
-            "services: {loki: {url: 'http://me:pw@loki'}}",
-            "services: {loki: {url: 'http://loki', methods: TRACE}}",
-            "mcp: {docs: {}}",
-            "guards: {deny: ['curl | sh']}",
-        ];
-        insta::assert_snapshot!(faults.map(fault).join("\n"));
-    }
-
-    #[test]
-    fn a_newer_version_is_refused_for_its_version() {
-        let fault = Config::parse(b"novelty: 1\nversion: 2\n").unwrap_err();
-        assert!(fault.message.contains("version 1, not 2"), "{fault:?}");
-    }
-
-    #[test]
-    fn a_file_as_people_save_it_reads_like_a_clean_one() {
-        let text = "\u{feff}Version: 1\r\nAgents:\r\n  Zed: {Kind: Codex, lane: docs/}\r\n  a: {kind: claude}\r\n\
-                    providers:\r\n  openai:\r\n    Base-URL: http://127.0.0.1:1/v1/\r\ntargets:\r\n#  prod: {}\r\n";
-        let config = Config::parse(text.as_bytes()).unwrap();
-        assert_eq!(config.agents.keys().map(|name| &**name).collect::<Vec<_>>(), ["zed", "a"]);
-        let zed = config.agent("zed").unwrap();
-        assert!(zed.lane.as_ref().unwrap().matches("docs/a.md"));
-        let provider = config.provider_of(zed).unwrap();
-        assert_eq!(
-            (&*provider.base_url, provider.key.as_deref()),
-            ("http://127.0.0.1:1", Some("OPENAI_API_KEY"))
-        );
-        assert!(config.targets.is_empty());
-    }
-}
+mod tests;

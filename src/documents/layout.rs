@@ -4,6 +4,7 @@ use super::names::{RepoPath, TaskId};
 
 pub const CONFIG: &str = ".agentlab/config.yaml";
 pub const SIGNERS: &str = ".agentlab/allowed_signers";
+pub const ALERT_TEMPLATES: &str = ".agentlab/alerts";
 pub const ENTRYPOINT: &str = "LLM-ENTRYPOINT.md";
 pub const DEVCONTAINER_DIR: &str = ".devcontainer";
 pub const PLANS: &str = "plans";

@@ -3,6 +3,7 @@
 pub mod calendar;
 pub mod config;
 pub mod devcontainer;
+pub mod edges;
 pub mod egress;
 pub mod entrypoint;
 mod front_matter;

@@ -37,6 +37,9 @@ pub struct Task {
     pub states_status: bool,
     /// The task during which an agent proposed it.
     pub proposed_by: Option<String>,
+    /// The group of alerts that opened it, and when that resolved.
+    pub alert_group: Option<String>,
+    pub alert_resolved: Option<String>,
     pub warnings: Vec<Fault>,
 }
 
@@ -102,6 +105,8 @@ struct Fields {
     mode: Option<Mode>,
     status: Option<Status>,
     proposed_by: Option<String>,
+    alert_group: Option<String>,
+    alert_resolved: Option<String>,
 }
 
 impl Task {
@@ -148,6 +153,8 @@ impl Task {
             states_status: fields.status.is_some(),
             status: fields.status.unwrap_or_default(),
             proposed_by: fields.proposed_by,
+            alert_group: fields.alert_group,
+            alert_resolved: fields.alert_resolved,
             warnings,
         })
     }

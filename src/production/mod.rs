@@ -4,10 +4,12 @@
 //! three cases: no entry, and nothing ran; an entry and a container, which says what happened; an entry
 //! and no container, which is `unknown` and waits for a person.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
 
 use crate::clock;
 use crate::documents::config::{Target, User};
@@ -16,20 +18,26 @@ use crate::pipe::EXIT_TIMED_OUT;
 use crate::pipe::message::Job;
 use crate::problem::{one_line, refuse};
 use crate::repo::{Gaps, Repo};
-use crate::sandbox::{Engine, Fate, OneShot, Recipe};
+use crate::sandbox::{Engine, Engines, Fate, OneShot, Recipe};
 use crate::store::log::{Kind, Lines, Log};
 use crate::store::secrets::Secrets;
 use crate::store::{Home, Progress, Stage, execution_id};
 
 #[derive(Clone)]
 pub struct Production {
-    pub engine: Engine,
-    pub home: Home,
-    pub repo: PathBuf,
-    pub secrets: Secrets,
+    engines: Engines,
+    home: Home,
+    repo: PathBuf,
+    secrets: Secrets,
+    /// The containers that this process has made or followed, which are no leftovers.
+    in_hand: Arc<Mutex<HashSet<String>>>,
 }
 
 impl Production {
+    pub fn new(engines: Engines, home: Home, repo: PathBuf, secrets: Secrets) -> Self {
+        Self { engines, home, repo, secrets, in_hand: Arc::default() }
+    }
+
     /// Does all that can be done without running anything. An error leaves the execution pending.
     pub async fn prepare(&self, approval: &Approved, line: &str) -> Result<Prepared> {
         let (work, target, recipe) = {
@@ -47,8 +55,12 @@ impl Production {
             (work, target, Recipe::of(&repo, approval, target.image.as_deref())?)
         };
         let secrets = read_secrets(target, &self.secrets)?;
+        let (engine, container) = self.container(approval, line).await?;
+        if target.machine().is_some() {
+            self.sweep(&engine).await?;
+        }
         if let Some(network) = target.network.as_ref().filter(|network| !network.contains(':'))
-            && !self.engine.has_network(network).await?
+            && !engine.has_network(network).await?
         {
             refuse!(
                 "the engine has no network `{network}`",
@@ -58,8 +70,7 @@ impl Production {
 
         let user = target.user.unwrap_or_else(daemon_user);
         let report = |progress: &str| tracing::info!("{line}: {progress}");
-        let image = self.engine.ensure_image(&self.repo, &recipe, user, &report).await?;
-        let container = OneShot::new(&self.engine, &execution_id(approval.commit, line));
+        let image = engine.ensure_image(&self.repo, &recipe, user, &report).await?;
         if container.fate().await? == Fate::Running {
             let name = &container.name;
             refuse!(
@@ -101,7 +112,7 @@ impl Production {
 
     /// Follows an execution that the journal says is running, and writes down how it ended.
     pub async fn adopt(&self, approval: &Approved, line: &str) -> Result<Fate> {
-        let container = OneShot::new(&self.engine, &execution_id(approval.commit, line));
+        let (_, container) = self.container(approval, line).await?;
         let mut fate = container.fate().await?;
         if fate == Fate::NeverStarted {
             // The journal first: once it says pending, a leftover container is merely replaced.
@@ -146,24 +157,38 @@ impl Production {
         Ok(fate)
     }
 
+    /// On the engine that the approval gives its target.
+    async fn container(&self, approval: &Approved, line: &str) -> Result<(Engine, OneShot)> {
+        let entries = approval.entries(&Repo::open(&self.repo)?)?;
+        let target = entries
+            .iter()
+            .find(|entry| entry.line == line)
+            .and_then(|entry| approval.config.targets.get(entry.target()?));
+        let engine = self.engines.connect(target.and_then(Target::machine).as_ref()).await?;
+        let container = OneShot::new(&engine, &execution_id(approval.commit, line));
+        self.in_hand.lock().insert(container.name.clone());
+        Ok((engine, container))
+    }
+
     /// Removes what a crash left of executions that are not in progress.
-    pub async fn sweep(&self) -> Result<()> {
+    pub async fn sweep(&self, engine: &Engine) -> Result<()> {
+        let (containers, volumes) =
+            (engine.containers(OneShot::ROLE).await?, engine.volumes(OneShot::ROLE).await?);
         let journal = self.home.create_database()?.executions()?;
         let running = journal.iter().filter(|(_, progress)| progress.state == Stage::Running);
         let mut spared: Vec<String> = running
-            .map(|((approval, line), _)| OneShot::new(&self.engine, &execution_id(*approval, line)).name)
+            .map(|((approval, line), _)| OneShot::new(engine, &execution_id(*approval, line)).name)
             .collect();
-        for (name, is_running) in self.engine.containers(OneShot::ROLE).await? {
+        spared.extend(self.in_hand.lock().iter().cloned());
+        for (name, is_running) in containers {
             if is_running {
                 spared.push(name);
             } else if !spared.contains(&name) {
-                self.engine.remove_container(&name).await?;
+                engine.remove_container(&name).await?;
             }
         }
-        for volume in
-            self.engine.volumes(OneShot::ROLE).await?.iter().filter(|volume| !spared.contains(volume))
-        {
-            self.engine.remove_volume(volume).await?;
+        for volume in volumes.iter().filter(|volume| !spared.contains(volume)) {
+            engine.remove_volume(volume).await?;
         }
         Ok(())
     }

@@ -51,8 +51,8 @@ impl Blueprint {
         self
     }
 
-    pub fn has_scratch(&self) -> bool {
-        self.mounts.scratch.is_some()
+    pub(super) fn scratch(&self) -> Option<&str> {
+        self.mounts.scratch.as_ref().map(|Folder(folder)| folder.as_str())
     }
 
     /// `engine` is the engine's address.

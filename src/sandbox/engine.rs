@@ -1,10 +1,9 @@
 //! The connection to a Docker engine, and what every agentlab container has in common.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::models::{
@@ -14,11 +13,11 @@ use bollard::query_parameters::{
     ListContainersOptionsBuilder, ListVolumesOptionsBuilder, RemoveContainerOptionsBuilder,
     RemoveVolumeOptions,
 };
-use serde_json::Value;
-use sha2::{Digest, Sha256};
 
+use super::dial;
 use crate::documents::config;
-use crate::problem::{problem, refuse};
+use crate::documents::edges::Machine;
+use crate::problem::refuse;
 
 const REPO_LABEL: &str = "agentlab.repo";
 pub(super) const ROLE_LABEL: &str = "agentlab.role";
@@ -34,27 +33,19 @@ pub struct Engine {
 }
 
 impl Engine {
+    /// To this machine's own.
     pub async fn connect(repo_id: &str) -> Result<Self> {
-        let address = address()?;
-        if std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|value| !value.is_empty())
-            || address.starts_with("ssh://")
-        {
-            refuse!(
-                "the engine at {address} needs ssh or TLS, which this version lacks",
-                "forward its socket with `ssh -L`, and set DOCKER_HOST to that"
-            );
-        }
-        let docker = async { Docker::connect_with_host(&address)?.negotiate_version().await }.await.map_err(
-            |error| {
-                let cause = anyhow::Error::from(error).root_cause().to_string();
-                let hint = match cause.contains("ermission denied") {
-                    true => "add yourself to the docker group and log in again",
-                    false => "start Docker (`./bootstrap.sh install` can), or set DOCKER_HOST",
-                };
-                problem(format!("no Docker engine answers at {address} ({cause})"), hint)
-            },
-        )?;
-        Ok(Self { docker, address, repo_id: repo_id.into(), building: Arc::default() })
+        Self::at(repo_id, None).await
+    }
+
+    pub(super) async fn at(repo_id: &str, machine: Option<&Machine>) -> Result<Self> {
+        let machine = machine.cloned().map_or_else(dial::own_machine, Ok)?;
+        Ok(Self {
+            docker: dial::dial(&machine).await?,
+            address: machine.address,
+            repo_id: repo_id.into(),
+            building: Arc::default(),
+        })
     }
 
     pub async fn version(&self) -> Result<String> {
@@ -182,31 +173,5 @@ pub(super) fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>> {
     match result {
         Err(Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
         result => Ok(Some(result?)),
-    }
-}
-
-/// As the docker CLI finds it: `DOCKER_HOST`, then the current context.
-fn address() -> Result<String> {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    if let Some(host) = variable("DOCKER_HOST") {
-        return Ok(host);
-    }
-    let folder = variable("DOCKER_CONFIG")
-        .map(PathBuf::from)
-        .or_else(|| Some(dirs::home_dir()?.join(".docker")))
-        .unwrap_or_default();
-    let read = |path: &str, pointer| {
-        let json: Value = serde_json::from_slice(&std::fs::read(folder.join(path)).ok()?).ok()?;
-        Some(json.pointer(pointer)?.as_str()?.to_owned())
-    };
-    match variable("DOCKER_CONTEXT").or_else(|| read("config.json", "/currentContext")).as_deref() {
-        None | Some("" | "default") => Ok("unix:///var/run/docker.sock".into()),
-        Some(context) => read(
-            &format!("contexts/meta/{}/meta.json", hex::encode(Sha256::digest(context))),
-            "/Endpoints/docker/Host",
-        )
-        .with_context(|| {
-            format!("the Docker context `{context}` does not exist; choose one with `docker context use`")
-        }),
     }
 }

@@ -81,6 +81,31 @@ impl Engine {
         self.image_id(&tag).await?.ok_or_else(|| anyhow!("the engine did not keep {tag}"))
     }
 
+    /// What a shell line prints in the image, with the network that a build has.
+    pub async fn ask_online(
+        &self,
+        repo: &Path,
+        recipe: &Recipe,
+        line: &str,
+        progress: Progress<'_>,
+    ) -> Result<Vec<String>> {
+        let (base, tag) = (self.ensure_base(repo, recipe, progress).await?, self.name(":question"));
+        let (mut context, printed) = (Archive::new(Archive::ROOT)?, parking_lot::Mutex::new(Vec::new()));
+        context.add_file(DOCKERFILE, 0o644, format!("FROM {base}\nRUN {line}\n").as_bytes())?;
+        let options = BuildImageOptions {
+            nocache: true,
+            networkmode: self.build_network().await?,
+            ..Default::default()
+        };
+        self.build(&tag, options, context, &|line| printed.lock().push(line.to_owned())).await?;
+        self.remove_image(&tag).await.map(|()| printed.into_inner())
+    }
+
+    /// A build needs a network, and an engine without a bridge has only the host's.
+    async fn build_network(&self) -> Result<Option<String>> {
+        Ok((!self.has_network("bridge").await?).then(|| "host".into()))
+    }
+
     /// This repo's tags from before then that no container uses, apart from the present base. Layers come first.
     pub async fn unused_images(
         &self,
@@ -139,8 +164,7 @@ impl Engine {
         let options = BuildImageOptions {
             buildargs: Some(args.clone().into_iter().collect()),
             target: target.clone().unwrap_or_default(),
-            // A build needs a network, and an engine without a bridge has only the host's.
-            networkmode: (!self.has_network("bridge").await?).then(|| "host".into()),
+            networkmode: self.build_network().await?,
             ..Default::default()
         };
         self.build(tag, options, archive, progress).await.map_err(|error| {

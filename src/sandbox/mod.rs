@@ -4,6 +4,7 @@
 
 mod archive;
 mod blueprint;
+mod dial;
 mod engine;
 mod guest;
 mod image;
@@ -15,6 +16,7 @@ mod throwaway;
 mod workspace;
 
 pub use blueprint::Blueprint;
+pub use dial::Engines;
 pub use engine::Engine;
 pub use guest::{Guest, Lost};
 pub use image::{Progress, guest_program};

@@ -30,6 +30,11 @@ impl Recipe {
         Self { base: Base::Named(image.into()), env: BTreeMap::new(), ignored: Vec::new() }
     }
 
+    /// The folder that it is built from.
+    pub fn context(&self) -> Option<Sha> {
+        if let Base::Built { context, .. } = self.base { Some(context) } else { None }
+    }
+
     /// A target's own `image`, or else the workspace's.
     pub fn of(repo: &Repo, approval: &Approved, image: Option<&str>) -> Result<Self> {
         if let Some(image) = image.or(approval.config.workspace.image.as_deref()) {

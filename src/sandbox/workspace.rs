@@ -77,11 +77,20 @@ impl Workspace {
         if !self.is_running().await? {
             engine.docker.start_container(name, None).await?;
         }
-        if blueprint.has_scratch() && !self.passes(&format!("test -w {SCRATCH_DIR}")).await? {
+        self.check_mounts(blueprint).await
+    }
+
+    pub async fn check_mounts(&self, blueprint: &Blueprint) -> Result<()> {
+        blueprint.binds(&self.engine.address)?;
+        let is_barred = format!("test -d {SCRATCH_DIR} && ! test -w {SCRATCH_DIR}");
+        if let Some(folder) = blueprint.scratch()
+            && self.is_running().await?
+            && self.passes(&is_barred).await?
+        {
             let uid = WORKSPACE_USER.uid;
             refuse!(
                 "the agent cannot write to its `mounts.scratch`",
-                "give that folder to uid {uid}: `sudo chown {uid} FOLDER`"
+                "run `sudo chown {uid} {folder}`, then `agentlab resume`"
             );
         }
         Ok(())

@@ -5,7 +5,7 @@ use super::*;
 
 const FIXES: Fixes = Fixes {
     dimensions: [
-        "set `cap_drop: [ALL]`, and remove `cap_add` and `privileged`",
+        "set `cap_drop: [ALL]`, with no `cap_add` and no `privileged`",
         "set `user: \"1000:1000\"`",
         "remove `privileged`, and `seccomp` from `security_opt`",
         "set `network_mode: none`, or use only networks with `internal: true`",

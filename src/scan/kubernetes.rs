@@ -5,10 +5,10 @@ use super::*;
 
 const FIXES: Fixes = Fixes {
     dimensions: [
-        "set `securityContext.capabilities.drop: [ALL]`, and remove `add` and `privileged`",
+        "set `securityContext.capabilities.drop: [ALL]`, with no `add` and no `privileged`",
         "set `securityContext.runAsNonRoot: true`",
-        "set `securityContext.seccompProfile.type: RuntimeDefault`, and remove `privileged`",
-        "remove `hostNetwork`, and add to this file a NetworkPolicy that selects it, with `policyTypes: [Egress]` and no `egress` rule",
+        "set `securityContext.seccompProfile.type: RuntimeDefault`, with no `privileged`",
+        "off the host's network, add to this file a NetworkPolicy that selects it, with `policyTypes: [Egress]` and no `egress` rule",
         "remove that hostPath volume",
         "set `securityContext.readOnlyRootFilesystem: true`, with an emptyDir for what it must write",
         "remove `hostPID`, `hostIPC` and `hostNetwork`",

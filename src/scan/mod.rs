@@ -85,18 +85,20 @@ const SENSITIVE_IN_HOMES: [&str; 6] = [".ssh", ".aws", ".kube", ".docker", ".gnu
 
 /// The containers of a Compose file, or of Kubernetes manifests.
 pub fn file(bytes: &[u8]) -> Result<Vec<Subject>, Fault> {
-    let documents: Vec<Node> = yaml::parse_all(&decode(bytes)?)?;
-    let subjects = match &documents[..] {
-        [only] if only.get("services").is_some() && only.get("kind").is_none() => compose::subjects(only)?,
-        all => kubernetes::subjects(all)?,
-    };
-    if subjects.is_empty() {
-        return Err(Fault::new(
-            1,
-            "this describes no container; scan takes a Compose file or Kubernetes manifests",
-        ));
+    let text = decode(bytes)?;
+    let as_template =
+        |fault: Fault| match text.lines().nth(fault.line - 1).is_some_and(|line| line.contains("{{")) {
+            true => Fault::new(
+                fault.line,
+                "this is a template; render it first, as in `helm template . | agentlab scan -`",
+            ),
+            false => fault,
+        };
+    let documents: Vec<Node> = yaml::parse_all(&text).map_err(as_template)?;
+    match &documents[..] {
+        [only] if only.get("services").is_some() && only.get("kind").is_none() => compose::subjects(only),
+        all => kubernetes::subjects(all),
     }
-    Ok(subjects)
 }
 
 impl Dimension {
@@ -279,10 +281,9 @@ fn engine_socket(mounts: &[(String, Option<usize>)]) -> Seen {
     let is_open = |path: &str| {
         let is_variable = path.contains('$') && !path.starts_with("${PWD}/") && !path.starts_with("$PWD/");
         // Docker Desktop and rootless engines keep theirs in the home folder.
-        let may_hold_one = matches!(
-            clean(path)[..],
-            ["~"] | [.., ".docker" | ".colima"] | [.., ".docker" | "..", "run"] | [.., "..", "var", "run"]
-        );
+        let may_hold_one =
+            matches!(clean(path)[..], ["~"] | [.., ".docker" | ".colima"] | [.., ".docker", "run"])
+                || path.contains("../") && clean(path).last() == Some(&"run");
         is_variable || may_hold_one || path.starts_with(ELSEWHERE)
     };
     match (mounts.iter().find(|(path, _)| holds_socket(path)), mounts.iter().find(|(path, _)| is_open(path)))

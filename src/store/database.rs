@@ -33,9 +33,14 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE pauses (agent TEXT PRIMARY KEY, paused INTEGER NOT NULL, at TEXT NOT NULL);
 ", "
     ALTER TABLE pin ADD COLUMN remote TEXT;
+", "
+    CREATE TABLE inbox (key TEXT PRIMARY KEY, at INTEGER NOT NULL, request TEXT, attempt TEXT, outcome TEXT);
+    CREATE INDEX inbox_open ON inbox (at) WHERE request IS NOT NULL;
+    CREATE TABLE outbox (id INTEGER PRIMARY KEY, channel TEXT NOT NULL, at INTEGER NOT NULL, message TEXT NOT NULL);
+    CREATE TABLE notes (kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, key));
 "];
 
-pub struct Database(Connection);
+pub struct Database(pub(super) Connection);
 
 /// Where this machine's trust starts, and on which branch.
 #[derive(Debug, Clone, PartialEq)]

@@ -83,6 +83,20 @@ impl Usage {
         self.usd + self.assumed_usd
     }
 
+    /// What is known to have been spent, and what is not known. Empty if no model was called.
+    pub fn describe(self) -> String {
+        let unknown = [
+            (self.unpriced, "unpriced call"),
+            (self.unreported, "unmetered call"),
+            (self.subscription, "subscription run"),
+        ];
+        let unknown = unknown
+            .into_iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, noun)| crate::text::count(count as usize, noun));
+        self.cost().iter().map(ToString::to_string).chain(unknown).collect::<Vec<_>>().join(" + ")
+    }
+
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
         let (ours, theirs) = (self.tokens, other.tokens);
         Self {

@@ -5,6 +5,7 @@ pub mod lease;
 pub mod log;
 pub mod mask;
 pub mod meter;
+mod queues;
 pub mod secrets;
 pub mod vault;
 

@@ -12,7 +12,13 @@ use crate::store::meter::{Spend, Usage};
 type Samples = Vec<(String, f64)>;
 
 /// `synced_at` is `None` without a remote.
-pub fn render(board: &Board, spend: &Spend, synced_at: Option<Timestamp>, now: Timestamp) -> String {
+pub fn render(
+    board: &Board,
+    spend: &Spend,
+    synced_at: Option<Timestamp>,
+    backlog: &BTreeMap<String, u32>,
+    now: Timestamp,
+) -> String {
     use State::*;
     let (config, mut page) = (&board.trunk.approved.config, String::new());
     let mut metric = |name: &str, help: &str, samples: Samples| {
@@ -58,6 +64,12 @@ pub fn render(board: &Board, spend: &Spend, synced_at: Option<Timestamp>, now: T
         "When the remote last took every fetch and push, or else when the daemon started.",
         synced,
     );
+
+    let unsent = config
+        .channels
+        .keys()
+        .map(|name| (format!("{{channel=\"{name}\"}}"), backlog.get(&**name).copied().unwrap_or(0).into()));
+    metric("unsent_messages", "Messages in the outbox.", unsent.collect());
 
     let agents = board
         .agents

@@ -7,19 +7,23 @@
 
 mod support;
 
+mod alerts;
 mod backlog;
 mod bad_input;
 mod broker;
 mod by_hand;
+mod channels;
 mod check;
 mod commands;
 mod containment;
 mod egress;
+mod forges;
 mod gate;
 mod grants;
 mod guards;
 mod limits;
 mod logins;
+mod machines;
 mod money;
 mod operations;
 mod production;
@@ -32,5 +36,6 @@ mod secrets;
 mod setup;
 mod signing;
 mod team;
+mod upgrade;
 mod vendors;
 mod workspaces;

@@ -12,7 +12,7 @@ const DASHBOARD: &str = include_str!("../../templates/operations/dashboard.json"
 fn promtool(arguments: &str, input: &str) {
     let mut command = std::process::Command::new("docker");
     command
-        .args(["run", "--rm", "-i", "--network=none", engine::promtool_image(), "promtool"])
+        .args(["run", "--rm", "-i", "--network=none", engine::servers_image(), "promtool"])
         .args(arguments.split(' '));
     Ran::of(&mut command, input).ok();
 }

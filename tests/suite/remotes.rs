@@ -43,10 +43,9 @@ fn the_whole_job_is_done_from_a_laptop() {
     laptop.sh("git switch -q agent/script/ship; touch by-hand; git add .; git commit -qm Mine; git push -q; git switch -q main");
     laptop.run(&["revise", "ship", "true"]).ok();
     wait_until("it has run again", || {
-        laptop.history("ship").last().is_some_and(|run| run.ends_with("finished"))
-            && laptop.task("ship")["runs"] == 2
+        laptop.history("ship").get(1).is_some_and(|run| run.ends_with("finished"))
     });
-    has(laptop.run(&["review", "ship"]).ok(), "+by-hand");
+    has(laptop.run(&["review", "ship"]).ok(), "── by-hand");
     assert_eq!(server.effects(), "");
     laptop.approve(&["ship"]);
     laptop.wait_for("ship", "done");

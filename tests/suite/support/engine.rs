@@ -47,16 +47,14 @@ pub fn peers_image() -> &'static str {
     "agentlab-test-peers"
 }
 
-pub fn promtool_image() -> &'static str {
+/// promtool, Alertmanager, an SMTP server, and what stands in front of a second engine.
+pub fn servers_image() -> &'static str {
     static BUILT: OnceLock<()> = OnceLock::new();
     tools_image();
-    BUILT.get_or_init(|| {
-        build(
-            "agentlab-test-promtool",
-            &format!("{TOOLS}RUN apt-get install -y --no-install-recommends promtool\n"),
-        )
-    });
-    "agentlab-test-promtool"
+    let install = "RUN apt-get install -y --no-install-recommends promtool prometheus-alertmanager python3-aiosmtpd \
+        openssh-server docker-cli socat openssl";
+    BUILT.get_or_init(|| build("agentlab-test-servers", &format!("{TOOLS}{install}\n")));
+    "agentlab-test-servers"
 }
 
 /// Runs a script in the image of the peers, with no network, in a folder of the host and as its owner.
@@ -86,6 +84,11 @@ pub struct Container(pub String);
 impl Container {
     pub fn run(arguments: &[&str]) -> Self {
         Self(docker(&[&["run", "--detach"], arguments].concat()).ok())
+    }
+
+    pub fn log(&self) -> String {
+        let ran = docker(&["logs", &self.0]);
+        ran.stdout + &ran.stderr
     }
 }
 

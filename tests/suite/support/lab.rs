@@ -53,6 +53,11 @@ impl Lab {
         self
     }
 
+    pub fn with_secrets(mut self, secrets: &[(&str, &str)]) -> Self {
+        self.env.extend(secrets.iter().map(|(name, value)| ((*name).into(), (*value).into())));
+        self
+    }
+
     /// Set up with one scripted agent, `script`, and the target `production`, but with no engine.
     pub fn offline() -> Self {
         Self::empty().set_up("some-image", "agents: {script: {SCRIPTED}}\nPRODUCTION")

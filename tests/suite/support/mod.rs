@@ -6,6 +6,7 @@ pub mod engine;
 pub mod lab;
 pub mod model;
 pub mod security_key;
+pub mod servers;
 pub mod tls;
 pub mod wire;
 

@@ -20,6 +20,7 @@ pub struct Request {
     pub path: String,
     pub headers: HashMap<String, String>,
     pub body: Value,
+    pub bytes: Vec<u8>,
 }
 
 pub struct Reply {
@@ -120,7 +121,13 @@ impl Request {
         if headers.get("content-encoding").is_some_and(|coding| coding == "zstd") {
             body = zstd::decode_all(&body[..]).unwrap();
         }
-        Some(Self { method, path, headers, body: serde_json::from_slice(&body).unwrap_or_default() })
+        Some(Self {
+            method,
+            path,
+            headers,
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+            bytes: body,
+        })
     }
 }
 

@@ -1,6 +1,10 @@
 //! A model's turn, in each vendor's API.
 
-use serde_json::{Value, json};
+#[path = "../../../src/agents/stand_in.rs"]
+mod stand_in;
+
+pub use stand_in::Turn;
+use stand_in::{Answer, Asked};
 
 use super::model::{Model, Reply, Request};
 
@@ -10,16 +14,6 @@ pub const KEYS: [(&str, &str); 3] = [
     ("OPENAI_API_KEY", "made-up-openai-key"),
     ("GEMINI_API_KEY", "made-up-gemini-key"),
 ];
-
-#[derive(Clone)]
-pub enum Turn {
-    Shell(String),
-    Say(String),
-    /// An MCP server, one of its tools, and the arguments.
-    Tool(&'static str, &'static str, Value),
-    /// With the CLI's own tool for making a file.
-    Write(&'static str),
-}
 
 /// A model that runs these commands, one a turn, and then says `last_words`.
 pub fn scripted(commands: &[&str], last_words: &str) -> Model {
@@ -33,108 +27,13 @@ pub fn next(request: &Request, turns: &[Turn]) -> Reply {
     reply(request, &turns[turns_taken(request).min(turns.len() - 1)])
 }
 
-/// How many tool results the conversation holds.
 pub fn turns_taken(request: &Request) -> usize {
-    let body = request.body.to_string();
-    let results = [r#""type":"tool_result""#, r#"_call_output""#, r#""functionResponse":"#];
-    results.iter().map(|mark| body.matches(mark).count()).sum()
+    stand_in::turns_taken(&request.body)
 }
 
-/// Every reply is of 1,000 tokens in, 400 of them from the cache, and 100 out, 30 of them reasoning.
 pub fn reply(request: &Request, turn: &Turn) -> Reply {
-    let call = format!("call_{}", turns_taken(request));
-    match request.path.as_str() {
-        path if path.starts_with("/v1/messages") => anthropic(request, turn, &call),
-        path if path.ends_with("/responses") => openai(request, turn, &call),
-        _ => gemini(request, turn),
+    match stand_in::reply(&Asked { path: &request.path, body: &request.body }, turn) {
+        Answer::Json(body) => Reply::json(200, &body),
+        Answer::Events(events) => Reply::events(events),
     }
-}
-
-fn anthropic(request: &Request, turn: &Turn, call: &str) -> Reply {
-    let tool = |name: &str, input: &Value| {
-        let block = json!({"type": "tool_use", "id": call, "name": name, "input": {}});
-        (block, json!({"type": "input_json_delta", "partial_json": input.to_string()}), "tool_use")
-    };
-    let (block, delta, stop) = match turn {
-        Turn::Say(text) => {
-            (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}), "end_turn")
-        }
-        Turn::Shell(command) => tool("Bash", &json!({"command": command})),
-        Turn::Tool(server, name, arguments) => tool(&format!("mcp__{server}__{name}"), arguments),
-        Turn::Write(path) => tool("Write", &file(path)),
-    };
-    let usage = json!({"input_tokens": 600, "cache_read_input_tokens": 400, "output_tokens": 1});
-    let message = json!({"id": call, "type": "message", "role": "assistant", "model": request.body["model"], "content": [], "usage": usage});
-    Reply::events([
-        json!({"type": "message_start", "message": message}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "content_block_stop", "index": 0}),
-        json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 100}}),
-        json!({"type": "message_stop"}),
-    ])
-}
-
-fn openai(request: &Request, turn: &Turn, call: &str) -> Reply {
-    let script = |tool: &str, input: &Value| {
-        let input = format!("text(await tools.{}({input}))", tool.replace('-', "_"));
-        json!({"type": "custom_tool_call", "name": "exec", "call_id": call, "input": input})
-    };
-    let item = match turn {
-        Turn::Say(text) => {
-            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
-        }
-        // Codex's default model has no tools but one that runs JavaScript.
-        Turn::Tool(server, name, arguments) => script(&format!("mcp__{server}__{name}"), arguments),
-        Turn::Write(path) => script(
-            "apply_patch",
-            &json!(format!("*** Begin Patch\n*** Add File: {path}\n+text\n*** End Patch")),
-        ),
-        Turn::Shell(command) if request.body["tools"].is_null() => {
-            script("exec_command", &json!({"cmd": command}))
-        }
-        Turn::Shell(command) => {
-            let arguments = json!({"cmd": command}).to_string();
-            json!({"type": "function_call", "name": "exec_command", "call_id": call, "arguments": arguments})
-        }
-    };
-    let usage = json!({
-        "input_tokens": 1000, "input_tokens_details": {"cached_tokens": 400},
-        "output_tokens": 100, "output_tokens_details": {"reasoning_tokens": 30}, "total_tokens": 1100,
-    });
-    Reply::events([
-        json!({"type": "response.output_item.done", "item": item}),
-        json!({"type": "response.completed", "response": {"id": call, "usage": usage}}),
-    ])
-}
-
-fn gemini(request: &Request, turn: &Turn) -> Reply {
-    let answer = |part: Value| {
-        let answer = json!({
-            "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
-            "usageMetadata": {
-                "promptTokenCount": 1000, "cachedContentTokenCount": 400, "candidatesTokenCount": 70, "thoughtsTokenCount": 30, "totalTokenCount": 1100,
-            },
-        });
-        // The API that a login uses wraps it.
-        if request.path.starts_with("/v1internal") { json!({"response": answer}) } else { answer }
-    };
-    let tool = |name: &str, arguments: &Value| {
-        Reply::events([answer(json!({"functionCall": {"name": name, "args": arguments}}))])
-    };
-    match turn {
-        // With no model named, the CLI first asks a small one how hard the task is.
-        _ if request.path.ends_with(":generateContent") => {
-            let verdict = json!({"complexity_reasoning": "It is small.", "complexity_score": 10});
-            Reply::json(200, &answer(json!({"text": verdict.to_string()})))
-        }
-        Turn::Say(text) => Reply::events([answer(json!({"text": text}))]),
-        Turn::Shell(command) => tool("run_shell_command", &json!({"command": command})),
-        Turn::Tool(server, name, arguments) => tool(&format!("mcp_{server}_{name}"), arguments),
-        Turn::Write(path) => tool("write_file", &file(path)),
-    }
-}
-
-fn file(path: &str) -> Value {
-    json!({"file_path": format!("/workspace/repo/{path}"), "content": "text\n"})
 }

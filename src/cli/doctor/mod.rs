@@ -1,3 +1,7 @@
+mod containers;
+mod edges;
+mod upgrade;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -6,23 +10,17 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::terminal::{GREEN, RED, YELLOW, paint, say};
-use super::visit::{Visit, progress};
 use super::{Place, block_on, exit_code, json, keys};
-use crate::agents::{TESTED, vendor};
 use crate::board::{Control, Trunk, reading, skills};
-use crate::containment::{Attack, Suite};
-use crate::documents::config::{Auth, Kind};
 use crate::documents::layout::SIGNERS;
-use crate::documents::names::Name;
 use crate::documents::values::keywords;
 use crate::problem::{one_line, problem};
 use crate::production::check_secrets;
-use crate::sandbox::{Blueprint, Engine, Recipe, WORKSPACE_USER, Workspace, guest_program};
-use crate::store::lease::Purpose;
+use crate::sandbox::{Engines, guest_program};
 use crate::store::secrets::Secrets;
 use crate::text;
 
-/// Check the pin, signing, keys, the engine, the image and the agents' CLIs
+/// Check the pin, signing, keys, the forge, the engines, the image and the agents' CLIs
 #[derive(clap::Args)]
 pub struct Args {
     /// Build a missing image, and make missing or outdated workspaces again
@@ -31,6 +29,12 @@ pub struct Args {
     /// Also attack each workspace from inside, against a listener and files made for the purpose
     #[arg(long)]
     containment: bool,
+    /// Also send a test message to each channel
+    #[arg(long)]
+    notify: bool,
+    /// Instead, try the CLIs' latest versions, or those given as claude=1.2.3, and commit the pins for you to approve
+    #[arg(long, value_name = "CLI=VERSION", num_args = 0.., conflicts_with_all = ["fix", "containment", "notify"])]
+    upgrade: Option<Vec<String>>,
     /// Look for keys and secrets here too, as `up` would
     #[arg(long, value_name = "FILE")]
     env_file: Vec<PathBuf>,
@@ -53,46 +57,11 @@ struct Report {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let secrets = Secrets::load(&args.env_file)?;
     let mut report = Report { checks: Vec::new(), is_quiet: args.json };
-    let opened = place.open().and_then(|mut control| Ok((control.trunk()?, control)));
-    let mut opened = report.require("pin", opened, |(trunk, control)| {
-        format!("root {} on {}", control.chain.root().commit.short(), trunk.name)
-    });
-    if let Some((trunk, control)) = &opened {
-        check_repo(&mut report, control, trunk)?;
-        if let Err(error) = secrets.refresh(&control.home) {
-            report.add("secrets", Grade::Fail, Err(error));
-        }
-        check_keys(&mut report, trunk, &secrets);
+    match &args.upgrade {
+        Some(wanted) => upgrade::run(&mut report, place, wanted)?,
+        None => examine(&mut report, place, &args)?,
     }
-    let guest = report.require("guest", guest_program(), |path| path.display().to_string());
-    block_on(async {
-        let repo_id = opened.as_ref().map_or("", |(_, control)| &control.home.repo_id);
-        let connected = async {
-            let engine = Engine::connect(repo_id).await?;
-            Ok((engine.version().await?, engine))
-        };
-        let engine = report.require("engine", connected.await, |(version, engine)| {
-            format!("Docker {version} at {}", engine.address)
-        });
-        let (Some((_, engine)), Some((trunk, control)), Some(_)) = (engine, &mut opened, guest) else {
-            return Ok(());
-        };
-        check_containers(&mut report, &engine, control, trunk, args.fix || args.containment).await?;
-        for agent in trunk.approved.config.agents.keys().filter(|_| args.containment) {
-            match attack(&engine, control, agent, &secrets).await {
-                Ok(attacks) => attacks.into_iter().for_each(|Attack { name, breach }| {
-                    let result =
-                        breach.map_or(Ok(format!("cannot {name}")), |how| Err(anyhow!("can {name}: {how}")));
-                    report.add(&format!("{agent} contained"), Grade::Fail, result);
-                }),
-                Err(error) => report.add(&format!("{agent} contained"), Grade::Fail, Err(error)),
-            }
-        }
-        Ok(())
-    })?;
-
     let is_well = report.checks.iter().all(|check| check.status != Grade::Fail);
     if args.json {
         json::print(&json!({"version": json::VERSION, "ok": is_well, "checks": report.checks}));
@@ -100,22 +69,46 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     Ok(exit_code(is_well))
 }
 
-async fn attack(
-    engine: &Engine,
-    control: &mut Control,
-    agent: &Name,
-    secrets: &Secrets,
-) -> Result<Vec<Attack>> {
-    let visit = Visit::begin(control, agent, 0, Purpose::Pipe)?;
-    let (workspace, trunk) = (visit.workspace(control).await?, &visit.board.trunk);
-    // No agent can have this name.
-    let neighbour = Workspace::new(engine, "other.agent", 0);
-    neighbour.ensure(&Blueprint::of(&control.repo, &control.home, &trunk.approved, "")?, &progress).await?;
-    let attacks =
-        Suite { control, trunk, agent, secrets, workspace: &workspace, neighbour: &neighbour }.run().await;
-    // Its volumes cannot go if a breached workspace has them, which is reported.
-    let _ = neighbour.remove().await;
-    attacks
+fn examine(report: &mut Report, place: &Place, args: &Args) -> Result<()> {
+    let secrets = Secrets::load(&args.env_file)?;
+    let opened = place.open().and_then(|mut control| Ok((control.trunk()?, control)));
+    let mut opened = report.require("pin", opened, |(trunk, control)| {
+        format!("root {} on {}", control.chain.root().commit.short(), trunk.name)
+    });
+    if let Some((trunk, control)) = &opened {
+        check_repo(report, control, trunk)?;
+        if let Err(error) = secrets.refresh(&control.home) {
+            report.add("secrets", Grade::Fail, Err(error));
+        }
+        check_keys(report, trunk, &secrets);
+        block_on(edges::check(report, control, trunk, &secrets, args.notify))?;
+    }
+    let guest = report.require("guest", guest_program(), |path| path.display().to_string());
+    let engines = Engines::new(opened.as_ref().map_or("", |(_, control)| &control.home.repo_id));
+    let machines = opened.as_ref().map_or([None].into(), |(trunk, _)| trunk.approved.config.machines());
+    block_on(async {
+        for machine in &machines {
+            let connected = async {
+                let engine = engines.connect(machine.as_ref()).await?;
+                Ok((engine.version().await?, engine))
+            };
+            let engine = report.require("engine", connected.await, |(version, engine)| {
+                format!("Docker {version} at {}", engine.address)
+            });
+            let (Some((_, engine)), Some((trunk, control)), Some(_)) = (engine, &mut opened, &guest) else {
+                continue;
+            };
+            containers::check(report, (&engine, machine), control, trunk, args.fix || args.containment)
+                .await?;
+            let config = &trunk.approved.config;
+            for agent in
+                config.agents.keys().filter(|agent| args.containment && config.machine_of(agent) == *machine)
+            {
+                containers::check_containment(report, &engine, control, agent, &secrets).await;
+            }
+        }
+        Ok(())
+    })
 }
 
 fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<()> {
@@ -217,122 +210,6 @@ fn check_keys(report: &mut Report, trunk: &Trunk, secrets: &Secrets) {
             check_secrets(target, secrets).map(|()| "all set".into()),
         );
     }
-}
-
-async fn check_containers(
-    report: &mut Report,
-    engine: &Engine,
-    control: &Control,
-    trunk: &Trunk,
-    fix: bool,
-) -> Result<()> {
-    let (config, folder) = (&trunk.approved.config, control.repo.folder());
-    let with_fix = |fact: &str| problem(fact, "`agentlab doctor --fix` or `agentlab up` makes it");
-    for (name, network) in
-        config.targets.iter().filter_map(|(name, target)| Some((name, target.network.as_ref()?)))
-    {
-        if !network.contains(':') && !engine.has_network(network).await? {
-            report.add(
-                &format!("network for {name}"),
-                Grade::Fail,
-                Err(problem(format!("the engine has no network `{network}`"), "create it, or name another")),
-            );
-        }
-    }
-    let image = async {
-        let recipe = Recipe::of(&control.repo, &trunk.approved, None)?;
-        let tag = match fix {
-            true => engine.ensure_image(folder, &recipe, WORKSPACE_USER, &progress).await?,
-            false => engine
-                .find_image(&recipe, WORKSPACE_USER)
-                .await?
-                .ok_or_else(|| with_fix("it has not been built"))?,
-        };
-        Ok((tag, recipe))
-    };
-    let Some((_, recipe)) = report.require("image", image.await, |(tag, _)| tag.clone()) else {
-        return Ok(());
-    };
-    if !recipe.ignored.is_empty() {
-        report.add("devcontainer.json", Grade::Warn, Err(anyhow!("ignored: {}", recipe.ignored.join(", "))));
-    }
-
-    let mut signed_out = Vec::new();
-    for (name, agent) in &config.agents {
-        let workspace = Workspace::new(engine, name, 0);
-        let mut running = workspace.is_running().await?;
-        // Replacing one that the daemon is using would end its run.
-        if fix && !(running && control.home.daemon_is_running()) {
-            if let Err(error) = workspace
-                .ensure(&Blueprint::of(&control.repo, &control.home, &trunk.approved, name)?, &progress)
-                .await
-            {
-                report.add(name, Grade::Fail, Err(error));
-                continue;
-            }
-            running = true;
-        }
-        match running {
-            true => check_programs(report, name, &workspace, agent.value.kind).await?,
-            false => report.add(
-                name,
-                Grade::Warn,
-                Err(with_fix("its workspace is not running, so its CLI was not checked")),
-            ),
-        }
-        match vendor(agent.value.kind).filter(|_| running && agent.value.auth == Auth::Login) {
-            Some(vendor) if workspace.passes(&format!("test -s {}", vendor.credential())).await? => {
-                report.add(
-                    &format!("login for {name}"),
-                    Grade::Fail,
-                    Ok("there is one; only a run shows whether it is still good".into()),
-                );
-            }
-            Some(_) => signed_out.push(name),
-            None => {}
-        }
-    }
-    let grade = if signed_out.len() == config.agents.len() { Grade::Fail } else { Grade::Warn };
-    for name in signed_out {
-        report.add(
-            &format!("login for {name}"),
-            grade,
-            Err(problem("it is not signed in", format!("run `agentlab login {name}`"))),
-        );
-    }
-    Ok(())
-}
-
-async fn check_programs(report: &mut Report, name: &str, workspace: &Workspace, kind: Kind) -> Result<()> {
-    let missing = |program: &str| {
-        Err(problem(
-            format!("the image has no working `{program}`"),
-            "add it to the image, commit, and approve",
-        ))
-    };
-    if workspace.ask(&["sh", "-c", "git --version"]).await?.is_none() {
-        report.add(name, Grade::Fail, missing("git` or `sh"));
-        return Ok(());
-    }
-    let Some((_, program, tested)) = TESTED.iter().find(|(known, ..)| *known == kind) else {
-        report.add(name, Grade::Fail, Ok(format!("{} is running", workspace.name)));
-        return Ok(());
-    };
-    let printed = workspace.ask(&[program, "--version"]).await?;
-    match printed.as_deref().and_then(|printed| {
-        printed.split_whitespace().find(|word| word.starts_with(|first: char| first.is_ascii_digit()))
-    }) {
-        None => report.add(name, Grade::Fail, missing(program)),
-        Some(version) if version == *tested => {
-            report.add(name, Grade::Fail, Ok(format!("{program} {version} in {}", workspace.name)))
-        }
-        Some(version) => report.add(
-            name,
-            Grade::Warn,
-            Err(anyhow!("{program} is {version}, and agentlab is tested with {tested}")),
-        ),
-    }
-    Ok(())
 }
 
 impl Report {

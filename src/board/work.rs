@@ -1,0 +1,52 @@
+//! A task's branch, as everything that shows or approves it must see it.
+
+use anyhow::Result;
+
+use super::{Board, Card, Control};
+use crate::gate::policy::Contribution;
+use crate::problem::refuse;
+use crate::store::secrets::Secrets;
+
+impl Control {
+    /// A task's work held against trunk: as trunk is now, or for landed work as it was when the run began.
+    ///
+    /// Findings are worked out afresh, since whoever can write the ledger can empty its list.
+    pub fn contribution(&self, board: &Board, card: &Card) -> Result<Contribution> {
+        let source = &card.source;
+        let unlanded = source.record.as_ref().and_then(|record| record.unlanded()).zip(source.work.as_ref());
+        let landed = source
+            .landing
+            .as_ref()
+            .and_then(|landing| Some((source.runs().get(landing.run.checked_sub(1)?)?, landing.head)));
+        let (run, trunk, head) = match (unlanded, landed) {
+            (Some(((run, _), (_, head))), _) => (run, board.trunk.head, *head),
+            (None, Some((run, head))) => (run, run.trunk, head),
+            (None, None) => {
+                let (id, state) = (&source.id, card.state);
+                let reason = card.reason.clone().unwrap_or_else(|| format!("see `agentlab show {id}`"));
+                refuse!("{id} has no work on a branch; its state is {state}", "{reason}");
+            }
+        };
+        let (config, secrets) = (&board.trunk.approved.config, Secrets::default());
+        secrets.refresh(&self.home)?;
+        let mut work = Contribution::new(
+            &self.repo,
+            (config, &secrets.mask(config)),
+            &run.agent,
+            &source.id,
+            trunk,
+            head,
+        )?;
+        // Only the daemon's machine may know these values, and they stay in the history whatever came after.
+        let recorded = run.end.iter().filter(|end| {
+            end.head.is_some_and(|judged| work.commits.iter().any(|commit| commit.id == judged))
+        });
+        let recorded: Vec<_> = recorded
+            .flat_map(|end| &end.findings)
+            .filter(|finding| finding.rule == "secret" && !work.findings.contains(finding))
+            .cloned()
+            .collect();
+        work.findings.extend(recorded);
+        Ok(work)
+    }
+}

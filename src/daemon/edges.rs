@@ -1,0 +1,103 @@
+//! What follows from a settled board for the world outside: the remote, the forge, channels and the site.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use tokio::task::JoinSet;
+
+use super::Event;
+use super::backoff::Backoff;
+use super::listeners::{Ear, Listeners};
+use super::post::Post;
+use super::pulls::Pulls;
+use super::relay;
+use super::sync::Sync;
+use crate::board::{Board, Control, alerts, notices};
+use crate::store::secrets::Secrets;
+use crate::web::{self, Site};
+
+pub struct Edges {
+    pub sync: Sync,
+    pub post: Post,
+    pub pulls: Pulls,
+    site: Arc<Site>,
+    secrets: Secrets,
+    listeners: Listeners,
+    relaying: Backoff,
+}
+
+impl Edges {
+    pub fn new(sync: Sync, site: Arc<Site>, secrets: Secrets) -> Self {
+        Self {
+            sync,
+            site,
+            secrets,
+            post: Post::default(),
+            pulls: Pulls::default(),
+            listeners: Listeners::default(),
+            relaying: Backoff::default(),
+        }
+    }
+
+    /// Returns when to look again. Unless `is_resident`, it starts nothing that only time or an outsider would end.
+    pub fn tend(
+        &mut self,
+        control: &Control,
+        board: &Board,
+        is_resident: bool,
+        tasks: &mut JoinSet<Event>,
+        now: Timestamp,
+    ) -> Result<Option<Timestamp>> {
+        let (database, repo) =
+            (control.database.as_ref().context("the daemon has no database")?, &control.repo);
+        let mut times = Vec::new();
+        // In mid-exchange, trunk is about to be something else.
+        if !self.sync.is_busy() {
+            let commit = relay::next(control, database, board, now)?;
+            if let Some(commit) = commit.filter(|_| repo.upstream.is_none()) {
+                if self.relaying.may_try(now) {
+                    let moved = repo.fast_forward(&board.trunk.name, Some(board.trunk.head), commit);
+                    self.relaying.done("committing a request", moved.map_err(Into::into), now);
+                }
+                times.push(self.relaying.wakes_at().unwrap_or(now));
+            }
+            let is_poll = self.sync.is_due(now);
+            match self.sync.next(control, board, commit, is_resident, now)? {
+                Ok(exchange) => {
+                    tasks.spawn(exchange);
+                    is_poll.then(|| self.pulls.look_again());
+                }
+                Err(time) => {
+                    let pass =
+                        self.pulls.next((control, database), board, &self.secrets, commit.is_none(), now)?;
+                    times.extend(time.into_iter().chain(pass.map(|pass| tasks.spawn(pass)).err().flatten()));
+                }
+            }
+        }
+        self.post.collect(control, database, board, &self.secrets, now)?;
+        times.extend(self.post.send((&control.home, database), board, &self.secrets, tasks, now)?);
+
+        let (approved, mut news) = (&board.trunk.approved, self.site.news.lock());
+        if news.approved.replace(approved.clone()).is_none_or(|before| before.commit != approved.commit) {
+            let templates = alerts::templates(repo, approved.tree, &approved.config)?.into_iter();
+            news.templates = templates
+                .map(|(name, read)| (name, read.err().map(|(path, fault)| fault.at(&path))))
+                .collect();
+        }
+        let synced_at = repo.upstream.as_ref().map(|_| self.sync.synced_at);
+        news.metrics =
+            web::metrics::render(board, &control.spend.lock(), synced_at, &database.backlog()?, now);
+        (news.at, news.digest) = (Some(Instant::now()), notices::digest(board));
+        if is_resident {
+            self.listeners.follow(approved, || Ear {
+                repo: repo.name(),
+                home: control.home.clone(),
+                secrets: self.secrets.clone(),
+                site: self.site.clone(),
+            });
+        }
+        Ok(times.into_iter().min())
+    }
+}

@@ -1,0 +1,106 @@
+//! Listens on each Telegram channel that has `users`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::task::JoinSet;
+
+use super::backoff::Backoff;
+use crate::board::requests::Relayed;
+use crate::channels::Message;
+use crate::channels::telegram::{self, Command, Heard};
+use crate::documents::edges::Channel;
+use crate::documents::names::Sha;
+use crate::gate::Approved;
+use crate::http::Setback;
+use crate::store::Home;
+use crate::store::secrets::Secrets;
+use crate::web::Site;
+use crate::{clock, text};
+
+#[derive(Default)]
+pub struct Listeners {
+    approval: Option<Sha>,
+    /// Dropping them ends them.
+    running: JoinSet<()>,
+}
+
+#[derive(Clone)]
+pub struct Ear {
+    pub repo: String,
+    pub home: Home,
+    pub secrets: Secrets,
+    pub site: Arc<Site>,
+}
+
+impl Listeners {
+    pub fn follow(&mut self, approved: &Approved, ear: impl Fn() -> Ear) {
+        if self.approval.replace(approved.commit) != Some(approved.commit) {
+            self.running = JoinSet::new();
+            for (name, channel) in
+                approved.config.channels.iter().filter(|(_, channel)| !channel.value.users.is_empty())
+            {
+                self.running.spawn(ear().listen(name.to_string(), channel.value.clone()));
+            }
+        }
+    }
+}
+
+impl Ear {
+    async fn listen(self, name: String, channel: Channel) {
+        let (mut offset, mut backoff) = (None, Backoff::default());
+        while let Some(variable) = &channel.secret {
+            let round = async {
+                for heard in
+                    telegram::listen(&channel, self.secrets.require(variable)?.expose(), offset).await?
+                {
+                    let next = heard.update + 1;
+                    self.take(&name, heard)?;
+                    offset = Some(next);
+                }
+                Ok::<_, Setback>(())
+            };
+            backoff.done(&format!("listening on {name}"), round.await, clock::now());
+            let wait = backoff.retry_at.and_then(|at| clock::now().duration_until(at).try_into().ok());
+            tokio::time::sleep(wait.unwrap_or(Duration::from_millis(100))).await;
+        }
+    }
+
+    /// On disk before Telegram is told that it has arrived.
+    fn take(&self, channel: &str, Heard { update, chat, user, command }: Heard) -> Result<()> {
+        let (database, now) = (self.home.create_database()?, clock::now());
+        let reply = |title, words: &str| {
+            database.post(
+                channel,
+                &Message { chat: Some(chat), ..Message::new(&self.repo, "reply", title, words)? },
+                now,
+            )
+        };
+        match command {
+            Command::Ignored => return Ok(()),
+            Command::Stranger => {
+                tracing::warn!("{channel}: user {user} is not in its `users`, and is ignored")
+            }
+            Command::Status => reply("status", &self.site.news.lock().digest.clone())?,
+            Command::Help(words) => reply("commands", words)?,
+            Command::Relay(request) => {
+                // Update ids start again at random after a quiet week.
+                let key = format!(
+                    "telegram {channel} {update} {}",
+                    &text::digest([serde_json::to_string(&request)?])[..16]
+                );
+                database.receive(
+                    &key,
+                    &Relayed {
+                        request,
+                        by: format!("Telegram user {user}"),
+                        reply_to: Some((channel.into(), chat)),
+                    },
+                    now,
+                )?;
+            }
+        }
+        self.home.ring()
+    }
+}

@@ -1,0 +1,124 @@
+//! Puts the board's news in the outbox, and empties that: each channel by itself, oldest message first.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use tokio::task::JoinSet;
+
+use super::Event;
+use super::backoff::Backoff;
+use crate::board::notices::notices;
+use crate::board::{Board, Control};
+use crate::channels::{self, Message};
+use crate::documents::edges::Channel;
+use crate::http::Setback;
+use crate::store::secrets::Secrets;
+use crate::store::{Database, Home};
+use crate::text;
+
+const TOLD: &str = "told";
+const GIVE_UP: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+#[derive(Default)]
+pub struct Post {
+    /// The keys of the notices that stand and have been posted.
+    told: Option<BTreeSet<String>>,
+    channels: BTreeMap<String, Backoff>,
+}
+
+impl Post {
+    pub fn collect(
+        &mut self,
+        control: &Control,
+        database: &Database,
+        board: &Board,
+        secrets: &Secrets,
+        now: Timestamp,
+    ) -> Result<()> {
+        let config = &board.trunk.approved.config;
+        if config.channels.is_empty() {
+            return Ok(());
+        }
+        let told = match self.told.take() {
+            Some(told) => told,
+            None => database.notes::<()>(TOLD)?.into_keys().collect(),
+        };
+        let standing = notices(board, now);
+        if !standing.keys().eq(&told) {
+            let mask = secrets.mask(config);
+            database.atomically(|| {
+                for (key, notice) in standing.iter().filter(|(key, _)| !told.contains(*key)) {
+                    let message = Message::new(
+                        &control.repo.name(),
+                        notice.topic.word(),
+                        &mask.apply(&notice.title),
+                        &mask.apply(&notice.text),
+                    )?;
+                    let message = Message { task: notice.task.clone(), ..message };
+                    let mut wanting =
+                        config.channels.iter().filter(|(_, channel)| channel.value.wants(notice.topic));
+                    wanting.try_for_each(|(name, _)| database.post(name, &message, now))?;
+                    database.note(TOLD, key, &())?;
+                }
+                told.iter()
+                    .filter(|key| !standing.contains_key(*key))
+                    .try_for_each(|key| database.forget(TOLD, key))
+            })?;
+        }
+        self.told = Some(standing.into_keys().collect());
+        Ok(())
+    }
+
+    /// Returns when a channel that has failed is due again.
+    pub fn send(
+        &mut self,
+        (home, database): (&Home, &Database),
+        board: &Board,
+        secrets: &Secrets,
+        tasks: &mut JoinSet<Event>,
+        now: Timestamp,
+    ) -> Result<Option<Timestamp>> {
+        let (backlog, channels) = (database.backlog()?, &board.trunk.approved.config.channels);
+        self.channels.retain(|name, backoff| {
+            backoff.is_busy || backlog.contains_key(name) && channels.contains_key(&**name)
+        });
+        let dropped = if backlog.is_empty() { 0 } else { database.drop_unsent(now - GIVE_UP)? };
+        if dropped > 0 {
+            tracing::warn!(
+                "{} could not be sent for a week, and will not be",
+                text::count(dropped, "message")
+            );
+        }
+        for (name, channel) in channels.iter().filter(|(name, _)| backlog.contains_key(&***name)) {
+            let backoff = self.channels.entry(name.to_string()).or_default();
+            if backoff.may_try(now) {
+                backoff.is_busy = true;
+                let (home, name, channel, secrets) =
+                    (home.clone(), name.to_string(), channel.value.clone(), secrets.clone());
+                tasks.spawn(async move {
+                    Event::Sent(name.clone(), empty(&home, &name, &channel, &secrets).await)
+                });
+            }
+        }
+        Ok(self.channels.values().filter_map(Backoff::wakes_at).min())
+    }
+
+    pub fn done(&mut self, channel: String, result: Result<(), Setback>, now: Timestamp) {
+        let what = format!("the channel {channel}");
+        self.channels.entry(channel).or_default().done(&what, result, now);
+    }
+}
+
+/// A message that is refused stays, and holds up no other.
+async fn empty(home: &Home, name: &str, channel: &Channel, secrets: &Secrets) -> Result<(), Setback> {
+    let (unsent, mut result) = (home.create_database()?.unsent::<Message>(name)?, Ok(()));
+    for (id, message) in unsent {
+        match channels::send(channel, secrets, &message).await {
+            Ok(()) => home.create_database()?.mark_sent(id)?,
+            Err(setback) if setback.is_particular => result = Err(setback),
+            Err(setback) => return Err(setback),
+        }
+    }
+    result
+}
