@@ -54,8 +54,9 @@ impl Api {
     /// Pages are asked for by number, so the token never follows a link to another host.
     pub async fn list(&mut self, path: &str) -> Result<Vec<Value>, Setback> {
         let (mut all, size) = (Vec::new(), if self.is_github() { "per_page=100" } else { "limit=50" });
+        let joint = if path.contains('?') { '&' } else { '?' };
         for number in 1..=MOST_PAGES {
-            let page = self.call(Method::GET, &format!("{path}?{size}&page={number}"), None).await?;
+            let page = self.call(Method::GET, &format!("{path}{joint}{size}&page={number}"), None).await?;
             let items = page.body.as_array().cloned().unwrap_or_default();
             let is_empty = items.is_empty();
             all.extend(items);

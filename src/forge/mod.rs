@@ -50,7 +50,7 @@ pub fn pulls(database: &Database, config: &Forge) -> Result<BTreeMap<String, Pul
 impl Pass {
     /// One pull request that the forge will not have holds up no other.
     pub async fn make(&mut self, wishes: &[Wish]) -> Result<(), Setback> {
-        let (open, mut result) = (self.api.list("/pulls").await?, Ok(()));
+        let (open, mut result) = (self.api.list("/pulls?state=open").await?, Ok(()));
         let mut known = pulls(&self.home.create_database()?, &self.api.config)?;
         for wish in wishes {
             let mut pull = known.remove(&*wish.id);

@@ -10,10 +10,14 @@ const JSON: (&str, &str) = ("content-type", "application/json");
 
 /// Its agent answers with the end of its briefing.
 fn watching() -> (Lab, Daemon) {
-    let agents =
-        "agents: {watch: {kind: command, command: 'tail -n 40'}}\nalerts: {secret: ALERT_TOKEN, per_hour: 3}";
+    let agents = "agents:\n  watch:\n    kind: command\n    command: tail -n 40\nalerts: {secret: ALERT_TOKEN, per_hour: 3}";
     let lab = Lab::with(agents).with_secrets(&[("ALERT_TOKEN", "made-up-token")]);
-    lab.run(&["catalog", "add", "diagnose", "--agent", "watch"]).ok();
+    let add = |words: &[&str]| lab.run(&[&["catalog", "add", "--agent", "watch"], words].concat());
+    has(add(&["diagnose"]).refused(), "needs the service prometheus");
+    ["prometheus", "loki"]
+        .iter()
+        .for_each(|service| drop(add(&[service, "--url", "http://127.0.0.1:1"]).ok()));
+    add(&["diagnose"]).ok();
     lab.approve(&["--trunk"]);
     let daemon = lab.up();
     daemon.wait_for_log("is ready");

@@ -25,10 +25,12 @@ const PERSON: &str = r#"agentlab() {
 fn pull_of(gitea: &Gitea, id: &str) -> u64 {
     let mut number = None;
     wait_until(&format!("{id} has a pull request"), || {
-        let all =
-            (1..6).flat_map(|page| gitea.get(&format!("/pulls?page={page}")).as_array().unwrap().clone());
+        // For a moment after the first push, Gitea says that there is no such list.
+        let pages = (1..4)
+            .map(|page| gitea.on_repo("ops", "GET", &format!("/pulls?state=open&page={page}"), Value::Null));
+        let mut all =
+            pages.flat_map(|page| serde_json::from_str::<Vec<Value>>(&page.body).unwrap_or_default());
         number = all
-            .into_iter()
             .find(|pull| text(&pull["head"]["ref"]).ends_with(id))
             .and_then(|pull| pull["number"].as_u64());
         number.is_some()
@@ -122,7 +124,7 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
         ("ran\n".into(), vec!["plans/alert.md succeeded".into()])
     );
     assert_eq!(gitea.get("/pulls?state=all").as_array().unwrap().len(), 1);
-    assert_eq!(gitea.get("/pulls"), json!([]));
+    wait_until("it is closed", || gitea.get("/pulls?state=open") == json!([]));
     assert_eq!(blocks.next(), None);
 }
 
@@ -183,7 +185,7 @@ impl GitHub {
         let path = request.path.strip_prefix("/api/v3/repos/ops/control").unwrap();
         self.was_hasty |= self.limited_at.is_some_and(|at| at.elapsed() < Duration::from_secs(3));
         let (route, page) = path
-            .split_once("?per_page=100&page=")
+            .split_once("per_page=100&page=")
             .map_or((path, 1), |(route, page)| (route, page.parse().unwrap()));
         let listed = match (&*request.method, route) {
             ("POST", _) if self.limited_at.is_none() => {
@@ -197,10 +199,10 @@ impl GitHub {
                 return Reply::chunks("application/json", [None]);
             }
             ("POST" | "PATCH", _) => return Reply::json(201, &json!({})),
-            (_, "/pulls") => {
+            (_, "/pulls?state=open&") => {
                 (1..=150).map(|number| json!({"number": number})).chain(self.pulls.clone()).collect()
             }
-            (_, "/pulls/151/reviews") => vec![
+            (_, "/pulls/151/reviews?") => vec![
                 json!({"id": 7, "state": "CHANGES_REQUESTED", "body": "touch more", "user": {"login": "Ops"}}),
             ],
             _ => Vec::new(),

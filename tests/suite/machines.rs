@@ -1,29 +1,58 @@
 //! Agents and targets on a second engine, behind a real sshd and behind TLS. Starting that engine needs root.
 
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::engine::{Container, bare_image, docker};
+use crate::support::engine::{bare_image, docker, servers_image};
 use crate::support::lab::plan;
 use crate::support::servers::{free_port, serve};
 use crate::support::{Lab, has, wait_until};
 
+const CERTIFICATES: &str = r#"issue() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "$@"; }
+issue -subj /CN=authority -keyout ca.key -out ca.pem
+leaf='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE'
+issue $leaf -subj /CN=engine -addext subjectAltName=IP:127.0.0.1 -keyout engine.key -out engine.pem
+issue $leaf -subj /CN=client -keyout key.pem -out cert.pem"#;
+
+/// In namespaces of its own, so that it touches none of the first one's mounts or interfaces. The socket on
+/// which it speaks TLS is handed to it from outside them, as systemd would.
+const START: &str = "mount -t tmpfs none /run; export LISTEN_FDS=1 LISTEN_PID=$$
+exec dockerd --host unix://$PWD/docker.sock --host fd:// --tlsverify --tlscacert ca.pem --tlscert engine.pem --tlskey engine.key \
+  --data-root $PWD/data --exec-root $PWD/exec --pidfile $PWD/pid --bridge=none --iptables=false --ip-forward=false --ip-masq=false \
+  3<&0 </dev/null >log 2>&1";
+
 struct SecondEngine {
     process: Child,
     folder: tempfile::TempDir,
+    tls_port: u16,
 }
 
 impl SecondEngine {
-    /// In namespaces of its own, so that it touches none of the first one's mounts or interfaces.
     fn start(lab: &Lab) -> Self {
         let folder = tempfile::Builder::new().prefix("al").tempdir().unwrap();
-        let line = "mount -t tmpfs none /run; exec dockerd --host unix://$PWD/docker.sock --data-root $PWD/data --exec-root $PWD/exec \
-                    --pidfile $PWD/pid --bridge=none --iptables=false --ip-forward=false --ip-masq=false >log 2>&1";
-        let mut command = Command::new("unshare");
-        command.args(["--net", "--mount", "sh", "-ec", line]).current_dir(&folder).stdin(Stdio::null());
-        let mut engine = Self { process: command.spawn().unwrap(), folder };
+        let here = format!("--volume={}:/here", folder.path().display());
+        docker(&[
+            "run",
+            "--rm",
+            "--network=none",
+            &here,
+            "--workdir=/here",
+            servers_image(),
+            "sh",
+            "-ec",
+            CERTIFICATES,
+        ])
+        .ok();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (tls_port, mut command) = (listener.local_addr().unwrap().port(), Command::new("unshare"));
+        command
+            .args(["--net", "--mount", "sh", "-ec", START])
+            .current_dir(&folder)
+            .stdin(OwnedFd::from(listener));
+        let mut engine = Self { process: command.spawn().unwrap(), folder, tls_port };
         wait_until("the second engine answers", || {
             let log = std::fs::read_to_string(engine.folder.path().join("log"));
             assert!(engine.process.try_wait().unwrap().is_none(), "it needs root and dockerd: {log:?}");
@@ -35,11 +64,6 @@ impl SecondEngine {
 
     fn flag(&self) -> String {
         format!("--host=unix://{}/docker.sock", self.folder.path().display())
-    }
-
-    fn front(&self, keys: &Path, script: &str, port: u16) -> Container {
-        let socket = format!("--volume={}/docker.sock:/var/run/docker.sock", self.folder.path().display());
-        serve(&[&socket, &format!("--volume={}:/keys", keys.display()), "--workdir=/keys"], script, port)
     }
 }
 
@@ -54,7 +78,7 @@ impl Drop for SecondEngine {
 #[test]
 #[ignore = "needs a Docker engine, and root"]
 fn an_agent_and_a_target_use_their_own_engine_and_one_that_is_down_holds_only_its_work() {
-    let (ssh_port, tls_port, lab) = (free_port(), free_port(), Lab::empty().on_engine());
+    let (ssh_port, lab) = (free_port(), Lab::empty().on_engine());
     let (second, keys) = (SecondEngine::start(&lab), lab.beside("keys"));
     // ssh reads no config from a HOME that is not the account's own.
     lab.sh(
@@ -65,17 +89,16 @@ chmod +x ssh; echo "* $(cat host.pub)" >known; sed -i 's/^\*/[127.0.0.1]:*/' kno
     let path = format!("{}:{}", keys.display(), lab.env["PATH"]);
     let config = format!(
         "agents:
-  near: {{SCRIPTED}}
-  far: {{SCRIPTED, engine: 'ssh://root@127.0.0.1:{ssh_port}'}}
+  near: {{kind: command, command: 'echo done >near'}}
+  far: {{kind: command, command: 'echo done >far', engine: 'ssh://root@127.0.0.1:{ssh_port}'}}
 targets:
-  production: {{MOUNTS, engine: 'tcp://127.0.0.1:{tls_port}', certs: '{}'}}",
+  production: {{MOUNTS, engine: 'tcp://127.0.0.1:{}', certs: '{}'}}",
+        second.tls_port,
         keys.display()
     );
     let lab = lab.with_secrets(&[("PATH", &path)]).set_up(bare_image(), &config);
     lab.script("here", "agent: near", "");
     lab.script("there", "agent: far", "");
-    lab.reconfigure(crate::support::lab::SCRIPTED, "kind: command, command: 'echo done >out'");
-    lab.reconfigure(crate::support::lab::SCRIPTED, "kind: command, command: 'echo done >far'");
     lab.commit("plans/ship.md", &plan("echo ran >>/srv/log"));
     lab.approve(&["--trunk"]);
 
@@ -83,22 +106,21 @@ targets:
     lab.expect("here", "review");
     has(lab.expect("there", "waiting"), "Connection refused");
     assert_eq!(lab.executions(), ["plans/ship.md pending"]);
+    has(lab.run(&["status"]).ok(), "key.pem: No such file");
 
     let sshd = format!(
         "mkdir -p /run/sshd; exec /usr/sbin/sshd -De -f /dev/null -h /keys/host -o ListenAddress=127.0.0.1:{ssh_port} \
          -o AuthorizedKeysFile=/keys/user.pub -o StrictModes=no"
     );
-    let tls = format!(
-        "issue() {{ openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \"$@\"; }}
-issue -subj /CN=authority -keyout ca.key -out ca.pem
-leaf='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE'
-issue $leaf -subj /CN=engine -addext subjectAltName=IP:127.0.0.1 -keyout engine.key -out engine.pem
-issue $leaf -subj /CN=client -keyout key.pem -out cert.pem
-exec socat -t 60 OPENSSL-LISTEN:{tls_port},bind=127.0.0.1,fork,cert=engine.pem,key=engine.key,cafile=ca.pem,verify=1 UNIX:/var/run/docker.sock"
-    );
-    let _fronts = (second.front(&keys, &sshd, ssh_port), second.front(&keys, &tls, tls_port));
-    lab.up_once();
-    assert_eq!((lab.changed("there"), lab.effects()), ("far".into(), "ran\n".into()));
+    let folder = second.folder.path().display();
+    let mounts = [
+        format!("--volume={folder}/docker.sock:/var/run/docker.sock"),
+        format!("--volume={}:/keys", keys.display()),
+    ];
+    let _sshd = serve(&[&mounts[0], &mounts[1]], &sshd, ssh_port);
+    lab.sh(&format!("cp {folder}/ca.pem {folder}/cert.pem {folder}/key.pem ../keys"));
+    let log = lab.up_once();
+    assert_eq!((lab.changed("there"), lab.effects()), ("far".into(), "ran\n".into()), "{log}");
     assert_eq!(lab.executions(), ["plans/ship.md succeeded"]);
     let names = |flags: &[&str]| {
         docker(&[flags, &["ps", "-a", "--format={{.Names}}", "--filter", &lab.label()]].concat()).ok()

@@ -52,7 +52,7 @@ pub fn servers_image() -> &'static str {
     static BUILT: OnceLock<()> = OnceLock::new();
     tools_image();
     let install = "RUN apt-get install -y --no-install-recommends promtool prometheus-alertmanager python3-aiosmtpd \
-        openssh-server docker-cli socat openssl";
+        openssh-server docker-cli openssl";
     BUILT.get_or_init(|| build("agentlab-test-servers", &format!("{TOOLS}{install}\n")));
     "agentlab-test-servers"
 }
