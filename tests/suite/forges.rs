@@ -140,7 +140,11 @@ fn each_merge_button_lands_the_work_and_runs_nothing_and_closing_cancels() {
     let ways = ["merge", "squash", "rebase"];
     for way in ways.iter().chain(&["unwanted"]) {
         let code = plan(&format!("echo {way} >>/srv/log"));
-        server.script(way, "", &format!("mkdir -p plans; cat >plans/{way}.md <<'END'\n{code}END"));
+        server.script(
+            way,
+            "",
+            &format!("date +%N >{way}.stamp; mkdir -p plans; cat >plans/{way}.md <<'END'\n{code}END"),
+        );
     }
     server.sh(&format!(
         "git remote add origin {}; git push -q origin main; agentlab trust --yes --remote origin",

@@ -29,7 +29,7 @@ fn new_pins_are_committed_only_if_they_work_and_wait_for_approval() {
 
     assert_eq!(upgrade(&wishes).ok().matches("it did a task, and its guard held").count(), 3);
     assert_eq!(
-        (lab.read(DOCKERFILE), &lab.json(&["verify"])["approved"]),
+        (lab.read(DOCKERFILE), &lab.json(&["verify"])["trunk"]["approved"]),
         (tested.clone(), &approved.into())
     );
 
