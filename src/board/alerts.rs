@@ -28,8 +28,7 @@ pub type Templates = BTreeMap<String, Result<(Task, String), (RepoPath, Fault)>>
 
 impl Firing {
     pub(super) fn task(&self, repo: &Repo, board: &Board) -> Result<Edit> {
-        let is_open = |card: &&Card| card.state < State::Cancelled && card.state != State::Failed;
-        if let Some(card) = latest(board, &self.group).filter(is_open) {
+        if let Some(card) = latest(board, &self.group).filter(|card| is_open(card)) {
             bail!("{} is about these alerts already, and its state is {}", card.source.id, card.state);
         }
         let approved = &board.trunk.approved;
@@ -67,7 +66,12 @@ pub fn templates(repo: &Repo, tree: Sha, config: &Config) -> Result<Templates> {
 pub(super) fn latest<'a>(board: &'a Board, group: &str) -> Option<&'a Card> {
     let is_about =
         |card: &&Card| card.source.task.as_ref().is_ok_and(|task| task.alert_group.as_deref() == Some(group));
-    board.cards.iter().filter(is_about).max_by_key(|card| (card.source.id.len(), &card.source.id))
+    let began = |card: &Card| card.source.runs().first().map(|run| run.started_at);
+    board.cards.iter().filter(is_about).max_by_key(|card| (is_open(card), began(card)))
+}
+
+fn is_open(card: &Card) -> bool {
+    card.state < State::Cancelled && card.state != State::Failed
 }
 
 fn template(path: &RepoPath, bytes: &[u8], config: &Config) -> Result<(Task, String), Fault> {

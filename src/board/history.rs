@@ -104,6 +104,11 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
                 ),
             )
         }
+        Outcome::Finished if source.work.is_none() && facts.is_remote => is(
+            State::Failed,
+            "its branch was deleted unmerged, or the remote refused it; the daemon's machine can say which"
+                .into(),
+        ),
         Outcome::Finished if source.work.is_none() => {
             is(State::Failed, format!("its branch was deleted unmerged; `agentlab retry {id}` starts afresh"))
         }

@@ -13,11 +13,11 @@ type Transport = AsyncSmtpTransport<Tokio1Executor>;
 
 pub async fn send(channel: &Channel, password: &str, message: &Message) -> Result<(), Setback> {
     let (transport, email) = (transport(channel, password)?, compose(channel, message)?);
-    transport
-        .send(email)
-        .await
-        .map(drop)
-        .map_err(|error| Setback { is_particular: error.is_permanent(), ..Setback::new(error.to_string()) })
+    transport.send(email).await.map(drop).map_err(|error| {
+        // The codes from 530 are about the login, which would fail for each further message too.
+        let is_particular = error.is_permanent() && error.status().is_some_and(|code| u16::from(code) >= 550);
+        Setback { is_particular, ..Setback::new(error.to_string()) }
+    })
 }
 
 fn transport(channel: &Channel, password: &str) -> anyhow::Result<Transport> {

@@ -94,5 +94,7 @@ async fn call(channel: &Channel, token: &str, method: &str, body: &Value) -> Res
     let setback = Setback::of(status, &headers, reply["description"].as_str().unwrap_or_default());
     let wait =
         reply["parameters"]["retry_after"].as_u64().map(|seconds| Duration::from_secs(seconds.min(86_400)));
-    Err(Setback { wait: wait.or(setback.wait), ..setback })
+    // One chat has blocked the bot.
+    let is_particular = setback.is_particular || status == reqwest::StatusCode::FORBIDDEN;
+    Err(Setback { wait: wait.or(setback.wait), is_particular, ..setback })
 }

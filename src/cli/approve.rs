@@ -49,14 +49,25 @@ pub struct Args {
 
 /// A signature covers one tree, so an approval that loses a race is shown and signed afresh.
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    place.until_pushed(|| offer(place, args.clone()))
+    let mut first_tree = None;
+    place.until_pushed(|| offer(place, args.clone(), &mut first_tree))
 }
 
-fn offer(place: &Place, args: Args) -> Result<ExitCode> {
+fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<ExitCode> {
     let (mut control, board) = place.board()?;
     let trunk = &board.trunk;
     if let Some(halt @ Halt::Rewound(_)) = &trunk.halt {
         anyhow::bail!("{halt}");
+    }
+    let meanwhile = control.repo.changes(*first_tree.get_or_insert(trunk.tree), trunk.tree)?;
+    if let Some(change) =
+        meanwhile.iter().find(|change| args.yes && !trunk.approved.needs_no_approval(change))
+    {
+        let path = &change.path;
+        refuse!(
+            "somebody pushed a change to {path} meanwhile, so nothing was approved",
+            "review that, then run this again"
+        );
     }
     let card = args.id.as_deref().map(|id| board.find(id)).transpose()?;
     let Merging { head, tree, mut findings } = merging(&control, &board, card)?;

@@ -26,12 +26,13 @@ pub struct Args {
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let mut landed = HashMap::<_, Vec<_>>::new();
-    board.cards.iter().for_each(|card| {
-        card.source
-            .landing
-            .iter()
-            .for_each(|landing| landed.entry(landing.commit).or_default().push(&card.source.id))
-    });
+    for source in board.cards.iter().map(|card| &card.source) {
+        // A task that repeats has landed more often than its record says.
+        let heads = source.runs().iter().filter_map(|run| run.end.as_ref()?.head);
+        for commit in heads.chain(source.landing.as_ref().map(|landing| landing.commit)) {
+            landed.entry(commit).or_default().push(&source.id);
+        }
+    }
     let mut report = Vec::new();
     for approval in control
         .chain
@@ -44,7 +45,8 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         } else {
             control.repo.commits(approval.commit, &approval.since)?
         };
-        let tasks: Vec<_> = covered.iter().filter_map(|commit| landed.get(commit)).flatten().collect();
+        let tasks: std::collections::BTreeSet<_> =
+            covered.iter().filter_map(|commit| landed.get(commit)).flatten().collect();
         let executions =
             board.executions.iter().filter(|execution| execution.approval.commit == approval.commit);
         let (who, key) = (&approval.signer.principal, fingerprint(&approval.signer.key));

@@ -72,7 +72,7 @@ enum Event {
     Run(Box<run::Returned>),
     Execution(executions::Done),
     Synced(sync::Synced),
-    Sent(String, Result<(), Setback>),
+    Sent(String, u32, Result<(), Setback>),
     Forge(crate::forge::Cache, Result<(), Setback>),
 }
 
@@ -334,7 +334,7 @@ impl Daemon {
                 self.workspaces.give_back(seat, session);
             }
             Event::Synced(synced) => self.edges.sync.done(synced, now),
-            Event::Sent(channel, result) => self.edges.post.done(channel, result, now),
+            Event::Sent(channel, refused, result) => self.edges.post.done(channel, refused, result, now),
             Event::Forge(cache, result) => self.edges.pulls.done(cache, result, now),
             Event::Execution(done) => self.executions.done(done, now),
         }

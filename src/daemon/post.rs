@@ -25,6 +25,8 @@ pub struct Post {
     /// The keys of the notices that stand and have been posted.
     told: Option<BTreeSet<String>>,
     channels: BTreeMap<String, Backoff>,
+    /// How many messages each channel has refused. One more than that is new, and does not wait with them.
+    refused: BTreeMap<String, u32>,
 }
 
 impl Post {
@@ -92,31 +94,44 @@ impl Post {
         }
         for (name, channel) in channels.iter().filter(|(name, _)| backlog.contains_key(&***name)) {
             let backoff = self.channels.entry(name.to_string()).or_default();
-            if backoff.may_try(now) {
+            let has_news = self.refused.get(&**name).is_some_and(|refused| backlog[&**name] > *refused);
+            if backoff.may_try(now) || has_news && !backoff.is_busy {
                 backoff.is_busy = true;
                 let (home, name, channel, secrets) =
                     (home.clone(), name.to_string(), channel.value.clone(), secrets.clone());
                 tasks.spawn(async move {
-                    Event::Sent(name.clone(), empty(&home, &name, &channel, &secrets).await)
+                    let mut refused = 0;
+                    let result = empty(&home, &name, &channel, &secrets, &mut refused).await;
+                    Event::Sent(name, refused, result)
                 });
             }
         }
         Ok(self.channels.values().filter_map(Backoff::wakes_at).min())
     }
 
-    pub fn done(&mut self, channel: String, result: Result<(), Setback>, now: Timestamp) {
+    pub fn done(&mut self, channel: String, refused: u32, result: Result<(), Setback>, now: Timestamp) {
+        self.refused.remove(&channel);
+        if result.as_ref().is_err_and(|setback| setback.is_particular) {
+            self.refused.insert(channel.clone(), refused);
+        }
         let what = format!("the channel {channel}");
         self.channels.entry(channel).or_default().done(&what, result, now);
     }
 }
 
 /// A message that is refused stays, and holds up no other.
-async fn empty(home: &Home, name: &str, channel: &Channel, secrets: &Secrets) -> Result<(), Setback> {
+async fn empty(
+    home: &Home,
+    name: &str,
+    channel: &Channel,
+    secrets: &Secrets,
+    refused: &mut u32,
+) -> Result<(), Setback> {
     let (unsent, mut result) = (home.create_database()?.unsent::<Message>(name)?, Ok(()));
     for (id, message) in unsent {
         match channels::send(channel, secrets, &message).await {
             Ok(()) => home.create_database()?.mark_sent(id)?,
-            Err(setback) if setback.is_particular => result = Err(setback),
+            Err(setback) if setback.is_particular => (result, *refused) = (Err(setback), *refused + 1),
             Err(setback) => return Err(setback),
         }
     }

@@ -10,6 +10,7 @@ use crate::board::{Board, Control, State};
 use crate::documents::edges::Machine;
 use crate::documents::names::Sha;
 use crate::repo::Repo;
+use crate::repo::remote::{Push, unattended};
 use crate::sandbox::{Engine, Engines, Recipe, Workspace};
 
 pub struct Sweep {
@@ -18,6 +19,8 @@ pub struct Sweep {
     before: Timestamp,
     logs: Vec<PathBuf>,
     branches: Vec<String>,
+    /// Of the same branches on the remote.
+    deletions: Option<std::process::Command>,
     /// The workspaces that are configured, or that hold a run.
     seats: Vec<(String, usize)>,
     recipe: Option<Recipe>,
@@ -29,6 +32,7 @@ impl Sweep {
         let (repo, approved) = (&control.repo, &board.trunk.approved);
         let before = now.saturating_sub(approved.config.keep.0)?;
         let (mut logs, mut branches, mut seats) = (Vec::new(), Vec::new(), Vec::new());
+        let mut deletions = Vec::new();
         for card in &board.cards {
             let source = &card.source;
             seats.extend(source.in_progress().map(|run| (run.agent.to_string(), run.seat)));
@@ -46,9 +50,13 @@ impl Sweep {
                 }
             }
             if let Some((landing, run)) = landed.zip(source.runs().last()).filter(|_| source.has_landed()) {
-                let is_merged = repo.local_branch(&run.branch) == Some(landing.head)
-                    && repo.contains(board.trunk.head, landing.head)?;
-                branches.extend(is_merged.then(|| run.branch.clone()));
+                let [here, there] = [repo.local_branch(&run.branch), repo.remote_branch(&run.branch)]
+                    .map(|tip| tip == Some(landing.head));
+                // After a squash the branch is all that keeps its commits.
+                if (here || there) && repo.contains(board.trunk.head, landing.head)? {
+                    branches.push(run.branch.clone());
+                    deletions.extend(there.then(|| (run.branch.clone(), Push::Delete(landing.head))));
+                }
             }
         }
         let old = board.executions.iter().filter(|execution| {
@@ -70,6 +78,7 @@ impl Sweep {
             before,
             logs,
             branches,
+            deletions: (!deletions.is_empty()).then(|| repo.push_command(&deletions)).transpose()?,
             seats,
             recipe,
             machines: approved.config.machines(),
@@ -77,7 +86,7 @@ impl Sweep {
     }
 
     /// Returns what it removed, or with `is_dry` what it would.
-    pub async fn perform(self, engines: Engines, is_dry: bool) -> Result<Vec<String>> {
+    pub async fn perform(mut self, engines: Engines, is_dry: bool) -> Result<Vec<String>> {
         let mut removed = Vec::new();
         let mut result = Ok(());
         for machine in &self.machines {
@@ -89,6 +98,9 @@ impl Sweep {
         removed.extend(self.branches.iter().map(|branch| format!("the branch {branch}")));
         removed.extend((!self.logs.is_empty()).then(|| crate::text::count(self.logs.len(), "log file")));
         if !is_dry {
+            if let Some(push) = self.deletions.take() {
+                result = result.and(unattended(push).await);
+            }
             let tidy = move || {
                 let repo = Repo::open(&self.repo)?;
                 self.logs.iter().try_for_each(std::fs::remove_file)?;

@@ -2,6 +2,7 @@
 //!
 //! What to push is worked out from the refs each time, so a remote that was down misses nothing.
 
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -9,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use tracing::{info, warn};
 
 use super::Event;
-use crate::board::{Board, Control};
+use crate::board::{Board, Control, State};
 use crate::documents::names::Sha;
 use crate::problem::{one_line, refuse};
 use crate::repo::ledger;
@@ -24,11 +25,16 @@ pub struct Sync {
     trouble: Option<String>,
     failures: u32,
     conflicting: Vec<String>,
+    /// Agents' branches that the remote would not take. They wait for the next poll, and hold up no other.
+    refused: BTreeSet<String>,
+    /// Heads with findings that the ledger does not show.
+    withheld: HashSet<Sha>,
     pub synced_at: Timestamp,
 }
 
 pub struct Synced {
-    pushed: Result<()>,
+    /// By branch.
+    pushed: Vec<(String, Result<()>)>,
     fetched: Result<()>,
 }
 
@@ -40,6 +46,8 @@ impl Sync {
             trouble: None,
             failures: 0,
             conflicting: Vec::new(),
+            refused: BTreeSet::new(),
+            withheld: HashSet::new(),
             synced_at: now,
         }
     }
@@ -61,7 +69,7 @@ impl Sync {
                     "see whether `git fetch` works"
                 );
             }
-            self.done(Synced { pushed: Ok(()), fetched }, now);
+            self.done(Synced { pushed: Vec::new(), fetched }, now);
             self.take_in(control, host, take_over)?;
         }
         Ok(())
@@ -115,31 +123,31 @@ impl Sync {
         }
         let is_due = polls && self.is_due(now);
         let may_push = is_due || self.trouble.is_none();
-        let pushes = if may_push { self.pushes(control, board)? } else { Vec::new() };
-        let trunk: Vec<_> = relayed
-            .filter(|_| may_push)
-            .map(|commit| (board.trunk.name.clone(), Push::To(commit)))
-            .into_iter()
-            .collect();
-        if pushes.is_empty() && trunk.is_empty() && !is_due {
+        let mut pushes = if may_push { self.pushes(control, board, is_due)? } else { Vec::new() };
+        pushes
+            .extend(relayed.filter(|_| may_push).map(|commit| (board.trunk.name.clone(), Push::To(commit))));
+        if pushes.is_empty() && !is_due {
             return Ok(Err(polls.then_some(self.fetch_at)));
         }
-        // The branches first: the ledger must not tell of work that nobody can fetch yet.
-        let (branches, rest): (Vec<_>, Vec<_>) =
-            pushes.into_iter().partition(|(name, _)| name != ledger::BRANCH);
-        let commands = [branches, rest, trunk]
+        // One at a time, since a hook refuses a push as a whole.
+        let commands = pushes
             .into_iter()
-            .filter(|pushes| !pushes.is_empty())
-            .map(|pushes| repo.push_command(&pushes));
+            .map(|push| Ok((push.0.clone(), repo.push_command(&[push])?, repo.fetch_command()?)));
         let (commands, fetch) = (commands.collect::<Result<Vec<_>>>()?, repo.fetch_command()?);
         self.is_busy = true;
         if self.is_due(now) {
             self.fetch_at = now.saturating_add(board.trunk.approved.config.remote.poll.0)?;
         }
         Ok(Ok(async move {
-            let mut pushed = Ok(());
-            for command in commands {
-                pushed = pushed.and(bounded(command).await);
+            let mut pushed = Vec::new();
+            for (branch, push, probe) in commands {
+                let result = bounded(push).await;
+                if result.is_err()
+                    && let fetched @ Err(_) = bounded(probe).await
+                {
+                    return Event::Synced(Synced { pushed, fetched });
+                }
+                pushed.push((branch, result));
             }
             Event::Synced(Synced { pushed, fetched: bounded(fetch).await })
         }))
@@ -147,9 +155,19 @@ impl Sync {
 
     pub fn done(&mut self, Synced { pushed, fetched }: Synced, now: Timestamp) {
         self.is_busy = false;
-        let trouble = fetched.map_err(|error| format!("the remote cannot be reached: {error}"));
-        let trouble =
-            trouble.and(pushed.map_err(|error| format!("the remote refused a push: {error}"))).err();
+        let mut trouble = fetched.err().map(|error| format!("the remote cannot be reached: {error}"));
+        for (branch, result) in pushed {
+            match result {
+                Ok(()) => drop(self.refused.remove(&branch)),
+                Err(error) if !branch.starts_with("agent/") => {
+                    trouble.get_or_insert(format!("the remote refused a push: {error}"));
+                }
+                Err(error) if self.refused.insert(branch.clone()) => {
+                    warn!("the remote refused {branch}: {error}; it is tried again at each poll")
+                }
+                Err(_) => {}
+            }
+        }
         match (&trouble, &self.trouble) {
             (Some(trouble), before) if before.as_ref() != Some(trouble) => {
                 warn!("{trouble}; nothing is lost, and it is tried again")
@@ -167,9 +185,11 @@ impl Sync {
         self.trouble = trouble;
     }
 
-    fn pushes(&self, control: &Control, board: &Board) -> Result<Vec<(String, Push)>> {
+    /// The branches first: the ledger must not tell of work that nobody can fetch yet.
+    fn pushes(&mut self, control: &Control, board: &Board, is_poll: bool) -> Result<Vec<(String, Push)>> {
         let (repo, mut pushes) = (&control.repo, Vec::new());
-        for source in board.cards.iter().map(|card| &card.source) {
+        for card in &board.cards {
+            let source = &card.source;
             // Work with findings may hold a secret, or a workflow that the forge would run.
             let Some((branch, tip)) = source
                 .work
@@ -182,6 +202,8 @@ impl Sync {
             if source.open_run().is_some()
                 || !branch.starts_with("agent/")
                 || self.conflicting.contains(branch)
+                || self.withheld.contains(tip)
+                || self.refused.contains(branch) && (!is_poll || card.state == State::Cancelled)
             {
                 continue;
             }
@@ -190,14 +212,21 @@ impl Sync {
                 Some(theirs) if repo.contains(theirs, *tip)? => None,
                 // After a squash, new work does not descend from the old.
                 Some(theirs) if Some(theirs) == landed && !repo.contains(*tip, theirs)? => {
-                    return Ok(vec![(branch.clone(), Push::Delete(theirs))]);
+                    Some((branch.clone(), Push::Delete(theirs)))
+                }
+                // Whoever can push to the ledger can empty its list.
+                _ if !control.contribution(board, card).is_ok_and(|work| work.findings.is_empty()) => {
+                    warn!("{branch} has policy findings, so it is not pushed");
+                    self.withheld.insert(*tip);
+                    None
                 }
                 _ => Some((branch.clone(), Push::To(*tip))),
             });
         }
         let ours = repo
             .local_branch(ledger::BRANCH)
-            .filter(|ours| Some(*ours) != repo.remote_branch(ledger::BRANCH));
+            .filter(|ours| Some(*ours) != repo.remote_branch(ledger::BRANCH))
+            .filter(|_| pushes.iter().all(|(_, push)| matches!(push, Push::To(_))));
         pushes.extend(ours.map(|ours| (ledger::BRANCH.into(), Push::To(ours))));
         Ok(pushes)
     }

@@ -190,13 +190,20 @@ impl Pass {
     }
 
     async fn heed_reviews(&mut self, wish: &Wish, number: u64) -> Result<(), Setback> {
-        for review in self.api.list(&format!("/pulls/{number}/reviews")).await? {
+        let reviews = self.api.list(&format!("/pulls/{number}/reviews")).await?;
+        let requests = |review: &Value| {
+            matches!(review["state"].as_str(), Some("CHANGES_REQUESTED" | "REQUEST_CHANGES"))
+        };
+        for (position, review) in reviews.iter().enumerate() {
             let (login, id) = (
                 review["user"]["login"].as_str().unwrap_or_default(),
                 review["id"].as_u64().unwrap_or_default(),
             );
-            let asks = matches!(review["state"].as_str(), Some("CHANGES_REQUESTED" | "REQUEST_CHANGES"))
-                && review["dismissed"] != true;
+            // Gitea marks a request as dismissed as soon as its author makes another.
+            let is_added_to = reviews[position + 1..]
+                .iter()
+                .any(|later| requests(later) && later["user"]["login"] == login);
+            let asks = requests(review) && (review["dismissed"] != true || is_added_to);
             let (key, credit) = (
                 self.key(number, &format!("review {id}")),
                 format!("in review {id} of pull request {number}."),

@@ -67,17 +67,30 @@ impl Contribution {
             entry.work.as_ref().err().into_iter().for_each(|cause| find("plan", &entry.line, cause.clone()));
         }
         // A secret that a later commit removes is still in the history that a merge would publish.
-        let mut edits = changes.clone();
+        let mut edits: Vec<(Change, Vec<Sha>)> =
+            changes.iter().map(|change| (change.clone(), Vec::new())).collect();
         for commit in &commits {
-            if let [parent] = commit.parents[..] {
-                edits.extend(repo.changes(repo.tree_of(parent)?, commit.tree)?);
-            }
+            let parents =
+                commit.parents.iter().map(|parent| repo.tree_of(*parent)).collect::<Result<Vec<_>>>()?;
+            let (first, others) =
+                parents.split_first().map_or((old, &[][..]), |(first, others)| (*first, others));
+            edits.extend(
+                repo.changes(first, commit.tree)?.into_iter().map(|change| (change, others.to_vec())),
+            );
             for (kind, _) in secrets(commit.message.as_bytes(), mask) {
                 find("secret", &format!("commit {}", commit.id.short()), format!("its message has {kind}"));
             }
         }
-        for change in &edits {
-            let known = secrets_in(repo, change.old, mask)?;
+        for (change, other_parents) in &edits {
+            let others = other_parents.iter().map(|tree| repo.entry(*tree, &change.path));
+            let others = others.collect::<Result<Vec<_>>>()?;
+            if others.contains(&change.new) {
+                continue;
+            }
+            let mut known = secrets_in(repo, change.old, mask)?;
+            for entry in others {
+                known.extend(secrets_in(repo, entry, mask)?);
+            }
             for (kind, _) in secrets_in(repo, change.new, mask)?.difference(&known) {
                 find("secret", &change.path, format!("adds {kind}"));
             }

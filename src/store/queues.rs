@@ -26,6 +26,14 @@ impl Database {
             .optional()?)
     }
 
+    /// The task's id, or why nothing was committed. `None`: it is still open.
+    pub fn outcome(&self, key: &str) -> Result<Option<Result<String, String>>> {
+        let mut query =
+            self.0.prepare_cached("SELECT outcome FROM inbox WHERE key = ? AND request IS NULL")?;
+        let outcome: Option<String> = query.query_row([key], |row| row.get(0)).optional()?;
+        Ok(outcome.map(|json| serde_json::from_str(&json)).transpose()?)
+    }
+
     /// The keys that match a glob and were received since then, oldest first.
     pub fn received(&self, pattern: &str, since: Timestamp) -> Result<Vec<String>> {
         let mut query =

@@ -21,6 +21,7 @@ use crate::{clock, text};
 
 /// Alertmanager repeats a notification word for word, but never as soon as this.
 const REPLAY: Duration = Duration::from_secs(30);
+const LONGEST_SPELL: SignedDuration = SignedDuration::from_hours(24);
 const MOST_ALERTS: usize = 20;
 const MOST_LABELS: usize = 20;
 /// In bytes of JSON.
@@ -135,14 +136,22 @@ impl Notification {
                 }
             });
         }
+        // Its oldest alert may resolve while the rest fire on. But with `send_resolved: false` no end is ever told.
+        let is_recent = !database.received(&format!("firing {group} *"), now - LONGEST_SPELL)?.is_empty();
         match began {
             Some(began) if since <= began && has_ended => {
                 return Ok(reply(StatusCode::CONFLICT, "these alerts have resolved since"));
             }
-            Some(began) if since <= began => return Ok(reply(StatusCode::OK, "this group has its task")),
+            Some(began) if since <= began || !has_ended && is_recent => {
+                return Ok(reply(StatusCode::OK, "this group has its task"));
+            }
             _ => {}
         }
-        if database.received("firing *", now - SignedDuration::from_hours(1))?.len() >= per_hour as usize {
+        let mut opened = 0;
+        for key in database.received("firing *", now - SignedDuration::from_hours(1))? {
+            opened += u32::from(!matches!(database.outcome(&key)?, Some(Err(_))));
+        }
+        if opened >= per_hour {
             return Ok(reply(StatusCode::TOO_MANY_REQUESTS, "`alerts.per_hour` is reached"));
         }
         let name = mask.apply(alerts[0].labels.get("alertname").map_or("", String::as_str));

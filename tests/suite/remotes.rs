@@ -164,3 +164,28 @@ fn only_a_signed_and_fresh_webhook_brings_the_fetch_forward() {
     assert_eq!([post("{}", "made-up-secret"), post("{}", "made-up-secret")], ["202", "409"]);
     laptop.wait_for("work", "review");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_branch_that_the_remote_refuses_holds_up_no_other_and_a_merge_hides_no_secret() {
+    let server = Lab::with(QUICK);
+    let laptop = server.laptop(&server.with_remote());
+    server.sh("printf '#!/bin/sh\n! grep -q /barred\n' >../hub.git/hooks/pre-receive; chmod +x ../hub.git/hooks/pre-receive");
+    ["Barred", "Welcome"].iter().for_each(|title| task(&laptop, title, "touch out"));
+    let hide = "git switch -qc side; touch side; git add .; git commit -qm Side; git switch -q -; git merge --no-ff --no-commit side
+printf '%s' -----BEGIN ' OPENSSH PRIVATE KEY-----' >key; git add .; git commit -qm Merge; git rm -q key; git commit -qm Tidy";
+    task(&laptop, "Hidden", hide);
+    has(server.up_once(), "the remote refused agent/script/barred");
+    laptop.expect("welcome", "review");
+    has(laptop.expect("barred", "failed"), "the remote refused it");
+    assert_eq!(server.task("hidden")["findings"][0]["path"], "key");
+
+    server.sh("rm ../hub.git/hooks/pre-receive");
+    server.up_once();
+    laptop.expect("barred", "review");
+    lose_a_race(&laptop, &server, "unread.sh");
+    let head = laptop.task("welcome")["head"].take();
+    let refusal =
+        laptop.run(&["approve", "welcome", "--trunk", "--yes", "--head", head.as_str().unwrap()]).refused();
+    has(refusal, "somebody pushed a change to unread.sh meanwhile");
+}
