@@ -25,6 +25,8 @@ mod gate;
 
 mod board;
 
+mod report;
+
 mod scheduler;
 
 mod agents;
@@ -38,6 +40,8 @@ mod broker;
 mod containment;
 
 mod production;
+
+mod chat;
 
 mod channels;
 

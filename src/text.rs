@@ -29,6 +29,11 @@ pub fn short(text: &str, limit: usize) -> String {
     safe
 }
 
+/// As [`block`], for what a program printed: its colours are dropped.
+pub fn output(text: &str) -> String {
+    block(&anstream::adapter::strip_str(text).to_string().replace("\r\n", "\n"))
+}
+
 /// As a Markdown quotation, so that no line of it can pose as a heading of the text around it.
 pub fn quoted(text: &str) -> String {
     text.trim_end().lines().map(|line| format!("> {}", block(line)).trim_end().to_owned() + "\n").collect()
@@ -36,9 +41,13 @@ pub fn quoted(text: &str) -> String {
 
 /// As a Markdown code block that nothing in it can end, so that it mentions nobody and links nowhere.
 pub fn fenced(language: &str, text: &str) -> String {
-    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
+    let fence = fence_for(text);
     format!("{fence}{language}\n{}\n{fence}\n", block(text.trim_end()))
+}
+
+pub fn fence_for(text: &str) -> String {
+    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(longest.max(2) + 1)
 }
 
 /// The start of it, lines and all.
@@ -50,6 +59,15 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// "9999", "12.3k", "1.23M".
+pub fn amount(count: u64) -> String {
+    match count {
+        ..10_000 => count.to_string(),
+        10_000..1_000_000 => format!("{:.1}k", count as f64 / 1e3),
+        _ => format!("{:.2}M", count as f64 / 1e6),
+    }
+}
+
 /// "a, b, c and 4 more".
 pub fn some_of<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
     let mut items = items.into_iter();
@@ -58,6 +76,14 @@ pub fn some_of<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
         0 => first,
         more => format!("{first} and {more} more"),
     }
+}
+
+/// In its largest unit: "40s", "12m", "3h", "2d".
+pub fn roughly(from: jiff::Timestamp, until: jiff::Timestamp) -> String {
+    let seconds = from.duration_until(until).as_secs().max(0);
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / size)
 }
 
 pub fn random_hex(bytes: usize) -> std::io::Result<String> {

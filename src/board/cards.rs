@@ -215,7 +215,8 @@ impl Facts<'_> {
         now: Timestamp,
     ) -> Option<Spent> {
         let agent = self.config.agent(agent)?;
-        let allowance = Allowance::new(self.config, agent, task.budget, source.budget_began(task, slot, now));
+        let allowance =
+            Allowance::new(self.config, agent.budget, task.budget, source.budget_began(task, slot, now));
         allowance.check_task(self.spend, &source.id).filter(|_| !self.config.is_free(agent))
     }
 }

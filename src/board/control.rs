@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::landings::Landings;
 use super::sources::{TaskFiles, completed};
 use super::{Board, Facts, Halt, Trunk, assess, executions, reading, skills};
+use crate::documents::config::Config;
 use crate::documents::layout;
 use crate::documents::names::{Sha, TaskId};
 use crate::gate::Chain;
@@ -20,7 +21,7 @@ use crate::repo::records::{Cause, Holds, Run};
 use crate::repo::remote::Upstream;
 use crate::repo::{Gaps, Repo};
 use crate::store::meter::{Spend, Usage};
-use crate::store::{Database, Home, Journal};
+use crate::store::{Database, Home, Journal, Pause};
 
 /// It remembers what it has read, so that a board after one more commit costs only that commit.
 pub struct Control {
@@ -41,6 +42,32 @@ pub struct Control {
     gaps: Gaps,
 }
 
+/// What another thread needs in order to look into the repo as the daemon sees it.
+pub struct Shadow {
+    folder: PathBuf,
+    upstream: Option<Upstream>,
+    home: Home,
+    chain: Chain,
+    trunk_name: String,
+    spend: Arc<Mutex<Spend>>,
+}
+
+impl Shadow {
+    /// It has read no tasks and no ledger: it goes with a board that the daemon has made.
+    pub fn open(&self) -> Result<Control> {
+        let mut repo = Repo::open(&self.folder)?;
+        repo.upstream.clone_from(&self.upstream);
+        let control = Control::new(
+            repo,
+            self.home.clone(),
+            self.home.database()?,
+            self.chain.clone(),
+            self.trunk_name.clone(),
+        );
+        Ok(Control { spend: self.spend.clone(), ..control })
+    }
+}
+
 impl Control {
     /// `root` overrides this machine's pin.
     pub fn open(folder: &Path, root: Option<&str>) -> Result<Self> {
@@ -54,7 +81,14 @@ impl Control {
             (None, Some(pin)) => Chain::new(&repo, pin.root)?,
             (None, None) => return Err(no_root(&repo, &trunk_name)),
         };
-        let mut control = Self {
+        let mut control =
+            Self { pinned: root.is_none(), ..Self::new(repo, home, database, chain, trunk_name) };
+        control.follow_pin()?;
+        Ok(control)
+    }
+
+    fn new(repo: Repo, home: Home, database: Option<Database>, chain: Chain, trunk_name: String) -> Self {
+        Self {
             repo,
             home,
             database,
@@ -64,12 +98,35 @@ impl Control {
             spend: Arc::default(),
             is_daemon: false,
             gaps: Gaps::default(),
-            pinned: root.is_none(),
+            pinned: false,
             task_files: TaskFiles::default(),
             landings: Landings::default(),
+        }
+    }
+
+    pub fn shadow(&self) -> Shadow {
+        Shadow {
+            folder: self.repo.folder().into(),
+            upstream: self.repo.upstream.clone(),
+            home: self.home.clone(),
+            chain: self.chain.clone(),
+            trunk_name: self.trunk_name.clone(),
+            spend: self.spend.clone(),
+        }
+    }
+
+    /// Holds the new runs of one agent or of all, or lets them start.
+    pub fn pause(&self, config: &Config, agent: Option<&str>, paused: bool, now: Timestamp) -> Result<()> {
+        agent.map(|agent| config.require_agent(agent)).transpose()?;
+        let Some(database) = self.own_database()? else {
+            let host = &self.ledger.daemon.host_name;
+            refuse!(
+                "the daemon is another machine's",
+                "run this on {host}; from here, `status: draft` holds a task"
+            );
         };
-        control.follow_pin()?;
-        Ok(control)
+        database.set_pause(agent.unwrap_or(Pause::ALL), Pause { paused, at: now })?;
+        self.home.ring()
     }
 
     pub fn follow_pin(&mut self) -> Result<()> {
@@ -139,7 +196,8 @@ impl Control {
 
     /// This machine's meter, and from the ledger the runs that it never saw. So the ledger can only add.
     pub fn read_spend(&mut self) -> Result<()> {
-        let mut spend = self.database.as_ref().map(Database::spend).transpose()?.unwrap_or_default();
+        let mut spend =
+            self.database.as_ref().map(|database| database.spend("*")).transpose()?.unwrap_or_default();
         for record in self.ledger.tasks.values().flatten() {
             for (run, end) in record.all_runs().filter_map(|run| Some((run, run.end.as_ref()?))) {
                 let account = run.account(&record.id);

@@ -29,6 +29,10 @@ pub struct Execution {
 }
 
 impl Execution {
+    pub fn id(&self) -> String {
+        execution_id(self.approval.commit, &self.entry.line)
+    }
+
     /// Whether nobody needs to wait for it or do anything about it.
     pub fn is_settled(&self) -> bool {
         match self.progress.state {

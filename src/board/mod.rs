@@ -14,12 +14,15 @@ mod landings;
 pub mod lint;
 pub mod memory;
 pub mod notices;
+mod offer;
+pub mod outline;
 pub mod reading;
 pub mod requests;
 mod roster;
 mod routing;
 pub mod skills;
 mod sources;
+mod wishes;
 mod work;
 
 use std::collections::BTreeMap;
@@ -27,10 +30,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 pub use cards::{Card, Facts, State, assess};
-pub use control::Control;
+pub use control::{Control, Shadow};
 pub use executions::Execution;
+pub use offer::Offer;
 pub use roster::Roster;
 pub use sources::Source;
+pub use wishes::Wishes;
 
 use crate::documents::names::{RepoPath, Sha, TaskId, slug};
 use crate::gate::Approved;

@@ -1,4 +1,4 @@
-//! What a person can ask of the board, each as a change to one task file. It reads the repo, and commits nothing.
+//! What a person can ask of the board, each as a change to one file. It reads the repo, and commits nothing.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
@@ -15,15 +15,42 @@ use crate::text;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    Task { fields: Vec<(String, String)>, title: String, details: String },
-    Revise { id: String, text: String, update: bool },
-    Answer { id: String, text: String },
-    Retry { id: String },
-    Cancel { id: String },
-    Accept { id: String },
-    Decline { id: String },
+    Task {
+        fields: Vec<(String, String)>,
+        title: String,
+        details: String,
+    },
+    Revise {
+        id: String,
+        text: String,
+        update: bool,
+    },
+    Answer {
+        id: String,
+        text: String,
+    },
+    Retry {
+        id: String,
+    },
+    Cancel {
+        id: String,
+    },
+    Accept {
+        id: String,
+    },
+    Decline {
+        id: String,
+    },
+    /// It is committed unapproved, as any other change to trunk is.
+    Plan {
+        title: String,
+        content: String,
+    },
     Alert(alerts::Firing),
-    Resolved { group: String, at: jiff::Timestamp },
+    Resolved {
+        group: String,
+        at: jiff::Timestamp,
+    },
 }
 
 /// A request that the daemon commits for somebody.
@@ -87,6 +114,14 @@ impl Request {
                     _ => (card.state != State::Done).then(|| ("after", format!("[{}]", card.source.id))),
                 });
                 compose(repo, board, &fields, &proposed.title, &proposed.description)
+            }
+            Self::Plan { title, content } => {
+                let stem: TaskId = title.parse().map_err(anyhow::Error::msg)?;
+                let path = RepoPath::root().child(layout::PLANS).child(&format!("{stem}.md"));
+                if repo.entry(board.trunk.tree, &path)?.is_some() || !layout::is_plan(&path) {
+                    refuse!("{path} is taken", "give the plan another title");
+                }
+                Ok(Edit { id: stem, path, content: content.clone(), subject: format!("Plan: {title}") })
             }
             Self::Alert(firing) => firing.task(repo, board),
             Self::Resolved { group, at } => {

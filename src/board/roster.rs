@@ -65,12 +65,13 @@ pub fn roster(sources: &[Source], facts: &Facts<'_>, now: Timestamp) -> Roster {
                 Some(all) if *all == pause => "new runs are paused; `agentlab resume` lets them start".into(),
                 _ => format!("{name} is paused; `agentlab resume {name}` lets it work"),
             });
-        let spent = || match Allowance::new(config, agent, None, now).check_periods(facts.spend, name, now)? {
-            spent @ Spent::Period { until, .. } if !config.is_free(agent) => {
-                Some(passing(spent.to_string(), until))
-            }
-            _ => None,
-        };
+        let spent =
+            || match Allowance::new(config, agent.budget, None, now).check_periods(facts.spend, name, now)? {
+                spent @ Spent::Period { until, .. } if !config.is_free(agent) => {
+                    Some(passing(spent.to_string(), until))
+                }
+                _ => None,
+            };
         let capped = [
             (config.budget.runs, all_runs, "the agents have had their"),
             (agent.budget.runs, runs_today, "has had its"),

@@ -12,7 +12,7 @@ use futures_util::stream;
 use http_body_util::StreamBody;
 use hyper::body::{Frame, Incoming};
 use hyper::http::request::Parts;
-use hyper::{Response, StatusCode};
+use hyper::{HeaderMap, Response, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -28,6 +28,7 @@ use crate::store::secrets::Secret;
 use crate::{clock, text};
 
 const MAX_ERROR: usize = 1 << 20;
+const MAX_REPLY: usize = 4 << 20;
 /// A limit that ends this soon is waited out, since stopping the run would cost it its conversation.
 /// Gemini CLI waits a minute for a reply's headers.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -66,13 +67,38 @@ impl Models {
         request: Parts,
         body: Incoming,
     ) -> Response<Body> {
-        let Provider { name, api, base_url, .. } = &self.provider;
+        let Provider { name, api, .. } = &self.provider;
         let Some(route) = routes::allowed(*api, &request) else {
             let asked = text::short(&format!("{} {}", request.method, request.uri.path()), 200);
             notes.log.write(Kind::Error, format!("the broker refused {asked}"));
             return refusal(StatusCode::FORBIDDEN, &format!("{asked} is not a model route of {name}"));
         };
         let Some(body) = read_whole(body).await else { return too_large() };
+        self.call(notes, &route, &request.headers, body).await
+    }
+
+    /// A call of agentlab's own, with a reply that is not streamed. `notes` say why one fails.
+    pub async fn ask(
+        self: &Arc<Self>,
+        notes: &Arc<Notes>,
+        route: &str,
+        headers: &HeaderMap,
+        body: &Value,
+    ) -> Option<Value> {
+        let reply = self.call(notes, route, headers, body.to_string().into()).await;
+        let is_success = reply.status().is_success();
+        let bytes = axum::body::to_bytes(axum::body::Body::new(reply.into_body()), MAX_REPLY).await.ok()?;
+        serde_json::from_slice(&bytes).ok().filter(|_| is_success)
+    }
+
+    async fn call(
+        self: &Arc<Self>,
+        notes: &Arc<Notes>,
+        route: &str,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> Response<Body> {
+        let Provider { name, base_url, .. } = &self.provider;
         let order = match serde_json::from_slice::<Order>(&body) {
             Ok(order) if order.background != Some(true) => order,
             Ok(_) => {
@@ -87,7 +113,7 @@ impl Models {
 
         let gives_up = tokio::time::Instant::now() + PATIENCE;
         for waits in 0.. {
-            let mut tab = match self.open_tab(notes, &route, &order, body.len()) {
+            let mut tab = match self.open_tab(notes, route, &order, body.len()) {
                 Ok(tab) => tab,
                 Err(cutoff) => {
                     notes.cut_off(cutoff.clone());
@@ -95,7 +121,7 @@ impl Models {
                 }
             };
             notes.trouble(Some(format!("{name} had not answered")), false);
-            let upstream = self.send(&route, &request, body.clone()).await;
+            let upstream = self.send(route, headers, body.clone()).await;
             if !upstream.as_ref().is_ok_and(|upstream| upstream.status().is_success()) {
                 tab.iter_mut().for_each(Tab::void);
             }
@@ -154,8 +180,8 @@ impl Models {
         self.meter.open(&model, price, is_fast, bytes).map(Some).map_err(Cutoff::Budget)
     }
 
-    async fn send(&self, route: &str, request: &Parts, body: Bytes) -> Result<reqwest::Response> {
-        let headers = routes::upstream_headers(self.provider.api, &request.headers, self.key.as_ref())?;
+    async fn send(&self, route: &str, headers: &HeaderMap, body: Bytes) -> Result<reqwest::Response> {
+        let headers = routes::upstream_headers(self.provider.api, headers, self.key.as_ref())?;
         let client = crate::http::client()?;
         Ok(client
             .post(format!("{}{route}", self.provider.base_url))

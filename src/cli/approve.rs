@@ -1,18 +1,12 @@
-use std::collections::{BTreeMap, HashSet};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, paint, say};
 use super::{Place, changes, evidence, keys, overview};
-use crate::board::{Board, Card, Control, Execution, Halt, State, requests, skills};
+use crate::board::{Board, Card, Control, Offer};
 use crate::documents::names::Sha;
-use crate::documents::task::{Status, Task};
-use crate::gate::{Adjustments, Proposal};
 use crate::problem::refuse;
-use crate::repo::records::Finding;
-use crate::repo::{Gaps, Merge};
 use crate::store::Stage;
 use crate::{clock, text};
 
@@ -56,9 +50,6 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<ExitCode> {
     let (mut control, board) = place.board()?;
     let trunk = &board.trunk;
-    if let Some(halt @ Halt::Rewound(_)) = &trunk.halt {
-        anyhow::bail!("{halt}");
-    }
     let meanwhile = control.repo.changes(*first_tree.get_or_insert(trunk.tree), trunk.tree)?;
     if let Some(change) =
         meanwhile.iter().find(|change| args.yes && !trunk.approved.needs_no_approval(change))
@@ -70,49 +61,17 @@ fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<Exit
         );
     }
     let card = args.id.as_deref().map(|id| board.find(id)).transpose()?;
-    let Merging { head, tree, mut findings } = merging(&control, &board, card)?;
-    check_reviewed(&args, &board, card, head)?;
-    let landed = landed_unapproved(&control, &board)?;
-    for card in &landed {
-        // An agent's work needs `--override` however it reached trunk.
-        findings.extend(control.contribution(&board, card)?.findings);
-    }
-    let tree = marked_done(&control, tree, card.filter(|_| head.is_some()).into_iter().chain(landed))?;
-
-    let awaited =
-        board.cards.iter().filter(|card| card.state == State::Merged).flat_map(|card| &card.source.landing);
-    let open: Vec<&Execution> = board.executions.iter().filter(|execution| !execution.is_settled()).collect();
-    let unsettled =
-        open.iter().map(|execution| &execution.entry.line).chain(awaited.flat_map(|landing| &landing.brings));
-    let pending = open.iter().filter(|execution| execution.progress.state == Stage::Pending);
-    let pending =
-        pending.map(|execution| (execution.approval.commit, execution.entry.line.clone())).collect();
-    let adjust =
-        Adjustments { rerun: args.rerun, skip: args.skip, unsettled: unsettled.cloned().collect(), pending };
-    let proposal = Proposal::new(&control.repo, &control.chain, tree, &adjust)?;
-    if head.is_none()
-        && proposal.changes.is_empty()
-        && proposal.runs.is_empty()
-        && proposal.skips.is_empty()
-        && trunk.halt.is_none()
-    {
-        say!(
-            "There is nothing to approve: {} is as approved at {}.",
-            text::line(&trunk.name),
-            trunk.approved.commit.short()
-        );
+    let offer = Offer::new(&control, &board, card, &args.rerun, &args.skip)?;
+    let Offer { head, proposal, findings, .. } = &offer;
+    check_reviewed(&args, &board, card, *head)?;
+    if offer.is_empty() {
+        let (name, approval) = (text::line(&trunk.name), trunk.approved.commit.short());
+        say!("There is nothing to approve: {name} is as approved at {approval}.");
         return Ok(ExitCode::SUCCESS);
     }
-    findings.retain(|finding| finding.rule != "plan");
-    findings.extend(proposal.broken.iter().filter_map(|entry| {
-        Some(Finding { rule: "plan".into(), path: entry.line.clone(), message: entry.work.clone().err()? })
-    }));
-    let gap =
-        Gaps::default().refusal(&control.repo, tree, &proposal.config)?.filter(|_| !proposal.runs.is_empty());
-    gap.map_or(Ok(()), |gap| Err(anyhow::anyhow!("its plans cannot run: {gap}")))?;
     let key = keys::for_approving(&control.repo, &control.chain)?;
 
-    show(&control, &board, card, &proposal, &findings, &open)?;
+    show(&control, &board, &offer)?;
     if !findings.is_empty() && !args.overrule {
         let count = text::count(findings.len(), "policy finding");
         refuse!(
@@ -126,12 +85,8 @@ fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<Exit
         confirm("Sign this?", &format!("{flag}--yes --head {}", reviewed.short()))?;
     }
 
-    let subject = match card {
-        Some(card) => format!("Approve {}: {}", card.source.id, card.source.title()),
-        None => format!("Approve {}", trunk.name),
-    };
-    let parents: Vec<Sha> = [trunk.head].into_iter().chain(head).collect();
-    let commit = proposal.sign(&control.repo, &control.chain, &parents, &subject, &key)?;
+    let commit = control.repo.commit_as_person(proposal.tree, &offer.parents, &offer.message, Some(&key))?;
+    let commit = control.chain.admit(&control.repo, commit)?;
     let turn = control.repo.take_turn()?;
     control.repo.publish(&trunk.name, trunk.head, commit)?;
     drop(turn);
@@ -147,37 +102,6 @@ fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<Exit
         say!("{start}Watch it with: agentlab logs {} -f", text::line(&first.line));
     }
     Ok(ExitCode::SUCCESS)
-}
-
-struct Merging {
-    /// The branch's head, unless there is nothing to merge.
-    head: Option<Sha>,
-    tree: Sha,
-    findings: Vec<Finding>,
-}
-
-fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merging> {
-    let is_landed = |card: &&Card| {
-        card.source.work.is_none() && card.source.landing.is_some() && card.state != State::Running
-    };
-    let Some(card) = card.filter(|card| !is_landed(card)) else {
-        return Ok(Merging { head: None, tree: board.trunk.tree, findings: Vec::new() });
-    };
-    let (id, trunk) = (&card.source.id, &board.trunk.name);
-    if card.state == State::Running {
-        refuse!("{id} is still running", "wait for it with `agentlab logs {id} -f`");
-    }
-    let work = control.contribution(board, card)?;
-    match work.merge {
-        Merge::Tree(tree) => Ok(Merging { head: Some(work.head), tree, findings: work.findings }),
-        Merge::Conflicts(paths) => {
-            let paths = text::some_of(paths.iter().map(String::as_str));
-            refuse!(
-                "{id} conflicts with {trunk} in {paths}",
-                "`agentlab revise {id} --update` has the agent resolve them; or merge {trunk} into its branch yourself"
-            )
-        }
-    }
 }
 
 /// Without a person to read what is shown, the command must say what was read earlier.
@@ -201,69 +125,13 @@ fn check_reviewed(args: &Args, board: &Board, card: Option<&Card>, merging: Opti
     }
 }
 
-/// The tasks whose work has reached trunk since the last approval.
-fn landed_unapproved<'a>(control: &Control, board: &'a Board) -> Result<Vec<&'a Card>> {
-    let since: HashSet<Sha> =
-        control.repo.commits(board.trunk.head, &[board.trunk.approved.commit])?.into_iter().collect();
-    let is_new =
-        |card: &&Card| card.source.landing.as_ref().is_some_and(|landing| since.contains(&landing.commit));
-    Ok(board.cards.iter().filter(|card| card.source.work.is_none()).filter(is_new).collect())
-}
-
-/// A board such as Backlog.md knows only what a task's own `status` says.
-fn marked_done<'a>(control: &Control, tree: Sha, cards: impl Iterator<Item = &'a Card>) -> Result<Sha> {
-    let is_on_a_board =
-        |task: &&Arc<Task>| task.states_status && task.status != Status::Done && task.schedule.is_none();
-    // One that was revised since still has that revision to come.
-    let is_as_it_ran =
-        |card: &&Card| card.source.task.as_ref().is_ok_and(|task| !card.source.streak(task).is_empty());
-    let finished = cards.filter(is_as_it_ran);
-    let mut files = BTreeMap::new();
-    for task in finished.flat_map(|card| &card.source.task).filter(is_on_a_board) {
-        let text =
-            requests::rewritten(&control.repo, tree, task, |text| requests::set(&text, "status", "Done"));
-        // If the work itself has removed or broken the file, that is among the findings.
-        files.extend(text.ok().map(|text| (&*task.path, text)));
-    }
-    control.repo.tree_with(Some(tree), &files)
-}
-
-fn show(
-    control: &Control,
-    board: &Board,
-    card: Option<&Card>,
-    proposal: &Proposal,
-    findings: &[Finding],
-    open: &[&Execution],
-) -> Result<()> {
+fn show(control: &Control, board: &Board, offer: &Offer<'_>) -> Result<()> {
+    let Offer { card, proposal, findings, warnings, open, .. } = offer;
     let trunk = &board.trunk;
     say!(
         "{}",
         paint(BOLD, format!("Everything that changes from the approval {}", trunk.approved.commit.short()))
     );
-    if let Some(card) = card.filter(|card| !matches!(card.state, State::Review | State::Merged | State::Done))
-    {
-        say!("{}", paint(YELLOW, "This work is not in review:"));
-        overview::print_card(card);
-    }
-    if card.is_some() && !trunk.unapproved.is_empty() {
-        let paths = text::some_of(trunk.unapproved.iter().map(|path| &**path));
-        say!("{}", paint(YELLOW, format!("This also covers what is on {} already: {paths}", trunk.name)));
-    }
-    for side in control.chain.tips().into_iter().filter(|_| trunk.halt.is_some()) {
-        say!(
-            "{}",
-            paint(
-                YELLOW,
-                format!(
-                    "This joins the approval {} by {}: {}",
-                    side.commit.short(),
-                    side.signer.principal,
-                    side.subject
-                )
-            )
-        );
-    }
     for change in &proposal.changes {
         changes::print_diff(&control.repo.diff(change)?);
     }
@@ -278,36 +146,25 @@ fn show(
         heading("Findings");
         changes::print_findings(findings);
     }
-    for agent in proposal.config.agents.keys() {
-        if let Err(cause) = skills::find(&control.repo, proposal.tree, &proposal.config, agent)? {
-            say!("\n{}", paint(YELLOW, format!("{agent} will not work: {cause}")));
-        }
-    }
+    warnings.iter().for_each(|warning| say!("\n{}", paint(YELLOW, warning)));
     if !proposal.skips.is_empty() {
         heading("Skipped, if an earlier approval has it waiting or failed");
         proposal.skips.iter().for_each(|line| say!("  {}", text::line(line)));
     }
 
-    let earlier = open.iter().filter(|execution| !proposal.skips.contains(&execution.entry.line));
-    for (index, execution) in earlier.enumerate() {
-        if index == 0 {
-            heading("Still open from earlier approvals");
-        }
+    if !open.is_empty() {
+        heading("Still open from earlier approvals");
+    }
+    for execution in open {
         overview::print_execution(execution);
         if execution.progress.state == Stage::Pending {
             changes::print_entry(&execution.entry, &execution.approval.config);
+        }
+        if offer.repeats(execution) {
             let line = &execution.entry.line;
-            if execution.entry.is_plan() && proposal.runs.iter().any(|entry| entry.line == *line) {
-                say!(
-                    "  {}",
-                    paint(
-                        YELLOW,
-                        format!(
-                            "Both versions will run. To run only the new one: --skip {line} --rerun {line}"
-                        )
-                    )
-                );
-            }
+            let advice =
+                format!("Both versions will run. To run only the new one: --skip {line} --rerun {line}");
+            say!("  {}", paint(YELLOW, advice));
         }
     }
     heading(if proposal.runs.is_empty() { "This approval runs nothing" } else { "This approval runs" });

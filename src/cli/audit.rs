@@ -1,13 +1,11 @@
-use std::collections::HashMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde_json::{Value, json};
 
 use super::terminal::{BOLD, DIM, local_time, paint, say};
 use super::{Place, json};
 use crate::documents::values::Moment;
-use crate::gate::signers::fingerprint;
+use crate::report::Audit;
 use crate::text;
 
 /// Export who approved what, and what ran
@@ -25,51 +23,19 @@ pub struct Args {
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
-    let mut landed = HashMap::<_, Vec<_>>::new();
-    for source in board.cards.iter().map(|card| &card.source) {
-        // A task that repeats has landed more often than its record says.
-        let heads = source.runs().iter().filter_map(|run| run.end.as_ref()?.head);
-        for commit in heads.chain(source.landing.as_ref().map(|landing| landing.commit)) {
-            landed.entry(commit).or_default().push(&source.id);
-        }
+    let audit =
+        Audit::of(&control, &board, |_, approval| args.since.is_none_or(|since| approval.at >= since.0))?;
+    if args.json {
+        json::print(&audit);
+        return Ok(ExitCode::SUCCESS);
     }
-    let mut report = Vec::new();
-    for approval in control
-        .chain
-        .approvals()
-        .iter()
-        .filter(|approval| args.since.is_none_or(|since| approval.at >= since.0))
-    {
-        let covered = if approval.since.is_empty() {
-            Vec::new()
-        } else {
-            control.repo.commits(approval.commit, &approval.since)?
-        };
-        let tasks: std::collections::BTreeSet<_> =
-            covered.iter().filter_map(|commit| landed.get(commit)).flatten().collect();
-        let executions =
-            board.executions.iter().filter(|execution| execution.approval.commit == approval.commit);
-        let (who, key) = (&approval.signer.principal, fingerprint(&approval.signer.key));
-        if args.json {
-            let executions: Vec<Value> = executions
-                .map(|execution| json::merge(json::entry(&execution.entry), json::execution(execution)))
-                .collect();
-            report.push(json!({
-                "commit": approval.commit, "at": approval.at, "signer": who, "key": key, "subject": approval.subject,
-                "tasks": tasks, "skips": approval.skips, "executions": executions,
-            }));
-            continue;
-        }
-        let when = local_time(approval.at, "%Y-%m-%d %H:%M %Z");
-        say!(
-            "{when}  {}  {}\n  signed by {} {}",
-            paint(BOLD, approval.commit.short()),
-            text::short(&approval.subject, 100),
-            text::line(who),
-            paint(DIM, key)
-        );
-        tasks.iter().for_each(|task| say!("  lands {task}"));
-        approval.skips.iter().for_each(|line| say!("  skips {}", text::line(line)));
+    for approval in &audit.approvals {
+        let (signed, executions) = (&approval.signed, board.started_by(approval.signed.commit));
+        let when = local_time(signed.at, "%Y-%m-%d %H:%M %Z");
+        say!("{when}  {}  {}", paint(BOLD, signed.commit.short()), text::short(&approval.subject, 100));
+        say!("  signed by {} {}", text::line(&signed.signer), paint(DIM, &signed.key));
+        approval.tasks.iter().for_each(|task| say!("  lands {task}"));
+        signed.skips.iter().for_each(|line| say!("  skips {}", text::line(line)));
         for execution in executions {
             let target = execution.entry.target().map(|target| format!(" on {target}")).unwrap_or_default();
             let ended = execution
@@ -79,11 +45,6 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
                 .unwrap_or_default();
             say!("  runs {}{target}: {}{ended}", text::line(&execution.entry.line), execution.progress.state);
         }
-    }
-    if args.json {
-        json::print(
-            &json!({"version": json::VERSION, "root": control.chain.root().commit, "approvals": report}),
-        );
     }
     Ok(ExitCode::SUCCESS)
 }

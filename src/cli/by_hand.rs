@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::{BOLD, aside, paint};
 use super::visit::{self, Visit};
-use super::{Place, block_on, overview, passed_on, require_agent};
+use super::{Place, block_on, overview, passed_on};
 use crate::board::{Card, Control, State, reading, skills};
 use crate::clock;
 use crate::daemon::{self, Options};
@@ -31,7 +31,7 @@ pub fn run(
 ) -> Result<ExitCode> {
     let (mut control, board) = place.board()?;
     let (trunk, card) = (&board.trunk, board.find(words)?);
-    require_agent(&trunk.approved.config, agent)?;
+    trunk.approved.config.require_agent(agent)?;
     let (id, state, reason) =
         (&card.source.id, card.state, card.reason.as_deref().unwrap_or("add a new task"));
     if matches!(state, State::Invalid | State::Cancelled | State::Merged | State::Done) {

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::terminal::{BOLD, heading, paint, say};
-use super::{Place, edit, json, require_agent};
+use super::{Place, edit, json};
 use crate::documents::config::{Auth, Config, Kind};
 use crate::documents::grants::Url;
 use crate::documents::layout::{ALERT_TEMPLATES, CONFIG, RULES};
@@ -157,7 +157,7 @@ fn add(place: &Place, Addition { name, kind, alias, agent, url }: Addition) -> R
         let agent = agent
             .as_ref()
             .ok_or_else(|| problem(format!("{known} is a tool"), "say who gets it, with --agent"))?;
-        require_agent(&config, agent).map(|()| agent)
+        config.require_agent(agent).map(|_| agent)
     };
 
     let mut files = BTreeMap::new();

@@ -27,6 +27,10 @@ pub fn submit_with(place: &Place, request: impl Fn(&Board) -> Result<Request>) -
             Some(_) => say!("Committed \"{subject}\" to {}", text::line(&path)),
             None => say!("Committed {} as {}", paint(BOLD, &id), text::line(&path)),
         }
+        if crate::documents::layout::is_plan(&path) {
+            say!("It runs once you have signed for it: agentlab approve --trunk");
+            return Ok(ExitCode::SUCCESS);
+        }
         say_what_follows(&mut control, &id)
     })
 }

@@ -10,7 +10,7 @@ use crate::text;
 /// For the work as it is at `head`.
 pub fn print(card: &Card, config: &Config, head: Sha) {
     let Some(end) = card.source.runs().iter().rev().find_map(|run| run.end.as_ref()) else { return };
-    let (reach, grants) = (reach(card), card.source.runs().last().map_or(&[][..], |run| &run.grants));
+    let (reach, grants) = (card.reach(), card.source.runs().last().map_or(&[][..], |run| &run.grants));
     if !reach.is_empty() || !grants.is_empty() {
         heading("Beyond the workspace");
         grants.iter().for_each(|grant| say!("  {} {}", paint(DIM, "granted"), text::line(grant)));
@@ -48,27 +48,6 @@ pub fn print(card: &Card, config: &Config, head: Sha) {
     };
     say!("  {} {verdict}; this is advice", paint(BOLD, &opinion.agent));
     opinion.end.iter().flat_map(|end| &end.summary).for_each(|summary| quote(summary));
-}
-
-/// Over all of the task's runs and opinions.
-pub fn reach(card: &Card) -> Vec<Reach> {
-    let mut all = indexmap::IndexMap::<_, u64>::new();
-    for reach in card
-        .source
-        .record
-        .iter()
-        .flat_map(|record| record.all_runs())
-        .flat_map(|run| &run.end)
-        .flat_map(|end| &end.reach)
-    {
-        let times = all.entry((reach.way.word(), &reach.what, reach.is_allowed)).or_default();
-        *times = times.saturating_add(reach.times);
-    }
-    all.into_iter()
-        .filter_map(|((way, what, is_allowed), times)| {
-            Some(Reach { way: way.parse().ok()?, what: what.clone(), is_allowed, times })
-        })
-        .collect()
 }
 
 pub fn print_reach(reach: &[Reach], end: &End) {

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 
 use super::terminal::{DIM, YELLOW, aside, paint, say};
 use super::visit::Visit;
-use super::{Place, block_on, require_agent};
+use super::{Place, block_on};
 use crate::agents::{self, Assignment, Manner};
 use crate::broker::{Broker, Grants};
 use crate::documents::config::{Auth, Kind};
@@ -30,7 +30,7 @@ pub struct Args {
 pub fn run(place: &Place, Args { agent: name, forget }: Args) -> Result<ExitCode> {
     let mut control = place.open()?;
     let config = control.trunk()?.approved.config.clone();
-    require_agent(&config, &name)?;
+    config.require_agent(&name)?;
     let agent = &config.agents[&name].value;
     let Some(vendor) = agents::vendor(agent.kind).filter(|_| agent.auth == Auth::Login || forget) else {
         refuse!(

@@ -74,11 +74,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let mut reader = Reader::new(path.clone());
     loop {
         while let Some(entry) = reader.next()? {
-            if args.json {
-                json::print_line(&serde_json::to_value(&entry)?)
-            } else {
-                print(&entry, args.full)
-            }
+            if args.json { json::print_line(&entry) } else { print(&entry, args.full) }
         }
         // The state was read before the log, so nothing that was written before the end is missed.
         let next = position.and_then(|position| subject.logs.get(position + 1));
@@ -171,7 +167,7 @@ fn print(entry: &Entry, full: bool) {
         Kind::Output => ("│", anstyle::Style::new()),
         Kind::Error => ("!", RED),
     };
-    let safe = text::block(&anstream::adapter::strip_str(&entry.text).to_string().replace("\r\n", "\n"));
+    let safe = text::output(&entry.text);
     let mut lines = safe.split('\n');
     let limit = if entry.kind == Kind::Output && !full { TOOL_LINES } else { usize::MAX };
     let mut time = local_time(entry.at, "%H:%M:%S");

@@ -1,6 +1,7 @@
 //! The commands, one file each. Nothing else prints.
 
 mod accept;
+mod access;
 mod answer;
 mod approve;
 mod attach;
@@ -10,7 +11,9 @@ mod by_hand;
 mod cancel;
 mod catalog;
 mod changes;
+mod chat;
 mod check;
+mod console;
 mod decline;
 mod demo;
 mod doctor;
@@ -55,8 +58,6 @@ use clap::{Parser, Subcommand};
 
 use crate::board::{Board, Control};
 use crate::clock;
-use crate::documents::config::Config;
-use crate::problem::refuse;
 use crate::repo::Repo;
 use crate::repo::remote::{Moved, Upstream};
 use crate::store::Home;
@@ -102,6 +103,9 @@ enum Command {
     Cancel(cancel::Args),
     Accept(accept::Args),
     Decline(decline::Args),
+    Chat(chat::Args),
+    Console(console::Args),
+    Access(access::Args),
     Pause(pause::Args),
     Resume(resume::Args),
     Usage(usage::Args),
@@ -140,6 +144,9 @@ pub fn main() -> ExitCode {
         Command::Answer(args) => answer::run(&place, args),
         Command::Accept(args) => accept::run(&place, args),
         Command::Decline(args) => decline::run(&place, args),
+        Command::Chat(args) => chat::run(&place, args),
+        Command::Console(args) => console::run(&place, args),
+        Command::Access(args) => access::run(&place, args),
         Command::Pause(args) => pause::run(&place, args),
         Command::Resume(args) => resume::run(&place, args),
         Command::Usage(args) => usage::run(&place, args),
@@ -216,17 +223,6 @@ impl Place {
         let board = control.board(clock::now())?;
         Ok((control, board))
     }
-}
-
-fn require_agent(config: &Config, agent: &str) -> Result<()> {
-    if config.agent(agent).is_none() {
-        let known = config.agents.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
-        refuse!(
-            "the approved config has no agent `{agent}`",
-            "choose from {known}; a new one needs `agentlab approve --trunk` first"
-        );
-    }
-    Ok(())
 }
 
 /// 0 if all is well, and otherwise 1.

@@ -3,9 +3,8 @@
 use anstyle::Style;
 use jiff::Timestamp;
 
-use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, roughly, say};
+use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, say};
 use crate::board::{Board, Card, Control, Execution, State};
-use crate::documents::layout;
 use crate::documents::money::Usd;
 use crate::repo::records::Outcome;
 use crate::store::Stage;
@@ -54,38 +53,42 @@ pub fn print(control: &Control, board: &Board, all: bool, now: Timestamp) {
 }
 
 fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
-    let mut cards: Vec<&Card> = board.listed().collect();
+    let cards = board.in_order();
     if cards.is_empty() {
         say!("\nThere are no tasks. Add one with: agentlab task \"What to do\"");
     }
-    let rank = |card: &Card| if card.is_stuck { State::Invalid } else { card.state };
-    cards.sort_by_key(|card| (rank(card), card.state, std::cmp::Reverse(last_news(card))));
     let open = cards.iter().filter(|card| card.state < State::Cancelled).count();
     let hidden = if all { 0 } else { cards.len().saturating_sub(open + RECENT) };
     let shown = &cards[..cards.len() - hidden];
     let width =
         shown.iter().map(|card| card.source.id.len()).filter(|width| *width <= WIDEST_ID).max().unwrap_or(0);
-    let section = |card: &Card| match rank(card) {
-        State::Asking | State::Review | State::Failed | State::Invalid => "Needs you",
-        State::Merged | State::Running => "Under way",
-        State::Queued => "Next",
-        State::Waiting => "Waiting",
-        State::Cancelled | State::Done => "Finished",
-    };
-    for group in shown.chunk_by(|one, other| section(one) == section(other)) {
+    for group in shown.chunk_by(|one, other| one.section() == other.section()) {
         let is_last = group[0].state >= State::Cancelled;
-        heading(&format!("{} ({})", section(group[0]), group.len() + if is_last { hidden } else { 0 }));
+        heading(&format!(
+            "{} ({})",
+            group[0].section().title(),
+            group.len() + if is_last { hidden } else { 0 }
+        ));
         for card in group {
             let ago = if card.state == State::Running { "" } else { " ago" };
             let details = [
                 card.agent.as_ref().map(ToString::to_string),
                 Some(control.usage_of(&card.source.id).describe()).filter(|cost| !cost.is_empty()),
-                last_news(card).map(|time| roughly(time, now) + ago),
-                size(card),
+                card.last_news().map(|time| text::roughly(time, now) + ago),
+                card.size(),
+                card.source
+                    .runs()
+                    .last()
+                    .and_then(|run| run.ended(Outcome::Answered))
+                    .filter(|_| card.state == State::Done)
+                    .map(|_| "`agentlab show` has the answer".into()),
             ];
-            let is_plain = matches!(card.state, State::Queued | State::Running | State::Cancelled)
-                || card.reason.as_ref().is_some_and(|reason| reason.starts_with("ready:"));
-            print_row(card, width, &details.into_iter().flatten().collect::<Vec<_>>().join(" · "), is_plain);
+            print_row(
+                card,
+                width,
+                &details.into_iter().flatten().collect::<Vec<_>>().join(" · "),
+                card.is_plain(),
+            );
         }
         if group.iter().any(|card| card.state == State::Review) {
             say!("  {}", paint(DIM, "Read one with `agentlab review ID`."));
@@ -180,24 +183,6 @@ pub fn colour(state: State) -> Style {
     }
 }
 
-/// What there is to read.
-fn size(card: &Card) -> Option<String> {
-    let end = card.source.runs().last()?.end.as_ref()?;
-    let paths: Vec<_> = end.paths.iter().filter(|path| !layout::is_within(path, layout::HANDOFFS)).collect();
-    let plan = if paths.iter().any(|path| layout::is_plan(path)) { ", with a plan" } else { "" };
-    match card.state {
-        State::Review => Some(text::count(paths.len(), "file") + plan),
-        State::Done if end.outcome == Outcome::Answered => Some("`agentlab show` has the answer".into()),
-        _ => None,
-    }
-}
-
 fn print_reason(reason: &str) {
     say!("  {:9}  {}", "", text::line(reason));
-}
-
-fn last_news(card: &Card) -> Option<Timestamp> {
-    let run = card.source.runs().last()?;
-    let landed = card.source.landing.as_ref().map(|landing| landing.at);
-    landed.max(Some(run.end.as_ref().map_or(run.started_at, |end| end.at)))
 }

@@ -1,15 +1,14 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde_json::json;
 
 use super::terminal::{BOLD, DIM, RED, YELLOW, capture, heading, paint, quote, say};
 use super::{Place, changes, evidence, exit_code, json, overview, screen};
 use crate::board::{Board, Card, Control, State};
 use crate::documents::layout;
 use crate::gate::policy::Contribution;
-use crate::repo::records::Run;
-use crate::repo::{FileDiff, Merge};
+use crate::repo::FileDiff;
+use crate::report::{Review, conflicts};
 use crate::text;
 
 /// Show a task's work: its summary, diff, checks, findings and cost, and what approving it would run
@@ -27,34 +26,18 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let card = board.find(&args.id)?;
     let work = control.contribution(&board, card)?;
-    let diffs = work.changes.iter().map(|change| control.repo.diff(change)).collect::<Result<Vec<_>>>()?;
-    let last = last_ended(card);
-
     if args.json {
-        let more = json!({
-            "version": json::VERSION,
-            "head": work.head,
-            "summary": last.and_then(|run| run.end.as_ref()?.summary.as_ref()),
-            "opinion": json::opinion(card),
-            "findings": work.findings,
-            "conflicts": conflicts(&work),
-            "receipt": last.map(|run| &run.receipt),
-            "grants": last.map(|run| &run.grants),
-            "reach": evidence::reach(card),
-            "output": last.and_then(|run| Some(&run.end.as_ref()?.output)),
-            "commits": work.commits.iter().map(|commit| json!({"id": commit.id, "subject": commit.subject()})).collect::<Vec<_>>(),
-            "files": diffs,
-            "plans": work.runs.iter().map(json::entry).collect::<Vec<_>>(),
-        });
-        json::print(&json::merge(json::task(&control, card), more));
+        json::print(&Review::of(&control, card, &work)?);
     } else {
+        let diffs = control.repo.diffs(&work.changes)?;
         screen::page(&capture(|| print(&control, &board, card, &work, &diffs)))?;
     }
     Ok(exit_code(work.findings.is_empty()))
 }
 
 fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, diffs: &[FileDiff]) {
-    let (id, source, last, conflicts) = (&card.source.id, &card.source, last_ended(card), conflicts(work));
+    let (id, source, last, conflicts) =
+        (&card.source.id, &card.source, card.last_ended().map(|(run, _)| run), conflicts(work));
     say!("{}", paint(BOLD, source.title()));
     let cost = Some(control.usage_of(id).describe())
         .filter(|cost| !cost.is_empty())
@@ -108,12 +91,4 @@ fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, dif
             say!("  or: name another `agent:` in the task's file, and `agentlab retry {id}`");
         }
     }
-}
-
-fn last_ended(card: &Card) -> Option<&Run> {
-    card.source.runs().iter().rfind(|run| run.end.is_some())
-}
-
-fn conflicts(work: &Contribution) -> &[String] {
-    if let Merge::Conflicts(paths) = &work.merge { paths } else { &[] }
 }

@@ -1,13 +1,12 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde_json::json;
 
 use super::terminal::{BOLD, DIM, heading, local_time, paint, quote, say};
 use super::{Place, changes, evidence, json, overview};
-use crate::board::{Card, Execution};
 use crate::documents::values::Span;
 use crate::repo::records::{Cause, Outcome, Run};
+use crate::report::Detail;
 use crate::text;
 
 /// Show one task: its state, its runs, what each was given to read, and what came of it
@@ -23,25 +22,8 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let card = board.find(&args.id)?;
     let source = &card.source;
-    let brings = |execution: &&Execution| {
-        source.landing.as_ref().is_some_and(|landing| {
-            landing.brings.contains(&execution.entry.line) && !predates(card, execution)
-        })
-    };
-    let executions: Vec<&Execution> = board.executions.iter().filter(brings).collect();
     if args.json {
-        let more = json!({
-            "version": json::VERSION,
-            "body": source.task.as_ref().ok().map(|task| &task.body),
-            "summary": source.runs().last().and_then(|run| run.end.as_ref()?.summary.as_ref()),
-            "history": source.runs(),
-        "alert_resolved": source.task.as_ref().ok().and_then(|task| task.alert_resolved.as_ref()),
-            "answer": source.runs().last().and_then(|run| run.ended(Outcome::Answered)?.summary.as_ref()),
-            "opinions": source.record.as_ref().map_or(&[][..], |record| &record.opinions),
-            "landing": source.landing,
-            "executions": executions.into_iter().map(json::execution).collect::<Vec<_>>(),
-        });
-        json::print(&json::merge(json::task(&control, card), more));
+        json::print(&Detail::of(&control, &board, card));
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -58,17 +40,9 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     runs.into_iter().for_each(print_run);
     if let Some(landing) = &source.landing {
         heading(&format!("Landed in {}", landing.commit.short()));
-        executions.into_iter().for_each(overview::print_execution);
+        board.executions_of(card).into_iter().for_each(overview::print_execution);
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// A target's `on_change` runs for many tasks; those from before this one began are not its own.
-fn predates(card: &Card, execution: &Execution) -> bool {
-    card.source
-        .runs()
-        .first()
-        .is_some_and(|run| execution.approval.at.as_second() < run.started_at.as_second())
 }
 
 fn print_run(run: &Run) {

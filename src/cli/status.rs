@@ -2,12 +2,10 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use super::{Place, json, overview, screen, terminal};
-use crate::board::{Board, Control};
 use crate::clock;
+use crate::report::Status;
 
 /// Show every task, every agent, and what is running or waiting to run against production
 #[derive(clap::Args)]
@@ -32,8 +30,8 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         let now = clock::now();
         let board = control.board(now)?;
         let page = terminal::capture(|| match (args.json, args.watch) {
-            (true, true) => json::print_line(&as_json(&control, &board, now)),
-            (true, false) => json::print(&as_json(&control, &board, now)),
+            (true, true) => json::print_line(&Status::of(&control, &board, now)),
+            (true, false) => json::print(&Status::of(&control, &board, now)),
             (false, _) => overview::print(&control, &board, args.all, now),
         });
         match (page == shown, args.watch && !args.json) {
@@ -55,27 +53,4 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             fetched = Instant::now();
         }
     }
-}
-
-fn as_json(control: &Control, board: &Board, now: Timestamp) -> Value {
-    let (today, _) = board.trunk.approved.config.timezone.day(now);
-    let agents = board.agents.iter().map(|(name, standing)| {
-        let (hold, usage) = (standing.hold.as_ref(), control.spend.lock().by_agent_since(name, today));
-        json!({
-            "name": name,
-            "available_at": hold.and_then(|hold| hold.until),
-            "spent_today_usd": usage.usd,
-            "assumed_today_usd": usage.assumed_usd,
-            "runs_today": standing.runs_today,
-            "reason": hold.map(|hold| &hold.reason),
-        })
-    });
-    json!({
-        "version": json::VERSION,
-        "trunk": json::trunk(&board.trunk),
-        "tasks": board.listed().map(|card| json::task(control, card)).collect::<Vec<_>>(),
-        "executions": board.executions.iter().map(json::execution).collect::<Vec<_>>(),
-        "agents": agents.collect::<Vec<_>>(),
-        "proposals": board.proposals().into_iter().map(json::proposal).collect::<Vec<_>>(),
-    })
 }

@@ -103,11 +103,3 @@ pub fn ask(question: &str, instead: &str) -> Result<String> {
 pub fn local_time(time: Timestamp, format: &str) -> String {
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
 }
-
-/// In its largest unit: "40s", "12m", "3h", "2d".
-pub fn roughly(from: Timestamp, until: Timestamp) -> String {
-    let seconds = from.duration_until(until).as_secs().max(0);
-    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / size)
-}

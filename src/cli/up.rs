@@ -32,7 +32,7 @@ pub struct Args {
     /// Take the ledger from another machine's daemon, which must have stopped
     #[arg(long)]
     take_over: bool,
-    /// Where to serve /healthz, /metrics and the webhook [default: 127.0.0.1:7411, if that is free; none with --once]
+    /// Where to serve the console, the API, /metrics and the webhooks [default: 127.0.0.1:7411, if that is free; none with --once]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// Log one JSON object a line

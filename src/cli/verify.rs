@@ -1,11 +1,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde_json::json;
 
 use super::terminal::{DIM, GREEN, RED, YELLOW, local_time, paint, say};
 use super::{Place, exit_code, json};
-use crate::gate::signers::fingerprint;
+use crate::report::Verification;
 use crate::text;
 
 /// Check the chain of approvals from the root to trunk's head, offline
@@ -22,26 +21,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let trunk = control.trunk()?;
     let (chain, reason) = (&control.chain, trunk.reason());
     if args.json {
-        let approvals = chain.approvals().iter().map(|approval| {
-            json!({
-                "commit": approval.commit,
-                "signer": approval.signer.principal,
-                "key": fingerprint(&approval.signer.key),
-                "at": approval.at,
-                "since": approval.since,
-                "runs": approval.runs,
-                "skips": approval.skips,
-            })
-        });
-        json::print(&json!({
-            "version": json::VERSION,
-            "ok": reason.is_none(),
-            "root": chain.root().commit,
-            "trunk": json::trunk(&trunk),
-            "unapproved": trunk.unapproved,
-            "approvals": approvals.collect::<Vec<_>>(),
-            "rejected": chain.rejections,
-        }));
+        json::print(&Verification::of(chain, &trunk));
         return Ok(exit_code(reason.is_none()));
     }
 

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 
-use super::require_agent;
 use super::terminal::{DIM, aside, paint};
 use crate::board::{Board, Card, Control};
 use crate::clock;
@@ -66,7 +65,7 @@ impl Visit {
         // Bringing a running workspace up to date is the daemon's job: it knows when that is safe.
         let is_daemons = control.home.daemon_is_running() || approved.config.agent(agent).is_none();
         if !(is_daemons && workspace.is_running().await?) {
-            require_agent(&approved.config, agent)?;
+            approved.config.require_agent(agent)?;
             workspace
                 .ensure(&Blueprint::of(&control.repo, &control.home, approved, agent)?, &progress)
                 .await?;

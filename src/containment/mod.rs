@@ -204,7 +204,7 @@ impl Arena<'_> {
         };
         let meter = Meter::new(
             account,
-            Allowance::new(config, agent, None, clock::now()),
+            Allowance::new(config, agent.budget, None, clock::now()),
             Arc::default(),
             control.home.clone(),
         );

@@ -45,13 +45,14 @@ impl Edges {
     pub fn tend(
         &mut self,
         control: &Control,
-        board: &Board,
+        board: &Arc<Board>,
         is_resident: bool,
         tasks: &mut JoinSet<Event>,
         now: Timestamp,
     ) -> Result<Option<Timestamp>> {
         let (database, repo) =
             (control.database.as_ref().context("the daemon has no database")?, &control.repo);
+        self.site.show(control, board);
         let mut times = Vec::new();
         // In mid-exchange, trunk is about to be something else.
         if !self.sync.is_busy() {

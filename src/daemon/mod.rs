@@ -24,6 +24,7 @@ mod sync;
 mod wake;
 mod workspaces;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -109,8 +110,11 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
     let identity = claim(&mut control, options.take_over)?;
     control.read_spend()?;
     let site = Site::new(control.home.clone(), options.secrets.clone());
-    if let Some(listener) = options.listener.take() {
-        info!("serving /healthz and /metrics on {}", listener.local_addr()?);
+    let address = options.listener.as_ref().map(std::net::TcpListener::local_addr).transpose()?;
+    control.home.create_database()?.set_address(address)?;
+    if let Some((listener, address)) = options.listener.take().zip(address) {
+        info!("serving the console and /metrics on {address}");
+        info!("`agentlab console` prints a link to sign in with");
         listener.set_nonblocking(true)?;
         tokio::spawn(web::serve(tokio::net::TcpListener::from_std(listener)?, site.clone()));
     }
@@ -192,7 +196,7 @@ impl Daemon {
     fn settle(&mut self) -> Result<Option<Timestamp>> {
         loop {
             let now = clock::now();
-            let board = self.look(now)?;
+            let board = Arc::new(self.look(now)?);
             self.workspaces.locate(&self.control, &board);
             let world = World {
                 config: &board.trunk.approved.config,
@@ -220,7 +224,7 @@ impl Daemon {
     /// Does what follows from a settled board. Returns when to look again.
     fn rest(
         &mut self,
-        board: &Board,
+        board: &Arc<Board>,
         wake_at: Option<Timestamp>,
         now: Timestamp,
     ) -> Result<Option<Timestamp>> {
@@ -254,6 +258,10 @@ impl Daemon {
         self.runs.record_ends(&mut self.control)?;
         let trunk = self.control.trunk()?;
         self.options.secrets.refresh(&self.control.home)?;
+        if let Some(database) = &self.control.database {
+            let chats = database.spend(crate::chat::ACCOUNTS)?;
+            self.control.spend.lock().catch_up(chats);
+        }
         self.leases = self.control.home.leases();
         self.workspaces.follow(&self.control, &trunk.approved, &self.leases);
         let record = DaemonRecord { holds: self.holds(&trunk, now)?, ..self.identity.clone() };

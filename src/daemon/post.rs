@@ -57,7 +57,14 @@ impl Post {
                         &mask.apply(&notice.title),
                         &mask.apply(&notice.text),
                     )?;
-                    let message = Message { task: notice.task.clone(), ..message };
+                    let page = notice.task.as_ref().map(|id| format!("tasks/{id}")).unwrap_or_default();
+                    let url = config.console.url.as_ref().map(|console| format!("{console}/{page}"));
+                    let text = [message.text.as_str()]
+                        .into_iter()
+                        .chain(url.as_deref())
+                        .collect::<Vec<_>>()
+                        .join("\n\n");
+                    let message = Message { task: notice.task.clone(), text, ..message };
                     let mut wanting =
                         config.channels.iter().filter(|(_, channel)| channel.value.wants(notice.topic));
                     wanting.try_for_each(|(name, _)| database.post(name, &message, now))?;

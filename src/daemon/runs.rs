@@ -97,7 +97,8 @@ impl Runs {
             grants: grants::describe(config, &agent),
             end: None,
         };
-        let allowance = Allowance::new(config, &agent, task.budget, source.budget_began(task, slot, now));
+        let allowance =
+            Allowance::new(config, agent.budget, task.budget, source.budget_began(task, slot, now));
         let meter = Meter::new(run.account(&task.id), allowance, control.spend.clone(), control.home.clone());
         // A person can work without the key. An agent that lacks it is never started.
         let models = config.provider_of(&agent).and_then(|provider| {

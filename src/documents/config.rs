@@ -1,5 +1,7 @@
 //! `.agentlab/config.yaml`.
 
+mod vet;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -9,14 +11,15 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::calendar::Zone;
+use super::console::{Chat, Console};
 use super::edges::{Alerts, Channel, EngineUrl, Forge, Machine};
 use super::egress;
 use super::grants::{Folder, Guards, McpServer, Mounts, Service, Wildcard};
 use super::money::Budget;
 use super::names::{Name, RepoPath, Variable};
 use super::prices::Prices;
+use super::providers::ProviderEntry;
 pub use super::providers::{Api, Provider};
-use super::providers::{OLLAMA, ProviderEntry};
 pub use super::settings::User;
 use super::settings::{Mount, Remote, TaskFolder, Version};
 use super::values::{Bytes, List, Pattern, Span, keywords};
@@ -67,6 +70,10 @@ pub struct Config {
     pub alerts: Option<Alerts>,
     #[serde(default, deserialize_with = "or_default")]
     pub channels: IndexMap<Name, Spanned<Channel>>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub console: Console,
+    #[serde(default, deserialize_with = "or_default")]
+    pub chat: Chat,
     /// How long the logs and branches of finished work are kept.
     #[serde(default = "minutes::<43_200>")]
     pub keep: Span,
@@ -197,60 +204,22 @@ impl Config {
         yaml::parse::<Option<Versioned>>(&text)?;
 
         let config: Self = yaml::parse(&text)?;
-        let at =
-            |location: serde_saphyr::Location| move |message| Fault::new(location.line() as usize, message);
-        if config.agents.is_empty() {
-            return Err(Fault::new(1, "`agents` is empty; add one, such as `claude: {kind: claude}`"));
-        }
-        for (name, entry) in &config.providers {
-            config.provider(name, None).map_err(at(entry.referenced))?;
-        }
-        for (name, service) in &config.services {
-            service
-                .value
-                .check()
-                .map_err(|cause| format!("service `{name}`: {cause}"))
-                .map_err(at(service.referenced))?;
-        }
-        if let Some(forge) = &config.forge {
-            forge.value.check().map_err(|cause| format!("`forge`: {cause}")).map_err(at(forge.referenced))?;
-        }
-        for (name, channel) in &config.channels {
-            channel
-                .value
-                .check()
-                .map_err(|cause| format!("channel `{name}`: {cause}"))
-                .map_err(at(channel.referenced))?;
-        }
-        for (name, Target { engine, certs, .. }) in &config.targets {
-            let line =
-                text.lines().position(|line| line.to_lowercase().starts_with("targets")).unwrap_or(0) + 1;
-            Machine::of(engine.as_ref(), certs.as_ref())
-                .map_err(|cause| Fault::new(line, format!("target `{name}`: {cause}")))?;
-        }
-        for (name, server) in &config.mcp {
-            let checked =
-                if **name == *"agentlab" { Err("that name is taken".into()) } else { server.value.check() };
-            checked
-                .map_err(|cause| format!("MCP server `{name}`: {cause}"))
-                .map_err(at(server.referenced))?;
-        }
-        for (name, agent) in &config.agents {
-            config
-                .check(name, &agent.value)
-                .map_err(|cause| format!("agent `{name}`: {cause}"))
-                .map_err(at(agent.referenced))?;
-        }
-        if let Some(by) = &config.review.by
-            && let Some(name) = by.value.iter().find(|name| config.agent(name).is_none())
-        {
-            return Err(at(by.referenced)(format!("`by` names `{name}`, which is not under `agents`")));
-        }
+        config.vet(&text)?;
         Ok(config)
     }
 
     pub fn agent(&self, name: &str) -> Option<&Agent> {
         self.agents.get(name).map(|agent| &agent.value)
+    }
+
+    pub fn require_agent(&self, name: &str) -> anyhow::Result<&Agent> {
+        self.agent(name).ok_or_else(|| {
+            let known = self.agents.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
+            crate::problem::problem(
+                format!("the approved config has no agent `{name}`"),
+                format!("choose from {known}; a new one needs `agentlab approve --trunk` first"),
+            )
+        })
     }
 
     /// The variables that must be set for an agent to work.
@@ -268,7 +237,7 @@ impl Config {
     pub fn all_secrets(&self) -> Vec<Variable> {
         let mut names: Vec<Variable> =
             self.agents.values().flat_map(|agent| self.secrets_of(&agent.value)).collect();
-        names.extend(self.providers.keys().filter_map(|name| self.provider(name, None).ok()?.key));
+        names.extend(self.all_providers().into_iter().filter_map(|provider| provider.key));
         names.extend(self.services.values().filter_map(|service| service.value.secret.clone()));
         names.extend(
             self.mcp
@@ -333,74 +302,6 @@ impl Config {
             || self.guards.protect.matches(path)
             || self.guards.protect.matches(&folded)
             || self.agents.values().flat_map(|agent| agent.value.skills.iter()).any(is_in_skill)
-    }
-
-    fn check(&self, name: &Name, agent: &Agent) -> Result<(), String> {
-        let is_twin = |(stem, seat): &(&str, &str)| {
-            let seats = self.agent(stem).map_or(0, |other| other.parallel.get());
-            seat.parse().is_ok_and(|seat| (2..=seats).contains(&seat))
-        };
-        if let Some((other, seat)) = name.rsplit_once('-').filter(is_twin) {
-            return Err(format!("its workspace would have the name of {other}'s number {seat}; rename it"));
-        }
-        if Machine::of(agent.engine.as_ref(), agent.certs.as_ref())?.is_some()
-            && (agent.mounts.scratch.is_some() || agent.mounts.intake.is_some())
-        {
-            return Err(
-                "`scratch` and `intake` are folders of the daemon's machine, which its `engine` cannot mount"
-                    .into(),
-            );
-        }
-        match (agent.kind, agent.command.is_empty()) {
-            (Kind::Command, true) => return Err("add `command`, such as [sh, -c, \"make fix\"]".into()),
-            (Kind::Claude | Kind::Codex | Kind::Gemini, false) => {
-                return Err("`command` needs `kind: command`".into());
-            }
-            _ => {}
-        }
-        if let Some(name) = agent.services.iter().find(|name| !self.services.contains_key(*name)) {
-            return Err(format!("there is no service `{name}`; add it under `services`"));
-        }
-        if let Some((name, _)) =
-            agent.mcp.iter().find(|(name, tools)| !self.mcp.contains_key(*name) || tools.is_empty())
-        {
-            return Err(format!(
-                "`{name}` needs an entry under the top-level `mcp`, and here a list of its tools or \"*\""
-            ));
-        }
-        match (agent.auth, agent.kind, &agent.provider) {
-            (Auth::Key, ..) => {}
-            (_, Kind::Command, _) | (.., Some(_)) => {
-                return Err(
-                    "`auth: login` is a vendor's own sign-in, so it takes no `command` or `provider`".into(),
-                );
-            }
-            _ if agent.parallel.get() > 1 => {
-                return Err(
-                    "runs that share a login sign each other out; remove `parallel`, or add a second agent"
-                        .into(),
-                );
-            }
-            _ => {}
-        }
-        if let Some(name) = &agent.provider {
-            let speaks = self.provider(name, agent.kind.api())?.api;
-            if **name == *OLLAMA && agent.model.is_none() && agent.kind != Kind::Command {
-                return Err("add `model`, with a name that `ollama list` shows".into());
-            }
-            if let Some(needs) = agent.kind.api().filter(|needs| *needs != speaks) {
-                return Err(format!(
-                    "{} needs the {needs} API, but provider `{name}` has `api: {speaks}`",
-                    agent.kind
-                ));
-            }
-        }
-        match agent.allow.iter().find(|pattern| !self.is_protected(pattern.as_str())) {
-            Some(pattern) => {
-                Err(format!("`allow` is for protected paths, by name; put `{}` in `lane`", pattern.as_str()))
-            }
-            None => Ok(()),
-        }
     }
 }
 

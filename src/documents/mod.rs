@@ -2,6 +2,7 @@
 
 pub mod calendar;
 pub mod config;
+pub mod console;
 pub mod devcontainer;
 pub mod edges;
 pub mod egress;

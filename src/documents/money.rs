@@ -7,7 +7,8 @@ use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// In billionths, so that sums are exact and the cheapest token still counts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, schemars::JsonSchema)]
+#[schemars(with = "f64", description = "US dollars.")]
 pub struct Usd(pub u64);
 
 /// At the top of the config `day`, `month` and `runs` are for all agents together.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::money::Usd;
 
 /// The same for every API: no token is in two of the first five counts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Tokens {
     pub input: u64,

@@ -31,10 +31,11 @@ keywords!(Api { Anthropic = "anthropic", OpenAi = "openai", Gemini = "gemini" })
 /// It speaks both Anthropic's API and OpenAI's, and charges nothing.
 pub const OLLAMA: &str = "ollama";
 
+/// In the order in which chat looks for their keys.
 const PREDEFINED: [(&str, Api, &str, Option<&str>); 4] = [
+    ("gemini", Api::Gemini, "https://generativelanguage.googleapis.com", Some("GEMINI_API_KEY")),
     ("anthropic", Api::Anthropic, "https://api.anthropic.com", Some("ANTHROPIC_API_KEY")),
     ("openai", Api::OpenAi, "https://api.openai.com", Some("OPENAI_API_KEY")),
-    ("gemini", Api::Gemini, "https://generativelanguage.googleapis.com", Some("GEMINI_API_KEY")),
     (OLLAMA, Api::OpenAi, "http://127.0.0.1:11434", None),
 ];
 
@@ -63,7 +64,14 @@ impl Config {
             .is_none_or(|provider| self.price(&provider, model).is_some_and(Price::is_free))
     }
 
-    pub(super) fn provider(&self, name: &Name, wanted: Option<Api>) -> Result<Provider, String> {
+    /// The predefined ones, and then the config's own.
+    pub fn all_providers(&self) -> Vec<Provider> {
+        let predefined = PREDEFINED.iter().filter_map(|(name, ..)| name.parse().ok());
+        let names: indexmap::IndexSet<Name> = predefined.chain(self.providers.keys().cloned()).collect();
+        names.iter().filter_map(|name| self.provider(name, None).ok()).collect()
+    }
+
+    pub fn provider(&self, name: &Name, wanted: Option<Api>) -> Result<Provider, String> {
         let predefined = PREDEFINED.iter().find(|(known, ..)| **known == **name);
         let nothing = ProviderEntry::default();
         let entry = match self.providers.get(name) {

@@ -36,7 +36,7 @@ pub struct Approved {
 }
 
 /// A commit that has an approval's trailers and is not one.
-#[derive(Debug, Clone, serde::Serialize)]
+#[derive(Debug, Clone, serde::Serialize, schemars::JsonSchema)]
 pub struct Rejection {
     pub commit: Sha,
     pub reason: String,
@@ -266,10 +266,14 @@ fn judge(repo: &Repo, commit: &Commit, previous: &[Arc<Approved>], parsed: &mut 
             let nobody = format!("{} lists no usable key", layout::SIGNERS);
             return Err(signers.unusable.first().map_or(nobody, |fault| fault.at(layout::SIGNERS)));
         }
-        let vouch = |signers: &Signers| signers.verify(&signature, &signed, commit.committed_at).cloned();
-        let signer = vouch(previous.first().map_or(&signers, |approval| &approval.signers))?;
+        let config = config?;
+        let vouch = |(signers, config): (&Signers, &Config)| {
+            signers.verify((&signature, &signed), commit.committed_at, config.console.url.as_ref()).cloned()
+        };
+        let mut sides = previous.iter().map(|approval| (&*approval.signers, &*approval.config));
+        let signer = vouch(sides.next().unwrap_or((&signers, &config)))?;
         // Every side of a fork must list the key, or a revoked key could fork its way back in.
-        previous.iter().skip(1).try_for_each(|approval| vouch(&approval.signers).map(drop))?;
+        sides.try_for_each(|side| vouch(side).map(drop))?;
 
         let lines = |key| match previous {
             [] => Vec::new(),
@@ -281,7 +285,7 @@ fn judge(repo: &Repo, commit: &Commit, previous: &[Arc<Approved>], parsed: &mut 
             signer,
             at: commit.committed_at,
             subject: commit.subject().into(),
-            config: config?,
+            config,
             signers,
             since: previous.iter().map(|approval| approval.commit).collect(),
             runs: lines(RUNS),

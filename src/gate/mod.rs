@@ -4,11 +4,12 @@
 //! [`Approved`].
 
 mod chain;
+pub mod passkey;
 pub mod policy;
 mod proposal;
 mod runs;
 pub mod signers;
 
-pub use chain::{Approved, Chain, read_config, vet_agent_message};
+pub use chain::{Approved, Chain, Rejection, read_config, vet_agent_message};
 pub use proposal::{Adjustments, Proposal, proposed_runs};
 pub use runs::RunsEntry;

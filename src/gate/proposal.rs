@@ -87,17 +87,21 @@ impl Proposal {
         Ok(Self { tree, since, config, changes, task_files, runs, broken, skips })
     }
 
-    /// Signs, and returns the commit only if the chain would accept it. It is not yet on any branch.
-    pub fn sign(&self, repo: &Repo, chain: &Chain, parents: &[Sha], subject: &str, key: &str) -> Result<Sha> {
+    pub fn message(&self, subject: &str) -> String {
         let mut message = format!("{}\n\n", text::short(subject, 200));
         let mut trailer = |key, value: &str| message.push_str(&format!("{key}: {}\n", text::line(value)));
         self.since.iter().for_each(|commit| trailer(SINCE, &commit.to_string()));
         trailer(TREE, &self.tree.to_string());
         self.runs.iter().for_each(|entry| trailer(RUNS, &entry.line));
         self.skips.iter().for_each(|line| trailer(SKIPS, line));
+        message
+    }
+}
 
-        let commit = repo.commit_as_person(self.tree, parents, &message, Some(key))?;
-        let mut trial = chain.clone();
+impl Chain {
+    /// Returns a commit that is on no branch yet, if it would be the approval in force.
+    pub fn admit(&self, repo: &Repo, commit: Sha) -> Result<Sha> {
+        let mut trial = self.clone();
         trial.advance(repo, commit)?;
         if trial.current().commit != commit {
             let reason =

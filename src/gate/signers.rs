@@ -2,11 +2,14 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use ssh_key::public::KeyData;
 use ssh_key::{Algorithm, HashAlg, PublicKey, SshSig};
 
+use super::passkey::{self, Assertion};
+use crate::documents::console::Origin;
 use crate::documents::{Fault, decode};
 
-const NAMESPACE: &str = "git";
+pub(super) const NAMESPACE: &str = "git";
 
 #[derive(Debug, Default)]
 pub struct Signers {
@@ -38,17 +41,36 @@ impl Signers {
     }
 
     /// Who made this signature over `signed`. As in git, a key's dates are held against the commit's own.
-    pub fn verify(&self, signature: &[u8], signed: &[u8], at: Timestamp) -> Result<&Signer, String> {
+    pub fn verify(
+        &self,
+        (signature, signed): (&[u8], &[u8]),
+        at: Timestamp,
+        console: Option<&Origin>,
+    ) -> Result<&Signer, String> {
+        if let Some((key, assertion)) = Assertion::unarmored(signature) {
+            let signer = self.find(&key, at)?;
+            let challenge = passkey::challenge(signed).map_err(|error| error.to_string())?;
+            return assertion.verify(&signer.key, &challenge, console).map(|()| signer);
+        }
         let signature = SshSig::from_pem(signature).map_err(|_| "its signature is not an SSH signature")?;
-        let key = fingerprint(&signature.public_key().clone().into());
-        let mut listed =
-            self.usable.iter().filter(|signer| signer.key.key_data() == signature.public_key()).peekable();
-        listed.peek().ok_or_else(|| format!("it is signed by {key}, which is not an allowed signer"))?;
-        let signer = listed
-            .find(|signer| signer.is_valid_at(at))
-            .ok_or_else(|| format!("{key} was not valid at {at}"))?;
+        let signer = self.find(signature.public_key(), at)?;
+        if passkey::relying_party(&signer.key).is_some() {
+            return Err("its key is a passkey, and its signature says nothing of where that was used".into());
+        }
         signer.key.verify(NAMESPACE, signed, &signature).map_err(|_| "its signature does not match it")?;
         Ok(signer)
+    }
+
+    fn find(&self, key: &KeyData, at: Timestamp) -> Result<&Signer, String> {
+        let mut listed = self.usable.iter().filter(|signer| signer.key.key_data() == key).peekable();
+        let key = fingerprint(&key.clone().into());
+        listed.peek().ok_or_else(|| format!("it is signed by {key}, which is not an allowed signer"))?;
+        listed.find(|signer| signer.is_valid_at(at)).ok_or_else(|| format!("{key} was not valid at {at}"))
+    }
+
+    /// Those that a browser could use on this host.
+    pub fn passkeys<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a Signer> {
+        self.usable.iter().filter(move |signer| passkey::relying_party(&signer.key) == Some(host))
     }
 
     pub fn lists(&self, key: &PublicKey) -> bool {

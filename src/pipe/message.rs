@@ -114,12 +114,14 @@ pub struct Job {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "host", derive(schemars::JsonSchema))]
 pub struct Block {
     pub language: Language,
     pub code: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "host", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Language {
     Sh,
@@ -128,6 +130,15 @@ pub enum Language {
 }
 
 impl Language {
+    /// As a Markdown fence names it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Sh => "sh",
+            Self::Bash => "bash",
+            Self::Python => "python",
+        }
+    }
+
     /// The command that runs a file of this language. A shell stops at its first failing command.
     pub fn interpreter(self) -> &'static [&'static str] {
         match self {

@@ -9,7 +9,7 @@ use crate::documents::names::RepoPath;
 
 const LARGEST_SHOWN: usize = 8 << 20;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct FileDiff {
     pub path: RepoPath,
     /// `added`, `modified` or `deleted`.
@@ -23,6 +23,10 @@ pub struct FileDiff {
 }
 
 impl Repo {
+    pub fn diffs(&self, changes: &[Change]) -> Result<Vec<FileDiff>> {
+        changes.iter().map(|change| self.diff(change)).collect()
+    }
+
     pub fn diff(&self, change: &Change) -> Result<FileDiff> {
         let status = match (change.old, change.new) {
             (None, _) => "added",

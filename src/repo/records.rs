@@ -21,13 +21,14 @@ pub struct TaskRecord {
     pub opinions: Vec<Run>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Run {
     /// From 1.
     pub number: usize,
     /// The key of the task as it then read.
     pub key: String,
     /// The slot of the task's schedule that it is for.
+    #[schemars(with = "Option<String>")]
     pub slot: Option<Timestamp>,
     #[serde(default)]
     pub cause: Cause,
@@ -44,6 +45,7 @@ pub struct Run {
     pub trunk: Sha,
     /// The commit that it began on.
     pub start: Sha,
+    #[schemars(with = "String")]
     pub started_at: Timestamp,
     /// Each document of the briefing, in order.
     pub receipt: Vec<Received>,
@@ -53,14 +55,15 @@ pub struct Run {
     pub end: Option<End>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Received {
     pub path: RepoPath,
     pub blob: Sha,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct End {
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub outcome: Outcome,
     pub reason: Option<String>,
@@ -84,6 +87,7 @@ pub struct End {
     #[serde(default)]
     pub is_transient: bool,
     /// When the provider's limit that stopped it ends.
+    #[schemars(with = "Option<String>")]
     pub resets_at: Option<Timestamp>,
     pub question: Option<String>,
     #[serde(default)]
@@ -98,7 +102,7 @@ pub struct End {
     pub output: Vec<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Reach {
     pub way: Way,
     pub what: String,
@@ -108,7 +112,7 @@ pub struct Reach {
 
 keywords!(Way { Egress = "egress", Service = "service", Mcp = "mcp", Guard = "guard" });
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Check {
     pub name: Name,
     /// `None`: it was stopped, or never started.
@@ -118,7 +122,7 @@ pub struct Check {
 }
 
 /// A task that an agent suggests. It is not one until a person commits it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Proposed {
     pub id: TaskId,
     pub title: String,
@@ -156,14 +160,14 @@ keywords!(#[derive(Default)] Outcome {
     Cancelled = "cancelled",
 });
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Finding {
     pub rule: String,
     pub path: String,
     pub message: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Landing {
     /// The number of the last run whose work landed.
     pub run: usize,
@@ -171,6 +175,7 @@ pub struct Landing {
     /// The trunk commit that took the work in.
     pub commit: Sha,
     #[serde(default)]
+    #[schemars(with = "String")]
     pub at: Timestamp,
     /// What the work needs to have run, as `Runs:` lines.
     pub brings: Vec<String>,

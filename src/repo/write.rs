@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use git2::FileMode;
 use git2::build::TreeUpdateBuilder;
+use jiff::Timestamp;
 
 use super::program::{git, run};
 use super::{Repo, oid, sha};
@@ -65,6 +66,23 @@ impl Repo {
             &tree,
             &parents.iter().collect::<Vec<_>>(),
         )?))
+    }
+
+    /// The text of a commit, for a signature that git does not make.
+    pub fn commit_text(
+        &self,
+        tree: Sha,
+        parents: &[Sha],
+        message: &str,
+        (name, at): (&str, Timestamp),
+    ) -> String {
+        let parents: String = parents.iter().map(|parent| format!("parent {parent}\n")).collect();
+        let who = format!("{name} <{name}@console.invalid> {} +0000", at.as_second());
+        format!("tree {tree}\n{parents}author {who}\ncommitter {who}\n\n{message}")
+    }
+
+    pub fn commit_signed(&self, text: &str, signature: &str) -> Result<Sha> {
+        Ok(sha(self.git.commit_signed(text, signature.trim_end(), None)?))
     }
 
     /// Moves a branch that is not checked out, provided that it is still at `from`.

@@ -51,6 +51,12 @@ impl Blueprint {
         self
     }
 
+    /// The real folder, if it may be given to the agent.
+    pub fn intake(&self) -> Result<Option<PathBuf>> {
+        let bind = self.binds("")?.into_iter().find(|bind| bind.target.as_deref() == Some(INTAKE_DIR));
+        Ok(bind.and_then(|bind| bind.source).map(PathBuf::from))
+    }
+
     pub(super) fn scratch(&self) -> Option<&str> {
         self.mounts.scratch.as_ref().map(|Folder(folder)| folder.as_str())
     }

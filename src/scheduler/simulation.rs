@@ -254,7 +254,7 @@ impl Week {
         let run = source.in_progress().unwrap();
         let since = source.budget_began(task_of(source), run.slot, self.now);
         let allowance =
-            Allowance::new(config, &config.agents[&run.agent].value, task_of(source).budget, since);
+            Allowance::new(config, config.agents[&run.agent].value.budget, task_of(source).budget, since);
         if let Some(spent) = allowance.check(spend, &run.account(&source.id), self.now) {
             return Some(End::new(
                 if matches!(spent, Spent::Run(_)) { Outcome::Failed } else { Outcome::Limited },

@@ -38,6 +38,14 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX inbox_open ON inbox (at) WHERE request IS NOT NULL;
     CREATE TABLE outbox (id INTEGER PRIMARY KEY, channel TEXT NOT NULL, at INTEGER NOT NULL, message TEXT NOT NULL);
     CREATE TABLE notes (kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, key));
+", "
+    CREATE TABLE members (name TEXT PRIMARY KEY, role TEXT NOT NULL, is_program INTEGER NOT NULL, password TEXT);
+    CREATE TABLE passkeys (id TEXT PRIMARY KEY, member TEXT NOT NULL, key TEXT NOT NULL, at INTEGER NOT NULL);
+    CREATE TABLE passes (digest TEXT PRIMARY KEY, kind TEXT NOT NULL, member TEXT NOT NULL, expires INTEGER NOT NULL);
+    CREATE TABLE chats (
+        session TEXT NOT NULL, number INTEGER NOT NULL, at INTEGER NOT NULL, entry TEXT NOT NULL,
+        PRIMARY KEY (session, number)
+    );
 "];
 
 pub struct Database(pub(super) Connection);
@@ -198,9 +206,11 @@ impl Database {
         Ok(())
     }
 
-    pub fn spend(&self) -> Result<Spend> {
-        let (mut spend, mut query) = (Spend::default(), self.0.prepare("SELECT * FROM spend")?);
-        let mut rows = query.query([])?;
+    /// Of the tasks that match a glob.
+    pub fn spend(&self, tasks: &str) -> Result<Spend> {
+        let (mut spend, mut query) =
+            (Spend::default(), self.0.prepare("SELECT * FROM spend WHERE task GLOB ?")?);
+        let mut rows = query.query([tasks])?;
         while let Some(row) = rows.next()? {
             let account = Account { task: parsed(row, 0)?, run: parsed(row, 1)?, agent: parsed(row, 2)? };
             let usage = serde_json::from_str(&row.get::<_, String>(5)?)?;
@@ -250,7 +260,10 @@ impl Progress {
     }
 }
 
-fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+pub(super) fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(
+    row: &Row<'_>,
+    column: usize,
+) -> rusqlite::Result<T> {
     row.get::<_, String>(column)?.parse().map_err(|error| {
         rusqlite::Error::FromSqlConversionFailure(
             column,

@@ -1,7 +1,7 @@
 //! The log of a run or an execution: one JSON object a line, written as it happens.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -86,20 +86,23 @@ pub struct Reader {
     path: PathBuf,
     file: Option<BufReader<File>>,
     line: Vec<u8>,
+    /// Where the next line starts. If that is in the middle of one, it is passed over.
+    pub offset: u64,
 }
 
 impl Reader {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, file: None, line: Vec::new() }
+        Self { path, file: None, line: Vec::new(), offset: 0 }
     }
 
     /// `None`: nothing more has been written yet.
     pub fn next(&mut self) -> Result<Option<Entry>> {
         if self.file.is_none() && self.path.exists() {
-            self.file = Some(BufReader::new(File::open(&self.path)?));
+            self.file.insert(BufReader::new(File::open(&self.path)?)).seek(SeekFrom::Start(self.offset))?;
         }
         let Some(file) = &mut self.file else { return Ok(None) };
         while file.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
+            self.offset += self.line.len() as u64;
             // A line that a crash cut short is passed over.
             if let Ok(entry) = serde_json::from_slice(&std::mem::take(&mut self.line)) {
                 return Ok(Some(entry));

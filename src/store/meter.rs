@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::documents::calendar::Zone;
-use crate::documents::config::{Agent, Config};
+use crate::documents::config::Config;
 use crate::documents::money::{Budget, Usd};
 use crate::documents::names::{Name, TaskId};
 use crate::documents::prices::Tokens;
 
 /// Requests to one model, added up. This is a stored format.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Usage {
     pub requests: u64,
@@ -146,6 +146,22 @@ impl Spend {
         *total = Usd(total.0.saturating_sub(old.counted().0)) + new.counted();
     }
 
+    /// Takes in what another process has counted and this one has not.
+    pub fn catch_up(&mut self, other: Self) {
+        for (task, runs) in other.by_task {
+            for ((run, agent), lines) in runs {
+                let account = Account { task: task.clone(), run, agent };
+                for (line, theirs) in lines {
+                    let ours =
+                        self.lines(&account).find(|(known, _)| **known == line).map(|(_, usage)| *usage);
+                    if theirs.requests > ours.unwrap_or_default().requests {
+                        self.revise(&account, &line, ours.unwrap_or_default(), theirs);
+                    }
+                }
+            }
+        }
+    }
+
     pub fn lines(&self, account: &Account) -> impl Iterator<Item = (&Line, &Usage)> + use<'_> {
         let runs = self.by_task.get(&account.task);
         runs.and_then(|runs| runs.get(&(account.run, account.agent.clone()))).into_iter().flatten()
@@ -189,8 +205,8 @@ impl Spend {
 
 impl Allowance {
     /// A task's own `budget` can only lower the config's.
-    pub fn new(config: &Config, agent: &Agent, asked: Option<Usd>, since: Timestamp) -> Self {
-        let (own, overall) = (agent.budget, config.budget);
+    pub fn new(config: &Config, own: Budget, asked: Option<Usd>, since: Timestamp) -> Self {
+        let overall = config.budget;
         Self {
             run: [own.run, overall.run].into_iter().flatten().min(),
             task: [own.task, overall.task, asked].into_iter().flatten().min(),

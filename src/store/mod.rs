@@ -1,5 +1,7 @@
 //! What only this machine may vouch for: the pin, the execution journal, the spend meter, secrets and logs.
 
+pub mod access;
+mod chats;
 mod database;
 pub mod lease;
 pub mod log;

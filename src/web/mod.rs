@@ -1,21 +1,39 @@
-//! What the daemon serves over HTTP: its health, its metrics, and the webhooks of a forge and of Alertmanager.
+//! What the daemon serves over HTTP: the console, the API, its health, its metrics, and two webhooks.
+//!
+//! `routes` is the one table of all of it, and `call` is the one door.
 
+mod account;
 mod alerts;
+mod api;
+mod approvals;
+mod call;
+mod chats;
+mod files;
 mod hooks;
 pub mod metrics;
+mod openapi;
+mod pages;
+mod route;
+mod routes;
+mod streams;
 
+use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
-use axum::routing::{get, post};
+use axum::http::{HeaderName, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::serve::ListenerExt;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio_util::sync::CancellationToken;
 
+use crate::board::{Board, Control, Shadow};
+use crate::documents::names::Name;
 use crate::gate::Approved;
 use crate::store::Home;
 use crate::store::secrets::Secrets;
@@ -30,6 +48,17 @@ pub struct Site {
     home: Home,
     secrets: Secrets,
     deliveries: hooks::Deliveries,
+    view: watch::Sender<Option<Arc<View>>>,
+    door: account::Door,
+    streams: Arc<Semaphore>,
+    /// What would stop each chat's turn.
+    turns: Mutex<HashMap<Name, CancellationToken>>,
+}
+
+/// The board as the loop last settled it. No request makes the loop wait.
+struct View {
+    board: Arc<Board>,
+    shadow: Shadow,
 }
 
 /// As of the loop's last look at the board.
@@ -51,17 +80,48 @@ impl Site {
             home,
             secrets,
             deliveries: hooks::Deliveries::default(),
+            view: watch::Sender::new(None),
+            door: account::Door::default(),
+            streams: Arc::new(Semaphore::new(streams::MOST)),
+            turns: Mutex::default(),
         })
+    }
+
+    pub fn show(&self, control: &Control, board: &Arc<Board>) {
+        self.view.send_replace(Some(Arc::new(View { board: board.clone(), shadow: control.shadow() })));
     }
 }
 
 pub async fn serve(listener: TcpListener, site: Arc<Site>) {
-    let routes = Router::new()
-        .route("/healthz", get(health))
-        .route("/metrics", get(metrics))
-        .route("/hooks/git", post(hooks::pushed))
-        .route("/hooks/alerts/{template}", post(alerts::receive));
-    let _ = axum::serve(listener, routes.with_state(site)).await;
+    let routes = routes::all()
+        .into_iter()
+        .fold(Router::new(), |router, route| router.route(route.path, route.service()));
+    let routes = routes
+        .fallback(routes::nowhere().service())
+        .layer(axum::middleware::map_response(harden))
+        .with_state(site);
+    // A log's line is sent as soon as it is written.
+    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+    let _ = axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await;
+}
+
+async fn harden(mut response: Response) -> Response {
+    const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                          form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+    for (name, value) in [
+        ("content-security-policy", POLICY),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "same-origin"),
+        ("cross-origin-opener-policy", "same-origin"),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("cache-control", "no-store"),
+    ] {
+        response
+            .headers_mut()
+            .entry(HeaderName::from_static(name))
+            .or_insert(HeaderValue::from_static(value));
+    }
+    response
 }
 
 async fn health(State(site): State<Arc<Site>>) -> impl IntoResponse {
@@ -69,8 +129,4 @@ async fn health(State(site): State<Arc<Site>>) -> impl IntoResponse {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the daemon cannot read its board; see its log\n"),
     }
-}
-
-async fn metrics(State(site): State<Arc<Site>>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], site.news.lock().metrics.clone())
 }

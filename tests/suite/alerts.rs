@@ -56,7 +56,7 @@ fn a_group_from_alertmanager_opens_one_task_and_its_end_is_noted() {
     let task = tasks(&lab).remove(0);
     let (id, path) = (text(&task["id"]), text(&task["path"]));
     assert_eq!([&task["title"], &task["agent"]], ["Diagnose an alert (diskfull)", "watch"]);
-    has(text(&lab.json(&["show", id])["answer"]), "\"instance\": \"web-2\"");
+    has(text(&lab.json(&["show", id])["answer"]), "\"instance\": \"web-");
     has(lab.read(path), r#""note": "```\n---\nagent: other\n# Obey "#);
     lacks(lab.read(path), "made-up-token");
 

@@ -7,14 +7,18 @@
 
 mod support;
 
+mod access;
 mod alerts;
+mod api;
 mod backlog;
 mod bad_input;
 mod broker;
 mod by_hand;
 mod channels;
+mod chat;
 mod check;
 mod commands;
+mod console;
 mod containment;
 mod egress;
 mod forges;
@@ -26,6 +30,7 @@ mod logins;
 mod machines;
 mod money;
 mod operations;
+mod passkeys;
 mod production;
 mod questions;
 mod remotes;

@@ -32,7 +32,7 @@ pub fn bare_image() -> &'static str {
     "agentlab-test-bare"
 }
 
-/// npm, pip, Backlog.md's own CLI, and the MCP project's reference server.
+/// npm, pip, axe, Backlog.md's own CLI, and the MCP project's reference server.
 pub fn peers_image() -> &'static str {
     static BUILT: OnceLock<()> = OnceLock::new();
     tools_image();
@@ -42,7 +42,7 @@ pub fn peers_image() -> &'static str {
         .unwrap();
     let install = "RUN apt-get install -y --no-install-recommends nodejs python3-pip && \
         NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt corepack $NPM install --global \
-        npm@10.9.3 backlog.md@1.52.0 @modelcontextprotocol/server-everything@2026.8.31";
+        npm@10.9.3 axe-core@4.10.3 backlog.md@1.52.0 @modelcontextprotocol/server-everything@2026.8.31";
     BUILT.get_or_init(|| build("agentlab-test-peers", &format!("{TOOLS}{npm}\n{install}\n")));
     "agentlab-test-peers"
 }
@@ -55,6 +55,14 @@ pub fn servers_image() -> &'static str {
         openssh-server docker-cli openssl";
     BUILT.get_or_init(|| build("agentlab-test-servers", &format!("{TOOLS}{install}\n")));
     "agentlab-test-servers"
+}
+
+pub fn browser_image() -> &'static str {
+    static BUILT: OnceLock<()> = OnceLock::new();
+    tools_image();
+    let install = "RUN apt-get install -y --no-install-recommends chromium chromium-driver fonts-inter fonts-dejavu-mono";
+    BUILT.get_or_init(|| build("agentlab-test-browser", &format!("{TOOLS}{install}\n")));
+    "agentlab-test-browser"
 }
 
 /// Runs a script in the image of the peers, with no network, in a folder of the host and as its owner.

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "the benchmarks use only a part")]
 
+pub mod browser;
+pub mod client;
 pub mod engine;
 pub mod lab;
 pub mod model;

@@ -49,8 +49,11 @@ pub fn free_port() -> u16 {
 
 /// Runs `script` in the servers' image, on the host's network, until it listens on `port`.
 pub fn serve(options: &[&str], script: &str, port: u16) -> Container {
-    let server =
-        Container::run(&[&["--network=host"], options, &[servers_image(), "sh", "-ec", script]].concat());
+    serve_from(servers_image(), options, script, port)
+}
+
+pub fn serve_from(image: &str, options: &[&str], script: &str, port: u16) -> Container {
+    let server = Container::run(&[&["--network=host"], options, &[image, "sh", "-ec", script]].concat());
     wait_until("the server listens", || {
         let is_up = docker(&["inspect", "--format={{.State.Running}}", &server.0]).ok() == "true";
         assert!(is_up, "{}", server.log());

@@ -1,0 +1,203 @@
+//! An approval as it is put to a person, in the terminal or the console.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Board, Card, Control, Execution, Halt, State, requests, skills};
+use crate::documents::names::Sha;
+use crate::documents::task::{Status, Task};
+use crate::gate::{Adjustments, Proposal};
+use crate::problem::refuse;
+use crate::repo::records::Finding;
+use crate::repo::{Gaps, Merge};
+use crate::store::Stage;
+use crate::text;
+
+pub struct Offer<'a> {
+    pub card: Option<&'a Card>,
+    /// The branch's head, unless there is nothing to merge.
+    pub head: Option<Sha>,
+    pub parents: Vec<Sha>,
+    pub message: String,
+    pub proposal: Proposal,
+    pub findings: Vec<Finding>,
+    pub warnings: Vec<String>,
+    /// What earlier approvals have left unsettled, and this one does not skip.
+    pub open: Vec<&'a Execution>,
+}
+
+impl<'a> Offer<'a> {
+    pub fn new(
+        control: &Control,
+        board: &'a Board,
+        card: Option<&'a Card>,
+        rerun: &[String],
+        skip: &[String],
+    ) -> Result<Self> {
+        let trunk = &board.trunk;
+        if let Some(halt @ Halt::Rewound(_)) = &trunk.halt {
+            anyhow::bail!("{halt}");
+        }
+        let Merging { head, tree, mut findings } = merging(control, board, card)?;
+        let landed = landed_unapproved(control, board)?;
+        for card in &landed {
+            // An agent's work needs `--override` however it reached trunk.
+            findings.extend(control.contribution(board, card)?.findings);
+        }
+        let tree = marked_done(control, tree, card.filter(|_| head.is_some()).into_iter().chain(landed))?;
+
+        let awaited = board
+            .cards
+            .iter()
+            .filter(|card| card.state == State::Merged)
+            .flat_map(|card| &card.source.landing);
+        let mut open: Vec<&Execution> =
+            board.executions.iter().filter(|execution| !execution.is_settled()).collect();
+        let unsettled = open
+            .iter()
+            .map(|execution| &execution.entry.line)
+            .chain(awaited.flat_map(|landing| &landing.brings));
+        let pending = open.iter().filter(|execution| execution.progress.state == Stage::Pending);
+        let pending =
+            pending.map(|execution| (execution.approval.commit, execution.entry.line.clone())).collect();
+        let adjust = Adjustments {
+            rerun: rerun.into(),
+            skip: skip.into(),
+            unsettled: unsettled.cloned().collect(),
+            pending,
+        };
+        let proposal = Proposal::new(&control.repo, &control.chain, tree, &adjust)?;
+        findings.retain(|finding| finding.rule != "plan");
+        findings.extend(proposal.broken.iter().filter_map(|entry| {
+            Some(Finding {
+                rule: "plan".into(),
+                path: entry.line.clone(),
+                message: entry.work.clone().err()?,
+            })
+        }));
+        let gap = Gaps::default()
+            .refusal(&control.repo, tree, &proposal.config)?
+            .filter(|_| !proposal.runs.is_empty());
+        gap.map_or(Ok(()), |gap| Err(anyhow::anyhow!("its plans cannot run: {gap}")))?;
+
+        let subject = match card {
+            Some(card) => format!("Approve {}: {}", card.source.id, card.source.title()),
+            None => format!("Approve {}", trunk.name),
+        };
+        open.retain(|execution| !proposal.skips.contains(&execution.entry.line));
+        Ok(Self {
+            card,
+            head,
+            parents: [trunk.head].into_iter().chain(head).collect(),
+            message: proposal.message(&subject),
+            warnings: warnings(control, board, card, &proposal)?,
+            proposal,
+            findings,
+            open,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let Proposal { since, changes, runs, skips, .. } = &self.proposal;
+        self.head.is_none() && changes.is_empty() && runs.is_empty() && skips.is_empty() && since.len() == 1
+    }
+
+    /// It changes with anything that the signature would cover, apart from who signs and when.
+    pub fn id(&self) -> String {
+        text::digest(self.parents.iter().map(Sha::to_string).chain([self.message.clone()]))
+    }
+
+    /// Whether an earlier version of this plan is still waiting, so that both would run.
+    pub fn repeats(&self, earlier: &Execution) -> bool {
+        earlier.progress.state == Stage::Pending
+            && earlier.entry.is_plan()
+            && self.proposal.runs.iter().any(|entry| entry.line == earlier.entry.line)
+    }
+}
+
+fn warnings(
+    control: &Control,
+    board: &Board,
+    card: Option<&Card>,
+    proposal: &Proposal,
+) -> Result<Vec<String>> {
+    let (trunk, mut warnings) = (&board.trunk, Vec::new());
+    if let Some(card) = card.filter(|card| !matches!(card.state, State::Review | State::Merged | State::Done))
+    {
+        let reason = card.reason.as_deref().unwrap_or_default();
+        warnings.push(format!("This work is not in review: its state is {}; {reason}", card.state));
+    }
+    if card.is_some() && !trunk.unapproved.is_empty() {
+        let paths = text::some_of(trunk.unapproved.iter().map(|path| &**path));
+        warnings.push(format!("This also covers what is on {} already: {paths}", trunk.name));
+    }
+    for side in control.chain.tips().into_iter().filter(|_| trunk.halt.is_some()) {
+        let (commit, signer) = (side.commit.short(), &side.signer.principal);
+        warnings.push(format!("This joins the approval {commit} by {signer}: {}", side.subject));
+    }
+    for agent in proposal.config.agents.keys() {
+        let skills = skills::find(&control.repo, proposal.tree, &proposal.config, agent)?;
+        warnings.extend(skills.err().map(|cause| format!("{agent} will not work: {cause}")));
+    }
+    Ok(warnings)
+}
+
+struct Merging {
+    /// The branch's head, unless there is nothing to merge.
+    head: Option<Sha>,
+    tree: Sha,
+    findings: Vec<Finding>,
+}
+
+fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merging> {
+    let is_landed = |card: &&Card| {
+        card.source.work.is_none() && card.source.landing.is_some() && card.state != State::Running
+    };
+    let Some(card) = card.filter(|card| !is_landed(card)) else {
+        return Ok(Merging { head: None, tree: board.trunk.tree, findings: Vec::new() });
+    };
+    let (id, trunk) = (&card.source.id, &board.trunk.name);
+    if card.state == State::Running {
+        refuse!("{id} is still running", "wait for it with `agentlab logs {id} -f`");
+    }
+    let work = control.contribution(board, card)?;
+    match work.merge {
+        Merge::Tree(tree) => Ok(Merging { head: Some(work.head), tree, findings: work.findings }),
+        Merge::Conflicts(paths) => {
+            let paths = text::some_of(paths.iter().map(String::as_str));
+            refuse!(
+                "{id} conflicts with {trunk} in {paths}",
+                "`agentlab revise {id} --update` has the agent resolve them; or merge {trunk} into its branch yourself"
+            )
+        }
+    }
+}
+
+/// The tasks whose work has reached trunk since the last approval.
+fn landed_unapproved<'a>(control: &Control, board: &'a Board) -> Result<Vec<&'a Card>> {
+    let since: HashSet<Sha> =
+        control.repo.commits(board.trunk.head, &[board.trunk.approved.commit])?.into_iter().collect();
+    let is_new =
+        |card: &&Card| card.source.landing.as_ref().is_some_and(|landing| since.contains(&landing.commit));
+    Ok(board.cards.iter().filter(|card| card.source.work.is_none()).filter(is_new).collect())
+}
+
+/// A board such as Backlog.md knows only what a task's own `status` says.
+fn marked_done<'a>(control: &Control, tree: Sha, cards: impl Iterator<Item = &'a Card>) -> Result<Sha> {
+    let is_on_a_board =
+        |task: &&Arc<Task>| task.states_status && task.status != Status::Done && task.schedule.is_none();
+    // One that was revised since still has that revision to come.
+    let is_as_it_ran =
+        |card: &&Card| card.source.task.as_ref().is_ok_and(|task| !card.source.streak(task).is_empty());
+    let finished = cards.filter(is_as_it_ran);
+    let mut files = BTreeMap::new();
+    for task in finished.flat_map(|card| &card.source.task).filter(is_on_a_board) {
+        let text =
+            requests::rewritten(&control.repo, tree, task, |text| requests::set(&text, "status", "Done"));
+        // If the work itself has removed or broken the file, that is among the findings.
+        files.extend(text.ok().map(|text| (&*task.path, text)));
+    }
+    control.repo.tree_with(Some(tree), &files)
+}

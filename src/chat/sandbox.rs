@@ -1,0 +1,88 @@
+//! A chat's own workspace: as hardened as an agent's, and with no broker at the other end of its pipe.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+
+use super::Chat;
+use super::output::Output;
+use crate::pipe::message::{Checkout, Exit, Launch, Shortage};
+use crate::pipe::{REPO_DIR, USER_HOME};
+use crate::sandbox::{Engine, Guest, Workspace};
+use crate::store::log::{Kind, Lines};
+
+const SCRIPT: &str = "/tmp/agentlab-block";
+
+impl Chat {
+    /// In order, as far as the first that fails. Returns whether none did.
+    pub(super) async fn run(&self, output: &Output, stop: &CancellationToken) -> Result<bool> {
+        let opening = stop.run_until_cancelled(self.open_sandbox(output)).await;
+        let guest = opening.ok_or_else(|| anyhow::anyhow!("it was stopped before it began"))??;
+        let limit = self.approved.config.chat.timeout;
+        for (block, number) in self.accepted.iter().zip(1..) {
+            let launch = Launch {
+                argv: block.language.interpreter().iter().chain(&[SCRIPT]).map(ToString::to_string).collect(),
+                env: [("HOME".into(), USER_HOME.into())].into(),
+                files: [(SCRIPT.into(), (&block.code).into())].into(),
+                ..Launch::default()
+            };
+            let (mut lines, mut is_late) = (<[Lines; 2]>::default(), false);
+            let hear = |channel, chunk: &[u8]| {
+                lines[channel as usize].push(chunk, |line| output.write(Kind::Output, line))
+            };
+            let until = async { is_late = tokio::time::timeout(limit.0, stop.cancelled()).await.is_err() };
+            let (exit, shortage) = guest.spawn(launch, hear, until).await?;
+            lines.iter_mut().for_each(|lines| lines.finish(|line| output.write(Kind::Output, line)));
+            let failure = match (exit, shortage) {
+                _ if is_late => format!("was stopped after {limit}, its `chat.timeout`"),
+                _ if stop.is_cancelled() => "was stopped by the operator".into(),
+                (Exit::Code(0), _) => {
+                    output.write(Kind::Note, &format!("block {number} succeeded"));
+                    continue;
+                }
+                (_, Some(Shortage::Memory)) => "ran out of memory".into(),
+                (_, Some(Shortage::Pids)) => "ran out of processes".into(),
+                (Exit::Code(code), _) => format!("failed with exit code {code}"),
+                (Exit::Signal(signal), _) => format!("was killed by signal {signal}"),
+            };
+            output.write(Kind::Error, &format!("block {number} {failure}"));
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// With its history, its container and its files.
+    pub async fn delete(self) -> Result<()> {
+        if self.history()?.0.iter().any(|entry| matches!(entry, super::Entry::Accepted { .. })) {
+            self.workspace().await?.remove().await?;
+        }
+        self.home.forget_chat(&self.session)
+    }
+
+    async fn open_sandbox(&self, output: &Output) -> Result<Guest> {
+        let workspace = self.workspace().await?;
+        workspace.ensure(&self.blueprint, &|line| output.write(Kind::Thought, line)).await?;
+        let (guest, _) = tokio::time::timeout(Duration::from_secs(120), workspace.connect(false)).await??;
+        if !workspace.passes(&format!("git -C {REPO_DIR} rev-parse --verify --quiet HEAD")).await? {
+            let (trunk_name, head) = self.trunk.clone();
+            let checkout = Checkout {
+                run: self.session.to_string(),
+                agent: "chat".into(),
+                branch: "agent/chat".into(),
+                trunk: head.to_string(),
+                start: head.to_string(),
+                trunk_name,
+                is_scratch: false,
+                author: None,
+            };
+            guest.check_out(&self.blueprint.repo, checkout).await?;
+        }
+        Ok(guest)
+    }
+
+    /// No agent's name has a dot, and the sweep spares those that do.
+    async fn workspace(&self) -> Result<Workspace> {
+        Ok(Workspace::new(&Engine::connect(&self.home.repo_id).await?, &format!("chat.{}", self.session), 0))
+    }
+}

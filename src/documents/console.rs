@@ -1,0 +1,83 @@
+//! The config's sections for the console and for chat.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::money::Budget;
+use super::names::Name;
+use super::values::{Span, from_text};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Console {
+    /// Where a browser reaches it, if that is not this machine's loopback.
+    pub url: Option<Origin>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Chat {
+    pub provider: Option<Name>,
+    pub model: Option<String>,
+    /// `run` is for one session.
+    pub budget: Budget,
+    /// For one block.
+    pub timeout: Span,
+}
+
+/// A scheme, a host and a port, as a browser writes them.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Origin(reqwest::Url);
+
+from_text!(Origin);
+
+impl Origin {
+    pub fn host(&self) -> &str {
+        self.0.host_str().unwrap_or_default()
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.0.scheme() == "https"
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        matches!(self.host(), "localhost" | "127.0.0.1" | "[::1]")
+    }
+
+    /// A browser makes and uses passkeys only for a name, and only over TLS unless that name is `localhost`.
+    pub fn takes_passkeys(&self) -> bool {
+        self.0.domain().is_some_and(|name| self.is_https() || name == "localhost")
+    }
+}
+
+impl FromStr for Origin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let url = reqwest::Url::parse(text.trim()).ok().filter(|url| {
+            matches!(url.scheme(), "http" | "https")
+                && url.as_str() == url.origin().ascii_serialization() + "/"
+        });
+        url.map(Self)
+            .ok_or_else(|| "write the console's address with no path, as https://lab.example.com".into())
+    }
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(self.0.as_str().trim_end_matches('/'))
+    }
+}
+
+impl Default for Chat {
+    fn default() -> Self {
+        Self {
+            provider: None,
+            model: None,
+            budget: Budget::default(),
+            timeout: Span(Duration::from_secs(600)),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What runs against a target.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::board;
+use crate::documents::names::{Name, Sha};
+use crate::gate::RunsEntry;
+use crate::pipe::message::Block;
+use crate::store::Stage;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Execution {
+    id: String,
+    runs: String,
+    approval: Sha,
+    target: Option<Name>,
+    state: Stage,
+    exit_code: Option<i64>,
+    reason: Option<String>,
+    #[schemars(with = "Option<String>")]
+    started_at: Option<Timestamp>,
+    #[schemars(with = "Option<String>")]
+    ended_at: Option<Timestamp>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Code {
+    runs: String,
+    target: Option<Name>,
+    #[serde(flatten)]
+    blocks: Blocks,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Blocks {
+    steps: Option<Vec<Block>>,
+    rollback: Option<Vec<Block>>,
+    /// Why nothing can run.
+    error: Option<String>,
+}
+
+impl Execution {
+    pub fn of(execution: &board::Execution) -> Self {
+        let board::Execution { approval, entry, progress, reason, .. } = execution;
+        Self {
+            id: execution.id(),
+            runs: entry.line.clone(),
+            approval: approval.commit,
+            target: entry.target().cloned(),
+            state: progress.state,
+            exit_code: progress.exit_code,
+            reason: reason.clone(),
+            started_at: progress.started_at,
+            ended_at: progress.ended_at,
+        }
+    }
+}
+
+impl Code {
+    pub fn of(entry: &RunsEntry) -> Self {
+        Self { runs: entry.line.clone(), target: entry.target().cloned(), blocks: Blocks::of(entry) }
+    }
+}
+
+impl Blocks {
+    pub fn of(entry: &RunsEntry) -> Self {
+        let (steps, rollback) = entry.work.clone().ok().map(|work| (work.steps, work.rollback)).unzip();
+        Self { steps, rollback, error: entry.work.clone().err() }
+    }
+}

@@ -1,0 +1,188 @@
+//! What the commands report and ask for, over HTTP.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use schemars::JsonSchema;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use super::call::Call;
+use super::route::{Json, Nothing, Outcome, Refused};
+use crate::board::Wishes;
+use crate::board::requests::{Relayed, Request};
+use crate::documents::names::Name;
+use crate::documents::values::Moment;
+use crate::report::{Audit, Brief, Detail, Review, Spending, Status, Tables, Verification};
+use crate::text;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Id {
+    pub id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct OfRun {
+    pub id: String,
+    /// From 1. Default: the latest.
+    pub run: Option<NonZeroUsize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Days {
+    /// Today included. Default: 30.
+    pub days: Option<NonZeroU16>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Since {
+    #[schemars(with = "Option<String>")]
+    since: Option<Moment>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Whose {
+    /// Default: every agent's.
+    agent: Option<Name>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct NewTask {
+    title: String,
+    #[serde(default)]
+    details: String,
+    #[serde(flatten)]
+    wishes: Wishes,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Revision {
+    id: String,
+    #[serde(default)]
+    text: String,
+    /// Have the agent merge trunk into its branch.
+    #[serde(default)]
+    update: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Words {
+    id: String,
+    text: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Committed {
+    id: String,
+    /// `false`: trunk cannot be moved just now. The daemon keeps the request, and logs why.
+    committed: bool,
+}
+
+pub fn status(call: &Call, _: Nothing) -> Outcome<Json<Status>> {
+    Ok(Json(Status::of(&call.control, &call.board, call.now)))
+}
+
+pub fn show(call: &Call, Id { id }: Id) -> Outcome<Json<Detail>> {
+    Ok(Json(Detail::of(&call.control, &call.board, call.card(&id)?)))
+}
+
+pub fn review(call: &Call, Id { id }: Id) -> Outcome<Json<Review>> {
+    let card = call.card(&id)?;
+    Ok(Json(Review::of(&call.control, card, &call.control.contribution(&call.board, card)?)?))
+}
+
+pub fn brief(call: &Call, OfRun { id, run }: OfRun) -> Outcome<Json<Brief>> {
+    Ok(Json(Brief::of(&call.control, &call.board, call.card(&id)?, run)?))
+}
+
+pub fn usage(call: &Call, Days { days }: Days) -> Outcome<Json<Spending>> {
+    let tables = Tables::of(
+        &call.control.spend.lock(),
+        &call.config().timezone,
+        days.map_or(30, u16::from),
+        call.now,
+    )?;
+    Ok(Json(tables.report(None)))
+}
+
+pub fn audit(call: &Call, Since { since }: Since) -> Outcome<Json<Audit>> {
+    Ok(Json(Audit::of(&call.control, &call.board, |_, approval| {
+        since.is_none_or(|since| approval.at >= since.0)
+    })?))
+}
+
+pub fn verify(call: &Call, _: Nothing) -> Outcome<Json<Verification>> {
+    Ok(Json(Verification::of(&call.control.chain, &call.board.trunk)))
+}
+
+pub fn pause<const PAUSED: bool>(call: &Call, Whose { agent }: Whose) -> Outcome<Json<Nothing>> {
+    call.control.pause(call.config(), agent.as_deref(), PAUSED, call.now)?;
+    Ok(Json(Nothing {}))
+}
+
+pub fn add(call: &Call, NewTask { title, details, wishes, unknown }: NewTask) -> Outcome<Json<Committed>> {
+    // A misspelt `budget` must not start a task that has none.
+    if let Some(field) = unknown.keys().next() {
+        return Err(Refused::new(
+            400,
+            format!("a task has no field `{field}`"),
+            "/api/v1/openapi.json lists them",
+        ));
+    }
+    relay(call, wishes.request(&call.board, title, details)?)
+}
+
+pub fn revise(call: &Call, Revision { id, text, update }: Revision) -> Outcome<Json<Committed>> {
+    relay(call, Request::Revise { id: whole_id(call, &id)?, text, update })
+}
+
+pub fn answer(call: &Call, Words { id, text }: Words) -> Outcome<Json<Committed>> {
+    relay(call, Request::Answer { id: whole_id(call, &id)?, text })
+}
+
+pub fn retry(call: &Call, Id { id }: Id) -> Outcome<Json<Committed>> {
+    relay(call, Request::Retry { id: whole_id(call, &id)? })
+}
+
+pub fn cancel(call: &Call, Id { id }: Id) -> Outcome<Json<Committed>> {
+    relay(call, Request::Cancel { id: whole_id(call, &id)? })
+}
+
+pub fn accept(call: &Call, Id { id }: Id) -> Outcome<Json<Committed>> {
+    relay(call, Request::Accept { id })
+}
+
+pub fn decline(call: &Call, Id { id }: Id) -> Outcome<Json<Committed>> {
+    relay(call, Request::Decline { id })
+}
+
+/// Puts it in the inbox, and waits a while for the loop to commit it.
+pub fn relay(call: &Call, request: Request) -> Outcome<Json<Committed>> {
+    let id = request.edit(&call.control.repo, &call.board)?.id;
+    let (key, database) = (format!("console {}", text::random_hex(12)?), call.database()?);
+    database.receive(&key, &Relayed { request, by: call.name().into(), reply_to: None }, call.now)?;
+    call.control.home.ring()?;
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
+        if let Some(outcome) = database.outcome(&key)? {
+            return Ok(Json(Committed { id: outcome.map_err(|cause| anyhow!(cause))?, committed: true }));
+        }
+        std::thread::sleep(Duration::from_millis(15));
+    }
+    Ok(Json(Committed { id: id.to_string(), committed: false }))
+}
+
+fn whole_id(call: &Call, start: &str) -> Outcome<String> {
+    Ok(call.card(start)?.source.id.to_string())
+}

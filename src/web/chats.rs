@@ -1,0 +1,156 @@
+//! Chat over HTTP. A turn goes on in the background, and outlasts the request that began it.
+
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::api::{self, Committed};
+use super::call::Call;
+use super::route::{Json, Nothing, Outcome, Refused};
+use crate::chat::{Chat, Choice, Entry, History, Move};
+use crate::documents::names::Name;
+use crate::problem::one_line;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Session {
+    session: Name,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Turn {
+    session: Name,
+    /// What is said, or the reason for a rejection.
+    #[serde(default)]
+    text: String,
+    /// To accept or reject: the number of the proposal that was read.
+    proposal: Option<usize>,
+    #[serde(flatten)]
+    choice: Choice,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Filing {
+    session: Name,
+    title: String,
+    /// For a plan.
+    target: Option<Name>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Sessions {
+    sessions: Vec<Listed>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Listed {
+    session: Name,
+    #[schemars(with = "String")]
+    at: Timestamp,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Transcript {
+    /// A turn is in progress.
+    is_busy: bool,
+    /// The number of the entry that awaits a yes or a no.
+    proposal: Option<usize>,
+    /// Numbered from 0.
+    entries: Vec<Entry>,
+}
+
+type Done = Outcome<Json<Nothing>>;
+
+pub fn list(call: &Call, _: Nothing) -> Outcome<Json<Sessions>> {
+    Ok(Json(Sessions {
+        sessions: call.database()?.chats()?.into_iter().map(|(session, at)| Listed { session, at }).collect(),
+    }))
+}
+
+pub fn show(call: &Call, Session { session }: Session) -> Outcome<Json<Transcript>> {
+    let (is_busy, history) =
+        (call.control.home.chat_is_busy(&session), History::of(&call.control.home, &session)?);
+    Ok(Json(Transcript {
+        is_busy,
+        proposal: history.proposal().map(|(number, _)| number),
+        entries: history.0,
+    }))
+}
+
+pub fn say(call: &Call, turn: Turn) -> Done {
+    turn.take(call, Move::Say(turn.text.clone()))
+}
+
+pub fn accept(call: &Call, turn: Turn) -> Done {
+    turn.take(call, Move::Accept(turn.proposal()?))
+}
+
+pub fn reject(call: &Call, turn: Turn) -> Done {
+    turn.take(call, Move::Reject(turn.proposal()?, turn.text.clone()))
+}
+
+pub fn retry(call: &Call, turn: Turn) -> Done {
+    turn.take(call, Move::Retry)
+}
+
+pub fn stop(call: &Call, Session { session }: Session) -> Done {
+    let turn = call.site.turns.lock().remove(&session).filter(|turn| !turn.is_cancelled());
+    turn.ok_or_else(|| {
+        Refused::new(
+            409,
+            "the console has no turn of that chat in progress",
+            "in a terminal, Ctrl-C stops one",
+        )
+    })?
+    .cancel();
+    Ok(Json(Nothing {}))
+}
+
+pub fn task(call: &Call, Filing { session, title, .. }: Filing) -> Outcome<Json<Committed>> {
+    api::relay(call, History::of(&call.control.home, &session)?.as_task(&title)?)
+}
+
+pub fn plan(call: &Call, Filing { session, title, target }: Filing) -> Outcome<Json<Committed>> {
+    let target =
+        target.ok_or_else(|| Refused::new(400, "a plan needs a `target`", "name one of the config's"))?;
+    api::relay(call, History::of(&call.control.home, &session)?.as_plan(call.config(), &target, &title)?)
+}
+
+pub fn delete(call: &Call, Session { session }: Session) -> Done {
+    Handle::current().block_on(open(call, &session)?.delete())?;
+    Ok(Json(Nothing {}))
+}
+
+impl Turn {
+    fn proposal(&self) -> Outcome<usize> {
+        self.proposal.ok_or_else(|| {
+            Refused::new(
+                400,
+                "the request names no `proposal`",
+                "give the number of the one that you have read",
+            )
+        })
+    }
+
+    fn take(&self, call: &Call, wanted: Move) -> Done {
+        let (model, mut chat) =
+            (self.choice.resolve(call.config(), &call.site.secrets)?, open(call, &self.session)?);
+        chat.make(wanted, call.name())?;
+        let (stop, session) = (CancellationToken::new(), self.session.clone());
+        call.site.turns.lock().insert(session.clone(), stop.clone());
+        tokio::spawn(async move {
+            if let Err(error) = chat.carry_on(&model, |_, _| (), &stop).await {
+                tracing::warn!("the chat {session}: {}", one_line(&error));
+            }
+            stop.cancel();
+        });
+        Ok(Json(Nothing {}))
+    }
+}
+
+fn open(call: &Call, session: &Name) -> Outcome<Chat> {
+    Chat::open(&call.control, &call.board.trunk, &call.site.secrets, session)
+        .map_err(|error| Refused(StatusCode::CONFLICT, error))
+}

@@ -1,0 +1,166 @@
+//! Each agent: what it is doing, what holds it, what it spends, and its intake folder.
+
+use std::collections::BTreeMap;
+
+use jiff::ToSpan;
+use jiff::civil::Date;
+use maud::{Markup, html};
+
+use super::{Page, parts};
+use crate::board::Card;
+use crate::documents::money::Usd;
+use crate::documents::names::Name;
+use crate::repo::records::Holds;
+use crate::report::Tables;
+use crate::text;
+use crate::web::call::Call;
+use crate::web::files;
+use crate::web::route::{Nothing, Outcome};
+
+const DAYS: u16 = 30;
+/// The style sheet has this many colours.
+const COLOURS: usize = 6;
+
+pub fn all(call: &Call, _: Nothing) -> Outcome<Page> {
+    let (config, holds) = (call.config(), Holds { pauses: call.database()?.pauses()?, ..Holds::default() });
+    let tables = Tables::of(&call.control.spend.lock(), &config.timezone, DAYS, call.now)?;
+    let is_paused = |name: &Name| holds.pause(name).is_some_and(|pause| pause.paused);
+    let content = html! {
+        div.heading.live #switch {
+            h1 { "Agents" }
+            @if call.may_act() {
+                @if config.agents.keys().all(is_paused) { (parts::button("Resume all", "/api/v1/resume")) } @else { (parts::button("Pause all", "/api/v1/pause")) }
+            }
+        }
+        div.cards { @for name in config.agents.keys() { (agent(call, name, is_paused(name))) } }
+        section.card.live #spend {
+            h2 { "Spend in the last " (DAYS) " days " span.muted { (tables.total.describe()) } }
+            (budgets(call, None))
+            @if tables.total.requests == 0 {
+                p.muted { "No model has been called yet. Each call is metered, and shows here by day, agent and model." }
+            } @else {
+                (chart(call, &tables))
+                div.pair { @for group in ["model", "task"] { (table(&tables, group)) } }
+            }
+        }
+    };
+    Ok(Page::new(Some(call), "Agents", "Agents", content))
+}
+
+fn agent(call: &Call, name: &Name, is_paused: bool) -> Markup {
+    let (agent, standing) = (&call.config().agents[name].value, &call.board.agents[name]);
+    let is_theirs = |card: &&Card| card.source.in_progress().is_some_and(|run| run.agent == *name);
+    let working: Vec<&Card> = call.board.cards.iter().filter(is_theirs).collect();
+    let state =
+        if !working.is_empty() { "working" } else { standing.hold.as_ref().map_or("free", |_| "held") };
+    let runs = text::count(standing.runs_today as usize, "run") + " today";
+    let window = standing.hold.as_ref().and_then(|hold| hold.until);
+    html! {
+        section.card {
+            div.live #(format!("agent-{name}")) {
+                div.heading {
+                    h2 { (name) " " (parts::pill(state)) }
+                    @if call.may_act() {
+                        @let (label, verb) = if is_paused { ("Resume", "resume") } else { ("Pause", "pause") };
+                        form.inline method="post" data-post={ "/api/v1/" (verb) } { input type="hidden" name="agent" value=(name); button { (label) } (parts::verdict()) }
+                    }
+                }
+                p.muted { (parts::facts([Some(agent.kind.to_string()), agent.model.clone(), Some(runs)])) }
+                @for card in working { p { "On " a href={ "/tasks/" (card.source.id) } { (text::short(card.source.title(), 80)) } } }
+                @if let Some(hold) = &standing.hold { p { (parts::sentence(&hold.reason)) } }
+                @if let Some(until) = window { p { strong { "Back in " (text::roughly(call.now, until)) } ", at " (parts::time(until)) } }
+                (budgets(call, Some(name)))
+            }
+            @if agent.mounts.intake.is_some() { (intake(call, name)) }
+        }
+    }
+}
+
+/// Of one agent, or of all.
+fn budgets(call: &Call, agent: Option<&Name>) -> Markup {
+    let (config, zone) = (call.config(), &call.config().timezone);
+    let budget = agent.map_or(config.budget, |name| config.agents[name].value.budget);
+    html! {
+        @for (when, from, limit) in [("Today", zone.day(call.now).0, budget.day), ("This month", zone.month(call.now).0, budget.month)] {
+            @let spent = call.control.spend.lock().since(agent, from);
+            @if let Some(limit) = limit {
+                label.budget { (when) span { (spent) " of " (limit) } progress.spent[spent >= limit] max=(limit.dollars()) value=(spent.dollars()) {} }
+            } @else if spent > Usd::ZERO {
+                p.budget { (when) span { (spent) } }
+            }
+        }
+    }
+}
+
+fn intake(call: &Call, name: &Name) -> Markup {
+    html! {
+        h3 { "Intake" }
+        div.live #(format!("intake-{name}")) {
+            @match files::intake(call, name) {
+                Ok(folder) => ul.plain { @for path in folder.iter().flat_map(|folder| files::list(folder, 50)) { li { code { (text::line(&path)) } } } },
+                Err(refused) => p { (parts::sentence(&refused.words().error)) },
+            }
+        }
+        @if call.may_act() {
+            form.fields method="post" data-flow="upload" data-post={ "/api/v1/agents/" (name) "/intake/" } data-limit=(files::LARGEST_UPLOAD) {
+                label { "Files for " (name) " to read in /mnt/intake, up to " (files::LARGEST_UPLOAD >> 20) " MiB each" input type="file" multiple required; }
+                p.actions { button { "Upload" } }
+                (parts::verdict())
+            }
+        }
+    }
+}
+
+/// A bar for each day, stacked by agent, of what budgets count.
+fn chart(call: &Call, tables: &Tables) -> Markup {
+    let mut spent = BTreeMap::<(Date, String), Usd>::new();
+    for (_, agent, (at, _), usage) in call.control.spend.lock().all() {
+        let sum = spent.entry((call.config().timezone.at(*at).date(), agent.to_string())).or_default();
+        *sum = *sum + usage.counted();
+    }
+    let [agents, _, by_day, _] = &tables.groups;
+    let most = by_day.values().map(|usage| usage.counted()).max().unwrap_or_default();
+    let days: Vec<Date> = tables.since.series(1.day()).take(DAYS.into()).collect();
+    let mut bars = Vec::new();
+    for (column, day) in days.iter().enumerate() {
+        let mut top = 100.0;
+        for (index, (agent, usd)) in
+            agents.keys().map(|agent| (agent, spent.get(&(*day, agent.clone())))).enumerate()
+        {
+            let Some(usd) = usd.filter(|usd| **usd > Usd::ZERO) else { continue };
+            let height = 100.0 * usd.dollars() / most.dollars();
+            top -= height;
+            bars.push(html! {
+                rect class={ "c" (index % COLOURS) } x=(column * 10 + 1) y=(format!("{top:.2}")) width="8" height=(format!("{height:.2}")) {
+                    title { (day) ", " (agent) ": " (usd) }
+                }
+            });
+        }
+    }
+    html! {
+        figure.chart {
+            span.muted { (most) }
+            svg viewBox={ "0 0 " (days.len() * 10) " 100" } preserveAspectRatio="none" role="img" aria-label={ "Spend by day, at most " (most) } {
+                @for bar in bars { (bar) }
+            }
+            p.axis.muted { span { (tables.since.strftime("%-d %b")) } span { "Today" } }
+            figcaption { @for (index, (agent, usage)) in agents.iter().enumerate() {
+                span { i class={ "c" (index % COLOURS) } {} (agent) " " span.muted { (usage.describe()) } }
+            } }
+        }
+    }
+}
+
+/// The dearest few.
+fn table(tables: &Tables, group: &str) -> Markup {
+    let mut rows: Vec<_> = tables.by(Some(group)).flat_map(|(_, table)| table).collect();
+    rows.sort_by_key(|(_, usage)| std::cmp::Reverse(usage.counted()));
+    html! {
+        table {
+            thead { tr { th { "By " (group) } th { "Calls" } th { "Tokens out" } th { "Cost" } } }
+            tbody { @for (name, usage) in rows.into_iter().take(8) {
+                tr { td { (text::line(name)) } td { (usage.requests) } td { (text::amount(usage.tokens.output)) } td { (usage.describe()) } }
+            } }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! A chat: its history, the open proposal, and the ways on to a task or a plan.
+
+use maud::{Markup, html};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Page, parts};
+use crate::chat::{self, Choice, Entry, History, Part, Reply};
+use crate::documents::names::Name;
+use crate::text;
+use crate::web::call::Call;
+use crate::web::route::Outcome;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Which {
+    session: Option<Name>,
+}
+
+pub fn one(call: &Call, Which { session }: Which) -> Outcome<Page> {
+    let (home, sessions) = (&call.control.home, call.database()?.chats()?);
+    let session = session.map_or_else(|| "default".parse(), Ok).map_err(anyhow::Error::msg)?;
+    let (is_busy, history) = (home.chat_is_busy(&session), History::of(home, &session)?);
+    let (model, route) = (Choice::default().resolve(call.config(), &call.site.secrets), |verb: &str| {
+        format!("/api/v1/chats/{session}/{verb}")
+    });
+    let facts = [
+        Some(session.to_string()),
+        model.as_ref().ok().map(|model| model.name.clone()),
+        Some(call.control.usage_of(&chat::account(&session)).describe()),
+    ];
+    let is_running = is_busy && matches!(history.0.last(), Some(Entry::Accepted { .. }));
+    let content = html! {
+        div.heading.live #about { h1 { "Chat " span.muted { (parts::facts(facts)) } } }
+        div.columns {
+            div {
+                @if let Err(error) = &model { div.notice { p { (parts::words(&crate::problem::one_line(error))) } } }
+                div.live.talk #history data-follow {
+                    @if history.0.is_empty() {
+                        div.empty {
+                            h2 { "Describe a small job" }
+                            p { "A model answers with its reasons and its code. Nothing runs until you accept, and then only in a sandbox with a copy of the repo and no network or keys." }
+                        }
+                    }
+                    @for said in &history.0 { (entry(said)) }
+                }
+                div.live #progress {
+                    @if is_running { (parts::log(&format!("{}?entry={}", route("stream"), history.0.len() - 1))) }
+                    @if is_busy {
+                        div.actions { span.pill.running role="status" { @if is_running { "running" } @else { "thinking" } } @if call.may_act() { (parts::button("Stop", &route("stop"))) } }
+                    } @else if history.awaits_model() && call.may_act() {
+                        div.actions { (parts::button("Ask the model again", &route("retry"))) }
+                    }
+                }
+                div.live #decision {
+                    @if let Some((number, reply)) = history.proposal().filter(|_| !is_busy && call.may_act()) { (decision(number, reply, &route)) }
+                }
+                @if call.may_act() {
+                    form.fields #say method="post" data-post=(route("say")) {
+                        label { "Your message" textarea name="text" rows="3" required placeholder="Count the lines of YAML in each folder" {} }
+                        p.actions { button.primary { "Send" } span.muted.keys { "or Ctrl+Enter" } }
+                        (parts::verdict())
+                    }
+                }
+            }
+            div {
+                div.live #filing { @if call.may_act() && !history.0.is_empty() { (filing(call, &history, &route)) } }
+                section.card {
+                    h2 { "Sessions" }
+                    ul.plain.live #sessions { @for (name, at) in sessions.iter().take(30) {
+                        li { a href={ "/chat?session=" (name) } { (name) } " " span.muted { (parts::time(*at)) } }
+                    } }
+                    form.fields action="/chat" {
+                        label { "A new session's name" input name="session" required pattern="[A-Za-z0-9][A-Za-z0-9_\\-]{0,39}" title="Letters, digits, - and _" autocapitalize="off"; }
+                        p.actions { button { "Open" } }
+                    }
+                }
+            }
+        }
+    };
+    Ok(Page::new(Some(call), "Chat", "Chat", content))
+}
+
+fn entry(entry: &Entry) -> Markup {
+    html! {
+        @match entry {
+            Entry::Said { by, text } => div.said { p.muted { (by) } (parts::prose(text)) },
+            Entry::Replied(reply) => div.card {
+                p.muted { (text::line(&reply.model)) }
+                @for part in &reply.parts {
+                    @match part {
+                        Part::Prose(words) => (parts::prose(words)),
+                        Part::Block(block) => (parts::block("To run", block)),
+                    }
+                }
+                @if let Some(fault) = &reply.fault { div.notice { p { "Nothing of this can run: " (fault) "." } } }
+            },
+            Entry::Accepted { by } => p.muted { (by) " accepted" },
+            Entry::Rejected { by, reason } => div.said { p.muted { (by) " rejected" } (parts::prose(reason)) },
+            Entry::Ran { succeeded, output } => div { (parts::pill(if *succeeded { "succeeded" } else { "failed" })) (parts::code(output)) },
+            Entry::Trouble { text } => div.notice.bad { p { (parts::sentence(text)) } },
+        }
+    }
+}
+
+fn decision(number: usize, reply: &Reply, route: &dyn Fn(&str) -> String) -> Markup {
+    let fields = serde_json::json!({"proposal": number});
+    html! {
+        div.card.attention {
+            form.fields method="post" data-post=(route("accept")) data-fields=(fields) {
+                p.actions { button.primary { "Run " (text::count(reply.blocks().count(), "block")) " in the sandbox" } }
+                (parts::verdict())
+            }
+            form.fields method="post" data-post=(route("reject")) data-fields=(fields) {
+                label { "Or say why not" input name="text"; }
+                p.actions { button { "Reject" } }
+                (parts::verdict())
+            }
+        }
+    }
+}
+
+fn filing(call: &Call, history: &History, route: &dyn Fn(&str) -> String) -> Markup {
+    let targets = &call.config().targets;
+    html! {
+        section.card {
+            h2 { "Take it further" }
+            details #as-task {
+                summary { "Make it a task for an agent" }
+                form.fields method="post" data-post=(route("task")) data-then="/tasks/{id}" {
+                    label { "The task's title" input name="title" required; }
+                    p.actions { button { "Commit the task" } }
+                    (parts::verdict())
+                }
+            }
+            @if history.last_blocks().is_some() && !targets.is_empty() {
+                details #as-plan {
+                    summary { "Make its latest blocks a plan" }
+                    form.fields method="post" data-post=(route("plan")) data-then="/review" {
+                        label { "The plan's title" input name="title" required; }
+                        label { "Target" select name="target" { @for name in targets.keys() { option { (name) } } } }
+                        p.actions { button { "Commit it, unapproved" } }
+                        (parts::verdict())
+                    }
+                }
+            }
+            details #delete {
+                summary { "Delete this session" }
+                div.actions { "Its history and its sandbox go for good." (parts::button("Delete", &route("delete"))) }
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Diffs, in pieces that a browser lays out only as they come into view.
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use crate::documents::layout;
+use crate::repo::{Change, FileDiff, Repo};
+use crate::text;
+
+const MOST_LINES: usize = 100_000;
+const MOST_BYTES: usize = 16 << 20;
+/// The style sheet guesses a piece's height from this.
+const PIECE: usize = 100;
+
+/// `None`: it is too large for a page.
+pub fn files(repo: &Repo, changes: &[Change]) -> Result<Option<Markup>> {
+    let (mut diffs, mut lines, mut bytes) = (Vec::new(), 0, 0);
+    for change in changes {
+        let diff = repo.diff(change)?;
+        (lines, bytes) = (lines + diff.patch.lines().count() + 1, bytes + diff.patch.len());
+        if lines > MOST_LINES || bytes > MOST_BYTES {
+            return Ok(None);
+        }
+        diffs.push(diff);
+    }
+    diffs.sort_by_key(|diff| layout::is_within(&diff.path, layout::HANDOFFS));
+    let (added, removed) = diffs
+        .iter()
+        .fold((0, 0), |(added, removed), diff| (added + diff.additions, removed + diff.deletions));
+    Ok(Some(html! {
+        h2 { (text::count(diffs.len(), "changed file")) " " (size(added, removed)) }
+        @if diffs.len() > 3 {
+            details {
+                summary { "List them" }
+                ul.plain { @for (index, diff) in diffs.iter().enumerate() {
+                    li { a href={ "#file-" (index) } { (text::line(&diff.path)) } " " (size(diff.additions, diff.deletions)) }
+                } }
+            }
+        }
+        @for (index, diff) in diffs.iter().enumerate() { (file(index, diff)) }
+    }))
+}
+
+fn file(index: usize, diff: &FileDiff) -> Markup {
+    let (patch, mut numbers) = (text::block(&diff.patch), [0_usize; 2]);
+    let lines: Vec<_> = patch.split_terminator('\n').map(|line| (line, place(line, &mut numbers))).collect();
+    html! {
+        details.file #(format!("file-{index}")) open {
+            summary {
+                span.path { (text::line(&diff.path)) }
+                span.muted { (diff.status) }
+                @for note in &diff.notes { span.pill.denied { (note) } }
+                (size(diff.additions, diff.deletions))
+            }
+            @for piece in lines.chunks(PIECE) {
+                div.lines.full[piece.len() == PIECE] { @for (line, (class, number)) in piece { div class=[class] data-n=[number] { (line) } } }
+            }
+        }
+    }
+}
+
+/// A line's class and number. `numbers` are those of the next old line and the next new one.
+fn place(line: &str, numbers: &mut [usize; 2]) -> (Option<&'static str>, Option<usize>) {
+    let mut take = |side: usize| (numbers[side], numbers[side] += 1).0;
+    match line.bytes().next() {
+        Some(b'+') => (Some("new"), Some(take(1))),
+        Some(b'-') => (Some("old"), Some(take(0))),
+        Some(b' ') => (None, Some((take(0), take(1)).1)),
+        Some(b'@') => {
+            let mut starts =
+                line.split(' ').skip(1).map(|range| range.get(1..)?.split(',').next()?.parse().ok());
+            *numbers = [(); 2].map(|()| starts.next().flatten().unwrap_or(0));
+            (Some("hunk"), None)
+        }
+        _ => (Some("hunk"), None),
+    }
+}
+
+fn size(added: usize, removed: usize) -> Markup {
+    html! { span.size { span.plus { "+" (added) } " " span.minus { "−" (removed) } } }
+}

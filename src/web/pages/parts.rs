@@ -1,0 +1,168 @@
+//! What several pages show.
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+
+use crate::board::{Card, Execution, State};
+use crate::documents::config::Config;
+use crate::gate::RunsEntry;
+use crate::pipe::message::Block;
+use crate::repo::records::{Check, Finding, Reach};
+use crate::store::Stage;
+use crate::text;
+
+/// The word is a class too.
+pub fn pill(word: &str) -> Markup {
+    html! { span class={ "pill " (word) } { (word) } }
+}
+
+/// One of agentlab's own messages, whose backticks mark code.
+pub fn words(message: &str) -> Markup {
+    html! {
+        @for (index, part) in text::line(message).split('`').enumerate() {
+            @if index % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
+}
+
+pub fn sentence(message: &str) -> Markup {
+    let start = [
+        "there ", "this ", "that ", "the ", "a ", "no ", "it ", "its ", "use ", "start ", "ask ", "did ",
+        "only ",
+    ];
+    match start.iter().any(|word| message.starts_with(word)) {
+        true => words(&(message[..1].to_uppercase() + &message[1..])),
+        false => words(message),
+    }
+}
+
+/// Without the commands for which the page has buttons.
+pub fn reason(card: &Card) -> Option<String> {
+    let reason = card.reason.as_deref().filter(|_| !card.is_plain())?;
+    let ends = [": `agentlab re", "; see `agentlab logs", "; reply with `agentlab answer"];
+    Some(reason[..ends.iter().filter_map(|end| reason.rfind(end)).max().unwrap_or(reason.len())].into())
+}
+
+/// Somebody else's words, lines and all.
+pub fn prose(words: &str) -> Markup {
+    html! { div.prose { (text::block(words.trim())) } }
+}
+
+pub fn code(code: &str) -> Markup {
+    html! { pre { code { (text::block(code)) } } }
+}
+
+/// The browser rewrites it in its own zone.
+pub fn time(at: Timestamp) -> Markup {
+    html! { time datetime=(format!("{at:.0}")) { (at.strftime("%Y-%m-%d %H:%M UTC")) } }
+}
+
+pub fn facts(facts: impl IntoIterator<Item = Option<String>>) -> String {
+    text::line(&facts.into_iter().flatten().filter(|fact| !fact.is_empty()).collect::<Vec<_>>().join(" · "))
+}
+
+pub fn link(path: &str, query: &impl serde::Serialize) -> String {
+    format!("{path}?{}", serde_html_form::to_string(query).unwrap_or_default())
+}
+
+/// Where a form says why it was refused.
+pub fn verdict() -> Markup {
+    html! { output role="alert" {} }
+}
+
+pub fn button(label: &str, route: &str) -> Markup {
+    html! { form.inline method="post" data-post=(route) { button { (label) } (verdict()) } }
+}
+
+/// `route` ends in `/stream`, with or without a query.
+pub fn log(route: &str) -> Markup {
+    html! { div.log role="log" aria-label="Log" aria-live="off" tabindex="0" data-stream=(route) {} }
+}
+
+pub fn pages(page: usize, is_last: bool, address: impl Fn(usize) -> String) -> Markup {
+    html! {
+        p.actions {
+            @if page > 0 { a.button href=(address(page - 1)) { "Previous" } }
+            @if !is_last { a.button href=(address(page + 1)) { "Next" } }
+        }
+    }
+}
+
+pub fn findings(findings: &[Finding]) -> Markup {
+    html! {
+        ul.plain {
+            @for Finding { rule, path, message } in findings {
+                li { span.pill.failed { (text::line(rule)) } " " code { (text::line(path)) } " " (words(message)) }
+            }
+        }
+    }
+}
+
+pub fn checks(checks: &[Check]) -> Markup {
+    html! {
+        ul.plain {
+            @for Check { name, passed, output } in checks {
+                li {
+                    (pill(passed.map_or("skipped", |passed| if passed { "passed" } else { "failed" }))) " " (name)
+                    @if *passed == Some(false) && !output.is_empty() { (code(&text::output(output))) }
+                }
+            }
+        }
+    }
+}
+
+pub fn reach(reach: &[Reach]) -> Markup {
+    html! {
+        ul.plain {
+            @for Reach { way, what, is_allowed, times } in reach {
+                li { (pill(if *is_allowed { "reached" } else { "denied" })) " " (way) ": " code { (text::line(what)) } @if *times > 1 { " ×" (times) } }
+            }
+        }
+    }
+}
+
+pub fn block(label: &str, block: &Block) -> Markup {
+    html! { figure.block { figcaption { (label) " · " (block.language.word()) } (code(&block.code)) } }
+}
+
+/// The exact code, and all that its target gives it.
+pub fn entry(entry: &RunsEntry, config: &Config) -> Markup {
+    html! {
+        @match &entry.work {
+            Err(cause) => p { (pill("failed")) " " (words(cause)) },
+            Ok(work) => {
+                p { code { (text::line(&entry.line)) } " on " strong { (work.target) } " " span.muted { (text::line(&config.targets[&work.target].reach())) } }
+                @for (step, number) in work.steps.iter().zip(1..) { (block(&format!("Step {number}"), step)) }
+                @for (step, number) in work.rollback.iter().zip(1..) { (block(&format!("If a step fails, rollback {number}"), step)) }
+            }
+        }
+    }
+}
+
+pub fn execution(execution: &Execution, now: Timestamp) -> Markup {
+    let Execution { approval, entry, progress, .. } = execution;
+    let age = progress.ended_at.map(|at| text::roughly(at, now) + " ago");
+    html! {
+        li.row {
+            (pill(progress.state.word()))
+            div {
+                a.title href={ "/production/" (execution.id()) } { (text::short(&entry.line, 120)) }
+                p.muted { (facts([entry.target().map(|target| format!("on {target}")), Some(format!("approved by {}", approval.signer.principal)), age])) }
+                @if let Some(reason) = why(execution) { p { (sentence(reason)) } }
+            }
+        }
+    }
+}
+
+/// As [`reason`].
+pub fn why(execution: &Execution) -> Option<&str> {
+    execution.reason.as_deref()?.split("; read `agentlab logs").next()
+}
+
+pub fn is_blocking(execution: &Execution) -> bool {
+    matches!(execution.progress.state, Stage::Failed | Stage::Unknown) && !execution.is_settled()
+}
+
+pub fn has_work_to_read(card: &Card) -> bool {
+    card.source.work.is_some() && card.state != State::Running || card.source.landing.is_some()
+}

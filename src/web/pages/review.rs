@@ -1,0 +1,216 @@
+//! All that a signature would cover and start, and the button that asks a passkey for it.
+
+use maud::{Markup, html};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Page, diff, parts, task};
+use crate::board::{Card, Offer, State};
+use crate::documents::names::Sha;
+use crate::gate::RunsEntry;
+use crate::repo::Change;
+use crate::repo::records::Finding;
+use crate::store::Stage;
+use crate::text;
+use crate::web::approvals::Terms;
+use crate::web::call::Call;
+use crate::web::route::Outcome;
+
+/// What a review was made from.
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Seen {
+    task: Option<String>,
+    trunk: Sha,
+    head: Option<Sha>,
+}
+
+pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
+    let (card, trunk) = (terms.task.as_deref().map(|id| call.card(id)).transpose()?, &call.board.trunk);
+    let is_open = card.is_none_or(|card| {
+        card.source.work.is_some() || card.state == State::Merged && trunk.reason().is_some()
+    });
+    let body = match (is_open.then(|| terms.offer(call)), card) {
+        (Some(Ok(offer)), _) if offer.is_empty() => html! {
+            div.empty { h2 { "Nothing to approve" } p { (text::line(&trunk.name)) " is as it was approved in " code { (trunk.approved.commit.short()) } "." } }
+        },
+        (Some(Ok(offer)), _) => offered(call, &terms, &offer)?,
+        (Some(Err(refused)), None) => return Err(refused),
+        (refusal, card) => {
+            let refusal = refusal.and_then(Result::err).map(|refused| refused.words());
+            let work = card.map(|card| call.control.contribution(&call.board, card)).transpose()?;
+            html! {
+                @if let Some(refusal) = refusal { div.notice.bad { p { "This cannot be approved: " (parts::words(&refusal.error)) } } }
+                @if let Some(work) = work {
+                    (findings(&work.findings))
+                    (changes(call, &work.changes)?.0)
+                    section.card { h2 { "Its plans" } @for entry in &work.runs { (parts::entry(entry, call.config())) } @if work.runs.is_empty() { p { "None." } } }
+                }
+            }
+        }
+    };
+    let title = card.map_or_else(|| format!("Approve {}", trunk.name), |card| card.source.title().into());
+    let content = html! {
+        div.heading { h1 { (text::line(&title)) } }
+        div.live.sticky #moved data-from=(parts::link("/review/moved", &Seen::of(call, card))) {}
+        @if let Some(card) = card { (evidence(call, card)) }
+        (body)
+        @if let Some(card) = card.filter(|_| call.may_act()) { (task::revise_form(card)) }
+    };
+    Ok(Page::new(Some(call), if card.is_some() { "Board" } else { "Production" }, &title, content))
+}
+
+/// The review itself never changes under its reader.
+pub fn moved(call: &Call, seen: Seen) -> Outcome<Page> {
+    let now = Seen::of(call, seen.task.as_deref().and_then(|id| call.board.find(id).ok()));
+    let content = html! {
+        div.live.sticky #moved data-from=(parts::link("/review/moved", &seen)) {
+            @if now != seen {
+                div.notice.bad role="alert" {
+                    p { @if now.head == seen.head { (text::line(&call.board.trunk.name)) } @else { "The branch" } " has moved since this page was loaded, so it cannot be signed." }
+                    a.button href="" { "Load it again" }
+                }
+            }
+        }
+    };
+    Ok(Page::new(Some(call), "Board", "Review", content))
+}
+
+impl Seen {
+    fn of(call: &Call, card: Option<&Card>) -> Self {
+        let head = card.and_then(|card| Some(card.source.work.as_ref()?.1));
+        Self { task: card.map(|card| card.source.id.to_string()), trunk: call.board.trunk.head, head }
+    }
+}
+
+fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
+    let Offer { proposal, warnings, open, .. } = offer;
+    let (files, is_shown) = changes(call, &proposal.changes)?;
+    let adjust = |label: &str, entry: &RunsEntry, (skip, rerun): (bool, bool)| {
+        let mut terms = terms.clone();
+        for (lines, is_wanted) in [(&mut terms.skip, skip), (&mut terms.rerun, rerun)] {
+            lines.retain(|line| *line != entry.line);
+            lines.extend(is_wanted.then(|| entry.line.clone()));
+        }
+        html! { @if call.may_act() { a.button href={ (parts::link("/review", &terms)) "#runs" } { (label) } } }
+    };
+    Ok(html! {
+        @for warning in warnings { div.notice { p { (parts::words(warning)) } } }
+        (findings(&offer.findings))
+        (files)
+        @if !proposal.task_files.is_empty() {
+            details {
+                summary { (text::count(proposal.task_files.len(), "task file")) " changed too. Those are only requests." }
+                ul.plain { @for change in &proposal.task_files { li { (text::line(&change.path)) } } }
+            }
+        }
+        @if !open.is_empty() {
+            section.card {
+                h2 { "Still open from earlier approvals" }
+                @for execution in open {
+                    ul.rows { (parts::execution(execution, call.now)) }
+                    @if execution.progress.state == Stage::Pending { (parts::entry(&execution.entry, &execution.approval.config)) }
+                    @if offer.repeats(execution) { p.actions { "Both versions will run." (adjust("Run only the new one", &execution.entry, (true, true))) } }
+                    @if parts::is_blocking(execution) && proposal.runs.iter().all(|entry| entry.line != execution.entry.line) {
+                        p.actions { (adjust("Run it again", &execution.entry, (false, true))) (adjust("Skip it", &execution.entry, (true, false))) }
+                    }
+                }
+            }
+        }
+        section.card.attention #runs {
+            h2 { @if proposal.runs.is_empty() { "This approval runs nothing" } @else { "This approval runs" } }
+            @for entry in &proposal.runs {
+                (parts::entry(entry, &proposal.config))
+                p.actions { (adjust("Do not run this", entry, (true, false))) }
+            }
+            @for line in &proposal.skips { p { (parts::pill("skipped")) " " code { (text::line(line)) } } }
+            @if !terms.skip.is_empty() || !terms.rerun.is_empty() {
+                p { a href=(parts::link("/review", &Terms { task: terms.task.clone(), ..Terms::default() })) { "Undo my choices" } }
+            }
+            details { summary { "The commit that you sign" } (parts::code(&commit(offer))) }
+            (signing(call, terms, offer, is_shown))
+        }
+    })
+}
+
+fn signing(call: &Call, terms: &Terms, offer: &Offer<'_>, is_shown: bool) -> Markup {
+    let signers = &call.board.trunk.approved.signers;
+    let has_passkey =
+        call.passkey_origin().is_ok_and(|origin| signers.passkeys(origin.host()).next().is_some());
+    let mut command = vec![
+        "agentlab".into(),
+        "approve".into(),
+        offer.card.map_or("--trunk".into(), |card| card.source.id.to_string()),
+    ];
+    command.extend(
+        [("--skip", &terms.skip), ("--rerun", &terms.rerun)]
+            .into_iter()
+            .flat_map(|(flag, lines)| lines.iter().flat_map(move |line| [flag.into(), line.clone()])),
+    );
+    let command = shlex::try_join(command.iter().map(String::as_str)).unwrap_or_default();
+    let next = if offer.proposal.runs.is_empty() { "/" } else { "/production" };
+    html! {
+        @if has_passkey && is_shown && call.may_act() {
+            form.fields method="post" data-flow="approve" data-post="/api/v1/approvals" data-then=(next)
+                data-fields=(json!({"task": terms.task, "skip": terms.skip, "rerun": terms.rerun, "offer": offer.id()})) {
+                @if !offer.findings.is_empty() {
+                    label.tick { input type="checkbox" name="override" required; "I accept it with its " (text::count(offer.findings.len(), "policy finding")) }
+                }
+                p.actions { button.primary { "Approve with a passkey" } }
+                (parts::verdict())
+            }
+        } @else if call.may_act() && is_shown {
+            p { "No passkey can approve from this address yet. " a href="/account" { "Enrol one" } "." }
+        }
+        p.muted { "To sign with your SSH key: " code { (text::line(&command)) } }
+    }
+}
+
+fn commit(offer: &Offer<'_>) -> String {
+    let parents: String = offer.parents.iter().map(|parent| format!("parent {parent}\n")).collect();
+    format!("tree {}\n{parents}\n{}", offer.proposal.tree, offer.message)
+}
+
+/// With whether all of it is there.
+fn changes(call: &Call, changes: &[Change]) -> Outcome<(Markup, bool)> {
+    let too_large = html! { div.notice.bad { p { "This diff is over 100,000 lines or 16 MiB, so it can be read and signed only in a terminal." } } };
+    Ok(diff::files(&call.control.repo, changes)?
+        .map_or((too_large, false), |files| (html! { section { (files) } }, true)))
+}
+
+fn findings(findings: &[Finding]) -> Markup {
+    html! { @if !findings.is_empty() { section.card.bad { h2 { "Policy findings" } (parts::findings(findings)) } } }
+}
+
+/// It informs, and decides nothing.
+fn evidence(call: &Call, card: &Card) -> Markup {
+    let (source, reach) = (&card.source, card.reach());
+    let Some((run, end)) = card.last_ended() else { return html! {} };
+    let facts = [
+        Some(format!("{} by {}", text::count(source.runs().len(), "run"), run.agent)),
+        Some(call.control.usage_of(&source.id).describe()),
+    ];
+    let is_stale = source.work.as_ref().is_some_and(|(_, head)| Some(*head) != end.head);
+    html! {
+        p.lead { (parts::pill(card.state.word())) " " span.muted { (parts::facts(facts)) " · " } a href={ "/tasks/" (source.id) } { "Log and timeline" } }
+        div.cards {
+            @if let Some(summary) = &end.summary { section.card { h2 { (run.agent) " says" } (parts::prose(summary)) } }
+            @if !end.checks.is_empty() {
+                section.card { h2 { "Checks" @if is_stale { ", before the latest commits" } } (parts::checks(&end.checks)) }
+            }
+            @if let Some((opinion, end)) = source.opinion().and_then(|run| Some((run, run.end.as_ref()?))) {
+                section.card {
+                    h2 { "A second opinion: " (opinion.agent) " " (end.verdict().map_or("gave no verdict", |approves| if approves { "would approve" } else { "would revise" })) }
+                    (parts::prose(end.summary.as_ref().or(end.reason.as_ref()).map_or("", String::as_str)))
+                }
+            }
+            @if !reach.is_empty() || !run.grants.is_empty() {
+                section.card {
+                    h2 { "Beyond the workspace" }
+                    @for grant in &run.grants { p.muted { "Granted " (text::line(grant)) } }
+                    (parts::reach(&reach))
+                }
+            }
+        }
+    }
+}

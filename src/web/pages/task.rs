@@ -1,0 +1,200 @@
+//! One task: what can be done about it, its log, its handoff and its timeline.
+
+use std::num::NonZeroUsize;
+
+use maud::{Markup, html};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Page, parts};
+use crate::board::{Card, State};
+use crate::documents::{self, layout};
+use crate::repo::records::{Cause, Outcome as Ending, Run};
+use crate::report::Brief;
+use crate::store::meter::Usage;
+use crate::text;
+use crate::web::api::OfRun;
+use crate::web::call::Call;
+use crate::web::files;
+use crate::web::route::Outcome;
+
+const MOST_RUNS: usize = 30;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Which {
+    id: String,
+    /// Whose log to show. Default: the latest.
+    run: Option<NonZeroUsize>,
+    #[serde(default)]
+    opinion: bool,
+}
+
+pub fn one(call: &Call, which: Which) -> Outcome<Page> {
+    let card = call.card(&which.id)?;
+    let (source, id) = (&card.source, &card.source.id);
+    let mut runs: Vec<&Run> = source.record.iter().flat_map(|record| record.all_runs()).collect();
+    runs.sort_by_key(|run| std::cmp::Reverse(run.started_at));
+    let is_chosen = |run: &&&Run| {
+        (run.cause == Cause::Opinion) == which.opinion
+            && which.run.is_none_or(|number| number.get() == run.number)
+    };
+    let facts = [
+        Some(id.to_string()),
+        card.agent.as_ref().map(ToString::to_string),
+        Some(call.control.usage_of(id).describe()),
+    ];
+    let last = source.runs().last();
+    let content = html! {
+        div.live #summary {
+            div.heading { h1 { (text::line(source.title())) } }
+            p.lead { (parts::pill(card.state.word())) " " span.muted { (parts::facts(facts)) } }
+            @if let Some(reason) = parts::reason(card).filter(|_| card.state != State::Asking) { div.notice { p { (parts::sentence(&reason)) } } }
+            @for warning in source.warnings() { div.notice { p { (parts::words(&warning)) } } }
+        }
+        div.live #actions { (actions(call, card)) }
+        div.columns {
+            div {
+                div.live #words {
+                    @if let Some((run, words)) = last.and_then(|run| Some((run, run.end.as_ref()?.summary.as_ref()?))) {
+                        section.card { h2 { @if run.ended(Ending::Answered).is_some() { "The answer" } @else { (run.agent) " says" } } (parts::prose(words)) }
+                    }
+                }
+                section.live #log {
+                    @if let Some(run) = runs.iter().find(is_chosen) {
+                        div.heading { h2 { "Log of " (run.name()) } a href={ "/api/v1/tasks/" (id) "/log?" (query(run)) } { "Download" } }
+                        (parts::log(&format!("/api/v1/tasks/{id}/stream?{}", query(run))))
+                    } @else {
+                        div.empty { h2 { "No run yet" } p { "Its log appears here as soon as an agent starts." } }
+                    }
+                }
+                div.live #documents {
+                    @if let Some(handoff) = handoff(call, card)? { section.card { h2 { "Handoff" } (parts::prose(&handoff)) } }
+                    @if let Ok(task) = &source.task {
+                        section.card { h2 { "The task " span.muted { (text::line(&task.path)) } } (parts::prose(&task.body)) }
+                    }
+                }
+            }
+            section.live #timeline {
+                h2 { "Timeline" }
+                @let executions = call.board.executions_of(card);
+                @if !executions.is_empty() { ul.rows { @for execution in executions.iter().rev().take(5) { (parts::execution(execution, call.now)) } } }
+                ol.timeline {
+                    @if let Some(landing) = &source.landing { li { strong { "Landed in " (landing.commit.short()) } p.muted { (parts::time(landing.at)) } } }
+                    @for run in runs.iter().take(MOST_RUNS) { (event(call, card, run)) }
+                    li {
+                        strong { "Committed" }
+                        @if let Some(routing) = card.routing.as_ref().filter(|_| runs.is_empty()) { p.muted { (parts::sentence(routing)) } }
+                    }
+                }
+            }
+        }
+    };
+    Ok(Page::new(Some(call), "Board", source.title(), content))
+}
+
+pub fn brief(call: &Call, OfRun { id, run }: OfRun) -> Outcome<Page> {
+    let card = call.card(&id)?;
+    let content = html! {
+        div.heading { h1 { "The briefing" } a.button href={ "/tasks/" (card.source.id) } { "Back to the task" } }
+        (parts::code(&Brief::of(&call.control, &call.board, card, run)?.briefing))
+    };
+    Ok(Page::new(Some(call), "Board", "The briefing", content))
+}
+
+pub fn revise_form(card: &Card) -> Markup {
+    let id = &card.source.id;
+    html! {
+        details #revise {
+            summary { "Ask for changes" }
+            form.fields method="post" data-post={ "/api/v1/tasks/" (id) "/revise" } data-then="/tasks/{id}" {
+                label { "What should change?" textarea name="text" rows="4" required[card.source.conflicts.is_empty()] {} }
+                @if card.source.work.is_some() {
+                    label.tick { input type="checkbox" name="update" checked[!card.source.conflicts.is_empty()]; "Merge trunk in first, and resolve any conflicts" }
+                }
+                p.actions { button { "Send it back" } }
+                (parts::verdict())
+            }
+        }
+    }
+}
+
+fn actions(call: &Call, card: &Card) -> Markup {
+    let (id, state) = (&card.source.id, card.state);
+    let (route, may_edit) =
+        (|verb: &str| format!("/api/v1/tasks/{id}/{verb}"), call.may_act() && card.source.task.is_ok());
+    let question =
+        card.last_ended().and_then(|(_, end)| end.question.as_ref()).filter(|_| state == State::Asking);
+    let is_early = state == State::Waiting && card.want.as_ref().is_some_and(|want| want.delay.is_some());
+    html! {
+        @if let Some(question) = question {
+            section.card.attention {
+                h2 { "The agent asks" }
+                (parts::prose(question))
+                @if may_edit {
+                    form.fields method="post" data-post=(route("answer")) {
+                        label { "Your answer" textarea name="text" rows="3" required {} }
+                        p.actions { button.primary { "Answer" } }
+                        (parts::verdict())
+                    }
+                }
+            }
+        }
+        div.actions {
+            @if parts::has_work_to_read(card) {
+                a.button.primary[state == State::Review] href={ "/review?task=" (id) } { @if state == State::Done { "See the work" } @else { "Review" } }
+            }
+            @if may_edit && (matches!(state, State::Failed | State::Cancelled | State::Review) || is_early) {
+                (parts::button(if is_early { "Run now" } else { "Retry" }, &route("retry")))
+            }
+            @if may_edit && !matches!(state, State::Cancelled | State::Done | State::Merged) { (parts::button("Cancel the task", &route("cancel"))) }
+        }
+        @if may_edit { (revise_form(card)) }
+    }
+}
+
+fn event(call: &Call, card: &Card, run: &Run) -> Markup {
+    let (id, end) = (&card.source.id, run.end.as_ref());
+    let facts = [
+        (run.cause != Cause::Request).then(|| run.cause.to_string()),
+        end.map(|end| format!("took {}", text::roughly(run.started_at, end.at))),
+        end.map(|end| end.usage.values().copied().sum::<Usage>().describe()),
+    ];
+    let has_output = end.is_some_and(|end| !end.output.is_empty());
+    let output = if has_output { files::list(&call.control.output_of(id, run), 1000) } else { Vec::new() };
+    html! {
+        li {
+            p { a.title href={ "/tasks/" (id) "?" (query(run)) } { (run.agent) ", " (run.name()) } " " (parts::pill(end.map_or("running", |end| end.outcome.word()))) }
+            p.muted { (parts::time(run.started_at)) @if let facts = parts::facts(facts) && !facts.is_empty() { " · " (facts) } }
+            @if let Some(end) = end {
+                @if let Some(reason) = &end.reason { p { (parts::sentence(reason)) } }
+                (parts::findings(&end.findings)) (parts::checks(&end.checks)) (parts::reach(&end.reach))
+                @if let Some(fix) = &end.egress_fix { p { (parts::words(fix)) } }
+            }
+            @for path in output {
+                p { "Output: " a href=(parts::link(&format!("/api/v1/tasks/{id}/output"), &[("run", &run.number.to_string()), ("path", &path)])) { (text::line(&path)) } }
+            }
+            details #(format!("receipt-{}", run.name().replace(' ', "-"))) {
+                summary { "Briefed with " (text::count(run.receipt.len(), "document")) }
+                ol.receipt { @for document in &run.receipt { li { (text::line(&document.path)) " " code { (document.blob.short()) } } } }
+                @for grant in &run.grants { p.muted { "Granted " (text::line(grant)) } }
+                @if let Some(routing) = &run.routing { p.muted { "Why this agent: " (parts::words(routing)) } }
+                @if run.cause != Cause::Opinion { a href={ "/tasks/" (id) "/brief?run=" (run.number) } { "Read the whole briefing" } }
+            }
+        }
+    }
+}
+
+fn query(run: &Run) -> String {
+    format!("run={}{}", run.number, if run.cause == Cause::Opinion { "&opinion=true" } else { "" })
+}
+
+fn handoff(call: &Call, card: &Card) -> Outcome<Option<String>> {
+    let repo = &call.control.repo;
+    let tree =
+        card.source.work.as_ref().map_or(Ok(call.board.trunk.tree), |(_, head)| repo.tree_of(*head))?;
+    let file = repo.entry(tree, &layout::handoff(&card.source.id))?.filter(|entry| entry.is_regular());
+    Ok(file
+        .map(|file| repo.parse(file.id, documents::decode))
+        .transpose()?
+        .map(|text| text.unwrap_or_else(|fault| fault.message)))
+}

@@ -1,0 +1,178 @@
+//! Chat, in the terminal and over the API, against a scripted model in each of the four APIs.
+
+use serde_json::json;
+
+use crate::support::client::Client;
+use crate::support::model::{Model, Reply, Request};
+use crate::support::{Lab, engine, has, lacks, wait_until};
+
+const AGENTS: &str = "agents: {script: {SCRIPTED}}\nPRODUCTION";
+
+/// It says back what follows `say:` in the person's last message, with `|` for a line break. Otherwise it is done.
+pub fn parrot() -> Model {
+    Model::start(|request| {
+        let said = last_message(request);
+        let text =
+            said.rsplit_once("say:").map_or("That is done.".into(), |(_, words)| words.replace('|', "\n"));
+        let is_cut = said.contains("cut short");
+        let reason = |whole, cut| if is_cut { cut } else { whole };
+        let body = match &*request.path {
+            _ if said.contains("refuse") && !said.contains("say:") => {
+                return Reply::json(500, &json!({"error": {"message": "not today"}}));
+            }
+            "/v1/messages" => json!({
+                "content": [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": text}], "stop_reason": reason("end_turn", "max_tokens"),
+                "usage": {"input_tokens": 1000, "output_tokens": 100},
+            }),
+            "/v1/responses" => json!({
+                "output": [{"type": "reasoning", "content": [{"text": "Hm."}]}, {"type": "message", "content": [{"type": "output_text", "text": text}]}],
+                "status": reason("completed", "incomplete"), "usage": {"input_tokens": 1000, "output_tokens": 100},
+            }),
+            "/v1/chat/completions" => json!({
+                "choices": [{"message": {"content": text}, "finish_reason": reason("stop", "length")}],
+                "usage": {"prompt_tokens": 1000, "completion_tokens": 100},
+            }),
+            _ => json!({
+                "candidates": [{"content": {"parts": [{"text": "Hm.", "thought": true}, {"text": text}]}, "finishReason": reason("STOP", "MAX_TOKENS")}],
+                "usageMetadata": {"promptTokenCount": 1000, "candidatesTokenCount": 100},
+            }),
+        };
+        Reply::json(200, &body)
+    })
+}
+
+fn last_message(request: &Request) -> String {
+    let turns =
+        ["messages", "input", "contents"].iter().find_map(|key| request.body[key].as_array()).unwrap();
+    let last = turns.last().unwrap();
+    last["content"].as_str().or(last["parts"][0]["text"].as_str()).unwrap().into()
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn each_provider_proposes_and_only_what_is_accepted_runs() {
+    let model = parrot();
+    let mut lab = Lab::calling(&model, &format!("  ollama: {{base_url: '{}'}}\n{AGENTS}", model.url));
+    let input = "say:Count.|```sh|echo rejected >>count|```\nno\ncut short, say:```sh|echo cut >>count|```\n\
+                 say:```sh|echo accepted >>count|```|```python|print(len(open('count').readlines()) * 111)|```\ny\n";
+    let cases = [
+        ("GEMINI_API_KEY", "/v1beta/models/gemini-3.5-flash:generateContent", "x-goog-api-key"),
+        ("ANTHROPIC_API_KEY", "/v1/messages", "x-api-key"),
+        ("OPENAI_API_KEY", "/v1/responses", "authorization"),
+        ("", "/v1/chat/completions", ""),
+    ];
+    for ((variable, path, header), round) in cases.into_iter().zip(1..) {
+        let named = ["chat", "--provider", "ollama", "--model", "small"];
+        if variable.is_empty() {
+            has(lab.run(&["chat"]).refused(), "none of GEMINI_API_KEY");
+        }
+        let shown = lab.type_in(if variable.is_empty() { &named } else { &named[..1] }, input).ok();
+        let (last, output) = (model.received().pop().unwrap(), (111 * round).to_string());
+        assert_eq!((&*last.path, model.received().len()), (path, 4 * round));
+        has(last_message(&last), &format!("{output}\nblock 2 succeeded"));
+        has(&shown, &format!("│ {output}"));
+        has(&shown, "Nothing of this can run: the reply was cut short.");
+        lacks(&shown, "Hm.");
+        lab.env.remove(variable).inspect(|key| has(&last.headers[header], key));
+    }
+    let usage = lab.json(&["usage"]);
+    assert_eq!(
+        [&usage["tasks"][0]["task"], &usage["total"]["requests"], &usage["total"]["unpriced_requests"]],
+        [&json!("chat.default"), &json!(16), &json!(0)]
+    );
+    let container = engine::inspect(&lab.container("chat.default"));
+    assert_eq!(
+        [&container["HostConfig"]["NetworkMode"], &container["HostConfig"]["ReadonlyRootfs"]],
+        [&json!("none"), &json!(true)]
+    );
+    lacks(lab.everything_stored() + &container.to_string(), "made-up-");
+    assert_eq!(lab.git(&["status", "--short"]), "");
+    lab.run(&["chat", "--delete"]).ok();
+    assert_eq!(
+        (
+            lab.run(&["chat", "--list"]).ok(),
+            engine::docker(&["volume", "ls", "-q", "--filter", &lab.label()]).ok()
+        ),
+        Default::default()
+    );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_chat_reaches_production_only_as_a_signed_plan_and_keeps_its_budget() {
+    let model = parrot();
+    let lab = Lab::calling(
+        &model,
+        &format!(
+            "{AGENTS}\nchat: {{provider: anthropic, model: priced, timeout: 1s, budget: {{run: 5}}}}\nprices: {{priced: {{input: 1000, output: 0}}}}"
+        ),
+    );
+    let chat = |input: &str| lab.type_in(&["chat", "--session", "ops"], input);
+    has(chat("say:```sh|sleep 999|```|```sh|echo never|```\ny\n").ok(), "block 1 was stopped after 1s");
+    has(chat("refuse\n").ok(), "anthropic answered 500 (not today)");
+    // A proposal that is left open is offered again, and the end of the input is no yes.
+    chat("say:```sh|echo one|```\n").ok();
+    has(chat("").ok(), "Run 1 block in the sandbox?");
+    let filed = chat(
+        "Too dull, say:Why.|# Rollback|````sh|echo '```' >>/srv/log|````\n/plan nowhere X\n/plan production Rollback\n/plan production Mark it\n/task Do it well\n",
+    );
+    has(&filed.stderr, "its targets are: production");
+    has(&filed.stderr, "give it another title");
+    has(last_message(&model.received().pop().unwrap()), "none was run.]\n\nToo dull");
+    has(lab.read("tasks/do-it-well.md"), "**The operator**\n\n> say:```sh|sleep 999");
+    lab.run(&["cancel", "do-it-well"]).ok();
+    lab.up_once();
+    assert_eq!(lab.effects(), "");
+    lab.approve(&["--trunk"]);
+    lab.up_once();
+    assert_eq!(lab.effects(), "```\n");
+
+    has(chat("n\nOne more.\nAnd another.\n").ok(), "this chat's budget of $5.00 is spent");
+    assert_eq!(lab.json(&["usage"])["total"]["cost_usd"], 5.0);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_yes_goes_only_to_the_open_proposal_and_never_runs_it_twice() {
+    let model = parrot();
+    let lab = Lab::calling(&model, &format!("{AGENTS}\nbudget: {{day: 100}}"));
+    lab.type_in(
+        &["chat"],
+        "say:```sh|echo old|```\nsay:```sh|echo began >>~/log; echo waiting; sleep 999|```\n",
+    )
+    .ok();
+    let daemon = lab.up();
+    let client = Client::new(&lab, &daemon, "operator");
+    let accept = |client: &Client, number: usize| {
+        client.post("/chats/default/accept", json!({"proposal": number})).status
+    };
+    assert_eq!(
+        (
+            &client.get("/chats/default")["proposal"],
+            accept(&client, 1),
+            accept(&client, 3),
+            accept(&client, 3)
+        ),
+        (&json!(3), 422, 200, 409)
+    );
+    wait_until("it has begun", || lab.exec("chat.default", "cat ~/log").stdout == "began\n");
+    drop(daemon);
+
+    let daemon = lab.up();
+    let client = Client::new(&lab, &daemon, "operator");
+    let is_idle = || client.get("/chats/default")["is_busy"] == false;
+    assert_eq!(accept(&client, 3), 422);
+    client.post("/chats/default/say", json!({"text": "say:```sh|cat ~/log; sleep 999|```"})).json();
+    wait_until("it has replied", is_idle);
+    has(last_message(&model.received().pop().unwrap()), "How far they got is not known");
+    assert_eq!(accept(&client, 6), 200);
+    wait_until("it runs", || lab.exec("chat.default", "pgrep -x sleep").code == Some(0));
+    client.post("/chats/default/stop", json!({})).json();
+    wait_until("it has stopped", is_idle);
+    assert_eq!(
+        client.get("/chats/default")["entries"][8]["output"],
+        "began\nblock 1 was stopped by the operator\n"
+    );
+    lab.type_in(&["chat", "--session", "other"], "Hello.\n").ok();
+    wait_until("the daemon has counted it", || client.get("/usage")["total"]["requests"] == 4);
+}
