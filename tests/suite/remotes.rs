@@ -80,7 +80,7 @@ fn an_approval_that_loses_a_race_leaves_no_commit_and_is_offered_again() {
 
     lose_a_race(&laptop, &rival, "more.sh");
     let reviewed = laptop.git(&["rev-parse", "origin/main"]);
-    has(laptop.run(&["approve", "--trunk", "--yes", "--head", &reviewed]).refused(), "is not the head");
+    has(laptop.run(&["approve", "--trunk", "--yes", "--head", &reviewed]).refused(), "a change to more.sh meanwhile");
     lose_a_race(&laptop, &rival, "tasks/rival.md");
     laptop.run(&["task", "Mine"]).ok();
     laptop.approve(&["--trunk"]);
@@ -183,6 +183,7 @@ printf '%s' -----BEGIN ' OPENSSH PRIVATE KEY-----' >key; git add .; git commit -
     server.sh("rm ../hub.git/hooks/pre-receive");
     server.up_once();
     laptop.expect("barred", "review");
+    server.git(&["pull", "--quiet", "origin", "main"]);
     lose_a_race(&laptop, &server, "unread.sh");
     let head = laptop.task("welcome")["head"].take();
     let refusal =
