@@ -129,7 +129,8 @@ impl Talk<'_> {
             _ if word.strip_prefix('/').is_some_and(|name| name.chars().all(char::is_alphabetic))
                 && rest.is_empty() =>
             {
-                return Ok(say!("{HELP}"));
+                say!("{HELP}");
+                return Ok(());
             }
             (_, Some(number), "y" | "yes") => Move::Accept(number),
             (_, Some(number), "" | "n" | "no") => Move::Reject(number, String::new()),

@@ -1,6 +1,9 @@
 use std::fs;
+use std::io::IsTerminal;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -17,6 +20,9 @@ pub struct Args {
     /// Leave the scratch repo and its workspace, to look around in
     #[arg(long)]
     keep: bool,
+    /// Then open the console on it, with another task to review, until Ctrl-C
+    #[arg(long)]
+    console: bool,
 }
 
 const TASK: &str = "add-a-disk-alert";
@@ -33,13 +39,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let folder = scratch.path().canonicalize()?;
     let stage = Stage { scratch: Scratch::new(&folder, "demo")?, production: folder.join("production") };
     stage.build()?;
-    let played = stage.play(&folder.join("key"));
+    let played =
+        stage.play(&folder.join("key")).and_then(|()| if args.console { stage.serve() } else { Ok(()) });
     if args.keep {
-        say!(
-            "\nTo look around: cd {} && export AGENTLAB_HOME={}",
-            stage.scratch.repo.display(),
-            stage.scratch.state.display()
-        );
+        stage.say_where();
     } else {
         stage.scratch.remove_containers()?;
     }
@@ -94,6 +97,46 @@ impl Stage {
 
         narrate("That is the whole job. For your own repo and a real agent, run `agentlab init` there.");
         Ok(())
+    }
+
+    fn serve(&self) -> Result<()> {
+        narrate("6. The console. Add tasks there; the scripted agent does the same thing for each.");
+        self.show(&["agentlab", "task", "Install the alert again"])?;
+        let mut command = self.scratch.command(&["agentlab", "up", "--listen", "127.0.0.1:0"])?;
+        block_on(async {
+            // Ctrl-C is passed on to the daemon, and this process outlives that to clean up.
+            let mut interrupt = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
+            let mut daemon = command.process_group(0).spawn()?;
+            let mut is_open = false;
+            while daemon.try_wait()?.is_none() {
+                if let Some(link) =
+                    (!is_open).then(|| self.scratch.quietly(&["agentlab", "console"]).ok()).flatten()
+                {
+                    let link = String::from_utf8(link)?;
+                    self.say_where();
+                    say!("Open {}\nCtrl-C ends the demo.\n", paint(BOLD, link.trim()));
+                    is_open = true;
+                    // Without a desktop, the printed link is the way.
+                    let _ = std::io::stdout().is_terminal().then(|| open::that_detached(link.trim()));
+                }
+                if tokio::time::timeout(Duration::from_millis(200), interrupt.recv()).await.is_ok() {
+                    rustix::process::kill_process(
+                        rustix::process::Pid::from_child(&daemon),
+                        rustix::process::Signal::TERM,
+                    )?;
+                }
+            }
+            ensure!(is_open, "the daemon stopped before it served the console");
+            Ok(())
+        })
+    }
+
+    fn say_where(&self) {
+        say!(
+            "\nTo look around: cd {} && export AGENTLAB_HOME={}",
+            self.scratch.repo.display(),
+            self.scratch.state.display()
+        );
     }
 
     fn show(&self, argv: &[&str]) -> Result<()> {

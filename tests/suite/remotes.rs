@@ -80,7 +80,10 @@ fn an_approval_that_loses_a_race_leaves_no_commit_and_is_offered_again() {
 
     lose_a_race(&laptop, &rival, "more.sh");
     let reviewed = laptop.git(&["rev-parse", "origin/main"]);
-    has(laptop.run(&["approve", "--trunk", "--yes", "--head", &reviewed]).refused(), "a change to more.sh meanwhile");
+    has(
+        laptop.run(&["approve", "--trunk", "--yes", "--head", &reviewed]).refused(),
+        "a change to more.sh meanwhile",
+    );
     lose_a_race(&laptop, &rival, "tasks/rival.md");
     laptop.run(&["task", "Mine"]).ok();
     laptop.approve(&["--trunk"]);

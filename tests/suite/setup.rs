@@ -53,7 +53,12 @@ fn doctor_names_each_thing_that_is_missing() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn the_demo_refuses_and_then_reaches_its_stand_in_for_production() {
-    let shown = Lab::empty().on_engine().run(&["demo"]).ok();
+    let lab = Lab::empty().on_engine();
+    let demo = lab.start(&["demo", "--console"]);
+    demo.wait_for_log("install-the-alert-again: review");
+    demo.wait_for_log("/sign-in?link=");
+    demo.interrupt();
+    let shown = demo.wait();
     has(&shown, "I am a script, not a model");
     let (before, after) = shown.split_once("5. Sign for it").unwrap();
     has(before, "The production folder is still empty.");

@@ -153,7 +153,8 @@ document.addEventListener("keydown", ({ key, ctrlKey, metaKey, target }) => {
 const streams = new Map();
 
 /** @param {string} tag @param {string} text @param {string} className */
-const element = (tag, text, className = "") => Object.assign(document.createElement(tag), { textContent: text, className });
+const element = (tag, text, className = "") =>
+  Object.assign(document.createElement(tag), { textContent: text, className });
 
 /** @param {{at: string, kind: string, text: string}} entry */
 function logLine({ at, kind, text }) {
@@ -205,14 +206,19 @@ let isBehind = false;
 /** @param {Element} region @param {Element} fresh */
 function replace(region, fresh) {
   // What somebody has typed is never thrown away.
-  const typed = [...controls(region)].filter(({ type, value, defaultValue }) => /^text/.test(type) && value !== defaultValue);
+  const typed = [...controls(region)].filter(
+    ({ type, value, defaultValue }) => /^text/.test(type) && value !== defaultValue,
+  );
   if (typed.length > 0 || sent.get(region.id) === fresh.outerHTML) return;
   sent.set(region.id, fresh.outerHTML);
-  for (const { id } of region.querySelectorAll("details[id][open]")) fresh.querySelector(`#${id}`)?.setAttribute("open", "");
+  for (const { id } of region.querySelectorAll("details[id][open]"))
+    fresh.querySelector(`#${id}`)?.setAttribute("open", "");
   const focusable = "a, button, summary, input, textarea, select, [tabindex]";
   const focused = region.contains(document.activeElement) ? document.activeElement?.outerHTML : undefined;
   region.replaceWith(fresh);
-  /** @type {HTMLElement[]} */ ([...fresh.querySelectorAll(focusable)]).find((twin) => twin.outerHTML === focused)?.focus();
+  /** @type {HTMLElement[]} */ ([...fresh.querySelectorAll(focusable)])
+    .find((twin) => twin.outerHTML === focused)
+    ?.focus();
   if (fresh.hasAttribute("data-follow")) fresh.lastElementChild?.scrollIntoView({ block: "start" });
 }
 

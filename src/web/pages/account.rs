@@ -57,7 +57,7 @@ pub fn own(call: &Call, _: Nothing) -> Outcome<Page> {
     let (signers, passkeys) = (&call.board.trunk.approved.signers, call.database()?.passkeys()?);
     let content = html! {
         div.heading {
-            h1 { (call.name()) " " span.muted { (call.member.as_ref().map_or("", |member| member.role.word())) } }
+            h1 { "Your account " span.muted { "Role: " (call.member.as_ref().map_or("", |member| member.role.word())) } }
             form.inline method="post" data-post="/session/end" data-then="/" { button { "Sign out" } (parts::verdict()) }
         }
         section.card.narrow {

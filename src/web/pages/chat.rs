@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Page, parts};
+use super::{Page, markdown, parts};
 use crate::chat::{self, Choice, Entry, History, Part, Reply};
 use crate::documents::names::Name;
 use crate::text;
@@ -88,7 +88,7 @@ fn entry(entry: &Entry) -> Markup {
                 p.muted { (text::line(&reply.model)) }
                 @for part in &reply.parts {
                     @match part {
-                        Part::Prose(words) => (parts::prose(words)),
+                        Part::Prose(words) => (markdown::render(words)),
                         Part::Block(block) => (parts::block("To run", block)),
                     }
                 }

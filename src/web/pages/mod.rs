@@ -8,6 +8,7 @@ pub mod agents;
 pub mod board;
 pub mod chat;
 mod diff;
+mod markdown;
 mod parts;
 pub mod production;
 pub mod review;

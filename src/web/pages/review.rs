@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Page, diff, parts, task};
+use super::{Page, diff, markdown, parts, task};
 use crate::board::{Card, Offer, State};
 use crate::documents::names::Sha;
 use crate::gate::RunsEntry;
@@ -97,6 +97,10 @@ fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
     Ok(html! {
         @for warning in warnings { div.notice { p { (parts::words(warning)) } } }
         (findings(&offer.findings))
+        p.actions {
+            a.button href="#runs" { "Jump to what it runs" }
+            span.muted { @if proposal.runs.is_empty() { "Nothing" } @else { (text::line(&text::some_of(proposal.runs.iter().map(|entry| &*entry.line)))) } }
+        }
         (files)
         @if !proposal.task_files.is_empty() {
             details {
@@ -194,14 +198,14 @@ fn evidence(call: &Call, card: &Card) -> Markup {
     html! {
         p.lead { (parts::pill(card.state.word())) " " span.muted { (parts::facts(facts)) " · " } a href={ "/tasks/" (source.id) } { "Log and timeline" } }
         div.cards {
-            @if let Some(summary) = &end.summary { section.card { h2 { (run.agent) " says" } (parts::prose(summary)) } }
+            @if let Some(summary) = &end.summary { section.card { h2 { (run.agent) " says" } (markdown::render(summary)) } }
             @if !end.checks.is_empty() {
                 section.card { h2 { "Checks" @if is_stale { ", before the latest commits" } } (parts::checks(&end.checks)) }
             }
             @if let Some((opinion, end)) = source.opinion().and_then(|run| Some((run, run.end.as_ref()?))) {
                 section.card {
                     h2 { "A second opinion: " (opinion.agent) " " (end.verdict().map_or("gave no verdict", |approves| if approves { "would approve" } else { "would revise" })) }
-                    (parts::prose(end.summary.as_ref().or(end.reason.as_ref()).map_or("", String::as_str)))
+                    (markdown::render(end.summary.as_ref().or(end.reason.as_ref()).map_or("", String::as_str)))
                 }
             }
             @if !reach.is_empty() || !run.grants.is_empty() {

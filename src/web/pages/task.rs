@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Page, parts};
+use super::{Page, markdown, parts};
 use crate::board::{Card, State};
 use crate::documents::{self, layout};
 use crate::repo::records::{Cause, Outcome as Ending, Run};
@@ -56,7 +56,7 @@ pub fn one(call: &Call, which: Which) -> Outcome<Page> {
             div {
                 div.live #words {
                     @if let Some((run, words)) = last.and_then(|run| Some((run, run.end.as_ref()?.summary.as_ref()?))) {
-                        section.card { h2 { @if run.ended(Ending::Answered).is_some() { "The answer" } @else { (run.agent) " says" } } (parts::prose(words)) }
+                        section.card { h2 { @if run.ended(Ending::Answered).is_some() { "The answer" } @else { (run.agent) " says" } } (markdown::render(words)) }
                     }
                 }
                 section.live #log {
@@ -68,9 +68,9 @@ pub fn one(call: &Call, which: Which) -> Outcome<Page> {
                     }
                 }
                 div.live #documents {
-                    @if let Some(handoff) = handoff(call, card)? { section.card { h2 { "Handoff" } (parts::prose(&handoff)) } }
+                    @if let Some(handoff) = handoff(call, card)? { section.card { h2 { "Handoff" } (markdown::render(&handoff)) } }
                     @if let Ok(task) = &source.task {
-                        section.card { h2 { "The task " span.muted { (text::line(&task.path)) } } (parts::prose(&task.body)) }
+                        section.card { h2 { "The task " span.muted { (text::line(&task.path)) } } (markdown::render(&task.body)) }
                     }
                 }
             }
@@ -129,7 +129,7 @@ fn actions(call: &Call, card: &Card) -> Markup {
         @if let Some(question) = question {
             section.card.attention {
                 h2 { "The agent asks" }
-                (parts::prose(question))
+                (markdown::render(question))
                 @if may_edit {
                     form.fields method="post" data-post=(route("answer")) {
                         label { "Your answer" textarea name="text" rows="3" required {} }
@@ -156,7 +156,15 @@ fn event(call: &Call, card: &Card, run: &Run) -> Markup {
     let (id, end) = (&card.source.id, run.end.as_ref());
     let facts = [
         (run.cause != Cause::Request).then(|| run.cause.to_string()),
-        end.map(|end| format!("took {}", text::roughly(run.started_at, end.at))),
+        end.map(|end| {
+            format!(
+                "took {}",
+                text::roughly(
+                    run.started_at,
+                    end.at.max(run.started_at + jiff::SignedDuration::from_secs(1))
+                )
+            )
+        }),
         end.map(|end| end.usage.values().copied().sum::<Usage>().describe()),
     ];
     let has_output = end.is_some_and(|end| !end.output.is_empty());

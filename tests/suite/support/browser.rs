@@ -141,7 +141,8 @@ impl Browser {
         wait_until(&format!("{path} takes a {action}"), || {
             let found = self.try_send("/element", json!({"using": "xpath", "value": path}));
             // Clear of the bars at the top and the bottom, as a person would have it.
-            let scroll = json!({"script": "arguments[0].scrollIntoView?.({block: 'center'})", "args": [found]});
+            let scroll =
+                json!({"script": "arguments[0].scrollIntoView?.({block: 'center'})", "args": [found]});
             self.try_send("/execute/sync", scroll);
             let id = found["element-6066-11e4-a52e-4f735466cecf"].as_str();
             id.is_some_and(|id| self.try_send(&format!("/element/{id}/{action}"), body.clone()).is_null())
