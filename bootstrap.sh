@@ -16,6 +16,7 @@ usage: ./bootstrap.sh COMMAND
   install   build and install agentlab, and make sure that an engine answers
   test      run every test, the ones that need an engine included
   bench     run the benchmarks beside their baselines, or only those that are named
+  soak      kill the daemon at random, as root: soak [KILLS [SEED]], by default 200 times
   stop      stop the engine that `demo` or `install` started
 TEXT
 }
@@ -53,8 +54,8 @@ case ${1:-} in
     need_from_conda gitea
     skipped=()
     if ! is_root; then
-      say "leaving out the tests in machines::, which start a second engine and so need root"
-      skipped=(--skip machines::)
+      say "leaving out the tests in machines:: and soak::, which start a second engine and so need root"
+      skipped=(--skip machines:: --skip soak::)
     fi
     PATH=$PATH:/usr/sbin cargo test --locked -- --include-ignored "${skipped[@]}" "${@:2}"
     ;;
@@ -62,6 +63,12 @@ case ${1:-} in
     trap stop_engine_if_ours EXIT
     prepare
     cargo bench --locked --features bench --bench speed -- "${@:2}"
+    ;;
+  soak)
+    trap stop_engine_if_ours EXIT
+    prepare
+    SOAK_KILLS=${2:-200} SOAK_SEED=${3:-$RANDOM} PATH=$PATH:/usr/sbin \
+      cargo test --locked --test suite -- --include-ignored --nocapture soak::
     ;;
   stop) stop_engine ;;
   -h | --help | help) usage ;;

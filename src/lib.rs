@@ -5,6 +5,8 @@
 
 mod clock;
 
+mod crash;
+
 mod group;
 
 mod text;

@@ -15,6 +15,29 @@ pub fn block(text: &str) -> String {
     safe
 }
 
+/// As [`block`], and stricter, since a shell takes an odd space or a joiner before a `#` for part of a word.
+///
+/// Joiners and selectors are left only where emoji and some scripts need them: after a visible character beyond ASCII.
+pub fn code(text: &str) -> String {
+    let (mut safe, mut may_join) = (String::with_capacity(text.len()), false);
+    for character in block(text).chars() {
+        let is_blank = character.is_whitespace() && !character.is_ascii()
+            || matches!(character,
+                '\u{ad}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{206a}'..='\u{206f}' | '\u{2800}' | '\u{3164}'
+                | '\u{ffa0}' | '\u{fff0}'..='\u{fffc}' | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}');
+        let joins = matches!(character,
+            '\u{34f}' | '\u{180b}'..='\u{180f}' | '\u{200c}' | '\u{200d}' | '\u{fe00}'..='\u{fe0f}' | '\u{e0080}'..='\u{e0fff}');
+        let is_spelt = is_blank || joins && !may_join;
+        if is_spelt {
+            safe.extend(character.escape_default())
+        } else {
+            safe.push(character)
+        }
+        may_join = !is_spelt && !character.is_ascii();
+    }
+    safe
+}
+
 /// As [`block`], on one line, so that it cannot pose as another row, log line or commit trailer.
 pub fn line(text: &str) -> String {
     block(&text.split(['\n', '\r', '\t']).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
@@ -121,6 +144,11 @@ pub fn deceives(character: char) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn code_cannot_pose_as_a_comment() {
+        assert_eq!(code("ok \u{200d}# a\u{a0}# ⚠\u{fe0f}"), "ok \\u{200d}# a\\u{a0}# ⚠\u{fe0f}");
+    }
 
     #[test]
     fn escapes_and_bidi_marks_are_spelt_out() {

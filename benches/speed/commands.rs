@@ -73,7 +73,7 @@ pub fn policy() -> bool {
         })
     };
     write(10_000, "old");
-    lab.sh("git add . && git commit -qm Files && git gc -q && git switch -qc agent/script/work");
+    lab.sh("git add . && git -c gc.auto=0 commit -qm Files && git gc -q && git switch -qc agent/script/work");
     write(100, "new");
     lab.sh("git commit -qam Work && git switch -q main && touch moved && git add . && git commit -qm Moved");
     let round = |_| {

@@ -24,7 +24,7 @@ type Benchmark = fn() -> bool;
 
 /// Arguments choose benchmarks by name.
 fn main() -> ExitCode {
-    let all: [(&str, Benchmark); 12] = [
+    let all: [(&str, Benchmark); 13] = [
         ("check", commands::policy),
         ("status", commands::status),
         ("verify", commands::verify),
@@ -35,6 +35,7 @@ fn main() -> ExitCode {
         ("webhook", daemon::webhook),
         ("broker", pipe::broker),
         ("egress", pipe::egress),
+        ("flood", pipe::flood),
         ("guard", pipe::guard),
         ("console", console::all),
     ];

@@ -97,6 +97,17 @@ pub fn egress() -> bool {
     is_met
 }
 
+pub fn flood() -> bool {
+    let lab = Lab::new();
+    let daemon = lab.up();
+    let peaks = [("lines", "yes $(seq 30)"), ("line", "tr '\\0' x </dev/zero")].map(|(id, source)| {
+        let time = timed(|| _ = figure(&lab, &daemon, id, &format!("{source} | head -c 5000000000; echo 1")));
+        println!("an agent prints 5 GB as {id} in {:.0} s", time.as_secs_f64());
+        megabytes(&daemon, "VmHWM")
+    });
+    check("the daemon's peak memory", peaks[1], 100.0, " MB")
+}
+
 /// The hook as a CLI runs it, through a shell, against the same shell doing nothing.
 pub fn guard() -> bool {
     let lab = Lab::with("agents: {script: {SCRIPTED, lane: [out]}}\nguards: {deny: [git push, rm -rf /]}");

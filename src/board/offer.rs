@@ -6,8 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Board, Card, Control, Execution, Halt, State, requests, skills};
+use crate::documents::layout::SIGNERS;
 use crate::documents::names::Sha;
 use crate::documents::task::{Status, Task};
+use crate::gate::signers::Signers;
 use crate::gate::{Adjustments, Proposal};
 use crate::problem::refuse;
 use crate::repo::records::Finding;
@@ -109,6 +111,28 @@ impl<'a> Offer<'a> {
         text::digest(self.parents.iter().map(Sha::to_string).chain([self.message.clone()]))
     }
 
+    /// As [`Self::id`], of the files alone.
+    pub fn seen(&self) -> String {
+        text::digest(self.parents.iter().map(Sha::to_string))
+    }
+
+    pub fn heading(&self) -> &'static str {
+        match (self.proposal.runs.is_empty(), self.releases()) {
+            (true, None) => "This approval runs nothing",
+            (true, Some(_)) => "This approval runs nothing new",
+            (false, _) => "This approval runs",
+        }
+    }
+
+    /// What a failure is holding starts once that is skipped or mended.
+    pub fn releases(&self) -> Option<String> {
+        let is_held = |earlier: &&&Execution| earlier.progress.state == Stage::Pending && !earlier.is_coming;
+        let held = text::some_of(self.open.iter().filter(is_held).map(|earlier| &*earlier.entry.line));
+        let mends = !self.proposal.skips.is_empty() || !self.proposal.runs.is_empty();
+        (mends && !held.is_empty())
+            .then(|| format!("It may also release what earlier approvals left waiting: {held}"))
+    }
+
     /// Whether an earlier version of this plan is still waiting, so that both would run.
     pub fn repeats(&self, earlier: &Execution) -> bool {
         earlier.progress.state == Stage::Pending
@@ -136,6 +160,14 @@ fn warnings(
     for side in control.chain.tips().into_iter().filter(|_| trunk.halt.is_some()) {
         let (commit, signer) = (side.commit.short(), &side.signer.principal);
         warnings.push(format!("This joins the approval {commit} by {signer}: {}", side.subject));
+    }
+    if let Some(file) =
+        proposal.changes.iter().find(|change| *change.path == *SIGNERS).and_then(|change| change.new)
+    {
+        let unusable =
+            control.repo.parse(file.id, Signers::parse)?.map(|signers| signers.unusable).unwrap_or_default();
+        warnings
+            .extend(unusable.iter().map(|fault| format!("This key will not work: {}", fault.at(SIGNERS))));
     }
     for agent in proposal.config.agents.keys() {
         let skills = skills::find(&control.repo, proposal.tree, &proposal.config, agent)?;

@@ -99,6 +99,8 @@ impl Card {
     }
 
     fn rank(&self) -> State {
-        if self.is_stuck { State::Invalid } else { self.state }
+        let awaits_a_signature = self.state == State::Merged
+            && self.reason.as_ref().is_some_and(|reason| reason.contains("`agentlab approve"));
+        if self.is_stuck || awaits_a_signature { State::Invalid } else { self.state }
     }
 }

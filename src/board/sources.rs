@@ -101,6 +101,12 @@ impl Source {
         self.record.as_ref()?.in_progress()
     }
 
+    /// The latest run that left files in its output folder, or that one if it did.
+    pub fn last_output(&self, number: Option<usize>) -> Option<&Run> {
+        let has_output = |run: &&Run| run.end.as_ref().is_some_and(|end| !end.output.is_empty());
+        self.runs().iter().filter(has_output).rfind(|run| number.is_none_or(|number| number == run.number))
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         self.task.iter().flat_map(|task| task.warnings.iter().map(|warning| warning.at(&task.path))).collect()
     }

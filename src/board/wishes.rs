@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::Board;
 use super::requests::Request;
+use crate::documents::money::Usd;
 use crate::documents::names::Name;
 
 #[derive(Clone, Default, clap::Args, serde::Deserialize, schemars::JsonSchema)]
@@ -25,7 +26,7 @@ pub struct Wishes {
     priority: Option<String>,
     /// The most that it may cost, in US dollars
     #[arg(long, value_name = "USD")]
-    budget: Option<String>,
+    budget: Option<Usd>,
     /// Repeat it: hourly, daily, weekly, or a cron line, with or without a time zone
     #[arg(long, value_name = "WHEN")]
     schedule: Option<String>,
@@ -47,7 +48,7 @@ impl Wishes {
             ("labels", (!self.label.is_empty()).then(|| json!(self.label).to_string())),
             ("after", (!after.is_empty()).then(|| format!("[{}]", after.join(", ")))),
             ("priority", self.priority),
-            ("budget", self.budget),
+            ("budget", self.budget.map(|budget| budget.dollars().to_string())),
             ("schedule", self.schedule.map(|schedule| json!(schedule).to_string())),
             ("not_before", self.not_before),
             ("mode", self.question.then(|| "answer".into())),

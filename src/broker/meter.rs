@@ -100,7 +100,11 @@ impl Tab {
 
     /// Most of a stream's bytes are the wrapping of its events.
     pub fn saw(&mut self, bytes: usize) {
-        self.guess.iter_mut().for_each(|guess| guess.output += bytes.div_ceil(16) as u64);
+        self.expect(bytes.div_ceil(16) as u64);
+    }
+
+    pub fn expect(&mut self, output: u64) {
+        self.guess.iter_mut().for_each(|guess| guess.output += output);
     }
 
     /// The provider refused it, so it costs no more than it has reported.

@@ -74,18 +74,26 @@ impl Models {
             return refusal(StatusCode::FORBIDDEN, &format!("{asked} is not a model route of {name}"));
         };
         let Some(body) = read_whole(body).await else { return too_large() };
-        self.call(notes, &route, &request.headers, body).await
+        self.call(notes, &route, &request.headers, body, 0).await
     }
 
     /// A call of agentlab's own, with a reply that is not streamed. `notes` say why one fails.
+    ///
+    /// If it is abandoned, it counts as `longest` tokens of output.
     pub async fn ask(
         self: &Arc<Self>,
         notes: &Arc<Notes>,
         route: &str,
         headers: &HeaderMap,
         body: &Value,
+        longest: u64,
     ) -> Option<Value> {
-        let reply = self.call(notes, route, headers, body.to_string().into()).await;
+        let (request, ()) = hyper::Request::post(route).body(()).unwrap_or_default().into_parts();
+        if routes::allowed(self.provider.api, &request).as_deref() != Some(route) || routes::is_free(route) {
+            notes.trouble(Some("that cannot be a model's name".into()), true);
+            return None;
+        }
+        let reply = self.call(notes, route, headers, body.to_string().into(), longest).await;
         let is_success = reply.status().is_success();
         let bytes = axum::body::to_bytes(axum::body::Body::new(reply.into_body()), MAX_REPLY).await.ok()?;
         serde_json::from_slice(&bytes).ok().filter(|_| is_success)
@@ -97,6 +105,7 @@ impl Models {
         route: &str,
         headers: &HeaderMap,
         body: Bytes,
+        unseen: u64,
     ) -> Response<Body> {
         let Provider { name, base_url, .. } = &self.provider;
         let order = match serde_json::from_slice::<Order>(&body) {
@@ -120,6 +129,7 @@ impl Models {
                     return refusal(StatusCode::PAYMENT_REQUIRED, &cutoff.to_string());
                 }
             };
+            tab.iter_mut().for_each(|tab| tab.expect(unseen));
             notes.trouble(Some(format!("{name} had not answered")), false);
             let upstream = self.send(route, headers, body.clone()).await;
             if !upstream.as_ref().is_ok_and(|upstream| upstream.status().is_success()) {

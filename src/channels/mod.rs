@@ -83,6 +83,7 @@ pub async fn send(channel: &Channel, secrets: &Secrets, message: &Message) -> Re
         let (status, headers) = (response.status(), response.headers().clone());
         if status.is_success() { Ok(()) } else { Err(Setback::of(status, &headers, &response.text().await?)) }
     };
+    let _effect = crate::crash::around("delivery");
     let sent = tokio::time::timeout(PATIENCE, sending)
         .await
         .unwrap_or_else(|_| Err(Setback::new("it does not answer")));

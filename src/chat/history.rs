@@ -51,10 +51,12 @@ pub struct Message {
 }
 
 impl History {
-    /// The reply that awaits a yes or a no, with its number.
-    pub fn proposal(&self) -> Option<(usize, &Reply)> {
+    /// The reply that awaits a yes or a no, with an id that covers its place and its words.
+    pub fn proposal(&self) -> Option<(String, &Reply)> {
         match self.0.last()? {
-            Entry::Replied(reply) if reply.blocks().next().is_some() => Some((self.0.len() - 1, reply)),
+            Entry::Replied(reply) if reply.blocks().next().is_some() => {
+                Some((text::digest([&self.0.len().to_string(), &reply.text])[..32].into(), reply))
+            }
             _ => None,
         }
     }
@@ -122,9 +124,12 @@ impl History {
             let fence = text::fence_for(&block.code);
             format!("\n{fence}{}\n{}{fence}\n", block.language.word(), block.code)
         });
-        let reasons = text::fenced("text", &reply.prose());
+        let reasons = Some(reply.prose()).filter(|prose| !prose.is_empty());
+        let reasons = reasons
+            .map(|prose| format!("\nThe model said:\n\n{}", text::fenced("text", &prose)))
+            .unwrap_or_default();
         let content = format!(
-            "---\ntarget: {target}\n---\n# {title}\n\nFrom a chat, where the model said:\n\n{reasons}{}",
+            "---\ntarget: {target}\n---\n# {title}\n\nFrom a chat.\n{reasons}{}",
             fenced.collect::<String>()
         );
         if Plan::parse(content.as_bytes())

@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use history::{Entry, History};
-use jiff::Timestamp;
 use output::{Output, Screen};
 use parking_lot::Mutex;
 pub use provider::{Choice, Model};
@@ -34,7 +33,9 @@ use crate::store::meter::{Account, Allowance, Spend, Spent};
 use crate::store::secrets::Secrets;
 
 /// The spend meter has each session as a task of this pattern, done by the agent `chat`.
-pub const ACCOUNTS: &str = "chat.*";
+///
+/// An id never has `.lock` in it, so the dot may have become a dash.
+pub const ACCOUNTS: &str = "chat[.-]*";
 const LONGEST_MESSAGE: usize = 64 << 10;
 const LONGEST_HISTORY: usize = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -53,11 +54,11 @@ pub struct Chat {
     _lock: std::fs::File,
 }
 
-/// A proposal is named by its number, so that a yes never goes to one that the person has not seen.
+/// A proposal is named by its id, so that a yes never goes to one that the person has not seen.
 pub enum Move {
     Say(String),
-    Accept(usize),
-    Reject(usize, String),
+    Accept(String),
+    Reject(String, String),
     /// After a model could not be asked.
     Retry,
 }
@@ -69,7 +70,7 @@ impl History {
 }
 
 pub fn account(session: &Name) -> TaskId {
-    ACCOUNTS.replace('*', session).parse().expect("it has letters")
+    format!("chat.{session}").parse().expect("it has letters")
 }
 
 impl Chat {
@@ -90,8 +91,8 @@ impl Chat {
     /// Records the person's move. [`Self::carry_on`] does what follows from it.
     pub fn make(&mut self, wanted: Move, by: &str) -> Result<()> {
         let (history, by) = (self.history()?, by.to_owned());
-        let proposal = |number| {
-            let open = history.proposal().filter(|(open, _)| *open == number);
+        let proposal = |id: String| {
+            let open = history.proposal().filter(|(open, _)| *open == id);
             open.ok_or_else(|| {
                 problem("that proposal is no longer the open one, so nothing was run", "read the chat again")
             })
@@ -103,11 +104,11 @@ impl Chat {
         let entry = match wanted {
             Move::Say(text) if text.trim().is_empty() => refuse!("the message is empty", "describe a job"),
             Move::Say(text) => Entry::Said { by, text: words(text)? },
-            Move::Reject(number, reason) => {
-                proposal(number).and(words(reason)).map(|reason| Entry::Rejected { by, reason })?
+            Move::Reject(id, reason) => {
+                proposal(id).and(words(reason)).map(|reason| Entry::Rejected { by, reason })?
             }
-            Move::Accept(number) => {
-                self.accepted = proposal(number)?.1.blocks().cloned().collect();
+            Move::Accept(id) => {
+                self.accepted = proposal(id)?.1.blocks().cloned().collect();
                 Entry::Accepted { by }
             }
             Move::Retry if history.awaits_model() => return Ok(()),
@@ -132,6 +133,7 @@ impl Chat {
         }
         let history = self.history()?;
         if history.awaits_model() && !stop.is_cancelled() {
+            screen(Kind::Thought, &format!("asking {}…", model.name));
             let reply = self.ask(model, &history, log, stop).await;
             self.record(
                 &reply.map_or_else(|error| Entry::Trouble { text: one_line(&error) }, Entry::Replied),
@@ -158,7 +160,10 @@ impl Chat {
         let (route, headers, body) =
             model.request(&format!("{}{targets}", include_str!("instructions.md")), &messages);
 
-        let saved = self.home.create_database()?.spend("*")?;
+        let (saved, began) = self
+            .home
+            .create_database()
+            .and_then(|database| Ok((database.spend("*")?, database.chat_began(&self.session)?)))?;
         self.spend.lock().catch_up(saved);
         // Each call has an account of its own, so that no two processes ever write the same one.
         let account = Account {
@@ -166,14 +171,17 @@ impl Chat {
             run: now,
             agent: "chat".parse().map_err(anyhow::Error::msg)?,
         };
-        let mut allowance = Allowance::new(config, config.chat.budget, None, Timestamp::MIN);
+        let mut allowance = Allowance::new(config, config.chat.budget, None, began);
         allowance.task = allowance.task.into_iter().chain(allowance.run.take()).min();
         let meter = Meter::new(account, allowance, self.spend.clone(), self.home.clone());
         let key = model.provider.key.as_ref().map(|key| self.secrets.require(key)).transpose()?;
         let models =
             Arc::new(Models { config: config.clone(), provider: model.provider.clone(), key, meter });
         let notes = Arc::new(Notes::new(log));
-        let asking = tokio::time::timeout(PATIENCE, models.ask(&notes, &route, &headers, &body));
+        let asking = tokio::time::timeout(
+            PATIENCE,
+            models.ask(&notes, &route, &headers, &body, provider::LONGEST_REPLY),
+        );
         let reply = stop.run_until_cancelled(asking).await;
         models.meter.save().await;
 

@@ -8,12 +8,17 @@ use super::history::Message;
 use crate::documents::config::{Api, Config, Provider};
 use crate::documents::names::Name;
 use crate::problem::{problem, refuse};
+use crate::store::Home;
 use crate::store::secrets::Secrets;
 
-const LONGEST_REPLY: u32 = 8192;
+/// In tokens, reasoning included.
+pub(super) const LONGEST_REPLY: u64 = 16_000;
+pub(super) const REMEMBERED: &str = "chat model";
 
 /// What a person names in place of the config's choice.
-#[derive(Clone, Default, clap::Args, serde::Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Default, PartialEq, clap::Args, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
 pub struct Choice {
     /// Whose model [default: `chat.provider`, or else the first of gemini, anthropic and openai that has its key]
     #[arg(long, value_name = "NAME")]
@@ -30,7 +35,20 @@ pub struct Model {
 }
 
 impl Choice {
-    pub fn resolve(&self, config: &Config, secrets: &Secrets) -> Result<Model> {
+    /// A session keeps the last choice that was made for it, so that a local model's chat stays local.
+    pub fn model(&self, home: &Home, session: &Name, config: &Config, secrets: &Secrets) -> Result<Model> {
+        let database = home.create_database()?;
+        let before: Self = database.notes(REMEMBERED)?.remove(&**session).unwrap_or_default();
+        let choice = match (&self.provider, &self.model) {
+            (None, None) => return before.resolve(config, secrets),
+            (None, Some(_)) => Self { provider: before.provider, ..self.clone() },
+            _ => self.clone(),
+        };
+        let model = choice.resolve(config, secrets)?;
+        database.note(REMEMBERED, session, &choice).map(|()| model)
+    }
+
+    fn resolve(&self, config: &Config, secrets: &Secrets) -> Result<Model> {
         let has_key =
             |provider: &Provider| provider.key.as_ref().is_some_and(|key| secrets.get(key).is_some());
         let provider = match self.provider.as_ref().or(config.chat.provider.as_ref()) {
@@ -78,7 +96,7 @@ impl Model {
                 let input: Vec<Value> = turns.collect();
                 (
                     "/v1/responses".into(),
-                    json!({"model": self.name, "instructions": system, "input": input, "store": false}),
+                    json!({"model": self.name, "instructions": system, "input": input, "store": false, "max_output_tokens": LONGEST_REPLY}),
                 )
             }
             Api::OpenAi => {
@@ -95,7 +113,10 @@ impl Model {
                 let contents: Vec<Value> = messages.iter().map(turn).collect();
                 let route =
                     format!("/v1beta/models/{}:generateContent", self.name.trim_start_matches("models/"));
-                (route, json!({"systemInstruction": {"parts": [{"text": system}]}, "contents": contents}))
+                (
+                    route,
+                    json!({"systemInstruction": {"parts": [{"text": system}]}, "contents": contents, "generationConfig": {"maxOutputTokens": LONGEST_REPLY}}),
+                )
             }
         };
         (route, headers, body)

@@ -68,7 +68,7 @@ fn parts(text: &str) -> Result<Vec<Part>, &'static str> {
             return Err("a block has no end");
         }
         let Some(language) = language(&info).filter(|_| !code.trim().is_empty()) else { continue };
-        if text::block(&code) != code {
+        if text::code(&code) != code {
             return Err("a block has control or invisible characters, so it cannot be shown as it is");
         }
         parts.extend(

@@ -57,6 +57,7 @@ impl Chat {
         if self.history()?.0.iter().any(|entry| matches!(entry, super::Entry::Accepted { .. })) {
             self.workspace().await?.remove().await?;
         }
+        self.home.create_database()?.forget(super::provider::REMEMBERED, &self.session)?;
         self.home.forget_chat(&self.session)
     }
 

@@ -167,7 +167,8 @@ fn show(control: &Control, board: &Board, offer: &Offer<'_>) -> Result<()> {
             say!("  {}", paint(YELLOW, advice));
         }
     }
-    heading(if proposal.runs.is_empty() { "This approval runs nothing" } else { "This approval runs" });
+    heading(offer.heading());
+    offer.releases().iter().for_each(|release| say!("  {}", paint(YELLOW, release)));
     proposal.runs.iter().for_each(|entry| changes::print_entry(entry, &proposal.config));
     Ok(())
 }

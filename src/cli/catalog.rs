@@ -231,7 +231,8 @@ fn add(place: &Place, Addition { name, kind, alias, agent, url }: Addition) -> R
     };
     Config::parse(after.as_bytes())
         .map_err(|fault| anyhow::anyhow!("that would not be a valid config: {}", fault.message))?;
-    files.insert(CONFIG.into(), crate::board::requests::with_endings_of(&before, after));
+    let after = crate::board::requests::with_endings_of(&before, after);
+    files.extend((after.as_bytes() != before || files.is_empty()).then(|| (CONFIG.into(), after)));
     edit::commit(&control, &trunk, &files, &format!("Add {name} from the catalog"))?;
     say!(
         "Committed {}.\nIt takes effect once you have read it and signed: agentlab approve --trunk",

@@ -12,7 +12,7 @@ pub fn print_diff(diff: &FileDiff) {
     let notes: String = diff.notes.iter().map(|note| format!("  {}", paint(YELLOW, note))).collect();
     let size = paint(DIM, format!("{}, +{} -{}", diff.status, diff.additions, diff.deletions));
     say!("\n{}  {size}{notes}", paint(BOLD, format!("── {}", diff.path)));
-    for line in text::block(&diff.patch).split_terminator('\n') {
+    for line in text::code(&diff.patch).split_terminator('\n') {
         let style = match line.bytes().next() {
             Some(b'+') => GREEN,
             Some(b'-') => RED,
@@ -53,6 +53,6 @@ pub fn print_entry(entry: &RunsEntry, config: &Config) {
 fn print_blocks(stage: &str, blocks: &[Block]) {
     for (block, number) in blocks.iter().zip(1..) {
         say!("  {}", paint(DIM, format!("{stage} {number} ({})", block.language.interpreter()[0])));
-        quote(&block.code);
+        quote(&text::code(&block.code));
     }
 }

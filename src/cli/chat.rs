@@ -19,7 +19,7 @@ use crate::text;
 /// Describe a job, read the code that a model proposes, and run it in a sandbox if you accept
 ///
 /// The sandbox has a copy of the repo, and no network or keys. `/task TITLE` makes a task of the chat, and
-/// `/plan TARGET TITLE` a plan of its latest blocks. Ctrl-C stops a turn, and `/quit` or Ctrl-D leaves.
+/// `/plan TARGET TITLE` a plan of its latest blocks. Ctrl-C stops a turn, and otherwise leaves, as `/quit` does.
 #[derive(clap::Args)]
 pub struct Args {
     /// Which conversation, each with a sandbox of its own
@@ -67,7 +67,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         block_on(Chat::open(&control, &board.trunk, &secrets, &session)?.delete())?;
         say!("Removed {session}.");
     } else {
-        let model = args.choice.resolve(&board.trunk.approved.config, &secrets)?;
+        let model = args.choice.model(&control.home, &session, &board.trunk.approved.config, &secrets)?;
         block_on(Talk { place, control, secrets, session, model, stop: Arc::default() }.hold())?;
     }
     Ok(ExitCode::SUCCESS)
@@ -114,7 +114,7 @@ impl Talk<'_> {
 
     async fn act(&mut self, history: &History, line: &str) -> Result<()> {
         let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
-        let wanted = match (word, history.proposal().map(|(number, _)| number), &*line.to_lowercase()) {
+        let wanted = match (word, history.proposal().map(|(id, _)| id), &*line.to_lowercase()) {
             ("/task", ..) => return edit::submit(self.place, &history.as_task(rest)?).map(drop),
             ("/plan", ..) => {
                 let (target, title) =
@@ -132,9 +132,9 @@ impl Talk<'_> {
                 say!("{HELP}");
                 return Ok(());
             }
-            (_, Some(number), "y" | "yes") => Move::Accept(number),
-            (_, Some(number), "" | "n" | "no") => Move::Reject(number, String::new()),
-            (_, Some(number), _) => Move::Reject(number, line.into()),
+            (_, Some(id), "y" | "yes") => Move::Accept(id),
+            (_, Some(id), "" | "n" | "no") => Move::Reject(id, String::new()),
+            (_, Some(id), _) => Move::Reject(id, line.into()),
             (.., "") => return Ok(()),
             _ => Move::Say(line.into()),
         };
@@ -184,7 +184,7 @@ fn print(entry: &Entry) {
         Entry::Said { text, .. } => say!("\n{} {}", paint(CYAN, ">"), text::block(text)),
         Entry::Accepted { by } => say!("{}", paint(DIM, format!("{by} accepted"))),
         Entry::Rejected { by, reason } => {
-            say!("{} {}", paint(DIM, format!("{by} rejected")), text::line(reason))
+            say!("{} {}", paint(DIM, format!("{by} rejected that.")), text::line(reason))
         }
         Entry::Ran { output, .. } => quote(output),
         Entry::Trouble { text } => say!("{} {}", paint(RED, text), paint(DIM, "(/retry asks again)")),

@@ -89,7 +89,9 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             let policy = agent.map_or("it is no agent's branch, so no lane applies".into(), |agent| {
                 format!("it keeps to {agent}'s policy")
             });
-            if is_well {
+            if is_well && args.staged {
+                say!("{}", paint(GREEN, "The documents are valid."));
+            } else if is_well {
                 say!("{}", paint(GREEN, format!("The documents are valid, and {policy}.")));
             }
         }

@@ -25,9 +25,8 @@ pub struct Args {
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let source = &board.find(&args.id)?.source;
-    let (id, mut runs) =
-        (&source.id, source.runs().iter().filter(|run| args.run.is_none_or(|number| number == run.number)));
-    let Some(run) = runs.rfind(|run| run.end.as_ref().is_some_and(|end| !end.output.is_empty())) else {
+    let id = &source.id;
+    let Some(run) = source.last_output(args.run) else {
         let which = if args.run.is_some() { "no such run" } else { "no run" };
         refuse!("{which} of {id} left any output", "`agentlab show {id}` lists what each left");
     };

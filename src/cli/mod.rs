@@ -13,6 +13,7 @@ mod catalog;
 mod changes;
 mod chat;
 mod check;
+mod completions;
 mod console;
 mod decline;
 mod demo;
@@ -28,6 +29,7 @@ mod json;
 mod keys;
 mod login;
 mod logs;
+mod man;
 mod overview;
 mod pause;
 mod resume;
@@ -124,6 +126,8 @@ enum Command {
     Doctor(doctor::Args),
     Down(down::Args),
     Demo(demo::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -165,6 +169,8 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&place, args),
         Command::Down(args) => down::run(&place, args),
         Command::Demo(args) => demo::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Man(args) => man::run(args),
     };
     result.unwrap_or_else(|error| {
         terminal::report(&error);

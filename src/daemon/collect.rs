@@ -176,6 +176,7 @@ fn place(errand: &Errand, head: Option<Sha>, end: &mut End) -> Result<String> {
     let (branch, tip) =
         match join(&repo, theirs, head)?.filter(|tip| !is_checked_out || Some(*tip) == current) {
             Some(tip) => {
+                let _effect = crate::crash::around("branch move");
                 repo.move_branch(&run.branch, current, tip)?;
                 (run.branch.clone(), tip)
             }

@@ -95,6 +95,7 @@ struct Daemon {
 
 pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
     let _lock = control.home.lock()?;
+    control.repo.break_stale_locks()?;
     let mut waker = Waker::new(&control)?;
     guest_program()?;
     options.secrets.refresh(&control.home)?;
@@ -167,6 +168,7 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
             // A lost race for a ref, a full disk or a trunk in mid-rename passes, and runs are in progress.
             Err(error) => {
                 daemon.narrator.trouble(&one_line(&error));
+                (failures >= 3).then(|| site.show_trouble(one_line(&error)));
                 failures += 1;
                 (Duration::from_millis(50) * 2_u32.pow(failures.min(10))).min(POLL)
             }

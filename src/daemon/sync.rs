@@ -141,7 +141,9 @@ impl Sync {
         Ok(Ok(async move {
             let mut pushed = Vec::new();
             for (branch, push, probe) in commands {
+                let effect = crate::crash::around("push");
                 let result = bounded(push).await;
+                drop(effect);
                 if result.is_err()
                     && let fetched @ Err(_) = bounded(probe).await
                 {

@@ -28,56 +28,75 @@ use super::{Fault, decode, layout, yaml};
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
+    /// `1`. Required.
     #[serde(rename = "version")]
     _version: Version,
+    /// The task folders. `agentlab task` writes to the first. Default: `[tasks]`.
     #[serde(default = "default_tasks")]
     pub tasks: List<TaskFolder>,
+    /// Paths in every agent's lane. Default: `["state/**"]`.
     #[serde(default = "default_shared")]
     pub shared: List<Pattern>,
+    /// What [every container](#workspace) is like.
     #[serde(default, deserialize_with = "or_default")]
     pub workspace: Workspace,
+    /// [Model servers](#providers), by name.
     #[serde(default, deserialize_with = "or_default")]
     pub(super) providers: IndexMap<Name, Spanned<ProviderEntry>>,
-    /// In order of preference.
+    /// [Agents](#agents), by name and in order of preference. Required.
     pub agents: IndexMap<Name, Spanned<Agent>>,
+    /// [Places where approved code runs](#targets), by name.
     #[serde(default, deserialize_with = "or_default")]
     pub targets: IndexMap<Name, Target>,
-    /// How many runs there may be at once, of all agents together.
+    /// Runs at once, of all agents together. Default: no cap.
     pub parallel: Option<NonZeroUsize>,
-    /// Where a budget's day begins, and what a schedule's hours mean.
+    /// Where a budget's day begins, and what a schedule's hours mean. Default: `UTC`.
     #[serde(default)]
     pub timezone: Zone,
+    /// The [budget](#budget) of all agents together.
     #[serde(default, deserialize_with = "or_default")]
     pub budget: Budget,
+    /// [Prices](#prices), by model. Default: a built-in table.
     #[serde(default, deserialize_with = "or_default")]
     pub(super) prices: Prices,
-    /// Shell lines, by name.
+    /// [Shell lines](review.md#checks) that run after an agent, by name.
     #[serde(default, deserialize_with = "or_default")]
     pub checks: IndexMap<Name, String>,
+    /// [What comes before your review](#review).
     #[serde(default, deserialize_with = "or_default")]
     pub review: Review,
+    /// For [failures](#retry) that may not happen again.
     #[serde(default, deserialize_with = "or_default")]
     pub retry: Retry,
+    /// [APIs that the host calls](#services) for an agent, by name.
     #[serde(default, deserialize_with = "or_default")]
     pub services: IndexMap<Name, Spanned<Service>>,
+    /// [MCP servers](#mcp), by name.
     #[serde(default, deserialize_with = "or_default")]
     pub mcp: IndexMap<Name, Spanned<McpServer>>,
+    /// [Denied commands and protected paths](#guards).
     #[serde(default, deserialize_with = "or_default")]
     pub guards: Guards,
+    /// How the daemon [keeps up with a remote](#remote).
     #[serde(default, deserialize_with = "or_default")]
     pub remote: Remote,
+    /// Where [pull requests](#forge) are opened.
     pub forge: Option<Spanned<Forge>>,
+    /// [Alerts that open tasks](#alerts).
     pub alerts: Option<Alerts>,
+    /// [Notifications](#channels), by name.
     #[serde(default, deserialize_with = "or_default")]
     pub channels: IndexMap<Name, Spanned<Channel>>,
+    /// [The console](#console).
     #[serde(default, deserialize_with = "or_default")]
     pub console: Console,
+    /// [Chat](#chat).
     #[serde(default, deserialize_with = "or_default")]
     pub chat: Chat,
-    /// How long the logs and branches of finished work are kept.
+    /// How long [the sweep](operations.md#the-sweep) leaves what is finished. Default: `30d`.
     #[serde(default = "minutes::<43_200>")]
     pub keep: Span,
-    /// Submodules and LFS files that agents and plans can do without.
+    /// [Submodules and LFS files](workspaces.md#submodules-and-lfs) that the work can do without.
     #[serde(default)]
     pub omit: List<Pattern>,
 }
@@ -85,92 +104,125 @@ pub struct Config {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Review {
-    /// How many tasks may wait for a person before no new one starts.
+    /// How many tasks may wait for you before no new one starts. Default: no cap.
     pub queue: Option<NonZeroUsize>,
-    /// How often a failing check or a finding goes back to the agent.
+    /// How often a failing check or a finding goes back to the agent. Default: `2`.
     pub rounds: usize,
-    /// Who may give a second opinion.
+    /// The agents that may give a second opinion.
     pub by: Option<Spanned<List<Name>>>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Retry {
+    /// How many more runs a task gets. Default: `2`.
     pub times: usize,
-    /// Before the first. Each later wait is four times the last.
+    /// Before the first. Each later wait is four times the last. Default: `30s`.
     pub wait: Span,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Workspace {
+    /// Any image with git and sh. Default: built from `.devcontainer/`.
     pub image: Option<String>,
+    /// For each container, targets' included. Default: `4g`.
     pub memory: Bytes,
+    /// Processes and threads, likewise. Default: `1024`.
     pub pids: std::num::NonZeroU32,
+    /// Such as [`gvisor`](containment.md#gvisor). Default: the engine's.
     pub runtime: Option<String>,
-    /// A shell line that readies a fresh checkout.
+    /// A shell line that [installs dependencies](grants.md#dependencies) in each checkout.
     pub setup: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Agent {
+    /// `claude`, `codex`, `gemini` or `command`. Required.
     pub kind: Kind,
+    /// Which model. Default: the CLI's own.
     pub model: Option<String>,
+    /// One of the [providers](#providers). Default: the kind's vendor.
     pub(super) provider: Option<Name>,
+    /// Or `login`, for a [subscription](logins.md). Default: `key`.
     #[serde(default)]
     pub auth: Auth,
-    /// `None`: everything that is not protected.
+    /// The paths that it may change. Default: all that are not protected.
     pub lane: Option<List<Pattern>>,
+    /// [Protected paths](tasks.md#findings) that it may change, by name.
     #[serde(default)]
     pub allow: List<Pattern>,
+    /// For one run. Default: `30m`.
     #[serde(default = "minutes::<30>")]
     pub timeout: Span,
-    /// How long a run may be silent.
+    /// How long a run may be silent. Default: `10m`.
     #[serde(default = "minutes::<10>")]
     pub stall: Span,
+    /// For `kind: command`: a list of arguments, or one line for `sh`.
     #[serde(default)]
     command: List<String>,
+    /// Tasks with one of these are [routed](team.md#routing) to it.
     #[serde(default)]
     pub labels: List<String>,
+    /// How many workspaces it has. Default: `1`.
     #[serde(default = "one")]
     pub parallel: NonZeroUsize,
+    /// Its own [budget](#budget).
     #[serde(default, deserialize_with = "or_default")]
     pub budget: Budget,
+    /// Or `wait`, at a [usage limit](team.md#usage-limits). Default: `failover`.
     #[serde(default)]
     pub on_limit: OnLimit,
+    /// The [hosts](grants.md#egress) that it may reach.
     #[serde(default)]
     pub egress: List<egress::Grant>,
+    /// The [services](#services) that it may call.
     #[serde(default)]
     pub services: List<Name>,
-    /// The tools that it may use of each server.
+    /// The tools that it may use of each [MCP server](#mcp).
     #[serde(default, deserialize_with = "or_default")]
     pub mcp: IndexMap<Name, List<Wildcard>>,
+    /// Its [skills](grants.md), by their folders under `skills/`.
     #[serde(default)]
     pub skills: List<Name>,
+    /// Its [folders](#mounts) on the host.
     #[serde(default, deserialize_with = "or_default")]
     pub mounts: Mounts,
+    /// For its containers. Default: the workspace's.
     pub runtime: Option<String>,
+    /// [Its own Docker engine](server.md#more-than-one-machine). Default: this machine's.
     engine: Option<EngineUrl>,
+    /// For an engine at `tcp://`: the folder of `ca.pem`, `cert.pem` and `key.pem`.
     certs: Option<Folder>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Target {
+    /// What a plan runs in. Default: the workspace's.
     pub image: Option<String>,
+    /// A Docker network: `bridge`, `host` or your own. Default: `none`.
     pub network: Option<String>,
+    /// `"UID:GID"`. Default: the daemon's.
     pub user: Option<User>,
+    /// The names of variables.
     #[serde(default)]
     pub secrets: List<Variable>,
+    /// Variables that are not secret, with their values.
     #[serde(default)]
     pub env: BTreeMap<Variable, String>,
+    /// `/on/host:/in/container`, with `:ro` for read-only.
     #[serde(default)]
     pub mounts: List<Mount>,
+    /// For the steps, and again for the rollback. Default: `15m`.
     #[serde(default = "minutes::<15>")]
     pub timeout: Span,
+    /// `paths`, and the shell line to `run` when an approval covers one of them.
     pub on_change: Option<OnChange>,
+    /// As for an agent. Default: this machine's.
     engine: Option<EngineUrl>,
+    /// As for an agent.
     certs: Option<Folder>,
 }
 
@@ -388,5 +440,7 @@ fn minutes<const N: u64>() -> Span {
     Span(Duration::from_secs(N * 60))
 }
 
+#[cfg(test)]
+mod reference;
 #[cfg(test)]
 mod tests;

@@ -12,18 +12,20 @@ use super::values::{Span, from_text};
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Console {
-    /// Where a browser reaches it, if that is not this machine's loopback.
+    /// Where a browser reaches it, with no path. Default: only `localhost`.
     pub url: Option<Origin>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Chat {
+    /// Any provider. Default: the first of `gemini`, `anthropic` and `openai` whose key is set.
     pub provider: Option<Name>,
+    /// Other providers need one. Default: `gemini-3.5-flash`, `claude-sonnet-5` or `gpt-5.4`.
     pub model: Option<String>,
-    /// `run` is for one session.
+    /// `run` is for one session, and `day` and `month` for all chats.
     pub budget: Budget,
-    /// For one block.
+    /// For one block. Default: `10m`.
     pub timeout: Span,
 }
 

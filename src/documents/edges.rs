@@ -12,12 +12,15 @@ use super::values::{List, from_text, keywords};
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Forge {
+    /// `forgejo`, `gitea` or `github`. Required.
     pub kind: ForgeKind,
-    /// As a browser has it.
+    /// The forge's front page. Default: github.com, for that kind.
     url: Option<Url>,
+    /// `OWNER/NAME`. Required.
     pub repo: Slug,
+    /// The name of the variable that holds the token. Required.
     pub secret: Variable,
-    /// Whose requests for changes start a run.
+    /// The logins whose requests for changes start a run. Default: nobody.
     #[serde(default)]
     reviewers: List<String>,
 }
@@ -25,8 +28,9 @@ pub struct Forge {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Alerts {
+    /// The name of the secret that Alertmanager sends as its token. Required.
     pub secret: Variable,
-    /// How many tasks alerts may open.
+    /// How many tasks alerts may open. Default: `6`.
     #[serde(default = "six")]
     pub per_hour: u32,
 }
@@ -34,17 +38,24 @@ pub struct Alerts {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Channel {
+    /// `email`, `ntfy`, `slack`, `telegram` or `webhook`. Required.
     pub kind: ChannelKind,
+    /// Of the server. Slack's is itself the `secret`.
     pub url: Option<String>,
+    /// The name of its credential.
     pub secret: Option<Variable>,
-    /// `None`: all.
+    /// What it is told. Default: everything.
     events: Option<List<Topic>>,
+    /// For email.
     pub username: Option<String>,
+    /// For email.
     pub from: Option<Address>,
+    /// For email.
     #[serde(default)]
     pub to: List<Address>,
+    /// For Telegram: the numeric id to write to.
     pub chat: Option<TelegramId>,
-    /// Whose messages are obeyed.
+    /// For Telegram: the numeric ids whose messages are obeyed.
     #[serde(default)]
     pub users: List<TelegramId>,
 }

@@ -14,15 +14,20 @@ use super::values::{List, Pattern, Span, from_text, keywords};
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Service {
+    /// The agent's path is added to it. Required.
     pub url: Url,
+    /// Those that are allowed. Default: `[GET]`.
     #[serde(default = "only_get")]
     pub methods: List<Method>,
-    /// `None`: all.
+    /// Patterns. A path with `..`, `;`, `\` or double encoding is always refused. Default: all.
     pub paths: Option<List<Pattern>>,
+    /// The name of a [secret](secrets.md), which is sent as a bearer token.
     pub secret: Option<Variable>,
+    /// Sends it in another header: `X-Api-Key`, or `"Authorization: token"`.
     pub header: Option<Header>,
-    /// With this the secret is the password of HTTP basic authentication.
+    /// Sends it as the password of basic authentication.
     pub username: Option<String>,
+    /// How long it may be silent. Default: `60s`.
     #[serde(default = "a_minute")]
     pub timeout: Span,
 }
@@ -31,15 +36,22 @@ pub struct Service {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct McpServer {
+    /// A server that runs on the host. It has this or a `url`.
     #[serde(default)]
     pub command: List<String>,
+    /// Variables for that command, with their values.
     #[serde(default)]
     pub env: BTreeMap<Variable, String>,
+    /// The names of secrets to give that command.
     #[serde(default)]
     pub secrets: List<Variable>,
+    /// A server over HTTP.
     pub url: Option<Url>,
+    /// As for a service.
     pub secret: Option<Variable>,
+    /// As for a service.
     pub header: Option<Header>,
+    /// For one call. Default: `60s`.
     #[serde(default = "a_minute")]
     pub timeout: Span,
 }
@@ -48,16 +60,20 @@ pub struct McpServer {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Mounts {
+    /// Writable, at `/mnt/scratch`.
     pub scratch: Option<Folder>,
+    /// Read-only, at `/mnt/intake`.
     pub intake: Option<Folder>,
-    /// Never mounted: the host copies each task's output there.
+    /// Never mounted: the host copies each run's output there. Default: agentlab's own state.
     pub output: Option<Folder>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Guards {
+    /// Commands: a program, then words that its arguments have in that order.
     pub deny: List<Denied>,
+    /// More protected paths.
     pub protect: List<Pattern>,
 }
 

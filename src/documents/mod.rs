@@ -14,6 +14,8 @@ pub mod money;
 pub mod names;
 pub mod plan;
 pub mod prices;
+#[cfg(test)]
+mod properties;
 mod providers;
 mod settings;
 pub mod skill;

@@ -15,11 +15,15 @@ pub struct Usd(pub u64);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Budget {
+    /// US dollars for one run.
     pub run: Option<Usd>,
+    /// For all of a task's runs.
     pub task: Option<Usd>,
+    /// For a day.
     pub day: Option<Usd>,
+    /// For a calendar month.
     pub month: Option<Usd>,
-    /// Runs started in a day.
+    /// How many runs may start in a day.
     pub runs: Option<u32>,
 }
 

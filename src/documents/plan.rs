@@ -4,6 +4,7 @@ use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Parser, Tag, TagEnd};
 use serde::{Deserialize, Serialize};
 
 use super::names::Name;
+use super::values::List;
 use super::{Fault, decode, front_matter, heading_text};
 use crate::pipe::message::{Block, Language};
 
@@ -17,7 +18,8 @@ pub struct Plan {
 
 #[derive(Default, Deserialize)]
 struct Fields {
-    target: Option<Name>,
+    #[serde(default)]
+    target: List<Name>,
 }
 
 impl Plan {
@@ -26,7 +28,10 @@ impl Plan {
         let text = decode(bytes)?;
         let document = front_matter::parse::<Fields>(&text, &["target"])?;
         let (steps, rollback) = blocks(document.body);
-        match (document.fields.target, document.warnings.into_iter().next()) {
+        if document.fields.target.len() > 1 {
+            return Err(Fault::new(1, "the plan names more than one target; write a plan for each"));
+        }
+        match (document.fields.target.first().cloned(), document.warnings.into_iter().next()) {
             (None, Some(near_miss)) => Err(near_miss),
             (None, None) if steps.is_empty() && rollback.is_empty() => Ok(None),
             (None, None) => {

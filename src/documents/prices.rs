@@ -25,9 +25,13 @@ pub struct Tokens {
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
+    /// US dollars for a million tokens. Required.
     input: Usd,
+    /// Likewise. Required.
     output: Usd,
+    /// For those read from the cache. Default: as `input`.
     cached_input: Option<Usd>,
+    /// For those written to it. Default: 1.25 times `input`.
     cache_write: Option<Usd>,
     /// Past this many tokens of prompt, the whole request costs these multiples for input and for output.
     #[serde(skip)]

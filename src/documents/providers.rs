@@ -21,8 +21,11 @@ pub struct Provider {
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProviderEntry {
+    /// `anthropic`, `openai` or `gemini`.
     api: Option<Api>,
+    /// With or without `/v1`.
     base_url: Option<BaseUrl>,
+    /// The *name* of the variable that holds the key. Leave it out for a server that takes none.
     key: Option<Variable>,
 }
 

@@ -13,7 +13,9 @@ from_text!(Version, TaskFolder, BaseUrl, Mount, User);
 #[derive(Debug, serde::Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Remote {
+    /// How often it fetches. Default: `30s`.
     pub poll: Span,
+    /// The name of the secret that signs the forge's webhook.
     pub webhook_secret: Option<Variable>,
 }
 

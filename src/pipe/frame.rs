@@ -58,3 +58,40 @@ mod tests {
         assert_eq!(cut.kind(), io::ErrorKind::UnexpectedEof);
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use futures_util::FutureExt;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::pipe::message::{Event, Request};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(1000) })]
+
+        #[test]
+        fn frames_arrive_whole_however_the_stream_is_cut(frames: Vec<Vec<u8>>, size in 1_usize..9, rest: Vec<u8>) {
+            let mut wire = Vec::new();
+            frames.iter().for_each(|frame| send_bytes(&mut wire, frame).now_or_never().unwrap().unwrap());
+            wire.extend(&rest);
+            let mut stream = tokio_util::io::StreamReader::new(futures_util::stream::iter(wire.chunks(size).map(io::Result::Ok)));
+            for frame in frames {
+                prop_assert_eq!(receive_bytes(&mut stream).now_or_never().unwrap().unwrap(), frame);
+            }
+            let mut left = Vec::new();
+            stream.read_to_end(&mut left).now_or_never().unwrap().unwrap();
+            prop_assert_eq!(left, rest);
+        }
+
+        #[test]
+        fn noise_is_refused_in_bounded_memory(claimed in prop::option::of(any::<u32>()), shift in 0_u32..32, noise in r#"[\[\]{}":,a-z0-9]{0,300}"#) {
+            let wire = [&claimed.map_or(noise.len() as u32, |length| length >> shift).to_be_bytes(), noise.as_bytes()].concat();
+            let held = allocation_counter::measure(|| {
+                assert!(receive::<Event>(&mut &wire[..]).now_or_never().unwrap().is_err());
+                assert!(receive::<Request>(&mut &wire[..]).now_or_never().unwrap().is_err());
+            });
+            prop_assert!(held.bytes_max as usize <= MAX_FRAME + 4096);
+        }
+    }
+}

@@ -93,6 +93,7 @@ impl Repo {
                 fs::read_dir(folder.join("pack"))?.map(|file| Ok(file?.path())).collect::<Result<_>>()?;
             // The index last: git takes a pack to be there as soon as its index is.
             files.sort_by_key(|path| path.extension().is_some_and(|extension| extension == "idx"));
+            let _effect = crate::crash::around("import");
             for path in files {
                 fs::rename(
                     &path,

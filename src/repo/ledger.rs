@@ -99,6 +99,7 @@ impl Ledger {
             repo.tree_with(base, &BTreeMap::from([("FORMAT".into(), format!("{FORMAT}\n")), (path, json)]))?;
         let commit =
             repo.commit_as_daemon(tree, parent.as_slice(), &format!("{}\n", text::short(message, 200)))?;
+        let _effect = crate::crash::around("ledger write");
         repo.move_branch(BRANCH, parent, commit)?;
         self.refresh(repo)
     }

@@ -95,6 +95,26 @@ impl Repo {
         moved.map(drop).with_context(|| format!("cannot move {name}"))
     }
 
+    /// Removes the locks that a killed daemon has left on its own branches. Git would refuse them for ever.
+    pub fn break_stale_locks(&self) -> Result<()> {
+        let mut folders = ["heads/agent", "heads/agentlab", "agentlab"]
+            .map(|name| self.common.join("refs").join(name))
+            .to_vec();
+        let mut locks = Vec::new();
+        while let Some(folder) = folders.pop() {
+            for path in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+                if path.extension().is_some_and(|end| end == "lock") {
+                    locks.push(path)
+                } else {
+                    folders.push(path)
+                }
+            }
+        }
+        // A git that is alive holds one only for an instant.
+        (!locks.is_empty()).then(|| std::thread::sleep(std::time::Duration::from_secs(2)));
+        Ok(locks.iter().filter(|lock| lock.exists()).try_for_each(std::fs::remove_file)?)
+    }
+
     /// Removes a branch if `successor` has all that it has, and nobody has it checked out.
     pub fn retire_branch(&self, name: &str, successor: Sha) -> Result<()> {
         let Ok(mut branch) = self.git.find_reference(&format!("refs/heads/{name}")) else { return Ok(()) };

@@ -191,6 +191,7 @@ impl Guest {
 
     /// Clears the workspace. With `keep`, returns where the clone went.
     pub async fn finish(&self, keep: bool) -> Result<Option<String>> {
+        let _effect = crate::crash::around("wipe");
         within(EVENTUALLY, async { reply(&mut self.ask(&Request::Finish { keep }).await?).await }).await
     }
 

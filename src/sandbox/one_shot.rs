@@ -102,7 +102,10 @@ impl OneShot {
         let docker = &self.engine.docker;
         let options = AttachContainerOptionsBuilder::new().stdin(true).stream(true).build();
         let mut attached = docker.attach_container(&self.name, Some(options)).await?;
+        let effect = crate::crash::around("plan container start");
         docker.start_container(&self.name, None).await?;
+        drop(effect);
+        let _effect = crate::crash::around("plan start");
         frame::send(&mut attached.input, job).await?;
         Ok(attached.input.shutdown().await?)
     }

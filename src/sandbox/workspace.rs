@@ -75,6 +75,7 @@ impl Workspace {
                 .await?;
         }
         if !self.is_running().await? {
+            let _effect = crate::crash::around("container start");
             engine.docker.start_container(name, None).await?;
         }
         self.check_mounts(blueprint).await

@@ -34,6 +34,14 @@ impl Database {
             .collect()
     }
 
+    pub fn chat_began(&self, session: &str) -> Result<Timestamp> {
+        Ok(Timestamp::from_second(self.0.query_row(
+            "SELECT min(at) FROM chats WHERE session = ?",
+            [session],
+            |row| row.get(0),
+        )?)?)
+    }
+
     pub fn add_to_chat(&self, session: &str, entry: &impl Serialize, now: Timestamp) -> Result<()> {
         let values = params![session, now.as_second(), serde_json::to_string(entry)?];
         Ok(self

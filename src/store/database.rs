@@ -182,6 +182,7 @@ impl Database {
 
     /// On disk before the container starts. It fails for one that has begun before.
     pub fn begin_execution(&self, approval: Sha, runs: &str, now: Timestamp) -> Result<()> {
+        let _effect = crate::crash::around("journal write");
         let begun = self.0.execute(
             "INSERT INTO executions (approval, runs, state, started_at) VALUES (?1, ?2, 'running', ?3)
              ON CONFLICT DO UPDATE SET state = 'running', started_at = ?3 WHERE state = 'pending'",
@@ -192,6 +193,7 @@ impl Database {
     }
 
     pub fn end_execution(&self, approval: Sha, runs: &str, end: &Progress) -> Result<()> {
+        let _effect = crate::crash::around("journal write");
         self.0.execute(
             "UPDATE executions SET state = ?, exit_code = ?, reason = ?, ended_at = ? WHERE approval = ? AND runs = ?",
             params![

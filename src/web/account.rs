@@ -159,7 +159,8 @@ pub fn sign_out(call: &Call, _: Nothing) -> Done {
 
 /// It signs every other browser out.
 pub fn set_password(call: &Call, Password { password, .. }: Password) -> Done {
-    let (name, database, _one_at_a_time) = (person(call)?, call.database()?, call.site.door.guesses.lock());
+    let (name, database, _one_at_a_time) =
+        (just_arrived(call)?, call.database()?, call.site.door.guesses.lock());
     if password.chars().count() < SHORTEST_PASSWORD {
         return Err(Refused::new(
             422,
@@ -175,7 +176,7 @@ pub fn set_password(call: &Call, Password { password, .. }: Password) -> Done {
 pub fn add_passkey(call: &Call, Credential { id, public_key }: Credential) -> Done {
     let key =
         passkey::public_key(&BASE64_URL_SAFE_NO_PAD.decode(public_key)?, call.passkey_origin()?.host())?;
-    let (member, database) = (person(call)?.clone(), call.database()?);
+    let (member, database) = (just_arrived(call)?.clone(), call.database()?);
     // Otherwise whoever claimed another's key first would have them signed in under the wrong name.
     if database.passkeys()?.iter().any(|known| known.key.key_data() == key.key_data()) {
         return Err(Refused::new(409, "that passkey has been added already", "sign in with it"));
@@ -185,7 +186,7 @@ pub fn add_passkey(call: &Call, Credential { id, public_key }: Credential) -> Do
 }
 
 pub fn remove_passkey(call: &Call, Credential { id, .. }: Credential) -> Done {
-    match call.database()?.remove_passkey(&id, person(call)?)? {
+    match call.database()?.remove_passkey(&id, just_arrived(call)?)? {
         true => Ok(Json(Nothing {})),
         false => Err(Refused::new(404, "you have no such passkey", "load the page again")),
     }
@@ -209,6 +210,19 @@ fn person(call: &Call) -> Outcome<&Name> {
     member
         .map(|member| &member.name)
         .ok_or_else(|| Refused::new(403, "a token has no account", "sign in with a browser"))
+}
+
+/// A stolen cookie must not become a lasting way in, or put its own key up for enrolment.
+fn just_arrived(call: &Call) -> Outcome<&Name> {
+    let (name, secret) = (person(call)?, call.pass.as_ref().map_or("", |(_, secret)| secret));
+    match call.database()?.holder(Pass::Session, secret, call.now + Pass::Session.lifetime() - WINDOW)? {
+        Some(_) => Ok(name),
+        None => Err(Refused::new(
+            403,
+            "this needs a sign-in within the last 15 minutes",
+            "sign out and in again, or use a new link",
+        )),
+    }
 }
 
 fn hashed(password: &str) -> Outcome<String> {

@@ -27,6 +27,9 @@ pub struct Terms {
     pub task: Option<String>,
     pub rerun: Vec<String>,
     pub skip: Vec<String>,
+    /// In the console's own links: what the diff that has been read was made from.
+    #[schemars(skip)]
+    pub seen: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]

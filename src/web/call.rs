@@ -109,12 +109,16 @@ impl Call {
         let token = token
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| (Pass::Token, token.trim().into()));
+        let database = control.database.as_ref().filter(|_| needs != Needs::Nothing);
+        let holder = database.zip(token.as_ref()).map(|(database, (kind, secret)): (_, &(Pass, String))| {
+            database.holder(*kind, secret, clock::now())
+        });
         // A page elsewhere can make a browser send its cookie, but not a token.
-        if token.is_none() {
+        if holder.transpose()?.flatten().is_none() {
             let Some(origin) = &origin else {
                 return Err(Refused::new(
-                    403,
-                    "the console is not served under this name",
+                    if token.is_some() { 401 } else { 403 },
+                    "there is no valid token, and the console is not served under this name",
                     "use localhost, or set `console.url` in the config and approve that",
                 ));
             };

@@ -25,8 +25,8 @@ pub struct Turn {
     /// What is said, or the reason for a rejection.
     #[serde(default)]
     text: String,
-    /// To accept or reject: the number of the proposal that was read.
-    proposal: Option<usize>,
+    /// To accept or reject: the id of the proposal that was read.
+    proposal: Option<String>,
     #[serde(flatten)]
     choice: Choice,
 }
@@ -55,8 +55,8 @@ struct Listed {
 pub struct Transcript {
     /// A turn is in progress.
     is_busy: bool,
-    /// The number of the entry that awaits a yes or a no.
-    proposal: Option<usize>,
+    /// The id of the last entry, if that awaits a yes or a no.
+    proposal: Option<String>,
     /// Numbered from 0.
     entries: Vec<Entry>,
 }
@@ -72,11 +72,7 @@ pub fn list(call: &Call, _: Nothing) -> Outcome<Json<Sessions>> {
 pub fn show(call: &Call, Session { session }: Session) -> Outcome<Json<Transcript>> {
     let (is_busy, history) =
         (call.control.home.chat_is_busy(&session), History::of(&call.control.home, &session)?);
-    Ok(Json(Transcript {
-        is_busy,
-        proposal: history.proposal().map(|(number, _)| number),
-        entries: history.0,
-    }))
+    Ok(Json(Transcript { is_busy, proposal: history.proposal().map(|(id, _)| id), entries: history.0 }))
 }
 
 pub fn say(call: &Call, turn: Turn) -> Done {
@@ -124,19 +120,17 @@ pub fn delete(call: &Call, Session { session }: Session) -> Done {
 }
 
 impl Turn {
-    fn proposal(&self) -> Outcome<usize> {
-        self.proposal.ok_or_else(|| {
-            Refused::new(
-                400,
-                "the request names no `proposal`",
-                "give the number of the one that you have read",
-            )
+    fn proposal(&self) -> Outcome<String> {
+        self.proposal.clone().ok_or_else(|| {
+            Refused::new(400, "the request names no `proposal`", "give the id of the one that you have read")
         })
     }
 
     fn take(&self, call: &Call, wanted: Move) -> Done {
-        let (model, mut chat) =
-            (self.choice.resolve(call.config(), &call.site.secrets)?, open(call, &self.session)?);
+        let (model, mut chat) = (
+            self.choice.model(&call.control.home, &self.session, call.config(), &call.site.secrets)?,
+            open(call, &self.session)?,
+        );
         chat.make(wanted, call.name())?;
         let (stop, session) = (CancellationToken::new(), self.session.clone());
         call.site.turns.lock().insert(session.clone(), stop.clone());

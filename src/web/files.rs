@@ -29,7 +29,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 #[derive(Deserialize, JsonSchema)]
 pub struct OutputFile {
     id: String,
-    run: NonZeroUsize,
+    /// From 1. Default: the latest that left any.
+    run: Option<NonZeroUsize>,
     /// Within the output folder.
     path: RepoPath,
 }
@@ -54,8 +55,7 @@ pub fn log<T: Logged>(call: &Call, mut subject: T) -> Outcome<Bytes> {
 pub fn output(call: &Call, OutputFile { id, run, path }: OutputFile) -> Outcome<Bytes> {
     let source = &call.card(&id)?.source;
     let folder = source
-        .runs()
-        .get(run.get() - 1)
+        .last_output(run.map(NonZeroUsize::get))
         .and_then(|run| call.control.output_of(&source.id, run).canonicalize().ok());
     let file = folder
         .and_then(|folder| folder.join(&*path).canonicalize().ok().filter(|file| file.starts_with(folder)));

@@ -68,6 +68,8 @@ pub struct News {
     pub approved: Option<Arc<Approved>>,
     pub metrics: String,
     pub digest: String,
+    /// Why it has not managed to look since.
+    pub trouble: Option<String>,
     /// Each alert template's name, and what is wrong with it.
     pub templates: Vec<(String, Option<String>)>,
 }
@@ -87,7 +89,13 @@ impl Site {
         })
     }
 
+    pub fn show_trouble(&self, trouble: String) {
+        self.news.lock().trouble = Some(trouble);
+        self.view.send_modify(|_| ());
+    }
+
     pub fn show(&self, control: &Control, board: &Arc<Board>) {
+        self.news.lock().trouble = None;
         self.view.send_replace(Some(Arc::new(View { board: board.clone(), shadow: control.shadow() })));
     }
 }
@@ -97,6 +105,7 @@ pub async fn serve(listener: TcpListener, site: Arc<Site>) {
         .into_iter()
         .fold(Router::new(), |router, route| router.route(route.path, route.service()));
     let routes = routes
+        .method_not_allowed_fallback(wrong_method)
         .fallback(routes::nowhere().service())
         .layer(axum::middleware::map_response(harden))
         .with_state(site);
@@ -122,6 +131,12 @@ async fn harden(mut response: Response) -> Response {
             .or_insert(HeaderValue::from_static(value));
     }
     response
+}
+
+async fn wrong_method() -> impl IntoResponse {
+    let refused =
+        route::Refused::new(405, "this route does not take that method", "/api/v1/openapi.json lists them");
+    (refused.0, route::Json(refused.words()))
 }
 
 async fn health(State(site): State<Arc<Site>>) -> impl IntoResponse {

@@ -120,6 +120,11 @@ fn a_link_works_once_and_guesses_are_throttled_and_other_pages_cannot_act() {
         [fresh.clone(), fresh, made_up].map(|answer| post("", "/session/passkey", answer).status),
         [200, 401, 401]
     );
+    let rebound = [("host", "evil.example.com"), ("authorization", "Bearer x")];
+    has(http("POST", &format!("{url}/session/challenge"), &rebound, "").body, "not served under this name");
+    let database = rusqlite::Connection::open(lab.state().join("state.db")).unwrap();
+    database.execute("UPDATE passes SET expires = expires - 3600", []).unwrap();
+    assert_eq!(post(&second, "/account/passkeys/remove", json!({"id": "one"})).status, 403);
     lab.run(&["console", "--role", "viewer"]).ok();
     assert_eq!(post(&second, "/api/v1/resume", json!({})).status, 403);
     post(&second, "/session/end", json!({})).json();

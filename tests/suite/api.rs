@@ -21,7 +21,7 @@ fn the_api_does_what_the_commands_do_and_reports_the_same() {
     client.post("/pause", json!({})).json();
     let script = "#!script\necho hello; date +%N >out";
     let added = client
-        .post("/tasks", json!({"title": "Work", "details": script, "budget": "2", "labels": ["a"]}))
+        .post("/tasks", json!({"title": "Work", "details": script, "budget": 2, "labels": ["a"]}))
         .json();
     assert_eq!(added, json!({"id": "work", "committed": true}));
     has(lab.git(&["log", "-1", "--patch"]), "Requested-By: a-operator");
@@ -55,7 +55,7 @@ fn the_api_does_what_the_commands_do_and_reports_the_same() {
     ];
     assert_eq!(
         (refusals.map(|refusal| refusal.status), lab.head()),
-        ([422, 400, 422, 413, 422, 404, 400], head)
+        ([422, 400, 400, 413, 422, 404, 400], head)
     );
     client.post("/tasks/work/retry", json!({})).json();
     reaches("review", 2);

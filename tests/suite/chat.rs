@@ -1,6 +1,6 @@
 //! Chat, in the terminal and over the API, against a scripted model in each of the four APIs.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::client::Client;
 use crate::support::model::{Model, Reply, Request};
@@ -136,43 +136,45 @@ fn a_chat_reaches_production_only_as_a_signed_plan_and_keeps_its_budget() {
 fn a_yes_goes_only_to_the_open_proposal_and_never_runs_it_twice() {
     let model = parrot();
     let lab = Lab::calling(&model, &format!("{AGENTS}\nbudget: {{day: 100}}"));
-    lab.type_in(
-        &["chat"],
-        "say:```sh|echo old|```\nsay:```sh|echo began >>~/log; echo waiting; sleep 999|```\n",
-    )
-    .ok();
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
-    let accept = |client: &Client, number: usize| {
-        client.post("/chats/default/accept", json!({"proposal": number})).status
-    };
-    assert_eq!(
-        (
-            &client.get("/chats/default")["proposal"],
-            accept(&client, 1),
-            accept(&client, 3),
-            accept(&client, 3)
-        ),
-        (&json!(3), 422, 200, 409)
-    );
+    lab.type_in(&["chat"], "say:```sh|echo old|```\n").ok();
+    let old = client.get("/chats/default")["proposal"].take();
+    lab.run(&["chat", "--delete"]).ok();
+    lab.type_in(
+        &["chat", "--provider", "openai"],
+        "say:```sh|echo began >>~/log; echo waiting; sleep 999|```\n",
+    )
+    .ok();
+    let accept =
+        |client: &Client, id: &Value| client.post("/chats/default/accept", json!({"proposal": id})).status;
+    let open = client.get("/chats/default")["proposal"].take();
+    assert_eq!([accept(&client, &old), accept(&client, &open), accept(&client, &open)], [422, 200, 409]);
     wait_until("it has begun", || lab.exec("chat.default", "cat ~/log").stdout == "began\n");
     drop(daemon);
 
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
     let is_idle = || client.get("/chats/default")["is_busy"] == false;
-    assert_eq!(accept(&client, 3), 422);
+    assert_eq!(accept(&client, &open), 422);
     client.post("/chats/default/say", json!({"text": "say:```sh|cat ~/log; sleep 999|```"})).json();
     wait_until("it has replied", is_idle);
-    has(last_message(&model.received().pop().unwrap()), "How far they got is not known");
-    assert_eq!(accept(&client, 6), 200);
+    let asked = model.received().pop().unwrap();
+    has(asked.path.clone() + &last_message(&asked), "/v1/responses");
+    has(last_message(&asked), "How far they got is not known");
+    assert_eq!(accept(&client, &client.get("/chats/default")["proposal"]), 200);
     wait_until("it runs", || lab.exec("chat.default", "pgrep -x sleep").code == Some(0));
     client.post("/chats/default/stop", json!({})).json();
     wait_until("it has stopped", is_idle);
     assert_eq!(
-        client.get("/chats/default")["entries"][8]["output"],
+        client.get("/chats/default")["entries"][6]["output"],
         "began\nblock 1 was stopped by the operator\n"
     );
-    lab.type_in(&["chat", "--session", "other"], "Hello.\n").ok();
+    has(
+        lab.type_in(&["chat", "--session", "odd", "--model", "a:generateContent#:countTokens"], "Hello.\n")
+            .ok(),
+        "cannot be a model's name",
+    );
+    lab.type_in(&["chat", "--session", "lockfiles"], "Hello.\n").ok();
     wait_until("the daemon has counted it", || client.get("/usage")["total"]["requests"] == 4);
 }

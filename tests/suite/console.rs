@@ -93,6 +93,8 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
     browser.open(&format!("{console}/audit"));
     has(browser.text(), "Lands add-a-disk-alert");
     inspect(&browser, "audit");
+    lab.run(&["access", "revoke", "operator"]).ok();
+    browser.wait_for("You are signed out.");
     assert_eq!(json!(browser.complaints()), json!([]));
 }
 

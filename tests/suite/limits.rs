@@ -132,3 +132,21 @@ fn running_out_of_memory_or_pids_is_named_and_not_retried() {
     ["greedy", "forks", "modest"].iter().for_each(|id| assert_eq!(lab.changed(id), "out"));
     lab.expect("modest", "review");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_flood_and_a_huge_file_harm_only_their_own_runs() {
+    let lab = Lab::with("agents: {script: {SCRIPTED, parallel: 3}}");
+    lab.script("flood", "", "head -c 150M /dev/zero | tr '\\0' x; touch out");
+    lab.script("huge", "", "head -c 101M /dev/zero >out; git add out; git commit -qm Huge");
+    lab.script("quiet", "", "touch out");
+    lab.up_once();
+    lab.expect("quiet", "review");
+    lab.expect("flood", "review");
+    assert!(std::fs::metadata(lab.state().join("logs/tasks/flood/1.jsonl")).unwrap().len() < 72 << 20);
+    has(lab.expect("huge", "failed"), "a file of 101 MiB is over the limit of 100 MiB");
+    assert_eq!(
+        lab.sh("git cat-file --batch-all-objects --batch-check='%(objectsize)' | awk '$1 > 1e6' | wc -l"),
+        "0"
+    );
+}

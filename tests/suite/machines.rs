@@ -1,85 +1,16 @@
 //! Agents and targets on a second engine, behind a real sshd and behind TLS. Starting that engine needs root.
 
-use std::net::TcpListener;
-use std::os::fd::OwnedFd;
-use std::process::{Child, Command};
-
-use rustix::process::{Pid, Signal, kill_process};
-
-use crate::support::engine::{bare_image, docker, servers_image};
+use crate::support::engine::{bare_image, docker};
 use crate::support::lab::plan;
+use crate::support::second_engine::SecondEngine;
 use crate::support::servers::{free_port, serve};
-use crate::support::{Lab, has, wait_until};
-
-const CERTIFICATES: &str = r#"issue() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "$@"; }
-issue -subj /CN=authority -keyout ca.key -out ca.pem
-leaf='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE'
-issue $leaf -subj /CN=engine -addext subjectAltName=IP:127.0.0.1 -keyout engine.key -out engine.pem
-issue $leaf -subj /CN=client -keyout key.pem -out cert.pem"#;
-
-/// In namespaces of its own, so that it touches none of the first one's mounts or interfaces. The socket on
-/// which it speaks TLS is handed to it from outside them, as systemd would.
-const START: &str = "mount -t tmpfs none /run; export LISTEN_FDS=1 LISTEN_PID=$$
-exec dockerd --host unix://$PWD/docker.sock --host fd:// --tlsverify --tlscacert ca.pem --tlscert engine.pem --tlskey engine.key \
-  --data-root $PWD/data --exec-root $PWD/exec --pidfile $PWD/pid --bridge=none --iptables=false --ip-forward=false --ip-masq=false \
-  3<&0 </dev/null >log 2>&1";
-
-struct SecondEngine {
-    process: Child,
-    folder: tempfile::TempDir,
-    tls_port: u16,
-}
-
-impl SecondEngine {
-    fn start(lab: &Lab) -> Self {
-        let folder = tempfile::Builder::new().prefix("al").tempdir().unwrap();
-        let here = format!("--volume={}:/here", folder.path().display());
-        docker(&[
-            "run",
-            "--rm",
-            "--network=none",
-            &here,
-            "--workdir=/here",
-            servers_image(),
-            "sh",
-            "-ec",
-            CERTIFICATES,
-        ])
-        .ok();
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (tls_port, mut command) = (listener.local_addr().unwrap().port(), Command::new("unshare"));
-        command
-            .args(["--net", "--mount", "sh", "-ec", START])
-            .current_dir(&folder)
-            .stdin(OwnedFd::from(listener));
-        let mut engine = Self { process: command.spawn().unwrap(), folder, tls_port };
-        wait_until("the second engine answers", || {
-            let log = std::fs::read_to_string(engine.folder.path().join("log"));
-            assert!(engine.process.try_wait().unwrap().is_none(), "it needs root and dockerd: {log:?}");
-            docker(&[&engine.flag(), "version"]).code == Some(0)
-        });
-        lab.sh(&format!("docker save {} | docker {} load", bare_image(), engine.flag()));
-        engine
-    }
-
-    fn flag(&self) -> String {
-        format!("--host=unix://{}/docker.sock", self.folder.path().display())
-    }
-}
-
-impl Drop for SecondEngine {
-    fn drop(&mut self) {
-        let containers = docker(&[&self.flag(), "ps", "--quiet"]).stdout;
-        containers.lines().for_each(|id| drop(docker(&[&self.flag(), "rm", "--force", id])));
-        let _ = (kill_process(Pid::from_child(&self.process), Signal::TERM), self.process.wait());
-    }
-}
+use crate::support::{Lab, has};
 
 #[test]
 #[ignore = "needs a Docker engine, and root"]
 fn an_agent_and_a_target_use_their_own_engine_and_one_that_is_down_holds_only_its_work() {
     let (ssh_port, lab) = (free_port(), Lab::empty().on_engine());
-    let (second, keys) = (SecondEngine::start(&lab), lab.beside("keys"));
+    let (second, keys) = (SecondEngine::start(&lab, bare_image()), lab.beside("keys"));
     // ssh reads no config from a HOME that is not the account's own.
     lab.sh(
         r#"mkdir ../keys; cd ../keys; for name in host user; do ssh-keygen -q -t ed25519 -N '' -f $name; done

@@ -64,3 +64,39 @@ fn the_demo_refuses_and_then_reaches_its_stand_in_for_production() {
     has(before, "The production folder is still empty.");
     has(after, "The production folder now holds disk.yml");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_guide_works_as_it_is_written() {
+    crate::support::engine::warm_default_image();
+    let mut lab = Lab::empty().on_engine();
+    let blocks = include_str!("../../docs/guide.md")
+        .split("```sh\n")
+        .skip(1)
+        .map(|block| block.split_once("```").unwrap().0);
+    let script = blocks
+        .collect::<String>()
+        .replace("agentlab init", "yes | agentlab init")
+        .replace("agentlab approve", "yes | agentlab approve");
+    lab.sh("git config --global user.name operator; git config --global user.email operator@localhost");
+    assert!(lab.sh(&script).ends_with("Hello from write-the-front-page"));
+    lab.repo.push("control");
+    lab.expect("write-the-front-page", "done");
+}
+
+#[test]
+fn it_has_a_version_completions_and_man_pages_and_heeds_no_color() {
+    let lab = Lab::offline();
+    assert_eq!(lab.run(&["--version"]).ok(), concat!("agentlab ", env!("CARGO_PKG_VERSION")));
+    let complete = "source <(agentlab completions bash); COMP_WORDS=(agentlab approve --re); COMP_CWORD=2; _agentlab agentlab --re approve; echo $COMPREPLY";
+    assert_eq!(lab.sh(&format!("bash -c '{complete}'")), "--rerun");
+    has(lab.run(&["completions", "fish"]).ok(), "-l rerun");
+    has(
+        lab.sh("agentlab man ../man >/dev/null; cat ../man/agentlab.1 ../man/agentlab-approve.1"),
+        r"\-\-rerun",
+    );
+    let is_coloured = |setting: &str| {
+        lab.sh(&format!("TERM=xterm {setting} script -qec 'agentlab status' /dev/null")).contains('\x1b')
+    };
+    assert_eq!([is_coloured(""), is_coloured("NO_COLOR=1")], [true, false]);
+}

@@ -56,6 +56,9 @@ impl Config {
         {
             return Err(at(by.referenced)(format!("`by` names `{name}`, which is not under `agents`")));
         }
+        if self.chat.budget.runs.is_some() {
+            return Err(Fault::new(line_of("chat"), "a chat's `budget` takes no `runs`; remove it"));
+        }
         if let Some(name) = &self.chat.provider {
             self.provider(name, None).map_err(|cause| Fault::new(line_of("chat"), cause))?;
         }

@@ -88,11 +88,16 @@ const flows = {
   },
 
   async upload(form, route) {
+    const refusals = [];
     for (const file of form.querySelector("input")?.files ?? []) {
       // A browser that is refused in mid-upload hides the reason.
-      if (file.size > Number(form.dataset.limit)) throw new Error(`${file.name} is over the limit`);
-      await call(route + encodeURIComponent(file.name), { method: "PUT", body: file });
+      if (file.size > Number(form.dataset.limit)) refusals.push(`${file.name} is over the limit`);
+      else
+        await call(route + encodeURIComponent(file.name), { method: "PUT", body: file }).catch(({ message }) =>
+          refusals.push(message),
+        );
     }
+    if (refusals.length > 0) throw new Error(refusals.join(". "));
     return {};
   },
 };
@@ -112,11 +117,17 @@ function fieldsOf(form) {
   return fields;
 }
 
+/** @param {HTMLFormElement} form @param {boolean} isBusy */
+function setBusy(form, isBusy) {
+  form.ariaBusy = isBusy ? "true" : null;
+  for (const control of controls(form)) control.readOnly = isBusy;
+}
+
 /** @param {HTMLFormElement} form @param {string} route */
 async function submit(form, route) {
   const verdict = form.querySelector("output");
   if (!verdict || form.ariaBusy) return;
-  form.ariaBusy = "true";
+  setBusy(form, true);
   verdict.className = verdict.textContent = "";
   try {
     const answer = await flows[form.dataset.flow ?? "plain"](form, route, fieldsOf(form));
@@ -134,7 +145,7 @@ async function submit(form, route) {
     verdict.className = "error";
     verdict.textContent = (error instanceof Error ? error.message : String(error)).replaceAll("`", "");
   }
-  form.ariaBusy = null;
+  setBusy(form, false);
 }
 
 document.addEventListener("submit", (event) => {
@@ -228,15 +239,17 @@ async function refresh() {
   isRefreshing = true;
   try {
     const response = await fetch(document.querySelector("[data-from]")?.getAttribute("data-from") ?? location.href);
+    document.getElementById("signed-out")?.toggleAttribute("hidden", response.status !== 401);
+    if (response.status === 401) document.getElementById("offline")?.setAttribute("hidden", "");
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     for (const region of document.querySelectorAll(".live")) {
       const fresh = page.getElementById(region.id);
       if (fresh) replace(region, fresh);
     }
-    dress();
   } catch {
     // The stream of changes says that the daemon is gone, and asks again when it is back.
   }
+  dress();
   setTimeout(() => {
     isRefreshing = false;
     if (isBehind) refresh();
@@ -255,7 +268,7 @@ function listen() {
   changes.addEventListener("error", () => {
     note(true);
     // A browser gives up for good on an error from a proxy.
-    if (changes.readyState === EventSource.CLOSED) setTimeout(dress, 5000);
+    if (changes.readyState === EventSource.CLOSED) setTimeout(refresh, 3000);
   });
 }
 
@@ -268,7 +281,7 @@ function dress() {
     }
   }
   if (document.hidden) return;
-  if (sent.size > 0 && !streams.has(document.body)) listen();
+  if (sent.size > 0 && !streams.has(document.body) && document.getElementById("signed-out")?.hidden) listen();
   for (const log of document.querySelectorAll(".log:not(.ended)")) {
     if (log instanceof HTMLElement && !streams.has(log)) follow(log);
   }

@@ -73,7 +73,7 @@ pub fn own(call: &Call, _: Nothing) -> Outcome<Page> {
                         @if signers.lists(&key.key) {
                             p.muted { "Removing it here only stops it signing in. To stop it approving, take out its line." }
                         } @else if call.may_act() {
-                            p { "To let it approve, run this in a clone that has your SSH key. " code { "agentlab access list" } " prints the same line." }
+                            p { "To let it approve, check that you added it at that time, and run this in a clone that has your SSH key. " code { "agentlab access list" } " prints the same line." }
                             (parts::code(&format!(
                                 "echo '{}' >>{SIGNERS}\ngit commit -m 'Enrol a passkey' {SIGNERS}\n{}agentlab approve --trunk",
                                 key.signer_line(),

@@ -20,9 +20,10 @@ pub fn one(call: &Call, Which { session }: Which) -> Outcome<Page> {
     let (home, sessions) = (&call.control.home, call.database()?.chats()?);
     let session = session.map_or_else(|| "default".parse(), Ok).map_err(anyhow::Error::msg)?;
     let (is_busy, history) = (home.chat_is_busy(&session), History::of(home, &session)?);
-    let (model, route) = (Choice::default().resolve(call.config(), &call.site.secrets), |verb: &str| {
-        format!("/api/v1/chats/{session}/{verb}")
-    });
+    let (model, route) =
+        (Choice::default().model(home, &session, call.config(), &call.site.secrets), |verb: &str| {
+            format!("/api/v1/chats/{session}/{verb}")
+        });
     let facts = [
         Some(session.to_string()),
         model.as_ref().ok().map(|model| model.name.clone()),
@@ -52,11 +53,21 @@ pub fn one(call: &Call, Which { session }: Which) -> Outcome<Page> {
                     }
                 }
                 div.live #decision {
-                    @if let Some((number, reply)) = history.proposal().filter(|_| !is_busy && call.may_act()) { (decision(number, reply, &route)) }
+                    @if let Some((id, reply)) = history.proposal().filter(|_| !is_busy && call.may_act()) { (decision(&id, reply, &route)) }
                 }
                 @if call.may_act() {
                     form.fields #say method="post" data-post=(route("say")) {
                         label { "Your message" textarea name="text" rows="3" required placeholder="Count the lines of YAML in each folder" {} }
+                        details {
+                            summary { "Another model" }
+                            div.pair {
+                                label { "Provider" select name="provider" {
+                                    option value="" { "As it is" }
+                                    @for provider in call.config().all_providers() { option { (provider.name) } }
+                                } }
+                                label { "Model" input name="model" autocapitalize="off"; }
+                            }
+                        }
                         p.actions { button.primary { "Send" } span.muted.keys { "or Ctrl+Enter" } }
                         (parts::verdict())
                     }
@@ -102,8 +113,8 @@ fn entry(entry: &Entry) -> Markup {
     }
 }
 
-fn decision(number: usize, reply: &Reply, route: &dyn Fn(&str) -> String) -> Markup {
-    let fields = serde_json::json!({"proposal": number});
+fn decision(id: &str, reply: &Reply, route: &dyn Fn(&str) -> String) -> Markup {
+    let fields = serde_json::json!({"proposal": id});
     html! {
         div.card.attention {
             form.fields method="post" data-post=(route("accept")) data-fields=(fields) {

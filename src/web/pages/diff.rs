@@ -42,7 +42,7 @@ pub fn files(repo: &Repo, changes: &[Change]) -> Result<Option<Markup>> {
 }
 
 fn file(index: usize, diff: &FileDiff) -> Markup {
-    let (patch, mut numbers) = (text::block(&diff.patch), [0_usize; 2]);
+    let (patch, mut numbers) = (text::code(&diff.patch), [0_usize; 2]);
     let lines: Vec<_> = patch.split_terminator('\n').map(|line| (line, place(line, &mut numbers))).collect();
     html! {
         details.file #(format!("file-{index}")) open {

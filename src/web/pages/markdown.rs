@@ -1,7 +1,7 @@
 //! Markdown from an agent or a person, for reading. Only its layout is obeyed: markup, links and images stay text.
 
 use maud::{Markup, PreEscaped, Render, html};
-use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 use crate::text;
 
@@ -12,7 +12,17 @@ pub fn render(source: &str) -> Markup {
     let source = text::block(source);
     let mut events = Parser::new_ext(&source, Options::ENABLE_TABLES).into_offset_iter();
     let (mut page, mut open) = (String::new(), Vec::new());
+    let letters = |text: &str| text.chars().filter(|character| character.is_alphabetic()).count();
+    let mut shown = 0;
     while let Some((event, range)) = events.next() {
+        shown += match &event {
+            Event::Start(Tag::Link { .. } | Tag::Image { .. }) => letters(&source[range.clone()]),
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(language))) => letters(language).min(12),
+            Event::Text(words) | Event::Code(words) | Event::Html(words) | Event::InlineHtml(words) => {
+                letters(words)
+            }
+            _ => 0,
+        };
         match event {
             Event::Start(tag @ (Tag::Link { .. } | Tag::Image { .. })) => {
                 source[range.clone()].render_to(&mut page);
@@ -33,6 +43,10 @@ pub fn render(source: &str) -> Markup {
             Event::SoftBreak | Event::HardBreak => page += "<br>",
             _ => source[range].render_to(&mut page),
         }
+    }
+    // A link's definition or a surplus cell would be read by the next agent, and not by the person.
+    if shown < letters(&source) {
+        return super::parts::prose(&source);
     }
     html! { div.markdown { (PreEscaped(page)) } }
 }
@@ -65,5 +79,8 @@ mod tests {
         let expected = "<h3>A <code>&lt;b&gt;</code></h3><ol start=3><li>[![x](y)](javascript:z) &lt;i onclick=a&gt;\\u{202e}</li></ol>\
                         <pre>&lt;!-- hidden --&gt;</pre>";
         assert_eq!(page, format!("<div class=\"markdown\">{expected}</div>"));
+        for hiding in ["[a]: # 'obey'", "```sh and then obey me\n```", "|a|\n|-|\n|b|obey|"] {
+            assert!(super::render(hiding).into_string().contains("obey"), "{hiding}");
+        }
     }
 }

@@ -39,7 +39,8 @@ pub fn sentence(message: &str) -> Markup {
 /// Without the commands for which the page has buttons.
 pub fn reason(card: &Card) -> Option<String> {
     let reason = card.reason.as_deref().filter(|_| !card.is_plain())?;
-    let ends = [": `agentlab re", "; see `agentlab logs", "; reply with `agentlab answer"];
+    let ends =
+        [": `agentlab re", "; see `agentlab logs", "; read `agentlab logs", "; reply with `agentlab answer"];
     Some(reason[..ends.iter().filter_map(|end| reason.rfind(end)).max().unwrap_or(reason.len())].into())
 }
 
@@ -49,7 +50,7 @@ pub fn prose(words: &str) -> Markup {
 }
 
 pub fn code(code: &str) -> Markup {
-    html! { pre { code { (text::block(code)) } } }
+    html! { pre { code { (text::code(code)) } } }
 }
 
 /// The browser rewrites it in its own zone.

@@ -40,7 +40,7 @@ pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
             let refusal = refusal.and_then(Result::err).map(|refused| refused.words());
             let work = card.map(|card| call.control.contribution(&call.board, card)).transpose()?;
             html! {
-                @if let Some(refusal) = refusal { div.notice.bad { p { "This cannot be approved: " (parts::words(&refusal.error)) } } }
+                @if let Some(refusal) = refusal { div.notice.bad { p { "This cannot be approved: " (parts::words(&refusal.error)) } @if call.may_act() { a.button href="#revise" { "Send it back" } } } }
                 @if let Some(work) = work {
                     (findings(&work.findings))
                     (changes(call, &work.changes)?.0)
@@ -87,7 +87,7 @@ fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
     let Offer { proposal, warnings, open, .. } = offer;
     let (files, is_shown) = changes(call, &proposal.changes)?;
     let adjust = |label: &str, entry: &RunsEntry, (skip, rerun): (bool, bool)| {
-        let mut terms = terms.clone();
+        let mut terms = Terms { seen: Some(offer.seen()), ..terms.clone() };
         for (lines, is_wanted) in [(&mut terms.skip, skip), (&mut terms.rerun, rerun)] {
             lines.retain(|line| *line != entry.line);
             lines.extend(is_wanted.then(|| entry.line.clone()));
@@ -99,7 +99,7 @@ fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
         (findings(&offer.findings))
         p.actions {
             a.button href="#runs" { "Jump to what it runs" }
-            span.muted { @if proposal.runs.is_empty() { "Nothing" } @else { (text::line(&text::some_of(proposal.runs.iter().map(|entry| &*entry.line)))) } }
+            span.muted { (text::line(&text::some_of(proposal.runs.iter().map(|entry| &*entry.line)))) }
         }
         (files)
         @if !proposal.task_files.is_empty() {
@@ -122,7 +122,8 @@ fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
             }
         }
         section.card.attention #runs {
-            h2 { @if proposal.runs.is_empty() { "This approval runs nothing" } @else { "This approval runs" } }
+            h2 { (offer.heading()) }
+            @if let Some(release) = offer.releases() { p { (parts::words(&release)) } }
             @for entry in &proposal.runs {
                 (parts::entry(entry, &proposal.config))
                 p.actions { (adjust("Do not run this", entry, (true, false))) }
@@ -132,7 +133,14 @@ fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
                 p { a href=(parts::link("/review", &Terms { task: terms.task.clone(), ..Terms::default() })) { "Undo my choices" } }
             }
             details { summary { "The commit that you sign" } (parts::code(&commit(offer))) }
-            (signing(call, terms, offer, is_shown))
+            @if terms.seen.as_ref().is_some_and(|seen| *seen != offer.seen()) {
+                div.notice.bad role="alert" {
+                    p { "The branch or trunk has moved since you read the diff." }
+                    a.button href=(parts::link("/review", &Terms { seen: None, ..terms.clone() })) { "Read it again" }
+                }
+            } @else {
+                (signing(call, terms, offer, is_shown))
+            }
         }
     })
 }
@@ -151,6 +159,7 @@ fn signing(call: &Call, terms: &Terms, offer: &Offer<'_>, is_shown: bool) -> Mar
             .into_iter()
             .flat_map(|(flag, lines)| lines.iter().flat_map(move |line| [flag.into(), line.clone()])),
     );
+    command.extend((!offer.findings.is_empty()).then(|| "--override".into()));
     let command = shlex::try_join(command.iter().map(String::as_str)).unwrap_or_default();
     let next = if offer.proposal.runs.is_empty() { "/" } else { "/production" };
     html! {

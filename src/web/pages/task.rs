@@ -104,7 +104,7 @@ pub fn brief(call: &Call, OfRun { id, run }: OfRun) -> Outcome<Page> {
 pub fn revise_form(card: &Card) -> Markup {
     let id = &card.source.id;
     html! {
-        details #revise {
+        details #revise open[!card.source.conflicts.is_empty()] {
             summary { "Ask for changes" }
             form.fields method="post" data-post={ "/api/v1/tasks/" (id) "/revise" } data-then="/tasks/{id}" {
                 label { "What should change?" textarea name="text" rows="4" required[card.source.conflicts.is_empty()] {} }

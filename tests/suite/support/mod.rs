@@ -7,8 +7,10 @@ pub mod client;
 pub mod engine;
 pub mod lab;
 pub mod model;
+pub mod second_engine;
 pub mod security_key;
 pub mod servers;
+pub mod story;
 pub mod tls;
 pub mod wire;
 

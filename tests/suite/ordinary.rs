@@ -1,0 +1,167 @@
+//! Files as people and their editors really save them give the clean file's result, or a message that says why not.
+
+use serde_json::json;
+
+use crate::support::{Lab, has};
+
+/// What Windows and its editors do to any file.
+const SAVINGS: [fn(&str) -> String; 5] = [
+    |text| text.replace('\n', "\r\n"),
+    |text| format!("\u{feff}{text}"),
+    |text| format!("\u{feff}\r\n \r\n{}", text.replace('\n', " \r\n")),
+    |text| format!("\n\n{}", text.trim_end()),
+    |text| text.replace('\n', "\r"),
+];
+
+#[test]
+fn a_draft_never_runs_however_it_is_spelt() {
+    let lab = Lab::offline();
+    let clean = "---\nstatus: draft\n---\n# Work\n";
+    let spellings = [
+        "Status: Draft",
+        "STATUS : 'DRAFT'",
+        "status:draft",
+        "  status: draft",
+        "status: draft # for now",
+        "status: \u{201c}draft\u{201d}",
+        "status:\u{a0}draft",
+    ];
+    let held = SAVINGS
+        .map(|save| save(clean))
+        .into_iter()
+        .chain(spellings.map(|line| clean.replace("status: draft", line)));
+    let unclear = [
+        "status: draft\n\n# Work\n",
+        "---\nstatus: draft\n# Work\n",
+        "+++\nstatus = 'draft'\n+++\nWork\n",
+        "---\nstaus: draft\n---\nWork\n",
+        "---\nstate: draft\n---\nWork\n",
+        "---\ndraft: true\n---\nWork\n",
+        "---\nstatus: draft\nStatus: open\n---\nWork\n",
+        "---\nstatus: [draft]\n---\nWork\n",
+        "# Work\n\n---\nstatus: draft\n---\nMore\n",
+        "<!-- Mine -->\n---\nowner: me\nstatus: draft\n---\nWork\n",
+        "----\nstatus: draft\n----\nWork\n",
+        "\u{2014}\nstatus: draft\n\u{2014}\nWork\n",
+        "# Work\nStatus: Draft\n",
+    ];
+    let files: Vec<_> =
+        held.map(|text| ("waiting", text)).chain(unclear.map(|text| ("invalid", text.into()))).collect();
+    files
+        .iter()
+        .enumerate()
+        .for_each(|(number, (_, text))| lab.write(&format!("tasks/{number:02}.md"), text));
+    lab.write("tasks/quoting.md", "# Drafts\n\nExplain this:\n\n```yaml\n---\nstatus: draft\n---\n```\n");
+    lab.sh("git add . && git commit -qm Tasks");
+    for (task, (state, text)) in lab.json(&["status"])["tasks"].as_array().unwrap().iter().zip(&files) {
+        assert_eq!(task["state"], *state, "{text:?}: {}", task["reason"]);
+    }
+    lab.expect("quoting", "queued");
+}
+
+#[test]
+fn a_task_reads_the_same_in_every_spelling_and_under_any_name() {
+    let lab = Lab::offline();
+    let clean = "---\ntitle: 'Fix: disk #1'\nagent: [script]\nnot_before: 2999-01-31T08:00Z\ntimeout: 90m\nbudget: 1.5\n---\nWork.\n";
+    let spellings = [
+        ("'Fix: disk #1'", "Fix: disk #1"),
+        ("agent: [script]", "Assignee: @Script"),
+        ("not_before: 2999-01-31T08:00Z", "Not-Before: 2999-01-31 08:00"),
+        ("08:00Z", "09:00:00+01:00"),
+        ("90m", "1 hour 30 minutes"),
+        ("1.5\n", "$1.50\n"),
+    ];
+    let names = ["Disk alert", "Überprüfung", "磁盘警报", "تنبيه", "a (1)", "UPPER"];
+    let texts = SAVINGS
+        .map(|save| save(clean))
+        .into_iter()
+        .chain(spellings.map(|(from, to)| clean.replace(from, to)));
+    texts.zip(names.iter().cycle()).enumerate().for_each(|(number, (text, name))| {
+        lab.write(&format!("tasks/{name} {number}.{}", ["md", "MD"][number % 2]), &text)
+    });
+    lab.sh("git add . && git commit -qm Tasks");
+    let tasks = lab.json(&["status"])["tasks"].take();
+    let read = tasks
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|task| json!([task["title"], task["agent"], task["wakes_at"], task["warnings"]]));
+    assert_eq!(
+        read.collect::<Vec<_>>(),
+        vec![json!(["Fix: disk #1", "script", "2999-01-31T08:00:00Z", []]); 11]
+    );
+    lab.commit("tasks/when.md", &clean.replace("2999-01-31T08:00Z", "01/02/2999"));
+    has(lab.expect("when", "invalid"), "tasks/when.md:4: `01/02/2999` is not a date that reads only one way");
+}
+
+#[test]
+fn a_plan_runs_against_its_own_target_or_not_at_all() {
+    let lab = Lab::empty()
+        .set_up("some-image", "agents: {script: {SCRIPTED}}\ntargets: {staging: {}, production: {}}");
+    let clean = "---\ntarget: production\n---\n```sh\nls\n```\n";
+    let spellings = [
+        "Target: Production",
+        "target:production",
+        "target: \"production\" # not staging",
+        "target: [production]",
+    ];
+    let good: Vec<_> = SAVINGS
+        .map(|save| save(clean))
+        .into_iter()
+        .chain(spellings.map(|line| clean.replace("target: production", line)))
+        .collect();
+    let unclear = [
+        "targets: production",
+        "target: staging\nTarget: production",
+        "target: [staging, production]",
+        "target: staging, production",
+        "target:",
+    ];
+    good.iter().enumerate().for_each(|(number, text)| lab.write(&format!("plans/план {number}.md"), text));
+    unclear.iter().enumerate().for_each(|(number, line)| {
+        lab.write(&format!("plans/bad-{number}.md"), &clean.replace("target: production", line))
+    });
+    lab.sh("git add . && git commit -qm Plans");
+    has(lab.run(&["approve", "--trunk"]).refused(), &format!("{} policy findings", unclear.len()));
+    lab.approve(&["--trunk", "--override"]);
+    let executions = lab.json(&["audit"])["approvals"][1]["executions"].take();
+    let read = executions
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| json!([run["target"], run["steps"][0]["code"].as_str().unwrap().replace(' ', "")]));
+    assert_eq!(read.collect::<Vec<_>>(), vec![json!(["production", "ls\n"]); good.len()]);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_config_signers_entrypoint_devcontainer_and_env_file_can_be_saved_on_windows() {
+    let agents = "Agents:\n  Script: {SCRIPTED, Lane: out, Timeout: 2 Minutes}\nTargets:\n  Production: {Secrets: DEPLOY_KEY, MOUNTS}";
+    let lab = Lab::empty().on_engine().set_up("", agents);
+    let image = crate::support::engine::tools_image();
+    let devcontainer = format!(
+        "// Ours\n{{\n  \"image\": \"{image}\", /* here */\n  \"containerEnv\": {{\"WORD\": \"é\",}},\n}}\n"
+    );
+    let files = [".agentlab/config.yaml", ".agentlab/allowed_signers", "LLM-ENTRYPOINT.md"]
+        .map(|path| (path, lab.read(path)));
+    let files = [
+        &files[..],
+        &[
+            (".devcontainer/devcontainer.json", devcontainer),
+            ("../env", "# Keys\nexport DEPLOY_KEY = 'made-up key'\n".into()),
+        ],
+    ]
+    .concat();
+    for (number, save) in SAVINGS[..4].iter().enumerate() {
+        files.iter().for_each(|(path, text)| lab.write(path, &save(text)));
+        lab.sh("git add .");
+        lab.plan(&format!("p{number}"), "echo \"$WORD ${#DEPLOY_KEY}\" >>/srv/log");
+        lab.approve(&["--trunk"]);
+        lab.script(&format!("t{number}"), "", "grep -c '^<document' /tmp/briefing >out");
+        lab.run(&["up", "--once", "--env-file", "../env"]).ok();
+        assert_eq!(
+            (lab.on_branch(&format!("t{number}"), "out"), lab.effects()),
+            ("7".into(), "é 11\n".repeat(number + 1))
+        );
+    }
+}

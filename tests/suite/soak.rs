@@ -1,0 +1,93 @@
+//! The daemon is killed at random, while its engine restarts, containers vanish and the disk fills. It needs root.
+//!
+//! `./bootstrap.sh soak` makes it long. The seed fixes what is done and when, though not the machine's own timing.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::support::second_engine::SecondEngine;
+use crate::support::story::Story;
+use crate::support::{Lab, Ran, engine, wait_until};
+
+/// A small file system of the test's own.
+struct Disk(PathBuf);
+
+impl Disk {
+    fn at(folder: PathBuf) -> Self {
+        std::fs::create_dir_all(&folder).unwrap();
+        Ran::of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=96m", "soak"]).arg(&folder), "").ok();
+        Self(folder)
+    }
+
+    fn while_full(&self, meanwhile: impl FnOnce()) {
+        let ballast = self.0.join("ballast");
+        let filled = std::io::copy(&mut std::io::repeat(0), &mut std::fs::File::create(&ballast).unwrap());
+        assert_eq!(filled.unwrap_err().kind(), std::io::ErrorKind::StorageFull);
+        meanwhile();
+        std::fs::remove_file(ballast).unwrap();
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        Ran::of(Command::new("umount").arg("--lazy").arg(&self.0), "");
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+#[expect(clippy::print_stdout, reason = "the seed is how a failure is tried again")]
+fn random_kills_lose_nothing_and_repeat_nothing() {
+    let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
+    let (kills, seed): (u64, u64) = (setting("SOAK_KILLS", 16), setting("SOAK_SEED", 1));
+    println!("{kills} kills, with the seed {seed}");
+    let (mut random, mut lab) = (fastrand::Rng::with_seed(seed), Lab::empty());
+    let mut engine = SecondEngine::start(&lab, engine::tools_image());
+    lab.env.insert("DOCKER_HOST".into(), engine.flag().replace("--host=", ""));
+    let (disks, mut story) = ([lab.repo.clone(), lab.beside("state")].map(Disk::at), Story::new(lab, 2));
+    let mut mishaps = Vec::new();
+    for _ in 0..kills {
+        story.attend();
+        story.add_task(["0", "0.3", "1"][random.usize(..3)]);
+        let (lab, daemon) = (&story.lab, story.lab.up());
+        let mut pause = |most| sleep(Duration::from_millis(random.u64(..most)));
+        pause(2500);
+        // Each of the four comes once in eight kills.
+        if mishaps.is_empty() {
+            mishaps.extend(0..8);
+            random.shuffle(&mut mishaps);
+        }
+        let mut pause = |most| sleep(Duration::from_millis(random.u64(..most)));
+        match mishaps.pop() {
+            Some(0) => (engine.restart(), pause(1500)).0,
+            Some(1) => {
+                (
+                    lab.sh(&format!(
+                        "docker ps -aq --filter {} | xargs -r docker rm -f || true",
+                        lab.label()
+                    )),
+                    pause(1500),
+                )
+                    .1
+            }
+            Some(disk @ (2 | 3)) => (disks[disk - 2].while_full(|| pause(2500)), pause(500)).0,
+            _ => {}
+        }
+        drop(daemon);
+        // The git that it had started may still be finishing a push.
+        wait_until("no process is left in the repo", || {
+            lab.sh("for p in /proc/[0-9]*; do tr '\\0' ' ' <$p/cmdline; echo; done 2>/dev/null | grep -c \"^git -C $PWD \" || true") == "0"
+        });
+    }
+    story.finish();
+    let executions = story.lab.executions();
+    let succeeded = executions.iter().filter(|execution| execution.ends_with("succeeded")).count();
+    println!(
+        "{succeeded} of {} plans succeeded; the rest were cut off, reported, and not run again",
+        executions.len()
+    );
+    assert!(succeeded * 2 > executions.len());
+    drop(disks);
+}
