@@ -13,9 +13,13 @@ use crate::repo::records::{Landing, Run};
 use crate::repo::{Merge, Repo};
 use crate::store::Stage;
 
-/// By the head of a branch that has not landed.
 #[derive(Default)]
-pub struct Landings(HashMap<Sha, Trial>);
+pub struct Landings {
+    /// By the head of a branch that has not landed.
+    trials: HashMap<Sha, Trial>,
+    /// The paths that trunk touched in going from one commit to another. Most branches ask about the same two.
+    touched: Option<([Sha; 2], Vec<RepoPath>)>,
+}
 
 struct Trial {
     /// A trunk commit that does not hold the branch's work.
@@ -49,7 +53,7 @@ impl Landings {
                 None => {
                     source.work = tip.map(|tip| (run.branch.clone(), tip));
                     source.conflicts = tip
-                        .and_then(|tip| self.0.get(&tip))
+                        .and_then(|tip| self.trials.get(&tip))
                         .map(|trial| trial.conflicts.clone())
                         .unwrap_or_default();
                 }
@@ -70,14 +74,17 @@ impl Landings {
         head: Sha,
         now: Timestamp,
     ) -> Result<Option<Landing>> {
-        let checked = self.0.get(&head).map(|trial| trial.trunk);
+        let checked = self.trials.get(&head).map(|trial| trial.trunk);
         if checked == Some(trunk.head) || !repo.has_commit(head) || !repo.has_commit(run.trunk) {
+            return Ok(None);
+        }
+        if self.passed_by(repo, trunk, head)? {
             return Ok(None);
         }
         let Some(commit) = repo.landing(head, trunk.head, checked.unwrap_or(run.trunk))? else {
             return self.try_merge(repo, trunk, head).map(|()| None);
         };
-        self.0.remove(&head);
+        self.trials.remove(&head);
         let before = repo.tree_of(repo.merge_base(head, run.trunk)?.unwrap_or(run.start))?;
         let tree = repo.tree_of(head)?;
         let runs = proposed_runs(repo, &trunk.approved.config, tree, &repo.changes(before, tree)?)?;
@@ -87,6 +94,24 @@ impl Landings {
         Ok(Some(Landing { run: run.number, head, commit, at, brings, done: false }))
     }
 
+    /// Whether trunk has moved in a way that cannot matter to the branch, as it mostly does.
+    fn passed_by(&mut self, repo: &Repo, trunk: &Trunk, head: Sha) -> Result<bool> {
+        let Some(trial) = self.trials.get_mut(&head).filter(|trial| trial.conflicts.is_empty()) else {
+            return Ok(false);
+        };
+        let span = [trial.trunk, trunk.head];
+        let touched = match self.touched.take().filter(|(known, _)| *known == span) {
+            Some((_, touched)) => touched,
+            None => repo.touched(trial.trunk, trunk.head)?,
+        };
+        let is_aside = !overlap(&trial.changed, &touched) && !repo.contains(trunk.head, head)?;
+        if is_aside {
+            trial.trunk = trunk.head;
+        }
+        self.touched = Some((span, touched));
+        Ok(is_aside)
+    }
+
     /// A merge is tried only if trunk has moved in the branch's own paths, which is seldom.
     fn try_merge(&mut self, repo: &Repo, trunk: &Trunk, head: Sha) -> Result<()> {
         let paths = |old, new| {
@@ -94,7 +119,7 @@ impl Landings {
                 repo.changes(old, new)?.into_iter().map(|change| change.path).collect(),
             )
         };
-        let mut trial = match self.0.remove(&head) {
+        let mut trial = match self.trials.remove(&head) {
             Some(trial) => trial,
             None => {
                 let Some(base) = repo.merge_base(head, trunk.head)? else { return Ok(()) };
@@ -106,16 +131,19 @@ impl Landings {
             }
         };
         let moved = paths(repo.tree_of(trial.trunk)?, trunk.tree)?;
-        let overlap = |ours: &RepoPath| {
-            moved.iter().any(|theirs| layout::is_within(ours, theirs) || layout::is_within(theirs, ours))
-        };
-        if !trial.conflicts.is_empty() || trial.changed.iter().any(overlap) {
+        if !trial.conflicts.is_empty() || overlap(&trial.changed, &moved) {
             trial.conflicts =
                 if let Merge::Conflicts(paths) = repo.merge(trunk.head, head)? { paths } else { Vec::new() };
         }
-        self.0.insert(head, Trial { trunk: trunk.head, ..trial });
+        self.trials.insert(head, Trial { trunk: trunk.head, ..trial });
         Ok(())
     }
+}
+
+fn overlap(ours: &[RepoPath], theirs: &[RepoPath]) -> bool {
+    ours.iter().any(|ours| {
+        theirs.iter().any(|theirs| layout::is_within(ours, theirs) || layout::is_within(theirs, ours))
+    })
 }
 
 fn awaiting(

@@ -89,7 +89,7 @@ fn all(
         {
             let key = (file.path.to_string(), file.entry.id);
             if !known.contains_key(&key) {
-                known.insert(key.clone(), parse(repo, &file)?);
+                known.insert(key.clone(), parse(repo, &file.path, file.entry)?);
             }
             let mut flaw =
                 |message: &str, is_error| flaws.insert(Flaw::new("task", &file.path, message, is_error));

@@ -13,7 +13,7 @@ use crate::documents::names::{RepoPath, Sha, TaskId, slug};
 use crate::documents::task::{Status, Task};
 use crate::repo::ledger::Ledger;
 use crate::repo::records::{End, Landing, Run, TaskRecord};
-use crate::repo::{File, Repo};
+use crate::repo::{Change, Entry, Repo};
 use crate::text;
 
 /// All that is known of one task.
@@ -118,51 +118,76 @@ impl Source {
 
 pub(super) type Parsed = Result<Arc<Task>, String>;
 
-/// Task files as last parsed, each with the blob that it came from.
+/// The task files of the tree that was last read.
 #[derive(Default)]
 pub struct TaskFiles {
-    parsed: HashMap<RepoPath, (Sha, Parsed)>,
+    tree: Option<Sha>,
+    folders: Vec<RepoPath>,
+    parsed: BTreeMap<(TaskId, RepoPath), Parsed>,
+    /// Each file's id and blob.
+    files: HashMap<RepoPath, (TaskId, Sha)>,
     arrivals: HashMap<RepoPath, Timestamp>,
 }
 
 impl TaskFiles {
-    pub fn sources(&mut self, repo: &Repo, trunk: &Trunk, ledger: &Ledger) -> Result<Vec<Source>> {
+    /// Parses only the files that have changed.
+    fn catch_up(&mut self, repo: &Repo, trunk: &Trunk) -> Result<()> {
         let config = &trunk.approved.config;
-        let mut files = BTreeMap::new();
-        for folder in config.tasks.iter() {
-            files
-                .extend(repo.files(trunk.tree, &folder.0)?.into_iter().map(|file| (file.path.clone(), file)));
+        let folders: Vec<RepoPath> =
+            config.tasks.iter().map(|folder| RepoPath::root().child(&folder.0)).collect();
+        if folders != self.folders {
+            *self = Self { folders, ..Self::default() };
         }
-        files.retain(|path, _| is_task_file(config, path));
-        self.parsed.retain(|path, (blob, _)| files.get(path).is_some_and(|file| file.entry.id == *blob));
-        self.arrivals.retain(|path, _| self.parsed.contains_key(path));
-
-        let mut by_id = BTreeMap::<TaskId, Vec<(RepoPath, Parsed)>>::new();
-        for (path, file) in files {
-            if !self.parsed.contains_key(&path) {
-                self.parsed.insert(path.clone(), (file.entry.id, parse(repo, &file)?));
+        let mut changes = Vec::new();
+        for folder in &self.folders {
+            changes.extend(repo.changes_under(folder, self.tree, trunk.tree)?);
+        }
+        changes.retain(|change| is_task_file(config, &change.path));
+        let read = |repo: &Repo, change: &Change| {
+            change.new.map(|entry| Ok((entry.id, parse(repo, &change.path, entry)?))).transpose()
+        };
+        let tasks = repo.read_each(&changes, read)?;
+        for (Change { path, .. }, task) in changes.into_iter().zip(tasks) {
+            self.arrivals.remove(&path);
+            if let Some((id, _)) = self.files.remove(&path) {
+                self.parsed.remove(&(id, path.clone()));
             }
-            let task = self.parsed[&path].1.clone();
-            let id = task.as_ref().map_or_else(|_| stand_in_id(&path), |task| task.id.clone());
-            by_id.entry(id).or_default().push((path, task));
+            if let Some((blob, task)) = task {
+                let id = task.as_ref().map_or_else(|_| stand_in_id(&path), |task| task.id.clone());
+                self.files.insert(path.clone(), (id.clone(), blob));
+                self.parsed.insert((id, path), task);
+            }
         }
+        self.tree = Some(trunk.tree);
+        Ok(())
+    }
 
-        let mut sources = Vec::new();
-        for (id, files) in &by_id {
-            for (path, task) in files {
-                let twin = files.iter().find(|(other, _)| other != path);
-                let task = match (twin, ledger.tasks.get(&**id)) {
-                    (Some((twin, _)), _) if task.is_ok() => Err(format!(
+    pub fn sources(&mut self, repo: &Repo, trunk: &Trunk, ledger: &Ledger) -> Result<Vec<Source>> {
+        self.catch_up(repo, trunk)?;
+        let files: Vec<_> = self.parsed.iter().collect();
+        let (mut sources, mut recorded) = (Vec::with_capacity(files.len()), 0);
+        for namesakes in files.chunk_by(|((one, _), _), ((other, _), _)| one == other) {
+            let record = ledger.tasks.get(&*namesakes[0].0.0);
+            recorded += usize::from(record.is_some());
+            for ((id, path), task) in namesakes {
+                let twin = namesakes.iter().map(|((_, other), _)| other).find(|other| *other != path);
+                let task = match (twin, record) {
+                    (Some(twin), _) if task.is_ok() => Err(format!(
                         "{path}:1: {twin} has the id `{id}` too; rename one file, or give it an `id`"
                     )),
                     (_, Some(Err(unreadable))) => Err(unreadable.clone()),
-                    _ => task.clone(),
+                    _ => (*task).clone(),
                 };
-                sources.push(Source::new(id.clone(), Some(path.clone()), task, ledger.task(id).cloned()));
+                let record = record.and_then(|record| record.as_ref().ok());
+                sources.push(Source::new(id.clone(), Some(path.clone()), task, record.cloned()));
             }
         }
+        if recorded == ledger.tasks.len() {
+            return Ok(sources);
+        }
+        let has_file = |id: &TaskId| files.binary_search_by(|((other, _), _)| other.cmp(id)).is_ok();
         let mut orphans: Vec<_> =
-            ledger.tasks.values().flatten().filter(|record| !by_id.contains_key(&record.id)).collect();
+            ledger.tasks.values().flatten().filter(|record| !has_file(&record.id)).collect();
         orphans.sort_by_key(|record| &record.id);
         let gone = |record: &Arc<TaskRecord>| {
             Source::new(record.id.clone(), None, Err("its file is gone".into()), Some(record.clone()))
@@ -180,7 +205,7 @@ impl TaskFiles {
         let wanted: Vec<&mut Source> = sources.iter_mut().filter(needs_date).collect();
         let undated =
             wanted.iter().flat_map(|source| &source.path).filter(|path| !self.arrivals.contains_key(*path));
-        let undated = undated.map(|path| (path.clone(), self.parsed[path].0)).collect();
+        let undated = undated.map(|path| (path.clone(), self.files[path].1)).collect();
         self.arrivals.extend(repo.arrivals(trunk.head, undated)?);
         for source in wanted {
             source.arrived = source.path.as_ref().and_then(|path| self.arrivals.get(path)).copied();
@@ -208,18 +233,17 @@ pub(super) fn is_task_file(config: &Config, path: &RepoPath) -> bool {
     (config.is_task_path(path) || is_misnamed) && !layout::is_readme(path)
 }
 
-pub(super) fn parse(repo: &Repo, file: &File) -> Result<Parsed> {
-    if !file.entry.is_regular() {
-        return Ok(Err(format!("{}:1: a task must be a file, not a link", file.path)));
+pub(super) fn parse(repo: &Repo, path: &RepoPath, entry: Entry) -> Result<Parsed> {
+    if !entry.is_regular() {
+        return Ok(Err(format!("{path}:1: a task must be a file, not a link")));
     }
-    if layout::is_protected(&file.path) {
+    if layout::is_protected(path) {
         return Ok(Err(format!(
-            "{}:1: an agent's CLI would read a file of this name as its own rules; rename it",
-            file.path
+            "{path}:1: an agent's CLI would read a file of this name as its own rules; rename it"
         )));
     }
-    let task = repo.parse(file.entry.id, |bytes| Task::parse(&file.path, bytes))?;
-    Ok(task.map(Arc::new).map_err(|fault| fault.at(&file.path)))
+    let task = repo.parse(entry.id, |bytes| Task::parse(path, bytes))?;
+    Ok(task.map(Arc::new).map_err(|fault| fault.at(path)))
 }
 
 /// A file that cannot be read still needs an id to be listed under.

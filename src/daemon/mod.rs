@@ -190,6 +190,10 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
                 Wake::Look => {}
             },
         }
+        // One look serves all that has ended meanwhile.
+        while let Some(event) = daemon.tasks.try_join_next() {
+            daemon.receive(event?);
+        }
     }
 }
 

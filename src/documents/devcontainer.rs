@@ -7,6 +7,9 @@ use serde::de::IgnoredAny;
 
 use super::{Fault, decode};
 
+/// The parser has no limit on nesting, and would overflow the stack.
+const MOST_BRACKETS: usize = 300;
+
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Devcontainer {
@@ -36,7 +39,16 @@ pub struct Build {
 
 impl Devcontainer {
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
-        let mut file: Self = json5::from_str(&decode(bytes)?).map_err(|error| {
+        let text = decode(bytes)?;
+        if text.matches(['[', '{']).count() > MOST_BRACKETS {
+            return Err(Fault::new(
+                1,
+                format!(
+                    "it has over {MOST_BRACKETS} lists and objects; remove those that only an editor reads"
+                ),
+            ));
+        }
+        let mut file: Self = json5::from_str(&text).map_err(|error| {
             Fault::new(
                 error.position().map_or(1, |position| position.line + 1),
                 super::without_position(&error.to_string()),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use globset::{Glob, GlobMatcher};
+use globset::GlobMatcher;
 use serde::Deserialize;
 
 use super::names::Variable;
@@ -214,9 +214,7 @@ impl FromStr for Wildcard {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let glob =
-            Glob::new(text.trim()).map_err(|error| format!("`{text}` is not a pattern: {}", error.kind()))?;
-        Ok(Self(glob.compile_matcher()))
+        super::values::glob(text.trim(), false).map(Self)
     }
 }
 

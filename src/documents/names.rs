@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ macro_rules! name_type {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
         #[serde(try_from = "String")]
-        pub struct $name(String);
+        pub struct $name(Arc<str>);
 
         impl TryFrom<String> for $name {
             type Error = String;
@@ -115,7 +116,7 @@ impl std::str::FromStr for TaskId {
             let start = id[..LONGEST_ID - 7].trim_end_matches(['-', '.']);
             id = format!("{start}-{}", &text::digest([&id])[..6]);
         }
-        Ok(Self(id))
+        Ok(Self(id.into()))
     }
 }
 
@@ -147,7 +148,7 @@ impl std::str::FromStr for Name {
             && name.starts_with(|first: char| first.is_ascii_alphanumeric())
             && name.chars().all(allowed)
         {
-            return Ok(Self(name));
+            return Ok(Self(name.into()));
         }
         Err(format!("`{text}` cannot be a name; use up to 40 letters, digits, `-` and `_`"))
     }
@@ -185,18 +186,18 @@ impl std::str::FromStr for RepoPath {
                 _ => parts.push(part),
             }
         }
-        Ok(Self(parts.join("/")))
+        Ok(Self(parts.join("/").into()))
     }
 }
 
 impl RepoPath {
     pub fn root() -> Self {
-        Self(String::new())
+        Self(Arc::default())
     }
 
     /// The path of an entry that git found in this folder.
     pub fn child(&self, name: &str) -> Self {
-        Self(if self.is_empty() { name.into() } else { format!("{self}/{name}") })
+        Self(if self.is_empty() { name.into() } else { format!("{self}/{name}").into() })
     }
 
     pub fn parent(&self) -> &str {

@@ -10,6 +10,16 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
 
+/// With `is_path`, a `*` stops at a slash.
+pub fn glob(text: &str, is_path: bool) -> Result<GlobMatcher, String> {
+    // Far past these, compiling one overflows the stack or panics.
+    if text.len() > 1000 || text.matches('{').count() > 20 {
+        return Err("a pattern can have at most 1,000 bytes and 20 pairs of braces; make it several".into());
+    }
+    let glob = GlobBuilder::new(text).literal_separator(is_path).build();
+    Ok(glob.map_err(|error| format!("`{text}` is not a glob: {}", error.kind()))?.compile_matcher())
+}
+
 /// Deserializes a type through its `FromStr`.
 macro_rules! from_text {
     ($($name:ty),+) => {$(
@@ -230,13 +240,10 @@ impl FromStr for Pattern {
         if path.starts_with('!') {
             return Err(format!("`{text}`: a pattern cannot exclude; list the paths to include"));
         }
-        let glob =
-            GlobBuilder::new(if path.is_empty() { "**" } else { &path }).literal_separator(true).build();
-        glob.map(|glob| Self {
+        Ok(Self {
             plain: path.find(['*', '?', '[', '{', '\\']).unwrap_or(path.len()),
-            glob: glob.compile_matcher(),
+            glob: glob(if path.is_empty() { "**" } else { &path }, true)?,
         })
-        .map_err(|error| format!("`{text}` is not a glob: {}", error.kind()))
     }
 }
 

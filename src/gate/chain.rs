@@ -193,7 +193,10 @@ impl Chain {
                 .and_then(|named| self.position(named))
                 .map(|position| &self.approvals[position])
             {
-                Some(approval) if repo.contains(commit.id, approval.commit)? => {
+                Some(approval)
+                    if commit.parents.contains(&approval.commit)
+                        || repo.contains(commit.id, approval.commit)? =>
+                {
                     previous.push(approval.clone())
                 }
                 Some(_) => return Ok(Err(format!("it does not descend from its {SINCE}"))),

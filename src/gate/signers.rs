@@ -7,6 +7,7 @@ use ssh_key::{Algorithm, HashAlg, PublicKey, SshSig};
 
 use super::passkey::{self, Assertion};
 use crate::documents::console::Origin;
+use crate::documents::values::glob;
 use crate::documents::{Fault, decode};
 
 pub(super) const NAMESPACE: &str = "git";
@@ -63,9 +64,9 @@ impl Signers {
 
     fn find(&self, key: &KeyData, at: Timestamp) -> Result<&Signer, String> {
         let mut listed = self.usable.iter().filter(|signer| signer.key.key_data() == key).peekable();
-        let key = fingerprint(&key.clone().into());
-        listed.peek().ok_or_else(|| format!("it is signed by {key}, which is not an allowed signer"))?;
-        listed.find(|signer| signer.is_valid_at(at)).ok_or_else(|| format!("{key} was not valid at {at}"))
+        let key = || fingerprint(&key.clone().into());
+        listed.peek().ok_or_else(|| format!("it is signed by {}, which is not an allowed signer", key()))?;
+        listed.find(|signer| signer.is_valid_at(at)).ok_or_else(|| format!("{} was not valid at {at}", key()))
     }
 
     /// Those that a browser could use on this host.
@@ -147,9 +148,7 @@ fn split_unquoted(text: &str, is_separator: fn(char) -> bool) -> Vec<&str> {
 }
 
 fn covers_git(patterns: &str) -> bool {
-    let matches = |pattern: &str| {
-        globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(NAMESPACE))
-    };
+    let matches = |pattern: &str| glob(pattern, false).is_ok_and(|glob| glob.is_match(NAMESPACE));
     patterns.split(',').any(matches)
         && !patterns.split(',').filter_map(|pattern| pattern.strip_prefix('!')).any(matches)
 }

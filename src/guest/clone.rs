@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,12 @@ const STATE_FILE: &str = "/workspace/.agentlab/state.json";
 pub struct Clone {
     packs: Packs,
     /// This process made the present checkout, and no agent has run since.
-    fresh: bool,
+    fresh: Option<Fresh>,
+}
+
+struct Fresh {
+    commit: String,
+    stamp: u64,
 }
 
 /// What the clone holds. It is on disk because it must outlive the guest.
@@ -53,10 +59,12 @@ impl Clone {
         checkout: Checkout,
         pack: &mut (impl AsyncRead + Unpin),
     ) -> Result<Option<String>> {
-        let kept =
-            if holds_work().await? { Some(set_aside(&format!("before-{}", checkout.run))?) } else { None };
+        let fresh = self.fresh.take();
+        let untouched = fresh.as_ref().filter(|fresh| files::stamp(Path::new(REPO_DIR)) == fresh.stamp);
+        let has_work = untouched.is_none() && holds_work().await?;
+        let kept = has_work.then(|| set_aside(&format!("before-{}", checkout.run))).transpose()?;
         State::Scrap.write()?;
-        if !std::mem::take(&mut self.fresh) || kept.is_some() {
+        if fresh.is_none() || has_work {
             self.wipe()?;
         }
         git::configure(Some(&checkout))?;
@@ -68,8 +76,14 @@ impl Clone {
         self.packs.add(indexed.trim_start_matches("pack").trim())?;
         self.packs.commits.extend([checkout.trunk.clone(), checkout.start.clone()]);
 
-        point_trunk(&checkout)?;
-        git::run(&["checkout", "--quiet", "--force", "-B", &checkout.branch, &checkout.start]).await?;
+        point(&checkout.trunk_name, &checkout.trunk)?;
+        match untouched {
+            Some(fresh) => switch(&fresh.commit, &checkout).await?,
+            None => drop(
+                git::run(&["checkout", "--quiet", "--force", "-B", &checkout.branch, &checkout.start])
+                    .await?,
+            ),
+        }
         State::Run(checkout).write()?;
         Ok(kept)
     }
@@ -83,10 +97,10 @@ impl Clone {
         self.wipe()?;
 
         if let Some(checkout) = run.filter(|checkout| self.packs.commits.contains(&checkout.trunk)) {
-            point_trunk(&checkout)?;
+            point(&checkout.trunk_name, &checkout.trunk)?;
             git::run(&["checkout", "--quiet", "--force", &checkout.trunk_name, "--"]).await?;
             State::Idle { reflog_bytes: reflog_bytes() }.write()?;
-            self.fresh = true;
+            self.fresh = Some(Fresh { commit: checkout.trunk, stamp: files::stamp(Path::new(REPO_DIR)) });
         }
         Ok(kept)
     }
@@ -154,9 +168,19 @@ fn set_aside(name: &str) -> Result<String> {
     Ok(folder)
 }
 
-fn point_trunk(checkout: &Checkout) -> Result<()> {
-    let file = Path::new(REPO_DIR).join(".git/refs/heads").join(&checkout.trunk_name);
-    files::write(&file, format!("{}\n", checkout.trunk))
+/// What `git checkout -B` does to a clone that is known to be clean, without its look at every file.
+async fn switch(from: &str, checkout: &Checkout) -> Result<()> {
+    let git_dir = Path::new(REPO_DIR).join(".git");
+    // Git rereads each file that is no older than its index.
+    let index = fs::File::open(git_dir.join("index"))?;
+    index.set_modified(index.metadata()?.modified()? + Duration::from_secs(2))?;
+    git::run(&["read-tree", "-m", "-u", from, &checkout.start]).await?;
+    point(&checkout.branch, &checkout.start)?;
+    files::write(&git_dir.join("HEAD"), format!("ref: refs/heads/{}\n", checkout.branch))
+}
+
+fn point(branch: &str, commit: &str) -> Result<()> {
+    files::write(&Path::new(REPO_DIR).join(".git/refs/heads").join(branch), format!("{commit}\n"))
 }
 
 fn reflog_bytes() -> u64 {

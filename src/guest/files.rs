@@ -1,7 +1,8 @@
 //! File operations on folders that an agent has had its way with.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -63,6 +64,19 @@ pub fn walk(folder: &Path) -> Vec<PathBuf> {
     }
     found.sort();
     found
+}
+
+/// A number that changes if anything under the folder is written, added, renamed or removed.
+pub fn stamp(folder: &Path) -> u64 {
+    let (mut hasher, mut folders) = (DefaultHasher::new(), vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Ok(found) = entry.metadata() else { continue };
+            (found.ino(), found.ctime(), found.ctime_nsec(), found.len()).hash(&mut hasher);
+            folders.extend(found.is_dir().then(|| entry.path()));
+        }
+    }
+    hasher.finish()
 }
 
 pub fn remove(path: &Path) -> Result<()> {

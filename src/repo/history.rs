@@ -1,7 +1,8 @@
 //! Commits: ancestry, signatures, merges, and where a branch's work landed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use git2::{ErrorCode, Sort};
@@ -17,6 +18,7 @@ pub struct Commit {
     pub parents: Vec<Sha>,
     pub message: String,
     pub committed_at: Timestamp,
+    trailers: OnceLock<Vec<(String, String)>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,11 +34,13 @@ impl Commit {
 
     /// The values of a trailer, as `git interpret-trailers` finds them.
     pub fn trailers(&self, key: &str) -> Vec<String> {
-        let Ok(trailers) = git2::message_trailers_strs(&self.message) else { return Vec::new() };
-        trailers
-            .iter()
+        let all = self.trailers.get_or_init(|| {
+            let Ok(all) = git2::message_trailers_strs(&self.message) else { return Vec::new() };
+            all.iter().map(|(key, value)| (key.into(), value.trim().into())).collect()
+        });
+        all.iter()
             .filter(|(found, _)| found.eq_ignore_ascii_case(key))
-            .map(|(_, value)| value.trim().into())
+            .map(|(_, value)| value.clone())
             .collect()
     }
 }
@@ -50,6 +54,7 @@ impl Repo {
             parents: commit.parent_ids().map(sha).collect(),
             message: String::from_utf8_lossy(commit.message_bytes()).into_owned(),
             committed_at: Timestamp::from_second(commit.time().seconds()).unwrap_or_default(),
+            trailers: OnceLock::new(),
         })
     }
 
@@ -123,6 +128,18 @@ impl Repo {
             }
         }
         Ok(None)
+    }
+
+    /// The paths that change at any step from `since` to `trunk`, by first parents.
+    pub fn touched(&self, since: Sha, trunk: Sha) -> Result<Vec<RepoPath>> {
+        let (mut before, mut paths) = (self.tree_of(since)?, BTreeSet::new());
+        // Trunk itself is not in the walk if it was reset to an older commit.
+        for id in self.walk(trunk, &[since], true)?.into_iter().chain([trunk]) {
+            let tree = self.tree_of(id)?;
+            paths.extend(self.changes(before, tree)?.into_iter().map(|change| change.path));
+            before = tree;
+        }
+        Ok(paths.into_iter().collect())
     }
 
     /// When each of these files came to be as `head` has it. No two commits are given the same time.

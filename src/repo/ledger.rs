@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::Repo;
 use super::records::{DaemonRecord, ExecutionRecord, TaskRecord};
+use super::{Change, Repo};
+use crate::documents::layout;
 use crate::documents::names::{Sha, TaskId};
 use crate::problem::refuse;
 use crate::store::execution_id;
@@ -46,35 +48,14 @@ impl Ledger {
         };
         let tree = repo.tree_of(head)?;
         check_format(repo, tree)?;
-        let changed: Vec<_> = match self.head {
-            Some((_, known)) => {
-                repo.changes(known, tree)?.into_iter().map(|change| (change.path, change.new)).collect()
-            }
-            None => repo.files(tree, "")?.into_iter().map(|file| (file.path, Some(file.entry))).collect(),
+        let changes = repo.changes_under("", self.head.map(|(_, known)| known), tree)?;
+        let within = |folder: &str| -> Vec<&Change> {
+            changes.iter().filter(|change| layout::is_within(&change.path, folder)).collect()
         };
-        for (path, entry) in changed {
-            let bytes =
-                entry.filter(|entry| entry.is_regular()).map(|entry| repo.blob(entry.id)).transpose()?;
-            let unreadable = |error| {
-                format!("{BRANCH}:{path} cannot be read ({error}); restore it from that branch's history")
-            };
-            match path.split('/').next().unwrap_or_default() {
-                "tasks" => update(
-                    &mut self.tasks,
-                    path.stem(),
-                    bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(unreadable)),
-                ),
-                "executions" => update(
-                    &mut self.executions,
-                    path.stem(),
-                    bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(unreadable)),
-                ),
-                DAEMON => {
-                    self.daemon =
-                        bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
-                }
-                _ => {}
-            }
+        update(&mut self.tasks, repo, &within("tasks"))?;
+        update(&mut self.executions, repo, &within("executions"))?;
+        for change in within(DAEMON) {
+            self.daemon = read(repo, change)?.and_then(Result::ok).unwrap_or_default();
         }
         self.head = Some((head, tree));
         Ok(())
@@ -140,9 +121,27 @@ fn pretty(record: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(record)? + "\n")
 }
 
-fn update<T>(records: &mut HashMap<String, T>, id: &str, record: Option<T>) {
-    match record {
-        Some(record) => records.insert(id.into(), record),
-        None => records.remove(id),
-    };
+fn update<T: DeserializeOwned + Send>(
+    records: &mut HashMap<String, Result<T, String>>,
+    repo: &Repo,
+    changes: &[&Change],
+) -> Result<()> {
+    for (change, record) in changes.iter().zip(repo.read_each(changes, |repo, change| read(repo, change))?) {
+        match record {
+            Some(record) => records.insert(change.path.stem().into(), record),
+            None => records.remove(change.path.stem()),
+        };
+    }
+    Ok(())
+}
+
+/// `None`: the record is gone.
+fn read<T: DeserializeOwned>(
+    repo: &Repo,
+    Change { path, new, .. }: &Change,
+) -> Result<Option<Result<T, String>>> {
+    let bytes = new.filter(|entry| entry.is_regular()).map(|entry| repo.blob(entry.id)).transpose()?;
+    let unreadable =
+        |error| format!("{BRANCH}:{path} cannot be read ({error}); restore it from that branch's history");
+    Ok(bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(unreadable)))
 }

@@ -99,10 +99,7 @@ impl Repo {
 
     /// Everything under a folder, in path order. Empty if there is no such folder.
     pub fn files(&self, tree: Sha, folder: &str) -> Result<Vec<File>> {
-        let mut walk = Walk { repo: self, changes: Vec::new(), seen: 0 };
-        let entry = self.entry(tree, folder)?;
-        walk.compare(Path::new(folder), None, entry.and_then(Entry::folder), 0)?;
-        let files = walk.changes.into_iter();
+        let files = self.changes_under(folder, None, tree)?.into_iter();
         Ok(files
             .filter_map(|change| {
                 Some(File { entry: change.new?, path: change.path, exact_path: change.exact_path })
@@ -112,9 +109,41 @@ impl Repo {
 
     /// What differs between two trees. Folders that are the same are not entered.
     pub fn changes(&self, old: Sha, new: Sha) -> Result<Vec<Change>> {
+        self.changes_under("", Some(old), new)
+    }
+
+    /// With no `old`, every file is new.
+    pub fn changes_under(&self, folder: &str, old: Option<Sha>, new: Sha) -> Result<Vec<Change>> {
+        let within = |tree| anyhow::Ok(self.entry(tree, folder)?.and_then(Entry::folder));
         let mut walk = Walk { repo: self, changes: Vec::new(), seen: 0 };
-        walk.compare(Path::new(""), Some(old), Some(new), 0)?;
+        walk.compare(Path::new(folder), old.map(within).transpose()?.flatten(), within(new)?, 0)?;
         Ok(walk.changes)
+    }
+
+    /// Does `read` to each item, on every core if there are many.
+    pub fn read_each<I: Sync, T: Send>(
+        &self,
+        items: &[I],
+        read: impl Fn(&Self, &I) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        const WORTH_A_THREAD: usize = 200;
+        let read_all =
+            |repo: &Self, items: &[I]| items.iter().map(|item| read(repo, item)).collect::<Result<Vec<T>>>();
+        if items.len() <= WORTH_A_THREAD {
+            return read_all(self, items);
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (own, others) = items.split_at(items.len().div_ceil(cores).max(WORTH_A_THREAD));
+        let folder = &self.folder;
+        std::thread::scope(|scope| {
+            let start = |share| scope.spawn(move || read_all(&Self::open(folder)?, share));
+            let threads: Vec<_> = others.chunks(own.len()).map(start).collect();
+            let mut all = read_all(self, own)?;
+            for thread in threads {
+                all.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            }
+            Ok(all)
+        })
     }
 }
 
@@ -130,14 +159,7 @@ impl Walk<'_> {
             return Ok(());
         }
         ensure!(depth <= DEEPEST, "folders are nested more than {DEEPEST} deep");
-        let mut sides = BTreeMap::<Vec<u8>, [Option<Entry>; 2]>::new();
-        for (side, tree) in [old, new].into_iter().enumerate() {
-            let Some(tree) = tree else { continue };
-            for entry in &self.repo.git.find_tree(oid(tree))? {
-                sides.entry(entry.name_bytes().into()).or_default()[side] = Some(Entry::of(&entry));
-            }
-        }
-        for (name, [old, new]) in sides.into_iter().filter(|(_, [old, new])| old != new) {
+        for (name, [old, new]) in self.differing(old, new)?.into_iter().filter(|(_, [old, new])| old != new) {
             self.seen += 1;
             ensure!(self.seen <= MOST_PATHS, "more than {MOST_PATHS} paths differ");
             let exact_path = folder.join(OsStr::from_bytes(&name));
@@ -149,6 +171,28 @@ impl Walk<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The entries of two folders by name, less the many that are the same and stand side by side.
+    fn differing(&self, old: Option<Sha>, new: Option<Sha>) -> Result<BTreeMap<Vec<u8>, [Option<Entry>; 2]>> {
+        let find = |tree: Option<Sha>| tree.map(|tree| self.repo.git.find_tree(oid(tree))).transpose();
+        let trees = [find(old)?, find(new)?];
+        let mut lists = trees.each_ref().map(|tree| tree.iter().flatten().peekable());
+        let mut sides = BTreeMap::<Vec<u8>, [Option<Entry>; 2]>::new();
+        loop {
+            let side = match lists.each_mut().map(|list| list.peek()) {
+                [Some(old), Some(new)]
+                    if old.name_bytes() == new.name_bytes() && Entry::of(old) == Entry::of(new) =>
+                {
+                    lists.iter_mut().for_each(|list| drop(list.next()));
+                    continue;
+                }
+                [Some(old), Some(new)] => usize::from(new < old),
+                [old, _] => usize::from(old.is_none()),
+            };
+            let Some(entry) = lists[side].next() else { return Ok(sides) };
+            sides.entry(entry.name_bytes().into()).or_default()[side] = Some(Entry::of(&entry));
+        }
     }
 }
 
