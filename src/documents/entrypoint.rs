@@ -65,7 +65,7 @@ fn lists(text: &str) -> Vec<List> {
                 lists.push(List {
                     first,
                     under_heading: section.is_some(),
-                    readings: items(text, &mut events),
+                    readings: items(text, &mut events, 0),
                 });
             }
             _ => {}
@@ -74,18 +74,21 @@ fn lists(text: &str) -> Vec<List> {
     lists
 }
 
+/// A list that is nested deeper is read as part of the item that holds it.
+const DEEPEST: usize = 10;
+
 type Events<'a> = pulldown_cmark::OffsetIter<'a>;
 
 /// Reads to the end of the list that has just started.
-fn items(text: &str, events: &mut Events<'_>) -> Vec<Reading> {
+fn items(text: &str, events: &mut Events<'_>, depth: usize) -> Vec<Reading> {
     let mut readings = Vec::new();
     while let Some((Event::Start(Tag::Item), range)) = events.next() {
-        readings.extend(item(text, range, events));
+        readings.extend(item(text, range, events, depth));
     }
     readings
 }
 
-fn item(text: &str, range: Range<usize>, events: &mut Events<'_>) -> Vec<Reading> {
+fn item(text: &str, range: Range<usize>, events: &mut Events<'_>, depth: usize) -> Vec<Reading> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[^\s,;()]+").expect("valid"));
     static OPTIONAL: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?i)(\bnot |\bnon-|\bnever )?\boptional(ly)?\b").expect("valid"));
@@ -101,12 +104,20 @@ fn item(text: &str, range: Range<usize>, events: &mut Events<'_>) -> Vec<Reading
             &" ".repeat(part.end.min(range.end) - part.start),
         );
     };
-    let mut is_first = true;
+    let (mut is_first, mut open_items) = (true, 0);
     while let Some((event, part)) = events.next() {
         match event {
-            Event::End(TagEnd::Item) => break,
-            Event::Start(Tag::List(_)) => {
-                found.extend(items(text, events).into_iter().map(|nested| (part.start, nested)))
+            Event::Start(Tag::Item) => {
+                open_items += 1;
+                continue;
+            }
+            Event::End(TagEnd::Item) if open_items == 0 => break,
+            Event::End(TagEnd::Item) => {
+                open_items -= 1;
+                continue;
+            }
+            Event::Start(Tag::List(_)) if depth < DEEPEST => {
+                found.extend(items(text, events, depth + 1).into_iter().map(|nested| (part.start, nested)))
             }
             Event::Start(Tag::Link { dest_url, .. }) => {
                 events.find(|(event, _)| *event == Event::End(TagEnd::Link));
@@ -151,15 +162,17 @@ fn item(text: &str, range: Range<usize>, events: &mut Events<'_>) -> Vec<Reading
 }
 
 /// A word without the punctuation and emphasis around it.
-fn unwrap(word: &str) -> String {
-    let word = word
-        .trim_start_matches(['"', '\'', '“', '[', '@'])
-        .trim_end_matches(['.', ':', '!', '?', '"', '\'', '”', ']']);
-    let inner = ["**", "__", "*", "_"].iter().find_map(|mark| word.strip_prefix(mark)?.strip_suffix(mark));
-    inner.map_or_else(|| word.replace('\\', ""), unwrap)
+fn unwrap<'a>(word: &'a str) -> String {
+    let peel = |word: &'a str| {
+        word.trim_start_matches(['"', '\'', '“', '[', '@'])
+            .trim_end_matches(['.', ':', '!', '?', '"', '\'', '”', ']'])
+    };
+    let inner = |word: &&'a str| {
+        ["**", "__", "*", "_"].iter().find_map(|mark| word.strip_prefix(mark)?.strip_suffix(mark)).map(peel)
+    };
+    std::iter::successors(Some(peel(word)), inner).last().unwrap_or_default().replace('\\', "")
 }
 
-/// Whether a word can only be a path. "Node.js", "and/or" and "e.g" cannot.
 fn is_document(word: &str) -> bool {
     const EXTENSIONS: [&str; 9] = ["md", "markdown", "txt", "rst", "adoc", "yaml", "yml", "json", "toml"];
     let name = word.rsplit('/').next().unwrap_or_default();
