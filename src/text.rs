@@ -129,8 +129,12 @@ pub fn digest<T: AsRef<[u8]>>(values: impl IntoIterator<Item = T>) -> String {
 /// The known word that `word` is probably a slip for.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let allowed = (word.chars().count() / 3).clamp(1, 3);
-    let distances =
-        known.into_iter().map(|known| (strsim::damerau_levenshtein(&word.to_lowercase(), known), known));
+    let word = word.to_lowercase();
+    // Each letter that only one of them has costs an edit, which rules most out at a glance.
+    let lacks_few =
+        |one: &str, other: &str| one.chars().filter(|letter| !other.contains(*letter)).nth(allowed).is_none();
+    let close = known.into_iter().filter(|known| lacks_few(&word, known) && lacks_few(known, &word));
+    let distances = close.map(|known| (strsim::damerau_levenshtein(&word, known), known));
     distances.filter(|(distance, _)| *distance <= allowed).min().map(|(_, known)| known)
 }
 

@@ -24,21 +24,21 @@ pub fn decide() -> bool {
 pub fn start() -> bool {
     let lab = finished(CLOCK, 0);
     let daemon = lab.up();
-    let (empty, exec) = warm_start(&lab, &daemon);
+    let (empty, exec) = warm_start(&lab, &daemon, ROUNDS);
     Client::new(&lab, &daemon, "viewer").send("GET", "/", "");
     let is_idle = idle(&daemon);
     drop(daemon);
     let lab = finished(CLOCK, 10_000);
-    let (full, _) = warm_start(&lab, &lab.up());
+    let (full, _) = warm_start(&lab, &lab.up(), 11);
     is_idle
         & check("start, to docker exec", empty / exec, 1.0, "x")
         & check("start with 10,000 tasks, to none", full / empty, 1.5, "x")
 }
 
 /// From just before git is started to move trunk to the commit, until the agent's shell has run `date`; and the baseline.
-fn warm_start(lab: &Lab, daemon: &Daemon) -> (f64, f64) {
+fn warm_start(lab: &Lab, daemon: &Daemon, rounds: usize) -> (f64, f64) {
     let (mut starts, mut execs) = (Vec::new(), Vec::new());
-    for round in 0..=ROUNDS {
+    for round in 0..=rounds {
         let id = format!("round-{round}");
         lab.write(&format!("tasks/{id}.md"), "Note the time.\n");
         let commit = lab.sh(&format!("git add tasks; git commit-tree -p HEAD -m {id} $(git write-tree)"));

@@ -61,24 +61,22 @@ fn finished(agents: &str, tasks: usize) -> Lab {
         lab.read("handoffs/first.md"),
     );
     let file = |path: String, text: &str| format!("M 644 inline {path}\ndata {}\n{text}\n", text.len());
-    let commit = |branch: &str| {
-        format!(
-            "commit refs/heads/{branch}\ncommitter a <a@example.com> 1800000000 +0000\ndata 5\nFill\nfrom refs/heads/{branch}^0\n"
-        )
-    };
-    let (mut trunk, mut ledger) = (commit("main"), commit("agentlab/ledger"));
+    let mut ledger =
+        "commit refs/heads/agentlab/ledger\ncommitter a <a@example.com> 1800000000 +0000\ndata 5\nFill\n\
+                      from refs/heads/agentlab/ledger^0\n"
+            .to_owned();
     for number in 1..=tasks {
         let id = format!("task-{number}");
         let task = format!(
             "---\nid: {id}\ntitle: Tidy part {number}\nstatus: Done\nassignee: []\ncreated_date: '2026-01-01'\nlabels: []\ndependencies: []\n---\n\n\
              ## Description\n\nTidy part {number} of the monitoring, and say what changed.\n"
         );
-        trunk += &file(format!("backlog/tasks/{id} - Tidy-part-{number}.md"), &task);
-        trunk += &file(format!("handoffs/{id}.md"), &handoff.replace("first", &id));
+        lab.write(&format!("backlog/tasks/{id} - Tidy-part-{number}.md"), &task);
+        lab.write(&format!("handoffs/{id}.md"), &handoff.replace("first", &id));
         ledger += &file(format!("tasks/{:02x}/{id}.json", number % 256), &record.replace("first", &id));
     }
-    support::Ran::of(lab.command("git").args(["fast-import", "--quiet"]), &(trunk + &ledger)).ok();
-    lab.sh("git reset -q --hard; git gc -q");
+    support::Ran::of(lab.command("git").args(["fast-import", "--quiet"]), &ledger).ok();
+    lab.sh("git add .; git -c gc.auto=0 commit -qm Fill --allow-empty; git gc -q");
     lab.approve(&["--trunk"]);
     lab
 }

@@ -25,6 +25,8 @@ struct Trial {
     /// A trunk commit that does not hold the branch's work.
     trunk: Sha,
     changed: Vec<RepoPath>,
+    /// Trunk has moved in those paths. It may have renamed one, so any later move can matter.
+    is_entangled: bool,
     conflicts: Vec<String>,
 }
 
@@ -96,7 +98,7 @@ impl Landings {
 
     /// Whether trunk has moved in a way that cannot matter to the branch, as it mostly does.
     fn passed_by(&mut self, repo: &Repo, trunk: &Trunk, head: Sha) -> Result<bool> {
-        let Some(trial) = self.trials.get_mut(&head).filter(|trial| trial.conflicts.is_empty()) else {
+        let Some(trial) = self.trials.get_mut(&head).filter(|trial| !trial.is_entangled) else {
             return Ok(false);
         };
         let span = [trial.trunk, trunk.head];
@@ -126,12 +128,14 @@ impl Landings {
                 Trial {
                     trunk: base,
                     changed: paths(repo.tree_of(base)?, repo.tree_of(head)?)?,
+                    is_entangled: false,
                     conflicts: Vec::new(),
                 }
             }
         };
         let moved = paths(repo.tree_of(trial.trunk)?, trunk.tree)?;
-        if !trial.conflicts.is_empty() || overlap(&trial.changed, &moved) {
+        trial.is_entangled |= overlap(&trial.changed, &moved);
+        if trial.is_entangled {
             trial.conflicts =
                 if let Merge::Conflicts(paths) = repo.merge(trunk.head, head)? { paths } else { Vec::new() };
         }

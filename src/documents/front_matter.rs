@@ -26,25 +26,55 @@ pub fn parse<'a, T: DeserializeOwned + Default>(
     };
     // Blank lines stand in for what precedes the block, so that errors carry the file's line numbers.
     let source = "\n".repeat(super::line_at(text, block.start) - 1) + &repair(&text[block], keys);
-    let found: Option<BTreeMap<String, Spanned<IgnoredAny>>> = yaml::parse(&source).map_err(|fault| {
+    let fields = yaml::parse::<Option<T>>(&source);
+    let is_plain = |line: &str| {
+        line.is_empty()
+            || line.starts_with([' ', '-'])
+            || entry(line).is_some_and(|(key, _)| advice(key, keys).is_none())
+    };
+    // That takes a second parse, which most files can do without.
+    let warnings =
+        if fields.is_ok() && source.lines().all(is_plain) { Vec::new() } else { warnings(&source, keys)? };
+    Ok(Document { fields: fields?.unwrap_or_default(), body, warnings })
+}
+
+fn warnings(source: &str, keys: &[&str]) -> Result<Vec<Fault>, Fault> {
+    let found: Option<BTreeMap<String, Spanned<IgnoredAny>>> = yaml::parse(source).map_err(|fault| {
         Fault::new(fault.line, format!("the front matter is not `key: value` lines: {}", fault.message))
     })?;
-    let unknown = found.iter().flatten().filter(|(key, _)| !keys.contains(&key.as_str()));
-    let warnings = unknown.filter_map(|(key, value)| {
-        let is_any =
-            |names: &[&str]| keys.contains(&"after") && names.iter().any(|name| yaml::same_key(name, key));
-        let advice = match text::nearest(key, keys.iter().copied()) {
-            _ if is_any(&["model"]) => "the agent's config chooses that".into(),
-            _ if is_any(&["depends", "depends_on", "needs", "requires", "blocked_by"]) => {
-                "did you mean `after`?".into()
-            }
-            _ if is_any(&["cron", "every", "repeat"]) => "did you mean `schedule`?".into(),
-            nearest => format!("did you mean `{}`?", nearest?),
-        };
-        Some(Fault::new(value.referenced.line() as usize, format!("`{key}` is ignored; {advice}")))
+    let warnings = found.iter().flatten().filter_map(|(key, value)| {
+        Some(Fault::new(
+            value.referenced.line() as usize,
+            format!("`{key}` is ignored; {}", advice(key, keys)?),
+        ))
     });
-    let warnings = warnings.collect();
-    Ok(Document { fields: yaml::parse::<Option<T>>(&source)?.unwrap_or_default(), body, warnings })
+    Ok(warnings.collect())
+}
+
+/// For a key that is not read, and was probably meant to be.
+fn advice(key: &str, keys: &[&str]) -> Option<String> {
+    if keys.contains(&key) {
+        return None;
+    }
+    let is_any =
+        |names: &[&str]| keys.contains(&"after") && names.iter().any(|name| yaml::same_key(name, key));
+    Some(match text::nearest(key, keys.iter().copied()) {
+        _ if is_any(&["model"]) => "the agent's config chooses that".into(),
+        _ if is_any(&["depends", "depends_on", "needs", "requires", "blocked_by"]) => {
+            "did you mean `after`?".into()
+        }
+        _ if is_any(&["cron", "every", "repeat"]) => "did you mean `schedule`?".into(),
+        nearest => format!("did you mean `{}`?", nearest?),
+    })
+}
+
+/// The key and the value, if the line starts with a key that is not quoted.
+fn entry(line: &str) -> Option<(&str, &str)> {
+    let (key, value) = line.split_once(':').filter(|_| !line.starts_with([' ', '-']))?;
+    let key = key.trim_end_matches([' ', '\t']);
+    let is_word =
+        !key.is_empty() && key.chars().all(|letter| letter.is_alphanumeric() || "_ -".contains(letter));
+    is_word.then(|| (key, value.trim_start_matches([' ', '\t'])))
 }
 
 /// Where the YAML lies, between its two `---` lines, and the text after it.
@@ -79,11 +109,9 @@ pub fn split<'a>(text: &'a str, keys: &[&str]) -> Result<Option<(std::ops::Range
 
 /// Spells known keys one way, and quotes the plain values that YAML would reject or cut short.
 fn repair(block: &str, keys: &[&str]) -> String {
-    static ENTRY: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^([\w -]+?)[ \t]*:[ \t]*(.*)$").expect("valid"));
     static MENTION: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(^\s*-\s+|^|[\[,]\s*)(@[\w.-]+)").expect("valid"));
-    let quote_mentions = |text: &str| match text.contains(['"', '\'']) {
+    let quote_mentions = |text: &str| match text.contains(['"', '\'']) || !text.contains('@') {
         true => text.to_owned(),
         false => MENTION.replace_all(text, "$1\"$2\"").into_owned(),
     };
@@ -92,11 +120,10 @@ fn repair(block: &str, keys: &[&str]) -> String {
 
     let lines = block.lines().map(|line| {
         let line = line.strip_prefix(indent).unwrap_or(line).trim_end();
-        let Some(entry) = ENTRY.captures(line).filter(|_| !line.starts_with([' ', '-'])) else {
+        let Some((key, value)) = entry(line) else {
             return quote_mentions(line);
         };
-        let key = keys.iter().copied().find(|key| yaml::same_key(key, &entry[1])).unwrap_or(&entry[1]);
-        let value = &entry[2];
+        let key = keys.iter().copied().find(|known| yaml::same_key(known, key)).unwrap_or(key);
         let uncommented = value.split(" #").next().unwrap_or_default();
         // YAML would take the `*` of a cron line for an alias.
         if key == "schedule" && value.starts_with('*') {

@@ -100,7 +100,7 @@ fn a_file_that_is_built_to_unfold_does_not() {
     let mut bombs = vec![format!("k0: &k0 [a]\n{laughs}")];
     bombs.extend(
         ["[", "{a: ", "{\"a\":", "> ", "1. ", "- ", "*a ", "[a](", "a: b\n", "`"]
-            .map(|piece| piece.repeat((MAX_DOCUMENT - 100) / piece.len())),
+            .map(|piece| piece.repeat(MAX_DOCUMENT / 8 / piece.len())),
     );
     bombs.push(format!(
         "version: 1\nagents: {{a: {{kind: claude, lane: ['{}']}}}}",
@@ -110,7 +110,7 @@ fn a_file_that_is_built_to_unfold_does_not() {
     for bomb in bombs {
         for text in [format!("---\n{bomb}\n---\nWork.\n"), format!("labels: {bomb}"), bomb] {
             let held = read_as_everything(text.as_bytes());
-            assert!(held < 128 << 20, "{held} bytes for {:?}", &text[..60]);
+            assert!(held < 32 << 20, "{held} bytes for {:?}", &text[..60]);
         }
     }
 }

@@ -37,8 +37,9 @@ pub fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Fault> {
 }
 
 pub fn same_key(one: &str, other: &str) -> bool {
-    let letters = |key: &str| key.replace(['-', '_', ' '], "").to_lowercase();
-    letters(one) == letters(other)
+    let [one, other] = [one, other]
+        .map(|key| key.bytes().filter(|byte| !b"-_ ".contains(byte)).map(|byte| byte.to_ascii_lowercase()));
+    one.eq(other)
 }
 
 /// For the sections that people most often write as one value or as a list.

@@ -100,7 +100,9 @@ impl Clone {
             point(&checkout.trunk_name, &checkout.trunk)?;
             git::run(&["checkout", "--quiet", "--force", &checkout.trunk_name, "--"]).await?;
             State::Idle { reflog_bytes: reflog_bytes() }.write()?;
-            self.fresh = Some(Fresh { commit: checkout.trunk, stamp: files::stamp(Path::new(REPO_DIR)) });
+            // Stamped first, so that whenever a person's editor writes, one of the two sees it.
+            let stamp = files::stamp(Path::new(REPO_DIR));
+            self.fresh = (!holds_work().await?).then_some(Fresh { commit: checkout.trunk, stamp });
         }
         Ok(kept)
     }

@@ -14,6 +14,7 @@ use crate::store::{Pause, Progress};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskRecord {
     pub id: TaskId,
+    #[serde(deserialize_with = "snug")]
     pub runs: Vec<Run>,
     pub landing: Option<Landing>,
     /// Runs in which another agent only read the work. Each begins on the head that it is about.
@@ -297,4 +298,10 @@ impl Holds {
     pub fn is_resumed_since(&self, agent: &str, time: Timestamp) -> bool {
         self.pause(agent).is_some_and(|pause| !pause.paused && pause.at > time)
     }
+}
+
+/// A growing list reserves room for four, and most tasks have one run.
+fn snug<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<Run>, D::Error> {
+    // Collected afresh, since shrinking would leave holes that little else fits.
+    Ok(Vec::deserialize(list)?.drain(..).collect())
 }

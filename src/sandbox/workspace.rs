@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use bollard::errors::Error::DockerResponseServerError;
 use bollard::exec::{CreateExecOptions, StartExecResults};
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{CreateContainerOptionsBuilder, RestartContainerOptionsBuilder};
@@ -66,19 +67,31 @@ impl Workspace {
         container.labels =
             Some(engine.labels(Self::ROLE).into_iter().chain([(SPEC_LABEL.into(), spec.clone())]).collect());
 
-        let existing = engine.inspect(name).await?.and_then(|found| found.config?.labels?.remove(SPEC_LABEL));
-        if existing != Some(spec) {
-            engine.remove_container(name).await?;
-            engine
-                .docker
-                .create_container(Some(CreateContainerOptionsBuilder::new().name(name).build()), container)
-                .await?;
-        }
+        self.create_unless_there(container, &spec).await?;
         if !self.is_running().await? {
             let _effect = crate::crash::around("container start");
             engine.docker.start_container(name, None).await?;
         }
         self.check_mounts(blueprint).await
+    }
+
+    /// The daemon and a person's `attach` may both be at it.
+    async fn create_unless_there(&self, container: ContainerCreateBody, spec: &str) -> Result<()> {
+        let (Self { engine, name }, mut patience) = (self, 0..100);
+        loop {
+            match engine.inspect(name).await?.map(|found| found.config?.labels?.remove(SPEC_LABEL)) {
+                Some(Some(found)) if found == spec => return Ok(()),
+                Some(_) => engine.remove_container(name).await?,
+                None => {}
+            }
+            let options = CreateContainerOptionsBuilder::new().name(name).build();
+            match engine.docker.create_container(Some(options), container.clone()).await {
+                Err(DockerResponseServerError { status_code: 409, .. }) if patience.next().is_some() => {
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                }
+                created => return Ok(created.map(drop)?),
+            }
+        }
     }
 
     pub async fn check_mounts(&self, blueprint: &Blueprint) -> Result<()> {

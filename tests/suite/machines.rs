@@ -10,7 +10,7 @@ use crate::support::{Lab, has};
 #[ignore = "needs a Docker engine, and root"]
 fn an_agent_and_a_target_use_their_own_engine_and_one_that_is_down_holds_only_its_work() {
     let (ssh_port, lab) = (free_port(), Lab::empty().on_engine());
-    let (second, keys) = (SecondEngine::start(&lab, bare_image()), lab.beside("keys"));
+    let (second, keys) = (SecondEngine::start(bare_image()), lab.beside("keys"));
     // ssh reads no config from a HOME that is not the account's own.
     lab.sh(
         r#"mkdir ../keys; cd ../keys; for name in host user; do ssh-keygen -q -t ed25519 -N '' -f $name; done

@@ -76,7 +76,7 @@ fn the_guide_works_as_it_is_written() {
         .map(|block| block.split_once("```").unwrap().0);
     let script = blocks
         .collect::<String>()
-        .replace("agentlab init", "yes | agentlab init")
+        .replace("agentlab init", r"printf 'y\n\n\n' | agentlab init")
         .replace("agentlab approve", "yes | agentlab approve");
     lab.sh("git config --global user.name operator; git config --global user.email operator@localhost");
     assert!(lab.sh(&script).ends_with("Hello from write-the-front-page"));

@@ -44,7 +44,7 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
     let (kills, seed): (u64, u64) = (setting("SOAK_KILLS", 16), setting("SOAK_SEED", 1));
     println!("{kills} kills, with the seed {seed}");
     let (mut random, mut lab) = (fastrand::Rng::with_seed(seed), Lab::empty());
-    let mut engine = SecondEngine::start(&lab, engine::tools_image());
+    let mut engine = SecondEngine::start(engine::tools_image());
     lab.env.insert("DOCKER_HOST".into(), engine.flag().replace("--host=", ""));
     let (disks, mut story) = ([lab.repo.clone(), lab.beside("state")].map(Disk::at), Story::new(lab, 2));
     let mut mishaps = Vec::new();

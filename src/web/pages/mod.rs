@@ -106,8 +106,8 @@ impl Page {
                     main #main {
                         noscript { p.notice { "The console needs JavaScript, for its forms and its live logs." } }
                         p.notice #offline role="status" hidden { "The daemon does not answer. This page catches up when it is back." }
-                        div.notice.bad #signed-out role="alert" hidden { p { "You are signed out." } a.button href="" { "Sign in" } }
                         @if let Some(call) = call {
+                            div.notice.bad #signed-out role="alert" hidden { p { "You are signed out." } a.button href="" { "Sign in" } }
                             div.live #trouble {
                                 @if let Some(trouble) = &call.site.news.lock().trouble { p.notice.bad { "This may be out of date, because the daemon is stuck: " (text::line(trouble)) } }
                             }

@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::engine::{docker, servers_image};
-use super::{Lab, wait_until};
+use super::{Ran, wait_until};
 
 const CERTIFICATES: &str = r#"issue() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "$@"; }
 issue -subj /CN=authority -keyout ca.key -out ca.pem
@@ -30,7 +30,7 @@ pub struct SecondEngine {
 }
 
 impl SecondEngine {
-    pub fn start(lab: &Lab, image: &str) -> Self {
+    pub fn start(image: &str) -> Self {
         let folder = tempfile::Builder::new().prefix("al").tempdir().unwrap();
         let here = format!("--volume={}:/here", folder.path().display());
         docker(&[
@@ -47,7 +47,11 @@ impl SecondEngine {
         .ok();
         let (process, tls_port) = Self::launch(folder.path());
         let engine = Self { process, folder, tls_port };
-        lab.sh(&format!("docker save {image} | docker {} load", engine.flag()));
+        Ran::of(
+            Command::new("sh").args(["-ec", &format!("docker save {image} | docker {} load", engine.flag())]),
+            "",
+        )
+        .ok();
         engine
     }
 
