@@ -57,6 +57,8 @@ case ${1:-} in
       say "leaving out the tests in machines:: and soak::, which start a second engine and so need root"
       skipped=(--skip machines:: --skip soak::)
     fi
+    # Much of a test is waiting.
+    export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))}
     PATH=$PATH:/usr/sbin cargo test --locked -- --include-ignored "${skipped[@]}" "${@:2}"
     ;;
   bench)

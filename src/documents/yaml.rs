@@ -16,10 +16,18 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
         };
         let line = line_of(&error);
         let Error::SerdeUnknownField { field, expected, .. } = error.without_snippet() else {
-            return Err(Fault::new(
-                line,
-                describe(&error) + example(&lines[..line.min(lines.len())], &error),
-            ));
+            let before = &lines[..line.min(lines.len())];
+            return Err(
+                match before
+                    .iter()
+                    .position(|text| text.contains(":\u{a0}") && !text.trim_start().starts_with('#'))
+                {
+                    Some(index) => {
+                        Fault::new(index + 1, "a no-break space follows the colon; type a plain space")
+                    }
+                    None => Fault::new(line, describe(&error) + example(before, &error)),
+                },
+            );
         };
         match (expected.iter().find(|key| same_key(key, field)), lines.get_mut(line - 1)) {
             (Some(key), Some(text)) if text.replacen(field, key, 1) != *text => {

@@ -173,6 +173,21 @@ fn ctrl_c_waits_for_a_running_plan() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn a_running_daemon_sees_work_land_in_a_file_that_trunk_has_renamed() {
+    let lab = Lab::new();
+    lab.sh("seq 50 >old; git add old; git commit -qm Numbers");
+    lab.script("edit", "", "echo 51 >>old");
+    let daemon = lab.up();
+    daemon.wait_for_log("edit: review");
+    lab.sh("git mv old new; git checkout agent/script/edit -- handoffs; git commit -qm Rename");
+    lab.script("marker", "status: draft", "");
+    daemon.wait_for_log("marker: waiting");
+    lab.sh("git merge -q --squash agent/script/edit; git commit -qm Squashed");
+    daemon.wait_for_log("edit: done");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn work_merged_by_other_means_is_done_only_once_its_plan_has_run() {
     let lab = Lab::new();
     let write = format!("mkdir plans; cat >plans/go.md <<'END'\n{}END", plan("echo ran >>/srv/log"));

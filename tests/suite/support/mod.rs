@@ -54,9 +54,16 @@ impl Ran {
 #[track_caller]
 pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !is_so() {
+    loop {
+        let asked = Instant::now();
+        if is_so() {
+            return;
+        }
         assert!(start.elapsed() < Duration::from_secs(180), "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(50));
+        // Asking may start a program, and must not take the processor from what is waited for.
+        std::thread::sleep(
+            (asked.elapsed() * 4).clamp(Duration::from_millis(50), Duration::from_millis(700)),
+        );
     }
 }
 
