@@ -90,10 +90,9 @@ pub fn throughput() -> bool {
         engine::tools_image()
     );
     let theirs = timed(|| drop(lab.sh(&format!("seq 200 | xargs -P8 -n1 sh -c '{one}'")))).as_secs_f64();
-    let (large, _) = ours(2000);
-    println!("200 tasks: {small:.1} s; the script: {theirs:.1} s; 2,000 tasks: {large:.1} s");
+    println!("200 tasks: {small:.1} s; the script: {theirs:.1} s");
     at_least("the daemon is faster by", theirs / small, 3.0)
-        & check("ten times as many tasks", large / small, 10.0, "x")
+        & check("ten times as many tasks", ours(2000).0 / small, 10.0, "x")
 }
 
 /// From just before `git push` until the agent's shell has run `date`.
