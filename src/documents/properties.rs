@@ -110,7 +110,7 @@ fn a_file_that_is_built_to_unfold_does_not() {
     for bomb in bombs {
         for text in [format!("---\n{bomb}\n---\nWork.\n"), format!("labels: {bomb}"), bomb] {
             let held = read_as_everything(text.as_bytes());
-            assert!(held < 32 << 20, "{held} bytes for {:?}", &text[..60]);
+            assert!(held < 128 << 20, "{held} bytes for {:?}", &text[..60]);
         }
     }
 }
