@@ -69,7 +69,7 @@ fn advice(key: &str, keys: &[&str]) -> Option<String> {
 }
 
 /// The key and the value, if the line starts with a key that is not quoted.
-fn entry(line: &str) -> Option<(&str, &str)> {
+pub fn entry(line: &str) -> Option<(&str, &str)> {
     let (key, value) = line.split_once(':').filter(|_| !line.starts_with([' ', '-']))?;
     let key = key.trim_end_matches([' ', '\t']);
     let is_word =

@@ -178,10 +178,7 @@ pub fn with_field(text: &str, key: &str, value: &str) -> Result<String, Fault> {
         .find(|line| !line.trim().is_empty())
         .map_or("", |line| &line[..line.len() - line.trim_start().len()]);
     let sets_key = |line: &str| {
-        let entry = line
-            .strip_prefix(indent)
-            .filter(|line| !line.starts_with(' '))
-            .and_then(|line| line.split_once(':'));
+        let entry = line.strip_prefix(indent).and_then(front_matter::entry);
         entry.is_some_and(|(found, _)| super::yaml::same_key(found, key))
     };
     let entry = format!("{indent}{entry}");
