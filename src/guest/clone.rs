@@ -1,4 +1,4 @@
-//! The clone's life: checked out for a run, then wiped and checked out afresh for the next.
+//! The clone's life: checked out for a run, then wiped of all that the run touched.
 //!
 //! The wipe comes after a run rather than before one, so a new task waits only for what changed on trunk.
 
@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use crate::packs::{PACKS_DIR, Packs};
 use crate::pipe::message::Checkout;
 use crate::pipe::{KEPT_DIR, OUTPUT_DIR, REPO_DIR, RUN_HOME};
+use crate::stamps::{self, Moment, Stamps};
 use crate::{files, git};
 
 pub const OWN_DIR: &str = "/workspace/.agentlab";
+const INDEX: &str = "/workspace/repo/.git/index";
 const STATE_FILE: &str = "/workspace/.agentlab/state.json";
 
 #[derive(Default)]
@@ -23,11 +25,15 @@ pub struct Clone {
     packs: Packs,
     /// This process made the present checkout, and no agent has run since.
     fresh: Option<Fresh>,
+    /// The checkout that the present run was made from, and when it began.
+    used: Option<(Fresh, Moment)>,
 }
 
+/// It is in memory, where no agent can write.
 struct Fresh {
     commit: String,
-    stamp: u64,
+    stamps: Stamps,
+    index: Vec<u8>,
 }
 
 /// What the clone holds. It is on disk because it must outlive the guest.
@@ -60,21 +66,23 @@ impl Clone {
         pack: &mut (impl AsyncRead + Unpin),
     ) -> Result<Option<String>> {
         let fresh = self.fresh.take();
-        let untouched = fresh.as_ref().filter(|fresh| files::stamp(Path::new(REPO_DIR)) == fresh.stamp);
+        self.used = None;
+        let untouched = fresh.as_ref().filter(|fresh| fresh.stamps.hold(Path::new(REPO_DIR)));
         let has_work = untouched.is_none() && holds_work().await?;
         let kept = has_work.then(|| set_aside(&format!("before-{}", checkout.run))).transpose()?;
         State::Scrap.write()?;
         if fresh.is_none() || has_work {
-            self.wipe()?;
+            self.packs.verify()?;
+            files::empty(Path::new(REPO_DIR))?;
+            start_over()?;
         }
         git::configure(Some(&checkout))?;
 
-        let mut index_pack = git::start(&["index-pack", "--stdin"])?;
-        let sent = tokio::io::copy(pack, &mut index_pack.stdin.take().context("git has no stdin")?).await;
-        let indexed = git::finish(index_pack, "index-pack").await?;
-        sent?;
-        self.packs.add(indexed.trim_start_matches("pack").trim())?;
-        self.packs.commits.extend([checkout.trunk.clone(), checkout.start.clone()]);
+        let mut pack = BufReader::new(pack);
+        // The host sends none if the clone has those commits.
+        if !pack.fill_buf().await?.is_empty() {
+            self.packs.receive(&mut pack, [&checkout.trunk, &checkout.start]).await?;
+        }
 
         point(&checkout.trunk_name, &checkout.trunk)?;
         match untouched {
@@ -85,47 +93,60 @@ impl Clone {
             ),
         }
         State::Run(checkout).write()?;
+        self.used = fresh.zip(Some(stamps::moment(&fs::metadata(STATE_FILE)?)));
         Ok(kept)
     }
 
     /// Ends a run: nothing that it left reaches the next one.
     pub async fn finish(&mut self, keep: bool) -> Result<Option<String>> {
-        let run = Self::current_run();
+        let (run, clone) = (Self::current_run(), Path::new(REPO_DIR));
         let name = run.as_ref().map_or("unknown-run", |checkout| &checkout.run);
         let kept = if keep { Some(set_aside(name)?) } else { None };
         State::Scrap.write()?;
-        self.wipe()?;
+        self.packs.verify()?;
+        let run = run.filter(|checkout| self.packs.commits.contains(&checkout.trunk));
+        let used = self.used.take().filter(|_| run.is_some());
+        let is_whole = match &used {
+            Some((fresh, began)) => fresh.stamps.prune(clone, *began)?,
+            None => files::empty(clone).map(|()| false)?,
+        };
+        start_over()?;
+        let Some(Checkout { trunk_name, trunk, .. }) = run else { return Ok(kept) };
 
-        if let Some(checkout) = run.filter(|checkout| self.packs.commits.contains(&checkout.trunk)) {
-            point(&checkout.trunk_name, &checkout.trunk)?;
-            git::run(&["checkout", "--quiet", "--force", &checkout.trunk_name, "--"]).await?;
-            State::Idle { reflog_bytes: reflog_bytes() }.write()?;
-            // Stamped first, so that whenever a person's editor writes, one of the two sees it.
-            let stamp = files::stamp(Path::new(REPO_DIR));
-            self.fresh = (!holds_work().await?).then_some(Fresh { commit: checkout.trunk, stamp });
+        point(&trunk_name, &trunk)?;
+        used.iter().try_for_each(|(fresh, _)| fs::write(INDEX, &fresh.index))?;
+        let is_trunk =
+            used.filter(|(fresh, _)| is_whole && fresh.commit == trunk).map(|(fresh, _)| fresh.stamps);
+        match is_trunk {
+            Some(_) => point_head(&trunk_name)?,
+            None => drop(git::run(&["checkout", "--quiet", "--force", &trunk_name, "--"]).await?),
         }
+        State::Idle { reflog_bytes: reflog_bytes() }.write()?;
+        // Stamped first, so that whenever a person's editor writes, one of the two sees it.
+        let (index, stamps) = (fs::read(INDEX)?, Stamps::of(clone, is_trunk.as_ref()));
+        let is_clean = is_trunk.is_some_and(|before| before.has_files_of(&stamps)) || !holds_work().await?;
+        self.fresh = is_clean.then_some(Fresh { commit: trunk, stamps, index });
         Ok(kept)
     }
+}
 
-    fn wipe(&mut self) -> Result<()> {
-        files::empty(Path::new(REPO_DIR))?;
-        for path in files::entries(Path::new(OWN_DIR))? {
-            if path != Path::new(PACKS_DIR) && path != Path::new(STATE_FILE) {
-                files::remove(&path)?;
-            }
+/// Clears all that a run could write outside the clone's files, and gives those a new `.git`.
+fn start_over() -> Result<()> {
+    for path in files::entries(Path::new(OWN_DIR))? {
+        if path != Path::new(PACKS_DIR) && path != Path::new(STATE_FILE) {
+            files::remove(&path)?;
         }
-        // What cannot be removed here belongs to another user, so no agent put it there.
-        for shared in ["/tmp", "/dev/shm"] {
-            files::entries(Path::new(shared))
-                .unwrap_or_default()
-                .iter()
-                .for_each(|path| drop(files::remove(path)));
-        }
-        fs::create_dir_all(RUN_HOME).and(fs::create_dir_all(OUTPUT_DIR))?;
-        self.packs.verify()?;
-        git::configure(None)?;
-        Packs::link_into_clone()
     }
+    // What cannot be removed here belongs to another user, so no agent put it there.
+    for shared in ["/tmp", "/dev/shm"] {
+        files::entries(Path::new(shared))
+            .unwrap_or_default()
+            .iter()
+            .for_each(|path| drop(files::remove(path)));
+    }
+    fs::create_dir_all(RUN_HOME).and(fs::create_dir_all(OUTPUT_DIR))?;
+    git::configure(None)?;
+    Packs::link_into_clone()
 }
 
 impl State {
@@ -172,13 +193,18 @@ fn set_aside(name: &str) -> Result<String> {
 
 /// What `git checkout -B` does to a clone that is known to be clean, without its look at every file.
 async fn switch(from: &str, checkout: &Checkout) -> Result<()> {
-    let git_dir = Path::new(REPO_DIR).join(".git");
-    // Git rereads each file that is no older than its index.
-    let index = fs::File::open(git_dir.join("index"))?;
-    index.set_modified(index.metadata()?.modified()? + Duration::from_secs(2))?;
-    git::run(&["read-tree", "-m", "-u", from, &checkout.start]).await?;
+    if from != checkout.start {
+        // Git rereads each file that is no older than its index.
+        let index = fs::File::open(INDEX)?;
+        index.set_modified(index.metadata()?.modified()? + Duration::from_secs(2))?;
+        git::run(&["read-tree", "-m", "-u", from, &checkout.start]).await?;
+    }
     point(&checkout.branch, &checkout.start)?;
-    files::write(&git_dir.join("HEAD"), format!("ref: refs/heads/{}\n", checkout.branch))
+    point_head(&checkout.branch)
+}
+
+fn point_head(branch: &str) -> Result<()> {
+    files::write(&Path::new(REPO_DIR).join(".git/HEAD"), format!("ref: refs/heads/{branch}\n"))
 }
 
 fn point(branch: &str, commit: &str) -> Result<()> {

@@ -17,31 +17,46 @@ pub async fn commit_all(checkout: &Checkout, message: &str, flatten: bool) -> Re
     git::configure(Some(checkout))?;
     Packs::link_into_clone()?;
     // Every process of the run is dead, so a lock is stale.
-    let branch = git::run(&["symbolic-ref", "HEAD"]).await.unwrap_or_default();
-    for locked in ["index", "HEAD", &branch] {
-        files::remove(&Path::new(REPO_DIR).join(format!(".git/{locked}.lock")))?;
+    let git_dir = Path::new(REPO_DIR).join(".git");
+    let text_of =
+        |name| String::from_utf8_lossy(&std::fs::read(git_dir.join(name)).unwrap_or_default()).into_owned();
+    for locked in ["index", "HEAD", text_of("HEAD").trim().strip_prefix("ref: ").unwrap_or("HEAD")] {
+        files::remove(&git_dir.join(format!("{locked}.lock")))?;
     }
-    commit_in_other_worktrees(message).await;
+    if git_dir.join("worktrees").exists() {
+        commit_in_other_worktrees(message).await;
+    }
 
     let added_all = add_changes_since_setup().await.is_ok()
         & git::run(&["add", "--all", "--ignore-errors"]).await.is_ok();
     let tree = git::run(&["write-tree"]).await?;
-    let tip = git::run(&["rev-parse", "--verify", "HEAD"]).await.ok();
-    let descends = git::run(&["merge-base", "--is-ancestor", &checkout.start, "HEAD"]).await.is_ok();
-    let parent = tip.as_ref().filter(|_| descends && !flatten).unwrap_or(&checkout.start);
-    let head = match trunk_taken_in(checkout, parent).await {
+    let tip = git::run(&["rev-parse", "HEAD", "HEAD^{tree}"]).await.unwrap_or_default();
+    let (tip, tip_tree) = tip.split_once('\n').unwrap_or_default();
+    let is_built_on = tip == checkout.start
+        || !flatten && git::run(&["merge-base", "--is-ancestor", &checkout.start, "HEAD"]).await.is_ok();
+    let (parent, parent_tree) = match is_built_on {
+        true => (tip, tip_tree.to_owned()),
+        false => (&*checkout.start, git::run(&["rev-parse", &format!("{}^{{tree}}", checkout.start)]).await?),
+    };
+    let merged = if git_dir.join("MERGE_HEAD").exists() {
+        Some("MERGE_HEAD")
+    } else {
+        (!is_built_on).then_some("HEAD")
+    };
+    let head = match trunk_taken_in(checkout, merged, parent).await {
         Some(trunk) => git::run(&["commit-tree", &tree, "-p", parent, "-p", &trunk, "-m", message]).await?,
-        None if git::run(&["rev-parse", &format!("{parent}^{{tree}}")]).await? == tree => parent.clone(),
+        None if parent_tree == tree => parent.into(),
         None => git::run(&["commit-tree", &tree, "-p", parent, "-m", message]).await?,
     };
-
-    // So that collecting again, after the host has crashed, yields the same commit.
-    git::run(&["update-ref", "HEAD", &head]).await?;
+    if head != tip {
+        // So that collecting again, after the host has crashed, yields the same commit.
+        git::run(&["update-ref", "HEAD", &head]).await?;
+    }
 
     // No ref holds commits that were made on a detached HEAD and then left.
-    let moves = git::run(&["log", "--walk-reflogs", "--format=%gs"]).await.unwrap_or_default();
+    let moves = text_of("logs/HEAD");
     let left =
-        moves.lines().filter_map(|line| line.strip_prefix("checkout: moving from ")?.split(' ').next());
+        moves.lines().filter_map(|line| line.split_once("\tcheckout: moving from ")?.1.split(' ').next());
     let left: Vec<&str> =
         left.filter(|name| name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit())).collect();
     let elsewhere =
@@ -54,9 +69,8 @@ pub async fn commit_all(checkout: &Checkout, message: &str, flatten: bool) -> Re
     let has_ignored_files = ignored.split_terminator('\0').any(|path| written(path) > set_up_at);
     let changes = git::run(&["diff-tree", "-r", &checkout.start, &head]).await?;
     let nests_a_repo = changes.lines().any(|change| change.split(' ').nth(1) == Some("160000"));
-    let rewritten = tip.as_ref() != Some(parent);
     let leftovers =
-        rewritten || !added_all || nests_a_repo || !elsewhere.is_ok_and(|commits| commits.is_empty());
+        !is_built_on || !added_all || nests_a_repo || !elsewhere.is_ok_and(|commits| commits.is_empty());
     Ok(Collected { head, leftovers, has_ignored_files })
 }
 
@@ -86,12 +100,9 @@ async fn commit_in_other_worktrees(message: &str) {
     }
 }
 
-/// The part of trunk that the files have and `parent` lacks, after a rebase or a merge left uncommitted.
-async fn trunk_taken_in(checkout: &Checkout, parent: &str) -> Option<String> {
-    let is_merging = Path::new(REPO_DIR).join(".git/MERGE_HEAD").exists();
-    let taken = git::run(&["merge-base", &checkout.trunk, if is_merging { "MERGE_HEAD" } else { "HEAD" }])
-        .await
-        .ok()?;
+/// The part of trunk that `merged` has and `parent` lacks, after a rebase or a merge left uncommitted.
+async fn trunk_taken_in(checkout: &Checkout, merged: Option<&str>, parent: &str) -> Option<String> {
+    let taken = git::run(&["merge-base", &checkout.trunk, merged?]).await.ok()?;
     git::run(&["merge-base", "--is-ancestor", &taken, parent]).await.is_err().then_some(taken)
 }
 

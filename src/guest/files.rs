@@ -1,8 +1,7 @@
 //! File operations on folders that an agent has had its way with.
 
 use std::fs::{self, Permissions};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -50,33 +49,28 @@ pub fn scrub(folder: &Path, kept: &[String]) -> Result<()> {
     entries(folder)?.iter().filter(|path| !is_kept(path)).try_for_each(|path| remove(path))
 }
 
-/// The plain files under a folder. Links are not followed.
-pub fn walk(folder: &Path) -> Vec<PathBuf> {
-    let (mut found, mut folders) = (Vec::new(), vec![folder.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            match entry.file_type() {
-                Ok(kind) if kind.is_dir() => folders.push(entry.path()),
-                Ok(kind) if kind.is_file() => found.push(entry.path()),
-                _ => {}
+/// All that is under a folder. Links are not followed.
+pub fn tree(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
+    let (mut folders, mut listing) = (Vec::new(), fs::read_dir(folder).ok());
+    std::iter::from_fn(move || {
+        loop {
+            match listing.as_mut().and_then(|listing| listing.flatten().next()) {
+                Some(entry) => {
+                    folders.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then(|| entry.path()));
+                    return Some(entry);
+                }
+                None => listing = fs::read_dir(folders.pop()?).ok(),
             }
         }
-    }
-    found.sort();
-    found
+    })
 }
 
-/// A number that changes if anything under the folder is written, added, renamed or removed.
-pub fn stamp(folder: &Path) -> u64 {
-    let (mut hasher, mut folders) = (DefaultHasher::new(), vec![folder.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let Ok(found) = entry.metadata() else { continue };
-            (found.ino(), found.ctime(), found.ctime_nsec(), found.len()).hash(&mut hasher);
-            folders.extend(found.is_dir().then(|| entry.path()));
-        }
-    }
-    hasher.finish()
+/// The plain files under a folder, in order.
+pub fn walk(folder: &Path) -> Vec<PathBuf> {
+    let files = tree(folder).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+    let mut paths: Vec<_> = files.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
 }
 
 pub fn remove(path: &Path) -> Result<()> {

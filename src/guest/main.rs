@@ -19,6 +19,7 @@ mod probe;
 mod process;
 mod serve;
 mod spawn;
+mod stamps;
 mod tools;
 
 use std::process::ExitCode;

@@ -9,11 +9,12 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
+use tokio::io::AsyncRead;
 
-use crate::files;
 use crate::pipe::REPO_DIR;
+use crate::{files, git};
 
 pub const PACKS_DIR: &str = "/workspace/.agentlab/packs";
 /// Git slows down with many packs. Past this the host sends everything again, as one.
@@ -27,8 +28,17 @@ pub struct Packs {
 }
 
 impl Packs {
-    /// Takes in the pack that git has just indexed in the clone.
-    pub fn add(&mut self, hash: &str) -> Result<()> {
+    /// Takes in a pack that completes the history of these commits.
+    pub async fn receive(
+        &mut self,
+        pack: &mut (impl AsyncRead + Unpin),
+        commits: [&String; 2],
+    ) -> Result<()> {
+        let mut index_pack = git::start(&["index-pack", "--stdin"])?;
+        let sent = tokio::io::copy(pack, &mut index_pack.stdin.take().context("git has no stdin")?).await;
+        let indexed = git::finish(index_pack, "index-pack").await?;
+        sent?;
+        let hash = indexed.trim_start_matches("pack").trim();
         fs::create_dir_all(PACKS_DIR)?;
         for name in [format!("pack-{hash}.pack"), format!("pack-{hash}.idx")] {
             let stored = Path::new(PACKS_DIR).join(&name);
@@ -36,6 +46,7 @@ impl Packs {
             fs::hard_link(in_clone().join(&name), &stored)?;
             self.digests.insert(name.into(), digest(&stored)?);
         }
+        self.commits.extend(commits.map(String::clone));
         Ok(())
     }
 

@@ -1,10 +1,12 @@
 //! Takes in a pack from a workspace. Nothing of it joins the repo until all of it has been checked.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
+use git2::{Odb, OdbLookupFlags, Oid};
 use tempfile::TempDir;
 
 use super::program::{complaint, git};
@@ -14,6 +16,9 @@ use crate::documents::names::Sha;
 pub const MAX_PACK: u64 = 512 << 20;
 const MAX_OBJECT: usize = 100 << 20;
 const MOST_COMMITS: usize = 1000;
+/// As in `git fetch`, a pack of fewer objects is not kept as one, since every pack slows every lookup.
+const WORTH_A_PACK: usize = 100;
+const LARGEST_LOOSE: usize = 1 << 20;
 
 /// A folder beside the repo's objects, where git does not look.
 pub struct Quarantine(TempDir);
@@ -62,7 +67,7 @@ impl Repo {
         ensure!(indexed.status.success(), "git refused the pack: {}", complaint(&indexed.stderr));
 
         let folder_name = folder.to_str().context("the repo's path is not UTF-8")?;
-        let incoming = git2::Odb::new()?;
+        let incoming = Odb::new()?;
         incoming.add_disk_alternate(folder_name)?;
         let (mut objects, mut largest) = (0, 0);
         incoming.foreach(|id| {
@@ -88,19 +93,36 @@ impl Repo {
         commits.iter().try_for_each(|id| vet(&trial.commit(*id)?.message))?;
         trial.changes(trial.tree_of(start)?, trial.tree_of(head)?)?;
 
-        if objects > 0 {
-            let mut files: Vec<_> =
-                fs::read_dir(folder.join("pack"))?.map(|file| Ok(file?.path())).collect::<Result<_>>()?;
-            // The index last: git takes a pack to be there as soon as its index is.
-            files.sort_by_key(|path| path.extension().is_some_and(|extension| extension == "idx"));
-            let _effect = crate::crash::around("import");
-            for path in files {
-                fs::rename(
-                    &path,
-                    self.common.join("objects/pack").join(path.file_name().unwrap_or_default()),
-                )?;
-            }
+        if objects == 0 {
+            return Ok(());
         }
-        Ok(self.git.odb()?.refresh()?)
+        let _effect = crate::crash::around("import");
+        let stored = self.git.odb()?;
+        if objects < WORTH_A_PACK && largest <= LARGEST_LOOSE {
+            return trial.unpack(oid(head), (&incoming, &stored), &mut HashSet::new());
+        }
+        let mut files: Vec<_> =
+            fs::read_dir(folder.join("pack"))?.map(|file| Ok(file?.path())).collect::<Result<_>>()?;
+        // The index last: git takes a pack to be there as soon as its index is.
+        files.sort_by_key(|path| path.extension().is_some_and(|extension| extension == "idx"));
+        for path in files {
+            fs::rename(&path, self.common.join("objects/pack").join(path.file_name().unwrap_or_default()))?;
+        }
+        Ok(stored.refresh()?)
+    }
+
+    /// Copies an object after all that it names, so that a crash leaves none with a part missing.
+    fn unpack(&self, id: Oid, (from, to): (&Odb<'_>, &Odb<'_>), done: &mut HashSet<Oid>) -> Result<()> {
+        if !from.exists_ext(id, OdbLookupFlags::NO_REFRESH) || !done.insert(id) {
+            return Ok(());
+        }
+        let object = self.git.find_object(id, None)?;
+        let mut parts: Vec<Oid> = object.as_tree().into_iter().flatten().map(|entry| entry.id()).collect();
+        parts.extend(
+            object.as_commit().iter().flat_map(|commit| commit.parent_ids().chain([commit.tree_id()])),
+        );
+        parts.into_iter().try_for_each(|part| self.unpack(part, (from, to), done))?;
+        let raw = from.read(id)?;
+        Ok(to.write(raw.kind(), raw.data()).map(drop)?)
     }
 }

@@ -77,11 +77,16 @@ impl Guest {
         let known = self.inventory().await?;
         let wanted =
             [&checkout.trunk, &checkout.start].map(|commit| commit.parse().map_err(anyhow::Error::msg));
-        let mut packer =
-            Repo::open(repo)?.pack(&wanted.into_iter().collect::<Result<Vec<Sha>>>()?, &known)?;
-        let pack = tokio::process::ChildStdout::from_std(packer.stdout.take().context("git has no stdout")?)?;
-        let kept = self.prepare(checkout, pack).await;
-        tokio::task::spawn_blocking(move || packer.wait());
+        let wanted = wanted.into_iter().collect::<Result<Vec<Sha>>>()?;
+        let kept = if wanted.iter().all(|commit| known.contains(commit)) {
+            self.prepare(checkout, tokio::io::empty()).await
+        } else {
+            let mut packer = Repo::open(repo)?.pack(&wanted, &known)?;
+            let pack = packer.stdout.take().context("git has no stdout")?;
+            let kept = self.prepare(checkout, tokio::process::ChildStdout::from_std(pack)?).await;
+            tokio::task::spawn_blocking(move || packer.wait());
+            kept
+        };
         kept.context("the clone could not be prepared")
     }
 

@@ -53,6 +53,29 @@ fn the_container_persists_and_only_its_cache_carries_over() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
+    let lab = Lab::new();
+    ["spared", "forged", "moded", "gone", "shut/file", "moved/file"]
+        .iter()
+        .for_each(|path| lab.write(path, "true\n"));
+    lab.sh("git add . && git commit -qm Files");
+    let look = "{ find . -path ./.git -prune -o -printf '%p %m %y\\n' | sort; cat forged; git ls-files -v; \
+                stat -c %z spared; } >/tmp/seen; mv /tmp/seen seen";
+    let hide = "cp -p forged /tmp/old; echo fake >forged; touch -r /tmp/old forged; git update-index --skip-worktree forged
+                chmod 666 moded; rm gone; mv moved other; mkdir moved empty; touch out shut/extra; chmod 500 shut";
+    for (id, script) in [("a", "touch out"), ("b", look), ("c", hide), ("d", look), ("e", look)] {
+        lab.script(id, "", script);
+    }
+    lab.up_once();
+    lab.expect("c", "review");
+    let [before, after, later] = ["b", "d", "e"].map(|id| lab.on_branch(id, "seen"));
+    has(&before, "./shut/file 644 f");
+    // The time of `spared` shows that what no run touched was not written again.
+    assert_eq!((&after, &later), (&before, &before));
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn the_image_is_built_from_the_approved_devcontainer_and_volumes_survive_a_rebuild() {
     let lab = Lab::empty().on_engine();
     let dockerfile =
