@@ -1,6 +1,8 @@
 //! Images: the user's base, plus one thin layer with the guest and a user. Both are tagged by content.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
 use bollard::errors::Error;
@@ -12,7 +14,7 @@ use bollard::query_parameters::{
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::archive::Archive;
-use super::engine::unless_missing;
+use super::engine::{ROLE_LABEL, unless_missing};
 use super::recipe::Base;
 use super::{Engine, Recipe};
 use crate::documents::config::User;
@@ -30,7 +32,7 @@ impl Engine {
     /// The image's tag, if it has been built.
     pub async fn find_image(&self, recipe: &Recipe, user: User) -> Result<Option<String>> {
         let Some(base) = self.image_id(&self.base_tag(&recipe.base)).await? else { return Ok(None) };
-        let tag = self.layer_tag(&layer(&base, user), &read_guest()?);
+        let tag = self.layer_tag(&layer(&base, user), &guest_digest()?);
         Ok(self.image_id(&tag).await?.map(|_| tag))
     }
 
@@ -47,13 +49,13 @@ impl Engine {
         }
         let _one_at_a_time = self.building.lock().await;
         let (base_tag, base) = (self.base_tag(&recipe.base), self.ensure_base(repo, recipe, progress).await?);
-        let (dockerfile, guest) = (layer(&base, user), read_guest()?);
-        let tag = self.layer_tag(&dockerfile, &guest);
+        let dockerfile = layer(&base, user);
+        let tag = self.layer_tag(&dockerfile, &guest_digest()?);
         if self.image_id(&tag).await?.is_none() {
             progress(&format!("adding the guest to {base_tag}"));
             let mut context = Archive::new(Archive::ROOT)?;
             context.add_file(DOCKERFILE, 0o644, dockerfile.as_bytes())?;
-            context.add_file("agentlab-guest", 0o755, &guest)?;
+            context.add_file("agentlab-guest", 0o755, &std::fs::read(guest_program()?)?)?;
             let options = BuildImageOptions { networkmode: Some("none".into()), ..Default::default() };
             self.build(&tag, options, context, &|_| {}).await.map_err(|error| {
                 problem(
@@ -204,7 +206,8 @@ impl Engine {
         context: Archive,
         progress: Progress<'_>,
     ) -> Result<()> {
-        let labels = Some(self.labels("image"));
+        // Without the repo's label, so that repos which build the same thing share it.
+        let labels = Some([(ROLE_LABEL.into(), "image".into())].into());
         let options = BuildImageOptions {
             t: Some(tag.into()),
             dockerfile: DOCKERFILE.into(),
@@ -243,8 +246,8 @@ impl Engine {
         }
     }
 
-    fn layer_tag(&self, dockerfile: &str, guest: &[u8]) -> String {
-        self.name(&format!(":{}", &text::digest([dockerfile.as_bytes(), guest])[..12]))
+    fn layer_tag(&self, dockerfile: &str, guest: &str) -> String {
+        self.name(&format!(":{}", &text::digest([dockerfile, guest])[..12]))
     }
 }
 
@@ -267,8 +270,16 @@ pub fn guest_program() -> Result<PathBuf> {
     Ok(path)
 }
 
-fn read_guest() -> Result<Vec<u8>> {
-    Ok(std::fs::read(guest_program()?)?)
+/// Each workspace and each execution asks, so the file is read again only if it has been replaced.
+fn guest_digest() -> Result<String> {
+    static KNOWN: parking_lot::Mutex<Option<((u64, SystemTime), String)>> = parking_lot::Mutex::new(None);
+    let (path, mut known) = (guest_program()?, KNOWN.lock());
+    let found = std::fs::metadata(&path)?;
+    let version = (found.ino(), found.modified()?);
+    match &*known {
+        Some((read, digest)) if *read == version => Ok(digest.clone()),
+        _ => Ok(known.insert((version, text::digest([std::fs::read(path)?]))).1.clone()),
+    }
 }
 
 fn layer(base: &str, user: User) -> String {

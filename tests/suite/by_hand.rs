@@ -92,9 +92,9 @@ fn each_cli_starts_on_the_terminal_with_the_briefing_and_is_metered() {
         let mut terminal = lab.on_terminal(&format!("agentlab attach {agent} --task with-{agent}"));
         terminal.wait_for_log(prompt);
         terminal.enter("");
-        terminal.enter("Go on");
+        terminal.say("Go on");
         terminal.wait_for_log("Finished-at-last");
-        terminal.enter("/quit");
+        terminal.say("/quit");
         terminal.wait();
         assert_eq!(lab.on_branch(&format!("with-{agent}"), "out"), "together");
         assert!(

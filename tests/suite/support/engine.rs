@@ -1,7 +1,8 @@
 //! The engine, seen through the docker CLI, and the images that the tests share.
 
+use std::collections::BTreeSet;
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use super::{Lab, Ran};
 
@@ -114,6 +115,20 @@ pub fn warm_default_image() {
         lab.run(&["init", "--yes"]).ok();
         lab.run(&["attach", "claude", "--", "true"]).ok();
     });
+}
+
+/// Removes a test's tags. Their images stay, since another test may be building on one just now.
+pub fn untag(pattern: &str) {
+    static KEPT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let listing = docker(&["image", "ls", "--format={{.ID}} {{.Repository}}:{{.Tag}}", pattern]).stdout;
+    for (id, tag) in listing.lines().filter_map(|line| line.split_once(' ')) {
+        let mut kept = KEPT.lock().unwrap();
+        if kept.insert(id.into()) {
+            docker(&["tag", id, &format!("agentlab-test-kept:{}", kept.len())]);
+        }
+        drop(kept);
+        docker(&["image", "rm", "--no-prune", tag]);
+    }
 }
 
 fn build(tag: &str, dockerfile: &str) {

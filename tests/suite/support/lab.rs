@@ -16,6 +16,8 @@ use super::{Ran, engine, wait_until};
 /// An agent that runs its task's text, from the line `#!script` on, as a shell script.
 pub const SCRIPTED: &str = r#"kind: command, command: [sh, -c, 'tee /tmp/briefing | sed -n "/^#!script/,\$p" | sed "\$d" >/tmp/script; . /tmp/script']"#;
 
+const KEY_PAUSE: std::time::Duration = std::time::Duration::from_millis(700);
+
 pub struct Lab {
     scratch: TempDir,
     pub repo: PathBuf,
@@ -329,11 +331,13 @@ impl Drop for Lab {
         for (list, remove) in [
             (["container", "ls", "-aq"], &["container", "rm", "--force"][..]),
             (["volume", "ls", "-q"], &["volume", "rm"]),
-            (["image", "ls", "--format={{.Repository}}:{{.Tag}}"], &["image", "rm", "--no-prune"]),
         ] {
             let names = engine::docker(&[&list[..], &["--filter", &label]].concat()).stdout;
-            engine::docker(&[remove, &names.lines().collect::<Vec<_>>()].concat());
+            if !names.is_empty() {
+                engine::docker(&[remove, &names.lines().collect::<Vec<_>>()].concat());
+            }
         }
+        engine::untag(&format!("agentlab-{}*", self.state().file_name().unwrap().display()));
     }
 }
 
@@ -358,12 +362,26 @@ impl Daemon {
         wait_until(&format!("the daemon logs {words:?}"), || self.log().contains(words));
     }
 
-    /// Types a line. A full-screen program takes an Enter that comes with the text for part of a paste.
+    /// Types a line that is not shown.
     pub fn enter(&mut self, line: &str) {
-        for keys in [line, "\r"] {
-            std::io::Write::write_all(self.child.stdin.as_mut().unwrap(), keys.as_bytes()).unwrap();
-            std::thread::sleep(std::time::Duration::from_millis(700));
-        }
+        self.press(line);
+        self.press("\r");
+    }
+
+    /// Types a line, and Enter once it is shown. A full-screen program that reads both at once takes them for a paste.
+    #[track_caller]
+    pub fn say(&mut self, line: &str) {
+        let shown = |terminal: &Self| terminal.log().replace(' ', "").matches(&line.replace(' ', "")).count();
+        let before = shown(self);
+        self.press(line);
+        wait_until(&format!("{line:?} is shown"), || shown(self) > before);
+        std::thread::sleep(KEY_PAUSE);
+        self.press("\r");
+    }
+
+    fn press(&mut self, keys: &str) {
+        std::io::Write::write_all(self.child.stdin.as_mut().unwrap(), keys.as_bytes()).unwrap();
+        std::thread::sleep(KEY_PAUSE);
     }
 
     /// Where it serves HTTP.
