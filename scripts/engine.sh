@@ -40,7 +40,8 @@ need_engine() {
 # bridges and firewall are left alone. Containers get `none` or `host` networks.
 start_engine_by_hand() {
   mkdir -p "$engine_run"
-  setsid dockerd --data-root "$engine_data" --exec-root "$engine_run/exec" --pidfile "$engine_run/pid" \
+  # With its usual setting, the engine spends a fifth of its time on collecting garbage.
+  GOGC=400 setsid dockerd --data-root "$engine_data" --exec-root "$engine_run/exec" --pidfile "$engine_run/pid" \
     --bridge=none --iptables=false --ip-forward=false --ip-masq=false \
     </dev/null >"$engine_run/log" 2>&1 &
   say "the engine has no bridge network; ./bootstrap.sh stop ends it"

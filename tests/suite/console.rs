@@ -153,8 +153,8 @@ fn an_agents_markup_stays_text_and_the_forms_and_chat_work() {
     lab.wait_for("asks", "review");
     has(lab.read("tasks/asks.md"), "## Answer\n\n# Use 17");
     browser.fill("What should change", "# Nothing");
-    browser.press("Send it back");
-    wait_until("it is revised", || lab.read("tasks/asks.md").contains("## Revision\n\n# Nothing"));
+    browser.leave_by("Send it back");
+    has(lab.read("tasks/asks.md"), "## Revision\n\n# Nothing");
     browser.open(&format!("{console}/tasks/marked"));
     browser.press("Retry");
     browser.wait_for("Log of run 2");

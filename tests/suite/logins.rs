@@ -162,6 +162,6 @@ fn gemini_signs_in_and_works_on_a_subscription() {
         terminal.wait_for_log("authorization code");
         terminal.enter("code");
         terminal.wait_for_log("Type your message");
-        terminal.enter("/quit");
+        terminal.say("/quit");
     });
 }

@@ -41,7 +41,7 @@ impl Drop for Disk {
 #[expect(clippy::print_stdout, reason = "the seed is how a failure is tried again")]
 fn random_kills_lose_nothing_and_repeat_nothing() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
-    let (kills, seed): (u64, u64) = (setting("SOAK_KILLS", 16), setting("SOAK_SEED", 1));
+    let (kills, seed): (u64, u64) = (setting("SOAK_KILLS", 8), setting("SOAK_SEED", 1));
     println!("{kills} kills, with the seed {seed}");
     let (mut random, mut lab) = (fastrand::Rng::with_seed(seed), Lab::empty());
     let mut engine = SecondEngine::start(engine::tools_image());

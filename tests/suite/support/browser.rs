@@ -91,6 +91,15 @@ impl Browser {
         );
     }
 
+    /// Presses, and waits for the page that this leads to, which would otherwise replace the next one opened.
+    #[track_caller]
+    pub fn leave_by(&self, words: &str) {
+        self.run("window.isLeft = true");
+        self.press(words);
+        let ask = json!({"script": "return window.isLeft ?? false", "args": []});
+        wait_until("the page is left", || self.try_send("/execute/sync", ask.clone()) == false);
+    }
+
     #[track_caller]
     pub fn fill(&self, label: &str, text: &str) {
         let field =

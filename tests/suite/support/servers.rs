@@ -79,7 +79,8 @@ impl Gitea {
         let script = format!(
             r#"export HOME=/tmp USER=git GITEA_WORK_DIR=/tmp; mkdir -p /tmp/custom/conf
 printf '%s\n' 'RUN_USER=git' '[server]' HTTP_ADDR=127.0.0.1 HTTP_PORT={port} ROOT_URL=http://127.0.0.1:{port}/ DISABLE_SSH=true \
-  '[database]' DB_TYPE=sqlite3 SQLITE_JOURNAL_MODE=WAL '[security]' INSTALL_LOCK=true '[webhook]' ALLOWED_HOST_LIST=loopback \
+  '[database]' DB_TYPE=sqlite3 SQLITE_JOURNAL_MODE=WAL '[security]' INSTALL_LOCK=true 'PASSWORD_HASH_ALGO=pbkdf2$1$50' \
+  '[webhook]' ALLOWED_HOST_LIST=loopback \
   '[cron.update_checker]' ENABLED=false '[api]' MAX_RESPONSE_ITEMS=2 '[log]' LEVEL=error >/tmp/custom/conf/app.ini
 gitea migrate
 for name in ops bot visitor; do
