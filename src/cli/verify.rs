@@ -2,8 +2,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::terminal::{DIM, GREEN, RED, YELLOW, local_time, paint, say};
+use super::terminal::{self, DIM, GREEN, RED, YELLOW, local_time, paint, say};
 use super::{Place, exit_code, json};
+use crate::gate::Approved;
 use crate::report::Verification;
 use crate::text;
 
@@ -25,16 +26,8 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         return Ok(exit_code(reason.is_none()));
     }
 
-    for approval in chain.approvals() {
-        let (when, who) = (local_time(approval.at, "%Y-%m-%d %H:%M"), text::line(&approval.signer.principal));
-        say!(
-            "{} {} {who}  {}",
-            approval.commit.short(),
-            paint(DIM, when),
-            text::short(&approval.subject, 72)
-        );
-        approval.runs.iter().for_each(|line| say!("           runs {}", text::line(line)));
-    }
+    let list = terminal::capture(|| chain.approvals().iter().for_each(|approval| print(approval)));
+    terminal::print(format_args!("{list}"));
     for rejection in &chain.rejections {
         say!(
             "{} {}",
@@ -57,4 +50,10 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         ),
     }
     Ok(exit_code(reason.is_none()))
+}
+
+fn print(approval: &Approved) {
+    let (when, who) = (local_time(approval.at, "%Y-%m-%d %H:%M"), text::line(&approval.signer.principal));
+    say!("{} {} {who}  {}", approval.commit.short(), paint(DIM, when), text::short(&approval.subject, 72));
+    approval.runs.iter().for_each(|line| say!("           runs {}", text::line(line)));
 }

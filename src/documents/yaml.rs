@@ -1,5 +1,7 @@
 //! YAML into types, with errors that name the line.
 
+use std::borrow::Cow;
+
 use serde::de::DeserializeOwned;
 use serde_saphyr::{Error, Options, RenderOptions, SnippetMode, UserMessageFormatter};
 
@@ -8,12 +10,13 @@ use crate::text;
 
 /// Keys may be spelt in any case, and with `-` for `_`.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
-    let mut lines: Vec<String> = text.split('\n').map(String::from).collect();
+    let mut text = Cow::from(text);
     loop {
-        let error = match serde_saphyr::from_str_with_options(&lines.join("\n"), options()) {
+        let error = match serde_saphyr::from_str_with_options(&text, options()) {
             Ok(value) => return Ok(value),
             Err(error) => error,
         };
+        let mut lines: Vec<String> = text.split('\n').map(String::from).collect();
         let line = line_of(&error);
         let Error::SerdeUnknownField { field, expected, .. } = error.without_snippet() else {
             let before = &lines[..line.min(lines.len())];
@@ -35,6 +38,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
             }
             _ => return Err(Fault::new(line, unknown_key(field, expected))),
         }
+        text = lines.join("\n").into();
     }
 }
 

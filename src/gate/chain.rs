@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use super::runs::RunsEntry;
+use super::signature::Signature;
 use super::signers::{Signer, Signers};
 use crate::documents::config::Config;
 use crate::documents::names::Sha;
@@ -18,6 +19,8 @@ pub(super) const SINCE: &str = "Approves-Since";
 pub(super) const TREE: &str = "Approves-Tree";
 pub(super) const RUNS: &str = "Runs";
 pub(super) const SKIPS: &str = "Skips";
+/// How many commits are held at once.
+const READ_AHEAD: usize = 2000;
 
 /// A commit that the chain accepted. Only this module can make one.
 #[derive(Debug)]
@@ -62,6 +65,18 @@ struct Parsed {
     signers: HashMap<Sha, Arc<Signers>>,
 }
 
+/// A commit that may be an approval.
+struct Candidate {
+    commit: Commit,
+    signature: Option<Signature>,
+}
+
+impl Candidate {
+    fn read(repo: &Repo, id: Sha) -> Result<Self> {
+        Ok(Self { commit: repo.commit(id)?, signature: Signature::of(repo, id) })
+    }
+}
+
 /// Why a commit is not an approval; the outer error is a repo that cannot be read.
 type Verdict<T> = Result<Result<T, String>>;
 
@@ -77,8 +92,8 @@ impl Chain {
             return Err(not_a_root("this repo has no such commit"));
         }
         let mut parsed = Parsed::default();
-        let approval =
-            judge(repo, &repo.commit(root)?, &[], &mut parsed)?.map_err(|cause| not_a_root(&cause))?;
+        let approval = judge(repo, &Candidate::read(repo, root)?, &[], &mut parsed)?
+            .map_err(|cause| not_a_root(&cause))?;
         Ok(Self {
             approvals: vec![Arc::new(approval)],
             positions: [(root, 0)].into(),
@@ -93,7 +108,8 @@ impl Chain {
     pub fn first_root(repo: &Repo, head: Sha) -> Result<Option<Sha>> {
         let mut parsed = Parsed::default();
         for id in repo.commits(head, &[])? {
-            if repo.signature(id).is_some() && judge(repo, &repo.commit(id)?, &[], &mut parsed)?.is_ok() {
+            let candidate = Candidate::read(repo, id)?;
+            if candidate.signature.is_some() && judge(repo, &candidate, &[], &mut parsed)?.is_ok() {
                 return Ok(Some(id));
             }
         }
@@ -110,16 +126,21 @@ impl Chain {
                 return Ok(false);
             }
         }
-        for id in repo.commits(head, &[self.head])? {
-            let commit = repo.commit(id)?;
-            if self.positions.contains_key(&id)
-                || [SINCE, TREE, RUNS].iter().all(|key| commit.trailers(key).is_empty())
-            {
-                continue;
-            }
-            match self.consider(repo, &commit)? {
-                Ok(approval) => self.accept(approval),
-                Err(reason) => self.rejections.push(Rejection { commit: id, reason }),
+        for ids in repo.commits(head, &[self.head])?.chunks(READ_AHEAD) {
+            let read = |repo: &Repo, id: &Sha| {
+                let commit = repo.commit(*id)?;
+                let has_trailers = [SINCE, TREE, RUNS].iter().any(|key| !commit.trailers(key).is_empty());
+                Ok((has_trailers && !self.positions.contains_key(id)).then(|| {
+                    let signature = Signature::of(repo, *id);
+                    signature.iter().for_each(|signature| self.last().signers.prepare(signature));
+                    Candidate { commit, signature }
+                }))
+            };
+            for candidate in repo.read_each(ids, read)?.into_iter().flatten() {
+                match self.consider(repo, &candidate)? {
+                    Ok(approval) => self.accept(approval),
+                    Err(reason) => self.rejections.push(Rejection { commit: candidate.commit.id, reason }),
+                }
             }
         }
         self.head = head;
@@ -178,7 +199,8 @@ impl Chain {
         &self.approvals[frontier.first().copied().unwrap_or_default()]
     }
 
-    fn consider(&mut self, repo: &Repo, commit: &Commit) -> Verdict<Approved> {
+    fn consider(&mut self, repo: &Repo, candidate: &Candidate) -> Verdict<Approved> {
+        let commit = &candidate.commit;
         if commit.trailers(TREE) != [commit.tree.to_string()] {
             return Ok(Err(format!(
                 "its {TREE} is not its own tree, {}; was it rebased or cherry-picked?",
@@ -206,7 +228,7 @@ impl Chain {
         if previous.is_empty() {
             return Ok(Err(format!("it has no {SINCE}")));
         }
-        let verdict = judge(repo, commit, &previous, &mut self.parsed)?;
+        let verdict = judge(repo, candidate, &previous, &mut self.parsed)?;
         let Ok(new) = &verdict else { return Ok(verdict) };
         // With `commit.gpgsign`, picking an approval again after a revert signs a copy that has the right tree.
         for old in &self.approvals[self.positions[&new.since[0]] + 1..] {
@@ -259,11 +281,16 @@ pub fn read_config(repo: &Repo, tree: Sha) -> Verdict<Arc<Config>> {
 }
 
 /// With no `previous`, the commit is judged as a root: by its own signers.
-fn judge(repo: &Repo, commit: &Commit, previous: &[Arc<Approved>], parsed: &mut Parsed) -> Verdict<Approved> {
+fn judge(
+    repo: &Repo,
+    Candidate { commit, signature }: &Candidate,
+    previous: &[Arc<Approved>],
+    parsed: &mut Parsed,
+) -> Verdict<Approved> {
     let config = read(repo, commit.tree, layout::CONFIG, Config::parse, &mut parsed.configs)?;
     let signers = read(repo, commit.tree, layout::SIGNERS, Signers::parse, &mut parsed.signers)?;
     let verdict = || {
-        let (signature, signed) = repo.signature(commit.id).ok_or("it is not signed")?;
+        let signature = signature.as_ref().ok_or("it is not signed")?;
         let signers = signers?;
         if !signers.usable.iter().any(|signer| signer.is_valid_at(commit.committed_at)) {
             let nobody = format!("{} lists no usable key", layout::SIGNERS);
@@ -271,7 +298,7 @@ fn judge(repo: &Repo, commit: &Commit, previous: &[Arc<Approved>], parsed: &mut 
         }
         let config = config?;
         let vouch = |(signers, config): (&Signers, &Config)| {
-            signers.verify((&signature, &signed), commit.committed_at, config.console.url.as_ref()).cloned()
+            signers.verify(signature, commit.committed_at, config.console.url.as_ref()).cloned()
         };
         let mut sides = previous.iter().map(|approval| (&*approval.signers, &*approval.config));
         let signer = vouch(sides.next().unwrap_or((&signers, &config)))?;

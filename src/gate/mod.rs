@@ -8,6 +8,7 @@ pub mod passkey;
 pub mod policy;
 mod proposal;
 mod runs;
+mod signature;
 pub mod signers;
 
 pub use chain::{Approved, Chain, Rejection, read_config, vet_agent_message};

@@ -12,7 +12,7 @@ use ssh_key::encoding::{self, Decode, Decoder, Encode, EncodePem, Mpint, pem};
 use ssh_key::public::{KeyData, SkEcdsaSha2NistP256};
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
-use super::signers::NAMESPACE;
+use super::signature::NAMESPACE;
 use crate::documents::console::Origin;
 
 const KIND: &str = "webauthn-sk-ecdsa-sha2-nistp256@openssh.com";

@@ -1,16 +1,15 @@
-//! `allowed_signers`, in ssh-keygen's format, and the signatures of commits.
+//! `allowed_signers`, in ssh-keygen's format.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ssh_key::public::KeyData;
-use ssh_key::{Algorithm, HashAlg, PublicKey, SshSig};
+use ssh_key::{Algorithm, HashAlg, PublicKey};
 
-use super::passkey::{self, Assertion};
+use super::passkey;
+use super::signature::{Form, NAMESPACE, Signature};
 use crate::documents::console::Origin;
 use crate::documents::values::glob;
 use crate::documents::{Fault, decode};
-
-pub(super) const NAMESPACE: &str = "git";
 
 #[derive(Debug, Default)]
 pub struct Signers {
@@ -41,25 +40,29 @@ impl Signers {
         Ok(signers)
     }
 
-    /// Who made this signature over `signed`. As in git, a key's dates are held against the commit's own.
-    pub fn verify(
+    /// Who made this signature. As in git, a key's dates are held against the commit's own.
+    pub(super) fn verify(
         &self,
-        (signature, signed): (&[u8], &[u8]),
+        signature: &Signature,
         at: Timestamp,
         console: Option<&Origin>,
     ) -> Result<&Signer, String> {
-        if let Some((key, assertion)) = Assertion::unarmored(signature) {
-            let signer = self.find(&key, at)?;
-            let challenge = passkey::challenge(signed).map_err(|error| error.to_string())?;
-            return assertion.verify(&signer.key, &challenge, console).map(|()| signer);
+        let signer = self.find(signature.key().ok_or("its signature is not an SSH signature")?, at)?;
+        if let Form::Passkey(passkey) = &signature.form {
+            let challenge = passkey::challenge(&signature.signed).map_err(|error| error.to_string())?;
+            return passkey.1.verify(&signer.key, &challenge, console).map(|()| signer);
         }
-        let signature = SshSig::from_pem(signature).map_err(|_| "its signature is not an SSH signature")?;
-        let signer = self.find(signature.public_key(), at)?;
         if passkey::relying_party(&signer.key).is_some() {
             return Err("its key is a passkey, and its signature says nothing of where that was used".into());
         }
-        signer.key.verify(NAMESPACE, signed, &signature).map_err(|_| "its signature does not match it")?;
-        Ok(signer)
+        signature.is_keygens().then_some(signer).ok_or_else(|| "its signature does not match it".into())
+    }
+
+    /// Does the slow part of [`Self::verify`] now, if these signers would get that far.
+    pub(super) fn prepare(&self, signature: &Signature) {
+        if self.usable.iter().any(|signer| Some(signer.key.key_data()) == signature.key()) {
+            signature.is_keygens();
+        }
     }
 
     fn find(&self, key: &KeyData, at: Timestamp) -> Result<&Signer, String> {
