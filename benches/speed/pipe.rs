@@ -24,6 +24,19 @@ for _ in range(501):
 print(sorted(times)[250] * 1000)
 "#;
 
+/// The same bytes and pauses, sent into a container and back with nothing of agentlab's on the way.
+const ECHO: &str = r#"import subprocess, sys, time
+cat = subprocess.Popen(["docker", "exec", "-i", sys.argv[1], "cat"], stdin=-1, stdout=-1, bufsize=0)
+times = []
+for _ in range(501):
+    start = time.perf_counter()
+    left = cat.stdin.write(b"word " * 2000)
+    while left: left -= len(cat.stdout.read(left))
+    times.append(time.perf_counter() - start)
+    time.sleep(0.005)
+print(sorted(times)[250] * 1000)
+"#;
+
 pub fn broker() -> bool {
     let model = Model::start(|request| match request.headers.get("x-mebibytes") {
         Some(size) => {
@@ -55,7 +68,10 @@ pub fn broker() -> bool {
         port,
     ]);
     let direct: f64 = direct.ok().parse().unwrap();
-    println!("first byte through the broker: {brokered:.2} ms; direct: {direct:.2} ms");
+    let echo: f64 = lab.sh(&format!("python3 -c '{ECHO}' {}", lab.container("script"))).parse().unwrap();
+    println!(
+        "first byte through the broker: {brokered:.2} ms; direct: {direct:.2} ms; the raw pipe: {echo:.2} ms"
+    );
 
     let [short, long] = [10, 1000].map(|size| {
         let call = format!("curl -s -H \"x-api-key: $AGENTLAB_TOKEN\" -H 'x-mebibytes: {size}' -d '{{}}'");

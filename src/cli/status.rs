@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::{Place, json, overview, screen, terminal};
+use crate::clock;
 use crate::report::Status;
-use crate::{clock, repo};
 
 /// Show every task, every agent, and what is running or waiting to run against production
 #[derive(clap::Args)]
@@ -23,7 +23,6 @@ pub struct Args {
 const FETCH_EVERY: Duration = Duration::from_secs(5);
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    repo::skip_hash_checks();
     let mut control = place.open()?;
     let mut shown = String::new();
     let mut fetched = Instant::now();

@@ -25,6 +25,8 @@ pub struct Clone {
     packs: Packs,
     /// This process made the present checkout, and no agent has run since.
     fresh: Option<Fresh>,
+    /// The present run as the host described it. Its agent can rewrite the copy on disk.
+    run: Option<Checkout>,
     /// The checkout that the present run was made from, and when it began.
     used: Option<(Fresh, Moment)>,
 }
@@ -66,7 +68,7 @@ impl Clone {
         pack: &mut (impl AsyncRead + Unpin),
     ) -> Result<Option<String>> {
         let fresh = self.fresh.take();
-        self.used = None;
+        (self.run, self.used) = (None, None);
         let untouched = fresh.as_ref().filter(|fresh| fresh.stamps.hold(Path::new(REPO_DIR)));
         let has_work = untouched.is_none() && holds_work().await?;
         let kept = has_work.then(|| set_aside(&format!("before-{}", checkout.run))).transpose()?;
@@ -92,20 +94,21 @@ impl Clone {
                     .await?,
             ),
         }
-        State::Run(checkout).write()?;
+        State::Run(checkout.clone()).write()?;
+        self.run = Some(checkout);
         self.used = fresh.zip(Some(stamps::moment(&fs::metadata(STATE_FILE)?)));
         Ok(kept)
     }
 
     /// Ends a run: nothing that it left reaches the next one.
     pub async fn finish(&mut self, keep: bool) -> Result<Option<String>> {
-        let (run, clone) = (Self::current_run(), Path::new(REPO_DIR));
+        let (run, clone) = (self.run.take().or_else(Self::current_run), Path::new(REPO_DIR));
         let name = run.as_ref().map_or("unknown-run", |checkout| &checkout.run);
         let kept = if keep { Some(set_aside(name)?) } else { None };
         State::Scrap.write()?;
         self.packs.verify()?;
         let run = run.filter(|checkout| self.packs.commits.contains(&checkout.trunk));
-        let used = self.used.take().filter(|_| run.is_some());
+        let used = self.used.take().filter(|_| run.is_some() && stamps::show_every_write(clone));
         let is_whole = match &used {
             Some((fresh, began)) => fresh.stamps.prune(clone, *began)?,
             None => files::empty(clone).map(|()| false)?,

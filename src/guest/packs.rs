@@ -53,6 +53,7 @@ impl Packs {
     /// Forgets everything unless the folder holds exactly what the host sent.
     pub fn verify(&mut self) -> Result<()> {
         let found = || -> Result<BTreeMap<_, _>> {
+            anyhow::ensure!(fs::canonicalize(PACKS_DIR)? == Path::new(PACKS_DIR), "a link leads to it");
             let paths = files::entries(Path::new(PACKS_DIR))?;
             paths
                 .iter()

@@ -71,8 +71,16 @@ impl Stamps {
     /// With the path, since renaming a folder leaves no mark on what is in it.
     fn stamp(&self, path: &Path, found: &Metadata) -> u64 {
         let content = (!found.is_dir()).then(|| (moment(found), found.len()));
-        self.key.hash_one((path.as_os_str(), found.ino(), found.mode(), content))
+        // A folder's ctime moves with its entries, so an ACL has to be looked for.
+        let attributes = found.is_dir().then(|| rustix::fs::llistxattr(path, &mut [0_u8; 0]).ok());
+        self.key.hash_one((path.as_os_str(), found.ino(), found.mode(), content, attributes))
     }
+}
+
+/// Ext4, XFS and Btrfs move the ctime for a write through `mmap` too. Tmpfs, for one, does not.
+pub fn show_every_write(clone: &Path) -> bool {
+    let kind = rustix::fs::statfs(clone).map(|found| i128::from(found.f_type));
+    matches!(kind, Ok(0xEF53 | 0x5846_5342 | 0x9123_683E))
 }
 
 pub fn moment(found: &Metadata) -> Moment {

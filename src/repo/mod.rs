@@ -166,11 +166,6 @@ impl Repo {
     }
 }
 
-/// From now on this process takes each object for what its id says, as `git log` does. Only for one that just reports.
-pub fn skip_hash_checks() {
-    git2::opts::strict_hash_verification(false);
-}
-
 fn refuse_unsupported(config: impl Fn(&str) -> Option<String>) -> Result<()> {
     if config("extensions.objectformat").is_some_and(|format| format != "sha1") {
         refuse!(

@@ -55,20 +55,34 @@ fn the_container_persists_and_only_its_cache_carries_over() {
 #[ignore = "needs a Docker engine"]
 fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
     let lab = Lab::new();
-    ["spared", "forged", "moded", "gone", "shut/file", "moved/file"]
+    ["spared", "forged", "moded", "gone", "shut/file", "moved/file", "noted/file"]
         .iter()
         .for_each(|path| lab.write(path, "true\n"));
     lab.sh("git add . && git commit -qm Files");
     let look = "{ find . -path ./.git -prune -o -printf '%p %m %y\\n' | sort; cat forged; git ls-files -v; \
-                stat -c %z spared; } >/tmp/seen; mv /tmp/seen seen";
+                python3 -c 'import os; print(os.listxattr(\"noted\"))'; git log --oneline | wc -l; \
+                case $(stat -fc %T .) in ext*|xfs|btrfs) stat -c %z spared; esac; } >/tmp/seen; mv /tmp/seen seen";
     let hide = "cp -p forged /tmp/old; echo fake >forged; touch -r /tmp/old forged; git update-index --skip-worktree forged
-                chmod 666 moded; rm gone; mv moved other; mkdir moved empty; touch out shut/extra; chmod 500 shut";
-    for (id, script) in [("a", "touch out"), ("b", look), ("c", hide), ("d", look), ("e", look)] {
+                chmod 666 moded; rm gone; mv moved other; mkdir moved empty; touch out shut/extra; chmod 500 shut
+                python3 -c 'import os; os.setxattr(\"noted\", \"user.note\", b\"hello\")'";
+    let misname =
+        r#"touch out; sed -i 's|"trunk_name":"main"|"trunk_name":"../../shallow"|' ../.agentlab/state.json"#;
+    let relink = "touch out; mv ../.agentlab/packs /tmp/packs; ln -s /tmp/packs ../.agentlab/packs";
+    for (id, script) in [
+        ("a", "touch out"),
+        ("b", look),
+        ("c", hide),
+        ("d", look),
+        ("e", misname),
+        ("f", look),
+        ("g", relink),
+        ("h", "git fsck && touch out"),
+    ] {
         lab.script(id, "", script);
     }
     lab.up_once();
-    lab.expect("c", "review");
-    let [before, after, later] = ["b", "d", "e"].map(|id| lab.on_branch(id, "seen"));
+    ["c", "e", "g", "h"].iter().for_each(|id| drop(lab.expect(id, "review")));
+    let [before, after, later] = ["b", "d", "f"].map(|id| lab.on_branch(id, "seen"));
     has(&before, "./shut/file 644 f");
     // The time of `spared` shows that what no run touched was not written again.
     assert_eq!((&after, &later), (&before, &before));
