@@ -72,7 +72,7 @@ impl Stamps {
     fn stamp(&self, path: &Path, found: &Metadata) -> u64 {
         let content = (!found.is_dir()).then(|| (moment(found), found.len()));
         // A folder's ctime moves with its entries, so an ACL has to be looked for.
-        let attributes = found.is_dir().then(|| rustix::fs::llistxattr(path, &mut [0_u8; 0]).ok());
+        let attributes = found.is_dir().then(|| rustix::fs::llistxattr_query(path).ok());
         self.key.hash_one((path.as_os_str(), found.ino(), found.mode(), content, attributes))
     }
 }
