@@ -166,9 +166,17 @@ fn wants_login() -> Result<bool> {
     if has_key || !std::io::IsTerminal::is_terminal(&std::io::stdin()) {
         return Ok(false);
     }
-    let answer =
-        ask("Will the agents use a subscription, such as Claude or ChatGPT, or API keys? [S/k]", "--yes")?;
-    Ok(!answer.to_lowercase().starts_with(['k', 'a']))
+    loop {
+        let answer = ask(
+            "Will the agents use a subscription, such as Claude or ChatGPT, or API keys? [S/k]",
+            "--yes",
+        )?;
+        match answer.to_lowercase().chars().next() {
+            None | Some('s') => return Ok(true),
+            Some('k' | 'a') => return Ok(false),
+            Some(_) => say!("Type s for a subscription, or k for keys."),
+        }
+    }
 }
 
 impl Site {
@@ -313,7 +321,7 @@ fn print_starting_tasks(site: &Site, config: &Config) -> Result<()> {
             paint(
                 YELLOW,
                 format!(
-                    "`agentlab up` would start {} (`status: draft` holds one):",
+                    "`agentlab up` would start {} (to hold any back, give it `status: draft`):",
                     text::count(starting.len(), "task")
                 )
             )

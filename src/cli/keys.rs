@@ -46,7 +46,8 @@ pub fn for_approving(repo: &Repo, chain: &Chain) -> Result<String> {
         let fingerprint = fingerprint(&public);
         refuse!(
             "your signing key ({fingerprint}) is not in the approved {SIGNERS}",
-            "have a listed signer approve adding it, or name another key: git config {OWN_SETTING} PATH"
+            "have a listed signer approve adding it, or name another key: git config {OWN_SETTING} PATH; \
+             if every listed key is lost, see `agentlab trust --help`"
         );
     }
     Ok(key)

@@ -92,10 +92,7 @@ pub fn ask(question: &str, instead: &str) -> Result<String> {
     let mut answer = String::new();
     if io::stdin().read_line(&mut answer)? == 0 {
         say!();
-        refuse!(
-            "there is nobody to answer, so nothing was changed",
-            "run this in a terminal, or pass {instead}"
-        );
+        refuse!("there is nobody to answer", "run this in a terminal, or pass {instead}");
     }
     Ok(answer.trim().into())
 }

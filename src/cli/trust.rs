@@ -15,7 +15,8 @@ use crate::text;
 
 /// Pin the commit where trust starts: on another machine, after trunk was rewritten, or after losing a key
 ///
-/// Nothing that was approved before this moment will run on this machine.
+/// Nothing that was approved before this moment will run on this machine. If every key is lost, list a new one
+/// in .agentlab/allowed_signers, commit that signed with the new key, and name the commit here.
 #[derive(clap::Args)]
 pub struct Args {
     /// A commit on trunk that is signed by a key it lists itself [default: the present root, or the first such commit]
@@ -80,6 +81,13 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         paint(DIM, fingerprint(&first.signer.key))
     );
     describe(chain.current());
+    if let Some(rival) = chain.rival_root(&repo)? {
+        let warning = format!(
+            "The later commit {rival} could be a root too, under a key that these approvals never listed. \
+             If you made it to replace a lost key, name it in place of this one."
+        );
+        say!("\n{}", paint(YELLOW, warning));
+    }
 
     let journal = database.as_ref().map(|database| database.journal(root)).transpose()?.flatten();
     let is_intact = journal.is_some_and(|journal| {

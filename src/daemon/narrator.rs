@@ -39,7 +39,8 @@ impl Narrator {
             self.say(
                 subject,
                 news,
-                matches!(state, State::Failed | State::Invalid | State::Waiting),
+                matches!(state, State::Failed | State::Invalid)
+                    || state == State::Waiting && !card.is_withdrawn(),
                 matches!(state, State::Done | State::Cancelled),
             );
         }

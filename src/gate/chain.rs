@@ -106,14 +106,15 @@ impl Chain {
 
     /// The oldest commit in the history of `head` that could be a root.
     pub fn first_root(repo: &Repo, head: Sha) -> Result<Option<Sha>> {
-        let mut parsed = Parsed::default();
-        for id in repo.commits(head, &[])? {
-            let candidate = Candidate::read(repo, id)?;
-            if candidate.signature.is_some() && judge(repo, &candidate, &[], &mut parsed)?.is_ok() {
-                return Ok(Some(id));
-            }
-        }
-        Ok(None)
+        find_root(repo, repo.commits(head, &[])?, |_| true)
+    }
+
+    /// A later commit that could be a root, under a key that no approval lists. Replacing a lost key leaves one.
+    pub fn rival_root(&self, repo: &Repo) -> Result<Option<Sha>> {
+        let later = repo.commits(self.head, &[self.root().commit])?.into_iter();
+        find_root(repo, later.filter(|id| !self.positions.contains_key(id)), |root| {
+            !self.approvals.iter().any(|approval| approval.signers.lists(&root.signer.key))
+        })
     }
 
     /// Reads the history of `head`. Only what is new is read, unless trunk was rewritten.
@@ -278,6 +279,23 @@ pub fn vet_agent_message(message: &str) -> Result<()> {
 /// The config of a tree that is not approved, to show or check it. It grants nothing.
 pub fn read_config(repo: &Repo, tree: Sha) -> Verdict<Arc<Config>> {
     read(repo, tree, layout::CONFIG, Config::parse, &mut HashMap::new())
+}
+
+fn find_root(
+    repo: &Repo,
+    commits: impl IntoIterator<Item = Sha>,
+    is_wanted: impl Fn(&Approved) -> bool,
+) -> Result<Option<Sha>> {
+    let mut parsed = Parsed::default();
+    for id in commits {
+        let candidate = Candidate::read(repo, id)?;
+        if candidate.signature.is_some()
+            && judge(repo, &candidate, &[], &mut parsed)?.is_ok_and(|root| is_wanted(&root))
+        {
+            return Ok(Some(id));
+        }
+    }
+    Ok(None)
 }
 
 /// With no `previous`, the commit is judged as a root: by its own signers.

@@ -46,6 +46,8 @@ async fn run() -> Result<ExitCode> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["install", uid, gid] => install::run(uid.parse()?, gid.parse()?)?,
         ["idle", ..] => std::future::pending().await,
+        #[expect(clippy::print_stdout, reason = "a person asks")]
+        ["--version"] => println!("agentlab-guest {}", env!("CARGO_PKG_VERSION")),
         ["serve"] => serve::serve().await?,
         ["job"] => return job::run().await.map(ExitCode::from),
         ["hold", ref argv @ ..] => return by_hand::hold(argv).await.map(ExitCode::from),

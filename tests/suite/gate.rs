@@ -264,6 +264,24 @@ fn a_key_is_rotated_by_the_outgoing_one_which_then_approves_nothing() {
     lab.git(&["config", "user.signingkey", &new_key]);
     lab.approve(&["--trunk"]);
     assert_eq!(lab.executions(), ["plans/deploy.md pending"]);
+    assert!(!lab.run(&["trust"]).ok().contains("could be a root too"));
+}
+
+#[test]
+fn the_only_key_is_replaced_by_a_new_root_which_trust_points_out() {
+    let lab = Lab::offline();
+    let (new_key, line) = lab.key("new", "ed25519");
+    lab.git(&["config", "agentlab.signingkey", &new_key]);
+    lab.write(".agentlab/allowed_signers", &line);
+    lab.git(&["commit", "--quiet", "--all", "--message=Replace the key", &format!("-S{new_key}")]);
+    let root = lab.head();
+    has(lab.run(&["approve", "--trunk"]).refused(), "if every listed key is lost");
+    has(lab.run(&["trust"]).ok(), &format!("The later commit {root} could be a root too"));
+
+    lab.run(&["trust", "--yes", &root]).ok();
+    lab.plan("one", "true");
+    lab.approve(&["--trunk"]);
+    has(lab.run(&["verify"]).ok(), "1 approval from the root");
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn init_overwrites_nothing_and_says_which_tasks_would_start() {
 
     has(
         lab.run(&["init", "--yes"]).ok(),
-        "would start 1 task (`status: draft` holds one):\n  tasks/old.md\n",
+        "would start 1 task (to hold any back, give it `status: draft`):\n  tasks/old.md\n",
     );
     assert_eq!([lab.read("AGENTS.md"), lab.read("state/PLAN.md")], ["Ours.\n", "Uncommitted.\n"]);
     assert_eq!(lab.git(&["status", "--porcelain"]), "A  unrelated");
