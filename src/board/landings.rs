@@ -1,6 +1,8 @@
 //! Whether a task's work is on trunk or would merge there, and whether what it brings has run.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -8,7 +10,7 @@ use jiff::Timestamp;
 use super::{Execution, Source, Trunk};
 use crate::documents::layout;
 use crate::documents::names::{RepoPath, Sha};
-use crate::gate::{Chain, RunsEntry, proposed_runs};
+use crate::gate::{Approved, Chain, RunsEntry, proposed_runs};
 use crate::repo::records::{Landing, Run};
 use crate::repo::{Merge, Repo};
 use crate::store::Stage;
@@ -19,6 +21,8 @@ pub struct Landings {
     trials: HashMap<Sha, Trial>,
     /// The paths that trunk touched in going from one commit to another. Most branches ask about the same two.
     touched: Option<([Sha; 2], Vec<RepoPath>)>,
+    /// How many of the latest approvals hold a commit at which work landed, under this root and head of trunk.
+    covered: (Option<[Sha; 2]>, HashMap<Sha, usize>),
 }
 
 struct Trial {
@@ -62,10 +66,37 @@ impl Landings {
             }
         }
         if let Some(landing) = source.landing.as_mut().filter(|landing| !landing.done) {
-            source.awaiting = awaiting(repo, chain, executions, landing)?;
+            if !landing.brings.is_empty() {
+                let covering = self.covering(repo, chain, trunk, landing.commit)?;
+                source.awaiting = awaiting(repo, covering, executions, landing)?;
+            }
             landing.done = source.awaiting.is_none();
         }
         Ok(())
+    }
+
+    /// The latest approvals, as far back as they all hold `commit`.
+    fn covering<'a>(
+        &mut self,
+        repo: &Repo,
+        chain: &'a Chain,
+        trunk: &Trunk,
+        commit: Sha,
+    ) -> Result<&'a [Arc<Approved>]> {
+        let (span, approvals) = (Some([chain.root().commit, trunk.head]), chain.approvals());
+        if self.covered.0 != span {
+            self.covered = (span, HashMap::new());
+        }
+        let count = match self.covered.1.entry(commit) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(place) => {
+                let heirs = repo.heirs(commit, trunk.head)?;
+                *place.insert(
+                    approvals.iter().rev().take_while(|approval| heirs.contains(&approval.commit)).count(),
+                )
+            }
+        };
+        Ok(&approvals[approvals.len() - count..])
     }
 
     fn find(
@@ -152,21 +183,11 @@ fn overlap(ours: &[RepoPath], theirs: &[RepoPath]) -> bool {
 
 fn awaiting(
     repo: &Repo,
-    chain: &Chain,
+    covering: &[Arc<Approved>],
     executions: &[Execution],
     landing: &Landing,
 ) -> Result<Option<String>> {
-    if landing.brings.is_empty() {
-        return Ok(None);
-    }
-    let mut covering = Vec::new();
-    for approval in chain.approvals().iter().rev() {
-        if !repo.contains(approval.commit, landing.commit)? {
-            break;
-        }
-        covering.push(approval);
-    }
-    let Some(latest) = covering.first() else {
+    let Some(latest) = covering.last() else {
         return Ok(Some(format!(
             "{} runs only once you sign for it: `agentlab approve --trunk`",
             landing.brings.join(", ")

@@ -1,6 +1,6 @@
 //! Commits: ancestry, signatures, merges, and where a branch's work landed.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -78,6 +78,20 @@ impl Repo {
             || self.has_commit(ancestor) && self.git.graph_descendant_of(oid(commit), oid(ancestor))?)
     }
 
+    /// All commits in the history of `head` that contain `ancestor`, found in one walk.
+    pub fn heirs(&self, ancestor: Sha, head: Sha) -> Result<HashSet<Sha>> {
+        if !self.contains(head, ancestor)? {
+            return Ok(HashSet::new());
+        }
+        let mut heirs = HashSet::from([ancestor]);
+        for id in self.commits(head, &[ancestor])? {
+            if self.git.find_commit(oid(id))?.parent_ids().any(|parent| heirs.contains(&sha(parent))) {
+                heirs.insert(id);
+            }
+        }
+        Ok(heirs)
+    }
+
     pub fn merge_base(&self, one: Sha, other: Sha) -> Result<Option<Sha>> {
         match self.git.merge_base(oid(one), oid(other)) {
             Ok(base) => Ok(Some(sha(base))),
@@ -113,13 +127,13 @@ impl Repo {
         let Some(base) = self.merge_base(head, since)? else { return Ok(None) };
         let changes = self.changes(self.tree_of(base)?, self.tree_of(head)?)?;
         let Some(probe) = changes.first() else { return Ok(None) };
-        let is_merged = self.contains(trunk, head)?;
+        let heirs = self.heirs(head, trunk)?;
         for id in self.walk(trunk, &[since], true)? {
             let tree = self.tree_of(id)?;
-            let holds_it = match is_merged {
-                true => self.contains(id, head)?,
+            let holds_it = match heirs.is_empty() {
+                false => heirs.contains(&id),
                 // One path is enough to pass over nearly every commit without trying a merge.
-                false => {
+                true => {
                     self.entry(tree, &probe.path)? != probe.old && self.merge(id, head)? == Merge::Tree(tree)
                 }
             };
