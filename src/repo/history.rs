@@ -80,7 +80,7 @@ impl Repo {
 
     /// All commits in the history of `head` that contain `ancestor`, found in one walk.
     pub fn heirs(&self, ancestor: Sha, head: Sha) -> Result<HashSet<Sha>> {
-        if !self.contains(head, ancestor)? {
+        if !self.has_commit(ancestor) {
             return Ok(HashSet::new());
         }
         let mut heirs = HashSet::from([ancestor]);
@@ -89,7 +89,7 @@ impl Repo {
                 heirs.insert(id);
             }
         }
-        Ok(heirs)
+        Ok(if heirs.contains(&head) { heirs } else { HashSet::new() })
     }
 
     pub fn merge_base(&self, one: Sha, other: Sha) -> Result<Option<Sha>> {
