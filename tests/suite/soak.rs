@@ -48,7 +48,11 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
     lab.env.insert("DOCKER_HOST".into(), engine.flag().replace("--host=", ""));
     let (disks, mut story) = ([lab.repo.clone(), lab.beside("state")].map(Disk::at), Story::new(lab, 2));
     let mut mishaps = Vec::new();
-    for _ in 0..kills {
+    for kill in 1..=kills {
+        // Tasks come faster than a daemon that lives for seconds can do them. Behind a long queue, every kill would find it still starting.
+        if kill % 10 == 0 {
+            story.settle();
+        }
         story.attend();
         story.add_task(["0", "0.3", "1"][random.usize(..3)]);
         let (lab, daemon) = (&story.lab, story.lab.up());

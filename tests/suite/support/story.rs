@@ -58,11 +58,15 @@ impl Story {
         !commands.is_empty()
     }
 
+    /// Lets the daemon work undisturbed until nothing needs a person. Returns its log.
+    pub fn settle(&self) -> String {
+        self.lab.run(&["resume"]).ok();
+        (0..10).map(|_| self.lab.up_once()).take_while(|_| self.attend()).collect()
+    }
+
     /// Lets it all settle, and checks every promise.
     pub fn finish(&self) {
-        let lab = &self.lab;
-        lab.run(&["resume"]).ok();
-        let log: String = (0..10).map(|_| lab.up_once()).take_while(|_| self.attend()).collect();
+        let (lab, log) = (&self.lab, self.settle());
         let status = lab.json(&["status"]);
         let open = status["tasks"].as_array().unwrap().iter().filter(|task| task["state"] != "done");
         assert_eq!(
