@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::lab::{plan, text};
 use super::model::{Model, Reply};
-use super::{Lab, Ran, engine};
+use super::{Lab, engine};
 
 pub struct Story {
     pub lab: Lab,
@@ -77,29 +77,28 @@ impl Story {
         assert_eq!(status["tasks"].as_array().unwrap().len(), self.tasks + 1);
         self.check_production(&status);
 
-        let (mut kept, mut written) = (lab.sh("git log --all --patch -- 'work-*'"), String::new());
         for container in
             lab.sh(&format!("docker ps -a --filter {} --format '{{{{.Names}}}}'", lab.label())).lines()
         {
             assert!(container.contains("-script"), "{container} is left over");
-            let read = "cat /home/agent/wrote; echo ==; cat /workspace/kept/*/work-*; echo ==; ps -eo args | grep -v 'agentlab-guest\\|^ps \\|^grep \\|^sh -c cat\\|^COMMAND'";
-            let found = Ran::of(
-                lab.command("sh").args([
-                    "-c",
-                    "docker start $0 >&2 && docker exec $0 sh -c \"$1\"",
-                    container,
-                    read,
-                ]),
-                "",
-            )
-            .stdout;
-            let [wrote, aside, strays] = found.split("==\n").collect::<Vec<_>>()[..] else {
-                panic!("{found}")
-            };
-            assert_eq!(strays, "", "in {container}");
-            (written, kept) = (written + wrote, kept + aside);
+            let processes =
+                lab.sh(&format!("docker start {container} >&2 && docker exec {container} ps -eo args="));
+            let is_ours = |line: &str| line.contains("agentlab-guest") || line.starts_with("ps ");
+            assert!(processes.lines().all(is_ours), "in {container}:\n{processes}");
         }
-        assert!(written.lines().count() > self.tasks);
+        // From the volumes, since a container that was removed may not have been needed again.
+        let read = |kind: &str, files: &str| {
+            lab.sh(&format!(
+                "for volume in $(docker volume ls -q --filter {} | grep -- -{kind}$); do
+                   docker run --rm --network=none --user=0 --volume=$volume:/v {} sh -c 'cat /v/{files} || true'
+                 done",
+                lab.label(),
+                engine::tools_image()
+            ))
+        };
+        let written = read("config", "wrote");
+        let kept = lab.sh("git log --all --patch -- 'work-*'") + &read("clone", "kept/*/work-*");
+        assert!(written.lines().count() > self.tasks, "{written}");
         assert_eq!(
             written.lines().filter(|token| !kept.contains(token)).collect::<Vec<_>>(),
             [""; 0],
