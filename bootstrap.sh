@@ -53,9 +53,12 @@ case ${1:-} in
     prepare
     need_from_conda gitea
     skipped=()
-    if ! is_root; then
-      say "leaving out the tests in machines:: and soak::, which start a second engine and so need root"
-      skipped=(--skip machines:: --skip soak::)
+    if is_root; then
+      PATH=$PATH:/usr/sbin need mkfs.ext4 e2fsprogs
+      PATH=$PATH:/usr/sbin need xfs_io xfsprogs
+    else
+      say "leaving out the tests in machines::, power:: and soak::, which need root for a second engine or a disk"
+      skipped=(--skip machines:: --skip power:: --skip soak::)
     fi
     # Much of a test is waiting.
     export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))}

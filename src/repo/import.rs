@@ -123,9 +123,6 @@ impl Repo {
         );
         parts.into_iter().try_for_each(|part| self.unpack(part, (from, to), done))?;
         let raw = from.read(id)?;
-        let name = to.write(raw.kind(), raw.data())?.to_string();
-        // The workspace's copy is about to be wiped. There is no file if a pack already had the object.
-        let file = fs::File::open(self.common.join("objects").join(&name[..2]).join(&name[2..]));
-        Ok(file.iter().try_for_each(fs::File::sync_all)?)
+        Ok(to.write(raw.kind(), raw.data()).map(drop)?)
     }
 }

@@ -13,7 +13,9 @@ pub mod remote;
 mod tree;
 mod write;
 
+use std::ffi::c_int;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use anyhow::Result;
 pub use diff::FileDiff;
@@ -42,6 +44,7 @@ impl Repo {
             let path = path.display();
             refuse!("{path} is not a folder", "pass the control repo's folder to -C");
         }
+        sync_every_write();
         let git = match Repository::discover(path) {
             Ok(git) => git,
             Err(error) => {
@@ -164,6 +167,16 @@ impl Repo {
             )
         })
     }
+}
+
+/// Without this, a power cut leaves the objects and branches of the last half minute as empty files.
+#[expect(unsafe_code, reason = "git2 does not wrap this option")]
+fn sync_every_write() {
+    static SET: Once = Once::new();
+    // SAFETY: the option takes one int, and sets a flag that is not read until a repo is open.
+    SET.call_once(|| unsafe {
+        libgit2_sys::git_libgit2_opts(libgit2_sys::GIT_OPT_ENABLE_FSYNC_GITDIR as c_int, c_int::from(true));
+    });
 }
 
 fn refuse_unsupported(config: impl Fn(&str) -> Option<String>) -> Result<()> {

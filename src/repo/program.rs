@@ -71,6 +71,8 @@ pub(super) fn git(folder: &Path) -> Command {
     let mut command = Command::new("git");
     // Hooks may live in the tree (`core.hooksPath`), where merged work could have changed them.
     command.arg("-C").arg(folder).args(["-c", "core.hooksPath=/dev/null"]);
+    // By default git syncs only packs to the disk. One older than 2.36 ignores this.
+    command.args(["-c", "core.fsync=all"]);
     // libgit2 sees no replacement objects, and both must see one history.
     command.env("GIT_NO_REPLACE_OBJECTS", "1");
     // Set when agentlab is itself run from a hook.
