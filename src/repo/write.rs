@@ -95,11 +95,14 @@ impl Repo {
         moved.map(drop).with_context(|| format!("cannot move {name}"))
     }
 
-    /// Removes the locks that a killed daemon has left on its own branches. Git would refuse them for ever.
+    /// Removes the locks that a crash has left on the refs that the daemon moves. Git would refuse them for ever.
     pub fn break_stale_locks(&self) -> Result<()> {
         let mut folders = ["heads/agent", "heads/agentlab", "agentlab"]
             .map(|name| self.common.join("refs").join(name))
             .to_vec();
+        folders.extend(
+            self.upstream.iter().map(|upstream| self.common.join("refs/remotes").join(&upstream.remote)),
+        );
         let mut locks = Vec::new();
         while let Some(folder) = folders.pop() {
             for path in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
@@ -144,12 +147,16 @@ impl Repo {
         };
         let options =
             ["--quiet", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures"];
-        run(git(&folder).arg("merge").args(options).arg(to.to_string()), "").map(drop).map_err(|error| {
+        run(git(&folder).arg("merge").args(options).arg(to.to_string()), "").map_err(|error| {
             problem(
                 format!("{name} was left as it was, because git says: {error}"),
                 "put that right, then run the command again",
             )
-        })
+        })?;
+        // Git syncs a lock file, but not its renaming, so a power cut would bring back the lock and the old head.
+        let reference = self.common.join("refs/heads").join(name);
+        let folders = reference.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.common));
+        Ok(folders.flat_map(std::fs::File::open).try_for_each(|folder| folder.sync_all())?)
     }
 
     /// Waits until no other agentlab command is writing trunk, and keeps them waiting until this is dropped.

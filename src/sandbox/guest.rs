@@ -187,6 +187,8 @@ impl Guest {
                     tokio::io::copy(&mut (&mut stream).take(size), &mut file).await? == size,
                     "a file was cut short"
                 );
+                // The workspace's copy is about to be wiped.
+                file.sync_all().await?;
                 paths.push(path);
             }
             Ok(paths)

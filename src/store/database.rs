@@ -102,6 +102,8 @@ impl Database {
         let cannot = || format!("cannot open {}", path.display());
         let mut connection = Connection::open(path).with_context(cannot)?;
         connection.busy_timeout(Duration::from_secs(10))?;
+        // With less, a power cut can bring back the rollback journal, and undo the last commit.
+        connection.pragma_update(None, "synchronous", "extra").with_context(cannot)?;
         let version = |connection: &Connection| {
             connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))
         };

@@ -1,58 +1,96 @@
-//! The disk that holds the repo and the state loses all that was not yet written to it. It needs root.
+//! The disks that hold the repo and the state lose all that was not yet written to them. It needs root.
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use crate::support::story::Story;
-use crate::support::{Lab, Ran};
+use crate::support::{Lab, Ran, engine};
 
-/// A folder on an ext4 file system of its own, whose device is a file beside it.
-struct Disk(PathBuf);
+/// An ext4 file system for the repo and one for the state, each on a file in the lab's scratch folder.
+struct Disks(PathBuf);
 
-impl Disk {
-    fn at(folder: PathBuf) -> Self {
-        let disk = Self(folder);
-        disk.sh("mkdir -p $0; truncate -s 64M $0.img; mkfs.ext4 -q $0.img; mount -o loop $0.img $0; rmdir $0/lost+found").ok();
-        disk
+impl Disks {
+    fn under(lab: &Lab) -> Self {
+        let disks = Self(lab.beside(""));
+        disks.each("mkdir -p $d; truncate -s 64M $d.img; mkfs.ext4 -q $d.img; mount -o loop $d.img $d; rmdir $d/lost+found");
+        disks
     }
 
-    /// At the worst moment: some other file's sync has put the names of new files on the device, and not their bytes.
+    fn sync(&self) {
+        self.each("sync --file-system $d");
+    }
+
+    /// As any other program's sync does, this puts the names of new files on the device, and not their bytes.
+    fn sync_names(&self) {
+        self.each("date >$d/other; sync $d/other; rm $d/other");
+    }
+
     fn cut_power(&self) {
-        self.sh("date >$0/other; sync $0/other; xfs_io -x -c shutdown $0; cp $0.img $0.cut; umount --lazy $0
-                 mv $0.cut $0.img; mount -o loop $0.img $0; rm $0/other")
-            .ok();
+        self.each("xfs_io -x -c shutdown $d");
+        self.each("cp $d.img cut; umount --lazy $d; mv cut $d.img; mount -o loop $d.img $d");
     }
 
-    fn sh(&self, script: &str) -> Ran {
-        Ran::of(Command::new("sh").args(["-ec", script]).arg(&self.0), "")
+    fn each(&self, script: &str) {
+        let script = format!("for d in lab state; do {script}; done");
+        Ran::of(Command::new("sh").args(["-ec", &script]).current_dir(&self.0), "").ok();
     }
 }
 
-impl Drop for Disk {
+impl Drop for Disks {
+    /// After the lab, which needs its state to the end, and so cannot remove its folder.
     fn drop(&mut self) {
-        self.sh("umount --lazy $0");
+        Ran::of(Command::new("umount").args(["--lazy", "lab", "state"]).current_dir(&self.0), "");
+        let _ = std::fs::remove_dir_all(&self.0);
     }
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
-fn a_power_cut_loses_nothing_and_repeats_nothing() {
+fn a_cut_in_mid_work_loses_nothing_and_repeats_nothing() {
     let lab = Lab::empty().on_engine();
-    let (disks, mut story) = ([lab.repo.clone(), lab.beside("state")].map(Disk::at), Story::new(lab, 1));
+    let (disks, mut story) = (Disks::under(&lab), Story::new(lab, 1));
     story.add_task("0");
     story.lab.up_once();
-    disks.iter().for_each(|disk| drop(disk.sh("sync --file-system $0").ok()));
-    for point in ["after import#1", "after wipe#1", "after plan start#1", "after ledger write#3"] {
+    disks.sync();
+    let effects = ["import#1", "journal write#1", "wipe#1", "plan start#1", "ledger write#3"];
+    for (round, effect) in effects.into_iter().enumerate() {
         story.attend();
         story.add_task("0");
-        let lab = &story.lab;
-        let ran = Ran::of(lab.command("agentlab").args(["up", "--once"]).env("AGENTLAB_CRASH_AT", point), "");
+        let (lab, point) = (&story.lab, format!("after {effect}"));
+        let ran =
+            Ran::of(lab.command("agentlab").args(["up", "--once"]).env("AGENTLAB_CRASH_AT", &point), "");
         assert_eq!(ran.code, None, "{point} was not reached: {ran:?}");
+        story.wait_for_git();
         let branches = lab.git(&["for-each-ref", "refs/heads"]);
-        disks.iter().for_each(Disk::cut_power);
+        (round % 2 == 0).then(|| disks.sync_names());
+        disks.cut_power();
         assert_eq!(lab.git(&["for-each-ref", "refs/heads"]), branches, "{point}");
         lab.git(&["fsck", "--no-dangling"]);
         lab.up_once();
     }
     story.finish();
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn what_a_command_has_reported_outlasts_a_cut() {
+    let lab = Lab::empty().on_engine();
+    let (disks, lab) =
+        (Disks::under(&lab), lab.set_up(engine::tools_image(), "agents: {script: {SCRIPTED}}"));
+    lab.script("report", "", "touch out; echo figures >$AGENTLAB_OUTPUT/report.txt");
+    disks.sync();
+    lab.up_once();
+    disks.sync_names();
+    disks.cut_power();
+    assert_eq!(lab.sh("cat ../state/*/output/report/run-1/report.txt"), "figures");
+
+    lab.approve(&["report"]);
+    let before = lab.json(&["status"]);
+    disks.cut_power();
+    assert_eq!(lab.json(&["status"])["trunk"], before["trunk"]);
+    assert_eq!(lab.sh("find .git -name '*.lock'"), "");
+
+    lab.run(&["pause"]).ok();
+    disks.cut_power();
+    assert!(lab.run(&["status"]).ok().contains("paused"));
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::support::second_engine::SecondEngine;
 use crate::support::story::Story;
-use crate::support::{Lab, Ran, engine, wait_until};
+use crate::support::{Lab, Ran, engine};
 
 /// A small file system of the test's own.
 struct Disk(PathBuf);
@@ -80,10 +80,7 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
             _ => {}
         }
         drop(daemon);
-        // The git that it had started may still be finishing a push.
-        wait_until("no process is left in the repo", || {
-            lab.sh("for p in /proc/[0-9]*; do tr '\\0' ' ' <$p/cmdline; echo; done 2>/dev/null | grep -c \"^git -C $PWD \" || true") == "0"
-        });
+        story.wait_for_git();
     }
     story.finish();
     let executions = story.lab.executions();

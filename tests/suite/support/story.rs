@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::lab::{plan, text};
 use super::model::{Model, Reply};
-use super::{Lab, engine};
+use super::{Lab, engine, wait_until};
 
 pub struct Story {
     pub lab: Lab,
@@ -56,6 +56,13 @@ impl Story {
         commands.iter().for_each(|command| drop(lab.type_in(command, "y\n").ok()));
         self.check_production(&status);
         !commands.is_empty()
+    }
+
+    /// The git that a killed daemon had started may still be finishing a push.
+    pub fn wait_for_git(&self) {
+        wait_until("no process is left in the repo", || {
+            self.lab.sh("for p in /proc/[0-9]*; do tr '\\0' ' ' <$p/cmdline; echo; done 2>/dev/null | grep -c \"^git -C $PWD \" || true") == "0"
+        });
     }
 
     /// Lets the daemon work undisturbed until nothing needs a person. Returns its log.
