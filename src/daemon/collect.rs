@@ -116,13 +116,14 @@ async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<Import
         };
         let head: Sha = collected.head.parse().map_err(|_| anyhow!("the guest named no commit"))?;
         let shared = errand.clone();
-        blocking(move || {
+        let head = blocking(move || {
             Repo::open(&shared.repo)?.import(
                 &quarantine,
                 shared.run.start,
                 shared.run.trunk,
                 head,
                 vet_agent_message,
+                &shared.log.mask,
             )
         })
         .await?;

@@ -11,6 +11,7 @@ use crate::documents::names::{Sha, TaskId};
 use crate::documents::task::Task;
 use crate::gate::RunsEntry;
 use crate::gate::policy::Contribution;
+use crate::repo::closing;
 use crate::repo::records::{End, Run};
 use crate::store::mask::Mask;
 use crate::text::{self, fenced};
@@ -155,7 +156,8 @@ fn page(
         run.agent
     );
     let mut section = |heading: &str, words: String| {
-        let quoted = fenced("text", &mask.apply(&words));
+        // A squash copies this into a commit message, where a fence means nothing.
+        let quoted = fenced("text", &closing::disarm(&mask.apply(&words)));
         body += &match body.len() + quoted.len() < LONGEST {
             _ if words.is_empty() => String::new(),
             true => format!("\n### {heading}\n\n{quoted}"),
@@ -199,6 +201,7 @@ fn page(
     );
     // A title has no code spans, and `@name` or `fixes #1` in one would be acted on.
     let title = text::short(&mask.apply(source.title()), 200).replace('@', "＠").replace('#', "＃");
+    let title = closing::disarm(&title);
     Ok(Page { branch: run.branch.clone(), head, title, body, findings: work.findings.len() })
 }
 

@@ -6,12 +6,14 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use git2::{Odb, OdbLookupFlags, Oid};
+use git2::{ObjectType, Odb, OdbLookupFlags, Oid};
 use tempfile::TempDir;
 
 use super::program::{complaint, git};
+use super::reword::Reworded;
 use super::{Repo, oid};
 use crate::documents::names::Sha;
+use crate::store::mask::Mask;
 
 pub const MAX_PACK: u64 = 512 << 20;
 const MAX_OBJECT: usize = 100 << 20;
@@ -41,7 +43,8 @@ impl Quarantine {
 impl Repo {
     /// Keeps the pack if it is sound, within limits, and leads from `start` to `head`.
     ///
-    /// `vet` sees the message of each new commit, and may refuse it.
+    /// `vet` sees the message of each new commit, and may refuse it. Returns what stands for `head` in the
+    /// repo, which is another commit if any had to be [reworded](Reworded).
     pub fn import(
         &self,
         quarantine: &Quarantine,
@@ -49,7 +52,8 @@ impl Repo {
         trunk: Sha,
         head: Sha,
         vet: impl Fn(&str) -> Result<()>,
-    ) -> Result<()> {
+        mask: &Mask,
+    ) -> Result<Sha> {
         let folder = quarantine.0.path();
         ensure!(
             fs::metadata(quarantine.inbox())?.len() <= MAX_PACK,
@@ -93,14 +97,32 @@ impl Repo {
         commits.iter().try_for_each(|id| vet(&trial.commit(*id)?.message))?;
         trial.changes(trial.tree_of(start)?, trial.tree_of(head)?)?;
 
-        if objects == 0 {
-            return Ok(());
+        let reworded = Reworded::new(&trial, &commits, mask)?;
+        if objects == 0 && reworded.id_for(head) == head {
+            return Ok(head);
         }
         let _effect = crate::crash::around("import");
         let stored = self.git.odb()?;
-        if objects < WORTH_A_PACK && largest <= LARGEST_LOOSE {
-            return trial.unpack(oid(head), (&incoming, &stored), &mut HashSet::new());
+        let keeps_pack = objects >= WORTH_A_PACK || largest > LARGEST_LOOSE;
+        if keeps_pack {
+            self.take_pack(folder)?;
+            stored.refresh()?;
         }
+        let mut copied = HashSet::new();
+        for commit in commits {
+            let text = reworded.text_for(commit);
+            if !keeps_pack {
+                let wanted = if text.is_some() { trial.tree_of(commit)? } else { commit };
+                trial.unpack(oid(wanted), (&incoming, &stored), &mut copied)?;
+            }
+            if let Some(text) = text {
+                stored.write(ObjectType::Commit, text.as_bytes())?;
+            }
+        }
+        Ok(reworded.id_for(head))
+    }
+
+    fn take_pack(&self, folder: &Path) -> Result<()> {
         let mut files: Vec<_> =
             fs::read_dir(folder.join("pack"))?.map(|file| Ok(file?.path())).collect::<Result<_>>()?;
         // The index last: git takes a pack to be there as soon as its index is.
@@ -108,7 +130,7 @@ impl Repo {
         for path in files {
             fs::rename(&path, self.common.join("objects/pack").join(path.file_name().unwrap_or_default()))?;
         }
-        Ok(stored.refresh()?)
+        Ok(())
     }
 
     /// Copies an object after all that it names, so that a crash leaves none with a part missing.

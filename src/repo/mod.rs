@@ -2,6 +2,7 @@
 //!
 //! It reads trees, never the index or the working tree, so only what is committed counts.
 
+pub mod closing;
 mod diff;
 mod gaps;
 mod history;
@@ -10,6 +11,7 @@ pub mod ledger;
 mod program;
 pub mod records;
 pub mod remote;
+mod reword;
 mod tree;
 mod write;
 

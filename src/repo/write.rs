@@ -1,4 +1,6 @@
 //! Making commits and moving branches. Every move names the value that it expects to replace.
+//!
+//! A subject may quote a title that an agent wrote, so no commit that is made here closes an issue.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +10,7 @@ use git2::build::TreeUpdateBuilder;
 use jiff::Timestamp;
 
 use super::program::{git, run};
-use super::{Repo, oid, sha};
+use super::{Repo, closing, oid, sha};
 use crate::documents::names::Sha;
 use crate::problem::{problem, refuse};
 
@@ -39,7 +41,7 @@ impl Repo {
         command.args(["-c", "gpg.format=ssh", "commit-tree"]).arg(tree.to_string());
         command.args(parents.iter().flat_map(|parent| ["-p".into(), parent.to_string()]));
         command.args(key.map(|key| format!("--gpg-sign={key}")));
-        let id = run(&mut command, message).map_err(|error| match key {
+        let id = run(&mut command, &closing::disarm_subject(message)).map_err(|error| match key {
             Some(key) if self.has_identity() => problem(
                 format!("git could not sign with {key}: {error}"),
                 "check that the key is there and unlocked; `agentlab doctor` tests it",
@@ -62,7 +64,7 @@ impl Repo {
             None,
             &daemon,
             &daemon,
-            message,
+            &closing::disarm(message),
             &tree,
             &parents.iter().collect::<Vec<_>>(),
         )?))
@@ -78,6 +80,7 @@ impl Repo {
     ) -> String {
         let parents: String = parents.iter().map(|parent| format!("parent {parent}\n")).collect();
         let who = format!("{name} <{name}@console.invalid> {} +0000", at.as_second());
+        let message = closing::disarm_subject(message);
         format!("tree {tree}\n{parents}author {who}\ncommitter {who}\n\n{message}")
     }
 

@@ -1,0 +1,94 @@
+//! The phrases by which a commit message or a pull request makes a forge close or reopen an issue.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+/// The default keywords of GitHub, Gitea, Forgejo and GitLab.
+const KEYWORD: &str =
+    r"clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?|reopen(?:s|ed)?";
+/// A forge may drop Markdown before it looks for a phrase.
+const SEPARATOR: &str = r#"[\s:*_~`(\[<>"']+"#;
+/// `#12`, `!12`, `owner/repo#12`, `GH-12`, `[issue:12]`, an address, or a link that may hold one.
+const REFERENCE: &str = r"[\w./-]*[#!]\d|g[hl]-\d|issue:[\w./-]*\d|(?:[^\]\n]{0,200}\]\()?[^\s]*/(?:issues|pulls?|merge_requests|work_items)/(?:\w+/)?\d";
+/// The key of a ticket in another tracker, which GitLab closes too.
+const TICKET: &str = r"(?-i:[A-Z][A-Z0-9_]*-\d+)";
+/// These have the form of a ticket's key, and are far more likely to be what they seem.
+const STANDARDS: [&str; 8] = ["UTF-", "SHA-", "ISO-", "RFC-", "CVE-", "AES-", "CRC-", "PEP-"];
+
+/// Turns "Fixes #12" into "Fixes ref. #12", which still links to the issue and does nothing to it.
+pub fn disarm(text: &str) -> String {
+    static PHRASE: LazyLock<Regex> = LazyLock::new(|| {
+        let tickets = format!(r"(?:{TICKET}(?:[\s,]|and|issues?)*)+");
+        let target = format!(r"(?:issues?\s+)?(?:(?:{tickets})?(?:{REFERENCE})|(?<tickets>{tickets}))");
+        Regex::new(&format!(
+            r"(?i)(?<keyword>(?-u:\b)_*(?:{KEYWORD}))(?<separator>{SEPARATOR})(?<target>{target})"
+        ))
+        .expect("valid")
+    });
+    let rewrite = |phrase: &Captures<'_>| {
+        if phrase.name("tickets").is_some_and(|tickets| names_one_standard(tickets.as_str())) {
+            return phrase[0].to_owned();
+        }
+        // The word goes before any bracket or mark that opens the reference.
+        let separator = &phrase["separator"];
+        let opening = separator.rsplit(char::is_whitespace).next().unwrap_or_default();
+        let spacing = separator.strip_suffix(opening).unwrap_or_default();
+        let spacing = if spacing.is_empty() { " " } else { spacing };
+        format!("{}{spacing}ref. {opening}{}", &phrase["keyword"], &phrase["target"])
+    };
+    // The text of a link can hold a second phrase, which the first pass steps over.
+    let mut text = text.to_owned();
+    loop {
+        let disarmed = PHRASE.replace_all(&text, rewrite).into_owned();
+        if disarmed == text {
+            return text;
+        }
+        text = disarmed;
+    }
+}
+
+/// Leaves the rest of a message as it is, since an approval's trailers are read back exactly.
+pub fn disarm_subject(message: &str) -> String {
+    match message.split_once('\n') {
+        Some((subject, rest)) => format!("{}\n{rest}", disarm(subject)),
+        None => disarm(message),
+    }
+}
+
+fn names_one_standard(tickets: &str) -> bool {
+    tickets.matches('-').count() == 1 && STANDARDS.iter().any(|standard| tickets.starts_with(standard))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_keyword_is_left_next_to_a_reference() {
+        for (text, expected) in [
+            ("Fixes #12", "Fixes ref. #12"),
+            ("(closes: #1, #2)", "(closes: ref. #1, #2)"),
+            ("RESOLVED\n#3 and reopens !4", "RESOLVED\nref. #3 and reopens ref. !4"),
+            ("fix:#5", "fix ref. :#5"),
+            ("Closing issues group/sub/app#6", "Closing ref. issues group/sub/app#6"),
+            ("Implements GH-7, fixed gl-8", "Implements ref. GH-7, fixed ref. gl-8"),
+            ("Close https://example.com/o/r/-/issues/9", "Close ref. https://example.com/o/r/-/issues/9"),
+            ("**Fixes** [#10](x)", "**Fixes** ref. [#10](x)"),
+            ("Fix [a fix #1](/o/r/pull/2)", "Fix ref. [a fix ref. #1](/o/r/pull/2)"),
+            ("Resolves [issue:11]", "Resolves ref. [issue:11]"),
+            ("Fixes OPS-12", "Fixes ref. OPS-12"),
+            ("Fix UTF-8 and #13", "Fix ref. UTF-8 and #13"),
+        ] {
+            assert_eq!(disarm(text), expected);
+            assert_eq!(disarm(expected), expected);
+        }
+    }
+
+    #[test]
+    fn other_words_are_left_alone() {
+        for text in ["Fix the crash in #12", "Add prefix #1", "Fix UTF-8 decoding", "Close it!", "See #4"] {
+            assert_eq!(disarm(text), text);
+        }
+    }
+}
