@@ -241,7 +241,12 @@ impl Control {
             is_remote,
         };
         let (cards, agents) = assess(sources, &facts, now);
-        Ok(Board { cards, agents, executions, trunk })
+        let mut board = Board { cards, agents, executions, trunk };
+        if let Some(database) = &self.database {
+            let waiting: Vec<_> = database.open_requests()?.into_iter().map(|open| open.request).collect();
+            board.hold_cancelled(&self.repo, &waiting);
+        }
+        Ok(board)
     }
 
     /// Over all of the task's runs and opinions.

@@ -90,12 +90,15 @@ pub fn digest(text: &mut String, board: &Board, own: &TaskId) -> std::fmt::Resul
 pub fn unfinished_business(text: &mut String, card: &Card, task: &Task, start: Sha) -> std::fmt::Result {
     let runs = &card.source.runs()
         [card.source.landing.as_ref().map_or(0, |landing| landing.run).min(card.source.runs().len())..];
-    let mut questions = runs.iter().filter_map(|run| run.end.as_ref()?.question.as_ref()).peekable();
-    if questions.peek().is_some() {
-        *text +=
-            "\n# Questions from earlier runs\n\nThe operator's answers are in the task, in the same order.\n";
+    let mut questions = card.questions();
+    questions.retain(|question| runs.iter().any(|run| run.number == question.run));
+    if !questions.is_empty() {
+        *text += "\n# Questions from earlier runs\n\nThe operator's replies are in the task. One that ends with a \
+                  question's number replies to that question alone, whatever their order.\n";
     }
-    questions.try_for_each(|question| write!(text, "\n{}", text::quoted(question)))?;
+    for question in questions {
+        write!(text, "\nQuestion {}:\n\n{}", question.number, text::quoted(question.text))?;
+    }
 
     let judged = runs.iter().rev().find_map(|run| Some((run, run.ended(Outcome::Finished)?)));
     let Some((run, end)) = judged.filter(|_| card.source.work.is_some()) else { return Ok(()) };

@@ -20,6 +20,7 @@ pub mod reading;
 pub mod requests;
 mod roster;
 mod routing;
+pub mod seen;
 pub mod skills;
 mod sources;
 mod wishes;
@@ -103,7 +104,17 @@ impl Board {
 
     pub fn find_proposal(&self, words: &str) -> Result<(&Card, Proposed)> {
         let (wanted, mut matches) = (slug(words), self.proposals());
-        matches.retain(|(_, proposed)| !wanted.is_empty() && proposed.id.starts_with(&wanted));
+        // The whole id of one that is settled or withdrawn is never taken for the start of another's.
+        let is_whole = self.cards.iter().any(|card| {
+            let mut proposed =
+                card.source.runs().iter().flat_map(|run| &run.end).flat_map(|end| &end.proposals);
+            *card.source.id == *wanted || proposed.any(|proposed| *proposed.id == *wanted)
+        });
+        if is_whole {
+            matches.retain(|(_, proposed)| *proposed.id == *wanted);
+        } else {
+            matches.retain(|(_, proposed)| !wanted.is_empty() && proposed.id.starts_with(&wanted));
+        }
         match &matches[..] {
             [] => refuse!("no open proposal has the id `{words}`", "`agentlab status` lists them"),
             [first, ..] if matches.len() == 1 || *first.1.id == *wanted => Ok(first.clone()),

@@ -17,6 +17,8 @@ const RECENT: SignedDuration = SignedDuration::from_hours(24);
 pub struct Notice {
     pub topic: Topic,
     pub task: Option<TaskId>,
+    /// The number of the question that it tells of.
+    pub question: Option<usize>,
     pub title: String,
     pub text: String,
 }
@@ -30,7 +32,7 @@ pub fn notices(board: &Board, now: Timestamp) -> BTreeMap<String, Notice> {
             let title = format!("{name} has hit a limit");
             all.insert(
                 format!("limit {name} {until}"),
-                Notice { topic: Topic::Limit, task: None, title, text: hold.reason.clone() },
+                Notice { topic: Topic::Limit, task: None, question: None, title, text: hold.reason.clone() },
             );
         }
     }
@@ -40,7 +42,7 @@ pub fn notices(board: &Board, now: Timestamp) -> BTreeMap<String, Notice> {
             format!("trunk {} {}", trunk.approved.commit, trunk.halt.is_some()),
             format!("{} awaits your approval", trunk.name),
         );
-        all.insert(key, Notice { topic: Topic::Held, task: None, title, text });
+        all.insert(key, Notice { topic: Topic::Held, task: None, question: None, title, text });
     }
     all
 }
@@ -91,7 +93,13 @@ fn of_task(card: &Card, now: Timestamp) -> Option<(String, Notice)> {
     let text = format!("{}\n\n{words}{}", text::short(source.title(), 200), text::short(reason, 600));
     Some((
         key,
-        Notice { topic, task: Some(id.clone()), title: format!("{id} {what}"), text: text.trim_end().into() },
+        Notice {
+            topic,
+            task: Some(id.clone()),
+            question: card.open_question().map(|question| question.number),
+            title: format!("{id} {what}"),
+            text: text.trim_end().into(),
+        },
     ))
 }
 
@@ -117,6 +125,7 @@ fn of_execution(execution: &Execution, now: Timestamp) -> Option<(String, Notice
         Notice {
             topic,
             task: None,
+            question: None,
             title: format!("{} {what}{place}", entry.line),
             text: text.trim_end().into(),
         },

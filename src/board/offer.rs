@@ -13,7 +13,7 @@ use crate::gate::signers::Signers;
 use crate::gate::{Adjustments, Proposal};
 use crate::problem::refuse;
 use crate::repo::records::Finding;
-use crate::repo::{Gaps, Merge};
+use crate::repo::{Change, Gaps, Merge};
 use crate::store::Stage;
 use crate::text;
 
@@ -24,6 +24,8 @@ pub struct Offer<'a> {
     pub parents: Vec<Sha>,
     pub message: String,
     pub proposal: Proposal,
+    /// What agents have done to task files. Those need no approval, so `proposal.changes` leaves them out.
+    pub task_changes: Vec<Change>,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
     /// What earlier approvals have left unsettled, and this one does not skip.
@@ -44,9 +46,12 @@ impl<'a> Offer<'a> {
         }
         let Merging { head, tree, mut findings } = merging(control, board, card)?;
         let landed = landed_unapproved(control, board)?;
+        let mut task_changes = control.repo.changes(trunk.tree, tree)?;
         for card in &landed {
             // An agent's work needs `--override` however it reached trunk.
-            findings.extend(control.contribution(board, card)?.findings);
+            let work = control.contribution(board, card)?;
+            findings.extend(work.findings);
+            task_changes.extend(work.changes);
         }
         let tree = marked_done(control, tree, card.filter(|_| head.is_some()).into_iter().chain(landed))?;
 
@@ -71,6 +76,9 @@ impl<'a> Offer<'a> {
             pending,
         };
         let proposal = Proposal::new(&control.repo, &control.chain, tree, &adjust)?;
+        task_changes.retain(|change| {
+            trunk.approved.needs_no_approval(change) && proposal.config.is_task_path(&change.path)
+        });
         findings.retain(|finding| finding.rule != "plan");
         findings.extend(proposal.broken.iter().filter_map(|entry| {
             Some(Finding {
@@ -96,6 +104,7 @@ impl<'a> Offer<'a> {
             message: proposal.message(&subject),
             warnings: warnings(control, board, card, &proposal)?,
             proposal,
+            task_changes,
             findings,
             open,
         })
@@ -108,12 +117,12 @@ impl<'a> Offer<'a> {
 
     /// It changes with anything that the signature would cover, apart from who signs and when.
     pub fn id(&self) -> String {
-        text::digest(self.parents.iter().map(Sha::to_string).chain([self.message.clone()]))
+        Self::id_of(&self.parents, &self.message)
     }
 
-    /// As [`Self::id`], of the files alone.
-    pub fn seen(&self) -> String {
-        text::digest(self.parents.iter().map(Sha::to_string))
+    /// The id of the offer that a commit with these parents and this message was made from.
+    pub fn id_of(parents: &[Sha], message: &str) -> String {
+        text::digest(parents.iter().map(Sha::to_string).chain([message.to_owned()]))
     }
 
     pub fn heading(&self) -> &'static str {

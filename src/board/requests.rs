@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::seen::{Answering, Question};
 use super::{Board, Card, State, alerts};
 use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::documents::task::{Status, Task, with_field};
@@ -28,6 +29,8 @@ pub enum Request {
     Answer {
         id: String,
         text: String,
+        #[serde(default)]
+        question: Answering,
     },
     Retry {
         id: String,
@@ -60,6 +63,9 @@ pub struct Relayed {
     pub by: String,
     /// The channel and the chat that want to hear what came of it.
     pub reply_to: Option<(String, i64)>,
+    /// The task's or the proposal's `seen` value when the person read it.
+    #[serde(default)]
+    pub seen: Option<String>,
 }
 
 pub struct Edit {
@@ -70,9 +76,25 @@ pub struct Edit {
 }
 
 impl Request {
+    /// A noun phrase, for a message about a request that is still waiting.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Task { title, .. } => format!("the task \"{}\"", text::short(title, 80)),
+            Self::Revise { id, .. } => format!("the revision of {id}"),
+            Self::Answer { id, .. } => format!("the answer to {id}"),
+            Self::Retry { id } => format!("the retry of {id}"),
+            Self::Cancel { id } => format!("the cancellation of {id}"),
+            Self::Accept { id } => format!("the acceptance of {id}"),
+            Self::Decline { id } => format!("the refusal of {id}"),
+            Self::Plan { title, .. } => format!("the plan \"{}\"", text::short(title, 80)),
+            Self::Alert(_) => "a task for an alert".into(),
+            Self::Resolved { .. } => "the end of an alert".into(),
+        }
+    }
+
     pub fn edit(&self, repo: &Repo, board: &Board) -> Result<Edit> {
         let change = |words: &str, verb: &str, rewrite: &dyn Fn(&Card, &Task, String) -> Result<String>| {
-            let card = board.find(words)?;
+            let card = board.find_unless_deleted(repo, words)?;
             let task =
                 card.source.task.as_ref().map_err(|cause| problem(cause, "edit the file and commit it"))?;
             let content = rewritten(repo, board.trunk.tree, task, |text| rewrite(card, task, text))?;
@@ -89,19 +111,24 @@ impl Request {
                 ensure!(*update || !text.trim().is_empty(), "the revision is empty; say what to change");
                 change(id, "Revise", &|card, task, file| {
                     let merge = if *update { merge_request(board, card)? } else { String::new() };
-                    reopened(task, with_section(&file, "Revision", &(merge + text)))
+                    let words = match card.open_question() {
+                        Some(question) => in_reply(&question, &(merge + text)),
+                        None => merge + text,
+                    };
+                    reopened(task, with_section(&file, "Revision", &words))
                 })
             }
-            Self::Answer { id, text } => change(id, "Answer", &|card, task, file| {
+            Self::Answer { id, text, question } => change(id, "Answer", &|card, task, file| {
                 ensure!(!text.trim().is_empty(), "the answer is empty; say what the agent should do");
                 let (id, state) = (&task.id, card.state);
-                if state != State::Asking {
+                let Some(open) = card.open_question() else {
                     refuse!(
                         "{id} has no open question; its state is {state}",
                         "to tell the agent more, use `agentlab revise {id} TEXT`"
                     );
-                }
-                Ok(with_section(&file, "Answer", text))
+                };
+                question.check(card, &open)?;
+                Ok(with_section(&file, "Answer", &in_reply(&open, text)))
             }),
             Self::Retry { id } => change(id, "Retry", &retried),
             Self::Cancel { id } => change(id, "Cancel", &cancelled),
@@ -185,6 +212,11 @@ pub fn set(text: &str, key: &str, value: &str) -> Result<String> {
 
 pub(super) fn with_section(text: &str, heading: &str, words: &str) -> String {
     format!("{}\n\n## {heading}\n\n{}\n", text.trim_end(), words.trim())
+}
+
+/// The briefing numbers the questions, so this line ties the words to one of them.
+fn in_reply(question: &Question<'_>, words: &str) -> String {
+    format!("{}\n\nThis replies to question {}.", words.trim(), question.number)
 }
 
 fn compose(

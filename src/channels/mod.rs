@@ -32,6 +32,9 @@ pub struct Message {
     pub repo: String,
     pub event: String,
     pub task: Option<TaskId>,
+    /// The number of the task's question, for the event `asking`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<usize>,
     pub title: String,
     pub text: String,
     /// For a reply in Telegram.
@@ -54,6 +57,7 @@ impl Message {
             repo: repo.into(),
             event: event.into(),
             task: None,
+            question: None,
             title,
             text,
             chat: None,

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use super::Message;
 use crate::board::requests::Request;
+use crate::board::seen::Answering;
 use crate::documents::edges::{Channel, TelegramId};
 use crate::http::{self, Setback};
 
 const LONG_POLL: Duration = Duration::from_secs(50);
-const HELP: &str = "/status\n/task TITLE, with any details on further lines\n/answer ID TEXT\n\n\
+const HELP: &str = "/status\n/task TITLE, with any details on further lines\n/answer ID#NUMBER TEXT, to answer the question of that number\n\n\
                     Nothing can be approved by chat: that takes your signature.";
 
 pub struct Heard {
@@ -30,7 +31,12 @@ pub enum Command {
 }
 
 pub(super) async fn send(channel: &Channel, token: &str, message: &Message) -> Result<(), Setback> {
-    let text = format!("{}\n\n{}", message.heading(), message.text).trim_end().to_owned();
+    let mut text = format!("{}\n\n{}", message.heading(), message.text).trim_end().to_owned();
+    if let (Some(id), Some(number)) = (&message.task, message.question)
+        && !channel.users.is_empty()
+    {
+        text += &format!("\n\nTo answer here: /answer {id}#{number} TEXT");
+    }
     // Even with no parse mode, Telegram makes mentions, links and commands of whatever is not marked as code.
     let all = json!({"type": "pre", "offset": 0, "length": text.encode_utf16().count()});
     let chat = message.chat.or(channel.chat.map(|TelegramId(chat)| chat));
@@ -71,7 +77,17 @@ fn command(text: &str, is_private: bool) -> Command {
         }
         "/answer" if !rest.is_empty() => {
             let (id, text) = split(&rest, char::is_whitespace);
-            Command::Relay(Request::Answer { id, text })
+            let Some((id, number)) = id.split_once('#') else {
+                return Command::Relay(Request::Answer { id, text, question: Answering::OnlyOne });
+            };
+            match number.parse() {
+                Ok(number) => Command::Relay(Request::Answer {
+                    id: id.into(),
+                    text,
+                    question: Answering::Number(number),
+                }),
+                Err(_) => Command::Help(HELP),
+            }
         }
         word if is_private || word.starts_with('/') => Command::Help(HELP),
         _ => Command::Ignored,

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::{Place, edit};
 use crate::board::requests::Request;
+use crate::board::seen::Answering;
 
 /// Reply to an agent's question. It carries on from its branch
 #[derive(clap::Args)]
@@ -12,8 +13,12 @@ pub struct Args {
     id: String,
     /// Your answer; `-` reads it from standard input
     text: String,
+    /// Refuse unless the question of this number, which `show --json` gives, is the open one
+    #[arg(long, value_name = "NUMBER")]
+    question: Option<usize>,
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    edit::submit(place, &Request::Answer { id: args.id, text: edit::text_or_stdin(args.text)? })
+    let question = args.question.map_or(Answering::Open, Answering::Number);
+    edit::submit(place, &Request::Answer { id: args.id, text: edit::text_or_stdin(args.text)?, question })
 }

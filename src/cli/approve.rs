@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, paint, say};
+use super::terminal::{BOLD, DIM, YELLOW, confirm_in_person, heading, paint, say};
 use super::{Place, changes, evidence, keys, overview};
 use crate::board::{Board, Card, Control, Offer};
 use crate::documents::names::Sha;
@@ -79,10 +79,8 @@ fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<Exit
             "have the work revised, or pass --override if you accept it as it is"
         );
     }
-    let reviewed = head.unwrap_or(trunk.head);
     if !args.yes {
-        let flag = if card.is_some() && trunk.reason().is_some() { "--trunk " } else { "" };
-        confirm("Sign this?", &format!("{flag}--yes --head {}", reviewed.short()))?;
+        confirm_in_person("Sign this?")?;
     }
 
     let commit = control.repo.commit_as_person(proposal.tree, &offer.parents, &offer.message, Some(&key))?;
@@ -114,7 +112,7 @@ fn check_reviewed(args: &Args, board: &Board, card: Option<&Card>, merging: Opti
         let names_what_landed = merging.is_none() && landed.is_some_and(|landing| matches(landing.head));
         if !matches(head) && !names_what_landed {
             refuse!(
-                "--head {given} is not the head, which is {head}",
+                "--head {given} is not the head",
                 "review what is there now, and pass at least 7 digits of its id"
             );
         }
@@ -132,7 +130,7 @@ fn show(control: &Control, board: &Board, offer: &Offer<'_>) -> Result<()> {
         "{}",
         paint(BOLD, format!("Everything that changes from the approval {}", trunk.approved.commit.short()))
     );
-    for change in &proposal.changes {
+    for change in proposal.changes.iter().chain(&offer.task_changes) {
         changes::print_diff(&control.repo.diff(change)?);
     }
     if !proposal.task_files.is_empty() {

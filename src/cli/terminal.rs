@@ -81,18 +81,32 @@ pub fn aside(line: &str) {
 
 /// Asks, and takes only yes for yes. `instead` says how to go on when there is nobody to ask.
 pub fn confirm(question: &str, instead: &str) -> Result<()> {
-    if !matches!(ask(&format!("\n{question} [y/N]"), instead)?.to_lowercase().as_str(), "y" | "yes") {
+    require_yes(&ask(&format!("\n{question} [y/N]"), instead)?)
+}
+
+/// As [`confirm`], but it tells a program that has run the command no way to do without the person.
+pub fn confirm_in_person(question: &str) -> Result<()> {
+    let hint = "a person must read this and decide, in a terminal or in the console";
+    require_yes(&read_answer(&format!("\n{question} [y/N]"), hint)?)
+}
+
+fn require_yes(answer: &str) -> Result<()> {
+    if !matches!(answer.to_lowercase().as_str(), "y" | "yes") {
         anyhow::bail!("not confirmed, so nothing was changed");
     }
     Ok(())
 }
 
 pub fn ask(question: &str, instead: &str) -> Result<String> {
+    read_answer(question, &format!("run this in a terminal, or pass {instead}"))
+}
+
+fn read_answer(question: &str, hint: &str) -> Result<String> {
     print(format_args!("{question} "));
     let mut answer = String::new();
     if io::stdin().read_line(&mut answer)? == 0 {
         say!();
-        refuse!("there is nobody to answer", "run this in a terminal, or pass {instead}");
+        refuse!("there is nobody to answer", "{hint}");
     }
     Ok(answer.trim().into())
 }

@@ -8,11 +8,10 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 
 use super::Event;
-use super::backoff::Backoff;
 use super::listeners::{Ear, Listeners};
 use super::post::Post;
 use super::pulls::Pulls;
-use super::relay;
+use super::relay::Inbox;
 use super::sync::Sync;
 use crate::board::{Board, Control, alerts, notices};
 use crate::store::secrets::Secrets;
@@ -25,7 +24,8 @@ pub struct Edges {
     site: Arc<Site>,
     secrets: Secrets,
     listeners: Listeners,
-    relaying: Backoff,
+    /// When to try again the requests that the checkout has refused.
+    relay_at: Timestamp,
 }
 
 impl Edges {
@@ -37,7 +37,7 @@ impl Edges {
             post: Post::default(),
             pulls: Pulls::default(),
             listeners: Listeners::default(),
-            relaying: Backoff::default(),
+            relay_at: Timestamp::MIN,
         }
     }
 
@@ -56,14 +56,13 @@ impl Edges {
         let mut times = Vec::new();
         // In mid-exchange, trunk is about to be something else.
         if !self.sync.is_busy() {
-            let commit = relay::next(control, database, board, now)?;
-            if let Some(commit) = commit.filter(|_| repo.upstream.is_none()) {
-                if self.relaying.may_try(now) {
-                    let moved = repo.fast_forward(&board.trunk.name, Some(board.trunk.head), commit);
-                    self.relaying.done("committing a request", moved.map_err(Into::into), now);
-                }
-                times.push(self.relaying.wakes_at().unwrap_or(now));
-            }
+            let inbox = Inbox { control, database, board, now };
+            let commit = if repo.upstream.is_some() {
+                inbox.next_to_push(self.sync.trouble())?
+            } else {
+                times.extend(inbox.commit_here(&mut self.relay_at)?);
+                None
+            };
             let is_poll = self.sync.is_due(now);
             match self.sync.next(control, board, commit, is_resident, now)? {
                 Ok(exchange) => {

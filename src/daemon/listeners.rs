@@ -90,15 +90,15 @@ impl Ear {
                     "telegram {channel} {update} {}",
                     &text::digest([serde_json::to_string(&request)?])[..16]
                 );
-                database.receive(
-                    &key,
-                    &Relayed {
-                        request,
-                        by: format!("Telegram user {user}"),
-                        reply_to: Some((channel.into(), chat)),
-                    },
-                    now,
-                )?;
+                let relayed = Relayed {
+                    request,
+                    by: format!("Telegram user {user}"),
+                    reply_to: Some((channel.into(), chat)),
+                    seen: None,
+                };
+                if database.receive_unless_waiting(&key, &relayed, now)? != key {
+                    reply("not committed yet", "The daemon has that request already, and commits it once.")?;
+                }
             }
         }
         self.home.ring()

@@ -64,7 +64,8 @@ impl Post {
                         .chain(url.as_deref())
                         .collect::<Vec<_>>()
                         .join("\n\n");
-                    let message = Message { task: notice.task.clone(), text, ..message };
+                    let message =
+                        Message { task: notice.task.clone(), question: notice.question, text, ..message };
                     let mut wanting =
                         config.channels.iter().filter(|(_, channel)| channel.value.wants(notice.topic));
                     wanting.try_for_each(|(name, _)| database.post(name, &message, now))?;

@@ -1,7 +1,9 @@
-//! Commits to trunk what people have asked for through a forge, a chat or an alert: one at a time, and once.
+//! Commits to trunk what people have asked for through the console, a forge, a chat or an alert, each once.
+//!
+//! A request that the daemon's checkout will not take stays in the inbox with its cause, and holds up no other.
 
 use anyhow::Result;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tracing::{info, warn};
 
 use crate::board::requests::{Edit, Relayed};
@@ -9,53 +11,139 @@ use crate::board::{Board, Control};
 use crate::channels::Message;
 use crate::documents::names::Sha;
 use crate::problem::one_line;
-use crate::store::Database;
+use crate::store::{Database, OpenRequest};
 use crate::text;
 
-/// The commit that is to become trunk's head, if a request is waiting.
-pub fn next(control: &Control, database: &Database, board: &Board, now: Timestamp) -> Result<Option<Sha>> {
-    let (repo, trunk) = (&control.repo, &board.trunk);
-    while let Some((key, relayed, attempt)) = database.next_request::<Relayed>()? {
-        let outcome = match attempt.and_then(|commit| repo.commit(commit).ok()) {
-            Some(commit) if repo.contains(trunk.head, commit.id)? => Ok(commit.trailers("Task").concat()),
-            // It may have arrived, with only the reply lost. Another commit could then double it.
-            Some(commit) if commit.parents == [trunk.head] => return Ok(Some(commit.id)),
-            _ => match relayed.request.edit(repo, board) {
-                Ok(Edit { id, path, content, subject }) => {
-                    let tree = repo.tree_with(Some(trunk.tree), &[(&*path, content)].into())?;
-                    let message = format!(
-                        "{}\n\nTask: {id}\nRequested-By: {}\n",
-                        text::short(&subject, 100),
-                        text::short(&relayed.by, 100)
-                    );
-                    let commit = repo.commit_as_daemon(tree, &[trunk.head], &message)?;
-                    database.attempt_request(&key, commit)?;
-                    return Ok(Some(commit));
-                }
-                Err(error) => Err(one_line(&error)),
-            },
-        };
-        let (title, words) = match &outcome {
-            Ok(id) => (
-                format!("{id} is committed"),
-                board.find(id).ok().and_then(|card| card.reason.clone()).unwrap_or_default(),
-            ),
-            Err(cause) => ("nothing was committed".into(), cause.clone()),
-        };
-        match outcome {
-            Ok(_) => info!("for {}: {title}", relayed.by),
-            Err(_) => warn!("for {}: {title}: {words}", relayed.by),
-        }
-        database.atomically(|| {
-            if let Some((channel, chat)) = &relayed.reply_to {
-                database.post(
-                    channel,
-                    &Message { chat: Some(*chat), ..Message::new(&repo.name(), "reply", &title, &words)? },
-                    now,
-                )?;
+/// A refused merge writes in `.git`, which wakes the loop, so trying at every wake would never rest.
+const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(3);
+
+pub struct Inbox<'a> {
+    pub control: &'a Control,
+    pub database: &'a Database,
+    pub board: &'a Board,
+    pub now: Timestamp,
+}
+
+type Open = OpenRequest<Relayed>;
+
+impl Inbox<'_> {
+    /// The commit to push as trunk's head, if a request is waiting. `trouble` is what is wrong with the remote.
+    pub fn next_to_push(&self, trouble: Option<&str>) -> Result<Option<Sha>> {
+        let mut next = None;
+        for open in self.database.open_requests()? {
+            if next.is_none() {
+                next = self.commit_for(&open)?;
             }
-            database.close_request(&key, &outcome)
-        })?;
+            if next.is_some()
+                && let Some(cause) = trouble
+            {
+                self.note_delay(&open, cause)?;
+            }
+        }
+        Ok(next)
     }
-    Ok(None)
+
+    /// Moves trunk to the first request that it will take. Returns when to look again.
+    ///
+    /// Those that were refused are not tried again before `retry_at`, unless a new one would overtake them.
+    pub fn commit_here(&self, retry_at: &mut Timestamp) -> Result<Option<Timestamp>> {
+        let requests: Vec<Open> = self.database.open_requests()?;
+        if requests.is_empty() {
+            return Ok(None);
+        }
+        if self.now < *retry_at && requests.iter().all(|open| open.delay.is_some()) {
+            return Ok(Some(*retry_at));
+        }
+        let trunk = &self.board.trunk;
+        for open in &requests {
+            let Some(commit) = self.commit_for(open)? else { continue };
+            let Err(error) = self.control.repo.fast_forward(&trunk.name, Some(trunk.head), commit) else {
+                *retry_at = self.now;
+                return Ok(Some(self.now));
+            };
+            if self.control.repo.local_branch(&trunk.name) != Some(trunk.head) {
+                // Somebody else has just committed, so the next look makes the commit afresh.
+                return Ok(Some(self.now));
+            }
+            self.note_delay(open, &format!("{error:#}"))?;
+        }
+        *retry_at = self.now + RETRY_AFTER;
+        Ok(Some(*retry_at))
+    }
+
+    /// `None`: the request is now closed, because it is on trunk or is refused.
+    fn commit_for(&self, open: &Open) -> Result<Option<Sha>> {
+        let repo = &self.control.repo;
+        let trunk = &self.board.trunk;
+        if let Some(commit) = open.attempt.and_then(|commit| repo.commit(commit).ok()) {
+            if repo.contains(trunk.head, commit.id)? {
+                self.close(open, Ok(commit.trailers("Task").concat()))?;
+                return Ok(None);
+            }
+            // It may have arrived, with only the reply lost. Another commit could then double it.
+            if commit.parents == [trunk.head] {
+                return Ok(Some(commit.id));
+            }
+        }
+        let relayed = &open.request;
+        let edit = relayed.check_seen(repo, self.board).and_then(|()| relayed.request.edit(repo, self.board));
+        let Edit { id, path, content, subject } = match edit {
+            Ok(edit) => edit,
+            Err(error) => {
+                self.close(open, Err(one_line(&error)))?;
+                return Ok(None);
+            }
+        };
+        let tree = repo.tree_with(Some(trunk.tree), &[(&*path, content)].into())?;
+        let message = format!(
+            "{}\n\nTask: {id}\nRequested-By: {}\n",
+            text::short(&subject, 100),
+            text::short(&relayed.by, 100)
+        );
+        let commit = repo.commit_as_daemon(tree, &[trunk.head], &message)?;
+        self.database.attempt_request(&open.key, commit)?;
+        Ok(Some(commit))
+    }
+
+    fn close(&self, open: &Open, outcome: Result<String, String>) -> Result<()> {
+        let by = &open.request.by;
+        self.database.atomically(|| {
+            match &outcome {
+                Ok(id) => {
+                    info!("for {by}: {id} is committed");
+                    let reason = self.board.find(id).ok().and_then(|card| card.reason.as_deref());
+                    self.reply(open, &format!("{id} is committed"), reason.unwrap_or_default())?;
+                }
+                Err(cause) => {
+                    warn!("for {by}: nothing was committed: {cause}");
+                    self.reply(open, "nothing was committed", cause)?;
+                }
+            }
+            self.database.close_request(&open.key, &outcome)
+        })?;
+        // The board shows what waits in the inbox, so it must be read again.
+        self.control.home.ring()
+    }
+
+    fn note_delay(&self, open: &Open, cause: &str) -> Result<()> {
+        let cause = text::short(cause, 600);
+        if open.delay.as_ref() == Some(&cause) {
+            return Ok(());
+        }
+        let what = open.request.request.describe();
+        warn!("for {}: {what} is not committed yet: {cause}; it is tried again", open.request.by);
+        self.database.atomically(|| {
+            if open.delay.is_none() {
+                self.reply(open, "not committed yet", &format!("The daemon keeps {what}: {cause}"))?;
+            }
+            self.database.note_delay(&open.key, &cause)
+        })?;
+        self.control.home.ring()
+    }
+
+    fn reply(&self, open: &Open, title: &str, words: &str) -> Result<()> {
+        let Some((channel, chat)) = &open.request.reply_to else { return Ok(()) };
+        let message = Message::new(&self.control.repo.name(), "reply", title, words)?;
+        self.database.post(channel, &Message { chat: Some(*chat), ..message }, self.now)
+    }
 }

@@ -104,6 +104,11 @@ impl Sync {
         self.fetch_at <= now
     }
 
+    /// Why the last exchange with the remote failed, if it did.
+    pub fn trouble(&self) -> Option<&str> {
+        self.trouble.as_deref()
+    }
+
     pub fn is_busy(&self) -> bool {
         self.is_busy
     }

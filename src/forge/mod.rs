@@ -17,6 +17,7 @@ use self::wishes::Page;
 pub use self::wishes::{Pages, Wish};
 use crate::board::requests::{Relayed, Request};
 use crate::documents::edges::Forge;
+use crate::documents::names::Sha;
 use crate::http::Setback;
 use crate::store::{Database, Home};
 use crate::{clock, text};
@@ -235,7 +236,11 @@ impl Pass {
                 }
             }
             let words = text::clipped(parts.join("\n\n").replace("\r\n", "\n").trim(), 50_000);
-            let text = format!("{words}\n\nAsked for by {login}, {credit}");
+            let mut text = format!("{words}\n\nAsked for by {login}, {credit}");
+            // Its line numbers are those of the commit that the reviewer saw.
+            if let Some(commit) = review["commit_id"].as_str().and_then(|commit| commit.parse::<Sha>().ok()) {
+                text += &format!(" It is about the work as it was at the commit {}.", commit.short());
+            }
             self.relay(&key, Request::Revise { id: wish.id.to_string(), text, update: false }, login.into())?;
         }
         Ok(())
@@ -264,7 +269,7 @@ impl Pass {
     fn relay(&self, key: &str, request: Request, by: String) -> Result<()> {
         self.home
             .create_database()?
-            .receive(key, &Relayed { request, by, reply_to: None }, clock::now())
+            .receive(key, &Relayed { request, by, reply_to: None, seen: None }, clock::now())
             .map(drop)
     }
 }

@@ -71,18 +71,19 @@ impl Repo {
 
     /// `None`: its diff has every line that changed.
     pub fn why_unshown(&self, change: &Change) -> Result<Option<String>> {
-        let mut size = 0;
+        let mut sizes = Vec::new();
         for entry in
             [change.old, change.new].into_iter().flatten().filter(|entry| entry.mode != Mode::Submodule)
         {
-            size = size.max(self.size(entry.id)?);
+            sizes.push(self.size(entry.id)?);
         }
-        if size > LARGEST_SHOWN {
-            return Ok(Some(format!("{} MiB", size >> 20)));
+        let size = sizes.iter().map(|size| format!("{size} bytes")).collect::<Vec<_>>().join(" became ");
+        if sizes.iter().any(|size| *size > LARGEST_SHOWN) {
+            return Ok(Some(format!("over {} MiB, {size}", LARGEST_SHOWN >> 20)));
         }
         // A script with one NUL in it still runs, so text is shown even if git would call it binary.
         let bytes = self.content(change.new.or(change.old))?;
-        Ok((bytes.contains(&0) && str::from_utf8(&bytes).is_err()).then(|| format!("binary, {size} bytes")))
+        Ok((bytes.contains(&0) && str::from_utf8(&bytes).is_err()).then(|| format!("binary, {size}")))
     }
 
     fn content(&self, entry: Option<Entry>) -> Result<Vec<u8>> {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, bail};
 
 use super::Repo;
-use crate::documents::names::Sha;
+use crate::documents::names::{RepoPath, Sha};
 use crate::problem::problem;
 
 impl Repo {
@@ -36,6 +36,18 @@ impl Repo {
         let mut command = git(&self.folder);
         command.envs(std::env::var_os("GIT_INDEX_FILE").map(|index| ("GIT_INDEX_FILE", index)));
         run(command.arg("write-tree"), "")?.parse().map_err(anyhow::Error::msg)
+    }
+
+    /// Every path under these folders that a commit up to `head` has deleted or renamed.
+    pub fn deleted_paths<'a>(
+        &self,
+        head: Sha,
+        folders: impl Iterator<Item = &'a str>,
+    ) -> Result<Vec<RepoPath>> {
+        let mut command = git(&self.folder);
+        command.args(["--literal-pathspecs", "log", "--format=", "--name-only", "-z", "--no-renames"]);
+        command.args(["--no-show-signature", "--diff-filter=D", &head.to_string(), "--"]).args(folders);
+        Ok(run(&mut command, "")?.split('\0').filter_map(|path| path.parse().ok()).collect())
     }
 
     /// libgit2 never packs, and each record in the ledger is several loose objects.

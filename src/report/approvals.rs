@@ -172,7 +172,7 @@ impl Offered {
             tree: proposal.tree,
             parents: offer.parents,
             message: offer.message,
-            files: control.repo.diffs(&proposal.changes)?,
+            files: control.repo.diffs(&[proposal.changes, offer.task_changes].concat())?,
             task_files: proposal.task_files.into_iter().map(|change| change.path).collect(),
             findings: offer.findings,
             warnings: offer.warnings,

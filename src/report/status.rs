@@ -45,6 +45,8 @@ struct Proposal {
     #[serde(flatten)]
     proposed: Proposed,
     from: TaskId,
+    /// Send it with `accept` or `decline`, which are then refused if the proposal has changed.
+    seen: String,
 }
 
 impl Status {
@@ -69,7 +71,11 @@ impl Status {
             executions: board.executions.iter().map(Execution::of).collect(),
             agents: agents.collect(),
             proposals: proposals
-                .map(|(card, proposed)| Proposal { proposed, from: card.source.id.clone() })
+                .map(|(card, proposed)| Proposal {
+                    seen: card.seen_proposal(&proposed),
+                    proposed,
+                    from: card.source.id.clone(),
+                })
                 .collect(),
         }
     }

@@ -35,6 +35,9 @@ pub struct Task {
     conflicts: Vec<String>,
     checks: Vec<Check>,
     question: Option<String>,
+    question_number: Option<usize>,
+    /// Send it with a request about the task, which is then refused if the task has changed or run again.
+    seen: String,
     denied: Vec<Reach>,
     egress_fix: Option<String>,
     #[schemars(with = "Option<String>")]
@@ -123,6 +126,8 @@ impl Task {
             conflicts: source.conflicts.clone(),
             checks: end.map(|end| end.checks.clone()).unwrap_or_default(),
             question: end.filter(|_| card.state == State::Asking).and_then(|end| end.question.clone()),
+            question_number: card.open_question().map(|question| question.number),
+            seen: card.seen(),
             denied: end
                 .iter()
                 .flat_map(|end| &end.reach)

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 pub use database::{Database, Journal, Pause, Pin, Progress, Stage};
+pub use queues::OpenRequest;
 
 use crate::documents::names::{Sha, TaskId, slug};
 use crate::problem::{problem, refuse};

@@ -11,6 +11,19 @@ use serde::de::DeserializeOwned;
 use super::Database;
 use crate::documents::names::Sha;
 
+const DELAYED: &str = "delayed request";
+
+/// A request that is neither committed nor refused yet.
+pub struct OpenRequest<T> {
+    pub key: String,
+    pub request: T,
+    pub received_at: Timestamp,
+    /// The commit that was last made for it.
+    pub attempt: Option<Sha>,
+    /// Why trunk did not take that commit.
+    pub delay: Option<String>,
+}
+
 impl Database {
     /// `false`: one with this key has been received before.
     pub fn receive(&self, key: &str, request: &impl Serialize, now: Timestamp) -> Result<bool> {
@@ -43,14 +56,58 @@ impl Database {
             .collect::<Result<_, _>>()?)
     }
 
-    /// The oldest that is open, with its key and the commit that was last made for it.
-    pub fn next_request<T: DeserializeOwned>(&self) -> Result<Option<(String, T, Option<Sha>)>> {
+    /// As [`Self::receive`], but the same request sent again while it is open is committed only once.
+    ///
+    /// Returns the key under which it is open.
+    pub fn receive_unless_waiting(
+        &self,
+        key: &str,
+        request: &impl Serialize,
+        now: Timestamp,
+    ) -> Result<String> {
+        self.atomically(|| {
+            let query = "SELECT key FROM inbox WHERE request IS NOT NULL AND request = ? ORDER BY at";
+            let twin: Option<String> =
+                self.0.query_row(query, [serde_json::to_string(request)?], |row| row.get(0)).optional()?;
+            let is_new = self.receive(key, request, now)?;
+            match twin {
+                Some(twin) if is_new => {
+                    self.close_request(key, &Err("the same request was waiting already".into()))?;
+                    Ok(twin)
+                }
+                _ => Ok(key.into()),
+            }
+        })
+    }
+
+    /// Oldest first.
+    pub fn open_requests<T: DeserializeOwned>(&self) -> Result<Vec<OpenRequest<T>>> {
         let mut query = self.0.prepare_cached(
-            "SELECT key, request, attempt FROM inbox WHERE request IS NOT NULL ORDER BY at, rowid",
+            "SELECT key, request, attempt, at FROM inbox WHERE request IS NOT NULL ORDER BY at, rowid",
         )?;
-        let row = query.query_row([], |row| <(String, String, Option<String>)>::try_from(row)).optional()?;
-        let Some((key, request, attempt)) = row else { return Ok(None) };
-        Ok(Some((key, serde_json::from_str(&request)?, attempt.and_then(|commit| commit.parse().ok()))))
+        let mut rows = query.query([])?;
+        let mut delays = self.notes(DELAYED)?;
+        let mut requests = Vec::new();
+        while let Some(row) = rows.next()? {
+            let key: String = row.get(0)?;
+            requests.push(OpenRequest {
+                request: serde_json::from_str(&row.get::<_, String>(1)?)?,
+                attempt: row.get::<_, Option<String>>(2)?.and_then(|commit| commit.parse().ok()),
+                received_at: Timestamp::from_second(row.get(3)?)?,
+                delay: delays.remove(&key),
+                key,
+            });
+        }
+        Ok(requests)
+    }
+
+    /// Why trunk has not taken that open request, if it has been tried.
+    pub fn delay(&self, key: &str) -> Result<Option<String>> {
+        Ok(self.notes(DELAYED)?.remove(key))
+    }
+
+    pub fn note_delay(&self, key: &str, cause: &str) -> Result<()> {
+        self.note(DELAYED, key, &cause)
     }
 
     /// On disk before trunk moves, so that no request is committed twice.
@@ -62,6 +119,7 @@ impl Database {
     }
 
     pub fn close_request(&self, key: &str, outcome: &Result<String, String>) -> Result<()> {
+        self.forget(DELAYED, key)?;
         let values = [&serde_json::to_string(outcome)?, key];
         Ok(self.0.execute("UPDATE inbox SET request = NULL, outcome = ? WHERE key = ?", values).map(drop)?)
     }

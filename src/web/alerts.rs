@@ -115,7 +115,7 @@ impl Notification {
         mask: &Mask,
     ) -> anyhow::Result<Reply> {
         let (group, now) = (text::digest([&template, &self.group_key])[..16].to_owned(), clock::now());
-        let relayed = |request| Relayed { request, by: "Alertmanager".into(), reply_to: None };
+        let relayed = |request| Relayed { request, by: "Alertmanager".into(), reply_to: None, seen: None };
         // A spell of firing is known by when its oldest alert began.
         let last = database.received(&format!("firing {group} *"), Timestamp::MIN)?.pop();
         let began = last.as_ref().and_then(|key| key.rsplit(' ').next()?.parse::<Timestamp>().ok());

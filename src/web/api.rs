@@ -5,6 +5,7 @@ use std::num::{NonZeroU16, NonZeroUsize};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ use super::call::Call;
 use super::route::{Json, Nothing, Outcome, Refused};
 use crate::board::Wishes;
 use crate::board::requests::{Relayed, Request};
+use crate::board::seen::Answering;
 use crate::documents::names::Name;
 use crate::documents::values::Moment;
 use crate::report::{Audit, Brief, Detail, Review, Spending, Status, Tables, Verification};
@@ -73,6 +75,8 @@ pub struct Revision {
     /// Have the agent merge trunk into its branch.
     #[serde(default)]
     update: bool,
+    /// The task's `seen` as it was read. If the task has changed since, this is refused.
+    seen: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -80,13 +84,26 @@ pub struct Revision {
 pub struct Words {
     id: String,
     text: String,
+    /// The task's `seen` as it was read. If the task has changed since, this is refused.
+    seen: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Subject {
+    id: String,
+    /// The task's or the proposal's `seen` as it was read. If that has changed since, this is refused.
+    seen: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Committed {
     id: String,
-    /// `false`: trunk cannot be moved just now. The daemon keeps the request, and logs why.
+    /// `false`: trunk cannot be moved just now. The daemon keeps the request.
     committed: bool,
+    /// Why it is not committed yet, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<String>,
 }
 
 pub fn status(call: &Call, _: Nothing) -> Outcome<Json<Status>> {
@@ -140,47 +157,61 @@ pub fn add(call: &Call, NewTask { title, details, wishes, unknown }: NewTask) ->
             "/api/v1/openapi.json lists them",
         ));
     }
-    relay(call, wishes.request(&call.board, title, details)?)
+    relay(call, wishes.request(&call.board, title, details)?, None)
 }
 
-pub fn revise(call: &Call, Revision { id, text, update }: Revision) -> Outcome<Json<Committed>> {
-    relay(call, Request::Revise { id: whole_id(call, &id)?, text, update })
+pub fn revise(call: &Call, Revision { id, text, update, seen }: Revision) -> Outcome<Json<Committed>> {
+    relay(call, Request::Revise { id: whole_id(call, &id)?, text, update }, seen)
 }
 
-pub fn answer(call: &Call, Words { id, text }: Words) -> Outcome<Json<Committed>> {
-    relay(call, Request::Answer { id: whole_id(call, &id)?, text })
+pub fn answer(call: &Call, Words { id, text, seen }: Words) -> Outcome<Json<Committed>> {
+    let card = call.card(&id)?;
+    // The request may wait in the inbox, and must not go to a question that is asked meanwhile.
+    let question = card.open_question().map_or(Answering::Open, |open| Answering::Number(open.number));
+    relay(call, Request::Answer { id: card.source.id.to_string(), text, question }, seen)
 }
 
-pub fn retry(call: &Call, Id { id }: Id) -> Outcome<Json<Committed>> {
-    relay(call, Request::Retry { id: whole_id(call, &id)? })
+pub fn retry(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
+    relay(call, Request::Retry { id: whole_id(call, &id)? }, seen)
 }
 
-pub fn cancel(call: &Call, Id { id }: Id) -> Outcome<Json<Committed>> {
-    relay(call, Request::Cancel { id: whole_id(call, &id)? })
+pub fn cancel(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
+    relay(call, Request::Cancel { id: whole_id(call, &id)? }, seen)
 }
 
-pub fn accept(call: &Call, Id { id }: Id) -> Outcome<Json<Committed>> {
-    relay(call, Request::Accept { id })
+pub fn accept(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
+    relay(call, Request::Accept { id: call.board.find_proposal(&id)?.1.id.to_string() }, seen)
 }
 
-pub fn decline(call: &Call, Id { id }: Id) -> Outcome<Json<Committed>> {
-    relay(call, Request::Decline { id })
+pub fn decline(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
+    relay(call, Request::Decline { id: call.board.find_proposal(&id)?.1.id.to_string() }, seen)
 }
 
 /// Puts it in the inbox, and waits a while for the loop to commit it.
-pub fn relay(call: &Call, request: Request) -> Outcome<Json<Committed>> {
-    let id = request.edit(&call.control.repo, &call.board)?.id;
-    let (key, database) = (format!("console {}", text::random_hex(12)?), call.database()?);
-    database.receive(&key, &Relayed { request, by: call.name().into(), reply_to: None }, call.now)?;
+pub fn relay(call: &Call, request: Request, seen: Option<String>) -> Outcome<Json<Committed>> {
+    let relayed = Relayed { request, by: call.name().into(), reply_to: None, seen };
+    relayed
+        .check_seen(&call.control.repo, &call.board)
+        .map_err(|error| Refused(StatusCode::CONFLICT, error))?;
+    let id = relayed.request.edit(&call.control.repo, &call.board)?.id;
+    let database = call.database()?;
+    let key = format!("console {}", text::random_hex(12)?);
+    let key = database.receive_unless_waiting(&key, &relayed, call.now)?;
     call.control.home.ring()?;
     let began = Instant::now();
-    while began.elapsed() < PATIENCE {
+    loop {
         if let Some(outcome) = database.outcome(&key)? {
-            return Ok(Json(Committed { id: outcome.map_err(|cause| anyhow!(cause))?, committed: true }));
+            let id = outcome.map_err(|cause| anyhow!(cause))?;
+            return Ok(Json(Committed { id, committed: true, cause: None }));
+        }
+        // A push that has lost a race is made again at once, so a remote is given the whole time.
+        let cause = database.delay(&key)?;
+        let is_refused_here = cause.is_some() && call.control.repo.upstream.is_none();
+        if is_refused_here || began.elapsed() > PATIENCE {
+            return Ok(Json(Committed { id: id.to_string(), committed: false, cause }));
         }
         std::thread::sleep(Duration::from_millis(15));
     }
-    Ok(Json(Committed { id: id.to_string(), committed: false }))
 }
 
 fn whole_id(call: &Call, start: &str) -> Outcome<String> {

@@ -2,6 +2,9 @@
 //!
 //! Nothing is kept between the two steps: the same offer and the same time give the same commit.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use anyhow::Context;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::{SignedDuration, Timestamp};
@@ -13,12 +16,15 @@ use super::route::{Json, Outcome, Refused};
 use crate::board::Offer;
 use crate::documents::layout::SIGNERS;
 use crate::documents::names::Sha;
+use crate::gate::Approved;
 use crate::gate::passkey::{self, Assertion};
+use crate::repo::Commit;
 use crate::repo::remote::Moved;
 use crate::report::Offered;
 use crate::text;
 
 const FRESH: SignedDuration = SignedDuration::from_mins(10);
+const MAX_APPROVALS_SEARCHED: usize = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -27,9 +33,12 @@ pub struct Terms {
     pub task: Option<String>,
     pub rerun: Vec<String>,
     pub skip: Vec<String>,
-    /// In the console's own links: what the diff that has been read was made from.
+    /// In the console's own links: trunk's head when the review was read.
     #[schemars(skip)]
-    pub seen: Option<String>,
+    pub trunk: Option<Sha>,
+    /// The branch's head at that time, if there was one.
+    #[schemars(skip)]
+    pub head: Option<Sha>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -125,8 +134,43 @@ impl Terms {
     }
 }
 
+/// The recent approval whose commit passes `is_it`, as git has trunk now: the board may be a moment behind.
+pub fn find_approval(call: &Call, is_it: impl Fn(&Commit) -> bool) -> Outcome<Option<Arc<Approved>>> {
+    let repo = &call.control.repo;
+    let mut chain = Cow::Borrowed(&call.control.chain);
+    if let Some(head) = repo.branch(&call.board.trunk.name).filter(|head| *head != call.board.trunk.head) {
+        chain.to_mut().advance(repo, head)?;
+    }
+    for approval in chain.approvals().iter().rev().take(MAX_APPROVALS_SEARCHED) {
+        if is_it(&repo.commit(approval.commit)?) {
+            return Ok(Some(approval.clone()));
+        }
+    }
+    Ok(None)
+}
+
+pub fn already_approved(approval: &Approved) -> String {
+    format!("Already approved as {}, by {}", approval.commit.short(), approval.signer.principal)
+}
+
 impl Intent {
     fn offer<'a>(&self, call: &'a Call) -> Outcome<Offer<'a>> {
+        let refused = match self.open_offer(call) {
+            Ok(offer) => return Ok(offer),
+            Err(refused) => refused,
+        };
+        // The reply to an earlier try may have been lost. Advice to sign again would then run a rerun twice.
+        match find_approval(call, |commit| Offer::id_of(&commit.parents, &commit.message) == self.offer)? {
+            Some(approval) => Err(Refused::new(
+                409,
+                already_approved(&approval),
+                "do not sign it again; Production shows what it runs",
+            )),
+            None => Err(refused),
+        }
+    }
+
+    fn open_offer<'a>(&self, call: &'a Call) -> Outcome<Offer<'a>> {
         let (offer, trunk) = (self.terms.offer(call)?, &call.board.trunk);
         // The board may be a moment behind git.
         let work = offer.card.and_then(|card| card.source.work.clone());

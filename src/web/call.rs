@@ -189,7 +189,13 @@ impl Call {
     }
 
     pub fn card(&self, id: &str) -> Outcome<&Card> {
-        self.board.find(id).map_err(|error| Refused(StatusCode::NOT_FOUND, error))
+        let card = self.board.find_unless_deleted(&self.control.repo, id);
+        card.map_err(|error| Refused(StatusCode::NOT_FOUND, error))
+    }
+
+    /// For a page, which must not come to show another task when it is loaded again.
+    pub fn exact_card(&self, id: &str) -> Outcome<&Card> {
+        self.board.find_exactly(id).map_err(|error| Refused(StatusCode::NOT_FOUND, error))
     }
 
     pub fn name(&self) -> &str {

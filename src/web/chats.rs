@@ -105,13 +105,17 @@ pub fn stop(call: &Call, Session { session }: Session) -> Done {
 }
 
 pub fn task(call: &Call, Filing { session, title, .. }: Filing) -> Outcome<Json<Committed>> {
-    api::relay(call, History::of(&call.control.home, &session)?.as_task(&title)?)
+    api::relay(call, History::of(&call.control.home, &session)?.as_task(&title)?, None)
 }
 
 pub fn plan(call: &Call, Filing { session, title, target }: Filing) -> Outcome<Json<Committed>> {
     let target =
         target.ok_or_else(|| Refused::new(400, "a plan needs a `target`", "name one of the config's"))?;
-    api::relay(call, History::of(&call.control.home, &session)?.as_plan(call.config(), &target, &title)?)
+    api::relay(
+        call,
+        History::of(&call.control.home, &session)?.as_plan(call.config(), &target, &title)?,
+        None,
+    )
 }
 
 pub fn delete(call: &Call, Session { session }: Session) -> Done {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use jiff::ToSpan;
 use jiff::civil::Date;
+use jiff::{Timestamp, ToSpan};
 use maud::{Markup, html};
 
 use super::{Page, parts};
@@ -12,6 +12,7 @@ use crate::documents::money::Usd;
 use crate::documents::names::Name;
 use crate::repo::records::Holds;
 use crate::report::Tables;
+use crate::store::meter::Usage;
 use crate::text;
 use crate::web::call::Call;
 use crate::web::files;
@@ -36,6 +37,9 @@ pub fn all(call: &Call, _: Nothing) -> Outcome<Page> {
         section.card.live #spend {
             h2 { "Spend in the last " (DAYS) " days " span.muted { (tables.total.describe()) } }
             (budgets(call, None))
+            @if tables.total.assumed_usd > Usd::ZERO {
+                p.muted { "Budgets and the chart count the unpriced and unmetered calls as " (tables.total.assumed_usd) ", which is a guess." }
+            }
             @if tables.total.requests == 0 {
                 p.muted { "No model has been called yet. Each call is metered, and shows here by day, agent and model." }
             } @else {
@@ -81,15 +85,27 @@ fn budgets(call: &Call, agent: Option<&Name>) -> Markup {
     let (config, zone) = (call.config(), &call.config().timezone);
     let budget = agent.map_or(config.budget, |name| config.agents[name].value.budget);
     html! {
-        @for (when, from, limit) in [("Today", zone.day(call.now).0, budget.day), ("This month", zone.month(call.now).0, budget.month)] {
-            @let spent = call.control.spend.lock().since(agent, from);
+        @for (when, period, limit) in [("Today", zone.day(call.now), budget.day), ("This month", zone.month(call.now), budget.month)] {
+            @let usage = usage_in(call, agent, period);
+            @let counted = usage.counted();
             @if let Some(limit) = limit {
-                label.budget { (when) span { (spent) " of " (limit) } progress.spent[spent >= limit] max=(limit.dollars()) value=(spent.dollars()) {} }
-            } @else if spent > Usd::ZERO {
-                p.budget { (when) span { (spent) } }
+                label.budget { (when) span { (parts::spent(usage)) " of " (limit) } progress.spent[counted >= limit] max=(limit.dollars()) value=(counted.dollars()) {} }
+            } @else if counted > Usd::ZERO {
+                p.budget { (when) span { (parts::spent(usage)) } }
             }
         }
     }
+}
+
+/// Of one agent or of all, from the first time until the second.
+pub(super) fn usage_in(call: &Call, agent: Option<&Name>, (from, until): (Timestamp, Timestamp)) -> Usage {
+    let mut sum = Usage::default();
+    for (_, name, (at, _), usage) in call.control.spend.lock().all() {
+        if agent.is_none_or(|agent| agent == name) && (from..until).contains(at) {
+            sum += *usage;
+        }
+    }
+    sum
 }
 
 fn intake(call: &Call, name: &Name) -> Markup {
@@ -113,34 +129,34 @@ fn intake(call: &Call, name: &Name) -> Markup {
 
 /// A bar for each day, stacked by agent, of what budgets count.
 fn chart(call: &Call, tables: &Tables) -> Markup {
-    let mut spent = BTreeMap::<(Date, String), Usd>::new();
+    let mut spent = BTreeMap::<(Date, String), Usage>::new();
     for (_, agent, (at, _), usage) in call.control.spend.lock().all() {
         let sum = spent.entry((call.config().timezone.at(*at).date(), agent.to_string())).or_default();
-        *sum = *sum + usage.counted();
+        *sum += *usage;
     }
     let [agents, _, by_day, _] = &tables.groups;
-    let most = by_day.values().map(|usage| usage.counted()).max().unwrap_or_default();
+    let most = by_day.values().copied().max_by_key(|usage| usage.counted()).unwrap_or_default();
     let days: Vec<Date> = tables.since.series(1.day()).take(DAYS.into()).collect();
     let mut bars = Vec::new();
     for (column, day) in days.iter().enumerate() {
         let mut top = 100.0;
-        for (index, (agent, usd)) in
+        for (index, (agent, usage)) in
             agents.keys().map(|agent| (agent, spent.get(&(*day, agent.clone())))).enumerate()
         {
-            let Some(usd) = usd.filter(|usd| **usd > Usd::ZERO) else { continue };
-            let height = 100.0 * usd.dollars() / most.dollars();
+            let Some(usage) = usage.filter(|usage| usage.counted() > Usd::ZERO) else { continue };
+            let height = 100.0 * usage.counted().dollars() / most.counted().dollars();
             top -= height;
             bars.push(html! {
                 rect class={ "c" (index % COLOURS) } x=(column * 10 + 1) y=(format!("{top:.2}")) width="8" height=(format!("{height:.2}")) {
-                    title { (day) ", " (agent) ": " (usd) }
+                    title { (day) ", " (agent) ": " (parts::spent(*usage)) }
                 }
             });
         }
     }
     html! {
         figure.chart {
-            span.muted { (most) }
-            svg viewBox={ "0 0 " (days.len() * 10) " 100" } preserveAspectRatio="none" role="img" aria-label={ "Spend by day, at most " (most) } {
+            span.muted { (parts::spent(most)) }
+            svg viewBox={ "0 0 " (days.len() * 10) " 100" } preserveAspectRatio="none" role="img" aria-label={ "Spend by day, at most " (parts::spent(most)) } {
                 @for bar in bars { (bar) }
             }
             p.axis.muted { span { (tables.since.strftime("%-d %b")) } span { "Today" } }

@@ -119,7 +119,7 @@ fn notices(call: &Call) -> Outcome<Markup> {
 
 fn figures(call: &Call, cards: &[&Card]) -> Markup {
     let count = |section| cards.iter().filter(|card| card.section() == section).count();
-    let spent = call.control.spend.lock().since(None, call.config().timezone.day(call.now).0);
+    let spent = parts::spent(super::agents::usage_in(call, None, call.config().timezone.day(call.now)));
     html! {
         dl.figures {
             div { dt { "Need you" } dd { (count(Section::NeedsYou)) } }
@@ -193,8 +193,9 @@ fn proposals(call: &Call) -> Markup {
                                 (parts::prose(&proposed.description))
                                 @if call.may_act() {
                                     div.actions {
-                                        (parts::button("Accept", &format!("/api/v1/proposals/{}/accept", proposed.id)))
-                                        (parts::button("Decline", &format!("/api/v1/proposals/{}/decline", proposed.id)))
+                                        @let seen = serde_json::json!({"seen": card.seen_proposal(proposed)});
+                                        (parts::button_with("Accept", &format!("/api/v1/proposals/{}/accept", proposed.id), &seen))
+                                        (parts::button_with("Decline", &format!("/api/v1/proposals/{}/decline", proposed.id), &seen))
                                     }
                                 }
                             }

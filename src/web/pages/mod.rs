@@ -1,7 +1,9 @@
 //! The console's pages. maud escapes every value; `parts` also spells out what would reorder or hide text.
 //!
 //! `console.js` acts on three marks: `data-post` on a form, `data-stream` on a log, and the class `live` on a
-//! region, which is replaced whenever the server's version of it changes.
+//! region, which is replaced whenever the server's version of it changes. What was typed in the region is kept. A
+//! form marked `data-pinned` also keeps the `data-fields` that it had when the typing began, so that the server can
+//! refuse words that were meant for something else.
 
 pub mod account;
 pub mod agents;
@@ -25,7 +27,11 @@ use serde::Deserialize;
 use super::call::Call;
 use super::route::{Answer, Bytes, Outcome, Refused};
 use crate::board::outline::Section;
+use crate::board::requests::Relayed;
 use crate::text;
+
+const SHOW_WAITING_AFTER: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
+const MAX_WAITING_SHOWN: usize = 10;
 
 const ASSETS: [(&str, &str, &str); 3] = [
     ("console.css", "text/css; charset=utf-8", include_str!("../assets/console.css")),
@@ -110,13 +116,33 @@ impl Page {
                             div.notice.bad #signed-out role="alert" hidden { p { "You are signed out." } a.button href="" { "Sign in" } }
                             div.live #trouble {
                                 @if let Some(trouble) = &call.site.news.lock().trouble { p.notice.bad { "This may be out of date, because the daemon is stuck: " (text::line(trouble)) } }
+                                (waiting_requests(call))
                             }
+                            div.notice.bad #gone role="alert" hidden { p { "It is gone." } a.button href="/" { "To the board" } }
+                            div #unsent {}
                         }
                         (content)
                     }
                 }
             }
         })
+    }
+}
+
+/// The requests that trunk has not taken, each with its cause.
+fn waiting_requests(call: &Call) -> Markup {
+    // The page that reports a broken database is drawn with this too, so that is no error here.
+    let open = call.database().ok().and_then(|database| database.open_requests::<Relayed>().ok());
+    let mut late = open.unwrap_or_default();
+    late.retain(|open| open.delay.is_some() || open.received_at + SHOW_WAITING_AFTER < call.now);
+    html! {
+        @for open in late.iter().take(MAX_WAITING_SHOWN) {
+            p.notice {
+                "Not committed yet: " (text::line(&open.request.request.describe())) ". The daemon keeps trying. "
+                (text::line(open.delay.as_deref().unwrap_or("It waits for the remote.")))
+            }
+        }
+        @if late.len() > MAX_WAITING_SHOWN { p.notice { (late.len() - MAX_WAITING_SHOWN) " more wait too." } }
     }
 }
 

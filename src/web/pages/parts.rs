@@ -5,10 +5,12 @@ use maud::{Markup, html};
 
 use crate::board::{Card, Execution, State};
 use crate::documents::config::Config;
+use crate::documents::money::Usd;
 use crate::gate::RunsEntry;
 use crate::pipe::message::Block;
 use crate::repo::records::{Check, Finding, Reach};
 use crate::store::Stage;
+use crate::store::meter::Usage;
 use crate::text;
 
 /// The word is a class too.
@@ -73,6 +75,20 @@ pub fn verdict() -> Markup {
 
 pub fn button(label: &str, route: &str) -> Markup {
     html! { form.inline method="post" data-post=(route) { button { (label) } (verdict()) } }
+}
+
+/// As [`button`], with fields that name what is on the page.
+pub fn button_with(label: &str, route: &str, fields: &serde_json::Value) -> Markup {
+    html! { form.inline method="post" data-post=(route) data-fields=(fields) { button { (label) } (verdict()) } }
+}
+
+/// What is known to have been spent, and apart from it what budgets count at a guess.
+pub fn spent(usage: Usage) -> String {
+    if usage.assumed_usd > Usd::ZERO {
+        format!("{} + {} assumed", usage.usd, usage.assumed_usd)
+    } else {
+        usage.usd.to_string()
+    }
 }
 
 /// `route` ends in `/stream`, with or without a query.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::{Page, parts};
 use crate::board::Execution;
+use crate::documents::names::Name;
 use crate::report::Audit;
 use crate::store::Stage;
 use crate::text;
@@ -32,7 +33,7 @@ pub fn all(call: &Call, _: Nothing) -> Outcome<Page> {
             div.empty { h2 { "No targets" } p { "A plan runs against a target: an image, a network, secrets and mounts. Name one under " code { "targets" } " in the config." } }
         }
         @for name in names {
-            @let own: Vec<&Execution> = executions.iter().rev().filter(|execution| execution.entry.target() == name).collect();
+            @let own = latest_first(executions, name);
             @let key = name.map_or("", |name| name);
             section {
                 h2 { (name.map_or("Unreadable", |name| name)) " " span.muted { (targets.get(key).map(|target| text::line(&target.reach())).unwrap_or_default()) } }
@@ -56,6 +57,17 @@ pub fn all(call: &Call, _: Nothing) -> Outcome<Page> {
         }
     };
     Ok(Page::new(Some(call), "Production", "Production", content))
+}
+
+/// What has yet to begin, and then the rest by when it ran. A rerun goes before plans that were approved earlier.
+fn latest_first<'a>(executions: &'a [Execution], target: Option<&Name>) -> Vec<&'a Execution> {
+    let mut own: Vec<&Execution> =
+        executions.iter().filter(|execution| execution.entry.target() == target).collect();
+    own.sort_by_key(|Execution { progress, approval, .. }| {
+        (progress.state == Stage::Pending, progress.started_at.unwrap_or(approval.at))
+    });
+    own.reverse();
+    own
 }
 
 pub fn one(call: &Call, Id { id }: Id) -> Outcome<Page> {

@@ -1,32 +1,37 @@
 //! All that a signature would cover and start, and the button that asks a passkey for it.
 
+use std::sync::Arc;
+
 use maud::{Markup, html};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Page, diff, markdown, parts, task};
 use crate::board::{Card, Offer, State};
 use crate::documents::names::Sha;
-use crate::gate::RunsEntry;
+use crate::gate::{Approved, RunsEntry};
 use crate::repo::Change;
 use crate::repo::records::Finding;
 use crate::store::Stage;
 use crate::text;
-use crate::web::approvals::Terms;
+use crate::web::approvals::{self, Terms};
 use crate::web::call::Call;
 use crate::web::route::Outcome;
 
 /// What a review was made from.
-#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Seen {
-    task: Option<String>,
+#[derive(PartialEq)]
+struct Seen {
     trunk: Sha,
     head: Option<Sha>,
 }
 
 pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
-    let (card, trunk) = (terms.task.as_deref().map(|id| call.card(id)).transpose()?, &call.board.trunk);
+    let card = terms.task.as_deref().map(|id| call.exact_card(id)).transpose()?;
+    let trunk = &call.board.trunk;
+    let now = Seen::of(call, card);
+    if let Some(seen) = Seen::named_by(&terms).filter(|seen| *seen != now) {
+        return what_moved(call, &terms, &seen, &now);
+    }
+    let terms = Terms { trunk: Some(now.trunk), head: now.head, ..terms };
     let is_open = card.is_none_or(|card| {
         card.source.work.is_some() || card.state == State::Merged && trunk.reason().is_some()
     });
@@ -51,8 +56,9 @@ pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
     };
     let title = card.map_or_else(|| format!("Approve {}", trunk.name), |card| card.source.title().into());
     let content = html! {
-        div.heading { h1 { (text::line(&title)) } }
-        div.live.sticky #moved data-from=(parts::link("/review/moved", &Seen::of(call, card))) {}
+        // With this as its address, Back and a reload cannot put another diff where this one was read.
+        div.heading data-address=(parts::link("/review", &terms)) { h1 { (text::line(&title)) } }
+        div.live.sticky #moved data-from=(parts::link("/review/moved", &terms)) {}
         @if let Some(card) = card { (evidence(call, card)) }
         (body)
         @if let Some(card) = card.filter(|_| call.may_act()) { (task::revise_form(card)) }
@@ -61,14 +67,22 @@ pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
 }
 
 /// The review itself never changes under its reader.
-pub fn moved(call: &Call, seen: Seen) -> Outcome<Page> {
-    let now = Seen::of(call, seen.task.as_deref().and_then(|id| call.board.find(id).ok()));
+pub fn moved(call: &Call, terms: Terms) -> Outcome<Page> {
+    let now = Seen::of(call, terms.task.as_deref().and_then(|id| call.board.find_exactly(id).ok()));
     let content = html! {
-        div.live.sticky #moved data-from=(parts::link("/review/moved", &seen)) {
-            @if now != seen {
-                div.notice.bad role="alert" {
-                    p { @if now.head == seen.head { (text::line(&call.board.trunk.name)) } @else { "The branch" } " has moved since this page was loaded, so it cannot be signed." }
-                    a.button href="" { "Load it again" }
+        div.live.sticky #moved data-from=(parts::link("/review/moved", &terms)) {
+            @if let Some(seen) = Seen::named_by(&terms).filter(|seen| *seen != now) {
+                @if let Some(approval) = seen.approval(call)? {
+                    (approved(&approval))
+                } @else {
+                    div.notice.bad role="alert" {
+                        p {
+                            @if now.head == seen.head { (text::line(&call.board.trunk.name)) } @else { "The branch" }
+                            " has moved since this page was loaded, so it cannot be signed. "
+                            a href=(parts::link("/review", &terms)) { "See what is new" }
+                        }
+                        a.button href=(afresh(call, &terms, &seen)?) { "Load it again" }
+                    }
                 }
             }
         }
@@ -76,18 +90,85 @@ pub fn moved(call: &Call, seen: Seen) -> Outcome<Page> {
     Ok(Page::new(Some(call), "Board", "Review", content))
 }
 
+/// What an old review's address shows in place of a diff and a button.
+fn what_moved(call: &Call, terms: &Terms, seen: &Seen, now: &Seen) -> Outcome<Page> {
+    let content = match seen.approval(call)? {
+        Some(approval) => html! { div.heading { h1 { "It is approved" } } (approved(&approval)) },
+        None => html! {
+            div.heading { h1 { "It has moved" } }
+            div.notice.bad role="alert" {
+                p { "This is what is new since you read the review. Nothing can be signed until you have read it again." }
+                a.button href=(afresh(call, terms, seen)?) { "Read it again" }
+            }
+            (news(call, "the branch", seen.head, now.head)?)
+            (news(call, &call.board.trunk.name, Some(seen.trunk), Some(now.trunk))?)
+        },
+    };
+    Ok(Page::new(Some(call), "Board", "Review", content))
+}
+
+fn news(call: &Call, branch: &str, seen: Option<Sha>, now: Option<Sha>) -> Outcome<Markup> {
+    if seen == now {
+        return Ok(html! {});
+    }
+    let repo = &call.control.repo;
+    Ok(html! {
+        h2 { "New on " (text::line(branch)) }
+        @match (seen, now) {
+            (Some(seen), Some(now)) if repo.has_commit(seen) => (changes(call, &repo.changes(repo.tree_of(seen)?, repo.tree_of(now)?)?)?.0),
+            (_, Some(_)) => p { "Read all of it: it cannot be compared with what you saw." },
+            (_, None) => p { "It has landed, or is gone." },
+        }
+    })
+}
+
+fn approved(approval: &Approved) -> Markup {
+    html! {
+        div.notice role="status" {
+            p { (text::line(&approvals::already_approved(approval))) "." }
+            a.button href="/production" { "See what it runs" }
+        }
+    }
+}
+
+/// The address of the same review as things are now.
+fn afresh(call: &Call, terms: &Terms, seen: &Seen) -> Outcome<String> {
+    let repo = &call.control.repo;
+    let fresh = Terms { trunk: None, head: None, ..terms.clone() };
+    // An approval made since may have run what was chosen, and a new diff may not have what was skipped.
+    let is_same_approval =
+        repo.has_commit(seen.trunk) && repo.contains(seen.trunk, call.board.trunk.approved.commit)?;
+    let has_choices = !terms.skip.is_empty() || !terms.rerun.is_empty();
+    let keeps_choices = has_choices && is_same_approval && fresh.offer(call).is_ok();
+    Ok(parts::link("/review", &if keeps_choices { fresh } else { without_choices(&fresh) }))
+}
+
+fn without_choices(terms: &Terms) -> Terms {
+    Terms { skip: Vec::new(), rerun: Vec::new(), ..terms.clone() }
+}
+
 impl Seen {
     fn of(call: &Call, card: Option<&Card>) -> Self {
         let head = card.and_then(|card| Some(card.source.work.as_ref()?.1));
-        Self { task: card.map(|card| card.source.id.to_string()), trunk: call.board.trunk.head, head }
+        Self { trunk: call.board.trunk.head, head }
+    }
+
+    fn named_by(terms: &Terms) -> Option<Self> {
+        Some(Self { trunk: terms.trunk?, head: terms.head })
+    }
+
+    /// The approval that was made from exactly these commits.
+    fn approval(&self, call: &Call) -> Outcome<Option<Arc<Approved>>> {
+        let parents: Vec<Sha> = [self.trunk].into_iter().chain(self.head).collect();
+        approvals::find_approval(call, |commit| commit.parents == parents)
     }
 }
 
 fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
     let Offer { proposal, warnings, open, .. } = offer;
-    let (files, is_shown) = changes(call, &proposal.changes)?;
+    let (files, is_shown) = changes(call, &[&proposal.changes[..], &offer.task_changes].concat())?;
     let adjust = |label: &str, entry: &RunsEntry, (skip, rerun): (bool, bool)| {
-        let mut terms = Terms { seen: Some(offer.seen()), ..terms.clone() };
+        let mut terms = terms.clone();
         for (lines, is_wanted) in [(&mut terms.skip, skip), (&mut terms.rerun, rerun)] {
             lines.retain(|line| *line != entry.line);
             lines.extend(is_wanted.then(|| entry.line.clone()));
@@ -104,7 +185,7 @@ fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
         (files)
         @if !proposal.task_files.is_empty() {
             details {
-                summary { (text::count(proposal.task_files.len(), "task file")) " changed too. Those are only requests." }
+                summary { (text::count(proposal.task_files.len(), "task file")) " changed since the last approval. What agents wrote in them is in the diff." }
                 ul.plain { @for change in &proposal.task_files { li { (text::line(&change.path)) } } }
             }
         }
@@ -130,17 +211,10 @@ fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
             }
             @for line in &proposal.skips { p { (parts::pill("skipped")) " " code { (text::line(line)) } } }
             @if !terms.skip.is_empty() || !terms.rerun.is_empty() {
-                p { a href=(parts::link("/review", &Terms { task: terms.task.clone(), ..Terms::default() })) { "Undo my choices" } }
+                p { a href=(parts::link("/review", &without_choices(terms))) { "Undo my choices" } }
             }
             details { summary { "The commit that you sign" } (parts::code(&commit(offer))) }
-            @if terms.seen.as_ref().is_some_and(|seen| *seen != offer.seen()) {
-                div.notice.bad role="alert" {
-                    p { "The branch or trunk has moved since you read the diff." }
-                    a.button href=(parts::link("/review", &Terms { seen: None, ..terms.clone() })) { "Read it again" }
-                }
-            } @else {
-                (signing(call, terms, offer, is_shown))
-            }
+            (signing(call, terms, offer, is_shown))
         }
     })
 }

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use maud::{Markup, html};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::{Page, markdown, parts};
 use crate::board::{Card, State};
@@ -30,7 +31,7 @@ pub struct Which {
 }
 
 pub fn one(call: &Call, which: Which) -> Outcome<Page> {
-    let card = call.card(&which.id)?;
+    let card = call.exact_card(&which.id)?;
     let (source, id) = (&card.source, &card.source.id);
     let mut runs: Vec<&Run> = source.record.iter().flat_map(|record| record.all_runs()).collect();
     runs.sort_by_key(|run| std::cmp::Reverse(run.started_at));
@@ -47,6 +48,7 @@ pub fn one(call: &Call, which: Which) -> Outcome<Page> {
     let content = html! {
         div.live #summary {
             div.heading { h1 { (text::line(source.title())) } }
+            @if source.path.is_none() { div.notice.bad { p { "It is gone: its file has been deleted. This is the record of its runs." } } }
             p.lead { (parts::pill(card.state.word())) " " span.muted { (parts::facts(facts)) } }
             @if let Some(reason) = parts::reason(card).filter(|_| card.state != State::Asking) { div.notice { p { (parts::sentence(&reason)) } } }
             @for warning in source.warnings() { div.notice { p { (parts::words(&warning)) } } }
@@ -93,7 +95,7 @@ pub fn one(call: &Call, which: Which) -> Outcome<Page> {
 }
 
 pub fn brief(call: &Call, OfRun { id, run }: OfRun) -> Outcome<Page> {
-    let card = call.card(&id)?;
+    let card = call.exact_card(&id)?;
     let content = html! {
         div.heading { h1 { "The briefing" } a.button href={ "/tasks/" (card.source.id) } { "Back to the task" } }
         (parts::code(&Brief::of(&call.control, &call.board, card, run)?.briefing))
@@ -106,7 +108,7 @@ pub fn revise_form(card: &Card) -> Markup {
     html! {
         details #revise open[!card.source.conflicts.is_empty()] {
             summary { "Ask for changes" }
-            form.fields method="post" data-post={ "/api/v1/tasks/" (id) "/revise" } data-then="/tasks/{id}" {
+            form.fields method="post" data-post={ "/api/v1/tasks/" (id) "/revise" } data-then="/tasks/{id}" data-fields=(seen(card)) {
                 label { "What should change?" textarea name="text" rows="4" required[card.source.conflicts.is_empty()] {} }
                 @if card.source.work.is_some() {
                     label.tick { input type="checkbox" name="update" checked[!card.source.conflicts.is_empty()]; "Merge trunk in first, and resolve any conflicts" }
@@ -118,20 +120,22 @@ pub fn revise_form(card: &Card) -> Markup {
     }
 }
 
+fn seen(card: &Card) -> Value {
+    json!({"seen": card.seen()})
+}
+
 fn actions(call: &Call, card: &Card) -> Markup {
     let (id, state) = (&card.source.id, card.state);
     let (route, may_edit) =
         (|verb: &str| format!("/api/v1/tasks/{id}/{verb}"), call.may_act() && card.source.task.is_ok());
-    let question =
-        card.last_ended().and_then(|(_, end)| end.question.as_ref()).filter(|_| state == State::Asking);
     let is_early = state == State::Waiting && card.want.as_ref().is_some_and(|want| want.delay.is_some());
     html! {
-        @if let Some(question) = question {
+        @if let Some(question) = card.open_question() {
             section.card.attention {
-                h2 { "The agent asks" }
-                (markdown::render(question))
+                h2 { "The agent asks " span.muted { "Question " (question.number) } }
+                (markdown::render(question.text))
                 @if may_edit {
-                    form.fields method="post" data-post=(route("answer")) {
+                    form.fields method="post" data-post=(route("answer")) data-fields=(seen(card)) data-pinned {
                         label { "Your answer" textarea name="text" rows="3" required {} }
                         p.actions { button.primary { "Answer" } }
                         (parts::verdict())
@@ -144,9 +148,9 @@ fn actions(call: &Call, card: &Card) -> Markup {
                 a.button.primary[state == State::Review] href={ "/review?task=" (id) } { @if state == State::Done { "See the work" } @else { "Review" } }
             }
             @if may_edit && (matches!(state, State::Failed | State::Cancelled | State::Review) || is_early) {
-                (parts::button(if is_early { "Run now" } else { "Retry" }, &route("retry")))
+                (parts::button_with(if is_early { "Run now" } else { "Retry" }, &route("retry"), &seen(card)))
             }
-            @if may_edit && !matches!(state, State::Cancelled | State::Done | State::Merged) { (parts::button("Cancel the task", &route("cancel"))) }
+            @if may_edit && !matches!(state, State::Cancelled | State::Done | State::Merged) { (parts::button_with("Cancel the task", &route("cancel"), &seen(card))) }
         }
         @if may_edit { (revise_form(card)) }
     }
