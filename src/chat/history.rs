@@ -55,7 +55,7 @@ impl History {
     pub fn proposal(&self) -> Option<(String, &Reply)> {
         match self.0.last()? {
             Entry::Replied(reply) if reply.blocks().next().is_some() => {
-                Some((text::digest([&self.0.len().to_string(), &reply.text])[..32].into(), reply))
+                Some((proposal_id(self.0.len() - 1, reply), reply))
             }
             _ => None,
         }
@@ -110,7 +110,7 @@ impl History {
         })
     }
 
-    /// Of the latest blocks, byte for byte.
+    /// Of [`Self::plan_blocks`], byte for byte.
     pub fn as_plan(&self, config: &Config, target: &Name, title: &str) -> Result<Request> {
         if !config.targets.contains_key(target) {
             let known = config.targets.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
@@ -118,7 +118,8 @@ impl History {
         }
         let title = text::line(title.trim());
         ensure!(!title.is_empty(), "the title is empty; say what the plan does, in a line");
-        let reply = self.last_blocks().context("no reply has any blocks yet")?;
+        let (_, reply) =
+            self.plan_blocks().context("no reply has blocks that were accepted or await an answer")?;
         let steps: Vec<Block> = reply.blocks().cloned().collect();
         let fenced = steps.iter().map(|block| {
             let fence = text::fence_for(&block.code);
@@ -140,10 +141,18 @@ impl History {
         Ok(Request::Plan { title, content })
     }
 
-    pub fn last_blocks(&self) -> Option<&Reply> {
-        self.0.iter().rev().find_map(|entry| match entry {
-            Entry::Replied(reply) if reply.blocks().next().is_some() => Some(reply),
-            _ => None,
+    /// The latest reply whose blocks were accepted or await an answer, with an id as a proposal's.
+    ///
+    /// Blocks that were rejected or talked past are never made a plan.
+    pub fn plan_blocks(&self) -> Option<(String, &Reply)> {
+        self.0.iter().enumerate().rev().find_map(|(number, entry)| {
+            let Entry::Replied(reply) = entry else { return None };
+            let is_wanted = matches!(self.0.get(number + 1), None | Some(Entry::Accepted { .. }));
+            (is_wanted && reply.blocks().next().is_some()).then(|| (proposal_id(number, reply), reply))
         })
     }
+}
+
+fn proposal_id(number: usize, reply: &Reply) -> String {
+    text::digest([&(number + 1).to_string(), &reply.text])[..32].into()
 }

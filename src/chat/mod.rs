@@ -5,6 +5,7 @@
 mod history;
 mod output;
 mod provider;
+mod recovery;
 mod reply;
 mod sandbox;
 
@@ -16,6 +17,8 @@ pub use history::{Entry, History};
 use output::{Output, Screen};
 use parking_lot::Mutex;
 pub use provider::{Choice, Model};
+pub use recovery::recover_all;
+use recovery::{ModelCall, OpenTurn};
 pub use reply::{Part, Reply};
 use tokio_util::sync::CancellationToken;
 
@@ -23,13 +26,14 @@ use crate::board::{Control, Trunk};
 use crate::broker::{Cutoff, Meter, Models, Notes};
 use crate::clock;
 use crate::documents::names::{Name, Sha, TaskId};
+use crate::documents::prices::{Price, Tokens};
 use crate::gate::Approved;
 use crate::pipe::message::Block;
 use crate::problem::{one_line, problem, refuse};
 use crate::sandbox::Blueprint;
 use crate::store::Home;
 use crate::store::log::{Kind, Log};
-use crate::store::meter::{Account, Allowance, Spend, Spent};
+use crate::store::meter::{Account, Allowance, Spend, Spent, Usage};
 use crate::store::secrets::Secrets;
 
 /// The spend meter has each session as a task of this pattern, done by the agent `chat`.
@@ -75,6 +79,8 @@ pub fn account(session: &Name) -> TaskId {
 
 impl Chat {
     pub fn open(control: &Control, trunk: &Trunk, secrets: &Secrets, session: &Name) -> Result<Self> {
+        let lock = control.home.lock_chat(session)?;
+        recovery::recover(&control.home, session)?;
         Ok(Self {
             session: session.clone(),
             home: control.home.clone(),
@@ -84,7 +90,7 @@ impl Chat {
             spend: control.spend.clone(),
             secrets: secrets.clone(),
             accepted: Vec::new(),
-            _lock: control.home.lock_chat(session)?,
+            _lock: lock,
         })
     }
 
@@ -111,9 +117,12 @@ impl Chat {
                 self.accepted = proposal(id)?.1.blocks().cloned().collect();
                 Entry::Accepted { by }
             }
-            Move::Retry if history.awaits_model() => return Ok(()),
+            Move::Retry if history.awaits_model() => {
+                return OpenTurn::default().save(&self.home, &self.session);
+            }
             Move::Retry => refuse!("the model has answered everything", "say something more"),
         };
+        OpenTurn::default().save(&self.home, &self.session)?;
         self.record(&entry)
     }
 
@@ -139,6 +148,7 @@ impl Chat {
                 &reply.map_or_else(|error| Entry::Trouble { text: one_line(&error) }, Entry::Replied),
             )?;
         }
+        OpenTurn::close(&self.home, &self.session)?;
         let home = self.home.clone();
         drop(self);
         home.ring()
@@ -173,6 +183,18 @@ impl Chat {
         };
         let mut allowance = Allowance::new(config, config.chat.budget, None, began);
         allowance.task = allowance.task.into_iter().chain(allowance.run.take()).min();
+        let tokens = Tokens {
+            input: body.to_string().len() as u64 / 4,
+            output: provider::LONGEST_REPLY,
+            ..Tokens::default()
+        };
+        let assumed_usd = config.price(&model.provider, &model.name).unwrap_or(Price::ASSUMED).of(tokens);
+        let call = ModelCall {
+            account: account.clone(),
+            line: Spend::line(now, &model.name),
+            guess: Usage { requests: 1, unreported: 1, assumed_usd, ..Usage::default() },
+        };
+        OpenTurn { call: Some(call) }.save(&self.home, &self.session)?;
         let meter = Meter::new(account, allowance, self.spend.clone(), self.home.clone());
         let key = model.provider.key.as_ref().map(|key| self.secrets.require(key)).transpose()?;
         let models =

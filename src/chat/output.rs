@@ -1,10 +1,11 @@
 //! Where the output of accepted blocks goes: to a log, to the screen, and in part to the model.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
-use crate::store::log::{Kind, Log};
+use crate::store::log::{Kind, Log, Reader};
 use crate::text;
 
 /// Of a long output the model gets this much of the start, and as much of the end.
@@ -42,6 +43,18 @@ impl Output {
     pub fn excerpt(self) -> String {
         self.excerpt.into_inner().finish()
     }
+}
+
+/// What the model would have been told of the output in this log.
+pub fn excerpt_of(log: PathBuf) -> anyhow::Result<String> {
+    let mut excerpt = Excerpt::default();
+    let mut reader = Reader::new(log);
+    while let Some(entry) = reader.next()? {
+        if entry.kind != Kind::Thought {
+            excerpt.push(&entry.text);
+        }
+    }
+    Ok(excerpt.finish())
 }
 
 impl Excerpt {

@@ -75,6 +75,10 @@ impl Choice {
 }
 
 impl Model {
+    pub fn describe(&self) -> String {
+        format!("{} from {}", self.name, self.provider.name)
+    }
+
     /// The route, the headers and the body.
     pub(super) fn request(&self, system: &str, messages: &[Message]) -> (String, HeaderMap, Value) {
         let mut headers =

@@ -7,12 +7,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::Chat;
 use super::output::Output;
-use crate::pipe::message::{Checkout, Exit, Launch, Shortage};
+use crate::pipe::message::{Channel, Checkout, Exit, Launch, Shortage};
 use crate::pipe::{REPO_DIR, USER_HOME};
 use crate::sandbox::{Engine, Guest, Workspace};
 use crate::store::log::{Kind, Lines};
 
 const SCRIPT: &str = "/tmp/agentlab-block";
+/// The commit of trunk that the sandbox's copy was made from. A block may move the copy's own branches.
+const COPIED: &str = "refs/agentlab/copied";
+const MAX_OWN_OUTPUT: usize = 64 << 10;
+const OWN_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Chat {
     /// In order, as far as the first that fails. Returns whether none did.
@@ -65,25 +69,95 @@ impl Chat {
         let workspace = self.workspace().await?;
         workspace.ensure(&self.blueprint, &|line| output.write(Kind::Thought, line)).await?;
         let (guest, _) = tokio::time::timeout(Duration::from_secs(120), workspace.connect(false)).await??;
-        if !workspace.passes(&format!("git -C {REPO_DIR} rev-parse --verify --quiet HEAD")).await? {
-            let (trunk_name, head) = self.trunk.clone();
-            let checkout = Checkout {
-                run: self.session.to_string(),
-                agent: "chat".into(),
-                branch: "agent/chat".into(),
-                trunk: head.to_string(),
-                start: head.to_string(),
-                trunk_name,
-                is_scratch: false,
-                author: None,
-            };
-            guest.check_out(&self.blueprint.repo, checkout).await?;
+        let (trunk_name, head) = &self.trunk;
+        let resolve = format!("git -C {REPO_DIR} rev-parse --verify --quiet");
+        let copied = format!("{resolve} {COPIED} || {resolve} \"refs/heads/$0\"");
+        match workspace.ask(&["sh", "-c", &copied, trunk_name]).await? {
+            Some(copied) if copied.trim() == head.to_string() => {}
+            Some(copied) => self.refresh(&guest, copied.trim(), output).await?,
+            None => {
+                if let Some(kept) = self.copy_trunk(&guest).await? {
+                    output.write(
+                        Kind::Note,
+                        &format!("the repo is copied afresh; what was there is in {kept}"),
+                    );
+                }
+            }
         }
         Ok(guest)
+    }
+
+    /// Returns the folder to which the earlier copy was moved, if there was one.
+    async fn copy_trunk(&self, guest: &Guest) -> Result<Option<String>> {
+        let (trunk_name, head) = self.trunk.clone();
+        let checkout = Checkout {
+            run: self.session.to_string(),
+            agent: "chat".into(),
+            branch: "agent/chat".into(),
+            trunk: head.to_string(),
+            start: head.to_string(),
+            trunk_name,
+            is_scratch: false,
+            author: None,
+        };
+        let kept = guest.check_out(&self.blueprint.repo, checkout).await?;
+        run_own(guest, &format!("git update-ref {COPIED} {head}"), &[]).await?;
+        Ok(kept)
+    }
+
+    /// Replaces the copy of the commit `copied` with one of trunk's head, and keeps what the blocks have made.
+    async fn refresh(&self, guest: &Guest, copied: &str, output: &Output) -> Result<()> {
+        let (trunk_name, head) = &self.trunk;
+        // A checkout empties /tmp, where an earlier block may have left something for this one.
+        run_own(guest, "mkdir -p ~/.tmp-kept && cp -a /tmp/. ~/.tmp-kept", &[]).await?;
+        let kept = self.copy_trunk(guest).await?;
+        run_own(guest, "cp -RP ~/.tmp-kept/. /tmp && rm -rf ~/.tmp-kept", &[]).await?;
+        output.write(
+            Kind::Note,
+            &format!("the copy of the repo now has {trunk_name} as it is at {}", head.short()),
+        );
+        let Some(kept) = kept else { return Ok(()) };
+        match run_own(guest, include_str!("refresh.sh"), &[&kept, copied]).await? {
+            Some(left) => {
+                for path in left.lines() {
+                    output.write(
+                        Kind::Note,
+                        &format!("{trunk_name} has changed this too, so the chat's version is {path}"),
+                    );
+                }
+            }
+            None => output.write(
+                Kind::Error,
+                &format!("the chat's own files could not all be brought over from {kept}"),
+            ),
+        }
+        Ok(())
     }
 
     /// No agent's name has a dot, and the sweep spares those that do.
     async fn workspace(&self) -> Result<Workspace> {
         Ok(Workspace::new(&Engine::connect(&self.home.repo_id).await?, &format!("chat.{}", self.session), 0))
     }
+}
+
+/// Runs a script of agentlab's own in the copy of the repo. Returns what it printed, or `None` if it failed.
+async fn run_own(guest: &Guest, script: &str, arguments: &[&str]) -> Result<Option<String>> {
+    const PATH: &str = "/dev/shm/agentlab-script";
+    let launch = Launch {
+        argv: ["sh", PATH].iter().chain(arguments).map(ToString::to_string).collect(),
+        env: [("HOME".into(), USER_HOME.into())].into(),
+        files: [(PATH.into(), (&script.to_owned()).into())].into(),
+        ..Launch::default()
+    };
+    let mut printed = Vec::new();
+    let hear = |channel, chunk: &[u8]| {
+        if matches!(channel, Channel::Stdout) && printed.len() < MAX_OWN_OUTPUT {
+            printed.extend_from_slice(chunk);
+        }
+    };
+    let (exit, _) = guest.spawn(launch, hear, tokio::time::sleep(OWN_TIMEOUT)).await?;
+    if !matches!(exit, Exit::Code(0)) {
+        return Ok(None);
+    }
+    Ok(Some(String::from_utf8_lossy(&printed).into_owned()))
 }

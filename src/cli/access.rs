@@ -9,7 +9,7 @@ use crate::clock;
 use crate::documents::layout::SIGNERS;
 use crate::documents::names::Name;
 use crate::problem::refuse;
-use crate::store::access::{Pass, Role};
+use crate::store::access::{Pass, Passkey, Role};
 
 /// List who may use the console and the API, make a token, or shut somebody out
 #[derive(clap::Args)]
@@ -41,6 +41,8 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (signers, database) = (control.trunk()?.approved.signers.clone(), control.home.create_database()?);
     let passkeys = database.passkeys()?;
     let passkeys_of = |name: Name| passkeys.iter().filter(move |passkey| passkey.member == name);
+    let mut removed = database.removed_passkeys()?;
+    removed.retain(|passkey| signers.lists(&passkey.key));
     match args.action {
         Action::List { json: true } => {
             let members = database.members()?.into_iter().map(|member| {
@@ -52,7 +54,10 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
                     "has_password": member.password.is_some(), "passkeys": passkeys.collect::<Vec<_>>(),
                 })
             });
-            json::print(&json!({"version": json::VERSION, "members": members.collect::<Vec<_>>()}));
+            let removed: Vec<String> = removed.iter().map(Passkey::signer_line).collect();
+            json::print(
+                &json!({"version": json::VERSION, "members": members.collect::<Vec<_>>(), "removed_passkeys": removed}),
+            );
         }
         Action::List { .. } => {
             let members = database.members()?;
@@ -79,6 +84,10 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
                     );
                 }
             }
+            for passkey in &removed {
+                say!("A removed passkey can still sign, until this line is out of {SIGNERS}:");
+                say!("  {}", passkey.signer_line());
+            }
         }
         Action::Token { name, role } => {
             let role = database.admit(&name, (role, Role::Viewer), true)?;
@@ -94,7 +103,8 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             }
             control.home.ring()?;
             say!("{name} has no access now.");
-            if passkeys_of(name).any(|passkey| signers.lists(&passkey.key)) {
+            let has_removed = removed.iter().any(|passkey| passkey.member == name);
+            if has_removed || passkeys_of(name).any(|passkey| signers.lists(&passkey.key)) {
                 say!("Their passkey can still sign: take its line out of {SIGNERS}, and approve that.");
             }
         }

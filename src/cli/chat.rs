@@ -54,6 +54,7 @@ struct Talk<'a> {
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let ((control, board), secrets, session) = (place.board()?, Secrets::load(&args.env_file)?, args.session);
     secrets.refresh(&control.home)?;
+    chat::recover_all(&control.home, &control.home.create_database()?)?;
     if args.list {
         for (name, at) in control.home.create_database()?.chats()? {
             let cost = control.usage_of(&chat::account(&name)).describe();
@@ -120,6 +121,10 @@ impl Talk<'_> {
                 let (target, title) =
                     rest.trim().split_once(' ').context("write it as /plan TARGET TITLE")?;
                 let target = target.parse().map_err(anyhow::Error::msg)?;
+                if let Some((_, reply)) = history.plan_blocks() {
+                    say!("\nThe plan's blocks:");
+                    reply.blocks().for_each(|block| quote(&block.code));
+                }
                 return edit::submit_with(self.place, |board| {
                     history.as_plan(&board.trunk.approved.config, &target, title)
                 })

@@ -1,13 +1,14 @@
-//! The person's signing key. agentlab reads only its public half; git and ssh-keygen do the signing.
+//! The person's signing key. agentlab uses only its public half; git and ssh-keygen do the signing.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ssh_key::{PrivateKey, PublicKey};
+use ssh_key::{Algorithm, PrivateKey, PublicKey};
 
 use crate::documents::layout::SIGNERS;
 use crate::gate::Chain;
-use crate::gate::signers::fingerprint;
+use crate::gate::signers::{Signers, fingerprint};
 use crate::problem::{problem, refuse};
 use crate::repo::Repo;
 
@@ -72,6 +73,35 @@ pub fn public(key: &str) -> Result<PublicKey> {
         .ok_or_else(|| {
             problem(format!("{key} is not an SSH key"), "name a key that ssh-keygen made, or its .pub file")
         })
+}
+
+/// The files here from which any program of this user could sign an approval, with no person present.
+pub fn unprotected(repo: &Repo, signers: &Signers) -> BTreeSet<PathBuf> {
+    let named = configured(repo).map(|key| PathBuf::from(key.strip_suffix(".pub").unwrap_or(&key)));
+    let in_ssh_folder = dirs::home_dir().and_then(|home| std::fs::read_dir(home.join(".ssh")).ok());
+    let in_ssh_folder = in_ssh_folder.into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_listed = |path: &Path| public(&path.display().to_string()).is_ok_and(|key| signers.lists(&key));
+    named
+        .into_iter()
+        .chain(in_ssh_folder)
+        .filter(|path| path.is_file() && is_bare_secret(path) && is_listed(path))
+        .collect()
+}
+
+/// Whether the file is a private key that needs neither a passphrase nor a security key.
+fn is_bare_secret(path: &Path) -> bool {
+    let Ok(text) = std::fs::read_to_string(path) else { return false };
+    match PrivateKey::from_openssh(&text) {
+        Ok(key) => {
+            let is_on_a_device =
+                matches!(key.algorithm(), Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256);
+            !key.is_encrypted() && !is_on_a_device
+        }
+        // The older PEM formats say in their header whether they are encrypted.
+        Err(_) => {
+            text.contains("PRIVATE KEY-----") && !text.contains("ENCRYPTED") && !text.contains("OPENSSH")
+        }
+    }
 }
 
 /// Where a key is looked for, and first of all where one is made.

@@ -52,6 +52,7 @@ impl Edges {
     ) -> Result<Option<Timestamp>> {
         let (database, repo) =
             (control.database.as_ref().context("the daemon has no database")?, &control.repo);
+        crate::chat::recover_all(&control.home, database)?;
         self.site.show(control, board);
         let mut times = Vec::new();
         // In mid-exchange, trunk is about to be something else.

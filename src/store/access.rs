@@ -3,6 +3,7 @@
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use rusqlite::{OptionalExtension, Row, params};
+use serde::{Deserialize, Serialize};
 use ssh_key::PublicKey;
 
 use super::Database;
@@ -11,6 +12,8 @@ use crate::documents::names::Name;
 use crate::documents::values::keywords;
 use crate::problem::refuse;
 use crate::text;
+
+const REMOVED: &str = "removed passkey";
 
 #[derive(Clone)]
 pub struct Member {
@@ -22,10 +25,12 @@ pub struct Member {
     pub password: Option<String>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Passkey {
     /// The authenticator's own, in base64url.
     pub id: String,
     pub member: Name,
+    #[serde(with = "openssh")]
     pub key: PublicKey,
     pub added_at: Timestamp,
 }
@@ -85,7 +90,9 @@ impl Database {
     pub fn expel(&self, name: &str) -> Result<bool> {
         self.atomically(|| {
             self.void_passes(name)?;
-            self.0.execute("DELETE FROM passkeys WHERE member = ?", [name])?;
+            for passkey in self.passkeys()?.iter().filter(|passkey| *passkey.member == *name) {
+                self.retire_passkey(passkey)?;
+            }
             Ok(self.0.execute("DELETE FROM members WHERE name = ?", [name])? == 1)
         })
     }
@@ -139,11 +146,32 @@ impl Database {
         let values = params![id, &**member, key.to_openssh()?, added_at.as_second()];
         let added = self.0.execute("INSERT OR IGNORE INTO passkeys VALUES (?, ?, ?, ?)", values)?;
         anyhow::ensure!(added == 1, "that passkey has been added already");
-        Ok(())
+        self.forget(REMOVED, &key.to_openssh()?)
     }
 
-    pub fn remove_passkey(&self, id: &str, name: &str) -> Result<bool> {
-        Ok(self.0.execute("DELETE FROM passkeys WHERE id = ? AND member = ?", [id, name])? == 1)
+    /// Any of the member's sessions may be on the passkey's device, so it ends all but `own_session`.
+    ///
+    /// `false`: the member has no such passkey.
+    pub fn remove_passkey(&self, id: &str, name: &str, own_session: &str) -> Result<bool> {
+        self.atomically(|| {
+            let passkeys = self.passkeys()?;
+            let found = passkeys.iter().find(|passkey| passkey.id == id && *passkey.member == *name);
+            let Some(passkey) = found else { return Ok(false) };
+            self.retire_passkey(passkey)?;
+            let others = "DELETE FROM passes WHERE member = ? AND digest != ?";
+            self.0.execute(others, [name, &text::digest([own_session])])?;
+            Ok(true)
+        })
+    }
+
+    /// These sign nobody in, but each can sign an approval for as long as `allowed_signers` lists it.
+    pub fn removed_passkeys(&self) -> Result<Vec<Passkey>> {
+        Ok(self.notes(REMOVED)?.into_values().collect())
+    }
+
+    fn retire_passkey(&self, passkey: &Passkey) -> Result<()> {
+        self.0.execute("DELETE FROM passkeys WHERE id = ?", [&passkey.id])?;
+        self.note(REMOVED, &passkey.key.to_openssh()?, passkey)
     }
 
     /// Where the daemon last listened.
@@ -163,4 +191,18 @@ fn member(row: &Row<'_>) -> rusqlite::Result<Member> {
         is_program: row.get(2)?,
         password: row.get(3)?,
     })
+}
+
+/// Stores a key as its line in OpenSSH's format.
+mod openssh {
+    use serde::{Deserialize, Deserializer, Serializer, de, ser};
+    use ssh_key::PublicKey;
+
+    pub fn serialize<S: Serializer>(key: &PublicKey, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&key.to_openssh().map_err(ser::Error::custom)?)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PublicKey, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
 }

@@ -186,10 +186,13 @@ pub fn add_passkey(call: &Call, Credential { id, public_key }: Credential) -> Do
 }
 
 pub fn remove_passkey(call: &Call, Credential { id, .. }: Credential) -> Done {
-    match call.database()?.remove_passkey(&id, just_arrived(call)?)? {
-        true => Ok(Json(Nothing {})),
-        false => Err(Refused::new(404, "you have no such passkey", "load the page again")),
+    let own_session = call.pass.as_ref().map_or("", |(_, secret)| secret);
+    if !call.database()?.remove_passkey(&id, just_arrived(call)?, own_session)? {
+        return Err(Refused::new(404, "you have no such passkey", "load the page again"));
     }
+    // The pages of the sessions that have ended learn of it at the next change.
+    call.control.home.ring()?;
+    Ok(Json(Nothing {}))
 }
 
 impl Door {

@@ -116,6 +116,14 @@ pub fn relay(call: &Call, Signed { intent, at, assertion }: Signed) -> Outcome<J
             "your account page says how to enrol one",
         )
     })?;
+    let removed = call.database()?.removed_passkeys()?;
+    if removed.iter().any(|passkey| passkey.key.key_data() == signer.key.key_data()) {
+        return Err(Refused::new(
+            403,
+            "that passkey has been removed, so nothing was approved",
+            format!("use another, and take its line out of {SIGNERS}"),
+        ));
+    }
     assertion.verify(&signer.key, &challenge, call.config().console.url.as_ref()).map_err(|cause| {
         Refused::new(403, format!("this would not be an approval: {cause}"), "sign again")
     })?;

@@ -27,6 +27,9 @@ pub struct Turn {
     text: String,
     /// To accept or reject: the id of the proposal that was read.
     proposal: Option<String>,
+    /// The model as the page named it. If the session has another by now, and none is chosen, this is refused.
+    #[schemars(skip)]
+    shown_model: Option<String>,
     #[serde(flatten)]
     choice: Choice,
 }
@@ -37,6 +40,8 @@ pub struct Filing {
     title: String,
     /// For a plan.
     target: Option<Name>,
+    /// For a plan: the session's `plan_blocks` as it was read. If other blocks are the latest now, this is refused.
+    blocks: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -57,6 +62,8 @@ pub struct Transcript {
     is_busy: bool,
     /// The id of the last entry, if that awaits a yes or a no.
     proposal: Option<String>,
+    /// The id of the blocks that `plan` would commit: the latest that were accepted or await an answer.
+    plan_blocks: Option<String>,
     /// Numbered from 0.
     entries: Vec<Entry>,
 }
@@ -72,7 +79,12 @@ pub fn list(call: &Call, _: Nothing) -> Outcome<Json<Sessions>> {
 pub fn show(call: &Call, Session { session }: Session) -> Outcome<Json<Transcript>> {
     let (is_busy, history) =
         (call.control.home.chat_is_busy(&session), History::of(&call.control.home, &session)?);
-    Ok(Json(Transcript { is_busy, proposal: history.proposal().map(|(id, _)| id), entries: history.0 }))
+    Ok(Json(Transcript {
+        is_busy,
+        proposal: history.proposal().map(|(id, _)| id),
+        plan_blocks: history.plan_blocks().map(|(id, _)| id),
+        entries: history.0,
+    }))
 }
 
 pub fn say(call: &Call, turn: Turn) -> Done {
@@ -108,14 +120,18 @@ pub fn task(call: &Call, Filing { session, title, .. }: Filing) -> Outcome<Json<
     api::relay(call, History::of(&call.control.home, &session)?.as_task(&title)?, None)
 }
 
-pub fn plan(call: &Call, Filing { session, title, target }: Filing) -> Outcome<Json<Committed>> {
+pub fn plan(call: &Call, Filing { session, title, target, blocks }: Filing) -> Outcome<Json<Committed>> {
     let target =
         target.ok_or_else(|| Refused::new(400, "a plan needs a `target`", "name one of the config's"))?;
-    api::relay(
-        call,
-        History::of(&call.control.home, &session)?.as_plan(call.config(), &target, &title)?,
-        None,
-    )
+    let history = History::of(&call.control.home, &session)?;
+    if blocks.is_some() && blocks != history.plan_blocks().map(|(id, _)| id) {
+        return Err(Refused::new(
+            409,
+            "other blocks are the latest now, so nothing was committed",
+            "read them first",
+        ));
+    }
+    api::relay(call, history.as_plan(call.config(), &target, &title)?, None)
 }
 
 pub fn delete(call: &Call, Session { session }: Session) -> Done {
@@ -135,6 +151,14 @@ impl Turn {
             self.choice.model(&call.control.home, &self.session, call.config(), &call.site.secrets)?,
             open(call, &self.session)?,
         );
+        let is_as_shown = self.shown_model.as_ref().is_none_or(|shown| *shown == model.describe());
+        if self.choice == Choice::default() && !is_as_shown {
+            return Err(Refused::new(
+                409,
+                format!("this chat's model is now {}, so nothing was sent or run", model.describe()),
+                "choose another, or press it again",
+            ));
+        }
         chat.make(wanted, call.name())?;
         let (stop, session) = (CancellationToken::new(), self.session.clone());
         call.site.turns.lock().insert(session.clone(), stop.clone());

@@ -141,6 +141,12 @@ fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<(
         Ok(format!("{key} signs, and is an allowed signer"))
     });
     report.add("signing", grade, signs);
+    for path in keys::unprotected(repo, &trunk.approved.signers) {
+        let path = path.display();
+        let fact = format!("{path} has no passphrase, so any program that runs as you can approve");
+        let fix = format!("run `ssh-keygen -p -f {path}`, or approve with a security key");
+        report.add("key protection", Grade::Warn, Err(problem(fact, fix)));
+    }
 
     let mut readings = Vec::new();
     for agent in trunk.approved.config.agents.keys() {

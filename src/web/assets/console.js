@@ -6,6 +6,11 @@
 
 const MOST_LOG_LINES = 2000;
 const FOLDED_LINES = 12;
+/** For this long a button that has just appeared or moved takes no press, which was meant for what was there. */
+const SETTLE_MS = 800;
+
+/** The server has answered, and said no. */
+class Refusal extends Error {}
 
 /** @param {string} route @param {RequestInit} request @returns {Promise<Fields>} */
 async function call(route, request) {
@@ -13,7 +18,7 @@ async function call(route, request) {
     throw new Error("the daemon does not answer; what you typed is still here");
   });
   const answer = await response.json().catch(() => ({ error: `the server answers ${response.status}` }));
-  if (!response.ok) throw new Error([answer.error, answer.hint].filter(Boolean).join("; "));
+  if (!response.ok) throw new Refusal([answer.error, answer.hint].filter(Boolean).join("; "));
   return answer;
 }
 
@@ -108,8 +113,9 @@ const controls = (within) => within.querySelectorAll("input[name], textarea[name
 /** @param {HTMLFormElement} form */
 function fieldsOf(form) {
   /** @type {Fields} */
-  const fields = JSON.parse(form.dataset.fields ?? "{}");
-  for (const { name, value, type, checked, dataset } of controls(form)) {
+  const fields = JSON.parse(form.dataset.typedFor ?? form.dataset.fields ?? "{}");
+  const choices = "withChoice" in form.dataset ? document.querySelectorAll("[data-choice]") : [];
+  for (const { name, value, type, checked, dataset } of [form, ...choices].flatMap((part) => [...controls(part)])) {
     if (type === "checkbox") fields[name] = checked;
     else if (dataset.kind === "list") fields[name] = value.split(/[,\s]+/).filter(Boolean);
     else if (value) fields[name] = value;
@@ -123,28 +129,38 @@ function setBusy(form, isBusy) {
   for (const control of controls(form)) control.readOnly = isBusy;
 }
 
+/** The forms that await the server's answer. Their regions are not replaced until it has come. */
+const sending = new Set();
+
 /** @param {HTMLFormElement} form @param {string} route */
 async function submit(form, route) {
   const verdict = form.querySelector("output");
   if (!verdict || form.ariaBusy) return;
   setBusy(form, true);
+  sending.add(form);
   verdict.className = verdict.textContent = "";
   try {
     const answer = await flows[form.dataset.flow ?? "plain"](form, route, fieldsOf(form));
     const next = form.dataset.then?.replace("{id}", String(answer.id));
     form.reset();
+    delete form.dataset.typedFor;
     if (answer.committed === false) {
-      verdict.textContent = "Trunk cannot be moved just now. The daemon keeps this, and its log says why.";
+      const cause = answer.cause ?? "It waits for the remote.";
+      verdict.textContent = `This is not committed yet. The daemon keeps it, so do not send it again. ${cause}`;
     } else if (next === "") location.reload();
     else if (next) location.assign(next);
-    else {
-      verdict.textContent = form.dataset.done ?? "";
-      await refresh();
-    }
+    else verdict.textContent = form.dataset.done ?? "";
   } catch (error) {
     verdict.className = "error";
     verdict.textContent = (error instanceof Error ? error.message : String(error)).replaceAll("`", "");
+    if (error instanceof Refusal) {
+      // The refusal has said what is there now, so the next press is for that.
+      form.dataset.refused = form.dataset.typedFor ?? form.dataset.fields ?? "";
+      delete form.dataset.typedFor;
+    }
   }
+  sending.delete(form);
+  if (sent.size > 0) await refresh();
   setBusy(form, false);
 }
 
@@ -152,7 +168,7 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form instanceof HTMLFormElement && form.dataset.post) {
     event.preventDefault();
-    submit(form, form.dataset.post);
+    if (!event.submitter?.ariaDisabled) submit(form, form.dataset.post);
   }
 });
 
@@ -214,23 +230,124 @@ const sent = new Map([...document.querySelectorAll(".live")].map((region) => [re
 let isRefreshing = false;
 let isBehind = false;
 
+/** @param {ParentNode} within @returns {NodeListOf<HTMLFormElement>} */
+const forms = (within) => within.querySelectorAll("form[data-post]");
+
+/** @param {HTMLFormElement} form */
+const typedIn = (form) =>
+  [...controls(form)].filter(({ type, value, defaultValue }) => /^text/.test(type) && value !== defaultValue);
+
+/**
+ * Forms that left the page with something typed in them, by route, each with the notice that shows that text.
+ * @type {Map<string | undefined, {form: HTMLFormElement, notice: HTMLElement}>}
+ */
+const unsent = new Map();
+
+/** Moves all that a person has entered in a form to its successor. @param {HTMLFormElement} old @param {HTMLFormElement} fresh */
+function carryOver(old, fresh) {
+  const typed = typedIn(old);
+  for (const control of controls(old)) {
+    const twin = [...controls(fresh)].find(({ name }) => name === control.name);
+    if (!twin) continue;
+    if (control.type === "checkbox" && control.checked !== control.defaultChecked) twin.checked = control.checked;
+    if (typed.includes(control) || control instanceof HTMLSelectElement) twin.value = control.value;
+  }
+  const verdict = old.querySelector("output");
+  if (verdict) fresh.querySelector("output")?.replaceWith(verdict);
+  if (typed.length === 0) return;
+  fresh.closest("details")?.setAttribute("open", "");
+  const typedFor = old.dataset.typedFor ?? old.dataset.fields;
+  if ("pinned" in fresh.dataset && typedFor !== fresh.dataset.fields && typedFor !== old.dataset.refused) {
+    fresh.dataset.typedFor = typedFor;
+    if (verdict) verdict.textContent = "You began to type this before what is above had appeared.";
+  }
+}
+
+/** Shows what was typed in a form that has left the page, and why it was refused. @param {HTMLFormElement} form */
+function keepUnsent(form) {
+  const typed = typedIn(form);
+  const refusal = form.querySelector("output.error")?.textContent;
+  if (typed.length === 0 && !refusal) return;
+  const notice = element("div", "", "notice");
+  notice.role = "alert";
+  const dismiss = element("button", "Dismiss");
+  dismiss.addEventListener("click", () => {
+    notice.remove();
+    if (unsent.get(form.dataset.post)?.form === form) unsent.delete(form.dataset.post);
+  });
+  notice.append(element("p", refusal || "The page has moved on, and this was not sent."), dismiss);
+  for (const { value } of typed) {
+    notice.append(Object.assign(document.createElement("textarea"), { value, readOnly: true, ariaLabel: "Not sent" }));
+  }
+  document.getElementById("unsent")?.append(notice);
+  delete form.dataset.refused;
+  if (typed.length > 0) unsent.set(form.dataset.post, { form, notice });
+}
+
+/** @param {Element} region @param {Element} fresh */
+function keepDrafts(region, fresh) {
+  const successors = [...forms(fresh)];
+  for (const form of successors) {
+    const earlier = unsent.get(form.dataset.post);
+    if (!earlier) continue;
+    carryOver(earlier.form, form);
+    earlier.notice.remove();
+    unsent.delete(form.dataset.post);
+  }
+  for (const old of forms(region)) {
+    const index = successors.findIndex((form) => form.dataset.post === old.dataset.post);
+    if (index < 0) keepUnsent(old);
+    else carryOver(old, successors.splice(index, 1)[0]);
+  }
+}
+
+/** @param {Element} fresh @param {Element} focused */
+function restoreFocus(fresh, focused) {
+  if (focused instanceof HTMLInputElement || focused instanceof HTMLTextAreaElement) {
+    const form = [...forms(fresh)].find(({ dataset }) => dataset.post === focused.form?.dataset.post);
+    const twin = form && [...controls(form)].find(({ name }) => name === focused.name);
+    twin?.focus({ preventScroll: true });
+    if (focused.selectionStart !== null) twin?.setSelectionRange(focused.selectionStart, focused.selectionEnd);
+    return;
+  }
+  /** @type {HTMLElement[]} */ ([...fresh.querySelectorAll("a, button, summary, select, [tabindex]")])
+    .find((twin) => twin.outerHTML === focused.outerHTML)
+    ?.focus();
+}
+
 /** @param {Element} region @param {Element} fresh */
 function replace(region, fresh) {
-  // What somebody has typed is never thrown away.
-  const typed = [...controls(region)].filter(
-    ({ type, value, defaultValue }) => /^text/.test(type) && value !== defaultValue,
-  );
-  if (typed.length > 0 || sent.get(region.id) === fresh.outerHTML) return;
+  if (sent.get(region.id) === fresh.outerHTML || [...sending].some((form) => region.contains(form))) return;
   sent.set(region.id, fresh.outerHTML);
   for (const { id } of region.querySelectorAll("details[id][open]"))
     fresh.querySelector(`#${id}`)?.setAttribute("open", "");
-  const focusable = "a, button, summary, input, textarea, select, [tabindex]";
-  const focused = region.contains(document.activeElement) ? document.activeElement?.outerHTML : undefined;
+  const focused = region.contains(document.activeElement) ? document.activeElement : null;
   region.replaceWith(fresh);
-  /** @type {HTMLElement[]} */ ([...fresh.querySelectorAll(focusable)])
-    .find((twin) => twin.outerHTML === focused)
-    ?.focus();
+  keepDrafts(region, fresh);
+  if (focused) restoreFocus(fresh, focused);
   if (fresh.hasAttribute("data-follow")) fresh.lastElementChild?.scrollIntoView({ block: "start" });
+}
+
+/** The buttons of the live regions, each with words that say what it does and where it is. */
+function placedButtons() {
+  return [...document.querySelectorAll(".live form[data-post] button")].map((button) => {
+    const { post, fields } = button.closest("form")?.dataset ?? {};
+    const { x, y } = button.getBoundingClientRect();
+    return { button, place: [post, fields, button.textContent, Math.round(x), Math.round(y)].join(" ") };
+  });
+}
+
+/** @param {ReturnType<typeof placedButtons>} before */
+function settleButtons(before) {
+  const settled = new Set(before.filter(({ button }) => !button.ariaDisabled).map(({ place }) => place));
+  const unchanged = new Map(before.map(({ button, place }) => [button, place]));
+  for (const { button, place } of placedButtons()) {
+    if (settled.has(place) || unchanged.get(button) === place) continue;
+    button.ariaDisabled = "true";
+    setTimeout(() => {
+      button.ariaDisabled = null;
+    }, SETTLE_MS);
+  }
 }
 
 async function refresh() {
@@ -242,10 +359,18 @@ async function refresh() {
     document.getElementById("signed-out")?.toggleAttribute("hidden", response.status !== 401);
     if (response.status === 401) document.getElementById("offline")?.setAttribute("hidden", "");
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const isGone = response.status === 404;
+    const buttons = placedButtons();
     for (const region of document.querySelectorAll(".live")) {
       const fresh = page.getElementById(region.id);
       if (fresh) replace(region, fresh);
+      else if (isGone) {
+        replace(region, /** @type {Element} */ (region.cloneNode()));
+        document.getElementById("gone")?.removeAttribute("hidden");
+      }
     }
+    if (response.ok) document.getElementById("gone")?.setAttribute("hidden", "");
+    settleButtons(buttons);
   } catch {
     // The stream of changes says that the daemon is gone, and asks again when it is back.
   }
@@ -289,6 +414,9 @@ function dress() {
     time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   }
 }
+
+const address = document.querySelector("[data-address]")?.getAttribute("data-address");
+if (address) history.replaceState(null, "", address + location.hash);
 
 document.addEventListener("visibilitychange", dress);
 dress();

@@ -55,6 +55,7 @@ pub fn sign_in_form(next: Option<&str>) -> Page {
 
 pub fn own(call: &Call, _: Nothing) -> Outcome<Page> {
     let (signers, passkeys) = (&call.board.trunk.approved.signers, call.database()?.passkeys()?);
+    let removed = call.database()?.removed_passkeys()?;
     let content = html! {
         div.heading {
             h1 { "Your account " span.muted { "Role: " (call.member.as_ref().map_or("", |member| member.role.word())) } }
@@ -71,7 +72,7 @@ pub fn own(call: &Call, _: Nothing) -> Outcome<Page> {
                             form.inline method="post" data-post="/account/passkeys/remove" { input type="hidden" name="id" value=(key.id); button { "Remove" } (parts::verdict()) }
                         }
                         @if signers.lists(&key.key) {
-                            p.muted { "Removing it here only stops it signing in. To stop it approving, take out its line." }
+                            p.muted { "Removing it here signs your other browsers out. To stop it approving by other ways than this console, take out its line." }
                         } @else if call.may_act() {
                             p { "To let it approve, check that you added it at that time, and run this in a clone that has your SSH key. " code { "agentlab access list" } " prints the same line." }
                             (parts::code(&format!(
@@ -80,6 +81,13 @@ pub fn own(call: &Call, _: Nothing) -> Outcome<Page> {
                                 if call.control.repo.upstream.is_some() { "git push\n" } else { "" }
                             )))
                         }
+                    }
+                }
+                @for key in removed.iter().filter(|key| *key.member == *call.name() && signers.lists(&key.key)) {
+                    div.key {
+                        p { (parts::pill("removed")) " " (passkey::relying_party(&key.key).unwrap_or_default()) " · " (parts::time(key.added_at)) }
+                        p { "It can still sign, though this console refuses it. Take this line out of " code { (SIGNERS) } ", and approve that." }
+                        (parts::code(&key.signer_line()))
                     }
                 }
             }

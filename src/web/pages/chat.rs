@@ -26,12 +26,15 @@ pub fn one(call: &Call, Which { session }: Which) -> Outcome<Page> {
         });
     let facts = [
         Some(session.to_string()),
-        model.as_ref().ok().map(|model| model.name.clone()),
+        model.as_ref().ok().map(chat::Model::describe),
         Some(call.control.usage_of(&chat::account(&session)).describe()),
     ];
     let is_running = is_busy && matches!(history.0.last(), Some(Entry::Accepted { .. }));
     let content = html! {
-        div.heading.live #about { h1 { "Chat " span.muted { (parts::facts(facts)) } } }
+        div.heading.live #about data-choice {
+            h1 { "Chat " span.muted { (parts::facts(facts)) } }
+            @if let Ok(model) = &model { input type="hidden" name="shown_model" value=(model.describe()); }
+        }
         div.columns {
             div {
                 @if let Err(error) = &model { div.notice { p { (parts::words(&crate::problem::one_line(error))) } } }
@@ -49,27 +52,27 @@ pub fn one(call: &Call, Which { session }: Which) -> Outcome<Page> {
                     @if is_busy {
                         div.actions { span.pill.running role="status" { @if is_running { "running" } @else { "thinking" } } @if call.may_act() { (parts::button("Stop", &route("stop"))) } }
                     } @else if history.awaits_model() && call.may_act() {
-                        div.actions { (parts::button("Ask the model again", &route("retry"))) }
+                        div.actions { form.inline method="post" data-post=(route("retry")) data-with-choice { button { "Ask the model again" } (parts::verdict()) } }
                     }
                 }
                 div.live #decision {
                     @if let Some((id, reply)) = history.proposal().filter(|_| !is_busy && call.may_act()) { (decision(&id, reply, &route)) }
                 }
                 @if call.may_act() {
-                    form.fields #say method="post" data-post=(route("say")) {
+                    form.fields #say method="post" data-post=(route("say")) data-with-choice {
                         label { "Your message" textarea name="text" rows="3" required placeholder="Count the lines of YAML in each folder" {} }
-                        details {
-                            summary { "Another model" }
-                            div.pair {
-                                label { "Provider" select name="provider" {
-                                    option value="" { "As it is" }
-                                    @for provider in call.config().all_providers() { option { (provider.name) } }
-                                } }
-                                label { "Model" input name="model" autocapitalize="off"; }
-                            }
-                        }
                         p.actions { button.primary { "Send" } span.muted.keys { "or Ctrl+Enter" } }
                         (parts::verdict())
+                    }
+                    details data-choice {
+                        summary { "Another model" }
+                        div.pair {
+                            label { "Provider" select name="provider" {
+                                option value="" { "As it is" }
+                                @for provider in call.config().all_providers() { option { (provider.name) } }
+                            } }
+                            label { "Model" input name="model" autocapitalize="off"; }
+                        }
                     }
                 }
             }
@@ -117,11 +120,11 @@ fn decision(id: &str, reply: &Reply, route: &dyn Fn(&str) -> String) -> Markup {
     let fields = serde_json::json!({"proposal": id});
     html! {
         div.card.attention {
-            form.fields method="post" data-post=(route("accept")) data-fields=(fields) {
+            form.fields method="post" data-post=(route("accept")) data-fields=(fields) data-with-choice {
                 p.actions { button.primary { "Run " (text::count(reply.blocks().count(), "block")) " in the sandbox" } }
                 (parts::verdict())
             }
-            form.fields method="post" data-post=(route("reject")) data-fields=(fields) {
+            form.fields method="post" data-post=(route("reject")) data-fields=(fields) data-with-choice data-pinned {
                 label { "Or say why not" input name="text"; }
                 p.actions { button { "Reject" } }
                 (parts::verdict())
@@ -143,10 +146,11 @@ fn filing(call: &Call, history: &History, route: &dyn Fn(&str) -> String) -> Mar
                     (parts::verdict())
                 }
             }
-            @if history.last_blocks().is_some() && !targets.is_empty() {
+            @if let Some((id, reply)) = history.plan_blocks() && !targets.is_empty() {
                 details #as-plan {
                     summary { "Make its latest blocks a plan" }
-                    form.fields method="post" data-post=(route("plan")) data-then="/review" {
+                    form.fields method="post" data-post=(route("plan")) data-then="/review" data-fields=(serde_json::json!({"blocks": id})) data-pinned {
+                        @for (block, number) in reply.blocks().zip(1..) { (parts::block(&format!("Step {number}"), block)) }
                         label { "The plan's title" input name="title" required; }
                         label { "Target" select name="target" { @for name in targets.keys() { option { (name) } } } }
                         p.actions { button { "Commit it, unapproved" } }

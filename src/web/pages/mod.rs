@@ -119,7 +119,7 @@ impl Page {
                                 (waiting_requests(call))
                             }
                             div.notice.bad #gone role="alert" hidden { p { "It is gone." } a.button href="/" { "To the board" } }
-                            div #unsent {}
+                            div.sticky #unsent {}
                         }
                         (content)
                     }

@@ -1,0 +1,32 @@
+#!/bin/sh
+# Runs in a new copy of trunk, and brings over what the chat's blocks changed in the old one.
+# A path that trunk has changed too stays in the old copy, and is printed.
+# Usage: refresh.sh OLD_COPY OLD_COMMIT
+set -eu
+old=$1
+base=$2
+shift 2
+
+if [ $# = 0 ]; then
+  git -C "$old" diff --name-only --no-renames -z "$base" -- >"$old/.git/changed"
+  git -C "$old" ls-files --others --directory -z >>"$old/.git/changed"
+  xargs -0 -r sh "$0" "$old" "$base" <"$old/.git/changed" >"$old/.git/left"
+  cat "$old/.git/left"
+  [ -s "$old/.git/left" ] || rm -rf "$old"
+  exit
+fi
+
+for path; do
+  path=${path%/}
+  before=$(git -C "$old" rev-parse --quiet --verify "$base:$path" || true)
+  now=$(git rev-parse --quiet --verify "HEAD:$path" || true)
+  if [ "$before" != "$now" ]; then
+    printf '%s\n' "$old/$path"
+  elif [ -e "$old/$path" ] || [ -L "$old/$path" ]; then
+    rm -rf "./$path"
+    mkdir -p "$(dirname "./$path")"
+    cp -a "$old/$path" "./$path"
+  else
+    rm -rf "./$path"
+  fi
+done
