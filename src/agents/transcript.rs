@@ -14,12 +14,25 @@ use crate::text;
 
 pub(super) const LONGEST_SUMMARY: usize = 64 << 10;
 const MOST_MODELS: usize = 20;
+/// How much of the end of plain output is read once the log is full. It is more than any secret and any summary.
+const TAIL: usize = 64 << 10;
 
 /// Reads a run's output as it comes.
 pub struct Transcript {
-    stdout: Lines,
-    stderr: Lines,
+    stdout: Stream,
+    stderr: Stream,
     reader: Reader,
+}
+
+struct Stream {
+    channel: Channel,
+    /// It holds a CLI's events, which are redacted once they are parsed.
+    has_events: bool,
+    lines: Lines,
+    /// The end of the plain output that came after the log was full. It is not yet redacted.
+    tail: Vec<u8>,
+    /// Output from before the tail has been dropped.
+    has_gap: bool,
 }
 
 /// What a run said of itself.
@@ -57,6 +70,8 @@ pub(super) struct Reader {
 
 impl Transcript {
     pub fn new(kind: Kind, log: Log) -> Self {
+        let stdout = Stream::new(Channel::Stdout, kind != Kind::Command, &log);
+        let stderr = Stream::new(Channel::Stderr, false, &log);
         let reader = Reader {
             kind,
             log,
@@ -66,18 +81,18 @@ impl Transcript {
             last_error: None,
             claims: Claims::default(),
         };
-        Self { stdout: Lines::default(), stderr: Lines::default(), reader }
+        Self { stdout, stderr, reader }
     }
 
     pub fn push(&mut self, channel: Channel, chunk: &[u8]) {
-        let lines = if channel == Channel::Stdout { &mut self.stdout } else { &mut self.stderr };
-        lines.push(chunk, |line| self.reader.line(channel, line));
+        let stream = if channel == Channel::Stdout { &mut self.stdout } else { &mut self.stderr };
+        stream.push(chunk, &mut self.reader);
     }
 
     /// `exit` is `None` if the process was never seen to end.
     pub fn finish(mut self, exit: Option<Exit>) -> Report {
-        self.stdout.finish(|line| self.reader.line(Channel::Stdout, line));
-        self.stderr.finish(|line| self.reader.line(Channel::Stderr, line));
+        self.stdout.finish(&mut self.reader);
+        self.stderr.finish(&mut self.reader);
         self.reader.flush();
         let Reader { kind, summary, result, last_error, mut claims, .. } = self.reader;
         if kind == Kind::Gemini && exit == Some(Exit::Code(gemini::EXIT_SIGNED_OUT)) {
@@ -104,10 +119,42 @@ impl Transcript {
     }
 }
 
+impl Stream {
+    fn new(channel: Channel, has_events: bool, log: &Log) -> Self {
+        let lines = if has_events { Lines::default() } else { Lines::redacted(&log.mask) };
+        Self { channel, has_events, lines, tail: Vec::new(), has_gap: false }
+    }
+
+    fn push(&mut self, chunk: &[u8], reader: &mut Reader) {
+        if self.has_events || !reader.log.is_full() {
+            return self.lines.push(chunk, |line| reader.line(self.channel, line));
+        }
+        // Only its last words are still wanted, so a flood is not searched for secrets.
+        self.tail.extend_from_slice(chunk);
+        if self.tail.len() > 4 * TAIL {
+            self.tail.drain(..self.tail.len() - TAIL);
+            self.has_gap = true;
+        }
+    }
+
+    fn finish(&mut self, reader: &mut Reader) {
+        let mut tail = self.tail.as_slice();
+        if self.has_gap {
+            // The tail may start inside a secret, so its first half only gives the redactor its bearings.
+            let (context, rest) = tail.split_at(TAIL / 2);
+            let mut redactor = reader.log.mask.output_redactor();
+            redactor.push(context);
+            self.tail = [redactor.push(rest), redactor.finish()].concat();
+            self.lines = Lines::default();
+            tail = &self.tail;
+        }
+        self.lines.push(tail, |line| reader.line(self.channel, line));
+        self.lines.finish(|line| reader.line(self.channel, line));
+    }
+}
+
 impl Reader {
     fn line(&mut self, channel: Channel, line: &str) {
-        // Before anything is cut short, which could leave half a secret.
-        let line = &self.log.mask.apply(line);
         if channel == Channel::Stderr {
             if !line.trim().is_empty() {
                 self.error(line);
@@ -121,7 +168,8 @@ impl Reader {
             Kind::Command => return command::read(self, line),
         };
         match serde_json::from_str::<Value>(line) {
-            Ok(event) => read(self, &event),
+            // Before anything is cut short, which could leave half a secret.
+            Ok(event) => read(self, &self.log.mask.apply_to_json(event)),
             Err(_) => self.write(log::Kind::Output, line),
         }
     }
@@ -134,6 +182,9 @@ impl Reader {
     }
 
     pub fn say(&mut self, text: &str) {
+        // A secret may have arrived in several pieces.
+        let text = self.log.mask.apply(text);
+        let text = text.as_str();
         self.write(log::Kind::Message, text);
         if !text.trim().is_empty() {
             self.summary = text.into();
@@ -194,6 +245,27 @@ mod tests {
             Transcript::new(kind, Log::append_to(&folder.path().join("log"), Default::default()).unwrap());
         stdout.as_bytes().chunks(7).for_each(|chunk| transcript.push(Channel::Stdout, chunk));
         transcript.finish(Some(Exit::Code(0)))
+    }
+
+    #[test]
+    fn a_secret_that_a_cli_sends_in_pieces_is_not_in_the_summary() {
+        let piece = |text: &str| format!(r#"{{"type":"message","role":"assistant","content":"{text}"}}"#);
+        let stdout = [piece("It is ghp_Made"), piece(&"0Up1".repeat(10))].join("\n");
+        assert_eq!(report(Kind::Gemini, &stdout).summary.unwrap(), "It is [redacted]");
+    }
+
+    #[test]
+    fn the_last_words_after_a_flood_are_kept_and_redacted() {
+        let log = Log::append_to("/dev/null".as_ref(), Default::default()).unwrap();
+        // JSON spells each of these in six bytes.
+        log.write(log::Kind::Output, "\0".repeat(11 << 20));
+        assert!(log.is_full());
+        let mut transcript = Transcript::new(Kind::Command, log);
+        for _ in 0..100 {
+            transcript.push(Channel::Stdout, "flood\n".repeat(1000).as_bytes());
+        }
+        transcript.push(Channel::Stdout, format!("ghp_{} done", "0Up1".repeat(10)).as_bytes());
+        assert!(transcript.finish(None).summary.unwrap().ends_with("flood\n[redacted] done"));
     }
 
     #[test]

@@ -162,15 +162,7 @@ impl Shared {
     }
 
     fn masked(&self, value: Value) -> Value {
-        match value {
-            Value::String(text) => self.masks.iter().fold(text, |text, mask| mask.apply(&text)).into(),
-            Value::Array(items) => items.into_iter().map(|item| self.masked(item)).collect(),
-            Value::Object(fields) => fields
-                .into_iter()
-                .map(|(key, value)| (self.notes.log.mask.apply(&key), self.masked(value)))
-                .collect(),
-            other => other,
-        }
+        self.masks.iter().fold(value, |value, mask| mask.apply_to_reply(value))
     }
 
     async fn link(&self) -> Result<Arc<Link>> {
@@ -237,15 +229,16 @@ impl Shared {
         watchdog.args(["-c", "read -r line; kill -s KILL 0"]).env_clear().stdin(Stdio::piped());
         let watchdog = child.id().and_then(|id| watchdog.process_group(id.try_into().ok()?).spawn().ok());
         tokio::spawn(async move {
-            let (mut lines, mut chunk) = (Lines::default(), vec![0; 4096]);
+            let mut lines = Lines::redacted(&log.mask);
+            let mut chunk = vec![0; 4096];
+            let keep = |line: &str| log.write(Kind::Output, format!("mcp {name}: {line}"));
             let report = async {
                 while let Some(stderr) = &mut stderr
                     && let Ok(length @ 1..) = stderr.read(&mut chunk).await
                 {
-                    lines.push(&chunk[..length], |line| {
-                        log.write(Kind::Output, format!("mcp {name}: {line}"))
-                    });
+                    lines.push(&chunk[..length], keep);
                 }
+                lines.finish(keep);
             };
             let end = async {
                 ended.cancelled().await;

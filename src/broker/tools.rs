@@ -70,8 +70,7 @@ impl ServerHandler for Tools {
         call: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let arguments = self.0.log.mask.apply(&Value::Object(call.arguments.unwrap_or_default()).to_string());
-        let arguments = serde_json::from_str(&arguments).unwrap_or_default();
+        let arguments = self.0.log.mask.apply_to_json(Value::Object(call.arguments.unwrap_or_default()));
         let result = match &*call.name {
             ASK_TOOL => self.ask(&arguments),
             PROPOSE_TOOL => self.propose(&arguments),

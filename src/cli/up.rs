@@ -16,6 +16,7 @@ use super::{Place, block_on};
 use crate::clock;
 use crate::daemon::{self, Options};
 use crate::problem::problem;
+use crate::store::mask::DAEMON_LOG;
 use crate::store::secrets::Secrets;
 
 /// Run the daemon: start committed tasks, and run what approvals name
@@ -85,6 +86,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
     ) -> fmt::Result {
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
+        let message = DAEMON_LOG.lock().apply(&message);
         if self.is_json {
             let level = event.metadata().level().as_str().to_lowercase();
             return writeln!(

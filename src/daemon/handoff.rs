@@ -27,15 +27,17 @@ pub fn ensure(repo: &Repo, errand: &Errand, head: Sha, end: &End) -> Result<Sha>
     if is_blocked || is_fresh && matches!(end.outcome, Outcome::Finished | Outcome::Asked) {
         return Ok(head);
     }
+    let mask = &errand.log.mask;
     let own_words = match reading::load(repo, tree, path.clone())? {
         Some(Ok(document)) => {
             document.text.split(&format!("\n{HEADING}\n")).next().unwrap_or_default().to_owned()
         }
         Some(Err(_)) => return Ok(head),
-        None => format!("# {}\n", text::line(&errand.title)),
+        None => format!("# {}\n", text::line(&mask.apply(&errand.title))),
     };
 
-    let mut text = format!("{}\n\n{HEADING}\n\n{}", own_words.trim_end(), memory::account_of(run, end));
+    let account = memory::account_of(run, &mask.apply_to_record(end)?);
+    let mut text = format!("{}\n\n{HEADING}\n\n{account}", own_words.trim_end());
     let commits = repo.commits(head, &[run.start, run.trunk])?;
     let subjects =
         commits.iter().map(|id| Ok(repo.commit(*id)?.subject().to_owned())).collect::<Result<Vec<_>>>()?;
@@ -43,7 +45,9 @@ pub fn ensure(repo: &Repo, errand: &Errand, head: Sha, end: &End) -> Result<Sha>
         repo.changes(repo.tree_of(run.start)?, tree)?.into_iter().map(|change| change.path.to_string());
     for (title, items) in [("Its commits", subjects), ("It changed", paths.collect())] {
         text += &format!("\n{title}:\n\n");
-        text.extend(items.iter().take(MOST_LISTED).map(|item| format!("- {}\n", text::short(item, 120))));
+        text.extend(
+            items.iter().take(MOST_LISTED).map(|item| format!("- {}\n", text::short(&mask.apply(item), 120))),
+        );
         text.extend(
             (items.len() > MOST_LISTED).then(|| format!("- and {} more\n", items.len() - MOST_LISTED)),
         );

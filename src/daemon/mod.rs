@@ -51,6 +51,7 @@ use crate::sandbox::{Engines, guest_program};
 use crate::scheduler::{Step, World, decide};
 use crate::store::Database;
 use crate::store::lease::Lease;
+use crate::store::mask::DAEMON_LOG;
 use crate::store::secrets::Secrets;
 use crate::web::{self, Site};
 
@@ -264,13 +265,15 @@ impl Daemon {
         self.runs.record_ends(&mut self.control)?;
         let trunk = self.control.trunk()?;
         self.options.secrets.refresh(&self.control.home)?;
+        let mask = DAEMON_LOG.lock().update(self.options.secrets.mask(&trunk.approved.config));
         if let Some(database) = &self.control.database {
             let chats = database.spend(crate::chat::ACCOUNTS)?;
             self.control.spend.lock().catch_up(chats);
         }
         self.leases = self.control.home.leases();
         self.workspaces.follow(&self.control, &trunk.approved, &self.leases);
-        let record = DaemonRecord { holds: self.holds(&trunk, now)?, ..self.identity.clone() };
+        let holds = mask.apply_to_record(&self.holds(&trunk, now)?)?;
+        let record = DaemonRecord { holds, ..self.identity.clone() };
         if record != self.control.ledger.daemon {
             self.control.ledger.append(
                 &self.control.repo,

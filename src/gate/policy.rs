@@ -12,8 +12,8 @@ use crate::documents::layout;
 use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::problem::refuse;
 use crate::repo::records::Finding;
-use crate::repo::{Change, Commit, Entry, Merge, Mode, Repo};
-use crate::store::mask::Mask;
+use crate::repo::{Change, Commit, Entry, Merge, Mode, Repo, closing};
+use crate::store::mask::{Leak, Mask};
 use crate::text;
 
 /// A branch, held against trunk.
@@ -57,10 +57,14 @@ impl Contribution {
 
         let mut findings = BTreeSet::new();
         let mut find = |rule: &str, path: &str, message: String| {
-            findings.insert(Finding { rule: rule.into(), path: path.into(), message });
+            findings.insert(Finding {
+                rule: rule.into(),
+                path: mask.apply(path),
+                message: mask.apply(&message),
+            });
         };
         for change in &changes {
-            let broken = [place(config, agent, task, change), shape(repo, change)?];
+            let broken = [place(config, agent, task, change), shape(repo, change, mask)?];
             broken.into_iter().flatten().for_each(|(rule, message)| find(rule, &change.path, message));
         }
         for entry in &runs {
@@ -77,8 +81,9 @@ impl Contribution {
             edits.extend(
                 repo.changes(first, commit.tree)?.into_iter().map(|change| (change, others.to_vec())),
             );
-            for (kind, _) in secrets(commit.message.as_bytes(), mask) {
-                find("secret", &format!("commit {}", commit.id.short()), format!("its message has {kind}"));
+            for leak in mask.leaks_in(commit.message.as_bytes()) {
+                let message = format!("its message has {}", leak.description);
+                find("secret", &format!("commit {}", commit.id.short()), message);
             }
         }
         for (change, other_parents) in &edits {
@@ -87,12 +92,17 @@ impl Contribution {
             if others.contains(&change.new) {
                 continue;
             }
+            if change.old.is_none() {
+                for leak in mask.leaks_in(change.path.as_bytes()) {
+                    find("secret", &change.path, format!("has {} in its name", leak.description));
+                }
+            }
             let mut known = secrets_in(repo, change.old, mask)?;
             for entry in others {
                 known.extend(secrets_in(repo, entry, mask)?);
             }
-            for (kind, _) in secrets_in(repo, change.new, mask)?.difference(&known) {
-                find("secret", &change.path, format!("adds {kind}"));
+            for leak in secrets_in(repo, change.new, mask)?.difference(&known) {
+                find("secret", &change.path, format!("adds {}", leak.description));
             }
         }
         Ok(Self { head, commits, merge, changes, runs, findings: findings.into_iter().collect() })
@@ -113,10 +123,14 @@ fn place(config: &Config, name: &str, task: &TaskId, change: &Change) -> Broken 
     }
 }
 
-fn shape(repo: &Repo, change: &Change) -> Result<Broken> {
+fn shape(repo: &Repo, change: &Change, mask: &Mask) -> Result<Broken> {
     let Some(new) = change.new else { return Ok(None) };
     if change.exact_path.to_str() != Some(&text::line(&change.path)) {
         return Ok(Some(("name", "has invisible, control or non-UTF-8 characters in its name".into())));
+    }
+    // An approval's message names each plan exactly.
+    if layout::is_plan(&change.path) && closing::disarm(&change.path) != *change.path {
+        return Ok(Some(("name", "has a name that a forge would take as closing an issue".into())));
     }
     Ok(match new.mode {
         Mode::Submodule => {
@@ -124,8 +138,9 @@ fn shape(repo: &Repo, change: &Change) -> Result<Broken> {
         }
         Mode::Symlink => {
             let target = String::from_utf8_lossy(&repo.blob(new.id)?).into_owned();
-            escapes(&change.path, &target)
-                .then(|| ("symlink", format!("links out of the tree, to {}", text::short(&target, 200))))
+            escapes(&change.path, &target).then(|| {
+                ("symlink", format!("links out of the tree, to {}", text::short(&mask.apply(&target), 200)))
+            })
         }
         _ if !is_media(&change.path, new)
             && let Some(why) = repo.why_unshown(change)? =>
@@ -163,39 +178,12 @@ fn escapes(link: &RepoPath, target: &str) -> bool {
         || resolved.map_or(true, |path| layout::is_within(&layout::fold(&path), ".git"))
 }
 
-type Secrets = BTreeSet<(String, Vec<u8>)>;
-
-fn secrets_in(repo: &Repo, entry: Option<Entry>, mask: &Mask) -> Result<Secrets> {
-    entry
-        .filter(|entry| entry.is_regular())
-        .map_or(Ok(Secrets::new()), |entry| Ok(secrets(&repo.blob(entry.id)?, mask)))
-}
-
-/// Known values, and formats that say what they are. Guessing by entropy would teach people to override.
-fn secrets(bytes: &[u8], mask: &Mask) -> Secrets {
-    const FORMATS: [(&str, &str); 9] = [
-        ("a private key", r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\w+/=]{0,200}"),
-        ("an Anthropic or OpenAI key", r"\bsk-(?:(?:ant|proj|svcacct|admin)-[\w-]{20,}|[A-Za-z0-9]{32,})"),
-        ("a Google API key", r"\bAIza[\w-]{35}"),
-        ("an AWS access key", r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
-        ("a GitHub token", r"\b(?:gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{22,})"),
-        ("a GitLab token", r"\bglpat-[\w-]{20,}"),
-        ("a Slack token", r"\bxox[abeprs]-[\w-]{10,}"),
-        ("a Stripe key", r"\b[sr]k_live_\w{20,}"),
-        ("an age key", r"\bAGE-SECRET-KEY-1[A-Z0-9]{58}"),
-    ];
-    static ANY: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(&format!("(?-u){}", FORMATS.map(|(_, pattern)| format!("({pattern})")).join("|")))
-            .expect("valid")
-    });
-    let found = ANY.captures_iter(bytes).filter_map(|groups| {
-        FORMATS.iter().zip(1..).find_map(|((kind, _), group)| {
-            Some((format!("what looks like {kind}"), groups.get(group)?.as_bytes().to_vec()))
-        })
-    });
-    found
-        .chain(mask.found_in(bytes).iter().map(|name| (format!("the value of {name}"), Vec::new())))
-        .collect()
+/// A link's blob is where it points, which is published like any file's content.
+fn secrets_in(repo: &Repo, entry: Option<Entry>, mask: &Mask) -> Result<BTreeSet<Leak>> {
+    match entry {
+        Some(entry) if entry.mode != Mode::Submodule => Ok(mask.leaks_in(&repo.blob(entry.id)?)),
+        _ => Ok(BTreeSet::new()),
+    }
 }
 
 #[cfg(test)]
@@ -211,14 +199,9 @@ mod tests {
 
     #[test]
     fn keys_are_known_by_their_format_and_words_are_not() {
+        let leaks = |text: &str| Mask::default().leaks_in(text.as_bytes());
         let key = format!("token: sk-ant-{}", "a1".repeat(20));
-        assert_eq!(
-            secrets(key.as_bytes(), &Mask::default()).first().unwrap().0,
-            "what looks like an Anthropic or OpenAI key"
-        );
-        assert!(
-            secrets(b"disk-admin-alert-for-the-monitoring-stack sk-ant-... AKIA", &Mask::default())
-                .is_empty()
-        );
+        assert_eq!(leaks(&key).first().unwrap().description, "what looks like an Anthropic or OpenAI key");
+        assert!(leaks("disk-admin-alert-for-the-monitoring-stack sk-ant-... AKIA").is_empty());
     }
 }

@@ -1,38 +1,42 @@
-//! Removes secrets from a stream, however it is cut into chunks.
+//! Removes secrets from a stream, however they are encoded and however it is cut into chunks.
 
-use std::cmp::Reverse;
+mod decode;
+pub mod find;
+mod formats;
+
+use std::sync::Arc;
+
+use find::{Finder, Next};
 
 const MASK: &[u8] = b"[redacted]";
-/// A shorter line of a multi-line secret (a brace, "END") would match ordinary output.
-const SHORTEST_LINE: usize = 8;
+/// How much earlier text it takes to tell whether a word starts here.
+const LOOKBEHIND: usize = 16;
+/// Many a line ends in a few characters that could start a secret in wrapped base64. So many are passed on at
+/// once, or the line would not be seen until the next one came. If they did start one, the rest is still masked.
+const MAX_UNHELD: usize = 5;
 
 pub struct Redactor {
-    /// Longest first, so that a secret which contains another is masked whole.
-    needles: Vec<Vec<u8>>,
-    held: Vec<u8>,
+    finder: Arc<Finder>,
+    buffer: Vec<u8>,
+    /// No secret that is yet to be masked starts before this offset in the buffer.
+    searched: usize,
+    /// The buffer has been passed on, or masked, up to this offset.
+    passed: usize,
 }
 
 impl Redactor {
+    /// Masks these values, and every key or token that is known by its format.
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut needles = Vec::new();
-        for secret in secrets {
-            needles.push(secret.trim());
-            needles.extend(secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE));
-        }
-        Self::whole(needles)
+        Self::with(Arc::new(Finder::of_values(secrets).with_formats()))
     }
 
-    /// One line of a secret is not enough.
-    pub fn whole<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut needles: Vec<&str> = secrets.into_iter().filter(|needle| !needle.is_empty()).collect();
-        needles.sort_by_key(|needle| Reverse(needle.len()));
-        needles.dedup();
-        Self { needles: needles.into_iter().map(Vec::from).collect(), held: Vec::new() }
+    pub fn with(finder: Arc<Finder>) -> Self {
+        Self { finder, buffer: Vec::new(), searched: 0, passed: 0 }
     }
 
     /// What can be passed on now. Only a tail that could be the start of a secret is held back.
     pub fn push(&mut self, chunk: &[u8]) -> Vec<u8> {
-        self.held.extend_from_slice(chunk);
+        self.buffer.extend_from_slice(chunk);
         self.drain(true)
     }
 
@@ -42,82 +46,166 @@ impl Redactor {
     }
 
     fn drain(&mut self, more_may_come: bool) -> Vec<u8> {
-        let mut clean = Vec::with_capacity(self.held.len());
-        let mut rest = self.held.as_slice();
-        while let Some(&first) = rest.first() {
-            let is_escape = matches!(first, b'%' | b'\\');
-            let candidates = self.needles.iter().filter(|needle| needle[0] == first || is_escape);
-            let mut lengths = candidates.filter_map(|needle| spelt(needle, rest));
-            match lengths.find(|length| *length <= rest.len() || more_may_come) {
-                Some(length) if length > rest.len() => break,
-                Some(length) => {
-                    clean.extend_from_slice(MASK);
-                    rest = &rest[length..];
+        let mut clean = Vec::with_capacity(self.buffer.len());
+        self.searched = loop {
+            match self.finder.next(&self.buffer, self.searched, more_may_come) {
+                Next::Match(found) => {
+                    self.pass_on(found.range.start, &mut clean);
+                    if found.range.end > self.passed {
+                        clean.extend_from_slice(MASK);
+                        self.passed = found.range.end;
+                    }
+                    self.searched = found.resume_at();
                 }
-                None => {
-                    clean.push(first);
-                    rest = &rest[1..];
-                }
+                Next::Undecided(start) => break start,
+                Next::Nothing => break self.buffer.len(),
             }
-        }
-        self.held = rest.to_vec();
+        };
+        let is_held = !is_short_end_of_line(&self.buffer[self.searched..]);
+        self.pass_on(if is_held { self.searched } else { self.buffer.len() }, &mut clean);
+
+        let done = self.searched.saturating_sub(LOOKBEHIND);
+        self.buffer.drain(..done);
+        self.searched -= done;
+        self.passed -= done;
         clean
+    }
+
+    fn pass_on(&mut self, end: usize, clean: &mut Vec<u8>) {
+        if end > self.passed {
+            clean.extend_from_slice(&self.buffer[self.passed..end]);
+            self.passed = end;
+        }
     }
 }
 
-/// How much of the start of `text` spells the needle, with any of its punctuation escaped as JSON or a URL
-/// would. More than there is if the text ends in the middle of that.
-fn spelt(needle: &[u8], text: &[u8]) -> Option<usize> {
-    let mut ends = vec![0];
-    for &byte in needle {
-        let mut next = Vec::new();
-        for start in ends {
-            let mut spelling = |skipped: usize, form: &[u8], is_hex: bool| {
-                let rest = text.get(start + skipped..).unwrap_or_default();
-                let is_same = |(ours, theirs): (&u8, &u8)| {
-                    ours == theirs || is_hex && ours.eq_ignore_ascii_case(theirs)
-                };
-                next.extend(form.iter().zip(rest).all(is_same).then_some(start + skipped + form.len()));
-            };
-            spelling(0, &[byte], false);
-            if !byte.is_ascii_alphanumeric() {
-                spelling(0, format!("%{byte:02x}").as_bytes(), true);
-                // JSON within JSON doubles them.
-                for slashes in 1..=text.iter().skip(start).take(7).take_while(|byte| **byte == b'\\').count()
-                {
-                    spelling(slashes, &[byte], false);
-                    spelling(slashes, format!("u00{byte:02x}").as_bytes(), true);
-                }
-            }
-        }
-        next.sort_unstable();
-        next.dedup();
-        if next.first().is_none_or(|end| *end > text.len()) {
-            return next.first().copied();
-        }
-        ends = next;
-    }
-    ends.first().copied()
+fn is_short_end_of_line(tail: &[u8]) -> bool {
+    tail.ends_with(b"\n") && tail.iter().filter(|byte| !byte.is_ascii_whitespace()).count() <= MAX_UNHELD
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::*;
+
     use super::*;
+
+    const VALUE: &str = "made/up+\"sec\\ret\" 100%25 é?>>???";
+
+    fn redact(secrets: &[&str], text: &str, chunk_size: usize) -> String {
+        let mut redactor = Redactor::new(secrets.iter().copied());
+        let mut clean: Vec<u8> =
+            text.as_bytes().chunks(chunk_size).flat_map(|chunk| redactor.push(chunk)).collect();
+        clean.extend(redactor.finish());
+        String::from_utf8(clean).unwrap()
+    }
+
+    fn wrapped(text: &str, width: usize, separator: &str) -> String {
+        let lines: Vec<&str> =
+            text.as_bytes().chunks(width).map(|line| str::from_utf8(line).unwrap()).collect();
+        lines.join(separator)
+    }
+
+    fn tokens() -> Vec<String> {
+        let random = "Made0Up1".repeat(8);
+        let prefixes = "sk-ant-oat01- sk-ant-ort01- sk-proj- sk- rt_ rt.1. eyJhbGciOiJSUzI1NiJ9.e30. ya29.a0 1//0g \
+                        AIza ghp_ github_pat_ glpat- xoxb- sk_live_ AGE-SECRET-KEY-1";
+        let mut tokens: Vec<String> = prefixes.split(' ').map(|prefix| format!("{prefix}{random}")).collect();
+        tokens.push(format!("AKIA{}", "MADE0UP1".repeat(2)));
+        let label = "RSA PRIVATE KEY";
+        tokens.push(format!("-----BEGIN {label}-----\n{random}\n{random}\nEnd=\n-----END {label}-----"));
+        tokens
+    }
 
     #[test]
     fn a_secret_is_masked_wherever_the_stream_is_cut() {
-        let text = b"a hunter2 b hunter2-long c hunt";
+        let text = "a hunter2 b hunter2-long c hunt";
         for size in 1..=text.len() {
-            let mut redactor = Redactor::new(["hunter2", "hunter2-long", ""]);
-            let mut clean: Vec<u8> = text.chunks(size).flat_map(|chunk| redactor.push(chunk)).collect();
-            clean.extend(redactor.finish());
-            assert_eq!(clean, b"a [redacted] b [redacted] c hunt", "chunks of {size}");
+            let clean = redact(&["hunter2", "hunter2-long", ""], text, size);
+            assert_eq!(clean, "a [redacted] b [redacted] c hunt", "chunks of {size}");
         }
     }
 
     #[test]
-    fn text_that_starts_no_secret_is_not_delayed() {
-        assert_eq!(Redactor::new(["sk-12345678"]).push(b"data: {}\n\n"), b"data: {}\n\n");
+    fn values_and_formats_are_masked_whole_in_every_encoding() {
+        for secret in tokens().iter().map(String::as_str).chain([VALUE]) {
+            let json = |text: &str| {
+                let quoted = serde_json::to_string(text).unwrap();
+                quoted[1..quoted.len() - 1].to_owned()
+            };
+            let url = |text: &str| -> String { text.bytes().map(|byte| format!("%{byte:02X}")).collect() };
+            let hex: String = secret.bytes().map(|byte| format!("{byte:02x}")).collect();
+            let base64 = BASE64_STANDARD_NO_PAD.encode(secret);
+            let forms = [
+                secret.to_owned(),
+                json(secret),
+                json(&json(secret)),
+                json(secret).replace('é', "\\u00e9"),
+                url(secret),
+                BASE64_URL_SAFE_NO_PAD.encode(secret),
+                base64.replace('+', "%2B").replace('/', "\\/"),
+                wrapped(&base64, 16, "\r\n    "),
+                json(&wrapped(&base64, 16, "\n")),
+                wrapped(&hex, 60, "\n"),
+                wrapped(&hex, 2, " "),
+                wrapped(&hex.to_uppercase(), 2, ":"),
+                base64,
+            ];
+            for form in forms {
+                for size in [1, 7, 1000] {
+                    assert_eq!(
+                        redact(&[VALUE], &format!("is={form}, ok"), size),
+                        "is=[redacted], ok",
+                        "{form}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn base64_is_masked_wherever_the_secret_starts_and_the_line_breaks() {
+        for secret in [VALUE, &tokens()[0]] {
+            for indent in 0..60 {
+                let text =
+                    wrapped(&BASE64_STANDARD.encode(format!("{}{secret}\n", " ".repeat(indent))), 76, "\n");
+                for size in [77, 1000] {
+                    let clean = redact(&[VALUE], &text, size).replace("[redacted]", "").replace('\n', "");
+                    let allowed = indent * 4 / 3 + 4 + if size == 77 { MAX_UNHELD } else { 0 };
+                    assert!(clean.len() <= allowed, "{clean}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_token_is_masked_after_an_escape_and_through_colours() {
+        let rest = "Made0Up1".repeat(5);
+        assert_eq!(redact(&[], &format!("a\\nghp_{rest}"), 3), "a\\n[redacted]");
+        let coloured = format!("\x1b[01;31m\x1b[Kghp_\x1b[m\x1b[K{rest}\n");
+        assert_eq!(redact(&[], &coloured, 3), "\x1b[01;31m\x1b[K[redacted]\n");
+    }
+
+    #[test]
+    fn a_private_key_is_masked_when_its_lines_are_numbered_or_it_is_cut_short() {
+        let line = "Made0Up1".repeat(8);
+        let text = format!("1: -----BEGIN {} KEY-----\n2: {line}\n3: {line}\n$ ls\n", "PRIVATE");
+        assert_eq!(redact(&[], &text, 5), "1: [redacted]\n$ ls\n");
+    }
+
+    #[test]
+    fn words_are_left_alone() {
+        let text = "disk-admin-alert-for-the-monitoring-stack sk-ant-... ASIAPACIFICREGIONALSALES 50% \\ \
+                    test_rt_scheduler_handles_priority_inversion_well -----BEGIN CERTIFICATE----- é";
+        assert_eq!(redact(&[], text, 4), text);
+    }
+
+    #[test]
+    fn a_line_that_starts_no_secret_is_not_delayed() {
+        let mut redactor = Redactor::new(["sk-12345678"]);
+        for last in '!'..='~' {
+            let line = format!("data: waiting {last}\n");
+            assert_eq!(redactor.push(line.as_bytes()), line.as_bytes());
+        }
     }
 
     #[test]

@@ -8,9 +8,9 @@ use regex::{Captures, Regex};
 const KEYWORD: &str =
     r"clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?|reopen(?:s|ed)?";
 /// A forge may drop Markdown before it looks for a phrase.
-const SEPARATOR: &str = r#"[\s:*_~`(\[<>"']+"#;
+const SEPARATOR: &str = r#"[*_~`]*[\s:][\s:*_~`(\[<>"']*"#;
 /// `#12`, `!12`, `owner/repo#12`, `GH-12`, `[issue:12]`, an address, or a link that may hold one.
-const REFERENCE: &str = r"[\w./-]*[#!]\d|g[hl]-\d|issue:[\w./-]*\d|(?:[^\]\n]{0,200}\]\()?[^\s]*/(?:issues|pulls?|merge_requests|work_items)/(?:\w+/)?\d";
+const REFERENCE: &str = r"[\w./-]*[#!]\d|g[hl]-\d|issue:[\w./-]*\d|(?:\[[^\]\n]{0,100}\]\()?(?:https?://[\w.-]+(?::\d+)?)?[\w./~-]*/(?:issues|pulls?|merge_requests|work_items)/(?:\w+/)?\d";
 /// The key of a ticket in another tracker, which GitLab closes too.
 const TICKET: &str = r"(?-i:[A-Z][A-Z0-9_]*-\d+)";
 /// These have the form of a ticket's key, and are far more likely to be what they seem.
@@ -87,7 +87,13 @@ mod tests {
 
     #[test]
     fn other_words_are_left_alone() {
-        for text in ["Fix the crash in #12", "Add prefix #1", "Fix UTF-8 decoding", "Close it!", "See #4"] {
+        for text in [
+            "Fix the crash in #12",
+            "Add prefix #1",
+            "Fix UTF-8 decoding",
+            "Close it!",
+            "Fix [it](x), see [this](/issues/4)",
+        ] {
             assert_eq!(disarm(text), text);
         }
     }

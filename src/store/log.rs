@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::mask::Mask;
 use crate::clock;
 use crate::documents::values::keywords;
+use crate::pipe::redact::Redactor;
 
 /// Past this only agentlab's own notes are kept, so that a runaway process cannot fill the disk.
 const MAX_LOG: usize = 64 << 20;
@@ -70,6 +71,11 @@ impl Log {
         }
     }
 
+    /// Whether all but agentlab's own notes are now dropped.
+    pub fn is_full(&self) -> bool {
+        self.file.lock().is_ok_and(|log| log.1 > MAX_LOG)
+    }
+
     pub fn note(&self, text: impl Into<String>) {
         self.write(Kind::Note, text);
     }
@@ -112,24 +118,43 @@ impl Reader {
     }
 }
 
-/// Cuts chunks of output into lines.
+/// Cuts chunks of output into lines. The default one leaves them as they are.
 #[derive(Default)]
-pub struct Lines(Vec<u8>);
+pub struct Lines {
+    line: Vec<u8>,
+    redactor: Option<Redactor>,
+}
 
 impl Lines {
+    /// Redacts before it cuts, because a private key or wrapped base64 cannot be told from one line.
+    pub fn redacted(mask: &Mask) -> Self {
+        Self { line: Vec::new(), redactor: Some(mask.output_redactor()) }
+    }
+
     pub fn push(&mut self, chunk: &[u8], mut each: impl FnMut(&str)) {
+        let clean = self.redactor.as_mut().map(|redactor| redactor.push(chunk));
+        self.cut(clean.as_deref().unwrap_or(chunk), &mut each);
+    }
+
+    pub fn finish(&mut self, mut each: impl FnMut(&str)) {
+        let rest = self.redactor.as_mut().map(Redactor::finish).unwrap_or_default();
+        self.cut(&rest, &mut each);
+        self.end_line(&mut each);
+    }
+
+    fn cut(&mut self, chunk: &[u8], each: &mut impl FnMut(&str)) {
         for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
-            self.0.extend_from_slice(piece);
-            if piece.ends_with(b"\n") || self.0.len() >= MAX_LINE {
-                self.finish(&mut each);
+            self.line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") || self.line.len() >= MAX_LINE {
+                self.end_line(each);
             }
         }
     }
 
-    pub fn finish(&mut self, mut each: impl FnMut(&str)) {
-        if !self.0.is_empty() {
-            each(String::from_utf8_lossy(&self.0).trim_end_matches(['\n', '\r']));
-            self.0.clear();
+    fn end_line(&mut self, each: &mut impl FnMut(&str)) {
+        if !self.line.is_empty() {
+            each(String::from_utf8_lossy(&self.line).trim_end_matches(['\n', '\r']));
+            self.line.clear();
         }
     }
 }

@@ -1,94 +1,213 @@
-//! The secret values that this machine knows, in each form in which a server or a program might repeat one.
+//! The one redaction that text passes on its way out: of the values that this machine knows, and of keys and
+//! tokens that are known by their format.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
 use crate::pipe::redact::Redactor;
+use crate::pipe::redact::find::{Finder, Kind};
 
 /// Anything shorter is a placeholder or an ordinary word, and masking it would mangle text.
 pub const SHORTEST: usize = 8;
 
-/// Pairs of a secret's name and one form of its value.
+/// For the daemon's own log, whose lines are written where no config is at hand. The daemon keeps it current.
+pub static DAEMON_LOG: LazyLock<Mutex<Mask>> = LazyLock::new(Mutex::default);
+
+/// The default one knows the formats, and no value.
 #[derive(Clone, Default)]
-pub struct Mask(Arc<Vec<(String, String)>>);
+pub struct Mask(Arc<Known>);
+
+/// The finders are built on first use, since many a mask is never applied.
+#[derive(Default)]
+struct Known {
+    names: Vec<String>,
+    values: Vec<String>,
+    of_values: OnceLock<Arc<Finder>>,
+    of_everything: OnceLock<Arc<Finder>>,
+}
+
+/// A secret that is a policy finding.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Leak {
+    /// Such as "the value of DEPLOY_KEY".
+    pub description: String,
+    /// Tells two keys of one format apart.
+    text: Vec<u8>,
+}
 
 impl Mask {
+    /// From pairs of a name and a value.
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let secrets = secrets
-            .into_iter()
-            .map(|(name, value)| (name, value.trim()))
-            .filter(|(_, value)| value.len() >= SHORTEST);
-        Self(Arc::new(
-            secrets
-                .flat_map(|(name, value)| forms(value).into_iter().map(|form| (name.into(), form)))
-                .collect(),
-        ))
+        let secrets = secrets.into_iter().filter(|(_, value)| value.trim().len() >= SHORTEST);
+        let (names, values) = secrets.map(|(name, value)| (name.to_owned(), value.to_owned())).unzip();
+        Self(Arc::new(Known { names, values, ..Known::default() }))
     }
 
     /// For the replies of the one server that it is sent to, where even a short one must be hidden.
     pub fn of_credential(secret: &str, username: Option<&str>) -> Self {
-        let basic =
-            username.map(|username| BASE64_STANDARD_NO_PAD.encode(format!("{username}:{}", secret.trim())));
-        let forms = forms(secret.trim()).into_iter().chain(basic).filter(|form| !form.is_empty());
-        Self(Arc::new(forms.map(|form| (String::new(), form)).collect()))
+        let mut values = vec![secret.to_owned()];
+        if let Some(username) = username {
+            values.push(BASE64_STANDARD_NO_PAD.encode(format!("{username}:{}", secret.trim())));
+        }
+        Self(Arc::new(Known { names: vec![String::new(); values.len()], values, ..Known::default() }))
     }
 
-    /// For a stream.
-    pub fn redactor(&self) -> Redactor {
-        Redactor::new(self.0.iter().map(|(_, form)| form.as_str()))
+    /// Becomes `current` and returns that. If no value has changed, the finders are not built again.
+    pub fn update(&mut self, current: Self) -> Self {
+        if self.0.values != current.0.values {
+            *self = current;
+        }
+        self.clone()
     }
 
     pub fn apply(&self, text: &str) -> String {
-        if self.0.is_empty() {
-            return text.into();
-        }
-        let mut redactor = self.redactor();
-        String::from_utf8_lossy(&[redactor.push(text.as_bytes()), redactor.finish()].concat()).into_owned()
+        redact(self.of_everything(), text)
     }
 
-    /// The names of those that are in `bytes`.
+    /// As [`Self::apply`], for what a program prints.
+    pub fn output_redactor(&self) -> Redactor {
+        Redactor::with(self.of_everything().clone())
+    }
+
+    /// Redacts each key and string by itself, so that the value keeps its shape.
+    pub fn apply_to_json(&self, value: Value) -> Value {
+        map_strings(value, &|text| self.apply(text))
+    }
+
+    /// Redacts all the text in a record, so that a field which is added later cannot be forgotten.
+    ///
+    /// A secret may happen to be a word of the record's own, such as "finished". That word stays.
+    pub fn apply_to_record<T: Serialize + DeserializeOwned>(&self, record: &T) -> serde_json::Result<T> {
+        let mut json = serde_json::to_value(record)?;
+        // JSON pointers to the parts that are yet to be looked at.
+        let mut places = vec![String::new()];
+        while let Some(place) = places.pop() {
+            match json.pointer(&place).cloned().unwrap_or_default() {
+                Value::String(text) => {
+                    let clean = self.apply(&text);
+                    if clean != text {
+                        replace_if_valid::<T>(&mut json, &place, clean.into());
+                    }
+                }
+                Value::Array(items) => {
+                    places.extend((0..items.len()).map(|index| format!("{place}/{index}")))
+                }
+                Value::Object(fields) => {
+                    let renamed: Value =
+                        fields.iter().map(|(key, value)| (self.apply(key), value.clone())).collect();
+                    if renamed.as_object() != Some(&fields) {
+                        replace_if_valid::<T>(&mut json, &place, renamed);
+                    }
+                    let fields = json.pointer(&place).and_then(Value::as_object);
+                    for key in fields.into_iter().flat_map(Map::keys) {
+                        places.push(format!("{place}/{}", key.replace('~', "~0").replace('/', "~1")));
+                    }
+                }
+                _ => {}
+            }
+        }
+        serde_json::from_value(json)
+    }
+
+    /// For a reply on its way in to an agent. It masks only known values: a model may well write a sample key.
+    pub fn apply_to_reply(&self, reply: Value) -> Value {
+        map_strings(reply, &|text| redact(self.of_values(), text))
+    }
+
+    /// As [`Self::apply_to_reply`], for a stream.
+    pub fn redactor(&self) -> Redactor {
+        Redactor::with(self.of_values().clone())
+    }
+
+    /// The names of the known values that are in `bytes`.
     pub fn found_in(&self, bytes: &[u8]) -> Vec<&str> {
-        let text = String::from_utf8_lossy(bytes);
-        let is_there = |form: &str| {
-            // No escaping changes this part, and looking for it is quick.
-            let plain = form
-                .split(|character: char| !character.is_ascii_alphanumeric())
-                .max_by_key(|part| part.len());
-            let mut redactor = Redactor::whole([form]);
-            text.contains(plain.unwrap_or_default())
-                && [redactor.push(bytes), redactor.finish()].concat() != bytes
-        };
-        let mut names: Vec<&str> =
-            self.0.iter().filter(|(_, form)| is_there(form)).map(|(name, _)| name.as_str()).collect();
-        names.dedup();
-        names
+        if self.0.values.is_empty() {
+            return Vec::new();
+        }
+        let mut found = BTreeSet::new();
+        for secret in self.of_values().all(bytes) {
+            if let Kind::Value(index) = secret.kind {
+                // Two names may have one value.
+                let known = self.0.names.iter().zip(&self.0.values);
+                let same = known.filter(|(_, value)| value.trim() == self.0.values[index].trim());
+                found.extend(same.map(|(name, _)| name.as_str()));
+            }
+        }
+        found.into_iter().collect()
+    }
+
+    pub fn leaks_in(&self, bytes: &[u8]) -> BTreeSet<Leak> {
+        static FORMATS: LazyLock<Finder> = LazyLock::new(|| Finder::of_values([]).with_findings());
+        let mut leaks = BTreeSet::new();
+        for secret in FORMATS.all(bytes) {
+            if let Kind::Format(format) = secret.kind {
+                let description = format!("what looks like {}", format.name);
+                leaks.insert(Leak { description, text: bytes[secret.range].to_vec() });
+            }
+        }
+        for name in self.found_in(bytes) {
+            leaks.insert(Leak { description: format!("the value of {name}"), text: Vec::new() });
+        }
+        leaks
+    }
+
+    fn of_values(&self) -> &Arc<Finder> {
+        self.0.of_values.get_or_init(|| Arc::new(self.0.finder()))
+    }
+
+    fn of_everything(&self) -> &Arc<Finder> {
+        self.0.of_everything.get_or_init(|| Arc::new(self.0.finder().with_formats()))
     }
 }
 
-fn forms(value: &str) -> Vec<String> {
-    // The redactor knows the other escapes.
-    let escape = |character: char| match character {
-        '\n' => "\\n".into(),
-        _ if character.is_ascii() => character.to_string(),
-        _ => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
-    };
-    let mut forms = vec![value.into(), value.chars().map(escape).collect(), value.replace(' ', "+")];
-    // Within a longer text, its base64 depends on where it starts. The whole groups of three do not.
-    for skipped in 0..3 {
-        let rest = value.as_bytes().get(skipped..).unwrap_or_default();
-        let whole = &rest[..rest.len() / 3 * 3];
-        forms.extend([BASE64_STANDARD_NO_PAD.encode(whole), BASE64_URL_SAFE_NO_PAD.encode(whole)]);
+impl Known {
+    fn finder(&self) -> Finder {
+        Finder::of_values(self.values.iter().map(String::as_str))
     }
-    forms.sort();
-    forms.dedup();
-    forms
+}
+
+fn redact(finder: &Arc<Finder>, text: &str) -> String {
+    let mut redactor = Redactor::with(finder.clone());
+    let mut clean = redactor.push(text.as_bytes());
+    clean.extend(redactor.finish());
+    String::from_utf8_lossy(&clean).into_owned()
+}
+
+/// Replaces a part of a record's JSON, unless it would then be no `T`, or a `T` that has lost a field.
+fn replace_if_valid<T: Serialize + DeserializeOwned>(json: &mut Value, place: &str, part: Value) {
+    let has_fields = part.is_object();
+    let mut trial = json.clone();
+    if let Some(old) = trial.pointer_mut(place) {
+        *old = part;
+    }
+    let Ok(read_back) = T::deserialize(&trial).and_then(serde_json::to_value) else { return };
+    if !has_fields || read_back.pointer(place) == trial.pointer(place) {
+        *json = trial;
+    }
+}
+
+fn map_strings(value: Value, change: &dyn Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(&text).into(),
+        Value::Array(items) => items.into_iter().map(|item| map_strings(item, change)).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, value)| (change(&key), map_strings(value, change))).collect()
+        }
+        other => other,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::repo::records::{End, Outcome};
 
     #[test]
     fn a_secret_is_known_when_it_is_escaped_or_encoded() {
@@ -104,5 +223,32 @@ mod tests {
             assert!(mask.apply(&echo).contains("[redacted]"));
         }
         assert_eq!(mask.apply("yes, made up"), "yes, made up");
+    }
+
+    #[test]
+    fn a_reply_to_an_agent_keeps_a_sample_key() {
+        let sample = format!("ghp_{}", "a1".repeat(20));
+        let mask = Mask::new([("KEY", "made-up-value")]);
+        let reply = mask.apply_to_reply(format!("{sample} made-up-value").into());
+        assert_eq!(reply, format!("{sample} [redacted]"));
+        assert_eq!(mask.apply(&sample), "[redacted]");
+    }
+
+    #[test]
+    fn a_record_loses_its_secrets_and_keeps_its_own_words() {
+        let mask = Mask::new([("A", "finished"), ("B", "question"), ("C", "made/up~value")]);
+        let end = End {
+            question: Some("Is it finished?".into()),
+            usage: [("made/up~value".into(), Default::default())].into(),
+            kept: vec!["made/up~value".into()],
+            ..End::new(Outcome::Finished, "made/up~value")
+        };
+        let expected = End {
+            question: Some("Is it [redacted]?".into()),
+            usage: [("[redacted]".into(), Default::default())].into(),
+            kept: vec!["[redacted]".into()],
+            ..End::new(Outcome::Finished, "[redacted]")
+        };
+        assert_eq!(mask.apply_to_record(&end).unwrap(), expected);
     }
 }
