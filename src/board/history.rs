@@ -153,7 +153,7 @@ fn is_worth_sending_back(
     facts: &Facts<'_>,
     now: Timestamp,
 ) -> bool {
-    let has_faults = !end.findings.is_empty() || end.failed_checks().next().is_some();
+    let has_faults = !end.findings.is_empty() || end.broken_checks().next().is_some();
     let made_progress = end.head != Some(run.start) && run.cause != Cause::ByHand;
     let is_left_alone = source.work.as_ref().map(|(_, head)| *head) == end.head;
     has_faults
@@ -170,9 +170,18 @@ fn denial(end: &End) -> Option<String> {
 
 fn review_reason(source: &Source, end: &End) -> String {
     let id = &source.id;
-    let failed: Vec<&str> = end.failed_checks().map(|check| &*check.name).collect();
+    let failed: Vec<&str> = end.broken_checks().map(|check| &*check.name).collect();
     let mut faults = Vec::new();
     faults.extend((!failed.is_empty()).then(|| format!("it fails {}", text::some_of(failed))));
+    let on_trunk: Vec<&str> =
+        end.failed_checks().filter(|check| check.fails_on_trunk).map(|check| &*check.name).collect();
+    if !on_trunk.is_empty() {
+        faults.push(format!("it fails {}, as trunk does too", text::some_of(on_trunk)));
+    }
+    let ends = source.runs_under_review().iter().flat_map(|run| &run.end);
+    if ends.flat_map(|end| end.left_out.work()).next().is_some() {
+        faults.push("not all that it made is on the branch".into());
+    }
     faults.extend(end.checks.iter().any(|check| check.passed.is_none()).then(|| "not all checks ran".into()));
     faults.extend(denial(end));
     faults.extend((!end.findings.is_empty()).then(|| text::count(end.findings.len(), "policy finding")));

@@ -102,7 +102,7 @@ pub fn unfinished_business(text: &mut String, card: &Card, task: &Task, start: S
 
     let judged = runs.iter().rev().find_map(|run| Some((run, run.ended(Outcome::Finished)?)));
     let Some((run, end)) = judged.filter(|_| card.source.work.is_some()) else { return Ok(()) };
-    if !end.findings.is_empty() || end.failed_checks().next().is_some() {
+    if !end.findings.is_empty() || end.broken_checks().next().is_some() {
         let ask = if run.key == task.key {
             "Put these right"
         } else {
@@ -121,7 +121,7 @@ pub fn unfinished_business(text: &mut String, card: &Card, task: &Task, start: S
             text::line(&format!("{}: {} {}", finding.rule, finding.path, finding.message))
         )?;
     }
-    for check in end.failed_checks() {
+    for check in end.broken_checks() {
         write!(
             text,
             "\nThe check `{}` failed. Its output ends:\n\n{}",

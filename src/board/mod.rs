@@ -11,6 +11,7 @@ mod executions;
 pub mod grants;
 mod history;
 mod landings;
+pub mod left_out;
 pub mod lint;
 pub mod memory;
 pub mod notices;

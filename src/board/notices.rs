@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Board, Card, Execution, State};
 use crate::documents::edges::Topic;
 use crate::documents::names::TaskId;
+use crate::documents::task::Mode;
 use crate::repo::records::Outcome;
 use crate::store::{Stage, execution_id};
 use crate::text;
@@ -79,7 +80,18 @@ fn of_task(card: &Card, now: Timestamp) -> Option<(String, Notice)> {
         // One that repeats is already waiting for its next slot.
         _ => {
             let end = last?.ended(Outcome::Answered).filter(|end| end.at + RECENT > now)?;
-            (Topic::Answered, "is answered", end.summary.as_deref())
+            let is_question = source.task.as_ref().is_ok_and(|task| task.mode == Mode::Answer);
+            let what = if is_question || !end.output.is_empty() {
+                "is answered"
+            } else if !end.proposals.is_empty() {
+                "proposes tasks"
+            } else if end.left_out.work().next().is_some() {
+                "wrote only files that git ignores"
+            } else {
+                // A scheduled run that had nothing to do is no news.
+                return None;
+            };
+            (Topic::Answered, what, end.summary.as_deref())
         }
     };
     let key = match card.state {

@@ -1,6 +1,7 @@
 //! What a run reached, its checks and a second opinion. They inform a person, and decide nothing.
 
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, quote, say};
+use crate::board::left_out::LeftBehind;
 use crate::board::{Card, State};
 use crate::documents::config::Config;
 use crate::documents::names::Sha;
@@ -19,6 +20,10 @@ pub fn print(card: &Card, config: &Config, head: Sha) {
     if !end.output.is_empty() {
         heading(&format!("Output: `agentlab fetch {}`", card.source.id));
         end.output.iter().for_each(|path| say!("  {}", text::line(path)));
+    }
+    for left in card.source.left_behind() {
+        heading(&left.title());
+        print_left_behind(&left);
     }
     let earlier = end.head.filter(|judged| *judged != head);
     let of = earlier
@@ -59,14 +64,27 @@ pub fn print_reach(reach: &[Reach], end: &End) {
     end.egress_fix.iter().for_each(|fix| say!("  {:7} {}", "", text::line(fix)));
 }
 
+pub fn print_left_behind(left: &LeftBehind) {
+    for item in &left.items {
+        say!("  {} {}", paint(YELLOW, "left   "), text::line(&item.description));
+        if let Some(command) = &item.command {
+            say!("  {:7} {}", "", paint(DIM, text::line(command)));
+        }
+    }
+    if left.unnamed > 0 {
+        say!("  {:7} and {} more", "", left.unnamed);
+    }
+}
+
 pub fn print_checks(checks: &[Check]) {
-    for Check { name, passed, output } in checks {
+    for Check { name, passed, output, fails_on_trunk } in checks {
         let (style, word) = match passed {
             Some(true) => (GREEN, "passed "),
             Some(false) => (RED, "failed "),
             None => (YELLOW, "not run"),
         };
-        say!("  {} {name}", paint(style, word));
+        let remark = if *fails_on_trunk { " (it fails on trunk too)" } else { "" };
+        say!("  {} {name}{remark}", paint(style, word));
         if *passed == Some(false) && !output.is_empty() {
             quote(output);
         }

@@ -82,7 +82,7 @@ fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, dif
         let flag = if work.findings.is_empty() { "" } else { " --override" };
         let mut moves = [format!("approve {id}{flag}"), format!("revise {id} \"what to change\"")];
         let fails_checks =
-            last.iter().flat_map(|run| &run.end).any(|end| end.failed_checks().next().is_some());
+            last.iter().flat_map(|run| &run.end).any(|end| end.broken_checks().next().is_some());
         if card.state != State::Review || fails_checks || !work.findings.is_empty() {
             moves.reverse();
         }

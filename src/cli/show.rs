@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, heading, local_time, paint, quote, say};
 use super::{Place, changes, evidence, json, overview};
+use crate::board::left_out::LeftBehind;
 use crate::documents::values::Span;
 use crate::repo::records::{Cause, Outcome, Run};
 use crate::report::Detail;
@@ -69,6 +70,7 @@ fn print_run(run: &Run) {
     say!("  ended   {} after {took}{cost}{reason}", end.outcome);
     end.head.iter().for_each(|head| say!("  branch  {} at {}", text::line(&run.branch), head.short()));
     end.kept.iter().for_each(|folder| say!("  kept    {}, in {}'s workspace", text::line(folder), run.agent));
+    LeftBehind::of(run).iter().for_each(evidence::print_left_behind);
     changes::print_findings(&end.findings);
     evidence::print_reach(&end.reach, end);
     end.output.iter().for_each(|path| say!("  output  {}", text::line(path)));

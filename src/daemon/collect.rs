@@ -9,19 +9,24 @@ use anyhow::{Result, anyhow};
 use super::handoff;
 use super::run::Errand;
 use super::workspaces::Session;
+use crate::board::reading;
 use crate::documents::layout;
 use crate::documents::names::Sha;
 use crate::documents::task::Mode;
 use crate::gate::policy::Contribution;
 use crate::gate::vet_agent_message;
+use crate::pipe::message::{Leftover, LeftoverKind, MAX_LEFTOVERS_OF_A_KIND};
 use crate::pipe::{KEPT_DIR, REPO_DIR};
 use crate::problem::one_line;
-use crate::repo::records::{Cause, End, Outcome};
+use crate::repo::records::{Cause, End, LeftOut, Outcome};
 use crate::repo::{Change, Merge, Quarantine, Repo};
 use crate::sandbox::Lost;
 use crate::text;
 
 const MOST_PATHS: usize = 100;
+/// More than an honest guest ever names.
+const MAX_LEFTOVERS: usize = 15 * MAX_LEFTOVERS_OF_A_KIND;
+const MAX_HANDOFF_IN_SUMMARY: usize = 16 << 10;
 
 pub struct Collected {
     pub branch: String,
@@ -30,59 +35,81 @@ pub struct Collected {
     pub is_fit: bool,
 }
 
-/// `None`: the pipe was lost.
-pub async fn collect(errand: &Arc<Errand>, session: &Session, mut end: End) -> Option<Collected> {
+/// `None`: the pipe was lost. With `was_starved`, the run hit one of its workspace's limits.
+pub async fn collect(
+    errand: &Arc<Errand>,
+    session: &Session,
+    mut end: End,
+    was_starved: bool,
+) -> Option<Collected> {
     let mut branch = errand.run.branch.clone();
     let imported = match import(errand, session).await {
         Err(error) if error.is::<Lost>() => return None,
         imported => imported,
     };
-    // `None`: the clone is not this run's, and is left as it is.
-    let mut keep =
-        imported.as_ref().map_or(Some(true), |imported| imported.map(|imported| imported.has_leftovers));
-    let found = imported.as_ref().ok().copied().flatten();
-    let head = found.map(|imported| imported.head);
-
-    if found.is_some() {
+    // A clone that is not this run's is left as it is.
+    let is_own_clone = !matches!(imported, Ok(None));
+    let mut head = None;
+    if let Ok(Some(imported)) = &imported {
+        head = Some(imported.head);
+        end.left_out.clone_from(&imported.left_out);
         match session.guest.output(&errand.output).await {
             Ok(paths) => end.output = paths.iter().take(MOST_PATHS).map(ToString::to_string).collect(),
             Err(error) if error.is::<Lost>() => return None,
             Err(error) => {
-                keep = Some(true);
+                end.left_out.items.push(Leftover { kind: LeftoverKind::Output, name: String::new() });
                 errand.log.note(format!("its output could not all be fetched: {}", one_line(&error)));
             }
         }
     }
 
-    let (shared, mut trial) = (errand.clone(), end.clone());
-    let placed = blocking(move || Ok((place(&shared, head, &mut trial)?, trial))).await;
+    let shared = errand.clone();
+    let mut trial = end.clone();
+    let placed = blocking(move || Ok((place(&shared, head, was_starved, &mut trial)?, trial))).await;
     let placed = placed.map(|placed| (branch, end) = placed);
     if let Err(error) = imported.map(drop).and(placed) {
-        keep = keep.map(|_| true);
+        end.left_out.items.insert(0, Leftover { kind: LeftoverKind::AllWork, name: String::new() });
         end.is_transient = false;
-        (end.outcome, end.reason) =
-            (Outcome::Failed, Some(format!("its work could not be imported: {}", one_line(&error))));
+        end.outcome = Outcome::Failed;
+        end.reason = Some(format!("its work could not be imported: {}", one_line(&error)));
     }
+    let is_fit = !is_own_clone || clear(errand, session, head, &mut end).await.is_ok();
+    Some(Collected { branch, end, is_fit })
+}
 
-    // With nothing else to show, what it wrote to ignored paths may be the work.
-    let has_only_ignored =
-        found.is_some_and(|found| found.has_ignored_files && found.head == errand.run.start);
-    let is_a_persons =
-        errand.run.cause == Cause::ByHand && found.is_some_and(|found| found.has_ignored_files);
-    let finished = match keep.map(|keep| {
-        keep || is_a_persons || has_only_ignored && end.outcome == Outcome::Failed && !end.is_transient
-    }) {
-        Some(keep) => session.guest.finish(keep).await,
-        None => Ok(None),
-    };
-    if let Ok(Some(folder)) = &finished {
-        let folder = text::short(folder, 200);
-        let news = format!("the whole clone is kept in {}:{folder}", session.workspace.name);
+/// Wipes the workspace, but for what the branch does not hold.
+async fn clear(errand: &Errand, session: &Session, head: Option<Sha>, end: &mut End) -> Result<()> {
+    let items = &end.left_out.items;
+    let has_ignored =
+        items.iter().any(|item| matches!(item.kind, LeftoverKind::Ignored | LeftoverKind::Cache));
+    // With nothing else to show, even what looks like a cache may be the work.
+    let has_nothing_else =
+        head == Some(errand.run.start) && end.outcome == Outcome::Failed && !end.is_transient;
+    let keeps_clone =
+        end.left_out.needs_clone() || has_ignored && (has_nothing_else || errand.run.cause == Cause::ByHand);
+
+    if let Some(folder) = session.guest.finish(keeps_clone).await? {
+        let folder = text::short(&folder, 200);
+        let what = if keeps_clone { "the whole clone is" } else { "its ignored files are" };
+        let mut news = format!("{what} kept in {}:{folder}", session.workspace.name);
+        let names: Vec<&str> =
+            end.left_out.work().map(|item| &*item.name).filter(|name| !name.is_empty()).collect();
+        if !names.is_empty() {
+            news += &format!(", for {}", text::some_of(names));
+        }
         errand.log.note(&news);
-        end.reason = end.reason.map(|reason| format!("{reason}; {news}"));
+        end.reason = end.reason.take().map(|reason| format!("{reason}; {news}"));
+        end.left_out.folder = Some(folder.clone());
+        end.left_out.is_whole_clone = keeps_clone;
         end.kept.push(folder);
     }
-    Some(Collected { branch, end, is_fit: finished.is_ok() })
+    for path in session.guest.make_room().await?.iter().take(MOST_PATHS) {
+        let path = errand.log.mask.apply(&text::short(path, 200));
+        let news = format!("removed {path} from {}, to stay within `workspace.disk`", session.workspace.name);
+        tracing::warn!("{}: {news}", errand.run.agent);
+        errand.log.note(news);
+    }
+    Ok(())
 }
 
 /// Ends a run whose workspace dies each time that its work is collected.
@@ -95,11 +122,9 @@ pub fn give_up(session: &Session, end: End) -> End {
 }
 
 /// A head that is now in the repo, and what else the clone holds.
-#[derive(Clone, Copy)]
 struct Imported {
     head: Sha,
-    has_leftovers: bool,
-    has_ignored_files: bool,
+    left_out: LeftOut,
 }
 
 async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<Imported>> {
@@ -127,11 +152,13 @@ async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<Import
             )
         })
         .await?;
-        anyhow::Ok(Some(Imported {
-            head,
-            has_leftovers: collected.leftovers,
-            has_ignored_files: collected.has_ignored_files,
-        }))
+        let mut items = collected.leftovers;
+        let unnamed = collected.unnamed.saturating_add(items.len().saturating_sub(MAX_LEFTOVERS));
+        items.truncate(MAX_LEFTOVERS);
+        for item in &mut items {
+            item.name = text::short(&errand.log.mask.apply(&item.name), 200);
+        }
+        anyhow::Ok(Some(Imported { head, left_out: LeftOut { items, unnamed, ..LeftOut::default() } }))
     };
     match try_import(false).await {
         // The files may be fine although the commits are not.
@@ -147,9 +174,10 @@ async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<Import
 }
 
 /// Moves the branch, and judges the run by what is on it. Returns the branch.
-fn place(errand: &Errand, head: Option<Sha>, end: &mut End) -> Result<String> {
+fn place(errand: &Errand, head: Option<Sha>, was_starved: bool, end: &mut End) -> Result<String> {
     let (repo, run) = (Repo::open(&errand.repo)?, &errand.run);
-    if run.cause == Cause::ByHand && head.is_none_or(|head| head == run.start) && end.output.is_empty() {
+    let has_other_work = !end.output.is_empty() || end.left_out.needs_clone();
+    if run.cause == Cause::ByHand && head.is_none_or(|head| head == run.start) && !has_other_work {
         (end.outcome, end.reason) = (Outcome::Cancelled, Some("nothing was changed".into()));
         return Ok(run.branch.clone());
     }
@@ -161,14 +189,19 @@ fn place(errand: &Errand, head: Option<Sha>, end: &mut End) -> Result<String> {
     };
     let theirs = current.map(unlanded).transpose()?.flatten();
     let Some(mut head) = unlanded(head.or(theirs).unwrap_or(run.start))? else {
-        judge(errand, &[], false, end);
+        judge(errand, &[], false, was_starved, end);
         return Ok(run.branch.clone());
     };
     let contribution = |tip| {
         Contribution::new(&repo, (&errand.config, &errand.log.mask), &run.agent, &errand.task, run.trunk, tip)
     };
     let has_moved = head != run.start;
-    judge(errand, &contribution(head)?.changes, has_moved, end);
+    judge(errand, &contribution(head)?.changes, has_moved, was_starved, end);
+    let had_nothing_to_do =
+        end.outcome == Outcome::Answered && errand.mode == Mode::Change && end.output.is_empty();
+    if had_nothing_to_do && theirs.is_none() && move_handoff_to_summary(&repo, errand, head, end)? {
+        return Ok(run.branch.clone());
+    }
     if has_moved && end.outcome != Outcome::Answered {
         head = handoff::ensure(&repo, errand, head, end)?;
     }
@@ -201,13 +234,38 @@ fn place(errand: &Errand, head: Option<Sha>, end: &mut End) -> Result<String> {
     Ok(branch)
 }
 
-/// An agent that says it has finished has done so only if it has something to show.
-fn judge(errand: &Errand, changes: &[Change], has_moved: bool, end: &mut End) {
+/// A branch with only a handoff would never be merged, and a schedule's later runs would start from it and
+/// not from trunk. False if the handoff cannot be a summary.
+fn move_handoff_to_summary(repo: &Repo, errand: &Errand, head: Sha, end: &mut End) -> Result<bool> {
+    let path = layout::handoff(&errand.task);
+    let tree = repo.tree_of(head)?;
+    if repo.entry(tree, &path)? == repo.entry(repo.tree_of(errand.run.start)?, &path)? {
+        return Ok(true);
+    }
+    let Some(Ok(handoff)) = reading::load(repo, tree, path)? else { return Ok(false) };
+    if handoff.text.len() > MAX_HANDOFF_IN_SUMMARY {
+        return Ok(false);
+    }
+    let handoff = errand.log.mask.apply(handoff.text.trim());
+    end.summary = Some(match end.summary.take() {
+        Some(summary) => format!("{summary}\n\n{handoff}"),
+        None => handoff,
+    });
+    Ok(true)
+}
+
+/// An agent that says it has finished has done so only if it has something to show, or had nothing to do.
+fn judge(errand: &Errand, changes: &[Change], has_moved: bool, was_starved: bool, end: &mut End) {
     if end.outcome != Outcome::Finished {
         return;
     }
     let is_substantial = changes.iter().any(|change| change.path != layout::handoff(&errand.task));
+    // A CLI that is starved exits with 0 having done nothing. And work that is only in the clone was meant for
+    // the branch.
+    let is_expected = errand.is_scheduled && !errand.is_revision || !end.proposals.is_empty();
+    let may_change_nothing = is_expected && !was_starved && !end.left_out.needs_clone();
     let failure = match errand.mode {
+        _ if may_change_nothing && (errand.mode == Mode::Change || !end.proposals.is_empty()) => None,
         _ if is_substantial && errand.is_revision && !has_moved => {
             Some("the agent changed nothing this time")
         }

@@ -39,6 +39,8 @@ pub struct Errand {
     pub landed: Option<Sha>,
     /// A person asked for changes to work that was in review.
     pub is_revision: bool,
+    /// The task repeats, so a run may find nothing to do.
+    pub is_scheduled: bool,
     /// Another branch that holds the work which this run carries on.
     pub predecessor: Option<String>,
     /// Where the run is saved once only its checks are left, so that a crash then does not repeat it.
@@ -80,6 +82,10 @@ impl Errand {
         let Attempted { mut end, cutoff, shortage, is_lost } = attempted;
         let (errand, mut run) = (Arc::new(self), None);
         let mut is_fit = !is_lost;
+        // It may have ended by itself between two looks at its disk.
+        if shortage.is_some_and(Shortage::stops_the_run) && end.outcome == Outcome::Finished {
+            end.outcome = Outcome::Failed;
+        }
         if errand.run.cause == Cause::Opinion {
             if end.outcome == Outcome::Finished {
                 end.outcome = if end.summary.is_some() { Outcome::Answered } else { Outcome::Failed };
@@ -87,8 +93,11 @@ impl Errand {
             }
             is_fit = is_fit && session.guest.finish(false).await.is_ok();
         } else {
-            let collected =
-                if is_lost { None } else { collect::collect(&errand, &session, end.clone()).await };
+            let collected = if is_lost {
+                None
+            } else {
+                collect::collect(&errand, &session, end.clone(), shortage.is_some()).await
+            };
             match collected {
                 Some(collected) => {
                     (end, is_fit) = (collected.end, collected.is_fit);
@@ -100,7 +109,8 @@ impl Errand {
         }
 
         if let Some(shortage) = shortage.filter(|_| end.outcome == Outcome::Failed) {
-            end.reason = Some(format!("{} ({})", errand.describe(shortage), end.reason.unwrap_or_default()));
+            let detail = end.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+            end.reason = Some(errand.describe(shortage) + &detail);
             end.is_transient = false;
         }
         let run = Run { end: Some(end), ..run.unwrap_or(errand.run.clone()) };
@@ -149,6 +159,16 @@ impl Errand {
                 "it ran out of pids (processes and threads); raise `workspace.pids` from {}",
                 limits.pids
             ),
+            Shortage::Disk => {
+                format!(
+                    "it wrote more than its disk allows; raise `workspace.disk` from {}m",
+                    limits.disk.0 >> 20
+                )
+            }
+            Shortage::FreeSpace => {
+                "it was stopped short of `workspace.disk` because the disk is nearly full; make room there"
+                    .into()
+            }
         }
     }
 

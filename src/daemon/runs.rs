@@ -238,6 +238,7 @@ fn errand(
         timeout: limits.into_iter().flatten().min().unwrap_or(Span(Duration::ZERO)),
         stop,
         landed: source.landing.as_ref().map(|landing| landing.head),
+        is_scheduled: task.is_some_and(|task| task.schedule.is_some()),
         is_revision: run.cause == Cause::Request
             && last_end.is_some_and(|end| end.outcome == Outcome::Finished),
         run,

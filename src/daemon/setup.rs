@@ -9,7 +9,7 @@ use crate::agents::{self, Transcript};
 use crate::broker::{Broker, Grants};
 use crate::documents::config::Kind;
 use crate::documents::egress::Grant;
-use crate::pipe::message::{Channel, Exit, Launch};
+use crate::pipe::message::{Channel, Exit, Launch, Shortage};
 use crate::repo::records::End;
 use crate::store::log;
 
@@ -63,7 +63,7 @@ pub async fn shell(
     let (ended, mut taken) = broker.during(&mut session.connections, process).await;
     errand.note_reach(end, &mut taken);
     let (exit, shortage) = ended?;
-    let passed = exit == Exit::Code(0) && !is_late;
+    let passed = exit == Exit::Code(0) && !is_late && !shortage.is_some_and(Shortage::stops_the_run);
     let cause = match is_late {
         true => Some(format!("it timed out after {}", errand.timeout)),
         false => shortage.filter(|_| !passed).map(|shortage| errand.describe(shortage)),

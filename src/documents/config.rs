@@ -22,7 +22,7 @@ use super::providers::ProviderEntry;
 pub use super::providers::{Api, Provider};
 pub use super::settings::User;
 use super::settings::{Mount, Remote, TaskFolder, Version};
-use super::values::{Bytes, List, Pattern, Span, keywords};
+use super::values::{Bytes, Cpus, List, Pattern, Span, keywords};
 use super::{Fault, decode, layout, yaml};
 
 #[derive(Debug, Deserialize)]
@@ -130,6 +130,10 @@ pub struct Workspace {
     pub memory: Bytes,
     /// Processes and threads, likewise. Default: `1024`.
     pub pids: std::num::NonZeroU32,
+    /// What one run may write, and what a workspace may keep: see [Limits](workspaces.md#limits). Default: `20g`.
+    pub disk: Bytes,
+    /// The cores that a workspace may keep busy, or all of the engine's if it has fewer. Default: `2`.
+    pub cpus: Cpus,
     /// Such as [`gvisor`](containment.md#gvisor). Default: the engine's.
     pub runtime: Option<String>,
     /// A shell line that [installs dependencies](grants.md#dependencies) in each checkout.
@@ -400,6 +404,8 @@ impl Default for Workspace {
             runtime: None,
             setup: None,
             memory: Bytes(4 << 30),
+            disk: Bytes(20 << 30),
+            cpus: Cpus { billionths: 2_000_000_000 },
             pids: const { std::num::NonZeroU32::new(1024).expect("not zero") },
         }
     }

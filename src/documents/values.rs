@@ -97,7 +97,7 @@ impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for Parsed<T> {
     }
 }
 
-from_text!(Span, Bytes, Moment, Pattern);
+from_text!(Span, Bytes, Cpus, Moment, Pattern);
 
 /// A list, for which one value or none may stand.
 #[derive(Debug, Clone, PartialEq)]
@@ -177,7 +177,7 @@ impl fmt::Display for Span {
     }
 }
 
-/// An amount of memory: `512m`, `4g`, `1.5 GiB`. Units are powers of 1024, as Docker's are.
+/// An amount of memory or disk: `512m`, `4g`, `1.5 GiB`. Units are powers of 1024, as Docker's are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Bytes(pub i64);
 
@@ -194,9 +194,26 @@ impl FromStr for Bytes {
             })
             .filter(|bytes| bytes.is_finite() && *bytes >= f64::from(16 << 20))
             .map(|bytes| Self(bytes as i64))
-            .ok_or_else(|| {
-                format!("`{text}` is not an amount of memory of 16m or more; write it as 512m or 4g")
-            })
+            .ok_or_else(|| format!("`{text}` is not a size of 16m or more; write it as 512m or 4g"))
+    }
+}
+
+/// A number of cores: `2`, `0.5`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Cpus {
+    pub billionths: i64,
+}
+
+impl FromStr for Cpus {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().parse::<f64>() {
+            Ok(cores) if cores.is_finite() && cores >= 0.1 => {
+                Ok(Self { billionths: (cores * 1e9).round() as i64 })
+            }
+            _ => Err(format!("`{text}` is not a number of cores of 0.1 or more; write it as 2 or 0.5")),
+        }
     }
 }
 

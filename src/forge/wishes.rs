@@ -181,10 +181,16 @@ fn page(
     section("The agent says", end.summary.clone().filter(|_| is_latest).unwrap_or_default());
     let checks = end.checks.iter().filter(|_| is_latest).map(|check| match check.passed {
         Some(true) => format!("passed   {}\n", check.name),
+        Some(false) if check.fails_on_trunk => {
+            format!("FAILED   {} (it fails on trunk too)\n{}", check.name, text::quoted(&check.output))
+        }
         Some(false) => format!("FAILED   {}\n{}", check.name, text::quoted(&check.output)),
         None => format!("not run  {}\n", check.name),
     });
     section("Checks", checks.collect());
+    let left = source.left_behind().into_iter().filter(|left| is_latest || left.run < run.number);
+    let left = left.flat_map(|left| left.items).map(|item| text::line(&item.description) + "\n");
+    section("Not on the branch", left.collect());
     let opinion =
         source.opinion().filter(|_| is_latest).and_then(|opinion| opinion.end.as_ref()?.summary.clone());
     section("A second opinion, as advice", opinion.unwrap_or_default());

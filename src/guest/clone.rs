@@ -3,7 +3,7 @@
 //! The wipe comes after a run rather than before one, so a new task waits only for what changed on trunk.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use crate::packs::{PACKS_DIR, Packs};
-use crate::pipe::message::Checkout;
+use crate::pipe::message::{Checkout, Collected};
 use crate::pipe::{KEPT_DIR, OUTPUT_DIR, REPO_DIR, RUN_HOME};
 use crate::stamps::{self, Moment, Stamps};
-use crate::{files, git};
+use crate::{collect, disk, files, git, stage, tidy};
 
 pub const OWN_DIR: &str = "/workspace/.agentlab";
 const INDEX: &str = "/workspace/repo/.git/index";
@@ -29,6 +29,10 @@ pub struct Clone {
     run: Option<Checkout>,
     /// The checkout that the present run was made from, and when it began.
     used: Option<(Fresh, Moment)>,
+    /// When the latest checkout was ready.
+    began: Option<Moment>,
+    /// What the present run wrote to ignored paths, apart from caches.
+    ignored_files: Vec<PathBuf>,
 }
 
 /// It is in memory, where no agent can write.
@@ -54,7 +58,14 @@ impl Clone {
         &self.packs.commits
     }
 
-    pub fn current_run() -> Option<Checkout> {
+    pub fn began(&self) -> Option<Moment> {
+        self.began
+    }
+
+    pub fn current_run(&self) -> Option<Checkout> {
+        if self.run.is_some() {
+            return self.run.clone();
+        }
         match State::read()? {
             State::Run(checkout) => Some(checkout),
             State::Idle { .. } | State::Scrap => None,
@@ -68,7 +79,9 @@ impl Clone {
         pack: &mut (impl AsyncRead + Unpin),
     ) -> Result<Option<String>> {
         let fresh = self.fresh.take();
-        (self.run, self.used) = (None, None);
+        self.run = None;
+        self.used = None;
+        self.ignored_files.clear();
         let untouched = fresh.as_ref().filter(|fresh| fresh.stamps.hold(Path::new(REPO_DIR)));
         let has_work = untouched.is_none() && holds_work().await?;
         let kept = has_work.then(|| set_aside(&format!("before-{}", checkout.run))).transpose()?;
@@ -87,24 +100,48 @@ impl Clone {
         }
 
         point(&checkout.trunk_name, &checkout.trunk)?;
-        match untouched {
-            Some(fresh) => switch(&fresh.commit, &checkout).await?,
-            None => drop(
-                git::run(&["checkout", "--quiet", "--force", "-B", &checkout.branch, &checkout.start])
-                    .await?,
-            ),
+        let is_switched = match untouched {
+            // It fails on a file that looks changed because it was committed before its attributes were set.
+            Some(fresh) => switch(&fresh.commit, &checkout).await.is_ok(),
+            None => false,
+        };
+        if !is_switched {
+            git::run(&["checkout", "--quiet", "--force", "-B", &checkout.branch, &checkout.start]).await?;
         }
         State::Run(checkout.clone()).write()?;
         self.run = Some(checkout);
-        self.used = fresh.zip(Some(stamps::moment(&fs::metadata(STATE_FILE)?)));
+        self.began = Some(stamps::moment(&fs::metadata(STATE_FILE)?));
+        self.used = fresh.zip(self.began);
         Ok(kept)
     }
 
+    pub async fn collect(&mut self, checkout: &Checkout, message: &str, flatten: bool) -> Result<Collected> {
+        let (collected, ignored_files) = collect::commit_all(checkout, message, flatten).await?;
+        self.ignored_files = ignored_files;
+        Ok(collected)
+    }
+
+    /// Returns the first of the kept files that had to go.
+    pub fn make_room(&self) -> Vec<String> {
+        disk::make_room(self.began).iter().take(100).map(|path| path.to_string_lossy().into()).collect()
+    }
+
     /// Ends a run: nothing that it left reaches the next one.
+    ///
+    /// With `keep` the whole clone is moved aside, and without it only the ignored files that were collected.
     pub async fn finish(&mut self, keep: bool) -> Result<Option<String>> {
-        let (run, clone) = (self.run.take().or_else(Self::current_run), Path::new(REPO_DIR));
+        let clone = Path::new(REPO_DIR);
+        let run = self.current_run();
+        self.run = None;
         let name = run.as_ref().map_or("unknown-run", |checkout| &checkout.run);
-        let kept = if keep { Some(set_aside(name)?) } else { None };
+        let ignored_files = std::mem::take(&mut self.ignored_files);
+        let kept = if keep {
+            Some(set_aside(name)?)
+        } else if ignored_files.is_empty() {
+            None
+        } else {
+            Some(set_files_aside(name, &ignored_files)?)
+        };
         State::Scrap.write()?;
         self.packs.verify()?;
         let run = run.filter(|checkout| self.packs.commits.contains(&checkout.trunk));
@@ -154,22 +191,26 @@ fn start_over() -> Result<()> {
 
 impl State {
     fn read() -> Option<Self> {
+        files::unlock(Path::new(OWN_DIR));
+        if !files::is_plain_file(Path::new(STATE_FILE)) {
+            return None;
+        }
         serde_json::from_slice(&fs::read(STATE_FILE).ok()?).ok()
     }
 
     fn write(&self) -> Result<()> {
         let draft = Path::new(OWN_DIR).join("state.new");
         files::write(&draft, &serde_json::to_string(self)?)?;
+        if files::is_folder(Path::new(STATE_FILE)) {
+            files::remove(Path::new(STATE_FILE))?;
+        }
         Ok(fs::rename(draft, STATE_FILE)?)
     }
 }
 
 async fn holds_work() -> Result<bool> {
     Ok(match State::read() {
-        Some(State::Idle { reflog_bytes: before }) => {
-            let status = git::run(&["--no-optional-locks", "status", "--porcelain", "--ignored"]).await;
-            reflog_bytes() != before || !status.is_ok_and(|changes| changes.is_empty())
-        }
+        Some(State::Idle { reflog_bytes: before }) => reflog_bytes() != before || has_changed_files().await,
         // Half a checkout is not told apart from a person's files: both are kept.
         Some(State::Scrap) => files::entries(Path::new(REPO_DIR))?.iter().any(|path| !path.ends_with(".git")),
         Some(State::Run(checkout)) if checkout.is_scratch => false,
@@ -177,21 +218,63 @@ async fn holds_work() -> Result<bool> {
     })
 }
 
+/// Since the clone became idle.
+async fn has_changed_files() -> bool {
+    tidy::git_dir(&stage::in_clone(".git"));
+    tidy::work_tree(Path::new(REPO_DIR));
+    let status = git::feed(&["--no-optional-locks", "status", "--porcelain", "-z", "--ignored"], &[]).await;
+    let Ok(status) = status else { return true };
+    let idle_since = fs::metadata(STATE_FILE).ok().map(|state| stamps::moment(&state));
+    // A file that was committed before its attributes were set looks changed as soon as it is checked out.
+    git::paths(&status).iter().any(|change| match change.to_string_lossy().strip_prefix(" M ") {
+        Some(path) => stage::is_written_after(Path::new(path), idle_since),
+        None => true,
+    })
+}
+
 /// Moves the clone's contents, so that a shell which stands in its folder is not stranded.
 fn set_aside(name: &str) -> Result<String> {
+    let folder = new_kept_folder(name)?;
+    for path in files::entries(Path::new(REPO_DIR))? {
+        move_to(&path, &Path::new(&folder).join(path.file_name().unwrap_or_default()))?;
+    }
+    let output = Path::new(OUTPUT_DIR);
+    if output.is_symlink() || files::entries(output).is_ok_and(|entries| !entries.is_empty()) {
+        let mut place = format!("{folder}/agentlab-output");
+        while Path::new(&place).symlink_metadata().is_ok() {
+            place.push('+');
+        }
+        move_to(output, Path::new(&place))?;
+    }
+    Ok(folder)
+}
+
+fn set_files_aside(name: &str, paths: &[PathBuf]) -> Result<String> {
+    let folder = new_kept_folder(name)?;
+    for path in paths {
+        let place = Path::new(&folder).join(path);
+        fs::create_dir_all(place.parent().unwrap_or(&place))?;
+        move_to(&stage::in_clone(path), &place)?;
+    }
+    Ok(folder)
+}
+
+fn new_kept_folder(name: &str) -> Result<String> {
+    files::unlock(Path::new(KEPT_DIR));
     let mut folder = format!("{KEPT_DIR}/{name}");
-    while Path::new(&folder).exists() {
+    while Path::new(&folder).symlink_metadata().is_ok() {
         folder.push('+');
     }
     fs::create_dir_all(&folder)?;
-    for path in files::entries(Path::new(REPO_DIR))? {
-        fs::rename(&path, Path::new(&folder).join(path.file_name().unwrap_or_default()))
-            .with_context(|| format!("cannot move {} to {folder}", path.display()))?;
-    }
-    if !files::walk(Path::new(OUTPUT_DIR)).is_empty() {
-        fs::rename(OUTPUT_DIR, Path::new(&folder).join("agentlab-output"))?;
-    }
     Ok(folder)
+}
+
+fn move_to(path: &Path, place: &Path) -> Result<()> {
+    // Moving a folder rewrites its `..`, which takes the right to write to it.
+    if files::is_folder(path) {
+        files::unlock(path);
+    }
+    fs::rename(path, place).with_context(|| format!("cannot move {} to {}", path.display(), place.display()))
 }
 
 /// What `git checkout -B` does to a clone that is known to be clean, without its look at every file.

@@ -1,109 +1,132 @@
 //! Turns whatever a run left in the clone into commits on top of where it started.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use crate::leftovers::{Leftovers, REWRITTEN_REF};
 use crate::packs::Packs;
 use crate::pipe::message::{Checkout, Collected};
 use crate::pipe::{OUTPUT_DIR, REPO_DIR, frame};
-use crate::{files, git};
-
-const SETUP_INDEX: &str = ".git/setup-index";
+use crate::stage::{self, in_clone};
+use crate::{files, git, tidy};
 
 /// With `flatten`, or if the agent rewrote what it was given, its files become one commit on the start.
-pub async fn commit_all(checkout: &Checkout, message: &str, flatten: bool) -> Result<Collected> {
+///
+/// Also returns the ignored files that are to be kept.
+pub async fn commit_all(
+    checkout: &Checkout,
+    message: &str,
+    flatten: bool,
+) -> Result<(Collected, Vec<PathBuf>)> {
+    tidy::git_dir(&in_clone(".git"));
     git::configure(Some(checkout))?;
     Packs::link_into_clone()?;
-    // Every process of the run is dead, so a lock is stale.
-    let git_dir = Path::new(REPO_DIR).join(".git");
-    let text_of =
-        |name| String::from_utf8_lossy(&std::fs::read(git_dir.join(name)).unwrap_or_default()).into_owned();
-    for locked in ["index", "HEAD", text_of("HEAD").trim().strip_prefix("ref: ").unwrap_or("HEAD")] {
-        files::remove(&git_dir.join(format!("{locked}.lock")))?;
-    }
-    if git_dir.join("worktrees").exists() {
+    let found = tidy::work_tree(Path::new(REPO_DIR));
+    if in_clone(".git/worktrees").exists() {
         commit_in_other_worktrees(message).await;
     }
+    let staged = stage::stage_all(checkout).await?;
+    let head = commit(checkout, message, flatten).await?;
 
-    let added_all = add_changes_since_setup().await.is_ok()
-        & git::run(&["add", "--all", "--ignore-errors"]).await.is_ok();
-    let tree = git::run(&["write-tree"]).await?;
-    let tip = git::run(&["rev-parse", "HEAD", "HEAD^{tree}"]).await.unwrap_or_default();
-    let (tip, tip_tree) = tip.split_once('\n').unwrap_or_default();
-    let is_built_on = tip == checkout.start
-        || !flatten && git::run(&["merge-base", "--is-ancestor", &checkout.start, "HEAD"]).await.is_ok();
-    let (parent, parent_tree) = match is_built_on {
-        true => (tip, tip_tree.to_owned()),
-        false => (&*checkout.start, git::run(&["rev-parse", &format!("{}^{{tree}}", checkout.start)]).await?),
-    };
-    let merged = if git_dir.join("MERGE_HEAD").exists() {
-        Some("MERGE_HEAD")
-    } else {
-        (!is_built_on).then_some("HEAD")
-    };
-    let head = match trunk_taken_in(checkout, merged, parent).await {
-        Some(trunk) => git::run(&["commit-tree", &tree, "-p", parent, "-p", &trunk, "-m", message]).await?,
-        None if parent_tree == tree => parent.into(),
-        None => git::run(&["commit-tree", &tree, "-p", parent, "-m", message]).await?,
-    };
-    if head != tip {
-        // So that collecting again, after the host has crashed, yields the same commit.
-        git::run(&["update-ref", "HEAD", &head]).await?;
-    }
-
-    // No ref holds commits that were made on a detached HEAD and then left.
-    let moves = text_of("logs/HEAD");
-    let left =
-        moves.lines().filter_map(|line| line.split_once("\tcheckout: moving from ")?.1.split(' ').next());
-    let left: Vec<&str> =
-        left.filter(|name| name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit())).collect();
-    let elsewhere =
-        git::run(&[&["rev-list", "-1", "--all"], &left[..], &["--not", &head, &checkout.trunk]].concat())
-            .await;
-    let ignored = git::run(&["ls-files", "-z", "--others"]).await.unwrap_or_default();
-    let written =
-        |path: &str| Path::new(REPO_DIR).join(path).symlink_metadata().and_then(|file| file.modified()).ok();
-    let set_up_at = written(SETUP_INDEX);
-    let has_ignored_files = ignored.split_terminator('\0').any(|path| written(path) > set_up_at);
-    let changes = git::run(&["diff-tree", "-r", &checkout.start, &head]).await?;
-    let nests_a_repo = changes.lines().any(|change| change.split(' ').nth(1) == Some("160000"));
-    let leftovers =
-        !is_built_on || !added_all || nests_a_repo || !elsewhere.is_ok_and(|commits| commits.is_empty());
-    Ok(Collected { head, leftovers, has_ignored_files })
+    let mut leftovers = Leftovers::default();
+    leftovers.find_files(&staged, &found);
+    leftovers.find_output();
+    leftovers.find_commits(checkout, &head).await;
+    let (named, unnamed) = leftovers.summary();
+    Ok((Collected { head, leftovers: named, unnamed }, leftovers.ignored_files))
 }
 
-/// Git was told to overlook all that `workspace.setup` wrote, and whole folders with it.
-async fn add_changes_since_setup() -> Result<()> {
-    if !Path::new(REPO_DIR).join(SETUP_INDEX).exists() {
-        return Ok(());
+/// Commits the index, and returns the head for the task's branch.
+///
+/// The clone's refs are moved too, so that collecting again after the host has crashed yields the same commit.
+async fn commit(checkout: &Checkout, message: &str, flatten: bool) -> Result<String> {
+    let branch = format!("refs/heads/{}", checkout.branch);
+    let mut tree = git::run(&["write-tree"]).await?;
+    let last = git::run(&["rev-parse", "HEAD", "HEAD^{tree}"]).await.unwrap_or_default();
+    let (last, last_tree) = last.split_once('\n').unwrap_or_default();
+    let has_merge = in_clone(".git/MERGE_HEAD").exists();
+    let is_on_branch = git::read_file("HEAD").trim().strip_prefix("ref: ") == Some(&branch);
+
+    let mut tip = last.to_owned();
+    let trunk = if has_merge { trunk_taken_in(checkout, "MERGE_HEAD", last).await } else { None };
+    if tree != last_tree || trunk.is_some() {
+        tip = commit_tree(&tree, [last, trunk.as_deref().unwrap_or_default()], message).await?;
+        git::run(&["update-ref", "HEAD", &tip]).await?;
     }
-    let mut list =
-        git::command(&["ls-files", "-z", "--modified", "--others", "--exclude-per-directory=.gitignore"]);
-    let paths = list.env("GIT_INDEX_FILE", SETUP_INDEX).output().await?.stdout;
-    // Removing an entry is what clears its mark.
-    for options in [&["--force-remove"][..], &["--add", "--remove"]] {
-        let mut update = git::start(&[&["update-index", "-z"], options, &["--stdin"]].concat())?;
-        update.stdin.take().context("git has no stdin")?.write_all(&paths).await?;
-        git::finish(update, "update-index").await?;
+    if !is_on_branch {
+        tip = bring_to_branch(checkout, &branch, tip).await?;
+        tree = format!("{tip}^{{tree}}");
+        git::run(&["update-ref", &branch, &tip]).await?;
     }
-    Ok(())
+    let has_own_commits = last != checkout.start || !is_on_branch;
+    if !has_own_commits || !flatten && is_ancestor(&checkout.start, &tip).await {
+        return Ok(tip);
+    }
+
+    let trunk = trunk_taken_in(checkout, &tip, &checkout.start).await;
+    let is_unchanged = git::run(&["diff-tree", "--quiet", &checkout.start, &tree]).await.is_ok();
+    let head = match trunk {
+        None if is_unchanged => checkout.start.clone(),
+        trunk => commit_tree(&tree, [&checkout.start, trunk.as_deref().unwrap_or_default()], message).await?,
+    };
+    git::run(&["update-ref", REWRITTEN_REF, &tip]).await?;
+    git::run(&["update-ref", &branch, &head]).await?;
+    Ok(head)
+}
+
+/// The task's branch, with the work that is `elsewhere`, where the agent ended, if git can merge the two.
+///
+/// If it cannot, the branch stays as the agent left it, and the other commits are found as leftovers.
+async fn bring_to_branch(checkout: &Checkout, branch: &str, elsewhere: String) -> Result<String> {
+    let own = match git::run(&["rev-parse", "--verify", branch]).await {
+        Ok(own) => own,
+        // The agent removed `.git` or made a new one, so the files are all that there is.
+        Err(_) if git::run(&["merge-base", &checkout.start, &elsewhere]).await.is_err() => {
+            return Ok(elsewhere);
+        }
+        Err(_) => checkout.start.clone(),
+    };
+    if is_ancestor(&own, &elsewhere).await {
+        return Ok(elsewhere);
+    }
+    if is_ancestor(&elsewhere, &own).await || is_ancestor(&elsewhere, &checkout.trunk).await {
+        return Ok(own);
+    }
+    match git::run(&["merge-tree", "--write-tree", &own, &elsewhere]).await {
+        Ok(tree) => commit_tree(&tree, [&own, &elsewhere], "Merge the work that was on another branch").await,
+        Err(_) => Ok(own),
+    }
+}
+
+/// An empty name stands for no parent.
+async fn commit_tree(tree: &str, parents: [&str; 2], message: &str) -> Result<String> {
+    let mut arguments = vec!["commit-tree", tree, "-m", message];
+    for parent in parents.into_iter().filter(|parent| !parent.is_empty()) {
+        arguments.extend(["-p", parent]);
+    }
+    git::run(&arguments).await
+}
+
+async fn is_ancestor(ancestor: &str, commit: &str) -> bool {
+    git::run(&["merge-base", "--is-ancestor", ancestor, commit]).await.is_ok()
 }
 
 /// Their folders may be in `/tmp`, which is wiped. Their commits are in the clone, which is then kept.
 async fn commit_in_other_worktrees(message: &str) {
     let listing = git::run(&["worktree", "list", "--porcelain"]).await.unwrap_or_default();
     for folder in listing.lines().filter_map(|line| line.strip_prefix("worktree ")).skip(1) {
+        tidy::work_tree(Path::new(folder));
         let _ = git::run(&["-C", folder, "add", "--all", "--ignore-errors"]).await;
         let _ = git::run(&["-C", folder, "commit", "--quiet", "--message", message]).await;
     }
 }
 
 /// The part of trunk that `merged` has and `parent` lacks, after a rebase or a merge left uncommitted.
-async fn trunk_taken_in(checkout: &Checkout, merged: Option<&str>, parent: &str) -> Option<String> {
-    let taken = git::run(&["merge-base", &checkout.trunk, merged?]).await.ok()?;
-    git::run(&["merge-base", "--is-ancestor", &taken, parent]).await.is_err().then_some(taken)
+async fn trunk_taken_in(checkout: &Checkout, merged: &str, parent: &str) -> Option<String> {
+    let taken = git::run(&["merge-base", &checkout.trunk, merged]).await.ok()?;
+    if is_ancestor(&taken, parent).await { None } else { Some(taken) }
 }
 
 pub async fn send_pack(
@@ -120,7 +143,10 @@ pub async fn send_pack(
 }
 
 pub async fn send_output(to_host: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
-    for path in files::walk(Path::new(OUTPUT_DIR)) {
+    let output = Path::new(OUTPUT_DIR);
+    let paths = if files::is_folder(output) { files::walk(output) } else { Vec::new() };
+    for path in paths {
+        files::make_readable(&path);
         let mut file = tokio::fs::File::open(&path).await?;
         let name = path.strip_prefix(OUTPUT_DIR)?.to_string_lossy();
         frame::send(to_host, &Some((name, file.metadata().await?.len()))).await?;

@@ -6,22 +6,48 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+/// Whatever is there is replaced, since it may be read-only, a link or a named pipe.
 pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))
+    let folder = path.parent().unwrap_or(path);
+    unlock(folder);
+    if is_plain_file(path) {
+        unlock(path);
+    } else {
+        remove(path)?;
+    }
+    fs::create_dir_all(folder)
         .and_then(|()| fs::write(path, text))
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    // Some tools (Go's module cache) leave folders that their owner may not write to.
-    if rustix::fs::access(
-        folder,
-        rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK | rustix::fs::Access::EXEC_OK,
-    )
-    .is_err()
-    {
-        let _ = fs::set_permissions(folder, Permissions::from_mode(0o755));
+pub fn is_folder(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
+}
+
+pub fn is_plain_file(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| found.is_file())
+}
+
+/// Lets the owner read and change a file or a folder. Some tools (Go's module cache) take that away.
+pub fn unlock(path: &Path) {
+    allow(path, 0o600);
+}
+
+pub fn make_readable(path: &Path) {
+    allow(path, 0o400);
+}
+
+fn allow(path: &Path, bits: u32) {
+    let Ok(found) = fs::symlink_metadata(path) else { return };
+    let bits = if found.is_dir() { bits | 0o100 } else { bits };
+    let mode = found.permissions().mode();
+    if mode & bits != bits && !found.is_symlink() {
+        let _ = fs::set_permissions(path, Permissions::from_mode(mode | bits));
     }
+}
+
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    unlock(folder);
     fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
         .with_context(|| format!("cannot list {}", folder.display()))
@@ -76,6 +102,8 @@ pub fn walk(folder: &Path) -> Vec<PathBuf> {
 pub fn remove(path: &Path) -> Result<()> {
     match fs::symlink_metadata(path) {
         Err(_) => Ok(()),
+        // This copes with paths of any length, and the way below with read-only folders.
+        Ok(metadata) if metadata.is_dir() && fs::remove_dir_all(path).is_ok() => Ok(()),
         Ok(metadata) if metadata.is_dir() => empty(path).and_then(|()| Ok(fs::remove_dir(path)?)),
         Ok(_) => fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display())),
     }

@@ -8,10 +8,13 @@ mod by_hand;
 mod cgroup;
 mod clone;
 mod collect;
+mod disk;
 mod files;
 mod git;
 mod install;
 mod job;
+mod leftovers;
+mod listing;
 mod packs;
 #[path = "../pipe/mod.rs"]
 mod pipe;
@@ -19,7 +22,9 @@ mod probe;
 mod process;
 mod serve;
 mod spawn;
+mod stage;
 mod stamps;
+mod tidy;
 mod tools;
 
 use std::process::ExitCode;

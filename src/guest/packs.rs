@@ -74,7 +74,8 @@ impl Packs {
     pub fn link_into_clone() -> Result<()> {
         for stored in files::entries(Path::new(PACKS_DIR)).unwrap_or_default() {
             let link = in_clone().join(stored.file_name().unwrap_or_default());
-            if !link.exists() {
+            if !link.exists() && files::is_plain_file(&stored) {
+                files::make_readable(&stored);
                 fs::hard_link(stored, link)?;
             }
         }

@@ -54,12 +54,12 @@ async fn answer(clone: &mut Clone, stream: &mut Stream) -> Result<()> {
             let kept = clone.prepare(checkout, stream).await;
             reply(stream, &kept).await
         }
-        Request::Spawn(launch) => spawn::run(launch, stream).await,
+        Request::Spawn(launch) => spawn::run(launch, clone.began(), stream).await,
         Request::Collect { run, message, flatten } => {
-            let Some(checkout) = Clone::current_run().filter(|checkout| checkout.run == run) else {
+            let Some(checkout) = clone.current_run().filter(|checkout| checkout.run == run) else {
                 return reply(stream, &Ok(None::<()>)).await;
             };
-            let collected = collect::commit_all(&checkout, &message, flatten).await.map(Some);
+            let collected = clone.collect(&checkout, &message, flatten).await.map(Some);
             reply(stream, &collected).await?;
             match collected {
                 Ok(Some(collected)) => collect::send_pack(&checkout, &collected.head, stream).await,
@@ -67,6 +67,7 @@ async fn answer(clone: &mut Clone, stream: &mut Stream) -> Result<()> {
             }
         }
         Request::Output => collect::send_output(stream).await,
+        Request::MakeRoom => reply(stream, &Ok(clone.make_room())).await,
         Request::Finish { keep } => reply(stream, &clone.finish(keep).await).await,
     }
 }

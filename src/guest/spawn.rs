@@ -8,24 +8,30 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustix::process::Signal;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::Mutex;
 
 use crate::cgroup::Counts;
+use crate::disk::{self, Meter};
 use crate::files;
 use crate::pipe::message::{Channel, Event, Exit, Launch};
 use crate::pipe::mux::Stream;
 use crate::pipe::{REPO_DIR, RUN_HOME, frame};
 use crate::process::{self, Leader};
+use crate::stamps::Moment;
 
-pub async fn run(launch: Launch, stream: &mut Stream) -> Result<()> {
+/// What has been written since the checkout `began` counts against the disk limit.
+pub async fn run(launch: Launch, began: Option<Moment>, stream: &mut Stream) -> Result<()> {
     let (mut from_host, to_host) = tokio::io::split(stream);
     let to_host = Mutex::new(to_host);
     let counts = Counts::read();
-    let exit = supervise(launch, &mut from_host, &to_host).await.map_err(|error| format!("{error:#}"));
+    let mut meter = began.and_then(Meter::start);
+    let exit = supervise(launch, &mut meter, &mut from_host, &to_host).await;
+    let exit = exit.map_err(|error| format!("{error:#}"));
     let mut to_host = to_host.into_inner();
-    if let Some(shortage) = counts.shortage_since() {
+    if let Some(shortage) = disk::last_look(meter).await.or(counts.shortage_since()) {
         frame::send(&mut to_host, &Event::Starved(shortage)).await?;
     }
     Ok(frame::send(&mut to_host, &Event::Ended(exit)).await?)
@@ -33,6 +39,7 @@ pub async fn run(launch: Launch, stream: &mut Stream) -> Result<()> {
 
 async fn supervise(
     launch: Launch,
+    meter: &mut Option<Meter>,
     from_host: &mut (impl AsyncRead + Unpin),
     to_host: &Mutex<impl AsyncWrite + Unpin>,
 ) -> Result<Exit> {
@@ -64,6 +71,8 @@ async fn supervise(
         let exit = tokio::select! {
             exit = leader.wait() => exit,
             _ = from_host.read_u8() => leader.stop().await,
+            // It gets no time to end by itself, in which it could write much more.
+            () = disk::until_passed(meter) => Ok(Exit::Signal(Signal::KILL.as_raw())),
         };
         // This also ends the two forwards, by killing whatever still holds the pipes.
         process::sweep().await;

@@ -20,7 +20,9 @@ pub enum Request {
     Collect { run: String, message: String, flatten: bool },
     /// Answered, for each file of the output folder, with its path and size and then its bytes; then `None`.
     Output,
-    /// Clears the workspace. Answered with the folder to which the clone was moved, if asked to keep it.
+    /// Trims what outlasts runs to the disk limit. Answered with the kept files that were removed.
+    MakeRoom,
+    /// Clears the workspace. Answered with the folder to which the clone, or else its ignored files, were moved.
     Finish { keep: bool },
 }
 
@@ -87,6 +89,17 @@ pub enum Channel {
 pub enum Shortage {
     Memory,
     Pids,
+    /// The run has written more than its limit.
+    Disk,
+    /// The run is using up the last of a file system.
+    FreeSpace,
+}
+
+impl Shortage {
+    /// The kernel enforces the others, and a process may get over them.
+    pub fn stops_the_run(self) -> bool {
+        matches!(self, Self::Disk | Self::FreeSpace)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,9 +111,47 @@ pub enum Exit {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Collected {
     pub head: String,
-    /// The clone holds work that `head` does not: another branch, a stash, a nested repo.
-    pub leftovers: bool,
-    pub has_ignored_files: bool,
+    /// What the run made that `head` does not hold.
+    pub leftovers: Vec<Leftover>,
+    /// How many more there are than [`MAX_LEFTOVERS_OF_A_KIND`] lets it name.
+    pub unnamed: usize,
+}
+
+pub const MAX_LEFTOVERS_OF_A_KIND: usize = 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "host", derive(schemars::JsonSchema))]
+pub struct Leftover {
+    pub kind: LeftoverKind,
+    /// A path, or a name that git knows.
+    pub name: String,
+}
+
+/// The ledger stores these words.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "host", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum LeftoverKind {
+    /// All of the run's work, which could not be imported.
+    AllWork,
+    /// On another branch, or on none.
+    Commits,
+    Stash,
+    /// The branch has their files as one commit.
+    RewrittenCommits,
+    NestedRepo,
+    /// Git would not store it.
+    RefusedFile,
+    /// It was left out because the run had passed its disk.
+    LargeFile,
+    /// The output folder, which could not all be fetched.
+    Output,
+    OutputLink,
+    Ignored,
+    /// A named pipe or a socket.
+    SpecialFile,
+    /// An ignored folder that a tool filled.
+    Cache,
 }
 
 /// What a target's container reads from its stdin, as one frame. It holds secrets, so it has no `Debug`.

@@ -35,6 +35,9 @@ pub const PROPOSE_TOOL: &str = "propose_task";
 /// Holds the run's token.
 pub const TOKEN_VARIABLE: &str = "AGENTLAB_TOKEN";
 
+/// In a workspace's container, holds `workspace.disk` in bytes.
+pub const DISK_VARIABLE: &str = "AGENTLAB_DISK";
+
 /// `hold` prints this once a person can `enter`.
 pub const READY: &str = "the workspace is yours";
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::documents::money::Usd;
 use crate::documents::names::{Name, RepoPath, Sha, TaskId};
 use crate::documents::values::keywords;
+use crate::pipe::message::{Leftover, LeftoverKind};
 use crate::store::meter::{Account, Usage};
 use crate::store::{Pause, Progress};
 
@@ -101,6 +102,33 @@ pub struct End {
     /// The first of the files that it left in its output folder.
     #[serde(default)]
     pub output: Vec<String>,
+    #[serde(default)]
+    pub left_out: LeftOut,
+}
+
+/// What a run made that its branch does not hold.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default)]
+pub struct LeftOut {
+    pub items: Vec<Leftover>,
+    /// How many more there are than are named.
+    pub unnamed: usize,
+    /// Where in the workspace they are kept.
+    pub folder: Option<String>,
+    /// The folder has the whole clone, and not only its ignored files.
+    pub is_whole_clone: bool,
+}
+
+impl LeftOut {
+    /// Those that may be somebody's work.
+    pub fn work(&self) -> impl Iterator<Item = &Leftover> {
+        self.items.iter().filter(|item| !matches!(item.kind, LeftoverKind::Cache | LeftoverKind::SpecialFile))
+    }
+
+    /// Keeping its ignored files would not be enough.
+    pub fn needs_clone(&self) -> bool {
+        self.work().any(|item| item.kind != LeftoverKind::Ignored)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -120,6 +148,9 @@ pub struct Check {
     pub passed: Option<bool>,
     /// The end of it.
     pub output: String,
+    /// It failed, and so it does without this work.
+    #[serde(default)]
+    pub fails_on_trunk: bool,
 }
 
 /// A task that an agent suggests. It is not one until a person commits it.
@@ -269,6 +300,11 @@ impl End {
 
     pub fn failed_checks(&self) -> impl Iterator<Item = &Check> {
         self.checks.iter().filter(|check| check.passed == Some(false))
+    }
+
+    /// The failed checks that the work is to blame for.
+    pub fn broken_checks(&self) -> impl Iterator<Item = &Check> {
+        self.failed_checks().filter(|check| !check.fails_on_trunk)
     }
 
     /// What an opinion concludes: whether it would approve.

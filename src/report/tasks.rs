@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Code, Execution, VERSION};
+use crate::board::left_out::LeftBehind;
 use crate::board::{Board, Card, Control, State, briefing};
 use crate::documents::money::Usd;
 use crate::documents::names::{Name, RepoPath, Sha, TaskId};
@@ -55,6 +56,7 @@ pub struct Detail {
     alert_resolved: Option<String>,
     answer: Option<String>,
     opinions: Vec<Run>,
+    left_out: Vec<LeftBehind>,
     landing: Option<Landing>,
     executions: Vec<Execution>,
 }
@@ -70,6 +72,7 @@ pub struct Review {
     grants: Option<Vec<String>>,
     reach: Vec<Reach>,
     output: Option<Vec<String>>,
+    left_out: Vec<LeftBehind>,
     commits: Vec<Commit>,
     files: Vec<FileDiff>,
     plans: Vec<Code>,
@@ -153,6 +156,7 @@ impl Detail {
             alert_resolved: task.and_then(|task| task.alert_resolved.clone()),
             answer: last.and_then(|run| run.ended(Outcome::Answered)?.summary.clone()),
             opinions: source.record.as_ref().map(|record| record.opinions.clone()).unwrap_or_default(),
+            left_out: source.runs().iter().filter_map(LeftBehind::of).collect(),
             landing: source.landing.clone(),
             executions: board.executions_of(card).into_iter().map(Execution::of).collect(),
         }
@@ -185,6 +189,7 @@ impl Review {
             grants: run.map(|run| run.grants.clone()),
             reach: card.reach(),
             output: end.map(|end| end.output.clone()),
+            left_out: card.source.left_behind(),
             commits: work
                 .commits
                 .iter()

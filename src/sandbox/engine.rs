@@ -17,6 +17,7 @@ use bollard::query_parameters::{
 use super::dial;
 use crate::documents::config;
 use crate::documents::edges::Machine;
+use crate::documents::values::Cpus;
 use crate::problem::refuse;
 
 const REPO_LABEL: &str = "agentlab.repo";
@@ -73,6 +74,16 @@ impl Engine {
                 )
             }
         }
+    }
+
+    /// In billionths of a core. An engine refuses more cores than it has, and any limit that it cannot enforce.
+    pub(super) async fn cpu_limit(&self, wanted: Cpus) -> Result<Option<i64>> {
+        let info = self.docker.info().await?;
+        if info.cpu_cfs_quota == Some(false) {
+            return Ok(None);
+        }
+        let cores = info.ncpu.unwrap_or(1).max(1);
+        Ok(Some(wanted.billionths.min(cores * 1_000_000_000)))
     }
 
     /// The names of this repo's containers in a role, each with whether it is running.

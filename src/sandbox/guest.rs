@@ -196,7 +196,12 @@ impl Guest {
         .await
     }
 
-    /// Clears the workspace. With `keep`, returns where the clone went.
+    /// Trims what outlasts runs to `workspace.disk`. Returns the kept files that were removed.
+    pub async fn make_room(&self) -> Result<Vec<String>> {
+        within(EVENTUALLY, async { reply(&mut self.ask(&Request::MakeRoom).await?).await }).await
+    }
+
+    /// Clears the workspace. Returns where the clone went with `keep`, or its ignored files without.
     pub async fn finish(&self, keep: bool) -> Result<Option<String>> {
         let _effect = crate::crash::around("wipe");
         within(EVENTUALLY, async { reply(&mut self.ask(&Request::Finish { keep }).await?).await }).await

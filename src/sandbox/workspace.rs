@@ -13,7 +13,7 @@ use super::engine::hardened;
 use super::{Blueprint, Engine, Guest, Progress};
 use crate::documents::config::User;
 use crate::pipe::mux::Incoming;
-use crate::pipe::{GUEST, REPO_DIR, SCRATCH_DIR, USER_HOME};
+use crate::pipe::{DISK_VARIABLE, GUEST, REPO_DIR, SCRATCH_DIR, USER_HOME};
 use crate::problem::refuse;
 use crate::text;
 
@@ -43,6 +43,7 @@ impl Workspace {
             (blueprint.binds(&engine.address)?, engine.runtime(limits.runtime.as_deref()).await?);
         let image = engine.ensure_image(repo, recipe, WORKSPACE_USER, progress).await?;
         let env = recipe.env.iter().map(|(name, value)| format!("{name}={value}"));
+        let disk = format!("{DISK_VARIABLE}={}", limits.disk.0);
         let mounts = vec![
             engine.volume(format!("{name}-clone"), Self::ROLE, "/workspace").await?,
             engine.volume(format!("{name}-config"), Self::ROLE, USER_HOME).await?,
@@ -53,10 +54,11 @@ impl Workspace {
             entrypoint: Some(vec![GUEST.into()]),
             cmd: Some(vec!["idle".into()]),
             working_dir: Some(REPO_DIR.into()),
-            env: Some(env.chain([format!("HOME={USER_HOME}")]).collect()),
+            env: Some(env.chain([format!("HOME={USER_HOME}"), disk]).collect()),
             host_config: Some(HostConfig {
                 mounts: Some([mounts, binds].concat()),
                 runtime,
+                nano_cpus: engine.cpu_limit(limits.cpus).await?,
                 ..hardened(limits)
             }),
             ..Default::default()

@@ -288,7 +288,8 @@ impl Week {
         if live.calls_left > 0 {
             return;
         }
-        let check = Check { name: name("test"), passed: Some(false), output: String::new() };
+        let check =
+            Check { name: name("test"), passed: Some(false), output: String::new(), fails_on_trunk: false };
         let end = match self.random.u32(..20) {
             0 => End::new(Outcome::Failed, "it timed out"),
             1..4 => End { is_transient: true, ..End::new(Outcome::Failed, "it crashed") },

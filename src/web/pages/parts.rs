@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use maud::{Markup, html};
 
+use crate::board::left_out::LeftBehind;
 use crate::board::{Card, Execution, State};
 use crate::documents::config::Config;
 use crate::documents::money::Usd;
@@ -118,12 +119,27 @@ pub fn findings(findings: &[Finding]) -> Markup {
 pub fn checks(checks: &[Check]) -> Markup {
     html! {
         ul.plain {
-            @for Check { name, passed, output } in checks {
+            @for Check { name, passed, output, fails_on_trunk } in checks {
                 li {
                     (pill(passed.map_or("skipped", |passed| if passed { "passed" } else { "failed" }))) " " (name)
+                    @if *fails_on_trunk { " (it fails on trunk too)" }
                     @if *passed == Some(false) && !output.is_empty() { (code(&text::output(output))) }
                 }
             }
+        }
+    }
+}
+
+pub fn left_behind(left: &LeftBehind) -> Markup {
+    html! {
+        ul.plain {
+            @for item in &left.items {
+                li {
+                    (text::line(&item.description))
+                    @if let Some(command) = &item.command { br; code { (text::line(command)) } }
+                }
+            }
+            @if left.unnamed > 0 { li { "and " (left.unnamed) " more" } }
         }
     }
 }

@@ -282,6 +282,7 @@ fn evidence(call: &Call, card: &Card) -> Markup {
         p.lead { (parts::pill(card.state.word())) " " span.muted { (parts::facts(facts)) " · " } a href={ "/tasks/" (source.id) } { "Log and timeline" } }
         div.cards {
             @if let Some(summary) = &end.summary { section.card { h2 { (run.agent) " says" } (markdown::render(summary)) } }
+            @for left in source.left_behind() { section.card { h2 { (left.title()) } (parts::left_behind(&left)) } }
             @if !end.checks.is_empty() {
                 section.card { h2 { "Checks" @if is_stale { ", before the latest commits" } } (parts::checks(&end.checks)) }
             }

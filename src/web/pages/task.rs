@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Page, markdown, parts};
+use crate::board::left_out::LeftBehind;
 use crate::board::{Card, State};
 use crate::documents::{self, layout};
 use crate::repo::records::{Cause, Outcome as Ending, Run};
@@ -182,6 +183,7 @@ fn event(call: &Call, card: &Card, run: &Run) -> Markup {
                 (parts::findings(&end.findings)) (parts::checks(&end.checks)) (parts::reach(&end.reach))
                 @if let Some(fix) = &end.egress_fix { p { (parts::words(fix)) } }
             }
+            @if let Some(left) = LeftBehind::of(run) { p { (left.title()) } (parts::left_behind(&left)) }
             @for path in output {
                 p { "Output: " a href=(parts::link(&format!("/api/v1/tasks/{id}/output"), &[("run", &run.number.to_string()), ("path", &path)])) { (text::line(&path)) } }
             }

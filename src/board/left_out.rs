@@ -1,0 +1,126 @@
+//! What a task's runs made that its branch does not hold, and how to get it. No I/O.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Source;
+use crate::pipe::message::{Leftover, LeftoverKind};
+use crate::repo::records::Run;
+use crate::text;
+
+/// For the terminal, the console and JSON alike.
+#[derive(Serialize, JsonSchema)]
+pub struct LeftBehind {
+    pub run: usize,
+    pub items: Vec<LeftItem>,
+    /// How many more there are than are named.
+    pub unnamed: usize,
+    /// Where in the workspace they are kept.
+    pub folder: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct LeftItem {
+    pub kind: LeftoverKind,
+    pub name: String,
+    /// What it is, in words.
+    pub description: String,
+    /// A command that prints it. There is none for what was not kept.
+    pub command: Option<String>,
+}
+
+impl Source {
+    /// A later run does not bring back what an earlier one left, so all since the last landing count.
+    pub fn runs_under_review(&self) -> &[Run] {
+        let landed = self.landing.as_ref().map_or(0, |landing| landing.run);
+        self.runs().get(landed..).filter(|later| !later.is_empty()).unwrap_or(self.runs())
+    }
+
+    pub fn left_behind(&self) -> Vec<LeftBehind> {
+        self.runs_under_review().iter().filter_map(LeftBehind::of).collect()
+    }
+}
+
+impl LeftBehind {
+    pub fn of(run: &Run) -> Option<Self> {
+        let left_out = &run.end.as_ref()?.left_out;
+        if left_out.items.is_empty() {
+            return None;
+        }
+        let item = |leftover: &Leftover| {
+            let is_kept = match leftover.kind {
+                LeftoverKind::SpecialFile => false,
+                LeftoverKind::Cache => left_out.is_whole_clone,
+                _ => true,
+            };
+            let command = match &left_out.folder {
+                Some(folder) if is_kept => command(run, folder, leftover),
+                _ => None,
+            };
+            let mut description = describe(leftover);
+            if !is_kept {
+                description += "; not kept";
+            }
+            LeftItem { kind: leftover.kind, name: leftover.name.clone(), description, command }
+        };
+        Some(Self {
+            run: run.number,
+            items: left_out.items.iter().map(item).collect(),
+            unnamed: left_out.unnamed,
+            folder: left_out.folder.clone(),
+        })
+    }
+
+    pub fn title(&self) -> String {
+        let place = self.folder.as_ref().map(|folder| format!(", kept in {folder}")).unwrap_or_default();
+        text::line(&format!("Not on the branch, from run {}{place}", self.run))
+    }
+}
+
+fn describe(Leftover { kind, name }: &Leftover) -> String {
+    let what = match kind {
+        LeftoverKind::AllWork => return "all of the run's work, which could not be imported".into(),
+        LeftoverKind::Output => return "its output folder, which could not all be fetched".into(),
+        LeftoverKind::Commits => "commits that the task's branch does not have",
+        LeftoverKind::Stash => "a stash",
+        LeftoverKind::RewrittenCommits => "the agent's own commits, whose files the branch has as one commit",
+        LeftoverKind::NestedRepo => "a git repo inside the clone",
+        LeftoverKind::RefusedFile => "a file that git would not store",
+        LeftoverKind::LargeFile => "too large to commit for a run that had passed `workspace.disk`",
+        LeftoverKind::OutputLink => "a link in the output folder, which is never followed",
+        LeftoverKind::Ignored => "ignored by git",
+        LeftoverKind::SpecialFile => "a named pipe or a socket, which holds no data",
+        LeftoverKind::Cache => "a tool's cache, ignored by git",
+    };
+    format!("{name}: {what}")
+}
+
+/// It runs in the workspace, since git on the host must never look into a folder that an agent wrote.
+fn command(run: &Run, folder: &str, Leftover { kind, name }: &Leftover) -> Option<String> {
+    let path = format!("{folder}/{name}");
+    let output = format!("{folder}/agentlab-output");
+    let trunk = run.trunk.to_string();
+    let inside = match kind {
+        LeftoverKind::Commits | LeftoverKind::RewrittenCommits => {
+            vec!["git", "-C", folder, "log", "--patch", name, "--not", &trunk, "--"]
+        }
+        LeftoverKind::Stash => {
+            vec!["git", "-C", folder, "stash", "show", "--patch", "--include-untracked", name]
+        }
+        LeftoverKind::AllWork => vec!["tar", "-cC", folder, "."],
+        LeftoverKind::Output => vec!["tar", "-cC", &output, "."],
+        LeftoverKind::OutputLink => vec!["ls", "-lR", &output],
+        LeftoverKind::NestedRepo => vec!["tar", "-cC", &path, "."],
+        _ if name.ends_with('/') => vec!["tar", "-cC", &path, "."],
+        _ => vec!["cat", &path],
+    };
+    let workspace = (run.seat + 1).to_string();
+    let mut words = vec!["agentlab", "attach", &*run.agent];
+    if run.seat > 0 {
+        words.extend(["--workspace", &workspace]);
+    }
+    words.push("--");
+    let redirect = if inside[0] == "tar" { " >kept.tar" } else { "" };
+    words.extend(inside);
+    Some(shlex::try_join(words).ok()? + redirect)
+}

@@ -1,0 +1,264 @@
+//! Holds a workspace to `workspace.disk`.
+//!
+//! An engine's volumes have no quota on most file systems, so the guest measures. Asking a file system how
+//! full it is costs next to nothing, so that is done often, and files are added up only when it has filled.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::fs::{self, Metadata};
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::clone::OWN_DIR;
+use crate::files;
+use crate::pipe::message::Shortage;
+use crate::pipe::{DISK_VARIABLE, KEPT_DIR, LOGIN_HOME, SCRATCH_DIR, USER_HOME};
+use crate::stamps::{self, Moment};
+
+/// All that a run can write to, but for `/tmp` and `/dev/shm`, which count as memory.
+const PLACES: [&str; 3] = ["/workspace", USER_HOME, SCRATCH_DIR];
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// What somebody else removes can hide a run's writes from the file system's total.
+const RECOUNT_INTERVAL: Duration = Duration::from_secs(10);
+/// A file system keeps this much free, or a tenth of its size if that is less.
+const RESERVE: u64 = 1 << 30;
+/// A smaller file is never removed to make room.
+const LARGE_FILE: u64 = 1 << 20;
+/// In a kept folder, it lists the files that were removed to make room.
+const REMOVED_LIST: &str = "agentlab-removed.txt";
+
+/// Counts what has been written since a checkout was made.
+pub struct Meter {
+    limit: u64,
+    began: Moment,
+    /// The free bytes at each of [`PLACES`], at the last look.
+    free: [u64; 3],
+    /// What the last count found, and all that the file systems have filled by since.
+    written_at_most: u64,
+    next_count: Instant,
+    shortage: Option<Shortage>,
+}
+
+impl Meter {
+    /// `None`: the container has no limit.
+    pub fn start(began: Moment) -> Option<Self> {
+        Some(Self {
+            limit: limit()?,
+            began,
+            free: PLACES.map(|place| Space::at(place).free),
+            written_at_most: 0,
+            next_count: Instant::now() + RECOUNT_INTERVAL,
+            shortage: None,
+        })
+    }
+
+    async fn check(&mut self) -> Option<Shortage> {
+        let spaces = PLACES.map(Space::at);
+        let filled = spaces.iter().zip(self.free).map(|(now, before)| before.saturating_sub(now.free));
+        self.written_at_most += filled.max().unwrap_or(0);
+        self.free = spaces.each_ref().map(|space| space.free);
+        // On a disk that is nearly full, a run that writes little still goes on.
+        let low = spaces.iter().filter(|space| space.free < space.reserve);
+        let allowed = low.map(|space| space.reserve / 16).fold(self.limit, u64::min);
+        if self.written_at_most <= allowed && Instant::now() < self.next_count {
+            return None;
+        }
+
+        let began = self.began;
+        let count_began = Instant::now();
+        let written = tokio::task::spawn_blocking(move || written_since(began)).await.ok()?;
+        self.written_at_most = written;
+        self.next_count = Instant::now() + RECOUNT_INTERVAL.max(count_began.elapsed() * 20);
+        if written <= allowed {
+            return None;
+        }
+        let _ = files::write(&passed_mark(), "");
+        Some(if written > self.limit { Shortage::Disk } else { Shortage::FreeSpace })
+    }
+}
+
+/// Returns when the run has to be stopped.
+pub async fn until_passed(meter: &mut Option<Meter>) {
+    let Some(meter) = meter else { return std::future::pending().await };
+    while meter.shortage.is_none() {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        meter.shortage = meter.check().await;
+    }
+}
+
+/// For when the run has ended.
+pub async fn last_look(meter: Option<Meter>) -> Option<Shortage> {
+    let mut meter = meter?;
+    if meter.shortage.is_some() { meter.shortage } else { meter.check().await }
+}
+
+/// Whether the run that is in the clone was stopped for what it wrote.
+pub fn was_passed() -> bool {
+    passed_mark().exists()
+}
+
+/// It is a file so that it outlives the guest, and it goes with the wipe after the run.
+fn passed_mark() -> PathBuf {
+    Path::new(OWN_DIR).join("passed-disk")
+}
+
+/// Brings what outlasts runs back within the limit. Returns the files that it removed from kept folders.
+pub fn make_room(run_began: Option<Moment>) -> Vec<PathBuf> {
+    let Some(limit) = limit() else { return Vec::new() };
+    trim_home(limit, run_began);
+    trim_kept(limit)
+}
+
+/// The cache goes first, and then the large files that the last run put there.
+fn trim_home(limit: u64, run_began: Option<Moment>) {
+    let home = Path::new(USER_HOME);
+    files::unlock(home);
+    if size_of(home) <= limit {
+        return;
+    }
+    let _ = files::remove(&home.join(".cache"));
+    let mut excess = size_of(home).saturating_sub(limit);
+    for file in large_files(home) {
+        let is_the_runs = run_began.is_some_and(|began| file.written >= began);
+        if excess > 0 && is_the_runs && !file.path.starts_with(LOGIN_HOME) && file.remove() {
+            excess = excess.saturating_sub(file.size);
+        }
+    }
+}
+
+/// The largest folder is not counted, since a run that passed the limit leaves one that is over it by itself.
+fn trim_kept(limit: u64) -> Vec<PathBuf> {
+    let mut folders = files::entries(Path::new(KEPT_DIR)).unwrap_or_default();
+    if folders.len() < 2 {
+        return Vec::new();
+    }
+    folders.sort_by_cached_key(|folder| folder.symlink_metadata().and_then(|found| found.modified()).ok());
+    let sizes: Vec<u64> = folders.iter().map(|folder| size_of(folder)).collect();
+    let largest = sizes.iter().copied().max().unwrap_or(0);
+    let mut excess = (sizes.iter().sum::<u64>() - largest).saturating_sub(limit);
+    let mut removed = Vec::new();
+    // The newest has only just been kept, and nobody has had the chance to fetch it.
+    folders.pop();
+    for folder in folders {
+        if excess == 0 {
+            break;
+        }
+        for file in large_files(&folder) {
+            let holds_commits = file.path.components().any(|part| part.as_os_str() == ".git");
+            if excess > 0 && !holds_commits && file.remove() {
+                excess = excess.saturating_sub(file.size);
+                note_removal(&folder, &file.path);
+                removed.push(file.path);
+            }
+        }
+    }
+    removed
+}
+
+fn note_removal(folder: &Path, file: &Path) {
+    let list = folder.join(REMOVED_LIST);
+    if files::is_plain_file(&list) || files::remove(&list).is_ok() {
+        let list = fs::File::options().create(true).append(true).open(list);
+        let _ = list.and_then(|mut list| writeln!(list, "{} was removed for workspace.disk", file.display()));
+    }
+}
+
+struct LargeFile {
+    path: PathBuf,
+    size: u64,
+    written: Moment,
+}
+
+impl LargeFile {
+    fn remove(&self) -> bool {
+        files::unlock(self.path.parent().unwrap_or(&self.path));
+        fs::remove_file(&self.path).is_ok()
+    }
+}
+
+/// The largest first.
+fn large_files(folder: &Path) -> Vec<LargeFile> {
+    let mut files = Vec::new();
+    visit(folder, &mut |path, found| {
+        if found.is_file() && bytes(found) >= LARGE_FILE {
+            files.push(LargeFile { path: path.into(), size: bytes(found), written: stamps::moment(found) });
+        }
+    });
+    files.sort_by_key(|file| Reverse(file.size));
+    files
+}
+
+fn size_of(folder: &Path) -> u64 {
+    let mut total = 0;
+    // Kept clones share the packs of the repo's history.
+    visit(folder, &mut |_, found| total += bytes(found) / found.nlink().max(1));
+    total
+}
+
+fn written_since(began: Moment) -> u64 {
+    let mut seen = HashSet::new();
+    let mut total = 0;
+    let mut count = |found: &Metadata| {
+        if stamps::moment(found) > began && seen.insert((found.dev(), found.ino())) {
+            total += bytes(found);
+        }
+    };
+    for place in PLACES {
+        visit(Path::new(place), &mut |_, found| count(found));
+    }
+    // A file that has been removed takes its room for as long as a process has it open.
+    let devices: Vec<u64> = PLACES.iter().filter_map(|place| Some(fs::metadata(place).ok()?.dev())).collect();
+    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        for descriptor in fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten() {
+            let Ok(found) = fs::metadata(descriptor.path()) else { continue };
+            if found.nlink() == 0 && devices.contains(&found.dev()) {
+                count(&found);
+            }
+        }
+    }
+    total
+}
+
+/// Sees a path and all that is under it, without following links. A locked folder is opened only meanwhile.
+fn visit(path: &Path, see: &mut impl FnMut(&Path, &Metadata)) {
+    let Ok(found) = path.symlink_metadata() else { return };
+    see(path, &found);
+    if !found.is_dir() {
+        return;
+    }
+    let is_locked = found.mode() & 0o500 != 0o500;
+    if is_locked {
+        files::unlock(path);
+    }
+    for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+        visit(&entry.path(), see);
+    }
+    if is_locked {
+        let _ = fs::set_permissions(path, found.permissions());
+    }
+}
+
+fn bytes(found: &Metadata) -> u64 {
+    found.blocks() * 512
+}
+
+fn limit() -> Option<u64> {
+    std::env::var(DISK_VARIABLE).ok()?.parse().ok()
+}
+
+/// Of a file system. Both are 0 where there is none.
+#[derive(Default)]
+struct Space {
+    free: u64,
+    reserve: u64,
+}
+
+impl Space {
+    fn at(place: &str) -> Self {
+        let Ok(found) = rustix::fs::statvfs(place) else { return Self::default() };
+        let size = found.f_blocks.saturating_mul(found.f_frsize);
+        Self { free: found.f_bavail.saturating_mul(found.f_frsize), reserve: RESERVE.min(size / 10) }
+    }
+}
