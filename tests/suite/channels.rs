@@ -158,11 +158,18 @@ fn from_telegram_a_listed_user_adds_asks_and_answers_and_nobody_approves() {
     say(8, "/task Intrude");
     say(
         7,
-        "/task Paint\n#!script\nif grep -q '^Bl[u]e' /tmp/briefing; then touch out; else agentlab ask 'Which colour?'; fi; exit",
+        "/task Paint\n#!script\nif grep -q '^Mat[t]' /tmp/briefing; then touch out; elif grep -q '^Bl[u]e' /tmp/briefing; then agentlab ask 'Which finish?'; else agentlab ask 'Which colour?'; fi; exit",
     );
     hear("> Which colour?");
     say(7, "/answer pai Blue");
+    hear("To answer here: /answer paint#2 TEXT");
+    say(7, "/answer paint Green");
+    hear("more than one question, so nothing was committed; it now asks question 2: \"Which finish?\"");
+    say(7, "/answer paint#1 Green");
+    hear("question 1 of paint is not open");
+    say(7, "/answer paint#2 Matt");
     hear("paint needs your review");
+    assert!(!lab.read("tasks/paint.md").contains("Green"));
     say(7, "/answer paint Red");
     hear("paint has no open question");
     say(7, "/status");

@@ -167,7 +167,7 @@ fn a_yes_goes_only_to_the_open_proposal_and_never_runs_it_twice() {
     client.post("/chats/default/stop", json!({})).json();
     wait_until("it has stopped", is_idle);
     assert_eq!(
-        client.get("/chats/default")["entries"][6]["output"],
+        client.get("/chats/default")["entries"][7]["output"],
         "began\nblock 1 was stopped by the operator\n"
     );
     has(
