@@ -178,8 +178,7 @@ fn review_reason(source: &Source, end: &End) -> String {
     if !on_trunk.is_empty() {
         faults.push(format!("it fails {}, as trunk does too", text::some_of(on_trunk)));
     }
-    let ends = source.runs_under_review().iter().flat_map(|run| &run.end);
-    if ends.flat_map(|end| end.left_out.work()).next().is_some() {
+    if source.has_work_off_branch() {
         faults.push("not all that it made is on the branch".into());
     }
     faults.extend(end.checks.iter().any(|check| check.passed.is_none()).then(|| "not all checks ran".into()));

@@ -31,9 +31,16 @@ pub struct LeftItem {
 
 impl Source {
     /// A later run does not bring back what an earlier one left, so all since the last landing count.
-    pub fn runs_under_review(&self) -> &[Run] {
+    fn runs_under_review(&self) -> &[Run] {
         let landed = self.landing.as_ref().map_or(0, |landing| landing.run);
         self.runs().get(landed..).filter(|later| !later.is_empty()).unwrap_or(self.runs())
+    }
+
+    /// Ignored files are too common to count, and the branch has the files of rewritten commits.
+    pub fn has_work_off_branch(&self) -> bool {
+        let ends = self.runs_under_review().iter().flat_map(|run| &run.end);
+        ends.flat_map(|end| end.left_out.work())
+            .any(|item| !matches!(item.kind, LeftoverKind::Ignored | LeftoverKind::RewrittenCommits))
     }
 
     pub fn left_behind(&self) -> Vec<LeftBehind> {
@@ -80,6 +87,7 @@ impl LeftBehind {
 fn describe(Leftover { kind, name }: &Leftover) -> String {
     let what = match kind {
         LeftoverKind::AllWork => return "all of the run's work, which could not be imported".into(),
+        LeftoverKind::Unlisted => return "what the run left beside its commits".into(),
         LeftoverKind::Output => return "its output folder, which could not all be fetched".into(),
         LeftoverKind::Commits => "commits that the task's branch does not have",
         LeftoverKind::Stash => "a stash",
@@ -107,7 +115,7 @@ fn command(run: &Run, folder: &str, Leftover { kind, name }: &Leftover) -> Optio
         LeftoverKind::Stash => {
             vec!["git", "-C", folder, "stash", "show", "--patch", "--include-untracked", name]
         }
-        LeftoverKind::AllWork => vec!["tar", "-cC", folder, "."],
+        LeftoverKind::AllWork | LeftoverKind::Unlisted => vec!["tar", "-cC", folder, "."],
         LeftoverKind::Output => vec!["tar", "-cC", &output, "."],
         LeftoverKind::OutputLink => vec!["ls", "-lR", &output],
         LeftoverKind::NestedRepo => vec!["tar", "-cC", &path, "."],

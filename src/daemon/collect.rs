@@ -49,6 +49,9 @@ pub async fn collect(
     };
     // A clone that is not this run's is left as it is.
     let is_own_clone = !matches!(imported, Ok(None));
+    if !is_own_clone {
+        find_what_was_kept(errand, session, &mut end).await;
+    }
     let mut head = None;
     if let Ok(Some(imported)) = &imported {
         head = Some(imported.head);
@@ -75,6 +78,16 @@ pub async fn collect(
     }
     let is_fit = !is_own_clone || clear(errand, session, head, &mut end).await.is_ok();
     Some(Collected { branch, end, is_fit })
+}
+
+/// A daemon that died after the wipe took with it the list of what was kept.
+async fn find_what_was_kept(errand: &Errand, session: &Session, end: &mut End) {
+    let folder = format!("{KEPT_DIR}/{}", errand.name());
+    if let Ok(Some(_)) = session.workspace.ask(&["sh", "-c", r#"test -d "$0""#, &folder]).await {
+        end.left_out.items.push(Leftover { kind: LeftoverKind::Unlisted, name: String::new() });
+        end.left_out.folder = Some(folder.clone());
+        end.kept.push(folder);
+    }
 }
 
 /// Wipes the workspace, but for what the branch does not hold.

@@ -108,7 +108,8 @@ fn passed_mark() -> PathBuf {
 pub fn make_room(run_began: Option<Moment>) -> Vec<PathBuf> {
     let Some(limit) = limit() else { return Vec::new() };
     trim_home(limit, run_began);
-    trim_kept(limit)
+    let last_kept = fs::metadata(KEPT_DIR).ok().map(|folder| stamps::moment(&folder));
+    if last_kept >= run_began { trim_kept(limit) } else { Vec::new() }
 }
 
 /// The cache goes first, and then the large files that the last run put there.
@@ -135,13 +136,18 @@ fn trim_kept(limit: u64) -> Vec<PathBuf> {
         return Vec::new();
     }
     folders.sort_by_cached_key(|folder| folder.symlink_metadata().and_then(|found| found.modified()).ok());
-    let sizes: Vec<u64> = folders.iter().map(|folder| size_of(folder)).collect();
-    let largest = sizes.iter().copied().max().unwrap_or(0);
-    let mut excess = (sizes.iter().sum::<u64>() - largest).saturating_sub(limit);
-    let mut removed = Vec::new();
+    let mut folders: Vec<(u64, PathBuf)> =
+        folders.into_iter().map(|folder| (size_of(&folder), folder)).collect();
+    let total: u64 = folders.iter().map(|(size, _)| size).sum();
+    let largest = folders.iter().map(|(size, _)| *size).max().unwrap_or(0);
+    let mut excess = (total - largest).saturating_sub(limit);
     // The newest has only just been kept, and nobody has had the chance to fetch it.
     folders.pop();
-    for folder in folders {
+    // Those that passed the limit give way first, and then the oldest.
+    folders.sort_by_key(|(size, _)| *size <= limit);
+
+    let mut removed = Vec::new();
+    for (_, folder) in folders {
         if excess == 0 {
             break;
         }

@@ -79,7 +79,8 @@ pub fn configure(checkout: Option<&Checkout>) -> Result<()> {
         std::fs::create_dir_all(git_dir.join(folder))?;
     }
     if !git_dir.join("HEAD").exists() {
-        files::write(&git_dir.join("HEAD"), "ref: refs/heads/unborn\n")?;
+        let branch = checkout.map_or("unborn", |checkout| &checkout.branch);
+        files::write(&git_dir.join("HEAD"), format!("ref: refs/heads/{branch}\n"))?;
     }
     // Line endings and encodings follow the repo's attributes, as in a person's checkout. A filter is a
     // program, such as Git LFS, that needs a network or a key.

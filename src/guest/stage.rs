@@ -31,13 +31,16 @@ pub struct Staged {
 
 pub async fn stage_all(checkout: &Checkout) -> Result<Staged> {
     let mut staged = Staged { listing: Listing::default(), refused: Vec::new(), too_large: Vec::new() };
+    if !in_clone(".git/index").exists() {
+        // Otherwise a file that is tracked although git ignores its name would count as deleted.
+        git::run(&["read-tree", &checkout.start]).await?;
+    }
     let has_setup = in_clone(SETUP_INDEX).exists();
     if has_setup {
-        let changed = changes_since_setup().await?;
+        let changed = staged.within_disk(changes_since_setup().await?);
         // Removing an entry is what clears its marks.
-        let present: Vec<PathBuf> = staged.within_disk(changed);
-        update_index(&["--force-remove"], &present).await?;
-        staged.add(present).await;
+        update_index(&["--force-remove"], &changed).await?;
+        staged.add(changed).await;
     }
     if disk::was_passed() || git::run(&["add", "--all", "--ignore-errors"]).await.is_err() {
         let list = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
@@ -106,6 +109,8 @@ impl Staged {
         if !disk::was_passed() {
             return paths;
         }
+        let passed_over: HashSet<&PathBuf> = self.too_large.iter().collect();
+        paths.retain(|path| !passed_over.contains(path));
         // Git's copy of even the smallest file takes a block.
         let size = |path: &PathBuf| in_clone(path).symlink_metadata().map_or(0, |file| file.len().max(4096));
         paths.sort_by_cached_key(size);

@@ -34,12 +34,19 @@ pub fn work_tree(top: &Path) -> Found {
             }
             if kind.is_dir() {
                 folders.push(entry.path());
-            } else if !kind.is_file() && !kind.is_symlink() && fs::remove_file(entry.path()).is_ok() {
+            } else if !kind.is_file() && would_block(&entry) && fs::remove_file(entry.path()).is_ok() {
                 found.special_files.extend(entry.path().strip_prefix(top).map(Path::to_owned));
             }
         }
     }
     found
+}
+
+/// Git stores a link without following it, but may follow one that has the name of a file of its own.
+fn would_block(entry: &fs::DirEntry) -> bool {
+    let path = entry.path();
+    let is_followed = !path.is_symlink() || entry.file_name().as_encoded_bytes().starts_with(b".git");
+    is_followed && path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
 /// Leaves only plain files and folders that git may use, and no lock, since no process is alive to hold one.

@@ -134,6 +134,8 @@ pub struct Leftover {
 pub enum LeftoverKind {
     /// All of the run's work, which could not be imported.
     AllWork,
+    /// It was kept, and the daemon died before it had recorded what it was.
+    Unlisted,
     /// On another branch, or on none.
     Commits,
     Stash,

@@ -7,7 +7,7 @@ use crate::support::{Lab, Ran, has, lacks};
 #[ignore = "needs a Docker engine"]
 fn a_failing_check_or_a_finding_goes_back_a_bounded_number_of_times() {
     let lab = Lab::with(
-        "agents: {script: {SCRIPTED, lane: [out]}}\nchecks: {fine: 'touch litter', tidy: 'grep tidy out || { echo Untidy; false; }'}",
+        "agents: {script: {SCRIPTED, lane: [out]}}\nchecks: {fine: 'touch litter', tidy: '! grep -qs mess out || { echo Untidy; false; }'}",
     );
     lab.script(
         "mends",
