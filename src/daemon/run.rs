@@ -21,6 +21,7 @@ use crate::scheduler::Stop;
 use crate::store::Home;
 use crate::store::lease::{self, Lease, Purpose};
 use crate::store::log::Log;
+use crate::store::mask::Mask;
 
 pub struct Errand {
     pub repo: PathBuf,
@@ -70,6 +71,8 @@ pub struct Returned {
     /// Its work is still in the workspace, so the end is not yet one to record.
     pub is_stranded: bool,
     pub cutoff: Option<Cutoff>,
+    /// The secrets as they were during the run.
+    pub mask: Mask,
 }
 
 impl Errand {
@@ -141,7 +144,8 @@ impl Errand {
     }
 
     fn save(&self, run: &Run) -> Result<()> {
-        Ok(std::fs::write(&self.checkpoint, serde_json::to_vec(run)?)?)
+        let run = Run { end: self.log.mask.apply_to_record(&run.end)?, ..run.clone() };
+        Ok(std::fs::write(&self.checkpoint, serde_json::to_vec(&run)?)?)
     }
 
     /// What the guest knows this run by. With the time in it, a ledger that was reset cannot reuse one.
@@ -221,6 +225,7 @@ impl Errand {
         cutoff: Option<Cutoff>,
     ) -> Event {
         let run = Run { end: Some(end), ..run };
-        Event::Run(Box::new(Returned { task: self.task.clone(), run, session, is_stranded, cutoff }))
+        let mask = self.log.mask.clone();
+        Event::Run(Box::new(Returned { task: self.task.clone(), run, session, is_stranded, cutoff, mask }))
     }
 }

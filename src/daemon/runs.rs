@@ -167,7 +167,7 @@ impl Runs {
         control: &Control,
         now: Timestamp,
     ) -> (Seat, Option<Session>) {
-        let Returned { task, mut run, session, is_stranded, cutoff } = returned;
+        let Returned { task, mut run, session, is_stranded, cutoff, mask } = returned;
         self.live.remove(&task);
         let seat = (run.agent.clone(), run.seat);
         let mut end = run.end.take().unwrap_or_default();
@@ -177,7 +177,14 @@ impl Runs {
         } else {
             let usage = control.spend.lock().by_model(&run.account(&task));
             let cost_usd = usage.values().copied().sum::<Usage>().cost();
-            self.unrecorded.push((task, Run { end: Some(End { at: now, usage, cost_usd, ..end }), ..run }));
+            let end = End { at: now, usage, cost_usd, ..end };
+            // This is the only way from a run into the ledger, and so to a forge, a channel or a briefing.
+            let end = mask.apply_to_record(&end).unwrap_or_else(|_| End {
+                at: now,
+                head: end.head,
+                ..End::new(Outcome::Failed, "its record could not be redacted; its log has the rest")
+            });
+            self.unrecorded.push((task, Run { end: Some(end), ..run }));
         }
         (seat, session)
     }
