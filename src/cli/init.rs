@@ -1,3 +1,5 @@
+mod rules;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -6,6 +8,7 @@ use anyhow::{Context, Result};
 
 use super::terminal::{BOLD, DIM, GREEN, YELLOW, ask, confirm, heading, paint, say};
 use super::{Place, hooks, keys};
+use crate::board::reading::Shelf;
 use crate::documents::config::{Auth, Config, Kind};
 use crate::documents::layout::{self, CONFIG, ENTRYPOINT, SIGNERS};
 use crate::documents::names::Sha;
@@ -90,9 +93,16 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         .map_err(|fault| problem(fault.at(CONFIG), "mend it, or remove it to get a new one"))?;
     let (key, must_make_key) = choose_key(&site, args.key.as_deref())?;
     let mut files = BTreeMap::new();
-    for (path, text) in templates(&site, &config, &new_config)? {
+    // An entrypoint that a person wrote is never changed.
+    let adopted = match site.read(ENTRYPOINT)? {
+        Some(_) => rules::Adopted::default(),
+        None => rules::Adopted::find(&site)?,
+    };
+    let entrypoint = adopted.listed_in(template!("templates/LLM-ENTRYPOINT.md"));
+    for (path, text) in templates(&site, &config, &new_config, &entrypoint)? {
         files.insert(path.clone(), site.origin(&path, text)?);
     }
+    files.extend(adopted.uncommitted.into_iter().map(|path| (path, Origin::Uncommitted)));
 
     say!("{}", paint(BOLD, format!("Setting up {}, with {} as trunk", site.folder.display(), site.trunk)));
     for (path, origin) in &files {
@@ -101,6 +111,9 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             Origin::Uncommitted => say!("  {} {path} (yours, as it is)", paint(YELLOW, "commit")),
             Origin::Template(_) => say!("  {} {path}", paint(GREEN, "create")),
         }
+    }
+    if !adopted.names.is_empty() {
+        say!("\nEvery agent will also read your {}.", text::line(&adopted.names.join(", ")));
     }
     say!(
         "\nYou will approve with {}{}.",
@@ -120,8 +133,10 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     }
     let root = commit_root(site, files, &key, args.yes)?;
     say!("\nSigned and pinned the root, {}.", paint(BOLD, root));
+    let repo = Repo::open(&place.folder)?;
+    rules::print_unread(&repo, Shelf { name: "trunk", tree: repo.tree_of(root)?, config: &config })?;
     if args.hooks {
-        hooks::install(&Repo::open(&place.folder)?)?;
+        hooks::install(&repo)?;
     }
     heading("Next");
     let variables: Vec<_> =
@@ -230,12 +245,17 @@ impl Site {
     }
 }
 
-fn templates(site: &Site, config: &Config, new_config: &str) -> Result<Vec<(String, String)>> {
+fn templates(
+    site: &Site,
+    config: &Config,
+    new_config: &str,
+    entrypoint: &str,
+) -> Result<Vec<(String, String)>> {
     let mut files = vec![
         (CONFIG, new_config),
         // Written once the key exists.
         (SIGNERS, ""),
-        (ENTRYPOINT, template!("templates/LLM-ENTRYPOINT.md")),
+        (ENTRYPOINT, entrypoint),
         ("AGENTS.md", template!("templates/AGENTS.md")),
         ("state/PLAN.md", template!("templates/state/PLAN.md")),
         ("state/STATE.md", template!("templates/state/STATE.md")),

@@ -1,12 +1,14 @@
 //! The read order in `LLM-ENTRYPOINT.md`.
 
+pub mod imports;
+
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use pulldown_cmark::{Event, Parser, Tag, TagEnd};
+use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd};
 use regex::Regex;
 
-use super::{heading_text, line_at};
+use super::line_at;
 
 /// A document that the read order names: a path, a folder or a glob, perhaps with `{agent}` in it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,79 +22,215 @@ pub struct Reading {
 pub enum Need {
     Required,
     Optional,
-    /// A code span such as `Makefile` or `main`: a document if there is such a file, and otherwise prose.
+    /// A word such as `Makefile` or `main`: a document if there is such a file, and otherwise prose.
     IfAFile,
+    /// It is under the read order but in no list. It is read if it can be, and otherwise named as left out.
+    Mentioned,
+    /// A link to the web, which cannot be read.
+    Address,
+    /// It is in a list outside the read order, and is not read.
+    Elsewhere,
 }
 
-/// Empty if the text has no read order.
+impl Need {
+    /// Whether an item of the read order plainly names it as a document.
+    pub fn is_listed(self) -> bool {
+        matches!(self, Self::Required | Self::Optional)
+    }
+}
+
+/// All that the text names, in order.
 pub fn read_order(text: &str) -> Vec<Reading> {
-    let lists = lists(text);
-    let has_documents = |list: &&List| list.readings.iter().any(|reading| reading.need != Need::IfAFile);
-    let mut candidates = lists.iter().filter(has_documents);
-    let first = candidates
-        .clone()
-        .find(|list| list.under_heading)
-        .or_else(|| candidates.find(|list| list.first.is_some()));
-    let Some(first) = first else { return Vec::new() };
-    // A paragraph between "2." and "3." makes two lists for Markdown, and one for a reader.
-    let after = lists.iter().skip_while(|list| !std::ptr::eq(*list, first)).skip(1);
-    let continuations = after.take_while(|list| list.first.is_some_and(|number| number > 1));
-    std::iter::once(first).chain(continuations).flat_map(|list| list.readings.clone()).collect()
+    let blocks = blocks(text);
+    let has_documents = |block: &Block| block.readings.iter().any(|reading| reading.need.is_listed());
+    let has_titled_list = blocks.iter().any(|block| block.is_under_title && has_documents(block));
+    // With no list under such a title, the order runs from the first numbered list to the next heading.
+    let mut untitled = 0..0;
+    let is_start = |block: &Block| matches!(block.shape, Shape::Numbered(_)) && has_documents(block);
+    if !has_titled_list && let Some(start) = blocks.iter().position(is_start) {
+        let section = blocks[start].section;
+        untitled = start..start + blocks[start..].iter().take_while(|block| block.section == section).count();
+    }
+
+    let mut readings = Vec::new();
+    let mut is_numbering_on = false;
+    for (index, block) in blocks.into_iter().enumerate() {
+        // A paragraph or a heading between "2." and "3." makes two lists for Markdown, and one for a reader.
+        let mut continues = false;
+        if let Shape::Numbered(first) = block.shape {
+            continues = first > 1 && is_numbering_on;
+            is_numbering_on = continues || block.is_under_title || untitled.contains(&index);
+        }
+        let is_start = !untitled.is_empty() && index == untitled.start;
+        for mut reading in block.readings {
+            if block.is_under_title || is_start || continues {
+                readings.push(reading);
+            } else if reading.need.is_listed() {
+                reading.need = if untitled.contains(&index) { Need::Mentioned } else { Need::Elsewhere };
+                readings.push(reading);
+            }
+        }
+    }
+    readings
 }
 
-struct List {
-    /// Its first number, if it is ordered.
-    first: Option<u64>,
-    under_heading: bool,
+/// A list, a table, a paragraph or the like, at the top level of the text or of a quotation.
+struct Block {
+    shape: Shape,
+    /// How many headings come before it.
+    section: usize,
+    /// It is under a heading or a label that says "read order".
+    is_under_title: bool,
     readings: Vec<Reading>,
 }
 
-fn lists(text: &str) -> Vec<List> {
-    let mut lists = Vec::new();
-    let mut section = None;
-    let mut events = Parser::new(text).into_offset_iter();
-    while let Some((event, _)) = events.next() {
-        match event {
-            Event::Start(Tag::Heading { level, .. }) if section.is_none_or(|open| level <= open) => {
-                let heading =
-                    heading_text(events.by_ref().map(|(event, _)| event)).to_lowercase().replace('-', " ");
-                let says_so = ["read order", "reading order", "required reading"]
-                    .iter()
-                    .any(|words| heading.contains(words));
-                section = says_so.then_some(level);
+#[derive(Clone, Copy)]
+enum Shape {
+    /// With its first number.
+    Numbered(u64),
+    Other,
+}
+
+/// A label such as "**Read order:**" is a title below every level of heading.
+const LABEL_LEVEL: usize = 7;
+const LONGEST_LABEL: usize = 60;
+
+fn blocks(text: &str) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    let mut section = 0;
+    let mut title_level = None;
+    // The level of the heading or label that says that what follows is optional.
+    let mut optional_level = None;
+    let mut events = Parser::new_ext(text, Options::ENABLE_TABLES).into_offset_iter();
+    while let Some((event, range)) = events.next() {
+        let source = &text[range.clone()];
+        let level = match &event {
+            Event::Start(Tag::Heading { level, .. }) => Some(*level as usize),
+            Event::Start(Tag::Paragraph) => Some(LABEL_LEVEL),
+            _ => None,
+        };
+        if let Some(level) = level {
+            let is_heading = level < LABEL_LEVEL;
+            let is_label = is_heading || source.len() <= LONGEST_LABEL;
+            if is_heading {
+                section += 1;
+                title_level.take_if(|open| level <= *open);
             }
+            if is_label && title_level.is_none() && is_title(source) {
+                title_level = Some(level);
+            }
+            optional_level.take_if(|open| level <= *open);
+            let introduces = is_heading || source.trim_end().trim_end_matches(['*', '_']).ends_with(':');
+            if introduces && optional_level.is_none() && !is_title(source) && says_optional(source) {
+                optional_level = Some(level);
+            }
+        }
+
+        let mut shape = Shape::Other;
+        let mut readings = match event {
             Event::Start(Tag::List(first)) => {
-                lists.push(List {
-                    first,
-                    under_heading: section.is_some(),
-                    readings: items(text, &mut events, 0),
-                });
+                shape = first.map_or(Shape::Other, Shape::Numbered);
+                items(text, &mut events, 0)
             }
-            _ => {}
+            Event::Start(Tag::Table(_)) => items(text, &mut events, 0),
+            Event::Start(Tag::Heading { .. } | Tag::Paragraph) => {
+                mentioned(item(text, range, &mut events, 0))
+            }
+            Event::Start(Tag::CodeBlock(_)) => in_code_block(text, range),
+            Event::Start(Tag::HtmlBlock) => in_html(text, range),
+            _ => continue,
+        };
+        if optional_level.is_some() {
+            make_optional(&mut readings);
+        }
+        blocks.push(Block { shape, section, is_under_title: title_level.is_some(), readings });
+    }
+    blocks
+}
+
+fn is_title(source: &str) -> bool {
+    static TITLE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)\bread(ing)?[\s*_-]+order|(required|mandatory)[\s*_-]+reading").expect("valid")
+    });
+    TITLE.is_match(source)
+}
+
+fn says_optional(words: &str) -> bool {
+    static OPTIONAL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)(\bnot |\bnon-|\bnever )?\b(?:optional(?:ly)?|if present|if it exists)\b")
+            .expect("valid")
+    });
+    OPTIONAL.captures_iter(words).any(|words| words.get(1).is_none())
+}
+
+fn make_optional(readings: &mut [Reading]) {
+    for reading in readings.iter_mut().filter(|reading| reading.need == Need::Required) {
+        reading.need = Need::Optional;
+    }
+}
+
+/// Prose names documents for other reasons too, so one that is missing must not hold tasks.
+fn mentioned(mut readings: Vec<Reading>) -> Vec<Reading> {
+    readings.retain(|reading| reading.need != Need::Address);
+    for reading in &mut readings {
+        reading.need = match reading.need {
+            Need::Required => Need::Mentioned,
+            _ => Need::IfAFile,
+        };
+    }
+    readings
+}
+
+/// The lines that start with a document. Any other line is taken for a command.
+fn in_code_block(text: &str, range: Range<usize>) -> Vec<Reading> {
+    let mut readings = Vec::new();
+    for (source, line) in text[range.clone()].lines().zip(line_at(text, range.start)..) {
+        let first_word = source.split_whitespace().find(|word| word.contains(char::is_alphabetic));
+        let name = unwrap(first_word.unwrap_or_default());
+        if is_document(&name) {
+            readings.push(Reading { name, line, need: Need::Mentioned });
         }
     }
-    lists
+    readings
+}
+
+fn in_html(text: &str, range: Range<usize>) -> Vec<Reading> {
+    let html = &text[range.clone()];
+    if html.trim_start().starts_with("<!--") {
+        return Vec::new();
+    }
+    let mut readings = Vec::new();
+    for word in WORD.find_iter(html) {
+        let name = unwrap(word.as_str());
+        if is_document(&name) {
+            readings.push(Reading {
+                name,
+                line: line_at(text, range.start + word.start()),
+                need: Need::Mentioned,
+            });
+        }
+    }
+    readings
 }
 
 /// A list that is nested deeper is read as part of the item that holds it.
 const DEEPEST: usize = 10;
 
+static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[^\s,;()|<>=—–→，。、：（）]+").expect("valid"));
+
 type Events<'a> = pulldown_cmark::OffsetIter<'a>;
 
-/// Reads to the end of the list that has just started.
+/// Reads to the end of the list or the table that has just started. A row is an item.
 fn items(text: &str, events: &mut Events<'_>, depth: usize) -> Vec<Reading> {
     let mut readings = Vec::new();
-    while let Some((Event::Start(Tag::Item), range)) = events.next() {
+    while let Some((Event::Start(Tag::Item | Tag::TableHead | Tag::TableRow), range)) = events.next() {
         readings.extend(item(text, range, events, depth));
     }
     readings
 }
 
+/// Reads to the end of the item, row, paragraph or heading that has just started.
 fn item(text: &str, range: Range<usize>, events: &mut Events<'_>, depth: usize) -> Vec<Reading> {
-    static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[^\s,;()]+").expect("valid"));
-    static OPTIONAL: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?i)(\bnot |\bnon-|\bnever )?\boptional(ly)?\b").expect("valid"));
-
     let reading =
         |offset, name: &str, need| (offset, Reading { name: name.into(), line: line_at(text, offset), need });
     let mut found = Vec::new();
@@ -104,27 +242,26 @@ fn item(text: &str, range: Range<usize>, events: &mut Events<'_>, depth: usize) 
             &" ".repeat(part.end.min(range.end) - part.start),
         );
     };
-    let (mut is_first, mut open_items) = (true, 0);
+    let mut is_first = true;
+    let mut open_tags = 0;
     while let Some((event, part)) = events.next() {
         match event {
-            Event::Start(Tag::Item) => {
-                open_items += 1;
+            Event::End(_) if open_tags == 0 => break,
+            Event::End(_) => {
+                open_tags -= 1;
                 continue;
             }
-            Event::End(TagEnd::Item) if open_items == 0 => break,
-            Event::End(TagEnd::Item) => {
-                open_items -= 1;
-                continue;
-            }
-            Event::Start(Tag::List(_)) if depth < DEEPEST => {
+            Event::Start(Tag::List(_) | Tag::Table(_)) if depth < DEEPEST => {
                 found.extend(items(text, events, depth + 1).into_iter().map(|nested| (part.start, nested)))
             }
-            Event::Start(Tag::Link { dest_url, .. }) => {
+            Event::Start(Tag::Link { dest_url, link_type, .. }) => {
                 events.find(|(event, _)| *event == Event::End(TagEnd::Link));
-                let path = dest_url.split('#').next().unwrap_or_default();
-                if !path.is_empty() && !path.contains([':', '@']) {
+                let path = dest_url.split(['#', '?']).next().unwrap_or_default();
+                if path.contains("://") {
+                    found.push(reading(part.start, path, Need::Address));
+                } else if !path.is_empty() && !path.contains(':') && link_type != LinkType::Email {
                     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-                    found.push(reading(part.start, &path, Need::Required));
+                    found.push(reading(part.start, path.trim_start_matches('@'), Need::Required));
                 }
             }
             Event::Code(code) => {
@@ -132,11 +269,27 @@ fn item(text: &str, range: Range<usize>, events: &mut Events<'_>, depth: usize) 
                 let is_command = code.contains(' ')
                     && !is_first
                     && !code.split(' ').next().is_some_and(|word| word.contains('/'));
+                let name = code.trim_start_matches('@').split('#').next().unwrap_or_default();
                 let need =
-                    if leads || is_document(&code) && !is_command { Need::Required } else { Need::IfAFile };
-                found.push(reading(part.start, &code, need));
+                    if leads || is_document(name) && !is_command { Need::Required } else { Need::IfAFile };
+                found.push(reading(part.start, name, need));
             }
-            Event::Start(Tag::CodeBlock(_) | Tag::HtmlBlock | Tag::Image { .. }) | Event::InlineHtml(_) => {}
+            Event::Start(Tag::CodeBlock(_)) => {
+                open_tags += 1;
+                found.extend(in_code_block(text, part.clone()).into_iter().map(|named| (part.start, named)));
+            }
+            Event::Start(Tag::HtmlBlock) => {
+                open_tags += 1;
+                found.extend(in_html(text, part.clone()).into_iter().map(|named| (part.start, named)));
+            }
+            Event::InlineHtml(_) => {
+                found.extend(in_html(text, part.clone()).into_iter().map(|named| (part.start, named)));
+            }
+            Event::Start(Tag::Image { .. }) => open_tags += 1,
+            Event::Start(_) => {
+                open_tags += 1;
+                continue;
+            }
             Event::Text(_) => {
                 is_first = false;
                 continue;
@@ -149,16 +302,34 @@ fn item(text: &str, range: Range<usize>, events: &mut Events<'_>, depth: usize) 
     let mut remarks = prose.clone();
     for word in WORD.find_iter(&prose) {
         let name = unwrap(word.as_str());
-        if is_document(&name) {
-            found.push(reading(range.start + word.start(), &name, Need::Required));
+        let need = if is_document(&name) {
+            Need::Required
+        } else if name.contains("://") {
+            Need::Address
+        } else if may_be_a_file(&name) {
+            Need::IfAFile
+        } else {
+            continue;
+        };
+        found.push(reading(range.start + word.start(), &name, need));
+        if need != Need::IfAFile {
             remarks.replace_range(word.range(), &" ".repeat(word.len()));
         }
     }
 
-    let optional = OPTIONAL.captures_iter(&remarks).any(|words| words.get(1).is_none());
     found.sort_by_key(|(offset, _)| *offset);
-    let need = |need| if optional && need == Need::Required { Need::Optional } else { need };
-    found.into_iter().map(|(_, reading)| Reading { need: need(reading.need), ..reading }).collect()
+    let mut readings: Vec<Reading> = found.into_iter().map(|(_, reading)| reading).collect();
+    if says_optional(&remarks) {
+        make_optional(&mut readings);
+    }
+    readings
+}
+
+/// A word such as "schema.sql", "README" or "Makefile".
+fn may_be_a_file(word: &str) -> bool {
+    let is_capitals = word.len() > 4 && word.chars().all(|letter| letter.is_ascii_uppercase());
+    let is_build_file = word.starts_with(char::is_uppercase) && word.ends_with("file");
+    word.contains(['.', '/']) || is_capitals || is_build_file
 }
 
 /// A word without the punctuation and emphasis around it.
@@ -170,7 +341,8 @@ fn unwrap<'a>(word: &'a str) -> String {
     let inner = |word: &&'a str| {
         ["**", "__", "*", "_"].iter().find_map(|mark| word.strip_prefix(mark)?.strip_suffix(mark)).map(peel)
     };
-    std::iter::successors(Some(peel(word)), inner).last().unwrap_or_default().replace('\\', "")
+    let name = std::iter::successors(Some(peel(word)), inner).last().unwrap_or_default();
+    name.split('#').next().unwrap_or_default().replace('\\', "")
 }
 
 fn is_document(word: &str) -> bool {
@@ -195,6 +367,9 @@ mod tests {
             Need::Required => "",
             Need::Optional => "?",
             Need::IfAFile => "~",
+            Need::Mentioned => " mentioned",
+            Need::Address => " on the web",
+            Need::Elsewhere => " elsewhere",
         };
         read_order(text).iter().map(|reading| format!("{}{}", reading.name, mark(reading.need))).collect()
     }
@@ -202,30 +377,61 @@ mod tests {
     #[test]
     fn documents_are_named_by_link_code_span_or_bare_path() {
         let text = "1. [The rules.md](docs/Our%20Rules.md#top), then `agents/{agent}.md`.\n\
-                    2. Think about Node.js and/or <https://example.com/a.md>, e.g. run `cat x.md`.\n\
+                    2. Think about Node.js and <https://example.com/a.md>, and run `cat x.md`.\n\
                     3. **state/PLAN.md**: and state/**/*.md\n\
                     4. Optional:\n   - notes.txt\n   - `Makefile`\n\
-                    5. docs/optional.md is not optional\n";
+                    5. docs/optional.md is not optional\n\
+                    6. `@a.md`, b.md#top—and README\n";
         let expected = [
             "docs/Our Rules.md",
             "agents/{agent}.md",
+            "Node.js~",
+            "https://example.com/a.md on the web",
             "cat x.md~",
             "state/PLAN.md",
             "state/**/*.md",
             "notes.txt?",
             "Makefile~",
             "docs/optional.md",
+            "a.md",
+            "b.md",
+            "README~",
         ];
         assert_eq!(order(text), expected);
-        assert_eq!(read_order(text)[5].line, 5);
+        assert_eq!(read_order(text)[7].line, 5);
     }
 
     #[test]
-    fn the_first_ordered_list_with_a_document_counts_unless_a_heading_says_otherwise() {
-        let text =
-            "1. Be careful\n\ntext\n\n- z.md\n\ntext\n\n1. a.md\n\nNote.\n\n2. b.md\n\ntext\n\n1. c.md\n";
-        assert_eq!(order(text), ["a.md", "b.md"]);
-        assert_eq!(order(&format!("{text}## Required Reading\n\n- d.md\n")), ["d.md"]);
+    fn every_list_and_table_under_the_read_order_counts() {
+        for text in [
+            "# Read order\n\n## Rules\n1. a.md\n\n## Production\n1. b.md\n",
+            "# Required reading\n\n- a.md\n\nAnd then:\n\n- [ ] b.md\n",
+            "Read order\n---\n\n1. a.md\n\n---\n\n> 1. b.md\n",
+            "## Read order\n\n- a.md\n\n## Style\n\nBe brief.\n\n## More required reading\n\n- b.md\n",
+            "## Reading order\n\n| # | File |\n|---|---|\n| 1 | a.md |\n| 2 |[B](b.md)|\n",
+            "**Read order:**\n\n- a.md\n\n<details>\n\n- b.md\n\n</details>\n",
+            "1. a.md\n\n## Next\n\n2. b.md\n",
+        ] {
+            assert_eq!(order(text), ["a.md", "b.md"], "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_not_in_a_list_is_mentioned_and_a_label_makes_its_list_optional() {
+        let text = "# Read order\n\nFirst a.md.\n\n### b.md\n\n```\n1. c.md # why\ncat x.md\n```\n\n\
+                    <ul><li><a href=\"d.md\">D</a></li></ul>\n\n<!-- y.md -->\n\n\
+                    Optionally:\n\n- e.md\n\nAlways:\n\n- f.md\n";
+        let expected =
+            ["a.md mentioned", "b.md mentioned", "c.md mentioned", "d.md mentioned", "e.md?", "f.md"];
+        assert_eq!(order(text), expected);
+    }
+
+    #[test]
+    fn with_no_title_the_order_runs_from_the_first_numbered_list_to_the_next_heading() {
+        let text = "1. Be careful\n\ntext\n\n- z.md\n\ntext\n\n1. a.md\n\nNote.\n\n2. b.md\n\ntext\n\n1. c.md\n\n\
+                    # Other\n\n- y.md\n";
+        assert_eq!(order(text), ["z.md elsewhere", "a.md", "b.md", "c.md mentioned", "y.md elsewhere"]);
+        assert_eq!(order("1. a.md\n\n## Required Reading\n\n- d.md\n"), ["a.md elsewhere", "d.md"]);
         assert_eq!(order("# Hello\n\nRead a.md\n"), [""; 0]);
     }
 }

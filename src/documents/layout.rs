@@ -59,6 +59,31 @@ pub fn is_protected(path: &str) -> bool {
         || matches!(parts[..], [RULES, file] if is_markdown(file))
 }
 
+/// Whether some coding agent would load this file as its rules.
+pub fn is_rules(folder: &str, name: &str) -> bool {
+    const NAMES: [&str; 9] = [
+        "agents.md",
+        "agents.override.md",
+        "claude.md",
+        "claude.local.md",
+        "gemini.md",
+        "copilot-instructions.md",
+        ".cursorrules",
+        ".windsurfrules",
+        ".clinerules",
+    ];
+    let is_prose = is_markdown(name) || name.ends_with(".mdc");
+    NAMES.iter().any(|known| known.eq_ignore_ascii_case(name))
+        || is_prose && is_rules_folder(folder) && !name.eq_ignore_ascii_case("readme.md")
+}
+
+/// Whether each Markdown file in this folder is a rules file.
+pub fn is_rules_folder(folder: &str) -> bool {
+    const FOLDERS: [&str; 5] =
+        [".claude/rules", ".cursor/rules", ".windsurf/rules", ".clinerules", ".github/instructions"];
+    folder == RULES || FOLDERS.iter().any(|known| is_within(folder, known))
+}
+
 /// A path as a file system that ignores case sees it. Going through upper case also folds `ſ` and `K`.
 pub fn fold(path: &str) -> String {
     path.to_uppercase().to_lowercase()

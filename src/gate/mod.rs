@@ -4,6 +4,7 @@
 //! [`Approved`].
 
 mod chain;
+pub mod linked;
 pub mod passkey;
 pub mod policy;
 mod proposal;

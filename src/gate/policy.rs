@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::bytes::Regex;
 
+use super::linked::Linked;
 use super::{RunsEntry, proposed_runs};
 use crate::documents::config::Config;
 use crate::documents::layout;
@@ -55,6 +56,7 @@ impl Contribution {
             .collect::<Result<Vec<_>>>()?;
         let runs = proposed_runs(repo, config, new, &changes)?;
 
+        let linked = Linked::find(repo, repo.tree_of(trunk)?, config)?;
         let mut findings = BTreeSet::new();
         let mut find = |rule: &str, path: &str, message: String| {
             findings.insert(Finding {
@@ -64,7 +66,7 @@ impl Contribution {
             });
         };
         for change in &changes {
-            let broken = [place(config, agent, task, change), shape(repo, change, mask)?];
+            let broken = [place(config, &linked, agent, task, change), shape(repo, change, mask)?];
             broken.into_iter().flatten().for_each(|(rule, message)| find(rule, &change.path, message));
         }
         for entry in &runs {
@@ -111,8 +113,15 @@ impl Contribution {
 
 type Broken = Option<(&'static str, String)>;
 
-fn place(config: &Config, name: &str, task: &TaskId, change: &Change) -> Broken {
+fn place(config: &Config, linked: &Linked, name: &str, task: &TaskId, change: &Change) -> Broken {
     let path = &change.path;
+    if let Some(source) = linked.source_of(path)
+        && !config.agent(name).is_some_and(|agent| agent.allow.matches(path))
+    {
+        let why =
+            format!("is protected, since {source} links to it or imports it, and not in {name}'s `allow`");
+        return Some(("protected", why));
+    }
     let is_own_handoff = *path == layout::handoff(task) && !config.is_protected(path);
     if is_own_handoff || config.agent(name).is_some_and(|agent| config.may_change(agent, path)) {
         None

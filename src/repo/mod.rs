@@ -8,6 +8,7 @@ mod gaps;
 mod history;
 mod import;
 pub mod ledger;
+mod links;
 mod program;
 pub mod records;
 pub mod remote;

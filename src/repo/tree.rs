@@ -205,7 +205,7 @@ impl Entry {
         (self.mode == Mode::Folder).then_some(self.id)
     }
 
-    fn of(entry: &git2::TreeEntry<'_>) -> Self {
+    pub(super) fn of(entry: &git2::TreeEntry<'_>) -> Self {
         let mode = match entry.filemode() {
             0o040_000 => Mode::Folder,
             0o100_755 => Mode::Executable,

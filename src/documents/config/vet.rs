@@ -125,7 +125,13 @@ impl Config {
                 ));
             }
         }
-        match agent.allow.iter().find(|pattern| !self.is_protected(pattern.as_str())) {
+        // Any one file may be protected because the rules import it, which the config alone cannot tell.
+        let names_one_file = |path: &str| {
+            !path.contains(['*', '?', '[', '{'])
+                && path.rsplit('/').next().is_some_and(|name| name.contains('.'))
+        };
+        let is_allowable = |path: &str| self.is_protected(path) || names_one_file(path);
+        match agent.allow.iter().find(|pattern| !is_allowable(pattern.as_str())) {
             Some(pattern) => {
                 Err(format!("`allow` is for protected paths, by name; put `{}` in `lane`", pattern.as_str()))
             }
