@@ -28,7 +28,8 @@ fn wait_for_task(client: &Client, id: &str, field: &str, value: Value) -> Value 
 fn a_reply_goes_to_the_question_that_was_read_and_an_id_to_what_had_it() {
     let lab = Lab::new();
     lab.script("asks", "", ASKS_TWICE);
-    let proposes = "touch out; agentlab propose 'Upgrade Postgres'; agentlab propose 'Upgrade Postgres in production'";
+    let proposes =
+        "touch out; agentlab propose 'Upgrade Postgres'; agentlab propose 'Upgrade Postgres in production'";
     lab.script("proposes", "", proposes);
     lab.script("deploy", "not_before: 2999-01-01", "true");
     lab.script("deploy-docs", "not_before: 2999-01-01", "true");
@@ -40,7 +41,8 @@ fn a_reply_goes_to_the_question_that_was_read_and_an_id_to_what_had_it() {
     let second = wait_for_task(&client, "asks", "question_number", json!(2));
     let head = lab.head();
     for verb in ["answer", "revise"] {
-        let late = client.post(&format!("/tasks/asks/{verb}"), json!({"text": "Yes.", "seen": first["seen"]}));
+        let late =
+            client.post(&format!("/tasks/asks/{verb}"), json!({"text": "Yes.", "seen": first["seen"]}));
         assert_eq!(late.status, 409);
         has(late.body, "Drop the database?");
     }
@@ -113,7 +115,11 @@ fn an_approval_shows_the_text_of_an_agents_task_and_both_sizes_of_a_picture() {
     lab.sh(&format!("{}; git add picture.png; git commit -qm Picture", picture(50_000)));
     lab.approve(&["--trunk"]);
     lab.script("unwanted", "not_before: 2999-01-01", "echo 'Asked for by a person.'");
-    lab.script("work", "", &format!("echo 'Mine the coins.' >tasks/extra.md; rm tasks/unwanted.md; {}", picture(1200)));
+    lab.script(
+        "work",
+        "",
+        &format!("echo 'Mine the coins.' >tasks/extra.md; rm tasks/unwanted.md; {}", picture(1200)),
+    );
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "viewer");
     wait_for_task(&client, "work", "state", json!("review"));

@@ -24,7 +24,9 @@ fn enrol_passkey(lab: &Lab, browser: &Browser) {
 ///
 /// Returns how many requests that sent.
 fn double_click(browser: &Browser, label: &str, successor: &str) -> u64 {
-    wait_until("the page is at rest", || browser.run("return document.querySelector('[aria-disabled]')").is_null());
+    wait_until("the page is at rest", || {
+        browser.run("return document.querySelector('[aria-disabled]')").is_null()
+    });
     let posts = browser.run(&format!(
         "const find = (label) => [...document.querySelectorAll('button')].find((one) => one.textContent == label);
          const send = window.fetch;
@@ -113,7 +115,8 @@ fn an_old_review_signs_nothing_new_and_a_lost_reply_runs_nothing_twice() {
 fn a_page_follows_keeps_the_draft_and_takes_no_press_that_was_meant_for_something_else() {
     let lab = Lab::new();
     lab.script("asks", "", ASKS_TWICE);
-    let proposes = "touch out; agentlab propose 'Upgrade Postgres'; agentlab propose 'Upgrade Postgres in production'";
+    let proposes =
+        "touch out; agentlab propose 'Upgrade Postgres'; agentlab propose 'Upgrade Postgres in production'";
     lab.script("proposes", "", proposes);
     lab.script("deploy", "not_before: 2999-01-01", "true");
     lab.script("deploy-docs", "not_before: 2999-01-01", "true");
@@ -169,7 +172,8 @@ fn a_page_follows_keeps_the_draft_and_takes_no_press_that_was_meant_for_somethin
 #[ignore = "needs a Docker engine"]
 fn a_chat_page_sends_to_the_chosen_model_and_plans_the_blocks_that_it_shows() {
     let model = parrot();
-    let config = format!("  ollama: {{base_url: '{}'}}\nagents: {{script: {{SCRIPTED}}}}\nPRODUCTION", model.url);
+    let config =
+        format!("  ollama: {{base_url: '{}'}}\nagents: {{script: {{SCRIPTED}}}}\nPRODUCTION", model.url);
     let lab = Lab::calling(&model, &config);
     let daemon = lab.up();
     let browser = Browser::start(DESKTOP);
