@@ -1,5 +1,9 @@
 //! The console, in real Chromium. With `SCREENSHOTS` set to a folder, these tests leave pictures there.
 
+mod seen;
+mod seen_in_browser;
+mod seen_in_chat;
+
 use serde_json::json;
 
 use crate::chat::parrot;

@@ -43,6 +43,8 @@ fn a_turn_that_a_restart_cuts_is_counted_and_says_so_and_guesses_are_shown_apart
     });
     let chat = "chat: {provider: anthropic, model: priced}\nprices: {priced: {input: 1000, output: 100}}";
     let lab = Lab::calling(&model, &format!("{AGENTS}\n{chat}"));
+    // A board with no task shows no figures.
+    lab.script("later", "not_before: 2999-01-01", "true");
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
     let last_entry = |client: &Client, session: &str| -> Value {

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use super::seen::ASKS_TWICE;
 use crate::chat::parrot;
-use crate::seen::ASKS_TWICE;
 use crate::support::browser::{Browser, DESKTOP, PHONE};
 use crate::support::lab::{plan, text};
 use crate::support::{Lab, has, lacks, wait_until};
