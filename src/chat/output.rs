@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
-use crate::store::log::{Kind, Log, Reader};
+use crate::store::log::{Kind, Lines, Log, Reader};
 use crate::text;
 
 /// Of a long output the model gets this much of the start, and as much of the end.
@@ -30,6 +30,11 @@ struct Excerpt {
 impl Output {
     pub fn new(log: Log, screen: Screen) -> Self {
         Self { log, screen, excerpt: Mutex::default() }
+    }
+
+    /// Cuts what a block prints into redacted lines.
+    pub fn lines(&self) -> Lines {
+        Lines::redacted(&self.log.mask)
     }
 
     /// The model is told nothing of the kind `Thought`.

@@ -10,7 +10,7 @@ use super::output::Output;
 use crate::pipe::message::{Channel, Checkout, Exit, Launch, Shortage};
 use crate::pipe::{REPO_DIR, USER_HOME};
 use crate::sandbox::{Engine, Guest, Workspace};
-use crate::store::log::{Kind, Lines};
+use crate::store::log::Kind;
 
 const SCRIPT: &str = "/tmp/agentlab-block";
 /// The commit of trunk that the sandbox's copy was made from. A block may move the copy's own branches.
@@ -31,7 +31,8 @@ impl Chat {
                 files: [(SCRIPT.into(), (&block.code).into())].into(),
                 ..Launch::default()
             };
-            let (mut lines, mut is_late) = (<[Lines; 2]>::default(), false);
+            let mut lines = [output.lines(), output.lines()];
+            let mut is_late = false;
             let hear = |channel, chunk: &[u8]| {
                 lines[channel as usize].push(chunk, |line| output.write(Kind::Output, line))
             };
