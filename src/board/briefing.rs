@@ -213,7 +213,8 @@ fn conventions(text: &mut String, config: &Config, task: &Task, name: &Name) -> 
             "- If something must be run against production, write it as a plan in `plans/{}.md`: front matter with `target: NAME`, \
              your reasons, then the commands in fenced `sh`, `bash` or `python` blocks. Once a person has signed for it, the blocks \
              run in order from the root of the merged files, and stop at the first failure. Blocks under `## Rollback` run only \
-             then. Every such block runs, so fence mere examples as `text`. The targets:",
+             then, and it comes last. Every such block runs, so fence mere examples as `text`. A plan with any other code, or with \
+             a step that reads as optional or as an undo, is refused. The targets:",
             task.id
         )?;
     }

@@ -297,7 +297,7 @@ impl Control {
         {
             database.advance_seen(root, journal.seen, tip)?;
         }
-        Ok(None)
+        Ok(self.chain.current().unreadable.clone().map(|cause| Halt::Unreadable { approval: tip, cause }))
     }
 }
 

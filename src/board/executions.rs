@@ -18,8 +18,12 @@ pub struct Execution {
     pub reason: Option<String>,
     /// This machine's journal is what says how far it got.
     pub is_ours: bool,
-    /// The ledger says the same.
+    /// The ledger has nothing to learn from the journal.
     pub is_recorded: bool,
+    /// How the ledger says that it ended.
+    pub recorded_end: Option<Progress>,
+    /// It is `skipped` only because it was approved before the journal began. Nobody decided that.
+    pub predates_journal: bool,
     /// Nothing stands between it and its start.
     pub is_next: bool,
     /// It will start without anybody's help.
@@ -31,6 +35,11 @@ pub struct Execution {
 impl Execution {
     pub fn id(&self) -> String {
         execution_id(self.approval.commit, &self.entry.line)
+    }
+
+    /// Whether it was signed, has not begun, and is not something that this version will run.
+    fn is_refused(&self) -> bool {
+        self.progress.state == Stage::Pending && self.entry.work.is_err()
     }
 
     /// Whether nobody needs to wait for it or do anything about it.
@@ -62,6 +71,7 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                 let is_noted = matches!(recorded, Some(Ok(record)) if record.progress.state == Stage::Running && record.progress.started_at == ours.started_at);
                 ours.state == Stage::Pending && !is_noted
             });
+            let mut predates_journal = false;
             let mut progress = match (&ours, recorded, &entry.work) {
                 (Some(ours), ..) => ours.clone(),
                 // From here on the ledger is believed, because all that it can do is prevent a run.
@@ -73,6 +83,7 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                     record.progress.clone()
                 }
                 _ if since_journal.as_ref().is_some_and(|since| !since.contains(&approval.commit)) => {
+                    predates_journal = true;
                     because(Stage::Skipped, "it was approved before this machine's journal began")
                 }
                 _ if is_carried_over(approval, entry)
@@ -82,6 +93,10 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                         Stage::Skipped,
                         "it had begun on one side of the fork, which its approver could not see",
                     )
+                }
+                // It was fit to sign, and a version that reads it as its signer did may yet run it.
+                (.., Err(cause)) if entry.ambiguous.is_some() || approval.unreadable.is_some() => {
+                    because(Stage::Pending, &format!("it is held: {cause}"))
                 }
                 (.., Err(cause)) => because(Stage::Failed, cause),
                 _ => Progress::new(Stage::Pending, None),
@@ -117,12 +132,19 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                     }
                 }
             }
+            let recorded = recorded.and_then(|record| record.as_ref().ok()).map(|record| &record.progress);
+            // "Running" must never replace what may be another daemon's claim, or its record of the end.
+            let is_recorded = recorded.is_some_and(|recorded| {
+                *recorded == progress || progress.state == Stage::Running && recorded.state != Stage::Pending
+            });
             executions.push(Execution {
                 approval: approval.clone(),
                 entry: entry.clone(),
                 reason: progress.reason.clone(),
                 is_ours: ours.is_some(),
-                is_recorded: matches!(recorded, Some(Ok(record)) if record.progress == progress),
+                is_recorded,
+                recorded_end: recorded.filter(|recorded| recorded.ended_at.is_some()).cloned(),
+                predates_journal,
                 is_next: false,
                 is_coming: false,
                 is_superseded: is_skipped,
@@ -155,7 +177,18 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
         execution.is_coming = is_coming;
         execution.is_superseded |= is_rerun;
         execution.reason = reason;
-        if matches!(execution.progress.state, Stage::Failed | Stage::Unknown) && !execution.is_superseded {
+        if execution.is_refused() && is_rerun {
+            execution.progress = because(Stage::Skipped, "a later approval replaces it");
+            execution.reason.clone_from(&execution.progress.reason);
+        } else if execution.is_refused() {
+            let cause = execution.reason.take().unwrap_or_default();
+            let line = &execution.entry.line;
+            execution.reason = Some(format!(
+                "{cause}; once that is mended, `agentlab approve --trunk --rerun {line}`, or else `--skip {line}`"
+            ));
+        } else if matches!(execution.progress.state, Stage::Failed | Stage::Unknown)
+            && !execution.is_superseded
+        {
             let (cause, line) = (execution.reason.take().unwrap_or_default(), &execution.entry.line);
             execution.reason = Some(format!(
                 "{cause}; read `agentlab logs {line}`, then `agentlab approve --trunk` with `--rerun {line}` or `--skip {line}`"
@@ -199,7 +232,8 @@ impl<'a> Queued<'a> {
             is_plan: entry.is_plan(),
             line: &entry.line,
             target: entry.target(),
-            state: progress.state,
+            // One that is refused holds its target as a failure does.
+            state: if execution.is_refused() { Stage::Failed } else { progress.state },
             is_skipped: *is_superseded,
         }
     }

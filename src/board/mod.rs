@@ -67,6 +67,11 @@ pub struct Trunk {
 pub enum Halt {
     Fork(Vec<Sha>),
     Rewound(Sha),
+    /// The approval in force has a config or signers that this version cannot understand.
+    Unreadable {
+        approval: Sha,
+        cause: String,
+    },
 }
 
 impl Board {
@@ -181,6 +186,14 @@ impl std::fmt::Display for Halt {
                     formatter,
                     "the approvals {} fork the chain; nothing starts until `agentlab approve --trunk` joins them",
                     tips.join(" and ")
+                )
+            }
+            Self::Unreadable { approval, cause } => {
+                write!(
+                    formatter,
+                    "this agentlab cannot understand the approval {} ({cause}); nothing starts until you upgrade \
+                     agentlab, or mend that file and run `agentlab approve --trunk`",
+                    approval.short()
                 )
             }
             Self::Rewound(lost) => {

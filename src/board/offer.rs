@@ -145,6 +145,7 @@ impl<'a> Offer<'a> {
     /// Whether an earlier version of this plan is still waiting, so that both would run.
     pub fn repeats(&self, earlier: &Execution) -> bool {
         earlier.progress.state == Stage::Pending
+            && earlier.entry.work.is_ok()
             && earlier.entry.is_plan()
             && self.proposal.runs.iter().any(|entry| entry.line == earlier.entry.line)
     }
@@ -166,9 +167,14 @@ fn warnings(
         let paths = text::some_of(trunk.unapproved.iter().map(|path| &**path));
         warnings.push(format!("This also covers what is on {} already: {paths}", trunk.name));
     }
-    for side in control.chain.tips().into_iter().filter(|_| trunk.halt.is_some()) {
-        let (commit, signer) = (side.commit.short(), &side.signer.principal);
-        warnings.push(format!("This joins the approval {commit} by {signer}: {}", side.subject));
+    if let Some(Halt::Fork(_)) = trunk.halt {
+        for side in control.chain.tips() {
+            let commit = side.commit.short();
+            warnings.push(format!(
+                "This joins the approval {commit} by {}: {}",
+                side.signer.principal, side.subject
+            ));
+        }
     }
     if let Some(file) =
         proposal.changes.iter().find(|change| *change.path == *SIGNERS).and_then(|change| change.new)

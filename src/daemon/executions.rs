@@ -110,7 +110,10 @@ impl Executions {
 
     pub fn adopt(&mut self, execution: &Execution) -> impl Future<Output = Event> + use<> {
         self.hold(execution, Held::Running, async |production, execution| {
-            production.adopt(&execution.approval, &execution.entry.line).await.map(|_| None)
+            production
+                .adopt(&execution.approval, &execution.entry.line, execution.recorded_end.clone())
+                .await
+                .map(|_| None)
         })
     }
 

@@ -83,3 +83,17 @@ impl Default for Chat {
         }
     }
 }
+
+/// `console.url` alone, from a config whose other keys may be a later version's.
+pub fn url_in_config(bytes: &[u8]) -> Result<Option<Origin>, super::Fault> {
+    #[derive(serde::Deserialize)]
+    struct Config {
+        console: Option<Section>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Section {
+        url: Option<Origin>,
+    }
+    let config: Config = super::yaml::parse(&super::decode(bytes)?)?;
+    Ok(config.console.and_then(|console| console.url))
+}

@@ -24,8 +24,7 @@ pub fn parse<'a, T: DeserializeOwned + Default>(
     let Some((block, body)) = split(text, keys)? else {
         return Ok(Document { fields: T::default(), body: text, warnings: Vec::new() });
     };
-    // Blank lines stand in for what precedes the block, so that errors carry the file's line numbers.
-    let source = "\n".repeat(super::line_at(text, block.start) - 1) + &repair(&text[block], keys);
+    let source = as_yaml(text, block, keys);
     let fields = yaml::parse::<Option<T>>(&source);
     let is_plain = |line: &str| {
         line.is_empty()
@@ -38,15 +37,36 @@ pub fn parse<'a, T: DeserializeOwned + Default>(
     Ok(Document { fields: fields?.unwrap_or_default(), body, warnings })
 }
 
-fn warnings(source: &str, keys: &[&str]) -> Result<Vec<Fault>, Fault> {
+/// Each key of a file's front matter with its line, in order.
+pub fn keys(text: &str, known: &[&str]) -> Result<Vec<(usize, String)>, Fault> {
+    match split(text, known)? {
+        Some((block, _)) => keys_in(&as_yaml(text, block, known)),
+        None => Ok(Vec::new()),
+    }
+}
+
+/// Blank lines stand in for what precedes the block, so that errors carry the file's line numbers.
+fn as_yaml(text: &str, block: std::ops::Range<usize>, keys: &[&str]) -> String {
+    "\n".repeat(super::line_at(text, block.start) - 1) + &repair(&text[block], keys)
+}
+
+fn keys_in(source: &str) -> Result<Vec<(usize, String)>, Fault> {
     let found: Option<BTreeMap<String, Spanned<IgnoredAny>>> = yaml::parse(source).map_err(|fault| {
         Fault::new(fault.line, format!("the front matter is not `key: value` lines: {}", fault.message))
     })?;
-    let warnings = found.iter().flatten().filter_map(|(key, value)| {
-        Some(Fault::new(
-            value.referenced.line() as usize,
-            format!("`{key}` is ignored; {}", advice(key, keys)?),
-        ))
+    let mut keys = Vec::new();
+    for (key, value) in found.into_iter().flatten() {
+        // A value may start on a later line than its key.
+        let own_line = source.lines().position(|line| entry(line).is_some_and(|(found, _)| found == key));
+        keys.push((own_line.map_or(value.referenced.line() as usize, |index| index + 1), key));
+    }
+    keys.sort();
+    Ok(keys)
+}
+
+fn warnings(source: &str, keys: &[&str]) -> Result<Vec<Fault>, Fault> {
+    let warnings = keys_in(source)?.into_iter().filter_map(|(line, key)| {
+        Some(Fault::new(line, format!("`{key}` is ignored; {}", advice(&key, keys)?)))
     });
     Ok(warnings.collect())
 }

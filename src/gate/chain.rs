@@ -10,6 +10,7 @@ use super::runs::RunsEntry;
 use super::signature::Signature;
 use super::signers::{Signer, Signers};
 use crate::documents::config::Config;
+use crate::documents::console::{self, Origin};
 use crate::documents::names::Sha;
 use crate::documents::{Fault, layout};
 use crate::problem::problem;
@@ -30,7 +31,12 @@ pub struct Approved {
     pub signer: Signer,
     pub at: Timestamp,
     pub subject: String,
+    /// Its own, or if that is `unreadable` the one before it.
     pub config: Arc<Config>,
+    /// Why this version cannot understand its config or signers. It is an approval all the same, and starts nothing.
+    pub unreadable: Option<String>,
+    /// Where a passkey may sign the next approval.
+    console_url: Option<Origin>,
     pub signers: Arc<Signers>,
     pub since: Vec<Sha>,
     pub runs: Vec<String>,
@@ -55,6 +61,8 @@ pub struct Chain {
     pub rejections: Vec<Rejection>,
     /// The commit up to which history has been read.
     head: Sha,
+    /// The root, and the commits of that history which the root does not have.
+    commits: Arc<HashSet<Sha>>,
     parsed: Parsed,
 }
 
@@ -100,6 +108,7 @@ impl Chain {
             tips: [0].into(),
             rejections: Vec::new(),
             head: root,
+            commits: Arc::new([root].into()),
             parsed,
         })
     }
@@ -127,7 +136,8 @@ impl Chain {
                 return Ok(false);
             }
         }
-        for ids in repo.commits(head, &[self.head])?.chunks(READ_AHEAD) {
+        let new_commits = repo.commits(head, &[self.head])?;
+        for ids in new_commits.chunks(READ_AHEAD) {
             let read = |repo: &Repo, id: &Sha| {
                 let commit = repo.commit(*id)?;
                 let has_trailers = [SINCE, TREE, RUNS].iter().any(|key| !commit.trailers(key).is_empty());
@@ -144,8 +154,16 @@ impl Chain {
                 }
             }
         }
+        if !new_commits.is_empty() {
+            Arc::make_mut(&mut self.commits).extend(new_commits);
+        }
         self.head = head;
         Ok(true)
+    }
+
+    /// Whether a commit is in the history that has been read.
+    pub fn is_in_history(&self, repo: &Repo, commit: Sha) -> Result<bool> {
+        Ok(self.commits.contains(&commit) || repo.contains(self.root().commit, commit)?)
     }
 
     pub fn root(&self) -> &Arc<Approved> {
@@ -260,8 +278,14 @@ impl Approved {
         if let Some(entries) = self.entries.get() {
             return Ok(entries);
         }
-        let entries = self.runs.iter().map(|line| RunsEntry::resolve(repo, self.tree, &self.config, line));
-        let entries = entries.collect::<Result<_>>()?;
+        let resolve = |line: &String| match &self.unreadable {
+            Some(cause) => Ok(RunsEntry::refused(
+                line,
+                format!("this agentlab cannot understand its approval ({cause})"),
+            )),
+            None => RunsEntry::resolve(repo, self.tree, &self.config, line),
+        };
+        let entries = self.runs.iter().map(resolve).collect::<Result<_>>()?;
         Ok(self.entries.get_or_init(|| entries))
     }
 }
@@ -307,19 +331,30 @@ fn judge(
 ) -> Verdict<Approved> {
     let config = read(repo, commit.tree, layout::CONFIG, Config::parse, &mut parsed.configs)?;
     let signers = read(repo, commit.tree, layout::SIGNERS, Signers::parse, &mut parsed.signers)?;
+    let console_url = match &config {
+        Ok(config) => config.console.url.clone(),
+        Err(_) => read(repo, commit.tree, layout::CONFIG, console::url_in_config, &mut HashMap::new())?
+            .ok()
+            .and_then(|url| (*url).clone()),
+    };
     let verdict = || {
         let signature = signature.as_ref().ok_or("it is not signed")?;
         let signers = signers?;
+        let mut unreadable = config.as_ref().err().cloned();
         if !signers.usable.iter().any(|signer| signer.is_valid_at(commit.committed_at)) {
+            // A later version may be able to use a line that this one cannot.
             let nobody = format!("{} lists no usable key", layout::SIGNERS);
-            return Err(signers.unusable.first().map_or(nobody, |fault| fault.at(layout::SIGNERS)));
+            unreadable = Some(signers.unusable.first().ok_or(nobody)?.at(layout::SIGNERS));
         }
-        let config = config?;
-        let vouch = |(signers, config): (&Signers, &Config)| {
-            signers.verify(signature, commit.committed_at, config.console.url.as_ref()).cloned()
+        let config = match previous.first() {
+            Some(previous) => config.unwrap_or_else(|_| previous.config.clone()),
+            None => unreadable.clone().map_or(config, Err)?,
         };
-        let mut sides = previous.iter().map(|approval| (&*approval.signers, &*approval.config));
-        let signer = vouch(sides.next().unwrap_or((&signers, &config)))?;
+        let vouch = |(signers, console_url): (&Signers, &Option<Origin>)| {
+            signers.verify(signature, commit.committed_at, console_url.as_ref()).cloned()
+        };
+        let mut sides = previous.iter().map(|approval| (&*approval.signers, &approval.console_url));
+        let signer = vouch(sides.next().unwrap_or((&signers, &console_url)))?;
         // Every side of a fork must list the key, or a revoked key could fork its way back in.
         sides.try_for_each(|side| vouch(side).map(drop))?;
 
@@ -334,6 +369,8 @@ fn judge(
             at: commit.committed_at,
             subject: commit.subject().into(),
             config,
+            unreadable,
+            console_url,
             signers,
             since: previous.iter().map(|approval| approval.commit).collect(),
             runs: lines(RUNS),

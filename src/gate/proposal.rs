@@ -6,12 +6,12 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::chain::{RUNS, SINCE, SKIPS, TREE};
-use super::runs::{self, ON_CHANGE, RunsEntry};
+use super::runs::{ON_CHANGE, RunsEntry};
 use super::{Approved, Chain, read_config};
 use crate::documents::config::Config;
 use crate::documents::layout;
 use crate::documents::names::Sha;
-use crate::documents::plan::Plan;
+use crate::documents::plan::{Plan, PlanFile};
 use crate::problem::{problem, refuse};
 use crate::repo::{Change, Repo};
 use crate::text;
@@ -51,6 +51,7 @@ impl Proposal {
             });
 
         let mut runs = proposed_runs(repo, &config, tree, &changes)?;
+        leave_out_clarified_plans(repo, chain, &changes, adjust, &mut runs)?;
         let mut skips = take_over_from_fork(repo, chain, (tree, &config), adjust, &mut runs)?;
         for wanted in &adjust.rerun {
             let entry = RunsEntry::resolve(repo, tree, &config, &full_line(wanted, &config))?;
@@ -103,16 +104,19 @@ impl Chain {
     pub fn admit(&self, repo: &Repo, commit: Sha) -> Result<Sha> {
         let mut trial = self.clone();
         trial.advance(repo, commit)?;
-        if trial.current().commit != commit {
-            let reason =
-                trial.rejections.last().map_or("it leaves a fork open", |rejection| &rejection.reason);
-            let signers = layout::SIGNERS;
-            refuse!(
-                "this would not be an approval: {reason}",
-                "sign with a key in the last approved {signers}, and keep a usable one there"
-            );
-        }
-        Ok(commit)
+        let current = trial.current();
+        let reason = match &current.unreadable {
+            _ if current.commit != commit => {
+                trial.rejections.last().map_or("it leaves a fork open", |rejection| &rejection.reason)
+            }
+            Some(cause) => cause,
+            None => return Ok(commit),
+        };
+        let signers = layout::SIGNERS;
+        refuse!(
+            "this would not be an approval: {reason}",
+            "sign with a key in the last approved {signers}, and keep a usable one there"
+        )
     }
 }
 
@@ -130,24 +134,23 @@ pub fn proposed_runs(repo: &Repo, config: &Config, tree: Sha, changes: &[Change]
         Ok(repo.parse(old.id, Plan::parse)?.ok().flatten())
     };
     // Filing an old plan in another folder must not run it again.
-    let removed = plans
-        .iter()
-        .filter(|change| change.new.is_none())
-        .map(|change| Ok((change.path.file_name(), before(change)?)));
-    let removed = removed.collect::<Result<Vec<_>>>()?;
+    let removed: Vec<&Change> = plans.iter().copied().filter(|change| change.new.is_none()).collect();
 
     let mut entries = Vec::new();
     for change in plans {
         let Some(new) = change.new else { continue };
-        let work = match runs::plan(repo, config, &change.path, new)? {
-            Ok(plan)
-                if plan == before(change)? || removed.contains(&(change.path.file_name(), plan.clone())) =>
-            {
-                None
-            }
-            plan => plan.transpose(),
-        };
-        entries.extend(work.map(|work| RunsEntry { line: change.path.to_string(), work }));
+        let Some(entry) = RunsEntry::of_plan(repo, config, &change.path, new)? else { continue };
+        let namesakes = removed.iter().copied().filter(|old| old.path.file_name() == change.path.file_name());
+        let mut is_unchanged = false;
+        for earlier in namesakes.chain([change]) {
+            is_unchanged |= match &entry.work {
+                Ok(plan) => before(earlier)?.as_ref() == Some(plan),
+                Err(_) => entry.ambiguous.is_some() && earlier.old == Some(new),
+            };
+        }
+        if !is_unchanged {
+            entries.push(entry);
+        }
     }
     for (name, target) in &config.targets {
         if target
@@ -159,6 +162,26 @@ pub fn proposed_runs(repo: &Repo, config: &Config, tree: Sha, changes: &[Change]
         }
     }
     Ok(entries)
+}
+
+/// Rewording an ambiguous plan makes it able to run. If the same blocks have been dealt with, it must not run again.
+fn leave_out_clarified_plans(
+    repo: &Repo,
+    chain: &Chain,
+    changes: &[Change],
+    adjust: &Adjustments,
+    runs: &mut Vec<RunsEntry>,
+) -> Result<()> {
+    for change in changes.iter().filter(|change| layout::is_plan(&change.path)) {
+        let Some(old) = change.old.filter(|old| old.is_regular()) else { continue };
+        let Ok(Some(before)) = repo.parse(old.id, PlanFile::parse)? else { continue };
+        let line = change.path.to_string();
+        let was_approved = chain.approvals().iter().any(|approval| approval.runs.contains(&line));
+        if was_approved && !adjust.unsettled.contains(&line) {
+            runs.retain(|entry| entry.line != line || entry.work.as_ref() != Ok(&before.plan));
+        }
+    }
+    Ok(())
 }
 
 /// Returns the lines that the sides of a fork have yet to run, and proposes them again on the joined tree.

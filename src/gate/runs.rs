@@ -1,12 +1,11 @@
 //! What a `Runs:` line means.
 
 use anyhow::Result;
-use serde::Serialize;
 
 use crate::documents::config::Config;
 use crate::documents::layout;
 use crate::documents::names::{RepoPath, Sha};
-use crate::documents::plan::Plan;
+use crate::documents::plan::{Plan, PlanFile};
 use crate::pipe::message::{Block, Language};
 use crate::repo::{Entry, Repo};
 use crate::text;
@@ -16,26 +15,74 @@ pub(super) const ON_CHANGE: &str = "on_change:";
 /// A target's `on_change` is a plan of one step.
 pub type Work = Plan;
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub struct RunsEntry {
     /// `plans/NAME.md` or `on_change:TARGET`.
     pub line: String,
     /// What would run, or why nothing can.
     pub work: Result<Work, String>,
+    /// The blocks of a plan that cannot run only because it is ambiguous. They are shown, and never started.
+    pub ambiguous: Option<Plan>,
 }
 
 impl RunsEntry {
+    pub(super) fn refused(line: &str, cause: String) -> Self {
+        Self { line: line.into(), work: Err(cause), ambiguous: None }
+    }
+
     pub(super) fn resolve(repo: &Repo, tree: Sha, config: &Config, line: &str) -> Result<Self> {
-        let work = match (line.strip_prefix(ON_CHANGE), line.parse::<RepoPath>()) {
-            (Some(target), _) => on_change(config, target),
-            (None, Ok(path)) if layout::is_plan(&path) && *path == *line => match repo.entry(tree, &path)? {
-                Some(entry) => plan(repo, config, &path, entry)?
-                    .and_then(|plan| plan.ok_or(format!("{path} has no code to run"))),
-                None => Err(format!("there is no {path}")),
-            },
-            _ => Err(format!("`{line}` is neither plans/NAME.md nor {ON_CHANGE}TARGET")),
+        if let Some(target) = line.strip_prefix(ON_CHANGE) {
+            return Ok(Self { line: line.into(), work: on_change(config, target), ambiguous: None });
+        }
+        let path = line.parse::<RepoPath>().ok().filter(|path| layout::is_plan(path) && **path == *line);
+        let Some(path) = path else {
+            return Ok(Self::refused(
+                line,
+                format!("`{line}` is neither plans/NAME.md nor {ON_CHANGE}TARGET"),
+            ));
         };
-        Ok(Self { line: line.into(), work })
+        let Some(entry) = repo.entry(tree, &path)? else {
+            return Ok(Self::refused(line, format!("there is no {path}")));
+        };
+        let plan = Self::of_plan(repo, config, &path, entry)?;
+        Ok(plan.unwrap_or_else(|| Self::refused(line, format!("{path} has no code to run"))))
+    }
+
+    /// The plan in a file under `plans/`. `None`: it is only a document.
+    pub(super) fn of_plan(
+        repo: &Repo,
+        config: &Config,
+        path: &RepoPath,
+        entry: Entry,
+    ) -> Result<Option<Self>> {
+        let refused = |cause| Ok(Some(Self::refused(path, cause)));
+        if !entry.is_regular() {
+            return refused(format!("{path} is a link, and a plan must be a file"));
+        }
+        if text::line(path) != **path {
+            return refused(format!("{path} has a name that cannot be written in a trailer; rename it"));
+        }
+        let PlanFile { plan, ambiguity } = match repo.parse(entry.id, PlanFile::parse)? {
+            Ok(Some(file)) => file,
+            Ok(None) => return Ok(None),
+            Err(fault) => return refused(fault.at(path)),
+        };
+        if !config.targets.contains_key(&plan.target) {
+            return refused(format!(
+                "{path} is for the target `{}`, which is not under `targets` in {}",
+                plan.target,
+                layout::CONFIG
+            ));
+        }
+        Ok(Some(match ambiguity {
+            Some(fault) => Self { ambiguous: Some(plan), ..Self::refused(path, fault.at(path)) },
+            None => Self { line: path.to_string(), work: Ok(plan), ambiguous: None },
+        }))
+    }
+
+    /// Its target and blocks, whether or not it may run.
+    pub fn as_written(&self) -> Option<&Plan> {
+        self.work.as_ref().ok().or(self.ambiguous.as_ref())
     }
 
     /// Whether the plan's file, or the target's `on_change`, is there at an approval.
@@ -47,36 +94,12 @@ impl RunsEntry {
     }
 
     pub fn target(&self) -> Option<&crate::documents::names::Name> {
-        self.work.as_ref().ok().map(|work| &work.target)
+        self.as_written().map(|plan| &plan.target)
     }
 
     pub fn is_plan(&self) -> bool {
         !self.line.starts_with(ON_CHANGE)
     }
-}
-
-/// The plan in a file under `plans/`. `None`: it is only a document.
-pub(super) fn plan(
-    repo: &Repo,
-    config: &Config,
-    path: &RepoPath,
-    entry: Entry,
-) -> Result<Result<Option<Plan>, String>> {
-    if !entry.is_regular() {
-        return Ok(Err(format!("{path} is a link, and a plan must be a file")));
-    }
-    if text::line(path) != **path {
-        return Ok(Err(format!("{path} has a name that cannot be written in a trailer; rename it")));
-    }
-    Ok(match repo.parse(entry.id, Plan::parse)? {
-        Err(fault) => Err(fault.at(path)),
-        Ok(Some(plan)) if !config.targets.contains_key(&plan.target) => Err(format!(
-            "{path} is for the target `{}`, which is not under `targets` in {}",
-            plan.target,
-            layout::CONFIG
-        )),
-        Ok(plan) => Ok(plan),
-    })
 }
 
 fn on_change(config: &Config, name: &str) -> Result<Work, String> {

@@ -3,47 +3,90 @@
 //! The job arrives on stdin, because secrets in the environment would show in `docker inspect`. If the
 //! daemon dies before sending it, or someone starts the container again, nothing runs.
 
+use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, timeout_at};
 
+use crate::clone::OWN_DIR;
 use crate::files;
 use crate::pipe::message::{Block, Exit, Job};
 use crate::pipe::redact::Redactor;
-use crate::pipe::{EXIT_TIMED_OUT, REPO_DIR, frame};
+use crate::pipe::verdict::{Failure, Rollback, VERDICT_FILE, Verdict};
+use crate::pipe::{REPO_DIR, frame};
 use crate::process::{self, Leader};
 
 /// Returns the exit code of the block that failed, or 0.
 pub async fn run() -> Result<u8> {
     process::adopt_orphans()?;
+    ensure!(!Path::new(VERDICT_FILE).exists(), "this container has been started before, so nothing ran now");
+    record(&Verdict::NotBegun)?;
     let job: Job = frame::receive(&mut tokio::io::stdin()).await.context("no job arrived, so nothing ran")?;
     // Found out now, not halfway through a deploy.
     for block in job.steps.iter().chain(&job.rollback) {
         let program = block.language.interpreter()[0];
-        let found = Command::new(program).args(["-c", ""]).status().is_ok();
-        ensure!(found, "the target's image has no {program}, so nothing ran");
+        if Command::new(program).args(["-c", ""]).status().is_err() {
+            record(&Verdict::MissingProgram(program.into()))?;
+            bail!("the target's image has no {program}, so nothing ran");
+        }
     }
 
     let (output, log) = io::pipe()?;
     let redactor = Redactor::new(job.secrets.values().map(String::as_str));
     let printer = std::thread::spawn(move || print_redacted(output, redactor));
 
-    let code = run_blocks(&job, "step", &job.steps, &log).await?;
-    if code != 0 && !job.rollback.is_empty() {
-        let rolled_back = run_blocks(&job, "rollback", &job.rollback, &log).await? == 0;
-        writeln!(&log, "== {}", if rolled_back { "rolled back" } else { "the rollback failed too" })?;
-    }
+    record(&Verdict::Begun)?;
+    let failure = run_blocks(&job, "step", &job.steps, &log).await?;
+    // What a step left running could otherwise undo the rollback's work.
     process::sweep().await;
+    let verdict = match failure {
+        Some(cause) => Verdict::Failed { cause, rollback: roll_back(&job, &log).await? },
+        None => Verdict::Succeeded,
+    };
+    if let Err(error) = record(&verdict) {
+        writeln!(&log, "== {error:#}")?;
+    }
     drop(log);
     let _ = printer.join();
-    Ok(code)
+    Ok(failure.map_or(0, Failure::exit_code))
+}
+
+/// It is on the disk when this returns, so that after a power cut `NotBegun` is still true.
+fn record(verdict: &Verdict) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let draft = Path::new(OWN_DIR).join("verdict.new");
+        let mut file = File::create(&draft)?;
+        file.write_all(&serde_json::to_vec(verdict)?)?;
+        file.sync_all()?;
+        fs::rename(draft, VERDICT_FILE)?;
+        File::open(OWN_DIR)?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {VERDICT_FILE}"))
+}
+
+async fn roll_back(job: &Job, mut log: &PipeWriter) -> Result<Rollback> {
+    if job.rollback.is_empty() {
+        return Ok(Rollback::Absent);
+    }
+    let failure = run_blocks(job, "rollback", &job.rollback, log).await?;
+    process::sweep().await;
+    if failure.is_some() {
+        return Ok(Rollback::Failed);
+    }
+    writeln!(log, "== rolled back")?;
+    Ok(Rollback::Succeeded)
 }
 
 /// The steps have the job's timeout between them, and the rollback has the same again.
-async fn run_blocks(job: &Job, stage: &str, blocks: &[Block], mut log: &PipeWriter) -> Result<u8> {
+async fn run_blocks(
+    job: &Job,
+    stage: &str,
+    blocks: &[Block],
+    mut log: &PipeWriter,
+) -> Result<Option<Failure>> {
     let deadline = Instant::now() + job.timeout;
     for (number, block) in (1..).zip(blocks) {
         writeln!(log, "== {stage} {number} of {}", blocks.len())?;
@@ -66,7 +109,7 @@ async fn run_blocks(job: &Job, stage: &str, blocks: &[Block], mut log: &PipeWrit
             leader.stop().await?;
             process::sweep().await;
             writeln!(log, "== {stage} {number} ran out of time")?;
-            return Ok(EXIT_TIMED_OUT);
+            return Ok(Some(Failure::TimedOut));
         };
         let code = match exit? {
             Exit::Code(0) => continue,
@@ -74,9 +117,9 @@ async fn run_blocks(job: &Job, stage: &str, blocks: &[Block], mut log: &PipeWrit
             Exit::Signal(signal) => 128 + signal,
         };
         writeln!(log, "== {stage} {number} failed with exit code {code}")?;
-        return Ok(u8::try_from(code).unwrap_or(1));
+        return Ok(Some(Failure::ExitCode(u8::try_from(code).unwrap_or(1))));
     }
-    Ok(0)
+    Ok(None)
 }
 
 fn print_redacted(mut output: PipeReader, mut redactor: Redactor) -> io::Result<()> {

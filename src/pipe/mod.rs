@@ -8,6 +8,7 @@ pub mod frame;
 pub mod message;
 pub mod mux;
 pub mod redact;
+pub mod verdict;
 
 /// The clone, in a workspace; the approved files, in a target's container.
 pub const REPO_DIR: &str = "/workspace/repo";

@@ -1,8 +1,8 @@
 //! Runs what an approval names, at most once. It takes only an [`Approved`], and alone reads target secrets.
 //!
 //! The journal is written after the container is made and before it starts. So after a crash there are
-//! three cases: no entry, and nothing ran; an entry and a container, which says what happened; an entry
-//! and no container, which is `unknown` and waits for a person.
+//! three cases: no entry, and nothing ran; an entry and a container, whose verdict says what happened, or
+//! that nothing began; an entry and no container, which is `unknown` and waits for a person.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use crate::clock;
 use crate::documents::config::{Target, User};
 use crate::gate::Approved;
-use crate::pipe::EXIT_TIMED_OUT;
 use crate::pipe::message::Job;
+use crate::pipe::verdict::{Failure, Rollback, Verdict};
 use crate::problem::{one_line, refuse};
 use crate::repo::{Gaps, Repo};
 use crate::sandbox::{Engine, Engines, Fate, OneShot, Recipe};
@@ -104,57 +104,55 @@ impl Production {
     ) -> Result<()> {
         let started = container.start(&job).await;
         // Whatever the start reported, only the container knows whether anything ran.
-        if self.adopt(approval, line).await? == Fate::NeverStarted {
-            started.context("the target's container did not start")?;
+        if self.adopt(approval, line, None).await? == Stage::Pending {
+            let cause = started.err().unwrap_or_else(|| anyhow!("it ended before its job arrived"));
+            return Err(cause.context("the target's container did not start"));
         }
         Ok(())
     }
 
     /// Follows an execution that the journal says is running, and writes down how it ended.
-    pub async fn adopt(&self, approval: &Approved, line: &str) -> Result<Fate> {
+    ///
+    /// `recorded_end` is the ledger's word on that. It stands in if the container is gone, as it is when the
+    /// journal comes from a backup.
+    pub async fn adopt(
+        &self,
+        approval: &Approved,
+        line: &str,
+        recorded_end: Option<Progress>,
+    ) -> Result<Stage> {
         let (_, container) = self.container(approval, line).await?;
-        let mut fate = container.fate().await?;
-        if fate == Fate::NeverStarted {
-            // The journal first: once it says pending, a leftover container is merely replaced.
-            self.home.create_database()?.end_execution(
-                approval.commit,
-                line,
-                &Progress::new(Stage::Pending, None),
-            )?;
-            container.remove().await?;
-            return Ok(fate);
-        }
-
         let path = self.home.execution_log(approval.commit, line);
-        let mut last_line = String::new();
-        if fate != Fate::Gone {
+        let mut fate = container.fate().await?;
+        if matches!(fate, Fate::Running | Fate::Exited(_)) {
             // The engine replays from the first line.
             let _ = std::fs::remove_file(&path);
-            let (log, mut lines) =
-                (Log::append_to(&path, self.secrets.mask(&approval.config))?, Lines::default());
-            let mut keep = |line: &str| {
-                log.write(Kind::Output, line);
-                line.clone_into(&mut last_line);
-            };
-            let followed = container.follow(|chunk| lines.push(chunk, &mut keep)).await;
-            lines.finish(keep);
-            fate = container.fate().await?;
-            if fate == Fate::Running {
-                return Err(followed
-                    .err()
-                    .unwrap_or_else(|| anyhow!("the engine stopped sending its output")));
-            }
+            let log = Log::append_to(&path, self.secrets.mask(&approval.config))?;
+            fate = follow(&container, &log).await?;
         }
-
-        let end = Progress { ended_at: Some(clock::now()), ..conclude(fate, &last_line) };
-        Log::append_to(&path, self.secrets.mask(&approval.config))?.note(
-            end.reason.as_ref().map_or("succeeded".into(), |reason| format!("{}: {reason}", end.state)),
-        );
+        let end = match fate {
+            Fate::NeverStarted => Progress::new(Stage::Pending, None),
+            Fate::Exited(code) => conclude(container.verdict().await?, code),
+            Fate::Gone | Fate::Running => recorded_end.unwrap_or_else(|| {
+                ended(
+                    Stage::Unknown,
+                    "its container is gone, so it may have run in part, in full or not at all",
+                )
+            }),
+        };
+        if end.state == Stage::Pending {
+            let _ = std::fs::remove_file(&path);
+        } else {
+            Log::append_to(&path, self.secrets.mask(&approval.config))?.note(
+                end.reason.as_ref().map_or("succeeded".into(), |reason| format!("{}: {reason}", end.state)),
+            );
+        }
+        // The journal first: once it has the end, a container that is left over is merely removed or replaced.
         self.home.create_database()?.end_execution(approval.commit, line, &end)?;
         if let Err(error) = container.remove().await {
             tracing::warn!("{} is left over: {}", container.name, one_line(&error));
         }
-        Ok(fate)
+        Ok(end.state)
     }
 
     /// On the engine that the approval gives its target.
@@ -220,33 +218,58 @@ fn daemon_user() -> User {
     User { uid: rustix::process::getuid().as_raw(), gid: rustix::process::getgid().as_raw() }
 }
 
-fn conclude(fate: Fate, last_line: &str) -> Progress {
-    let Fate::Exited(code) = fate else {
-        return Progress::new(
-            Stage::Unknown,
-            Some("its container is gone, so it may have run in part, in full or not at all".into()),
-        );
-    };
-    // The guest's last line is its own unless the container was killed from outside.
-    let verdict = last_line.rsplit_once("== ").map(|(_, verdict)| verdict).filter(|verdict| {
-        verdict.contains("rolled back") || verdict.contains("failed") || verdict.contains("out of time")
-    });
-    let cause = if code == i64::from(EXIT_TIMED_OUT) {
-        "it ran out of time".into()
-    } else {
-        format!("exit code {code}")
-    };
-    let (state, reason) = match (code, last_line.strip_prefix("agentlab-guest: "), verdict) {
-        (0, ..) => (Stage::Succeeded, None),
-        (_, Some(refusal), _) => (Stage::Failed, Some(crate::text::short(refusal, 200))),
-        (.., Some(verdict @ ("rolled back" | "the rollback failed too"))) => {
-            (Stage::Failed, Some(format!("{cause}, and {verdict}")))
+/// Copies a container's output to the log until the container has ended.
+async fn follow(container: &OneShot, log: &Log) -> Result<Fate> {
+    let mut lines = Lines::default();
+    let keep = |line: &str| log.write(Kind::Output, line);
+    let followed = container.follow(|chunk| lines.push(chunk, keep)).await;
+    lines.finish(keep);
+    match container.fate().await? {
+        Fate::Running => {
+            Err(followed.err().unwrap_or_else(|| anyhow!("the engine stopped sending its output")))
         }
-        (.., Some(_)) => (Stage::Failed, Some(cause)),
-        (129.., ..) => {
-            (Stage::Unknown, Some(format!("its container was killed part-way ({cause}), with no rollback")))
-        }
-        _ => (Stage::Failed, Some(cause)),
+        fate => Ok(fate),
+    }
+}
+
+/// How an execution ended, given what its guest recorded and the container's exit code.
+fn conclude(verdict: Option<Verdict>, container_code: i64) -> Progress {
+    let succeeded = Progress {
+        exit_code: Some(0),
+        ended_at: Some(clock::now()),
+        ..Progress::new(Stage::Succeeded, None)
     };
-    Progress { exit_code: Some(code), ..Progress::new(state, reason) }
+    match verdict {
+        Some(Verdict::NotBegun) => Progress::new(Stage::Pending, None),
+        Some(Verdict::MissingProgram(program)) => {
+            let reason =
+                format!("the target's image has no {}, so nothing ran", crate::text::short(&program, 20));
+            Progress { exit_code: Some(container_code), ..ended(Stage::Failed, &reason) }
+        }
+        Some(Verdict::Succeeded) => succeeded,
+        Some(Verdict::Failed { cause, rollback }) => {
+            let step = match cause {
+                Failure::ExitCode(code) => format!("exit code {code}"),
+                Failure::TimedOut => "it ran out of time".into(),
+            };
+            let reason = match rollback {
+                Rollback::Absent => step,
+                Rollback::Succeeded => format!("{step}, and rolled back"),
+                Rollback::Failed => format!("{step}, and the rollback failed too"),
+            };
+            Progress { exit_code: Some(cause.exit_code().into()), ..ended(Stage::Failed, &reason) }
+        }
+        // The guest exits with 0 only after the last step, even if a full disk kept it from recording that.
+        Some(Verdict::Begun) | None if container_code == 0 => succeeded,
+        Some(Verdict::Begun) | None => {
+            let reason = format!(
+                "its container ended part-way (exit code {container_code}), so its steps or its rollback may have run in part"
+            );
+            Progress { exit_code: Some(container_code), ..ended(Stage::Unknown, &reason) }
+        }
+    }
+}
+
+fn ended(state: Stage, reason: &str) -> Progress {
+    Progress { ended_at: Some(clock::now()), ..Progress::new(state, Some(reason.into())) }
 }

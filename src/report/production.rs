@@ -66,7 +66,11 @@ impl Code {
 
 impl Blocks {
     pub fn of(entry: &RunsEntry) -> Self {
-        let (steps, rollback) = entry.work.clone().ok().map(|work| (work.steps, work.rollback)).unzip();
-        Self { steps, rollback, error: entry.work.clone().err() }
+        let plan = entry.as_written();
+        Self {
+            steps: plan.map(|plan| plan.steps.clone()),
+            rollback: plan.map(|plan| plan.rollback.clone()),
+            error: entry.work.clone().err(),
+        }
     }
 }

@@ -8,19 +8,23 @@ use bollard::models::{
     ContainerCreateBody, ContainerStateStatusEnum as Status, HostConfig, Mount, MountType,
 };
 use bollard::query_parameters::{
-    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, LogsOptionsBuilder,
-    UploadToContainerOptionsBuilder,
+    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, DownloadFromContainerOptionsBuilder,
+    LogsOptionsBuilder, UploadToContainerOptionsBuilder,
 };
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
 
 use super::Engine;
 use super::archive::Archive;
-use super::engine::hardened;
+use super::engine::{hardened, unless_missing};
 use crate::documents::config::{Target, User};
 use crate::gate::Approved;
 use crate::pipe::message::Job;
+use crate::pipe::verdict::{VERDICT_FILE, Verdict};
 use crate::pipe::{GUEST, REPO_DIR, USER_HOME, frame};
+
+/// A verdict takes two blocks of a tar file. Anything much larger is not one.
+const MAX_VERDICT_ARCHIVE: usize = 64 << 10;
 
 pub struct OneShot {
     engine: Engine,
@@ -55,7 +59,7 @@ impl OneShot {
     ) -> Result<()> {
         let Self { engine, name } = self;
         self.remove().await?;
-        let mut mounts = vec![engine.volume(name.clone(), Self::ROLE, REPO_DIR).await?];
+        let mut mounts = vec![engine.volume(name.clone(), Self::ROLE, "/workspace").await?];
         mounts.extend(target.mounts.iter().map(|mount| Mount {
             typ: Some(MountType::BIND),
             source: Some(mount.host.clone()),
@@ -136,6 +140,21 @@ impl OneShot {
             (Some(Status::RUNNING | Status::PAUSED), _) => Fate::Running,
             _ => Fate::Gone,
         })
+    }
+
+    /// What the guest last recorded. `None`: it recorded nothing that can be read.
+    pub async fn verdict(&self) -> Result<Option<Verdict>> {
+        let options = DownloadFromContainerOptionsBuilder::new().path(VERDICT_FILE).build();
+        let mut download = self.engine.docker.download_from_container(&self.name, Some(options));
+        let mut bytes = Vec::new();
+        while bytes.len() < MAX_VERDICT_ARCHIVE
+            && let Some(chunk) = unless_missing(download.try_next().await)?.flatten()
+        {
+            bytes.extend_from_slice(&chunk);
+        }
+        let mut archive = tar::Archive::new(bytes.as_slice());
+        let file = archive.entries()?.next().transpose()?;
+        Ok(file.and_then(|file| serde_json::from_reader(file).ok()))
     }
 
     pub async fn remove(&self) -> Result<()> {

@@ -87,7 +87,7 @@ impl Model {
                 && since.iter().all(|named| earlier.contains(named) && self.vouches(*named, &commit))
                 && earlier.iter().all(|old| self.commits[*old].claim != commit.claim)
         });
-        if id == 0 || is_approval && commit.tree.has_valid_config && commit.tree.signers != 0 {
+        if id == 0 || is_approval && commit.tree.signers != 0 {
             self.approvals.insert(id);
         }
         id
@@ -228,7 +228,13 @@ fn the_gate_agrees_with_the_model_and_the_model_with_git() {
         let is_forked = report["trunk"]["reason"].to_string().contains("fork the chain");
         prop_assert_eq!(is_forked, model.in_force(head).len() > 1);
         if let [tip] = model.in_force(head)[..] {
-            prop_assert_eq!(report["ok"] == true, model.commits[tip].tree == model.commits[head].tree);
+            let approved = model.commits[tip].tree;
+            prop_assert_eq!(report["ok"] == true, approved.has_valid_config && approved == model.commits[head].tree);
+            let is_stopped = report["trunk"]["reason"].to_string().contains("cannot understand");
+            prop_assert_eq!(is_stopped, !approved.has_valid_config);
+            if is_stopped {
+                seen.borrow_mut().insert("a config that is not understood".to_owned());
+            }
         }
 
         for commit in model.history(head).into_iter().rev().take(6) {
@@ -251,7 +257,7 @@ fn the_gate_agrees_with_the_model_and_the_model_with_git() {
         "not its own tree",
         "not the full id",
         "no usable key",
-        "config.yaml",
+        "not understood",
     ] {
         assert!(seen.contains(case), "no history had this: {case}");
     }

@@ -35,6 +35,7 @@ mod money;
 mod operations;
 mod ordinary;
 mod passkeys;
+mod plans;
 mod power;
 mod production;
 mod questions;
