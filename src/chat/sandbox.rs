@@ -48,6 +48,9 @@ impl Chat {
                 }
                 (_, Some(Shortage::Memory)) => "ran out of memory".into(),
                 (_, Some(Shortage::Pids)) => "ran out of processes".into(),
+                (_, Some(Shortage::Disk | Shortage::FreeSpace)) => {
+                    "ran out of disk (`workspace.disk`)".into()
+                }
                 (Exit::Code(code), _) => format!("failed with exit code {code}"),
                 (Exit::Signal(signal), _) => format!("was killed by signal {signal}"),
             };

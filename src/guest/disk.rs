@@ -68,7 +68,10 @@ impl Meter {
 
         let began = self.began;
         let count_began = Instant::now();
-        let written = tokio::task::spawn_blocking(move || written_since(began)).await.ok()?;
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        // A run may have taken every pid. Tokio's own pool would panic then, where this tries again later.
+        std::thread::Builder::new().spawn(move || sender.send(written_since(began))).ok()?;
+        let written = receiver.await.ok()?;
         self.written_at_most = written;
         self.next_count = Instant::now() + RECOUNT_INTERVAL.max(count_began.elapsed() * 20);
         if written <= allowed {

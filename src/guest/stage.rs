@@ -125,6 +125,7 @@ impl Staged {
 
     /// Stores the run's files as `.gitattributes` says, or a person's checkout of them would be dirty.
     async fn normalise(&mut self, checkout: &Checkout) -> Result<()> {
+        restore_untouched_files().await?;
         let since_start = staged_files(&checkout.start).await?;
         let mut written: HashSet<PathBuf> = since_start.iter().map(|file| file.path.clone()).collect();
         if checkout.trunk != checkout.start {
@@ -141,9 +142,6 @@ impl Staged {
         // A new entry has no record of the file's size and time, so git reads the file again.
         set_entries(files.iter().map(|file| (file, &file.blob))).await?;
         self.add(files.into_iter().map(|file| file.path).collect()).await;
-        if !has_new_rules {
-            restore_untouched_files().await?;
-        }
         Ok(())
     }
 }
