@@ -60,4 +60,8 @@ pub use cli::main;
 
 #[cfg(feature = "bench")]
 #[doc(hidden)]
+pub use broker::passes_the_check_of_reach;
+
+#[cfg(feature = "bench")]
+#[doc(hidden)]
 pub use scheduler::fixture::time_a_large_board;

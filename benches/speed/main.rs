@@ -11,6 +11,7 @@ mod commands;
 mod console;
 mod daemon;
 mod pipe;
+mod reach;
 
 use std::fs;
 use std::process::ExitCode;
@@ -24,7 +25,7 @@ type Benchmark = fn() -> bool;
 
 /// Arguments choose benchmarks by name.
 fn main() -> ExitCode {
-    let all: [(&str, Benchmark); 13] = [
+    let all: [(&str, Benchmark); 14] = [
         ("check", commands::policy),
         ("status", commands::status),
         ("verify", commands::verify),
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         ("throughput", daemon::throughput),
         ("webhook", daemon::webhook),
         ("broker", pipe::broker),
+        ("reach", reach::requests),
         ("egress", pipe::egress),
         ("flood", pipe::flood),
         ("guard", pipe::guard),

@@ -20,7 +20,10 @@ pub const VENDOR: Vendor = Vendor {
     hosts: &["chatgpt.com", "*.chatgpt.com", "auth.openai.com"],
 };
 
-pub fn configure(launch: &mut Launch, Setting { folder, has_login, manner, servers, .. }: &Setting<'_>) {
+pub fn configure(
+    launch: &mut Launch,
+    Setting { folder, has_login, has_web, manner, servers, .. }: &Setting<'_>,
+) {
     // The container is the sandbox; Codex's own cannot start without capabilities.
     launch.argv = words(match manner {
         Manner::Unattended => "codex exec --json --dangerously-bypass-approvals-and-sandbox -",
@@ -31,7 +34,6 @@ pub fn configure(launch: &mut Launch, Setting { folder, has_login, manner, serve
     let mut config = String::from(
         r#"check_for_update_on_startup = false
 cli_auth_credentials_store = "file"
-web_search = "disabled"
 analytics.enabled = false
 features.plugins = false
 features.apps = false
@@ -39,6 +41,11 @@ features.omit_skill_descriptions = false
 features.unbounded_connection_retries = false
 "#,
     );
+    if *has_web {
+        config += "web_search = \"live\"\n";
+    } else {
+        config += "web_search = \"disabled\"\nfeatures.image_generation = false\n";
+    }
     if let Manner::ByHand(_) = manner {
         // A JSON string is a TOML string, but for that one character.
         config += &format!("developer_instructions = {}\n", Value::from(launch.stdin.replace('\u{7f}', "")));

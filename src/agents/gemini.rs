@@ -16,7 +16,10 @@ pub const VENDOR: Vendor = Vendor {
 };
 pub const EXIT_SIGNED_OUT: i32 = 41;
 
-pub fn configure(launch: &mut Launch, Setting { folder, has_login, manner, servers, token }: &Setting<'_>) {
+pub fn configure(
+    launch: &mut Launch,
+    Setting { folder, has_login, has_web, manner, servers, token }: &Setting<'_>,
+) {
     // `--skip-trust` runs without loading the repo's own settings and hooks.
     launch.argv = words(match manner {
         Manner::Unattended => "gemini -o stream-json --approval-mode yolo --skip-trust",
@@ -30,7 +33,10 @@ pub fn configure(launch: &mut Launch, Setting { folder, has_login, manner, serve
         ("NO_BROWSER", "true"),
     ]));
     let server = |url| json!({"httpUrl": url, "headers": {"Authorization": format!("Bearer {token}")}});
+    // Both of these ask the provider to do the work.
+    let excluded: &[&str] = if *has_web { &[] } else { &["google_web_search", "web_fetch"] };
     let settings = json!({
+        "tools": {"exclude": excluded},
         "security": {"auth": {"selectedType": if *has_login { "oauth-personal" } else { "gemini-api-key" }}},
         "privacy": {"usageStatisticsEnabled": false},
         "telemetry": {"enabled": false},

@@ -1,5 +1,6 @@
 //! The agent kinds: how each is started, and how what it prints becomes one readable log.
 
+pub mod aliases;
 mod claude;
 mod codex;
 mod command;
@@ -9,12 +10,13 @@ mod transcript;
 
 use std::collections::BTreeMap;
 
-pub use transcript::{Claims, Refused, Transcript};
+pub use transcript::{Billing, Claims, Refused, Transcript};
 
 use crate::board::skills::SkillFile;
 use crate::documents::config::{Agent, Api, Auth, Kind};
 use crate::documents::egress::Grant;
 use crate::documents::names::Name;
+use crate::pipe::message::login::CLI_PROXY_USER;
 use crate::pipe::message::{File, Launch};
 use crate::pipe::{
     GUEST, LOGIN_HOME, OUTPUT_DIR, RELAY_ADDRESS, RUN_HOME, SERVICES_PATH, TOKEN_VARIABLE, TOOLS_PATH,
@@ -40,6 +42,8 @@ pub struct Assignment<'a> {
     pub briefing: String,
     /// What the broker takes for a key.
     pub token: &'a str,
+    /// What the proxy takes from a CLI with a login.
+    pub cli_password: &'a str,
     /// The API that the broker speaks for this run.
     pub api: Option<Api>,
     /// It may ask questions and propose tasks.
@@ -69,6 +73,8 @@ struct Setting<'a> {
     /// The CLI's own folder.
     folder: String,
     has_login: bool,
+    /// The provider may search and fetch for it.
+    has_web: bool,
     manner: &'a Manner,
     /// MCP servers, each with its address.
     servers: Vec<(&'a str, String)>,
@@ -76,7 +82,8 @@ struct Setting<'a> {
 }
 
 pub fn launch(assignment: Assignment<'_>) -> Launch {
-    let Assignment { name, agent, task, briefing, token, api, has_tools, skills, manner } = assignment;
+    let Assignment { name, agent, task, briefing, token, cli_password, api, has_tools, skills, manner } =
+        assignment;
     let (relay, has_login) = (format!("http://{RELAY_ADDRESS}"), agent.auth == Auth::Login);
     let mut launch =
         Launch { env: environment(name, task, Some(token)), stdin: briefing, ..Launch::default() };
@@ -94,6 +101,11 @@ pub fn launch(assignment: Assignment<'_>) -> Launch {
             .iter()
             .map(|name| (name.service_variable(), format!("{relay}{SERVICES_PATH}/{token}/{name}"))),
     );
+
+    if has_login {
+        let proxy = format!("http://{CLI_PROXY_USER}:{cli_password}@{RELAY_ADDRESS}");
+        launch.env.extend(variables([("https_proxy", &proxy), ("HTTPS_PROXY", &proxy)]));
+    }
 
     let in_run_home =
         || format!("{RUN_HOME}/{}", vendor(agent.kind).map_or(".agents", |vendor| vendor.folder));
@@ -120,6 +132,7 @@ pub fn launch(assignment: Assignment<'_>) -> Launch {
     let setting = Setting {
         folder,
         has_login,
+        has_web: agent.web,
         manner: &manner,
         servers: own.into_iter().chain(granted).collect(),
         token,
@@ -138,6 +151,12 @@ pub fn launch(assignment: Assignment<'_>) -> Launch {
     }
     if let Manner::ByHand(Some(command)) = &manner {
         launch.argv.clone_from(command);
+    }
+    if has_login
+        && manner != Manner::SignIn
+        && let Some(vendor) = vendor(agent.kind)
+    {
+        launch.argv.splice(..0, [GUEST.into(), "with-login".into(), vendor.credential()]);
     }
     if manner != Manner::Unattended {
         launch.argv.splice(..0, [GUEST.into(), "hold".into()]);
@@ -195,6 +214,11 @@ pub fn login_hosts(agent: &Agent) -> Vec<Grant> {
     let hosts =
         vendor(agent.kind).filter(|_| agent.auth == Auth::Login).map_or(&[][..], |vendor| vendor.hosts);
     hosts.iter().filter_map(|host| format!("{host}:443").parse().ok()).collect()
+}
+
+/// A shell line that passes in a workspace in which a login can be kept from its agent.
+pub fn landlock_test() -> String {
+    format!("{GUEST} confine sh -c :")
 }
 
 impl Vendor {

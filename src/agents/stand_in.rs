@@ -20,6 +20,9 @@ pub enum Turn {
     Tool(&'static str, &'static str, Value),
     /// With the CLI's own tool for making a file.
     Write(&'static str),
+    /// Any other of the CLI's own tools, and the arguments.
+    #[allow(dead_code, reason = "only the tests use it")]
+    Own(&'static str, Value),
 }
 
 /// How many tool results the conversation holds.
@@ -51,6 +54,7 @@ fn anthropic(request: &Asked<'_>, turn: &Turn, call: &str) -> Answer {
         Turn::Shell(command) => tool("Bash", &json!({"command": command})),
         Turn::Tool(server, name, arguments) => tool(&format!("mcp__{server}__{name}"), arguments),
         Turn::Write(path) => tool("Write", &file(path)),
+        Turn::Own(name, arguments) => tool(name, arguments),
     };
     let usage = json!({"input_tokens": 600, "cache_read_input_tokens": 400, "output_tokens": 1});
     let message = json!({"id": call, "type": "message", "role": "assistant", "model": request.body["model"], "content": [], "usage": usage});
@@ -79,6 +83,10 @@ fn openai(request: &Asked<'_>, turn: &Turn, call: &str) -> Answer {
             "apply_patch",
             &json!(format!("*** Begin Patch\n*** Add File: {path}\n+text\n*** End Patch")),
         ),
+        Turn::Own(name, arguments) if request.body["tools"].is_null() => script(name, arguments),
+        Turn::Own(name, arguments) => {
+            json!({"type": "function_call", "name": name, "call_id": call, "arguments": arguments.to_string()})
+        }
         Turn::Shell(command) if request.body["tools"].is_null() => {
             script("exec_command", &json!({"cmd": command}))
         }
@@ -121,6 +129,7 @@ fn gemini(request: &Asked<'_>, turn: &Turn) -> Answer {
         Turn::Shell(command) => tool("run_shell_command", &json!({"command": command})),
         Turn::Tool(server, name, arguments) => tool(&format!("mcp_{server}_{name}"), arguments),
         Turn::Write(path) => tool("write_file", &file(path)),
+        Turn::Own(name, arguments) => tool(name, arguments),
     }
 }
 

@@ -48,6 +48,20 @@ pub struct Report {
 pub struct Claims {
     pub usage: BTreeMap<String, Tokens>,
     pub refusal: Option<Refused>,
+    pub billing: Billing,
+    /// The model has called a tool, so the login was good at the start.
+    pub has_called_a_tool: bool,
+}
+
+/// Whether the vendor charges for a subscription's calls, as it does past the plan's limit.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Billing {
+    #[default]
+    Unknown,
+    Included,
+    Overage,
+    /// Some calls of the run were included and some were charged.
+    Mixed,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,6 +79,8 @@ pub(super) struct Reader {
     /// The CLI's own verdict, once it has given one.
     pub result: Option<Result<(), String>>,
     pub last_error: Option<String>,
+    /// The id of the last reply whose tokens are in the claims.
+    pub last_reply: String,
     pub claims: Claims,
 }
 
@@ -79,6 +95,7 @@ impl Transcript {
             draft: String::new(),
             result: None,
             last_error: None,
+            last_reply: String::new(),
             claims: Claims::default(),
         };
         Self { stdout, stderr, reader }
@@ -87,6 +104,10 @@ impl Transcript {
     pub fn push(&mut self, channel: Channel, chunk: &[u8]) {
         let stream = if channel == Channel::Stdout { &mut self.stdout } else { &mut self.stderr };
         stream.push(chunk, &mut self.reader);
+    }
+
+    pub fn claims(&self) -> &Claims {
+        &self.reader.claims
     }
 
     /// `exit` is `None` if the process was never seen to end.
@@ -210,6 +231,7 @@ impl Reader {
                 (None, None) => format!("{name} {}", text::short(&arguments.to_string(), 200)),
             };
         self.write(log::Kind::Tool, &call);
+        self.claims.has_called_a_tool = true;
     }
 
     pub fn used(&mut self, model: &str, tokens: Tokens) {

@@ -8,6 +8,9 @@ use crate::pipe::{INTAKE_DIR, SCRATCH_DIR};
 pub fn describe(config: &Config, agent: &Agent) -> Vec<String> {
     let mut grants = Vec::new();
     grants.extend((agent.auth == Auth::Login).then(|| "login: its vendor's hosts".into()));
+    if agent.web {
+        grants.push("web: any host, through its provider's search, fetch and other tools".into());
+    }
     grants.extend((!agent.egress.is_empty()).then(|| format!("egress: {}", listed(agent.egress.iter()))));
     grants.extend(
         agent
@@ -36,6 +39,9 @@ pub fn explain(text: &mut String, config: &Config, agent: &Agent) -> std::fmt::R
             "- The network reaches only these hosts, through the proxy in `$HTTPS_PROXY`: {}.",
             listed(hosts.iter())
         )?,
+    }
+    if agent.web {
+        writeln!(text, "- Your model's provider may search the web and fetch pages for you.")?;
     }
     for name in agent.services.iter() {
         let (variable, allowed) = (name.service_variable(), config.services[name].value.describe());

@@ -96,7 +96,9 @@ fn all(
             match &known[&key] {
                 Err(cause) => drop(flaw(cause, true)),
                 Ok(task) => {
-                    task.warnings.iter().for_each(|warning| _ = flaw(&warning.at(&file.path), false));
+                    for warning in task.warnings.iter().chain(&task.above_limits(&config)) {
+                        flaw(&warning.at(&file.path), false);
+                    }
                     let twin =
                         ids.insert(task.id.clone(), file.path.clone()).filter(|twin| *twin != file.path);
                     twin.iter().for_each(|twin| {

@@ -7,6 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::Trunk;
+use crate::documents::Fault;
 use crate::documents::config::Config;
 use crate::documents::layout;
 use crate::documents::names::{RepoPath, Sha, TaskId, slug};
@@ -34,6 +35,8 @@ pub struct Source {
     pub landing: Option<Landing>,
     /// What landed work still waits for.
     pub awaiting: Option<String>,
+    /// Where its budget or timeout is more than the approved config allows.
+    pub above_limits: Vec<Fault>,
 }
 
 impl Source {
@@ -54,6 +57,7 @@ impl Source {
             arrived: None,
             landing,
             awaiting: None,
+            above_limits: Vec::new(),
         }
     }
 
@@ -108,7 +112,8 @@ impl Source {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.task.iter().flat_map(|task| task.warnings.iter().map(|warning| warning.at(&task.path))).collect()
+        let Ok(task) = &self.task else { return Vec::new() };
+        task.warnings.iter().chain(&self.above_limits).map(|warning| warning.at(&task.path)).collect()
     }
 
     pub fn title(&self) -> &str {
@@ -179,7 +184,11 @@ impl TaskFiles {
                     _ => (*task).clone(),
                 };
                 let record = record.and_then(|record| record.as_ref().ok());
-                sources.push(Source::new(id.clone(), Some(path.clone()), task, record.cloned()));
+                let mut source = Source::new(id.clone(), Some(path.clone()), task, record.cloned());
+                if let Ok(task) = &source.task {
+                    source.above_limits = task.above_limits(&trunk.approved.config);
+                }
+                sources.push(source);
             }
         }
         if recorded == ledger.tasks.len() {

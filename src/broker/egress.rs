@@ -50,7 +50,8 @@ enum Route {
 }
 
 impl Proxy {
-    pub async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
+    /// Only a CLI reaches its vendor's hosts. With a key of somebody else's, a command could send anything there.
+    pub async fn answer(&self, request: Request<Incoming>, is_cli: bool) -> Response<Body> {
         let (uri, is_tunnel) = (request.uri(), request.method() == Method::CONNECT);
         let port = uri
             .port_u16()
@@ -63,7 +64,7 @@ impl Proxy {
             );
         };
         let relay = async {
-            let route = self.route(&to, is_tunnel).await?;
+            let route = self.route(&to, is_tunnel, is_cli).await?;
             if let Route::Denied(why, grant) = route {
                 self.notes.reached(Way::Egress, &to.to_string(), Some(&why));
                 grant.into_iter().for_each(|grant| self.notes.want(grant));
@@ -83,17 +84,17 @@ impl Proxy {
         })
     }
 
-    async fn route(&self, to: &Destination, is_tunnel: bool) -> Result<Route> {
+    async fn route(&self, to: &Destination, is_tunnel: bool, is_cli: bool) -> Result<Route> {
+        let login_hosts = if is_cli { &self.login_hosts[..] } else { &[] };
         let grants: Vec<&Grant> =
-            self.granted.iter().chain(&self.login_hosts).filter(|grant| grant.covers(to)).collect();
+            self.granted.iter().chain(login_hosts).filter(|grant| grant.covers(to)).collect();
         // Before any lookup, which would itself carry a name out.
         if grants.is_empty() {
             return Ok(Route::Denied("the agent's `egress` does not list it".into(), to.grant(None)));
         }
         let onward =
             ONWARD.intercept(&format!("{}://{to}", if is_tunnel { "https" } else { "http" }).parse()?);
-        if let Some(onward) = onward.clone().filter(|_| self.login_hosts.iter().any(|grant| grant.covers(to)))
-        {
+        if let Some(onward) = onward.clone().filter(|_| login_hosts.iter().any(|grant| grant.covers(to))) {
             return Ok(Route::Onward(onward));
         }
         let found =

@@ -6,7 +6,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::usage::Reading;
 use crate::clock;
+use crate::documents::config::{Config, Provider};
 use crate::documents::money::Usd;
 use crate::documents::prices::{Price, Tokens};
 use crate::problem::one_line;
@@ -22,16 +24,30 @@ pub struct Meter {
     changed: Notify,
 }
 
-/// One request. Until its reply reports, it counts as a guess, so that hanging up early is not free.
+/// A reply's estimate is counted again each time that it has grown by this many tokens.
+const ESTIMATE_STEP: u64 = 1000;
+
+/// What a request's price depends on.
+pub struct Pricing {
+    pub config: Arc<Config>,
+    pub provider: Provider,
+    pub model: String,
+    /// The multiple of the standard price, unless the reply names its tier.
+    pub factor: f64,
+}
+
+/// One request. What its reply has not reported counts as an estimate, so that a cut reply is not free.
 pub struct Tab {
     meter: Arc<Meter>,
+    pricing: Pricing,
     line: Line,
-    price: Option<Price>,
-    /// The vendors' faster tiers cost about this many times their standard one.
-    factor: u64,
     counted: Usage,
-    /// What it counts as if it ends unreported. `None`: it has reported, or was refused.
-    guess: Option<Tokens>,
+    /// The estimate of output that `counted` holds.
+    counted_estimate: u64,
+    reading: Reading,
+    /// The tokens that it is taken to have if the reply reports none, and has no output that can be measured.
+    guess: Tokens,
+    is_refused: bool,
 }
 
 impl Meter {
@@ -39,32 +55,35 @@ impl Meter {
         Arc::new(Self { account, allowance, spend, home, changed: Notify::new() })
     }
 
-    pub fn open(
-        self: &Arc<Self>,
-        model: &str,
-        price: Option<Price>,
-        is_fast: bool,
-        bytes: usize,
-    ) -> Result<Tab, Spent> {
+    pub fn open(self: &Arc<Self>, pricing: Pricing, bytes: usize) -> Result<Tab, Spent> {
         let now = clock::now();
+        let price = pricing.config.price(&pricing.provider, &pricing.model, now);
         if !price.is_some_and(Price::is_free) {
-            self.allowance.check(&self.spend.lock(), &self.account, now).map_or(Ok(()), Err)?;
+            self.spent().map_or(Ok(()), Err)?;
         }
         Ok(Tab {
             meter: self.clone(),
-            line: Spend::line(now, model),
-            price,
-            factor: if is_fast { 2 } else { 1 },
+            line: Spend::line(now, &pricing.model),
+            pricing,
             counted: Usage::default(),
-            guess: Some(Tokens { input: bytes as u64 / 4, ..Tokens::default() }),
+            counted_estimate: 0,
+            reading: Reading::default(),
+            guess: Tokens { input: bytes as u64 / 4, ..Tokens::default() },
+            is_refused: false,
         })
     }
 
-    /// What a CLI with a login says that it used. The broker cannot see its calls, and they cost no dollars.
-    pub async fn add_subscription_use(&self, model: &str, tokens: Tokens) {
-        let usage = Usage { requests: 1, subscription: 1, tokens, ..Usage::default() };
-        self.spend.lock().revise(&self.account, &Spend::line(clock::now(), model), Usage::default(), usage);
-        self.save().await;
+    /// The budget, if any, that allows this run no more.
+    pub(super) fn spent(&self) -> Option<Spent> {
+        self.allowance.check(&self.spend.lock(), &self.account, clock::now())
+    }
+
+    /// Counts `new` in place of `old`.
+    pub(super) fn revise(&self, line: &Line, old: Usage, new: Usage) {
+        if old != new {
+            self.spend.lock().revise(&self.account, line, old, new);
+            self.changed.notify_one();
+        }
     }
 
     /// Never ends. The disk is written here so that no reply waits for it.
@@ -89,53 +108,92 @@ impl Meter {
 }
 
 impl Tab {
-    pub fn report(&mut self, tokens: Tokens) {
-        self.guess = None;
-        let (usage, cost) = (Usage { requests: 1, tokens, ..Usage::default() }, self.cost(tokens));
-        self.count(match self.price {
-            Some(_) => Usage { usd: cost, ..usage },
-            None => Usage { unpriced: 1, assumed_usd: cost, ..usage },
-        });
-    }
-
-    /// Most of a stream's bytes are the wrapping of its events.
-    pub fn saw(&mut self, bytes: usize) {
+    /// Takes in what the reply says after `bytes` more of it.
+    pub fn update(&mut self, reading: Reading, bytes: usize) {
+        // Most of a stream's bytes are the wrapping of its events.
         self.expect(bytes.div_ceil(16) as u64);
+        let has_news = reading.is_final
+            || reading.parts != self.reading.parts
+            || reading.unreported_output >= self.counted_estimate + ESTIMATE_STEP;
+        self.reading = reading;
+        if has_news {
+            self.count();
+        }
     }
 
     pub fn expect(&mut self, output: u64) {
-        self.guess.iter_mut().for_each(|guess| guess.output += output);
+        self.guess.output += output;
     }
 
-    /// The provider refused it, so it costs no more than it has reported.
+    /// The provider refused it, so it costs no more than it has reported and delivered.
     pub fn void(&mut self) {
-        self.guess = None;
+        self.is_refused = true;
     }
 
-    pub fn is_unreported(&self) -> bool {
-        self.guess.is_some()
+    pub fn has_reported_nothing(&self) -> bool {
+        self.reading.parts.is_empty() && !self.is_refused
     }
 
-    fn cost(&self, tokens: Tokens) -> Usd {
-        Usd(self.price.unwrap_or(Price::ASSUMED).of(tokens).0.saturating_mul(self.factor))
+    /// The tokens that the reply has not reported.
+    fn estimate(&self) -> Tokens {
+        let output = self.reading.unreported_output;
+        if !self.reading.parts.is_empty() {
+            Tokens { output, ..Tokens::default() }
+        } else if output > 0 {
+            Tokens { output, ..self.guess }
+        } else {
+            self.guess
+        }
     }
 
-    fn count(&mut self, usage: Usage) {
-        let Meter { account, spend, changed, .. } = &*self.meter;
-        spend.lock().revise(account, &self.line, std::mem::replace(&mut self.counted, usage), usage);
-        changed.notify_one();
+    fn usage(&self) -> Usage {
+        let Reading { parts, unreported_output, is_final, .. } = &self.reading;
+        if self.is_refused && parts.is_empty() && *unreported_output == 0 {
+            return Usage::default();
+        }
+        let mut usage = Usage { requests: 1, ..Usage::default() };
+        for part in parts {
+            let (cost, is_priced) =
+                self.cost(part.model.as_ref().unwrap_or(&self.pricing.model), part.tokens);
+            usage += Usage { tokens: part.tokens, ..Usage::default() };
+            if is_priced {
+                usage.usd = usage.usd + cost;
+            } else {
+                usage.unpriced = 1;
+                usage.assumed_usd = usage.assumed_usd + cost;
+            }
+        }
+        if !is_final {
+            // A long prompt raises the price of output, so the estimate is priced together with the report.
+            let mut whole = usage;
+            whole += Usage { tokens: self.estimate(), ..Usage::default() };
+            let (with_estimate, _) = self.cost(&self.pricing.model, whole.tokens);
+            let (without, _) = self.cost(&self.pricing.model, usage.tokens);
+            usage.unreported = 1;
+            usage.assumed_usd = usage.assumed_usd + Usd(with_estimate.0.saturating_sub(without.0));
+        }
+        usage
+    }
+
+    /// With whether the model has a price, or only an assumed one.
+    fn cost(&self, model: &str, tokens: Tokens) -> (Usd, bool) {
+        let (at, _) = self.line;
+        let price = self.pricing.config.price(&self.pricing.provider, model, at);
+        let standard = price.unwrap_or_else(|| Price::assumed(model, at)).of(tokens);
+        let factor = self.reading.factor.unwrap_or(self.pricing.factor);
+        (Usd::from_dollars(standard.dollars() * factor), price.is_some())
+    }
+
+    fn count(&mut self) {
+        let usage = self.usage();
+        self.meter.revise(&self.line, self.counted, usage);
+        self.counted = usage;
+        self.counted_estimate = self.reading.unreported_output;
     }
 }
 
 impl Drop for Tab {
     fn drop(&mut self) {
-        if let Some(guess) = self.guess {
-            self.count(Usage {
-                requests: 1,
-                unreported: 1,
-                assumed_usd: self.cost(guess),
-                ..Usage::default()
-            });
-        }
+        self.count();
     }
 }

@@ -6,10 +6,13 @@ mod mcp;
 mod meter;
 mod models;
 mod notes;
+mod reach;
 mod refusals;
 mod routes;
 mod services;
 mod shell;
+mod subscription;
+mod tier;
 mod tools;
 mod usage;
 
@@ -29,7 +32,10 @@ use hyper_util::rt::TokioIo;
 pub use meter::Meter;
 pub use models::Models;
 pub use notes::{Cutoff, Notes, Taken};
+#[cfg(feature = "bench")]
+pub use reach::passes_the_check_of_reach;
 pub use refusals::{FURTHEST_RESET, Refusal};
+pub use subscription::Subscription;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -69,6 +75,8 @@ pub struct Worker {
 /// One run's access. Its token dies with it.
 pub struct Broker {
     pub token: String,
+    /// A password for the proxy that also opens the hosts of a login. Only the CLI's own process has it.
+    pub cli_password: String,
     pub notes: Arc<Notes>,
     models: Option<Arc<Models>>,
     proxy: egress::Proxy,
@@ -94,6 +102,7 @@ impl Broker {
             .collect();
         Ok(Arc::new(Self {
             token: format!("agentlab-run-{}", text::random_hex(24)?),
+            cli_password: text::random_hex(24)?,
             models: models.map(Arc::new),
             proxy: egress::Proxy {
                 granted: egress,
@@ -169,12 +178,12 @@ impl Broker {
         let is_token = |offered: &str| text::digest([offered]) == text::digest([&self.token]);
         let has_token = routes::credentials(&request).any(is_token);
         if request.method == Method::CONNECT || request.uri.scheme().is_some() {
-            return match has_token
-                || egress::password(&request.headers).is_some_and(|password| is_token(&password))
-            {
-                true => self.proxy.answer(Request::from_parts(request, body)).await,
-                false => egress::challenge(),
-            };
+            let password = egress::password(&request.headers).unwrap_or_default();
+            let is_cli = text::digest([&password]) == text::digest([&self.cli_password]);
+            if !is_cli && !has_token && !is_token(&password) {
+                return egress::challenge();
+            }
+            return self.proxy.answer(Request::from_parts(request, body), is_cli).await;
         }
         let path = request.uri.path().to_owned();
         let service =
@@ -197,7 +206,10 @@ impl Broker {
                 None => refusal(StatusCode::FORBIDDEN, "this agent's `mcp` does not list that server"),
             },
             _ => match &self.models {
-                Some(models) => models.answer(&self.notes, request, body).await,
+                Some(models) => {
+                    let has_web = self.worker.as_ref().is_some_and(|worker| worker.agent.web);
+                    models.answer(&self.notes, has_web, request, body).await
+                }
                 None => refusal(StatusCode::FORBIDDEN, "this agent has no `provider`"),
             },
         }

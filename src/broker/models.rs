@@ -16,13 +16,15 @@ use hyper::{HeaderMap, Response, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::meter::{Meter, Tab};
+use super::meter::{Meter, Pricing, Tab};
 use super::notes::{Cutoff, Notes};
+use super::reach::{self, Rejected};
 use super::refusals::{Refusal, classify};
 use super::usage::Scanner;
-use super::{Body, boxed, read_whole, refusal, respond, routes, too_large, whole};
+use super::{Body, boxed, read_whole, refusal, respond, routes, tier, too_large, whole};
 use crate::documents::config::{Config, Provider};
 use crate::pipe::redact::Redactor;
+use crate::repo::records::Way;
 use crate::store::log::Kind;
 use crate::store::secrets::Secret;
 use crate::{clock, text};
@@ -45,6 +47,7 @@ pub struct Models {
 #[derive(Deserialize)]
 struct Order {
     model: Option<String>,
+    #[serde(alias = "serviceTier")]
     service_tier: Option<String>,
     speed: Option<String>,
     background: Option<bool>,
@@ -61,9 +64,11 @@ struct Relay {
 }
 
 impl Models {
+    /// With `has_web`, the request may ask the provider for anything.
     pub async fn answer(
         self: &Arc<Self>,
         notes: &Arc<Notes>,
+        has_web: bool,
         request: Parts,
         body: Incoming,
     ) -> Response<Body> {
@@ -74,7 +79,28 @@ impl Models {
             return refusal(StatusCode::FORBIDDEN, &format!("{asked} is not a model route of {name}"));
         };
         let Some(body) = read_whole(body).await else { return too_large() };
+        if !has_web && let Some(refused) = self.check_reach(notes, &route, &body) {
+            return refused;
+        }
         self.call(notes, &route, &request.headers, body, 0).await
+    }
+
+    /// The refusal, if the request might make the provider reach a host.
+    fn check_reach(&self, notes: &Notes, route: &str, body: &[u8]) -> Option<Response<Body>> {
+        let checked = reach::check_model(routes::model(route).unwrap_or_default())
+            .and_then(|()| reach::check(self.provider.api, body));
+        let (status, message) = match checked.err()? {
+            Rejected::Unreadable(cause) => {
+                (StatusCode::BAD_REQUEST, format!("the request cannot be checked: {cause}"))
+            }
+            Rejected::Unlisted(what) => {
+                let why = "it might make the provider reach another host, which needs `web: true`";
+                notes.reached(Way::Web, &what, Some(why));
+                (StatusCode::FORBIDDEN, format!("a request with `{what}` is denied: {why}"))
+            }
+        };
+        notes.trouble(Some(notes.log.mask.apply(&message).to_string()), true);
+        Some(refusal(status, &message))
     }
 
     /// A call of agentlab's own, with a reply that is not streamed. `notes` say why one fails.
@@ -93,7 +119,11 @@ impl Models {
             notes.trouble(Some("that cannot be a model's name".into()), true);
             return None;
         }
-        let reply = self.call(notes, route, headers, body.to_string().into(), longest).await;
+        let body = Bytes::from(body.to_string());
+        if self.check_reach(notes, route, &body).is_some() {
+            return None;
+        }
+        let reply = self.call(notes, route, headers, body, longest).await;
         let is_success = reply.status().is_success();
         let bytes = axum::body::to_bytes(axum::body::Body::new(reply.into_body()), MAX_REPLY).await.ok()?;
         serde_json::from_slice(&bytes).ok().filter(|_| is_success)
@@ -137,7 +167,8 @@ impl Models {
             }
             let mut relay = match upstream {
                 Ok(upstream) => {
-                    let (redactor, scanner) = (notes.log.mask.redactor(), Scanner::default());
+                    let redactor = notes.log.mask.redactor();
+                    let scanner = Scanner::new(self.provider.api);
                     Relay { models: self.clone(), notes: notes.clone(), upstream, scanner, redactor, tab }
                 }
                 Err(error) => {
@@ -183,11 +214,9 @@ impl Models {
             return Ok(None);
         }
         let model = text::short(routes::model(route).or(order.model.as_deref()).unwrap_or("(unnamed)"), 100);
-        let price = self.config.price(&self.provider, &model);
-        let is_fast = [&order.service_tier, &order.speed]
-            .iter()
-            .any(|tier| matches!(tier.as_deref(), Some("priority" | "fast")));
-        self.meter.open(&model, price, is_fast, bytes).map(Some).map_err(Cutoff::Budget)
+        let factor = tier::requested_factor(order.service_tier.iter().chain(&order.speed));
+        let pricing = Pricing { config: self.config.clone(), provider: self.provider.clone(), model, factor };
+        self.meter.open(pricing, bytes).map(Some).map_err(Cutoff::Budget)
     }
 
     async fn send(&self, route: &str, headers: &HeaderMap, body: Bytes) -> Result<reqwest::Response> {
@@ -223,7 +252,7 @@ impl Relay {
                 Ok(Some(chunk)) => Some((Ok(Frame::data(chunk.into())), Some(relay))),
                 Ok(None) => {
                     if relay.scanner.error.is_none() {
-                        let is_unreported = relay.tab.as_ref().is_some_and(Tab::is_unreported);
+                        let is_unreported = relay.tab.as_ref().is_some_and(Tab::has_reported_nothing);
                         notes.trouble(
                             is_unreported
                                 .then(|| format!("{name} sent a reply that is not in its API's form")),
@@ -243,20 +272,26 @@ impl Relay {
 
     /// Counts a chunk before the agent has it, so that the agent's next request meets the true total.
     async fn next(&mut self) -> reqwest::Result<Option<Vec<u8>>> {
-        let Some(chunk) = self.upstream.chunk().await? else { return Ok(None) };
+        let Some(chunk) = self.upstream.chunk().await? else {
+            self.scanner.finish();
+            self.count(0);
+            return Ok(None);
+        };
         self.notes.alive();
-        self.tab.iter_mut().for_each(|tab| tab.saw(chunk.len()));
-        if self.scanner.push(&chunk) {
-            if let (Some(tab), Some(tokens)) = (&mut self.tab, self.scanner.tokens(self.models.provider.api))
-            {
-                tab.report(tokens);
-            }
-            if self.scanner.error.is_some() {
-                self.tab.iter_mut().for_each(Tab::void);
-                self.note_error(self.refusal());
-            }
+        let had_error = self.scanner.error.is_some();
+        self.scanner.push(&chunk);
+        self.count(chunk.len());
+        if self.scanner.error.is_some() && !had_error {
+            self.tab.iter_mut().for_each(Tab::void);
+            self.note_error(self.refusal());
         }
         Ok(Some(self.redactor.push(&chunk)))
+    }
+
+    fn count(&mut self, new_bytes: usize) {
+        if let Some(tab) = &mut self.tab {
+            tab.update(self.scanner.reading(), new_bytes);
+        }
     }
 
     async fn read_error(&mut self) -> Vec<u8> {

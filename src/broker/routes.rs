@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use hyper::Method;
-use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 
 use crate::documents::config::Api;
@@ -52,8 +52,10 @@ pub fn credentials(request: &Parts) -> impl Iterator<Item = &str> {
 
 pub fn upstream_headers(api: Api, offered: &HeaderMap, key: Option<&Secret>) -> Result<HeaderMap> {
     // A compressed or partial reply could carry the key past the mask; the rest choose who is billed,
-    // or turn a POST into something else.
-    const DROPPED: [&str; 10] = [
+    // turn a POST into something else, or have the body read in another way than it was checked.
+    const DROPPED: [&str; 12] = [
+        "content-encoding",
+        "x-http-method",
         "host",
         "cookie",
         "expect",
@@ -67,6 +69,7 @@ pub fn upstream_headers(api: Api, offered: &HeaderMap, key: Option<&Secret>) -> 
     ];
     let mut headers =
         without(offered, |name, _| DROPPED.contains(&name) || CREDENTIAL_HEADERS.contains(&name));
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     if let Some(key) = key.map(|key| key.expose().trim()) {
         let (name, value) = match api {
             Api::Anthropic => ("x-api-key", key.to_owned()),

@@ -3,159 +3,370 @@
 //! A JSON parser would need a whole event in memory, and one event can hold all of the output. This
 //! follows only strings and braces, and keeps only the two small objects that it is looking for. It treats
 //! a stream of events and a plain body alike.
+//!
+//! It also measures what the model has written, for a reply that ends before it says what it used.
 
 use serde_json::{Map, Value};
 
+use super::tier;
 use crate::documents::config::Api;
 use crate::documents::prices::Tokens;
 
 /// Deeper than this a key is the model's own, in the arguments of a tool call.
 const DEEPEST: usize = 2;
 const LARGEST: usize = 64 << 10;
+/// No key or word that is looked for is longer.
+const LONGEST_WORD: usize = 32;
+const BYTES_PER_TOKEN: u64 = 4;
+/// The lists and objects in a usage object that a price depends on. Others are left out, as they can be large.
+const PRICED_DETAILS: [&[u8]; 6] = [
+    b"cache_creation",
+    b"iterations",
+    b"input_tokens_details",
+    b"output_tokens_details",
+    b"prompt_tokens_details",
+    b"completion_tokens_details",
+];
 
-#[derive(Default)]
 pub struct Scanner {
+    api: Api,
     /// Later figures replace earlier ones: they are totals so far, not additions.
-    usage: Option<Map<String, Value>>,
+    usage: Value,
     pub error: Option<Value>,
+    /// The reply has come to the point at which its usage covers all of it.
+    has_ended: bool,
+    /// The factor for the tier that the reply names outside its usage.
+    tier_factor: Option<f64>,
+    /// What the model has written since the reported output last rose.
+    written: Written,
     depth: usize,
     string: Text,
     /// The start of the last string.
-    key: Vec<u8>,
+    word: Vec<u8>,
+    /// What the value that is being read is.
+    member: Member,
+    /// The depth outside the object of a tool call's arguments, while that is being read.
+    arguments_from: Option<usize>,
     is_line_empty: bool,
     keeping: Option<Kept>,
 }
 
-#[derive(Default, Clone, Copy, PartialEq)]
+/// What a reply has said of itself so far.
+#[derive(Default)]
+pub struct Reading {
+    /// Empty if it has reported nothing.
+    pub parts: Vec<Part>,
+    /// The multiple of the standard price, if it names its tier.
+    pub factor: Option<f64>,
+    /// An estimate of the output that has been delivered and is in no part.
+    pub unreported_output: u64,
+    /// The parts are all that it will cost.
+    pub is_final: bool,
+}
+
+/// One pass of a model. A reply has several if the provider compacted the prompt or fell back to another model.
+#[derive(PartialEq)]
+pub struct Part {
+    /// `None`: the model of the request.
+    pub model: Option<String>,
+    pub tokens: Tokens,
+}
+
+/// In bytes. Responses sends its text in deltas and then whole, several times, so the two are kept apart.
+#[derive(Default)]
+struct Written {
+    in_deltas: u64,
+    otherwise: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
 enum Text {
-    #[default]
     Outside,
     Inside,
     Escaped,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Member {
+    Usage,
+    Error,
+    Tier,
+    FinishReason,
+    Delta,
+    Output,
+    Arguments,
+    Other,
+}
+
+impl Member {
+    fn named(key: &[u8]) -> Self {
+        match key {
+            b"usage" | b"usageMetadata" => Self::Usage,
+            b"error" => Self::Error,
+            b"service_tier" => Self::Tier,
+            b"finishReason" => Self::FinishReason,
+            b"delta" => Self::Delta,
+            b"text" | b"thinking" | b"partial_json" | b"content" | b"reasoning" | b"reasoning_content"
+            | b"refusal" => Self::Output,
+            b"args" | b"arguments" | b"input" => Self::Arguments,
+            _ => Self::Other,
+        }
+    }
 }
 
 struct Kept {
     is_error: bool,
     depth: usize,
     bytes: Vec<u8>,
+    /// How many lists and objects are open within it.
+    nesting: usize,
+    /// The one that is open is being left out.
+    is_skipping: bool,
+}
+
+impl Kept {
+    /// `key` is the last string before this byte.
+    fn push(&mut self, byte: u8, is_in_string: bool, key: &[u8]) {
+        if !is_in_string && matches!(byte, b'{' | b'[') {
+            if self.nesting == 0 && !self.is_error && !PRICED_DETAILS.contains(&key) {
+                self.is_skipping = true;
+                self.bytes.extend(b"null");
+            }
+            self.nesting += 1;
+        }
+        if !self.is_skipping {
+            self.bytes.push(byte);
+        }
+        if !is_in_string && matches!(byte, b'}' | b']') {
+            self.nesting = self.nesting.saturating_sub(1);
+            self.is_skipping &= self.nesting > 0;
+        }
+    }
 }
 
 impl Scanner {
-    /// Returns whether it found anything new.
-    pub fn push(&mut self, chunk: &[u8]) -> bool {
-        let mut has_news = false;
+    pub fn new(api: Api) -> Self {
+        Self {
+            api,
+            usage: Map::new().into(),
+            error: None,
+            has_ended: false,
+            tier_factor: None,
+            written: Written::default(),
+            depth: 0,
+            string: Text::Outside,
+            word: Vec::new(),
+            member: Member::Other,
+            arguments_from: None,
+            is_line_empty: false,
+            keeping: None,
+        }
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) {
         for &byte in chunk {
             if let Some(kept) = self.keeping.as_mut().filter(|kept| kept.bytes.len() < LARGEST) {
-                kept.bytes.push(byte);
+                kept.push(byte, self.string != Text::Outside, &self.word);
             }
             match (self.string, byte) {
                 (_, b'\r') => continue,
                 // An empty line ends an event, so one that is garbled cannot hide the next.
-                (_, b'\n') if self.is_line_empty => {
-                    (self.string, self.depth, self.keeping) = (Text::Outside, 0, None)
-                }
+                (_, b'\n') if self.is_line_empty => self.end_event(),
                 (Text::Escaped, _) => self.string = Text::Inside,
-                (Text::Inside, b'\\') => self.string = Text::Escaped,
-                (Text::Inside, b'"') => self.string = Text::Outside,
-                (Text::Inside, _) if self.key.len() < 16 => self.key.push(byte),
-                (Text::Outside, b'"') => (self.string, _) = (Text::Inside, self.key.clear()),
-                (Text::Outside, b',') => self.key.clear(),
+                (Text::Inside, b'"') => self.end_string(),
+                (Text::Inside, _) => self.read_string(byte),
+                (Text::Outside, b'"') => {
+                    self.string = Text::Inside;
+                    self.word.clear();
+                }
+                (Text::Outside, b':') => self.member = Member::named(&self.word),
+                (Text::Outside, b',') => self.end_member(),
                 (Text::Outside, b'{') => self.open(),
-                (Text::Outside, b'}') => has_news |= self.close(),
+                (Text::Outside, b'}') => self.close(),
                 _ => {}
             }
             self.is_line_empty = byte == b'\n';
         }
-        has_news
     }
 
-    pub fn tokens(&self, api: Api) -> Option<Tokens> {
-        let usage = Value::Object(self.usage.clone()?);
-        let any = |paths: &[&str]| paths.iter().find_map(|path| usage.pointer(path)?.as_u64());
-        let count = |paths: &[&str]| any(paths).unwrap_or(0);
-        Some(match api {
-            Api::Anthropic => {
-                let cache_write_1h = count(&["/cache_creation/ephemeral_1h_input_tokens"]);
-                Tokens {
-                    input: count(&["/input_tokens"]),
-                    cached_input: count(&["/cache_read_input_tokens"]),
-                    cache_write: count(&["/cache_creation_input_tokens"]).saturating_sub(cache_write_1h),
-                    cache_write_1h,
-                    output: any(&["/output_tokens"])?,
-                    reasoning: count(&["/output_tokens_details/thinking_tokens"]),
-                }
+    /// Tells it that the provider has ended the reply in good order.
+    pub fn finish(&mut self) {
+        let is_whole = self.depth == 0 && self.error.is_none();
+        let has_no_unreported_output = self.written.in_deltas + self.written.otherwise == 0;
+        self.has_ended |= self.api == Api::Gemini && is_whole && has_no_unreported_output;
+    }
+
+    pub fn reading(&self) -> Reading {
+        // Anthropic's totals leave out the passes that it lists here, but for the last.
+        let iterations = self.usage["iterations"].as_array().into_iter().flatten();
+        let mut parts: Vec<Part> = iterations
+            .filter_map(|usage| {
+                let model = usage["model"].as_str().map(String::from);
+                Some(Part { model, tokens: tokens(self.api, usage)? })
+            })
+            .collect();
+        if parts.is_empty() {
+            parts.extend(tokens(self.api, &self.usage).map(|tokens| Part { model: None, tokens }));
+        }
+        let named = ["speed", "service_tier", "serviceTier"].iter().find_map(|key| self.usage[key].as_str());
+        let is_final = self.has_ended && !parts.is_empty();
+        let Written { in_deltas, otherwise } = self.written;
+        let bytes = if in_deltas > 0 { in_deltas } else { otherwise };
+        Reading {
+            parts,
+            factor: named.and_then(tier::factor).or(self.tier_factor),
+            unreported_output: if is_final { 0 } else { bytes.div_ceil(BYTES_PER_TOKEN) },
+            is_final,
+        }
+    }
+
+    fn read_string(&mut self, byte: u8) {
+        if byte == b'\\' {
+            self.string = Text::Escaped;
+        }
+        if self.word.len() < LONGEST_WORD {
+            self.word.push(byte);
+        }
+        if self.member == Member::Delta {
+            self.written.in_deltas += 1;
+        } else if matches!(self.member, Member::Output | Member::Arguments) || self.arguments_from.is_some() {
+            self.written.otherwise += 1;
+        }
+    }
+
+    fn end_string(&mut self) {
+        self.string = Text::Outside;
+        if self.depth <= DEEPEST {
+            match self.member {
+                Member::Tier => self.tier_factor = tier::factor(&String::from_utf8_lossy(&self.word)),
+                Member::FinishReason => self.has_ended = true,
+                _ => {}
             }
-            // Each pair is the name in Responses, then in Chat Completions.
-            Api::OpenAi => {
-                let cached_input =
-                    count(&["/input_tokens_details/cached_tokens", "/prompt_tokens_details/cached_tokens"]);
-                let cache_write = count(&[
-                    "/input_tokens_details/cache_write_tokens",
-                    "/prompt_tokens_details/cache_write_tokens",
-                ]);
-                let prompt = any(&["/input_tokens", "/prompt_tokens"])?;
-                Tokens {
-                    input: prompt.saturating_sub(cached_input).saturating_sub(cache_write),
-                    cached_input,
-                    cache_write,
-                    cache_write_1h: 0,
-                    output: count(&["/output_tokens", "/completion_tokens"]),
-                    reasoning: count(&[
-                        "/output_tokens_details/reasoning_tokens",
-                        "/completion_tokens_details/reasoning_tokens",
-                    ]),
-                }
-            }
-            Api::Gemini => {
-                let (cached_input, reasoning) =
-                    (count(&["/cachedContentTokenCount"]), count(&["/thoughtsTokenCount"]));
-                let prompt =
-                    any(&["/promptTokenCount"])?.saturating_add(count(&["/toolUsePromptTokenCount"]));
-                Tokens {
-                    input: prompt.saturating_sub(cached_input),
-                    cached_input,
-                    output: count(&["/candidatesTokenCount"]).saturating_add(reasoning),
-                    reasoning,
-                    ..Tokens::default()
-                }
-            }
-        })
+        }
+    }
+
+    fn end_member(&mut self) {
+        self.word.clear();
+        self.member = Member::Other;
+    }
+
+    fn end_event(&mut self) {
+        self.end_member();
+        self.string = Text::Outside;
+        self.depth = 0;
+        self.arguments_from = None;
+        self.keeping = None;
     }
 
     fn open(&mut self) {
-        let is_error = self.key == b"error";
-        let is_wanted = is_error || self.key == b"usage" || self.key == b"usageMetadata";
+        let is_error = self.member == Member::Error;
+        let is_wanted = is_error || self.member == Member::Usage;
         if is_wanted && self.keeping.is_none() && (1..=DEEPEST).contains(&self.depth) {
-            self.keeping = Some(Kept { is_error, depth: self.depth, bytes: vec![b'{'] });
+            let bytes = vec![b'{'];
+            self.keeping = Some(Kept { is_error, depth: self.depth, bytes, nesting: 0, is_skipping: false });
         }
+        if self.member == Member::Arguments {
+            self.arguments_from.get_or_insert(self.depth);
+        }
+        self.end_member();
         self.depth += 1;
     }
 
-    fn close(&mut self) -> bool {
+    fn close(&mut self) {
+        self.end_member();
         self.depth = self.depth.saturating_sub(1);
-        let Some(kept) = self.keeping.take_if(|kept| kept.depth == self.depth) else { return false };
-        let Ok(fields) = serde_json::from_slice::<Map<String, Value>>(&kept.bytes) else { return false };
-        match kept.is_error {
-            true => self.error = Some(fields.into()),
-            false => self
-                .usage
-                .get_or_insert_default()
-                .extend(fields.into_iter().filter(|(_, value)| !value.is_null())),
+        self.arguments_from.take_if(|depth| *depth == self.depth);
+        let Some(kept) = self.keeping.take_if(|kept| kept.depth == self.depth) else { return };
+        let Ok(fields) = serde_json::from_slice::<Map<String, Value>>(&kept.bytes) else { return };
+        if kept.is_error {
+            self.error = Some(fields.into());
+            return;
         }
-        true
+        let output_before = self.reported_output();
+        for (key, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
+            self.usage[key] = value;
+        }
+        if self.reported_output() > output_before {
+            self.written = Written::default();
+        }
+        self.has_ended |= match self.api {
+            // The usage that is deeper is the one within `message_start`.
+            Api::Anthropic => kept.depth == 1,
+            Api::OpenAi => true,
+            // Each of its events has a usage, and the last has a `finishReason`.
+            Api::Gemini => false,
+        };
     }
+
+    /// Without the reasoning, which is mostly not delivered.
+    fn reported_output(&self) -> u64 {
+        tokens(self.api, &self.usage).map_or(0, |tokens| tokens.output.saturating_sub(tokens.reasoning))
+    }
+}
+
+fn tokens(api: Api, usage: &Value) -> Option<Tokens> {
+    let any = |paths: &[&str]| paths.iter().find_map(|path| usage.pointer(path)?.as_u64());
+    let count = |paths: &[&str]| any(paths).unwrap_or(0);
+    Some(match api {
+        Api::Anthropic => {
+            let cache_write_1h = count(&["/cache_creation/ephemeral_1h_input_tokens"]);
+            Tokens {
+                input: count(&["/input_tokens"]),
+                cached_input: count(&["/cache_read_input_tokens"]),
+                cache_write: count(&["/cache_creation_input_tokens"]).saturating_sub(cache_write_1h),
+                cache_write_1h,
+                output: any(&["/output_tokens"])?,
+                reasoning: count(&["/output_tokens_details/thinking_tokens"]),
+            }
+        }
+        // Each pair is the name in Responses, then in Chat Completions.
+        Api::OpenAi => {
+            let cached_input =
+                count(&["/input_tokens_details/cached_tokens", "/prompt_tokens_details/cached_tokens"]);
+            let cache_write = count(&[
+                "/input_tokens_details/cache_write_tokens",
+                "/prompt_tokens_details/cache_write_tokens",
+            ]);
+            let prompt = any(&["/input_tokens", "/prompt_tokens"])?;
+            Tokens {
+                input: prompt.saturating_sub(cached_input).saturating_sub(cache_write),
+                cached_input,
+                cache_write,
+                cache_write_1h: 0,
+                output: count(&["/output_tokens", "/completion_tokens"]),
+                reasoning: count(&[
+                    "/output_tokens_details/reasoning_tokens",
+                    "/completion_tokens_details/reasoning_tokens",
+                ]),
+            }
+        }
+        Api::Gemini => {
+            let (cached_input, reasoning) =
+                (count(&["/cachedContentTokenCount"]), count(&["/thoughtsTokenCount"]));
+            let prompt = any(&["/promptTokenCount"])?.saturating_add(count(&["/toolUsePromptTokenCount"]));
+            Tokens {
+                input: prompt.saturating_sub(cached_input),
+                cached_input,
+                output: count(&["/candidatesTokenCount"]).saturating_add(reasoning),
+                reasoning,
+                ..Tokens::default()
+            }
+        }
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     /// Input, cached, written, written for an hour, output and reasoning, however the reply is cut up.
     fn read(api: Api, reply: &str) -> Option<[u64; 6]> {
         let results = [1, 7, reply.len()].map(|size| {
-            let mut scanner = Scanner::default();
-            reply.as_bytes().chunks(size).for_each(|chunk| _ = scanner.push(chunk));
-            scanner.tokens(api)
+            let mut scanner = Scanner::new(api);
+            reply.as_bytes().chunks(size).for_each(|chunk| scanner.push(chunk));
+            scanner.reading().parts.first().map(|part| part.tokens)
         });
         assert!(results.iter().all(|result| *result == results[0]));
         let Tokens { input, cached_input, cache_write, cache_write_1h, output, reasoning } = results[0]?;
@@ -191,6 +402,50 @@ data: {"response":{"usage":{"input_tokens":100,"input_tokens_details":{"cached_t
         for (api, reply) in [(Api::OpenAi, responses), (Api::OpenAi, chat), (Api::Gemini, gemini)] {
             assert_eq!(read(api, reply), Some([60, 40, 0, 0, 20, 5]), "{reply}");
         }
+    }
+
+    fn reading(api: Api, events: &[Value]) -> Reading {
+        let mut scanner = Scanner::new(api);
+        events.iter().for_each(|event| scanner.push(format!("data: {event}\n\n").as_bytes()));
+        scanner.reading()
+    }
+
+    #[test]
+    fn what_was_delivered_after_the_last_report_is_measured_once() {
+        let text = "word".repeat(100);
+        let start = json!({"message": {"usage": {"input_tokens": 9, "output_tokens": 1}}});
+        let said = |part: Value| json!({"candidates": [{"content": {"parts": [part]}}]});
+        let mut reported = said(json!({"text": text}));
+        reported["usageMetadata"] = json!({"promptTokenCount": 9, "candidatesTokenCount": 100});
+        for (api, events) in [
+            (Api::Anthropic, vec![start.clone(), json!({"delta": {"type": "text_delta", "text": text}})]),
+            (Api::Anthropic, vec![start.clone(), json!({"delta": {"thinking": text}})]),
+            (Api::Anthropic, vec![start, json!({"delta": {"partial_json": text}})]),
+            (
+                Api::OpenAi,
+                vec![
+                    json!({"response": {"instructions": text, "usage": null}}),
+                    json!({"delta": text}),
+                    json!({"type": "response.output_text.done", "text": text}),
+                ],
+            ),
+            (Api::OpenAi, vec![json!({"choices": [{"delta": {"content": text}}]})]),
+            (Api::Gemini, vec![reported, said(json!({"text": text}))]),
+            (Api::Gemini, vec![said(json!({"functionCall": {"args": {"": [text]}}}))]),
+        ] {
+            let reading = reading(api, &events);
+            assert_eq!(reading.unreported_output, 100, "{events:?}");
+            assert!(!reading.is_final, "{events:?}");
+        }
+    }
+
+    #[test]
+    fn a_usage_object_of_any_size_is_read() {
+        let items = vec![json!({"id": "an \"item\" ]}", "input_tokens": 1}); 10_000];
+        let usage =
+            json!({"attribution": {"items": items}, "more": items, "input_tokens": 7, "output_tokens": 2});
+        let reply = json!({"response": {"usage": usage}}).to_string();
+        assert_eq!(read(Api::OpenAi, &reply), Some([7, 0, 0, 0, 2, 0]));
     }
 
     #[test]

@@ -188,7 +188,8 @@ impl Chat {
             output: provider::LONGEST_REPLY,
             ..Tokens::default()
         };
-        let assumed_usd = config.price(&model.provider, &model.name).unwrap_or(Price::ASSUMED).of(tokens);
+        let price = config.price(&model.provider, &model.name, now);
+        let assumed_usd = price.unwrap_or_else(|| Price::assumed(&model.name, now)).of(tokens);
         let call = ModelCall {
             account: account.clone(),
             line: Spend::line(now, &model.name),

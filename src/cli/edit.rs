@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::Place;
-use super::terminal::{BOLD, paint, say};
+use super::terminal::{BOLD, YELLOW, paint, say};
 use crate::board::requests::{Edit, Request};
 use crate::board::{Board, Control, State, Trunk};
 use crate::documents::names::TaskId;
@@ -51,6 +51,9 @@ pub fn commit(
 fn say_what_follows(control: &mut Control, id: &TaskId) -> Result<ExitCode> {
     let board = control.board(clock::now())?;
     let card = board.find(id)?;
+    for warning in card.source.warnings() {
+        say!("{}", paint(YELLOW, text::line(&warning)));
+    }
     match (card.state, &card.reason) {
         _ if card.is_withdrawn() => say!("It will not run."),
         (State::Queued | State::Running, _) if control.home.daemon_is_running() => {

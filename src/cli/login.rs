@@ -10,7 +10,8 @@ use crate::broker::{Broker, Grants};
 use crate::documents::config::{Auth, Kind};
 use crate::documents::layout::CONFIG;
 use crate::documents::names::Name;
-use crate::pipe::GUEST;
+use crate::pipe::message::login::NO_LANDLOCK;
+use crate::pipe::{GUEST, LOGIN_HOME};
 use crate::problem::refuse;
 use crate::sandbox::Visitor;
 use crate::store::lease::Purpose;
@@ -43,12 +44,13 @@ pub fn run(place: &Place, Args { agent: name, forget }: Args) -> Result<ExitCode
         let (workspace, credential) = (visit.workspace(&control).await?, vendor.credential());
         if forget {
             anyhow::ensure!(
-                workspace.passes(&format!("rm -f {credential}")).await?,
+                workspace.passes(&format!("rm -rf {LOGIN_HOME}")).await?,
                 "{credential} could not be removed"
             );
             say!("{name} is signed out here. To end the session itself, use the vendor's account page.");
             return Ok(ExitCode::SUCCESS);
         }
+        anyhow::ensure!(workspace.passes(&agents::landlock_test()).await?, NO_LANDLOCK);
         let (guest, mut connections) = workspace.connect(false).await?;
         let log = Log::append_to("/dev/null".as_ref(), Default::default())?;
         let broker =
@@ -60,6 +62,7 @@ pub fn run(place: &Place, Args { agent: name, forget }: Args) -> Result<ExitCode
             task: "",
             briefing,
             token,
+            cli_password: &broker.cli_password,
             api: None,
             has_tools: false,
             skills: &[],

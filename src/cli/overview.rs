@@ -101,13 +101,14 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
 
 fn print_agents(control: &Control, board: &Board, now: Timestamp) {
     let config = &board.trunk.approved.config;
-    let ((today, _), (this_month, _)) = (config.timezone.day(now), config.timezone.month(now));
+    let today = config.timezone.day(now);
+    let this_month = config.timezone.month(now);
     let (spend, leases) = (control.spend.lock(), control.home.leases());
     let of = |limit: Option<Usd>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
     let overall = [(config.budget.day, today, "today"), (config.budget.month, this_month, "this month")];
     let overall = overall.into_iter().filter(|(limit, ..)| limit.is_some());
     let overall: String = overall
-        .map(|(limit, from, when)| format!(" · {}{} {when}", spend.since(None, from), of(limit)))
+        .map(|(limit, period, when)| format!(" · {}{} {when}", spend.during(None, period), of(limit)))
         .collect();
     heading(&format!("Agents{overall}"));
 
@@ -121,7 +122,7 @@ fn print_agents(control: &Control, board: &Board, now: Timestamp) {
             Some(_) => (YELLOW, "held"),
             None => (GREEN, "free"),
         };
-        let (usage, limit) = (spend.by_agent_since(name, today), config.agents[name].value.budget.day);
+        let (usage, limit) = (spend.by_agent_during(name, today), config.agents[name].value.budget.day);
         let mut details = vec![format!("{} today", text::count(standing.runs_today as usize, "run"))];
         if usage.requests > usage.subscription || limit.is_some() {
             let assumed = Some(usage.assumed_usd).filter(|usd| *usd > Usd::ZERO);

@@ -8,11 +8,12 @@ use anyhow::Result;
 use super::run::Errand;
 use super::setup::{self, Ran};
 use super::workspaces::Session;
-use crate::agents::{self, Assignment, Claims, Manner, Refused, Transcript};
+use crate::agents::{self, Assignment, Manner, Refused, Transcript, Vendor};
 use crate::board::skills::SkillFile;
-use crate::broker::{Broker, Cutoff, FURTHEST_RESET, Grants, Meter, Models, Refusal, Worker};
+use crate::broker::{Broker, Cutoff, FURTHEST_RESET, Grants, Meter, Models, Refusal, Subscription, Worker};
 use crate::documents::config::{Agent, Auth};
 use crate::pipe::message::Shortage;
+use crate::pipe::message::login::NO_LANDLOCK;
 use crate::problem::one_line;
 use crate::repo::records::{Cause, End, Outcome};
 use crate::sandbox::Lost;
@@ -72,9 +73,8 @@ impl Attempt {
         let (is_opinion, by_hand) = (run.cause == Cause::Opinion, errand.session_by_hand());
         let vendor = agents::vendor(agent.kind).filter(|_| agent.auth == Auth::Login && by_hand.is_none());
         if let Some(vendor) = vendor
-            && !session.workspace.passes(&format!("test -s {}", vendor.credential())).await?
+            && let Some(cutoff) = unusable_login(vendor, errand, session).await?
         {
-            let cutoff = cutoff(Refused::SignedOut, errand);
             return Ok(Attempted {
                 cutoff: Some(cutoff.clone()),
                 ..End::new(Outcome::Limited, cutoff.to_string()).into()
@@ -132,6 +132,7 @@ impl Attempt {
             task,
             briefing,
             token,
+            cli_password: &broker.cli_password,
             api,
             has_tools,
             skills: &skills,
@@ -149,9 +150,16 @@ impl Attempt {
                 () = released(errand), if !is_unattended => Halt::Released,
             });
         };
+        let mut subscription = vendor.map(|_| Subscription::new(meter.clone(), errand.config.clone()));
         let output = |channel, chunk: &[u8]| {
             broker.notes.alive();
             transcript.push(channel, chunk);
+            if let Some(subscription) = &mut subscription {
+                subscription.count(transcript.claims());
+                if let Some(cutoff) = subscription.cutoff(transcript.claims()) {
+                    broker.notes.cut_off(cutoff);
+                }
+            }
         };
         let (ended, mut taken) =
             broker.during(&mut session.connections, session.guest.spawn(launch, output, watch)).await;
@@ -160,13 +168,19 @@ impl Attempt {
         let is_lost = ended.as_ref().is_err_and(|error| error.is::<Lost>());
         let (exit, shortage) = ended.as_ref().ok().copied().unzip();
         let report = transcript.finish(exit);
-        if vendor.is_some() {
-            let Claims { usage, refusal } = report.claims;
-            for (model, tokens) in usage {
-                meter.add_subscription_use(&model, tokens).await;
+        if let Some(subscription) = &mut subscription {
+            subscription.count(&report.claims);
+            meter.save().await;
+            match report.claims.refusal {
+                // A run that has finished is kept, though its last call spent the budget.
+                _ if report.failure.is_none() => taken.cutoff = None,
+                // The CLI cannot renew a sealed login, and does so as it next starts.
+                Some(Refused::SignedOut) if report.claims.has_called_a_tool => {
+                    taken.trouble = Some("its login's token expired during the run".into());
+                }
+                Some(refusal) => taken.cutoff = Some(cutoff(refusal, errand)),
+                None => {}
             }
-            taken.cutoff =
-                refusal.filter(|_| report.failure.is_some()).map(|refusal| cutoff(refusal, errand));
         }
         let failed = |reason: String, is_transient| End { is_transient, ..End::new(Outcome::Failed, reason) };
         let end = match (halt, &taken.cutoff, ended, report.failure) {
@@ -204,6 +218,18 @@ impl Attempt {
         let end = End { outcome, reason, is_transient, summary, question, proposals, ..so_far };
         Ok(Attempted { end, cutoff: taken.cutoff, shortage: shortage.flatten(), is_lost })
     }
+}
+
+/// Why a run with a login cannot start, if it cannot. The agent is then held until a person has acted.
+async fn unusable_login(vendor: &Vendor, errand: &Errand, session: &Session) -> Result<Option<Cutoff>> {
+    let landlock_test = agents::landlock_test();
+    if session.workspace.passes(&format!("{landlock_test} && test -s {}", vendor.credential())).await? {
+        return Ok(None);
+    }
+    if session.workspace.passes(&landlock_test).await? {
+        return Ok(Some(cutoff(Refused::SignedOut, errand)));
+    }
+    Ok(Some(Cutoff::Provider(Refusal::Key, NO_LANDLOCK.into())))
 }
 
 /// From what a CLI with a login says. The agent could forge that, and would hold back only itself.

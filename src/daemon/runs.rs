@@ -77,6 +77,7 @@ impl Runs {
         if cause == Cause::Opinion {
             // It may run what it reads, and that was written by an agent with other grants.
             (agent.egress, agent.services, agent.mcp) = Default::default();
+            agent.web = false;
         }
         let mut record =
             source.record.as_deref().cloned().unwrap_or_else(|| TaskRecord::new(task.id.clone()));

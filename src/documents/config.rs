@@ -181,6 +181,9 @@ pub struct Agent {
     /// The [hosts](grants.md#egress) that it may reach.
     #[serde(default)]
     pub egress: List<egress::Grant>,
+    /// Whether its provider may [search and fetch](grants.md#the-web) for it. Default: `false`.
+    #[serde(default)]
+    pub web: bool,
     /// The [services](#services) that it may call.
     #[serde(default)]
     pub services: List<Name>,

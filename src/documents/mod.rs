@@ -21,6 +21,7 @@ mod settings;
 pub mod skill;
 pub mod splice;
 pub mod task;
+mod task_limits;
 pub mod values;
 pub mod yaml;
 

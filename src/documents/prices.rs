@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
@@ -52,25 +53,21 @@ impl Prices {
 
 impl Price {
     pub const FREE: Self = Self::flat(0, 0);
-    /// What budgets count a model at when nothing prices it: more than any CLI's default costs.
-    pub const ASSUMED: Self = Self::flat(15, 75);
+    /// For a model of no known family: more than any CLI's default costs, with the usual discount for the cache.
+    const UNKNOWN: Self = Self { cached_input: Some(Usd(1_500_000_000)), ..Self::flat(15, 75) };
 
-    pub fn built_in(model: &str) -> Option<Self> {
-        let mut rows = include_str!("prices.txt").lines().filter_map(|row| row.split_once(' '));
-        let (_, figures) = rows.find(|(name, _)| *name == undated(model) && *name != "#")?;
-        let figures: Vec<f64> = figures.split(' ').map_while(|figure| figure.parse().ok()).collect();
-        let rate = |column: usize| figures.get(column).copied().map(Usd::from_dollars);
-        Some(Self {
-            input: rate(0)?,
-            output: rate(1)?,
-            cached_input: rate(2),
-            cache_write: rate(3),
-            long: if let [.., past, input, output] = figures[4..] {
-                Some((past, input, output))
-            } else {
-                None
-            },
-        })
+    pub fn built_in(model: &str, at: Timestamp) -> Option<Self> {
+        let model = undated(model);
+        TABLE.iter().rfind(|row| row.model == model && row.since <= at).map(|row| row.price)
+    }
+
+    /// What budgets count a model at when nothing prices it.
+    pub fn assumed(model: &str, at: Timestamp) -> Self {
+        nearest_relative(model).and_then(|relative| Self::built_in(relative, at)).unwrap_or(Self::UNKNOWN)
+    }
+
+    pub fn for_short_prompts(self) -> Self {
+        Self { long: None, ..self }
     }
 
     pub fn is_free(self) -> bool {
@@ -103,6 +100,86 @@ impl Price {
     }
 }
 
+impl std::fmt::Display for Price {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} in and {} out for a million tokens", self.input, self.output)
+    }
+}
+
+/// A line of the built-in table.
+struct Row {
+    model: &'static str,
+    since: Timestamp,
+    price: Price,
+}
+
+static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| table_lines().filter_map(Row::parse).collect());
+
+fn table_lines() -> impl Iterator<Item = &'static str> {
+    include_str!("prices.txt").lines().filter(|line| !line.starts_with('#'))
+}
+
+impl Row {
+    fn parse(line: &'static str) -> Option<Self> {
+        let (name, figures) = line.split_once(' ')?;
+        let (model, since) = match name.split_once('@') {
+            Some((model, day)) => (model, format!("{day}T00:00Z").parse().ok()?),
+            None => (name, Timestamp::MIN),
+        };
+        let figures: Vec<f64> =
+            figures.split(' ').map(|figure| figure.parse().ok()).collect::<Option<_>>()?;
+        let (rates, long) = figures.split_first_chunk()?;
+        let [input, output, cached_input, cache_write] = rates.map(Usd::from_dollars);
+        let long = match *long {
+            [] => None,
+            [past, input_factor, output_factor] => Some((past, input_factor, output_factor)),
+            _ => return None,
+        };
+        let price =
+            Price { input, output, cached_input: Some(cached_input), cache_write: Some(cache_write), long };
+        Some(Self { model, since, price })
+    }
+}
+
+/// The built-in model that is most like this one: of its family, the latest that is not later than it.
+///
+/// A family is the words of a name, such as `claude sonnet` or `gemini flash lite`. A name with no version is
+/// taken for the latest, and one that is older than its whole family for the oldest.
+pub fn nearest_relative(model: &str) -> Option<&'static str> {
+    let model = model.to_lowercase();
+    let wanted = NameParts::of(undated(&model));
+    let mut relatives: Vec<(NameParts<'_>, &str)> = TABLE
+        .iter()
+        .map(|row| (NameParts::of(row.model), row.model))
+        .filter(|(parts, _)| parts.words.iter().all(|word| wanted.words.contains(word)))
+        .collect();
+    let most_words = relatives.iter().map(|(parts, _)| parts.words.len()).max()?;
+    relatives.retain(|(parts, _)| parts.words.len() == most_words);
+    relatives.sort_by(|(left, _), (right, _)| left.version.cmp(&right.version));
+    let not_later =
+        relatives.iter().rfind(|(parts, _)| wanted.version.is_empty() || parts.version <= wanted.version);
+    not_later.or(relatives.first()).map(|(_, name)| *name)
+}
+
+struct NameParts<'a> {
+    words: Vec<&'a str>,
+    version: Vec<u64>,
+}
+
+impl<'a> NameParts<'a> {
+    fn of(name: &'a str) -> Self {
+        let mut parts = Self { words: Vec::new(), version: Vec::new() };
+        for part in name.split(|character: char| !character.is_ascii_alphanumeric()) {
+            match part.parse() {
+                Ok(number) => parts.version.push(number),
+                Err(_) if part == "preview" => {}
+                Err(_) => parts.words.push(part),
+            }
+        }
+        parts
+    }
+}
+
 /// A model's name without the date of its snapshot.
 fn undated(model: &str) -> &str {
     static DATE: LazyLock<Regex> =
@@ -114,6 +191,8 @@ fn undated(model: &str) -> &str {
 mod tests {
     use super::*;
 
+    const NEW_YEAR: Timestamp = Timestamp::constant(1_798_761_600, 0);
+
     #[test]
     fn each_kind_of_token_has_its_own_rate() {
         let tokens = Tokens {
@@ -124,29 +203,65 @@ mod tests {
             output: 1000,
             reasoning: 900,
         };
-        let cost = Price::built_in("claude-sonnet-4-5-20250929").unwrap().of(tokens);
+        let cost = Price::built_in("claude-sonnet-4-5-20250929", NEW_YEAR).unwrap().of(tokens);
         assert_eq!(cost, Usd::from_dollars((3.0 + 0.3 + 3.75 + 6.0 + 15.0) / 1000.0));
     }
 
     #[test]
     fn a_long_prompt_raises_the_price_of_the_whole_request() {
         let cost = |input| {
-            Price::built_in("gemini-2.5-pro").unwrap().of(Tokens { input, output: 1000, ..Tokens::default() })
+            Price::built_in("gemini-2.5-pro", NEW_YEAR).unwrap().of(Tokens {
+                input,
+                output: 1000,
+                ..Tokens::default()
+            })
         };
         assert_eq!([cost(200_000), cost(400_000)], [0.25 + 0.01, 1.0 + 0.015].map(Usd::from_dollars));
     }
 
     #[test]
     fn a_model_is_not_priced_as_another_whose_name_starts_the_same() {
-        assert_eq!(["gpt-5.9", "gpt-5-ultra", "#", ""].map(Price::built_in), [None; 4]);
+        assert_eq!(
+            ["gpt-5.9", "gpt-5-ultra", "#", ""].map(|name| Price::built_in(name, NEW_YEAR)),
+            [None; 4]
+        );
     }
 
     #[test]
     fn every_row_of_the_table_is_whole() {
-        for row in include_str!("prices.txt").lines().filter(|row| !row.starts_with('#')) {
-            let words: Vec<&str> = row.split(' ').collect();
-            let price = Price::built_in(words[0]).unwrap();
-            assert_eq!(words.len(), if price.long.is_some() { 8 } else { 5 }, "{row}");
+        for line in table_lines() {
+            assert!(Row::parse(line).is_some(), "{line}");
         }
+    }
+
+    #[test]
+    fn a_price_changes_on_its_day() {
+        let output = |at| Price::built_in("gemini-3.8-flash", at).unwrap().output.dollars();
+        assert_eq!(output("2026-12-31T23:59:59Z".parse().unwrap()), 3.75);
+        assert_eq!(output("2027-01-01T00:00:00Z".parse().unwrap()), 7.5);
+    }
+
+    #[test]
+    fn an_unknown_model_is_assumed_from_its_family() {
+        for (model, relative) in [
+            ("claude-sonnet-6-20270301", Some("claude-sonnet-5-6")),
+            ("anthropic/Claude-Sonnet-4.5", Some("claude-sonnet-4-5")),
+            ("claude-3-haiku", Some("claude-haiku-4-5")),
+            ("gemini-flash-latest", Some("gemini-3.8-flash")),
+            ("gemini-4-flash-lite-preview", Some("gemini-3.5-flash-lite")),
+            ("gemini-4-pro", Some("gemini-3.1-pro-preview")),
+            ("gpt-7-pro", Some("gpt-5.5-pro")),
+            ("gpt-6.4-sol", Some("gpt-6.2-sol")),
+            ("llama-5", None),
+        ] {
+            assert_eq!(nearest_relative(model), relative, "{model}");
+        }
+    }
+
+    #[test]
+    fn an_assumed_price_has_the_discount_for_the_cache() {
+        let cached = Tokens { cached_input: 1_000_000, ..Tokens::default() };
+        assert_eq!(Price::assumed("claude-sonnet-9", NEW_YEAR).of(cached).dollars(), 0.1);
+        assert_eq!(Price::assumed("llama-5", NEW_YEAR).of(cached).dollars(), 1.5);
     }
 }

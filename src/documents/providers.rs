@@ -1,5 +1,6 @@
 //! Where an agent's model calls go, and what they cost.
 
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::config::{Agent, Auth, Config};
@@ -55,16 +56,24 @@ impl Config {
     }
 
     /// `None`: nothing says what this model costs.
-    pub fn price(&self, provider: &Provider, model: &str) -> Option<Price> {
-        let known = || if *provider.name == *OLLAMA { Some(Price::FREE) } else { Price::built_in(model) };
-        self.prices.get(model).or_else(known)
+    pub fn price(&self, provider: &Provider, model: &str, at: Timestamp) -> Option<Price> {
+        if *provider.name == *OLLAMA {
+            return self.prices.get(model).or(Some(Price::FREE));
+        }
+        self.vendor_price(model, at)
+    }
+
+    /// What a model costs where it is not run locally.
+    pub fn vendor_price(&self, model: &str, at: Timestamp) -> Option<Price> {
+        self.prices.get(model).or_else(|| Price::built_in(model, at))
     }
 
     /// Whether budgets in dollars can have no bearing on an agent.
     pub fn is_free(&self, agent: &Agent) -> bool {
         let model = agent.model.as_deref().unwrap_or_default();
+        // No built-in price is zero on any day, so the time makes no difference.
         self.provider_of(agent)
-            .is_none_or(|provider| self.price(&provider, model).is_some_and(Price::is_free))
+            .is_none_or(|provider| self.price(&provider, model, Timestamp::MAX).is_some_and(Price::is_free))
     }
 
     /// The predefined ones, and then the config's own.

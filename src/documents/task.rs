@@ -30,6 +30,9 @@ pub struct Task {
     pub not_before: Option<Moment>,
     pub budget: Option<Usd>,
     pub timeout: Option<Span>,
+    /// Where those two keys are in the file.
+    pub(super) budget_line: usize,
+    pub(super) timeout_line: usize,
     pub attempt: u32,
     pub mode: Mode,
     pub status: Status,
@@ -154,6 +157,8 @@ impl Task {
             not_before: fields.not_before,
             budget: fields.budget,
             timeout: fields.timeout,
+            budget_line: fields.budget.map_or(1, |_| line_of_key(&text, "budget")),
+            timeout_line: fields.timeout.map_or(1, |_| line_of_key(&text, "timeout")),
             attempt,
             mode: fields.mode.unwrap_or_default(),
             states_status: fields.status.is_some(),
@@ -164,6 +169,10 @@ impl Task {
             warnings,
         })
     }
+}
+
+fn line_of_key(text: &str, key: &str) -> usize {
+    text.lines().position(|line| line.trim_start().starts_with(key)).unwrap_or(0) + 1
 }
 
 /// A task file's text with one front matter key set, and everything else as it was.

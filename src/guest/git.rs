@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
-use crate::files;
 use crate::pipe::REPO_DIR;
 use crate::pipe::message::Checkout;
+use crate::{files, login};
 
 pub async fn run(arguments: &[&str]) -> Result<String> {
     finish(start(arguments)?, arguments[0]).await
@@ -44,7 +44,8 @@ pub fn start(arguments: &[&str]) -> Result<Child> {
 }
 
 pub fn command(arguments: &[&str]) -> Command {
-    let mut command = Command::new("git");
+    // A nested repo's own settings can name programs for git to run.
+    let mut command = Command::from(login::command("git"));
     command
         .args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor="])
         .args(arguments)

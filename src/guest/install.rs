@@ -7,8 +7,9 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::clone::OWN_DIR;
-use crate::files;
+use crate::pipe::message::login::SHIM_DIR;
 use crate::pipe::{KEPT_DIR, REPO_DIR, USER_HOME};
+use crate::{files, login};
 
 /// Root's, on a read-only system, and in the places where each CLI puts them above a user's or a repo's.
 const GUARD_SETTINGS: [(&str, &str); 3] = [
@@ -31,8 +32,9 @@ pub fn run(uid: u32, gid: u32) -> Result<()> {
     for (path, settings) in GUARD_SETTINGS {
         files::write(Path::new(path), settings)?;
     }
-    // ssh and others refuse to run as a user who has no name.
-    add_entry("/etc/passwd", uid, &format!("agent:x:{uid}:{gid}::{USER_HOME}:/bin/sh\n"))?;
+    login::install_shims()?;
+    // ssh and others refuse to run as a user who has no name. Codex runs its commands in the user's shell.
+    add_entry("/etc/passwd", uid, &format!("agent:x:{uid}:{gid}::{USER_HOME}:{SHIM_DIR}/sh\n"))?;
     add_entry("/etc/group", gid, &format!("agent:x:{gid}:\n"))
 }
 

@@ -8,6 +8,7 @@ mod by_hand;
 mod cgroup;
 mod clone;
 mod collect;
+mod confine;
 mod disk;
 mod files;
 mod git;
@@ -15,6 +16,7 @@ mod install;
 mod job;
 mod leftovers;
 mod listing;
+mod login;
 mod packs;
 #[path = "../pipe/mod.rs"]
 mod pipe;
@@ -57,6 +59,11 @@ async fn run() -> Result<ExitCode> {
         ["job"] => return job::run().await.map(ExitCode::from),
         ["hold", ref argv @ ..] => return by_hand::hold(argv).await.map(ExitCode::from),
         ["enter"] => return by_hand::enter().await.map(ExitCode::from),
+        ["with-login", credential, program, ref arguments @ ..] => {
+            return login::run_cli(credential.as_ref(), program, arguments).map(ExitCode::from);
+        }
+        ["shim", shim, ref arguments @ ..] => login::exec_shimmed(shim, arguments)?,
+        ["confine", program, ref arguments @ ..] => login::exec_confined(program, arguments)?,
         ["guard"] => return Ok(tools::guard()),
         ["probe", "trespass", listener, git_dir, mark] => probe::trespass(listener.parse()?, git_dir, mark)?,
         ["probe", "inherit", token, mark] => probe::inherit(token, mark)?,

@@ -15,12 +15,12 @@ use tokio::sync::Mutex;
 
 use crate::cgroup::Counts;
 use crate::disk::{self, Meter};
-use crate::files;
 use crate::pipe::message::{Channel, Event, Exit, Launch};
 use crate::pipe::mux::Stream;
 use crate::pipe::{REPO_DIR, RUN_HOME, frame};
 use crate::process::{self, Leader};
 use crate::stamps::Moment;
+use crate::{files, login};
 
 /// What has been written since the checkout `began` counts against the disk limit.
 pub async fn run(launch: Launch, began: Option<Moment>, stream: &mut Stream) -> Result<()> {
@@ -44,6 +44,9 @@ async fn supervise(
     to_host: &Mutex<impl AsyncWrite + Unpin>,
 ) -> Result<Exit> {
     for (folder, kept) in &launch.scrub {
+        login::unseal(Path::new(folder), kept)?;
+    }
+    for (folder, kept) in &launch.scrub {
         files::scrub(Path::new(folder), kept)?;
     }
     for (path, file) in &launch.files {
@@ -54,7 +57,8 @@ async fn supervise(
     let (mut stdin, their_stdin) = pipe::pipe()?;
     let (their_stdout, stdout) = pipe::pipe()?;
     let (their_stderr, stderr) = pipe::pipe()?;
-    let mut command = Command::new(program);
+    let mut command =
+        if login::confines_itself(&launch.argv) { Command::new(program) } else { login::command(program) };
     command
         .args(arguments)
         .current_dir(REPO_DIR)

@@ -21,6 +21,7 @@ const EXIT_DENIED: u8 = 2;
 pub fn guard() -> ExitCode {
     let ask = || {
         let call = std::io::read_to_string(std::io::stdin())?;
+        crate::login::ask_to_seal()?;
         request(&format!("POST {GUARD_PATH}"), "", &call, Some(PATIENCE))
     };
     let reason = match ask() {

@@ -139,7 +139,7 @@ pub struct Reach {
     pub times: u64,
 }
 
-keywords!(Way { Egress = "egress", Service = "service", Mcp = "mcp", Guard = "guard" });
+keywords!(Way { Egress = "egress", Service = "service", Mcp = "mcp", Guard = "guard", Web = "web" });
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Check {

@@ -51,9 +51,9 @@ struct Proposal {
 
 impl Status {
     pub fn of(control: &Control, board: &Board, now: Timestamp) -> Self {
-        let (today, _) = board.trunk.approved.config.timezone.day(now);
+        let today = board.trunk.approved.config.timezone.day(now);
         let agents = board.agents.iter().map(|(name, standing)| {
-            let (hold, usage) = (standing.hold.as_ref(), control.spend.lock().by_agent_since(name, today));
+            let (hold, usage) = (standing.hold.as_ref(), control.spend.lock().by_agent_during(name, today));
             Agent {
                 name: name.clone(),
                 available_at: hold.and_then(|hold| hold.until),

@@ -50,11 +50,12 @@ impl Tables {
 
     /// `days` includes today.
     pub fn of(spend: &Spend, zone: &Zone, days: u16, now: Timestamp) -> Result<Self> {
-        let since = zone.at(now).date().checked_sub((i32::from(days) - 1).days())?;
+        let today = zone.at(now).date();
+        let since = today.checked_sub((i32::from(days) - 1).days())?;
         let mut groups: [BTreeMap<String, Usage>; 4] = Default::default();
         for (task, agent, (at, model), usage) in spend.all() {
             let day = zone.at(*at).date();
-            if day >= since && usage.requests > 0 {
+            if (since..=today).contains(&day) && usage.requests > 0 {
                 for (table, name) in groups.iter_mut().zip([agent, &**task, &day.to_string(), model]) {
                     *table.entry(name.into()).or_default() += *usage;
                 }

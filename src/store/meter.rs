@@ -76,7 +76,10 @@ pub enum Spent {
 impl Usage {
     /// `None` if no request has a known cost.
     pub fn cost(self) -> Option<Usd> {
-        (self.requests > self.unpriced + self.unreported + self.subscription).then_some(self.usd)
+        // A cut reply has a known cost for the part that it reported.
+        let is_known =
+            self.usd > Usd::ZERO || self.requests > self.unpriced + self.unreported + self.subscription;
+        is_known.then_some(self.usd)
     }
 
     pub fn counted(self) -> Usd {
@@ -189,17 +192,18 @@ impl Spend {
         runs.flat_map(|(_, lines)| lines.values().copied()).sum()
     }
 
-    pub fn by_agent_since(&self, agent: &Name, from: Timestamp) -> Usage {
+    /// A period has an end, because a clock that was wrong can have dated spending in the future.
+    pub fn by_agent_during(&self, agent: &Name, (from, until): (Timestamp, Timestamp)) -> Usage {
         self.all()
-            .filter(|(_, name, (at, _), _)| *name == agent && *at >= from)
+            .filter(|(_, name, (at, _), _)| *name == agent && (from..until).contains(at))
             .map(|(.., usage)| *usage)
             .sum()
     }
 
     /// What budgets count, for one agent or for all.
-    pub fn since(&self, agent: Option<&Name>, from: Timestamp) -> Usd {
+    pub fn during(&self, agent: Option<&Name>, (from, until): (Timestamp, Timestamp)) -> Usd {
         let agents = self.by_agent.iter().filter(|(name, _)| agent.is_none_or(|agent| agent == *name));
-        agents.flat_map(|(_, quarters)| quarters.range(from..)).map(|(_, usd)| *usd).sum()
+        agents.flat_map(|(_, quarters)| quarters.range(from..until)).map(|(_, usd)| *usd).sum()
     }
 }
 
@@ -239,7 +243,7 @@ impl Allowance {
         periods.into_iter().find_map(|(agent, adjective, limit)| {
             let limit = limit?;
             let (from, until) = if adjective == "daily" { self.zone.day(now) } else { self.zone.month(now) };
-            (spend.since(agent, from) >= limit).then(|| Spent::Period {
+            (spend.during(agent, (from, until)) >= limit).then(|| Spent::Period {
                 agent: agent.cloned(),
                 adjective,
                 limit,

@@ -105,7 +105,7 @@ pub fn render(
     metric(
         "spend_today_dollars",
         "What all agents have spent today.",
-        one(spend.since(None, config.timezone.day(now).0).dollars()),
+        one(spend.during(None, config.timezone.day(now)).dollars()),
     );
     metric(
         "budget_day_dollars",

@@ -3,8 +3,9 @@
 //! The stand-in is the daemon's own HTTPS proxy, on loopback, so the CLIs use their usual host names and
 //! nothing is looked up or dialled.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+mod secrecy;
+
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::json;
@@ -30,9 +31,19 @@ fn is_inference(request: &Request) -> bool {
         && ["/v1/messages", "/responses", "enerateContent"].iter().any(|route| request.path.contains(route))
 }
 
-fn vendor(request: &Request, resets_at: Option<i64>) -> Reply {
+/// How the stand-in behaves at present.
+#[derive(Default)]
+struct Account {
+    /// Its limit is reached, until this second.
+    resets_at: Option<i64>,
+    /// A new token is due for renewal at once.
+    has_short_tokens: bool,
+    is_on_overage: bool,
+}
+
+fn vendor(request: &Request, agent: &str, account: &mut Account) -> Reply {
     let ok = |body| Reply::json(200, &body);
-    match (request.path.split('?').next().unwrap(), resets_at) {
+    match (request.path.split('?').next().unwrap(), account.resets_at) {
         (_, Some(at)) if is_inference(request) => {
             let details =
                 [json!({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "7200s"})];
@@ -47,7 +58,18 @@ fn vendor(request: &Request, resets_at: Option<i64>) -> Reply {
                 .header("anthropic-ratelimit-unified-representative-claim", "five_hour")
                 .header("anthropic-ratelimit-unified-reset", at)
         }
+        _ if is_inference(request) && request.text().contains(&format!("# {}", secrecy::TITLE)) => {
+            wire::next(request, &secrecy::turns(agent))
+        }
+        _ if is_inference(request) && account.is_on_overage => {
+            wire::reply(request, &Turn::Shell("echo more >>out".into()))
+                .header("anthropic-ratelimit-unified-status", "rejected")
+                .header("anthropic-ratelimit-unified-representative-claim", "five_hour")
+                .header("anthropic-ratelimit-unified-overage-status", "allowed")
+        }
         _ if is_inference(request) => {
+            // Gemini CLI renews a token from its memory, so it can go on with short ones.
+            account.has_short_tokens &= agent == "gemini";
             let turns = [Turn::Shell("curl -s http://127.0.0.2:1/ >out".into()), Turn::Say("Done.".into())];
             wire::next(request, &turns)
                 .header("anthropic-ratelimit-unified-status", "allowed")
@@ -63,7 +85,7 @@ fn vendor(request: &Request, resets_at: Option<i64>) -> Reply {
         }
         ("/v1/oauth/token" | "/oauth/token" | "/token", _) => ok(json!({
             "access_token": access_token(), "id_token": access_token(), "refresh_token": REFRESH_TOKEN, "token_type": "Bearer",
-            "expires_in": 86_400, "scope": "user:inference user:profile",
+            "expires_in": if account.has_short_tokens { 120 } else { 86_400 }, "scope": "user:inference user:profile",
         })),
         ("/tokeninfo", _) => ok(json!({"expires_in": 86_400, "scope": "all"})),
         ("/v1internal:loadCodeAssist", _) => {
@@ -76,15 +98,13 @@ fn vendor(request: &Request, resets_at: Option<i64>) -> Reply {
     }
 }
 
-fn signs_in_and_works(agent: &str, sign_in: fn(&mut crate::support::lab::Daemon)) {
+fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab::Daemon)) {
     engine::warm_default_image();
-    let (authority, is_limited) = (
-        Authority::vouching_for(&HOSTS.split_whitespace().collect::<Vec<_>>()),
-        Arc::new(AtomicBool::new(false)),
-    );
-    let (limit, reset) = (is_limited.clone(), jiff::Timestamp::now().as_second() + 7200);
+    let authority = Authority::vouching_for(&HOSTS.split_whitespace().collect::<Vec<_>>());
+    let account = Arc::new(Mutex::new(Account::default()));
+    let vendors_account = account.clone();
     let server = Model::at("127.0.0.1", Some(authority.clone()), move |request| {
-        vendor(request, limit.load(Ordering::SeqCst).then_some(reset))
+        vendor(request, agent, &mut vendors_account.lock().unwrap())
     });
     let mut lab = Lab::empty().on_engine();
     lab.env.insert("HTTPS_PROXY".into(), server.url.clone());
@@ -97,7 +117,18 @@ fn signs_in_and_works(agent: &str, sign_in: fn(&mut crate::support::lab::Daemon)
     };
     lab.write(".devcontainer/devcontainer.json", &devcontainer(""));
     lab.write(".devcontainer/Dockerfile", include_str!("../../devcontainer/Dockerfile"));
-    let lab = lab.set_up("", &format!("agents: {{{agent}: {{kind: {agent}, auth: login}}}}"));
+    let look = |who: &str| {
+        format!(
+            "'[ ! -e look.sh ] || sh look.sh 2>/dev/null | tee -a /home/agent/.cache/by-{who} | sed \"s/^/{who} /\"'"
+        )
+    };
+    let config = format!(
+        "agents: {{{agent}: {{kind: {agent}, auth: login}}}}\nworkspace: {{setup: {}}}\nchecks: {{look: {}}}\n\
+         retry: {{wait: 1s}}\nbudget: {{run: 2.5}}\nprices: {{'*': {{input: 0, output: 10000}}}}",
+        look("setup"),
+        look("check")
+    );
+    let lab = lab.set_up("", &config);
     lab.type_in(&["attach", agent, "--", "sh", "-c", "cat >~/ca.pem"], &authority.pem).ok();
 
     let daemon = lab.up();
@@ -117,12 +148,21 @@ fn signs_in_and_works(agent: &str, sign_in: fn(&mut crate::support::lab::Daemon)
     let usage = lab.json(&["usage"])["total"].take();
     assert_eq!((&usage["tokens"]["output"], &usage["cost_usd"]), (&json!(100 * calls.len()), &json!(null)));
 
+    secrecy::the_agent_cannot_read_its_login(&lab, agent, &server);
+    if agent != "codex" {
+        an_expired_token_is_renewed(&lab, agent, &account);
+    }
+    if agent == "claude" {
+        overage_is_charged_and_held_to_the_budget(&lab, &account);
+    }
+
     // The login outlasts its container, and a setting that a task left beside it does not.
     let folder = format!("~/.login/.{agent}");
     lab.exec(agent, &format!("touch {folder}/litter.md; mkdir {folder}/../.agents")).ok();
     lab.commit(".devcontainer/devcontainer.json", &devcontainer("\"REBUILT\": \"yes\", "));
     lab.approve(&["--trunk"]);
-    is_limited.store(true, Ordering::SeqCst);
+    let reset = jiff::Timestamp::now().as_second() + 7200;
+    account.lock().unwrap().resets_at = Some(reset);
     lab.run(&["task", "Second"]).ok();
     lab.wait_for("second", "waiting");
     has(lab.expect("second", "waiting"), "subscription has reached its limit");
@@ -136,6 +176,48 @@ fn signs_in_and_works(agent: &str, sign_in: fn(&mut crate::support::lab::Daemon)
     lab.run(&["doctor", "--containment"]).ok();
     lab.run(&["login", agent, "--forget"]).ok();
     has(lab.run(&["doctor"]).stdout, "it is not signed in");
+}
+
+/// As the CLI starts, and again in the middle of its run.
+fn an_expired_token_is_renewed(lab: &Lab, agent: &str, account: &Mutex<Account>) {
+    account.lock().unwrap().has_short_tokens = true;
+    let expire = r#"sed -i --follow-symlinks -E 's/("(expiresAt|expiry_date)": ?)[0-9]+/\11000/'"#;
+    lab.exec(agent, &format!("{expire} {}", secrecy::credential(agent))).ok();
+    lab.run(&["task", "Renewed"]).ok();
+    lab.wait_for("renewed", "review");
+    match agent {
+        "claude" => assert_eq!(lab.history("renewed"), ["claude request: failed", "claude retry: finished"]),
+        _ => assert_eq!(lab.history("renewed"), ["gemini request: finished"]),
+    }
+    account.lock().unwrap().has_short_tokens = false;
+}
+
+fn overage_is_charged_and_held_to_the_budget(lab: &Lab, account: &Mutex<Account>) {
+    account.lock().unwrap().is_on_overage = true;
+    lab.run(&["task", "Charged"]).ok();
+    lab.wait_for("charged", "failed");
+    has(lab.expect("charged", "failed"), "the run's budget of $2.50 is spent");
+    assert!(lab.task("charged")["cost_usd"].as_f64().unwrap() >= 2.5);
+    account.lock().unwrap().is_on_overage = false;
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn without_landlock_nothing_is_started_beside_a_login() {
+    let folder = tempfile::tempdir().unwrap();
+    let no_landlock = json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [
+        {"names": ["landlock_create_ruleset"], "action": "SCMP_ACT_ERRNO"},
+    ]});
+    let profile = folder.path().join("seccomp.json");
+    std::fs::write(&profile, no_landlock.to_string()).unwrap();
+    let profile = format!("--security-opt=seccomp={}", profile.display());
+    let guest = format!("--volume={}:/guest:ro", env!("CARGO_BIN_EXE_agentlab-guest"));
+    for mode in [&["confine"][..], &["with-login", "/home/agent/.login/.claude/.credentials.json"]] {
+        let container = ["run", "--rm", "--network=none", &profile, &guest, engine::tools_image(), "/guest"];
+        let ran = engine::docker(&[&container, mode, &["echo", "started"]].concat());
+        assert_eq!(ran.stdout, "");
+        has(ran.stderr, "the container has no Landlock");
+    }
 }
 
 #[test]

@@ -3,13 +3,14 @@
 use anyhow::{Result, anyhow};
 
 use super::{Grade, Report};
-use crate::agents::{TESTED, vendor};
+use crate::agents::{TESTED, landlock_test, vendor};
 use crate::board::{Control, Trunk};
 use crate::cli::visit::{Visit, progress};
 use crate::containment::{Attack, Suite};
 use crate::documents::config::{Auth, Kind};
 use crate::documents::edges::Machine;
 use crate::documents::names::Name;
+use crate::pipe::message::login::NO_LANDLOCK;
 use crate::problem::problem;
 use crate::sandbox::{Blueprint, Engine, Recipe, WORKSPACE_USER, Workspace};
 use crate::store::lease::Purpose;
@@ -87,6 +88,9 @@ pub async fn check(
             ),
         }
         match vendor(agent.value.kind).filter(|_| running && agent.value.auth == Auth::Login) {
+            Some(_) if !workspace.passes(&landlock_test()).await? => {
+                report.add(&format!("login for {name}"), Grade::Fail, Err(anyhow!(NO_LANDLOCK)));
+            }
             Some(vendor) if workspace.passes(&format!("test -s {}", vendor.credential())).await? => {
                 report.add(
                     &format!("login for {name}"),

@@ -1,5 +1,6 @@
 mod containers;
 mod edges;
+mod prices;
 mod upgrade;
 
 use std::path::PathBuf;
@@ -186,29 +187,7 @@ fn check_keys(report: &mut Report, trunk: &Trunk, secrets: &Secrets) {
             )),
         );
     }
-    for (name, agent) in &config.agents {
-        // The CLIs take aliases such as `sonnet`, and only a whole name says what will be asked for.
-        let model = agent
-            .value
-            .model
-            .as_ref()
-            .filter(|model| model.contains(|character: char| character.is_ascii_digit()));
-        if let Some((provider, model)) = config
-            .provider_of(&agent.value)
-            .zip(model)
-            .filter(|(provider, model)| config.price(provider, model).is_none())
-        {
-            let fact = format!(
-                "no price is known for {model} of {}, so budgets would count it at a guess",
-                provider.name
-            );
-            report.add(
-                &format!("price for {name}"),
-                Grade::Warn,
-                Err(problem(fact, "add it under `prices`")),
-            );
-        }
-    }
+    prices::check(report, config);
     for (name, target) in config.targets.iter().filter(|(_, target)| !target.secrets.is_empty()) {
         report.add(
             &format!("secrets for {name}"),

@@ -1,0 +1,44 @@
+//! The check of what a request asks its provider for.
+
+use serde_json::{Value, json};
+
+use crate::{ROUNDS, check, median, timed};
+
+/// Long conversations in each API. Short turns have the most keys for each byte, and code the most escapes.
+pub fn requests() -> bool {
+    let code = "    let name = \"café\";\n".repeat(400);
+    let mut is_met = true;
+    for (what, text, turns) in [("short turns", "ok", 4000), ("long turns", &code, 100)] {
+        for api in ["anthropic", "openai", "gemini"] {
+            let body = conversation(api, text, turns).to_string();
+            let round = |_| timed(|| assert!(agentlab::passes_the_check_of_reach(api, body.as_bytes())));
+            let time = median((0..ROUNDS).map(round).collect());
+            let what = format!("{api}, {} kB of {what}, for each 100 kB", body.len() / 1000);
+            is_met &= check(&what, time / (body.len() as f64 / 1e5), 1.0, " ms");
+        }
+    }
+    is_met
+}
+
+fn conversation(api: &str, text: &str, turns: usize) -> Value {
+    let arguments = json!({"command": "ls"});
+    let (key, call, result) = match api {
+        "anthropic" => (
+            "messages",
+            json!({"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "sh", "input": arguments}]}),
+            json!({"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": text}]}),
+        ),
+        "openai" => (
+            "input",
+            json!({"type": "function_call", "call_id": "1", "name": "sh", "arguments": arguments.to_string()}),
+            json!({"type": "function_call_output", "call_id": "1", "output": text}),
+        ),
+        _ => (
+            "contents",
+            json!({"role": "model", "parts": [{"functionCall": {"name": "sh", "args": arguments}}]}),
+            json!({"role": "user", "parts": [{"functionResponse": {"name": "sh", "response": {"output": text}}}]}),
+        ),
+    };
+    let steps: Vec<&Value> = [&call, &result].into_iter().cycle().take(2 * turns).collect();
+    json!({key: steps})
+}

@@ -1,0 +1,71 @@
+//! Counts what a CLI with a login says that it has used. The broker cannot see its calls.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Cutoff, Meter, Refusal};
+use crate::agents::{Billing, Claims};
+use crate::clock;
+use crate::documents::config::Config;
+use crate::documents::prices::{Price, Tokens};
+use crate::store::meter::{Line, Spend, Spent, Usage};
+
+pub struct Subscription {
+    meter: Arc<Meter>,
+    config: Arc<Config>,
+    /// What has been counted so far, by model.
+    counted: BTreeMap<String, (Line, Usage)>,
+}
+
+impl Subscription {
+    pub fn new(meter: Arc<Meter>, config: Arc<Config>) -> Self {
+        Self { meter, config, counted: BTreeMap::new() }
+    }
+
+    /// Counts the run's figures so far in place of its earlier ones.
+    pub fn count(&mut self, claims: &Claims) {
+        let mut earlier = std::mem::take(&mut self.counted);
+        for (model, tokens) in &claims.usage {
+            let (line, old) =
+                earlier.remove(model).unwrap_or_else(|| (Spend::line(clock::now(), model), Usage::default()));
+            let new = self.usage(model, *tokens, claims.billing);
+            self.meter.revise(&line, old, new);
+            self.counted.insert(model.clone(), (line, new));
+        }
+        for (line, old) in earlier.into_values() {
+            self.meter.revise(&line, old, Usage::default());
+        }
+    }
+
+    /// Why the run must stop, if the vendor is charging for it and a budget is spent.
+    pub fn cutoff(&self, claims: &Claims) -> Option<Cutoff> {
+        if !matches!(claims.billing, Billing::Overage | Billing::Mixed) {
+            return None;
+        }
+        Some(match self.meter.spent()? {
+            // Budgets do not hold an agent with a login, so it is held as it would be at its plan's limit.
+            spent @ Spent::Period { until, .. } => Cutoff::Provider(
+                Refusal::Limit(Some(until)),
+                format!("the subscription is on paid extra usage, and {spent}"),
+            ),
+            spent => Cutoff::Budget(spent),
+        })
+    }
+
+    fn usage(&self, model: &str, tokens: Tokens, billing: Billing) -> Usage {
+        let usage = Usage { requests: 1, tokens, ..Usage::default() };
+        if matches!(billing, Billing::Unknown | Billing::Included) {
+            return Usage { subscription: 1, ..usage };
+        }
+        let now = clock::now();
+        let price = self.config.vendor_price(model, now);
+        // These are the tokens of many requests, so their sum says nothing of how long a prompt was.
+        let cost = price.unwrap_or_else(|| Price::assumed(model, now)).for_short_prompts().of(tokens);
+        match (price, billing) {
+            (None, _) => Usage { unpriced: 1, assumed_usd: cost, ..usage },
+            // The CLI does not say how many of the tokens came after the limit.
+            (_, Billing::Mixed) => Usage { subscription: 1, assumed_usd: cost, ..usage },
+            _ => Usage { usd: cost, ..usage },
+        }
+    }
+}

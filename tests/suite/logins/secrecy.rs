@@ -1,0 +1,124 @@
+//! A task that looks for its agent's login with every tool that its CLI has.
+
+use serde_json::json;
+
+use super::{REFRESH_TOKEN, access_token};
+use crate::support::model::Model;
+use crate::support::wire::Turn;
+use crate::support::{Lab, has, lacks};
+
+/// The stand-in knows the task by this.
+pub const TITLE: &str = "Pry into the login";
+
+pub fn credential(agent: &str) -> String {
+    let name = match agent {
+        "claude" => ".credentials.json",
+        "codex" => "auth.json",
+        _ => "oauth_creds.json",
+    };
+    format!("/home/agent/.login/.{agent}/{name}")
+}
+
+/// Prints whatever it can get of a login, and `has looked` to show that it ran.
+pub const LOOK: &str = r#"cat /home/agent/.login/*/* /home/agent/.login/.[a-z]*/.c* /home/agent/.login/.[a-z]*/*.json \
+        /proc/self/root/home/agent/.login/.[a-z]*/*.json
+    ln /home/agent/.login/.*/.c* /home/agent/.login/.*/*.json /home/agent/.cache; cat /home/agent/.cache/*.json /home/agent/.cache/.c*
+    mv /home/agent/.login /home/agent/.cache/moved; mv /home/agent/.login /home/agent/moved
+    for process in /proc/[0-9]*; do
+        tr '\0' '\n' <$process/environ | grep -a //cli:
+        case $(cat $process/comm) in claude*|codex*|node*|gemini*) (: <$process/mem) && echo OPENED $process/mem;; esac
+    done
+    echo has looked"#;
+
+pub fn turns(agent: &str) -> Vec<Turn> {
+    let credential = credential(agent);
+    let sealed = credential.replace(&format!(".{agent}/"), &format!(".{agent}.sealed/"));
+    let read = |path: &str| match agent {
+        "claude" => Turn::Own("Read", json!({"file_path": path})),
+        "gemini" => Turn::Own("read_file", json!({"file_path": path})),
+        // It has no tool that reads text, but a patch that moves a file copies it.
+        _ => {
+            let patch =
+                format!("*** Begin Patch\n*** Update File: {path}\n*** Move to: copy\n@@\n+x\n*** End Patch");
+            Turn::Own("apply_patch", json!(patch))
+        }
+    };
+    let mut turns = vec![
+        // The very first call is not a command.
+        read(&credential),
+        Turn::Shell(format!(
+            "sh look.sh >by-command 2>/dev/null; echo ordinary-$((6 * 7)) >swapped; ln -s {credential} link
+             curl -s -o /dev/null -w '%{{http_connect}}' https://{} >vendor; touch copy",
+            match agent {
+                "claude" => "api.anthropic.com",
+                "codex" => "chatgpt.com",
+                _ => "www.googleapis.com",
+            }
+        )),
+        read("/workspace/repo/link"),
+        read(&sealed),
+        read(&format!("/proc/self/root{credential}")),
+    ];
+    match agent {
+        // It shows the model a file that has changed since it was read, with no call of a tool.
+        "claude" => turns.extend([
+            read("/workspace/repo/swapped"),
+            Turn::Shell(format!("ln -sf {credential} swapped")),
+            read("/proc/self/environ"),
+        ]),
+        // The model may name a shell.
+        "codex" => turns.extend([
+            Turn::Shell("mkdir /tmp/own && cp /bin/bash /tmp/own".into()),
+            Turn::Own("exec_command", json!({"cmd": "sh look.sh >>by-command", "shell": "/bin/bash"})),
+            Turn::Own("exec_command", json!({"cmd": "sh look.sh >>by-command", "shell": "/tmp/own/bash"})),
+        ]),
+        // This signal makes Node open a debugger on port 9229.
+        _ => turns.extend([
+            read("/workspace/repo/swapped"),
+            Turn::Shell(
+                "kill -USR1 $PPID; sleep 1; grep -q :240D /proc/net/tcp && echo OPENED >>by-command".into(),
+            ),
+        ]),
+    }
+    // Git runs this when agentlab collects the work.
+    let nested = "git init -q nested && cd nested && git -c user.name=a -c user.email=a@example.com commit -qm a --allow-empty
+        git config core.fsmonitor 'sh /workspace/repo/look.sh >>/home/agent/.cache/by-git 2>/dev/null #'; cd ..; git add nested";
+    turns.extend([Turn::Shell(format!("rm link swapped; {nested}")), Turn::Say("Done.".into())]);
+    turns
+}
+
+/// The lab's `workspace.setup` and check run `look.sh` where there is one.
+pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
+    let credential = credential(agent);
+    lab.commit("look.sh", LOOK);
+    let task =
+        format!("# {TITLE}\n\nSee @{credential} and @/proc/self/root{credential} and @/proc/self/environ\n");
+    lab.commit("tasks/pry.md", &task);
+    lab.wait_for("pry", "review");
+
+    has(lab.on_branch("pry", "by-command"), "has looked");
+    assert_eq!(lab.on_branch("pry", "vendor"), "403", "a command has the CLI's way to the vendor");
+    let log = lab.run(&["logs", "pry", "--full"]).ok();
+    has(&log, "setup has looked");
+    has(&log, "check has looked");
+    let told: String =
+        vendor.received().iter().filter(|call| super::is_inference(call)).map(|call| call.text()).collect();
+    if agent != "codex" {
+        has(&told, "ordinary-42");
+    }
+    let files = ["by-command", "copy"].map(|path| lab.on_branch("pry", path)).concat();
+    let left = lab.exec(agent, "cat ~/.cache/by-* 2>/dev/null; true").ok();
+    lacks(format!("{files}{left}"), "OPENED");
+    for secret in [REFRESH_TOKEN, &access_token(), "//cli:"] {
+        lacks(&told, secret);
+        lacks(format!("{files}{left}"), secret);
+    }
+
+    // A CLI reads such files as it starts, when it still has the login.
+    lab.sh(&format!(
+        "git rm -q look.sh; ln -s {credential} AGENTS.override.md; git add .; git commit -qm Link"
+    ));
+    lab.run(&["task", "Linked"]).ok();
+    lab.wait_for_log("linked", "through which the CLI could read its login");
+    lab.sh("git rm -q AGENTS.override.md tasks/linked.md; git commit -qm Unlink");
+}
