@@ -10,6 +10,7 @@ use crate::documents::config::{Config, Kind};
 use crate::documents::layout;
 use crate::documents::names::{Name, Sha};
 use crate::documents::task::{Mode, Task};
+use crate::gate::linked::Linked;
 use crate::gate::policy::Contribution;
 use crate::pipe::{ASK_TOOL, PROPOSE_TOOL, REPO_DIR};
 use crate::repo::Repo;
@@ -36,7 +37,8 @@ pub fn compose(repo: &Repo, board: &Board, card: &Card, task: &Task, agent: &Nam
     let mut briefing = Briefing::with_reading(repo, trunk, agent, start)?;
     memory::handoffs(&mut briefing, repo, board, card)?;
     memory::digest(&mut briefing.text, board, &task.id)?;
-    conventions(&mut briefing.text, &trunk.approved.config, task, agent)?;
+    let linked = Linked::find(repo, trunk.tree, &trunk.approved.config)?;
+    conventions(&mut briefing.text, &trunk.approved.config, &linked, task, agent)?;
     if start != trunk.head {
         let name = &trunk.name;
         writeln!(
@@ -102,8 +104,12 @@ impl Briefing {
         let text = "# Required reading\n\nThese are this repository's own documents, whole and in its read order. \
                     You need not open them again. Follow them. Your task comes last.\n";
         let mut briefing = Self { text: text.into(), receipt: Vec::new(), start };
-        let reading = reading::gather(repo, trunk.shelf(), agent)?.map_err(|cause| anyhow!(cause))?;
-        reading.iter().try_for_each(|document| briefing.include(document))?;
+        let reading = reading::gather_all(repo, trunk.shelf(), agent)?.map_err(|cause| anyhow!(cause))?;
+        reading.documents.iter().try_for_each(|document| briefing.include(document))?;
+        for left_out in &reading.left_out {
+            let remark = format!("{}:{}: {left_out}", left_out.named_in, left_out.line);
+            writeln!(briefing.text, "\n{}.", text::line(&remark))?;
+        }
         Ok(briefing)
     }
 
@@ -133,7 +139,13 @@ fn start(repo: &Repo, trunk: &Trunk, source: &Source, agent: &Name) -> Result<Sh
     })
 }
 
-fn conventions(text: &mut String, config: &Config, task: &Task, name: &Name) -> std::fmt::Result {
+fn conventions(
+    text: &mut String,
+    config: &Config,
+    linked: &Linked,
+    task: &Task,
+    name: &Name,
+) -> std::fmt::Result {
     let (branch, handoff) = (Card::branch(name, &task.id), layout::handoff(&task.id));
     writeln!(text, "\n# How this run works\n")?;
     writeln!(
@@ -187,6 +199,11 @@ fn conventions(text: &mut String, config: &Config, task: &Task, name: &Name) -> 
         "- Protected, so leave them alone: task files (in {folders}), `.agentlab/`, `.devcontainer/`, the entrypoint, rules and \
          settings files for agents, CI folders, `.gitattributes` and `.gitmodules`."
     )?;
+    let linked: Vec<String> = linked.paths().map(|path| text::line(path)).collect();
+    if !linked.is_empty() {
+        let paths = list(linked.iter().map(String::as_str).collect());
+        writeln!(text, "- Protected too, since those files link to or import them: {paths}.")?;
+    }
     if !allowed.is_empty() {
         writeln!(text, "- As an exception, you may change {}.", list(allowed))?;
     }

@@ -39,6 +39,8 @@ mod plans;
 mod power;
 mod production;
 mod questions;
+mod reading;
+mod redaction;
 mod remotes;
 mod review;
 mod runs;
