@@ -131,6 +131,10 @@ impl Briefing {
 /// Unlanded work is carried on, a person's commits included. Anything else begins at trunk's head.
 fn start(repo: &Repo, trunk: &Trunk, source: &Source, agent: &Name) -> Result<Sha> {
     let landed = source.landing.as_ref().map(|landing| landing.head);
+    if source.generation() > 0 && source.runs().is_empty() {
+        // A branch of that name is a deleted task's.
+        return Ok(trunk.head);
+    }
     let earlier =
         source.work.as_ref().map(|(_, head)| *head).or_else(|| repo.branch(&Card::branch(agent, &source.id)));
     Ok(match earlier {

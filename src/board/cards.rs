@@ -31,6 +31,8 @@ pub struct Card {
     pub want: Option<Want>,
     /// Who should give a second opinion now.
     pub reviewer: Option<Name>,
+    /// Its branch is to be moved onto trunk now.
+    pub needs_rebase: bool,
     /// Where on the board the tasks are that it comes after.
     pub after: Vec<Option<usize>>,
     /// It is waiting for something that only a person can put right.
@@ -86,6 +88,7 @@ pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<C
     let cycles = dependencies::cycles(&cards);
 
     for position in 0..cards.len() {
+        cards[position].needs_rebase = needs_rebase(&cards[position], facts);
         let card = &cards[position];
         let Ok(task) = card.source.task.clone() else { continue };
         if card.state == State::Review {
@@ -126,6 +129,16 @@ pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<C
     }
     facts.config.review.queue.into_iter().for_each(|most| hold_for_review(&mut cards, most.get()));
     (cards, roster)
+}
+
+fn needs_rebase(card: &Card, facts: &Facts<'_>) -> bool {
+    let source = &card.source;
+    let Some((branch, _)) = &source.work else { return false };
+    source.stale_base.is_some()
+        && source.in_progress().is_none()
+        && card.state != State::Cancelled
+        && facts.halt.is_none()
+        && !facts.checkouts.contains(branch)
 }
 
 fn hold_for_review(cards: &mut [Card], most: usize) {
@@ -175,6 +188,7 @@ impl Card {
             routing,
             want,
             reviewer: None,
+            needs_rebase: false,
             is_stuck: false,
             after: Vec::new(),
             wakes_at,
@@ -293,6 +307,7 @@ fn start_hold(
         .or_else(|| facts.unread.get(agent).cloned())
         .or_else(spent)
         .or_else(checked_out)
+        .or_else(|| card.source.stale_base_reason())
 }
 
 /// One that did not write the work, by preference of another vendor, unless the work has had its opinion.
@@ -302,7 +317,7 @@ fn reviewer(card: &Card, task: &Task, facts: &Facts<'_>, roster: &Roster, now: T
     let is_spoken_for = source.opinion().is_some_and(|opinion| {
         opinion.end.as_ref().is_none_or(|end| matches!(end.outcome, Outcome::Answered | Outcome::Failed))
     });
-    if is_spoken_for || facts.halt.is_some() || card.is_withdrawn() {
+    if is_spoken_for || source.stale_base.is_some() || facts.halt.is_some() || card.is_withdrawn() {
         return None;
     }
     let vendor = |name: &Name| Some(config.provider_of(config.agent(name)?)?.name);

@@ -9,8 +9,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::landings::Landings;
+use super::namesakes::Namesakes;
 use super::sources::{TaskFiles, completed};
-use super::{Board, Facts, Halt, Trunk, assess, executions, reading, skills};
+use super::unrecorded::UnrecordedWork;
+use super::{Board, Facts, Halt, Source, Trunk, assess, executions, reading, skills};
 use crate::documents::config::Config;
 use crate::documents::layout;
 use crate::documents::names::{Sha, TaskId};
@@ -21,7 +23,7 @@ use crate::repo::records::{Cause, Holds, Run};
 use crate::repo::remote::Upstream;
 use crate::repo::{Gaps, Repo};
 use crate::store::meter::{Spend, Usage};
-use crate::store::{Database, Home, Journal, Pause};
+use crate::store::{Database, Home, Journal, Pause, task_folder};
 
 /// It remembers what it has read, so that a board after one more commit costs only that commit.
 pub struct Control {
@@ -39,6 +41,8 @@ pub struct Control {
     pinned: bool,
     task_files: TaskFiles,
     landings: Landings,
+    unrecorded: UnrecordedWork,
+    namesakes: Namesakes,
     gaps: Gaps,
 }
 
@@ -101,6 +105,8 @@ impl Control {
             pinned: false,
             task_files: TaskFiles::default(),
             landings: Landings::default(),
+            unrecorded: UnrecordedWork::default(),
+            namesakes: Namesakes::default(),
         }
     }
 
@@ -199,7 +205,9 @@ impl Control {
         let mut spend =
             self.database.as_ref().map(|database| database.spend("*")).transpose()?.unwrap_or_default();
         for record in self.ledger.tasks.values().flatten() {
-            for (run, end) in record.all_runs().filter_map(|run| Some((run, run.end.as_ref()?))) {
+            for (run, end) in
+                record.runs_of_every_generation().filter_map(|run| Some((run, run.end.as_ref()?)))
+            {
                 let account = run.account(&record.id);
                 if spend.lines(&account).next().is_none() {
                     for (model, usage) in &end.usage {
@@ -216,6 +224,8 @@ impl Control {
     pub fn board_with(&mut self, trunk: Trunk, holds: &Holds, now: Timestamp) -> Result<Board> {
         let executions = executions::load(self, &trunk, holds)?;
         let mut sources = self.task_files.sources(&self.repo, &trunk, &self.ledger)?;
+        self.unrecorded.fill_in(&self.repo, &self.chain, &trunk, &self.ledger, &mut sources)?;
+        self.namesakes.separate(&self.repo, &trunk, &mut sources)?;
         for source in &mut sources {
             self.landings.trace(&self.repo, &self.chain, &trunk, &executions, source, now)?;
         }
@@ -225,6 +235,9 @@ impl Control {
         for agent in config.agents.keys() {
             let skills = skills::find(&self.repo, trunk.approved.tree, config, agent)?.err();
             let cause = reading::gather(&self.repo, trunk.shelf(), agent)?.err().or(skills).or(gap.clone());
+            let folders = [ledger::FOLDER, "agent", &format!("agent/{agent}")];
+            let cause =
+                cause.or_else(|| folders.iter().find_map(|folder| self.repo.branch_in_the_way(folder)));
             unread.extend(cause.map(|cause| (agent.clone(), cause)));
         }
         let checkouts = self.repo.checkouts()?.into_iter().map(|(branch, _)| branch).collect();
@@ -250,20 +263,26 @@ impl Control {
     }
 
     /// Over all of the task's runs and opinions.
-    pub fn usage_of(&self, task: &TaskId) -> Usage {
-        self.spend.lock().on_task(task, Timestamp::MIN)
+    pub fn usage_of_task(&self, source: &Source) -> Usage {
+        self.spend.lock().on_task(&source.id, source.spending_began().unwrap_or(Timestamp::MAX))
+    }
+
+    /// All that has been spent under a chat's account.
+    pub fn usage_of(&self, account: &TaskId) -> Usage {
+        self.spend.lock().on_task(account, Timestamp::MIN)
     }
 
     pub fn log_of(&self, task: &TaskId, run: &Run) -> PathBuf {
-        self.home.run_log(task, run.number, run.cause == Cause::Opinion)
+        self.home.run_log(&task_folder(task, run.generation), run.number, run.cause == Cause::Opinion)
     }
 
     /// Where the files of a run's output folder go.
     pub fn output_of(&self, task: &TaskId, run: &Run) -> PathBuf {
         let approval = self.chain.position(run.approval).map(|position| &self.chain.approvals()[position]);
         let folder = approval.and_then(|approval| approval.config.agent(&run.agent)?.mounts.output.as_ref());
+        let task = task_folder(task, run.generation);
         folder
-            .map_or_else(|| self.home.output(task), |folder| Path::new(&folder.0).join(&**task))
+            .map_or_else(|| self.home.output(&task), |folder| Path::new(&folder.0).join(&task))
             .join(format!("run-{}", run.number))
     }
 

@@ -56,9 +56,15 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
     let Control { repo, chain, ledger, database, .. } = control;
     let mut journal =
         database.as_ref().map(|database| database.executions()).transpose()?.unwrap_or_default();
-    let since_journal = control.journal()?.map(|journal| chain.following(journal.start));
     let ledger_is_ours = database.as_ref().map(|database| database.host_id()).transpose()?.as_ref()
         == Some(&ledger.daemon.host);
+    // What will run is for the daemon's journal to say, not that of a machine which only looks on.
+    let daemons_start = ledger.daemon.journal_start.filter(|start| chain.position(*start).is_some());
+    let journal_start = match daemons_start {
+        Some(start) if !ledger_is_ours && !control.is_daemon => Some(start),
+        _ => control.journal()?.map(|journal| journal.start),
+    };
+    let since_journal = journal_start.map(|start| chain.following(start));
     let because = |state, reason: &str| Progress::new(state, Some(reason.into()));
 
     let mut executions = Vec::<Execution>::new();
@@ -84,7 +90,7 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                 }
                 _ if since_journal.as_ref().is_some_and(|since| !since.contains(&approval.commit)) => {
                     predates_journal = true;
-                    because(Stage::Skipped, "it was approved before this machine's journal began")
+                    because(Stage::Skipped, "it was approved before the daemon's journal began")
                 }
                 _ if is_carried_over(approval, entry)
                     && has_begun(&executions, chain.joined_by(approval), entry) =>

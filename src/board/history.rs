@@ -43,8 +43,7 @@ pub fn past(source: &Source, facts: &Facts<'_>, now: Timestamp) -> Past {
         Err(cause) => return is(State::Invalid, cause.clone()),
     };
     match task.status {
-        Status::Done if source.has_landed() => landed(source),
-        Status::Done => is(State::Done, String::new()),
+        Status::Done => landed(source),
         // Calling off more work on something that has landed does not undo it.
         Status::Cancelled if task.schedule.is_none() && source.landing.is_some() => landed(source),
         Status::Cancelled => {
@@ -61,7 +60,11 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
     let slot = source.runs().last().and_then(|run| run.slot).filter(|_| task.schedule.is_some());
     let again = |cause, delay| Past::Wants(Want { cause, slot, delay });
     let Some((run, end)) = streak.last().and_then(|run| Some((run, run.end.as_ref()?))) else {
-        return again(Cause::Request, None);
+        return if source.runs().is_empty() && source.has_landed() {
+            landed(source)
+        } else {
+            again(Cause::Request, None)
+        };
     };
     let so_far = |outcome| streak.iter().filter(|run| run.ended(outcome).is_some()).count();
     match end.outcome {
@@ -87,7 +90,7 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
             )
         }
         Outcome::Interrupted | Outcome::Cancelled | Outcome::Limited => again(Cause::Resumption, None),
-        Outcome::Answered => is(State::Done, String::new()),
+        Outcome::Answered => landed(source),
         Outcome::Asked => {
             let question = text::short(end.question.as_deref().unwrap_or_default(), 200);
             is(
@@ -106,12 +109,13 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
         }
         Outcome::Finished if source.work.is_none() && facts.is_remote => is(
             State::Failed,
-            "its branch was deleted unmerged, or the remote refused it; the daemon's machine can say which"
+            "the remote does not have its branch; the daemon pushes that again, and its machine says why if it cannot"
                 .into(),
         ),
         Outcome::Finished if source.work.is_none() => {
             is(State::Failed, format!("its branch was deleted unmerged; `agentlab retry {id}` starts afresh"))
         }
+        Outcome::Finished if let Some(cause) = source.stale_base_reason() => is(State::Review, cause),
         Outcome::Finished => {
             let has_rounds = so_far(Outcome::Finished) <= facts.config.review.rounds;
             match has_rounds && is_worth_sending_back(source, task, (run, end), facts, now) {
@@ -233,6 +237,7 @@ fn on_schedule(source: &Source, task: &Task, past: Past, facts: &Facts<'_>, now:
     }
 }
 
+/// `done`, unless work that has landed is still waiting for a plan.
 fn landed(source: &Source) -> Past {
     source.awaiting.clone().map_or(is(State::Done, String::new()), |reason| is(State::Merged, reason))
 }

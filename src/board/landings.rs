@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{Execution, Source, Trunk};
 use crate::documents::layout;
-use crate::documents::names::{RepoPath, Sha};
+use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::gate::{Approved, Chain, RunsEntry, proposed_runs};
 use crate::repo::records::{Landing, Run};
 use crate::repo::{Merge, Repo};
@@ -35,7 +35,7 @@ struct Trial {
 }
 
 impl Landings {
-    /// Fills in a source's `work`, `conflicts`, `landing` and `awaiting`.
+    /// Fills in a source's `work`, `stale_base`, `conflicts`, `landing` and `awaiting`.
     pub fn trace(
         &mut self,
         repo: &Repo,
@@ -45,32 +45,57 @@ impl Landings {
         source: &mut Source,
         now: Timestamp,
     ) -> Result<()> {
-        // Also if its file is gone: the work itself may have removed that.
-        let record = source.record.clone();
-        if let Some((run, recorded)) = record.as_ref().and_then(|record| record.unlanded()) {
-            // A person may have committed on top, or deleted the branch after merging it.
-            let tip = repo.branch(&run.branch);
-            let landing = match source.open_run() {
-                None => self.find(repo, trunk, run, tip.unwrap_or(recorded), now)?,
-                Some(_) => None,
-            };
-            match landing {
-                Some(landing) => source.landing = Some(landing),
-                None => {
-                    source.work = tip.map(|tip| (run.branch.clone(), tip));
-                    source.conflicts = tip
-                        .and_then(|tip| self.trials.get(&tip))
-                        .map(|trial| trial.conflicts.clone())
-                        .unwrap_or_default();
-                }
+        while let Some(landing) = &source.landing
+            && !is_still_on_trunk(repo, chain, trunk, &source.id, landing)?
+        {
+            source.landing = landing.previous.as_deref().cloned();
+            if let Some(record) = &mut source.record {
+                Arc::make_mut(record).landing.clone_from(&source.landing);
             }
         }
-        if let Some(landing) = source.landing.as_mut().filter(|landing| !landing.done) {
-            if !landing.brings.is_empty() {
-                let covering = self.covering(repo, chain, trunk, landing.commit)?;
-                source.awaiting = awaiting(repo, covering, executions, landing)?;
+        self.trace_branch(repo, chain, trunk, source, now)?;
+
+        // Newer work that lands does not settle the plans of the work before it.
+        let Some(landing) = source.landing.as_mut().filter(|landing| !landing.done) else { return Ok(()) };
+        for open in landing.unsettled().filter(|open| !open.brings.is_empty()) {
+            let covering = self.covering(repo, chain, trunk, open.commit)?;
+            source.awaiting = awaiting(repo, covering, executions, open)?;
+            if source.awaiting.is_some() {
+                break;
             }
-            landing.done = source.awaiting.is_none();
+        }
+        landing.done = source.awaiting.is_none();
+        Ok(())
+    }
+
+    /// Also for a task whose file is gone: the work itself may have removed that.
+    fn trace_branch(
+        &mut self,
+        repo: &Repo,
+        chain: &Chain,
+        trunk: &Trunk,
+        source: &mut Source,
+        now: Timestamp,
+    ) -> Result<()> {
+        let record = source.record.clone();
+        let Some((run, recorded)) = record.as_ref().and_then(|record| record.unlanded()) else {
+            return Ok(());
+        };
+        // A person may have committed on top, or deleted the branch after merging it.
+        let tip = repo.branch(&run.branch);
+        if source.open_run().is_none()
+            && let Some(landing) = self.find(repo, trunk, run, tip.unwrap_or(recorded), now)?
+        {
+            source.landing = Some(landing.after(source.landing.take()));
+            return Ok(());
+        }
+        let Some(tip) = tip else { return Ok(()) };
+        source.work = Some((run.branch.clone(), tip));
+        source.stale_base = stale_base(repo, chain, run, tip)?;
+        if let Some(trial) = self.trials.get(&tip)
+            && source.stale_base.is_none()
+        {
+            source.conflicts.clone_from(&trial.conflicts);
         }
         Ok(())
     }
@@ -108,23 +133,41 @@ impl Landings {
         now: Timestamp,
     ) -> Result<Option<Landing>> {
         let checked = self.trials.get(&head).map(|trial| trial.trunk);
-        if checked == Some(trunk.head) || !repo.has_commit(head) || !repo.has_commit(run.trunk) {
+        if checked == Some(trunk.head) || !repo.has_commit(head) {
+            return Ok(None);
+        }
+        // Trunk may have been rewritten, and its old commits pruned.
+        if checked.is_some_and(|checked| !repo.has_commit(checked)) {
+            self.trials.remove(&head);
+            return self.find(repo, trunk, run, head, now);
+        }
+        let base = base_of(repo, run);
+        if !repo.has_commit(base) {
             return Ok(None);
         }
         if self.passed_by(repo, trunk, head)? {
             return Ok(None);
         }
-        let Some(commit) = repo.landing(head, trunk.head, checked.unwrap_or(run.trunk))? else {
+        let Some(commit) = repo.landing(head, trunk.head, checked.unwrap_or(base))? else {
             return self.try_merge(repo, trunk, head).map(|()| None);
         };
         self.trials.remove(&head);
-        let before = repo.tree_of(repo.merge_base(head, run.trunk)?.unwrap_or(run.start))?;
+        let before = repo.tree_of(repo.merge_base(head, base)?.unwrap_or(run.start))?;
         let tree = repo.tree_of(head)?;
         let runs = proposed_runs(repo, &trunk.approved.config, tree, &repo.changes(before, tree)?)?;
         let brings = runs.into_iter().map(|entry| entry.line).collect();
         // A fast-forward makes no commit that would say when it happened.
         let at = if commit == head { now } else { repo.commit(commit)?.committed_at.min(now) };
-        Ok(Some(Landing { run: run.number, head, commit, at, brings, done: false }))
+        Ok(Some(Landing {
+            run: run.number,
+            head,
+            commit,
+            at,
+            brings,
+            done: false,
+            previous: None,
+            unrecorded: None,
+        }))
     }
 
     /// Whether trunk has moved in a way that cannot matter to the branch, as it mostly does.
@@ -175,6 +218,42 @@ impl Landings {
     }
 }
 
+/// The trunk commit that a run's work is held against, or if that has been pruned the run's own start.
+pub(super) fn base_of(repo: &Repo, run: &Run) -> Sha {
+    if repo.has_commit(run.base()) { run.base() } else { run.start }
+}
+
+/// A merge can be taken back with `git reset`, at least until an approval covers it.
+fn is_still_on_trunk(
+    repo: &Repo,
+    chain: &Chain,
+    trunk: &Trunk,
+    id: &TaskId,
+    landing: &Landing,
+) -> Result<bool> {
+    if chain.is_in_history(repo, landing.commit)? {
+        return Ok(true);
+    }
+    if !landing.done {
+        return Ok(false);
+    }
+    // History may have been rewritten with the work still in it. Its handoff shows that.
+    let handoff = layout::handoff(id);
+    let Some(on_trunk) = repo.entry(trunk.tree, &handoff)? else { return Ok(false) };
+    Ok(!repo.has_commit(landing.head) || repo.entry(repo.tree_of(landing.head)?, &handoff)? == Some(on_trunk))
+}
+
+/// The commit that a branch was built on, if trunk had it then and no longer does.
+fn stale_base(repo: &Repo, chain: &Chain, run: &Run, tip: Sha) -> Result<Option<Sha>> {
+    if chain.is_in_history(repo, run.base())? || !repo.has_commit(run.base()) {
+        return Ok(None);
+    }
+    match repo.merge_base(tip, run.base())? {
+        Some(base) if !chain.is_in_history(repo, base)? => Ok(Some(base)),
+        _ => Ok(None),
+    }
+}
+
 fn overlap(ours: &[RepoPath], theirs: &[RepoPath]) -> bool {
     ours.iter().any(|ours| {
         theirs.iter().any(|theirs| layout::is_within(ours, theirs) || layout::is_within(theirs, ours))
@@ -201,7 +280,17 @@ fn awaiting(
         if tries.clone().any(|execution| execution.progress.state == Stage::Succeeded) {
             continue;
         }
+        let is_skipped_since = |execution: &Execution| {
+            let later = covering.iter().skip_while(|approval| approval.commit != execution.approval.commit);
+            later.skip(1).any(|approval| approval.skips.contains(line))
+        };
         match tries.next_back() {
+            Some(execution) if execution.predates_journal && !is_skipped_since(execution) => {
+                return Ok(Some(format!(
+                    "{line} was approved before the daemon's journal began, and nothing records that it ran: \
+                     `agentlab approve --trunk` with `--rerun {line}` or `--skip {line}`"
+                )));
+            }
             Some(execution) if execution.is_settled() => {}
             Some(execution) => {
                 let why = execution.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();

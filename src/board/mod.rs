@@ -14,6 +14,7 @@ mod landings;
 pub mod left_out;
 pub mod lint;
 pub mod memory;
+mod namesakes;
 pub mod notices;
 mod offer;
 pub mod outline;
@@ -24,6 +25,7 @@ mod routing;
 pub mod seen;
 pub mod skills;
 mod sources;
+mod unrecorded;
 mod wishes;
 mod work;
 

@@ -12,7 +12,7 @@ use crate::documents::task::{Status, Task};
 use crate::gate::signers::Signers;
 use crate::gate::{Adjustments, Proposal};
 use crate::problem::refuse;
-use crate::repo::records::Finding;
+use crate::repo::records::{Finding, Landing};
 use crate::repo::{Change, Gaps, Merge};
 use crate::store::Stage;
 use crate::text;
@@ -59,7 +59,8 @@ impl<'a> Offer<'a> {
             .cards
             .iter()
             .filter(|card| card.state == State::Merged)
-            .flat_map(|card| &card.source.landing);
+            .flat_map(|card| &card.source.landing)
+            .flat_map(Landing::unsettled);
         let mut open: Vec<&Execution> =
             board.executions.iter().filter(|execution| !execution.is_settled()).collect();
         let unsettled = open
@@ -209,6 +210,9 @@ fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merg
     if card.state == State::Running {
         refuse!("{id} is still running", "wait for it with `agentlab logs {id} -f`");
     }
+    if let Some(cause) = card.source.stale_base_reason() {
+        refuse!("{id} cannot be approved yet, or it would bring that commit back", "{cause}");
+    }
     let work = control.contribution(board, card)?;
     match work.merge {
         Merge::Tree(tree) => Ok(Merging { head: Some(work.head), tree, findings: work.findings }),
@@ -226,8 +230,10 @@ fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merg
 fn landed_unapproved<'a>(control: &Control, board: &'a Board) -> Result<Vec<&'a Card>> {
     let since: HashSet<Sha> =
         control.repo.commits(board.trunk.head, &[board.trunk.approved.commit])?.into_iter().collect();
-    let is_new =
-        |card: &&Card| card.source.landing.as_ref().is_some_and(|landing| since.contains(&landing.commit));
+    let is_new = |card: &&Card| {
+        let landing = card.source.landing.as_ref();
+        landing.is_some_and(|landing| landing.unrecorded.is_none() && since.contains(&landing.commit))
+    };
     Ok(board.cards.iter().filter(|card| card.source.work.is_none()).filter(is_new).collect())
 }
 

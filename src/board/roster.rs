@@ -34,7 +34,9 @@ pub fn roster(sources: &[Source], facts: &Facts<'_>, now: Timestamp) -> Roster {
     let (today, tomorrow) = config.timezone.day(now);
     let mut tallies: IndexMap<&Name, (u32, Option<&End>)> =
         config.agents.keys().map(|name| (name, (0, None))).collect();
-    for run in sources.iter().flat_map(|source| &source.record).flat_map(|record| record.all_runs()) {
+    for run in
+        sources.iter().flat_map(|source| &source.record).flat_map(|record| record.runs_of_every_generation())
+    {
         let is_counted = (today..tomorrow).contains(&run.started_at)
             && !run.end.as_ref().is_some_and(|end| {
                 matches!(end.outcome, Outcome::Limited | Outcome::Interrupted) && !end.is_paid()

@@ -27,6 +27,8 @@ pub struct Source {
     pub record: Option<Arc<TaskRecord>>,
     /// The branch that holds its unlanded work, and that branch's head.
     pub work: Option<(String, Sha)>,
+    /// The commit that this work was built on, if it has been amended or dropped from trunk since.
+    pub stale_base: Option<Sha>,
     /// The paths in which that work conflicts with trunk.
     pub conflicts: Vec<String>,
     /// When its file came to be as it is, if it has yet to run and that matters.
@@ -53,6 +55,7 @@ impl Source {
             task,
             record,
             work: None,
+            stale_base: None,
             conflicts: Vec::new(),
             arrived: None,
             landing,
@@ -80,12 +83,42 @@ impl Source {
     /// From when runs count against the task's budget. One that repeats has it afresh for each slot and `retry`.
     pub fn budget_began(&self, task: &Task, slot: Option<Timestamp>, now: Timestamp) -> Timestamp {
         let first = || self.runs().iter().find(|run| run.slot == slot && run.key == task.key);
-        task.schedule.as_ref().map_or(Timestamp::MIN, |_| first().map_or(now, |run| run.started_at))
+        match task.schedule {
+            Some(_) => first().map_or(now, |run| run.started_at),
+            None => self.spending_began().unwrap_or(now),
+        }
+    }
+
+    /// From when spending under its id is its own, and not a deleted task's. `None`: none is yet.
+    pub fn spending_began(&self) -> Option<Timestamp> {
+        match self.generation() {
+            0 => Some(Timestamp::MIN),
+            _ => self.runs().first().map(|run| run.started_at),
+        }
+    }
+
+    /// How many deleted tasks had its id before it.
+    pub fn generation(&self) -> usize {
+        self.record.as_ref().map_or(0, |record| record.generation)
     }
 
     /// Whether the work of its last run is on trunk.
     pub fn has_landed(&self) -> bool {
-        self.landing.as_ref().zip(self.runs().last()).is_some_and(|(landing, run)| landing.run == run.number)
+        let Some(landing) = &self.landing else { return false };
+        match (self.runs().last(), &landing.unrecorded) {
+            (Some(run), _) => landing.run == run.number,
+            (None, Some(then)) => self.task.as_ref().ok().is_none_or(|task| task.key == then.key),
+            (None, None) => false,
+        }
+    }
+
+    /// Why its work can be neither approved nor carried on as it is.
+    pub fn stale_base_reason(&self) -> Option<String> {
+        let base = self.stale_base?.short();
+        Some(format!(
+            "its branch was built on {base}, which is no longer on trunk; the daemon moves it, once it is running and \
+             the branch is not checked out"
+        ))
     }
 
     /// The run that left the work which is still on a branch.

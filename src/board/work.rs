@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::landings::base_of;
 use super::{Board, Card, Control};
 use crate::gate::policy::Contribution;
 use crate::problem::refuse;
@@ -19,8 +20,8 @@ impl Control {
             .as_ref()
             .and_then(|landing| Some((source.runs().get(landing.run.checked_sub(1)?)?, landing.head)));
         let (run, trunk, head) = match (unlanded, landed) {
-            (Some(((run, _), (_, head))), _) => (run, board.trunk.head, *head),
-            (None, Some((run, head))) => (run, run.trunk, head),
+            (Some(((run, _), (_, head))), _) => (run, source.stale_base.unwrap_or(board.trunk.head), *head),
+            (None, Some((run, head))) => (run, base_of(&self.repo, run), head),
             (None, None) => {
                 let (id, state) = (&source.id, card.state);
                 let reason = card.reason.clone().unwrap_or_else(|| format!("see `agentlab show {id}`"));

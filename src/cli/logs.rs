@@ -133,7 +133,13 @@ fn look(control: &mut Control, args: &Args) -> Result<Subject> {
     let reason = card.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     Ok(Subject {
         logs: (1..=begun + usize::from(is_coming))
-            .map(|run| control.home.run_log(&source.id, run, args.opinion))
+            .map(|run| {
+                control.home.run_log(
+                    &crate::store::task_folder(&source.id, source.generation()),
+                    run,
+                    args.opinion,
+                )
+            })
             .collect(),
         is_active: is_coming || is_running,
         news: format!("{}: {}{reason}", card.source.id, card.state),

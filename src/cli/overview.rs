@@ -73,7 +73,7 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
             let ago = if card.state == State::Running { "" } else { " ago" };
             let details = [
                 card.agent.as_ref().map(ToString::to_string),
-                Some(control.usage_of(&card.source.id).describe()).filter(|cost| !cost.is_empty()),
+                Some(control.usage_of_task(&card.source).describe()).filter(|cost| !cost.is_empty()),
                 card.last_news().map(|time| text::roughly(time, now) + ago),
                 card.size(),
                 card.source

@@ -39,7 +39,7 @@ fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, dif
     let (id, source, last, conflicts) =
         (&card.source.id, &card.source, card.last_ended().map(|(run, _)| run), conflicts(work));
     say!("{}", paint(BOLD, source.title()));
-    let cost = Some(control.usage_of(id).describe())
+    let cost = Some(control.usage_of_task(source).describe())
         .filter(|cost| !cost.is_empty())
         .unwrap_or("no model calls".into());
     let authors: indexmap::IndexSet<&str> = source.runs().iter().map(|run| &*run.agent).collect();

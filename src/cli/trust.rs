@@ -97,7 +97,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let wanted = Pin { root, trunk, remote };
     if is_intact && pin.as_ref() == Some(&wanted) {
         say!("\nThis machine already trusts it.");
-        return Ok(ExitCode::SUCCESS);
+        return share_ledger(place, &wanted, &home);
     }
     say!(
         "\n{}",
@@ -118,6 +118,20 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     say!(
         "Pinned. Approvals from now on run here; to run an earlier plan, use `agentlab approve --trunk --rerun`."
     );
+    share_ledger(place, &wanted, &home)
+}
+
+/// A daemon on another machine knows what has been done only from the remote's ledger.
+fn share_ledger(place: &Place, pin: &Pin, home: &Home) -> Result<ExitCode> {
+    if let Some(remote) = &pin.remote
+        && !home.daemon_is_running()
+        && crate::daemon::seed_remote(&mut place.open_offline()?, crate::clock::now())?
+    {
+        say!(
+            "{remote} had no ledger, so this machine's is pushed there, with the work in review. A daemon on another \
+             machine starts with `agentlab up --take-over`."
+        );
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -6,14 +6,15 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tracing::warn;
 
+use super::sync::Sync;
 use super::{Event, retry_at};
-use crate::board::{Control, Execution};
+use crate::board::{Board, Control, Execution};
 use crate::documents::names::{Name, Sha};
 use crate::problem::one_line;
 use crate::production::{Prepared, Production};
-use crate::repo::ledger::Record;
+use crate::repo::ledger::{self, Record};
 use crate::repo::records::ExecutionRecord;
-use crate::scheduler::Phase;
+use crate::scheduler::{ClaimState, Phase};
 use crate::store::{Progress, Stage};
 
 /// An approval and one of its `Runs:` lines.
@@ -21,6 +22,8 @@ type Key = (Sha, String);
 
 pub struct Executions {
     production: Production,
+    /// This process's id, which makes its claims differ from any other's.
+    process: String,
     held: HashMap<Key, Held>,
     failures: HashMap<Key, Failure>,
 }
@@ -34,7 +37,16 @@ pub struct Done {
 enum Held {
     Preparing,
     Prepared(Box<Prepared>),
+    Claimed(Box<Prepared>, Claim),
     Running,
+}
+
+/// A record in the ledger that this process is about to start an execution.
+struct Claim {
+    /// The ledger's commit that has it.
+    commit: Sha,
+    /// The approval that was in force when it was made.
+    in_force: Sha,
 }
 
 /// Of the engine or the target's set-up, never of the plan.
@@ -46,30 +58,65 @@ struct Failure {
 }
 
 impl Executions {
-    pub fn new(production: Production) -> Self {
-        Self { production, held: HashMap::new(), failures: HashMap::new() }
+    pub fn new(production: Production, process: String) -> Self {
+        Self { production, process, held: HashMap::new(), failures: HashMap::new() }
     }
 
     pub fn any_running(&self) -> bool {
-        self.held.values().any(|held| matches!(held, Held::Running))
+        self.held.values().any(|held| matches!(held, Held::Claimed(..) | Held::Running))
     }
 
     /// Also forgets the failures of what no longer needs to run, so that they hold no target.
-    pub fn phases(&mut self, executions: &[Execution]) -> HashMap<usize, Phase> {
+    pub fn phases(&mut self, control: &Control, board: &Board, sync: &Sync) -> Result<HashMap<usize, Phase>> {
         self.failures.retain(|failed, _| {
-            executions.iter().any(|execution| key(execution) == *failed && !execution.is_settled())
+            board.executions.iter().any(|execution| key(execution) == *failed && !execution.is_settled())
         });
-        let phase = |key| match (self.held.get(&key), self.failures.get(&key)) {
-            (Some(Held::Preparing), _) => Some(Phase::Preparing),
-            (Some(Held::Prepared(_)), _) => Some(Phase::Prepared),
-            (Some(Held::Running), _) => Some(Phase::Running),
-            (None, failure) => failure.map(|failure| Phase::Stalled { until: failure.until }),
-        };
-        executions
-            .iter()
-            .enumerate()
-            .filter_map(|(index, execution)| Some((index, phase(key(execution))?)))
-            .collect()
+        let mut phases = HashMap::new();
+        for (index, execution) in board.executions.iter().enumerate() {
+            let key = key(execution);
+            let phase = match (self.held.get(&key), self.failures.get(&key)) {
+                (Some(Held::Preparing), _) => Phase::Preparing,
+                (Some(Held::Prepared(_)), _) => Phase::Prepared,
+                (Some(Held::Claimed(_, claim)), _) => {
+                    Phase::Claimed(self.claim_state(control, board, sync, execution, claim)?)
+                }
+                (Some(Held::Running), _) => Phase::Running,
+                (None, Some(failure)) => Phase::Stalled { until: failure.until },
+                (None, None) => continue,
+            };
+            phases.insert(index, phase);
+        }
+        Ok(phases)
+    }
+
+    fn claim_state(
+        &self,
+        control: &Control,
+        board: &Board,
+        sync: &Sync,
+        execution: &Execution,
+        claim: &Claim,
+    ) -> Result<ClaimState> {
+        let record = control.ledger.executions.get(&execution.id()).and_then(|record| record.as_ref().ok());
+        let is_ours = record.is_some_and(|record| record.claimed_by.as_ref() == Some(&self.process));
+        // An approval that has arrived since may skip it, so the queue must be read again.
+        let is_current = board.trunk.halt.is_none() && board.trunk.approved.commit == claim.in_force;
+        if !is_ours || !is_current {
+            return Ok(ClaimState::Lost);
+        }
+        let repo = &control.repo;
+        if repo.upstream.is_none() {
+            return Ok(ClaimState::Accepted);
+        }
+        // The fetch that follows the push brings any such approval.
+        if sync.is_busy() {
+            return Ok(ClaimState::Waiting);
+        }
+        Ok(match repo.remote_branch(ledger::BRANCH) {
+            Some(theirs) if repo.contains(theirs, claim.commit)? => ClaimState::Accepted,
+            _ if sync.is_ledger_stuck() => ClaimState::Lost,
+            _ => ClaimState::Waiting,
+        })
     }
 
     pub fn failures(&self, now: Timestamp) -> BTreeMap<Name, String> {
@@ -83,21 +130,28 @@ impl Executions {
         })
     }
 
-    /// The journal is what prevents a second run here; the ledger prevents one on the next machine.
-    pub fn execute(
+    /// The journal is what prevents a second run here; the ledger prevents one on any other machine.
+    pub fn claim(
         &mut self,
         control: &mut Control,
+        board: &Board,
         execution: &Execution,
         now: Timestamp,
-    ) -> Result<impl Future<Output = Event> + use<>> {
+    ) -> Result<()> {
         let prepared = self.take_prepared(execution)?;
         let database = control.database.as_ref().context("the daemon has no database")?;
         database.begin_execution(execution.approval.commit, &execution.entry.line, now)?;
-        record(
-            control,
-            execution,
-            Progress { started_at: Some(now), ..Progress::new(Stage::Running, None) },
-        )?;
+        let running = Progress { started_at: Some(now), ..Progress::new(Stage::Running, None) };
+        let commit = record(control, execution, running, Some(self.process.clone()))?;
+        let claim = Claim { commit, in_force: board.trunk.approved.commit };
+        self.held.insert(key(execution), Held::Claimed(prepared, claim));
+        Ok(())
+    }
+
+    pub fn execute(&mut self, execution: &Execution) -> Result<impl Future<Output = Event> + use<>> {
+        let Some(Held::Claimed(prepared, _)) = self.held.remove(&key(execution)) else {
+            bail!("{} was not claimed", execution.entry.line);
+        };
         Ok(self.hold(execution, Held::Running, async move |production, execution| {
             production.run(&execution.approval, &execution.entry.line, *prepared).await.map(|()| None)
         }))
@@ -154,10 +208,17 @@ impl Executions {
     }
 }
 
-pub fn record(control: &mut Control, execution: &Execution, progress: Progress) -> Result<()> {
+/// Returns the ledger's new commit.
+pub fn record(
+    control: &mut Control,
+    execution: &Execution,
+    progress: Progress,
+    claimed_by: Option<String>,
+) -> Result<Sha> {
     let (approval, runs) = key(execution);
     let message = format!("{runs} of {}: {}", approval.short(), progress.state);
-    let record = ExecutionRecord { approval, runs, target: execution.entry.target().cloned(), progress };
+    let target = execution.entry.target().cloned();
+    let record = ExecutionRecord { approval, runs, target, claimed_by, progress };
     control.ledger.append(&control.repo, &message, &Record::Execution(record))
 }
 

@@ -28,7 +28,11 @@ pub fn ensure(repo: &Repo, errand: &Errand, head: Sha, end: &End) -> Result<Sha>
         return Ok(head);
     }
     let mask = &errand.log.mask;
-    let own_words = match reading::load(repo, tree, path.clone())? {
+    let is_a_deleted_tasks = run.generation > 0
+        && errand.landed.is_none()
+        && entry == repo.entry(repo.tree_of(run.trunk)?, &path)?;
+    let existing = if is_a_deleted_tasks { None } else { reading::load(repo, tree, path.clone())? };
+    let own_words = match existing {
         Some(Ok(document)) => {
             document.text.split(&format!("\n{HEADING}\n")).next().unwrap_or_default().to_owned()
         }

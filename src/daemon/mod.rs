@@ -12,8 +12,11 @@ mod executions;
 mod handoff;
 mod listeners;
 mod narrator;
+mod outgoing;
+mod ownership;
 mod post;
 mod pulls;
+mod rebase;
 mod relay;
 mod run;
 mod runs;
@@ -35,6 +38,8 @@ use tracing::{info, warn};
 use self::edges::Edges;
 use self::executions::Executions;
 use self::narrator::Narrator;
+pub use self::outgoing::seed_remote;
+use self::ownership::Ownership;
 use self::runs::Runs;
 pub use self::sweep::Sweep;
 use self::sync::Sync;
@@ -46,7 +51,7 @@ use crate::http::Setback;
 use crate::problem::{one_line, refuse};
 use crate::production::{self, Production};
 use crate::repo::ledger::{self, Record};
-use crate::repo::records::{DaemonRecord, Holds, TaskRecord};
+use crate::repo::records::{Holds, TaskRecord};
 use crate::sandbox::{Engines, guest_program};
 use crate::scheduler::{Step, World, decide};
 use crate::store::Database;
@@ -57,6 +62,12 @@ use crate::web::{self, Site};
 
 /// In case a file event is lost, as happens on network and shared folders.
 const POLL: Duration = Duration::from_secs(20);
+
+/// How long a daemon that is stopping waits for the remote. The next one pushes what is left.
+const LAST_PUSH: Duration = Duration::from_secs(10);
+
+const NO_CLAIM: &str = "a plan starts only once the remote has accepted the claim to it, and the ledger cannot be \
+                        pushed there; the daemon's log says why";
 
 const SWEEP_EVERY: SignedDuration = SignedDuration::from_hours(6);
 
@@ -74,6 +85,8 @@ enum Event {
     Run(Box<run::Returned>),
     Execution(executions::Done),
     Synced(sync::Synced),
+    /// A push that its exchange did not wait for has ended.
+    Pushed(sync::Pushed),
     Sent(String, u32, Result<(), Setback>),
     Forge(crate::forge::Cache, Result<(), Setback>),
 }
@@ -81,7 +94,7 @@ enum Event {
 struct Daemon {
     control: Control,
     options: Options,
-    identity: DaemonRecord,
+    ownership: Ownership,
     stopping: bool,
     tasks: JoinSet<Event>,
     workspaces: Workspaces,
@@ -105,11 +118,12 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
     if control.trunk().map_or(true, |trunk| trunk.approved.config.machines() == [None].into()) {
         engines.connect(None).await?;
     }
-    let (mut sync, host) = (Sync::new(clock::now()), control.home.create_database()?.host_id()?);
+    let mut sync = Sync::new(clock::now());
     control.is_daemon = true;
     control.follow_pin()?;
-    sync.catch_up(&control, &host, options.take_over, clock::now()).await?;
-    let identity = claim(&mut control, options.take_over)?;
+    restore_ledger(&control)?;
+    sync.catch_up(&control, clock::now()).await?;
+    let ownership = Ownership::take(&mut control, options.take_over)?;
     control.read_spend()?;
     let site = Site::new(control.home.clone(), options.secrets.clone());
     let address = options.listener.as_ref().map(std::net::TcpListener::local_addr).transpose()?;
@@ -133,7 +147,7 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
         edges: Edges::new(sync, site.clone(), options.secrets.clone()),
         swept_at: None,
         engines,
-        executions: Executions::new(production),
+        executions: Executions::new(production, ownership.process.clone()),
         runs: Runs::default(),
         narrator: Narrator::default(),
         tasks: JoinSet::new(),
@@ -141,20 +155,28 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
         stopping: false,
         control,
         options,
-        identity,
+        ownership,
     };
     let mut failures = 0;
+    let mut last_push_ends = None;
     loop {
         let rest = match daemon.settle() {
             Ok(wake_at) => {
                 failures = 0;
-                let is_working =
-                    daemon.runs.any() || daemon.executions.any_running() || daemon.edges.sync.is_busy();
+                let has_work = daemon.runs.any() || daemon.executions.any_running();
+                if daemon.stopping && !has_work {
+                    last_push_ends.get_or_insert(clock::now() + LAST_PUSH);
+                }
+                let waits_for_remote =
+                    daemon.edges.sync.is_busy() && last_push_ends.is_none_or(|end| clock::now() < end);
+                let is_working = has_work || waits_for_remote;
+                let wake_at = wake_at.into_iter().chain(last_push_ends).min();
                 let is_due = wake_at.is_some_and(|time| time <= clock::now());
                 if !is_working
                     && (daemon.stopping || daemon.options.once && daemon.tasks.is_empty() && !is_due)
                 {
                     info!("{}", if daemon.stopping { "stopped" } else { "nothing more can be done now" });
+                    daemon.tasks.shutdown().await;
                     return Ok(());
                 }
                 wake_at.map_or(POLL, |time| {
@@ -162,7 +184,8 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
                 })
             }
             Err(error)
-                if daemon.is_replaced() || failures >= 3 && (daemon.options.once || daemon.stopping) =>
+                if daemon.ownership.is_lost(&daemon.control)
+                    || failures >= 3 && (daemon.options.once || daemon.stopping) =>
             {
                 return Err(error);
             }
@@ -215,7 +238,7 @@ impl Daemon {
                 only_by_hand: self.options.only_by_hand,
                 warm: if self.options.once { Vec::new() } else { self.equipped(&board.trunk) },
                 runs: self.runs.activities(),
-                executing: self.executions.phases(&board.executions),
+                executing: self.executions.phases(&self.control, &board, &self.edges.sync)?,
                 stopping: self.stopping,
             };
             let steps = decide(&world, now);
@@ -223,7 +246,10 @@ impl Daemon {
             match steps[..] {
                 [] => return self.rest(&board, None, now),
                 [Step::WakeAt(time)] => return self.rest(&board, Some(time), now),
-                _ => steps.into_iter().try_for_each(|step| self.act(&board, step, now))?,
+                _ => {
+                    self.ownership.announce(&mut self.control)?;
+                    steps.into_iter().try_for_each(|step| self.act(&board, step, now))?;
+                }
             }
         }
     }
@@ -236,6 +262,7 @@ impl Daemon {
         now: Timestamp,
     ) -> Result<Option<Timestamp>> {
         let (control, is_resident) = (&self.control, !self.options.once && !self.stopping);
+        control.ledger.keep_spare(&control.repo)?;
         let tend_at = self.edges.tend(control, board, is_resident, &mut self.tasks, now)?;
         // When nothing is in hand, so that no image is removed between its build and its use.
         if is_resident && self.tasks.is_empty() && self.swept_at.is_none_or(|at| at + SWEEP_EVERY <= now) {
@@ -253,14 +280,15 @@ impl Daemon {
 
     /// Brings the ledger up to date with what this daemon knows, and reads the board.
     fn look(&mut self, now: Timestamp) -> Result<Board> {
+        restore_ledger(&self.control)?;
         // Not in mid-fetch, when the remote's refs are half old and half new.
         if !self.edges.sync.is_busy() {
-            self.edges.sync.take_in(&self.control, &self.identity.host, false)?;
+            self.edges.sync.take_in(&self.control)?;
         }
         self.control.ledger.refresh(&self.control.repo)?;
-        if self.is_replaced() {
+        if self.ownership.is_lost(&self.control) {
             let other = &self.control.ledger.daemon.host_name;
-            refuse!("the daemon on {other} has taken over the ledger", "run one daemon per repo");
+            refuse!("another daemon, on {other}, has taken over the ledger", "run one daemon per repo");
         }
         self.runs.record_ends(&mut self.control)?;
         let trunk = self.control.trunk()?;
@@ -273,15 +301,8 @@ impl Daemon {
         self.leases = self.control.home.leases();
         self.workspaces.follow(&self.control, &trunk.approved, &self.leases);
         let holds = mask.apply_to_record(&self.holds(&trunk, now)?)?;
-        let record = DaemonRecord { holds, ..self.identity.clone() };
-        if record != self.control.ledger.daemon {
-            self.control.ledger.append(
-                &self.control.repo,
-                &format!("Note the state of {}", record.host_name),
-                &Record::Daemon(record.clone()),
-            )?;
-        }
-        self.control.board_with(trunk, &record.holds, now)
+        self.ownership.note_holds(&mut self.control, &holds)?;
+        self.control.board_with(trunk, &holds, now)
     }
 
     fn act(&mut self, board: &Board, step: Step, now: Timestamp) -> Result<()> {
@@ -308,6 +329,9 @@ impl Daemon {
                 tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
             Step::Stop { card, why } => runs.stop(&board.cards[card].source.id, why),
+            Step::Rebase { card } => {
+                rebase::rebase(control, &board.trunk, &board.cards[card], &options.secrets)?
+            }
             Step::RecordLanding { card } => {
                 let source = &board.cards[card].source;
                 // Read afresh: an earlier step may have added a run.
@@ -326,8 +350,11 @@ impl Daemon {
             Step::Prepare { execution } => {
                 drop(tasks.spawn(executions.prepare(&board.executions[execution])))
             }
+            Step::Claim { execution } => {
+                executions.claim(control, board, &board.executions[execution], now)?
+            }
             Step::Execute { execution } => {
-                drop(tasks.spawn(executions.execute(control, &board.executions[execution], now)?))
+                drop(tasks.spawn(executions.execute(&board.executions[execution])?))
             }
             Step::Discard { execution } => {
                 drop(tasks.spawn(executions.discard(&board.executions[execution])?))
@@ -335,7 +362,7 @@ impl Daemon {
             Step::Adopt { execution } => drop(tasks.spawn(executions.adopt(&board.executions[execution]))),
             Step::RecordExecution { execution } => {
                 let execution = &board.executions[execution];
-                executions::record(control, execution, execution.progress.clone())?;
+                executions::record(control, execution, execution.progress.clone(), None)?;
             }
             Step::WakeAt(_) => {}
         }
@@ -350,7 +377,8 @@ impl Daemon {
                 let (seat, session) = self.runs.returned(*returned, &self.control, now);
                 self.workspaces.give_back(seat, session);
             }
-            Event::Synced(synced) => self.edges.sync.done(synced, now),
+            Event::Synced(synced) => self.edges.sync.done(synced, &mut self.tasks, now),
+            Event::Pushed(pushed) => self.edges.sync.slow_push_done(pushed, now),
             Event::Sent(channel, refused, result) => self.edges.post.done(channel, refused, result, now),
             Event::Forge(cache, result) => self.edges.pulls.done(cache, result, now),
             Event::Execution(done) => self.executions.done(done, now),
@@ -369,6 +397,9 @@ impl Daemon {
             holds.agents.extend(missing.map(|error| (name.clone(), one_line(&error))));
         }
         for (name, target) in &config.targets {
+            if self.edges.sync.is_ledger_stuck() {
+                holds.targets.insert(name.clone(), NO_CLAIM.into());
+            }
             holds.targets.extend(
                 production::check_secrets(target, secrets)
                     .err()
@@ -390,42 +421,13 @@ impl Daemon {
             .map(|(name, _)| name.clone())
             .collect()
     }
-
-    fn is_replaced(&self) -> bool {
-        let owner = &self.control.ledger.daemon.host;
-        !owner.is_empty() && *owner != self.identity.host
-    }
 }
 
-/// Makes this machine the ledger's owner, and gives it a journal if it has none.
-fn claim(control: &mut Control, take_over: bool) -> Result<DaemonRecord> {
-    control.database = Some(control.home.create_database()?);
-    control.trunk()?;
-    control.ledger.refresh(&control.repo)?;
-    let database = control.home.create_database()?;
-    let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let identity = DaemonRecord { host: database.host_id()?, host_name, holds: Holds::default() };
-
-    let owner = control.ledger.daemon.clone();
-    if !owner.host.is_empty() && owner.host != identity.host {
-        let (branch, other) = (ledger::BRANCH, &owner.host_name);
-        if !take_over {
-            refuse!(
-                "{branch} belongs to another daemon, last run on {other}",
-                "make sure that it has stopped for good, then pass --take-over"
-            );
-        }
-        control.ledger.append(
-            &control.repo,
-            &format!("Take over from {other}"),
-            &Record::Daemon(identity.clone()),
-        )?;
+fn restore_ledger(control: &Control) -> Result<()> {
+    if control.ledger.restore(&control.repo)? {
+        warn!("the branch {} had been deleted, and is restored", ledger::BRANCH);
     }
-    if control.journal()?.is_none() {
-        database.start_journal(control.chain.root().commit, control.chain.last().commit)?;
-        info!("this machine's journal starts now: nothing approved so far will run here");
-    }
-    Ok(identity)
+    Ok(())
 }
 
 /// When to try again after this many failures in a row: soon at first, then every quarter of an hour.

@@ -16,6 +16,7 @@ use crate::broker::{Meter, Models};
 use crate::documents::names::TaskId;
 use crate::documents::task::Mode;
 use crate::documents::values::Span;
+use crate::repo::Repo;
 use crate::repo::ledger::Record;
 use crate::repo::records::{Cause, End, Outcome, Run, TaskRecord};
 use crate::scheduler::{Activity, Seat, Stop};
@@ -81,8 +82,12 @@ impl Runs {
         }
         let mut record =
             source.record.as_deref().cloned().unwrap_or_else(|| TaskRecord::new(task.id.clone()));
+        if record.runs.is_empty() {
+            set_former_work_aside(&control.repo, &record)?;
+        }
         let run = Run {
             number: record.list(cause).len() + 1,
+            generation: record.generation,
             key: task.key.clone(),
             slot,
             cause,
@@ -92,6 +97,7 @@ impl Runs {
             branch,
             approval: trunk.approved.commit,
             trunk: trunk.head,
+            rebased_onto: None,
             start: briefing.start,
             started_at: now,
             receipt: briefing.receipt,
@@ -212,6 +218,19 @@ impl Runs {
         }
         Ok(())
     }
+}
+
+/// Frees the names of the branches that a deleted task with this id has left.
+fn set_former_work_aside(repo: &Repo, record: &TaskRecord) -> Result<()> {
+    for run in &record.former_runs {
+        if run.branch.starts_with("agent/")
+            && !repo.is_checked_out(&run.branch)?
+            && let Some(kept) = repo.set_branch_aside(&run.branch)?
+        {
+            tracing::info!("{} held a deleted task's work, which is now at {kept}", run.branch);
+        }
+    }
+    Ok(())
 }
 
 fn errand(

@@ -21,6 +21,7 @@ pub struct Sweep {
     branches: Vec<String>,
     /// Of the same branches on the remote.
     deletions: Option<std::process::Command>,
+    remote_timeout: std::time::Duration,
     /// The workspaces that are configured, or that hold a run.
     seats: Vec<(String, usize)>,
     recipe: Option<Recipe>,
@@ -39,7 +40,9 @@ impl Sweep {
             let landed = source.landing.as_ref().filter(|landing| landing.done && landing.at < before);
             let is_over = card.state >= State::Cancelled
                 || source.task.as_ref().is_ok_and(|task| task.schedule.is_some());
-            for run in source.record.iter().filter(|_| is_over).flat_map(|record| record.all_runs()) {
+            for run in
+                source.record.iter().filter(|_| is_over).flat_map(|record| record.runs_of_every_generation())
+            {
                 if run.end.as_ref().is_some_and(|end| end.at < before) {
                     let log = control.log_of(&source.id, run);
                     logs.extend([
@@ -52,8 +55,8 @@ impl Sweep {
             if let Some((landing, run)) = landed.zip(source.runs().last()).filter(|_| source.has_landed()) {
                 let [here, there] = [repo.local_branch(&run.branch), repo.remote_branch(&run.branch)]
                     .map(|tip| tip == Some(landing.head));
-                // After a squash the branch is all that keeps its commits.
-                if (here || there) && repo.contains(board.trunk.head, landing.head)? {
+                // After a squash the branch is all that keeps its commits, and an unsigned merge can be taken back.
+                if (here || there) && repo.contains(approved.commit, landing.head)? {
                     branches.push(run.branch.clone());
                     deletions.extend(there.then(|| (run.branch.clone(), Push::Delete(landing.head))));
                 }
@@ -79,6 +82,7 @@ impl Sweep {
             logs,
             branches,
             deletions: (!deletions.is_empty()).then(|| repo.push_command(&deletions)).transpose()?,
+            remote_timeout: repo.remote_timeout(),
             seats,
             recipe,
             machines: approved.config.machines(),
@@ -99,7 +103,7 @@ impl Sweep {
         removed.extend((!self.logs.is_empty()).then(|| crate::text::count(self.logs.len(), "log file")));
         if !is_dry {
             if let Some(push) = self.deletions.take() {
-                result = result.and(unattended(push).await);
+                result = result.and(unattended(push, self.remote_timeout).await);
             }
             let tidy = move || {
                 let repo = Repo::open(&self.repo)?;

@@ -2,40 +2,67 @@
 //!
 //! What to push is worked out from the refs each time, so a remote that was down misses nothing.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
+use std::pin::Pin;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
+use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::Event;
+use super::outgoing::Outgoing;
 use crate::board::{Board, Control, State};
 use crate::documents::names::Sha;
 use crate::problem::{one_line, refuse};
 use crate::repo::ledger;
 use crate::repo::remote::{Push, unattended};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+/// An agent's branch can be large, so its push has this many times the remote's timeout.
+const BRANCH_TIMEOUT_FACTOR: u32 = 10;
+/// An exchange waits for a push for the remote's timeout divided by this, and then goes on without it.
+const WAIT_DIVISOR: u32 = 6;
 
 pub struct Sync {
     is_busy: bool,
     fetch_at: Timestamp,
-    /// After a failure, pushes wait for the next fetch too.
+    /// Why the last exchange failed.
     trouble: Option<String>,
+    /// The ledger's last push failed, or the remote cannot be reached. Pushes then wait for the next fetch.
+    is_ledger_stuck: bool,
     failures: u32,
     conflicting: Vec<String>,
     /// Agents' branches that the remote would not take. They wait for the next poll, and hold up no other.
     refused: BTreeSet<String>,
-    /// Heads with findings that the ledger does not show.
-    withheld: HashSet<Sha>,
+    /// Branches whose push is still going on by itself.
+    slow: BTreeSet<String>,
+    outgoing: Outgoing,
     pub synced_at: Timestamp,
 }
 
 pub struct Synced {
-    /// By branch.
-    pushed: Vec<(String, Result<()>)>,
+    pushed: Vec<Pushed>,
+    slow: Option<SlowPush>,
     fetched: Result<()>,
+}
+
+pub struct Pushed {
+    branch: String,
+    result: Result<()>,
+}
+
+struct SlowPush {
+    branch: String,
+    rest: Pin<Box<dyn Future<Output = Result<()>> + Send>>,
+}
+
+struct PlannedPush {
+    branch: String,
+    command: Command,
+    /// Tells a remote that refuses from one that is down.
+    probe: Command,
 }
 
 impl Sync {
@@ -44,49 +71,46 @@ impl Sync {
             is_busy: false,
             fetch_at: now,
             trouble: None,
+            is_ledger_stuck: false,
             failures: 0,
             conflicting: Vec::new(),
             refused: BTreeSet::new(),
-            withheld: HashSet::new(),
+            slow: BTreeSet::new(),
+            outgoing: Outgoing::default(),
             synced_at: now,
         }
     }
 
     /// Before anything is decided, so that a new machine sees whose ledger it is, and all that has been done.
-    pub async fn catch_up(
-        &mut self,
-        control: &Control,
-        host: &str,
-        take_over: bool,
-        now: Timestamp,
-    ) -> Result<()> {
-        if control.repo.upstream.is_some() {
-            let fetched = bounded(control.repo.fetch_command()?).await;
-            if fetched.is_err() && control.repo.local_branch(ledger::BRANCH).is_none() {
-                let cause = fetched.err().map(|error| one_line(&error)).unwrap_or_default();
-                refuse!(
-                    "the remote cannot be reached ({cause}), and only it can say what has been done",
-                    "see whether `git fetch` works"
-                );
-            }
-            self.done(Synced { pushed: Vec::new(), fetched }, now);
-            self.take_in(control, host, take_over)?;
+    pub async fn catch_up(&mut self, control: &Control, now: Timestamp) -> Result<()> {
+        let repo = &control.repo;
+        if repo.upstream.is_none() {
+            return Ok(());
         }
-        Ok(())
+        let fetched = unattended(repo.fetch_command()?, repo.remote_timeout()).await;
+        if let Err(error) = &fetched
+            && repo.local_branch(ledger::BRANCH).is_none()
+        {
+            let cause = one_line(error);
+            refuse!(
+                "the remote cannot be reached ({cause}), and only it can say what has been done",
+                "see whether `git fetch` works"
+            );
+        }
+        self.note_results(Vec::new(), fetched, now);
+        self.take_in(control)
     }
 
     /// Brings what was last fetched into this repo's own branches.
-    pub fn take_in(&mut self, control: &Control, host: &str, take_over: bool) -> Result<()> {
+    pub fn take_in(&mut self, control: &Control) -> Result<()> {
         let repo = &control.repo;
-        let (ours, Some(_)) = (repo.local_branch(ledger::BRANCH), &repo.upstream) else { return Ok(()) };
-        if let Some(theirs) = repo.remote_branch(ledger::BRANCH).filter(|theirs| Some(*theirs) != ours)
-            && !ours.map_or(Ok(false), |ours| repo.contains(ours, theirs))?
-        {
-            let is_foreign = ledger::owner(repo, theirs)?.is_some_and(|owner| owner.host != host);
-            // If both have moved and it is still ours, somebody has pushed to it, and our pushes will say so.
-            if is_foreign || take_over || ours.map_or(Ok(true), |ours| repo.contains(theirs, ours))? {
-                repo.take_in_ledger()?;
-            }
+        if repo.upstream.is_none() {
+            self.is_ledger_stuck = false;
+            return Ok(());
+        }
+        ledger::take_in(repo)?;
+        if self.trouble.is_none() && repo.local_branch(ledger::BRANCH) == repo.remote_branch(ledger::BRANCH) {
+            self.is_ledger_stuck = false;
         }
         let conflicting = repo.take_in_branches()?;
         for branch in conflicting.iter().filter(|branch| !self.conflicting.contains(branch)) {
@@ -113,6 +137,11 @@ impl Sync {
         self.is_busy
     }
 
+    /// Whether a claim that was written now could not be expected to reach the remote.
+    pub fn is_ledger_stuck(&self) -> bool {
+        self.is_ledger_stuck
+    }
+
     /// The exchange that is due, if one is; and otherwise when one will be.
     pub fn next(
         &mut self,
@@ -126,44 +155,68 @@ impl Sync {
         if self.is_busy || repo.upstream.is_none() {
             return Ok(Err(None));
         }
-        let is_due = polls && self.is_due(now);
-        let may_push = is_due || self.trouble.is_none();
-        let mut pushes = if may_push { self.pushes(control, board, is_due)? } else { Vec::new() };
-        pushes
-            .extend(relayed.filter(|_| may_push).map(|commit| (board.trunk.name.clone(), Push::To(commit))));
-        if pushes.is_empty() && !is_due {
+        let is_poll = polls && self.is_due(now);
+        let mut pushes = Vec::new();
+        if is_poll || !self.is_ledger_stuck {
+            pushes = self.outgoing.pushes(control, board, |branch, state| {
+                let is_refused = self.refused.contains(branch) && (!is_poll || state == State::Cancelled);
+                is_refused
+                    || self.slow.contains(branch)
+                    || self.conflicting.iter().any(|other| other == branch)
+            })?;
+        }
+        if is_poll || self.trouble.is_none() {
+            pushes.extend(relayed.map(|commit| (board.trunk.name.clone(), Push::To(commit))));
+        }
+        pushes.retain(|(branch, _)| !self.slow.contains(branch));
+        if pushes.is_empty() && !is_poll {
             return Ok(Err(polls.then_some(self.fetch_at)));
         }
         // One at a time, since a hook refuses a push as a whole.
-        let commands = pushes
-            .into_iter()
-            .map(|push| Ok((push.0.clone(), repo.push_command(&[push])?, repo.fetch_command()?)));
-        let (commands, fetch) = (commands.collect::<Result<Vec<_>>>()?, repo.fetch_command()?);
+        let mut planned = Vec::new();
+        for push in pushes {
+            let branch = push.0.clone();
+            planned.push(PlannedPush {
+                branch,
+                command: repo.push_command(&[push])?,
+                probe: repo.fetch_command()?,
+            });
+        }
+        let exchange = exchange(planned, repo.fetch_command()?, repo.remote_timeout());
         self.is_busy = true;
         if self.is_due(now) {
             self.fetch_at = now.saturating_add(board.trunk.approved.config.remote.poll.0)?;
         }
-        Ok(Ok(async move {
-            let mut pushed = Vec::new();
-            for (branch, push, probe) in commands {
-                let effect = crate::crash::around("push");
-                let result = bounded(push).await;
-                drop(effect);
-                if result.is_err()
-                    && let fetched @ Err(_) = bounded(probe).await
-                {
-                    return Event::Synced(Synced { pushed, fetched });
-                }
-                pushed.push((branch, result));
-            }
-            Event::Synced(Synced { pushed, fetched: bounded(fetch).await })
-        }))
+        Ok(Ok(async move { Event::Synced(exchange.await) }))
     }
 
-    pub fn done(&mut self, Synced { pushed, fetched }: Synced, now: Timestamp) {
+    pub fn done(
+        &mut self,
+        Synced { pushed, slow, fetched }: Synced,
+        tasks: &mut JoinSet<Event>,
+        now: Timestamp,
+    ) {
         self.is_busy = false;
-        let mut trouble = fetched.err().map(|error| format!("the remote cannot be reached: {error}"));
-        for (branch, result) in pushed {
+        if let Some(SlowPush { branch, rest }) = slow {
+            info!("the push of {branch} is slow, and goes on by itself");
+            self.slow.insert(branch.clone());
+            tasks.spawn(async move { Event::Pushed(Pushed { branch, result: rest.await }) });
+        }
+        self.note_results(pushed, fetched, now);
+    }
+
+    pub fn slow_push_done(&mut self, pushed: Pushed, now: Timestamp) {
+        self.slow.remove(&pushed.branch);
+        self.fetch_now();
+        self.note_results(vec![pushed], Ok(()), now);
+    }
+
+    fn note_results(&mut self, pushed: Vec<Pushed>, fetched: Result<()>, now: Timestamp) {
+        let mut trouble = None;
+        for Pushed { branch, result } in pushed {
+            if branch == ledger::BRANCH {
+                self.is_ledger_stuck = result.is_err();
+            }
             match result {
                 Ok(()) => drop(self.refused.remove(&branch)),
                 Err(error) if !branch.starts_with("agent/") => {
@@ -175,6 +228,10 @@ impl Sync {
                 Err(_) => {}
             }
         }
+        if let Err(error) = fetched {
+            trouble = Some(format!("the remote cannot be reached: {error}"));
+            self.is_ledger_stuck = true;
+        }
         match (&trouble, &self.trouble) {
             (Some(trouble), before) if before.as_ref() != Some(trouble) => {
                 warn!("{trouble}; nothing is lost, and it is tried again")
@@ -182,65 +239,37 @@ impl Sync {
             (None, Some(_)) => info!("the remote is up to date again"),
             _ => {}
         }
-        match trouble {
-            Some(_) => {
-                self.fetch_at = self.fetch_at.min(now + SignedDuration::from_secs(1 << self.failures.min(8)));
-                self.failures += 1;
-            }
-            None => (self.failures, self.synced_at) = (0, now),
+        if trouble.is_some() {
+            self.fetch_at = self.fetch_at.min(now + SignedDuration::from_secs(1 << self.failures.min(8)));
+            self.failures += 1;
+        } else {
+            self.failures = 0;
+            self.synced_at = now;
         }
         self.trouble = trouble;
     }
-
-    /// The branches first: the ledger must not tell of work that nobody can fetch yet.
-    fn pushes(&mut self, control: &Control, board: &Board, is_poll: bool) -> Result<Vec<(String, Push)>> {
-        let (repo, mut pushes) = (&control.repo, Vec::new());
-        for card in &board.cards {
-            let source = &card.source;
-            // Work with findings may hold a secret, or a workflow that the forge would run.
-            let Some((branch, tip)) = source
-                .work
-                .as_ref()
-                .filter(|_| source.work_so_far().is_some_and(|(_, end)| end.findings.is_empty()))
-            else {
-                continue;
-            };
-            // In mid-run the branch may already have commits that have not been judged.
-            if source.open_run().is_some()
-                || !branch.starts_with("agent/")
-                || self.conflicting.contains(branch)
-                || self.withheld.contains(tip)
-                || self.refused.contains(branch) && (!is_poll || card.state == State::Cancelled)
-            {
-                continue;
-            }
-            let landed = source.landing.as_ref().map(|landing| landing.head);
-            pushes.extend(match repo.remote_branch(branch) {
-                Some(theirs) if repo.contains(theirs, *tip)? => None,
-                // After a squash, new work does not descend from the old.
-                Some(theirs) if Some(theirs) == landed && !repo.contains(*tip, theirs)? => {
-                    Some((branch.clone(), Push::Delete(theirs)))
-                }
-                // Whoever can push to the ledger can empty its list.
-                _ if !control.contribution(board, card).is_ok_and(|work| work.findings.is_empty()) => {
-                    warn!("{branch} has policy findings, so it is not pushed");
-                    self.withheld.insert(*tip);
-                    None
-                }
-                _ => Some((branch.clone(), Push::To(*tip))),
-            });
-        }
-        let ours = repo
-            .local_branch(ledger::BRANCH)
-            .filter(|ours| Some(*ours) != repo.remote_branch(ledger::BRANCH))
-            .filter(|_| pushes.iter().all(|(_, push)| matches!(push, Push::To(_))));
-        pushes.extend(ours.map(|ours| (ledger::BRANCH.into(), Push::To(ours))));
-        Ok(pushes)
-    }
 }
 
-async fn bounded(command: std::process::Command) -> Result<()> {
-    tokio::time::timeout(PATIENCE, unattended(command))
-        .await
-        .map_err(|_| anyhow!("it did not answer within {}s", PATIENCE.as_secs()))?
+/// Pushes in order, and then fetches. The first push that is slow ends the pushing, and is handed back unfinished.
+async fn exchange(planned: Vec<PlannedPush>, fetch: Command, timeout: Duration) -> Synced {
+    let mut pushed = Vec::new();
+    let mut slow = None;
+    for PlannedPush { branch, command, probe } in planned {
+        let limit = if branch.starts_with("agent/") { timeout * BRANCH_TIMEOUT_FACTOR } else { timeout };
+        let mut push = Box::pin(async move {
+            let _effect = crate::crash::around("push");
+            unattended(command, limit).await
+        });
+        let Ok(result) = tokio::time::timeout(timeout / WAIT_DIVISOR, &mut push).await else {
+            slow = Some(SlowPush { branch, rest: push });
+            break;
+        };
+        if result.is_err()
+            && let fetched @ Err(_) = unattended(probe, timeout).await
+        {
+            return Synced { pushed, slow: None, fetched };
+        }
+        pushed.push(Pushed { branch, result });
+    }
+    Synced { pushed, slow, fetched: unattended(fetch, timeout).await }
 }

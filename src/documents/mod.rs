@@ -20,6 +20,7 @@ mod providers;
 mod settings;
 pub mod skill;
 pub mod splice;
+mod stray_status;
 pub mod task;
 mod task_limits;
 pub mod values;

@@ -116,11 +116,10 @@ impl Task {
     pub fn parse(path: &RepoPath, bytes: &[u8]) -> Result<Self, Fault> {
         let text = decode(bytes)?;
         let front_matter::Document { fields, body, warnings } = front_matter::parse::<Fields>(&text, KEYS)?;
-        if let Some(line) = stray_draft(&text, body).filter(|_| fields.status.is_none()) {
-            return Err(Fault::new(
-                line,
-                "this looks like a draft; write `status: draft` between two `---` lines at the very top, or reword this line",
-            ));
+        if fields.status.is_none()
+            && let Some(fault) = super::stray_status::find(&text, body)
+        {
+            return Err(fault);
         }
         let body = body.trim_start_matches('\n').trim_end();
         let title = fields.title.filter(|title| !title.trim().is_empty());
@@ -197,21 +196,6 @@ pub fn with_field(text: &str, key: &str, value: &str) -> Result<String, Fault> {
         None => lines.push(&entry),
     }
     Ok([&text[..block.start], &lines.concat(), &text[block.end..]].concat())
-}
-
-/// The number of a line that says "draft" under another key or in the wrong place, and so would hold nothing.
-fn stray_draft(text: &str, body: &str) -> Option<usize> {
-    let front_matter = text[..text.len() - body.len()].lines().count();
-    let mut lines =
-        text.lines().take(front_matter + 10).take_while(|line| !line.trim_start().starts_with(['`', '~']));
-    let says_draft = |line: &str| {
-        let Some((key, value)) = line.split_once(':') else { return false };
-        let [key, value] =
-            [key, value].map(|word| word.trim_matches(|mark: char| !mark.is_alphanumeric()).to_lowercase());
-        value == "draft" && text::nearest(&key, ["status", "state"]).is_some()
-            || key == "draft" && matches!(&*value, "true" | "yes")
-    };
-    lines.position(says_draft).map(|index| index + 1)
 }
 
 /// The items of a list, where `a, b` without brackets is two of them.

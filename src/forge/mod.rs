@@ -37,6 +37,9 @@ pub struct Pull {
     branch: String,
     /// The last run that had landed when it was opened.
     since: usize,
+    /// The generation of the task that it is for.
+    #[serde(default)]
+    generation: usize,
     /// Digests of what was last written.
     page: String,
     status: String,
@@ -82,7 +85,9 @@ impl Pass {
             Some(pull) if pull.since == since && open.iter().any(|found| found["number"] == pull.number) => {
                 pull
             }
-            None if wish.is_ready => slot.insert(self.open(page, since, open).await?),
+            None if wish.is_ready => {
+                slot.insert(Pull { generation: wish.generation, ..self.open(page, since, open).await? })
+            }
             _ => return Ok(()),
         };
         self.update(pull, page).await?;
@@ -91,6 +96,13 @@ impl Pass {
 
     async fn is_over(&mut self, wish: &Wish, pull: &mut Pull, is_open: bool) -> Result<bool, Setback> {
         let (id, number) = (&wish.id, pull.number);
+        if pull.generation != wish.generation {
+            if is_open {
+                self.comment(pull, "The task has been deleted.").await?;
+                self.close(number).await?;
+            }
+            return Ok(true);
+        }
         if let Some(landed) = wish.landed.as_ref().filter(|landed| landed.run > pull.since) {
             self.comment(pull, &landed.words).await?;
             // GitHub sees a merge that was pushed, and marks it so in its own time.
@@ -159,6 +171,7 @@ impl Pass {
             number,
             branch: page.branch.clone(),
             since,
+            generation: 0,
             page: written,
             status: String::new(),
             comment: String::new(),

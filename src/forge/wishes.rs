@@ -21,6 +21,8 @@ const LONGEST: usize = 60_000;
 
 pub struct Wish {
     pub id: TaskId,
+    /// How many deleted tasks had that id before it.
+    pub generation: usize,
     pub task: Option<Arc<Task>>,
     /// If its work is on the remote, and no run is adding to it.
     pub page: Option<Arc<Page>>,
@@ -88,6 +90,7 @@ impl Pages {
             }
             wishes.push(Wish {
                 id: source.id.clone(),
+                generation: source.generation(),
                 task: source.task.clone().ok(),
                 page: self.0.get(&source.id).map(|(_, page)| page.clone()),
                 is_ready: card.state == State::Review && is_pushed,
@@ -105,7 +108,7 @@ impl Wish {
     pub fn stamp(&self) -> String {
         let page = self.page.as_ref().map(|page| text::digest([&page.title, &page.body]));
         let landed = self.landed.as_ref().map(|landed| (landed.run, &landed.words));
-        format!("{} {page:?} {} {} {landed:?}", self.id, self.is_ready, self.is_cancelled)
+        format!("{} {} {page:?} {} {} {landed:?}", self.id, self.generation, self.is_ready, self.is_cancelled)
     }
 }
 
@@ -147,7 +150,7 @@ fn page(
         &source.id,
         Contribution::new(&control.repo, (config, mask), &run.agent, &source.id, board.trunk.head, head)?,
     );
-    let cost = Some(control.usage_of(id).describe())
+    let cost = Some(control.usage_of_task(&card.source).describe())
         .filter(|cost| !cost.is_empty())
         .unwrap_or("no model calls".into());
     let mut body = format!(

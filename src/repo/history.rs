@@ -8,6 +8,7 @@ use anyhow::Result;
 use git2::{ErrorCode, Sort};
 use jiff::Timestamp;
 
+use super::races::despite_gc;
 use super::{Repo, oid, sha};
 use crate::documents::names::{RepoPath, Sha};
 
@@ -110,9 +111,9 @@ impl Repo {
             return Ok(Merge::Tree(self.tree_of(theirs)?));
         }
         let (ours, theirs) = (self.git.find_commit(oid(ours))?, self.git.find_commit(oid(theirs))?);
-        let mut index = self.git.merge_commits(&ours, &theirs, None)?;
+        let mut index = despite_gc(|| self.git.merge_commits(&ours, &theirs, None))?;
         if !index.has_conflicts() {
-            return Ok(Merge::Tree(sha(index.write_tree_to(&self.git)?)));
+            return Ok(Merge::Tree(sha(despite_gc(|| index.write_tree_to(&self.git))?)));
         }
         let sides = index
             .conflicts()?
@@ -182,6 +183,16 @@ impl Repo {
             commit = parent;
         }
         Ok(arrivals)
+    }
+
+    /// The commits from `since` to `head` by first parents, oldest first. `since` is not among them.
+    pub fn main_line(&self, head: Sha, since: Sha) -> Result<Vec<Sha>> {
+        self.walk(head, &[since], true)
+    }
+
+    /// Whether an agent or the daemon wrote a commit, by its author's address.
+    pub fn is_by_agentlab(&self, commit: Sha) -> Result<bool> {
+        Ok(self.git.find_commit(oid(commit))?.author().email_bytes().ends_with(b"@agentlab.invalid"))
     }
 
     fn walk(&self, head: Sha, known: &[Sha], first_parents_only: bool) -> Result<Vec<Sha>> {

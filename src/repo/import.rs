@@ -10,6 +10,7 @@ use git2::{ObjectType, Odb, OdbLookupFlags, Oid};
 use tempfile::TempDir;
 
 use super::program::{complaint, git};
+use super::races::despite_gc;
 use super::reword::Reworded;
 use super::{Repo, oid};
 use crate::documents::names::Sha;
@@ -116,7 +117,7 @@ impl Repo {
                 trial.unpack(oid(wanted), (&incoming, &stored), &mut copied)?;
             }
             if let Some(text) = text {
-                stored.write(ObjectType::Commit, text.as_bytes())?;
+                despite_gc(|| stored.write(ObjectType::Commit, text.as_bytes()))?;
             }
         }
         Ok(reworded.id_for(head))
@@ -145,6 +146,6 @@ impl Repo {
         );
         parts.into_iter().try_for_each(|part| self.unpack(part, (from, to), done))?;
         let raw = from.read(id)?;
-        Ok(to.write(raw.kind(), raw.data()).map(drop)?)
+        Ok(despite_gc(|| to.write(raw.kind(), raw.data())).map(drop)?)
     }
 }

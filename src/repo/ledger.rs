@@ -1,5 +1,8 @@
 //! The branch `agentlab/ledger`: what happened. Its tip is the present, and its history the audit log.
 
+mod join;
+mod repair;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -7,15 +10,21 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::join::take_in;
+pub use self::repair::{damage, repair};
 use super::records::{DaemonRecord, ExecutionRecord, TaskRecord};
 use super::{Change, Repo};
 use crate::documents::layout;
 use crate::documents::names::{Sha, TaskId};
-use crate::problem::refuse;
+use crate::problem::{problem, refuse};
 use crate::store::execution_id;
 use crate::text;
 
 pub const BRANCH: &str = "agentlab/ledger";
+/// The first part of that name.
+pub const FOLDER: &str = "agentlab";
+/// Follows the branch from outside `refs/heads`, where tidying up branches does not reach.
+const SPARE: &str = "refs/agentlab/ledger";
 const FORMAT: u32 = 1;
 const DAEMON: &str = "daemon.json";
 
@@ -38,7 +47,8 @@ pub enum Record {
 impl Ledger {
     /// Catches up with the branch, reading only the records that have changed.
     pub fn refresh(&mut self, repo: &Repo) -> Result<()> {
-        let head = repo.branch(BRANCH);
+        let head =
+            repo.branch(BRANCH).or_else(|| repo.local_branch(BRANCH)).or_else(|| repo.reference(SPARE));
         if head == self.head.map(|(commit, _)| commit) {
             return Ok(());
         }
@@ -46,6 +56,38 @@ impl Ledger {
             *self = Self::default();
             return Ok(());
         };
+        self.read_changes(repo, head).map_err(|error| {
+            *self = Self::default();
+            explain_damage(error)
+        })
+    }
+
+    pub fn exists(&self) -> bool {
+        self.head.is_some()
+    }
+
+    /// Brings the branch back if it has been deleted. Returns whether it did.
+    pub fn restore(&self, repo: &Repo) -> Result<bool> {
+        if repo.local_branch(BRANCH).is_some() {
+            return Ok(false);
+        }
+        let known = [self.head.map(|(commit, _)| commit), repo.reference(SPARE)];
+        let Some(head) = known.into_iter().flatten().find(|commit| repo.has_commit(*commit)) else {
+            return Ok(false);
+        };
+        repo.move_branch(BRANCH, None, head)?;
+        Ok(true)
+    }
+
+    /// Moves the spare ref, from which [`Self::restore`] works.
+    pub fn keep_spare(&self, repo: &Repo) -> Result<()> {
+        match self.head {
+            Some((head, _)) if repo.reference(SPARE) != Some(head) => repo.set_reference(SPARE, Some(head)),
+            _ => Ok(()),
+        }
+    }
+
+    fn read_changes(&mut self, repo: &Repo, head: Sha) -> Result<()> {
         let tree = repo.tree_of(head)?;
         check_format(repo, tree)?;
         let changes = repo.changes_under("", self.head.map(|(_, known)| known), tree)?;
@@ -66,7 +108,9 @@ impl Ledger {
     }
 
     /// Fails if the branch has moved since this was refreshed: a lost race never loses a record.
-    pub fn append(&mut self, repo: &Repo, message: &str, record: &Record) -> Result<()> {
+    ///
+    /// Returns the new commit.
+    pub fn append(&mut self, repo: &Repo, message: &str, record: &Record) -> Result<Sha> {
         let (path, json) = match record {
             Record::Task(task) => (sharded("tasks", &task.id), pretty(task)?),
             Record::Execution(execution) => (
@@ -82,17 +126,30 @@ impl Ledger {
             repo.commit_as_daemon(tree, parent.as_slice(), &format!("{}\n", text::short(message, 200)))?;
         let _effect = crate::crash::around("ledger write");
         repo.move_branch(BRANCH, parent, commit)?;
-        self.refresh(repo)
+        self.refresh(repo)?;
+        Ok(commit)
     }
 }
 
 /// Whose daemon the ledger at this commit says that it is.
 pub fn owner(repo: &Repo, commit: Sha) -> Result<Option<DaemonRecord>> {
-    let entry = repo.entry(repo.tree_of(commit)?, DAEMON)?.filter(|entry| entry.is_regular());
-    Ok(entry
-        .map(|entry| repo.blob(entry.id))
-        .transpose()?
-        .and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    let read = || {
+        let Some(entry) = repo.entry(repo.tree_of(commit)?, DAEMON)?.filter(|entry| entry.is_regular())
+        else {
+            return Ok(None);
+        };
+        Ok(serde_json::from_slice(&repo.blob(entry.id)?).ok())
+    };
+    read().map_err(explain_damage)
+}
+
+fn explain_damage(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<git2::Error>() {
+        Some(cause) if cause.code() == git2::ErrorCode::NotFound => {
+            problem(format!("{BRANCH} is damaged: {}", cause.message()), "run `agentlab doctor --fix`")
+        }
+        _ => error,
+    }
 }
 
 fn check_format(repo: &Repo, tree: Sha) -> Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! It reads trees, never the index or the working tree, so only what is committed counts.
 
+mod branches;
 pub mod closing;
 mod diff;
 mod gaps;
@@ -10,6 +11,8 @@ mod import;
 pub mod ledger;
 mod links;
 mod program;
+mod races;
+mod rebase;
 pub mod records;
 pub mod remote;
 mod reword;

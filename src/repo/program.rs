@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
@@ -58,6 +59,9 @@ impl Repo {
                 "gc.auto=1000",
                 "-c",
                 "gc.autoDetach=false",
+                // Whatever the repo's own setting, it must spare objects that are written but not yet on a branch.
+                "-c",
+                "gc.pruneExpire=2.weeks.ago",
                 "gc",
                 "--auto",
                 "--quiet",
@@ -102,6 +106,40 @@ pub(super) fn run(command: &mut Command, input: &str) -> Result<String> {
     }
     Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
 }
+
+/// As [`run`], for a command that talks to a remote and so may never end.
+pub(super) fn run_within(command: &mut Command, limit: Duration) -> Result<()> {
+    let child = start(command, "")?;
+    let pid = rustix::process::Pid::from_child(&child);
+    let (sender, receiver) = std::sync::mpsc::channel();
+    // The thread is left behind if ssh outlives git and holds the pipes open.
+    std::thread::spawn(move || sender.send(child.wait_with_output()));
+    let Ok(output) = receiver.recv_timeout(limit) else {
+        let _ = rustix::process::kill_process(pid, rustix::process::Signal::TERM);
+        return Err(NoAnswer(limit).into());
+    };
+    let output = output?;
+    if !output.status.success() {
+        bail!("{}", complaint(&output.stderr));
+    }
+    Ok(())
+}
+
+/// A fetch or a push was given up after this long.
+#[derive(Debug)]
+pub struct NoAnswer(pub Duration);
+
+impl std::fmt::Display for NoAnswer {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            formatter,
+            "it did not answer within {}s; `git config agentlab.remoteTimeout SECONDS` allows longer",
+            self.0.as_secs()
+        )
+    }
+}
+
+impl std::error::Error for NoAnswer {}
 
 pub(super) fn complaint(stderr: &[u8]) -> String {
     let text = String::from_utf8_lossy(stderr);

@@ -21,12 +21,21 @@ pub struct TaskRecord {
     /// Runs in which another agent only read the work. Each begins on the head that it is about.
     #[serde(default)]
     pub opinions: Vec<Run>,
+    /// How many tasks that are now deleted had this id before it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub generation: usize,
+    /// Their runs and opinions. They count for the day's limits and the audit, and for nothing of this task's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_runs: Vec<Run>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Run {
     /// From 1.
     pub number: usize,
+    /// The generation of the task that it was for.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub generation: usize,
     /// The key of the task as it then read.
     pub key: String,
     /// The slot of the task's schedule that it is for.
@@ -45,6 +54,8 @@ pub struct Run {
     pub approval: Sha,
     /// Trunk's head at the time, where its reading came from.
     pub trunk: Sha,
+    /// The commit that its work was moved onto, because trunk was rewritten.
+    pub rebased_onto: Option<Sha>,
     /// The commit that it began on.
     pub start: Sha,
     #[schemars(with = "String")]
@@ -213,6 +224,32 @@ pub struct Landing {
     pub brings: Vec<String>,
     /// All of that has succeeded or been skipped.
     pub done: bool,
+    /// The task's landing before this one. It stands again if this one is taken back.
+    pub previous: Option<Box<Landing>>,
+    /// The task as it read then, if the ledger has no run for this work. `run` is then 0.
+    pub unrecorded: Option<Box<TaskVersion>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct TaskVersion {
+    pub path: RepoPath,
+    pub key: String,
+}
+
+impl Landing {
+    pub fn after(self, mut previous: Option<Self>) -> Self {
+        // All that came before one that is done is settled too.
+        if let Some(previous) = previous.as_mut().filter(|previous| previous.done) {
+            previous.previous = None;
+        }
+        Self { previous: previous.map(Box::new), ..self }
+    }
+
+    /// This one and those before it, as far back as they still wait for something to run.
+    pub fn unsettled(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |landing| landing.previous.as_deref())
+            .take_while(|landing| !landing.done)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -220,6 +257,8 @@ pub struct ExecutionRecord {
     pub approval: Sha,
     pub runs: String,
     pub target: Option<Name>,
+    /// The daemon process that is starting or running it.
+    pub claimed_by: Option<String>,
     #[serde(flatten)]
     pub progress: Progress,
 }
@@ -229,6 +268,10 @@ pub struct DaemonRecord {
     /// The id of the database whose daemon owns this ledger.
     pub host: String,
     pub host_name: String,
+    /// The id of the last daemon process to write the ledger.
+    pub process: Option<String>,
+    /// Only approvals after this one start anything on that machine.
+    pub journal_start: Option<Sha>,
     #[serde(default)]
     pub holds: Holds,
 }
@@ -246,7 +289,30 @@ pub struct Holds {
 
 impl TaskRecord {
     pub fn new(id: TaskId) -> Self {
-        Self { id, runs: Vec::new(), landing: None, opinions: Vec::new() }
+        Self {
+            id,
+            runs: Vec::new(),
+            landing: None,
+            opinions: Vec::new(),
+            generation: 0,
+            former_runs: Vec::new(),
+        }
+    }
+
+    /// The record of a new task that has this one's id.
+    pub fn for_next_task(self) -> Self {
+        let former_runs = [self.former_runs, self.runs, self.opinions].concat();
+        Self { generation: self.generation + 1, former_runs, ..Self::new(self.id) }
+    }
+
+    /// As [`Self::all_runs`], with those of deleted tasks that had this id.
+    pub fn runs_of_every_generation(&self) -> impl Iterator<Item = &Run> {
+        self.former_runs.iter().chain(self.all_runs())
+    }
+
+    pub fn unlanded_mut(&mut self) -> Option<&mut Run> {
+        let number = self.unlanded()?.0.number;
+        self.runs.iter_mut().find(|run| run.number == number)
     }
 
     pub fn open_run(&self) -> Option<&Run> {
@@ -276,6 +342,11 @@ impl TaskRecord {
 }
 
 impl Run {
+    /// The trunk commit that its work is to be held against.
+    pub fn base(&self) -> Sha {
+        self.rebased_onto.unwrap_or(self.trunk)
+    }
+
     pub fn name(&self) -> String {
         format!("{} {}", if self.cause == Cause::Opinion { "opinion" } else { "run" }, self.number)
     }
@@ -334,6 +405,10 @@ impl Holds {
     pub fn is_resumed_since(&self, agent: &str, time: Timestamp) -> bool {
         self.pause(agent).is_some_and(|pause| !pause.paused && pause.at > time)
     }
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 /// A growing list reserves room for four, and most tasks have one run.

@@ -1,20 +1,22 @@
 //! Fetching and pushing, through the git program and so with the operator's own credentials.
 //!
-//! No push here is forced. The remote's refs are only ever added to, fast-forwarded, or deleted by name and value.
+//! A ref on the remote is only ever added, fast-forwarded, or replaced or deleted by naming its present value.
 
 use std::collections::BTreeSet;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::program::{complaint, git, run};
-use super::{Merge, Repo, ledger, oid};
+use super::program::{NoAnswer, complaint, git, run_within};
+use super::{Merge, Repo, oid};
 use crate::documents::names::Sha;
 use crate::group::Group;
 use crate::problem::{problem, refuse};
 
 /// Each agent branch as the remote had it when the daemon last took it in, which tells who has moved it since.
 const SYNCED: &str = "refs/agentlab/synced";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Upstream {
@@ -30,6 +32,11 @@ pub struct Moved;
 
 pub enum Push {
     To(Sha),
+    /// Only if the remote still has it at `from`.
+    Replace {
+        from: Sha,
+        to: Sha,
+    },
     /// Only if the remote still has it at this commit.
     Delete(Sha),
 }
@@ -42,6 +49,18 @@ impl Repo {
     /// As last fetched.
     pub fn remote_branch(&self, name: &str) -> Option<Sha> {
         self.reference(&self.tracking(name)?)
+    }
+
+    /// Where the remote had an agent's branch when that was last taken in.
+    pub fn synced_branch(&self, name: &str) -> Option<Sha> {
+        self.reference(&format!("{SYNCED}/{name}"))
+    }
+
+    /// How long a fetch or a push may take. It depends on this machine's link, so it is a git setting.
+    pub fn remote_timeout(&self) -> Duration {
+        let seconds = self.git.config().and_then(|config| config.get_i64("agentlab.remoteTimeout"));
+        seconds
+            .map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.clamp(1, 86_400).unsigned_abs()))
     }
 
     pub fn fetch_command(&self) -> Result<Command> {
@@ -75,33 +94,49 @@ impl Repo {
             "--recurse-submodules=no",
         ]);
         for (branch, push) in pushes {
-            if let Push::Delete(tip) = push {
+            if let Push::Delete(tip) | Push::Replace { from: tip, .. } = push {
                 command.arg(format!("--force-with-lease=refs/heads/{branch}:{tip}"));
             }
         }
         command.args(["--quiet", "--", remote]).args(pushes.iter().map(|(branch, push)| match push {
-            Push::To(commit) => format!("{commit}:refs/heads/{branch}"),
+            Push::To(commit) | Push::Replace { to: commit, .. } => format!("{commit}:refs/heads/{branch}"),
             Push::Delete(_) => format!(":refs/heads/{branch}"),
         }));
         Ok(command)
     }
 
     pub fn fetch(&self) -> Result<()> {
-        run(&mut self.fetch_command()?, "").map(drop).map_err(|error| self.unreachable(&error.to_string()))
+        let fetched = run_within(&mut self.fetch_command()?, self.remote_timeout());
+        fetched.map_err(|error| self.unreachable(&error.to_string()))
+    }
+
+    pub fn push(&self, branch: &str, push: Push) -> Result<()> {
+        run_within(&mut self.push_command(&[(branch.into(), push)])?, self.remote_timeout())
     }
 
     /// Moves trunk to a commit that was made on `from`: on the remote, if there is one.
     pub fn publish(&self, trunk: &str, from: Sha, to: Sha) -> Result<()> {
         let Some(tracking) = self.tracking(trunk) else { return self.fast_forward(trunk, Some(from), to) };
-        if let Err(error) = run(&mut self.push_command(&[(trunk.into(), Push::To(to))])?, "") {
-            self.fetch().context("nothing was committed")?;
-            match self.remote_branch(trunk) {
-                // It arrived, and only the reply was lost.
-                Some(now) if self.contains(now, to)? => {}
-                now if now != Some(from) => return Err(anyhow::anyhow!(Moved)),
-                _ => refuse!(
+        let pushed = self.push(trunk, Push::To(to));
+        if pushed.is_err() || self.may_push_elsewhere() {
+            let may_have_arrived = pushed.as_ref().map_or_else(|error| error.is::<NoAnswer>(), |()| true);
+            let unknown = "the commit may have arrived, so look before you try again";
+            self.fetch().context(if may_have_arrived { unknown } else { "nothing was committed" })?;
+            match (self.remote_branch(trunk), pushed) {
+                // It arrived, even if the reply was lost.
+                (Some(now), _) if self.contains(now, to)? => {}
+                (now, Err(_)) if now != Some(from) => return Err(anyhow::anyhow!(Moved)),
+                (_, Err(error)) if error.is::<NoAnswer>() => refuse!(
+                    "the remote has not taken the commit: {error}",
+                    "it may still do so, so look at `agentlab status` before you try again"
+                ),
+                (_, Err(error)) => refuse!(
                     "the remote refused the commit: {error}",
                     "you need the right to push to {trunk} itself"
+                ),
+                (_, Ok(())) => refuse!(
+                    "the commit was pushed, but the {trunk} that is fetched does not have it",
+                    "`git remote -v` must show one repo for both fetch and push"
                 ),
             }
         }
@@ -116,59 +151,64 @@ impl Repo {
         Ok(())
     }
 
-    /// Takes what people have done to the agents' branches on the remote into this repo's own.
+    fn may_push_elsewhere(&self) -> bool {
+        let Ok(config) = self.git.config() else { return true };
+        let settings = config.entries(Some(r"^(remote\..*\.pushurl|url\..*\.pushinsteadof)$"));
+        settings.map_or(true, |mut settings| settings.next().is_some())
+    }
+
+    /// Takes the commits that people have pushed to the agents' branches into this repo's own.
     ///
-    /// Returns those in which their commits conflict with a run's.
+    /// A branch that the remote lacks, or has at an earlier commit, stays as it is: the remote may be new, or
+    /// restored from a backup. Returns the branches in which people's commits conflict with a run's.
     pub fn take_in_branches(&self) -> Result<Vec<String>> {
-        let (mut names, mut conflicting) = (BTreeSet::new(), Vec::new());
+        let mut names = BTreeSet::new();
         for folder in self.tracking("").into_iter().chain([format!("{SYNCED}/")]) {
             let mut found = self.git.references_glob(&format!("{folder}agent/*"))?;
             names.extend(found.names().flatten().map(|name| name[folder.len()..].to_owned()));
         }
-        let checkouts = self.checkouts()?;
-        for name in
-            names.into_iter().filter(|name| checkouts.iter().all(|(checked_out, _)| checked_out != name))
-        {
-            let synced = format!("{SYNCED}/{name}");
-            let (base, ours, theirs) =
-                (self.reference(&synced), self.local_branch(&name), self.remote_branch(&name));
-            let wanted = match (ours, theirs) {
-                _ if theirs == base => continue,
-                _ if ours == base => theirs,
-                (Some(ours), Some(theirs)) if self.contains(theirs, ours)? => Some(theirs),
-                (Some(ours), Some(theirs)) if !self.contains(ours, theirs)? => {
-                    match self.merge(theirs, ours)? {
-                        Merge::Tree(tree) => Some(self.commit_as_daemon(
-                            tree,
-                            &[theirs, ours],
-                            "Merge a run's work with commits pushed meanwhile\n",
-                        )?),
-                        Merge::Conflicts(_) => {
-                            conflicting.push(name);
-                            continue;
-                        }
-                    }
-                }
-                _ => ours.or(theirs),
-            };
-            if wanted != ours {
-                self.set_reference(&format!("refs/heads/{name}"), wanted)?;
+        for (checked_out, _) in self.checkouts()? {
+            names.remove(&checked_out);
+        }
+        let mut conflicting = Vec::new();
+        for name in names {
+            let theirs = self.remote_branch(&name);
+            if theirs == self.synced_branch(&name) {
+                continue;
             }
-            self.set_reference(&synced, theirs)?;
+            if let Some(theirs) = theirs {
+                let ours = self.local_branch(&name);
+                let Some(wanted) = self.with_pushed_commits(&name, ours, theirs)? else {
+                    conflicting.push(name);
+                    continue;
+                };
+                if Some(wanted) != ours {
+                    self.move_branch(&name, ours, wanted)?;
+                }
+            }
+            self.set_reference(&format!("{SYNCED}/{name}"), theirs)?;
         }
         Ok(conflicting)
     }
 
-    /// Makes the remote's ledger this repo's. One of its own that differs is kept under `refs/agentlab/`.
-    pub fn take_in_ledger(&self) -> Result<()> {
-        let (ours, Some(theirs)) = (self.local_branch(ledger::BRANCH), self.remote_branch(ledger::BRANCH))
-        else {
-            return Ok(());
-        };
-        if let Some(ours) = ours.filter(|ours| !self.contains(theirs, *ours).unwrap_or(false)) {
-            self.set_reference(&format!("refs/agentlab/superseded/{ours}"), Some(ours))?;
+    /// What a branch should be now that the remote has it at `theirs`. `None`: the two conflict.
+    fn with_pushed_commits(&self, name: &str, ours: Option<Sha>, theirs: Sha) -> Result<Option<Sha>> {
+        let Some(ours) = ours else { return Ok(Some(theirs)) };
+        // An older remote can bring back what has been replaced here.
+        if self.contains(ours, theirs)? || self.has_set_aside(name, theirs)? {
+            return Ok(Some(ours));
         }
-        self.move_branch(ledger::BRANCH, ours, theirs)
+        // If only the remote has moved, a person has added to the branch or rewritten it.
+        if self.contains(theirs, ours)? || self.synced_branch(name) == Some(ours) {
+            return Ok(Some(theirs));
+        }
+        match self.merge(theirs, ours)? {
+            Merge::Tree(tree) => {
+                let message = "Merge a run's work with commits pushed meanwhile\n";
+                self.commit_as_daemon(tree, &[theirs, ours], message).map(Some)
+            }
+            Merge::Conflicts(_) => Ok(None),
+        }
     }
 
     fn unreachable(&self, cause: &str) -> anyhow::Error {
@@ -182,24 +222,16 @@ impl Repo {
     fn tracking(&self, branch: &str) -> Option<String> {
         Some(format!("refs/remotes/{}/{branch}", self.upstream.as_ref()?.remote))
     }
-
-    fn set_reference(&self, name: &str, to: Option<Sha>) -> Result<()> {
-        match (to, self.git.find_reference(name)) {
-            (Some(to), _) => drop(self.git.reference(name, oid(to), true, "agentlab")?),
-            (None, Ok(mut reference)) => reference.delete()?,
-            (None, Err(_)) => {}
-        }
-        Ok(())
-    }
 }
 
-/// Runs a fetch or a push with nobody to type a password, and kills it with its helpers if it is dropped.
-pub async fn unattended(command: Command) -> Result<()> {
+/// Runs a fetch or a push with nobody to type a password. At the limit, or if it is dropped, it is killed with its helpers.
+pub async fn unattended(command: Command, limit: Duration) -> Result<()> {
     let mut command = tokio::process::Command::from(command);
     command.env("GIT_TERMINAL_PROMPT", "0").process_group(0).stdin(std::process::Stdio::null());
     let child = command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::piped()).spawn()?;
     let group = Group::led_by(&child, rustix::process::Signal::TERM);
-    let output = child.wait_with_output().await?;
+    let output =
+        tokio::time::timeout(limit, child.wait_with_output()).await.map_err(|_| NoAnswer(limit))??;
     group.spare();
     anyhow::ensure!(output.status.success(), "{}", complaint(&output.stderr));
     Ok(())

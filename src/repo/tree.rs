@@ -60,6 +60,12 @@ impl Repo {
         }
     }
 
+    /// For each name, whether a folder has it. The folder is read once.
+    pub fn has_each(&self, folder: Sha, names: &[String]) -> Result<Vec<bool>> {
+        let folder = self.git.find_tree(oid(folder))?;
+        Ok(names.iter().map(|name| folder.get_name(name).is_some()).collect())
+    }
+
     /// The blob of the regular file at `path`, following symlinks that stay in the tree.
     pub fn follow(&self, tree: Sha, path: &RepoPath) -> Result<Option<Sha>> {
         let mut path = path.clone();

@@ -1,15 +1,16 @@
-//! Making commits and moving branches. Every move names the value that it expects to replace.
+//! Making commits, and moving trunk. Every move names the value that it expects to replace.
 //!
 //! A subject may quote a title that an agent wrote, so no commit that is made here closes an issue.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use git2::FileMode;
 use git2::build::TreeUpdateBuilder;
 use jiff::Timestamp;
 
 use super::program::{git, run};
+use super::races::despite_gc;
 use super::{Repo, closing, oid, sha};
 use crate::documents::names::Sha;
 use crate::problem::{problem, refuse};
@@ -21,12 +22,15 @@ impl Repo {
         base: Option<Sha>,
         files: &BTreeMap<P, B>,
     ) -> Result<Sha> {
-        let base = base.map_or_else(|| self.git.treebuilder(None)?.write(), |base| Ok(oid(base)))?;
-        let mut update = TreeUpdateBuilder::new();
-        for (path, bytes) in files {
-            update.upsert(path.as_ref(), self.git.blob(bytes.as_ref())?, FileMode::Blob);
-        }
-        Ok(sha(update.create_updated(&self.git, &self.git.find_tree(base)?)?))
+        let tree = despite_gc(|| {
+            let base = base.map_or_else(|| self.git.treebuilder(None)?.write(), |base| Ok(oid(base)))?;
+            let mut update = TreeUpdateBuilder::new();
+            for (path, bytes) in files {
+                update.upsert(path.as_ref(), self.git.blob(bytes.as_ref())?, FileMode::Blob);
+            }
+            update.create_updated(&self.git, &self.git.find_tree(base)?)
+        })?;
+        Ok(sha(tree))
     }
 
     /// A commit in the person's name. With a key, git signs it, so ssh-agent and security keys work.
@@ -60,14 +64,8 @@ impl Repo {
         let parents =
             parents.iter().map(|parent| self.git.find_commit(oid(*parent))).collect::<Result<Vec<_>, _>>()?;
         let tree = self.git.find_tree(oid(tree))?;
-        Ok(sha(self.git.commit(
-            None,
-            &daemon,
-            &daemon,
-            &closing::disarm(message),
-            &tree,
-            &parents.iter().collect::<Vec<_>>(),
-        )?))
+        let parents: Vec<_> = parents.iter().collect();
+        Ok(sha(despite_gc(|| self.git.commit(None, &daemon, &daemon, message, &tree, &parents))?))
     }
 
     /// The text of a commit, for a signature that git does not make.
@@ -85,17 +83,7 @@ impl Repo {
     }
 
     pub fn commit_signed(&self, text: &str, signature: &str) -> Result<Sha> {
-        Ok(sha(self.git.commit_signed(text, signature.trim_end(), None)?))
-    }
-
-    /// Moves a branch that is not checked out, provided that it is still at `from`.
-    pub fn move_branch(&self, name: &str, from: Option<Sha>, to: Sha) -> Result<()> {
-        let reference = format!("refs/heads/{name}");
-        let moved = match from {
-            Some(from) => self.git.reference_matching(&reference, oid(to), true, oid(from), "agentlab"),
-            None => self.git.reference(&reference, oid(to), false, "agentlab"),
-        };
-        moved.map(drop).with_context(|| format!("cannot move {name}"))
+        Ok(sha(despite_gc(|| self.git.commit_signed(text, signature.trim_end(), None))?))
     }
 
     /// Removes the locks that a crash has left on the refs that the daemon moves. Git would refuse them for ever.
@@ -121,19 +109,6 @@ impl Repo {
         Ok(locks.iter().filter(|lock| lock.exists()).try_for_each(std::fs::remove_file)?)
     }
 
-    /// Removes a branch if `successor` has all that it has, and nobody has it checked out.
-    pub fn retire_branch(&self, name: &str, successor: Sha) -> Result<()> {
-        let Ok(mut branch) = self.git.find_reference(&format!("refs/heads/{name}")) else { return Ok(()) };
-        let is_in_use = self.checkouts()?.iter().any(|(checked_out, _)| checked_out == name);
-        if name.starts_with("agent/")
-            && !is_in_use
-            && self.contains(successor, sha(branch.peel_to_commit()?.id()))?
-        {
-            branch.delete()?;
-        }
-        Ok(())
-    }
-
     /// Fast-forwards a branch, and its checkout if it has one. Uncommitted work there is never touched.
     pub fn fast_forward(&self, name: &str, from: Option<Sha>, to: Sha) -> Result<()> {
         if self.local_branch(name) != from {
@@ -150,12 +125,20 @@ impl Repo {
         };
         let options =
             ["--quiet", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures"];
-        run(git(&folder).arg("merge").args(options).arg(to.to_string()), "").map_err(|error| {
+        let mut merge = git(&folder);
+        // With `--squash` or `--strategy` there, git would stage the files or refuse, and leave the branch.
+        merge.env("AGENTLAB_NO_OPTIONS", "");
+        merge.arg(format!("--config-env=branch.{name}.mergeOptions=AGENTLAB_NO_OPTIONS"));
+        merge.args(["-c", "pull.twohead=ort", "merge"]).args(options).arg(to.to_string());
+        run(&mut merge, "").map_err(|error| {
             problem(
                 format!("{name} was left as it was, because git says: {error}"),
                 "put that right, then run the command again",
             )
         })?;
+        if !self.local_branch(name).map_or(Ok(false), |head| self.contains(head, to))? {
+            refuse!("git did not move {name}, so nothing was committed", "see what `git status` says");
+        }
         // Git syncs a lock file, but not its renaming, so a power cut would bring back the lock and the old head.
         let reference = self.common.join("refs/heads").join(name);
         let folders = reference.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.common));

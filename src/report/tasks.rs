@@ -106,7 +106,7 @@ pub struct Brief {
 
 impl Task {
     pub fn of(control: &Control, card: &Card) -> Self {
-        let (source, usage) = (&card.source, control.usage_of(&card.source.id));
+        let (source, usage) = (&card.source, control.usage_of_task(&card.source));
         let end = card.last_ended().map(|(_, end)| end);
         let (branch, head) = source.work.clone().unzip();
         let head = head.or(source.landing.as_ref().map(|landing| landing.head));

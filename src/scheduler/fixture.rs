@@ -78,6 +78,8 @@ pub fn begin<'a>(source: &'a mut Source, agent: &Name, cause: Cause, now: Timest
         Arc::make_mut(source.record.get_or_insert_with(|| Arc::new(TaskRecord::new(id.clone())))).list(cause);
     runs.push_mut(Run {
         number: runs.len() + 1,
+        generation: 0,
+        rebased_onto: None,
         key: source.task.as_ref().map(|task| task.key.clone()).unwrap_or_default(),
         slot: None,
         cause,

@@ -60,11 +60,23 @@ pub enum Activity {
 pub enum Phase {
     Preparing,
     Prepared,
+    Claimed(ClaimState),
     Running,
     /// The engine failed, and is not to be asked again before then.
     Stalled {
         until: Timestamp,
     },
+}
+
+/// What has come of the ledger's record that this daemon is about to start an execution.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ClaimState {
+    /// The remote has yet to answer.
+    Waiting,
+    /// The remote has it, or there is no remote.
+    Accepted,
+    /// The remote did not take it, or what it was based on has changed.
+    Lost,
 }
 
 /// Cards and executions are named by their position in the [`World`].
@@ -94,20 +106,27 @@ pub enum Step {
         card: usize,
         why: Stop,
     },
+    /// Moves the card's branch off a commit that trunk no longer has.
+    Rebase {
+        card: usize,
+    },
     RecordLanding {
         card: usize,
     },
     Prepare {
         execution: usize,
     },
-    /// Preparing can take minutes, so the queue is read again before anything runs.
+    /// Preparing can take minutes, so the queue is read again before anything is claimed.
+    Claim {
+        execution: usize,
+    },
     Execute {
         execution: usize,
     },
     Discard {
         execution: usize,
     },
-    /// Follows the container of an execution that an earlier daemon began.
+    /// Follows the container of an execution that an earlier daemon began, or gives back one that never started.
     Adopt {
         execution: usize,
     },
@@ -126,7 +145,12 @@ pub enum Stop {
 }
 
 pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
-    let mut steps = Vec::new();
+    let stale = world.cards.iter().enumerate().filter(|(_, card)| card.needs_rebase);
+    let mut steps: Vec<Step> = stale.map(|(card, _)| Step::Rebase { card }).collect();
+    // The board is read again first, so that no run starts from a branch that has just moved.
+    if !steps.is_empty() {
+        return steps;
+    }
     if !world.stopping {
         workspaces::hand_out(world, now, &mut steps);
     }
@@ -150,8 +174,13 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
             .get(&execution)
             .filter(|phase| !matches!(phase, Phase::Stalled { until } if *until <= now));
         steps.extend(match (phase, run.progress.state) {
-            (Some(Phase::Prepared), _) if run.is_next && !world.stopping => Some(Step::Execute { execution }),
+            (Some(Phase::Prepared), _) if run.is_next && !world.stopping => Some(Step::Claim { execution }),
             (Some(Phase::Prepared), _) => Some(Step::Discard { execution }),
+            (Some(Phase::Claimed(claim)), _) => match claim {
+                ClaimState::Accepted if !world.stopping => Some(Step::Execute { execution }),
+                ClaimState::Waiting if !world.stopping => None,
+                _ => Some(Step::Adopt { execution }),
+            },
             _ if world.stopping || world.only_by_hand => None,
             (None, Stage::Running) if run.is_ours => Some(Step::Adopt { execution }),
             (None, Stage::Pending) if run.is_next => Some(Step::Prepare { execution }),

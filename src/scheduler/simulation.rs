@@ -328,6 +328,8 @@ impl Week {
                         at: self.now,
                         brings: Vec::new(),
                         done: true,
+                        previous: None,
+                        unrecorded: None,
                     });
                 }
                 (State::Review, 1) | (State::Asking | State::Failed, _) | (State::Running, 0..4) => {

@@ -93,7 +93,7 @@ impl Home {
     }
 
     /// The run's briefing is beside it.
-    pub fn run_log(&self, task: &TaskId, run: usize, is_opinion: bool) -> PathBuf {
+    pub fn run_log(&self, task: &str, run: usize, is_opinion: bool) -> PathBuf {
         self.folder.join(format!("logs/tasks/{task}/{}{run}.jsonl", if is_opinion { "opinion-" } else { "" }))
     }
 
@@ -106,7 +106,7 @@ impl Home {
         self.folder.parent().unwrap_or(&self.folder)
     }
 
-    pub fn output(&self, task: &TaskId) -> PathBuf {
+    pub fn output(&self, task: &str) -> PathBuf {
         self.folder.join(format!("output/{task}"))
     }
 
@@ -129,6 +129,14 @@ impl Home {
                 self.folder.display()
             )
         })
+    }
+}
+
+/// The folder of a task's logs, and of its output. A task that has a deleted one's id gets its own.
+pub fn task_folder(task: &TaskId, generation: usize) -> String {
+    match generation {
+        0 => task.to_string(),
+        _ => format!("{task}@{}", generation + 1),
     }
 }
 

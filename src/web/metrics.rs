@@ -81,7 +81,12 @@ pub fn render(
         agents.collect(),
     );
     let mut runs = BTreeMap::<String, f64>::new();
-    for run in board.cards.iter().flat_map(|card| &card.source.record).flat_map(|record| record.all_runs()) {
+    for run in board
+        .cards
+        .iter()
+        .flat_map(|card| &card.source.record)
+        .flat_map(|record| record.runs_of_every_generation())
+    {
         run.end.iter().for_each(|end| {
             *runs.entry(format!("{{agent=\"{}\",outcome=\"{}\"}}", run.agent, end.outcome)).or_default() +=
                 1.0

@@ -126,7 +126,7 @@ fn a_squash_a_deletion_and_a_new_server_are_followed() {
     laptop.expect("dropped", "review");
     laptop.sh("git merge -q --squash origin/agent/script/kept; git commit -qm Squashed; git push -q origin main :agent/script/dropped");
     server.up_once();
-    has(server.expect("dropped", "failed"), "deleted unmerged");
+    laptop.expect("dropped", "review");
     laptop.run(&["revise", "kept", "true"]).ok();
 
     let successor = server.laptop(&hub).on_engine();
@@ -180,7 +180,7 @@ printf '%s' -----BEGIN ' OPENSSH PRIVATE KEY-----' >key; git add .; git commit -
     task(&laptop, "Hidden", hide);
     has(server.up_once(), "the remote refused agent/script/barred");
     laptop.expect("welcome", "review");
-    has(laptop.expect("barred", "failed"), "the remote refused it");
+    has(laptop.expect("barred", "failed"), "the remote does not have its branch");
     assert_eq!(server.task("hidden")["findings"][0]["path"], "key");
 
     server.sh("rm ../hub.git/hooks/pre-receive");

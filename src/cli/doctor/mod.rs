@@ -1,5 +1,6 @@
 mod containers;
 mod edges;
+mod ledger;
 mod prices;
 mod upgrade;
 
@@ -24,7 +25,7 @@ use crate::text;
 /// Check the pin, signing, keys, the forge, the engines, the image and the agents' CLIs
 #[derive(clap::Args)]
 pub struct Args {
-    /// Build a missing image, and make missing or outdated workspaces again
+    /// Mend a damaged ledger, build a missing image, and make missing or outdated workspaces again
     #[arg(long)]
     fix: bool,
     /// Also attack each workspace from inside, against a listener and files made for the purpose
@@ -72,6 +73,10 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 
 fn examine(report: &mut Report, place: &Place, args: &Args) -> Result<()> {
     let secrets = Secrets::load(&args.env_file)?;
+    // First, since a damaged ledger keeps the repo from being read. If there is no repo, the next check says so.
+    if let Ok(repo) = crate::repo::Repo::open(&place.folder) {
+        ledger::check(report, &repo, args.fix);
+    }
     let opened = place.open().and_then(|mut control| Ok((control.trunk()?, control)));
     let mut opened = report.require("pin", opened, |(trunk, control)| {
         format!("root {} on {}", control.chain.root().commit.short(), trunk.name)

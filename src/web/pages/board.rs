@@ -156,7 +156,7 @@ fn row(call: &Call, card: &Card) -> Markup {
     let (id, ago) = (&card.source.id, if card.state == State::Running { "" } else { " ago" });
     let facts = [
         card.agent.as_ref().map(ToString::to_string),
-        Some(call.control.usage_of(id).describe()),
+        Some(call.control.usage_of_task(&card.source).describe()),
         card.size(),
         card.last_news().map(|at| text::roughly(at, call.now) + ago),
     ];

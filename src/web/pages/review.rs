@@ -275,7 +275,7 @@ fn evidence(call: &Call, card: &Card) -> Markup {
     let Some((run, end)) = card.last_ended() else { return html! {} };
     let facts = [
         Some(format!("{} by {}", text::count(source.runs().len(), "run"), run.agent)),
-        Some(call.control.usage_of(&source.id).describe()),
+        Some(call.control.usage_of_task(source).describe()),
     ];
     let is_stale = source.work.as_ref().is_some_and(|(_, head)| Some(*head) != end.head);
     html! {

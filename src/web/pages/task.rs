@@ -43,7 +43,7 @@ pub fn one(call: &Call, which: Which) -> Outcome<Page> {
     let facts = [
         Some(id.to_string()),
         card.agent.as_ref().map(ToString::to_string),
-        Some(call.control.usage_of(id).describe()),
+        Some(call.control.usage_of_task(&card.source).describe()),
     ];
     let last = source.runs().last();
     let content = html! {

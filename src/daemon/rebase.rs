@@ -1,0 +1,38 @@
+//! Moves a task's branch onto trunk after the commit that it was built on has been amended or dropped.
+
+use anyhow::{Context, Result};
+use tracing::info;
+
+use crate::board::{Card, Control, Trunk};
+use crate::gate::policy::Contribution;
+use crate::repo::ledger::Record;
+use crate::store::secrets::Secrets;
+
+pub fn rebase(control: &mut Control, trunk: &Trunk, card: &Card, secrets: &Secrets) -> Result<()> {
+    let source = &card.source;
+    let (branch, old_tip) = source.work.as_ref().context("there is no work to move")?;
+    let old_base = source.stale_base.context("its base is on trunk")?;
+    let mut record = source.record.as_deref().context("it has no record")?.clone();
+    let run = record.unlanded_mut().context("no run left that work")?;
+
+    let repo = &control.repo;
+    let tip = repo.rebase(*old_tip, old_base, trunk.head)?;
+    let config = &trunk.approved.config;
+    let mask = secrets.mask(config);
+    let work = Contribution::new(repo, (config, &mask), &run.agent, &source.id, trunk.head, tip)?;
+    run.rebased_onto = Some(trunk.head);
+    if let Some(end) = &mut run.end {
+        end.head = Some(tip);
+        // A conflict is among these, and so goes back to the agent.
+        end.findings = work.findings;
+    }
+    repo.move_branch(branch, Some(*old_tip), tip)?;
+    let message = format!("{}: moved onto {}", source.id, trunk.head.short());
+    control.ledger.append(&control.repo, &message, &Record::Task(record))?;
+    info!(
+        "{branch} was built on {}, which is no longer on {}, and has been moved",
+        old_base.short(),
+        trunk.name
+    );
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! Moves an agent's commits off a trunk commit that has been amended or dropped.
+
+use anyhow::Result;
+use git2::{Commit, Index, IndexEntry, MergeFileOptions, Signature, Tree};
+
+use super::races::despite_gc;
+use super::{Repo, oid, sha};
+use crate::documents::names::Sha;
+
+impl Repo {
+    /// Returns a commit on `onto` with all that `head` has changed since `old_base`, and nothing of `old_base` itself.
+    ///
+    /// The commits are kept one by one if they apply cleanly. Otherwise they become one, with conflicts marked.
+    pub fn rebase(&self, head: Sha, old_base: Sha, onto: Sha) -> Result<Sha> {
+        let own_commits = self.commits(head, &[old_base, onto])?;
+        Ok(sha(despite_gc(|| {
+            let onto = self.git.find_commit(oid(onto))?;
+            match self.pick_each(&own_commits, onto.clone())? {
+                Some(tip) => Ok(tip.id()),
+                None => self.pick_as_one(&self.git.find_commit(oid(head))?, old_base, &onto),
+            }
+        })?))
+    }
+
+    /// `None`: one of them is a merge, or conflicts.
+    fn pick_each<'a>(
+        &'a self,
+        commits: &[Sha],
+        mut tip: Commit<'a>,
+    ) -> Result<Option<Commit<'a>>, git2::Error> {
+        for id in commits {
+            let commit = self.git.find_commit(oid(*id))?;
+            if commit.parent_count() != 1 {
+                return Ok(None);
+            }
+            let mut index = self.git.cherrypick_commit(&commit, &tip, 0, None)?;
+            if index.has_conflicts() {
+                return Ok(None);
+            }
+            let message = String::from_utf8_lossy(commit.message_bytes());
+            let picked = self.commit_index(&mut index, &commit.author(), &message, &tip)?;
+            tip = self.git.find_commit(picked)?;
+        }
+        Ok(Some(tip))
+    }
+
+    fn pick_as_one(
+        &self,
+        head: &Commit<'_>,
+        old_base: Sha,
+        onto: &Commit<'_>,
+    ) -> Result<git2::Oid, git2::Error> {
+        let base: Tree<'_> = self.git.find_commit(oid(old_base))?.tree()?;
+        let mut index = self.git.merge_trees(&base, &onto.tree()?, &head.tree()?, None)?;
+        let conflicts = index.conflicts()?.collect::<Result<Vec<_>, _>>()?;
+        for conflict in conflicts {
+            let entry = match (conflict.our, conflict.their) {
+                (Some(trunks), Some(agents)) => {
+                    Some(self.with_marks(conflict.ancestor.as_ref(), &trunks, agents)?)
+                }
+                // One side removed the file. Keeping it loses nothing, and the review shows it.
+                (trunks, agents) => agents.or(trunks),
+            };
+            if let Some(mut entry) = entry {
+                // Stage 0 is a file that is not in conflict.
+                entry.flags &= !STAGE_BITS;
+                index.add(&entry)?;
+            }
+        }
+        let unresolved: Vec<IndexEntry> =
+            index.iter().filter(|entry| entry.flags & STAGE_BITS != 0).collect();
+        for entry in unresolved {
+            let path = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(&entry.path);
+            index.remove(path.as_ref(), i32::from((entry.flags & STAGE_BITS) >> STAGE_SHIFT))?;
+        }
+        self.commit_index(&mut index, &head.author(), "Move the work so far onto the rewritten trunk\n", onto)
+    }
+
+    /// The agent's entry, with both sides' lines between conflict marks. A binary file stays the agent's.
+    fn with_marks(
+        &self,
+        ancestor: Option<&IndexEntry>,
+        trunks: &IndexEntry,
+        agents: IndexEntry,
+    ) -> Result<IndexEntry, git2::Error> {
+        let text_of = |entry: &IndexEntry| {
+            let blob = self.git.find_blob(entry.id).ok().filter(|blob| !blob.is_binary())?;
+            Some(blob.content().to_vec())
+        };
+        let (Some(trunk_text), Some(agent_text)) = (text_of(trunks), text_of(&agents)) else {
+            return Ok(agents);
+        };
+        let ancestor_text = ancestor.and_then(text_of).unwrap_or_default();
+        let inputs = [&ancestor_text, &trunk_text, &agent_text].map(|text| {
+            let mut input = git2::MergeFileInput::new();
+            input.content(text);
+            input
+        });
+        let mut options = MergeFileOptions::new();
+        options.our_label("trunk").their_label("the agent's work");
+        let merged = git2::merge_file(&inputs[0], &inputs[1], &inputs[2], Some(&mut options))?;
+        Ok(IndexEntry { id: self.git.blob(merged.content())?, ..agents })
+    }
+
+    fn commit_index(
+        &self,
+        index: &mut Index,
+        author: &Signature<'_>,
+        message: &str,
+        parent: &Commit<'_>,
+    ) -> Result<git2::Oid, git2::Error> {
+        let tree = self.git.find_tree(index.write_tree_to(&self.git)?)?;
+        self.git.commit(None, author, author, message, &tree, &[parent])
+    }
+}
+
+/// Where in an index entry's flags git notes which side of a conflict it is.
+const STAGE_SHIFT: u16 = 12;
+const STAGE_BITS: u16 = 0b11 << STAGE_SHIFT;
