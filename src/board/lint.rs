@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use anyhow::Result;
 use serde::Serialize;
 
+use super::reading::unread::{Unread, unread};
 use super::reading::{self, Shelf};
 use super::skills;
 use super::sources::{is_task_file, parse};
@@ -73,6 +74,10 @@ fn all(
                 .err()
                 .map(|cause| Flaw::new("skill", CONFIG, &cause, true)),
         );
+    }
+    for Unread { path, line, message } in unread(repo, Shelf { name: "this branch", tree, config: &config })?
+    {
+        flaws.insert(Flaw { path: path.to_string(), line, rule: "reading".into(), message, is_error: false });
     }
     flaws.extend(
         Gaps::default().refusal(repo, tree, &config)?.map(|cause| Flaw::new("omit", CONFIG, &cause, true)),

@@ -82,13 +82,15 @@ fn judge(worker: &Worker, call: &Value) -> Option<(String, String)> {
     })
 }
 
-fn writing(Worker { config, agent, task, .. }: &Worker, path: &RepoPath) -> Option<(String, String)> {
+fn writing(Worker { config, linked, agent, task, .. }: &Worker, path: &RepoPath) -> Option<(String, String)> {
     let Some(path) = path.strip_prefix(&REPO_DIR[1..]).and_then(|rest| rest.strip_prefix('/')) else {
         let is_settings = CLI_SETTINGS.iter().any(|settings| path.ends_with(settings));
         return is_settings.then(|| (format!("writing /{path}"), "a CLI's settings are agentlab's".into()));
     };
-    let why = match config.is_protected(path) {
-        _ if config.may_change(agent, path) || layout::is_within(path, ".git") => return None,
+    let is_linked = linked.source_of(path).is_some();
+    let may_change = if is_linked { agent.allow.matches(path) } else { config.may_change(agent, path) };
+    let why = match is_linked || config.is_protected(path) {
+        _ if may_change || layout::is_within(path, ".git") => return None,
         false if *layout::handoff(task) == *path => return None,
         true => "it is a protected path; describe the change in your handoff",
         false => {
@@ -124,6 +126,7 @@ mod tests {
         let worker = Worker {
             agent: config.agent("a").unwrap().clone(),
             config,
+            linked: Default::default(),
             task: "t".parse().unwrap(),
             secrets: Default::default(),
         };

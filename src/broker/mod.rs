@@ -42,6 +42,7 @@ use tokio_util::sync::CancellationToken;
 use crate::documents::config::{Agent, Api, Config};
 use crate::documents::egress::Grant;
 use crate::documents::names::TaskId;
+use crate::gate::linked::Linked;
 use crate::pipe::{GUARD_PATH, SERVICES_PATH, TOOLS_PATH, mux};
 use crate::store::log::Log;
 use crate::store::secrets::Secrets;
@@ -67,6 +68,7 @@ pub struct Grants {
 
 pub struct Worker {
     pub config: Arc<Config>,
+    pub linked: Linked,
     pub agent: Agent,
     pub task: TaskId,
     pub secrets: Secrets,

@@ -12,9 +12,11 @@ use crate::agents::{self, Assignment, Manner, Refused, Transcript, Vendor};
 use crate::board::skills::SkillFile;
 use crate::broker::{Broker, Cutoff, FURTHEST_RESET, Grants, Meter, Models, Refusal, Subscription, Worker};
 use crate::documents::config::{Agent, Auth};
+use crate::gate::linked::Linked;
 use crate::pipe::message::Shortage;
 use crate::pipe::message::login::NO_LANDLOCK;
 use crate::problem::one_line;
+use crate::repo::Repo;
 use crate::repo::records::{Cause, End, Outcome};
 use crate::sandbox::Lost;
 use crate::scheduler::Stop;
@@ -114,8 +116,13 @@ impl Attempt {
         }
 
         let has_tools = !is_opinion && by_hand.is_none();
-        let worker =
-            Some(Worker { config: errand.config.clone(), agent: agent.clone(), task: task.clone(), secrets });
+        let worker = Some(Worker {
+            config: errand.config.clone(),
+            linked: linked_paths(errand)?,
+            agent: agent.clone(),
+            task: task.clone(),
+            secrets,
+        });
         let grants = Grants {
             models,
             egress: agent.egress.to_vec(),
@@ -230,6 +237,11 @@ async fn unusable_login(vendor: &Vendor, errand: &Errand, session: &Session) -> 
         return Ok(Some(cutoff(Refused::SignedOut, errand)));
     }
     Ok(Some(Cutoff::Provider(Refusal::Key, NO_LANDLOCK.into())))
+}
+
+fn linked_paths(errand: &Errand) -> Result<Linked> {
+    let repo = Repo::open(&errand.repo)?;
+    Linked::find(&repo, repo.tree_of(errand.run.trunk)?, &errand.config)
 }
 
 /// From what a CLI with a login says. The agent could forge that, and would hold back only itself.

@@ -220,7 +220,7 @@ fn daemon_user() -> User {
 
 /// Copies a container's output to the log until the container has ended.
 async fn follow(container: &OneShot, log: &Log) -> Result<Fate> {
-    let mut lines = Lines::default();
+    let mut lines = Lines::redacted(&log.mask);
     let keep = |line: &str| log.write(Kind::Output, line);
     let followed = container.follow(|chunk| lines.push(chunk, keep)).await;
     lines.finish(keep);

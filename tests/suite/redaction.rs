@@ -175,7 +175,7 @@ fn an_agents_words_close_no_issue_on_gitea_however_its_work_lands() {
     wait_until("it is merged", || gitea.on_repo("ops", "POST", &merge, squash.clone()).status == 200);
     laptop.wait_for("signed", "review");
     laptop.approve(&["signed"]);
-    laptop.run(&["accept", "signed-fixes-4"]).ok();
+    laptop.type_in(&["accept", "signed-fixes-4"], "y\n").ok();
 
     // A person's own commit still closes one. Gitea takes pushes in order, so it has then seen all the others.
     laptop.sh("git pull -q --ff-only; git commit -q --allow-empty -m 'Fixes #6'; git push -q");
