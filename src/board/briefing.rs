@@ -31,12 +31,21 @@ pub struct Briefing {
     pub start: Sha,
 }
 
-pub fn compose(repo: &Repo, board: &Board, card: &Card, task: &Task, agent: &Name) -> Result<Briefing> {
+pub fn compose(
+    repo: &Repo,
+    board: &Board,
+    card: &Card,
+    task: &Task,
+    agent: &Name,
+    mask: &Mask,
+) -> Result<Briefing> {
     let trunk = &board.trunk;
     let start = start(repo, trunk, &card.source, agent)?;
     let mut briefing = Briefing::with_reading(repo, trunk, agent, start)?;
+    let from_other_runs = briefing.text.len();
     memory::handoffs(&mut briefing, repo, board, card)?;
     memory::digest(&mut briefing.text, board, &task.id)?;
+    briefing.redact_from(from_other_runs, mask);
     let linked = Linked::find(repo, trunk.tree, &trunk.approved.config)?;
     conventions(&mut briefing.text, &trunk.approved.config, &linked, task, agent)?;
     if start != trunk.head {
@@ -46,7 +55,9 @@ pub fn compose(repo: &Repo, board: &Board, card: &Card, task: &Task, agent: &Nam
             "- The branch holds earlier work on this task (`git log {name}..`). Carry on from it."
         )?;
     }
+    let from_earlier_runs = briefing.text.len();
     memory::unfinished_business(&mut briefing.text, card, task, start)?;
+    briefing.redact_from(from_earlier_runs, mask);
     briefing.with_task(repo, trunk, "Your task", task)
 }
 
@@ -58,19 +69,13 @@ pub fn compose_opinion(
     author: &Name,
     agent: &Name,
     head: Sha,
+    mask: &Mask,
 ) -> Result<Briefing> {
     let briefing = Briefing::with_reading(repo, trunk, agent, head)?;
     let mut briefing = briefing.with_task(repo, trunk, &format!("The task that {author} was given"), task)?;
     let mut patch = String::new();
-    for change in Contribution::new(
-        repo,
-        (&trunk.approved.config, &Mask::default()),
-        author,
-        &task.id,
-        trunk.head,
-        head,
-    )?
-    .changes
+    for change in
+        Contribution::new(repo, (&trunk.approved.config, mask), author, &task.id, trunk.head, head)?.changes
     {
         if patch.len() <= LONGEST_DIFF {
             let diff = repo.diff(&change)?;
@@ -85,7 +90,7 @@ pub fn compose_opinion(
         }
     }
     if patch.len() <= LONGEST_DIFF {
-        write!(briefing.text, "\n# What {author} changed\n\n{}", text::quoted(&patch))?;
+        write!(briefing.text, "\n# What {author} changed\n\n{}", text::quoted(&mask.apply(&patch)))?;
     }
     let name = &trunk.name;
     writeln!(
@@ -119,6 +124,12 @@ impl Briefing {
             self.include(&Document { path: task.path.clone(), blob: file.id, text: task.body.clone() })?;
         }
         Ok(self)
+    }
+
+    /// Redacts the text after this offset. What people wrote, the reading and the task, is left as it is.
+    fn redact_from(&mut self, offset: usize, mask: &Mask) {
+        let written_by_agents = self.text.split_off(offset);
+        self.text += &mask.apply(&written_by_agents);
     }
 
     pub(super) fn include(&mut self, Document { path, blob, text }: &Document) -> std::fmt::Result {

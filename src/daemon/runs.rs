@@ -59,19 +59,21 @@ impl Runs {
         let mut agent = config.agent(name).context("the agent is not configured")?.clone();
         // What is masked and what is sent must be the same for the whole run, whatever is rotated meanwhile.
         let secrets = &secrets.as_of_now();
+        let mask = secrets.mask(config);
         let want = card.want.as_ref().map(|want| (want.cause, want.slot));
         let by_hand =
             lease.map(|_| (Cause::ByHand, want.map_or_else(|| source.runs().last()?.slot, |(_, slot)| slot)));
         let (cause, slot, branch, briefing) = match (by_hand.or(want), source.work_so_far()) {
             (Some((cause, slot)), _) => {
-                let mut briefing = briefing::compose(&control.repo, board, card, task, name)?;
+                let mut briefing = briefing::compose(&control.repo, board, card, task, name, &mask)?;
                 briefing.text += lease.map_or("", |_| briefing::BY_HAND);
                 (cause, slot, Card::branch(name, &task.id), briefing)
             }
             (None, work) => {
                 let (run, head) =
                     work.and_then(|(run, end)| Some((run, end.head?))).context("there is no work to read")?;
-                let briefing = briefing::compose_opinion(&control.repo, trunk, task, &run.agent, name, head)?;
+                let briefing =
+                    briefing::compose_opinion(&control.repo, trunk, task, &run.agent, name, head, &mask)?;
                 (Cause::Opinion, run.slot, run.branch.clone(), briefing)
             }
         };

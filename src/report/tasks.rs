@@ -16,6 +16,7 @@ use crate::gate::policy::Contribution;
 use crate::problem::{problem, refuse};
 use crate::repo::FileDiff;
 use crate::repo::records::{Check, Finding, Landing, Outcome, Reach, Received, Run};
+use crate::store::secrets::Secrets;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Task {
@@ -222,7 +223,10 @@ impl Brief {
                 (&run.agent, text, run.receipt.clone())
             }
             (None, Ok(task), Some(agent)) => {
-                let briefing = briefing::compose(&control.repo, board, card, task, agent)?;
+                let secrets = Secrets::default();
+                secrets.refresh(&control.home)?;
+                let mask = secrets.mask(&board.trunk.approved.config);
+                let briefing = briefing::compose(&control.repo, board, card, task, agent, &mask)?;
                 (agent, briefing.text, briefing.receipt)
             }
             _ => {
