@@ -95,7 +95,7 @@ fn describe(Leftover { kind, name }: &Leftover) -> String {
         LeftoverKind::NestedRepo => "a git repo inside the clone",
         LeftoverKind::RefusedFile => "a file that git would not store",
         LeftoverKind::LargeFile => "too large to commit for a run that had passed `workspace.disk`",
-        LeftoverKind::OutputLink => "a link in the output folder, which is never followed",
+        LeftoverKind::OutputLink => "a link in the output folder, which `fetch` does not follow",
         LeftoverKind::Ignored => "ignored by git",
         LeftoverKind::SpecialFile => "a named pipe or a socket, which holds no data",
         LeftoverKind::Cache => "a tool's cache, ignored by git",
@@ -106,7 +106,6 @@ fn describe(Leftover { kind, name }: &Leftover) -> String {
 /// It runs in the workspace, since git on the host must never look into a folder that an agent wrote.
 fn command(run: &Run, folder: &str, Leftover { kind, name }: &Leftover) -> Option<String> {
     let path = format!("{folder}/{name}");
-    let output = format!("{folder}/agentlab-output");
     let trunk = run.trunk.to_string();
     let inside = match kind {
         LeftoverKind::Commits | LeftoverKind::RewrittenCommits => {
@@ -116,8 +115,7 @@ fn command(run: &Run, folder: &str, Leftover { kind, name }: &Leftover) -> Optio
             vec!["git", "-C", folder, "stash", "show", "--patch", "--include-untracked", name]
         }
         LeftoverKind::AllWork | LeftoverKind::Unlisted => vec!["tar", "-cC", folder, "."],
-        LeftoverKind::Output => vec!["tar", "-cC", &output, "."],
-        LeftoverKind::OutputLink => vec!["ls", "-lR", &output],
+        LeftoverKind::Output | LeftoverKind::OutputLink => vec!["tar", "-cC", folder, "agentlab-output"],
         LeftoverKind::NestedRepo => vec!["tar", "-cC", &path, "."],
         _ if name.ends_with('/') => vec!["tar", "-cC", &path, "."],
         _ => vec!["cat", &path],

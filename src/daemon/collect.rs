@@ -275,7 +275,7 @@ fn judge(errand: &Errand, changes: &[Change], has_moved: bool, was_starved: bool
     let is_substantial = changes.iter().any(|change| change.path != layout::handoff(&errand.task));
     // A CLI that is starved exits with 0 having done nothing. And work that is only in the clone was meant for
     // the branch.
-    let is_expected = errand.is_scheduled && !errand.is_revision || !end.proposals.is_empty();
+    let is_expected = errand.is_scheduled && !is_substantial || !end.proposals.is_empty();
     let may_change_nothing = is_expected && !was_starved && !end.left_out.needs_clone();
     let failure = match errand.mode {
         _ if may_change_nothing && (errand.mode == Mode::Change || !end.proposals.is_empty()) => None,

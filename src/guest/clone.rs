@@ -244,9 +244,25 @@ fn set_aside(name: &str) -> Result<String> {
         while Path::new(&place).symlink_metadata().is_ok() {
             place.push('+');
         }
+        copy_in_temporary_targets(output);
         move_to(output, Path::new(&place))?;
     }
     Ok(folder)
+}
+
+/// `/tmp` is about to be wiped, so a link to a file there is replaced by a copy.
+fn copy_in_temporary_targets(folder: &Path) {
+    if !files::is_folder(folder) {
+        return;
+    }
+    let links: Vec<PathBuf> =
+        files::tree(folder).map(|entry| entry.path()).filter(|path| path.is_symlink()).collect();
+    for link in links {
+        let Ok(target) = link.canonicalize() else { continue };
+        if target.starts_with("/tmp") && files::is_plain_file(&target) && fs::remove_file(&link).is_ok() {
+            let _ = fs::copy(target, link);
+        }
+    }
 }
 
 fn set_files_aside(name: &str, paths: &[PathBuf]) -> Result<String> {

@@ -65,6 +65,10 @@ async fn commit(checkout: &Checkout, message: &str, flatten: bool) -> Result<Str
         return Ok(tip);
     }
 
+    // The agent only moved its branch back to trunk. As a commit, that would delete the earlier runs' work.
+    if tip == checkout.trunk {
+        return Ok(checkout.start.clone());
+    }
     let trunk = trunk_taken_in(checkout, &tip, &checkout.start).await;
     let is_unchanged = git::run(&["diff-tree", "--quiet", &checkout.start, &tree]).await.is_ok();
     let head = match trunk {
