@@ -111,6 +111,18 @@ impl Lab {
         self.beside("hub.git").display().to_string()
     }
 
+    /// Has the remote of [`Self::with_remote`] run a shell line before it takes each push.
+    pub fn hook_on_remote(&self, line: &str) {
+        fs::write(self.beside("hook"), format!("#!/bin/sh\n{line}\n")).unwrap();
+        self.sh("chmod +x ../hook; mv ../hook ../hub.git/hooks/pre-receive");
+    }
+
+    /// Replaces this machine's state with a copy of another's, as moving it to a new server would.
+    pub fn copy_state_from(&self, other: &Path) {
+        let own = self.state();
+        self.sh(&format!("rm -r {own}; cp -a {} {own}", other.display(), own = own.display()));
+    }
+
     /// A path outside the repo.
     pub fn beside(&self, name: &str) -> PathBuf {
         self.repo.with_file_name(name)
@@ -395,6 +407,13 @@ impl Daemon {
 
     pub fn interrupt(&self) {
         kill_process(Pid::from_child(&self.child), Signal::INT).unwrap();
+    }
+
+    /// Returns its log.
+    #[track_caller]
+    pub fn wait_for_any_exit(mut self) -> String {
+        wait_until("the command exits", || self.child.try_wait().unwrap().is_some());
+        self.log()
     }
 
     /// Waits for it to exit with 0, and returns its log.
