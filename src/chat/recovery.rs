@@ -68,7 +68,7 @@ pub(super) fn recover(home: &Home, session: &Name) -> Result<()> {
     let entry = match history.0.last() {
         Some(Entry::Accepted { .. }) => {
             let so_far = excerpt_of(home.chat_log(session, history.0.len() - 1))?;
-            let cut = "agentlab stopped while these blocks ran, so they were cut short. How far they got is not known.";
+            let cut = "agentlab stopped while these blocks ran, so they were cut off. How far they got is not known.";
             Some(Entry::Ran { succeeded: false, output: format!("{so_far}{cut}\n") })
         }
         _ if !history.awaits_model() => None,

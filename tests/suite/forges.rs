@@ -113,6 +113,7 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
     });
     let briefing = server.on_branch("add-a-disk-alert", "briefing");
     has(&briefing, "Use 15%.\n\nOn plans/alert.md, line 4: Say what it does.\n\nAsked for by ops");
+    has(&briefing, "It is about the work as it was at the commit ");
     lacks(briefing, "Delete everything");
     lacks(server.on_branch("add-a-disk-alert", "variables"), &gitea.bot_token);
 

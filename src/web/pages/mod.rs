@@ -139,7 +139,7 @@ fn waiting_requests(call: &Call) -> Markup {
         @for open in late.iter().take(MAX_WAITING_SHOWN) {
             p.notice {
                 "Not committed yet: " (text::line(&open.request.request.describe())) ". The daemon keeps trying. "
-                (text::line(open.delay.as_deref().unwrap_or("It waits for the remote.")))
+                (parts::sentence(open.delay.as_deref().unwrap_or("it waits for the remote")))
             }
         }
         @if late.len() > MAX_WAITING_SHOWN { p.notice { (late.len() - MAX_WAITING_SHOWN) " more wait too." } }

@@ -109,6 +109,29 @@ fn an_uncommitted_edit_delays_only_its_own_request_and_a_cancelled_run_still_sto
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn with_the_remote_down_a_cancelled_run_stops_and_the_page_says_why_nothing_is_committed() {
+    let lab = Lab::new();
+    lab.script("slow", "", "echo waiting; sleep 999");
+    let hub = lab.with_remote();
+    let daemon = lab.up();
+    let client = Client::new(&lab, &daemon, "operator");
+    wait_for_task(&client, "slow", "state", json!("running"));
+    std::fs::rename(&hub, lab.beside("away.git")).unwrap();
+
+    assert_eq!(client.post("/tasks/slow/cancel", json!({})).json()["committed"], false);
+    wait_for_task(&client, "slow", "state", json!("waiting"));
+    wait_until("the page gives the cause", || {
+        client
+            .send("GET", "/", "")
+            .body
+            .contains("slow. The daemon keeps trying. The remote cannot be reached")
+    });
+    std::fs::rename(lab.beside("away.git"), &hub).unwrap();
+    wait_for_task(&client, "slow", "state", json!("cancelled"));
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn an_approval_shows_the_text_of_an_agents_task_and_both_sizes_of_a_picture() {
     let lab = Lab::new();
     let picture = |size: usize| format!("{{ printf '\\377'; head -c {} /dev/zero; }} >picture.png", size - 1);

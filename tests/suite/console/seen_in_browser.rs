@@ -97,7 +97,7 @@ fn an_old_review_signs_nothing_new_and_a_lost_reply_runs_nothing_twice() {
          };",
     );
     browser.press("Approve with a passkey");
-    browser.wait_for("the daemon does not answer");
+    browser.wait_for("what you typed is still here");
     let approval = lab.head();
     browser.press("Approve with a passkey");
     browser.wait_for("do not sign it again");
