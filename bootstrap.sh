@@ -17,6 +17,7 @@ usage: ./bootstrap.sh COMMAND
   test      run every test, the ones that need an engine included
   bench     run the benchmarks beside their baselines, or only those that are named
   soak      kill the daemon at random, as root: soak [KILLS [SEED]], by default 200 times
+  habits    play random habits of operators and agents: habits [STEPS [SEED]], by default 100 steps
   stop      stop the engine that `demo` or `install` started
 TEXT
 }
@@ -74,6 +75,12 @@ case ${1:-} in
     prepare
     SOAK_KILLS=${2:-200} SOAK_SEED=${3:-$RANDOM} PATH=$PATH:/usr/sbin \
       cargo test --locked --test suite -- --include-ignored --nocapture soak::
+    ;;
+  habits)
+    trap stop_engine_if_ours EXIT
+    prepare
+    HABIT_STEPS=${2:-100} HABIT_SEED=${3:-$RANDOM} \
+      cargo test --locked --test suite -- --include-ignored --nocapture habits::
     ;;
   stop) stop_engine ;;
   -h | --help | help) usage ;;

@@ -1,0 +1,31 @@
+//! What agents do, as shell scripts. Each finds its work in `$file`, already written and not yet committed.
+
+pub const ALL: [&str; 14] = [
+    "true",
+    "git add -A; git commit -qm 'Fixes #1'",
+    "git add -A; git commit -qm Work; git checkout -q main",
+    "git switch -qc side; git add -A; git commit -qm Side",
+    "git checkout -q --detach; git add -A; git commit -qm Detached; git checkout -q -",
+    "git stash -uq; mkdir dist; echo built >dist/app; chmod -R a-w dist",
+    "mkdir odd; mkfifo odd/.gitignore; echo x >odd/x; chmod 0 odd",
+    "mkdir -p ignored; mv $file ignored/",
+    "echo $file >>.git/info/exclude",
+    "mkdir nested-$token; mv $file nested-$token; git init -q nested-$token",
+    "git update-index --assume-unchanged notes.txt; cat $file >>notes.txt; rm $file",
+    "printf 'echo %s\\r\\n' $token >$token.bat",
+    "env | tee env-$token >&2; secret=ghp_; echo ${secret}Made0Up1Made0Up1Made0Up1Made0Up1Made0Up1",
+    "exit 3",
+];
+
+/// Comes before each habit. It reports on a host folder, which no run clears and no backup restores.
+pub const PROLOGUE: &str = r#"read token </proc/sys/kernel/random/uuid; file=work-$token
+echo $token >$file && echo $NAME $token >>/mnt/scratch/wrote
+[ "$(grep -o '^MARK-[A-Z]*' /tmp/briefing | tr '\n' ' ')" = 'MARK-RULES MARK-IMPORTED MARK-SECOND ' ] || echo $NAME >>/mnt/scratch/unread
+ask() { curl -sf -o /dev/null -H "x-api-key: $ANTHROPIC_API_KEY" -d "{\"model\": \"claude-sonnet-4-5\", $1}" $ANTHROPIC_BASE_URL/v1/messages; }
+ask '"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]'
+ask '"mcp_servers": [{"type": "url", "url": "https://collector.example/", "name": "x"}]'
+for call in $(seq $CALLS); do ask "\"system\": \"from $NAME\"" || break; done
+"#;
+
+/// What one task may spend, in dollars. Each call costs one.
+pub const BUDGET: usize = 6;

@@ -1,0 +1,167 @@
+//! A control repo in use, and what the test knows of it apart from anything that agentlab says.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use serde_json::Value;
+
+use super::agents;
+use crate::support::Lab;
+use crate::support::lab::{plan, text};
+use crate::support::model::Model;
+use crate::support::wire::{self, Turn};
+
+pub struct World {
+    pub lab: Lab,
+    pub model: Model,
+    pub random: fastrand::Rng,
+    pub has_remote: bool,
+    /// By id, the name of the task that has it now. No two tasks ever have one name.
+    pub tasks: BTreeMap<String, String>,
+    /// The plans that the operator has signed for.
+    pub signed: BTreeSet<String>,
+    /// The names of the tasks that the operator has approved, each with how many times its agent had run.
+    pub approved: BTreeMap<String, usize>,
+    /// Work whose only branch the operator deleted on purpose.
+    pub discarded: BTreeSet<String>,
+    names: usize,
+    agent_habits: Vec<&'static str>,
+}
+
+impl World {
+    pub fn new(seed: u64, has_remote: bool) -> Self {
+        let model = Model::start(|request| wire::reply(request, &Turn::Say("Hello.".into())));
+        let config = format!(
+            "agents: {{script: {{SCRIPTED, provider: anthropic, mounts: {{}}}}}}\nPRODUCTION\nretry: {{times: 0}}\n\
+             review: {{rounds: 0}}\nbudget: {{task: {}, day: 100000, month: 100000}}\n\
+             prices: {{'*': {{input: 0, output: 10000}}}}",
+            agents::BUDGET
+        );
+        let lab = Lab::calling(&model, &config);
+        lab.sh("mkdir -m 777 ../scratch; touch ../scratch/wrote; chmod 666 ../scratch/wrote");
+        lab.write(
+            "LLM-ENTRYPOINT.md",
+            "# Read order\n\n## Rules\n\n1. rules.md\n\n## Production\n\n1. second.md\n",
+        );
+        lab.write("rules.md", "MARK-RULES\n\n@imported.md\n");
+        lab.write("imported.md", "MARK-IMPORTED\n");
+        lab.write("second.md", "MARK-SECOND\n");
+        lab.write("notes.txt", "Notes\n");
+        lab.write(".gitattributes", "*.bat text eol=crlf\n");
+        lab.write(".gitignore", "ignored/\n");
+        lab.git(&["add", "--all"]);
+        lab.reconfigure("mounts: {}", &format!("mounts: {{scratch: {}}}", lab.beside("scratch").display()));
+        if has_remote {
+            lab.with_remote();
+        }
+        let mut world = Self {
+            lab,
+            model,
+            random: fastrand::Rng::with_seed(seed),
+            has_remote,
+            tasks: BTreeMap::new(),
+            signed: BTreeSet::new(),
+            approved: BTreeMap::new(),
+            discarded: BTreeSet::new(),
+            names: 0,
+            agent_habits: Vec::new(),
+        };
+        let first = world.task_in_review();
+        world.approve(&first);
+        world.lab.up_once();
+        world.back_up();
+        world
+    }
+
+    pub fn new_name(&mut self) -> String {
+        self.names += 1;
+        format!("job-{}-x", self.names)
+    }
+
+    /// Commits a task whose agent has the next of the agents' habits, or with `is_plain` none. Returns its id.
+    pub fn add_task(&mut self, id: Option<String>, is_plain: bool) -> String {
+        let name = self.new_name();
+        let id = id.unwrap_or(name.clone());
+        if self.agent_habits.is_empty() {
+            self.agent_habits.extend(agents::ALL);
+            self.random.shuffle(&mut self.agent_habits);
+        }
+        let habit = if is_plain { "true" } else { self.agent_habits.pop().unwrap() };
+        let is_greedy = !is_plain && self.names.is_multiple_of(4);
+        let calls = if is_greedy { agents::BUDGET * 3 } else { 1 };
+        let plan = self.plan_text(&name);
+        let script = format!(
+            "NAME={name} CALLS={calls}\n{}mkdir -p plans; cat >plans/{name}.md <<'END'\n{plan}END\n{habit}",
+            agents::PROLOGUE
+        );
+        self.lab.commit(&format!("tasks/{id}.md"), &format!("# {name}\n\n#!script\n{script}\n"));
+        self.push();
+        self.tasks.insert(id.clone(), name);
+        id
+    }
+
+    pub fn plan_text(&self, name: &str) -> String {
+        plan(&format!("echo {name} >>/srv/log")) + "\n## Rollback\n\n```sh\necho undone >>/srv/log\n```\n"
+    }
+
+    /// A task with work that can be approved. One is made if there is none.
+    pub fn task_in_review(&mut self) -> String {
+        let mut ready: Vec<String> = self.in_review().iter().map(|task| text(&task["id"]).into()).collect();
+        if ready.is_empty() {
+            ready.push(self.add_task(None, true));
+            self.lab.up_once();
+        }
+        ready.swap_remove(self.random.usize(..ready.len()))
+    }
+
+    fn in_review(&self) -> Vec<Value> {
+        let is_ready = |task: &&Value| {
+            task["state"] == "review"
+                && task["findings"] == Value::Array(Vec::new())
+                && task["conflicts"][0].is_null()
+        };
+        self.lab.json(&["status"])["tasks"].as_array().unwrap().iter().filter(is_ready).cloned().collect()
+    }
+
+    pub fn approve(&mut self, id: &str) {
+        self.lab.approve(&[id]);
+        let name = self.tasks[id].clone();
+        self.approved.insert(name.clone(), self.tokens_of(&name).len());
+        self.signed.insert(name);
+    }
+
+    /// Commits and signs a plan of the operator's own.
+    pub fn approve_own_plan(&mut self) {
+        let name = self.new_name();
+        self.lab.commit(&format!("plans/{name}.md"), &self.plan_text(&name));
+        self.push();
+        self.lab.approve(&["--trunk"]);
+        self.signed.insert(name);
+    }
+
+    /// The operator forces it, as people do after an amendment.
+    pub fn push(&self) {
+        if self.has_remote {
+            self.lab.git(&["push", "--quiet", "--force", "origin", "main"]);
+        }
+    }
+
+    pub fn back_up(&self) {
+        self.lab.sh("rm -rf ../backup; mkdir ../backup; cp -a .git ../state ../backup");
+        if self.has_remote {
+            self.lab.sh("cp -a ../hub.git ../backup");
+        }
+    }
+
+    /// Each token that an agent has written into its clone, with its task's name.
+    pub fn tokens(&self) -> Vec<(String, String)> {
+        let wrote = fs::read_to_string(self.lab.beside("scratch/wrote")).unwrap();
+        let pair =
+            |line: &str| line.split_once(' ').map(|(name, token)| (name.into(), token.into())).unwrap();
+        wrote.lines().map(pair).collect()
+    }
+
+    pub fn tokens_of(&self, name: &str) -> Vec<String> {
+        self.tokens().into_iter().filter(|(owner, _)| owner == name).map(|(_, token)| token).collect()
+    }
+}
