@@ -24,7 +24,7 @@ pub const BRANCH: &str = "agentlab/ledger";
 /// The first part of that name.
 pub const FOLDER: &str = "agentlab";
 /// Follows the branch from outside `refs/heads`, where tidying up branches does not reach.
-const SPARE: &str = "refs/agentlab/ledger";
+const SPARE: &str = "refs/agentlab/spare-ledger";
 const FORMAT: u32 = 1;
 const DAEMON: &str = "daemon.json";
 

@@ -99,7 +99,7 @@ fn a_deleted_ledger_is_restored_and_a_lost_one_reruns_nothing_that_landed() {
     has(lab.up_once(), "is restored");
     assert_eq!(lab.git(&["rev-parse", "agentlab/ledger"]), ledger);
 
-    lab.sh("git branch -D agentlab/ledger; git update-ref -d refs/agentlab/ledger");
+    lab.sh("git branch -D agentlab/ledger; git update-ref -d refs/agentlab/spare-ledger");
     fs::write(lab.state().join("state.db"), backup).unwrap();
     has(lab.up_once(), "the ledger is gone");
     assert_eq!(lab.effects(), "deploy\n");
