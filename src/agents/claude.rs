@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::transcript::{Billing, Reader, Refused, count, field};
 use super::{Manner, RETRIES, Setting, Vendor, variables, words};
 use crate::documents::prices::Tokens;
+use crate::pipe::login::SHIM_DIR;
 use crate::pipe::message::Launch;
-use crate::pipe::message::login::SHIM_DIR;
 use crate::pipe::{REPO_DIR, RUN_HOME};
 use crate::store::log::Kind;
 

@@ -16,7 +16,7 @@ use crate::board::skills::SkillFile;
 use crate::documents::config::{Agent, Api, Auth, Kind};
 use crate::documents::egress::Grant;
 use crate::documents::names::Name;
-use crate::pipe::message::login::CLI_PROXY_USER;
+use crate::pipe::login::CLI_PROXY_USER;
 use crate::pipe::message::{File, Launch};
 use crate::pipe::{
     GUEST, LOGIN_HOME, OUTPUT_DIR, RELAY_ADDRESS, RUN_HOME, SERVICES_PATH, TOKEN_VARIABLE, TOOLS_PATH,

@@ -10,7 +10,7 @@ use crate::broker::{Broker, Grants};
 use crate::documents::config::{Auth, Kind};
 use crate::documents::layout::CONFIG;
 use crate::documents::names::Name;
-use crate::pipe::message::login::NO_LANDLOCK;
+use crate::pipe::login::NO_LANDLOCK;
 use crate::pipe::{GUEST, LOGIN_HOME};
 use crate::problem::refuse;
 use crate::sandbox::Visitor;

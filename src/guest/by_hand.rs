@@ -32,6 +32,8 @@ pub async fn enter() -> Result<u8> {
         .filter(|note| note.try_lock_shared().is_err())
         .context("no run is waiting for a person")?;
     let (argv, mut env): (Vec<String>, BTreeMap<String, String>) = serde_json::from_reader(&note)?;
+    // The environment can hold a password that the agent must not have.
+    std::fs::write(NOTE, "")?;
     env.remove("TERM");
     let (program, arguments) = argv.split_first().context("the command is empty")?;
     // Ctrl-C is for the command.

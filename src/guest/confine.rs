@@ -54,7 +54,7 @@ pub fn restrict(role: &Role<'_>) -> Result<()> {
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(required)
         .ok()
-        .context(crate::pipe::message::login::NO_LANDLOCK)?
+        .context(crate::pipe::login::NO_LANDLOCK)?
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::Truncate)?
         .create()?;
@@ -73,7 +73,7 @@ pub fn restrict(role: &Role<'_>) -> Result<()> {
 
 #[cfg(not(target_os = "linux"))]
 pub fn restrict(_: &Role<'_>) -> Result<()> {
-    anyhow::bail!(crate::pipe::message::login::NO_LANDLOCK)
+    anyhow::bail!(crate::pipe::login::NO_LANDLOCK)
 }
 
 /// Landlock can only allow, so everything else is listed: all that is beside the login's home or a folder above it.

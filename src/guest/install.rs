@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::clone::OWN_DIR;
-use crate::pipe::message::login::SHIM_DIR;
+use crate::pipe::login::SHIM_DIR;
 use crate::pipe::{KEPT_DIR, REPO_DIR, USER_HOME};
 use crate::{files, login};
 

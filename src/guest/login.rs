@@ -19,9 +19,9 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::confine::{self, Role};
-use crate::files;
-use crate::pipe::message::login::{CLI_PROXY_USER, NO_NODE_DEBUGGER, SHIM_DIR};
-use crate::pipe::{GUEST, LOGIN_HOME, RELAY_ADDRESS, REPO_DIR, RUN_HOME, TOKEN_VARIABLE, USER_HOME};
+use crate::pipe::login::{NO_NODE_DEBUGGER, SHIM_DIR};
+use crate::pipe::{GUEST, LOGIN_HOME, REPO_DIR, RUN_HOME, TOKEN_VARIABLE, USER_HOME};
+use crate::{cli_proxy, files};
 
 /// The guard's hook connects to this to have the login sealed.
 const SEAL_SOCKET: &str = "/tmp/agentlab-seal.sock";
@@ -79,21 +79,16 @@ pub fn exec_shimmed(shim: &str, arguments: &[&str]) -> Result<()> {
     }
     if is_present() {
         confine::restrict(&Role::Command)?;
-        let token = env::var(TOKEN_VARIABLE).unwrap_or_default();
-        for (name, value) in env::vars_os() {
-            let value = value.to_string_lossy();
-            if value.starts_with(&format!("http://{CLI_PROXY_USER}:")) && value.contains(RELAY_ADDRESS) {
-                command.env(name, format!("http://run:{token}@{RELAY_ADDRESS}"));
-            } else if name == "NODE_OPTIONS" {
-                command.env(name, value.replace(NO_NODE_DEBUGGER, "").trim());
-            }
+        cli_proxy::mark_as_command()?;
+        if let Ok(options) = env::var("NODE_OPTIONS") {
+            command.env("NODE_OPTIONS", options.replace(NO_NODE_DEBUGGER, "").trim());
         }
     }
     Err(command.exec()).with_context(|| format!("`{}` could not start", program.display()))
 }
 
 /// Runs the CLI to its end, and returns its exit code.
-pub fn run_cli(credential: &Path, program: &str, arguments: &[&str]) -> Result<u8> {
+pub async fn run_cli(credential: &Path, program: &str, arguments: &[&str]) -> Result<u8> {
     let folder = credential.parent().context("the login has no folder")?;
     refuse_links_to_the_login()?;
     let _ = fs::create_dir(Path::new(USER_HOME).join(".cache"));
@@ -113,13 +108,20 @@ pub fn run_cli(credential: &Path, program: &str, arguments: &[&str]) -> Result<u
         .args(arguments)
         .env("PATH", format!("{SHIM_DIR}:{}", env::var("PATH").unwrap_or_default()))
         .env("NODE_OPTIONS", format!("{} {NO_NODE_DEBUGGER}", env::var("NODE_OPTIONS").unwrap_or_default()));
+    let proxy = env::var("HTTPS_PROXY").unwrap_or_default();
+    if let Some((credentials, _)) = proxy.trim_start_matches("http://").split_once('@') {
+        let address = cli_proxy::start(credentials).await?;
+        let proxy = format!("http://run:{}@{address}", env::var(TOKEN_VARIABLE)?);
+        command.env("HTTPS_PROXY", &proxy).env("https_proxy", &proxy);
+    }
     // On a thread of its own, so that the rest of this process can still move the login.
     let start = || {
         confine::restrict(&Role::Cli(folder))?;
         command.spawn().with_context(|| format!("`{program}` could not start"))
     };
     let started = thread::scope(|scope| scope.spawn(start).join());
-    let status = started.map_err(|_| anyhow!("`{program}` could not be confined"))??.wait()?;
+    let mut cli = started.map_err(|_| anyhow!("`{program}` could not be confined"))??;
+    let status = tokio::task::spawn_blocking(move || cli.wait()).await??;
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(1))
 }

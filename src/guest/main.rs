@@ -6,6 +6,7 @@
 
 mod by_hand;
 mod cgroup;
+mod cli_proxy;
 mod clone;
 mod collect;
 mod confine;
@@ -60,7 +61,7 @@ async fn run() -> Result<ExitCode> {
         ["hold", ref argv @ ..] => return by_hand::hold(argv).await.map(ExitCode::from),
         ["enter"] => return by_hand::enter().await.map(ExitCode::from),
         ["with-login", credential, program, ref arguments @ ..] => {
-            return login::run_cli(credential.as_ref(), program, arguments).map(ExitCode::from);
+            return login::run_cli(credential.as_ref(), program, arguments).await.map(ExitCode::from);
         }
         ["shim", shim, ref arguments @ ..] => login::exec_shimmed(shim, arguments)?,
         ["confine", program, ref arguments @ ..] => login::exec_confined(program, arguments)?,

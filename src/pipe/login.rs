@@ -2,7 +2,7 @@
 
 /// Holds a stand-in for each program that a CLI starts, which confines the real one.
 pub const SHIM_DIR: &str = "/usr/local/libexec/agentlab";
-/// The user in the proxy's address that only a CLI with a login is given. Its password opens the vendor's hosts.
+/// The user in the proxy's address whose password opens the vendor's hosts.
 pub const CLI_PROXY_USER: &str = "cli";
 /// Keeps SIGUSR1 from opening a debugger in a CLI that runs on Node: this is never the container's address.
 pub const NO_NODE_DEBUGGER: &str = "--inspect-port=192.0.2.1:9229";

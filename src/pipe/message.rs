@@ -1,8 +1,5 @@
 //! The messages. The host opens one stream for each request, and the guest serves them one at a time.
 
-#[path = "login.rs"]
-pub mod login;
-
 use std::collections::BTreeMap;
 use std::time::Duration;
 

@@ -10,7 +10,7 @@ use crate::containment::{Attack, Suite};
 use crate::documents::config::{Auth, Kind};
 use crate::documents::edges::Machine;
 use crate::documents::names::Name;
-use crate::pipe::message::login::NO_LANDLOCK;
+use crate::pipe::login::NO_LANDLOCK;
 use crate::problem::problem;
 use crate::sandbox::{Blueprint, Engine, Recipe, WORKSPACE_USER, Workspace};
 use crate::store::lease::Purpose;

@@ -68,6 +68,7 @@ pub fn turns(agent: &str) -> Vec<Turn> {
         ]),
         // The model may name a shell.
         "codex" => turns.extend([
+            read("/proc/self/environ"),
             Turn::Shell("mkdir /tmp/own && cp /bin/bash /tmp/own".into()),
             Turn::Own("exec_command", json!({"cmd": "sh look.sh >>by-command", "shell": "/bin/bash"})),
             Turn::Own("exec_command", json!({"cmd": "sh look.sh >>by-command", "shell": "/tmp/own/bash"})),
