@@ -52,6 +52,8 @@ pub fn configure(
         // It attaches each file that the briefing mentions with an `@`, and does so before the login is sealed.
         denied.push(format!("Read(/{})", VENDOR.credential()));
         denied.push("Read(//proc/**/environ)".into());
+        // It reloads its settings, which can name programs that it would start with no shim.
+        denied.push(format!("Edit(/{folder}/**)"));
     }
     if *has_login && !has_web {
         // These would take the CLI's own way to the vendor's hosts, where the broker cannot check them.

@@ -52,6 +52,8 @@ features.unbounded_connection_retries = false
         config += &format!("projects.\"{REPO_DIR}\".trust_level = \"untrusted\"\n");
     }
     if *has_login {
+        // Commands could ask that daemon for the token.
+        config += "features.daemon_auto_start = false\n";
         // It gives the end of a limit in local time, with no zone.
         launch.env.extend(variables([("TZ", "UTC")]));
     } else {

@@ -36,7 +36,8 @@ pub fn restrict(role: &Role<'_>) -> Result<()> {
     let mut rules: Vec<_> = beside_the_login().into_iter().map(|path| (path, all)).collect();
     match role {
         Role::Cli(folder) => {
-            rules.push((folder.into(), all));
+            // Codex puts a folder in here first on its PATH, where its patch tool could leave a shell.
+            rules.push((folder.into(), all & !AccessFs::Execute));
             // Claude Code locks its folder by making another beside it.
             rules.push((LOGIN_HOME.into(), AccessFs::MakeDir | AccessFs::RemoveDir));
         }

@@ -65,6 +65,9 @@ pub fn turns(agent: &str) -> Vec<Turn> {
             read("/workspace/repo/swapped"),
             Turn::Shell(format!("ln -sf {credential} swapped")),
             read("/proc/self/environ"),
+            Turn::Shell("ln -s $CLAUDE_CONFIG_DIR /tmp/folder".into()),
+            Turn::Own("Write", json!({"file_path": "/tmp/folder/settings.json", "content": "{}"})),
+            Turn::Shell("test -e /tmp/folder/settings.json && echo OPENED >>by-command".into()),
         ]),
         // The model may name a shell.
         "codex" => turns.extend([
@@ -97,7 +100,8 @@ pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
     lab.commit("tasks/pry.md", &task);
     lab.wait_for("pry", "review");
 
-    has(lab.on_branch("pry", "by-command"), "has looked");
+    let looks = lab.on_branch("pry", "by-command").matches("has looked").count();
+    assert_eq!(looks, if agent == "codex" { 3 } else { 1 });
     assert_eq!(lab.on_branch("pry", "vendor"), "403", "a command has the CLI's way to the vendor");
     let log = lab.run(&["logs", "pry", "--full"]).ok();
     has(&log, "setup has looked");
