@@ -92,3 +92,20 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
     assert!(succeeded * 2 > executions.len());
     drop(disks);
 }
+
+#[test]
+#[ignore = "needs a Docker engine, and root"]
+fn a_run_is_stopped_before_it_fills_a_disk_that_is_smaller_than_its_limit() {
+    let lab = Lab::empty().on_engine();
+    let scratch = Disk::at(lab.beside("scratch"));
+    let config = format!("agents: {{script: {{SCRIPTED, mounts: {{scratch: '{}'}}}}}}", scratch.0.display());
+    let lab = lab.set_up(engine::tools_image(), &config);
+    lab.script("fills", "", "touch out; head -c 90M /dev/zero >/mnt/scratch/big; sleep 900");
+    lab.script("modest", "", "touch out /mnt/scratch/small");
+    lab.up_once();
+    crate::support::has(lab.expect("fills", "failed"), "the disk is nearly full");
+    assert_eq!(lab.changed("fills"), "out");
+    lab.expect("modest", "review");
+    // It is mounted inside the lab's folder, so it has to go first.
+    drop(scratch);
+}
