@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::documents::config::Config;
 use crate::documents::decode;
-use crate::documents::entrypoint::imports::{imports, may_have_imports};
+use crate::documents::entrypoint::imports::{has_text_extension, imports, may_have_imports};
 use crate::documents::layout;
 use crate::documents::names::{RepoPath, Sha};
 use crate::repo::{Entry, Mode, Repo};
@@ -31,7 +31,7 @@ impl Linked {
         // Tasks and handoffs are many, and are neither rules nor links to rules.
         let wants_folder =
             |folder: &RepoPath| !config.in_task_folder(folder) && **folder != *layout::HANDOFFS;
-        let mut waiting = repo.search(tree, wants_folder, |_, name| layout::is_markdown(name))?;
+        let mut waiting = repo.search(tree, wants_folder, |_, name| has_text_extension(name))?;
         // `agents` is not protected itself, but if it is a link, it decides where the rules in it come from.
         waiting.retain(|(path, entry)| {
             config.is_protected(path) || entry.mode == Mode::Symlink && holds_protected_files(config, path)
@@ -87,7 +87,7 @@ impl Linked {
             Some((end, _)) if covers_folder && !end.is_empty() => {
                 let files = repo.files(tree, &end)?.into_iter();
                 let sources =
-                    files.filter(|file| file.entry.mode == Mode::Symlink || layout::is_markdown(&file.path));
+                    files.filter(|file| file.entry.mode == Mode::Symlink || has_text_extension(&file.path));
                 sources.map(|file| (file.path, file.entry)).collect()
             }
             _ => Vec::new(),

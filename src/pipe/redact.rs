@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use find::{Finder, Next};
 
-const MASK: &[u8] = b"[redacted]";
+pub const MASK: &str = "[redacted]";
 /// How much earlier text it takes to tell whether a word starts here.
 const LOOKBEHIND: usize = 16;
 /// Many a line ends in a few characters that could start a secret in wrapped base64. So many are passed on at
@@ -52,7 +52,7 @@ impl Redactor {
                 Next::Match(found) => {
                     self.pass_on(found.range.start, &mut clean);
                     if found.range.end > self.passed {
-                        clean.extend_from_slice(MASK);
+                        clean.extend_from_slice(MASK.as_bytes());
                         self.passed = found.range.end;
                     }
                     self.searched = found.resume_at();

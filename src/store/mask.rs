@@ -11,11 +11,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::pipe::redact::Redactor;
-use crate::pipe::redact::find::{Finder, Kind};
+use crate::pipe::redact::find::{Finder, Kind, Next};
+use crate::pipe::redact::{MASK, Redactor};
 
 /// Anything shorter is a placeholder or an ordinary word, and masking it would mangle text.
 pub const SHORTEST: usize = 8;
+
+/// So little of a secret that was cut short gives nothing away, and may be the start of any word.
+const SHORTEST_STUMP: usize = 10;
 
 /// For the daemon's own log, whose lines are written where no config is at hand. The daemon keeps it current.
 pub static DAEMON_LOG: LazyLock<Mutex<Mask>> = LazyLock::new(Mutex::default);
@@ -67,8 +70,22 @@ impl Mask {
         self.clone()
     }
 
+    /// It also masks what is left of a secret in text that was shortened to an ellipsis before it came here.
     pub fn apply(&self, text: &str) -> String {
-        redact(self.of_everything(), text)
+        let finder = self.of_everything();
+        let clean = redact(finder, text);
+        if !clean.contains('…') {
+            return clean;
+        }
+        let mut pieces: Vec<String> = clean.split('…').map(String::from).collect();
+        for piece in pieces.iter_mut().rev().skip(1) {
+            if let Next::Undecided(start) = finder.next(piece.as_bytes(), 0, true)
+                && piece.len() - start >= SHORTEST_STUMP
+            {
+                piece.replace_range(piece.floor_char_boundary(start).., MASK);
+            }
+        }
+        pieces.join("…")
     }
 
     /// As [`Self::apply`], for what a program prints.
@@ -223,6 +240,15 @@ mod tests {
             assert!(mask.apply(&echo).contains("[redacted]"));
         }
         assert_eq!(mask.apply("yes, made up"), "yes, made up");
+    }
+
+    #[test]
+    fn a_secret_that_was_cut_short_first_is_still_masked() {
+        let mask = Mask::new([("KEY", "made-up-value-of-some-length")]);
+        for secret in [format!("ghp_{}", "a1".repeat(20)), "made-up-value-of-some-length".into()] {
+            let shortened = crate::text::short(&format!("denied {secret}"), 30);
+            assert_eq!(mask.apply(&format!("{shortened} and so on…")), "denied [redacted]… and so on…");
+        }
     }
 
     #[test]

@@ -106,7 +106,8 @@ fn a_plans_output_is_redacted_in_every_encoding_before_the_engine_logs_it() {
 #[ignore = "needs a Docker engine"]
 fn collecting_again_after_a_crash_gives_the_same_reworded_commits() {
     let lab = Lab::new();
-    let script = "touch a; git add a; git commit -qm 'Add a'; git rev-parse HEAD >first\n\
+    // So many files arrive as a pack, and the few of the other tests as loose objects.
+    let script = "for n in $(seq 120); do echo $n >a$n; done; git add .; git commit -qm 'Add a'; git rev-parse HEAD >first\n\
                   git switch -qc side; touch b; git add b; git commit -qm 'Fixes #1'; git switch -q -\n\
                   git merge -q --no-ff -m Merge side; mkdir -p handoffs; echo Done >handoffs/work.md; git add .; git commit -qm Finish";
     lab.script("work", "", script);

@@ -73,7 +73,7 @@ impl Import {
     }
 }
 
-fn has_text_extension(path: &str) -> bool {
+pub fn has_text_extension(path: &str) -> bool {
     path.rsplit_once('.')
         .is_some_and(|(_, extension)| TEXT_EXTENSIONS.contains(&extension.to_lowercase().as_str()))
 }
