@@ -35,7 +35,7 @@ pub fn unread(repo: &Repo, shelf: Shelf<'_>) -> Result<Vec<Unread>> {
         let route = repo.route(shelf.tree, &path)?;
         let mut blobs = Vec::new();
         if let Some((_, blob)) = route.file() {
-            if layout::is_rules(&path.parent(), path.file_name()) {
+            if layout::is_rules(path.parent(), path.file_name()) {
                 blobs.push(blob);
             }
         } else if let Some(folder) = &route.end {
