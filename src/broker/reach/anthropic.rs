@@ -31,6 +31,7 @@ pub static REQUEST: Fields = Fields(&[
     ("cache_control", Data),
     ("metadata", Data),
     ("diagnostics", Data),
+    ("safeguards", Data),
 ]);
 
 static MESSAGE: Fields = Fields(&[
