@@ -11,7 +11,7 @@ use super::{Event, retry_at};
 use crate::board::{Board, Control, Execution};
 use crate::documents::names::{Name, Sha};
 use crate::problem::one_line;
-use crate::production::{Prepared, Production};
+use crate::production::{LedgerSays, Prepared, Production};
 use crate::repo::ledger::{self, Record};
 use crate::repo::records::ExecutionRecord;
 use crate::scheduler::{ClaimState, Phase};
@@ -162,12 +162,14 @@ impl Executions {
         Ok(self.hold(execution, Held::Preparing, async move |_, _| prepared.discard().await.map(|()| None)))
     }
 
-    pub fn adopt(&mut self, execution: &Execution) -> impl Future<Output = Event> + use<> {
-        self.hold(execution, Held::Running, async |production, execution| {
-            production
-                .adopt(&execution.approval, &execution.entry.line, execution.recorded_end.clone())
-                .await
-                .map(|_| None)
+    pub fn adopt(&mut self, execution: &Execution, sync: &Sync) -> impl Future<Output = Event> + use<> {
+        let ledger = match execution.recorded_end.clone() {
+            Some(end) => LedgerSays::Ended(end),
+            None if sync.is_ledger_stuck() => LedgerSays::OutOfReach,
+            None => LedgerSays::NoEnd,
+        };
+        self.hold(execution, Held::Running, async move |production, execution| {
+            production.adopt(&execution.approval, &execution.entry.line, ledger).await.map(|_| None)
         })
     }
 

@@ -306,7 +306,7 @@ impl Daemon {
     }
 
     fn act(&mut self, board: &Board, step: Step, now: Timestamp) -> Result<()> {
-        let Self { control, options, tasks, workspaces, runs, executions, leases, .. } = self;
+        let Self { control, options, tasks, workspaces, runs, executions, leases, edges, .. } = self;
         match step {
             Step::Open { seat, restart } => {
                 drop(tasks.spawn(workspaces.open(control, &board.trunk.approved, seat, restart)))
@@ -359,7 +359,9 @@ impl Daemon {
             Step::Discard { execution } => {
                 drop(tasks.spawn(executions.discard(&board.executions[execution])?))
             }
-            Step::Adopt { execution } => drop(tasks.spawn(executions.adopt(&board.executions[execution]))),
+            Step::Adopt { execution } => {
+                drop(tasks.spawn(executions.adopt(&board.executions[execution], &edges.sync)))
+            }
             Step::RecordExecution { execution } => {
                 let execution = &board.executions[execution];
                 executions::record(control, execution, execution.progress.clone(), None)?;

@@ -33,6 +33,14 @@ pub struct Production {
     in_hand: Arc<Mutex<HashSet<String>>>,
 }
 
+/// What the ledger has on how an execution ended.
+pub enum LedgerSays {
+    Ended(Progress),
+    NoEnd,
+    /// It has no end here, and the remote's may be newer.
+    OutOfReach,
+}
+
 impl Production {
     pub fn new(engines: Engines, home: Home, repo: PathBuf, secrets: Secrets) -> Self {
         Self { engines, home, repo, secrets, in_hand: Arc::default() }
@@ -104,7 +112,7 @@ impl Production {
     ) -> Result<()> {
         let started = container.start(&job).await;
         // Whatever the start reported, only the container knows whether anything ran.
-        if self.adopt(approval, line, None).await? == Stage::Pending {
+        if self.adopt(approval, line, LedgerSays::NoEnd).await? == Stage::Pending {
             let cause = started.err().unwrap_or_else(|| anyhow!("it ended before its job arrived"));
             return Err(cause.context("the target's container did not start"));
         }
@@ -113,14 +121,8 @@ impl Production {
 
     /// Follows an execution that the journal says is running, and writes down how it ended.
     ///
-    /// `recorded_end` is the ledger's word on that. It stands in if the container is gone, as it is when the
-    /// journal comes from a backup.
-    pub async fn adopt(
-        &self,
-        approval: &Approved,
-        line: &str,
-        recorded_end: Option<Progress>,
-    ) -> Result<Stage> {
+    /// The ledger's word stands in if the container is gone, as it is when the journal comes from a backup.
+    pub async fn adopt(&self, approval: &Approved, line: &str, ledger: LedgerSays) -> Result<Stage> {
         let (_, container) = self.container(approval, line).await?;
         let path = self.home.execution_log(approval.commit, line);
         let mut fate = container.fate().await?;
@@ -133,12 +135,17 @@ impl Production {
         let end = match fate {
             Fate::NeverStarted => Progress::new(Stage::Pending, None),
             Fate::Exited(code) => conclude(container.verdict().await?, code),
-            Fate::Gone | Fate::Running => recorded_end.unwrap_or_else(|| {
-                ended(
+            Fate::Gone | Fate::Running => match ledger {
+                LedgerSays::Ended(end) => end,
+                LedgerSays::NoEnd => ended(
                     Stage::Unknown,
                     "its container is gone, so it may have run in part, in full or not at all",
-                )
-            }),
+                ),
+                LedgerSays::OutOfReach => refuse!(
+                    "its container is gone, and only the remote's ledger can say how it ended",
+                    "see whether `git fetch` works"
+                ),
+            },
         };
         if end.state == Stage::Pending {
             let _ = std::fs::remove_file(&path);
