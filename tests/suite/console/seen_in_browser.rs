@@ -128,7 +128,7 @@ fn a_page_follows_keeps_the_draft_and_takes_no_press_that_was_meant_for_somethin
     browser.open(&format!("{console}/tasks/asks"));
     browser.fill("Your answer", "Yes, do.");
     lab.run(&["answer", "asks", "The blue one."]).ok();
-    browser.wait_for("Drop the database?");
+    browser.wait_for("The agent asks Question 2");
     assert_eq!(value_of(&browser, "textarea[required]"), "Yes, do.");
     browser.press("Answer");
     browser.wait_for("it now asks question 2: \"Drop the database?\"");
