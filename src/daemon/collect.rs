@@ -116,7 +116,7 @@ async fn clear(errand: &Errand, session: &Session, head: Option<Sha>, end: &mut 
         end.left_out.is_whole_clone = keeps_clone;
         end.kept.push(folder);
     }
-    for path in session.guest.make_room().await?.iter().take(MOST_PATHS) {
+    for path in session.guest.make_room(errand.settled_folders.clone()).await?.iter().take(MOST_PATHS) {
         let path = errand.log.mask.apply(&text::short(path, 200));
         let news = format!("removed {path} from {}, to stay within `workspace.disk`", session.workspace.name);
         tracing::warn!("{}: {news}", errand.run.agent);

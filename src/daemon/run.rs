@@ -42,6 +42,8 @@ pub struct Errand {
     pub is_revision: bool,
     /// The task repeats, so a run may find nothing to do.
     pub is_scheduled: bool,
+    /// The kept folders of work that has landed or been cancelled. Only these may be trimmed to make room.
+    pub settled_folders: Vec<String>,
     /// Another branch that holds the work which this run carries on.
     pub predecessor: Option<String>,
     /// Where the run is saved once only its checks are left, so that a crash then does not repeat it.

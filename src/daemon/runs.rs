@@ -11,7 +11,7 @@ use super::attempt::Attempt;
 use super::run::{Errand, Returned, Work};
 use super::setbacks::Setbacks;
 use super::workspaces::Session;
-use crate::board::{Board, Card, Control, Trunk, briefing, grants, skills};
+use crate::board::{Board, Card, Control, State, Trunk, briefing, grants, skills};
 use crate::broker::{Meter, Models};
 use crate::documents::names::TaskId;
 use crate::documents::task::Mode;
@@ -120,6 +120,7 @@ impl Runs {
         let _ = std::fs::remove_file(control.log_of(&task.id, &run));
         let (mut errand, stop) = errand(control, trunk, card, run.clone(), secrets)?;
         let _ = std::fs::remove_file(&errand.checkpoint);
+        errand.settled_folders = settled_folders(board);
         errand.lease = lease.cloned().map(|lease| (control.home.clone(), lease));
         std::fs::write(control.briefing_of(&task.id, &run), &briefing.text)?;
         let message = format!("{}: {} started by {name}", task.id, run.name());
@@ -222,6 +223,22 @@ impl Runs {
     }
 }
 
+/// The folders that were kept for runs whose work a person has landed or cancelled.
+fn settled_folders(board: &Board) -> Vec<String> {
+    let mut folders = Vec::new();
+    for card in &board.cards {
+        let last_landed = card.source.landing.as_ref().map_or(0, |landing| landing.run);
+        for run in card.source.runs() {
+            if let Some(end) = &run.end
+                && (run.number <= last_landed || card.state == State::Cancelled)
+            {
+                folders.extend(end.left_out.folder.clone());
+            }
+        }
+    }
+    folders
+}
+
 /// Frees the names of the branches that a deleted task with this id has left.
 fn set_former_work_aside(repo: &Repo, record: &TaskRecord) -> Result<()> {
     for run in &record.former_runs {
@@ -252,6 +269,7 @@ fn errand(
         checkpoint: control.log_of(&source.id, &run).with_extension("unchecked.json"),
         output: control.output_of(&source.id, &run),
         lease: None,
+        settled_folders: Vec::new(),
         predecessor: source
             .work
             .as_ref()

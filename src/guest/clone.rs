@@ -122,8 +122,12 @@ impl Clone {
     }
 
     /// Returns the first of the kept files that had to go.
-    pub fn make_room(&self) -> Vec<String> {
-        disk::make_room(self.began).iter().take(100).map(|path| path.to_string_lossy().into()).collect()
+    pub fn make_room(&self, settled: &[String]) -> Vec<String> {
+        disk::make_room(self.began, settled)
+            .iter()
+            .take(100)
+            .map(|path| path.to_string_lossy().into())
+            .collect()
     }
 
     /// Ends a run: nothing that it left reaches the next one.

@@ -108,11 +108,11 @@ fn passed_mark() -> PathBuf {
 }
 
 /// Brings what outlasts runs back within the limit. Returns the files that it removed from kept folders.
-pub fn make_room(run_began: Option<Moment>) -> Vec<PathBuf> {
+pub fn make_room(run_began: Option<Moment>, settled: &[String]) -> Vec<PathBuf> {
     let Some(limit) = limit() else { return Vec::new() };
     trim_home(limit, run_began);
     let last_kept = fs::metadata(KEPT_DIR).ok().map(|folder| stamps::moment(&folder));
-    if last_kept >= run_began { trim_kept(limit) } else { Vec::new() }
+    if last_kept >= run_began { trim_kept(limit, settled) } else { Vec::new() }
 }
 
 /// The cache goes first, and then the large files that the last run put there.
@@ -132,25 +132,18 @@ fn trim_home(limit: u64, run_began: Option<Moment>) {
     }
 }
 
-/// The largest folder is not counted, since a run that passed the limit leaves one that is over it by itself.
-fn trim_kept(limit: u64) -> Vec<PathBuf> {
+/// A folder that a person has yet to decide about loses nothing, however large it is.
+fn trim_kept(limit: u64, settled: &[String]) -> Vec<PathBuf> {
     let mut folders = files::entries(Path::new(KEPT_DIR)).unwrap_or_default();
-    if folders.len() < 2 {
+    folders.retain(|folder| settled.iter().any(|name| folder == Path::new(name)));
+    if folders.is_empty() {
         return Vec::new();
     }
     folders.sort_by_cached_key(|folder| folder.symlink_metadata().and_then(|found| found.modified()).ok());
-    let mut folders: Vec<(u64, PathBuf)> =
-        folders.into_iter().map(|folder| (size_of(&folder), folder)).collect();
-    let total: u64 = folders.iter().map(|(size, _)| size).sum();
-    let largest = folders.iter().map(|(size, _)| *size).max().unwrap_or(0);
-    let mut excess = (total - largest).saturating_sub(limit);
-    // The newest has only just been kept, and nobody has had the chance to fetch it.
-    folders.pop();
-    // Those that passed the limit give way first, and then the oldest.
-    folders.sort_by_key(|(size, _)| *size <= limit);
+    let mut excess = size_of(Path::new(KEPT_DIR)).saturating_sub(limit);
 
     let mut removed = Vec::new();
-    for (_, folder) in folders {
+    for folder in folders {
         if excess == 0 {
             break;
         }

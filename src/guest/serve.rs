@@ -67,7 +67,7 @@ async fn answer(clone: &mut Clone, stream: &mut Stream) -> Result<()> {
             }
         }
         Request::Output => collect::send_output(stream).await,
-        Request::MakeRoom => reply(stream, &Ok(clone.make_room())).await,
+        Request::MakeRoom { settled } => reply(stream, &Ok(clone.make_room(&settled))).await,
         Request::Finish { keep } => reply(stream, &clone.finish(keep).await).await,
     }
 }

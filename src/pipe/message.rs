@@ -21,7 +21,8 @@ pub enum Request {
     /// Answered, for each file of the output folder, with its path and size and then its bytes; then `None`.
     Output,
     /// Trims what outlasts runs to the disk limit. Answered with the kept files that were removed.
-    MakeRoom,
+    /// Of the kept folders, only the `settled` ones may lose files.
+    MakeRoom { settled: Vec<String> },
     /// Clears the workspace. Answered with the folder to which the clone, or else its ignored files, were moved.
     Finish { keep: bool },
 }

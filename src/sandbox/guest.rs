@@ -197,8 +197,10 @@ impl Guest {
     }
 
     /// Trims what outlasts runs to `workspace.disk`. Returns the kept files that were removed.
-    pub async fn make_room(&self) -> Result<Vec<String>> {
-        within(EVENTUALLY, async { reply(&mut self.ask(&Request::MakeRoom).await?).await }).await
+    ///
+    /// Of the kept folders, only the `settled` ones may lose files.
+    pub async fn make_room(&self, settled: Vec<String>) -> Result<Vec<String>> {
+        within(EVENTUALLY, async { reply(&mut self.ask(&Request::MakeRoom { settled }).await?).await }).await
     }
 
     /// Clears the workspace. Returns where the clone went with `keep`, or its ignored files without.

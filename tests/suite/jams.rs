@@ -86,10 +86,14 @@ fn a_run_that_passes_its_disk_is_stopped_with_its_work_kept_and_the_next_one_run
     let kept = "cd /workspace/kept; ls */big";
     has(lab.exec("script", kept).ok(), "a-clone");
 
-    // What is kept has a limit too, and the latest run's work is what stays.
+    // What is kept gives way only once a person has decided about it.
+    lab.script("undecided", "", &format!("echo work >out; {fill} >big; sleep 900"));
+    lacks(lab.up_once(), "to stay within");
+    lab.run(&["cancel", "a-clone"]).ok();
     lab.script("again", "", &format!("echo work >out; {fill} >big; {fill} >bigger; sleep 900"));
     let log = lab.up_once();
     has(lab.exec("script", kept).ok(), "again");
+    has(lab.exec("script", kept).ok(), "undecided");
     lacks(lab.exec("script", kept).ok(), "a-clone");
     has(log, "to stay within `workspace.disk`");
     has(lab.exec("script", "cat /workspace/kept/a-clone-*/agentlab-removed.txt").ok(), "/big was removed");
