@@ -147,7 +147,7 @@ impl Tab {
     }
 
     fn usage(&self) -> Usage {
-        let Reading { parts, unreported_output, is_final, .. } = &self.reading;
+        let Reading { parts, unreported_output, .. } = &self.reading;
         if self.is_refused && parts.is_empty() && *unreported_output == 0 {
             return Usage::default();
         }
@@ -163,7 +163,7 @@ impl Tab {
                 usage.assumed_usd = usage.assumed_usd + cost;
             }
         }
-        if !is_final {
+        if parts.is_empty() || *unreported_output > 0 {
             // A long prompt raises the price of output, so the estimate is priced together with the report.
             let mut whole = usage;
             whole += Usage { tokens: self.estimate(), ..Usage::default() };

@@ -119,6 +119,10 @@ pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
         lacks(format!("{files}{left}"), secret);
     }
 
+    let by_hand = lab.run(&["attach", agent, "--task", "pry", "--", "sh", "look.sh"]).ok();
+    has(&by_hand, "has looked");
+    lacks(&by_hand, REFRESH_TOKEN);
+
     // A CLI reads such files as it starts, when it still has the login.
     lab.sh(&format!(
         "git rm -q look.sh; ln -s {credential} AGENTS.override.md; git add .; git commit -qm Link"
