@@ -55,6 +55,7 @@ pub enum Omission {
     InTaskFolder,
     Unreadable(String),
     OutsideReadOrder,
+    OnlyMentioned,
 }
 
 /// The documents alone; or why the task must wait.
@@ -107,8 +108,8 @@ impl Reader<'_> {
         };
         let order = read_order(&self.gathered.documents[0].text);
         let has_list = order.iter().any(|reading| reading.need.is_listed());
-        let (elsewhere, order): (Vec<_>, Vec<_>) =
-            order.into_iter().partition(|reading| reading.need == Need::Elsewhere);
+        let (unread, order): (Vec<_>, Vec<_>) =
+            order.into_iter().partition(|reading| matches!(reading.need, Need::Elsewhere | Need::Mentioned));
         for reading in order {
             let at = format!("{ENTRYPOINT}:{}", reading.line);
             let name = reading.name.replace("{agent}", agent);
@@ -140,18 +141,41 @@ impl Reader<'_> {
                 "{ENTRYPOINT} has no read order; add a numbered list that names documents, such as `1. AGENTS.md`"
             )));
         }
-        for reading in elsewhere {
+        for reading in unread {
             let name = reading.name.replace("{agent}", agent);
-            let Ok(path) = name.parse() else { continue };
-            let file = self.repo.route(self.trunk.tree, &path)?.file();
-            if file.is_some_and(|(real_path, _)| !self.real_paths.contains(&real_path)) {
+            if reading.need == Need::Mentioned && self.names_unread_files(&name)? {
+                self.leave_out(&entrypoint, reading.line, &name, Omission::OnlyMentioned);
+            } else if reading.need == Need::Elsewhere && self.is_unread_file(&name)? {
                 self.leave_out(&entrypoint, reading.line, &name, Omission::OutsideReadOrder);
             }
         }
         Ok(Ok(()))
     }
 
-    /// The inner error holds the task. What is only mentioned never does, and is left out instead.
+    fn is_unread_file(&self, name: &str) -> Result<bool> {
+        let Ok(path) = name.parse() else { return Ok(false) };
+        let file = self.repo.route(self.trunk.tree, &path)?.file();
+        Ok(file.is_some_and(|(real_path, _)| !self.real_paths.contains(&real_path)))
+    }
+
+    /// Whether a file, a glob or a folder holds anything that has not been read.
+    fn names_unread_files(&self, name: &str) -> Result<bool> {
+        match self.expand(name, Need::Mentioned)? {
+            Ok(paths) => {
+                for path in paths {
+                    if self.is_unread_file(&path)? {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            }
+            // With no slash it is as likely to be a word, such as `docs` or `test`.
+            Err(Omission::Folder) => Ok(name.contains('/')),
+            Err(_) => Ok(false),
+        }
+    }
+
+    /// The inner error holds the task. What is not plainly listed never does, and is left out instead.
     fn read_item(&mut self, Reading { name, line, need }: Reading) -> Result<Result<(), Omission>> {
         let entrypoint = RepoPath::root().child(ENTRYPOINT);
         let paths = match (self.expand(&name, need)?, need) {
@@ -291,6 +315,7 @@ impl fmt::Display for LeftOut {
             Omission::InTaskFolder => "a task folder changes without approval",
             Omission::Unreadable(cause) => cause,
             Omission::OutsideReadOrder => "its list is not under the read order",
+            Omission::OnlyMentioned => "it is only mentioned, and no item of the read order names it",
         };
         write!(formatter, "{} is left out of the reading: {why}", self.name)
     }

@@ -2,10 +2,11 @@
 
 pub mod imports;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd};
 use regex::Regex;
 
 use super::line_at;
@@ -24,7 +25,7 @@ pub enum Need {
     Optional,
     /// A word such as `Makefile` or `main`: a document if there is such a file, and otherwise prose.
     IfAFile,
-    /// It is under the read order but in no list. It is read if it can be, and otherwise named as left out.
+    /// Only prose or a code block under the read order names it, perhaps to forbid it, so it is not read.
     Mentioned,
     /// A link to the web, which cannot be read.
     Address,
@@ -42,32 +43,19 @@ impl Need {
 /// All that the text names, in order.
 pub fn read_order(text: &str) -> Vec<Reading> {
     let blocks = blocks(text);
-    let has_documents = |block: &Block| block.readings.iter().any(|reading| reading.need.is_listed());
-    let has_titled_list = blocks.iter().any(|block| block.is_under_title && has_documents(block));
-    // With no list under such a title, the order runs from the first numbered list to the next heading.
-    let mut untitled = 0..0;
-    let is_start = |block: &Block| matches!(block.shape, Shape::Numbered(_)) && has_documents(block);
-    if !has_titled_list && let Some(start) = blocks.iter().position(is_start) {
-        let section = blocks[start].section;
-        untitled = start..start + blocks[start..].iter().take_while(|block| block.section == section).count();
-    }
+    let in_order = blocks_in_read_order(&blocks);
+    let optional = optional_blocks(&blocks);
 
     let mut readings = Vec::new();
-    let mut is_numbering_on = false;
-    for (index, block) in blocks.into_iter().enumerate() {
-        // A paragraph or a heading between "2." and "3." makes two lists for Markdown, and one for a reader.
-        let mut continues = false;
-        if let Shape::Numbered(first) = block.shape {
-            continues = first > 1 && is_numbering_on;
-            is_numbering_on = continues || block.is_under_title || untitled.contains(&index);
+    for (index, mut block) in blocks.into_iter().enumerate() {
+        if optional.contains(&index) {
+            make_optional(&mut block.readings);
         }
-        let is_start = !untitled.is_empty() && index == untitled.start;
-        for mut reading in block.readings {
-            if block.is_under_title || is_start || continues {
+        for reading in block.readings {
+            if in_order.contains(&index) {
                 readings.push(reading);
             } else if reading.need.is_listed() {
-                reading.need = if untitled.contains(&index) { Need::Mentioned } else { Need::Elsewhere };
-                readings.push(reading);
+                readings.push(Reading { need: Need::Elsewhere, ..reading });
             }
         }
     }
@@ -75,84 +63,146 @@ pub fn read_order(text: &str) -> Vec<Reading> {
 }
 
 /// A list, a table, a paragraph or the like, at the top level of the text or of a quotation.
-struct Block {
+struct Block<'a> {
     shape: Shape,
-    /// How many headings come before it.
-    section: usize,
-    /// It is under a heading or a label that says "read order".
-    is_under_title: bool,
+    source: &'a str,
     readings: Vec<Reading>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Shape {
-    /// With its first number.
+    Heading(HeadingLevel),
+    /// A paragraph that introduces what follows, such as "**Rules:**".
+    Label,
+    Prose,
+    /// A list, with its first number.
     Numbered(u64),
     Other,
 }
 
-/// A label such as "**Read order:**" is a title below every level of heading.
-const LABEL_LEVEL: usize = 7;
-const LONGEST_LABEL: usize = 60;
+/// A longer label is a sentence, which may only speak of the read order.
+const MAX_TITLE_LABEL: usize = 60;
+const TITLE_WORDS: &str = r"read(ing)?[\s*_-]+order|(required|mandatory)[\s*_-]+reading";
 
-fn blocks(text: &str) -> Vec<Block> {
+impl Block<'_> {
+    /// Whether it is a heading or a label that says "read order".
+    fn is_title(&self) -> bool {
+        static TITLE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(&format!(r"(?i)(\b|_)({TITLE_WORDS})")).expect("valid"));
+        match self.shape {
+            Shape::Heading(_) => TITLE.is_match(self.source),
+            Shape::Label => self.source.len() <= MAX_TITLE_LABEL && TITLE.is_match(self.source),
+            _ => false,
+        }
+    }
+
+    fn lists_documents(&self) -> bool {
+        self.readings.iter().any(|reading| reading.need.is_listed())
+    }
+}
+
+/// The positions of the blocks that make up the read order.
+fn blocks_in_read_order(blocks: &[Block<'_>]) -> BTreeSet<usize> {
+    let mut in_order = BTreeSet::new();
+    let mut has_list_under_heading = false;
+    for (index, title) in blocks.iter().enumerate().filter(|(_, block)| block.is_title()) {
+        let scope = scope(blocks, index);
+        if title.shape != Shape::Label && blocks[scope.clone()].iter().any(Block::lists_documents) {
+            has_list_under_heading = true;
+        }
+        in_order.extend(scope);
+    }
+
+    // The first numbered list needs no title, and a label that comes after it only adds to it.
+    if !has_list_under_heading {
+        let first_list = blocks.iter().enumerate().position(|(index, block)| {
+            block.lists_documents()
+                && (matches!(block.shape, Shape::Numbered(_)) || in_order.contains(&index))
+        });
+        if let Some(index) = first_list {
+            in_order.insert(index);
+            in_order.extend(prose_after(blocks, index));
+        }
+    }
+
+    // A paragraph or a heading between "2." and "3." makes two lists for Markdown, and one for a reader.
+    let mut previous_list_counts = false;
+    for (index, block) in blocks.iter().enumerate() {
+        let Shape::Numbered(first_number) = block.shape else { continue };
+        if first_number > 1 && previous_list_counts {
+            in_order.insert(index);
+        }
+        previous_list_counts = in_order.contains(&index);
+    }
+    in_order
+}
+
+/// The positions of the blocks that a heading or a label calls optional.
+fn optional_blocks(blocks: &[Block<'_>]) -> BTreeSet<usize> {
+    let mut optional = BTreeSet::new();
+    for (index, block) in blocks.iter().enumerate() {
+        let is_caption = matches!(block.shape, Shape::Heading(_) | Shape::Label);
+        if !is_caption || block.is_title() || !says_optional(block.source) {
+            continue;
+        }
+        // What a label says of its list does not reach past the next paragraph.
+        let is_covered = |next: &usize| block.shape != Shape::Label || blocks[*next].shape != Shape::Prose;
+        optional.extend(scope(blocks, index).take_while(is_covered));
+    }
+    optional
+}
+
+/// A heading with its section, sub-headings included; or a label with all up to the next label or heading.
+fn scope(blocks: &[Block<'_>], start: usize) -> Range<usize> {
+    let ends_scope = |next: &Block<'_>| match (blocks[start].shape, next.shape) {
+        (Shape::Heading(level), Shape::Heading(next_level)) => next_level <= level,
+        (Shape::Label, Shape::Heading(_) | Shape::Label) => true,
+        _ => false,
+    };
+    let length = blocks[start + 1..].iter().take_while(|next| !ends_scope(next)).count();
+    start..start + 1 + length
+}
+
+/// The paragraphs that directly follow a list.
+fn prose_after(blocks: &[Block<'_>], list: usize) -> Range<usize> {
+    let length = blocks[list + 1..].iter().take_while(|next| next.shape == Shape::Prose).count();
+    list + 1..list + 1 + length
+}
+
+fn blocks(text: &str) -> Vec<Block<'_>> {
     let mut blocks = Vec::new();
-    let mut section = 0;
-    let mut title_level = None;
-    // The level of the heading or label that says that what follows is optional.
-    let mut optional_level = None;
     let mut events = Parser::new_ext(text, Options::ENABLE_TABLES).into_offset_iter();
     while let Some((event, range)) = events.next() {
+        let Event::Start(tag) = event else { continue };
         let source = &text[range.clone()];
-        let level = match &event {
-            Event::Start(Tag::Heading { level, .. }) => Some(*level as usize),
-            Event::Start(Tag::Paragraph) => Some(LABEL_LEVEL),
-            _ => None,
+        let shape = match tag {
+            Tag::Heading { level, .. } => Shape::Heading(level),
+            Tag::Paragraph if is_label(source) => Shape::Label,
+            Tag::Paragraph => Shape::Prose,
+            Tag::List(Some(first_number)) => Shape::Numbered(first_number),
+            _ => Shape::Other,
         };
-        if let Some(level) = level {
-            let is_heading = level < LABEL_LEVEL;
-            let is_label = is_heading || source.len() <= LONGEST_LABEL;
-            if is_heading {
-                section += 1;
-                title_level.take_if(|open| level <= *open);
-            }
-            if is_label && title_level.is_none() && is_title(source) {
-                title_level = Some(level);
-            }
-            optional_level.take_if(|open| level <= *open);
-            let introduces = is_heading || source.trim_end().trim_end_matches(['*', '_']).ends_with(':');
-            if introduces && optional_level.is_none() && !is_title(source) && says_optional(source) {
-                optional_level = Some(level);
-            }
-        }
-
-        let mut shape = Shape::Other;
-        let mut readings = match event {
-            Event::Start(Tag::List(first)) => {
-                shape = first.map_or(Shape::Other, Shape::Numbered);
-                items(text, &mut events, 0)
-            }
-            Event::Start(Tag::Table(_)) => items(text, &mut events, 0),
-            Event::Start(Tag::Heading { .. } | Tag::Paragraph) => {
-                mentioned(item(text, range, &mut events, 0))
-            }
-            Event::Start(Tag::CodeBlock(_)) => in_code_block(text, range),
-            Event::Start(Tag::HtmlBlock) => in_html(text, range),
+        let readings = match tag {
+            Tag::List(_) | Tag::Table(_) => items(text, &mut events, 0),
+            Tag::Heading { .. } | Tag::Paragraph => mentioned(item(text, range, &mut events, 0)),
+            Tag::CodeBlock(_) => in_code_block(text, range),
+            Tag::HtmlBlock => in_html(text, range, Need::Mentioned),
             _ => continue,
         };
-        if optional_level.is_some() {
-            make_optional(&mut readings);
-        }
-        blocks.push(Block { shape, section, is_under_title: title_level.is_some(), readings });
+        blocks.push(Block { shape, source, readings });
     }
     blocks
 }
 
-fn is_title(source: &str) -> bool {
-    static TITLE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)\bread(ing)?[\s*_-]+order|(required|mandatory)[\s*_-]+reading").expect("valid")
-    });
-    TITLE.is_match(source)
+/// A paragraph is a label if it ends in a colon, is only the words of a title, or is a name in bold.
+fn is_label(paragraph: &str) -> bool {
+    static ONLY_TITLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!("(?i)^({TITLE_WORDS})$")).expect("valid"));
+    static BOLD_NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^(\*\*|__)[^\s*_.!]+( [^\s*_.!]+)?(\*\*|__)$").expect("valid"));
+    let paragraph = paragraph.trim();
+    let words = paragraph.trim_matches(['*', '_']);
+    words.ends_with(':') || ONLY_TITLE.is_match(words) || BOLD_NAME.is_match(paragraph)
 }
 
 fn says_optional(words: &str) -> bool {
@@ -169,14 +219,11 @@ fn make_optional(readings: &mut [Reading]) {
     }
 }
 
-/// Prose names documents for other reasons too, so one that is missing must not hold tasks.
+/// Prose names documents for other reasons too, as in "Never open `secrets.yaml`".
 fn mentioned(mut readings: Vec<Reading>) -> Vec<Reading> {
     readings.retain(|reading| reading.need != Need::Address);
     for reading in &mut readings {
-        reading.need = match reading.need {
-            Need::Required => Need::Mentioned,
-            _ => Need::IfAFile,
-        };
+        reading.need = Need::Mentioned;
     }
     readings
 }
@@ -194,7 +241,7 @@ fn in_code_block(text: &str, range: Range<usize>) -> Vec<Reading> {
     readings
 }
 
-fn in_html(text: &str, range: Range<usize>) -> Vec<Reading> {
+fn in_html(text: &str, range: Range<usize>, need: Need) -> Vec<Reading> {
     let html = &text[range.clone()];
     if html.trim_start().starts_with("<!--") {
         return Vec::new();
@@ -203,11 +250,7 @@ fn in_html(text: &str, range: Range<usize>) -> Vec<Reading> {
     for word in WORD.find_iter(html) {
         let name = unwrap(word.as_str());
         if is_document(&name) {
-            readings.push(Reading {
-                name,
-                line: line_at(text, range.start + word.start()),
-                need: Need::Mentioned,
-            });
+            readings.push(Reading { name, line: line_at(text, range.start + word.start()), need });
         }
     }
     readings
@@ -280,10 +323,12 @@ fn item(text: &str, range: Range<usize>, events: &mut Events<'_>, depth: usize) 
             }
             Event::Start(Tag::HtmlBlock) => {
                 open_tags += 1;
-                found.extend(in_html(text, part.clone()).into_iter().map(|named| (part.start, named)));
+                let named = in_html(text, part.clone(), Need::IfAFile);
+                found.extend(named.into_iter().map(|named| (part.start, named)));
             }
             Event::InlineHtml(_) => {
-                found.extend(in_html(text, part.clone()).into_iter().map(|named| (part.start, named)));
+                let named = in_html(text, part.clone(), Need::IfAFile);
+                found.extend(named.into_iter().map(|named| (part.start, named)));
             }
             Event::Start(Tag::Image { .. }) => open_tags += 1,
             Event::Start(_) => {
@@ -427,10 +472,31 @@ mod tests {
     }
 
     #[test]
-    fn with_no_title_the_order_runs_from_the_first_numbered_list_to_the_next_heading() {
+    fn a_sentence_is_no_title_and_a_label_never_displaces_a_numbered_list() {
+        for sentence in ["Do not skip the required reading.", "**Do not skip the required reading**"] {
+            assert_eq!(order(&format!("1. a.md\n\n{sentence}\n\n- b.md\n")), ["a.md", "b.md elsewhere"]);
+        }
+        for label in ["More required reading:", "**Required reading**", "Read order", "__Read order:__"] {
+            assert_eq!(order(&format!("1. a.md\n\n{label}\n\n- b.md\n")), ["a.md", "b.md"], "{label}");
+        }
+        assert_eq!(order("1. a.md\n\nNever open `b.yaml`.\n"), ["a.md", "b.yaml mentioned"]);
+    }
+
+    #[test]
+    fn a_label_reaches_to_the_next_label_or_heading() {
+        for next in ["**Rules:**", "**House rules**", "Keep to these rules:", "###### Rules"] {
+            let text = format!(
+                "**Read order:**\n\n- a.md\n\nA note.\n\n- b.md\n\n{next}\n\n1. Do not edit `tasks/`\n"
+            );
+            assert_eq!(order(&text), ["a.md", "b.md", "tasks/ elsewhere"], "{next}");
+        }
+    }
+
+    #[test]
+    fn with_no_title_the_order_is_the_first_numbered_list() {
         let text = "1. Be careful\n\ntext\n\n- z.md\n\ntext\n\n1. a.md\n\nNote.\n\n2. b.md\n\ntext\n\n1. c.md\n\n\
                     # Other\n\n- y.md\n";
-        assert_eq!(order(text), ["z.md elsewhere", "a.md", "b.md", "c.md mentioned", "y.md elsewhere"]);
+        assert_eq!(order(text), ["z.md elsewhere", "a.md", "b.md", "c.md elsewhere", "y.md elsewhere"]);
         assert_eq!(order("1. a.md\n\n## Required Reading\n\n- d.md\n"), ["a.md elsewhere", "d.md"]);
         assert_eq!(order("# Hello\n\nRead a.md\n"), [""; 0]);
     }

@@ -30,7 +30,7 @@ fn every_list_and_import_is_in_the_receipt_or_is_named_as_left_out() {
     let lab = Lab::offline();
     let entrypoint = "# Start\n\n## Read order\n\n### Rules\n\n1. AGENTS.md\n1. `agents/{agent}.md`\n\n\
                       ### Production\n\n| File | Why |\n|---|---|\n| ops/hosts.md | Where |\n\n\
-                      And read notes.md and gone.md.\n\n- linked/*.md\n- <https://example.com/wiki>\n\n\
+                      Never open `notes.md`, `tasks/` or gone.md, but mind AGENTS.md.\n\n- linked/*.md\n- <https://example.com/wiki>\n\n\
                       ## History\n\n- old.md\n";
     lab.sh("ln -s real linked");
     commit_all(
@@ -44,7 +44,7 @@ fn every_list_and_import_is_in_the_receipt_or_is_named_as_left_out() {
             ("docs/style.md", "See @deep/names.md, @../AGENTS.md and @missing.md.\n"),
             ("docs/deep/names.md", "Name things plainly.\n"),
             ("ops/hosts.md", "Hosts\n"),
-            ("notes.md", "Notes\n"),
+            ("notes.md", "Private notes\n"),
             ("real/more.md", "More\n"),
             ("old.md", "Old\n"),
             ("app/CLAUDE.md", "Rules for the app\n"),
@@ -58,19 +58,20 @@ fn every_list_and_import_is_in_the_receipt_or_is_named_as_left_out() {
         "docs/deep/names.md",
         "agents/script.md",
         "ops/hosts.md",
-        "notes.md",
         "linked/more.md",
     ];
     assert_eq!(receipt(&lab), expected);
 
     let briefing = lab.run(&["brief", "probe"]).ok();
     has(&briefing, "Name things plainly.");
+    lacks(&briefing, "Private notes");
     let check = lab.run(&["check"]).ok();
     for left_out in [
         "AGENTS.md:3: @~/mine.md is left out of the reading: it is outside the repo",
         "AGENTS.md:3: @tasks/README.md is left out of the reading: a task folder changes without approval",
         "docs/style.md:1: @missing.md is left out of the reading: no such file is committed",
-        "LLM-ENTRYPOINT.md:16: gone.md is left out",
+        "LLM-ENTRYPOINT.md:16: notes.md is left out of the reading: it is only mentioned",
+        "LLM-ENTRYPOINT.md:16: tasks/ is left out of the reading: it is only mentioned",
         "https://example.com/wiki is left out",
         "old.md is left out of the reading: its list is not under the read order",
     ] {
@@ -79,7 +80,7 @@ fn every_list_and_import_is_in_the_receipt_or_is_named_as_left_out() {
     }
     has(&check, "app/CLAUDE.md: no agent is given these rules");
     has(&check, ".cursor/rules/style.mdc: no agent is given these rules");
-    assert_eq!(check.matches("warning:").count(), 8, "{check}");
+    assert_eq!(check.matches("warning:").count(), 9, "{check}");
 }
 
 #[test]
