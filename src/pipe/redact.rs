@@ -6,11 +6,10 @@ mod formats;
 
 use std::sync::Arc;
 
+use decode::LOOKBEHIND;
 use find::{Finder, Next};
 
 pub const MASK: &str = "[redacted]";
-/// How much earlier text it takes to tell whether a word starts here.
-const LOOKBEHIND: usize = 16;
 /// Many a line ends in a few characters that could start a secret in wrapped base64. So many are passed on at
 /// once, or the line would not be seen until the next one came. If they did start one, the rest is still masked.
 const MAX_UNHELD: usize = 5;
@@ -107,7 +106,7 @@ mod tests {
 
     fn tokens() -> Vec<String> {
         let random = "Made0Up1".repeat(8);
-        let prefixes = "sk-ant-oat01- sk-ant-ort01- sk-proj- sk- rt_ rt.1. eyJhbGciOiJSUzI1NiJ9.e30. ya29.a0 1//0g \
+        let prefixes = "sk-ant-oat01- sk-ant-ort01- sk-proj- sk-admin- sk- rt_ rt.1. eyJhbGciOiJSUzI1NiJ9.e30. ya29.a0 1//0g \
                         AIza ghp_ github_pat_ glpat- xoxb- sk_live_ AGE-SECRET-KEY-1";
         let mut tokens: Vec<String> = prefixes.split(' ').map(|prefix| format!("{prefix}{random}")).collect();
         tokens.push(format!("AKIA{}", "MADE0UP1".repeat(2)));
@@ -197,6 +196,37 @@ mod tests {
         let text = "disk-admin-alert-for-the-monitoring-stack sk-ant-... ASIAPACIFICREGIONALSALES 50% \\ \
                     test_rt_scheduler_handles_priority_inversion_well -----BEGIN CERTIFICATE----- é";
         assert_eq!(redact(&[], text, 4), text);
+    }
+
+    #[test]
+    fn names_are_left_alone_in_every_encoding() {
+        for name in [
+            "aws_route_table.rt_private_eu_west_1a_production.id",
+            "rt_PRIVATE_EU_WEST_1A_PRODUCTION_TABLE_ID",
+            "disk-admin-alert-for-the-monitoring-stack",
+            "sk-admin-alert-for-the-monitoring-stack",
+            "task-proj-Alert-for-the-2nd-monitoring-stack",
+        ] {
+            for indent in 0..20 {
+                let plain = format!("{}{name}", " ".repeat(indent));
+                let hex = plain.bytes().map(|byte| format!("{byte:02x}")).collect();
+                for text in [BASE64_STANDARD.encode(&plain), hex, plain] {
+                    assert_eq!(redact(&[], &text, 1), text);
+                    assert_eq!(redact(&[], &text, 1000), text);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn an_encoded_token_is_masked_whatever_comes_before_it_or_its_encoding() {
+        let token = &tokens()[0];
+        for outside in ["", "Basic ", "https://example.com/path/", "KEY_", "a\\n", "key%3D", "\\u0022"] {
+            for inside in ["", "user:", "KEY=", "a b ", "line\\n", "\x1b[31m"] {
+                let text = format!("{outside}{}", BASE64_STANDARD.encode(format!("{inside}{token}")));
+                assert!(redact(&[], &text, 3).contains(MASK), "{text}");
+            }
+        }
     }
 
     #[test]

@@ -10,6 +10,8 @@ const MAX_BACKSLASHES: usize = 7;
 /// The most separators between two digits: a line break and the next line's indent.
 const MAX_SEPARATORS: usize = 40;
 const MAX_COLOUR_CODE: usize = 24;
+/// How much earlier text it takes to tell whether a word starts here.
+pub const LOOKBEHIND: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
@@ -37,6 +39,7 @@ pub enum Stop {
 pub struct Decoder<'a> {
     text: &'a [u8],
     encoding: Encoding,
+    start: usize,
     /// The offset just after the last byte that was read.
     pub offset: usize,
     /// The base64 bits that are left over from the last digit, and how many they are.
@@ -99,7 +102,7 @@ impl Encoding {
 
 impl<'a> Decoder<'a> {
     pub fn new(text: &'a [u8], offset: usize, encoding: Encoding) -> Self {
-        Self { text, encoding, offset, spare: 0, spare_bits: 0, has_begun: false }
+        Self { text, encoding, start: offset, offset, spare: 0, spare_bits: 0, has_begun: false }
     }
 
     pub fn read(&mut self) -> Result<u8, Stop> {
@@ -113,6 +116,38 @@ impl<'a> Decoder<'a> {
                 Ok(high << 4 | low)
             }
         }
+    }
+
+    /// The text that the same run of base64 or hex holds just before the first byte that this one reads.
+    ///
+    /// It is empty if the digits there are not of ASCII text, as they may then belong to something else.
+    pub fn decoded_before(&self) -> Vec<u8> {
+        let near = &self.text[self.start.saturating_sub(LOOKBEHIND)..self.start];
+        let count_digits =
+            |value: fn(u8) -> Option<u8>| near.iter().rev().map_while(|digit| value(*digit)).count();
+        let mut decoded = Vec::new();
+        let mut earlier = match self.encoding {
+            Encoding::Plain | Encoding::Json | Encoding::Escaped => return decoded,
+            Encoding::Hex => {
+                let digits = count_digits(hex_value) / 2 * 2;
+                Self::new(&self.text[..self.start], self.start - digits, Encoding::Hex)
+            }
+            Encoding::Base64 { skipped_bits } => {
+                // Decoding must start with a group of four digits. So many of this group are before the start.
+                let in_group = skipped_bits as usize / 2;
+                let Some(in_earlier_groups) = count_digits(base64_value).checked_sub(in_group) else {
+                    return decoded;
+                };
+                let digits = in_earlier_groups / 4 * 4 + in_group;
+                // The first digit's skipped bits are the end of the byte before.
+                let text = &self.text[..=self.start];
+                Self::new(text, self.start - digits, Encoding::Base64 { skipped_bits: 0 })
+            }
+        };
+        while let Ok(byte) = earlier.read() {
+            decoded.push(byte);
+        }
+        if decoded.is_ascii() { decoded } else { Vec::new() }
     }
 
     fn raw(&mut self) -> Result<u8, Stop> {

@@ -165,9 +165,13 @@ impl Match {
 }
 
 impl Pattern {
+    fn starts_a_word(&self) -> bool {
+        self.bytes[0].is_ascii_alphanumeric()
+    }
+
     fn may_follow(&self, before: &[u8], encoding: Encoding) -> bool {
         match self.kind {
-            Kind::Format(_) if encoding.is_text() && self.bytes[0] != b'-' => {
+            Kind::Format(_) if encoding.is_text() && self.starts_a_word() => {
                 formats::is_word_boundary(before)
             }
             Kind::Format(_) => true,
@@ -185,6 +189,12 @@ impl Pattern {
             }
         }
         match self.kind {
+            // Decoding backwards costs more than `may_follow` can spend, so it waits for a whole prefix.
+            Kind::Format(_)
+                if self.starts_a_word() && !formats::is_word_boundary(&decoder.decoded_before()) =>
+            {
+                Extent::NONE
+            }
             Kind::Format(format) => format.read_body(decoder),
             Kind::Value(_) | Kind::Line => Extent { end: Some(decoder.offset), is_open: false },
         }

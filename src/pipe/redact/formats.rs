@@ -19,7 +19,7 @@ pub struct Format {
 enum Body {
     /// At least so many letters, digits and these other characters.
     Token(usize, &'static str),
-    /// As a token, but it must not be a name such as `rt_scheduler_handles_inversion`.
+    /// As a token, with upper case, lower case and a digit, unlike a name such as `rt_private_eu_west_1a`.
     RandomToken(usize, &'static str),
     /// Exactly so many capitals and digits.
     Capitals(usize),
@@ -29,14 +29,11 @@ enum Body {
 /// The base64 of `{"alg":`, `{"typ":` and `{"kid":`, with one of which a JSON web token starts.
 const WEB_TOKEN: &[&str] = &["eyJhbGciO", "eyJ0eXAiO", "eyJraWQiO"];
 
-pub static FINDINGS: [Format; 16] = [
+pub static FINDINGS: [Format; 17] = [
     Format::new("a private key", &["-----BEGIN "], Body::PrivateKey),
     // A Claude subscription's tokens start with `sk-ant-oat` and `sk-ant-ort`.
-    Format::new(
-        "an Anthropic or OpenAI key",
-        &["sk-ant-", "sk-proj-", "sk-svcacct-", "sk-admin-"],
-        Body::Token(20, "_-"),
-    ),
+    Format::new("an Anthropic or OpenAI key", &["sk-ant-", "sk-proj-", "sk-svcacct-"], Body::Token(20, "_-")),
+    Format::new("an Anthropic or OpenAI key", &["sk-admin-"], Body::RandomToken(20, "_-")),
     Format::new("an Anthropic or OpenAI key", &["sk-"], Body::Token(32, "")),
     Format::new("a ChatGPT login", &["rt_", "rt.1."], Body::RandomToken(32, "_-.")),
     // ChatGPT's access token is one, and so is its and Google's ID token.
@@ -83,10 +80,7 @@ impl Format {
     pub fn read_body(&self, decoder: Decoder<'_>) -> Extent {
         match self.body {
             Body::Token(shortest, others) => token(decoder, shortest, others),
-            Body::RandomToken(shortest, others) if has_capital_or_digit(decoder, shortest) => {
-                token(decoder, shortest, others)
-            }
-            Body::RandomToken(..) => Extent::NONE,
+            Body::RandomToken(shortest, others) => random_token(decoder, shortest, others),
             Body::Capitals(length) => capitals(decoder, length),
             Body::PrivateKey => private_key(decoder),
         }
@@ -108,10 +102,19 @@ fn token(mut decoder: Decoder<'_>, shortest: usize, others: &str) -> Extent {
     Extent { end, is_open: false }
 }
 
-/// Also true if the text ends too soon to tell.
-fn has_capital_or_digit(mut decoder: Decoder<'_>, within: usize) -> bool {
-    (0..within)
-        .any(|_| decoder.read().map_or(true, |byte| byte.is_ascii_uppercase() || byte.is_ascii_digit()))
+fn random_token(mut decoder: Decoder<'_>, shortest: usize, others: &str) -> Extent {
+    let extent = token(decoder, shortest, others);
+    let Some(end) = extent.end else { return extent };
+    let mut body = Vec::new();
+    while decoder.offset < end
+        && let Ok(byte) = decoder.read()
+    {
+        body.push(byte);
+    }
+    let is_random = body.iter().any(u8::is_ascii_uppercase)
+        && body.iter().any(u8::is_ascii_lowercase)
+        && body.iter().any(u8::is_ascii_digit);
+    if is_random { extent } else { Extent { end: None, ..extent } }
 }
 
 fn capitals(mut decoder: Decoder<'_>, length: usize) -> Extent {
