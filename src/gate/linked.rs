@@ -1,12 +1,13 @@
 //! The paths that are protected because a protected file links to them or imports them.
 
+mod sources;
+
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 
 use crate::documents::config::Config;
-use crate::documents::decode;
-use crate::documents::entrypoint::imports::{has_text_extension, imports, may_have_imports};
+use crate::documents::entrypoint::imports::{has_text_extension, may_have_imports};
 use crate::documents::layout;
 use crate::documents::names::{RepoPath, Sha};
 use crate::repo::{Entry, Mode, Repo};
@@ -28,15 +29,7 @@ struct Target {
 
 impl Linked {
     pub fn find(repo: &Repo, tree: Sha, config: &Config) -> Result<Self> {
-        // Tasks and handoffs are many, and are neither rules nor links to rules.
-        let wants_folder =
-            |folder: &RepoPath| !config.in_task_folder(folder) && **folder != *layout::HANDOFFS;
-        let mut waiting = repo.search(tree, wants_folder, |_, name| has_text_extension(name))?;
-        // `agents` is not protected itself, but if it is a link, it decides where the rules in it come from.
-        waiting.retain(|(path, entry)| {
-            config.is_protected(path) || entry.mode == Mode::Symlink && holds_protected_files(config, path)
-        });
-
+        let mut waiting = sources::protected_sources(repo, tree, config)?;
         let mut linked = Self::default();
         let mut visited = HashSet::new();
         while let Some((path, entry)) = waiting.pop() {
@@ -46,7 +39,7 @@ impl Linked {
             if entry.mode == Mode::Symlink {
                 waiting.extend(linked.add(repo, tree, &path, &path, Via::Link)?);
             } else if entry.is_regular() && may_have_imports(&path) {
-                for import in imports(&repo.parse(entry.id, decode)?.unwrap_or_default()) {
+                for import in sources::imports_of(repo, entry.id)?.iter() {
                     let via = Via::Import { is_plainly_a_path: import.is_plainly_a_path() };
                     for candidate in import.candidates(&path) {
                         let files = linked.add(repo, tree, &path, &candidate, via)?;
@@ -112,9 +105,4 @@ impl Linked {
 enum Via {
     Link,
     Import { is_plainly_a_path: bool },
-}
-
-fn holds_protected_files(config: &Config, folder: &RepoPath) -> bool {
-    let has_skills = config.agents.values().any(|agent| !agent.value.skills.is_empty());
-    config.is_protected(&folder.child("rules.md")) || **folder == *layout::SKILLS && has_skills
 }

@@ -72,20 +72,33 @@ impl Repo {
         while let Some((folder, id)) = folders.pop() {
             seen += 1;
             ensure!(seen <= MAX_FOLDERS, "there are more than {MAX_FOLDERS} folders");
-            for child in &self.git.find_tree(oid(id))? {
-                let name = String::from_utf8_lossy(child.name_bytes());
-                let entry = Entry::of(&child);
-                if entry.mode == Mode::Folder {
-                    let path = folder.child(&name);
-                    if wants_folder(&path) {
-                        folders.push((path, entry.id));
-                    }
-                } else if entry.mode == Mode::Symlink || entry.is_regular() && wants_file(&folder, &name) {
-                    found.push((folder.child(&name), entry));
+            for (path, entry) in self.search_folder(id, &folder, |name| wants_file(&folder, name))? {
+                if entry.mode != Mode::Folder {
+                    found.push((path, entry));
+                } else if wants_folder(&path) {
+                    folders.push((path, entry.id));
                 }
             }
         }
         found.sort_by(|(one, _), (other, _)| one.cmp(other));
+        Ok(found)
+    }
+
+    /// The folders, the links and the wanted files that are directly in the tree `id`, which is at `folder`.
+    pub fn search_folder(
+        &self,
+        id: Sha,
+        folder: &RepoPath,
+        wants_file: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(RepoPath, Entry)>> {
+        let mut found = Vec::new();
+        for child in &self.git.find_tree(oid(id))? {
+            let name = String::from_utf8_lossy(child.name_bytes());
+            let entry = Entry::of(&child);
+            if matches!(entry.mode, Mode::Folder | Mode::Symlink) || entry.is_regular() && wants_file(&name) {
+                found.push((folder.child(&name), entry));
+            }
+        }
         Ok(found)
     }
 
