@@ -11,25 +11,21 @@ const KEYWORD: &str =
 const SEPARATOR: &str = r#"[*_~`]*[\s:][\s:*_~`(\[<>"']*"#;
 /// `#12`, `!12`, `owner/repo#12`, `GH-12`, `[issue:12]`, an address, or a link that may hold one.
 const REFERENCE: &str = r"[\w./-]*[#!]\d|g[hl]-\d|issue:[\w./-]*\d|(?:\[[^\]\n]{0,100}\]\()?(?:https?://[\w.-]+(?::\d+)?)?[\w./~-]*/(?:issues|pulls?|merge_requests|work_items)/(?:\w+/)?\d";
-/// The key of a ticket in another tracker, which GitLab closes too.
+/// The key of a ticket in another tracker. Alone it is left as it is, since "GPT-4" has the same form. But
+/// GitLab reads on past such keys, as in "Fixes OPS-1 and #2".
 const TICKET: &str = r"(?-i:[A-Z][A-Z0-9_]*-\d+)";
-/// These have the form of a ticket's key, and are far more likely to be what they seem.
-const STANDARDS: [&str; 8] = ["UTF-", "SHA-", "ISO-", "RFC-", "CVE-", "AES-", "CRC-", "PEP-"];
 
 /// Turns "Fixes #12" into "Fixes ref. #12", which still links to the issue and does nothing to it.
 pub fn disarm(text: &str) -> String {
     static PHRASE: LazyLock<Regex> = LazyLock::new(|| {
-        let tickets = format!(r"(?:{TICKET}(?:[\s,]|and|issues?)*)+");
-        let target = format!(r"(?:issues?\s+)?(?:(?:{tickets})?(?:{REFERENCE})|(?<tickets>{tickets}))");
+        let tickets = format!(r"(?:{TICKET}(?:[\s,]|and|issues?)*)*");
+        let target = format!(r"(?:issues?\s+)?{tickets}(?:{REFERENCE})");
         Regex::new(&format!(
             r"(?i)(?<keyword>(?-u:\b)_*(?:{KEYWORD}))(?<separator>{SEPARATOR})(?<target>{target})"
         ))
         .expect("valid")
     });
     let rewrite = |phrase: &Captures<'_>| {
-        if phrase.name("tickets").is_some_and(|tickets| names_one_standard(tickets.as_str())) {
-            return phrase[0].to_owned();
-        }
         // The word goes before any bracket or mark that opens the reference.
         let separator = &phrase["separator"];
         let opening = separator.rsplit(char::is_whitespace).next().unwrap_or_default();
@@ -56,10 +52,6 @@ pub fn disarm_subject(message: &str) -> String {
     }
 }
 
-fn names_one_standard(tickets: &str) -> bool {
-    tickets.matches('-').count() == 1 && STANDARDS.iter().any(|standard| tickets.starts_with(standard))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -77,7 +69,6 @@ mod tests {
             ("**Fixes** [#10](x)", "**Fixes** ref. [#10](x)"),
             ("Fix [a fix #1](/o/r/pull/2)", "Fix ref. [a fix ref. #1](/o/r/pull/2)"),
             ("Resolves [issue:11]", "Resolves ref. [issue:11]"),
-            ("Fixes OPS-12", "Fixes ref. OPS-12"),
             ("Fix UTF-8 and #13", "Fix ref. UTF-8 and #13"),
         ] {
             assert_eq!(disarm(text), expected);
@@ -91,6 +82,8 @@ mod tests {
             "Fix the crash in #12",
             "Add prefix #1",
             "Fix UTF-8 decoding",
+            "Implement ADR-0007 and fix GPT-4 prompt",
+            "Fixes OPS-12",
             "Close it!",
             "Fix [it](x), see [this](/issues/4)",
         ] {
