@@ -43,8 +43,9 @@ enum Shape {
 /// share one list, which works because `type` is checked wherever in the object it comes.
 struct Fields(&'static [(&'static str, Shape)]);
 
-/// Parts of the names of models that reach the web with no tool in the request.
-const SEARCHING_MODELS: [&str; 6] = ["search", "online", "sonar", "perplexity", "compound", "browse"];
+/// Words in the names of models that reach the web with no tool in the request.
+const SEARCHING_MODELS: [&str; 9] =
+    ["search", "websearch", "deepsearch", "research", "online", "sonar", "perplexity", "compound", "browse"];
 
 #[derive(Debug, PartialEq)]
 pub enum Rejected {
@@ -86,7 +87,8 @@ pub fn check_model(name: &str) -> Result<(), Rejected> {
 
 fn searches(model: &str) -> bool {
     let model = model.to_lowercase();
-    SEARCHING_MODELS.iter().any(|part| model.contains(part))
+    let mut words = model.split(|letter: char| !letter.is_ascii_alphabetic());
+    words.any(|word| SEARCHING_MODELS.contains(&word))
 }
 
 fn is_word(word: &str, found: &str) -> bool {

@@ -10,6 +10,16 @@ fn unlisted(api: Api, request: &Value) -> String {
 }
 
 #[test]
+fn a_searching_model_is_known_by_a_whole_word_of_its_name() {
+    for name in ["gpt-4o-search-preview", "o3-deep-research", "Sonar2", "groq/compound", "a_b:online"] {
+        assert!(check_model(name).is_err(), "{name}");
+    }
+    for name in ["hf.co/NousResearch/Hermes-3", "researcher-7b"] {
+        assert_eq!(check_model(name), Ok(()));
+    }
+}
+
+#[test]
 fn anthropic_is_asked_to_reach_nothing() {
     let said = |block: Value| json!({"messages": [{"role": "user", "content": [block]}]});
     let image = json!({"type": "image", "source": {"type": "url", "url": "https://a.example"}});
