@@ -93,6 +93,9 @@ pub fn read(reader: &mut Reader, event: &Value) {
             reader.claims.refusal = (limit["status"] == "rejected" && limit["isUsingOverage"] != true)
                 .then_some(Refused::Limit(reset));
             let is_charged = limit["isUsingOverage"] == true || limit["overageInUse"] == true;
+            if reader.claims.refusal.is_none() {
+                reader.claims.is_on_overage = is_charged;
+            }
             let billing = if is_charged { Billing::Overage } else { Billing::Included };
             if reader.claims.billing == Billing::Unknown {
                 reader.claims.billing = billing;
@@ -108,6 +111,8 @@ pub fn read(reader: &mut Reader, event: &Value) {
             }
             if event["type"] == "assistant" {
                 add_reply(reader, &event["message"]);
+            } else {
+                reader.claims.end_turn();
             }
             let is_failure = event["error"].is_string();
             for block in event["message"]["content"].as_array().into_iter().flatten() {
@@ -122,6 +127,7 @@ pub fn read(reader: &mut Reader, event: &Value) {
             }
         }
         ("result", subtype) => {
+            reader.claims.end_turn();
             if let Some(totals) = event["modelUsage"].as_object().filter(|totals| !totals.is_empty()) {
                 reader.claims.usage.clear();
                 for (model, usage) in totals {

@@ -49,8 +49,40 @@ pub struct Claims {
     pub usage: BTreeMap<String, Tokens>,
     pub refusal: Option<Refused>,
     pub billing: Billing,
+    /// The latest call was paid extra usage.
+    pub is_on_overage: bool,
+    /// The tokens of the finished turns that the plan covered, and of those that it did not, by model.
+    pub included: BTreeMap<String, Tokens>,
+    pub charged: BTreeMap<String, Tokens>,
     /// The model has called a tool, so the login was good at the start.
     pub has_called_a_tool: bool,
+}
+
+impl Claims {
+    /// Counts the tokens since the last turn as included or as charged.
+    ///
+    /// The CLI may report a change before or after the reply that brought it, so this waits for a turn's end.
+    pub(super) fn end_turn(&mut self) {
+        for (model, total) in &self.usage {
+            let included = self.included.entry(model.clone()).or_default();
+            let charged = self.charged.entry(model.clone()).or_default();
+            if self.is_on_overage {
+                *charged = total.without(*included);
+            } else {
+                *included = total.without(*charged);
+            }
+        }
+    }
+
+    /// The tokens of a model that the plan is not known to have covered.
+    pub fn overage(&self, model: &str) -> Tokens {
+        let of_model = |tokens: &BTreeMap<String, Tokens>| tokens.get(model).copied().unwrap_or_default();
+        match self.billing {
+            Billing::Unknown | Billing::Included => Tokens::default(),
+            Billing::Overage => of_model(&self.usage),
+            Billing::Mixed => of_model(&self.usage).without(of_model(&self.included)),
+        }
+    }
 }
 
 /// Whether the vendor charges for a subscription's calls, as it does past the plan's limit.
@@ -267,6 +299,23 @@ mod tests {
             Transcript::new(kind, Log::append_to(&folder.path().join("log"), Default::default()).unwrap());
         stdout.as_bytes().chunks(7).for_each(|chunk| transcript.push(Channel::Stdout, chunk));
         transcript.finish(Some(Exit::Code(0)))
+    }
+
+    #[test]
+    fn only_the_turns_on_overage_are_charged() {
+        use serde_json::json;
+
+        let limit = |is_charged| json!({"type": "rate_limit_event", "rate_limit_info": {"isUsingOverage": is_charged}});
+        let reply = |input: u64| json!({"type": "assistant", "message": {"id": input.to_string(), "model": "m", "usage": {"input_tokens": input}}});
+        let tool_result = json!({"type": "user"});
+        let result = json!({"type": "result", "modelUsage": {"m": {"inputTokens": 1230}}});
+        for crossing in [[limit(true), reply(200)], [reply(200), limit(true)]] {
+            let mut events = vec![limit(false), reply(1000), tool_result.clone()];
+            events.extend(crossing);
+            events.extend([tool_result.clone(), limit(false), reply(30), result.clone()]);
+            let stdout: String = events.iter().map(|event| format!("{event}\n")).collect();
+            assert_eq!(report(Kind::Claude, &stdout).claims.overage("m").input, 200);
+        }
     }
 
     #[test]

@@ -214,7 +214,8 @@ impl Models {
             return Ok(None);
         }
         let model = text::short(routes::model(route).or(order.model.as_deref()).unwrap_or("(unnamed)"), 100);
-        let factor = tier::requested_factor(order.service_tier.iter().chain(&order.speed));
+        let asked = tier::Tier { service_tier: order.service_tier.as_deref(), speed: order.speed.as_deref() };
+        let factor = asked.requested_factor(self.provider.api);
         let pricing = Pricing { config: self.config.clone(), provider: self.provider.clone(), model, factor };
         self.meter.open(pricing, bytes).map(Some).map_err(Cutoff::Budget)
     }

@@ -28,7 +28,7 @@ impl Subscription {
         for (model, tokens) in &claims.usage {
             let (line, old) =
                 earlier.remove(model).unwrap_or_else(|| (Spend::line(clock::now(), model), Usage::default()));
-            let new = self.usage(model, *tokens, claims.billing);
+            let new = self.usage(model, *tokens, claims);
             self.meter.revise(&line, old, new);
             self.counted.insert(model.clone(), (line, new));
         }
@@ -52,7 +52,8 @@ impl Subscription {
         })
     }
 
-    fn usage(&self, model: &str, tokens: Tokens, billing: Billing) -> Usage {
+    fn usage(&self, model: &str, tokens: Tokens, claims: &Claims) -> Usage {
+        let billing = claims.billing;
         let usage = Usage { requests: 1, tokens, ..Usage::default() };
         if matches!(billing, Billing::Unknown | Billing::Included) {
             return Usage { subscription: 1, ..usage };
@@ -60,10 +61,11 @@ impl Subscription {
         let now = clock::now();
         let price = self.config.vendor_price(model, now);
         // These are the tokens of many requests, so their sum says nothing of how long a prompt was.
-        let cost = price.unwrap_or_else(|| Price::assumed(model, now)).for_short_prompts().of(tokens);
+        let cost =
+            price.unwrap_or_else(|| Price::assumed(model, now)).for_short_prompts().of(claims.overage(model));
         match (price, billing) {
             (None, _) => Usage { unpriced: 1, assumed_usd: cost, ..usage },
-            // The CLI does not say how many of the tokens came after the limit.
+            // The CLI gives the output of the whole run only, so the share that came after the limit is an estimate.
             (_, Billing::Mixed) => Usage { subscription: 1, assumed_usd: cost, ..usage },
             _ => Usage { usd: cost, ..usage },
         }

@@ -1,17 +1,33 @@
 //! The vendors' speeds of service, which multiply a request's price.
 
-/// What a tier costs, as a multiple of the standard one. `None`: the word leaves it open, as `auto` does.
-pub fn factor(tier: &str) -> Option<f64> {
-    match &*tier.to_lowercase() {
-        "flex" => Some(0.5),
-        "default" | "standard" => Some(1.0),
-        "priority" | "fast" => Some(2.0),
-        "ultrafast" => Some(6.0),
-        _ => None,
-    }
+use crate::documents::config::Api;
+
+/// What a request asks for, or what a reply says was served.
+#[derive(Clone, Copy)]
+pub struct Tier<'a> {
+    pub service_tier: Option<&'a str>,
+    pub speed: Option<&'a str>,
 }
 
-/// For a reply that does not say what was served: the dearest that was asked for, and never a discount.
-pub fn requested_factor<'a>(tiers: impl IntoIterator<Item = &'a String>) -> f64 {
-    tiers.into_iter().filter_map(|tier| factor(tier)).fold(1.0, f64::max)
+impl Tier<'_> {
+    /// Its price as a multiple of the standard one. `None`: it leaves that open, as `auto` does.
+    pub fn factor(self, api: Api) -> Option<f64> {
+        // Anthropic's `service_tier` says only whether capacity that was bought beforehand is used.
+        let word = if api == Api::Anthropic { self.speed? } else { self.service_tier? }.to_lowercase();
+        match (api, word.trim_start_matches("service_tier_")) {
+            (_, "default" | "standard") => Some(1.0),
+            (Api::Anthropic, "fast") => Some(2.0),
+            (Api::OpenAi | Api::Gemini, "flex") => Some(0.5),
+            (Api::OpenAi, "priority" | "fast") => Some(2.0),
+            (Api::Anthropic | Api::OpenAi, "ultrafast") => Some(6.0),
+            // It is from 1.75 to 2, by model.
+            (Api::Gemini, "priority") => Some(2.0),
+            _ => None,
+        }
+    }
+
+    /// For a reply that does not say what was served. A discount that was only asked for does not count.
+    pub fn requested_factor(self, api: Api) -> f64 {
+        self.factor(api).unwrap_or(1.0).max(1.0)
+    }
 }

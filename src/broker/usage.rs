@@ -8,7 +8,7 @@
 
 use serde_json::{Map, Value};
 
-use super::tier;
+use super::tier::Tier;
 use crate::documents::config::Api;
 use crate::documents::prices::Tokens;
 
@@ -35,8 +35,8 @@ pub struct Scanner {
     pub error: Option<Value>,
     /// The reply has come to the point at which its usage covers all of it.
     has_ended: bool,
-    /// The factor for the tier that the reply names outside its usage.
-    tier_factor: Option<f64>,
+    /// The tier that the reply names outside its usage.
+    service_tier: Option<String>,
     /// What the model has written since the reported output last rose.
     written: Written,
     depth: usize,
@@ -151,7 +151,7 @@ impl Scanner {
             usage: Map::new().into(),
             error: None,
             has_ended: false,
-            tier_factor: None,
+            service_tier: None,
             written: Written::default(),
             depth: 0,
             string: Text::Outside,
@@ -208,13 +208,17 @@ impl Scanner {
         if parts.is_empty() {
             parts.extend(tokens(self.api, &self.usage).map(|tokens| Part { model: None, tokens }));
         }
-        let named = ["speed", "service_tier", "serviceTier"].iter().find_map(|key| self.usage[key].as_str());
+        let in_usage = self.usage["service_tier"].as_str().or(self.usage["serviceTier"].as_str());
+        let served = Tier {
+            service_tier: in_usage.or(self.service_tier.as_deref()),
+            speed: self.usage["speed"].as_str(),
+        };
         let is_final = self.has_ended && !parts.is_empty();
         let Written { in_deltas, otherwise } = self.written;
         let bytes = if in_deltas > 0 { in_deltas } else { otherwise };
         Reading {
             parts,
-            factor: named.and_then(tier::factor).or(self.tier_factor),
+            factor: served.factor(self.api),
             unreported_output: if is_final { 0 } else { bytes.div_ceil(BYTES_PER_TOKEN) },
             is_final,
         }
@@ -238,7 +242,7 @@ impl Scanner {
         self.string = Text::Outside;
         if self.depth <= DEEPEST {
             match self.member {
-                Member::Tier => self.tier_factor = tier::factor(&String::from_utf8_lossy(&self.word)),
+                Member::Tier => self.service_tier = Some(String::from_utf8_lossy(&self.word).into()),
                 Member::FinishReason => self.has_ended = true,
                 _ => {}
             }

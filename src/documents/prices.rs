@@ -22,6 +22,24 @@ pub struct Tokens {
     pub reasoning: u64,
 }
 
+impl Tokens {
+    /// What is left when `part` is taken away. `part` may count writes for an hour as ordinary ones.
+    pub fn without(self, part: Self) -> Self {
+        let other_writes = part.cache_write.saturating_sub(self.cache_write);
+        Self {
+            input: self.input.saturating_sub(part.input),
+            cached_input: self.cached_input.saturating_sub(part.cached_input),
+            cache_write: self.cache_write.saturating_sub(part.cache_write),
+            cache_write_1h: self
+                .cache_write_1h
+                .saturating_sub(part.cache_write_1h)
+                .saturating_sub(other_writes),
+            output: self.output.saturating_sub(part.output),
+            reasoning: self.reasoning.saturating_sub(part.reasoning),
+        }
+    }
+}
+
 /// For a million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -39,6 +39,8 @@ struct Account {
     /// A new token is due for renewal at once.
     has_short_tokens: bool,
     is_on_overage: bool,
+    /// So many more calls are within the plan before overage begins.
+    included_calls: usize,
 }
 
 fn vendor(request: &Request, agent: &str, account: &mut Account) -> Reply {
@@ -60,6 +62,11 @@ fn vendor(request: &Request, agent: &str, account: &mut Account) -> Reply {
         }
         _ if is_inference(request) && request.text().contains(&format!("# {}", secrecy::TITLE)) => {
             wire::next(request, &secrecy::turns(agent))
+        }
+        _ if is_inference(request) && account.included_calls > 0 => {
+            account.included_calls -= 1;
+            wire::reply(request, &Turn::Shell("echo more >>out".into()))
+                .header("anthropic-ratelimit-unified-status", "allowed")
         }
         _ if is_inference(request) && account.is_on_overage => {
             wire::reply(request, &Turn::Shell("echo more >>out".into()))
@@ -198,6 +205,14 @@ fn overage_is_charged_and_held_to_the_budget(lab: &Lab, account: &Mutex<Account>
     lab.wait_for("charged", "failed");
     has(lab.expect("charged", "failed"), "the run's budget of $2.50 is spent");
     assert!(lab.task("charged")["cost_usd"].as_f64().unwrap() >= 2.5);
+
+    // The included calls cost nothing, so this run gets that many more for the same budget.
+    account.lock().unwrap().included_calls = 8;
+    lab.run(&["task", "Crossing"]).ok();
+    lab.wait_for("crossing", "failed");
+    let calls = |id| lab.on_branch(id, "out").lines().count();
+    // The last command races with the stop, so either count may be one short.
+    assert!(calls("crossing") >= calls("charged") + 7, "{} and {}", calls("crossing"), calls("charged"));
     account.lock().unwrap().is_on_overage = false;
 }
 

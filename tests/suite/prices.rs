@@ -98,7 +98,15 @@ fn a_reply_is_charged_for_what_was_served() {
         {"type": "fallback_message", "model": "claude-opus-5", "output_tokens": 100_000},
     ]});
     let cached = json!({"cache_read_input_tokens": 1_000_000, "output_tokens": 100_000});
+    let asked_fast = |usage: Value| {
+        let request = json!({"model": "claude-opus-5", "speed": "fast", "metadata": {"usage": usage}});
+        ("anthropic", "/v1/messages", request)
+    };
+    let committed = json!({"service_tier": "priority", "output_tokens": 100_000});
     let cases = [
+        ("committed", anthropic("claude-opus-5", committed), 250.0),
+        ("speed-unsaid", asked_fast(json!({"service_tier": "standard", "output_tokens": 100_000})), 500.0),
+        ("slowed", asked_fast(json!({"speed": "standard", "output_tokens": 100_000})), 250.0),
         ("downgraded", openai("priority", json!("default")), 1000.0),
         ("upgraded", openai("auto", json!("ultrafast")), 6000.0),
         ("unsaid", openai("fast", Value::Null), 2000.0),
