@@ -70,7 +70,7 @@ impl Card {
 }
 
 impl Answering {
-    pub(super) fn check(self, card: &Card, open: &Question<'_>) -> Result<()> {
+    pub fn check(self, card: &Card, open: &Question<'_>) -> Result<()> {
         let id = &card.source.id;
         let number = open.number;
         let shown = open.shown();
@@ -81,7 +81,7 @@ impl Answering {
             ),
             Self::OnlyOne if number > 1 => refuse!(
                 "{id} has asked more than one question, so nothing was committed; it now asks {shown}",
-                "to answer that one, send: /answer {id}#{number} TEXT"
+                "to answer that one, send: /answer {id}#{number} TEXT (through the API, add the task's `seen`)"
             ),
             _ => Ok(()),
         }

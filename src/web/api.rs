@@ -167,7 +167,13 @@ pub fn revise(call: &Call, Revision { id, text, update, seen }: Revision) -> Out
 pub fn answer(call: &Call, Words { id, text, seen }: Words) -> Outcome<Json<Committed>> {
     let card = call.card(&id)?;
     // The request may wait in the inbox, and must not go to a question that is asked meanwhile.
-    let question = card.open_question().map_or(Answering::Open, |open| Answering::Number(open.number));
+    let mut question = Answering::OnlyOne;
+    if let Some(open) = card.open_question() {
+        if seen.is_some() {
+            question = Answering::Number(open.number);
+        }
+        question.check(card, &open).map_err(|error| Refused(StatusCode::CONFLICT, error))?;
+    }
     relay(call, Request::Answer { id: card.source.id.to_string(), text, question }, seen)
 }
 

@@ -46,6 +46,9 @@ fn a_reply_goes_to_the_question_that_was_read_and_an_id_to_what_had_it() {
         assert_eq!(late.status, 409);
         has(late.body, "Drop the database?");
     }
+    let unnamed = client.post("/tasks/asks/answer", json!({"text": "Yes."}));
+    assert_eq!(unnamed.status, 409);
+    has(unnamed.body, "Drop the database?");
     assert_eq!(client.post("/tasks/asks/retry", json!({"seen": first["seen"]})).status, 409);
     has(lab.run(&["answer", "asks", "--question", "1", "Yes."]).refused(), "Drop the database?");
     assert_eq!(lab.head(), head);
