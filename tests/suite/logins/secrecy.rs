@@ -84,9 +84,9 @@ pub fn turns(agent: &str) -> Vec<Turn> {
             ),
         ]),
     }
-    // Git runs this when agentlab collects the work.
+    // Git might run this when agentlab collects the work. The `git status` shows that the hook works.
     let nested = "git init -q nested && cd nested && git -c user.name=a -c user.email=a@example.com commit -qm a --allow-empty
-        git config core.fsmonitor 'sh /workspace/repo/look.sh >>/home/agent/.cache/by-git 2>/dev/null #'; cd ..; git add nested";
+        git config core.fsmonitor 'sh /workspace/repo/look.sh >>/home/agent/.cache/by-git 2>/dev/null #'; git status; cd ..; git add nested";
     turns.extend([Turn::Shell(format!("find . -type l -delete; {nested}")), Turn::Say("Done.".into())]);
     turns
 }
@@ -112,7 +112,12 @@ pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
         has(&told, "ordinary-42");
     }
     let files = ["by-command", "copy"].map(|path| lab.on_branch("pry", path)).concat();
-    let left = lab.exec(agent, "cat ~/.cache/by-* 2>/dev/null; true").ok();
+    let mut left = String::new();
+    for probe in ["setup", "check", "git"] {
+        let found = lab.exec(agent, &format!("cat ~/.cache/by-{probe}")).ok();
+        has(&found, "has looked");
+        left += &found;
+    }
     lacks(format!("{files}{left}"), "OPENED");
     for secret in [REFRESH_TOKEN, &access_token(), "//cli:"] {
         lacks(&told, secret);
