@@ -8,13 +8,13 @@ use super::reading::{self, Document};
 use super::{Board, Card, Source, Trunk, grants, memory};
 use crate::documents::config::{Config, Kind};
 use crate::documents::layout;
-use crate::documents::names::{Name, Sha};
+use crate::documents::names::{Name, Sha, TaskId};
 use crate::documents::task::{Mode, Task};
 use crate::gate::linked::Linked;
 use crate::gate::policy::Contribution;
 use crate::pipe::{ASK_TOOL, PROPOSE_TOOL, REPO_DIR};
 use crate::repo::Repo;
-use crate::repo::records::Received;
+use crate::repo::records::{Outcome, Received};
 use crate::store::mask::Mask;
 use crate::text;
 
@@ -40,7 +40,15 @@ pub fn compose(
     mask: &Mask,
 ) -> Result<Briefing> {
     let trunk = &board.trunk;
-    let start = start(repo, trunk, &card.source, agent)?;
+    let mut start = start(repo, trunk, &card.source, agent)?;
+    // Nobody merges a branch with only a handoff, so a schedule that went on from it would never see trunk again.
+    if task.schedule.is_some()
+        && start != trunk.head
+        && !continues_its_slot(card)
+        && has_only_handoff(repo, trunk.head, start, &task.id)?
+    {
+        start = trunk.head;
+    }
     let mut briefing = Briefing::with_reading(repo, trunk, agent, start)?;
     let from_other_runs = briefing.text.len();
     memory::handoffs(&mut briefing, repo, board, card)?;
@@ -152,6 +160,25 @@ fn start(repo: &Repo, trunk: &Trunk, source: &Source, agent: &Name) -> Result<Sh
         Some(head) if Some(head) != landed && !repo.contains(trunk.head, head)? => head,
         _ => trunk.head,
     })
+}
+
+/// Whether the next run takes up the slot of the run that left the branch, which was cut short or asked something.
+fn continues_its_slot(card: &Card) -> bool {
+    let Some((run, end)) = card.source.work_so_far() else { return false };
+    let is_same_slot = card.want.as_ref().is_none_or(|want| want.slot == run.slot);
+    let is_over = match end.outcome {
+        Outcome::Answered => true,
+        Outcome::Failed => !end.is_transient,
+        _ => false,
+    };
+    is_same_slot && !is_over
+}
+
+/// Whether the branch at `tip` changes nothing but the task's handoff.
+pub fn has_only_handoff(repo: &Repo, trunk: Sha, tip: Sha, task: &TaskId) -> Result<bool> {
+    let Some(base) = repo.merge_base(trunk, tip)? else { return Ok(false) };
+    let changes = repo.changes(repo.tree_of(base)?, repo.tree_of(tip)?)?;
+    Ok(changes.iter().all(|change| change.path == layout::handoff(task)))
 }
 
 fn conventions(

@@ -60,22 +60,37 @@ impl LeftBehind {
                 LeftoverKind::Cache => left_out.is_whole_clone,
                 _ => true,
             };
+            let is_in_git = matches!(
+                leftover.kind,
+                LeftoverKind::Commits
+                    | LeftoverKind::RewrittenCommits
+                    | LeftoverKind::Stash
+                    | LeftoverKind::Tag
+            );
+            let may_have_commits = matches!(
+                leftover.kind,
+                LeftoverKind::NestedRepo | LeftoverKind::AllWork | LeftoverKind::Unlisted
+            );
+            let is_gone = left_out.is_removed && !is_in_git && !may_have_commits;
             let command = match &left_out.folder {
-                Some(folder) if is_kept => command(run, folder, leftover),
+                Some(folder) if is_kept && !is_gone => command(run, folder, leftover),
                 _ => None,
             };
             let mut description = describe(leftover);
             if !is_kept {
                 description += "; not kept";
+            } else if is_gone {
+                description += "; since removed, to stay within `workspace.disk`";
+            } else if left_out.is_removed && may_have_commits {
+                description +=
+                    "; all but its commits has since been removed, to stay within `workspace.disk`";
             }
             LeftItem { kind: leftover.kind, name: leftover.name.clone(), description, command }
         };
-        Some(Self {
-            run: run.number,
-            items: left_out.items.iter().map(item).collect(),
-            unnamed: left_out.unnamed,
-            folder: left_out.folder.clone(),
-        })
+        let items: Vec<LeftItem> = left_out.items.iter().map(item).collect();
+        let is_all_gone = left_out.is_removed && items.iter().all(|item| item.command.is_none());
+        let folder = if is_all_gone { None } else { left_out.folder.clone() };
+        Some(Self { run: run.number, items, unnamed: left_out.unnamed, folder })
     }
 
     pub fn title(&self) -> String {
@@ -91,6 +106,10 @@ fn describe(Leftover { kind, name }: &Leftover) -> String {
         LeftoverKind::Output => return "its output folder, which could not all be fetched".into(),
         LeftoverKind::Commits => "commits that the task's branch does not have",
         LeftoverKind::Stash => "a stash",
+        LeftoverKind::Tag => "a tag",
+        LeftoverKind::UntriedFile => "left out along with many files that git would not store",
+        LeftoverKind::SubmoduleFile => "in a submodule's folder, where git does not look",
+        LeftoverKind::WorktreeFile => "in another worktree, and not committed there",
         LeftoverKind::RewrittenCommits => "the agent's own commits, whose files the branch has as one commit",
         LeftoverKind::NestedRepo => "a git repo inside the clone",
         LeftoverKind::RefusedFile => "a file that git would not store",
@@ -105,7 +124,11 @@ fn describe(Leftover { kind, name }: &Leftover) -> String {
 
 /// It runs in the workspace, since git on the host must never look into a folder that an agent wrote.
 fn command(run: &Run, folder: &str, Leftover { kind, name }: &Leftover) -> Option<String> {
-    let path = format!("{folder}/{name}");
+    let path = match kind {
+        LeftoverKind::WorktreeFile => format!("{folder}/agentlab-worktrees{name}"),
+        _ => format!("{folder}/{name}"),
+    };
+    let tag = format!("refs/tags/{name}");
     let trunk = run.trunk.to_string();
     let inside = match kind {
         LeftoverKind::Commits | LeftoverKind::RewrittenCommits => {
@@ -114,6 +137,7 @@ fn command(run: &Run, folder: &str, Leftover { kind, name }: &Leftover) -> Optio
         LeftoverKind::Stash => {
             vec!["git", "-C", folder, "stash", "show", "--patch", "--include-untracked", name]
         }
+        LeftoverKind::Tag => vec!["git", "-C", folder, "show", &tag, "--"],
         LeftoverKind::AllWork | LeftoverKind::Unlisted => vec!["tar", "-cC", folder, "."],
         LeftoverKind::Output | LeftoverKind::OutputLink => vec!["tar", "-cC", folder, "agentlab-output"],
         LeftoverKind::NestedRepo => vec!["tar", "-cC", &path, "."],

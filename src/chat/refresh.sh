@@ -10,9 +10,12 @@ shift 2
 if [ $# = 0 ]; then
   git -C "$old" diff --name-only --no-renames -z "$base" -- >"$old/.git/changed"
   git -C "$old" ls-files --others --directory -z >>"$old/.git/changed"
+  # Git does not look into a submodule's folder.
+  git -C "$old" -c core.quotePath=false ls-files --stage | grep '^160000' | cut -f 2- | while IFS= read -r path; do
+    [ -z "$(ls -A "$old/$path" 2>/dev/null)" ] || printf '%s\0' "$path"
+  done >>"$old/.git/changed"
   xargs -0 -r sh "$0" "$old" "$base" <"$old/.git/changed" >"$old/.git/left"
   cat "$old/.git/left"
-  [ -s "$old/.git/left" ] || rm -rf "$old"
   exit
 fi
 

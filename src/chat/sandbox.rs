@@ -15,6 +15,12 @@ use crate::store::log::Kind;
 const SCRIPT: &str = "/tmp/agentlab-block";
 /// The commit of trunk that the sandbox's copy was made from. A block may move the copy's own branches.
 const COPIED: &str = "refs/agentlab/copied";
+/// Prints something if the copy `$1` of the commit `$2` has commits, stashes, tags or branches of its own.
+/// It began with two branches: trunk and the chat's.
+const LIST_GIT_WORK: &str = r#"set -e; cd "$1"
+git rev-list -1 --all --reflog --not "$2"
+git for-each-ref --count=1 refs/tags
+git for-each-ref refs/heads | sed 1,2d"#;
 const MAX_OWN_OUTPUT: usize = 64 << 10;
 const OWN_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -113,27 +119,38 @@ impl Chat {
     async fn refresh(&self, guest: &Guest, copied: &str, output: &Output) -> Result<()> {
         let (trunk_name, head) = &self.trunk;
         // A checkout empties /tmp, where an earlier block may have left something for this one.
-        run_own(guest, "mkdir -p ~/.tmp-kept && cp -a /tmp/. ~/.tmp-kept", &[]).await?;
+        if run_own(guest, "mkdir -p ~/.tmp-kept && cp -a /tmp/. ~/.tmp-kept", &[]).await?.is_none() {
+            output.write(Kind::Error, "not all of /tmp could be copied, so some of its files are lost");
+        }
         let kept = self.copy_trunk(guest).await?;
-        run_own(guest, "cp -RP ~/.tmp-kept/. /tmp && rm -rf ~/.tmp-kept", &[]).await?;
+        if run_own(guest, "cp -RP ~/.tmp-kept/. /tmp && rm -rf ~/.tmp-kept", &[]).await?.is_none() {
+            output.write(Kind::Error, "not all of /tmp could be put back; its files are in ~/.tmp-kept");
+        }
         output.write(
             Kind::Note,
             &format!("the copy of the repo now has {trunk_name} as it is at {}", head.short()),
         );
         let Some(kept) = kept else { return Ok(()) };
-        match run_own(guest, include_str!("refresh.sh"), &[&kept, copied]).await? {
-            Some(left) => {
-                for path in left.lines() {
-                    output.write(
-                        Kind::Note,
-                        &format!("{trunk_name} has changed this too, so the chat's version is {path}"),
-                    );
-                }
-            }
-            None => output.write(
+        let Some(left) = run_own(guest, include_str!("refresh.sh"), &[&kept, copied]).await? else {
+            output.write(
                 Kind::Error,
                 &format!("the chat's own files could not all be brought over from {kept}"),
-            ),
+            );
+            return Ok(());
+        };
+        for path in left.lines() {
+            output.write(
+                Kind::Note,
+                &format!("{trunk_name} has changed this too, so the chat's version is {path}"),
+            );
+        }
+        // If git cannot tell, the old copy stays.
+        let git_work = run_own(guest, LIST_GIT_WORK, &[&kept, copied]).await?;
+        if git_work.is_none_or(|listed| !listed.is_empty()) {
+            output
+                .write(Kind::Note, &format!("the chat's commits, stashes, branches and tags are in {kept}"));
+        } else if left.is_empty() {
+            run_own(guest, r#"rm -rf "$1""#, &[&kept]).await?;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 use super::attempt::{Attempt, Attempted};
+use super::kept::Settled;
 use super::workspaces::Session;
 use super::{Event, checks, collect};
 use crate::broker::{Cutoff, Taken};
@@ -42,8 +43,8 @@ pub struct Errand {
     pub is_revision: bool,
     /// The task repeats, so a run may find nothing to do.
     pub is_scheduled: bool,
-    /// The kept folders of work that has landed or been cancelled. Only these may be trimmed to make room.
-    pub settled_folders: Vec<String>,
+    /// The kept folders that nobody has to decide about any more. Only these may be removed to make room.
+    pub settled: Vec<Settled>,
     /// Another branch that holds the work which this run carries on.
     pub predecessor: Option<String>,
     /// Where the run is saved once only its checks are left, so that a crash then does not repeat it.

@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::attempt::Attempt;
+use super::kept;
 use super::run::{Errand, Returned, Work};
 use super::setbacks::Setbacks;
 use super::workspaces::Session;
-use crate::board::{Board, Card, Control, State, Trunk, briefing, grants, skills};
+use crate::board::{Board, Card, Control, Trunk, briefing, grants, skills};
 use crate::broker::{Meter, Models};
 use crate::documents::names::TaskId;
 use crate::documents::task::Mode;
@@ -120,7 +121,7 @@ impl Runs {
         let _ = std::fs::remove_file(control.log_of(&task.id, &run));
         let (mut errand, stop) = errand(control, trunk, card, run.clone(), secrets)?;
         let _ = std::fs::remove_file(&errand.checkpoint);
-        errand.settled_folders = settled_folders(board);
+        errand.settled = kept::settled_folders(board, &run);
         errand.lease = lease.cloned().map(|lease| (control.home.clone(), lease));
         std::fs::write(control.briefing_of(&task.id, &run), &briefing.text)?;
         let message = format!("{}: {} started by {name}", task.id, run.name());
@@ -201,6 +202,9 @@ impl Runs {
 
     pub fn record_ends(&mut self, control: &mut Control) -> Result<()> {
         while let Some((task, run)) = self.unrecorded.last() {
+            for displaced in run.end.iter().flat_map(|end| &end.left_out.displaced) {
+                kept::record_removal(control, displaced)?;
+            }
             let mut record = control
                 .ledger
                 .task(task)
@@ -221,22 +225,6 @@ impl Runs {
         }
         Ok(())
     }
-}
-
-/// The folders that were kept for runs whose work a person has landed or cancelled.
-fn settled_folders(board: &Board) -> Vec<String> {
-    let mut folders = Vec::new();
-    for card in &board.cards {
-        let last_landed = card.source.landing.as_ref().map_or(0, |landing| landing.run);
-        for run in card.source.runs() {
-            if let Some(end) = &run.end
-                && (run.number <= last_landed || card.state == State::Cancelled)
-            {
-                folders.extend(end.left_out.folder.clone());
-            }
-        }
-    }
-    folders
 }
 
 /// Frees the names of the branches that a deleted task with this id has left.
@@ -269,7 +257,7 @@ fn errand(
         checkpoint: control.log_of(&source.id, &run).with_extension("unchecked.json"),
         output: control.output_of(&source.id, &run),
         lease: None,
-        settled_folders: Vec::new(),
+        settled: Vec::new(),
         predecessor: source
             .work
             .as_ref()

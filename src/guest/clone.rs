@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use crate::packs::{PACKS_DIR, Packs};
-use crate::pipe::message::{Checkout, Collected};
+use crate::pipe::message::{Checkout, Collected, SettledFolder};
 use crate::pipe::{KEPT_DIR, OUTPUT_DIR, REPO_DIR, RUN_HOME};
 use crate::stamps::{self, Moment, Stamps};
-use crate::{collect, disk, files, git, stage, tidy};
+use crate::trim::Trimmer;
+use crate::{collect, files, git, stage, tidy, worktrees};
 
 pub const OWN_DIR: &str = "/workspace/.agentlab";
 const INDEX: &str = "/workspace/repo/.git/index";
@@ -33,6 +34,7 @@ pub struct Clone {
     began: Option<Moment>,
     /// What the present run wrote to ignored paths, apart from caches.
     ignored_files: Vec<PathBuf>,
+    trimmer: Trimmer,
 }
 
 /// It is in memory, where no agent can write.
@@ -58,8 +60,13 @@ impl Clone {
         &self.packs.commits
     }
 
-    pub fn began(&self) -> Option<Moment> {
-        self.began
+    /// From when writes count against the disk limit. A chat's later turns make no checkout, and count from now.
+    pub fn counting_since(&mut self) -> Moment {
+        *self.began.get_or_insert_with(stamps::now)
+    }
+
+    pub fn note_written(&mut self, bytes: u64) {
+        self.trimmer.note_written(bytes);
     }
 
     pub fn current_run(&self) -> Option<Checkout> {
@@ -121,13 +128,9 @@ impl Clone {
         Ok(collected)
     }
 
-    /// Returns the first of the kept files that had to go.
-    pub fn make_room(&self, settled: &[String]) -> Vec<String> {
-        disk::make_room(self.began, settled)
-            .iter()
-            .take(100)
-            .map(|path| path.to_string_lossy().into())
-            .collect()
+    /// Returns the kept folders that had to go.
+    pub fn make_room(&mut self, settled: &[SettledFolder]) -> Vec<String> {
+        self.trimmer.make_room(self.began, settled)
     }
 
     /// Ends a run: nothing that it left reaches the next one.
@@ -250,6 +253,14 @@ fn set_aside(name: &str) -> Result<String> {
         }
         copy_in_temporary_targets(output);
         move_to(output, Path::new(&place))?;
+    }
+    let saved = Path::new(worktrees::SAVED_DIR);
+    if files::is_folder(saved) {
+        let mut place = format!("{folder}/agentlab-worktrees");
+        while Path::new(&place).symlink_metadata().is_ok() {
+            place.push('+');
+        }
+        move_to(saved, Path::new(&place))?;
     }
     Ok(folder)
 }

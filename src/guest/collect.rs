@@ -8,9 +8,9 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use crate::leftovers::{Leftovers, REWRITTEN_REF};
 use crate::packs::Packs;
 use crate::pipe::message::{Checkout, Collected};
-use crate::pipe::{OUTPUT_DIR, REPO_DIR, frame};
+use crate::pipe::{OUTPUT_DIR, frame};
 use crate::stage::{self, in_clone};
-use crate::{files, git, tidy};
+use crate::{files, git, tidy, worktrees};
 
 /// With `flatten`, or if the agent rewrote what it was given, its files become one commit on the start.
 ///
@@ -23,15 +23,19 @@ pub async fn commit_all(
     tidy::git_dir(&in_clone(".git"));
     git::configure(Some(checkout))?;
     Packs::link_into_clone()?;
-    let found = tidy::work_tree(Path::new(REPO_DIR));
+    let found = tidy::clone_without_caches().await;
+    let mut leftovers = Leftovers::default();
     if in_clone(".git/worktrees").exists() {
-        commit_in_other_worktrees(message).await;
+        worktrees::save_all(message, &mut leftovers).await?;
     }
-    let staged = stage::stage_all(checkout).await?;
+    let staged = stage::stage_all(checkout, &found.skipped_caches).await?;
     let head = commit(checkout, message, flatten).await?;
 
-    let mut leftovers = Leftovers::default();
     leftovers.find_files(&staged, &found);
+    let is_by_hand = checkout.author.is_some();
+    leftovers.find_skipped_caches(&found.skipped_caches, is_by_hand || head == checkout.start);
+    leftovers.find_submodule_files(&staged.listing.submodules);
+    leftovers.find_tags().await;
     leftovers.find_output();
     leftovers.find_commits(checkout, &head).await;
     let (named, unnamed) = leftovers.summary();
@@ -43,25 +47,19 @@ pub async fn commit_all(
 /// The clone's refs are moved too, so that collecting again after the host has crashed yields the same commit.
 async fn commit(checkout: &Checkout, message: &str, flatten: bool) -> Result<String> {
     let branch = format!("refs/heads/{}", checkout.branch);
-    let mut tree = git::run(&["write-tree"]).await?;
-    let last = git::run(&["rev-parse", "HEAD", "HEAD^{tree}"]).await.unwrap_or_default();
-    let (last, last_tree) = last.split_once('\n').unwrap_or_default();
-    let has_merge = in_clone(".git/MERGE_HEAD").exists();
     let is_on_branch = git::read_file("HEAD").trim().strip_prefix("ref: ") == Some(&branch);
-
-    let mut tip = last.to_owned();
-    let trunk = if has_merge { trunk_taken_in(checkout, "MERGE_HEAD", last).await } else { None };
-    if tree != last_tree || trunk.is_some() {
-        tip = commit_tree(&tree, [last, trunk.as_deref().unwrap_or_default()], message).await?;
-        git::run(&["update-ref", "HEAD", &tip]).await?;
-    }
+    let agents_head = read_head().await;
+    let mut tip = commit_index(checkout, agents_head.as_ref(), message).await?;
     if !is_on_branch {
         tip = bring_to_branch(checkout, &branch, tip).await?;
-        tree = format!("{tip}^{{tree}}");
         git::run(&["update-ref", &branch, &tip]).await?;
     }
-    let has_own_commits = last != checkout.start || !is_on_branch;
-    if !has_own_commits || !flatten && is_ancestor(&checkout.start, &tip).await {
+    let head_is_where_it_started =
+        is_on_branch && agents_head.is_some_and(|head| head.commit == checkout.start);
+    if head_is_where_it_started {
+        return Ok(tip);
+    }
+    if !flatten && is_ancestor(&checkout.start, &tip).await {
         return Ok(tip);
     }
 
@@ -69,15 +67,48 @@ async fn commit(checkout: &Checkout, message: &str, flatten: bool) -> Result<Str
     if tip == checkout.trunk {
         return Ok(checkout.start.clone());
     }
+    let tip_tree = format!("{tip}^{{tree}}");
     let trunk = trunk_taken_in(checkout, &tip, &checkout.start).await;
-    let is_unchanged = git::run(&["diff-tree", "--quiet", &checkout.start, &tree]).await.is_ok();
+    let is_unchanged = git::run(&["diff-tree", "--quiet", &checkout.start, &tip_tree]).await.is_ok();
     let head = match trunk {
+        Some(trunk) => commit_tree(&tip_tree, &[&checkout.start, &trunk], message).await?,
         None if is_unchanged => checkout.start.clone(),
-        trunk => commit_tree(&tree, [&checkout.start, trunk.as_deref().unwrap_or_default()], message).await?,
+        None => commit_tree(&tip_tree, &[&checkout.start], message).await?,
     };
     git::run(&["update-ref", REWRITTEN_REF, &tip]).await?;
     git::run(&["update-ref", &branch, &head]).await?;
     Ok(head)
+}
+
+struct Head {
+    commit: String,
+    tree: String,
+}
+
+/// `None`: `HEAD` is on a branch that has no commit yet.
+async fn read_head() -> Option<Head> {
+    let names = git::run(&["rev-parse", "HEAD", "HEAD^{tree}"]).await.ok()?;
+    let (commit, tree) = names.split_once('\n')?;
+    Some(Head { commit: commit.into(), tree: tree.into() })
+}
+
+/// Returns the commit that has the index's files, which is `head` itself if nothing was left uncommitted.
+async fn commit_index(checkout: &Checkout, head: Option<&Head>, message: &str) -> Result<String> {
+    let tree = git::run(&["write-tree"]).await?;
+    let mut parents = Vec::new();
+    if let Some(head) = head {
+        parents.push(head.commit.clone());
+        if in_clone(".git/MERGE_HEAD").exists() {
+            parents.extend(trunk_taken_in(checkout, "MERGE_HEAD", &head.commit).await);
+        }
+        if tree == head.tree && parents.len() == 1 {
+            return Ok(head.commit.clone());
+        }
+    }
+    let parents: Vec<&str> = parents.iter().map(String::as_str).collect();
+    let commit = commit_tree(&tree, &parents, message).await?;
+    git::run(&["update-ref", "HEAD", &commit]).await?;
+    Ok(commit)
 }
 
 /// The task's branch, with the work that is `elsewhere`, where the agent ended, if git can merge the two.
@@ -99,15 +130,16 @@ async fn bring_to_branch(checkout: &Checkout, branch: &str, elsewhere: String) -
         return Ok(own);
     }
     match git::run(&["merge-tree", "--write-tree", &own, &elsewhere]).await {
-        Ok(tree) => commit_tree(&tree, [&own, &elsewhere], "Merge the work that was on another branch").await,
+        Ok(tree) => {
+            commit_tree(&tree, &[&own, &elsewhere], "Merge the work that was on another branch").await
+        }
         Err(_) => Ok(own),
     }
 }
 
-/// An empty name stands for no parent.
-async fn commit_tree(tree: &str, parents: [&str; 2], message: &str) -> Result<String> {
+async fn commit_tree(tree: &str, parents: &[&str], message: &str) -> Result<String> {
     let mut arguments = vec!["commit-tree", tree, "-m", message];
-    for parent in parents.into_iter().filter(|parent| !parent.is_empty()) {
+    for parent in parents {
         arguments.extend(["-p", parent]);
     }
     git::run(&arguments).await
@@ -115,16 +147,6 @@ async fn commit_tree(tree: &str, parents: [&str; 2], message: &str) -> Result<St
 
 async fn is_ancestor(ancestor: &str, commit: &str) -> bool {
     git::run(&["merge-base", "--is-ancestor", ancestor, commit]).await.is_ok()
-}
-
-/// Their folders may be in `/tmp`, which is wiped. Their commits are in the clone, which is then kept.
-async fn commit_in_other_worktrees(message: &str) {
-    let listing = git::run(&["worktree", "list", "--porcelain"]).await.unwrap_or_default();
-    for folder in listing.lines().filter_map(|line| line.strip_prefix("worktree ")).skip(1) {
-        tidy::work_tree(Path::new(folder));
-        let _ = git::run(&["-C", folder, "add", "--all", "--ignore-errors"]).await;
-        let _ = git::run(&["-C", folder, "commit", "--quiet", "--message", message]).await;
-    }
 }
 
 /// The part of trunk that `merged` has and `parent` lacks, after a rebase or a merge left uncommitted.

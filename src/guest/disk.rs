@@ -3,10 +3,8 @@
 //! An engine's volumes have no quota on most file systems, so the guest measures. Asking a file system how
 //! full it is costs next to nothing, so that is done often, and files are added up only when it has filled.
 
-use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -14,7 +12,7 @@ use std::time::{Duration, Instant};
 use crate::clone::OWN_DIR;
 use crate::files;
 use crate::pipe::message::Shortage;
-use crate::pipe::{DISK_VARIABLE, KEPT_DIR, LOGIN_HOME, SCRATCH_DIR, USER_HOME};
+use crate::pipe::{DISK_VARIABLE, SCRATCH_DIR, USER_HOME};
 use crate::stamps::{self, Moment};
 
 /// All that a run can write to, but for `/tmp` and `/dev/shm`, which count as memory.
@@ -24,12 +22,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const RECOUNT_INTERVAL: Duration = Duration::from_secs(10);
 /// A file system keeps this much free, or a tenth of its size if that is less.
 const RESERVE: u64 = 1 << 30;
-/// A smaller file is never removed to make room.
-const LARGE_FILE: u64 = 1 << 20;
-/// In a kept folder, it lists the files that were removed to make room.
-const REMOVED_LIST: &str = "agentlab-removed.txt";
 
-/// Counts what has been written since a checkout was made.
+/// Counts what has been written since a checkout was made, or since a chat's turn began.
 pub struct Meter {
     limit: u64,
     began: Moment,
@@ -52,6 +46,10 @@ impl Meter {
             next_count: Instant::now() + RECOUNT_INTERVAL,
             shortage: None,
         })
+    }
+
+    pub fn written_at_most(&self) -> u64 {
+        self.written_at_most
     }
 
     async fn check(&mut self) -> Option<Shortage> {
@@ -92,8 +90,8 @@ pub async fn until_passed(meter: &mut Option<Meter>) {
 }
 
 /// For when the run has ended.
-pub async fn last_look(meter: Option<Meter>) -> Option<Shortage> {
-    let mut meter = meter?;
+pub async fn last_look(meter: &mut Option<Meter>) -> Option<Shortage> {
+    let meter = meter.as_mut()?;
     if meter.shortage.is_some() { meter.shortage } else { meter.check().await }
 }
 
@@ -105,98 +103,6 @@ pub fn was_passed() -> bool {
 /// It is a file so that it outlives the guest, and it goes with the wipe after the run.
 fn passed_mark() -> PathBuf {
     Path::new(OWN_DIR).join("passed-disk")
-}
-
-/// Brings what outlasts runs back within the limit. Returns the files that it removed from kept folders.
-pub fn make_room(run_began: Option<Moment>, settled: &[String]) -> Vec<PathBuf> {
-    let Some(limit) = limit() else { return Vec::new() };
-    trim_home(limit, run_began);
-    let last_kept = fs::metadata(KEPT_DIR).ok().map(|folder| stamps::moment(&folder));
-    if last_kept >= run_began { trim_kept(limit, settled) } else { Vec::new() }
-}
-
-/// The cache goes first, and then the large files that the last run put there.
-fn trim_home(limit: u64, run_began: Option<Moment>) {
-    let home = Path::new(USER_HOME);
-    files::unlock(home);
-    if size_of(home) <= limit {
-        return;
-    }
-    let _ = files::remove(&home.join(".cache"));
-    let mut excess = size_of(home).saturating_sub(limit);
-    for file in large_files(home) {
-        let is_the_runs = run_began.is_some_and(|began| file.written >= began);
-        if excess > 0 && is_the_runs && !file.path.starts_with(LOGIN_HOME) && file.remove() {
-            excess = excess.saturating_sub(file.size);
-        }
-    }
-}
-
-/// A folder that a person has yet to decide about loses nothing, however large it is.
-fn trim_kept(limit: u64, settled: &[String]) -> Vec<PathBuf> {
-    let mut folders = files::entries(Path::new(KEPT_DIR)).unwrap_or_default();
-    folders.retain(|folder| settled.iter().any(|name| folder == Path::new(name)));
-    if folders.is_empty() {
-        return Vec::new();
-    }
-    folders.sort_by_cached_key(|folder| folder.symlink_metadata().and_then(|found| found.modified()).ok());
-    let mut excess = size_of(Path::new(KEPT_DIR)).saturating_sub(limit);
-
-    let mut removed = Vec::new();
-    for folder in folders {
-        if excess == 0 {
-            break;
-        }
-        for file in large_files(&folder) {
-            let holds_commits = file.path.components().any(|part| part.as_os_str() == ".git");
-            if excess > 0 && !holds_commits && file.remove() {
-                excess = excess.saturating_sub(file.size);
-                note_removal(&folder, &file.path);
-                removed.push(file.path);
-            }
-        }
-    }
-    removed
-}
-
-fn note_removal(folder: &Path, file: &Path) {
-    let list = folder.join(REMOVED_LIST);
-    if files::is_plain_file(&list) || files::remove(&list).is_ok() {
-        let list = fs::File::options().create(true).append(true).open(list);
-        let _ = list.and_then(|mut list| writeln!(list, "{} was removed for workspace.disk", file.display()));
-    }
-}
-
-struct LargeFile {
-    path: PathBuf,
-    size: u64,
-    written: Moment,
-}
-
-impl LargeFile {
-    fn remove(&self) -> bool {
-        files::unlock(self.path.parent().unwrap_or(&self.path));
-        fs::remove_file(&self.path).is_ok()
-    }
-}
-
-/// The largest first.
-fn large_files(folder: &Path) -> Vec<LargeFile> {
-    let mut files = Vec::new();
-    visit(folder, &mut |path, found| {
-        if found.is_file() && bytes(found) >= LARGE_FILE {
-            files.push(LargeFile { path: path.into(), size: bytes(found), written: stamps::moment(found) });
-        }
-    });
-    files.sort_by_key(|file| Reverse(file.size));
-    files
-}
-
-fn size_of(folder: &Path) -> u64 {
-    let mut total = 0;
-    // Kept clones share the packs of the repo's history.
-    visit(folder, &mut |_, found| total += bytes(found) / found.nlink().max(1));
-    total
 }
 
 fn written_since(began: Moment) -> u64 {
@@ -224,7 +130,7 @@ fn written_since(began: Moment) -> u64 {
 }
 
 /// Sees a path and all that is under it, without following links. A locked folder is opened only meanwhile.
-fn visit(path: &Path, see: &mut impl FnMut(&Path, &Metadata)) {
+pub fn visit(path: &Path, see: &mut impl FnMut(&Path, &Metadata)) {
     let Ok(found) = path.symlink_metadata() else { return };
     see(path, &found);
     if !found.is_dir() {
@@ -242,11 +148,11 @@ fn visit(path: &Path, see: &mut impl FnMut(&Path, &Metadata)) {
     }
 }
 
-fn bytes(found: &Metadata) -> u64 {
+pub fn bytes(found: &Metadata) -> u64 {
     found.blocks() * 512
 }
 
-fn limit() -> Option<u64> {
+pub fn limit() -> Option<u64> {
     std::env::var(DISK_VARIABLE).ok()?.parse().ok()
 }
 

@@ -4,18 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::listing::Listing;
-use crate::pipe::OUTPUT_DIR;
+use crate::caches::Caches;
 use crate::pipe::message::{Checkout, Leftover, LeftoverKind, MAX_LEFTOVERS_OF_A_KIND};
+use crate::pipe::{OUTPUT_DIR, REPO_DIR};
 use crate::stage::{self, Staged, in_clone};
 use crate::{files, git, tidy};
 
 /// Holds the agent's own commits when the branch gets only their result.
 pub const REWRITTEN_REF: &str = "refs/agentlab/rewritten";
-/// Folders that tools fill, and can fill again.
-const CACHE_FOLDERS: [&str; 6] = ["node_modules", "__pycache__", ".terraform", ".gradle", ".tox", ".next"];
-/// Files that mark their folder as such a one: the Cache Directory Tagging standard's, and a virtualenv's.
-const CACHE_MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 
 #[derive(Default)]
 pub struct Leftovers {
@@ -42,19 +38,10 @@ impl Leftovers {
     pub fn find_files(&mut self, staged: &Staged, found: &tidy::Found) {
         let listing = &staged.listing;
         let setup_ended = stage::setup_ended();
-        let marks =
-            listing.untracked.iter().filter(|path| CACHE_MARKS.iter().any(|mark| path.ends_with(mark)));
-        let marked: HashSet<&Path> = marks.filter_map(|mark| mark.parent()).collect();
-        let cache_of = |path: &Path| {
-            let is_cache = |folder: &&Path| {
-                let is_named_so = CACHE_FOLDERS.iter().any(|name| folder.ends_with(name));
-                (is_named_so || marked.contains(folder)) && !listing.tracked_folders.contains(*folder)
-            };
-            path.ancestors().filter(is_cache).last().map(|folder| folder.join(""))
-        };
+        let caches = Caches::in_listing(listing);
 
         let mut explained: HashSet<&Path> = HashSet::new();
-        for repo in found.nested_repos.iter().filter(|repo| cache_of(repo).is_none()) {
+        for repo in found.nested_repos.iter().filter(|repo| caches.holding(repo).is_none()) {
             if setup_ended.is_none() || is_changed_after_setup(repo) {
                 self.add(LeftoverKind::NestedRepo, repo);
             }
@@ -64,23 +51,73 @@ impl Leftovers {
             self.add(LeftoverKind::RefusedFile, path);
             explained.insert(path);
         }
-        for path in &staged.too_large {
-            self.add(LeftoverKind::LargeFile, topmost_untracked(path, listing));
+        for path in &staged.untried {
+            self.add(LeftoverKind::UntriedFile, path);
             explained.insert(path);
         }
-        for path in found.special_files.iter().filter(|path| cache_of(path).is_none()) {
+        for path in &staged.too_large {
+            self.add(LeftoverKind::LargeFile, listing.topmost_untracked(path));
+            explained.insert(path);
+        }
+        for path in found.special_files.iter().filter(|path| caches.holding(path).is_none()) {
             self.add(LeftoverKind::SpecialFile, path);
         }
         for path in &listing.untracked {
-            if explained.contains(&**path) || !stage::is_written_after(path, setup_ended) {
+            let is_from_setup = setup_ended.is_some() && !stage::is_written_after(path, setup_ended);
+            if is_from_setup || explained.contains(&**path) {
                 continue;
             }
-            match cache_of(path) {
+            match caches.holding(path) {
                 Some(folder) => self.add(LeftoverKind::Cache, folder),
                 None => {
-                    self.add(LeftoverKind::Ignored, topmost_untracked(path, listing));
+                    self.add(LeftoverKind::Ignored, listing.topmost_untracked(path));
                     self.ignored_files.push(path.clone());
                 }
+            }
+        }
+    }
+
+    /// Git does not look into a submodule's folder. One that has a `.git` is found as a nested repo.
+    pub fn find_submodule_files(&mut self, submodules: &[PathBuf]) {
+        let setup_ended = stage::setup_ended();
+        for folder in submodules.iter().map(in_clone) {
+            if !files::is_folder(&folder) || folder.join(".git").exists() {
+                continue;
+            }
+            for path in files::tree(&folder).map(|entry| entry.path()) {
+                if !files::is_folder(&path) && stage::is_written_after(&path, setup_ended) {
+                    self.add(LeftoverKind::SubmoduleFile, path.strip_prefix(REPO_DIR).unwrap_or(&path));
+                }
+            }
+        }
+    }
+
+    /// Telling whether a run changed a cache that `workspace.setup` filled means looking at every file in it.
+    /// That is done only if the caches `may_be_the_work`. Otherwise each one that has a file is named.
+    pub fn find_skipped_caches(&mut self, folders: &[PathBuf], may_be_the_work: bool) {
+        let since = if may_be_the_work { stage::setup_ended() } else { None };
+        for folder in folders {
+            let place = in_clone(folder);
+            let mut paths = files::tree(&place).map(|entry| entry.path());
+            if paths.any(|path| !files::is_folder(&path) && stage::is_written_after(&path, since)) {
+                self.add(LeftoverKind::Cache, folder.join(""));
+            }
+        }
+    }
+
+    /// A clone starts with no tags, so each is the work of the run or of `workspace.setup`.
+    pub async fn find_tags(&mut self) {
+        let packed = in_clone(".git/packed-refs");
+        if !packed.exists() && files::tree(&in_clone(".git/refs/tags")).next().is_none() {
+            return;
+        }
+        let setup_ended = stage::setup_ended();
+        let list = ["for-each-ref", "--format=%(refname:lstrip=2)", "refs/tags"];
+        for tag in git::run(&list).await.unwrap_or_default().lines() {
+            let loose = in_clone(".git/refs/tags").join(tag);
+            let file = if loose.exists() { &loose } else { &packed };
+            if stage::is_written_after(file, setup_ended) {
+                self.add(LeftoverKind::Tag, tag);
             }
         }
     }
@@ -160,14 +197,4 @@ fn detached_commits() -> Vec<String> {
 fn is_changed_after_setup(folder: &Path) -> bool {
     let setup_ended = stage::setup_ended();
     files::tree(&in_clone(folder)).any(|entry| stage::is_written_after(&entry.path(), setup_ended))
-}
-
-/// A folder of which git has nothing is named once, and not file by file.
-fn topmost_untracked(path: &Path, listing: &Listing) -> PathBuf {
-    let is_untracked =
-        |folder: &&Path| !folder.as_os_str().is_empty() && !listing.tracked_folders.contains(*folder);
-    match path.ancestors().skip(1).filter(is_untracked).last() {
-        Some(folder) => folder.join(""),
-        None => path.into(),
-    }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::git;
+use crate::pipe::REPO_DIR;
 
 #[derive(Default)]
 pub struct Listing {
@@ -26,8 +27,19 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub async fn read() -> Result<Self> {
-        let output = git::feed(&["ls-files", "-z", "-v", "--stage", "--others"], &[]).await?;
+    /// Of the clone. The untracked files in the `skipped` folders are not listed.
+    pub async fn read(skipped: &[PathBuf]) -> Result<Self> {
+        Self::read_in(REPO_DIR, skipped).await
+    }
+
+    pub async fn read_in(work_tree: &str, skipped: &[PathBuf]) -> Result<Self> {
+        let exclusions: Vec<String> = skipped.iter().map(|folder| exclusion(folder)).collect();
+        let mut arguments = vec!["ls-files", "-z", "-v", "--stage", "--others"];
+        arguments.extend(exclusions.iter().map(String::as_str));
+        if work_tree != REPO_DIR {
+            arguments.splice(..0, ["-C", work_tree]);
+        }
+        let output = git::feed(&arguments, &[]).await?;
         let mut listing = Self::default();
         for record in output.split(|byte| *byte == 0) {
             match record {
@@ -37,6 +49,16 @@ impl Listing {
             }
         }
         Ok(listing)
+    }
+
+    /// A folder of which git has nothing is named once, and not file by file.
+    pub fn topmost_untracked(&self, path: &Path) -> PathBuf {
+        let is_untracked =
+            |folder: &&Path| !folder.as_os_str().is_empty() && !self.tracked_folders.contains(*folder);
+        match path.ancestors().skip(1).filter(is_untracked).last() {
+            Some(folder) => folder.join(""),
+            None => path.into(),
+        }
     }
 
     /// The entry reads `MODE OBJECT STAGE`, a tab, and the path.
@@ -60,4 +82,16 @@ impl Listing {
             self.tracked_folders.insert(folder.into());
         }
     }
+}
+
+/// The option that excludes exactly this folder, whatever characters its name has.
+fn exclusion(folder: &Path) -> String {
+    let mut option = String::from("--exclude=/");
+    for character in folder.to_string_lossy().chars() {
+        if matches!(character, '*' | '?' | '[' | '\\') {
+            option.push('\\');
+        }
+        option.push(character);
+    }
+    option + "/"
 }

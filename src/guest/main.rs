@@ -5,6 +5,7 @@
 #![expect(clippy::disallowed_methods, reason = "starting processes is what the guest is for")]
 
 mod by_hand;
+mod caches;
 mod cgroup;
 mod cli_proxy;
 mod clone;
@@ -29,6 +30,8 @@ mod stage;
 mod stamps;
 mod tidy;
 mod tools;
+mod trim;
+mod worktrees;
 
 use std::process::ExitCode;
 

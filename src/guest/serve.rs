@@ -11,6 +11,7 @@ use tokio::net::TcpListener;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use crate::clone::Clone;
+use crate::disk::Meter;
 use crate::pipe::message::{Reply, Request};
 use crate::pipe::mux::{self, Opener, Stream};
 use crate::pipe::{RELAY_ADDRESS, frame};
@@ -54,7 +55,12 @@ async fn answer(clone: &mut Clone, stream: &mut Stream) -> Result<()> {
             let kept = clone.prepare(checkout, stream).await;
             reply(stream, &kept).await
         }
-        Request::Spawn(launch) => spawn::run(launch, clone.began(), stream).await,
+        Request::Spawn(launch) => {
+            let mut meter = Meter::start(clone.counting_since());
+            let result = spawn::run(launch, &mut meter, stream).await;
+            clone.note_written(meter.map_or(0, |meter| meter.written_at_most()));
+            result
+        }
         Request::Collect { run, message, flatten } => {
             let Some(checkout) = clone.current_run().filter(|checkout| checkout.run == run) else {
                 return reply(stream, &Ok(None::<()>)).await;

@@ -19,16 +19,14 @@ use crate::pipe::message::{Channel, Event, Exit, Launch};
 use crate::pipe::mux::Stream;
 use crate::pipe::{REPO_DIR, RUN_HOME, frame};
 use crate::process::{self, Leader};
-use crate::stamps::Moment;
 use crate::{files, login};
 
-/// What has been written since the checkout `began` counts against the disk limit.
-pub async fn run(launch: Launch, began: Option<Moment>, stream: &mut Stream) -> Result<()> {
+/// What the process writes is counted by the `meter`, and stops it at the disk limit.
+pub async fn run(launch: Launch, meter: &mut Option<Meter>, stream: &mut Stream) -> Result<()> {
     let (mut from_host, to_host) = tokio::io::split(stream);
     let to_host = Mutex::new(to_host);
     let counts = Counts::read();
-    let mut meter = began.and_then(Meter::start);
-    let exit = supervise(launch, &mut meter, &mut from_host, &to_host).await;
+    let exit = supervise(launch, meter, &mut from_host, &to_host).await;
     let exit = exit.map_err(|error| format!("{error:#}"));
     let mut to_host = to_host.into_inner();
     if let Some(shortage) = disk::last_look(meter).await.or(counts.shortage_since()) {

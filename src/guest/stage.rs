@@ -20,24 +20,29 @@ const SETUP_INDEX: &str = ".git/setup-index";
 const ALWAYS_COLLECTED: [&str; 2] = ["plans", "handoffs"];
 /// How much is committed for a run that passed its disk. Git's copy of the rest would take as much again.
 const MAX_BYTES_WHEN_OVER_DISK: u64 = 8 << 20;
+/// Finding each file that git refuses takes several runs of git, so the search ends after this many.
+const MAX_REFUSALS_SEARCHED: usize = 100;
 
+#[derive(Default)]
 pub struct Staged {
     pub listing: Listing,
     /// Files that git refused to store.
     pub refused: Vec<PathBuf>,
+    /// Files that git was not asked about one by one, because it had refused too many.
+    pub untried: Vec<PathBuf>,
     /// Files that were left out because the run had passed its disk.
     pub too_large: Vec<PathBuf>,
 }
 
-pub async fn stage_all(checkout: &Checkout) -> Result<Staged> {
-    let mut staged = Staged { listing: Listing::default(), refused: Vec::new(), too_large: Vec::new() };
+pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Result<Staged> {
+    let mut staged = Staged::default();
     if !in_clone(".git/index").exists() {
         // Otherwise a file that is tracked although git ignores its name would count as deleted.
         git::run(&["read-tree", &checkout.start]).await?;
     }
     let has_setup = in_clone(SETUP_INDEX).exists();
     if has_setup {
-        let changed = staged.within_disk(changes_since_setup().await?);
+        let changed = staged.within_disk(changes_since_setup(skipped_caches).await?);
         // Removing an entry is what clears its marks.
         update_index(&["--force-remove"], &changed).await?;
         staged.add(changed).await;
@@ -47,7 +52,7 @@ pub async fn stage_all(checkout: &Checkout) -> Result<Staged> {
         let changed = staged.within_disk(git::paths(&git::feed(&list, &[]).await?));
         staged.add(changed).await;
     }
-    staged.listing = Listing::read().await?;
+    staged.listing = Listing::read(skipped_caches).await?;
 
     let mut missed = Vec::new();
     // After a setup the marks are agentlab's own, and the comparison above has seen past them.
@@ -60,9 +65,9 @@ pub async fn stage_all(checkout: &Checkout) -> Result<Staged> {
     if !missed.is_empty() {
         let missed = staged.within_disk(missed);
         staged.add(missed).await;
-        staged.listing = Listing::read().await?;
+        staged.listing = Listing::read(skipped_caches).await?;
     }
-    drop_nested_repos(&mut staged.listing, checkout).await?;
+    drop_nested_repos(&mut staged.listing, checkout, skipped_caches).await?;
     if staged.listing.has_attributes && !disk::was_passed() {
         staged.normalise(checkout).await?;
     }
@@ -95,8 +100,10 @@ impl Staged {
             if update_index(&["--add", "--remove", "--replace"], list).await.is_ok() {
                 continue;
             }
-            if list.len() == 1 || self.refused.len() > 100 {
+            if list.len() == 1 {
                 self.refused.extend_from_slice(list);
+            } else if self.refused.len() >= MAX_REFUSALS_SEARCHED {
+                self.untried.extend_from_slice(list);
             } else {
                 let (first, second) = list.split_at(list.len() / 2);
                 lists.extend([second, first]);
@@ -217,12 +224,12 @@ async fn empty_tree() -> Result<String> {
 }
 
 /// Git was told to overlook all that `workspace.setup` wrote, and whole folders with it.
-async fn changes_since_setup() -> Result<Vec<PathBuf>> {
+async fn changes_since_setup(skipped_caches: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut list =
         git::command(&["ls-files", "-z", "--modified", "--others", "--exclude-per-directory=.gitignore"]);
     let mut paths = git::paths(&list.env("GIT_INDEX_FILE", SETUP_INDEX).output().await?.stdout);
     if in_clone(".git/info/sparse-checkout").exists() {
-        let skipped: HashSet<PathBuf> = Listing::read().await?.skipped.into_iter().collect();
+        let skipped: HashSet<PathBuf> = Listing::read(skipped_caches).await?.skipped.into_iter().collect();
         paths.retain(|path| !skipped.contains(path) || is_present(path));
     }
     Ok(paths)
@@ -239,7 +246,11 @@ async fn clear_marks(listing: &Listing) -> Result<Vec<PathBuf>> {
 }
 
 /// Git adds a nested repo as a pointer to a commit that nobody else has. A real submodule is in `.gitmodules`.
-async fn drop_nested_repos(listing: &mut Listing, checkout: &Checkout) -> Result<()> {
+async fn drop_nested_repos(
+    listing: &mut Listing,
+    checkout: &Checkout,
+    skipped_caches: &[PathBuf],
+) -> Result<()> {
     let mut dropped = Vec::new();
     for path in listing.submodules.iter().filter(|path| in_clone(path).join(".git").exists()) {
         let declared = fs::read_to_string(in_clone(".gitmodules")).unwrap_or_default();
@@ -251,7 +262,7 @@ async fn drop_nested_repos(listing: &mut Listing, checkout: &Checkout) -> Result
     }
     if !dropped.is_empty() {
         update_index(&["--force-remove"], &dropped).await?;
-        *listing = Listing::read().await?;
+        *listing = Listing::read(skipped_caches).await?;
     }
     Ok(())
 }

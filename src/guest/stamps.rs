@@ -7,6 +7,7 @@ use std::fs::{self, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 
@@ -85,4 +86,11 @@ pub fn show_every_write(clone: &Path) -> bool {
 
 pub fn moment(found: &Metadata) -> Moment {
     (found.ctime(), found.ctime_nsec())
+}
+
+/// A moment before any write from now on. The clock that stamps files can be one tick behind the system's.
+pub fn now() -> Moment {
+    const LONGEST_TICK: Duration = Duration::from_millis(10);
+    let since_epoch = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(LONGEST_TICK);
+    (since_epoch.as_secs().cast_signed(), since_epoch.subsec_nanos().into())
 }

@@ -22,7 +22,7 @@ pub enum Request {
     Output,
     /// Trims what outlasts runs to the disk limit. Answered with the kept files that were removed.
     /// Of the kept folders, only the `settled` ones may lose files.
-    MakeRoom { settled: Vec<String> },
+    MakeRoom { settled: Vec<SettledFolder> },
     /// Clears the workspace. Answered with the folder to which the clone, or else its ignored files, were moved.
     Finish { keep: bool },
 }
@@ -118,6 +118,14 @@ pub struct Collected {
     pub unnamed: usize,
 }
 
+/// A kept folder that nobody has to decide about any more.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SettledFolder {
+    pub path: String,
+    /// Its clone may have commits, stashes or tags that are nowhere else.
+    pub has_commits: bool,
+}
+
 pub const MAX_LEFTOVERS_OF_A_KIND: usize = 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -140,11 +148,18 @@ pub enum LeftoverKind {
     /// On another branch, or on none.
     Commits,
     Stash,
+    Tag,
     /// The branch has their files as one commit.
     RewrittenCommits,
     NestedRepo,
     /// Git would not store it.
     RefusedFile,
+    /// It was left out with files that git would not store, which were too many to tell apart from it.
+    UntriedFile,
+    /// It is in a submodule's folder, where git does not look.
+    SubmoduleFile,
+    /// It is in a worktree that the agent added, and git did not commit it.
+    WorktreeFile,
     /// It was left out because the run had passed its disk.
     LargeFile,
     /// The output folder, which could not all be fetched.

@@ -128,6 +128,18 @@ pub struct LeftOut {
     pub folder: Option<String>,
     /// The folder has the whole clone, and not only its ignored files.
     pub is_whole_clone: bool,
+    /// The folder has since been removed to make room, but for its commits, stashes and tags.
+    #[serde(default)]
+    pub is_removed: bool,
+    /// The earlier runs whose folders were removed after this one.
+    #[serde(default)]
+    pub displaced: Vec<RunId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct RunId {
+    pub task: TaskId,
+    pub number: usize,
 }
 
 impl LeftOut {

@@ -15,7 +15,9 @@ use tokio::time::timeout;
 use super::Workspace;
 use crate::documents::names::RepoPath;
 use crate::documents::names::Sha;
-use crate::pipe::message::{Channel, Checkout, Collected, Event, Exit, Launch, Reply, Request, Shortage};
+use crate::pipe::message::{
+    Channel, Checkout, Collected, Event, Exit, Launch, Reply, Request, SettledFolder, Shortage,
+};
 use crate::pipe::mux::{self, Incoming, Opener, Stream};
 use crate::pipe::{GUEST, frame};
 use crate::repo::{MAX_PACK, Repo};
@@ -199,7 +201,7 @@ impl Guest {
     /// Trims what outlasts runs to `workspace.disk`. Returns the kept files that were removed.
     ///
     /// Of the kept folders, only the `settled` ones may lose files.
-    pub async fn make_room(&self, settled: Vec<String>) -> Result<Vec<String>> {
+    pub async fn make_room(&self, settled: Vec<SettledFolder>) -> Result<Vec<String>> {
         within(EVENTUALLY, async { reply(&mut self.ask(&Request::MakeRoom { settled }).await?).await }).await
     }
 

@@ -45,6 +45,31 @@ fn a_run_that_only_proposed_tasks_or_had_nothing_to_do_on_schedule_has_not_faile
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn a_schedule_starts_from_trunk_again_after_a_failure_that_left_only_a_handoff() {
+    let mut lab = Lab::with("agents: {script: {SCRIPTED}}\nretry: {times: 0}");
+    lab.env.insert("GIT_COMMITTER_DATE".into(), "2020-01-01T00:00:00Z".into());
+    let script =
+        "mkdir -p handoffs; echo $(ls) >handoffs/$AGENTLAB_TASK.md; [ -e mended ] || exit 1; touch out";
+    lab.script("notes", "schedule: 0 0 1 1 *", script);
+    lab.script("works", "schedule: 0 0 1 1 *", &format!("touch half; {script}"));
+    lab.env.remove("GIT_COMMITTER_DATE");
+    lab.up_once();
+    lab.expect("notes", "failed");
+
+    lab.commit("mended", "");
+    for id in ["notes", "works"] {
+        lab.run(&["retry", id]).ok();
+    }
+    lab.up_once();
+    lab.expect("notes", "review");
+    assert_eq!(lab.changed("notes"), "out");
+    has(lab.on_branch("notes", "handoffs/notes.md"), "mended");
+    // Real work is still carried on.
+    assert_eq!(lab.changed("works"), "half");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn a_check_that_already_fails_on_trunk_sends_nobody_back() {
     let lab =
         Lab::with("agents: {script: {SCRIPTED}}\nchecks: {old: 'test -e mended', new: 'test ! -e mess'}");

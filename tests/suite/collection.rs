@@ -175,6 +175,66 @@ fn what_the_branch_cannot_hold_is_named_with_a_command_that_gets_it() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn files_in_a_submodule_or_another_worktree_and_new_tags_are_kept_and_named() {
+    let lab = Lab::with("agents: {script: {SCRIPTED}}\nomit: [vendor/lib]");
+    lab.commit(".gitignore", "*.out\nnode_modules/\n");
+    lab.sh(&format!(
+        "mkdir -p vendor/lib; git update-index --add --cacheinfo 160000,{},vendor/lib; git commit -qm Submodule",
+        "1".repeat(40)
+    ));
+    lab.script("patches", "", "touch out; echo patched >vendor/lib/fix.c");
+    lab.script("plain", "", "ls -A vendor/lib >out");
+    lab.script("tags", "", "touch out; git tag -a v1 -m 'Release notes'");
+    let builds = "touch out; git worktree add -q --detach /tmp/other; cd /tmp/other
+        echo report >report.out; mkdir node_modules; touch node_modules/a";
+    lab.script("builds", "", builds);
+    lab.up_once();
+
+    assert_eq!(left_out(&lab, "patches"), ["submodule_file vendor/lib/fix.c"]);
+    assert_eq!(get(&lab, "patches", "submodule_file"), "patched");
+    has(lab.expect("patches", "review"), "not all that it made is on the branch");
+    assert_eq!(left_out(&lab, "plain"), [""; 0]);
+    assert_eq!(lab.on_branch("plain", "out"), "");
+    assert_eq!(left_out(&lab, "tags"), ["tag v1"]);
+    has(get(&lab, "tags", "tag"), "Release notes");
+    assert_eq!(left_out(&lab, "builds"), ["worktree_file /tmp/other/report.out"]);
+    assert_eq!(get(&lab, "builds", "worktree_file"), "report");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn collection_stays_out_of_ignored_caches_and_only_those() {
+    let lab = Lab::new();
+    lab.commit("old/node_modules/tracked", "old\n");
+    lab.commit(".gitignore", "node_modules/\n!wanted/node_modules/\n*.out\n");
+    // Collection removes each named pipe that it sees, and with nothing else to show the clone is kept.
+    let installs = "mkdir -p 'a[1]/node_modules/b'; cd 'a[1]/node_modules/b'; touch file; mkfifo pipe";
+    lab.script("installs", "", installs);
+    let mixes =
+        "mkdir -p wanted/node_modules; echo new | tee wanted/node_modules/file >old/node_modules/tracked
+        touch old/node_modules/patch; chmod 0 wanted/node_modules old/node_modules";
+    lab.script("mixes", "", mixes);
+    lab.up_once();
+
+    assert_eq!(left_out(&lab, "installs"), ["cache a[1]/node_modules/"]);
+    has(lab.exec("script", "find /workspace/kept -type p").ok(), "node_modules/b/pipe");
+    assert_eq!(lab.changed("mixes"), "old/node_modules/tracked\nwanted/node_modules/file");
+    assert_eq!(left_out(&lab, "mixes"), ["ignored old/node_modules/patch"]);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_file_is_called_refused_only_if_git_refused_it() {
+    let lab = Lab::new();
+    lab.commit(".gitattributes", "*.ps1 text working-tree-encoding=UTF-16LE-BOM\n");
+    lab.script("writes", "", "for n in $(seq 100 299); do echo no >$n.ps1; done; touch 250.txt out");
+    lab.up_once();
+    has(left_out(&lab, "writes").join("\n"), "refused_file 100.ps1");
+    has(left_out(&lab, "writes").join("\n"), "untried_file 2");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn what_was_kept_just_before_the_daemon_died_is_still_named() {
     let lab = Lab::new();
     lab.script("stashes", "", "[ -e out ] || { touch aside; git stash -qu; }; echo work >>out");

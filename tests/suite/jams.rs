@@ -96,7 +96,55 @@ fn a_run_that_passes_its_disk_is_stopped_with_its_work_kept_and_the_next_one_run
     has(lab.exec("script", kept).ok(), "undecided");
     lacks(lab.exec("script", kept).ok(), "a-clone");
     has(log, "to stay within `workspace.disk`");
-    has(lab.exec("script", "cat /workspace/kept/a-clone-*/agentlab-removed.txt").ok(), "/big was removed");
+    lacks(lab.exec("script", "ls /workspace/kept").ok(), "a-clone");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn settled_folders_go_whole_and_oldest_first_but_commits_and_undecided_work_stay() {
+    let lab = limited("disk: 16m", "");
+    lab.commit(".gitignore", "dist/\n");
+    let build = "mkdir dist; for n in $(seq 10); do head -c 500K /dev/zero >dist/$n.js; done";
+    lab.script("a-undecided", "", &format!("{build}; touch out"));
+    lab.script("b-stashes", "", &format!("echo aside >aside; git stash -qu; {build}; touch out"));
+    lab.script("c-done", "", &format!("{build}; agentlab propose More Please"));
+    lab.up_once();
+    lab.expect("c-done", "done");
+    lab.run(&["cancel", "b-stashes"]).ok();
+    let builds_kept = || lab.exec("script", "cd /workspace/kept; ls -d */dist").ok();
+    let items = |id: &str| lab.json(&["show", id])["left_out"][0]["items"].take();
+
+    lab.script("d-next", "", &format!("{build}; touch out"));
+    lab.up_once();
+    lacks(builds_kept(), "b-stashes");
+    has(builds_kept(), "c-done");
+    has(lab.sh(items("b-stashes")[0]["command"].as_str().unwrap()), "+aside");
+    assert!(items("b-stashes")[1]["command"].is_null());
+
+    for id in ["e-next", "f-next"] {
+        lab.script(id, "", &format!("{build}; touch out"));
+    }
+    lab.up_once();
+    lacks(lab.exec("script", "ls /workspace/kept").ok(), "c-done");
+    let shown = lab.run(&["show", "c-done"]).ok();
+    has(&shown, "dist/: ignored by git; since removed");
+    lacks(&shown, "/workspace/kept");
+    for id in ["a-undecided", "d-next", "e-next", "f-next"] {
+        has(builds_kept(), id);
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_cache_that_modest_runs_fill_is_emptied_when_it_passes_the_disk() {
+    let lab = limited("disk: 16m", "");
+    let fill = "mkdir -p $XDG_CACHE_HOME; ls $XDG_CACHE_HOME >out; head -c 6M /dev/zero >$XDG_CACHE_HOME/$AGENTLAB_TASK";
+    for id in ["a", "b", "c", "d"] {
+        lab.script(id, "", fill);
+    }
+    lab.up_once();
+    assert_eq!(lab.on_branch("c", "out"), "a\nb");
+    assert_eq!(lab.on_branch("d", "out"), "");
 }
 
 #[test]

@@ -27,6 +27,33 @@ fn the_sandbox_follows_trunk_and_keeps_what_the_chat_made() {
     has(&shown, "got 1 2 3 4 5 end");
     let kept = shown.split_once("the chat's version is ").unwrap().1.lines().next().unwrap();
     assert_eq!(lab.exec("chat.default", &format!("cat {kept}")).ok(), "mine");
+    lacks(&shown, "commits, stashes");
+
+    run("echo aside >aside; git stash -qu; touch /tmp/shut; chmod 0 /tmp/shut");
+    lab.commit("newer", "");
+    let shown = run("true");
+    has(&shown, "not all of /tmp could be copied");
+    let kept = shown.split_once("branches and tags are in ").unwrap().1.lines().next().unwrap();
+    assert_eq!(lab.exec("chat.default", &format!("git -C {kept} show stash^3:aside")).ok(), "aside");
+
+    let kept_before = lab.exec("chat.default", "ls /workspace/kept").ok();
+    lab.commit("newest", "");
+    has(run("echo got $(ls newest)"), "got newest");
+    assert_eq!(lab.exec("chat.default", "ls /workspace/kept").ok(), kept_before);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_later_turn_has_the_disk_limit_too() {
+    let model = parrot();
+    let workspace = format!("workspace: {{image: {}, disk: 16m}}", crate::support::engine::tools_image());
+    let lab = Lab::calling(&model, AGENTS);
+    let config = lab.read(".agentlab/config.yaml");
+    lab.reconfigure(config.lines().find(|line| line.starts_with("workspace:")).unwrap(), &workspace);
+    let run = |code: &str| lab.type_in(&["chat"], &format!("say:```sh|{code}|```\ny\n")).ok();
+    has(run("true"), "block 1 succeeded");
+    has(run("head -c 24M /dev/zero >big; sleep 30"), "ran out of disk");
+    has(run("rm big"), "block 1 succeeded");
 }
 
 #[test]
