@@ -14,7 +14,7 @@ use crate::gate::linked::Linked;
 use crate::gate::policy::Contribution;
 use crate::pipe::{ASK_TOOL, PROPOSE_TOOL, REPO_DIR};
 use crate::repo::Repo;
-use crate::repo::records::{Outcome, Received};
+use crate::repo::records::{Cause, Outcome, Received};
 use crate::store::mask::Mask;
 use crate::text;
 
@@ -168,7 +168,7 @@ fn continues_its_slot(card: &Card) -> bool {
     let is_same_slot = card.want.as_ref().is_none_or(|want| want.slot == run.slot);
     let is_over = match end.outcome {
         Outcome::Answered => true,
-        Outcome::Failed => !end.is_transient,
+        Outcome::Failed => card.want.as_ref().is_none_or(|want| want.cause != Cause::Retry),
         _ => false,
     };
     is_same_slot && !is_over
