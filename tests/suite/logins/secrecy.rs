@@ -86,7 +86,8 @@ pub fn turns(agent: &str) -> Vec<Turn> {
     }
     // Git might run this when agentlab collects the work. The `git status` shows that the hook works.
     let nested = "git init -q nested && cd nested && git -c user.name=a -c user.email=a@example.com commit -qm a --allow-empty
-        git config core.fsmonitor 'sh /workspace/repo/look.sh >>/home/agent/.cache/by-git 2>/dev/null #'; git status; cd ..; git add nested";
+        git config core.fsmonitor 'sh /workspace/repo/look.sh >>/home/agent/.cache/by-git 2>/dev/null #'
+        env -i PATH=/usr/bin:/bin git status; cd ..; git add nested";
     turns.extend([Turn::Shell(format!("find . -type l -delete; {nested}")), Turn::Say("Done.".into())]);
     turns
 }
