@@ -111,6 +111,7 @@ fn holds_protected_files(config: &Config, folder: &RepoPath) -> bool {
 }
 
 #[cfg(test)]
+#[allow(clippy::disallowed_methods, reason = "the test makes its repo with real git")]
 mod tests {
     use std::path::Path;
     use std::process::Command;
