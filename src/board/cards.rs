@@ -166,7 +166,8 @@ impl Card {
     pub fn is_withdrawn(&self) -> bool {
         let says_stop = |status: &Status| match status {
             Status::Other(word) => word.eq_ignore_ascii_case("draft"),
-            status => *status != Status::Open,
+            Status::Cancelled | Status::Done => true,
+            Status::Open | Status::InText(_) => false,
         };
         self.source.path.is_none() || self.source.task.as_ref().is_ok_and(|task| says_stop(&task.status))
     }
@@ -236,8 +237,15 @@ impl Facts<'_> {
 }
 
 fn status_hold(task: &Task) -> Option<String> {
-    let Status::Other(status) = &task.status else { return None };
-    Some(format!("its status is \"{status}\"; remove that line, or make it \"To Do\", to run it"))
+    match &task.status {
+        Status::Other(status) => {
+            Some(format!("its status is \"{status}\"; remove that line, or make it \"To Do\", to run it"))
+        }
+        Status::InText(line) => Some(format!(
+            "its text says \"{line}\"; give its front matter `status: done`, or `status: To Do` to run it"
+        )),
+        Status::Open | Status::Cancelled | Status::Done => None,
+    }
 }
 
 fn time_hold(task: &Task, want: &Want, facts: &Facts<'_>, now: Timestamp) -> Option<Wait> {

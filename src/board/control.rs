@@ -12,7 +12,7 @@ use super::landings::Landings;
 use super::namesakes::Namesakes;
 use super::sources::{TaskFiles, completed};
 use super::unrecorded::UnrecordedWork;
-use super::{Board, Facts, Halt, Source, Trunk, assess, executions, reading, skills};
+use super::{Board, Facts, Halt, Source, Trunk, assess, executions, lost_approvals, reading, skills};
 use crate::documents::config::Config;
 use crate::documents::layout;
 use crate::documents::names::{Sha, TaskId};
@@ -254,7 +254,8 @@ impl Control {
             is_remote,
         };
         let (cards, agents) = assess(sources, &facts, now);
-        let mut board = Board { cards, agents, executions, trunk };
+        let lost_executions = lost_approvals::executions(&self.ledger, &self.chain);
+        let mut board = Board { cards, agents, executions, lost_executions, trunk };
         if let Some(database) = &self.database {
             let waiting: Vec<_> = database.open_requests()?.into_iter().map(|open| open.request).collect();
             board.hold_cancelled(&self.repo, &waiting);

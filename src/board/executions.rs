@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use super::{Control, Trunk};
 use crate::documents::names::{Name, Sha};
-use crate::gate::{Approved, RunsEntry};
-use crate::repo::records::Holds;
+use crate::gate::{Approved, Chain, RunsEntry};
+use crate::repo::Repo;
+use crate::repo::records::{ExecutionRecord, Holds};
 use crate::store::{Progress, Stage, execution_id};
 
 #[derive(Debug, Clone)]
@@ -52,12 +53,18 @@ impl Execution {
     }
 }
 
+/// The lines that are waiting, running or have failed.
+pub fn unsettled_lines(executions: &[Execution]) -> Vec<String> {
+    let unsettled = executions.iter().filter(|execution| !execution.is_settled());
+    unsettled.map(|execution| execution.entry.line.clone()).collect()
+}
+
 pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execution>> {
     let Control { repo, chain, ledger, database, .. } = control;
     let mut journal =
         database.as_ref().map(|database| database.executions()).transpose()?.unwrap_or_default();
-    let ledger_is_ours = database.as_ref().map(|database| database.host_id()).transpose()?.as_ref()
-        == Some(&ledger.daemon.host);
+    let host = database.as_ref().map(|database| database.host_id()).transpose()?;
+    let ledger_is_ours = host.as_ref() == Some(&ledger.daemon.host);
     // What will run is for the daemon's journal to say, not that of a machine which only looks on.
     let daemons_start = ledger.daemon.journal_start.filter(|start| chain.position(*start).is_some());
     let journal_start = match daemons_start {
@@ -65,80 +72,32 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
         _ => control.journal()?.map(|journal| journal.start),
     };
     let since_journal = journal_start.map(|start| chain.following(start));
-    let because = |state, reason: &str| Progress::new(state, Some(reason.into()));
 
     let mut executions = Vec::<Execution>::new();
     for (position, approval) in chain.approvals().iter().enumerate() {
+        let is_before_journal = since_journal.as_ref().is_some_and(|since| !since.contains(&approval.commit));
         for entry in approval.entries(repo)? {
-            let mut ours = journal.remove(&(approval.commit, entry.line.clone()));
-            let recorded = ledger.executions.get(&execution_id(approval.commit, &entry.line));
-            // A start that came to nothing overrules only the ledger's note of that same start.
-            ours.take_if(|ours| {
-                let is_noted = matches!(recorded, Some(Ok(record)) if record.progress.state == Stage::Running && record.progress.started_at == ours.started_at);
-                ours.state == Stage::Pending && !is_noted
-            });
-            let mut predates_journal = false;
-            let mut progress = match (&ours, recorded, &entry.work) {
-                (Some(ours), ..) => ours.clone(),
-                // From here on the ledger is believed, because all that it can do is prevent a run.
-                (_, Some(Err(unreadable)), _) => because(Stage::Unknown, unreadable),
-                (_, Some(Ok(record)), _) if record.progress.state == Stage::Running && ledger_is_ours => {
-                    because(Stage::Unknown, "another machine began it, and never recorded its end")
-                }
-                (_, Some(Ok(record)), _) if record.progress.state != Stage::Pending => {
-                    record.progress.clone()
-                }
-                _ if since_journal.as_ref().is_some_and(|since| !since.contains(&approval.commit)) => {
-                    predates_journal = true;
+            let record = ledger.executions.get(&execution_id(approval.commit, &entry.line));
+            let recorded = record.and_then(|record| record.as_ref().ok()).map(|record| &record.progress);
+            let ours = journal.remove(&(approval.commit, entry.line.clone()));
+            let ours = ours.filter(|ours| overrules_ledger(ours, recorded));
+            let known = ours.clone().or_else(|| progress_in_ledger(record?, ledger_is_ours));
+            let predates_journal = known.is_none() && is_before_journal;
+            let mut progress = match known {
+                Some(progress) => progress,
+                None if predates_journal => {
                     because(Stage::Skipped, "it was approved before the daemon's journal began")
                 }
-                _ if is_carried_over(approval, entry)
-                    && has_begun(&executions, chain.joined_by(approval), entry) =>
-                {
-                    because(
-                        Stage::Skipped,
-                        "it had begun on one side of the fork, which its approver could not see",
-                    )
-                }
-                // It was fit to sign, and a version that reads it as its signer did may yet run it.
-                (.., Err(cause)) if entry.ambiguous.is_some() || approval.unreadable.is_some() => {
-                    because(Stage::Pending, &format!("it is held: {cause}"))
-                }
-                (.., Err(cause)) => because(Stage::Failed, cause),
-                _ => Progress::new(Stage::Pending, None),
+                None => progress_before_start(chain, &executions, approval, entry),
             };
 
-            let mut is_skipped = false;
-            if matches!(progress.state, Stage::Pending | Stage::Failed | Stage::Unknown) {
-                let is_pending = progress.state == Stage::Pending;
-                for later in &chain.approvals()[position + 1..] {
-                    let skips =
-                        later.skips.contains(&entry.line) && (is_pending || !is_carried_over(later, entry));
-                    let removes =
-                        is_pending && entry.is_plan() && !RunsEntry::still_exists(repo, later, &entry.line)?;
-                    // A revoked key can still fork from an approval that listed it.
-                    let disowns =
-                        is_pending && later.since.len() > 1 && !later.signers.lists(&approval.signer.key);
-                    if (skips || removes || disowns) && repo.contains(later.commit, approval.commit)? {
-                        is_skipped = true;
-                        if is_pending {
-                            let verb = if skips {
-                                "skips"
-                            } else if removes {
-                                "removes"
-                            } else {
-                                "does not list the key that signed"
-                            };
-                            progress = because(
-                                Stage::Skipped,
-                                &format!("the approval {} {verb} it", later.commit.short()),
-                            );
-                        }
-                        break;
-                    }
-                }
+            let later_approvals = &chain.approvals()[position + 1..];
+            let dropped = dropped_by(repo, later_approvals, approval, entry, progress.state)?;
+            if let Some(reason) = &dropped
+                && progress.state == Stage::Pending
+            {
+                progress = because(Stage::Skipped, reason);
             }
-            let recorded = recorded.and_then(|record| record.as_ref().ok()).map(|record| &record.progress);
             // "Running" must never replace what may be another daemon's claim, or its record of the end.
             let is_recorded = recorded.is_some_and(|recorded| {
                 *recorded == progress || progress.state == Stage::Running && recorded.state != Stage::Pending
@@ -153,12 +112,97 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                 predates_journal,
                 is_next: false,
                 is_coming: false,
-                is_superseded: is_skipped,
+                is_superseded: dropped.is_some(),
                 progress,
             });
         }
     }
+    give_turns(&mut executions, trunk, holds);
+    Ok(executions)
+}
 
+fn because(state: Stage, reason: &str) -> Progress {
+    Progress::new(state, Some(reason.into()))
+}
+
+/// The journal says `pending` of an execution that was claimed and provably never began.
+///
+/// That undoes only that same claim. Any other in the ledger is another daemon's, and may have run.
+fn overrules_ledger(journal: &Progress, ledger: Option<&Progress>) -> bool {
+    let is_same_claim =
+        |ledger: &Progress| ledger.state == Stage::Running && ledger.started_at == journal.started_at;
+    journal.state != Stage::Pending || ledger.is_some_and(is_same_claim)
+}
+
+/// The ledger is believed here, because all that it can do is prevent a run. `None`: it shows no start.
+fn progress_in_ledger(record: &Result<ExecutionRecord, String>, ledger_is_ours: bool) -> Option<Progress> {
+    let progress = match record {
+        Ok(record) => &record.progress,
+        Err(unreadable) => return Some(because(Stage::Unknown, unreadable)),
+    };
+    match progress.state {
+        Stage::Pending => None,
+        Stage::Running if ledger_is_ours => {
+            Some(because(Stage::Unknown, "another machine began it, and never recorded its end"))
+        }
+        _ => Some(progress.clone()),
+    }
+}
+
+fn progress_before_start(
+    chain: &Chain,
+    earlier: &[Execution],
+    approval: &Approved,
+    entry: &RunsEntry,
+) -> Progress {
+    if is_carried_over(approval, entry) && has_begun(earlier, chain.joined_by(approval), entry) {
+        return because(
+            Stage::Skipped,
+            "it had begun on one side of the fork, which its approver could not see",
+        );
+    }
+    match &entry.work {
+        Ok(_) => Progress::new(Stage::Pending, None),
+        // It was fit to sign, and a version that reads it as its signer did may yet run it.
+        Err(cause) if entry.ambiguous.is_some() || approval.unreadable.is_some() => {
+            because(Stage::Pending, &format!("it is held: {cause}"))
+        }
+        Err(cause) => because(Stage::Failed, cause),
+    }
+}
+
+/// How a later approval has dropped an execution that is waiting or has failed, if one has.
+fn dropped_by(
+    repo: &Repo,
+    later_approvals: &[Arc<Approved>],
+    approval: &Approved,
+    entry: &RunsEntry,
+    state: Stage,
+) -> Result<Option<String>> {
+    if !matches!(state, Stage::Pending | Stage::Failed | Stage::Unknown) {
+        return Ok(None);
+    }
+    let is_pending = state == Stage::Pending;
+    for later in later_approvals {
+        let verb = if later.skips.contains(&entry.line) && (is_pending || !is_carried_over(later, entry)) {
+            "skips"
+        } else if is_pending && entry.is_plan() && !RunsEntry::still_exists(repo, later, &entry.line)? {
+            "removes"
+        } else if is_pending && later.since.len() > 1 && !later.signers.lists(&approval.signer.key) {
+            // A revoked key can still fork from an approval that listed it.
+            "does not list the key that signed"
+        } else {
+            continue;
+        };
+        if repo.contains(later.commit, approval.commit)? {
+            return Ok(Some(format!("the approval {} {verb} it", later.commit.short())));
+        }
+    }
+    Ok(None)
+}
+
+/// Works out which execution is next on each target, and gives each of the others its reason.
+fn give_turns(executions: &mut [Execution], trunk: &Trunk, holds: &Holds) {
     let queue: Vec<Queued<'_>> = executions.iter().map(Queued::of).collect();
     let turns: Vec<(bool, Option<Turn>)> =
         (0..queue.len()).map(|index| (rerun_of(&queue, index).is_some(), turn(&queue, index))).collect();
@@ -186,22 +230,24 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
         if execution.is_refused() && is_rerun {
             execution.progress = because(Stage::Skipped, "a later approval replaces it");
             execution.reason.clone_from(&execution.progress.reason);
-        } else if execution.is_refused() {
-            let cause = execution.reason.take().unwrap_or_default();
-            let line = &execution.entry.line;
-            execution.reason = Some(format!(
-                "{cause}; once that is mended, `agentlab approve --trunk --rerun {line}`, or else `--skip {line}`"
-            ));
-        } else if matches!(execution.progress.state, Stage::Failed | Stage::Unknown)
-            && !execution.is_superseded
-        {
-            let (cause, line) = (execution.reason.take().unwrap_or_default(), &execution.entry.line);
-            execution.reason = Some(format!(
-                "{cause}; read `agentlab logs {line}`, then `agentlab approve --trunk` with `--rerun {line}` or `--skip {line}`"
-            ));
+        } else if let Some(advice) = next_move(execution) {
+            execution.reason = Some(format!("{}; {advice}", execution.reason.take().unwrap_or_default()));
         }
     }
-    Ok(executions)
+}
+
+/// What a person must do about an execution that holds its target.
+fn next_move(execution: &Execution) -> Option<String> {
+    let line = &execution.entry.line;
+    if execution.is_refused() {
+        return Some(format!(
+            "once that is mended, `agentlab approve --trunk --rerun {line}`, or else `--skip {line}`"
+        ));
+    }
+    let has_failed = matches!(execution.progress.state, Stage::Failed | Stage::Unknown);
+    (has_failed && !execution.is_superseded).then(|| {
+        format!("read `agentlab logs {line}`, then `agentlab approve --trunk` with `--rerun {line}` or `--skip {line}`")
+    })
 }
 
 /// Whether an approval that joins a fork takes a plan over from one of its sides.

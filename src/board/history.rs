@@ -49,7 +49,7 @@ pub fn past(source: &Source, facts: &Facts<'_>, now: Timestamp) -> Past {
         Status::Cancelled => {
             is(State::Cancelled, format!("its file says so; `agentlab retry {id}` brings it back"))
         }
-        Status::Open | Status::Other(_) => {
+        Status::Open | Status::Other(_) | Status::InText(_) => {
             on_schedule(source, task, outcome(source, task, facts, now), facts, now)
         }
     }
@@ -113,7 +113,9 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
                 .into(),
         ),
         Outcome::Finished if source.work.is_none() => {
-            is(State::Failed, format!("its branch was deleted unmerged; `agentlab retry {id}` starts afresh"))
+            let restore = end.head.map(|head| format!("`git branch {} {}` brings it back, or ", run.branch, head.short()));
+            let restore = restore.unwrap_or_default();
+            is(State::Failed, format!("its branch was deleted unmerged; {restore}`agentlab retry {id}` starts afresh"))
         }
         Outcome::Finished if let Some(cause) = source.stale_base_reason() => is(State::Review, cause),
         Outcome::Finished => {

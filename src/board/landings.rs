@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use jiff::Timestamp;
 
+use super::executions::unsettled_lines;
 use super::{Execution, Source, Trunk};
 use crate::documents::layout;
 use crate::documents::names::{RepoPath, Sha, TaskId};
@@ -53,7 +54,7 @@ impl Landings {
                 Arc::make_mut(record).landing.clone_from(&source.landing);
             }
         }
-        self.trace_branch(repo, chain, trunk, source, now)?;
+        self.trace_branch(repo, chain, trunk, executions, source, now)?;
 
         // Newer work that lands does not settle the plans of the work before it.
         let Some(landing) = source.landing.as_mut().filter(|landing| !landing.done) else { return Ok(()) };
@@ -74,6 +75,7 @@ impl Landings {
         repo: &Repo,
         chain: &Chain,
         trunk: &Trunk,
+        executions: &[Execution],
         source: &mut Source,
         now: Timestamp,
     ) -> Result<()> {
@@ -83,9 +85,23 @@ impl Landings {
         };
         // A person may have committed on top, or deleted the branch after merging it.
         let tip = repo.branch(&run.branch);
+        let head = tip.unwrap_or(recorded);
         if source.open_run().is_none()
-            && let Some(landing) = self.find(repo, trunk, run, tip.unwrap_or(recorded), now)?
+            && let Some(commit) = self.find(repo, trunk, run, head)?
         {
+            let brings = brought_by(repo, chain, trunk, executions, run, head)?;
+            // A fast-forward makes no commit that would say when it happened.
+            let at = if commit == head { now } else { repo.commit(commit)?.committed_at.min(now) };
+            let landing = Landing {
+                run: run.number,
+                head,
+                commit,
+                at,
+                brings,
+                done: false,
+                previous: None,
+                unrecorded: None,
+            };
             source.landing = Some(landing.after(source.landing.take()));
             return Ok(());
         }
@@ -124,14 +140,8 @@ impl Landings {
         Ok(&approvals[approvals.len() - count..])
     }
 
-    fn find(
-        &mut self,
-        repo: &Repo,
-        trunk: &Trunk,
-        run: &Run,
-        head: Sha,
-        now: Timestamp,
-    ) -> Result<Option<Landing>> {
+    /// The trunk commit that took the work in, if one has.
+    fn find(&mut self, repo: &Repo, trunk: &Trunk, run: &Run, head: Sha) -> Result<Option<Sha>> {
         let checked = self.trials.get(&head).map(|trial| trial.trunk);
         if checked == Some(trunk.head) || !repo.has_commit(head) {
             return Ok(None);
@@ -139,7 +149,7 @@ impl Landings {
         // Trunk may have been rewritten, and its old commits pruned.
         if checked.is_some_and(|checked| !repo.has_commit(checked)) {
             self.trials.remove(&head);
-            return self.find(repo, trunk, run, head, now);
+            return self.find(repo, trunk, run, head);
         }
         let base = base_of(repo, run);
         if !repo.has_commit(base) {
@@ -152,22 +162,7 @@ impl Landings {
             return self.try_merge(repo, trunk, head).map(|()| None);
         };
         self.trials.remove(&head);
-        let before = repo.tree_of(repo.merge_base(head, base)?.unwrap_or(run.start))?;
-        let tree = repo.tree_of(head)?;
-        let runs = proposed_runs(repo, &trunk.approved.config, tree, &repo.changes(before, tree)?)?;
-        let brings = runs.into_iter().map(|entry| entry.line).collect();
-        // A fast-forward makes no commit that would say when it happened.
-        let at = if commit == head { now } else { repo.commit(commit)?.committed_at.min(now) };
-        Ok(Some(Landing {
-            run: run.number,
-            head,
-            commit,
-            at,
-            brings,
-            done: false,
-            previous: None,
-            unrecorded: None,
-        }))
+        Ok(Some(commit))
     }
 
     /// Whether trunk has moved in a way that cannot matter to the branch, as it mostly does.
@@ -216,6 +211,23 @@ impl Landings {
         self.trials.insert(head, Trial { trunk: trunk.head, ..trial });
         Ok(())
     }
+}
+
+/// The `Runs:` lines that must be settled before work is done.
+fn brought_by(
+    repo: &Repo,
+    chain: &Chain,
+    trunk: &Trunk,
+    executions: &[Execution],
+    run: &Run,
+    head: Sha,
+) -> Result<Vec<String>> {
+    let before = repo.tree_of(repo.merge_base(head, base_of(repo, run))?.unwrap_or(run.start))?;
+    let tree = repo.tree_of(head)?;
+    let changes = repo.changes(before, tree)?;
+    let proposed = proposed_runs(repo, &trunk.approved.config, tree, &changes)?;
+    let runs = chain.leave_out_reworded(repo, &changes, &unsettled_lines(executions), proposed)?;
+    Ok(runs.into_iter().map(|entry| entry.line).collect())
 }
 
 /// The trunk commit that a run's work is held against, or if that has been pruned the run's own start.

@@ -13,6 +13,7 @@ mod history;
 mod landings;
 pub mod left_out;
 pub mod lint;
+mod lost_approvals;
 pub mod memory;
 mod namesakes;
 pub mod notices;
@@ -44,7 +45,7 @@ pub use wishes::Wishes;
 use crate::documents::names::{RepoPath, Sha, TaskId, slug};
 use crate::gate::Approved;
 use crate::problem::refuse;
-use crate::repo::records::Proposed;
+use crate::repo::records::{ExecutionRecord, Proposed};
 use crate::text;
 
 pub struct Board {
@@ -52,6 +53,8 @@ pub struct Board {
     pub cards: Vec<Card>,
     pub agents: Roster,
     pub executions: Vec<Execution>,
+    /// What the ledger shows to have begun under approvals that trunk no longer has.
+    pub lost_executions: Vec<ExecutionRecord>,
 }
 
 pub struct Trunk {
@@ -201,7 +204,8 @@ impl std::fmt::Display for Halt {
             Self::Rewound(lost) => {
                 write!(
                     formatter,
-                    "the approval {} is no longer on trunk; nothing starts until it is restored or you run `agentlab trust`",
+                    "the approval {0} is no longer on trunk; nothing starts until it is restored (`git merge {0}`, and \
+                     push if there is a remote) or you run `agentlab trust`",
                     lost.short()
                 )
             }

@@ -1,6 +1,6 @@
-//! Tells a task that has been edited from a new task that has a deleted one's id.
+//! Tells a task that has been edited or moved from a new task that has a deleted one's id.
 //!
-//! It goes by trunk's history, so the answer is the same whether or not a daemon saw the deletion.
+//! It goes by trunk's history, so the answer does not depend on whether a daemon saw the deletion.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,16 +11,24 @@ use super::sources::{is_task_file, parse};
 use super::{Source, Trunk};
 use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::documents::task::{Status, Task};
+use crate::repo::Repo;
 use crate::repo::records::{TaskRecord, TaskVersion};
-use crate::repo::{Entry, Repo};
 
 /// Where history cannot say, two texts at least this much alike are one task. 1 is the same text.
 const MIN_LIKENESS: f64 = 0.8;
+/// How far back a new process looks for a file that was added again with the very text that it last ran with.
+const RECENT_COMMITS: usize = 30;
 
 #[derive(Default)]
 pub struct Namesakes {
-    /// For each task that has changed since it last ran, what was compared and whether it is another task.
+    /// For each task whose history has been read, what was compared and whether it is another task.
     verdicts: HashMap<TaskId, (Comparison, bool)>,
+    /// Trunk's head, as far as `positions` and `added_at` go.
+    head: Option<Sha>,
+    /// The commits of trunk that have been looked at, numbered from the oldest.
+    positions: HashMap<Sha, usize>,
+    /// The number of the last of those that added each task file.
+    added_at: HashMap<RepoPath, usize>,
 }
 
 #[derive(PartialEq)]
@@ -29,6 +37,7 @@ struct Comparison {
     commit: Sha,
     then: TaskVersion,
     now: TaskVersion,
+    added_at: Option<usize>,
 }
 
 impl Namesakes {
@@ -40,7 +49,16 @@ impl Namesakes {
             if task.status == Status::Done || source.in_progress().is_some() {
                 continue;
             }
-            let Some(comparison) = comparison(source, task) else { continue };
+            let Some((commit, path, key)) = as_it_last_ran(source) else { continue };
+            self.note_added_files(repo, trunk)?;
+            let added_at = self.added_at.get(&task.path).copied();
+            let was_added_since = added_at > self.positions.get(&commit).copied();
+            if *path == task.path && *key == task.key && !was_added_since {
+                continue;
+            }
+            let then = TaskVersion { path: path.clone(), key: key.clone() };
+            let now = TaskVersion { path: task.path.clone(), key: task.key.clone() };
+            let comparison = Comparison { commit, then, now, added_at };
             let is_another = match self.verdicts.get(&source.id) {
                 Some((known, is_another)) if *known == comparison => *is_another,
                 _ => {
@@ -54,64 +72,94 @@ impl Namesakes {
                     source.record.as_deref().cloned().unwrap_or_else(|| TaskRecord::new(source.id.clone()));
                 source.record = Some(Arc::new(old.for_next_task()));
                 source.landing = None;
+                source.is_unrecorded_namesake = true;
             }
         }
         Ok(())
     }
+
+    /// Reads the commits that are new since the last call, or at first the recent ones.
+    fn note_added_files(&mut self, repo: &Repo, trunk: &Trunk) -> Result<()> {
+        if self.head == Some(trunk.head) {
+            return Ok(());
+        }
+        let mut commits = Vec::new();
+        let mut commit = repo.commit(trunk.head)?;
+        while !self.positions.contains_key(&commit.id)
+            && commits.len() < RECENT_COMMITS
+            && let Some(parent) = commit.parents.first()
+        {
+            let parent = repo.commit(*parent)?;
+            commits.push((commit, parent.tree));
+            commit = parent;
+        }
+        for (commit, parent_tree) in commits.into_iter().rev() {
+            let position = self.positions.len();
+            self.positions.insert(commit.id, position);
+            for folder in trunk.approved.config.tasks.iter() {
+                let changes = repo.changes_under(&folder.0, Some(parent_tree), commit.tree)?;
+                let added = changes.into_iter().filter(|change| change.old.is_none());
+                self.added_at.extend(added.map(|change| (change.path, position)));
+            }
+        }
+        self.head = Some(trunk.head);
+        Ok(())
+    }
 }
 
-/// `None`: it has never run, or has the path and the text that it last ran with. So a file that is restored is the same task.
-fn comparison(source: &Source, task: &Task) -> Option<Comparison> {
-    let (commit, path, key) = match source.runs().last() {
+/// The trunk commit that had the task, its path and its key. `None`: it has never run.
+fn as_it_last_ran(source: &Source) -> Option<(Sha, &RepoPath, &String)> {
+    if let Some(run) = source.runs().last() {
         // A briefing ends with the task.
-        Some(run) => (run.trunk, &run.receipt.last()?.path, &run.key),
-        None => {
-            let landing = source.landing.as_ref()?;
-            let version = landing.unrecorded.as_ref()?;
-            (landing.commit, &version.path, &version.key)
-        }
-    };
-    if *path == task.path && *key == task.key {
-        return None;
+        return Some((run.trunk, &run.receipt.last()?.path, &run.key));
     }
-    let then = TaskVersion { path: path.clone(), key: key.clone() };
-    Some(Comparison { commit, then, now: TaskVersion { path: task.path.clone(), key: task.key.clone() } })
+    let landing = source.landing.as_ref()?;
+    let version = landing.unrecorded.as_ref()?;
+    Some((landing.commit, &version.path, &version.key))
 }
 
 fn is_another_task(repo: &Repo, trunk: &Trunk, comparison: &Comparison, task: &Task) -> Result<bool> {
-    let Comparison { commit, then, .. } = comparison;
-    if !repo.has_commit(*commit) {
+    let commit = comparison.commit;
+    if !repo.has_commit(commit) {
         return Ok(false);
     }
-    let mut tree = repo.tree_of(*commit)?;
-    let mut path = then.path.clone();
-    let heirs = repo.heirs(*commit, trunk.head)?;
+    let mut tree = repo.tree_of(commit)?;
+    let mut path = comparison.then.path.clone();
+    let heirs = repo.heirs(commit, trunk.head)?;
     if heirs.is_empty() {
         // Trunk was rewritten, by an amendment or by a reset and a new start.
         return Ok(read(repo, tree, &path)?.is_some_and(|old| !is_like(&old, task)));
     }
-    let mut was_deleted = false;
-    for id in repo.main_line(trunk.head, *commit)?.into_iter().filter(|id| heirs.contains(id)) {
-        let next_tree = repo.tree_of(id)?;
-        if was_deleted || repo.entry(next_tree, &path)?.is_none() {
-            let added = added_with_id(repo, trunk, tree, next_tree, &task.id)?;
-            if let Some(added) = &added {
-                let is_same = if was_deleted {
-                    added.path == then.path && added.key == then.key
-                } else {
-                    // Removed and added in one commit: a rename, unless the text is another.
-                    read(repo, tree, &path)?.is_none_or(|old| is_like(&old, added))
-                };
-                if !is_same {
-                    return Ok(true);
-                }
-                path.clone_from(&added.path);
-            }
-            was_deleted = added.is_none();
+    // While the file is gone, the task as it last read.
+    let mut deleted: Option<Arc<Task>> = None;
+    for id in repo.main_line(trunk.head, commit)?.into_iter().filter(|id| heirs.contains(id)) {
+        let before = std::mem::replace(&mut tree, repo.tree_of(id)?);
+        if deleted.is_none() && repo.entry(tree, &path)?.is_some() {
+            continue;
         }
-        tree = next_tree;
+        let added = added_with_id(repo, trunk, before, tree, &task.id)?;
+        let is_same = match (deleted.take(), &added) {
+            (Some(old), None) => {
+                deleted = Some(old);
+                continue;
+            }
+            // Back at another path with the same text, it was moved in two commits.
+            (Some(old), Some(new)) => old.path != new.path && old.key == new.key && old.title == new.title,
+            // Removed and added in one commit, it was renamed, unless the text is another.
+            (None, Some(new)) => read(repo, before, &path)?.is_none_or(|old| is_like(&old, new)),
+            (None, None) => {
+                deleted = read(repo, before, &path)?;
+                deleted.is_some()
+            }
+        };
+        if !is_same {
+            return Ok(true);
+        }
+        if let Some(new) = added {
+            path.clone_from(&new.path);
+        }
     }
-    Ok(was_deleted)
+    Ok(deleted.is_some())
 }
 
 fn is_like(one: &Task, other: &Task) -> bool {
@@ -147,6 +195,6 @@ fn added_with_id(repo: &Repo, trunk: &Trunk, old: Sha, new: Sha, id: &TaskId) ->
 }
 
 fn read(repo: &Repo, tree: Sha, path: &RepoPath) -> Result<Option<Arc<Task>>> {
-    let entry: Option<Entry> = repo.entry(tree, path)?;
+    let entry = repo.entry(tree, path)?;
     Ok(entry.map(|entry| parse(repo, path, entry)).transpose()?.and_then(Result::ok))
 }

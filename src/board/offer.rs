@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Board, Card, Control, Execution, Halt, State, requests, skills};
+use super::{Board, Card, Control, Execution, Halt, State, lost_approvals, requests, skills};
 use crate::documents::layout::SIGNERS;
 use crate::documents::names::Sha;
 use crate::documents::task::{Status, Task};
@@ -70,13 +70,17 @@ impl<'a> Offer<'a> {
         let pending = open.iter().filter(|execution| execution.progress.state == Stage::Pending);
         let pending =
             pending.map(|execution| (execution.approval.commit, execution.entry.line.clone())).collect();
-        let adjust = Adjustments {
+        let mut adjust = Adjustments {
             rerun: rerun.into(),
             skip: skip.into(),
             unsettled: unsettled.cloned().collect(),
             pending,
         };
-        let proposal = Proposal::new(&control.repo, &control.chain, tree, &adjust)?;
+        let mut proposal = Proposal::new(&control.repo, &control.chain, tree, &adjust)?;
+        let repeats = skip_repeats(control, board, &proposal, &mut adjust)?;
+        if !repeats.is_empty() {
+            proposal = Proposal::new(&control.repo, &control.chain, tree, &adjust)?;
+        }
         task_changes.retain(|change| {
             trunk.approved.needs_no_approval(change) && proposal.config.is_task_path(&change.path)
         });
@@ -103,7 +107,7 @@ impl<'a> Offer<'a> {
             head,
             parents: [trunk.head].into_iter().chain(head).collect(),
             message: proposal.message(&subject),
-            warnings: warnings(control, board, card, &proposal)?,
+            warnings: [warnings(control, board, card, &proposal)?, repeats].concat(),
             proposal,
             task_changes,
             findings,
@@ -150,6 +154,31 @@ impl<'a> Offer<'a> {
             && earlier.entry.is_plan()
             && self.proposal.runs.iter().any(|entry| entry.line == earlier.entry.line)
     }
+}
+
+/// Skips each proposed plan that has run under a lost approval, unless its rerun is asked for. Returns a warning for each.
+fn skip_repeats(
+    control: &Control,
+    board: &Board,
+    proposal: &Proposal,
+    adjust: &mut Adjustments,
+) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for entry in &proposal.runs {
+        if !adjust.asks_to_rerun(&entry.line, &proposal.config)
+            && let Some(record) = lost_approvals::repeated_by(control, board, entry)?
+        {
+            let line = &entry.line;
+            warnings.push(format!(
+                "{line} is skipped: it has already been run ({}) under the approval {}, which trunk no longer has. \
+                 To run it again: --rerun {line}",
+                record.progress.state,
+                record.approval.short()
+            ));
+            adjust.skip.push(line.clone());
+        }
+    }
+    Ok(warnings)
 }
 
 fn warnings(

@@ -25,6 +25,8 @@ pub struct Source {
     pub path: Option<RepoPath>,
     pub task: Result<Arc<Task>, String>,
     pub record: Option<Arc<TaskRecord>>,
+    /// It is a new task with a deleted one's id, and the ledger does not yet say so.
+    pub is_unrecorded_namesake: bool,
     /// The branch that holds its unlanded work, and that branch's head.
     pub work: Option<(String, Sha)>,
     /// The commit that this work was built on, if it has been amended or dropped from trunk since.
@@ -54,6 +56,7 @@ impl Source {
             path,
             task,
             record,
+            is_unrecorded_namesake: false,
             work: None,
             stale_base: None,
             conflicts: Vec::new(),

@@ -66,14 +66,20 @@ impl Edges {
             };
             let is_poll = self.sync.is_due(now);
             match self.sync.next(control, board, commit, is_resident, now)? {
-                Ok(exchange) => {
+                Some(exchange) => {
                     tasks.spawn(exchange);
-                    is_poll.then(|| self.pulls.look_again());
+                    if is_poll {
+                        self.pulls.look_again();
+                    }
                 }
-                Err(time) => {
-                    let pass =
-                        self.pulls.next((control, database), board, &self.secrets, commit.is_none(), now)?;
-                    times.extend(time.into_iter().chain(pass.map(|pass| tasks.spawn(pass)).err().flatten()));
+                None => {
+                    if is_resident && repo.upstream.is_some() {
+                        times.push(self.sync.poll_at());
+                    }
+                    match self.pulls.next((control, database), board, &self.secrets, commit.is_none(), now)? {
+                        Ok(pass) => drop(tasks.spawn(pass)),
+                        Err(time) => times.extend(time),
+                    }
                 }
             }
         }

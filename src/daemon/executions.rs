@@ -11,7 +11,7 @@ use super::{Event, retry_at};
 use crate::board::{Board, Control, Execution};
 use crate::documents::names::{Name, Sha};
 use crate::problem::one_line;
-use crate::production::{LedgerSays, Prepared, Production};
+use crate::production::{Prepared, Production, RecordedEnd};
 use crate::repo::ledger::{self, Record};
 use crate::repo::records::ExecutionRecord;
 use crate::scheduler::{ClaimState, Phase};
@@ -164,9 +164,9 @@ impl Executions {
 
     pub fn adopt(&mut self, execution: &Execution, sync: &Sync) -> impl Future<Output = Event> + use<> {
         let ledger = match execution.recorded_end.clone() {
-            Some(end) => LedgerSays::Ended(end),
-            None if sync.is_ledger_stuck() => LedgerSays::OutOfReach,
-            None => LedgerSays::NoEnd,
+            Some(end) => RecordedEnd::Is(end),
+            None if sync.is_ledger_stuck() => RecordedEnd::OutOfReach,
+            None => RecordedEnd::Absent,
         };
         self.hold(execution, Held::Running, async move |production, execution| {
             production.adopt(&execution.approval, &execution.entry.line, ledger).await.map(|_| None)

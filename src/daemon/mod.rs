@@ -30,6 +30,7 @@ mod sync;
 mod wake;
 mod workspaces;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,6 +51,7 @@ use self::wake::{Wake, Waker};
 use self::workspaces::Workspaces;
 use crate::board::{Board, Control, Trunk};
 use crate::clock;
+use crate::documents::names::{Sha, TaskId};
 use crate::http::Setback;
 use crate::problem::{one_line, refuse};
 use crate::production::{self, Production};
@@ -108,6 +110,8 @@ struct Daemon {
     edges: Edges,
     engines: Engines,
     swept_at: Option<Timestamp>,
+    /// Each is tried again once trunk has moved from this commit.
+    failed_rebases: HashMap<TaskId, Sha>,
 }
 
 pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
@@ -149,6 +153,7 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
         workspaces: Workspaces::new(engines.clone(), options.secrets.files.clone()),
         edges: Edges::new(sync, site.clone(), options.secrets.clone()),
         swept_at: None,
+        failed_rebases: HashMap::new(),
         engines,
         executions: Executions::new(production, ownership.process.clone()),
         runs: Runs::default(),
@@ -231,6 +236,7 @@ impl Daemon {
             let now = clock::now();
             let board = Arc::new(self.look(now)?);
             self.workspaces.locate(&self.control, &board);
+            self.failed_rebases.retain(|_, trunk| *trunk == board.trunk.head);
             let world = World {
                 config: &board.trunk.approved.config,
                 cards: &board.cards,
@@ -242,6 +248,7 @@ impl Daemon {
                 warm: if self.options.once { Vec::new() } else { self.equipped(&board.trunk) },
                 runs: self.runs.activities(),
                 executing: self.executions.phases(&self.control, &board, &self.edges.sync)?,
+                failed_rebases: self.failed_rebases.keys().cloned().collect(),
                 stopping: self.stopping,
             };
             let steps = decide(&world, now);
@@ -295,6 +302,7 @@ impl Daemon {
         }
         self.runs.record_ends(&mut self.control)?;
         let trunk = self.control.trunk()?;
+        self.ownership.restart_journal_if_ledger_was_lost(&self.control, &trunk)?;
         self.options.secrets.refresh(&self.control.home)?;
         let mask = DAEMON_LOG.lock().update(self.options.secrets.mask(&trunk.approved.config));
         if let Some(database) = &self.control.database {
@@ -333,7 +341,23 @@ impl Daemon {
             }
             Step::Stop { card, why } => runs.stop(&board.cards[card].source.id, why),
             Step::Rebase { card } => {
-                rebase::rebase(control, &board.trunk, &board.cards[card], &options.secrets)?
+                let card = &board.cards[card];
+                if let Err(error) = rebase::rebase(control, &board.trunk, card, &options.secrets) {
+                    warn!("{}: its branch cannot be moved onto trunk: {}", card.source.id, one_line(&error));
+                    self.failed_rebases.insert(card.source.id.clone(), board.trunk.head);
+                }
+            }
+            Step::RecordNamesake { card } => {
+                let source = &board.cards[card].source;
+                // An earlier step may have recorded it, with its first run.
+                let is_recorded = control
+                    .ledger
+                    .task(&source.id)
+                    .is_some_and(|record| record.generation == source.generation());
+                if !is_recorded && let Some(record) = source.record.as_deref() {
+                    let message = format!("{}: a new task has this id", source.id);
+                    control.ledger.append(&control.repo, &message, &Record::Task(record.clone()))?;
+                }
             }
             Step::RecordLanding { card } => {
                 let source = &board.cards[card].source;

@@ -67,10 +67,8 @@ impl Outgoing {
             }
             pushes.push((branch.clone(), push));
         }
-        let has_deletion = pushes.iter().any(|(_, push)| matches!(push, Push::Delete(_)));
         if let Some(ours) = repo.local_branch(ledger::BRANCH)
             && Some(ours) != repo.remote_branch(ledger::BRANCH)
-            && !has_deletion
         {
             pushes.push((ledger::BRANCH.into(), Push::To(ours)));
         }

@@ -6,21 +6,28 @@
 use anyhow::{Context, Result};
 use tracing::{info, warn};
 
-use crate::board::Control;
+use crate::board::{Control, Trunk};
 use crate::problem::refuse;
 use crate::repo::ledger::{self, Record};
 use crate::repo::records::{DaemonRecord, Holds};
 use crate::text;
 
-/// The kind and the key of the database's note that this machine has had a ledger.
-const HAS_HAD_LEDGER: (&str, &str) = ("ledger", "written");
+/// The kind of the database's notes on the ledger.
+const NOTES: &str = "ledger";
+/// This machine has had a ledger.
+const WRITTEN: &str = "written";
+/// That ledger was found to be gone, and the journal has yet to be started again.
+const LOST: &str = "lost";
 
 pub struct Ownership {
     host: String,
     host_name: String,
     pub process: String,
-    /// The process that the ledger named when this one started, until this one has written its own id.
+    /// The process that the ledger named when this one started.
     predecessor: Option<String>,
+    /// This process has written its own id in the ledger.
+    has_announced: bool,
+    must_restart_journal: bool,
 }
 
 impl Ownership {
@@ -30,15 +37,20 @@ impl Ownership {
             anyhow::bail!("{cause}");
         }
         control.database = Some(control.home.create_database()?);
-        let trunk = control.trunk()?;
+        control.trunk()?;
         control.ledger.refresh(&control.repo)?;
         let database = control.home.create_database()?;
         let owner = control.ledger.daemon.clone();
+        let notes = database.notes::<()>(NOTES)?;
+        let has_lost_ledger =
+            notes.contains_key(LOST) || notes.contains_key(WRITTEN) && !control.ledger.exists();
         let mut ownership = Self {
             host: database.host_id()?,
             host_name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             process: text::random_hex(8)?,
             predecessor: owner.process.clone(),
+            has_announced: false,
+            must_restart_journal: has_lost_ledger,
         };
         let is_foreign = !owner.host.is_empty() && owner.host != ownership.host;
         if is_foreign && !take_over {
@@ -50,15 +62,12 @@ impl Ownership {
             );
         }
 
-        let root = control.chain.root().commit;
-        let has_lost_ledger = !control.ledger.exists() && !database.notes::<()>(HAS_HAD_LEDGER.0)?.is_empty();
+        if has_lost_ledger {
+            database.note(NOTES, LOST, &())?;
+        }
         if control.journal()?.is_none() {
-            database.start_journal(root, control.chain.last().commit)?;
+            database.start_journal(control.chain.root().commit, control.chain.last().commit)?;
             info!("this machine's journal starts now: nothing approved so far will run here");
-        } else if has_lost_ledger && trunk.halt.is_none() {
-            // The journal may come from a backup, and only the ledger could show what has run since.
-            database.start_journal(root, control.chain.last().commit)?;
-            warn!("the ledger is gone, so a plan that was waiting runs only if an approval reruns it");
         }
         if is_foreign {
             ownership.write(control, Holds::default(), &format!("Take over from {}", owner.host_name))?;
@@ -66,14 +75,30 @@ impl Ownership {
         Ok(ownership)
     }
 
-    pub fn is_lost(&self, control: &Control) -> bool {
-        let owner = &control.ledger.daemon;
-        let is_known_process =
-            owner.process.as_ref() == Some(&self.process) || owner.process == self.predecessor;
-        !owner.host.is_empty() && (owner.host != self.host || !is_known_process)
+    /// The journal may come from a backup, and only the ledger could show what has run since.
+    ///
+    /// While trunk is halted nothing runs, and the chain of approvals may be incomplete, so this waits.
+    pub fn restart_journal_if_ledger_was_lost(&mut self, control: &Control, trunk: &Trunk) -> Result<()> {
+        if !self.must_restart_journal || trunk.halt.is_some() {
+            return Ok(());
+        }
+        let database = control.database.as_ref().context("the daemon has no database")?;
+        database.start_journal(control.chain.root().commit, control.chain.last().commit)?;
+        database.forget(NOTES, LOST)?;
+        self.must_restart_journal = false;
+        warn!("the ledger is gone, so a plan that was waiting runs only if an approval reruns it");
+        Ok(())
     }
 
-    /// Brings the ledger's word on this machine up to date.
+    /// Whether another daemon has written the ledger since this one started.
+    pub fn is_lost(&self, control: &Control) -> bool {
+        let owner = &control.ledger.daemon;
+        let is_this_process = owner.process.as_ref() == Some(&self.process);
+        let is_as_found = !self.has_announced && owner.process == self.predecessor;
+        !owner.host.is_empty() && (owner.host != self.host || !(is_this_process || is_as_found))
+    }
+
+    /// Writes what holds this machine's agents and targets to the ledger, if that has changed.
     pub fn note_holds(&mut self, control: &mut Control, holds: &Holds) -> Result<()> {
         let recorded = &control.ledger.daemon;
         let current =
@@ -106,10 +131,9 @@ impl Ownership {
     fn write(&mut self, control: &mut Control, holds: Holds, message: &str) -> Result<()> {
         let record = Record::Daemon(self.record(control, holds)?);
         control.ledger.append(&control.repo, message, &record)?;
-        if self.predecessor.as_ref() != Some(&self.process) {
-            self.predecessor = Some(self.process.clone());
-            let database = control.database.as_ref().context("the daemon has no database")?;
-            database.note(HAS_HAD_LEDGER.0, HAS_HAD_LEDGER.1, &())?;
+        if !self.has_announced {
+            self.has_announced = true;
+            control.database.as_ref().context("the daemon has no database")?.note(NOTES, WRITTEN, &())?;
         }
         Ok(())
     }

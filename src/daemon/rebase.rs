@@ -6,6 +6,7 @@ use tracing::info;
 use crate::board::{Card, Control, Trunk};
 use crate::gate::policy::Contribution;
 use crate::repo::ledger::Record;
+use crate::repo::records::Finding;
 use crate::store::secrets::Secrets;
 
 pub fn rebase(control: &mut Control, trunk: &Trunk, card: &Card, secrets: &Secrets) -> Result<()> {
@@ -16,15 +17,27 @@ pub fn rebase(control: &mut Control, trunk: &Trunk, card: &Card, secrets: &Secre
     let run = record.unlanded_mut().context("no run left that work")?;
 
     let repo = &control.repo;
-    let tip = repo.rebase(*old_tip, old_base, trunk.head)?;
+    let rebased = repo.rebase(*old_tip, old_base, trunk.head)?;
+    let tip = rebased.head;
     let config = &trunk.approved.config;
     let mask = secrets.mask(config);
     let work = Contribution::new(repo, (config, &mask), &run.agent, &source.id, trunk.head, tip)?;
     run.rebased_onto = Some(trunk.head);
     if let Some(end) = &mut run.end {
         end.head = Some(tip);
-        // A conflict is among these, and so goes back to the agent.
+        // As findings, the conflicts go back to the agent.
         end.findings = work.findings;
+        for path in rebased.conflicts {
+            let path = mask.apply(&path);
+            if !end.findings.iter().any(|finding| finding.rule == "conflict" && finding.path == path) {
+                let message = "was changed on the rewritten trunk too, and this branch overrides that".into();
+                end.findings.push(Finding { rule: "conflict".into(), path, message });
+            }
+        }
+        // They ran on other files. One that failed still goes back to the agent.
+        for check in end.checks.iter_mut().filter(|check| check.passed == Some(true)) {
+            check.passed = None;
+        }
     }
     repo.move_branch(branch, Some(*old_tip), tip)?;
     let message = format!("{}: moved onto {}", source.id, trunk.head.short());

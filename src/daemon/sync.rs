@@ -142,7 +142,12 @@ impl Sync {
         self.is_ledger_stuck
     }
 
-    /// The exchange that is due, if one is; and otherwise when one will be.
+    /// When the next poll is due.
+    pub fn poll_at(&self) -> Timestamp {
+        self.fetch_at
+    }
+
+    /// The exchange that is due, if one is.
     pub fn next(
         &mut self,
         control: &Control,
@@ -150,10 +155,10 @@ impl Sync {
         relayed: Option<Sha>,
         polls: bool,
         now: Timestamp,
-    ) -> Result<Result<impl Future<Output = Event> + use<>, Option<Timestamp>>> {
+    ) -> Result<Option<impl Future<Output = Event> + use<>>> {
         let repo = &control.repo;
         if self.is_busy || repo.upstream.is_none() {
-            return Ok(Err(None));
+            return Ok(None);
         }
         let is_poll = polls && self.is_due(now);
         let mut pushes = Vec::new();
@@ -165,12 +170,19 @@ impl Sync {
                     || self.conflicting.iter().any(|other| other == branch)
             })?;
         }
+        // The work that takes a deleted branch's place follows at once, and the ledger waits for it.
+        let is_new_deletion = |(branch, push): &(String, Push)| {
+            matches!(push, Push::Delete(_)) && !self.refused.contains(branch)
+        };
+        if pushes.iter().any(is_new_deletion) {
+            pushes.retain(|(branch, _)| branch != ledger::BRANCH);
+        }
         if is_poll || self.trouble.is_none() {
             pushes.extend(relayed.map(|commit| (board.trunk.name.clone(), Push::To(commit))));
         }
         pushes.retain(|(branch, _)| !self.slow.contains(branch));
         if pushes.is_empty() && !is_poll {
-            return Ok(Err(polls.then_some(self.fetch_at)));
+            return Ok(None);
         }
         // One at a time, since a hook refuses a push as a whole.
         let mut planned = Vec::new();
@@ -187,7 +199,7 @@ impl Sync {
         if self.is_due(now) {
             self.fetch_at = now.saturating_add(board.trunk.approved.config.remote.poll.0)?;
         }
-        Ok(Ok(async move { Event::Synced(exchange.await) }))
+        Ok(Some(async move { Event::Synced(exchange.await) }))
     }
 
     pub fn done(

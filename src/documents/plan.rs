@@ -67,7 +67,7 @@ impl PlanFile {
         let text = decode(bytes)?;
         let document = front_matter::parse::<Fields>(&text, &["target"])?;
         let first_line = line_at(&text, text.len() - document.body.len());
-        let Body { steps, rollback, ambiguity } = Body::read(document.body, first_line);
+        let Body { steps, rollback, has_unrun_script, ambiguity } = Body::read(document.body, first_line);
         if document.fields.target.len() > 1 {
             return Err(Fault::new(1, "the plan names more than one target; write a plan for each"));
         }
@@ -75,7 +75,7 @@ impl PlanFile {
             if let Some(near_miss) = document.warnings.into_iter().next() {
                 return Err(near_miss);
             }
-            if steps.is_empty() && rollback.is_empty() {
+            if steps.is_empty() && rollback.is_empty() && !has_unrun_script {
                 return Ok(None);
             }
             return Err(Fault::new(

@@ -4,27 +4,45 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Fault;
 use crate::text;
 
 /// How far into the body such a line is looked for.
 const BODY_LINES: usize = 10;
 
-/// Each value of `status` that holds a task, with the words by which people say it.
-const STATUSES: [(&str, &str); 3] = [
-    ("draft", "draft|wip|on hold|paused|deferred|postponed|blocked|in progress|in review"),
-    (
-        "done",
-        "done|complete|completed|finished|closed|resolved|fixed|shipped|merged|implemented|deployed|archived",
-    ),
-    (
-        "cancelled",
-        "cancelled|canceled|won t do|wont do|wontfix|won t fix|abandoned|obsolete|superseded|dropped|rejected",
-    ),
+/// These also start reports of faults, as in "Status: blocked by CORS", so they count only by themselves.
+const ON_HOLD: &[&str] =
+    &["wip", "on hold", "paused", "deferred", "postponed", "blocked", "in progress", "in review"];
+const FINISHED: &[&str] = &["done", "complete", "completed", "finished"];
+const OTHERWISE_OVER: &[&str] = &[
+    "closed",
+    "resolved",
+    "fixed",
+    "shipped",
+    "merged",
+    "implemented",
+    "deployed",
+    "archived",
+    "cancelled",
+    "canceled",
+    "won t do",
+    "wont do",
+    "wontfix",
+    "won t fix",
+    "abandoned",
+    "obsolete",
+    "superseded",
 ];
 
+#[derive(Debug, PartialEq, Eq)]
+pub enum StrayStatus {
+    /// The number of the line that says so.
+    Draft(usize),
+    /// The line that says it is on hold or over.
+    NotToDo(String),
+}
+
 /// `body` is the end of `text`, after the front matter.
-pub fn find(text: &str, body: &str) -> Option<Fault> {
+pub fn find(text: &str, body: &str) -> Option<StrayStatus> {
     let front_matter_lines = text[..text.len() - body.len()].lines().count();
     let mut is_under_status_heading = false;
     for (index, line) in text.lines().take(front_matter_lines + BODY_LINES).enumerate() {
@@ -34,52 +52,55 @@ pub fn find(text: &str, body: &str) -> Option<Fault> {
         if line.trim().is_empty() {
             continue;
         }
-        let status = if is_under_status_heading { status_in(&plain(line)) } else { stated_in(line) };
-        if let Some(status) = status {
-            let what = if status == "draft" { "a draft" } else { "a task that is over" };
-            let message = format!(
-                "this looks like {what}; write `status: {status}` between two `---` lines at the very top, or \
-                 `status: To Do` to run it"
-            );
-            return Some(Fault::new(index + 1, message));
+        let entry = if is_under_status_heading { Some(("status", line)) } else { entry_in(line) };
+        if let Some((key, value)) = entry {
+            let key = plain(key);
+            let value = plain(value);
+            if says_draft(&key, &value) {
+                return Some(StrayStatus::Draft(index + 1));
+            }
+            if says_not_to_do(&key, &value) {
+                return Some(StrayStatus::NotToDo(text::short(line.trim(), 60)));
+            }
         }
-        is_under_status_heading = line.starts_with('#') && is_status_key(&plain(line));
+        is_under_status_heading = line.starts_with('#') && plain(line) == "status";
     }
     None
 }
 
-/// In `**Status**: Done`, `| Status | Done |`, `done: true` or `# [DONE] Title`.
-fn stated_in(line: &str) -> Option<&'static str> {
-    static TAG: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^#+ (?:[\[(]([\w' ]+)[\])].*|.*[\[(]([\w' ]+)[\])])$").expect("valid"));
+/// The key and the value in `**Status**: Done`, `| Status | Done |` or `# [DONE] Title`.
+fn entry_in(line: &str) -> Option<(&str, &str)> {
+    static TAG: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)^#+ (?:\[([a-z' ]+)\].*|.*\[([a-z' ]+)\]|.*\((done|completed|finished)\))$")
+            .expect("valid")
+    });
     if line.starts_with('#')
         && let Some(found) = TAG.captures(line.trim_end())
     {
-        return exact_status(&plain(found.get(1).or(found.get(2))?.as_str()));
+        return Some(("status", found.iter().skip(1).flatten().next()?.as_str()));
     }
-    let (key, value) = line.trim_start_matches(['|', ' ']).split_once([':', '|'])?;
-    let key = plain(key);
-    let value = plain(value);
-    if is_status_key(&key) {
-        return status_in(&value);
+    line.trim_start_matches(['|', ' ']).split_once([':', '|'])
+}
+
+fn says_draft(key: &str, value: &str) -> bool {
+    value == "draft" && text::nearest(key, ["status", "state"]).is_some() || key == "draft" && is_yes(value)
+}
+
+fn says_not_to_do(key: &str, value: &str) -> bool {
+    let mut over = FINISHED.iter().chain(OTHERWISE_OVER);
+    if matches!(key, "status" | "state" | "resolution") {
+        // The value may go on, as in "Done (2026-03-01)".
+        let starts_with = |word: &&str| {
+            value.strip_prefix(*word).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
+        };
+        return ON_HOLD.contains(&value) || over.any(starts_with);
     }
-    let is_date = value.len() >= 10
-        && value[..value.floor_char_boundary(10)].split(' ').all(|part| part.parse::<u16>().is_ok());
-    exact_status(&key).filter(|status| matches!(&*value, "true" | "yes") || is_date && *status != "draft")
+    let is_date = value.len() >= 10 && value.split(' ').take(2).all(|part| part.parse::<u16>().is_ok());
+    is_yes(value) && over.any(|word| *word == key) || is_date && FINISHED.contains(&key)
 }
 
-fn is_status_key(key: &str) -> bool {
-    key.len() <= 10 && (key == "resolution" || text::nearest(key, ["status", "state"]).is_some())
-}
-
-fn exact_status(words: &str) -> Option<&'static str> {
-    STATUSES.iter().find(|(_, known)| known.split('|').any(|word| word == words)).map(|(status, _)| *status)
-}
-
-/// The value may go on, as in "Done (2026-03-01)" or "Completed by the night shift".
-fn status_in(value: &str) -> Option<&'static str> {
-    let word_ends = value.match_indices(' ').map(|(end, _)| end).chain([value.len()]);
-    word_ends.take(3).find_map(|end| exact_status(&value[..end]))
+fn is_yes(value: &str) -> bool {
+    matches!(value, "true" | "yes")
 }
 
 /// In lower case, with single spaces for all marks and emoji.
@@ -101,12 +122,13 @@ mod tests {
             ("# T\n\n| Status | Won't do |\n", 3),
             ("# T\n\n## Status\n\nShipped in 2.1\n", 5),
             ("# [DONE] Split the parser\n", 1),
-            ("# Split the parser (archived)\n", 1),
+            ("# Split the parser (done)\n", 1),
             ("# T\nCompleted: 2026-03-01\n", 2),
             ("done: true\n", 1),
             ("# T\n> State: on hold\n", 2),
         ] {
-            assert_eq!(find(text, text).map(|fault| fault.line), Some(line), "{text}");
+            let line = text.lines().nth(line - 1).unwrap();
+            assert_eq!(find(text, text), Some(StrayStatus::NotToDo(line.into())), "{text}");
         }
     }
 
@@ -116,6 +138,8 @@ mod tests {
             "# Fix the login\n\nStatus: 500 Internal Server Error\n",
             "# Close finished sessions\n\nDone: when the tests pass\n",
             "# T\n\nStatus: not done\n",
+            "# Hide old projects (archived)\n",
+            "# T\n\nStage: deployed\nStatus: blocked by CORS policy\n",
             "# Show the status (closed or open)\n",
             "# T\n\n```\nstatus: done\n```\n",
         ] {

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use super::calendar::{Schedule, Zone};
 use super::money::Usd;
 use super::names::{RepoPath, TaskId};
+use super::stray_status::{self, StrayStatus};
 use super::values::{List, Moment, Span, from_text, keywords};
 use super::{Fault, decode, front_matter, heading_text};
 use crate::text;
@@ -67,6 +68,8 @@ pub enum Status {
     Done,
     /// `draft`, or a column of somebody's board, such as "In Progress".
     Other(String),
+    /// It has no `status`, and this line of its text says that it is on hold or over.
+    InText(String),
 }
 
 const KEYS: &[&str] = &[
@@ -116,11 +119,18 @@ impl Task {
     pub fn parse(path: &RepoPath, bytes: &[u8]) -> Result<Self, Fault> {
         let text = decode(bytes)?;
         let front_matter::Document { fields, body, warnings } = front_matter::parse::<Fields>(&text, KEYS)?;
-        if fields.status.is_none()
-            && let Some(fault) = super::stray_status::find(&text, body)
-        {
-            return Err(fault);
-        }
+        let states_status = fields.status.is_some();
+        let status = match (fields.status, stray_status::find(&text, body)) {
+            (Some(status), _) => status,
+            (None, Some(StrayStatus::Draft(line))) => {
+                return Err(Fault::new(
+                    line,
+                    "this looks like a draft; write `status: draft` between two `---` lines at the very top, or reword this line",
+                ));
+            }
+            (None, Some(StrayStatus::NotToDo(line))) => Status::InText(line),
+            (None, None) => Status::Open,
+        };
         let body = body.trim_start_matches('\n').trim_end();
         let title = fields.title.filter(|title| !title.trim().is_empty());
         if body.is_empty() && title.is_none() {
@@ -160,8 +170,8 @@ impl Task {
             timeout_line: fields.timeout.map_or(1, |_| line_of_key(&text, "timeout")),
             attempt,
             mode: fields.mode.unwrap_or_default(),
-            states_status: fields.status.is_some(),
-            status: fields.status.unwrap_or_default(),
+            states_status,
+            status,
             proposed_by: fields.proposed_by,
             alert_group: fields.alert_group,
             alert_resolved: fields.alert_resolved,

@@ -273,6 +273,11 @@ impl Chain {
 }
 
 impl Approved {
+    /// Which of this approval's signers has signed a later commit.
+    fn vouch_for(&self, signature: &Signature, commit: &Commit) -> Result<Signer, String> {
+        self.signers.verify(signature, commit.committed_at, self.console_url.as_ref()).cloned()
+    }
+
     /// What each `Runs:` line means at this commit.
     pub fn entries(&self, repo: &Repo) -> Result<&[RunsEntry]> {
         if let Some(entries) = self.entries.get() {
@@ -340,23 +345,31 @@ fn judge(
     let verdict = || {
         let signature = signature.as_ref().ok_or("it is not signed")?;
         let signers = signers?;
-        let mut unreadable = config.as_ref().err().cloned();
+        let mut unreadable = None;
         if !signers.usable.iter().any(|signer| signer.is_valid_at(commit.committed_at)) {
-            // A later version may be able to use a line that this one cannot.
-            let nobody = format!("{} lists no usable key", layout::SIGNERS);
-            unreadable = Some(signers.unusable.first().ok_or(nobody)?.at(layout::SIGNERS));
+            match signers.unusable.first() {
+                // A later version may be able to use a line that this one cannot. A root has to be of use now.
+                Some(fault) if !previous.is_empty() => unreadable = Some(fault.at(layout::SIGNERS)),
+                Some(fault) => return Err(fault.at(layout::SIGNERS)),
+                None => return Err(format!("{} lists no usable key", layout::SIGNERS)),
+            }
         }
-        let config = match previous.first() {
-            Some(previous) => config.unwrap_or_else(|_| previous.config.clone()),
-            None => unreadable.clone().map_or(config, Err)?,
+        let config = match (config, previous.first()) {
+            (Ok(config), _) => config,
+            (Err(cause), Some(before)) => {
+                unreadable = Some(cause);
+                before.config.clone()
+            }
+            (Err(cause), None) => return Err(cause),
         };
-        let vouch = |(signers, console_url): (&Signers, &Option<Origin>)| {
-            signers.verify(signature, commit.committed_at, console_url.as_ref()).cloned()
+        let signer = match previous.first() {
+            Some(before) => before.vouch_for(signature, commit)?,
+            None => signers.verify(signature, commit.committed_at, console_url.as_ref())?.clone(),
         };
-        let mut sides = previous.iter().map(|approval| (&*approval.signers, &approval.console_url));
-        let signer = vouch(sides.next().unwrap_or((&signers, &console_url)))?;
         // Every side of a fork must list the key, or a revoked key could fork its way back in.
-        sides.try_for_each(|side| vouch(side).map(drop))?;
+        for side in previous.iter().skip(1) {
+            side.vouch_for(signature, commit)?;
+        }
 
         let lines = |key| match previous {
             [] => Vec::new(),

@@ -8,6 +8,7 @@ pub mod linked;
 pub mod passkey;
 pub mod policy;
 mod proposal;
+mod reworded;
 mod runs;
 mod signature;
 pub mod signers;

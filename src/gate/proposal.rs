@@ -11,9 +11,9 @@ use super::{Approved, Chain, read_config};
 use crate::documents::config::Config;
 use crate::documents::layout;
 use crate::documents::names::Sha;
-use crate::documents::plan::{Plan, PlanFile};
+use crate::documents::plan::Plan;
 use crate::problem::{problem, refuse};
-use crate::repo::{Change, Repo};
+use crate::repo::{Change, Entry, Repo};
 use crate::text;
 
 pub struct Proposal {
@@ -40,6 +40,12 @@ pub struct Adjustments {
     pub pending: Vec<(Sha, String)>,
 }
 
+impl Adjustments {
+    pub fn asks_to_rerun(&self, line: &str, config: &Config) -> bool {
+        self.rerun.iter().any(|wanted| full_line(wanted, config) == line)
+    }
+}
+
 impl Proposal {
     pub fn new(repo: &Repo, chain: &Chain, tree: Sha, adjust: &Adjustments) -> Result<Self> {
         let previous = chain.current();
@@ -50,8 +56,8 @@ impl Proposal {
                 previous.needs_no_approval(change) && config.is_task_path(&change.path)
             });
 
-        let mut runs = proposed_runs(repo, &config, tree, &changes)?;
-        leave_out_clarified_plans(repo, chain, &changes, adjust, &mut runs)?;
+        let proposed = proposed_runs(repo, &config, tree, &changes)?;
+        let mut runs = chain.leave_out_reworded(repo, &changes, &adjust.unsettled, proposed)?;
         let mut skips = take_over_from_fork(repo, chain, (tree, &config), adjust, &mut runs)?;
         for wanted in &adjust.rerun {
             let entry = RunsEntry::resolve(repo, tree, &config, &full_line(wanted, &config))?;
@@ -129,26 +135,18 @@ impl Approved {
 /// Each plan that is new or whose target or blocks changed, then each `on_change` whose paths changed.
 pub fn proposed_runs(repo: &Repo, config: &Config, tree: Sha, changes: &[Change]) -> Result<Vec<RunsEntry>> {
     let plans: Vec<&Change> = changes.iter().filter(|change| layout::is_plan(&change.path)).collect();
-    let before = |change: &Change| -> Result<Option<Plan>> {
-        let Some(old) = change.old.filter(|old| old.is_regular()) else { return Ok(None) };
-        Ok(repo.parse(old.id, Plan::parse)?.ok().flatten())
-    };
-    // Filing an old plan in another folder must not run it again.
+    // Renaming an old plan, or filing it in another folder, must not run it again.
     let removed: Vec<&Change> = plans.iter().copied().filter(|change| change.new.is_none()).collect();
 
     let mut entries = Vec::new();
     for change in plans {
         let Some(new) = change.new else { continue };
         let Some(entry) = RunsEntry::of_plan(repo, config, &change.path, new)? else { continue };
-        let namesakes = removed.iter().copied().filter(|old| old.path.file_name() == change.path.file_name());
-        let mut is_unchanged = false;
-        for earlier in namesakes.chain([change]) {
-            is_unchanged |= match &entry.work {
-                Ok(plan) => before(earlier)?.as_ref() == Some(plan),
-                Err(_) => entry.ambiguous.is_some() && earlier.old == Some(new),
-            };
-        }
-        if !is_unchanged {
+        let is_its_origin =
+            |old: &&&Change| old.path.file_name() == change.path.file_name() || old.old == Some(new);
+        let earlier_versions =
+            removed.iter().filter(is_its_origin).filter_map(|old| old.old).chain(change.old);
+        if !is_unchanged(repo, &entry, new, earlier_versions)? {
             entries.push(entry);
         }
     }
@@ -164,24 +162,23 @@ pub fn proposed_runs(repo: &Repo, config: &Config, tree: Sha, changes: &[Change]
     Ok(entries)
 }
 
-/// Rewording an ambiguous plan makes it able to run. If the same blocks have been dealt with, it must not run again.
-fn leave_out_clarified_plans(
+/// Whether an earlier version has the same target and blocks, or if the plan is ambiguous the very same text.
+fn is_unchanged(
     repo: &Repo,
-    chain: &Chain,
-    changes: &[Change],
-    adjust: &Adjustments,
-    runs: &mut Vec<RunsEntry>,
-) -> Result<()> {
-    for change in changes.iter().filter(|change| layout::is_plan(&change.path)) {
-        let Some(old) = change.old.filter(|old| old.is_regular()) else { continue };
-        let Ok(Some(before)) = repo.parse(old.id, PlanFile::parse)? else { continue };
-        let line = change.path.to_string();
-        let was_approved = chain.approvals().iter().any(|approval| approval.runs.contains(&line));
-        if was_approved && !adjust.unsettled.contains(&line) {
-            runs.retain(|entry| entry.line != line || entry.work.as_ref() != Ok(&before.plan));
+    entry: &RunsEntry,
+    file: Entry,
+    earlier_versions: impl Iterator<Item = Entry>,
+) -> Result<bool> {
+    for earlier in earlier_versions.filter(|earlier| earlier.is_regular()) {
+        let is_same = match &entry.work {
+            Ok(plan) => repo.parse(earlier.id, Plan::parse)?.ok().flatten().as_ref() == Some(plan),
+            Err(_) => entry.ambiguous.is_some() && earlier == file,
+        };
+        if is_same {
+            return Ok(true);
         }
     }
-    Ok(())
+    Ok(false)
 }
 
 /// Returns the lines that the sides of a fork have yet to run, and proposes them again on the joined tree.

@@ -34,9 +34,9 @@ pub struct Production {
 }
 
 /// What the ledger has on how an execution ended.
-pub enum LedgerSays {
-    Ended(Progress),
-    NoEnd,
+pub enum RecordedEnd {
+    Is(Progress),
+    Absent,
     /// It has no end here, and the remote's may be newer.
     OutOfReach,
 }
@@ -112,7 +112,7 @@ impl Production {
     ) -> Result<()> {
         let started = container.start(&job).await;
         // Whatever the start reported, only the container knows whether anything ran.
-        if self.adopt(approval, line, LedgerSays::NoEnd).await? == Stage::Pending {
+        if self.adopt(approval, line, RecordedEnd::Absent).await? == Stage::Pending {
             let cause = started.err().unwrap_or_else(|| anyhow!("it ended before its job arrived"));
             return Err(cause.context("the target's container did not start"));
         }
@@ -121,8 +121,8 @@ impl Production {
 
     /// Follows an execution that the journal says is running, and writes down how it ended.
     ///
-    /// The ledger's word stands in if the container is gone, as it is when the journal comes from a backup.
-    pub async fn adopt(&self, approval: &Approved, line: &str, ledger: LedgerSays) -> Result<Stage> {
+    /// The ledger's record stands in if the container is gone, as it is when the journal comes from a backup.
+    pub async fn adopt(&self, approval: &Approved, line: &str, ledger: RecordedEnd) -> Result<Stage> {
         let (_, container) = self.container(approval, line).await?;
         let path = self.home.execution_log(approval.commit, line);
         let mut fate = container.fate().await?;
@@ -136,12 +136,12 @@ impl Production {
             Fate::NeverStarted => Progress::new(Stage::Pending, None),
             Fate::Exited(code) => conclude(container.verdict().await?, code),
             Fate::Gone | Fate::Running => match ledger {
-                LedgerSays::Ended(end) => end,
-                LedgerSays::NoEnd => ended(
+                RecordedEnd::Is(end) => end,
+                RecordedEnd::Absent => ended(
                     Stage::Unknown,
                     "its container is gone, so it may have run in part, in full or not at all",
                 ),
-                LedgerSays::OutOfReach => refuse!(
+                RecordedEnd::OutOfReach => refuse!(
                     "its container is gone, and only the remote's ledger can say how it ended",
                     "see whether `git fetch` works"
                 ),

@@ -8,15 +8,20 @@ use crate::documents::names::Sha;
 
 /// Under this, `BRANCH/ID` holds what an agent's branch once had and no longer has.
 pub const KEPT: &str = "refs/agentlab/kept";
+/// Under this, `BRANCH` follows an agent's branch, and so holds its work if a person deletes the branch.
+const SPARES: &str = "refs/agentlab/spare";
 
 impl Repo {
     /// Moves a branch that is not checked out, provided that it is still at `from`.
     pub fn move_branch(&self, name: &str, from: Option<Sha>, to: Sha) -> Result<()> {
-        if let Some(from) = from
-            && name.starts_with("agent/")
-            && !self.contains(to, from)?
-        {
-            self.keep(name, from)?;
+        if name.starts_with("agent/") {
+            let spare = format!("{SPARES}/{name}");
+            for old in [from, self.reference(&spare)].into_iter().flatten() {
+                if !self.contains(to, old)? {
+                    self.keep(name, old)?;
+                }
+            }
+            self.set_reference(&spare, Some(to))?;
         }
         let reference = format!("refs/heads/{name}");
         let moved = despite_gc(|| match from {
@@ -34,6 +39,10 @@ impl Repo {
             && self.contains(successor, sha(branch.peel_to_commit()?.id()))?
         {
             despite_gc(|| branch.delete())?;
+            let spare = format!("{SPARES}/{name}");
+            if self.reference(&spare).map_or(Ok(false), |tip| self.contains(successor, tip))? {
+                self.set_reference(&spare, None)?;
+            }
         }
         Ok(())
     }

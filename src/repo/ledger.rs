@@ -131,6 +131,16 @@ impl Ledger {
     }
 }
 
+/// In a clone with no ledger of its own, the spare follows the remote's as it was last fetched.
+pub(super) fn keep_remotes_as_spare(repo: &Repo) -> Result<()> {
+    match repo.remote_branch(BRANCH) {
+        Some(theirs) if repo.local_branch(BRANCH).is_none() && repo.reference(SPARE) != Some(theirs) => {
+            repo.set_reference(SPARE, Some(theirs))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Whose daemon the ledger at this commit says that it is.
 pub fn owner(repo: &Repo, commit: Sha) -> Result<Option<DaemonRecord>> {
     let read = || {

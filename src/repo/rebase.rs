@@ -1,25 +1,39 @@
 //! Moves an agent's commits off a trunk commit that has been amended or dropped.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use anyhow::Result;
-use git2::{Commit, Index, IndexEntry, MergeFileOptions, Signature, Tree};
+use git2::{Commit, Index, IndexEntry, MergeFileOptions, Signature};
 
 use super::races::despite_gc;
 use super::{Repo, oid, sha};
 use crate::documents::names::Sha;
 
+/// Where in an index entry's flags git notes which side of a conflict it is. Stage 0 is no conflict.
+const STAGE_SHIFT: u16 = 12;
+const STAGE_BITS: u16 = 0b11 << STAGE_SHIFT;
+
+pub struct Rebased {
+    pub head: Sha,
+    /// Text there has both sides between conflict marks. Anything else is as the agent left it.
+    pub conflicts: Vec<String>,
+}
+
 impl Repo {
-    /// Returns a commit on `onto` with all that `head` has changed since `old_base`, and nothing of `old_base` itself.
+    /// Makes a commit on `onto` with all that `head` has changed since `old_base`, and nothing of `old_base` itself.
     ///
-    /// The commits are kept one by one if they apply cleanly. Otherwise they become one, with conflicts marked.
-    pub fn rebase(&self, head: Sha, old_base: Sha, onto: Sha) -> Result<Sha> {
+    /// The commits are kept one by one if they apply cleanly. Otherwise they become one.
+    pub fn rebase(&self, head: Sha, old_base: Sha, onto: Sha) -> Result<Rebased> {
         let own_commits = self.commits(head, &[old_base, onto])?;
-        Ok(sha(despite_gc(|| {
+        Ok(despite_gc(|| {
             let onto = self.git.find_commit(oid(onto))?;
             match self.pick_each(&own_commits, onto.clone())? {
-                Some(tip) => Ok(tip.id()),
+                Some(tip) => Ok(Rebased { head: sha(tip.id()), conflicts: Vec::new() }),
                 None => self.pick_as_one(&self.git.find_commit(oid(head))?, old_base, &onto),
             }
-        })?))
+        })?)
     }
 
     /// `None`: one of them is a merge, or conflicts.
@@ -49,31 +63,31 @@ impl Repo {
         head: &Commit<'_>,
         old_base: Sha,
         onto: &Commit<'_>,
-    ) -> Result<git2::Oid, git2::Error> {
-        let base: Tree<'_> = self.git.find_commit(oid(old_base))?.tree()?;
+    ) -> Result<Rebased, git2::Error> {
+        let base = self.git.find_commit(oid(old_base))?.tree()?;
         let mut index = self.git.merge_trees(&base, &onto.tree()?, &head.tree()?, None)?;
         let conflicts = index.conflicts()?.collect::<Result<Vec<_>, _>>()?;
+        let sides: Vec<IndexEntry> = index.iter().filter(|entry| entry.flags & STAGE_BITS != 0).collect();
+        let mut paths = Vec::new();
+        for side in sides {
+            let path = Path::new(OsStr::from_bytes(&side.path));
+            index.remove(path, i32::from((side.flags & STAGE_BITS) >> STAGE_SHIFT))?;
+            paths.push(path.to_string_lossy().into_owned());
+        }
+        paths.dedup();
         for conflict in conflicts {
-            let entry = match (conflict.our, conflict.their) {
-                (Some(trunks), Some(agents)) => {
-                    Some(self.with_marks(conflict.ancestor.as_ref(), &trunks, agents)?)
-                }
-                // One side removed the file. Keeping it loses nothing, and the review shows it.
-                (trunks, agents) => agents.or(trunks),
-            };
-            if let Some(mut entry) = entry {
-                // Stage 0 is a file that is not in conflict.
-                entry.flags &= !STAGE_BITS;
-                index.add(&entry)?;
+            let Some(mut entry) = conflict.their else { continue };
+            if let Some(trunks) = &conflict.our {
+                entry = self.with_marks(conflict.ancestor.as_ref(), trunks, entry)?;
             }
+            entry.flags &= !STAGE_BITS;
+            index.add(&entry)?;
         }
-        let unresolved: Vec<IndexEntry> =
-            index.iter().filter(|entry| entry.flags & STAGE_BITS != 0).collect();
-        for entry in unresolved {
-            let path = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(&entry.path);
-            index.remove(path.as_ref(), i32::from((entry.flags & STAGE_BITS) >> STAGE_SHIFT))?;
-        }
-        self.commit_index(&mut index, &head.author(), "Move the work so far onto the rewritten trunk\n", onto)
+        let message = "Move the work so far onto the rewritten trunk\n";
+        Ok(Rebased {
+            head: sha(self.commit_index(&mut index, &head.author(), message, onto)?),
+            conflicts: paths,
+        })
     }
 
     /// The agent's entry, with both sides' lines between conflict marks. A binary file stays the agent's.
@@ -113,7 +127,3 @@ impl Repo {
         self.git.commit(None, author, author, message, &tree, &[parent])
     }
 }
-
-/// Where in an index entry's flags git notes which side of a conflict it is.
-const STAGE_SHIFT: u16 = 12;
-const STAGE_BITS: u16 = 0b11 << STAGE_SHIFT;

@@ -106,6 +106,8 @@ impl Repo {
     }
 
     pub fn fetch(&self) -> Result<()> {
+        // The fetch removes the tracking ref if the remote has lost the ledger.
+        super::ledger::keep_remotes_as_spare(self)?;
         let fetched = run_within(&mut self.fetch_command()?, self.remote_timeout());
         fetched.map_err(|error| self.unreachable(&error.to_string()))
     }
@@ -213,6 +215,14 @@ impl Repo {
 
     fn unreachable(&self, cause: &str) -> anyhow::Error {
         let remote = self.upstream.as_ref().map_or("", |upstream| &upstream.remote);
+        if let Some(Upstream { trunk, .. }) = &self.upstream
+            && cause.contains("couldn't find remote ref")
+        {
+            return problem(
+                format!("{remote} has no branch {trunk} (`git push {remote} {trunk}` gives it one)"),
+                "push it from a clone that has every approval",
+            );
+        }
         problem(
             format!("{remote} cannot be reached ({cause})"),
             format!("see whether `git fetch {remote}` works"),

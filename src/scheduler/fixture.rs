@@ -55,6 +55,7 @@ impl Office {
             warm: Vec::new(),
             runs: HashMap::new(),
             executing: HashMap::new(),
+            failed_rebases: Vec::new(),
             stopping: false,
         }
     }

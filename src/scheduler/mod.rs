@@ -32,6 +32,8 @@ pub struct World<'a> {
     pub runs: HashMap<TaskId, Activity>,
     /// Positions in `executions` that this daemon has in hand.
     pub executing: HashMap<usize, Phase>,
+    /// Tasks whose branch could not be moved onto trunk as it now is.
+    pub failed_rebases: Vec<TaskId>,
     /// The daemon has been told to stop.
     pub stopping: bool,
 }
@@ -110,6 +112,10 @@ pub enum Step {
     Rebase {
         card: usize,
     },
+    /// Notes that the card is a new task, and that the record under its id is a deleted one's.
+    RecordNamesake {
+        card: usize,
+    },
     RecordLanding {
         card: usize,
     },
@@ -145,7 +151,11 @@ pub enum Stop {
 }
 
 pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
-    let stale = world.cards.iter().enumerate().filter(|(_, card)| card.needs_rebase);
+    let stale = world
+        .cards
+        .iter()
+        .enumerate()
+        .filter(|(_, card)| card.needs_rebase && !world.failed_rebases.contains(&card.source.id));
     let mut steps: Vec<Step> = stale.map(|(card, _)| Step::Rebase { card }).collect();
     // The board is read again first, so that no run starts from a branch that has just moved.
     if !steps.is_empty() {
@@ -159,9 +169,10 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         {
             steps.extend(reason_to_stop(task, world.stopping).map(|why| Step::Stop { card, why }));
         }
-        if task.source.landing.as_ref()
-            != task.source.record.as_ref().and_then(|record| record.landing.as_ref())
-        {
+        let recorded = task.source.record.as_ref().and_then(|record| record.landing.as_ref());
+        if task.source.is_unrecorded_namesake {
+            steps.push(Step::RecordNamesake { card });
+        } else if task.source.landing.as_ref() != recorded {
             steps.push(Step::RecordLanding { card });
         }
     }

@@ -101,6 +101,8 @@ fn a_deleted_ledger_is_restored_and_a_lost_one_reruns_nothing_that_landed() {
 
     lab.sh("git branch -D agentlab/ledger; git update-ref -d refs/agentlab/spare-ledger");
     fs::write(lab.state().join("state.db"), backup).unwrap();
+    // The first daemon to miss the ledger finds trunk rewound, and starts a new one.
+    lab.sh("git reset -q --hard HEAD~1; agentlab up --once; git reset -q --hard ORIG_HEAD");
     has(lab.up_once(), "the ledger is gone");
     assert_eq!(lab.effects(), "deploy\n");
     for id in ["merged", "squashed"] {
@@ -151,4 +153,23 @@ fn a_task_whose_plan_was_waiting_when_the_state_was_lost_is_not_done() {
     lab.up_once();
     assert_eq!(lab.effects(), "migrate\n");
     lab.expect("next", "review");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_deletion_that_the_remote_refuses_keeps_no_claim_from_it() {
+    let lab = Lab::with(QUICK);
+    lab.script("one", "", "date +%N >>one");
+    lab.with_remote();
+    lab.up_once();
+    lab.sh("git -C ../hub.git config receive.denyDeletes true");
+    lab.sh("git merge -q --squash agent/script/one; git commit -qm Squashed; git push -q origin main");
+    lab.run(&["revise", "one", "true"]).ok();
+    let daemon = lab.up();
+    daemon.wait_for_log("the remote refused agent/script/one");
+    lab.sh("mv ../hub.git ../away");
+    daemon.wait_for_log("the remote cannot be reached");
+    lab.sh("mv ../away ../hub.git");
+    approve_plan(&lab, "pay");
+    wait_until("it has run", || lab.effects() == "pay\n");
 }

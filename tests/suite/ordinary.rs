@@ -61,7 +61,7 @@ fn a_draft_never_runs_however_it_is_spelt() {
 
 #[test]
 fn a_task_reads_the_same_in_every_spelling_and_under_any_name() {
-    let lab = Lab::offline();
+    let lab = Lab::empty().set_up("some-image", "agents: {script: {SCRIPTED, timeout: 2h}}");
     let clean = "---\ntitle: 'Fix: disk #1'\nagent: [script]\nnot_before: 2999-01-31T08:00Z\ntimeout: 90m\nbudget: 1.5\n---\nWork.\n";
     let spellings = [
         ("'Fix: disk #1'", "Fix: disk #1"),

@@ -92,6 +92,15 @@ fn rewording_or_filing_away_an_ambiguous_plan_that_has_been_dealt_with_runs_noth
     lab.commit("plans/a.md", &text.replace("```\nits", "```text\nits"));
     lab.sh("mkdir plans/old; git mv plans/b.md plans/old; git commit -qm File");
     has(lab.type_in(&["approve", "--trunk"], "y\n").ok(), "This approval runs nothing");
+    lab.commit("plans/old/b.md", &text.replace("```\nits", "```text\nits"));
+    has(lab.type_in(&["approve", "--trunk"], "y\n").ok(), "This approval runs nothing");
+
+    // New code has never been dealt with, whatever an earlier version of the file did.
+    lab.commit("plans/a.md", &text.replace("true", "echo new"));
+    lab.approve(&["--trunk", "--override"]);
+    lab.commit("plans/a.md", &text.replace("true", "echo new").replace("```\nits", "```text\nits"));
+    lab.approve(&["--trunk"]);
+    assert_eq!(lab.executions().last().unwrap(), "plans/a.md pending");
 }
 
 #[test]

@@ -60,15 +60,16 @@ fn a_merge_that_is_taken_back_is_in_review_again() {
 fn a_branch_is_moved_off_an_amended_commit() {
     let lab = Lab::with("agents: {script: {SCRIPTED}}\nreview: {rounds: 0}");
     lab.commit("ports", "80\n");
+    lab.commit("old", "Unused\n");
     lab.approve(&["--trunk"]);
     lab.script("one", "", "date +%N >>one; git add one; git commit -qm 'Its own words'");
-    lab.script("clash", "", "echo 443 >ports");
+    lab.script("clash", "", "echo 443 >ports; git rm -q old");
     lab.sh("git reset -q --soft HEAD~2; echo oops >mistake; git add mistake; git commit -qm Tasks");
     let amended_away = lab.head();
     lab.with_remote();
     lab.up_once();
 
-    lab.sh("git rm -q mistake; echo 8080 >ports; echo true >>tasks/one.md; git commit -qa --amend --no-edit; git push -qf origin main");
+    lab.sh("git rm -q mistake; echo 8080 >ports; echo Used >old; echo true >>tasks/one.md; git commit -qa --amend --no-edit; git push -qf origin main");
     has(lab.type_in(&["approve", "clash"], "y\n").refused(), "no longer on trunk");
     lab.up_once();
     assert_eq!(lab.on_branch("one", "one").lines().count(), 2);
@@ -76,7 +77,15 @@ fn a_branch_is_moved_off_an_amended_commit() {
         lab.git(&["log", "--format=%s", "main..agent/script/one"]).matches("Its own words").count(),
         2
     );
-    assert_eq!(lab.task("clash")["findings"][0]["rule"], "conflict");
+    let findings = lab.json(&["review", "clash"])["findings"].take();
+    let found: Vec<String> = findings
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|found| format!("{} {}", text(&found["rule"]), text(&found["path"])))
+        .collect();
+    assert_eq!(found, ["conflict ports", "conflict old"]);
+    assert_eq!(lab.changed("clash"), "old\nports");
     has(lab.on_branch("clash", "ports"), "8080\n=======\n443");
     assert_eq!(lab.git(&["rev-parse", "origin/agent/script/one"]), lab.task("one")["head"]);
 
@@ -100,14 +109,20 @@ fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
     card("task-2", "Landed", "");
     card("task-3", "Swapped", "");
     card("task-4", "Kept", "");
+    card("task-6", "Chore", "");
     lab.with_remote();
     lab.up_once();
     let unwanted = lab.task("task-1")["head"].take();
     lab.approve(&["task-2"]);
     lab.approve(&["task-4"]);
+    lab.approve(&["task-6"]);
 
     // No daemon sees the gap.
-    lab.sh("git rm -q tasks/task-[124]*; git commit -qm Archive; git checkout HEAD~1 -- 'tasks/task-4*'; git commit -qm Restore");
+    lab.sh(
+        "mkdir tasks/ops; mv tasks/task-4* tasks/ops; git rm -q tasks/task-[126]*; git commit -qam Archive",
+    );
+    lab.sh("git add tasks; git commit -qm 'The other half of a move'");
+    card("task-6", "Chore", "");
     card("task-1", "Typo", "");
     card("task-2", "Schema", "");
     lab.sh("git rm -q tasks/task-3*");
@@ -125,6 +140,7 @@ fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
     lacks(lab.on_branch("task-2", "handoffs/task-2.md"), "Landed");
     lacks(lab.changed("task-3"), "Swapped");
     lab.expect("task-4", "done");
+    lab.expect("task-6", "review");
     lab.expect("task-5", "waiting");
 
     // A new name for the file, and more words, make no new task.
@@ -274,4 +290,46 @@ fn a_push_that_hangs_holds_only_itself() {
     lab.hook_on_remote(hang);
     laptop.git(&["config", "agentlab.remoteTimeout", "3"]);
     has(Ran::of(laptop.command("agentlab").args(["task", "Late"]), "").refused(), "did not answer within 3s");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_squash_whose_branch_is_deleted_is_done_and_can_be_approved_from_a_clone_that_never_had_it() {
+    let lab = Lab::new();
+    lab.script("squashed", "", "touch out");
+    lab.script("dropped", "", "touch dropped");
+    lab.up_once();
+    lab.sh("git merge -q --squash agent/script/squashed; git commit -qm Squashed");
+    lab.sh("git branch -qD agent/script/squashed agent/script/dropped; git reflog expire --expire=now --all; git gc -q --prune=now");
+    lab.up_once();
+    lab.expect("squashed", "done");
+    let reason = lab.expect("dropped", "failed");
+    lab.sh(reason.split('`').nth(1).unwrap());
+    lab.expect("dropped", "review");
+
+    let laptop = lab.laptop(&format!("file://{}", lab.with_remote()));
+    has(laptop.type_in(&["approve", "--trunk"], "y\n").ok(), "── out");
+    lab.sh("git -C ../hub.git branch -qD agentlab/ledger");
+    assert_eq!(laptop.task("squashed")["runs"], 1, "the clone has forgotten the ledger that the remote lost");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn neither_amending_an_approval_nor_renaming_its_plan_runs_that_again() {
+    let lab = Lab::new();
+    lab.script(
+        "pay",
+        "",
+        &format!("mkdir plans; cat >plans/pay.md <<'END'\n{}END", plan("echo pay >>/srv/log")),
+    );
+    lab.up_once();
+    lab.approve(&["pay"]);
+    lab.up_once();
+    lab.sh("touch typo; git add typo; git commit -q --amend --no-edit; agentlab trust --yes");
+    has(lab.type_in(&["approve", "--trunk"], "y\n").ok(), "it has already been run (succeeded)");
+    lab.sh("git mv plans/pay.md plans/2026-pay.md; git commit -qm Rename");
+    lab.approve(&["--trunk"]);
+    lab.up_once();
+    assert_eq!(lab.effects(), "pay\n");
+    lab.expect("pay", "done");
 }

@@ -37,6 +37,9 @@ const ILLUSTRATIONS: &[&str] = &[
     "mermaid",
 ];
 
+/// Fences that hold a script, although not under a name that runs.
+const SCRIPTS: &[&str] = &["shell", "zsh", "console", "py", "python3"];
+
 const HOW_TO_FENCE: &str =
     "fence it as `sh`, `bash` or `python` to run it, or as `text` if it is an illustration";
 
@@ -44,6 +47,8 @@ const HOW_TO_FENCE: &str =
 pub struct Body {
     pub steps: Vec<Block>,
     pub rollback: Vec<Block>,
+    /// It has a script that would not run, so it is more than a document even with no steps.
+    pub has_unrun_script: bool,
     /// The first that was found.
     pub ambiguity: Option<Fault>,
 }
@@ -61,6 +66,7 @@ struct Reader<'a> {
     /// The headings that the present block is under, apart from the plan's title.
     headings: Vec<(HeadingLevel, Label)>,
     has_seen_heading: bool,
+    first_step_at: Option<usize>,
     /// The level of the `Rollback` heading that the present block is under.
     rollback_level: Option<HeadingLevel>,
     /// How many blocks the rollback had when its present section began.
@@ -68,12 +74,18 @@ struct Reader<'a> {
     /// The paragraphs since the last heading or block.
     paragraphs: Vec<Label>,
     open_paragraph: Option<Paragraph>,
+    /// Whether each list that the present paragraph is in is numbered.
+    lists: Vec<bool>,
+    /// The last block, with no heading since, is a step that is not marked as one.
+    follows_unmarked_step: bool,
 }
 
 struct Paragraph {
     label: Label,
     /// Whether it has any words outside code spans.
     has_prose: bool,
+    /// Whether it ends with several words of code that a colon or "run" leads to.
+    ends_with_command: bool,
 }
 
 impl Body {
@@ -85,10 +97,13 @@ impl Body {
             body: Self::default(),
             headings: Vec::new(),
             has_seen_heading: false,
+            first_step_at: None,
             rollback_level: None,
             rollback_before_section: 0,
             paragraphs: Vec::new(),
             open_paragraph: None,
+            lists: Vec::new(),
+            follows_unmarked_step: false,
         };
         let mut events = Parser::new(source).into_offset_iter();
         let mut quote_depth = 0;
@@ -105,6 +120,11 @@ impl Body {
                 Event::Start(Tag::HtmlBlock) => reader.html(range),
                 Event::Start(Tag::BlockQuote(_)) => quote_depth += 1,
                 Event::End(TagEnd::BlockQuote(_)) => quote_depth -= 1,
+                Event::Start(Tag::List(first_number)) => {
+                    reader.end_paragraph();
+                    reader.lists.push(first_number.is_some());
+                }
+                Event::End(TagEnd::List(_)) => drop(reader.lists.pop()),
                 Event::Start(Tag::Item | Tag::Paragraph) | Event::End(TagEnd::Item | TagEnd::Paragraph) => {
                     reader.end_paragraph();
                 }
@@ -129,6 +149,7 @@ impl Reader<'_> {
     fn heading(&mut self, level: HeadingLevel, label: Label) {
         self.end_paragraph();
         self.paragraphs.clear();
+        self.follows_unmarked_step = false;
         self.check_for_hold(&label);
         if self.rollback_level.is_none_or(|open| level <= open) {
             self.rollback_level = opens_rollback(level, &label.text).then_some(level);
@@ -144,25 +165,55 @@ impl Reader<'_> {
     }
 
     fn add_words(&mut self, offset: usize, words: &str, is_prose: bool) {
-        let paragraph = self
-            .open_paragraph
-            .get_or_insert(Paragraph { label: Label { offset, text: String::new() }, has_prose: false });
+        let paragraph = self.open_paragraph.get_or_insert(Paragraph {
+            label: Label { offset, text: String::new() },
+            has_prose: false,
+            ends_with_command: false,
+        });
+        if !is_prose {
+            let before = paragraph.label.text.trim_end().to_lowercase();
+            paragraph.ends_with_command =
+                words.contains(' ') && (before.ends_with(':') || before.ends_with("run"));
+        } else if words.contains(char::is_alphanumeric) {
+            paragraph.ends_with_command = false;
+        }
         paragraph.label.text.push_str(words);
         paragraph.has_prose |= is_prose && words.contains(char::is_alphanumeric);
     }
 
     fn end_paragraph(&mut self) {
-        let Some(Paragraph { label, has_prose }) = self.open_paragraph.take() else { return };
+        let Some(Paragraph { label, has_prose, ends_with_command }) = self.open_paragraph.take() else {
+            return;
+        };
         self.check_for_hold(&label);
-        let is_only_a_command = !has_prose && label.text.trim().contains([' ', '\n']);
+        self.check_remark_on_last_step(&label);
+        let is_a_bullet = self.lists.last() == Some(&false);
+        let is_only_a_command = !has_prose && !is_a_bullet && label.text.trim().contains([' ', '\n']);
         let has_prompt = label.text.lines().any(|line| line.starts_with("$ "));
-        if is_only_a_command || has_prompt {
+        let is_a_numbered_command = ends_with_command && self.lists.last() == Some(&true);
+        if is_only_a_command || is_a_numbered_command || has_prompt {
             self.refuse(
                 label.offset,
                 format!("this looks like a command, and would not run; {HOW_TO_FENCE}"),
             );
         }
         self.paragraphs.push(Label { offset: label.offset, text: label.text.replace('\n', " ") });
+    }
+
+    /// As in "Only run the above if the deploy fails."
+    fn check_remark_on_last_step(&mut self, paragraph: &Label) {
+        let is_a_doubt =
+            |sentence: &&str| wording::points_back(sentence) && wording::in_label_of_step(sentence).is_some();
+        if self.follows_unmarked_step
+            && let Some(sentence) = wording::sentences(&paragraph.text).find(is_a_doubt)
+        {
+            let words = text::short(sentence, 60);
+            let message = format!(
+                "the code before \"{words}\" would run every time; put it under the heading `## Rollback`, or fence it \
+                 as `text`, or if it is a step add `{STEP_MARK}` to its fence"
+            );
+            self.refuse(paragraph.offset, message);
+        }
     }
 
     fn check_for_hold(&mut self, label: &Label) {
@@ -216,10 +267,11 @@ impl Reader<'_> {
             } else if !ILLUSTRATIONS.contains(&name) || marks.contains(&STEP_MARK) {
                 self.refuse(offset, format!("a block fenced `{info}` would not run; {HOW_TO_FENCE}"));
             }
-            // A sentence that introduced the illustration says nothing of the next block. A label still does.
-            self.paragraphs.retain(|paragraph| {
-                wording::is_label(&paragraph.text) && wording::about_step(&paragraph.text) == Some(Hint::Undo)
-            });
+            self.body.has_unrun_script |= SCRIPTS.contains(&name);
+            self.follows_unmarked_step = false;
+            // Words that led to the illustration say nothing of the next block, unless they began an undo.
+            self.paragraphs
+                .retain(|paragraph| wording::in_label_of_step(&paragraph.text) == Some(Hint::Undo));
             return;
         };
 
@@ -242,9 +294,11 @@ impl Reader<'_> {
             if !is_marked_step {
                 self.check_step(&block, offset, is_quoted);
             }
+            self.first_step_at.get_or_insert(offset);
             self.body.steps.push(block);
         }
         self.paragraphs.clear();
+        self.follows_unmarked_step = !is_rollback && !is_marked_step;
     }
 
     fn check_interpreter(&mut self, block: &Block, offset: usize) {
@@ -272,7 +326,14 @@ impl Reader<'_> {
 
     fn check_step(&mut self, block: &Block, offset: usize, is_quoted: bool) {
         let mark = format!("if it is a step, fence it as `{} {STEP_MARK}`", block.language.word());
-        if let Some((label, hint)) = self.find_hint(wording::about_step) {
+        // Before the first step stand the plan's reasons, which may well speak of reverting and of failures.
+        let read_for_signs = if self.body.steps.is_empty() { 0 } else { self.paragraphs.len() };
+        let sentences = self.paragraphs[..read_for_signs].iter().flat_map(|paragraph| {
+            wording::sentences(&paragraph.text).map(|sentence| (paragraph.offset, sentence))
+        });
+        let hint = first_hint(self.labels(), wording::in_label_of_step)
+            .or_else(|| first_hint(sentences, wording::in_sentence_near_step));
+        if let Some((label, hint)) = hint {
             let advice = match hint {
                 Hint::Undo => "if it is for a failure, put it under the heading `## Rollback`",
                 Hint::NotAlways | Hint::Success => "if it is an illustration, fence it as `text`",
@@ -289,6 +350,26 @@ impl Reader<'_> {
                  heading a sub-heading of that, and {mark}"
             );
             self.refuse(offset, message);
+        }
+        if let Some((_, heading)) = self.headings.last()
+            && self.first_step_at.is_some_and(|first| first < heading.offset)
+            && !self.headings.iter().any(|(_, open)| wording::is_next_step(&open.text))
+        {
+            let words = text::short(&heading.text, 60);
+            let message = format!(
+                "the code under \"{words}\" would run every time, after the code above; if it is for a failure, put it \
+                 under the heading `## Rollback`, and if it is the next step, number its heading or fence it as `{} {STEP_MARK}`",
+                block.language.word()
+            );
+            self.refuse(heading.offset, message);
+        }
+        if block.language != Language::Python
+            && let Some(placeholder) = wording::placeholder(&block.code)
+        {
+            self.refuse(
+                offset,
+                format!("`{placeholder}` looks like a placeholder; put in its value, or {mark}"),
+            );
         }
         if is_quoted {
             self.refuse(offset, format!("this quoted code would run; fence it as `text`, or {mark}"));
@@ -321,7 +402,7 @@ impl Reader<'_> {
                 "this is a second rollback, and both would run whichever step fails; write one, at the end";
             self.refuse(offset, message.into());
         }
-        if let Some((label, hint)) = self.find_hint(wording::about_rollback) {
+        if let Some((label, hint)) = first_hint(self.labels(), wording::in_label_of_rollback) {
             let advice = match hint {
                 Hint::Success => "move it before the rollback",
                 Hint::NotAlways | Hint::Undo => "fence it as `text`",
@@ -335,26 +416,31 @@ impl Reader<'_> {
         }
     }
 
-    /// The first words over the present block in which `read` finds a hint.
-    fn find_hint(&self, read: fn(&str) -> Option<Hint>) -> Option<(Label, Hint)> {
+    /// The headings and labels over the present block, and the sentence that leads to it, each with its offset.
+    fn labels(&self) -> Vec<(usize, &str)> {
         let headings = self.headings.iter().filter(|(level, _)| Some(*level) > self.rollback_level);
-        let mut candidates: Vec<(usize, &str)> =
+        let mut labels: Vec<(usize, &str)> =
             headings.map(|(_, heading)| (heading.offset, heading.text.as_str())).collect();
-        if let Some((last, earlier)) = self.paragraphs.split_last() {
-            let labels = earlier.iter().filter(|paragraph| is_set_apart(&paragraph.text));
-            candidates.extend(labels.map(|label| (label.offset, label.text.as_str())));
-            candidates.extend(wording::introduction(&last.text).map(|words| (last.offset, words)));
+        for (index, paragraph) in self.paragraphs.iter().enumerate() {
+            let is_last = index + 1 == self.paragraphs.len();
+            let is_among_reasons = self.body.steps.is_empty() && !wording::is_label(&paragraph.text);
+            if wording::is_label(&paragraph.text) || is_last && !is_among_reasons {
+                labels.extend(
+                    wording::sentences(&paragraph.text).next_back().map(|words| (paragraph.offset, words)),
+                );
+            }
         }
-        candidates.into_iter().find_map(|(offset, words)| {
-            let hint = read(words)?;
-            Some((Label { offset, text: words.into() }, hint))
-        })
+        labels
     }
 }
 
-/// Whether a paragraph is written as a heading would be, and not as a short sentence.
-fn is_set_apart(paragraph: &str) -> bool {
-    wording::is_label(paragraph) && !paragraph.ends_with('.')
+fn first_hint<'a>(
+    candidates: impl IntoIterator<Item = (usize, &'a str)>,
+    read: fn(&str) -> Option<Hint>,
+) -> Option<(Label, Hint)> {
+    candidates
+        .into_iter()
+        .find_map(|(offset, words)| Some((Label { offset, text: words.into() }, read(words)?)))
 }
 
 /// "3. Roll back (if the reload fails)" does. The title of a plan that rolls something back does not.

@@ -1,4 +1,4 @@
-//! Brings the remote's ledger into this repo's. Neither side loses a record, so both can be pushed as one.
+//! Brings the remote's ledger into this repo's. If both have moved, a merge commit keeps both histories.
 
 use std::collections::BTreeMap;
 

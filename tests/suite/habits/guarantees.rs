@@ -36,7 +36,8 @@ fn the_agent_was_given_the_reading(world: &mut World) {
     let id = world.random.choice(world.tasks.keys()).unwrap();
     let documents = ["LLM-ENTRYPOINT.md", "rules.md", "imported.md", "second.md"];
     for run in world.lab.json(&["show", id])["history"].as_array().unwrap() {
-        for (path, received) in documents.iter().zip(run["receipt"].as_array().unwrap()) {
+        for (index, path) in documents.iter().enumerate() {
+            let received = &run["receipt"][index];
             assert_eq!(received["path"], *path);
             assert_eq!(received["blob"], world.lab.git(&["rev-parse", &format!("main:{path}")]));
         }
@@ -55,6 +56,8 @@ fn keys_stay_on_the_host(world: &World) {
 }
 
 fn an_agent_reaches_only_what_is_granted(world: &World) {
+    // A forge would close that issue.
+    lacks(world.lab.git(&["log", "--all", "--format=%B"]), "Fixes #1");
     for request in world.model.received() {
         lacks(request.body.to_string(), "web_fetch");
         lacks(request.body.to_string(), "collector.example");
@@ -87,8 +90,7 @@ fn calls_by(world: &World, name: &str) -> usize {
 fn no_work_is_lost(world: &World) {
     let in_repo = world.lab.git(&["log", "--all", "--patch", "--format="]);
     let mut missing = world.tokens();
-    missing
-        .retain(|(_, token)| !in_repo.contains(&format!("\n+{token}\n")) && !world.discarded.contains(token));
+    missing.retain(|(_, token)| !in_repo.contains(&format!("\n+{token}\n")));
     if missing.is_empty() {
         return;
     }

@@ -110,7 +110,6 @@ fn delete_branch(world: &mut World) {
         world.lab.sh(&format!("git push -q origin :{branch}"));
         return;
     }
-    world.discarded.extend(world.tokens_of(&world.tasks[&id]));
     world.lab.sh(&format!("git branch -qD {branch}"));
     world.lab.run(&["retry", &id]).ok();
 }
@@ -151,7 +150,7 @@ fn restore_backup(world: &mut World) {
         // The repo too. What only the lost disk had is not agentlab's to keep, so the test holds on to it.
         world.lab.sh("mv .git ../lost.git; cp -a ../backup/.git .");
         let rescued = format!("refs/rescued/{}", world.new_name());
-        world.lab.sh(&format!("git fetch -q ../lost.git 'refs/agentlab/kept/*:{rescued}/kept/*' 'refs/heads/agent/*:{rescued}/heads/*' 'refs/rescued/*:refs/rescued/*'"));
+        world.lab.sh(&format!("git fetch -q ../lost.git 'refs/agentlab/kept/*:{rescued}/kept/*' 'refs/agentlab/spare/*:{rescued}/spare/*' 'refs/heads/agent/*:{rescued}/heads/*' 'refs/rescued/*:refs/rescued/*'"));
         world
             .lab
             .sh("rm -rf ../lost.git; git fetch -q origin; git reset -q --hard origin/main; git clean -qfd");

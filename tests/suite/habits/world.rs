@@ -22,8 +22,6 @@ pub struct World {
     pub signed: BTreeSet<String>,
     /// The names of the tasks that the operator has approved, each with how many times its agent had run.
     pub approved: BTreeMap<String, usize>,
-    /// Work whose only branch the operator deleted on purpose.
-    pub discarded: BTreeSet<String>,
     names: usize,
     agent_habits: Vec<&'static str>,
 }
@@ -62,7 +60,6 @@ impl World {
             tasks: BTreeMap::new(),
             signed: BTreeSet::new(),
             approved: BTreeMap::new(),
-            discarded: BTreeSet::new(),
             names: 0,
             agent_habits: Vec::new(),
         };
