@@ -12,8 +12,20 @@ use crate::support::{Lab, has, lacks, wait_until};
 const SIGNERS: &str = ".agentlab/allowed_signers";
 
 /// A script that asks two questions in turn, and then commits its briefing.
-pub const ASKS_TWICE: &str = "case $(grep -c '^Question [0-9]' /tmp/briefing) in 0) agentlab ask 'Which one?';; \
-                              1) agentlab ask 'Drop the database?';; *) cp /tmp/briefing .;; esac; exit 0";
+const ASKS_TWICE: &str = "case $(grep -c '^Question [0-9]' /tmp/briefing) in 0) agentlab ask 'Which one?';; \
+                          1) agentlab ask 'Drop the database?';; *) cp /tmp/briefing .;; esac; exit 0";
+
+/// A task that asks twice, two proposals with like titles, and two tasks of which one id begins the other.
+pub fn easily_confused_tasks() -> Lab {
+    let lab = Lab::new();
+    lab.script("asks", "", ASKS_TWICE);
+    let proposes =
+        "touch out; agentlab propose 'Upgrade Postgres'; agentlab propose 'Upgrade Postgres in production'";
+    lab.script("proposes", "", proposes);
+    lab.script("deploy", "not_before: 2999-01-01", "true");
+    lab.script("deploy-docs", "not_before: 2999-01-01", "true");
+    lab
+}
 
 #[track_caller]
 fn wait_for_task(client: &Client, id: &str, field: &str, value: Value) -> Value {
@@ -26,13 +38,7 @@ fn wait_for_task(client: &Client, id: &str, field: &str, value: Value) -> Value 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_reply_goes_to_the_question_that_was_read_and_an_id_to_what_had_it() {
-    let lab = Lab::new();
-    lab.script("asks", "", ASKS_TWICE);
-    let proposes =
-        "touch out; agentlab propose 'Upgrade Postgres'; agentlab propose 'Upgrade Postgres in production'";
-    lab.script("proposes", "", proposes);
-    lab.script("deploy", "not_before: 2999-01-01", "true");
-    lab.script("deploy-docs", "not_before: 2999-01-01", "true");
+    let lab = easily_confused_tasks();
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::seen::ASKS_TWICE;
+use super::seen::easily_confused_tasks;
 use crate::chat::parrot;
 use crate::support::browser::{Browser, DESKTOP, PHONE};
 use crate::support::lab::{plan, text};
@@ -113,13 +113,7 @@ fn an_old_review_signs_nothing_new_and_a_lost_reply_runs_nothing_twice() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_page_follows_keeps_the_draft_and_takes_no_press_that_was_meant_for_something_else() {
-    let lab = Lab::new();
-    lab.script("asks", "", ASKS_TWICE);
-    let proposes =
-        "touch out; agentlab propose 'Upgrade Postgres'; agentlab propose 'Upgrade Postgres in production'";
-    lab.script("proposes", "", proposes);
-    lab.script("deploy", "not_before: 2999-01-01", "true");
-    lab.script("deploy-docs", "not_before: 2999-01-01", "true");
+    let lab = easily_confused_tasks();
     let daemon = lab.up();
     let browser = Browser::start(DESKTOP);
     daemon.wait_for_log("proposes: review");
