@@ -98,6 +98,7 @@ fn words_that_set_a_step_apart_are_refused_with_their_line_unless_it_is_marked_a
         "Run this only if the deploy fails.",
         "You can roll back with the command below.",
         "In the event that the migration fails, run:",
+        "If the plan stops here, run:",
         "If the check fails, roll back with the following. It takes about a minute.",
         "To roll back, run the following on the server:\n\n> Note: it needs root.",
         "If the health check does not pass within a minute:\n\n1. Stop the service.\n2. Then run this.",

@@ -66,6 +66,13 @@ fn at_start(words: &str) -> Regex {
 pub fn in_label_of_step(label: &str) -> Option<Hint> {
     static UNDO_WORDS: LazyLock<Regex> = LazyLock::new(|| at_start(OPENS_UNDO));
     static CONDITION: LazyLock<Regex> = LazyLock::new(|| at_start(OPENS_NOT_ALWAYS));
+    // It opens as a condition does, and only says what every plan does.
+    static PLAN_STOPS: LazyLock<Regex> = LazyLock::new(|| {
+        anywhere(r"^if\s(this|that|it)\sfails,?\sthe\splan\s(stops|will\sstop)(\st?here)?\.?$")
+    });
+    if PLAN_STOPS.is_match(label) {
+        return None;
+    }
     if let Some(hint) = in_sentence_near_step(label) {
         return Some(hint);
     }
