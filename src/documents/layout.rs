@@ -86,6 +86,9 @@ pub fn is_rules_folder(folder: &str) -> bool {
 
 /// A path as a file system that ignores case sees it. Going through upper case also folds `ſ` and `K`.
 pub fn fold(path: &str) -> String {
+    if path.is_ascii() {
+        return path.to_ascii_lowercase();
+    }
     path.to_uppercase().to_lowercase()
 }
 

@@ -1,4 +1,4 @@
-//! Commits: ancestry, signatures, merges, and where a branch's work landed.
+//! Commits: ancestry, signatures, and where a branch's work landed.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
@@ -8,8 +8,7 @@ use anyhow::Result;
 use git2::{ErrorCode, Sort};
 use jiff::Timestamp;
 
-use super::races::despite_gc;
-use super::{Repo, oid, sha};
+use super::{Merge, Repo, oid, sha};
 use crate::documents::names::{RepoPath, Sha};
 
 #[derive(Debug, Clone)]
@@ -20,12 +19,6 @@ pub struct Commit {
     pub message: String,
     pub committed_at: Timestamp,
     trailers: OnceLock<Vec<(String, String)>>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Merge {
-    Tree(Sha),
-    Conflicts(Vec<String>),
 }
 
 impl Commit {
@@ -104,22 +97,6 @@ impl Repo {
     /// The commits that `head` has and `known` lack, parents first.
     pub fn commits(&self, head: Sha, known: &[Sha]) -> Result<Vec<Sha>> {
         self.walk(head, known, false)
-    }
-
-    pub fn merge(&self, ours: Sha, theirs: Sha) -> Result<Merge> {
-        if self.contains(theirs, ours)? {
-            return Ok(Merge::Tree(self.tree_of(theirs)?));
-        }
-        let (ours, theirs) = (self.git.find_commit(oid(ours))?, self.git.find_commit(oid(theirs))?);
-        let mut index = despite_gc(|| self.git.merge_commits(&ours, &theirs, None))?;
-        if !index.has_conflicts() {
-            return Ok(Merge::Tree(sha(despite_gc(|| index.write_tree_to(&self.git))?)));
-        }
-        let sides = index
-            .conflicts()?
-            .flatten()
-            .filter_map(|conflict| conflict.our.or(conflict.their).or(conflict.ancestor));
-        Ok(Merge::Conflicts(sides.map(|entry| String::from_utf8_lossy(&entry.path).into_owned()).collect()))
     }
 
     /// The first commit of `trunk` after `since` that holds all the work of `head`: by merge, squash or

@@ -10,6 +10,7 @@ mod history;
 mod import;
 pub mod ledger;
 mod links;
+mod merge;
 mod program;
 mod races;
 mod rebase;
@@ -27,8 +28,9 @@ use anyhow::Result;
 pub use diff::FileDiff;
 pub use gaps::Gaps;
 use git2::{ErrorCode, Oid, Repository};
-pub use history::{Commit, Merge};
+pub use history::Commit;
 pub use import::{MAX_PACK, Quarantine};
+pub use merge::Merge;
 pub use tree::{Change, Entry, File, Mode};
 
 use crate::documents::names::Sha;
