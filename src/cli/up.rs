@@ -44,6 +44,8 @@ pub struct Args {
 const USUAL_ADDRESS: &str = "127.0.0.1:7411";
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    share_one_heap();
     let (secrets, control) = (Secrets::load(&args.env_file)?, place.open_offline()?);
     let lines = tracing_subscriber::fmt::layer()
         .event_format(Line { is_json: args.json })
@@ -68,6 +70,14 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         Options { once: args.once, take_over: args.take_over, secrets, only_by_hand: false, listener };
     block_on(daemon::up(control, options))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// By default glibc gives each thread a heap of its own, and keeps what is freed in every one of them.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[expect(unsafe_code, reason = "the standard library does not wrap this option")]
+fn share_one_heap() {
+    // SAFETY: it takes two ints, and no other thread has been started.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
 }
 
 /// The time, then the message on one line, whatever an agent or an image put in it.

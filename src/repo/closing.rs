@@ -10,10 +10,11 @@ const KEYWORD: &str =
 /// A forge may drop Markdown before it looks for a phrase.
 const SEPARATOR: &str = r#"[*_~`]*[\s:][\s:*_~`(\[<>"']*"#;
 /// `#12`, `!12`, `owner/repo#12`, `GH-12`, `[issue:12]`, an address, or a link that may hold one.
-const REFERENCE: &str = r"[\w./-]*[#!]\d|g[hl]-\d|issue:[\w./-]*\d|(?:\[[^\]\n]{0,100}\]\()?(?:https?://[\w.-]+(?::\d+)?)?[\w./~-]*/(?:issues|pulls?|merge_requests|work_items)/(?:\w+/)?\d";
+/// These are ASCII, and Unicode's `\w` would cost the daemon a megabyte.
+const REFERENCE: &str = r"[a-z0-9_./-]*[#!][0-9]|g[hl]-[0-9]|issue:[a-z0-9_./-]*[0-9]|(?:\[[^\]\n]{0,100}\]\()?(?:https?://[a-z0-9_.-]+(?::[0-9]+)?)?[a-z0-9_./~-]*/(?:issues|pulls?|merge_requests|work_items)/(?:[a-z0-9_]+/)?[0-9]";
 /// The key of a ticket in another tracker. Alone it is left as it is, since "GPT-4" has the same form. But
 /// GitLab reads on past such keys, as in "Fixes OPS-1 and #2".
-const TICKET: &str = r"(?-i:[A-Z][A-Z0-9_]*-\d+)";
+const TICKET: &str = r"(?-i:[A-Z][A-Z0-9_]*-[0-9]+)";
 
 /// Turns "Fixes #12" into "Fixes ref. #12", which still links to the issue and does nothing to it.
 pub fn disarm(text: &str) -> String {
