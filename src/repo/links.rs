@@ -30,8 +30,9 @@ impl Repo {
         let mut links = Vec::new();
         let mut path = path.clone();
         while links.len() <= MAX_LINKS {
-            let Some((link, blob)) = self.first_link(tree, &path)? else {
-                return Ok(Route { links, entry: self.entry(tree, &path)?, end: Some(path) });
+            let (link, blob) = match self.walk_to_first_link(tree, &path)? {
+                Some((link, Entry { id, mode: Mode::Symlink })) => (link, id),
+                end => return Ok(Route { links, entry: end.map(|(_, entry)| entry), end: Some(path) }),
             };
             let target = String::from_utf8_lossy(&self.blob(blob)?).into_owned();
             let next = format!("{}/{target}{}", link.parent(), &path[link.len()..]).parse();
@@ -44,18 +45,21 @@ impl Repo {
         Ok(Route { links, end: None, entry: None })
     }
 
-    fn first_link(&self, tree: Sha, path: &RepoPath) -> Result<Option<(RepoPath, Sha)>> {
-        let mut folder = tree;
+    /// The first link on the way to `path`, or else what is at `path`.
+    fn walk_to_first_link(&self, tree: Sha, path: &RepoPath) -> Result<Option<(RepoPath, Entry)>> {
+        let mut entry = Entry { id: tree, mode: Mode::Folder };
         let mut walked = RepoPath::root();
         for name in path.split('/') {
-            walked = walked.child(name);
-            match self.entry(folder, name)? {
-                Some(Entry { id, mode: Mode::Symlink }) => return Ok(Some((walked, id))),
-                Some(Entry { id, mode: Mode::Folder }) => folder = id,
-                _ => break,
+            match entry.mode {
+                Mode::Symlink => break,
+                Mode::Folder => {}
+                _ => return Ok(None),
             }
+            let Some(child) = self.entry(entry.id, name)? else { return Ok(None) };
+            entry = child;
+            walked = walked.child(name);
         }
-        Ok(None)
+        Ok(Some((walked, entry)))
     }
 
     /// The links, and the files whose name is wanted, in every folder that is wanted. It is quicker than
