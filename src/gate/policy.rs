@@ -99,11 +99,15 @@ impl Contribution {
                     find("secret", &change.path, format!("has {} in its name", leak.description));
                 }
             }
+            let found = secrets_in(repo, change.new, mask)?;
+            if found.is_empty() {
+                continue;
+            }
             let mut known = secrets_in(repo, change.old, mask)?;
             for entry in others {
                 known.extend(secrets_in(repo, entry, mask)?);
             }
-            for leak in secrets_in(repo, change.new, mask)?.difference(&known) {
+            for leak in found.difference(&known) {
                 find("secret", &change.path, format!("adds {}", leak.description));
             }
         }
