@@ -124,6 +124,6 @@ impl Repo {
         parent: &Commit<'_>,
     ) -> Result<git2::Oid, git2::Error> {
         let tree = self.git.find_tree(index.write_tree_to(&self.git)?)?;
-        self.git.commit(None, author, author, message, &tree, &[parent])
+        self.write_commit(author, message, &tree, &[parent])
     }
 }

@@ -65,7 +65,19 @@ impl Repo {
             parents.iter().map(|parent| self.git.find_commit(oid(*parent))).collect::<Result<Vec<_>, _>>()?;
         let tree = self.git.find_tree(oid(tree))?;
         let parents: Vec<_> = parents.iter().collect();
-        Ok(sha(despite_gc(|| self.git.commit(None, &daemon, &daemon, message, &tree, &parents))?))
+        Ok(sha(despite_gc(|| self.write_commit(&daemon, message, &tree, &parents))?))
+    }
+
+    /// In place of libgit2's own call, which reports success when it could not write the commit.
+    pub(super) fn write_commit(
+        &self,
+        author: &git2::Signature<'_>,
+        message: &str,
+        tree: &git2::Tree<'_>,
+        parents: &[&git2::Commit<'_>],
+    ) -> Result<git2::Oid, git2::Error> {
+        let text = self.git.commit_create_buffer(author, author, message, tree, parents)?;
+        self.git.odb()?.write(git2::ObjectType::Commit, &text)
     }
 
     /// The text of a commit, for a signature that git does not make.
@@ -161,5 +173,29 @@ impl Repo {
     pub fn working_file(&self, path: &str) -> Result<Vec<u8>> {
         let id = run(git(&self.folder).args(["hash-object", "-w", "--", path]), "")?;
         self.blob(id.parse().map_err(anyhow::Error::msg)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_that_cannot_be_written_is_an_error() {
+        let folder = tempfile::tempdir().unwrap();
+        git2::Repository::init(folder.path()).unwrap();
+        let repo = Repo::open(folder.path()).unwrap();
+        let tree = repo.tree_with(None, &BTreeMap::from([("file", "text")])).unwrap();
+        // A file stands where each new folder of objects would go.
+        for prefix in 0..=u8::MAX {
+            let place = folder.path().join(format!(".git/objects/{prefix:02x}"));
+            if !place.exists() {
+                std::fs::write(place, "").unwrap();
+            }
+        }
+
+        // One of them may by chance belong in a folder that is there already.
+        let commits = ["One", "Two", "Three"].map(|message| repo.commit_as_daemon(tree, &[], message));
+        assert!(commits.iter().any(Result::is_err));
     }
 }
