@@ -151,20 +151,15 @@ pub enum Stop {
 }
 
 pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
-    let stale = world
-        .cards
-        .iter()
-        .enumerate()
-        .filter(|(_, card)| card.needs_rebase && !world.failed_rebases.contains(&card.source.id));
-    let mut steps: Vec<Step> = stale.map(|(card, _)| Step::Rebase { card }).collect();
-    // The board is read again first, so that no run starts from a branch that has just moved.
-    if !steps.is_empty() {
-        return steps;
-    }
+    let mut steps = Vec::new();
     if !world.stopping {
         workspaces::hand_out(world, now, &mut steps);
     }
+    let mut rebases = Vec::new();
     for (card, task) in world.cards.iter().enumerate() {
+        if task.needs_rebase && !world.failed_rebases.contains(&task.source.id) {
+            rebases.push(Step::Rebase { card });
+        }
         if task.source.in_progress().is_some() && world.runs.get(&task.source.id) == Some(&Activity::Working)
         {
             steps.extend(reason_to_stop(task, world.stopping).map(|why| Step::Stop { card, why }));
@@ -175,6 +170,10 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         } else if task.source.landing.as_ref() != recorded {
             steps.push(Step::RecordLanding { card });
         }
+    }
+    // The board is read again first, so that no run starts from a branch that has just moved.
+    if !rebases.is_empty() {
+        return rebases;
     }
     for (execution, run) in world.executions.iter().enumerate() {
         if run.is_ours && !run.is_recorded {

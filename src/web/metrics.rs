@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 
-use crate::board::{Board, Card, State};
+use crate::board::{Board, State};
 use crate::store::Stage;
 use crate::store::meter::{Spend, Usage};
 
@@ -27,14 +27,20 @@ pub fn render(
         samples.iter().for_each(|(labels, value)| _ = writeln!(page, "agentlab_{name}{labels} {value}"));
     };
     let one = |value: f64| vec![(String::new(), value)];
-    let tasks = |test: &dyn Fn(&Card) -> bool| board.listed().filter(|card| test(card)).count() as f64;
+    let mut in_state = BTreeMap::<State, f64>::new();
+    let mut stuck = 0.0;
+    for card in board.listed() {
+        *in_state.entry(card.state).or_default() += 1.0;
+        stuck += f64::from(card.is_stuck);
+    }
+    let tasks = |state| in_state.get(&state).copied().unwrap_or(0.0);
     let states = [Asking, Failed, Invalid, Review, Merged, Running, Queued, Waiting, Cancelled, Done];
     metric(
         "tasks",
         "Tasks in each state.",
-        states.map(|state| (format!("{{state=\"{state}\"}}"), tasks(&|card| card.state == state))).into(),
+        states.map(|state| (format!("{{state=\"{state}\"}}"), tasks(state))).into(),
     );
-    metric("tasks_stuck", "Waiting tasks that only a person can free.", one(tasks(&|card| card.is_stuck)));
+    metric("tasks_stuck", "Waiting tasks that only a person can free.", one(stuck));
     let open = |stage| {
         board
             .executions
@@ -80,19 +86,21 @@ pub fn render(
         "1 unless a limit, a budget, a pause or a missing key holds it.",
         agents.collect(),
     );
-    let mut runs = BTreeMap::<String, f64>::new();
+    let mut runs = BTreeMap::<_, f64>::new();
     for run in board
         .cards
         .iter()
         .flat_map(|card| &card.source.record)
         .flat_map(|record| record.runs_of_every_generation())
     {
-        run.end.iter().for_each(|end| {
-            *runs.entry(format!("{{agent=\"{}\",outcome=\"{}\"}}", run.agent, end.outcome)).or_default() +=
-                1.0
-        });
+        if let Some(end) = &run.end {
+            *runs.entry((&run.agent, end.outcome)).or_default() += 1.0;
+        }
     }
-    metric("runs_total", "Runs that have ended.", runs.into_iter().collect());
+    let runs = runs
+        .into_iter()
+        .map(|((agent, outcome), count)| (format!("{{agent=\"{agent}\",outcome=\"{outcome}\"}}"), count));
+    metric("runs_total", "Runs that have ended.", runs.collect());
     let mut used: BTreeMap<_, Usage> = config.agents.keys().map(|name| (name, Usage::default())).collect();
     spend.all().for_each(|(_, agent, _, usage)| *used.entry(agent).or_default() += *usage);
     let dollars =
