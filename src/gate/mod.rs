@@ -4,6 +4,7 @@
 //! [`Approved`].
 
 mod chain;
+mod leaks;
 pub mod linked;
 pub mod passkey;
 pub mod policy;

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::bytes::Regex;
 
+use super::leaks::secrets_in;
 use super::linked::Linked;
 use super::{RunsEntry, proposed_runs};
 use crate::documents::config::Config;
@@ -14,7 +15,7 @@ use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::problem::refuse;
 use crate::repo::records::Finding;
 use crate::repo::{Change, Commit, Entry, Merge, Mode, Repo, closing};
-use crate::store::mask::{Leak, Mask};
+use crate::store::mask::Mask;
 use crate::text;
 
 /// A branch, held against trunk.
@@ -192,13 +193,6 @@ fn escapes(link: &RepoPath, target: &str) -> bool {
 }
 
 /// A link's blob is where it points, which is published like any file's content.
-fn secrets_in(repo: &Repo, entry: Option<Entry>, mask: &Mask) -> Result<BTreeSet<Leak>> {
-    match entry {
-        Some(entry) if entry.mode != Mode::Submodule => Ok(mask.leaks_in(&repo.blob(entry.id)?)),
-        _ => Ok(BTreeSet::new()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

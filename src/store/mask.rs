@@ -45,6 +45,21 @@ pub struct Leak {
     text: Vec<u8>,
 }
 
+impl Leak {
+    /// Those that are known by their format alone.
+    pub fn keys_in(bytes: &[u8]) -> BTreeSet<Self> {
+        static FORMATS: LazyLock<Finder> = LazyLock::new(|| Finder::of_values([]).with_findings());
+        let mut leaks = BTreeSet::new();
+        for secret in FORMATS.all(bytes) {
+            if let Kind::Format(format) = secret.kind {
+                let description = format!("what looks like {}", format.name);
+                leaks.insert(Self { description, text: bytes[secret.range].to_vec() });
+            }
+        }
+        leaks
+    }
+}
+
 impl Mask {
     /// From pairs of a name and a value.
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
@@ -161,18 +176,14 @@ impl Mask {
     }
 
     pub fn leaks_in(&self, bytes: &[u8]) -> BTreeSet<Leak> {
-        static FORMATS: LazyLock<Finder> = LazyLock::new(|| Finder::of_values([]).with_findings());
-        let mut leaks = BTreeSet::new();
-        for secret in FORMATS.all(bytes) {
-            if let Kind::Format(format) = secret.kind {
-                let description = format!("what looks like {}", format.name);
-                leaks.insert(Leak { description, text: bytes[secret.range].to_vec() });
-            }
-        }
-        for name in self.found_in(bytes) {
-            leaks.insert(Leak { description: format!("the value of {name}"), text: Vec::new() });
-        }
+        let mut leaks = Leak::keys_in(bytes);
+        leaks.extend(self.known_values_in(bytes));
         leaks
+    }
+
+    pub fn known_values_in(&self, bytes: &[u8]) -> BTreeSet<Leak> {
+        let leak = |name| Leak { description: format!("the value of {name}"), text: Vec::new() };
+        self.found_in(bytes).into_iter().map(leak).collect()
     }
 
     fn of_values(&self) -> &Arc<Finder> {
