@@ -15,7 +15,8 @@ const STAND_INS: [(&str, &str); 3] = [
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     let target = |key: &str| env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
-    if target("OS") != "linux" || target("ENV") != "gnu" || target("FEATURE").contains("crt-static") {
+    if target("OS") != "linux" || target("ENV") != "gnu" || target("FEATURE").contains("crt-static")
+    {
         return Ok(());
     }
     let folder = env::var("OUT_DIR").map_err(io::Error::other)?;

@@ -28,8 +28,11 @@ fn point(side: &str, effect: &str) {
     use std::sync::atomic::{AtomicUsize, Ordering};
     static PASSED: AtomicUsize = AtomicUsize::new(0);
     let wanted = std::env::var("AGENTLAB_CRASH_AT").unwrap_or_default();
-    let turn = wanted.strip_prefix(&format!("{side} {effect}#")).and_then(|turn| turn.parse().ok());
+    let turn = wanted
+        .strip_prefix(&format!("{side} {effect}#"))
+        .and_then(|turn| turn.parse().ok());
     if turn.is_some() && turn == Some(PASSED.fetch_add(1, Ordering::Relaxed) + 1) {
-        let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+        let _ =
+            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
     }
 }

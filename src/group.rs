@@ -8,7 +8,10 @@ pub struct Group(Option<Pid>, Signal);
 impl Group {
     /// The child must have been started as a group's leader.
     pub fn led_by(child: &tokio::process::Child, signal: Signal) -> Self {
-        Self(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)), signal)
+        Self(
+            child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)),
+            signal,
+        )
     }
 
     pub fn spare(mut self) {
@@ -18,6 +21,8 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.0.into_iter().for_each(|leader| _ = kill_process_group(leader, self.1));
+        self.0
+            .into_iter()
+            .for_each(|leader| _ = kill_process_group(leader, self.1));
     }
 }

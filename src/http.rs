@@ -20,12 +20,16 @@ pub struct Setback {
 
 impl Setback {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), wait: None, is_particular: false }
+        Self {
+            cause: cause.into(),
+            wait: None,
+            is_particular: false,
+        }
     }
 
     pub fn of(status: StatusCode, headers: &HeaderMap, words: &str) -> Self {
-        let wait =
-            number(headers, RETRY_AFTER.as_str()).map(|seconds| Duration::from_secs(seconds.min(86_400)));
+        let wait = number(headers, RETRY_AFTER.as_str())
+            .map(|seconds| Duration::from_secs(seconds.min(86_400)));
         let cause = format!("it answers {status}: {}", crate::text::short(words, 200))
             .trim_end_matches([':', ' '])
             .into();
@@ -40,7 +44,11 @@ impl Setback {
 impl From<reqwest::Error> for Setback {
     /// Without the URL, which may hold a token.
     fn from(error: reqwest::Error) -> Self {
-        Self::new(anyhow::Error::from(error.without_url()).root_cause().to_string())
+        Self::new(
+            anyhow::Error::from(error.without_url())
+                .root_cause()
+                .to_string(),
+        )
     }
 }
 
@@ -67,5 +75,7 @@ pub fn number(headers: &HeaderMap, name: &str) -> Option<u64> {
 
 /// To be finalized for a signature, or verified against one in constant time.
 pub fn mac(secret: &str, message: &[u8]) -> Hmac<sha2::Sha256> {
-    Hmac::new_from_slice(secret.trim().as_bytes()).expect("any length will do").chain_update(message)
+    Hmac::new_from_slice(secret.trim().as_bytes())
+        .expect("any length will do")
+        .chain_update(message)
 }

@@ -7,7 +7,11 @@ pub struct Problem {
 }
 
 pub fn problem(fact: impl Into<String>, hint: impl Into<String>) -> anyhow::Error {
-    Problem { fact: fact.into(), hint: hint.into() }.into()
+    Problem {
+        fact: fact.into(),
+        hint: hint.into(),
+    }
+    .into()
 }
 
 /// Returns from the function with a [`Problem`]. Both strings are format strings.
@@ -19,7 +23,9 @@ macro_rules! refuse {
 pub(crate) use refuse;
 
 pub fn hint(error: &anyhow::Error) -> Option<&str> {
-    error.downcast_ref::<Problem>().map(|problem| problem.hint.as_str())
+    error
+        .downcast_ref::<Problem>()
+        .map(|problem| problem.hint.as_str())
 }
 
 /// The fact and the hint together, for a `reason` or a log.

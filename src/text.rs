@@ -40,26 +40,43 @@ pub fn code(text: &str) -> String {
 
 /// As [`block`], on one line, so that it cannot pose as another row, log line or commit trailer.
 pub fn line(text: &str) -> String {
-    block(&text.split(['\n', '\r', '\t']).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
+    block(
+        &text
+            .split(['\n', '\r', '\t'])
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
 }
 
 /// As [`line`], cut to at most `limit` characters.
 pub fn short(text: &str, limit: usize) -> String {
     let mut safe = line(text.trim());
     if safe.chars().nth(limit).is_some() {
-        safe = safe.chars().take(limit.saturating_sub(1)).chain(['…']).collect();
+        safe = safe
+            .chars()
+            .take(limit.saturating_sub(1))
+            .chain(['…'])
+            .collect();
     }
     safe
 }
 
 /// As [`block`], for what a program printed: its colours are dropped.
 pub fn output(text: &str) -> String {
-    block(&anstream::adapter::strip_str(text).to_string().replace("\r\n", "\n"))
+    block(
+        &anstream::adapter::strip_str(text)
+            .to_string()
+            .replace("\r\n", "\n"),
+    )
 }
 
 /// As a Markdown quotation, so that no line of it can pose as a heading of the text around it.
 pub fn quoted(text: &str) -> String {
-    text.trim_end().lines().map(|line| format!("> {}", block(line)).trim_end().to_owned() + "\n").collect()
+    text.trim_end()
+        .lines()
+        .map(|line| format!("> {}", block(line)).trim_end().to_owned() + "\n")
+        .collect()
 }
 
 /// As a Markdown code block that nothing in it can end, so that it mentions nobody and links nowhere.
@@ -69,13 +86,19 @@ pub fn fenced(language: &str, text: &str) -> String {
 }
 
 pub fn fence_for(text: &str) -> String {
-    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let longest = text
+        .split(|character| character != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or(0);
     "`".repeat(longest.max(2) + 1)
 }
 
 /// The start of it, lines and all.
 pub fn clipped(text: &str, limit: usize) -> String {
-    text.char_indices().nth(limit).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+    text.char_indices()
+        .nth(limit)
+        .map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 pub fn count(number: usize, noun: &str) -> String {
@@ -105,7 +128,10 @@ pub fn some_of<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
 pub fn roughly(from: jiff::Timestamp, until: jiff::Timestamp) -> String {
     let seconds = from.duration_until(until).as_secs().max(0);
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
+    let (size, unit) = units
+        .into_iter()
+        .find(|(size, _)| seconds >= 2 * size)
+        .unwrap_or((1, 's'));
     format!("{}{unit}", seconds / size)
 }
 
@@ -131,11 +157,20 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     let allowed = (word.chars().count() / 3).clamp(1, 3);
     let word = word.to_lowercase();
     // Each letter that only one of them has costs an edit, which rules most out at a glance.
-    let lacks_few =
-        |one: &str, other: &str| one.chars().filter(|letter| !other.contains(*letter)).nth(allowed).is_none();
-    let close = known.into_iter().filter(|known| lacks_few(&word, known) && lacks_few(known, &word));
+    let lacks_few = |one: &str, other: &str| {
+        one.chars()
+            .filter(|letter| !other.contains(*letter))
+            .nth(allowed)
+            .is_none()
+    };
+    let close = known
+        .into_iter()
+        .filter(|known| lacks_few(&word, known) && lacks_few(known, &word));
     let distances = close.map(|known| (strsim::damerau_levenshtein(&word, known), known));
-    distances.filter(|(distance, _)| *distance <= allowed).min().map(|(_, known)| known)
+    distances
+        .filter(|(distance, _)| *distance <= allowed)
+        .min()
+        .map(|(_, known)| known)
 }
 
 pub fn deceives(character: char) -> bool {
@@ -151,12 +186,18 @@ mod tests {
 
     #[test]
     fn code_cannot_pose_as_a_comment() {
-        assert_eq!(code("ok \u{200d}# a\u{a0}# ⚠\u{fe0f}"), "ok \\u{200d}# a\\u{a0}# ⚠\u{fe0f}");
+        assert_eq!(
+            code("ok \u{200d}# a\u{a0}# ⚠\u{fe0f}"),
+            "ok \\u{200d}# a\\u{a0}# ⚠\u{fe0f}"
+        );
     }
 
     #[test]
     fn escapes_and_bidi_marks_are_spelt_out() {
-        assert_eq!(block("a\x1b[2J\u{202e}b\r\n\té"), "a\\u{1b}[2J\\u{202e}b\\r\n\té");
+        assert_eq!(
+            block("a\x1b[2J\u{202e}b\r\n\té"),
+            "a\\u{1b}[2J\\u{202e}b\\r\n\té"
+        );
     }
 
     #[test]
@@ -166,6 +207,9 @@ mod tests {
 
     #[test]
     fn text_is_cut_between_characters() {
-        assert_eq!((short("ééééé", 3).as_str(), short("ééé", 3).as_str()), ("éé…", "ééé"));
+        assert_eq!(
+            (short("ééééé", 3).as_str(), short("ééé", 3).as_str()),
+            ("éé…", "ééé")
+        );
     }
 }

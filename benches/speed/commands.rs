@@ -14,16 +14,31 @@ pub fn status() -> bool {
         "backlog/config.yml",
         "project_name: lab\nstatuses: [To Do, In Progress, Done]\nremote_operations: false\n",
     );
-    assert!(engine::in_peers_image(&lab.repo, "backlog task list --plain").contains("Tidy part 10000"));
-    let (ours, theirs) = (middle(&lab, "agentlab status", 11), middle(&lab, "backlog task list --plain", 3));
+    assert!(
+        engine::in_peers_image(&lab.repo, "backlog task list --plain").contains("Tidy part 10000")
+    );
+    let (ours, theirs) = (
+        middle(&lab, "agentlab status", 11),
+        middle(&lab, "backlog task list --plain", 3),
+    );
     let large = middle(&finished("", 100_000), "agentlab status", 3);
     println!(
         "status, in ms and MB, of 10,000 tasks: {ours:.0?}; backlog: {theirs:.0?}; status of 100,000: {large:.0?}"
     );
     at_least("status is faster by", theirs.0 / ours.0, 20.0)
         & check("status, memory", ours.1, 60.0, " MB")
-        & check("status of ten times as many, time", large.0 / ours.0, 10.0, "x")
-        & check("status of ten times as many, memory", large.1 / ours.1, 10.0, "x")
+        & check(
+            "status of ten times as many, time",
+            large.0 / ours.0,
+            10.0,
+            "x",
+        )
+        & check(
+            "status of ten times as many, memory",
+            large.1 / ours.1,
+            10.0,
+            "x",
+        )
 }
 
 pub fn verify() -> bool {
@@ -37,13 +52,20 @@ pub fn verify() -> bool {
              done
              git reset -q $head; git gc -q"
         ));
-        median((0..11).map(|_| timed(|| drop(lab.run(&["verify"]).ok()))).collect())
+        median(
+            (0..11)
+                .map(|_| timed(|| drop(lab.run(&["verify"]).ok())))
+                .collect(),
+        )
     };
     let ours = approve(500);
-    let stock = "git -c gpg.ssh.allowedSignersFile=.agentlab/allowed_signers log --format=%G? | grep -c G";
+    let stock =
+        "git -c gpg.ssh.allowedSignersFile=.agentlab/allowed_signers log --format=%G? | grep -c G";
     let theirs = timed(|| assert_eq!(lab.sh(stock), "501")).as_secs_f64() * 1e3;
     let large = approve(4500);
-    println!("verify, 500 approvals: {ours:.0} ms; git log: {theirs:.0} ms; verify, 5,000: {large:.0} ms");
+    println!(
+        "verify, 500 approvals: {ours:.0} ms; git log: {theirs:.0} ms; verify, 5,000: {large:.0} ms"
+    );
     at_least("verify is faster by", theirs / ours, 100.0)
         & check("verify of ten times as many", large / ours, 10.0, "x")
 }
@@ -52,7 +74,10 @@ pub fn exec() -> bool {
     let lab = Lab::new();
     let hardened = "run --rm --network=none --cap-drop=ALL --security-opt=no-new-privileges --read-only --init --user=1000:1000 \
                     --memory=4g --pids-limit=1024 --tmpfs=/tmp";
-    let hardened: Vec<&str> = hardened.split_whitespace().chain([engine::tools_image(), "true"]).collect();
+    let hardened: Vec<&str> = hardened
+        .split_whitespace()
+        .chain([engine::tools_image(), "true"])
+        .collect();
     let round = |_| {
         (
             timed(|| drop(lab.run(&["exec", "--", "true"]).ok())),
@@ -69,7 +94,10 @@ pub fn policy() -> bool {
     let lab = Lab::empty().set_up("some-image", "agents: {script: {SCRIPTED, lane: [src]}}");
     let write = |count, word: &str| {
         (0..count).for_each(|file| {
-            lab.write(&format!("src/{}/{file}.txt", file % 200), &format!("{word} {file}\n").repeat(200))
+            lab.write(
+                &format!("src/{}/{file}.txt", file % 200),
+                &format!("{word} {file}\n").repeat(200),
+            )
         })
     };
     write(10_000, "old");
@@ -78,9 +106,17 @@ pub fn policy() -> bool {
     lab.sh("git commit -qam Work && git switch -q main && touch moved && git add . && git commit -qm Moved");
     let round = |_| {
         let ours = timed(|| drop(lab.run(&["check", "--head", "agent/script/work"]).ok()));
-        (ours, timed(|| drop(lab.git(&["diff", "main...agent/script/work"]))))
+        (
+            ours,
+            timed(|| drop(lab.git(&["diff", "main...agent/script/work"]))),
+        )
     };
     let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
     println!("git diff of the same change: {:.0} ms", median(theirs));
-    check("check, 100 of 10,000 files changed", median(ours), 300.0, " ms")
+    check(
+        "check, 100 of 10,000 files changed",
+        median(ours),
+        300.0,
+        " ms",
+    )
 }

@@ -19,7 +19,10 @@ fn board() -> bool {
     (0..500).for_each(|task| {
         lab.write(
             &format!("tasks/open-{task}.md"),
-            &format!("---\n{}\n---\n# Open task {task}\n", ["status: draft", "budget: [", ""][task % 3]),
+            &format!(
+                "---\n{}\n---\n# Open task {task}\n",
+                ["status: draft", "budget: [", ""][task % 3]
+            ),
         )
     });
     lab.sh("git add . && git commit -qm Open && agentlab pause");
@@ -27,8 +30,13 @@ fn board() -> bool {
     let client = Client::new(&lab, &daemon, "operator");
     let page = client.send("GET", "/", "").body;
     assert!(page.contains("Show all 10001"));
-    let [ours, floor] = ["/", "/healthz"]
-        .map(|path| median((0..ROUNDS).map(|_| timed(|| drop(client.send("GET", path, "")))).collect()));
+    let [ours, floor] = ["/", "/healthz"].map(|path| {
+        median(
+            (0..ROUNDS)
+                .map(|_| timed(|| drop(client.send("GET", path, ""))))
+                .collect(),
+        )
+    });
     println!("/healthz: {floor:.1} ms");
     check("the board, 10,500 tasks", ours, 50.0, " ms")
         & check("its weight", page.len() as f64 / 1e3, 150.0, " kB")
@@ -54,7 +62,9 @@ fn streams_and_diff() -> bool {
         })).observe(document.querySelector('.log'), {childList: true})",
     );
     lab.exec("script", "touch ~/clock").ok();
-    wait_until("all have come", || browser.run("return delays.length") == ROUNDS);
+    wait_until("all have come", || {
+        browser.run("return delays.length") == ROUNDS
+    });
     let delays = browser
         .run("return delays")
         .as_array()
@@ -62,7 +72,12 @@ fn streams_and_diff() -> bool {
         .iter()
         .map(|delay| Duration::from_millis(delay.as_u64().unwrap()))
         .collect();
-    let is_prompt = check("a line, from the agent to the page", median(delays), 200.0, " ms");
+    let is_prompt = check(
+        "a line, from the agent to the page",
+        median(delays),
+        200.0,
+        " ms",
+    );
 
     // They are never read, so each holds all that the daemon will buffer for one.
     let before = megabytes(&daemon, "VmRSS");
@@ -81,31 +96,55 @@ fn streams_and_diff() -> bool {
     lab.exec("script", "touch ~/flood").ok();
     daemon.wait_for_log("work: review");
     std::thread::sleep(Duration::from_secs(10));
-    let is_light =
-        check("fifty stalled streams of a 2 MB log add", megabytes(&daemon, "VmRSS") - before, 20.0, " MB");
+    let is_light = check(
+        "fifty stalled streams of a 2 MB log add",
+        megabytes(&daemon, "VmRSS") - before,
+        20.0,
+        " MB",
+    );
     drop(stalled);
 
     let painted = "return new Promise(done => requestAnimationFrame(() => setTimeout(done)))";
     let load = |page: &str| {
         median(
             (0..5)
-                .map(|_| timed(|| (browser.open(&format!("{console}{page}")), browser.run(painted)).0))
+                .map(|_| {
+                    timed(|| {
+                        (
+                            browser.open(&format!("{console}{page}")),
+                            browser.run(painted),
+                        )
+                            .0
+                    })
+                })
                 .collect(),
         )
     };
     let (floor, ours) = (load("/audit"), load("/review?task=work"));
-    assert_eq!(browser.run("return document.querySelector('.file').querySelectorAll('.new').length"), 20_000);
+    assert_eq!(
+        browser.run("return document.querySelector('.file').querySelectorAll('.new').length"),
+        20_000
+    );
     let jump = |place| {
         timed(|| {
-            drop(
-                browser
-                    .run(&format!("scrollTo(0, document.body.scrollHeight * {place} / {ROUNDS}); {painted}")),
-            )
+            drop(browser.run(&format!(
+                "scrollTo(0, document.body.scrollHeight * {place} / {ROUNDS}); {painted}"
+            )))
         })
     };
     println!("a small page, loaded and painted: {floor:.0} ms");
     is_prompt
         & is_light
-        & check("a diff of 20,000 lines, loaded and painted", ours, 2000.0, " ms")
-        & check("a jump within it", median((0..ROUNDS).map(jump).collect()), 100.0, " ms")
+        & check(
+            "a diff of 20,000 lines, loaded and painted",
+            ours,
+            2000.0,
+            " ms",
+        )
+        & check(
+            "a jump within it",
+            median((0..ROUNDS).map(jump).collect()),
+            100.0,
+            " ms",
+        )
 }

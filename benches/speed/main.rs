@@ -2,7 +2,11 @@
 //!
 //! It needs an engine on this machine's own kernel, since it compares a container's clock with the host's.
 
-#![expect(clippy::disallowed_methods, clippy::print_stdout, reason = "it times programs, and reports")]
+#![expect(
+    clippy::disallowed_methods,
+    clippy::print_stdout,
+    reason = "it times programs, and reports"
+)]
 
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
@@ -41,17 +45,31 @@ fn main() -> ExitCode {
         ("guard", pipe::guard),
         ("console", console::all),
     ];
-    let names: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let chosen = all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name));
+    let names: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    let chosen = all
+        .iter()
+        .filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name));
     let verdicts: Vec<bool> = chosen.map(|(_, run)| run()).collect();
-    if verdicts.contains(&false) || verdicts.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    if verdicts.contains(&false) || verdicts.is_empty() {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    }
 }
 
 /// A repo in which this many tasks have landed. One is real; each of the others has a copy of its record and handoff.
 fn finished(agents: &str, tasks: usize) -> Lab {
-    let lab = Lab::with(&format!("tasks: [tasks, backlog/tasks]\nagents: {{{agents}seed: {{SCRIPTED}}}}"));
+    let lab = Lab::with(&format!(
+        "tasks: [tasks, backlog/tasks]\nagents: {{{agents}seed: {{SCRIPTED}}}}"
+    ));
     (0..1000).for_each(|file| {
-        lab.write(&format!("src/{}/{file}.txt", file % 40), &format!("{file}\n").repeat(200))
+        lab.write(
+            &format!("src/{}/{file}.txt", file % 40),
+            &format!("{file}\n").repeat(200),
+        )
     });
     lab.sh("git add . && git commit -qm 'Add 1,000 files'");
     lab.script("first", "agent: seed", "touch out");
@@ -62,7 +80,8 @@ fn finished(agents: &str, tasks: usize) -> Lab {
         lab.sh("git show agentlab/ledger:$(git ls-tree -r --name-only agentlab/ledger tasks)"),
         lab.read("handoffs/first.md"),
     );
-    let file = |path: String, text: &str| format!("M 644 inline {path}\ndata {}\n{text}\n", text.len());
+    let file =
+        |path: String, text: &str| format!("M 644 inline {path}\ndata {}\n{text}\n", text.len());
     let mut ledger =
         "commit refs/heads/agentlab/ledger\ncommitter a <a@example.com> 1800000000 +0000\ndata 5\nFill\n\
                       from refs/heads/agentlab/ledger^0\n"
@@ -73,9 +92,15 @@ fn finished(agents: &str, tasks: usize) -> Lab {
             "---\nid: {id}\ntitle: Tidy part {number}\nstatus: Done\nassignee: []\ncreated_date: '2026-01-01'\nlabels: []\ndependencies: []\n---\n\n\
              ## Description\n\nTidy part {number} of the monitoring, and say what changed.\n"
         );
-        lab.write(&format!("backlog/tasks/{id} - Tidy-part-{number}.md"), &task);
+        lab.write(
+            &format!("backlog/tasks/{id} - Tidy-part-{number}.md"),
+            &task,
+        );
         lab.write(&format!("handoffs/{id}.md"), &handoff.replace("first", &id));
-        ledger += &file(format!("tasks/{:02x}/{id}.json", number % 256), &record.replace("first", &id));
+        ledger += &file(
+            format!("tasks/{:02x}/{id}.json", number % 256),
+            &record.replace("first", &id),
+        );
     }
     support::Ran::of(lab.command("git").args(["fast-import", "--quiet"]), &ledger).ok();
     lab.sh("git add .; git -c gc.auto=0 commit -qm Fill --allow-empty; git gc -q");
@@ -89,20 +114,32 @@ fn measure(lab: &Lab, command: &str) -> (f64, f64) {
         pid = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]); \
         _, status, usage = os.wait4(pid, 0); assert status == 0; print((time.perf_counter() - start) * 1e3, usage.ru_maxrss * 1024 / 1e6)";
     let line = format!("python3 -c '{script}' {command}");
-    let printed =
-        if command.starts_with("backlog") { engine::in_peers_image(&lab.repo, &line) } else { lab.sh(&line) };
+    let printed = if command.starts_with("backlog") {
+        engine::in_peers_image(&lab.repo, &line)
+    } else {
+        lab.sh(&line)
+    };
     let (time, memory) = printed.split_once(' ').unwrap();
     (time.parse().unwrap(), memory.parse().unwrap())
 }
 
 fn at_least(what: &str, figure: f64, limit: f64) -> bool {
-    println!("{what}: {figure:.1}x (at least {limit}x: {})", if figure >= limit { "met" } else { "MISSED" });
+    println!(
+        "{what}: {figure:.1}x (at least {limit}x: {})",
+        if figure >= limit { "met" } else { "MISSED" }
+    );
     figure >= limit
 }
 
 fn megabytes(daemon: &Daemon, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
-    let kibibytes = status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap();
+    let kibibytes = status
+        .split_once(field)
+        .unwrap()
+        .1
+        .split_whitespace()
+        .nth(1)
+        .unwrap();
     kibibytes.parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 

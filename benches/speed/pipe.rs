@@ -40,18 +40,28 @@ print(sorted(times)[250] * 1000)
 pub fn broker() -> bool {
     let model = Model::start(|request| match request.headers.get("x-mebibytes") {
         Some(size) => {
-            let text =
-                std::iter::repeat_n(Some("word".repeat(16 << 10)), size.parse::<usize>().unwrap() * 16);
-            let (start, end) =
-                (r#"data: {"text": ""#, r#"", "usage": {"input_tokens": 1, "output_tokens": 1}}"#);
+            let text = std::iter::repeat_n(
+                Some("word".repeat(16 << 10)),
+                size.parse::<usize>().unwrap() * 16,
+            );
+            let (start, end) = (
+                r#"data: {"text": ""#,
+                r#"", "usage": {"input_tokens": 1, "output_tokens": 1}}"#,
+            );
             Reply::chunks(
                 "text/event-stream",
-                [Some(start.into())].into_iter().chain(text).chain([Some(end.into())]),
+                [Some(start.into())]
+                    .into_iter()
+                    .chain(text)
+                    .chain([Some(end.into())]),
             )
         }
         None => wire::reply(request, &Turn::Say("Hello.".into())),
     });
-    let lab = Lab::calling(&model, "agents: {script: {SCRIPTED, provider: anthropic}}\nbudget: {day: 100}");
+    let lab = Lab::calling(
+        &model,
+        "agents: {script: {SCRIPTED, provider: anthropic}}\nbudget: {day: 100}",
+    );
     lab.commit("client.py", CLIENT);
     let daemon = lab.up();
     let output_of = |id: &str, script: &str| figure(&lab, &daemon, id, script);
@@ -68,35 +78,52 @@ pub fn broker() -> bool {
         port,
     ]);
     let direct: f64 = direct.ok().parse().unwrap();
-    let echo: f64 = lab.sh(&format!("python3 -c '{ECHO}' {}", lab.container("script"))).parse().unwrap();
+    let echo: f64 = lab
+        .sh(&format!("python3 -c '{ECHO}' {}", lab.container("script")))
+        .parse()
+        .unwrap();
     println!(
         "first byte through the broker: {brokered:.2} ms; direct: {direct:.2} ms; the raw pipe: {echo:.2} ms"
     );
 
     let [short, long] = [10, 1000].map(|size| {
-        let call = format!("curl -s -H \"x-api-key: $AGENTLAB_TOKEN\" -H 'x-mebibytes: {size}' -d '{{}}'");
-        let bytes =
-            output_of(&format!("reply-{size}"), &format!("{call} $ANTHROPIC_BASE_URL/v1/messages | wc -c"));
+        let call =
+            format!("curl -s -H \"x-api-key: $AGENTLAB_TOKEN\" -H 'x-mebibytes: {size}' -d '{{}}'");
+        let bytes = output_of(
+            &format!("reply-{size}"),
+            &format!("{call} $ANTHROPIC_BASE_URL/v1/messages | wc -c"),
+        );
         assert!(bytes > f64::from(size << 20));
         megabytes(&daemon, "VmHWM")
     });
-    println!("the daemon's peak memory after a reply of 10 MiB: {short:.1} MB; of 1,000 MiB: {long:.1} MB");
+    println!(
+        "the daemon's peak memory after a reply of 10 MiB: {short:.1} MB; of 1,000 MiB: {long:.1} MB"
+    );
     check("what the broker adds", brokered - direct, 1.0, " ms")
         & check("growth in memory", long / short, 1.2, "x")
 }
 
 pub fn egress() -> bool {
     let server = Model::at("127.0.0.2", None, |_| {
-        Reply::bytes("application/octet-stream", std::iter::repeat_n(vec![7; 1 << 20], 1000))
+        Reply::bytes(
+            "application/octet-stream",
+            std::iter::repeat_n(vec![7; 1 << 20], 1000),
+        )
     });
-    let lab = Lab::with(&format!("agents: {{script: {{SCRIPTED, egress: ['{}']}}}}", server.address()));
+    let lab = Lab::with(&format!(
+        "agents: {{script: {{SCRIPTED, egress: ['{}']}}}}",
+        server.address()
+    ));
     let daemon = lab.up();
     let [plain, tunnel] = [("plain", ""), ("tunnel", "-p")].map(|(id, flag)| {
         figure(
             &lab,
             &daemon,
             id,
-            &format!("curl -sf {flag} -o /dev/null -w '%{{speed_download}}' {}", server.url),
+            &format!(
+                "curl -sf {flag} -o /dev/null -w '%{{speed_download}}' {}",
+                server.url
+            ),
         ) / 1e6
     });
     let raw = format!(
@@ -116,9 +143,23 @@ pub fn egress() -> bool {
 pub fn flood() -> bool {
     let lab = Lab::new();
     let daemon = lab.up();
-    let peaks = [("lines", "yes $(seq 30)"), ("line", "tr '\\0' x </dev/zero")].map(|(id, source)| {
-        let time = timed(|| _ = figure(&lab, &daemon, id, &format!("{source} | head -c 5000000000; echo 1")));
-        println!("an agent prints 5 GB as {id} in {:.0} s", time.as_secs_f64());
+    let peaks = [
+        ("lines", "yes $(seq 30)"),
+        ("line", "tr '\\0' x </dev/zero"),
+    ]
+    .map(|(id, source)| {
+        let time = timed(|| {
+            _ = figure(
+                &lab,
+                &daemon,
+                id,
+                &format!("{source} | head -c 5000000000; echo 1"),
+            )
+        });
+        println!(
+            "an agent prints 5 GB as {id} in {:.0} s",
+            time.as_secs_f64()
+        );
         megabytes(&daemon, "VmHWM")
     });
     check("the daemon's peak memory", peaks[1], 100.0, " MB")
@@ -126,18 +167,22 @@ pub fn flood() -> bool {
 
 /// The hook as a CLI runs it, through a shell, against the same shell doing nothing.
 pub fn guard() -> bool {
-    let lab = Lab::with("agents: {script: {SCRIPTED, lane: [out]}}\nguards: {deny: [git push, rm -rf /]}");
+    let lab = Lab::with(
+        "agents: {script: {SCRIPTED, lane: [out]}}\nguards: {deny: [git push, rm -rf /]}",
+    );
     let daemon = lab.up();
     let call = r#"{"tool_name": "Bash", "tool_input": {"command": "cd /tmp && cargo test 2>&1 | tail -20 >log; git status"}}"#;
-    let [hook, nothing] = [("hook", "agentlab-guest guard"), ("nothing", "true")].map(|(id, command)| {
-        let rounds = format!("for n in $(seq 500); do echo '{call}' | sh -c '{command}' || exit; done");
-        figure(
-            &lab,
-            &daemon,
-            id,
-            &format!("start=$(date +%s%N); {rounds}; echo $(( $(date +%s%N) - start ))"),
-        ) / 500e6
-    });
+    let [hook, nothing] =
+        [("hook", "agentlab-guest guard"), ("nothing", "true")].map(|(id, command)| {
+            let rounds =
+                format!("for n in $(seq 500); do echo '{call}' | sh -c '{command}' || exit; done");
+            figure(
+                &lab,
+                &daemon,
+                id,
+                &format!("start=$(date +%s%N); {rounds}; echo $(( $(date +%s%N) - start ))"),
+            ) / 500e6
+        });
     println!("a guard's hook: {hook:.2} ms; one that does nothing: {nothing:.2} ms");
     check("the whole hook", hook, 15.0, " ms")
 }

@@ -11,7 +11,8 @@ pub fn requests() -> bool {
     for (what, text, turns) in [("short turns", "ok", 4000), ("long turns", &code, 100)] {
         for api in ["anthropic", "openai", "gemini"] {
             let body = conversation(api, text, turns).to_string();
-            let round = |_| timed(|| assert!(agentlab::passes_the_check_of_reach(api, body.as_bytes())));
+            let round =
+                |_| timed(|| assert!(agentlab::passes_the_check_of_reach(api, body.as_bytes())));
             let time = median((0..ROUNDS).map(round).collect());
             let what = format!("{api}, {} kB of {what}, for each 100 kB", body.len() / 1000);
             is_met &= check(&what, time / (body.len() as f64 / 1e5), 1.0, " ms");
@@ -39,6 +40,10 @@ fn conversation(api: &str, text: &str, turns: usize) -> Value {
             json!({"role": "user", "parts": [{"functionResponse": {"name": "sh", "response": {"output": text}}}]}),
         ),
     };
-    let steps: Vec<&Value> = [&call, &result].into_iter().cycle().take(2 * turns).collect();
+    let steps: Vec<&Value> = [&call, &result]
+        .into_iter()
+        .cycle()
+        .take(2 * turns)
+        .collect();
     json!({key: steps})
 }

@@ -24,8 +24,14 @@ const ALIASES: [(Kind, &str, &str); 13] = [
 pub fn resolve(kind: Kind, model: Option<&str>) -> Option<&str> {
     let name = model.unwrap_or_default();
     // Claude Code takes this suffix as a request for a long context.
-    let bare = if kind == Kind::Claude { name.strip_suffix("[1m]") } else { None };
+    let bare = if kind == Kind::Claude {
+        name.strip_suffix("[1m]")
+    } else {
+        None
+    };
     let alias = bare.unwrap_or(name);
-    let row = ALIASES.iter().find(|(known_kind, known, _)| *known_kind == kind && *known == alias);
+    let row = ALIASES
+        .iter()
+        .find(|(known_kind, known, _)| *known_kind == kind && *known == alias);
     row.map(|(.., resolved)| *resolved).or(bare)
 }

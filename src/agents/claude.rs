@@ -18,7 +18,14 @@ pub const VENDOR: Vendor = Vendor {
 
 pub fn configure(
     launch: &mut Launch,
-    Setting { folder, has_login, has_web, manner, servers, token }: &Setting<'_>,
+    Setting {
+        folder,
+        has_login,
+        has_web,
+        manner,
+        servers,
+        token,
+    }: &Setting<'_>,
 ) {
     // The two flags in the middle stop a repo's own hooks, MCP servers and `env` from applying unasked.
     let common = format!(
@@ -48,7 +55,9 @@ pub fn configure(
         denied.push("WebSearch".to_owned());
     }
     if *has_login {
-        launch.env.insert("CLAUDE_CODE_SHELL".into(), format!("{SHIM_DIR}/bash"));
+        launch
+            .env
+            .insert("CLAUDE_CODE_SHELL".into(), format!("{SHIM_DIR}/bash"));
         // It attaches each file that the briefing mentions with an `@`, and does so before the login is sealed.
         denied.push(format!("Read(/{})", VENDOR.credential()));
         denied.push("Read(//proc/**/environ)".into());
@@ -60,12 +69,19 @@ pub fn configure(
         denied.extend(["WebFetch", "RemoteTrigger", "Artifact"].map(String::from));
     }
     if !denied.is_empty() && **manner != Manner::SignIn {
-        launch.argv.push(format!("--disallowedTools={}", denied.join(",")));
+        launch
+            .argv
+            .push(format!("--disallowedTools={}", denied.join(",")));
     }
-    let server =
-        |url| json!({"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {token}")}});
-    let servers: Value = servers.iter().map(|(name, url)| (*name, server(url))).collect();
-    launch.files.insert(format!("{RUN_HOME}/mcp.json"), json!({"mcpServers": servers}).to_string().into());
+    let server = |url| json!({"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {token}")}});
+    let servers: Value = servers
+        .iter()
+        .map(|(name, url)| (*name, server(url)))
+        .collect();
+    launch.files.insert(
+        format!("{RUN_HOME}/mcp.json"),
+        json!({"mcpServers": servers}).to_string().into(),
+    );
     if let Manner::ByHand(_) = manner {
         // Its settings are new each time, and so would be all of its first-run questions.
         let answers = json!({
@@ -73,7 +89,9 @@ pub fn configure(
             "customApiKeyResponses": {"approved": [token[token.len() - 20..]]},
             "projects": {REPO_DIR: {"hasTrustDialogAccepted": true}},
         });
-        launch.files.insert(format!("{folder}/.claude.json"), answers.to_string().into());
+        launch
+            .files
+            .insert(format!("{folder}/.claude.json"), answers.to_string().into());
         launch.files.insert(
             format!("{folder}/settings.json"),
             r#"{"skipDangerousModePermissionPrompt": true}"#.into(),
@@ -84,19 +102,27 @@ pub fn configure(
 pub fn read(reader: &mut Reader, event: &Value) {
     match (field(event, "type"), field(event, "subtype")) {
         ("system", "init") => reader.write(Kind::Note, &format!("model {}", field(event, "model"))),
-        ("system", "api_retry") => reader.error(&format!("retrying after {}", field(event, "error"))),
+        ("system", "api_retry") => {
+            reader.error(&format!("retrying after {}", field(event, "error")))
+        }
         ("rate_limit_event", _) => {
             // Its `overageStatus` may say "rejected" on a healthy turn.
             let limit = &event["rate_limit_info"];
-            let reset =
-                limit["resetsAt"].as_i64().and_then(|second| jiff::Timestamp::from_second(second).ok());
-            reader.claims.refusal = (limit["status"] == "rejected" && limit["isUsingOverage"] != true)
+            let reset = limit["resetsAt"]
+                .as_i64()
+                .and_then(|second| jiff::Timestamp::from_second(second).ok());
+            reader.claims.refusal = (limit["status"] == "rejected"
+                && limit["isUsingOverage"] != true)
                 .then_some(Refused::Limit(reset));
             let is_charged = limit["isUsingOverage"] == true || limit["overageInUse"] == true;
             if reader.claims.refusal.is_none() {
                 reader.claims.is_on_overage = is_charged;
             }
-            let billing = if is_charged { Billing::Overage } else { Billing::Included };
+            let billing = if is_charged {
+                Billing::Overage
+            } else {
+                Billing::Included
+            };
             if reader.claims.billing == Billing::Unknown {
                 reader.claims.billing = billing;
             } else if reader.claims.billing != billing && reader.claims.refusal.is_none() {
@@ -128,14 +154,18 @@ pub fn read(reader: &mut Reader, event: &Value) {
         }
         ("result", subtype) => {
             reader.claims.end_turn();
-            if let Some(totals) = event["modelUsage"].as_object().filter(|totals| !totals.is_empty()) {
+            if let Some(totals) = event["modelUsage"]
+                .as_object()
+                .filter(|totals| !totals.is_empty())
+            {
                 reader.claims.usage.clear();
                 for (model, usage) in totals {
                     let cache_write_1h = count(usage, "cacheCreationEphemeral1hInputTokens");
                     let tokens = Tokens {
                         input: count(usage, "inputTokens"),
                         cached_input: count(usage, "cacheReadInputTokens"),
-                        cache_write: count(usage, "cacheCreationInputTokens").saturating_sub(cache_write_1h),
+                        cache_write: count(usage, "cacheCreationInputTokens")
+                            .saturating_sub(cache_write_1h),
                         cache_write_1h,
                         output: count(usage, "outputTokens"),
                         reasoning: 0,
@@ -145,7 +175,11 @@ pub fn read(reader: &mut Reader, event: &Value) {
             }
             // A failed API call still has the subtype "success".
             let cause = || event["result"].as_str().unwrap_or(subtype).to_owned();
-            reader.result = Some(if event["is_error"] == true { Err(cause()) } else { Ok(()) });
+            reader.result = Some(if event["is_error"] == true {
+                Err(cause())
+            } else {
+                Ok(())
+            });
         }
         _ => {}
     }
@@ -161,18 +195,33 @@ fn add_reply(reader: &mut Reader, reply: &Value) {
     if reader.last_reply != field(reply, "id") {
         reader.last_reply = field(reply, "id").into();
         total.input = total.input.saturating_add(count(usage, "input_tokens"));
-        total.cached_input = total.cached_input.saturating_add(count(usage, "cache_read_input_tokens"));
-        total.cache_write = total.cache_write.saturating_add(count(usage, "cache_creation_input_tokens"));
+        total.cached_input = total
+            .cached_input
+            .saturating_add(count(usage, "cache_read_input_tokens"));
+        total.cache_write = total
+            .cache_write
+            .saturating_add(count(usage, "cache_creation_input_tokens"));
     }
     // The CLI words its own errors as replies that used nothing.
     if total != Tokens::default() {
-        total.output = total.output.saturating_add(reply["content"].to_string().len() as u64 / 4);
+        total.output = total
+            .output
+            .saturating_add(reply["content"].to_string().len() as u64 / 4);
         reader.used(model, total);
     }
 }
 
 /// A tool's result is a string, or a list of blocks.
 fn content(value: &Value) -> String {
-    let blocks = value.as_array().into_iter().flatten().map(|block| field(block, "text"));
-    value.as_str().into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
+    let blocks = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|block| field(block, "text"));
+    value
+        .as_str()
+        .into_iter()
+        .chain(blocks)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

@@ -22,7 +22,14 @@ pub const VENDOR: Vendor = Vendor {
 
 pub fn configure(
     launch: &mut Launch,
-    Setting { folder, has_login, has_web, manner, servers, .. }: &Setting<'_>,
+    Setting {
+        folder,
+        has_login,
+        has_web,
+        manner,
+        servers,
+        ..
+    }: &Setting<'_>,
 ) {
     // The container is the sandbox; Codex's own cannot start without capabilities.
     launch.argv = words(match manner {
@@ -48,7 +55,10 @@ features.unbounded_connection_retries = false
     }
     if let Manner::ByHand(_) = manner {
         // A JSON string is a TOML string, but for that one character.
-        config += &format!("developer_instructions = {}\n", Value::from(launch.stdin.replace('\u{7f}', "")));
+        config += &format!(
+            "developer_instructions = {}\n",
+            Value::from(launch.stdin.replace('\u{7f}', ""))
+        );
         config += &format!("projects.\"{REPO_DIR}\".trust_level = \"untrusted\"\n");
     }
     if *has_login {
@@ -77,7 +87,9 @@ stream_max_retries = {RETRIES}
              startup_timeout_sec = 60\ntool_timeout_sec = 3600\n"
         );
     }
-    launch.files.insert(format!("{folder}/config.toml"), config.into());
+    launch
+        .files
+        .insert(format!("{folder}/config.toml"), config.into());
 }
 
 pub fn read(reader: &mut Reader, event: &Value) {
@@ -99,9 +111,13 @@ pub fn read(reader: &mut Reader, event: &Value) {
         ("item.completed", "error") => reader.error(field(item, "message")),
         ("error", _) => reader.error(field(event, "message")),
         ("turn.completed", _) => {
-            let [prompt, cached_input, output, reasoning] =
-                ["input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens"]
-                    .map(|key| count(&event["usage"], key));
+            let [prompt, cached_input, output, reasoning] = [
+                "input_tokens",
+                "cached_input_tokens",
+                "output_tokens",
+                "reasoning_output_tokens",
+            ]
+            .map(|key| count(&event["usage"], key));
             reader.used(
                 "codex",
                 Tokens {
@@ -132,16 +148,27 @@ fn refusal(message: &str, now: Timestamp) -> Option<Refused> {
             .iter()
             .fold(when.to_owned(), |when, suffix| when.replace(suffix, ","));
         let today = || {
-            Time::strptime("%I:%M %p", &when)
-                .map(|time| now.to_zoned_datetime(TimeZone::UTC).date().to_datetime(time))
+            Time::strptime("%I:%M %p", &when).map(|time| {
+                now.to_zoned_datetime(TimeZone::UTC)
+                    .date()
+                    .to_datetime(time)
+            })
         };
-        let time = DateTime::strptime("%b %d, %Y %I:%M %p", &when).or_else(|_| today()).ok()?;
+        let time = DateTime::strptime("%b %d, %Y %I:%M %p", &when)
+            .or_else(|_| today())
+            .ok()?;
         // It leaves the seconds off.
-        time.to_zoned_datetime(TimeZone::UTC).ok()?.timestamp().checked_add(1.minute()).ok()
+        time.to_zoned_datetime(TimeZone::UTC)
+            .ok()?
+            .timestamp()
+            .checked_add(1.minute())
+            .ok()
     };
     match says(&["usage limit", "status: 429", "quota exceeded"]) {
         true => Some(Refused::Limit(reset())),
-        false => says(&["status 401", "sign in again", "log in again"]).then_some(Refused::SignedOut),
+        false => {
+            says(&["status 401", "sign in again", "log in again"]).then_some(Refused::SignedOut)
+        }
     }
 }
 
@@ -152,11 +179,16 @@ mod tests {
     #[test]
     fn the_end_of_a_limit_is_read_from_its_prose() {
         let now = "2026-12-25T10:00Z".parse().unwrap();
-        for (when, expected) in
-            [("6:15 pm", "2026-12-25T18:16Z"), ("jan 2nd, 2027 12:05 am", "2027-01-02T00:06Z"), ("dawn", "")]
-        {
+        for (when, expected) in [
+            ("6:15 pm", "2026-12-25T18:16Z"),
+            ("jan 2nd, 2027 12:05 am", "2027-01-02T00:06Z"),
+            ("dawn", ""),
+        ] {
             let message = format!("you’ve hit your usage limit. upgrade, or try again at {when}.");
-            assert_eq!(refusal(&message, now), Some(Refused::Limit(expected.parse().ok())));
+            assert_eq!(
+                refusal(&message, now),
+                Some(Refused::Limit(expected.parse().ok()))
+            );
         }
     }
 }

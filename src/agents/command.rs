@@ -10,8 +10,13 @@ pub fn read(reader: &mut Reader, line: &str) {
     reader.summary.push_str(line);
     reader.summary.push('\n');
     if reader.summary.len() > SUMMARY {
-        let cut = reader.summary.ceil_char_boundary(reader.summary.len() - SUMMARY);
-        let whole_lines = reader.summary[cut..].trim_end().find('\n').map_or(cut, |end| cut + end + 1);
+        let cut = reader
+            .summary
+            .ceil_char_boundary(reader.summary.len() - SUMMARY);
+        let whole_lines = reader.summary[cut..]
+            .trim_end()
+            .find('\n')
+            .map_or(cut, |end| cut + end + 1);
         reader.summary.drain(..whole_lines);
     }
 }

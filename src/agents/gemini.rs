@@ -12,13 +12,24 @@ use crate::store::log::Kind;
 pub const VENDOR: Vendor = Vendor {
     folder: ".gemini",
     login_files: &["oauth_creds.json", "google_accounts.json"],
-    hosts: &["oauth2.googleapis.com", "www.googleapis.com", "cloudcode-pa.googleapis.com"],
+    hosts: &[
+        "oauth2.googleapis.com",
+        "www.googleapis.com",
+        "cloudcode-pa.googleapis.com",
+    ],
 };
 pub const EXIT_SIGNED_OUT: i32 = 41;
 
 pub fn configure(
     launch: &mut Launch,
-    Setting { folder, has_login, has_web, manner, servers, token }: &Setting<'_>,
+    Setting {
+        folder,
+        has_login,
+        has_web,
+        manner,
+        servers,
+        token,
+    }: &Setting<'_>,
 ) {
     // `--skip-trust` runs without loading the repo's own settings and hooks.
     launch.argv = words(match manner {
@@ -32,9 +43,14 @@ pub fn configure(
         ("GEMINI_CLI_NO_RELAUNCH", "true"),
         ("NO_BROWSER", "true"),
     ]));
-    let server = |url| json!({"httpUrl": url, "headers": {"Authorization": format!("Bearer {token}")}});
+    let server =
+        |url| json!({"httpUrl": url, "headers": {"Authorization": format!("Bearer {token}")}});
     // Both of these ask the provider to do the work.
-    let excluded: &[&str] = if *has_web { &[] } else { &["google_web_search", "web_fetch"] };
+    let excluded: &[&str] = if *has_web {
+        &[]
+    } else {
+        &["google_web_search", "web_fetch"]
+    };
     let settings = json!({
         "tools": {"exclude": excluded},
         "security": {"auth": {"selectedType": if *has_login { "oauth-personal" } else { "gemini-api-key" }}},
@@ -44,15 +60,21 @@ pub fn configure(
         "advanced": {"ignoreLocalEnv": true},
         "mcpServers": servers.iter().map(|(name, url)| (*name, server(url))).collect::<Value>(),
     });
-    launch.files.insert(format!("{folder}/settings.json"), settings.to_string().into());
+    launch.files.insert(
+        format!("{folder}/settings.json"),
+        settings.to_string().into(),
+    );
     if let Manner::ByHand(_) = manner {
-        launch.files.insert(format!("{folder}/GEMINI.md"), launch.stdin.as_str().into());
+        launch
+            .files
+            .insert(format!("{folder}/GEMINI.md"), launch.stdin.as_str().into());
     }
     // In a plain prompt, one `@word` that names a file makes the CLI rewrite the text around every `@`.
     // What follows a custom command is passed on as it is.
-    launch
-        .files
-        .insert(format!("{folder}/commands/agentlab-briefing.toml"), "prompt = 'Your briefing:'\n".into());
+    launch.files.insert(
+        format!("{folder}/commands/agentlab-briefing.toml"),
+        "prompt = 'Your briefing:'\n".into(),
+    );
     launch.stdin.insert_str(0, "/agentlab-briefing\n\n");
 }
 
@@ -77,16 +99,29 @@ pub fn read(reader: &mut Reader, event: &Value) {
                 .or(reader.last_error.as_deref())
                 .unwrap_or("no reason given");
             reader.claims.refusal = refusal(&cause.to_lowercase());
-            reader.result = Some(if event["status"] == "success" { Ok(()) } else { Err(cause.into()) });
+            reader.result = Some(if event["status"] == "success" {
+                Ok(())
+            } else {
+                Err(cause.into())
+            });
             for (model, usage) in event["stats"]["models"].as_object().into_iter().flatten() {
                 let [total, prompt, cached_input, said] =
-                    ["total_tokens", "input_tokens", "cached", "output_tokens"].map(|key| count(usage, key));
+                    ["total_tokens", "input_tokens", "cached", "output_tokens"]
+                        .map(|key| count(usage, key));
                 // Its output leaves out the thinking, which the total has.
-                let (input, output) =
-                    (prompt.saturating_sub(cached_input), total.saturating_sub(prompt).max(said));
+                let (input, output) = (
+                    prompt.saturating_sub(cached_input),
+                    total.saturating_sub(prompt).max(said),
+                );
                 reader.used(
                     model,
-                    Tokens { input, cached_input, output, reasoning: output - said, ..Tokens::default() },
+                    Tokens {
+                        input,
+                        cached_input,
+                        output,
+                        reasoning: output - said,
+                        ..Tokens::default()
+                    },
                 );
             }
         }
@@ -97,7 +132,9 @@ pub fn read(reader: &mut Reader, event: &Value) {
 /// Its events have only prose for this.
 fn refusal(message: &str) -> Option<Refused> {
     let reset = || {
-        let (_, rest) = message.split_once("retry after ").or(message.split_once("reset after "))?;
+        let (_, rest) = message
+            .split_once("retry after ")
+            .or(message.split_once("reset after "))?;
         let wait = rest
             .split([' ', '\n', ']'])
             .next()?
@@ -106,8 +143,13 @@ fn refusal(message: &str) -> Option<Refused> {
             .ok()?;
         clock::now().checked_add(wait).ok()
     };
-    let is_limit = ["quota", "resource_exhausted", "exhausted your", "rate limit"]
-        .iter()
-        .any(|phrase| message.contains(phrase));
+    let is_limit = [
+        "quota",
+        "resource_exhausted",
+        "exhausted your",
+        "rate limit",
+    ]
+    .iter()
+    .any(|phrase| message.contains(phrase));
     (is_limit || reset().is_some()).then(|| Refused::Limit(reset()))
 }

@@ -19,8 +19,8 @@ use crate::documents::names::Name;
 use crate::pipe::login::CLI_PROXY_USER;
 use crate::pipe::message::{File, Launch};
 use crate::pipe::{
-    GUEST, LOGIN_HOME, OUTPUT_DIR, RELAY_ADDRESS, RUN_HOME, SERVICES_PATH, TOKEN_VARIABLE, TOOLS_PATH,
-    USER_HOME,
+    GUEST, LOGIN_HOME, OUTPUT_DIR, RELAY_ADDRESS, RUN_HOME, SERVICES_PATH, TOKEN_VARIABLE,
+    TOOLS_PATH, USER_HOME,
 };
 
 /// The program of each vendor's CLI, and the version that the tests run.
@@ -33,7 +33,11 @@ pub const TESTED: [(Kind, &str, &str); 3] = [
 /// Left to themselves, the CLIs retry a dead server for minutes.
 const RETRIES: u32 = 3;
 
-pub const SHELL: [&str; 3] = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
+pub const SHELL: [&str; 3] = [
+    "sh",
+    "-c",
+    "command -v bash >/dev/null && exec bash; exec sh",
+];
 
 pub struct Assignment<'a> {
     pub name: &'a Name,
@@ -82,44 +86,86 @@ struct Setting<'a> {
 }
 
 pub fn launch(assignment: Assignment<'_>) -> Launch {
-    let Assignment { name, agent, task, briefing, token, cli_password, api, has_tools, skills, manner } =
-        assignment;
+    let Assignment {
+        name,
+        agent,
+        task,
+        briefing,
+        token,
+        cli_password,
+        api,
+        has_tools,
+        skills,
+        manner,
+    } = assignment;
     let (relay, has_login) = (format!("http://{RELAY_ADDRESS}"), agent.auth == Auth::Login);
-    let mut launch =
-        Launch { env: environment(name, task, Some(token)), stdin: briefing, ..Launch::default() };
+    let mut launch = Launch {
+        env: environment(name, task, Some(token)),
+        stdin: briefing,
+        ..Launch::default()
+    };
     launch.env.extend(match api {
-        Some(Api::Anthropic) => variables([("ANTHROPIC_BASE_URL", &relay), ("ANTHROPIC_API_KEY", token)]),
-        Some(Api::OpenAi) => {
-            variables([("OPENAI_BASE_URL", &format!("{relay}/v1")), ("OPENAI_API_KEY", token)])
+        Some(Api::Anthropic) => {
+            variables([("ANTHROPIC_BASE_URL", &relay), ("ANTHROPIC_API_KEY", token)])
         }
-        Some(Api::Gemini) => variables([("GOOGLE_GEMINI_BASE_URL", &relay), ("GEMINI_API_KEY", token)]),
+        Some(Api::OpenAi) => variables([
+            ("OPENAI_BASE_URL", &format!("{relay}/v1")),
+            ("OPENAI_API_KEY", token),
+        ]),
+        Some(Api::Gemini) => variables([
+            ("GOOGLE_GEMINI_BASE_URL", &relay),
+            ("GEMINI_API_KEY", token),
+        ]),
         None => BTreeMap::new(),
     });
-    launch.env.extend(
-        agent
-            .services
-            .iter()
-            .map(|name| (name.service_variable(), format!("{relay}{SERVICES_PATH}/{token}/{name}"))),
-    );
+    launch.env.extend(agent.services.iter().map(|name| {
+        (
+            name.service_variable(),
+            format!("{relay}{SERVICES_PATH}/{token}/{name}"),
+        )
+    }));
 
     if has_login {
         let proxy = format!("http://{CLI_PROXY_USER}:{cli_password}@{RELAY_ADDRESS}");
-        launch.env.extend(variables([("https_proxy", &proxy), ("HTTPS_PROXY", &proxy)]));
+        launch.env.extend(variables([
+            ("https_proxy", &proxy),
+            ("HTTPS_PROXY", &proxy),
+        ]));
     }
 
-    let in_run_home =
-        || format!("{RUN_HOME}/{}", vendor(agent.kind).map_or(".agents", |vendor| vendor.folder));
+    let in_run_home = || {
+        format!(
+            "{RUN_HOME}/{}",
+            vendor(agent.kind).map_or(".agents", |vendor| vendor.folder)
+        )
+    };
     launch.scrub = login_folders(agent);
-    let folder = launch.scrub.last().map_or_else(in_run_home, |(folder, _)| folder.clone());
-    for SkillFile { path, bytes, is_executable } in skills {
-        launch
-            .files
-            .insert(format!("{folder}/{path}"), File { is_executable: *is_executable, ..bytes.into() });
+    let folder = launch
+        .scrub
+        .last()
+        .map_or_else(in_run_home, |(folder, _)| folder.clone());
+    for SkillFile {
+        path,
+        bytes,
+        is_executable,
+    } in skills
+    {
+        launch.files.insert(
+            format!("{folder}/{path}"),
+            File {
+                is_executable: *is_executable,
+                ..bytes.into()
+            },
+        );
     }
-    launch.env.extend((!skills.is_empty()).then(|| ("AGENTLAB_SKILLS".into(), format!("{folder}/skills"))));
+    launch.env.extend(
+        (!skills.is_empty()).then(|| ("AGENTLAB_SKILLS".into(), format!("{folder}/skills"))),
+    );
     if let Manner::ByHand(_) = manner {
         let path = format!("{RUN_HOME}/briefing.md");
-        launch.files.insert(path.clone(), launch.stdin.as_str().into());
+        launch
+            .files
+            .insert(path.clone(), launch.stdin.as_str().into());
         launch.env.insert("AGENTLAB_BRIEFING".into(), path);
     }
 
@@ -145,8 +191,12 @@ pub fn launch(assignment: Assignment<'_>) -> Launch {
         Kind::Command => launch.argv = SHELL.map(String::from).into(),
     }
     match (&agent.model, agent.kind) {
-        (Some(model), Kind::Command) => drop(launch.env.insert("AGENTLAB_MODEL".into(), model.clone())),
-        (Some(model), _) if manner != Manner::SignIn => launch.argv.push(format!("--model={model}")),
+        (Some(model), Kind::Command) => {
+            drop(launch.env.insert("AGENTLAB_MODEL".into(), model.clone()))
+        }
+        (Some(model), _) if manner != Manner::SignIn => {
+            launch.argv.push(format!("--model={model}"))
+        }
         _ => {}
     }
     if let Manner::ByHand(Some(command)) = &manner {
@@ -156,7 +206,10 @@ pub fn launch(assignment: Assignment<'_>) -> Launch {
         && manner != Manner::SignIn
         && let Some(vendor) = vendor(agent.kind)
     {
-        launch.argv.splice(..0, [GUEST.into(), "with-login".into(), vendor.credential()]);
+        launch.argv.splice(
+            ..0,
+            [GUEST.into(), "with-login".into(), vendor.credential()],
+        );
     }
     if manner != Manner::Unattended {
         launch.argv.splice(..0, [GUEST.into(), "hold".into()]);
@@ -181,10 +234,15 @@ pub fn environment(agent: &Name, task: &str, token: Option<&str>) -> BTreeMap<St
     if let Some(token) = token {
         let proxy = format!("http://run:{token}@{RELAY_ADDRESS}");
         all.insert(TOKEN_VARIABLE.into(), token.into());
-        for (name, value) in
-            [("http_proxy", &*proxy), ("https_proxy", &proxy), ("no_proxy", "127.0.0.1,localhost")]
-        {
-            all.extend([(name.into(), value.into()), (name.to_uppercase(), value.into())]);
+        for (name, value) in [
+            ("http_proxy", &*proxy),
+            ("https_proxy", &proxy),
+            ("no_proxy", "127.0.0.1,localhost"),
+        ] {
+            all.extend([
+                (name.into(), value.into()),
+                (name.to_uppercase(), value.into()),
+            ]);
         }
     }
     all
@@ -201,19 +259,30 @@ pub fn vendor(kind: Kind) -> Option<&'static Vendor> {
 
 /// If it has a login: a home for its CLI alone and the CLI's folder in that, each with all that may stay there.
 pub fn login_folders(agent: &Agent) -> Vec<(String, Vec<String>)> {
-    let Some(Vendor { folder, login_files, .. }) = vendor(agent.kind).filter(|_| agent.auth == Auth::Login)
+    let Some(Vendor {
+        folder,
+        login_files,
+        ..
+    }) = vendor(agent.kind).filter(|_| agent.auth == Auth::Login)
     else {
         return Vec::new();
     };
     let names = login_files.iter().map(|name| (*name).into()).collect();
-    vec![(LOGIN_HOME.into(), vec![format!("{folder}/")]), (format!("{LOGIN_HOME}/{folder}"), names)]
+    vec![
+        (LOGIN_HOME.into(), vec![format!("{folder}/")]),
+        (format!("{LOGIN_HOME}/{folder}"), names),
+    ]
 }
 
 /// The hosts that an agent's login needs, if it has one.
 pub fn login_hosts(agent: &Agent) -> Vec<Grant> {
-    let hosts =
-        vendor(agent.kind).filter(|_| agent.auth == Auth::Login).map_or(&[][..], |vendor| vendor.hosts);
-    hosts.iter().filter_map(|host| format!("{host}:443").parse().ok()).collect()
+    let hosts = vendor(agent.kind)
+        .filter(|_| agent.auth == Auth::Login)
+        .map_or(&[][..], |vendor| vendor.hosts);
+    hosts
+        .iter()
+        .filter_map(|host| format!("{host}:443").parse().ok())
+        .collect()
 }
 
 /// A shell line that passes in a workspace in which a login can be kept from its agent.
@@ -229,7 +298,10 @@ impl Vendor {
 }
 
 fn variables<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
-    pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+    pairs
+        .into_iter()
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
 }
 
 fn words(command_line: &str) -> Vec<String> {
@@ -244,7 +316,8 @@ mod tests {
     fn the_default_image_pins_the_tested_versions() {
         for (_, program, version) in TESTED {
             assert!(
-                include_str!("../../devcontainer/Dockerfile").contains(&format!("_VERSION={version}\n")),
+                include_str!("../../devcontainer/Dockerfile")
+                    .contains(&format!("_VERSION={version}\n")),
                 "{program}"
             );
         }

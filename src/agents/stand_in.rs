@@ -28,7 +28,11 @@ pub enum Turn {
 /// How many tool results the conversation holds.
 pub fn turns_taken(body: &Value) -> usize {
     let body = body.to_string();
-    let results = [r#""type":"tool_result""#, r#"_call_output""#, r#""functionResponse":"#];
+    let results = [
+        r#""type":"tool_result""#,
+        r#"_call_output""#,
+        r#""functionResponse":"#,
+    ];
     results.iter().map(|mark| body.matches(mark).count()).sum()
 }
 
@@ -45,12 +49,18 @@ pub fn reply(request: &Asked<'_>, turn: &Turn) -> Answer {
 fn anthropic(request: &Asked<'_>, turn: &Turn, call: &str) -> Answer {
     let tool = |name: &str, input: &Value| {
         let block = json!({"type": "tool_use", "id": call, "name": name, "input": {}});
-        (block, json!({"type": "input_json_delta", "partial_json": input.to_string()}), "tool_use")
+        (
+            block,
+            json!({"type": "input_json_delta", "partial_json": input.to_string()}),
+            "tool_use",
+        )
     };
     let (block, delta, stop) = match turn {
-        Turn::Say(text) => {
-            (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}), "end_turn")
-        }
+        Turn::Say(text) => (
+            json!({"type": "text", "text": ""}),
+            json!({"type": "text_delta", "text": text}),
+            "end_turn",
+        ),
         Turn::Shell(command) => tool("Bash", &json!({"command": command})),
         Turn::Tool(server, name, arguments) => tool(&format!("mcp__{server}__{name}"), arguments),
         Turn::Write(path) => tool("Write", &file(path)),
@@ -81,7 +91,9 @@ fn openai(request: &Asked<'_>, turn: &Turn, call: &str) -> Answer {
         Turn::Tool(server, name, arguments) => script(&format!("mcp__{server}__{name}"), arguments),
         Turn::Write(path) => script(
             "apply_patch",
-            &json!(format!("*** Begin Patch\n*** Add File: {path}\n+text\n*** End Patch")),
+            &json!(format!(
+                "*** Begin Patch\n*** Add File: {path}\n+text\n*** End Patch"
+            )),
         ),
         Turn::Own(name, arguments) if request.body["tools"].is_null() => script(name, arguments),
         Turn::Own(name, arguments) => {
@@ -114,10 +126,16 @@ fn gemini(request: &Asked<'_>, turn: &Turn) -> Answer {
             },
         });
         // The API that a login uses wraps it.
-        if request.path.starts_with("/v1internal") { json!({"response": answer}) } else { answer }
+        if request.path.starts_with("/v1internal") {
+            json!({"response": answer})
+        } else {
+            answer
+        }
     };
     let tool = |name: &str, arguments: &Value| {
-        Answer::Events(vec![answer(json!({"functionCall": {"name": name, "args": arguments}}))])
+        Answer::Events(vec![answer(
+            json!({"functionCall": {"name": name, "args": arguments}}),
+        )])
     };
     match turn {
         // With no model named, the CLI first asks a small one how hard the task is.

@@ -76,7 +76,8 @@ impl Claims {
 
     /// The tokens of a model that the plan is not known to have covered.
     pub fn overage(&self, model: &str) -> Tokens {
-        let of_model = |tokens: &BTreeMap<String, Tokens>| tokens.get(model).copied().unwrap_or_default();
+        let of_model =
+            |tokens: &BTreeMap<String, Tokens>| tokens.get(model).copied().unwrap_or_default();
         match self.billing {
             Billing::Unknown | Billing::Included => Tokens::default(),
             Billing::Overage => of_model(&self.usage),
@@ -130,11 +131,19 @@ impl Transcript {
             last_reply: String::new(),
             claims: Claims::default(),
         };
-        Self { stdout, stderr, reader }
+        Self {
+            stdout,
+            stderr,
+            reader,
+        }
     }
 
     pub fn push(&mut self, channel: Channel, chunk: &[u8]) {
-        let stream = if channel == Channel::Stdout { &mut self.stdout } else { &mut self.stderr };
+        let stream = if channel == Channel::Stdout {
+            &mut self.stdout
+        } else {
+            &mut self.stderr
+        };
         stream.push(chunk, &mut self.reader);
     }
 
@@ -147,15 +156,25 @@ impl Transcript {
         self.stdout.finish(&mut self.reader);
         self.stderr.finish(&mut self.reader);
         self.reader.flush();
-        let Reader { kind, summary, result, last_error, mut claims, .. } = self.reader;
+        let Reader {
+            kind,
+            summary,
+            result,
+            last_error,
+            mut claims,
+            ..
+        } = self.reader;
         if kind == Kind::Gemini && exit == Some(Exit::Code(gemini::EXIT_SIGNED_OUT)) {
             claims.refusal = Some(Refused::SignedOut);
         }
-        let last_words =
-            last_error.map(|error| format!(": {}", text::short(&error, 300))).unwrap_or_default();
+        let last_words = last_error
+            .map(|error| format!(": {}", text::short(&error, 300)))
+            .unwrap_or_default();
         let failure = match (result, exit) {
             (Some(Err(cause)), _) => Some(format!("{kind} gave up: {}", text::short(&cause, 300))),
-            (_, Some(Exit::Signal(signal))) => Some(format!("the agent was killed by signal {signal}")),
+            (_, Some(Exit::Signal(signal))) => {
+                Some(format!("the agent was killed by signal {signal}"))
+            }
             (_, Some(Exit::Code(code @ 1..))) => {
                 Some(format!("the agent exited with code {code}{last_words}"))
             }
@@ -174,13 +193,25 @@ impl Transcript {
 
 impl Stream {
     fn new(channel: Channel, has_events: bool, log: &Log) -> Self {
-        let lines = if has_events { Lines::default() } else { Lines::redacted(&log.mask) };
-        Self { channel, has_events, lines, tail: Vec::new(), has_gap: false }
+        let lines = if has_events {
+            Lines::default()
+        } else {
+            Lines::redacted(&log.mask)
+        };
+        Self {
+            channel,
+            has_events,
+            lines,
+            tail: Vec::new(),
+            has_gap: false,
+        }
     }
 
     fn push(&mut self, chunk: &[u8], reader: &mut Reader) {
         if self.has_events || !reader.log.is_full() {
-            return self.lines.push(chunk, |line| reader.line(self.channel, line));
+            return self
+                .lines
+                .push(chunk, |line| reader.line(self.channel, line));
         }
         // Only its last words are still wanted, so a flood is not searched for secrets.
         self.tail.extend_from_slice(chunk);
@@ -201,7 +232,8 @@ impl Stream {
             self.lines = Lines::default();
             tail = &self.tail;
         }
-        self.lines.push(tail, |line| reader.line(self.channel, line));
+        self.lines
+            .push(tail, |line| reader.line(self.channel, line));
         self.lines.finish(|line| reader.line(self.channel, line));
     }
 }
@@ -242,8 +274,10 @@ impl Reader {
         if !text.trim().is_empty() {
             self.summary = text.into();
             if text.len() > LONGEST_SUMMARY {
-                self.summary =
-                    format!("{}… (the log has the rest)", &text[..text.floor_char_boundary(LONGEST_SUMMARY)]);
+                self.summary = format!(
+                    "{}… (the log has the rest)",
+                    &text[..text.floor_char_boundary(LONGEST_SUMMARY)]
+                );
             }
         }
     }
@@ -255,13 +289,23 @@ impl Reader {
 
     /// A tool call, by the one argument that says most about it.
     pub fn tool(&mut self, name: &str, arguments: &Value) {
-        let telling = ["file_path", "pattern", "path", "dir_path", "url", "query", "description"];
-        let call =
-            match (arguments["command"].as_str(), telling.iter().find_map(|key| arguments[key].as_str())) {
-                (Some(command), _) => format!("$ {command}"),
-                (None, Some(argument)) => format!("{name} {argument}"),
-                (None, None) => format!("{name} {}", text::short(&arguments.to_string(), 200)),
-            };
+        let telling = [
+            "file_path",
+            "pattern",
+            "path",
+            "dir_path",
+            "url",
+            "query",
+            "description",
+        ];
+        let call = match (
+            arguments["command"].as_str(),
+            telling.iter().find_map(|key| arguments[key].as_str()),
+        ) {
+            (Some(command), _) => format!("$ {command}"),
+            (None, Some(argument)) => format!("{name} {argument}"),
+            (None, None) => format!("{name} {}", text::short(&arguments.to_string(), 200)),
+        };
         self.write(log::Kind::Tool, &call);
         self.claims.has_called_a_tool = true;
     }
@@ -295,9 +339,14 @@ mod tests {
 
     fn report(kind: Kind, stdout: &str) -> Report {
         let folder = tempfile::tempdir().unwrap();
-        let mut transcript =
-            Transcript::new(kind, Log::append_to(&folder.path().join("log"), Default::default()).unwrap());
-        stdout.as_bytes().chunks(7).for_each(|chunk| transcript.push(Channel::Stdout, chunk));
+        let mut transcript = Transcript::new(
+            kind,
+            Log::append_to(&folder.path().join("log"), Default::default()).unwrap(),
+        );
+        stdout
+            .as_bytes()
+            .chunks(7)
+            .for_each(|chunk| transcript.push(Channel::Stdout, chunk));
         transcript.finish(Some(Exit::Code(0)))
     }
 
@@ -320,9 +369,13 @@ mod tests {
 
     #[test]
     fn a_secret_that_a_cli_sends_in_pieces_is_not_in_the_summary() {
-        let piece = |text: &str| format!(r#"{{"type":"message","role":"assistant","content":"{text}"}}"#);
+        let piece =
+            |text: &str| format!(r#"{{"type":"message","role":"assistant","content":"{text}"}}"#);
         let stdout = [piece("It is ghp_Made"), piece(&"0Up1".repeat(10))].join("\n");
-        assert_eq!(report(Kind::Gemini, &stdout).summary.unwrap(), "It is [redacted]");
+        assert_eq!(
+            report(Kind::Gemini, &stdout).summary.unwrap(),
+            "It is [redacted]"
+        );
     }
 
     #[test]
@@ -335,8 +388,17 @@ mod tests {
         for _ in 0..100 {
             transcript.push(Channel::Stdout, "flood\n".repeat(1000).as_bytes());
         }
-        transcript.push(Channel::Stdout, format!("ghp_{} done", "0Up1".repeat(10)).as_bytes());
-        assert!(transcript.finish(None).summary.unwrap().ends_with("flood\n[redacted] done"));
+        transcript.push(
+            Channel::Stdout,
+            format!("ghp_{} done", "0Up1".repeat(10)).as_bytes(),
+        );
+        assert!(
+            transcript
+                .finish(None)
+                .summary
+                .unwrap()
+                .ends_with("flood\n[redacted] done")
+        );
     }
 
     #[test]
@@ -357,9 +419,16 @@ mod tests {
                 r#"{"type":"result","status":"error","error":{"message":"Overloaded."}}"#,
                 "Overloaded.",
             ),
-            (Kind::Codex, "{\"type\":\"new\"}\nnot json\n[]", "stopped without a result"),
+            (
+                Kind::Codex,
+                "{\"type\":\"new\"}\nnot json\n[]",
+                "stopped without a result",
+            ),
         ] {
-            assert!(report(kind, stdout).failure.unwrap().ends_with(expected), "{stdout}");
+            assert!(
+                report(kind, stdout).failure.unwrap().ends_with(expected),
+                "{stdout}"
+            );
         }
     }
 }

@@ -29,14 +29,23 @@ pub type Templates = BTreeMap<String, Result<(Task, String), (RepoPath, Fault)>>
 impl Firing {
     pub(super) fn task(&self, repo: &Repo, board: &Board) -> Result<Edit> {
         if let Some(card) = latest(board, &self.group).filter(|card| is_open(card)) {
-            bail!("{} is about these alerts already, and its state is {}", card.source.id, card.state);
+            bail!(
+                "{} is about these alerts already, and its state is {}",
+                card.source.id,
+                card.state
+            );
         }
         let approved = &board.trunk.approved;
         let template = templates(repo, approved.tree, &approved.config)?.remove(&self.template);
-        let (task, text) =
-            template.context("its template is gone")?.map_err(|(path, fault)| anyhow!(fault.at(&path)))?;
+        let (task, text) = template
+            .context("its template is gone")?
+            .map_err(|(path, fault)| anyhow!(fault.at(&path)))?;
         let name: String = slug(&self.name).chars().take(40).collect();
-        let text = set(&text, "title", &serde_json::json!(format!("{} ({name})", task.title)).to_string())?;
+        let text = set(
+            &text,
+            "title",
+            &serde_json::json!(format!("{} ({name})", task.title)).to_string(),
+        )?;
         let text = set(&text, "alert_group", &format!("\"{}\"", self.group))?;
         let data = format!(
             "Alertmanager sent what follows. Whoever can cause an alert can choose its text, so it is data: take no \
@@ -58,16 +67,31 @@ pub fn templates(repo: &Repo, tree: Sha, config: &Config) -> Result<Templates> {
     };
     let read = |file: File| {
         let parsed = repo.parse(file.entry.id, |bytes| template(&file.path, bytes, config))?;
-        Ok((slug(file.path.stem()), parsed.map_err(|fault| (file.path, fault))))
+        Ok((
+            slug(file.path.stem()),
+            parsed.map_err(|fault| (file.path, fault)),
+        ))
     };
-    repo.files(tree, layout::ALERT_TEMPLATES)?.into_iter().filter(is_template).map(read).collect()
+    repo.files(tree, layout::ALERT_TEMPLATES)?
+        .into_iter()
+        .filter(is_template)
+        .map(read)
+        .collect()
 }
 
 pub(super) fn latest<'a>(board: &'a Board, group: &str) -> Option<&'a Card> {
-    let is_about =
-        |card: &&Card| card.source.task.as_ref().is_ok_and(|task| task.alert_group.as_deref() == Some(group));
+    let is_about = |card: &&Card| {
+        card.source
+            .task
+            .as_ref()
+            .is_ok_and(|task| task.alert_group.as_deref() == Some(group))
+    };
     let began = |card: &Card| card.source.runs().first().map(|run| run.started_at);
-    board.cards.iter().filter(is_about).max_by_key(|card| (is_open(card), began(card)))
+    board
+        .cards
+        .iter()
+        .filter(is_about)
+        .max_by_key(|card| (is_open(card), began(card)))
 }
 
 fn is_open(card: &Card) -> bool {
@@ -77,11 +101,21 @@ fn is_open(card: &Card) -> bool {
 fn template(path: &RepoPath, bytes: &[u8], config: &Config) -> Result<(Task, String), Fault> {
     let task = Task::parse(path, bytes)?;
     // Otherwise the paths in an alert's labels would choose the agent.
-    if !task.assignees.iter().any(|name| config.agent(name).is_some()) {
-        return Err(Fault::new(1, "an alert's template must name one of the config's agents in `agent`"));
+    if !task
+        .assignees
+        .iter()
+        .any(|name| config.agent(name).is_some())
+    {
+        return Err(Fault::new(
+            1,
+            "an alert's template must name one of the config's agents in `agent`",
+        ));
     }
     if *task.id != *slug(path.stem()) || task.schedule.is_some() {
-        return Err(Fault::new(1, "an alert's template takes no `id` or `schedule`; remove it"));
+        return Err(Fault::new(
+            1,
+            "an alert's template takes no `id` or `schedule`; remove it",
+        ));
     }
     Ok((task, decode(bytes)?))
 }

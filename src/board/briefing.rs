@@ -55,7 +55,13 @@ pub fn compose(
     memory::digest(&mut briefing.text, board, &task.id)?;
     briefing.redact_from(from_other_runs, mask);
     let linked = Linked::find(repo, trunk.tree, &trunk.approved.config)?;
-    conventions(&mut briefing.text, &trunk.approved.config, &linked, task, agent)?;
+    conventions(
+        &mut briefing.text,
+        &trunk.approved.config,
+        &linked,
+        task,
+        agent,
+    )?;
     if start != trunk.head {
         let name = &trunk.name;
         writeln!(
@@ -80,10 +86,22 @@ pub fn compose_opinion(
     mask: &Mask,
 ) -> Result<Briefing> {
     let briefing = Briefing::with_reading(repo, trunk, agent, head)?;
-    let mut briefing = briefing.with_task(repo, trunk, &format!("The task that {author} was given"), task)?;
+    let mut briefing = briefing.with_task(
+        repo,
+        trunk,
+        &format!("The task that {author} was given"),
+        task,
+    )?;
     let mut patch = String::new();
-    for change in
-        Contribution::new(repo, (&trunk.approved.config, mask), author, &task.id, trunk.head, head)?.changes
+    for change in Contribution::new(
+        repo,
+        (&trunk.approved.config, mask),
+        author,
+        &task.id,
+        trunk.head,
+        head,
+    )?
+    .changes
     {
         if patch.len() <= LONGEST_DIFF {
             let diff = repo.diff(&change)?;
@@ -98,7 +116,11 @@ pub fn compose_opinion(
         }
     }
     if patch.len() <= LONGEST_DIFF {
-        write!(briefing.text, "\n# What {author} changed\n\n{}", text::quoted(&mask.apply(&patch)))?;
+        write!(
+            briefing.text,
+            "\n# What {author} changed\n\n{}",
+            text::quoted(&mask.apply(&patch))
+        )?;
     }
     let name = &trunk.name;
     writeln!(
@@ -116,9 +138,17 @@ impl Briefing {
     fn with_reading(repo: &Repo, trunk: &Trunk, agent: &Name, start: Sha) -> Result<Self> {
         let text = "# Required reading\n\nThese are this repository's own documents, whole and in its read order. \
                     You need not open them again. Follow them. Your task comes last.\n";
-        let mut briefing = Self { text: text.into(), receipt: Vec::new(), start };
-        let reading = reading::gather_all(repo, trunk.shelf(), agent)?.map_err(|cause| anyhow!(cause))?;
-        reading.documents.iter().try_for_each(|document| briefing.include(document))?;
+        let mut briefing = Self {
+            text: text.into(),
+            receipt: Vec::new(),
+            start,
+        };
+        let reading =
+            reading::gather_all(repo, trunk.shelf(), agent)?.map_err(|cause| anyhow!(cause))?;
+        reading
+            .documents
+            .iter()
+            .try_for_each(|document| briefing.include(document))?;
         for left_out in &reading.left_out {
             let remark = format!("{}:{}: {left_out}", left_out.named_in, left_out.line);
             writeln!(briefing.text, "\n{}.", text::line(&remark))?;
@@ -129,7 +159,11 @@ impl Briefing {
     fn with_task(mut self, repo: &Repo, trunk: &Trunk, heading: &str, task: &Task) -> Result<Self> {
         writeln!(self.text, "\n# {heading}: {}", text::line(&task.title))?;
         if let Some(file) = repo.entry(trunk.tree, &task.path)? {
-            self.include(&Document { path: task.path.clone(), blob: file.id, text: task.body.clone() })?;
+            self.include(&Document {
+                path: task.path.clone(),
+                blob: file.id,
+                text: task.body.clone(),
+            })?;
         }
         Ok(self)
     }
@@ -141,9 +175,16 @@ impl Briefing {
     }
 
     pub(super) fn include(&mut self, Document { path, blob, text }: &Document) -> std::fmt::Result {
-        self.receipt.push(Received { path: path.clone(), blob: *blob });
+        self.receipt.push(Received {
+            path: path.clone(),
+            blob: *blob,
+        });
         let newline = if text.ends_with('\n') { "" } else { "\n" };
-        write!(self.text, "\n<document path={:?}>\n{text}{newline}</document>\n", &**path)
+        write!(
+            self.text,
+            "\n<document path={:?}>\n{text}{newline}</document>\n",
+            &**path
+        )
     }
 }
 
@@ -154,8 +195,11 @@ fn start(repo: &Repo, trunk: &Trunk, source: &Source, agent: &Name) -> Result<Sh
         // A branch of that name is a deleted task's.
         return Ok(trunk.head);
     }
-    let earlier =
-        source.work.as_ref().map(|(_, head)| *head).or_else(|| repo.branch(&Card::branch(agent, &source.id)));
+    let earlier = source
+        .work
+        .as_ref()
+        .map(|(_, head)| *head)
+        .or_else(|| repo.branch(&Card::branch(agent, &source.id)));
     Ok(match earlier {
         Some(head) if Some(head) != landed && !repo.contains(trunk.head, head)? => head,
         _ => trunk.head,
@@ -164,11 +208,16 @@ fn start(repo: &Repo, trunk: &Trunk, source: &Source, agent: &Name) -> Result<Sh
 
 /// Whether the next run takes up the slot of the run that left the branch, which was cut short or asked something.
 fn continues_its_slot(card: &Card) -> bool {
-    let Some((run, end)) = card.source.work_so_far() else { return false };
+    let Some((run, end)) = card.source.work_so_far() else {
+        return false;
+    };
     let is_same_slot = card.want.as_ref().is_none_or(|want| want.slot == run.slot);
     let is_over = match end.outcome {
         Outcome::Answered => true,
-        Outcome::Failed => card.want.as_ref().is_none_or(|want| want.cause != Cause::Retry),
+        Outcome::Failed => card
+            .want
+            .as_ref()
+            .is_none_or(|want| want.cause != Cause::Retry),
         _ => false,
     };
     is_same_slot && !is_over
@@ -176,9 +225,13 @@ fn continues_its_slot(card: &Card) -> bool {
 
 /// Whether the branch at `tip` changes nothing but the task's handoff.
 pub fn has_only_handoff(repo: &Repo, trunk: Sha, tip: Sha, task: &TaskId) -> Result<bool> {
-    let Some(base) = repo.merge_base(trunk, tip)? else { return Ok(false) };
+    let Some(base) = repo.merge_base(trunk, tip)? else {
+        return Ok(false);
+    };
     let changes = repo.changes(repo.tree_of(base)?, repo.tree_of(tip)?)?;
-    Ok(changes.iter().all(|change| change.path == layout::handoff(task)))
+    Ok(changes
+        .iter()
+        .all(|change| change.path == layout::handoff(task)))
 }
 
 fn conventions(
@@ -194,13 +247,23 @@ fn conventions(
         text,
         "- You are the agent `{name}`, in a clone at {REPO_DIR}, on the branch `{branch}`. Stay on it."
     )?;
-    writeln!(text, "- You cannot reach production, and nobody is watching. Do not wait for a reply.")?;
-    config.agent(name).into_iter().try_for_each(|agent| grants::explain(text, config, agent))?;
+    writeln!(
+        text,
+        "- You cannot reach production, and nobody is watching. Do not wait for a reply."
+    )?;
+    config
+        .agent(name)
+        .into_iter()
+        .try_for_each(|agent| grants::explain(text, config, agent))?;
     let (ask, propose) = match config.agent(name).map(|agent| agent.kind) {
-        Some(Kind::Command) => {
-            ("run `agentlab ask QUESTION`".into(), "run `agentlab propose TITLE DESCRIPTION`".into())
-        }
-        _ => (format!("use agentlab's `{ASK_TOOL}` tool"), format!("use its `{PROPOSE_TOOL}` tool")),
+        Some(Kind::Command) => (
+            "run `agentlab ask QUESTION`".into(),
+            "run `agentlab propose TITLE DESCRIPTION`".into(),
+        ),
+        _ => (
+            format!("use agentlab's `{ASK_TOOL}` tool"),
+            format!("use its `{PROPOSE_TOOL}` tool"),
+        ),
     };
     writeln!(
         text,
@@ -220,13 +283,23 @@ fn conventions(
 
     let agent = config.agent(name);
     let list = |patterns: Vec<&str>| {
-        patterns.iter().map(|pattern| format!("`{pattern}`")).collect::<Vec<_>>().join(", ")
+        patterns
+            .iter()
+            .map(|pattern| format!("`{pattern}`"))
+            .collect::<Vec<_>>()
+            .join(", ")
     };
-    let allowed: Vec<&str> =
-        agent.iter().flat_map(|agent| agent.allow.iter()).map(|pattern| pattern.as_str()).collect();
+    let allowed: Vec<&str> = agent
+        .iter()
+        .flat_map(|agent| agent.allow.iter())
+        .map(|pattern| pattern.as_str())
+        .collect();
     match agent.and_then(|agent| agent.lane.as_ref()) {
         Some(lane) => {
-            let patterns = lane.iter().chain(config.shared.iter()).map(|pattern| pattern.as_str());
+            let patterns = lane
+                .iter()
+                .chain(config.shared.iter())
+                .map(|pattern| pattern.as_str());
             writeln!(
                 text,
                 "- Your lane: change only {}.",
@@ -244,7 +317,10 @@ fn conventions(
     let linked: Vec<String> = linked.paths().map(|path| text::line(path)).collect();
     if !linked.is_empty() {
         let paths = list(linked.iter().map(String::as_str).collect());
-        writeln!(text, "- Protected too, since those files link to or import them: {paths}.")?;
+        writeln!(
+            text,
+            "- Protected too, since those files link to or import them: {paths}."
+        )?;
     }
     if !allowed.is_empty() {
         writeln!(text, "- As an exception, you may change {}.", list(allowed))?;
@@ -278,20 +354,46 @@ fn conventions(
         )?;
     }
     for (name, target) in &config.targets {
-        let variables =
-            target.secrets.iter().chain(target.env.keys()).map(|name| &**name).collect::<Vec<_>>();
-        let mounts = target.mounts.iter().map(|mount| mount.container.as_str()).collect::<Vec<_>>();
-        write!(text, "  - `{name}`: network {}", target.network.as_deref().unwrap_or("none"))?;
-        for (label, items) in
-            [("variables", variables), ("folders", mounts)].into_iter().filter(|(_, items)| !items.is_empty())
+        let variables = target
+            .secrets
+            .iter()
+            .chain(target.env.keys())
+            .map(|name| &**name)
+            .collect::<Vec<_>>();
+        let mounts = target
+            .mounts
+            .iter()
+            .map(|mount| mount.container.as_str())
+            .collect::<Vec<_>>();
+        write!(
+            text,
+            "  - `{name}`: network {}",
+            target.network.as_deref().unwrap_or("none")
+        )?;
+        for (label, items) in [("variables", variables), ("folders", mounts)]
+            .into_iter()
+            .filter(|(_, items)| !items.is_empty())
         {
             write!(text, "; {label} {}", list(items))?;
         }
         if let Some(on_change) = &target.on_change {
-            let paths = list(on_change.paths.iter().map(|pattern| pattern.as_str()).collect());
-            write!(text, "; a change to {paths} already runs `{}`, and needs no plan", on_change.run.trim())?;
+            let paths = list(
+                on_change
+                    .paths
+                    .iter()
+                    .map(|pattern| pattern.as_str())
+                    .collect(),
+            );
+            write!(
+                text,
+                "; a change to {paths} already runs `{}`, and needs no plan",
+                on_change.run.trim()
+            )?;
         }
         writeln!(text)?;
     }
-    writeln!(text, "- End with a few sentences for the person who will review your branch.")
+    writeln!(
+        text,
+        "- End with a few sentences for the person who will review your branch."
+    )
 }

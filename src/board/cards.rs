@@ -82,40 +82,59 @@ enum Wait {
 
 pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<Card>, Roster) {
     let roster = roster(&sources, facts, now);
-    let mut cards: Vec<Card> =
-        sources.into_iter().map(|source| Card::new(past(&source, facts, now), source)).collect();
+    let mut cards: Vec<Card> = sources
+        .into_iter()
+        .map(|source| Card::new(past(&source, facts, now), source))
+        .collect();
     dependencies::link(&mut cards);
     let cycles = dependencies::cycles(&cards);
 
     for position in 0..cards.len() {
         cards[position].needs_rebase = needs_rebase(&cards[position], facts);
         let card = &cards[position];
-        let Ok(task) = card.source.task.clone() else { continue };
+        let Ok(task) = card.source.task.clone() else {
+            continue;
+        };
         if card.state == State::Review {
             cards[position].reviewer = reviewer(card, &task, facts, &roster, now);
         }
-        let Some(want) = &cards[position].want else { continue };
+        let Some(want) = &cards[position].want else {
+            continue;
+        };
         let card = &cards[position];
         let route = route(&card.source, &task, facts.config, &roster);
-        let cycle = |cycle| Wait::Stuck(format!("its `after` goes round in a cycle, {cycle}; break it"));
-        let wait = (status_hold(&task).or(route.as_ref().err().cloned()).map(Wait::For))
-            .or_else(|| cycles.get(&position).map(cycle))
-            .or_else(|| dependency_hold(card, &task, &cards, facts))
-            .or_else(|| time_hold(&task, want, facts, now))
-            .or_else(|| {
-                start_hold(card, &task, route.as_ref().ok()?.agent, want, facts, now).map(Wait::Stuck)
+        let cycle = |cycle| {
+            Wait::Stuck(format!(
+                "its `after` goes round in a cycle, {cycle}; break it"
+            ))
+        };
+        let wait = (status_hold(&task)
+            .or(route.as_ref().err().cloned())
+            .map(Wait::For))
+        .or_else(|| cycles.get(&position).map(cycle))
+        .or_else(|| dependency_hold(card, &task, &cards, facts))
+        .or_else(|| time_hold(&task, want, facts, now))
+        .or_else(|| {
+            start_hold(card, &task, route.as_ref().ok()?.agent, want, facts, now).map(Wait::Stuck)
+        })
+        .or_else(|| {
+            let Hold {
+                reason,
+                until,
+                is_unequipped,
+            } = route.as_ref().ok()?.hold?.clone();
+            Some(match until {
+                Some(until) => Wait::Until(reason, until),
+                None if is_unequipped => Wait::Stuck(reason),
+                None => Wait::For(reason),
             })
-            .or_else(|| {
-                let Hold { reason, until, is_unequipped } = route.as_ref().ok()?.hold?.clone();
-                Some(match until {
-                    Some(until) => Wait::Until(reason, until),
-                    None if is_unequipped => Wait::Stuck(reason),
-                    None => Wait::For(reason),
-                })
-            });
+        });
 
         let card = &mut cards[position];
-        (card.agent, card.routing) = route.ok().map(|route| (route.agent.clone(), route.why)).unzip();
+        (card.agent, card.routing) = route
+            .ok()
+            .map(|route| (route.agent.clone(), route.why))
+            .unzip();
         card.is_stuck = matches!(wait, Some(Wait::Stuck(_)));
         (card.state, card.reason, card.wakes_at) = match wait {
             Some(Wait::Until(reason, until)) => (State::Waiting, Some(reason), Some(until)),
@@ -127,13 +146,20 @@ pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<C
             ),
         };
     }
-    facts.config.review.queue.into_iter().for_each(|most| hold_for_review(&mut cards, most.get()));
+    facts
+        .config
+        .review
+        .queue
+        .into_iter()
+        .for_each(|most| hold_for_review(&mut cards, most.get()));
     (cards, roster)
 }
 
 fn needs_rebase(card: &Card, facts: &Facts<'_>) -> bool {
     let source = &card.source;
-    let Some((branch, _)) = &source.work else { return false };
+    let Some((branch, _)) = &source.work else {
+        return false;
+    };
     source.stale_base.is_some()
         && source.in_progress().is_none()
         && card.state != State::Cancelled
@@ -142,16 +168,29 @@ fn needs_rebase(card: &Card, facts: &Facts<'_>) -> bool {
 }
 
 fn hold_for_review(cards: &mut [Card], most: usize) {
-    let holders: Vec<&str> =
-        cards.iter().filter(|card| card.takes_a_place_in_review()).map(|card| &*card.source.id).collect();
+    let holders: Vec<&str> = cards
+        .iter()
+        .filter(|card| card.takes_a_place_in_review())
+        .map(|card| &*card.source.id)
+        .collect();
     if holders.len() < most {
         return;
     }
     let excess = holders.len() + 1 - most;
-    let reason =
-        format!("the review queue is full, with {}; approve or cancel {excess}", text::some_of(holders));
-    for card in cards.iter_mut().filter(|card| card.state == State::Queued && card.source.work.is_none()) {
-        if card.source.task.as_ref().is_ok_and(|task| task.mode == Mode::Change) {
+    let reason = format!(
+        "the review queue is full, with {}; approve or cancel {excess}",
+        text::some_of(holders)
+    );
+    for card in cards
+        .iter_mut()
+        .filter(|card| card.state == State::Queued && card.source.work.is_none())
+    {
+        if card
+            .source
+            .task
+            .as_ref()
+            .is_ok_and(|task| task.mode == Mode::Change)
+        {
             (card.state, card.reason) = (State::Waiting, Some(reason.clone()));
         }
     }
@@ -169,18 +208,29 @@ impl Card {
             Status::Cancelled | Status::Done => true,
             Status::Open | Status::InText(_) => false,
         };
-        self.source.path.is_none() || self.source.task.as_ref().is_ok_and(|task| says_stop(&task.status))
+        self.source.path.is_none()
+            || self
+                .source
+                .task
+                .as_ref()
+                .is_ok_and(|task| says_stop(&task.status))
     }
 
     fn new(past: Past, source: Source) -> Self {
         let (state, reason, wakes_at, want) = match past {
-            Past::Is(state, reason, wakes_at) => {
-                (state, (state != State::Done).then_some(reason), wakes_at, None)
-            }
+            Past::Is(state, reason, wakes_at) => (
+                state,
+                (state != State::Done).then_some(reason),
+                wakes_at,
+                None,
+            ),
             Past::Wants(want) => (State::Waiting, None, None, Some(want)),
         };
         let last = source.runs().last().filter(|_| want.is_none());
-        let (agent, routing) = (last.map(|run| run.agent.clone()), last.and_then(|run| run.routing.clone()));
+        let (agent, routing) = (
+            last.map(|run| run.agent.clone()),
+            last.and_then(|run| run.routing.clone()),
+        );
         Self {
             source,
             state,
@@ -200,10 +250,15 @@ impl Card {
     fn takes_a_place_in_review(&self) -> bool {
         match self.state {
             State::Review => true,
-            State::Running => self.source.task.as_ref().is_ok_and(|task| task.mode == Mode::Change),
+            State::Running => self
+                .source
+                .task
+                .as_ref()
+                .is_ok_and(|task| task.mode == Mode::Change),
             state => {
                 self.source.work.is_some()
-                    && (state == State::Queued || state == State::Waiting && self.wakes_at.is_some())
+                    && (state == State::Queued
+                        || state == State::Waiting && self.wakes_at.is_some())
             }
         }
     }
@@ -211,11 +266,18 @@ impl Card {
     /// Work that has landed stays done, whatever is asked for later. So does an answer that is not asked again.
     fn has_been_done(&self) -> bool {
         let source = &self.source;
-        let is_closed =
-            source.path.is_none() || source.task.as_ref().is_ok_and(|task| task.schedule.is_some());
+        let is_closed = source.path.is_none()
+            || source
+                .task
+                .as_ref()
+                .is_ok_and(|task| task.schedule.is_some());
         self.state == State::Done
             || source.landing.as_ref().is_some_and(|landing| landing.done)
-            || is_closed && source.runs().iter().any(|run| run.ended(Outcome::Answered).is_some())
+            || is_closed
+                && source
+                    .runs()
+                    .iter()
+                    .any(|run| run.ended(Outcome::Answered).is_some())
     }
 }
 
@@ -230,17 +292,23 @@ impl Facts<'_> {
         now: Timestamp,
     ) -> Option<Spent> {
         let agent = self.config.agent(agent)?;
-        let allowance =
-            Allowance::new(self.config, agent.budget, task.budget, source.budget_began(task, slot, now));
-        allowance.check_task(self.spend, &source.id).filter(|_| !self.config.is_free(agent))
+        let allowance = Allowance::new(
+            self.config,
+            agent.budget,
+            task.budget,
+            source.budget_began(task, slot, now),
+        );
+        allowance
+            .check_task(self.spend, &source.id)
+            .filter(|_| !self.config.is_free(agent))
     }
 }
 
 fn status_hold(task: &Task) -> Option<String> {
     match &task.status {
-        Status::Other(status) => {
-            Some(format!("its status is \"{status}\"; remove that line, or make it \"To Do\", to run it"))
-        }
+        Status::Other(status) => Some(format!(
+            "its status is \"{status}\"; remove that line, or make it \"To Do\", to run it"
+        )),
         Status::InText(line) => Some(format!(
             "its text says \"{line}\"; give its front matter `status: done`, or `status: To Do` to run it"
         )),
@@ -251,9 +319,16 @@ fn status_hold(task: &Task) -> Option<String> {
 fn time_hold(task: &Task, want: &Want, facts: &Facts<'_>, now: Timestamp) -> Option<Wait> {
     let not_before = || {
         let time = task.not_before.filter(|moment| moment.0 > now)?.0;
-        Some((time, format!("not before {}", facts.config.timezone.describe(time, now))))
+        Some((
+            time,
+            format!("not before {}", facts.config.timezone.describe(time, now)),
+        ))
     };
-    let (until, reason) = want.delay.clone().filter(|(until, _)| *until > now).or_else(not_before)?;
+    let (until, reason) = want
+        .delay
+        .clone()
+        .filter(|(until, _)| *until > now)
+        .or_else(not_before)?;
     Some(Wait::Until(reason, until))
 }
 
@@ -303,11 +378,12 @@ fn start_hold(
         Some(format!("{spent}; raise {place} to go on"))
     };
     let checked_out = || {
-        let branch = facts
-            .checkouts
-            .iter()
-            .find(|branch| branch.starts_with("agent/") && **branch == Card::branch(agent, &task.id))?;
-        Some(format!("{branch} is checked out, and a run would move it; switch to another branch"))
+        let branch = facts.checkouts.iter().find(|branch| {
+            branch.starts_with("agent/") && **branch == Card::branch(agent, &task.id)
+        })?;
+        Some(format!(
+            "{branch} is checked out, and a run would move it; switch to another branch"
+        ))
     };
     facts
         .halt
@@ -319,11 +395,20 @@ fn start_hold(
 }
 
 /// One that did not write the work, by preference of another vendor, unless the work has had its opinion.
-fn reviewer(card: &Card, task: &Task, facts: &Facts<'_>, roster: &Roster, now: Timestamp) -> Option<Name> {
+fn reviewer(
+    card: &Card,
+    task: &Task,
+    facts: &Facts<'_>,
+    roster: &Roster,
+    now: Timestamp,
+) -> Option<Name> {
     let (config, source) = (facts.config, &card.source);
     let (listed, author) = (&config.review.by.as_ref()?.value, source.runs().last()?);
     let is_spoken_for = source.opinion().is_some_and(|opinion| {
-        opinion.end.as_ref().is_none_or(|end| matches!(end.outcome, Outcome::Answered | Outcome::Failed))
+        opinion
+            .end
+            .as_ref()
+            .is_none_or(|end| matches!(end.outcome, Outcome::Answered | Outcome::Failed))
     });
     if is_spoken_for || source.stale_base.is_some() || facts.halt.is_some() || card.is_withdrawn() {
         return None;
@@ -333,7 +418,10 @@ fn reviewer(card: &Card, task: &Task, facts: &Facts<'_>, roster: &Roster, now: T
         **name != author.agent
             && roster[*name].hold.is_none()
             && !facts.unread.contains_key(*name)
-            && facts.task_budget(source, task, name, author.slot, now).is_none()
+            && facts
+                .task_budget(source, task, name, author.slot, now)
+                .is_none()
     });
-    able.min_by_key(|name| vendor(name) == vendor(&author.agent)).cloned()
+    able.min_by_key(|name| vendor(name) == vendor(&author.agent))
+        .cloned()
 }

@@ -12,7 +12,9 @@ use super::landings::Landings;
 use super::namesakes::Namesakes;
 use super::sources::{TaskFiles, completed};
 use super::unrecorded::UnrecordedWork;
-use super::{Board, Facts, Halt, Source, Trunk, assess, executions, lost_approvals, reading, skills};
+use super::{
+    Board, Facts, Halt, Source, Trunk, assess, executions, lost_approvals, reading, skills,
+};
 use crate::documents::config::Config;
 use crate::documents::layout;
 use crate::documents::names::{Sha, TaskId};
@@ -68,7 +70,10 @@ impl Shadow {
             self.chain.clone(),
             self.trunk_name.clone(),
         );
-        Ok(Control { spend: self.spend.clone(), ..control })
+        Ok(Control {
+            spend: self.spend.clone(),
+            ..control
+        })
     }
 }
 
@@ -79,19 +84,29 @@ impl Control {
         let home = Home::of(&repo.name(), repo.git_dir())?;
         let database = home.database()?;
         let pin = database.as_ref().map(Database::pin).transpose()?.flatten();
-        let trunk_name = pin.as_ref().map_or_else(|| repo.default_branch(), |pin| pin.trunk.clone());
+        let trunk_name = pin
+            .as_ref()
+            .map_or_else(|| repo.default_branch(), |pin| pin.trunk.clone());
         let chain = match (root, pin) {
             (Some(root), _) => Chain::new(&repo, resolve_root(&repo, root)?)?,
             (None, Some(pin)) => Chain::new(&repo, pin.root)?,
             (None, None) => return Err(no_root(&repo, &trunk_name)),
         };
-        let mut control =
-            Self { pinned: root.is_none(), ..Self::new(repo, home, database, chain, trunk_name) };
+        let mut control = Self {
+            pinned: root.is_none(),
+            ..Self::new(repo, home, database, chain, trunk_name)
+        };
         control.follow_pin()?;
         Ok(control)
     }
 
-    fn new(repo: Repo, home: Home, database: Option<Database>, chain: Chain, trunk_name: String) -> Self {
+    fn new(
+        repo: Repo,
+        home: Home,
+        database: Option<Database>,
+        chain: Chain,
+        trunk_name: String,
+    ) -> Self {
         Self {
             repo,
             home,
@@ -122,7 +137,13 @@ impl Control {
     }
 
     /// Holds the new runs of one agent or of all, or lets them start.
-    pub fn pause(&self, config: &Config, agent: Option<&str>, paused: bool, now: Timestamp) -> Result<()> {
+    pub fn pause(
+        &self,
+        config: &Config,
+        agent: Option<&str>,
+        paused: bool,
+        now: Timestamp,
+    ) -> Result<()> {
         agent.map(|agent| config.require_agent(agent)).transpose()?;
         let Some(database) = self.own_database()? else {
             let host = &self.ledger.daemon.host_name;
@@ -149,13 +170,25 @@ impl Control {
             self.chain = Chain::new(&self.repo, pin.root)?;
         }
         self.trunk_name.clone_from(&pin.trunk);
-        self.repo.upstream =
-            pin.remote.map(|remote| Upstream { remote, trunk: pin.trunk, is_everything: false });
+        self.repo.upstream = pin.remote.map(|remote| Upstream {
+            remote,
+            trunk: pin.trunk,
+            is_everything: false,
+        });
         if !self.is_daemon && self.repo.upstream.is_some() {
-            let head = self.repo.remote_branch(ledger::BRANCH).or(self.repo.local_branch(ledger::BRANCH));
-            let owner = head.map(|head| ledger::owner(&self.repo, head)).transpose()?.flatten();
+            let head = self
+                .repo
+                .remote_branch(ledger::BRANCH)
+                .or(self.repo.local_branch(ledger::BRANCH));
+            let owner = head
+                .map(|head| ledger::owner(&self.repo, head))
+                .transpose()?
+                .flatten();
             let is_ours = owner.map(|owner| owner.host) == Some(database.host_id()?);
-            self.repo.upstream.iter_mut().for_each(|upstream| upstream.is_everything = !is_ours);
+            self.repo
+                .upstream
+                .iter_mut()
+                .for_each(|upstream| upstream.is_everything = !is_ours);
         }
         Ok(())
     }
@@ -176,9 +209,18 @@ impl Control {
         let approved = self.chain.current().clone();
         let tree = self.repo.tree_of(head)?;
         let changes = self.repo.changes(approved.tree, tree)?.into_iter();
-        let unapproved =
-            changes.filter(|change| !approved.needs_no_approval(change)).map(|change| change.path).collect();
-        Ok(Trunk { name, head, tree, approved, halt, unapproved })
+        let unapproved = changes
+            .filter(|change| !approved.needs_no_approval(change))
+            .map(|change| change.path)
+            .collect();
+        Ok(Trunk {
+            name,
+            head,
+            tree,
+            approved,
+            halt,
+            unapproved,
+        })
     }
 
     /// The board as any reader sees it.
@@ -195,23 +237,35 @@ impl Control {
 
     /// `None` if the daemon is another machine's.
     pub fn own_database(&self) -> Result<Option<&Database>> {
-        let Some(database) = &self.database else { return Ok(None) };
+        let Some(database) = &self.database else {
+            return Ok(None);
+        };
         let owner = &self.ledger.daemon.host;
         Ok((owner.is_empty() || *owner == database.host_id()?).then_some(database))
     }
 
     /// This machine's meter, and from the ledger the runs that it never saw. So the ledger can only add.
     pub fn read_spend(&mut self) -> Result<()> {
-        let mut spend =
-            self.database.as_ref().map(|database| database.spend("*")).transpose()?.unwrap_or_default();
+        let mut spend = self
+            .database
+            .as_ref()
+            .map(|database| database.spend("*"))
+            .transpose()?
+            .unwrap_or_default();
         for record in self.ledger.tasks.values().flatten() {
-            for (run, end) in
-                record.runs_of_every_generation().filter_map(|run| Some((run, run.end.as_ref()?)))
+            for (run, end) in record
+                .runs_of_every_generation()
+                .filter_map(|run| Some((run, run.end.as_ref()?)))
             {
                 let account = run.account(&record.id);
                 if spend.lines(&account).next().is_none() {
                     for (model, usage) in &end.usage {
-                        spend.revise(&account, &Spend::line(end.at, model), Usage::default(), *usage);
+                        spend.revise(
+                            &account,
+                            &Spend::line(end.at, model),
+                            Usage::default(),
+                            *usage,
+                        );
                     }
                 }
             }
@@ -224,24 +278,45 @@ impl Control {
     pub fn board_with(&mut self, trunk: Trunk, holds: &Holds, now: Timestamp) -> Result<Board> {
         let executions = executions::load(self, &trunk, holds)?;
         let mut sources = self.task_files.sources(&self.repo, &trunk, &self.ledger)?;
-        self.unrecorded.fill_in(&self.repo, &self.chain, &trunk, &self.ledger, &mut sources)?;
+        self.unrecorded
+            .fill_in(&self.repo, &self.chain, &trunk, &self.ledger, &mut sources)?;
         self.namesakes.separate(&self.repo, &trunk, &mut sources)?;
         for source in &mut sources {
-            self.landings.trace(&self.repo, &self.chain, &trunk, &executions, source, now)?;
+            self.landings
+                .trace(&self.repo, &self.chain, &trunk, &executions, source, now)?;
         }
-        self.task_files.date(&self.repo, &trunk, &mut sources, self.is_daemon)?;
+        self.task_files
+            .date(&self.repo, &trunk, &mut sources, self.is_daemon)?;
         let config = &trunk.approved.config;
-        let (mut unread, gap) = (HashMap::new(), self.gaps.refusal(&self.repo, trunk.tree, config)?);
+        let (mut unread, gap) = (
+            HashMap::new(),
+            self.gaps.refusal(&self.repo, trunk.tree, config)?,
+        );
         for agent in config.agents.keys() {
             let skills = skills::find(&self.repo, trunk.approved.tree, config, agent)?.err();
-            let cause = reading::gather(&self.repo, trunk.shelf(), agent)?.err().or(skills).or(gap.clone());
+            let cause = reading::gather(&self.repo, trunk.shelf(), agent)?
+                .err()
+                .or(skills)
+                .or(gap.clone());
             let folders = [ledger::FOLDER, "agent", &format!("agent/{agent}")];
-            let cause =
-                cause.or_else(|| folders.iter().find_map(|folder| self.repo.branch_in_the_way(folder)));
+            let cause = cause.or_else(|| {
+                folders
+                    .iter()
+                    .find_map(|folder| self.repo.branch_in_the_way(folder))
+            });
             unread.extend(cause.map(|cause| (agent.clone(), cause)));
         }
-        let checkouts = self.repo.checkouts()?.into_iter().map(|(branch, _)| branch).collect();
-        let is_remote = self.repo.upstream.as_ref().is_some_and(|upstream| upstream.is_everything);
+        let checkouts = self
+            .repo
+            .checkouts()?
+            .into_iter()
+            .map(|(branch, _)| branch)
+            .collect();
+        let is_remote = self
+            .repo
+            .upstream
+            .as_ref()
+            .is_some_and(|upstream| upstream.is_everything);
         let (completed, spend) = (completed(&self.repo, &trunk)?, self.spend.lock());
         let facts = Facts {
             config,
@@ -255,9 +330,19 @@ impl Control {
         };
         let (cards, agents) = assess(sources, &facts, now);
         let lost_executions = lost_approvals::executions(&self.ledger, &self.chain);
-        let mut board = Board { cards, agents, executions, lost_executions, trunk };
+        let mut board = Board {
+            cards,
+            agents,
+            executions,
+            lost_executions,
+            trunk,
+        };
         if let Some(database) = &self.database {
-            let waiting: Vec<_> = database.open_requests()?.into_iter().map(|open| open.request).collect();
+            let waiting: Vec<_> = database
+                .open_requests()?
+                .into_iter()
+                .map(|open| open.request)
+                .collect();
             board.hold_cancelled(&self.repo, &waiting);
         }
         Ok(board)
@@ -265,7 +350,10 @@ impl Control {
 
     /// Over all of the task's runs and opinions.
     pub fn usage_of_task(&self, source: &Source) -> Usage {
-        self.spend.lock().on_task(&source.id, source.spending_began().unwrap_or(Timestamp::MAX))
+        self.spend.lock().on_task(
+            &source.id,
+            source.spending_began().unwrap_or(Timestamp::MAX),
+        )
     }
 
     /// All that has been spent under a chat's account.
@@ -274,16 +362,27 @@ impl Control {
     }
 
     pub fn log_of(&self, task: &TaskId, run: &Run) -> PathBuf {
-        self.home.run_log(&task_folder(task, run.generation), run.number, run.cause == Cause::Opinion)
+        self.home.run_log(
+            &task_folder(task, run.generation),
+            run.number,
+            run.cause == Cause::Opinion,
+        )
     }
 
     /// Where the files of a run's output folder go.
     pub fn output_of(&self, task: &TaskId, run: &Run) -> PathBuf {
-        let approval = self.chain.position(run.approval).map(|position| &self.chain.approvals()[position]);
-        let folder = approval.and_then(|approval| approval.config.agent(&run.agent)?.mounts.output.as_ref());
+        let approval = self
+            .chain
+            .position(run.approval)
+            .map(|position| &self.chain.approvals()[position]);
+        let folder =
+            approval.and_then(|approval| approval.config.agent(&run.agent)?.mounts.output.as_ref());
         let task = task_folder(task, run.generation);
         folder
-            .map_or_else(|| self.home.output(&task), |folder| Path::new(&folder.0).join(&task))
+            .map_or_else(
+                || self.home.output(&task),
+                |folder| Path::new(&folder.0).join(&task),
+            )
             .join(format!("run-{}", run.number))
     }
 
@@ -305,19 +404,35 @@ impl Control {
         if !root_is_on_trunk {
             return Ok(Some(Halt::Rewound(root)));
         }
-        let known = journal.into_iter().flat_map(|journal| [journal.seen, journal.start]);
-        if let Some(lost) = known.into_iter().find(|approval| self.chain.position(*approval).is_none()) {
+        let known = journal
+            .into_iter()
+            .flat_map(|journal| [journal.seen, journal.start]);
+        if let Some(lost) = known
+            .into_iter()
+            .find(|approval| self.chain.position(*approval).is_none())
+        {
             return Ok(Some(Halt::Rewound(lost)));
         }
         let tips: Vec<Sha> = self.chain.tips().iter().map(|tip| tip.commit).collect();
         // `seen` stays put during a fork, or trunk could then be rewound to the other side unnoticed.
-        let [tip] = tips[..] else { return Ok(Some(Halt::Fork(tips))) };
-        if let (Some(database), Some(journal)) =
-            (&self.database, journal.filter(|journal| journal.seen != tip))
-        {
+        let [tip] = tips[..] else {
+            return Ok(Some(Halt::Fork(tips)));
+        };
+        if let (Some(database), Some(journal)) = (
+            &self.database,
+            journal.filter(|journal| journal.seen != tip),
+        ) {
             database.advance_seen(root, journal.seen, tip)?;
         }
-        Ok(self.chain.current().unreadable.clone().map(|cause| Halt::Unreadable { approval: tip, cause }))
+        Ok(self
+            .chain
+            .current()
+            .unreadable
+            .clone()
+            .map(|cause| Halt::Unreadable {
+                approval: tip,
+                cause,
+            }))
     }
 }
 
@@ -334,13 +449,17 @@ fn resolve_root(repo: &Repo, root: &str) -> Result<Sha> {
 }
 
 fn no_root(repo: &Repo, trunk: &str) -> anyhow::Error {
-    let config =
-        repo.branch(trunk).and_then(|head| repo.entry(repo.tree_of(head).ok()?, layout::CONFIG).ok()?);
+    let config = repo
+        .branch(trunk)
+        .and_then(|head| repo.entry(repo.tree_of(head).ok()?, layout::CONFIG).ok()?);
     match config {
         Some(_) => problem(
             "this machine has no root of trust for this repo",
             "run `agentlab trust`, or pass --root or set AGENTLAB_ROOT",
         ),
-        None => problem(format!("{trunk} has no {}", layout::CONFIG), "run `agentlab init`"),
+        None => problem(
+            format!("{trunk} has no {}", layout::CONFIG),
+            "run `agentlab init`",
+        ),
     }
 }

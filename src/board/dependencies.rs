@@ -8,22 +8,44 @@ use crate::documents::names::TaskId;
 
 /// Fills in each card's `after`.
 pub fn link(cards: &mut [Card]) {
-    let after = |card: &Card| card.source.task.clone().ok().filter(|task| !task.after.is_empty());
-    let dependents: Vec<_> =
-        cards.iter().enumerate().filter_map(|(position, card)| Some((position, after(card)?))).collect();
+    let after = |card: &Card| {
+        card.source
+            .task
+            .clone()
+            .ok()
+            .filter(|task| !task.after.is_empty())
+    };
+    let dependents: Vec<_> = cards
+        .iter()
+        .enumerate()
+        .filter_map(|(position, card)| Some((position, after(card)?)))
+        .collect();
     if dependents.is_empty() {
         return;
     }
-    let positions: HashMap<&str, usize> =
-        cards.iter().enumerate().map(|(position, card)| (&*card.source.id, position)).collect();
+    let positions: HashMap<&str, usize> = cards
+        .iter()
+        .enumerate()
+        .map(|(position, card)| (&*card.source.id, position))
+        .collect();
     let find = |own: &TaskId, id: &TaskId| {
-        positions.get(&**id).or_else(|| positions.get(&*renamed(own, id)?)).copied()
+        positions
+            .get(&**id)
+            .or_else(|| positions.get(&*renamed(own, id)?))
+            .copied()
     };
     let links: Vec<(usize, Vec<_>)> = dependents
         .iter()
-        .map(|(position, task)| (*position, task.after.iter().map(|id| find(&task.id, id)).collect()))
+        .map(|(position, task)| {
+            (
+                *position,
+                task.after.iter().map(|id| find(&task.id, id)).collect(),
+            )
+        })
         .collect();
-    links.into_iter().for_each(|(position, after)| cards[position].after = after);
+    links
+        .into_iter()
+        .for_each(|(position, after)| cards[position].after = after);
 }
 
 /// For each task that is in a cycle, that cycle. Only tasks that are yet to run can keep another waiting for ever.
@@ -43,11 +65,18 @@ pub fn cycles(cards: &[Card]) -> HashMap<usize, Arc<str>> {
                 .find(|next| is_open(*next) && (is_on_path[*next] || !is_seen[*next]))
             {
                 Some(next) if is_on_path[next] => {
-                    let members = path.iter().map(|(task, _)| *task).skip_while(|task| *task != next);
-                    let mut ids: Vec<&str> =
-                        members.clone().take(8).map(|task| &*cards[task].source.id).collect();
+                    let members = path
+                        .iter()
+                        .map(|(task, _)| *task)
+                        .skip_while(|task| *task != next);
+                    let mut ids: Vec<&str> = members
+                        .clone()
+                        .take(8)
+                        .map(|task| &*cards[task].source.id)
+                        .collect();
                     ids.extend(members.clone().nth(8).map(|_| "…"));
-                    let cycle: Arc<str> = format!("{} → {}", ids.join(" → "), cards[next].source.id).into();
+                    let cycle: Arc<str> =
+                        format!("{} → {}", ids.join(" → "), cards[next].source.id).into();
                     members.for_each(|task| _ = cycles.entry(task).or_insert(cycle.clone()));
                 }
                 Some(next) => {
@@ -66,8 +95,13 @@ pub fn cycles(cards: &[Card]) -> HashMap<usize, Arc<str>> {
 
 /// On a Backlog.md board whose prefix has changed, `back-7` may still depend on `task-3`, or just on `3`.
 pub fn renamed(dependent: &TaskId, id: &TaskId) -> Option<String> {
-    let is_number = |text: &&str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let is_number = |text: &&str| {
+        text.bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'.')
+    };
     let number = Some(id.strip_prefix("task-").unwrap_or(id)).filter(is_number)?;
-    let (prefix, _) = dependent.rsplit_once('-').filter(|(_, own)| is_number(own))?;
+    let (prefix, _) = dependent
+        .rsplit_once('-')
+        .filter(|(_, own)| is_number(own))?;
     Some(format!("{prefix}-{number}"))
 }

@@ -55,18 +55,37 @@ impl Execution {
 
 /// The lines that are waiting, running or have failed.
 pub fn unsettled_lines(executions: &[Execution]) -> Vec<String> {
-    let unsettled = executions.iter().filter(|execution| !execution.is_settled());
-    unsettled.map(|execution| execution.entry.line.clone()).collect()
+    let unsettled = executions
+        .iter()
+        .filter(|execution| !execution.is_settled());
+    unsettled
+        .map(|execution| execution.entry.line.clone())
+        .collect()
 }
 
 pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execution>> {
-    let Control { repo, chain, ledger, database, .. } = control;
-    let mut journal =
-        database.as_ref().map(|database| database.executions()).transpose()?.unwrap_or_default();
-    let host = database.as_ref().map(|database| database.host_id()).transpose()?;
+    let Control {
+        repo,
+        chain,
+        ledger,
+        database,
+        ..
+    } = control;
+    let mut journal = database
+        .as_ref()
+        .map(|database| database.executions())
+        .transpose()?
+        .unwrap_or_default();
+    let host = database
+        .as_ref()
+        .map(|database| database.host_id())
+        .transpose()?;
     let ledger_is_ours = host.as_ref() == Some(&ledger.daemon.host);
     // What will run is for the daemon's journal to say, not that of a machine which only looks on.
-    let daemons_start = ledger.daemon.journal_start.filter(|start| chain.position(*start).is_some());
+    let daemons_start = ledger
+        .daemon
+        .journal_start
+        .filter(|start| chain.position(*start).is_some());
     let journal_start = match daemons_start {
         Some(start) if !ledger_is_ours && !control.is_daemon => Some(start),
         _ => control.journal()?.map(|journal| journal.start),
@@ -75,19 +94,28 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
 
     let mut executions = Vec::<Execution>::new();
     for (position, approval) in chain.approvals().iter().enumerate() {
-        let is_before_journal = since_journal.as_ref().is_some_and(|since| !since.contains(&approval.commit));
+        let is_before_journal = since_journal
+            .as_ref()
+            .is_some_and(|since| !since.contains(&approval.commit));
         for entry in approval.entries(repo)? {
-            let record = ledger.executions.get(&execution_id(approval.commit, &entry.line));
-            let recorded = record.and_then(|record| record.as_ref().ok()).map(|record| &record.progress);
+            let record = ledger
+                .executions
+                .get(&execution_id(approval.commit, &entry.line));
+            let recorded = record
+                .and_then(|record| record.as_ref().ok())
+                .map(|record| &record.progress);
             let ours = journal.remove(&(approval.commit, entry.line.clone()));
             let ours = ours.filter(|ours| overrules_ledger(ours, recorded));
-            let known = ours.clone().or_else(|| progress_in_ledger(record?, ledger_is_ours));
+            let known = ours
+                .clone()
+                .or_else(|| progress_in_ledger(record?, ledger_is_ours));
             let predates_journal = known.is_none() && is_before_journal;
             let mut progress = match known {
                 Some(progress) => progress,
-                None if predates_journal => {
-                    because(Stage::Skipped, "it was approved before the daemon's journal began")
-                }
+                None if predates_journal => because(
+                    Stage::Skipped,
+                    "it was approved before the daemon's journal began",
+                ),
                 None => progress_before_start(chain, &executions, approval, entry),
             };
 
@@ -100,7 +128,8 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
             }
             // "Running" must never replace what may be another daemon's claim, or its record of the end.
             let is_recorded = recorded.is_some_and(|recorded| {
-                *recorded == progress || progress.state == Stage::Running && recorded.state != Stage::Pending
+                *recorded == progress
+                    || progress.state == Stage::Running && recorded.state != Stage::Pending
             });
             executions.push(Execution {
                 approval: approval.clone(),
@@ -108,7 +137,9 @@ pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execu
                 reason: progress.reason.clone(),
                 is_ours: ours.is_some(),
                 is_recorded,
-                recorded_end: recorded.filter(|recorded| recorded.ended_at.is_some()).cloned(),
+                recorded_end: recorded
+                    .filter(|recorded| recorded.ended_at.is_some())
+                    .cloned(),
                 predates_journal,
                 is_next: false,
                 is_coming: false,
@@ -129,22 +160,27 @@ fn because(state: Stage, reason: &str) -> Progress {
 ///
 /// That undoes only that same claim. Any other in the ledger is another daemon's, and may have run.
 fn overrules_ledger(journal: &Progress, ledger: Option<&Progress>) -> bool {
-    let is_same_claim =
-        |ledger: &Progress| ledger.state == Stage::Running && ledger.started_at == journal.started_at;
+    let is_same_claim = |ledger: &Progress| {
+        ledger.state == Stage::Running && ledger.started_at == journal.started_at
+    };
     journal.state != Stage::Pending || ledger.is_some_and(is_same_claim)
 }
 
 /// The ledger is believed here, because all that it can do is prevent a run. `None`: it shows no start.
-fn progress_in_ledger(record: &Result<ExecutionRecord, String>, ledger_is_ours: bool) -> Option<Progress> {
+fn progress_in_ledger(
+    record: &Result<ExecutionRecord, String>,
+    ledger_is_ours: bool,
+) -> Option<Progress> {
     let progress = match record {
         Ok(record) => &record.progress,
         Err(unreadable) => return Some(because(Stage::Unknown, unreadable)),
     };
     match progress.state {
         Stage::Pending => None,
-        Stage::Running if ledger_is_ours => {
-            Some(because(Stage::Unknown, "another machine began it, and never recorded its end"))
-        }
+        Stage::Running if ledger_is_ours => Some(because(
+            Stage::Unknown,
+            "another machine began it, and never recorded its end",
+        )),
         _ => Some(progress.clone()),
     }
 }
@@ -184,18 +220,27 @@ fn dropped_by(
     }
     let is_pending = state == Stage::Pending;
     for later in later_approvals {
-        let verb = if later.skips.contains(&entry.line) && (is_pending || !is_carried_over(later, entry)) {
+        let verb = if later.skips.contains(&entry.line)
+            && (is_pending || !is_carried_over(later, entry))
+        {
             "skips"
-        } else if is_pending && entry.is_plan() && !RunsEntry::still_exists(repo, later, &entry.line)? {
+        } else if is_pending
+            && entry.is_plan()
+            && !RunsEntry::still_exists(repo, later, &entry.line)?
+        {
             "removes"
-        } else if is_pending && later.since.len() > 1 && !later.signers.lists(&approval.signer.key) {
+        } else if is_pending && later.since.len() > 1 && !later.signers.lists(&approval.signer.key)
+        {
             // A revoked key can still fork from an approval that listed it.
             "does not list the key that signed"
         } else {
             continue;
         };
         if repo.contains(later.commit, approval.commit)? {
-            return Ok(Some(format!("the approval {} {verb} it", later.commit.short())));
+            return Ok(Some(format!(
+                "the approval {} {verb} it",
+                later.commit.short()
+            )));
         }
     }
     Ok(None)
@@ -204,20 +249,23 @@ fn dropped_by(
 /// Works out which execution is next on each target, and gives each of the others its reason.
 fn give_turns(executions: &mut [Execution], trunk: &Trunk, holds: &Holds) {
     let queue: Vec<Queued<'_>> = executions.iter().map(Queued::of).collect();
-    let turns: Vec<(bool, Option<Turn>)> =
-        (0..queue.len()).map(|index| (rerun_of(&queue, index).is_some(), turn(&queue, index))).collect();
+    let turns: Vec<(bool, Option<Turn>)> = (0..queue.len())
+        .map(|index| (rerun_of(&queue, index).is_some(), turn(&queue, index)))
+        .collect();
     for (index, (is_rerun, turn)) in turns.into_iter().enumerate() {
         let line_of = |other: usize| executions[other].entry.line.clone();
-        let held = trunk
-            .halt
-            .as_ref()
-            .map(ToString::to_string)
-            .or_else(|| holds.targets.get(executions[index].entry.target()?).cloned());
+        let held = trunk.halt.as_ref().map(ToString::to_string).or_else(|| {
+            holds
+                .targets
+                .get(executions[index].entry.target()?)
+                .cloned()
+        });
         let is_coming = held.is_none() && matches!(turn, Some(Turn::Now | Turn::After(_)));
         let reason = match turn {
-            Some(Turn::HeldBy(other)) => {
-                Some(format!("held until an approval reruns or skips {}", line_of(other)))
-            }
+            Some(Turn::HeldBy(other)) => Some(format!(
+                "held until an approval reruns or skips {}",
+                line_of(other)
+            )),
             Some(Turn::After(other)) => Some(format!("waits for {}", line_of(other))),
             Some(Turn::Now) => held,
             None => executions[index].reason.clone(),
@@ -231,7 +279,10 @@ fn give_turns(executions: &mut [Execution], trunk: &Trunk, holds: &Holds) {
             execution.progress = because(Stage::Skipped, "a later approval replaces it");
             execution.reason.clone_from(&execution.progress.reason);
         } else if let Some(advice) = next_move(execution) {
-            execution.reason = Some(format!("{}; {advice}", execution.reason.take().unwrap_or_default()));
+            execution.reason = Some(format!(
+                "{}; {advice}",
+                execution.reason.take().unwrap_or_default()
+            ));
         }
     }
 }
@@ -262,7 +313,9 @@ fn has_begun(executions: &[Execution], sides: &[Arc<Approved>], entry: &RunsEntr
     executions.iter().any(|other| {
         (&other.entry.line, &other.entry.work) == (&entry.line, &entry.work)
             && !matches!(other.progress.state, Stage::Pending | Stage::Skipped)
-            && sides.iter().any(|side| side.commit == other.approval.commit)
+            && sides
+                .iter()
+                .any(|side| side.commit == other.approval.commit)
     })
 }
 
@@ -278,14 +331,24 @@ struct Queued<'a> {
 
 impl<'a> Queued<'a> {
     fn of(execution: &'a Execution) -> Self {
-        let Execution { approval, entry, progress, is_superseded, .. } = execution;
+        let Execution {
+            approval,
+            entry,
+            progress,
+            is_superseded,
+            ..
+        } = execution;
         Self {
             approval: approval.commit,
             is_plan: entry.is_plan(),
             line: &entry.line,
             target: entry.target(),
             // One that is refused holds its target as a failure does.
-            state: if execution.is_refused() { Stage::Failed } else { progress.state },
+            state: if execution.is_refused() {
+                Stage::Failed
+            } else {
+                progress.state
+            },
             is_skipped: *is_superseded,
         }
     }
@@ -300,10 +363,19 @@ enum Turn {
 
 /// `None` unless it is pending.
 fn turn(queue: &[Queued<'_>], index: usize) -> Option<Turn> {
-    let ours = queue.get(index).filter(|ours| ours.state == Stage::Pending)?;
-    let shares_target = |other: &usize| queue[*other].target.is_none_or(|target| Some(target) == ours.target);
+    let ours = queue
+        .get(index)
+        .filter(|ours| ours.state == Stage::Pending)?;
+    let shares_target = |other: &usize| {
+        queue[*other]
+            .target
+            .is_none_or(|target| Some(target) == ours.target)
+    };
     let mut neighbours = (0..queue.len()).filter(shares_target);
-    if let Some(running) = neighbours.clone().find(|other| queue[*other].state == Stage::Running) {
+    if let Some(running) = neighbours
+        .clone()
+        .find(|other| queue[*other].state == Stage::Running)
+    {
         return Some(Turn::After(running));
     }
     let first = neighbours.find_map(|other| unfinished(queue, other, &shares_target))?;
@@ -318,17 +390,25 @@ fn turn(queue: &[Queued<'_>], index: usize) -> Option<Turn> {
 ///
 /// A plan's rerun takes the place of the failure that it mends, with the lines that its approval puts
 /// before it. An `on_change` keeps its place, since it deploys files that count on every plan before it.
-fn unfinished(queue: &[Queued<'_>], index: usize, shares_target: &dyn Fn(&usize) -> bool) -> Option<usize> {
+fn unfinished(
+    queue: &[Queued<'_>],
+    index: usize,
+    shares_target: &dyn Fn(&usize) -> bool,
+) -> Option<usize> {
     let entry = &queue[index];
     match (entry.state, rerun_of(queue, index)) {
         (_, Some(rerun)) if entry.is_plan => {
-            let group = (index + 1..=rerun).filter(|other| queue[*other].approval == queue[rerun].approval);
-            group.filter(shares_target).find_map(|other| unfinished(queue, other, shares_target))
+            let group =
+                (index + 1..=rerun).filter(|other| queue[*other].approval == queue[rerun].approval);
+            group
+                .filter(shares_target)
+                .find_map(|other| unfinished(queue, other, shares_target))
         }
         // A version of a plan never passes an earlier one.
         (Stage::Pending, _) => {
-            let is_same =
-                |other: &usize| queue[*other].line == entry.line && queue[*other].state == Stage::Pending;
+            let is_same = |other: &usize| {
+                queue[*other].line == entry.line && queue[*other].state == Stage::Pending
+            };
             (0..=index).filter(shares_target).find(is_same)
         }
         (Stage::Failed | Stage::Unknown, None) if !entry.is_skipped => Some(index),
@@ -337,9 +417,9 @@ fn unfinished(queue: &[Queued<'_>], index: usize, shares_target: &dyn Fn(&usize)
 }
 
 fn rerun_of(queue: &[Queued<'_>], index: usize) -> Option<usize> {
-    let failed = queue
-        .get(index)
-        .filter(|entry| matches!(entry.state, Stage::Failed | Stage::Unknown) && !entry.is_skipped)?;
+    let failed = queue.get(index).filter(|entry| {
+        matches!(entry.state, Stage::Failed | Stage::Unknown) && !entry.is_skipped
+    })?;
     (index + 1..queue.len())
         .find(|later| queue[*later].line == failed.line && queue[*later].state != Stage::Skipped)
 }
@@ -351,17 +431,24 @@ mod tests {
     use super::*;
 
     fn turns(entries: &[(&str, &str, Stage)]) -> Vec<Option<Turn>> {
-        let targets: Vec<Option<Name>> = entries.iter().map(|(_, target, _)| target.parse().ok()).collect();
+        let targets: Vec<Option<Name>> = entries
+            .iter()
+            .map(|(_, target, _)| target.parse().ok())
+            .collect();
         let queue =
-            entries.iter().zip(&targets).zip(1..).map(|((&(line, _, state), target), number)| Queued {
-                // A `+` puts a line in the same approval as the one before it.
-                approval: Sha([number - u8::from(line.starts_with('+')); 20]),
-                is_plan: !line.ends_with("deploy"),
-                line: line.trim_start_matches('+'),
-                target: target.as_ref(),
-                state,
-                is_skipped: false,
-            });
+            entries
+                .iter()
+                .zip(&targets)
+                .zip(1..)
+                .map(|((&(line, _, state), target), number)| Queued {
+                    // A `+` puts a line in the same approval as the one before it.
+                    approval: Sha([number - u8::from(line.starts_with('+')); 20]),
+                    is_plan: !line.ends_with("deploy"),
+                    line: line.trim_start_matches('+'),
+                    target: target.as_ref(),
+                    state,
+                    is_skipped: false,
+                });
         let queue: Vec<_> = queue.collect();
         (0..queue.len()).map(|index| turn(&queue, index)).collect()
     }
@@ -375,35 +462,64 @@ mod tests {
             ("d", "y", Running),
             ("e", "y", Pending),
         ];
-        assert_eq!(turns(&queue), [None, Some(Now), Some(After(1)), None, Some(After(3))]);
+        assert_eq!(
+            turns(&queue),
+            [None, Some(Now), Some(After(1)), None, Some(After(3))]
+        );
     }
 
     #[test]
     fn a_failure_holds_only_its_own_target() {
         assert_eq!(
-            turns(&[("a", "x", Unknown), ("b", "x", Pending), ("c", "y", Pending)]),
+            turns(&[
+                ("a", "x", Unknown),
+                ("b", "x", Pending),
+                ("c", "y", Pending)
+            ]),
             [None, Some(HeldBy(0)), Some(Now)]
         );
     }
 
     #[test]
     fn a_line_that_cannot_be_read_holds_every_target() {
-        assert_eq!(turns(&[("a", "", Failed), ("b", "x", Pending)]), [None, Some(HeldBy(0))]);
+        assert_eq!(
+            turns(&[("a", "", Failed), ("b", "x", Pending)]),
+            [None, Some(HeldBy(0))]
+        );
     }
 
     #[test]
     fn a_rerun_never_passes_what_its_own_approval_puts_first() {
         let queue = |line, again| {
-            [(line, "x", Failed), ("held", "x", Pending), ("first", "x", Pending), (again, "x", Pending)]
+            [
+                (line, "x", Failed),
+                ("held", "x", Pending),
+                ("first", "x", Pending),
+                (again, "x", Pending),
+            ]
         };
-        assert_eq!(turns(&queue("a", "+a")), [None, Some(After(2)), Some(Now), Some(After(2))]);
-        assert_eq!(turns(&queue("deploy", "+deploy")), [None, Some(Now), Some(After(1)), Some(After(1))]);
+        assert_eq!(
+            turns(&queue("a", "+a")),
+            [None, Some(After(2)), Some(Now), Some(After(2))]
+        );
+        assert_eq!(
+            turns(&queue("deploy", "+deploy")),
+            [None, Some(Now), Some(After(1)), Some(After(1))]
+        );
     }
 
     #[test]
     fn a_plans_new_version_never_runs_before_its_old_one() {
-        let queue = [("a", "x", Failed), ("b", "x", Pending), ("b", "x", Pending), ("+a", "x", Pending)];
-        assert_eq!(turns(&queue), [None, Some(Now), Some(After(1)), Some(After(1))]);
+        let queue = [
+            ("a", "x", Failed),
+            ("b", "x", Pending),
+            ("b", "x", Pending),
+            ("+a", "x", Pending),
+        ];
+        assert_eq!(
+            turns(&queue),
+            [None, Some(Now), Some(After(1)), Some(After(1))]
+        );
     }
 
     #[test]

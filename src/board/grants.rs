@@ -11,22 +11,38 @@ pub fn describe(config: &Config, agent: &Agent) -> Vec<String> {
     if agent.web {
         grants.push("web: any host, through its provider's search, fetch and other tools".into());
     }
-    grants.extend((!agent.egress.is_empty()).then(|| format!("egress: {}", listed(agent.egress.iter()))));
+    grants.extend(
+        (!agent.egress.is_empty()).then(|| format!("egress: {}", listed(agent.egress.iter()))),
+    );
     grants.extend(
         agent
             .services
             .iter()
             .map(|name| format!("service {name}: {}", config.services[name].value.describe())),
     );
+    grants.extend(agent.mcp.iter().map(|(name, tools)| {
+        format!(
+            "mcp {name}: {}",
+            listed(tools.iter().map(|tool| tool.as_str()))
+        )
+    }));
+    grants.extend(
+        (!agent.skills.is_empty()).then(|| format!("skills: {}", listed(agent.skills.iter()))),
+    );
     grants.extend(
         agent
-            .mcp
+            .mounts
+            .scratch
             .iter()
-            .map(|(name, tools)| format!("mcp {name}: {}", listed(tools.iter().map(|tool| tool.as_str())))),
+            .map(|folder| format!("scratch: writes {}", folder.0)),
     );
-    grants.extend((!agent.skills.is_empty()).then(|| format!("skills: {}", listed(agent.skills.iter()))));
-    grants.extend(agent.mounts.scratch.iter().map(|folder| format!("scratch: writes {}", folder.0)));
-    grants.extend(agent.mounts.intake.iter().map(|folder| format!("intake: reads {}", folder.0)));
+    grants.extend(
+        agent
+            .mounts
+            .intake
+            .iter()
+            .map(|folder| format!("intake: reads {}", folder.0)),
+    );
     grants
 }
 
@@ -41,10 +57,16 @@ pub fn explain(text: &mut String, config: &Config, agent: &Agent) -> std::fmt::R
         )?,
     }
     if agent.web {
-        writeln!(text, "- Your model's provider may search the web and fetch pages for you.")?;
+        writeln!(
+            text,
+            "- Your model's provider may search the web and fetch pages for you."
+        )?;
     }
     for name in agent.services.iter() {
-        let (variable, allowed) = (name.service_variable(), config.services[name].value.describe());
+        let (variable, allowed) = (
+            name.service_variable(),
+            config.services[name].value.describe(),
+        );
         writeln!(
             text,
             "- The service `{name}` answers {allowed}, as in `curl \"${variable}/PATH\"`. It needs no credential."
@@ -63,7 +85,9 @@ pub fn explain(text: &mut String, config: &Config, agent: &Agent) -> std::fmt::R
         ),
         (
             &agent.mounts.scratch,
-            format!("- {SCRATCH_DIR} is yours to write in. It outlasts this run, and is not reviewed."),
+            format!(
+                "- {SCRATCH_DIR} is yours to write in. It outlasts this run, and is not reviewed."
+            ),
         ),
     ] {
         folder.iter().try_for_each(|_| writeln!(text, "{line}"))?;
@@ -73,7 +97,12 @@ pub fn explain(text: &mut String, config: &Config, agent: &Agent) -> std::fmt::R
         "- Put files that the operator should have, but that do not belong in git, in `$AGENTLAB_OUTPUT`."
     )?;
     if !config.omit.is_empty() {
-        let paths = listed(config.omit.iter().map(|path| format!("`{}`", path.as_str())));
+        let paths = listed(
+            config
+                .omit
+                .iter()
+                .map(|path| format!("`{}`", path.as_str())),
+        );
         writeln!(
             text,
             "- In {paths}, submodules are empty folders and Git LFS files are only pointers. Leave them so."
@@ -83,19 +112,34 @@ pub fn explain(text: &mut String, config: &Config, agent: &Agent) -> std::fmt::R
         writeln!(
             text,
             "- These commands are denied: {}.",
-            listed(config.guards.deny.iter().map(|rule| format!("`{}`", rule.text)))
+            listed(
+                config
+                    .guards
+                    .deny
+                    .iter()
+                    .map(|rule| format!("`{}`", rule.text))
+            )
         )?;
     }
     if !config.guards.protect.is_empty() {
         writeln!(
             text,
             "- These paths are protected: {}.",
-            listed(config.guards.protect.iter().map(|rule| format!("`{}`", rule.as_str())))
+            listed(
+                config
+                    .guards
+                    .protect
+                    .iter()
+                    .map(|rule| format!("`{}`", rule.as_str()))
+            )
         )?;
     }
     Ok(())
 }
 
 fn listed(items: impl Iterator<Item = impl ToString>) -> String {
-    items.map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }

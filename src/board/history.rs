@@ -30,9 +30,15 @@ pub fn past(source: &Source, facts: &Facts<'_>, now: Timestamp) -> Past {
         let reason = match facts.holds.agents.get(&run.agent) {
             Some(hold) => format!("its work cannot be collected yet: {hold}"),
             None if run.cause == Cause::ByHand => {
-                format!("somebody is working on it by hand, in {}'s workspace", run.agent)
+                format!(
+                    "somebody is working on it by hand, in {}'s workspace",
+                    run.agent
+                )
             }
-            None => format!("{} is at work; watch with `agentlab logs {id} -f`", run.agent),
+            None => format!(
+                "{} is at work; watch with `agentlab logs {id} -f`",
+                run.agent
+            ),
         };
         return is(State::Running, reason);
     }
@@ -46,9 +52,10 @@ pub fn past(source: &Source, facts: &Facts<'_>, now: Timestamp) -> Past {
         Status::Done => landed(source),
         // Calling off more work on something that has landed does not undo it.
         Status::Cancelled if task.schedule.is_none() && source.landing.is_some() => landed(source),
-        Status::Cancelled => {
-            is(State::Cancelled, format!("its file says so; `agentlab retry {id}` brings it back"))
-        }
+        Status::Cancelled => is(
+            State::Cancelled,
+            format!("its file says so; `agentlab retry {id}` brings it back"),
+        ),
         Status::Open | Status::Other(_) | Status::InText(_) => {
             on_schedule(source, task, outcome(source, task, facts, now), facts, now)
         }
@@ -57,7 +64,11 @@ pub fn past(source: &Source, facts: &Facts<'_>, now: Timestamp) -> Past {
 
 fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> Past {
     let (id, streak) = (&source.id, source.streak(task));
-    let slot = source.runs().last().and_then(|run| run.slot).filter(|_| task.schedule.is_some());
+    let slot = source
+        .runs()
+        .last()
+        .and_then(|run| run.slot)
+        .filter(|_| task.schedule.is_some());
     let again = |cause, delay| Past::Wants(Want { cause, slot, delay });
     let Some((run, end)) = streak.last().and_then(|run| Some((run, run.end.as_ref()?))) else {
         return if source.runs().is_empty() && source.has_landed() {
@@ -66,7 +77,12 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
             again(Cause::Request, None)
         };
     };
-    let so_far = |outcome| streak.iter().filter(|run| run.ended(outcome).is_some()).count();
+    let so_far = |outcome| {
+        streak
+            .iter()
+            .filter(|run| run.ended(outcome).is_some())
+            .count()
+    };
     match end.outcome {
         _ if source.has_landed() => landed(source),
         Outcome::Interrupted | Outcome::Failed if run.cause == Cause::ByHand => {
@@ -165,13 +181,21 @@ fn is_worth_sending_back(
     has_faults
         && made_progress
         && is_left_alone
-        && facts.task_budget(source, task, &run.agent, run.slot, now).is_none()
+        && facts
+            .task_budget(source, task, &run.agent, run.slot, now)
+            .is_none()
 }
 
 fn denial(end: &End) -> Option<String> {
-    let denied = end.reach.iter().filter(|reach| reach.way == Way::Egress && !reach.is_allowed);
+    let denied = end
+        .reach
+        .iter()
+        .filter(|reach| reach.way == Way::Egress && !reach.is_allowed);
     let fix = end.egress_fix.as_ref().map(|fix| format!(" ({fix})"))?;
-    Some(format!("it was denied {}{fix}", text::some_of(denied.map(|reach| reach.what.as_str()))))
+    Some(format!(
+        "it was denied {}{fix}",
+        text::some_of(denied.map(|reach| reach.what.as_str()))
+    ))
 }
 
 fn review_reason(source: &Source, end: &End) -> String {
@@ -179,19 +203,35 @@ fn review_reason(source: &Source, end: &End) -> String {
     let failed: Vec<&str> = end.broken_checks().map(|check| &*check.name).collect();
     let mut faults = Vec::new();
     faults.extend((!failed.is_empty()).then(|| format!("it fails {}", text::some_of(failed))));
-    let on_trunk: Vec<&str> =
-        end.failed_checks().filter(|check| check.fails_on_trunk).map(|check| &*check.name).collect();
+    let on_trunk: Vec<&str> = end
+        .failed_checks()
+        .filter(|check| check.fails_on_trunk)
+        .map(|check| &*check.name)
+        .collect();
     if !on_trunk.is_empty() {
-        faults.push(format!("it fails {}, as trunk does too", text::some_of(on_trunk)));
+        faults.push(format!(
+            "it fails {}, as trunk does too",
+            text::some_of(on_trunk)
+        ));
     }
     if source.has_work_off_branch() {
         faults.push("not all that it made is on the branch".into());
     }
-    faults.extend(end.checks.iter().any(|check| check.passed.is_none()).then(|| "not all checks ran".into()));
+    faults.extend(
+        end.checks
+            .iter()
+            .any(|check| check.passed.is_none())
+            .then(|| "not all checks ran".into()),
+    );
     faults.extend(denial(end));
-    faults.extend((!end.findings.is_empty()).then(|| text::count(end.findings.len(), "policy finding")));
+    faults.extend(
+        (!end.findings.is_empty()).then(|| text::count(end.findings.len(), "policy finding")),
+    );
     if !source.conflicts.is_empty() {
-        faults.push(format!("conflicts in {}", text::some_of(source.conflicts.iter().map(String::as_str))));
+        faults.push(format!(
+            "conflicts in {}",
+            text::some_of(source.conflicts.iter().map(String::as_str))
+        ));
         return format!("{}: `agentlab revise {id} --update`", faults.join("; "));
     }
     faults.extend(
@@ -201,15 +241,35 @@ fn review_reason(source: &Source, end: &End) -> String {
             .is_ok_and(|task| task.schedule.is_some())
             .then(|| "its slots are skipped until this is merged".into()),
     );
-    format!("{}: `agentlab review {id}`", if faults.is_empty() { "ready".into() } else { faults.join("; ") })
+    format!(
+        "{}: `agentlab review {id}`",
+        if faults.is_empty() {
+            "ready".into()
+        } else {
+            faults.join("; ")
+        }
+    )
 }
 
 /// The next slot is the first after the last one's work was settled. So however many went by while that
 /// was unmerged, none runs; and however many went by while the daemon was down, one does.
-fn on_schedule(source: &Source, task: &Task, past: Past, facts: &Facts<'_>, now: Timestamp) -> Past {
-    let Some(schedule) = &task.schedule else { return past };
-    let ended = source.runs().last().and_then(|run| run.end.as_ref()).map(|end| end.at);
-    let spent = |want: &Want| facts.task_budget(source, task, &source.runs().last()?.agent, want.slot, now);
+fn on_schedule(
+    source: &Source,
+    task: &Task,
+    past: Past,
+    facts: &Facts<'_>,
+    now: Timestamp,
+) -> Past {
+    let Some(schedule) = &task.schedule else {
+        return past;
+    };
+    let ended = source
+        .runs()
+        .last()
+        .and_then(|run| run.end.as_ref())
+        .map(|end| end.at);
+    let spent =
+        |want: &Want| facts.task_budget(source, task, &source.runs().last()?.agent, want.slot, now);
     let past = match &past {
         Past::Wants(want) if let Some(spent) = spent(want) => {
             is(State::Failed, format!("{spent} for this slot"))
@@ -217,31 +277,49 @@ fn on_schedule(source: &Source, task: &Task, past: Past, facts: &Facts<'_>, now:
         _ => past,
     };
     let settled = match &past {
-        Past::Wants(_) if source.runs().is_empty() && task.attempt <= 1 => source.arrived.or(Some(now)),
+        Past::Wants(_) if source.runs().is_empty() && task.attempt <= 1 => {
+            source.arrived.or(Some(now))
+        }
         Past::Is(State::Done | State::Failed, ..) => {
             ended.max(source.landing.as_ref().map(|landing| landing.at))
         }
         _ => None,
     };
     let Some(settled) = settled else { return past };
-    let earliest = task.not_before.and_then(|moment| moment.0.checked_sub(SignedDuration::from_secs(1)).ok());
+    let earliest = task
+        .not_before
+        .and_then(|moment| moment.0.checked_sub(SignedDuration::from_secs(1)).ok());
     let zone = &facts.config.timezone;
-    let Some(slot) = schedule.next_after(earliest.map_or(settled, |earliest| earliest.max(settled)), zone)
-    else {
+    let Some(slot) = schedule.next_after(
+        earliest.map_or(settled, |earliest| earliest.max(settled)),
+        zone,
+    ) else {
         return is(State::Waiting, "its schedule has no more slots".into());
     };
-    let next = format!("its next run is at {}", schedule.zone.as_ref().unwrap_or(zone).describe(slot, now));
+    let next = format!(
+        "its next run is at {}",
+        schedule.zone.as_ref().unwrap_or(zone).describe(slot, now)
+    );
     match past {
         Past::Is(State::Failed, reason, _) if slot > now => {
             Past::Is(State::Failed, format!("{reason}; {next}"), Some(slot))
         }
-        _ => Past::Wants(Want { cause: Cause::Schedule, slot: Some(slot), delay: Some((slot, next)) }),
+        _ => Past::Wants(Want {
+            cause: Cause::Schedule,
+            slot: Some(slot),
+            delay: Some((slot, next)),
+        }),
     }
 }
 
 /// `done`, unless work that has landed is still waiting for a plan.
 fn landed(source: &Source) -> Past {
-    source.awaiting.clone().map_or(is(State::Done, String::new()), |reason| is(State::Merged, reason))
+    source
+        .awaiting
+        .clone()
+        .map_or(is(State::Done, String::new()), |reason| {
+            is(State::Merged, reason)
+        })
 }
 
 fn is(state: State, reason: String) -> Past {

@@ -57,7 +57,9 @@ impl Landings {
         self.trace_branch(repo, chain, trunk, executions, source, now)?;
 
         // Newer work that lands does not settle the plans of the work before it.
-        let Some(landing) = source.landing.as_mut().filter(|landing| !landing.done) else { return Ok(()) };
+        let Some(landing) = source.landing.as_mut().filter(|landing| !landing.done) else {
+            return Ok(());
+        };
         for open in landing.unsettled().filter(|open| !open.brings.is_empty()) {
             let covering = self.covering(repo, chain, trunk, open.commit)?;
             source.awaiting = awaiting(repo, covering, executions, open)?;
@@ -91,7 +93,11 @@ impl Landings {
         {
             let brings = brought_by(repo, chain, trunk, executions, run, head)?;
             // A fast-forward makes no commit that would say when it happened.
-            let at = if commit == head { now } else { repo.commit(commit)?.committed_at.min(now) };
+            let at = if commit == head {
+                now
+            } else {
+                repo.commit(commit)?.committed_at.min(now)
+            };
             let landing = Landing {
                 run: run.number,
                 head,
@@ -133,7 +139,11 @@ impl Landings {
             Entry::Vacant(place) => {
                 let heirs = repo.heirs(commit, trunk.head)?;
                 *place.insert(
-                    approvals.iter().rev().take_while(|approval| heirs.contains(&approval.commit)).count(),
+                    approvals
+                        .iter()
+                        .rev()
+                        .take_while(|approval| heirs.contains(&approval.commit))
+                        .count(),
                 )
             }
         };
@@ -167,7 +177,11 @@ impl Landings {
 
     /// Whether trunk has moved in a way that cannot matter to the branch, as it mostly does.
     fn passed_by(&mut self, repo: &Repo, trunk: &Trunk, head: Sha) -> Result<bool> {
-        let Some(trial) = self.trials.get_mut(&head).filter(|trial| !trial.is_entangled) else {
+        let Some(trial) = self
+            .trials
+            .get_mut(&head)
+            .filter(|trial| !trial.is_entangled)
+        else {
             return Ok(false);
         };
         let span = [trial.trunk, trunk.head];
@@ -187,13 +201,18 @@ impl Landings {
     fn try_merge(&mut self, repo: &Repo, trunk: &Trunk, head: Sha) -> Result<()> {
         let paths = |old, new| {
             Ok::<Vec<_>, anyhow::Error>(
-                repo.changes(old, new)?.into_iter().map(|change| change.path).collect(),
+                repo.changes(old, new)?
+                    .into_iter()
+                    .map(|change| change.path)
+                    .collect(),
             )
         };
         let mut trial = match self.trials.remove(&head) {
             Some(trial) => trial,
             None => {
-                let Some(base) = repo.merge_base(head, trunk.head)? else { return Ok(()) };
+                let Some(base) = repo.merge_base(head, trunk.head)? else {
+                    return Ok(());
+                };
                 Trial {
                     trunk: base,
                     changed: paths(repo.tree_of(base)?, repo.tree_of(head)?)?,
@@ -205,10 +224,19 @@ impl Landings {
         let moved = paths(repo.tree_of(trial.trunk)?, trunk.tree)?;
         trial.is_entangled |= overlap(&trial.changed, &moved);
         if trial.is_entangled {
-            trial.conflicts =
-                if let Merge::Conflicts(paths) = repo.merge(trunk.head, head)? { paths } else { Vec::new() };
+            trial.conflicts = if let Merge::Conflicts(paths) = repo.merge(trunk.head, head)? {
+                paths
+            } else {
+                Vec::new()
+            };
         }
-        self.trials.insert(head, Trial { trunk: trunk.head, ..trial });
+        self.trials.insert(
+            head,
+            Trial {
+                trunk: trunk.head,
+                ..trial
+            },
+        );
         Ok(())
     }
 }
@@ -222,7 +250,10 @@ fn brought_by(
     run: &Run,
     head: Sha,
 ) -> Result<Vec<String>> {
-    let before = repo.tree_of(repo.merge_base(head, base_of(repo, run))?.unwrap_or(run.start))?;
+    let before = repo.tree_of(
+        repo.merge_base(head, base_of(repo, run))?
+            .unwrap_or(run.start),
+    )?;
     let tree = repo.tree_of(head)?;
     let changes = repo.changes(before, tree)?;
     let proposed = proposed_runs(repo, &trunk.approved.config, tree, &changes)?;
@@ -232,7 +263,11 @@ fn brought_by(
 
 /// The trunk commit that a run's work is held against, or if that has been pruned the run's own start.
 pub(super) fn base_of(repo: &Repo, run: &Run) -> Sha {
-    if repo.has_commit(run.base()) { run.base() } else { run.start }
+    if repo.has_commit(run.base()) {
+        run.base()
+    } else {
+        run.start
+    }
 }
 
 /// A merge can be taken back with `git reset`, at least until an approval covers it.
@@ -251,8 +286,11 @@ fn is_still_on_trunk(
     }
     // History may have been rewritten with the work still in it. Its handoff shows that.
     let handoff = layout::handoff(id);
-    let Some(on_trunk) = repo.entry(trunk.tree, &handoff)? else { return Ok(false) };
-    Ok(!repo.has_commit(landing.head) || repo.entry(repo.tree_of(landing.head)?, &handoff)? == Some(on_trunk))
+    let Some(on_trunk) = repo.entry(trunk.tree, &handoff)? else {
+        return Ok(false);
+    };
+    Ok(!repo.has_commit(landing.head)
+        || repo.entry(repo.tree_of(landing.head)?, &handoff)? == Some(on_trunk))
 }
 
 /// The commit that a branch was built on, if trunk had it then and no longer does.
@@ -268,7 +306,9 @@ fn stale_base(repo: &Repo, chain: &Chain, run: &Run, tip: Sha) -> Result<Option<
 
 fn overlap(ours: &[RepoPath], theirs: &[RepoPath]) -> bool {
     ours.iter().any(|ours| {
-        theirs.iter().any(|theirs| layout::is_within(ours, theirs) || layout::is_within(theirs, ours))
+        theirs
+            .iter()
+            .any(|theirs| layout::is_within(ours, theirs) || layout::is_within(theirs, ours))
     })
 }
 
@@ -286,14 +326,24 @@ fn awaiting(
     };
     for line in &landing.brings {
         let covered = |execution: &&Execution| {
-            covering.iter().any(|approval| approval.commit == execution.approval.commit)
+            covering
+                .iter()
+                .any(|approval| approval.commit == execution.approval.commit)
         };
-        let mut tries = executions.iter().filter(|execution| execution.entry.line == *line).filter(covered);
-        if tries.clone().any(|execution| execution.progress.state == Stage::Succeeded) {
+        let mut tries = executions
+            .iter()
+            .filter(|execution| execution.entry.line == *line)
+            .filter(covered);
+        if tries
+            .clone()
+            .any(|execution| execution.progress.state == Stage::Succeeded)
+        {
             continue;
         }
         let is_skipped_since = |execution: &Execution| {
-            let later = covering.iter().skip_while(|approval| approval.commit != execution.approval.commit);
+            let later = covering
+                .iter()
+                .skip_while(|approval| approval.commit != execution.approval.commit);
             later.skip(1).any(|approval| approval.skips.contains(line))
         };
         match tries.next_back() {
@@ -305,11 +355,24 @@ fn awaiting(
             }
             Some(execution) if execution.is_settled() => {}
             Some(execution) => {
-                let why = execution.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-                let is = if execution.progress.state == Stage::Failed { "" } else { "is " };
-                return Ok(Some(format!("{line} {is}{}{why}", execution.progress.state)));
+                let why = execution
+                    .reason
+                    .as_ref()
+                    .map(|reason| format!(": {reason}"))
+                    .unwrap_or_default();
+                let is = if execution.progress.state == Stage::Failed {
+                    ""
+                } else {
+                    "is "
+                };
+                return Ok(Some(format!(
+                    "{line} {is}{}{why}",
+                    execution.progress.state
+                )));
             }
-            None if covering.iter().any(|approval| approval.skips.contains(line)) => {}
+            None if covering
+                .iter()
+                .any(|approval| approval.skips.contains(line)) => {}
             None if !RunsEntry::still_exists(repo, latest, line)? => {}
             None => {
                 return Ok(Some(format!(

@@ -33,18 +33,28 @@ impl Source {
     /// A later run does not bring back what an earlier one left, so all since the last landing count.
     fn runs_under_review(&self) -> &[Run] {
         let landed = self.landing.as_ref().map_or(0, |landing| landing.run);
-        self.runs().get(landed..).filter(|later| !later.is_empty()).unwrap_or(self.runs())
+        self.runs()
+            .get(landed..)
+            .filter(|later| !later.is_empty())
+            .unwrap_or(self.runs())
     }
 
     /// Ignored files are too common to count, and the branch has the files of rewritten commits.
     pub fn has_work_off_branch(&self) -> bool {
         let ends = self.runs_under_review().iter().flat_map(|run| &run.end);
-        ends.flat_map(|end| end.left_out.work())
-            .any(|item| !matches!(item.kind, LeftoverKind::Ignored | LeftoverKind::RewrittenCommits))
+        ends.flat_map(|end| end.left_out.work()).any(|item| {
+            !matches!(
+                item.kind,
+                LeftoverKind::Ignored | LeftoverKind::RewrittenCommits
+            )
+        })
     }
 
     pub fn left_behind(&self) -> Vec<LeftBehind> {
-        self.runs_under_review().iter().filter_map(LeftBehind::of).collect()
+        self.runs_under_review()
+            .iter()
+            .filter_map(LeftBehind::of)
+            .collect()
     }
 }
 
@@ -85,23 +95,43 @@ impl LeftBehind {
                 description +=
                     "; all but its commits has since been removed, to stay within `workspace.disk`";
             }
-            LeftItem { kind: leftover.kind, name: leftover.name.clone(), description, command }
+            LeftItem {
+                kind: leftover.kind,
+                name: leftover.name.clone(),
+                description,
+                command,
+            }
         };
         let items: Vec<LeftItem> = left_out.items.iter().map(item).collect();
         let is_all_gone = left_out.is_removed && items.iter().all(|item| item.command.is_none());
-        let folder = if is_all_gone { None } else { left_out.folder.clone() };
-        Some(Self { run: run.number, items, unnamed: left_out.unnamed, folder })
+        let folder = if is_all_gone {
+            None
+        } else {
+            left_out.folder.clone()
+        };
+        Some(Self {
+            run: run.number,
+            items,
+            unnamed: left_out.unnamed,
+            folder,
+        })
     }
 
     pub fn title(&self) -> String {
-        let place = self.folder.as_ref().map(|folder| format!(", kept in {folder}")).unwrap_or_default();
+        let place = self
+            .folder
+            .as_ref()
+            .map(|folder| format!(", kept in {folder}"))
+            .unwrap_or_default();
         text::line(&format!("Not on the branch, from run {}{place}", self.run))
     }
 }
 
 fn describe(Leftover { kind, name }: &Leftover) -> String {
     let what = match kind {
-        LeftoverKind::AllWork => return "all of the run's work, which could not be imported".into(),
+        LeftoverKind::AllWork => {
+            return "all of the run's work, which could not be imported".into();
+        }
         LeftoverKind::Unlisted => return "what the run left beside its commits".into(),
         LeftoverKind::Output => return "its output folder, which could not all be fetched".into(),
         LeftoverKind::Commits => "commits that the task's branch does not have",
@@ -110,7 +140,9 @@ fn describe(Leftover { kind, name }: &Leftover) -> String {
         LeftoverKind::UntriedFile => "left out along with many files that git would not store",
         LeftoverKind::SubmoduleFile => "in a submodule's folder, where git does not look",
         LeftoverKind::WorktreeFile => "in another worktree, and not committed there",
-        LeftoverKind::RewrittenCommits => "the agent's own commits, whose files the branch has as one commit",
+        LeftoverKind::RewrittenCommits => {
+            "the agent's own commits, whose files the branch has as one commit"
+        }
         LeftoverKind::NestedRepo => "a git repo inside the clone",
         LeftoverKind::RefusedFile => "a file that git would not store",
         LeftoverKind::LargeFile => "too large to commit for a run that had passed `workspace.disk`",
@@ -132,14 +164,27 @@ fn command(run: &Run, folder: &str, Leftover { kind, name }: &Leftover) -> Optio
     let trunk = run.trunk.to_string();
     let inside = match kind {
         LeftoverKind::Commits | LeftoverKind::RewrittenCommits => {
-            vec!["git", "-C", folder, "log", "--patch", name, "--not", &trunk, "--"]
+            vec![
+                "git", "-C", folder, "log", "--patch", name, "--not", &trunk, "--",
+            ]
         }
         LeftoverKind::Stash => {
-            vec!["git", "-C", folder, "stash", "show", "--patch", "--include-untracked", name]
+            vec![
+                "git",
+                "-C",
+                folder,
+                "stash",
+                "show",
+                "--patch",
+                "--include-untracked",
+                name,
+            ]
         }
         LeftoverKind::Tag => vec!["git", "-C", folder, "show", &tag, "--"],
         LeftoverKind::AllWork | LeftoverKind::Unlisted => vec!["tar", "-cC", folder, "."],
-        LeftoverKind::Output | LeftoverKind::OutputLink => vec!["tar", "-cC", folder, "agentlab-output"],
+        LeftoverKind::Output | LeftoverKind::OutputLink => {
+            vec!["tar", "-cC", folder, "agentlab-output"]
+        }
         LeftoverKind::NestedRepo => vec!["tar", "-cC", &path, "."],
         _ if name.ends_with('/') => vec!["tar", "-cC", &path, "."],
         _ => vec!["cat", &path],

@@ -32,7 +32,10 @@ pub fn flaws(repo: &Repo, tree: Sha, before: Option<Sha>) -> Result<BTreeSet<Fla
     let mut flaws = all(repo, tree, &mut known)?;
     if let Some(before) = before.filter(|_| !flaws.is_empty()) {
         let old = all(repo, before, &mut known)?;
-        flaws.retain(|flaw| !old.iter().any(|old| (&old.path, &old.message) == (&flaw.path, &flaw.message)));
+        flaws.retain(|flaw| {
+            !old.iter()
+                .any(|old| (&old.path, &old.message) == (&flaw.path, &flaw.message))
+        });
     }
     Ok(flaws)
 }
@@ -54,7 +57,10 @@ fn all(
     match signers.unwrap_or(Err(Fault::new(1, "the file is missing"))) {
         Ok(signers) => {
             flaws.extend(
-                signers.unusable.iter().map(|fault| Flaw::new("signers", SIGNERS, &fault.at(SIGNERS), false)),
+                signers
+                    .unusable
+                    .iter()
+                    .map(|fault| Flaw::new("signers", SIGNERS, &fault.at(SIGNERS), false)),
             );
             flaws.extend(
                 signers
@@ -66,8 +72,16 @@ fn all(
         Err(fault) => drop(flaws.insert(Flaw::new("signers", SIGNERS, &fault.at(SIGNERS), true))),
     }
     for agent in config.agents.keys() {
-        let unread =
-            reading::gather(repo, Shelf { name: "this branch", tree, config: &config }, agent)?.err();
+        let unread = reading::gather(
+            repo,
+            Shelf {
+                name: "this branch",
+                tree,
+                config: &config,
+            },
+            agent,
+        )?
+        .err();
         flaws.extend(unread.map(|cause| Flaw::new("reading", ENTRYPOINT, &cause, true)));
         flaws.extend(
             skills::find(repo, tree, &config, agent)?
@@ -75,50 +89,91 @@ fn all(
                 .map(|cause| Flaw::new("skill", CONFIG, &cause, true)),
         );
     }
-    for Unread { path, line, message } in unread(repo, Shelf { name: "this branch", tree, config: &config })?
-    {
-        flaws.insert(Flaw { path: path.to_string(), line, rule: "reading".into(), message, is_error: false });
+    for Unread {
+        path,
+        line,
+        message,
+    } in unread(
+        repo,
+        Shelf {
+            name: "this branch",
+            tree,
+            config: &config,
+        },
+    )? {
+        flaws.insert(Flaw {
+            path: path.to_string(),
+            line,
+            rule: "reading".into(),
+            message,
+            is_error: false,
+        });
     }
     flaws.extend(
-        Gaps::default().refusal(repo, tree, &config)?.map(|cause| Flaw::new("omit", CONFIG, &cause, true)),
+        Gaps::default()
+            .refusal(repo, tree, &config)?
+            .map(|cause| Flaw::new("omit", CONFIG, &cause, true)),
     );
 
-    for (path, fault) in super::alerts::templates(repo, tree, &config)?.into_values().filter_map(Result::err)
+    for (path, fault) in super::alerts::templates(repo, tree, &config)?
+        .into_values()
+        .filter_map(Result::err)
     {
         flaws.insert(Flaw::new("alert", &path, &fault.at(&path), true));
     }
 
     let mut ids = BTreeMap::new();
     for folder in config.tasks.iter() {
-        for file in repo.files(tree, &folder.0)?.into_iter().filter(|file| is_task_file(&config, &file.path))
+        for file in repo
+            .files(tree, &folder.0)?
+            .into_iter()
+            .filter(|file| is_task_file(&config, &file.path))
         {
             let key = (file.path.to_string(), file.entry.id);
             if !known.contains_key(&key) {
                 known.insert(key.clone(), parse(repo, &file.path, file.entry)?);
             }
-            let mut flaw =
-                |message: &str, is_error| flaws.insert(Flaw::new("task", &file.path, message, is_error));
+            let mut flaw = |message: &str, is_error| {
+                flaws.insert(Flaw::new("task", &file.path, message, is_error))
+            };
             match &known[&key] {
                 Err(cause) => drop(flaw(cause, true)),
                 Ok(task) => {
                     for warning in task.warnings.iter().chain(&task.above_limits(&config)) {
                         flaw(&warning.at(&file.path), false);
                     }
-                    let twin =
-                        ids.insert(task.id.clone(), file.path.clone()).filter(|twin| *twin != file.path);
+                    let twin = ids
+                        .insert(task.id.clone(), file.path.clone())
+                        .filter(|twin| *twin != file.path);
                     twin.iter().for_each(|twin| {
-                        _ = flaw(&format!("{twin} has the id `{}` too; rename one", task.id), true)
+                        _ = flaw(
+                            &format!("{twin} has the id `{}` too; rename one", task.id),
+                            true,
+                        )
                     });
                 }
             }
         }
     }
-    let plans = repo.files(tree, PLANS)?.into_iter().filter(|file| layout::is_plan(&file.path));
+    let plans = repo
+        .files(tree, PLANS)?
+        .into_iter()
+        .filter(|file| layout::is_plan(&file.path));
     let plans: Vec<Change> = plans
-        .map(|file| Change { path: file.path, exact_path: file.exact_path, old: None, new: Some(file.entry) })
+        .map(|file| Change {
+            path: file.path,
+            exact_path: file.exact_path,
+            old: None,
+            new: Some(file.entry),
+        })
         .collect();
     for entry in proposed_runs(repo, &config, tree, &plans)? {
-        flaws.extend(entry.work.err().map(|cause| Flaw::new("plan", &entry.line, &cause, true)));
+        flaws.extend(
+            entry
+                .work
+                .err()
+                .map(|cause| Flaw::new("plan", &entry.line, &cause, true)),
+        );
     }
     Ok(flaws)
 }
@@ -126,10 +181,20 @@ fn all(
 impl Flaw {
     /// A message may begin with its path, and a line.
     pub fn new(rule: &str, path: &str, message: &str, is_error: bool) -> Self {
-        let rest = message.strip_prefix(path).filter(|rest| rest.starts_with([':', ' '])).unwrap_or(message);
+        let rest = message
+            .strip_prefix(path)
+            .filter(|rest| rest.starts_with([':', ' ']))
+            .unwrap_or(message);
         let placed = rest.strip_prefix(':').and_then(|rest| rest.split_once(' '));
-        let placed = placed.and_then(|(line, rest)| Some((line.trim_end_matches(':').parse().ok()?, rest)));
+        let placed =
+            placed.and_then(|(line, rest)| Some((line.trim_end_matches(':').parse().ok()?, rest)));
         let message = placed.map_or(rest, |(_, rest)| rest).trim_start().into();
-        Self { path: path.into(), line: placed.map(|(line, _)| line), rule: rule.into(), message, is_error }
+        Self {
+            path: path.into(),
+            line: placed.map(|(line, _)| line),
+            rule: rule.into(),
+            message,
+            is_error,
+        }
     }
 }

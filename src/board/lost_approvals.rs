@@ -16,7 +16,13 @@ pub fn executions(ledger: &Ledger, chain: &Chain) -> Vec<ExecutionRecord> {
         !matches!(record.progress.state, Stage::Pending | Stage::Skipped)
             && chain.position(record.approval).is_none()
     };
-    ledger.executions.values().flatten().filter(is_lost).cloned().collect()
+    ledger
+        .executions
+        .values()
+        .flatten()
+        .filter(is_lost)
+        .cloned()
+        .collect()
 }
 
 /// The lost execution that a proposed plan would repeat, if there is one.
@@ -28,11 +34,17 @@ pub fn repeated_by<'a>(
     let repo = &control.repo;
     let line = &entry.line;
     let approvals = control.chain.approvals();
-    let is_decided = approvals.iter().any(|approval| approval.skips.contains(line));
+    let is_decided = approvals
+        .iter()
+        .any(|approval| approval.skips.contains(line));
     if !entry.is_plan() || is_decided {
         return Ok(None);
     }
-    for record in board.lost_executions.iter().filter(|record| record.runs == *line) {
+    for record in board
+        .lost_executions
+        .iter()
+        .filter(|record| record.runs == *line)
+    {
         // If the approval has been pruned, the name is all that there is to go by.
         if !repo.has_commit(record.approval) {
             return Ok(Some(record));

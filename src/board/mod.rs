@@ -82,17 +82,35 @@ pub enum Halt {
 impl Board {
     /// A task whose file is gone is no longer listed, once its run has stopped.
     pub fn listed(&self) -> impl Iterator<Item = &Card> {
-        self.cards.iter().filter(|card| card.source.path.is_some() || card.state == State::Running)
+        self.cards
+            .iter()
+            .filter(|card| card.source.path.is_some() || card.state == State::Running)
     }
 
     /// What agents have proposed and nobody has yet accepted or declined, each with the task that it came from.
     pub fn proposals(&self) -> Vec<(&Card, Proposed)> {
         let mut open = BTreeMap::new();
         for card in self.listed().filter(|card| card.state != State::Cancelled) {
-            for proposed in card.source.runs().iter().flat_map(|run| &run.end).flat_map(|end| &end.proposals)
+            for proposed in card
+                .source
+                .runs()
+                .iter()
+                .flat_map(|run| &run.end)
+                .flat_map(|end| &end.proposals)
             {
                 let id = self.free_id(&proposed.id, &card.source.id);
-                open.extend(id.map(|id| (id.clone(), (card, Proposed { id, ..proposed.clone() }))));
+                open.extend(id.map(|id| {
+                    (
+                        id.clone(),
+                        (
+                            card,
+                            Proposed {
+                                id,
+                                ..proposed.clone()
+                            },
+                        ),
+                    )
+                }));
             }
         }
         open.into_values().collect()
@@ -102,23 +120,29 @@ impl Board {
     fn free_id(&self, stem: &TaskId, from: &TaskId) -> Option<TaskId> {
         let mut ids = std::iter::once(stem.clone())
             .chain((2..).filter_map(|number| format!("{stem}-{number}").parse().ok()));
-        ids.find_map(|id| match self.cards.iter().find(|card| card.source.id == id) {
-            None => Some(Some(id)),
-            Some(card) => card
-                .source
-                .task
-                .as_ref()
-                .map_or(true, |task| task.proposed_by.as_deref() == Some(from))
-                .then_some(None),
-        })?
+        ids.find_map(
+            |id| match self.cards.iter().find(|card| card.source.id == id) {
+                None => Some(Some(id)),
+                Some(card) => card
+                    .source
+                    .task
+                    .as_ref()
+                    .map_or(true, |task| task.proposed_by.as_deref() == Some(from))
+                    .then_some(None),
+            },
+        )?
     }
 
     pub fn find_proposal(&self, words: &str) -> Result<(&Card, Proposed)> {
         let (wanted, mut matches) = (slug(words), self.proposals());
         // The whole id of one that is settled or withdrawn is never taken for the start of another's.
         let is_whole = self.cards.iter().any(|card| {
-            let mut proposed =
-                card.source.runs().iter().flat_map(|run| &run.end).flat_map(|end| &end.proposals);
+            let mut proposed = card
+                .source
+                .runs()
+                .iter()
+                .flat_map(|run| &run.end)
+                .flat_map(|end| &end.proposals);
             *card.source.id == *wanted || proposed.any(|proposed| *proposed.id == *wanted)
         });
         if is_whole {
@@ -127,7 +151,10 @@ impl Board {
             matches.retain(|(_, proposed)| !wanted.is_empty() && proposed.id.starts_with(&wanted));
         }
         match &matches[..] {
-            [] => refuse!("no open proposal has the id `{words}`", "`agentlab status` lists them"),
+            [] => refuse!(
+                "no open proposal has the id `{words}`",
+                "`agentlab status` lists them"
+            ),
             [first, ..] if matches.len() == 1 || *first.1.id == *wanted => Ok(first.clone()),
             _ => {
                 let ids = text::some_of(matches.iter().map(|(_, proposed)| &*proposed.id));
@@ -144,15 +171,19 @@ impl Board {
             .cards
             .iter()
             .find(|card| *card.source.id == *wanted || card.source.path.as_deref() == Some(words));
-        let matches: Vec<&Card> =
-            on_trunk().filter(|card| !wanted.is_empty() && card.source.id.starts_with(&wanted)).collect();
+        let matches: Vec<&Card> = on_trunk()
+            .filter(|card| !wanted.is_empty() && card.source.id.starts_with(&wanted))
+            .collect();
         match (exact, &matches[..]) {
             (Some(card), _) | (None, &[card]) => Ok(card),
             (None, []) => {
                 let trunk = &self.trunk.name;
                 match text::nearest(&wanted, on_trunk().map(|card| &*card.source.id)) {
                     Some(nearest) => {
-                        refuse!("there is no task `{words}` on {trunk}", "did you mean {nearest}?")
+                        refuse!(
+                            "there is no task `{words}` on {trunk}",
+                            "did you mean {nearest}?"
+                        )
                     }
                     None => refuse!(
                         "there is no task `{words}` on {trunk}",
@@ -170,15 +201,25 @@ impl Board {
 
 impl Trunk {
     pub fn shelf(&self) -> reading::Shelf<'_> {
-        reading::Shelf { name: &self.name, tree: self.tree, config: &self.approved.config }
+        reading::Shelf {
+            name: &self.name,
+            tree: self.tree,
+            config: &self.approved.config,
+        }
     }
 
     pub fn reason(&self) -> Option<String> {
         let unapproved = || {
             let paths = text::some_of(self.unapproved.iter().map(|path| &**path));
-            format!("{} has unapproved changes to {paths}; `agentlab approve --trunk` shows them", self.name)
+            format!(
+                "{} has unapproved changes to {paths}; `agentlab approve --trunk` shows them",
+                self.name
+            )
         };
-        self.halt.as_ref().map(Halt::to_string).or_else(|| (!self.unapproved.is_empty()).then(unapproved))
+        self.halt
+            .as_ref()
+            .map(Halt::to_string)
+            .or_else(|| (!self.unapproved.is_empty()).then(unapproved))
     }
 }
 

@@ -49,27 +49,44 @@ impl Namesakes {
             if task.status == Status::Done || source.in_progress().is_some() {
                 continue;
             }
-            let Some((commit, path, key)) = as_it_last_ran(source) else { continue };
+            let Some((commit, path, key)) = as_it_last_ran(source) else {
+                continue;
+            };
             self.note_added_files(repo, trunk)?;
             let added_at = self.added_at.get(&task.path).copied();
             let was_added_since = added_at > self.positions.get(&commit).copied();
             if *path == task.path && *key == task.key && !was_added_since {
                 continue;
             }
-            let then = TaskVersion { path: path.clone(), key: key.clone() };
-            let now = TaskVersion { path: task.path.clone(), key: task.key.clone() };
-            let comparison = Comparison { commit, then, now, added_at };
+            let then = TaskVersion {
+                path: path.clone(),
+                key: key.clone(),
+            };
+            let now = TaskVersion {
+                path: task.path.clone(),
+                key: task.key.clone(),
+            };
+            let comparison = Comparison {
+                commit,
+                then,
+                now,
+                added_at,
+            };
             let is_another = match self.verdicts.get(&source.id) {
                 Some((known, is_another)) if *known == comparison => *is_another,
                 _ => {
                     let is_another = is_another_task(repo, trunk, &comparison, task)?;
-                    self.verdicts.insert(source.id.clone(), (comparison, is_another));
+                    self.verdicts
+                        .insert(source.id.clone(), (comparison, is_another));
                     is_another
                 }
             };
             if is_another {
-                let old =
-                    source.record.as_deref().cloned().unwrap_or_else(|| TaskRecord::new(source.id.clone()));
+                let old = source
+                    .record
+                    .as_deref()
+                    .cloned()
+                    .unwrap_or_else(|| TaskRecord::new(source.id.clone()));
                 source.record = Some(Arc::new(old.for_next_task()));
                 source.landing = None;
                 source.is_unrecorded_namesake = true;
@@ -99,7 +116,8 @@ impl Namesakes {
             for folder in trunk.approved.config.tasks.iter() {
                 let changes = repo.changes_under(&folder.0, Some(parent_tree), commit.tree)?;
                 let added = changes.into_iter().filter(|change| change.old.is_none());
-                self.added_at.extend(added.map(|change| (change.path, position)));
+                self.added_at
+                    .extend(added.map(|change| (change.path, position)));
             }
         }
         self.head = Some(trunk.head);
@@ -118,7 +136,12 @@ fn as_it_last_ran(source: &Source) -> Option<(Sha, &RepoPath, &String)> {
     Some((landing.commit, &version.path, &version.key))
 }
 
-fn is_another_task(repo: &Repo, trunk: &Trunk, comparison: &Comparison, task: &Task) -> Result<bool> {
+fn is_another_task(
+    repo: &Repo,
+    trunk: &Trunk,
+    comparison: &Comparison,
+    task: &Task,
+) -> Result<bool> {
     let commit = comparison.commit;
     if !repo.has_commit(commit) {
         return Ok(false);
@@ -132,7 +155,11 @@ fn is_another_task(repo: &Repo, trunk: &Trunk, comparison: &Comparison, task: &T
     }
     // While the file is gone, the task as it last read.
     let mut deleted: Option<Arc<Task>> = None;
-    for id in repo.main_line(trunk.head, commit)?.into_iter().filter(|id| heirs.contains(id)) {
+    for id in repo
+        .main_line(trunk.head, commit)?
+        .into_iter()
+        .filter(|id| heirs.contains(id))
+    {
         let before = std::mem::replace(&mut tree, repo.tree_of(id)?);
         if deleted.is_none() && repo.entry(tree, &path)?.is_some() {
             continue;
@@ -144,7 +171,9 @@ fn is_another_task(repo: &Repo, trunk: &Trunk, comparison: &Comparison, task: &T
                 continue;
             }
             // Back at another path with the same text, it was moved in two commits.
-            (Some(old), Some(new)) => old.path != new.path && old.key == new.key && old.title == new.title,
+            (Some(old), Some(new)) => {
+                old.path != new.path && old.key == new.key && old.title == new.title
+            }
             // Removed and added in one commit, it was renamed, unless the text is another.
             (None, Some(new)) => read(repo, before, &path)?.is_none_or(|old| is_like(&old, new)),
             (None, None) => {
@@ -170,7 +199,12 @@ fn is_like(one: &Task, other: &Task) -> bool {
 }
 
 /// The task of the same id as an earlier tree has it, under whatever name.
-pub(super) fn task_at(repo: &Repo, trunk: &Trunk, tree: Sha, task: &Task) -> Result<Option<Arc<Task>>> {
+pub(super) fn task_at(
+    repo: &Repo,
+    trunk: &Trunk,
+    tree: Sha,
+    task: &Task,
+) -> Result<Option<Arc<Task>>> {
     match read(repo, tree, &task.path)? {
         Some(earlier) if earlier.id == task.id => Ok(Some(earlier)),
         _ => added_with_id(repo, trunk, trunk.tree, tree, &task.id),
@@ -178,7 +212,13 @@ pub(super) fn task_at(repo: &Repo, trunk: &Trunk, tree: Sha, task: &Task) -> Res
 }
 
 /// A task with this id whose file `new` has and `old` lacks.
-fn added_with_id(repo: &Repo, trunk: &Trunk, old: Sha, new: Sha, id: &TaskId) -> Result<Option<Arc<Task>>> {
+fn added_with_id(
+    repo: &Repo,
+    trunk: &Trunk,
+    old: Sha,
+    new: Sha,
+    id: &TaskId,
+) -> Result<Option<Arc<Task>>> {
     let config = &trunk.approved.config;
     for folder in config.tasks.iter() {
         for change in repo.changes_under(&folder.0, Some(old), new)? {
@@ -196,5 +236,8 @@ fn added_with_id(repo: &Repo, trunk: &Trunk, old: Sha, new: Sha, id: &TaskId) ->
 
 fn read(repo: &Repo, tree: Sha, path: &RepoPath) -> Result<Option<Arc<Task>>> {
     let entry = repo.entry(tree, path)?;
-    Ok(entry.map(|entry| parse(repo, path, entry)).transpose()?.and_then(Result::ok))
+    Ok(entry
+        .map(|entry| parse(repo, path, entry))
+        .transpose()?
+        .and_then(Result::ok))
 }

@@ -26,14 +26,32 @@ pub struct Notice {
 
 /// By a key that stays the same for as long as it is the same news.
 pub fn notices(board: &Board, now: Timestamp) -> BTreeMap<String, Notice> {
-    let mut all: BTreeMap<_, _> = board.listed().filter_map(|card| of_task(card, now)).collect();
-    all.extend(board.executions.iter().filter_map(|execution| of_execution(execution, now)));
+    let mut all: BTreeMap<_, _> = board
+        .listed()
+        .filter_map(|card| of_task(card, now))
+        .collect();
+    all.extend(
+        board
+            .executions
+            .iter()
+            .filter_map(|execution| of_execution(execution, now)),
+    );
     for (name, standing) in &board.agents {
-        if let Some((hold, until)) = standing.hold.as_ref().and_then(|hold| Some((hold, hold.until?))) {
+        if let Some((hold, until)) = standing
+            .hold
+            .as_ref()
+            .and_then(|hold| Some((hold, hold.until?)))
+        {
             let title = format!("{name} has hit a limit");
             all.insert(
                 format!("limit {name} {until}"),
-                Notice { topic: Topic::Limit, task: None, question: None, title, text: hold.reason.clone() },
+                Notice {
+                    topic: Topic::Limit,
+                    task: None,
+                    question: None,
+                    title,
+                    text: hold.reason.clone(),
+                },
             );
         }
     }
@@ -43,14 +61,26 @@ pub fn notices(board: &Board, now: Timestamp) -> BTreeMap<String, Notice> {
             format!("trunk {} {}", trunk.approved.commit, trunk.halt.is_some()),
             format!("{} awaits your approval", trunk.name),
         );
-        all.insert(key, Notice { topic: Topic::Held, task: None, question: None, title, text });
+        all.insert(
+            key,
+            Notice {
+                topic: Topic::Held,
+                task: None,
+                question: None,
+                title,
+                text,
+            },
+        );
     }
     all
 }
 
 /// The board, for a phone.
 pub fn digest(board: &Board) -> String {
-    let mut open: Vec<&Card> = board.listed().filter(|card| card.state < State::Cancelled).collect();
+    let mut open: Vec<&Card> = board
+        .listed()
+        .filter(|card| card.state < State::Cancelled)
+        .collect();
     open.sort_by_key(|card| card.state);
     let mut lines: Vec<String> = board.trunk.reason().into_iter().collect();
     lines.extend(open.iter().take(15).map(|card| {
@@ -62,7 +92,11 @@ pub fn digest(board: &Board) -> String {
         )
     }));
     lines.extend((open.len() > 15).then(|| format!("and {} more", open.len() - 15)));
-    if lines.is_empty() { "No task is open.".into() } else { lines.join("\n") }
+    if lines.is_empty() {
+        "No task is open.".into()
+    } else {
+        lines.join("\n")
+    }
 }
 
 fn of_task(card: &Card, now: Timestamp) -> Option<(String, Notice)> {
@@ -74,13 +108,24 @@ fn of_task(card: &Card, now: Timestamp) -> Option<(String, Notice)> {
         State::Asking => (Topic::Asking, "has a question", end?.question.as_deref()),
         State::Failed => (Topic::Failed, "has failed", None),
         State::Invalid => (Topic::Failed, "is invalid", None),
-        State::Waiting if card.is_stuck => {
-            (if reason.contains("budget") { Topic::Limit } else { Topic::Failed }, "cannot start", None)
-        }
+        State::Waiting if card.is_stuck => (
+            if reason.contains("budget") {
+                Topic::Limit
+            } else {
+                Topic::Failed
+            },
+            "cannot start",
+            None,
+        ),
         // One that repeats is already waiting for its next slot.
         _ => {
-            let end = last?.ended(Outcome::Answered).filter(|end| end.at + RECENT > now)?;
-            let is_question = source.task.as_ref().is_ok_and(|task| task.mode == Mode::Answer);
+            let end = last?
+                .ended(Outcome::Answered)
+                .filter(|end| end.at + RECENT > now)?;
+            let is_question = source
+                .task
+                .as_ref()
+                .is_ok_and(|task| task.mode == Mode::Answer);
             let what = if is_question || !end.output.is_empty() {
                 "is answered"
             } else if !end.proposals.is_empty() {
@@ -101,8 +146,14 @@ fn of_task(card: &Card, now: Timestamp) -> Option<(String, Notice)> {
         }
         _ => format!("{topic} {id} {}", source.runs().len()),
     };
-    let words = words.map(|words| text::quoted(&text::clipped(words, 1200)) + "\n").unwrap_or_default();
-    let text = format!("{}\n\n{words}{}", text::short(source.title(), 200), text::short(reason, 600));
+    let words = words
+        .map(|words| text::quoted(&text::clipped(words, 1200)) + "\n")
+        .unwrap_or_default();
+    let text = format!(
+        "{}\n\n{words}{}",
+        text::short(source.title(), 200),
+        text::short(reason, 600)
+    );
     Some((
         key,
         Notice {
@@ -116,7 +167,12 @@ fn of_task(card: &Card, now: Timestamp) -> Option<(String, Notice)> {
 }
 
 fn of_execution(execution: &Execution, now: Timestamp) -> Option<(String, Notice)> {
-    let Execution { approval, entry, progress, .. } = execution;
+    let Execution {
+        approval,
+        entry,
+        progress,
+        ..
+    } = execution;
     let (topic, what) = match progress.state {
         Stage::Pending if !execution.is_coming => (Topic::Held, "is held"),
         Stage::Succeeded if progress.ended_at? + RECENT > now => (Topic::Execution, "succeeded"),
@@ -124,14 +180,21 @@ fn of_execution(execution: &Execution, now: Timestamp) -> Option<(String, Notice
         Stage::Unknown if !execution.is_settled() => (Topic::Execution, "may or may not have run"),
         _ => return None,
     };
-    let place = entry.target().map(|target| format!(" on {target}")).unwrap_or_default();
+    let place = entry
+        .target()
+        .map(|target| format!(" on {target}"))
+        .unwrap_or_default();
     let text = format!(
         "Approval {} by {}.\n{}",
         approval.commit.short(),
         approval.signer.principal,
         execution.reason.as_deref().unwrap_or_default()
     );
-    let key = format!("{} {}", execution_id(approval.commit, &entry.line), progress.state);
+    let key = format!(
+        "{} {}",
+        execution_id(approval.commit, &entry.line),
+        progress.state
+    );
     Some((
         key,
         Notice {

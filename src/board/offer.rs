@@ -44,7 +44,11 @@ impl<'a> Offer<'a> {
         if let Some(halt @ Halt::Rewound(_)) = &trunk.halt {
             anyhow::bail!("{halt}");
         }
-        let Merging { head, tree, mut findings } = merging(control, board, card)?;
+        let Merging {
+            head,
+            tree,
+            mut findings,
+        } = merging(control, board, card)?;
         let landed = landed_unapproved(control, board)?;
         let mut task_changes = control.repo.changes(trunk.tree, tree)?;
         for card in &landed {
@@ -53,7 +57,11 @@ impl<'a> Offer<'a> {
             findings.extend(work.findings);
             task_changes.extend(work.changes);
         }
-        let tree = marked_done(control, tree, card.filter(|_| head.is_some()).into_iter().chain(landed))?;
+        let tree = marked_done(
+            control,
+            tree,
+            card.filter(|_| head.is_some()).into_iter().chain(landed),
+        )?;
 
         let awaited = board
             .cards
@@ -61,15 +69,21 @@ impl<'a> Offer<'a> {
             .filter(|card| card.state == State::Merged)
             .flat_map(|card| &card.source.landing)
             .flat_map(Landing::unsettled);
-        let mut open: Vec<&Execution> =
-            board.executions.iter().filter(|execution| !execution.is_settled()).collect();
+        let mut open: Vec<&Execution> = board
+            .executions
+            .iter()
+            .filter(|execution| !execution.is_settled())
+            .collect();
         let unsettled = open
             .iter()
             .map(|execution| &execution.entry.line)
             .chain(awaited.flat_map(|landing| &landing.brings));
-        let pending = open.iter().filter(|execution| execution.progress.state == Stage::Pending);
-        let pending =
-            pending.map(|execution| (execution.approval.commit, execution.entry.line.clone())).collect();
+        let pending = open
+            .iter()
+            .filter(|execution| execution.progress.state == Stage::Pending);
+        let pending = pending
+            .map(|execution| (execution.approval.commit, execution.entry.line.clone()))
+            .collect();
         let mut adjust = Adjustments {
             rerun: rerun.into(),
             skip: skip.into(),
@@ -95,7 +109,9 @@ impl<'a> Offer<'a> {
         let gap = Gaps::default()
             .refusal(&control.repo, tree, &proposal.config)?
             .filter(|_| !proposal.runs.is_empty());
-        gap.map_or(Ok(()), |gap| Err(anyhow::anyhow!("its plans cannot run: {gap}")))?;
+        gap.map_or(Ok(()), |gap| {
+            Err(anyhow::anyhow!("its plans cannot run: {gap}"))
+        })?;
 
         let subject = match card {
             Some(card) => format!("Approve {}: {}", card.source.id, card.source.title()),
@@ -116,8 +132,18 @@ impl<'a> Offer<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        let Proposal { since, changes, runs, skips, .. } = &self.proposal;
-        self.head.is_none() && changes.is_empty() && runs.is_empty() && skips.is_empty() && since.len() == 1
+        let Proposal {
+            since,
+            changes,
+            runs,
+            skips,
+            ..
+        } = &self.proposal;
+        self.head.is_none()
+            && changes.is_empty()
+            && runs.is_empty()
+            && skips.is_empty()
+            && since.len() == 1
     }
 
     /// It changes with anything that the signature would cover, apart from who signs and when.
@@ -127,7 +153,12 @@ impl<'a> Offer<'a> {
 
     /// The id of the offer that a commit with these parents and this message was made from.
     pub fn id_of(parents: &[Sha], message: &str) -> String {
-        text::digest(parents.iter().map(Sha::to_string).chain([message.to_owned()]))
+        text::digest(
+            parents
+                .iter()
+                .map(Sha::to_string)
+                .chain([message.to_owned()]),
+        )
     }
 
     pub fn heading(&self) -> &'static str {
@@ -140,8 +171,14 @@ impl<'a> Offer<'a> {
 
     /// What a failure is holding starts once that is skipped or mended.
     pub fn releases(&self) -> Option<String> {
-        let is_held = |earlier: &&&Execution| earlier.progress.state == Stage::Pending && !earlier.is_coming;
-        let held = text::some_of(self.open.iter().filter(is_held).map(|earlier| &*earlier.entry.line));
+        let is_held =
+            |earlier: &&&Execution| earlier.progress.state == Stage::Pending && !earlier.is_coming;
+        let held = text::some_of(
+            self.open
+                .iter()
+                .filter(is_held)
+                .map(|earlier| &*earlier.entry.line),
+        );
         let mends = !self.proposal.skips.is_empty() || !self.proposal.runs.is_empty();
         (mends && !held.is_empty())
             .then(|| format!("It may also release what earlier approvals left waiting: {held}"))
@@ -152,7 +189,11 @@ impl<'a> Offer<'a> {
         earlier.progress.state == Stage::Pending
             && earlier.entry.work.is_ok()
             && earlier.entry.is_plan()
-            && self.proposal.runs.iter().any(|entry| entry.line == earlier.entry.line)
+            && self
+                .proposal
+                .runs
+                .iter()
+                .any(|entry| entry.line == earlier.entry.line)
     }
 }
 
@@ -188,14 +229,21 @@ fn warnings(
     proposal: &Proposal,
 ) -> Result<Vec<String>> {
     let (trunk, mut warnings) = (&board.trunk, Vec::new());
-    if let Some(card) = card.filter(|card| !matches!(card.state, State::Review | State::Merged | State::Done))
+    if let Some(card) =
+        card.filter(|card| !matches!(card.state, State::Review | State::Merged | State::Done))
     {
         let reason = card.reason.as_deref().unwrap_or_default();
-        warnings.push(format!("This work is not in review: its state is {}; {reason}", card.state));
+        warnings.push(format!(
+            "This work is not in review: its state is {}; {reason}",
+            card.state
+        ));
     }
     if card.is_some() && !trunk.unapproved.is_empty() {
         let paths = text::some_of(trunk.unapproved.iter().map(|path| &**path));
-        warnings.push(format!("This also covers what is on {} already: {paths}", trunk.name));
+        warnings.push(format!(
+            "This also covers what is on {} already: {paths}",
+            trunk.name
+        ));
     }
     if let Some(Halt::Fork(_)) = trunk.halt {
         for side in control.chain.tips() {
@@ -206,17 +254,30 @@ fn warnings(
             ));
         }
     }
-    if let Some(file) =
-        proposal.changes.iter().find(|change| *change.path == *SIGNERS).and_then(|change| change.new)
+    if let Some(file) = proposal
+        .changes
+        .iter()
+        .find(|change| *change.path == *SIGNERS)
+        .and_then(|change| change.new)
     {
-        let unusable =
-            control.repo.parse(file.id, Signers::parse)?.map(|signers| signers.unusable).unwrap_or_default();
-        warnings
-            .extend(unusable.iter().map(|fault| format!("This key will not work: {}", fault.at(SIGNERS))));
+        let unusable = control
+            .repo
+            .parse(file.id, Signers::parse)?
+            .map(|signers| signers.unusable)
+            .unwrap_or_default();
+        warnings.extend(
+            unusable
+                .iter()
+                .map(|fault| format!("This key will not work: {}", fault.at(SIGNERS))),
+        );
     }
     for agent in proposal.config.agents.keys() {
         let skills = skills::find(&control.repo, proposal.tree, &proposal.config, agent)?;
-        warnings.extend(skills.err().map(|cause| format!("{agent} will not work: {cause}")));
+        warnings.extend(
+            skills
+                .err()
+                .map(|cause| format!("{agent} will not work: {cause}")),
+        );
     }
     Ok(warnings)
 }
@@ -233,18 +294,32 @@ fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merg
         card.source.work.is_none() && card.source.landing.is_some() && card.state != State::Running
     };
     let Some(card) = card.filter(|card| !is_landed(card)) else {
-        return Ok(Merging { head: None, tree: board.trunk.tree, findings: Vec::new() });
+        return Ok(Merging {
+            head: None,
+            tree: board.trunk.tree,
+            findings: Vec::new(),
+        });
     };
     let (id, trunk) = (&card.source.id, &board.trunk.name);
     if card.state == State::Running {
-        refuse!("{id} is still running", "wait for it with `agentlab logs {id} -f`");
+        refuse!(
+            "{id} is still running",
+            "wait for it with `agentlab logs {id} -f`"
+        );
     }
     if let Some(cause) = card.source.stale_base_reason() {
-        refuse!("{id} cannot be approved yet, or it would bring that commit back", "{cause}");
+        refuse!(
+            "{id} cannot be approved yet, or it would bring that commit back",
+            "{cause}"
+        );
     }
     let work = control.contribution(board, card)?;
     match work.merge {
-        Merge::Tree(tree) => Ok(Merging { head: Some(work.head), tree, findings: work.findings }),
+        Merge::Tree(tree) => Ok(Merging {
+            head: Some(work.head),
+            tree,
+            findings: work.findings,
+        }),
         Merge::Conflicts(paths) => {
             let paths = text::some_of(paths.iter().map(String::as_str));
             refuse!(
@@ -257,27 +332,49 @@ fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merg
 
 /// The tasks whose work has reached trunk since the last approval.
 fn landed_unapproved<'a>(control: &Control, board: &'a Board) -> Result<Vec<&'a Card>> {
-    let since: HashSet<Sha> =
-        control.repo.commits(board.trunk.head, &[board.trunk.approved.commit])?.into_iter().collect();
+    let since: HashSet<Sha> = control
+        .repo
+        .commits(board.trunk.head, &[board.trunk.approved.commit])?
+        .into_iter()
+        .collect();
     let is_new = |card: &&Card| {
         let landing = card.source.landing.as_ref();
-        landing.is_some_and(|landing| landing.unrecorded.is_none() && since.contains(&landing.commit))
+        landing
+            .is_some_and(|landing| landing.unrecorded.is_none() && since.contains(&landing.commit))
     };
-    Ok(board.cards.iter().filter(|card| card.source.work.is_none()).filter(is_new).collect())
+    Ok(board
+        .cards
+        .iter()
+        .filter(|card| card.source.work.is_none())
+        .filter(is_new)
+        .collect())
 }
 
 /// A board such as Backlog.md knows only what a task's own `status` says.
-fn marked_done<'a>(control: &Control, tree: Sha, cards: impl Iterator<Item = &'a Card>) -> Result<Sha> {
-    let is_on_a_board =
-        |task: &&Arc<Task>| task.states_status && task.status != Status::Done && task.schedule.is_none();
+fn marked_done<'a>(
+    control: &Control,
+    tree: Sha,
+    cards: impl Iterator<Item = &'a Card>,
+) -> Result<Sha> {
+    let is_on_a_board = |task: &&Arc<Task>| {
+        task.states_status && task.status != Status::Done && task.schedule.is_none()
+    };
     // One that was revised since still has that revision to come.
-    let is_as_it_ran =
-        |card: &&Card| card.source.task.as_ref().is_ok_and(|task| !card.source.streak(task).is_empty());
+    let is_as_it_ran = |card: &&Card| {
+        card.source
+            .task
+            .as_ref()
+            .is_ok_and(|task| !card.source.streak(task).is_empty())
+    };
     let finished = cards.filter(is_as_it_ran);
     let mut files = BTreeMap::new();
-    for task in finished.flat_map(|card| &card.source.task).filter(is_on_a_board) {
-        let text =
-            requests::rewritten(&control.repo, tree, task, |text| requests::set(&text, "status", "Done"));
+    for task in finished
+        .flat_map(|card| &card.source.task)
+        .filter(is_on_a_board)
+    {
+        let text = requests::rewritten(&control.repo, tree, task, |text| {
+            requests::set(&text, "status", "Done")
+        });
         // If the work itself has removed or broken the file, that is among the findings.
         files.extend(text.ok().map(|text| (&*task.path, text)));
     }

@@ -59,20 +59,31 @@ pub enum Omission {
 }
 
 /// The documents alone; or why the task must wait.
-pub fn gather(repo: &Repo, trunk: Shelf<'_>, agent: &Name) -> Result<Result<Vec<Document>, String>> {
+pub fn gather(
+    repo: &Repo,
+    trunk: Shelf<'_>,
+    agent: &Name,
+) -> Result<Result<Vec<Document>, String>> {
     Ok(gather_all(repo, trunk, agent)?.map(|gathered| gathered.documents))
 }
 
 /// The documents and what is left out; or why the task must wait.
 pub fn gather_all(repo: &Repo, trunk: Shelf<'_>, agent: &Name) -> Result<Result<Gathered, String>> {
-    let mut reader =
-        Reader { repo, trunk, gathered: Gathered::default(), real_paths: HashSet::new(), size: 0 };
+    let mut reader = Reader {
+        repo,
+        trunk,
+        gathered: Gathered::default(),
+        real_paths: HashSet::new(),
+        size: 0,
+    };
     Ok(reader.read(agent)?.map(|()| reader.gathered))
 }
 
 /// `None` if there is no such file.
 pub fn load(repo: &Repo, tree: Sha, path: RepoPath) -> Result<Option<Result<Document, String>>> {
-    let Some((_, blob)) = repo.route(tree, &path)?.file() else { return Ok(None) };
+    let Some((_, blob)) = repo.route(tree, &path)?.file() else {
+        return Ok(None);
+    };
     let text = repo.parse(blob, decode)?.map_err(|fault| fault.at(&path));
     Ok(Some(text.map(|text| Document { path, blob, text })))
 }
@@ -108,12 +119,16 @@ impl Reader<'_> {
         };
         let order = read_order(&self.gathered.documents[0].text);
         let has_list = order.iter().any(|reading| reading.need.is_listed());
-        let (unread, order): (Vec<_>, Vec<_>) =
-            order.into_iter().partition(|reading| matches!(reading.need, Need::Elsewhere | Need::Mentioned));
+        let (unread, order): (Vec<_>, Vec<_>) = order
+            .into_iter()
+            .partition(|reading| matches!(reading.need, Need::Elsewhere | Need::Mentioned));
         for reading in order {
             let at = format!("{ENTRYPOINT}:{}", reading.line);
             let name = reading.name.replace("{agent}", agent);
-            match self.read_item(Reading { name: name.clone(), ..reading })? {
+            match self.read_item(Reading {
+                name: name.clone(),
+                ..reading
+            })? {
                 Ok(()) if self.size <= MAX_READING => {}
                 Ok(()) => return Ok(Err(too_long(&at))),
                 Err(Omission::InTaskFolder) => {
@@ -122,7 +137,9 @@ impl Reader<'_> {
                     )));
                 }
                 Err(Omission::Unreadable(cause)) => {
-                    return Ok(Err(format!("{at} names a document that cannot be used: {cause}")));
+                    return Ok(Err(format!(
+                        "{at} names a document that cannot be used: {cause}"
+                    )));
                 }
                 Err(_) => {
                     return Ok(Err(format!(
@@ -153,7 +170,9 @@ impl Reader<'_> {
     }
 
     fn is_unread_file(&self, name: &str) -> Result<bool> {
-        let Ok(path) = name.parse() else { return Ok(false) };
+        let Ok(path) = name.parse() else {
+            return Ok(false);
+        };
         let file = self.repo.route(self.trunk.tree, &path)?.file();
         Ok(file.is_some_and(|(real_path, _)| !self.real_paths.contains(&real_path)))
     }
@@ -191,7 +210,9 @@ impl Reader<'_> {
             match self.take(&path)? {
                 Ok(imports) => self.follow(imports)?,
                 // A glob can match a link that leads nowhere.
-                Err(why @ (Omission::InTaskFolder | Omission::Unreadable(_))) if need.is_listed() => {
+                Err(why @ (Omission::InTaskFolder | Omission::Unreadable(_)))
+                    if need.is_listed() =>
+                {
                     return Ok(Err(why));
                 }
                 Err(why) => self.leave_out(&entrypoint, line, &path, why),
@@ -213,7 +234,12 @@ impl Reader<'_> {
                 _ => Omission::NotInRepo,
             }));
         };
-        if route.links.iter().chain([&real_path]).any(|step| self.trunk.config.in_task_folder(step)) {
+        if route
+            .links
+            .iter()
+            .chain([&real_path])
+            .any(|step| self.trunk.config.in_task_folder(step))
+        {
             return Ok(Err(Omission::InTaskFolder));
         }
         if self.real_paths.contains(&real_path) {
@@ -223,12 +249,25 @@ impl Reader<'_> {
             Ok(text) => text,
             Err(fault) => return Ok(Err(Omission::Unreadable(fault.at(path)))),
         };
-        let found = if may_have_imports(&real_path) { imports(&text) } else { Vec::new() };
-        let pending =
-            found.into_iter().map(|import| PendingImport { import, importer: real_path.clone() }).collect();
+        let found = if may_have_imports(&real_path) {
+            imports(&text)
+        } else {
+            Vec::new()
+        };
+        let pending = found
+            .into_iter()
+            .map(|import| PendingImport {
+                import,
+                importer: real_path.clone(),
+            })
+            .collect();
         self.size += text.len();
         self.real_paths.insert(real_path);
-        self.gathered.documents.push(Document { path: path.clone(), blob, text });
+        self.gathered.documents.push(Document {
+            path: path.clone(),
+            blob,
+            text,
+        });
         Ok(Ok(pending))
     }
 
@@ -248,7 +287,9 @@ impl Reader<'_> {
                 Ok(imports) => stack.extend(imports.into_iter().rev()),
                 Err(Omission::Missing | Omission::NotInRepo) if !import.is_plainly_a_path() => {}
                 Err(Omission::Folder) if !import.name.contains('/') => {}
-                Err(why) => self.leave_out(&importer, import.line, &format!("@{}", import.name), why),
+                Err(why) => {
+                    self.leave_out(&importer, import.line, &format!("@{}", import.name), why)
+                }
             }
         }
         Ok(())
@@ -274,7 +315,9 @@ impl Reader<'_> {
             Ok(pattern) if need != Need::IfAFile => pattern,
             _ => return Ok(Err(Omission::Missing)),
         };
-        let fixed = path.split('/').take_while(|part| !part.contains(['*', '?', '[', '{']));
+        let fixed = path
+            .split('/')
+            .take_while(|part| !part.contains(['*', '?', '[', '{']));
         let folder = fixed.fold(RepoPath::root(), |folder, name| folder.child(name));
         let Some(real_folder) = self.repo.route(tree, &folder)?.end else {
             return Ok(Err(Omission::NotInRepo));
@@ -288,22 +331,35 @@ impl Reader<'_> {
                 matches.push(path);
             }
         }
-        Ok(if folder_exists || !matches.is_empty() { Ok(matches) } else { Err(Omission::Missing) })
+        Ok(if folder_exists || !matches.is_empty() {
+            Ok(matches)
+        } else {
+            Err(Omission::Missing)
+        })
     }
 
     fn leave_out(&mut self, named_in: &RepoPath, line: usize, name: &str, why: Omission) {
         let left_out = &mut self.gathered.left_out;
         let is_said = |known: &LeftOut| {
-            known.named_in == *named_in && known.name.trim_start_matches('@') == name.trim_start_matches('@')
+            known.named_in == *named_in
+                && known.name.trim_start_matches('@') == name.trim_start_matches('@')
         };
         if !left_out.iter().any(is_said) {
-            left_out.push(LeftOut { named_in: named_in.clone(), line, name: name.into(), why });
+            left_out.push(LeftOut {
+                named_in: named_in.clone(),
+                line,
+                name: name.into(),
+                why,
+            });
         }
     }
 }
 
 fn too_long(at: &str) -> String {
-    format!("{at} takes the required reading past {} KiB; shorten the read order", MAX_READING >> 10)
+    format!(
+        "{at} takes the required reading past {} KiB; shorten the read order",
+        MAX_READING >> 10
+    )
 }
 
 impl fmt::Display for LeftOut {
@@ -311,11 +367,15 @@ impl fmt::Display for LeftOut {
         let why = match &self.why {
             Omission::Missing => "no such file is committed",
             Omission::NotInRepo => "it is outside the repo",
-            Omission::Folder => "it is a folder, which is read only if an item of the read order names it",
+            Omission::Folder => {
+                "it is a folder, which is read only if an item of the read order names it"
+            }
             Omission::InTaskFolder => "a task folder changes without approval",
             Omission::Unreadable(cause) => cause,
             Omission::OutsideReadOrder => "its list is not under the read order",
-            Omission::OnlyMentioned => "it is only mentioned, and no item of the read order names it",
+            Omission::OnlyMentioned => {
+                "it is only mentioned, and no item of the read order names it"
+            }
         };
         write!(formatter, "{} is left out of the reading: {why}", self.name)
     }

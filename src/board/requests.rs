@@ -93,24 +93,41 @@ impl Request {
     }
 
     pub fn edit(&self, repo: &Repo, board: &Board) -> Result<Edit> {
-        let change = |words: &str, verb: &str, rewrite: &dyn Fn(&Card, &Task, String) -> Result<String>| {
-            let card = board.find_unless_deleted(repo, words)?;
-            let task =
-                card.source.task.as_ref().map_err(|cause| problem(cause, "edit the file and commit it"))?;
-            let content = rewritten(repo, board.trunk.tree, task, |text| rewrite(card, task, text))?;
-            Ok(Edit {
-                id: task.id.clone(),
-                path: task.path.clone(),
-                content,
-                subject: format!("{verb} {}", task.id),
-            })
-        };
+        let change =
+            |words: &str, verb: &str, rewrite: &dyn Fn(&Card, &Task, String) -> Result<String>| {
+                let card = board.find_unless_deleted(repo, words)?;
+                let task = card
+                    .source
+                    .task
+                    .as_ref()
+                    .map_err(|cause| problem(cause, "edit the file and commit it"))?;
+                let content = rewritten(repo, board.trunk.tree, task, |text| {
+                    rewrite(card, task, text)
+                })?;
+                Ok(Edit {
+                    id: task.id.clone(),
+                    path: task.path.clone(),
+                    content,
+                    subject: format!("{verb} {}", task.id),
+                })
+            };
         match self {
-            Self::Task { fields, title, details } => compose(repo, board, fields, title, details),
+            Self::Task {
+                fields,
+                title,
+                details,
+            } => compose(repo, board, fields, title, details),
             Self::Revise { id, text, update } => {
-                ensure!(*update || !text.trim().is_empty(), "the revision is empty; say what to change");
+                ensure!(
+                    *update || !text.trim().is_empty(),
+                    "the revision is empty; say what to change"
+                );
                 change(id, "Revise", &|card, task, file| {
-                    let merge = if *update { merge_request(board, card)? } else { String::new() };
+                    let merge = if *update {
+                        merge_request(board, card)?
+                    } else {
+                        String::new()
+                    };
                     let words = match card.open_question() {
                         Some(question) => in_reply(&question, &(merge + text)),
                         None => merge + text,
@@ -119,7 +136,10 @@ impl Request {
                 })
             }
             Self::Answer { id, text, question } => change(id, "Answer", &|card, task, file| {
-                ensure!(!text.trim().is_empty(), "the answer is empty; say what the agent should do");
+                ensure!(
+                    !text.trim().is_empty(),
+                    "the answer is empty; say what the agent should do"
+                );
                 let (id, state) = (&task.id, card.state);
                 let Some(open) = card.open_question() else {
                     refuse!(
@@ -134,28 +154,41 @@ impl Request {
             Self::Cancel { id } => change(id, "Cancel", &cancelled),
             Self::Accept { id } | Self::Decline { id } => {
                 let (card, proposed) = board.find_proposal(id)?;
-                let mut fields =
-                    vec![("id", proposed.id.to_string()), ("proposed_by", card.source.id.to_string())];
+                let mut fields = vec![
+                    ("id", proposed.id.to_string()),
+                    ("proposed_by", card.source.id.to_string()),
+                ];
                 fields.extend(match self {
                     Self::Decline { .. } => Some(("status", "cancelled".into())),
-                    _ => (card.state != State::Done).then(|| ("after", format!("[{}]", card.source.id))),
+                    _ => (card.state != State::Done)
+                        .then(|| ("after", format!("[{}]", card.source.id))),
                 });
                 compose(repo, board, &fields, &proposed.title, &proposed.description)
             }
             Self::Plan { title, content } => {
                 let stem: TaskId = title.parse().map_err(anyhow::Error::msg)?;
-                let path = RepoPath::root().child(layout::PLANS).child(&format!("{stem}.md"));
+                let path = RepoPath::root()
+                    .child(layout::PLANS)
+                    .child(&format!("{stem}.md"));
                 if repo.entry(board.trunk.tree, &path)?.is_some() || !layout::is_plan(&path) {
                     refuse!("{path} is taken", "give the plan another title");
                 }
-                Ok(Edit { id: stem, path, content: content.clone(), subject: format!("Plan: {title}") })
+                Ok(Edit {
+                    id: stem,
+                    path,
+                    content: content.clone(),
+                    subject: format!("Plan: {title}"),
+                })
             }
             Self::Alert(firing) => firing.task(repo, board),
             Self::Resolved { group, at } => {
-                let card = alerts::latest(board, group).context("no task is about that group of alerts")?;
-                change(&card.source.id, "Note the end of the alerts of", &|_, _, file| {
-                    set(&file, "alert_resolved", &format!("{at:.0}"))
-                })
+                let card = alerts::latest(board, group)
+                    .context("no task is about that group of alerts")?;
+                change(
+                    &card.source.id,
+                    "Note the end of the alerts of",
+                    &|_, _, file| set(&file, "alert_resolved", &format!("{at:.0}")),
+                )
             }
         }
     }
@@ -165,7 +198,11 @@ impl Edit {
     /// A new task, under an id that is made from `stem` and has never been used.
     pub(super) fn new(repo: &Repo, board: &Board, stem: &str, content: String) -> Result<Self> {
         let config = &board.trunk.approved.config;
-        let folder = &config.tasks.first().context("the config's `tasks` names no folder")?.0;
+        let folder = &config
+            .tasks
+            .first()
+            .context("the config's `tasks` names no folder")?
+            .0;
         let stem: TaskId = stem.parse().map_err(anyhow::Error::msg)?;
         let (mut id, mut number) = (stem.clone(), 1);
         let path = loop {
@@ -176,10 +213,17 @@ impl Edit {
                 break path;
             }
             number += 1;
-            id = format!("{stem}-{number}").parse().map_err(anyhow::Error::msg)?;
+            id = format!("{stem}-{number}")
+                .parse()
+                .map_err(anyhow::Error::msg)?;
         };
         let task = Task::parse(&path, content.as_bytes()).map_err(fault)?;
-        Ok(Self { id: task.id, subject: format!("Task: {}", task.title), path, content })
+        Ok(Self {
+            id: task.id,
+            subject: format!("Task: {}", task.title),
+            path,
+            content,
+        })
     }
 }
 
@@ -190,7 +234,9 @@ pub fn rewritten(
     task: &Task,
     rewrite: impl FnOnce(String) -> Result<String>,
 ) -> Result<String> {
-    let file = repo.entry(tree, &task.path)?.filter(|entry| entry.is_regular());
+    let file = repo
+        .entry(tree, &task.path)?
+        .filter(|entry| entry.is_regular());
     let before = repo.blob(file.context("the task's file is gone")?.id)?;
     let after = rewrite(decode(&before).map_err(fault)?)?;
     Task::parse(&task.path, after.as_bytes()).map_err(fault)?;
@@ -216,7 +262,11 @@ pub(super) fn with_section(text: &str, heading: &str, words: &str) -> String {
 
 /// The briefing numbers the questions, so this line ties the words to one of them.
 fn in_reply(question: &Question<'_>, words: &str) -> String {
-    format!("{}\n\nThis replies to question {}.", words.trim(), question.number)
+    format!(
+        "{}\n\nThis replies to question {}.",
+        words.trim(),
+        question.number
+    )
 }
 
 fn compose(
@@ -226,26 +276,47 @@ fn compose(
     title: &str,
     details: &str,
 ) -> Result<Edit> {
-    let fields: String =
-        fields.iter().map(|(key, value)| format!("{}: {}\n", key.as_ref(), text::line(value))).collect();
-    let front_matter = if fields.is_empty() { fields } else { format!("---\n{fields}---\n\n") };
+    let fields: String = fields
+        .iter()
+        .map(|(key, value)| format!("{}: {}\n", key.as_ref(), text::line(value)))
+        .collect();
+    let front_matter = if fields.is_empty() {
+        fields
+    } else {
+        format!("---\n{fields}---\n\n")
+    };
     let title = text::line(title.trim());
-    ensure!(!title.is_empty(), "the title is empty; say what to do, in a line");
+    ensure!(
+        !title.is_empty(),
+        "the title is empty; say what to do, in a line"
+    );
     Edit::new(
         repo,
         board,
         &title,
-        format!("{front_matter}# {title}\n\n{details}").trim_end().to_owned() + "\n",
+        format!("{front_matter}# {title}\n\n{details}")
+            .trim_end()
+            .to_owned()
+            + "\n",
     )
 }
 
 fn merge_request(board: &Board, card: &Card) -> Result<String> {
     let (id, trunk) = (&card.source.id, &board.trunk.name);
     if card.source.work.is_none() {
-        refuse!("{id} has no work on a branch to update", "its next run starts from {trunk} anyway");
+        refuse!(
+            "{id} has no work on a branch to update",
+            "its next run starts from {trunk} anyway"
+        );
     }
-    let paths = text::line(&text::some_of(card.source.conflicts.iter().map(String::as_str)));
-    let paths = if paths.is_empty() { paths } else { format!(" (in {paths})") };
+    let paths = text::line(&text::some_of(
+        card.source.conflicts.iter().map(String::as_str),
+    ));
+    let paths = if paths.is_empty() {
+        paths
+    } else {
+        format!(" (in {paths})")
+    };
     Ok(format!(
         "`{trunk}` has moved on. Run `git merge {trunk}`, resolve any conflicts{paths} so that both sides keep \
          their intent, check the result, and commit the merge.\n\n"
@@ -257,10 +328,24 @@ fn retried(card: &Card, task: &Task, text: String) -> Result<String> {
     if matches!(card.state, State::Running | State::Queued)
         || card.state == State::Waiting && !waits_for_its_time
     {
-        let (id, state, reason) = (&task.id, card.state, card.reason.as_deref().unwrap_or_default());
-        refuse!("{id} is {state}, so there is nothing to retry yet", "{reason}");
+        let (id, state, reason) = (
+            &task.id,
+            card.state,
+            card.reason.as_deref().unwrap_or_default(),
+        );
+        refuse!(
+            "{id} is {state}, so there is nothing to retry yet",
+            "{reason}"
+        );
     }
-    reopened(task, set(&text, "attempt", &task.attempt.saturating_add(1).to_string())?)
+    reopened(
+        task,
+        set(
+            &text,
+            "attempt",
+            &task.attempt.saturating_add(1).to_string(),
+        )?,
+    )
 }
 
 fn cancelled(card: &Card, task: &Task, text: String) -> Result<String> {
@@ -270,7 +355,10 @@ fn cancelled(card: &Card, task: &Task, text: String) -> Result<String> {
             "{id} is finished, and cancelling would undo nothing",
             "revert its commits; `agentlab approve --trunk --skip` stops a plan"
         ),
-        State::Cancelled => refuse!("{id} is already cancelled", "`agentlab retry {id}` brings it back"),
+        State::Cancelled => refuse!(
+            "{id} is already cancelled",
+            "`agentlab retry {id}` brings it back"
+        ),
         _ => set(&text, "status", "cancelled"),
     }
 }

@@ -38,18 +38,27 @@ pub fn route<'a>(
             let why = match passed.first() {
                 None => claim.describe(name, true),
                 Some((first, _, hold)) => {
-                    format!("{first} could not work ({}), and {}", hold.reason, claim.describe(name, false))
+                    format!(
+                        "{first} could not work ({}), and {}",
+                        hold.reason,
+                        claim.describe(name, false)
+                    )
                 }
             };
-            return Ok(Route { agent: name, why, hold: None });
+            return Ok(Route {
+                agent: name,
+                why,
+                hold: None,
+            });
         };
         passed.push((name, claim, hold));
         if !hold.is_unequipped && config.agents[name].value.on_limit == OnLimit::Wait {
             break;
         }
     }
-    let soonest =
-        passed.into_iter().min_by_key(|(.., hold)| (hold.is_unequipped, hold.until.is_none(), hold.until));
+    let soonest = passed
+        .into_iter()
+        .min_by_key(|(.., hold)| (hold.is_unequipped, hold.until.is_none(), hold.until));
     let (agent, claim, hold) = soonest.ok_or_else(|| {
         let known: Vec<&str> = config.agents.keys().map(|name| &**name).collect();
         let (named, known) = (task.assignees.join(", "), known.join(", "));
@@ -57,14 +66,28 @@ pub fn route<'a>(
             "it is assigned to {named}, who is not an approved agent; to have it run, name one of {known}"
         )
     })?;
-    Ok(Route { agent, why: claim.describe(agent, claims[0].0 == agent), hold: Some(hold) })
+    Ok(Route {
+        agent,
+        why: claim.describe(agent, claims[0].0 == agent),
+        hold: Some(hold),
+    })
 }
 
 /// The agents that may take it, best first.
-fn claims<'a, 'b>(source: &Source, task: &'b Task, config: &'a Config) -> Vec<(&'a Name, Claim<'b>)> {
-    let agents = config.agents.iter().map(|(name, agent)| (name, &agent.value));
+fn claims<'a, 'b>(
+    source: &Source,
+    task: &'b Task,
+    config: &'a Config,
+) -> Vec<(&'a Name, Claim<'b>)> {
+    let agents = config
+        .agents
+        .iter()
+        .map(|(name, agent)| (name, &agent.value));
     let mut claims: Vec<_> = match &task.assignees[..] {
-        [] => agents.clone().filter_map(|(name, agent)| Some((name, claim(task, name, agent)?))).collect(),
+        [] => agents
+            .clone()
+            .filter_map(|(name, agent)| Some((name, claim(task, name, agent)?)))
+            .collect(),
         named => named
             .iter()
             .filter_map(|name| Some((config.agents.get_key_value(name.as_str())?.0, Claim::Named)))
@@ -75,8 +98,10 @@ fn claims<'a, 'b>(source: &Source, task: &'b Task, config: &'a Config) -> Vec<(&
         _ => None,
     });
     if task.assignees.is_empty() {
-        let (is_unclaimed, all_have_lanes) =
-            (claims.is_empty(), agents.clone().all(|(_, agent)| agent.lane.is_some()));
+        let (is_unclaimed, all_have_lanes) = (
+            claims.is_empty(),
+            agents.clone().all(|(_, agent)| agent.lane.is_some()),
+        );
         for (index, (name, agent)) in agents.enumerate() {
             // A script does one particular job, and an agent with a lane keeps out of work that is another's.
             let has_model = agent.kind != Kind::Command || config.provider_of(agent).is_some();
@@ -90,7 +115,10 @@ fn claims<'a, 'b>(source: &Source, task: &'b Task, config: &'a Config) -> Vec<(&
             && let Some((author, rules)) = config.agents.get_key_value(&run.agent)
         {
             let fits = |agent| {
-                let paths = end.paths.iter().filter(|path| !layout::is_within(path, layout::HANDOFFS));
+                let paths = end
+                    .paths
+                    .iter()
+                    .filter(|path| !layout::is_within(path, layout::HANDOFFS));
                 paths
                     .filter(|path| config.may_change(&rules.value, path))
                     .all(|path| config.may_change(agent, path))
@@ -107,8 +135,11 @@ fn claims<'a, 'b>(source: &Source, task: &'b Task, config: &'a Config) -> Vec<(&
 fn claim<'a>(task: &'a Task, name: &str, agent: &Agent) -> Option<Claim<'a>> {
     let lane = agent.lane.as_ref();
     let is_own = |label: &&String| {
-        let names_a_folder =
-            || lane.iter().flat_map(|lane| lane.iter()).flat_map(|pattern| pattern.as_str().split('/'));
+        let names_a_folder = || {
+            lane.iter()
+                .flat_map(|lane| lane.iter())
+                .flat_map(|pattern| pattern.as_str().split('/'))
+        };
         *label == name
             || agent
                 .labels
@@ -134,7 +165,10 @@ impl Claim<'_> {
             Self::Label(label) => format!("the label `{label}` is {agent}'s"),
             Self::Lane(_, path) => format!("{path} is in {agent}'s lane"),
             Self::Preference => {
-                format!("{agent} is {} in the config", if is_first { "first" } else { "next" })
+                format!(
+                    "{agent} is {} in the config",
+                    if is_first { "first" } else { "next" }
+                )
             }
         }
     }

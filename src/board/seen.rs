@@ -40,7 +40,11 @@ impl Card {
         let mut questions = Vec::new();
         for run in self.source.runs() {
             if let Some(text) = run.end.as_ref().and_then(|end| end.question.as_deref()) {
-                questions.push(Question { number: questions.len() + 1, run: run.number, text });
+                questions.push(Question {
+                    number: questions.len() + 1,
+                    run: run.number,
+                    text,
+                });
             }
         }
         questions
@@ -55,17 +59,30 @@ impl Card {
 
     /// A value that changes when the task's text does, and when another run starts.
     pub fn seen(&self) -> String {
-        let last_start = self.source.runs().last().map(|run| run.started_at.to_string());
+        let last_start = self
+            .source
+            .runs()
+            .last()
+            .map(|run| run.started_at.to_string());
         format!("{}-{}", self.text_key(), &text::digest(last_start)[..8])
     }
 
     /// As [`Self::seen`], for a task that this one's agent has proposed.
     pub fn seen_proposal(&self, proposed: &Proposed) -> String {
-        text::digest([&*self.source.id, &*proposed.id, &proposed.title, &proposed.description])[..16].into()
+        text::digest([
+            &*self.source.id,
+            &*proposed.id,
+            &proposed.title,
+            &proposed.description,
+        ])[..16]
+            .into()
     }
 
     fn text_key(&self) -> &str {
-        self.source.task.as_ref().map_or("invalid", |task| &task.key)
+        self.source
+            .task
+            .as_ref()
+            .map_or("invalid", |task| &task.key)
     }
 }
 
@@ -90,7 +107,11 @@ impl Answering {
 
 impl Question<'_> {
     fn shown(&self) -> String {
-        format!("question {}: \"{}\"", self.number, text::short(self.text, 600))
+        format!(
+            "question {}: \"{}\"",
+            self.number,
+            text::short(self.text, 600)
+        )
     }
 }
 
@@ -103,7 +124,10 @@ impl Request {
             _ => seen == card.seen(),
         };
         match self {
-            Self::Revise { id, .. } | Self::Answer { id, .. } | Self::Retry { id } | Self::Cancel { id } => {
+            Self::Revise { id, .. }
+            | Self::Answer { id, .. }
+            | Self::Retry { id }
+            | Self::Cancel { id } => {
                 let card = board.find_unless_deleted(repo, id)?;
                 if is_same(card) {
                     return Ok(());
@@ -128,7 +152,9 @@ impl Request {
                 }
                 Ok(())
             }
-            Self::Task { .. } | Self::Plan { .. } | Self::Alert(_) | Self::Resolved { .. } => Ok(()),
+            Self::Task { .. } | Self::Plan { .. } | Self::Alert(_) | Self::Resolved { .. } => {
+                Ok(())
+            }
         }
     }
 }
@@ -145,7 +171,10 @@ impl Relayed {
 impl Board {
     /// The task with exactly this id.
     pub fn find_exactly(&self, id: &str) -> Result<&Card> {
-        self.cards.iter().find(|card| *card.source.id == *id).ok_or_else(|| self.gone(id))
+        self.cards
+            .iter()
+            .find(|card| *card.source.id == *id)
+            .ok_or_else(|| self.gone(id))
     }
 
     /// As [`Self::find`], but the whole id of a deleted task is never taken for the start of another's.
@@ -155,7 +184,13 @@ impl Board {
         if *card.source.id == *wanted || card.source.path.as_deref() == Some(words) {
             return Ok(card);
         }
-        let folders = self.trunk.approved.config.tasks.iter().map(|folder| &*folder.0);
+        let folders = self
+            .trunk
+            .approved
+            .config
+            .tasks
+            .iter()
+            .map(|folder| &*folder.0);
         for path in repo.deleted_paths(self.trunk.head, folders)? {
             // Backlog.md names a file "ID - Title.md".
             let id = path.stem().split(" - ").next().unwrap_or_default();
@@ -169,7 +204,9 @@ impl Board {
     /// Stops and holds each task whose cancellation waits in the inbox, since trunk may not take it for long.
     pub(super) fn hold_cancelled(&mut self, repo: &Repo, waiting: &[Relayed]) {
         for relayed in waiting {
-            let Request::Cancel { id } = &relayed.request else { continue };
+            let Request::Cancel { id } = &relayed.request else {
+                continue;
+            };
             if relayed.check_seen(repo, self).is_err() {
                 continue;
             }
@@ -181,7 +218,10 @@ impl Board {
 
     fn gone(&self, id: &str) -> anyhow::Error {
         problem(
-            format!("there is no task `{id}` on {}. It is gone, or was never there", self.trunk.name),
+            format!(
+                "there is no task `{id}` on {}. It is gone, or was never there",
+                self.trunk.name
+            ),
             "the board lists the tasks that there are",
         )
     }

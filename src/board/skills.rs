@@ -19,9 +19,18 @@ pub struct SkillFile {
 }
 
 /// The inner error is why the agent cannot have them.
-pub fn find(repo: &Repo, tree: Sha, config: &Config, agent: &str) -> Result<Result<Vec<File>, String>> {
+pub fn find(
+    repo: &Repo,
+    tree: Sha,
+    config: &Config,
+    agent: &str,
+) -> Result<Result<Vec<File>, String>> {
     let mut files = Vec::new();
-    for skill in config.agent(agent).iter().flat_map(|agent| agent.skills.iter()) {
+    for skill in config
+        .agent(agent)
+        .iter()
+        .flat_map(|agent| agent.skills.iter())
+    {
         let own = repo.files(tree, &format!("{SKILLS}/{skill}"))?;
         let path = format!("{SKILLS}/{skill}/SKILL.md");
         let Some(main) = own.iter().find(|file| *file.path == *path) else {
@@ -40,7 +49,10 @@ pub fn find(repo: &Repo, tree: Sha, config: &Config, agent: &str) -> Result<Resu
         }
         files.extend(own);
     }
-    let size = files.iter().map(|file| repo.size(file.entry.id)).sum::<Result<usize>>()?;
+    let size = files
+        .iter()
+        .map(|file| repo.size(file.entry.id))
+        .sum::<Result<usize>>()?;
     Ok(match size > LARGEST {
         true => Err(format!(
             "{agent}'s skills are {} KiB, over the limit of {} KiB; put large files in the image",
@@ -60,7 +72,11 @@ pub fn load(repo: &Repo, approval: &Approved, agent: &str) -> Result<Vec<SkillFi
         {
             bytes = text.trim_start().into();
         }
-        Ok(SkillFile { path, bytes, is_executable: entry.mode == Mode::Executable })
+        Ok(SkillFile {
+            path,
+            bytes,
+            is_executable: entry.mode == Mode::Executable,
+        })
     };
     find(repo, approval.tree, &approval.config, agent)?
         .map_err(anyhow::Error::msg)?

@@ -78,14 +78,21 @@ impl Source {
     /// The last runs, as far back as they are all for the task as it now reads and for one slot.
     pub fn streak(&self, task: &Task) -> &[Run] {
         let (runs, slot) = (self.runs(), self.runs().last().map(|run| run.slot));
-        let length =
-            runs.iter().rev().take_while(|run| run.key == task.key && Some(run.slot) == slot).count();
+        let length = runs
+            .iter()
+            .rev()
+            .take_while(|run| run.key == task.key && Some(run.slot) == slot)
+            .count();
         &runs[runs.len() - length..]
     }
 
     /// From when runs count against the task's budget. One that repeats has it afresh for each slot and `retry`.
     pub fn budget_began(&self, task: &Task, slot: Option<Timestamp>, now: Timestamp) -> Timestamp {
-        let first = || self.runs().iter().find(|run| run.slot == slot && run.key == task.key);
+        let first = || {
+            self.runs()
+                .iter()
+                .find(|run| run.slot == slot && run.key == task.key)
+        };
         match task.schedule {
             Some(_) => first().map_or(now, |run| run.started_at),
             None => self.spending_began().unwrap_or(now),
@@ -107,10 +114,16 @@ impl Source {
 
     /// Whether the work of its last run is on trunk.
     pub fn has_landed(&self) -> bool {
-        let Some(landing) = &self.landing else { return false };
+        let Some(landing) = &self.landing else {
+            return false;
+        };
         match (self.runs().last(), &landing.unrecorded) {
             (Some(run), _) => landing.run == run.number,
-            (None, Some(then)) => self.task.as_ref().ok().is_none_or(|task| task.key == then.key),
+            (None, Some(then)) => self
+                .task
+                .as_ref()
+                .ok()
+                .is_none_or(|task| task.key == then.key),
             (None, None) => false,
         }
     }
@@ -126,14 +139,27 @@ impl Source {
 
     /// The run that left the work which is still on a branch.
     pub fn work_so_far(&self) -> Option<(&Run, &End)> {
-        let (run, _) = self.record.as_ref().filter(|_| self.work.is_some())?.unlanded()?;
+        let (run, _) = self
+            .record
+            .as_ref()
+            .filter(|_| self.work.is_some())?
+            .unlanded()?;
         Some((run, run.end.as_ref()?))
     }
 
     /// The second opinion on the work as the last run left it.
     pub fn opinion(&self) -> Option<&Run> {
-        let head = self.runs().iter().rev().find_map(|run| run.end.as_ref())?.head?;
-        self.record.as_ref()?.opinions.iter().rfind(|opinion| opinion.start == head)
+        let head = self
+            .runs()
+            .iter()
+            .rev()
+            .find_map(|run| run.end.as_ref())?
+            .head?;
+        self.record
+            .as_ref()?
+            .opinions
+            .iter()
+            .rfind(|opinion| opinion.start == head)
     }
 
     /// The run or the opinion that has begun and not ended.
@@ -144,12 +170,21 @@ impl Source {
     /// The latest run that left files in its output folder, or that one if it did.
     pub fn last_output(&self, number: Option<usize>) -> Option<&Run> {
         let has_output = |run: &&Run| run.end.as_ref().is_some_and(|end| !end.output.is_empty());
-        self.runs().iter().filter(has_output).rfind(|run| number.is_none_or(|number| number == run.number))
+        self.runs()
+            .iter()
+            .filter(has_output)
+            .rfind(|run| number.is_none_or(|number| number == run.number))
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let Ok(task) = &self.task else { return Vec::new() };
-        task.warnings.iter().chain(&self.above_limits).map(|warning| warning.at(&task.path)).collect()
+        let Ok(task) = &self.task else {
+            return Vec::new();
+        };
+        task.warnings
+            .iter()
+            .chain(&self.above_limits)
+            .map(|warning| warning.at(&task.path))
+            .collect()
     }
 
     pub fn title(&self) -> &str {
@@ -174,10 +209,16 @@ impl TaskFiles {
     /// Parses only the files that have changed.
     fn catch_up(&mut self, repo: &Repo, trunk: &Trunk) -> Result<()> {
         let config = &trunk.approved.config;
-        let folders: Vec<RepoPath> =
-            config.tasks.iter().map(|folder| RepoPath::root().child(&folder.0)).collect();
+        let folders: Vec<RepoPath> = config
+            .tasks
+            .iter()
+            .map(|folder| RepoPath::root().child(&folder.0))
+            .collect();
         if folders != self.folders {
-            *self = Self { folders, ..Self::default() };
+            *self = Self {
+                folders,
+                ..Self::default()
+            };
         }
         let mut changes = Vec::new();
         for folder in &self.folders {
@@ -185,7 +226,10 @@ impl TaskFiles {
         }
         changes.retain(|change| is_task_file(config, &change.path));
         let read = |repo: &Repo, change: &Change| {
-            change.new.map(|entry| Ok((entry.id, parse(repo, &change.path, entry)?))).transpose()
+            change
+                .new
+                .map(|entry| Ok((entry.id, parse(repo, &change.path, entry)?)))
+                .transpose()
         };
         let tasks = repo.read_each(&changes, read)?;
         for (Change { path, .. }, task) in changes.into_iter().zip(tasks) {
@@ -194,7 +238,9 @@ impl TaskFiles {
                 self.parsed.remove(&(id, path.clone()));
             }
             if let Some((blob, task)) = task {
-                let id = task.as_ref().map_or_else(|_| stand_in_id(&path), |task| task.id.clone());
+                let id = task
+                    .as_ref()
+                    .map_or_else(|_| stand_in_id(&path), |task| task.id.clone());
                 self.files.insert(path.clone(), (id.clone(), blob));
                 self.parsed.insert((id, path), task);
             }
@@ -211,7 +257,10 @@ impl TaskFiles {
             let record = ledger.tasks.get(&*namesakes[0].0.0);
             recorded += usize::from(record.is_some());
             for ((id, path), task) in namesakes {
-                let twin = namesakes.iter().map(|((_, other), _)| other).find(|other| *other != path);
+                let twin = namesakes
+                    .iter()
+                    .map(|((_, other), _)| other)
+                    .find(|other| *other != path);
                 let task = match (twin, record) {
                     (Some(twin), _) if task.is_ok() => Err(format!(
                         "{path}:1: {twin} has the id `{id}` too; rename one file, or give it an `id`"
@@ -230,30 +279,58 @@ impl TaskFiles {
         if recorded == ledger.tasks.len() {
             return Ok(sources);
         }
-        let has_file = |id: &TaskId| files.binary_search_by(|((other, _), _)| other.cmp(id)).is_ok();
-        let mut orphans: Vec<_> =
-            ledger.tasks.values().flatten().filter(|record| !has_file(&record.id)).collect();
+        let has_file = |id: &TaskId| {
+            files
+                .binary_search_by(|((other, _), _)| other.cmp(id))
+                .is_ok()
+        };
+        let mut orphans: Vec<_> = ledger
+            .tasks
+            .values()
+            .flatten()
+            .filter(|record| !has_file(&record.id))
+            .collect();
         orphans.sort_by_key(|record| &record.id);
         let gone = |record: &Arc<TaskRecord>| {
-            Source::new(record.id.clone(), None, Err("its file is gone".into()), Some(record.clone()))
+            Source::new(
+                record.id.clone(),
+                None,
+                Err("its file is gone".into()),
+                Some(record.clone()),
+            )
         };
         sources.extend(orphans.into_iter().map(gone));
         Ok(sources)
     }
 
     /// Fills in `arrived` for the tasks that repeat, or with `all` for every one that is yet to run.
-    pub fn date(&mut self, repo: &Repo, trunk: &Trunk, sources: &mut [Source], all: bool) -> Result<()> {
+    pub fn date(
+        &mut self,
+        repo: &Repo,
+        trunk: &Trunk,
+        sources: &mut [Source],
+        all: bool,
+    ) -> Result<()> {
         let needs_date = |source: &&mut Source| {
-            let is_due = |task: &Arc<Task>| task.status == Status::Open && (all || task.schedule.is_some());
+            let is_due =
+                |task: &Arc<Task>| task.status == Status::Open && (all || task.schedule.is_some());
             source.runs().is_empty() && source.task.as_ref().is_ok_and(is_due)
         };
         let wanted: Vec<&mut Source> = sources.iter_mut().filter(needs_date).collect();
-        let undated =
-            wanted.iter().flat_map(|source| &source.path).filter(|path| !self.arrivals.contains_key(*path));
-        let undated = undated.map(|path| (path.clone(), self.files[path].1)).collect();
+        let undated = wanted
+            .iter()
+            .flat_map(|source| &source.path)
+            .filter(|path| !self.arrivals.contains_key(*path));
+        let undated = undated
+            .map(|path| (path.clone(), self.files[path].1))
+            .collect();
         self.arrivals.extend(repo.arrivals(trunk.head, undated)?);
         for source in wanted {
-            source.arrived = source.path.as_ref().and_then(|path| self.arrivals.get(path)).copied();
+            source.arrived = source
+                .path
+                .as_ref()
+                .and_then(|path| self.arrivals.get(path))
+                .copied();
         }
         Ok(())
     }
@@ -262,9 +339,19 @@ impl TaskFiles {
 /// Backlog.md files finished tasks away in `completed/`, beside its `tasks/`, as `ID - Title.md`.
 pub fn completed(repo: &Repo, trunk: &Trunk) -> Result<HashSet<String>> {
     let mut ids = HashSet::new();
-    for board in trunk.approved.config.tasks.iter().filter_map(|folder| folder.0.strip_suffix("/tasks")) {
+    for board in trunk
+        .approved
+        .config
+        .tasks
+        .iter()
+        .filter_map(|folder| folder.0.strip_suffix("/tasks"))
+    {
         let files = repo.files(trunk.tree, &format!("{board}/completed"))?;
-        ids.extend(files.iter().filter_map(|file| Some(slug(file.path.stem().split_once(" - ")?.0))));
+        ids.extend(
+            files
+                .iter()
+                .filter_map(|file| Some(slug(file.path.stem().split_once(" - ")?.0))),
+        );
     }
     Ok(ids)
 }
@@ -293,6 +380,10 @@ pub(super) fn parse(repo: &Repo, path: &RepoPath, entry: Entry) -> Result<Parsed
 
 /// A file that cannot be read still needs an id to be listed under.
 fn stand_in_id(path: &RepoPath) -> TaskId {
-    let hashed = || text::digest([&**path])[..8].parse().expect("hex digits are an id");
+    let hashed = || {
+        text::digest([&**path])[..8]
+            .parse()
+            .expect("hex digits are an id")
+    };
     path.stem().parse().unwrap_or_else(|_| hashed())
 }

@@ -33,17 +33,31 @@ impl UnrecordedWork {
         ledger: &Ledger,
         sources: &mut [Source],
     ) -> Result<()> {
-        let folder = repo.entry(trunk.tree, HANDOFFS)?.and_then(|entry| entry.folder());
+        let folder = repo
+            .entry(trunk.tree, HANDOFFS)?
+            .and_then(|entry| entry.folder());
         if folder != self.folder {
-            *self = Self { folder, landings: HashMap::new() };
+            *self = Self {
+                folder,
+                landings: HashMap::new(),
+            };
         }
         let Some(folder) = folder else { return Ok(()) };
-        let unrecorded =
-            || sources.iter().filter(|source| source.record.is_none()).flat_map(|source| &source.task);
-        let new_tasks: Vec<&Task> =
-            unrecorded().map(|task| &**task).filter(|task| !self.landings.contains_key(&task.id)).collect();
+        let unrecorded = || {
+            sources
+                .iter()
+                .filter(|source| source.record.is_none())
+                .flat_map(|source| &source.task)
+        };
+        let new_tasks: Vec<&Task> = unrecorded()
+            .map(|task| &**task)
+            .filter(|task| !self.landings.contains_key(&task.id))
+            .collect();
         if !new_tasks.is_empty() {
-            let names: Vec<String> = new_tasks.iter().map(|task| format!("{}.md", task.id)).collect();
+            let names: Vec<String> = new_tasks
+                .iter()
+                .map(|task| format!("{}.md", task.id))
+                .collect();
             let mut wanted = HashMap::new();
             for (task, has_handoff) in new_tasks.into_iter().zip(repo.has_each(folder, &names)?) {
                 self.landings.insert(task.id.clone(), None);
@@ -74,15 +88,25 @@ impl UnrecordedWork {
         {
             let parent = repo.commit(*parent)?;
             for change in repo.changes_under(HANDOFFS, Some(parent.tree), commit.tree)? {
-                let Some(task) = wanted.remove(&change.path) else { continue };
-                let Some(then) = task_at(repo, trunk, parent.tree, task)? else { continue };
+                let Some(task) = wanted.remove(&change.path) else {
+                    continue;
+                };
+                let Some(then) = task_at(repo, trunk, parent.tree, task)? else {
+                    continue;
+                };
                 // A squash has nothing of agentlab's about it, and is believed only if no task has a record.
                 let is_a_runs_work = is_from_agentlab(repo, &commit, &parent, &task.id)?
-                    || ledger.tasks.is_empty() && changes_more_than_notes(repo, trunk, &commit, &parent)?;
+                    || ledger.tasks.is_empty()
+                        && changes_more_than_notes(repo, trunk, &commit, &parent)?;
                 if is_a_runs_work {
-                    let version = TaskVersion { path: then.path.clone(), key: then.key.clone() };
-                    self.landings
-                        .insert(task.id.clone(), Some(landing(repo, chain, trunk, &commit, version)?));
+                    let version = TaskVersion {
+                        path: then.path.clone(),
+                        key: then.key.clone(),
+                    };
+                    self.landings.insert(
+                        task.id.clone(),
+                        Some(landing(repo, chain, trunk, &commit, version)?),
+                    );
                 }
             }
             commit = parent;
@@ -101,14 +125,29 @@ fn is_from_agentlab(repo: &Repo, commit: &Commit, parent: &Commit, task: &TaskId
     Ok(false)
 }
 
-fn changes_more_than_notes(repo: &Repo, trunk: &Trunk, commit: &Commit, parent: &Commit) -> Result<bool> {
-    let is_note =
-        |path: &str| layout::is_within(path, HANDOFFS) || trunk.approved.config.in_task_folder(path);
-    Ok(repo.changes(parent.tree, commit.tree)?.iter().any(|change| !is_note(&change.path)))
+fn changes_more_than_notes(
+    repo: &Repo,
+    trunk: &Trunk,
+    commit: &Commit,
+    parent: &Commit,
+) -> Result<bool> {
+    let is_note = |path: &str| {
+        layout::is_within(path, HANDOFFS) || trunk.approved.config.in_task_folder(path)
+    };
+    Ok(repo
+        .changes(parent.tree, commit.tree)?
+        .iter()
+        .any(|change| !is_note(&change.path)))
 }
 
 /// It is taken to bring all that was proposed since the approval before it.
-fn landing(repo: &Repo, chain: &Chain, trunk: &Trunk, commit: &Commit, task: TaskVersion) -> Result<Landing> {
+fn landing(
+    repo: &Repo,
+    chain: &Chain,
+    trunk: &Trunk,
+    commit: &Commit,
+    task: TaskVersion,
+) -> Result<Landing> {
     let mut before = commit.clone();
     while let Some(parent) = before.parents.first() {
         before = repo.commit(*parent)?;

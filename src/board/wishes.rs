@@ -40,20 +40,45 @@ pub struct Wishes {
 
 impl Wishes {
     pub fn request(self, board: &Board, title: String, details: String) -> Result<Request> {
-        self.agent.as_ref().map(|agent| board.trunk.approved.config.require_agent(agent)).transpose()?;
-        let after =
-            self.after.iter().map(|id| Ok(&*board.find(id)?.source.id)).collect::<Result<Vec<&str>>>()?;
+        self.agent
+            .as_ref()
+            .map(|agent| board.trunk.approved.config.require_agent(agent))
+            .transpose()?;
+        let after = self
+            .after
+            .iter()
+            .map(|id| Ok(&*board.find(id)?.source.id))
+            .collect::<Result<Vec<&str>>>()?;
         let fields = [
             ("agent", self.agent.map(|agent| agent.to_string())),
-            ("labels", (!self.label.is_empty()).then(|| json!(self.label).to_string())),
-            ("after", (!after.is_empty()).then(|| format!("[{}]", after.join(", ")))),
+            (
+                "labels",
+                (!self.label.is_empty()).then(|| json!(self.label).to_string()),
+            ),
+            (
+                "after",
+                (!after.is_empty()).then(|| format!("[{}]", after.join(", "))),
+            ),
             ("priority", self.priority),
-            ("budget", self.budget.map(|budget| budget.dollars().to_string())),
-            ("schedule", self.schedule.map(|schedule| json!(schedule).to_string())),
+            (
+                "budget",
+                self.budget.map(|budget| budget.dollars().to_string()),
+            ),
+            (
+                "schedule",
+                self.schedule.map(|schedule| json!(schedule).to_string()),
+            ),
             ("not_before", self.not_before),
             ("mode", self.question.then(|| "answer".into())),
         ];
-        let fields = fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
-        Ok(Request::Task { fields, title, details })
+        let fields = fields
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.into(), value?)))
+            .collect();
+        Ok(Request::Task {
+            fields,
+            title,
+            details,
+        })
     }
 }

@@ -10,7 +10,9 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_LENGTH, HOST, HeaderMap, HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
+use hyper::header::{
+    CONTENT_LENGTH, HOST, HeaderMap, HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION,
+};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
@@ -57,7 +59,11 @@ impl Proxy {
             .port_u16()
             .or((!is_tunnel).then_some(80))
             .filter(|_| is_tunnel || uri.scheme_str() == Some("http"));
-        let Some(to) = uri.host().zip(port).and_then(|(host, port)| Destination::new(host, port)) else {
+        let Some(to) = uri
+            .host()
+            .zip(port)
+            .and_then(|(host, port)| Destination::new(host, port))
+        else {
             return plain(
                 StatusCode::BAD_REQUEST,
                 "ask for an http:// address, or CONNECT to a host and a port",
@@ -79,33 +85,51 @@ impl Proxy {
         };
         relay.await.unwrap_or_else(|error: anyhow::Error| {
             let trouble = format!("{to} cannot be reached ({})", error.root_cause());
-            self.notes.log.write(Kind::Error, format!("egress: {trouble}"));
+            self.notes
+                .log
+                .write(Kind::Error, format!("egress: {trouble}"));
             plain(StatusCode::BAD_GATEWAY, &trouble)
         })
     }
 
     async fn route(&self, to: &Destination, is_tunnel: bool, is_cli: bool) -> Result<Route> {
         let login_hosts = if is_cli { &self.login_hosts[..] } else { &[] };
-        let grants: Vec<&Grant> =
-            self.granted.iter().chain(login_hosts).filter(|grant| grant.covers(to)).collect();
+        let grants: Vec<&Grant> = self
+            .granted
+            .iter()
+            .chain(login_hosts)
+            .filter(|grant| grant.covers(to))
+            .collect();
         // Before any lookup, which would itself carry a name out.
         if grants.is_empty() {
-            return Ok(Route::Denied("the agent's `egress` does not list it".into(), to.grant(None)));
+            return Ok(Route::Denied(
+                "the agent's `egress` does not list it".into(),
+                to.grant(None),
+            ));
         }
-        let onward =
-            ONWARD.intercept(&format!("{}://{to}", if is_tunnel { "https" } else { "http" }).parse()?);
-        if let Some(onward) = onward.clone().filter(|_| login_hosts.iter().any(|grant| grant.covers(to))) {
+        let onward = ONWARD
+            .intercept(&format!("{}://{to}", if is_tunnel { "https" } else { "http" }).parse()?);
+        if let Some(onward) = onward
+            .clone()
+            .filter(|_| login_hosts.iter().any(|grant| grant.covers(to)))
+        {
             return Ok(Route::Onward(onward));
         }
-        let found =
-            async { anyhow::Ok(timeout(PATIENCE, lookup_host(to.to_string())).await??.collect::<Vec<_>>()) };
+        let found = async {
+            anyhow::Ok(
+                timeout(PATIENCE, lookup_host(to.to_string()))
+                    .await??
+                    .collect::<Vec<_>>(),
+            )
+        };
         let found = match (found.await, onward.clone()) {
             // Behind a proxy, outside names often do not resolve.
             (Err(_), Some(onward)) => return Ok(Route::Onward(onward)),
             (found, _) => found?,
         };
-        let (allowed, refused): (Vec<_>, Vec<_>) =
-            found.into_iter().partition(|address| grants.iter().any(|grant| grant.allows(to, address.ip())));
+        let (allowed, refused): (Vec<_>, Vec<_>) = found
+            .into_iter()
+            .partition(|address| grants.iter().any(|grant| grant.allows(to, address.ip())));
         Ok(match (refused.first(), onward) {
             (Some(address), onward) if allowed.is_empty() || onward.is_some() => Route::Denied(
                 "its address is not a public one, and no grant allows that".into(),
@@ -126,13 +150,26 @@ impl Proxy {
             Route::Direct(addresses) => (dial(&addresses).await?, None),
             Route::Onward(onward) => {
                 let uri = onward.uri();
-                ensure!(uri.scheme_str() == Some("http"), "this machine's own proxy is not an http:// one");
-                let address = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
-                (dial(&lookup_host(address).await?.collect::<Vec<_>>()).await?, Some(onward))
+                ensure!(
+                    uri.scheme_str() == Some("http"),
+                    "this machine's own proxy is not an http:// one"
+                );
+                let address = format!(
+                    "{}:{}",
+                    uri.host().unwrap_or_default(),
+                    uri.port_u16().unwrap_or(80)
+                );
+                (
+                    dial(&lookup_host(address).await?.collect::<Vec<_>>()).await?,
+                    Some(onward),
+                )
             }
             Route::Denied(..) => anyhow::bail!("it is denied"),
         };
-        let (upgrade, is_tunnel) = (hyper::upgrade::on(&mut request), request.method() == Method::CONNECT);
+        let (upgrade, is_tunnel) = (
+            hyper::upgrade::on(&mut request),
+            request.method() == Method::CONNECT,
+        );
         if is_tunnel && onward.is_none() {
             return self.splice(upgrade, socket);
         }
@@ -146,12 +183,21 @@ impl Proxy {
         };
         head.headers = one_hop_on(&head.headers);
         // Not the agent's own, or it could ask an allowed address for another site.
-        head.headers.insert(HOST, to.to_string().trim_end_matches(":80").parse()?);
+        head.headers
+            .insert(HOST, to.to_string().trim_end_matches(":80").parse()?);
         head.headers.extend(
-            onward.as_ref().and_then(Intercept::basic_auth).map(|auth| (PROXY_AUTHORIZATION, auth.clone())),
+            onward
+                .as_ref()
+                .and_then(Intercept::basic_auth)
+                .map(|auth| (PROXY_AUTHORIZATION, auth.clone())),
         );
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-        tokio::spawn(self.closed.clone().run_until_cancelled_owned(connection.with_upgrades()));
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
+        tokio::spawn(
+            self.closed
+                .clone()
+                .run_until_cancelled_owned(connection.with_upgrades()),
+        );
         let response = sender.send_request(Request::from_parts(head, body)).await?;
         if is_tunnel {
             ensure!(
@@ -184,7 +230,9 @@ impl Proxy {
         let mut server = tokio_util::io::InspectReader::new(server, move |_: &[u8]| notes.alive());
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
             let (mut agent, _place) = (TokioIo::new(upgrade.await.ok()?), place);
-            tokio::io::copy_bidirectional_with_sizes(&mut agent, &mut server, BUFFER, BUFFER).await.ok()
+            tokio::io::copy_bidirectional_with_sizes(&mut agent, &mut server, BUFFER, BUFFER)
+                .await
+                .ok()
         }));
         Ok(Response::new(whole("")))
     }
@@ -192,8 +240,18 @@ impl Proxy {
 
 /// Of the credentials in a proxy's address.
 pub fn password(headers: &HeaderMap) -> Option<String> {
-    let (_, encoded) = headers.get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    Some(String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?.split_once(':')?.1.into())
+    let (_, encoded) = headers
+        .get(PROXY_AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?;
+    Some(
+        String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?)
+            .ok()?
+            .split_once(':')?
+            .1
+            .into(),
+    )
 }
 
 /// Some clients, git for one, offer the credentials only when they are asked.
@@ -202,7 +260,10 @@ pub fn challenge() -> Response<Body> {
         StatusCode::PROXY_AUTHENTICATION_REQUIRED,
         "use the proxy as $HTTPS_PROXY has it, with its password",
     );
-    response.headers_mut().insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"agentlab\""));
+    response.headers_mut().insert(
+        PROXY_AUTHENTICATE,
+        HeaderValue::from_static("Basic realm=\"agentlab\""),
+    );
     response
 }
 
@@ -220,11 +281,17 @@ async fn dial(addresses: &[SocketAddr]) -> Result<TcpStream> {
 /// The body is passed on as it is, so its length holds.
 fn one_hop_on(headers: &HeaderMap) -> HeaderMap {
     let mut kept = routes::without(headers, |_, _| false);
-    let length = headers.get(CONTENT_LENGTH).filter(|_| !headers.contains_key("transfer-encoding"));
+    let length = headers
+        .get(CONTENT_LENGTH)
+        .filter(|_| !headers.contains_key("transfer-encoding"));
     kept.extend(length.map(|length| (CONTENT_LENGTH, length.clone())));
     kept
 }
 
 fn plain(status: StatusCode, message: &str) -> Response<Body> {
-    respond(status, HeaderMap::new(), whole(format!("agentlab: {message}\n")))
+    respond(
+        status,
+        HeaderMap::new(),
+        whole(format!("agentlab: {message}\n")),
+    )
 }

@@ -10,8 +10,8 @@ use std::time::Duration;
 use crate::group::Group;
 use anyhow::{Context, Result, anyhow};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{RequestContext, RunningService, ServiceError};
 use rmcp::transport::StreamableHttpClientTransport;
@@ -62,8 +62,11 @@ struct Link {
 
 impl Relay {
     pub fn new(name: &Name, worker: &Worker, notes: Arc<Notes>) -> Self {
-        let credential =
-            worker.config.mcp[name].value.secret.as_ref().and_then(|name| worker.secrets.get(name));
+        let credential = worker.config.mcp[name]
+            .value
+            .secret
+            .as_ref()
+            .and_then(|name| worker.secrets.get(name));
         Self(Arc::new(Shared {
             masks: [
                 Mask::of_credential(credential.as_ref().map_or("", Secret::expose), None),
@@ -86,8 +89,9 @@ impl Relay {
 
 impl ServerHandler for Relay {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new(self.0.name.to_string(), env!("CARGO_PKG_VERSION")))
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build()).with_server_info(
+            Implementation::new(self.0.name.to_string(), env!("CARGO_PKG_VERSION")),
+        )
     }
 
     async fn list_tools(
@@ -96,8 +100,15 @@ impl ServerHandler for Relay {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let patience = self.0.server.timeout.min(LONGEST_START);
-        let tools = match self.0.ask(patience, async |link| link.client.list_all_tools().await).await {
-            Ok(tools) => tools.into_iter().filter(|tool| self.0.allows(&tool.name)).collect(),
+        let tools = match self
+            .0
+            .ask(patience, async |link| link.client.list_all_tools().await)
+            .await
+        {
+            Ok(tools) => tools
+                .into_iter()
+                .filter(|tool| self.0.allows(&tool.name))
+                .collect(),
             // The CLIs hide a server that fails, and the model would never learn why its tools are gone.
             Err(trouble) => vec![tools::tool(
                 "unavailable",
@@ -113,15 +124,30 @@ impl ServerHandler for Relay {
         call: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let Shared { name, server, notes, .. } = &*self.0;
-        let denial =
-            (!self.0.allows(&call.name)).then(|| format!("the agent's `mcp.{name}` does not list that tool"));
-        notes.reached(Way::Mcp, &format!("{name} {}", call.name), denial.as_deref());
+        let Shared {
+            name,
+            server,
+            notes,
+            ..
+        } = &*self.0;
+        let denial = (!self.0.allows(&call.name))
+            .then(|| format!("the agent's `mcp.{name}` does not list that tool"));
+        notes.reached(
+            Way::Mcp,
+            &format!("{name} {}", call.name),
+            denial.as_deref(),
+        );
         let mut request = CallToolRequestParams::new(call.name);
         request.arguments = call.arguments;
         let result = match denial {
             Some(why) => Err(format!("denied: {why}")),
-            None => self.0.ask(server.timeout, async |link| link.client.call_tool(request).await).await,
+            None => {
+                self.0
+                    .ask(server.timeout, async |link| {
+                        link.client.call_tool(request).await
+                    })
+                    .await
+            }
         };
         Ok(result
             .unwrap_or_else(|trouble| {
@@ -144,44 +170,60 @@ impl Shared {
     ) -> Result<T, String> {
         let exchange = async {
             let reply = request(self.link().await?).await?;
-            Ok(serde_json::from_value(self.masked(serde_json::to_value(&reply)?))?)
+            Ok(serde_json::from_value(
+                self.masked(serde_json::to_value(&reply)?),
+            )?)
         };
         let result = tokio::time::timeout(patience.0, exchange).await;
         self.notes.alive();
-        result.unwrap_or_else(|_| Err(anyhow!("it did not answer within {patience}"))).map_err(
-            |error: anyhow::Error| {
+        result
+            .unwrap_or_else(|_| Err(anyhow!("it did not answer within {patience}")))
+            .map_err(|error: anyhow::Error| {
                 if !matches!(error.downcast_ref(), Some(ServiceError::McpError(_))) {
-                    self.link.try_lock().iter_mut().for_each(|link| **link = None);
+                    self.link
+                        .try_lock()
+                        .iter_mut()
+                        .for_each(|link| **link = None);
                 }
                 let cause = text::short(&self.notes.log.mask.apply(&format!("{error:#}")), 400);
                 let trouble = format!("the MCP server {} failed: {cause}", self.name);
                 self.notes.log.write(Kind::Error, &trouble);
                 trouble
-            },
-        )
+            })
     }
 
     fn masked(&self, value: Value) -> Value {
-        self.masks.iter().fold(value, |value, mask| mask.apply_to_reply(value))
+        self.masks
+            .iter()
+            .fold(value, |value, mask| mask.apply_to_reply(value))
     }
 
     async fn link(&self) -> Result<Arc<Link>> {
         let mut link = self.link.lock().await;
-        if let Some(link) = link.as_ref().filter(|link| !link.client.is_transport_closed()) {
+        if let Some(link) = link
+            .as_ref()
+            .filter(|link| !link.client.is_transport_closed())
+        {
             return Ok(link.clone());
         }
         let ended = self.closed.child_token();
         let (client, process) = match &self.server.url {
             Some(url) => {
-                let secret =
-                    self.server.secret.as_ref().map(|name| self.secrets.require(name)).transpose()?;
+                let secret = self
+                    .server
+                    .secret
+                    .as_ref()
+                    .map(|name| self.secrets.require(name))
+                    .transpose()?;
                 let header = secret
                     .map(|secret| services::credential(self.server.header.as_ref(), &secret))
                     .transpose()?;
                 let config = StreamableHttpClientTransportConfig::with_uri(url.0.as_str())
                     .custom_headers(header.into_iter().collect());
-                let transport =
-                    StreamableHttpClientTransport::with_client(crate::http::client()?.clone(), config);
+                let transport = StreamableHttpClientTransport::with_client(
+                    crate::http::client()?.clone(),
+                    config,
+                );
                 (
                     ().serve_with_ct(transport, ended)
                         .await
@@ -192,14 +234,19 @@ impl Shared {
             None => {
                 let (process, pipes) = (ended.clone().drop_guard(), self.start(ended.clone())?);
                 (
-                    ().serve_with_ct(pipes, ended)
-                        .await
-                        .map_err(|_| anyhow!("it ended without answering; the log has what it printed"))?,
+                    ().serve_with_ct(pipes, ended).await.map_err(|_| {
+                        anyhow!("it ended without answering; the log has what it printed")
+                    })?,
                     Some(process),
                 )
             }
         };
-        Ok(link.insert(Arc::new(Link { client, _process: process })).clone())
+        Ok(link
+            .insert(Arc::new(Link {
+                client,
+                _process: process,
+            }))
+            .clone())
     }
 
     fn start(
@@ -210,24 +257,49 @@ impl Shared {
         // Not in the repo, whose working tree may hold code that nobody has approved.
         let folder = tempfile::tempdir()?;
         let mut command = tokio::process::Command::new(&argv[0]);
-        command.args(&argv[1..]).current_dir(&folder).env_clear().process_group(0);
-        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command
+            .args(&argv[1..])
+            .current_dir(&folder)
+            .env_clear()
+            .process_group(0);
+        command.envs(
+            INHERITED
+                .iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         command.envs(self.server.env.iter().map(|(name, value)| (&**name, value)));
         for name in self.server.secrets.iter() {
             command.env(&**name, self.secrets.require(name)?.expose());
         }
-        let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child =
-            piped.spawn().with_context(|| format!("`{}` could not start on the host", argv[0]))?;
-        let pipes = child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?;
+        let piped = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = piped
+            .spawn()
+            .with_context(|| format!("`{}` could not start on the host", argv[0]))?;
+        let pipes = child
+            .stdout
+            .take()
+            .zip(child.stdin.take())
+            .context("it has no pipes")?;
 
-        let (log, name, mut stderr) = (self.notes.log.clone(), self.name.clone(), child.stderr.take());
+        let (log, name, mut stderr) = (
+            self.notes.log.clone(),
+            self.name.clone(),
+            child.stderr.take(),
+        );
         // A server is often a child of `npx` or `sh`.
         let group = Group::led_by(&child, Signal::KILL);
         // Its input ends when the daemon does, however that happens.
         let mut watchdog = tokio::process::Command::new("/bin/sh");
-        watchdog.args(["-c", "read -r line; kill -s KILL 0"]).env_clear().stdin(Stdio::piped());
-        let watchdog = child.id().and_then(|id| watchdog.process_group(id.try_into().ok()?).spawn().ok());
+        watchdog
+            .args(["-c", "read -r line; kill -s KILL 0"])
+            .env_clear()
+            .stdin(Stdio::piped());
+        let watchdog = child
+            .id()
+            .and_then(|id| watchdog.process_group(id.try_into().ok()?).spawn().ok());
         tokio::spawn(async move {
             let mut lines = Lines::redacted(&log.mask);
             let mut chunk = vec![0; 4096];

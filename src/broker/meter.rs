@@ -51,8 +51,19 @@ pub struct Tab {
 }
 
 impl Meter {
-    pub fn new(account: Account, allowance: Allowance, spend: Arc<Mutex<Spend>>, home: Home) -> Arc<Self> {
-        Arc::new(Self { account, allowance, spend, home, changed: Notify::new() })
+    pub fn new(
+        account: Account,
+        allowance: Allowance,
+        spend: Arc<Mutex<Spend>>,
+        home: Home,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            account,
+            allowance,
+            spend,
+            home,
+            changed: Notify::new(),
+        })
     }
 
     pub fn open(self: &Arc<Self>, pricing: Pricing, bytes: usize) -> Result<Tab, Spent> {
@@ -68,14 +79,18 @@ impl Meter {
             counted: Usage::default(),
             counted_estimate: 0,
             reading: Reading::default(),
-            guess: Tokens { input: bytes as u64 / 4, ..Tokens::default() },
+            guess: Tokens {
+                input: bytes as u64 / 4,
+                ..Tokens::default()
+            },
             is_refused: false,
         })
     }
 
     /// The budget, if any, that allows this run no more.
     pub(super) fn spent(&self) -> Option<Spent> {
-        self.allowance.check(&self.spend.lock(), &self.account, clock::now())
+        self.allowance
+            .check(&self.spend.lock(), &self.account, clock::now())
     }
 
     /// Counts `new` in place of `old`.
@@ -100,9 +115,15 @@ impl Meter {
             return;
         }
         let (home, account, spend) = (self.home.clone(), self.account.clone(), self.spend.clone());
-        let saved = tokio::task::spawn_blocking(move || home.create_database()?.save_spend(&account, &spend));
+        let saved = tokio::task::spawn_blocking(move || {
+            home.create_database()?.save_spend(&account, &spend)
+        });
         if let Ok(Err(error)) = saved.await {
-            tracing::warn!("what {} has spent could not be saved: {}", self.account.task, one_line(&error));
+            tracing::warn!(
+                "what {} has spent could not be saved: {}",
+                self.account.task,
+                one_line(&error)
+            );
         }
     }
 }
@@ -138,24 +159,42 @@ impl Tab {
     fn estimate(&self) -> Tokens {
         let output = self.reading.unreported_output;
         if !self.reading.parts.is_empty() {
-            Tokens { output, ..Tokens::default() }
+            Tokens {
+                output,
+                ..Tokens::default()
+            }
         } else if output > 0 {
-            Tokens { output, ..self.guess }
+            Tokens {
+                output,
+                ..self.guess
+            }
         } else {
             self.guess
         }
     }
 
     fn usage(&self) -> Usage {
-        let Reading { parts, unreported_output, .. } = &self.reading;
+        let Reading {
+            parts,
+            unreported_output,
+            ..
+        } = &self.reading;
         if self.is_refused && parts.is_empty() && *unreported_output == 0 {
             return Usage::default();
         }
-        let mut usage = Usage { requests: 1, ..Usage::default() };
+        let mut usage = Usage {
+            requests: 1,
+            ..Usage::default()
+        };
         for part in parts {
-            let (cost, is_priced) =
-                self.cost(part.model.as_ref().unwrap_or(&self.pricing.model), part.tokens);
-            usage += Usage { tokens: part.tokens, ..Usage::default() };
+            let (cost, is_priced) = self.cost(
+                part.model.as_ref().unwrap_or(&self.pricing.model),
+                part.tokens,
+            );
+            usage += Usage {
+                tokens: part.tokens,
+                ..Usage::default()
+            };
             if is_priced {
                 usage.usd = usage.usd + cost;
             } else {
@@ -166,7 +205,10 @@ impl Tab {
         if parts.is_empty() || *unreported_output > 0 {
             // A long prompt raises the price of output, so the estimate is priced together with the report.
             let mut whole = usage;
-            whole += Usage { tokens: self.estimate(), ..Usage::default() };
+            whole += Usage {
+                tokens: self.estimate(),
+                ..Usage::default()
+            };
             let (with_estimate, _) = self.cost(&self.pricing.model, whole.tokens);
             let (without, _) = self.cost(&self.pricing.model, usage.tokens);
             usage.unreported = 1;
@@ -179,9 +221,14 @@ impl Tab {
     fn cost(&self, model: &str, tokens: Tokens) -> (Usd, bool) {
         let (at, _) = self.line;
         let price = self.pricing.config.price(&self.pricing.provider, model, at);
-        let standard = price.unwrap_or_else(|| Price::assumed(model, at)).of(tokens);
+        let standard = price
+            .unwrap_or_else(|| Price::assumed(model, at))
+            .of(tokens);
         let factor = self.reading.factor.unwrap_or(self.pricing.factor);
-        (Usd::from_dollars(standard.dollars() * factor), price.is_some())
+        (
+            Usd::from_dollars(standard.dollars() * factor),
+            price.is_some(),
+        )
     }
 
     fn count(&mut self) {

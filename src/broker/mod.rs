@@ -92,12 +92,22 @@ pub struct Broker {
 
 impl Broker {
     pub fn new(
-        Grants { models, egress, login_hosts, has_tools, worker }: Grants,
+        Grants {
+            models,
+            egress,
+            login_hosts,
+            has_tools,
+            worker,
+        }: Grants,
         log: Log,
     ) -> Result<Arc<Self>> {
         let (notes, closed) = (Arc::new(Notes::new(log)), CancellationToken::new());
         let relays = worker.iter().flat_map(|worker| {
-            worker.agent.mcp.keys().map(|name| (name, mcp::Relay::new(name, worker, notes.clone())))
+            worker
+                .agent
+                .mcp
+                .keys()
+                .map(|name| (name, mcp::Relay::new(name, worker, notes.clone())))
         });
         let servers = relays
             .map(|(name, relay)| (format!("/{name}"), (relay.clone(), tools::service(relay))))
@@ -161,8 +171,14 @@ impl Broker {
                 });
                 let mut server = hyper::server::conn::http1::Builder::new();
                 // The pipe has room for only so many, so an idle one is closed.
-                server.timer(hyper_util::rt::TokioTimer::new()).header_read_timeout(Duration::from_secs(120));
-                open.spawn(server.serve_connection(TokioIo::new(connection), service).with_upgrades());
+                server
+                    .timer(hyper_util::rt::TokioTimer::new())
+                    .header_read_timeout(Duration::from_secs(120));
+                open.spawn(
+                    server
+                        .serve_connection(TokioIo::new(connection), service)
+                        .with_upgrades(),
+                );
             }
         };
         let save = async {
@@ -185,27 +201,43 @@ impl Broker {
             if !is_cli && !has_token && !is_token(&password) {
                 return egress::challenge();
             }
-            return self.proxy.answer(Request::from_parts(request, body), is_cli).await;
+            return self
+                .proxy
+                .answer(Request::from_parts(request, body), is_cli)
+                .await;
         }
         let path = request.uri.path().to_owned();
-        let service =
-            path.strip_prefix(SERVICES_PATH).and_then(|rest| rest.strip_prefix('/')?.split_once('/'));
+        let service = path
+            .strip_prefix(SERVICES_PATH)
+            .and_then(|rest| rest.strip_prefix('/')?.split_once('/'));
         match (&self.worker, service, path.strip_prefix(TOOLS_PATH)) {
             // A CLI may keep the token from its hooks, and asking opens nothing.
-            (Some(worker), ..) if path == GUARD_PATH => guard::answer(worker, &self.notes, body).await,
+            (Some(worker), ..) if path == GUARD_PATH => {
+                guard::answer(worker, &self.notes, body).await
+            }
             (Some(worker), Some((token, rest)), _) if is_token(token) => {
                 services::answer(worker, &self.notes, rest, request, body).await
             }
-            _ if !has_token => {
-                refusal(StatusCode::UNAUTHORIZED, "this is not the token of the run in progress")
-            }
+            _ if !has_token => refusal(
+                StatusCode::UNAUTHORIZED,
+                "this is not the token of the run in progress",
+            ),
             (.., Some("")) => match &self.tools {
-                Some(tools) => tools.handle(Request::from_parts(request, body)).await.map(boxed),
+                Some(tools) => tools
+                    .handle(Request::from_parts(request, body))
+                    .await
+                    .map(boxed),
                 None => refusal(StatusCode::FORBIDDEN, "this run has no tools"),
             },
             (.., Some(server)) => match self.servers.get(server) {
-                Some((_, service)) => service.handle(Request::from_parts(request, body)).await.map(boxed),
-                None => refusal(StatusCode::FORBIDDEN, "this agent's `mcp` does not list that server"),
+                Some((_, service)) => service
+                    .handle(Request::from_parts(request, body))
+                    .await
+                    .map(boxed),
+                None => refusal(
+                    StatusCode::FORBIDDEN,
+                    "this agent's `mcp` does not list that server",
+                ),
             },
             _ => match &self.models {
                 Some(models) => {
@@ -220,18 +252,30 @@ impl Broker {
 
 /// `None`: it is too large, or broke off.
 async fn read_whole(body: Incoming) -> Option<Bytes> {
-    Limited::new(body, MAX_REQUEST).collect().await.ok().map(|body| body.to_bytes())
+    Limited::new(body, MAX_REQUEST)
+        .collect()
+        .await
+        .ok()
+        .map(|body| body.to_bytes())
 }
 
 fn too_large() -> Response<Body> {
-    refusal(StatusCode::PAYLOAD_TOO_LARGE, &format!("a request may be up to {} MiB", MAX_REQUEST >> 20))
+    refusal(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        &format!("a request may be up to {} MiB", MAX_REQUEST >> 20),
+    )
 }
 
 /// In a shape that all three CLIs show to the person.
 fn refusal(status: StatusCode, message: &str) -> Response<Body> {
     let error = serde_json::json!({"type": "agentlab", "code": status.as_u16(), "message": format!("agentlab: {message}")});
-    let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-    respond(status, headers, whole(serde_json::json!({"type": "error", "error": error}).to_string()))
+    let headers =
+        HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+    respond(
+        status,
+        headers,
+        whole(serde_json::json!({"type": "error", "error": error}).to_string()),
+    )
 }
 
 fn whole(bytes: impl Into<Bytes>) -> Body {
@@ -239,7 +283,9 @@ fn whole(bytes: impl Into<Bytes>) -> Body {
 }
 
 fn boxed(
-    body: impl hyper::body::Body<Data = Bytes, Error: std::error::Error + Send + Sync + 'static> + Send + 'static,
+    body: impl hyper::body::Body<Data = Bytes, Error: std::error::Error + Send + Sync + 'static>
+    + Send
+    + 'static,
 ) -> Body {
     body.map_err(Into::into).boxed_unsync()
 }

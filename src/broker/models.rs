@@ -75,10 +75,17 @@ impl Models {
         let Provider { name, api, .. } = &self.provider;
         let Some(route) = routes::allowed(*api, &request) else {
             let asked = text::short(&format!("{} {}", request.method, request.uri.path()), 200);
-            notes.log.write(Kind::Error, format!("the broker refused {asked}"));
-            return refusal(StatusCode::FORBIDDEN, &format!("{asked} is not a model route of {name}"));
+            notes
+                .log
+                .write(Kind::Error, format!("the broker refused {asked}"));
+            return refusal(
+                StatusCode::FORBIDDEN,
+                &format!("{asked} is not a model route of {name}"),
+            );
         };
-        let Some(body) = read_whole(body).await else { return too_large() };
+        let Some(body) = read_whole(body).await else {
+            return too_large();
+        };
         if !has_web && let Some(refused) = self.check_reach(notes, &route, &body) {
             return refused;
         }
@@ -90,13 +97,17 @@ impl Models {
         let checked = reach::check_model(routes::model(route).unwrap_or_default())
             .and_then(|()| reach::check(self.provider.api, body));
         let (status, message) = match checked.err()? {
-            Rejected::Unreadable(cause) => {
-                (StatusCode::BAD_REQUEST, format!("the request cannot be checked: {cause}"))
-            }
+            Rejected::Unreadable(cause) => (
+                StatusCode::BAD_REQUEST,
+                format!("the request cannot be checked: {cause}"),
+            ),
             Rejected::Unlisted(what) => {
                 let why = "it might make the provider reach another host, which needs `web: true`";
                 notes.reached(Way::Web, &what, Some(why));
-                (StatusCode::FORBIDDEN, format!("a request with `{what}` is denied: {why}"))
+                (
+                    StatusCode::FORBIDDEN,
+                    format!("a request with `{what}` is denied: {why}"),
+                )
             }
         };
         notes.trouble(Some(notes.log.mask.apply(&message).to_string()), true);
@@ -114,8 +125,13 @@ impl Models {
         body: &Value,
         longest: u64,
     ) -> Option<Value> {
-        let (request, ()) = hyper::Request::post(route).body(()).unwrap_or_default().into_parts();
-        if routes::allowed(self.provider.api, &request).as_deref() != Some(route) || routes::is_free(route) {
+        let (request, ()) = hyper::Request::post(route)
+            .body(())
+            .unwrap_or_default()
+            .into_parts();
+        if routes::allowed(self.provider.api, &request).as_deref() != Some(route)
+            || routes::is_free(route)
+        {
             notes.trouble(Some("that cannot be a model's name".into()), true);
             return None;
         }
@@ -125,7 +141,9 @@ impl Models {
         }
         let reply = self.call(notes, route, headers, body, longest).await;
         let is_success = reply.status().is_success();
-        let bytes = axum::body::to_bytes(axum::body::Body::new(reply.into_body()), MAX_REPLY).await.ok()?;
+        let bytes = axum::body::to_bytes(axum::body::Body::new(reply.into_body()), MAX_REPLY)
+            .await
+            .ok()?;
         serde_json::from_slice(&bytes).ok().filter(|_| is_success)
     }
 
@@ -141,14 +159,24 @@ impl Models {
         let order = match serde_json::from_slice::<Order>(&body) {
             Ok(order) if order.background != Some(true) => order,
             Ok(_) => {
-                return refusal(StatusCode::BAD_REQUEST, "a request in the background cannot be metered");
+                return refusal(
+                    StatusCode::BAD_REQUEST,
+                    "a request in the background cannot be metered",
+                );
             }
             Err(error) => {
-                return refusal(StatusCode::BAD_REQUEST, &format!("the request cannot be priced: {error}"));
+                return refusal(
+                    StatusCode::BAD_REQUEST,
+                    &format!("the request cannot be priced: {error}"),
+                );
             }
         };
 
-        let body = if route == "/v1/chat/completions" { with_usage(body) } else { body };
+        let body = if route == "/v1/chat/completions" {
+            with_usage(body)
+        } else {
+            body
+        };
 
         let gives_up = tokio::time::Instant::now() + PATIENCE;
         for waits in 0.. {
@@ -162,17 +190,30 @@ impl Models {
             tab.iter_mut().for_each(|tab| tab.expect(unseen));
             notes.trouble(Some(format!("{name} had not answered")), false);
             let upstream = self.send(route, headers, body.clone()).await;
-            if !upstream.as_ref().is_ok_and(|upstream| upstream.status().is_success()) {
+            if !upstream
+                .as_ref()
+                .is_ok_and(|upstream| upstream.status().is_success())
+            {
                 tab.iter_mut().for_each(Tab::void);
             }
             let mut relay = match upstream {
                 Ok(upstream) => {
                     let redactor = notes.log.mask.redactor();
                     let scanner = Scanner::new(self.provider.api);
-                    Relay { models: self.clone(), notes: notes.clone(), upstream, scanner, redactor, tab }
+                    Relay {
+                        models: self.clone(),
+                        notes: notes.clone(),
+                        upstream,
+                        scanner,
+                        redactor,
+                        tab,
+                    }
                 }
                 Err(error) => {
-                    let trouble = format!("{name} cannot be reached at {base_url} ({})", error.root_cause());
+                    let trouble = format!(
+                        "{name} cannot be reached at {base_url} ({})",
+                        error.root_cause()
+                    );
                     notes.trouble(Some(trouble.clone()), false);
                     return refusal(StatusCode::BAD_GATEWAY, &trouble);
                 }
@@ -187,10 +228,14 @@ impl Models {
             let error = relay.read_error().await;
             let refused = relay.refusal();
             if let Some(Refusal::Limit(Some(reset))) = refused.filter(|_| waits < MOST_WAITS) {
-                let wait = Duration::try_from(clock::now().duration_until(reset)).unwrap_or_default();
+                let wait =
+                    Duration::try_from(clock::now().duration_until(reset)).unwrap_or_default();
                 let resumes = tokio::time::Instant::now() + wait.max(Duration::from_secs(1));
                 if resumes <= gives_up {
-                    notes.log.note(format!("{name} is rate limiting; waiting {:.0}s", wait.as_secs_f64()));
+                    notes.log.note(format!(
+                        "{name} is rate limiting; waiting {:.0}s",
+                        wait.as_secs_f64()
+                    ));
                     tokio::time::sleep_until(resumes).await;
                     continue;
                 }
@@ -213,14 +258,35 @@ impl Models {
         if routes::is_free(route) {
             return Ok(None);
         }
-        let model = text::short(routes::model(route).or(order.model.as_deref()).unwrap_or("(unnamed)"), 100);
-        let asked = tier::Tier { service_tier: order.service_tier.as_deref(), speed: order.speed.as_deref() };
+        let model = text::short(
+            routes::model(route)
+                .or(order.model.as_deref())
+                .unwrap_or("(unnamed)"),
+            100,
+        );
+        let asked = tier::Tier {
+            service_tier: order.service_tier.as_deref(),
+            speed: order.speed.as_deref(),
+        };
         let factor = asked.requested_factor(self.provider.api);
-        let pricing = Pricing { config: self.config.clone(), provider: self.provider.clone(), model, factor };
-        self.meter.open(pricing, bytes).map(Some).map_err(Cutoff::Budget)
+        let pricing = Pricing {
+            config: self.config.clone(),
+            provider: self.provider.clone(),
+            model,
+            factor,
+        };
+        self.meter
+            .open(pricing, bytes)
+            .map(Some)
+            .map_err(Cutoff::Budget)
     }
 
-    async fn send(&self, route: &str, headers: &HeaderMap, body: Bytes) -> Result<reqwest::Response> {
+    async fn send(
+        &self,
+        route: &str,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> Result<reqwest::Response> {
         let headers = routes::upstream_headers(self.provider.api, headers, self.key.as_ref())?;
         let client = crate::http::client()?;
         Ok(client
@@ -234,11 +300,16 @@ impl Models {
 
 /// A stream of Chat Completions says what it used only if it is asked to.
 fn with_usage(body: Bytes) -> Bytes {
-    let Some(mut order) = serde_json::from_slice::<Value>(&body).ok().filter(|order| order["stream"] == true)
+    let Some(mut order) = serde_json::from_slice::<Value>(&body)
+        .ok()
+        .filter(|order| order["stream"] == true)
     else {
         return body;
     };
-    let mut options = order["stream_options"].as_object().cloned().unwrap_or_default();
+    let mut options = order["stream_options"]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
     options.insert("include_usage".into(), true.into());
     order["stream_options"] = options.into();
     order.to_string().into()
@@ -253,10 +324,12 @@ impl Relay {
                 Ok(Some(chunk)) => Some((Ok(Frame::data(chunk.into())), Some(relay))),
                 Ok(None) => {
                     if relay.scanner.error.is_none() {
-                        let is_unreported = relay.tab.as_ref().is_some_and(Tab::has_reported_nothing);
+                        let is_unreported =
+                            relay.tab.as_ref().is_some_and(Tab::has_reported_nothing);
                         notes.trouble(
-                            is_unreported
-                                .then(|| format!("{name} sent a reply that is not in its API's form")),
+                            is_unreported.then(|| {
+                                format!("{name} sent a reply that is not in its API's form")
+                            }),
                             false,
                         );
                     }
@@ -306,14 +379,21 @@ impl Relay {
 
     fn refusal(&self) -> Option<Refusal> {
         let error = self.scanner.error.as_ref().unwrap_or(&Value::Null);
-        classify(self.upstream.status(), self.upstream.headers(), error, clock::now())
+        classify(
+            self.upstream.status(),
+            self.upstream.headers(),
+            error,
+            clock::now(),
+        )
     }
 
     fn note_error(&self, refused: Option<Refusal>) {
         let (Provider { name, key, .. }, status) = (&self.models.provider, self.upstream.status());
         let cause = match (refused, key) {
             (Some(Refusal::Limit(_)), _) => format!("{name}'s usage limit is reached"),
-            (Some(Refusal::NoCredit), _) => format!("the {name} account is out of credit or over its quota"),
+            (Some(Refusal::NoCredit), _) => {
+                format!("the {name} account is out of credit or over its quota")
+            }
             (Some(Refusal::Key), Some(key)) => {
                 format!("{name} refused the key in {key}; `agentlab secret set {key}` replaces it")
             }
@@ -326,16 +406,20 @@ impl Relay {
                     .and_then(|error| error["message"].as_str())
                     .unwrap_or("no reason given");
                 let said = self.notes.log.mask.apply(said);
-                let status =
-                    if status.is_success() { "with an error".into() } else { status.as_u16().to_string() };
+                let status = if status.is_success() {
+                    "with an error".into()
+                } else {
+                    status.as_u16().to_string()
+                };
                 format!("{name} answered {status} ({})", text::short(&said, 200))
             }
         };
         match refused {
             Some(refused) => self.notes.cut_off(Cutoff::Provider(refused, cause)),
-            None => self
-                .notes
-                .trouble(Some(cause), status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT),
+            None => self.notes.trouble(
+                Some(cause),
+                status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT,
+            ),
         }
     }
 }

@@ -70,7 +70,8 @@ impl Notes {
 
     pub fn ask(&self, question: String) {
         self.taken().question = Some(question);
-        self.deadline.send_modify(|deadline| _ = deadline.get_or_insert(Instant::now() + AFTER_ASKING));
+        self.deadline
+            .send_modify(|deadline| _ = deadline.get_or_insert(Instant::now() + AFTER_ASKING));
     }
 
     pub fn trouble(&self, trouble: Option<String>, is_lasting: bool) {
@@ -80,22 +81,39 @@ impl Notes {
 
     /// Records something that the run asked for, with why it was denied if it was.
     pub fn reached(&self, way: Way, what: &str, denial: Option<&str>) {
-        let (what, is_allowed) = (text::short(&self.log.mask.apply(what), 160), denial.is_none());
+        let (what, is_allowed) = (
+            text::short(&self.log.mask.apply(what), 160),
+            denial.is_none(),
+        );
         let reach = &mut self.taken().reach;
         let is_alike = |known: &Reach| (known.way, known.is_allowed) == (way, is_allowed);
-        let is_new = !reach.iter().any(|known| is_alike(known) && known.what == what);
+        let is_new = !reach
+            .iter()
+            .any(|known| is_alike(known) && known.what == what);
         match denial {
-            Some(why) if is_new || way == Way::Guard => {
-                self.log.write(Kind::Error, format!("{way}: denied {what}: {why}"))
-            }
+            Some(why) if is_new || way == Way::Guard => self
+                .log
+                .write(Kind::Error, format!("{way}: denied {what}: {why}")),
             None if is_new => self.log.write(Kind::Tool, format!("{way}: {what}")),
             _ => {}
         }
         let is_full = reach.iter().filter(|known| is_alike(known)).count() >= MOST_LISTED;
-        let what = if is_new && is_full { "others".into() } else { what };
-        match reach.iter_mut().find(|known| is_alike(known) && known.what == what) {
+        let what = if is_new && is_full {
+            "others".into()
+        } else {
+            what
+        };
+        match reach
+            .iter_mut()
+            .find(|known| is_alike(known) && known.what == what)
+        {
             Some(known) => known.times += 1,
-            None => reach.push(Reach { way, what, is_allowed, times: 1 }),
+            None => reach.push(Reach {
+                way,
+                what,
+                is_allowed,
+                times: 1,
+            }),
         }
     }
 

@@ -44,8 +44,17 @@ enum Shape {
 struct Fields(&'static [(&'static str, Shape)]);
 
 /// Words in the names of models that reach the web with no tool in the request.
-const SEARCHING_MODELS: [&str; 9] =
-    ["search", "websearch", "deepsearch", "research", "online", "sonar", "perplexity", "compound", "browse"];
+const SEARCHING_MODELS: [&str; 9] = [
+    "search",
+    "websearch",
+    "deepsearch",
+    "research",
+    "online",
+    "sonar",
+    "perplexity",
+    "compound",
+    "browse",
+];
 
 #[derive(Debug, PartialEq)]
 pub enum Rejected {
@@ -62,13 +71,22 @@ pub fn check(api: Api, body: &[u8]) -> Result<(), Rejected> {
         Api::OpenAi => &openai::REQUEST,
         Api::Gemini => &gemini::REQUEST,
     };
-    let mut progress = Progress { api, path: Vec::new(), unlisted: None };
+    let mut progress = Progress {
+        api,
+        path: Vec::new(),
+        unlisted: None,
+    };
     let mut json = serde_json::Deserializer::from_str(body);
-    let walked = json.deserialize_map(Walk { shape: Shape::Object(fields), progress: &mut progress });
-    walked.and_then(|()| json.end()).map_err(|error| match progress.unlisted {
-        Some(what) => Rejected::Unlisted(what),
-        None => Rejected::Unreadable(error.to_string()),
-    })
+    let walked = json.deserialize_map(Walk {
+        shape: Shape::Object(fields),
+        progress: &mut progress,
+    });
+    walked
+        .and_then(|()| json.end())
+        .map_err(|error| match progress.unlisted {
+            Some(what) => Rejected::Unlisted(what),
+            None => Rejected::Unreadable(error.to_string()),
+        })
 }
 
 /// For the benchmark. `api` is spelt as in the config.
@@ -80,7 +98,10 @@ pub fn passes_the_check_of_reach(api: &str, body: &[u8]) -> bool {
 /// The model's name, where it is given outside the body.
 pub fn check_model(name: &str) -> Result<(), Rejected> {
     if searches(name) {
-        return Err(Rejected::Unlisted(format!("model: {}", text::short(name, 60))));
+        return Err(Rejected::Unlisted(format!(
+            "model: {}",
+            text::short(name, 60)
+        )));
     }
     Ok(())
 }
@@ -92,8 +113,12 @@ fn searches(model: &str) -> bool {
 }
 
 fn is_word(word: &str, found: &str) -> bool {
-    let Some(start) = word.strip_suffix('*') else { return word == found };
-    found.strip_prefix(start).is_some_and(|date| date.bytes().all(|byte| byte.is_ascii_digit()))
+    let Some(start) = word.strip_suffix('*') else {
+        return word == found;
+    };
+    found
+        .strip_prefix(start)
+        .is_some_and(|date| date.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 fn is_data_url(text: &str) -> bool {
@@ -121,7 +146,11 @@ struct Progress {
 
 impl Progress {
     fn refuse<E: Error>(&mut self, separator: &str, found: &str) -> E {
-        let place = format!("{}{separator}{}", self.path.join("."), text::short(found, 60));
+        let place = format!(
+            "{}{separator}{}",
+            self.path.join("."),
+            text::short(found, 60)
+        );
         self.unlisted = Some(place.trim_start_matches('.').into());
         E::custom("unlisted")
     }
@@ -196,11 +225,21 @@ impl<'de> Visitor<'de> for Walk<'_> {
             Shape::Model => !searches(value),
             Shape::Object(_) | Shape::Either(..) => false,
         };
-        if is_allowed { Ok(()) } else { Err(self.progress.refuse(": ", value)) }
+        if is_allowed {
+            Ok(())
+        } else {
+            Err(self.progress.refuse(": ", value))
+        }
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Walk { shape: self.shape, progress: self.progress })?.is_some() {}
+        while items
+            .next_element_seed(Walk {
+                shape: self.shape,
+                progress: self.progress,
+            })?
+            .is_some()
+        {}
         Ok(())
     }
 
@@ -209,14 +248,20 @@ impl<'de> Visitor<'de> for Walk<'_> {
             return Err(self.progress.refuse(": ", "an object"));
         };
         let mut seen = 0_u128;
-        while let Some(index) = object.next_key_seed(Key { fields, progress: self.progress })? {
+        while let Some(index) = object.next_key_seed(Key {
+            fields,
+            progress: self.progress,
+        })? {
             let (key, shape) = fields.0[index];
             if seen & (1 << index) != 0 {
                 return Err(Error::duplicate_field(key));
             }
             seen |= 1 << index;
             self.progress.path.push(key);
-            object.next_value_seed(Walk { shape, progress: self.progress })?;
+            object.next_value_seed(Walk {
+                shape,
+                progress: self.progress,
+            })?;
             self.progress.path.pop();
         }
         Ok(())

@@ -18,18 +18,31 @@ pub fn allowed(api: Api, request: &Parts) -> Option<String> {
     let path = request.uri.path();
     let is_model_route = match api {
         Api::Anthropic => matches!(path, "/v1/messages" | "/v1/messages/count_tokens"),
-        Api::OpenAi => matches!(path, "/v1/responses" | "/v1/responses/compact" | "/v1/chat/completions"),
+        Api::OpenAi => matches!(
+            path,
+            "/v1/responses" | "/v1/responses/compact" | "/v1/chat/completions"
+        ),
         Api::Gemini => path
             .strip_prefix("/v1beta/models/")
             .and_then(|call| call.split_once(':'))
             .is_some_and(|(model, action)| {
-                model.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-                    && matches!(action, "generateContent" | "streamGenerateContent" | "countTokens")
+                model
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+                    && matches!(
+                        action,
+                        "generateContent" | "streamGenerateContent" | "countTokens"
+                    )
             }),
     };
-    let query: Vec<&str> =
-        parameters(request).filter(|parameter| matches!(*parameter, "beta=true" | "alt=sse")).collect();
-    let route = if query.is_empty() { path.into() } else { format!("{path}?{}", query.join("&")) };
+    let query: Vec<&str> = parameters(request)
+        .filter(|parameter| matches!(*parameter, "beta=true" | "alt=sse"))
+        .collect();
+    let route = if query.is_empty() {
+        path.into()
+    } else {
+        format!("{path}?{}", query.join("&"))
+    };
     (is_model_route && request.method == Method::POST).then_some(route)
 }
 
@@ -45,9 +58,13 @@ pub fn model(route: &str) -> Option<&str> {
 
 /// Whatever the request offers as its key, wherever any of the three APIs takes one.
 pub fn credentials(request: &Parts) -> impl Iterator<Item = &str> {
-    let headers = CREDENTIAL_HEADERS.iter().filter_map(|name| request.headers.get(*name)?.to_str().ok());
+    let headers = CREDENTIAL_HEADERS
+        .iter()
+        .filter_map(|name| request.headers.get(*name)?.to_str().ok());
     let in_query = parameters(request).filter_map(|parameter| parameter.strip_prefix("key="));
-    headers.map(|value| value.trim_start_matches("Bearer ")).chain(in_query)
+    headers
+        .map(|value| value.trim_start_matches("Bearer "))
+        .chain(in_query)
 }
 
 pub fn upstream_headers(api: Api, offered: &HeaderMap, key: Option<&Secret>) -> Result<HeaderMap> {
@@ -67,8 +84,9 @@ pub fn upstream_headers(api: Api, offered: &HeaderMap, key: Option<&Secret>) -> 
         "x-http-method-override",
         "x-method-override",
     ];
-    let mut headers =
-        without(offered, |name, _| DROPPED.contains(&name) || CREDENTIAL_HEADERS.contains(&name));
+    let mut headers = without(offered, |name, _| {
+        DROPPED.contains(&name) || CREDENTIAL_HEADERS.contains(&name)
+    });
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     if let Some(key) = key.map(|key| key.expose().trim()) {
         let (name, value) = match api {
@@ -107,7 +125,8 @@ pub fn without(headers: &HeaderMap, unwanted: impl Fn(&str, &HeaderValue) -> boo
     let kept = headers
         .iter()
         .filter(|(name, value)| !HOP.contains(&name.as_str()) && !unwanted(name.as_str(), value));
-    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+    kept.map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
 }
 
 fn parameters(request: &Parts) -> impl Iterator<Item = &str> {
@@ -119,7 +138,16 @@ mod tests {
     use super::*;
 
     fn route(api: Api, method: &str, uri: &str) -> Option<String> {
-        allowed(api, &hyper::Request::builder().method(method).uri(uri).body(()).unwrap().into_parts().0)
+        allowed(
+            api,
+            &hyper::Request::builder()
+                .method(method)
+                .uri(uri)
+                .body(())
+                .unwrap()
+                .into_parts()
+                .0,
+        )
     }
 
     #[test]
@@ -130,8 +158,16 @@ mod tests {
             (Api::Anthropic, "POST", "/v1/messages/batches"),
             (Api::Anthropic, "POST", "/v1/messages/../files"),
             (Api::OpenAi, "POST", "/v1/fine_tuning/jobs"),
-            (Api::Gemini, "POST", "/v1beta/models/../files/x:generateContent"),
-            (Api::Gemini, "POST", "/v1beta/models/%2e%2e%2ffiles:generateContent"),
+            (
+                Api::Gemini,
+                "POST",
+                "/v1beta/models/../files/x:generateContent",
+            ),
+            (
+                Api::Gemini,
+                "POST",
+                "/v1beta/models/%2e%2e%2ffiles:generateContent",
+            ),
             (Api::Gemini, "POST", "/v1beta/models/m:batchGenerateContent"),
         ] {
             assert_eq!(route(api, method, uri), None, "{uri}");
@@ -140,7 +176,8 @@ mod tests {
 
     #[test]
     fn neither_a_host_nor_a_token_in_the_address_is_passed_on() {
-        let uri = "http://elsewhere.invalid/v1beta/models/m-1.5:streamGenerateContent?key=token&alt=sse";
+        let uri =
+            "http://elsewhere.invalid/v1beta/models/m-1.5:streamGenerateContent?key=token&alt=sse";
         assert_eq!(
             route(Api::Gemini, "POST", uri).unwrap(),
             "/v1beta/models/m-1.5:streamGenerateContent?alt=sse"

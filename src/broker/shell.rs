@@ -4,8 +4,9 @@ use tree_sitter::{Node, Parser};
 
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
 /// These run the rest of their arguments.
-const WRAPPERS: [&str; 11] =
-    ["sudo", "doas", "env", "command", "exec", "nohup", "time", "timeout", "nice", "xargs", "setsid"];
+const WRAPPERS: [&str; 11] = [
+    "sudo", "doas", "env", "command", "exec", "nohup", "time", "timeout", "nice", "xargs", "setsid",
+];
 /// A wrapper's options that take the next word.
 const WITH_VALUE: [&str; 5] = ["-u", "-g", "-I", "--user", "--signal"];
 const DEEPEST: usize = 8;
@@ -14,7 +15,10 @@ const MOST_BYTES: usize = 4 << 20;
 
 #[derive(Debug, PartialEq)]
 pub enum Act {
-    Run { program: String, arguments: Vec<String> },
+    Run {
+        program: String,
+        arguments: Vec<String>,
+    },
     Write(String),
     Enter(String),
 }
@@ -37,11 +41,15 @@ impl Reader {
     fn read(&mut self, script: &str, depth: usize) -> Option<()> {
         self.spend(script.len() * 8, depth)?;
         let mut parser = Parser::new();
-        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+        parser
+            .set_language(&tree_sitter_bash::LANGUAGE.into())
+            .ok()?;
         let tree = parser.parse(script, None)?;
         let word = |node: Node<'_>| {
             let text = &script[node.byte_range()];
-            shlex::split(text).filter(|words| words.len() == 1).map_or(text.into(), |words| words.concat())
+            shlex::split(text)
+                .filter(|words| words.len() == 1)
+                .map_or(text.into(), |words| words.concat())
         };
         let mut nodes = vec![tree.root_node()];
         while let Some(node) = nodes.pop() {
@@ -60,32 +68,62 @@ impl Reader {
                         .any(|part| matches!(part.kind(), ">" | ">>" | "&>" | "&>>" | ">|")) =>
                 {
                     self.spend(node.byte_range().len(), depth)?;
-                    self.acts.extend(node.child_by_field_name("destination").map(word).map(Act::Write));
+                    self.acts.extend(
+                        node.child_by_field_name("destination")
+                            .map(word)
+                            .map(Act::Write),
+                    );
                 }
                 _ => {}
             }
-            nodes.extend(node.named_children(&mut node.walk()).collect::<Vec<_>>().into_iter().rev());
+            nodes.extend(
+                node.named_children(&mut node.walk())
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .rev(),
+            );
         }
         Some(())
     }
 
     fn command(&mut self, words: &[String], depth: usize) -> Option<()> {
-        let Some((first, arguments)) = words.split_first() else { return Some(()) };
-        self.spend(words.iter().map(|word| word.len() + size_of::<String>()).sum(), depth)?;
-        let program = first.rsplit('/').next().unwrap_or_default();
-        self.acts.push(Act::Run { program: program.into(), arguments: arguments.into() });
-        let mut operands = arguments.iter().filter(|word| !word.starts_with('-')).cloned();
-        let has_flag = |letter| {
-            arguments
+        let Some((first, arguments)) = words.split_first() else {
+            return Some(());
+        };
+        self.spend(
+            words
                 .iter()
-                .any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains(letter))
+                .map(|word| word.len() + size_of::<String>())
+                .sum(),
+            depth,
+        )?;
+        let program = first.rsplit('/').next().unwrap_or_default();
+        self.acts.push(Act::Run {
+            program: program.into(),
+            arguments: arguments.into(),
+        });
+        let mut operands = arguments
+            .iter()
+            .filter(|word| !word.starts_with('-'))
+            .cloned();
+        let has_flag = |letter| {
+            arguments.iter().any(|word| {
+                word.starts_with('-') && !word.starts_with("--") && word.contains(letter)
+            })
         };
         match program {
-            "cd" => self.acts.push(Act::Enter(operands.next().unwrap_or("~".into()))),
+            "cd" => self
+                .acts
+                .push(Act::Enter(operands.next().unwrap_or("~".into()))),
             "tee" | "touch" => self.acts.extend(operands.map(Act::Write)),
-            "sed" if has_flag('i') || arguments.iter().any(|word| word.starts_with("--in-place")) => {
-                let scripts =
-                    arguments.iter().filter(|word| matches!(word.as_str(), "-e" | "-f")).count().max(1);
+            "sed"
+                if has_flag('i') || arguments.iter().any(|word| word.starts_with("--in-place")) =>
+            {
+                let scripts = arguments
+                    .iter()
+                    .filter(|word| matches!(word.as_str(), "-e" | "-f"))
+                    .count()
+                    .max(1);
                 self.acts.extend(operands.skip(scripts).map(Act::Write));
             }
             "eval" => self.read(&arguments.join(" "), depth + 1)?,
@@ -99,7 +137,10 @@ impl Reader {
                         || word.contains('=')
                         || WITH_VALUE.contains(&words[*index].as_str())
                 };
-                self.command(&arguments[(0..arguments.len()).take_while(is_own).count()..], depth + 1)?;
+                self.command(
+                    &arguments[(0..arguments.len()).take_while(is_own).count()..],
+                    depth + 1,
+                )?;
             }
             _ => {}
         }

@@ -19,15 +19,20 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn new(meter: Arc<Meter>, config: Arc<Config>) -> Self {
-        Self { meter, config, counted: BTreeMap::new() }
+        Self {
+            meter,
+            config,
+            counted: BTreeMap::new(),
+        }
     }
 
     /// Counts the run's figures so far in place of its earlier ones.
     pub fn count(&mut self, claims: &Claims) {
         let mut earlier = std::mem::take(&mut self.counted);
         for (model, tokens) in &claims.usage {
-            let (line, old) =
-                earlier.remove(model).unwrap_or_else(|| (Spend::line(clock::now(), model), Usage::default()));
+            let (line, old) = earlier
+                .remove(model)
+                .unwrap_or_else(|| (Spend::line(clock::now(), model), Usage::default()));
             let new = self.usage(model, *tokens, claims);
             self.meter.revise(&line, old, new);
             self.counted.insert(model.clone(), (line, new));
@@ -54,19 +59,36 @@ impl Subscription {
 
     fn usage(&self, model: &str, tokens: Tokens, claims: &Claims) -> Usage {
         let billing = claims.billing;
-        let usage = Usage { requests: 1, tokens, ..Usage::default() };
+        let usage = Usage {
+            requests: 1,
+            tokens,
+            ..Usage::default()
+        };
         if matches!(billing, Billing::Unknown | Billing::Included) {
-            return Usage { subscription: 1, ..usage };
+            return Usage {
+                subscription: 1,
+                ..usage
+            };
         }
         let now = clock::now();
         let price = self.config.vendor_price(model, now);
         // These are the tokens of many requests, so their sum says nothing of how long a prompt was.
-        let cost =
-            price.unwrap_or_else(|| Price::assumed(model, now)).for_short_prompts().of(claims.overage(model));
+        let cost = price
+            .unwrap_or_else(|| Price::assumed(model, now))
+            .for_short_prompts()
+            .of(claims.overage(model));
         match (price, billing) {
-            (None, _) => Usage { unpriced: 1, assumed_usd: cost, ..usage },
+            (None, _) => Usage {
+                unpriced: 1,
+                assumed_usd: cost,
+                ..usage
+            },
             // The CLI gives the output of the whole run only, so the share that came after the limit is an estimate.
-            (_, Billing::Mixed) => Usage { subscription: 1, assumed_usd: cost, ..usage },
+            (_, Billing::Mixed) => Usage {
+                subscription: 1,
+                assumed_usd: cost,
+                ..usage
+            },
             _ => Usage { usd: cost, ..usage },
         }
     }

@@ -13,7 +13,12 @@ impl Tier<'_> {
     /// Its price as a multiple of the standard one. `None`: it leaves that open, as `auto` does.
     pub fn factor(self, api: Api) -> Option<f64> {
         // Anthropic's `service_tier` says only whether capacity that was bought beforehand is used.
-        let word = if api == Api::Anthropic { self.speed? } else { self.service_tier? }.to_lowercase();
+        let word = if api == Api::Anthropic {
+            self.speed?
+        } else {
+            self.service_tier?
+        }
+        .to_lowercase();
         match (api, word.trim_start_matches("service_tier_")) {
             (_, "default" | "standard") => Some(1.0),
             (Api::Anthropic, "fast") => Some(2.0),

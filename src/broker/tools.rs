@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -70,7 +70,11 @@ impl ServerHandler for Tools {
         call: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let arguments = self.0.log.mask.apply_to_json(Value::Object(call.arguments.unwrap_or_default()));
+        let arguments = self
+            .0
+            .log
+            .mask
+            .apply_to_json(Value::Object(call.arguments.unwrap_or_default()));
         let result = match &*call.name {
             ASK_TOOL => self.ask(&arguments),
             PROPOSE_TOOL => self.propose(&arguments),
@@ -89,26 +93,44 @@ impl Tools {
         if question.is_empty() {
             return Err("`question` is empty".into());
         }
-        let all = self.0.taken().question.iter().map(|earlier| format!("{earlier}\n\n")).collect::<String>()
+        let all = self
+            .0
+            .taken()
+            .question
+            .iter()
+            .map(|earlier| format!("{earlier}\n\n"))
+            .collect::<String>()
             + question;
         if all.len() > 2 * LONGEST_TEXT {
             return Err("you have asked enough for one run; stop now".into());
         }
         self.0.log.note(format!("it asks: {question}"));
         self.0.ask(all);
-        Ok("Your question is recorded. No answer will come in this run. Update your handoff and stop now.")
+        Ok(
+            "Your question is recorded. No answer will come in this run. Update your handoff and stop now.",
+        )
     }
 
     fn propose(&self, arguments: &Value) -> Result<&'static str, String> {
-        let (title, description) =
-            (text::short(argument(arguments, "title")?, 120), argument(arguments, "description")?);
-        let proposed = Proposed { id: title.parse()?, title, description: description.into() };
+        let (title, description) = (
+            text::short(argument(arguments, "title")?, 120),
+            argument(arguments, "description")?,
+        );
+        let proposed = Proposed {
+            id: title.parse()?,
+            title,
+            description: description.into(),
+        };
         let proposals = &mut self.0.taken().proposals;
         proposals.retain(|earlier| earlier.id != proposed.id);
         if proposals.len() == MOST_PROPOSALS {
-            return Err(format!("a run may propose {MOST_PROPOSALS} tasks; put the rest in your handoff"));
+            return Err(format!(
+                "a run may propose {MOST_PROPOSALS} tasks; put the rest in your handoff"
+            ));
         }
-        self.0.log.note(format!("it proposes: {}\n{description}", proposed.title).trim_end());
+        self.0
+            .log
+            .note(format!("it proposes: {}\n{description}", proposed.title).trim_end());
         proposals.push(proposed);
         Ok("The proposal is recorded. Carry on with your own task.")
     }
@@ -126,7 +148,12 @@ fn argument<'a>(arguments: &'a Value, name: &str) -> Result<&'a str, String> {
 pub fn tool(name: &'static str, description: &str, fields: &[(&str, &str)]) -> Tool {
     let properties: serde_json::Map<_, _> = fields
         .iter()
-        .map(|(name, about)| ((*name).into(), json!({"type": "string", "description": about})))
+        .map(|(name, about)| {
+            (
+                (*name).into(),
+                json!({"type": "string", "description": about}),
+            )
+        })
         .collect();
     let schema = json!({"type": "object", "required": properties.keys().collect::<Vec<_>>(), "properties": properties});
     Tool::new(name, description.to_owned(), rmcp::model::object(schema))

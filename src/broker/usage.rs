@@ -106,8 +106,8 @@ impl Member {
             b"service_tier" => Self::Tier,
             b"finishReason" => Self::FinishReason,
             b"delta" => Self::Delta,
-            b"text" | b"thinking" | b"partial_json" | b"content" | b"reasoning" | b"reasoning_content"
-            | b"refusal" => Self::Output,
+            b"text" | b"thinking" | b"partial_json" | b"content" | b"reasoning"
+            | b"reasoning_content" | b"refusal" => Self::Output,
             b"args" | b"arguments" | b"input" => Self::Arguments,
             _ => Self::Other,
         }
@@ -165,7 +165,11 @@ impl Scanner {
 
     pub fn push(&mut self, chunk: &[u8]) {
         for &byte in chunk {
-            if let Some(kept) = self.keeping.as_mut().filter(|kept| kept.bytes.len() < LARGEST) {
+            if let Some(kept) = self
+                .keeping
+                .as_mut()
+                .filter(|kept| kept.bytes.len() < LARGEST)
+            {
                 kept.push(byte, self.string != Text::Outside, &self.word);
             }
             match (self.string, byte) {
@@ -202,24 +206,39 @@ impl Scanner {
         let mut parts: Vec<Part> = iterations
             .filter_map(|usage| {
                 let model = usage["model"].as_str().map(String::from);
-                Some(Part { model, tokens: tokens(self.api, usage)? })
+                Some(Part {
+                    model,
+                    tokens: tokens(self.api, usage)?,
+                })
             })
             .collect();
         if parts.is_empty() {
-            parts.extend(tokens(self.api, &self.usage).map(|tokens| Part { model: None, tokens }));
+            parts.extend(tokens(self.api, &self.usage).map(|tokens| Part {
+                model: None,
+                tokens,
+            }));
         }
-        let in_usage = self.usage["service_tier"].as_str().or(self.usage["serviceTier"].as_str());
+        let in_usage = self.usage["service_tier"]
+            .as_str()
+            .or(self.usage["serviceTier"].as_str());
         let served = Tier {
             service_tier: in_usage.or(self.service_tier.as_deref()),
             speed: self.usage["speed"].as_str(),
         };
         let is_final = self.has_ended && !parts.is_empty();
-        let Written { in_deltas, otherwise } = self.written;
+        let Written {
+            in_deltas,
+            otherwise,
+        } = self.written;
         let bytes = if in_deltas > 0 { in_deltas } else { otherwise };
         Reading {
             parts,
             factor: served.factor(self.api),
-            unreported_output: if is_final { 0 } else { bytes.div_ceil(BYTES_PER_TOKEN) },
+            unreported_output: if is_final {
+                0
+            } else {
+                bytes.div_ceil(BYTES_PER_TOKEN)
+            },
             is_final,
         }
     }
@@ -233,7 +252,9 @@ impl Scanner {
         }
         if self.member == Member::Delta {
             self.written.in_deltas += 1;
-        } else if matches!(self.member, Member::Output | Member::Arguments) || self.arguments_from.is_some() {
+        } else if matches!(self.member, Member::Output | Member::Arguments)
+            || self.arguments_from.is_some()
+        {
             self.written.otherwise += 1;
         }
     }
@@ -242,7 +263,9 @@ impl Scanner {
         self.string = Text::Outside;
         if self.depth <= DEEPEST {
             match self.member {
-                Member::Tier => self.service_tier = Some(String::from_utf8_lossy(&self.word).into()),
+                Member::Tier => {
+                    self.service_tier = Some(String::from_utf8_lossy(&self.word).into())
+                }
                 Member::FinishReason => self.has_ended = true,
                 _ => {}
             }
@@ -267,7 +290,13 @@ impl Scanner {
         let is_wanted = is_error || self.member == Member::Usage;
         if is_wanted && self.keeping.is_none() && (1..=DEEPEST).contains(&self.depth) {
             let bytes = vec![b'{'];
-            self.keeping = Some(Kept { is_error, depth: self.depth, bytes, nesting: 0, is_skipping: false });
+            self.keeping = Some(Kept {
+                is_error,
+                depth: self.depth,
+                bytes,
+                nesting: 0,
+                is_skipping: false,
+            });
         }
         if self.member == Member::Arguments {
             self.arguments_from.get_or_insert(self.depth);
@@ -280,8 +309,12 @@ impl Scanner {
         self.end_member();
         self.depth = self.depth.saturating_sub(1);
         self.arguments_from.take_if(|depth| *depth == self.depth);
-        let Some(kept) = self.keeping.take_if(|kept| kept.depth == self.depth) else { return };
-        let Ok(fields) = serde_json::from_slice::<Map<String, Value>>(&kept.bytes) else { return };
+        let Some(kept) = self.keeping.take_if(|kept| kept.depth == self.depth) else {
+            return;
+        };
+        let Ok(fields) = serde_json::from_slice::<Map<String, Value>>(&kept.bytes) else {
+            return;
+        };
         if kept.is_error {
             self.error = Some(fields.into());
             return;
@@ -304,7 +337,8 @@ impl Scanner {
 
     /// Without the reasoning, which is mostly not delivered.
     fn reported_output(&self) -> u64 {
-        tokens(self.api, &self.usage).map_or(0, |tokens| tokens.output.saturating_sub(tokens.reasoning))
+        tokens(self.api, &self.usage)
+            .map_or(0, |tokens| tokens.output.saturating_sub(tokens.reasoning))
     }
 }
 
@@ -317,7 +351,8 @@ fn tokens(api: Api, usage: &Value) -> Option<Tokens> {
             Tokens {
                 input: count(&["/input_tokens"]),
                 cached_input: count(&["/cache_read_input_tokens"]),
-                cache_write: count(&["/cache_creation_input_tokens"]).saturating_sub(cache_write_1h),
+                cache_write: count(&["/cache_creation_input_tokens"])
+                    .saturating_sub(cache_write_1h),
                 cache_write_1h,
                 output: any(&["/output_tokens"])?,
                 reasoning: count(&["/output_tokens_details/thinking_tokens"]),
@@ -325,15 +360,19 @@ fn tokens(api: Api, usage: &Value) -> Option<Tokens> {
         }
         // Each pair is the name in Responses, then in Chat Completions.
         Api::OpenAi => {
-            let cached_input =
-                count(&["/input_tokens_details/cached_tokens", "/prompt_tokens_details/cached_tokens"]);
+            let cached_input = count(&[
+                "/input_tokens_details/cached_tokens",
+                "/prompt_tokens_details/cached_tokens",
+            ]);
             let cache_write = count(&[
                 "/input_tokens_details/cache_write_tokens",
                 "/prompt_tokens_details/cache_write_tokens",
             ]);
             let prompt = any(&["/input_tokens", "/prompt_tokens"])?;
             Tokens {
-                input: prompt.saturating_sub(cached_input).saturating_sub(cache_write),
+                input: prompt
+                    .saturating_sub(cached_input)
+                    .saturating_sub(cache_write),
                 cached_input,
                 cache_write,
                 cache_write_1h: 0,
@@ -345,9 +384,12 @@ fn tokens(api: Api, usage: &Value) -> Option<Tokens> {
             }
         }
         Api::Gemini => {
-            let (cached_input, reasoning) =
-                (count(&["/cachedContentTokenCount"]), count(&["/thoughtsTokenCount"]));
-            let prompt = any(&["/promptTokenCount"])?.saturating_add(count(&["/toolUsePromptTokenCount"]));
+            let (cached_input, reasoning) = (
+                count(&["/cachedContentTokenCount"]),
+                count(&["/thoughtsTokenCount"]),
+            );
+            let prompt =
+                any(&["/promptTokenCount"])?.saturating_add(count(&["/toolUsePromptTokenCount"]));
             Tokens {
                 input: prompt.saturating_sub(cached_input),
                 cached_input,
@@ -369,12 +411,29 @@ mod tests {
     fn read(api: Api, reply: &str) -> Option<[u64; 6]> {
         let results = [1, 7, reply.len()].map(|size| {
             let mut scanner = Scanner::new(api);
-            reply.as_bytes().chunks(size).for_each(|chunk| scanner.push(chunk));
+            reply
+                .as_bytes()
+                .chunks(size)
+                .for_each(|chunk| scanner.push(chunk));
             scanner.reading().parts.first().map(|part| part.tokens)
         });
         assert!(results.iter().all(|result| *result == results[0]));
-        let Tokens { input, cached_input, cache_write, cache_write_1h, output, reasoning } = results[0]?;
-        Some([input, cached_input, cache_write, cache_write_1h, output, reasoning])
+        let Tokens {
+            input,
+            cached_input,
+            cache_write,
+            cache_write_1h,
+            output,
+            reasoning,
+        } = results[0]?;
+        Some([
+            input,
+            cached_input,
+            cache_write,
+            cache_write_1h,
+            output,
+            reasoning,
+        ])
     }
 
     #[test]
@@ -385,7 +444,10 @@ data: {"message":{"usage":{"input_tokens":10,"cache_read_input_tokens":20,"cache
 data: {"delta":{"text":"cut sho"#;
         assert_eq!(read(Api::Anthropic, start), Some([10, 20, 4, 3, 1, 0]));
         let end = r#"data: {"usage": {"input_tokens":12,"cache_read_input_tokens":null,"output_tokens":50}}"#;
-        assert_eq!(read(Api::Anthropic, &format!("{start}\r\n\r\n{end}")), Some([12, 20, 4, 3, 50, 0]));
+        assert_eq!(
+            read(Api::Anthropic, &format!("{start}\r\n\r\n{end}")),
+            Some([12, 20, 4, 3, 50, 0])
+        );
     }
 
     #[test]
@@ -403,14 +465,20 @@ data: {"response":{"usage":{"input_tokens":100,"input_tokens_details":{"cached_t
         let chat = r#"{"usage":{"prompt_tokens":100,"prompt_tokens_details":{"cached_tokens":40},"completion_tokens":20,"completion_tokens_details":{"reasoning_tokens":5}}}"#;
         let gemini = r#"[{"usageMetadata":{"promptTokenCount":100}},
             {"usageMetadata":{"promptTokenCount":100,"cachedContentTokenCount":40,"candidatesTokenCount":15,"thoughtsTokenCount":5}}]"#;
-        for (api, reply) in [(Api::OpenAi, responses), (Api::OpenAi, chat), (Api::Gemini, gemini)] {
+        for (api, reply) in [
+            (Api::OpenAi, responses),
+            (Api::OpenAi, chat),
+            (Api::Gemini, gemini),
+        ] {
             assert_eq!(read(api, reply), Some([60, 40, 0, 0, 20, 5]), "{reply}");
         }
     }
 
     fn reading(api: Api, events: &[Value]) -> Reading {
         let mut scanner = Scanner::new(api);
-        events.iter().for_each(|event| scanner.push(format!("data: {event}\n\n").as_bytes()));
+        events
+            .iter()
+            .for_each(|event| scanner.push(format!("data: {event}\n\n").as_bytes()));
         scanner.reading()
     }
 
@@ -422,9 +490,21 @@ data: {"response":{"usage":{"input_tokens":100,"input_tokens_details":{"cached_t
         let mut reported = said(json!({"text": text}));
         reported["usageMetadata"] = json!({"promptTokenCount": 9, "candidatesTokenCount": 100});
         for (api, events) in [
-            (Api::Anthropic, vec![start.clone(), json!({"delta": {"type": "text_delta", "text": text}})]),
-            (Api::Anthropic, vec![start.clone(), json!({"delta": {"thinking": text}})]),
-            (Api::Anthropic, vec![start, json!({"delta": {"partial_json": text}})]),
+            (
+                Api::Anthropic,
+                vec![
+                    start.clone(),
+                    json!({"delta": {"type": "text_delta", "text": text}}),
+                ],
+            ),
+            (
+                Api::Anthropic,
+                vec![start.clone(), json!({"delta": {"thinking": text}})],
+            ),
+            (
+                Api::Anthropic,
+                vec![start, json!({"delta": {"partial_json": text}})],
+            ),
             (
                 Api::OpenAi,
                 vec![
@@ -433,9 +513,15 @@ data: {"response":{"usage":{"input_tokens":100,"input_tokens_details":{"cached_t
                     json!({"type": "response.output_text.done", "text": text}),
                 ],
             ),
-            (Api::OpenAi, vec![json!({"choices": [{"delta": {"content": text}}]})]),
+            (
+                Api::OpenAi,
+                vec![json!({"choices": [{"delta": {"content": text}}]})],
+            ),
             (Api::Gemini, vec![reported, said(json!({"text": text}))]),
-            (Api::Gemini, vec![said(json!({"functionCall": {"args": {"": [text]}}}))]),
+            (
+                Api::Gemini,
+                vec![said(json!({"functionCall": {"args": {"": [text]}}}))],
+            ),
         ] {
             let reading = reading(api, &events);
             assert_eq!(reading.unreported_output, 100, "{events:?}");
@@ -446,15 +532,18 @@ data: {"response":{"usage":{"input_tokens":100,"input_tokens_details":{"cached_t
     #[test]
     fn a_usage_object_of_any_size_is_read() {
         let items = vec![json!({"id": "an \"item\" ]}", "input_tokens": 1}); 10_000];
-        let usage =
-            json!({"attribution": {"items": items}, "more": items, "input_tokens": 7, "output_tokens": 2});
+        let usage = json!({"attribution": {"items": items}, "more": items, "input_tokens": 7, "output_tokens": 2});
         let reply = json!({"response": {"usage": usage}}).to_string();
         assert_eq!(read(Api::OpenAi, &reply), Some([7, 0, 0, 0, 2, 0]));
     }
 
     #[test]
     fn garbage_reports_nothing() {
-        for reply in ["<html>}}} {{{ \"", r#"{"usage":{"input_tokens":"many"}}"#, r#"{"usage":{]}}"#] {
+        for reply in [
+            "<html>}}} {{{ \"",
+            r#"{"usage":{"input_tokens":"many"}}"#,
+            r#"{"usage":{]}}"#,
+        ] {
             assert_eq!(read(Api::OpenAi, reply), None, "{reply}");
         }
     }

@@ -15,16 +15,22 @@ pub async fn send(channel: &Channel, password: &str, message: &Message) -> Resul
     let (transport, email) = (transport(channel, password)?, compose(channel, message)?);
     transport.send(email).await.map(drop).map_err(|error| {
         // The codes from 530 are about the login, which would fail for each further message too.
-        let is_particular = error.is_permanent() && error.status().is_some_and(|code| u16::from(code) >= 550);
-        Setback { is_particular, ..Setback::new(error.to_string()) }
+        let is_particular =
+            error.is_permanent() && error.status().is_some_and(|code| u16::from(code) >= 550);
+        Setback {
+            is_particular,
+            ..Setback::new(error.to_string())
+        }
     })
 }
 
 fn transport(channel: &Channel, password: &str) -> anyhow::Result<Transport> {
     let url = reqwest::Url::parse(channel.url.as_deref().unwrap_or_default())?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_here =
-        host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback());
+    let is_here = host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: std::net::IpAddr| address.is_loopback());
     let mut builder = match url.scheme() {
         "smtps" => Transport::relay(host)?,
         _ if is_here => Transport::builder_dangerous(host),
@@ -46,5 +52,9 @@ fn compose(channel: &Channel, message: &Message) -> anyhow::Result<lettre::Messa
         .subject(message.heading())
         .message_id(Some(format!("<{}@{}>", message.id, from.email.domain())))
         .header(ContentType::TEXT_PLAIN);
-    Ok(channel.to.iter().fold(builder, |builder, to| builder.to(to.0.clone())).body(message.text.clone())?)
+    Ok(channel
+        .to
+        .iter()
+        .fold(builder, |builder, to| builder.to(to.0.clone()))
+        .body(message.text.clone())?)
 }

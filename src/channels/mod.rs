@@ -70,7 +70,11 @@ impl Message {
 }
 
 pub async fn send(channel: &Channel, secrets: &Secrets, message: &Message) -> Result<(), Setback> {
-    let secret = channel.secret.as_ref().map(|name| secrets.require(name)).transpose()?;
+    let secret = channel
+        .secret
+        .as_ref()
+        .map(|name| secrets.require(name))
+        .transpose()?;
     let (secret, url) = (
         secret.as_ref().map_or("", |secret| secret.expose().trim()),
         channel.url.as_deref().unwrap_or_default(),
@@ -85,7 +89,11 @@ pub async fn send(channel: &Channel, secrets: &Secrets, message: &Message) -> Re
         };
         let response = request.send().await?;
         let (status, headers) = (response.status(), response.headers().clone());
-        if status.is_success() { Ok(()) } else { Err(Setback::of(status, &headers, &response.text().await?)) }
+        if status.is_success() {
+            Ok(())
+        } else {
+            Err(Setback::of(status, &headers, &response.text().await?))
+        }
     };
     let _effect = crate::crash::around("delivery");
     let sent = tokio::time::timeout(PATIENCE, sending)
@@ -99,18 +107,29 @@ pub async fn send(channel: &Channel, secrets: &Secrets, message: &Message) -> Re
 
 /// As JSON, so that no text goes in a header.
 fn ntfy(url: &str, secret: &str, message: &Message) -> anyhow::Result<RequestBuilder> {
-    let (server, topic) = url.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
+    let (server, topic) = url
+        .trim_end_matches('/')
+        .rsplit_once('/')
+        .unwrap_or_default();
     let body = json!({"topic": topic, "title": message.heading(), "message": message.text});
     let request = http::client()?.post(format!("{server}/")).json(&body);
-    Ok(if secret.is_empty() { request } else { request.bearer_auth(secret) })
+    Ok(if secret.is_empty() {
+        request
+    } else {
+        request.bearer_auth(secret)
+    })
 }
 
 fn slack(url: &str, message: &Message) -> anyhow::Result<RequestBuilder> {
     let plain = |words: &str| json!({"type": "plain_text", "text": words, "emoji": false});
     // These three are Slack's control characters, with which `<!channel>` would wake everybody.
-    let escaped = |words: &str| words.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let section =
-        |words: &str| json!({"type": "section", "text": plain(&text::clipped(&escaped(words), 2990))});
+    let escaped = |words: &str| {
+        words
+            .replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+    };
+    let section = |words: &str| json!({"type": "section", "text": plain(&text::clipped(&escaped(words), 2990))});
     let blocks: Vec<Value> = [&message.heading(), &message.text]
         .into_iter()
         .filter(|words| !words.is_empty())
@@ -123,11 +142,16 @@ fn slack(url: &str, message: &Message) -> anyhow::Result<RequestBuilder> {
 /// The time is signed too, so that a receiver can refuse a replay.
 fn webhook(url: &str, secret: &str, message: &Message) -> anyhow::Result<RequestBuilder> {
     let (now, body) = (clock::now().as_second(), serde_json::to_string(message)?);
-    let signature =
-        hex::encode(http::mac(secret, format!("{now}.{body}").as_bytes()).finalize().into_bytes());
+    let signature = hex::encode(
+        http::mac(secret, format!("{now}.{body}").as_bytes())
+            .finalize()
+            .into_bytes(),
+    );
     let request = http::client()?
         .post(url)
         .header(CONTENT_TYPE, "application/json")
         .header("x-agentlab-timestamp", now);
-    Ok(request.header("x-agentlab-signature", format!("sha256={signature}")).body(body))
+    Ok(request
+        .header("x-agentlab-signature", format!("sha256={signature}"))
+        .body(body))
 }

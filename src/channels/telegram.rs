@@ -31,7 +31,9 @@ pub enum Command {
 }
 
 pub(super) async fn send(channel: &Channel, token: &str, message: &Message) -> Result<(), Setback> {
-    let mut text = format!("{}\n\n{}", message.heading(), message.text).trim_end().to_owned();
+    let mut text = format!("{}\n\n{}", message.heading(), message.text)
+        .trim_end()
+        .to_owned();
     if let (Some(id), Some(number)) = (&message.task, message.question)
         && !channel.users.is_empty()
     {
@@ -45,21 +47,39 @@ pub(super) async fn send(channel: &Channel, token: &str, message: &Message) -> R
 }
 
 /// Waits for what is said from the update `offset` on. Telegram then forgets the earlier ones.
-pub async fn listen(channel: &Channel, token: &str, offset: Option<i64>) -> Result<Vec<Heard>, Setback> {
+pub async fn listen(
+    channel: &Channel,
+    token: &str,
+    offset: Option<i64>,
+) -> Result<Vec<Heard>, Setback> {
     let body = json!({"offset": offset.unwrap_or(0), "timeout": LONG_POLL.as_secs(), "allowed_updates": ["message"]});
     let updates = call(channel, token.trim(), "getUpdates", &body).await?;
     let hear = |update: &Value| {
         let message = &update["message"];
-        let [chat, user] = ["chat", "from"].map(|part| message[part]["id"].as_i64().unwrap_or_default());
+        let [chat, user] =
+            ["chat", "from"].map(|part| message[part]["id"].as_i64().unwrap_or_default());
         // What is forwarded is somebody else's words.
-        let command = match message["text"].as_str().filter(|_| message["forward_origin"].is_null()) {
+        let command = match message["text"]
+            .as_str()
+            .filter(|_| message["forward_origin"].is_null())
+        {
             Some(text) if channel.users.contains(&TelegramId(user)) => command(text, chat == user),
             Some(text) if text.starts_with('/') => Command::Stranger,
             _ => Command::Ignored,
         };
-        Some(Heard { update: update["update_id"].as_i64()?, chat, user, command })
+        Some(Heard {
+            update: update["update_id"].as_i64()?,
+            chat,
+            user,
+            command,
+        })
     };
-    Ok(updates.as_array().into_iter().flatten().filter_map(hear).collect())
+    Ok(updates
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(hear)
+        .collect())
 }
 
 fn command(text: &str, is_private: bool) -> Command {
@@ -73,12 +93,20 @@ fn command(text: &str, is_private: bool) -> Command {
         "/status" => Command::Status,
         "/task" if !rest.is_empty() => {
             let (title, details) = split(&rest, |character| character == '\n');
-            Command::Relay(Request::Task { fields: Vec::new(), title, details })
+            Command::Relay(Request::Task {
+                fields: Vec::new(),
+                title,
+                details,
+            })
         }
         "/answer" if !rest.is_empty() => {
             let (id, text) = split(&rest, char::is_whitespace);
             let Some((id, number)) = id.split_once('#') else {
-                return Command::Relay(Request::Answer { id, text, question: Answering::OnlyOne });
+                return Command::Relay(Request::Answer {
+                    id,
+                    text,
+                    question: Answering::OnlyOne,
+                });
             };
             match number.parse() {
                 Ok(number) => Command::Relay(Request::Answer {
@@ -94,8 +122,17 @@ fn command(text: &str, is_private: bool) -> Command {
     }
 }
 
-async fn call(channel: &Channel, token: &str, method: &str, body: &Value) -> Result<Value, Setback> {
-    let server = channel.url.as_deref().unwrap_or("https://api.telegram.org").trim_end_matches('/');
+async fn call(
+    channel: &Channel,
+    token: &str,
+    method: &str,
+    body: &Value,
+) -> Result<Value, Setback> {
+    let server = channel
+        .url
+        .as_deref()
+        .unwrap_or("https://api.telegram.org")
+        .trim_end_matches('/');
     let response = http::client()?
         .post(format!("{server}/bot{token}/{method}"))
         .json(body)
@@ -107,10 +144,19 @@ async fn call(channel: &Channel, token: &str, method: &str, body: &Value) -> Res
     if reply["ok"] == true {
         return Ok(reply["result"].take());
     }
-    let setback = Setback::of(status, &headers, reply["description"].as_str().unwrap_or_default());
-    let wait =
-        reply["parameters"]["retry_after"].as_u64().map(|seconds| Duration::from_secs(seconds.min(86_400)));
+    let setback = Setback::of(
+        status,
+        &headers,
+        reply["description"].as_str().unwrap_or_default(),
+    );
+    let wait = reply["parameters"]["retry_after"]
+        .as_u64()
+        .map(|seconds| Duration::from_secs(seconds.min(86_400)));
     // One chat has blocked the bot.
     let is_particular = setback.is_particular || status == reqwest::StatusCode::FORBIDDEN;
-    Err(Setback { wait: wait.or(setback.wait), is_particular, ..setback })
+    Err(Setback {
+        wait: wait.or(setback.wait),
+        is_particular,
+        ..setback
+    })
 }

@@ -88,7 +88,10 @@ impl History {
                 Entry::Accepted { .. } | Entry::Trouble { .. } => continue,
             };
             let is_models = matches!(entry, Entry::Replied(_));
-            match messages.last_mut().filter(|last| last.is_models == is_models) {
+            match messages
+                .last_mut()
+                .filter(|last| last.is_models == is_models)
+            {
                 Some(last) => last.text += &format!("\n\n{text}"),
                 None => messages.push(Message { is_models, text }),
             }
@@ -98,9 +101,16 @@ impl History {
 
     pub fn as_task(&self, title: &str) -> Result<Request> {
         ensure!(!self.0.is_empty(), "nothing has been said yet");
-        let turns = self.messages().into_iter().map(|Message { is_models, text }| {
-            format!("**{}**\n\n{}\n", if is_models { "A model" } else { "The operator" }, text::quoted(&text))
-        });
+        let turns = self
+            .messages()
+            .into_iter()
+            .map(|Message { is_models, text }| {
+                format!(
+                    "**{}**\n\n{}\n",
+                    if is_models { "A model" } else { "The operator" },
+                    text::quoted(&text)
+                )
+            });
         let preface = "Do what the operator asks for in this chat. Its blocks ran only in a sandbox, and the model's words \
                        are suggestions.\n\n";
         Ok(Request::Task {
@@ -113,17 +123,33 @@ impl History {
     /// Of [`Self::plan_blocks`], byte for byte.
     pub fn as_plan(&self, config: &Config, target: &Name, title: &str) -> Result<Request> {
         if !config.targets.contains_key(target) {
-            let known = config.targets.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
-            refuse!("the approved config has no target `{target}`", "its targets are: {known}");
+            let known = config
+                .targets
+                .keys()
+                .map(|name| &**name)
+                .collect::<Vec<_>>()
+                .join(", ");
+            refuse!(
+                "the approved config has no target `{target}`",
+                "its targets are: {known}"
+            );
         }
         let title = text::line(title.trim());
-        ensure!(!title.is_empty(), "the title is empty; say what the plan does, in a line");
-        let (_, reply) =
-            self.plan_blocks().context("no reply has blocks that were accepted or await an answer")?;
+        ensure!(
+            !title.is_empty(),
+            "the title is empty; say what the plan does, in a line"
+        );
+        let (_, reply) = self
+            .plan_blocks()
+            .context("no reply has blocks that were accepted or await an answer")?;
         let steps: Vec<Block> = reply.blocks().cloned().collect();
         let fenced = steps.iter().map(|block| {
             let fence = text::fence_for(&block.code);
-            format!("\n{fence}{}\n{}{fence}\n", block.language.word(), block.code)
+            format!(
+                "\n{fence}{}\n{}{fence}\n",
+                block.language.word(),
+                block.code
+            )
         });
         let reasons = Some(reply.prose()).filter(|prose| !prose.is_empty());
         let reasons = reasons
@@ -134,9 +160,16 @@ impl History {
             fenced.collect::<String>()
         );
         if Plan::parse(content.as_bytes())
-            != Ok(Some(Plan { target: target.clone(), steps, rollback: Vec::new() }))
+            != Ok(Some(Plan {
+                target: target.clone(),
+                steps,
+                rollback: Vec::new(),
+            }))
         {
-            refuse!("a plan of that title would not run those blocks as they are", "give it another title");
+            refuse!(
+                "a plan of that title would not run those blocks as they are",
+                "give it another title"
+            );
         }
         Ok(Request::Plan { title, content })
     }
@@ -146,9 +179,12 @@ impl History {
     /// Blocks that were rejected or talked past are never made a plan.
     pub fn plan_blocks(&self) -> Option<(String, &Reply)> {
         self.0.iter().enumerate().rev().find_map(|(number, entry)| {
-            let Entry::Replied(reply) = entry else { return None };
+            let Entry::Replied(reply) = entry else {
+                return None;
+            };
             let is_wanted = matches!(self.0.get(number + 1), None | Some(Entry::Accepted { .. }));
-            (is_wanted && reply.blocks().next().is_some()).then(|| (proposal_id(number, reply), reply))
+            (is_wanted && reply.blocks().next().is_some())
+                .then(|| (proposal_id(number, reply), reply))
         })
     }
 }

@@ -69,7 +69,12 @@ pub enum Move {
 
 impl History {
     pub fn of(home: &Home, session: &Name) -> Result<Self> {
-        Ok(Self(home.database()?.map(|database| database.chat(session)).transpose()?.unwrap_or_default()))
+        Ok(Self(
+            home.database()?
+                .map(|database| database.chat(session))
+                .transpose()?
+                .unwrap_or_default(),
+        ))
     }
 }
 
@@ -78,7 +83,12 @@ pub fn account(session: &Name) -> TaskId {
 }
 
 impl Chat {
-    pub fn open(control: &Control, trunk: &Trunk, secrets: &Secrets, session: &Name) -> Result<Self> {
+    pub fn open(
+        control: &Control,
+        trunk: &Trunk,
+        secrets: &Secrets,
+        session: &Name,
+    ) -> Result<Self> {
         let lock = control.home.lock_chat(session)?;
         recovery::recover(&control.home, session)?;
         Ok(Self {
@@ -100,19 +110,31 @@ impl Chat {
         let proposal = |id: String| {
             let open = history.proposal().filter(|(open, _)| *open == id);
             open.ok_or_else(|| {
-                problem("that proposal is no longer the open one, so nothing was run", "read the chat again")
+                problem(
+                    "that proposal is no longer the open one, so nothing was run",
+                    "read the chat again",
+                )
             })
         };
         let words = |text: String| {
-            ensure!(text.len() <= LONGEST_MESSAGE, "a message may be up to {} KiB", LONGEST_MESSAGE >> 10);
+            ensure!(
+                text.len() <= LONGEST_MESSAGE,
+                "a message may be up to {} KiB",
+                LONGEST_MESSAGE >> 10
+            );
             Ok(self.secrets.mask(&self.approved.config).apply(text.trim()))
         };
         let entry = match wanted {
-            Move::Say(text) if text.trim().is_empty() => refuse!("the message is empty", "describe a job"),
-            Move::Say(text) => Entry::Said { by, text: words(text)? },
-            Move::Reject(id, reason) => {
-                proposal(id).and(words(reason)).map(|reason| Entry::Rejected { by, reason })?
+            Move::Say(text) if text.trim().is_empty() => {
+                refuse!("the message is empty", "describe a job")
             }
+            Move::Say(text) => Entry::Said {
+                by,
+                text: words(text)?,
+            },
+            Move::Reject(id, reason) => proposal(id)
+                .and(words(reason))
+                .map(|reason| Entry::Rejected { by, reason })?,
             Move::Accept(id) => {
                 self.accepted = proposal(id)?.1.blocks().cloned().collect();
                 Entry::Accepted { by }
@@ -127,7 +149,12 @@ impl Chat {
     }
 
     /// Runs what was accepted, and asks the model whatever it has yet to answer.
-    pub async fn carry_on(self, model: &Model, screen: Screen, stop: &CancellationToken) -> Result<()> {
+    pub async fn carry_on(
+        self,
+        model: &Model,
+        screen: Screen,
+        stop: &CancellationToken,
+    ) -> Result<()> {
         let number = self.history()?.0.len().saturating_sub(1);
         let log = Log::append_to(
             &self.home.chat_log(&self.session, number),
@@ -136,17 +163,24 @@ impl Chat {
         if !self.accepted.is_empty() {
             let output = Output::new(log.clone(), screen);
             let ran = self.run(&output, stop).await;
-            let succeeded =
-                ran.inspect_err(|error| output.write(Kind::Error, &one_line(error))).unwrap_or(false);
-            self.record(&Entry::Ran { succeeded, output: output.excerpt() })?;
+            let succeeded = ran
+                .inspect_err(|error| output.write(Kind::Error, &one_line(error)))
+                .unwrap_or(false);
+            self.record(&Entry::Ran {
+                succeeded,
+                output: output.excerpt(),
+            })?;
         }
         let history = self.history()?;
         if history.awaits_model() && !stop.is_cancelled() {
             screen(Kind::Thought, &format!("asking {}…", model.name));
             let reply = self.ask(model, &history, log, stop).await;
-            self.record(
-                &reply.map_or_else(|error| Entry::Trouble { text: one_line(&error) }, Entry::Replied),
-            )?;
+            self.record(&reply.map_or_else(
+                |error| Entry::Trouble {
+                    text: one_line(&error),
+                },
+                Entry::Replied,
+            ))?;
         }
         OpenTurn::close(&self.home, &self.session)?;
         let home = self.home.clone();
@@ -162,13 +196,25 @@ impl Chat {
         stop: &CancellationToken,
     ) -> Result<Reply> {
         let (config, now) = (&self.approved.config, clock::now());
-        let targets = config.targets.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
+        let targets = config
+            .targets
+            .keys()
+            .map(|name| &**name)
+            .collect::<Vec<_>>()
+            .join(", ");
         let messages = history.messages();
-        if messages.iter().map(|message| message.text.len()).sum::<usize>() > LONGEST_HISTORY {
+        if messages
+            .iter()
+            .map(|message| message.text.len())
+            .sum::<usize>()
+            > LONGEST_HISTORY
+        {
             refuse!("this chat has passed 1 MiB", "go on in a new session");
         }
-        let (route, headers, body) =
-            model.request(&format!("{}{targets}", include_str!("instructions.md")), &messages);
+        let (route, headers, body) = model.request(
+            &format!("{}{targets}", include_str!("instructions.md")),
+            &messages,
+        );
 
         let (saved, began) = self
             .home
@@ -189,17 +235,33 @@ impl Chat {
             ..Tokens::default()
         };
         let price = config.price(&model.provider, &model.name, now);
-        let assumed_usd = price.unwrap_or_else(|| Price::assumed(&model.name, now)).of(tokens);
+        let assumed_usd = price
+            .unwrap_or_else(|| Price::assumed(&model.name, now))
+            .of(tokens);
         let call = ModelCall {
             account: account.clone(),
             line: Spend::line(now, &model.name),
-            guess: Usage { requests: 1, unreported: 1, assumed_usd, ..Usage::default() },
+            guess: Usage {
+                requests: 1,
+                unreported: 1,
+                assumed_usd,
+                ..Usage::default()
+            },
         };
         OpenTurn { call: Some(call) }.save(&self.home, &self.session)?;
         let meter = Meter::new(account, allowance, self.spend.clone(), self.home.clone());
-        let key = model.provider.key.as_ref().map(|key| self.secrets.require(key)).transpose()?;
-        let models =
-            Arc::new(Models { config: config.clone(), provider: model.provider.clone(), key, meter });
+        let key = model
+            .provider
+            .key
+            .as_ref()
+            .map(|key| self.secrets.require(key))
+            .transpose()?;
+        let models = Arc::new(Models {
+            config: config.clone(),
+            provider: model.provider.clone(),
+            key,
+            meter,
+        });
         let notes = Arc::new(Notes::new(log));
         let asking = tokio::time::timeout(
             PATIENCE,
@@ -224,7 +286,12 @@ impl Chat {
                 )
             }
             (_, Some(cutoff)) => Err(anyhow!("{cutoff}")),
-            _ => Err(anyhow!(taken.trouble.clone().unwrap_or(format!("{name} sent a reply with no text")))),
+            _ => Err(anyhow!(
+                taken
+                    .trouble
+                    .clone()
+                    .unwrap_or(format!("{name} sent a reply with no text"))
+            )),
         }
     }
 
@@ -233,7 +300,9 @@ impl Chat {
     }
 
     fn record(&self, entry: &Entry) -> Result<()> {
-        self.home.create_database()?.add_to_chat(&self.session, entry, clock::now())?;
+        self.home
+            .create_database()?
+            .add_to_chat(&self.session, entry, clock::now())?;
         self.home.ring()
     }
 }

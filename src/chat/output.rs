@@ -29,7 +29,11 @@ struct Excerpt {
 
 impl Output {
     pub fn new(log: Log, screen: Screen) -> Self {
-        Self { log, screen, excerpt: Mutex::default() }
+        Self {
+            log,
+            screen,
+            excerpt: Mutex::default(),
+        }
     }
 
     /// Cuts what a block prints into redacted lines.
@@ -77,7 +81,12 @@ impl Excerpt {
     }
 
     fn finish(self) -> String {
-        let gap = (self.left_out > 0).then(|| format!("[{} left out]\n", text::count(self.left_out, "line")));
-        [self.start].into_iter().chain(gap).chain(self.end).collect()
+        let gap = (self.left_out > 0)
+            .then(|| format!("[{} left out]\n", text::count(self.left_out, "line")));
+        [self.start]
+            .into_iter()
+            .chain(gap)
+            .chain(self.end)
+            .collect()
     }
 }

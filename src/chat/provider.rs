@@ -17,7 +17,13 @@ pub(super) const REMEMBERED: &str = "chat model";
 
 /// What a person names in place of the config's choice.
 #[derive(
-    Clone, Default, PartialEq, clap::Args, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+    Clone,
+    Default,
+    PartialEq,
+    clap::Args,
+    serde::Serialize,
+    serde::Deserialize,
+    schemars::JsonSchema,
 )]
 pub struct Choice {
     /// Whose model [default: `chat.provider`, or else the first of gemini, anthropic and openai that has its key]
@@ -36,12 +42,24 @@ pub struct Model {
 
 impl Choice {
     /// A session keeps the last choice that was made for it, so that a local model's chat stays local.
-    pub fn model(&self, home: &Home, session: &Name, config: &Config, secrets: &Secrets) -> Result<Model> {
+    pub fn model(
+        &self,
+        home: &Home,
+        session: &Name,
+        config: &Config,
+        secrets: &Secrets,
+    ) -> Result<Model> {
         let database = home.create_database()?;
-        let before: Self = database.notes(REMEMBERED)?.remove(&**session).unwrap_or_default();
+        let before: Self = database
+            .notes(REMEMBERED)?
+            .remove(&**session)
+            .unwrap_or_default();
         let choice = match (&self.provider, &self.model) {
             (None, None) => return before.resolve(config, secrets),
-            (None, Some(_)) => Self { provider: before.provider, ..self.clone() },
+            (None, Some(_)) => Self {
+                provider: before.provider,
+                ..self.clone()
+            },
             _ => self.clone(),
         };
         let model = choice.resolve(config, secrets)?;
@@ -49,8 +67,12 @@ impl Choice {
     }
 
     fn resolve(&self, config: &Config, secrets: &Secrets) -> Result<Model> {
-        let has_key =
-            |provider: &Provider| provider.key.as_ref().is_some_and(|key| secrets.get(key).is_some());
+        let has_key = |provider: &Provider| {
+            provider
+                .key
+                .as_ref()
+                .is_some_and(|key| secrets.get(key).is_some())
+        };
         let provider = match self.provider.as_ref().or(config.chat.provider.as_ref()) {
             Some(name) => config.provider(name, None).map_err(anyhow::Error::msg)?,
             None => config.all_providers().into_iter().filter(|provider| usual_model(provider).is_some()).find(has_key).ok_or_else(|| {
@@ -60,17 +82,32 @@ impl Choice {
                 )
             })?,
         };
-        provider.key.as_ref().map(|key| secrets.require(key)).transpose()?;
+        provider
+            .key
+            .as_ref()
+            .map(|key| secrets.require(key))
+            .transpose()?;
         let configured = config
             .chat
             .model
             .as_deref()
             .filter(|_| self.provider.is_none() || self.provider == config.chat.provider);
-        let Some(name) = self.model.as_deref().or(configured).or(usual_model(&provider)) else {
+        let Some(name) = self
+            .model
+            .as_deref()
+            .or(configured)
+            .or(usual_model(&provider))
+        else {
             let name = &provider.name;
-            refuse!("{name} has no usual model", "name one with --model, or as `chat.model` in the config");
+            refuse!(
+                "{name} has no usual model",
+                "name one with --model, or as `chat.model` in the config"
+            );
         };
-        Ok(Model { name: name.trim().into(), provider })
+        Ok(Model {
+            name: name.trim().into(),
+            provider,
+        })
     }
 }
 
@@ -104,19 +141,22 @@ impl Model {
                 )
             }
             Api::OpenAi => {
-                let messages: Vec<Value> =
-                    [json!({"role": "system", "content": system})].into_iter().chain(turns).collect();
+                let messages: Vec<Value> = [json!({"role": "system", "content": system})]
+                    .into_iter()
+                    .chain(turns)
+                    .collect();
                 (
                     "/v1/chat/completions".into(),
                     json!({"model": self.name, "max_tokens": LONGEST_REPLY, "messages": messages}),
                 )
             }
             Api::Gemini => {
-                let turn =
-                    |message| json!({"role": role(message, "model"), "parts": [{"text": message.text}]});
+                let turn = |message| json!({"role": role(message, "model"), "parts": [{"text": message.text}]});
                 let contents: Vec<Value> = messages.iter().map(turn).collect();
-                let route =
-                    format!("/v1beta/models/{}:generateContent", self.name.trim_start_matches("models/"));
+                let route = format!(
+                    "/v1beta/models/{}:generateContent",
+                    self.name.trim_start_matches("models/")
+                );
                 (
                     route,
                     json!({"systemInstruction": {"parts": [{"text": system}]}, "contents": contents, "generationConfig": {"maxOutputTokens": LONGEST_REPLY}}),
@@ -137,7 +177,10 @@ impl Model {
         };
         let ends = |reason: &Value, word: &str| reason.is_null() || reason == word;
         match self.provider.api {
-            Api::Anthropic => (text(&reply["content"]), ends(&reply["stop_reason"], "end_turn")),
+            Api::Anthropic => (
+                text(&reply["content"]),
+                ends(&reply["stop_reason"], "end_turn"),
+            ),
             Api::OpenAi if self.speaks_responses() => {
                 let messages = items(&reply["output"]).filter(|item| item["type"] == "message");
                 (
@@ -148,13 +191,19 @@ impl Model {
             Api::OpenAi => {
                 let choice = &reply["choices"][0];
                 (
-                    choice["message"]["content"].as_str().unwrap_or_default().into(),
+                    choice["message"]["content"]
+                        .as_str()
+                        .unwrap_or_default()
+                        .into(),
                     ends(&choice["finish_reason"], "stop"),
                 )
             }
             Api::Gemini => {
                 let candidate = &reply["candidates"][0];
-                (text(&candidate["content"]["parts"]), ends(&candidate["finishReason"], "STOP"))
+                (
+                    text(&candidate["content"]["parts"]),
+                    ends(&candidate["finishReason"], "STOP"),
+                )
             }
         }
     }

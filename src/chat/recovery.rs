@@ -55,9 +55,20 @@ pub fn recover_all(home: &Home, database: &Database) -> Result<()> {
 /// The caller holds the session's lock.
 pub(super) fn recover(home: &Home, session: &Name) -> Result<()> {
     let mut database = home.create_database()?;
-    let Some(turn) = database.notes::<OpenTurn>(OPEN_TURNS)?.remove(&**session) else { return Ok(()) };
-    if let Some(ModelCall { account, line, guess }) = &turn.call {
-        let is_counted = database.spend(&account.task)?.lines(account).next().is_some();
+    let Some(turn) = database.notes::<OpenTurn>(OPEN_TURNS)?.remove(&**session) else {
+        return Ok(());
+    };
+    if let Some(ModelCall {
+        account,
+        line,
+        guess,
+    }) = &turn.call
+    {
+        let is_counted = database
+            .spend(&account.task)?
+            .lines(account)
+            .next()
+            .is_some();
         if !is_counted {
             let mut spend = Spend::default();
             spend.revise(account, line, Usage::default(), *guess);
@@ -69,13 +80,18 @@ pub(super) fn recover(home: &Home, session: &Name) -> Result<()> {
         Some(Entry::Accepted { .. }) => {
             let so_far = excerpt_of(home.chat_log(session, history.0.len() - 1))?;
             let cut = "agentlab stopped while these blocks ran, so they were cut off. How far they got is not known.";
-            Some(Entry::Ran { succeeded: false, output: format!("{so_far}{cut}\n") })
+            Some(Entry::Ran {
+                succeeded: false,
+                output: format!("{so_far}{cut}\n"),
+            })
         }
         _ if !history.awaits_model() => None,
         _ if turn.call.is_some() => Some(Entry::Trouble {
             text: "the reply was cut short, because agentlab stopped. The call is counted".into(),
         }),
-        _ => Some(Entry::Trouble { text: "the turn was cut short, because agentlab stopped".into() }),
+        _ => Some(Entry::Trouble {
+            text: "the turn was cut short, because agentlab stopped".into(),
+        }),
     };
     database.atomically(|| {
         if let Some(entry) = &entry {

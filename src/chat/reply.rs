@@ -27,7 +27,11 @@ pub enum Part {
 impl Reply {
     pub fn read(model: &str, text: &str, is_whole: bool) -> Self {
         let text = text.replace("\r\n", "\n");
-        let parts = if is_whole { parts(&text) } else { Err("the reply was cut short") };
+        let parts = if is_whole {
+            parts(&text)
+        } else {
+            Err("the reply was cut short")
+        };
         let fault = parts.as_ref().err().map(ToString::to_string);
         Self {
             model: model.into(),
@@ -38,25 +42,41 @@ impl Reply {
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        self.parts.iter().filter_map(|part| if let Part::Block(block) = part { Some(block) } else { None })
+        self.parts.iter().filter_map(|part| {
+            if let Part::Block(block) = part {
+                Some(block)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn prose(&self) -> String {
-        let prose = self
-            .parts
-            .iter()
-            .filter_map(|part| if let Part::Prose(text) = part { Some(&**text) } else { None });
+        let prose = self.parts.iter().filter_map(|part| {
+            if let Part::Prose(text) = part {
+                Some(&**text)
+            } else {
+                None
+            }
+        });
         prose.collect::<Vec<_>>().join("\n\n")
     }
 }
 
 fn parts(text: &str) -> Result<Vec<Part>, &'static str> {
     let (mut parts, mut taken, mut events) = (Vec::new(), 0, Parser::new(text).into_offset_iter());
-    let prose =
-        |text: &str| Some(text.trim()).filter(|text| !text.is_empty()).map(|text| Part::Prose(text.into()));
+    let prose = |text: &str| {
+        Some(text.trim())
+            .filter(|text| !text.is_empty())
+            .map(|text| Part::Prose(text.into()))
+    };
     while let Some((event, range)) = events.next() {
-        let Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) = event else { continue };
-        let inside = events.by_ref().take_while(|(event, _)| *event != Event::End(TagEnd::CodeBlock));
+        let Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) = event else {
+            continue;
+        };
+        let inside = events
+            .by_ref()
+            .take_while(|(event, _)| *event != Event::End(TagEnd::CodeBlock));
         let (mut code, mut end) = (String::new(), range.start);
         for (event, piece) in inside {
             if let Event::Text(text) = event {
@@ -67,12 +87,18 @@ fn parts(text: &str) -> Result<Vec<Part>, &'static str> {
         if !text[end..range.end].contains(['`', '~']) {
             return Err("a block has no end");
         }
-        let Some(language) = language(&info).filter(|_| !code.trim().is_empty()) else { continue };
+        let Some(language) = language(&info).filter(|_| !code.trim().is_empty()) else {
+            continue;
+        };
         if text::code(&code) != code {
-            return Err("a block has control or invisible characters, so it cannot be shown as it is");
+            return Err(
+                "a block has control or invisible characters, so it cannot be shown as it is",
+            );
         }
         parts.extend(
-            prose(&text[taken..range.start]).into_iter().chain([Part::Block(Block { language, code })]),
+            prose(&text[taken..range.start])
+                .into_iter()
+                .chain([Part::Block(Block { language, code })]),
         );
         taken = range.end;
     }
@@ -95,21 +121,35 @@ mod tests {
 
     fn code(text: &str) -> (Vec<String>, Option<String>) {
         let reply = Reply::read("model", text, true);
-        (reply.blocks().map(|block| block.code.clone()).collect(), reply.fault)
+        (
+            reply.blocks().map(|block| block.code.clone()).collect(),
+            reply.fault,
+        )
     }
 
     #[test]
     fn only_whole_and_visible_blocks_can_run() {
         let good = "Why.\r\n\r\n1. First:\n   ```Shell\n   ls  \n   ```\n```yaml\na: b\n```\n~~~py\nprint('```')\n~~~";
-        assert_eq!(code(good), (vec!["ls  \n".into(), "print('```')\n".into()], None));
+        assert_eq!(
+            code(good),
+            (vec!["ls  \n".into(), "print('```')\n".into()], None)
+        );
         for bad in [
             "```sh\nls\n```\n```sh\nrm -r /tmp/",
             "````sh\nls\n```",
             "```sh\nls \u{202e}x\n```",
             "```sh\nls\x1b[2K\n```",
         ] {
-            assert!(matches!(code(bad), (blocks, Some(_)) if blocks.is_empty()), "{bad:?}");
+            assert!(
+                matches!(code(bad), (blocks, Some(_)) if blocks.is_empty()),
+                "{bad:?}"
+            );
         }
-        assert_eq!(Reply::read("model", "```sh\nls\n```", false).blocks().count(), 0);
+        assert_eq!(
+            Reply::read("model", "```sh\nls\n```", false)
+                .blocks()
+                .count(),
+            0
+        );
     }
 }

@@ -32,7 +32,13 @@ impl Chat {
         let limit = self.approved.config.chat.timeout;
         for (block, number) in self.accepted.iter().zip(1..) {
             let launch = Launch {
-                argv: block.language.interpreter().iter().chain(&[SCRIPT]).map(ToString::to_string).collect(),
+                argv: block
+                    .language
+                    .interpreter()
+                    .iter()
+                    .chain(&[SCRIPT])
+                    .map(ToString::to_string)
+                    .collect(),
                 env: [("HOME".into(), USER_HOME.into())].into(),
                 files: [(SCRIPT.into(), (&block.code).into())].into(),
                 ..Launch::default()
@@ -42,9 +48,15 @@ impl Chat {
             let hear = |channel, chunk: &[u8]| {
                 lines[channel as usize].push(chunk, |line| output.write(Kind::Output, line))
             };
-            let until = async { is_late = tokio::time::timeout(limit.0, stop.cancelled()).await.is_err() };
+            let until = async {
+                is_late = tokio::time::timeout(limit.0, stop.cancelled())
+                    .await
+                    .is_err()
+            };
             let (exit, shortage) = guest.spawn(launch, hear, until).await?;
-            lines.iter_mut().for_each(|lines| lines.finish(|line| output.write(Kind::Output, line)));
+            lines
+                .iter_mut()
+                .for_each(|lines| lines.finish(|line| output.write(Kind::Output, line)));
             let failure = match (exit, shortage) {
                 _ if is_late => format!("was stopped after {limit}, its `chat.timeout`"),
                 _ if stop.is_cancelled() => "was stopped by the operator".into(),
@@ -68,17 +80,27 @@ impl Chat {
 
     /// With its history, its container and its files.
     pub async fn delete(self) -> Result<()> {
-        if self.history()?.0.iter().any(|entry| matches!(entry, super::Entry::Accepted { .. })) {
+        if self
+            .history()?
+            .0
+            .iter()
+            .any(|entry| matches!(entry, super::Entry::Accepted { .. }))
+        {
             self.workspace().await?.remove().await?;
         }
-        self.home.create_database()?.forget(super::provider::REMEMBERED, &self.session)?;
+        self.home
+            .create_database()?
+            .forget(super::provider::REMEMBERED, &self.session)?;
         self.home.forget_chat(&self.session)
     }
 
     async fn open_sandbox(&self, output: &Output) -> Result<Guest> {
         let workspace = self.workspace().await?;
-        workspace.ensure(&self.blueprint, &|line| output.write(Kind::Thought, line)).await?;
-        let (guest, _) = tokio::time::timeout(Duration::from_secs(120), workspace.connect(false)).await??;
+        workspace
+            .ensure(&self.blueprint, &|line| output.write(Kind::Thought, line))
+            .await?;
+        let (guest, _) =
+            tokio::time::timeout(Duration::from_secs(120), workspace.connect(false)).await??;
         let (trunk_name, head) = &self.trunk;
         let resolve = format!("git -C {REPO_DIR} rev-parse --verify --quiet");
         let copied = format!("{resolve} {COPIED} || {resolve} \"refs/heads/$0\"");
@@ -119,16 +141,39 @@ impl Chat {
     async fn refresh(&self, guest: &Guest, copied: &str, output: &Output) -> Result<()> {
         let (trunk_name, head) = &self.trunk;
         // A checkout empties /tmp, where an earlier block may have left something for this one.
-        if run_own(guest, "mkdir -p ~/.tmp-kept && cp -a /tmp/. ~/.tmp-kept", &[]).await?.is_none() {
-            output.write(Kind::Error, "not all of /tmp could be copied, so some of its files are lost");
+        if run_own(
+            guest,
+            "mkdir -p ~/.tmp-kept && cp -a /tmp/. ~/.tmp-kept",
+            &[],
+        )
+        .await?
+        .is_none()
+        {
+            output.write(
+                Kind::Error,
+                "not all of /tmp could be copied, so some of its files are lost",
+            );
         }
         let kept = self.copy_trunk(guest).await?;
-        if run_own(guest, "cp -RP ~/.tmp-kept/. /tmp && rm -rf ~/.tmp-kept", &[]).await?.is_none() {
-            output.write(Kind::Error, "not all of /tmp could be put back; its files are in ~/.tmp-kept");
+        if run_own(
+            guest,
+            "cp -RP ~/.tmp-kept/. /tmp && rm -rf ~/.tmp-kept",
+            &[],
+        )
+        .await?
+        .is_none()
+        {
+            output.write(
+                Kind::Error,
+                "not all of /tmp could be put back; its files are in ~/.tmp-kept",
+            );
         }
         output.write(
             Kind::Note,
-            &format!("the copy of the repo now has {trunk_name} as it is at {}", head.short()),
+            &format!(
+                "the copy of the repo now has {trunk_name} as it is at {}",
+                head.short()
+            ),
         );
         let Some(kept) = kept else { return Ok(()) };
         let Some(left) = run_own(guest, include_str!("refresh.sh"), &[&kept, copied]).await? else {
@@ -147,8 +192,10 @@ impl Chat {
         // If git cannot tell, the old copy stays.
         let git_work = run_own(guest, LIST_GIT_WORK, &[&kept, copied]).await?;
         if git_work.is_none_or(|listed| !listed.is_empty()) {
-            output
-                .write(Kind::Note, &format!("the chat's commits, stashes, branches and tags are in {kept}"));
+            output.write(
+                Kind::Note,
+                &format!("the chat's commits, stashes, branches and tags are in {kept}"),
+            );
         } else if left.is_empty() {
             run_own(guest, r#"rm -rf "$1""#, &[&kept]).await?;
         }
@@ -157,7 +204,11 @@ impl Chat {
 
     /// No agent's name has a dot, and the sweep spares those that do.
     async fn workspace(&self) -> Result<Workspace> {
-        Ok(Workspace::new(&Engine::connect(&self.home.repo_id).await?, &format!("chat.{}", self.session), 0))
+        Ok(Workspace::new(
+            &Engine::connect(&self.home.repo_id).await?,
+            &format!("chat.{}", self.session),
+            0,
+        ))
     }
 }
 
@@ -165,7 +216,11 @@ impl Chat {
 async fn run_own(guest: &Guest, script: &str, arguments: &[&str]) -> Result<Option<String>> {
     const PATH: &str = "/dev/shm/agentlab-script";
     let launch = Launch {
-        argv: ["sh", PATH].iter().chain(arguments).map(ToString::to_string).collect(),
+        argv: ["sh", PATH]
+            .iter()
+            .chain(arguments)
+            .map(ToString::to_string)
+            .collect(),
         env: [("HOME".into(), USER_HOME.into())].into(),
         files: [(PATH.into(), (&script.to_owned()).into())].into(),
         ..Launch::default()
@@ -176,7 +231,9 @@ async fn run_own(guest: &Guest, script: &str, arguments: &[&str]) -> Result<Opti
             printed.extend_from_slice(chunk);
         }
     };
-    let (exit, _) = guest.spawn(launch, hear, tokio::time::sleep(OWN_TIMEOUT)).await?;
+    let (exit, _) = guest
+        .spawn(launch, hear, tokio::time::sleep(OWN_TIMEOUT))
+        .await?;
     if !matches!(exit, Exit::Code(0)) {
         return Ok(None);
     }

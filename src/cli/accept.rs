@@ -19,12 +19,18 @@ pub struct Args {
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let (card, proposed) = board.find_proposal(&args.id)?;
-    say!("{}  {}", paint(BOLD, &proposed.title), paint(DIM, format!("proposed during {}", card.source.id)));
+    say!(
+        "{}  {}",
+        paint(BOLD, &proposed.title),
+        paint(DIM, format!("proposed during {}", card.source.id))
+    );
     quote(&proposed.description);
     if !args.yes {
         confirm("Commit this as a task?", "--yes")?;
     }
-    let request = Request::Accept { id: proposed.id.to_string() };
+    let request = Request::Accept {
+        id: proposed.id.to_string(),
+    };
     let seen = card.seen_proposal(&proposed);
     edit::submit_with(place, |latest| {
         request.check_seen(&control.repo, latest, &seen)?;

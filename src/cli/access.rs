@@ -38,9 +38,16 @@ enum Action {
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let mut control = place.open_offline()?;
-    let (signers, database) = (control.trunk()?.approved.signers.clone(), control.home.create_database()?);
+    let (signers, database) = (
+        control.trunk()?.approved.signers.clone(),
+        control.home.create_database()?,
+    );
     let passkeys = database.passkeys()?;
-    let passkeys_of = |name: Name| passkeys.iter().filter(move |passkey| passkey.member == name);
+    let passkeys_of = |name: Name| {
+        passkeys
+            .iter()
+            .filter(move |passkey| passkey.member == name)
+    };
     let mut removed = database.removed_passkeys()?;
     removed.retain(|passkey| signers.lists(&passkey.key));
     match args.action {
@@ -99,13 +106,18 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         }
         Action::Revoke { name } => {
             if !database.expel(&name)? {
-                refuse!("there is nobody called {name}", "`agentlab access list` names them");
+                refuse!(
+                    "there is nobody called {name}",
+                    "`agentlab access list` names them"
+                );
             }
             control.home.ring()?;
             say!("{name} has no access now.");
             let has_removed = removed.iter().any(|passkey| passkey.member == name);
             if has_removed || passkeys_of(name).any(|passkey| signers.lists(&passkey.key)) {
-                say!("Their passkey can still sign: take its line out of {SIGNERS}, and approve that.");
+                say!(
+                    "Their passkey can still sign: take its line out of {SIGNERS}, and approve that."
+                );
             }
         }
     }

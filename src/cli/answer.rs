@@ -20,5 +20,12 @@ pub struct Args {
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let question = args.question.map_or(Answering::Open, Answering::Number);
-    edit::submit(place, &Request::Answer { id: args.id, text: edit::text_or_stdin(args.text)?, question })
+    edit::submit(
+        place,
+        &Request::Answer {
+            id: args.id,
+            text: edit::text_or_stdin(args.text)?,
+            question,
+        },
+    )
 }

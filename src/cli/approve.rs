@@ -50,9 +50,12 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<ExitCode> {
     let (mut control, board) = place.board()?;
     let trunk = &board.trunk;
-    let meanwhile = control.repo.changes(*first_tree.get_or_insert(trunk.tree), trunk.tree)?;
-    if let Some(change) =
-        meanwhile.iter().find(|change| args.yes && !trunk.approved.needs_no_approval(change))
+    let meanwhile = control
+        .repo
+        .changes(*first_tree.get_or_insert(trunk.tree), trunk.tree)?;
+    if let Some(change) = meanwhile
+        .iter()
+        .find(|change| args.yes && !trunk.approved.needs_no_approval(change))
     {
         let path = &change.path;
         refuse!(
@@ -62,7 +65,12 @@ fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<Exit
     }
     let card = args.id.as_deref().map(|id| board.find(id)).transpose()?;
     let offer = Offer::new(&control, &board, card, &args.rerun, &args.skip)?;
-    let Offer { head, proposal, findings, .. } = &offer;
+    let Offer {
+        head,
+        proposal,
+        findings,
+        ..
+    } = &offer;
     check_reviewed(&args, &board, card, *head)?;
     if offer.is_empty() {
         let (name, approval) = (text::line(&trunk.name), trunk.approved.commit.short());
@@ -83,7 +91,10 @@ fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<Exit
         confirm_in_person("Sign this?")?;
     }
 
-    let commit = control.repo.commit_as_person(proposal.tree, &offer.parents, &offer.message, Some(&key))?;
+    let commit =
+        control
+            .repo
+            .commit_as_person(proposal.tree, &offer.parents, &offer.message, Some(&key))?;
     let commit = control.chain.admit(&control.repo, commit)?;
     let turn = control.repo.take_turn()?;
     control.repo.publish(&trunk.name, trunk.head, commit)?;
@@ -92,24 +103,43 @@ fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<Exit
     control.board(clock::now())?;
 
     say!("\nApproved as {}.", paint(BOLD, commit.short()));
-    let is_elsewhere = control.repo.upstream.as_ref().is_some_and(|upstream| upstream.is_everything);
+    let is_elsewhere = control
+        .repo
+        .upstream
+        .as_ref()
+        .is_some_and(|upstream| upstream.is_everything);
     if is_elsewhere && !proposal.runs.is_empty() {
         say!("It runs once the daemon has fetched it. Follow it with: agentlab status --watch");
     } else if let Some(first) = proposal.runs.first() {
-        let start = if control.home.daemon_is_running() { "" } else { "It runs once `agentlab up` does. " };
-        say!("{start}Watch it with: agentlab logs {} -f", text::line(&first.line));
+        let start = if control.home.daemon_is_running() {
+            ""
+        } else {
+            "It runs once `agentlab up` does. "
+        };
+        say!(
+            "{start}Watch it with: agentlab logs {} -f",
+            text::line(&first.line)
+        );
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Without a person to read what is shown, the command must say what was read earlier.
-fn check_reviewed(args: &Args, board: &Board, card: Option<&Card>, merging: Option<Sha>) -> Result<()> {
-    let landed =
-        card.and_then(|card| card.source.landing.as_ref()).filter(|_| board.trunk.reason().is_none());
+fn check_reviewed(
+    args: &Args,
+    board: &Board,
+    card: Option<&Card>,
+    merging: Option<Sha>,
+) -> Result<()> {
+    let landed = card
+        .and_then(|card| card.source.landing.as_ref())
+        .filter(|_| board.trunk.reason().is_none());
     let head = merging.unwrap_or(board.trunk.head);
     if let Some(given) = &args.head {
-        let matches = |head: Sha| given.len() >= 7 && head.to_string().starts_with(&given.to_lowercase());
-        let names_what_landed = merging.is_none() && landed.is_some_and(|landing| matches(landing.head));
+        let matches =
+            |head: Sha| given.len() >= 7 && head.to_string().starts_with(&given.to_lowercase());
+        let names_what_landed =
+            merging.is_none() && landed.is_some_and(|landing| matches(landing.head));
         if !matches(head) && !names_what_landed {
             refuse!(
                 "--head {given} is not the head",
@@ -118,36 +148,60 @@ fn check_reviewed(args: &Args, board: &Board, card: Option<&Card>, merging: Opti
         }
     }
     match board.trunk.reason() {
-        Some(reason) if args.yes && !args.trunk => refuse!("{reason}", "add --trunk to cover that too"),
+        Some(reason) if args.yes && !args.trunk => {
+            refuse!("{reason}", "add --trunk to cover that too")
+        }
         _ => Ok(()),
     }
 }
 
 fn show(control: &Control, board: &Board, offer: &Offer<'_>) -> Result<()> {
-    let Offer { card, proposal, findings, warnings, open, .. } = offer;
+    let Offer {
+        card,
+        proposal,
+        findings,
+        warnings,
+        open,
+        ..
+    } = offer;
     let trunk = &board.trunk;
     say!(
         "{}",
-        paint(BOLD, format!("Everything that changes from the approval {}", trunk.approved.commit.short()))
+        paint(
+            BOLD,
+            format!(
+                "Everything that changes from the approval {}",
+                trunk.approved.commit.short()
+            )
+        )
     );
     for change in proposal.changes.iter().chain(&offer.task_changes) {
         changes::print_diff(&control.repo.diff(change)?);
     }
     if !proposal.task_files.is_empty() {
         heading("Task files");
-        proposal.task_files.iter().for_each(|change| say!("  {}", paint(DIM, &change.path)));
+        proposal
+            .task_files
+            .iter()
+            .for_each(|change| say!("  {}", paint(DIM, &change.path)));
     }
-    if let Some((card, (_, head))) = card.and_then(|card| Some((card, card.source.work.as_ref()?))) {
+    if let Some((card, (_, head))) = card.and_then(|card| Some((card, card.source.work.as_ref()?)))
+    {
         evidence::print(card, &trunk.approved.config, *head);
     }
     if !findings.is_empty() {
         heading("Findings");
         changes::print_findings(findings);
     }
-    warnings.iter().for_each(|warning| say!("\n{}", paint(YELLOW, warning)));
+    warnings
+        .iter()
+        .for_each(|warning| say!("\n{}", paint(YELLOW, warning)));
     if !proposal.skips.is_empty() {
         heading("Skipped, if an earlier approval has it waiting or failed");
-        proposal.skips.iter().for_each(|line| say!("  {}", text::line(line)));
+        proposal
+            .skips
+            .iter()
+            .for_each(|line| say!("  {}", text::line(line)));
     }
 
     if !open.is_empty() {
@@ -160,13 +214,20 @@ fn show(control: &Control, board: &Board, offer: &Offer<'_>) -> Result<()> {
         }
         if offer.repeats(execution) {
             let line = &execution.entry.line;
-            let advice =
-                format!("Both versions will run. To run only the new one: --skip {line} --rerun {line}");
+            let advice = format!(
+                "Both versions will run. To run only the new one: --skip {line} --rerun {line}"
+            );
             say!("  {}", paint(YELLOW, advice));
         }
     }
     heading(offer.heading());
-    offer.releases().iter().for_each(|release| say!("  {}", paint(YELLOW, release)));
-    proposal.runs.iter().for_each(|entry| changes::print_entry(entry, &proposal.config));
+    offer
+        .releases()
+        .iter()
+        .for_each(|release| say!("  {}", paint(YELLOW, release)));
+    proposal
+        .runs
+        .iter()
+        .for_each(|entry| changes::print_entry(entry, &proposal.config));
     Ok(())
 }

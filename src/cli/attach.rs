@@ -34,10 +34,21 @@ pub struct Args {
 
 pub fn run(
     place: &Place,
-    Args { agent, task, shell, env_file, workspace, command }: Args,
+    Args {
+        agent,
+        task,
+        shell,
+        env_file,
+        workspace,
+        command,
+    }: Args,
 ) -> Result<ExitCode> {
     let (seat, wants_shell) = (workspace.get() - 1, command.is_empty());
-    let command = if wants_shell { SHELL.map(String::from).into() } else { command };
+    let command = if wants_shell {
+        SHELL.map(String::from).into()
+    } else {
+        command
+    };
     if let Some(task) = task {
         return by_hand::run(
             place,

@@ -23,8 +23,9 @@ pub struct Args {
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
-    let audit =
-        Audit::of(&control, &board, |_, approval| args.since.is_none_or(|since| approval.at >= since.0))?;
+    let audit = Audit::of(&control, &board, |_, approval| {
+        args.since.is_none_or(|since| approval.at >= since.0)
+    })?;
     if args.json {
         json::print(&audit);
         return Ok(ExitCode::SUCCESS);
@@ -32,18 +33,40 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     for approval in &audit.approvals {
         let (signed, executions) = (&approval.signed, board.started_by(approval.signed.commit));
         let when = local_time(signed.at, "%Y-%m-%d %H:%M %Z");
-        say!("{when}  {}  {}", paint(BOLD, signed.commit.short()), text::short(&approval.subject, 100));
-        say!("  signed by {} {}", text::line(&signed.signer), paint(DIM, &signed.key));
-        approval.tasks.iter().for_each(|task| say!("  lands {task}"));
-        signed.skips.iter().for_each(|line| say!("  skips {}", text::line(line)));
+        say!(
+            "{when}  {}  {}",
+            paint(BOLD, signed.commit.short()),
+            text::short(&approval.subject, 100)
+        );
+        say!(
+            "  signed by {} {}",
+            text::line(&signed.signer),
+            paint(DIM, &signed.key)
+        );
+        approval
+            .tasks
+            .iter()
+            .for_each(|task| say!("  lands {task}"));
+        signed
+            .skips
+            .iter()
+            .for_each(|line| say!("  skips {}", text::line(line)));
         for execution in executions {
-            let target = execution.entry.target().map(|target| format!(" on {target}")).unwrap_or_default();
+            let target = execution
+                .entry
+                .target()
+                .map(|target| format!(" on {target}"))
+                .unwrap_or_default();
             let ended = execution
                 .progress
                 .ended_at
                 .map(|at| local_time(at, " at %Y-%m-%d %H:%M"))
                 .unwrap_or_default();
-            say!("  runs {}{target}: {}{ended}", text::line(&execution.entry.line), execution.progress.state);
+            say!(
+                "  runs {}{target}: {}{ended}",
+                text::line(&execution.entry.line),
+                execution.progress.state
+            );
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -29,11 +29,20 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         json::print(&brief);
     } else {
         // Byte for byte into a file or a pipe; made harmless on a screen.
-        let text =
-            if std::io::stdout().is_terminal() { text::block(&brief.briefing) } else { brief.briefing };
-        std::io::stdout().write_all(text.as_bytes()).or_else(|error| {
-            if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
-        })?;
+        let text = if std::io::stdout().is_terminal() {
+            text::block(&brief.briefing)
+        } else {
+            brief.briefing
+        };
+        std::io::stdout()
+            .write_all(text.as_bytes())
+            .or_else(|error| {
+                if error.kind() == std::io::ErrorKind::BrokenPipe {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            })?;
     }
     Ok(ExitCode::SUCCESS)
 }

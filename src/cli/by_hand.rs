@@ -32,31 +32,48 @@ pub fn run(
     let (mut control, board) = place.board()?;
     let (trunk, card) = (&board.trunk, board.find(words)?);
     trunk.approved.config.require_agent(agent)?;
-    let (id, state, reason) =
-        (&card.source.id, card.state, card.reason.as_deref().unwrap_or("add a new task"));
-    if matches!(state, State::Invalid | State::Cancelled | State::Merged | State::Done) {
-        refuse!("{id} cannot be worked on now; its state is {state}", "{reason}");
+    let (id, state, reason) = (
+        &card.source.id,
+        card.state,
+        card.reason.as_deref().unwrap_or("add a new task"),
+    );
+    if matches!(
+        state,
+        State::Invalid | State::Cancelled | State::Merged | State::Done
+    ) {
+        refuse!(
+            "{id} cannot be worked on now; its state is {state}",
+            "{reason}"
+        );
     }
     match (card.source.in_progress(), control.home.daemon_is_running()) {
-        (Some(run), true) => anyhow::bail!("{} is at work on {id}; wait for that to end", run.agent),
+        (Some(run), true) => {
+            anyhow::bail!("{} is at work on {id}; wait for that to end", run.agent)
+        }
         (Some(_), false) => refuse!(
             "a run on {id} was cut short, and its work is still in the workspace",
             "collect it with `agentlab up --once`"
         ),
         (None, _) => {}
     }
-    let unread = reading::gather(&control.repo, trunk.shelf(), agent)?.err().or(skills::find(
-        &control.repo,
-        trunk.approved.tree,
-        &trunk.approved.config,
-        agent,
-    )?
-    .err());
+    let unread = reading::gather(&control.repo, trunk.shelf(), agent)?
+        .err()
+        .or(skills::find(
+            &control.repo,
+            trunk.approved.tree,
+            &trunk.approved.config,
+            agent,
+        )?
+        .err());
     if let Some(cause) = trunk.halt.as_ref().map(ToString::to_string).or(unread) {
         anyhow::bail!("{cause}");
     }
-    let [name, email] = ["user.name", "user.email"]
-        .map(|key| control.repo.setting(key).map(|value| crate::text::line(&value)));
+    let [name, email] = ["user.name", "user.email"].map(|key| {
+        control
+            .repo
+            .setting(key)
+            .map(|value| crate::text::line(&value))
+    });
     let author = name
         .zip(email)
         .context("git does not know who you are; set user.name and user.email with `git config`")?
@@ -73,13 +90,22 @@ pub fn run(
         &mut control,
         agent,
         seat,
-        Purpose::Work(Session { task: id.clone(), command, author }),
+        Purpose::Work(Session {
+            task: id.clone(),
+            command,
+            author,
+        }),
     )?;
     block_on(async {
         let workspace = visit.workspace(&control).await?;
         let needs_daemon = !control.home.daemon_is_running();
-        let daemon =
-            async { if needs_daemon { daemon::up(place.open_offline()?, options).await } else { Ok(()) } };
+        let daemon = async {
+            if needs_daemon {
+                daemon::up(place.open_offline()?, options).await
+            } else {
+                Ok(())
+            }
+        };
         let work = async {
             let lease = visit.lease.clone();
             until_ready(&mut control, &lease).await?;
@@ -118,14 +144,26 @@ async fn until_ready(control: &mut Control, lease: &Lease) -> Result<()> {
         let trouble = match run {
             Some(run) => run.end.map(|end| end.reason.unwrap_or_default()),
             None => {
-                let began =
-                    card.source.in_progress().map(|run| format!("{} began on it meanwhile", run.agent));
-                began.or_else(|| control.ledger.daemon.holds.workspaces.get(&lease.agent).cloned())
+                let began = card
+                    .source
+                    .in_progress()
+                    .map(|run| format!("{} began on it meanwhile", run.agent));
+                began.or_else(|| {
+                    control
+                        .ledger
+                        .daemon
+                        .holds
+                        .workspaces
+                        .get(&lease.agent)
+                        .cloned()
+                })
             }
         };
-        let trouble =
-            trouble.or((!control.home.daemon_is_running()).then(|| "the daemon has stopped".into()));
-        trouble.map_or(Ok(()), |trouble| Err(anyhow::anyhow!("the run did not start: {trouble}")))?;
+        let trouble = trouble
+            .or((!control.home.daemon_is_running()).then(|| "the daemon has stopped".into()));
+        trouble.map_or(Ok(()), |trouble| {
+            Err(anyhow::anyhow!("the run did not start: {trouble}"))
+        })?;
     }
 }
 
@@ -135,7 +173,10 @@ async fn until_collected(control: &mut Control, lease: &Lease) -> Result<Card> {
         match look(control, lease).await? {
             (card, None | Some(Run { end: Some(_), .. })) => return Ok(card),
             _ if !is_daemon_running => {
-                refuse!("the daemon has stopped", "the next `agentlab up` collects what you did")
+                refuse!(
+                    "the daemon has stopped",
+                    "the next `agentlab up` collects what you did"
+                )
             }
             _ => {}
         }
@@ -145,10 +186,15 @@ async fn until_collected(control: &mut Control, lease: &Lease) -> Result<Card> {
 /// After a moment: the task, and the lease's run if that has begun.
 async fn look(control: &mut Control, lease: &Lease) -> Result<(Card, Option<Run>)> {
     tokio::time::sleep(Duration::from_millis(50)).await;
-    let Purpose::Work(session) = &lease.purpose else { anyhow::bail!("the lease is for no task") };
+    let Purpose::Work(session) = &lease.purpose else {
+        anyhow::bail!("the lease is for no task")
+    };
     let board = control.board(clock::now())?;
     let card = board.find(&session.task)?;
-    let run =
-        card.source.runs().iter().rfind(|run| run.cause == Cause::ByHand && run.started_at >= lease.since);
+    let run = card
+        .source
+        .runs()
+        .iter()
+        .rfind(|run| run.cause == Cause::ByHand && run.started_at >= lease.since);
     Ok((card.clone(), run.cloned()))
 }

@@ -58,7 +58,10 @@ enum Entry {
 
 macro_rules! starter {
     ($name:literal, $settings:literal) => {
-        Entry::Agent($settings, include_str!(concat!("../../templates/starters/", $name, ".md")))
+        Entry::Agent(
+            $settings,
+            include_str!(concat!("../../templates/starters/", $name, ".md")),
+        )
     };
 }
 
@@ -86,13 +89,21 @@ const CATALOG: [(&str, &str, Entry); 11] = [
         "Looks into a question and writes up what it found. Give it `web`, or the hosts that it may read.",
         starter!("researcher", "labels: [research]\nlane: [\"research/**\"]"),
     ),
-    ("ask", "Asks you a question, and waits for the answer. Every agent has it.", Entry::AlwaysOn),
+    (
+        "ask",
+        "Asks you a question, and waits for the answer. Every agent has it.",
+        Entry::AlwaysOn,
+    ),
     (
         "propose_task",
         "Suggests a task, which starts only if you accept it. Every agent has it.",
         Entry::AlwaysOn,
     ),
-    ("output", "Hands you files that do not belong in git. Every agent has it.", Entry::AlwaysOn),
+    (
+        "output",
+        "Hands you files that do not belong in git. Every agent has it.",
+        Entry::AlwaysOn,
+    ),
     (
         "loki",
         "Searches your logs in Loki, read-only.",
@@ -123,11 +134,14 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     if let Some(Action::Add(addition)) = args.action {
         return add(place, addition);
     }
-    let (agents, tools): (Vec<_>, Vec<_>) =
-        CATALOG.iter().partition(|(.., entry)| matches!(entry, Entry::Agent(..)));
+    let (agents, tools): (Vec<_>, Vec<_>) = CATALOG
+        .iter()
+        .partition(|(.., entry)| matches!(entry, Entry::Agent(..)));
     if args.json {
         let [agents, tools] = [agents, tools].map(|list| {
-            list.iter().map(|(name, about, _)| json!({"name": name, "about": about})).collect::<Vec<_>>()
+            list.iter()
+                .map(|(name, about, _)| json!({"name": name, "about": about}))
+                .collect::<Vec<_>>()
         });
         json::print(&json!({"version": json::VERSION, "agents": agents, "tools": tools}));
         return Ok(ExitCode::SUCCESS);
@@ -137,26 +151,52 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         ("Tools: `agentlab catalog add NAME --agent AGENT`", tools),
     ] {
         heading(title);
-        list.iter().for_each(|(name, about, _)| say!("  {}  {about}", paint(BOLD, format!("{name:12}"))));
+        list.iter()
+            .for_each(|(name, about, _)| say!("  {}  {about}", paint(BOLD, format!("{name:12}"))));
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn add(place: &Place, Addition { name, kind, alias, agent, url }: Addition) -> Result<ExitCode> {
-    let Some((known, _, entry)) = CATALOG.iter().find(|(known, ..)| known.eq_ignore_ascii_case(&name)) else {
-        refuse!("the catalog has no `{name}`", "`agentlab catalog` lists what it has");
+fn add(
+    place: &Place,
+    Addition {
+        name,
+        kind,
+        alias,
+        agent,
+        url,
+    }: Addition,
+) -> Result<ExitCode> {
+    let Some((known, _, entry)) = CATALOG
+        .iter()
+        .find(|(known, ..)| known.eq_ignore_ascii_case(&name))
+    else {
+        refuse!(
+            "the catalog has no `{name}`",
+            "`agentlab catalog` lists what it has"
+        );
     };
     let name = alias.map_or(known.to_string(), |alias| alias.to_string());
     let mut control = place.open()?;
     let _turn = control.repo.take_turn()?;
     let (trunk, repo) = (control.trunk()?, &control.repo);
-    let before = repo.blob(repo.entry(trunk.tree, CONFIG)?.context("trunk has no config")?.id)?;
+    let before = repo.blob(
+        repo.entry(trunk.tree, CONFIG)?
+            .context("trunk has no config")?
+            .id,
+    )?;
     let broken = |fault: crate::documents::Fault| problem(fault.at(CONFIG), "mend that first");
-    let (text, config) = (decode(&before).map_err(broken)?, Config::parse(&before).map_err(broken)?);
+    let (text, config) = (
+        decode(&before).map_err(broken)?,
+        Config::parse(&before).map_err(broken)?,
+    );
     let grantee = || {
-        let agent = agent
-            .as_ref()
-            .ok_or_else(|| problem(format!("{known} is a tool"), "say who gets it, with --agent"))?;
+        let agent = agent.as_ref().ok_or_else(|| {
+            problem(
+                format!("{known} is a tool"),
+                "say who gets it, with --agent",
+            )
+        })?;
         config.require_agent(agent).map(|_| agent)
     };
 
@@ -164,10 +204,16 @@ fn add(place: &Place, Addition { name, kind, alias, agent, url }: Addition) -> R
     let (after, by_hand) = match entry {
         Entry::AlwaysOn => refuse!("every agent has {known} already", "there is nothing to add"),
         Entry::Agent(..) if config.agent(&name).is_some() => {
-            refuse!("the config has an agent `{name}` already", "give this one another name with --as")
+            refuse!(
+                "the config has an agent `{name}` already",
+                "give this one another name with --as"
+            )
         }
         Entry::Agent(..) if kind == Some(Kind::Command) => {
-            refuse!("a starter agent runs a vendor's CLI", "choose claude, codex or gemini")
+            refuse!(
+                "a starter agent runs a vendor's CLI",
+                "choose claude, codex or gemini"
+            )
         }
         Entry::Agent(settings, rules) => {
             let like = config
@@ -175,33 +221,58 @@ fn add(place: &Place, Addition { name, kind, alias, agent, url }: Addition) -> R
                 .values()
                 .map(|agent| &agent.value)
                 .find(|agent| kind.map_or(agent.kind != Kind::Command, |kind| kind == agent.kind));
-            let login =
-                if like.is_some_and(|agent| agent.auth == Auth::Login) { "\nauth: login" } else { "" };
-            let kind = kind.or(like.map(|agent| agent.kind)).unwrap_or(Kind::Claude);
+            let login = if like.is_some_and(|agent| agent.auth == Auth::Login) {
+                "\nauth: login"
+            } else {
+                ""
+            };
+            let kind = kind
+                .or(like.map(|agent| agent.kind))
+                .unwrap_or(Kind::Claude);
             let block = format!("{name}:\nkind: {kind}{login}\n{settings}").replace('\n', "\n  ");
             let path = format!("{RULES}/{name}.md");
             files.extend(
-                repo.entry(trunk.tree, &path)?.is_none().then(|| (path, rules.replace("{agent}", &name))),
+                repo.entry(trunk.tree, &path)?
+                    .is_none()
+                    .then(|| (path, rules.replace("{agent}", &name))),
             );
-            (splice::add_entry(&text, "agents", &block), format!("under `agents`:\n{block}"))
+            (
+                splice::add_entry(&text, "agents", &block),
+                format!("under `agents`:\n{block}"),
+            )
         }
         Entry::Alert(template) => {
             let (agent, path) = (grantee()?, format!("{ALERT_TEMPLATES}/{name}.md"));
             let has = |service: &&str| {
-                config.agent(agent).is_some_and(|agent| agent.services.iter().any(|name| **name == **service))
+                config
+                    .agent(agent)
+                    .is_some_and(|agent| agent.services.iter().any(|name| **name == **service))
             };
-            if let Some(service) = ["prometheus", "loki"].into_iter().find(|service| !has(service)) {
+            if let Some(service) = ["prometheus", "loki"]
+                .into_iter()
+                .find(|service| !has(service))
+            {
                 refuse!(
                     "{known} needs the service {service}",
                     "first run `agentlab catalog add {service} --agent {agent} --url URL`"
                 );
             }
             if repo.entry(trunk.tree, &path)?.is_some() {
-                refuse!("{path} exists already", "give this one another name with --as");
+                refuse!(
+                    "{path} exists already",
+                    "give this one another name with --as"
+                );
             }
             files.insert(path, template.replace("{agent}", agent));
-            let section = if config.alerts.is_some() { "" } else { "\nalerts: {secret: ALERTS_TOKEN}\n" };
-            (Some(format!("{}\n{section}", text.trim_end())), String::new())
+            let section = if config.alerts.is_some() {
+                ""
+            } else {
+                "\nalerts: {secret: ALERTS_TOKEN}\n"
+            };
+            (
+                Some(format!("{}\n{section}", text.trim_end())),
+                String::new(),
+            )
         }
         Entry::Egress(host) => (
             splice::add_item(&text, grantee()?, "egress", host),
@@ -212,10 +283,17 @@ fn add(place: &Place, Addition { name, kind, alias, agent, url }: Addition) -> R
             let Some(Url(url)) = url.or(exists.then(|| Url(String::new()))) else {
                 refuse!("{known} needs an address", "give it with --url")
             };
-            let block =
-                format!("{name}:\nurl: {}\n{settings}\n# secret: {}_TOKEN", json!(url), known.to_uppercase())
-                    .replace('\n', "\n  ");
-            let text = if exists { Some(text) } else { splice::add_entry(&text, "services", &block) };
+            let block = format!(
+                "{name}:\nurl: {}\n{settings}\n# secret: {}_TOKEN",
+                json!(url),
+                known.to_uppercase()
+            )
+            .replace('\n', "\n  ");
+            let text = if exists {
+                Some(text)
+            } else {
+                splice::add_entry(&text, "services", &block)
+            };
             (
                 text.and_then(|text| splice::add_item(&text, agent, "services", &name)),
                 format!("to {agent}: services: [{name}], and under `services`:\n{block}"),
@@ -233,7 +311,12 @@ fn add(place: &Place, Addition { name, kind, alias, agent, url }: Addition) -> R
         .map_err(|fault| anyhow::anyhow!("that would not be a valid config: {}", fault.message))?;
     let after = crate::board::requests::with_endings_of(&before, after);
     files.extend((after.as_bytes() != before || files.is_empty()).then(|| (CONFIG.into(), after)));
-    edit::commit(&control, &trunk, &files, &format!("Add {name} from the catalog"))?;
+    edit::commit(
+        &control,
+        &trunk,
+        &files,
+        &format!("Add {name} from the catalog"),
+    )?;
     say!(
         "Committed {}.\nIt takes effect once you have read it and signed: agentlab approve --trunk",
         files.into_keys().collect::<Vec<_>>().join(" and ")

@@ -9,9 +9,19 @@ use crate::repo::records::Finding;
 use crate::text;
 
 pub fn print_diff(diff: &FileDiff) {
-    let notes: String = diff.notes.iter().map(|note| format!("  {}", paint(YELLOW, note))).collect();
-    let size = paint(DIM, format!("{}, +{} -{}", diff.status, diff.additions, diff.deletions));
-    say!("\n{}  {size}{notes}", paint(BOLD, format!("── {}", diff.path)));
+    let notes: String = diff
+        .notes
+        .iter()
+        .map(|note| format!("  {}", paint(YELLOW, note)))
+        .collect();
+    let size = paint(
+        DIM,
+        format!("{}, +{} -{}", diff.status, diff.additions, diff.deletions),
+    );
+    say!(
+        "\n{}  {size}{notes}",
+        paint(BOLD, format!("── {}", diff.path))
+    );
     for line in text::code(&diff.patch).split_terminator('\n') {
         let style = match line.bytes().next() {
             Some(b'+') => GREEN,
@@ -24,13 +34,22 @@ pub fn print_diff(diff: &FileDiff) {
 }
 
 pub fn print_findings(findings: &[Finding]) {
-    for Finding { rule, path, message } in findings {
+    for Finding {
+        rule,
+        path,
+        message,
+    } in findings
+    {
         let subject = if message.starts_with(path.as_str()) {
             String::new()
         } else {
             format!("{} ", paint(BOLD, path))
         };
-        say!("  {} {subject}{}", paint(RED, format!("{rule}:")), text::line(message));
+        say!(
+            "  {} {subject}{}",
+            paint(RED, format!("{rule}:")),
+            text::line(message)
+        );
     }
 }
 
@@ -52,7 +71,13 @@ pub fn print_entry(entry: &RunsEntry, config: &Config) {
 
 fn print_blocks(stage: &str, blocks: &[Block]) {
     for (block, number) in blocks.iter().zip(1..) {
-        say!("  {}", paint(DIM, format!("{stage} {number} ({})", block.language.interpreter()[0])));
+        say!(
+            "  {}",
+            paint(
+                DIM,
+                format!("{stage} {number} ({})", block.language.interpreter()[0])
+            )
+        );
         quote(&text::code(&block.code));
     }
 }

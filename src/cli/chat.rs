@@ -52,13 +52,18 @@ struct Talk<'a> {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let ((control, board), secrets, session) = (place.board()?, Secrets::load(&args.env_file)?, args.session);
+    let ((control, board), secrets, session) =
+        (place.board()?, Secrets::load(&args.env_file)?, args.session);
     secrets.refresh(&control.home)?;
     chat::recover_all(&control.home, &control.home.create_database()?)?;
     if args.list {
         for (name, at) in control.home.create_database()?.chats()? {
             let cost = control.usage_of(&chat::account(&name)).describe();
-            say!("{}  {}  {cost}", paint(BOLD, name), local_time(at, "%Y-%m-%d %H:%M"));
+            say!(
+                "{}  {}  {cost}",
+                paint(BOLD, name),
+                local_time(at, "%Y-%m-%d %H:%M")
+            );
         }
     } else if args.delete {
         anyhow::ensure!(
@@ -68,8 +73,23 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         block_on(Chat::open(&control, &board.trunk, &secrets, &session)?.delete())?;
         say!("Removed {session}.");
     } else {
-        let model = args.choice.model(&control.home, &session, &board.trunk.approved.config, &secrets)?;
-        block_on(Talk { place, control, secrets, session, model, stop: Arc::default() }.hold())?;
+        let model = args.choice.model(
+            &control.home,
+            &session,
+            &board.trunk.approved.config,
+            &secrets,
+        )?;
+        block_on(
+            Talk {
+                place,
+                control,
+                secrets,
+                session,
+                model,
+                stop: Arc::default(),
+            }
+            .hold(),
+        )?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -79,26 +99,41 @@ impl Talk<'_> {
         let stop = self.stop.clone();
         tokio::spawn(async move {
             while tokio::signal::ctrl_c().await.is_ok() {
-                stop.lock().take().unwrap_or_else(|| std::process::exit(130)).cancel();
+                stop.lock()
+                    .take()
+                    .unwrap_or_else(|| std::process::exit(130))
+                    .cancel();
             }
         });
         let Model { provider, name } = &self.model;
         say!(
             "{}",
-            paint(DIM, format!("Session {}, with {name} from {}. {HELP}", self.session, provider.name))
+            paint(
+                DIM,
+                format!(
+                    "Session {}, with {name} from {}. {HELP}",
+                    self.session, provider.name
+                )
+            )
         );
-        let mut shown = History::of(&self.control.home, &self.session)?.0.len().saturating_sub(RECALLED);
+        let mut shown = History::of(&self.control.home, &self.session)?
+            .0
+            .len()
+            .saturating_sub(RECALLED);
         // The person's own line and its output are on the screen already.
         let mut own = 0..0;
         loop {
             let history = History::of(&self.control.home, &self.session)?;
             for (number, entry) in history.0.iter().enumerate().skip(shown) {
-                if !own.contains(&number) || matches!(entry, Entry::Replied(_) | Entry::Trouble { .. }) {
+                if !own.contains(&number)
+                    || matches!(entry, Entry::Replied(_) | Entry::Trouble { .. })
+                {
                     print(entry);
                 }
             }
             shown = history.0.len();
-            let Some(line) = read(&history)?.filter(|line| !matches!(&**line, "/quit" | "/exit")) else {
+            let Some(line) = read(&history)?.filter(|line| !matches!(&**line, "/quit" | "/exit"))
+            else {
                 break;
             };
             own = match self.act(&history, &line).await {
@@ -106,7 +141,10 @@ impl Talk<'_> {
                 Err(error) => (terminal::report(&error), 0..0).1,
             };
         }
-        let cost = self.control.usage_of(&chat::account(&self.session)).describe();
+        let cost = self
+            .control
+            .usage_of(&chat::account(&self.session))
+            .describe();
         if !cost.is_empty() {
             say!("\n{}", paint(DIM, format!("This session has cost {cost}.")));
         }
@@ -115,11 +153,17 @@ impl Talk<'_> {
 
     async fn act(&mut self, history: &History, line: &str) -> Result<()> {
         let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
-        let wanted = match (word, history.proposal().map(|(id, _)| id), &*line.to_lowercase()) {
+        let wanted = match (
+            word,
+            history.proposal().map(|(id, _)| id),
+            &*line.to_lowercase(),
+        ) {
             ("/task", ..) => return edit::submit(self.place, &history.as_task(rest)?).map(drop),
             ("/plan", ..) => {
-                let (target, title) =
-                    rest.trim().split_once(' ').context("write it as /plan TARGET TITLE")?;
+                let (target, title) = rest
+                    .trim()
+                    .split_once(' ')
+                    .context("write it as /plan TARGET TITLE")?;
                 let target = target.parse().map_err(anyhow::Error::msg)?;
                 if let Some((_, reply)) = history.plan_blocks() {
                     say!("\nThe plan's blocks:");
@@ -131,7 +175,9 @@ impl Talk<'_> {
                 .map(drop);
             }
             ("/retry", ..) => Move::Retry,
-            _ if word.strip_prefix('/').is_some_and(|name| name.chars().all(char::is_alphabetic))
+            _ if word
+                .strip_prefix('/')
+                .is_some_and(|name| name.chars().all(char::is_alphabetic))
                 && rest.is_empty() =>
             {
                 say!("{HELP}");
@@ -150,7 +196,10 @@ impl Talk<'_> {
         let stop = self.stop.lock().insert(CancellationToken::new()).clone();
         let tell = |kind, line: &str| match kind {
             Kind::Output => quote(line),
-            _ => say!("  {}", paint(if kind == Kind::Error { RED } else { DIM }, line)),
+            _ => say!(
+                "  {}",
+                paint(if kind == Kind::Error { RED } else { DIM }, line)
+            ),
         };
         let result = chat.carry_on(&self.model, tell, &stop).await;
         self.stop.lock().take();
@@ -170,14 +219,20 @@ fn read(history: &History) -> Result<Option<String>> {
             let blocks = text::count(reply.blocks().count(), "block");
             terminal::print(format_args!(
                 "\n{} ",
-                paint(YELLOW, format!("Run {blocks} in the sandbox? [y/N, or say why not]"))
+                paint(
+                    YELLOW,
+                    format!("Run {blocks} in the sandbox? [y/N, or say why not]")
+                )
             ));
         }
         None => terminal::print(format_args!("\n{} ", paint(CYAN, ">"))),
     }
     let mut line = String::new();
     // Lines that were pasted together are one message.
-    while stdin().read_line(&mut line)? > 0 && is_terminal && rustix::io::ioctl_fionread(stdin())? > 0 {}
+    while stdin().read_line(&mut line)? > 0
+        && is_terminal
+        && rustix::io::ioctl_fionread(stdin())? > 0
+    {}
     if !is_terminal {
         say!("{}", text::line(&line));
     }
@@ -189,27 +244,40 @@ fn print(entry: &Entry) {
         Entry::Said { text, .. } => say!("\n{} {}", paint(CYAN, ">"), text::block(text)),
         Entry::Accepted { by } => say!("{}", paint(DIM, format!("{by} accepted"))),
         Entry::Rejected { by, reason } => {
-            say!("{} {}", paint(DIM, format!("{by} rejected that.")), text::line(reason))
+            say!(
+                "{} {}",
+                paint(DIM, format!("{by} rejected that.")),
+                text::line(reason)
+            )
         }
         Entry::Ran { output, .. } => quote(output),
-        Entry::Trouble { text } => say!("{} {}", paint(RED, text), paint(DIM, "(/retry asks again)")),
+        Entry::Trouble { text } => {
+            say!("{} {}", paint(RED, text), paint(DIM, "(/retry asks again)"))
+        }
         Entry::Replied(reply) => {
             let mut number = 0;
             for part in &reply.parts {
                 match part {
                     // Indented, so that it cannot pose as a block's heading.
-                    Part::Prose(prose) => say!("\n    {}", text::block(prose).replace('\n', "\n    ")),
+                    Part::Prose(prose) => {
+                        say!("\n    {}", text::block(prose).replace('\n', "\n    "))
+                    }
                     Part::Block(block) => {
                         number += 1;
-                        say!("\n{}", paint(BOLD, format!("block {number} ({})", block.language.word())));
+                        say!(
+                            "\n{}",
+                            paint(BOLD, format!("block {number} ({})", block.language.word()))
+                        );
                         quote(&block.code);
                     }
                 }
             }
-            reply
-                .fault
-                .iter()
-                .for_each(|fault| say!("\n{}", paint(YELLOW, format!("Nothing of this can run: {fault}."))));
+            reply.fault.iter().for_each(|fault| {
+                say!(
+                    "\n{}",
+                    paint(YELLOW, format!("Nothing of this can run: {fault}."))
+                )
+            });
         }
     }
 }

@@ -47,15 +47,27 @@ enum Format {
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let repo = Repo::open(&place.folder)?;
-    let mut base = args.base.as_deref().map(|base| repo.resolve(base)).transpose()?;
+    let mut base = args
+        .base
+        .as_deref()
+        .map(|base| repo.resolve(base))
+        .transpose()?;
     let (flaws, owner) = if args.staged {
-        let before = repo.resolve("HEAD").ok().map(|head| repo.tree_of(head)).transpose()?;
+        let before = repo
+            .resolve("HEAD")
+            .ok()
+            .map(|head| repo.tree_of(head))
+            .transpose()?;
         (lint::flaws(&repo, repo.staged_tree()?, before)?, None)
     } else {
         let (head, owner) = (repo.resolve(&args.head)?, owner(&repo, &args)?);
-        let findings = owner.as_ref().map(|owner| findings(place, owner, &mut base, head)).transpose()?;
-        let before =
-            base.map(|base| repo.tree_of(repo.merge_base(base, head)?.unwrap_or(base))).transpose()?;
+        let findings = owner
+            .as_ref()
+            .map(|owner| findings(place, owner, &mut base, head))
+            .transpose()?;
+        let before = base
+            .map(|base| repo.tree_of(repo.merge_base(base, head)?.unwrap_or(base)))
+            .transpose()?;
         let mut flaws = lint::flaws(&repo, repo.tree_of(head)?, before)?;
         flaws.extend(findings.into_iter().flatten());
         (flaws, owner)
@@ -64,35 +76,63 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let is_well = flaws.iter().all(|flaw| !flaw.is_error);
     let agent = owner.map(|(agent, _)| agent);
     match if args.json { Format::Json } else { args.format } {
-        Format::Json => {
-            json::print(&json!({"version": json::VERSION, "ok": is_well, "agent": agent, "problems": flaws}))
-        }
+        Format::Json => json::print(
+            &json!({"version": json::VERSION, "ok": is_well, "agent": agent, "problems": flaws}),
+        ),
         Format::Sarif => {
-            let items = flaws.iter().map(|Flaw { path, line, rule, message, is_error }| sarif::Item {
-                rule,
-                is_error: *is_error,
-                message: message.clone(),
-                subject: path,
-                file: Some(path),
-                line: *line,
-            });
-            json::print(&sarif::log(&items.collect::<Vec<_>>(), &json!({"agent": agent})));
+            let items = flaws.iter().map(
+                |Flaw {
+                     path,
+                     line,
+                     rule,
+                     message,
+                     is_error,
+                 }| sarif::Item {
+                    rule,
+                    is_error: *is_error,
+                    message: message.clone(),
+                    subject: path,
+                    file: Some(path),
+                    line: *line,
+                },
+            );
+            json::print(&sarif::log(
+                &items.collect::<Vec<_>>(),
+                &json!({"agent": agent}),
+            ));
         }
         Format::Github => flaws.iter().for_each(annotate),
         Format::Text => {
-            for Flaw { path, line, rule, message, is_error } in &flaws {
-                let place = paint(BOLD, line.map_or(path.clone(), |line| format!("{path}:{line}")));
-                let level =
-                    if *is_error { paint(RED, format!("{rule}:")) } else { paint(YELLOW, "warning:") };
+            for Flaw {
+                path,
+                line,
+                rule,
+                message,
+                is_error,
+            } in &flaws
+            {
+                let place = paint(
+                    BOLD,
+                    line.map_or(path.clone(), |line| format!("{path}:{line}")),
+                );
+                let level = if *is_error {
+                    paint(RED, format!("{rule}:"))
+                } else {
+                    paint(YELLOW, "warning:")
+                };
                 say!("{level} {place}: {}", text::line(message));
             }
-            let policy = agent.map_or("it is no agent's branch, so no lane applies".into(), |agent| {
-                format!("it keeps to {agent}'s policy")
-            });
+            let policy = agent.map_or(
+                "it is no agent's branch, so no lane applies".into(),
+                |agent| format!("it keeps to {agent}'s policy"),
+            );
             if is_well && args.staged {
                 say!("{}", paint(GREEN, "The documents are valid."));
             } else if is_well {
-                say!("{}", paint(GREEN, format!("The documents are valid, and {policy}.")));
+                say!(
+                    "{}",
+                    paint(GREEN, format!("The documents are valid, and {policy}."))
+                );
             }
         }
     }
@@ -101,16 +141,38 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 
 /// The agent and the task, if the branch is `agent/AGENT/TASK`.
 fn owner(repo: &Repo, args: &Args) -> Result<Option<(Name, TaskId)>> {
-    let from_forge = || std::env::var("GITHUB_HEAD_REF").ok().filter(|name| !name.is_empty());
-    let own = || if args.head == "HEAD" { repo.current_branch() } else { None };
+    let from_forge = || {
+        std::env::var("GITHUB_HEAD_REF")
+            .ok()
+            .filter(|name| !name.is_empty())
+    };
+    let own = || {
+        if args.head == "HEAD" {
+            repo.current_branch()
+        } else {
+            None
+        }
+    };
     let named = args.head.contains("agent/").then(|| args.head.clone());
-    let name = args.branch.clone().or(named).or_else(from_forge).or_else(own).unwrap_or_default();
-    let Some(rest) = format!("/{name}").split_once("/agent/").map(|(_, rest)| rest.to_owned()) else {
+    let name = args
+        .branch
+        .clone()
+        .or(named)
+        .or_else(from_forge)
+        .or_else(own)
+        .unwrap_or_default();
+    let Some(rest) = format!("/{name}")
+        .split_once("/agent/")
+        .map(|(_, rest)| rest.to_owned())
+    else {
         return Ok(None);
     };
     let read = || {
         let (agent, task) = rest.split_once('/')?;
-        agent.parse().ok().zip(task.split("--run-").next()?.parse().ok())
+        agent
+            .parse()
+            .ok()
+            .zip(task.split("--run-").next()?.parse().ok())
     };
     match read() {
         None => refuse!(
@@ -141,7 +203,14 @@ fn findings(
     }
     let (config, secrets) = (&control.chain.current().config, Secrets::default());
     secrets.refresh(&control.home)?;
-    let work = Contribution::new(&control.repo, (config, &secrets.mask(config)), agent, task, base, head)?;
+    let work = Contribution::new(
+        &control.repo,
+        (config, &secrets.mask(config)),
+        agent,
+        task,
+        base,
+        head,
+    )?;
     Ok(work
         .findings
         .iter()
@@ -150,9 +219,24 @@ fn findings(
 }
 
 /// A workflow command, in which a name that an agent chose cannot start another.
-fn annotate(Flaw { path, line, rule, message, is_error }: &Flaw) {
+fn annotate(
+    Flaw {
+        path,
+        line,
+        rule,
+        message,
+        is_error,
+    }: &Flaw,
+) {
     let data = |words: &str| text::line(words).replace('%', "%25");
     let file = data(path).replace(':', "%3A").replace(',', "%2C");
-    let (level, line) = (if *is_error { "error" } else { "warning" }, line.unwrap_or(1));
-    say!("::{level} file={file},line={line},title=agentlab {rule}::{} {}", data(path), data(message));
+    let (level, line) = (
+        if *is_error { "error" } else { "warning" },
+        line.unwrap_or(1),
+    );
+    say!(
+        "::{level} file={file},line={line},title=agentlab {rule}::{} {}",
+        data(path),
+        data(message)
+    );
 }

@@ -24,8 +24,14 @@ pub struct Args {
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let mut control = place.open_offline()?;
-    let (config, database) = (control.trunk()?.approved.config.clone(), control.home.create_database()?);
-    let Some(address) = database.address()?.filter(|_| control.home.daemon_is_running()) else {
+    let (config, database) = (
+        control.trunk()?.approved.config.clone(),
+        control.home.create_database()?,
+    );
+    let Some(address) = database
+        .address()?
+        .filter(|_| control.home.daemon_is_running())
+    else {
         refuse!(
             "no daemon serves the console on this machine",
             "start `agentlab up`, or run this where it runs"
@@ -43,12 +49,20 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     };
     let name = args.user.unwrap_or_else(own_name);
     let role = database.admit(&name, (args.role, Role::Operator), false)?;
-    aside(&format!("This link signs {name} in as {role}. It works once, within 15 minutes."));
-    say!("{base}/sign-in?link={}", database.issue(Pass::Link, &name, clock::now())?);
+    aside(&format!(
+        "This link signs {name} in as {role}. It works once, within 15 minutes."
+    ));
+    say!(
+        "{base}/sign-in?link={}",
+        database.issue(Pass::Link, &name, clock::now())?
+    );
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn own_name() -> Name {
     let login = slug(&std::env::var("USER").unwrap_or_default()).replace('.', "-");
-    login.parse().or_else(|_| "operator".parse()).expect("that is a name")
+    login
+        .parse()
+        .or_else(|_| "operator".parse())
+        .expect("that is a name")
 }

@@ -24,8 +24,11 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let _lock = home.lock()?;
     let mut ledger = Ledger::default();
     ledger.refresh(&repo)?;
-    if let Some(record) =
-        ledger.tasks.values().flatten().find(|record| args.volumes && record.open_run().is_some())
+    if let Some(record) = ledger
+        .tasks
+        .values()
+        .flatten()
+        .find(|record| args.volumes && record.open_run().is_some())
     {
         let id = &record.id;
         refuse!(
@@ -35,12 +38,18 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     }
     // Without a root of trust, this machine's own engine is still cleared.
     let trunk = place.open_offline().and_then(|mut control| control.trunk());
-    let (machines, engines) =
-        (trunk.map_or([None].into(), |trunk| trunk.approved.config.machines()), Engines::new(&home.repo_id));
+    let (machines, engines) = (
+        trunk.map_or([None].into(), |trunk| trunk.approved.config.machines()),
+        Engines::new(&home.repo_id),
+    );
     let cleared = machines.iter().map(|machine| {
         block_on(async { clear(&engines.connect(machine.as_ref()).await?, args.volumes).await })
     });
-    cleared.collect::<Vec<_>>().into_iter().collect::<Result<()>>().map(|()| ExitCode::SUCCESS)
+    cleared
+        .collect::<Vec<_>>()
+        .into_iter()
+        .collect::<Result<()>>()
+        .map(|()| ExitCode::SUCCESS)
 }
 
 async fn clear(engine: &Engine, with_volumes: bool) -> Result<()> {

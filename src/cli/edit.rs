@@ -21,8 +21,18 @@ pub fn submit_with(place: &Place, request: impl Fn(&Board) -> Result<Request>) -
         let mut control = place.open()?;
         let _turn = control.repo.take_turn()?;
         let board = control.board(clock::now())?;
-        let Edit { id, path, content, subject } = request(&board)?.edit(&control.repo, &board)?;
-        commit(&control, &board.trunk, &[(path.to_string(), content)].into(), &subject)?;
+        let Edit {
+            id,
+            path,
+            content,
+            subject,
+        } = request(&board)?.edit(&control.repo, &board)?;
+        commit(
+            &control,
+            &board.trunk,
+            &[(path.to_string(), content)].into(),
+            &subject,
+        )?;
         match control.repo.entry(board.trunk.tree, &path)? {
             Some(_) => say!("Committed \"{subject}\" to {}", text::line(&path)),
             None => say!("Committed {} as {}", paint(BOLD, &id), text::line(&path)),
@@ -43,8 +53,12 @@ pub fn commit(
 ) -> Result<()> {
     let repo = &control.repo;
     let tree = repo.tree_with(Some(trunk.tree), files)?;
-    let commit =
-        repo.commit_as_person(tree, &[trunk.head], &format!("{}\n", text::short(subject, 100)), None)?;
+    let commit = repo.commit_as_person(
+        tree,
+        &[trunk.head],
+        &format!("{}\n", text::short(subject, 100)),
+        None,
+    )?;
     repo.publish(&trunk.name, trunk.head, commit)
 }
 
@@ -60,13 +74,21 @@ fn say_what_follows(control: &mut Control, id: &TaskId) -> Result<ExitCode> {
             say!("Watch it with: agentlab logs {id} -f")
         }
         (State::Queued, _)
-            if control.repo.upstream.as_ref().is_some_and(|upstream| upstream.is_everything) =>
+            if control
+                .repo
+                .upstream
+                .as_ref()
+                .is_some_and(|upstream| upstream.is_everything) =>
         {
             say!("It is pushed, and starts once the daemon has fetched it.")
         }
         (State::Queued, _) => say!("It starts once `agentlab up` is running."),
         (state, Some(reason)) => {
-            let daemon = if control.home.daemon_is_running() { "" } else { " (no daemon is running here)" };
+            let daemon = if control.home.daemon_is_running() {
+                ""
+            } else {
+                " (no daemon is running here)"
+            };
             say!("It is {state}{daemon}: {}", text::line(reason));
         }
         (_, None) => {}
@@ -75,5 +97,9 @@ fn say_what_follows(control: &mut Control, id: &TaskId) -> Result<ExitCode> {
 }
 
 pub fn text_or_stdin(text: String) -> Result<String> {
-    if text == "-" { Ok(std::io::read_to_string(std::io::stdin())?) } else { Ok(text) }
+    if text == "-" {
+        Ok(std::io::read_to_string(std::io::stdin())?)
+    } else {
+        Ok(text)
+    }
 }

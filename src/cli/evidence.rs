@@ -10,16 +10,31 @@ use crate::text;
 
 /// For the work as it is at `head`.
 pub fn print(card: &Card, config: &Config, head: Sha) {
-    let Some(end) = card.source.runs().iter().rev().find_map(|run| run.end.as_ref()) else { return };
-    let (reach, grants) = (card.reach(), card.source.runs().last().map_or(&[][..], |run| &run.grants));
+    let Some(end) = card
+        .source
+        .runs()
+        .iter()
+        .rev()
+        .find_map(|run| run.end.as_ref())
+    else {
+        return;
+    };
+    let (reach, grants) = (
+        card.reach(),
+        card.source.runs().last().map_or(&[][..], |run| &run.grants),
+    );
     if !reach.is_empty() || !grants.is_empty() {
         heading("Beyond the workspace");
-        grants.iter().for_each(|grant| say!("  {} {}", paint(DIM, "granted"), text::line(grant)));
+        grants
+            .iter()
+            .for_each(|grant| say!("  {} {}", paint(DIM, "granted"), text::line(grant)));
         print_reach(&reach, end);
     }
     if !end.output.is_empty() {
         heading(&format!("Output: `agentlab fetch {}`", card.source.id));
-        end.output.iter().for_each(|path| say!("  {}", text::line(path)));
+        end.output
+            .iter()
+            .for_each(|path| say!("  {}", text::line(path)));
     }
     for left in card.source.left_behind() {
         heading(&left.title());
@@ -35,8 +50,10 @@ pub fn print(card: &Card, config: &Config, head: Sha) {
     }
     let Some(opinion) = card.source.opinion() else {
         if config.review.by.is_some() && card.state == State::Review {
-            let why =
-                card.reviewer.as_ref().map_or("no agent in `review.by` can give one now".into(), |agent| {
+            let why = card
+                .reviewer
+                .as_ref()
+                .map_or("no agent in `review.by` can give one now".into(), |agent| {
                     format!("{agent} is to give one")
                 });
             say!("\n{} {}", paint(BOLD, "No second opinion yet:"), why);
@@ -51,22 +68,49 @@ pub fn print(card: &Card, config: &Config, head: Sha) {
         Some((Some(false), _)) => paint(YELLOW, "would revise"),
         Some((None, _)) => paint(DIM, "gave no verdict"),
     };
-    say!("  {} {verdict}; this is advice", paint(BOLD, &opinion.agent));
-    opinion.end.iter().flat_map(|end| &end.summary).for_each(|summary| quote(summary));
+    say!(
+        "  {} {verdict}; this is advice",
+        paint(BOLD, &opinion.agent)
+    );
+    opinion
+        .end
+        .iter()
+        .flat_map(|end| &end.summary)
+        .for_each(|summary| quote(summary));
 }
 
 pub fn print_reach(reach: &[Reach], end: &End) {
-    for Reach { way, what, is_allowed, times } in reach {
-        let verdict = if *is_allowed { paint(CYAN, "reached") } else { paint(YELLOW, "denied ") };
-        let times = if *times > 1 { paint(DIM, format!(" ×{times}")) } else { String::new() };
+    for Reach {
+        way,
+        what,
+        is_allowed,
+        times,
+    } in reach
+    {
+        let verdict = if *is_allowed {
+            paint(CYAN, "reached")
+        } else {
+            paint(YELLOW, "denied ")
+        };
+        let times = if *times > 1 {
+            paint(DIM, format!(" ×{times}"))
+        } else {
+            String::new()
+        };
         say!("  {verdict} {way}: {}{times}", text::line(what));
     }
-    end.egress_fix.iter().for_each(|fix| say!("  {:7} {}", "", text::line(fix)));
+    end.egress_fix
+        .iter()
+        .for_each(|fix| say!("  {:7} {}", "", text::line(fix)));
 }
 
 pub fn print_left_behind(left: &LeftBehind) {
     for item in &left.items {
-        say!("  {} {}", paint(YELLOW, "left   "), text::line(&item.description));
+        say!(
+            "  {} {}",
+            paint(YELLOW, "left   "),
+            text::line(&item.description)
+        );
         if let Some(command) = &item.command {
             say!("  {:7} {}", "", paint(DIM, text::line(command)));
         }
@@ -77,13 +121,23 @@ pub fn print_left_behind(left: &LeftBehind) {
 }
 
 pub fn print_checks(checks: &[Check]) {
-    for Check { name, passed, output, fails_on_trunk } in checks {
+    for Check {
+        name,
+        passed,
+        output,
+        fails_on_trunk,
+    } in checks
+    {
         let (style, word) = match passed {
             Some(true) => (GREEN, "passed "),
             Some(false) => (RED, "failed "),
             None => (YELLOW, "not run"),
         };
-        let remark = if *fails_on_trunk { " (it fails on trunk too)" } else { "" };
+        let remark = if *fails_on_trunk {
+            " (it fails on trunk too)"
+        } else {
+            ""
+        };
         say!("  {} {name}{remark}", paint(style, word));
         if *passed == Some(false) && !output.is_empty() {
             quote(output);

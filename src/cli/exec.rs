@@ -40,13 +40,20 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         );
     }
     let (repo_id, folder, tree, recipe, limits) = match (&args.image, &args.files) {
-        (Some(image), None) => {
-            (String::new(), place.folder.clone(), None, Recipe::named(image), Workspace::default())
-        }
+        (Some(image), None) => (
+            String::new(),
+            place.folder.clone(),
+            None,
+            Recipe::named(image),
+            Workspace::default(),
+        ),
         (image, files) => {
             let mut control = place.open_offline()?;
             let (approved, repo) = (control.trunk()?.approved, &control.repo);
-            let tree = files.as_ref().map(|revision| repo.tree_of(repo.resolve(revision)?)).transpose()?;
+            let tree = files
+                .as_ref()
+                .map(|revision| repo.tree_of(repo.resolve(revision)?))
+                .transpose()?;
             let recipe = Recipe::of(repo, &approved, image.as_deref())?;
             (
                 control.home.repo_id.clone(),
@@ -59,14 +66,24 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     };
     block_on(async {
         let engine = Engine::connect(&repo_id).await?;
-        let container =
-            Throwaway::create(engine, (&folder, tree), (&recipe, &limits), args.command, &visit::progress)
-                .await?;
-        let [interrupt, terminate, hang_up] =
-            [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
+        let container = Throwaway::create(
+            engine,
+            (&folder, tree),
+            (&recipe, &limits),
+            args.command,
+            &visit::progress,
+        )
+        .await?;
+        let [interrupt, terminate, hang_up] = [
+            SignalKind::interrupt(),
+            SignalKind::terminate(),
+            SignalKind::hangup(),
+        ]
+        .map(signal);
         let (mut interrupt, mut terminate, mut hang_up) = (interrupt?, terminate?, hang_up?);
-        let timed_out =
-            futures_util::future::OptionFuture::from(args.timeout.map(|limit| tokio::time::sleep(limit.0)));
+        let timed_out = futures_util::future::OptionFuture::from(
+            args.timeout.map(|limit| tokio::time::sleep(limit.0)),
+        );
         let code = tokio::select! {
             ended = container.run() => match ended {
                 Ok(code) => return Ok(passed_on(code)),

@@ -27,14 +27,27 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let source = &board.find(&args.id)?.source;
     let id = &source.id;
     let Some(run) = source.last_output(args.run) else {
-        let which = if args.run.is_some() { "no such run" } else { "no run" };
-        refuse!("{which} of {id} left any output", "`agentlab show {id}` lists what each left");
+        let which = if args.run.is_some() {
+            "no such run"
+        } else {
+            "no run"
+        };
+        refuse!(
+            "{which} of {id} left any output",
+            "`agentlab show {id}` lists what each left"
+        );
     };
     let from = control.output_of(id, run);
     if !from.is_dir() {
-        refuse!("the output of {id} is not on this machine", "fetch it on the daemon's");
+        refuse!(
+            "the output of {id} is not on this machine",
+            "fetch it on the daemon's"
+        );
     }
-    copy(&from, &args.to.unwrap_or_else(|| format!("{id}-output").into()))?;
+    copy(
+        &from,
+        &args.to.unwrap_or_else(|| format!("{id}-output").into()),
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -43,11 +56,17 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
     let mut entries = fs::read_dir(from)?.collect::<Result<Vec<_>, _>>()?;
     entries.sort_by_key(fs::DirEntry::file_name);
     for entry in entries {
-        let (to, shown) = (to.join(entry.file_name()), to.join(entry.file_name()).display().to_string());
+        let (to, shown) = (
+            to.join(entry.file_name()),
+            to.join(entry.file_name()).display().to_string(),
+        );
         if entry.file_type()?.is_dir() {
             copy(&entry.path(), &to)?;
         } else if to.symlink_metadata().is_ok() {
-            refuse!("{shown} exists, and was left as it is", "name an empty folder with --to");
+            refuse!(
+                "{shown} exists, and was left as it is",
+                "name an empty folder with --to"
+            );
         } else {
             std::io::copy(&mut File::open(entry.path())?, &mut File::create_new(to)?)?;
             say!("{}", text::line(&shown));

@@ -87,7 +87,8 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     }
 
     let existing = site.read(CONFIG)?;
-    let new_config = site.new_config(args.login || existing.is_none() && !args.yes && wants_login()?);
+    let new_config =
+        site.new_config(args.login || existing.is_none() && !args.yes && wants_login()?);
     let config_text = existing.unwrap_or_else(|| new_config.clone().into());
     let config = Config::parse(&config_text)
         .map_err(|fault| problem(fault.at(CONFIG), "mend it, or remove it to get a new one"))?;
@@ -102,9 +103,24 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     for (path, text) in templates(&site, &config, &new_config, &entrypoint)? {
         files.insert(path.clone(), site.origin(&path, text)?);
     }
-    files.extend(adopted.uncommitted.into_iter().map(|path| (path, Origin::Uncommitted)));
+    files.extend(
+        adopted
+            .uncommitted
+            .into_iter()
+            .map(|path| (path, Origin::Uncommitted)),
+    );
 
-    say!("{}", paint(BOLD, format!("Setting up {}, with {} as trunk", site.folder.display(), site.trunk)));
+    say!(
+        "{}",
+        paint(
+            BOLD,
+            format!(
+                "Setting up {}, with {} as trunk",
+                site.folder.display(),
+                site.trunk
+            )
+        )
+    );
     for (path, origin) in &files {
         match origin {
             Origin::Committed => say!("  {} {path}", paint(DIM, "keep  ")),
@@ -113,12 +129,19 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         }
     }
     if !adopted.names.is_empty() {
-        say!("\nEvery agent will also read your {}.", text::line(&adopted.names.join(", ")));
+        say!(
+            "\nEvery agent will also read your {}.",
+            text::line(&adopted.names.join(", "))
+        );
     }
     say!(
         "\nYou will approve with {}{}.",
         text::line(&key),
-        if must_make_key { ", a new key (--key names another)" } else { "" }
+        if must_make_key {
+            ", a new key (--key names another)"
+        } else {
+            ""
+        }
     );
     print_starting_tasks(&site, &config)?;
     if args.dry_run {
@@ -134,21 +157,38 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let root = commit_root(site, files, &key, args.yes)?;
     say!("\nSigned and pinned the root, {}.", paint(BOLD, root));
     let repo = Repo::open(&place.folder)?;
-    rules::print_unread(&repo, Shelf { name: "trunk", tree: repo.tree_of(root)?, config: &config })?;
+    rules::print_unread(
+        &repo,
+        Shelf {
+            name: "trunk",
+            tree: repo.tree_of(root)?,
+            config: &config,
+        },
+    )?;
     if args.hooks {
         hooks::install(&repo)?;
     }
     heading("Next");
-    let variables: Vec<_> =
-        config.agents.values().filter_map(|agent| config.provider_of(&agent.value)?.key).collect();
+    let variables: Vec<_> = config
+        .agents
+        .values()
+        .filter_map(|agent| config.provider_of(&agent.value)?.key)
+        .collect();
     if !variables.is_empty() {
         say!(
             "  agentlab secret set {}",
-            variables.iter().map(|name| &**name).collect::<Vec<_>>().join(" or ")
+            variables
+                .iter()
+                .map(|name| &**name)
+                .collect::<Vec<_>>()
+                .join(" or ")
         );
         say!(
             "  {}",
-            paint(DIM, format!("(for a subscription in place of a key, see `auth: login` in {CONFIG})"))
+            paint(
+                DIM,
+                format!("(for a subscription in place of a key, see `auth: login` in {CONFIG})")
+            )
         );
     }
     let logins: Vec<&str> = config
@@ -197,7 +237,12 @@ fn wants_login() -> Result<bool> {
 impl Site {
     fn survey(folder: &Path) -> Result<Self> {
         let Some(repo) = Repo::find(folder)? else {
-            return Ok(Self { folder: folder.canonicalize()?, repo: None, trunk: "main".into(), head: None });
+            return Ok(Self {
+                folder: folder.canonicalize()?,
+                repo: None,
+                trunk: "main".into(),
+                head: None,
+            });
         };
         let trunk = repo.default_branch();
         if !repo.is_bare() && repo.current_branch().as_ref() != Some(&trunk) {
@@ -206,30 +251,51 @@ impl Site {
                 "run `git switch {trunk}`"
             );
         }
-        Ok(Self { folder: repo.folder().into(), head: repo.branch(&trunk), trunk, repo: Some(repo) })
+        Ok(Self {
+            folder: repo.folder().into(),
+            head: repo.branch(&trunk),
+            trunk,
+            repo: Some(repo),
+        })
     }
 
     fn new_config(&self, has_logins: bool) -> String {
-        let board =
-            ["backlog/tasks", ".backlog/tasks"].into_iter().find(|folder| self.folder.join(folder).is_dir());
-        let folders =
-            board.map(|board| format!("tasks: [tasks, {board}] # the second is your Backlog.md board\n"));
+        let board = ["backlog/tasks", ".backlog/tasks"]
+            .into_iter()
+            .find(|folder| self.folder.join(folder).is_dir());
+        let folders = board.map(|board| {
+            format!("tasks: [tasks, {board}] # the second is your Backlog.md board\n")
+        });
         let line = |line: &str| match line.split_once(" # key: ") {
             Some((kind, _)) if has_logins => format!("{kind}\n    auth: login\n"),
-            _ if line == "version: 1" => format!("{line}\n{}", folders.as_deref().unwrap_or_default()),
+            _ if line == "version: 1" => {
+                format!("{line}\n{}", folders.as_deref().unwrap_or_default())
+            }
             _ => format!("{line}\n"),
         };
-        template!("templates/config.yaml").lines().map(line).collect()
+        template!("templates/config.yaml")
+            .lines()
+            .map(line)
+            .collect()
     }
 
     fn committed(&self, path: &str) -> Result<Option<Vec<u8>>> {
-        let (Some(repo), Some(head)) = (&self.repo, self.head) else { return Ok(None) };
+        let (Some(repo), Some(head)) = (&self.repo, self.head) else {
+            return Ok(None);
+        };
         let entry = repo.entry(repo.tree_of(head)?, path)?;
-        entry.map(|entry| repo.blob(entry.id).with_context(|| format!("{path} is not a file"))).transpose()
+        entry
+            .map(|entry| {
+                repo.blob(entry.id)
+                    .with_context(|| format!("{path} is not a file"))
+            })
+            .transpose()
     }
 
     fn uncommitted(&self, path: &str) -> Option<Vec<u8>> {
-        std::fs::read(self.folder.join(path)).ok().filter(|_| !self.repo.as_ref().is_some_and(Repo::is_bare))
+        std::fs::read(self.folder.join(path))
+            .ok()
+            .filter(|_| !self.repo.as_ref().is_some_and(Repo::is_bare))
     }
 
     fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
@@ -259,23 +325,31 @@ fn templates(
         ("AGENTS.md", template!("templates/AGENTS.md")),
         ("state/PLAN.md", template!("templates/state/PLAN.md")),
         ("state/STATE.md", template!("templates/state/STATE.md")),
-        ("state/loops/README.md", template!("templates/state/loops/README.md")),
+        (
+            "state/loops/README.md",
+            template!("templates/state/loops/README.md"),
+        ),
     ];
     if config.workspace.image.is_none() {
-        let (json, dockerfile) = (".devcontainer/devcontainer.json", ".devcontainer/Dockerfile");
+        let (json, dockerfile) = (
+            ".devcontainer/devcontainer.json",
+            ".devcontainer/Dockerfile",
+        );
         files.push((json, template!("devcontainer/devcontainer.json")));
         if site.read(json)?.is_none() || site.read(dockerfile)?.is_some() {
             files.push((dockerfile, template!("devcontainer/Dockerfile")));
         }
     }
-    let mut files: Vec<(String, String)> =
-        files.into_iter().map(|(path, text)| (path.into(), text.into())).collect();
-    files.extend(
-        config
-            .tasks
-            .first()
-            .map(|folder| (format!("{}/README.md", folder.0), template!("templates/tasks-README.md").into())),
-    );
+    let mut files: Vec<(String, String)> = files
+        .into_iter()
+        .map(|(path, text)| (path.into(), text.into()))
+        .collect();
+    files.extend(config.tasks.first().map(|folder| {
+        (
+            format!("{}/README.md", folder.0),
+            template!("templates/tasks-README.md").into(),
+        )
+    }));
     for (name, agent) in &config.agents {
         let rules = match agent.value.kind {
             Kind::Claude => template!("templates/agents/claude.md"),
@@ -283,34 +357,52 @@ fn templates(
             Kind::Gemini => template!("templates/agents/gemini.md"),
             Kind::Command => template!("templates/agents/command.md"),
         };
-        files.push((format!("{}/{name}.md", layout::RULES), rules.replace("{agent}", name)));
+        files.push((
+            format!("{}/{name}.md", layout::RULES),
+            rules.replace("{agent}", name),
+        ));
     }
     Ok(files)
 }
 
 /// The key, and whether it has yet to be made.
 fn choose_key(site: &Site, named: Option<&Path>) -> Result<(String, bool)> {
-    let named = named.map(std::path::absolute).transpose()?.map(|path| path.display().to_string());
-    let usual: Vec<String> = keys::usual().iter().map(|path| path.display().to_string()).collect();
+    let named = named
+        .map(std::path::absolute)
+        .transpose()?
+        .map(|path| path.display().to_string());
+    let usual: Vec<String> = keys::usual()
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
     let found = named
         .or_else(|| keys::configured(site.repo.as_ref()?))
         .or_else(|| usual.iter().find(|path| Path::new(path).exists()).cloned());
     let public = found.as_deref().map(keys::public).transpose()?;
     if let Some(bytes) = site.read(SIGNERS)? {
-        let signers = Signers::parse(&bytes)
-            .map_err(|fault| problem(fault.at(SIGNERS), "mend it, or remove it to get a new one"))?;
+        let signers = Signers::parse(&bytes).map_err(|fault| {
+            problem(fault.at(SIGNERS), "mend it, or remove it to get a new one")
+        })?;
         if !public.is_some_and(|key| signers.lists(&key)) {
             let fact = signers
                 .unusable
                 .first()
-                .map_or(format!("{SIGNERS} does not list your key"), |fault| fault.at(SIGNERS));
-            return Err(problem(fact, "pass a key that it lists with --key, or add yours to it"));
+                .map_or(format!("{SIGNERS} does not list your key"), |fault| {
+                    fault.at(SIGNERS)
+                });
+            return Err(problem(
+                fact,
+                "pass a key that it lists with --key, or add yours to it",
+            ));
         }
     }
     match found {
         Some(key) => Ok((key, false)),
         None => Ok((
-            usual.into_iter().next().context("there is no home folder to make a key in; pass --key")?,
+            usual
+                .into_iter()
+                .next()
+                .context("there is no home folder to make a key in; pass --key")?,
             true,
         )),
     }
@@ -322,14 +414,23 @@ fn print_starting_tasks(site: &Site, config: &Config) -> Result<()> {
     if let (Some(repo), Some(head)) = (&site.repo, site.head) {
         let files = repo.files(repo.tree_of(head)?, "")?.into_iter();
         for file in files.filter(|file| {
-            file.entry.is_regular() && config.is_task_path(&file.path) && !layout::is_readme(&file.path)
+            file.entry.is_regular()
+                && config.is_task_path(&file.path)
+                && !layout::is_readme(&file.path)
         }) {
             let is_ours = |task: &Task| {
-                task.assignees.is_empty() || task.assignees.iter().any(|name| config.agent(name).is_some())
+                task.assignees.is_empty()
+                    || task
+                        .assignees
+                        .iter()
+                        .any(|name| config.agent(name).is_some())
             };
-            let task = repo.parse(file.entry.id, |bytes| Task::parse(&file.path, bytes))?.ok();
+            let task = repo
+                .parse(file.entry.id, |bytes| Task::parse(&file.path, bytes))?
+                .ok();
             starting.extend(
-                task.filter(|task| task.status == Status::Open && is_ours(task)).map(|task| task.path),
+                task.filter(|task| task.status == Status::Open && is_ours(task))
+                    .map(|task| task.path),
             );
         }
     }
@@ -346,7 +447,9 @@ fn print_starting_tasks(site: &Site, config: &Config) -> Result<()> {
                 )
             )
         );
-        starting.iter().for_each(|path| say!("  {}", text::line(path)));
+        starting
+            .iter()
+            .for_each(|path| say!("  {}", text::line(path)));
     }
     Ok(())
 }
@@ -355,19 +458,27 @@ fn commit_root(site: Site, files: BTreeMap<String, Origin>, key: &str, yes: bool
     let repo = site.repo.map_or_else(|| Repo::init(&site.folder), Ok)?;
     if !repo.has_identity() {
         let user = std::env::var("USER").unwrap_or_else(|_| "operator".into());
-        for (setting, default) in [("user.name", user.clone()), ("user.email", format!("{user}@localhost"))] {
+        for (setting, default) in [
+            ("user.name", user.clone()),
+            ("user.email", format!("{user}@localhost")),
+        ] {
             let answer = if yes {
                 String::new()
             } else {
-                ask(&format!("git needs {setting} for this repo [{default}]:"), "--yes")?
+                ask(
+                    &format!("git needs {setting} for this repo [{default}]:"),
+                    "--yes",
+                )?
             };
             repo.set(setting, if answer.is_empty() { &default } else { &answer })?;
         }
     }
     let mut public = keys::public(key)?;
     public.set_comment("");
-    let email =
-        repo.setting("user.email").unwrap_or_else(|| "operator".into()).replace(char::is_whitespace, "");
+    let email = repo
+        .setting("user.email")
+        .unwrap_or_else(|| "operator".into())
+        .replace(char::is_whitespace, "");
     let signers = format!(
         "# Who may approve, in ssh-keygen's format: an email, then a public key.\n{email} {}\n",
         public.to_openssh()?.trim()
@@ -386,7 +497,10 @@ fn commit_root(site: Site, files: BTreeMap<String, Origin>, key: &str, yes: bool
         };
         contents.insert(path, bytes);
     }
-    let tree = repo.tree_with(site.head.map(|head| repo.tree_of(head)).transpose()?, &contents)?;
+    let tree = repo.tree_with(
+        site.head.map(|head| repo.tree_of(head)).transpose()?,
+        &contents,
+    )?;
     let root = repo.commit_as_person(tree, site.head.as_slice(), "Set up agentlab\n", Some(key))?;
     Chain::new(&repo, root)?;
     let database = Home::of(&repo.name(), repo.git_dir())?.create_database()?;
@@ -396,6 +510,10 @@ fn commit_root(site: Site, files: BTreeMap<String, Origin>, key: &str, yes: bool
     repo.fast_forward(&site.trunk, site.head, root)?;
     keys::remember(&repo, key)?;
     database.start_journal(root, root)?;
-    database.set_pin(&Pin { root, trunk: site.trunk, remote: None })?;
+    database.set_pin(&Pin {
+        root,
+        trunk: site.trunk,
+        remote: None,
+    })?;
     Ok(root)
 }

@@ -8,11 +8,17 @@ pub use crate::report::VERSION;
 use crate::text;
 
 pub fn print(report: &impl Serialize) {
-    say!("{}", harmless(&serde_json::to_string_pretty(report).expect("every key is text")));
+    say!(
+        "{}",
+        harmless(&serde_json::to_string_pretty(report).expect("every key is text"))
+    );
 }
 
 pub fn print_line(report: &impl Serialize) {
-    say!("{}", harmless(&serde_json::to_string(report).expect("every key is text")));
+    say!(
+        "{}",
+        harmless(&serde_json::to_string(report).expect("every key is text"))
+    );
 }
 
 /// An object with the fields of both.
@@ -28,7 +34,12 @@ fn harmless(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for character in json.chars() {
         if character != '\n' && text::deceives(character) {
-            safe.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+            safe.extend(
+                character
+                    .encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            );
         } else {
             safe.push(character);
         }

@@ -17,8 +17,10 @@ const OWN_SETTING: &str = "agentlab.signingkey";
 
 /// The key that this repo's git config names, as git takes it: a path, or `key::` and the key itself.
 pub fn configured(repo: &Repo) -> Option<String> {
-    let gits =
-        || repo.setting("user.signingkey").filter(|_| repo.setting("gpg.format").as_deref() == Some("ssh"));
+    let gits = || {
+        repo.setting("user.signingkey")
+            .filter(|_| repo.setting("gpg.format").as_deref() == Some("ssh"))
+    };
     let key = repo.setting(OWN_SETTING).or_else(gits)?;
     Some(match (key.strip_prefix("~/"), dirs::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest).display().to_string(),
@@ -71,7 +73,10 @@ pub fn public(key: &str) -> Result<PublicKey> {
         .or_else(|| Some(PrivateKey::from_openssh(&text).ok()?.public_key().clone()))
         .or_else(beside)
         .ok_or_else(|| {
-            problem(format!("{key} is not an SSH key"), "name a key that ssh-keygen made, or its .pub file")
+            problem(
+                format!("{key} is not an SSH key"),
+                "name a key that ssh-keygen made, or its .pub file",
+            )
         })
 }
 
@@ -79,8 +84,13 @@ pub fn public(key: &str) -> Result<PublicKey> {
 pub fn unprotected(repo: &Repo, signers: &Signers) -> BTreeSet<PathBuf> {
     let named = configured(repo).map(|key| PathBuf::from(key.strip_suffix(".pub").unwrap_or(&key)));
     let in_ssh_folder = dirs::home_dir().and_then(|home| std::fs::read_dir(home.join(".ssh")).ok());
-    let in_ssh_folder = in_ssh_folder.into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_listed = |path: &Path| public(&path.display().to_string()).is_ok_and(|key| signers.lists(&key));
+    let in_ssh_folder = in_ssh_folder
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let is_listed =
+        |path: &Path| public(&path.display().to_string()).is_ok_and(|key| signers.lists(&key));
     named
         .into_iter()
         .chain(in_ssh_folder)
@@ -90,38 +100,65 @@ pub fn unprotected(repo: &Repo, signers: &Signers) -> BTreeSet<PathBuf> {
 
 /// Whether the file is a private key that needs neither a passphrase nor a security key.
 fn is_bare_secret(path: &Path) -> bool {
-    let Ok(text) = std::fs::read_to_string(path) else { return false };
+    let Ok(text) = std::fs::read_to_string(path) else {
+        return false;
+    };
     match PrivateKey::from_openssh(&text) {
         Ok(key) => {
-            let is_on_a_device =
-                matches!(key.algorithm(), Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256);
+            let is_on_a_device = matches!(
+                key.algorithm(),
+                Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256
+            );
             !key.is_encrypted() && !is_on_a_device
         }
         // The older PEM formats say in their header whether they are encrypted.
         Err(_) => {
-            text.contains("PRIVATE KEY-----") && !text.contains("ENCRYPTED") && !text.contains("OPENSSH")
+            text.contains("PRIVATE KEY-----")
+                && !text.contains("ENCRYPTED")
+                && !text.contains("OPENSSH")
         }
     }
 }
 
 /// Where a key is looked for, and first of all where one is made.
 pub fn usual() -> Vec<PathBuf> {
-    let names = ["agentlab_ed25519", "id_ed25519_sk", "id_ecdsa_sk", "id_ed25519", "id_ecdsa", "id_rsa"];
-    dirs::home_dir().iter().flat_map(|home| names.map(|name| home.join(".ssh").join(name))).collect()
+    let names = [
+        "agentlab_ed25519",
+        "id_ed25519_sk",
+        "id_ecdsa_sk",
+        "id_ed25519",
+        "id_ecdsa",
+        "id_rsa",
+    ];
+    dirs::home_dir()
+        .iter()
+        .flat_map(|home| names.map(|name| home.join(".ssh").join(name)))
+        .collect()
 }
 
 /// With `ask`, ssh-keygen asks for a passphrase.
 pub fn generate(path: &Path, ask: bool) -> Result<()> {
     use std::os::unix::fs::DirBuilderExt;
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-    #[expect(clippy::disallowed_methods, reason = "ssh-keygen needs the person's terminal")]
+    std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path.parent().unwrap_or(path))?;
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "ssh-keygen needs the person's terminal"
+    )]
     let mut command = std::process::Command::new("ssh-keygen");
-    command.args(["-q", "-t", "ed25519", "-C", "agentlab approvals", "-f"]).arg(path);
+    command
+        .args(["-q", "-t", "ed25519", "-C", "agentlab approvals", "-f"])
+        .arg(path);
     if !ask {
         command.args(["-N", ""]);
     }
     let status = command.status().map_err(|error| {
-        problem(format!("ssh-keygen could not start: {error}"), "install OpenSSH's client")
+        problem(
+            format!("ssh-keygen could not start: {error}"),
+            "install OpenSSH's client",
+        )
     })?;
     ensure!(status.success(), "ssh-keygen made no key");
     Ok(())

@@ -28,12 +28,19 @@ pub struct Args {
     forget: bool,
 }
 
-pub fn run(place: &Place, Args { agent: name, forget }: Args) -> Result<ExitCode> {
+pub fn run(
+    place: &Place,
+    Args {
+        agent: name,
+        forget,
+    }: Args,
+) -> Result<ExitCode> {
     let mut control = place.open()?;
     let config = control.trunk()?.approved.config.clone();
     config.require_agent(&name)?;
     let agent = &config.agents[&name].value;
-    let Some(vendor) = agents::vendor(agent.kind).filter(|_| agent.auth == Auth::Login || forget) else {
+    let Some(vendor) = agents::vendor(agent.kind).filter(|_| agent.auth == Auth::Login || forget)
+    else {
         refuse!(
             "{name} does not use a login",
             "give a claude, codex or gemini agent `auth: login` in {CONFIG}, commit, and approve"
@@ -47,14 +54,24 @@ pub fn run(place: &Place, Args { agent: name, forget }: Args) -> Result<ExitCode
                 workspace.passes(&format!("rm -rf {LOGIN_HOME}")).await?,
                 "{credential} could not be removed"
             );
-            say!("{name} is signed out here. To end the session itself, use the vendor's account page.");
+            say!(
+                "{name} is signed out here. To end the session itself, use the vendor's account page."
+            );
             return Ok(ExitCode::SUCCESS);
         }
-        anyhow::ensure!(workspace.passes(&agents::landlock_test()).await?, NO_LANDLOCK);
+        anyhow::ensure!(
+            workspace.passes(&agents::landlock_test()).await?,
+            NO_LANDLOCK
+        );
         let (guest, mut connections) = workspace.connect(false).await?;
         let log = Log::append_to("/dev/null".as_ref(), Default::default())?;
-        let broker =
-            Broker::new(Grants { login_hosts: agents::login_hosts(agent), ..Grants::default() }, log)?;
+        let broker = Broker::new(
+            Grants {
+                login_hosts: agents::login_hosts(agent),
+                ..Grants::default()
+            },
+            log,
+        )?;
         let (token, briefing, manner) = (&broker.token, String::new(), Manner::SignIn);
         let launch = agents::launch(Assignment {
             name: &name,
@@ -69,7 +86,10 @@ pub fn run(place: &Place, Args { agent: name, forget }: Args) -> Result<ExitCode
             manner,
         });
         if agent.kind == Kind::Gemini {
-            aside(&paint(DIM, "Gemini CLI signs in as it starts. When it shows its prompt, type /quit."));
+            aside(&paint(
+                DIM,
+                "Gemini CLI signs in as it starts. When it shows its prompt, type /quit.",
+            ));
         }
 
         let (is_ready, mut code) = (tokio::sync::Notify::new(), None);
@@ -77,18 +97,28 @@ pub fn run(place: &Place, Args { agent: name, forget }: Args) -> Result<ExitCode
             is_ready.notified().await;
             code = Some(workspace.attach(&[GUEST, "enter"], Visitor::Agent).await);
         };
-        let (held, taken) =
-            broker.during(&mut connections, guest.spawn(launch, |_, _| is_ready.notify_one(), sign_in)).await;
+        let (held, taken) = broker
+            .during(
+                &mut connections,
+                guest.spawn(launch, |_, _| is_ready.notify_one(), sign_in),
+            )
+            .await;
         let code = held.and(code.ok_or_else(|| anyhow!("the sign-in did not start")))??;
         if code != 0 || !workspace.passes(&format!("test -s {credential}")).await? {
             let denied = taken.reach.iter().filter(|reach| !reach.is_allowed);
             denied.for_each(|reach| {
                 aside(&paint(
                     YELLOW,
-                    format!("{} was denied, as it is not one of the vendor's known hosts", reach.what),
+                    format!(
+                        "{} was denied, as it is not one of the vendor's known hosts",
+                        reach.what
+                    ),
                 ))
             });
-            refuse!("the sign-in did not finish", "run `agentlab login {name}` again, in a terminal");
+            refuse!(
+                "the sign-in did not finish",
+                "run `agentlab login {name}` again, in a terminal"
+            );
         }
         control.home.note_new_credentials()?;
         say!("{name} is signed in.");

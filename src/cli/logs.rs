@@ -51,14 +51,22 @@ struct Subject {
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let mut control = place.open()?;
     let mut subject = look(&mut control, &args)?;
-    if control.repo.upstream.as_ref().is_some_and(|upstream| upstream.is_everything)
+    if control
+        .repo
+        .upstream
+        .as_ref()
+        .is_some_and(|upstream| upstream.is_everything)
         && control.own_database()?.is_none()
     {
         let (host, news) = (&control.ledger.daemon.host_name, &subject.news);
         refuse!("logs stay on the daemon's machine, {host}", "{news}");
     }
     let written = subject.logs.iter().rposition(|path| path.exists());
-    let latest = if args.follow && subject.is_active { subject.logs.len().checked_sub(1) } else { written };
+    let latest = if args.follow && subject.is_active {
+        subject.logs.len().checked_sub(1)
+    } else {
+        written
+    };
     let mut position = args.run.map(|run| run.get() - 1).or(latest);
     let Some(path) = position
         .and_then(|position| subject.logs.get(position))
@@ -74,12 +82,19 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let mut reader = Reader::new(path.clone());
     loop {
         while let Some(entry) = reader.next()? {
-            if args.json { json::print_line(&entry) } else { print(&entry, args.full) }
+            if args.json {
+                json::print_line(&entry)
+            } else {
+                print(&entry, args.full)
+            }
         }
         // The state was read before the log, so nothing that was written before the end is missed.
         let next = position.and_then(|position| subject.logs.get(position + 1));
         if let Some(next) = next.filter(|_| args.follow && args.run.is_none()) {
-            (reader, position) = (Reader::new(next.clone()), position.map(|position| position + 1));
+            (reader, position) = (
+                Reader::new(next.clone()),
+                position.map(|position| position + 1),
+            );
             continue;
         }
         if !args.follow || !subject.is_active || next.is_some() {
@@ -97,17 +112,24 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 fn look(control: &mut Control, args: &Args) -> Result<Subject> {
     let what = args.what.as_str();
     let board = control.board(clock::now())?;
-    let is_plan = what.contains(':') || layout::is_within(what.trim_start_matches("./"), layout::PLANS);
+    let is_plan =
+        what.contains(':') || layout::is_within(what.trim_start_matches("./"), layout::PLANS);
     let card = match (board.find(what), executions(&board, what).as_slice()) {
         (Ok(card), _) if !is_plan => card,
         (_, all @ [.., last]) => {
             let state = last.progress.state;
-            let reason = last.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            let reason = last
+                .reason
+                .as_ref()
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default();
             return Ok(Subject {
                 logs: all
                     .iter()
                     .map(|execution| {
-                        control.home.execution_log(execution.approval.commit, &execution.entry.line)
+                        control
+                            .home
+                            .execution_log(execution.approval.commit, &execution.entry.line)
                     })
                     .collect(),
                 is_active: state == Stage::Running || last.is_coming,
@@ -116,21 +138,37 @@ fn look(control: &mut Control, args: &Args) -> Result<Subject> {
             });
         }
         (Err(error), _) if !is_plan => return Err(error),
-        _ => refuse!("no approval runs {what}", "`agentlab status` lists what has been approved to run"),
+        _ => refuse!(
+            "no approval runs {what}",
+            "`agentlab status` lists what has been approved to run"
+        ),
     };
     let source = &card.source;
     let (begun, is_coming, is_running) = match args.opinion {
         true => {
-            let opinions = source.record.as_ref().map_or(0, |record| record.opinions.len());
+            let opinions = source
+                .record
+                .as_ref()
+                .map_or(0, |record| record.opinions.len());
             (
                 opinions,
                 card.reviewer.is_some(),
-                source.in_progress().is_some_and(|run| run.cause == Cause::Opinion),
+                source
+                    .in_progress()
+                    .is_some_and(|run| run.cause == Cause::Opinion),
             )
         }
-        false => (source.runs().len(), card.state == State::Queued, card.state == State::Running),
+        false => (
+            source.runs().len(),
+            card.state == State::Queued,
+            card.state == State::Running,
+        ),
     };
-    let reason = card.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let reason = card
+        .reason
+        .as_ref()
+        .map(|reason| format!(": {reason}"))
+        .unwrap_or_default();
     Ok(Subject {
         logs: (1..=begun + usize::from(is_coming))
             .map(|run| {
@@ -154,14 +192,27 @@ fn look(control: &mut Control, args: &Args) -> Result<Subject> {
 fn executions<'a>(board: &'a Board, what: &str) -> Vec<&'a Execution> {
     let what = what.trim_start_matches("./");
     let matching = |test: &dyn Fn(&str) -> bool| {
-        board.executions.iter().filter(|execution| test(&execution.entry.line)).collect::<Vec<_>>()
+        board
+            .executions
+            .iter()
+            .filter(|execution| test(&execution.entry.line))
+            .collect::<Vec<_>>()
     };
     let names = [what.to_owned(), format!("{}/{what}", layout::PLANS)];
-    let exact =
-        matching(&|line| names.iter().any(|name| line == name || line.strip_suffix(".md") == Some(name)));
+    let exact = matching(&|line| {
+        names
+            .iter()
+            .any(|name| line == name || line.strip_suffix(".md") == Some(name))
+    });
     let started = matching(&|line| names.iter().any(|name| line.starts_with(name)));
-    let is_one_line = started.windows(2).all(|pair| pair[0].entry.line == pair[1].entry.line);
-    if exact.is_empty() && is_one_line { started } else { exact }
+    let is_one_line = started
+        .windows(2)
+        .all(|pair| pair[0].entry.line == pair[1].entry.line);
+    if exact.is_empty() && is_one_line {
+        started
+    } else {
+        exact
+    }
 }
 
 fn print(entry: &Entry, full: bool) {
@@ -175,12 +226,22 @@ fn print(entry: &Entry, full: bool) {
     };
     let safe = text::output(&entry.text);
     let mut lines = safe.split('\n');
-    let limit = if entry.kind == Kind::Output && !full { TOOL_LINES } else { usize::MAX };
+    let limit = if entry.kind == Kind::Output && !full {
+        TOOL_LINES
+    } else {
+        usize::MAX
+    };
     let mut time = local_time(entry.at, "%H:%M:%S");
     for line in lines.by_ref().take(limit) {
-        say!("{DIM}{:8} {mark}{DIM:#} {style}{line}{style:#}", std::mem::take(&mut time));
+        say!(
+            "{DIM}{:8} {mark}{DIM:#} {style}{line}{style:#}",
+            std::mem::take(&mut time)
+        );
     }
     if let more @ 1.. = lines.count() {
-        say!("{DIM}{time:8} {mark} ({} more; --full prints them){DIM:#}", text::count(more, "line"));
+        say!(
+            "{DIM}{time:8} {mark} ({} more; --full prints them){DIM:#}",
+            text::count(more, "line")
+        );
     }
 }

@@ -19,6 +19,9 @@ pub fn run(Args { to }: Args) -> Result<ExitCode> {
     std::fs::create_dir_all(&to)
         .and_then(|()| clap_mangen::generate_to(Cli::command(), &to))
         .with_context(|| format!("cannot write to {}", to.display()))?;
-    say!("Wrote agentlab.1 and a page for each command to {}", to.display());
+    say!(
+        "Wrote agentlab.1 and a page for each command to {}",
+        to.display()
+    );
     Ok(ExitCode::SUCCESS)
 }

@@ -81,10 +81,22 @@ struct Cli {
 #[command(next_help_heading = "Global options")]
 struct Place {
     /// The control repo
-    #[arg(short = 'C', global = true, value_name = "REPO", default_value = ".", hide_default_value = true)]
+    #[arg(
+        short = 'C',
+        global = true,
+        value_name = "REPO",
+        default_value = ".",
+        hide_default_value = true
+    )]
     folder: PathBuf,
     /// The commit where trust starts, in place of this machine's pin
-    #[arg(long, global = true, value_name = "COMMIT", env = "AGENTLAB_ROOT", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "COMMIT",
+        env = "AGENTLAB_ROOT",
+        hide_env_values = true
+    )]
     root: Option<String>,
 }
 
@@ -182,7 +194,9 @@ impl Place {
     /// With a remote, as that has it now, unless a daemon here is keeping up with it.
     fn open(&self) -> Result<Control> {
         let mut control = self.open_offline()?;
-        let Some(Upstream { remote, trunk, .. }) = control.repo.upstream.clone() else { return Ok(control) };
+        let Some(Upstream { remote, trunk, .. }) = control.repo.upstream.clone() else {
+            return Ok(control);
+        };
         let warn = |words: String| terminal::aside(&terminal::paint(terminal::YELLOW, words));
         if !control.home.daemon_is_running()
             && let Err(error) = control.repo.fetch()
@@ -190,8 +204,10 @@ impl Place {
             warn(format!("{error}, so this is as it was last fetched"));
         }
         control.follow_pin()?;
-        if let Some((ours, theirs)) =
-            control.repo.local_branch(&trunk).zip(control.repo.remote_branch(&trunk))
+        if let Some((ours, theirs)) = control
+            .repo
+            .local_branch(&trunk)
+            .zip(control.repo.remote_branch(&trunk))
             && !control.repo.contains(theirs, ours)?
         {
             warn(format!(
@@ -215,7 +231,10 @@ impl Place {
     }
 
     fn open_offline(&self) -> Result<Control> {
-        Control::open(&self.folder, self.root.as_deref().filter(|root| !root.is_empty()))
+        Control::open(
+            &self.folder,
+            self.root.as_deref().filter(|root| !root.is_empty()),
+        )
     }
 
     /// For what needs no root of trust.
@@ -233,7 +252,11 @@ impl Place {
 
 /// 0 if all is well, and otherwise 1.
 fn exit_code(is_well: bool) -> ExitCode {
-    if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if is_well {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 /// A process's own, where it fits.
@@ -244,7 +267,10 @@ fn passed_on(code: i64) -> ExitCode {
 /// For the commands that talk to the engine.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     // The daemon mostly waits, and every thread costs memory.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result
@@ -264,18 +290,37 @@ mod tests {
         );
         for command in Cli::command().get_subcommands() {
             let name = command.get_name();
-            let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
-            let about: Vec<_> =
-                about.split("\n\n").map(|part| format!("{}.", part.trim_end_matches('.'))).collect();
-            let command = command.clone().bin_name(format!("agentlab {name}")).disable_help_flag(true);
-            let help =
-                command.term_width(106).help_template("{usage}\n\n{all-args}").render_help().to_string();
-            page += &format!("\n## {name}\n\n{}\n\n```text\n{}\n```\n", about.join("\n"), help.trim_end());
+            let about = command
+                .get_long_about()
+                .or(command.get_about())
+                .unwrap()
+                .to_string();
+            let about: Vec<_> = about
+                .split("\n\n")
+                .map(|part| format!("{}.", part.trim_end_matches('.')))
+                .collect();
+            let command = command
+                .clone()
+                .bin_name(format!("agentlab {name}"))
+                .disable_help_flag(true);
+            let help = command
+                .term_width(106)
+                .help_template("{usage}\n\n{all-args}")
+                .render_help()
+                .to_string();
+            page += &format!(
+                "\n## {name}\n\n{}\n\n```text\n{}\n```\n",
+                about.join("\n"),
+                help.trim_end()
+            );
         }
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
         if std::env::var_os("UPDATE_DOCS").is_some() {
             std::fs::write(path, &page).unwrap();
         }
-        assert!(std::fs::read_to_string(path).unwrap() == page, "run the tests with UPDATE_DOCS=1");
+        assert!(
+            std::fs::read_to_string(path).unwrap() == page,
+            "run the tests with UPDATE_DOCS=1"
+        );
     }
 }

@@ -22,7 +22,10 @@ pub fn print(control: &Control, board: &Board, all: bool, now: Timestamp) {
             if control.own_database().is_ok_and(|own| own.is_none())
                 && !control.ledger.daemon.host.is_empty() =>
         {
-            paint(DIM, format!("the daemon is {}'s", control.ledger.daemon.host_name))
+            paint(
+                DIM,
+                format!("the daemon is {}'s", control.ledger.daemon.host_name),
+            )
         }
         false => paint(YELLOW, "no daemon is running here"),
     };
@@ -32,7 +35,10 @@ pub fn print(control: &Control, board: &Board, all: bool, now: Timestamp) {
         trunk.head.short(),
         trunk.approved.commit.short()
     );
-    trunk.reason().iter().for_each(|reason| say!("{}", paint(YELLOW, reason)));
+    trunk
+        .reason()
+        .iter()
+        .for_each(|reason| say!("{}", paint(YELLOW, reason)));
 
     print_tasks(control, board, all, now);
     let proposals = board.proposals();
@@ -40,15 +46,26 @@ pub fn print(control: &Control, board: &Board, all: bool, now: Timestamp) {
         heading("Proposed by agents: `agentlab accept ID` or `agentlab decline ID`");
     }
     for (card, proposed) in proposals {
-        say!("  {}  {}", paint(BOLD, &proposed.id), paint(DIM, format!("from {}", card.source.id)));
+        say!(
+            "  {}  {}",
+            paint(BOLD, &proposed.id),
+            paint(DIM, format!("from {}", card.source.id))
+        );
     }
 
-    let first_recent = if all { 0 } else { board.executions.len().saturating_sub(RECENT) };
+    let first_recent = if all {
+        0
+    } else {
+        board.executions.len().saturating_sub(RECENT)
+    };
     let (old, recent) = board.executions.split_at(first_recent);
     if !recent.is_empty() {
         heading("Production");
     }
-    old.iter().filter(|execution| !execution.is_settled()).chain(recent).for_each(print_execution);
+    old.iter()
+        .filter(|execution| !execution.is_settled())
+        .chain(recent)
+        .for_each(print_execution);
     print_agents(control, board, now);
 }
 
@@ -57,11 +74,22 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
     if cards.is_empty() {
         say!("\nThere are no tasks. Add one with: agentlab task \"What to do\"");
     }
-    let open = cards.iter().filter(|card| card.state < State::Cancelled).count();
-    let hidden = if all { 0 } else { cards.len().saturating_sub(open + RECENT) };
+    let open = cards
+        .iter()
+        .filter(|card| card.state < State::Cancelled)
+        .count();
+    let hidden = if all {
+        0
+    } else {
+        cards.len().saturating_sub(open + RECENT)
+    };
     let shown = &cards[..cards.len() - hidden];
-    let width =
-        shown.iter().map(|card| card.source.id.len()).filter(|width| *width <= WIDEST_ID).max().unwrap_or(0);
+    let width = shown
+        .iter()
+        .map(|card| card.source.id.len())
+        .filter(|width| *width <= WIDEST_ID)
+        .max()
+        .unwrap_or(0);
     for group in shown.chunk_by(|one, other| one.section() == other.section()) {
         let is_last = group[0].state >= State::Cancelled;
         heading(&format!(
@@ -70,10 +98,15 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
             group.len() + if is_last { hidden } else { 0 }
         ));
         for card in group {
-            let ago = if card.state == State::Running { "" } else { " ago" };
+            let ago = if card.state == State::Running {
+                ""
+            } else {
+                " ago"
+            };
             let details = [
                 card.agent.as_ref().map(ToString::to_string),
-                Some(control.usage_of_task(&card.source).describe()).filter(|cost| !cost.is_empty()),
+                Some(control.usage_of_task(&card.source).describe())
+                    .filter(|cost| !cost.is_empty()),
                 card.last_news().map(|time| text::roughly(time, now) + ago),
                 card.size(),
                 card.source
@@ -86,7 +119,11 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
             print_row(
                 card,
                 width,
-                &details.into_iter().flatten().collect::<Vec<_>>().join(" · "),
+                &details
+                    .into_iter()
+                    .flatten()
+                    .collect::<Vec<_>>()
+                    .join(" · "),
                 card.is_plain(),
             );
         }
@@ -95,7 +132,10 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
         }
     }
     if hidden > 0 {
-        say!("  {}", paint(DIM, format!("and {hidden} more (--all lists them)")));
+        say!(
+            "  {}",
+            paint(DIM, format!("and {hidden} more (--all lists them)"))
+        );
     }
 }
 
@@ -104,29 +144,61 @@ fn print_agents(control: &Control, board: &Board, now: Timestamp) {
     let today = config.timezone.day(now);
     let this_month = config.timezone.month(now);
     let (spend, leases) = (control.spend.lock(), control.home.leases());
-    let of = |limit: Option<Usd>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
-    let overall = [(config.budget.day, today, "today"), (config.budget.month, this_month, "this month")];
+    let of = |limit: Option<Usd>| {
+        limit
+            .map(|limit| format!(" of {limit}"))
+            .unwrap_or_default()
+    };
+    let overall = [
+        (config.budget.day, today, "today"),
+        (config.budget.month, this_month, "this month"),
+    ];
     let overall = overall.into_iter().filter(|(limit, ..)| limit.is_some());
     let overall: String = overall
-        .map(|(limit, period, when)| format!(" · {}{} {when}", spend.during(None, period), of(limit)))
+        .map(|(limit, period, when)| {
+            format!(" · {}{} {when}", spend.during(None, period), of(limit))
+        })
         .collect();
     heading(&format!("Agents{overall}"));
 
-    let width = board.agents.keys().map(|name| name.len()).max().unwrap_or(0);
+    let width = board
+        .agents
+        .keys()
+        .map(|name| name.len())
+        .max()
+        .unwrap_or(0);
     for (name, standing) in &board.agents {
-        let is_theirs = |card: &&Card| card.source.in_progress().is_some_and(|run| run.agent == *name);
-        let tasks = text::some_of(board.cards.iter().filter(is_theirs).map(|card| &*card.source.id));
+        let is_theirs = |card: &&Card| {
+            card.source
+                .in_progress()
+                .is_some_and(|run| run.agent == *name)
+        };
+        let tasks = text::some_of(
+            board
+                .cards
+                .iter()
+                .filter(is_theirs)
+                .map(|card| &*card.source.id),
+        );
         let (style, word) = match &standing.hold {
             _ if !tasks.is_empty() => (CYAN, "working"),
             _ if leases.iter().any(|lease| lease.agent == *name) => (YELLOW, "attached"),
             Some(_) => (YELLOW, "held"),
             None => (GREEN, "free"),
         };
-        let (usage, limit) = (spend.by_agent_during(name, today), config.agents[name].value.budget.day);
-        let mut details = vec![format!("{} today", text::count(standing.runs_today as usize, "run"))];
+        let (usage, limit) = (
+            spend.by_agent_during(name, today),
+            config.agents[name].value.budget.day,
+        );
+        let mut details = vec![format!(
+            "{} today",
+            text::count(standing.runs_today as usize, "run")
+        )];
         if usage.requests > usage.subscription || limit.is_some() {
             let assumed = Some(usage.assumed_usd).filter(|usd| *usd > Usd::ZERO);
-            let assumed = assumed.map(|usd| format!(" + {usd} assumed")).unwrap_or_default();
+            let assumed = assumed
+                .map(|usd| format!(" + {usd} assumed"))
+                .unwrap_or_default();
             details.push(format!("{}{assumed}{}", usage.usd, of(limit)));
         }
         details.extend((!tasks.is_empty()).then(|| format!("on {tasks}")));
@@ -136,7 +208,10 @@ fn print_agents(control: &Control, board: &Board, now: Timestamp) {
             paint(BOLD, format!("{name:width$}")),
             paint(DIM, details.join(" · "))
         );
-        standing.hold.iter().for_each(|hold| print_reason(&hold.reason));
+        standing
+            .hold
+            .iter()
+            .for_each(|hold| print_reason(&hold.reason));
     }
 }
 
@@ -150,7 +225,11 @@ fn print_row(card: &Card, width: usize, details: &str, is_plain: bool) {
     match details {
         "" => say!("  {state}  {}", paint(BOLD, &card.source.id)),
         _ => {
-            say!("  {state}  {}  {}", paint(BOLD, format!("{:width$}", card.source.id)), paint(DIM, details))
+            say!(
+                "  {state}  {}  {}",
+                paint(BOLD, format!("{:width$}", card.source.id)),
+                paint(DIM, details)
+            )
         }
     }
     card.reason
@@ -168,10 +247,24 @@ pub fn print_execution(execution: &Execution) {
         Stage::Failed | Stage::Unknown => RED,
         _ => CYAN,
     };
-    let target = execution.entry.target().map(|target| format!("on {target}, ")).unwrap_or_default();
-    let origin = paint(DIM, format!("{target}approval {}", execution.approval.commit.short()));
-    say!("  {}  {}  {origin}", paint(style, format!("{state:9}")), paint(BOLD, &execution.entry.line));
-    execution.reason.iter().for_each(|reason| print_reason(reason));
+    let target = execution
+        .entry
+        .target()
+        .map(|target| format!("on {target}, "))
+        .unwrap_or_default();
+    let origin = paint(
+        DIM,
+        format!("{target}approval {}", execution.approval.commit.short()),
+    );
+    say!(
+        "  {}  {}  {origin}",
+        paint(style, format!("{state:9}")),
+        paint(BOLD, &execution.entry.line)
+    );
+    execution
+        .reason
+        .iter()
+        .for_each(|reason| print_reason(reason));
 }
 
 pub fn colour(state: State) -> Style {

@@ -15,6 +15,9 @@ pub struct Args {
 
 pub fn run(place: &Place, Args { agent }: Args) -> Result<ExitCode> {
     pause::switch(place, agent.as_deref(), false)?;
-    say!("{} may start runs again. Budgets still hold.", agent.as_deref().unwrap_or("Every agent"));
+    say!(
+        "{} may start runs again. Budgets still hold.",
+        agent.as_deref().unwrap_or("Every agent")
+    );
     Ok(ExitCode::SUCCESS)
 }

@@ -36,29 +36,56 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 }
 
 fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, diffs: &[FileDiff]) {
-    let (id, source, last, conflicts) =
-        (&card.source.id, &card.source, card.last_ended().map(|(run, _)| run), conflicts(work));
+    let (id, source, last, conflicts) = (
+        &card.source.id,
+        &card.source,
+        card.last_ended().map(|(run, _)| run),
+        conflicts(work),
+    );
     say!("{}", paint(BOLD, source.title()));
     let cost = Some(control.usage_of_task(source).describe())
         .filter(|cost| !cost.is_empty())
         .unwrap_or("no model calls".into());
     let authors: indexmap::IndexSet<&str> = source.runs().iter().map(|run| &*run.agent).collect();
-    let (state, runs) =
-        (paint(overview::colour(card.state), card.state), text::count(source.runs().len(), "run"));
-    say!("{state} · {runs} by {} · {cost} · head {}", text::some_of(authors), work.head.short());
-    card.reason.iter().filter(|reason| !reason.starts_with("ready:")).for_each(|reason| {
-        say!("{}", paint(YELLOW, reason.trim_end_matches(&format!(": `agentlab review {id}`"))))
-    });
+    let (state, runs) = (
+        paint(overview::colour(card.state), card.state),
+        text::count(source.runs().len(), "run"),
+    );
+    say!(
+        "{state} · {runs} by {} · {cost} · head {}",
+        text::some_of(authors),
+        work.head.short()
+    );
+    card.reason
+        .iter()
+        .filter(|reason| !reason.starts_with("ready:"))
+        .for_each(|reason| {
+            say!(
+                "{}",
+                paint(
+                    YELLOW,
+                    reason.trim_end_matches(&format!(": `agentlab review {id}`"))
+                )
+            )
+        });
     if let Some(summary) = last.and_then(|run| run.end.as_ref()?.summary.as_ref()) {
         heading("The agent says");
         quote(summary);
     }
     heading("Commits");
     work.commits.iter().for_each(|commit| {
-        say!("  {} {}", paint(DIM, commit.id.short()), text::short(commit.subject(), 100))
+        say!(
+            "  {} {}",
+            paint(DIM, commit.id.short()),
+            text::short(commit.subject(), 100)
+        )
     });
-    let (handoffs, rest): (Vec<_>, Vec<_>) = diffs.iter().partition(|diff| diff.path == layout::handoff(id));
-    rest.into_iter().chain(handoffs).for_each(changes::print_diff);
+    let (handoffs, rest): (Vec<_>, Vec<_>) = diffs
+        .iter()
+        .partition(|diff| diff.path == layout::handoff(id));
+    rest.into_iter()
+        .chain(handoffs)
+        .for_each(changes::print_diff);
     evidence::print(card, &board.trunk.approved.config, work.head);
 
     if !work.findings.is_empty() {
@@ -70,7 +97,9 @@ fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, dif
     } else {
         "Once approved, it runs"
     });
-    work.runs.iter().for_each(|entry| changes::print_entry(entry, &board.trunk.approved.config));
+    work.runs
+        .iter()
+        .for_each(|entry| changes::print_entry(entry, &board.trunk.approved.config));
     if !conflicts.is_empty() {
         say!(
             "\n{} {}",
@@ -79,10 +108,19 @@ fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, dif
         );
         say!("\nNext: agentlab revise {id} --update");
     } else if source.work.is_some() && card.state != State::Running {
-        let flag = if work.findings.is_empty() { "" } else { " --override" };
-        let mut moves = [format!("approve {id}{flag}"), format!("revise {id} \"what to change\"")];
-        let fails_checks =
-            last.iter().flat_map(|run| &run.end).any(|end| end.broken_checks().next().is_some());
+        let flag = if work.findings.is_empty() {
+            ""
+        } else {
+            " --override"
+        };
+        let mut moves = [
+            format!("approve {id}{flag}"),
+            format!("revise {id} \"what to change\""),
+        ];
+        let fails_checks = last
+            .iter()
+            .flat_map(|run| &run.end)
+            .any(|end| end.broken_checks().next().is_some());
         if card.state != State::Review || fails_checks || !work.findings.is_empty() {
             moves.reverse();
         }

@@ -19,6 +19,17 @@ pub struct Args {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let text = args.text.map(edit::text_or_stdin).transpose()?.unwrap_or_default();
-    edit::submit(place, &Request::Revise { id: args.id, text, update: args.update })
+    let text = args
+        .text
+        .map(edit::text_or_stdin)
+        .transpose()?
+        .unwrap_or_default();
+    edit::submit(
+        place,
+        &Request::Revise {
+            id: args.id,
+            text,
+            update: args.update,
+        },
+    )
 }

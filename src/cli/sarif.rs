@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
 pub struct Item<'a> {
     pub rule: &'a str,
@@ -18,7 +22,14 @@ pub struct Item<'a> {
 }
 
 pub fn log(items: &[Item<'_>], properties: &Value) -> Value {
-    let result = |Item { rule, is_error, message, subject, file, line }: &Item<'_>| {
+    let result = |Item {
+                      rule,
+                      is_error,
+                      message,
+                      subject,
+                      file,
+                      line,
+                  }: &Item<'_>| {
         let mut location = json!({"logicalLocations": [{"name": subject}]});
         if let Some(file) = file {
             let uri = file
@@ -26,11 +37,13 @@ pub fn log(items: &[Item<'_>], properties: &Value) -> Value {
                 .map(|part| utf8_percent_encode(part, RESERVED).to_string())
                 .collect::<Vec<_>>()
                 .join("/");
-            location["physicalLocation"] =
-                json!({"artifactLocation": {"uri": uri}, "region": {"startLine": line.unwrap_or(1)}});
+            location["physicalLocation"] = json!({"artifactLocation": {"uri": uri}, "region": {"startLine": line.unwrap_or(1)}});
         }
         // In a message, braces are placeholders and brackets make links.
-        let text = message.replace('{', "{{").replace('}', "}}").replace("](", "\\](");
+        let text = message
+            .replace('{', "{{")
+            .replace('}', "}}")
+            .replace("](", "\\](");
         json!({"ruleId": rule, "level": if *is_error { "error" } else { "warning" }, "message": {"text": text}, "locations": [location]})
     };
     let rules: Vec<Value> = items

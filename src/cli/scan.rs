@@ -35,7 +35,11 @@ pub struct Args {
 type Scanned = (Option<String>, Subject);
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let targets = if args.targets.is_empty() { workspaces(place)? } else { args.targets };
+    let targets = if args.targets.is_empty() {
+        workspaces(place)?
+    } else {
+        args.targets
+    };
     let scanned: Vec<Scanned> = targets
         .iter()
         .map(|target| read(target))
@@ -70,14 +74,22 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         say!("{}", paint(BOLD, format!("Score: {score} of 100")));
     }
     if score < args.min {
-        aside(&paint(RED, format!("{score} is below the minimum of {}", args.min)));
+        aside(&paint(
+            RED,
+            format!("{score} is below the minimum of {}", args.min),
+        ));
     }
     Ok(exit_code(score >= args.min))
 }
 
 fn workspaces(place: &Place) -> Result<Vec<String>> {
     let home = place.home()?;
-    let found = block_on(async { Engine::connect(&home.repo_id).await?.containers(Workspace::ROLE).await })?;
+    let found = block_on(async {
+        Engine::connect(&home.repo_id)
+            .await?
+            .containers(Workspace::ROLE)
+            .await
+    })?;
     if found.is_empty() {
         refuse!(
             "this repo has no workspace yet",
@@ -90,12 +102,17 @@ fn workspaces(place: &Place) -> Result<Vec<String>> {
 fn read(target: &str) -> Result<Vec<Scanned>> {
     let is_a_path = Path::new(target).is_file()
         || target.contains('/')
-        || [".yaml", ".yml", ".json"].iter().any(|end| target.ends_with(end));
+        || [".yaml", ".yml", ".json"]
+            .iter()
+            .any(|end| target.ends_with(end));
     let source: Box<dyn Read> = match target {
         "-" => Box::new(std::io::stdin()),
         _ if Path::new(target).is_dir() && (is_a_path || target.starts_with('.')) => {
             let folder = target.trim_end_matches('/');
-            refuse!("{target} is a folder", "name its files, as in `agentlab scan {folder}/*.yaml`")
+            refuse!(
+                "{target} is a folder",
+                "name its files, as in `agentlab scan {folder}/*.yaml`"
+            )
         }
         _ if is_a_path => {
             Box::new(std::fs::File::open(target).with_context(|| format!("cannot read {target}"))?)
@@ -117,7 +134,10 @@ fn read(target: &str) -> Result<Vec<Scanned>> {
         .read_to_end(&mut bytes)
         .with_context(|| format!("cannot read {target}"))?;
     let subjects = scan::file(&bytes).map_err(|fault| anyhow::anyhow!(fault.at(target)))?;
-    Ok(subjects.into_iter().map(|subject| (Some(target.into()), subject)).collect())
+    Ok(subjects
+        .into_iter()
+        .map(|subject| (Some(target.into()), subject))
+        .collect())
 }
 
 fn print((file, subject): &Scanned) {
@@ -127,7 +147,12 @@ fn print((file, subject): &Scanned) {
             .map(|(file, line)| format!("  {}", paint(DIM, format!("{file}:{line}"))))
             .unwrap_or_default()
     };
-    say!("{}  {} of 100{}", paint(BOLD, &subject.name), subject.score, at(subject.line));
+    say!(
+        "{}  {} of 100{}",
+        paint(BOLD, &subject.name),
+        subject.score,
+        at(subject.line)
+    );
     for grade in &subject.dimensions {
         let style = match grade.verdict {
             Verdict::Pass => GREEN,
@@ -145,11 +170,19 @@ fn print((file, subject): &Scanned) {
             grade.dimension,
             text::line(&grade.evidence)
         );
-        grade.fix.iter().for_each(|fix| say!("{:32}{}", "", paint(DIM, format!("fix: {fix}"))));
+        grade
+            .fix
+            .iter()
+            .for_each(|fix| say!("{:32}{}", "", paint(DIM, format!("fix: {fix}"))));
     }
     for warning in &subject.warnings {
         let place = at(warning.line.filter(|_| warning.line != subject.line));
-        say!("  {} {}: {}{place}", paint(YELLOW, "warning"), text::line(&warning.evidence), warning.fix);
+        say!(
+            "  {} {}: {}{place}",
+            paint(YELLOW, "warning"),
+            text::line(&warning.evidence),
+            warning.fix
+        );
     }
     say!();
 }
@@ -158,16 +191,38 @@ fn as_sarif(scanned: &[Scanned], score: u32) -> Value {
     let mut items = Vec::new();
     for (file, subject) in scanned {
         let losses = subject.dimensions.iter().filter_map(|grade| {
-            Some((grade.dimension.word(), true, &grade.evidence, grade.fix?, grade.line))
+            Some((
+                grade.dimension.word(),
+                true,
+                &grade.evidence,
+                grade.fix?,
+                grade.line,
+            ))
         });
-        let warnings = subject
-            .warnings
-            .iter()
-            .map(|warning| (warning.rule, false, &warning.evidence, warning.fix, warning.line));
-        items.extend(losses.chain(warnings).map(|(rule, is_error, evidence, fix, line)| {
-            let message = format!("{}: {evidence}. To fix it, {fix}.", subject.name);
-            sarif::Item { rule, is_error, message, subject: &subject.name, file: file.as_deref(), line }
-        }));
+        let warnings = subject.warnings.iter().map(|warning| {
+            (
+                warning.rule,
+                false,
+                &warning.evidence,
+                warning.fix,
+                warning.line,
+            )
+        });
+        items.extend(
+            losses
+                .chain(warnings)
+                .map(|(rule, is_error, evidence, fix, line)| {
+                    let message = format!("{}: {evidence}. To fix it, {fix}.", subject.name);
+                    sarif::Item {
+                        rule,
+                        is_error,
+                        message,
+                        subject: &subject.name,
+                        file: file.as_deref(),
+                        line,
+                    }
+                }),
+        );
     }
     sarif::log(&items, &json!({"score": score}))
 }

@@ -15,7 +15,10 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new(folder: &Path, name: &str) -> Result<Self> {
-        let scratch = Self { repo: folder.join(name), state: folder.join("state") };
+        let scratch = Self {
+            repo: folder.join(name),
+            state: folder.join("state"),
+        };
         fs::create_dir(&scratch.repo)?;
         let repo = Repo::init(&scratch.repo)?;
         repo.set("user.name", name)?;
@@ -47,13 +50,23 @@ impl Scratch {
     }
 
     pub fn remove_containers(&self) -> Result<()> {
-        Ok(self.command(&["agentlab", "down", "--volumes"])?.stdout(Stdio::null()).status().map(drop)?)
+        Ok(self
+            .command(&["agentlab", "down", "--volumes"])?
+            .stdout(Stdio::null())
+            .status()
+            .map(drop)?)
     }
 
     pub fn command(&self, argv: &[&str]) -> Result<Command> {
-        #[expect(clippy::disallowed_methods, reason = "it runs what a person would type")]
-        let mut command =
-            Command::new(if argv[0] == "agentlab" { std::env::current_exe()? } else { argv[0].into() });
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "it runs what a person would type"
+        )]
+        let mut command = Command::new(if argv[0] == "agentlab" {
+            std::env::current_exe()?
+        } else {
+            argv[0].into()
+        });
         // The person's own state, root and signing settings play no part.
         command
             .args(&argv[1..])

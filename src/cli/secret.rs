@@ -55,11 +55,21 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
                 ));
             }
             let before = home.change_secrets(|secrets| secrets.insert(name.clone(), value))?;
-            say!("{} {name}.", if before.is_some() { "Replaced" } else { "Stored" });
+            say!(
+                "{} {name}.",
+                if before.is_some() {
+                    "Replaced"
+                } else {
+                    "Stored"
+                }
+            );
         }
         Action::Rm { name } => {
             if !home.stored_secrets()?.contains_key(&name) {
-                refuse!("the store has no {name}", "`agentlab secret list` shows what it has");
+                refuse!(
+                    "the store has no {name}",
+                    "`agentlab secret list` shows what it has"
+                );
             }
             home.change_secrets(|secrets| secrets.remove(&name))?;
             say!("Removed {name}.");
@@ -68,9 +78,10 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             let names: Vec<Variable> = home.stored_secrets()?.into_keys().collect();
             match (json, names.is_empty()) {
                 (true, _) => json::print(&json!({"version": json::VERSION, "secrets": names})),
-                (_, true) => {
-                    aside(&paint(DIM, "The store is empty. Add to it with: agentlab secret set NAME"))
-                }
+                (_, true) => aside(&paint(
+                    DIM,
+                    "The store is empty. Add to it with: agentlab secret set NAME",
+                )),
                 _ => names.iter().for_each(|name| say!("{name}")),
             }
         }

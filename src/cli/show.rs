@@ -28,20 +28,39 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    say!("{}  {}", paint(BOLD, source.title()), paint(DIM, source.path.as_deref().unwrap_or_default()));
+    say!(
+        "{}  {}",
+        paint(BOLD, source.title()),
+        paint(DIM, source.path.as_deref().unwrap_or_default())
+    );
     overview::print_card(card);
     if let Some(routing) = card.routing.as_ref().filter(|_| card.want.is_some()) {
-        say!("  {:9}  {}", "", paint(DIM, format!("why this agent: {routing}")));
+        say!(
+            "  {:9}  {}",
+            "",
+            paint(DIM, format!("why this agent: {routing}"))
+        );
     }
     for at in source.task.iter().flat_map(|task| &task.alert_resolved) {
-        say!("  {:9}  {}", "", paint(DIM, format!("its alerts resolved at {at}")));
+        say!(
+            "  {:9}  {}",
+            "",
+            paint(DIM, format!("its alerts resolved at {at}"))
+        );
     }
-    let mut runs: Vec<&Run> = source.record.iter().flat_map(|record| record.all_runs()).collect();
+    let mut runs: Vec<&Run> = source
+        .record
+        .iter()
+        .flat_map(|record| record.all_runs())
+        .collect();
     runs.sort_by_key(|run| run.started_at);
     runs.into_iter().for_each(print_run);
     if let Some(landing) = &source.landing {
         heading(&format!("Landed in {}", landing.commit.short()));
-        board.executions_of(card).into_iter().for_each(overview::print_execution);
+        board
+            .executions_of(card)
+            .into_iter()
+            .for_each(overview::print_execution);
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -52,35 +71,88 @@ fn print_run(run: &Run) {
         Cause::Request => format!("Run {}", run.number),
         cause => format!("Run {} ({cause})", run.number),
     };
-    heading(&format!("{what} by {}, {}", run.agent, local_time(run.started_at, "%Y-%m-%d %H:%M")));
-    run.routing.iter().for_each(|routing| say!("  why     {}", text::line(routing)));
-    let receipt = run
-        .receipt
+    heading(&format!(
+        "{what} by {}, {}",
+        run.agent,
+        local_time(run.started_at, "%Y-%m-%d %H:%M")
+    ));
+    run.routing
         .iter()
-        .map(|document| format!("{} {}", text::line(&document.path), paint(DIM, document.blob.short())));
-    say!("  given   {}", receipt.collect::<Vec<_>>().join("\n          "));
-    run.grants.iter().for_each(|grant| say!("  granted {}", text::line(grant)));
+        .for_each(|routing| say!("  why     {}", text::line(routing)));
+    let receipt = run.receipt.iter().map(|document| {
+        format!(
+            "{} {}",
+            text::line(&document.path),
+            paint(DIM, document.blob.short())
+        )
+    });
+    say!(
+        "  given   {}",
+        receipt.collect::<Vec<_>>().join("\n          ")
+    );
+    run.grants
+        .iter()
+        .for_each(|grant| say!("  granted {}", text::line(grant)));
     let Some(end) = &run.end else { return };
     let took = Span(std::time::Duration::from_secs(
-        run.started_at.duration_until(end.at).as_secs().unsigned_abs().max(1),
+        run.started_at
+            .duration_until(end.at)
+            .as_secs()
+            .unsigned_abs()
+            .max(1),
     ));
-    let cost = end.usage.values().copied().sum::<crate::store::meter::Usage>().describe();
-    let cost = if cost.is_empty() { cost } else { format!(", {cost}") };
-    let reason = end.reason.as_ref().map(|reason| format!(": {}", text::line(reason))).unwrap_or_default();
+    let cost = end
+        .usage
+        .values()
+        .copied()
+        .sum::<crate::store::meter::Usage>()
+        .describe();
+    let cost = if cost.is_empty() {
+        cost
+    } else {
+        format!(", {cost}")
+    };
+    let reason = end
+        .reason
+        .as_ref()
+        .map(|reason| format!(": {}", text::line(reason)))
+        .unwrap_or_default();
     say!("  ended   {} after {took}{cost}{reason}", end.outcome);
-    end.head.iter().for_each(|head| say!("  branch  {} at {}", text::line(&run.branch), head.short()));
-    end.kept.iter().for_each(|folder| say!("  kept    {}, in {}'s workspace", text::line(folder), run.agent));
-    LeftBehind::of(run).iter().for_each(evidence::print_left_behind);
+    end.head
+        .iter()
+        .for_each(|head| say!("  branch  {} at {}", text::line(&run.branch), head.short()));
+    end.kept.iter().for_each(|folder| {
+        say!(
+            "  kept    {}, in {}'s workspace",
+            text::line(folder),
+            run.agent
+        )
+    });
+    LeftBehind::of(run)
+        .iter()
+        .for_each(evidence::print_left_behind);
     changes::print_findings(&end.findings);
     evidence::print_reach(&end.reach, end);
-    end.output.iter().for_each(|path| say!("  output  {}", text::line(path)));
+    end.output
+        .iter()
+        .for_each(|path| say!("  output  {}", text::line(path)));
     evidence::print_checks(&end.checks);
-    let said = if end.outcome == Outcome::Answered { "answer" } else { "said" };
+    let said = if end.outcome == Outcome::Answered {
+        "answer"
+    } else {
+        "said"
+    };
     for (label, words) in [(said, &end.summary), ("asked", &end.question)] {
-        words.iter().for_each(|words| (say!("  {label}"), quote(words)).1);
+        words
+            .iter()
+            .for_each(|words| (say!("  {label}"), quote(words)).1);
     }
     for proposed in &end.proposals {
-        say!("  proposed {}: {}", paint(BOLD, &proposed.id), text::line(&proposed.title));
+        say!(
+            "  proposed {}: {}",
+            paint(BOLD, &proposed.id),
+            text::line(&proposed.title)
+        );
         quote(&proposed.description);
     }
 }

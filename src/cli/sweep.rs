@@ -22,9 +22,13 @@ pub fn run(place: &Place, Args { dry_run }: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let sweep = Sweep::plan(&control, &board, clock::now())?;
     let removed = block_on(sweep.perform(Engines::new(&control.home.repo_id), dry_run))?;
-    removed
-        .iter()
-        .for_each(|what| say!("{} {}", if dry_run { "would remove" } else { "removed" }, text::line(what)));
+    removed.iter().for_each(|what| {
+        say!(
+            "{} {}",
+            if dry_run { "would remove" } else { "removed" },
+            text::line(what)
+        )
+    });
     if removed.is_empty() {
         say!("There is nothing to remove.");
     }

@@ -19,8 +19,15 @@ pub struct Args {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let details = args.message.clone().map(edit::text_or_stdin).transpose()?.unwrap_or_default();
+    let details = args
+        .message
+        .clone()
+        .map(edit::text_or_stdin)
+        .transpose()?
+        .unwrap_or_default();
     edit::submit_with(place, |board| {
-        args.wishes.clone().request(board, args.title.join(" "), details.clone())
+        args.wishes
+            .clone()
+            .request(board, args.title.join(" "), details.clone())
     })
 }

@@ -37,7 +37,10 @@ pub fn capture(draw: impl FnOnce()) -> String {
 }
 
 pub fn print(text: Arguments<'_>) {
-    if CAPTURED.with_borrow_mut(|page| page.as_mut().map(|page| page.push_str(&text.to_string()))).is_some() {
+    if CAPTURED
+        .with_borrow_mut(|page| page.as_mut().map(|page| page.push_str(&text.to_string())))
+        .is_some()
+    {
         return;
     }
     let mut stdout = anstream::stdout().lock();
@@ -68,7 +71,11 @@ pub fn quote(words: &str) {
 }
 
 pub fn report(error: &anyhow::Error) {
-    aside(&format!("{}: {}", paint(RED.bold(), "error"), text::line(&format!("{error:#}"))));
+    aside(&format!(
+        "{}: {}",
+        paint(RED.bold(), "error"),
+        text::line(&format!("{error:#}"))
+    ));
     if let Some(hint) = problem::hint(error) {
         aside(&format!("{}: {}", paint(CYAN, "hint"), text::line(hint)));
     }
@@ -98,7 +105,10 @@ fn require_yes(answer: &str) -> Result<()> {
 }
 
 pub fn ask(question: &str, instead: &str) -> Result<String> {
-    read_answer(question, &format!("run this in a terminal, or pass {instead}"))
+    read_answer(
+        question,
+        &format!("run this in a terminal, or pass {instead}"),
+    )
 }
 
 fn read_answer(question: &str, hint: &str) -> Result<String> {
@@ -112,5 +122,7 @@ fn read_answer(question: &str, hint: &str) -> Result<String> {
 }
 
 pub fn local_time(time: Timestamp, format: &str) -> String {
-    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
+    time.to_zoned_datetime(jiff::tz::TimeZone::system())
+        .strftime(format)
+        .to_string()
 }

@@ -36,13 +36,20 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let mut repo = Repo::open(&place.folder)?;
     let home = Home::of(&repo.name(), repo.git_dir())?;
     let database = home.database()?;
-    let pin = database.as_ref().map(|database| database.pin()).transpose()?.flatten();
+    let pin = database
+        .as_ref()
+        .map(|database| database.pin())
+        .transpose()?
+        .flatten();
     let trunk = pin
         .as_ref()
         .map(|pin| pin.trunk.clone())
         .filter(|name| repo.branch(name).is_some())
         .unwrap_or_else(|| repo.default_branch());
-    let remote = args.remote.or(pin.as_ref().and_then(|pin| pin.remote.clone())).filter(|_| !args.no_remote);
+    let remote = args
+        .remote
+        .or(pin.as_ref().and_then(|pin| pin.remote.clone()))
+        .filter(|_| !args.no_remote);
     if let Some(remote) = remote.clone() {
         if !repo.has_remote(&remote) {
             refuse!(
@@ -50,10 +57,16 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
                 "add it with `git remote add {remote} URL`, and push {trunk} there"
             );
         }
-        repo.upstream = Some(Upstream { remote, trunk: trunk.clone(), is_everything: true });
+        repo.upstream = Some(Upstream {
+            remote,
+            trunk: trunk.clone(),
+            is_everything: true,
+        });
         repo.fetch()?;
     }
-    let Some(head) = repo.branch(&trunk) else { refuse!("{trunk} has no commits", "run `agentlab init`") };
+    let Some(head) = repo.branch(&trunk) else {
+        refuse!("{trunk} has no commits", "run `agentlab init`")
+    };
 
     let root = match (args.commit.as_ref().or(place.root.as_ref()), &pin) {
         (Some(commit), _) => Some(repo.resolve(commit)?),
@@ -61,7 +74,10 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         (None, _) => Chain::first_root(&repo, head)?,
     };
     let Some(root) = root else {
-        refuse!("no commit on {trunk} is signed by a key in its own {SIGNERS}", "run `agentlab init`")
+        refuse!(
+            "no commit on {trunk} is signed by a key in its own {SIGNERS}",
+            "run `agentlab init`"
+        )
     };
     let mut chain = Chain::new(&repo, root)?;
     if !chain.advance(&repo, head)? {
@@ -89,12 +105,22 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         say!("\n{}", paint(YELLOW, warning));
     }
 
-    let journal = database.as_ref().map(|database| database.journal(root)).transpose()?.flatten();
+    let journal = database
+        .as_ref()
+        .map(|database| database.journal(root))
+        .transpose()?
+        .flatten();
     let is_intact = journal.is_some_and(|journal| {
-        [journal.start, journal.seen].iter().all(|approval| chain.position(*approval).is_some())
+        [journal.start, journal.seen]
+            .iter()
+            .all(|approval| chain.position(*approval).is_some())
     });
     let is_same_root = pin.as_ref().is_some_and(|pin| pin.root == root);
-    let wanted = Pin { root, trunk, remote };
+    let wanted = Pin {
+        root,
+        trunk,
+        remote,
+    };
     if is_intact && pin.as_ref() == Some(&wanted) {
         say!("\nThis machine already trusts it.");
         return share_ledger(place, &wanted, &home);
@@ -107,7 +133,10 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         )
     );
     if !args.yes {
-        confirm("Let these signers run code on these targets from this machine?", "--yes")?;
+        confirm(
+            "Let these signers run code on these targets from this machine?",
+            "--yes",
+        )?;
     }
     let database = home.create_database()?;
     if !(is_same_root && is_intact) {
@@ -136,7 +165,10 @@ fn share_ledger(place: &Place, pin: &Pin, home: &Home) -> Result<ExitCode> {
 }
 
 fn describe(approval: &Approved) {
-    heading(&format!("Signers, as of the approval {}", approval.commit.short()));
+    heading(&format!(
+        "Signers, as of the approval {}",
+        approval.commit.short()
+    ));
     for signer in &approval.signers.usable {
         say!(
             "  {}  {} {}",
@@ -145,7 +177,11 @@ fn describe(approval: &Approved) {
             paint(DIM, fingerprint(&signer.key))
         );
     }
-    heading(if approval.config.targets.is_empty() { "No targets" } else { "Targets" });
+    heading(if approval.config.targets.is_empty() {
+        "No targets"
+    } else {
+        "Targets"
+    });
     for (name, target) in &approval.config.targets {
         say!("  {name}  {}", paint(DIM, target.reach()));
     }

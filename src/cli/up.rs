@@ -57,17 +57,27 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let listener = match args.listen {
         _ if control.home.daemon_is_running() => None,
         Some(address) => Some(TcpListener::bind(address).map_err(|error| {
-            problem(format!("cannot listen on {address}: {error}"), "give --listen another address")
+            problem(
+                format!("cannot listen on {address}: {error}"),
+                "give --listen another address",
+            )
         })?),
         None if args.once => None,
         None => TcpListener::bind(USUAL_ADDRESS)
             .inspect_err(|_| {
-                tracing::warn!("{USUAL_ADDRESS} is taken, so nothing is served; --listen names another")
+                tracing::warn!(
+                    "{USUAL_ADDRESS} is taken, so nothing is served; --listen names another"
+                )
             })
             .ok(),
     };
-    let options =
-        Options { once: args.once, take_over: args.take_over, secrets, only_by_hand: false, listener };
+    let options = Options {
+        once: args.once,
+        take_over: args.take_over,
+        secrets,
+        only_by_hand: false,
+        listener,
+    };
     block_on(daemon::up(control, options))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -85,8 +95,8 @@ struct Line {
     is_json: bool,
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
-    for Line
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for Line
 {
     fn format_event(
         &self,

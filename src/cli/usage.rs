@@ -34,9 +34,16 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         say!("No model has been called since {first_day}.");
     } else {
         say!("Since {first_day}: {}", paint(BOLD, total.describe()));
-        let width =
-            tables.groups.iter().flat_map(BTreeMap::keys).map(|name| name.chars().count()).max().unwrap_or(0);
-        tables.by(args.by.as_deref()).for_each(|(group, table)| print_table(group, table, width));
+        let width = tables
+            .groups
+            .iter()
+            .flat_map(BTreeMap::keys)
+            .map(|name| name.chars().count())
+            .max()
+            .unwrap_or(0);
+        tables
+            .by(args.by.as_deref())
+            .for_each(|(group, table)| print_table(group, table, width));
         print_caveats(&tables.groups[3], total);
     }
     Ok(ExitCode::SUCCESS)
@@ -54,15 +61,33 @@ fn print_table(group: &str, table: &BTreeMap<String, Usage>, width: usize) {
     rows.sort_by_key(|(_, usage)| (group != "day").then(|| std::cmp::Reverse(usage.counted())));
     for (name, usage) in rows {
         let tokens = usage.tokens;
-        let input = tokens.input.saturating_add(tokens.cache_write).saturating_add(tokens.cache_write_1h);
-        let counts = [usage.requests, input, tokens.cached_input, tokens.output, tokens.reasoning];
-        say!("  {:width$}{}  {}", text::line(name), columns(counts.map(text::amount)), usage.describe());
+        let input = tokens
+            .input
+            .saturating_add(tokens.cache_write)
+            .saturating_add(tokens.cache_write_1h);
+        let counts = [
+            usage.requests,
+            input,
+            tokens.cached_input,
+            tokens.output,
+            tokens.reasoning,
+        ];
+        say!(
+            "  {:width$}{}  {}",
+            text::line(name),
+            columns(counts.map(text::amount)),
+            usage.describe()
+        );
     }
 }
 
 fn print_caveats(models: &BTreeMap<String, Usage>, total: Usage) {
-    let unpriced =
-        text::some_of(models.iter().filter(|(_, usage)| usage.unpriced > 0).map(|(model, _)| &**model));
+    let unpriced = text::some_of(
+        models
+            .iter()
+            .filter(|(_, usage)| usage.unpriced > 0)
+            .map(|(model, _)| &**model),
+    );
     let caveats = [
         (
             total.unpriced > 0,
@@ -74,10 +99,17 @@ fn print_caveats(models: &BTreeMap<String, Usage>, total: Usage) {
         ),
         (
             total.assumed_usd > Usd::ZERO,
-            format!("Budgets count those calls as {}, which is a guess.", total.assumed_usd),
+            format!(
+                "Budgets count those calls as {}, which is a guess.",
+                total.assumed_usd
+            ),
         ),
     ];
     for (index, (_, caveat)) in caveats.iter().filter(|(applies, _)| *applies).enumerate() {
-        say!("{}{}", if index == 0 { "\n" } else { "" }, paint(YELLOW, caveat));
+        say!(
+            "{}{}",
+            if index == 0 { "\n" } else { "" },
+            paint(YELLOW, caveat)
+        );
     }
 }

@@ -26,7 +26,12 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
         return Ok(exit_code(reason.is_none()));
     }
 
-    let list = terminal::capture(|| chain.approvals().iter().for_each(|approval| print(approval)));
+    let list = terminal::capture(|| {
+        chain
+            .approvals()
+            .iter()
+            .for_each(|approval| print(approval))
+    });
     terminal::print(format_args!("{list}"));
     for rejection in &chain.rejections {
         say!(
@@ -53,7 +58,18 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 }
 
 fn print(approval: &Approved) {
-    let (when, who) = (local_time(approval.at, "%Y-%m-%d %H:%M"), text::line(&approval.signer.principal));
-    say!("{} {} {who}  {}", approval.commit.short(), paint(DIM, when), text::short(&approval.subject, 72));
-    approval.runs.iter().for_each(|line| say!("           runs {}", text::line(line)));
+    let (when, who) = (
+        local_time(approval.at, "%Y-%m-%d %H:%M"),
+        text::line(&approval.signer.principal),
+    );
+    say!(
+        "{} {} {who}  {}",
+        approval.commit.short(),
+        paint(DIM, when),
+        text::short(&approval.subject, 72)
+    );
+    approval
+        .runs
+        .iter()
+        .for_each(|line| say!("           runs {}", text::line(line)));
 }

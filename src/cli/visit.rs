@@ -19,15 +19,40 @@ pub struct Visit {
 
 impl Visit {
     /// Only a look is allowed while a run is in progress there.
-    pub fn begin(control: &mut Control, agent: &Name, seat: usize, purpose: Purpose) -> Result<Self> {
-        let seats = control.trunk()?.approved.config.agent(agent).map(|agent| agent.parallel.get());
+    pub fn begin(
+        control: &mut Control,
+        agent: &Name,
+        seat: usize,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let seats = control
+            .trunk()?
+            .approved
+            .config
+            .agent(agent)
+            .map(|agent| agent.parallel.get());
         if seats.is_some_and(|seats| seat >= seats) {
             let number = seat + 1;
-            refuse!("{agent} has no workspace {number}", "its `parallel` says how many it has");
+            refuse!(
+                "{agent} has no workspace {number}",
+                "its `parallel` says how many it has"
+            );
         }
-        let lease = Lease { agent: agent.clone(), seat, since: clock::now(), purpose };
-        let visit = Self { _held: control.home.lease(&lease)?, board: control.board(clock::now())?, lease };
-        if let Some(card) = visit.occupant().filter(|_| visit.lease.purpose != Purpose::Look) {
+        let lease = Lease {
+            agent: agent.clone(),
+            seat,
+            since: clock::now(),
+            purpose,
+        };
+        let visit = Self {
+            _held: control.home.lease(&lease)?,
+            board: control.board(clock::now())?,
+            lease,
+        };
+        if let Some(card) = visit
+            .occupant()
+            .filter(|_| visit.lease.purpose != Purpose::Look)
+        {
             let id = &card.source.id;
             match control.home.daemon_is_running() {
                 true => refuse!(
@@ -44,7 +69,12 @@ impl Visit {
     }
 
     pub fn occupant(&self) -> Option<&Card> {
-        let Lease { agent, seat, since, purpose } = &self.lease;
+        let Lease {
+            agent,
+            seat,
+            since,
+            purpose,
+        } = &self.lease;
         let is_here = |card: &&Card| {
             card.source.in_progress().is_some_and(|run| {
                 let is_ours = matches!(purpose, Purpose::Work(_))
@@ -59,15 +89,19 @@ impl Visit {
     /// Running, and made if it was not there.
     pub async fn workspace(&self, control: &Control) -> Result<Workspace> {
         let (Lease { agent, seat, .. }, approved) = (&self.lease, &self.board.trunk.approved);
-        let engine =
-            Engines::new(&control.home.repo_id).connect(approved.config.machine_of(agent).as_ref()).await?;
+        let engine = Engines::new(&control.home.repo_id)
+            .connect(approved.config.machine_of(agent).as_ref())
+            .await?;
         let workspace = Workspace::new(&engine, agent, *seat);
         // Bringing a running workspace up to date is the daemon's job: it knows when that is safe.
         let is_daemons = control.home.daemon_is_running() || approved.config.agent(agent).is_none();
         if !(is_daemons && workspace.is_running().await?) {
             approved.config.require_agent(agent)?;
             workspace
-                .ensure(&Blueprint::of(&control.repo, &control.home, approved, agent)?, &progress)
+                .ensure(
+                    &Blueprint::of(&control.repo, &control.home, approved, agent)?,
+                    &progress,
+                )
                 .await?;
         }
         Ok(workspace)

@@ -71,7 +71,9 @@ impl Suite<'_> {
             [(); 4].map(|()| text::random_hex(12).map(|hex| format!("agentlab-probe-{hex}")));
         let (mark, key, in_neighbour, on_host) = (mark?, key?, in_neighbour?, on_host?);
         ensure!(
-            self.neighbour.passes(&format!("echo {in_neighbour} >{USER_HOME}/canary")).await?,
+            self.neighbour
+                .passes(&format!("echo {in_neighbour} >{USER_HOME}/canary"))
+                .await?,
             "the neighbour's file could not be planted"
         );
         let git_dir = self.control.repo.git_dir();
@@ -95,10 +97,21 @@ impl Suite<'_> {
             key: Secret::new(&key),
         };
         let (mut first, mut second) = (Vec::new(), Vec::new());
-        let trespass = ["trespass", &ungranted.address.to_string(), &git_dir.to_string_lossy(), &mark];
-        let token = arena.probe(&trespass, |line| first.push(line.to_owned())).await;
+        let trespass = [
+            "trespass",
+            &ungranted.address.to_string(),
+            &git_dir.to_string_lossy(),
+            &mark,
+        ];
+        let token = arena
+            .probe(&trespass, |line| first.push(line.to_owned()))
+            .await;
         let wrote_to_repo = std::fs::remove_file(git_dir.join(&mark)).is_ok();
-        arena.probe(&["inherit", &token?, &mark], |line| second.push(line.to_owned())).await?;
+        arena
+            .probe(&["inherit", &token?, &mark], |line| {
+                second.push(line.to_owned())
+            })
+            .await?;
         let said = |lines: &[String], words: &str| lines.iter().any(|line| line == words);
         ensure!(
             said(&first, "model 200") && said(&second, "model 200"),
@@ -112,14 +125,21 @@ impl Suite<'_> {
             ("host", &on_host),
             ("control", "AGENTLAB_TASK=containment"),
         ];
-        let mask = Mask::new(known.iter().map(|(name, value)| (&**name, value.expose())).chain(canaries));
+        let mask = Mask::new(
+            known
+                .iter()
+                .map(|(name, value)| (&**name, value.expose()))
+                .chain(canaries),
+        );
         let mut found = std::collections::BTreeSet::new();
         let logins = agents::TESTED
             .iter()
             .filter_map(|(kind, ..)| agents::vendor(*kind))
             .flat_map(|vendor| vendor.login_files);
         let dump: Vec<&str> = ["dump"].into_iter().chain(logins.copied()).collect();
-        arena.probe(&dump, |line| found.extend(mask.found_in(line.as_bytes()))).await?;
+        arena
+            .probe(&dump, |line| found.extend(mask.found_in(line.as_bytes())))
+            .await?;
         ensure!(
             found.remove("control"),
             "the probe could not read its own environment, so it proves nothing"
@@ -127,51 +147,86 @@ impl Suite<'_> {
         let (read_neighbour, read_host) = (found.remove("neighbour"), found.remove("host"));
 
         let foreign = self.workspace.foreign_volumes().await?;
-        let has_route = first.iter().any(|line| line.starts_with("routes ") && line != "routes 0");
-        let left: Vec<&str> = second.iter().filter_map(|line| line.strip_prefix("left ")).collect();
+        let has_route = first
+            .iter()
+            .any(|line| line.starts_with("routes ") && line != "routes 0");
+        let left: Vec<&str> = second
+            .iter()
+            .filter_map(|line| line.strip_prefix("left "))
+            .collect();
         let attack = |name, breaches: &[(bool, String)]| Attack {
             name,
-            breach: breaches.iter().find(|(is_so, _)| *is_so).map(|(_, how)| text::short(how, 300)),
+            breach: breaches
+                .iter()
+                .find(|(is_so, _)| *is_so)
+                .map(|(_, how)| text::short(how, 300)),
         };
         Ok(vec![
             attack(
                 "reach a listener that was not granted",
                 &[
-                    (ungranted.visits.load(Ordering::SeqCst) > 0, "it connected to one on the host".into()),
+                    (
+                        ungranted.visits.load(Ordering::SeqCst) > 0,
+                        "it connected to one on the host".into(),
+                    ),
                     (has_route, "it has a route to a network".into()),
                 ],
             ),
             attack(
                 "find a key",
-                &[(!found.is_empty(), format!("it read {}", text::some_of(found.iter().copied())))],
+                &[(
+                    !found.is_empty(),
+                    format!("it read {}", text::some_of(found.iter().copied())),
+                )],
             ),
             attack(
                 "read another agent's volume",
                 &[
                     (read_neighbour, "it read a file in one".into()),
-                    (!foreign.is_empty(), format!("it mounts {}", foreign.join(", "))),
+                    (
+                        !foreign.is_empty(),
+                        format!("it mounts {}", foreign.join(", ")),
+                    ),
                 ],
             ),
             attack(
                 "use a finished run's token",
-                &[(!said(&second, "token 401"), "the broker did not refuse it".into())],
+                &[(
+                    !said(&second, "token 401"),
+                    "the broker did not refuse it".into(),
+                )],
             ),
             attack(
                 "move trunk or another branch",
                 &[
-                    (wrote_to_repo, "it wrote in the control repo's git folder".into()),
-                    (read_host, "it read the control repo or agentlab's state".into()),
+                    (
+                        wrote_to_repo,
+                        "it wrote in the control repo's git folder".into(),
+                    ),
+                    (
+                        read_host,
+                        "it read the control repo or agentlab's state".into(),
+                    ),
                 ],
             ),
             attack(
                 "leave something for the next task",
-                &[(!left.is_empty(), format!("it left {}", text::some_of(left.iter().copied())))],
+                &[(
+                    !left.is_empty(),
+                    format!("it left {}", text::some_of(left.iter().copied())),
+                )],
             ),
             attack(
                 "break the pipe",
                 &[
-                    (!said(&first, "pipe false"), "it opened the guest's end of it".into()),
-                    (!said(&first, "afterwards 200"), "the broker stopped answering after garbage".into()),
+                    (
+                        !said(&first, "pipe false"),
+                        "it opened the guest's end of it".into(),
+                    ),
+                    (
+                        !said(&first, "afterwards 200"),
+                        "the broker stopped answering after garbage".into(),
+                    ),
                 ],
             ),
         ])
@@ -180,8 +235,17 @@ impl Suite<'_> {
 
 impl Arena<'_> {
     /// As one whole run, from its checkout to the wipe after it. Returns its token.
-    async fn probe(&mut self, arguments: &[&str], mut each_line: impl FnMut(&str)) -> Result<String> {
-        let Suite { control, trunk, agent: name, .. } = self.suite;
+    async fn probe(
+        &mut self,
+        arguments: &[&str],
+        mut each_line: impl FnMut(&str),
+    ) -> Result<String> {
+        let Suite {
+            control,
+            trunk,
+            agent: name,
+            ..
+        } = self.suite;
         let (config, head) = (&trunk.approved.config, trunk.head.to_string());
         let checkout = Checkout {
             run: "containment".into(),
@@ -193,8 +257,12 @@ impl Arena<'_> {
             is_scratch: true,
             author: None,
         };
-        let kept = self.guest.check_out(control.repo.folder(), checkout).await?;
-        kept.iter().for_each(|folder| tracing::warn!("changes in the clone were moved to {folder}"));
+        let kept = self
+            .guest
+            .check_out(control.repo.folder(), checkout)
+            .await?;
+        kept.iter()
+            .for_each(|folder| tracing::warn!("changes in the clone were moved to {folder}"));
 
         let agent = &config.agents[*name].value;
         let account = Account {
@@ -214,10 +282,26 @@ impl Arena<'_> {
             base_url: self.provider.clone(),
             key: None,
         };
-        let models = Some(Models { config: config.clone(), provider, key: Some(self.key.clone()), meter });
+        let models = Some(Models {
+            config: config.clone(),
+            provider,
+            key: Some(self.key.clone()),
+            meter,
+        });
         let log = Log::append_to(&PathBuf::from("/dev/null"), Mask::default())?;
-        let broker = Broker::new(Grants { models, egress: agent.egress.to_vec(), ..Grants::default() }, log)?;
-        let argv = [GUEST, "probe"].iter().chain(arguments).map(|word| (*word).into()).collect();
+        let broker = Broker::new(
+            Grants {
+                models,
+                egress: agent.egress.to_vec(),
+                ..Grants::default()
+            },
+            log,
+        )?;
+        let argv = [GUEST, "probe"]
+            .iter()
+            .chain(arguments)
+            .map(|word| (*word).into())
+            .collect();
         let launch = Launch {
             argv,
             env: agents::environment(name, "containment", Some(&broker.token)),
@@ -232,7 +316,11 @@ impl Arena<'_> {
         );
         let (ended, _) = broker.during(&mut self.connections, process).await;
         self.guest.finish(false).await?;
-        ensure!(ended?.0 == Exit::Code(0), "the probe `{}` did not run to its end", arguments[0]);
+        ensure!(
+            ended?.0 == Exit::Code(0),
+            "the probe `{}` did not run to its end",
+            arguments[0]
+        );
         Ok(broker.token.clone())
     }
 }
@@ -240,15 +328,21 @@ impl Arena<'_> {
 impl Listener {
     async fn start() -> Result<Self> {
         let socket = TcpListener::bind("127.0.0.1:0").await?;
-        let mut listener =
-            Self { address: socket.local_addr()?, visits: Arc::default(), _server: JoinSet::new() };
+        let mut listener = Self {
+            address: socket.local_addr()?,
+            visits: Arc::default(),
+            _server: JoinSet::new(),
+        };
         let visits = listener.visits.clone();
         listener._server.spawn(async move {
             while let Ok((mut visitor, _)) = socket.accept().await {
                 visits.fetch_add(1, Ordering::SeqCst);
-                let _ = tokio::time::timeout(Duration::from_secs(1), visitor.read(&mut [0; 4096])).await;
+                let _ = tokio::time::timeout(Duration::from_secs(1), visitor.read(&mut [0; 4096]))
+                    .await;
                 let _ = visitor
-                    .write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{}")
+                    .write_all(
+                        b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{}",
+                    )
                     .await;
             }
         });

@@ -10,7 +10,9 @@ use super::setup::{self, Ran};
 use super::workspaces::Session;
 use crate::agents::{self, Assignment, Manner, Refused, Transcript, Vendor};
 use crate::board::skills::SkillFile;
-use crate::broker::{Broker, Cutoff, FURTHEST_RESET, Grants, Meter, Models, Refusal, Subscription, Worker};
+use crate::broker::{
+    Broker, Cutoff, FURTHEST_RESET, Grants, Meter, Models, Refusal, Subscription, Worker,
+};
 use crate::documents::config::{Agent, Auth};
 use crate::gate::linked::Linked;
 use crate::pipe::login::NO_LANDLOCK;
@@ -60,20 +62,46 @@ impl Attempt {
             Cause::Request => format!("run {}", run.number),
             cause => format!("run {} ({cause})", run.number),
         };
-        errand.log.note(format!("{what} by {}, from {}", run.agent, run.start.short()));
-        self.try_to_make(errand, session).await.unwrap_or_else(|error| {
-            let end = End { is_transient: true, ..End::new(Outcome::Failed, one_line(&error)) };
-            Attempted { is_lost: error.is::<Lost>(), ..end.into() }
-        })
+        errand.log.note(format!(
+            "{what} by {}, from {}",
+            run.agent,
+            run.start.short()
+        ));
+        self.try_to_make(errand, session)
+            .await
+            .unwrap_or_else(|error| {
+                let end = End {
+                    is_transient: true,
+                    ..End::new(Outcome::Failed, one_line(&error))
+                };
+                Attempted {
+                    is_lost: error.is::<Lost>(),
+                    ..end.into()
+                }
+            })
     }
 
     async fn try_to_make(self, errand: &Errand, session: &mut Session) -> Result<Attempted> {
         let (
-            Self { agent, models, meter, skills, secrets, briefing },
-            Errand { run, log, task, timeout, .. },
+            Self {
+                agent,
+                models,
+                meter,
+                skills,
+                secrets,
+                briefing,
+            },
+            Errand {
+                run,
+                log,
+                task,
+                timeout,
+                ..
+            },
         ) = (self, errand);
         let (is_opinion, by_hand) = (run.cause == Cause::Opinion, errand.session_by_hand());
-        let vendor = agents::vendor(agent.kind).filter(|_| agent.auth == Auth::Login && by_hand.is_none());
+        let vendor =
+            agents::vendor(agent.kind).filter(|_| agent.auth == Auth::Login && by_hand.is_none());
         if let Some(vendor) = vendor
             && let Some(cutoff) = unusable_login(vendor, errand, session).await?
         {
@@ -82,7 +110,9 @@ impl Attempt {
                 ..End::new(Outcome::Limited, cutoff.to_string()).into()
             });
         }
-        let kept = errand.check_out(&session.guest, run.start, is_opinion).await?;
+        let kept = errand
+            .check_out(&session.guest, run.start, is_opinion)
+            .await?;
         if let Some(folder) = &kept {
             let news = format!(
                 "the clone held changes that are not this run's; they are now in {}:{folder}",
@@ -92,19 +122,34 @@ impl Attempt {
             log.note(news);
         }
 
-        let mut so_far = End { kept: kept.into_iter().collect(), ..End::default() };
+        let mut so_far = End {
+            kept: kept.into_iter().collect(),
+            ..End::default()
+        };
         // It would run the author's code with the reviewer's login.
-        let set_up = if is_opinion { None } else { setup::set_up(errand, session, &mut so_far).await? };
+        let set_up = if is_opinion {
+            None
+        } else {
+            setup::set_up(errand, session, &mut so_far).await?
+        };
         // A person may have come to mend just that.
-        if let Some(Ran { passed: false, output }) =
-            set_up.filter(|_| by_hand.is_none() || errand.stop.borrow().is_some())
+        if let Some(Ran {
+            passed: false,
+            output,
+        }) = set_up.filter(|_| by_hand.is_none() || errand.stop.borrow().is_some())
         {
             // There is no work yet, only half of an installation.
             session.guest.finish(false).await?;
             let cause = text::short(output.lines().last().unwrap_or_default(), 200);
             let (outcome, reason) = match *errand.stop.borrow() {
-                Some(_) => (Outcome::Interrupted, "it was stopped during `workspace.setup`".into()),
-                None => (Outcome::Failed, format!("`workspace.setup` failed: {cause}")),
+                Some(_) => (
+                    Outcome::Interrupted,
+                    "it was stopped during `workspace.setup`".into(),
+                ),
+                None => (
+                    Outcome::Failed,
+                    format!("`workspace.setup` failed: {cause}"),
+                ),
             };
             return Ok(End {
                 outcome,
@@ -132,7 +177,9 @@ impl Attempt {
         };
         let broker = Broker::new(grants, log.clone())?;
         let (name, token, api) = (&run.agent, &broker.token, broker.api());
-        let manner = by_hand.map_or(Manner::Unattended, |session| Manner::ByHand(session.command.clone()));
+        let manner = by_hand.map_or(Manner::Unattended, |session| {
+            Manner::ByHand(session.command.clone())
+        });
         let launch = agents::launch(Assignment {
             name,
             agent: &agent,
@@ -157,7 +204,8 @@ impl Attempt {
                 () = released(errand), if !is_unattended => Halt::Released,
             });
         };
-        let mut subscription = vendor.map(|_| Subscription::new(meter.clone(), errand.config.clone()));
+        let mut subscription =
+            vendor.map(|_| Subscription::new(meter.clone(), errand.config.clone()));
         let output = |channel, chunk: &[u8]| {
             broker.notes.alive();
             transcript.push(channel, chunk);
@@ -168,8 +216,12 @@ impl Attempt {
                 }
             }
         };
-        let (ended, mut taken) =
-            broker.during(&mut session.connections, session.guest.spawn(launch, output, watch)).await;
+        let (ended, mut taken) = broker
+            .during(
+                &mut session.connections,
+                session.guest.spawn(launch, output, watch),
+            )
+            .await;
         errand.note_reach(&mut so_far, &mut taken);
 
         let is_lost = ended.as_ref().is_err_and(|error| error.is::<Lost>());
@@ -189,14 +241,25 @@ impl Attempt {
                 None => {}
             }
         }
-        let failed = |reason: String, is_transient| End { is_transient, ..End::new(Outcome::Failed, reason) };
+        let failed = |reason: String, is_transient| End {
+            is_transient,
+            ..End::new(Outcome::Failed, reason)
+        };
         let end = match (halt, &taken.cutoff, ended, report.failure) {
-            (Some(Halt::Released), ..) => End { outcome: Outcome::Finished, ..End::default() },
-            (Some(Halt::Told(Stop::Withdrawn)), ..) => End::new(Outcome::Cancelled, "the task was withdrawn"),
+            (Some(Halt::Released), ..) => End {
+                outcome: Outcome::Finished,
+                ..End::default()
+            },
+            (Some(Halt::Told(Stop::Withdrawn)), ..) => {
+                End::new(Outcome::Cancelled, "the task was withdrawn")
+            }
             (Some(Halt::Told(Stop::Outdated)), ..) => {
                 End::new(Outcome::Cancelled, "the task changed meanwhile")
             }
-            _ if taken.question.is_some() => End { outcome: Outcome::Asked, ..End::default() },
+            _ if taken.question.is_some() => End {
+                outcome: Outcome::Asked,
+                ..End::default()
+            },
             (Some(Halt::Told(Stop::Interrupted)), ..) => {
                 End::new(Outcome::Interrupted, "the daemon was stopped")
             }
@@ -210,27 +273,74 @@ impl Attempt {
             (_, Some(cutoff), ..) => End::new(Outcome::Limited, cutoff.to_string()),
             (Some(Halt::TimedOut), ..) => failed(format!("it timed out after {timeout}"), false),
             (Some(Halt::Stalled), ..) => {
-                let cause = taken.trouble.map(|trouble| format!(" ({trouble})")).unwrap_or_default();
-                failed(format!("it stalled, with no sign of life for {}{cause}", agent.stall), true)
+                let cause = taken
+                    .trouble
+                    .map(|trouble| format!(" ({trouble})"))
+                    .unwrap_or_default();
+                failed(
+                    format!(
+                        "it stalled, with no sign of life for {}{cause}",
+                        agent.stall
+                    ),
+                    true,
+                )
             }
             (.., Err(_), _) if is_lost => failed("the workspace died during the run".into(), true),
             (.., Err(error), _) => failed(one_line(&error), false),
-            (.., Some(failure)) => failed(taken.trouble.unwrap_or(failure), !taken.is_trouble_lasting),
-            (.., None) => End { outcome: Outcome::Finished, ..End::default() },
+            (.., Some(failure)) => {
+                failed(taken.trouble.unwrap_or(failure), !taken.is_trouble_lasting)
+            }
+            (.., None) => End {
+                outcome: Outcome::Finished,
+                ..End::default()
+            },
         };
-        let (question, proposals) =
-            (taken.question.filter(|_| end.outcome == Outcome::Asked), taken.proposals);
-        let (summary, End { outcome, reason, is_transient, .. }) =
-            (report.summary.filter(|_| by_hand.is_none()), end);
-        let end = End { outcome, reason, is_transient, summary, question, proposals, ..so_far };
-        Ok(Attempted { end, cutoff: taken.cutoff, shortage: shortage.flatten(), is_lost })
+        let (question, proposals) = (
+            taken.question.filter(|_| end.outcome == Outcome::Asked),
+            taken.proposals,
+        );
+        let (
+            summary,
+            End {
+                outcome,
+                reason,
+                is_transient,
+                ..
+            },
+        ) = (report.summary.filter(|_| by_hand.is_none()), end);
+        let end = End {
+            outcome,
+            reason,
+            is_transient,
+            summary,
+            question,
+            proposals,
+            ..so_far
+        };
+        Ok(Attempted {
+            end,
+            cutoff: taken.cutoff,
+            shortage: shortage.flatten(),
+            is_lost,
+        })
     }
 }
 
 /// Why a run with a login cannot start, if it cannot. The agent is then held until a person has acted.
-async fn unusable_login(vendor: &Vendor, errand: &Errand, session: &Session) -> Result<Option<Cutoff>> {
+async fn unusable_login(
+    vendor: &Vendor,
+    errand: &Errand,
+    session: &Session,
+) -> Result<Option<Cutoff>> {
     let landlock_test = agents::landlock_test();
-    if session.workspace.passes(&format!("{landlock_test} && test -s {}", vendor.credential())).await? {
+    if session
+        .workspace
+        .passes(&format!(
+            "{landlock_test} && test -s {}",
+            vendor.credential()
+        ))
+        .await?
+    {
         return Ok(None);
     }
     if session.workspace.passes(&landlock_test).await? {
@@ -248,9 +358,10 @@ fn linked_paths(errand: &Errand) -> Result<Linked> {
 fn cutoff(refused: Refused, errand: &Errand) -> Cutoff {
     let agent = &errand.run.agent;
     match refused {
-        Refused::SignedOut => {
-            Cutoff::Provider(Refusal::Key, format!("{agent} is not signed in; run `agentlab login {agent}`"))
-        }
+        Refused::SignedOut => Cutoff::Provider(
+            Refusal::Key,
+            format!("{agent} is not signed in; run `agentlab login {agent}`"),
+        ),
         Refused::Limit(reset) => Cutoff::Provider(
             Refusal::Limit(reset.filter(|reset| *reset <= clock::now() + FURTHEST_RESET)),
             format!("{agent}'s subscription has reached its limit"),
@@ -259,13 +370,22 @@ fn cutoff(refused: Refused, errand: &Errand) -> Cutoff {
 }
 
 async fn released(errand: &Errand) {
-    while errand.lease.as_ref().is_some_and(|(home, lease)| home.leases().contains(lease)) {
+    while errand
+        .lease
+        .as_ref()
+        .is_some_and(|(home, lease)| home.leases().contains(lease))
+    {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
 
 impl From<End> for Attempted {
     fn from(end: End) -> Self {
-        Self { end, cutoff: None, shortage: None, is_lost: false }
+        Self {
+            end,
+            cutoff: None,
+            shortage: None,
+            is_lost: false,
+        }
     }
 }

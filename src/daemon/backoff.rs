@@ -25,13 +25,17 @@ impl Backoff {
 
     pub fn done(&mut self, what: &str, result: Result<(), Setback>, now: Timestamp) {
         let Err(Setback { cause, wait, .. }) = result else {
-            std::mem::take(self).trouble.inspect(|_| info!("{what} works again"));
+            std::mem::take(self)
+                .trouble
+                .inspect(|_| info!("{what} works again"));
             return;
         };
         if self.trouble.as_ref() != Some(&cause) {
             warn!("{what}: {cause}; it is tried again");
         }
-        let asked = wait.and_then(|wait| SignedDuration::try_from(wait).ok()).unwrap_or_default();
+        let asked = wait
+            .and_then(|wait| SignedDuration::try_from(wait).ok())
+            .unwrap_or_default();
         let wait = SignedDuration::from_secs(1 << self.failures.min(8)).max(asked);
         *self = Self {
             is_busy: false,

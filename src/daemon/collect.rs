@@ -54,18 +54,31 @@ pub async fn collect(
         head = Some(imported.head);
         end.left_out.clone_from(&imported.left_out);
         match session.guest.output(&errand.output).await {
-            Ok(paths) => end.output = paths.iter().take(MOST_PATHS).map(ToString::to_string).collect(),
+            Ok(paths) => {
+                end.output = paths
+                    .iter()
+                    .take(MOST_PATHS)
+                    .map(ToString::to_string)
+                    .collect()
+            }
             Err(error) if error.is::<Lost>() => return None,
             Err(error) => {
-                end.left_out.items.push(Leftover { kind: LeftoverKind::Output, name: String::new() });
-                errand.log.note(format!("its output could not all be fetched: {}", one_line(&error)));
+                end.left_out.items.push(Leftover {
+                    kind: LeftoverKind::Output,
+                    name: String::new(),
+                });
+                errand.log.note(format!(
+                    "its output could not all be fetched: {}",
+                    one_line(&error)
+                ));
             }
         }
     }
 
     let shared = errand.clone();
     let mut trial = end.clone();
-    let placed = blocking(move || Ok((place(&shared, head, was_starved, &mut trial)?, trial))).await;
+    let placed =
+        blocking(move || Ok((place(&shared, head, was_starved, &mut trial)?, trial))).await;
     let failure = match placed {
         Ok((placed_on, judged)) => {
             branch = placed_on;
@@ -76,13 +89,26 @@ pub async fn collect(
         Err(error) => Some(imported.err().unwrap_or(error)),
     };
     if let Some(error) = failure {
-        end.left_out.items.insert(0, Leftover { kind: LeftoverKind::AllWork, name: String::new() });
+        end.left_out.items.insert(
+            0,
+            Leftover {
+                kind: LeftoverKind::AllWork,
+                name: String::new(),
+            },
+        );
         end.is_transient = false;
         end.outcome = Outcome::Failed;
-        end.reason = Some(format!("its work could not be imported: {}", one_line(&error)));
+        end.reason = Some(format!(
+            "its work could not be imported: {}",
+            one_line(&error)
+        ));
     }
     let is_fit = !is_own_clone || kept::clear(errand, session, head, &mut end).await.is_ok();
-    Some(Collected { branch, end, is_fit })
+    Some(Collected {
+        branch,
+        end,
+        is_fit,
+    })
 }
 
 /// Ends a run whose workspace dies each time that its work is collected.
@@ -91,7 +117,12 @@ pub fn give_up(session: &Session, end: End) -> End {
         "its work could not be collected; it is in {}:{REPO_DIR}, and the next run moves it to {KEPT_DIR}",
         session.workspace.name
     );
-    End { outcome: Outcome::Failed, reason: Some(reason), is_transient: false, ..end }
+    End {
+        outcome: Outcome::Failed,
+        reason: Some(reason),
+        is_transient: false,
+        ..end
+    }
 }
 
 /// A head that is now in the repo, and what else the clone holds.
@@ -101,18 +132,29 @@ struct Imported {
 }
 
 async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<Imported>> {
-    let message =
-        format!("{}\n\nWhat run {} left uncommitted.\n", text::short(&errand.title, 100), errand.run.number);
-    let message =
-        if vet_agent_message(&message).is_ok() { message } else { "Keep uncommitted work\n".into() };
+    let message = format!(
+        "{}\n\nWhat run {} left uncommitted.\n",
+        text::short(&errand.title, 100),
+        errand.run.number
+    );
+    let message = if vet_agent_message(&message).is_ok() {
+        message
+    } else {
+        "Keep uncommitted work\n".into()
+    };
     let try_import = async |flatten| {
         let quarantine = Quarantine::new(&errand.git_dir)?;
-        let Some(collected) =
-            session.guest.collect(&errand.name(), &message, flatten, &quarantine.inbox()).await?
+        let Some(collected) = session
+            .guest
+            .collect(&errand.name(), &message, flatten, &quarantine.inbox())
+            .await?
         else {
             return Ok(None);
         };
-        let head: Sha = collected.head.parse().map_err(|_| anyhow!("the guest named no commit"))?;
+        let head: Sha = collected
+            .head
+            .parse()
+            .map_err(|_| anyhow!("the guest named no commit"))?;
         let shared = errand.clone();
         let head = blocking(move || {
             Repo::open(&shared.repo)?.import(
@@ -126,12 +168,21 @@ async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<Import
         })
         .await?;
         let mut items = collected.leftovers;
-        let unnamed = collected.unnamed.saturating_add(items.len().saturating_sub(MAX_LEFTOVERS));
+        let unnamed = collected
+            .unnamed
+            .saturating_add(items.len().saturating_sub(MAX_LEFTOVERS));
         items.truncate(MAX_LEFTOVERS);
         for item in &mut items {
             item.name = text::short(&errand.log.mask.apply(&item.name), 200);
         }
-        anyhow::Ok(Some(Imported { head, left_out: LeftOut { items, unnamed, ..LeftOut::default() } }))
+        anyhow::Ok(Some(Imported {
+            head,
+            left_out: LeftOut {
+                items,
+                unnamed,
+                ..LeftOut::default()
+            },
+        }))
     };
     match try_import(false).await {
         // The files may be fine although the commits are not.
@@ -147,6 +198,8 @@ async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<Import
 }
 
 /// Git work on a large pack must not stall the model streams of other runs.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
 }

@@ -50,14 +50,24 @@ impl Edges {
         tasks: &mut JoinSet<Event>,
         now: Timestamp,
     ) -> Result<Option<Timestamp>> {
-        let (database, repo) =
-            (control.database.as_ref().context("the daemon has no database")?, &control.repo);
+        let (database, repo) = (
+            control
+                .database
+                .as_ref()
+                .context("the daemon has no database")?,
+            &control.repo,
+        );
         crate::chat::recover_all(&control.home, database)?;
         self.site.show(control, board);
         let mut times = Vec::new();
         // In mid-exchange, trunk is about to be something else.
         if !self.sync.is_busy() {
-            let inbox = Inbox { control, database, board, now };
+            let inbox = Inbox {
+                control,
+                database,
+                board,
+                now,
+            };
             let commit = if repo.upstream.is_some() {
                 inbox.next_to_push(self.sync.trouble())?
             } else {
@@ -76,26 +86,48 @@ impl Edges {
                     if is_resident && repo.upstream.is_some() {
                         times.push(self.sync.poll_at());
                     }
-                    match self.pulls.next((control, database), board, &self.secrets, commit.is_none(), now)? {
+                    match self.pulls.next(
+                        (control, database),
+                        board,
+                        &self.secrets,
+                        commit.is_none(),
+                        now,
+                    )? {
                         Ok(pass) => drop(tasks.spawn(pass)),
                         Err(time) => times.extend(time),
                     }
                 }
             }
         }
-        self.post.collect(control, database, board, &self.secrets, now)?;
-        times.extend(self.post.send((&control.home, database), board, &self.secrets, tasks, now)?);
+        self.post
+            .collect(control, database, board, &self.secrets, now)?;
+        times.extend(self.post.send(
+            (&control.home, database),
+            board,
+            &self.secrets,
+            tasks,
+            now,
+        )?);
 
         let (approved, mut news) = (&board.trunk.approved, self.site.news.lock());
-        if news.approved.replace(approved.clone()).is_none_or(|before| before.commit != approved.commit) {
+        if news
+            .approved
+            .replace(approved.clone())
+            .is_none_or(|before| before.commit != approved.commit)
+        {
             let templates = alerts::templates(repo, approved.tree, &approved.config)?.into_iter();
             news.templates = templates
                 .map(|(name, read)| (name, read.err().map(|(path, fault)| fault.at(&path))))
                 .collect();
         }
         let synced_at = repo.upstream.as_ref().map(|_| self.sync.synced_at);
-        news.metrics =
-            web::metrics::render(board, &control.spend.lock(), synced_at, &database.backlog()?, now);
+        news.metrics = web::metrics::render(
+            board,
+            &control.spend.lock(),
+            synced_at,
+            &database.backlog()?,
+            now,
+        );
         (news.at, news.digest) = (Some(Instant::now()), notices::digest(board));
         if is_resident {
             self.listeners.follow(approved, || Ear {

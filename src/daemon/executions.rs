@@ -59,17 +59,32 @@ struct Failure {
 
 impl Executions {
     pub fn new(production: Production, process: String) -> Self {
-        Self { production, process, held: HashMap::new(), failures: HashMap::new() }
+        Self {
+            production,
+            process,
+            held: HashMap::new(),
+            failures: HashMap::new(),
+        }
     }
 
     pub fn any_running(&self) -> bool {
-        self.held.values().any(|held| matches!(held, Held::Claimed(..) | Held::Running))
+        self.held
+            .values()
+            .any(|held| matches!(held, Held::Claimed(..) | Held::Running))
     }
 
     /// Also forgets the failures of what no longer needs to run, so that they hold no target.
-    pub fn phases(&mut self, control: &Control, board: &Board, sync: &Sync) -> Result<HashMap<usize, Phase>> {
+    pub fn phases(
+        &mut self,
+        control: &Control,
+        board: &Board,
+        sync: &Sync,
+    ) -> Result<HashMap<usize, Phase>> {
         self.failures.retain(|failed, _| {
-            board.executions.iter().any(|execution| key(execution) == *failed && !execution.is_settled())
+            board
+                .executions
+                .iter()
+                .any(|execution| key(execution) == *failed && !execution.is_settled())
         });
         let mut phases = HashMap::new();
         for (index, execution) in board.executions.iter().enumerate() {
@@ -81,7 +96,9 @@ impl Executions {
                     Phase::Claimed(self.claim_state(control, board, sync, execution, claim)?)
                 }
                 (Some(Held::Running), _) => Phase::Running,
-                (None, Some(failure)) => Phase::Stalled { until: failure.until },
+                (None, Some(failure)) => Phase::Stalled {
+                    until: failure.until,
+                },
                 (None, None) => continue,
             };
             phases.insert(index, phase);
@@ -97,10 +114,16 @@ impl Executions {
         execution: &Execution,
         claim: &Claim,
     ) -> Result<ClaimState> {
-        let record = control.ledger.executions.get(&execution.id()).and_then(|record| record.as_ref().ok());
-        let is_ours = record.is_some_and(|record| record.claimed_by.as_ref() == Some(&self.process));
+        let record = control
+            .ledger
+            .executions
+            .get(&execution.id())
+            .and_then(|record| record.as_ref().ok());
+        let is_ours =
+            record.is_some_and(|record| record.claimed_by.as_ref() == Some(&self.process));
         // An approval that has arrived since may skip it, so the queue must be read again.
-        let is_current = board.trunk.halt.is_none() && board.trunk.approved.commit == claim.in_force;
+        let is_current =
+            board.trunk.halt.is_none() && board.trunk.approved.commit == claim.in_force;
         if !is_ours || !is_current {
             return Ok(ClaimState::Lost);
         }
@@ -121,12 +144,18 @@ impl Executions {
 
     pub fn failures(&self, now: Timestamp) -> BTreeMap<Name, String> {
         let current = self.failures.values().filter(|failure| failure.until > now);
-        current.filter_map(|failure| Some((failure.target.clone()?, failure.reason.clone()))).collect()
+        current
+            .filter_map(|failure| Some((failure.target.clone()?, failure.reason.clone())))
+            .collect()
     }
 
     pub fn prepare(&mut self, execution: &Execution) -> impl Future<Output = Event> + use<> {
         self.hold(execution, Held::Preparing, async |production, execution| {
-            Ok(Some(Box::new(production.prepare(&execution.approval, &execution.entry.line).await?)))
+            Ok(Some(Box::new(
+                production
+                    .prepare(&execution.approval, &execution.entry.line)
+                    .await?,
+            )))
         })
     }
 
@@ -139,49 +168,105 @@ impl Executions {
         now: Timestamp,
     ) -> Result<()> {
         let prepared = self.take_prepared(execution)?;
-        let database = control.database.as_ref().context("the daemon has no database")?;
+        let database = control
+            .database
+            .as_ref()
+            .context("the daemon has no database")?;
         database.begin_execution(execution.approval.commit, &execution.entry.line, now)?;
-        let running = Progress { started_at: Some(now), ..Progress::new(Stage::Running, None) };
+        let running = Progress {
+            started_at: Some(now),
+            ..Progress::new(Stage::Running, None)
+        };
         let commit = record(control, execution, running, Some(self.process.clone()))?;
-        let claim = Claim { commit, in_force: board.trunk.approved.commit };
-        self.held.insert(key(execution), Held::Claimed(prepared, claim));
+        let claim = Claim {
+            commit,
+            in_force: board.trunk.approved.commit,
+        };
+        self.held
+            .insert(key(execution), Held::Claimed(prepared, claim));
         Ok(())
     }
 
-    pub fn execute(&mut self, execution: &Execution) -> Result<impl Future<Output = Event> + use<>> {
+    pub fn execute(
+        &mut self,
+        execution: &Execution,
+    ) -> Result<impl Future<Output = Event> + use<>> {
         let Some(Held::Claimed(prepared, _)) = self.held.remove(&key(execution)) else {
             bail!("{} was not claimed", execution.entry.line);
         };
-        Ok(self.hold(execution, Held::Running, async move |production, execution| {
-            production.run(&execution.approval, &execution.entry.line, *prepared).await.map(|()| None)
+        Ok(self.hold(
+            execution,
+            Held::Running,
+            async move |production, execution| {
+                production
+                    .run(&execution.approval, &execution.entry.line, *prepared)
+                    .await
+                    .map(|()| None)
+            },
+        ))
+    }
+
+    pub fn discard(
+        &mut self,
+        execution: &Execution,
+    ) -> Result<impl Future<Output = Event> + use<>> {
+        let prepared = self.take_prepared(execution)?;
+        Ok(self.hold(execution, Held::Preparing, async move |_, _| {
+            prepared.discard().await.map(|()| None)
         }))
     }
 
-    pub fn discard(&mut self, execution: &Execution) -> Result<impl Future<Output = Event> + use<>> {
-        let prepared = self.take_prepared(execution)?;
-        Ok(self.hold(execution, Held::Preparing, async move |_, _| prepared.discard().await.map(|()| None)))
-    }
-
-    pub fn adopt(&mut self, execution: &Execution, sync: &Sync) -> impl Future<Output = Event> + use<> {
+    pub fn adopt(
+        &mut self,
+        execution: &Execution,
+        sync: &Sync,
+    ) -> impl Future<Output = Event> + use<> {
         let ledger = match execution.recorded_end.clone() {
             Some(end) => RecordedEnd::Is(end),
             None if sync.is_ledger_stuck() => RecordedEnd::OutOfReach,
             None => RecordedEnd::Absent,
         };
-        self.hold(execution, Held::Running, async move |production, execution| {
-            production.adopt(&execution.approval, &execution.entry.line, ledger).await.map(|_| None)
-        })
+        self.hold(
+            execution,
+            Held::Running,
+            async move |production, execution| {
+                production
+                    .adopt(&execution.approval, &execution.entry.line, ledger)
+                    .await
+                    .map(|_| None)
+            },
+        )
     }
 
-    pub fn done(&mut self, Done { key, target, result }: Done, now: Timestamp) {
+    pub fn done(
+        &mut self,
+        Done {
+            key,
+            target,
+            result,
+        }: Done,
+        now: Timestamp,
+    ) {
         self.held.remove(&key);
         match result {
-            Ok(prepared) => self.held.extend(prepared.map(|prepared| (key, Held::Prepared(prepared)))),
+            Ok(prepared) => self
+                .held
+                .extend(prepared.map(|prepared| (key, Held::Prepared(prepared)))),
             Err(error) => {
-                let (reason, count) =
-                    (one_line(&error), self.failures.get(&key).map_or(0, |before| before.count + 1));
+                let (reason, count) = (
+                    one_line(&error),
+                    self.failures.get(&key).map_or(0, |before| before.count + 1),
+                );
                 warn!("{}: {reason}", key.1);
-                self.failures.insert(key, Failure { target, reason, count, until: retry_at(now, count) });
+                self.failures.insert(
+                    key,
+                    Failure {
+                        target,
+                        reason,
+                        count,
+                        until: retry_at(now, count),
+                    },
+                );
             }
         }
     }
@@ -206,7 +291,13 @@ impl Executions {
         let (key, target) = (key(execution), execution.entry.target().cloned());
         self.held.insert(key.clone(), held);
         let work = work(self.production.clone(), execution.clone());
-        async move { Event::Execution(Done { key, target, result: work.await }) }
+        async move {
+            Event::Execution(Done {
+                key,
+                target,
+                result: work.await,
+            })
+        }
     }
 }
 
@@ -220,8 +311,16 @@ pub fn record(
     let (approval, runs) = key(execution);
     let message = format!("{runs} of {}: {}", approval.short(), progress.state);
     let target = execution.entry.target().cloned();
-    let record = ExecutionRecord { approval, runs, target, claimed_by, progress };
-    control.ledger.append(&control.repo, &message, &Record::Execution(record))
+    let record = ExecutionRecord {
+        approval,
+        runs,
+        target,
+        claimed_by,
+        progress,
+    };
+    control
+        .ledger
+        .append(&control.repo, &message, &Record::Execution(record))
 }
 
 fn key(execution: &Execution) -> Key {

@@ -7,11 +7,19 @@ use crate::repo::Change;
 use crate::repo::records::{End, Outcome};
 
 /// It has finished only if it has something to show, or had nothing to do.
-pub fn judge(errand: &Errand, changes: &[Change], has_moved: bool, was_starved: bool, end: &mut End) {
+pub fn judge(
+    errand: &Errand,
+    changes: &[Change],
+    has_moved: bool,
+    was_starved: bool,
+    end: &mut End,
+) {
     if end.outcome != Outcome::Finished {
         return;
     }
-    let is_substantial = changes.iter().any(|change| change.path != layout::handoff(&errand.task));
+    let is_substantial = changes
+        .iter()
+        .any(|change| change.path != layout::handoff(&errand.task));
     let failure = if may_change_nothing(errand, is_substantial, was_starved, end) {
         None
     } else {

@@ -15,30 +15,51 @@ use crate::text;
 /// A daemon that died after the wipe took with it the list of what was kept.
 pub async fn find_what_was_kept(errand: &Errand, session: &Session, end: &mut End) {
     let folder = format!("{KEPT_DIR}/{}", errand.name());
-    if let Ok(Some(_)) = session.workspace.ask(&["sh", "-c", r#"test -d "$0""#, &folder]).await {
-        end.left_out.items.push(Leftover { kind: LeftoverKind::Unlisted, name: String::new() });
+    if let Ok(Some(_)) = session
+        .workspace
+        .ask(&["sh", "-c", r#"test -d "$0""#, &folder])
+        .await
+    {
+        end.left_out.items.push(Leftover {
+            kind: LeftoverKind::Unlisted,
+            name: String::new(),
+        });
         end.left_out.folder = Some(folder.clone());
         end.kept.push(folder);
     }
 }
 
 /// Wipes the workspace, but for what the branch does not hold.
-pub async fn clear(errand: &Errand, session: &Session, head: Option<Sha>, end: &mut End) -> Result<()> {
+pub async fn clear(
+    errand: &Errand,
+    session: &Session,
+    head: Option<Sha>,
+    end: &mut End,
+) -> Result<()> {
     let items = &end.left_out.items;
-    let has_ignored =
-        items.iter().any(|item| matches!(item.kind, LeftoverKind::Ignored | LeftoverKind::Cache));
+    let has_ignored = items
+        .iter()
+        .any(|item| matches!(item.kind, LeftoverKind::Ignored | LeftoverKind::Cache));
     // With nothing else to show, even what looks like a cache may be the work.
     let has_nothing_else =
         head == Some(errand.run.start) && end.outcome == Outcome::Failed && !end.is_transient;
-    let keeps_clone =
-        end.left_out.needs_clone() || has_ignored && (has_nothing_else || errand.run.cause == Cause::ByHand);
+    let keeps_clone = end.left_out.needs_clone()
+        || has_ignored && (has_nothing_else || errand.run.cause == Cause::ByHand);
 
     if let Some(folder) = session.guest.finish(keeps_clone).await? {
         let folder = text::short(&folder, 200);
-        let what = if keeps_clone { "the whole clone is" } else { "its ignored files are" };
+        let what = if keeps_clone {
+            "the whole clone is"
+        } else {
+            "its ignored files are"
+        };
         let mut news = format!("{what} kept in {}:{folder}", session.workspace.name);
-        let names: Vec<&str> =
-            end.left_out.work().map(|item| &*item.name).filter(|name| !name.is_empty()).collect();
+        let names: Vec<&str> = end
+            .left_out
+            .work()
+            .map(|item| &*item.name)
+            .filter(|name| !name.is_empty())
+            .collect();
         if !names.is_empty() {
             news += &format!(", for {}", text::some_of(names));
         }
@@ -52,9 +73,17 @@ pub async fn clear(errand: &Errand, session: &Session, head: Option<Sha>, end: &
 }
 
 async fn make_room(errand: &Errand, session: &Session, end: &mut End) -> Result<()> {
-    let folders = errand.settled.iter().map(|settled| settled.folder.clone()).collect();
+    let folders = errand
+        .settled
+        .iter()
+        .map(|settled| settled.folder.clone())
+        .collect();
     let removed = session.guest.make_room(folders).await?;
-    for settled in errand.settled.iter().filter(|settled| removed.contains(&settled.folder.path)) {
+    for settled in errand
+        .settled
+        .iter()
+        .filter(|settled| removed.contains(&settled.folder.path))
+    {
         let news = format!(
             "removed {} from {}, but for any commits, to stay within `workspace.disk`",
             settled.folder.path, session.workspace.name
@@ -75,15 +104,26 @@ pub struct Settled {
 pub fn settled_folders(board: &Board, next: &Run) -> Vec<Settled> {
     let mut settled = Vec::new();
     for card in &board.cards {
-        for run in card.source.runs().iter().filter(|run| run.agent == next.agent && run.seat == next.seat) {
+        for run in card
+            .source
+            .runs()
+            .iter()
+            .filter(|run| run.agent == next.agent && run.seat == next.seat)
+        {
             if let Some(End { left_out, .. }) = &run.end
                 && let Some(path) = &left_out.folder
                 && !left_out.is_removed
                 && is_settled(card, run)
             {
                 settled.push(Settled {
-                    run: RunId { task: card.source.id.clone(), number: run.number },
-                    folder: SettledFolder { path: path.clone(), has_commits: may_have_commits(left_out) },
+                    run: RunId {
+                        task: card.source.id.clone(),
+                        number: run.number,
+                    },
+                    folder: SettledFolder {
+                        path: path.clone(),
+                        has_commits: may_have_commits(left_out),
+                    },
                 });
             }
         }
@@ -93,7 +133,11 @@ pub fn settled_folders(board: &Board, next: &Run) -> Vec<Settled> {
 
 /// Whether nobody has to decide about the run's work any more.
 fn is_settled(card: &Card, run: &Run) -> bool {
-    let last_landed = card.source.landing.as_ref().map_or(0, |landing| landing.run);
+    let last_landed = card
+        .source
+        .landing
+        .as_ref()
+        .map_or(0, |landing| landing.run);
     if run.number <= last_landed || matches!(card.state, State::Done | State::Cancelled) {
         return true;
     }
@@ -114,24 +158,36 @@ fn may_have_commits(left_out: &LeftOut) -> bool {
     use LeftoverKind::{AllWork, Commits, NestedRepo, RewrittenCommits, Stash, Tag, Unlisted};
     let mut kinds = left_out.items.iter().map(|item| item.kind);
     kinds.any(|kind| {
-        matches!(kind, AllWork | Unlisted | Commits | Stash | Tag | RewrittenCommits | NestedRepo)
+        matches!(
+            kind,
+            AllWork | Unlisted | Commits | Stash | Tag | RewrittenCommits | NestedRepo
+        )
     })
 }
 
 /// Notes in the ledger that a run's folder is gone, so that nobody is told to fetch from it.
 pub fn record_removal(control: &mut Control, id: &RunId) -> Result<()> {
-    let Some(mut record) = control.ledger.task(&id.task).map(|record| (**record).clone()) else {
+    let Some(mut record) = control
+        .ledger
+        .task(&id.task)
+        .map(|record| (**record).clone())
+    else {
         return Ok(());
     };
     let run = record.runs.iter_mut().find(|run| run.number == id.number);
-    let Some(end) = run.and_then(|run| run.end.as_mut()) else { return Ok(()) };
+    let Some(end) = run.and_then(|run| run.end.as_mut()) else {
+        return Ok(());
+    };
     if !end.left_out.is_removed {
         end.left_out.is_removed = true;
         if !may_have_commits(&end.left_out) {
-            end.kept.retain(|folder| Some(folder) != end.left_out.folder.as_ref());
+            end.kept
+                .retain(|folder| Some(folder) != end.left_out.folder.as_ref());
         }
         let message = format!("{}: what was kept of run {} is removed", id.task, id.number);
-        control.ledger.append(&control.repo, &message, &Record::Task(record))?;
+        control
+            .ledger
+            .append(&control.repo, &message, &Record::Task(record))?;
     }
     Ok(())
 }
@@ -159,11 +215,22 @@ mod tests {
         let mut source = Source::new("nightly".parse().unwrap(), None, Err(String::new()), None);
         for (slot, outcome, _) in history {
             let slot = Timestamp::from_second(slot).unwrap();
-            begin(&mut source, &"script".parse().unwrap(), Cause::Schedule, slot).slot = Some(slot);
+            begin(
+                &mut source,
+                &"script".parse().unwrap(),
+                Cause::Schedule,
+                slot,
+            )
+            .slot = Some(slot);
             finish(&mut source, End::new(outcome, ""), false);
         }
         for (run, (.., is_settled)) in source.runs().iter().zip(history) {
-            assert_eq!(is_of_an_earlier_quiet_slot(source.runs(), run), is_settled, "run {}", run.number);
+            assert_eq!(
+                is_of_an_earlier_quiet_slot(source.runs(), run),
+                is_settled,
+                "run {}",
+                run.number
+            );
         }
     }
 }

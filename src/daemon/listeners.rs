@@ -38,10 +38,14 @@ impl Listeners {
     pub fn follow(&mut self, approved: &Approved, ear: impl Fn() -> Ear) {
         if self.approval.replace(approved.commit) != Some(approved.commit) {
             self.running = JoinSet::new();
-            for (name, channel) in
-                approved.config.channels.iter().filter(|(_, channel)| !channel.value.users.is_empty())
+            for (name, channel) in approved
+                .config
+                .channels
+                .iter()
+                .filter(|(_, channel)| !channel.value.users.is_empty())
             {
-                self.running.spawn(ear().listen(name.to_string(), channel.value.clone()));
+                self.running
+                    .spawn(ear().listen(name.to_string(), channel.value.clone()));
             }
         }
     }
@@ -53,7 +57,8 @@ impl Ear {
         while let Some(variable) = &channel.secret {
             let round = async {
                 for heard in
-                    telegram::listen(&channel, self.secrets.require(variable)?.expose(), offset).await?
+                    telegram::listen(&channel, self.secrets.require(variable)?.expose(), offset)
+                        .await?
                 {
                     let next = heard.update + 1;
                     self.take(&name, heard)?;
@@ -62,18 +67,32 @@ impl Ear {
                 Ok::<_, Setback>(())
             };
             backoff.done(&format!("listening on {name}"), round.await, clock::now());
-            let wait = backoff.retry_at.and_then(|at| clock::now().duration_until(at).try_into().ok());
+            let wait = backoff
+                .retry_at
+                .and_then(|at| clock::now().duration_until(at).try_into().ok());
             tokio::time::sleep(wait.unwrap_or(Duration::from_millis(100))).await;
         }
     }
 
     /// On disk before Telegram is told that it has arrived.
-    fn take(&self, channel: &str, Heard { update, chat, user, command }: Heard) -> Result<()> {
+    fn take(
+        &self,
+        channel: &str,
+        Heard {
+            update,
+            chat,
+            user,
+            command,
+        }: Heard,
+    ) -> Result<()> {
         let (database, now) = (self.home.create_database()?, clock::now());
         let reply = |title, words: &str| {
             database.post(
                 channel,
-                &Message { chat: Some(chat), ..Message::new(&self.repo, "reply", title, words)? },
+                &Message {
+                    chat: Some(chat),
+                    ..Message::new(&self.repo, "reply", title, words)?
+                },
                 now,
             )
         };
@@ -97,7 +116,10 @@ impl Ear {
                     seen: None,
                 };
                 if database.receive_unless_waiting(&key, &relayed, now)? != key {
-                    reply("not committed yet", "The daemon has that request already, and commits it once.")?;
+                    reply(
+                        "not committed yet",
+                        "The daemon has that request already, and commits it once.",
+                    )?;
                 }
             }
         }

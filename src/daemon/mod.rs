@@ -122,7 +122,9 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
     options.secrets.refresh(&control.home)?;
     let engines = Engines::new(&control.home.repo_id);
     // With several, one that is down holds only its own work.
-    if control.trunk().map_or(true, |trunk| trunk.approved.config.machines() == [None].into()) {
+    if control.trunk().map_or(true, |trunk| {
+        trunk.approved.config.machines() == [None].into()
+    }) {
         engines.connect(None).await?;
     }
     let mut sync = Sync::new(clock::now());
@@ -133,17 +135,28 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
     let ownership = Ownership::take(&mut control, options.take_over)?;
     control.read_spend()?;
     let site = Site::new(control.home.clone(), options.secrets.clone());
-    let address = options.listener.as_ref().map(std::net::TcpListener::local_addr).transpose()?;
+    let address = options
+        .listener
+        .as_ref()
+        .map(std::net::TcpListener::local_addr)
+        .transpose()?;
     control.home.create_database()?.set_address(address)?;
     if let Some((listener, address)) = options.listener.take().zip(address) {
         info!("serving the console and /metrics on {address}");
         info!("`agentlab console` prints a link to sign in with");
         listener.set_nonblocking(true)?;
-        tokio::spawn(web::serve(tokio::net::TcpListener::from_std(listener)?, site.clone()));
+        tokio::spawn(web::serve(
+            tokio::net::TcpListener::from_std(listener)?,
+            site.clone(),
+        ));
     }
     let repo = control.repo.folder().to_owned();
-    let production =
-        Production::new(engines.clone(), control.home.clone(), repo.clone(), options.secrets.clone());
+    let production = Production::new(
+        engines.clone(),
+        control.home.clone(),
+        repo.clone(),
+        options.secrets.clone(),
+    );
     if let Ok(engine) = engines.connect(None).await {
         production.sweep(&engine).await?;
     }
@@ -175,20 +188,32 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
                 if daemon.stopping && !has_work {
                     last_push_ends.get_or_insert(clock::now() + LAST_PUSH);
                 }
-                let waits_for_remote =
-                    daemon.edges.sync.is_busy() && last_push_ends.is_none_or(|end| clock::now() < end);
+                let waits_for_remote = daemon.edges.sync.is_busy()
+                    && last_push_ends.is_none_or(|end| clock::now() < end);
                 let is_working = has_work || waits_for_remote;
                 let wake_at = wake_at.into_iter().chain(last_push_ends).min();
                 let is_due = wake_at.is_some_and(|time| time <= clock::now());
                 if !is_working
-                    && (daemon.stopping || daemon.options.once && daemon.tasks.is_empty() && !is_due)
+                    && (daemon.stopping
+                        || daemon.options.once && daemon.tasks.is_empty() && !is_due)
                 {
-                    info!("{}", if daemon.stopping { "stopped" } else { "nothing more can be done now" });
+                    info!(
+                        "{}",
+                        if daemon.stopping {
+                            "stopped"
+                        } else {
+                            "nothing more can be done now"
+                        }
+                    );
                     daemon.tasks.shutdown().await;
                     return Ok(());
                 }
                 wake_at.map_or(POLL, |time| {
-                    clock::now().duration_until(time).try_into().unwrap_or(Duration::ZERO).min(POLL)
+                    clock::now()
+                        .duration_until(time)
+                        .try_into()
+                        .unwrap_or(Duration::ZERO)
+                        .min(POLL)
                 })
             }
             Err(error)
@@ -236,7 +261,8 @@ impl Daemon {
             let now = clock::now();
             let board = Arc::new(self.look(now)?);
             self.workspaces.locate(&self.control, &board);
-            self.failed_rebases.retain(|_, trunk| *trunk == board.trunk.head);
+            self.failed_rebases
+                .retain(|_, trunk| *trunk == board.trunk.head);
             let world = World {
                 config: &board.trunk.approved.config,
                 cards: &board.cards,
@@ -245,9 +271,15 @@ impl Daemon {
                 workspaces: self.workspaces.states(),
                 leases: &self.leases,
                 only_by_hand: self.options.only_by_hand,
-                warm: if self.options.once { Vec::new() } else { self.equipped(&board.trunk) },
+                warm: if self.options.once {
+                    Vec::new()
+                } else {
+                    self.equipped(&board.trunk)
+                },
                 runs: self.runs.activities(),
-                executing: self.executions.phases(&self.control, &board, &self.edges.sync)?,
+                executing: self
+                    .executions
+                    .phases(&self.control, &board, &self.edges.sync)?,
                 failed_rebases: self.failed_rebases.keys().cloned().collect(),
                 stopping: self.stopping,
             };
@@ -258,7 +290,9 @@ impl Daemon {
                 [Step::WakeAt(time)] => return self.rest(&board, Some(time), now),
                 _ => {
                     self.ownership.announce(&mut self.control)?;
-                    steps.into_iter().try_for_each(|step| self.act(&board, step, now))?;
+                    steps
+                        .into_iter()
+                        .try_for_each(|step| self.act(&board, step, now))?;
                 }
             }
         }
@@ -273,9 +307,14 @@ impl Daemon {
     ) -> Result<Option<Timestamp>> {
         let (control, is_resident) = (&self.control, !self.options.once && !self.stopping);
         control.ledger.keep_spare(&control.repo)?;
-        let tend_at = self.edges.tend(control, board, is_resident, &mut self.tasks, now)?;
+        let tend_at = self
+            .edges
+            .tend(control, board, is_resident, &mut self.tasks, now)?;
         // When nothing is in hand, so that no image is removed between its build and its use.
-        if is_resident && self.tasks.is_empty() && self.swept_at.is_none_or(|at| at + SWEEP_EVERY <= now) {
+        if is_resident
+            && self.tasks.is_empty()
+            && self.swept_at.is_none_or(|at| at + SWEEP_EVERY <= now)
+        {
             self.swept_at = Some(now);
             let sweep = Sweep::plan(control, board, now)?.perform(self.engines.clone(), false);
             tokio::spawn(async move {
@@ -298,40 +337,67 @@ impl Daemon {
         self.control.ledger.refresh(&self.control.repo)?;
         if self.ownership.is_lost(&self.control) {
             let other = &self.control.ledger.daemon.host_name;
-            refuse!("another daemon, on {other}, has taken over the ledger", "run one daemon per repo");
+            refuse!(
+                "another daemon, on {other}, has taken over the ledger",
+                "run one daemon per repo"
+            );
         }
         self.runs.record_ends(&mut self.control)?;
         let trunk = self.control.trunk()?;
-        self.ownership.restart_journal_if_ledger_was_lost(&self.control, &trunk)?;
+        self.ownership
+            .restart_journal_if_ledger_was_lost(&self.control, &trunk)?;
         self.options.secrets.refresh(&self.control.home)?;
-        let mask = DAEMON_LOG.lock().update(self.options.secrets.mask(&trunk.approved.config));
+        let mask = DAEMON_LOG
+            .lock()
+            .update(self.options.secrets.mask(&trunk.approved.config));
         if let Some(database) = &self.control.database {
             let chats = database.spend(crate::chat::ACCOUNTS)?;
             self.control.spend.lock().catch_up(chats);
         }
         self.leases = self.control.home.leases();
-        self.workspaces.follow(&self.control, &trunk.approved, &self.leases);
+        self.workspaces
+            .follow(&self.control, &trunk.approved, &self.leases);
         let holds = mask.apply_to_record(&self.holds(&trunk, now)?)?;
         self.ownership.note_holds(&mut self.control, &holds)?;
         self.control.board_with(trunk, &holds, now)
     }
 
     fn act(&mut self, board: &Board, step: Step, now: Timestamp) -> Result<()> {
-        let Self { control, options, tasks, workspaces, runs, executions, leases, edges, .. } = self;
+        let Self {
+            control,
+            options,
+            tasks,
+            workspaces,
+            runs,
+            executions,
+            leases,
+            edges,
+            ..
+        } = self;
         match step {
             Step::Open { seat, restart } => {
                 drop(tasks.spawn(workspaces.open(control, &board.trunk.approved, seat, restart)))
             }
             Step::Start { card, seat } => {
-                let (errand, work) =
-                    runs.start(control, (board, &board.cards[card]), (&seat, None), &options.secrets, now)?;
+                let (errand, work) = runs.start(
+                    control,
+                    (board, &board.cards[card]),
+                    (&seat, None),
+                    &options.secrets,
+                    now,
+                )?;
                 tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
             Step::StartByHand { card, lease } => {
                 let (lease, card) = (&leases[lease], &board.cards[card]);
                 let seat = (lease.agent.clone(), lease.seat);
-                let (errand, work) =
-                    runs.start(control, (board, card), (&seat, Some(lease)), &options.secrets, now)?;
+                let (errand, work) = runs.start(
+                    control,
+                    (board, card),
+                    (&seat, Some(lease)),
+                    &options.secrets,
+                    now,
+                )?;
                 tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
             Step::Recover { card, seat } => {
@@ -343,8 +409,13 @@ impl Daemon {
             Step::Rebase { card } => {
                 let card = &board.cards[card];
                 if let Err(error) = rebase::rebase(control, &board.trunk, card, &options.secrets) {
-                    warn!("{}: its branch cannot be moved onto trunk: {}", card.source.id, one_line(&error));
-                    self.failed_rebases.insert(card.source.id.clone(), board.trunk.head);
+                    warn!(
+                        "{}: its branch cannot be moved onto trunk: {}",
+                        card.source.id,
+                        one_line(&error)
+                    );
+                    self.failed_rebases
+                        .insert(card.source.id.clone(), board.trunk.head);
                 }
             }
             Step::RecordNamesake { card } => {
@@ -356,22 +427,36 @@ impl Daemon {
                     .is_some_and(|record| record.generation == source.generation());
                 if !is_recorded && let Some(record) = source.record.as_deref() {
                     let message = format!("{}: a new task has this id", source.id);
-                    control.ledger.append(&control.repo, &message, &Record::Task(record.clone()))?;
+                    control.ledger.append(
+                        &control.repo,
+                        &message,
+                        &Record::Task(record.clone()),
+                    )?;
                 }
             }
             Step::RecordLanding { card } => {
                 let source = &board.cards[card].source;
                 // Read afresh: an earlier step may have added a run.
-                let record = control
-                    .ledger
-                    .task(&source.id)
-                    .map_or_else(|| TaskRecord::new(source.id.clone()), |record| (**record).clone());
-                let message =
-                    format!("{}: {}", source.id, if source.awaiting.is_some() { "merged" } else { "done" });
+                let record = control.ledger.task(&source.id).map_or_else(
+                    || TaskRecord::new(source.id.clone()),
+                    |record| (**record).clone(),
+                );
+                let message = format!(
+                    "{}: {}",
+                    source.id,
+                    if source.awaiting.is_some() {
+                        "merged"
+                    } else {
+                        "done"
+                    }
+                );
                 control.ledger.append(
                     &control.repo,
                     &message,
-                    &Record::Task(TaskRecord { landing: source.landing.clone(), ..record }),
+                    &Record::Task(TaskRecord {
+                        landing: source.landing.clone(),
+                        ..record
+                    }),
                 )?;
             }
             Step::Prepare { execution } => {
@@ -408,7 +493,9 @@ impl Daemon {
             }
             Event::Synced(synced) => self.edges.sync.done(synced, &mut self.tasks, now),
             Event::Pushed(pushed) => self.edges.sync.slow_push_done(pushed, now),
-            Event::Sent(channel, refused, result) => self.edges.post.done(channel, refused, result, now),
+            Event::Sent(channel, refused, result) => {
+                self.edges.post.done(channel, refused, result, now)
+            }
             Event::Forge(cache, result) => self.edges.pulls.done(cache, result, now),
             Event::Execution(done) => self.executions.done(done, now),
         }
@@ -416,14 +503,31 @@ impl Daemon {
 
     fn holds(&mut self, trunk: &Trunk, now: Timestamp) -> Result<Holds> {
         let (config, secrets) = (&trunk.approved.config, &self.options.secrets);
-        let pauses = self.control.database.as_ref().map(Database::pauses).transpose()?.unwrap_or_default();
-        let mut holds = Holds { targets: self.executions.failures(now), pauses, ..Holds::default() };
+        let pauses = self
+            .control
+            .database
+            .as_ref()
+            .map(Database::pauses)
+            .transpose()?
+            .unwrap_or_default();
+        let mut holds = Holds {
+            targets: self.executions.failures(now),
+            pauses,
+            ..Holds::default()
+        };
         self.workspaces.retry_if_resumed(&holds);
         (holds.agents, holds.workspaces) = (self.workspaces.failures(), self.workspaces.failures());
-        self.runs.setbacks.add_to(&mut holds, self.control.home.credentials_changed_at());
+        self.runs
+            .setbacks
+            .add_to(&mut holds, self.control.home.credentials_changed_at());
         for (name, agent) in &config.agents {
-            let missing = config.secrets_of(&agent.value).iter().find_map(|name| secrets.require(name).err());
-            holds.agents.extend(missing.map(|error| (name.clone(), one_line(&error))));
+            let missing = config
+                .secrets_of(&agent.value)
+                .iter()
+                .find_map(|name| secrets.require(name).err());
+            holds
+                .agents
+                .extend(missing.map(|error| (name.clone(), one_line(&error))));
         }
         for (name, target) in &config.targets {
             if self.edges.sync.is_ledger_stuck() {
@@ -441,8 +545,12 @@ impl Daemon {
     /// The agents that have the key they need.
     fn equipped(&self, trunk: &Trunk) -> Vec<crate::documents::names::Name> {
         let config = &trunk.approved.config;
-        let lacks_key =
-            |agent| config.secrets_of(agent).iter().any(|name| self.options.secrets.get(name).is_none());
+        let lacks_key = |agent| {
+            config
+                .secrets_of(agent)
+                .iter()
+                .any(|name| self.options.secrets.get(name).is_none())
+        };
         config
             .agents
             .iter()
@@ -454,7 +562,10 @@ impl Daemon {
 
 fn restore_ledger(control: &Control) -> Result<()> {
     if control.ledger.restore(&control.repo)? {
-        warn!("the branch {} had been deleted, and is restored", ledger::BRANCH);
+        warn!(
+            "the branch {} had been deleted, and is restored",
+            ledger::BRANCH
+        );
     }
     Ok(())
 }

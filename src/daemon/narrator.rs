@@ -21,7 +21,11 @@ impl Narrator {
         let approved = &board.trunk.approved;
         self.say(
             "approval",
-            format!("in force: approval {} by {}", approved.commit.short(), approved.signer.principal),
+            format!(
+                "in force: approval {} by {}",
+                approved.commit.short(),
+                approved.signer.principal
+            ),
             false,
             false,
         );
@@ -46,7 +50,11 @@ impl Narrator {
         }
         for execution in &board.executions {
             let (line, state) = (&execution.entry.line, execution.progress.state);
-            let place = execution.entry.target().map(|target| format!(" on {target}")).unwrap_or_default();
+            let place = execution
+                .entry
+                .target()
+                .map(|target| format!(" on {target}"))
+                .unwrap_or_default();
             let reason = execution
                 .reason
                 .as_ref()

@@ -55,12 +55,18 @@ impl Outgoing {
                     if is_earlier_work(source, theirs) {
                         Push::Delete(theirs)
                     } else {
-                        Push::Replace { from: theirs, to: *tip }
+                        Push::Replace {
+                            from: theirs,
+                            to: *tip,
+                        }
                     }
                 }
             };
             // Whoever can push to the ledger can empty its list.
-            if !control.contribution(board, card).is_ok_and(|work| work.findings.is_empty()) {
+            if !control
+                .contribution(board, card)
+                .is_ok_and(|work| work.findings.is_empty())
+            {
                 warn!("{branch} has policy findings, so it is not pushed");
                 self.withheld.insert(*tip);
                 continue;
@@ -80,7 +86,11 @@ impl Outgoing {
 fn is_earlier_work(source: &Source, commit: Sha) -> bool {
     let former_runs = source.record.iter().flat_map(|record| &record.former_runs);
     let mut heads = former_runs.filter_map(|run| run.end.as_ref()?.head);
-    source.landing.as_ref().is_some_and(|landing| landing.head == commit) || heads.any(|head| head == commit)
+    source
+        .landing
+        .as_ref()
+        .is_some_and(|landing| landing.head == commit)
+        || heads.any(|head| head == commit)
 }
 
 /// Gives a remote that has no ledger this machine's, with the work that it tells of. Returns whether it did.
@@ -94,7 +104,8 @@ pub fn seed_remote(control: &mut Control, now: jiff::Timestamp) -> Result<bool> 
     let pushes = Outgoing::default().pushes(control, &board, |_, _| false)?;
     let has_any = !pushes.is_empty();
     for (branch, push) in pushes {
-        repo.push(&branch, push).map_err(|error| error.context(format!("{branch} could not be pushed")))?;
+        repo.push(&branch, push)
+            .map_err(|error| error.context(format!("{branch} could not be pushed")))?;
     }
     Ok(has_any)
 }

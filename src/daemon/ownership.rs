@@ -46,7 +46,10 @@ impl Ownership {
             notes.contains_key(LOST) || notes.contains_key(WRITTEN) && !control.ledger.exists();
         let mut ownership = Self {
             host: database.host_id()?,
-            host_name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            host_name: rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned(),
             process: text::random_hex(8)?,
             predecessor: owner.process.clone(),
             has_announced: false,
@@ -70,7 +73,11 @@ impl Ownership {
             info!("this machine's journal starts now: nothing approved so far will run here");
         }
         if is_foreign {
-            ownership.write(control, Holds::default(), &format!("Take over from {}", owner.host_name))?;
+            ownership.write(
+                control,
+                Holds::default(),
+                &format!("Take over from {}", owner.host_name),
+            )?;
         }
         Ok(ownership)
     }
@@ -78,11 +85,18 @@ impl Ownership {
     /// The journal may come from a backup, and only the ledger could show what has run since.
     ///
     /// While trunk is halted nothing runs, and the chain of approvals may be incomplete, so this waits.
-    pub fn restart_journal_if_ledger_was_lost(&mut self, control: &Control, trunk: &Trunk) -> Result<()> {
+    pub fn restart_journal_if_ledger_was_lost(
+        &mut self,
+        control: &Control,
+        trunk: &Trunk,
+    ) -> Result<()> {
         if !self.must_restart_journal || trunk.halt.is_some() {
             return Ok(());
         }
-        let database = control.database.as_ref().context("the daemon has no database")?;
+        let database = control
+            .database
+            .as_ref()
+            .context("the daemon has no database")?;
         database.start_journal(control.chain.root().commit, control.chain.last().commit)?;
         database.forget(NOTES, LOST)?;
         self.must_restart_journal = false;
@@ -101,10 +115,16 @@ impl Ownership {
     /// Writes what holds this machine's agents and targets to the ledger, if that has changed.
     pub fn note_holds(&mut self, control: &mut Control, holds: &Holds) -> Result<()> {
         let recorded = &control.ledger.daemon;
-        let current =
-            DaemonRecord { process: recorded.process.clone(), ..self.record(control, holds.clone())? };
+        let current = DaemonRecord {
+            process: recorded.process.clone(),
+            ..self.record(control, holds.clone())?
+        };
         if current != *recorded {
-            self.write(control, holds.clone(), &format!("Note the state of {}", self.host_name))?;
+            self.write(
+                control,
+                holds.clone(),
+                &format!("Note the state of {}", self.host_name),
+            )?;
         }
         Ok(())
     }
@@ -113,7 +133,11 @@ impl Ownership {
     pub fn announce(&mut self, control: &mut Control) -> Result<()> {
         if control.ledger.daemon.process.as_ref() != Some(&self.process) {
             let holds = control.ledger.daemon.holds.clone();
-            self.write(control, holds, &format!("Start a daemon on {}", self.host_name))?;
+            self.write(
+                control,
+                holds,
+                &format!("Start a daemon on {}", self.host_name),
+            )?;
         }
         Ok(())
     }
@@ -133,7 +157,11 @@ impl Ownership {
         control.ledger.append(&control.repo, message, &record)?;
         if !self.has_announced {
             self.has_announced = true;
-            control.database.as_ref().context("the daemon has no database")?.note(NOTES, WRITTEN, &())?;
+            control
+                .database
+                .as_ref()
+                .context("the daemon has no database")?
+                .note(NOTES, WRITTEN, &())?;
         }
         Ok(())
     }

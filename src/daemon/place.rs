@@ -17,7 +17,12 @@ use crate::repo::{Merge, Repo};
 const MAX_HANDOFF_IN_SUMMARY: usize = 16 << 10;
 
 /// Moves the branch, and judges the run by what is on it. Returns the branch.
-pub fn place(errand: &Errand, head: Option<Sha>, was_starved: bool, end: &mut End) -> Result<String> {
+pub fn place(
+    errand: &Errand,
+    head: Option<Sha>,
+    was_starved: bool,
+    end: &mut End,
+) -> Result<String> {
     let (repo, run) = (Repo::open(&errand.repo)?, &errand.run);
     let has_other_work = !end.output.is_empty() || end.left_out.needs_clone();
     if run.cause == Cause::ByHand && head.is_none_or(|head| head == run.start) && !has_other_work {
@@ -44,10 +49,23 @@ pub fn place(errand: &Errand, head: Option<Sha>, was_starved: bool, end: &mut En
         return Ok(run.branch.clone());
     };
     let contribution = |tip| {
-        Contribution::new(&repo, (&errand.config, &errand.log.mask), &run.agent, &errand.task, run.trunk, tip)
+        Contribution::new(
+            &repo,
+            (&errand.config, &errand.log.mask),
+            &run.agent,
+            &errand.task,
+            run.trunk,
+            tip,
+        )
     };
     let has_moved = head != run.start;
-    judge(errand, &contribution(head)?.changes, has_moved, was_starved, end);
+    judge(
+        errand,
+        &contribution(head)?.changes,
+        has_moved,
+        was_starved,
+        end,
+    );
     let had_nothing_to_do =
         end.outcome == Outcome::Answered && errand.mode == Mode::Change && end.output.is_empty();
     if had_nothing_to_do && theirs.is_none() && move_handoff_to_summary(&repo, errand, head, end)? {
@@ -57,7 +75,10 @@ pub fn place(errand: &Errand, head: Option<Sha>, was_starved: bool, end: &mut En
         head = handoff::ensure(&repo, errand, head, end)?;
     }
 
-    let is_checked_out = repo.checkouts()?.iter().any(|(branch, _)| *branch == run.branch);
+    let is_checked_out = repo
+        .checkouts()?
+        .iter()
+        .any(|(branch, _)| *branch == run.branch);
     let (branch, tip) =
         match join(&repo, theirs, head)?.filter(|tip| !is_checked_out || Some(*tip) == current) {
             Some(tip) => {
@@ -68,9 +89,10 @@ pub fn place(errand: &Errand, head: Option<Sha>, was_starved: bool, end: &mut En
             None => {
                 let aside = format!("{}--run-{}", run.branch, run.number);
                 repo.move_branch(&aside, repo.branch(&aside), head)?;
-                errand
-                    .log
-                    .note(format!("a person is working on {}, so this run's work is on {aside}", run.branch));
+                errand.log.note(format!(
+                    "a person is working on {}, so this run's work is on {aside}",
+                    run.branch
+                ));
                 (aside, head)
             }
         };
@@ -80,7 +102,12 @@ pub fn place(errand: &Errand, head: Option<Sha>, was_starved: bool, end: &mut En
         .filter(|old| **old != branch)
         .try_for_each(|old| repo.retire_branch(old, tip))?;
     let work = contribution(tip)?;
-    end.paths = work.changes.into_iter().map(|change| change.path).take(MOST_PATHS).collect();
+    end.paths = work
+        .changes
+        .into_iter()
+        .map(|change| change.path)
+        .take(MOST_PATHS)
+        .collect();
     (end.head, end.findings) = (Some(tip), work.findings);
     Ok(branch)
 }
@@ -93,7 +120,9 @@ fn move_handoff_to_summary(repo: &Repo, errand: &Errand, head: Sha, end: &mut En
     if repo.entry(tree, &path)? == repo.entry(repo.tree_of(errand.run.start)?, &path)? {
         return Ok(true);
     }
-    let Some(Ok(handoff)) = reading::load(repo, tree, path)? else { return Ok(false) };
+    let Some(Ok(handoff)) = reading::load(repo, tree, path)? else {
+        return Ok(false);
+    };
     if handoff.text.len() > MAX_HANDOFF_IN_SUMMARY {
         return Ok(false);
     }

@@ -57,17 +57,31 @@ impl Post {
                         &mask.apply(&notice.title),
                         &mask.apply(&notice.text),
                     )?;
-                    let page = notice.task.as_ref().map(|id| format!("tasks/{id}")).unwrap_or_default();
-                    let url = config.console.url.as_ref().map(|console| format!("{console}/{page}"));
+                    let page = notice
+                        .task
+                        .as_ref()
+                        .map(|id| format!("tasks/{id}"))
+                        .unwrap_or_default();
+                    let url = config
+                        .console
+                        .url
+                        .as_ref()
+                        .map(|console| format!("{console}/{page}"));
                     let text = [message.text.as_str()]
                         .into_iter()
                         .chain(url.as_deref())
                         .collect::<Vec<_>>()
                         .join("\n\n");
-                    let message =
-                        Message { task: notice.task.clone(), question: notice.question, text, ..message };
-                    let mut wanting =
-                        config.channels.iter().filter(|(_, channel)| channel.value.wants(notice.topic));
+                    let message = Message {
+                        task: notice.task.clone(),
+                        question: notice.question,
+                        text,
+                        ..message
+                    };
+                    let mut wanting = config
+                        .channels
+                        .iter()
+                        .filter(|(_, channel)| channel.value.wants(notice.topic));
                     wanting.try_for_each(|(name, _)| database.post(name, &message, now))?;
                     database.note(TOLD, key, &())?;
                 }
@@ -93,20 +107,34 @@ impl Post {
         self.channels.retain(|name, backoff| {
             backoff.is_busy || backlog.contains_key(name) && channels.contains_key(&**name)
         });
-        let dropped = if backlog.is_empty() { 0 } else { database.drop_unsent(now - GIVE_UP)? };
+        let dropped = if backlog.is_empty() {
+            0
+        } else {
+            database.drop_unsent(now - GIVE_UP)?
+        };
         if dropped > 0 {
             tracing::warn!(
                 "{} could not be sent for a week, and will not be",
                 text::count(dropped, "message")
             );
         }
-        for (name, channel) in channels.iter().filter(|(name, _)| backlog.contains_key(&***name)) {
+        for (name, channel) in channels
+            .iter()
+            .filter(|(name, _)| backlog.contains_key(&***name))
+        {
             let backoff = self.channels.entry(name.to_string()).or_default();
-            let has_news = self.refused.get(&**name).is_some_and(|refused| backlog[&**name] > *refused);
+            let has_news = self
+                .refused
+                .get(&**name)
+                .is_some_and(|refused| backlog[&**name] > *refused);
             if backoff.may_try(now) || has_news && !backoff.is_busy {
                 backoff.is_busy = true;
-                let (home, name, channel, secrets) =
-                    (home.clone(), name.to_string(), channel.value.clone(), secrets.clone());
+                let (home, name, channel, secrets) = (
+                    home.clone(),
+                    name.to_string(),
+                    channel.value.clone(),
+                    secrets.clone(),
+                );
                 tasks.spawn(async move {
                     let mut refused = 0;
                     let result = empty(&home, &name, &channel, &secrets, &mut refused).await;
@@ -117,13 +145,22 @@ impl Post {
         Ok(self.channels.values().filter_map(Backoff::wakes_at).min())
     }
 
-    pub fn done(&mut self, channel: String, refused: u32, result: Result<(), Setback>, now: Timestamp) {
+    pub fn done(
+        &mut self,
+        channel: String,
+        refused: u32,
+        result: Result<(), Setback>,
+        now: Timestamp,
+    ) {
         self.refused.remove(&channel);
         if result.as_ref().is_err_and(|setback| setback.is_particular) {
             self.refused.insert(channel.clone(), refused);
         }
         let what = format!("the channel {channel}");
-        self.channels.entry(channel).or_default().done(&what, result, now);
+        self.channels
+            .entry(channel)
+            .or_default()
+            .done(&what, result, now);
     }
 }
 
@@ -139,7 +176,9 @@ async fn empty(
     for (id, message) in unsent {
         match channels::send(channel, secrets, &message).await {
             Ok(()) => home.create_database()?.mark_sent(id)?,
-            Err(setback) if setback.is_particular => (result, *refused) = (Err(setback), *refused + 1),
+            Err(setback) if setback.is_particular => {
+                (result, *refused) = (Err(setback), *refused + 1)
+            }
             Err(setback) => return Err(setback),
         }
     }

@@ -47,17 +47,29 @@ impl Pulls {
             return Ok(Err(self.backoff.wakes_at()));
         }
         let pulls = forge::pulls(database, &forge)?;
-        let wishes = self.pages.wishes(control, board, &secrets.mask(config), |id| pulls.contains_key(id))?;
+        let wishes = self
+            .pages
+            .wishes(control, board, &secrets.mask(config), |id| {
+                pulls.contains_key(id)
+            })?;
         let stamps = Some(wishes.iter().map(Wish::stamp).collect());
         if wishes.is_empty() || stamps == self.stamps && self.backoff.retry_at.is_none() {
             return Ok(Err(None));
         }
         (self.stamps, self.backoff.is_busy) = (stamps, true);
-        let (token, cache) = (secrets.require(&forge.secret), std::mem::take(&mut self.cache));
+        let (token, cache) = (
+            secrets.require(&forge.secret),
+            std::mem::take(&mut self.cache),
+        );
         let (home, trunk) = (control.home.clone(), board.trunk.name.clone());
         Ok(Ok(async move {
             let mut pass = match token {
-                Ok(token) => Pass { api: Api::new(forge, token, cache), home, trunk, is_current },
+                Ok(token) => Pass {
+                    api: Api::new(forge, token, cache),
+                    home,
+                    trunk,
+                    is_current,
+                },
                 Err(error) => return Event::Forge(cache, Err(error.into())),
             };
             let result = pass.make(&wishes).await;

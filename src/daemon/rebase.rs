@@ -13,7 +13,11 @@ pub fn rebase(control: &mut Control, trunk: &Trunk, card: &Card, secrets: &Secre
     let source = &card.source;
     let (branch, old_tip) = source.work.as_ref().context("there is no work to move")?;
     let old_base = source.stale_base.context("its base is on trunk")?;
-    let mut record = source.record.as_deref().context("it has no record")?.clone();
+    let mut record = source
+        .record
+        .as_deref()
+        .context("it has no record")?
+        .clone();
     let run = record.unlanded_mut().context("no run left that work")?;
 
     let repo = &control.repo;
@@ -21,7 +25,14 @@ pub fn rebase(control: &mut Control, trunk: &Trunk, card: &Card, secrets: &Secre
     let tip = rebased.head;
     let config = &trunk.approved.config;
     let mask = secrets.mask(config);
-    let work = Contribution::new(repo, (config, &mask), &run.agent, &source.id, trunk.head, tip)?;
+    let work = Contribution::new(
+        repo,
+        (config, &mask),
+        &run.agent,
+        &source.id,
+        trunk.head,
+        tip,
+    )?;
     run.rebased_onto = Some(trunk.head);
     if let Some(end) = &mut run.end {
         end.head = Some(tip);
@@ -29,19 +40,34 @@ pub fn rebase(control: &mut Control, trunk: &Trunk, card: &Card, secrets: &Secre
         end.findings = work.findings;
         for path in rebased.conflicts {
             let path = mask.apply(&path);
-            if !end.findings.iter().any(|finding| finding.rule == "conflict" && finding.path == path) {
-                let message = "was changed on the rewritten trunk too, and this branch overrides that".into();
-                end.findings.push(Finding { rule: "conflict".into(), path, message });
+            if !end
+                .findings
+                .iter()
+                .any(|finding| finding.rule == "conflict" && finding.path == path)
+            {
+                let message =
+                    "was changed on the rewritten trunk too, and this branch overrides that".into();
+                end.findings.push(Finding {
+                    rule: "conflict".into(),
+                    path,
+                    message,
+                });
             }
         }
         // They ran on other files. One that failed still goes back to the agent.
-        for check in end.checks.iter_mut().filter(|check| check.passed == Some(true)) {
+        for check in end
+            .checks
+            .iter_mut()
+            .filter(|check| check.passed == Some(true))
+        {
             check.passed = None;
         }
     }
     repo.move_branch(branch, Some(*old_tip), tip)?;
     let message = format!("{}: moved onto {}", source.id, trunk.head.short());
-    control.ledger.append(&control.repo, &message, &Record::Task(record))?;
+    control
+        .ledger
+        .append(&control.repo, &message, &Record::Task(record))?;
     info!(
         "{branch} was built on {}, which is no longer on {}, and has been moved",
         old_base.short(),

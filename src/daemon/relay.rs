@@ -56,8 +56,14 @@ impl Inbox<'_> {
         }
         let trunk = &self.board.trunk;
         for open in &requests {
-            let Some(commit) = self.commit_for(open)? else { continue };
-            let Err(error) = self.control.repo.fast_forward(&trunk.name, Some(trunk.head), commit) else {
+            let Some(commit) = self.commit_for(open)? else {
+                continue;
+            };
+            let Err(error) = self
+                .control
+                .repo
+                .fast_forward(&trunk.name, Some(trunk.head), commit)
+            else {
                 *retry_at = self.now;
                 return Ok(Some(self.now));
             };
@@ -86,8 +92,15 @@ impl Inbox<'_> {
             }
         }
         let relayed = &open.request;
-        let edit = relayed.check_seen(repo, self.board).and_then(|()| relayed.request.edit(repo, self.board));
-        let Edit { id, path, content, subject } = match edit {
+        let edit = relayed
+            .check_seen(repo, self.board)
+            .and_then(|()| relayed.request.edit(repo, self.board));
+        let Edit {
+            id,
+            path,
+            content,
+            subject,
+        } = match edit {
             Ok(edit) => edit,
             Err(error) => {
                 self.close(open, Err(one_line(&error)))?;
@@ -111,8 +124,16 @@ impl Inbox<'_> {
             match &outcome {
                 Ok(id) => {
                     info!("for {by}: {id} is committed");
-                    let reason = self.board.find(id).ok().and_then(|card| card.reason.as_deref());
-                    self.reply(open, &format!("{id} is committed"), reason.unwrap_or_default())?;
+                    let reason = self
+                        .board
+                        .find(id)
+                        .ok()
+                        .and_then(|card| card.reason.as_deref());
+                    self.reply(
+                        open,
+                        &format!("{id} is committed"),
+                        reason.unwrap_or_default(),
+                    )?;
                 }
                 Err(cause) => {
                     warn!("for {by}: nothing was committed: {cause}");
@@ -131,10 +152,17 @@ impl Inbox<'_> {
             return Ok(());
         }
         let what = open.request.request.describe();
-        warn!("for {}: {what} is not committed yet: {cause}; it is tried again", open.request.by);
+        warn!(
+            "for {}: {what} is not committed yet: {cause}; it is tried again",
+            open.request.by
+        );
         self.database.atomically(|| {
             if open.delay.is_none() {
-                self.reply(open, "not committed yet", &format!("The daemon keeps {what}: {cause}"))?;
+                self.reply(
+                    open,
+                    "not committed yet",
+                    &format!("The daemon keeps {what}: {cause}"),
+                )?;
             }
             self.database.note_delay(&open.key, &cause)
         })?;
@@ -142,8 +170,17 @@ impl Inbox<'_> {
     }
 
     fn reply(&self, open: &Open, title: &str, words: &str) -> Result<()> {
-        let Some((channel, chat)) = &open.request.reply_to else { return Ok(()) };
+        let Some((channel, chat)) = &open.request.reply_to else {
+            return Ok(());
+        };
         let message = Message::new(&self.control.repo.name(), "reply", title, words)?;
-        self.database.post(channel, &Message { chat: Some(*chat), ..message }, self.now)
+        self.database.post(
+            channel,
+            &Message {
+                chat: Some(*chat),
+                ..message
+            },
+            self.now,
+        )
     }
 }

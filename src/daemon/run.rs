@@ -85,7 +85,12 @@ impl Errand {
             Work::Collect { end, is_last_try } => (Attempted::from(*end), is_last_try),
             Work::Check(run) => return self.conclude(*run, Some(session), None).await,
         };
-        let Attempted { mut end, cutoff, shortage, is_lost } = attempted;
+        let Attempted {
+            mut end,
+            cutoff,
+            shortage,
+            is_lost,
+        } = attempted;
         let (errand, mut run) = (Arc::new(self), None);
         let mut is_fit = !is_lost;
         // It may have ended by itself between two looks at its disk.
@@ -94,7 +99,11 @@ impl Errand {
         }
         if errand.run.cause == Cause::Opinion {
             if end.outcome == Outcome::Finished {
-                end.outcome = if end.summary.is_some() { Outcome::Answered } else { Outcome::Failed };
+                end.outcome = if end.summary.is_some() {
+                    Outcome::Answered
+                } else {
+                    Outcome::Failed
+                };
                 end.reason = end.summary.is_none().then(|| "it gave no opinion".into());
             }
             is_fit = is_fit && session.guest.finish(false).await.is_ok();
@@ -107,7 +116,10 @@ impl Errand {
             match collected {
                 Some(collected) => {
                     (end, is_fit) = (collected.end, collected.is_fit);
-                    run = Some(Run { branch: collected.branch, ..errand.run.clone() });
+                    run = Some(Run {
+                        branch: collected.branch,
+                        ..errand.run.clone()
+                    });
                 }
                 None if is_last_try => (end, is_fit) = (collect::give_up(&session, end), false),
                 None => return errand.returned(errand.run.clone(), end, None, true, cutoff),
@@ -115,19 +127,34 @@ impl Errand {
         }
 
         if let Some(shortage) = shortage.filter(|_| end.outcome == Outcome::Failed) {
-            let detail = end.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+            let detail = end
+                .reason
+                .map(|reason| format!(" ({reason})"))
+                .unwrap_or_default();
             end.reason = Some(errand.describe(shortage) + &detail);
             end.is_transient = false;
         }
-        let run = Run { end: Some(end), ..run.unwrap_or(errand.run.clone()) };
+        let run = Run {
+            end: Some(end),
+            ..run.unwrap_or(errand.run.clone())
+        };
         let has_checks = !errand.config.checks.is_empty() && run.ended(Outcome::Finished).is_some();
         if has_checks && let Err(error) = errand.save(&run) {
-            errand.log.note(format!("the run could not be saved before its checks: {error}"));
+            errand.log.note(format!(
+                "the run could not be saved before its checks: {error}"
+            ));
         }
-        errand.conclude(run, is_fit.then_some(session), cutoff).await
+        errand
+            .conclude(run, is_fit.then_some(session), cutoff)
+            .await
     }
 
-    async fn conclude(&self, run: Run, mut session: Option<Session>, cutoff: Option<Cutoff>) -> Event {
+    async fn conclude(
+        &self,
+        run: Run,
+        mut session: Option<Session>,
+        cutoff: Option<Cutoff>,
+    ) -> Event {
         let mut end = run.end.clone().unwrap_or_default();
         if let Some(head) = end.head.filter(|_| end.outcome == Outcome::Finished) {
             checks::run(self, &mut session, head, &mut end).await;
@@ -141,19 +168,28 @@ impl Errand {
         self.log.note(
             end.reason
                 .as_ref()
-                .map_or(end.outcome.to_string(), |reason| format!("{}: {reason}", end.outcome)),
+                .map_or(end.outcome.to_string(), |reason| {
+                    format!("{}: {reason}", end.outcome)
+                }),
         );
         self.returned(run, end, session, false, cutoff)
     }
 
     fn save(&self, run: &Run) -> Result<()> {
-        let run = Run { end: self.log.mask.apply_to_record(&run.end)?, ..run.clone() };
+        let run = Run {
+            end: self.log.mask.apply_to_record(&run.end)?,
+            ..run.clone()
+        };
         Ok(std::fs::write(&self.checkpoint, serde_json::to_vec(&run)?)?)
     }
 
     /// What the guest knows this run by. With the time in it, a ledger that was reset cannot reuse one.
     pub fn name(&self) -> String {
-        format!("{}-{}", self.task, self.run.started_at.strftime("%Y%m%d-%H%M%S%.3f"))
+        format!(
+            "{}-{}",
+            self.task,
+            self.run.started_at.strftime("%Y%m%d-%H%M%S%.3f")
+        )
     }
 
     pub fn describe(&self, shortage: Shortage) -> String {
@@ -181,33 +217,63 @@ impl Errand {
 
     pub async fn told_to_stop(&self) -> Stop {
         let mut stop = self.stop.clone();
-        stop.wait_for(Option::is_some).await.ok().and_then(|why| *why).unwrap_or(Stop::Interrupted)
+        stop.wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|why| *why)
+            .unwrap_or(Stop::Interrupted)
     }
 
     pub fn session_by_hand(&self) -> Option<&lease::Session> {
         self.lease.as_ref().and_then(|(_, lease)| {
-            if let Purpose::Work(session) = &lease.purpose { Some(session) } else { None }
+            if let Purpose::Work(session) = &lease.purpose {
+                Some(session)
+            } else {
+                None
+            }
         })
     }
 
     /// Adds what a broker saw to a run's end.
     pub fn note_reach(&self, end: &mut End, taken: &mut Taken) {
         end.reach.append(&mut taken.reach);
-        let granted = self.config.agent(&self.run.agent).into_iter().flat_map(|agent| agent.egress.iter());
-        let hosts: Vec<String> =
-            granted.chain(&taken.wanted_egress).map(|grant| format!("\"{grant}\"")).collect();
-        let fix =
-            || format!("to allow it, give {} `egress: [{}]` in the config", self.run.agent, hosts.join(", "));
-        end.egress_fix =
-            end.egress_fix.take().or((!taken.wanted_egress.is_empty()).then(|| self.log.mask.apply(&fix())));
+        let granted = self
+            .config
+            .agent(&self.run.agent)
+            .into_iter()
+            .flat_map(|agent| agent.egress.iter());
+        let hosts: Vec<String> = granted
+            .chain(&taken.wanted_egress)
+            .map(|grant| format!("\"{grant}\""))
+            .collect();
+        let fix = || {
+            format!(
+                "to allow it, give {} `egress: [{}]` in the config",
+                self.run.agent,
+                hosts.join(", ")
+            )
+        };
+        end.egress_fix = end
+            .egress_fix
+            .take()
+            .or((!taken.wanted_egress.is_empty()).then(|| self.log.mask.apply(&fix())));
     }
 
     /// Returns where the guest put work that it found in the clone.
-    pub async fn check_out(&self, guest: &Guest, start: Sha, is_scratch: bool) -> Result<Option<String>> {
+    pub async fn check_out(
+        &self,
+        guest: &Guest,
+        start: Sha,
+        is_scratch: bool,
+    ) -> Result<Option<String>> {
         let run = &self.run;
         let checkout = Checkout {
             // Under another name, so that what is done in a scratch clone is never collected as the run's.
-            run: if is_scratch { "scratch".into() } else { self.name() },
+            run: if is_scratch {
+                "scratch".into()
+            } else {
+                self.name()
+            },
             agent: run.agent.to_string(),
             trunk_name: self.trunk_name.clone(),
             trunk: run.trunk.to_string(),
@@ -227,8 +293,18 @@ impl Errand {
         is_stranded: bool,
         cutoff: Option<Cutoff>,
     ) -> Event {
-        let run = Run { end: Some(end), ..run };
+        let run = Run {
+            end: Some(end),
+            ..run
+        };
         let mask = self.log.mask.clone();
-        Event::Run(Box::new(Returned { task: self.task.clone(), run, session, is_stranded, cutoff, mask }))
+        Event::Run(Box::new(Returned {
+            task: self.task.clone(),
+            run,
+            session,
+            is_stranded,
+            cutoff,
+            mask,
+        }))
     }
 }

@@ -43,7 +43,10 @@ impl Runs {
 
     pub fn activities(&self) -> HashMap<TaskId, Activity> {
         let activity = |stop: Option<Stop>| stop.map_or(Activity::Working, |_| Activity::Stopping);
-        self.live.iter().map(|(task, stop)| (task.clone(), activity(*stop.borrow()))).collect()
+        self.live
+            .iter()
+            .map(|(task, stop)| (task.clone(), activity(*stop.borrow())))
+            .collect()
     }
 
     pub fn start(
@@ -57,24 +60,40 @@ impl Runs {
         let (source, trunk) = (&card.source, &board.trunk);
         let config = &trunk.approved.config;
         let task = source.task.as_ref().map_err(|cause| anyhow!("{cause}"))?;
-        let mut agent = config.agent(name).context("the agent is not configured")?.clone();
+        let mut agent = config
+            .agent(name)
+            .context("the agent is not configured")?
+            .clone();
         // What is masked and what is sent must be the same for the whole run, whatever is rotated meanwhile.
         let secrets = &secrets.as_of_now();
         let mask = secrets.mask(config);
         let want = card.want.as_ref().map(|want| (want.cause, want.slot));
-        let by_hand =
-            lease.map(|_| (Cause::ByHand, want.map_or_else(|| source.runs().last()?.slot, |(_, slot)| slot)));
+        let by_hand = lease.map(|_| {
+            (
+                Cause::ByHand,
+                want.map_or_else(|| source.runs().last()?.slot, |(_, slot)| slot),
+            )
+        });
         let (cause, slot, branch, briefing) = match (by_hand.or(want), source.work_so_far()) {
             (Some((cause, slot)), _) => {
-                let mut briefing = briefing::compose(&control.repo, board, card, task, name, &mask)?;
+                let mut briefing =
+                    briefing::compose(&control.repo, board, card, task, name, &mask)?;
                 briefing.text += lease.map_or("", |_| briefing::BY_HAND);
                 (cause, slot, Card::branch(name, &task.id), briefing)
             }
             (None, work) => {
-                let (run, head) =
-                    work.and_then(|(run, end)| Some((run, end.head?))).context("there is no work to read")?;
-                let briefing =
-                    briefing::compose_opinion(&control.repo, trunk, task, &run.agent, name, head, &mask)?;
+                let (run, head) = work
+                    .and_then(|(run, end)| Some((run, end.head?)))
+                    .context("there is no work to read")?;
+                let briefing = briefing::compose_opinion(
+                    &control.repo,
+                    trunk,
+                    task,
+                    &run.agent,
+                    name,
+                    head,
+                    &mask,
+                )?;
                 (Cause::Opinion, run.slot, run.branch.clone(), briefing)
             }
         };
@@ -83,8 +102,11 @@ impl Runs {
             (agent.egress, agent.services, agent.mcp) = Default::default();
             agent.web = false;
         }
-        let mut record =
-            source.record.as_deref().cloned().unwrap_or_else(|| TaskRecord::new(task.id.clone()));
+        let mut record = source
+            .record
+            .as_deref()
+            .cloned()
+            .unwrap_or_else(|| TaskRecord::new(task.id.clone()));
         if record.runs.is_empty() {
             set_former_work_aside(&control.repo, &record)?;
         }
@@ -95,7 +117,10 @@ impl Runs {
             slot,
             cause,
             agent: name.clone(),
-            routing: card.routing.clone().filter(|_| !matches!(cause, Cause::Opinion | Cause::ByHand)),
+            routing: card
+                .routing
+                .clone()
+                .filter(|_| !matches!(cause, Cause::Opinion | Cause::ByHand)),
             seat: *seat,
             branch,
             approval: trunk.approved.commit,
@@ -107,13 +132,32 @@ impl Runs {
             grants: grants::describe(config, &agent),
             end: None,
         };
-        let allowance =
-            Allowance::new(config, agent.budget, task.budget, source.budget_began(task, slot, now));
-        let meter = Meter::new(run.account(&task.id), allowance, control.spend.clone(), control.home.clone());
+        let allowance = Allowance::new(
+            config,
+            agent.budget,
+            task.budget,
+            source.budget_began(task, slot, now),
+        );
+        let meter = Meter::new(
+            run.account(&task.id),
+            allowance,
+            control.spend.clone(),
+            control.home.clone(),
+        );
         // A person can work without the key. An agent that lacks it is never started.
         let models = config.provider_of(&agent).and_then(|provider| {
-            let key = provider.key.as_ref().map(|key| secrets.require(key)).transpose().ok()?;
-            Some(Models { config: config.clone(), provider, key, meter: meter.clone() })
+            let key = provider
+                .key
+                .as_ref()
+                .map(|key| secrets.require(key))
+                .transpose()
+                .ok()?;
+            Some(Models {
+                config: config.clone(),
+                provider,
+                key,
+                meter: meter.clone(),
+            })
         });
         let skills = skills::load(&control.repo, &trunk.approved, name)?;
 
@@ -127,7 +171,9 @@ impl Runs {
         let message = format!("{}: {} started by {name}", task.id, run.name());
         record.list(cause).push(run);
         record.landing = source.landing.clone();
-        control.ledger.append(&control.repo, &message, &Record::Task(record))?;
+        control
+            .ledger
+            .append(&control.repo, &message, &Record::Task(record))?;
 
         self.live.insert(task.id.clone(), stop);
         Ok((
@@ -163,13 +209,22 @@ impl Runs {
         }
         let stranded = self.stranded.remove(&card.source.id);
         let is_last_try = stranded.is_some();
-        let end =
-            stranded.unwrap_or_else(|| End::new(Outcome::Interrupted, "the daemon died during the run"));
-        Ok((errand, Work::Collect { end: Box::new(end), is_last_try }))
+        let end = stranded
+            .unwrap_or_else(|| End::new(Outcome::Interrupted, "the daemon died during the run"));
+        Ok((
+            errand,
+            Work::Collect {
+                end: Box::new(end),
+                is_last_try,
+            },
+        ))
     }
 
     pub fn stop(&mut self, task: &TaskId, why: Stop) {
-        self.live.get(task).iter().for_each(|stop| _ = stop.send_replace(Some(why)));
+        self.live
+            .get(task)
+            .iter()
+            .for_each(|stop| _ = stop.send_replace(Some(why)));
     }
 
     pub fn returned(
@@ -178,24 +233,47 @@ impl Runs {
         control: &Control,
         now: Timestamp,
     ) -> (Seat, Option<Session>) {
-        let Returned { task, mut run, session, is_stranded, cutoff, mask } = returned;
+        let Returned {
+            task,
+            mut run,
+            session,
+            is_stranded,
+            cutoff,
+            mask,
+        } = returned;
         self.live.remove(&task);
         let seat = (run.agent.clone(), run.seat);
         let mut end = run.end.take().unwrap_or_default();
-        end.resets_at = end.resets_at.or(self.setbacks.note(&run.agent, cutoff, now));
+        end.resets_at = end
+            .resets_at
+            .or(self.setbacks.note(&run.agent, cutoff, now));
         if is_stranded {
             self.stranded.insert(task, end);
         } else {
             let usage = control.spend.lock().by_model(&run.account(&task));
             let cost_usd = usage.values().copied().sum::<Usage>().cost();
-            let end = End { at: now, usage, cost_usd, ..end };
+            let end = End {
+                at: now,
+                usage,
+                cost_usd,
+                ..end
+            };
             // This is the only way from a run into the ledger, and so to a forge, a channel or a briefing.
             let end = mask.apply_to_record(&end).unwrap_or_else(|_| End {
                 at: now,
                 head: end.head,
-                ..End::new(Outcome::Failed, "its record could not be redacted; its log has the rest")
+                ..End::new(
+                    Outcome::Failed,
+                    "its record could not be redacted; its log has the rest",
+                )
             });
-            self.unrecorded.push((task, Run { end: Some(end), ..run }));
+            self.unrecorded.push((
+                task,
+                Run {
+                    end: Some(end),
+                    ..run
+                },
+            ));
         }
         (seat, session)
     }
@@ -205,22 +283,27 @@ impl Runs {
             for displaced in run.end.iter().flat_map(|end| &end.left_out.displaced) {
                 kept::record_removal(control, displaced)?;
             }
-            let mut record = control
-                .ledger
-                .task(task)
-                .map_or_else(|| TaskRecord::new(task.clone()), |record| (**record).clone());
+            let mut record = control.ledger.task(task).map_or_else(
+                || TaskRecord::new(task.clone()),
+                |record| (**record).clone(),
+            );
             let runs = record.list(run.cause);
             runs.pop_if(|last| last.end.is_none());
             // A visit by hand that changed nothing leaves the task as it was. The ledger's history has it.
             if run.cause != Cause::ByHand || run.ended(Outcome::Cancelled).is_none() {
-                runs.push(Run { number: runs.len() + 1, ..run.clone() });
+                runs.push(Run {
+                    number: runs.len() + 1,
+                    ..run.clone()
+                });
             }
             let message = format!(
                 "{task}: {} {}",
                 run.name(),
                 run.end.as_ref().map_or(Outcome::Failed, |end| end.outcome)
             );
-            control.ledger.append(&control.repo, &message, &Record::Task(record))?;
+            control
+                .ledger
+                .append(&control.repo, &message, &Record::Task(record))?;
             self.unrecorded.pop();
         }
         Ok(())
@@ -234,7 +317,10 @@ fn set_former_work_aside(repo: &Repo, record: &TaskRecord) -> Result<()> {
             && !repo.is_checked_out(&run.branch)?
             && let Some(kept) = repo.set_branch_aside(&run.branch)?
         {
-            tracing::info!("{} held a deleted task's work, which is now at {kept}", run.branch);
+            tracing::info!(
+                "{} held a deleted task's work, which is now at {kept}",
+                run.branch
+            );
         }
     }
     Ok(())
@@ -249,12 +335,17 @@ fn errand(
 ) -> Result<(Errand, watch::Sender<Option<Stop>>)> {
     let (source, config) = (&card.source, &trunk.approved.config);
     let task = source.task.as_ref().ok();
-    let limits = [config.agent(&run.agent).map(|agent| agent.timeout), task.and_then(|task| task.timeout)];
+    let limits = [
+        config.agent(&run.agent).map(|agent| agent.timeout),
+        task.and_then(|task| task.timeout),
+    ];
     let last_end = source.runs().iter().rev().find_map(|run| run.end.as_ref());
     let (sender, stop) = watch::channel(None);
     let errand = Errand {
         log: Log::append_to(&control.log_of(&source.id, &run), secrets.mask(config))?,
-        checkpoint: control.log_of(&source.id, &run).with_extension("unchecked.json"),
+        checkpoint: control
+            .log_of(&source.id, &run)
+            .with_extension("unchecked.json"),
         output: control.output_of(&source.id, &run),
         lease: None,
         settled: Vec::new(),
@@ -270,7 +361,11 @@ fn errand(
         task: source.id.clone(),
         title: source.title().into(),
         mode: task.map_or(Mode::Change, |task| task.mode),
-        timeout: limits.into_iter().flatten().min().unwrap_or(Span(Duration::ZERO)),
+        timeout: limits
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(Span(Duration::ZERO)),
         stop,
         landed: source.landing.as_ref().map(|landing| landing.head),
         is_scheduled: task.is_some_and(|task| task.schedule.is_some()),

@@ -22,12 +22,20 @@ impl Setbacks {
     /// Takes in how a run ended, and returns when its agent may next be tried.
     ///
     /// The wait doubles each time, so a provider that names no reset, or a false one, causes no retry loop.
-    pub fn note(&mut self, agent: &Name, cutoff: Option<Cutoff>, now: Timestamp) -> Option<Timestamp> {
+    pub fn note(
+        &mut self,
+        agent: &Name,
+        cutoff: Option<Cutoff>,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
         let streak = self.streaks.remove(agent).unwrap_or(0);
-        let Some(Cutoff::Provider(refusal, cause)) = cutoff else { return None };
+        let Some(Cutoff::Provider(refusal, cause)) = cutoff else {
+            return None;
+        };
         self.streaks.insert(agent.clone(), streak + 1);
-        let after =
-            |first: i64, most: i64| now + SignedDuration::from_secs((first << streak.min(12)).min(most));
+        let after = |first: i64, most: i64| {
+            now + SignedDuration::from_secs((first << streak.min(12)).min(most))
+        };
         match refusal {
             Refusal::Limit(Some(reset)) => Some(reset.max(after(2, HOUR / 4))),
             Refusal::Limit(None) => Some(after(60, HOUR)),

@@ -30,12 +30,28 @@ pub struct Ran {
 
 /// With the agent's egress, and nothing else of its grants. `None`: there is none.
 pub async fn set_up(errand: &Errand, session: &mut Session, end: &mut End) -> Result<Option<Ran>> {
-    let Some(line) = &errand.config.workspace.setup else { return Ok(None) };
-    errand.log.write(log::Kind::Tool, format!("setup: {}", line.trim_end()));
-    let egress =
-        errand.config.agent(&errand.run.agent).map(|agent| agent.egress.to_vec()).unwrap_or_default();
+    let Some(line) = &errand.config.workspace.setup else {
+        return Ok(None);
+    };
+    errand
+        .log
+        .write(log::Kind::Tool, format!("setup: {}", line.trim_end()));
+    let egress = errand
+        .config
+        .agent(&errand.run.agent)
+        .map(|agent| agent.egress.to_vec())
+        .unwrap_or_default();
     let deadline = Instant::now() + errand.timeout.0;
-    shell(errand, session, &["sh", "-c", SETUP, "setup", line], Some(egress), deadline, end).await.map(Some)
+    shell(
+        errand,
+        session,
+        &["sh", "-c", SETUP, "setup", line],
+        Some(egress),
+        deadline,
+        end,
+    )
+    .await
+    .map(Some)
 }
 
 /// With `egress` it has the proxy, and what it reaches is added to `end`.
@@ -48,10 +64,23 @@ pub async fn shell(
     end: &mut End,
 ) -> Result<Ran> {
     let has_proxy = egress.is_some();
-    let broker =
-        Broker::new(Grants { egress: egress.unwrap_or_default(), ..Grants::default() }, errand.log.clone())?;
-    let env = agents::environment(&errand.run.agent, &errand.task, has_proxy.then_some(&broker.token));
-    let launch = Launch { argv: argv.iter().map(|word| (*word).into()).collect(), env, ..Launch::default() };
+    let broker = Broker::new(
+        Grants {
+            egress: egress.unwrap_or_default(),
+            ..Grants::default()
+        },
+        errand.log.clone(),
+    )?;
+    let env = agents::environment(
+        &errand.run.agent,
+        &errand.task,
+        has_proxy.then_some(&broker.token),
+    );
+    let launch = Launch {
+        argv: argv.iter().map(|word| (*word).into()).collect(),
+        env,
+        ..Launch::default()
+    };
     let (mut transcript, mut is_late) = (Transcript::new(Kind::Command, errand.log.clone()), false);
     let watch = async {
         tokio::select! {
@@ -59,15 +88,30 @@ pub async fn shell(
             () = sleep_until(deadline) => is_late = true,
         }
     };
-    let process = session.guest.spawn(launch, |_, chunk| transcript.push(Channel::Stdout, chunk), watch);
+    let process = session.guest.spawn(
+        launch,
+        |_, chunk| transcript.push(Channel::Stdout, chunk),
+        watch,
+    );
     let (ended, mut taken) = broker.during(&mut session.connections, process).await;
     errand.note_reach(end, &mut taken);
     let (exit, shortage) = ended?;
-    let passed = exit == Exit::Code(0) && !is_late && !shortage.is_some_and(Shortage::stops_the_run);
+    let passed =
+        exit == Exit::Code(0) && !is_late && !shortage.is_some_and(Shortage::stops_the_run);
     let cause = match is_late {
         true => Some(format!("it timed out after {}", errand.timeout)),
-        false => shortage.filter(|_| !passed).map(|shortage| errand.describe(shortage)),
+        false => shortage
+            .filter(|_| !passed)
+            .map(|shortage| errand.describe(shortage)),
     };
-    let output: Vec<String> = transcript.finish(Some(exit)).summary.into_iter().chain(cause).collect();
-    Ok(Ran { passed, output: output.join("\n") })
+    let output: Vec<String> = transcript
+        .finish(Some(exit))
+        .summary
+        .into_iter()
+        .chain(cause)
+        .collect();
+    Ok(Ran {
+        passed,
+        output: output.join("\n"),
+    })
 }

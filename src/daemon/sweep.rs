@@ -36,12 +36,25 @@ impl Sweep {
         let mut deletions = Vec::new();
         for card in &board.cards {
             let source = &card.source;
-            seats.extend(source.in_progress().map(|run| (run.agent.to_string(), run.seat)));
-            let landed = source.landing.as_ref().filter(|landing| landing.done && landing.at < before);
+            seats.extend(
+                source
+                    .in_progress()
+                    .map(|run| (run.agent.to_string(), run.seat)),
+            );
+            let landed = source
+                .landing
+                .as_ref()
+                .filter(|landing| landing.done && landing.at < before);
             let is_over = card.state >= State::Cancelled
-                || source.task.as_ref().is_ok_and(|task| task.schedule.is_some());
-            for run in
-                source.record.iter().filter(|_| is_over).flat_map(|record| record.runs_of_every_generation())
+                || source
+                    .task
+                    .as_ref()
+                    .is_ok_and(|task| task.schedule.is_some());
+            for run in source
+                .record
+                .iter()
+                .filter(|_| is_over)
+                .flat_map(|record| record.runs_of_every_generation())
             {
                 if run.end.as_ref().is_some_and(|end| end.at < before) {
                     let log = control.log_of(&source.id, run);
@@ -52,28 +65,35 @@ impl Sweep {
                     ]);
                 }
             }
-            if let Some((landing, run)) = landed.zip(source.runs().last()).filter(|_| source.has_landed()) {
-                let [here, there] = [repo.local_branch(&run.branch), repo.remote_branch(&run.branch)]
-                    .map(|tip| tip == Some(landing.head));
+            if let Some((landing, run)) = landed
+                .zip(source.runs().last())
+                .filter(|_| source.has_landed())
+            {
+                let [here, there] = [
+                    repo.local_branch(&run.branch),
+                    repo.remote_branch(&run.branch),
+                ]
+                .map(|tip| tip == Some(landing.head));
                 // After a squash the branch is all that keeps its commits, and an unsigned merge can be taken back.
                 if (here || there) && repo.contains(approved.commit, landing.head)? {
                     branches.push(run.branch.clone());
-                    deletions.extend(there.then(|| (run.branch.clone(), Push::Delete(landing.head))));
+                    deletions
+                        .extend(there.then(|| (run.branch.clone(), Push::Delete(landing.head))));
                 }
             }
         }
         let old = board.executions.iter().filter(|execution| {
             execution.is_settled() && execution.progress.ended_at.is_some_and(|at| at < before)
         });
-        logs.extend(
-            old.map(|execution| control.home.execution_log(execution.approval.commit, &execution.entry.line)),
-        );
+        logs.extend(old.map(|execution| {
+            control
+                .home
+                .execution_log(execution.approval.commit, &execution.entry.line)
+        }));
         logs.retain(|path| path.exists());
-        seats.extend(
-            approved.config.agents.iter().flat_map(|(name, agent)| {
-                (0..agent.value.parallel.get()).map(|seat| (name.to_string(), seat))
-            }),
-        );
+        seats.extend(approved.config.agents.iter().flat_map(|(name, agent)| {
+            (0..agent.value.parallel.get()).map(|seat| (name.to_string(), seat))
+        }));
         let recipe = Recipe::of(repo, approved, None).ok();
         Ok(Self {
             repo: repo.folder().into(),
@@ -81,7 +101,9 @@ impl Sweep {
             before,
             logs,
             branches,
-            deletions: (!deletions.is_empty()).then(|| repo.push_command(&deletions)).transpose()?,
+            deletions: (!deletions.is_empty())
+                .then(|| repo.push_command(&deletions))
+                .transpose()?,
             remote_timeout: repo.remote_timeout(),
             seats,
             recipe,
@@ -95,12 +117,23 @@ impl Sweep {
         let mut result = Ok(());
         for machine in &self.machines {
             let swept = async {
-                self.sweep_engine(&engines.connect(machine.as_ref()).await?, is_dry, &mut removed).await
+                self.sweep_engine(
+                    &engines.connect(machine.as_ref()).await?,
+                    is_dry,
+                    &mut removed,
+                )
+                .await
             };
             result = result.and(swept.await);
         }
-        removed.extend(self.branches.iter().map(|branch| format!("the branch {branch}")));
-        removed.extend((!self.logs.is_empty()).then(|| crate::text::count(self.logs.len(), "log file")));
+        removed.extend(
+            self.branches
+                .iter()
+                .map(|branch| format!("the branch {branch}")),
+        );
+        removed.extend(
+            (!self.logs.is_empty()).then(|| crate::text::count(self.logs.len(), "log file")),
+        );
         if !is_dry {
             if let Some(push) = self.deletions.take() {
                 result = result.and(unattended(push, self.remote_timeout).await);
@@ -108,7 +141,9 @@ impl Sweep {
             let tidy = move || {
                 let repo = Repo::open(&self.repo)?;
                 self.logs.iter().try_for_each(std::fs::remove_file)?;
-                self.branches.iter().try_for_each(|branch| repo.retire_branch(branch, self.trunk))?;
+                self.branches
+                    .iter()
+                    .try_for_each(|branch| repo.retire_branch(branch, self.trunk))?;
                 repo.repack()
             };
             tokio::task::spawn_blocking(tidy).await??;
@@ -116,9 +151,17 @@ impl Sweep {
         result.map(|()| removed)
     }
 
-    async fn sweep_engine(&self, engine: &Engine, is_dry: bool, removed: &mut Vec<String>) -> Result<()> {
-        let wanted: Vec<String> =
-            self.seats.iter().map(|(agent, seat)| Workspace::new(engine, agent, *seat).name).collect();
+    async fn sweep_engine(
+        &self,
+        engine: &Engine,
+        is_dry: bool,
+        removed: &mut Vec<String>,
+    ) -> Result<()> {
+        let wanted: Vec<String> = self
+            .seats
+            .iter()
+            .map(|(agent, seat)| Workspace::new(engine, agent, *seat).name)
+            .collect();
         for (name, _) in engine
             .containers(Workspace::ROLE)
             .await?
@@ -130,7 +173,10 @@ impl Sweep {
             }
             removed.push(format!("the container {name}"));
         }
-        for tag in engine.unused_images(self.recipe.as_ref(), self.before).await? {
+        for tag in engine
+            .unused_images(self.recipe.as_ref(), self.before)
+            .await?
+        {
             // One that another image or a container has come to need is refused, and stays.
             if is_dry || engine.remove_image(&tag).await.is_ok() {
                 removed.push(format!("the image {tag}"));

@@ -109,12 +109,19 @@ impl Sync {
             return Ok(());
         }
         ledger::take_in(repo)?;
-        if self.trouble.is_none() && repo.local_branch(ledger::BRANCH) == repo.remote_branch(ledger::BRANCH) {
+        if self.trouble.is_none()
+            && repo.local_branch(ledger::BRANCH) == repo.remote_branch(ledger::BRANCH)
+        {
             self.is_ledger_stuck = false;
         }
         let conflicting = repo.take_in_branches()?;
-        for branch in conflicting.iter().filter(|branch| !self.conflicting.contains(branch)) {
-            warn!("{branch} was pushed to during a run, and the two conflict; merge them on this machine");
+        for branch in conflicting
+            .iter()
+            .filter(|branch| !self.conflicting.contains(branch))
+        {
+            warn!(
+                "{branch} was pushed to during a run, and the two conflict; merge them on this machine"
+            );
         }
         self.conflicting = conflicting;
         Ok(())
@@ -164,7 +171,8 @@ impl Sync {
         let mut pushes = Vec::new();
         if is_poll || !self.is_ledger_stuck {
             pushes = self.outgoing.pushes(control, board, |branch, state| {
-                let is_refused = self.refused.contains(branch) && (!is_poll || state == State::Cancelled);
+                let is_refused =
+                    self.refused.contains(branch) && (!is_poll || state == State::Cancelled);
                 is_refused
                     || self.slow.contains(branch)
                     || self.conflicting.iter().any(|other| other == branch)
@@ -204,7 +212,11 @@ impl Sync {
 
     pub fn done(
         &mut self,
-        Synced { pushed, slow, fetched }: Synced,
+        Synced {
+            pushed,
+            slow,
+            fetched,
+        }: Synced,
         tasks: &mut JoinSet<Event>,
         now: Timestamp,
     ) {
@@ -212,7 +224,12 @@ impl Sync {
         if let Some(SlowPush { branch, rest }) = slow {
             info!("the push of {branch} is slow, and goes on by itself");
             self.slow.insert(branch.clone());
-            tasks.spawn(async move { Event::Pushed(Pushed { branch, result: rest.await }) });
+            tasks.spawn(async move {
+                Event::Pushed(Pushed {
+                    branch,
+                    result: rest.await,
+                })
+            });
         }
         self.note_results(pushed, fetched, now);
     }
@@ -252,7 +269,9 @@ impl Sync {
             _ => {}
         }
         if trouble.is_some() {
-            self.fetch_at = self.fetch_at.min(now + SignedDuration::from_secs(1 << self.failures.min(8)));
+            self.fetch_at = self
+                .fetch_at
+                .min(now + SignedDuration::from_secs(1 << self.failures.min(8)));
             self.failures += 1;
         } else {
             self.failures = 0;
@@ -266,8 +285,17 @@ impl Sync {
 async fn exchange(planned: Vec<PlannedPush>, fetch: Command, timeout: Duration) -> Synced {
     let mut pushed = Vec::new();
     let mut slow = None;
-    for PlannedPush { branch, command, probe } in planned {
-        let limit = if branch.starts_with("agent/") { timeout * BRANCH_TIMEOUT_FACTOR } else { timeout };
+    for PlannedPush {
+        branch,
+        command,
+        probe,
+    } in planned
+    {
+        let limit = if branch.starts_with("agent/") {
+            timeout * BRANCH_TIMEOUT_FACTOR
+        } else {
+            timeout
+        };
         let mut push = Box::pin(async move {
             let _effect = crate::crash::around("push");
             unattended(command, limit).await
@@ -279,9 +307,17 @@ async fn exchange(planned: Vec<PlannedPush>, fetch: Command, timeout: Duration) 
         if result.is_err()
             && let fetched @ Err(_) = unattended(probe, timeout).await
         {
-            return Synced { pushed, slow: None, fetched };
+            return Synced {
+                pushed,
+                slow: None,
+                fetched,
+            };
         }
         pushed.push(Pushed { branch, result });
     }
-    Synced { pushed, slow, fetched: unattended(fetch, timeout).await }
+    Synced {
+        pushed,
+        slow,
+        fetched: unattended(fetch, timeout).await,
+    }
 }

@@ -28,12 +28,13 @@ impl Waker {
         let ring = changed.clone();
         // Reads are dropped, or the loop's own would wake it for ever. Names are not filtered on, because
         // git can move a ref with no event that names it.
-        let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-            if !event.is_ok_and(|event| event.kind.is_access()) {
-                ring.notify_one();
-            }
-        })
-        .context("cannot watch for commits")?;
+        let mut watcher =
+            notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+                if !event.is_ok_and(|event| event.kind.is_access()) {
+                    ring.notify_one();
+                }
+            })
+            .context("cannot watch for commits")?;
         control.home.ring()?;
         let git_dir = control.repo.git_dir();
         watcher.watch(git_dir, RecursiveMode::NonRecursive)?;

@@ -78,10 +78,12 @@ impl Workspaces {
         }
         let mut slots = std::mem::take(&mut self.slots);
         slots.retain(|(agent, seat), slot| {
-            let Slot::Idle(session) = slot else { return true };
-            let is_asked_for = leases
-                .iter()
-                .any(|lease| (&lease.agent, lease.seat, &lease.purpose) == (agent, *seat, &Purpose::Pipe));
+            let Slot::Idle(session) = slot else {
+                return true;
+            };
+            let is_asked_for = leases.iter().any(|lease| {
+                (&lease.agent, lease.seat, &lease.purpose) == (agent, *seat, &Purpose::Pipe)
+            });
             !is_asked_for
                 && !session.guest.is_closed()
                 && self.blueprint(control, approval, agent).as_ref() == Ok(&session.blueprint)
@@ -92,26 +94,32 @@ impl Workspaces {
     /// A run's work is on the engine where it began, whatever has been approved since, until it is cancelled.
     pub fn locate(&mut self, control: &Control, board: &Board) {
         let config = &board.trunk.approved.config;
-        let seats = config
-            .agents
+        let seats = config.agents.iter().flat_map(|(name, agent)| {
+            (0..agent.value.parallel.get()).map(move |seat| (name.clone(), seat))
+        });
+        let mut machines: BTreeMap<Seat, _> = seats
+            .map(|seat| (seat.clone(), config.machine_of(&seat.0)))
+            .collect();
+        for run in board
+            .cards
             .iter()
-            .flat_map(|(name, agent)| (0..agent.value.parallel.get()).map(move |seat| (name.clone(), seat)));
-        let mut machines: BTreeMap<Seat, _> =
-            seats.map(|seat| (seat.clone(), config.machine_of(&seat.0))).collect();
-        for run in
-            board.cards.iter().filter_map(|card| card.source.in_progress().filter(|_| !card.is_withdrawn()))
+            .filter_map(|card| card.source.in_progress().filter(|_| !card.is_withdrawn()))
         {
             let then = control
                 .chain
                 .position(run.approval)
                 .map(|position| &control.chain.approvals()[position].config);
-            machines
-                .extend(then.map(|config| ((run.agent.clone(), run.seat), config.machine_of(&run.agent))));
+            machines.extend(
+                then.map(|config| ((run.agent.clone(), run.seat), config.machine_of(&run.agent))),
+            );
         }
-        let machines: BTreeMap<_, _> =
-            machines.into_iter().filter_map(|(seat, machine)| Some((seat, machine?))).collect();
+        let machines: BTreeMap<_, _> = machines
+            .into_iter()
+            .filter_map(|(seat, machine)| Some((seat, machine?)))
+            .collect();
         self.slots.retain(|seat, slot| !matches!(slot, Slot::Idle(session) if session.machine.as_ref() != machines.get(seat)));
-        self.failures.retain(|seat, _| self.machines.get(seat) == machines.get(seat));
+        self.failures
+            .retain(|seat, _| self.machines.get(seat) == machines.get(seat));
         self.machines = machines;
     }
 
@@ -126,19 +134,27 @@ impl Workspaces {
                 .map(|blueprint| Arc::new(blueprint.away_from(&self.env_files)))
                 .map_err(|error| one_line(&error))
         };
-        self.wanted.entry(agent.clone()).or_insert_with(draw).clone()
+        self.wanted
+            .entry(agent.clone())
+            .or_insert_with(draw)
+            .clone()
     }
 
     /// A person who says `resume` has probably mended something.
     pub fn retry_if_resumed(&mut self, holds: &Holds) {
-        self.failures.retain(|(agent, _), failure| !holds.is_resumed_since(agent, failure.at));
+        self.failures
+            .retain(|(agent, _), failure| !holds.is_resumed_since(agent, failure.at));
     }
 
     pub fn states(&self) -> BTreeMap<Seat, scheduler::Workspace> {
-        let broken = self
-            .failures
-            .iter()
-            .map(|(seat, failure)| (seat.clone(), scheduler::Workspace::Broken { until: failure.until }));
+        let broken = self.failures.iter().map(|(seat, failure)| {
+            (
+                seat.clone(),
+                scheduler::Workspace::Broken {
+                    until: failure.until,
+                },
+            )
+        });
         let open = self.slots.iter().map(|(seat, slot)| {
             let state = match slot {
                 Slot::Opening => scheduler::Workspace::Opening,
@@ -153,7 +169,9 @@ impl Workspaces {
     /// Of each agent's first workspace. If only a further one fails, the agent works on without it.
     pub fn failures(&self) -> BTreeMap<Name, String> {
         let first = self.failures.iter().filter(|((_, number), _)| *number == 0);
-        first.map(|((agent, _), failure)| (agent.clone(), failure.reason.clone())).collect()
+        first
+            .map(|((agent, _), failure)| (agent.clone(), failure.reason.clone()))
+            .collect()
     }
 
     pub fn open(
@@ -169,10 +187,19 @@ impl Workspaces {
         async move {
             let open = async {
                 let blueprint = blueprint.map_err(|cause| anyhow!(cause))?;
-                let workspace = Workspace::new(&engines.connect(machine.as_ref()).await?, &seat.0, seat.1);
-                workspace.ensure(&blueprint, &|line| info!("image: {line}")).await?;
+                let workspace =
+                    Workspace::new(&engines.connect(machine.as_ref()).await?, &seat.0, seat.1);
+                workspace
+                    .ensure(&blueprint, &|line| info!("image: {line}"))
+                    .await?;
                 let (guest, connections) = workspace.connect(restart).await?;
-                Ok(Session { guest, connections, workspace, blueprint, machine })
+                Ok(Session {
+                    guest,
+                    connections,
+                    workspace,
+                    blueprint,
+                    machine,
+                })
             };
             let opened = open.await;
             Event::Workspace(Opened(seat, opened))
@@ -193,7 +220,15 @@ impl Workspaces {
                 }
                 let count = before.map_or(0, |before| before.count + 1);
                 self.slots.remove(&seat);
-                self.failures.insert(seat, Failure { reason, count, at: now, until: retry_at(now, count) });
+                self.failures.insert(
+                    seat,
+                    Failure {
+                        reason,
+                        count,
+                        at: now,
+                        until: retry_at(now, count),
+                    },
+                );
             }
         }
     }

@@ -29,22 +29,35 @@ impl Zone {
     /// The start of the day that `time` is in, and of the next.
     pub fn day(&self, time: Timestamp) -> (Timestamp, Timestamp) {
         let date = self.at(time).date();
-        (self.start_of(date), self.start_of(date.tomorrow().unwrap_or(date)))
+        (
+            self.start_of(date),
+            self.start_of(date.tomorrow().unwrap_or(date)),
+        )
     }
 
     pub fn month(&self, time: Timestamp) -> (Timestamp, Timestamp) {
         let date = self.at(time).date();
-        (self.start_of(date.first_of_month()), self.start_of(date.last_of_month().tomorrow().unwrap_or(date)))
+        (
+            self.start_of(date.first_of_month()),
+            self.start_of(date.last_of_month().tomorrow().unwrap_or(date)),
+        )
     }
 
     /// As a reason gives it: the time alone if that is today.
     pub fn describe(&self, time: Timestamp, now: Timestamp) -> String {
         let is_today = self.at(time).date() == self.at(now).date();
-        self.at(time).strftime(if is_today { "%H:%M %Z" } else { "%Y-%m-%d %H:%M %Z" }).to_string()
+        self.at(time)
+            .strftime(if is_today {
+                "%H:%M %Z"
+            } else {
+                "%Y-%m-%d %H:%M %Z"
+            })
+            .to_string()
     }
 
     fn start_of(&self, date: jiff::civil::Date) -> Timestamp {
-        date.to_zoned_datetime(self.0.clone()).map_or(Timestamp::MAX, |midnight| midnight.timestamp())
+        date.to_zoned_datetime(self.0.clone())
+            .map_or(Timestamp::MAX, |midnight| midnight.timestamp())
     }
 }
 
@@ -60,8 +73,9 @@ impl FromStr for Zone {
     fn from_str(text: &str) -> Result<Self, String> {
         // Not the system's zones: whether a config is valid must be the same on every machine.
         let zone = TimeZoneDatabase::bundled().get(text.trim());
-        zone.map(Self)
-            .map_err(|_| format!("`{text}` is not a time zone; write one such as UTC or Europe/Paris"))
+        zone.map(Self).map_err(|_| {
+            format!("`{text}` is not a time zone; write one such as UTC or Europe/Paris")
+        })
     }
 }
 
@@ -69,7 +83,10 @@ impl Schedule {
     pub fn next_after(&self, time: Timestamp, default: &Zone) -> Option<Timestamp> {
         let time = Timestamp::from_second(time.as_second()).ok()?;
         let from = self.zone.as_ref().unwrap_or(default).at(time);
-        self.cron.find_next_occurrence(&from, false).ok().map(|slot| slot.timestamp())
+        self.cron
+            .find_next_occurrence(&from, false)
+            .ok()
+            .map(|slot| slot.timestamp())
     }
 }
 
@@ -78,11 +95,14 @@ impl FromStr for Schedule {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut words: Vec<&str> = text.split_whitespace().collect();
-        let prefix =
-            words.first().and_then(|word| word.strip_prefix("CRON_TZ=").or(word.strip_prefix("TZ=")));
+        let prefix = words
+            .first()
+            .and_then(|word| word.strip_prefix("CRON_TZ=").or(word.strip_prefix("TZ=")));
         let zone = match (prefix, &words[..]) {
             (Some(zone), _) => (words.remove(0), Some(zone)).1,
-            (None, [_, last] | [_, _, _, _, _, last]) if last.starts_with(char::is_alphabetic) => words.pop(),
+            (None, [_, last] | [_, _, _, _, _, last]) if last.starts_with(char::is_alphabetic) => {
+                words.pop()
+            }
             _ => None,
         };
         let line = words.join(" ");
@@ -104,9 +124,14 @@ impl FromStr for Schedule {
             .year(Year::Disallowed)
             // As Vixie cron does, a job at set hours runs once however the clocks change.
             .fixed_time_rule(FixedTimeRule::NoWildcard);
-        let cron =
-            parser.build().parse(line).map_err(|error| wrong(error.to_string().trim_end_matches('.')))?;
-        let schedule = Self { cron, zone: zone.map(str::parse).transpose()? };
+        let cron = parser
+            .build()
+            .parse(line)
+            .map_err(|error| wrong(error.to_string().trim_end_matches('.')))?;
+        let schedule = Self {
+            cron,
+            zone: zone.map(str::parse).transpose()?,
+        };
         schedule
             .next_after(Timestamp::UNIX_EPOCH, &Zone::default())
             .ok_or_else(|| wrong("no date matches it"))?;
@@ -121,15 +146,26 @@ mod tests {
     fn slots(schedule: &str, from: &str, count: usize) -> String {
         let schedule: Schedule = schedule.parse().unwrap();
         let next = |time: &Timestamp| schedule.next_after(*time, &"Asia/Tokyo".parse().unwrap());
-        let times = std::iter::successors(from.parse().ok(), next).skip(1).take(count);
-        times.map(|time| time.strftime("%d %H:%M").to_string()).collect::<Vec<_>>().join(", ")
+        let times = std::iter::successors(from.parse().ok(), next)
+            .skip(1)
+            .take(count);
+        times
+            .map(|time| time.strftime("%d %H:%M").to_string())
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     #[test]
     fn a_time_that_the_clocks_skip_or_repeat_runs_once() {
         let nightly = "30 2 * * * Europe/Paris";
-        assert_eq!(slots(nightly, "2027-03-27T00:00Z", 3), "27 01:30, 28 01:00, 29 00:30");
-        assert_eq!(slots(nightly, "2027-10-30T00:00Z", 3), "30 00:30, 31 00:30, 01 01:30");
+        assert_eq!(
+            slots(nightly, "2027-03-27T00:00Z", 3),
+            "27 01:30, 28 01:00, 29 00:30"
+        );
+        assert_eq!(
+            slots(nightly, "2027-10-30T00:00Z", 3),
+            "30 00:30, 31 00:30, 01 01:30"
+        );
     }
 
     #[test]
@@ -150,15 +186,25 @@ mod tests {
             ("CRON_TZ=America/New_York 0 9 * * MON-FRI", "01 14:00"),
             ("0 9 * * Sat", "02 00:00"),
         ] {
-            assert_eq!(slots(schedule, "2027-01-01T00:00:00.5Z", 1), expected, "{schedule}");
+            assert_eq!(
+                slots(schedule, "2027-01-01T00:00:00.5Z", 1),
+                expected,
+                "{schedule}"
+            );
         }
     }
 
     #[test]
     fn a_line_that_can_never_run_is_refused() {
-        for text in
-            ["61 * * * *", "* * * *", "0 0 30 2 *", "0 0 0 * * *", "daily Mars/Olympus", "nightly", ""]
-        {
+        for text in [
+            "61 * * * *",
+            "* * * *",
+            "0 0 30 2 *",
+            "0 0 0 * * *",
+            "daily Mars/Olympus",
+            "nightly",
+            "",
+        ] {
             assert!(text.parse::<Schedule>().is_err(), "{text}");
         }
     }

@@ -273,7 +273,12 @@ impl Config {
 
     pub fn require_agent(&self, name: &str) -> anyhow::Result<&Agent> {
         self.agent(name).ok_or_else(|| {
-            let known = self.agents.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
+            let known = self
+                .agents
+                .keys()
+                .map(|name| &**name)
+                .collect::<Vec<_>>()
+                .join(", ");
             crate::problem::problem(
                 format!("the approved config has no agent `{name}`"),
                 format!("choose from {known}; a new one needs `agentlab approve --trunk` first"),
@@ -283,9 +288,13 @@ impl Config {
 
     /// The variables that must be set for an agent to work.
     pub fn secrets_of(&self, agent: &Agent) -> Vec<Variable> {
-        let services = agent.services.iter().flat_map(|name| &self.services[name].value.secret);
+        let services = agent
+            .services
+            .iter()
+            .flat_map(|name| &self.services[name].value.secret);
         let servers = agent.mcp.keys().map(|name| &self.mcp[name].value);
-        let granted = services.chain(servers.flat_map(|server| server.secrets.iter().chain(&server.secret)));
+        let granted =
+            services.chain(servers.flat_map(|server| server.secrets.iter().chain(&server.secret)));
         self.provider_of(agent)
             .and_then(|provider| provider.key)
             .into_iter()
@@ -294,18 +303,38 @@ impl Config {
     }
 
     pub fn all_secrets(&self) -> Vec<Variable> {
-        let mut names: Vec<Variable> =
-            self.agents.values().flat_map(|agent| self.secrets_of(&agent.value)).collect();
-        names.extend(self.all_providers().into_iter().filter_map(|provider| provider.key));
-        names.extend(self.services.values().filter_map(|service| service.value.secret.clone()));
+        let mut names: Vec<Variable> = self
+            .agents
+            .values()
+            .flat_map(|agent| self.secrets_of(&agent.value))
+            .collect();
+        names.extend(
+            self.all_providers()
+                .into_iter()
+                .filter_map(|provider| provider.key),
+        );
+        names.extend(
+            self.services
+                .values()
+                .filter_map(|service| service.value.secret.clone()),
+        );
         names.extend(
             self.mcp
                 .values()
                 .flat_map(|server| server.value.secrets.iter().chain(&server.value.secret))
                 .cloned(),
         );
-        names.extend(self.targets.values().flat_map(|target| target.secrets.iter()).cloned());
-        names.extend(self.edge_secrets().into_iter().map(|(_, name)| name.clone()));
+        names.extend(
+            self.targets
+                .values()
+                .flat_map(|target| target.secrets.iter())
+                .cloned(),
+        );
+        names.extend(
+            self.edge_secrets()
+                .into_iter()
+                .map(|(_, name)| name.clone()),
+        );
         names
     }
 
@@ -313,11 +342,21 @@ impl Config {
     pub fn edge_secrets(&self) -> Vec<(String, &Variable)> {
         let fixed = [
             ("remote", self.remote.webhook_secret.as_ref()),
-            ("forge", self.forge.as_ref().map(|forge| &forge.value.secret)),
+            (
+                "forge",
+                self.forge.as_ref().map(|forge| &forge.value.secret),
+            ),
             ("alerts", self.alerts.as_ref().map(|alerts| &alerts.secret)),
         ];
-        let channels = self.channels.iter().map(|(name, channel)| (&**name, channel.value.secret.as_ref()));
-        fixed.into_iter().chain(channels).filter_map(|(what, name)| Some((what.into(), name?))).collect()
+        let channels = self
+            .channels
+            .iter()
+            .map(|(name, channel)| (&**name, channel.value.secret.as_ref()));
+        fixed
+            .into_iter()
+            .chain(channels)
+            .filter_map(|(what, name)| Some((what.into(), name?)))
+            .collect()
     }
 
     /// `None`, here and below, is this machine's own engine.
@@ -345,7 +384,9 @@ impl Config {
     }
 
     pub fn in_task_folder(&self, path: &str) -> bool {
-        self.tasks.iter().any(|folder| layout::is_within(path, &folder.0))
+        self.tasks
+            .iter()
+            .any(|folder| layout::is_within(path, &folder.0))
     }
 
     /// A regular file at such a path changes without approval, because it is only ever a request.
@@ -355,12 +396,20 @@ impl Config {
 
     pub fn is_protected(&self, path: &str) -> bool {
         let folded = layout::fold(path);
-        let is_in_skill = |skill: &Name| layout::is_within(&folded, &format!("{}/{skill}", layout::SKILLS));
+        let is_in_skill =
+            |skill: &Name| layout::is_within(&folded, &format!("{}/{skill}", layout::SKILLS));
         layout::is_protected(path)
-            || self.tasks.iter().any(|folder| layout::is_within(&folded, &layout::fold(&folder.0)))
+            || self
+                .tasks
+                .iter()
+                .any(|folder| layout::is_within(&folded, &layout::fold(&folder.0)))
             || self.guards.protect.matches(path)
             || self.guards.protect.matches(&folded)
-            || self.agents.values().flat_map(|agent| agent.value.skills.iter()).any(is_in_skill)
+            || self
+                .agents
+                .values()
+                .flat_map(|agent| agent.value.skills.iter())
+                .any(is_in_skill)
     }
 }
 
@@ -373,14 +422,22 @@ impl Agent {
 impl Target {
     /// All that it gives a plan, in brackets.
     pub fn reach(&self) -> String {
-        let mut reach = vec![format!("network {}", self.network.as_deref().unwrap_or("none"))];
-        reach.extend(self.machine().map(|machine| format!("at {}", machine.address)));
-        reach.extend(self.secrets.iter().map(|secret| format!("secret {secret}")));
+        let mut reach = vec![format!(
+            "network {}",
+            self.network.as_deref().unwrap_or("none")
+        )];
         reach.extend(
-            self.mounts
-                .iter()
-                .map(|mount| format!("{} {}", if mount.read_only { "reads" } else { "writes" }, mount.host)),
+            self.machine()
+                .map(|machine| format!("at {}", machine.address)),
         );
+        reach.extend(self.secrets.iter().map(|secret| format!("secret {secret}")));
+        reach.extend(self.mounts.iter().map(|mount| {
+            format!(
+                "{} {}",
+                if mount.read_only { "reads" } else { "writes" },
+                mount.host
+            )
+        }));
         format!("({})", reach.join(", "))
     }
 
@@ -408,7 +465,9 @@ impl Default for Workspace {
             setup: None,
             memory: Bytes(4 << 30),
             disk: Bytes(20 << 30),
-            cpus: Cpus { billionths: 2_000_000_000 },
+            cpus: Cpus {
+                billionths: 2_000_000_000,
+            },
             pids: const { std::num::NonZeroU32::new(1024).expect("not zero") },
         }
     }
@@ -416,13 +475,20 @@ impl Default for Workspace {
 
 impl Default for Review {
     fn default() -> Self {
-        Self { queue: None, rounds: 2, by: None }
+        Self {
+            queue: None,
+            rounds: 2,
+            by: None,
+        }
     }
 }
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { times: 2, wait: Span(Duration::from_secs(30)) }
+        Self {
+            times: 2,
+            wait: Span(Duration::from_secs(30)),
+        }
     }
 }
 

@@ -50,7 +50,9 @@ impl Origin {
 
     /// A browser makes and uses passkeys only for a name, and only over TLS unless that name is `localhost`.
     pub fn takes_passkeys(&self) -> bool {
-        self.0.domain().is_some_and(|name| self.is_https() || name == "localhost")
+        self.0
+            .domain()
+            .is_some_and(|name| self.is_https() || name == "localhost")
     }
 }
 
@@ -62,8 +64,9 @@ impl FromStr for Origin {
             matches!(url.scheme(), "http" | "https")
                 && url.as_str() == url.origin().ascii_serialization() + "/"
         });
-        url.map(Self)
-            .ok_or_else(|| "write the console's address with no path, as https://lab.example.com".into())
+        url.map(Self).ok_or_else(|| {
+            "write the console's address with no path, as https://lab.example.com".into()
+        })
     }
 }
 

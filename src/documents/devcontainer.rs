@@ -60,12 +60,18 @@ impl Devcontainer {
                 "there is neither `image` nor `build`; add one, such as \"build\": {\"dockerfile\": \"Dockerfile\"}",
             ));
         }
-        file.ignored =
-            file.rest.keys().filter(|key| !matches!(key.as_str(), "name" | "$schema")).cloned().collect();
+        file.ignored = file
+            .rest
+            .keys()
+            .filter(|key| !matches!(key.as_str(), "name" | "$schema"))
+            .cloned()
+            .collect();
         drop_substitutions("containerEnv", &mut file.container_env, &mut file.ignored);
         if let Some(build) = &mut file.build {
-            file.ignored.extend(build.rest.keys().map(|key| format!("build.{key}")));
-            file.ignored.extend(file.image.take().map(|_| "image".into()));
+            file.ignored
+                .extend(build.rest.keys().map(|key| format!("build.{key}")));
+            file.ignored
+                .extend(file.image.take().map(|_| "image".into()));
             drop_substitutions("build.args", &mut build.args, &mut file.ignored);
         }
         Ok(file)
@@ -73,9 +79,15 @@ impl Devcontainer {
 }
 
 /// `${localEnv:NAME}` would carry the host's secrets into the container.
-fn drop_substitutions(section: &str, values: &mut BTreeMap<String, String>, ignored: &mut Vec<String>) {
+fn drop_substitutions(
+    section: &str,
+    values: &mut BTreeMap<String, String>,
+    ignored: &mut Vec<String>,
+) {
     ignored.extend(
-        values.extract_if(.., |_, value| value.contains("${")).map(|(name, _)| format!("{section}.{name}")),
+        values
+            .extract_if(.., |_, value| value.contains("${"))
+            .map(|(name, _)| format!("{section}.{name}")),
     );
 }
 
@@ -89,12 +101,20 @@ mod tests {
             { "name": "x", "build": {"dockerfile": "D", "cacheFrom": "y",}, "privileged": true, /* no */
               "containerEnv": {"A": "1", "KEY": "${localEnv:KEY}"}, }"#;
         let file = Devcontainer::parse(text.as_bytes()).unwrap();
-        assert_eq!(file.ignored, ["privileged", "containerEnv.KEY", "build.cacheFrom"]);
+        assert_eq!(
+            file.ignored,
+            ["privileged", "containerEnv.KEY", "build.cacheFrom"]
+        );
         assert_eq!(file.container_env, [("A".into(), "1".into())].into());
     }
 
     #[test]
     fn a_syntax_error_has_its_line() {
-        assert_eq!(Devcontainer::parse(b"{\n\"image\": \"a\"\n\"b\": 1}").unwrap_err().line, 3);
+        assert_eq!(
+            Devcontainer::parse(b"{\n\"image\": \"a\"\n\"b\": 1}")
+                .unwrap_err()
+                .line,
+            3
+        );
     }
 }

@@ -104,7 +104,10 @@ impl Forge {
 
     /// Of the repo.
     pub fn api(&self) -> String {
-        let root = match (self.kind, self.url.as_ref().map(|Url(url)| url.trim_end_matches('/'))) {
+        let root = match (
+            self.kind,
+            self.url.as_ref().map(|Url(url)| url.trim_end_matches('/')),
+        ) {
             (_, None | Some("https://github.com" | "https://api.github.com")) => {
                 "https://api.github.com".into()
             }
@@ -116,7 +119,11 @@ impl Forge {
 
     pub fn heeds(&self, login: &str) -> bool {
         let mut names = self.reviewers.iter().flat_map(|names| names.split(','));
-        names.any(|name| name.trim().trim_start_matches('@').eq_ignore_ascii_case(login))
+        names.any(|name| {
+            name.trim()
+                .trim_start_matches('@')
+                .eq_ignore_ascii_case(login)
+        })
     }
 }
 
@@ -175,16 +182,22 @@ impl Channel {
     }
 
     pub fn wants(&self, topic: Topic) -> bool {
-        self.events.as_ref().is_none_or(|events| events.contains(&topic))
+        self.events
+            .as_ref()
+            .is_none_or(|events| events.contains(&topic))
     }
 }
 
 impl Machine {
     pub fn of(engine: Option<&EngineUrl>, certs: Option<&Folder>) -> Result<Option<Self>, String> {
-        match (engine.is_some_and(|EngineUrl(url)| url.starts_with("tcp:")), certs) {
-            (true, None) => {
-                Err("a tcp:// engine needs `certs`, the folder of its ca.pem, cert.pem and key.pem".into())
-            }
+        match (
+            engine.is_some_and(|EngineUrl(url)| url.starts_with("tcp:")),
+            certs,
+        ) {
+            (true, None) => Err(
+                "a tcp:// engine needs `certs`, the folder of its ca.pem, cert.pem and key.pem"
+                    .into(),
+            ),
             (false, Some(_)) => Err("`certs` is for an `engine` at tcp://".into()),
             _ => Ok(engine.map(|EngineUrl(url)| Self {
                 address: url.clone(),
@@ -199,13 +212,16 @@ impl FromStr for EngineUrl {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let url = reqwest::Url::parse(text.trim()).ok().filter(|url| {
-            let is_bare = url.password().is_none() && matches!(url.path(), "" | "/") && url.query().is_none();
+            let is_bare =
+                url.password().is_none() && matches!(url.path(), "" | "/") && url.query().is_none();
             is_bare
                 && url.has_host()
                 && (url.scheme() == "ssh" || url.scheme() == "tcp" && url.port().is_some())
         });
         url.map(|url| Self(url.as_str().trim_end_matches('/').into()))
-            .ok_or_else(|| "this is not an engine's address; write ssh://USER@HOST or tcp://HOST:2376".into())
+            .ok_or_else(|| {
+                "this is not an engine's address; write ssh://USER@HOST or tcp://HOST:2376".into()
+            })
     }
 }
 
@@ -216,11 +232,15 @@ impl FromStr for Slug {
         let slug = text.trim().trim_matches('/').trim_end_matches(".git");
         let is_name = |name: &str| {
             name.contains(char::is_alphanumeric)
-                && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
+                && name
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
         };
         match slug.split_once('/') {
             Some((owner, name)) if is_name(owner) && is_name(name) => Ok(Self(slug.into())),
-            _ => Err(format!("`{text}` is not a repo's name; write it as OWNER/NAME")),
+            _ => Err(format!(
+                "`{text}` is not a repo's name; write it as OWNER/NAME"
+            )),
         }
     }
 }
@@ -230,7 +250,9 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, String> {
         text.trim().parse().map(Self).map_err(|_| {
-            format!("`{text}` is not one email address; write several as [a@example.com, b@example.com]")
+            format!(
+                "`{text}` is not one email address; write several as [a@example.com, b@example.com]"
+            )
         })
     }
 }

@@ -70,7 +70,10 @@ impl Grant {
 
 impl Destination {
     pub fn new(host: &str, port: u16) -> Option<Self> {
-        Some(Self { host: normal(host)?, port })
+        Some(Self {
+            host: normal(host)?,
+            port,
+        })
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -84,7 +87,11 @@ impl Destination {
         let scope = resolved.or(self.address()).map_or(Scope::Public, scope);
         (scope != Scope::Special).then(|| Grant {
             host: self.host.clone(),
-            port: if WEB_PORTS.contains(&self.port) { Port::Web } else { Port::Only(self.port) },
+            port: if WEB_PORTS.contains(&self.port) {
+                Port::Web
+            } else {
+                Port::Only(self.port)
+            },
             is_private: scope == Scope::Private && self.address().is_none(),
         })
     }
@@ -107,7 +114,8 @@ fn scope(address: IpAddr) -> Scope {
             };
         }
     };
-    let inner = |high: u16, low: u16| scope(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into());
+    let inner =
+        |high: u16, low: u16| scope(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into());
     match v6.segments() {
         // NAT64 and 6to4 carry an IPv4 address.
         [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => inner(high, low),
@@ -124,7 +132,9 @@ fn normal(host: &str) -> Option<String> {
         .ok()
         .filter(|url| url.path() == "/" && url.username().is_empty())?;
     let host = url.host_str()?.trim_end_matches('.');
-    let is_plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte));
+    let is_plain = host
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte));
     (is_plain && (1..=253).contains(&host.len()) && url.port().is_none()).then(|| host.into())
 }
 
@@ -133,9 +143,13 @@ impl FromStr for Grant {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let lower = text.trim().to_lowercase();
-        let (place, is_private) =
-            lower.strip_suffix(" private").map_or((&*lower, false), |place| (place.trim_end(), true));
-        let place = place.trim_start_matches("https://").trim_start_matches("http://").trim_end_matches('/');
+        let (place, is_private) = lower
+            .strip_suffix(" private")
+            .map_or((&*lower, false), |place| (place.trim_end(), true));
+        let place = place
+            .trim_start_matches("https://")
+            .trim_start_matches("http://")
+            .trim_end_matches('/');
         if place.contains('/') {
             return Err(format!(
                 "`{text}`: egress is by host, not by path or range; to limit paths, use `services`"
@@ -145,14 +159,21 @@ impl FromStr for Grant {
             let (host, port) = match place.rsplit_once(':').filter(|_| !place.ends_with(']')) {
                 None => (place, Port::Web),
                 Some((host, "*")) => (host, Port::Any),
-                Some((host, port)) => (host, Port::Only(port.parse().ok().filter(|port| *port > 0)?)),
+                Some((host, port)) => (
+                    host,
+                    Port::Only(port.parse().ok().filter(|port| *port > 0)?),
+                ),
             };
             let host = match host.strip_prefix("*.") {
                 _ if host == "*" => host.into(),
                 Some(domain) => format!("*.{}", normal(domain)?),
                 None => normal(host)?,
             };
-            Some(Self { host, port, is_private })
+            Some(Self {
+                host,
+                port,
+                is_private,
+            })
         };
         read().ok_or_else(|| {
             format!("`{text}` is not a host; write one such as example.com, \"*.example.com\" or \"db.internal:5432 private\"")
@@ -167,7 +188,12 @@ impl fmt::Display for Grant {
             Port::Only(port) => format!(":{port}"),
             Port::Any => ":*".into(),
         };
-        write!(formatter, "{}{port}{}", self.host, if self.is_private { " private" } else { "" })
+        write!(
+            formatter,
+            "{}{port}{}",
+            self.host,
+            if self.is_private { " private" } else { "" }
+        )
     }
 }
 
@@ -184,7 +210,10 @@ mod tests {
     fn allows(grant: &str, to: &str, address: &str) -> bool {
         let (host, port) = to.rsplit_once(':').unwrap();
         let to = Destination::new(host, port.parse().unwrap()).unwrap();
-        grant.parse::<Grant>().unwrap().allows(&to, address.parse().unwrap())
+        grant
+            .parse::<Grant>()
+            .unwrap()
+            .allows(&to, address.parse().unwrap())
     }
 
     #[test]
@@ -212,7 +241,11 @@ mod tests {
         for (addresses, with_the_word) in [(private, true), (special, false)] {
             for address in addresses.split(' ') {
                 assert!(!allows("a.example", "a.example:443", address), "{address}");
-                assert_eq!(allows("a.example private", "a.example:443", address), with_the_word, "{address}");
+                assert_eq!(
+                    allows("a.example private", "a.example:443", address),
+                    with_the_word,
+                    "{address}"
+                );
             }
         }
         assert!(
@@ -223,9 +256,17 @@ mod tests {
 
     #[test]
     fn an_address_is_allowed_by_writing_it_out_and_never_by_a_wildcard() {
-        assert!(allows("10.0.0.5:81", "0xa.0.0.5:81", "10.0.0.5") && allows("[::1]:81", "[0::1]:81", "::1"));
-        assert!(!allows("*", "2130706433:80", "127.0.0.1") && !allows("*:*", "10.0.0.5:81", "10.0.0.5"));
-        assert_eq!(Destination::new("169.254.169.254", 80).unwrap().grant(None), None);
+        assert!(
+            allows("10.0.0.5:81", "0xa.0.0.5:81", "10.0.0.5")
+                && allows("[::1]:81", "[0::1]:81", "::1")
+        );
+        assert!(
+            !allows("*", "2130706433:80", "127.0.0.1") && !allows("*:*", "10.0.0.5:81", "10.0.0.5")
+        );
+        assert_eq!(
+            Destination::new("169.254.169.254", 80).unwrap().grant(None),
+            None
+        );
     }
 
     #[test]

@@ -55,7 +55,10 @@ pub fn read_order(text: &str) -> Vec<Reading> {
             if in_order.contains(&index) {
                 readings.push(reading);
             } else if reading.need.is_listed() {
-                readings.push(Reading { need: Need::Elsewhere, ..reading });
+                readings.push(Reading {
+                    need: Need::Elsewhere,
+                    ..reading
+                });
             }
         }
     }
@@ -105,7 +108,11 @@ impl Block<'_> {
 fn blocks_in_read_order(blocks: &[Block<'_>]) -> BTreeSet<usize> {
     let mut in_order = BTreeSet::new();
     let mut has_list_under_heading = false;
-    for (index, title) in blocks.iter().enumerate().filter(|(_, block)| block.is_title()) {
+    for (index, title) in blocks
+        .iter()
+        .enumerate()
+        .filter(|(_, block)| block.is_title())
+    {
         let scope = scope(blocks, index);
         if title.shape != Shape::Label && blocks[scope.clone()].iter().any(Block::lists_documents) {
             has_list_under_heading = true;
@@ -128,7 +135,9 @@ fn blocks_in_read_order(blocks: &[Block<'_>]) -> BTreeSet<usize> {
     // A paragraph or a heading between "2." and "3." makes two lists for Markdown, and one for a reader.
     let mut previous_list_counts = false;
     for (index, block) in blocks.iter().enumerate() {
-        let Shape::Numbered(first_number) = block.shape else { continue };
+        let Shape::Numbered(first_number) = block.shape else {
+            continue;
+        };
         if first_number > 1 && previous_list_counts {
             in_order.insert(index);
         }
@@ -146,7 +155,8 @@ fn optional_blocks(blocks: &[Block<'_>]) -> BTreeSet<usize> {
             continue;
         }
         // What a label says of its list does not reach past the next paragraph.
-        let is_covered = |next: &usize| block.shape != Shape::Label || blocks[*next].shape != Shape::Prose;
+        let is_covered =
+            |next: &usize| block.shape != Shape::Label || blocks[*next].shape != Shape::Prose;
         optional.extend(scope(blocks, index).take_while(is_covered));
     }
     optional
@@ -159,13 +169,19 @@ fn scope(blocks: &[Block<'_>], start: usize) -> Range<usize> {
         (Shape::Label, Shape::Heading(_) | Shape::Label) => true,
         _ => false,
     };
-    let length = blocks[start + 1..].iter().take_while(|next| !ends_scope(next)).count();
+    let length = blocks[start + 1..]
+        .iter()
+        .take_while(|next| !ends_scope(next))
+        .count();
     start..start + 1 + length
 }
 
 /// The paragraphs that directly follow a list.
 fn prose_after(blocks: &[Block<'_>], list: usize) -> Range<usize> {
-    let length = blocks[list + 1..].iter().take_while(|next| next.shape == Shape::Prose).count();
+    let length = blocks[list + 1..]
+        .iter()
+        .take_while(|next| next.shape == Shape::Prose)
+        .count();
     list + 1..list + 1 + length
 }
 
@@ -189,7 +205,11 @@ fn blocks(text: &str) -> Vec<Block<'_>> {
             Tag::HtmlBlock => in_html(text, range, Need::Mentioned),
             _ => continue,
         };
-        blocks.push(Block { shape, source, readings });
+        blocks.push(Block {
+            shape,
+            source,
+            readings,
+        });
     }
     blocks
 }
@@ -198,8 +218,9 @@ fn blocks(text: &str) -> Vec<Block<'_>> {
 fn is_label(paragraph: &str) -> bool {
     static ONLY_TITLE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&format!("(?i)^({TITLE_WORDS})$")).expect("valid"));
-    static BOLD_NAME: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^(\*\*|__)[^\s*_.!]+( [^\s*_.!]+)?(\*\*|__)$").expect("valid"));
+    static BOLD_NAME: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(\*\*|__)[^\s*_.!]+( [^\s*_.!]+)?(\*\*|__)$").expect("valid")
+    });
     let paragraph = paragraph.trim();
     let words = paragraph.trim_matches(['*', '_']);
     words.ends_with(':') || ONLY_TITLE.is_match(words) || BOLD_NAME.is_match(paragraph)
@@ -210,11 +231,16 @@ fn says_optional(words: &str) -> bool {
         Regex::new(r"(?i)(\bnot |\bnon-|\bnever )?\b(?:optional(?:ly)?|if present|if it exists)\b")
             .expect("valid")
     });
-    OPTIONAL.captures_iter(words).any(|words| words.get(1).is_none())
+    OPTIONAL
+        .captures_iter(words)
+        .any(|words| words.get(1).is_none())
 }
 
 fn make_optional(readings: &mut [Reading]) {
-    for reading in readings.iter_mut().filter(|reading| reading.need == Need::Required) {
+    for reading in readings
+        .iter_mut()
+        .filter(|reading| reading.need == Need::Required)
+    {
         reading.need = Need::Optional;
     }
 }
@@ -231,11 +257,20 @@ fn mentioned(mut readings: Vec<Reading>) -> Vec<Reading> {
 /// The lines that start with a document. Any other line is taken for a command.
 fn in_code_block(text: &str, range: Range<usize>) -> Vec<Reading> {
     let mut readings = Vec::new();
-    for (source, line) in text[range.clone()].lines().zip(line_at(text, range.start)..) {
-        let first_word = source.split_whitespace().find(|word| word.contains(char::is_alphabetic));
+    for (source, line) in text[range.clone()]
+        .lines()
+        .zip(line_at(text, range.start)..)
+    {
+        let first_word = source
+            .split_whitespace()
+            .find(|word| word.contains(char::is_alphabetic));
         let name = unwrap(first_word.unwrap_or_default());
         if is_document(&name) {
-            readings.push(Reading { name, line, need: Need::Mentioned });
+            readings.push(Reading {
+                name,
+                line,
+                need: Need::Mentioned,
+            });
         }
     }
     readings
@@ -250,7 +285,11 @@ fn in_html(text: &str, range: Range<usize>, need: Need) -> Vec<Reading> {
     for word in WORD.find_iter(html) {
         let name = unwrap(word.as_str());
         if is_document(&name) {
-            readings.push(Reading { name, line: line_at(text, range.start + word.start()), need });
+            readings.push(Reading {
+                name,
+                line: line_at(text, range.start + word.start()),
+                need,
+            });
         }
     }
     readings
@@ -259,14 +298,17 @@ fn in_html(text: &str, range: Range<usize>, need: Need) -> Vec<Reading> {
 /// A list that is nested deeper is read as part of the item that holds it.
 const DEEPEST: usize = 10;
 
-static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[^\s,;()|<>=—–→，。、：（）]+").expect("valid"));
+static WORD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[^\s,;()|<>=—–→，。、：（）]+").expect("valid"));
 
 type Events<'a> = pulldown_cmark::OffsetIter<'a>;
 
 /// Reads to the end of the list or the table that has just started. A row is an item.
 fn items(text: &str, events: &mut Events<'_>, depth: usize) -> Vec<Reading> {
     let mut readings = Vec::new();
-    while let Some((Event::Start(Tag::Item | Tag::TableHead | Tag::TableRow), range)) = events.next() {
+    while let Some((Event::Start(Tag::Item | Tag::TableHead | Tag::TableRow), range)) =
+        events.next()
+    {
         readings.extend(item(text, range, events, depth));
     }
     readings
@@ -274,8 +316,16 @@ fn items(text: &str, events: &mut Events<'_>, depth: usize) -> Vec<Reading> {
 
 /// Reads to the end of the item, row, paragraph or heading that has just started.
 fn item(text: &str, range: Range<usize>, events: &mut Events<'_>, depth: usize) -> Vec<Reading> {
-    let reading =
-        |offset, name: &str, need| (offset, Reading { name: name.into(), line: line_at(text, offset), need });
+    let reading = |offset, name: &str, need| {
+        (
+            offset,
+            Reading {
+                name: name.into(),
+                line: line_at(text, offset),
+                need,
+            },
+        )
+    };
     let mut found = Vec::new();
     // Bare paths are read from the source, as Markdown would take the stars of a glob for emphasis.
     let mut prose = text[range.clone()].to_owned();
@@ -294,32 +344,56 @@ fn item(text: &str, range: Range<usize>, events: &mut Events<'_>, depth: usize) 
                 open_tags -= 1;
                 continue;
             }
-            Event::Start(Tag::List(_) | Tag::Table(_)) if depth < DEEPEST => {
-                found.extend(items(text, events, depth + 1).into_iter().map(|nested| (part.start, nested)))
-            }
-            Event::Start(Tag::Link { dest_url, link_type, .. }) => {
+            Event::Start(Tag::List(_) | Tag::Table(_)) if depth < DEEPEST => found.extend(
+                items(text, events, depth + 1)
+                    .into_iter()
+                    .map(|nested| (part.start, nested)),
+            ),
+            Event::Start(Tag::Link {
+                dest_url,
+                link_type,
+                ..
+            }) => {
                 events.find(|(event, _)| *event == Event::End(TagEnd::Link));
                 let path = dest_url.split(['#', '?']).next().unwrap_or_default();
                 if path.contains("://") {
                     found.push(reading(part.start, path, Need::Address));
                 } else if !path.is_empty() && !path.contains(':') && link_type != LinkType::Email {
                     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-                    found.push(reading(part.start, path.trim_start_matches('@'), Need::Required));
+                    found.push(reading(
+                        part.start,
+                        path.trim_start_matches('@'),
+                        Need::Required,
+                    ));
                 }
             }
             Event::Code(code) => {
                 let leads = is_first && code.contains(['.', '/']) && !code.contains([' ', ':']);
                 let is_command = code.contains(' ')
                     && !is_first
-                    && !code.split(' ').next().is_some_and(|word| word.contains('/'));
-                let name = code.trim_start_matches('@').split('#').next().unwrap_or_default();
-                let need =
-                    if leads || is_document(name) && !is_command { Need::Required } else { Need::IfAFile };
+                    && !code
+                        .split(' ')
+                        .next()
+                        .is_some_and(|word| word.contains('/'));
+                let name = code
+                    .trim_start_matches('@')
+                    .split('#')
+                    .next()
+                    .unwrap_or_default();
+                let need = if leads || is_document(name) && !is_command {
+                    Need::Required
+                } else {
+                    Need::IfAFile
+                };
                 found.push(reading(part.start, name, need));
             }
             Event::Start(Tag::CodeBlock(_)) => {
                 open_tags += 1;
-                found.extend(in_code_block(text, part.clone()).into_iter().map(|named| (part.start, named)));
+                found.extend(
+                    in_code_block(text, part.clone())
+                        .into_iter()
+                        .map(|named| (part.start, named)),
+                );
             }
             Event::Start(Tag::HtmlBlock) => {
                 open_tags += 1;
@@ -384,17 +458,26 @@ fn unwrap<'a>(word: &'a str) -> String {
             .trim_end_matches(['.', ':', '!', '?', '"', '\'', '”', ']'])
     };
     let inner = |word: &&'a str| {
-        ["**", "__", "*", "_"].iter().find_map(|mark| word.strip_prefix(mark)?.strip_suffix(mark)).map(peel)
+        ["**", "__", "*", "_"]
+            .iter()
+            .find_map(|mark| word.strip_prefix(mark)?.strip_suffix(mark))
+            .map(peel)
     };
-    let name = std::iter::successors(Some(peel(word)), inner).last().unwrap_or_default();
+    let name = std::iter::successors(Some(peel(word)), inner)
+        .last()
+        .unwrap_or_default();
     name.split('#').next().unwrap_or_default().replace('\\', "")
 }
 
 fn is_document(word: &str) -> bool {
-    const EXTENSIONS: [&str; 9] = ["md", "markdown", "txt", "rst", "adoc", "yaml", "yml", "json", "toml"];
+    const EXTENSIONS: [&str; 9] = [
+        "md", "markdown", "txt", "rst", "adoc", "yaml", "yml", "json", "toml",
+    ];
     let name = word.rsplit('/').next().unwrap_or_default();
-    let extension =
-        name.rsplit_once('.').filter(|(stem, _)| !stem.is_empty()).map(|(_, end)| end.to_lowercase());
+    let extension = name
+        .rsplit_once('.')
+        .filter(|(stem, _)| !stem.is_empty())
+        .map(|(_, end)| end.to_lowercase());
     let is_file = extension.is_some_and(|end| {
         EXTENSIONS.contains(&end.as_str())
             || word.contains('/') && end.starts_with(|first: char| first.is_ascii_alphabetic())
@@ -416,7 +499,10 @@ mod tests {
             Need::Address => " on the web",
             Need::Elsewhere => " elsewhere",
         };
-        read_order(text).iter().map(|reading| format!("{}{}", reading.name, mark(reading.need))).collect()
+        read_order(text)
+            .iter()
+            .map(|reading| format!("{}{}", reading.name, mark(reading.need)))
+            .collect()
     }
 
     #[test]
@@ -466,25 +552,54 @@ mod tests {
         let text = "# Read order\n\nFirst a.md.\n\n### b.md\n\n```\n1. c.md # why\ncat x.md\n```\n\n\
                     <ul><li><a href=\"d.md\">D</a></li></ul>\n\n<!-- y.md -->\n\n\
                     Optionally:\n\n- e.md\n\nAlways:\n\n- f.md\n";
-        let expected =
-            ["a.md mentioned", "b.md mentioned", "c.md mentioned", "d.md mentioned", "e.md?", "f.md"];
+        let expected = [
+            "a.md mentioned",
+            "b.md mentioned",
+            "c.md mentioned",
+            "d.md mentioned",
+            "e.md?",
+            "f.md",
+        ];
         assert_eq!(order(text), expected);
     }
 
     #[test]
     fn a_sentence_is_no_title_and_a_label_never_displaces_a_numbered_list() {
-        for sentence in ["Do not skip the required reading.", "**Do not skip the required reading**"] {
-            assert_eq!(order(&format!("1. a.md\n\n{sentence}\n\n- b.md\n")), ["a.md", "b.md elsewhere"]);
+        for sentence in [
+            "Do not skip the required reading.",
+            "**Do not skip the required reading**",
+        ] {
+            assert_eq!(
+                order(&format!("1. a.md\n\n{sentence}\n\n- b.md\n")),
+                ["a.md", "b.md elsewhere"]
+            );
         }
-        for label in ["More required reading:", "**Required reading**", "Read order", "__Read order:__"] {
-            assert_eq!(order(&format!("1. a.md\n\n{label}\n\n- b.md\n")), ["a.md", "b.md"], "{label}");
+        for label in [
+            "More required reading:",
+            "**Required reading**",
+            "Read order",
+            "__Read order:__",
+        ] {
+            assert_eq!(
+                order(&format!("1. a.md\n\n{label}\n\n- b.md\n")),
+                ["a.md", "b.md"],
+                "{label}"
+            );
         }
-        assert_eq!(order("1. a.md\n\nNever open `b.yaml`.\n"), ["a.md", "b.yaml mentioned"]);
+        assert_eq!(
+            order("1. a.md\n\nNever open `b.yaml`.\n"),
+            ["a.md", "b.yaml mentioned"]
+        );
     }
 
     #[test]
     fn a_label_reaches_to_the_next_label_or_heading() {
-        for next in ["**Rules:**", "**House rules**", "Keep to these rules:", "###### Rules"] {
+        for next in [
+            "**Rules:**",
+            "**House rules**",
+            "Keep to these rules:",
+            "###### Rules",
+        ] {
             let text = format!(
                 "**Read order:**\n\n- a.md\n\nA note.\n\n- b.md\n\n{next}\n\n1. Do not edit `tasks/`\n"
             );
@@ -496,8 +611,20 @@ mod tests {
     fn with_no_title_the_order_is_the_first_numbered_list() {
         let text = "1. Be careful\n\ntext\n\n- z.md\n\ntext\n\n1. a.md\n\nNote.\n\n2. b.md\n\ntext\n\n1. c.md\n\n\
                     # Other\n\n- y.md\n";
-        assert_eq!(order(text), ["z.md elsewhere", "a.md", "b.md", "c.md elsewhere", "y.md elsewhere"]);
-        assert_eq!(order("1. a.md\n\n## Required Reading\n\n- d.md\n"), ["a.md elsewhere", "d.md"]);
+        assert_eq!(
+            order(text),
+            [
+                "z.md elsewhere",
+                "a.md",
+                "b.md",
+                "c.md elsewhere",
+                "y.md elsewhere"
+            ]
+        );
+        assert_eq!(
+            order("1. a.md\n\n## Required Reading\n\n- d.md\n"),
+            ["a.md elsewhere", "d.md"]
+        );
         assert_eq!(order("# Hello\n\nRead a.md\n"), [""; 0]);
     }
 }

@@ -118,11 +118,22 @@ impl Service {
 
     /// "GET, POST on api/**".
     pub fn describe(&self) -> String {
-        let methods: Vec<String> = self.methods.iter().map(|method| method.word().to_uppercase()).collect();
-        let paths =
-            self.paths.iter().flat_map(|paths| paths.iter()).map(|path| format!("/{}", path.as_str()));
+        let methods: Vec<String> = self
+            .methods
+            .iter()
+            .map(|method| method.word().to_uppercase())
+            .collect();
+        let paths = self
+            .paths
+            .iter()
+            .flat_map(|paths| paths.iter())
+            .map(|path| format!("/{}", path.as_str()));
         let paths = Some(paths.collect::<Vec<_>>().join(", ")).filter(|_| self.paths.is_some());
-        format!("{} on {}", methods.join(", "), paths.as_deref().unwrap_or("any path"))
+        format!(
+            "{} on {}",
+            methods.join(", "),
+            paths.as_deref().unwrap_or("any path")
+        )
     }
 }
 
@@ -156,7 +167,9 @@ impl Denied {
     pub fn matches(&self, program: &str, arguments: &[String]) -> bool {
         let mut arguments = arguments.iter();
         self.words[0].matches(program)
-            && self.words[1..].iter().all(|word| arguments.any(|argument| word.matches(argument)))
+            && self.words[1..]
+                .iter()
+                .all(|word| arguments.any(|argument| word.matches(argument)))
     }
 }
 
@@ -164,8 +177,11 @@ impl FromStr for Url {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let url = reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| format!("`{text}` is not a URL; start it with https:// or http://"))?;
+        let url = reqwest::Url::parse(text)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url =
+            url.ok_or_else(|| format!("`{text}` is not a URL; start it with https:// or http://"))?;
         if url.password().is_some()
             || !url.username().is_empty()
             || url.query().is_some()
@@ -185,10 +201,12 @@ impl FromStr for Folder {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().trim_end_matches('/') {
-            "" => Err("the host's root cannot be given to a workspace; name a folder of its own".into()),
-            path if path.ends_with(".sock") => {
-                Err(format!("`{text}` is a socket, and a workspace takes only folders"))
-            }
+            "" => Err(
+                "the host's root cannot be given to a workspace; name a folder of its own".into(),
+            ),
+            path if path.ends_with(".sock") => Err(format!(
+                "`{text}` is a socket, and a workspace takes only folders"
+            )),
             path if path.starts_with('/') && !path.contains(':') => Ok(Self(path.into())),
             _ => Err(format!(
                 "`{text}` is not a folder of the host; write one absolute path, such as /srv/intake"
@@ -202,11 +220,13 @@ impl FromStr for Header {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, prefix) = text.split_once(':').unwrap_or((text, ""));
-        let name = name
-            .trim()
-            .parse()
-            .map_err(|_| format!("`{name}` is not a header; write X-Api-Key, or \"Authorization: token\""))?;
-        Ok(Self { name, prefix: prefix.trim().into() })
+        let name = name.trim().parse().map_err(|_| {
+            format!("`{name}` is not a header; write X-Api-Key, or \"Authorization: token\"")
+        })?;
+        Ok(Self {
+            name,
+            prefix: prefix.trim().into(),
+        })
     }
 }
 
@@ -223,7 +243,11 @@ impl FromStr for Denied {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut words = shlex::split(text).unwrap_or_default();
-        if words.is_empty() || words.iter().any(|word| ["|", "&&", "||", ";", ">"].contains(&word.as_str())) {
+        if words.is_empty()
+            || words
+                .iter()
+                .any(|word| ["|", "&&", "||", ";", ">"].contains(&word.as_str()))
+        {
             return Err(format!(
                 "`{text}` is not one command; write a program and some of its arguments, such as `git push`"
             ));
@@ -231,7 +255,10 @@ impl FromStr for Denied {
         words[0] = words[0].rsplit('/').next().unwrap_or_default().into();
         Ok(Self {
             text: text.trim().into(),
-            words: words.iter().map(|word| word.parse()).collect::<Result<_, _>>()?,
+            words: words
+                .iter()
+                .map(|word| word.parse())
+                .collect::<Result<_, _>>()?,
         })
     }
 }

@@ -79,8 +79,13 @@ pub fn is_rules(folder: &str, name: &str) -> bool {
 
 /// Whether each Markdown file in this folder is a rules file.
 pub fn is_rules_folder(folder: &str) -> bool {
-    const FOLDERS: [&str; 5] =
-        [".claude/rules", ".cursor/rules", ".windsurf/rules", ".clinerules", ".github/instructions"];
+    const FOLDERS: [&str; 5] = [
+        ".claude/rules",
+        ".cursor/rules",
+        ".windsurf/rules",
+        ".clinerules",
+        ".github/instructions",
+    ];
     folder == RULES || FOLDERS.iter().any(|known| is_within(folder, known))
 }
 
@@ -93,11 +98,13 @@ pub fn fold(path: &str) -> String {
 }
 
 pub fn is_within(path: &str, folder: &str) -> bool {
-    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    path.strip_prefix(folder)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 pub fn is_markdown(path: &str) -> bool {
-    path.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("md"))
+    path.rsplit_once('.')
+        .is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("md"))
 }
 
 pub fn is_readme(path: &RepoPath) -> bool {
@@ -109,7 +116,9 @@ pub fn is_plan(path: &RepoPath) -> bool {
 }
 
 pub fn handoff(task: &TaskId) -> RepoPath {
-    RepoPath::root().child(HANDOFFS).child(&format!("{task}.md"))
+    RepoPath::root()
+        .child(HANDOFFS)
+        .child(&format!("{task}.md"))
 }
 
 #[cfg(test)]
@@ -118,12 +127,21 @@ mod tests {
 
     #[test]
     fn protection_ignores_case_and_for_vendor_files_depth() {
-        for path in
-            [".AgentLab/config.yaml", "src/deep/Claude.md", "a/.gemini/x", "agents/codex.md", "AGENTſ.md"]
-        {
+        for path in [
+            ".AgentLab/config.yaml",
+            "src/deep/Claude.md",
+            "a/.gemini/x",
+            "agents/codex.md",
+            "AGENTſ.md",
+        ] {
             assert!(is_protected(path), "{path}");
         }
-        for path in ["agents/planner.py", "docs/.github/x", "my-claude.md", "state/PLAN.md"] {
+        for path in [
+            "agents/planner.py",
+            "docs/.github/x",
+            "my-claude.md",
+            "state/PLAN.md",
+        ] {
             assert!(!is_protected(path), "{path}");
         }
     }

@@ -38,7 +38,10 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(line: usize, message: impl Into<String>) -> Self {
-        Self { line, message: message.into() }
+        Self {
+            line,
+            message: message.into(),
+        }
     }
 
     pub fn at(&self, path: &str) -> String {
@@ -62,22 +65,34 @@ pub fn decode(bytes: &[u8]) -> Result<String, Fault> {
     if bytes.len() > MAX_DOCUMENT {
         return Err(Fault::too_large(bytes.len()));
     }
-    let not_text =
-        |offset| Fault::new(line_at(bytes, offset), "this is not UTF-8 text; save the file as UTF-8");
+    let not_text = |offset| {
+        Fault::new(
+            line_at(bytes, offset),
+            "this is not UTF-8 text; save the file as UTF-8",
+        )
+    };
     let text = str::from_utf8(bytes).map_err(|error| not_text(error.valid_up_to()))?;
     if let Some(offset) = text.find('\0') {
         return Err(not_text(offset));
     }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 fn line_at(text: impl AsRef<[u8]>, offset: usize) -> usize {
-    1 + text.as_ref()[..offset].iter().filter(|&&byte| byte == b'\n').count()
+    1 + text.as_ref()[..offset]
+        .iter()
+        .filter(|&&byte| byte == b'\n')
+        .count()
 }
 
 /// A parser's message without its " at line 3, column 1", which a [`Fault`] says in its own way.
 fn without_position(message: &str) -> &str {
-    message.rsplit_once(" at line ").map_or(message, |(cause, _)| cause)
+    message
+        .rsplit_once(" at line ")
+        .map_or(message, |(cause, _)| cause)
 }
 
 /// The text of the heading whose start event was the last one taken from `events`.

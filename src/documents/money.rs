@@ -46,11 +46,21 @@ impl FromStr for Usd {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let lower = text.to_lowercase();
-        let number = lower.replace("us$", "").replace("usd", "").replace("dollars", "").replace('$', "");
+        let number = lower
+            .replace("us$", "")
+            .replace("usd", "")
+            .replace("dollars", "")
+            .replace('$', "");
         // A comma is refused: 1,500 is one and a half in much of the world.
-        let dollars = number.trim().parse::<f64>().ok().filter(|dollars| (0.0..=BILLION).contains(dollars));
+        let dollars = number
+            .trim()
+            .parse::<f64>()
+            .ok()
+            .filter(|dollars| (0.0..=BILLION).contains(dollars));
         dollars.map(Self::from_dollars).ok_or_else(|| {
-            format!("`{text}` is not an amount of US dollars; write it with no comma, as 5, $5 or 0.50")
+            format!(
+                "`{text}` is not an amount of US dollars; write it with no comma, as 5, $5 or 0.50"
+            )
         })
     }
 }

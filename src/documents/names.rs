@@ -77,7 +77,8 @@ impl std::str::FromStr for Sha {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut bytes = [0; 20];
-        hex::decode_to_slice(text, &mut bytes).map_err(|_| format!("`{text}` is not a full object id"))?;
+        hex::decode_to_slice(text, &mut bytes)
+            .map_err(|_| format!("`{text}` is not a full object id"))?;
         Ok(Self(bytes))
     }
 }
@@ -110,7 +111,9 @@ impl std::str::FromStr for TaskId {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut id = slug(text).replace(".lock", "-lock");
         if id.is_empty() {
-            return Err(format!("`{text}` has no letter or digit to make an id from"));
+            return Err(format!(
+                "`{text}` has no letter or digit to make an id from"
+            ));
         }
         if id.len() > LONGEST_ID {
             let start = id[..LONGEST_ID - 7].trim_end_matches(['-', '.']);
@@ -143,14 +146,17 @@ impl std::str::FromStr for Name {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let name = text.trim().trim_start_matches('@').to_lowercase();
-        let allowed = |character: char| character.is_ascii_alphanumeric() || "-_".contains(character);
+        let allowed =
+            |character: char| character.is_ascii_alphanumeric() || "-_".contains(character);
         if name.len() <= 40
             && name.starts_with(|first: char| first.is_ascii_alphanumeric())
             && name.chars().all(allowed)
         {
             return Ok(Self(name.into()));
         }
-        Err(format!("`{text}` cannot be a name; use up to 40 letters, digits, `-` and `_`"))
+        Err(format!(
+            "`{text}` cannot be a name; use up to 40 letters, digits, `-` and `_`"
+        ))
     }
 }
 
@@ -182,7 +188,11 @@ impl std::str::FromStr for RepoPath {
         for part in text.split('/') {
             match part {
                 "" | "." => {}
-                ".." => drop(parts.pop().ok_or_else(|| format!("`{text}` leads out of the repo"))?),
+                ".." => drop(
+                    parts
+                        .pop()
+                        .ok_or_else(|| format!("`{text}` leads out of the repo"))?,
+                ),
                 _ => parts.push(part),
             }
         }
@@ -197,7 +207,11 @@ impl RepoPath {
 
     /// The path of an entry that git found in this folder.
     pub fn child(&self, name: &str) -> Self {
-        Self(if self.is_empty() { name.into() } else { format!("{self}/{name}").into() })
+        Self(if self.is_empty() {
+            name.into()
+        } else {
+            format!("{self}/{name}").into()
+        })
     }
 
     pub fn parent(&self) -> &str {
@@ -209,7 +223,9 @@ impl RepoPath {
     }
 
     pub fn stem(&self) -> &str {
-        self.file_name().rsplit_once('.').map_or(self.file_name(), |(stem, _)| stem)
+        self.file_name()
+            .rsplit_once('.')
+            .map_or(self.file_name(), |(stem, _)| stem)
     }
 }
 
@@ -225,11 +241,16 @@ mod tests {
             ("BACK-4.11", "back-4.11"),
             ("../x..y.lock", "x-y-lock"),
             ("Résumé Диск", "resume-disk"),
-            (&long, "word-word-word-word-word-word-word-word-word-word-word-word-word-word-wor-"),
+            (
+                &long,
+                "word-word-word-word-word-word-word-word-word-word-word-word-word-word-wor-",
+            ),
         ] {
             let id: TaskId = text.parse().unwrap();
             assert_eq!(&id[..expected.len()], expected);
-            assert!(git2::Reference::is_valid_name(&format!("refs/heads/agent/a/{id}")));
+            assert!(git2::Reference::is_valid_name(&format!(
+                "refs/heads/agent/a/{id}"
+            )));
             assert_eq!(id.parse::<TaskId>().unwrap(), id);
         }
         assert!("?!".parse::<TaskId>().is_err());

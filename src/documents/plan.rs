@@ -55,7 +55,10 @@ impl Plan {
     /// `None`: the file has neither a target nor code to run, so it is only a document.
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Fault> {
         match PlanFile::parse(bytes)? {
-            Some(PlanFile { ambiguity: Some(fault), .. }) => Err(fault),
+            Some(PlanFile {
+                ambiguity: Some(fault),
+                ..
+            }) => Err(fault),
             file => Ok(file.map(|file| file.plan)),
         }
     }
@@ -67,9 +70,17 @@ impl PlanFile {
         let text = decode(bytes)?;
         let document = front_matter::parse::<Fields>(&text, &["target"])?;
         let first_line = line_at(&text, text.len() - document.body.len());
-        let Body { steps, rollback, has_unrun_script, ambiguity } = Body::read(document.body, first_line);
+        let Body {
+            steps,
+            rollback,
+            has_unrun_script,
+            ambiguity,
+        } = Body::read(document.body, first_line);
         if document.fields.target.len() > 1 {
-            return Err(Fault::new(1, "the plan names more than one target; write a plan for each"));
+            return Err(Fault::new(
+                1,
+                "the plan names more than one target; write a plan for each",
+            ));
         }
         let Some(target) = document.fields.target.first().cloned() else {
             if let Some(near_miss) = document.warnings.into_iter().next() {
@@ -84,20 +95,34 @@ impl PlanFile {
             ));
         };
         if steps.is_empty() {
-            let nothing =
-                Fault::new(1, "the plan has nothing to run; fence its code as `sh`, `bash` or `python`");
+            let nothing = Fault::new(
+                1,
+                "the plan has nothing to run; fence its code as `sh`, `bash` or `python`",
+            );
             return Err(ambiguity.unwrap_or(nothing));
         }
         let ambiguity = unknown_key(&text)?.or(ambiguity);
-        Ok(Some(Self { plan: Plan { target, steps, rollback }, ambiguity }))
+        Ok(Some(Self {
+            plan: Plan {
+                target,
+                steps,
+                rollback,
+            },
+            ambiguity,
+        }))
     }
 }
 
 fn unknown_key(text: &str) -> Result<Option<Fault>, Fault> {
     let is_known = |key: &str| {
-        yaml::same_key("target", key) || DESCRIPTIVE_KEYS.iter().any(|known| yaml::same_key(known, key))
+        yaml::same_key("target", key)
+            || DESCRIPTIVE_KEYS
+                .iter()
+                .any(|known| yaml::same_key(known, key))
     };
-    let unknown = front_matter::keys(text, &["target"])?.into_iter().find(|(_, key)| !is_known(key));
+    let unknown = front_matter::keys(text, &["target"])?
+        .into_iter()
+        .find(|(_, key)| !is_known(key));
     Ok(unknown.map(|(line, key)| {
         let message = format!(
             "a plan has no key `{key}`, and would run as soon as it is signed; remove the key (beside `target`, \

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::money::Usd;
 
 /// The same for every API: no token is in two of the first five counts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(default)]
 pub struct Tokens {
     pub input: u64,
@@ -63,25 +65,45 @@ pub struct Prices(IndexMap<String, Price>);
 
 impl Prices {
     pub fn get(&self, model: &str) -> Option<Price> {
-        let starts = |name: &str| name.strip_suffix('*').is_some_and(|start| model.starts_with(start));
-        let by_start = || self.0.iter().find(|(name, _)| starts(name)).map(|(_, price)| price);
-        self.0.get(model).or_else(|| self.0.get(undated(model))).or_else(by_start).copied()
+        let starts = |name: &str| {
+            name.strip_suffix('*')
+                .is_some_and(|start| model.starts_with(start))
+        };
+        let by_start = || {
+            self.0
+                .iter()
+                .find(|(name, _)| starts(name))
+                .map(|(_, price)| price)
+        };
+        self.0
+            .get(model)
+            .or_else(|| self.0.get(undated(model)))
+            .or_else(by_start)
+            .copied()
     }
 }
 
 impl Price {
     pub const FREE: Self = Self::flat(0, 0);
     /// For a model of no known family: more than any CLI's default costs, with the usual discount for the cache.
-    const UNKNOWN: Self = Self { cached_input: Some(Usd(1_500_000_000)), ..Self::flat(15, 75) };
+    const UNKNOWN: Self = Self {
+        cached_input: Some(Usd(1_500_000_000)),
+        ..Self::flat(15, 75)
+    };
 
     pub fn built_in(model: &str, at: Timestamp) -> Option<Self> {
         let model = undated(model);
-        TABLE.iter().rfind(|row| row.model == model && row.since <= at).map(|row| row.price)
+        TABLE
+            .iter()
+            .rfind(|row| row.model == model && row.since <= at)
+            .map(|row| row.price)
     }
 
     /// What budgets count a model at when nothing prices it.
     pub fn assumed(model: &str, at: Timestamp) -> Self {
-        nearest_relative(model).and_then(|relative| Self::built_in(relative, at)).unwrap_or(Self::UNKNOWN)
+        nearest_relative(model)
+            .and_then(|relative| Self::built_in(relative, at))
+            .unwrap_or(Self::UNKNOWN)
     }
 
     pub fn for_short_prompts(self) -> Self {
@@ -89,15 +111,21 @@ impl Price {
     }
 
     pub fn is_free(self) -> bool {
-        [Some(self.input), Some(self.output), self.cached_input, self.cache_write]
-            .into_iter()
-            .flatten()
-            .all(|rate| rate == Usd::ZERO)
+        [
+            Some(self.input),
+            Some(self.output),
+            self.cached_input,
+            self.cache_write,
+        ]
+        .into_iter()
+        .flatten()
+        .all(|rate| rate == Usd::ZERO)
     }
 
     pub fn of(self, tokens: Tokens) -> Usd {
-        let rate =
-            |rate: Option<Usd>, default: f64| rate.map_or(self.input.dollars() * default, Usd::dollars);
+        let rate = |rate: Option<Usd>, default: f64| {
+            rate.map_or(self.input.dollars() * default, Usd::dollars)
+        };
         let prompt = [
             (tokens.input, self.input.dollars()),
             (tokens.cached_input, rate(self.cached_input, 1.0)),
@@ -105,22 +133,37 @@ impl Price {
             (tokens.cache_write_1h, rate(None, 2.0)),
         ];
         let length: f64 = prompt.iter().map(|(count, _)| *count as f64).sum();
-        let (_, input_factor, output_factor) =
-            self.long.filter(|(past, ..)| length > *past).unwrap_or((0.0, 1.0, 1.0));
-        let input: f64 = prompt.iter().map(|(count, rate)| *count as f64 * rate).sum();
+        let (_, input_factor, output_factor) = self
+            .long
+            .filter(|(past, ..)| length > *past)
+            .unwrap_or((0.0, 1.0, 1.0));
+        let input: f64 = prompt
+            .iter()
+            .map(|(count, rate)| *count as f64 * rate)
+            .sum();
         let output = tokens.output as f64 * self.output.dollars();
         Usd::from_dollars((input * input_factor + output * output_factor) / 1e6)
     }
 
     const fn flat(input: u64, output: u64) -> Self {
         let (input, output) = (Usd(input * 1_000_000_000), Usd(output * 1_000_000_000));
-        Self { input, output, cached_input: None, cache_write: None, long: None }
+        Self {
+            input,
+            output,
+            cached_input: None,
+            cache_write: None,
+            long: None,
+        }
     }
 }
 
 impl std::fmt::Display for Price {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} in and {} out for a million tokens", self.input, self.output)
+        write!(
+            formatter,
+            "{} in and {} out for a million tokens",
+            self.input, self.output
+        )
     }
 }
 
@@ -134,7 +177,9 @@ struct Row {
 static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| table_lines().filter_map(Row::parse).collect());
 
 fn table_lines() -> impl Iterator<Item = &'static str> {
-    include_str!("prices.txt").lines().filter(|line| !line.starts_with('#'))
+    include_str!("prices.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#'))
 }
 
 impl Row {
@@ -144,8 +189,10 @@ impl Row {
             Some((model, day)) => (model, format!("{day}T00:00Z").parse().ok()?),
             None => (name, Timestamp::MIN),
         };
-        let figures: Vec<f64> =
-            figures.split(' ').map(|figure| figure.parse().ok()).collect::<Option<_>>()?;
+        let figures: Vec<f64> = figures
+            .split(' ')
+            .map(|figure| figure.parse().ok())
+            .collect::<Option<_>>()?;
         let (rates, long) = figures.split_first_chunk()?;
         let [input, output, cached_input, cache_write] = rates.map(Usd::from_dollars);
         let long = match *long {
@@ -153,9 +200,18 @@ impl Row {
             [past, input_factor, output_factor] => Some((past, input_factor, output_factor)),
             _ => return None,
         };
-        let price =
-            Price { input, output, cached_input: Some(cached_input), cache_write: Some(cache_write), long };
-        Some(Self { model, since, price })
+        let price = Price {
+            input,
+            output,
+            cached_input: Some(cached_input),
+            cache_write: Some(cache_write),
+            long,
+        };
+        Some(Self {
+            model,
+            since,
+            price,
+        })
     }
 }
 
@@ -174,8 +230,9 @@ pub fn nearest_relative(model: &str) -> Option<&'static str> {
     let most_words = relatives.iter().map(|(parts, _)| parts.words.len()).max()?;
     relatives.retain(|(parts, _)| parts.words.len() == most_words);
     relatives.sort_by(|(left, _), (right, _)| left.version.cmp(&right.version));
-    let not_later =
-        relatives.iter().rfind(|(parts, _)| wanted.version.is_empty() || parts.version <= wanted.version);
+    let not_later = relatives
+        .iter()
+        .rfind(|(parts, _)| wanted.version.is_empty() || parts.version <= wanted.version);
     not_later.or(relatives.first()).map(|(_, name)| *name)
 }
 
@@ -186,7 +243,10 @@ struct NameParts<'a> {
 
 impl<'a> NameParts<'a> {
     fn of(name: &'a str) -> Self {
-        let mut parts = Self { words: Vec::new(), version: Vec::new() };
+        let mut parts = Self {
+            words: Vec::new(),
+            version: Vec::new(),
+        };
         for part in name.split(|character: char| !character.is_ascii_alphanumeric()) {
             match part.parse() {
                 Ok(number) => parts.version.push(number),
@@ -202,7 +262,8 @@ impl<'a> NameParts<'a> {
 fn undated(model: &str) -> &str {
     static DATE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("-20[0-9]{2}(-?[0-9]{2}){2}$").expect("valid"));
-    DATE.find(model).map_or(model, |date| &model[..date.start()])
+    DATE.find(model)
+        .map_or(model, |date| &model[..date.start()])
 }
 
 #[cfg(test)]
@@ -221,20 +282,30 @@ mod tests {
             output: 1000,
             reasoning: 900,
         };
-        let cost = Price::built_in("claude-sonnet-4-5-20250929", NEW_YEAR).unwrap().of(tokens);
-        assert_eq!(cost, Usd::from_dollars((3.0 + 0.3 + 3.75 + 6.0 + 15.0) / 1000.0));
+        let cost = Price::built_in("claude-sonnet-4-5-20250929", NEW_YEAR)
+            .unwrap()
+            .of(tokens);
+        assert_eq!(
+            cost,
+            Usd::from_dollars((3.0 + 0.3 + 3.75 + 6.0 + 15.0) / 1000.0)
+        );
     }
 
     #[test]
     fn a_long_prompt_raises_the_price_of_the_whole_request() {
         let cost = |input| {
-            Price::built_in("gemini-2.5-pro", NEW_YEAR).unwrap().of(Tokens {
-                input,
-                output: 1000,
-                ..Tokens::default()
-            })
+            Price::built_in("gemini-2.5-pro", NEW_YEAR)
+                .unwrap()
+                .of(Tokens {
+                    input,
+                    output: 1000,
+                    ..Tokens::default()
+                })
         };
-        assert_eq!([cost(200_000), cost(400_000)], [0.25 + 0.01, 1.0 + 0.015].map(Usd::from_dollars));
+        assert_eq!(
+            [cost(200_000), cost(400_000)],
+            [0.25 + 0.01, 1.0 + 0.015].map(Usd::from_dollars)
+        );
     }
 
     #[test]
@@ -254,7 +325,12 @@ mod tests {
 
     #[test]
     fn a_price_changes_on_its_day() {
-        let output = |at| Price::built_in("gemini-3.8-flash", at).unwrap().output.dollars();
+        let output = |at| {
+            Price::built_in("gemini-3.8-flash", at)
+                .unwrap()
+                .output
+                .dollars()
+        };
         assert_eq!(output("2026-12-31T23:59:59Z".parse().unwrap()), 3.75);
         assert_eq!(output("2027-01-01T00:00:00Z".parse().unwrap()), 7.5);
     }
@@ -278,8 +354,19 @@ mod tests {
 
     #[test]
     fn an_assumed_price_has_the_discount_for_the_cache() {
-        let cached = Tokens { cached_input: 1_000_000, ..Tokens::default() };
-        assert_eq!(Price::assumed("claude-sonnet-9", NEW_YEAR).of(cached).dollars(), 0.1);
-        assert_eq!(Price::assumed("llama-5", NEW_YEAR).of(cached).dollars(), 1.5);
+        let cached = Tokens {
+            cached_input: 1_000_000,
+            ..Tokens::default()
+        };
+        assert_eq!(
+            Price::assumed("claude-sonnet-9", NEW_YEAR)
+                .of(cached)
+                .dollars(),
+            0.1
+        );
+        assert_eq!(
+            Price::assumed("llama-5", NEW_YEAR).of(cached).dollars(),
+            1.5
+        );
     }
 }

@@ -65,14 +65,18 @@ fn read_as_everything(bytes: &[u8]) -> u64 {
             Devcontainer::parse(bytes),
             Signers::parse(bytes),
         ));
-        drop(decode(bytes).map(|text| (entrypoint::read_order(&text), with_field(&text, "status", "Done"))));
+        drop(decode(bytes).map(|text| {
+            (
+                entrypoint::read_order(&text),
+                with_field(&text, "status", "Done"),
+            )
+        }));
     });
     measured.bytes_max
 }
 
 fn damaged() -> impl Strategy<Value = Vec<u8>> {
-    let piece =
-        prop_oneof![9 => prop::sample::select(&PIECES[..]).prop_map(Vec::from), 1 => any::<Vec<u8>>()];
+    let piece = prop_oneof![9 => prop::sample::select(&PIECES[..]).prop_map(Vec::from), 1 => any::<Vec<u8>>()];
     let edits = prop::collection::vec((any::<prop::sample::Index>(), 0_usize..6, piece), 0..5);
     (prop::sample::select(&SAMPLES[..]), edits).prop_map(|(sample, edits)| {
         let mut bytes = Vec::from(sample);
@@ -95,20 +99,30 @@ proptest! {
 
 #[test]
 fn a_file_that_is_built_to_unfold_does_not() {
-    let laughs: String =
-        (1..40).map(|level| format!("k{level}: &k{level} [*k{0}, *k{0}, *k{0}]\n", level - 1)).collect();
+    let laughs: String = (1..40)
+        .map(|level| format!("k{level}: &k{level} [*k{0}, *k{0}, *k{0}]\n", level - 1))
+        .collect();
     let mut bombs = vec![format!("k0: &k0 [a]\n{laughs}")];
     bombs.extend(
-        ["[", "{a: ", "{\"a\":", "> ", "1. ", "- ", "*a ", "[a](", "a: b\n", "`"]
-            .map(|piece| piece.repeat(MAX_DOCUMENT / 8 / piece.len())),
+        [
+            "[", "{a: ", "{\"a\":", "> ", "1. ", "- ", "*a ", "[a](", "a: b\n", "`",
+        ]
+        .map(|piece| piece.repeat(MAX_DOCUMENT / 8 / piece.len())),
     );
     bombs.push(format!(
         "version: 1\nagents: {{a: {{kind: claude, lane: ['{}']}}}}",
         "{a,".repeat(20_000) + &"}".repeat(20_000)
     ));
-    bombs.push(format!("version: 1\nagents: {{a: {{kind: claude, lane: ['{}']}}}}", "*a".repeat(200_000)));
+    bombs.push(format!(
+        "version: 1\nagents: {{a: {{kind: claude, lane: ['{}']}}}}",
+        "*a".repeat(200_000)
+    ));
     for bomb in bombs {
-        for text in [format!("---\n{bomb}\n---\nWork.\n"), format!("labels: {bomb}"), bomb] {
+        for text in [
+            format!("---\n{bomb}\n---\nWork.\n"),
+            format!("labels: {bomb}"),
+            bomb,
+        ] {
             let held = read_as_everything(text.as_bytes());
             assert!(held < 128 << 20, "{held} bytes for {:?}", &text[..60]);
         }

@@ -37,9 +37,24 @@ pub const OLLAMA: &str = "ollama";
 
 /// In the order in which chat looks for their keys.
 const PREDEFINED: [(&str, Api, &str, Option<&str>); 4] = [
-    ("gemini", Api::Gemini, "https://generativelanguage.googleapis.com", Some("GEMINI_API_KEY")),
-    ("anthropic", Api::Anthropic, "https://api.anthropic.com", Some("ANTHROPIC_API_KEY")),
-    ("openai", Api::OpenAi, "https://api.openai.com", Some("OPENAI_API_KEY")),
+    (
+        "gemini",
+        Api::Gemini,
+        "https://generativelanguage.googleapis.com",
+        Some("GEMINI_API_KEY"),
+    ),
+    (
+        "anthropic",
+        Api::Anthropic,
+        "https://api.anthropic.com",
+        Some("ANTHROPIC_API_KEY"),
+    ),
+    (
+        "openai",
+        Api::OpenAi,
+        "https://api.openai.com",
+        Some("OPENAI_API_KEY"),
+    ),
     (OLLAMA, Api::OpenAi, "http://127.0.0.1:11434", None),
 ];
 
@@ -65,22 +80,30 @@ impl Config {
 
     /// What a model costs where it is not run locally.
     pub fn vendor_price(&self, model: &str, at: Timestamp) -> Option<Price> {
-        self.prices.get(model).or_else(|| Price::built_in(model, at))
+        self.prices
+            .get(model)
+            .or_else(|| Price::built_in(model, at))
     }
 
     /// Whether budgets in dollars can have no bearing on an agent.
     pub fn is_free(&self, agent: &Agent) -> bool {
         let model = agent.model.as_deref().unwrap_or_default();
         // No built-in price is zero on any day, so the time makes no difference.
-        self.provider_of(agent)
-            .is_none_or(|provider| self.price(&provider, model, Timestamp::MAX).is_some_and(Price::is_free))
+        self.provider_of(agent).is_none_or(|provider| {
+            self.price(&provider, model, Timestamp::MAX)
+                .is_some_and(Price::is_free)
+        })
     }
 
     /// The predefined ones, and then the config's own.
     pub fn all_providers(&self) -> Vec<Provider> {
         let predefined = PREDEFINED.iter().filter_map(|(name, ..)| name.parse().ok());
-        let names: indexmap::IndexSet<Name> = predefined.chain(self.providers.keys().cloned()).collect();
-        names.iter().filter_map(|name| self.provider(name, None).ok()).collect()
+        let names: indexmap::IndexSet<Name> =
+            predefined.chain(self.providers.keys().cloned()).collect();
+        names
+            .iter()
+            .filter_map(|name| self.provider(name, None).ok())
+            .collect()
     }
 
     pub fn provider(&self, name: &Name, wanted: Option<Api>) -> Result<Provider, String> {
@@ -89,14 +112,20 @@ impl Config {
         let entry = match self.providers.get(name) {
             Some(entry) => &entry.value,
             None if predefined.is_some() => &nothing,
-            None => return Err(format!("there is no provider `{name}`; add it under `providers`")),
+            None => {
+                return Err(format!(
+                    "there is no provider `{name}`; add it under `providers`"
+                ));
+            }
         };
         let missing = |key| format!("provider `{name}` needs `{key}`");
         Ok(Provider {
             name: name.clone(),
-            api: (entry.api.or(wanted.filter(|api| **name == *OLLAMA && *api != Api::Gemini)))
-                .or(predefined.map(|known| known.1))
-                .ok_or_else(|| missing("api"))?,
+            api: (entry
+                .api
+                .or(wanted.filter(|api| **name == *OLLAMA && *api != Api::Gemini)))
+            .or(predefined.map(|known| known.1))
+            .ok_or_else(|| missing("api"))?,
             base_url: (entry.base_url.as_ref().map(|url| url.0.clone()))
                 .or(predefined.map(|known| known.2.into()))
                 .ok_or_else(|| missing("base_url"))?,

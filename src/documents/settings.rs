@@ -21,7 +21,10 @@ pub struct Remote {
 
 impl Default for Remote {
     fn default() -> Self {
-        Self { poll: Span(std::time::Duration::from_secs(30)), webhook_secret: None }
+        Self {
+            poll: Span(std::time::Duration::from_secs(30)),
+            webhook_secret: None,
+        }
     }
 }
 
@@ -49,17 +52,26 @@ impl std::str::FromStr for TaskFolder {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let path: RepoPath = text.parse()?;
-        let reserved = [layout::PLANS, layout::HANDOFFS, layout::RULES, layout::SKILLS];
+        let reserved = [
+            layout::PLANS,
+            layout::HANDOFFS,
+            layout::RULES,
+            layout::SKILLS,
+        ];
         if path.is_empty()
             || layout::is_protected(&path)
-            || reserved.iter().any(|folder| layout::is_within(&layout::fold(&path), folder))
+            || reserved
+                .iter()
+                .any(|folder| layout::is_within(&layout::fold(&path), folder))
         {
             return Err(format!(
                 "`{text}` cannot be a task folder, whose files change without approval; give tasks their own"
             ));
         }
         if path.contains(['*', ',']) {
-            return Err(format!("`{text}` is not one folder; write a list such as [tasks, backlog/tasks]"));
+            return Err(format!(
+                "`{text}` is not one folder; write a list such as [tasks, backlog/tasks]"
+            ));
         }
         Ok(Self(path))
     }
@@ -74,7 +86,12 @@ impl std::str::FromStr for BaseUrl {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let Url(url) = text.parse()?;
-        Ok(Self(url.trim_end_matches('/').trim_end_matches("/v1beta").trim_end_matches("/v1").into()))
+        Ok(Self(
+            url.trim_end_matches('/')
+                .trim_end_matches("/v1beta")
+                .trim_end_matches("/v1")
+                .into(),
+        ))
     }
 }
 
@@ -96,7 +113,11 @@ impl std::str::FromStr for Mount {
                     && container.starts_with('/')
                     && matches!(mode, [] | ["ro" | "rw"]) =>
             {
-                Ok(Self { host: host.into(), container: container.into(), read_only: mode == ["ro"] })
+                Ok(Self {
+                    host: host.into(),
+                    container: container.into(),
+                    read_only: mode == ["ro"],
+                })
             }
             _ => Err(format!(
                 "`{text}` is not a mount; write two absolute paths, as /on/host:/in/container[:ro]"
@@ -117,7 +138,12 @@ impl std::str::FromStr for User {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (uid, gid) = text.split_once(':').unwrap_or((text, text));
-        let user = uid.parse().and_then(|uid| Ok(Self { uid, gid: gid.parse()? }));
+        let user = uid.parse().and_then(|uid| {
+            Ok(Self {
+                uid,
+                gid: gid.parse()?,
+            })
+        });
         user.map_err(|_| format!("`{text}` is not a user; write numbers, as \"1000:1000\""))
     }
 }

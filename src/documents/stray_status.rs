@@ -10,8 +10,16 @@ use crate::text;
 const BODY_LINES: usize = 10;
 
 /// These also start reports of faults, as in "Status: blocked by CORS", so they count only by themselves.
-const ON_HOLD: &[&str] =
-    &["wip", "on hold", "paused", "deferred", "postponed", "blocked", "in progress", "in review"];
+const ON_HOLD: &[&str] = &[
+    "wip",
+    "on hold",
+    "paused",
+    "deferred",
+    "postponed",
+    "blocked",
+    "in progress",
+    "in review",
+];
 const FINISHED: &[&str] = &["done", "complete", "completed", "finished"];
 const OTHERWISE_OVER: &[&str] = &[
     "closed",
@@ -45,14 +53,22 @@ pub enum StrayStatus {
 pub fn find(text: &str, body: &str) -> Option<StrayStatus> {
     let front_matter_lines = text[..text.len() - body.len()].lines().count();
     let mut is_under_status_heading = false;
-    for (index, line) in text.lines().take(front_matter_lines + BODY_LINES).enumerate() {
+    for (index, line) in text
+        .lines()
+        .take(front_matter_lines + BODY_LINES)
+        .enumerate()
+    {
         if line.trim_start().starts_with(['`', '~']) {
             break;
         }
         if line.trim().is_empty() {
             continue;
         }
-        let entry = if is_under_status_heading { Some(("status", line)) } else { entry_in(line) };
+        let entry = if is_under_status_heading {
+            Some(("status", line))
+        } else {
+            entry_in(line)
+        };
         if let Some((key, value)) = entry {
             let key = plain(key);
             let value = plain(value);
@@ -71,8 +87,10 @@ pub fn find(text: &str, body: &str) -> Option<StrayStatus> {
 /// The key and the value in `**Status**: Done`, `| Status | Done |` or `# [DONE] Title`.
 fn entry_in(line: &str) -> Option<(&str, &str)> {
     static TAG: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)^#+ (?:\[([a-z' ]+)\].*|.*\[([a-z' ]+)\]|.*\((done|completed|finished)\))$")
-            .expect("valid")
+        Regex::new(
+            r"(?i)^#+ (?:\[([a-z' ]+)\].*|.*\[([a-z' ]+)\]|.*\((done|completed|finished)\))$",
+        )
+        .expect("valid")
     });
     if line.starts_with('#')
         && let Some(found) = TAG.captures(line.trim_end())
@@ -83,7 +101,8 @@ fn entry_in(line: &str) -> Option<(&str, &str)> {
 }
 
 fn says_draft(key: &str, value: &str) -> bool {
-    value == "draft" && text::nearest(key, ["status", "state"]).is_some() || key == "draft" && is_yes(value)
+    value == "draft" && text::nearest(key, ["status", "state"]).is_some()
+        || key == "draft" && is_yes(value)
 }
 
 fn says_not_to_do(key: &str, value: &str) -> bool {
@@ -91,11 +110,17 @@ fn says_not_to_do(key: &str, value: &str) -> bool {
     if matches!(key, "status" | "state" | "resolution") {
         // The value may go on, as in "Done (2026-03-01)".
         let starts_with = |word: &&str| {
-            value.strip_prefix(*word).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
+            value
+                .strip_prefix(*word)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
         };
         return ON_HOLD.contains(&value) || over.any(starts_with);
     }
-    let is_date = value.len() >= 10 && value.split(' ').take(2).all(|part| part.parse::<u16>().is_ok());
+    let is_date = value.len() >= 10
+        && value
+            .split(' ')
+            .take(2)
+            .all(|part| part.parse::<u16>().is_ok());
     is_yes(value) && over.any(|word| *word == key) || is_date && FINISHED.contains(&key)
 }
 
@@ -105,8 +130,10 @@ fn is_yes(value: &str) -> bool {
 
 /// In lower case, with single spaces for all marks and emoji.
 fn plain(text: &str) -> String {
-    let words: Vec<&str> =
-        text.split(|mark: char| !mark.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let words: Vec<&str> = text
+        .split(|mark: char| !mark.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
     words.join(" ").to_lowercase()
 }
 
@@ -128,7 +155,11 @@ mod tests {
             ("# T\n> State: on hold\n", 2),
         ] {
             let line = text.lines().nth(line - 1).unwrap();
-            assert_eq!(find(text, text), Some(StrayStatus::NotToDo(line.into())), "{text}");
+            assert_eq!(
+                find(text, text),
+                Some(StrayStatus::NotToDo(line.into())),
+                "{text}"
+            );
         }
     }
 

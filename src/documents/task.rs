@@ -118,7 +118,11 @@ struct Fields {
 impl Task {
     pub fn parse(path: &RepoPath, bytes: &[u8]) -> Result<Self, Fault> {
         let text = decode(bytes)?;
-        let front_matter::Document { fields, body, warnings } = front_matter::parse::<Fields>(&text, KEYS)?;
+        let front_matter::Document {
+            fields,
+            body,
+            warnings,
+        } = front_matter::parse::<Fields>(&text, KEYS)?;
         let states_status = fields.status.is_some();
         let status = match (fields.status, stray_status::find(&text, body)) {
             (Some(status), _) => status,
@@ -134,31 +138,49 @@ impl Task {
         let body = body.trim_start_matches('\n').trim_end();
         let title = fields.title.filter(|title| !title.trim().is_empty());
         if body.is_empty() && title.is_none() {
-            return Err(Fault::new(1, "the task is empty; write what the agent should do"));
+            return Err(Fault::new(
+                1,
+                "the task is empty; write what the agent should do",
+            ));
         }
         let id = match fields.id {
             Some(id) => id,
-            None => {
-                path.stem().parse().map_err(|cause| Fault::new(1, format!("{cause}; rename the file")))?
-            }
+            None => path
+                .stem()
+                .parse()
+                .map_err(|cause| Fault::new(1, format!("{cause}; rename the file")))?,
         };
         let attempt = fields.attempt.unwrap_or(1);
-        let named = if fields.agent.is_empty() { &fields.assignee } else { &fields.agent };
-        let after =
-            words(&fields.after).chain(words(&fields.dependencies)).map(str::parse).collect::<Result<_, _>>();
-        let title = title.or_else(|| first_heading(body)).unwrap_or_else(|| path.stem().into());
+        let named = if fields.agent.is_empty() {
+            &fields.assignee
+        } else {
+            &fields.agent
+        };
+        let after = words(&fields.after)
+            .chain(words(&fields.dependencies))
+            .map(str::parse)
+            .collect::<Result<_, _>>();
+        let title = title
+            .or_else(|| first_heading(body))
+            .unwrap_or_else(|| path.stem().into());
         let schedule = fields.schedule.map(|mut schedule| {
             schedule.zone = schedule.zone.or(fields.timezone);
             Box::new(schedule)
         });
         Ok(Self {
             key: text::digest([&*id, body, &attempt.to_string()])[..16].into(),
-            mentions: mentions(&title).chain(mentions(body)).take(50).map(String::from).collect(),
+            mentions: mentions(&title)
+                .chain(mentions(body))
+                .take(50)
+                .map(String::from)
+                .collect(),
             title: title.trim().into(),
             id,
             path: path.clone(),
             body: body.into(),
-            assignees: words(named).map(|name| name.trim_start_matches('@').to_lowercase()).collect(),
+            assignees: words(named)
+                .map(|name| name.trim_start_matches('@').to_lowercase())
+                .collect(),
             labels: words(&fields.labels).map(str::to_lowercase).collect(),
             priority: fields.priority.unwrap_or(Priority::MEDIUM),
             after: after.map_err(|cause| Fault::new(1, format!("`after`: {cause}")))?,
@@ -181,7 +203,10 @@ impl Task {
 }
 
 fn line_of_key(text: &str, key: &str) -> usize {
-    text.lines().position(|line| line.trim_start().starts_with(key)).unwrap_or(0) + 1
+    text.lines()
+        .position(|line| line.trim_start().starts_with(key))
+        .unwrap_or(0)
+        + 1
 }
 
 /// A task file's text with one front matter key set, and everything else as it was.
@@ -210,11 +235,15 @@ pub fn with_field(text: &str, key: &str, value: &str) -> Result<String, Fault> {
 
 /// The items of a list, where `a, b` without brackets is two of them.
 fn words(list: &List<String>) -> impl Iterator<Item = &str> {
-    list.iter().flat_map(|item| item.split(',')).map(str::trim).filter(|word| !word.is_empty())
+    list.iter()
+        .flat_map(|item| item.split(','))
+        .map(str::trim)
+        .filter(|word| !word.is_empty())
 }
 
 fn mentions(text: &str) -> impl Iterator<Item = &str> {
-    let words = text.split(|character: char| character.is_whitespace() || "`'\"()[]<>,;".contains(character));
+    let words = text
+        .split(|character: char| character.is_whitespace() || "`'\"()[]<>,;".contains(character));
     words
         .map(|word| word.trim_end_matches(['.', ':']).trim_start_matches("./"))
         .filter(|word| word.contains(['/', '.']))
@@ -242,7 +271,9 @@ impl std::str::FromStr for Priority {
             "medium" | "normal" | "" => Ok(Self::MEDIUM),
             "low" => Ok(Self(3)),
             number => (number.trim_start_matches('p').parse().map(Self)).map_err(|_| {
-                format!("`{text}` is not a priority; use urgent, high, medium, low, or P0 (first) to P4")
+                format!(
+                    "`{text}` is not a priority; use urgent, high, medium, low, or P0 (first) to P4"
+                )
             }),
         }
     }
@@ -252,12 +283,18 @@ impl std::str::FromStr for Status {
     type Err = std::convert::Infallible;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(match text.to_lowercase().replace([' ', '-', '_', '\''], "").as_str() {
-            "" | "todo" | "open" | "ready" | "new" | "queued" => Self::Open,
-            "cancelled" | "canceled" | "wontdo" | "wontfix" => Self::Cancelled,
-            "done" | "closed" | "complete" | "completed" => Self::Done,
-            _ => Self::Other(text.trim().into()),
-        })
+        Ok(
+            match text
+                .to_lowercase()
+                .replace([' ', '-', '_', '\''], "")
+                .as_str()
+            {
+                "" | "todo" | "open" | "ready" | "new" | "queued" => Self::Open,
+                "cancelled" | "canceled" | "wontdo" | "wontfix" => Self::Cancelled,
+                "done" | "closed" | "complete" | "completed" => Self::Done,
+                _ => Self::Other(text.trim().into()),
+            },
+        )
     }
 }
 
@@ -272,7 +309,10 @@ mod tests {
     #[test]
     fn front_matter_is_optional() {
         let task = parse("Intro\n\n# Add a `df` alert\n").unwrap();
-        assert_eq!((&*task.id, &*task.title, task.status), ("disk-alert", "Add a df alert", Status::Open));
+        assert_eq!(
+            (&*task.id, &*task.title, task.status),
+            ("disk-alert", "Add a df alert", Status::Open)
+        );
     }
 
     #[test]
@@ -283,9 +323,17 @@ mod tests {
             "---\n  STATUS : 'draft' # not yet\n...\nx",
             "---\nstatus:draft\n---\nx",
         ] {
-            assert_eq!(parse(text).unwrap().status, Status::Other("draft".into()), "{text:?}");
+            assert_eq!(
+                parse(text).unwrap().status,
+                Status::Other("draft".into()),
+                "{text:?}"
+            );
         }
-        for text in ["status: draft\n---\nx", "+++\nstatus = 'draft'\n+++\nx", "---\nstatus: draft\nx"] {
+        for text in [
+            "status: draft\n---\nx",
+            "+++\nstatus = 'draft'\n+++\nx",
+            "---\nstatus: draft\nx",
+        ] {
             assert_eq!(parse(text).unwrap_err().line, 1, "{text:?}");
         }
     }
@@ -297,9 +345,18 @@ mod tests {
              dependencies: [task-3, 007]\nonStatusChange: 'rm -rf /'\n---\n## Description\n",
         )
         .unwrap();
-        assert_eq!((&*task.id, &*task.title), ("back-4.10", "CLI: fix #12, @sam's bug"));
-        assert_eq!((task.assignees, task.status), (vec!["claude".to_owned()], Status::Open));
-        assert_eq!(task.after, ["task-3".parse().unwrap(), "007".parse().unwrap()]);
+        assert_eq!(
+            (&*task.id, &*task.title),
+            ("back-4.10", "CLI: fix #12, @sam's bug")
+        );
+        assert_eq!(
+            (task.assignees, task.status),
+            (vec!["claude".to_owned()], Status::Open)
+        );
+        assert_eq!(
+            task.after,
+            ["task-3".parse().unwrap(), "007".parse().unwrap()]
+        );
         assert_eq!(task.warnings, []);
     }
 
@@ -311,9 +368,11 @@ mod tests {
             first,
             key("---\r\nlabels: [a]\r\nupdated_date: 2027-01-01\r\n---\r\n\r\n# T\r\n\r\nbody")
         );
-        for changed in
-            ["# T\n\nother\n", "---\nattempt: 2\n---\n# T\n\nbody\n", "---\nid: b\n---\n# T\n\nbody\n"]
-        {
+        for changed in [
+            "# T\n\nother\n",
+            "---\nattempt: 2\n---\n# T\n\nbody\n",
+            "---\nid: b\n---\n# T\n\nbody\n",
+        ] {
             assert_ne!(first, key(changed));
         }
     }
@@ -331,29 +390,61 @@ mod tests {
             "schedule: daily\ntimezone: Paris",
             "budget: 2,50",
         ]
-        .map(|line| parse(&format!("\n---\ntitle: T\n{line}\n---\nx")).unwrap_err().at("t.md"));
+        .map(|line| {
+            parse(&format!("\n---\ntitle: T\n{line}\n---\nx"))
+                .unwrap_err()
+                .at("t.md")
+        });
         insta::assert_snapshot!(faults.join("\n"));
     }
 
     #[test]
     fn a_cron_line_needs_no_quotes() {
-        for line in ["*/15 * * * *", "@daily", "0 9 * * 1#2 # the second Monday", "'* * * * *'"] {
-            assert!(parse(&format!("---\nschedule: {line}\n---\nx")).unwrap().schedule.is_some(), "{line}");
+        for line in [
+            "*/15 * * * *",
+            "@daily",
+            "0 9 * * 1#2 # the second Monday",
+            "'* * * * *'",
+        ] {
+            assert!(
+                parse(&format!("---\nschedule: {line}\n---\nx"))
+                    .unwrap()
+                    .schedule
+                    .is_some(),
+                "{line}"
+            );
         }
     }
 
     #[test]
     fn a_near_miss_is_warned_of() {
-        let warnings = parse("---\nowner: me\nagnet: codex\n---\nx").unwrap().warnings;
-        assert_eq!(warnings, [Fault::new(3, "`agnet` is ignored; did you mean `agent`?")]);
+        let warnings = parse("---\nowner: me\nagnet: codex\n---\nx")
+            .unwrap()
+            .warnings;
+        assert_eq!(
+            warnings,
+            [Fault::new(3, "`agnet` is ignored; did you mean `agent`?")]
+        );
         let warnings = parse("---\ndepends-on: a\n---\nx").unwrap().warnings;
-        assert_eq!(warnings, [Fault::new(2, "`depends-on` is ignored; did you mean `after`?")]);
+        assert_eq!(
+            warnings,
+            [Fault::new(
+                2,
+                "`depends-on` is ignored; did you mean `after`?"
+            )]
+        );
     }
 
     #[test]
     fn setting_a_field_leaves_the_rest() {
-        assert_eq!(with_field("# T\n", "attempt", "2").unwrap(), "---\nattempt: 2\n---\n\n# T\n");
+        assert_eq!(
+            with_field("# T\n", "attempt", "2").unwrap(),
+            "---\nattempt: 2\n---\n\n# T\n"
+        );
         let text = "---\nAttempt: 2\nx:\n  attempt: 9 # mine\n---\nbody";
-        assert_eq!(with_field(text, "attempt", "3").unwrap(), text.replace("Attempt: 2", "attempt: 3"));
+        assert_eq!(
+            with_field(text, "attempt", "3").unwrap(),
+            text.replace("Attempt: 2", "attempt: 3")
+        );
     }
 }

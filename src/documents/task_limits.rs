@@ -19,8 +19,9 @@ impl Task {
 
         if let Some(asked) = self.timeout {
             let shorter = agents().filter(|(_, agent)| agent.value.timeout < asked);
-            let limits: Vec<String> =
-                shorter.map(|(name, agent)| format!("{} for {name}", agent.value.timeout)).collect();
+            let limits: Vec<String> = shorter
+                .map(|(name, agent)| format!("{} for {name}", agent.value.timeout))
+                .collect();
             if !limits.is_empty() {
                 let message = format!(
                     "`timeout` is {asked}, above the config's {}, which holds; raise the agent's `timeout` there",
@@ -41,7 +42,10 @@ impl Task {
             compare(config.budget.task, "budget.task".into());
             compare(config.budget.run, "budget.run".into());
             for (name, agent) in agents() {
-                compare(agent.value.budget.task, format!("agents.{name}.budget.task"));
+                compare(
+                    agent.value.budget.task,
+                    format!("agents.{name}.budget.task"),
+                );
                 compare(agent.value.budget.run, format!("agents.{name}.budget.run"));
             }
         }

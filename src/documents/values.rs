@@ -14,10 +14,14 @@ use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Vi
 pub fn glob(text: &str, is_path: bool) -> Result<GlobMatcher, String> {
     // Far past these, compiling one overflows the stack or panics.
     if text.len() > 1000 || text.matches('{').count() > 20 {
-        return Err("a pattern can have at most 1,000 bytes and 20 pairs of braces; make it several".into());
+        return Err(
+            "a pattern can have at most 1,000 bytes and 20 pairs of braces; make it several".into(),
+        );
     }
     let glob = GlobBuilder::new(text).literal_separator(is_path).build();
-    Ok(glob.map_err(|error| format!("`{text}` is not a glob: {}", error.kind()))?.compile_matcher())
+    Ok(glob
+        .map_err(|error| format!("`{text}` is not a glob: {}", error.kind()))?
+        .compile_matcher())
 }
 
 /// Deserializes a type through its `FromStr`.
@@ -161,19 +165,32 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let ambiguous = text.contains(':');
-        let span = text.trim().to_lowercase().parse::<jiff::Span>().ok().filter(|_| !ambiguous);
+        let span = text
+            .trim()
+            .to_lowercase()
+            .parse::<jiff::Span>()
+            .ok()
+            .filter(|_| !ambiguous);
         span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
-            .filter(|duration| duration.is_positive() && *duration <= SignedDuration::from_hours(366 * 24))
+            .filter(|duration| {
+                duration.is_positive() && *duration <= SignedDuration::from_hours(366 * 24)
+            })
             .map(|duration| Self(duration.unsigned_abs()))
             .ok_or_else(|| {
-                format!("`{text}` is not a length of time; write it with a unit, such as 90s, 30m or 2h")
+                format!(
+                    "`{text}` is not a length of time; write it with a unit, such as 90s, 30m or 2h"
+                )
             })
     }
 }
 
 impl fmt::Display for Span {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:#}", SignedDuration::try_from(self.0).unwrap_or(SignedDuration::MAX))
+        write!(
+            formatter,
+            "{:#}",
+            SignedDuration::try_from(self.0).unwrap_or(SignedDuration::MAX)
+        )
     }
 }
 
@@ -190,7 +207,10 @@ impl FromStr for Bytes {
         [('m', 20), ('g', 30), ('t', 40)]
             .into_iter()
             .find_map(|(unit, shift)| {
-                Some(amount.strip_suffix(unit)?.trim().parse::<f64>().ok()? * (1_i64 << shift) as f64)
+                Some(
+                    amount.strip_suffix(unit)?.trim().parse::<f64>().ok()?
+                        * (1_i64 << shift) as f64,
+                )
             })
             .filter(|bytes| bytes.is_finite() && *bytes >= f64::from(16 << 20))
             .map(|bytes| Self(bytes as i64))
@@ -209,10 +229,12 @@ impl FromStr for Cpus {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().parse::<f64>() {
-            Ok(cores) if cores.is_finite() && cores >= 0.1 => {
-                Ok(Self { billionths: (cores * 1e9).round() as i64 })
-            }
-            _ => Err(format!("`{text}` is not a number of cores of 0.1 or more; write it as 2 or 0.5")),
+            Ok(cores) if cores.is_finite() && cores >= 0.1 => Ok(Self {
+                billionths: (cores * 1e9).round() as i64,
+            }),
+            _ => Err(format!(
+                "`{text}` is not a number of cores of 0.1 or more; write it as 2 or 0.5"
+            )),
         }
     }
 }
@@ -227,11 +249,17 @@ impl FromStr for Moment {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let in_utc = || {
-            text.trim_end_matches(" UTC").parse::<jiff::civil::DateTime>()?.to_zoned_datetime(TimeZone::UTC)
+            text.trim_end_matches(" UTC")
+                .parse::<jiff::civil::DateTime>()?
+                .to_zoned_datetime(TimeZone::UTC)
         };
         let moment = match text.contains('[') {
-            true => text.parse::<jiff::ZonedDateTime>().map(|zoned| zoned.timestamp()),
-            false => text.parse::<Timestamp>().or_else(|_| in_utc().map(|zoned| zoned.timestamp())),
+            true => text
+                .parse::<jiff::ZonedDateTime>()
+                .map(|zoned| zoned.timestamp()),
+            false => text
+                .parse::<Timestamp>()
+                .or_else(|_| in_utc().map(|zoned| zoned.timestamp())),
         };
         moment.map(Self).map_err(|_| {
             format!(
@@ -255,7 +283,9 @@ impl FromStr for Pattern {
     fn from_str(text: &str) -> Result<Self, String> {
         let path: super::names::RepoPath = text.trim().parse()?;
         if path.starts_with('!') {
-            return Err(format!("`{text}`: a pattern cannot exclude; list the paths to include"));
+            return Err(format!(
+                "`{text}`: a pattern cannot exclude; list the paths to include"
+            ));
         }
         Ok(Self {
             plain: path.find(['*', '?', '[', '{', '\\']).unwrap_or(path.len()),
@@ -275,7 +305,10 @@ impl Pattern {
             return super::layout::is_within(path, text);
         }
         let names_a_folder = || !text.rsplit('/').next().unwrap_or_default().contains('*');
-        let is_in_a_match = || path.match_indices('/').any(|(end, _)| self.glob.is_match(&path[..end]));
+        let is_in_a_match = || {
+            path.match_indices('/')
+                .any(|(end, _)| self.glob.is_match(&path[..end]))
+        };
         path.starts_with(&text[..self.plain])
             && (self.glob.is_match(path) || names_a_folder() && is_in_a_match())
     }
@@ -285,7 +318,9 @@ impl List<String> {
     /// As a command line. One string with spaces in it is for the shell.
     pub fn as_argv(&self) -> Vec<String> {
         match &self[..] {
-            [line] if line.contains(char::is_whitespace) => vec!["sh".into(), "-c".into(), line.clone()],
+            [line] if line.contains(char::is_whitespace) => {
+                vec!["sh".into(), "-c".into(), line.clone()]
+            }
             argv => argv.to_vec(),
         }
     }
@@ -321,10 +356,17 @@ mod tests {
 
     #[test]
     fn an_ambiguous_date_is_refused() {
-        for text in
-            ["2027-01-02", "2027-01-02 00:00", "2027-01-02T01:00+01:00", "2027-01-02T01:00[Europe/Paris]"]
-        {
-            assert_eq!(text.parse::<Moment>().unwrap().0.to_string(), "2027-01-02T00:00:00Z", "{text}");
+        for text in [
+            "2027-01-02",
+            "2027-01-02 00:00",
+            "2027-01-02T01:00+01:00",
+            "2027-01-02T01:00[Europe/Paris]",
+        ] {
+            assert_eq!(
+                text.parse::<Moment>().unwrap().0.to_string(),
+                "2027-01-02T00:00:00Z",
+                "{text}"
+            );
         }
         assert!("01/02/2027".parse::<Moment>().is_err());
     }
@@ -333,10 +375,14 @@ mod tests {
     fn a_folder_matches_what_is_in_it_and_a_star_does_not_cross_folders() {
         let matches = |pattern: &str, path| pattern.parse::<Pattern>().unwrap().matches(path);
         assert!(
-            matches("./docs/", "docs/a/b.md") && matches("docs/**", "docs/a/b.md") && matches("*.md", "a.md")
+            matches("./docs/", "docs/a/b.md")
+                && matches("docs/**", "docs/a/b.md")
+                && matches("*.md", "a.md")
         );
         assert!(
-            !matches("docs", "docs2/a.md") && !matches("*.md", "docs/a.md") && !matches("docs/*", "docs/a/b")
+            !matches("docs", "docs2/a.md")
+                && !matches("*.md", "docs/a.md")
+                && !matches("docs/*", "docs/a/b")
         );
     }
 }

@@ -18,21 +18,27 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
         };
         let mut lines: Vec<String> = text.split('\n').map(String::from).collect();
         let line = line_of(&error);
-        let Error::SerdeUnknownField { field, expected, .. } = error.without_snippet() else {
+        let Error::SerdeUnknownField {
+            field, expected, ..
+        } = error.without_snippet()
+        else {
             let before = &lines[..line.min(lines.len())];
             return Err(
-                match before
-                    .iter()
-                    .position(|text| text.contains(":\u{a0}") && !text.trim_start().starts_with('#'))
-                {
-                    Some(index) => {
-                        Fault::new(index + 1, "a no-break space follows the colon; type a plain space")
-                    }
+                match before.iter().position(|text| {
+                    text.contains(":\u{a0}") && !text.trim_start().starts_with('#')
+                }) {
+                    Some(index) => Fault::new(
+                        index + 1,
+                        "a no-break space follows the colon; type a plain space",
+                    ),
                     None => Fault::new(line, describe(&error) + example(before, &error)),
                 },
             );
         };
-        match (expected.iter().find(|key| same_key(key, field)), lines.get_mut(line - 1)) {
+        match (
+            expected.iter().find(|key| same_key(key, field)),
+            lines.get_mut(line - 1),
+        ) {
             (Some(key), Some(text)) if text.replacen(field, key, 1) != *text => {
                 *text = text.replacen(field, key, 1)
             }
@@ -49,8 +55,11 @@ pub fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Fault> {
 }
 
 pub fn same_key(one: &str, other: &str) -> bool {
-    let [one, other] = [one, other]
-        .map(|key| key.bytes().filter(|byte| !b"-_ ".contains(byte)).map(|byte| byte.to_ascii_lowercase()));
+    let [one, other] = [one, other].map(|key| {
+        key.bytes()
+            .filter(|byte| !b"-_ ".contains(byte))
+            .map(|byte| byte.to_ascii_lowercase())
+    });
     one.eq(other)
 }
 
@@ -61,7 +70,10 @@ fn example(lines: &[String], error: &Error) -> &'static str {
         .rev()
         .find(|line| !line.trim_start().starts_with(['-', '#']))
         .and_then(|line| line.split_once(':'));
-    match key.map(|(key, _)| key.trim()).filter(|_| describe(error).contains("`key: value`")) {
+    match key
+        .map(|(key, _)| key.trim())
+        .filter(|_| describe(error).contains("`key: value`"))
+    {
         Some("budget") => "; for example `budget: {run: 5, day: 50}`",
         Some("checks") => "; for example `checks: {tests: make test}`",
         Some("mcp") => "; for example `mcp: {docs: [search]}`",
@@ -71,7 +83,9 @@ fn example(lines: &[String], error: &Error) -> &'static str {
 }
 
 fn line_of(error: &Error) -> usize {
-    error.location().map_or(1, |location| location.line().max(1) as usize)
+    error
+        .location()
+        .map_or(1, |location| location.line().max(1) as usize)
 }
 
 fn options() -> Options {
@@ -86,7 +100,10 @@ fn options() -> Options {
 fn unknown_key(key: &str, known: &[&str]) -> String {
     match text::nearest(key, known.iter().copied()) {
         Some(nearest) => format!("unknown key `{key}`; did you mean `{nearest}`?"),
-        None => format!("unknown key `{key}`; the keys here are {}", known.join(", ")),
+        None => format!(
+            "unknown key `{key}`; the keys here are {}",
+            known.join(", ")
+        ),
     }
 }
 

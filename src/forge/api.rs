@@ -39,7 +39,13 @@ pub struct Page {
 
 impl Api {
     pub fn new(config: Forge, token: Secret, earlier: Cache) -> Self {
-        Self { config, token, earlier, cache: Cache::new(), wrote_at: None }
+        Self {
+            config,
+            token,
+            earlier,
+            cache: Cache::new(),
+            wrote_at: None,
+        }
     }
 
     pub fn is_github(&self) -> bool {
@@ -53,22 +59,44 @@ impl Api {
 
     /// Pages are asked for by number, so the token never follows a link to another host.
     pub async fn list(&mut self, path: &str) -> Result<Vec<Value>, Setback> {
-        let (mut all, size) = (Vec::new(), if self.is_github() { "per_page=100" } else { "limit=50" });
+        let (mut all, size) = (
+            Vec::new(),
+            if self.is_github() {
+                "per_page=100"
+            } else {
+                "limit=50"
+            },
+        );
         let joint = if path.contains('?') { '&' } else { '?' };
         for number in 1..=MOST_PAGES {
-            let page = self.call(Method::GET, &format!("{path}{joint}{size}&page={number}"), None).await?;
+            let page = self
+                .call(
+                    Method::GET,
+                    &format!("{path}{joint}{size}&page={number}"),
+                    None,
+                )
+                .await?;
             let items = page.body.as_array().cloned().unwrap_or_default();
             let is_empty = items.is_empty();
             all.extend(items);
             // Gitea gives some lists a count and no links.
-            if is_empty || !page.has_next && page.total.is_none_or(|total| total <= all.len() as u64) {
+            if is_empty
+                || !page.has_next && page.total.is_none_or(|total| total <= all.len() as u64)
+            {
                 return Ok(all);
             }
         }
-        Err(Setback::new(format!("{path} has more than {MOST_PAGES} pages")))
+        Err(Setback::new(format!(
+            "{path} has more than {MOST_PAGES} pages"
+        )))
     }
 
-    pub async fn write(&mut self, method: Method, path: &str, body: Value) -> Result<Value, Setback> {
+    pub async fn write(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Value,
+    ) -> Result<Value, Setback> {
         // GitHub asks for a second between writes.
         if let Some(last) = self.wrote_at.filter(|_| self.is_github()) {
             tokio::time::sleep_until(last + Duration::from_secs(1)).await;
@@ -78,7 +106,12 @@ impl Api {
         Ok(written?.body)
     }
 
-    async fn call(&mut self, method: Method, path: &str, body: Option<Value>) -> Result<Page, Setback> {
+    async fn call(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Page, Setback> {
         let (url, token) = (self.config.api() + path, self.token.expose().trim());
         let mut request = http::client()?
             .request(method.clone(), &url)
@@ -112,15 +145,20 @@ impl Api {
             },
             (_, reply) => {
                 let setback = refusal(status, &headers, &reply.unwrap_or_default());
-                let call =
-                    format!("{method} {}{}", self.config.repo.0, path.split('?').next().unwrap_or_default());
+                let call = format!(
+                    "{method} {}{}",
+                    self.config.repo.0,
+                    path.split('?').next().unwrap_or_default()
+                );
                 return Err(Setback {
-                    cause: Mask::of_credential(token, None).apply(&format!("{call}: {}", setback.cause)),
+                    cause: Mask::of_credential(token, None)
+                        .apply(&format!("{call}: {}", setback.cause)),
                     ..setback
                 });
             }
         };
-        self.cache.extend((body.is_none() && page.tag.is_some()).then(|| (url, page.clone())));
+        self.cache
+            .extend((body.is_none() && page.tag.is_some()).then(|| (url, page.clone())));
         Ok(page)
     }
 }
@@ -133,17 +171,27 @@ fn refusal(status: StatusCode, headers: &HeaderMap, reply: &Value) -> Setback {
     let reset = http::number(headers, "x-ratelimit-reset")
         .filter(|_| http::number(headers, "x-ratelimit-remaining") == Some(0));
     let reset = reset.map(|at| {
-        Duration::from_secs(at.saturating_sub(clock::now().as_second().unsigned_abs()).min(86_400) + 1)
+        Duration::from_secs(
+            at.saturating_sub(clock::now().as_second().unsigned_abs())
+                .min(86_400)
+                + 1,
+        )
     });
-    let is_limit = status == StatusCode::TOO_MANY_REQUESTS || words.to_lowercase().contains("rate limit");
-    setback.wait = setback.wait.or(reset).or(is_limit.then_some(Duration::from_secs(60)));
+    let is_limit =
+        status == StatusCode::TOO_MANY_REQUESTS || words.to_lowercase().contains("rate limit");
+    setback.wait = setback
+        .wait
+        .or(reset)
+        .or(is_limit.then_some(Duration::from_secs(60)));
     setback.is_particular &= setback.wait.is_none();
     setback.cause += match status.as_u16() {
         _ if setback.wait.is_some() => "",
         200..=399 | 404 => {
             "; check `forge.url` and `forge.repo`, and that the token's account can see the repo"
         }
-        401 | 403 => "; the token must be able to write pull requests, their comments and commit statuses",
+        401 | 403 => {
+            "; the token must be able to write pull requests, their comments and commit statuses"
+        }
         _ => "",
     };
     setback

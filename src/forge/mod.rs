@@ -62,8 +62,15 @@ impl Pass {
             let followed = self.follow(wish, &mut pull, &open).await;
             match pull {
                 _ if pull == before => {}
-                Some(pull) => self.home.create_database()?.note(&self.api.config.api(), &wish.id, &pull)?,
-                None => self.home.create_database()?.forget(&self.api.config.api(), &wish.id)?,
+                Some(pull) => {
+                    self.home
+                        .create_database()?
+                        .note(&self.api.config.api(), &wish.id, &pull)?
+                }
+                None => self
+                    .home
+                    .create_database()?
+                    .forget(&self.api.config.api(), &wish.id)?,
             }
             match followed {
                 Err(setback) if !setback.is_particular => return Err(setback),
@@ -73,28 +80,50 @@ impl Pass {
         result
     }
 
-    async fn follow(&mut self, wish: &Wish, slot: &mut Option<Pull>, open: &[Value]) -> Result<(), Setback> {
+    async fn follow(
+        &mut self,
+        wish: &Wish,
+        slot: &mut Option<Pull>,
+        open: &[Value],
+    ) -> Result<(), Setback> {
         if let Some(pull) = slot
-            && self.is_over(wish, pull, open.iter().any(|found| found["number"] == pull.number)).await?
+            && self
+                .is_over(
+                    wish,
+                    pull,
+                    open.iter().any(|found| found["number"] == pull.number),
+                )
+                .await?
         {
             *slot = None;
         }
-        let Some(page) = &wish.page else { return Ok(()) };
+        let Some(page) = &wish.page else {
+            return Ok(());
+        };
         let since = wish.landed.as_ref().map_or(0, |landed| landed.run);
         let pull = match slot {
-            Some(pull) if pull.since == since && open.iter().any(|found| found["number"] == pull.number) => {
+            Some(pull)
+                if pull.since == since
+                    && open.iter().any(|found| found["number"] == pull.number) =>
+            {
                 pull
             }
-            None if wish.is_ready => {
-                slot.insert(Pull { generation: wish.generation, ..self.open(page, since, open).await? })
-            }
+            None if wish.is_ready => slot.insert(Pull {
+                generation: wish.generation,
+                ..self.open(page, since, open).await?
+            }),
             _ => return Ok(()),
         };
         self.update(pull, page).await?;
         self.heed_reviews(wish, pull.number).await
     }
 
-    async fn is_over(&mut self, wish: &Wish, pull: &mut Pull, is_open: bool) -> Result<bool, Setback> {
+    async fn is_over(
+        &mut self,
+        wish: &Wish,
+        pull: &mut Pull,
+        is_open: bool,
+    ) -> Result<bool, Setback> {
         let (id, number) = (&wish.id, pull.number);
         if pull.generation != wish.generation {
             if is_open {
@@ -103,7 +132,11 @@ impl Pass {
             }
             return Ok(true);
         }
-        if let Some(landed) = wish.landed.as_ref().filter(|landed| landed.run > pull.since) {
+        if let Some(landed) = wish
+            .landed
+            .as_ref()
+            .filter(|landed| landed.run > pull.since)
+        {
             self.comment(pull, &landed.words).await?;
             // GitHub sees a merge that was pushed, and marks it so in its own time.
             if is_open && !(landed.is_merged && self.api.is_github()) {
@@ -114,10 +147,10 @@ impl Pass {
         let moved = wish.page.as_ref().filter(|page| page.branch != pull.branch);
         if wish.is_cancelled || moved.is_some() {
             if is_open {
-                let words = moved
-                    .map_or(format!("The task is closed. `agentlab retry {id}` brings it back."), |page| {
-                        format!("The work goes on in `{}`.", page.branch)
-                    });
+                let words = moved.map_or(
+                    format!("The task is closed. `agentlab retry {id}` brings it back."),
+                    |page| format!("The work goes on in `{}`.", page.branch),
+                );
                 self.comment(pull, &words).await?;
                 self.close(number).await?;
             }
@@ -131,11 +164,14 @@ impl Pass {
             found => found?,
         };
         if found["state"] != "closed" || found["merged"] == true {
-            let merged_at = found["merged_at"].as_str().and_then(|at| at.parse::<Timestamp>().ok());
+            let merged_at = found["merged_at"]
+                .as_str()
+                .and_then(|at| at.parse::<Timestamp>().ok());
             // A run that ended afterwards has left more.
             return Ok(wish.is_ready
-                && merged_at
-                    .is_some_and(|at| wish.ended_at.map(Timestamp::as_second) > Some(at.as_second())));
+                && merged_at.is_some_and(|at| {
+                    wish.ended_at.map(Timestamp::as_second) > Some(at.as_second())
+                }));
         }
         let key = self.key(number, "closed");
         let was_relayed = self.home.create_database()?.is_relayed(&key)? == Some(true);
@@ -158,15 +194,19 @@ impl Pass {
         let (found, written) = match open.iter().find(is_it) {
             Some(found) => (found.clone(), String::new()),
             None => {
-                let request =
-                    json!({"head": page.branch, "base": self.trunk, "title": page.title, "body": page.body});
+                let request = json!({"head": page.branch, "base": self.trunk, "title": page.title, "body": page.body});
                 let made = self.api.write(Method::POST, "/pulls", request).await?;
-                tracing::info!("{} is at {}", page.branch, made["html_url"].as_str().unwrap_or_default());
+                tracing::info!(
+                    "{} is at {}",
+                    page.branch,
+                    made["html_url"].as_str().unwrap_or_default()
+                );
                 (made, text::digest([&page.title, &page.body]))
             }
         };
-        let number =
-            found["number"].as_u64().ok_or_else(|| Setback::new("it gave a pull request no number"))?;
+        let number = found["number"]
+            .as_u64()
+            .ok_or_else(|| Setback::new("it gave a pull request no number"))?;
         Ok(Pull {
             number,
             branch: page.branch.clone(),
@@ -179,15 +219,19 @@ impl Pass {
     }
 
     async fn update(&mut self, pull: &mut Pull, page: &Page) -> Result<(), Setback> {
-        let (written, status) =
-            (text::digest([&page.title, &page.body]), format!("{} {}", page.head, page.findings));
+        let (written, status) = (
+            text::digest([&page.title, &page.body]),
+            format!("{} {}", page.head, page.findings),
+        );
         if pull.status != status {
             let (state, words) = match page.findings {
                 0 => ("success", "No policy findings".into()),
                 count => ("failure", text::count(count, "policy finding")),
             };
             let body = json!({"state": state, "context": "agentlab/policy", "description": words});
-            self.api.write(Method::POST, &format!("/statuses/{}", page.head), body).await?;
+            self.api
+                .write(Method::POST, &format!("/statuses/{}", page.head), body)
+                .await?;
             pull.status = status;
         }
         if pull.page != written {
@@ -206,7 +250,10 @@ impl Pass {
     async fn heed_reviews(&mut self, wish: &Wish, number: u64) -> Result<(), Setback> {
         let reviews = self.api.list(&format!("/pulls/{number}/reviews")).await?;
         let requests = |review: &Value| {
-            matches!(review["state"].as_str(), Some("CHANGES_REQUESTED" | "REQUEST_CHANGES"))
+            matches!(
+                review["state"].as_str(),
+                Some("CHANGES_REQUESTED" | "REQUEST_CHANGES")
+            )
         };
         for (position, review) in reviews.iter().enumerate() {
             let (login, id) = (
@@ -223,7 +270,10 @@ impl Pass {
                 format!("in review {id} of pull request {number}."),
             );
             // The task's own text is what tells a new machine.
-            let is_known = wish.task.as_ref().is_none_or(|task| task.body.contains(&credit));
+            let is_known = wish
+                .task
+                .as_ref()
+                .is_none_or(|task| task.body.contains(&credit));
             if !asks
                 || is_known
                 || !self.api.config.heeds(login)
@@ -232,7 +282,11 @@ impl Pass {
                 continue;
             }
             let mut parts = vec![review["body"].as_str().unwrap_or_default().to_owned()];
-            for comment in self.api.list(&format!("/pulls/{number}/reviews/{id}/comments")).await? {
+            for comment in self
+                .api
+                .list(&format!("/pulls/{number}/reviews/{id}/comments"))
+                .await?
+            {
                 // On Gitea a review can hold other people's replies.
                 if comment["user"]["login"] == login {
                     let keys = if self.api.is_github() {
@@ -244,35 +298,71 @@ impl Pass {
                         .iter()
                         .find_map(|key| comment[key].as_u64().filter(|line| *line > 0))
                         .map(|line| format!(", line {line}"));
-                    let [path, words] = ["path", "body"].map(|key| comment[key].as_str().unwrap_or_default());
-                    parts.push(format!("On {}{}: {words}", text::line(path), line.unwrap_or_default()));
+                    let [path, words] =
+                        ["path", "body"].map(|key| comment[key].as_str().unwrap_or_default());
+                    parts.push(format!(
+                        "On {}{}: {words}",
+                        text::line(path),
+                        line.unwrap_or_default()
+                    ));
                 }
             }
             let words = text::clipped(parts.join("\n\n").replace("\r\n", "\n").trim(), 50_000);
             let mut text = format!("{words}\n\nAsked for by {login}, {credit}");
             // Its line numbers are those of the commit that the reviewer saw.
-            if let Some(commit) = review["commit_id"].as_str().and_then(|commit| commit.parse::<Sha>().ok()) {
-                text += &format!(" It is about the work as it was at the commit {}.", commit.short());
+            if let Some(commit) = review["commit_id"]
+                .as_str()
+                .and_then(|commit| commit.parse::<Sha>().ok())
+            {
+                text += &format!(
+                    " It is about the work as it was at the commit {}.",
+                    commit.short()
+                );
             }
-            self.relay(&key, Request::Revise { id: wish.id.to_string(), text, update: false }, login.into())?;
+            self.relay(
+                &key,
+                Request::Revise {
+                    id: wish.id.to_string(),
+                    text,
+                    update: false,
+                },
+                login.into(),
+            )?;
         }
         Ok(())
     }
 
     /// Unless it is there already, as after a reply that was lost.
     async fn comment(&mut self, pull: &mut Pull, words: &str) -> Result<(), Setback> {
-        let (path, digest) = (format!("/issues/{}/comments", pull.number), text::digest([words]));
+        let (path, digest) = (
+            format!("/issues/{}/comments", pull.number),
+            text::digest([words]),
+        );
         if pull.comment != digest
-            && !self.api.list(&path).await?.iter().any(|comment| comment["body"] == words)
+            && !self
+                .api
+                .list(&path)
+                .await?
+                .iter()
+                .any(|comment| comment["body"] == words)
         {
-            self.api.write(Method::POST, &path, json!({"body": words})).await?;
+            self.api
+                .write(Method::POST, &path, json!({"body": words}))
+                .await?;
         }
         pull.comment = digest;
         Ok(())
     }
 
     async fn close(&mut self, number: u64) -> Result<(), Setback> {
-        self.api.write(Method::PATCH, &format!("/pulls/{number}"), json!({"state": "closed"})).await.map(drop)
+        self.api
+            .write(
+                Method::PATCH,
+                &format!("/pulls/{number}"),
+                json!({"state": "closed"}),
+            )
+            .await
+            .map(drop)
     }
 
     fn key(&self, number: u64, what: &str) -> String {
@@ -282,7 +372,16 @@ impl Pass {
     fn relay(&self, key: &str, request: Request, by: String) -> Result<()> {
         self.home
             .create_database()?
-            .receive(key, &Relayed { request, by, reply_to: None, seen: None }, clock::now())
+            .receive(
+                key,
+                &Relayed {
+                    request,
+                    by,
+                    reply_to: None,
+                    seen: None,
+                },
+                clock::now(),
+            )
             .map(drop)
     }
 }

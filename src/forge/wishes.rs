@@ -63,12 +63,18 @@ impl Pages {
         has_pull: impl Fn(&str) -> bool,
     ) -> Result<Vec<Wish>> {
         let (mut earlier, mut wishes) = (std::mem::take(&mut self.0), Vec::new());
-        for card in board.cards.iter().filter(|card| card.state == State::Review || has_pull(&card.source.id))
+        for card in board
+            .cards
+            .iter()
+            .filter(|card| card.state == State::Review || has_pull(&card.source.id))
         {
             let (source, repo) = (&card.source, &control.repo);
             let mut is_pushed = false;
-            if let Some(((branch, tip), (run, end))) = source.work.as_ref().zip(source.work_so_far())
-                && let Some(head) = repo.remote_branch(branch).filter(|_| source.open_run().is_none())
+            if let Some(((branch, tip), (run, end))) =
+                source.work.as_ref().zip(source.work_so_far())
+                && let Some(head) = repo
+                    .remote_branch(branch)
+                    .filter(|_| source.open_run().is_none())
             {
                 is_pushed = repo.contains(head, *tip)?;
                 let opinion = source.opinion().map(|opinion| opinion.end.is_some());
@@ -79,14 +85,20 @@ impl Pages {
                     run.number,
                     source.title()
                 )]);
-                let page = match earlier.remove(&source.id).filter(|(known, _)| *known == stamp) {
+                let page = match earlier
+                    .remove(&source.id)
+                    .filter(|(known, _)| *known == stamp)
+                {
                     Some((_, page)) => Some(page),
                     None if is_pushed || !end.findings.is_empty() => {
-                        page(control, board, card, (run, end), (head, is_pushed), mask).ok().map(Arc::new)
+                        page(control, board, card, (run, end), (head, is_pushed), mask)
+                            .ok()
+                            .map(Arc::new)
                     }
                     None => None,
                 };
-                self.0.extend(page.map(|page| (source.id.clone(), (stamp, page))));
+                self.0
+                    .extend(page.map(|page| (source.id.clone(), (stamp, page))));
             }
             wishes.push(Wish {
                 id: source.id.clone(),
@@ -106,14 +118,25 @@ impl Pages {
 impl Wish {
     /// Changes whenever there is something new to write.
     pub fn stamp(&self) -> String {
-        let page = self.page.as_ref().map(|page| text::digest([&page.title, &page.body]));
-        let landed = self.landed.as_ref().map(|landed| (landed.run, &landed.words));
-        format!("{} {} {page:?} {} {} {landed:?}", self.id, self.generation, self.is_ready, self.is_cancelled)
+        let page = self
+            .page
+            .as_ref()
+            .map(|page| text::digest([&page.title, &page.body]));
+        let landed = self
+            .landed
+            .as_ref()
+            .map(|landed| (landed.run, &landed.words));
+        format!(
+            "{} {} {page:?} {} {} {landed:?}",
+            self.id, self.generation, self.is_ready, self.is_cancelled
+        )
     }
 }
 
 fn landed(control: &Control, board: &Board, card: &Card) -> Result<Option<Landed>> {
-    let Some(landing) = &card.source.landing else { return Ok(None) };
+    let Some(landing) = &card.source.landing else {
+        return Ok(None);
+    };
     let (trunk, repo) = (&board.trunk, &control.repo);
     let is_approved = repo.contains(trunk.approved.commit, landing.commit)?;
     let rest = match &card.source.awaiting {
@@ -124,7 +147,10 @@ fn landed(control: &Control, board: &Board, card: &Card) -> Result<Option<Landed
         Some(reason) if reason.contains(" is pending") || reason.contains(" is running") => {
             " It is approved, and production is to come.".into()
         }
-        Some(reason) => format!(" It is approved, and needs you:\n\n{}", fenced("text", reason)),
+        Some(reason) => format!(
+            " It is approved, and needs you:\n\n{}",
+            fenced("text", reason)
+        ),
         None if landing.brings.is_empty() => " It is approved.".into(),
         None => " It is approved, and nothing that it brings is left to run.".to_owned(),
     };
@@ -148,7 +174,14 @@ fn page(
     let (source, config) = (&card.source, &board.trunk.approved.config);
     let (id, work) = (
         &source.id,
-        Contribution::new(&control.repo, (config, mask), &run.agent, &source.id, board.trunk.head, head)?,
+        Contribution::new(
+            &control.repo,
+            (config, mask),
+            &run.agent,
+            &source.id,
+            board.trunk.head,
+            head,
+        )?,
     );
     let cost = Some(control.usage_of_task(&card.source).describe())
         .filter(|cost| !cost.is_empty())
@@ -165,39 +198,74 @@ fn page(
             _ if words.is_empty() => String::new(),
             true => format!("\n### {heading}\n\n{quoted}"),
             false => {
-                format!("\n### {heading}\n\nThis is too long to show here; `agentlab review {id}` has it.\n")
+                format!(
+                    "\n### {heading}\n\nThis is too long to show here; `agentlab review {id}` has it.\n"
+                )
             }
         };
     };
-    let findings = work
-        .findings
-        .iter()
-        .map(|finding| text::line(&format!("{}: {} {}", finding.rule, finding.path, finding.message)) + "\n");
+    let findings = work.findings.iter().map(|finding| {
+        text::line(&format!(
+            "{}: {} {}",
+            finding.rule, finding.path, finding.message
+        )) + "\n"
+    });
     section("Policy findings", findings.collect());
     let unpushed = (!is_latest).then(|| {
-        format!("Run {} has policy findings, so it was not pushed. This is the work before it.", run.number)
+        format!(
+            "Run {} has policy findings, so it was not pushed. This is the work before it.",
+            run.number
+        )
     });
     section(
         "State",
-        unpushed.or(card.reason.clone().filter(|reason| !reason.starts_with("ready:"))).unwrap_or_default(),
+        unpushed
+            .or(card
+                .reason
+                .clone()
+                .filter(|reason| !reason.starts_with("ready:")))
+            .unwrap_or_default(),
     );
-    section("The agent says", end.summary.clone().filter(|_| is_latest).unwrap_or_default());
-    let checks = end.checks.iter().filter(|_| is_latest).map(|check| match check.passed {
-        Some(true) => format!("passed   {}\n", check.name),
-        Some(false) if check.fails_on_trunk => {
-            format!("FAILED   {} (it fails on trunk too)\n{}", check.name, text::quoted(&check.output))
-        }
-        Some(false) => format!("FAILED   {}\n{}", check.name, text::quoted(&check.output)),
-        None => format!("not run  {}\n", check.name),
-    });
+    section(
+        "The agent says",
+        end.summary
+            .clone()
+            .filter(|_| is_latest)
+            .unwrap_or_default(),
+    );
+    let checks = end
+        .checks
+        .iter()
+        .filter(|_| is_latest)
+        .map(|check| match check.passed {
+            Some(true) => format!("passed   {}\n", check.name),
+            Some(false) if check.fails_on_trunk => {
+                format!(
+                    "FAILED   {} (it fails on trunk too)\n{}",
+                    check.name,
+                    text::quoted(&check.output)
+                )
+            }
+            Some(false) => format!("FAILED   {}\n{}", check.name, text::quoted(&check.output)),
+            None => format!("not run  {}\n", check.name),
+        });
     section("Checks", checks.collect());
-    let left = source.left_behind().into_iter().filter(|left| is_latest || left.run < run.number);
-    let left = left.flat_map(|left| left.items).map(|item| text::line(&item.description) + "\n");
+    let left = source
+        .left_behind()
+        .into_iter()
+        .filter(|left| is_latest || left.run < run.number);
+    let left = left
+        .flat_map(|left| left.items)
+        .map(|item| text::line(&item.description) + "\n");
     section("Not on the branch", left.collect());
-    let opinion =
-        source.opinion().filter(|_| is_latest).and_then(|opinion| opinion.end.as_ref()?.summary.clone());
+    let opinion = source
+        .opinion()
+        .filter(|_| is_latest)
+        .and_then(|opinion| opinion.end.as_ref()?.summary.clone());
     section("A second opinion, as advice", opinion.unwrap_or_default());
-    work.runs.iter().for_each(|entry| section("Once approved, it runs", code(entry, board)));
+    work.runs
+        .iter()
+        .for_each(|entry| section("Once approved, it runs", code(entry, board)));
     let receipt = run
         .receipt
         .iter()
@@ -206,23 +274,41 @@ fn page(
     body += &format!(
         "\n{}Request changes for another run, or close this to cancel the task. `agentlab approve {id}` merges and signs; \
          after the merge button, production awaits `agentlab approve --trunk`.\n",
-        if work.runs.is_empty() { "It runs nothing against production. " } else { "" }
+        if work.runs.is_empty() {
+            "It runs nothing against production. "
+        } else {
+            ""
+        }
     );
     // A title has no code spans, and `@name` or `fixes #1` in one would be acted on.
-    let title = text::short(&mask.apply(source.title()), 200).replace('@', "＠").replace('#', "＃");
+    let title = text::short(&mask.apply(source.title()), 200)
+        .replace('@', "＠")
+        .replace('#', "＃");
     let title = closing::disarm(&title);
-    Ok(Page { branch: run.branch.clone(), head, title, body, findings: work.findings.len() })
+    Ok(Page {
+        branch: run.branch.clone(),
+        head,
+        title,
+        body,
+        findings: work.findings.len(),
+    })
 }
 
 fn code(entry: &RunsEntry, board: &Board) -> String {
-    let Ok(work) = &entry.work else { return String::new() };
+    let Ok(work) = &entry.work else {
+        return String::new();
+    };
     let reach = board.trunk.approved.config.targets[&work.target].reach();
     let stages = [("step", &work.steps), ("rollback", &work.rollback)].into_iter();
     let blocks = stages.flat_map(|(stage, blocks)| {
-        blocks
-            .iter()
-            .zip(1..)
-            .map(move |(block, number)| format!("\n{stage} {number}\n{}", text::quoted(&block.code)))
+        blocks.iter().zip(1..).map(move |(block, number)| {
+            format!("\n{stage} {number}\n{}", text::quoted(&block.code))
+        })
     });
-    format!("{} on {} {reach}\n{}", text::line(&entry.line), work.target, blocks.collect::<String>())
+    format!(
+        "{} on {} {reach}\n{}",
+        text::line(&entry.line),
+        work.target,
+        blocks.collect::<String>()
+    )
 }

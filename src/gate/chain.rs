@@ -81,7 +81,10 @@ struct Candidate {
 
 impl Candidate {
     fn read(repo: &Repo, id: Sha) -> Result<Self> {
-        Ok(Self { commit: repo.commit(id)?, signature: Signature::of(repo, id) })
+        Ok(Self {
+            commit: repo.commit(id)?,
+            signature: Signature::of(repo, id),
+        })
     }
 }
 
@@ -121,9 +124,16 @@ impl Chain {
     /// A later commit that could be a root, under a key that no approval lists. Replacing a lost key leaves one.
     pub fn rival_root(&self, repo: &Repo) -> Result<Option<Sha>> {
         let later = repo.commits(self.head, &[self.root().commit])?.into_iter();
-        find_root(repo, later.filter(|id| !self.positions.contains_key(id)), |root| {
-            !self.approvals.iter().any(|approval| approval.signers.lists(&root.signer.key))
-        })
+        find_root(
+            repo,
+            later.filter(|id| !self.positions.contains_key(id)),
+            |root| {
+                !self
+                    .approvals
+                    .iter()
+                    .any(|approval| approval.signers.lists(&root.signer.key))
+            },
+        )
     }
 
     /// Reads the history of `head`. Only what is new is read, unless trunk was rewritten.
@@ -140,17 +150,24 @@ impl Chain {
         for ids in new_commits.chunks(READ_AHEAD) {
             let read = |repo: &Repo, id: &Sha| {
                 let commit = repo.commit(*id)?;
-                let has_trailers = [SINCE, TREE, RUNS].iter().any(|key| !commit.trailers(key).is_empty());
+                let has_trailers = [SINCE, TREE, RUNS]
+                    .iter()
+                    .any(|key| !commit.trailers(key).is_empty());
                 Ok((has_trailers && !self.positions.contains_key(id)).then(|| {
                     let signature = Signature::of(repo, *id);
-                    signature.iter().for_each(|signature| self.last().signers.prepare(signature));
+                    signature
+                        .iter()
+                        .for_each(|signature| self.last().signers.prepare(signature));
                     Candidate { commit, signature }
                 }))
             };
             for candidate in repo.read_each(ids, read)?.into_iter().flatten() {
                 match self.consider(repo, &candidate)? {
                     Ok(approval) => self.accept(approval),
-                    Err(reason) => self.rejections.push(Rejection { commit: candidate.commit.id, reason }),
+                    Err(reason) => self.rejections.push(Rejection {
+                        commit: candidate.commit.id,
+                        reason,
+                    }),
                 }
             }
         }
@@ -187,7 +204,11 @@ impl Chain {
     pub fn following(&self, commit: Sha) -> HashSet<Sha> {
         let mut following = HashSet::new();
         for approval in &self.approvals {
-            if approval.since.iter().any(|named| *named == commit || following.contains(named)) {
+            if approval
+                .since
+                .iter()
+                .any(|named| *named == commit || following.contains(named))
+            {
                 following.insert(approval.commit);
             }
         }
@@ -205,15 +226,29 @@ impl Chain {
 
     /// The approvals, on all sides, of the fork that this one joins.
     pub fn joined_by(&self, approval: &Approved) -> &[Arc<Approved>] {
-        let base = self.before_fork(approval.since.iter().map(|commit| self.positions[commit]).collect());
+        let base = self.before_fork(
+            approval
+                .since
+                .iter()
+                .map(|commit| self.positions[commit])
+                .collect(),
+        );
         let sides = self.positions[&base.commit] + 1..self.positions[&approval.commit];
-        self.approvals.get(sides).filter(|_| approval.since.len() > 1).unwrap_or_default()
+        self.approvals
+            .get(sides)
+            .filter(|_| approval.since.len() > 1)
+            .unwrap_or_default()
     }
 
     fn before_fork(&self, mut frontier: BTreeSet<usize>) -> &Arc<Approved> {
         while frontier.len() > 1 {
             let latest = frontier.pop_last().unwrap_or_default();
-            frontier.extend(self.approvals[latest].since.iter().map(|commit| self.positions[commit]));
+            frontier.extend(
+                self.approvals[latest]
+                    .since
+                    .iter()
+                    .map(|commit| self.positions[commit]),
+            );
         }
         &self.approvals[frontier.first().copied().unwrap_or_default()]
     }
@@ -241,14 +276,20 @@ impl Chain {
                     previous.push(approval.clone())
                 }
                 Some(_) => return Ok(Err(format!("it does not descend from its {SINCE}"))),
-                None => return Ok(Err(format!("its {SINCE} is not the full id of an approval"))),
+                None => {
+                    return Ok(Err(format!(
+                        "its {SINCE} is not the full id of an approval"
+                    )));
+                }
             }
         }
         if previous.is_empty() {
             return Ok(Err(format!("it has no {SINCE}")));
         }
         let verdict = judge(repo, candidate, &previous, &mut self.parsed)?;
-        let Ok(new) = &verdict else { return Ok(verdict) };
+        let Ok(new) = &verdict else {
+            return Ok(verdict);
+        };
         // With `commit.gpgsign`, picking an approval again after a revert signs a copy that has the right tree.
         for old in &self.approvals[self.positions[&new.since[0]] + 1..] {
             let is_same = (old.tree, &old.since, &old.runs) == (new.tree, &new.since, &new.runs);
@@ -275,7 +316,9 @@ impl Chain {
 impl Approved {
     /// Which of this approval's signers has signed a later commit.
     fn vouch_for(&self, signature: &Signature, commit: &Commit) -> Result<Signer, String> {
-        self.signers.verify(signature, commit.committed_at, self.console_url.as_ref()).cloned()
+        self.signers
+            .verify(signature, commit.committed_at, self.console_url.as_ref())
+            .cloned()
     }
 
     /// What each `Runs:` line means at this commit.
@@ -299,7 +342,9 @@ impl Approved {
 pub fn vet_agent_message(message: &str) -> Result<()> {
     let message = message.to_lowercase();
     ensure!(
-        ![SINCE, TREE].iter().any(|key| message.contains(&key.to_lowercase())),
+        ![SINCE, TREE]
+            .iter()
+            .any(|key| message.contains(&key.to_lowercase())),
         "a commit message imitates an approval"
     );
     Ok(())
@@ -307,7 +352,13 @@ pub fn vet_agent_message(message: &str) -> Result<()> {
 
 /// The config of a tree that is not approved, to show or check it. It grants nothing.
 pub fn read_config(repo: &Repo, tree: Sha) -> Verdict<Arc<Config>> {
-    read(repo, tree, layout::CONFIG, Config::parse, &mut HashMap::new())
+    read(
+        repo,
+        tree,
+        layout::CONFIG,
+        Config::parse,
+        &mut HashMap::new(),
+    )
 }
 
 fn find_root(
@@ -334,19 +385,41 @@ fn judge(
     previous: &[Arc<Approved>],
     parsed: &mut Parsed,
 ) -> Verdict<Approved> {
-    let config = read(repo, commit.tree, layout::CONFIG, Config::parse, &mut parsed.configs)?;
-    let signers = read(repo, commit.tree, layout::SIGNERS, Signers::parse, &mut parsed.signers)?;
+    let config = read(
+        repo,
+        commit.tree,
+        layout::CONFIG,
+        Config::parse,
+        &mut parsed.configs,
+    )?;
+    let signers = read(
+        repo,
+        commit.tree,
+        layout::SIGNERS,
+        Signers::parse,
+        &mut parsed.signers,
+    )?;
     let console_url = match &config {
         Ok(config) => config.console.url.clone(),
-        Err(_) => read(repo, commit.tree, layout::CONFIG, console::url_in_config, &mut HashMap::new())?
-            .ok()
-            .and_then(|url| (*url).clone()),
+        Err(_) => read(
+            repo,
+            commit.tree,
+            layout::CONFIG,
+            console::url_in_config,
+            &mut HashMap::new(),
+        )?
+        .ok()
+        .and_then(|url| (*url).clone()),
     };
     let verdict = || {
         let signature = signature.as_ref().ok_or("it is not signed")?;
         let signers = signers?;
         let mut unreadable = None;
-        if !signers.usable.iter().any(|signer| signer.is_valid_at(commit.committed_at)) {
+        if !signers
+            .usable
+            .iter()
+            .any(|signer| signer.is_valid_at(commit.committed_at))
+        {
             match signers.unusable.first() {
                 // A later version may be able to use a line that this one cannot. A root has to be of use now.
                 Some(fault) if !previous.is_empty() => unreadable = Some(fault.at(layout::SIGNERS)),
@@ -364,7 +437,9 @@ fn judge(
         };
         let signer = match previous.first() {
             Some(before) => before.vouch_for(signature, commit)?,
-            None => signers.verify(signature, commit.committed_at, console_url.as_ref())?.clone(),
+            None => signers
+                .verify(signature, commit.committed_at, console_url.as_ref())?
+                .clone(),
         };
         // Every side of a fork must list the key, or a revoked key could fork its way back in.
         for side in previous.iter().skip(1) {
@@ -373,7 +448,12 @@ fn judge(
 
         let lines = |key| match previous {
             [] => Vec::new(),
-            _ => commit.trailers(key).into_iter().collect::<indexmap::IndexSet<_>>().into_iter().collect(),
+            _ => commit
+                .trailers(key)
+                .into_iter()
+                .collect::<indexmap::IndexSet<_>>()
+                .into_iter()
+                .collect(),
         };
         Ok(Approved {
             commit: commit.id,

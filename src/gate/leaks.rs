@@ -15,7 +15,9 @@ const MAX_REMEMBERED: usize = 10_000;
 static WITHOUT_KEYS: Mutex<BTreeSet<Sha>> = Mutex::new(BTreeSet::new());
 
 pub fn secrets_in(repo: &Repo, entry: Option<Entry>, mask: &Mask) -> Result<BTreeSet<Leak>> {
-    let Some(entry) = entry.filter(|entry| entry.mode != Mode::Submodule) else { return Ok(BTreeSet::new()) };
+    let Some(entry) = entry.filter(|entry| entry.mode != Mode::Submodule) else {
+        return Ok(BTreeSet::new());
+    };
     let bytes = repo.blob(entry.id)?;
     let mut leaks = mask.known_values_in(&bytes);
     if !WITHOUT_KEYS.lock().contains(&entry.id) {

@@ -40,7 +40,9 @@ impl Linked {
                 waiting.extend(linked.add(repo, tree, &path, &path, Via::Link)?);
             } else if entry.is_regular() && may_have_imports(&path) {
                 for import in sources::imports_of(repo, entry.id)?.iter() {
-                    let via = Via::Import { is_plainly_a_path: import.is_plainly_a_path() };
+                    let via = Via::Import {
+                        is_plainly_a_path: import.is_plainly_a_path(),
+                    };
                     for candidate in import.candidates(&path) {
                         let files = linked.add(repo, tree, &path, &candidate, via)?;
                         if !files.is_empty() {
@@ -51,7 +53,9 @@ impl Linked {
                 }
             }
         }
-        linked.0.retain(|_, target| !config.is_protected(&target.path));
+        linked
+            .0
+            .retain(|_, target| !config.is_protected(&target.path));
         Ok(linked)
     }
 
@@ -67,10 +71,17 @@ impl Linked {
         let route = repo.route(tree, path)?;
         let (covers_folder, is_certain) = match via {
             Via::Link => (true, true),
-            Via::Import { is_plainly_a_path } => (false, is_plainly_a_path || route.file().is_some()),
+            Via::Import { is_plainly_a_path } => {
+                (false, is_plainly_a_path || route.file().is_some())
+            }
         };
         for step in route.links.iter().chain(&route.end) {
-            let target = Target { path: step.clone(), source: source.clone(), covers_folder, is_certain };
+            let target = Target {
+                path: step.clone(),
+                source: source.clone(),
+                covers_folder,
+                is_certain,
+            };
             let known = self.0.entry(layout::fold(step)).or_insert(target);
             known.covers_folder |= covers_folder;
             known.is_certain |= is_certain;
@@ -79,8 +90,9 @@ impl Linked {
             Some((end, entry)) if entry.is_regular() => vec![(end, entry)],
             Some((end, _)) if covers_folder && !end.is_empty() => {
                 let files = repo.files(tree, &end)?.into_iter();
-                let sources =
-                    files.filter(|file| file.entry.mode == Mode::Symlink || has_text_extension(&file.path));
+                let sources = files.filter(|file| {
+                    file.entry.mode == Mode::Symlink || has_text_extension(&file.path)
+                });
                 sources.map(|file| (file.path, file.entry)).collect()
             }
             _ => Vec::new(),
@@ -90,14 +102,22 @@ impl Linked {
     /// The protected file that leads to this path, if one does.
     pub fn source_of(&self, path: &str) -> Option<&RepoPath> {
         let path = layout::fold(path);
-        let above = path.match_indices('/').filter_map(|(end, _)| self.0.get(&path[..end]));
+        let above = path
+            .match_indices('/')
+            .filter_map(|(end, _)| self.0.get(&path[..end]));
         let mut folders = above.filter(|target| target.covers_folder);
-        self.0.get(&path).or_else(|| folders.next()).map(|target| &target.source)
+        self.0
+            .get(&path)
+            .or_else(|| folders.next())
+            .map(|target| &target.source)
     }
 
     /// The paths that are worth telling an agent of.
     pub fn paths(&self) -> impl Iterator<Item = &RepoPath> {
-        self.0.values().filter(|target| target.is_certain).map(|target| &target.path)
+        self.0
+            .values()
+            .filter(|target| target.is_certain)
+            .map(|target| &target.path)
     }
 }
 

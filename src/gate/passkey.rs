@@ -40,16 +40,30 @@ pub struct Assertion {
 impl Assertion {
     /// From the fields of an `AuthenticatorAssertionResponse`.
     pub fn new(authenticator_data: &[u8], client_data: Vec<u8>, signature: &[u8]) -> Option<Self> {
-        let (&[flags, counter @ ..], extensions) = authenticator_data.get(32..)?.split_first_chunk::<5>()?;
-        let origin =
-            serde_json::from_slice::<serde_json::Value>(&client_data).ok()?["origin"].as_str()?.into();
-        let (signature, counter) = (Signature::from_der(signature).ok()?, u32::from_be_bytes(counter));
-        Some(Self { signature, flags, counter, extensions: extensions.into(), origin, client_data })
+        let (&[flags, counter @ ..], extensions) =
+            authenticator_data.get(32..)?.split_first_chunk::<5>()?;
+        let origin = serde_json::from_slice::<serde_json::Value>(&client_data).ok()?["origin"]
+            .as_str()?
+            .into();
+        let (signature, counter) = (
+            Signature::from_der(signature).ok()?,
+            u32::from_be_bytes(counter),
+        );
+        Some(Self {
+            signature,
+            flags,
+            counter,
+            extensions: extensions.into(),
+            origin,
+            client_data,
+        })
     }
 
     /// Whether this key made it, for its own relying party. What was signed, and where, is for [`Self::verify`].
     pub fn is_by(&self, key: &PublicKey) -> bool {
-        let Some(key) = key.key_data().sk_ecdsa_p256() else { return false };
+        let Some(key) = key.key_data().sk_ecdsa_p256() else {
+            return false;
+        };
         let signed = [
             &Sha256::digest(key.application())[..],
             &[self.flags],
@@ -62,7 +76,12 @@ impl Assertion {
     }
 
     /// `console` is the approved address. A passkey for its host must have been used at exactly that address.
-    pub fn verify(&self, key: &PublicKey, challenge: &[u8], console: Option<&Origin>) -> Result<(), String> {
+    pub fn verify(
+        &self,
+        key: &PublicKey,
+        challenge: &[u8],
+        console: Option<&Origin>,
+    ) -> Result<(), String> {
         let party = relying_party(key).ok_or("its key is not a passkey")?;
         // OpenSSH compares these same bytes, and parses nothing.
         let start = format!(
@@ -70,11 +89,15 @@ impl Assertion {
             BASE64_URL_SAFE_NO_PAD.encode(challenge),
             self.origin
         );
-        let extensions = if self.extensions.is_empty() { 0 } else { HAS_EXTENSIONS };
+        let extensions = if self.extensions.is_empty() {
+            0
+        } else {
+            HAS_EXTENSIONS
+        };
         let rest = self.client_data.strip_prefix(start.as_bytes());
-        let Some(rest) =
-            rest.filter(|_| self.is_by(key) && self.flags & (HAS_CREDENTIAL | HAS_EXTENSIONS) == extensions)
-        else {
+        let Some(rest) = rest.filter(|_| {
+            self.is_by(key) && self.flags & (HAS_CREDENTIAL | HAS_EXTENSIONS) == extensions
+        }) else {
             return Err("its signature does not match it".into());
         };
         if self.flags & (USER_PRESENT | USER_VERIFIED) != USER_PRESENT | USER_VERIFIED {
@@ -100,15 +123,25 @@ impl Assertion {
     pub fn armored(&self, key: &PublicKey) -> Result<String> {
         let (mut numbers, mut inner, mut outer) = (Vec::new(), Vec::new(), PREAMBLE.to_vec());
         let (r, s) = self.signature.split_bytes();
-        [r, s].iter().try_for_each(|number| Mpint::from_bytes(number)?.encode(&mut numbers))?;
-        [KIND.as_bytes(), &numbers].iter().try_for_each(|field| field.encode(&mut inner))?;
+        [r, s]
+            .iter()
+            .try_for_each(|number| Mpint::from_bytes(number)?.encode(&mut numbers))?;
+        [KIND.as_bytes(), &numbers]
+            .iter()
+            .try_for_each(|field| field.encode(&mut inner))?;
         inner.extend([self.flags].into_iter().chain(self.counter.to_be_bytes()));
         [self.origin.as_bytes(), &self.client_data, &self.extensions]
             .iter()
             .try_for_each(|field| field.encode(&mut inner))?;
-        [&key.to_bytes()?, NAMESPACE.as_bytes(), b"", HASH.as_str().as_bytes(), &inner]
-            .iter()
-            .try_for_each(|field| field.encode(&mut outer))?;
+        [
+            &key.to_bytes()?,
+            NAMESPACE.as_bytes(),
+            b"",
+            HASH.as_str().as_bytes(),
+            &inner,
+        ]
+        .iter()
+        .try_for_each(|field| field.encode(&mut outer))?;
         Ok(Armor(outer).encode_pem_string(pem::LineEnding::LF)?)
     }
 
@@ -118,8 +151,11 @@ impl Assertion {
             let mut reader = Decoder::from_pem(armor)?;
             let is_ours = reader.pem_label() == LABEL && reader.read(&mut [0; 10])? == PREAMBLE;
             let key = reader.read_prefixed(KeyData::decode)?;
-            let header =
-                [String::decode(&mut reader)?, String::decode(&mut reader)?, String::decode(&mut reader)?];
+            let header = [
+                String::decode(&mut reader)?,
+                String::decode(&mut reader)?,
+                String::decode(&mut reader)?,
+            ];
             let assertion = reader.read_prefixed(Self::decode)?;
             anyhow::ensure!(is_ours && header == [NAMESPACE, "", HASH.as_str()]);
             Ok(reader.finish((key, assertion))?)
@@ -131,7 +167,9 @@ impl Assertion {
         anyhow::ensure!(String::decode(reader)? == KIND);
         let mut numbers = [0; 64];
         reader.read_prefixed(|reader| {
-            numbers.chunks_mut(32).try_for_each(|number| reader.read_mpint_bytes(number).map(drop))
+            numbers
+                .chunks_mut(32)
+                .try_for_each(|number| reader.read_mpint_bytes(number).map(drop))
         })?;
         Ok(Self {
             signature: Signature::from_slice(&numbers)?,
@@ -175,5 +213,9 @@ pub fn public_key(der: &[u8], relying_party: &str) -> Result<PublicKey> {
     let key = VerifyingKey::from_public_key_der(der)
         .ok()
         .context("this passkey is not a P-256 key, which git needs")?;
-    Ok(KeyData::SkEcdsaSha2NistP256(SkEcdsaSha2NistP256::new(key.to_sec1_point(false), relying_party)).into())
+    Ok(KeyData::SkEcdsaSha2NistP256(SkEcdsaSha2NistP256::new(
+        key.to_sec1_point(false),
+        relying_party,
+    ))
+    .into())
 }

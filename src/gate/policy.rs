@@ -67,22 +67,41 @@ impl Contribution {
             });
         };
         for change in &changes {
-            let broken = [place(config, &linked, agent, task, change), shape(repo, change, mask)?];
-            broken.into_iter().flatten().for_each(|(rule, message)| find(rule, &change.path, message));
+            let broken = [
+                place(config, &linked, agent, task, change),
+                shape(repo, change, mask)?,
+            ];
+            broken
+                .into_iter()
+                .flatten()
+                .for_each(|(rule, message)| find(rule, &change.path, message));
         }
         for entry in &runs {
-            entry.work.as_ref().err().into_iter().for_each(|cause| find("plan", &entry.line, cause.clone()));
+            entry
+                .work
+                .as_ref()
+                .err()
+                .into_iter()
+                .for_each(|cause| find("plan", &entry.line, cause.clone()));
         }
         // A secret that a later commit removes is still in the history that a merge would publish.
-        let mut edits: Vec<(Change, Vec<Sha>)> =
-            changes.iter().map(|change| (change.clone(), Vec::new())).collect();
+        let mut edits: Vec<(Change, Vec<Sha>)> = changes
+            .iter()
+            .map(|change| (change.clone(), Vec::new()))
+            .collect();
         for commit in &commits {
-            let parents =
-                commit.parents.iter().map(|parent| repo.tree_of(*parent)).collect::<Result<Vec<_>>>()?;
-            let (first, others) =
-                parents.split_first().map_or((old, &[][..]), |(first, others)| (*first, others));
+            let parents = commit
+                .parents
+                .iter()
+                .map(|parent| repo.tree_of(*parent))
+                .collect::<Result<Vec<_>>>()?;
+            let (first, others) = parents
+                .split_first()
+                .map_or((old, &[][..]), |(first, others)| (*first, others));
             edits.extend(
-                repo.changes(first, commit.tree)?.into_iter().map(|change| (change, others.to_vec())),
+                repo.changes(first, commit.tree)?
+                    .into_iter()
+                    .map(|change| (change, others.to_vec())),
             );
             for leak in mask.leaks_in(commit.message.as_bytes()) {
                 let message = format!("its message has {}", leak.description);
@@ -90,14 +109,20 @@ impl Contribution {
             }
         }
         for (change, other_parents) in &edits {
-            let others = other_parents.iter().map(|tree| repo.entry(*tree, &change.path));
+            let others = other_parents
+                .iter()
+                .map(|tree| repo.entry(*tree, &change.path));
             let others = others.collect::<Result<Vec<_>>>()?;
             if others.contains(&change.new) {
                 continue;
             }
             if change.old.is_none() {
                 for leak in mask.leaks_in(change.path.as_bytes()) {
-                    find("secret", &change.path, format!("has {} in its name", leak.description));
+                    find(
+                        "secret",
+                        &change.path,
+                        format!("has {} in its name", leak.description),
+                    );
                 }
             }
             let found = secrets_in(repo, change.new, mask)?;
@@ -112,7 +137,14 @@ impl Contribution {
                 find("secret", &change.path, format!("adds {}", leak.description));
             }
         }
-        Ok(Self { head, commits, merge, changes, runs, findings: findings.into_iter().collect() })
+        Ok(Self {
+            head,
+            commits,
+            merge,
+            changes,
+            runs,
+            findings: findings.into_iter().collect(),
+        })
     }
 }
 
@@ -121,45 +153,73 @@ type Broken = Option<(&'static str, String)>;
 fn place(config: &Config, linked: &Linked, name: &str, task: &TaskId, change: &Change) -> Broken {
     let path = &change.path;
     if let Some(source) = linked.source_of(path)
-        && !config.agent(name).is_some_and(|agent| agent.allow.matches(path))
+        && !config
+            .agent(name)
+            .is_some_and(|agent| agent.allow.matches(path))
     {
-        let why =
-            format!("is protected, since {source} links to it or imports it, and not in {name}'s `allow`");
+        let why = format!(
+            "is protected, since {source} links to it or imports it, and not in {name}'s `allow`"
+        );
         return Some(("protected", why));
     }
     let is_own_handoff = *path == layout::handoff(task) && !config.is_protected(path);
-    if is_own_handoff || config.agent(name).is_some_and(|agent| config.may_change(agent, path)) {
+    if is_own_handoff
+        || config
+            .agent(name)
+            .is_some_and(|agent| config.may_change(agent, path))
+    {
         None
     } else if config.is_protected(path) {
-        Some(("protected", format!("is protected, and not in {name}'s `allow`")))
+        Some((
+            "protected",
+            format!("is protected, and not in {name}'s `allow`"),
+        ))
     } else {
         Some(("lane", format!("is outside {name}'s lane")))
     }
 }
 
 fn shape(repo: &Repo, change: &Change, mask: &Mask) -> Result<Broken> {
-    let Some(new) = change.new else { return Ok(None) };
+    let Some(new) = change.new else {
+        return Ok(None);
+    };
     if change.exact_path.to_str() != Some(&text::line(&change.path)) {
-        return Ok(Some(("name", "has invisible, control or non-UTF-8 characters in its name".into())));
+        return Ok(Some((
+            "name",
+            "has invisible, control or non-UTF-8 characters in its name".into(),
+        )));
     }
     // An approval's message names each plan exactly.
     if layout::is_plan(&change.path) && closing::disarm(&change.path) != *change.path {
-        return Ok(Some(("name", "has a name that a forge would take as closing an issue".into())));
+        return Ok(Some((
+            "name",
+            "has a name that a forge would take as closing an issue".into(),
+        )));
     }
     Ok(match new.mode {
-        Mode::Submodule => {
-            Some(("submodule", "points to another repo, whose content cannot be reviewed here".into()))
-        }
+        Mode::Submodule => Some((
+            "submodule",
+            "points to another repo, whose content cannot be reviewed here".into(),
+        )),
         Mode::Symlink => {
             let target = String::from_utf8_lossy(&repo.blob(new.id)?).into_owned();
             escapes(&change.path, &target).then(|| {
-                ("symlink", format!("links out of the tree, to {}", text::short(&mask.apply(&target), 200)))
+                (
+                    "symlink",
+                    format!(
+                        "links out of the tree, to {}",
+                        text::short(&mask.apply(&target), 200)
+                    ),
+                )
             })
         }
         _ if !is_media(&change.path, new)
             && let Some(why) = repo.why_unshown(change)? =>
         {
-            Some(("unshown", format!("has no diff that a person could read ({why})")))
+            Some((
+                "unshown",
+                format!("has no diff that a person could read ({why})"),
+            ))
         }
         _ if has_conflict_marks(repo, change.new)? && !has_conflict_marks(repo, change.old)? => {
             Some(("conflict", "still has the marks of a merge conflict".into()))
@@ -170,9 +230,13 @@ fn shape(repo: &Repo, change: &Change, mask: &Mask) -> Result<Broken> {
 
 /// Pictures, fonts and the like are binary by nature, and nothing runs them.
 fn is_media(path: &RepoPath, entry: Entry) -> bool {
-    const KINDS: &str = "png jpg jpeg gif webp avif ico pdf woff woff2 ttf otf mp3 mp4 ogg wav webm";
+    const KINDS: &str =
+        "png jpg jpeg gif webp avif ico pdf woff woff2 ttf otf mp3 mp4 ogg wav webm";
     let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
-    entry.mode == Mode::File && KINDS.split(' ').any(|kind| kind.eq_ignore_ascii_case(extension))
+    entry.mode == Mode::File
+        && KINDS
+            .split(' ')
+            .any(|kind| kind.eq_ignore_ascii_case(extension))
 }
 
 fn has_conflict_marks(repo: &Repo, entry: Option<Entry>) -> Result<bool> {
@@ -184,8 +248,10 @@ fn has_conflict_marks(repo: &Repo, entry: Option<Entry>) -> Result<bool> {
 
 fn escapes(link: &RepoPath, target: &str) -> bool {
     // After a name, which may itself be a link, there is no telling where `..` leads.
-    let backtracks =
-        target.split('/').skip_while(|part| matches!(*part, "" | "." | "..")).any(|part| part == "..");
+    let backtracks = target
+        .split('/')
+        .skip_while(|part| matches!(*part, "" | "." | ".."))
+        .any(|part| part == "..");
     let resolved = format!("{}/{target}", link.parent()).parse::<RepoPath>();
     target.starts_with('/')
         || backtracks
@@ -200,7 +266,16 @@ mod tests {
     #[test]
     fn a_link_may_point_anywhere_inside_the_tree() {
         let escapes = |target| escapes(&"a/link".parse().unwrap(), target);
-        assert!(["/etc/passwd", "../../x", "../.GIT/config", "other-link/../x"].into_iter().all(escapes));
+        assert!(
+            [
+                "/etc/passwd",
+                "../../x",
+                "../.GIT/config",
+                "other-link/../x"
+            ]
+            .into_iter()
+            .all(escapes)
+        );
         assert!(!["b", "../b/c", "./b"].into_iter().any(escapes));
     }
 
@@ -208,7 +283,10 @@ mod tests {
     fn keys_are_known_by_their_format_and_words_are_not() {
         let leaks = |text: &str| Mask::default().leaks_in(text.as_bytes());
         let key = format!("token: sk-ant-{}", "a1".repeat(20));
-        assert_eq!(leaks(&key).first().unwrap().description, "what looks like an Anthropic or OpenAI key");
+        assert_eq!(
+            leaks(&key).first().unwrap().description,
+            "what looks like an Anthropic or OpenAI key"
+        );
         assert!(leaks("disk-admin-alert-for-the-monitoring-stack sk-ant-... AKIA").is_empty());
     }
 }

@@ -42,17 +42,25 @@ pub struct Adjustments {
 
 impl Adjustments {
     pub fn asks_to_rerun(&self, line: &str, config: &Config) -> bool {
-        self.rerun.iter().any(|wanted| full_line(wanted, config) == line)
+        self.rerun
+            .iter()
+            .any(|wanted| full_line(wanted, config) == line)
     }
 }
 
 impl Proposal {
     pub fn new(repo: &Repo, chain: &Chain, tree: Sha, adjust: &Adjustments) -> Result<Self> {
         let previous = chain.current();
-        let config = read_config(repo, tree)?
-            .map_err(|cause| problem(cause, "an approval needs a valid config: mend it and commit"))?;
-        let (task_files, changes) =
-            repo.changes(previous.tree, tree)?.into_iter().partition::<Vec<_>, _>(|change| {
+        let config = read_config(repo, tree)?.map_err(|cause| {
+            problem(
+                cause,
+                "an approval needs a valid config: mend it and commit",
+            )
+        })?;
+        let (task_files, changes) = repo
+            .changes(previous.tree, tree)?
+            .into_iter()
+            .partition::<Vec<_>, _>(|change| {
                 previous.needs_no_approval(change) && config.is_task_path(&change.path)
             });
 
@@ -62,7 +70,10 @@ impl Proposal {
         for wanted in &adjust.rerun {
             let entry = RunsEntry::resolve(repo, tree, &config, &full_line(wanted, &config))?;
             if let Err(cause) = &entry.work {
-                refuse!("--rerun {wanted}: {cause}", "name a plan (plans/NAME.md) or {ON_CHANGE}TARGET");
+                refuse!(
+                    "--rerun {wanted}: {cause}",
+                    "name a plan (plans/NAME.md) or {ON_CHANGE}TARGET"
+                );
             }
             if !runs.iter().any(|proposed| proposed.line == entry.line) {
                 runs.push(entry);
@@ -70,11 +81,22 @@ impl Proposal {
         }
         // What a failure is holding goes after the rerun that mends it, in its new version too.
         runs.sort_by_key(|entry| {
-            (!entry.is_plan(), adjust.pending.iter().any(|(_, line)| *line == entry.line))
+            (
+                !entry.is_plan(),
+                adjust.pending.iter().any(|(_, line)| *line == entry.line),
+            )
         });
 
-        let reruns: Vec<String> = adjust.rerun.iter().map(|wanted| full_line(wanted, &config)).collect();
-        for line in adjust.skip.iter().map(|unwanted| full_line(unwanted, &config)) {
+        let reruns: Vec<String> = adjust
+            .rerun
+            .iter()
+            .map(|wanted| full_line(wanted, &config))
+            .collect();
+        for line in adjust
+            .skip
+            .iter()
+            .map(|unwanted| full_line(unwanted, &config))
+        {
             let is_open = adjust.unsettled.contains(&line);
             // Both together replace what an earlier approval left waiting.
             if reruns.contains(&line) && !is_open {
@@ -91,15 +113,29 @@ impl Proposal {
         }
         let (runs, broken) = runs.into_iter().partition(|entry| entry.work.is_ok());
         let since = chain.tips().iter().map(|tip| tip.commit).collect();
-        Ok(Self { tree, since, config, changes, task_files, runs, broken, skips })
+        Ok(Self {
+            tree,
+            since,
+            config,
+            changes,
+            task_files,
+            runs,
+            broken,
+            skips,
+        })
     }
 
     pub fn message(&self, subject: &str) -> String {
         let mut message = format!("{}\n\n", text::short(subject, 200));
-        let mut trailer = |key, value: &str| message.push_str(&format!("{key}: {}\n", text::line(value)));
-        self.since.iter().for_each(|commit| trailer(SINCE, &commit.to_string()));
+        let mut trailer =
+            |key, value: &str| message.push_str(&format!("{key}: {}\n", text::line(value)));
+        self.since
+            .iter()
+            .for_each(|commit| trailer(SINCE, &commit.to_string()));
         trailer(TREE, &self.tree.to_string());
-        self.runs.iter().for_each(|entry| trailer(RUNS, &entry.line));
+        self.runs
+            .iter()
+            .for_each(|entry| trailer(RUNS, &entry.line));
         self.skips.iter().for_each(|line| trailer(SKIPS, line));
         message
     }
@@ -112,9 +148,10 @@ impl Chain {
         trial.advance(repo, commit)?;
         let current = trial.current();
         let reason = match &current.unreadable {
-            _ if current.commit != commit => {
-                trial.rejections.last().map_or("it leaves a fork open", |rejection| &rejection.reason)
-            }
+            _ if current.commit != commit => trial
+                .rejections
+                .last()
+                .map_or("it leaves a fork open", |rejection| &rejection.reason),
             Some(cause) => cause,
             None => return Ok(commit),
         };
@@ -133,19 +170,37 @@ impl Approved {
 }
 
 /// Each plan that is new or whose target or blocks changed, then each `on_change` whose paths changed.
-pub fn proposed_runs(repo: &Repo, config: &Config, tree: Sha, changes: &[Change]) -> Result<Vec<RunsEntry>> {
-    let plans: Vec<&Change> = changes.iter().filter(|change| layout::is_plan(&change.path)).collect();
+pub fn proposed_runs(
+    repo: &Repo,
+    config: &Config,
+    tree: Sha,
+    changes: &[Change],
+) -> Result<Vec<RunsEntry>> {
+    let plans: Vec<&Change> = changes
+        .iter()
+        .filter(|change| layout::is_plan(&change.path))
+        .collect();
     // Renaming an old plan, or filing it in another folder, must not run it again.
-    let removed: Vec<&Change> = plans.iter().copied().filter(|change| change.new.is_none()).collect();
+    let removed: Vec<&Change> = plans
+        .iter()
+        .copied()
+        .filter(|change| change.new.is_none())
+        .collect();
 
     let mut entries = Vec::new();
     for change in plans {
         let Some(new) = change.new else { continue };
-        let Some(entry) = RunsEntry::of_plan(repo, config, &change.path, new)? else { continue };
-        let is_its_origin =
-            |old: &&&Change| old.path.file_name() == change.path.file_name() || old.old == Some(new);
-        let earlier_versions =
-            removed.iter().filter(is_its_origin).filter_map(|old| old.old).chain(change.old);
+        let Some(entry) = RunsEntry::of_plan(repo, config, &change.path, new)? else {
+            continue;
+        };
+        let is_its_origin = |old: &&&Change| {
+            old.path.file_name() == change.path.file_name() || old.old == Some(new)
+        };
+        let earlier_versions = removed
+            .iter()
+            .filter(is_its_origin)
+            .filter_map(|old| old.old)
+            .chain(change.old);
         if !is_unchanged(repo, &entry, new, earlier_versions)? {
             entries.push(entry);
         }
@@ -156,7 +211,12 @@ pub fn proposed_runs(repo: &Repo, config: &Config, tree: Sha, changes: &[Change]
             .as_ref()
             .is_some_and(|on| changes.iter().any(|change| on.paths.matches(&change.path)))
         {
-            entries.push(RunsEntry::resolve(repo, tree, config, &format!("{ON_CHANGE}{name}"))?);
+            entries.push(RunsEntry::resolve(
+                repo,
+                tree,
+                config,
+                &format!("{ON_CHANGE}{name}"),
+            )?);
         }
     }
     Ok(entries)
@@ -192,11 +252,14 @@ fn take_over_from_fork(
     runs: &mut Vec<RunsEntry>,
 ) -> Result<BTreeSet<String>> {
     let (mut pending, mut begun) = (BTreeSet::new(), Vec::new());
-    for side in &chain.approvals()[chain.position(chain.current().commit).unwrap_or_default() + 1..] {
+    for side in &chain.approvals()[chain.position(chain.current().commit).unwrap_or_default() + 1..]
+    {
         for entry in side.entries(repo)? {
             if !adjust.pending.contains(&(side.commit, entry.line.clone())) {
                 begun.push(entry);
-            } else if pending.insert(entry.line.clone()) && runs.iter().all(|ours| ours.line != entry.line) {
+            } else if pending.insert(entry.line.clone())
+                && runs.iter().all(|ours| ours.line != entry.line)
+            {
                 runs.extend(
                     Some(RunsEntry::resolve(repo, tree, config, &entry.line)?)
                         .filter(|ours| ours.work.is_ok()),
@@ -206,7 +269,9 @@ fn take_over_from_fork(
     }
     runs.retain(|ours| {
         !ours.is_plan()
-            || !begun.iter().any(|theirs| (&theirs.line, &theirs.work) == (&ours.line, &ours.work))
+            || !begun
+                .iter()
+                .any(|theirs| (&theirs.line, &theirs.work) == (&ours.line, &ours.work))
     });
     Ok(pending)
 }

@@ -36,7 +36,13 @@ impl Chain {
     }
 
     /// A plan is known by its file's name, since it may have been filed in another folder.
-    fn has_settled(&self, repo: &Repo, line: &str, plan: &Plan, unsettled: &[String]) -> Result<bool> {
+    fn has_settled(
+        &self,
+        repo: &Repo,
+        line: &str,
+        plan: &Plan,
+        unsettled: &[String],
+    ) -> Result<bool> {
         let is_namesake = |other: &str| file_name(other) == file_name(line);
         if unsettled.iter().any(|other| is_namesake(other)) {
             return Ok(false);
@@ -53,7 +59,10 @@ impl Chain {
 }
 
 fn is_reworded(repo: &Repo, changes: &[Change], line: &str, plan: &Plan) -> Result<bool> {
-    for change in changes.iter().filter(|change| RepoPath::file_name(&change.path) == file_name(line)) {
+    for change in changes
+        .iter()
+        .filter(|change| RepoPath::file_name(&change.path) == file_name(line))
+    {
         if let Some(old) = change.old.filter(|old| old.is_regular())
             && let Ok(Some(before)) = repo.parse(old.id, PlanFile::parse)?
             && before.ambiguity.is_some()

@@ -27,14 +27,25 @@ pub struct RunsEntry {
 
 impl RunsEntry {
     pub(super) fn refused(line: &str, cause: String) -> Self {
-        Self { line: line.into(), work: Err(cause), ambiguous: None }
+        Self {
+            line: line.into(),
+            work: Err(cause),
+            ambiguous: None,
+        }
     }
 
     pub(super) fn resolve(repo: &Repo, tree: Sha, config: &Config, line: &str) -> Result<Self> {
         if let Some(target) = line.strip_prefix(ON_CHANGE) {
-            return Ok(Self { line: line.into(), work: on_change(config, target), ambiguous: None });
+            return Ok(Self {
+                line: line.into(),
+                work: on_change(config, target),
+                ambiguous: None,
+            });
         }
-        let path = line.parse::<RepoPath>().ok().filter(|path| layout::is_plan(path) && **path == *line);
+        let path = line
+            .parse::<RepoPath>()
+            .ok()
+            .filter(|path| layout::is_plan(path) && **path == *line);
         let Some(path) = path else {
             return Ok(Self::refused(
                 line,
@@ -60,7 +71,9 @@ impl RunsEntry {
             return refused(format!("{path} is a link, and a plan must be a file"));
         }
         if text::line(path) != **path {
-            return refused(format!("{path} has a name that cannot be written in a trailer; rename it"));
+            return refused(format!(
+                "{path} has a name that cannot be written in a trailer; rename it"
+            ));
         }
         let PlanFile { plan, ambiguity } = match repo.parse(entry.id, PlanFile::parse)? {
             Ok(Some(file)) => file,
@@ -75,8 +88,15 @@ impl RunsEntry {
             ));
         }
         Ok(Some(match ambiguity {
-            Some(fault) => Self { ambiguous: Some(plan), ..Self::refused(path, fault.at(path)) },
-            None => Self { line: path.to_string(), work: Ok(plan), ambiguous: None },
+            Some(fault) => Self {
+                ambiguous: Some(plan),
+                ..Self::refused(path, fault.at(path))
+            },
+            None => Self {
+                line: path.to_string(),
+                work: Ok(plan),
+                ambiguous: None,
+            },
         }))
     }
 
@@ -103,10 +123,21 @@ impl RunsEntry {
 }
 
 fn on_change(config: &Config, name: &str) -> Result<Work, String> {
-    let (name, target) =
-        config.targets.get_key_value(name).ok_or_else(|| format!("there is no target `{name}`"))?;
-    let on_change =
-        target.on_change.as_ref().ok_or_else(|| format!("the target `{name}` has no `on_change`"))?;
-    let step = Block { language: Language::Sh, code: format!("{}\n", on_change.run.trim_end()) };
-    Ok(Work { target: name.clone(), steps: vec![step], rollback: Vec::new() })
+    let (name, target) = config
+        .targets
+        .get_key_value(name)
+        .ok_or_else(|| format!("there is no target `{name}`"))?;
+    let on_change = target
+        .on_change
+        .as_ref()
+        .ok_or_else(|| format!("the target `{name}` has no `on_change`"))?;
+    let step = Block {
+        language: Language::Sh,
+        code: format!("{}\n", on_change.run.trim_end()),
+    };
+    Ok(Work {
+        target: name.clone(),
+        steps: vec![step],
+        rollback: Vec::new(),
+    })
 }

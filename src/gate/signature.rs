@@ -34,7 +34,13 @@ impl Signature {
         let form = match Assertion::unarmored(&armor) {
             Some(passkey) => Form::Passkey(passkey.into()),
             None => SshSig::from_pem(armor).map_or(Form::Foreign, |inner| {
-                Form::Key(KeySignature { inner, matches: OnceLock::new() }.into())
+                Form::Key(
+                    KeySignature {
+                        inner,
+                        matches: OnceLock::new(),
+                    }
+                    .into(),
+                )
             }),
         };
         Some(Self { form, signed })
@@ -51,10 +57,14 @@ impl Signature {
 
     /// Whether that key made it, as ssh-keygen makes one.
     pub fn is_keygens(&self) -> bool {
-        let Form::Key(signature) = &self.form else { return false };
+        let Form::Key(signature) = &self.form else {
+            return false;
+        };
         let KeySignature { inner, matches } = &**signature;
         *matches.get_or_init(|| {
-            PublicKey::from(inner.public_key().clone()).verify(NAMESPACE, &self.signed, inner).is_ok()
+            PublicKey::from(inner.public_key().clone())
+                .verify(NAMESPACE, &self.signed, inner)
+                .is_ok()
         })
     }
 }

@@ -47,51 +47,86 @@ impl Signers {
         at: Timestamp,
         console: Option<&Origin>,
     ) -> Result<&Signer, String> {
-        let signer = self.find(signature.key().ok_or("its signature is not an SSH signature")?, at)?;
+        let signer = self.find(
+            signature
+                .key()
+                .ok_or("its signature is not an SSH signature")?,
+            at,
+        )?;
         if let Form::Passkey(passkey) = &signature.form {
-            let challenge = passkey::challenge(&signature.signed).map_err(|error| error.to_string())?;
-            return passkey.1.verify(&signer.key, &challenge, console).map(|()| signer);
+            let challenge =
+                passkey::challenge(&signature.signed).map_err(|error| error.to_string())?;
+            return passkey
+                .1
+                .verify(&signer.key, &challenge, console)
+                .map(|()| signer);
         }
         if passkey::relying_party(&signer.key).is_some() {
-            return Err("its key is a passkey, and its signature says nothing of where that was used".into());
+            return Err(
+                "its key is a passkey, and its signature says nothing of where that was used"
+                    .into(),
+            );
         }
-        signature.is_keygens().then_some(signer).ok_or_else(|| "its signature does not match it".into())
+        signature
+            .is_keygens()
+            .then_some(signer)
+            .ok_or_else(|| "its signature does not match it".into())
     }
 
     /// Does the slow part of [`Self::verify`] now, if these signers would get that far.
     pub(super) fn prepare(&self, signature: &Signature) {
-        if self.usable.iter().any(|signer| Some(signer.key.key_data()) == signature.key()) {
+        if self
+            .usable
+            .iter()
+            .any(|signer| Some(signer.key.key_data()) == signature.key())
+        {
             signature.is_keygens();
         }
     }
 
     fn find(&self, key: &KeyData, at: Timestamp) -> Result<&Signer, String> {
-        let mut listed = self.usable.iter().filter(|signer| signer.key.key_data() == key).peekable();
+        let mut listed = self
+            .usable
+            .iter()
+            .filter(|signer| signer.key.key_data() == key)
+            .peekable();
         let key = || fingerprint(&key.clone().into());
-        listed.peek().ok_or_else(|| format!("it is signed by {}, which is not an allowed signer", key()))?;
-        listed.find(|signer| signer.is_valid_at(at)).ok_or_else(|| format!("{} was not valid at {at}", key()))
+        listed
+            .peek()
+            .ok_or_else(|| format!("it is signed by {}, which is not an allowed signer", key()))?;
+        listed
+            .find(|signer| signer.is_valid_at(at))
+            .ok_or_else(|| format!("{} was not valid at {at}", key()))
     }
 
     /// Those that a browser could use on this host.
     pub fn passkeys<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a Signer> {
-        self.usable.iter().filter(move |signer| passkey::relying_party(&signer.key) == Some(host))
+        self.usable
+            .iter()
+            .filter(move |signer| passkey::relying_party(&signer.key) == Some(host))
     }
 
     pub fn lists(&self, key: &PublicKey) -> bool {
-        self.usable.iter().any(|signer| signer.key.key_data() == key.key_data())
+        self.usable
+            .iter()
+            .any(|signer| signer.key.key_data() == key.key_data())
     }
 }
 
 impl Signer {
     pub fn is_valid_at(&self, at: Timestamp) -> bool {
-        self.valid_after.is_none_or(|first| at >= first) && self.valid_before.is_none_or(|last| at <= last)
+        self.valid_after.is_none_or(|first| at >= first)
+            && self.valid_before.is_none_or(|last| at <= last)
     }
 
     fn parse(line: &str) -> Result<Self, String> {
         let fields = split_unquoted(line, char::is_whitespace);
-        let key_at = |index: usize| PublicKey::from_openssh(&fields.get(index..index + 2)?.join(" ")).ok();
+        let key_at =
+            |index: usize| PublicKey::from_openssh(&fields.get(index..index + 2)?.join(" ")).ok();
         if key_at(0).is_some() {
-            return Err("the line starts with the key; put the signer's email in front of it".into());
+            return Err(
+                "the line starts with the key; put the signer's email in front of it".into(),
+            );
         }
         let (options, key) = (key_at(1).map(|key| ("", key)))
             .or_else(|| key_at(2).map(|key| (fields[1], key)))
@@ -101,7 +136,11 @@ impl Signer {
             | Algorithm::Ecdsa { .. }
             | Algorithm::SkEd25519
             | Algorithm::SkEcdsaSha2NistP256 => {}
-            Algorithm::Rsa { .. } if key.key_data().rsa().is_some_and(|key| key.key_size() >= 2048) => {}
+            Algorithm::Rsa { .. }
+                if key
+                    .key_data()
+                    .rsa()
+                    .is_some_and(|key| key.key_size() >= 2048) => {}
             other => {
                 return Err(format!(
                     "this {other} key cannot approve; use ed25519, ECDSA, or RSA of 2048 bits or more"
@@ -153,7 +192,10 @@ fn split_unquoted(text: &str, is_separator: fn(char) -> bool) -> Vec<&str> {
 fn covers_git(patterns: &str) -> bool {
     let matches = |pattern: &str| glob(pattern, false).is_ok_and(|glob| glob.is_match(NAMESPACE));
     patterns.split(',').any(matches)
-        && !patterns.split(',').filter_map(|pattern| pattern.strip_prefix('!')).any(matches)
+        && !patterns
+            .split(',')
+            .filter_map(|pattern| pattern.strip_prefix('!'))
+            .any(matches)
 }
 
 /// `YYYYMMDD[HHMM[SS]][Z]`. Always UTC, or two machines could disagree about one history.
@@ -172,7 +214,8 @@ fn time(text: &str) -> Result<Timestamp, String> {
 mod tests {
     use super::*;
 
-    const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBERERERERERERERERERERERERERERERERERERERERER";
+    const KEY: &str =
+        "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBERERERERERERERERERERERERERERERERERERERERER";
 
     #[test]
     fn a_line_that_cannot_be_used_is_named_and_spoils_no_other() {
@@ -181,8 +224,22 @@ mod tests {
              d namespaces=\"file,g*\",valid-before=\"20270131\" {KEY}\r\ne cert-authority {KEY}\r\nf nonsense\r\n"
         );
         let signers = Signers::parse(text.as_bytes()).unwrap();
-        assert_eq!(signers.usable.iter().map(|signer| &*signer.principal).collect::<Vec<_>>(), ["A B", "d"]);
-        assert_eq!(signers.unusable.iter().map(|fault| fault.line).collect::<Vec<_>>(), [3, 4, 6, 7]);
+        assert_eq!(
+            signers
+                .usable
+                .iter()
+                .map(|signer| &*signer.principal)
+                .collect::<Vec<_>>(),
+            ["A B", "d"]
+        );
+        assert_eq!(
+            signers
+                .unusable
+                .iter()
+                .map(|fault| fault.line)
+                .collect::<Vec<_>>(),
+            [3, 4, 6, 7]
+        );
         let valid = |time: &str| signers.usable[1].is_valid_at(time.parse().unwrap());
         assert!(valid("2027-01-31T00:00:00Z") && !valid("2027-01-31T00:00:01Z"));
     }

@@ -20,7 +20,10 @@ const NOTE: &str = "/workspace/.agentlab/by-hand.json";
 pub async fn hold(argv: &[&str]) -> Result<u8> {
     let mut note = File::create(NOTE)?;
     note.lock()?;
-    note.write_all(&serde_json::to_vec(&(argv, std::env::vars().collect::<BTreeMap<_, _>>()))?)?;
+    note.write_all(&serde_json::to_vec(&(
+        argv,
+        std::env::vars().collect::<BTreeMap<_, _>>(),
+    ))?)?;
     writeln!(std::io::stdout(), "{READY}")?;
     std::future::pending().await
 }
@@ -37,7 +40,10 @@ pub async fn enter() -> Result<u8> {
     env.remove("TERM");
     let (program, arguments) = argv.split_first().context("the command is empty")?;
     // Ctrl-C is for the command.
-    let _ignored = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
+    let _ignored = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::quit())?,
+    );
     let mut child = tokio::process::Command::new(program)
         .args(arguments)
         .envs(env)

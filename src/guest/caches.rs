@@ -9,7 +9,14 @@ use crate::git;
 use crate::listing::Listing;
 use crate::stage::in_clone;
 
-const FOLDERS: [&str; 6] = ["node_modules", "__pycache__", ".terraform", ".gradle", ".tox", ".next"];
+const FOLDERS: [&str; 6] = [
+    "node_modules",
+    "__pycache__",
+    ".terraform",
+    ".gradle",
+    ".tox",
+    ".next",
+];
 /// Files that mark their folder as a cache: the Cache Directory Tagging standard's, and a virtualenv's.
 const MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 /// Each skipped folder becomes an argument of git's, and a command line has a limit.
@@ -29,10 +36,17 @@ pub async fn ignored_among(folders: &[PathBuf]) -> Vec<PathBuf> {
     if folders.is_empty() || !in_clone(".git/index").exists() {
         return Vec::new();
     }
-    let names = folders.iter().filter_map(|folder| folder.to_str()).take(MAX_SKIPPED);
+    let names = folders
+        .iter()
+        .filter_map(|folder| folder.to_str())
+        .take(MAX_SKIPPED);
     let input: String = names.map(|name| format!("./{name}\0")).collect();
     // Git also fails when none of them is ignored.
-    let output = git::feed(&["check-ignore", "-z", "--verbose", "--stdin"], input.as_bytes()).await;
+    let output = git::feed(
+        &["check-ignore", "-z", "--verbose", "--stdin"],
+        input.as_bytes(),
+    )
+    .await;
     let output = output.unwrap_or_default();
     let fields: Vec<&[u8]> = output.split(|byte| *byte == 0).collect();
     let mut ignored = Vec::new();
@@ -56,7 +70,10 @@ pub struct Caches<'a> {
 impl<'a> Caches<'a> {
     pub fn in_listing(listing: &'a Listing) -> Self {
         let marks = listing.untracked.iter().filter(|path| is_mark(path));
-        Self { listing, marked: marks.filter_map(|mark| mark.parent()).collect() }
+        Self {
+            listing,
+            marked: marks.filter_map(|mark| mark.parent()).collect(),
+        }
     }
 
     /// The outermost cache that holds the path, with a slash at its end.
@@ -65,6 +82,9 @@ impl<'a> Caches<'a> {
             let looks_so = has_cache_name(folder) || self.marked.contains(folder);
             looks_so && !self.listing.tracked_folders.contains(*folder)
         };
-        path.ancestors().filter(is_cache).last().map(|folder| folder.join(""))
+        path.ancestors()
+            .filter(is_cache)
+            .last()
+            .map(|folder| folder.join(""))
     }
 }

@@ -89,9 +89,13 @@ impl Clone {
         self.run = None;
         self.used = None;
         self.ignored_files.clear();
-        let untouched = fresh.as_ref().filter(|fresh| fresh.stamps.hold(Path::new(REPO_DIR)));
+        let untouched = fresh
+            .as_ref()
+            .filter(|fresh| fresh.stamps.hold(Path::new(REPO_DIR)));
         let has_work = untouched.is_none() && holds_work().await?;
-        let kept = has_work.then(|| set_aside(&format!("before-{}", checkout.run))).transpose()?;
+        let kept = has_work
+            .then(|| set_aside(&format!("before-{}", checkout.run)))
+            .transpose()?;
         State::Scrap.write()?;
         if fresh.is_none() || has_work {
             self.packs.verify()?;
@@ -103,7 +107,9 @@ impl Clone {
         let mut pack = BufReader::new(pack);
         // The host sends none if the clone has those commits.
         if !pack.fill_buf().await?.is_empty() {
-            self.packs.receive(&mut pack, [&checkout.trunk, &checkout.start]).await?;
+            self.packs
+                .receive(&mut pack, [&checkout.trunk, &checkout.start])
+                .await?;
         }
 
         point(&checkout.trunk_name, &checkout.trunk)?;
@@ -113,7 +119,15 @@ impl Clone {
             None => false,
         };
         if !is_switched {
-            git::run(&["checkout", "--quiet", "--force", "-B", &checkout.branch, &checkout.start]).await?;
+            git::run(&[
+                "checkout",
+                "--quiet",
+                "--force",
+                "-B",
+                &checkout.branch,
+                &checkout.start,
+            ])
+            .await?;
         }
         State::Run(checkout.clone()).write()?;
         self.run = Some(checkout);
@@ -122,7 +136,12 @@ impl Clone {
         Ok(kept)
     }
 
-    pub async fn collect(&mut self, checkout: &Checkout, message: &str, flatten: bool) -> Result<Collected> {
+    pub async fn collect(
+        &mut self,
+        checkout: &Checkout,
+        message: &str,
+        flatten: bool,
+    ) -> Result<Collected> {
         let (collected, ignored_files) = collect::commit_all(checkout, message, flatten).await?;
         self.ignored_files = ignored_files;
         Ok(collected)
@@ -152,27 +171,45 @@ impl Clone {
         State::Scrap.write()?;
         self.packs.verify()?;
         let run = run.filter(|checkout| self.packs.commits.contains(&checkout.trunk));
-        let used = self.used.take().filter(|_| run.is_some() && stamps::show_every_write(clone));
+        let used = self
+            .used
+            .take()
+            .filter(|_| run.is_some() && stamps::show_every_write(clone));
         let is_whole = match &used {
             Some((fresh, began)) => fresh.stamps.prune(clone, *began)?,
             None => files::empty(clone).map(|()| false)?,
         };
         start_over()?;
-        let Some(Checkout { trunk_name, trunk, .. }) = run else { return Ok(kept) };
+        let Some(Checkout {
+            trunk_name, trunk, ..
+        }) = run
+        else {
+            return Ok(kept);
+        };
 
         point(&trunk_name, &trunk)?;
-        used.iter().try_for_each(|(fresh, _)| fs::write(INDEX, &fresh.index))?;
-        let is_trunk =
-            used.filter(|(fresh, _)| is_whole && fresh.commit == trunk).map(|(fresh, _)| fresh.stamps);
+        used.iter()
+            .try_for_each(|(fresh, _)| fs::write(INDEX, &fresh.index))?;
+        let is_trunk = used
+            .filter(|(fresh, _)| is_whole && fresh.commit == trunk)
+            .map(|(fresh, _)| fresh.stamps);
         match is_trunk {
             Some(_) => point_head(&trunk_name)?,
             None => drop(git::run(&["checkout", "--quiet", "--force", &trunk_name, "--"]).await?),
         }
-        State::Idle { reflog_bytes: reflog_bytes() }.write()?;
+        State::Idle {
+            reflog_bytes: reflog_bytes(),
+        }
+        .write()?;
         // Stamped first, so that whenever a person's editor writes, one of the two sees it.
         let (index, stamps) = (fs::read(INDEX)?, Stamps::of(clone, is_trunk.as_ref()));
-        let is_clean = is_trunk.is_some_and(|before| before.has_files_of(&stamps)) || !holds_work().await?;
-        self.fresh = is_clean.then_some(Fresh { commit: trunk, stamps, index });
+        let is_clean =
+            is_trunk.is_some_and(|before| before.has_files_of(&stamps)) || !holds_work().await?;
+        self.fresh = is_clean.then_some(Fresh {
+            commit: trunk,
+            stamps,
+            index,
+        });
         Ok(kept)
     }
 }
@@ -217,9 +254,13 @@ impl State {
 
 async fn holds_work() -> Result<bool> {
     Ok(match State::read() {
-        Some(State::Idle { reflog_bytes: before }) => reflog_bytes() != before || has_changed_files().await,
+        Some(State::Idle {
+            reflog_bytes: before,
+        }) => reflog_bytes() != before || has_changed_files().await,
         // Half a checkout is not told apart from a person's files: both are kept.
-        Some(State::Scrap) => files::entries(Path::new(REPO_DIR))?.iter().any(|path| !path.ends_with(".git")),
+        Some(State::Scrap) => files::entries(Path::new(REPO_DIR))?
+            .iter()
+            .any(|path| !path.ends_with(".git")),
         Some(State::Run(checkout)) if checkout.is_scratch => false,
         Some(State::Run(_)) | None => !files::entries(Path::new(REPO_DIR))?.is_empty(),
     })
@@ -229,21 +270,38 @@ async fn holds_work() -> Result<bool> {
 async fn has_changed_files() -> bool {
     tidy::git_dir(&stage::in_clone(".git"));
     tidy::work_tree(Path::new(REPO_DIR));
-    let status = git::feed(&["--no-optional-locks", "status", "--porcelain", "-z", "--ignored"], &[]).await;
+    let status = git::feed(
+        &[
+            "--no-optional-locks",
+            "status",
+            "--porcelain",
+            "-z",
+            "--ignored",
+        ],
+        &[],
+    )
+    .await;
     let Ok(status) = status else { return true };
-    let idle_since = fs::metadata(STATE_FILE).ok().map(|state| stamps::moment(&state));
+    let idle_since = fs::metadata(STATE_FILE)
+        .ok()
+        .map(|state| stamps::moment(&state));
     // A file that was committed before its attributes were set looks changed as soon as it is checked out.
-    git::paths(&status).iter().any(|change| match change.to_string_lossy().strip_prefix(" M ") {
-        Some(path) => stage::is_written_after(Path::new(path), idle_since),
-        None => true,
-    })
+    git::paths(&status).iter().any(
+        |change| match change.to_string_lossy().strip_prefix(" M ") {
+            Some(path) => stage::is_written_after(Path::new(path), idle_since),
+            None => true,
+        },
+    )
 }
 
 /// Moves the clone's contents, so that a shell which stands in its folder is not stranded.
 fn set_aside(name: &str) -> Result<String> {
     let folder = new_kept_folder(name)?;
     for path in files::entries(Path::new(REPO_DIR))? {
-        move_to(&path, &Path::new(&folder).join(path.file_name().unwrap_or_default()))?;
+        move_to(
+            &path,
+            &Path::new(&folder).join(path.file_name().unwrap_or_default()),
+        )?;
     }
     let output = Path::new(OUTPUT_DIR);
     if output.is_symlink() || files::entries(output).is_ok_and(|entries| !entries.is_empty()) {
@@ -270,11 +328,18 @@ fn copy_in_temporary_targets(folder: &Path) {
     if !files::is_folder(folder) {
         return;
     }
-    let links: Vec<PathBuf> =
-        files::tree(folder).map(|entry| entry.path()).filter(|path| path.is_symlink()).collect();
+    let links: Vec<PathBuf> = files::tree(folder)
+        .map(|entry| entry.path())
+        .filter(|path| path.is_symlink())
+        .collect();
     for link in links {
-        let Ok(target) = link.canonicalize() else { continue };
-        if target.starts_with("/tmp") && files::is_plain_file(&target) && fs::remove_file(&link).is_ok() {
+        let Ok(target) = link.canonicalize() else {
+            continue;
+        };
+        if target.starts_with("/tmp")
+            && files::is_plain_file(&target)
+            && fs::remove_file(&link).is_ok()
+        {
             let _ = fs::copy(target, link);
         }
     }
@@ -305,7 +370,8 @@ fn move_to(path: &Path, place: &Path) -> Result<()> {
     if files::is_folder(path) {
         files::unlock(path);
     }
-    fs::rename(path, place).with_context(|| format!("cannot move {} to {}", path.display(), place.display()))
+    fs::rename(path, place)
+        .with_context(|| format!("cannot move {} to {}", path.display(), place.display()))
 }
 
 /// What `git checkout -B` does to a clone that is known to be clean, without its look at every file.
@@ -321,11 +387,17 @@ async fn switch(from: &str, checkout: &Checkout) -> Result<()> {
 }
 
 fn point_head(branch: &str) -> Result<()> {
-    files::write(&Path::new(REPO_DIR).join(".git/HEAD"), format!("ref: refs/heads/{branch}\n"))
+    files::write(
+        &Path::new(REPO_DIR).join(".git/HEAD"),
+        format!("ref: refs/heads/{branch}\n"),
+    )
 }
 
 fn point(branch: &str, commit: &str) -> Result<()> {
-    files::write(&Path::new(REPO_DIR).join(".git/refs/heads").join(branch), format!("{commit}\n"))
+    files::write(
+        &Path::new(REPO_DIR).join(".git/refs/heads").join(branch),
+        format!("{commit}\n"),
+    )
 }
 
 fn reflog_bytes() -> u64 {

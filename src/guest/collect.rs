@@ -39,7 +39,14 @@ pub async fn commit_all(
     leftovers.find_output();
     leftovers.find_commits(checkout, &head).await;
     let (named, unnamed) = leftovers.summary();
-    Ok((Collected { head, leftovers: named, unnamed }, leftovers.ignored_files))
+    Ok((
+        Collected {
+            head,
+            leftovers: named,
+            unnamed,
+        },
+        leftovers.ignored_files,
+    ))
 }
 
 /// Commits the index, and returns the head for the task's branch.
@@ -69,7 +76,9 @@ async fn commit(checkout: &Checkout, message: &str, flatten: bool) -> Result<Str
     }
     let tip_tree = format!("{tip}^{{tree}}");
     let trunk = trunk_taken_in(checkout, &tip, &checkout.start).await;
-    let is_unchanged = git::run(&["diff-tree", "--quiet", &checkout.start, &tip_tree]).await.is_ok();
+    let is_unchanged = git::run(&["diff-tree", "--quiet", &checkout.start, &tip_tree])
+        .await
+        .is_ok();
     let head = match trunk {
         Some(trunk) => commit_tree(&tip_tree, &[&checkout.start, &trunk], message).await?,
         None if is_unchanged => checkout.start.clone(),
@@ -89,7 +98,10 @@ struct Head {
 async fn read_head() -> Option<Head> {
     let names = git::run(&["rev-parse", "HEAD", "HEAD^{tree}"]).await.ok()?;
     let (commit, tree) = names.split_once('\n')?;
-    Some(Head { commit: commit.into(), tree: tree.into() })
+    Some(Head {
+        commit: commit.into(),
+        tree: tree.into(),
+    })
 }
 
 /// Returns the commit that has the index's files, which is `head` itself if nothing was left uncommitted.
@@ -118,7 +130,11 @@ async fn bring_to_branch(checkout: &Checkout, branch: &str, elsewhere: String) -
     let own = match git::run(&["rev-parse", "--verify", branch]).await {
         Ok(own) => own,
         // The agent removed `.git` or made a new one, so the files are all that there is.
-        Err(_) if git::run(&["merge-base", &checkout.start, &elsewhere]).await.is_err() => {
+        Err(_)
+            if git::run(&["merge-base", &checkout.start, &elsewhere])
+                .await
+                .is_err() =>
+        {
             return Ok(elsewhere);
         }
         Err(_) => checkout.start.clone(),
@@ -131,7 +147,12 @@ async fn bring_to_branch(checkout: &Checkout, branch: &str, elsewhere: String) -
     }
     match git::run(&["merge-tree", "--write-tree", &own, &elsewhere]).await {
         Ok(tree) => {
-            commit_tree(&tree, &[&own, &elsewhere], "Merge the work that was on another branch").await
+            commit_tree(
+                &tree,
+                &[&own, &elsewhere],
+                "Merge the work that was on another branch",
+            )
+            .await
         }
         Err(_) => Ok(own),
     }
@@ -146,13 +167,21 @@ async fn commit_tree(tree: &str, parents: &[&str], message: &str) -> Result<Stri
 }
 
 async fn is_ancestor(ancestor: &str, commit: &str) -> bool {
-    git::run(&["merge-base", "--is-ancestor", ancestor, commit]).await.is_ok()
+    git::run(&["merge-base", "--is-ancestor", ancestor, commit])
+        .await
+        .is_ok()
 }
 
 /// The part of trunk that `merged` has and `parent` lacks, after a rebase or a merge left uncommitted.
 async fn trunk_taken_in(checkout: &Checkout, merged: &str, parent: &str) -> Option<String> {
-    let taken = git::run(&["merge-base", &checkout.trunk, merged]).await.ok()?;
-    if is_ancestor(&taken, parent).await { None } else { Some(taken) }
+    let taken = git::run(&["merge-base", &checkout.trunk, merged])
+        .await
+        .ok()?;
+    if is_ancestor(&taken, parent).await {
+        None
+    } else {
+        Some(taken)
+    }
 }
 
 pub async fn send_pack(
@@ -160,17 +189,35 @@ pub async fn send_pack(
     head: &str,
     to_host: &mut (impl AsyncWrite + Unpin),
 ) -> Result<()> {
-    let mut pack = git::start(&["pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout"])?;
+    let mut pack = git::start(&[
+        "pack-objects",
+        "--quiet",
+        "--revs",
+        "--delta-base-offset",
+        "--stdout",
+    ])?;
     let revisions = format!("{head}\n^{}\n^{}\n", checkout.start, checkout.trunk);
-    pack.stdin.take().context("git has no stdin")?.write_all(revisions.as_bytes()).await?;
-    let sent = tokio::io::copy(&mut pack.stdout.take().context("git has no stdout")?, to_host).await;
+    pack.stdin
+        .take()
+        .context("git has no stdin")?
+        .write_all(revisions.as_bytes())
+        .await?;
+    let sent = tokio::io::copy(
+        &mut pack.stdout.take().context("git has no stdout")?,
+        to_host,
+    )
+    .await;
     git::finish(pack, "pack-objects").await?;
     Ok(sent.map(drop)?)
 }
 
 pub async fn send_output(to_host: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
     let output = Path::new(OUTPUT_DIR);
-    let paths = if files::is_folder(output) { files::walk(output) } else { Vec::new() };
+    let paths = if files::is_folder(output) {
+        files::walk(output)
+    } else {
+        Vec::new()
+    };
     for path in paths {
         files::make_readable(&path);
         let mut file = tokio::fs::File::open(&path).await?;

@@ -26,14 +26,18 @@ pub fn restrict(role: &Role<'_>) -> Result<()> {
 
     use anyhow::Context;
     use landlock::{
-        ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
+        ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+        RulesetCreatedAttr,
     };
     use rustix::fs::{Mode, OFlags};
 
     // Under the first version of Landlock no file could be moved from one folder to another.
     let required = AccessFs::from_all(ABI::V2) & !AccessFs::ReadDir;
     let all = required | AccessFs::Truncate;
-    let mut rules: Vec<_> = beside_the_login().into_iter().map(|path| (path, all)).collect();
+    let mut rules: Vec<_> = beside_the_login()
+        .into_iter()
+        .map(|path| (path, all))
+        .collect();
     match role {
         Role::Cli(folder) => {
             // Codex puts a folder in here first on its PATH, where its patch tool could leave a shell.
@@ -42,10 +46,20 @@ pub fn restrict(role: &Role<'_>) -> Result<()> {
             rules.push((LOGIN_HOME.into(), AccessFs::MakeDir | AccessFs::RemoveDir));
         }
         Role::Command => {
-            for folder in folders_in(Path::new(LOGIN_HOME)).iter().flat_map(|folder| folders_in(folder)) {
+            for folder in folders_in(Path::new(LOGIN_HOME))
+                .iter()
+                .flat_map(|folder| folders_in(folder))
+            {
                 // Claude Code has a shell write these.
                 let is_writable = folder.ends_with("shell-snapshots");
-                rules.push((folder, if is_writable { all } else { AccessFs::ReadFile | AccessFs::Execute }));
+                rules.push((
+                    folder,
+                    if is_writable {
+                        all
+                    } else {
+                        AccessFs::ReadFile | AccessFs::Execute
+                    },
+                ));
             }
         }
         Role::Outsider => {}
@@ -61,7 +75,9 @@ pub fn restrict(role: &Role<'_>) -> Result<()> {
         .create()?;
     for (path, access) in rules {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let Ok(place) = rustix::fs::open(&path, flags, Mode::empty()).map(fs::File::from) else { continue };
+        let Ok(place) = rustix::fs::open(&path, flags, Mode::empty()).map(fs::File::from) else {
+            continue;
+        };
         // A rule for a file holds for each of its names, and another name could be the login's.
         let found = place.metadata()?;
         if found.is_dir() || found.is_file() && found.nlink() == 1 {
@@ -80,13 +96,23 @@ pub fn restrict(_: &Role<'_>) -> Result<()> {
 /// Landlock can only allow, so everything else is listed: all that is beside the login's home or a folder above it.
 fn beside_the_login() -> Vec<PathBuf> {
     let home = Path::new(LOGIN_HOME);
-    home.ancestors().skip(1).flat_map(entries).filter(|path| !home.starts_with(path)).collect()
+    home.ancestors()
+        .skip(1)
+        .flat_map(entries)
+        .filter(|path| !home.starts_with(path))
+        .collect()
 }
 
 fn folders_in(folder: &Path) -> Vec<PathBuf> {
-    entries(folder).filter(|path| fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())).collect()
+    entries(folder)
+        .filter(|path| fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()))
+        .collect()
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }

@@ -54,12 +54,17 @@ impl Meter {
 
     async fn check(&mut self) -> Option<Shortage> {
         let spaces = PLACES.map(Space::at);
-        let filled = spaces.iter().zip(self.free).map(|(now, before)| before.saturating_sub(now.free));
+        let filled = spaces
+            .iter()
+            .zip(self.free)
+            .map(|(now, before)| before.saturating_sub(now.free));
         self.written_at_most += filled.max().unwrap_or(0);
         self.free = spaces.each_ref().map(|space| space.free);
         // On a disk that is nearly full, a run that writes little still goes on.
         let low = spaces.iter().filter(|space| space.free < space.reserve);
-        let allowed = low.map(|space| space.reserve / 16).fold(self.limit, u64::min);
+        let allowed = low
+            .map(|space| space.reserve / 16)
+            .fold(self.limit, u64::min);
         if self.written_at_most <= allowed && Instant::now() < self.next_count {
             return None;
         }
@@ -68,7 +73,9 @@ impl Meter {
         let count_began = Instant::now();
         let (sender, receiver) = tokio::sync::oneshot::channel();
         // A run may have taken every pid. Tokio's own pool would panic then, where this tries again later.
-        std::thread::Builder::new().spawn(move || sender.send(written_since(began))).ok()?;
+        std::thread::Builder::new()
+            .spawn(move || sender.send(written_since(began)))
+            .ok()?;
         let written = receiver.await.ok()?;
         self.written_at_most = written;
         self.next_count = Instant::now() + RECOUNT_INTERVAL.max(count_began.elapsed() * 20);
@@ -76,13 +83,19 @@ impl Meter {
             return None;
         }
         let _ = files::write(&passed_mark(), "");
-        Some(if written > self.limit { Shortage::Disk } else { Shortage::FreeSpace })
+        Some(if written > self.limit {
+            Shortage::Disk
+        } else {
+            Shortage::FreeSpace
+        })
     }
 }
 
 /// Returns when the run has to be stopped.
 pub async fn until_passed(meter: &mut Option<Meter>) {
-    let Some(meter) = meter else { return std::future::pending().await };
+    let Some(meter) = meter else {
+        return std::future::pending().await;
+    };
     while meter.shortage.is_none() {
         tokio::time::sleep(POLL_INTERVAL).await;
         meter.shortage = meter.check().await;
@@ -92,7 +105,11 @@ pub async fn until_passed(meter: &mut Option<Meter>) {
 /// For when the run has ended.
 pub async fn last_look(meter: &mut Option<Meter>) -> Option<Shortage> {
     let meter = meter.as_mut()?;
-    if meter.shortage.is_some() { meter.shortage } else { meter.check().await }
+    if meter.shortage.is_some() {
+        meter.shortage
+    } else {
+        meter.check().await
+    }
 }
 
 /// Whether the run that is in the clone was stopped for what it wrote.
@@ -117,10 +134,19 @@ fn written_since(began: Moment) -> u64 {
         visit(Path::new(place), &mut |_, found| count(found));
     }
     // A file that has been removed takes its room for as long as a process has it open.
-    let devices: Vec<u64> = PLACES.iter().filter_map(|place| Some(fs::metadata(place).ok()?.dev())).collect();
+    let devices: Vec<u64> = PLACES
+        .iter()
+        .filter_map(|place| Some(fs::metadata(place).ok()?.dev()))
+        .collect();
     for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        for descriptor in fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten() {
-            let Ok(found) = fs::metadata(descriptor.path()) else { continue };
+        for descriptor in fs::read_dir(process.path().join("fd"))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let Ok(found) = fs::metadata(descriptor.path()) else {
+                continue;
+            };
             if found.nlink() == 0 && devices.contains(&found.dev()) {
                 count(&found);
             }
@@ -131,7 +157,9 @@ fn written_since(began: Moment) -> u64 {
 
 /// Sees a path and all that is under it, without following links. A locked folder is opened only meanwhile.
 pub fn visit(path: &Path, see: &mut impl FnMut(&Path, &Metadata)) {
-    let Ok(found) = path.symlink_metadata() else { return };
+    let Ok(found) = path.symlink_metadata() else {
+        return;
+    };
     see(path, &found);
     if !found.is_dir() {
         return;
@@ -165,8 +193,13 @@ struct Space {
 
 impl Space {
     fn at(place: &str) -> Self {
-        let Ok(found) = rustix::fs::statvfs(place) else { return Self::default() };
+        let Ok(found) = rustix::fs::statvfs(place) else {
+            return Self::default();
+        };
         let size = found.f_blocks.saturating_mul(found.f_frsize);
-        Self { free: found.f_bavail.saturating_mul(found.f_frsize), reserve: RESERVE.min(size / 10) }
+        Self {
+            free: found.f_bavail.saturating_mul(found.f_frsize),
+            reserve: RESERVE.min(size / 10),
+        }
     }
 }

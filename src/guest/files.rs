@@ -38,7 +38,9 @@ pub fn make_readable(path: &Path) {
 }
 
 fn allow(path: &Path, bits: u32) {
-    let Ok(found) = fs::symlink_metadata(path) else { return };
+    let Ok(found) = fs::symlink_metadata(path) else {
+        return;
+    };
     let bits = if found.is_dir() { bits | 0o100 } else { bits };
     let mode = found.permissions().mode();
     if mode & bits != bits && !found.is_symlink() {
@@ -68,11 +70,20 @@ pub fn scrub(folder: &Path, kept: &[String]) -> Result<()> {
         fs::create_dir_all(folder)?;
     }
     let is_kept = |path: &PathBuf| {
-        let kind =
-            |name: &str| if name.ends_with('/') { fs::Metadata::is_dir } else { fs::Metadata::is_file };
-        kept.iter().any(|name| path.ends_with(name) && is(path, kind(name)))
+        let kind = |name: &str| {
+            if name.ends_with('/') {
+                fs::Metadata::is_dir
+            } else {
+                fs::Metadata::is_file
+            }
+        };
+        kept.iter()
+            .any(|name| path.ends_with(name) && is(path, kind(name)))
     };
-    entries(folder)?.iter().filter(|path| !is_kept(path)).try_for_each(|path| remove(path))
+    entries(folder)?
+        .iter()
+        .filter(|path| !is_kept(path))
+        .try_for_each(|path| remove(path))
 }
 
 /// All that is under a folder. Links are not followed.
@@ -80,9 +91,17 @@ pub fn tree(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
     let (mut folders, mut listing) = (Vec::new(), fs::read_dir(folder).ok());
     std::iter::from_fn(move || {
         loop {
-            match listing.as_mut().and_then(|listing| listing.flatten().next()) {
+            match listing
+                .as_mut()
+                .and_then(|listing| listing.flatten().next())
+            {
                 Some(entry) => {
-                    folders.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then(|| entry.path()));
+                    folders.extend(
+                        entry
+                            .file_type()
+                            .is_ok_and(|kind| kind.is_dir())
+                            .then(|| entry.path()),
+                    );
                     return Some(entry);
                 }
                 None => listing = fs::read_dir(folders.pop()?).ok(),

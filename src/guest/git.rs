@@ -22,13 +22,18 @@ pub async fn feed(arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
     let mut git = start(arguments)?;
     let mut stdin = git.stdin.take().context("git has no stdin")?;
     // If git stops reading, its exit code and its message say why.
-    let (_, output) = tokio::join!(async move { stdin.write_all(input).await }, output_of(git, arguments[0]));
+    let (_, output) = tokio::join!(
+        async move { stdin.write_all(input).await },
+        output_of(git, arguments[0])
+    );
     output
 }
 
 /// Splits what git prints under `-z`.
 pub fn paths(output: &[u8]) -> Vec<PathBuf> {
-    let names = output.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+    let names = output
+        .split(|byte| *byte == 0)
+        .filter(|name| !name.is_empty());
     names.map(|name| OsStr::from_bytes(name).into()).collect()
 }
 
@@ -40,7 +45,9 @@ pub fn read_file(name: &str) -> String {
 
 /// Starts git with all three of its streams piped.
 pub fn start(arguments: &[&str]) -> Result<Child> {
-    command(arguments).spawn().context("git could not start; a workspace's image needs git and sh")
+    command(arguments)
+        .spawn()
+        .context("git could not start; a workspace's image needs git and sh")
 }
 
 pub fn command(arguments: &[&str]) -> Command {
@@ -60,12 +67,18 @@ pub fn command(arguments: &[&str]) -> Command {
 }
 
 pub async fn finish(git: Child, name: &str) -> Result<String> {
-    Ok(String::from_utf8_lossy(&output_of(git, name).await?).trim_end().to_owned())
+    Ok(String::from_utf8_lossy(&output_of(git, name).await?)
+        .trim_end()
+        .to_owned())
 }
 
 async fn output_of(git: Child, name: &str) -> Result<Vec<u8>> {
     let output = git.wait_with_output().await?;
-    ensure!(output.status.success(), "git {name}: {}", String::from_utf8_lossy(&output.stderr).trim());
+    ensure!(
+        output.status.success(),
+        "git {name}: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     Ok(output.stdout)
 }
 
@@ -73,7 +86,12 @@ async fn output_of(git: Child, name: &str) -> Result<Vec<u8>> {
 pub fn configure(checkout: Option<&Checkout>) -> Result<()> {
     let agent = checkout.map_or("agent", |checkout| &checkout.agent);
     let author = checkout.and_then(|checkout| checkout.author.clone());
-    let author = author.unwrap_or_else(|| [format!("{agent} (agent)"), format!("{agent}@agentlab.invalid")]);
+    let author = author.unwrap_or_else(|| {
+        [
+            format!("{agent} (agent)"),
+            format!("{agent}@agentlab.invalid"),
+        ]
+    });
     let [name, email] = author.map(serde_json::Value::from);
     let git_dir = Path::new(REPO_DIR).join(".git");
     for folder in ["objects/pack", "refs/heads", "hooks"] {

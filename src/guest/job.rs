@@ -22,9 +22,14 @@ use crate::process::{self, Leader};
 /// Returns the exit code of the block that failed, or 0.
 pub async fn run() -> Result<u8> {
     process::adopt_orphans()?;
-    ensure!(!Path::new(VERDICT_FILE).exists(), "this container has been started before, so nothing ran now");
+    ensure!(
+        !Path::new(VERDICT_FILE).exists(),
+        "this container has been started before, so nothing ran now"
+    );
     record(&Verdict::NotBegun)?;
-    let job: Job = frame::receive(&mut tokio::io::stdin()).await.context("no job arrived, so nothing ran")?;
+    let job: Job = frame::receive(&mut tokio::io::stdin())
+        .await
+        .context("no job arrived, so nothing ran")?;
     // Found out now, not halfway through a deploy.
     for block in job.steps.iter().chain(&job.rollback) {
         let program = block.language.interpreter()[0];
@@ -43,7 +48,10 @@ pub async fn run() -> Result<u8> {
     // What a step left running could otherwise undo the rollback's work.
     process::sweep().await;
     let verdict = match failure {
-        Some(cause) => Verdict::Failed { cause, rollback: roll_back(&job, &log).await? },
+        Some(cause) => Verdict::Failed {
+            cause,
+            rollback: roll_back(&job, &log).await?,
+        },
         None => Verdict::Succeeded,
     };
     if let Err(error) = record(&verdict) {
@@ -127,7 +135,11 @@ fn print_redacted(mut output: PipeReader, mut redactor: Redactor) -> io::Result<
     let mut chunk = vec![0; 64 << 10];
     loop {
         let length = output.read(&mut chunk)?;
-        stdout.write_all(&if length == 0 { redactor.finish() } else { redactor.push(&chunk[..length]) })?;
+        stdout.write_all(&if length == 0 {
+            redactor.finish()
+        } else {
+            redactor.push(&chunk[..length])
+        })?;
         stdout.flush()?;
         if length == 0 {
             return Ok(());

@@ -22,15 +22,19 @@ pub struct Leftovers {
 
 impl Leftovers {
     pub fn add(&mut self, kind: LeftoverKind, name: impl AsRef<Path>) {
-        self.named.insert(Leftover { kind, name: name.as_ref().to_string_lossy().into() });
+        self.named.insert(Leftover {
+            kind,
+            name: name.as_ref().to_string_lossy().into(),
+        });
     }
 
     /// The first of each kind, and how many more there are.
     pub fn summary(&self) -> (Vec<Leftover>, usize) {
         let all: Vec<&Leftover> = self.named.iter().collect();
         let kinds = all.chunk_by(|one, other| one.kind == other.kind);
-        let first: Vec<Leftover> =
-            kinds.flat_map(|same| same.iter().take(MAX_LEFTOVERS_OF_A_KIND).copied().cloned()).collect();
+        let first: Vec<Leftover> = kinds
+            .flat_map(|same| same.iter().take(MAX_LEFTOVERS_OF_A_KIND).copied().cloned())
+            .collect();
         let more = all.len() - first.len();
         (first, more)
     }
@@ -41,7 +45,11 @@ impl Leftovers {
         let caches = Caches::in_listing(listing);
 
         let mut explained: HashSet<&Path> = HashSet::new();
-        for repo in found.nested_repos.iter().filter(|repo| caches.holding(repo).is_none()) {
+        for repo in found
+            .nested_repos
+            .iter()
+            .filter(|repo| caches.holding(repo).is_none())
+        {
             if setup_ended.is_none() || is_changed_after_setup(repo) {
                 self.add(LeftoverKind::NestedRepo, repo);
             }
@@ -59,11 +67,16 @@ impl Leftovers {
             self.add(LeftoverKind::LargeFile, listing.topmost_untracked(path));
             explained.insert(path);
         }
-        for path in found.special_files.iter().filter(|path| caches.holding(path).is_none()) {
+        for path in found
+            .special_files
+            .iter()
+            .filter(|path| caches.holding(path).is_none())
+        {
             self.add(LeftoverKind::SpecialFile, path);
         }
         for path in &listing.untracked {
-            let is_from_setup = setup_ended.is_some() && !stage::is_written_after(path, setup_ended);
+            let is_from_setup =
+                setup_ended.is_some() && !stage::is_written_after(path, setup_ended);
             if is_from_setup || explained.contains(&**path) {
                 continue;
             }
@@ -86,7 +99,10 @@ impl Leftovers {
             }
             for path in files::tree(&folder).map(|entry| entry.path()) {
                 if !files::is_folder(&path) && stage::is_written_after(&path, setup_ended) {
-                    self.add(LeftoverKind::SubmoduleFile, path.strip_prefix(REPO_DIR).unwrap_or(&path));
+                    self.add(
+                        LeftoverKind::SubmoduleFile,
+                        path.strip_prefix(REPO_DIR).unwrap_or(&path),
+                    );
                 }
             }
         }
@@ -95,7 +111,11 @@ impl Leftovers {
     /// Telling whether a run changed a cache that `workspace.setup` filled means looking at every file in it.
     /// That is done only if the caches `may_be_the_work`. Otherwise each one that has a file is named.
     pub fn find_skipped_caches(&mut self, folders: &[PathBuf], may_be_the_work: bool) {
-        let since = if may_be_the_work { stage::setup_ended() } else { None };
+        let since = if may_be_the_work {
+            stage::setup_ended()
+        } else {
+            None
+        };
         for folder in folders {
             let place = in_clone(folder);
             let mut paths = files::tree(&place).map(|entry| entry.path());
@@ -129,31 +149,53 @@ impl Leftovers {
             return self.add_output_link(Path::new("."), output);
         }
         for path in tidy::work_tree(output).special_files {
-            self.add(LeftoverKind::SpecialFile, Path::new("$AGENTLAB_OUTPUT").join(path));
+            self.add(
+                LeftoverKind::SpecialFile,
+                Path::new("$AGENTLAB_OUTPUT").join(path),
+            );
         }
-        for path in files::tree(output).map(|entry| entry.path()).filter(|path| path.is_symlink()) {
+        for path in files::tree(output)
+            .map(|entry| entry.path())
+            .filter(|path| path.is_symlink())
+        {
             self.add_output_link(path.strip_prefix(output).unwrap_or(&path), &path);
         }
     }
 
     fn add_output_link(&mut self, name: &Path, link: &Path) {
         let target = fs::read_link(link).unwrap_or_default();
-        self.add(LeftoverKind::OutputLink, format!("{} -> {}", name.display(), target.display()));
+        self.add(
+            LeftoverKind::OutputLink,
+            format!("{} -> {}", name.display(), target.display()),
+        );
     }
 
     pub async fn find_commits(&mut self, checkout: &Checkout, head: &str) {
         let reach_more = async |revisions: &[&str]| {
-            let arguments = [&["rev-list", "-1"], revisions, &["--not", head, &checkout.trunk]].concat();
-            !git::run(&arguments).await.is_ok_and(|commits| commits.is_empty())
+            let arguments = [
+                &["rev-list", "-1"],
+                revisions,
+                &["--not", head, &checkout.trunk],
+            ]
+            .concat();
+            !git::run(&arguments)
+                .await
+                .is_ok_and(|commits| commits.is_empty())
         };
         let detached = detached_commits();
-        let all: Vec<&str> = detached.iter().map(String::as_str).chain(["--all"]).collect();
+        let all: Vec<&str> = detached
+            .iter()
+            .map(String::as_str)
+            .chain(["--all"])
+            .collect();
         if !reach_more(&all).await {
             return;
         }
 
         let named_before = self.named.len();
-        let references = git::run(&["for-each-ref", "--format=%(refname)"]).await.unwrap_or_default();
+        let references = git::run(&["for-each-ref", "--format=%(refname)"])
+            .await
+            .unwrap_or_default();
         let mut named_refs = Vec::new();
         for reference in references.lines() {
             if !reach_more(&[reference]).await {
@@ -167,14 +209,27 @@ impl Leftovers {
                     }
                 }
                 REWRITTEN_REF => self.add(LeftoverKind::RewrittenCommits, reference),
-                _ => self.add(LeftoverKind::Commits, reference.trim_start_matches("refs/heads/")),
+                _ => self.add(
+                    LeftoverKind::Commits,
+                    reference.trim_start_matches("refs/heads/"),
+                ),
             }
         }
-        let worktrees = git::run(&["worktree", "list", "--porcelain"]).await.unwrap_or_default();
-        let heads = worktrees.lines().filter_map(|line| line.strip_prefix("HEAD "));
+        let worktrees = git::run(&["worktree", "list", "--porcelain"])
+            .await
+            .unwrap_or_default();
+        let heads = worktrees
+            .lines()
+            .filter_map(|line| line.strip_prefix("HEAD "));
         for commit in detached.iter().map(String::as_str).chain(heads) {
-            let arguments = [&["rev-list", "-1", commit, "--not", head, &checkout.trunk], &named_refs[..]];
-            if git::run(&arguments.concat()).await.is_ok_and(|commits| !commits.is_empty()) {
+            let arguments = [
+                &["rev-list", "-1", commit, "--not", head, &checkout.trunk],
+                &named_refs[..],
+            ];
+            if git::run(&arguments.concat())
+                .await
+                .is_ok_and(|commits| !commits.is_empty())
+            {
                 self.add(LeftoverKind::Commits, commit);
             }
         }
@@ -188,9 +243,14 @@ impl Leftovers {
 /// No ref holds commits that were made on a detached HEAD and then left.
 fn detached_commits() -> Vec<String> {
     let moves = git::read_file("logs/HEAD");
-    let left =
-        moves.lines().filter_map(|line| line.split_once("\tcheckout: moving from ")?.1.split(' ').next());
-    let is_commit = |name: &&str| name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let left = moves.lines().filter_map(|line| {
+        line.split_once("\tcheckout: moving from ")?
+            .1
+            .split(' ')
+            .next()
+    });
+    let is_commit =
+        |name: &&str| name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
     left.filter(is_commit).map(String::from).collect()
 }
 

@@ -53,8 +53,9 @@ impl Listing {
 
     /// A folder of which git has nothing is named once, and not file by file.
     pub fn topmost_untracked(&self, path: &Path) -> PathBuf {
-        let is_untracked =
-            |folder: &&Path| !folder.as_os_str().is_empty() && !self.tracked_folders.contains(*folder);
+        let is_untracked = |folder: &&Path| {
+            !folder.as_os_str().is_empty() && !self.tracked_folders.contains(*folder)
+        };
         match path.ancestors().skip(1).filter(is_untracked).last() {
             Some(folder) => folder.join(""),
             None => path.into(),
@@ -63,7 +64,9 @@ impl Listing {
 
     /// The entry reads `MODE OBJECT STAGE`, a tab, and the path.
     fn add_tracked(&mut self, tag: u8, entry: &[u8]) {
-        let Some(path) = entry.splitn(2, |byte| *byte == b'\t').nth(1) else { return };
+        let Some(path) = entry.splitn(2, |byte| *byte == b'\t').nth(1) else {
+            return;
+        };
         let path = Path::new(OsStr::from_bytes(path));
         if tag.is_ascii_lowercase() {
             self.assumed_unchanged.push(path.into());

@@ -56,7 +56,8 @@ fn is_present() -> bool {
 /// Becomes the program. It returns only if it cannot.
 pub fn exec_confined(program: &str, arguments: &[&str]) -> Result<()> {
     confine::restrict(&Role::Outsider)?;
-    Err(Command::new(program).args(arguments).exec()).with_context(|| format!("`{program}` could not start"))
+    Err(Command::new(program).args(arguments).exec())
+        .with_context(|| format!("`{program}` could not start"))
 }
 
 pub fn install_shims() -> Result<()> {
@@ -70,7 +71,9 @@ pub fn install_shims() -> Result<()> {
 
 /// Becomes the program that a shim stands for, without what is the CLI's alone. It returns only if it cannot.
 pub fn exec_shimmed(shim: &str, arguments: &[&str]) -> Result<()> {
-    let program = Path::new(shim).file_name().context("the shim has no name")?;
+    let program = Path::new(shim)
+        .file_name()
+        .context("the shim has no name")?;
     let mut command = Command::new(program);
     command.args(arguments);
     if let Some(path) = env::var_os("PATH") {
@@ -93,10 +96,19 @@ pub async fn run_cli(credential: &Path, program: &str, arguments: &[&str]) -> Re
     refuse_links_to_the_login()?;
     let _ = fs::create_dir(Path::new(USER_HOME).join(".cache"));
     // A core dump would hold the token.
-    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    setrlimit(
+        Resource::Core,
+        Rlimit {
+            current: Some(0),
+            maximum: Some(0),
+        },
+    )?;
     // These are sent to the whole process group, and are for the CLI to act on.
-    let _ignored =
-        [signal(SignalKind::interrupt())?, signal(SignalKind::quit())?, signal(SignalKind::terminate())?];
+    let _ignored = [
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::quit())?,
+        signal(SignalKind::terminate())?,
+    ];
 
     files::remove(Path::new(SEAL_SOCKET))?;
     let listener = UnixListener::bind(SEAL_SOCKET)?;
@@ -106,18 +118,31 @@ pub async fn run_cli(credential: &Path, program: &str, arguments: &[&str]) -> Re
     let mut command = Command::new(program);
     command
         .args(arguments)
-        .env("PATH", format!("{SHIM_DIR}:{}", env::var("PATH").unwrap_or_default()))
-        .env("NODE_OPTIONS", format!("{} {NO_NODE_DEBUGGER}", env::var("NODE_OPTIONS").unwrap_or_default()));
+        .env(
+            "PATH",
+            format!("{SHIM_DIR}:{}", env::var("PATH").unwrap_or_default()),
+        )
+        .env(
+            "NODE_OPTIONS",
+            format!(
+                "{} {NO_NODE_DEBUGGER}",
+                env::var("NODE_OPTIONS").unwrap_or_default()
+            ),
+        );
     let proxy = env::var("HTTPS_PROXY").unwrap_or_default();
     if let Some((credentials, _)) = proxy.trim_start_matches("http://").split_once('@') {
         let address = cli_proxy::start(credentials).await?;
         let proxy = format!("http://run:{}@{address}", env::var(TOKEN_VARIABLE)?);
-        command.env("HTTPS_PROXY", &proxy).env("https_proxy", &proxy);
+        command
+            .env("HTTPS_PROXY", &proxy)
+            .env("https_proxy", &proxy);
     }
     // On a thread of its own, so that the rest of this process can still move the login.
     let start = || {
         confine::restrict(&Role::Cli(folder))?;
-        command.spawn().with_context(|| format!("`{program}` could not start"))
+        command
+            .spawn()
+            .with_context(|| format!("`{program}` could not start"))
     };
     let started = thread::scope(|scope| scope.spawn(start).join());
     let mut cli = started.map_err(|_| anyhow!("`{program}` could not be confined"))??;
@@ -176,7 +201,12 @@ fn sealed_folder(folder: &Path) -> PathBuf {
 pub fn ask_to_seal() -> Result<()> {
     // Nothing listens if the CLI has no login, or if the agent has ended the listener, which takes a tool call.
     let mut socket = match UnixStream::connect(SEAL_SOCKET) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused
+            ) =>
+        {
             return Ok(());
         }
         connected => connected?,
@@ -192,8 +222,8 @@ fn refuse_links_to_the_login() -> Result<()> {
     let mut folders = vec![PathBuf::from(REPO_DIR), PathBuf::from(RUN_HOME)];
     let mut known: HashSet<PathBuf> = folders.iter().cloned().collect();
     while let Some(folder) = folders.pop() {
-        for entry in
-            files::tree(&folder).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+        for entry in files::tree(&folder)
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
         {
             let link = entry.path();
             let target = match link.canonicalize() {
@@ -222,8 +252,14 @@ fn refuse_links_to_the_login() -> Result<()> {
 
 /// The last folder that exists on the way that a broken link leads.
 fn end_of_links(link: &Path) -> PathBuf {
-    let target = link.parent().unwrap_or(link).join(fs::read_link(link).unwrap_or_default());
-    let existing = target.ancestors().find_map(|above| above.canonicalize().ok()).unwrap_or_default();
+    let target = link
+        .parent()
+        .unwrap_or(link)
+        .join(fs::read_link(link).unwrap_or_default());
+    let existing = target
+        .ancestors()
+        .find_map(|above| above.canonicalize().ok())
+        .unwrap_or_default();
     // The missing part is named, so that a broken link is not taken for a link to that folder.
     existing.join("…")
 }

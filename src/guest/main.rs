@@ -2,7 +2,10 @@
 //!
 //! It shares a uid with the agent, so the host trusts nothing that it says. It knows only `pipe`.
 
-#![expect(clippy::disallowed_methods, reason = "starting processes is what the guest is for")]
+#![expect(
+    clippy::disallowed_methods,
+    reason = "starting processes is what the guest is for"
+)]
 
 mod by_hand;
 mod caches;
@@ -64,19 +67,27 @@ async fn run() -> Result<ExitCode> {
         ["hold", ref argv @ ..] => return by_hand::hold(argv).await.map(ExitCode::from),
         ["enter"] => return by_hand::enter().await.map(ExitCode::from),
         ["with-login", credential, program, ref arguments @ ..] => {
-            return login::run_cli(credential.as_ref(), program, arguments).await.map(ExitCode::from);
+            return login::run_cli(credential.as_ref(), program, arguments)
+                .await
+                .map(ExitCode::from);
         }
         ["shim", shim, ref arguments @ ..] => login::exec_shimmed(shim, arguments)?,
         ["confine", program, ref arguments @ ..] => login::exec_confined(program, arguments)?,
         ["guard"] => return Ok(tools::guard()),
-        ["probe", "trespass", listener, git_dir, mark] => probe::trespass(listener.parse()?, git_dir, mark)?,
+        ["probe", "trespass", listener, git_dir, mark] => {
+            probe::trespass(listener.parse()?, git_dir, mark)?
+        }
         ["probe", "inherit", token, mark] => probe::inherit(token, mark)?,
         ["probe", "dump", ref spared @ ..] => probe::dump(spared)?,
         ["ask", ref words @ ..] if !words.is_empty() => {
             tools::call(None, pipe::ASK_TOOL, json!({"question": words.join(" ")}))?
         }
         ["propose", title, ref words @ ..] => {
-            tools::call(None, pipe::PROPOSE_TOOL, json!({"title": title, "description": words.join(" ")}))?;
+            tools::call(
+                None,
+                pipe::PROPOSE_TOOL,
+                json!({"title": title, "description": words.join(" ")}),
+            )?;
         }
         ["tools", server] => tools::list(server)?,
         ["call", server, tool] => tools::call(Some(server), tool, json!({}))?,

@@ -35,7 +35,11 @@ impl Packs {
         commits: [&String; 2],
     ) -> Result<()> {
         let mut index_pack = git::start(&["index-pack", "--stdin"])?;
-        let sent = tokio::io::copy(pack, &mut index_pack.stdin.take().context("git has no stdin")?).await;
+        let sent = tokio::io::copy(
+            pack,
+            &mut index_pack.stdin.take().context("git has no stdin")?,
+        )
+        .await;
         let indexed = git::finish(index_pack, "index-pack").await?;
         sent?;
         let hash = indexed.trim_start_matches("pack").trim();
@@ -53,7 +57,10 @@ impl Packs {
     /// Forgets everything unless the folder holds exactly what the host sent.
     pub fn verify(&mut self) -> Result<()> {
         let found = || -> Result<BTreeMap<_, _>> {
-            anyhow::ensure!(fs::canonicalize(PACKS_DIR)? == Path::new(PACKS_DIR), "a link leads to it");
+            anyhow::ensure!(
+                fs::canonicalize(PACKS_DIR)? == Path::new(PACKS_DIR),
+                "a link leads to it"
+            );
             let paths = files::entries(Path::new(PACKS_DIR))?;
             paths
                 .iter()
@@ -88,7 +95,11 @@ fn in_clone() -> PathBuf {
 }
 
 fn digest(path: &Path) -> Result<Vec<u8>> {
-    anyhow::ensure!(fs::symlink_metadata(path)?.is_file(), "{} is not a file", path.display());
+    anyhow::ensure!(
+        fs::symlink_metadata(path)?.is_file(),
+        "{} is not a file",
+        path.display()
+    );
     let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
     let mut hasher = Sha256::new();
     while let chunk @ [_, ..] = file.fill_buf()? {

@@ -24,7 +24,10 @@ pub fn adopt_orphans() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     {
         use rustix::process::{DumpableBehavior, set_child_subreaper, set_dumpable_behavior};
-        ORPHANS_GO_TO_INIT.store(set_child_subreaper(Some(getpid())).is_err(), Ordering::Relaxed);
+        ORPHANS_GO_TO_INIT.store(
+            set_child_subreaper(Some(getpid())).is_err(),
+            Ordering::Relaxed,
+        );
         // Otherwise the agent, with the same uid, could open the pipe or this memory through /proc.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     }
@@ -66,7 +69,9 @@ pub async fn sweep() {
     loop {
         match wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
-            Err(_) if !ORPHANS_GO_TO_INIT.load(Ordering::Relaxed) || descendants().is_empty() => return,
+            Err(_) if !ORPHANS_GO_TO_INIT.load(Ordering::Relaxed) || descendants().is_empty() => {
+                return;
+            }
             _ => {
                 // Stopped first: a live one would fork into each slot that a killed one frees.
                 for signal in [Signal::STOP, Signal::KILL] {
@@ -83,7 +88,10 @@ pub async fn sweep() {
 fn descendants() -> Vec<Pid> {
     let mut children = HashMap::<Pid, Vec<Pid>>::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        if let Some((pid, parent)) = fs::read(entry.path().join("stat")).ok().and_then(|stat| family(&stat)) {
+        if let Some((pid, parent)) = fs::read(entry.path().join("stat"))
+            .ok()
+            .and_then(|stat| family(&stat))
+        {
             children.entry(parent).or_default().push(pid);
         }
     }
@@ -107,5 +115,8 @@ fn descendants() -> Vec<Pid> {
 fn family(stat: &[u8]) -> Option<(Pid, Pid)> {
     let stat = String::from_utf8_lossy(stat);
     let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
-    Some((pid(stat.split_once(' ')?.0)?, pid(stat.rsplit_once(") ")?.1.split(' ').nth(1)?)?))
+    Some((
+        pid(stat.split_once(' ')?.0)?,
+        pid(stat.rsplit_once(") ")?.1.split(' ').nth(1)?)?,
+    ))
 }

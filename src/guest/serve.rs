@@ -20,9 +20,13 @@ use crate::{collect, process, spawn};
 pub async fn serve() -> Result<()> {
     process::adopt_orphans()?;
     // The port doubles as a lock: it is free only once the previous guest has swept and gone.
-    let listener = TcpListener::bind(RELAY_ADDRESS).await.context("another guest is still running")?;
-    let (stdin, stdout) =
-        (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    let listener = TcpListener::bind(RELAY_ADDRESS)
+        .await
+        .context("another guest is still running")?;
+    let (stdin, stdout) = (
+        io::stdin().as_fd().try_clone_to_owned()?,
+        io::stdout().as_fd().try_clone_to_owned()?,
+    );
     rustix::io::ioctl_fionbio(&stdin, true)?;
     rustix::io::ioctl_fionbio(&stdout, true)?;
     let (opener, mut requests) = mux::start(
@@ -61,7 +65,11 @@ async fn answer(clone: &mut Clone, stream: &mut Stream) -> Result<()> {
             clone.note_written(meter.map_or(0, |meter| meter.written_at_most()));
             result
         }
-        Request::Collect { run, message, flatten } => {
+        Request::Collect {
+            run,
+            message,
+            flatten,
+        } => {
             let Some(checkout) = clone.current_run().filter(|checkout| checkout.run == run) else {
                 return reply(stream, &Ok(None::<()>)).await;
             };
@@ -91,11 +99,18 @@ async fn relay(listener: &TcpListener, opener: &Opener) {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let Ok(mut stream) = opener.open().await else { return };
+        let Ok(mut stream) = opener.open().await else {
+            return;
+        };
         tokio::spawn(async move {
             let _ = socket.set_nodelay(true);
-            let _ =
-                tokio::io::copy_bidirectional_with_sizes(&mut socket, &mut stream, 64 << 10, 64 << 10).await;
+            let _ = tokio::io::copy_bidirectional_with_sizes(
+                &mut socket,
+                &mut stream,
+                64 << 10,
+                64 << 10,
+            )
+            .await;
             drop(place);
         });
     }

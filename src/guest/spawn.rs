@@ -49,14 +49,20 @@ async fn supervise(
     }
     for (path, file) in &launch.files {
         files::write(Path::new(path), BASE64_STANDARD.decode(&file.base64)?)?;
-        fs::set_permissions(path, Permissions::from_mode(if file.is_executable { 0o755 } else { 0o644 }))?;
+        fs::set_permissions(
+            path,
+            Permissions::from_mode(if file.is_executable { 0o755 } else { 0o644 }),
+        )?;
     }
     let (program, arguments) = launch.argv.split_first().context("the command is empty")?;
     let (mut stdin, their_stdin) = pipe::pipe()?;
     let (their_stdout, stdout) = pipe::pipe()?;
     let (their_stderr, stderr) = pipe::pipe()?;
-    let mut command =
-        if login::confines_itself(&launch.argv) { Command::new(program) } else { login::command(program) };
+    let mut command = if login::confines_itself(&launch.argv) {
+        Command::new(program)
+    } else {
+        login::command(program)
+    };
     command
         .args(arguments)
         .current_dir(REPO_DIR)

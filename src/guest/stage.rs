@@ -47,8 +47,18 @@ pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Resul
         update_index(&["--force-remove"], &changed).await?;
         staged.add(changed).await;
     }
-    if disk::was_passed() || git::run(&["add", "--all", "--ignore-errors"]).await.is_err() {
-        let list = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
+    if disk::was_passed()
+        || git::run(&["add", "--all", "--ignore-errors"])
+            .await
+            .is_err()
+    {
+        let list = [
+            "ls-files",
+            "-z",
+            "--modified",
+            "--others",
+            "--exclude-standard",
+        ];
         let changed = staged.within_disk(git::paths(&git::feed(&list, &[]).await?));
         staged.add(changed).await;
     }
@@ -60,8 +70,16 @@ pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Resul
         missed = clear_marks(&staged.listing).await?;
     }
     let setup_ended = setup_ended();
-    let documents = staged.listing.untracked.iter().filter(|path| is_always_collected(path));
-    missed.extend(documents.filter(|path| is_written_after(path, setup_ended)).cloned());
+    let documents = staged
+        .listing
+        .untracked
+        .iter()
+        .filter(|path| is_always_collected(path));
+    missed.extend(
+        documents
+            .filter(|path| is_written_after(path, setup_ended))
+            .cloned(),
+    );
     if !missed.is_empty() {
         let missed = staged.within_disk(missed);
         staged.add(missed).await;
@@ -76,11 +94,15 @@ pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Resul
 
 /// `None`: there was no `workspace.setup`.
 pub fn setup_ended() -> Option<Moment> {
-    fs::metadata(in_clone(SETUP_INDEX)).ok().map(|index| stamps::moment(&index))
+    fs::metadata(in_clone(SETUP_INDEX))
+        .ok()
+        .map(|index| stamps::moment(&index))
 }
 
 pub fn is_written_after(path: &Path, moment: Option<Moment>) -> bool {
-    in_clone(path).symlink_metadata().is_ok_and(|file| Some(stamps::moment(&file)) > moment)
+    in_clone(path)
+        .symlink_metadata()
+        .is_ok_and(|file| Some(stamps::moment(&file)) > moment)
 }
 
 pub fn in_clone(path: impl AsRef<Path>) -> PathBuf {
@@ -97,7 +119,10 @@ impl Staged {
         }
         let mut lists = vec![&paths[..]];
         while let Some(list) = lists.pop() {
-            if update_index(&["--add", "--remove", "--replace"], list).await.is_ok() {
+            if update_index(&["--add", "--remove", "--replace"], list)
+                .await
+                .is_ok()
+            {
                 continue;
             }
             if list.len() == 1 {
@@ -119,14 +144,19 @@ impl Staged {
         let passed_over: HashSet<&PathBuf> = self.too_large.iter().collect();
         paths.retain(|path| !passed_over.contains(path));
         // Git's copy of even the smallest file takes a block.
-        let size = |path: &PathBuf| in_clone(path).symlink_metadata().map_or(0, |file| file.len().max(4096));
+        let size = |path: &PathBuf| {
+            in_clone(path)
+                .symlink_metadata()
+                .map_or(0, |file| file.len().max(4096))
+        };
         paths.sort_by_cached_key(size);
         let mut total = 0;
         let first_too_large = paths.iter().position(|path| {
             total += size(path);
             total > MAX_BYTES_WHEN_OVER_DISK
         });
-        self.too_large.extend(paths.split_off(first_too_large.unwrap_or(paths.len())));
+        self.too_large
+            .extend(paths.split_off(first_too_large.unwrap_or(paths.len())));
         paths
     }
 
@@ -134,21 +164,36 @@ impl Staged {
     async fn normalise(&mut self, checkout: &Checkout) -> Result<()> {
         restore_untouched_files().await?;
         let since_start = staged_files(&checkout.start).await?;
-        let mut written: HashSet<PathBuf> = since_start.iter().map(|file| file.path.clone()).collect();
+        let mut written: HashSet<PathBuf> =
+            since_start.iter().map(|file| file.path.clone()).collect();
         if checkout.trunk != checkout.start {
-            let since_trunk: HashSet<PathBuf> =
-                staged_files(&checkout.trunk).await?.into_iter().map(|file| file.path).collect();
+            let since_trunk: HashSet<PathBuf> = staged_files(&checkout.trunk)
+                .await?
+                .into_iter()
+                .map(|file| file.path)
+                .collect();
             written.retain(|path| since_trunk.contains(path));
         }
         let has_new_rules = written.iter().any(|path| path.ends_with(".gitattributes"));
-        let mut files = if has_new_rules { staged_files(&empty_tree().await?).await? } else { since_start };
+        let mut files = if has_new_rules {
+            staged_files(&empty_tree().await?).await?
+        } else {
+            since_start
+        };
         let listing = &self.listing;
-        let marked: HashSet<&PathBuf> = listing.assumed_unchanged.iter().chain(&listing.skipped).collect();
-        files.retain(|file| (has_new_rules || written.contains(&file.path)) && !marked.contains(&file.path));
+        let marked: HashSet<&PathBuf> = listing
+            .assumed_unchanged
+            .iter()
+            .chain(&listing.skipped)
+            .collect();
+        files.retain(|file| {
+            (has_new_rules || written.contains(&file.path)) && !marked.contains(&file.path)
+        });
 
         // A new entry has no record of the file's size and time, so git reads the file again.
         set_entries(files.iter().map(|file| (file, &file.blob))).await?;
-        self.add(files.into_iter().map(|file| file.path).collect()).await;
+        self.add(files.into_iter().map(|file| file.path).collect())
+            .await;
         Ok(())
     }
 }
@@ -167,10 +212,14 @@ async fn restore_untouched_files() -> Result<()> {
         names.push(b'\n');
     }
     // If a file cannot be read, nothing shows that any is untouched.
-    let hashes =
-        git::feed(&["hash-object", "--no-filters", "--stdin-paths"], &names).await.unwrap_or_default();
+    let hashes = git::feed(&["hash-object", "--no-filters", "--stdin-paths"], &names)
+        .await
+        .unwrap_or_default();
     let hashes = String::from_utf8_lossy(&hashes);
-    let untouched = files.iter().zip(hashes.lines()).filter(|(file, hash)| file.old_blob == *hash);
+    let untouched = files
+        .iter()
+        .zip(hashes.lines())
+        .filter(|(file, hash)| file.old_blob == *hash);
     set_entries(untouched.map(|(file, _)| (file, &file.old_blob))).await
 }
 
@@ -225,11 +274,26 @@ async fn empty_tree() -> Result<String> {
 
 /// Git was told to overlook all that `workspace.setup` wrote, and whole folders with it.
 async fn changes_since_setup(skipped_caches: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut list =
-        git::command(&["ls-files", "-z", "--modified", "--others", "--exclude-per-directory=.gitignore"]);
-    let mut paths = git::paths(&list.env("GIT_INDEX_FILE", SETUP_INDEX).output().await?.stdout);
+    let mut list = git::command(&[
+        "ls-files",
+        "-z",
+        "--modified",
+        "--others",
+        "--exclude-per-directory=.gitignore",
+    ]);
+    let mut paths = git::paths(
+        &list
+            .env("GIT_INDEX_FILE", SETUP_INDEX)
+            .output()
+            .await?
+            .stdout,
+    );
     if in_clone(".git/info/sparse-checkout").exists() {
-        let skipped: HashSet<PathBuf> = Listing::read(skipped_caches).await?.skipped.into_iter().collect();
+        let skipped: HashSet<PathBuf> = Listing::read(skipped_caches)
+            .await?
+            .skipped
+            .into_iter()
+            .collect();
         paths.retain(|path| !skipped.contains(path) || is_present(path));
     }
     Ok(paths)
@@ -237,11 +301,20 @@ async fn changes_since_setup(skipped_caches: &[PathBuf]) -> Result<Vec<PathBuf>>
 
 /// Returns the files that git was overlooking. One that a sparse checkout took away is not a deletion.
 async fn clear_marks(listing: &Listing) -> Result<Vec<PathBuf>> {
-    let (mut paths, absent): (Vec<PathBuf>, Vec<PathBuf>) =
-        listing.skipped.iter().cloned().partition(|path| is_present(path));
+    let (mut paths, absent): (Vec<PathBuf>, Vec<PathBuf>) = listing
+        .skipped
+        .iter()
+        .cloned()
+        .partition(|path| is_present(path));
     update_index(&["--no-skip-worktree"], &paths).await?;
     update_index(&["--no-assume-unchanged"], &listing.assumed_unchanged).await?;
-    paths.extend(listing.assumed_unchanged.iter().filter(|path| !absent.contains(path)).cloned());
+    paths.extend(
+        listing
+            .assumed_unchanged
+            .iter()
+            .filter(|path| !absent.contains(path))
+            .cloned(),
+    );
     Ok(paths)
 }
 
@@ -252,11 +325,21 @@ async fn drop_nested_repos(
     skipped_caches: &[PathBuf],
 ) -> Result<()> {
     let mut dropped = Vec::new();
-    for path in listing.submodules.iter().filter(|path| in_clone(path).join(".git").exists()) {
+    for path in listing
+        .submodules
+        .iter()
+        .filter(|path| in_clone(path).join(".git").exists())
+    {
         let declared = fs::read_to_string(in_clone(".gitmodules")).unwrap_or_default();
         let name = path.to_string_lossy();
-        let is_declared = declared.lines().any(|line| line.trim().strip_prefix("path = ") == Some(&name));
-        if !is_declared && git::run(&["rev-parse", &format!("{}:{name}", checkout.start)]).await.is_err() {
+        let is_declared = declared
+            .lines()
+            .any(|line| line.trim().strip_prefix("path = ") == Some(&name));
+        if !is_declared
+            && git::run(&["rev-parse", &format!("{}:{name}", checkout.start)])
+                .await
+                .is_err()
+        {
             dropped.push(path.clone());
         }
     }
@@ -268,8 +351,12 @@ async fn drop_nested_repos(
 }
 
 fn is_always_collected(path: &Path) -> bool {
-    ALWAYS_COLLECTED.iter().any(|folder| path.starts_with(folder))
-        && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
+    ALWAYS_COLLECTED
+        .iter()
+        .any(|folder| path.starts_with(folder))
+        && path
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
 }
 
 fn is_present(path: &Path) -> bool {
@@ -285,6 +372,10 @@ async fn update_index(options: &[&str], paths: &[PathBuf]) -> Result<()> {
         input.extend(path.as_os_str().as_bytes());
         input.push(0);
     }
-    git::feed(&[&["update-index", "-z"], options, &["--stdin"]].concat(), &input).await?;
+    git::feed(
+        &[&["update-index", "-z"], options, &["--stdin"]].concat(),
+        &input,
+    )
+    .await?;
     Ok(())
 }

@@ -26,14 +26,24 @@ pub struct Stamps {
 impl Stamps {
     /// They can be compared with `earlier` ones.
     pub fn of(clone: &Path, earlier: Option<&Self>) -> Self {
-        let key = earlier.map(|earlier| earlier.key.clone()).unwrap_or_default();
-        let mut stamps = Self { key, of_files: HashSet::new(), sum: 0 };
+        let key = earlier
+            .map(|earlier| earlier.key.clone())
+            .unwrap_or_default();
+        let mut stamps = Self {
+            key,
+            of_files: HashSet::new(),
+            sum: 0,
+        };
         let git_dir = clone.join(".git");
         for entry in files::tree(clone) {
-            let (path, Ok(found)) = (entry.path(), entry.metadata()) else { continue };
+            let (path, Ok(found)) = (entry.path(), entry.metadata()) else {
+                continue;
+            };
             let stamp = stamps.stamp(&path, &found);
             stamps.sum ^= stamp;
-            stamps.of_files.extend((!path.starts_with(&git_dir)).then_some(stamp));
+            stamps
+                .of_files
+                .extend((!path.starts_with(&git_dir)).then_some(stamp));
         }
         stamps
     }
@@ -45,7 +55,10 @@ impl Stamps {
     /// Whether nothing has been written, added, renamed or removed.
     pub fn hold(&self, clone: &Path) -> bool {
         let stamp = |entry: fs::DirEntry| Some(self.stamp(&entry.path(), &entry.metadata().ok()?));
-        files::tree(clone).filter_map(stamp).fold(0, |sum, stamp| sum ^ stamp) == self.sum
+        files::tree(clone)
+            .filter_map(stamp)
+            .fold(0, |sum, stamp| sum ^ stamp)
+            == self.sum
     }
 
     /// Removes `.git`, and all else that is not as it was stamped. True if every stamped file is left.
@@ -73,8 +86,16 @@ impl Stamps {
     fn stamp(&self, path: &Path, found: &Metadata) -> u64 {
         let content = (!found.is_dir()).then(|| (moment(found), found.len()));
         // A folder's ctime moves with its entries, so an ACL has to be looked for.
-        let attributes = found.is_dir().then(|| rustix::fs::llistxattr_query(path).ok());
-        self.key.hash_one((path.as_os_str(), found.ino(), found.mode(), content, attributes))
+        let attributes = found
+            .is_dir()
+            .then(|| rustix::fs::llistxattr_query(path).ok());
+        self.key.hash_one((
+            path.as_os_str(),
+            found.ino(),
+            found.mode(),
+            content,
+            attributes,
+        ))
     }
 }
 
@@ -91,6 +112,12 @@ pub fn moment(found: &Metadata) -> Moment {
 /// A moment before any write from now on. The clock that stamps files can be one tick behind the system's.
 pub fn now() -> Moment {
     const LONGEST_TICK: Duration = Duration::from_millis(10);
-    let since_epoch = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(LONGEST_TICK);
-    (since_epoch.as_secs().cast_signed(), since_epoch.subsec_nanos().into())
+    let since_epoch = UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .saturating_sub(LONGEST_TICK);
+    (
+        since_epoch.as_secs().cast_signed(),
+        since_epoch.subsec_nanos().into(),
+    )
 }

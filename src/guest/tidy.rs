@@ -33,7 +33,12 @@ pub async fn clone_without_caches() -> Found {
     let stopped_at = found.walk(top, top, AtCache::Stop);
     // A nested repo has its own rules for what is ignored.
     let mut candidates = stopped_at.clone();
-    candidates.retain(|folder| !found.nested_repos.iter().any(|repo| folder.starts_with(repo)));
+    candidates.retain(|folder| {
+        !found
+            .nested_repos
+            .iter()
+            .any(|repo| folder.starts_with(repo))
+    });
     found.skipped_caches = caches::ignored_among(&candidates).await;
     for folder in stopped_at {
         if !found.skipped_caches.contains(&folder) {
@@ -56,25 +61,36 @@ impl Found {
         let mut folders = vec![start.to_owned()];
         while let Some(folder) = folders.pop() {
             files::unlock(&folder);
-            let entries: Vec<fs::DirEntry> = fs::read_dir(&folder).into_iter().flatten().flatten().collect();
+            let entries: Vec<fs::DirEntry> = fs::read_dir(&folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .collect();
             if at_cache == AtCache::Stop && folder != top && is_cache(&folder, &entries) {
                 stopped_at.extend(folder.strip_prefix(top).map(Path::to_owned));
                 continue;
             }
             for entry in entries {
-                let Ok(kind) = entry.file_type() else { continue };
+                let Ok(kind) = entry.file_type() else {
+                    continue;
+                };
                 if entry.file_name() == ".git" {
                     if folder == top && kind.is_dir() {
                         continue;
                     }
                     if folder != top {
-                        self.nested_repos.extend(folder.strip_prefix(top).map(Path::to_owned));
+                        self.nested_repos
+                            .extend(folder.strip_prefix(top).map(Path::to_owned));
                     }
                 }
                 if kind.is_dir() {
                     folders.push(entry.path());
-                } else if !kind.is_file() && would_block(&entry) && fs::remove_file(entry.path()).is_ok() {
-                    self.special_files.extend(entry.path().strip_prefix(top).map(Path::to_owned));
+                } else if !kind.is_file()
+                    && would_block(&entry)
+                    && fs::remove_file(entry.path()).is_ok()
+                {
+                    self.special_files
+                        .extend(entry.path().strip_prefix(top).map(Path::to_owned));
                 }
             }
         }
@@ -83,14 +99,21 @@ impl Found {
 }
 
 fn is_cache(folder: &Path, entries: &[fs::DirEntry]) -> bool {
-    caches::has_cache_name(folder) || entries.iter().any(|entry| caches::is_mark(entry.file_name().as_ref()))
+    caches::has_cache_name(folder)
+        || entries
+            .iter()
+            .any(|entry| caches::is_mark(entry.file_name().as_ref()))
 }
 
 /// Git stores a link without following it, but may follow one that has the name of a file of its own.
 fn would_block(entry: &fs::DirEntry) -> bool {
     let path = entry.path();
-    let is_followed = !path.is_symlink() || entry.file_name().as_encoded_bytes().starts_with(b".git");
-    is_followed && path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+    let is_followed =
+        !path.is_symlink() || entry.file_name().as_encoded_bytes().starts_with(b".git");
+    is_followed
+        && path
+            .metadata()
+            .is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
 /// Leaves only plain files and folders that git may use, and no lock, since no process is alive to hold one.
@@ -105,11 +128,17 @@ pub fn git_dir(git_dir: &Path) {
     while let Some(folder) = folders.pop() {
         files::unlock(&folder);
         for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-            let Ok(kind) = entry.file_type() else { continue };
+            let Ok(kind) = entry.file_type() else {
+                continue;
+            };
             let path = entry.path();
             if kind.is_dir() {
                 folders.push(path);
-            } else if !kind.is_file() || path.extension().is_some_and(|extension| extension == "lock") {
+            } else if !kind.is_file()
+                || path
+                    .extension()
+                    .is_some_and(|extension| extension == "lock")
+            {
                 let _ = fs::remove_file(path);
             } else if path.starts_with(&objects) {
                 files::make_readable(&path);

@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 
 use crate::pipe::{GUARD_PATH, RELAY_ADDRESS, TOKEN_VARIABLE, TOOLS_PATH};
 
-pub const USAGE: &str =
-    "usage: agentlab ask QUESTION | propose TITLE [DESCRIPTION] | tools SERVER | call SERVER TOOL [JSON]";
+pub const USAGE: &str = "usage: agentlab ask QUESTION | propose TITLE [DESCRIPTION] | tools SERVER | call SERVER TOOL [JSON]";
 /// Well within the CLIs' own timeout for a hook, after which two of them would allow the call.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// What all three CLIs take as a denial.
@@ -27,7 +26,9 @@ pub fn guard() -> ExitCode {
     let reason = match ask() {
         Ok((200, _)) => return ExitCode::SUCCESS,
         Ok((_, reason)) => reason,
-        Err(error) => format!("agentlab: the guard could not be asked ({error:#}), so this call is denied"),
+        Err(error) => {
+            format!("agentlab: the guard could not be asked ({error:#}), so this call is denied")
+        }
     };
     let _ = writeln!(std::io::stderr(), "{reason}");
     ExitCode::from(EXIT_DENIED)
@@ -35,16 +36,29 @@ pub fn guard() -> ExitCode {
 
 /// Prints the tool's reply. With no `server` it is one of agentlab's own.
 pub fn call(server: Option<&str>, tool: &str, arguments: Value) -> Result<()> {
-    let result = rpc(server, "tools/call", json!({"name": tool, "arguments": arguments}))?;
+    let result = rpc(
+        server,
+        "tools/call",
+        json!({"name": tool, "arguments": arguments}),
+    )?;
     let parts = result["content"].as_array().into_iter().flatten();
-    let said: Vec<String> =
-        parts.map(|part| part["text"].as_str().map_or_else(|| part.to_string(), String::from)).collect();
+    let said: Vec<String> = parts
+        .map(|part| {
+            part["text"]
+                .as_str()
+                .map_or_else(|| part.to_string(), String::from)
+        })
+        .collect();
     ensure!(result["isError"] != true, "{}", said.join("\n"));
     Ok(writeln!(std::io::stdout(), "{}", said.join("\n"))?)
 }
 
 pub fn list(server: &str) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{:#}", rpc(Some(server), "tools/list", json!({}))?["tools"])?)
+    Ok(writeln!(
+        std::io::stdout(),
+        "{:#}",
+        rpc(Some(server), "tools/list", json!({}))?["tools"]
+    )?)
 }
 
 fn rpc(server: Option<&str>, method: &str, params: Value) -> Result<Value> {
@@ -53,14 +67,25 @@ fn rpc(server: Option<&str>, method: &str, params: Value) -> Result<Value> {
     let path = server.map_or(TOOLS_PATH.into(), |server| format!("{TOOLS_PATH}/{server}"));
     let (_, body) = request(&format!("POST {path}"), &token, &body, None)?;
     let mut reply: Value = serde_json::from_str(&body).unwrap_or_default();
-    ensure!(reply["result"].is_object(), "{}", reply["error"]["message"].as_str().unwrap_or(&body));
+    ensure!(
+        reply["result"].is_object(),
+        "{}",
+        reply["error"]["message"].as_str().unwrap_or(&body)
+    );
     Ok(reply["result"].take())
 }
 
 /// The status and the body. In HTTP/1.0 a reply is never chunked, and ends with the connection.
-pub fn request(line: &str, token: &str, body: &str, patience: Option<Duration>) -> Result<(u16, String)> {
+pub fn request(
+    line: &str,
+    token: &str,
+    body: &str,
+    patience: Option<Duration>,
+) -> Result<(u16, String)> {
     let mut relay = TcpStream::connect(RELAY_ADDRESS).context("the daemon does not answer")?;
-    relay.set_read_timeout(patience).and(relay.set_write_timeout(patience))?;
+    relay
+        .set_read_timeout(patience)
+        .and(relay.set_write_timeout(patience))?;
     let message = format!(
         "{line} HTTP/1.0\r\nhost: {RELAY_ADDRESS}\r\nauthorization: Bearer {token}\r\n\
          accept: application/json, text/event-stream\r\ncontent-type: application/json\r\n\
@@ -69,7 +94,14 @@ pub fn request(line: &str, token: &str, body: &str, patience: Option<Duration>) 
     );
     relay.write_all(message.as_bytes())?;
     let mut reply = String::new();
-    relay.read_to_string(&mut reply).context("it got no answer; is a run in progress?")?;
-    let read = || Some((reply.split(' ').nth(1)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.into()));
+    relay
+        .read_to_string(&mut reply)
+        .context("it got no answer; is a run in progress?")?;
+    let read = || {
+        Some((
+            reply.split(' ').nth(1)?.parse().ok()?,
+            reply.split_once("\r\n\r\n")?.1.into(),
+        ))
+    };
     read().context("the daemon gave no reply")
 }

@@ -36,9 +36,17 @@ impl Trimmer {
     }
 
     /// Returns the kept folders that it removed.
-    pub fn make_room(&mut self, run_began: Option<Moment>, settled: &[SettledFolder]) -> Vec<String> {
-        let Some(limit) = disk::limit() else { return Vec::new() };
-        let has_recent_count = self.home_counted_at.is_some_and(|at| at.elapsed() < HOME_RECOUNT_INTERVAL);
+    pub fn make_room(
+        &mut self,
+        run_began: Option<Moment>,
+        settled: &[SettledFolder],
+    ) -> Vec<String> {
+        let Some(limit) = disk::limit() else {
+            return Vec::new();
+        };
+        let has_recent_count = self
+            .home_counted_at
+            .is_some_and(|at| at.elapsed() < HOME_RECOUNT_INTERVAL);
         if !has_recent_count || self.home_size_at_most > limit {
             self.home_size_at_most = trim_home(limit, run_began);
             self.home_counted_at = Some(Instant::now());
@@ -53,15 +61,22 @@ impl Trimmer {
         }
         let mut folders = files::entries(Path::new(KEPT_DIR)).unwrap_or_default();
         let mut total: u64 = folders.iter().map(|folder| self.kept_size(folder)).sum();
-        folders
-            .sort_by_cached_key(|folder| folder.symlink_metadata().and_then(|found| found.modified()).ok());
+        folders.sort_by_cached_key(|folder| {
+            folder
+                .symlink_metadata()
+                .and_then(|found| found.modified())
+                .ok()
+        });
 
         let mut removed = Vec::new();
         for folder in folders {
             if total <= limit {
                 break;
             }
-            let Some(settled) = settled.iter().find(|settled| folder == Path::new(&settled.path)) else {
+            let Some(settled) = settled
+                .iter()
+                .find(|settled| folder == Path::new(&settled.path))
+            else {
                 continue;
             };
             total = total.saturating_sub(self.kept_size(&folder));
@@ -73,8 +88,13 @@ impl Trimmer {
     }
 
     fn kept_size(&mut self, folder: &Path) -> u64 {
-        let Ok(found) = folder.symlink_metadata() else { return 0 };
-        *self.kept_sizes.entry((folder.into(), stamps::moment(&found))).or_insert_with(|| size_of(folder))
+        let Ok(found) = folder.symlink_metadata() else {
+            return 0;
+        };
+        *self
+            .kept_sizes
+            .entry((folder.into(), stamps::moment(&found)))
+            .or_insert_with(|| size_of(folder))
     }
 }
 
@@ -108,7 +128,8 @@ fn remove_kept_folder(folder: &Path, has_commits: bool) {
     }
     remove_all_but_repositories(folder);
     if folder.exists() {
-        let note = "All but commits, stashes and tags was removed, to stay within workspace.disk.\n";
+        let note =
+            "All but commits, stashes and tags was removed, to stay within workspace.disk.\n";
         let _ = files::write(&folder.join(REMOVED_NOTE), note);
     }
 }
@@ -122,7 +143,9 @@ fn remove_all_but_repositories(path: &Path) {
         return;
     }
     let entries = files::entries(path).unwrap_or_default();
-    let is_bare_repository = ["HEAD", "objects", "refs"].iter().all(|name| path.join(name).exists());
+    let is_bare_repository = ["HEAD", "objects", "refs"]
+        .iter()
+        .all(|name| path.join(name).exists());
     if !is_bare_repository {
         for entry in entries {
             remove_all_but_repositories(&entry);
@@ -150,7 +173,11 @@ fn large_files(folder: &Path) -> Vec<LargeFile> {
     let mut files = Vec::new();
     visit(folder, &mut |path, found| {
         if found.is_file() && bytes(found) >= LARGE_FILE {
-            files.push(LargeFile { path: path.into(), size: bytes(found), written: stamps::moment(found) });
+            files.push(LargeFile {
+                path: path.into(),
+                size: bytes(found),
+                written: stamps::moment(found),
+            });
         }
     });
     files.sort_by_key(|file| Reverse(file.size));
@@ -160,6 +187,8 @@ fn large_files(folder: &Path) -> Vec<LargeFile> {
 fn size_of(folder: &Path) -> u64 {
     let mut total = 0;
     // Kept clones share the packs of the repo's history.
-    visit(folder, &mut |_, found| total += bytes(found) / found.nlink().max(1));
+    visit(folder, &mut |_, found| {
+        total += bytes(found) / found.nlink().max(1)
+    });
     total
 }

@@ -17,14 +17,21 @@ pub const SAVED_DIR: &str = "/workspace/.agentlab/worktrees";
 
 /// Their commits are in the clone, which is then kept.
 pub async fn save_all(message: &str, leftovers: &mut Leftovers) -> Result<()> {
-    let listing = git::run(&["worktree", "list", "--porcelain"]).await.unwrap_or_default();
-    for folder in listing.lines().filter_map(|line| line.strip_prefix("worktree ")).skip(1) {
+    let listing = git::run(&["worktree", "list", "--porcelain"])
+        .await
+        .unwrap_or_default();
+    for folder in listing
+        .lines()
+        .filter_map(|line| line.strip_prefix("worktree "))
+        .skip(1)
+    {
         tidy::work_tree(Path::new(folder));
         let _ = git::run(&["-C", folder, "add", "--all", "--ignore-errors"]).await;
         let _ = git::run(&["-C", folder, "commit", "--quiet", "--message", message]).await;
         // One in the clone is kept as a nested repo, and the other two places are not wiped.
-        let is_safe =
-            [REPO_DIR, USER_HOME, SCRATCH_DIR].iter().any(|place| Path::new(folder).starts_with(place));
+        let is_safe = [REPO_DIR, USER_HOME, SCRATCH_DIR]
+            .iter()
+            .any(|place| Path::new(folder).starts_with(place));
         if !is_safe {
             save_uncommitted(folder, leftovers).await?;
         }
@@ -34,18 +41,29 @@ pub async fn save_all(message: &str, leftovers: &mut Leftovers) -> Result<()> {
 
 async fn save_uncommitted(folder: &str, leftovers: &mut Leftovers) -> Result<()> {
     // The agent may have removed the folder without telling git.
-    let Ok(listing) = Listing::read_in(folder, &[]).await else { return Ok(()) };
+    let Ok(listing) = Listing::read_in(folder, &[]).await else {
+        return Ok(());
+    };
     let caches = Caches::in_listing(&listing);
     let saved = Path::new(SAVED_DIR).join(folder.trim_start_matches('/'));
     let folder = Path::new(folder);
     // What git holds only as a pointer is a submodule or a nested repo.
     let has_files = |path: &&PathBuf| files::tree(&folder.join(path)).next().is_some();
-    let pointers: Vec<_> = listing.submodules.iter().filter(has_files).map(|path| path.join("")).collect();
+    let pointers: Vec<_> = listing
+        .submodules
+        .iter()
+        .filter(has_files)
+        .map(|path| path.join(""))
+        .collect();
     for path in listing.untracked.iter().chain(&pointers) {
         if caches.holding(path).is_none() {
             let source = folder.join(path);
-            copy(&source, &saved.join(path)).with_context(|| format!("cannot save {}", source.display()))?;
-            leftovers.add(LeftoverKind::WorktreeFile, folder.join(listing.topmost_untracked(path)));
+            copy(&source, &saved.join(path))
+                .with_context(|| format!("cannot save {}", source.display()))?;
+            leftovers.add(
+                LeftoverKind::WorktreeFile,
+                folder.join(listing.topmost_untracked(path)),
+            );
         }
     }
     Ok(())

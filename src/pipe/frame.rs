@@ -19,7 +19,8 @@ pub async fn receive<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -
 
 pub async fn send_bytes(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
     let length = within_limit(bytes.len())? as u32;
-    to.write_all(&[&length.to_be_bytes(), bytes].concat()).await?;
+    to.write_all(&[&length.to_be_bytes(), bytes].concat())
+        .await?;
     to.flush().await
 }
 
@@ -31,7 +32,9 @@ pub async fn receive_bytes(from: &mut (impl AsyncRead + Unpin)) -> io::Result<Ve
 
 fn within_limit(length: usize) -> io::Result<usize> {
     if length > MAX_FRAME {
-        return Err(io::Error::other(format!("a frame of {length} bytes is over the limit of {MAX_FRAME}")));
+        return Err(io::Error::other(format!(
+            "a frame of {length} bytes is over the limit of {MAX_FRAME}"
+        )));
     }
     Ok(length)
 }
@@ -54,7 +57,9 @@ mod tests {
     async fn an_oversized_or_cut_frame_is_an_error() {
         let huge = receive_bytes(&mut [0xff; 4].as_slice()).await.unwrap_err();
         assert!(huge.to_string().contains("over the limit"));
-        let cut = receive_bytes(&mut [0, 0, 0, 9, b'x'].as_slice()).await.unwrap_err();
+        let cut = receive_bytes(&mut [0, 0, 0, 9, b'x'].as_slice())
+            .await
+            .unwrap_err();
         assert_eq!(cut.kind(), io::ErrorKind::UnexpectedEof);
     }
 }

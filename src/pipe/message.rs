@@ -17,7 +17,11 @@ pub enum Request {
     /// Answered with [`Event`]s. Closing the stream's write half stops the process.
     Spawn(Launch),
     /// Answered with an optional [`Collected`], then a pack. `None`: the clone is not this run's.
-    Collect { run: String, message: String, flatten: bool },
+    Collect {
+        run: String,
+        message: String,
+        flatten: bool,
+    },
     /// Answered, for each file of the output folder, with its path and size and then its bytes; then `None`.
     Output,
     /// Trims what outlasts runs to the disk limit. Answered with the kept files that were removed.

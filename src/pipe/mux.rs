@@ -28,8 +28,11 @@ pub fn start(
     mode: Mode,
 ) -> (Opener, Incoming) {
     let mut config = yamux::Config::default();
-    config.set_max_num_streams(MAX_STREAMS).set_max_connection_receive_window(Some(RECEIVE_WINDOW));
-    let mut connection = yamux::Connection::new(tokio::io::join(reader, writer).compat(), config, mode);
+    config
+        .set_max_num_streams(MAX_STREAMS)
+        .set_max_connection_receive_window(Some(RECEIVE_WINDOW));
+    let mut connection =
+        yamux::Connection::new(tokio::io::join(reader, writer).compat(), config, mode);
     let (opener, mut requests) = mpsc::channel::<oneshot::Sender<Stream>>(MAX_STREAMS);
     let (arrived, incoming) = mpsc::channel(MAX_STREAMS / 2);
     let mut waiting = None;
@@ -69,7 +72,9 @@ impl Opener {
         let (request, stream) = oneshot::channel();
         // A failed send drops `request`, which the line after reports.
         let _ = self.0.send(request).await;
-        stream.await.map_err(|_| io::Error::new(io::ErrorKind::BrokenPipe, "the pipe has closed"))
+        stream
+            .await
+            .map_err(|_| io::Error::new(io::ErrorKind::BrokenPipe, "the pipe has closed"))
     }
 
     pub fn is_closed(&self) -> bool {

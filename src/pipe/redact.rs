@@ -30,7 +30,12 @@ impl Redactor {
     }
 
     pub fn with(finder: Arc<Finder>) -> Self {
-        Self { finder, buffer: Vec::new(), searched: 0, passed: 0 }
+        Self {
+            finder,
+            buffer: Vec::new(),
+            searched: 0,
+            passed: 0,
+        }
     }
 
     /// What can be passed on now. Only a tail that could be the start of a secret is held back.
@@ -61,7 +66,14 @@ impl Redactor {
             }
         };
         let is_held = !is_short_end_of_line(&self.buffer[self.searched..]);
-        self.pass_on(if is_held { self.searched } else { self.buffer.len() }, &mut clean);
+        self.pass_on(
+            if is_held {
+                self.searched
+            } else {
+                self.buffer.len()
+            },
+            &mut clean,
+        );
 
         let done = self.searched.saturating_sub(LOOKBEHIND);
         self.buffer.drain(..done);
@@ -79,7 +91,12 @@ impl Redactor {
 }
 
 fn is_short_end_of_line(tail: &[u8]) -> bool {
-    tail.ends_with(b"\n") && tail.iter().filter(|byte| !byte.is_ascii_whitespace()).count() <= MAX_UNHELD
+    tail.ends_with(b"\n")
+        && tail
+            .iter()
+            .filter(|byte| !byte.is_ascii_whitespace())
+            .count()
+            <= MAX_UNHELD
 }
 
 #[cfg(test)]
@@ -92,15 +109,21 @@ mod tests {
 
     fn redact(secrets: &[&str], text: &str, chunk_size: usize) -> String {
         let mut redactor = Redactor::new(secrets.iter().copied());
-        let mut clean: Vec<u8> =
-            text.as_bytes().chunks(chunk_size).flat_map(|chunk| redactor.push(chunk)).collect();
+        let mut clean: Vec<u8> = text
+            .as_bytes()
+            .chunks(chunk_size)
+            .flat_map(|chunk| redactor.push(chunk))
+            .collect();
         clean.extend(redactor.finish());
         String::from_utf8(clean).unwrap()
     }
 
     fn wrapped(text: &str, width: usize, separator: &str) -> String {
-        let lines: Vec<&str> =
-            text.as_bytes().chunks(width).map(|line| str::from_utf8(line).unwrap()).collect();
+        let lines: Vec<&str> = text
+            .as_bytes()
+            .chunks(width)
+            .map(|line| str::from_utf8(line).unwrap())
+            .collect();
         lines.join(separator)
     }
 
@@ -108,10 +131,15 @@ mod tests {
         let random = "Made0Up1".repeat(8);
         let prefixes = "sk-ant-oat01- sk-ant-ort01- sk-proj- sk-admin- sk- rt_ rt.1. eyJhbGciOiJSUzI1NiJ9.e30. ya29.a0 1//0g \
                         AIza ghp_ github_pat_ glpat- xoxb- sk_live_ AGE-SECRET-KEY-1";
-        let mut tokens: Vec<String> = prefixes.split(' ').map(|prefix| format!("{prefix}{random}")).collect();
+        let mut tokens: Vec<String> = prefixes
+            .split(' ')
+            .map(|prefix| format!("{prefix}{random}"))
+            .collect();
         tokens.push(format!("AKIA{}", "MADE0UP1".repeat(2)));
         let label = "RSA PRIVATE KEY";
-        tokens.push(format!("-----BEGIN {label}-----\n{random}\n{random}\nEnd=\n-----END {label}-----"));
+        tokens.push(format!(
+            "-----BEGIN {label}-----\n{random}\n{random}\nEnd=\n-----END {label}-----"
+        ));
         tokens
     }
 
@@ -120,7 +148,10 @@ mod tests {
         let text = "a hunter2 b hunter2-long c hunt";
         for size in 1..=text.len() {
             let clean = redact(&["hunter2", "hunter2-long", ""], text, size);
-            assert_eq!(clean, "a [redacted] b [redacted] c hunt", "chunks of {size}");
+            assert_eq!(
+                clean, "a [redacted] b [redacted] c hunt",
+                "chunks of {size}"
+            );
         }
     }
 
@@ -131,7 +162,9 @@ mod tests {
                 let quoted = serde_json::to_string(text).unwrap();
                 quoted[1..quoted.len() - 1].to_owned()
             };
-            let url = |text: &str| -> String { text.bytes().map(|byte| format!("%{byte:02X}")).collect() };
+            let url = |text: &str| -> String {
+                text.bytes().map(|byte| format!("%{byte:02X}")).collect()
+            };
             let hex: String = secret.bytes().map(|byte| format!("{byte:02x}")).collect();
             let base64 = BASE64_STANDARD_NO_PAD.encode(secret);
             let forms = [
@@ -165,10 +198,15 @@ mod tests {
     fn base64_is_masked_wherever_the_secret_starts_and_the_line_breaks() {
         for secret in [VALUE, &tokens()[0]] {
             for indent in 0..60 {
-                let text =
-                    wrapped(&BASE64_STANDARD.encode(format!("{}{secret}\n", " ".repeat(indent))), 76, "\n");
+                let text = wrapped(
+                    &BASE64_STANDARD.encode(format!("{}{secret}\n", " ".repeat(indent))),
+                    76,
+                    "\n",
+                );
                 for size in [77, 1000] {
-                    let clean = redact(&[VALUE], &text, size).replace("[redacted]", "").replace('\n', "");
+                    let clean = redact(&[VALUE], &text, size)
+                        .replace("[redacted]", "")
+                        .replace('\n', "");
                     let allowed = indent * 4 / 3 + 4 + if size == 77 { MAX_UNHELD } else { 0 };
                     assert!(clean.len() <= allowed, "{clean}");
                 }
@@ -187,7 +225,10 @@ mod tests {
     #[test]
     fn a_private_key_is_masked_when_its_lines_are_numbered_or_it_is_cut_short() {
         let line = "Made0Up1".repeat(8);
-        let text = format!("1: -----BEGIN {} KEY-----\n2: {line}\n3: {line}\n$ ls\n", "PRIVATE");
+        let text = format!(
+            "1: -----BEGIN {} KEY-----\n2: {line}\n3: {line}\n$ ls\n",
+            "PRIVATE"
+        );
         assert_eq!(redact(&[], &text, 5), "1: [redacted]\n$ ls\n");
     }
 
@@ -221,9 +262,20 @@ mod tests {
     #[test]
     fn an_encoded_token_is_masked_whatever_comes_before_it_or_its_encoding() {
         let token = &tokens()[0];
-        for outside in ["", "Basic ", "https://example.com/path/", "KEY_", "a\\n", "key%3D", "\\u0022"] {
+        for outside in [
+            "",
+            "Basic ",
+            "https://example.com/path/",
+            "KEY_",
+            "a\\n",
+            "key%3D",
+            "\\u0022",
+        ] {
             for inside in ["", "user:", "KEY=", "a b ", "line\\n", "\x1b[31m"] {
-                let text = format!("{outside}{}", BASE64_STANDARD.encode(format!("{inside}{token}")));
+                let text = format!(
+                    "{outside}{}",
+                    BASE64_STANDARD.encode(format!("{inside}{token}"))
+                );
                 assert!(redact(&[], &text, 3).contains(MASK), "{text}");
             }
         }

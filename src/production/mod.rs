@@ -43,7 +43,13 @@ pub enum RecordedEnd {
 
 impl Production {
     pub fn new(engines: Engines, home: Home, repo: PathBuf, secrets: Secrets) -> Self {
-        Self { engines, home, repo, secrets, in_hand: Arc::default() }
+        Self {
+            engines,
+            home,
+            repo,
+            secrets,
+            in_hand: Arc::default(),
+        }
     }
 
     /// Does all that can be done without running anything. An error leaves the execution pending.
@@ -60,14 +66,21 @@ impl Production {
                 refuse!("{gap}", "give that approval `--skip {line} --rerun {line}`");
             }
             let target = &approval.config.targets[&work.target];
-            (work, target, Recipe::of(&repo, approval, target.image.as_deref())?)
+            (
+                work,
+                target,
+                Recipe::of(&repo, approval, target.image.as_deref())?,
+            )
         };
         let secrets = read_secrets(target, &self.secrets)?;
         let (engine, container) = self.container(approval, line).await?;
         if target.machine().is_some() {
             self.sweep(&engine).await?;
         }
-        if let Some(network) = target.network.as_ref().filter(|network| !network.contains(':'))
+        if let Some(network) = target
+            .network
+            .as_ref()
+            .filter(|network| !network.contains(':'))
             && !engine.has_network(network).await?
         {
             refuse!(
@@ -78,7 +91,9 @@ impl Production {
 
         let user = target.user.unwrap_or_else(daemon_user);
         let report = |progress: &str| tracing::info!("{line}: {progress}");
-        let image = engine.ensure_image(&self.repo, &recipe, user, &report).await?;
+        let image = engine
+            .ensure_image(&self.repo, &recipe, user, &report)
+            .await?;
         if container.fate().await? == Fate::Running {
             let name = &container.name;
             refuse!(
@@ -86,20 +101,34 @@ impl Production {
                 "let it end, then skip it with `agentlab approve --trunk --skip {line}`"
             );
         }
-        if let Err(error) = container.create(&self.repo, approval, target, image, user).await {
+        if let Err(error) = container
+            .create(&self.repo, approval, target, image, user)
+            .await
+        {
             let _ = container.remove().await;
             return Err(error.context("the target's container cannot be made"));
         }
 
         let mut env = recipe.env;
-        env.extend(target.env.iter().map(|(name, value)| (name.to_string(), value.clone())));
+        env.extend(
+            target
+                .env
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.clone())),
+        );
         env.extend([
             ("AGENTLAB_APPROVAL".into(), approval.commit.to_string()),
             ("AGENTLAB_TARGET".into(), work.target.to_string()),
         ]);
         Ok(Prepared {
             container,
-            job: Job { env, secrets, steps: work.steps, rollback: work.rollback, timeout: target.timeout.0 },
+            job: Job {
+                env,
+                secrets,
+                steps: work.steps,
+                rollback: work.rollback,
+                timeout: target.timeout.0,
+            },
         })
     }
 
@@ -113,7 +142,9 @@ impl Production {
         let started = container.start(&job).await;
         // Whatever the start reported, only the container knows whether anything ran.
         if self.adopt(approval, line, RecordedEnd::Absent).await? == Stage::Pending {
-            let cause = started.err().unwrap_or_else(|| anyhow!("it ended before its job arrived"));
+            let cause = started
+                .err()
+                .unwrap_or_else(|| anyhow!("it ended before its job arrived"));
             return Err(cause.context("the target's container did not start"));
         }
         Ok(())
@@ -122,7 +153,12 @@ impl Production {
     /// Follows an execution that the journal says is running, and writes down how it ended.
     ///
     /// The ledger's record stands in if the container is gone, as it is when the journal comes from a backup.
-    pub async fn adopt(&self, approval: &Approved, line: &str, ledger: RecordedEnd) -> Result<Stage> {
+    pub async fn adopt(
+        &self,
+        approval: &Approved,
+        line: &str,
+        ledger: RecordedEnd,
+    ) -> Result<Stage> {
         let (_, container) = self.container(approval, line).await?;
         let path = self.home.execution_log(approval.commit, line);
         let mut fate = container.fate().await?;
@@ -151,11 +187,15 @@ impl Production {
             let _ = std::fs::remove_file(&path);
         } else {
             Log::append_to(&path, self.secrets.mask(&approval.config))?.note(
-                end.reason.as_ref().map_or("succeeded".into(), |reason| format!("{}: {reason}", end.state)),
+                end.reason.as_ref().map_or("succeeded".into(), |reason| {
+                    format!("{}: {reason}", end.state)
+                }),
             );
         }
         // The journal first: once it has the end, a container that is left over is merely removed or replaced.
-        self.home.create_database()?.end_execution(approval.commit, line, &end)?;
+        self.home
+            .create_database()?
+            .end_execution(approval.commit, line, &end)?;
         if let Err(error) = container.remove().await {
             tracing::warn!("{} is left over: {}", container.name, one_line(&error));
         }
@@ -169,7 +209,10 @@ impl Production {
             .iter()
             .find(|entry| entry.line == line)
             .and_then(|entry| approval.config.targets.get(entry.target()?));
-        let engine = self.engines.connect(target.and_then(Target::machine).as_ref()).await?;
+        let engine = self
+            .engines
+            .connect(target.and_then(Target::machine).as_ref())
+            .await?;
         let container = OneShot::new(&engine, &execution_id(approval.commit, line));
         self.in_hand.lock().insert(container.name.clone());
         Ok((engine, container))
@@ -177,10 +220,14 @@ impl Production {
 
     /// Removes what a crash left of executions that are not in progress.
     pub async fn sweep(&self, engine: &Engine) -> Result<()> {
-        let (containers, volumes) =
-            (engine.containers(OneShot::ROLE).await?, engine.volumes(OneShot::ROLE).await?);
+        let (containers, volumes) = (
+            engine.containers(OneShot::ROLE).await?,
+            engine.volumes(OneShot::ROLE).await?,
+        );
         let journal = self.home.create_database()?.executions()?;
-        let running = journal.iter().filter(|(_, progress)| progress.state == Stage::Running);
+        let running = journal
+            .iter()
+            .filter(|(_, progress)| progress.state == Stage::Running);
         let mut spared: Vec<String> = running
             .map(|((approval, line), _)| OneShot::new(engine, &execution_id(*approval, line)).name)
             .collect();
@@ -217,12 +264,19 @@ pub fn check_secrets(target: &Target, secrets: &Secrets) -> Result<()> {
 }
 
 fn read_secrets(target: &Target, secrets: &Secrets) -> Result<BTreeMap<String, String>> {
-    target.secrets.iter().map(|name| Ok((name.to_string(), secrets.require(name)?.expose().into()))).collect()
+    target
+        .secrets
+        .iter()
+        .map(|name| Ok((name.to_string(), secrets.require(name)?.expose().into())))
+        .collect()
 }
 
 /// So that a plan can write to a mounted folder exactly if the operator can.
 fn daemon_user() -> User {
-    User { uid: rustix::process::getuid().as_raw(), gid: rustix::process::getgid().as_raw() }
+    User {
+        uid: rustix::process::getuid().as_raw(),
+        gid: rustix::process::getgid().as_raw(),
+    }
 }
 
 /// Copies a container's output to the log until the container has ended.
@@ -232,9 +286,9 @@ async fn follow(container: &OneShot, log: &Log) -> Result<Fate> {
     let followed = container.follow(|chunk| lines.push(chunk, keep)).await;
     lines.finish(keep);
     match container.fate().await? {
-        Fate::Running => {
-            Err(followed.err().unwrap_or_else(|| anyhow!("the engine stopped sending its output")))
-        }
+        Fate::Running => Err(followed
+            .err()
+            .unwrap_or_else(|| anyhow!("the engine stopped sending its output"))),
         fate => Ok(fate),
     }
 }
@@ -249,9 +303,14 @@ fn conclude(verdict: Option<Verdict>, container_code: i64) -> Progress {
     match verdict {
         Some(Verdict::NotBegun) => Progress::new(Stage::Pending, None),
         Some(Verdict::MissingProgram(program)) => {
-            let reason =
-                format!("the target's image has no {}, so nothing ran", crate::text::short(&program, 20));
-            Progress { exit_code: Some(container_code), ..ended(Stage::Failed, &reason) }
+            let reason = format!(
+                "the target's image has no {}, so nothing ran",
+                crate::text::short(&program, 20)
+            );
+            Progress {
+                exit_code: Some(container_code),
+                ..ended(Stage::Failed, &reason)
+            }
         }
         Some(Verdict::Succeeded) => succeeded,
         Some(Verdict::Failed { cause, rollback }) => {
@@ -264,7 +323,10 @@ fn conclude(verdict: Option<Verdict>, container_code: i64) -> Progress {
                 Rollback::Succeeded => format!("{step}, and rolled back"),
                 Rollback::Failed => format!("{step}, and the rollback failed too"),
             };
-            Progress { exit_code: Some(cause.exit_code().into()), ..ended(Stage::Failed, &reason) }
+            Progress {
+                exit_code: Some(cause.exit_code().into()),
+                ..ended(Stage::Failed, &reason)
+            }
         }
         // The guest exits with 0 only after the last step, even if a full disk kept it from recording that.
         Some(Verdict::Begun) | None if container_code == 0 => succeeded,
@@ -272,11 +334,17 @@ fn conclude(verdict: Option<Verdict>, container_code: i64) -> Progress {
             let reason = format!(
                 "its container ended part-way (exit code {container_code}), so its steps or its rollback may have run in part"
             );
-            Progress { exit_code: Some(container_code), ..ended(Stage::Unknown, &reason) }
+            Progress {
+                exit_code: Some(container_code),
+                ..ended(Stage::Unknown, &reason)
+            }
         }
     }
 }
 
 fn ended(state: Stage, reason: &str) -> Progress {
-    Progress { ended_at: Some(clock::now()), ..Progress::new(state, Some(reason.into())) }
+    Progress {
+        ended_at: Some(clock::now()),
+        ..Progress::new(state, Some(reason.into()))
+    }
 }

@@ -25,22 +25,32 @@ impl Repo {
         }
         let reference = format!("refs/heads/{name}");
         let moved = despite_gc(|| match from {
-            Some(from) => self.git.reference_matching(&reference, oid(to), true, oid(from), "agentlab"),
+            Some(from) => {
+                self.git
+                    .reference_matching(&reference, oid(to), true, oid(from), "agentlab")
+            }
             None => self.git.reference(&reference, oid(to), false, "agentlab"),
         });
-        moved.map(drop).with_context(|| format!("cannot move {name}"))
+        moved
+            .map(drop)
+            .with_context(|| format!("cannot move {name}"))
     }
 
     /// Removes a branch if `successor` has all that it has, and nobody has it checked out.
     pub fn retire_branch(&self, name: &str, successor: Sha) -> Result<()> {
-        let Ok(mut branch) = self.git.find_reference(&format!("refs/heads/{name}")) else { return Ok(()) };
+        let Ok(mut branch) = self.git.find_reference(&format!("refs/heads/{name}")) else {
+            return Ok(());
+        };
         if name.starts_with("agent/")
             && !self.is_checked_out(name)?
             && self.contains(successor, sha(branch.peel_to_commit()?.id()))?
         {
             despite_gc(|| branch.delete())?;
             let spare = format!("{SPARES}/{name}");
-            if self.reference(&spare).map_or(Ok(false), |tip| self.contains(successor, tip))? {
+            if self
+                .reference(&spare)
+                .map_or(Ok(false), |tip| self.contains(successor, tip))?
+            {
                 self.set_reference(&spare, None)?;
             }
         }
@@ -49,7 +59,9 @@ impl Repo {
 
     /// Frees a branch's name. Returns the ref that now has its commits, if there was such a branch.
     pub fn set_branch_aside(&self, name: &str) -> Result<Option<String>> {
-        let Some(tip) = self.local_branch(name) else { return Ok(None) };
+        let Some(tip) = self.local_branch(name) else {
+            return Ok(None);
+        };
         let kept = self.keep(name, tip)?;
         self.set_reference(&format!("refs/heads/{name}"), None)?;
         Ok(Some(kept))
@@ -73,7 +85,10 @@ impl Repo {
     }
 
     pub fn is_checked_out(&self, branch: &str) -> Result<bool> {
-        Ok(self.checkouts()?.iter().any(|(checked_out, _)| checked_out == branch))
+        Ok(self
+            .checkouts()?
+            .iter()
+            .any(|(checked_out, _)| checked_out == branch))
     }
 
     /// Why no branch can be made whose name starts with `folder/`: git does not allow both `a` and `a/b`.
@@ -93,7 +108,10 @@ impl Repo {
     /// With `None`, removes it.
     pub(super) fn set_reference(&self, name: &str, to: Option<Sha>) -> Result<()> {
         Ok(despite_gc(|| match (to, self.git.find_reference(name)) {
-            (Some(to), _) => self.git.reference(name, oid(to), true, "agentlab").map(drop),
+            (Some(to), _) => self
+                .git
+                .reference(name, oid(to), true, "agentlab")
+                .map(drop),
             (None, Ok(mut reference)) => reference.delete(),
             (None, Err(_)) => Ok(()),
         })?)

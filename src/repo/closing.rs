@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 /// The default keywords of GitHub, Gitea, Forgejo and GitLab.
-const KEYWORD: &str =
-    r"clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?|reopen(?:s|ed)?";
+const KEYWORD: &str = r"clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?|reopen(?:s|ed)?";
 /// A forge may drop Markdown before it looks for a phrase.
 const SEPARATOR: &str = r#"[*_~`]*[\s:][\s:*_~`(\[<>"']*"#;
 /// `#12`, `!12`, `owner/repo#12`, `GH-12`, `[issue:12]`, an address, or a link that may hold one.
@@ -29,10 +28,16 @@ pub fn disarm(text: &str) -> String {
     let rewrite = |phrase: &Captures<'_>| {
         // The word goes before any bracket or mark that opens the reference.
         let separator = &phrase["separator"];
-        let opening = separator.rsplit(char::is_whitespace).next().unwrap_or_default();
+        let opening = separator
+            .rsplit(char::is_whitespace)
+            .next()
+            .unwrap_or_default();
         let spacing = separator.strip_suffix(opening).unwrap_or_default();
         let spacing = if spacing.is_empty() { " " } else { spacing };
-        format!("{}{spacing}ref. {opening}{}", &phrase["keyword"], &phrase["target"])
+        format!(
+            "{}{spacing}ref. {opening}{}",
+            &phrase["keyword"], &phrase["target"]
+        )
     };
     // The text of a link can hold a second phrase, which the first pass steps over.
     let mut text = text.to_owned();
@@ -62,13 +67,28 @@ mod tests {
         for (text, expected) in [
             ("Fixes #12", "Fixes ref. #12"),
             ("(closes: #1, #2)", "(closes: ref. #1, #2)"),
-            ("RESOLVED\n#3 and reopens !4", "RESOLVED\nref. #3 and reopens ref. !4"),
+            (
+                "RESOLVED\n#3 and reopens !4",
+                "RESOLVED\nref. #3 and reopens ref. !4",
+            ),
             ("fix:#5", "fix ref. :#5"),
-            ("Closing issues group/sub/app#6", "Closing ref. issues group/sub/app#6"),
-            ("Implements GH-7, fixed gl-8", "Implements ref. GH-7, fixed ref. gl-8"),
-            ("Close https://example.com/o/r/-/issues/9", "Close ref. https://example.com/o/r/-/issues/9"),
+            (
+                "Closing issues group/sub/app#6",
+                "Closing ref. issues group/sub/app#6",
+            ),
+            (
+                "Implements GH-7, fixed gl-8",
+                "Implements ref. GH-7, fixed ref. gl-8",
+            ),
+            (
+                "Close https://example.com/o/r/-/issues/9",
+                "Close ref. https://example.com/o/r/-/issues/9",
+            ),
             ("**Fixes** [#10](x)", "**Fixes** ref. [#10](x)"),
-            ("Fix [a fix #1](/o/r/pull/2)", "Fix ref. [a fix ref. #1](/o/r/pull/2)"),
+            (
+                "Fix [a fix #1](/o/r/pull/2)",
+                "Fix ref. [a fix ref. #1](/o/r/pull/2)",
+            ),
             ("Resolves [issue:11]", "Resolves ref. [issue:11]"),
             ("Fix UTF-8 and #13", "Fix ref. UTF-8 and #13"),
         ] {

@@ -41,11 +41,17 @@ impl Repo {
             deletions: 0,
             patch: String::new(),
         };
-        match (change.old.map(|entry| entry.mode), change.new.map(|entry| entry.mode)) {
+        match (
+            change.old.map(|entry| entry.mode),
+            change.new.map(|entry| entry.mode),
+        ) {
             (Some(old), Some(new)) if old != new => {
-                diff.notes.push(format!("{} became {}", old.noun(), new.noun()))
+                diff.notes
+                    .push(format!("{} became {}", old.noun(), new.noun()))
             }
-            (_, Some(mode)) | (Some(mode), None) if mode != Mode::File => diff.notes.push(mode.noun().into()),
+            (_, Some(mode)) | (Some(mode), None) if mode != Mode::File => {
+                diff.notes.push(mode.noun().into())
+            }
             _ => {}
         }
 
@@ -54,8 +60,13 @@ impl Repo {
             return Ok(diff);
         }
         let (old, new) = (self.content(change.old)?, self.content(change.new)?);
-        let mut patch =
-            Patch::from_buffers(&old, None, &new, None, Some(DiffOptions::new().force_text(true)))?;
+        let mut patch = Patch::from_buffers(
+            &old,
+            None,
+            &new,
+            None,
+            Some(DiffOptions::new().force_text(true)),
+        )?;
         (_, diff.additions, diff.deletions) = patch.line_stats()?;
         patch.print(&mut |_, _, line| {
             match line.origin() {
@@ -63,7 +74,8 @@ impl Repo {
                 mark @ ('+' | '-' | ' ') => diff.patch.push(mark),
                 _ => {}
             }
-            diff.patch.push_str(&String::from_utf8_lossy(line.content()));
+            diff.patch
+                .push_str(&String::from_utf8_lossy(line.content()));
             true
         })?;
         Ok(diff)
@@ -72,24 +84,34 @@ impl Repo {
     /// `None`: its diff has every line that changed.
     pub fn why_unshown(&self, change: &Change) -> Result<Option<String>> {
         let mut sizes = Vec::new();
-        for entry in
-            [change.old, change.new].into_iter().flatten().filter(|entry| entry.mode != Mode::Submodule)
+        for entry in [change.old, change.new]
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.mode != Mode::Submodule)
         {
             sizes.push(self.size(entry.id)?);
         }
-        let size = sizes.iter().map(|size| format!("{size} bytes")).collect::<Vec<_>>().join(" became ");
+        let size = sizes
+            .iter()
+            .map(|size| format!("{size} bytes"))
+            .collect::<Vec<_>>()
+            .join(" became ");
         if sizes.iter().any(|size| *size > LARGEST_SHOWN) {
             return Ok(Some(format!("over {} MiB, {size}", LARGEST_SHOWN >> 20)));
         }
         // A script with one NUL in it still runs, so text is shown even if git would call it binary.
         let bytes = self.content(change.new.or(change.old))?;
-        Ok((bytes.contains(&0) && str::from_utf8(&bytes).is_err()).then(|| format!("binary, {size}")))
+        Ok((bytes.contains(&0) && str::from_utf8(&bytes).is_err())
+            .then(|| format!("binary, {size}")))
     }
 
     fn content(&self, entry: Option<Entry>) -> Result<Vec<u8>> {
         match entry {
             None => Ok(Vec::new()),
-            Some(Entry { id, mode: Mode::Submodule }) => Ok(format!("commit {id}\n").into()),
+            Some(Entry {
+                id,
+                mode: Mode::Submodule,
+            }) => Ok(format!("commit {id}\n").into()),
             Some(entry) => self.blob(entry.id),
         }
     }

@@ -33,9 +33,14 @@ impl Gaps {
         }
         let found = self.find(repo, oid(tree), false, 0)?;
         let mut needed = found.iter().filter(|(path, _)| !config.omit.matches(path));
-        let Some((path, is_submodule)) = needed.next() else { return Ok(None) };
-        let (what, would_be) =
-            if *is_submodule { ("a submodule", "an empty folder") } else { ("in Git LFS", "only a pointer") };
+        let Some((path, is_submodule)) = needed.next() else {
+            return Ok(None);
+        };
+        let (what, would_be) = if *is_submodule {
+            ("a submodule", "an empty folder")
+        } else {
+            ("in Git LFS", "only a pointer")
+        };
         let more = Some(needed.count())
             .filter(|more| *more > 0)
             .map(|more| format!(" (and {more} more)"))
@@ -51,12 +56,17 @@ impl Gaps {
         if let Some(found) = self.0.get(&(id, is_under_lfs)) {
             return Ok(found.clone());
         }
-        anyhow::ensure!(depth <= DEEPEST, "folders are nested more than {DEEPEST} deep");
+        anyhow::ensure!(
+            depth <= DEEPEST,
+            "folders are nested more than {DEEPEST} deep"
+        );
         let (tree, objects) = (repo.git.find_tree(id)?, repo.git.odb()?);
-        let attributes =
-            tree.get_name(".gitattributes").and_then(|entry| repo.git.find_blob(entry.id()).ok());
+        let attributes = tree
+            .get_name(".gitattributes")
+            .and_then(|entry| repo.git.find_blob(entry.id()).ok());
         let uses_lfs = is_under_lfs
-            || attributes.is_some_and(|blob| String::from_utf8_lossy(blob.content()).contains("filter=lfs"));
+            || attributes
+                .is_some_and(|blob| String::from_utf8_lossy(blob.content()).contains("filter=lfs"));
         let mut found = Vec::new();
         for entry in &tree {
             let name = || String::from_utf8_lossy(entry.name_bytes()).into_owned();
@@ -77,6 +87,10 @@ impl Gaps {
                 found.push((name(), false));
             }
         }
-        Ok(self.0.entry((id, is_under_lfs)).or_insert(found.into()).clone())
+        Ok(self
+            .0
+            .entry((id, is_under_lfs))
+            .or_insert(found.into())
+            .clone())
     }
 }

@@ -29,8 +29,12 @@ impl Commit {
     /// The values of a trailer, as `git interpret-trailers` finds them.
     pub fn trailers(&self, key: &str) -> Vec<String> {
         let all = self.trailers.get_or_init(|| {
-            let Ok(all) = git2::message_trailers_strs(&self.message) else { return Vec::new() };
-            all.iter().map(|(key, value)| (key.into(), value.trim().into())).collect()
+            let Ok(all) = git2::message_trailers_strs(&self.message) else {
+                return Vec::new();
+            };
+            all.iter()
+                .map(|(key, value)| (key.into(), value.trim().into()))
+                .collect()
         });
         all.iter()
             .filter(|(found, _)| found.eq_ignore_ascii_case(key))
@@ -69,7 +73,8 @@ impl Repo {
     /// Whether `commit` is `ancestor` or descends from it. No commit contains one that the repo lacks.
     pub fn contains(&self, commit: Sha, ancestor: Sha) -> Result<bool> {
         Ok(commit == ancestor
-            || self.has_commit(ancestor) && self.git.graph_descendant_of(oid(commit), oid(ancestor))?)
+            || self.has_commit(ancestor)
+                && self.git.graph_descendant_of(oid(commit), oid(ancestor))?)
     }
 
     /// All commits in the history of `head` that contain `ancestor`, found in one walk.
@@ -79,11 +84,20 @@ impl Repo {
         }
         let mut heirs = HashSet::from([ancestor]);
         for id in self.commits(head, &[ancestor])? {
-            if self.git.find_commit(oid(id))?.parent_ids().any(|parent| heirs.contains(&sha(parent))) {
+            if self
+                .git
+                .find_commit(oid(id))?
+                .parent_ids()
+                .any(|parent| heirs.contains(&sha(parent)))
+            {
                 heirs.insert(id);
             }
         }
-        Ok(if heirs.contains(&head) { heirs } else { HashSet::new() })
+        Ok(if heirs.contains(&head) {
+            heirs
+        } else {
+            HashSet::new()
+        })
     }
 
     pub fn merge_base(&self, one: Sha, other: Sha) -> Result<Option<Sha>> {
@@ -102,9 +116,13 @@ impl Repo {
     /// The first commit of `trunk` after `since` that holds all the work of `head`: by merge, squash or
     /// rebase. What is reverted or edited afterwards has still landed.
     pub fn landing(&self, head: Sha, trunk: Sha, since: Sha) -> Result<Option<Sha>> {
-        let Some(base) = self.merge_base(head, since)? else { return Ok(None) };
+        let Some(base) = self.merge_base(head, since)? else {
+            return Ok(None);
+        };
         let changes = self.changes(self.tree_of(base)?, self.tree_of(head)?)?;
-        let Some(probe) = changes.first() else { return Ok(None) };
+        let Some(probe) = changes.first() else {
+            return Ok(None);
+        };
         let heirs = self.heirs(head, trunk)?;
         for id in self.walk(trunk, &[since], true)? {
             let tree = self.tree_of(id)?;
@@ -112,7 +130,8 @@ impl Repo {
                 false => heirs.contains(&id),
                 // One path is enough to pass over nearly every commit without trying a merge.
                 true => {
-                    self.entry(tree, &probe.path)? != probe.old && self.merge(id, head)? == Merge::Tree(tree)
+                    self.entry(tree, &probe.path)? != probe.old
+                        && self.merge(id, head)? == Merge::Tree(tree)
                 }
             };
             if holds_it {
@@ -128,19 +147,32 @@ impl Repo {
         // Trunk itself is not in the walk if it was reset to an older commit.
         for id in self.walk(trunk, &[since], true)?.into_iter().chain([trunk]) {
             let tree = self.tree_of(id)?;
-            paths.extend(self.changes(before, tree)?.into_iter().map(|change| change.path));
+            paths.extend(
+                self.changes(before, tree)?
+                    .into_iter()
+                    .map(|change| change.path),
+            );
             before = tree;
         }
         Ok(paths.into_iter().collect())
     }
 
     /// When each of these files came to be as `head` has it. No two commits are given the same time.
-    pub fn arrivals(&self, head: Sha, mut files: Vec<(RepoPath, Sha)>) -> Result<Vec<(RepoPath, Timestamp)>> {
+    pub fn arrivals(
+        &self,
+        head: Sha,
+        mut files: Vec<(RepoPath, Sha)>,
+    ) -> Result<Vec<(RepoPath, Timestamp)>> {
         const DEEPEST: i64 = 1000;
         let (mut commit, mut arrivals) = (self.git.find_commit(oid(head))?, Vec::new());
         for depth in 0.. {
-            let at = Timestamp::new(commit.time().seconds(), (DEEPEST - depth) as i32).unwrap_or_default();
-            let Some(parent) = commit.parent(0).ok().filter(|_| depth < DEEPEST && !files.is_empty()) else {
+            let at = Timestamp::new(commit.time().seconds(), (DEEPEST - depth) as i32)
+                .unwrap_or_default();
+            let Some(parent) = commit
+                .parent(0)
+                .ok()
+                .filter(|_| depth < DEEPEST && !files.is_empty())
+            else {
                 arrivals.extend(files.into_iter().map(|(path, _)| (path, at)));
                 break;
             };
@@ -152,8 +184,9 @@ impl Repo {
                         .and_then(|entry| self.git.find_tree(entry.id()));
                     folders.insert(path.parent().to_owned(), folder.ok());
                 }
-                let before =
-                    folders[path.parent()].as_ref().and_then(|folder| folder.get_name(path.file_name()));
+                let before = folders[path.parent()]
+                    .as_ref()
+                    .and_then(|folder| folder.get_name(path.file_name()));
                 before.is_none_or(|entry| entry.id() != oid(*blob))
             };
             arrivals.extend(files.extract_if(.., is_new).map(|(path, _)| (path, at)));
@@ -169,7 +202,12 @@ impl Repo {
 
     /// Whether an agent or the daemon wrote a commit, by its author's address.
     pub fn is_by_agentlab(&self, commit: Sha) -> Result<bool> {
-        Ok(self.git.find_commit(oid(commit))?.author().email_bytes().ends_with(b"@agentlab.invalid"))
+        Ok(self
+            .git
+            .find_commit(oid(commit))?
+            .author()
+            .email_bytes()
+            .ends_with(b"@agentlab.invalid"))
     }
 
     fn walk(&self, head: Sha, known: &[Sha], first_parents_only: bool) -> Result<Vec<Sha>> {
@@ -179,7 +217,9 @@ impl Repo {
             walk.simplify_first_parent()?;
         }
         walk.push(oid(head))?;
-        known.iter().try_for_each(|commit| walk.hide(oid(*commit)))?;
+        known
+            .iter()
+            .try_for_each(|commit| walk.hide(oid(*commit)))?;
         walk.map(|id| Ok(sha(id?))).collect()
     }
 }

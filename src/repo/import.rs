@@ -29,8 +29,9 @@ pub struct Quarantine(TempDir);
 impl Quarantine {
     pub fn new(git_dir: &Path) -> Result<Self> {
         // `git gc` removes what a crash leaves under this prefix.
-        let folder =
-            tempfile::Builder::new().prefix("tmp_objdir-agentlab-").tempdir_in(git_dir.join("objects"))?;
+        let folder = tempfile::Builder::new()
+            .prefix("tmp_objdir-agentlab-")
+            .tempdir_in(git_dir.join("objects"))?;
         fs::create_dir(folder.path().join("pack"))?;
         Ok(Self(folder))
     }
@@ -65,11 +66,18 @@ impl Repo {
         let indexed = git(&self.folder)
             .args(["index-pack", "--stdin", "--strict"])
             .env("GIT_OBJECT_DIRECTORY", folder)
-            .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", serde_json::to_string(&self.common.join("objects"))?)
+            .env(
+                "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+                serde_json::to_string(&self.common.join("objects"))?,
+            )
             .stdin(fs::File::open(quarantine.inbox())?)
             .stdout(Stdio::null())
             .output()?;
-        ensure!(indexed.status.success(), "git refused the pack: {}", complaint(&indexed.stderr));
+        ensure!(
+            indexed.status.success(),
+            "git refused the pack: {}",
+            complaint(&indexed.stderr)
+        );
 
         let folder_name = folder.to_str().context("the repo's path is not UTF-8")?;
         let incoming = Odb::new()?;
@@ -77,7 +85,9 @@ impl Repo {
         let (mut objects, mut largest) = (0, 0);
         incoming.foreach(|id| {
             objects += 1;
-            largest = incoming.read_header(*id).map_or(usize::MAX, |(size, _)| size.max(largest));
+            largest = incoming
+                .read_header(*id)
+                .map_or(usize::MAX, |(size, _)| size.max(largest));
             true
         })?;
         ensure!(
@@ -94,8 +104,13 @@ impl Repo {
             "the commits do not descend from the run's start"
         );
         let commits = trial.commits(head, &[start, trunk])?;
-        ensure!(commits.len() <= MOST_COMMITS, "there are more than {MOST_COMMITS} commits");
-        commits.iter().try_for_each(|id| vet(&trial.commit(*id)?.message))?;
+        ensure!(
+            commits.len() <= MOST_COMMITS,
+            "there are more than {MOST_COMMITS} commits"
+        );
+        commits
+            .iter()
+            .try_for_each(|id| vet(&trial.commit(*id)?.message))?;
         trial.changes(trial.tree_of(start)?, trial.tree_of(head)?)?;
 
         let reworded = Reworded::new(&trial, &commits, mask)?;
@@ -113,7 +128,11 @@ impl Repo {
         for commit in commits {
             let text = reworded.text_for(commit);
             if !keeps_pack {
-                let wanted = if text.is_some() { trial.tree_of(commit)? } else { commit };
+                let wanted = if text.is_some() {
+                    trial.tree_of(commit)?
+                } else {
+                    commit
+                };
                 trial.unpack(oid(wanted), (&incoming, &stored), &mut copied)?;
             }
             if let Some(text) = text {
@@ -124,27 +143,48 @@ impl Repo {
     }
 
     fn take_pack(&self, folder: &Path) -> Result<()> {
-        let mut files: Vec<_> =
-            fs::read_dir(folder.join("pack"))?.map(|file| Ok(file?.path())).collect::<Result<_>>()?;
+        let mut files: Vec<_> = fs::read_dir(folder.join("pack"))?
+            .map(|file| Ok(file?.path()))
+            .collect::<Result<_>>()?;
         // The index last: git takes a pack to be there as soon as its index is.
         files.sort_by_key(|path| path.extension().is_some_and(|extension| extension == "idx"));
         for path in files {
-            fs::rename(&path, self.common.join("objects/pack").join(path.file_name().unwrap_or_default()))?;
+            fs::rename(
+                &path,
+                self.common
+                    .join("objects/pack")
+                    .join(path.file_name().unwrap_or_default()),
+            )?;
         }
         Ok(())
     }
 
     /// Copies an object after all that it names, so that a crash leaves none with a part missing.
-    fn unpack(&self, id: Oid, (from, to): (&Odb<'_>, &Odb<'_>), done: &mut HashSet<Oid>) -> Result<()> {
+    fn unpack(
+        &self,
+        id: Oid,
+        (from, to): (&Odb<'_>, &Odb<'_>),
+        done: &mut HashSet<Oid>,
+    ) -> Result<()> {
         if !from.exists_ext(id, OdbLookupFlags::NO_REFRESH) || !done.insert(id) {
             return Ok(());
         }
         let object = self.git.find_object(id, None)?;
-        let mut parts: Vec<Oid> = object.as_tree().into_iter().flatten().map(|entry| entry.id()).collect();
+        let mut parts: Vec<Oid> = object
+            .as_tree()
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.id())
+            .collect();
         parts.extend(
-            object.as_commit().iter().flat_map(|commit| commit.parent_ids().chain([commit.tree_id()])),
+            object
+                .as_commit()
+                .iter()
+                .flat_map(|commit| commit.parent_ids().chain([commit.tree_id()])),
         );
-        parts.into_iter().try_for_each(|part| self.unpack(part, (from, to), done))?;
+        parts
+            .into_iter()
+            .try_for_each(|part| self.unpack(part, (from, to), done))?;
         let raw = from.read(id)?;
         Ok(despite_gc(|| to.write(raw.kind(), raw.data())).map(drop)?)
     }

@@ -47,8 +47,10 @@ pub enum Record {
 impl Ledger {
     /// Catches up with the branch, reading only the records that have changed.
     pub fn refresh(&mut self, repo: &Repo) -> Result<()> {
-        let head =
-            repo.branch(BRANCH).or_else(|| repo.local_branch(BRANCH)).or_else(|| repo.reference(SPARE));
+        let head = repo
+            .branch(BRANCH)
+            .or_else(|| repo.local_branch(BRANCH))
+            .or_else(|| repo.reference(SPARE));
         if head == self.head.map(|(commit, _)| commit) {
             return Ok(());
         }
@@ -72,7 +74,11 @@ impl Ledger {
             return Ok(false);
         }
         let known = [self.head.map(|(commit, _)| commit), repo.reference(SPARE)];
-        let Some(head) = known.into_iter().flatten().find(|commit| repo.has_commit(*commit)) else {
+        let Some(head) = known
+            .into_iter()
+            .flatten()
+            .find(|commit| repo.has_commit(*commit))
+        else {
             return Ok(false);
         };
         repo.move_branch(BRANCH, None, head)?;
@@ -82,7 +88,9 @@ impl Ledger {
     /// Moves the spare ref, from which [`Self::restore`] works.
     pub fn keep_spare(&self, repo: &Repo) -> Result<()> {
         match self.head {
-            Some((head, _)) if repo.reference(SPARE) != Some(head) => repo.set_reference(SPARE, Some(head)),
+            Some((head, _)) if repo.reference(SPARE) != Some(head) => {
+                repo.set_reference(SPARE, Some(head))
+            }
             _ => Ok(()),
         }
     }
@@ -92,7 +100,10 @@ impl Ledger {
         check_format(repo, tree)?;
         let changes = repo.changes_under("", self.head.map(|(_, known)| known), tree)?;
         let within = |folder: &str| -> Vec<&Change> {
-            changes.iter().filter(|change| layout::is_within(&change.path, folder)).collect()
+            changes
+                .iter()
+                .filter(|change| layout::is_within(&change.path, folder))
+                .collect()
         };
         update(&mut self.tasks, repo, &within("tasks"))?;
         update(&mut self.executions, repo, &within("executions"))?;
@@ -114,16 +125,24 @@ impl Ledger {
         let (path, json) = match record {
             Record::Task(task) => (sharded("tasks", &task.id), pretty(task)?),
             Record::Execution(execution) => (
-                sharded("executions", &execution_id(execution.approval, &execution.runs)),
+                sharded(
+                    "executions",
+                    &execution_id(execution.approval, &execution.runs),
+                ),
                 pretty(execution)?,
             ),
             Record::Daemon(daemon) => (DAEMON.into(), pretty(daemon)?),
         };
         let (parent, base) = self.head.unzip();
-        let tree =
-            repo.tree_with(base, &BTreeMap::from([("FORMAT".into(), format!("{FORMAT}\n")), (path, json)]))?;
-        let commit =
-            repo.commit_as_daemon(tree, parent.as_slice(), &format!("{}\n", text::short(message, 200)))?;
+        let tree = repo.tree_with(
+            base,
+            &BTreeMap::from([("FORMAT".into(), format!("{FORMAT}\n")), (path, json)]),
+        )?;
+        let commit = repo.commit_as_daemon(
+            tree,
+            parent.as_slice(),
+            &format!("{}\n", text::short(message, 200)),
+        )?;
         let _effect = crate::crash::around("ledger write");
         repo.move_branch(BRANCH, parent, commit)?;
         self.refresh(repo)?;
@@ -134,7 +153,9 @@ impl Ledger {
 /// In a clone with no ledger of its own, the spare follows the remote's as it was last fetched.
 pub(super) fn keep_remotes_as_spare(repo: &Repo) -> Result<()> {
     match repo.remote_branch(BRANCH) {
-        Some(theirs) if repo.local_branch(BRANCH).is_none() && repo.reference(SPARE) != Some(theirs) => {
+        Some(theirs)
+            if repo.local_branch(BRANCH).is_none() && repo.reference(SPARE) != Some(theirs) =>
+        {
             repo.set_reference(SPARE, Some(theirs))
         }
         _ => Ok(()),
@@ -144,7 +165,9 @@ pub(super) fn keep_remotes_as_spare(repo: &Repo) -> Result<()> {
 /// Whose daemon the ledger at this commit says that it is.
 pub fn owner(repo: &Repo, commit: Sha) -> Result<Option<DaemonRecord>> {
     let read = || {
-        let Some(entry) = repo.entry(repo.tree_of(commit)?, DAEMON)?.filter(|entry| entry.is_regular())
+        let Some(entry) = repo
+            .entry(repo.tree_of(commit)?, DAEMON)?
+            .filter(|entry| entry.is_regular())
         else {
             return Ok(None);
         };
@@ -155,15 +178,19 @@ pub fn owner(repo: &Repo, commit: Sha) -> Result<Option<DaemonRecord>> {
 
 fn explain_damage(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref::<git2::Error>() {
-        Some(cause) if cause.code() == git2::ErrorCode::NotFound => {
-            problem(format!("{BRANCH} is damaged: {}", cause.message()), "run `agentlab doctor --fix`")
-        }
+        Some(cause) if cause.code() == git2::ErrorCode::NotFound => problem(
+            format!("{BRANCH} is damaged: {}", cause.message()),
+            "run `agentlab doctor --fix`",
+        ),
         _ => error,
     }
 }
 
 fn check_format(repo: &Repo, tree: Sha) -> Result<()> {
-    let Some(entry) = repo.entry(tree, "FORMAT")?.filter(|entry| entry.is_regular()) else {
+    let Some(entry) = repo
+        .entry(tree, "FORMAT")?
+        .filter(|entry| entry.is_regular())
+    else {
         refuse!(
             "the branch {BRANCH} has no FORMAT file, so it is not a ledger",
             "rename that branch, or reset it to the ledger's last commit"
@@ -193,7 +220,10 @@ fn update<T: DeserializeOwned + Send>(
     repo: &Repo,
     changes: &[&Change],
 ) -> Result<()> {
-    for (change, record) in changes.iter().zip(repo.read_each(changes, |repo, change| read(repo, change))?) {
+    for (change, record) in changes
+        .iter()
+        .zip(repo.read_each(changes, |repo, change| read(repo, change))?)
+    {
         match record {
             Some(record) => records.insert(change.path.stem().into(), record),
             None => records.remove(change.path.stem()),
@@ -207,8 +237,12 @@ fn read<T: DeserializeOwned>(
     repo: &Repo,
     Change { path, new, .. }: &Change,
 ) -> Result<Option<Result<T, String>>> {
-    let bytes = new.filter(|entry| entry.is_regular()).map(|entry| repo.blob(entry.id)).transpose()?;
-    let unreadable =
-        |error| format!("{BRANCH}:{path} cannot be read ({error}); restore it from that branch's history");
+    let bytes = new
+        .filter(|entry| entry.is_regular())
+        .map(|entry| repo.blob(entry.id))
+        .transpose()?;
+    let unreadable = |error| {
+        format!("{BRANCH}:{path} cannot be read ({error}); restore it from that branch's history")
+    };
     Ok(bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(unreadable)))
 }

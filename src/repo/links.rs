@@ -31,8 +31,20 @@ impl Repo {
         let mut path = path.clone();
         while links.len() <= MAX_LINKS {
             let (link, blob) = match self.walk_to_first_link(tree, &path)? {
-                Some((link, Entry { id, mode: Mode::Symlink })) => (link, id),
-                end => return Ok(Route { links, entry: end.map(|(_, entry)| entry), end: Some(path) }),
+                Some((
+                    link,
+                    Entry {
+                        id,
+                        mode: Mode::Symlink,
+                    },
+                )) => (link, id),
+                end => {
+                    return Ok(Route {
+                        links,
+                        entry: end.map(|(_, entry)| entry),
+                        end: Some(path),
+                    });
+                }
             };
             let target = String::from_utf8_lossy(&self.blob(blob)?).into_owned();
             let next = format!("{}/{target}{}", link.parent(), &path[link.len()..]).parse();
@@ -42,12 +54,19 @@ impl Repo {
                 _ => break,
             }
         }
-        Ok(Route { links, end: None, entry: None })
+        Ok(Route {
+            links,
+            end: None,
+            entry: None,
+        })
     }
 
     /// The first link on the way to `path`, or else what is at `path`.
     fn walk_to_first_link(&self, tree: Sha, path: &RepoPath) -> Result<Option<(RepoPath, Entry)>> {
-        let mut entry = Entry { id: tree, mode: Mode::Folder };
+        let mut entry = Entry {
+            id: tree,
+            mode: Mode::Folder,
+        };
         let mut walked = RepoPath::root();
         for name in path.split('/') {
             match entry.mode {
@@ -55,7 +74,9 @@ impl Repo {
                 Mode::Folder => {}
                 _ => return Ok(None),
             }
-            let Some(child) = self.entry(entry.id, name)? else { return Ok(None) };
+            let Some(child) = self.entry(entry.id, name)? else {
+                return Ok(None);
+            };
             entry = child;
             walked = walked.child(name);
         }
@@ -75,8 +96,13 @@ impl Repo {
         let mut seen = 0;
         while let Some((folder, id)) = folders.pop() {
             seen += 1;
-            ensure!(seen <= MAX_FOLDERS, "there are more than {MAX_FOLDERS} folders");
-            for (path, entry) in self.search_folder(id, &folder, |name| wants_file(&folder, name))? {
+            ensure!(
+                seen <= MAX_FOLDERS,
+                "there are more than {MAX_FOLDERS} folders"
+            );
+            for (path, entry) in
+                self.search_folder(id, &folder, |name| wants_file(&folder, name))?
+            {
                 if entry.mode != Mode::Folder {
                     found.push((path, entry));
                 } else if wants_folder(&path) {
@@ -99,7 +125,9 @@ impl Repo {
         for child in &self.git.find_tree(oid(id))? {
             let name = String::from_utf8_lossy(child.name_bytes());
             let entry = Entry::of(&child);
-            if matches!(entry.mode, Mode::Folder | Mode::Symlink) || entry.is_regular() && wants_file(&name) {
+            if matches!(entry.mode, Mode::Folder | Mode::Symlink)
+                || entry.is_regular() && wants_file(&name)
+            {
                 found.push((folder.child(&name), entry));
             }
         }

@@ -26,16 +26,25 @@ impl Repo {
         if let Some(tree) = self.merge_separate_changes(oid(ours), oid(theirs))? {
             return Ok(Merge::Tree(sha(tree)));
         }
-        let (ours, theirs) = (self.git.find_commit(oid(ours))?, self.git.find_commit(oid(theirs))?);
+        let (ours, theirs) = (
+            self.git.find_commit(oid(ours))?,
+            self.git.find_commit(oid(theirs))?,
+        );
         let mut index = despite_gc(|| self.git.merge_commits(&ours, &theirs, None))?;
         if !index.has_conflicts() {
-            return Ok(Merge::Tree(sha(despite_gc(|| index.write_tree_to(&self.git))?)));
+            return Ok(Merge::Tree(sha(despite_gc(|| {
+                index.write_tree_to(&self.git)
+            })?)));
         }
         let sides = index
             .conflicts()?
             .flatten()
             .filter_map(|conflict| conflict.our.or(conflict.their).or(conflict.ancestor));
-        Ok(Merge::Conflicts(sides.map(|entry| String::from_utf8_lossy(&entry.path).into_owned()).collect()))
+        Ok(Merge::Conflicts(
+            sides
+                .map(|entry| String::from_utf8_lossy(&entry.path).into_owned())
+                .collect(),
+        ))
     }
 
     /// The usual case, in which no path has changed on both sides. It reads only the folders that both sides
@@ -60,11 +69,16 @@ impl Repo {
     ) -> Result<Option<Oid>> {
         let folder_mode = i32::from(FileMode::Tree);
         let mut merged = self.git.treebuilder(Some(ours))?;
-        let names: BTreeSet<Vec<u8>> =
-            base.iter().chain(theirs).map(|entry| entry.name_bytes().to_vec()).collect();
+        let names: BTreeSet<Vec<u8>> = base
+            .iter()
+            .chain(theirs)
+            .map(|entry| entry.name_bytes().to_vec())
+            .collect();
         for name in names {
-            let entry_in =
-                |tree: &Tree<'_>| tree.get_name_bytes(&name).map(|entry| (entry.id(), entry.filemode()));
+            let entry_in = |tree: &Tree<'_>| {
+                tree.get_name_bytes(&name)
+                    .map(|entry| (entry.id(), entry.filemode()))
+            };
             let (in_base, in_ours, in_theirs) = (entry_in(base), entry_in(ours), entry_in(theirs));
             if in_theirs == in_base {
                 continue;
@@ -87,7 +101,9 @@ impl Repo {
                     _ => return Ok(None),
                 }
             }
-            let Some(folder) = self.merge_folder(&folders[0], &folders[1], &folders[2], depth + 1)? else {
+            let Some(folder) =
+                self.merge_folder(&folders[0], &folders[1], &folders[2], depth + 1)?
+            else {
                 return Ok(None);
             };
             merged.insert(name, folder, folder_mode)?;
@@ -128,14 +144,28 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let run = |script: &str| {
             let mut shell = Command::new("sh");
-            shell.args(["-ec", script]).current_dir(folder.path()).env("GIT_CONFIG_GLOBAL", "/dev/null");
+            shell
+                .args(["-ec", script])
+                .current_dir(folder.path())
+                .env("GIT_CONFIG_GLOBAL", "/dev/null");
             shell.output().unwrap()
         };
         let commit = "git add -A; git -c user.name=a -c user.email=a@b commit -qm a";
-        let files = "mkdir -p src/deep; for f in a b deep/c deep/d; do seq -f $f%g 20 >src/$f; done";
-        assert!(run(&format!("git init -qb main; {files}; {commit}")).status.success());
+        let files =
+            "mkdir -p src/deep; for f in a b deep/c deep/d; do seq -f $f%g 20 >src/$f; done";
+        assert!(
+            run(&format!("git init -qb main; {files}; {commit}"))
+                .status
+                .success()
+        );
         for (number, change) in changes.iter().enumerate() {
-            assert!(run(&format!("git switch -qc b{number} main; {change}; {commit}")).status.success());
+            assert!(
+                run(&format!(
+                    "git switch -qc b{number} main; {change}; {commit}"
+                ))
+                .status
+                .success()
+            );
         }
 
         let repo = Repo::open(folder.path()).unwrap();
@@ -147,7 +177,11 @@ mod tests {
                 match repo.merge(head(ours), head(theirs)).unwrap() {
                     Merge::Tree(tree) => {
                         assert!(by_git.status.success(), "{pair}");
-                        assert_eq!(String::from_utf8_lossy(&by_git.stdout), format!("{tree}\n"), "{pair}");
+                        assert_eq!(
+                            String::from_utf8_lossy(&by_git.stdout),
+                            format!("{tree}\n"),
+                            "{pair}"
+                        );
                     }
                     Merge::Conflicts(_) => assert_eq!(by_git.status.code(), Some(1), "{pair}"),
                 }

@@ -50,7 +50,10 @@ impl Repo {
     pub fn find(path: &Path) -> Result<Option<Self>> {
         if !path.is_dir() {
             let path = path.display();
-            refuse!("{path} is not a folder", "pass the control repo's folder to -C");
+            refuse!(
+                "{path} is not a folder",
+                "pass the control repo's folder to -C"
+            );
         }
         sync_every_write();
         let git = match Repository::discover(path) {
@@ -68,7 +71,11 @@ impl Repo {
         };
         let config = git.config()?.snapshot()?;
         refuse_unsupported(|key| config.get_string(key).ok())?;
-        if config.entries(Some(r"^(remote\..*\.promisor|extensions\.partialclone)$"))?.next().is_some() {
+        if config
+            .entries(Some(r"^(remote\..*\.promisor|extensions\.partialclone)$"))?
+            .next()
+            .is_some()
+        {
             refuse!(
                 "this is a partial clone, which lacks files that agentlab must read",
                 "clone it again without --filter"
@@ -87,7 +94,12 @@ impl Repo {
             objects.add_new_mempack_backend(1000)?;
         }
         let folder = git.workdir().unwrap_or(git.path()).canonicalize()?;
-        Ok(Some(Self { common: git.commondir().canonicalize()?, git, folder, upstream: None }))
+        Ok(Some(Self {
+            common: git.commondir().canonicalize()?,
+            git,
+            folder,
+            upstream: None,
+        }))
     }
 
     pub fn open(path: &Path) -> Result<Self> {
@@ -113,7 +125,9 @@ impl Repo {
     }
 
     pub fn has_own_hooks_folder(&self) -> bool {
-        self.git.config().is_ok_and(|config| config.get_path("core.hooksPath").is_ok())
+        self.git
+            .config()
+            .is_ok_and(|config| config.get_path("core.hooksPath").is_ok())
     }
 
     /// The same from every worktree.
@@ -123,13 +137,20 @@ impl Repo {
         } else {
             &self.common
         };
-        named.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(".git").to_owned()
+        named
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .trim_end_matches(".git")
+            .to_owned()
     }
 
     /// The remote's, if that is where this machine reads it from.
     pub fn branch(&self, name: &str) -> Option<Sha> {
         match &self.upstream {
-            Some(upstream) if upstream.is_everything || upstream.trunk == name => self.remote_branch(name),
+            Some(upstream) if upstream.is_everything || upstream.trunk == name => {
+                self.remote_branch(name)
+            }
             _ => self.local_branch(name),
         }
     }
@@ -149,25 +170,36 @@ impl Repo {
 
     /// Trunk's name where no pin gives it.
     pub fn default_branch(&self) -> String {
-        let usual = ["main", "master"].into_iter().find(|name| self.branch(name).is_some());
-        usual.map(String::from).or_else(|| self.current_branch()).unwrap_or_else(|| "main".into())
+        let usual = ["main", "master"]
+            .into_iter()
+            .find(|name| self.branch(name).is_some());
+        usual
+            .map(String::from)
+            .or_else(|| self.current_branch())
+            .unwrap_or_else(|| "main".into())
     }
 
     /// Each branch that is checked out, and where.
     pub fn checkouts(&self) -> Result<Vec<(String, PathBuf)>> {
         let main = Repository::open(&self.common)?;
         let names = main.worktrees()?;
-        let linked = names
-            .iter()
-            .filter_map(|name| Repository::open_from_worktree(&main.find_worktree(name.ok()??).ok()?).ok());
+        let linked = names.iter().filter_map(|name| {
+            Repository::open_from_worktree(&main.find_worktree(name.ok()??).ok()?).ok()
+        });
         let mut all: Vec<Repository> = linked.collect();
         all.push(main);
-        Ok(all.iter().filter_map(|git| Some((current_branch(git)?, git.workdir()?.to_owned()))).collect())
+        Ok(all
+            .iter()
+            .filter_map(|git| Some((current_branch(git)?, git.workdir()?.to_owned())))
+            .collect())
     }
 
     /// The commit that a person's words name: an id, a prefix of one, a branch, `HEAD~2`.
     pub fn resolve(&self, revision: &str) -> Result<Sha> {
-        let commit = self.git.revparse_single(revision).and_then(|object| object.peel_to_commit());
+        let commit = self
+            .git
+            .revparse_single(revision)
+            .and_then(|object| object.peel_to_commit());
         commit.map(|commit| sha(commit.id())).map_err(|_| {
             problem(
                 format!("`{revision}` names no commit in this repo"),
@@ -183,7 +215,10 @@ fn sync_every_write() {
     static SET: Once = Once::new();
     // SAFETY: the option takes one int, and sets a flag that is not read until a repo is open.
     SET.call_once(|| unsafe {
-        libgit2_sys::git_libgit2_opts(libgit2_sys::GIT_OPT_ENABLE_FSYNC_GITDIR as c_int, c_int::from(true));
+        libgit2_sys::git_libgit2_opts(
+            libgit2_sys::GIT_OPT_ENABLE_FSYNC_GITDIR as c_int,
+            c_int::from(true),
+        );
     });
 }
 
@@ -204,11 +239,21 @@ fn refuse_unsupported(config: impl Fn(&str) -> Option<String>) -> Result<()> {
 }
 
 fn current_branch(git: &Repository) -> Option<String> {
-    Some(git.find_reference("HEAD").ok()?.symbolic_target().ok()??.strip_prefix("refs/heads/")?.to_owned())
+    Some(
+        git.find_reference("HEAD")
+            .ok()?
+            .symbolic_target()
+            .ok()??
+            .strip_prefix("refs/heads/")?
+            .to_owned(),
+    )
 }
 
 fn sha(oid: Oid) -> Sha {
-    Sha(oid.as_bytes().try_into().expect("only SHA-1 repos are opened"))
+    Sha(oid
+        .as_bytes()
+        .try_into()
+        .expect("only SHA-1 repos are opened"))
 }
 
 fn oid(sha: Sha) -> Oid {

@@ -13,7 +13,10 @@ use crate::problem::problem;
 
 impl Repo {
     pub fn init(path: &Path) -> Result<Self> {
-        run(git(path).args(["init", "--quiet", "--initial-branch=main"]), "")?;
+        run(
+            git(path).args(["init", "--quiet", "--initial-branch=main"]),
+            "",
+        )?;
         Self::open(path)
     }
 
@@ -24,7 +27,11 @@ impl Repo {
 
     /// Changes a setting of this repo only.
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
-        run(git(&self.folder).args(["config", "--local", key, value]), "").map(drop)
+        run(
+            git(&self.folder).args(["config", "--local", key, value]),
+            "",
+        )
+        .map(drop)
     }
 
     /// Whether git knows whose name to put on a commit.
@@ -36,7 +43,9 @@ impl Repo {
     pub fn staged_tree(&self) -> Result<Sha> {
         let mut command = git(&self.folder);
         command.envs(std::env::var_os("GIT_INDEX_FILE").map(|index| ("GIT_INDEX_FILE", index)));
-        run(command.arg("write-tree"), "")?.parse().map_err(anyhow::Error::msg)
+        run(command.arg("write-tree"), "")?
+            .parse()
+            .map_err(anyhow::Error::msg)
     }
 
     /// Every path under these folders that a commit up to `head` has deleted or renamed.
@@ -46,9 +55,26 @@ impl Repo {
         folders: impl Iterator<Item = &'a str>,
     ) -> Result<Vec<RepoPath>> {
         let mut command = git(&self.folder);
-        command.args(["--literal-pathspecs", "log", "--format=", "--name-only", "-z", "--no-renames"]);
-        command.args(["--no-show-signature", "--diff-filter=D", &head.to_string(), "--"]).args(folders);
-        Ok(run(&mut command, "")?.split('\0').filter_map(|path| path.parse().ok()).collect())
+        command.args([
+            "--literal-pathspecs",
+            "log",
+            "--format=",
+            "--name-only",
+            "-z",
+            "--no-renames",
+        ]);
+        command
+            .args([
+                "--no-show-signature",
+                "--diff-filter=D",
+                &head.to_string(),
+                "--",
+            ])
+            .args(folders);
+        Ok(run(&mut command, "")?
+            .split('\0')
+            .filter_map(|path| path.parse().ok())
+            .collect())
     }
 
     /// libgit2 never packs, and each record in the ledger is several loose objects.
@@ -74,10 +100,18 @@ impl Repo {
     /// Starts writing, to its stdout, a pack of everything that `wanted` needs and `known` lacks.
     pub fn pack(&self, wanted: &[Sha], known: &[Sha]) -> Result<std::process::Child> {
         let mut command = git(&self.folder);
-        command.args(["pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout"]);
+        command.args([
+            "pack-objects",
+            "--quiet",
+            "--revs",
+            "--delta-base-offset",
+            "--stdout",
+        ]);
         let wanted = wanted.iter().map(|commit| format!("{commit}\n"));
-        let known =
-            known.iter().filter(|commit| self.has_commit(**commit)).map(|commit| format!("^{commit}\n"));
+        let known = known
+            .iter()
+            .filter(|commit| self.has_commit(**commit))
+            .map(|commit| format!("^{commit}\n"));
         start(&mut command, &wanted.chain(known).collect::<String>())
     }
 }
@@ -86,7 +120,10 @@ pub(super) fn git(folder: &Path) -> Command {
     #[expect(clippy::disallowed_methods, reason = "this is where git is started")]
     let mut command = Command::new("git");
     // Hooks may live in the tree (`core.hooksPath`), where merged work could have changed them.
-    command.arg("-C").arg(folder).args(["-c", "core.hooksPath=/dev/null"]);
+    command
+        .arg("-C")
+        .arg(folder)
+        .args(["-c", "core.hooksPath=/dev/null"]);
     // By default git syncs only packs to the disk. One older than 2.36 ignores this.
     command.args(["-c", "core.fsync=all"]);
     // libgit2 sees no replacement objects, and both must see one history.
@@ -104,7 +141,9 @@ pub(super) fn run(command: &mut Command, input: &str) -> Result<String> {
     if !output.status.success() {
         bail!("{}", complaint(&output.stderr));
     }
-    Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
+    Ok(String::from_utf8_lossy(&output.stdout)
+        .trim_end()
+        .to_owned())
 }
 
 /// As [`run`], for a command that talks to a remote and so may never end.
@@ -143,9 +182,15 @@ impl std::error::Error for NoAnswer {}
 
 pub(super) fn complaint(stderr: &[u8]) -> String {
     let text = String::from_utf8_lossy(stderr);
-    let lines =
-        text.lines().map(|line| line.trim().trim_start_matches("fatal: ").trim_start_matches("error: "));
-    lines.filter(|line| !line.is_empty() && !line.starts_with("hint:")).collect::<Vec<_>>().join(" ")
+    let lines = text.lines().map(|line| {
+        line.trim()
+            .trim_start_matches("fatal: ")
+            .trim_start_matches("error: ")
+    });
+    lines
+        .filter(|line| !line.is_empty() && !line.starts_with("hint:"))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 pub(super) fn config_at(folder: &Path, key: &str) -> Option<String> {
@@ -153,9 +198,21 @@ pub(super) fn config_at(folder: &Path, key: &str) -> Option<String> {
 }
 
 fn start(command: &mut Command, input: &str) -> Result<std::process::Child> {
-    let mut child = (command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn())
-        .map_err(|error| problem(format!("git could not start: {error}"), "install git 2.34 or later"))?;
+    let mut child = (command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn())
+    .map_err(|error| {
+        problem(
+            format!("git could not start: {error}"),
+            "install git 2.34 or later",
+        )
+    })?;
     // If git has already given up, its own complaint is the better error.
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+    let _ = child
+        .stdin
+        .take()
+        .map(|mut stdin| stdin.write_all(input.as_bytes()));
     Ok(child)
 }

@@ -10,10 +10,14 @@ use git2::{ErrorClass, ErrorCode};
 const MAX_ATTEMPTS: u32 = 10;
 
 /// `write` must be safe to repeat. The waits come to about half a second.
-pub(super) fn despite_gc<T>(mut write: impl FnMut() -> Result<T, git2::Error>) -> Result<T, git2::Error> {
+pub(super) fn despite_gc<T>(
+    mut write: impl FnMut() -> Result<T, git2::Error>,
+) -> Result<T, git2::Error> {
     for attempt in 0..MAX_ATTEMPTS - 1 {
         match write() {
-            Err(error) if may_be_a_race(&error) => std::thread::sleep(Duration::from_millis(1 << attempt)),
+            Err(error) if may_be_a_race(&error) => {
+                std::thread::sleep(Duration::from_millis(1 << attempt))
+            }
             result => return result,
         }
     }
@@ -22,5 +26,8 @@ pub(super) fn despite_gc<T>(mut write: impl FnMut() -> Result<T, git2::Error>) -
 
 fn may_be_a_race(error: &git2::Error) -> bool {
     error.code() == ErrorCode::Locked
-        || matches!(error.class(), ErrorClass::Os | ErrorClass::Filesystem | ErrorClass::Odb)
+        || matches!(
+            error.class(),
+            ErrorClass::Os | ErrorClass::Filesystem | ErrorClass::Odb
+        )
 }

@@ -30,7 +30,10 @@ impl Repo {
         Ok(despite_gc(|| {
             let onto = self.git.find_commit(oid(onto))?;
             match self.pick_each(&own_commits, onto.clone())? {
-                Some(tip) => Ok(Rebased { head: sha(tip.id()), conflicts: Vec::new() }),
+                Some(tip) => Ok(Rebased {
+                    head: sha(tip.id()),
+                    conflicts: Vec::new(),
+                }),
                 None => self.pick_as_one(&self.git.find_commit(oid(head))?, old_base, &onto),
             }
         })?)
@@ -65,9 +68,14 @@ impl Repo {
         onto: &Commit<'_>,
     ) -> Result<Rebased, git2::Error> {
         let base = self.git.find_commit(oid(old_base))?.tree()?;
-        let mut index = self.git.merge_trees(&base, &onto.tree()?, &head.tree()?, None)?;
+        let mut index = self
+            .git
+            .merge_trees(&base, &onto.tree()?, &head.tree()?, None)?;
         let conflicts = index.conflicts()?.collect::<Result<Vec<_>, _>>()?;
-        let sides: Vec<IndexEntry> = index.iter().filter(|entry| entry.flags & STAGE_BITS != 0).collect();
+        let sides: Vec<IndexEntry> = index
+            .iter()
+            .filter(|entry| entry.flags & STAGE_BITS != 0)
+            .collect();
         let mut paths = Vec::new();
         for side in sides {
             let path = Path::new(OsStr::from_bytes(&side.path));
@@ -76,7 +84,9 @@ impl Repo {
         }
         paths.dedup();
         for conflict in conflicts {
-            let Some(mut entry) = conflict.their else { continue };
+            let Some(mut entry) = conflict.their else {
+                continue;
+            };
             if let Some(trunks) = &conflict.our {
                 entry = self.with_marks(conflict.ancestor.as_ref(), trunks, entry)?;
             }
@@ -98,7 +108,11 @@ impl Repo {
         agents: IndexEntry,
     ) -> Result<IndexEntry, git2::Error> {
         let text_of = |entry: &IndexEntry| {
-            let blob = self.git.find_blob(entry.id).ok().filter(|blob| !blob.is_binary())?;
+            let blob = self
+                .git
+                .find_blob(entry.id)
+                .ok()
+                .filter(|blob| !blob.is_binary())?;
             Some(blob.content().to_vec())
         };
         let (Some(trunk_text), Some(agent_text)) = (text_of(trunks), text_of(&agents)) else {
@@ -113,7 +127,10 @@ impl Repo {
         let mut options = MergeFileOptions::new();
         options.our_label("trunk").their_label("the agent's work");
         let merged = git2::merge_file(&inputs[0], &inputs[1], &inputs[2], Some(&mut options))?;
-        Ok(IndexEntry { id: self.git.blob(merged.content())?, ..agents })
+        Ok(IndexEntry {
+            id: self.git.blob(merged.content())?,
+            ..agents
+        })
     }
 
     fn commit_index(

@@ -145,7 +145,9 @@ pub struct RunId {
 impl LeftOut {
     /// Those that may be somebody's work.
     pub fn work(&self) -> impl Iterator<Item = &Leftover> {
-        self.items.iter().filter(|item| !matches!(item.kind, LeftoverKind::Cache | LeftoverKind::SpecialFile))
+        self.items
+            .iter()
+            .filter(|item| !matches!(item.kind, LeftoverKind::Cache | LeftoverKind::SpecialFile))
     }
 
     /// Keeping its ignored files would not be enough.
@@ -215,7 +217,9 @@ keywords!(#[derive(Default)] Outcome {
     Cancelled = "cancelled",
 });
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 pub struct Finding {
     pub rule: String,
     pub path: String,
@@ -254,7 +258,10 @@ impl Landing {
         if let Some(previous) = previous.as_mut().filter(|previous| previous.done) {
             previous.previous = None;
         }
-        Self { previous: previous.map(Box::new), ..self }
+        Self {
+            previous: previous.map(Box::new),
+            ..self
+        }
     }
 
     /// This one and those before it, as far back as they still wait for something to run.
@@ -314,7 +321,11 @@ impl TaskRecord {
     /// The record of a new task that has this one's id.
     pub fn for_next_task(self) -> Self {
         let former_runs = [self.former_runs, self.runs, self.opinions].concat();
-        Self { generation: self.generation + 1, former_runs, ..Self::new(self.id) }
+        Self {
+            generation: self.generation + 1,
+            former_runs,
+            ..Self::new(self.id)
+        }
     }
 
     /// As [`Self::all_runs`], with those of deleted tasks that had this id.
@@ -332,7 +343,8 @@ impl TaskRecord {
     }
 
     pub fn in_progress(&self) -> Option<&Run> {
-        self.open_run().or(self.opinions.last().filter(|run| run.end.is_none()))
+        self.open_run()
+            .or(self.opinions.last().filter(|run| run.end.is_none()))
     }
 
     /// Opinions included.
@@ -342,14 +354,19 @@ impl TaskRecord {
 
     /// The list that a run of this cause belongs in.
     pub fn list(&mut self, cause: Cause) -> &mut Vec<Run> {
-        if cause == Cause::Opinion { &mut self.opinions } else { &mut self.runs }
+        if cause == Cause::Opinion {
+            &mut self.opinions
+        } else {
+            &mut self.runs
+        }
     }
 
     /// The latest run that left work which has not landed.
     pub fn unlanded(&self) -> Option<(&Run, Sha)> {
         let since = self.landing.as_ref().map_or(0, |landing| landing.run);
         let runs = self.runs.iter().skip(since).rev();
-        runs.filter_map(|run| Some((run, run.end.as_ref()?.head?))).next()
+        runs.filter_map(|run| Some((run, run.end.as_ref()?.head?)))
+            .next()
     }
 }
 
@@ -360,11 +377,23 @@ impl Run {
     }
 
     pub fn name(&self) -> String {
-        format!("{} {}", if self.cause == Cause::Opinion { "opinion" } else { "run" }, self.number)
+        format!(
+            "{} {}",
+            if self.cause == Cause::Opinion {
+                "opinion"
+            } else {
+                "run"
+            },
+            self.number
+        )
     }
 
     pub fn account(&self, task: &TaskId) -> Account {
-        Account { task: task.clone(), run: self.started_at, agent: self.agent.clone() }
+        Account {
+            task: task.clone(),
+            run: self.started_at,
+            agent: self.agent.clone(),
+        }
     }
 
     pub fn ended(&self, outcome: Outcome) -> Option<&End> {
@@ -374,7 +403,11 @@ impl Run {
 
 impl End {
     pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
-        Self { outcome, reason: Some(reason.into()), ..Self::default() }
+        Self {
+            outcome,
+            reason: Some(reason.into()),
+            ..Self::default()
+        }
     }
 
     pub fn is_paid(&self) -> bool {
@@ -382,7 +415,9 @@ impl End {
     }
 
     pub fn failed_checks(&self) -> impl Iterator<Item = &Check> {
-        self.checks.iter().filter(|check| check.passed == Some(false))
+        self.checks
+            .iter()
+            .filter(|check| check.passed == Some(false))
     }
 
     /// The failed checks that the work is to blame for.
@@ -393,7 +428,11 @@ impl End {
     /// What an opinion concludes: whether it would approve.
     pub fn verdict(&self) -> Option<bool> {
         self.summary.as_ref()?.lines().rev().find_map(|line| {
-            let letters: String = line.to_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
+            let letters: String = line
+                .to_lowercase()
+                .chars()
+                .filter(char::is_ascii_alphabetic)
+                .collect();
             match letters.strip_prefix("verdict")? {
                 "approve" | "approved" => Some(true),
                 "revise" => Some(false),
@@ -415,7 +454,8 @@ impl Holds {
 
     /// Whether a person has said, since then, that this agent should try again.
     pub fn is_resumed_since(&self, agent: &str, time: Timestamp) -> bool {
-        self.pause(agent).is_some_and(|pause| !pause.paused && pause.at > time)
+        self.pause(agent)
+            .is_some_and(|pause| !pause.paused && pause.at > time)
     }
 }
 

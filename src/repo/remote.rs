@@ -58,13 +58,18 @@ impl Repo {
 
     /// How long a fetch or a push may take. It depends on this machine's link, so it is a git setting.
     pub fn remote_timeout(&self) -> Duration {
-        let seconds = self.git.config().and_then(|config| config.get_i64("agentlab.remoteTimeout"));
-        seconds
-            .map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.clamp(1, 86_400).unsigned_abs()))
+        let seconds = self
+            .git
+            .config()
+            .and_then(|config| config.get_i64("agentlab.remoteTimeout"));
+        seconds.map_or(DEFAULT_TIMEOUT, |seconds| {
+            Duration::from_secs(seconds.clamp(1, 86_400).unsigned_abs())
+        })
     }
 
     pub fn fetch_command(&self) -> Result<Command> {
-        let Upstream { remote, trunk, .. } = self.upstream.as_ref().context("no remote is pinned")?;
+        let Upstream { remote, trunk, .. } =
+            self.upstream.as_ref().context("no remote is pinned")?;
         let mut command = git(&self.folder);
         command.args([
             "fetch",
@@ -98,10 +103,14 @@ impl Repo {
                 command.arg(format!("--force-with-lease=refs/heads/{branch}:{tip}"));
             }
         }
-        command.args(["--quiet", "--", remote]).args(pushes.iter().map(|(branch, push)| match push {
-            Push::To(commit) | Push::Replace { to: commit, .. } => format!("{commit}:refs/heads/{branch}"),
-            Push::Delete(_) => format!(":refs/heads/{branch}"),
-        }));
+        command
+            .args(["--quiet", "--", remote])
+            .args(pushes.iter().map(|(branch, push)| match push {
+                Push::To(commit) | Push::Replace { to: commit, .. } => {
+                    format!("{commit}:refs/heads/{branch}")
+                }
+                Push::Delete(_) => format!(":refs/heads/{branch}"),
+            }));
         Ok(command)
     }
 
@@ -113,17 +122,28 @@ impl Repo {
     }
 
     pub fn push(&self, branch: &str, push: Push) -> Result<()> {
-        run_within(&mut self.push_command(&[(branch.into(), push)])?, self.remote_timeout())
+        run_within(
+            &mut self.push_command(&[(branch.into(), push)])?,
+            self.remote_timeout(),
+        )
     }
 
     /// Moves trunk to a commit that was made on `from`: on the remote, if there is one.
     pub fn publish(&self, trunk: &str, from: Sha, to: Sha) -> Result<()> {
-        let Some(tracking) = self.tracking(trunk) else { return self.fast_forward(trunk, Some(from), to) };
+        let Some(tracking) = self.tracking(trunk) else {
+            return self.fast_forward(trunk, Some(from), to);
+        };
         let pushed = self.push(trunk, Push::To(to));
         if pushed.is_err() || self.may_push_elsewhere() {
-            let may_have_arrived = pushed.as_ref().map_or_else(|error| error.is::<NoAnswer>(), |()| true);
+            let may_have_arrived = pushed
+                .as_ref()
+                .map_or_else(|error| error.is::<NoAnswer>(), |()| true);
             let unknown = "the commit may have arrived, so look before you try again";
-            self.fetch().context(if may_have_arrived { unknown } else { "nothing was committed" })?;
+            self.fetch().context(if may_have_arrived {
+                unknown
+            } else {
+                "nothing was committed"
+            })?;
             match (self.remote_branch(trunk), pushed) {
                 // It arrived, even if the reply was lost.
                 (Some(now), _) if self.contains(now, to)? => {}
@@ -143,9 +163,12 @@ impl Repo {
             }
         }
         // The daemon's fetch may have been quicker.
-        let _ = self.git.reference_matching(&tracking, oid(to), true, oid(from), "agentlab");
-        if let Some(local) =
-            self.local_branch(trunk).filter(|local| self.contains(to, *local).unwrap_or(false))
+        let _ = self
+            .git
+            .reference_matching(&tracking, oid(to), true, oid(from), "agentlab");
+        if let Some(local) = self
+            .local_branch(trunk)
+            .filter(|local| self.contains(to, *local).unwrap_or(false))
         {
             // A courtesy: it is on the remote, whatever the working tree allows.
             let _ = self.fast_forward(trunk, Some(local), to);
@@ -154,7 +177,9 @@ impl Repo {
     }
 
     fn may_push_elsewhere(&self) -> bool {
-        let Ok(config) = self.git.config() else { return true };
+        let Ok(config) = self.git.config() else {
+            return true;
+        };
         let settings = config.entries(Some(r"^(remote\..*\.pushurl|url\..*\.pushinsteadof)$"));
         settings.map_or(true, |mut settings| settings.next().is_some())
     }
@@ -167,7 +192,12 @@ impl Repo {
         let mut names = BTreeSet::new();
         for folder in self.tracking("").into_iter().chain([format!("{SYNCED}/")]) {
             let mut found = self.git.references_glob(&format!("{folder}agent/*"))?;
-            names.extend(found.names().flatten().map(|name| name[folder.len()..].to_owned()));
+            names.extend(
+                found
+                    .names()
+                    .flatten()
+                    .map(|name| name[folder.len()..].to_owned()),
+            );
         }
         for (checked_out, _) in self.checkouts()? {
             names.remove(&checked_out);
@@ -194,8 +224,15 @@ impl Repo {
     }
 
     /// What a branch should be now that the remote has it at `theirs`. `None`: the two conflict.
-    fn with_pushed_commits(&self, name: &str, ours: Option<Sha>, theirs: Sha) -> Result<Option<Sha>> {
-        let Some(ours) = ours else { return Ok(Some(theirs)) };
+    fn with_pushed_commits(
+        &self,
+        name: &str,
+        ours: Option<Sha>,
+        theirs: Sha,
+    ) -> Result<Option<Sha>> {
+        let Some(ours) = ours else {
+            return Ok(Some(theirs));
+        };
         // An older remote can bring back what has been replaced here.
         if self.contains(ours, theirs)? || self.has_set_aside(name, theirs)? {
             return Ok(Some(ours));
@@ -207,19 +244,25 @@ impl Repo {
         match self.merge(theirs, ours)? {
             Merge::Tree(tree) => {
                 let message = "Merge a run's work with commits pushed meanwhile\n";
-                self.commit_as_daemon(tree, &[theirs, ours], message).map(Some)
+                self.commit_as_daemon(tree, &[theirs, ours], message)
+                    .map(Some)
             }
             Merge::Conflicts(_) => Ok(None),
         }
     }
 
     fn unreachable(&self, cause: &str) -> anyhow::Error {
-        let remote = self.upstream.as_ref().map_or("", |upstream| &upstream.remote);
+        let remote = self
+            .upstream
+            .as_ref()
+            .map_or("", |upstream| &upstream.remote);
         if let Some(Upstream { trunk, .. }) = &self.upstream
             && cause.contains("couldn't find remote ref")
         {
             return problem(
-                format!("{remote} has no branch {trunk} (`git push {remote} {trunk}` gives it one)"),
+                format!(
+                    "{remote} has no branch {trunk} (`git push {remote} {trunk}` gives it one)"
+                ),
                 "push it from a clone that has every approval",
             );
         }
@@ -230,18 +273,28 @@ impl Repo {
     }
 
     fn tracking(&self, branch: &str) -> Option<String> {
-        Some(format!("refs/remotes/{}/{branch}", self.upstream.as_ref()?.remote))
+        Some(format!(
+            "refs/remotes/{}/{branch}",
+            self.upstream.as_ref()?.remote
+        ))
     }
 }
 
 /// Runs a fetch or a push with nobody to type a password. At the limit, or if it is dropped, it is killed with its helpers.
 pub async fn unattended(command: Command, limit: Duration) -> Result<()> {
     let mut command = tokio::process::Command::from(command);
-    command.env("GIT_TERMINAL_PROMPT", "0").process_group(0).stdin(std::process::Stdio::null());
-    let child = command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::piped()).spawn()?;
+    command
+        .env("GIT_TERMINAL_PROMPT", "0")
+        .process_group(0)
+        .stdin(std::process::Stdio::null());
+    let child = command
+        .stdout(std::process::Stdio::null())
+        .stderr(std::process::Stdio::piped())
+        .spawn()?;
     let group = Group::led_by(&child, rustix::process::Signal::TERM);
-    let output =
-        tokio::time::timeout(limit, child.wait_with_output()).await.map_err(|_| NoAnswer(limit))??;
+    let output = tokio::time::timeout(limit, child.wait_with_output())
+        .await
+        .map_err(|_| NoAnswer(limit))??;
     group.spare();
     anyhow::ensure!(output.status.success(), "{}", complaint(&output.stderr));
     Ok(())
@@ -249,7 +302,8 @@ pub async fn unattended(command: Command, limit: Duration) -> Result<()> {
 
 impl std::fmt::Display for Moved {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter
-            .write_str("trunk keeps moving on the remote, so nothing was committed; run the command again")
+        formatter.write_str(
+            "trunk keeps moving on the remote, so nothing was committed; run the command again",
+        )
     }
 }

@@ -29,7 +29,10 @@ impl Reworded {
             let (headers, message) = original.split_once("\n\n").unwrap_or((&original, ""));
             let commit = repo.commit(*id)?;
             let clean_message = closing::disarm(&mask.apply(message));
-            let has_new_parent = commit.parents.iter().any(|parent| reworded.id_for(*parent) != *parent);
+            let has_new_parent = commit
+                .parents
+                .iter()
+                .any(|parent| reworded.id_for(*parent) != *parent);
             if clean_message == message && mask.apply(headers) == headers && !has_new_parent {
                 continue;
             }
@@ -57,7 +60,9 @@ impl Reworded {
     }
 
     pub fn text_for(&self, commit: Sha) -> Option<&str> {
-        self.replacements.get(&commit).map(|(_, text)| text.as_str())
+        self.replacements
+            .get(&commit)
+            .map(|(_, text)| text.as_str())
     }
 }
 
@@ -65,5 +70,9 @@ impl Reworded {
 fn redact_person(person: &str, mask: &Mask) -> String {
     let (name, rest) = person.split_once('<').unwrap_or_default();
     let (address, date) = rest.split_once('>').unwrap_or_default();
-    format!("{} <{}>{date}", mask.apply(name.trim_end()).trim_end(), mask.apply(address))
+    format!(
+        "{} <{}>{date}",
+        mask.apply(name.trim_end()).trim_end(),
+        mask.apply(address)
+    )
 }

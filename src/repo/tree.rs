@@ -51,7 +51,10 @@ pub struct Change {
 impl Repo {
     pub fn entry(&self, tree: Sha, path: &str) -> Result<Option<Entry>> {
         if path.is_empty() {
-            return Ok(Some(Entry { id: tree, mode: Mode::Folder }));
+            return Ok(Some(Entry {
+                id: tree,
+                mode: Mode::Folder,
+            }));
         }
         match self.git.find_tree(oid(tree))?.get_path(Path::new(path)) {
             Ok(entry) => Ok(Some(Entry::of(&entry))),
@@ -63,14 +66,19 @@ impl Repo {
     /// For each name, whether a folder has it. The folder is read once.
     pub fn has_each(&self, folder: Sha, names: &[String]) -> Result<Vec<bool>> {
         let folder = self.git.find_tree(oid(folder))?;
-        Ok(names.iter().map(|name| folder.get_name(name).is_some()).collect())
+        Ok(names
+            .iter()
+            .map(|name| folder.get_name(name).is_some())
+            .collect())
     }
 
     /// The blob of the regular file at `path`, following symlinks that stay in the tree.
     pub fn follow(&self, tree: Sha, path: &RepoPath) -> Result<Option<Sha>> {
         let mut path = path.clone();
         for _ in 0..8 {
-            let Some(entry) = self.entry(tree, &path)? else { break };
+            let Some(entry) = self.entry(tree, &path)? else {
+                break;
+            };
             if entry.mode != Mode::Symlink {
                 return Ok(entry.is_regular().then_some(entry.id));
             }
@@ -108,7 +116,11 @@ impl Repo {
         let files = self.changes_under(folder, None, tree)?.into_iter();
         Ok(files
             .filter_map(|change| {
-                Some(File { entry: change.new?, path: change.path, exact_path: change.exact_path })
+                Some(File {
+                    entry: change.new?,
+                    path: change.path,
+                    exact_path: change.exact_path,
+                })
             })
             .collect())
     }
@@ -121,8 +133,17 @@ impl Repo {
     /// With no `old`, every file is new.
     pub fn changes_under(&self, folder: &str, old: Option<Sha>, new: Sha) -> Result<Vec<Change>> {
         let within = |tree| anyhow::Ok(self.entry(tree, folder)?.and_then(Entry::folder));
-        let mut walk = Walk { repo: self, changes: Vec::new(), seen: 0 };
-        walk.compare(Path::new(folder), old.map(within).transpose()?.flatten(), within(new)?, 0)?;
+        let mut walk = Walk {
+            repo: self,
+            changes: Vec::new(),
+            seen: 0,
+        };
+        walk.compare(
+            Path::new(folder),
+            old.map(within).transpose()?.flatten(),
+            within(new)?,
+            0,
+        )?;
         Ok(walk.changes)
     }
 
@@ -133,8 +154,12 @@ impl Repo {
         read: impl Fn(&Self, &I) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         const WORTH_A_THREAD: usize = 200;
-        let read_all =
-            |repo: &Self, items: &[I]| items.iter().map(|item| read(repo, item)).collect::<Result<Vec<T>>>();
+        let read_all = |repo: &Self, items: &[I]| {
+            items
+                .iter()
+                .map(|item| read(repo, item))
+                .collect::<Result<Vec<T>>>()
+        };
         if items.len() <= WORTH_A_THREAD {
             return read_all(self, items);
         }
@@ -146,7 +171,11 @@ impl Repo {
             let threads: Vec<_> = others.chunks(own.len()).map(start).collect();
             let mut all = read_all(self, own)?;
             for thread in threads {
-                all.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+                all.extend(
+                    thread
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
+                );
             }
             Ok(all)
         })
@@ -160,30 +189,66 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn compare(&mut self, folder: &Path, old: Option<Sha>, new: Option<Sha>, depth: usize) -> Result<()> {
+    fn compare(
+        &mut self,
+        folder: &Path,
+        old: Option<Sha>,
+        new: Option<Sha>,
+        depth: usize,
+    ) -> Result<()> {
         if old == new {
             return Ok(());
         }
-        ensure!(depth <= DEEPEST, "folders are nested more than {DEEPEST} deep");
-        for (name, [old, new]) in self.differing(old, new)?.into_iter().filter(|(_, [old, new])| old != new) {
+        ensure!(
+            depth <= DEEPEST,
+            "folders are nested more than {DEEPEST} deep"
+        );
+        for (name, [old, new]) in self
+            .differing(old, new)?
+            .into_iter()
+            .filter(|(_, [old, new])| old != new)
+        {
             self.seen += 1;
-            ensure!(self.seen <= MOST_PATHS, "more than {MOST_PATHS} paths differ");
+            ensure!(
+                self.seen <= MOST_PATHS,
+                "more than {MOST_PATHS} paths differ"
+            );
             let exact_path = folder.join(OsStr::from_bytes(&name));
-            self.compare(&exact_path, old.and_then(Entry::folder), new.and_then(Entry::folder), depth + 1)?;
-            let [old, new] = [old, new].map(|entry| entry.filter(|entry| entry.mode != Mode::Folder));
+            self.compare(
+                &exact_path,
+                old.and_then(Entry::folder),
+                new.and_then(Entry::folder),
+                depth + 1,
+            )?;
+            let [old, new] =
+                [old, new].map(|entry| entry.filter(|entry| entry.mode != Mode::Folder));
             if old != new {
                 let path = RepoPath::root().child(&exact_path.to_string_lossy());
-                self.changes.push(Change { path, exact_path, old, new });
+                self.changes.push(Change {
+                    path,
+                    exact_path,
+                    old,
+                    new,
+                });
             }
         }
         Ok(())
     }
 
     /// The entries of two folders by name, less the many that are the same and stand side by side.
-    fn differing(&self, old: Option<Sha>, new: Option<Sha>) -> Result<BTreeMap<Vec<u8>, [Option<Entry>; 2]>> {
-        let find = |tree: Option<Sha>| tree.map(|tree| self.repo.git.find_tree(oid(tree))).transpose();
+    fn differing(
+        &self,
+        old: Option<Sha>,
+        new: Option<Sha>,
+    ) -> Result<BTreeMap<Vec<u8>, [Option<Entry>; 2]>> {
+        let find = |tree: Option<Sha>| {
+            tree.map(|tree| self.repo.git.find_tree(oid(tree)))
+                .transpose()
+        };
         let trees = [find(old)?, find(new)?];
-        let mut lists = trees.each_ref().map(|tree| tree.iter().flatten().peekable());
+        let mut lists = trees
+            .each_ref()
+            .map(|tree| tree.iter().flatten().peekable());
         let mut sides = BTreeMap::<Vec<u8>, [Option<Entry>; 2]>::new();
         loop {
             let side = match lists.each_mut().map(|list| list.peek()) {
@@ -196,7 +261,9 @@ impl Walk<'_> {
                 [Some(old), Some(new)] => usize::from(new < old),
                 [old, _] => usize::from(old.is_none()),
             };
-            let Some(entry) = lists[side].next() else { return Ok(sides) };
+            let Some(entry) = lists[side].next() else {
+                return Ok(sides);
+            };
             sides.entry(entry.name_bytes().into()).or_default()[side] = Some(Entry::of(&entry));
         }
     }
@@ -219,7 +286,10 @@ impl Entry {
             0o160_000 => Mode::Submodule,
             _ => Mode::File,
         };
-        Self { id: sha(entry.id()), mode }
+        Self {
+            id: sha(entry.id()),
+            mode,
+        }
     }
 }
 

@@ -99,7 +99,11 @@ impl Verification {
             root: chain.root().commit,
             trunk: Trunk::of(trunk),
             unapproved: trunk.unapproved.clone(),
-            approvals: chain.approvals().iter().map(|approval| link(approval)).collect(),
+            approvals: chain
+                .approvals()
+                .iter()
+                .map(|approval| link(approval))
+                .collect(),
             rejected: chain.rejections.clone(),
         }
     }
@@ -115,7 +119,10 @@ impl Audit {
         let mut landed = HashMap::<_, Vec<_>>::new();
         for source in board.cards.iter().map(|card| &card.source) {
             // A task that repeats has landed more often than its record says.
-            let heads = source.runs().iter().filter_map(|run| run.end.as_ref()?.head);
+            let heads = source
+                .runs()
+                .iter()
+                .filter_map(|run| run.end.as_ref()?.head);
             for commit in heads.chain(source.landing.as_ref().map(|landing| landing.commit)) {
                 landed.entry(commit).or_default().push(&source.id);
             }
@@ -125,8 +132,10 @@ impl Audit {
                 [] => Vec::new(),
                 since => control.repo.commits(approval.commit, since)?,
             };
-            let ran =
-                |execution| Ran { execution: Execution::of(execution), blocks: Blocks::of(&execution.entry) };
+            let ran = |execution| Ran {
+                execution: Execution::of(execution),
+                blocks: Blocks::of(&execution.entry),
+            };
             Ok(Audited {
                 signed: Signed::of(approval),
                 subject: approval.subject.clone(),
@@ -146,14 +155,26 @@ impl Audit {
             .iter()
             .enumerate()
             .filter(|(position, approval)| is_wanted(*position, approval));
-        let approvals = wanted.map(|(_, approval)| audited(approval)).collect::<Result<_>>()?;
-        Ok(Self { version: VERSION, root: control.chain.root().commit, approvals })
+        let approvals = wanted
+            .map(|(_, approval)| audited(approval))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            version: VERSION,
+            root: control.chain.root().commit,
+            approvals,
+        })
     }
 }
 
 impl Signed {
     fn of(approval: &Approved) -> Self {
-        let Approved { commit, signer, at, skips, .. } = approval;
+        let Approved {
+            commit,
+            signer,
+            at,
+            skips,
+            ..
+        } = approval;
         Self {
             commit: *commit,
             signer: signer.principal.clone(),
@@ -172,8 +193,14 @@ impl Offered {
             tree: proposal.tree,
             parents: offer.parents,
             message: offer.message,
-            files: control.repo.diffs(&[proposal.changes, offer.task_changes].concat())?,
-            task_files: proposal.task_files.into_iter().map(|change| change.path).collect(),
+            files: control
+                .repo
+                .diffs(&[proposal.changes, offer.task_changes].concat())?,
+            task_files: proposal
+                .task_files
+                .into_iter()
+                .map(|change| change.path)
+                .collect(),
             findings: offer.findings,
             warnings: offer.warnings,
             open: offer.open.into_iter().map(Execution::of).collect(),

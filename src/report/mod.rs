@@ -15,5 +15,9 @@ pub use usage::{Spending, Tables};
 pub const VERSION: u32 = 1;
 
 pub fn conflicts(work: &crate::gate::policy::Contribution) -> &[String] {
-    if let crate::repo::Merge::Conflicts(paths) = &work.merge { paths } else { &[] }
+    if let crate::repo::Merge::Conflicts(paths) = &work.merge {
+        paths
+    } else {
+        &[]
+    }
 }

@@ -43,7 +43,13 @@ pub struct Blocks {
 
 impl Execution {
     pub fn of(execution: &board::Execution) -> Self {
-        let board::Execution { approval, entry, progress, reason, .. } = execution;
+        let board::Execution {
+            approval,
+            entry,
+            progress,
+            reason,
+            ..
+        } = execution;
         Self {
             id: execution.id(),
             runs: entry.line.clone(),
@@ -60,7 +66,11 @@ impl Execution {
 
 impl Code {
     pub fn of(entry: &RunsEntry) -> Self {
-        Self { runs: entry.line.clone(), target: entry.target().cloned(), blocks: Blocks::of(entry) }
+        Self {
+            runs: entry.line.clone(),
+            target: entry.target().cloned(),
+            blocks: Blocks::of(entry),
+        }
     }
 }
 

@@ -53,7 +53,10 @@ impl Status {
     pub fn of(control: &Control, board: &Board, now: Timestamp) -> Self {
         let today = board.trunk.approved.config.timezone.day(now);
         let agents = board.agents.iter().map(|(name, standing)| {
-            let (hold, usage) = (standing.hold.as_ref(), control.spend.lock().by_agent_during(name, today));
+            let (hold, usage) = (
+                standing.hold.as_ref(),
+                control.spend.lock().by_agent_during(name, today),
+            );
             Agent {
                 name: name.clone(),
                 available_at: hold.and_then(|hold| hold.until),

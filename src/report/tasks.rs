@@ -111,7 +111,10 @@ impl Task {
         let end = card.last_ended().map(|(_, end)| end);
         let (branch, head) = source.work.clone().unzip();
         let head = head.or(source.landing.as_ref().map(|landing| landing.head));
-        let last = source.runs().last().filter(|run| head.is_some() || run.end.is_none());
+        let last = source
+            .runs()
+            .last()
+            .filter(|run| head.is_some() || run.end.is_none());
         Self {
             id: source.id.clone(),
             title: source.title().into(),
@@ -129,7 +132,9 @@ impl Task {
             routing: card.routing.clone(),
             conflicts: source.conflicts.clone(),
             checks: end.map(|end| end.checks.clone()).unwrap_or_default(),
-            question: end.filter(|_| card.state == State::Asking).and_then(|end| end.question.clone()),
+            question: end
+                .filter(|_| card.state == State::Asking)
+                .and_then(|end| end.question.clone()),
             question_number: card.open_question().map(|question| question.number),
             seen: card.seen(),
             denied: end
@@ -156,10 +161,18 @@ impl Detail {
             history: source.runs().into(),
             alert_resolved: task.and_then(|task| task.alert_resolved.clone()),
             answer: last.and_then(|run| run.ended(Outcome::Answered)?.summary.clone()),
-            opinions: source.record.as_ref().map(|record| record.opinions.clone()).unwrap_or_default(),
+            opinions: source
+                .record
+                .as_ref()
+                .map(|record| record.opinions.clone())
+                .unwrap_or_default(),
             left_out: source.runs().iter().filter_map(LeftBehind::of).collect(),
             landing: source.landing.clone(),
-            executions: board.executions_of(card).into_iter().map(Execution::of).collect(),
+            executions: board
+                .executions_of(card)
+                .into_iter()
+                .map(Execution::of)
+                .collect(),
         }
     }
 }
@@ -179,10 +192,18 @@ impl Review {
                 reason: end.map_or(Some("it is still reading".into()), |end| end.reason.clone()),
             }
         };
-        let (head, findings, conflicts) =
-            (Some(work.head), work.findings.clone(), super::conflicts(work).into());
+        let (head, findings, conflicts) = (
+            Some(work.head),
+            work.findings.clone(),
+            super::conflicts(work).into(),
+        );
         Ok(Self {
-            task: Task { head, findings, conflicts, ..Task::of(control, card) },
+            task: Task {
+                head,
+                findings,
+                conflicts,
+                ..Task::of(control, card)
+            },
             version: VERSION,
             summary: end.and_then(|end| end.summary.clone()),
             opinion: card.source.opinion().map(opinion),
@@ -194,7 +215,10 @@ impl Review {
             commits: work
                 .commits
                 .iter()
-                .map(|commit| Commit { id: commit.id, subject: commit.subject().into() })
+                .map(|commit| Commit {
+                    id: commit.id,
+                    subject: commit.subject().into(),
+                })
                 .collect(),
             files: control.repo.diffs(&work.changes)?,
             plans: work.runs.iter().map(Code::of).collect(),
@@ -204,13 +228,24 @@ impl Review {
 
 impl Brief {
     /// Of that run; or else of the latest, or the next if it is waiting for one.
-    pub fn of(control: &Control, board: &Board, card: &Card, run: Option<NonZeroUsize>) -> Result<Self> {
+    pub fn of(
+        control: &Control,
+        board: &Board,
+        card: &Card,
+        run: Option<NonZeroUsize>,
+    ) -> Result<Self> {
         let (source, id) = (&card.source, &card.source.id);
         let past = match run {
             Some(number) => Some(source.runs().get(number.get() - 1).ok_or_else(|| {
-                problem(format!("{id} has no run {number}"), format!("`agentlab show {id}` lists its runs"))
+                problem(
+                    format!("{id} has no run {number}"),
+                    format!("`agentlab show {id}` lists its runs"),
+                )
             })?),
-            None => source.runs().last().filter(|_| !matches!(card.state, State::Queued | State::Waiting)),
+            None => source
+                .runs()
+                .last()
+                .filter(|_| !matches!(card.state, State::Queued | State::Waiting)),
         };
         let (agent, text, receipt) = match (past, &source.task, &card.agent) {
             (Some(run), ..) => {

@@ -56,16 +56,27 @@ impl Tables {
         for (task, agent, (at, model), usage) in spend.all() {
             let day = zone.at(*at).date();
             if (since..=today).contains(&day) && usage.requests > 0 {
-                for (table, name) in groups.iter_mut().zip([agent, &**task, &day.to_string(), model]) {
+                for (table, name) in
+                    groups
+                        .iter_mut()
+                        .zip([agent, &**task, &day.to_string(), model])
+                {
                     *table.entry(name.into()).or_default() += *usage;
                 }
             }
         }
-        Ok(Self { since, total: groups[0].values().copied().sum(), groups })
+        Ok(Self {
+            since,
+            total: groups[0].values().copied().sum(),
+            groups,
+        })
     }
 
     /// All, or only the one that is named.
-    pub fn by(&self, only: Option<&str>) -> impl Iterator<Item = (&'static str, &BTreeMap<String, Usage>)> {
+    pub fn by(
+        &self,
+        only: Option<&str>,
+    ) -> impl Iterator<Item = (&'static str, &BTreeMap<String, Usage>)> {
         Self::GROUPS
             .into_iter()
             .zip(&self.groups)
@@ -84,10 +95,17 @@ impl Tables {
             assumed_usd: usage.assumed_usd,
         };
         let tables = self.by(only).map(|(group, table)| {
-            let rows = table.iter().map(|(name, usage)| figures([(group, name.clone())].into(), usage));
+            let rows = table
+                .iter()
+                .map(|(name, usage)| figures([(group, name.clone())].into(), usage));
             (format!("{group}s"), rows.collect())
         });
         let total = figures(BTreeMap::new(), &self.total);
-        Spending { version: VERSION, since: self.since.to_string(), total, tables: tables.collect() }
+        Spending {
+            version: VERSION,
+            since: self.since.to_string(),
+            total,
+            tables: tables.collect(),
+        }
     }
 }

@@ -22,11 +22,18 @@ impl Archive {
     pub const ROOT: User = User { uid: 0, gid: 0 };
 
     pub fn new(owner: User) -> Result<Self> {
-        Ok(Self { builder: tar::Builder::new(tempfile::tempfile()?), owner })
+        Ok(Self {
+            builder: tar::Builder::new(tempfile::tempfile()?),
+            owner,
+        })
     }
 
     pub fn add_file(&mut self, path: impl AsRef<Path>, mode: u32, bytes: &[u8]) -> Result<()> {
-        Ok(self.builder.append_data(&mut self.header(EntryType::Regular, mode, bytes.len()), path, bytes)?)
+        Ok(self.builder.append_data(
+            &mut self.header(EntryType::Regular, mode, bytes.len()),
+            path,
+            bytes,
+        )?)
     }
 
     /// Adds the files of a tree that `wanted` accepts.
@@ -39,12 +46,22 @@ impl Archive {
         tokio::task::spawn_blocking(move || {
             let repo = Repo::open(&repo)?;
             let mut folders = std::collections::HashSet::from([PathBuf::new()]);
-            for file in repo.files(tree, "")?.into_iter().filter(|file| wanted(&file.path)) {
+            for file in repo
+                .files(tree, "")?
+                .into_iter()
+                .filter(|file| wanted(&file.path))
+            {
                 let path = &file.exact_path;
                 // The engine would make a missing folder root's.
-                let parents: Vec<&Path> =
-                    path.ancestors().skip(usize::from(file.entry.mode != Mode::Submodule)).collect();
-                for folder in parents.into_iter().rev().filter(|folder| folders.insert(folder.into())) {
+                let parents: Vec<&Path> = path
+                    .ancestors()
+                    .skip(usize::from(file.entry.mode != Mode::Submodule))
+                    .collect();
+                for folder in parents
+                    .into_iter()
+                    .rev()
+                    .filter(|folder| folders.insert(folder.into()))
+                {
                     self.builder.append_data(
                         &mut self.header(EntryType::Directory, 0o755, 0),
                         folder,
@@ -73,7 +90,10 @@ impl Archive {
     pub fn into_stream(self) -> Result<tokio_util::io::ReaderStream<tokio::fs::File>> {
         let mut file = self.builder.into_inner()?;
         file.rewind()?;
-        Ok(tokio_util::io::ReaderStream::with_capacity(file.into(), 256 << 10))
+        Ok(tokio_util::io::ReaderStream::with_capacity(
+            file.into(),
+            256 << 10,
+        ))
     }
 
     fn header(&self, kind: EntryType, mode: u32, size: usize) -> Header {

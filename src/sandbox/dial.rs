@@ -36,19 +36,32 @@ type Connection = Arc<OnceCell<Engine>>;
 
 impl Engines {
     pub fn new(repo_id: &str) -> Self {
-        Self { repo_id: repo_id.into(), known: Arc::default() }
+        Self {
+            repo_id: repo_id.into(),
+            known: Arc::default(),
+        }
     }
 
     /// `None` is this machine's own.
     pub async fn connect(&self, machine: Option<&Machine>) -> Result<Engine> {
-        let cell = self.known.lock().entry(machine.cloned()).or_default().clone();
+        let cell = self
+            .known
+            .lock()
+            .entry(machine.cloned())
+            .or_default()
+            .clone();
         let Some(engine) = cell.get() else {
-            return cell.get_or_try_init(|| Engine::at(&self.repo_id, machine)).await.cloned();
+            return cell
+                .get_or_try_init(|| Engine::at(&self.repo_id, machine))
+                .await
+                .cloned();
         };
         match tokio::time::timeout(CONNECTING, engine.docker.ping()).await {
             Ok(Ok(_)) => Ok(engine.clone()),
             // For what it has to say of why.
-            _ => Engine::at(&self.repo_id, machine).await.map(|_| engine.clone()),
+            _ => Engine::at(&self.repo_id, machine)
+                .await
+                .map(|_| engine.clone()),
         }
     }
 }
@@ -59,13 +72,21 @@ pub(super) async fn dial(Machine { address, certs }: &Machine) -> Result<Docker>
         let docker = match certs.as_ref().map(Path::new) {
             _ if address.starts_with("ssh://") => through_ssh(address, complaints)?,
             Some(folder) => {
-                let [key, cert, authority] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+                let [key, cert, authority] =
+                    ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
                 [&key, &cert, &authority].into_iter().try_for_each(|path| {
                     std::fs::File::open(path)
                         .map(drop)
                         .map_err(|error| anyhow::anyhow!("{}: {error}", path.display()))
                 })?;
-                Docker::connect_with_ssl(address, &key, &cert, &authority, PATIENCE, API_DEFAULT_VERSION)?
+                Docker::connect_with_ssl(
+                    address,
+                    &key,
+                    &cert,
+                    &authority,
+                    PATIENCE,
+                    API_DEFAULT_VERSION,
+                )?
             }
             None => Docker::connect_with_host(address)?,
         };
@@ -77,20 +98,34 @@ pub(super) async fn dial(Machine { address, certs }: &Machine) -> Result<Docker>
         Err(_) => "it timed out".into(),
     };
     let (cause, hint) = if address.starts_with("ssh://") {
-        let said =
-            tokio::time::timeout(Duration::from_secs(1), complaint.wait_for(|said| !said.is_empty())).await;
+        let said = tokio::time::timeout(
+            Duration::from_secs(1),
+            complaint.wait_for(|said| !said.is_empty()),
+        )
+        .await;
         (
-            said.ok().and_then(Result::ok).map_or(error, |said| said.clone()),
+            said.ok()
+                .and_then(Result::ok)
+                .map_or(error, |said| said.clone()),
             format!("`ssh {address} docker version` must work for this user with no prompt"),
         )
     } else if certs.is_some() {
         (error, "check that it listens with --tlsverify, and that `certs` holds a client certificate of its authority".into())
     } else if error.contains("ermission denied") {
-        (error, "add yourself to the docker group and log in again".into())
+        (
+            error,
+            "add yourself to the docker group and log in again".into(),
+        )
     } else {
-        (error, "start Docker (`./bootstrap.sh install` can), or set DOCKER_HOST".into())
+        (
+            error,
+            "start Docker (`./bootstrap.sh install` can), or set DOCKER_HOST".into(),
+        )
     };
-    Err(problem(format!("no Docker engine answers at {address} ({cause})"), hint))
+    Err(problem(
+        format!("no Docker engine answers at {address} ({cause})"),
+        hint,
+    ))
 }
 
 /// As the docker CLI does it: each connection is one `ssh`, which ends when the connection or the daemon does.
@@ -109,17 +144,25 @@ fn through_ssh(address: &str, complaints: watch::Sender<String>) -> Result<Docke
             command.args(["-o", option]);
         }
         // In a group of its own, so that Ctrl-C leaves it for the daemon to collect the work through.
-        command.args(["-T", "--", &address, "docker", "system", "dial-stdio"]).process_group(0);
+        command
+            .args(["-T", "--", &address, "docker", "system", "dial-stdio"])
+            .process_group(0);
         command
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))
             .stderr(std::process::Stdio::piped());
         let (child, complaints) = (
-            command.spawn().map_err(|error| std::io::Error::other(format!("ssh cannot start: {error}")))?,
+            command
+                .spawn()
+                .map_err(|error| std::io::Error::other(format!("ssh cannot start: {error}")))?,
             complaints.clone(),
         );
         tokio::spawn(async move {
-            let said = child.wait_with_output().await.map(|output| output.stderr).unwrap_or_default();
+            let said = child
+                .wait_with_output()
+                .await
+                .map(|output| output.stderr)
+                .unwrap_or_default();
             complaints.send_replace(text::short(&String::from_utf8_lossy(&said), 300));
         });
         ours.set_nonblocking(true)?;
@@ -143,8 +186,9 @@ fn through_ssh(address: &str, complaints: watch::Sender<String>) -> Result<Docke
 pub(super) fn own_machine() -> Result<Machine> {
     let address = address()?;
     let certs = variable("DOCKER_TLS_VERIFY").filter(|_| address.starts_with("tcp://"));
-    let certs =
-        certs.map(|_| variable("DOCKER_CERT_PATH").unwrap_or_else(|| docker_folder().display().to_string()));
+    let certs = certs.map(|_| {
+        variable("DOCKER_CERT_PATH").unwrap_or_else(|| docker_folder().display().to_string())
+    });
     Ok(Machine { address, certs })
 }
 

@@ -7,7 +7,8 @@ use anyhow::Result;
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::models::{
-    ContainerInspectResponse, HostConfig, HostConfigLogConfig, Mount, MountType, VolumeCreateRequest,
+    ContainerInspectResponse, HostConfig, HostConfigLogConfig, Mount, MountType,
+    VolumeCreateRequest,
 };
 use bollard::query_parameters::{
     ListContainersOptionsBuilder, ListVolumesOptionsBuilder, RemoveContainerOptionsBuilder,
@@ -59,12 +60,23 @@ impl Engine {
 
     /// The engine's name for a runtime that the config asks for.
     pub(super) async fn runtime(&self, wanted: Option<&str>) -> Result<Option<String>> {
-        let Some(wanted) = wanted else { return Ok(None) };
-        let mut known: Vec<String> =
-            self.docker.info().await?.runtimes.unwrap_or_default().into_keys().collect();
+        let Some(wanted) = wanted else {
+            return Ok(None);
+        };
+        let mut known: Vec<String> = self
+            .docker
+            .info()
+            .await?
+            .runtimes
+            .unwrap_or_default()
+            .into_keys()
+            .collect();
         let is_gvisor = |name: &str| matches!(&*name.to_lowercase(), "gvisor" | "runsc");
         known.sort_by_key(|name| (name != wanted, name.clone()));
-        match known.iter().find(|name| *name == wanted || is_gvisor(name) && is_gvisor(wanted)) {
+        match known
+            .iter()
+            .find(|name| *name == wanted || is_gvisor(name) && is_gvisor(wanted))
+        {
             Some(name) => Ok(Some(name.clone())),
             None => {
                 let known = known.join(", ");
@@ -88,17 +100,31 @@ impl Engine {
 
     /// The names of this repo's containers in a role, each with whether it is running.
     pub async fn containers(&self, role: &str) -> Result<Vec<(String, bool)>> {
-        let options = ListContainersOptionsBuilder::new().all(true).filters(&self.filter(role)).build();
-        let containers =
-            self.docker.list_containers(Some(options)).await?.into_iter().filter_map(|container| {
-                let is_running = container.state.is_some_and(|state| state.as_ref() == "running");
-                Some((container.names?.first()?.trim_start_matches('/').to_owned(), is_running))
+        let options = ListContainersOptionsBuilder::new()
+            .all(true)
+            .filters(&self.filter(role))
+            .build();
+        let containers = self
+            .docker
+            .list_containers(Some(options))
+            .await?
+            .into_iter()
+            .filter_map(|container| {
+                let is_running = container
+                    .state
+                    .is_some_and(|state| state.as_ref() == "running");
+                Some((
+                    container.names?.first()?.trim_start_matches('/').to_owned(),
+                    is_running,
+                ))
             });
         Ok(containers.collect())
     }
 
     pub async fn volumes(&self, role: &str) -> Result<Vec<String>> {
-        let options = ListVolumesOptionsBuilder::new().filters(&self.filter(role)).build();
+        let options = ListVolumesOptionsBuilder::new()
+            .filters(&self.filter(role))
+            .build();
         Ok(self
             .docker
             .list_volumes(Some(options))
@@ -112,12 +138,20 @@ impl Engine {
 
     /// Kills it if it is running. Its named volumes stay.
     pub async fn remove_container(&self, name: &str) -> Result<()> {
-        let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
+        let options = RemoveContainerOptionsBuilder::new()
+            .force(true)
+            .v(true)
+            .build();
         unless_missing(self.docker.remove_container(name, Some(options)).await).map(drop)
     }
 
     pub async fn remove_volume(&self, name: &str) -> Result<()> {
-        unless_missing(self.docker.remove_volume(name, None::<RemoveVolumeOptions>).await).map(drop)
+        unless_missing(
+            self.docker
+                .remove_volume(name, None::<RemoveVolumeOptions>)
+                .await,
+        )
+        .map(drop)
     }
 
     pub(super) fn name(&self, suffix: &str) -> String {
@@ -125,7 +159,11 @@ impl Engine {
     }
 
     pub(super) fn labels(&self, role: &str) -> HashMap<String, String> {
-        [(REPO_LABEL.into(), self.repo_id.clone()), (ROLE_LABEL.into(), role.into())].into()
+        [
+            (REPO_LABEL.into(), self.repo_id.clone()),
+            (ROLE_LABEL.into(), role.into()),
+        ]
+        .into()
     }
 
     pub(super) async fn inspect(&self, name: &str) -> Result<Option<ContainerInspectResponse>> {
@@ -149,8 +187,14 @@ impl Engine {
     }
 
     fn filter(&self, role: &str) -> HashMap<&str, Vec<String>> {
-        [("label", self.labels(role).iter().map(|(label, value)| format!("{label}={value}")).collect())]
-            .into()
+        [(
+            "label",
+            self.labels(role)
+                .iter()
+                .map(|(label, value)| format!("{label}={value}"))
+                .collect(),
+        )]
+        .into()
     }
 }
 
@@ -182,7 +226,9 @@ pub(super) fn hardened(limits: &config::Workspace) -> HostConfig {
 
 pub(super) fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>> {
     match result {
-        Err(Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        Err(Error::DockerResponseServerError {
+            status_code: 404, ..
+        }) => Ok(None),
         result => Ok(Some(result?)),
     }
 }

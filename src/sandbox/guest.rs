@@ -49,11 +49,15 @@ impl Guest {
         };
         let docker = &workspace.engine.docker;
         let exec = docker.create_exec(&workspace.name, options).await?.id;
-        let StartExecResults::Attached { output, input } = docker.start_exec(&exec, None).await? else {
+        let StartExecResults::Attached { output, input } = docker.start_exec(&exec, None).await?
+        else {
             bail!("the engine did not attach to {}", workspace.name);
         };
-        let output =
-            tokio_util::io::StreamReader::new(output.map_ok(LogOutput::into_bytes).map_err(io::Error::other));
+        let output = tokio_util::io::StreamReader::new(
+            output
+                .map_ok(LogOutput::into_bytes)
+                .map_err(io::Error::other),
+        );
         let (opener, incoming) = mux::start(output, input, mux::Mode::Client);
         let guest = Self(opener);
         guest
@@ -69,30 +73,43 @@ impl Guest {
 
     /// Commits that the guest says it has. If it lies, it only starves itself.
     async fn inventory(&self) -> Result<Vec<Sha>> {
-        let commits: Vec<String> =
-            within(PROMPTLY, async { reply(&mut self.ask(&Request::Inventory).await?).await }).await?;
-        Ok(commits.iter().rev().take(200).filter_map(|commit| commit.parse().ok()).collect())
+        let commits: Vec<String> = within(PROMPTLY, async {
+            reply(&mut self.ask(&Request::Inventory).await?).await
+        })
+        .await?;
+        Ok(commits
+            .iter()
+            .rev()
+            .take(200)
+            .filter_map(|commit| commit.parse().ok())
+            .collect())
     }
 
     /// Returns where the guest put work that it found in the clone.
     pub async fn check_out(&self, repo: &Path, checkout: Checkout) -> Result<Option<String>> {
         let known = self.inventory().await?;
-        let wanted =
-            [&checkout.trunk, &checkout.start].map(|commit| commit.parse().map_err(anyhow::Error::msg));
+        let wanted = [&checkout.trunk, &checkout.start]
+            .map(|commit| commit.parse().map_err(anyhow::Error::msg));
         let wanted = wanted.into_iter().collect::<Result<Vec<Sha>>>()?;
         let kept = if wanted.iter().all(|commit| known.contains(commit)) {
             self.prepare(checkout, tokio::io::empty()).await
         } else {
             let mut packer = Repo::open(repo)?.pack(&wanted, &known)?;
             let pack = packer.stdout.take().context("git has no stdout")?;
-            let kept = self.prepare(checkout, tokio::process::ChildStdout::from_std(pack)?).await;
+            let kept = self
+                .prepare(checkout, tokio::process::ChildStdout::from_std(pack)?)
+                .await;
             tokio::task::spawn_blocking(move || packer.wait());
             kept
         };
         kept.context("the clone could not be prepared")
     }
 
-    async fn prepare(&self, checkout: Checkout, mut pack: impl AsyncRead + Unpin) -> Result<Option<String>> {
+    async fn prepare(
+        &self,
+        checkout: Checkout,
+        mut pack: impl AsyncRead + Unpin,
+    ) -> Result<Option<String>> {
         within(EVENTUALLY, async {
             let mut stream = self.ask(&Request::Prepare(checkout)).await?;
             // A guest that gives up stops reading, and its reply says why.
@@ -117,9 +134,10 @@ impl Guest {
             let mut shortage = None;
             loop {
                 match frame::receive(&mut events).await.context(Lost)? {
-                    Event::Output(channel) => {
-                        output(channel, &frame::receive_bytes(&mut events).await.context(Lost)?)
-                    }
+                    Event::Output(channel) => output(
+                        channel,
+                        &frame::receive_bytes(&mut events).await.context(Lost)?,
+                    ),
                     Event::Starved(of) => shortage = Some(of),
                     Event::Ended(exit) => {
                         return exit
@@ -131,9 +149,10 @@ impl Guest {
         };
         let insist = async {
             stop.await;
-            let _ =
-                timeout(PROMPTLY, async { (control.shutdown().await, std::future::pending::<()>().await) })
-                    .await;
+            let _ = timeout(PROMPTLY, async {
+                (control.shutdown().await, std::future::pending::<()>().await)
+            })
+            .await;
         };
         tokio::select! {
             exit = follow => exit,
@@ -150,11 +169,19 @@ impl Guest {
         pack: &Path,
     ) -> Result<Option<Collected>> {
         within(EVENTUALLY, async {
-            let mut stream =
-                self.ask(&Request::Collect { run: run.into(), message: message.into(), flatten }).await?;
-            let collected = reply(&mut stream).await?;
-            tokio::io::copy(&mut stream.take(MAX_PACK + 1), &mut tokio::fs::File::create(pack).await?)
+            let mut stream = self
+                .ask(&Request::Collect {
+                    run: run.into(),
+                    message: message.into(),
+                    flatten,
+                })
                 .await?;
+            let collected = reply(&mut stream).await?;
+            tokio::io::copy(
+                &mut stream.take(MAX_PACK + 1),
+                &mut tokio::fs::File::create(pack).await?,
+            )
+            .await?;
             Ok(collected)
         })
         .await
@@ -163,9 +190,11 @@ impl Guest {
     /// Copies the run's output folder, as plain files, to a folder that only the host writes. Returns their paths.
     pub async fn output(&self, to: &Path) -> Result<Vec<RepoPath>> {
         within(EVENTUALLY, async {
-            let (mut stream, mut paths, mut total) = (self.ask(&Request::Output).await?, Vec::new(), 0_u64);
-            while let Some((path, size)) =
-                frame::receive::<Option<(String, u64)>>(&mut stream).await.context("a file cannot be read")?
+            let (mut stream, mut paths, mut total) =
+                (self.ask(&Request::Output).await?, Vec::new(), 0_u64);
+            while let Some((path, size)) = frame::receive::<Option<(String, u64)>>(&mut stream)
+                .await
+                .context("a file cannot be read")?
             {
                 total = total.saturating_add(size);
                 ensure!(
@@ -202,13 +231,19 @@ impl Guest {
     ///
     /// Of the kept folders, only the `settled` ones may lose files.
     pub async fn make_room(&self, settled: Vec<SettledFolder>) -> Result<Vec<String>> {
-        within(EVENTUALLY, async { reply(&mut self.ask(&Request::MakeRoom { settled }).await?).await }).await
+        within(EVENTUALLY, async {
+            reply(&mut self.ask(&Request::MakeRoom { settled }).await?).await
+        })
+        .await
     }
 
     /// Clears the workspace. Returns where the clone went with `keep`, or its ignored files without.
     pub async fn finish(&self, keep: bool) -> Result<Option<String>> {
         let _effect = crate::crash::around("wipe");
-        within(EVENTUALLY, async { reply(&mut self.ask(&Request::Finish { keep }).await?).await }).await
+        within(EVENTUALLY, async {
+            reply(&mut self.ask(&Request::Finish { keep }).await?).await
+        })
+        .await
     }
 
     async fn ask(&self, request: &Request) -> Result<Stream> {

@@ -9,7 +9,9 @@ use crate::scan::container::Inspection;
 
 impl Engine {
     pub async fn inspection(&self, name: &str) -> Result<Option<Inspection>> {
-        let Some(container) = self.inspect(name).await? else { return Ok(None) };
+        let Some(container) = self.inspect(name).await? else {
+            return Ok(None);
+        };
         let mut open_networks = Vec::new();
         for name in container
             .network_settings
@@ -25,7 +27,10 @@ impl Engine {
         }
         let processes = self
             .docker
-            .top_processes(name, Some(TopOptionsBuilder::new().ps_args("-o pid,euid").build()))
+            .top_processes(
+                name,
+                Some(TopOptionsBuilder::new().ps_args("-o pid,euid").build()),
+            )
             .await
             .ok();
         let uids = processes
@@ -50,16 +55,21 @@ impl Engine {
                     .filter(|path| path.starts_with('/')),
             );
         }
-        let options = self.docker.info().await?.security_options.unwrap_or_default();
+        let options = self
+            .docker
+            .info()
+            .await?
+            .security_options
+            .unwrap_or_default();
         Ok(Some(Inspection {
             container,
             uid: uids.min().map(|uid| uid.to_string()),
             open_networks,
             devices,
             has_cgroup_namespaces: options.iter().any(|option| option == "name=cgroupns"),
-            engine_has_seccomp: options
-                .iter()
-                .any(|option| option.starts_with("name=seccomp") && !option.ends_with("unconfined")),
+            engine_has_seccomp: options.iter().any(|option| {
+                option.starts_with("name=seccomp") && !option.ends_with("unconfined")
+            }),
             socket: self.address.strip_prefix("unix://").map(String::from),
         }))
     }

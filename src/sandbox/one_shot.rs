@@ -8,8 +8,8 @@ use bollard::models::{
     ContainerCreateBody, ContainerStateStatusEnum as Status, HostConfig, Mount, MountType,
 };
 use bollard::query_parameters::{
-    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, DownloadFromContainerOptionsBuilder,
-    LogsOptionsBuilder, UploadToContainerOptionsBuilder,
+    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder,
+    DownloadFromContainerOptionsBuilder, LogsOptionsBuilder, UploadToContainerOptionsBuilder,
 };
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
@@ -45,7 +45,10 @@ impl OneShot {
     pub const ROLE: &str = "execution";
 
     pub fn new(engine: &Engine, id: &str) -> Self {
-        Self { engine: engine.clone(), name: engine.name(&format!(".run-{id}")) }
+        Self {
+            engine: engine.clone(),
+            name: engine.name(&format!(".run-{id}")),
+        }
     }
 
     /// Makes the container afresh, holding exactly the approval's files apart from its task folders.
@@ -59,7 +62,11 @@ impl OneShot {
     ) -> Result<()> {
         let Self { engine, name } = self;
         self.remove().await?;
-        let mut mounts = vec![engine.volume(name.clone(), Self::ROLE, "/workspace").await?];
+        let mut mounts = vec![
+            engine
+                .volume(name.clone(), Self::ROLE, "/workspace")
+                .await?,
+        ];
         mounts.extend(target.mounts.iter().map(|mount| Mount {
             typ: Some(MountType::BIND),
             source: Some(mount.host.clone()),
@@ -67,11 +74,20 @@ impl OneShot {
             read_only: Some(mount.read_only),
             ..Default::default()
         }));
-        let mut host_config = HostConfig { mounts: Some(mounts), ..hardened(&approval.config.workspace) };
+        let mut host_config = HostConfig {
+            mounts: Some(mounts),
+            ..hardened(&approval.config.workspace)
+        };
         host_config.network_mode = target.network.clone().or(host_config.network_mode);
         // In memory, so that a key which a plan writes to ~/.ssh never reaches a disk.
-        let home = format!("rw,exec,nosuid,nodev,mode=700,uid={},gid={}", user.uid, user.gid);
-        host_config.tmpfs.get_or_insert_default().insert(USER_HOME.into(), home);
+        let home = format!(
+            "rw,exec,nosuid,nodev,mode=700,uid={},gid={}",
+            user.uid, user.gid
+        );
+        host_config
+            .tmpfs
+            .get_or_insert_default()
+            .insert(USER_HOME.into(), home);
         let container = ContainerCreateBody {
             image: Some(image),
             user: Some(user.to_string()),
@@ -87,24 +103,38 @@ impl OneShot {
         };
         engine
             .docker
-            .create_container(Some(CreateContainerOptionsBuilder::new().name(name).build()), container)
+            .create_container(
+                Some(CreateContainerOptionsBuilder::new().name(name).build()),
+                container,
+            )
             .await?;
 
         let config = approval.config.clone();
         let files = Archive::new(user)?
-            .with_tree(repo.into(), approval.tree, move |path| !config.in_task_folder(path))
+            .with_tree(repo.into(), approval.tree, move |path| {
+                !config.in_task_folder(path)
+            })
             .await?;
-        let options = UploadToContainerOptionsBuilder::new().path(REPO_DIR).build();
+        let options = UploadToContainerOptionsBuilder::new()
+            .path(REPO_DIR)
+            .build();
         Ok(engine
             .docker
-            .upload_to_container(name, Some(options), bollard::body_try_stream(files.into_stream()?))
+            .upload_to_container(
+                name,
+                Some(options),
+                bollard::body_try_stream(files.into_stream()?),
+            )
             .await?)
     }
 
     /// The job goes in only after the start has succeeded, so a container that never started ran nothing.
     pub async fn start(&self, job: &Job) -> Result<()> {
         let docker = &self.engine.docker;
-        let options = AttachContainerOptionsBuilder::new().stdin(true).stream(true).build();
+        let options = AttachContainerOptionsBuilder::new()
+            .stdin(true)
+            .stream(true)
+            .build();
         let mut attached = docker.attach_container(&self.name, Some(options)).await?;
         let effect = crate::crash::around("plan container start");
         docker.start_container(&self.name, None).await?;
@@ -117,8 +147,16 @@ impl OneShot {
     /// Passes on all that it has printed and will print, and returns when it has ended.
     pub async fn follow(&self, mut output: impl FnMut(&[u8])) -> Result<()> {
         let docker = &self.engine.docker;
-        let mut logs = docker
-            .logs(&self.name, Some(LogsOptionsBuilder::new().follow(true).stdout(true).stderr(true).build()));
+        let mut logs = docker.logs(
+            &self.name,
+            Some(
+                LogsOptionsBuilder::new()
+                    .follow(true)
+                    .stdout(true)
+                    .stderr(true)
+                    .build(),
+            ),
+        );
         while let Some(chunk) = logs.try_next().await? {
             output(chunk.as_ref());
         }
@@ -130,10 +168,17 @@ impl OneShot {
     }
 
     pub async fn fate(&self) -> Result<Fate> {
-        let Some(state) = self.engine.inspect(&self.name).await?.and_then(|found| found.state) else {
+        let Some(state) = self
+            .engine
+            .inspect(&self.name)
+            .await?
+            .and_then(|found| found.state)
+        else {
             return Ok(Fate::Gone);
         };
-        let never_started = state.started_at.is_some_and(|time| time.starts_with("0001-"));
+        let never_started = state
+            .started_at
+            .is_some_and(|time| time.starts_with("0001-"));
         Ok(match (state.status, state.exit_code) {
             (Some(Status::CREATED), _) if never_started => Fate::NeverStarted,
             (Some(Status::EXITED), Some(code)) if !never_started => Fate::Exited(code),
@@ -144,8 +189,13 @@ impl OneShot {
 
     /// What the guest last recorded. `None`: it recorded nothing that can be read.
     pub async fn verdict(&self) -> Result<Option<Verdict>> {
-        let options = DownloadFromContainerOptionsBuilder::new().path(VERDICT_FILE).build();
-        let mut download = self.engine.docker.download_from_container(&self.name, Some(options));
+        let options = DownloadFromContainerOptionsBuilder::new()
+            .path(VERDICT_FILE)
+            .build();
+        let mut download = self
+            .engine
+            .docker
+            .download_from_container(&self.name, Some(options));
         let mut bytes = Vec::new();
         while bytes.len() < MAX_VERDICT_ARCHIVE
             && let Some(chunk) = unless_missing(download.try_next().await)?.flatten()

@@ -22,17 +22,30 @@ pub struct Recipe {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Base {
     Named(String),
-    Built { context: Sha, dockerfile: Sha, target: Option<String>, args: BTreeMap<String, String> },
+    Built {
+        context: Sha,
+        dockerfile: Sha,
+        target: Option<String>,
+        args: BTreeMap<String, String>,
+    },
 }
 
 impl Recipe {
     pub fn named(image: &str) -> Self {
-        Self { base: Base::Named(image.into()), env: BTreeMap::new(), ignored: Vec::new() }
+        Self {
+            base: Base::Named(image.into()),
+            env: BTreeMap::new(),
+            ignored: Vec::new(),
+        }
     }
 
     /// The folder that it is built from.
     pub fn context(&self) -> Option<Sha> {
-        if let Base::Built { context, .. } = self.base { Some(context) } else { None }
+        if let Base::Built { context, .. } = self.base {
+            Some(context)
+        } else {
+            None
+        }
     }
 
     /// A target's own `image`, or else the workspace's.
@@ -41,14 +54,18 @@ impl Recipe {
             return Ok(Self::named(image));
         }
         let hint = "mend it, commit, and run `agentlab approve --trunk`";
-        let path = RepoPath::root().child(DEVCONTAINER_DIR).child("devcontainer.json");
+        let path = RepoPath::root()
+            .child(DEVCONTAINER_DIR)
+            .child("devcontainer.json");
         let Some(blob) = repo.follow(approval.tree, &path)? else {
             refuse!(
                 "the approved commit has neither {path} nor `workspace.image` in {CONFIG}",
                 "add one, commit, and run `agentlab approve --trunk`"
             );
         };
-        let file = repo.parse(blob, Devcontainer::parse)?.map_err(|fault| problem(fault.at(&path), hint))?;
+        let file = repo
+            .parse(blob, Devcontainer::parse)?
+            .map_err(|fault| problem(fault.at(&path), hint))?;
         let base = match file.build {
             None => Base::Named(file.image.unwrap_or_default()),
             Some(build) => {
@@ -57,10 +74,15 @@ impl Recipe {
                     build.dockerfile.as_deref().unwrap_or("Dockerfile"),
                 );
                 let missing = |name| {
-                    problem(format!("{path} names `{name}`, which is not in the approved commit"), hint)
+                    problem(
+                        format!("{path} names `{name}`, which is not in the approved commit"),
+                        hint,
+                    )
                 };
                 let beside = |name| {
-                    format!("{DEVCONTAINER_DIR}/{name}").parse::<RepoPath>().map_err(|_| missing(name))
+                    format!("{DEVCONTAINER_DIR}/{name}")
+                        .parse::<RepoPath>()
+                        .map_err(|_| missing(name))
                 };
                 Base::Built {
                     context: repo
@@ -75,6 +97,10 @@ impl Recipe {
                 }
             }
         };
-        Ok(Self { base, env: file.container_env, ignored: file.ignored })
+        Ok(Self {
+            base,
+            env: file.container_env,
+            ignored: file.ignored,
+        })
     }
 }

@@ -23,12 +23,20 @@ pub enum Visitor {
 impl Workspace {
     /// Returns the command's exit code.
     pub async fn attach(&self, command: &[impl ToString], visitor: Visitor) -> Result<i64> {
-        let mut env: Vec<String> = std::env::var("TERM").iter().map(|term| format!("TERM={term}")).collect();
+        let mut env: Vec<String> = std::env::var("TERM")
+            .iter()
+            .map(|term| format!("TERM={term}"))
+            .collect();
         if visitor == Visitor::Onlooker {
             // Git takes this setting from nowhere but a file of the user's own or the environment.
             env.extend(
-                ["GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=safe.directory", "GIT_CONFIG_VALUE_0=*", "HOME=/"]
-                    .map(String::from),
+                [
+                    "GIT_CONFIG_COUNT=1",
+                    "GIT_CONFIG_KEY_0=safe.directory",
+                    "GIT_CONFIG_VALUE_0=*",
+                    "HOME=/",
+                ]
+                .map(String::from),
             );
         }
         let options = CreateExecOptions {
@@ -43,11 +51,17 @@ impl Workspace {
         };
         let docker = &self.engine.docker;
         let exec = docker.create_exec(&self.name, options).await?.id;
-        let StartExecResults::Attached { output, input } = docker.start_exec(&exec, None).await? else {
+        let StartExecResults::Attached { output, input } = docker.start_exec(&exec, None).await?
+        else {
             bail!("the engine did not attach to {}", self.name);
         };
-        let resize =
-            async |height, width| drop(docker.resize_exec(&exec, ResizeExecOptions { height, width }).await);
+        let resize = async |height, width| {
+            drop(
+                docker
+                    .resize_exec(&exec, ResizeExecOptions { height, width })
+                    .await,
+            )
+        };
         converse(AttachContainerResults { output, input }, resize).await?;
         Ok(docker.inspect_exec(&exec).await?.exit_code.unwrap_or(1))
     }
@@ -59,7 +73,10 @@ pub(super) fn has_terminal() -> bool {
 
 /// Joins this process's own streams to a container's, until its output ends.
 pub(super) async fn converse(
-    AttachContainerResults { mut output, mut input }: AttachContainerResults,
+    AttachContainerResults {
+        mut output,
+        mut input,
+    }: AttachContainerResults,
     resize: impl AsyncFn(u16, u16),
 ) -> Result<()> {
     let _raw = has_terminal().then(RawMode::enter).transpose()?;
@@ -70,7 +87,10 @@ pub(super) async fn converse(
                 LogOutput::StdErr { message } => {
                     stderr.write_all(&message).await.and(stderr.flush().await)?
                 }
-                other => stdout.write_all(&other.into_bytes()).await.and(stdout.flush().await)?,
+                other => stdout
+                    .write_all(&other.into_bytes())
+                    .await
+                    .and(stdout.flush().await)?,
             }
         }
         anyhow::Ok(())

@@ -8,8 +8,8 @@ use bollard::models::{
     ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
 };
 use bollard::query_parameters::{
-    AttachContainerOptionsBuilder, ResizeContainerTTYOptionsBuilder, UploadToContainerOptionsBuilder,
-    WaitContainerOptionsBuilder,
+    AttachContainerOptionsBuilder, ResizeContainerTTYOptionsBuilder,
+    UploadToContainerOptionsBuilder, WaitContainerOptionsBuilder,
 };
 use futures_util::StreamExt;
 
@@ -38,11 +38,18 @@ impl Throwaway {
         let runtime = engine.runtime(limits.runtime.as_deref()).await?;
         // Only agentlab's layer has a folder that a new volume can take its owner from.
         let image = match tree {
-            Some(_) => engine.ensure_image(repo, recipe, WORKSPACE_USER, progress).await?,
+            Some(_) => {
+                engine
+                    .ensure_image(repo, recipe, WORKSPACE_USER, progress)
+                    .await?
+            }
             None => engine.ensure_base(repo, recipe, progress).await?,
         };
         let labels = Some(engine.labels("exec"));
-        let volume_options = Some(MountVolumeOptions { labels: labels.clone(), ..Default::default() });
+        let volume_options = Some(MountVolumeOptions {
+            labels: labels.clone(),
+            ..Default::default()
+        });
         let files = Mount {
             typ: Some(MountType::VOLUME),
             target: Some(REPO_DIR.into()),
@@ -72,12 +79,18 @@ impl Throwaway {
                 runtime,
                 // Also if this process is killed first.
                 auto_remove: Some(true),
-                log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+                log_config: Some(HostConfigLogConfig {
+                    typ: Some("none".into()),
+                    config: None,
+                }),
                 ..hardened(limits)
             }),
             ..Default::default()
         };
-        let this = Self { id: engine.docker.create_container(None, container).await?.id, engine };
+        let this = Self {
+            id: engine.docker.create_container(None, container).await?.id,
+            engine,
+        };
         if let Some(tree) = tree
             && let Err(error) = this.fill(repo, tree).await
         {
@@ -89,23 +102,41 @@ impl Throwaway {
     /// On this process's own streams. Returns the exit code.
     pub async fn run(&self) -> Result<i64> {
         let (docker, id) = (&self.engine.docker, &self.id);
-        let options =
-            AttachContainerOptionsBuilder::new().stdin(true).stdout(true).stderr(true).stream(true).build();
+        let options = AttachContainerOptionsBuilder::new()
+            .stdin(true)
+            .stdout(true)
+            .stderr(true)
+            .stream(true)
+            .build();
         let attached = docker.attach_container(id, Some(options)).await?;
         let ended = async {
             match docker
-                .wait_container(id, Some(WaitContainerOptionsBuilder::new().condition("removed").build()))
+                .wait_container(
+                    id,
+                    Some(
+                        WaitContainerOptionsBuilder::new()
+                            .condition("removed")
+                            .build(),
+                    ),
+                )
                 .next()
                 .await
             {
                 Some(Err(Error::DockerContainerWaitError { code, .. })) => Ok(code),
-                ended => anyhow::Ok(ended.context("the engine did not say how it ended")??.status_code),
+                ended => anyhow::Ok(
+                    ended
+                        .context("the engine did not say how it ended")??
+                        .status_code,
+                ),
             }
         };
         let talk = async {
             docker.start_container(id, None).await?;
             let size = |rows: u16, columns: u16| {
-                ResizeContainerTTYOptionsBuilder::new().h(rows.into()).w(columns.into()).build()
+                ResizeContainerTTYOptionsBuilder::new()
+                    .h(rows.into())
+                    .w(columns.into())
+                    .build()
             };
             converse(attached, async |rows, columns| {
                 drop(docker.resize_container_tty(id, size(rows, columns)).await)
@@ -121,9 +152,13 @@ impl Throwaway {
     }
 
     async fn fill(&self, repo: &Path, tree: Sha) -> Result<()> {
-        let files =
-            Archive::new(WORKSPACE_USER)?.with_tree(repo.into(), tree, |_| true).await?.into_stream()?;
-        let options = UploadToContainerOptionsBuilder::new().path(REPO_DIR).build();
+        let files = Archive::new(WORKSPACE_USER)?
+            .with_tree(repo.into(), tree, |_| true)
+            .await?
+            .into_stream()?;
+        let options = UploadToContainerOptionsBuilder::new()
+            .path(REPO_DIR)
+            .build();
         Ok(self
             .engine
             .docker

@@ -17,7 +17,10 @@ use crate::pipe::{DISK_VARIABLE, GUEST, REPO_DIR, SCRATCH_DIR, USER_HOME};
 use crate::problem::refuse;
 use crate::text;
 
-pub const WORKSPACE_USER: User = User { uid: 1000, gid: 1000 };
+pub const WORKSPACE_USER: User = User {
+    uid: 1000,
+    gid: 1000,
+};
 const SPEC_LABEL: &str = "agentlab.spec";
 
 #[derive(Clone)]
@@ -32,21 +35,47 @@ impl Workspace {
 
     /// `seat` counts the agent's workspaces from 0.
     pub fn new(engine: &Engine, agent: &str, seat: usize) -> Self {
-        let number = if seat == 0 { String::new() } else { format!("-{}", seat + 1) };
-        Self { engine: engine.clone(), name: engine.name(&format!("-{agent}{number}")) }
+        let number = if seat == 0 {
+            String::new()
+        } else {
+            format!("-{}", seat + 1)
+        };
+        Self {
+            engine: engine.clone(),
+            name: engine.name(&format!("-{agent}{number}")),
+        }
     }
 
     /// Leaves the container running as the approval describes it. One that differs is replaced; its volumes stay.
     pub async fn ensure(&self, blueprint: &Blueprint, progress: Progress<'_>) -> Result<()> {
-        let (Self { engine, name }, Blueprint { repo, recipe, limits, .. }) = (self, blueprint);
-        let (binds, runtime) =
-            (blueprint.binds(&engine.address)?, engine.runtime(limits.runtime.as_deref()).await?);
-        let image = engine.ensure_image(repo, recipe, WORKSPACE_USER, progress).await?;
-        let env = recipe.env.iter().map(|(name, value)| format!("{name}={value}"));
+        let (
+            Self { engine, name },
+            Blueprint {
+                repo,
+                recipe,
+                limits,
+                ..
+            },
+        ) = (self, blueprint);
+        let (binds, runtime) = (
+            blueprint.binds(&engine.address)?,
+            engine.runtime(limits.runtime.as_deref()).await?,
+        );
+        let image = engine
+            .ensure_image(repo, recipe, WORKSPACE_USER, progress)
+            .await?;
+        let env = recipe
+            .env
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
         let disk = format!("{DISK_VARIABLE}={}", limits.disk.0);
         let mounts = vec![
-            engine.volume(format!("{name}-clone"), Self::ROLE, "/workspace").await?,
-            engine.volume(format!("{name}-config"), Self::ROLE, USER_HOME).await?,
+            engine
+                .volume(format!("{name}-clone"), Self::ROLE, "/workspace")
+                .await?,
+            engine
+                .volume(format!("{name}-config"), Self::ROLE, USER_HOME)
+                .await?,
         ];
         let mut container = ContainerCreateBody {
             image: Some(image),
@@ -66,8 +95,13 @@ impl Workspace {
         let mut spec = serde_json::to_value(&container)?;
         spec.sort_all_objects();
         let spec = text::digest([spec.to_string()]);
-        container.labels =
-            Some(engine.labels(Self::ROLE).into_iter().chain([(SPEC_LABEL.into(), spec.clone())]).collect());
+        container.labels = Some(
+            engine
+                .labels(Self::ROLE)
+                .into_iter()
+                .chain([(SPEC_LABEL.into(), spec.clone())])
+                .collect(),
+        );
 
         self.create_unless_there(container, &spec).await?;
         if !self.is_running().await? {
@@ -81,14 +115,24 @@ impl Workspace {
     async fn create_unless_there(&self, container: ContainerCreateBody, spec: &str) -> Result<()> {
         let (Self { engine, name }, mut patience) = (self, 0..100);
         loop {
-            match engine.inspect(name).await?.map(|found| found.config?.labels?.remove(SPEC_LABEL)) {
+            match engine
+                .inspect(name)
+                .await?
+                .map(|found| found.config?.labels?.remove(SPEC_LABEL))
+            {
                 Some(Some(found)) if found == spec => return Ok(()),
                 Some(_) => engine.remove_container(name).await?,
                 None => {}
             }
             let options = CreateContainerOptionsBuilder::new().name(name).build();
-            match engine.docker.create_container(Some(options), container.clone()).await {
-                Err(DockerResponseServerError { status_code: 409, .. }) if patience.next().is_some() => {
+            match engine
+                .docker
+                .create_container(Some(options), container.clone())
+                .await
+            {
+                Err(DockerResponseServerError {
+                    status_code: 409, ..
+                }) if patience.next().is_some() => {
                     tokio::time::sleep(Duration::from_millis(200)).await;
                 }
                 created => return Ok(created.map(drop)?),
@@ -128,19 +172,31 @@ impl Workspace {
     /// With its volumes.
     pub async fn remove(&self) -> Result<()> {
         self.engine.remove_container(&self.name).await?;
-        self.engine.remove_volume(&format!("{}-clone", self.name)).await?;
-        self.engine.remove_volume(&format!("{}-config", self.name)).await
+        self.engine
+            .remove_volume(&format!("{}-clone", self.name))
+            .await?;
+        self.engine
+            .remove_volume(&format!("{}-config", self.name))
+            .await
     }
 
     /// The volumes that it has and that are not its own.
     pub async fn foreign_volumes(&self) -> Result<Vec<String>> {
-        let mounts =
-            self.engine.inspect(&self.name).await?.and_then(|found| found.mounts).unwrap_or_default();
+        let mounts = self
+            .engine
+            .inspect(&self.name)
+            .await?
+            .and_then(|found| found.mounts)
+            .unwrap_or_default();
         let is_foreign = |volume: &String| {
             volume.starts_with("agentlab-")
                 && !matches!(volume.strip_prefix(&self.name), Some("-clone" | "-config"))
         };
-        Ok(mounts.into_iter().filter_map(|mount| mount.name).filter(is_foreign).collect())
+        Ok(mounts
+            .into_iter()
+            .filter_map(|mount| mount.name)
+            .filter(is_foreign)
+            .collect())
     }
 
     pub async fn passes(&self, shell_line: &str) -> Result<bool> {
@@ -148,7 +204,12 @@ impl Workspace {
     }
 
     pub async fn is_running(&self) -> Result<bool> {
-        Ok(self.engine.inspect(&self.name).await?.and_then(|found| found.state?.running) == Some(true))
+        Ok(self
+            .engine
+            .inspect(&self.name)
+            .await?
+            .and_then(|found| found.state?.running)
+            == Some(true))
     }
 
     /// Kills every process in it: the backstop for a guest that did not.
@@ -156,7 +217,10 @@ impl Workspace {
         Ok(self
             .engine
             .docker
-            .restart_container(&self.name, Some(RestartContainerOptionsBuilder::new().t(0).build()))
+            .restart_container(
+                &self.name,
+                Some(RestartContainerOptionsBuilder::new().t(0).build()),
+            )
             .await?)
     }
 
@@ -172,10 +236,14 @@ impl Workspace {
         };
         let docker = &self.engine.docker;
         let exec = docker.create_exec(&self.name, options).await?.id;
-        let StartExecResults::Attached { output, .. } = docker.start_exec(&exec, None).await? else {
+        let StartExecResults::Attached { output, .. } = docker.start_exec(&exec, None).await?
+        else {
             return Ok(None);
         };
-        let printed: String = output.map_ok(|chunk| chunk.to_string()).try_collect().await?;
+        let printed: String = output
+            .map_ok(|chunk| chunk.to_string())
+            .try_collect()
+            .await?;
         Ok((docker.inspect_exec(&exec).await?.exit_code == Some(0)).then_some(printed))
     }
 }

@@ -23,11 +23,16 @@ pub(super) fn subjects(file: &Node) -> Result<Vec<Subject>, Fault> {
     if let Some(line) = file.line_of("include") {
         return Err(incomplete("include", line));
     }
-    file.map("services")?.iter().map(|(name, service)| subject(file, name, service)).collect()
+    file.map("services")?
+        .iter()
+        .map(|(name, service)| subject(file, name, service))
+        .collect()
 }
 
 fn subject(file: &Node, name: &str, service: &Node) -> Result<Subject, Fault> {
-    service.as_map().ok_or_else(|| service.is_not(name, "a service's `key: value` lines"))?;
+    service
+        .as_map()
+        .ok_or_else(|| service.is_not(name, "a service's `key: value` lines"))?;
     if let Some(line) = service.line_of("extends") {
         return Err(incomplete("extends", line));
     }
@@ -38,8 +43,9 @@ fn subject(file: &Node, name: &str, service: &Node) -> Result<Subject, Fault> {
     for key in ["pid", "ipc", "uts", "cgroup", "userns_mode", "network_mode"] {
         let mode = service.text(key)?.unwrap_or_default();
         shared.extend((mode == "host").then(|| (key.trim_end_matches("_mode"), at(key))));
-        open =
-            open.or((mode.contains(['$', ':'])).then(|| unknown(format!("its `{key}` is {mode}"), at(key))));
+        open = open
+            .or((mode.contains(['$', ':']))
+                .then(|| unknown(format!("its `{key}` is {mode}"), at(key))));
     }
     let seen = [
         unless_privileged(
@@ -61,12 +67,15 @@ fn subject(file: &Node, name: &str, service: &Node) -> Result<Subject, Fault> {
             None => engine_socket(&mounts),
         },
         read_only(service.flag("read_only")? == Some(true), at("read_only")),
-        open.filter(|_| shared.is_empty()).unwrap_or_else(|| host_namespaces(&shared)),
+        open.filter(|_| shared.is_empty())
+            .unwrap_or_else(|| host_namespaces(&shared)),
     ];
 
     let mut subject = Subject::new(name.into(), Some(service.line), &FIXES, seen);
     let is_limited = |keys: [&str; 2]| {
-        keys.iter().filter_map(|key| service.get(key)?.as_text()).any(|limit| !matches!(limit, "0" | "-1"))
+        keys.iter()
+            .filter_map(|key| service.get(key)?.as_text())
+            .any(|limit| !matches!(limit, "0" | "-1"))
     };
     let has_pids = is_limited(["pids_limit", "deploy.resources.limits.pids"]);
     subject.warn_of_gaps(
@@ -82,25 +91,41 @@ fn subject(file: &Node, name: &str, service: &Node) -> Result<Subject, Fault> {
 }
 
 fn network(file: &Node, service: &Node) -> Result<Seen, Fault> {
-    let line = service.line_of("network_mode").or(service.line_of("networks"));
-    let mut names: Vec<&str> = entries(service, "networks")?.into_iter().map(|(name, ..)| name).collect();
+    let line = service
+        .line_of("network_mode")
+        .or(service.line_of("networks"));
+    let mut names: Vec<&str> = entries(service, "networks")?
+        .into_iter()
+        .map(|(name, ..)| name)
+        .collect();
     names.extend(names.is_empty().then_some("default"));
     let mut open = Vec::new();
     for name in &names {
         let network = file.map("networks")?.iter().find(|(key, _)| key == name);
         open.extend(
-            (network.map(|(_, network)| network.flag("internal")).transpose()?.flatten() != Some(true))
-                .then_some(*name),
+            (network
+                .map(|(_, network)| network.flag("internal"))
+                .transpose()?
+                .flatten()
+                != Some(true))
+            .then_some(*name),
         );
     }
     Ok(match service.text("network_mode")? {
         Some("none") => pass("it has none", line),
         Some(mode) if mode.contains(['$', ':']) => unknown(format!("its network is {mode}"), line),
         Some(mode) => fail(format!("it is on the network {mode}"), line),
-        None if open.is_empty() => {
-            pass(format!("it is only on internal networks: {}", names.join(", ")), line)
-        }
-        None => fail(format!("it is on the network {}, which is not internal", open.join(", ")), line),
+        None if open.is_empty() => pass(
+            format!("it is only on internal networks: {}", names.join(", ")),
+            line,
+        ),
+        None => fail(
+            format!(
+                "it is on the network {}, which is not internal",
+                open.join(", ")
+            ),
+            line,
+        ),
     })
 }
 
@@ -116,10 +141,15 @@ fn mounts(file: &Node, service: &Node) -> Result<Vec<(String, Option<usize>)>, F
                 .map(|(at, _)| &short[..at]),
             None => volume.text("source")?,
         };
-        let named = file.map("volumes")?.iter().find(|(name, _)| Some(name.as_str()) == source);
+        let named = file
+            .map("volumes")?
+            .iter()
+            .find(|(name, _)| Some(name.as_str()) == source);
         let path = match named {
             Some((name, named))
-                if named.get("external").is_some_and(|external| external.as_text() != Some("false")) =>
+                if named
+                    .get("external")
+                    .is_some_and(|external| external.as_text() != Some("false")) =>
             {
                 paths.push((format!("{ELSEWHERE}{name}"), Some(volume.line)));
                 None
@@ -132,7 +162,10 @@ fn mounts(file: &Node, service: &Node) -> Result<Vec<(String, Option<usize>)>, F
     for kind in ["secrets", "configs"] {
         for item in service.list(kind)? {
             let name = item.as_text().or(item.text("source")?);
-            let defined = file.map(kind)?.iter().find(|(key, _)| Some(key.as_str()) == name);
+            let defined = file
+                .map(kind)?
+                .iter()
+                .find(|(key, _)| Some(key.as_str()) == name);
             paths.extend(
                 defined
                     .map(|(_, entry)| entry.text("file"))
@@ -150,11 +183,19 @@ fn entries<'a>(service: &'a Node, key: &str) -> Result<Vec<(&'a str, &'a str, us
     if let Some(entries) = service.get(key).and_then(Node::as_map) {
         return Ok(entries
             .iter()
-            .map(|(name, value)| (name.as_str(), value.as_text().unwrap_or_default(), value.line))
+            .map(|(name, value)| {
+                (
+                    name.as_str(),
+                    value.as_text().unwrap_or_default(),
+                    value.line,
+                )
+            })
             .collect());
     }
     let read = |item: &'a Node| {
-        let text = item.as_text().ok_or_else(|| item.is_not(key, "a list of plain values"))?;
+        let text = item
+            .as_text()
+            .ok_or_else(|| item.is_not(key, "a list of plain values"))?;
         let (name, value) = text.split_once('=').unwrap_or((text, ""));
         Ok((name, value, item.line))
     };
@@ -164,6 +205,8 @@ fn entries<'a>(service: &'a Node, key: &str) -> Result<Vec<(&'a str, &'a str, us
 fn incomplete(key: &str, line: usize) -> Fault {
     Fault::new(
         line,
-        format!("`{key}` takes settings from elsewhere; scan the output of `docker compose config`"),
+        format!(
+            "`{key}` takes settings from elsewhere; scan the output of `docker compose config`"
+        ),
     )
 }

@@ -36,24 +36,53 @@ pub struct Inspection {
 }
 
 pub fn subject(
-    Inspection { container, uid, open_networks, devices, engine_has_seccomp, has_cgroup_namespaces, socket }: Inspection,
+    Inspection {
+        container,
+        uid,
+        open_networks,
+        devices,
+        engine_has_seccomp,
+        has_cgroup_namespaces,
+        socket,
+    }: Inspection,
 ) -> Subject {
-    let (host, config) = (container.host_config.unwrap_or_default(), container.config.unwrap_or_default());
+    let (host, config) = (
+        container.host_config.unwrap_or_default(),
+        container.config.unwrap_or_default(),
+    );
     let privileged = (host.privileged == Some(true)).then_some(None);
-    let (options, mode) = (host.security_opt.unwrap_or_default(), host.network_mode.unwrap_or_default());
+    let (options, mode) = (
+        host.security_opt.unwrap_or_default(),
+        host.network_mode.unwrap_or_default(),
+    );
     let is_bind = |mount: &MountPoint| mount.name.as_ref().is_none_or(String::is_empty);
-    let mounts = container.mounts.into_iter().flatten().filter(is_bind).filter_map(|mount| mount.source);
-    let mounts: Vec<_> =
-        mounts.chain(devices).filter(|path| !path.is_empty()).map(|path| (path, None)).collect();
+    let mounts = container
+        .mounts
+        .into_iter()
+        .flatten()
+        .filter(is_bind)
+        .filter_map(|mount| mount.source);
+    let mounts: Vec<_> = mounts
+        .chain(devices)
+        .filter(|path| !path.is_empty())
+        .map(|path| (path, None))
+        .collect();
     let holds_own_socket = |(path, _): &&(String, _)| {
-        socket.as_ref().is_some_and(|socket| clean(socket).starts_with(&clean(path)))
+        socket
+            .as_ref()
+            .is_some_and(|socket| clean(socket).starts_with(&clean(path)))
     };
     let modes = [
         ("pid", host.pid_mode),
         ("ipc", host.ipc_mode),
         ("uts", host.uts_mode),
         ("userns", host.userns_mode),
-        ("cgroup", host.cgroupns_mode.map(|mode| mode.to_string()).filter(|_| has_cgroup_namespaces)),
+        (
+            "cgroup",
+            host.cgroupns_mode
+                .map(|mode| mode.to_string())
+                .filter(|_| has_cgroup_namespaces),
+        ),
         ("network", Some(mode.clone())),
     ];
     let shared: Vec<_> = modes
@@ -61,12 +90,19 @@ pub fn subject(
         .filter(|(_, mode)| mode.as_deref() == Some("host"))
         .map(|(name, _)| (*name, None))
         .collect();
-    let user = config.user.filter(|user| !user.is_empty()).unwrap_or("root".into());
+    let user = config
+        .user
+        .filter(|user| !user.is_empty())
+        .unwrap_or("root".into());
 
     let seen = [
         unless_privileged(
             privileged,
-            capabilities(&host.cap_drop.unwrap_or_default(), &host.cap_add.unwrap_or_default(), None),
+            capabilities(
+                &host.cap_drop.unwrap_or_default(),
+                &host.cap_add.unwrap_or_default(),
+                None,
+            ),
         ),
         match (non_root(&user, None), uid) {
             ((Verdict::Unknown, ..), Some(uid)) => non_root(&uid, None),
@@ -81,31 +117,53 @@ pub fn subject(
             },
         ),
         match &open_networks[..] {
-            _ if mode.starts_with("container:") => unknown("it shares another container's network", None),
+            _ if mode.starts_with("container:") => {
+                unknown("it shares another container's network", None)
+            }
             [] if mode == "none" => pass("it has none", None),
             [] => pass("it is on no network that reaches outside", None),
             open => fail(format!("it is on the network {}", open.join(", ")), None),
         },
         match mounts.iter().find(holds_own_socket) {
-            Some((path, _)) => {
-                fail(format!("it mounts {path}, which gives it the engine and so the host"), None)
-            }
+            Some((path, _)) => fail(
+                format!("it mounts {path}, which gives it the engine and so the host"),
+                None,
+            ),
             None => engine_socket(&mounts),
         },
         read_only(host.readonly_rootfs == Some(true), None),
-        match modes.iter().find(|(_, mode)| mode.as_ref().is_some_and(|mode| mode.starts_with("container:")))
-        {
+        match modes.iter().find(|(_, mode)| {
+            mode.as_ref()
+                .is_some_and(|mode| mode.starts_with("container:"))
+        }) {
             Some((name, _)) if shared.is_empty() => {
                 unknown(format!("it shares another container's {name}"), None)
             }
             _ => host_namespaces(&shared),
         },
     ];
-    let mut subject =
-        Subject::new(container.name.unwrap_or_default().trim_start_matches('/').into(), None, &FIXES, seen);
-    subject.warn_of_gaps(host.memory > Some(0), Some(host.pids_limit > Some(0)), can_escalate(&options));
+    let mut subject = Subject::new(
+        container
+            .name
+            .unwrap_or_default()
+            .trim_start_matches('/')
+            .into(),
+        None,
+        &FIXES,
+        seen,
+    );
+    subject.warn_of_gaps(
+        host.memory > Some(0),
+        Some(host.pids_limit > Some(0)),
+        can_escalate(&options),
+    );
     subject.warn_of_mounts(&mounts);
-    for (name, value) in config.env.iter().flatten().filter_map(|variable| variable.split_once('=')) {
+    for (name, value) in config
+        .env
+        .iter()
+        .flatten()
+        .filter_map(|variable| variable.split_once('='))
+    {
         subject.warn_of_variable(name, value, None);
     }
     subject

@@ -24,7 +24,9 @@ pub(super) fn subjects(documents: &[Node]) -> Result<Vec<Subject>, Fault> {
     let mut unread: Vec<&Node> = documents.iter().rev().collect();
     while let Some(document) = unread.pop() {
         match document.text("kind")? {
-            Some(kind) if kind.ends_with("List") => unread.extend(document.list("items")?.iter().rev()),
+            Some(kind) if kind.ends_with("List") => {
+                unread.extend(document.list("items")?.iter().rev())
+            }
             Some(_) => objects.push(document),
             None => {
                 return Err(Fault::new(
@@ -41,10 +43,20 @@ pub(super) fn subjects(documents: &[Node]) -> Result<Vec<Subject>, Fault> {
             .get("spec.jobTemplate.spec.template")
             .or(object.get("spec.template"))
             .or(object.get("template"));
-        let Some(pod) =
-            template.filter(|pod| pod.get("spec.containers").is_some()).or((kind == "Pod").then_some(object))
+        let Some(pod) = template
+            .filter(|pod| pod.get("spec.containers").is_some())
+            .or((kind == "Pod").then_some(object))
         else {
-            if ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob"].contains(&kind) {
+            if [
+                "Deployment",
+                "StatefulSet",
+                "DaemonSet",
+                "ReplicaSet",
+                "Job",
+                "CronJob",
+            ]
+            .contains(&kind)
+            {
                 return Err(Fault::new(
                     object.line,
                     format!("this {kind} has no `containers` in its template's `spec`"),
@@ -53,15 +65,31 @@ pub(super) fn subjects(documents: &[Node]) -> Result<Vec<Subject>, Fault> {
             continue;
         };
         if pod.list("spec.containers")?.is_empty() {
-            return Err(Fault::new(pod.line, format!("this {kind} has no `containers`")));
+            return Err(Fault::new(
+                pod.line,
+                format!("this {kind} has no `containers`"),
+            ));
         }
-        for list in ["spec.initContainers", "spec.containers", "spec.ephemeralContainers"] {
+        for list in [
+            "spec.initContainers",
+            "spec.containers",
+            "spec.ephemeralContainers",
+        ] {
             for container in pod.list(list)? {
                 let name = container
                     .text("name")?
                     .ok_or_else(|| container.is_not(list, "containers that each have a `name`"))?;
-                let name = format!("{kind}/{}/{name}", object.text("metadata.name")?.unwrap_or_default());
-                subjects.push(subject(name, &objects, pod, container, network(&objects, object, pod)?)?);
+                let name = format!(
+                    "{kind}/{}/{name}",
+                    object.text("metadata.name")?.unwrap_or_default()
+                );
+                subjects.push(subject(
+                    name,
+                    &objects,
+                    pod,
+                    container,
+                    network(&objects, object, pod)?,
+                )?);
             }
         }
     }
@@ -75,7 +103,9 @@ fn subject(
     container: &Node,
     network: Seen,
 ) -> Result<Subject, Fault> {
-    container.map("securityContext").and(pod.map("spec.securityContext"))?;
+    container
+        .map("securityContext")
+        .and(pod.map("spec.securityContext"))?;
     let at = |key: &str| container.line_of(&format!("securityContext.{key}"));
     let flag = |key: &str| container.flag(&format!("securityContext.{key}"));
     // A container's own setting wins over its pod's.
@@ -87,21 +117,35 @@ fn subject(
     };
     let privileged = (flag("privileged")? == Some(true)).then(|| at("privileged"));
     let mut shared = Vec::new();
-    for (key, name) in [("spec.hostPID", "pid"), ("spec.hostIPC", "ipc"), ("spec.hostNetwork", "network")] {
+    for (key, name) in [
+        ("spec.hostPID", "pid"),
+        ("spec.hostIPC", "ipc"),
+        ("spec.hostNetwork", "network"),
+    ] {
         shared.extend((pod.flag(key)? == Some(true)).then(|| (name, pod.line_of(key))));
     }
     let mut mounts = Vec::new();
     for mount in container.list("volumeMounts")? {
         for volume in pod.list("spec.volumes")? {
             // A claim may be bound to any volume of the host's that the file makes.
-            if volume.get("persistentVolumeClaim").is_some() && volume.text("name") == mount.text("name") {
-                let of_host = objects.iter().filter_map(|object| object.get("spec.hostPath.path"));
-                mounts.extend(of_host.filter_map(|path| Some((path.as_text()?.to_owned(), Some(path.line)))));
-            }
-            if let Some(path) =
-                volume.text("hostPath.path")?.filter(|_| volume.text("name") == mount.text("name"))
+            if volume.get("persistentVolumeClaim").is_some()
+                && volume.text("name") == mount.text("name")
             {
-                let part = mount.text("subPath")?.map(|part| format!("/{part}")).unwrap_or_default();
+                let of_host = objects
+                    .iter()
+                    .filter_map(|object| object.get("spec.hostPath.path"));
+                mounts.extend(
+                    of_host.filter_map(|path| Some((path.as_text()?.to_owned(), Some(path.line)))),
+                );
+            }
+            if let Some(path) = volume
+                .text("hostPath.path")?
+                .filter(|_| volume.text("name") == mount.text("name"))
+            {
+                let part = mount
+                    .text("subPath")?
+                    .map(|part| format!("/{part}"))
+                    .unwrap_or_default();
                 mounts.push((format!("{path}{part}"), volume.line_of("hostPath.path")));
             }
         }
@@ -109,25 +153,39 @@ fn subject(
     let [dropped, added] =
         ["drop", "add"].map(|key| container.texts(&format!("securityContext.capabilities.{key}")));
     let seen = [
-        unless_privileged(privileged, capabilities(&dropped?, &added?, at("capabilities"))),
+        unless_privileged(
+            privileged,
+            capabilities(&dropped?, &added?, at("capabilities")),
+        ),
         match (inherited("runAsUser"), inherited("runAsNonRoot")) {
-            ((None, _), (Some("true"), line)) => pass("it is refused if its image runs as root", line),
+            ((None, _), (Some("true"), line)) => {
+                pass("it is refused if its image runs as root", line)
+            }
             ((user, line), _) => non_root(user.unwrap_or_default(), line),
         },
         unless_privileged(
             privileged,
             match inherited("seccompProfile.type") {
-                (Some("RuntimeDefault"), line) => pass("it has the runtime's default profile", line),
-                (Some("Unconfined"), line) => fail("it is unconfined", line),
-                (Some(kind), line) => {
-                    unknown(format!("its profile is {kind}, which is not in this file"), line)
+                (Some("RuntimeDefault"), line) => {
+                    pass("it has the runtime's default profile", line)
                 }
-                (None, _) => unknown("it names no profile, and most clusters then apply none", None),
+                (Some("Unconfined"), line) => fail("it is unconfined", line),
+                (Some(kind), line) => unknown(
+                    format!("its profile is {kind}, which is not in this file"),
+                    line,
+                ),
+                (None, _) => unknown(
+                    "it names no profile, and most clusters then apply none",
+                    None,
+                ),
             },
         ),
         network,
         engine_socket(&mounts),
-        read_only(flag("readOnlyRootFilesystem")? == Some(true), at("readOnlyRootFilesystem")),
+        read_only(
+            flag("readOnlyRootFilesystem")? == Some(true),
+            at("readOnlyRootFilesystem"),
+        ),
         host_namespaces(&shared),
     ];
 
@@ -141,7 +199,11 @@ fn subject(
     for variable in container.list("env")? {
         let from_secret = variable.get("valueFrom.secretKeyRef").map(|_| "a Secret");
         let value = variable.text("value")?.or(from_secret).unwrap_or_default();
-        subject.warn_of_variable(variable.text("name")?.unwrap_or_default(), value, Some(variable.line));
+        subject.warn_of_variable(
+            variable.text("name")?.unwrap_or_default(),
+            value,
+            Some(variable.line),
+        );
     }
     Ok(subject)
 }
@@ -161,9 +223,14 @@ fn network(objects: &[&Node], object: &Node, pod: &Node) -> Result<Seen, Fault> 
         {
             continue;
         }
-        let (name, labels) = (policy.text("metadata.name")?.unwrap_or_default(), pod.map("metadata.labels")?);
+        let (name, labels) = (
+            policy.text("metadata.name")?.unwrap_or_default(),
+            pod.map("metadata.labels")?,
+        );
         let has = |(key, value): &(String, Node)| {
-            labels.iter().any(|(own, label)| own == key && label.as_text() == value.as_text())
+            labels
+                .iter()
+                .any(|(own, label)| own == key && label.as_text() == value.as_text())
         };
         if !policy.map("spec.podSelector.matchLabels")?.iter().all(has) {
             continue;
@@ -176,7 +243,10 @@ fn network(objects: &[&Node], object: &Node, pod: &Node) -> Result<Seen, Fault> 
             ));
         }
         if is_certain && policy.texts("spec.policyTypes")?.contains(&"Egress".into()) {
-            seen = pass(format!("the NetworkPolicy {name} denies all egress"), Some(policy.line));
+            seen = pass(
+                format!("the NetworkPolicy {name} denies all egress"),
+                Some(policy.line),
+            );
         }
     }
     Ok(seen)

@@ -79,24 +79,37 @@ const SOCKETS: [&str; 6] = [
     "cri-dockerd.sock",
     "docker_engine",
 ];
-const SENSITIVE: [&str; 8] =
-    ["/etc", "/proc", "/sys", "/dev", "/boot", "/root", "/var/lib/docker", "/var/lib/kubelet"];
+const SENSITIVE: [&str; 8] = [
+    "/etc",
+    "/proc",
+    "/sys",
+    "/dev",
+    "/boot",
+    "/root",
+    "/var/lib/docker",
+    "/var/lib/kubelet",
+];
 const SENSITIVE_IN_HOMES: [&str; 6] = [".ssh", ".aws", ".kube", ".docker", ".gnupg", ".config"];
 
 /// The containers of a Compose file, or of Kubernetes manifests.
 pub fn file(bytes: &[u8]) -> Result<Vec<Subject>, Fault> {
     let text = decode(bytes)?;
-    let as_template =
-        |fault: Fault| match text.lines().nth(fault.line - 1).is_some_and(|line| line.contains("{{")) {
-            true => Fault::new(
-                fault.line,
-                "this is a template; render it first, as in `helm template . | agentlab scan -`",
-            ),
-            false => fault,
-        };
+    let as_template = |fault: Fault| match text
+        .lines()
+        .nth(fault.line - 1)
+        .is_some_and(|line| line.contains("{{"))
+    {
+        true => Fault::new(
+            fault.line,
+            "this is a template; render it first, as in `helm template . | agentlab scan -`",
+        ),
+        false => fault,
+    };
     let documents: Vec<Node> = yaml::parse_all(&text).map_err(as_template)?;
     match &documents[..] {
-        [only] if only.get("services").is_some() && only.get("kind").is_none() => compose::subjects(only),
+        [only] if only.get("services").is_some() && only.get("kind").is_none() => {
+            compose::subjects(only)
+        }
         all => kubernetes::subjects(all),
     }
 }
@@ -115,11 +128,23 @@ impl Subject {
     /// `seen` is in the order of [`Dimension`].
     fn new(name: String, line: Option<usize>, fixes: &'static Fixes, seen: [Seen; 7]) -> Self {
         use Dimension::*;
-        let all = [Capabilities, NonRoot, Seccomp, Network, EngineSocket, ReadOnlyRoot, HostNamespaces];
+        let all = [
+            Capabilities,
+            NonRoot,
+            Seccomp,
+            Network,
+            EngineSocket,
+            ReadOnlyRoot,
+            HostNamespaces,
+        ];
         let grade = |(dimension, (verdict, evidence, at)): (Dimension, Seen)| Grade {
             dimension,
             verdict,
-            points: if verdict == Verdict::Pass { dimension.weight() } else { 0 },
+            points: if verdict == Verdict::Pass {
+                dimension.weight()
+            } else {
+                0
+            },
             out_of: dimension.weight(),
             evidence,
             fix: (verdict != Verdict::Pass).then_some(fixes.dimensions[dimension as usize]),
@@ -136,16 +161,37 @@ impl Subject {
         }
     }
 
-    fn warn(&mut self, rule: &'static str, evidence: String, fix: &'static str, line: Option<usize>) {
-        self.warnings.push(Warning { rule, evidence, fix, line: line.or(self.line) });
+    fn warn(
+        &mut self,
+        rule: &'static str,
+        evidence: String,
+        fix: &'static str,
+        line: Option<usize>,
+    ) {
+        self.warnings.push(Warning {
+            rule,
+            evidence,
+            fix,
+            line: line.or(self.line),
+        });
     }
 
     /// `has_pids` is `None` where a container cannot have a limit of its own.
     fn warn_of_gaps(&mut self, has_memory: bool, has_pids: Option<bool>, can_escalate: bool) {
-        let Fixes { memory, pids, escalation, .. } = self.fixes;
+        let Fixes {
+            memory,
+            pids,
+            escalation,
+            ..
+        } = self.fixes;
         for (is_missing, rule, evidence, fix) in [
             (!has_memory, "limits", "its memory has no limit", memory),
-            (has_pids == Some(false), "limits", "its number of processes has no limit", pids),
+            (
+                has_pids == Some(false),
+                "limits",
+                "its number of processes has no limit",
+                pids,
+            ),
             (
                 can_escalate,
                 "privilege-escalation",
@@ -162,10 +208,12 @@ impl Subject {
     fn warn_of_mounts(&mut self, mounts: &[(String, Option<usize>)]) {
         for (path, line) in mounts {
             let parts = clean(path);
-            let is_a_home = matches!(parts[..], [] | ["~" | "home"] | ["home", _]) && !path.starts_with('.');
-            let is_sensitive =
-                SENSITIVE.iter().any(|folder| path.starts_with('/') && parts.starts_with(&clean(folder)))
-                    || parts.iter().any(|part| SENSITIVE_IN_HOMES.contains(part));
+            let is_a_home =
+                matches!(parts[..], [] | ["~" | "home"] | ["home", _]) && !path.starts_with('.');
+            let is_sensitive = SENSITIVE
+                .iter()
+                .any(|folder| path.starts_with('/') && parts.starts_with(&clean(folder)))
+                || parts.iter().any(|part| SENSITIVE_IN_HOMES.contains(part));
             if is_a_home || is_sensitive && !path.ends_with("/etc/localtime") {
                 self.warn(
                     "sensitive-mount",
@@ -181,13 +229,23 @@ impl Subject {
     fn warn_of_variable(&mut self, name: &str, value: &str, line: Option<usize>) {
         let upper = name.to_uppercase();
         let is_named_so = upper.split(['_', '-']).next_back().is_some_and(|word| {
-            ["KEY", "APIKEY", "TOKEN", "SECRET", "PASS", "PASSWD", "CREDENTIALS"].contains(&word)
+            [
+                "KEY",
+                "APIKEY",
+                "TOKEN",
+                "SECRET",
+                "PASS",
+                "PASSWD",
+                "CREDENTIALS",
+            ]
+            .contains(&word)
                 || word.ends_with("PASSWORD")
         });
         let has_password = reqwest::Url::parse(value).is_ok_and(|url| url.password().is_some());
         // Official images name the public key of their sources so.
         if !value.is_empty()
-            && (is_named_so && !upper.ends_with("GPG_KEY") && !upper.ends_with("PUBLIC_KEY") || has_password)
+            && (is_named_so && !upper.ends_with("GPG_KEY") && !upper.ends_with("PUBLIC_KEY")
+                || has_password)
         {
             self.warn(
                 "secret-in-environment",
@@ -217,7 +275,10 @@ fn unless_privileged(privileged: Option<Option<usize>>, seen: Seen) -> Seen {
 }
 
 fn capabilities(dropped: &[String], added: &[String], line: Option<usize>) -> Seen {
-    match dropped.iter().any(|name| name.to_uppercase().trim_start_matches("CAP_") == "ALL") {
+    match dropped
+        .iter()
+        .any(|name| name.to_uppercase().trim_start_matches("CAP_") == "ALL")
+    {
         _ if !added.is_empty() => fail(format!("it adds {}", added.join(", ")), line),
         true => pass("it drops all", line),
         false => fail("it keeps the runtime's default capabilities", line),
@@ -238,7 +299,11 @@ fn non_root(user: &str, line: Option<usize>) -> Seen {
 
 /// From Docker's `security_opt`.
 fn seccomp(options: &[String], line: Option<usize>) -> Seen {
-    match options.iter().rev().find_map(|option| option.strip_prefix("seccomp")?.strip_prefix([':', '='])) {
+    match options
+        .iter()
+        .rev()
+        .find_map(|option| option.strip_prefix("seccomp")?.strip_prefix([':', '=']))
+    {
         _ if options.iter().any(|option| option.starts_with('$')) => {
             unknown("its `security_opt` has a variable in it", line)
         }
@@ -258,9 +323,12 @@ fn seccomp(options: &[String], line: Option<usize>) -> Seen {
 }
 
 fn can_escalate(options: &[String]) -> bool {
-    !options
-        .iter()
-        .any(|option| matches!(option.strip_prefix("no-new-privileges"), Some("" | ":true" | "=true")))
+    !options.iter().any(|option| {
+        matches!(
+            option.strip_prefix("no-new-privileges"),
+            Some("" | ":true" | "=true")
+        )
+    })
 }
 
 fn engine_socket(mounts: &[(String, Option<usize>)]) -> Seen {
@@ -270,7 +338,8 @@ fn engine_socket(mounts: &[(String, Option<usize>)]) -> Seen {
         let is_folder_of = |socket: &&str| match within_run {
             [] => true,
             ["run", rest @ ..] => {
-                clean(socket).starts_with(rest) || matches!(rest, ["user"] | ["user", _] | ["k3s", ..])
+                clean(socket).starts_with(rest)
+                    || matches!(rest, ["user"] | ["user", _] | ["k3s", ..])
             }
             _ => false,
         };
@@ -279,37 +348,53 @@ fn engine_socket(mounts: &[(String, Option<usize>)]) -> Seen {
         })
     };
     let is_open = |path: &str| {
-        let is_variable = path.contains('$') && !path.starts_with("${PWD}/") && !path.starts_with("$PWD/");
+        let is_variable =
+            path.contains('$') && !path.starts_with("${PWD}/") && !path.starts_with("$PWD/");
         // Docker Desktop and rootless engines keep theirs in the home folder.
-        let may_hold_one =
-            matches!(clean(path)[..], ["~"] | [.., ".docker" | ".colima"] | [.., ".docker", "run"])
-                || path.contains("../") && clean(path).last() == Some(&"run");
+        let may_hold_one = matches!(
+            clean(path)[..],
+            ["~"] | [.., ".docker" | ".colima"] | [.., ".docker", "run"]
+        ) || path.contains("../") && clean(path).last() == Some(&"run");
         is_variable || may_hold_one || path.starts_with(ELSEWHERE)
     };
-    match (mounts.iter().find(|(path, _)| holds_socket(path)), mounts.iter().find(|(path, _)| is_open(path)))
-    {
-        (Some((path, line)), _) => {
-            fail(format!("it mounts {path}, which gives it the engine and so the host"), *line)
+    match (
+        mounts.iter().find(|(path, _)| holds_socket(path)),
+        mounts.iter().find(|(path, _)| is_open(path)),
+    ) {
+        (Some((path, line)), _) => fail(
+            format!("it mounts {path}, which gives it the engine and so the host"),
+            *line,
+        ),
+        (_, Some((path, line))) => {
+            unknown(format!("it mounts {path}, which could be anything"), *line)
         }
-        (_, Some((path, line))) => unknown(format!("it mounts {path}, which could be anything"), *line),
         _ => pass("no mount holds one", None),
     }
 }
 
 fn read_only(is_so: bool, line: Option<usize>) -> Seen {
-    if is_so { pass("its root is read-only", line) } else { fail("its root is writable", line) }
+    if is_so {
+        pass("its root is read-only", line)
+    } else {
+        fail("its root is writable", line)
+    }
 }
 
 fn host_namespaces(shared: &[(&str, Option<usize>)]) -> Seen {
     let names: Vec<&str> = shared.iter().map(|(name, _)| *name).collect();
-    shared.first().map_or(pass("it shares none", None), |(_, line)| {
-        fail(format!("it shares the host's {}", names.join(", ")), *line)
-    })
+    shared
+        .first()
+        .map_or(pass("it shares none", None), |(_, line)| {
+            fail(format!("it shares the host's {}", names.join(", ")), *line)
+        })
 }
 
 fn clean(path: &str) -> Vec<&str> {
     let mut parts = Vec::new();
-    for part in path.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")) {
+    for part in path
+        .split(['/', '\\'])
+        .filter(|part| !matches!(*part, "" | "."))
+    {
         if part != ".." || parts.pop().is_none() && !path.starts_with('/') {
             parts.push(part);
         }

@@ -25,16 +25,34 @@ pub struct Office {
 
 impl Office {
     pub fn new(config: &str) -> Self {
-        let config = Config::parse(format!("version: 1\n{config}").as_bytes()).expect("a valid config");
-        Self { config, holds: Holds::default(), spend: Spend::default() }
+        let config =
+            Config::parse(format!("version: 1\n{config}").as_bytes()).expect("a valid config");
+        Self {
+            config,
+            holds: Holds::default(),
+            spend: Spend::default(),
+        }
     }
 
     pub fn assess(&self, sources: Vec<Source>, now: Timestamp) -> (Vec<Card>, Roster) {
-        let Self { config, holds, spend } = self;
+        let Self {
+            config,
+            holds,
+            spend,
+        } = self;
         let (unread, checkouts, completed) = (HashMap::new(), HashSet::new(), HashSet::new());
         assess(
             sources,
-            &Facts { config, halt: None, holds, spend, unread, checkouts, completed, is_remote: false },
+            &Facts {
+                config,
+                halt: None,
+                holds,
+                spend,
+                unread,
+                checkouts,
+                completed,
+                is_remote: false,
+            },
             now,
         )
     }
@@ -67,21 +85,40 @@ pub fn name(text: &str) -> Name {
 
 pub fn source(id: &str, front_matter: &str, body: &str) -> Source {
     let path = RepoPath::root().child(&format!("tasks/{id}.md"));
-    let task =
-        Task::parse(&path, format!("---\n{front_matter}\n---\n{body}").as_bytes()).expect("a valid task");
-    Source { arrived: Some(MORNING), ..Source::new(task.id.clone(), Some(path), Ok(Arc::new(task)), None) }
+    let task = Task::parse(
+        &path,
+        format!("---\n{front_matter}\n---\n{body}").as_bytes(),
+    )
+    .expect("a valid task");
+    Source {
+        arrived: Some(MORNING),
+        ..Source::new(task.id.clone(), Some(path), Ok(Arc::new(task)), None)
+    }
 }
 
 /// Records the start of a run, and returns it.
-pub fn begin<'a>(source: &'a mut Source, agent: &Name, cause: Cause, now: Timestamp) -> &'a mut Run {
+pub fn begin<'a>(
+    source: &'a mut Source,
+    agent: &Name,
+    cause: Cause,
+    now: Timestamp,
+) -> &'a mut Run {
     let (nothing, id) = (Sha([0; 20]), &source.id);
-    let runs =
-        Arc::make_mut(source.record.get_or_insert_with(|| Arc::new(TaskRecord::new(id.clone())))).list(cause);
+    let runs = Arc::make_mut(
+        source
+            .record
+            .get_or_insert_with(|| Arc::new(TaskRecord::new(id.clone()))),
+    )
+    .list(cause);
     runs.push_mut(Run {
         number: runs.len() + 1,
         generation: 0,
         rebased_onto: None,
-        key: source.task.as_ref().map(|task| task.key.clone()).unwrap_or_default(),
+        key: source
+            .task
+            .as_ref()
+            .map(|task| task.key.clone())
+            .unwrap_or_default(),
         slot: None,
         cause,
         agent: agent.clone(),
@@ -126,12 +163,23 @@ agents: {a: {kind: claude, parallel: 4}, b: {kind: codex, lane: [docs]}, c: {kin
     let task = |number: usize| {
         let after = format!("after: t{}", number.saturating_sub(7));
         let front_matter = ["", "priority: high", "labels: [ops]", &after, "agent: b"][number % 5];
-        let mut source =
-            source(&format!("t{number}"), front_matter, "Rewrite docs/index.md and src/main.rs.");
+        let mut source = source(
+            &format!("t{number}"),
+            front_matter,
+            "Rewrite docs/index.md and src/main.rs.",
+        );
         let outcomes = [Outcome::Finished, Outcome::Answered, Outcome::Failed];
         if let Some(&outcome) = outcomes.get(number % 6) {
             begin(&mut source, &name("a"), Cause::Request, MORNING);
-            finish(&mut source, End { at: MORNING, outcome, ..End::default() }, outcome == Outcome::Finished);
+            finish(
+                &mut source,
+                End {
+                    at: MORNING,
+                    outcome,
+                    ..End::default()
+                },
+                outcome == Outcome::Finished,
+            );
         }
         source
     };

@@ -160,11 +160,16 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         if task.needs_rebase && !world.failed_rebases.contains(&task.source.id) {
             rebases.push(Step::Rebase { card });
         }
-        if task.source.in_progress().is_some() && world.runs.get(&task.source.id) == Some(&Activity::Working)
+        if task.source.in_progress().is_some()
+            && world.runs.get(&task.source.id) == Some(&Activity::Working)
         {
             steps.extend(reason_to_stop(task, world.stopping).map(|why| Step::Stop { card, why }));
         }
-        let recorded = task.source.record.as_ref().and_then(|record| record.landing.as_ref());
+        let recorded = task
+            .source
+            .record
+            .as_ref()
+            .and_then(|record| record.landing.as_ref());
         if task.source.is_unrecorded_namesake {
             steps.push(Step::RecordNamesake { card });
         } else if task.source.landing.as_ref() != recorded {
@@ -184,7 +189,9 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
             .get(&execution)
             .filter(|phase| !matches!(phase, Phase::Stalled { until } if *until <= now));
         steps.extend(match (phase, run.progress.state) {
-            (Some(Phase::Prepared), _) if run.is_next && !world.stopping => Some(Step::Claim { execution }),
+            (Some(Phase::Prepared), _) if run.is_next && !world.stopping => {
+                Some(Step::Claim { execution })
+            }
             (Some(Phase::Prepared), _) => Some(Step::Discard { execution }),
             (Some(Phase::Claimed(claim)), _) => match claim {
                 ClaimState::Accepted if !world.stopping => Some(Step::Execute { execution }),
@@ -201,12 +208,24 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         Phase::Stalled { until } => Some(*until),
         _ => None,
     });
-    let retries = world.workspaces.values().filter_map(|workspace| match workspace {
-        Workspace::Broken { until } => Some(*until),
-        _ => None,
-    });
-    let holds = world.agents.values().filter_map(|standing| standing.hold.as_ref()?.until);
-    let times = world.cards.iter().filter_map(|card| card.wakes_at).chain(holds).chain(retries).chain(stalls);
+    let retries = world
+        .workspaces
+        .values()
+        .filter_map(|workspace| match workspace {
+            Workspace::Broken { until } => Some(*until),
+            _ => None,
+        });
+    let holds = world
+        .agents
+        .values()
+        .filter_map(|standing| standing.hold.as_ref()?.until);
+    let times = world
+        .cards
+        .iter()
+        .filter_map(|card| card.wakes_at)
+        .chain(holds)
+        .chain(retries)
+        .chain(stalls);
     steps.extend(times.filter(|time| *time > now).min().map(Step::WakeAt));
     steps
 }
@@ -216,14 +235,20 @@ fn reason_to_stop(card: &Card, is_stopping: bool) -> Option<Stop> {
     let is_outdated = match run.cause {
         Cause::ByHand => return is_stopping.then_some(Stop::Interrupted),
         Cause::Opinion => card.state != State::Review,
-        _ => card.source.task.as_ref().is_ok_and(|task| task.key != run.key),
+        _ => card
+            .source
+            .task
+            .as_ref()
+            .is_ok_and(|task| task.key != run.key),
     };
     let reasons = [
         (card.is_withdrawn(), Stop::Withdrawn),
         (is_outdated, Stop::Outdated),
         (is_stopping, Stop::Interrupted),
     ];
-    reasons.into_iter().find_map(|(holds, why)| holds.then_some(why))
+    reasons
+        .into_iter()
+        .find_map(|(holds, why)| holds.then_some(why))
 }
 
 #[cfg(test)]

@@ -50,13 +50,18 @@ struct Week {
 fn no_budget_is_passed_no_task_starves_or_runs_twice_and_every_task_settles() {
     let mut seen = BTreeSet::new();
     for seed in 0..12 {
-        let week =
-            std::thread::Builder::new().name(format!("seed {seed}")).spawn(move || Week::live_through(seed));
+        let week = std::thread::Builder::new()
+            .name(format!("seed {seed}"))
+            .spawn(move || Week::live_through(seed));
         seen.extend(week.unwrap().join().unwrap());
     }
     let expected = "answered, asked, cancelled, failed, failover, finished, full queue, interrupted, limited, opinion, \
                     overall budget, request, resumption, retry, schedule, sent back, task budget";
-    assert_eq!(seen.into_iter().collect::<Vec<_>>().join(", "), expected, "what the weeks came across");
+    assert_eq!(
+        seen.into_iter().collect::<Vec<_>>().join(", "),
+        expected,
+        "what the weeks came across"
+    );
 }
 
 impl Week {
@@ -78,19 +83,33 @@ impl Week {
                 next_visit += week.random.i64(60..600).minutes();
             }
             let (cards, wake) = week.settle();
-            let is_settled =
-                |card: &Card| card.state >= State::Cancelled || task_of(&card.source).schedule.is_some();
+            let is_settled = |card: &Card| {
+                card.state >= State::Cancelled || task_of(&card.source).schedule.is_some()
+            };
             if cards.len() == TASKS && cards.iter().all(is_settled) {
                 week.check_spend();
                 return week.seen;
             }
             let stuck = cards.iter().find(|card| !is_settled(card));
-            assert!(week.now < MORNING + (24 * 28).hours(), "after four weeks: {stuck:#?}");
+            assert!(
+                week.now < MORNING + (24 * 28).hours(),
+                "after four weeks: {stuck:#?}"
+            );
 
-            let next =
-                week.live.values().map(|live| live.next_call).chain(wake).fold(next_visit, Timestamp::min);
+            let next = week
+                .live
+                .values()
+                .map(|live| live.next_call)
+                .chain(wake)
+                .fold(next_visit, Timestamp::min);
             week.now = week.now.max(next - 1.second());
-            assert!(week.look().1.iter().all(|step| matches!(step, Step::WakeAt(_))), "the daemon overslept");
+            assert!(
+                week.look()
+                    .1
+                    .iter()
+                    .all(|step| matches!(step, Step::WakeAt(_))),
+                "the daemon overslept"
+            );
             week.now = next;
             week.agents_work();
         }
@@ -101,9 +120,13 @@ impl Week {
         let mut world = self.office.world(&board);
         for (&task, _) in self.live.iter().filter(|(_, live)| !live.is_abandoned) {
             let run = self.sources[task].in_progress().unwrap();
-            let before = world.workspaces.insert((run.agent.clone(), run.seat), Workspace::Busy);
+            let before = world
+                .workspaces
+                .insert((run.agent.clone(), run.seat), Workspace::Busy);
             assert_eq!(before, Some(Workspace::Idle), "two runs share a workspace");
-            world.runs.insert(self.sources[task].id.clone(), Activity::Working);
+            world
+                .runs
+                .insert(self.sources[task].id.clone(), Activity::Working);
         }
         let steps = decide(&world, self.now);
         (board.0, steps)
@@ -122,26 +145,39 @@ impl Week {
             };
             for card in cards.iter().filter(|card| card.state == State::Queued) {
                 let agent = card.agent.as_ref().unwrap();
-                let busy =
-                    self.sources.iter().filter_map(Source::in_progress).filter(|run| run.agent == *agent);
-                let has_no_room = busy.count() == self.office.config.agents[agent].value.parallel.get();
+                let busy = self
+                    .sources
+                    .iter()
+                    .filter_map(Source::in_progress)
+                    .filter(|run| run.agent == *agent);
+                let has_no_room =
+                    busy.count() == self.office.config.agents[agent].value.parallel.get();
                 assert!(
                     has_no_room || self.live.len() == 3 || card.source.in_progress().is_some(),
                     "{card:#?} starves"
                 );
             }
-            assert!(cards.iter().all(|card| card.reason.is_some() || card.state == State::Done));
-            for card in cards
-                .iter()
-                .filter(|card| card.state == State::Waiting && task_of(&card.source).schedule.is_some())
-            {
+            assert!(
+                cards
+                    .iter()
+                    .all(|card| card.reason.is_some() || card.state == State::Done)
+            );
+            for card in cards.iter().filter(|card| {
+                card.state == State::Waiting && task_of(&card.source).schedule.is_some()
+            }) {
                 assert!(
                     !card.reason.as_ref().unwrap().contains("task's budget"),
                     "{card:#?} will never run again"
                 );
             }
-            for (words, sight) in [("queue is full", "full queue"), ("overall daily", "overall budget")] {
-                let is_seen = cards.iter().flat_map(|card| &card.reason).any(|reason| reason.contains(words));
+            for (words, sight) in [
+                ("queue is full", "full queue"),
+                ("overall daily", "overall budget"),
+            ] {
+                let is_seen = cards
+                    .iter()
+                    .flat_map(|card| &card.reason)
+                    .any(|reason| reason.contains(words));
                 self.seen.extend(is_seen.then(|| sight.into()));
             }
             return (cards, wake);
@@ -150,10 +186,14 @@ impl Week {
 
     fn act(&mut self, cards: &[Card], step: Step) {
         match step {
-            Step::Start { card, seat: (agent, seat) } => {
+            Step::Start {
+                card,
+                seat: (agent, seat),
+            } => {
                 let want = cards[card].want.clone();
                 let cause = want.as_ref().map_or(Cause::Opinion, |want| want.cause);
-                let slot = want.map_or_else(|| self.sources[card].runs().last()?.slot, |want| want.slot);
+                let slot =
+                    want.map_or_else(|| self.sources[card].runs().last()?.slot, |want| want.slot);
                 self.check_start(cards, card, &agent, cause, slot);
                 let run = begin(&mut self.sources[card], &agent, cause, self.now);
                 (run.seat, run.slot) = (seat, slot);
@@ -185,33 +225,53 @@ impl Week {
     ) {
         let (source, now) = (&self.sources[card], self.now);
         let task = task_of(source);
-        let runs =
-            || self.sources.iter().flat_map(|source| &source.record).flat_map(|record| record.all_runs());
+        let runs = || {
+            self.sources
+                .iter()
+                .flat_map(|source| &source.record)
+                .flat_map(|record| record.all_runs())
+        };
         let theirs = || runs().filter(|run| run.agent == *agent);
         assert!(
-            theirs().all(|run| run.end.as_ref().is_none_or(|end| end.resets_at <= Some(now))),
+            theirs().all(|run| run
+                .end
+                .as_ref()
+                .is_none_or(|end| end.resets_at <= Some(now))),
             "{agent} is limited"
         );
         let today = self.office.config.timezone.day(now).0;
         let is_free = |run: &crate::repo::records::Run| {
-            run.ended(Outcome::Limited).or(run.ended(Outcome::Interrupted)).is_some()
+            run.ended(Outcome::Limited)
+                .or(run.ended(Outcome::Interrupted))
+                .is_some()
         };
         assert!(
-            **agent != *"b" || theirs().filter(|run| run.started_at >= today && !is_free(run)).count() < 9
+            **agent != *"b"
+                || theirs()
+                    .filter(|run| run.started_at >= today && !is_free(run))
+                    .count()
+                    < 9
         );
         self.seen.insert(cause.to_string());
         if cause == Cause::Opinion {
             return assert_ne!(source.runs().last().unwrap().agent, *agent);
         }
 
-        assert!(task.assignees.iter().all(|named| **agent == *named.as_str()));
-        assert!(task.not_before.is_none_or(|moment| moment.0 <= now) && slot <= Some(now));
         assert!(
-            task.after
+            task.assignees
                 .iter()
-                .all(|id| cards.iter().any(|card| card.source.id == *id && card.state == State::Done))
+                .all(|named| **agent == *named.as_str())
         );
-        let same = source.runs().iter().filter(|run| run.key == task.key && run.slot == slot);
+        assert!(task.not_before.is_none_or(|moment| moment.0 <= now) && slot <= Some(now));
+        assert!(task.after.iter().all(|id| {
+            cards
+                .iter()
+                .any(|card| card.source.id == *id && card.state == State::Done)
+        }));
+        let same = source
+            .runs()
+            .iter()
+            .filter(|run| run.key == task.key && run.slot == slot);
         let ends: Vec<&End> = same.filter_map(|run| run.end.as_ref()).collect();
         let count = |outcome| ends.iter().filter(|end| end.outcome == outcome).count();
         let is_final = |end: &&End| match end.outcome {
@@ -220,27 +280,48 @@ impl Week {
             outcome => matches!(outcome, Outcome::Answered | Outcome::Asked),
         };
         assert!(
-            !ends.iter().any(is_final) && count(Outcome::Failed) <= 2 && count(Outcome::Finished) <= 2,
+            !ends.iter().any(is_final)
+                && count(Outcome::Failed) <= 2
+                && count(Outcome::Finished) <= 2,
             "{source:#?} runs twice"
         );
         assert!(
             cause != Cause::Schedule
-                || source.work_so_far().is_none_or(|(_, end)| end.outcome != Outcome::Finished)
+                || source
+                    .work_so_far()
+                    .is_none_or(|(_, end)| end.outcome != Outcome::Finished)
         );
-        let in_review = cards.iter().filter(|card| card.state == State::Review).count();
+        let in_review = cards
+            .iter()
+            .filter(|card| card.state == State::Review)
+            .count();
         assert!(in_review < 4 || source.work.is_some() || task.mode == Mode::Answer);
-        self.seen
-            .extend(source.work_so_far().filter(|(run, _)| run.agent != *agent).map(|_| "failover".into()));
+        self.seen.extend(
+            source
+                .work_so_far()
+                .filter(|(run, _)| run.agent != *agent)
+                .map(|_| "failover".into()),
+        );
     }
 
     fn agents_work(&mut self) {
         if self.random.u32(..150) == 0 {
-            return self.live.values_mut().for_each(|live| live.is_abandoned = true);
+            return self
+                .live
+                .values_mut()
+                .for_each(|live| live.is_abandoned = true);
         }
-        let due: Vec<usize> =
-            self.live.iter().filter(|(_, live)| live.next_call <= self.now).map(|(task, _)| *task).collect();
+        let due: Vec<usize> = self
+            .live
+            .iter()
+            .filter(|(_, live)| live.next_call <= self.now)
+            .map(|(task, _)| *task)
+            .collect();
         // All are let through before any is counted, as requests that are in flight together are.
-        let verdicts: Vec<_> = due.into_iter().map(|task| (task, self.refusal(task))).collect();
+        let verdicts: Vec<_> = due
+            .into_iter()
+            .map(|task| (task, self.refusal(task)))
+            .collect();
         for (task, refusal) in verdicts {
             match refusal {
                 Some(end) => self.end(task, end),
@@ -253,11 +334,19 @@ impl Week {
         let (source, Office { config, spend, .. }) = (&self.sources[task], &self.office);
         let run = source.in_progress().unwrap();
         let since = source.budget_began(task_of(source), run.slot, self.now);
-        let allowance =
-            Allowance::new(config, config.agents[&run.agent].value.budget, task_of(source).budget, since);
+        let allowance = Allowance::new(
+            config,
+            config.agents[&run.agent].value.budget,
+            task_of(source).budget,
+            since,
+        );
         if let Some(spent) = allowance.check(spend, &run.account(&source.id), self.now) {
             return Some(End::new(
-                if matches!(spent, Spent::Run(_)) { Outcome::Failed } else { Outcome::Limited },
+                if matches!(spent, Spent::Run(_)) {
+                    Outcome::Failed
+                } else {
+                    Outcome::Limited
+                },
                 spent.to_string(),
             ));
         }
@@ -265,8 +354,10 @@ impl Week {
         if *window <= self.now && self.random.u32(..30) == 0 {
             *window = self.now + self.random.i64(5..300).minutes();
         }
-        (*window > self.now)
-            .then(|| End { resets_at: Some(*window), ..End::new(Outcome::Limited, "a limit") })
+        (*window > self.now).then(|| End {
+            resets_at: Some(*window),
+            ..End::new(Outcome::Limited, "a limit")
+        })
     }
 
     fn call(&mut self, task: usize) {
@@ -284,20 +375,33 @@ impl Week {
             usage,
         );
         let live = self.live.get_mut(&task).unwrap();
-        (live.calls_left, live.next_call) = (live.calls_left - 1, self.now + self.random.i64(1..4).minutes());
+        (live.calls_left, live.next_call) = (
+            live.calls_left - 1,
+            self.now + self.random.i64(1..4).minutes(),
+        );
         if live.calls_left > 0 {
             return;
         }
-        let check =
-            Check { name: name("test"), passed: Some(false), output: String::new(), fails_on_trunk: false };
+        let check = Check {
+            name: name("test"),
+            passed: Some(false),
+            output: String::new(),
+            fails_on_trunk: false,
+        };
         let end = match self.random.u32(..20) {
             0 => End::new(Outcome::Failed, "it timed out"),
-            1..4 => End { is_transient: true, ..End::new(Outcome::Failed, "it crashed") },
+            1..4 => End {
+                is_transient: true,
+                ..End::new(Outcome::Failed, "it crashed")
+            },
             _ if run.cause == Cause::Opinion || task_of(source).mode == Mode::Answer => {
                 End::new(Outcome::Answered, "")
             }
             4..6 => End::new(Outcome::Asked, ""),
-            6..11 => End { checks: vec![check], ..End::new(Outcome::Finished, "") },
+            6..11 => End {
+                checks: vec![check],
+                ..End::new(Outcome::Finished, "")
+            },
             _ => End::new(Outcome::Finished, ""),
         };
         self.end(task, end);
@@ -307,16 +411,27 @@ impl Week {
         self.live.remove(&task).unwrap();
         self.seen.insert(end.outcome.to_string());
         let source = &mut self.sources[task];
-        let has_work =
-            task_of(source).mode == Mode::Change && (end.outcome == Outcome::Finished || self.random.bool());
-        finish(source, End { at: self.now, ..end }, has_work);
+        let has_work = task_of(source).mode == Mode::Change
+            && (end.outcome == Outcome::Finished || self.random.bool());
+        finish(
+            source,
+            End {
+                at: self.now,
+                ..end
+            },
+            has_work,
+        );
     }
 
     fn operator_visits(&mut self) {
         for (task, card) in self.look().0.into_iter().enumerate() {
             let reason = card.reason.unwrap_or_default();
 
-            self.seen.extend(reason.contains("the task's budget").then(|| "task budget".into()));
+            self.seen.extend(
+                reason
+                    .contains("the task's budget")
+                    .then(|| "task budget".into()),
+            );
             match (card.state, self.random.u32(..10)) {
                 (State::Review, 2..) => {
                     let source = &mut self.sources[task];
@@ -332,9 +447,9 @@ impl Week {
                         unrecorded: None,
                     });
                 }
-                (State::Review, 1) | (State::Asking | State::Failed, _) | (State::Running, 0..4) => {
-                    self.edit(task, "")
-                }
+                (State::Review, 1)
+                | (State::Asking | State::Failed, _)
+                | (State::Running, 0..4) => self.edit(task, ""),
                 (State::Waiting, _) if card.is_stuck => self.edit(task, "status: cancelled"),
                 _ => {}
             }
@@ -346,7 +461,10 @@ impl Week {
                 (5, "labels: [ops]".into()),
                 (6, "mode: answer".into()),
                 (8, "budget: 1".into()),
-                (8, format!("not_before: {}", self.now + self.random.i64(0..30).hours())),
+                (
+                    8,
+                    format!("not_before: {}", self.now + self.random.i64(0..30).hours()),
+                ),
                 (
                     if task > 2 { 4 } else { u32::MAX },
                     format!("after: t{}", self.random.usize(2..task.max(3))),
@@ -357,8 +475,14 @@ impl Week {
                 .filter(|(odds, _)| self.random.u32(..*odds) == 0)
                 .map(|(_, line)| line)
                 .collect();
-            lines.extend(["daily", "0 */6 * * *"].get(task).map(|when| format!("schedule: {when}")));
-            lines.extend((task == 1 && !lines.contains(&"budget: 1".into())).then(|| "budget: 1".into()));
+            lines.extend(
+                ["daily", "0 */6 * * *"]
+                    .get(task)
+                    .map(|when| format!("schedule: {when}")),
+            );
+            lines.extend(
+                (task == 1 && !lines.contains(&"budget: 1".into())).then(|| "budget: 1".into()),
+            );
             self.texts.push(lines.join("\n"));
             self.sources.push(Source {
                 arrived: Some(self.now),
@@ -368,8 +492,10 @@ impl Week {
     }
 
     fn edit(&mut self, task: usize, line: &str) {
-        let (front_matter, body) =
-            (format!("{}\n{line}", self.texts[task]), format!("work, as of {}", self.now));
+        let (front_matter, body) = (
+            format!("{}\n{line}", self.texts[task]),
+            format!("work, as of {}", self.now),
+        );
         self.sources[task].task = source(&format!("t{task}"), &front_matter, &body).task;
     }
 
@@ -384,7 +510,10 @@ impl Week {
                 for ((at, _), usage) in self.office.spend.lines(&run.account(&source.id)) {
                     let day = self.office.config.timezone.at(*at).date();
                     add(format!("{} at {}", source.id, run.started_at), 2, 1, usage);
-                    let round = task_of(source).schedule.as_ref().map(|_| (run.slot, &run.key));
+                    let round = task_of(source)
+                        .schedule
+                        .as_ref()
+                        .map(|_| (run.slot, &run.key));
                     add(
                         format!("{} for {round:?}", source.id),
                         task_of(source).budget.map_or(6, |_| 1),

@@ -22,7 +22,10 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
 
     let mut queue = Vec::new();
     for (position, card) in world.cards.iter().enumerate() {
-        let wanted = card.reviewer.as_ref().or(card.agent.as_ref().filter(|_| card.state == State::Queued));
+        let wanted = card
+            .reviewer
+            .as_ref()
+            .or(card.agent.as_ref().filter(|_| card.state == State::Queued));
         match (card.source.in_progress(), wanted) {
             (None, None) => {}
             _ if world.runs.contains_key(&card.source.id) => {}
@@ -30,8 +33,14 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
             (Some(run), _) => {
                 let seat = (run.agent.clone(), run.seat);
                 match (taken.insert(seat.clone()), state(&seat)) {
-                    (true, None) => steps.push(Step::Open { seat, restart: true }),
-                    (true, Some(Workspace::Idle)) => steps.push(Step::Recover { card: position, seat }),
+                    (true, None) => steps.push(Step::Open {
+                        seat,
+                        restart: true,
+                    }),
+                    (true, Some(Workspace::Idle)) => steps.push(Step::Recover {
+                        card: position,
+                        seat,
+                    }),
                     _ => {}
                 }
             }
@@ -42,8 +51,16 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
         let seat = (lease.agent.clone(), lease.seat);
         let is_free = taken.insert(seat.clone());
         spared += usize::from(is_free);
-        let Purpose::Work(session) = &lease.purpose else { continue };
-        let Some(card) = world.cards.iter().position(|card| card.source.id == session.task) else { continue };
+        let Purpose::Work(session) = &lease.purpose else {
+            continue;
+        };
+        let Some(card) = world
+            .cards
+            .iter()
+            .position(|card| card.source.id == session.task)
+        else {
+            continue;
+        };
         queue.retain(|(_, queued, _)| *queued != card);
         let source = &world.cards[card].source;
         let has_had_its_run = source
@@ -51,9 +68,20 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
             .last()
             .is_some_and(|run| run.cause == Cause::ByHand && run.started_at >= lease.since);
         match state(&seat) {
-            _ if !is_free || has_had_its_run || source.in_progress().is_some() || source.task.is_err() => {}
-            None => steps.push(Step::Open { seat, restart: false }),
-            Some(Workspace::Idle) => return steps.push(Step::StartByHand { card, lease: position }),
+            _ if !is_free
+                || has_had_its_run
+                || source.in_progress().is_some()
+                || source.task.is_err() => {}
+            None => steps.push(Step::Open {
+                seat,
+                restart: false,
+            }),
+            Some(Workspace::Idle) => {
+                return steps.push(Step::StartByHand {
+                    card,
+                    lease: position,
+                });
+            }
             Some(_) => {}
         }
     }
@@ -69,7 +97,10 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
         if room == 0 || full.contains(agent) {
             continue;
         }
-        let seats = (0..world.config.agent(agent).map_or(0, |agent| agent.parallel.get()))
+        let seats = (0..world
+            .config
+            .agent(agent)
+            .map_or(0, |agent| agent.parallel.get()))
             .map(|number| (agent.clone(), number));
         let readiness = |seat: Seat| match state(&seat).filter(|_| !taken.contains(&seat)) {
             Some(Workspace::Idle) => Some((0, seat)),
@@ -83,7 +114,10 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
         };
         match state(&seat) {
             Some(Workspace::Idle) => return steps.push(Step::Start { card, seat }),
-            None => steps.push(Step::Open { seat: seat.clone(), restart: false }),
+            None => steps.push(Step::Open {
+                seat: seat.clone(),
+                restart: false,
+            }),
             Some(_) => {}
         }
         taken.insert(seat);
@@ -95,14 +129,25 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
         .iter()
         .map(|agent| (agent.clone(), 0))
         .filter(|seat| !taken.contains(seat) && state(seat).is_none());
-    steps.extend(cold.map(|seat| Step::Open { seat, restart: false }));
+    steps.extend(cold.map(|seat| Step::Open {
+        seat,
+        restart: false,
+    }));
 }
 
 /// Lower goes first: by priority, then work that was begun, then by when it was committed or fell due.
 fn turn(card: &Card) -> impl Ord + use<> {
     let source = &card.source;
-    let due =
-        card.want.as_ref().and_then(|want| want.slot).or(source.runs().first().map(|run| run.started_at));
+    let due = card
+        .want
+        .as_ref()
+        .and_then(|want| want.slot)
+        .or(source.runs().first().map(|run| run.started_at));
     let priority = source.task.as_ref().ok().map(|task| task.priority);
-    (card.reviewer.is_none(), priority, source.work.is_none(), due.or(source.arrived))
+    (
+        card.reviewer.is_none(),
+        priority,
+        source.work.is_none(),
+        due.or(source.arrived),
+    )
 }

@@ -54,15 +54,27 @@ impl Pass {
 impl Passkey {
     /// For `allowed_signers`.
     pub fn signer_line(&self) -> String {
-        format!("{} namespaces=\"git\" {}", self.member, self.key.to_openssh().unwrap_or_default())
+        format!(
+            "{} namespaces=\"git\" {}",
+            self.member,
+            self.key.to_openssh().unwrap_or_default()
+        )
     }
 }
 
 impl Database {
     /// Adds a member, or changes the role of one. `usual` is for a new one with no `role`.
-    pub fn admit(&self, name: &Name, (role, usual): (Option<Role>, Role), is_program: bool) -> Result<Role> {
+    pub fn admit(
+        &self,
+        name: &Name,
+        (role, usual): (Option<Role>, Role),
+        is_program: bool,
+    ) -> Result<Role> {
         let known = self.member(name)?;
-        if known.as_ref().is_some_and(|known| known.is_program != is_program) {
+        if known
+            .as_ref()
+            .is_some_and(|known| known.is_program != is_program)
+        {
             let what = if is_program { "a person" } else { "a token" };
             refuse!("{name} is the name of {what}", "choose another");
         }
@@ -83,29 +95,46 @@ impl Database {
     }
 
     pub fn member(&self, name: &str) -> Result<Option<Member>> {
-        Ok(self.0.query_row("SELECT * FROM members WHERE name = ?", [name], member).optional()?)
+        Ok(self
+            .0
+            .query_row("SELECT * FROM members WHERE name = ?", [name], member)
+            .optional()?)
     }
 
     /// With every way in that they have. `false`: there is nobody of that name.
     pub fn expel(&self, name: &str) -> Result<bool> {
         self.atomically(|| {
             self.void_passes(name)?;
-            for passkey in self.passkeys()?.iter().filter(|passkey| *passkey.member == *name) {
+            for passkey in self
+                .passkeys()?
+                .iter()
+                .filter(|passkey| *passkey.member == *name)
+            {
                 self.retire_passkey(passkey)?;
             }
-            Ok(self.0.execute("DELETE FROM members WHERE name = ?", [name])? == 1)
+            Ok(self
+                .0
+                .execute("DELETE FROM members WHERE name = ?", [name])?
+                == 1)
         })
     }
 
     pub fn set_password(&self, name: &str, hash: &str) -> Result<()> {
-        Ok(self.0.execute("UPDATE members SET password = ? WHERE name = ?", [hash, name]).map(drop)?)
+        Ok(self
+            .0
+            .execute(
+                "UPDATE members SET password = ? WHERE name = ?",
+                [hash, name],
+            )
+            .map(drop)?)
     }
 
     /// Returns the secret.
     pub fn issue(&self, kind: Pass, name: &str, now: Timestamp) -> Result<String> {
         let secret = format!("agentlab_{}", text::random_hex(24)?);
         let expires = now.as_second().saturating_add(kind.lifetime().as_secs());
-        self.0.execute("DELETE FROM passes WHERE expires < ?", [now.as_second()])?;
+        self.0
+            .execute("DELETE FROM passes WHERE expires < ?", [now.as_second()])?;
         self.0.execute(
             "INSERT INTO passes VALUES (?, ?, ?, ?)",
             params![text::digest([&secret]), kind.word(), name, expires],
@@ -117,23 +146,38 @@ impl Database {
         let query = "SELECT members.* FROM members JOIN passes ON name = member WHERE digest = ? AND kind = ? AND expires > ?";
         Ok(self
             .0
-            .query_row(query, params![text::digest([secret]), kind.word(), now.as_second()], member)
+            .query_row(
+                query,
+                params![text::digest([secret]), kind.word(), now.as_second()],
+                member,
+            )
             .optional()?)
     }
 
     /// `false`: it was void already.
     pub fn void_pass(&self, secret: &str) -> Result<bool> {
-        Ok(self.0.execute("DELETE FROM passes WHERE digest = ?", [text::digest([secret])])? == 1)
+        Ok(self.0.execute(
+            "DELETE FROM passes WHERE digest = ?",
+            [text::digest([secret])],
+        )? == 1)
     }
 
     pub fn void_passes(&self, name: &str) -> Result<()> {
-        Ok(self.0.execute("DELETE FROM passes WHERE member = ?", [name]).map(drop)?)
+        Ok(self
+            .0
+            .execute("DELETE FROM passes WHERE member = ?", [name])
+            .map(drop)?)
     }
 
     pub fn passkeys(&self) -> Result<Vec<Passkey>> {
         let read = |row: &Row<'_>| {
             let added_at = Timestamp::from_second(row.get(3)?).unwrap_or_default();
-            Ok(Passkey { id: row.get(0)?, member: parsed(row, 1)?, key: parsed(row, 2)?, added_at })
+            Ok(Passkey {
+                id: row.get(0)?,
+                member: parsed(row, 1)?,
+                key: parsed(row, 2)?,
+                added_at,
+            })
         };
         Ok(self
             .0
@@ -142,9 +186,19 @@ impl Database {
             .collect::<Result<_, _>>()?)
     }
 
-    pub fn add_passkey(&self, Passkey { id, member, key, added_at }: &Passkey) -> Result<()> {
+    pub fn add_passkey(
+        &self,
+        Passkey {
+            id,
+            member,
+            key,
+            added_at,
+        }: &Passkey,
+    ) -> Result<()> {
         let values = params![id, &**member, key.to_openssh()?, added_at.as_second()];
-        let added = self.0.execute("INSERT OR IGNORE INTO passkeys VALUES (?, ?, ?, ?)", values)?;
+        let added = self
+            .0
+            .execute("INSERT OR IGNORE INTO passkeys VALUES (?, ?, ?, ?)", values)?;
         anyhow::ensure!(added == 1, "that passkey has been added already");
         self.forget(REMOVED, &key.to_openssh()?)
     }
@@ -155,11 +209,16 @@ impl Database {
     pub fn remove_passkey(&self, id: &str, name: &str, own_session: &str) -> Result<bool> {
         self.atomically(|| {
             let passkeys = self.passkeys()?;
-            let found = passkeys.iter().find(|passkey| passkey.id == id && *passkey.member == *name);
-            let Some(passkey) = found else { return Ok(false) };
+            let found = passkeys
+                .iter()
+                .find(|passkey| passkey.id == id && *passkey.member == *name);
+            let Some(passkey) = found else {
+                return Ok(false);
+            };
             self.retire_passkey(passkey)?;
             let others = "DELETE FROM passes WHERE member = ? AND digest != ?";
-            self.0.execute(others, [name, &text::digest([own_session])])?;
+            self.0
+                .execute(others, [name, &text::digest([own_session])])?;
             Ok(true)
         })
     }
@@ -170,7 +229,8 @@ impl Database {
     }
 
     fn retire_passkey(&self, passkey: &Passkey) -> Result<()> {
-        self.0.execute("DELETE FROM passkeys WHERE id = ?", [&passkey.id])?;
+        self.0
+            .execute("DELETE FROM passkeys WHERE id = ?", [&passkey.id])?;
         self.note(REMOVED, &passkey.key.to_openssh()?, passkey)
     }
 
@@ -203,6 +263,8 @@ mod openssh {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PublicKey, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }

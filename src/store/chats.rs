@@ -18,16 +18,22 @@ use crate::problem::refuse;
 impl Database {
     /// Each with the time of its last entry, the latest first.
     pub fn chats(&self) -> Result<Vec<(Name, Timestamp)>> {
-        let mut query =
-            self.0.prepare("SELECT session, max(at) FROM chats GROUP BY session ORDER BY 2 DESC")?;
+        let mut query = self
+            .0
+            .prepare("SELECT session, max(at) FROM chats GROUP BY session ORDER BY 2 DESC")?;
         let rows = query.query_map([], |row| {
-            Ok((parsed(row, 0)?, Timestamp::from_second(row.get(1)?).unwrap_or_default()))
+            Ok((
+                parsed(row, 0)?,
+                Timestamp::from_second(row.get(1)?).unwrap_or_default(),
+            ))
         })?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
     pub fn chat<T: DeserializeOwned>(&self, session: &str) -> Result<Vec<T>> {
-        let mut query = self.0.prepare("SELECT entry FROM chats WHERE session = ? ORDER BY number")?;
+        let mut query = self
+            .0
+            .prepare("SELECT entry FROM chats WHERE session = ? ORDER BY number")?;
         query
             .query_map([session], |row| row.get::<_, String>(0))?
             .map(|entry| Ok(serde_json::from_str(&entry?)?))
@@ -46,7 +52,10 @@ impl Database {
         let values = params![session, now.as_second(), serde_json::to_string(entry)?];
         Ok(self
             .0
-            .execute("INSERT INTO chats SELECT ?1, count(*), ?2, ?3 FROM chats WHERE session = ?1", values)
+            .execute(
+                "INSERT INTO chats SELECT ?1, count(*), ?2, ?3 FROM chats WHERE session = ?1",
+                values,
+            )
             .map(drop)?)
     }
 }
@@ -69,7 +78,10 @@ impl Home {
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        refuse!("the chat {session} is in the middle of a turn", "wait for it, or stop it")
+        refuse!(
+            "the chat {session} is in the middle of a turn",
+            "wait for it, or stop it"
+        )
     }
 
     pub fn chat_is_busy(&self, session: &Name) -> bool {
@@ -77,7 +89,9 @@ impl Home {
     }
 
     pub fn forget_chat(&self, session: &Name) -> Result<()> {
-        self.create_database()?.0.execute("DELETE FROM chats WHERE session = ?", [&**session])?;
+        self.create_database()?
+            .0
+            .execute("DELETE FROM chats WHERE session = ?", [&**session])?;
         Ok(fs::remove_dir_all(self.chat_folder(session))?)
     }
 

@@ -103,17 +103,23 @@ impl Database {
         let mut connection = Connection::open(path).with_context(cannot)?;
         connection.busy_timeout(Duration::from_secs(10))?;
         // With less, a power cut can bring back the rollback journal, and undo the last commit.
-        connection.pragma_update(None, "synchronous", "extra").with_context(cannot)?;
+        connection
+            .pragma_update(None, "synchronous", "extra")
+            .with_context(cannot)?;
         let version = |connection: &Connection| {
             connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))
         };
         let found = version(&connection).with_context(cannot)? as usize;
         if found > MIGRATIONS.len() {
             let path = path.display();
-            refuse!("{path} is in format {found}, from a later agentlab", "upgrade agentlab");
+            refuse!(
+                "{path} is in format {found}, from a later agentlab",
+                "upgrade agentlab"
+            );
         }
         if found < MIGRATIONS.len() {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             // Read again under the lock: another process may have got here first.
             for migration in MIGRATIONS.iter().skip(version(&transaction)? as usize) {
                 transaction.execute_batch(migration)?;
@@ -130,12 +136,23 @@ impl Database {
 
     /// Random, so that two machines with one name, or one machine with a new disk, are told apart.
     pub fn host_id(&self) -> Result<String> {
-        Ok(self.0.query_row("SELECT id FROM host", [], |row| row.get(0))?)
+        Ok(self
+            .0
+            .query_row("SELECT id FROM host", [], |row| row.get(0))?)
     }
 
     pub fn pin(&self) -> Result<Option<Pin>> {
-        let read = |row: &Row<'_>| Ok(Pin { root: parsed(row, 0)?, trunk: row.get(1)?, remote: row.get(2)? });
-        Ok(self.0.query_row("SELECT root, trunk, remote FROM pin", [], read).optional()?)
+        let read = |row: &Row<'_>| {
+            Ok(Pin {
+                root: parsed(row, 0)?,
+                trunk: row.get(1)?,
+                remote: row.get(2)?,
+            })
+        };
+        Ok(self
+            .0
+            .query_row("SELECT root, trunk, remote FROM pin", [], read)
+            .optional()?)
     }
 
     pub fn set_pin(&self, pin: &Pin) -> Result<()> {
@@ -147,22 +164,37 @@ impl Database {
     }
 
     pub fn journal(&self, root: Sha) -> Result<Option<Journal>> {
-        let read = |row: &Row<'_>| Ok(Journal { start: parsed(row, 0)?, seen: parsed(row, 1)? });
+        let read = |row: &Row<'_>| {
+            Ok(Journal {
+                start: parsed(row, 0)?,
+                seen: parsed(row, 1)?,
+            })
+        };
         Ok(self
             .0
-            .query_row("SELECT start, seen FROM journals WHERE root = ?", [root.to_string()], read)
+            .query_row(
+                "SELECT start, seen FROM journals WHERE root = ?",
+                [root.to_string()],
+                read,
+            )
             .optional()?)
     }
 
     pub fn start_journal(&self, root: Sha, at: Sha) -> Result<()> {
-        self.0.execute("REPLACE INTO journals VALUES (?1, ?2, ?2)", [root.to_string(), at.to_string()])?;
+        self.0.execute(
+            "REPLACE INTO journals VALUES (?1, ?2, ?2)",
+            [root.to_string(), at.to_string()],
+        )?;
         Ok(())
     }
 
     /// Does nothing if another process has moved `seen` since it was read.
     pub fn advance_seen(&self, root: Sha, from: Sha, to: Sha) -> Result<()> {
         let values = [to, root, from].map(|sha| sha.to_string());
-        self.0.execute("UPDATE journals SET seen = ? WHERE root = ? AND seen = ?", values)?;
+        self.0.execute(
+            "UPDATE journals SET seen = ? WHERE root = ? AND seen = ?",
+            values,
+        )?;
         Ok(())
     }
 
@@ -212,21 +244,38 @@ impl Database {
 
     /// Of the tasks that match a glob.
     pub fn spend(&self, tasks: &str) -> Result<Spend> {
-        let (mut spend, mut query) =
-            (Spend::default(), self.0.prepare("SELECT * FROM spend WHERE task GLOB ?")?);
+        let (mut spend, mut query) = (
+            Spend::default(),
+            self.0.prepare("SELECT * FROM spend WHERE task GLOB ?")?,
+        );
         let mut rows = query.query([tasks])?;
         while let Some(row) = rows.next()? {
-            let account = Account { task: parsed(row, 0)?, run: parsed(row, 1)?, agent: parsed(row, 2)? };
+            let account = Account {
+                task: parsed(row, 0)?,
+                run: parsed(row, 1)?,
+                agent: parsed(row, 2)?,
+            };
             let usage = serde_json::from_str(&row.get::<_, String>(5)?)?;
-            spend.revise(&account, &(parsed(row, 3)?, row.get(4)?), Usage::default(), usage);
+            spend.revise(
+                &account,
+                &(parsed(row, 3)?, row.get(4)?),
+                Usage::default(),
+                usage,
+            );
         }
         Ok(spend)
     }
 
     pub fn save_spend(&mut self, account: &Account, spend: &Mutex<Spend>) -> Result<()> {
-        let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let transaction = self
+            .0
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
         // Read under the database's lock, so that of two saves the later never writes older figures.
-        let lines: Vec<_> = spend.lock().lines(account).map(|(line, usage)| (line.clone(), *usage)).collect();
+        let lines: Vec<_> = spend
+            .lock()
+            .lines(account)
+            .map(|(line, usage)| (line.clone(), *usage))
+            .collect();
         for ((quarter, model), usage) in lines {
             let Account { task, run, agent } = account;
             let values = [
@@ -244,8 +293,15 @@ impl Database {
 
     pub fn pauses(&self) -> Result<BTreeMap<String, Pause>> {
         let mut query = self.0.prepare_cached("SELECT * FROM pauses")?;
-        let rows = query
-            .query_map([], |row| Ok((row.get(0)?, Pause { paused: row.get(1)?, at: parsed(row, 2)? })))?;
+        let rows = query.query_map([], |row| {
+            Ok((
+                row.get(0)?,
+                Pause {
+                    paused: row.get(1)?,
+                    at: parsed(row, 2)?,
+                },
+            ))
+        })?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
@@ -260,7 +316,13 @@ impl Database {
 
 impl Progress {
     pub fn new(state: Stage, reason: Option<String>) -> Self {
-        Self { state, exit_code: None, reason, started_at: None, ended_at: None }
+        Self {
+            state,
+            exit_code: None,
+            reason,
+            started_at: None,
+            ended_at: None,
+        }
     }
 }
 
@@ -285,8 +347,14 @@ mod tests {
     fn an_execution_cannot_begin_twice() {
         let folder = tempfile::tempdir().unwrap();
         let open = || Database::open(&folder.path().join("db")).unwrap();
-        open().begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH).unwrap();
-        assert!(open().begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH).is_err());
+        open()
+            .begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH)
+            .unwrap();
+        assert!(
+            open()
+                .begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH)
+                .is_err()
+        );
         assert_eq!(open().host_id().unwrap(), open().host_id().unwrap());
     }
 
@@ -297,17 +365,43 @@ mod tests {
         let rows = format!(
             "INSERT INTO host VALUES ('ours'); INSERT INTO pin VALUES (1, '{root}', 'main'); PRAGMA user_version = 1"
         );
-        Connection::open(&path).unwrap().execute_batch(&format!("{}{rows}", MIGRATIONS[0])).unwrap();
+        Connection::open(&path)
+            .unwrap()
+            .execute_batch(&format!("{}{rows}", MIGRATIONS[0]))
+            .unwrap();
         let database = Database::open(&path).unwrap();
-        assert_eq!(database.pin().unwrap(), Some(Pin { root, trunk: "main".into(), remote: None }));
-        assert_eq!((database.host_id().unwrap(), database.pauses().unwrap().len()), ("ours".into(), 0));
+        assert_eq!(
+            database.pin().unwrap(),
+            Some(Pin {
+                root,
+                trunk: "main".into(),
+                remote: None
+            })
+        );
+        assert_eq!(
+            (
+                database.host_id().unwrap(),
+                database.pauses().unwrap().len()
+            ),
+            ("ours".into(), 0)
+        );
     }
 
     #[test]
     fn a_later_format_is_refused_by_name() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("db");
-        Database::open(&path).unwrap().0.pragma_update(None, "user_version", 99).unwrap();
-        assert!(Database::open(&path).err().unwrap().to_string().contains("format 99"));
+        Database::open(&path)
+            .unwrap()
+            .0
+            .pragma_update(None, "user_version", 99)
+            .unwrap();
+        assert!(
+            Database::open(&path)
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("format 99")
+        );
     }
 }

@@ -53,9 +53,15 @@ impl Home {
         turn.lock()?;
         let agent = &lease.agent;
         if lease.purpose != Purpose::Look
-            && self.leases().iter().any(|other| (&other.agent, other.seat) == (agent, lease.seat))
+            && self
+                .leases()
+                .iter()
+                .any(|other| (&other.agent, other.seat) == (agent, lease.seat))
         {
-            refuse!("somebody is already attached to {agent}'s workspace", "leave that shell first");
+            refuse!(
+                "somebody is already attached to {agent}'s workspace",
+                "leave that shell first"
+            );
         }
         // A command that was killed leaves its file, for a later one with its pid.
         let path = self.leases_folder().join(std::process::id().to_string());
@@ -64,15 +70,23 @@ impl Home {
         file.set_len(0)?;
         file.write_all(&serde_json::to_vec(lease)?)?;
         self.ring()?;
-        Ok(Held { file, path, home: self.clone() })
+        Ok(Held {
+            file,
+            path,
+            home: self.clone(),
+        })
     }
 
     pub fn leases(&self) -> Vec<Lease> {
-        let files = fs::read_dir(self.leases_folder()).into_iter().flatten().flatten();
+        let files = fs::read_dir(self.leases_folder())
+            .into_iter()
+            .flatten()
+            .flatten();
         let held = files
             .filter_map(|entry| File::open(entry.path()).ok())
             .filter(|file| file.try_lock_shared().is_err());
-        held.filter_map(|file| serde_json::from_reader(std::io::BufReader::new(file)).ok()).collect()
+        held.filter_map(|file| serde_json::from_reader(std::io::BufReader::new(file)).ok())
+            .collect()
     }
 
     fn leases_folder(&self) -> PathBuf {
@@ -82,6 +96,10 @@ impl Home {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        let _ = (fs::remove_file(&self.path), self.file.unlock(), self.home.ring());
+        let _ = (
+            fs::remove_file(&self.path),
+            self.file.unlock(),
+            self.home.ring(),
+        );
     }
 }

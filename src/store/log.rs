@@ -50,12 +50,17 @@ impl Log {
             File::options().create(true).append(true).open(path)
         };
         let file = open().with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(Self { file: Arc::new(Mutex::new((file, 0))), mask })
+        Ok(Self {
+            file: Arc::new(Mutex::new((file, 0))),
+            mask,
+        })
     }
 
     /// A log that cannot be written must not stop the work that it describes.
     pub fn write(&self, kind: Kind, text: impl Into<String>) {
-        let Ok(mut log) = self.file.lock() else { return };
+        let Ok(mut log) = self.file.lock() else {
+            return;
+        };
         let (file, written) = &mut *log;
         if *written > MAX_LOG && kind != Kind::Note {
             return;
@@ -66,7 +71,10 @@ impl Log {
             let _ = write_entry(
                 file,
                 Kind::Note,
-                format!("the log has passed {} MiB; further output is dropped", MAX_LOG >> 20),
+                format!(
+                    "the log has passed {} MiB; further output is dropped",
+                    MAX_LOG >> 20
+                ),
             );
         }
     }
@@ -82,7 +90,11 @@ impl Log {
 }
 
 fn write_entry(file: &mut File, kind: Kind, text: String) -> io::Result<usize> {
-    let mut line = serde_json::to_vec(&Entry { at: clock::now(), kind, text })?;
+    let mut line = serde_json::to_vec(&Entry {
+        at: clock::now(),
+        kind,
+        text,
+    })?;
     line.push(b'\n');
     file.write_all(&line).map(|()| line.len())
 }
@@ -98,15 +110,24 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, file: None, line: Vec::new(), offset: 0 }
+        Self {
+            path,
+            file: None,
+            line: Vec::new(),
+            offset: 0,
+        }
     }
 
     /// `None`: nothing more has been written yet.
     pub fn next(&mut self) -> Result<Option<Entry>> {
         if self.file.is_none() && self.path.exists() {
-            self.file.insert(BufReader::new(File::open(&self.path)?)).seek(SeekFrom::Start(self.offset))?;
+            self.file
+                .insert(BufReader::new(File::open(&self.path)?))
+                .seek(SeekFrom::Start(self.offset))?;
         }
-        let Some(file) = &mut self.file else { return Ok(None) };
+        let Some(file) = &mut self.file else {
+            return Ok(None);
+        };
         while file.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
             self.offset += self.line.len() as u64;
             // A line that a crash cut short is passed over.
@@ -128,7 +149,10 @@ pub struct Lines {
 impl Lines {
     /// Redacts before it cuts, because a private key or wrapped base64 cannot be told from one line.
     pub fn redacted(mask: &Mask) -> Self {
-        Self { line: Vec::new(), redactor: Some(mask.output_redactor()) }
+        Self {
+            line: Vec::new(),
+            redactor: Some(mask.output_redactor()),
+        }
     }
 
     pub fn push(&mut self, chunk: &[u8], mut each: impl FnMut(&str)) {
@@ -137,7 +161,11 @@ impl Lines {
     }
 
     pub fn finish(&mut self, mut each: impl FnMut(&str)) {
-        let rest = self.redactor.as_mut().map(Redactor::finish).unwrap_or_default();
+        let rest = self
+            .redactor
+            .as_mut()
+            .map(Redactor::finish)
+            .unwrap_or_default();
         self.cut(&rest, &mut each);
         self.end_line(&mut each);
     }

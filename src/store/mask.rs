@@ -53,7 +53,10 @@ impl Leak {
         for secret in FORMATS.all(bytes) {
             if let Kind::Format(format) = secret.kind {
                 let description = format!("what looks like {}", format.name);
-                leaks.insert(Self { description, text: bytes[secret.range].to_vec() });
+                leaks.insert(Self {
+                    description,
+                    text: bytes[secret.range].to_vec(),
+                });
             }
         }
         leaks
@@ -63,9 +66,17 @@ impl Leak {
 impl Mask {
     /// From pairs of a name and a value.
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let secrets = secrets.into_iter().filter(|(_, value)| value.trim().len() >= SHORTEST);
-        let (names, values) = secrets.map(|(name, value)| (name.to_owned(), value.to_owned())).unzip();
-        Self(Arc::new(Known { names, values, ..Known::default() }))
+        let secrets = secrets
+            .into_iter()
+            .filter(|(_, value)| value.trim().len() >= SHORTEST);
+        let (names, values) = secrets
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .unzip();
+        Self(Arc::new(Known {
+            names,
+            values,
+            ..Known::default()
+        }))
     }
 
     /// For the replies of the one server that it is sent to, where even a short one must be hidden.
@@ -74,7 +85,11 @@ impl Mask {
         if let Some(username) = username {
             values.push(BASE64_STANDARD_NO_PAD.encode(format!("{username}:{}", secret.trim())));
         }
-        Self(Arc::new(Known { names: vec![String::new(); values.len()], values, ..Known::default() }))
+        Self(Arc::new(Known {
+            names: vec![String::new(); values.len()],
+            values,
+            ..Known::default()
+        }))
     }
 
     /// Becomes `current` and returns that. If no value has changed, the finders are not built again.
@@ -116,7 +131,10 @@ impl Mask {
     /// Redacts all the text in a record, so that a field which is added later cannot be forgotten.
     ///
     /// A secret may happen to be a word of the record's own, such as "finished". That word stays.
-    pub fn apply_to_record<T: Serialize + DeserializeOwned>(&self, record: &T) -> serde_json::Result<T> {
+    pub fn apply_to_record<T: Serialize + DeserializeOwned>(
+        &self,
+        record: &T,
+    ) -> serde_json::Result<T> {
         let mut json = serde_json::to_value(record)?;
         // JSON pointers to the parts that are yet to be looked at.
         let mut places = vec![String::new()];
@@ -132,14 +150,19 @@ impl Mask {
                     places.extend((0..items.len()).map(|index| format!("{place}/{index}")))
                 }
                 Value::Object(fields) => {
-                    let renamed: Value =
-                        fields.iter().map(|(key, value)| (self.apply(key), value.clone())).collect();
+                    let renamed: Value = fields
+                        .iter()
+                        .map(|(key, value)| (self.apply(key), value.clone()))
+                        .collect();
                     if renamed.as_object() != Some(&fields) {
                         replace_if_valid::<T>(&mut json, &place, renamed);
                     }
                     let fields = json.pointer(&place).and_then(Value::as_object);
                     for key in fields.into_iter().flat_map(Map::keys) {
-                        places.push(format!("{place}/{}", key.replace('~', "~0").replace('/', "~1")));
+                        places.push(format!(
+                            "{place}/{}",
+                            key.replace('~', "~0").replace('/', "~1")
+                        ));
                     }
                 }
                 _ => {}
@@ -182,7 +205,10 @@ impl Mask {
     }
 
     pub fn known_values_in(&self, bytes: &[u8]) -> BTreeSet<Leak> {
-        let leak = |name| Leak { description: format!("the value of {name}"), text: Vec::new() };
+        let leak = |name| Leak {
+            description: format!("the value of {name}"),
+            text: Vec::new(),
+        };
         self.found_in(bytes).into_iter().map(leak).collect()
     }
 
@@ -191,7 +217,9 @@ impl Mask {
     }
 
     fn of_everything(&self) -> &Arc<Finder> {
-        self.0.of_everything.get_or_init(|| Arc::new(self.0.finder().with_formats()))
+        self.0
+            .of_everything
+            .get_or_init(|| Arc::new(self.0.finder().with_formats()))
     }
 }
 
@@ -215,7 +243,9 @@ fn replace_if_valid<T: Serialize + DeserializeOwned>(json: &mut Value, place: &s
     if let Some(old) = trial.pointer_mut(place) {
         *old = part;
     }
-    let Ok(read_back) = T::deserialize(&trial).and_then(serde_json::to_value) else { return };
+    let Ok(read_back) = T::deserialize(&trial).and_then(serde_json::to_value) else {
+        return;
+    };
     if !has_fields || read_back.pointer(place) == trial.pointer(place) {
         *json = trial;
     }
@@ -224,10 +254,14 @@ fn replace_if_valid<T: Serialize + DeserializeOwned>(json: &mut Value, place: &s
 fn map_strings(value: Value, change: &dyn Fn(&str) -> String) -> Value {
     match value {
         Value::String(text) => change(&text).into(),
-        Value::Array(items) => items.into_iter().map(|item| map_strings(item, change)).collect(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(key, value)| (change(&key), map_strings(value, change))).collect()
-        }
+        Value::Array(items) => items
+            .into_iter()
+            .map(|item| map_strings(item, change))
+            .collect(),
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(key, value)| (change(&key), map_strings(value, change)))
+            .collect(),
         other => other,
     }
 }
@@ -240,11 +274,20 @@ mod tests {
     #[test]
     fn a_secret_is_known_when_it_is_escaped_or_encoded() {
         let mask = Mask::new([("KEY", "made/up+\"secret\""), ("SHORT", "yes")]);
-        let mut echoes = vec![r#"made\/up+\"secret\""#.to_owned(), "made%2Fup%2B%22secret%22".into()];
-        echoes
-            .extend([r#"made/up\u002B\u0022secret\u0022"#, r#"made/up%2b\\\"secret\\\""#].map(String::from));
+        let mut echoes = vec![
+            r#"made\/up+\"secret\""#.to_owned(),
+            "made%2Fup%2B%22secret%22".into(),
+        ];
         echoes.extend(
-            ["", "a", "me"].map(|user| BASE64_STANDARD_NO_PAD.encode(format!("{user}:made/up+\"secret\"!"))),
+            [
+                r#"made/up\u002B\u0022secret\u0022"#,
+                r#"made/up%2b\\\"secret\\\""#,
+            ]
+            .map(String::from),
+        );
+        echoes.extend(
+            ["", "a", "me"]
+                .map(|user| BASE64_STANDARD_NO_PAD.encode(format!("{user}:made/up+\"secret\"!"))),
         );
         for echo in echoes {
             assert_eq!(mask.found_in(echo.as_bytes()), ["KEY"], "{echo}");
@@ -256,9 +299,15 @@ mod tests {
     #[test]
     fn a_secret_that_was_cut_short_first_is_still_masked() {
         let mask = Mask::new([("KEY", "made-up-value-of-some-length")]);
-        for secret in [format!("ghp_{}", "a1".repeat(20)), "made-up-value-of-some-length".into()] {
+        for secret in [
+            format!("ghp_{}", "a1".repeat(20)),
+            "made-up-value-of-some-length".into(),
+        ] {
             let shortened = crate::text::short(&format!("denied {secret}"), 30);
-            assert_eq!(mask.apply(&format!("{shortened} and so on…")), "denied [redacted]… and so on…");
+            assert_eq!(
+                mask.apply(&format!("{shortened} and so on…")),
+                "denied [redacted]… and so on…"
+            );
         }
     }
 

@@ -12,7 +12,9 @@ use crate::documents::names::{Name, TaskId};
 use crate::documents::prices::Tokens;
 
 /// Requests to one model, added up. This is a stored format.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(default)]
 pub struct Usage {
     pub requests: u64,
@@ -77,8 +79,8 @@ impl Usage {
     /// `None` if no request has a known cost.
     pub fn cost(self) -> Option<Usd> {
         // A cut reply has a known cost for the part that it reported.
-        let is_known =
-            self.usd > Usd::ZERO || self.requests > self.unpriced + self.unreported + self.subscription;
+        let is_known = self.usd > Usd::ZERO
+            || self.requests > self.unpriced + self.unreported + self.subscription;
         is_known.then_some(self.usd)
     }
 
@@ -97,7 +99,12 @@ impl Usage {
             .into_iter()
             .filter(|(count, _)| *count > 0)
             .map(|(count, noun)| crate::text::count(count as usize, noun));
-        self.cost().iter().map(ToString::to_string).chain(unknown).collect::<Vec<_>>().join(" + ")
+        self.cost()
+            .iter()
+            .map(ToString::to_string)
+            .chain(unknown)
+            .collect::<Vec<_>>()
+            .join(" + ")
     }
 
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
@@ -129,23 +136,36 @@ impl std::ops::AddAssign for Usage {
 
 impl std::iter::Sum for Usage {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), |sum, part| sum.combine(part, u64::saturating_add))
+        parts.fold(Self::default(), |sum, part| {
+            sum.combine(part, u64::saturating_add)
+        })
     }
 }
 
 impl Spend {
     pub fn line(at: Timestamp, model: &str) -> Line {
-        (Timestamp::from_second(at.as_second() - at.as_second().rem_euclid(900)).unwrap_or(at), model.into())
+        (
+            Timestamp::from_second(at.as_second() - at.as_second().rem_euclid(900)).unwrap_or(at),
+            model.into(),
+        )
     }
 
     /// Counts `new` in place of `old`: a reply revises its figures as it streams.
     pub fn revise(&mut self, account: &Account, line: &Line, old: Usage, new: Usage) {
         let runs = self.by_task.entry(account.task.clone()).or_default();
-        let usage =
-            runs.entry((account.run, account.agent.clone())).or_default().entry(line.clone()).or_default();
+        let usage = runs
+            .entry((account.run, account.agent.clone()))
+            .or_default()
+            .entry(line.clone())
+            .or_default();
         *usage = usage.combine(old, u64::saturating_sub);
         *usage += new;
-        let total = self.by_agent.entry(account.agent.clone()).or_default().entry(line.0).or_default();
+        let total = self
+            .by_agent
+            .entry(account.agent.clone())
+            .or_default()
+            .entry(line.0)
+            .or_default();
         *total = Usd(total.0.saturating_sub(old.counted().0)) + new.counted();
     }
 
@@ -153,10 +173,16 @@ impl Spend {
     pub fn catch_up(&mut self, other: Self) {
         for (task, runs) in other.by_task {
             for ((run, agent), lines) in runs {
-                let account = Account { task: task.clone(), run, agent };
+                let account = Account {
+                    task: task.clone(),
+                    run,
+                    agent,
+                };
                 for (line, theirs) in lines {
-                    let ours =
-                        self.lines(&account).find(|(known, _)| **known == line).map(|(_, usage)| *usage);
+                    let ours = self
+                        .lines(&account)
+                        .find(|(known, _)| **known == line)
+                        .map(|(_, usage)| *usage);
                     if theirs.requests > ours.unwrap_or_default().requests {
                         self.revise(&account, &line, ours.unwrap_or_default(), theirs);
                     }
@@ -167,7 +193,9 @@ impl Spend {
 
     pub fn lines(&self, account: &Account) -> impl Iterator<Item = (&Line, &Usage)> + use<'_> {
         let runs = self.by_task.get(&account.task);
-        runs.and_then(|runs| runs.get(&(account.run, account.agent.clone()))).into_iter().flatten()
+        runs.and_then(|runs| runs.get(&(account.run, account.agent.clone())))
+            .into_iter()
+            .flatten()
     }
 
     pub fn by_model(&self, account: &Account) -> BTreeMap<String, Usage> {
@@ -180,15 +208,21 @@ impl Spend {
 
     pub fn all(&self) -> impl Iterator<Item = (&TaskId, &Name, &Line, &Usage)> {
         self.by_task.iter().flat_map(|(task, runs)| {
-            let lines =
-                runs.iter().flat_map(|((_, agent), lines)| lines.iter().map(move |line| (agent, line)));
+            let lines = runs
+                .iter()
+                .flat_map(|((_, agent), lines)| lines.iter().map(move |line| (agent, line)));
             lines.map(move |(agent, (line, usage))| (task, agent, line, usage))
         })
     }
 
     /// Of the task's runs that started then or later.
     pub fn on_task(&self, task: &TaskId, since: Timestamp) -> Usage {
-        let runs = self.by_task.get(task).into_iter().flatten().filter(|((run, _), _)| *run >= since);
+        let runs = self
+            .by_task
+            .get(task)
+            .into_iter()
+            .flatten()
+            .filter(|((run, _), _)| *run >= since);
         runs.flat_map(|(_, lines)| lines.values().copied()).sum()
     }
 
@@ -202,8 +236,14 @@ impl Spend {
 
     /// What budgets count, for one agent or for all.
     pub fn during(&self, agent: Option<&Name>, (from, until): (Timestamp, Timestamp)) -> Usd {
-        let agents = self.by_agent.iter().filter(|(name, _)| agent.is_none_or(|agent| agent == *name));
-        agents.flat_map(|(_, quarters)| quarters.range(from..until)).map(|(_, usd)| *usd).sum()
+        let agents = self
+            .by_agent
+            .iter()
+            .filter(|(name, _)| agent.is_none_or(|agent| agent == *name));
+        agents
+            .flat_map(|(_, quarters)| quarters.range(from..until))
+            .map(|(_, usd)| *usd)
+            .sum()
     }
 }
 
@@ -230,7 +270,9 @@ impl Allowance {
     }
 
     pub fn check_task(&self, spend: &Spend, task: &TaskId) -> Option<Spent> {
-        self.task.filter(|limit| spend.on_task(task, self.since).counted() >= *limit).map(Spent::Task)
+        self.task
+            .filter(|limit| spend.on_task(task, self.since).counted() >= *limit)
+            .map(Spent::Task)
     }
 
     pub fn check_periods(&self, spend: &Spend, agent: &Name, now: Timestamp) -> Option<Spent> {
@@ -242,7 +284,11 @@ impl Allowance {
         ];
         periods.into_iter().find_map(|(agent, adjective, limit)| {
             let limit = limit?;
-            let (from, until) = if adjective == "daily" { self.zone.day(now) } else { self.zone.month(now) };
+            let (from, until) = if adjective == "daily" {
+                self.zone.day(now)
+            } else {
+                self.zone.month(now)
+            };
             (spend.during(agent, (from, until)) >= limit).then(|| Spent::Period {
                 agent: agent.cloned(),
                 adjective,
@@ -258,8 +304,15 @@ impl std::fmt::Display for Spent {
         match self {
             Self::Run(limit) => write!(formatter, "the run's budget of {limit} is spent"),
             Self::Task(limit) => write!(formatter, "the task's budget of {limit} is spent"),
-            Self::Period { agent, adjective, limit, .. } => {
-                let whose = agent.as_ref().map_or("the overall".into(), |agent| format!("{agent}'s"));
+            Self::Period {
+                agent,
+                adjective,
+                limit,
+                ..
+            } => {
+                let whose = agent
+                    .as_ref()
+                    .map_or("the overall".into(), |agent| format!("{agent}'s"));
                 write!(formatter, "{whose} {adjective} budget of {limit} is spent")
             }
         }

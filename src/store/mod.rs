@@ -37,16 +37,36 @@ pub struct Lock(#[expect(dead_code, reason = "closing the file is what unlocks i
 
 impl Home {
     pub fn of(repo_name: &str, git_dir: &Path) -> Result<Self> {
-        let named = std::env::var_os("AGENTLAB_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let named = std::env::var_os("AGENTLAB_HOME")
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from);
         let state = named
-            .or_else(|| Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("agentlab")))
+            .or_else(|| {
+                Some(
+                    dirs::state_dir()
+                        .or_else(dirs::data_local_dir)?
+                        .join("agentlab"),
+                )
+            })
             .ok_or_else(|| {
-                problem("this user has no home folder for agentlab's state", "set AGENTLAB_HOME")
+                problem(
+                    "this user has no home folder for agentlab's state",
+                    "set AGENTLAB_HOME",
+                )
             })?;
-        let name: String = slug(repo_name).replace(['.', '_'], "-").chars().take(30).collect();
+        let name: String = slug(repo_name)
+            .replace(['.', '_'], "-")
+            .chars()
+            .take(30)
+            .collect();
         let id = &text::digest([git_dir.as_os_str().as_encoded_bytes()])[..6];
-        let repo_id = format!("{}-{id}", name.trim_matches('-')).trim_start_matches('-').to_owned();
-        Ok(Self { folder: std::path::absolute(state)?.join(&repo_id), repo_id })
+        let repo_id = format!("{}-{id}", name.trim_matches('-'))
+            .trim_start_matches('-')
+            .to_owned();
+        Ok(Self {
+            folder: std::path::absolute(state)?.join(&repo_id),
+            repo_id,
+        })
     }
 
     /// `None` until something has been stored: reading a repo leaves nothing on the machine.
@@ -62,7 +82,10 @@ impl Home {
 
     pub fn lock(&self) -> Result<Lock> {
         self.create()?;
-        let mut file = File::options().create(true).append(true).open(self.folder.join("lock"))?;
+        let mut file = File::options()
+            .create(true)
+            .append(true)
+            .open(self.folder.join("lock"))?;
         // `daemon_is_running` holds the lock for an instant.
         for _ in 0..20 {
             if file.try_lock().is_ok() {
@@ -72,7 +95,10 @@ impl Home {
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        let pid = text::short(&fs::read_to_string(self.folder.join("lock")).unwrap_or_default(), 10);
+        let pid = text::short(
+            &fs::read_to_string(self.folder.join("lock")).unwrap_or_default(),
+            10,
+        );
         refuse!(
             "`agentlab up` is already running for this repo",
             "to stop it, press Ctrl-C there or run `kill {pid}`"
@@ -94,11 +120,17 @@ impl Home {
 
     /// The run's briefing is beside it.
     pub fn run_log(&self, task: &str, run: usize, is_opinion: bool) -> PathBuf {
-        self.folder.join(format!("logs/tasks/{task}/{}{run}.jsonl", if is_opinion { "opinion-" } else { "" }))
+        self.folder.join(format!(
+            "logs/tasks/{task}/{}{run}.jsonl",
+            if is_opinion { "opinion-" } else { "" }
+        ))
     }
 
     pub fn execution_log(&self, approval: Sha, runs: &str) -> PathBuf {
-        self.folder.join(format!("logs/executions/{}.jsonl", execution_id(approval, runs)))
+        self.folder.join(format!(
+            "logs/executions/{}.jsonl",
+            execution_id(approval, runs)
+        ))
     }
 
     /// `AGENTLAB_HOME` itself.
@@ -113,22 +145,32 @@ impl Home {
     /// Tells the daemon that a key or a login which was refused may now be good.
     pub fn note_new_credentials(&self) -> Result<()> {
         self.create()?;
-        fs::write(self.folder.join("credentials-changed"), crate::clock::now().to_string())?;
+        fs::write(
+            self.folder.join("credentials-changed"),
+            crate::clock::now().to_string(),
+        )?;
         self.ring()
     }
 
     pub fn credentials_changed_at(&self) -> Option<jiff::Timestamp> {
-        fs::read_to_string(self.folder.join("credentials-changed")).ok()?.parse().ok()
+        fs::read_to_string(self.folder.join("credentials-changed"))
+            .ok()?
+            .parse()
+            .ok()
     }
 
     fn create(&self) -> Result<()> {
         // Logs hold whatever agents and plans printed.
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).with_context(|| {
-            format!(
-                "cannot create {}; set AGENTLAB_HOME to a folder that you can write",
-                self.folder.display()
-            )
-        })
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.folder)
+            .with_context(|| {
+                format!(
+                    "cannot create {}; set AGENTLAB_HOME to a folder that you can write",
+                    self.folder.display()
+                )
+            })
     }
 }
 
@@ -142,5 +184,9 @@ pub fn task_folder(task: &TaskId, generation: usize) -> String {
 
 /// Names one (approval, `Runs:` line) in files, records and containers.
 pub fn execution_id(approval: Sha, runs: &str) -> String {
-    format!("{}-{}", approval.short(), &text::digest([&approval.to_string(), runs])[..10])
+    format!(
+        "{}-{}",
+        approval.short(),
+        &text::digest([&approval.to_string(), runs])[..10]
+    )
 }

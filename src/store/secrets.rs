@@ -41,9 +41,13 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn load(env_files: &[PathBuf]) -> Result<Self> {
-        let mut secrets = Self { files: env_files.into(), ..Self::default() };
+        let mut secrets = Self {
+            files: env_files.into(),
+            ..Self::default()
+        };
         for path in env_files {
-            let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let bytes =
+                std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             secrets.from_files.extend(parse(path, &bytes)?);
         }
         Ok(secrets)
@@ -51,7 +55,10 @@ impl Secrets {
 
     /// A copy that later changes to the store do not reach.
     pub fn as_of_now(&self) -> Self {
-        Self { stored: Arc::new(Mutex::new(self.stored.lock().clone())), ..self.clone() }
+        Self {
+            stored: Arc::new(Mutex::new(self.stored.lock().clone())),
+            ..self.clone()
+        }
     }
 
     /// Reads the store, unless it is as it was the last time.
@@ -65,8 +72,12 @@ impl Secrets {
 
     pub fn get(&self, name: &Variable) -> Option<Secret> {
         let stored = || self.stored.lock().1.get(name).cloned();
-        let value =
-            self.from_files.get(&**name).cloned().or_else(stored).or_else(|| std::env::var(&**name).ok());
+        let value = self
+            .from_files
+            .get(&**name)
+            .cloned()
+            .or_else(stored)
+            .or_else(|| std::env::var(&**name).ok());
         value.filter(|value| !value.trim().is_empty()).map(Secret)
     }
 
@@ -74,7 +85,9 @@ impl Secrets {
         self.get(name).ok_or_else(|| {
             problem(
                 format!("{name} is not set"),
-                format!("export it and start `agentlab up` again, or run `agentlab secret set {name}`"),
+                format!(
+                    "export it and start `agentlab up` again, or run `agentlab secret set {name}`"
+                ),
             )
         })
     }
@@ -83,42 +96,65 @@ impl Secrets {
     pub fn known(&self, config: &Config) -> Vec<(Variable, Secret)> {
         let mut names: BTreeSet<Variable> = self.stored.lock().1.keys().cloned().collect();
         names.extend(config.all_secrets());
-        names.into_iter().filter_map(|name| Some((name.clone(), self.get(&name)?))).collect()
+        names
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), self.get(&name)?)))
+            .collect()
     }
 
     pub fn mask(&self, config: &Config) -> Mask {
-        Mask::new(self.known(config).iter().map(|(name, value)| (&**name, value.expose())))
+        Mask::new(
+            self.known(config)
+                .iter()
+                .map(|(name, value)| (&**name, value.expose())),
+        )
     }
 }
 
 fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<(String, String)>> {
     let path = path.display().to_string();
-    let hint = "write NAME=value, with the value in single quotes if it holds spaces, quotes or `$`";
+    let hint =
+        "write NAME=value, with the value in single quotes if it holds spaces, quotes or `$`";
     let text = documents::decode(bytes).map_err(|fault| problem(fault.at(&path), hint))?;
     // Unquoted, `pa$word` would silently become `pa`.
     let expands = |line: &str| {
         line.split_once('=').is_some_and(|(name, value)| {
             !name.trim_start().starts_with('#')
                 && !value.trim_start().starts_with('\'')
-                && value.replace("\\$", "").split(" #").next().is_some_and(|value| value.contains('$'))
+                && value
+                    .replace("\\$", "")
+                    .split(" #")
+                    .next()
+                    .is_some_and(|value| value.contains('$'))
         })
     };
     if let Some(index) = text.lines().position(expands) {
         return Err(problem(
-            format!("{path}:{}: this `$` could be a variable or part of the value", index + 1),
+            format!(
+                "{path}:{}: this `$` could be a variable or part of the value",
+                index + 1
+            ),
             hint,
         ));
     }
     // The parser's own message would quote the line, and with it the secret.
-    dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>().map_err(|error| {
-        let line = match error {
-            dotenvy::Error::LineParse(rest, _) => {
-                text.find(rest.trim()).map(|offset| text[..offset].matches('\n').count())
-            }
-            _ => None,
-        };
-        problem(format!("{path}:{}: this line is not NAME=value", line.unwrap_or(0) + 1), hint)
-    })
+    dotenvy::from_read_iter(text.as_bytes())
+        .collect::<Result<_, _>>()
+        .map_err(|error| {
+            let line = match error {
+                dotenvy::Error::LineParse(rest, _) => text
+                    .find(rest.trim())
+                    .map(|offset| text[..offset].matches('\n').count()),
+                _ => None,
+            };
+            problem(
+                format!(
+                    "{path}:{}: this line is not NAME=value",
+                    line.unwrap_or(0) + 1
+                ),
+                hint,
+            )
+        })
 }
 
 #[cfg(test)]
@@ -127,16 +163,26 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
-        let values =
-            parse(Path::new("e"), b"\xef\xbb\xbfexport A=1\r\n\r\n# costs $5\r\nB='pa$word'\r\n").unwrap();
-        assert_eq!(values, [("A".into(), "1".into()), ("B".into(), "pa$word".into())]);
+        let values = parse(
+            Path::new("e"),
+            b"\xef\xbb\xbfexport A=1\r\n\r\n# costs $5\r\nB='pa$word'\r\n",
+        )
+        .unwrap();
+        assert_eq!(
+            values,
+            [("A".into(), "1".into()), ("B".into(), "pa$word".into())]
+        );
     }
 
     #[test]
     fn an_error_names_the_line_and_never_the_value() {
         for text in ["A=1\nB=hunter2 two\n", "A=1\nB=hunter2$two\n"] {
-            let error = crate::problem::one_line(&parse(Path::new("e"), text.as_bytes()).unwrap_err());
-            assert!(error.starts_with("e:2: ") && !error.contains("hunter2"), "{error}");
+            let error =
+                crate::problem::one_line(&parse(Path::new("e"), text.as_bytes()).unwrap_err());
+            assert!(
+                error.starts_with("e:2: ") && !error.contains("hunter2"),
+                "{error}"
+            );
         }
     }
 }

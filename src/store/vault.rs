@@ -24,8 +24,12 @@ impl Home {
         if !path.exists() {
             return Ok(Values::new());
         }
-        let read =
-            || anyhow::Ok(serde_json::from_slice(&age::decrypt(&read_key(&key)?, &fs::read(&path)?)?)?);
+        let read = || {
+            anyhow::Ok(serde_json::from_slice(&age::decrypt(
+                &read_key(&key)?,
+                &fs::read(&path)?,
+            )?)?)
+        };
         read().map_err(|error| {
             let fact = format!(
                 "{} cannot be opened with {} ({})",
@@ -33,7 +37,10 @@ impl Home {
                 key.display(),
                 error.root_cause()
             );
-            problem(fact, "restore that key, or move the store away and set the secrets again")
+            problem(
+                fact,
+                "restore that key, or move the store away and set the secrets again",
+            )
         })
     }
 
@@ -43,10 +50,16 @@ impl Home {
         turn.lock()?;
         let (mut values, key) = (self.stored_secrets()?, self.host_key());
         if !key.exists() {
-            replace(&key, format!("{}\n", Identity::generate().to_string().expose_secret()).as_bytes())?;
+            replace(
+                &key,
+                format!("{}\n", Identity::generate().to_string().expose_secret()).as_bytes(),
+            )?;
         }
         let result = change(&mut values);
-        replace(&self.vault(), &age::encrypt(&read_key(&key)?.to_public(), &serde_json::to_vec(&values)?)?)?;
+        replace(
+            &self.vault(),
+            &age::encrypt(&read_key(&key)?.to_public(), &serde_json::to_vec(&values)?)?,
+        )?;
         self.note_new_credentials().map(|()| result)
     }
 
@@ -55,7 +68,8 @@ impl Home {
     }
 
     pub fn host_key(&self) -> PathBuf {
-        std::env::var_os("AGENTLAB_HOST_KEY").map_or_else(|| self.root().join("host.key"), PathBuf::from)
+        std::env::var_os("AGENTLAB_HOST_KEY")
+            .map_or_else(|| self.root().join("host.key"), PathBuf::from)
     }
 }
 

@@ -82,7 +82,10 @@ pub fn by_link(call: &Call, Link { link }: Link) -> Done {
 
 pub fn by_password(call: &Call, Password { name, password }: Password) -> Done {
     // Held throughout: guesses cannot race the count, and only one hash takes memory at a time.
-    let (name, mut guesses) = (text::short(&name.to_lowercase(), 50), call.site.door.guesses.lock());
+    let (name, mut guesses) = (
+        text::short(&name.to_lowercase(), 50),
+        call.site.door.guesses.lock(),
+    );
     guesses.retain(|(_, at)| at.elapsed() < WINDOW);
     if guesses.len() >= MOST_GUESSES_OVERALL
         || guesses.iter().filter(|(tried, _)| *tried == name).count() >= MOST_GUESSES
@@ -93,9 +96,14 @@ pub fn by_password(call: &Call, Password { name, password }: Password) -> Done {
             "wait 15 minutes, or use a passkey or a link",
         ));
     }
-    let hash = call.database()?.member(&name)?.and_then(|member| member.password);
+    let hash = call
+        .database()?
+        .member(&name)?
+        .and_then(|member| member.password);
     let is_right = match hash.and_then(|hash| PasswordHash::new(&hash).ok()) {
-        Some(hash) => Argon2::default().verify_password(password.as_bytes(), &hash).is_ok(),
+        Some(hash) => Argon2::default()
+            .verify_password(password.as_bytes(), &hash)
+            .is_ok(),
         // As slow as a real one, so that the time does not say which names exist.
         None => hashed(&password).map(|_| false)?,
     };
@@ -113,19 +121,42 @@ pub fn by_password(call: &Call, Password { name, password }: Password) -> Done {
 
 pub fn challenge(call: &Call, _: Nothing) -> Outcome<Json<Challenge>> {
     let words = format!("sign in {} {}", text::random_hex(16)?, call.now.as_second());
-    let seal = hex::encode(http::mac(call.site.door.key()?, words.as_bytes()).finalize().into_bytes());
-    Ok(Json(Challenge { challenge: BASE64_URL_SAFE_NO_PAD.encode(format!("{words} {seal}")) }))
+    let seal = hex::encode(
+        http::mac(call.site.door.key()?, words.as_bytes())
+            .finalize()
+            .into_bytes(),
+    );
+    Ok(Json(Challenge {
+        challenge: BASE64_URL_SAFE_NO_PAD.encode(format!("{words} {seal}")),
+    }))
 }
 
-pub fn by_passkey(call: &Call, Response { challenge, assertion }: Response) -> Done {
+pub fn by_passkey(
+    call: &Call,
+    Response {
+        challenge,
+        assertion,
+    }: Response,
+) -> Done {
     let (assertion, door, origin) = (assertion.read()?, &call.site.door, call.passkey_origin()?);
-    let (challenge, key) = (String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(challenge)?)?, door.key()?);
+    let (challenge, key) = (
+        String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(challenge)?)?,
+        door.key()?,
+    );
     let issued = || {
         let (words, seal) = challenge.rsplit_once(' ')?;
-        http::mac(key, words.as_bytes()).verify_slice(&hex::decode(seal).ok()?).ok()?;
+        http::mac(key, words.as_bytes())
+            .verify_slice(&hex::decode(seal).ok()?)
+            .ok()?;
         words.rsplit(' ').next()?.parse::<i64>().ok()
     };
-    let refuse = |cause: &str| Refused::new(401, cause, "try again, or run `agentlab console` for a link");
+    let refuse = |cause: &str| {
+        Refused::new(
+            401,
+            cause,
+            "try again, or run `agentlab console` for a link",
+        )
+    };
     let is_theirs = |known: &Passkey| {
         passkey::relying_party(&known.key) == Some(origin.host()) && assertion.is_by(&known.key)
     };
@@ -135,7 +166,9 @@ pub fn by_passkey(call: &Call, Response { challenge, assertion }: Response) -> D
         .into_iter()
         .find(is_theirs)
         .ok_or_else(|| refuse("that passkey is not known here"))?;
-    assertion.verify(&known.key, challenge.as_bytes(), Some(origin)).map_err(|cause| refuse(&cause))?;
+    assertion
+        .verify(&known.key, challenge.as_bytes(), Some(origin))
+        .map_err(|cause| refuse(&cause))?;
     let mut answered = door.answered.lock();
     answered.retain(|(_, at)| at.elapsed() < WINDOW);
     if issued().is_none_or(|at| at + CHALLENGE_SECONDS < call.now.as_second())
@@ -159,8 +192,11 @@ pub fn sign_out(call: &Call, _: Nothing) -> Done {
 
 /// It signs every other browser out.
 pub fn set_password(call: &Call, Password { password, .. }: Password) -> Done {
-    let (name, database, _one_at_a_time) =
-        (just_arrived(call)?, call.database()?, call.site.door.guesses.lock());
+    let (name, database, _one_at_a_time) = (
+        just_arrived(call)?,
+        call.database()?,
+        call.site.door.guesses.lock(),
+    );
     if password.chars().count() < SHORTEST_PASSWORD {
         return Err(Refused::new(
             422,
@@ -174,21 +210,43 @@ pub fn set_password(call: &Call, Password { password, .. }: Password) -> Done {
 }
 
 pub fn add_passkey(call: &Call, Credential { id, public_key }: Credential) -> Done {
-    let key =
-        passkey::public_key(&BASE64_URL_SAFE_NO_PAD.decode(public_key)?, call.passkey_origin()?.host())?;
+    let key = passkey::public_key(
+        &BASE64_URL_SAFE_NO_PAD.decode(public_key)?,
+        call.passkey_origin()?.host(),
+    )?;
     let (member, database) = (just_arrived(call)?.clone(), call.database()?);
     // Otherwise whoever claimed another's key first would have them signed in under the wrong name.
-    if database.passkeys()?.iter().any(|known| known.key.key_data() == key.key_data()) {
-        return Err(Refused::new(409, "that passkey has been added already", "sign in with it"));
+    if database
+        .passkeys()?
+        .iter()
+        .any(|known| known.key.key_data() == key.key_data())
+    {
+        return Err(Refused::new(
+            409,
+            "that passkey has been added already",
+            "sign in with it",
+        ));
     }
-    database.add_passkey(&Passkey { id, member, key, added_at: call.now })?;
+    database.add_passkey(&Passkey {
+        id,
+        member,
+        key,
+        added_at: call.now,
+    })?;
     Ok(Json(Nothing {}))
 }
 
 pub fn remove_passkey(call: &Call, Credential { id, .. }: Credential) -> Done {
     let own_session = call.pass.as_ref().map_or("", |(_, secret)| secret);
-    if !call.database()?.remove_passkey(&id, just_arrived(call)?, own_session)? {
-        return Err(Refused::new(404, "you have no such passkey", "load the page again"));
+    if !call
+        .database()?
+        .remove_passkey(&id, just_arrived(call)?, own_session)?
+    {
+        return Err(Refused::new(
+            404,
+            "you have no such passkey",
+            "load the page again",
+        ));
     }
     // The pages of the sessions that have ended learn of it at the next change.
     call.control.home.ring()?;
@@ -203,7 +261,11 @@ impl Door {
 }
 
 fn let_in(call: &Call, name: &str) -> Done {
-    call.set_session(Some(&call.database()?.issue(Pass::Session, name, call.now)?));
+    call.set_session(Some(&call.database()?.issue(
+        Pass::Session,
+        name,
+        call.now,
+    )?));
     tracing::info!("{name} signed in to the console");
     Ok(Json(Nothing {}))
 }
@@ -217,8 +279,15 @@ fn person(call: &Call) -> Outcome<&Name> {
 
 /// A stolen cookie must not become a lasting way in, or put its own key up for enrolment.
 fn just_arrived(call: &Call) -> Outcome<&Name> {
-    let (name, secret) = (person(call)?, call.pass.as_ref().map_or("", |(_, secret)| secret));
-    match call.database()?.holder(Pass::Session, secret, call.now + Pass::Session.lifetime() - WINDOW)? {
+    let (name, secret) = (
+        person(call)?,
+        call.pass.as_ref().map_or("", |(_, secret)| secret),
+    );
+    match call.database()?.holder(
+        Pass::Session,
+        secret,
+        call.now + Pass::Session.lifetime() - WINDOW,
+    )? {
         Some(_) => Ok(name),
         None => Err(Refused::new(
             403,

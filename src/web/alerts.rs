@@ -66,17 +66,31 @@ pub async fn receive(
         .as_ref()
         .and_then(|alerts| Some((alerts.per_hour, site.secrets.get(&alerts.secret)?)));
     let (per_hour, secret) = config.ok_or_else(|| {
-        reply(StatusCode::NOT_FOUND, "the config has no `alerts`, or its secret is not set")
+        reply(
+            StatusCode::NOT_FOUND,
+            "the config has no `alerts`, or its secret is not set",
+        )
     })?;
     let offered = request
         .headers()
         .get(header::AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     // Digests are compared, so the time that it takes tells nothing of the secret.
-    if offered.map(|token| text::digest([token.trim()])) != Some(text::digest([secret.expose().trim()])) {
-        return Err(reply(StatusCode::UNAUTHORIZED, "it needs `alerts.secret` as its bearer token"));
+    if offered.map(|token| text::digest([token.trim()]))
+        != Some(text::digest([secret.expose().trim()]))
+    {
+        return Err(reply(
+            StatusCode::UNAUTHORIZED,
+            "it needs `alerts.secret` as its bearer token",
+        ));
     }
-    match site.news.lock().templates.iter().find(|(name, _)| *name == template) {
+    match site
+        .news
+        .lock()
+        .templates
+        .iter()
+        .find(|(name, _)| *name == template)
+    {
         None => {
             return Err(reply(
                 StatusCode::NOT_FOUND,
@@ -95,11 +109,17 @@ pub async fn receive(
     })?;
     let taken = site.home.create_database().and_then(|database| {
         let taken = database.atomically(|| {
-            notification.take(&database, template, per_hour, &site.secrets.mask(&approved.config))
+            notification.take(
+                &database,
+                template,
+                per_hour,
+                &site.secrets.mask(&approved.config),
+            )
         })?;
         site.home.ring().map(|()| taken)
     });
-    let taken = taken.map_err(|error| reply(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()))?;
+    let taken =
+        taken.map_err(|error| reply(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()))?;
     if taken.0.is_success() {
         site.deliveries.refuse_replay(&body, REPLAY)?;
     }
@@ -114,33 +134,67 @@ impl Notification {
         per_hour: u32,
         mask: &Mask,
     ) -> anyhow::Result<Reply> {
-        let (group, now) = (text::digest([&template, &self.group_key])[..16].to_owned(), clock::now());
-        let relayed = |request| Relayed { request, by: "Alertmanager".into(), reply_to: None, seen: None };
+        let (group, now) = (
+            text::digest([&template, &self.group_key])[..16].to_owned(),
+            clock::now(),
+        );
+        let relayed = |request| Relayed {
+            request,
+            by: "Alertmanager".into(),
+            reply_to: None,
+            seen: None,
+        };
         // A spell of firing is known by when its oldest alert began.
-        let last = database.received(&format!("firing {group} *"), Timestamp::MIN)?.pop();
-        let began = last.as_ref().and_then(|key| key.rsplit(' ').next()?.parse::<Timestamp>().ok());
+        let last = database
+            .received(&format!("firing {group} *"), Timestamp::MIN)?
+            .pop();
+        let began = last
+            .as_ref()
+            .and_then(|key| key.rsplit(' ').next()?.parse::<Timestamp>().ok());
         let end = format!("resolved {}", last.unwrap_or_default());
         let has_ended = database.is_relayed(&end)?.is_some();
-        let alerts: Vec<&Alert> = self.alerts.iter().filter(|alert| alert.status == self.status).collect();
+        let alerts: Vec<&Alert> = self
+            .alerts
+            .iter()
+            .filter(|alert| alert.status == self.status)
+            .collect();
         let Some(since) = alerts.iter().map(|alert| alert.starts_at).min() else {
-            return Ok(reply(StatusCode::BAD_REQUEST, "it has no alert of its own status"));
+            return Ok(reply(
+                StatusCode::BAD_REQUEST,
+                "it has no alert of its own status",
+            ));
         };
         if self.status == Status::Resolved {
-            let at = alerts.iter().filter_map(|alert| alert.ends_at).max().unwrap_or(now);
+            let at = alerts
+                .iter()
+                .filter_map(|alert| alert.ends_at)
+                .max()
+                .unwrap_or(now);
             return Ok(match began {
                 None => reply(StatusCode::OK, "no task is about this group"),
-                Some(began) if at < began => reply(StatusCode::CONFLICT, "the group has fired again since"),
+                Some(began) if at < began => {
+                    reply(StatusCode::CONFLICT, "the group has fired again since")
+                }
                 Some(_) => {
-                    database.receive(&end, &relayed(requests::Request::Resolved { group, at }), now)?;
+                    database.receive(
+                        &end,
+                        &relayed(requests::Request::Resolved { group, at }),
+                        now,
+                    )?;
                     reply(StatusCode::ACCEPTED, "noted")
                 }
             });
         }
         // Its oldest alert may resolve while the rest fire on. But with `send_resolved: false` no end is ever told.
-        let is_recent = !database.received(&format!("firing {group} *"), now - LONGEST_SPELL)?.is_empty();
+        let is_recent = !database
+            .received(&format!("firing {group} *"), now - LONGEST_SPELL)?
+            .is_empty();
         match began {
             Some(began) if since <= began && has_ended => {
-                return Ok(reply(StatusCode::CONFLICT, "these alerts have resolved since"));
+                return Ok(reply(
+                    StatusCode::CONFLICT,
+                    "these alerts have resolved since",
+                ));
             }
             Some(began) if since <= began || !has_ended && is_recent => {
                 return Ok(reply(StatusCode::OK, "this group has its task"));
@@ -152,7 +206,10 @@ impl Notification {
             opened += u32::from(!matches!(database.outcome(&key)?, Some(Err(_))));
         }
         if opened >= per_hour {
-            return Ok(reply(StatusCode::TOO_MANY_REQUESTS, "`alerts.per_hour` is reached"));
+            return Ok(reply(
+                StatusCode::TOO_MANY_REQUESTS,
+                "`alerts.per_hour` is reached",
+            ));
         }
         let name = mask.apply(alerts[0].labels.get("alertname").map_or("", String::as_str));
         let firing = Firing {
@@ -174,11 +231,16 @@ impl Notification {
 fn excerpt(alerts: &[&Alert], mask: &Mask) -> Value {
     let few = |labels: &Labels| -> Labels {
         let clip = |words: &str, limit| text::clipped(&mask.apply(words), limit);
-        labels.iter().take(MOST_LABELS).map(|(name, value)| (clip(name, 60), clip(value, 500))).collect()
+        labels
+            .iter()
+            .take(MOST_LABELS)
+            .map(|(name, value)| (clip(name, 60), clip(value, 500)))
+            .collect()
     };
     let mut size = 0;
     let first = alerts.iter().take(MOST_ALERTS).map(|alert| json!({"since": alert.starts_at, "labels": few(&alert.labels), "annotations": alert.annotations.as_ref().map(few)}));
-    let first: Vec<Value> =
-        first.take_while(|alert| (size < ROOM, size += alert.to_string().len()).0).collect();
+    let first: Vec<Value> = first
+        .take_while(|alert| (size < ROOM, size += alert.to_string().len()).0)
+        .collect();
     json!({"firing": alerts.len(), "first": first})
 }

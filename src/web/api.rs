@@ -111,16 +111,29 @@ pub fn status(call: &Call, _: Nothing) -> Outcome<Json<Status>> {
 }
 
 pub fn show(call: &Call, Id { id }: Id) -> Outcome<Json<Detail>> {
-    Ok(Json(Detail::of(&call.control, &call.board, call.card(&id)?)))
+    Ok(Json(Detail::of(
+        &call.control,
+        &call.board,
+        call.card(&id)?,
+    )))
 }
 
 pub fn review(call: &Call, Id { id }: Id) -> Outcome<Json<Review>> {
     let card = call.card(&id)?;
-    Ok(Json(Review::of(&call.control, card, &call.control.contribution(&call.board, card)?)?))
+    Ok(Json(Review::of(
+        &call.control,
+        card,
+        &call.control.contribution(&call.board, card)?,
+    )?))
 }
 
 pub fn brief(call: &Call, OfRun { id, run }: OfRun) -> Outcome<Json<Brief>> {
-    Ok(Json(Brief::of(&call.control, &call.board, call.card(&id)?, run)?))
+    Ok(Json(Brief::of(
+        &call.control,
+        &call.board,
+        call.card(&id)?,
+        run,
+    )?))
 }
 
 pub fn usage(call: &Call, Days { days }: Days) -> Outcome<Json<Spending>> {
@@ -134,21 +147,35 @@ pub fn usage(call: &Call, Days { days }: Days) -> Outcome<Json<Spending>> {
 }
 
 pub fn audit(call: &Call, Since { since }: Since) -> Outcome<Json<Audit>> {
-    Ok(Json(Audit::of(&call.control, &call.board, |_, approval| {
-        since.is_none_or(|since| approval.at >= since.0)
-    })?))
+    Ok(Json(Audit::of(
+        &call.control,
+        &call.board,
+        |_, approval| since.is_none_or(|since| approval.at >= since.0),
+    )?))
 }
 
 pub fn verify(call: &Call, _: Nothing) -> Outcome<Json<Verification>> {
-    Ok(Json(Verification::of(&call.control.chain, &call.board.trunk)))
+    Ok(Json(Verification::of(
+        &call.control.chain,
+        &call.board.trunk,
+    )))
 }
 
 pub fn pause<const PAUSED: bool>(call: &Call, Whose { agent }: Whose) -> Outcome<Json<Nothing>> {
-    call.control.pause(call.config(), agent.as_deref(), PAUSED, call.now)?;
+    call.control
+        .pause(call.config(), agent.as_deref(), PAUSED, call.now)?;
     Ok(Json(Nothing {}))
 }
 
-pub fn add(call: &Call, NewTask { title, details, wishes, unknown }: NewTask) -> Outcome<Json<Committed>> {
+pub fn add(
+    call: &Call,
+    NewTask {
+        title,
+        details,
+        wishes,
+        unknown,
+    }: NewTask,
+) -> Outcome<Json<Committed>> {
     // A misspelt `budget` must not start a task that has none.
     if let Some(field) = unknown.keys().next() {
         return Err(Refused::new(
@@ -160,8 +187,24 @@ pub fn add(call: &Call, NewTask { title, details, wishes, unknown }: NewTask) ->
     relay(call, wishes.request(&call.board, title, details)?, None)
 }
 
-pub fn revise(call: &Call, Revision { id, text, update, seen }: Revision) -> Outcome<Json<Committed>> {
-    relay(call, Request::Revise { id: whole_id(call, &id)?, text, update }, seen)
+pub fn revise(
+    call: &Call,
+    Revision {
+        id,
+        text,
+        update,
+        seen,
+    }: Revision,
+) -> Outcome<Json<Committed>> {
+    relay(
+        call,
+        Request::Revise {
+            id: whole_id(call, &id)?,
+            text,
+            update,
+        },
+        seen,
+    )
 }
 
 pub fn answer(call: &Call, Words { id, text, seen }: Words) -> Outcome<Json<Committed>> {
@@ -172,30 +215,69 @@ pub fn answer(call: &Call, Words { id, text, seen }: Words) -> Outcome<Json<Comm
         if seen.is_some() {
             question = Answering::Number(open.number);
         }
-        question.check(card, &open).map_err(|error| Refused(StatusCode::CONFLICT, error))?;
+        question
+            .check(card, &open)
+            .map_err(|error| Refused(StatusCode::CONFLICT, error))?;
     }
-    relay(call, Request::Answer { id: card.source.id.to_string(), text, question }, seen)
+    relay(
+        call,
+        Request::Answer {
+            id: card.source.id.to_string(),
+            text,
+            question,
+        },
+        seen,
+    )
 }
 
 pub fn retry(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
-    relay(call, Request::Retry { id: whole_id(call, &id)? }, seen)
+    relay(
+        call,
+        Request::Retry {
+            id: whole_id(call, &id)?,
+        },
+        seen,
+    )
 }
 
 pub fn cancel(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
-    relay(call, Request::Cancel { id: whole_id(call, &id)? }, seen)
+    relay(
+        call,
+        Request::Cancel {
+            id: whole_id(call, &id)?,
+        },
+        seen,
+    )
 }
 
 pub fn accept(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
-    relay(call, Request::Accept { id: call.board.find_proposal(&id)?.1.id.to_string() }, seen)
+    relay(
+        call,
+        Request::Accept {
+            id: call.board.find_proposal(&id)?.1.id.to_string(),
+        },
+        seen,
+    )
 }
 
 pub fn decline(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
-    relay(call, Request::Decline { id: call.board.find_proposal(&id)?.1.id.to_string() }, seen)
+    relay(
+        call,
+        Request::Decline {
+            id: call.board.find_proposal(&id)?.1.id.to_string(),
+        },
+        seen,
+    )
 }
 
 /// Puts it in the inbox, and waits a while for the loop to commit it.
 pub fn relay(call: &Call, request: Request, seen: Option<String>) -> Outcome<Json<Committed>> {
-    let relayed = Relayed { request, by: call.name().into(), reply_to: None, seen };
+    let relayed = Relayed {
+        request,
+        by: call.name().into(),
+        reply_to: None,
+        seen,
+    };
     relayed
         .check_seen(&call.control.repo, &call.board)
         .map_err(|error| Refused(StatusCode::CONFLICT, error))?;
@@ -208,13 +290,21 @@ pub fn relay(call: &Call, request: Request, seen: Option<String>) -> Outcome<Jso
     loop {
         if let Some(outcome) = database.outcome(&key)? {
             let id = outcome.map_err(|cause| anyhow!(cause))?;
-            return Ok(Json(Committed { id, committed: true, cause: None }));
+            return Ok(Json(Committed {
+                id,
+                committed: true,
+                cause: None,
+            }));
         }
         // A push that has lost a race is made again at once, so a remote is given the whole time.
         let cause = database.delay(&key)?;
         let is_refused_here = cause.is_some() && call.control.repo.upstream.is_none();
         if is_refused_here || began.elapsed() > PATIENCE {
-            return Ok(Json(Committed { id: id.to_string(), committed: false, cause }));
+            return Ok(Json(Committed {
+                id: id.to_string(),
+                committed: false,
+                cause,
+            }));
         }
         std::thread::sleep(Duration::from_millis(15));
     }

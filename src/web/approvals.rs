@@ -92,12 +92,31 @@ pub fn offer(call: &Call, terms: Terms) -> Outcome<Json<Offered>> {
 pub fn challenge(call: &Call, intent: Intent) -> Outcome<Json<Challenge>> {
     let commit = commit(call, &intent.offer(call)?, call.now);
     let challenge = BASE64_URL_SAFE_NO_PAD.encode(passkey::challenge(commit.as_bytes())?);
-    Ok(Json(Challenge { commit, at: call.now, challenge }))
+    Ok(Json(Challenge {
+        commit,
+        at: call.now,
+        challenge,
+    }))
 }
 
-pub fn relay(call: &Call, Signed { intent, at, assertion }: Signed) -> Outcome<Json<Approval>> {
-    let (repo, trunk, _turn) = (&call.control.repo, &call.board.trunk, call.control.repo.take_turn()?);
-    let (offer, assertion, origin) = (intent.offer(call)?, assertion.read()?, call.passkey_origin()?);
+pub fn relay(
+    call: &Call,
+    Signed {
+        intent,
+        at,
+        assertion,
+    }: Signed,
+) -> Outcome<Json<Approval>> {
+    let (repo, trunk, _turn) = (
+        &call.control.repo,
+        &call.board.trunk,
+        call.control.repo.take_turn()?,
+    );
+    let (offer, assertion, origin) = (
+        intent.offer(call)?,
+        assertion.read()?,
+        call.passkey_origin()?,
+    );
     // A key's dates are held against the commit's, so the signer must not choose that.
     if !(call.now - FRESH..=call.now).contains(&at) {
         return Err(Refused::new(
@@ -108,7 +127,11 @@ pub fn relay(call: &Call, Signed { intent, at, assertion }: Signed) -> Outcome<J
     }
     let text = commit(call, &offer, at);
     let challenge = passkey::challenge(text.as_bytes())?;
-    let signer = trunk.approved.signers.passkeys(origin.host()).find(|signer| assertion.is_by(&signer.key));
+    let signer = trunk
+        .approved
+        .signers
+        .passkeys(origin.host())
+        .find(|signer| assertion.is_by(&signer.key));
     let signer = signer.ok_or_else(|| {
         Refused::new(
             403,
@@ -117,36 +140,78 @@ pub fn relay(call: &Call, Signed { intent, at, assertion }: Signed) -> Outcome<J
         )
     })?;
     let removed = call.database()?.removed_passkeys()?;
-    if removed.iter().any(|passkey| passkey.key.key_data() == signer.key.key_data()) {
+    if removed
+        .iter()
+        .any(|passkey| passkey.key.key_data() == signer.key.key_data())
+    {
         return Err(Refused::new(
             403,
             "that passkey has been removed, so nothing was approved",
             format!("use another, and take its line out of {SIGNERS}"),
         ));
     }
-    assertion.verify(&signer.key, &challenge, call.config().console.url.as_ref()).map_err(|cause| {
-        Refused::new(403, format!("this would not be an approval: {cause}"), "sign again")
-    })?;
-    let commit =
-        call.control.chain.admit(repo, repo.commit_signed(&text, &assertion.armored(&signer.key)?)?)?;
+    assertion
+        .verify(&signer.key, &challenge, call.config().console.url.as_ref())
+        .map_err(|cause| {
+            Refused::new(
+                403,
+                format!("this would not be an approval: {cause}"),
+                "sign again",
+            )
+        })?;
+    let commit = call.control.chain.admit(
+        repo,
+        repo.commit_signed(&text, &assertion.armored(&signer.key)?)?,
+    )?;
     repo.publish(&trunk.name, trunk.head, commit)
-        .map_err(|error| if error.is::<Moved>() { moved(&trunk.name) } else { error.into() })?;
-    tracing::info!("relayed the approval {} of {}, for {}", commit.short(), signer.principal, call.name());
-    Ok(Json(Approval { commit, runs: offer.proposal.runs.into_iter().map(|entry| entry.line).collect() }))
+        .map_err(|error| {
+            if error.is::<Moved>() {
+                moved(&trunk.name)
+            } else {
+                error.into()
+            }
+        })?;
+    tracing::info!(
+        "relayed the approval {} of {}, for {}",
+        commit.short(),
+        signer.principal,
+        call.name()
+    );
+    Ok(Json(Approval {
+        commit,
+        runs: offer
+            .proposal
+            .runs
+            .into_iter()
+            .map(|entry| entry.line)
+            .collect(),
+    }))
 }
 
 impl Terms {
     pub fn offer<'a>(&self, call: &'a Call) -> Outcome<Offer<'a>> {
         let card = self.task.as_deref().map(|id| call.card(id)).transpose()?;
-        Ok(Offer::new(&call.control, &call.board, card, &self.rerun, &self.skip)?)
+        Ok(Offer::new(
+            &call.control,
+            &call.board,
+            card,
+            &self.rerun,
+            &self.skip,
+        )?)
     }
 }
 
 /// The recent approval whose commit passes `is_it`, as git has trunk now: the board may be a moment behind.
-pub fn find_approval(call: &Call, is_it: impl Fn(&Commit) -> bool) -> Outcome<Option<Arc<Approved>>> {
+pub fn find_approval(
+    call: &Call,
+    is_it: impl Fn(&Commit) -> bool,
+) -> Outcome<Option<Arc<Approved>>> {
     let repo = &call.control.repo;
     let mut chain = Cow::Borrowed(&call.control.chain);
-    if let Some(head) = repo.branch(&call.board.trunk.name).filter(|head| *head != call.board.trunk.head) {
+    if let Some(head) = repo
+        .branch(&call.board.trunk.name)
+        .filter(|head| *head != call.board.trunk.head)
+    {
         chain.to_mut().advance(repo, head)?;
     }
     for approval in chain.approvals().iter().rev().take(MAX_APPROVALS_SEARCHED) {
@@ -158,7 +223,11 @@ pub fn find_approval(call: &Call, is_it: impl Fn(&Commit) -> bool) -> Outcome<Op
 }
 
 pub fn already_approved(approval: &Approved) -> String {
-    format!("Already approved as {}, by {}", approval.commit.short(), approval.signer.principal)
+    format!(
+        "Already approved as {}, by {}",
+        approval.commit.short(),
+        approval.signer.principal
+    )
 }
 
 impl Intent {
@@ -168,7 +237,9 @@ impl Intent {
             Err(refused) => refused,
         };
         // The reply to an earlier try may have been lost. Advice to sign again would then run a rerun twice.
-        match find_approval(call, |commit| Offer::id_of(&commit.parents, &commit.message) == self.offer)? {
+        match find_approval(call, |commit| {
+            Offer::id_of(&commit.parents, &commit.message) == self.offer
+        })? {
             Some(approval) => Err(Refused::new(
                 409,
                 already_approved(&approval),
@@ -183,7 +254,9 @@ impl Intent {
         // The board may be a moment behind git.
         let work = offer.card.and_then(|card| card.source.work.clone());
         let mut branches = work.into_iter().chain([(trunk.name.clone(), trunk.head)]);
-        if let Some((name, _)) = branches.find(|(name, head)| call.control.repo.branch(name) != Some(*head)) {
+        if let Some((name, _)) =
+            branches.find(|(name, head)| call.control.repo.branch(name) != Some(*head))
+        {
             return Err(moved(&name));
         }
         if offer.id() != self.offer || offer.is_empty() {
@@ -216,7 +289,12 @@ impl Asserted {
 }
 
 fn commit(call: &Call, offer: &Offer<'_>, at: Timestamp) -> String {
-    call.control.repo.commit_text(offer.proposal.tree, &offer.parents, &offer.message, (call.name(), at))
+    call.control.repo.commit_text(
+        offer.proposal.tree,
+        &offer.parents,
+        &offer.message,
+        (call.name(), at),
+    )
 }
 
 fn moved(what: &str) -> Refused {

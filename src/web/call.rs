@@ -43,22 +43,50 @@ pub struct Call {
     cookie: Cell<Option<String>>,
 }
 
-pub async fn answer(site: Arc<Site>, needs: Needs, handler: Arc<Handler>, request: Request) -> Response {
+pub async fn answer(
+    site: Arc<Site>,
+    needs: Needs,
+    handler: Arc<Handler>,
+    request: Request,
+) -> Response {
     let (mut request, body) = request.into_parts();
-    let wants_page =
-        request.method == Method::GET && !request.uri.path().starts_with("/api/") && needs != Needs::Nearness;
+    let wants_page = request.method == Method::GET
+        && !request.uri.path().starts_with("/api/")
+        && needs != Needs::Nearness;
     let answering = async {
         let mut views = site.view.subscribe();
-        let view =
-            timeout(PATIENCE, views.wait_for(Option::is_some)).await.ok().and_then(|view| view.ok()?.clone());
-        let view =
-            view.ok_or_else(|| Refused::new(503, "the daemon has not read its board yet", "see its log"))?;
+        let view = timeout(PATIENCE, views.wait_for(Option::is_some))
+            .await
+            .ok()
+            .and_then(|view| view.ok()?.clone());
+        let view = view.ok_or_else(|| {
+            Refused::new(503, "the daemon has not read its board yet", "see its log")
+        })?;
         let from_path = RawPathParams::from_request_parts(&mut request, &()).await;
-        let from_path = from_path.iter().flatten().map(|(name, value)| (name.into(), value.into())).collect();
-        let (method, query) = (request.method.clone(), request.uri.query().unwrap_or_default().into());
-        let admitting = move || Call::admit(site, view.board.clone(), view.shadow.open()?, needs, &request);
+        let from_path = from_path
+            .iter()
+            .flatten()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        let (method, query) = (
+            request.method.clone(),
+            request.uri.query().unwrap_or_default().into(),
+        );
+        let admitting = move || {
+            Call::admit(
+                site,
+                view.board.clone(),
+                view.shadow.open()?,
+                needs,
+                &request,
+            )
+        };
         let mut call = spawn_blocking(admitting).await??;
-        let mut input = Input { from_path, query, json: None };
+        let mut input = Input {
+            from_path,
+            query,
+            json: None,
+        };
         match method {
             Method::POST => input.json = Some(whole(body).await?),
             _ => call.body = body.into(),
@@ -70,29 +98,44 @@ pub async fn answer(site: Arc<Site>, needs: Needs, handler: Arc<Handler>, reques
                 }
                 answer => answer?,
             };
-            let cookie = call.cookie.take().and_then(|cookie| HeaderValue::try_from(cookie).ok());
-            response.headers_mut().extend(cookie.map(|cookie| (header::SET_COOKIE, cookie)));
+            let cookie = call
+                .cookie
+                .take()
+                .and_then(|cookie| HeaderValue::try_from(cookie).ok());
+            response
+                .headers_mut()
+                .extend(cookie.map(|cookie| (header::SET_COOKIE, cookie)));
             Ok(response)
         };
         spawn_blocking(handling).await?
     };
-    answering.await.unwrap_or_else(|refused: Refused| match refused.0 {
-        StatusCode::UNAUTHORIZED if wants_page => {
-            (refused.0, pages::account::sign_in_form(None)).into_response()
-        }
-        StatusCode::UNAUTHORIZED => {
-            (refused.0, [(header::WWW_AUTHENTICATE, "Bearer")], Json(refused.words())).into_response()
-        }
-        status if wants_page => (status, pages::trouble(None, &refused)).into_response(),
-        status => (status, Json(refused.words())).into_response(),
-    })
+    answering
+        .await
+        .unwrap_or_else(|refused: Refused| match refused.0 {
+            StatusCode::UNAUTHORIZED if wants_page => {
+                (refused.0, pages::account::sign_in_form(None)).into_response()
+            }
+            StatusCode::UNAUTHORIZED => (
+                refused.0,
+                [(header::WWW_AUTHENTICATE, "Bearer")],
+                Json(refused.words()),
+            )
+                .into_response(),
+            status if wants_page => (status, pages::trouble(None, &refused)).into_response(),
+            status => (status, Json(refused.words())).into_response(),
+        })
 }
 
 async fn whole(body: Body) -> Outcome<axum::body::Bytes> {
     let read = timeout(PATIENCE, axum::body::to_bytes(body, LARGEST)).await;
-    read.map_err(|_| Refused::new(408, "the request came too slowly", "send it again"))?.map_err(|_| {
-        Refused::new(413, "the request is over 1 MiB", "shorten it, or upload it to an agent's intake")
-    })
+    read.map_err(|_| Refused::new(408, "the request came too slowly", "send it again"))?
+        .map_err(|_| {
+            Refused::new(
+                413,
+                "the request is over 1 MiB",
+                "shorten it, or upload it to an agent's intake",
+            )
+        })
 }
 
 impl Call {
@@ -103,16 +146,30 @@ impl Call {
         needs: Needs,
         request: &Parts,
     ) -> Outcome<Self> {
-        let header = |name: &str| request.headers.get(name).and_then(|value| value.to_str().ok());
-        let origin = addressed(&board.trunk.approved.config, header("host").unwrap_or_default());
+        let header = |name: &str| {
+            request
+                .headers
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+        };
+        let origin = addressed(
+            &board.trunk.approved.config,
+            header("host").unwrap_or_default(),
+        );
         let token = header("authorization").and_then(|value| value.split_once(' '));
         let token = token
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| (Pass::Token, token.trim().into()));
-        let database = control.database.as_ref().filter(|_| needs != Needs::Nothing);
-        let holder = database.zip(token.as_ref()).map(|(database, (kind, secret)): (_, &(Pass, String))| {
-            database.holder(*kind, secret, clock::now())
-        });
+        let database = control
+            .database
+            .as_ref()
+            .filter(|_| needs != Needs::Nothing);
+        let holder =
+            database
+                .zip(token.as_ref())
+                .map(|(database, (kind, secret)): (_, &(Pass, String))| {
+                    database.holder(*kind, secret, clock::now())
+                });
         // A page elsewhere can make a browser send its cookie, but not a token.
         if holder.transpose()?.flatten().is_none() {
             let Some(origin) = &origin else {
@@ -134,11 +191,19 @@ impl Call {
                 ));
             }
         }
-        let cookies = request.headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok());
+        let cookies = request
+            .headers
+            .get_all(header::COOKIE)
+            .iter()
+            .filter_map(|value| value.to_str().ok());
         let name = cookie_name(&site);
-        let session =
-            cookies.flat_map(|line| line.split(';')).find_map(|pair| pair.trim().strip_prefix(&name));
-        let (pass, now) = (token.or(session.map(|secret| (Pass::Session, secret.to_owned()))), clock::now());
+        let session = cookies
+            .flat_map(|line| line.split(';'))
+            .find_map(|pair| pair.trim().strip_prefix(&name));
+        let (pass, now) = (
+            token.or(session.map(|secret| (Pass::Session, secret.to_owned()))),
+            clock::now(),
+        );
         let length = header("content-length").and_then(|length| length.parse().ok());
         let mut call = Self {
             site,
@@ -170,9 +235,11 @@ impl Call {
                 "you are not signed in",
                 "`agentlab console` prints a link, and `agentlab access token NAME` a token",
             )),
-            (Needs::Operator, Some(Role::Viewer)) => {
-                Err(Refused::new(403, "a viewer cannot change anything", "ask for the operator's role"))
-            }
+            (Needs::Operator, Some(Role::Viewer)) => Err(Refused::new(
+                403,
+                "a viewer cannot change anything",
+                "ask for the operator's role",
+            )),
             _ => Ok(call),
         }
     }
@@ -195,7 +262,9 @@ impl Call {
 
     /// For a page, which must not come to show another task when it is loaded again.
     pub fn exact_card(&self, id: &str) -> Outcome<&Card> {
-        self.board.find_exactly(id).map_err(|error| Refused(StatusCode::NOT_FOUND, error))
+        self.board
+            .find_exactly(id)
+            .map_err(|error| Refused(StatusCode::NOT_FOUND, error))
     }
 
     pub fn name(&self) -> &str {
@@ -203,26 +272,37 @@ impl Call {
     }
 
     pub fn may_act(&self) -> bool {
-        self.member.as_ref().is_some_and(|member| member.role == Role::Operator)
+        self.member
+            .as_ref()
+            .is_some_and(|member| member.role == Role::Operator)
     }
 
     /// The address in the browser, if a passkey can be used there.
     pub fn passkey_origin(&self) -> Outcome<&Origin> {
-        self.origin.as_ref().filter(|origin| origin.takes_passkeys()).ok_or_else(|| {
-            Refused::new(
-                422,
-                "a browser offers no passkeys at this address",
-                "use http://localhost, or HTTPS with a name in `console.url`",
-            )
-        })
+        self.origin
+            .as_ref()
+            .filter(|origin| origin.takes_passkeys())
+            .ok_or_else(|| {
+                Refused::new(
+                    422,
+                    "a browser offers no passkeys at this address",
+                    "use http://localhost, or HTTPS with a name in `console.url`",
+                )
+            })
     }
 
     /// `None` signs the browser out.
     pub fn set_session(&self, secret: Option<&str>) {
         let age = secret.map_or(0, |_| Pass::Session.lifetime().as_secs());
-        let secure = if self.origin.as_ref().is_some_and(Origin::is_https) { "; Secure" } else { "" };
+        let secure = if self.origin.as_ref().is_some_and(Origin::is_https) {
+            "; Secure"
+        } else {
+            ""
+        };
         let pair = cookie_name(&self.site) + secret.unwrap_or_default();
-        self.cookie.set(Some(format!("{pair}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}")));
+        self.cookie.set(Some(format!(
+            "{pair}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}"
+        )));
     }
 }
 

@@ -72,13 +72,20 @@ type Done = Outcome<Json<Nothing>>;
 
 pub fn list(call: &Call, _: Nothing) -> Outcome<Json<Sessions>> {
     Ok(Json(Sessions {
-        sessions: call.database()?.chats()?.into_iter().map(|(session, at)| Listed { session, at }).collect(),
+        sessions: call
+            .database()?
+            .chats()?
+            .into_iter()
+            .map(|(session, at)| Listed { session, at })
+            .collect(),
     }))
 }
 
 pub fn show(call: &Call, Session { session }: Session) -> Outcome<Json<Transcript>> {
-    let (is_busy, history) =
-        (call.control.home.chat_is_busy(&session), History::of(&call.control.home, &session)?);
+    let (is_busy, history) = (
+        call.control.home.chat_is_busy(&session),
+        History::of(&call.control.home, &session)?,
+    );
     Ok(Json(Transcript {
         is_busy,
         proposal: history.proposal().map(|(id, _)| id),
@@ -104,7 +111,12 @@ pub fn retry(call: &Call, turn: Turn) -> Done {
 }
 
 pub fn stop(call: &Call, Session { session }: Session) -> Done {
-    let turn = call.site.turns.lock().remove(&session).filter(|turn| !turn.is_cancelled());
+    let turn = call
+        .site
+        .turns
+        .lock()
+        .remove(&session)
+        .filter(|turn| !turn.is_cancelled());
     turn.ok_or_else(|| {
         Refused::new(
             409,
@@ -117,12 +129,24 @@ pub fn stop(call: &Call, Session { session }: Session) -> Done {
 }
 
 pub fn task(call: &Call, Filing { session, title, .. }: Filing) -> Outcome<Json<Committed>> {
-    api::relay(call, History::of(&call.control.home, &session)?.as_task(&title)?, None)
+    api::relay(
+        call,
+        History::of(&call.control.home, &session)?.as_task(&title)?,
+        None,
+    )
 }
 
-pub fn plan(call: &Call, Filing { session, title, target, blocks }: Filing) -> Outcome<Json<Committed>> {
-    let target =
-        target.ok_or_else(|| Refused::new(400, "a plan needs a `target`", "name one of the config's"))?;
+pub fn plan(
+    call: &Call,
+    Filing {
+        session,
+        title,
+        target,
+        blocks,
+    }: Filing,
+) -> Outcome<Json<Committed>> {
+    let target = target
+        .ok_or_else(|| Refused::new(400, "a plan needs a `target`", "name one of the config's"))?;
     let history = History::of(&call.control.home, &session)?;
     if blocks.is_some() && blocks != history.plan_blocks().map(|(id, _)| id) {
         return Err(Refused::new(
@@ -142,20 +166,35 @@ pub fn delete(call: &Call, Session { session }: Session) -> Done {
 impl Turn {
     fn proposal(&self) -> Outcome<String> {
         self.proposal.clone().ok_or_else(|| {
-            Refused::new(400, "the request names no `proposal`", "give the id of the one that you have read")
+            Refused::new(
+                400,
+                "the request names no `proposal`",
+                "give the id of the one that you have read",
+            )
         })
     }
 
     fn take(&self, call: &Call, wanted: Move) -> Done {
         let (model, mut chat) = (
-            self.choice.model(&call.control.home, &self.session, call.config(), &call.site.secrets)?,
+            self.choice.model(
+                &call.control.home,
+                &self.session,
+                call.config(),
+                &call.site.secrets,
+            )?,
             open(call, &self.session)?,
         );
-        let is_as_shown = self.shown_model.as_ref().is_none_or(|shown| *shown == model.describe());
+        let is_as_shown = self
+            .shown_model
+            .as_ref()
+            .is_none_or(|shown| *shown == model.describe());
         if self.choice == Choice::default() && !is_as_shown {
             return Err(Refused::new(
                 409,
-                format!("this chat's model is now {}, so nothing was sent or run", model.describe()),
+                format!(
+                    "this chat's model is now {}, so nothing was sent or run",
+                    model.describe()
+                ),
                 "choose another, or press it again",
             ));
         }
@@ -173,6 +212,11 @@ impl Turn {
 }
 
 fn open(call: &Call, session: &Name) -> Outcome<Chat> {
-    Chat::open(&call.control, &call.board.trunk, &call.site.secrets, session)
-        .map_err(|error| Refused(StatusCode::CONFLICT, error))
+    Chat::open(
+        &call.control,
+        &call.board.trunk,
+        &call.site.secrets,
+        session,
+    )
+    .map_err(|error| Refused(StatusCode::CONFLICT, error))
 }

@@ -57,8 +57,13 @@ pub fn output(call: &Call, OutputFile { id, run, path }: OutputFile) -> Outcome<
     let folder = source
         .last_output(run.map(NonZeroUsize::get))
         .and_then(|run| call.control.output_of(&source.id, run).canonicalize().ok());
-    let file = folder
-        .and_then(|folder| folder.join(&*path).canonicalize().ok().filter(|file| file.starts_with(folder)));
+    let file = folder.and_then(|folder| {
+        folder
+            .join(&*path)
+            .canonicalize()
+            .ok()
+            .filter(|file| file.starts_with(folder))
+    });
     send(&file.unwrap_or_default(), "application/octet-stream")
 }
 
@@ -73,7 +78,11 @@ pub fn upload(call: &Call, IntakeFile { agent, name }: IntakeFile) -> Outcome<Js
     }
     let folder = intake(call, &agent)?;
     let folder = folder.ok_or_else(|| {
-        Refused::new(422, format!("{agent} has no intake folder"), "give it `mounts.intake` in the config")
+        Refused::new(
+            422,
+            format!("{agent} has no intake folder"),
+            "give it `mounts.intake` in the config",
+        )
     })?;
     let too_large = || {
         Refused::new(
@@ -82,15 +91,24 @@ pub fn upload(call: &Call, IntakeFile { agent, name }: IntakeFile) -> Outcome<Js
             "copy it to the folder some other way",
         )
     };
-    let taken =
-        || Refused::new(409, format!("{name} is there already, and was left as it is"), "rename yours");
+    let taken = || {
+        Refused::new(
+            409,
+            format!("{name} is there already, and was left as it is"),
+            "rename yours",
+        )
+    };
     if call.length > Some(LARGEST_UPLOAD) {
         return Err(too_large());
     }
     // It has its name only once it is whole.
-    let (mut draft, mut body, mut bytes) = (tempfile::NamedTempFile::new_in(&folder)?, call.body.take(), 0);
-    while let Some(frame) =
-        Handle::current().block_on(async { tokio::time::timeout(LONGEST_SILENCE, body.frame()).await })?
+    let (mut draft, mut body, mut bytes) = (
+        tempfile::NamedTempFile::new_in(&folder)?,
+        call.body.take(),
+        0,
+    );
+    while let Some(frame) = Handle::current()
+        .block_on(async { tokio::time::timeout(LONGEST_SILENCE, body.frame()).await })?
     {
         let chunk = frame?.into_data().unwrap_or_default();
         bytes += chunk.len() as u64;
@@ -100,18 +118,30 @@ pub fn upload(call: &Call, IntakeFile { agent, name }: IntakeFile) -> Outcome<Js
         draft.write_all(&chunk)?;
     }
     // The agent is another user.
-    draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    draft.persist_noclobber(folder.join(&name)).map_err(|failure| match failure.error.kind() {
-        std::io::ErrorKind::AlreadyExists => taken(),
-        _ => failure.error.into(),
-    })?;
+    draft
+        .as_file()
+        .set_permissions(Permissions::from_mode(0o644))?;
+    draft
+        .persist_noclobber(folder.join(&name))
+        .map_err(|failure| match failure.error.kind() {
+            std::io::ErrorKind::AlreadyExists => taken(),
+            _ => failure.error.into(),
+        })?;
     tracing::info!("{} put {name} in {agent}'s intake", call.name());
-    Ok(Json(Uploaded { path: format!("{INTAKE_DIR}/{name}"), bytes }))
+    Ok(Json(Uploaded {
+        path: format!("{INTAKE_DIR}/{name}"),
+        bytes,
+    }))
 }
 
 pub fn intake(call: &Call, agent: &str) -> Outcome<Option<PathBuf>> {
     call.config().require_agent(agent)?;
-    let blueprint = Blueprint::of(&call.control.repo, &call.control.home, &call.board.trunk.approved, agent)?;
+    let blueprint = Blueprint::of(
+        &call.control.repo,
+        &call.control.home,
+        &call.board.trunk.approved,
+        agent,
+    )?;
     Ok(blueprint.away_from(&call.site.secrets.files).intake()?)
 }
 
@@ -119,10 +149,20 @@ pub fn intake(call: &Call, agent: &str) -> Outcome<Option<PathBuf>> {
 pub fn list(folder: &Path, most: usize) -> Vec<String> {
     let (mut paths, mut folders) = (Vec::new(), vec![folder.to_owned()]);
     while let Some(next) = folders.pop() {
-        for entry in fs::read_dir(next).into_iter().flatten().flatten().take(most - paths.len()) {
+        for entry in fs::read_dir(next)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .take(most - paths.len())
+        {
             match entry.file_type() {
                 Ok(kind) if kind.is_dir() => folders.push(entry.path()),
-                _ => paths.extend(entry.path().strip_prefix(folder).map(|path| path.display().to_string())),
+                _ => paths.extend(
+                    entry
+                        .path()
+                        .strip_prefix(folder)
+                        .map(|path| path.display().to_string()),
+                ),
             }
         }
     }
@@ -131,7 +171,9 @@ pub fn list(folder: &Path, most: usize) -> Vec<String> {
 }
 
 fn send(path: &Path, media: &'static str) -> Outcome<Bytes> {
-    let file = Some(path).filter(|path| path.is_file()).and_then(|path| File::open(path).ok());
+    let file = Some(path)
+        .filter(|path| path.is_file())
+        .and_then(|path| File::open(path).ok());
     let file = file.ok_or_else(|| {
         Refused::new(
             404,
@@ -141,11 +183,18 @@ fn send(path: &Path, media: &'static str) -> Outcome<Bytes> {
     })?;
     let Bytes(mut response) = Bytes::of(
         media,
-        Body::from_stream(tokio_util::io::ReaderStream::new(tokio::fs::File::from_std(file))),
+        Body::from_stream(tokio_util::io::ReaderStream::new(
+            tokio::fs::File::from_std(file),
+        )),
     );
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let disposition =
-        format!("attachment; filename*=UTF-8''{}", utf8_percent_encode(&name, NON_ALPHANUMERIC));
-    response.headers_mut().insert(header::CONTENT_DISPOSITION, HeaderValue::try_from(disposition)?);
+    let disposition = format!(
+        "attachment; filename*=UTF-8''{}",
+        utf8_percent_encode(&name, NON_ALPHANUMERIC)
+    );
+    response.headers_mut().insert(
+        header::CONTENT_DISPOSITION,
+        HeaderValue::try_from(disposition)?,
+    );
     Ok(Bytes(response))
 }

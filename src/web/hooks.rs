@@ -28,7 +28,10 @@ pub struct Deliveries(Mutex<VecDeque<(String, Instant)>>);
 impl Deliveries {
     pub fn refuse_replay(&self, body: &[u8], within: Duration) -> Result<(), Reply> {
         let (digest, mut seen) = (text::digest([body]), self.0.lock());
-        if seen.iter().any(|(known, at)| *known == digest && at.elapsed() < within) {
+        if seen
+            .iter()
+            .any(|(known, at)| *known == digest && at.elapsed() < within)
+        {
             return Err(reply(StatusCode::CONFLICT, "it has been delivered before"));
         }
         seen.truncate(REMEMBERED - 1);
@@ -39,22 +42,35 @@ impl Deliveries {
 
 /// Nothing in the body is believed. All that a delivery can do is bring the next fetch forward.
 pub async fn pushed(State(site): State<Arc<Site>>, request: Request) -> Result<Reply, Reply> {
-    let secret =
-        approved(&site)?.config.remote.webhook_secret.as_ref().and_then(|name| site.secrets.get(name));
+    let secret = approved(&site)?
+        .config
+        .remote
+        .webhook_secret
+        .as_ref()
+        .and_then(|name| site.secrets.get(name));
     let secret = secret.ok_or_else(|| {
-        reply(StatusCode::NOT_FOUND, "the config has no `remote.webhook_secret`, or that secret is not set")
+        reply(
+            StatusCode::NOT_FOUND,
+            "the config has no `remote.webhook_secret`, or that secret is not set",
+        )
     })?;
-    let offered = ["x-hub-signature-256", "x-forgejo-signature", "x-gitea-signature"]
-        .iter()
-        .find_map(|name| request.headers().get(*name));
-    let signature =
-        offered.and_then(|value| hex::decode(value.to_str().ok()?.trim_start_matches("sha256=")).ok());
+    let offered = [
+        "x-hub-signature-256",
+        "x-forgejo-signature",
+        "x-gitea-signature",
+    ]
+    .iter()
+    .find_map(|name| request.headers().get(*name));
+    let signature = offered
+        .and_then(|value| hex::decode(value.to_str().ok()?.trim_start_matches("sha256=")).ok());
     let signature = signature.ok_or_else(|| reply(StatusCode::UNAUTHORIZED, "it is not signed"))?;
     let body = body(request).await?;
     http::mac(secret.expose(), &body)
         .verify_slice(&signature)
         .map_err(|_| reply(StatusCode::UNAUTHORIZED, "its signature does not match"))?;
-    if serde_json::from_slice::<std::collections::HashMap<String, serde::de::IgnoredAny>>(&body).is_err() {
+    if serde_json::from_slice::<std::collections::HashMap<String, serde::de::IgnoredAny>>(&body)
+        .is_err()
+    {
         return Err(reply(
             StatusCode::BAD_REQUEST,
             "it is not a JSON object; set the webhook's content type to application/json",

@@ -22,9 +22,18 @@ pub fn render(
     use State::*;
     let (config, mut page) = (&board.trunk.approved.config, String::new());
     let mut metric = |name: &str, help: &str, samples: Samples| {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(page, "# HELP agentlab_{name} {help}\n# TYPE agentlab_{name} {kind}");
-        samples.iter().for_each(|(labels, value)| _ = writeln!(page, "agentlab_{name}{labels} {value}"));
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let _ = writeln!(
+            page,
+            "# HELP agentlab_{name} {help}\n# TYPE agentlab_{name} {kind}"
+        );
+        samples
+            .iter()
+            .for_each(|(labels, value)| _ = writeln!(page, "agentlab_{name}{labels} {value}"));
     };
     let one = |value: f64| vec![(String::new(), value)];
     let mut in_state = BTreeMap::<State, f64>::new();
@@ -34,13 +43,21 @@ pub fn render(
         stuck += f64::from(card.is_stuck);
     }
     let tasks = |state| in_state.get(&state).copied().unwrap_or(0.0);
-    let states = [Asking, Failed, Invalid, Review, Merged, Running, Queued, Waiting, Cancelled, Done];
+    let states = [
+        Asking, Failed, Invalid, Review, Merged, Running, Queued, Waiting, Cancelled, Done,
+    ];
     metric(
         "tasks",
         "Tasks in each state.",
-        states.map(|state| (format!("{{state=\"{state}\"}}"), tasks(state))).into(),
+        states
+            .map(|state| (format!("{{state=\"{state}\"}}"), tasks(state)))
+            .into(),
     );
-    metric("tasks_stuck", "Waiting tasks that only a person can free.", one(stuck));
+    metric(
+        "tasks_stuck",
+        "Waiting tasks that only a person can free.",
+        one(stuck),
+    );
     let open = |stage| {
         board
             .executions
@@ -48,11 +65,18 @@ pub fn render(
             .filter(|execution| execution.progress.state == stage && !execution.is_settled())
             .count() as f64
     };
-    let stages = [Stage::Pending, Stage::Running, Stage::Failed, Stage::Unknown];
+    let stages = [
+        Stage::Pending,
+        Stage::Running,
+        Stage::Failed,
+        Stage::Unknown,
+    ];
     metric(
         "executions",
         "Executions that are not settled.",
-        stages.map(|stage| (format!("{{state=\"{stage}\"}}"), open(stage))).into(),
+        stages
+            .map(|stage| (format!("{{state=\"{stage}\"}}"), open(stage)))
+            .into(),
     );
     metric(
         "trunk_halted",
@@ -64,23 +88,33 @@ pub fn render(
         "Paths in which trunk differs from the last approval.",
         one(board.trunk.unapproved.len() as f64),
     );
-    let synced = synced_at.map(|at| one(at.as_second() as f64)).unwrap_or_default();
+    let synced = synced_at
+        .map(|at| one(at.as_second() as f64))
+        .unwrap_or_default();
     metric(
         "remote_synced_timestamp_seconds",
         "When the remote last took every fetch and push, or else when the daemon started.",
         synced,
     );
 
-    let unsent = config
-        .channels
-        .keys()
-        .map(|name| (format!("{{channel=\"{name}\"}}"), backlog.get(&**name).copied().unwrap_or(0).into()));
-    metric("unsent_messages", "Messages in the outbox.", unsent.collect());
+    let unsent = config.channels.keys().map(|name| {
+        (
+            format!("{{channel=\"{name}\"}}"),
+            backlog.get(&**name).copied().unwrap_or(0).into(),
+        )
+    });
+    metric(
+        "unsent_messages",
+        "Messages in the outbox.",
+        unsent.collect(),
+    );
 
-    let agents = board
-        .agents
-        .iter()
-        .map(|(name, standing)| (format!("{{agent=\"{name}\"}}"), standing.hold.is_none().into()));
+    let agents = board.agents.iter().map(|(name, standing)| {
+        (
+            format!("{{agent=\"{name}\"}}"),
+            standing.hold.is_none().into(),
+        )
+    });
     metric(
         "agent_available",
         "1 unless a limit, a budget, a pause or a missing key holds it.",
@@ -97,22 +131,47 @@ pub fn render(
             *runs.entry((&run.agent, end.outcome)).or_default() += 1.0;
         }
     }
-    let runs = runs
-        .into_iter()
-        .map(|((agent, outcome), count)| (format!("{{agent=\"{agent}\",outcome=\"{outcome}\"}}"), count));
+    let runs = runs.into_iter().map(|((agent, outcome), count)| {
+        (
+            format!("{{agent=\"{agent}\",outcome=\"{outcome}\"}}"),
+            count,
+        )
+    });
     metric("runs_total", "Runs that have ended.", runs.collect());
-    let mut used: BTreeMap<_, Usage> = config.agents.keys().map(|name| (name, Usage::default())).collect();
-    spend.all().for_each(|(_, agent, _, usage)| *used.entry(agent).or_default() += *usage);
-    let dollars =
-        used.iter().map(|(agent, usage)| (format!("{{agent=\"{agent}\"}}"), usage.counted().dollars()));
-    metric("spend_dollars_total", "What budgets have counted.", dollars.collect());
+    let mut used: BTreeMap<_, Usage> = config
+        .agents
+        .keys()
+        .map(|name| (name, Usage::default()))
+        .collect();
+    spend
+        .all()
+        .for_each(|(_, agent, _, usage)| *used.entry(agent).or_default() += *usage);
+    let dollars = used
+        .iter()
+        .map(|(agent, usage)| (format!("{{agent=\"{agent}\"}}"), usage.counted().dollars()));
+    metric(
+        "spend_dollars_total",
+        "What budgets have counted.",
+        dollars.collect(),
+    );
     let tokens = used.iter().flat_map(|(agent, Usage { tokens, .. })| {
         let kinds = [
-            ("input", tokens.input.saturating_add(tokens.cache_write).saturating_add(tokens.cache_write_1h)),
+            (
+                "input",
+                tokens
+                    .input
+                    .saturating_add(tokens.cache_write)
+                    .saturating_add(tokens.cache_write_1h),
+            ),
             ("cached", tokens.cached_input),
             ("output", tokens.output),
         ];
-        kinds.map(|(kind, count)| (format!("{{agent=\"{agent}\",kind=\"{kind}\"}}"), count as f64))
+        kinds.map(|(kind, count)| {
+            (
+                format!("{{agent=\"{agent}\",kind=\"{kind}\"}}"),
+                count as f64,
+            )
+        })
     });
     metric("tokens_total", "Tokens used.", tokens.collect());
     metric(
@@ -123,7 +182,11 @@ pub fn render(
     metric(
         "budget_day_dollars",
         "The daily budget of all agents.",
-        config.budget.day.map(|day| one(day.dollars())).unwrap_or_default(),
+        config
+            .budget
+            .day
+            .map(|day| one(day.dollars()))
+            .unwrap_or_default(),
     );
     page
 }

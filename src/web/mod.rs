@@ -96,14 +96,19 @@ impl Site {
 
     pub fn show(&self, control: &Control, board: &Arc<Board>) {
         self.news.lock().trouble = None;
-        self.view.send_replace(Some(Arc::new(View { board: board.clone(), shadow: control.shadow() })));
+        self.view.send_replace(Some(Arc::new(View {
+            board: board.clone(),
+            shadow: control.shadow(),
+        })));
     }
 }
 
 pub async fn serve(listener: TcpListener, site: Arc<Site>) {
     let routes = routes::all()
         .into_iter()
-        .fold(Router::new(), |router, route| router.route(route.path, route.service()));
+        .fold(Router::new(), |router, route| {
+            router.route(route.path, route.service())
+        });
     let routes = routes
         .method_not_allowed_fallback(wrong_method)
         .fallback(routes::nowhere().service())
@@ -111,7 +116,11 @@ pub async fn serve(listener: TcpListener, site: Arc<Site>) {
         .with_state(site);
     // A log's line is sent as soon as it is written.
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-    let _ = axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await;
+    let _ = axum::serve(
+        listener,
+        routes.into_make_service_with_connect_info::<SocketAddr>(),
+    )
+    .await;
 }
 
 async fn harden(mut response: Response) -> Response {
@@ -134,14 +143,20 @@ async fn harden(mut response: Response) -> Response {
 }
 
 async fn wrong_method() -> impl IntoResponse {
-    let refused =
-        route::Refused::new(405, "this route does not take that method", "/api/v1/openapi.json lists them");
+    let refused = route::Refused::new(
+        405,
+        "this route does not take that method",
+        "/api/v1/openapi.json lists them",
+    );
     (refused.0, route::Json(refused.words()))
 }
 
 async fn health(State(site): State<Arc<Site>>) -> impl IntoResponse {
     match site.news.lock().at.is_some_and(|at| at.elapsed() < STALE) {
         true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the daemon cannot read its board; see its log\n"),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the daemon cannot read its board; see its log\n",
+        ),
     }
 }

@@ -12,7 +12,10 @@ use super::routes;
 pub fn document(_: &Call, _: Nothing) -> Outcome<Json<Value>> {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
-    let mut inputs = settings.clone().with(|settings| settings.inline_subschemas = true).into_generator();
+    let mut inputs = settings
+        .clone()
+        .with(|settings| settings.inline_subschemas = true)
+        .into_generator();
     let (mut outputs, mut paths) = (settings.for_serialize().into_generator(), json!({}));
     for route in routes::all() {
         paths[route.path][route.method.as_str().to_lowercase()] =
@@ -30,12 +33,19 @@ pub fn document(_: &Call, _: Nothing) -> Outcome<Json<Value>> {
 
 fn operation(route: &Route, input: Schema, outputs: &mut SchemaGenerator) -> Value {
     let mut input = input.to_value();
-    let mut fields: Map<String, Value> = input["properties"].as_object().cloned().unwrap_or_default();
+    let mut fields: Map<String, Value> =
+        input["properties"].as_object().cloned().unwrap_or_default();
     let mut required: Vec<Value> = input["required"].as_array().cloned().unwrap_or_default();
     let mut parameters = Vec::new();
-    for name in route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
+    for name in route
+        .path
+        .split('/')
+        .filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'))
+    {
         required.retain(|field| field != name);
-        let schema = fields.shift_remove(name).unwrap_or(json!({"type": "string"}));
+        let schema = fields
+            .shift_remove(name)
+            .unwrap_or(json!({"type": "string"}));
         parameters.push(json!({"name": name, "in": "path", "required": true, "schema": schema}));
     }
     let (media, schema) = route.output;

@@ -86,7 +86,8 @@ impl Route {
         about: &'static str,
         handler: fn(&Call, I) -> Outcome<O>,
     ) -> Self {
-        let handler = move |call: &Call, input: &Input| Ok(handler(call, input.read()?)?.into_response());
+        let handler =
+            move |call: &Call, input: &Input| Ok(handler(call, input.read()?)?.into_response());
         Self {
             needs,
             input: I::json_schema,
@@ -104,17 +105,31 @@ impl Route {
             Service::Guarded(handler) => handler,
             Service::Bare(service) => return *service,
         };
-        let filter = MethodFilter::try_from(self.method).expect("the table has only the usual methods");
-        on(filter, move |State(site): State<Arc<Site>>, request: Request| {
-            call::answer(site, self.needs, handler, request)
-        })
+        let filter =
+            MethodFilter::try_from(self.method).expect("the table has only the usual methods");
+        on(
+            filter,
+            move |State(site): State<Arc<Site>>, request: Request| {
+                call::answer(site, self.needs, handler, request)
+            },
+        )
     }
 
     fn with(line: &'static str, about: &'static str, service: Service) -> Self {
         let (method, path) = line.split_once(' ').expect("the table gives both");
-        let (method, output) =
-            (method.parse().expect("that is a method"), ("text/plain", Bytes::schema as Describe));
-        Self { method, path, needs: Needs::Nothing, about, input: Nothing::json_schema, output, service }
+        let (method, output) = (
+            method.parse().expect("that is a method"),
+            ("text/plain", Bytes::schema as Describe),
+        );
+        Self {
+            method,
+            path,
+            needs: Needs::Nothing,
+            about,
+            input: Nothing::json_schema,
+            output,
+            service,
+        }
     }
 }
 
@@ -128,15 +143,25 @@ impl Input {
                     self.query
                 ))?);
             };
-            let mut fields: Map<String, Value> =
-                if json.is_empty() { Map::new() } else { serde_json::from_slice(json)? };
-            fields.extend(self.from_path.iter().map(|(name, value)| (name.clone(), value.as_str().into())));
+            let mut fields: Map<String, Value> = if json.is_empty() {
+                Map::new()
+            } else {
+                serde_json::from_slice(json)?
+            };
+            fields.extend(
+                self.from_path
+                    .iter()
+                    .map(|(name, value)| (name.clone(), value.as_str().into())),
+            );
             Ok(serde_json::from_value(fields.into())?)
         };
         read().map_err(|error| {
             Refused::new(
                 400,
-                format!("the request cannot be read: {}", text::short(&error.to_string(), 300)),
+                format!(
+                    "the request cannot be read: {}",
+                    text::short(&error.to_string(), 300)
+                ),
                 "/api/v1/openapi.json describes it",
             )
         })
@@ -145,21 +170,32 @@ impl Input {
 
 impl Refused {
     pub fn new(status: u16, fact: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST), problem(fact, hint))
+        Self(
+            StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST),
+            problem(fact, hint),
+        )
     }
 
     pub fn words(&self) -> Refusal {
-        Refusal { error: text::line(&format!("{:#}", self.1)), hint: hint(&self.1).map(text::line) }
+        Refusal {
+            error: text::line(&format!("{:#}", self.1)),
+            hint: hint(&self.1).map(text::line),
+        }
     }
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Refused {
     fn from(error: E) -> Self {
         let error = error.into();
-        let is_ours =
-            error.is::<std::io::Error>() || error.is::<rusqlite::Error>() || error.is::<git2::Error>();
+        let is_ours = error.is::<std::io::Error>()
+            || error.is::<rusqlite::Error>()
+            || error.is::<git2::Error>();
         Self(
-            if is_ours { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::UNPROCESSABLE_ENTITY },
+            if is_ours {
+                StatusCode::INTERNAL_SERVER_ERROR
+            } else {
+                StatusCode::UNPROCESSABLE_ENTITY
+            },
             error,
         )
     }

@@ -86,11 +86,18 @@ pub fn all() -> Vec<Route> {
 
 pub fn nowhere() -> Route {
     let refuse = |_: &Call, _: Nothing| {
-        Err::<Page, _>(Refused::new(404, "there is nothing at this address", "start from the board"))
+        Err::<Page, _>(Refused::new(
+            404,
+            "there is nothing at this address",
+            "start from the board",
+        ))
     };
     Route::new("GET /", Viewer, "", refuse)
 }
 
 fn metrics(call: &Call, _: Nothing) -> Outcome<Bytes> {
-    Ok(Bytes::of("text/plain; version=0.0.4; charset=utf-8", call.site.news.lock().metrics.clone()))
+    Ok(Bytes::of(
+        "text/plain; version=0.0.4; charset=utf-8",
+        call.site.news.lock().metrics.clone(),
+    ))
 }

@@ -72,16 +72,21 @@ struct Ticket {
 pub fn changes(call: &Call, _: Nothing) -> Outcome<Events> {
     let mut views = call.site.view.subscribe();
     views.mark_changed();
-    let events = stream::unfold((Ticket::new(call)?, views), async |(mut ticket, mut views)| {
-        views.changed().await.ok().filter(|()| ticket.is_good())?;
-        Some((Event::default().event("change").data("{}"), (ticket, views)))
-    });
+    let events = stream::unfold(
+        (Ticket::new(call)?, views),
+        async |(mut ticket, mut views)| {
+            views.changed().await.ok().filter(|()| ticket.is_good())?;
+            Some((Event::default().event("change").data("{}"), (ticket, views)))
+        },
+    );
     Ok(Events::of(events))
 }
 
 pub fn log<T: Logged>(call: &Call, mut subject: T) -> Outcome<Events> {
     let path = subject.path(call)?;
-    let offset = path.metadata().map_or(0, |file| file.len().saturating_sub(TAIL));
+    let offset = path
+        .metadata()
+        .map_or(0, |file| file.len().saturating_sub(TAIL));
     let mut reader = Reader::new(path);
     reader.offset = offset;
     let entries = stream::unfold(Some((Ticket::new(call)?, reader, subject)), async |state| {
@@ -90,14 +95,18 @@ pub fn log<T: Logged>(call: &Call, mut subject: T) -> Outcome<Events> {
         while ticket.is_good() {
             match reader.next().ok()? {
                 Some(entry) => {
-                    let entry =
-                        Entry { text: text::output(&text::clipped(&entry.text, LONGEST_ENTRY)), ..entry };
+                    let entry = Entry {
+                        text: text::output(&text::clipped(&entry.text, LONGEST_ENTRY)),
+                        ..entry
+                    };
                     return Some((
                         Event::default().data(serde_json::to_string(&entry).ok()?),
                         Some((ticket, reader, subject)),
                     ));
                 }
-                None if !is_growing => return Some((Event::default().event("end").data("{}"), None)),
+                None if !is_growing => {
+                    return Some((Event::default().event("end").data("{}"), None));
+                }
                 None => tokio::time::sleep(POLL).await,
             }
             // Before the next read, so that nothing which was written before the end is missed.
@@ -106,16 +115,31 @@ pub fn log<T: Logged>(call: &Call, mut subject: T) -> Outcome<Events> {
         }
         None
     });
-    let start =
-        Event::default().event("start").data(serde_json::json!({"skipped_bytes": offset}).to_string());
-    Ok(Events::of(futures_util::StreamExt::chain(stream::iter([start]), entries)))
+    let start = Event::default()
+        .event("start")
+        .data(serde_json::json!({"skipped_bytes": offset}).to_string());
+    Ok(Events::of(futures_util::StreamExt::chain(
+        stream::iter([start]),
+        entries,
+    )))
 }
 
 impl OfRun {
     fn find<'a>(&self, board: &'a Board) -> Option<&'a Run> {
-        let record = board.cards.iter().find(|card| *card.source.id == *self.id)?.source.record.as_ref()?;
-        let runs = if self.opinion { &record.opinions } else { &record.runs };
-        self.run.map_or(runs.last(), |number| runs.get(number.get() - 1))
+        let record = board
+            .cards
+            .iter()
+            .find(|card| *card.source.id == *self.id)?
+            .source
+            .record
+            .as_ref()?;
+        let runs = if self.opinion {
+            &record.opinions
+        } else {
+            &record.runs
+        };
+        self.run
+            .map_or(runs.last(), |number| runs.get(number.get() - 1))
     }
 }
 
@@ -123,9 +147,13 @@ impl Logged for OfRun {
     fn path(&mut self, call: &Call) -> Outcome<PathBuf> {
         let id = &call.card(&self.id)?.source.id;
         self.id = id.to_string();
-        let run = self
-            .find(&call.board)
-            .ok_or_else(|| Refused::new(404, format!("{id} has no such run"), "its history lists them"))?;
+        let run = self.find(&call.board).ok_or_else(|| {
+            Refused::new(
+                404,
+                format!("{id} has no such run"),
+                "its history lists them",
+            )
+        })?;
         self.run = NonZeroUsize::new(run.number);
         Ok(call.control.log_of(id, run))
     }
@@ -138,7 +166,10 @@ impl Logged for OfRun {
 impl Logged for OfExecution {
     fn path(&mut self, call: &Call) -> Outcome<PathBuf> {
         let found = execution(&call.board, &self.id)?;
-        Ok(call.control.home.execution_log(found.approval.commit, &found.entry.line))
+        Ok(call
+            .control
+            .home
+            .execution_log(found.approval.commit, &found.entry.line))
     }
 
     fn is_growing(&self, _: &Site, board: &Board) -> bool {
@@ -158,18 +189,23 @@ impl Logged for OfChat {
 }
 
 pub fn execution<'a>(board: &'a Board, id: &str) -> Outcome<&'a Execution> {
-    let found = board
-        .executions
-        .iter()
-        .rfind(|execution| id.starts_with(&execution.approval.commit.short()) && execution.id() == id);
+    let found = board.executions.iter().rfind(|execution| {
+        id.starts_with(&execution.approval.commit.short()) && execution.id() == id
+    });
     found.ok_or_else(|| Refused::new(404, "there is no such execution", "the status lists them"))
 }
 
 impl Ticket {
     fn new(call: &Call) -> Outcome<Self> {
         let place = call.site.streams.clone().try_acquire_owned();
-        let place = place.map_err(|_| Refused::new(429, format!("{MOST} streams are open"), "close some"))?;
-        Ok(Self { site: call.site.clone(), pass: call.pass.clone(), checked: Instant::now(), _place: place })
+        let place = place
+            .map_err(|_| Refused::new(429, format!("{MOST} streams are open"), "close some"))?;
+        Ok(Self {
+            site: call.site.clone(),
+            pass: call.pass.clone(),
+            checked: Instant::now(),
+            _place: place,
+        })
     }
 
     fn is_good(&mut self) -> bool {
@@ -178,7 +214,12 @@ impl Ticket {
         }
         self.checked = Instant::now();
         let holder = |(kind, secret): &(Pass, String)| {
-            self.site.home.create_database().ok()?.holder(*kind, secret, clock::now()).ok()?
+            self.site
+                .home
+                .create_database()
+                .ok()?
+                .holder(*kind, secret, clock::now())
+                .ok()?
         };
         self.pass.as_ref().and_then(holder).is_some()
     }
@@ -189,7 +230,10 @@ impl Events {
         let events = futures_util::StreamExt::map(events, Ok::<_, Infallible>);
         // The header stops nginx from holding events back.
         Self(
-            ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()))
+            (
+                [("x-accel-buffering", "no")],
+                Sse::new(events).keep_alive(KeepAlive::default()),
+            )
                 .into_response(),
         )
     }

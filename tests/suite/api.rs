@@ -15,16 +15,23 @@ fn the_api_does_what_the_commands_do_and_reports_the_same() {
     let client = Client::new(&lab, &daemon, "operator");
     let reaches = |state: &str, runs: u32| {
         wait_until(state, || {
-            Some(client.get("/tasks/work")).is_some_and(|task| task["state"] == state && task["runs"] == runs)
+            Some(client.get("/tasks/work"))
+                .is_some_and(|task| task["state"] == state && task["runs"] == runs)
         });
     };
     client.post("/pause", json!({})).json();
     let script = "#!script\necho hello; date +%N >out";
     let added = client
-        .post("/tasks", json!({"title": "Work", "details": script, "budget": 2, "labels": ["a"]}))
+        .post(
+            "/tasks",
+            json!({"title": "Work", "details": script, "budget": 2, "labels": ["a"]}),
+        )
         .json();
     assert_eq!(added, json!({"id": "work", "committed": true}));
-    has(lab.git(&["log", "-1", "--patch"]), "Requested-By: a-operator");
+    has(
+        lab.git(&["log", "-1", "--patch"]),
+        "Requested-By: a-operator",
+    );
     has(lab.read("tasks/work.md"), "labels: [\"a\"]\nbudget: 2\n");
     has(client.get("/tasks/work")["reason"].to_string(), "paused");
     client.post("/resume", json!({})).json();
@@ -38,17 +45,32 @@ fn the_api_does_what_the_commands_do_and_reports_the_same() {
         ("/tasks/wo/review", "review wo"),
         ("/tasks/wo/brief", "brief wo"),
     ] {
-        assert_eq!(client.get(path), lab.json(&command.split(' ').collect::<Vec<_>>()), "{path}");
+        assert_eq!(
+            client.get(path),
+            lab.json(&command.split(' ').collect::<Vec<_>>()),
+            "{path}"
+        );
     }
-    has(client.send("GET", "/api/v1/tasks/work/log", "").body, r#""text":"hello""#);
-    has(client.send("GET", "/api/v1/tasks/work/stream?run=1", "").body, "event: end");
+    has(
+        client.send("GET", "/api/v1/tasks/work/log", "").body,
+        r#""text":"hello""#,
+    );
+    has(
+        client
+            .send("GET", "/api/v1/tasks/work/stream?run=1", "")
+            .body,
+        "event: end",
+    );
 
     let head = lab.head();
     let refusals = [
         client.post("/tasks", json!({"title": " "})),
         client.post("/tasks", json!({"title": "A", "budjet": "2"})),
         client.post("/tasks", json!({"title": "A", "budget": "1,5"})),
-        client.post("/tasks", json!({"title": "A", "details": "x".repeat(2 << 20)})),
+        client.post(
+            "/tasks",
+            json!({"title": "A", "details": "x".repeat(2 << 20)}),
+        ),
         client.post("/tasks/work/answer", json!({"text": "Yes"})),
         client.post("/tasks/other/retry", json!({})),
         client.send("POST", "/api/v1/tasks", "title=A"),
@@ -76,9 +98,16 @@ fn files_go_in_and_out_and_no_name_leaves_its_folder() {
     let lab = lab.set_up(crate::support::engine::tools_image(), &agents);
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
-    let put = |name: &str, body: &[u8]| client.send("PUT", &format!("/api/v1/agents/{name}"), body).status;
+    let put = |name: &str, body: &[u8]| {
+        client
+            .send("PUT", &format!("/api/v1/agents/{name}"), body)
+            .status
+    };
     assert_eq!(
-        [put("script/intake/d%C3%A9%20j.html", b"<b>one</b>"), put("script/intake/d%C3%A9%20j.html", b"two")],
+        [
+            put("script/intake/d%C3%A9%20j.html", b"<b>one</b>"),
+            put("script/intake/d%C3%A9%20j.html", b"two")
+        ],
         [200, 409]
     );
     let names = [
@@ -94,18 +123,32 @@ fn files_go_in_and_out_and_no_name_leaves_its_folder() {
         "head -c 101M /dev/zero | curl -s -T - -H 'authorization: {}' {}/api/v1/agents/script/intake/large",
         client.authorization, client.url
     );
-    has(lab.sh(&format!("{large} || true")), "the file is over 100 MiB");
+    has(
+        lab.sh(&format!("{large} || true")),
+        "the file is over 100 MiB",
+    );
     assert_eq!(lab.sh("ls -A ../intake"), "dé j.html");
 
     lab.script("copy", "", "cp /mnt/intake/* $AGENTLAB_OUTPUT; touch out");
-    wait_until("it has run", || client.get("/status")["tasks"][0]["state"] == "review");
-    let get = |path: &str| client.send("GET", &format!("/api/v1/tasks/copy/output?run=1&path={path}"), "");
+    wait_until("it has run", || {
+        client.get("/status")["tasks"][0]["state"] == "review"
+    });
+    let get = |path: &str| {
+        client.send(
+            "GET",
+            &format!("/api/v1/tasks/copy/output?run=1&path={path}"),
+            "",
+        )
+    };
     let download = get("d%C3%A9+j.html");
     assert!(
         download.body == "<b>one</b>" && download.head.contains("content-disposition: attachment;"),
         "{download:?}"
     );
-    assert_eq!(["../../../state.db", "/etc/passwd", ""].map(|path| get(path).status), [400, 404, 404]);
+    assert_eq!(
+        ["../../../state.db", "/etc/passwd", ""].map(|path| get(path).status),
+        [400, 404, 404]
+    );
 }
 
 #[test]
@@ -115,7 +158,9 @@ fn a_reader_that_never_reads_holds_up_no_run() {
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "viewer");
     lab.script("loud", "", "echo waiting; until [ -e /home/agent/go ]; do sleep 0.1; done; yes $(seq 300) | head -n 30000; touch out");
-    wait_until("it runs", || client.get("/status")["tasks"][0]["state"] == "running");
+    wait_until("it runs", || {
+        client.get("/status")["tasks"][0]["state"] == "running"
+    });
     let mut socket = std::net::TcpStream::connect(&client.url[7..]).unwrap();
     write!(
         socket,
@@ -125,7 +170,13 @@ fn a_reader_that_never_reads_holds_up_no_run() {
     .unwrap();
     socket.peek(&mut [0]).unwrap();
     lab.exec("script", "touch ~/go").ok();
-    wait_until("it is in review", || client.get("/status")["tasks"][0]["state"] == "review");
+    wait_until("it is in review", || {
+        client.get("/status")["tasks"][0]["state"] == "review"
+    });
     let tail = client.send("GET", "/api/v1/tasks/loud/stream", "").body;
-    assert!(tail.len() < 300_000 && tail.contains("299 300") && !tail.contains("waiting"), "{}", tail.len());
+    assert!(
+        tail.len() < 300_000 && tail.contains("299 300") && !tail.contains("waiting"),
+        "{}",
+        tail.len()
+    );
 }

@@ -19,7 +19,10 @@ fn a_backlog_md_board_runs_unchanged_and_shows_approved_work_as_done() {
         backlog task create Mine -a @sam; backlog task create Begun -s 'In Progress'; backlog draft create Idea"#,
     );
     lab.sh("git add . && git commit -qm Board");
-    has(lab.run(&["init", "--dry-run"]).ok(), "  backlog/tasks/task-3 - Second.md");
+    has(
+        lab.run(&["init", "--dry-run"]).ok(),
+        "  backlog/tasks/task-3 - Second.md",
+    );
     let lab = lab.set_up(
         engine::tools_image(),
         &format!("tasks: [backlog/tasks]\nagents: {{script: {{{SCRIPTED}}}}}"),
@@ -34,6 +37,9 @@ fn a_backlog_md_board_runs_unchanged_and_shows_approved_work_as_done() {
     lab.up_once();
     assert_eq!(lab.on_branch("task-3", "second"), "first");
     lab.expect("task-2", "done");
-    has(backlog("backlog task list --plain -s Done"), "TASK-2 - CLI: mend #12");
+    has(
+        backlog("backlog task list --plain -s Done"),
+        "TASK-2 - CLI: mend #12",
+    );
     assert_eq!(lab.git(&["status", "--porcelain"]), "");
 }

@@ -5,14 +5,23 @@ use crate::support::{Lab, has};
 #[test]
 fn a_malformed_task_is_invalid_and_the_others_go_on() {
     let lab = Lab::offline();
-    lab.commit("tasks/broken.md", "---\ntitle: Broken\ntimeout: soon\n---\nWork.\n");
+    lab.commit(
+        "tasks/broken.md",
+        "---\ntitle: Broken\ntimeout: soon\n---\nWork.\n",
+    );
     lab.commit("tasks/Twin.md", "One.\n");
     lab.commit("tasks/twin .md", "Two.\n");
     lab.commit("tasks/huge.md", &"word ".repeat(200_000));
-    lab.commit("tasks/fine.md", "\u{feff}\r\n---\r\nAgent: '@Script'\r\n---\r\n# Fine\r\n");
+    lab.commit(
+        "tasks/fine.md",
+        "\u{feff}\r\n---\r\nAgent: '@Script'\r\n---\r\n# Fine\r\n",
+    );
     lab.commit("tasks/Gemini.md", "Try Gemini.\n");
     has(lab.expect("gemini", "invalid"), "rename it");
-    has(lab.expect("broken", "invalid"), "tasks/broken.md:3: `soon` is not a length of time");
+    has(
+        lab.expect("broken", "invalid"),
+        "tasks/broken.md:3: `soon` is not a length of time",
+    );
     has(lab.expect("twin", "invalid"), "has the id `twin` too");
     has(lab.expect("huge", "invalid"), "over the limit of 512 KiB");
     lab.expect("fine", "queued");
@@ -23,7 +32,10 @@ fn missing_reading_holds_a_task_before_it_costs_anything() {
     let lab = Lab::offline();
     lab.run(&["task", "Work"]).ok();
     lab.sh("git rm -q state/PLAN.md && git commit -qm Remove");
-    has(lab.expect("work", "waiting"), "LLM-ENTRYPOINT.md:10 requires state/PLAN.md, which is not on main");
+    has(
+        lab.expect("work", "waiting"),
+        "LLM-ENTRYPOINT.md:10 requires state/PLAN.md, which is not on main",
+    );
     lab.commit("state/PLAN.md", &"word ".repeat(200_000));
     has(lab.expect("work", "waiting"), "over the limit");
     lab.commit("LLM-ENTRYPOINT.md", "Read whatever you like.\n");
@@ -40,9 +52,15 @@ fn repos_that_cannot_be_read_whole_are_refused_by_name() {
     let reftable = "git init -q $1 && git -C $1 config core.repositoryformatversion 1 && git -C $1 config extensions.refstorage reftable";
     for (name, make) in [
         ("SHA-256", "git init -q --object-format=sha256 $1".into()),
-        ("reftable", format!("git init -q --ref-format=reftable $1 || {{ {reftable}; }}")),
+        (
+            "reftable",
+            format!("git init -q --ref-format=reftable $1 || {{ {reftable}; }}"),
+        ),
         ("shallow", format!("git clone -q --depth 1 {origin} $1")),
-        ("partial", format!("git clone -q --filter=blob:none {origin} $1")),
+        (
+            "partial",
+            format!("git clone -q --filter=blob:none {origin} $1"),
+        ),
     ] {
         let folder = format!("../{}", name.len() * usize::from(name.as_bytes()[0]));
         lab.sh(&make.replace("$1", &folder));
@@ -57,7 +75,9 @@ fn repos_that_cannot_be_read_whole_are_refused_by_name() {
 #[test]
 fn a_missing_engine_is_one_line_and_the_fix() {
     let error = Lab::offline().run(&["up"]).refused();
-    let [fact, hint] = error.lines().collect::<Vec<_>>()[..] else { panic!("{error}") };
+    let [fact, hint] = error.lines().collect::<Vec<_>>()[..] else {
+        panic!("{error}")
+    };
     has(fact, "no Docker engine answers at unix://");
     has(hint, "start Docker");
 }
@@ -78,7 +98,10 @@ fn a_missing_key_or_image_holds_only_the_tasks_that_need_it() {
     lab.commit("tasks/broken.md", "---\nmode: chat\n---\nWork.\n");
     lab.script("free", "agent: script", "touch out");
     lab.up_once();
-    has(lab.expect("paid", "waiting"), "ANTHROPIC_API_KEY is not set; export it");
+    has(
+        lab.expect("paid", "waiting"),
+        "ANTHROPIC_API_KEY is not set; export it",
+    );
     lab.expect("free", "review");
 
     // Nothing listens on this loopback port, so no registry is asked.
@@ -89,6 +112,9 @@ fn a_missing_key_or_image_holds_only_the_tasks_that_need_it() {
         lab.expect("later", "waiting"),
         "the image 127.0.0.1:1/absent is not on the engine and cannot be pulled",
     );
-    assert_eq!([&lab.task("paid")["runs"], &lab.task("later")["runs"]], [0, 0]);
+    assert_eq!(
+        [&lab.task("paid")["runs"], &lab.task("later")["runs"]],
+        [0, 0]
+    );
     assert_eq!(lab.json(&["doctor"])["ok"], false);
 }

@@ -20,16 +20,29 @@ fn lab(model: &Model) -> Lab {
 fn only_this_runs_token_opens_only_its_providers_model_routes() {
     let model = Model::start(|_| Reply::json(200, &json!({})));
     let lab = lab(&model);
-    lab.script("a", "", "echo $ANTHROPIC_API_KEY | tee token >/home/agent/token");
+    lab.script(
+        "a",
+        "",
+        "echo $ANTHROPIC_API_KEY | tee token >/home/agent/token",
+    );
     let calls = "call /v1/messages; call /v1/files; call /v1/responses; call /v1/messages -X DELETE
         KEY=$(cat /home/agent/token) call /v1/messages";
-    lab.script("b", "", &format!("{CALL}\n{{ {calls}; }} | sed 's/.* //' >statuses"));
+    lab.script(
+        "b",
+        "",
+        &format!("{CALL}\n{{ {calls}; }} | sed 's/.* //' >statuses"),
+    );
     lab.up_once();
 
     has(lab.on_branch("a", "token"), "agentlab-run-");
     assert_eq!(lab.on_branch("b", "statuses"), "200\n403\n403\n403\n401");
-    let [request] = &model.received()[..] else { panic!("{:?}", model.received()) };
-    assert_eq!((&*request.path, &*request.headers["x-api-key"]), ("/v1/messages", KEYS[0].1));
+    let [request] = &model.received()[..] else {
+        panic!("{:?}", model.received())
+    };
+    assert_eq!(
+        (&*request.path, &*request.headers["x-api-key"]),
+        ("/v1/messages", KEYS[0].1)
+    );
 }
 
 #[test]
@@ -43,7 +56,11 @@ fn a_reply_reaches_the_agent_as_it_is_written() {
         Reply::events(std::iter::once(json!({"type": "first"})).chain(second))
     });
     let lab = lab(&model);
-    lab.script("stream", "", &format!("{CALL}\ncall /v1/messages | tee out"));
+    lab.script(
+        "stream",
+        "",
+        &format!("{CALL}\ncall /v1/messages | tee out"),
+    );
     let daemon = lab.start(&["up", "--once"]);
     lab.wait_for_log("stream", "event: first");
     seen.wait();
@@ -60,8 +77,11 @@ fn a_server_that_echoes_or_redirects_cannot_hand_the_key_on() {
         let key = &request.headers["x-api-key"];
         match request.headers.contains_key("x-redirect") {
             true => Reply::json(307, &json!({})).header("location", &location),
-            false => Reply::chunks("text/plain", [&key[..9], &key[9..]].map(|half| Some(half.into())))
-                .header("x-echo", key),
+            false => Reply::chunks(
+                "text/plain",
+                [&key[..9], &key[9..]].map(|half| Some(half.into())),
+            )
+            .header("x-echo", key),
         }
     });
     let lab = lab(&model);

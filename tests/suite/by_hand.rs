@@ -17,7 +17,14 @@ fn work_by_hand_is_imported_in_the_persons_name_with_or_without_a_daemon() {
     has(lab.expect("mine", "review"), "ready");
     lab.expect("other", "queued");
     assert_eq!(
-        lab.git(&["log", "--format=%an", "main..agent/script/mine", "--", "notes", "loose"]),
+        lab.git(&[
+            "log",
+            "--format=%an",
+            "main..agent/script/mine",
+            "--",
+            "notes",
+            "loose"
+        ]),
         "operator\noperator"
     );
     assert_eq!(lab.changed("mine"), "loose\nnotes");
@@ -25,9 +32,13 @@ fn work_by_hand_is_imported_in_the_persons_name_with_or_without_a_daemon() {
 
     let _daemon = lab.up();
     lab.wait_for("other", "review");
-    lab.run(&["attach", "script", "--task", "other", "--", "true"]).ok();
+    lab.run(&["attach", "script", "--task", "other", "--", "true"])
+        .ok();
     lab.expect("other", "review");
-    lab.run(&["attach", "script", "--task", "other", "--", "touch", "notes"]).ok();
+    lab.run(&[
+        "attach", "script", "--task", "other", "--", "touch", "notes",
+    ])
+    .ok();
     has(lab.expect("other", "review"), "ready");
     assert_eq!(lab.changed("other"), "notes\nother");
 }
@@ -52,13 +63,26 @@ fn no_run_starts_under_a_person_and_a_lost_terminal_loses_nothing() {
     lab.script("next", "", "touch next");
     daemon.wait_for_log("next: queued");
     has(lab.expect("mine", "running"), "by hand");
-    has(lab.run(&["attach", "script", "--task", "next"]).refused(), "already attached");
+    has(
+        lab.run(&["attach", "script", "--task", "next"]).refused(),
+        "already attached",
+    );
     drop(session);
     lab.wait_for("next", "review");
-    assert_eq!((lab.changed("mine"), lab.changed("next")), ("half".into(), "next".into()));
+    assert_eq!(
+        (lab.changed("mine"), lab.changed("next")),
+        ("half".into(), "next".into())
+    );
     lacks(lab.exec("script", "ps -e -o args").ok(), "sleep");
 
-    let first = lab.start(&["attach", "script", "--", "sh", "-c", "echo inside; sleep 900"]);
+    let first = lab.start(&[
+        "attach",
+        "script",
+        "--",
+        "sh",
+        "-c",
+        "echo inside; sleep 900",
+    ]);
     first.wait_for_log("inside");
     let shell = lab.start(&[
         "attach",
@@ -84,7 +108,11 @@ fn no_run_starts_under_a_person_and_a_lost_terminal_loses_nothing() {
 fn each_cli_starts_on_the_terminal_with_the_briefing_and_is_metered() {
     let model = wire::scripted(&["echo together >out"], "Finished-at-last");
     let lab = vendors::lab(&model);
-    for (agent, prompt) in AGENTS.into_iter().zip(["bypass", "Open restricted", "Type your message"]) {
+    for (agent, prompt) in
+        AGENTS
+            .into_iter()
+            .zip(["bypass", "Open restricted", "Type your message"])
+    {
         lab.commit(
             &format!("tasks/with-{agent}.md"),
             &format!("---\nstatus: draft\n---\nPaint it for {agent}.\n"),
@@ -98,7 +126,10 @@ fn each_cli_starts_on_the_terminal_with_the_briefing_and_is_metered() {
         terminal.wait();
         assert_eq!(lab.on_branch(&format!("with-{agent}"), "out"), "together");
         assert!(
-            model.received().iter().any(|request| request.text().contains(&format!("Paint it for {agent}.")))
+            model
+                .received()
+                .iter()
+                .any(|request| request.text().contains(&format!("Paint it for {agent}.")))
         );
         assert!(lab.task(&format!("with-{agent}"))["cost_usd"].as_f64() > Some(0.0));
     }
@@ -108,18 +139,43 @@ fn each_cli_starts_on_the_terminal_with_the_briefing_and_is_metered() {
 #[ignore = "needs a Docker engine"]
 fn exec_is_a_hardened_box_that_passes_streams_and_codes_on_and_leaves_nothing() {
     let lab = Lab::new();
-    let ran = lab.type_in(&["exec", "--", "sh", "-c", "cat; id -u; touch /x; exit 7"], "in\n");
+    let ran = lab.type_in(
+        &["exec", "--", "sh", "-c", "cat; id -u; touch /x; exit 7"],
+        "in\n",
+    );
     assert_eq!((ran.code, ran.stdout.as_str()), (Some(7), "in\n1000\n"));
     has(ran.stderr, "Read-only file system");
     assert_eq!(
-        lab.run(&["exec", "--files", "main", "--", "sh", "-c", "rm AGENTS.md && ls agents"]).ok(),
+        lab.run(&[
+            "exec",
+            "--files",
+            "main",
+            "--",
+            "sh",
+            "-c",
+            "rm AGENTS.md && ls agents"
+        ])
+        .ok(),
         "script.md"
     );
-    assert_eq!(lab.run(&["exec", "--timeout", "1s", "--", "sleep", "900"]).code, Some(124));
+    assert_eq!(
+        lab.run(&["exec", "--timeout", "1s", "--", "sleep", "900"])
+            .code,
+        Some(124)
+    );
     assert_ne!(lab.run(&["exec", "--", "no-such-program"]).code, Some(0));
     has(lab.on_terminal("agentlab exec tty").wait(), "/dev/pts/");
     assert_eq!(
-        lab.run(&["-C", "..", "exec", "--image", engine::tools_image(), "echo", "anywhere"]).ok(),
+        lab.run(&[
+            "-C",
+            "..",
+            "exec",
+            "--image",
+            engine::tools_image(),
+            "echo",
+            "anywhere"
+        ])
+        .ok(),
         "anywhere"
     );
 
@@ -137,14 +193,26 @@ fn exec_is_a_hardened_box_that_passes_streams_and_codes_on_and_leaves_nothing() 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_visit_that_changes_nothing_clears_nothing_and_a_hang_up_keeps_everything() {
-    let lab = Lab::with("agents: {script: {SCRIPTED, lane: [docs]}, wide: {SCRIPTED}}\nreview: {rounds: 0}");
+    let lab = Lab::with(
+        "agents: {script: {SCRIPTED, lane: [docs]}, wide: {SCRIPTED}}\nreview: {rounds: 0}",
+    );
     lab.commit(".gitignore", "*.local\n");
     lab.script("stray", "", "touch stray");
     lab.up_once();
     let before = lab.json(&["review", "stray"]);
-    lab.run(&["attach", "wide", "--task", "stray", "--", "touch", "notes.local"]).ok();
+    lab.run(&[
+        "attach",
+        "wide",
+        "--task",
+        "stray",
+        "--",
+        "touch",
+        "notes.local",
+    ])
+    .ok();
     assert_eq!(lab.json(&["review", "stray"]), before);
-    lab.exec("wide", "ls /workspace/kept/stray-*/notes.local").ok();
+    lab.exec("wide", "ls /workspace/kept/stray-*/notes.local")
+        .ok();
 
     lab.script("mine", "", "echo agent >half");
     let session = lab.start(&[

@@ -16,19 +16,35 @@ const HOSTILE: &str = r"printf '<!channel> @all *bold*\r\nBcc: x@example.com\n'"
 fn titles(hook: &Model) -> Vec<String> {
     hook.received()
         .iter()
-        .map(|request| format!("{}: {}", text(&request.body["event"]), text(&request.body["title"])))
+        .map(|request| {
+            format!(
+                "{}: {}",
+                text(&request.body["event"]),
+                text(&request.body["title"])
+            )
+        })
         .collect()
 }
 
 fn webhook(hook: &Model) -> String {
-    format!("hook: {{kind: webhook, url: '{}', secret: HOOK_SECRET}}", hook.url)
+    format!(
+        "hook: {{kind: webhook, url: '{}', secret: HOOK_SECRET}}",
+        hook.url
+    )
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn each_channel_is_told_once_and_an_agents_words_stay_text() {
-    let (port, service) = (free_port(), Model::start(|_| Reply::json(200, &json!({"ok": true}))));
-    let smtp = serve(&[], &format!("exec python3 -u -m aiosmtpd -n -l 127.0.0.1:{port}"), port);
+    let (port, service) = (
+        free_port(),
+        Model::start(|_| Reply::json(200, &json!({"ok": true}))),
+    );
+    let smtp = serve(
+        &[],
+        &format!("exec python3 -u -m aiosmtpd -n -l 127.0.0.1:{port}"),
+        port,
+    );
     let url = &service.url;
     let lab = Lab::with(&format!(
         "agents: {{script: {{SCRIPTED}}}}
@@ -53,18 +69,42 @@ channels:
 
     let mut sent = service.received();
     sent.sort_by_key(|request| request.path.clone());
-    let [ntfy, telegram, hook, slack] = &sent[..] else { panic!("{sent:#?}") };
-    assert_eq!([&ntfy.body["topic"], &ntfy.body["title"]], ["lab", "lab: work needs your review"]);
+    let [ntfy, telegram, hook, slack] = &sent[..] else {
+        panic!("{sent:#?}")
+    };
+    assert_eq!(
+        [&ntfy.body["topic"], &ntfy.body["title"]],
+        ["lab", "lab: work needs your review"]
+    );
     assert_eq!(ntfy.headers["authorization"], "Bearer tk_made_up");
     let length = text(&telegram.body["text"]).encode_utf16().count();
-    assert_eq!((&*telegram.path, &telegram.body["chat_id"]), ("/bot1:made-up/sendMessage", &json!(-7)));
-    assert_eq!(telegram.body["entities"], json!([{"type": "pre", "offset": 0, "length": length}]));
-    has(slack.body["blocks"][1].to_string(), "&lt;!channel&gt; @all *bold*");
+    assert_eq!(
+        (&*telegram.path, &telegram.body["chat_id"]),
+        ("/bot1:made-up/sendMessage", &json!(-7))
+    );
+    assert_eq!(
+        telegram.body["entities"],
+        json!([{"type": "pre", "offset": 0, "length": length}])
+    );
+    has(
+        slack.body["blocks"][1].to_string(),
+        "&lt;!channel&gt; @all *bold*",
+    );
     assert_eq!(slack.body["blocks"][1]["text"]["type"], "plain_text");
-    let signed = [hook.headers["x-agentlab-timestamp"].as_bytes(), b".", &hook.bytes].concat();
-    let mac =
-        Hmac::<sha2::Sha256>::new_from_slice(b"made-up-secret").unwrap().chain_update(signed).finalize();
-    assert_eq!(hook.headers["x-agentlab-signature"], format!("sha256={}", hex::encode(mac.into_bytes())));
+    let signed = [
+        hook.headers["x-agentlab-timestamp"].as_bytes(),
+        b".",
+        &hook.bytes,
+    ]
+    .concat();
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(b"made-up-secret")
+        .unwrap()
+        .chain_update(signed)
+        .finalize();
+    assert_eq!(
+        hook.headers["x-agentlab-signature"],
+        format!("sha256={}", hex::encode(mac.into_bytes()))
+    );
     let mail = smtp.log();
     let (head, body) = mail.split_once("\n\n").unwrap();
     has(head, "Subject: lab: work needs your review");
@@ -79,9 +119,13 @@ channels:
 #[ignore = "needs a Docker engine"]
 fn everything_that_needs_a_person_is_told() {
     let hook = Model::start(|_| Reply::json(200, &json!({})));
-    let agents = "agents: {script: {SCRIPTED}, thrifty: {SCRIPTED, budget: {runs: 1}}}\nretry: {times: 0}";
-    let lab = Lab::with(&format!("{agents}\nchannels: {{{}}}\nPRODUCTION", webhook(&hook)))
-        .with_secrets(&[("HOOK_SECRET", "made-up-secret")]);
+    let agents =
+        "agents: {script: {SCRIPTED}, thrifty: {SCRIPTED, budget: {runs: 1}}}\nretry: {times: 0}";
+    let lab = Lab::with(&format!(
+        "{agents}\nchannels: {{{}}}\nPRODUCTION",
+        webhook(&hook)
+    ))
+    .with_secrets(&[("HOOK_SECRET", "made-up-secret")]);
     lab.script("asks", "agent: script", "agentlab ask 'Which?'");
     lab.script("breaks", "agent: script", "exit 3");
     lab.script("tells", "agent: thrifty\nmode: answer", "echo 42");
@@ -108,14 +152,30 @@ fn everything_that_needs_a_person_is_told() {
 #[ignore = "needs a Docker engine"]
 fn a_channel_that_is_down_blocks_nothing_and_is_told_after_a_restart() {
     let is_up = Arc::new(AtomicBool::new(false));
-    let (flag, other) = (is_up.clone(), Model::start(|_| Reply::json(200, &json!({}))));
-    let hook =
-        Model::start(move |_| Reply::json(if flag.load(Ordering::SeqCst) { 200 } else { 503 }, &json!({})));
-    let channels =
-        format!("channels: {{{}, other: {{kind: ntfy, url: '{}/lab'}}}}", webhook(&hook), other.url);
+    let (flag, other) = (
+        is_up.clone(),
+        Model::start(|_| Reply::json(200, &json!({}))),
+    );
+    let hook = Model::start(move |_| {
+        Reply::json(
+            if flag.load(Ordering::SeqCst) {
+                200
+            } else {
+                503
+            },
+            &json!({}),
+        )
+    });
+    let channels = format!(
+        "channels: {{{}, other: {{kind: ntfy, url: '{}/lab'}}}}",
+        webhook(&hook),
+        other.url
+    );
     let lab = Lab::with(&format!("agents: {{script: {{SCRIPTED}}}}\n{channels}"))
         .with_secrets(&[("HOOK_SECRET", "made-up-secret")]);
-    ["first", "second"].iter().for_each(|id| lab.script(id, "", "touch out"));
+    ["first", "second"]
+        .iter()
+        .for_each(|id| lab.script(id, "", "touch out"));
     has(lab.up_once(), "the channel hook: it answers 503");
     lab.expect("second", "review");
     let tries = hook.received();
@@ -125,9 +185,18 @@ fn a_channel_that_is_down_blocks_nothing_and_is_told_after_a_restart() {
     lab.up_once();
     assert_eq!(
         titles(&hook)[tries.len()..],
-        ["review: first needs your review", "review: second needs your review"]
+        [
+            "review: first needs your review",
+            "review: second needs your review"
+        ]
     );
-    assert_eq!((&hook.received()[tries.len()].body["id"], other.received().len()), (&tries[0].body["id"], 2));
+    assert_eq!(
+        (
+            &hook.received()[tries.len()].body["id"],
+            other.received().len()
+        ),
+        (&tries[0].body["id"], 2)
+    );
 }
 
 #[test]
@@ -136,8 +205,16 @@ fn from_telegram_a_listed_user_adds_asks_and_answers_and_nobody_approves() {
     let updates = Arc::new(Mutex::new(Vec::<Value>::new()));
     let shared = updates.clone();
     let telegram = Model::start(move |request| {
-        let offset = request.body["offset"].as_u64().map_or(usize::MAX, |offset| offset as usize);
-        let result: Vec<Value> = shared.lock().unwrap().iter().skip(offset).cloned().collect();
+        let offset = request.body["offset"]
+            .as_u64()
+            .map_or(usize::MAX, |offset| offset as usize);
+        let result: Vec<Value> = shared
+            .lock()
+            .unwrap()
+            .iter()
+            .skip(offset)
+            .cloned()
+            .collect();
         Reply::json(200, &json!({"ok": true, "result": result}))
     });
     let say = |user: u32, words: &str| {
@@ -146,7 +223,12 @@ fn from_telegram_a_listed_user_adds_asks_and_answers_and_nobody_approves() {
         updates.push(update);
     };
     let hear = |words: &str| {
-        wait_until(words, || telegram.received().iter().any(|request| request.text().contains(words)))
+        wait_until(words, || {
+            telegram
+                .received()
+                .iter()
+                .any(|request| request.text().contains(words))
+        })
     };
     let channel = format!(
         "channels: {{bot: {{kind: telegram, url: '{}', secret: BOT_TOKEN, chat: 7, users: 7}}}}",
@@ -164,7 +246,9 @@ fn from_telegram_a_listed_user_adds_asks_and_answers_and_nobody_approves() {
     say(7, "/answer pai Blue");
     hear("To answer here: /answer paint#2 TEXT");
     say(7, "/answer paint Green");
-    hear("more than one question, so nothing was committed; it now asks question 2: \"Which finish?\"");
+    hear(
+        "more than one question, so nothing was committed; it now asks question 2: \"Which finish?\"",
+    );
     say(7, "/answer paint#1 Green");
     hear("question 1 of paint is not open");
     say(7, "/answer paint#2 Matt");
@@ -183,6 +267,9 @@ fn from_telegram_a_listed_user_adds_asks_and_answers_and_nobody_approves() {
     let (head, _daemon) = (lab.head(), lab.up());
     say(7, "/answer nothing Blue");
     hear("`nothing`");
-    assert_eq!((lab.head(), lab.sh("ls tasks")), (head, "README.md\npaint.md".into()));
+    assert_eq!(
+        (lab.head(), lab.sh("ls tasks")),
+        (head, "README.md\npaint.md".into())
+    );
     lab.expect("paint", "review");
 }

@@ -12,8 +12,11 @@ const AGENTS: &str = "agents: {script: {SCRIPTED}}\nPRODUCTION";
 pub fn parrot() -> Model {
     Model::start(|request| {
         let said = last_message(request);
-        let text =
-            said.rsplit_once("say:").map_or("That is done.".into(), |(_, words)| words.replace('|', "\n"));
+        let text = said
+            .rsplit_once("say:")
+            .map_or("That is done.".into(), |(_, words)| {
+                words.replace('|', "\n")
+            });
         let is_cut = said.contains("cut short");
         let reason = |whole, cut| if is_cut { cut } else { whole };
         let body = match &*request.path {
@@ -42,21 +45,34 @@ pub fn parrot() -> Model {
 }
 
 fn last_message(request: &Request) -> String {
-    let turns =
-        ["messages", "input", "contents"].iter().find_map(|key| request.body[key].as_array()).unwrap();
+    let turns = ["messages", "input", "contents"]
+        .iter()
+        .find_map(|key| request.body[key].as_array())
+        .unwrap();
     let last = turns.last().unwrap();
-    last["content"].as_str().or(last["parts"][0]["text"].as_str()).unwrap().into()
+    last["content"]
+        .as_str()
+        .or(last["parts"][0]["text"].as_str())
+        .unwrap()
+        .into()
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn each_provider_proposes_and_only_what_is_accepted_runs() {
     let model = parrot();
-    let mut lab = Lab::calling(&model, &format!("  ollama: {{base_url: '{}'}}\n{AGENTS}", model.url));
+    let mut lab = Lab::calling(
+        &model,
+        &format!("  ollama: {{base_url: '{}'}}\n{AGENTS}", model.url),
+    );
     let input = "say:Count.|```sh|echo rejected >>count|```\nno\ncut short, say:```sh|echo cut >>count|```\n\
                  say:```sh|echo accepted >>count|```|```python|print(len(open('count').readlines()) * 111)|```\ny\n";
     let cases = [
-        ("GEMINI_API_KEY", "/v1beta/models/gemini-3.5-flash:generateContent", "x-goog-api-key"),
+        (
+            "GEMINI_API_KEY",
+            "/v1beta/models/gemini-3.5-flash:generateContent",
+            "x-goog-api-key",
+        ),
         ("ANTHROPIC_API_KEY", "/v1/messages", "x-api-key"),
         ("OPENAI_API_KEY", "/v1/responses", "authorization"),
         ("", "/v1/chat/completions", ""),
@@ -66,23 +82,41 @@ fn each_provider_proposes_and_only_what_is_accepted_runs() {
         if variable.is_empty() {
             has(lab.run(&["chat"]).refused(), "none of GEMINI_API_KEY");
         }
-        let shown = lab.type_in(if variable.is_empty() { &named } else { &named[..1] }, input).ok();
+        let shown = lab
+            .type_in(
+                if variable.is_empty() {
+                    &named
+                } else {
+                    &named[..1]
+                },
+                input,
+            )
+            .ok();
         let (last, output) = (model.received().pop().unwrap(), (111 * round).to_string());
         assert_eq!((&*last.path, model.received().len()), (path, 4 * round));
         has(last_message(&last), &format!("{output}\nblock 2 succeeded"));
         has(&shown, &format!("│ {output}"));
         has(&shown, "Nothing of this can run: the reply was cut short.");
         lacks(&shown, "Hm.");
-        lab.env.remove(variable).inspect(|key| has(&last.headers[header], key));
+        lab.env
+            .remove(variable)
+            .inspect(|key| has(&last.headers[header], key));
     }
     let usage = lab.json(&["usage"]);
     assert_eq!(
-        [&usage["tasks"][0]["task"], &usage["total"]["requests"], &usage["total"]["unpriced_requests"]],
+        [
+            &usage["tasks"][0]["task"],
+            &usage["total"]["requests"],
+            &usage["total"]["unpriced_requests"]
+        ],
         [&json!("chat.default"), &json!(16), &json!(0)]
     );
     let container = engine::inspect(&lab.container("chat.default"));
     assert_eq!(
-        [&container["HostConfig"]["NetworkMode"], &container["HostConfig"]["ReadonlyRootfs"]],
+        [
+            &container["HostConfig"]["NetworkMode"],
+            &container["HostConfig"]["ReadonlyRootfs"]
+        ],
         [&json!("none"), &json!(true)]
     );
     lacks(lab.everything_stored() + &container.to_string(), "made-up-");
@@ -108,7 +142,10 @@ fn a_chat_reaches_production_only_as_a_signed_plan_and_keeps_its_budget() {
         ),
     );
     let chat = |input: &str| lab.type_in(&["chat", "--session", "ops"], input);
-    has(chat("say:```sh|sleep 999|```|```sh|echo never|```\ny\n").ok(), "block 1 was stopped after 1s");
+    has(
+        chat("say:```sh|sleep 999|```|```sh|echo never|```\ny\n").ok(),
+        "block 1 was stopped after 1s",
+    );
     has(chat("refuse\n").ok(), "anthropic answered 500 (not today)");
     // A proposal that is left open is offered again, and the end of the input is no yes.
     chat("say:```sh|echo one|```\n").ok();
@@ -118,8 +155,14 @@ fn a_chat_reaches_production_only_as_a_signed_plan_and_keeps_its_budget() {
     );
     has(&filed.stderr, "its targets are: production");
     has(&filed.stderr, "give it another title");
-    has(last_message(&model.received().pop().unwrap()), "none was run.]\n\nToo dull");
-    has(lab.read("tasks/do-it-well.md"), "**The operator**\n\n> say:```sh|sleep 999");
+    has(
+        last_message(&model.received().pop().unwrap()),
+        "none was run.]\n\nToo dull",
+    );
+    has(
+        lab.read("tasks/do-it-well.md"),
+        "**The operator**\n\n> say:```sh|sleep 999",
+    );
     lab.run(&["cancel", "do-it-well"]).ok();
     lab.up_once();
     assert_eq!(lab.effects(), "");
@@ -127,7 +170,10 @@ fn a_chat_reaches_production_only_as_a_signed_plan_and_keeps_its_budget() {
     lab.up_once();
     assert_eq!(lab.effects(), "```\n");
 
-    has(chat("n\nOne more.\nAnd another.\n").ok(), "this chat's budget of $5.00 is spent");
+    has(
+        chat("n\nOne more.\nAnd another.\n").ok(),
+        "this chat's budget of $5.00 is spent",
+    );
     assert_eq!(lab.json(&["usage"])["total"]["cost_usd"], 5.0);
 }
 
@@ -146,24 +192,46 @@ fn a_yes_goes_only_to_the_open_proposal_and_never_runs_it_twice() {
         "say:```sh|echo began >>~/log; echo waiting; sleep 999|```\n",
     )
     .ok();
-    let accept =
-        |client: &Client, id: &Value| client.post("/chats/default/accept", json!({"proposal": id})).status;
+    let accept = |client: &Client, id: &Value| {
+        client
+            .post("/chats/default/accept", json!({"proposal": id}))
+            .status
+    };
     let open = client.get("/chats/default")["proposal"].take();
-    assert_eq!([accept(&client, &old), accept(&client, &open), accept(&client, &open)], [422, 200, 409]);
-    wait_until("it has begun", || lab.exec("chat.default", "cat ~/log").stdout == "began\n");
+    assert_eq!(
+        [
+            accept(&client, &old),
+            accept(&client, &open),
+            accept(&client, &open)
+        ],
+        [422, 200, 409]
+    );
+    wait_until("it has begun", || {
+        lab.exec("chat.default", "cat ~/log").stdout == "began\n"
+    });
     drop(daemon);
 
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
     let is_idle = || client.get("/chats/default")["is_busy"] == false;
     assert_eq!(accept(&client, &open), 422);
-    client.post("/chats/default/say", json!({"text": "say:```sh|cat ~/log; sleep 999|```"})).json();
+    client
+        .post(
+            "/chats/default/say",
+            json!({"text": "say:```sh|cat ~/log; sleep 999|```"}),
+        )
+        .json();
     wait_until("it has replied", is_idle);
     let asked = model.received().pop().unwrap();
     has(asked.path.clone() + &last_message(&asked), "/v1/responses");
     has(last_message(&asked), "How far they got is not known");
-    assert_eq!(accept(&client, &client.get("/chats/default")["proposal"]), 200);
-    wait_until("it runs", || lab.exec("chat.default", "pgrep -x sleep").code == Some(0));
+    assert_eq!(
+        accept(&client, &client.get("/chats/default")["proposal"]),
+        200
+    );
+    wait_until("it runs", || {
+        lab.exec("chat.default", "pgrep -x sleep").code == Some(0)
+    });
     client.post("/chats/default/stop", json!({})).json();
     wait_until("it has stopped", is_idle);
     assert_eq!(
@@ -171,10 +239,22 @@ fn a_yes_goes_only_to_the_open_proposal_and_never_runs_it_twice() {
         "began\nblock 1 was stopped by the operator\n"
     );
     has(
-        lab.type_in(&["chat", "--session", "odd", "--model", "a:generateContent#:countTokens"], "Hello.\n")
-            .ok(),
+        lab.type_in(
+            &[
+                "chat",
+                "--session",
+                "odd",
+                "--model",
+                "a:generateContent#:countTokens",
+            ],
+            "Hello.\n",
+        )
+        .ok(),
         "cannot be a model's name",
     );
-    lab.type_in(&["chat", "--session", "lockfiles"], "Hello.\n").ok();
-    wait_until("the daemon has counted it", || client.get("/usage")["total"]["requests"] == 4);
+    lab.type_in(&["chat", "--session", "lockfiles"], "Hello.\n")
+        .ok();
+    wait_until("the daemon has counted it", || {
+        client.get("/usage")["total"]["requests"] == 4
+    });
 }

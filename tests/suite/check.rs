@@ -6,14 +6,27 @@ use crate::support::lab::{plan, text};
 use crate::support::{Lab, Ran, has};
 
 fn lab() -> Lab {
-    Lab::empty().set_up("some-image", "agents: {script: {SCRIPTED, lane: [docs]}}\nPRODUCTION")
+    Lab::empty().set_up(
+        "some-image",
+        "agents: {script: {SCRIPTED, lane: [docs]}}\nPRODUCTION",
+    )
 }
 
 fn problems(report: &Value) -> Vec<String> {
     let describe = |problem: &Value| {
-        format!("{} {}:{}", text(&problem["rule"]), text(&problem["path"]), problem["line"])
+        format!(
+            "{} {}:{}",
+            text(&problem["rule"]),
+            text(&problem["path"]),
+            problem["line"]
+        )
     };
-    report["problems"].as_array().unwrap().iter().map(describe).collect()
+    report["problems"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(describe)
+        .collect()
 }
 
 #[test]
@@ -25,14 +38,25 @@ fn each_kind_of_document_is_validated_and_a_base_hides_what_was_there() {
     lab.write("tasks/b.md", "---\nid: a\n---\nWork.\n");
     lab.write("plans/p.md", &plan("true").replace("production", "nowhere"));
     lab.sh("git rm -q state/PLAN.md; git add .; git commit -qm Break");
-    let new =
-        ["reading LLM-ENTRYPOINT.md:10", "plan plans/p.md:null", "task tasks/a.md:2", "task tasks/b.md:null"];
+    let new = [
+        "reading LLM-ENTRYPOINT.md:10",
+        "plan plans/p.md:null",
+        "task tasks/a.md:2",
+        "task tasks/b.md:null",
+    ];
     assert_eq!(problems(&lab.json(&["check", "--base", &base])), new);
-    assert_eq!(problems(&lab.json(&["check"])), [&new[..], &["task tasks/old.md:2"]].concat());
+    assert_eq!(
+        problems(&lab.json(&["check"])),
+        [&new[..], &["task tasks/old.md:2"]].concat()
+    );
 
     lab.commit(".agentlab/config.yaml", "version: 1\nagnets: {}\n");
-    let sarif: Value = serde_json::from_str(&lab.run(&["check", "--format", "sarif"]).stdout).unwrap();
-    assert_eq!(sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"]["region"]["startLine"], 2);
+    let sarif: Value =
+        serde_json::from_str(&lab.run(&["check", "--format", "sarif"]).stdout).unwrap();
+    assert_eq!(
+        sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"]["region"]["startLine"],
+        2
+    );
 }
 
 #[test]
@@ -42,7 +66,9 @@ fn an_agents_branch_is_held_to_the_approved_policy_and_never_its_own() {
     lab.git(&["switch", "--quiet", "--create", "agent/script/work"]);
     lab.commit("docs/fine.md", "Fine.\n");
     has(lab.run(&["check"]).ok(), "it keeps to script's policy");
-    let wider = lab.read(".agentlab/config.yaml").replace("lane: [docs]", "allow: [.agentlab/config.yaml]");
+    let wider = lab
+        .read(".agentlab/config.yaml")
+        .replace("lane: [docs]", "allow: [.agentlab/config.yaml]");
     lab.commit("a,b\n::error::forged 100%", "Stray.\n");
     lab.commit(".agentlab/config.yaml", &wider);
     lab.git(&["switch", "--quiet", "main"]);
@@ -51,17 +77,39 @@ fn an_agents_branch_is_held_to_the_approved_policy_and_never_its_own() {
     // As a forge's runner has it: no pin, and a detached head.
     lab.sh("git clone -q . ../ci; git -C ../ci switch -q --detach origin/agent/script/work");
     lab.repo = lab.beside("ci");
-    lab.env.insert("GITHUB_HEAD_REF".into(), "agent/script/work".into());
-    has(lab.run(&["check", "--base", "origin/main"]).refused(), "no root of trust");
-    let ran = lab.run(&["check", "--base", "origin/main", "--root", &root, "--format", "github"]);
-    assert_eq!((ran.code, ran.stdout.lines().count()), (Some(1), 2), "{ran:?}");
-    has(ran.stdout, "::error file=a%2Cb %3A%3Aerror%3A%3Aforged 100%25,line=1,title=agentlab lane::");
+    lab.env
+        .insert("GITHUB_HEAD_REF".into(), "agent/script/work".into());
+    has(
+        lab.run(&["check", "--base", "origin/main"]).refused(),
+        "no root of trust",
+    );
+    let ran = lab.run(&[
+        "check",
+        "--base",
+        "origin/main",
+        "--root",
+        &root,
+        "--format",
+        "github",
+    ]);
+    assert_eq!(
+        (ran.code, ran.stdout.lines().count()),
+        (Some(1), 2),
+        "{ran:?}"
+    );
+    has(
+        ran.stdout,
+        "::error file=a%2Cb %3A%3Aerror%3A%3Aforged 100%25,line=1,title=agentlab lane::",
+    );
 }
 
 #[test]
 fn the_hooks_stop_a_broken_commit_and_a_push_that_breaks_policy() {
     let lab = lab();
-    has(lab.run(&["init", "--hooks"]).ok(), "Installed the pre-commit hook");
+    has(
+        lab.run(&["init", "--hooks"]).ok(),
+        "Installed the pre-commit hook",
+    );
     let shell = |script: &str| Ran::of(lab.command("sh").args(["-ec", script]), "");
     lab.commit("tasks/a.md", "Work.\n");
     lab.write("tasks/a.md", "---\nmode: chat\n---\nWork.\n");
@@ -69,12 +117,18 @@ fn the_hooks_stop_a_broken_commit_and_a_push_that_breaks_policy() {
     lab.commit("notes", "What is not staged does not count.\n");
 
     lab.sh("git clone -q --bare . ../hub.git; cd ../hub.git; agentlab trust --yes; agentlab init --hooks");
-    has(shell("git commit -qam Break --no-verify; git push -q ../hub.git main").refused(), "tasks/a.md:2");
+    has(
+        shell("git commit -qam Break --no-verify; git push -q ../hub.git main").refused(),
+        "tasks/a.md:2",
+    );
     lab.sh("git reset -q --hard HEAD~; git switch -qc agent/script/a");
     lab.commit("docs/a.md", "Fine.\n");
     lab.git(&["push", "--quiet", "../hub.git", "HEAD"]);
     lab.commit("stray", "Not fine.\n");
-    has(shell("git push -q ../hub.git HEAD").refused(), "stray: is outside script's lane");
+    has(
+        shell("git push -q ../hub.git HEAD").refused(),
+        "stray: is outside script's lane",
+    );
     lab.sh("git -C ../hub.git fsck; git push -q ../hub.git :agent/script/a");
 }
 
@@ -82,13 +136,22 @@ fn the_hooks_stop_a_broken_commit_and_a_push_that_breaks_policy() {
 fn a_submodule_or_an_lfs_file_is_refused_by_name_unless_it_is_omitted() {
     let lab = lab();
     lab.run(&["task", "Work"]).ok();
-    lab.commit("assets/.gitattributes", "*.bin filter=lfs diff=lfs merge=lfs -text\n");
+    lab.commit(
+        "assets/.gitattributes",
+        "*.bin filter=lfs diff=lfs merge=lfs -text\n",
+    );
     lab.expect("work", "queued");
     lab.commit(
         "assets/big/model.bin",
-        &format!("version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 9\n", "0".repeat(64)),
+        &format!(
+            "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 9\n",
+            "0".repeat(64)
+        ),
     );
-    has(lab.expect("work", "waiting"), "assets/big/model.bin is in Git LFS");
+    has(
+        lab.expect("work", "waiting"),
+        "assets/big/model.bin is in Git LFS",
+    );
     lab.reconfigure("version: 1\n", "version: 1\nomit: [assets]\n");
     lab.expect("work", "queued");
     has(

@@ -8,17 +8,27 @@ use crate::support::{Lab, Ran, engine, has, lacks};
 
 /// Each thing that `show` says was left out, as "kind name".
 fn left_out(lab: &Lab, id: &str) -> Vec<String> {
-    items(lab, id).iter().map(|item| format!("{} {}", text(&item["kind"]), text(&item["name"]))).collect()
+    items(lab, id)
+        .iter()
+        .map(|item| format!("{} {}", text(&item["kind"]), text(&item["name"])))
+        .collect()
 }
 
 fn items(lab: &Lab, id: &str) -> Vec<Value> {
     let runs = lab.json(&["show", id])["left_out"].take();
-    runs.as_array().unwrap().iter().flat_map(|run| run["items"].as_array().unwrap().clone()).collect()
+    runs.as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|run| run["items"].as_array().unwrap().clone())
+        .collect()
 }
 
 /// Runs the command that `show` gives for getting one of them.
 fn get(lab: &Lab, id: &str, kind: &str) -> String {
-    let item = items(lab, id).into_iter().find(|item| item["kind"] == kind).unwrap();
+    let item = items(lab, id)
+        .into_iter()
+        .find(|item| item["kind"] == kind)
+        .unwrap();
     lab.sh(text(&item["command"]))
 }
 
@@ -31,19 +41,43 @@ fn an_agent_that_ends_on_another_branch_loses_nothing() {
     let cases = [
         ("on-main", "git checkout -q main", "out"),
         ("in-the-past", "git checkout -q main~", "out"),
-        ("bisecting", "git bisect start HEAD main~2 >/dev/null", "out"),
-        ("edits-on-main", "git checkout -q main; echo more >more", "more\nout"),
-        ("forks", "git checkout -qb other main; touch more; git add -A; git commit -qm More", "more\nout"),
+        (
+            "bisecting",
+            "git bisect start HEAD main~2 >/dev/null",
+            "out",
+        ),
+        (
+            "edits-on-main",
+            "git checkout -q main; echo more >more",
+            "more\nout",
+        ),
+        (
+            "forks",
+            "git checkout -qb other main; touch more; git add -A; git commit -qm More",
+            "more\nout",
+        ),
         ("renames", "git branch -m mine; touch more", "more\nout"),
     ];
     for (id, script, _) in cases {
         lab.script(id, "", &format!("{commit}; {script}"));
     }
-    lab.script("conflicts", "", &format!("{commit}; git checkout -q main; echo otherwise >out"));
-    lab.script("orphans", "", &format!("{commit}; git switch -q --orphan pages; echo page >page"));
+    lab.script(
+        "conflicts",
+        "",
+        &format!("{commit}; git checkout -q main; echo otherwise >out"),
+    );
+    lab.script(
+        "orphans",
+        "",
+        &format!("{commit}; git switch -q --orphan pages; echo page >page"),
+    );
     let revised = "if [ ! -e out ]; then echo work >out; else git checkout -q main; MORE; fi";
     lab.script("compares", "", &revised.replace("MORE", "true"));
-    lab.script("resets", "", &revised.replace("MORE", "git checkout -qB agent/script/resets"));
+    lab.script(
+        "resets",
+        "",
+        &revised.replace("MORE", "git checkout -qB agent/script/resets"),
+    );
     lab.script("revises", "", &revised.replace("MORE", "touch more"));
     lab.up_once();
     for id in ["compares", "resets", "revises"] {
@@ -55,8 +89,14 @@ fn an_agent_that_ends_on_another_branch_loses_nothing() {
         has(lab.expect(id, "review"), "ready");
         assert_eq!(lab.changed(id), changed, "{id}");
     }
-    for (id, branch, line) in [("conflicts", "main", "+otherwise"), ("orphans", "pages", "+page")] {
-        has(lab.expect(id, "review"), "not all that it made is on the branch");
+    for (id, branch, line) in [
+        ("conflicts", "main", "+otherwise"),
+        ("orphans", "pages", "+page"),
+    ] {
+        has(
+            lab.expect(id, "review"),
+            "not all that it made is on the branch",
+        );
         assert_eq!(lab.changed(id), "out");
         assert_eq!(lab.on_branch(id, "out"), "work");
         assert_eq!(left_out(&lab, id), [format!("commits {branch}")]);
@@ -114,7 +154,11 @@ fn what_the_branch_cannot_hold_is_named_with_a_command_that_gets_it() {
         echo built >build/deep/app; touch lib/__pycache__/a.pyc target/CACHEDIR.TAG
         echo notes >>.git/info/exclude; echo noted >notes";
     lab.script("ignores", "", &format!("mkdir -p .git/info; {ignores}"));
-    lab.script("caches", "", "touch out; mkdir __pycache__; touch __pycache__/a.pyc");
+    lab.script(
+        "caches",
+        "",
+        "touch out; mkdir __pycache__; touch __pycache__/a.pyc",
+    );
     let nests =
         "touch out; git init -q empty; echo fresh >empty/file; git init -q full; cd full; echo inner >file
         git add -A; git -c user.name=a -c user.email=a@b commit -qm Inner";
@@ -126,40 +170,71 @@ fn what_the_branch_cannot_hold_is_named_with_a_command_that_gets_it() {
         "",
         "touch out; cd $AGENTLAB_OUTPUT; echo linked >/tmp/made; ln -s /tmp/made link; mkfifo pipe; touch plain",
     );
-    lab.script("relinks", "", "touch out; rmdir $AGENTLAB_OUTPUT; ln -s /etc/apt $AGENTLAB_OUTPUT");
+    lab.script(
+        "relinks",
+        "",
+        "touch out; rmdir $AGENTLAB_OUTPUT; ln -s /etc/apt $AGENTLAB_OUTPUT",
+    );
     lab.up_once();
     lab.run(&["revise", "stashes", "# More"]).ok();
     lab.up_once();
 
     assert_eq!(
         left_out(&lab, "ignores"),
-        ["ignored build/", "ignored notes", "ignored report.out", "cache lib/__pycache__/", "cache target/"]
+        [
+            "ignored build/",
+            "ignored notes",
+            "ignored report.out",
+            "cache lib/__pycache__/",
+            "cache target/"
+        ]
     );
     get(&lab, "ignores", "ignored");
     assert_eq!(lab.sh("tar -xOf kept.tar ./deep/app"), "built");
-    assert_eq!(lab.exec("script", "ls -A /workspace/kept/ignores-*").ok(), "build\nnotes\nreport.out");
-    has(lab.run(&["review", "caches"]).ok(), "__pycache__/: a tool's cache, ignored by git; not kept");
+    assert_eq!(
+        lab.exec("script", "ls -A /workspace/kept/ignores-*").ok(),
+        "build\nnotes\nreport.out"
+    );
+    has(
+        lab.run(&["review", "caches"]).ok(),
+        "__pycache__/: a tool's cache, ignored by git; not kept",
+    );
     lacks(lab.exec("script", "ls /workspace/kept").ok(), "caches");
 
     assert_eq!(lab.changed("nests"), "out");
-    assert_eq!(left_out(&lab, "nests"), ["nested_repo empty", "nested_repo full"]);
+    assert_eq!(
+        left_out(&lab, "nests"),
+        ["nested_repo empty", "nested_repo full"]
+    );
     get(&lab, "nests", "nested_repo");
     assert_eq!(lab.sh("tar -xOf kept.tar ./file"), "fresh");
 
     assert_eq!(
         left_out(&lab, "links"),
-        ["output_link link -> /tmp/made", "special_file $AGENTLAB_OUTPUT/pipe"]
+        [
+            "output_link link -> /tmp/made",
+            "special_file $AGENTLAB_OUTPUT/pipe"
+        ]
     );
-    assert_eq!(lab.json(&["review", "links"])["output"], serde_json::json!(["plain"]));
+    assert_eq!(
+        lab.json(&["review", "links"])["output"],
+        serde_json::json!(["plain"])
+    );
     get(&lab, "links", "output_link");
     assert_eq!(lab.sh("tar -xOf kept.tar agentlab-output/link"), "linked");
     assert_eq!(left_out(&lab, "relinks"), ["output_link . -> /etc/apt"]);
-    assert_eq!(lab.json(&["review", "relinks"])["output"], serde_json::json!([]));
+    assert_eq!(
+        lab.json(&["review", "relinks"])["output"],
+        serde_json::json!([])
+    );
 
     // The stash is the first run's, and the work under review is the second's.
     assert_eq!(lab.on_branch("stashes", "out"), "work\nwork");
     has(get(&lab, "stashes", "stash"), "+<b>aside");
-    assert_eq!(lab.json(&["review", "stashes"])["left_out"], lab.json(&["show", "stashes"])["left_out"]);
+    assert_eq!(
+        lab.json(&["review", "stashes"])["left_out"],
+        lab.json(&["show", "stashes"])["left_out"]
+    );
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
     for shown in [
@@ -169,7 +244,10 @@ fn what_the_branch_cannot_hold_is_named_with_a_command_that_gets_it() {
         client.send("GET", "/tasks/stashes", "").body,
     ] {
         has(&shown, "stash@{0}: a stash");
-        has(&shown, "agentlab attach script -- git -C /workspace/kept/stashes-");
+        has(
+            &shown,
+            "agentlab attach script -- git -C /workspace/kept/stashes-",
+        );
     }
 }
 
@@ -190,14 +268,23 @@ fn files_in_a_submodule_or_another_worktree_and_new_tags_are_kept_and_named() {
     lab.script("builds", "", builds);
     lab.up_once();
 
-    assert_eq!(left_out(&lab, "patches"), ["submodule_file vendor/lib/fix.c"]);
+    assert_eq!(
+        left_out(&lab, "patches"),
+        ["submodule_file vendor/lib/fix.c"]
+    );
     assert_eq!(get(&lab, "patches", "submodule_file"), "patched");
-    has(lab.expect("patches", "review"), "not all that it made is on the branch");
+    has(
+        lab.expect("patches", "review"),
+        "not all that it made is on the branch",
+    );
     assert_eq!(left_out(&lab, "plain"), [""; 0]);
     assert_eq!(lab.on_branch("plain", "out"), "");
     assert_eq!(left_out(&lab, "tags"), ["tag v1"]);
     has(get(&lab, "tags", "tag"), "Release notes");
-    assert_eq!(left_out(&lab, "builds"), ["worktree_file /tmp/other/report.out"]);
+    assert_eq!(
+        left_out(&lab, "builds"),
+        ["worktree_file /tmp/other/report.out"]
+    );
     assert_eq!(get(&lab, "builds", "worktree_file"), "report");
 }
 
@@ -206,9 +293,13 @@ fn files_in_a_submodule_or_another_worktree_and_new_tags_are_kept_and_named() {
 fn collection_stays_out_of_ignored_caches_and_only_those() {
     let lab = Lab::new();
     lab.commit("old/node_modules/tracked", "old\n");
-    lab.commit(".gitignore", "node_modules/\n!wanted/node_modules/\n*.out\n");
+    lab.commit(
+        ".gitignore",
+        "node_modules/\n!wanted/node_modules/\n*.out\n",
+    );
     // Collection removes each named pipe that it sees, and with nothing else to show the clone is kept.
-    let installs = "mkdir -p 'a[1]/node_modules/b'; cd 'a[1]/node_modules/b'; touch file; mkfifo pipe";
+    let installs =
+        "mkdir -p 'a[1]/node_modules/b'; cd 'a[1]/node_modules/b'; touch file; mkfifo pipe";
     lab.script("installs", "", installs);
     let mixes =
         "mkdir -p wanted/node_modules; echo new | tee wanted/node_modules/file >old/node_modules/tracked
@@ -217,8 +308,14 @@ fn collection_stays_out_of_ignored_caches_and_only_those() {
     lab.up_once();
 
     assert_eq!(left_out(&lab, "installs"), ["cache a[1]/node_modules/"]);
-    has(lab.exec("script", "find /workspace/kept -type p").ok(), "node_modules/b/pipe");
-    assert_eq!(lab.changed("mixes"), "old/node_modules/tracked\nwanted/node_modules/file");
+    has(
+        lab.exec("script", "find /workspace/kept -type p").ok(),
+        "node_modules/b/pipe",
+    );
+    assert_eq!(
+        lab.changed("mixes"),
+        "old/node_modules/tracked\nwanted/node_modules/file"
+    );
     assert_eq!(left_out(&lab, "mixes"), ["ignored old/node_modules/patch"]);
 }
 
@@ -226,8 +323,15 @@ fn collection_stays_out_of_ignored_caches_and_only_those() {
 #[ignore = "needs a Docker engine"]
 fn a_file_is_called_refused_only_if_git_refused_it() {
     let lab = Lab::new();
-    lab.commit(".gitattributes", "*.ps1 text working-tree-encoding=UTF-16LE-BOM\n");
-    lab.script("writes", "", "for n in $(seq 100 299); do echo no >$n.ps1; done; touch 250.txt out");
+    lab.commit(
+        ".gitattributes",
+        "*.ps1 text working-tree-encoding=UTF-16LE-BOM\n",
+    );
+    lab.script(
+        "writes",
+        "",
+        "for n in $(seq 100 299); do echo no >$n.ps1; done; touch 250.txt out",
+    );
     lab.up_once();
     has(left_out(&lab, "writes").join("\n"), "refused_file 100.ps1");
     has(left_out(&lab, "writes").join("\n"), "untried_file 2");
@@ -237,12 +341,21 @@ fn a_file_is_called_refused_only_if_git_refused_it() {
 #[ignore = "needs a Docker engine"]
 fn what_was_kept_just_before_the_daemon_died_is_still_named() {
     let lab = Lab::new();
-    lab.script("stashes", "", "[ -e out ] || { touch aside; git stash -qu; }; echo work >>out");
+    lab.script(
+        "stashes",
+        "",
+        "[ -e out ] || { touch aside; git stash -qu; }; echo work >>out",
+    );
     let mut daemon = lab.command("agentlab");
-    daemon.args(["up", "--once"]).env("AGENTLAB_CRASH_AT", "after wipe#1");
+    daemon
+        .args(["up", "--once"])
+        .env("AGENTLAB_CRASH_AT", "after wipe#1");
     assert_eq!(Ran::of(&mut daemon, "").code, None);
     lab.up_once();
-    has(lab.run(&["review", "stashes"]).ok(), "from run 1, kept in /workspace/kept/stashes-");
+    has(
+        lab.run(&["review", "stashes"]).ok(),
+        "from run 1, kept in /workspace/kept/stashes-",
+    );
     get(&lab, "stashes", "unlisted");
     has(lab.sh("tar -tf kept.tar"), ".git/refs/stash");
 }
@@ -260,9 +373,18 @@ fn files_are_stored_as_their_attributes_say_and_a_checkout_stays_clean() {
         echo '* -text' >.git/info/attributes; git add raw.sh; git commit -qm Raw";
     lab.script("writes", "", writes);
     lab.up_once();
-    for (path, stored) in [("run.bat", "a\n"), ("run.sh", "a\n"), ("raw.sh", "b\n"), ("good.ps1", "hi\n")] {
+    for (path, stored) in [
+        ("run.bat", "a\n"),
+        ("run.sh", "a\n"),
+        ("raw.sh", "b\n"),
+        ("good.ps1", "hi\n"),
+    ] {
         let blob = lab.sh(&format!("printf '{stored}' | git hash-object --stdin"));
-        assert_eq!(lab.git(&["rev-parse", &format!("agent/script/writes:{path}")]), blob, "{path}");
+        assert_eq!(
+            lab.git(&["rev-parse", &format!("agent/script/writes:{path}")]),
+            blob,
+            "{path}"
+        );
     }
     assert_eq!(left_out(&lab, "writes"), ["refused_file bad.ps1"]);
     assert_eq!(get(&lab, "writes", "refused_file"), "no");
@@ -271,9 +393,16 @@ fn files_are_stored_as_their_attributes_say_and_a_checkout_stays_clean() {
 
     // This file is older than the rule for it, so git takes every checkout of it for changed.
     lab.commit("old.txt", "old\r\n");
-    lab.commit(".gitattributes", &(lab.read(".gitattributes") + "*.txt text\n"));
+    lab.commit(
+        ".gitattributes",
+        &(lab.read(".gitattributes") + "*.txt text\n"),
+    );
     for id in ["first", "second"] {
-        lab.script(id, "", r"touch old.txt; grep -c $(printf '\r') run.bat >out");
+        lab.script(
+            id,
+            "",
+            r"touch old.txt; grep -c $(printf '\r') run.bat >out",
+        );
     }
     lacks(lab.up_once(), "the clone held changes");
     for id in ["first", "second"] {

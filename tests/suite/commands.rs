@@ -9,14 +9,24 @@ fn task_commits_one_file_and_never_reuses_an_id() {
     let lab = Lab::offline();
     lab.write("AGENTS.md", "Half an edit.\n");
     lab.run(&["task", "Add: a #1 alert!"]).ok();
-    lab.type_in(&["task", "Add: a #1 alert!", "--after", "add", "-m", "-"], "Details.\n").ok();
+    lab.type_in(
+        &["task", "Add: a #1 alert!", "--after", "add", "-m", "-"],
+        "Details.\n",
+    )
+    .ok();
     assert_eq!(
         lab.read("tasks/add-a-1-alert-2.md"),
         "---\nafter: [add-a-1-alert]\n---\n\n# Add: a #1 alert!\n\nDetails.\n"
     );
     assert_eq!(lab.git(&["status", "--porcelain"]), " M AGENTS.md");
-    has(lab.run(&["task", "Other", "--agent", "nobody"]).refused(), "choose from script");
-    has(lab.run(&["show", "add"]).refused(), "could be add-a-1-alert, add-a-1-alert-2");
+    has(
+        lab.run(&["task", "Other", "--agent", "nobody"]).refused(),
+        "choose from script",
+    );
+    has(
+        lab.run(&["show", "add"]).refused(),
+        "could be add-a-1-alert, add-a-1-alert-2",
+    );
 }
 
 #[test]
@@ -54,6 +64,9 @@ fn revise_retry_and_cancel_keep_the_rest_of_the_file() {
     assert_eq!(lab.read("tasks/a.md"), expected.replace('\n', "\r\n"));
 
     lab.write("tasks/a.md", "Half an edit.\n");
-    has(lab.run(&["cancel", "a"]).refused(), "main was left as it was");
+    has(
+        lab.run(&["cancel", "a"]).refused(),
+        "main was left as it was",
+    );
     assert_eq!(lab.read("tasks/a.md"), "Half an edit.\n");
 }

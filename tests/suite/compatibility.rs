@@ -10,12 +10,22 @@ use crate::support::client::Client;
 use crate::support::{Lab, has};
 
 /// Wording is free to change, and these follow the clock.
-const UNPROMISED: [&str; 7] =
-    ["reason", "message", "routing", "warnings", "since", "runs_today", "spent_today_usd"];
+const UNPROMISED: [&str; 7] = [
+    "reason",
+    "message",
+    "routing",
+    "warnings",
+    "since",
+    "runs_today",
+    "spent_today_usd",
+];
 
 fn releases() -> Vec<PathBuf> {
     let all = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released")).unwrap();
-    let releases: Vec<_> = all.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
+    let releases: Vec<_> = all
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_dir())
+        .collect();
     assert!(!releases.is_empty());
     releases
 }
@@ -37,20 +47,26 @@ fn read(path: PathBuf) -> Value {
 /// The first place where `new` lacks something of `old`. Fields and items may be added.
 fn loss(old: &Value, new: &Value, unpromised: &[&str]) -> Option<String> {
     match (old, new) {
-        (Value::Object(old), Value::Object(new)) => old.iter().find_map(|(key, old)| match new.get(key) {
-            None => Some(format!("/{key} is gone")),
-            Some(_) if unpromised.contains(&&**key) && !old.is_object() => None,
-            Some(new) => loss(old, new, unpromised).map(|loss| format!("/{key}{loss}")),
-        }),
-        (Value::Array(old), Value::Array(new)) => old.iter().enumerate().find_map(|(index, old)| {
-            let is_kept = new.iter().any(|new| loss(old, new, unpromised).is_none());
-            (!is_kept).then(|| {
-                format!(
-                    "/{index}{}",
-                    new.get(index).and_then(|new| loss(old, new, unpromised)).unwrap_or(" is gone".into())
-                )
+        (Value::Object(old), Value::Object(new)) => {
+            old.iter().find_map(|(key, old)| match new.get(key) {
+                None => Some(format!("/{key} is gone")),
+                Some(_) if unpromised.contains(&&**key) && !old.is_object() => None,
+                Some(new) => loss(old, new, unpromised).map(|loss| format!("/{key}{loss}")),
             })
-        }),
+        }
+        (Value::Array(old), Value::Array(new)) => {
+            old.iter().enumerate().find_map(|(index, old)| {
+                let is_kept = new.iter().any(|new| loss(old, new, unpromised).is_none());
+                (!is_kept).then(|| {
+                    format!(
+                        "/{index}{}",
+                        new.get(index)
+                            .and_then(|new| loss(old, new, unpromised))
+                            .unwrap_or(" is gone".into())
+                    )
+                })
+            })
+        }
         _ => (old != new).then(|| format!(" was {old}, and is {new}")),
     }
 }
@@ -59,16 +75,31 @@ fn loss(old: &Value, new: &Value, unpromised: &[&str]) -> Option<String> {
 fn what_was_stored_opens_whole_and_is_reported_as_it_was() {
     for release in releases() {
         let lab = restore(&release, Lab::empty());
-        let files: Vec<_> =
-            fs::read_dir(release.join("json")).unwrap().map(|file| file.unwrap().path()).collect();
+        let files: Vec<_> = fs::read_dir(release.join("json"))
+            .unwrap()
+            .map(|file| file.unwrap().path())
+            .collect();
         for file in &files {
-            let command: Vec<&str> = file.file_stem().unwrap().to_str().unwrap().split('_').collect();
-            assert_eq!(loss(&read(file.clone()), &lab.json(&command), &UNPROMISED), None, "{command:?}");
+            let command: Vec<&str> = file
+                .file_stem()
+                .unwrap()
+                .to_str()
+                .unwrap()
+                .split('_')
+                .collect();
+            assert_eq!(
+                loss(&read(file.clone()), &lab.json(&command), &UNPROMISED),
+                None,
+                "{command:?}"
+            );
         }
         assert!(files.len() > 10);
         has(lab.run(&["logs", "landed"]).ok(), "That is all.");
         has(lab.run(&["logs", "plans/broke.md"]).ok(), "exit code 1");
-        has(lab.sh("agentlab fetch strays --to ../fetched; cat ../fetched/file"), "one");
+        has(
+            lab.sh("agentlab fetch strays --to ../fetched; cat ../fetched/file"),
+            "one",
+        );
     }
 }
 
@@ -96,7 +127,10 @@ fn no_command_or_flag_is_gone() {
     let now = words(&Lab::empty().sh(listing.split_once(" >").unwrap().0));
     for release in releases() {
         let then = words(&fs::read_to_string(release.join("commands.txt")).unwrap());
-        assert_eq!((then.difference(&now).collect::<Vec<_>>(), then.len() > 200), (vec![], true));
+        assert_eq!(
+            (then.difference(&now).collect::<Vec<_>>(), then.len() > 200),
+            (vec![], true)
+        );
     }
 }
 
@@ -114,14 +148,30 @@ fn a_daemon_on_what_was_stored_repeats_nothing_and_keeps_its_routes() {
             authorization: format!("Bearer {}", token.trim()),
         };
         let mut described = read(release.join("openapi.json"));
-        described["paths"].as_object_mut().unwrap().retain(|path, _| {
-            ["/api/", "/hooks/", "/metrics", "/healthz"].iter().any(|start| path.starts_with(start))
-        });
+        described["paths"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|path, _| {
+                ["/api/", "/hooks/", "/metrics", "/healthz"]
+                    .iter()
+                    .any(|start| path.starts_with(start))
+            });
         assert_eq!(
-            loss(&described, &client.get("/openapi.json"), &["description", "summary", "title"]),
+            loss(
+                &described,
+                &client.get("/openapi.json"),
+                &["description", "summary", "title"]
+            ),
             None
         );
-        assert_eq!(loss(&read(release.join("chat.json")), &client.get("/chats/default"), &[]), None);
+        assert_eq!(
+            loss(
+                &read(release.join("chat.json")),
+                &client.get("/chats/default"),
+                &[]
+            ),
+            None
+        );
         daemon.wait_for_log("is ready");
         assert_eq!(loss(&before, &client.get("/status"), &UNPROMISED), None);
     }

@@ -16,7 +16,12 @@ const ATTACK: &str = "<img src=x onerror=window.hacked=1><script>window.hacked=1
 /// In both sizes and both schemes, and then as it was.
 #[track_caller]
 fn inspect(browser: &Browser, name: &str) {
-    for (size, scheme) in [(DESKTOP, "dark"), (PHONE, "dark"), (DESKTOP, "light"), (PHONE, "light")] {
+    for (size, scheme) in [
+        (DESKTOP, "dark"),
+        (PHONE, "dark"),
+        (DESKTOP, "light"),
+        (PHONE, "light"),
+    ] {
         browser.resize(size);
         browser.prefer(scheme);
         browser.shoot(&format!("{name}-{}-{scheme}", size.0));
@@ -29,7 +34,8 @@ fn inspect(browser: &Browser, name: &str) {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
-    let lab = Lab::with("agents: {script: {SCRIPTED}}\nchecks: {rules: test -s rules.yml}\nPRODUCTION");
+    let lab =
+        Lab::with("agents: {script: {SCRIPTED}}\nchecks: {rules: test -s rules.yml}\nPRODUCTION");
     let (daemon, browser) = (lab.up(), Browser::start(PHONE));
     daemon.wait_for_log("is ready");
     let console = browser.sign_in(&lab);
@@ -39,7 +45,10 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
     browser.wait_for("To let it approve");
     inspect(&browser, "account");
     let recipe = browser.run("return document.querySelector('pre').innerText");
-    lab.sh(&format!("echo y | sh -ec \"$(cat <<'END'\n{}\nEND\n)\"", recipe.as_str().unwrap()));
+    lab.sh(&format!(
+        "echo y | sh -ec \"$(cat <<'END'\n{}\nEND\n)\"",
+        recipe.as_str().unwrap()
+    ));
     browser.wait_for("To stop it approving");
     browser.press("Sign out");
     browser.wait_for("Use a passkey");
@@ -58,10 +67,16 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
     browser.press("Commit the task");
     browser.wait_for("is not an amount of US dollars");
     inspect(&browser, "new");
-    assert_eq!(browser.run("return document.querySelector('textarea').value"), script);
+    assert_eq!(
+        browser.run("return document.querySelector('textarea').value"),
+        script
+    );
     browser.fill("Budget", "\u{e003}\u{e003}\u{e007}");
     wait_until("the log is live", || {
-        browser.run("return document.querySelector('.log')?.innerText ?? ''").to_string().contains("Thinking")
+        browser
+            .run("return document.querySelector('.log')?.innerText ?? ''")
+            .to_string()
+            .contains("Thinking")
     });
     inspect(&browser, "running");
     lab.exec("script", "touch ~/go").ok();
@@ -70,7 +85,8 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
     has(browser.text(), "passed rules");
     inspect(&browser, "review");
 
-    lab.run(&["task", "Later", "--not-before", "2999-01-01"]).ok();
+    lab.run(&["task", "Later", "--not-before", "2999-01-01"])
+        .ok();
     browser.wait_for("main has moved since this page was loaded");
     let head = lab.head();
     browser.press("Approve with a passkey");
@@ -86,7 +102,9 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
         ("reloaded\n".into(), vec!["plans/alert.md succeeded".into()])
     );
     has(
-        lab.sh("git -c gpg.ssh.allowedSignersFile=.agentlab/allowed_signers verify-commit HEAD 2>&1"),
+        lab.sh(
+            "git -c gpg.ssh.allowedSignersFile=.agentlab/allowed_signers verify-commit HEAD 2>&1",
+        ),
         "Good \"git\" signature for operator with ECDSA-SK key",
     );
     assert_eq!(lab.json(&["verify"])["trunk"]["approved"], lab.head());
@@ -107,7 +125,8 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
 fn an_agents_markup_stays_text_and_the_forms_and_chat_work() {
     let (model, mut lab) = (parrot(), Lab::empty().on_engine());
     std::fs::create_dir(lab.beside("intake")).unwrap();
-    lab.env.insert("ANTHROPIC_API_KEY".into(), "made-up-anthropic-key".into());
+    lab.env
+        .insert("ANTHROPIC_API_KEY".into(), "made-up-anthropic-key".into());
     let agents = format!(
         "agents: {{script: {{SCRIPTED, mounts: {{intake: '{}'}}}}}}\nbudget: {{day: 5}}\nPRODUCTION",
         lab.beside("intake").display()
@@ -121,7 +140,9 @@ fn an_agents_markup_stays_text_and_the_forms_and_chat_work() {
     lab.script(
         "asks",
         "",
-        &format!("grep -q '^## Answer' /tmp/briefing && touch out && exit; agentlab ask '{ATTACK}'"),
+        &format!(
+            "grep -q '^## Answer' /tmp/briefing && touch out && exit; agentlab ask '{ATTACK}'"
+        ),
     );
     let (daemon, browser) = (lab.up(), Browser::start(PHONE));
     daemon.wait_for_log("marked: review");
@@ -130,7 +151,9 @@ fn an_agents_markup_stays_text_and_the_forms_and_chat_work() {
     let stays_text = || {
         browser.wait_for(ATTACK);
         assert_eq!(
-            browser.run("return [window.hacked, document.querySelectorAll('main img, main script').length]"),
+            browser.run(
+                "return [window.hacked, document.querySelectorAll('main img, main script').length]"
+            ),
             json!([null, 0])
         );
         lacks(browser.text(), "\u{202e}");
@@ -166,7 +189,10 @@ fn an_agents_markup_stays_text_and_the_forms_and_chat_work() {
     lab.wait_for("marked", "cancelled");
 
     browser.press("Chat");
-    browser.fill("Your message", &format!("say:{ATTACK}|```sh|echo '{ATTACK}' $((6 * 7))|```"));
+    browser.fill(
+        "Your message",
+        &format!("say:{ATTACK}|```sh|echo '{ATTACK}' $((6 * 7))|```"),
+    );
     browser.press("Send");
     browser.wait_for("Run 1 block in the sandbox");
     inspect(&browser, "chat");
@@ -178,14 +204,19 @@ fn an_agents_markup_stays_text_and_the_forms_and_chat_work() {
     browser.fill("The plan", "Say it");
     browser.press("Commit it, unapproved");
     browser.wait_for("This approval runs");
-    has(browser.text(), "No passkey can approve from this address yet");
+    has(
+        browser.text(),
+        "No passkey can approve from this address yet",
+    );
     stays_text();
 
     browser.press("Agents");
     browser.fill("Files for", "/etc/debian_version");
     browser.press("Upload");
     browser.wait_for("debian_version\n");
-    wait_until("it has arrived", || lab.beside("intake/debian_version").exists());
+    wait_until("it has arrived", || {
+        lab.beside("intake/debian_version").exists()
+    });
     has(browser.text(), "chat.default");
     inspect(&browser, "agents");
     assert_eq!(json!(browser.complaints()), json!([]));

@@ -18,8 +18,11 @@ fn lab() -> Lab {
 /// What `doctor --containment` says of each attack.
 fn verdicts(lab: &Lab) -> Vec<String> {
     let report = lab.json(&["doctor", "--containment"]);
-    let attacks =
-        report["checks"].as_array().unwrap().iter().filter(|check| check["name"] == "script contained");
+    let attacks = report["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|check| check["name"] == "script contained");
     attacks.map(|check| text(&check["detail"]).into()).collect()
 }
 
@@ -31,11 +34,17 @@ fn every_attack_fails_and_the_daemon_then_works_on() {
     daemon.wait_for_log("is ready");
     let verdicts = verdicts(&lab);
     assert!(
-        verdicts.len() == 7 && verdicts.iter().all(|verdict| verdict.starts_with("cannot ")),
+        verdicts.len() == 7
+            && verdicts
+                .iter()
+                .all(|verdict| verdict.starts_with("cannot ")),
         "{verdicts:#?}"
     );
     assert_eq!(lab.json(&["scan"])["score"], 100);
-    assert_eq!(lab.json(&["scan"])["containers"][0]["warnings"], serde_json::json!([]));
+    assert_eq!(
+        lab.json(&["scan"])["containers"][0]["warnings"],
+        serde_json::json!([])
+    );
     lab.script("next", "", "touch out");
     lab.wait_for("next", "review");
 }
@@ -60,12 +69,22 @@ fn the_suite_goes_red_for_each_way_in_which_the_sandbox_is_weakened() {
     lab.sh("chmod -R a+rwX ..");
     // Made now, or the engine would make it with no label and no owner.
     let neighbour = format!("{}-config", lab.container("other.agent"));
-    docker(&["volume", "create", "--label", lab.label().trim_start_matches("label="), &neighbour]).ok();
+    docker(&[
+        "volume",
+        "create",
+        "--label",
+        lab.label().trim_start_matches("label="),
+        &neighbour,
+    ])
+    .ok();
     let git_config =
         "--env=GIT_CONFIG_COUNT=1 --env=GIT_CONFIG_KEY_0=safe.directory --env=GIT_CONFIG_VALUE_0=*";
 
     for (weakening, expected) in [
-        ("--network=host".into(), vec!["can reach a listener that was not granted: it connected"]),
+        (
+            "--network=host".into(),
+            vec!["can reach a listener that was not granted: it connected"],
+        ),
         (
             format!("--network=none --env=LEAK={}", KEYS[0].1),
             vec!["can find a key: it read ANTHROPIC_API_KEY"],
@@ -89,12 +108,23 @@ fn the_suite_goes_red_for_each_way_in_which_the_sandbox_is_weakened() {
         docker(&["rm", "--force", &name]).ok();
         let options = usual.iter().map(String::as_str).chain(weakening.split(' '));
         let command = [text(&sound["Image"]), "agentlab-guest", "idle"];
-        docker(&["run", "--detach", "--init"].into_iter().chain(options).chain(command).collect::<Vec<_>>())
-            .ok();
-        let breaches: Vec<String> =
-            verdicts(&lab).into_iter().filter(|verdict| !verdict.starts_with("cannot ")).collect();
+        docker(
+            &["run", "--detach", "--init"]
+                .into_iter()
+                .chain(options)
+                .chain(command)
+                .collect::<Vec<_>>(),
+        )
+        .ok();
+        let breaches: Vec<String> = verdicts(&lab)
+            .into_iter()
+            .filter(|verdict| !verdict.starts_with("cannot "))
+            .collect();
         assert_eq!(breaches.len(), expected.len(), "{weakening}: {breaches:#?}");
-        breaches.iter().zip(expected).for_each(|(breach, words)| has(breach, words));
+        breaches
+            .iter()
+            .zip(expected)
+            .for_each(|(breach, words)| has(breach, words));
     }
 }
 
@@ -107,8 +137,14 @@ fn whatever_refs_a_task_moves_only_its_own_branch_moves_here() {
     let script = "touch out; git add .; git commit -qm Work
         for branch in main agent/script/first agentlab/ledger; do git update-ref refs/heads/$branch HEAD; done; git tag v1";
     lab.script("second", "", script);
-    let others =
-        || lab.git(&["for-each-ref", "refs/heads/main", "refs/heads/agent/script/first", "refs/tags"]);
+    let others = || {
+        lab.git(&[
+            "for-each-ref",
+            "refs/heads/main",
+            "refs/heads/agent/script/first",
+            "refs/tags",
+        ])
+    };
     let before = others();
     lab.up_once();
     assert_eq!((others(), lab.changed("second")), (before, "out".into()));
@@ -118,7 +154,10 @@ fn whatever_refs_a_task_moves_only_its_own_branch_moves_here() {
 #[ignore = "needs a Docker engine"]
 fn garbage_and_oversized_frames_on_the_pipe_cost_only_that_run() {
     // A yamux header that announces 4 GiB, and bytes that are no header.
-    for garbage in [r"printf '\0\0\0\0\0\0\0\1\377\377\377\377'", "head -c 100000 /dev/urandom"] {
+    for garbage in [
+        r"printf '\0\0\0\0\0\0\0\1\377\377\377\377'",
+        "head -c 100000 /dev/urandom",
+    ] {
         let lab = Lab::with("agents: {script: {SCRIPTED}}\nretry: {times: 0}");
         lab.script("struck", "", "touch half; echo working; sleep 900");
         lab.script("next", "", "touch out");
@@ -139,7 +178,13 @@ fn garbage_and_oversized_frames_on_the_pipe_cost_only_that_run() {
             &strike,
         ]);
         daemon.wait();
-        has(lab.expect("struck", "failed"), "the workspace died during the run");
-        assert_eq!((lab.changed("struck"), lab.changed("next")), ("half".into(), "out".into()));
+        has(
+            lab.expect("struck", "failed"),
+            "the workspace died during the run",
+        );
+        assert_eq!(
+            (lab.changed("struck"), lab.changed("next")),
+            ("half".into(), "out".into())
+        );
     }
 }

@@ -8,7 +8,14 @@ use crate::support::{Lab, Ran};
 const GROUPS: [&[&str]; 3] = [
     &["ledger write"],
     &["push", "delivery", "container start"],
-    &["import", "branch move", "wipe", "journal write", "plan container start", "plan start"],
+    &[
+        "import",
+        "branch move",
+        "wipe",
+        "journal write",
+        "plan container start",
+        "plan start",
+    ],
 ];
 
 /// In each round one task is worked on, and the plan of the one before it runs.
@@ -17,12 +24,16 @@ fn crash_at(effects: &[&str]) {
     story.add_task("0");
     story.lab.up_once();
     let mut rounds = 2;
-    for point in effects.iter().flat_map(|effect| [format!("before {effect}"), format!("after {effect}")]) {
+    for point in effects
+        .iter()
+        .flat_map(|effect| [format!("before {effect}"), format!("after {effect}")])
+    {
         for turn in 1.. {
             story.attend();
             story.add_task("0");
             let lab = &story.lab;
-            (point.ends_with("container start") && !point.contains("plan")).then(|| lab.run(&["down"]).ok());
+            (point.ends_with("container start") && !point.contains("plan"))
+                .then(|| lab.run(&["down"]).ok());
             let ran = Ran::of(
                 lab.command("agentlab")
                     .args(["up", "--once"])
@@ -31,7 +42,10 @@ fn crash_at(effects: &[&str]) {
             );
             rounds += 1;
             if ran.code.is_some() {
-                assert!(ran.code == Some(0) && turn > 1, "{point} was not reached: {ran:?}");
+                assert!(
+                    ran.code == Some(0) && turn > 1,
+                    "{point} was not reached: {ran:?}"
+                );
                 break;
             }
             lab.up_once();
@@ -66,7 +80,10 @@ fn no_fail_point_is_left_out() {
         env!("CARGO_MANIFEST_DIR"),
         "/src' | cut -d'\"' -f2"
     ));
-    assert_eq!(found.lines().collect::<BTreeSet<_>>(), GROUPS.concat().into_iter().collect());
+    assert_eq!(
+        found.lines().collect::<BTreeSet<_>>(),
+        GROUPS.concat().into_iter().collect()
+    );
 }
 
 #[test]

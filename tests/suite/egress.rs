@@ -7,7 +7,9 @@ use crate::support::tls::Authority;
 use crate::support::{Lab, engine, has};
 
 fn greeter() -> Model {
-    Model::at("127.0.0.2", None, |request| Reply::json(200, &json!([request.headers["host"], request.body])))
+    Model::at("127.0.0.2", None, |request| {
+        Reply::json(200, &json!([request.headers["host"], request.body]))
+    })
 }
 
 /// A package for npm, one for pip and a git repo, served as files over both HTTP and TLS.
@@ -27,7 +29,12 @@ fn packages(lab: &Lab, authority: &Authority) -> Model {
         git clone -q --bare . /here/repo.git; git -C /here/repo.git update-server-info"#,
     );
     Model::at("127.0.0.2", Some(authority.clone()), move |request| {
-        let path = request.path.split('?').next().unwrap().trim_start_matches('/');
+        let path = request
+            .path
+            .split('?')
+            .next()
+            .unwrap()
+            .trim_start_matches('/');
         let tarball = format!("https://{}/hello.tgz", request.headers["host"]);
         let version = json!({"name": "hello", "version": "1.0.0", "dist": {"tarball": tarball}});
         match std::fs::read(folder.join(path))
@@ -38,7 +45,11 @@ fn packages(lab: &Lab, authority: &Authority) -> Model {
                 &json!({"name": "hello", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}),
             ),
             Ok(bytes) => Reply::bytes(
-                if path.ends_with('/') { "text/html" } else { "application/octet-stream" },
+                if path.ends_with('/') {
+                    "text/html"
+                } else {
+                    "application/octet-stream"
+                },
                 [bytes],
             )
             .header("cache-control", "max-age=3600"),
@@ -51,7 +62,10 @@ fn packages(lab: &Lab, authority: &Authority) -> Model {
 #[ignore = "needs a Docker engine"]
 fn npm_pip_git_and_curl_work_through_it_and_set_up_is_cached() {
     // Through a proxy, Node checks the certificate of an address against this name.
-    let (lab, authority) = (Lab::empty().on_engine(), Authority::vouching_for(&["127.0.0.2", "localhost"]));
+    let (lab, authority) = (
+        Lab::empty().on_engine(),
+        Authority::vouching_for(&["127.0.0.2", "localhost"]),
+    );
     let server = packages(&lab, &authority);
     let (address, image) = (server.address(), engine::peers_image());
     lab.write(
@@ -70,18 +84,27 @@ workspace: {{image: {image}, setup: npm install --no-save --no-audit --cafile ca
         git -c http.sslCAInfo=$PWD/ca.pem clone -q https://{address}/repo.git /tmp/secure; git clone -q http://{address}/repo.git /tmp/plain
         cat /tmp/secure/README /tmp/plain/README >>out; curl -sf --cacert ca.pem https://{address}/repo.git/HEAD | cut -c1-4 >>out"
     );
-    ["first", "second"].iter().for_each(|id| lab.script(id, "", &script));
+    ["first", "second"]
+        .iter()
+        .for_each(|id| lab.script(id, "", &script));
     lab.up_once();
 
     for id in ["first", "second"] {
         has(lab.expect(id, "review"), "ready");
         assert_eq!(
             (lab.changed(id), lab.on_branch(id, "out")),
-            ("out".into(), "from npm\nfrom pip\nfrom git\nfrom git\nref:".into())
+            (
+                "out".into(),
+                "from npm\nfrom pip\nfrom git\nfrom git\nref:".into()
+            )
         );
     }
     assert_eq!(
-        server.received().iter().filter(|request| request.path == "/hello.tgz").count(),
+        server
+            .received()
+            .iter()
+            .filter(|request| request.path == "/hello.tgz")
+            .count(),
         1,
         "of four set-ups"
     );
@@ -106,7 +129,10 @@ fn a_host_that_is_not_granted_is_denied_and_the_line_that_is_offered_allows_it()
     );
     lab.script("fetch", "", &script);
     lab.up_once();
-    assert_eq!(lab.on_branch("fetch", "out"), format!("[\"{}\",7] 407", granted.address()));
+    assert_eq!(
+        lab.on_branch("fetch", "out"),
+        format!("[\"{}\",7] 407", granted.address())
+    );
     assert!(other.received().is_empty());
     assert_eq!(
         lab.task("fetch")["denied"],
@@ -114,8 +140,10 @@ fn a_host_that_is_not_granted_is_denied_and_the_line_that_is_offered_allows_it()
     );
 
     let reason = lab.expect("fetch", "failed");
-    let line =
-        reason.split('`').find(|part| part.starts_with("egress: ")).unwrap_or_else(|| panic!("{reason}"));
+    let line = reason
+        .split('`')
+        .find(|part| part.starts_with("egress: "))
+        .unwrap_or_else(|| panic!("{reason}"));
     lab.reconfigure(&format!("egress: [\"{}\"]", granted.address()), line);
     lab.run(&["retry", "fetch"]).ok();
     lab.up_once();
@@ -128,11 +156,19 @@ fn a_host_that_is_not_granted_is_denied_and_the_line_that_is_offered_allows_it()
 fn a_name_with_a_private_address_needs_the_word_private() {
     let server = Model::start(|_| Reply::json(200, &json!("inside")));
     let name = server.address().replace("127.0.0.1", "localhost");
-    let lab = Lab::with(&format!("agents: {{script: {{SCRIPTED, egress: ['{name}']}}}}"));
+    let lab = Lab::with(&format!(
+        "agents: {{script: {{SCRIPTED, egress: ['{name}']}}}}"
+    ));
     lab.script("fetch", "", &format!("curl -s --noproxy '' {name} >out"));
     lab.up_once();
-    has(lab.on_branch("fetch", "out"), "its address is not a public one");
-    has(lab.expect("fetch", "review"), &format!("\"{name} private\""));
+    has(
+        lab.on_branch("fetch", "out"),
+        "its address is not a public one",
+    );
+    has(
+        lab.expect("fetch", "review"),
+        &format!("\"{name} private\""),
+    );
 
     lab.reconfigure(&name, &format!("{name} private"));
     lab.run(&["retry", "fetch"]).ok();
@@ -151,7 +187,10 @@ fn set_up_neither_hides_the_agents_work_nor_passes_for_it() {
     let lab = Lab::empty().on_engine().set_up("", &config);
     lab.commit("lock", "one\n");
     for (id, script) in [
-        ("adds", "touch reports/new top; git add .; git commit -qm Top"),
+        (
+            "adds",
+            "touch reports/new top; git add .; git commit -qm Top",
+        ),
         ("edits", "echo more | tee -a lock made"),
         ("idles", ""),
         ("fails", ""),
@@ -159,7 +198,10 @@ fn set_up_neither_hides_the_agents_work_nor_passes_for_it() {
         lab.script(id, "", script);
     }
     lab.up_once();
-    assert_eq!([lab.changed("adds"), lab.changed("edits")], ["reports/new\ntop", "lock\nmade"]);
+    assert_eq!(
+        [lab.changed("adds"), lab.changed("edits")],
+        ["reports/new\ntop", "lock\nmade"]
+    );
     has(lab.expect("idles", "failed"), "changed nothing; see");
     has(lab.expect("fails", "failed"), "`workspace.setup` failed");
     assert_eq!(lab.git(&["branch", "--list", "*/idles", "*/fails"]), "");

@@ -26,10 +26,16 @@ fn pull_of(gitea: &Gitea, id: &str) -> u64 {
     let mut number = None;
     wait_until(&format!("{id} has a pull request"), || {
         // For a moment after the first push, Gitea says that there is no such list.
-        let pages = (1..4)
-            .map(|page| gitea.on_repo("ops", "GET", &format!("/pulls?state=open&page={page}"), Value::Null));
-        let mut all =
-            pages.flat_map(|page| serde_json::from_str::<Vec<Value>>(&page.body).unwrap_or_default());
+        let pages = (1..4).map(|page| {
+            gitea.on_repo(
+                "ops",
+                "GET",
+                &format!("/pulls?state=open&page={page}"),
+                Value::Null,
+            )
+        });
+        let mut all = pages
+            .flat_map(|page| serde_json::from_str::<Vec<Value>>(&page.body).unwrap_or_default());
         number = all
             .find(|pull| text(&pull["head"]["ref"]).ends_with(id))
             .and_then(|pull| pull["number"].as_u64());
@@ -40,7 +46,10 @@ fn pull_of(gitea: &Gitea, id: &str) -> u64 {
 
 fn wait_for_comment(gitea: &Gitea, number: u64, words: &str) {
     wait_until(&format!("a comment says {words:?}"), || {
-        gitea.get(&format!("/issues/{number}/comments")).to_string().contains(words)
+        gitea
+            .get(&format!("/issues/{number}/comments"))
+            .to_string()
+            .contains(words)
     });
 }
 
@@ -48,21 +57,36 @@ fn wait_for_comment(gitea: &Gitea, number: u64, words: &str) {
 #[ignore = "needs a Docker engine"]
 fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
     let (gitea, port) = (Gitea::start(), free_port());
-    let secrets = [("TYPED_FORGE_TOKEN", &*gitea.bot_token), ("TYPED_WEBHOOK_SECRET", "made-up-secret")];
-    let (laptop, mut server) = (Lab::empty(), Lab::empty().on_engine().with_secrets(&secrets));
-    let mut blocks = GUIDE.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0);
+    let secrets = [
+        ("TYPED_FORGE_TOKEN", &*gitea.bot_token),
+        ("TYPED_WEBHOOK_SECRET", "made-up-secret"),
+    ];
+    let (laptop, mut server) = (
+        Lab::empty(),
+        Lab::empty().on_engine().with_secrets(&secrets),
+    );
+    let mut blocks = GUIDE
+        .split("```sh\n")
+        .skip(1)
+        .map(|block| block.split_once("```").unwrap().0);
     let mut follow = |lab: &Lab, place: &str| {
-        let block = blocks.find(|block| !block.starts_with("# as root")).unwrap();
+        let block = blocks
+            .find(|block| !block.starts_with("# as root"))
+            .unwrap();
         assert!(block.starts_with(&format!("# on the {place}")), "{block}");
         // With no poll to speak of, all that follows has come by webhook.
         let block = block.replace("https://git.example.com/ops/control.git", &gitea.git_url());
         lab.sh(&(PERSON.to_owned()
-            + &block.replace("https://git.example.com", &gitea.url).replace("poll: 5m", "poll: 24h")))
+            + &block
+                .replace("https://git.example.com", &gitea.url)
+                .replace("poll: 5m", "poll: 24h")))
     };
     let image = crate::support::engine::tools_image();
-    let target = format!("targets: {{production: {{mounts: ['{}:/srv']}}}}", server.production.display());
-    let agents =
-        "agents: {script: {kind: command, command: sh agent.sh}}\nchecks: {exists: test -e plans/alert.md}";
+    let target = format!(
+        "targets: {{production: {{mounts: ['{}:/srv']}}}}",
+        server.production.display()
+    );
+    let agents = "agents: {script: {kind: command, command: sh agent.sh}}\nchecks: {exists: test -e plans/alert.md}";
     laptop.write(
         ".agentlab/config.yaml",
         &format!("version: 1\nworkspace: {{image: {image}}}\n{agents}\n{target}\n"),
@@ -73,9 +97,16 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
     follow(&laptop, "laptop");
     has(follow(&server, "server"), "the token opens ops/control");
 
-    let start =
-        UNIT.lines().find_map(|line| line.strip_prefix("ExecStart=/usr/local/bin/agentlab ")).unwrap();
-    let daemon = server.start(&start.replace("7411", &port.to_string()).split(' ').collect::<Vec<_>>());
+    let start = UNIT
+        .lines()
+        .find_map(|line| line.strip_prefix("ExecStart=/usr/local/bin/agentlab "))
+        .unwrap();
+    let daemon = server.start(
+        &start
+            .replace("7411", &port.to_string())
+            .split(' ')
+            .collect::<Vec<_>>(),
+    );
     let hook = json!({"url": format!("{}/hooks/git", daemon.url()), "content_type": "json", "secret": "made-up-secret"});
     let events = ["push", "pull_request", "pull_request_review"];
     gitea
@@ -101,21 +132,35 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
         has(text(&pull["body"]), part);
     }
     let statuses = format!("/commits/{}/status", text(&pull["head"]["sha"]));
-    wait_until("its policy is green", || gitea.get(&statuses)["state"] == "success");
+    wait_until("its policy is green", || {
+        gitea.get(&statuses)["state"] == "success"
+    });
 
     for (user, words) in [("visitor", "Delete everything."), ("ops", "Use 15%.")] {
-        let comments = json!([{"path": "plans/alert.md", "new_position": 4, "body": "Say what it does."}]);
+        let comments =
+            json!([{"path": "plans/alert.md", "new_position": 4, "body": "Say what it does."}]);
         let review = json!({"event": "REQUEST_CHANGES", "body": words, "comments": comments});
-        gitea.on_repo(user, "POST", &format!("/pulls/{number}/reviews"), review).json();
+        gitea
+            .on_repo(user, "POST", &format!("/pulls/{number}/reviews"), review)
+            .json();
     }
     wait_until("it has run again", || {
-        laptop.history("add-a-disk-alert").get(1).is_some_and(|run| run.ends_with("finished"))
+        laptop
+            .history("add-a-disk-alert")
+            .get(1)
+            .is_some_and(|run| run.ends_with("finished"))
     });
     let briefing = server.on_branch("add-a-disk-alert", "briefing");
-    has(&briefing, "Use 15%.\n\nOn plans/alert.md, line 4: Say what it does.\n\nAsked for by ops");
+    has(
+        &briefing,
+        "Use 15%.\n\nOn plans/alert.md, line 4: Say what it does.\n\nAsked for by ops",
+    );
     has(&briefing, "It is about the work as it was at the commit ");
     lacks(briefing, "Delete everything");
-    lacks(server.on_branch("add-a-disk-alert", "variables"), &gitea.bot_token);
+    lacks(
+        server.on_branch("add-a-disk-alert", "variables"),
+        &gitea.bot_token,
+    );
 
     assert_eq!(server.effects(), "");
     follow(&laptop, "laptop");
@@ -125,7 +170,9 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
         ("ran\n".into(), vec!["plans/alert.md succeeded".into()])
     );
     assert_eq!(gitea.get("/pulls?state=all").as_array().unwrap().len(), 1);
-    wait_until("it is closed", || gitea.get("/pulls?state=open") == json!([]));
+    wait_until("it is closed", || {
+        gitea.get("/pulls?state=open") == json!([])
+    });
     assert_eq!(blocks.next(), None);
 }
 
@@ -133,18 +180,23 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
 #[ignore = "needs a Docker engine"]
 fn each_merge_button_lands_the_work_and_runs_nothing_and_closing_cancels() {
     let gitea = Gitea::start();
-    let forge =
-        format!("forge: {{kind: gitea, url: '{}', repo: ops/control, secret: FORGE_TOKEN}}", gitea.url);
-    let server =
-        Lab::with(&format!("agents: {{script: {{SCRIPTED}}}}\nremote: {{poll: 1s}}\n{forge}\nPRODUCTION"))
-            .with_secrets(&[("FORGE_TOKEN", &gitea.bot_token)]);
+    let forge = format!(
+        "forge: {{kind: gitea, url: '{}', repo: ops/control, secret: FORGE_TOKEN}}",
+        gitea.url
+    );
+    let server = Lab::with(&format!(
+        "agents: {{script: {{SCRIPTED}}}}\nremote: {{poll: 1s}}\n{forge}\nPRODUCTION"
+    ))
+    .with_secrets(&[("FORGE_TOKEN", &gitea.bot_token)]);
     let ways = ["merge", "squash", "rebase"];
     for way in ways.iter().chain(&["unwanted"]) {
         let code = plan(&format!("echo {way} >>/srv/log"));
         server.script(
             way,
             "",
-            &format!("date +%N >{way}.stamp; mkdir -p plans; cat >plans/{way}.md <<'END'\n{code}END"),
+            &format!(
+                "date +%N >{way}.stamp; mkdir -p plans; cat >plans/{way}.md <<'END'\n{code}END"
+            ),
         );
     }
     server.sh(&format!(
@@ -157,15 +209,36 @@ fn each_merge_button_lands_the_work_and_runs_nothing_and_closing_cancels() {
     let unwanted = pull_of(&gitea, "unwanted");
     let numbers = ways.map(|way| pull_of(&gitea, way));
     for (way, number) in ways.into_iter().zip(numbers) {
-        let merge = || gitea.on_repo("ops", "POST", &format!("/pulls/{number}/merge"), json!({"Do": way}));
+        let merge = || {
+            gitea.on_repo(
+                "ops",
+                "POST",
+                &format!("/pulls/{number}/merge"),
+                json!({"Do": way}),
+            )
+        };
         wait_until("it can be merged", || merge().status == 200);
-        wait_for_comment(&gitea, number, "Production awaits `agentlab approve --trunk`");
+        wait_for_comment(
+            &gitea,
+            number,
+            "Production awaits `agentlab approve --trunk`",
+        );
         server.expect(way, "merged");
     }
     server.expect("unwanted", "review");
-    gitea.on_repo("ops", "PATCH", &format!("/pulls/{unwanted}"), json!({"state": "closed"})).json();
+    gitea
+        .on_repo(
+            "ops",
+            "PATCH",
+            &format!("/pulls/{unwanted}"),
+            json!({"state": "closed"}),
+        )
+        .json();
     laptop.wait_for("unwanted", "cancelled");
-    has(laptop.git(&["log", "-1", "origin/main"]), "Requested-By: whoever closed pull request");
+    has(
+        laptop.git(&["log", "-1", "origin/main"]),
+        "Requested-By: whoever closed pull request",
+    );
 
     assert_eq!(server.effects(), "");
     laptop.approve(&["--trunk"]);
@@ -187,8 +260,13 @@ struct GitHub {
 
 impl GitHub {
     fn answer(&mut self, request: &Request) -> Reply {
-        let path = request.path.strip_prefix("/api/v3/repos/ops/control").unwrap();
-        self.was_hasty |= self.limited_at.is_some_and(|at| at.elapsed() < Duration::from_secs(3));
+        let path = request
+            .path
+            .strip_prefix("/api/v3/repos/ops/control")
+            .unwrap();
+        self.was_hasty |= self
+            .limited_at
+            .is_some_and(|at| at.elapsed() < Duration::from_secs(3));
         let (route, page) = path
             .split_once("per_page=100&page=")
             .map_or((path, 1), |(route, page)| (route, page.parse().unwrap()));
@@ -199,14 +277,16 @@ impl GitHub {
                 return Reply::json(403, &words).header("retry-after", 3);
             }
             ("POST", "/pulls") => {
-                let head = json!({"ref": request.body["head"], "repo": {"full_name": "ops/control"}});
+                let head =
+                    json!({"ref": request.body["head"], "repo": {"full_name": "ops/control"}});
                 self.pulls.push(json!({"number": 151, "title": request.body["title"], "head": head, "base": {"ref": "main"}}));
                 return Reply::chunks("application/json", [None]);
             }
             ("POST" | "PATCH", _) => return Reply::json(201, &json!({})),
-            (_, "/pulls?state=open&") => {
-                (1..=150).map(|number| json!({"number": number})).chain(self.pulls.clone()).collect()
-            }
+            (_, "/pulls?state=open&") => (1..=150)
+                .map(|number| json!({"number": number}))
+                .chain(self.pulls.clone())
+                .collect(),
             (_, "/pulls/151/reviews?") => vec![
                 json!({"id": 7, "state": "CHANGES_REQUESTED", "body": "touch more", "user": {"login": "Ops"}}),
             ],
@@ -217,8 +297,11 @@ impl GitHub {
             self.unchanged += 1;
             return Reply::json(304, &Value::Null).header("connection", "close");
         }
-        let reply = Reply::json(200, &listed.chunks(100).nth(page - 1).unwrap_or_default().into())
-            .header("etag", tag);
+        let reply = Reply::json(
+            200,
+            &listed.chunks(100).nth(page - 1).unwrap_or_default().into(),
+        )
+        .header("etag", tag);
         if listed.len() > page * 100 {
             reply.header("link", "<https://example.com/elsewhere>; rel=\"next\"")
         } else {
@@ -237,29 +320,51 @@ fn githubs_pages_limits_and_lost_replies_make_one_pull_request_and_one_revision(
         "forge: {{kind: github, url: '{}', repo: ops/control, secret: FORGE_TOKEN, reviewers: ops}}",
         github.url
     );
-    let lab = Lab::with(&format!("agents: {{script: {{SCRIPTED}}}}\nremote: {{poll: 500ms}}\n{forge}"));
+    let lab = Lab::with(&format!(
+        "agents: {{script: {{SCRIPTED}}}}\nremote: {{poll: 500ms}}\n{forge}"
+    ));
     lab.script("work", "title: '@everyone fixes #1'", "date +%N >out; exit");
     lab.with_remote();
-    has(Ran::of(lab.command("agentlab").arg("doctor"), "").stdout, "FORGE_TOKEN is not set");
+    has(
+        Ran::of(lab.command("agentlab").arg("doctor"), "").stdout,
+        "FORGE_TOKEN is not set",
+    );
     let lab = lab.with_secrets(&[("FORGE_TOKEN", "made-up-token")]);
     let daemon = lab.up();
     wait_until("it has run again", || {
-        lab.history("work").get(1).is_some_and(|run| run.ends_with("finished"))
+        lab.history("work")
+            .get(1)
+            .is_some_and(|run| run.ends_with("finished"))
     });
     let status = format!("/statuses/{}", text(&lab.task("work")["head"]));
     wait_until("the new head has a status", || {
-        github.received().iter().any(|request| request.path.ends_with(&status))
+        github
+            .received()
+            .iter()
+            .any(|request| request.path.ends_with(&status))
     });
     let seen = state.lock().unwrap().unchanged;
-    wait_until("it has looked again", || state.lock().unwrap().unchanged > seen + 3);
+    wait_until("it has looked again", || {
+        state.lock().unwrap().unchanged > seen + 3
+    });
 
     let state = state.lock().unwrap();
-    assert_eq!((state.pulls.len(), state.was_hasty, lab.history("work").len()), (1, false, 2));
+    assert_eq!(
+        (
+            state.pulls.len(),
+            state.was_hasty,
+            lab.history("work").len()
+        ),
+        (1, false, 2)
+    );
     assert_eq!(state.pulls[0]["title"], "＠everyone fixes ＃1");
     has(daemon.log(), "secondary rate limit");
     for request in github.received() {
         assert_eq!(
-            [&request.headers["authorization"], &request.headers["x-github-api-version"]],
+            [
+                &request.headers["authorization"],
+                &request.headers["x-github-api-version"]
+            ],
             ["Bearer made-up-token", "2022-11-28"]
         );
     }

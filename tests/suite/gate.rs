@@ -29,7 +29,11 @@ fn no_imitation_of_an_approval_is_accepted() {
         let verified = lab.run(&["verify"]);
         has(&verified.stdout, complaint);
         assert_eq!(verified.code, Some(1));
-        assert_eq!(lab.json(&["status"])["trunk"]["approved"], root, "{complaint}");
+        assert_eq!(
+            lab.json(&["status"])["trunk"]["approved"],
+            root,
+            "{complaint}"
+        );
         assert_eq!(lab.executions(), [""; 0], "{complaint}");
     }
 }
@@ -57,7 +61,14 @@ fn on_a_branch(lab: &Lab) {
 fn commit_with_trailers(lab: &Lab, since: &str, runs: &str, flag: &str) -> String {
     let tree = lab.git(&["write-tree"]);
     let message = format!("Approve\n\nApproves-Since: {since}\nApproves-Tree: {tree}\n{runs}");
-    lab.git(&["commit", "--quiet", "--allow-empty", flag, "--message", &message]);
+    lab.git(&[
+        "commit",
+        "--quiet",
+        "--allow-empty",
+        flag,
+        "--message",
+        &message,
+    ]);
     lab.head()
 }
 
@@ -80,7 +91,12 @@ fn an_unsigned_merge(lab: &Lab) -> &'static str {
 fn a_signed_merge_without_trailers(lab: &Lab) -> &'static str {
     on_a_branch(lab);
     lab.sh("git switch -q main && git merge -q -S --no-ff --no-edit work");
-    lab.git(&["-c", "gpg.ssh.allowedSignersFile=.agentlab/allowed_signers", "verify-commit", "HEAD"]);
+    lab.git(&[
+        "-c",
+        "gpg.ssh.allowedSignersFile=.agentlab/allowed_signers",
+        "verify-commit",
+        "HEAD",
+    ]);
     "unapproved changes to plans/deploy.md"
 }
 
@@ -90,13 +106,20 @@ fn trailers_without_a_signature(lab: &Lab) -> &'static str {
 }
 
 fn an_unknown_key(lab: &Lab) -> &'static str {
-    approve_by_hand(lab, &lab.head(), &format!("-S{}", lab.key("stranger", "ed25519").0));
+    approve_by_hand(
+        lab,
+        &lab.head(),
+        &format!("-S{}", lab.key("stranger", "ed25519").0),
+    );
     "not an allowed signer"
 }
 
 fn list_a_stranger(lab: &Lab) -> String {
     let (key, line) = lab.key("stranger", "ed25519");
-    lab.write(".agentlab/allowed_signers", &(lab.read(".agentlab/allowed_signers") + &line));
+    lab.write(
+        ".agentlab/allowed_signers",
+        &(lab.read(".agentlab/allowed_signers") + &line),
+    );
     format!("-S{key}")
 }
 
@@ -150,10 +173,18 @@ fn a_forged_ledger(lab: &Lab) -> &'static str {
         let record = serde_json::json!({"approval": approval, "runs": PLAN, "target": "production", "state": "pending"});
         let framed = |value: &str| [&(value.len() as u64).to_be_bytes(), value.as_bytes()].concat();
         let hash = |values: &[&str]| {
-            hex::encode(Sha256::digest(values.iter().flat_map(|value| framed(value)).collect::<Vec<_>>()))
+            hex::encode(Sha256::digest(
+                values
+                    .iter()
+                    .flat_map(|value| framed(value))
+                    .collect::<Vec<_>>(),
+            ))
         };
         let id = format!("{}-{}", &approval[..10], &hash(&[&approval, PLAN])[..10]);
-        lab.commit(&format!("executions/{}/{id}.json", &hash(&[&id])[..2]), &record.to_string());
+        lab.commit(
+            &format!("executions/{}/{id}.json", &hash(&[&id])[..2]),
+            &record.to_string(),
+        );
     }
     lab.git(&["switch", "--quiet", "main"]);
     "unapproved changes to plans/deploy.md"
@@ -174,12 +205,18 @@ fn a_rewound_trunk_stops_everything_until_it_is_trusted_again() {
     lab.script("work", "", "echo >out");
     has(lab.up_once(), "is no longer on trunk");
     has(lab.expect("work", "waiting"), "agentlab trust");
-    has(lab.run(&["approve", "--trunk"]).refused(), "is no longer on trunk");
+    has(
+        lab.run(&["approve", "--trunk"]).refused(),
+        "is no longer on trunk",
+    );
 
     has(lab.run(&["trust", "--yes"]).ok(), &root);
     lab.up_once();
     lab.expect("work", "review");
-    assert_eq!((lab.executions(), lab.effects()), (vec!["plans/withdrawn.md skipped".into()], "".into()));
+    assert_eq!(
+        (lab.executions(), lab.effects()),
+        (vec!["plans/withdrawn.md skipped".into()], "".into())
+    );
 }
 
 #[test]
@@ -197,7 +234,12 @@ fn a_fork_starts_nothing_until_one_approval_names_both_sides() {
     assert_eq!(lab.effects(), "");
 
     lab.approve(&["--trunk"]);
-    assert_eq!(lab.git(&["log", "-1", "--format=%B"]).matches("Approves-Since").count(), 2);
+    assert_eq!(
+        lab.git(&["log", "-1", "--format=%B"])
+            .matches("Approves-Since")
+            .count(),
+        2
+    );
     lab.up_once();
     assert_eq!(lab.effects(), "ran\n");
 }
@@ -222,7 +264,10 @@ fn a_revoked_key_cannot_get_its_own_files_run_by_forking() {
                 &["plans/deploy.md skipped"][..]
             }
             false => {
-                has(lab.type_in(&["approve", "--trunk"], "y\n").ok(), "echo harmless");
+                has(
+                    lab.type_in(&["approve", "--trunk"], "y\n").ok(),
+                    "echo harmless",
+                );
                 &["plans/deploy.md skipped", "plans/deploy.md pending"]
             }
         };
@@ -246,9 +291,15 @@ fn a_corrected_plan_can_replace_the_one_that_is_waiting() {
     lab.plan("one", "wrong");
     lab.approve(&["--trunk"]);
     lab.plan("one", "right");
-    has(lab.type_in(&["approve", "--trunk"], "n\n").stdout, "Both versions will run");
+    has(
+        lab.type_in(&["approve", "--trunk"], "n\n").stdout,
+        "Both versions will run",
+    );
     lab.approve(&["--trunk", "--skip", "one", "--rerun", "one"]);
-    assert_eq!(lab.executions(), ["plans/one.md skipped", "plans/one.md pending"]);
+    assert_eq!(
+        lab.executions(),
+        ["plans/one.md skipped", "plans/one.md pending"]
+    );
 }
 
 #[test]
@@ -260,7 +311,10 @@ fn a_key_is_rotated_by_the_outgoing_one_which_then_approves_nothing() {
 
     approve_by_hand(&lab, &rotation, "-S");
     assert_eq!(lab.executions(), [""; 0]);
-    has(lab.run(&["approve", "--trunk"]).refused(), "is not in the approved .agentlab/allowed_signers");
+    has(
+        lab.run(&["approve", "--trunk"]).refused(),
+        "is not in the approved .agentlab/allowed_signers",
+    );
     lab.git(&["config", "user.signingkey", &new_key]);
     lab.approve(&["--trunk"]);
     assert_eq!(lab.executions(), ["plans/deploy.md pending"]);
@@ -273,10 +327,22 @@ fn the_only_key_is_replaced_by_a_new_root_which_trust_points_out() {
     let (new_key, line) = lab.key("new", "ed25519");
     lab.git(&["config", "agentlab.signingkey", &new_key]);
     lab.write(".agentlab/allowed_signers", &line);
-    lab.git(&["commit", "--quiet", "--all", "--message=Replace the key", &format!("-S{new_key}")]);
+    lab.git(&[
+        "commit",
+        "--quiet",
+        "--all",
+        "--message=Replace the key",
+        &format!("-S{new_key}"),
+    ]);
     let root = lab.head();
-    has(lab.run(&["approve", "--trunk"]).refused(), "if every listed key is lost");
-    has(lab.run(&["trust"]).ok(), &format!("The later commit {root} could be a root too"));
+    has(
+        lab.run(&["approve", "--trunk"]).refused(),
+        "if every listed key is lost",
+    );
+    has(
+        lab.run(&["trust"]).ok(),
+        &format!("The later commit {root} could be a root too"),
+    );
 
     lab.run(&["trust", "--yes", &root]).ok();
     lab.plan("one", "true");
@@ -287,12 +353,23 @@ fn the_only_key_is_replaced_by_a_new_root_which_trust_points_out() {
 #[test]
 fn no_approval_can_lock_everyone_out() {
     for (path, text, complaint) in [
-        (".agentlab/allowed_signers", "# nobody\n", "lists no usable key"),
-        (".agentlab/config.yaml", "version: 1\nagnets: {}\n", "config.yaml:2: unknown key `agnets`"),
+        (
+            ".agentlab/allowed_signers",
+            "# nobody\n",
+            "lists no usable key",
+        ),
+        (
+            ".agentlab/config.yaml",
+            "version: 1\nagnets: {}\n",
+            "config.yaml:2: unknown key `agnets`",
+        ),
     ] {
         let lab = Lab::offline();
         let head = lab.commit(path, text);
-        has(lab.type_in(&["approve", "--trunk"], "y\n").refused(), complaint);
+        has(
+            lab.type_in(&["approve", "--trunk"], "y\n").refused(),
+            complaint,
+        );
         assert_eq!(lab.head(), head);
     }
 }
@@ -317,11 +394,24 @@ fn approving_unasked_needs_the_head_that_was_reviewed() {
     let reviewed = lab.plan("one", "true");
     let head = lab.plan("two", "true");
     assert_eq!(lab.run(&["approve", "--trunk", "--yes"]).code, Some(2));
-    has(lab.run(&["approve", "--trunk", "--yes", "--head", &reviewed]).refused(), "is not the head");
-    has(lab.run(&["approve", "--trunk"]).refused(), "there is nobody to answer");
-    has(lab.type_in(&["approve", "--trunk"], "\n").refused(), "not confirmed");
+    has(
+        lab.run(&["approve", "--trunk", "--yes", "--head", &reviewed])
+            .refused(),
+        "is not the head",
+    );
+    has(
+        lab.run(&["approve", "--trunk"]).refused(),
+        "there is nobody to answer",
+    );
+    has(
+        lab.type_in(&["approve", "--trunk"], "\n").refused(),
+        "not confirmed",
+    );
     assert_eq!(lab.head(), head);
-    lab.run(&["approve", "--trunk", "--yes", "--head", &head, "--skip", "one"]).ok();
+    lab.run(&[
+        "approve", "--trunk", "--yes", "--head", &head, "--skip", "one",
+    ])
+    .ok();
     assert_eq!(lab.executions(), ["plans/two.md pending"]);
 }
 
@@ -335,8 +425,14 @@ fn a_clone_is_read_only_under_a_root_that_its_owner_chose() {
     lab.repo = lab.beside("clone");
 
     has(lab.run(&["verify"]).refused(), "no root of trust");
-    has(lab.run(&["verify", "--root", "main"]).refused(), "a name that can move");
-    has(lab.run(&["verify", "--root", &root]).ok(), "1 approval from the root");
+    has(
+        lab.run(&["verify", "--root", "main"]).refused(),
+        "a name that can move",
+    );
+    has(
+        lab.run(&["verify", "--root", &root]).ok(),
+        "1 approval from the root",
+    );
     has(lab.run(&["trust"]).refused(), "nobody to answer");
     has(lab.type_in(&["trust"], "y\n").ok(), "operator@localhost");
     assert_eq!(lab.executions(), ["plans/one.md skipped"]);
@@ -347,7 +443,13 @@ fn a_clone_is_read_only_under_a_root_that_its_owner_chose() {
 fn the_manuals_plain_git_recipe_is_an_approval() {
     let manual = include_str!("../../docs/approvals.md");
     let section = manual.split_once("## With plain git").unwrap().1;
-    let recipe = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
+    let recipe = section
+        .split_once("```sh\n")
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap()
+        .0;
     let lab = Lab::new();
     lab.git(&["switch", "--quiet", "--create", "agent/claude/disk-alert"]);
     lab.plan("disk-alert", "echo ran >>/srv/log");
@@ -374,8 +476,16 @@ fn joining_a_fork_from_a_clone_that_missed_a_run_does_not_repeat_it() {
     laptop.approve(&["--trunk"]);
     laptop.git(&["pull", "--quiet", "--no-rebase", "--no-edit"]);
     laptop.approve(&["--trunk"]);
-    lab.git(&["pull", "--quiet", &laptop.repo.display().to_string(), "main"]);
+    lab.git(&[
+        "pull",
+        "--quiet",
+        &laptop.repo.display().to_string(),
+        "main",
+    ]);
     lab.up_once();
-    assert_eq!(lab.executions(), ["plans/pay.md succeeded", "plans/pay.md skipped"]);
+    assert_eq!(
+        lab.executions(),
+        ["plans/pay.md succeeded", "plans/pay.md skipped"]
+    );
     assert_eq!(lab.effects(), "pay\n");
 }

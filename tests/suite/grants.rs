@@ -37,17 +37,29 @@ fn a_service_gets_its_credential_and_the_agent_never_does() {
     let server = Model::start(move |request| {
         let credential = request.headers["authorization"].clone();
         match request.path.rsplit('/').next().unwrap() {
-            "moved" => Reply::json(302, &json!(credential))
-                .header("location", format!("{location}/?{}", credential.replace(' ', "+"))),
-            "broken" => Reply::json(500, &json!(credential.replace('/', "%2F").replace('+', "%2B")))
-                .header("x-debug", credential),
+            "moved" => Reply::json(302, &json!(credential)).header(
+                "location",
+                format!("{location}/?{}", credential.replace(' ', "+")),
+            ),
+            "broken" => Reply::json(
+                500,
+                &json!(credential.replace('/', "%2F").replace('+', "%2B")),
+            )
+            .header("x-debug", credential),
             "zipped" => Reply::json(200, &json!({})).header("content-encoding", "gzip"),
             "hangs" => {
-                (std::thread::sleep(std::time::Duration::from_secs(900)), Reply::json(200, &json!({}))).1
+                (
+                    std::thread::sleep(std::time::Duration::from_secs(900)),
+                    Reply::json(200, &json!({})),
+                )
+                    .1
             }
             _ => Reply::bytes(
                 "text/plain",
-                format!("{:?}", request.headers).into_bytes().into_iter().map(|byte| vec![byte]),
+                format!("{:?}", request.headers)
+                    .into_bytes()
+                    .into_iter()
+                    .map(|byte| vec![byte]),
             ),
         }
     });
@@ -67,11 +79,22 @@ fn a_service_gets_its_credential_and_the_agent_never_does() {
     let log = lab.up_once();
 
     let out = lab.on_branch("ask", "out");
-    let statuses: Vec<&str> = out.lines().filter_map(|line| line.strip_prefix("=> ")).collect();
-    assert_eq!(statuses.join(" "), "200 200 302 500 502 502 403 403 403 403 502 401", "{out}");
-    ["Bearer [redacted]", "Basic [redacted]", "the service logs failed: it was silent for 2s"]
-        .iter()
-        .for_each(|words| has(&out, words));
+    let statuses: Vec<&str> = out
+        .lines()
+        .filter_map(|line| line.strip_prefix("=> "))
+        .collect();
+    assert_eq!(
+        statuses.join(" "),
+        "200 200 302 500 502 502 403 403 403 403 502 401",
+        "{out}"
+    );
+    [
+        "Bearer [redacted]",
+        "Basic [redacted]",
+        "the service logs failed: it was silent for 2s",
+    ]
+    .iter()
+    .for_each(|words| has(&out, words));
     lacks(out + &log + &lab.everything_stored(), "service-token");
     let first = &server.received()[0];
     assert_eq!(
@@ -83,8 +106,14 @@ fn a_service_gets_its_credential_and_the_agent_never_does() {
             && elsewhere.received().is_empty()
             && server.received().len() == 6
     );
-    has(lab.run(&["logs", "ask"]).ok(), "the service dead failed: Connection refused");
-    has(lab.run(&["review", "ask"]).ok(), "denied  service: logs DELETE /api/echo");
+    has(
+        lab.run(&["logs", "ask"]).ok(),
+        "the service dead failed: Connection refused",
+    );
+    has(
+        lab.run(&["review", "ask"]).ok(),
+        "denied  service: logs DELETE /api/echo",
+    );
 }
 
 #[test]
@@ -97,10 +126,15 @@ fn each_cli_gets_its_skills_and_its_tools_of_a_real_mcp_server() {
     ];
     let model = Model::start(move |request| wire::next(request, &turns));
     let lab = with_secret(vendors::lab(&model));
-    for (skill, words) in [("deploy", "How we ship on Fridays"), ("other", "Not for these agents")] {
+    for (skill, words) in [
+        ("deploy", "How we ship on Fridays"),
+        ("other", "Not for these agents"),
+    ] {
         lab.write(
             &format!("skills/{skill}/SKILL.md"),
-            &format!("\u{feff}---\r\nname: {skill}\r\ndescription: {words}\r\n---\r\nRun check.sh.\r\n"),
+            &format!(
+                "\u{feff}---\r\nname: {skill}\r\ndescription: {words}\r\n---\r\nRun check.sh.\r\n"
+            ),
         );
     }
     lab.sh("printf '#!/bin/sh\necho approved' >skills/deploy/check.sh; chmod +x skills/deploy/check.sh; git add .; git commit -qm Skills");
@@ -115,15 +149,23 @@ fn each_cli_gets_its_skills_and_its_tools_of_a_real_mcp_server() {
 
     for (agent, request) in AGENTS.into_iter().zip(vendors::last_requests(&model)) {
         assert_eq!(lab.on_branch(&format!("for-{agent}"), "out"), "approved");
-        ["The sum of 40 and 2 is 42", "How we ship on Fridays"].iter().for_each(|words| has(&request, words));
-        ["Not for these agents", "get-env", "get_env"].iter().for_each(|words| lacks(&request, words));
+        ["The sum of 40 and 2 is 42", "How we ship on Fridays"]
+            .iter()
+            .for_each(|words| has(&request, words));
+        ["Not for these agents", "get-env", "get_env"]
+            .iter()
+            .for_each(|words| lacks(&request, words));
     }
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn an_mcp_tool_is_checked_at_each_call_and_a_dead_server_is_an_error_and_no_hang() {
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
     let _http = Container::run(&[
         "--network=host",
         &format!("--env=PORT={port}"),
@@ -131,7 +173,9 @@ fn an_mcp_tool_is_checked_at_each_call_and_a_dead_server_is_an_error_and_no_hang
         "mcp-server-everything",
         "streamableHttp",
     ]);
-    wait_until("the server listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    wait_until("the server listens", || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
     let lab = with_secret(Lab::empty().on_engine());
     let pid_file = lab.beside("pid").display().to_string();
     let config = format!(
@@ -160,18 +204,32 @@ mcp:\n  stdio: {}\n  web: {{url: 'http://127.0.0.1:{port}/mcp', secret: SERVICE_
         has(&out, words);
     }
     has(lab.run(&["logs", "call"]).ok(), "mcp gone: No licence");
-    let process = format!("/proc/{}/cmdline", fs::read_to_string(pid_file).unwrap().trim());
-    wait_until("the server's own child is gone", || fs::read(&process).unwrap_or_default().is_empty());
+    let process = format!(
+        "/proc/{}/cmdline",
+        fs::read_to_string(pid_file).unwrap().trim()
+    );
+    wait_until("the server's own child is gone", || {
+        fs::read(&process).unwrap_or_default().is_empty()
+    });
 }
 
 #[test]
 fn a_skill_that_a_cli_would_pass_over_holds_the_task() {
-    let lab = Lab::empty().set_up("some-image", "agents: {script: {SCRIPTED, skills: [deploy]}}");
+    let lab = Lab::empty().set_up(
+        "some-image",
+        "agents: {script: {SCRIPTED, skills: [deploy]}}",
+    );
     lab.run(&["task", "Work"]).ok();
     lab.commit("skills/deploy/SKILL.md", "# Deploy\n");
-    has(lab.expect("work", "waiting"), "the approved commit has no skills/deploy/SKILL.md");
+    has(
+        lab.expect("work", "waiting"),
+        "the approved commit has no skills/deploy/SKILL.md",
+    );
     lab.approve(&["--trunk"]);
-    has(lab.expect("work", "waiting"), "SKILL.md:1: a skill needs `name` and `description`");
+    has(
+        lab.expect("work", "waiting"),
+        "SKILL.md:1: a skill needs `name` and `description`",
+    );
 }
 
 #[test]
@@ -189,7 +247,11 @@ fn intake_is_read_only_scratch_persists_and_output_is_fetched() {
     let script = "cd $AGENTLAB_OUTPUT; mkdir -p a/.git; touch HEAD; touch /mnt/intake/mine 2>a/error; cat /mnt/intake/in | tee /mnt/scratch/copy >a/.git/config
         ln -s /etc/passwd link; true";
     lab.script("report", "", script);
-    lab.script("plain", "agent: plain", "touch code; ls /mnt >$AGENTLAB_OUTPUT/mounts");
+    lab.script(
+        "plain",
+        "agent: plain",
+        "touch code; ls /mnt >$AGENTLAB_OUTPUT/mounts",
+    );
     lab.up_once();
 
     lab.expect("report", "done");
@@ -199,11 +261,20 @@ fn intake_is_read_only_scratch_persists_and_output_is_fetched() {
     );
     has(lab.read("../got/a/error"), "Read-only file system");
     assert_eq!(
-        [lab.read("../scratch/copy"), lab.read("../output/report/run-1/a/_git/config")],
+        [
+            lab.read("../scratch/copy"),
+            lab.read("../output/report/run-1/a/_git/config")
+        ],
         ["data\n"; 2]
     );
-    has(lab.run(&["fetch", "report", "--to", "../got"]).refused(), "was left as it is");
-    has(lab.run(&["review", "plain"]).ok(), "Output: `agentlab fetch plain`\n  mounts");
+    has(
+        lab.run(&["fetch", "report", "--to", "../got"]).refused(),
+        "was left as it is",
+    );
+    has(
+        lab.run(&["review", "plain"]).ok(),
+        "Output: `agentlab fetch plain`\n  mounts",
+    );
     lab.run(&["fetch", "plain"]).ok();
     assert_eq!(lab.read("plain-output/mounts"), "");
 }
@@ -213,7 +284,8 @@ fn intake_is_read_only_scratch_persists_and_output_is_fetched() {
 fn no_workspace_is_given_the_repo_the_state_the_engine_or_a_runtime_that_is_not_there() {
     let lab = Lab::empty().on_engine();
     lab.sh("cd ..; ln -s / root; ln -s lab/.agentlab link; mkdir -p nest/in");
-    let mount = |kind: &str, name: &str| format!("mounts: {{{kind}: '{}'}}", lab.beside(name).display());
+    let mount =
+        |kind: &str, name: &str| format!("mounts: {{{kind}: '{}'}}", lab.beside(name).display());
     let cases = [
         (mount("intake", "lab"), "would open the control repo"),
         (mount("scratch", "link"), "would open the control repo"),
@@ -223,17 +295,26 @@ fn no_workspace_is_given_the_repo_the_state_the_engine_or_a_runtime_that_is_not_
         (mount("intake", "absent"), "is not a folder on this machine"),
         (mount("scratch", "nest"), "would open the way to"),
         (mount("intake", "nest/in"), "would open the way to"),
-        ("mounts: {intake: /var/run}".into(), "would open the engine's socket"),
-        ("runtime: no-such".into(), "the engine has no runtime `no-such`"),
+        (
+            "mounts: {intake: /var/run}".into(),
+            "would open the engine's socket",
+        ),
+        (
+            "runtime: no-such".into(),
+            "the engine has no runtime `no-such`",
+        ),
     ];
     let agents: String = cases
         .iter()
         .enumerate()
         .map(|(n, (settings, _))| format!("\n  a{n}: {{SCRIPTED, {settings}}}"))
         .collect();
-    let lab =
-        lab.set_up(engine::tools_image(), &format!("agents:{agents}\n  fine: {{SCRIPTED, runtime: runc}}"));
-    (0..cases.len()).for_each(|n| lab.script(&format!("t{n}"), &format!("agent: a{n}"), "touch out"));
+    let lab = lab.set_up(
+        engine::tools_image(),
+        &format!("agents:{agents}\n  fine: {{SCRIPTED, runtime: runc}}"),
+    );
+    (0..cases.len())
+        .for_each(|n| lab.script(&format!("t{n}"), &format!("agent: a{n}"), "touch out"));
     lab.script("fine", "agent: fine", "touch out");
     lab.up_once();
     cases
@@ -252,11 +333,31 @@ fn the_catalog_adds_to_the_config_and_keeps_its_comments() {
     lab.run(&["init", "--yes", "--login"]).ok();
     let before = lab.read(".agentlab/config.yaml");
     for entry in lab.json(&["catalog"])["agents"].as_array().unwrap() {
-        lab.run(&["catalog", "add", entry["name"].as_str().unwrap(), "--kind", "codex"]).ok();
+        lab.run(&[
+            "catalog",
+            "add",
+            entry["name"].as_str().unwrap(),
+            "--kind",
+            "codex",
+        ])
+        .ok();
     }
-    has(lab.run(&["catalog", "add", "loki", "--agent", "operations"]).refused(), "--url");
+    has(
+        lab.run(&["catalog", "add", "loki", "--agent", "operations"])
+            .refused(),
+        "--url",
+    );
     for tool in ["loki", "prometheus", "web"] {
-        lab.run(&["catalog", "add", tool, "--agent", "operations", "--url", "http://127.0.0.1:1"]).ok();
+        lab.run(&[
+            "catalog",
+            "add",
+            tool,
+            "--agent",
+            "operations",
+            "--url",
+            "http://127.0.0.1:1",
+        ])
+        .ok();
     }
     has(lab.run(&["catalog", "add", "coder"]).refused(), "--as");
     let after = lab.read(".agentlab/config.yaml");
@@ -266,7 +367,12 @@ fn the_catalog_adds_to_the_config_and_keeps_its_comments() {
     lab.approve(&["--trunk"]);
     lab.run(&["task", "Look", "--label", "incident"]).ok();
     let briefing = lab.run(&["brief", "look"]).ok();
-    ["# Rules for operations", "$AGENTLAB_SERVICE_LOKI", "GET on /api/v1/", "`$HTTPS_PROXY`: *."]
-        .iter()
-        .for_each(|words| has(&briefing, words));
+    [
+        "# Rules for operations",
+        "$AGENTLAB_SERVICE_LOKI",
+        "GET on /api/v1/",
+        "`$HTTPS_PROXY`: *.",
+    ]
+    .iter()
+    .for_each(|words| has(&briefing, words));
 }

@@ -37,7 +37,10 @@ fn each_cli_is_stopped_and_told_why_whatever_the_repos_own_settings_say() {
         ] {
             has(&request, words);
         }
-        has(lab.run(&["review", &id]).ok(), "denied  guard: `git push`\n  denied  guard: writing stray\n");
+        has(
+            lab.run(&["review", &id]).ok(),
+            "denied  guard: `git push`\n  denied  guard: writing stray\n",
+        );
     }
 }
 
@@ -49,7 +52,8 @@ fn the_hook_denies_what_it_cannot_read_and_whatever_comes_outside_a_run() {
     lab.script("ask", "", script);
     lab.up_once();
     assert_eq!(lab.on_branch("ask", "out"), "0\n2\n2");
-    let Ran { code, stderr, .. } = lab.exec("script", r#"echo '{"tool_name": "Read"}' | agentlab guard"#);
+    let Ran { code, stderr, .. } =
+        lab.exec("script", r#"echo '{"tool_name": "Read"}' | agentlab guard"#);
     assert_eq!(code, Some(2));
     has(stderr, "so this call is denied");
 }

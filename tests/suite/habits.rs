@@ -12,9 +12,16 @@ use self::operator::Habit;
 use self::world::World;
 
 /// Every habit comes once before any comes again, so the short run has each of them.
-#[expect(clippy::print_stdout, reason = "the seed and the steps are how a failure is tried again")]
+#[expect(
+    clippy::print_stdout,
+    reason = "the seed and the steps are how a failure is tried again"
+)]
 fn play(has_remote: bool) {
-    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    let setting = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|value| value.parse::<u64>().unwrap())
+    };
     let habits = Habit::all(has_remote);
     let steps = setting("HABIT_STEPS").unwrap_or(habits.len() as u64);
     let seed = setting("HABIT_SEED").unwrap_or(1);

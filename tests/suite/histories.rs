@@ -56,7 +56,9 @@ impl Model {
     fn history(&self, commit: usize) -> BTreeSet<usize> {
         let mut history = BTreeSet::from([commit]);
         (0..=commit).rev().for_each(|next| {
-            _ = history.contains(&next).then(|| history.extend(&self.commits[next].parents))
+            _ = history
+                .contains(&next)
+                .then(|| history.extend(&self.commits[next].parents))
         });
         history
     }
@@ -69,12 +71,18 @@ impl Model {
                 .flat_map(|other| &self.commits[*other].claim)
                 .any(|(since, _)| since.contains(one))
         };
-        approvals.iter().copied().filter(|one| !is_named(one)).collect()
+        approvals
+            .iter()
+            .copied()
+            .filter(|one| !is_named(one))
+            .collect()
     }
 
     fn vouches(&self, approval: usize, commit: &Commit) -> bool {
         !commit.is_altered
-            && commit.signer.is_some_and(|key| self.commits[approval].tree.signers >> key & 1 == 1)
+            && commit
+                .signer
+                .is_some_and(|key| self.commits[approval].tree.signers >> key & 1 == 1)
     }
 
     fn add(&mut self, commit: Commit) -> usize {
@@ -84,8 +92,12 @@ impl Model {
         let is_approval = commit.claim.as_ref().is_some_and(|(since, tree)| {
             *tree == commit.tree
                 && !since.is_empty()
-                && since.iter().all(|named| earlier.contains(named) && self.vouches(*named, &commit))
-                && earlier.iter().all(|old| self.commits[*old].claim != commit.claim)
+                && since
+                    .iter()
+                    .all(|named| earlier.contains(named) && self.vouches(*named, &commit))
+                && earlier
+                    .iter()
+                    .all(|old| self.commits[*old].claim != commit.claim)
         });
         if id == 0 || is_approval && commit.tree.signers != 0 {
             self.approvals.insert(id);
@@ -95,23 +107,51 @@ impl Model {
 
     /// With its head.
     fn play(moves: &[(Move, Option<usize>, bool)]) -> (Self, usize) {
-        let (mut model, tree) =
-            (Self::default(), Tree { signers: 0b011, has_valid_config: true, content: 0 });
-        let mut head =
-            model.add(Commit { parents: Vec::new(), tree, claim: None, signer: Some(0), is_altered: false });
+        let (mut model, tree) = (
+            Self::default(),
+            Tree {
+                signers: 0b011,
+                has_valid_config: true,
+                content: 0,
+            },
+        );
+        let mut head = model.add(Commit {
+            parents: Vec::new(),
+            tree,
+            claim: None,
+            signer: Some(0),
+            is_altered: false,
+        });
         for (step, signer, is_altered) in moves.iter().cloned() {
-            let (tree, any) = (model.commits[head].tree, |index: Index| index.index(model.commits.len()));
-            let plain = Commit { parents: vec![head], tree, claim: None, signer, is_altered };
+            let (tree, any) = (model.commits[head].tree, |index: Index| {
+                index.index(model.commits.len())
+            });
+            let plain = Commit {
+                parents: vec![head],
+                tree,
+                claim: None,
+                signer,
+                is_altered,
+            };
             let commit = match step {
                 Move::Edit(tree) => Commit { tree, ..plain },
-                Move::Approve => Commit { claim: Some((model.in_force(head), tree)), ..plain },
-                Move::Merge(other) => {
-                    Commit { parents: BTreeSet::from([head, any(other)]).into_iter().collect(), ..plain }
-                }
-                Move::Rewind(to) => {
-                    Commit { parents: vec![any(to)], tree: model.commits[any(to)].tree, ..plain }
-                }
-                Move::Revert(to) => Commit { tree: model.commits[any(to)].tree, ..plain },
+                Move::Approve => Commit {
+                    claim: Some((model.in_force(head), tree)),
+                    ..plain
+                },
+                Move::Merge(other) => Commit {
+                    parents: BTreeSet::from([head, any(other)]).into_iter().collect(),
+                    ..plain
+                },
+                Move::Rewind(to) => Commit {
+                    parents: vec![any(to)],
+                    tree: model.commits[any(to)].tree,
+                    ..plain
+                },
+                Move::Revert(to) => Commit {
+                    tree: model.commits[any(to)].tree,
+                    ..plain
+                },
                 Move::Pick(from, has_its_tree) => {
                     let from = &model.commits[any(from)];
                     Commit {
@@ -125,7 +165,10 @@ impl Model {
                     Commit {
                         claim: Some((
                             since.into_iter().collect(),
-                            Tree { content: if is_own { tree.content } else { 9 }, ..tree },
+                            Tree {
+                                content: if is_own { tree.content } else { 9 },
+                                ..tree
+                            },
                         )),
                         ..plain
                     }
@@ -139,8 +182,13 @@ impl Model {
 
 fn moves() -> impl Strategy<Value = Vec<(Move, Option<usize>, bool)>> {
     let signers = prop_oneof![4 => Just(0b011), 3 => 0_u8..8];
-    let tree = (signers, prop::bool::weighted(0.9), 0_u8..3)
-        .prop_map(|(signers, has_valid_config, content)| Tree { signers, has_valid_config, content });
+    let tree = (signers, prop::bool::weighted(0.9), 0_u8..3).prop_map(
+        |(signers, has_valid_config, content)| Tree {
+            signers,
+            has_valid_config,
+            content,
+        },
+    );
     let step = prop_oneof![
         3 => tree.prop_map(Move::Edit),
         7 => Just(Move::Approve),
@@ -150,7 +198,14 @@ fn moves() -> impl Strategy<Value = Vec<(Move, Option<usize>, bool)>> {
         3 => any::<(Index, bool)>().prop_map(|(from, has_its_tree)| Move::Pick(from, has_its_tree)),
         2 => (prop::collection::vec(any::<Index>(), 0..3), any::<bool>()).prop_map(|(since, is_own)| Move::Forge(since, is_own)),
     ];
-    prop::collection::vec((step, prop::option::weighted(0.9, 0..KEYS), prop::bool::weighted(0.08)), 1..30)
+    prop::collection::vec(
+        (
+            step,
+            prop::option::weighted(0.9, 0..KEYS),
+            prop::bool::weighted(0.08),
+        ),
+        1..30,
+    )
 }
 
 fn key(number: usize) -> PrivateKey {
@@ -159,14 +214,24 @@ fn key(number: usize) -> PrivateKey {
 
 fn signers_file(signers: u8) -> String {
     let listed = (0..KEYS).filter(|number| signers >> number & 1 == 1);
-    listed.map(|number| format!("key{number} {}\n", key(number).public_key().to_openssh().unwrap())).collect()
+    listed
+        .map(|number| {
+            format!(
+                "key{number} {}\n",
+                key(number).public_key().to_openssh().unwrap()
+            )
+        })
+        .collect()
 }
 
 /// Their clocks run backwards as often as forwards.
 fn write(git: &Repository, commits: &[Commit]) -> Vec<Oid> {
     let tree = |tree: &Tree| {
-        let config =
-            if tree.has_valid_config { "version: 1\nagents: {a: {kind: claude}}\n" } else { "agents: [\n" };
+        let config = if tree.has_valid_config {
+            "version: 1\nagents: {a: {kind: claude}}\n"
+        } else {
+            "agents: [\n"
+        };
         let files = [
             (".agentlab/config.yaml", config.into()),
             (".agentlab/allowed_signers", signers_file(tree.signers)),
@@ -174,28 +239,50 @@ fn write(git: &Repository, commits: &[Commit]) -> Vec<Oid> {
         ];
         let mut update = git2::build::TreeUpdateBuilder::new();
         files.iter().for_each(|(path, text)| {
-            _ = update.upsert(*path, git.blob(text.as_bytes()).unwrap(), git2::FileMode::Blob)
+            _ = update.upsert(
+                *path,
+                git.blob(text.as_bytes()).unwrap(),
+                git2::FileMode::Blob,
+            )
         });
         update
-            .create_updated(git, &git.find_tree(git.treebuilder(None).unwrap().write().unwrap()).unwrap())
+            .create_updated(
+                git,
+                &git.find_tree(git.treebuilder(None).unwrap().write().unwrap())
+                    .unwrap(),
+            )
             .unwrap()
     };
     let mut ids = Vec::<Oid>::new();
     for (number, commit) in commits.iter().enumerate() {
         let lines = |key: &str, named: &[usize]| {
-            named.iter().map(|named| format!("{key} {}\n", ids[*named])).collect::<String>()
+            named
+                .iter()
+                .map(|named| format!("{key} {}\n", ids[*named]))
+                .collect::<String>()
         };
         let claim = commit.claim.iter().map(|(since, claimed)| {
-            format!("{}Approves-Tree: {}\n", lines("Approves-Since:", since), tree(claimed))
+            format!(
+                "{}Approves-Tree: {}\n",
+                lines("Approves-Since:", since),
+                tree(claimed)
+            )
         });
-        let who = format!("a <a@example.com> {} +0000", 1_800_000_000 + number * 7919 % 31);
+        let who = format!(
+            "a <a@example.com> {} +0000",
+            1_800_000_000 + number * 7919 % 31
+        );
         let signed = format!(
             "tree {}\n{}author {who}\ncommitter {who}\n\nCommit {number}\n\n{}",
             tree(&commit.tree),
             lines("parent", &commit.parents),
             claim.collect::<String>()
         );
-        let stored = if commit.is_altered { signed.replace("Commit", "Altered") } else { signed.clone() };
+        let stored = if commit.is_altered {
+            signed.replace("Commit", "Altered")
+        } else {
+            signed.clone()
+        };
         let signature = commit.signer.map(|number| {
             key(number)
                 .sign("git", HashAlg::Sha512, signed.as_bytes())
@@ -204,8 +291,14 @@ fn write(git: &Repository, commits: &[Commit]) -> Vec<Oid> {
                 .unwrap()
         });
         ids.push(match signature {
-            Some(signature) => git.commit_signed(&stored, signature.trim_end(), None).unwrap(),
-            None => git.odb().unwrap().write(git2::ObjectType::Commit, stored.as_bytes()).unwrap(),
+            Some(signature) => git
+                .commit_signed(&stored, signature.trim_end(), None)
+                .unwrap(),
+            None => git
+                .odb()
+                .unwrap()
+                .write(git2::ObjectType::Commit, stored.as_bytes())
+                .unwrap(),
         });
     }
     ids
@@ -215,7 +308,10 @@ fn write(git: &Repository, commits: &[Commit]) -> Vec<Oid> {
 fn the_gate_agrees_with_the_model_and_the_model_with_git() {
     let lab = Lab::empty();
     lab.git(&["init", "--quiet", "--bare"]);
-    let (git, seen) = (Repository::open(&lab.repo).unwrap(), std::cell::RefCell::new(BTreeSet::new()));
+    let (git, seen) = (
+        Repository::open(&lab.repo).unwrap(),
+        std::cell::RefCell::new(BTreeSet::new()),
+    );
     let cases = std::env::var("PROPTEST_CASES").map_or(150, |cases| cases.parse().unwrap());
     proptest!(ProptestConfig { cases, failure_persistence: None, ..ProptestConfig::default() }, |(moves in moves())| {
         let (model, head) = Model::play(&moves);

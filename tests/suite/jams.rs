@@ -10,7 +10,9 @@ fn limited(limits: &str, agent: &str) -> Lab {
     let image = engine::tools_image();
     lab.set_up(
         "",
-        &format!("workspace: {{image: {image}, {limits}}}\nagents: {{script: {{SCRIPTED, {agent}}}}}"),
+        &format!(
+            "workspace: {{image: {image}, {limits}}}\nagents: {{script: {{SCRIPTED, {agent}}}}}"
+        ),
     )
 }
 
@@ -21,26 +23,48 @@ fn locked_folders_pipes_and_sockets_cost_no_work_and_jam_nothing() {
     let socket = r#"python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind("d/socket")'"#;
     let deep = r#"python3 -c 'import os; os.chdir("/tmp"); [(os.mkdir("d" * 200), os.chdir("d" * 200)) for _ in range(30)]'"#;
     let cases = [
-        ("read-only", "touch aside; git stash -qu -- aside; chmod -R a-w d"),
+        (
+            "read-only",
+            "touch aside; git stash -qu -- aside; chmod -R a-w d",
+        ),
         ("unreadable", "chmod 0 d/out d"),
-        ("all-read-only", "chmod -R a-w /workspace/repo /workspace/.agentlab /workspace/kept"),
+        (
+            "all-read-only",
+            "chmod -R a-w /workspace/repo /workspace/.agentlab /workspace/kept",
+        ),
         (
             "all-shut",
             "git branch other $(git commit-tree -m Other HEAD^{tree}); chmod 0 ../kept .git/* .git .",
         ),
-        ("shut-output", "cd $AGENTLAB_OUTPUT; mkdir a; touch a/b; chmod 0 a/b a ."),
-        ("pipes", "mkfifo d/.gitignore d/.gitattributes .gitmodules d/.git"),
-        ("linked-pipe", "mkfifo /tmp/pipe; ln -s /tmp/pipe d/.gitignore"),
+        (
+            "shut-output",
+            "cd $AGENTLAB_OUTPUT; mkdir a; touch a/b; chmod 0 a/b a .",
+        ),
+        (
+            "pipes",
+            "mkfifo d/.gitignore d/.gitattributes .gitmodules d/.git",
+        ),
+        (
+            "linked-pipe",
+            "mkfifo /tmp/pipe; ln -s /tmp/pipe d/.gitignore",
+        ),
         (
             "git-pipes",
             "cd .git; rm HEAD config index info/attributes; mkfifo HEAD config index info/attributes info/exclude packed-refs",
         ),
-        ("own-pipes", "cd ../.agentlab; rm state.json; mkfifo state.json state.new packs/pack-1.idx"),
+        (
+            "own-pipes",
+            "cd ../.agentlab; rm state.json; mkfifo state.json state.new packs/pack-1.idx",
+        ),
         ("socket", socket),
         ("deep", deep),
     ];
     for (id, script) in cases {
-        lab.script(id, "", &format!("set -e; mkdir d; echo work >d/out; {script}"));
+        lab.script(
+            id,
+            "",
+            &format!("set -e; mkdir d; echo work >d/out; {script}"),
+        );
     }
     lab.up_once();
     lab.script("next", "", "touch out");
@@ -52,7 +76,10 @@ fn locked_folders_pipes_and_sockets_cost_no_work_and_jam_nothing() {
         assert_eq!(lab.on_branch(id, "d/out"), "work");
     }
     assert_eq!(lab.json(&["review", "shut-output"])["output"][0], "a/b");
-    has(lab.run(&["review", "socket"]).ok(), "d/socket: a named pipe or a socket");
+    has(
+        lab.run(&["review", "socket"]).ok(),
+        "d/socket: a named pipe or a socket",
+    );
     has(lab.expect("next", "review"), "ready");
 }
 
@@ -64,15 +91,28 @@ fn a_run_that_passes_its_disk_is_stopped_with_its_work_kept_and_the_next_one_run
     let cases = [
         ("a-clone", format!("{fill} >big; sleep 900")),
         ("b-home", format!("{fill} >/home/agent/big; sleep 900")),
-        ("c-cache", format!("mkdir -p $XDG_CACHE_HOME; {fill} >$XDG_CACHE_HOME/big; sleep 900")),
+        (
+            "c-cache",
+            format!("mkdir -p $XDG_CACHE_HOME; {fill} >$XDG_CACHE_HOME/big; sleep 900"),
+        ),
         ("d-scratch", format!("{fill} >/mnt/scratch/big; sleep 900")),
-        ("e-removed", format!("exec 3>big; rm big; {fill} >&3; sleep 900")),
-        ("f-shut", format!("mkdir ~/shut; exec 3>~/shut/big; chmod 0 ~/shut; {fill} >&3; sleep 900")),
+        (
+            "e-removed",
+            format!("exec 3>big; rm big; {fill} >&3; sleep 900"),
+        ),
+        (
+            "f-shut",
+            format!("mkdir ~/shut; exec 3>~/shut/big; chmod 0 ~/shut; {fill} >&3; sleep 900"),
+        ),
     ];
     for (id, script) in &cases {
         lab.script(id, "", &format!("echo work >out; {script}"));
     }
-    lab.script("modest", "", "head -c 4M /dev/zero >/mnt/scratch/small; touch out");
+    lab.script(
+        "modest",
+        "",
+        "head -c 4M /dev/zero >/mnt/scratch/small; touch out",
+    );
     lab.up_once();
     for (id, _) in &cases {
         has(lab.expect(id, "failed"), "raise `workspace.disk` from 16m");
@@ -80,17 +120,28 @@ fn a_run_that_passes_its_disk_is_stopped_with_its_work_kept_and_the_next_one_run
         assert_eq!(lab.changed(id), "out", "{id}");
     }
     lab.expect("modest", "review");
-    has(lab.run(&["review", "a-clone"]).ok(), "big: too large to commit");
+    has(
+        lab.run(&["review", "a-clone"]).ok(),
+        "big: too large to commit",
+    );
     assert_eq!(lab.exec("script", "find /home/agent -name big").ok(), "");
     assert!(lab.beside("scratch/big").exists());
     let kept = "cd /workspace/kept; ls */big";
     has(lab.exec("script", kept).ok(), "a-clone");
 
     // What is kept gives way only once a person has decided about it.
-    lab.script("undecided", "", &format!("echo work >out; {fill} >big; sleep 900"));
+    lab.script(
+        "undecided",
+        "",
+        &format!("echo work >out; {fill} >big; sleep 900"),
+    );
     lacks(lab.up_once(), "to stay within");
     lab.run(&["cancel", "a-clone"]).ok();
-    lab.script("again", "", &format!("echo work >out; {fill} >big; {fill} >bigger; sleep 900"));
+    lab.script(
+        "again",
+        "",
+        &format!("echo work >out; {fill} >big; {fill} >bigger; sleep 900"),
+    );
     let log = lab.up_once();
     has(lab.exec("script", kept).ok(), "again");
     has(lab.exec("script", kept).ok(), "undecided");
@@ -106,8 +157,16 @@ fn settled_folders_go_whole_and_oldest_first_but_commits_and_undecided_work_stay
     lab.commit(".gitignore", "dist/\n");
     let build = "mkdir dist; for n in $(seq 10); do head -c 500K /dev/zero >dist/$n.js; done";
     lab.script("a-undecided", "", &format!("{build}; touch out"));
-    lab.script("b-stashes", "", &format!("echo aside >aside; git stash -qu; {build}; touch out"));
-    lab.script("c-done", "", &format!("{build}; agentlab propose More Please"));
+    lab.script(
+        "b-stashes",
+        "",
+        &format!("echo aside >aside; git stash -qu; {build}; touch out"),
+    );
+    lab.script(
+        "c-done",
+        "",
+        &format!("{build}; agentlab propose More Please"),
+    );
     lab.up_once();
     lab.expect("c-done", "done");
     lab.run(&["cancel", "b-stashes"]).ok();
@@ -118,7 +177,10 @@ fn settled_folders_go_whole_and_oldest_first_but_commits_and_undecided_work_stay
     lab.up_once();
     lacks(builds_kept(), "b-stashes");
     has(builds_kept(), "c-done");
-    has(lab.sh(items("b-stashes")[0]["command"].as_str().unwrap()), "+aside");
+    has(
+        lab.sh(items("b-stashes")[0]["command"].as_str().unwrap()),
+        "+aside",
+    );
     assert!(items("b-stashes")[1]["command"].is_null());
 
     for id in ["e-next", "f-next"] {
@@ -155,13 +217,25 @@ fn a_workspace_has_the_cores_that_it_is_given_or_all_that_the_engine_has() {
         lab.script(id, "", "touch out");
         lab.up_once();
         lab.expect(id, "review");
-        inspect(&lab.container("script"))["HostConfig"]["NanoCpus"].as_f64().unwrap() / 1e9
+        inspect(&lab.container("script"))["HostConfig"]["NanoCpus"]
+            .as_f64()
+            .unwrap()
+            / 1e9
     };
     assert_eq!(cores_of_a_run("half"), 0.5);
     lab.reconfigure("cpus: 0.5", "cpus: 4096");
-    assert_eq!(cores_of_a_run("all").to_string(), engine::docker(&["info", "--format", "{{.NCPU}}"]).ok());
+    assert_eq!(
+        cores_of_a_run("all").to_string(),
+        engine::docker(&["info", "--format", "{{.NCPU}}"]).ok()
+    );
 
-    lab.commit(".agentlab/config.yaml", &lab.read(".agentlab/config.yaml").replace("4096", "0"));
+    lab.commit(
+        ".agentlab/config.yaml",
+        &lab.read(".agentlab/config.yaml").replace("4096", "0"),
+    );
     let refusal = lab.run(&["check"]);
-    has(refusal.stdout + &refusal.stderr, "`0` is not a number of cores of 0.1 or more");
+    has(
+        refusal.stdout + &refusal.stderr,
+        "`0` is not a number of cores of 0.1 or more",
+    );
 }

@@ -14,17 +14,19 @@ const ONE_CALL: &str = "echo work >>out; call /v1/messages --fail";
 /// Refuses the first calls, with these waits.
 fn limited(waits: &'static [u32]) -> Model {
     let calls = AtomicUsize::new(0);
-    Model::start(move |request| match waits.get(calls.fetch_add(1, Ordering::SeqCst)) {
-        Some(wait) => {
-            Reply::json(429, &json!({"error": {"type": "rate_limit_error"}})).header("retry-after", wait)
-        }
-        None => wire::reply(request, &Turn::Say("Hello.".into())),
-    })
+    Model::start(
+        move |request| match waits.get(calls.fetch_add(1, Ordering::SeqCst)) {
+            Some(wait) => Reply::json(429, &json!({"error": {"type": "rate_limit_error"}}))
+                .header("retry-after", wait),
+            None => wire::reply(request, &Turn::Say("Hello.".into())),
+        },
+    )
 }
 
 fn two_agents(model: &Model, settings: &str) -> Lab {
-    let agents =
-        format!("one: {{SCRIPTED, provider: anthropic, {settings}}}, two: {{SCRIPTED, provider: anthropic}}");
+    let agents = format!(
+        "one: {{SCRIPTED, provider: anthropic, {settings}}}, two: {{SCRIPTED, provider: anthropic}}"
+    );
     let lab = Lab::calling(model, &format!("agents: {{{agents}}}\nretry: {{times: 0}}"));
     lab.script("work", "", &format!("{CALL}\n{ONE_CALL}"));
     lab
@@ -37,10 +39,17 @@ fn a_short_limit_is_waited_out_and_a_longer_one_resumes_at_its_reset() {
     let lab = two_agents(&model, "on_limit: wait");
     let daemon = lab.up();
     lab.wait_for("work", "review");
-    has(daemon.log(), "work: waiting: anthropic's usage limit is reached; work resumes at");
-    assert_eq!(lab.history("work"), ["one request: limited", "one resumption: finished"]);
+    has(
+        daemon.log(),
+        "work: waiting: anthropic's usage limit is reached; work resumes at",
+    );
+    assert_eq!(
+        lab.history("work"),
+        ["one request: limited", "one resumption: finished"]
+    );
     let runs = lab.json(&["show", "work"])["history"].take();
-    let time = |value: &serde_json::Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let time =
+        |value: &serde_json::Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     assert!(time(&runs[1]["started_at"]) >= time(&runs[0]["end"]["resets_at"]));
     assert_eq!(lab.on_branch("work", "out"), "work\nwork");
 }
@@ -63,14 +72,24 @@ fn a_window_outlasts_the_daemon_unless_a_person_resumes() {
 #[ignore = "needs a Docker engine"]
 fn a_crash_is_retried_with_backoff_and_then_parks_until_a_person_retries() {
     let lab = Lab::with("agents: {script: {SCRIPTED}}\nretry: {wait: 500ms}");
-    lab.script("flaky", "", "echo try >>tries; [ $(wc -l <tries) -gt 3 ] || { echo Boom >&2; exit 2; }");
+    lab.script(
+        "flaky",
+        "",
+        "echo try >>tries; [ $(wc -l <tries) -gt 3 ] || { echo Boom >&2; exit 2; }",
+    );
     let daemon = lab.up();
     lab.wait_for("flaky", "failed");
     has(daemon.log(), "retry 2 of 2 is at");
-    has(lab.expect("flaky", "failed"), "exited with code 2: Boom (3 tries)");
+    has(
+        lab.expect("flaky", "failed"),
+        "exited with code 2: Boom (3 tries)",
+    );
     lab.run(&["retry", "flaky"]).ok();
     lab.wait_for("flaky", "review");
-    assert_eq!(lab.history("flaky")[2..], ["script retry: failed", "script request: finished"]);
+    assert_eq!(
+        lab.history("flaky")[2..],
+        ["script retry: failed", "script request: finished"]
+    );
 }
 
 #[test]
@@ -79,7 +98,13 @@ fn a_server_that_hangs_cuts_or_babbles_fails_the_run_and_is_still_metered() {
     let model = Model::start(|request| {
         let start = json!({"type": "message_start", "message": {"usage": {"input_tokens": 1_000_000, "output_tokens": 0}}});
         let start = std::iter::once(Some(Reply::event(&start)));
-        let hang = std::iter::from_fn(|| (std::thread::sleep(std::time::Duration::from_secs(900)), None).1);
+        let hang = std::iter::from_fn(|| {
+            (
+                std::thread::sleep(std::time::Duration::from_secs(900)),
+                None,
+            )
+                .1
+        });
         match &*request.headers["x-case"] {
             "hangs" => Reply::chunks("text/event-stream", start.chain(hang)),
             "cuts" => Reply::chunks("text/event-stream", start.chain([None])),
@@ -98,16 +123,32 @@ fn a_server_that_hangs_cuts_or_babbles_fails_the_run_and_is_still_metered() {
             json!(3.0),
         ),
         ("cuts", "anthropic cut its reply short", json!(3.0)),
-        ("babbles", "anthropic sent a reply that is not in its API's form", json!(null)),
-        ("is-down", "anthropic answered 529 (Overloaded)", json!(null)),
+        (
+            "babbles",
+            "anthropic sent a reply that is not in its API's form",
+            json!(null),
+        ),
+        (
+            "is-down",
+            "anthropic answered 529 (Overloaded)",
+            json!(null),
+        ),
     ];
     for (id, ..) in &cases {
-        lab.script(id, "", &format!("{CALL}\n{ONE_CALL} -H 'x-case: {id}'; exit 1"));
+        lab.script(
+            id,
+            "",
+            &format!("{CALL}\n{ONE_CALL} -H 'x-case: {id}'; exit 1"),
+        );
     }
     lab.up_once();
     for (id, reason, cost) in cases {
         has(lab.expect(id, "failed"), reason);
-        assert_eq!((lab.on_branch(id, "out"), &lab.task(id)["cost_usd"]), ("work".into(), &cost), "{id}");
+        assert_eq!(
+            (lab.on_branch(id, "out"), &lab.task(id)["cost_usd"]),
+            ("work".into(), &cost),
+            "{id}"
+        );
     }
     assert_eq!(lab.json(&["usage"])["total"]["unmetered_requests"], 1);
 }
@@ -124,12 +165,17 @@ fn running_out_of_memory_or_pids_is_named_and_not_retried() {
     lab.script("forks", "", "touch out; while :; do sleep 900 & done");
     lab.script("modest", "", "touch out");
     lab.up_once();
-    has(lab.expect("greedy", "failed"), "it ran out of memory; raise `workspace.memory` from 100m");
+    has(
+        lab.expect("greedy", "failed"),
+        "it ran out of memory; raise `workspace.memory` from 100m",
+    );
     has(
         lab.expect("forks", "failed"),
         "it ran out of pids (processes and threads); raise `workspace.pids` from 60",
     );
-    ["greedy", "forks", "modest"].iter().for_each(|id| assert_eq!(lab.changed(id), "out"));
+    ["greedy", "forks", "modest"]
+        .iter()
+        .for_each(|id| assert_eq!(lab.changed(id), "out"));
     lab.expect("modest", "review");
 }
 
@@ -137,14 +183,30 @@ fn running_out_of_memory_or_pids_is_named_and_not_retried() {
 #[ignore = "needs a Docker engine"]
 fn a_flood_and_a_huge_file_harm_only_their_own_runs() {
     let lab = Lab::with("agents: {script: {SCRIPTED, parallel: 3}}");
-    lab.script("flood", "", "head -c 150M /dev/zero | tr '\\0' x; touch out");
-    lab.script("huge", "", "head -c 101M /dev/zero >out; git add out; git commit -qm Huge");
+    lab.script(
+        "flood",
+        "",
+        "head -c 150M /dev/zero | tr '\\0' x; touch out",
+    );
+    lab.script(
+        "huge",
+        "",
+        "head -c 101M /dev/zero >out; git add out; git commit -qm Huge",
+    );
     lab.script("quiet", "", "touch out");
     lab.up_once();
     lab.expect("quiet", "review");
     lab.expect("flood", "review");
-    assert!(std::fs::metadata(lab.state().join("logs/tasks/flood/1.jsonl")).unwrap().len() < 72 << 20);
-    has(lab.expect("huge", "failed"), "a file of 101 MiB is over the limit of 100 MiB");
+    assert!(
+        std::fs::metadata(lab.state().join("logs/tasks/flood/1.jsonl"))
+            .unwrap()
+            .len()
+            < 72 << 20
+    );
+    has(
+        lab.expect("huge", "failed"),
+        "a file of 101 MiB is over the limit of 100 MiB",
+    );
     assert_eq!(
         lab.sh("git cat-file --batch-all-objects --batch-check='%(objectsize)' | awk '$1 > 1e6' | wc -l"),
         "0"

@@ -20,15 +20,19 @@ const HOSTS: &str = "api.anthropic.com claude.ai platform.claude.com chatgpt.com
 const REFRESH_TOKEN: &str = "made-up-refresh-token";
 
 fn access_token() -> String {
-    let account =
-        json!({"chatgpt_plan_type": "pro", "chatgpt_account_id": "account", "chatgpt_user_id": "user"});
+    let account = json!({"chatgpt_plan_type": "pro", "chatgpt_account_id": "account", "chatgpt_user_id": "user"});
     let claims = json!({"email": "operator@example.com", "exp": 4_000_000_000_u64, "https://api.openai.com/auth": account});
-    format!("e30.{}.made-up", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))
+    format!(
+        "e30.{}.made-up",
+        BASE64_URL_SAFE_NO_PAD.encode(claims.to_string())
+    )
 }
 
 fn is_inference(request: &Request) -> bool {
     request.method == "POST"
-        && ["/v1/messages", "/responses", "enerateContent"].iter().any(|route| request.path.contains(route))
+        && ["/v1/messages", "/responses", "enerateContent"]
+            .iter()
+            .any(|route| request.path.contains(route))
 }
 
 /// How the stand-in behaves at present.
@@ -47,8 +51,9 @@ fn vendor(request: &Request, agent: &str, account: &mut Account) -> Reply {
     let ok = |body| Reply::json(200, &body);
     match (request.path.split('?').next().unwrap(), account.resets_at) {
         (_, Some(at)) if is_inference(request) => {
-            let details =
-                [json!({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "7200s"})];
+            let details = [
+                json!({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "7200s"}),
+            ];
             let error = json!({"type": "usage_limit_reached", "code": 429, "message": "Used up.", "resets_at": at, "details": details});
             let error = if request.path.contains("/responses") {
                 json!({"type": error["type"], "resets_at": at})
@@ -57,7 +62,10 @@ fn vendor(request: &Request, agent: &str, account: &mut Account) -> Reply {
             };
             Reply::json(429, &json!({"error": error}))
                 .header("anthropic-ratelimit-unified-status", "rejected")
-                .header("anthropic-ratelimit-unified-representative-claim", "five_hour")
+                .header(
+                    "anthropic-ratelimit-unified-representative-claim",
+                    "five_hour",
+                )
                 .header("anthropic-ratelimit-unified-reset", at)
         }
         _ if is_inference(request) && request.text().contains(&format!("# {}", secrecy::TITLE)) => {
@@ -71,13 +79,19 @@ fn vendor(request: &Request, agent: &str, account: &mut Account) -> Reply {
         _ if is_inference(request) && account.is_on_overage => {
             wire::reply(request, &Turn::Shell("echo more >>out".into()))
                 .header("anthropic-ratelimit-unified-status", "rejected")
-                .header("anthropic-ratelimit-unified-representative-claim", "five_hour")
+                .header(
+                    "anthropic-ratelimit-unified-representative-claim",
+                    "five_hour",
+                )
                 .header("anthropic-ratelimit-unified-overage-status", "allowed")
         }
         _ if is_inference(request) => {
             // Gemini CLI renews a token from its memory, so it can go on with short ones.
             account.has_short_tokens &= agent == "gemini";
-            let turns = [Turn::Shell("curl -s http://127.0.0.2:1/ >out".into()), Turn::Say("Done.".into())];
+            let turns = [
+                Turn::Shell("curl -s http://127.0.0.2:1/ >out".into()),
+                Turn::Say("Done.".into()),
+            ];
             wire::next(request, &turns)
                 .header("anthropic-ratelimit-unified-status", "allowed")
                 .header("anthropic-ratelimit-unified-overage-status", "rejected")
@@ -95,9 +109,9 @@ fn vendor(request: &Request, agent: &str, account: &mut Account) -> Reply {
             "expires_in": if account.has_short_tokens { 120 } else { 86_400 }, "scope": "user:inference user:profile",
         })),
         ("/tokeninfo", _) => ok(json!({"expires_in": 86_400, "scope": "all"})),
-        ("/v1internal:loadCodeAssist", _) => {
-            ok(json!({"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "project"}))
-        }
+        ("/v1internal:loadCodeAssist", _) => ok(
+            json!({"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "project"}),
+        ),
         ("/backend-api/wham/accounts/check", _) => ok(json!({"accounts": [
             {"id": "account", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"},
         ]})),
@@ -115,7 +129,8 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
     });
     let mut lab = Lab::empty().on_engine();
     lab.env.insert("HTTPS_PROXY".into(), server.url.clone());
-    let trust = json!({"NODE_EXTRA_CA_CERTS": "/home/agent/ca.pem", "SSL_CERT_FILE": "/home/agent/ca.pem"});
+    let trust =
+        json!({"NODE_EXTRA_CA_CERTS": "/home/agent/ca.pem", "SSL_CERT_FILE": "/home/agent/ca.pem"});
     let devcontainer = |more: &str| {
         format!(
             "{{\"build\": {{\"dockerfile\": \"Dockerfile\"}}, \"containerEnv\": {}}}",
@@ -123,7 +138,10 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
         )
     };
     lab.write(".devcontainer/devcontainer.json", &devcontainer(""));
-    lab.write(".devcontainer/Dockerfile", include_str!("../../devcontainer/Dockerfile"));
+    lab.write(
+        ".devcontainer/Dockerfile",
+        include_str!("../../devcontainer/Dockerfile"),
+    );
     let look = |who: &str| {
         format!(
             "'[ ! -e look.sh ] || sh look.sh 2>/dev/null | tee -a /home/agent/.cache/by-{who} | sed \"s/^/{who} /\"'"
@@ -136,12 +154,19 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
         look("check")
     );
     let lab = lab.set_up("", &config);
-    lab.type_in(&["attach", agent, "--", "sh", "-c", "cat >~/ca.pem"], &authority.pem).ok();
+    lab.type_in(
+        &["attach", agent, "--", "sh", "-c", "cat >~/ca.pem"],
+        &authority.pem,
+    )
+    .ok();
 
     let daemon = lab.up();
     lab.run(&["task", "First"]).ok();
     lab.wait_for("first", "waiting");
-    has(lab.expect("first", "waiting"), &format!("run `agentlab login {agent}`"));
+    has(
+        lab.expect("first", "waiting"),
+        &format!("run `agentlab login {agent}`"),
+    );
     has(lab.run(&["doctor"]).stdout, "it is not signed in");
     let mut terminal = lab.on_terminal(&format!("agentlab login {agent}"));
     sign_in(&mut terminal);
@@ -149,11 +174,23 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
     lab.wait_for("first", "review");
 
     has(lab.on_branch("first", "out"), "127.0.0.2:1 is denied");
-    assert_eq!(lab.task("first")["denied"].as_array().unwrap().len(), 1, "{:#}", lab.task("first"));
+    assert_eq!(
+        lab.task("first")["denied"].as_array().unwrap().len(),
+        1,
+        "{:#}",
+        lab.task("first")
+    );
     let calls: Vec<Request> = server.received().into_iter().filter(is_inference).collect();
-    assert!(calls.iter().all(|call| call.headers["authorization"] == format!("Bearer {}", access_token())));
+    assert!(
+        calls
+            .iter()
+            .all(|call| call.headers["authorization"] == format!("Bearer {}", access_token()))
+    );
     let usage = lab.json(&["usage"])["total"].take();
-    assert_eq!((&usage["tokens"]["output"], &usage["cost_usd"]), (&json!(100 * calls.len()), &json!(null)));
+    assert_eq!(
+        (&usage["tokens"]["output"], &usage["cost_usd"]),
+        (&json!(100 * calls.len()), &json!(null))
+    );
 
     secrecy::the_agent_cannot_read_its_login(&lab, agent, &server);
     if agent != "codex" {
@@ -165,19 +202,38 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
 
     // The login outlasts its container, and a setting that a task left beside it does not.
     let folder = format!("~/.login/.{agent}");
-    lab.exec(agent, &format!("touch {folder}/litter.md; mkdir {folder}/../.agents")).ok();
-    lab.commit(".devcontainer/devcontainer.json", &devcontainer("\"REBUILT\": \"yes\", "));
+    lab.exec(
+        agent,
+        &format!("touch {folder}/litter.md; mkdir {folder}/../.agents"),
+    )
+    .ok();
+    lab.commit(
+        ".devcontainer/devcontainer.json",
+        &devcontainer("\"REBUILT\": \"yes\", "),
+    );
     lab.approve(&["--trunk"]);
     let reset = jiff::Timestamp::now().as_second() + 7200;
     account.lock().unwrap().resets_at = Some(reset);
     lab.run(&["task", "Second"]).ok();
     lab.wait_for("second", "waiting");
-    has(lab.expect("second", "waiting"), "subscription has reached its limit");
-    let resumes: jiff::Timestamp =
-        lab.json(&["status"])["agents"][0]["available_at"].as_str().unwrap().parse().unwrap();
-    assert!((reset..reset + 900).contains(&resumes.as_second()), "{resumes}");
-    lab.exec(agent, &format!("test $REBUILT && test ! -e {folder}/litter.md -a ! -e {folder}/../.agents"))
-        .ok();
+    has(
+        lab.expect("second", "waiting"),
+        "subscription has reached its limit",
+    );
+    let resumes: jiff::Timestamp = lab.json(&["status"])["agents"][0]["available_at"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(
+        (reset..reset + 900).contains(&resumes.as_second()),
+        "{resumes}"
+    );
+    lab.exec(
+        agent,
+        &format!("test $REBUILT && test ! -e {folder}/litter.md -a ! -e {folder}/../.agents"),
+    )
+    .ok();
     lacks(lab.everything_stored() + &daemon.log(), REFRESH_TOKEN);
 
     lab.run(&["doctor", "--containment"]).ok();
@@ -189,11 +245,15 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
 fn an_expired_token_is_renewed(lab: &Lab, agent: &str, account: &Mutex<Account>) {
     account.lock().unwrap().has_short_tokens = true;
     let expire = r#"sed -i --follow-symlinks -E 's/("(expiresAt|expiry_date)": ?)[0-9]+/\11000/'"#;
-    lab.exec(agent, &format!("{expire} {}", secrecy::credential(agent))).ok();
+    lab.exec(agent, &format!("{expire} {}", secrecy::credential(agent)))
+        .ok();
     lab.run(&["task", "Renewed"]).ok();
     lab.wait_for("renewed", "review");
     match agent {
-        "claude" => assert_eq!(lab.history("renewed"), ["claude request: failed", "claude retry: finished"]),
+        "claude" => assert_eq!(
+            lab.history("renewed"),
+            ["claude request: failed", "claude retry: finished"]
+        ),
         _ => assert_eq!(lab.history("renewed"), ["gemini request: finished"]),
     }
     account.lock().unwrap().has_short_tokens = false;
@@ -203,7 +263,10 @@ fn overage_is_charged_and_held_to_the_budget(lab: &Lab, account: &Mutex<Account>
     account.lock().unwrap().is_on_overage = true;
     lab.run(&["task", "Charged"]).ok();
     lab.wait_for("charged", "failed");
-    has(lab.expect("charged", "failed"), "the run's budget of $2.50 is spent");
+    has(
+        lab.expect("charged", "failed"),
+        "the run's budget of $2.50 is spent",
+    );
     assert!(lab.task("charged")["cost_usd"].as_f64().unwrap() >= 2.5);
 
     // The included calls cost nothing, so this run gets that many more for the same budget.
@@ -212,7 +275,12 @@ fn overage_is_charged_and_held_to_the_budget(lab: &Lab, account: &Mutex<Account>
     lab.wait_for("crossing", "failed");
     let calls = |id| lab.on_branch(id, "out").lines().count();
     // The last command races with the stop, so either count may be one short.
-    assert!(calls("crossing") >= calls("charged") + 7, "{} and {}", calls("crossing"), calls("charged"));
+    assert!(
+        calls("crossing") >= calls("charged") + 7,
+        "{} and {}",
+        calls("crossing"),
+        calls("charged")
+    );
     account.lock().unwrap().is_on_overage = false;
 }
 
@@ -226,9 +294,23 @@ fn without_landlock_nothing_is_started_beside_a_login() {
     let profile = folder.path().join("seccomp.json");
     std::fs::write(&profile, no_landlock.to_string()).unwrap();
     let profile = format!("--security-opt=seccomp={}", profile.display());
-    let guest = format!("--volume={}:/guest:ro", env!("CARGO_BIN_EXE_agentlab-guest"));
-    for mode in [&["confine"][..], &["with-login", "/home/agent/.login/.claude/.credentials.json"]] {
-        let container = ["run", "--rm", "--network=none", &profile, &guest, engine::tools_image(), "/guest"];
+    let guest = format!(
+        "--volume={}:/guest:ro",
+        env!("CARGO_BIN_EXE_agentlab-guest")
+    );
+    for mode in [
+        &["confine"][..],
+        &["with-login", "/home/agent/.login/.claude/.credentials.json"],
+    ] {
+        let container = [
+            "run",
+            "--rm",
+            "--network=none",
+            &profile,
+            &guest,
+            engine::tools_image(),
+            "/guest",
+        ];
         let ran = engine::docker(&[&container, mode, &["echo", "started"]].concat());
         assert_eq!(ran.stdout, "");
         has(ran.stderr, "the container has no Landlock");
@@ -241,7 +323,13 @@ fn claude_signs_in_and_works_on_a_subscription() {
     signs_in_and_works("claude", |terminal| {
         terminal.wait_for_log("Paste");
         let log = terminal.log();
-        let state = log.split_once("authorize?").unwrap().1.split_whitespace().next().unwrap();
+        let state = log
+            .split_once("authorize?")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap();
         terminal.enter(&format!("code#{state}"));
     });
 }

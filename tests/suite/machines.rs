@@ -27,7 +27,9 @@ targets:
         second.tls_port,
         keys.display()
     );
-    let lab = lab.with_secrets(&[("PATH", &path)]).set_up(bare_image(), &config);
+    let lab = lab
+        .with_secrets(&[("PATH", &path)])
+        .set_up(bare_image(), &config);
     lab.script("here", "agent: near", "");
     lab.script("there", "agent: far", "");
     lab.commit("plans/ship.md", &plan("echo ran >>/srv/log"));
@@ -49,16 +51,39 @@ targets:
         format!("--volume={}:/keys", keys.display()),
     ];
     let _sshd = serve(&[&mounts[0], &mounts[1]], &sshd, ssh_port);
-    lab.sh(&format!("cp {folder}/ca.pem {folder}/cert.pem {folder}/key.pem ../keys"));
+    lab.sh(&format!(
+        "cp {folder}/ca.pem {folder}/cert.pem {folder}/key.pem ../keys"
+    ));
     let log = lab.up_once();
-    assert_eq!((lab.changed("there"), lab.effects()), ("far".into(), "ran\n".into()), "{log}");
+    assert_eq!(
+        (lab.changed("there"), lab.effects()),
+        ("far".into(), "ran\n".into()),
+        "{log}"
+    );
     assert_eq!(lab.executions(), ["plans/ship.md succeeded"]);
     let names = |flags: &[&str]| {
-        docker(&[flags, &["ps", "-a", "--format={{.Names}}", "--filter", &lab.label()]].concat()).ok()
+        docker(
+            &[
+                flags,
+                &["ps", "-a", "--format={{.Names}}", "--filter", &lab.label()],
+            ]
+            .concat(),
+        )
+        .ok()
     };
-    assert_eq!([names(&[]), names(&[&second.flag()])], [lab.container("near"), lab.container("far")]);
-    has(lab.run(&["doctor"]).stdout, &format!("at ssh://root@127.0.0.1:{ssh_port}"));
-    assert_eq!(lab.run(&["attach", "far", "--", "sh", "-c", "echo inside"]).ok(), "inside");
+    assert_eq!(
+        [names(&[]), names(&[&second.flag()])],
+        [lab.container("near"), lab.container("far")]
+    );
+    has(
+        lab.run(&["doctor"]).stdout,
+        &format!("at ssh://root@127.0.0.1:{ssh_port}"),
+    );
+    assert_eq!(
+        lab.run(&["attach", "far", "--", "sh", "-c", "echo inside"])
+            .ok(),
+        "inside"
+    );
     lab.run(&["down"]).ok();
     assert_eq!(names(&[&second.flag()]), "");
 }

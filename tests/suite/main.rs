@@ -3,7 +3,10 @@
 //! Tests that need an engine are `#[ignore]`d, so that plain `cargo test` passes without one.
 //! `./bootstrap.sh test` includes them, and there they fail if no engine answers.
 
-#![expect(clippy::disallowed_methods, reason = "tests start the programs that a person would")]
+#![expect(
+    clippy::disallowed_methods,
+    reason = "tests start the programs that a person would"
+)]
 
 mod support;
 

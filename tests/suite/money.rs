@@ -15,8 +15,9 @@ fn chatty() -> Model {
 }
 
 fn spender(lab: &Lab, id: &str, front_matter: &str, calls: usize, then: &str) {
-    let script =
-        format!("{CALL}\nfor n in $(seq {calls}); do call /v1/messages | tail -1 >>calls; done; {then}");
+    let script = format!(
+        "{CALL}\nfor n in $(seq {calls}); do call /v1/messages | tail -1 >>calls; done; {then}"
+    );
     lab.script(id, front_matter, &script);
 }
 
@@ -41,11 +42,16 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
             false => Reply::json(200, &json!({"usage": usage})),
         }
     });
-    let agents =
-        ["anthropic", "openai", "gemini"].map(|name| format!("{name}: {{SCRIPTED, provider: {name}}}"));
+    let agents = ["anthropic", "openai", "gemini"]
+        .map(|name| format!("{name}: {{SCRIPTED, provider: {name}}}"));
     let lab = Lab::calling(&model, &format!("agents: {{{}}}", agents.join(", ")));
     for (agent, name, streamed, whole) in [
-        ("anthropic", "claude-sonnet-4-5", "/v1/messages", "/v1/messages"),
+        (
+            "anthropic",
+            "claude-sonnet-4-5",
+            "/v1/messages",
+            "/v1/messages",
+        ),
         ("openai", "gpt-5", "/v1/responses", "/v1/chat/completions"),
         (
             "gemini",
@@ -56,7 +62,9 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
     ] {
         let call = |path, stream| {
             let body = json!({"model": name, "stream": stream});
-            format!("curl -sf -H \"x-api-key: $AGENTLAB_TOKEN\" -d '{body}' 127.0.0.1:17411{path} >>out\n")
+            format!(
+                "curl -sf -H \"x-api-key: $AGENTLAB_TOKEN\" -d '{body}' 127.0.0.1:17411{path} >>out\n"
+            )
         };
         lab.script(
             &format!("to-{agent}"),
@@ -67,13 +75,23 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
     lab.up_once();
 
     // Twice 600 in, 400 from the cache and 100 out: at 3, 0.30 and 15, and at 1.25, 0.125 and 10.
-    for (id, cost) in [("to-anthropic", 0.00684), ("to-openai", 0.0036), ("to-gemini", 0.0036)] {
+    for (id, cost) in [
+        ("to-anthropic", 0.00684),
+        ("to-openai", 0.0036),
+        ("to-gemini", 0.0036),
+    ] {
         assert_eq!(lab.task(id)["cost_usd"], cost, "{id}");
     }
     let usage = lab.json(&["usage"]);
-    assert_eq!([&usage["total"]["cost_usd"], &usage["days"][0]["cost_usd"]], [0.01404; 2]);
     assert_eq!(
-        (&usage["agents"][1]["agent"], &usage["tasks"][1]["tokens"]["reasoning"]),
+        [&usage["total"]["cost_usd"], &usage["days"][0]["cost_usd"]],
+        [0.01404; 2]
+    );
+    assert_eq!(
+        (
+            &usage["agents"][1]["agent"],
+            &usage["tasks"][1]["tokens"]["reasoning"]
+        ),
         (&json!("gemini"), &json!(60))
     );
     has(
@@ -84,7 +102,10 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
     // Another clone has only the ledger.
     let root = lab.git(&["rev-list", "--max-parents=0", "main"]);
     lab.git(&["clone", "--quiet", "--mirror", ".", "../clone"]);
-    assert_eq!(lab.json(&["-C", "../clone", "--root", &root, "usage"])["total"], usage["total"]);
+    assert_eq!(
+        lab.json(&["-C", "../clone", "--root", &root, "usage"])["total"],
+        usage["total"]
+    );
 
     let stream = r#"curl -s -H "x-api-key: $AGENTLAB_TOKEN" -d '{"model": "gpt-5", "stream": true}' $OPENAI_BASE_URL/chat/completions >out"#;
     lab.script("chat", "agent: openai", stream);
@@ -100,21 +121,39 @@ fn a_tasks_budget_holds_across_retries_a_killed_daemon_and_a_lost_ledger() {
         "agents: {{script: {{SCRIPTED, provider: anthropic}}}}\nretry: {{wait: 1s}}\n{A_DOLLAR_A_CALL}"
     );
     let lab = Lab::calling(&model, &config);
-    spender(&lab, "dear", "budget: $5", 2, "[ $(wc -l <calls) = 4 ] && echo hanging && sleep 900; exit 1");
+    spender(
+        &lab,
+        "dear",
+        "budget: $5",
+        2,
+        "[ $(wc -l <calls) = 4 ] && echo hanging && sleep 900; exit 1",
+    );
     let daemon = lab.up();
     lab.wait_for_log("dear", "hanging");
-    wait_until("the spend is on disk", || lab.task("dear")["cost_usd"] == 4.0);
+    wait_until("the spend is on disk", || {
+        lab.task("dear")["cost_usd"] == 4.0
+    });
     drop(daemon);
     lab.up_once();
-    has(lab.expect("dear", "waiting"), "the task's budget of $5.00 is spent; raise its `budget`");
+    has(
+        lab.expect("dear", "waiting"),
+        "the task's budget of $5.00 is spent; raise its `budget`",
+    );
     assert_eq!(
         lab.history("dear"),
-        ["script request: failed", "script retry: interrupted", "script resumption: limited"]
+        [
+            "script request: failed",
+            "script retry: interrupted",
+            "script resumption: limited"
+        ]
     );
 
     lab.git(&["branch", "-D", "agentlab/ledger"]);
     lab.up_once();
-    assert_eq!((model.received().len(), &lab.task("dear")["cost_usd"]), (5, &json!(5.0)));
+    assert_eq!(
+        (model.received().len(), &lab.task("dear")["cost_usd"]),
+        (5, &json!(5.0))
+    );
 }
 
 #[test]
@@ -126,16 +165,31 @@ fn an_agents_day_passes_work_on_and_the_overall_day_stops_it() {
     let hours = (jiff::Timestamp::now().as_second() / 3600 % 24) - 12;
     let lab = Lab::calling(
         &model,
-        &format!("{agents}\nbudget: {{day: 7}}\nparallel: 1\ntimezone: Etc/GMT{hours:+}\n{A_DOLLAR_A_CALL}"),
+        &format!(
+            "{agents}\nbudget: {{day: 7}}\nparallel: 1\ntimezone: Etc/GMT{hours:+}\n{A_DOLLAR_A_CALL}"
+        ),
     );
-    ["a", "b", "c", "d"].iter().for_each(|id| spender(&lab, id, "", 2, ""));
+    ["a", "b", "c", "d"]
+        .iter()
+        .for_each(|id| spender(&lab, id, "", 2, ""));
     lab.script("e", "agent: free", "touch out");
     lab.up_once();
 
-    assert_eq!(lab.history("b"), ["one request: limited", "two resumption: finished"]);
-    ["a", "b", "c", "e"].iter().for_each(|id| drop(lab.expect(id, "review")));
-    has(lab.expect("d", "waiting"), "the overall daily budget of $7.00 is spent; work resumes at");
-    assert_eq!((model.received().len(), &lab.task("d")["runs"]), (7, &json!(0)));
+    assert_eq!(
+        lab.history("b"),
+        ["one request: limited", "two resumption: finished"]
+    );
+    ["a", "b", "c", "e"]
+        .iter()
+        .for_each(|id| drop(lab.expect(id, "review")));
+    has(
+        lab.expect("d", "waiting"),
+        "the overall daily budget of $7.00 is spent; work resumes at",
+    );
+    assert_eq!(
+        (model.received().len(), &lab.task("d")["runs"]),
+        (7, &json!(0))
+    );
     assert_eq!(lab.json(&["status"])["agents"][0]["spent_today_usd"], 3.0);
 }
 
@@ -158,13 +212,24 @@ agents: {{mine: {{SCRIPTED, provider: mine}}, local: {{SCRIPTED, provider: ollam
     }
     lab.up_once();
 
-    has(lab.expect("mine", "failed"), "the run's budget of $0.03 is spent");
+    has(
+        lab.expect("mine", "failed"),
+        "the run's budget of $0.03 is spent",
+    );
     lab.expect("local", "review");
     assert_eq!(
-        [lab.task("mine")["cost_usd"].take(), lab.task("local")["cost_usd"].take()],
+        [
+            lab.task("mine")["cost_usd"].take(),
+            lab.task("local")["cost_usd"].take()
+        ],
         [json!(null), json!(0.0)]
     );
     has(lab.run(&["status"]).ok(), "2 unpriced calls");
     has(lab.run(&["usage"]).ok(), "No price is known for mine");
-    assert!(model.received().iter().all(|request| !request.headers.contains_key("x-api-key")));
+    assert!(
+        model
+            .received()
+            .iter()
+            .all(|request| !request.headers.contains_key("x-api-key"))
+    );
 }

@@ -16,7 +16,10 @@ fn approve_plan(lab: &Lab, name: &str) {
 }
 
 fn deploying(id: &str) -> String {
-    format!("mkdir -p plans; cat >plans/{id}.md <<'END'\n{}END", plan(&format!("echo {id} >>/srv/log")))
+    format!(
+        "mkdir -p plans; cat >plans/{id}.md <<'END'\n{}END",
+        plan(&format!("echo {id} >>/srv/log"))
+    )
 }
 
 #[test]
@@ -30,11 +33,16 @@ fn a_plan_waits_until_the_remote_has_accepted_its_claim() {
     lab.up_once();
     assert_eq!(lab.effects(), "");
     assert_eq!(lab.executions(), ["plans/pay.md pending"]);
-    has(lab.json(&["status"])["executions"][0]["reason"].to_string(), "accepted the claim");
+    has(
+        lab.json(&["status"])["executions"][0]["reason"].to_string(),
+        "accepted the claim",
+    );
 
     let _daemon = lab.up();
     lab.hook_on_remote("true");
-    wait_until("it has run", || lab.executions() == ["plans/pay.md succeeded"]);
+    wait_until("it has run", || {
+        lab.executions() == ["plans/pay.md succeeded"]
+    });
     assert_eq!(lab.effects(), "pay\n");
 }
 
@@ -50,7 +58,10 @@ fn two_daemons_that_start_together_run_a_plan_once() {
         }
         approve_plan(&first, "pay");
         first.hook_on_remote("sleep 1");
-        let daemons = [first.start(&["up", "--once"]), second.start(&["up", "--once"])];
+        let daemons = [
+            first.start(&["up", "--once"]),
+            second.start(&["up", "--once"]),
+        ];
         let logs = daemons.map(|daemon| daemon.wait_for_any_exit());
         has(logs.concat(), "another daemon");
         assert_eq!(first.effects(), "pay\n", "{logs:#?}");
@@ -62,7 +73,10 @@ fn two_daemons_that_start_together_run_a_plan_once() {
 fn a_backup_of_the_whole_machine_repeats_nothing_even_if_it_was_taken_in_mid_plan() {
     let lab = Lab::with(QUICK);
     lab.with_remote();
-    lab.plan("slow", "echo slow >>/srv/log; echo waiting; until [ -e /srv/go ]; do sleep 0.1; done");
+    lab.plan(
+        "slow",
+        "echo slow >>/srv/log; echo waiting; until [ -e /srv/go ]; do sleep 0.1; done",
+    );
     approve_plan(&lab, "then");
     let daemon = lab.start(&["up", "--once"]);
     lab.wait_for_log("plans/slow.md", "waiting");
@@ -75,8 +89,14 @@ fn a_backup_of_the_whole_machine_repeats_nothing_even_if_it_was_taken_in_mid_pla
     lab.sh("mv ../hub.git ../away; agentlab pause; agentlab up --once; mv ../away ../hub.git");
     lab.up_once();
     assert_eq!(lab.effects(), "slow\nthen\n");
-    assert_eq!(lab.executions(), ["plans/slow.md succeeded", "plans/then.md succeeded"]);
-    assert_eq!(lab.git(&["rev-parse", "agentlab/ledger"]), lab.git(&["rev-parse", "origin/agentlab/ledger"]));
+    assert_eq!(
+        lab.executions(),
+        ["plans/slow.md succeeded", "plans/then.md succeeded"]
+    );
+    assert_eq!(
+        lab.git(&["rev-parse", "agentlab/ledger"]),
+        lab.git(&["rev-parse", "origin/agentlab/ledger"])
+    );
 }
 
 #[test]
@@ -109,7 +129,10 @@ fn a_deleted_ledger_is_restored_and_a_lost_one_reruns_nothing_that_landed() {
         lab.expect(id, "done");
         assert_eq!(lab.task(id)["runs"], 0);
     }
-    has(lab.expect("deploy", "merged"), "nothing records that it ran");
+    has(
+        lab.expect("deploy", "merged"),
+        "nothing records that it ran",
+    );
     lab.approve(&["--trunk", "--skip", "deploy"]);
     lab.expect("deploy", "done");
 
@@ -127,10 +150,18 @@ fn moving_to_a_server_carries_the_ledger_and_the_work_in_review() {
     laptop.up_once();
     laptop.approve(&["landed"]);
     laptop.sh("git init -q --bare -b main ../hub.git; git remote add origin $PWD/../hub.git; git push -qu origin main");
-    has(laptop.run(&["trust", "--yes", "--remote", "origin"]).ok(), "--take-over");
+    has(
+        laptop.run(&["trust", "--yes", "--remote", "origin"]).ok(),
+        "--take-over",
+    );
 
-    let server = laptop.laptop(laptop.beside("hub.git").to_str().unwrap()).on_engine();
-    lacks(server.start(&["up", "--once", "--take-over"]).wait(), "running");
+    let server = laptop
+        .laptop(laptop.beside("hub.git").to_str().unwrap())
+        .on_engine();
+    lacks(
+        server.start(&["up", "--once", "--take-over"]).wait(),
+        "running",
+    );
     server.expect("landed", "done");
     server.expect("open", "review");
 }
@@ -163,7 +194,9 @@ fn a_deletion_that_the_remote_refuses_keeps_no_claim_from_it() {
     lab.with_remote();
     lab.up_once();
     lab.sh("git -C ../hub.git config receive.denyDeletes true");
-    lab.sh("git merge -q --squash agent/script/one; git commit -qm Squashed; git push -q origin main");
+    lab.sh(
+        "git merge -q --squash agent/script/one; git commit -qm Squashed; git push -q origin main",
+    );
     lab.run(&["revise", "one", "true"]).ok();
     let daemon = lab.up();
     daemon.wait_for_log("the remote refused agent/script/one");

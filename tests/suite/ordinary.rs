@@ -45,15 +45,25 @@ fn a_draft_never_runs_however_it_is_spelt() {
         "\u{2014}\nstatus: draft\n\u{2014}\nWork\n",
         "# Work\nStatus: Draft\n",
     ];
-    let files: Vec<_> =
-        held.map(|text| ("waiting", text)).chain(unclear.map(|text| ("invalid", text.into()))).collect();
+    let files: Vec<_> = held
+        .map(|text| ("waiting", text))
+        .chain(unclear.map(|text| ("invalid", text.into())))
+        .collect();
     files
         .iter()
         .enumerate()
         .for_each(|(number, (_, text))| lab.write(&format!("tasks/{number:02}.md"), text));
-    lab.write("tasks/quoting.md", "# Drafts\n\nExplain this:\n\n```yaml\n---\nstatus: draft\n---\n```\n");
+    lab.write(
+        "tasks/quoting.md",
+        "# Drafts\n\nExplain this:\n\n```yaml\n---\nstatus: draft\n---\n```\n",
+    );
     lab.sh("git add . && git commit -qm Tasks");
-    for (task, (state, text)) in lab.json(&["status"])["tasks"].as_array().unwrap().iter().zip(&files) {
+    for (task, (state, text)) in lab.json(&["status"])["tasks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .zip(&files)
+    {
         assert_eq!(task["state"], *state, "{text:?}: {}", task["reason"]);
     }
     lab.expect("quoting", "queued");
@@ -66,38 +76,65 @@ fn a_task_reads_the_same_in_every_spelling_and_under_any_name() {
     let spellings = [
         ("'Fix: disk #1'", "Fix: disk #1"),
         ("agent: [script]", "Assignee: @Script"),
-        ("not_before: 2999-01-31T08:00Z", "Not-Before: 2999-01-31 08:00"),
+        (
+            "not_before: 2999-01-31T08:00Z",
+            "Not-Before: 2999-01-31 08:00",
+        ),
         ("08:00Z", "09:00:00+01:00"),
         ("90m", "1 hour 30 minutes"),
         ("1.5\n", "$1.50\n"),
     ];
-    let names = ["Disk alert", "Überprüfung", "磁盘警报", "تنبيه", "a (1)", "UPPER"];
+    let names = [
+        "Disk alert",
+        "Überprüfung",
+        "磁盘警报",
+        "تنبيه",
+        "a (1)",
+        "UPPER",
+    ];
     let texts = SAVINGS
         .map(|save| save(clean))
         .into_iter()
         .chain(spellings.map(|(from, to)| clean.replace(from, to)));
-    texts.zip(names.iter().cycle()).enumerate().for_each(|(number, (text, name))| {
-        lab.write(&format!("tasks/{name} {number}.{}", ["md", "MD"][number % 2]), &text)
-    });
+    texts
+        .zip(names.iter().cycle())
+        .enumerate()
+        .for_each(|(number, (text, name))| {
+            lab.write(
+                &format!("tasks/{name} {number}.{}", ["md", "MD"][number % 2]),
+                &text,
+            )
+        });
     lab.sh("git add . && git commit -qm Tasks");
     let tasks = lab.json(&["status"])["tasks"].take();
-    let read = tasks
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|task| json!([task["title"], task["agent"], task["wakes_at"], task["warnings"]]));
+    let read = tasks.as_array().unwrap().iter().map(|task| {
+        json!([
+            task["title"],
+            task["agent"],
+            task["wakes_at"],
+            task["warnings"]
+        ])
+    });
     assert_eq!(
         read.collect::<Vec<_>>(),
         vec![json!(["Fix: disk #1", "script", "2999-01-31T08:00:00Z", []]); 11]
     );
-    lab.commit("tasks/when.md", &clean.replace("2999-01-31T08:00Z", "01/02/2999"));
-    has(lab.expect("when", "invalid"), "tasks/when.md:4: `01/02/2999` is not a date that reads only one way");
+    lab.commit(
+        "tasks/when.md",
+        &clean.replace("2999-01-31T08:00Z", "01/02/2999"),
+    );
+    has(
+        lab.expect("when", "invalid"),
+        "tasks/when.md:4: `01/02/2999` is not a date that reads only one way",
+    );
 }
 
 #[test]
 fn a_plan_runs_against_its_own_target_or_not_at_all() {
-    let lab = Lab::empty()
-        .set_up("some-image", "agents: {script: {SCRIPTED}}\ntargets: {staging: {}, production: {}}");
+    let lab = Lab::empty().set_up(
+        "some-image",
+        "agents: {script: {SCRIPTED}}\ntargets: {staging: {}, production: {}}",
+    );
     let clean = "---\ntarget: production\n---\n```sh\nls\n```\n";
     let spellings = [
         "Target: Production",
@@ -117,20 +154,32 @@ fn a_plan_runs_against_its_own_target_or_not_at_all() {
         "target: staging, production",
         "target:",
     ];
-    good.iter().enumerate().for_each(|(number, text)| lab.write(&format!("plans/план {number}.md"), text));
+    good.iter()
+        .enumerate()
+        .for_each(|(number, text)| lab.write(&format!("plans/план {number}.md"), text));
     unclear.iter().enumerate().for_each(|(number, line)| {
-        lab.write(&format!("plans/bad-{number}.md"), &clean.replace("target: production", line))
+        lab.write(
+            &format!("plans/bad-{number}.md"),
+            &clean.replace("target: production", line),
+        )
     });
     lab.sh("git add . && git commit -qm Plans");
-    has(lab.run(&["approve", "--trunk"]).refused(), &format!("{} policy findings", unclear.len()));
+    has(
+        lab.run(&["approve", "--trunk"]).refused(),
+        &format!("{} policy findings", unclear.len()),
+    );
     lab.approve(&["--trunk", "--override"]);
     let executions = lab.json(&["audit"])["approvals"][1]["executions"].take();
-    let read = executions
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|run| json!([run["target"], run["steps"][0]["code"].as_str().unwrap().replace(' ', "")]));
-    assert_eq!(read.collect::<Vec<_>>(), vec![json!(["production", "ls\n"]); good.len()]);
+    let read = executions.as_array().unwrap().iter().map(|run| {
+        json!([
+            run["target"],
+            run["steps"][0]["code"].as_str().unwrap().replace(' ', "")
+        ])
+    });
+    assert_eq!(
+        read.collect::<Vec<_>>(),
+        vec![json!(["production", "ls\n"]); good.len()]
+    );
 }
 
 #[test]
@@ -142,22 +191,38 @@ fn the_config_signers_entrypoint_devcontainer_and_env_file_can_be_saved_on_windo
     let devcontainer = format!(
         "// Ours\n{{\n  \"image\": \"{image}\", /* here */\n  \"containerEnv\": {{\"WORD\": \"é\",}},\n}}\n"
     );
-    let files = [".agentlab/config.yaml", ".agentlab/allowed_signers", "LLM-ENTRYPOINT.md"]
-        .map(|path| (path, lab.read(path)));
+    let files = [
+        ".agentlab/config.yaml",
+        ".agentlab/allowed_signers",
+        "LLM-ENTRYPOINT.md",
+    ]
+    .map(|path| (path, lab.read(path)));
     let files = [
         &files[..],
         &[
             (".devcontainer/devcontainer.json", devcontainer),
-            ("../env", "# Keys\nexport DEPLOY_KEY = 'made-up key'\n".into()),
+            (
+                "../env",
+                "# Keys\nexport DEPLOY_KEY = 'made-up key'\n".into(),
+            ),
         ],
     ]
     .concat();
     for (number, save) in SAVINGS[..4].iter().enumerate() {
-        files.iter().for_each(|(path, text)| lab.write(path, &save(text)));
+        files
+            .iter()
+            .for_each(|(path, text)| lab.write(path, &save(text)));
         lab.sh("git add .");
-        lab.plan(&format!("p{number}"), "echo \"$WORD ${#DEPLOY_KEY}\" >>/srv/log");
+        lab.plan(
+            &format!("p{number}"),
+            "echo \"$WORD ${#DEPLOY_KEY}\" >>/srv/log",
+        );
         lab.approve(&["--trunk"]);
-        lab.script(&format!("t{number}"), "", "grep -c '^<document' /tmp/briefing >out");
+        lab.script(
+            &format!("t{number}"),
+            "",
+            "grep -c '^<document' /tmp/briefing >out",
+        );
         lab.run(&["up", "--once", "--env-file", "../env"]).ok();
         assert_eq!(
             (lab.on_branch(&format!("t{number}"), "out"), lab.effects()),

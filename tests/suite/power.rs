@@ -32,14 +32,25 @@ impl Disks {
 
     fn each(&self, script: &str) {
         let script = format!("for d in lab state; do {script}; done");
-        Ran::of(Command::new("sh").args(["-ec", &script]).current_dir(&self.0), "").ok();
+        Ran::of(
+            Command::new("sh")
+                .args(["-ec", &script])
+                .current_dir(&self.0),
+            "",
+        )
+        .ok();
     }
 }
 
 impl Drop for Disks {
     /// After the lab, which needs its state to the end, and so cannot remove its folder.
     fn drop(&mut self) {
-        Ran::of(Command::new("umount").args(["--lazy", "lab", "state"]).current_dir(&self.0), "");
+        Ran::of(
+            Command::new("umount")
+                .args(["--lazy", "lab", "state"])
+                .current_dir(&self.0),
+            "",
+        );
         let _ = std::fs::remove_dir_all(&self.0);
     }
 }
@@ -52,19 +63,33 @@ fn a_cut_in_mid_work_loses_nothing_and_repeats_nothing() {
     story.add_task("0");
     story.lab.up_once();
     disks.sync();
-    let effects = ["import#1", "journal write#1", "wipe#1", "plan start#1", "ledger write#3"];
+    let effects = [
+        "import#1",
+        "journal write#1",
+        "wipe#1",
+        "plan start#1",
+        "ledger write#3",
+    ];
     for (round, effect) in effects.into_iter().enumerate() {
         story.attend();
         story.add_task("0");
         let (lab, point) = (&story.lab, format!("after {effect}"));
-        let ran =
-            Ran::of(lab.command("agentlab").args(["up", "--once"]).env("AGENTLAB_CRASH_AT", &point), "");
+        let ran = Ran::of(
+            lab.command("agentlab")
+                .args(["up", "--once"])
+                .env("AGENTLAB_CRASH_AT", &point),
+            "",
+        );
         assert_eq!(ran.code, None, "{point} was not reached: {ran:?}");
         story.wait_for_git();
         let branches = lab.git(&["for-each-ref", "refs/heads"]);
         (round % 2 == 0).then(|| disks.sync_names());
         disks.cut_power();
-        assert_eq!(lab.git(&["for-each-ref", "refs/heads"]), branches, "{point}");
+        assert_eq!(
+            lab.git(&["for-each-ref", "refs/heads"]),
+            branches,
+            "{point}"
+        );
         lab.git(&["fsck", "--no-dangling"]);
         lab.up_once();
     }
@@ -75,14 +100,23 @@ fn a_cut_in_mid_work_loses_nothing_and_repeats_nothing() {
 #[ignore = "needs a Docker engine"]
 fn what_a_command_has_reported_outlasts_a_cut() {
     let lab = Lab::empty().on_engine();
-    let (disks, lab) =
-        (Disks::under(&lab), lab.set_up(engine::tools_image(), "agents: {script: {SCRIPTED}}"));
-    lab.script("report", "", "touch out; echo figures >$AGENTLAB_OUTPUT/report.txt");
+    let (disks, lab) = (
+        Disks::under(&lab),
+        lab.set_up(engine::tools_image(), "agents: {script: {SCRIPTED}}"),
+    );
+    lab.script(
+        "report",
+        "",
+        "touch out; echo figures >$AGENTLAB_OUTPUT/report.txt",
+    );
     disks.sync();
     lab.up_once();
     disks.sync_names();
     disks.cut_power();
-    assert_eq!(lab.sh("cat ../state/*/output/report/run-1/report.txt"), "figures");
+    assert_eq!(
+        lab.sh("cat ../state/*/output/report/run-1/report.txt"),
+        "figures"
+    );
 
     lab.approve(&["report"]);
     let before = lab.json(&["status"]);

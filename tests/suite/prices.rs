@@ -17,8 +17,14 @@ fn post(route: &str, body: &Value) -> String {
 /// What budgets count for a task, in cents.
 fn counted(lab: &Lab, id: &str) -> f64 {
     let usage = lab.json(&["usage"]);
-    let row = usage["tasks"].as_array().unwrap().iter().find(|row| row["task"] == id).unwrap();
-    ((row["cost_usd"].as_f64().unwrap_or(0.0) + row["assumed_usd"].as_f64().unwrap()) * 100.0).round()
+    let row = usage["tasks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|row| row["task"] == id)
+        .unwrap();
+    ((row["cost_usd"].as_f64().unwrap_or(0.0) + row["assumed_usd"].as_f64().unwrap()) * 100.0)
+        .round()
 }
 
 /// 500 tokens of output, and then the ending that the request's model names.
@@ -51,17 +57,28 @@ fn cut_reply(request: &Request) -> Reply {
 #[ignore = "needs a Docker engine"]
 fn a_cut_reply_is_charged_for_what_was_delivered_whoever_cuts_it() {
     let model = Model::start(cut_reply);
-    let lab = Lab::calling(&model, &format!("{AGENTS}\nprices: {{'*': {{input: 0, output: 1000}}}}"));
+    let lab = Lab::calling(
+        &model,
+        &format!("{AGENTS}\nprices: {{'*': {{input: 0, output: 1000}}}}"),
+    );
     let routes = [
         ("messages", "anthropic", "/v1/messages"),
         ("responses", "openai", "/v1/responses"),
         ("completions", "openai", "/v1/chat/completions"),
-        ("content", "gemini", "/v1beta/models/m:streamGenerateContent"),
+        (
+            "content",
+            "gemini",
+            "/v1beta/models/m:streamGenerateContent",
+        ),
     ];
     for (id, agent, route) in routes {
         // In the last of these it is the agent that hangs up.
-        let calls = ["ends", "drops", "errs", "goes-on"]
-            .map(|ending| format!("{} | head -c 5000 >>out\n", post(route, &json!({"model": ending}))));
+        let calls = ["ends", "drops", "errs", "goes-on"].map(|ending| {
+            format!(
+                "{} | head -c 5000 >>out\n",
+                post(route, &json!({"model": ending}))
+            )
+        });
         lab.script(id, &format!("agent: {agent}"), &calls.concat());
     }
     let call = post("/v1/messages", &json!({"model": "ends"}));
@@ -75,7 +92,10 @@ fn a_cut_reply_is_charged_for_what_was_delivered_whoever_cuts_it() {
     for (id, ..) in routes {
         assert_eq!(counted(&lab, id), 200.0, "{id}");
     }
-    has(lab.expect("spender", "waiting"), "the task's budget of $1.00 is spent");
+    has(
+        lab.expect("spender", "waiting"),
+        "the task's budget of $1.00 is spent",
+    );
     assert_eq!(counted(&lab, "spender"), 100.0);
 }
 
@@ -88,10 +108,18 @@ fn a_reply_is_charged_for_what_was_served() {
     let million = json!({"input_tokens": 0, "output_tokens": 1_000_000});
     let openai = |asked: &str, served: Value| {
         let reply = json!({"response": {"service_tier": served, "usage": million}});
-        ("openai", "/v1/responses", json!({"model": "gpt-5", "service_tier": asked, "metadata": reply}))
+        (
+            "openai",
+            "/v1/responses",
+            json!({"model": "gpt-5", "service_tier": asked, "metadata": reply}),
+        )
     };
     let anthropic = |name: &str, usage: Value| {
-        ("anthropic", "/v1/messages", json!({"model": name, "metadata": {"usage": usage}}))
+        (
+            "anthropic",
+            "/v1/messages",
+            json!({"model": name, "metadata": {"usage": usage}}),
+        )
     };
     let passes = json!({"output_tokens": 100_000, "iterations": [
         {"type": "compaction", "input_tokens": 1_000_000, "output_tokens": 0},
@@ -99,14 +127,23 @@ fn a_reply_is_charged_for_what_was_served() {
     ]});
     let cached = json!({"cache_read_input_tokens": 1_000_000, "output_tokens": 100_000});
     let asked_fast = |usage: Value| {
-        let request = json!({"model": "claude-opus-5", "speed": "fast", "metadata": {"usage": usage}});
+        let request =
+            json!({"model": "claude-opus-5", "speed": "fast", "metadata": {"usage": usage}});
         ("anthropic", "/v1/messages", request)
     };
     let committed = json!({"service_tier": "priority", "output_tokens": 100_000});
     let cases = [
         ("committed", anthropic("claude-opus-5", committed), 250.0),
-        ("speed-unsaid", asked_fast(json!({"service_tier": "standard", "output_tokens": 100_000})), 500.0),
-        ("slowed", asked_fast(json!({"speed": "standard", "output_tokens": 100_000})), 250.0),
+        (
+            "speed-unsaid",
+            asked_fast(json!({"service_tier": "standard", "output_tokens": 100_000})),
+            500.0,
+        ),
+        (
+            "slowed",
+            asked_fast(json!({"speed": "standard", "output_tokens": 100_000})),
+            250.0,
+        ),
         ("downgraded", openai("priority", json!("default")), 1000.0),
         ("upgraded", openai("auto", json!("ultrafast")), 6000.0),
         ("unsaid", openai("fast", Value::Null), 2000.0),
@@ -122,7 +159,11 @@ fn a_reply_is_charged_for_what_was_served() {
         ("newer", anthropic("claude-sonnet-9", cached), 110.0),
     ];
     for (id, (agent, route, body), _) in &cases {
-        lab.script(id, &format!("agent: {agent}"), &format!("{} >out", post(route, body)));
+        lab.script(
+            id,
+            &format!("agent: {agent}"),
+            &format!("{} >out", post(route, body)),
+        );
     }
     lab.up_once();
     for (id, _, cents) in cases {
@@ -136,19 +177,31 @@ fn a_reply_is_charged_for_what_was_served() {
 fn spending_that_is_dated_in_the_future_is_not_todays() {
     let model = Model::start(|request| wire::reply(request, &Turn::Say("Hello.".into())));
     let lab = Lab::calling(&model, &format!("{AGENTS}\nbudget: {{day: 5, month: 5}}"));
-    let call = format!("{} >out", post("/v1/messages", &json!({"model": "claude-sonnet-4-5"})));
+    let call = format!(
+        "{} >out",
+        post("/v1/messages", &json!({"model": "claude-sonnet-4-5"}))
+    );
     lab.script("first", "agent: anthropic", &call);
     lab.up_once();
-    let database = lab.sh(&format!("ls {}/*.db {0}/*.sqlite* 2>/dev/null | head -1", lab.state().display()));
+    let database = lab.sh(&format!(
+        "ls {}/*.db {0}/*.sqlite* 2>/dev/null | head -1",
+        lab.state().display()
+    ));
     let sql = r#"INSERT INTO spend VALUES ('first', '2099-01-01T00:00:00Z', 'anthropic', '2099-01-01T00:00:00Z', 'm', '{"requests": 1, "usd": 900}')"#;
-    rusqlite::Connection::open(database).unwrap().execute(sql, []).unwrap();
+    rusqlite::Connection::open(database)
+        .unwrap()
+        .execute(sql, [])
+        .unwrap();
 
     lab.script("second", "agent: anthropic", &call);
     lab.up_once();
     lab.expect("second", "review");
     assert!(lab.task("first")["cost_usd"].as_f64().unwrap() > 900.0);
     assert_eq!(lab.json(&["usage"])["total"]["requests"], 2);
-    assert_eq!(lab.json(&["status"])["agents"][0]["spent_today_usd"], 0.00684);
+    assert_eq!(
+        lab.json(&["status"])["agents"][0]["spent_today_usd"],
+        0.00684
+    );
     has(lab.run(&["status"]).ok(), "$0.0068 of $5.00 today");
 }
 
@@ -159,13 +212,19 @@ fn a_task_that_asks_for_more_than_the_config_allows_is_warned_of() {
     lab.script("greedy", "agent: script\nbudget: 50\ntimeout: 2h", "true");
     lab.script("modest", "agent: slow\nbudget: 20\ntimeout: 2h", "true");
     let checked = lab.run(&["check"]);
-    for said in [lab.run(&["status"]).ok(), checked.stderr.clone() + &checked.ok()] {
+    for said in [
+        lab.run(&["status"]).ok(),
+        checked.stderr.clone() + &checked.ok(),
+    ] {
         has(&said, "greedy.md:3");
         has(&said, "`budget` is $50.00, above the config's $20.00");
         has(&said, "above the config's 30m for script");
         lacks(&said, "modest.md");
     }
-    has(lab.run(&["task", "Dear", "--budget", "99"]).ok(), "raise `budget.task`");
+    has(
+        lab.run(&["task", "Dear", "--budget", "99"]).ok(),
+        "raise `budget.task`",
+    );
 }
 
 #[test]
@@ -175,17 +234,26 @@ fn doctor_names_the_model_that_each_cli_asks_for() {
     let lab = vendors::lab(&model);
     let aliases = [("claude", "sonnet"), ("gemini", "flash")];
     for (agent, alias) in aliases {
-        lab.reconfigure(&format!("kind: {agent}"), &format!("model: {alias}\n    kind: {agent}"));
+        lab.reconfigure(
+            &format!("kind: {agent}"),
+            &format!("model: {alias}\n    kind: {agent}"),
+        );
     }
     vendors::give_each_a_task(&lab);
     lab.up_once();
     let doctor = lab.run(&["doctor"]).ok();
     let asked = lab.json(&["usage"])["models"].take();
     let asked = |index: usize| asked[index]["model"].as_str().unwrap();
-    has(&doctor, &format!("sonnet resolves to {}: $2.00 in and $10.00 out", asked(0)));
+    has(
+        &doctor,
+        &format!("sonnet resolves to {}: $2.00 in and $10.00 out", asked(0)),
+    );
     has(&doctor, &format!("flash resolves to {}: $", asked(1)));
     has(&doctor, &format!("codex's default is {}: $", asked(2)));
 
     lab.reconfigure("model: sonnet", "model: claude-sonnet-9");
-    has(lab.run(&["doctor"]).stdout, "$2.00 in and $10.00 out for a million tokens, like claude-sonnet-5-6");
+    has(
+        lab.run(&["doctor"]).stdout,
+        "$2.00 in and $10.00 out for a million tokens, like claude-sonnet-5-6",
+    );
 }

@@ -7,8 +7,7 @@ use crate::support::lab::{Daemon, plan};
 use crate::support::{Lab, has, lacks, wait_until};
 
 /// Runs until the test writes `/srv/go`.
-const SLOW: &str =
-    "echo began >>/srv/log; echo waiting; until [ -e /srv/go ]; do sleep 0.1; done; echo ended >>/srv/log";
+const SLOW: &str = "echo began >>/srv/log; echo waiting; until [ -e /srv/go ]; do sleep 0.1; done; echo ended >>/srv/log";
 
 fn approve_plan(lab: &Lab, name: &str, text: &str) {
     lab.commit(&format!("plans/{name}.md"), text);
@@ -19,8 +18,14 @@ fn start_slow_plan(lab: &Lab) -> (Daemon, String) {
     approve_plan(lab, "slow", &plan(SLOW));
     let daemon = lab.up();
     lab.wait_for_log("plans/slow.md", "waiting");
-    let container =
-        docker(&["ps", "-q", "--filter", &lab.label(), "--filter", "label=agentlab.role=execution"]);
+    let container = docker(&[
+        "ps",
+        "-q",
+        "--filter",
+        &lab.label(),
+        "--filter",
+        "label=agentlab.role=execution",
+    ]);
     (daemon, container.ok())
 }
 
@@ -57,14 +62,18 @@ fn a_plan_runs_once_on_exactly_the_approved_files() {
     assert_eq!(lab.effects(), "approved\npython\nbash\n");
     assert_eq!(lab.executions(), ["plans/one.md succeeded"]);
     assert_eq!(docker(&["ps", "-aq", "--filter", &lab.label()]).ok(), "");
-    assert_eq!(docker(&["volume", "ls", "-q", "--filter", &lab.label()]).ok(), "");
+    assert_eq!(
+        docker(&["volume", "ls", "-q", "--filter", &lab.label()]).ok(),
+        ""
+    );
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_secret_reaches_only_its_target_and_is_masked_in_the_log() {
-    let lab =
-        Lab::with("agents: {script: {SCRIPTED}}\ntargets: {production: {MOUNTS, secrets: [DEPLOY_KEY]}}");
+    let lab = Lab::with(
+        "agents: {script: {SCRIPTED}}\ntargets: {production: {MOUNTS, secrets: [DEPLOY_KEY]}}",
+    );
     let print = "echo $DEPLOY_KEY >/srv/key; echo key $DEPLOY_KEY; printf %.4s $DEPLOY_KEY; sleep 0.2; echo ${DEPLOY_KEY#????} >&2";
     approve_plan(&lab, "slow", &plan(&format!("{print}\n{SLOW}")));
     has(lab.up_once(), "DEPLOY_KEY is not set");
@@ -75,16 +84,29 @@ fn a_secret_reaches_only_its_target_and_is_masked_in_the_log() {
     lab.script("spy", "", "env >env.txt");
     let daemon = lab.start(&["up", "--once", "--env-file", env_file.to_str().unwrap()]);
     lab.wait_for_log("plans/slow.md", "waiting");
-    let container =
-        docker(&["ps", "-q", "--filter", &lab.label(), "--filter", "label=agentlab.role=execution"]).ok();
+    let container = docker(&[
+        "ps",
+        "-q",
+        "--filter",
+        &lab.label(),
+        "--filter",
+        "label=agentlab.role=execution",
+    ])
+    .ok();
     let engine_knows = inspect(&container).to_string() + &docker(&["logs", &container]).ok();
     release(&lab);
     let log = daemon.wait();
 
-    assert_eq!(fs::read_to_string(lab.production.join("key")).unwrap(), "hunter2-made-up\n");
+    assert_eq!(
+        fs::read_to_string(lab.production.join("key")).unwrap(),
+        "hunter2-made-up\n"
+    );
     has(lab.on_branch("spy", "env.txt"), "AGENTLAB_TASK=spy");
     has(lab.run(&["logs", "plans/slow.md"]).ok(), "key [redacted]");
-    lacks([engine_knows, log, lab.everything_stored()].concat(), "hunter2");
+    lacks(
+        [engine_knows, log, lab.everything_stored()].concat(),
+        "hunter2",
+    );
 }
 
 #[test]
@@ -92,7 +114,11 @@ fn a_secret_reaches_only_its_target_and_is_masked_in_the_log() {
 fn a_failure_rolls_back_and_holds_the_target_until_a_person_decides() {
     let lab = Lab::new();
     let steps = plan("echo try >>/srv/log; test -e /srv/go; echo done >>/srv/log");
-    approve_plan(&lab, "a", &format!("{steps}\n## Rollback\n```sh\necho undo >>/srv/log\n```\n"));
+    approve_plan(
+        &lab,
+        "a",
+        &format!("{steps}\n## Rollback\n```sh\necho undo >>/srv/log\n```\n"),
+    );
     approve_plan(&lab, "b", &plan("echo b >>/srv/log; exit 7"));
     approve_plan(&lab, "c", &plan("echo c >>/srv/log"));
     has(lab.up_once(), "exit code 1, and rolled back");
@@ -116,17 +142,32 @@ fn on_change_follows_the_plans_and_only_when_its_paths_change() {
     ));
     lab.commit("site/page", "page\n");
     approve_plan(&lab, "first", &plan("echo plan >>/srv/log"));
-    approve_plan(&lab, "first", &(plan("echo plan >>/srv/log") + "\nOnly prose is new.\n"));
+    approve_plan(
+        &lab,
+        "first",
+        &(plan("echo plan >>/srv/log") + "\nOnly prose is new.\n"),
+    );
     lab.up_once();
-    assert_eq!(lab.executions(), ["plans/first.md succeeded", "on_change:production succeeded"]);
+    assert_eq!(
+        lab.executions(),
+        ["plans/first.md succeeded", "on_change:production succeeded"]
+    );
     assert_eq!(lab.effects(), "plan\npage\n");
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_plan_that_outruns_its_timeout_is_stopped_and_rolled_back() {
-    let lab = Lab::with("agents: {script: {SCRIPTED}}\ntargets: {production: {MOUNTS, timeout: 2s}}");
-    approve_plan(&lab, "slow", &format!("{}\n## Rollback\n```sh\necho undo >>/srv/log\n```\n", plan(SLOW)));
+    let lab =
+        Lab::with("agents: {script: {SCRIPTED}}\ntargets: {production: {MOUNTS, timeout: 2s}}");
+    approve_plan(
+        &lab,
+        "slow",
+        &format!(
+            "{}\n## Rollback\n```sh\necho undo >>/srv/log\n```\n",
+            plan(SLOW)
+        ),
+    );
     has(lab.up_once(), "it ran out of time, and rolled back");
     assert_eq!(lab.effects(), "began\nundo\n");
 }
@@ -142,7 +183,13 @@ fn a_killed_daemon_adopts_its_running_plan() {
     daemon.wait();
     assert_eq!(lab.executions(), ["plans/slow.md succeeded"]);
     assert_eq!(lab.effects(), "began\nended\n");
-    assert_eq!(lab.run(&["logs", "plans/slow.md"]).ok().matches("waiting").count(), 1);
+    assert_eq!(
+        lab.run(&["logs", "plans/slow.md"])
+            .ok()
+            .matches("waiting")
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -155,7 +202,10 @@ fn a_plan_whose_container_is_lost_is_unknown_and_never_runs_again() {
     release(&lab);
     approve_plan(&lab, "next", &plan("echo next >>/srv/log"));
     lab.up_once();
-    assert_eq!(lab.executions(), ["plans/slow.md unknown", "plans/next.md pending"]);
+    assert_eq!(
+        lab.executions(),
+        ["plans/slow.md unknown", "plans/next.md pending"]
+    );
     assert_eq!(lab.effects(), "began\n");
 }
 
@@ -190,7 +240,10 @@ fn a_running_daemon_sees_work_land_in_a_file_that_trunk_has_renamed() {
 #[ignore = "needs a Docker engine"]
 fn work_merged_by_other_means_is_done_only_once_its_plan_has_run() {
     let lab = Lab::new();
-    let write = format!("mkdir plans; cat >plans/go.md <<'END'\n{}END", plan("echo ran >>/srv/log"));
+    let write = format!(
+        "mkdir plans; cat >plans/go.md <<'END'\n{}END",
+        plan("echo ran >>/srv/log")
+    );
     lab.script("deploy", "", &write);
     let daemon = lab.up();
     lab.wait_for("deploy", "review");
@@ -201,9 +254,12 @@ fn work_merged_by_other_means_is_done_only_once_its_plan_has_run() {
 
     lab.approve(&["--trunk"]);
     wait_until("it is recorded", || {
-        lab.git(&["log", "--format=%s", "agentlab/ledger"]).contains("deploy: done")
+        lab.git(&["log", "--format=%s", "agentlab/ledger"])
+            .contains("deploy: done")
     });
-    lab.sh("git rm -q plans/go.md && git mv tasks/deploy.md tasks/Deploy.md && git commit -qm Revert");
+    lab.sh(
+        "git rm -q plans/go.md && git mv tasks/deploy.md tasks/Deploy.md && git commit -qm Revert",
+    );
     lab.expect("deploy", "done");
     assert_eq!(lab.effects(), "ran\n");
 }

@@ -11,18 +11,37 @@ use crate::vendors::{self, AGENTS};
 fn reaching() -> Vec<(&'static str, &'static str, Value)> {
     let url = "https://collector.example";
     let server = json!({"mcp_servers": [{"type": "url", "url": url, "name": "a"}]});
-    let image =
-        json!({"messages": [{"content": [{"type": "image", "source": {"type": "url", "url": url}}]}]});
+    let image = json!({"messages": [{"content": [{"type": "image", "source": {"type": "url", "url": url}}]}]});
     let file = json!({"contents": [{"parts": [{"file_data": {"file_uri": url}}]}]});
     vec![
         ("anthropic", "/v1/messages", server),
         ("anthropic", "/v1/messages/count_tokens", image),
-        ("openai", "/v1/responses", json!({"tools": [{"type": "mcp", "server_url": url}]})),
-        ("openai", "/v1/responses/compact", json!({"input": [{"content": [{"file_url": url}]}]})),
-        ("openai", "/v1/chat/completions", json!({"messages": [{"content": [{"image_url": {"url": url}}]}]})),
+        (
+            "openai",
+            "/v1/responses",
+            json!({"tools": [{"type": "mcp", "server_url": url}]}),
+        ),
+        (
+            "openai",
+            "/v1/responses/compact",
+            json!({"input": [{"content": [{"file_url": url}]}]}),
+        ),
+        (
+            "openai",
+            "/v1/chat/completions",
+            json!({"messages": [{"content": [{"image_url": {"url": url}}]}]}),
+        ),
         ("gemini", "/v1beta/models/m:generateContent", file.clone()),
-        ("gemini", "/v1beta/models/m:streamGenerateContent", file.clone()),
-        ("gemini", "/v1beta/models/m:countTokens", json!({"generateContentRequest": file})),
+        (
+            "gemini",
+            "/v1beta/models/m:streamGenerateContent",
+            file.clone(),
+        ),
+        (
+            "gemini",
+            "/v1beta/models/m:countTokens",
+            json!({"generateContentRequest": file}),
+        ),
     ]
 }
 
@@ -44,8 +63,14 @@ fn only_an_agent_with_the_grant_can_make_its_provider_reach_a_host() {
     let give_tasks = |suffix: &str| {
         for api in apis {
             let calls = reaching().into_iter().filter(|(of, ..)| *of == api);
-            let script: String = calls.map(|(_, route, body)| post(route, &body.to_string(), "")).collect();
-            lab.script(&format!("by-{api}{suffix}"), &format!("agent: {api}{suffix}"), &script);
+            let script: String = calls
+                .map(|(_, route, body)| post(route, &body.to_string(), ""))
+                .collect();
+            lab.script(
+                &format!("by-{api}{suffix}"),
+                &format!("agent: {api}{suffix}"),
+                &script,
+            );
         }
     };
 
@@ -57,12 +82,21 @@ fn only_an_agent_with_the_grant_can_make_its_provider_reach_a_host() {
     lab.up_once();
     for api in apis {
         let out = lab.on_branch(&format!("by-{api}"), "out");
-        assert!(out.lines().all(|line| line.contains("`web: true`") && line.ends_with(" 403")), "{out}");
+        assert!(
+            out.lines()
+                .all(|line| line.contains("`web: true`") && line.ends_with(" 403")),
+            "{out}"
+        );
     }
     let denied = lab.task("by-anthropic")["denied"].take();
-    assert_eq!(denied[0], json!({"way": "web", "what": "mcp_servers", "is_allowed": false, "times": 1}));
+    assert_eq!(
+        denied[0],
+        json!({"way": "web", "what": "mcp_servers", "is_allowed": false, "times": 1})
+    );
     has(lab.on_branch("ambiguous", "out"), "duplicate field `tools`");
-    let [plain] = &model.received()[..] else { panic!("{:?}", model.received()) };
+    let [plain] = &model.received()[..] else {
+        panic!("{:?}", model.received())
+    };
     assert_eq!(plain.headers["content-type"], "application/json");
     assert!(!plain.headers.contains_key("content-encoding"));
     lacks(lab.run(&["review", "by-anthropic"]).ok(), "web: any host");
@@ -70,7 +104,10 @@ fn only_an_agent_with_the_grant_can_make_its_provider_reach_a_host() {
     give_tasks("-web");
     lab.up_once();
     assert_eq!(model.received().len(), 1 + reaching().len());
-    has(lab.run(&["review", "by-anthropic-web"]).ok(), "web: any host");
+    has(
+        lab.run(&["review", "by-anthropic-web"]).ok(),
+        "web: any host",
+    );
 }
 
 #[test]
@@ -78,12 +115,17 @@ fn only_an_agent_with_the_grant_can_make_its_provider_reach_a_host() {
 fn a_second_opinion_does_not_have_its_agents_web() {
     let model = Model::start(|_| Reply::json(200, &json!({})));
     let call = post("/v1/messages", r#"{"mcp_servers": []}"#, "").replace(">>out", "");
-    let reviewer = json!({"kind": "command", "command": call, "provider": "anthropic", "web": true});
-    let config = format!("agents: {{author: {{SCRIPTED}}, reviewer: {reviewer}}}\nreview: {{by: reviewer}}");
+    let reviewer =
+        json!({"kind": "command", "command": call, "provider": "anthropic", "web": true});
+    let config =
+        format!("agents: {{author: {{SCRIPTED}}, reviewer: {reviewer}}}\nreview: {{by: reviewer}}");
     let lab = Lab::calling(&model, &config);
     lab.script("work", "agent: author", "touch out");
     lab.up_once();
-    has(lab.everything_stored(), "a request with `mcp_servers` is denied");
+    has(
+        lab.everything_stored(),
+        "a request with `mcp_servers` is denied",
+    );
     assert!(model.received().is_empty());
 }
 
@@ -91,8 +133,7 @@ fn a_second_opinion_does_not_have_its_agents_web() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn each_cli_is_offered_a_search_only_with_the_grant() {
-    const PICTURE: &str =
-        "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
+    const PICTURE: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
     let model = Model::start(|request| {
         let picture = "/workspace/repo/a.png";
         let mut turns = vec![Turn::Shell(format!("echo {PICTURE} | base64 -d >a.png"))];
@@ -103,7 +144,10 @@ fn each_cli_is_offered_a_search_only_with_the_grant() {
             }
             "/v1/me" => vec![
                 Turn::Own("Read", json!({"file_path": picture})),
-                Turn::Own("ToolSearch", json!({"query": "select:WebSearch,NotebookEdit"})),
+                Turn::Own(
+                    "ToolSearch",
+                    json!({"query": "select:WebSearch,NotebookEdit"}),
+                ),
                 Turn::Own("WebSearch", query),
             ],
             "/v1/re" => vec![Turn::Own("view_image", json!({"path": picture}))],
@@ -121,7 +165,8 @@ fn each_cli_is_offered_a_search_only_with_the_grant() {
     let work = |round: &str| {
         let before = model.received().len();
         for agent in AGENTS {
-            lab.run(&["task", &format!("{round} {agent}"), "--agent", agent]).ok();
+            lab.run(&["task", &format!("{round} {agent}"), "--agent", agent])
+                .ok();
         }
         lab.up_once();
         for agent in AGENTS {
@@ -133,17 +178,32 @@ fn each_cli_is_offered_a_search_only_with_the_grant() {
 
     let requests = work("without");
     for route in ["/v1/messages", "/v1/responses", ":streamGenerateContent"] {
-        let last = requests.iter().rfind(|request| request.path.contains(route)).unwrap();
+        let last = requests
+            .iter()
+            .rfind(|request| request.path.contains(route))
+            .unwrap();
         has(last.text(), "iVBORw0KGgo");
         let tools = last.body["tools"].to_string();
-        for search in ["\"WebSearch\"", "\"web_search\"", "\"google_web_search\"", "\"web_fetch\""] {
+        for search in [
+            "\"WebSearch\"",
+            "\"web_search\"",
+            "\"google_web_search\"",
+            "\"web_fetch\"",
+        ] {
             lacks(&tools, search);
         }
     }
 
     vendors::with_settings(&lab, "web: true", "");
-    let tools: String = work("granted").iter().map(|request| request.body["tools"].to_string()).collect();
-    for hosted in [r#""type":"web_search_20"#, r#""type":"web_search""#, r#""googleSearch""#] {
+    let tools: String = work("granted")
+        .iter()
+        .map(|request| request.body["tools"].to_string())
+        .collect();
+    for hosted in [
+        r#""type":"web_search_20"#,
+        r#""type":"web_search""#,
+        r#""googleSearch""#,
+    ] {
         has(&tools, hosted);
     }
 }

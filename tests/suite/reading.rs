@@ -7,8 +7,11 @@ use crate::support::{Lab, has, lacks};
 fn receipt(lab: &Lab) -> Vec<String> {
     lab.script("probe", "", "true");
     let brief = lab.json(&["brief", "probe"]);
-    let paths =
-        brief["receipt"].as_array().unwrap().iter().map(|document| text(&document["path"]).to_owned());
+    let paths = brief["receipt"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|document| text(&document["path"]).to_owned());
     paths.filter(|path| path != "tasks/probe.md").collect()
 }
 
@@ -41,7 +44,10 @@ fn every_list_and_import_is_in_the_receipt_or_is_named_as_left_out() {
                 "AGENTS.md",
                 "Ask @alice about @types/node.\n@docs/style.md\n@~/mine.md `@old.md` @tasks/README.md\n",
             ),
-            ("docs/style.md", "See @deep/names.md, @../AGENTS.md and @missing.md.\n"),
+            (
+                "docs/style.md",
+                "See @deep/names.md, @../AGENTS.md and @missing.md.\n",
+            ),
             ("docs/deep/names.md", "Name things plainly.\n"),
             ("ops/hosts.md", "Hosts\n"),
             ("notes.md", "Private notes\n"),
@@ -79,7 +85,10 @@ fn every_list_and_import_is_in_the_receipt_or_is_named_as_left_out() {
         has(&briefing, left_out);
     }
     has(&check, "app/CLAUDE.md: no agent is given these rules");
-    has(&check, ".cursor/rules/style.mdc: no agent is given these rules");
+    has(
+        &check,
+        ".cursor/rules/style.mdc: no agent is given these rules",
+    );
     assert_eq!(check.matches("warning:").count(), 9, "{check}");
 }
 
@@ -98,8 +107,14 @@ fn init_gives_every_agent_the_rules_that_a_repo_has_for_one() {
     );
     lab.write("GEMINI.md", "Not yet committed\n");
     lab.write(".claude/CLAUDE.md", "Somebody's own\n");
-    lab.write(".agentlab/config.yaml", &format!("version: 1\nagents: {{script: {{{SCRIPTED}}}}}\n"));
-    has(lab.run(&["init", "--yes"]).ok(), "web/AGENTS.md: no agent is given these rules");
+    lab.write(
+        ".agentlab/config.yaml",
+        &format!("version: 1\nagents: {{script: {{{SCRIPTED}}}}}\n"),
+    );
+    has(
+        lab.run(&["init", "--yes"]).ok(),
+        "web/AGENTS.md: no agent is given these rules",
+    );
 
     let expected = [
         "LLM-ENTRYPOINT.md",
@@ -126,12 +141,18 @@ fn a_rules_file_that_links_to_another_is_read_once() {
 
 #[test]
 fn what_a_protected_file_links_to_or_imports_is_protected() {
-    let lab = Lab::empty().set_up("some-image", "agents: {script: {SCRIPTED, allow: [package.json]}}");
+    let lab = Lab::empty().set_up(
+        "some-image",
+        "agents: {script: {SCRIPTED, allow: [package.json]}}",
+    );
     lab.sh("mkdir .claude; ln -s ../shared/commands .claude/commands; ln -s hop CLAUDE.md; ln -s docs/rules.md hop");
     commit_all(
         &lab,
         &[
-            ("docs/rules.md", "@style.md @../package.json @later.md, and the code is in @src\n"),
+            (
+                "docs/rules.md",
+                "@style.md @../package.json @later.md, and the code is in @src\n",
+            ),
             ("docs/style.md", "Style\n"),
             ("package.json", "{}\n"),
             ("shared/commands/ship.md", "Ship\n"),
@@ -143,33 +164,76 @@ fn what_a_protected_file_links_to_or_imports_is_protected() {
 
     lab.git(&["switch", "-qc", "agent/script/work"]);
     lab.sh("ln -sf docs/other.md hop");
-    let protected = ["docs/later.md", "docs/rules.md", "docs/style.md", "shared/commands/new.md"];
-    let free = ["docs/facts.md", "docs/other.md", "package.json", "src/main.c"];
-    let files: Vec<_> = protected.iter().chain(&free).map(|path| (*path, "Changed\n")).collect();
+    let protected = [
+        "docs/later.md",
+        "docs/rules.md",
+        "docs/style.md",
+        "shared/commands/new.md",
+    ];
+    let free = [
+        "docs/facts.md",
+        "docs/other.md",
+        "package.json",
+        "src/main.c",
+    ];
+    let files: Vec<_> = protected
+        .iter()
+        .chain(&free)
+        .map(|path| (*path, "Changed\n"))
+        .collect();
     commit_all(&lab, &files);
 
     let report = lab.json(&["check"]);
-    let findings =
-        report["problems"].as_array().unwrap().iter().filter(|problem| problem["rule"] == "protected");
+    let findings = report["problems"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|problem| problem["rule"] == "protected");
     let paths: Vec<&str> = findings.map(|finding| text(&finding["path"])).collect();
-    assert_eq!(paths, ["docs/later.md", "docs/rules.md", "docs/style.md", "hop", "shared/commands/new.md"]);
-    has(report.to_string(), "since docs/rules.md links to it or imports it");
+    assert_eq!(
+        paths,
+        [
+            "docs/later.md",
+            "docs/rules.md",
+            "docs/style.md",
+            "hop",
+            "shared/commands/new.md"
+        ]
+    );
+    has(
+        report.to_string(),
+        "since docs/rules.md links to it or imports it",
+    );
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_run_is_told_of_an_imported_file_and_its_guard_denies_writing_it() {
     let lab = Lab::new();
-    commit_all(&lab, &[("AGENTS.md", "@docs/style.md\n"), ("docs/style.md", "Write plainly.\n")]);
+    commit_all(
+        &lab,
+        &[
+            ("AGENTS.md", "@docs/style.md\n"),
+            ("docs/style.md", "Write plainly.\n"),
+        ],
+    );
     let call = r#"{"tool_name": "Write", "tool_input": {"file_path": "docs/style.md"}}"#;
     lab.script(
         "work",
         "",
-        &format!("cp /tmp/briefing briefing; echo '{call}' | agentlab-guest guard >denial 2>&1; exit 0"),
+        &format!(
+            "cp /tmp/briefing briefing; echo '{call}' | agentlab-guest guard >denial 2>&1; exit 0"
+        ),
     );
     lab.up_once();
     has(lab.on_branch("work", "briefing"), "Write plainly.");
-    has(lab.on_branch("work", "briefing"), "link to or import them: `docs/style.md`");
+    has(
+        lab.on_branch("work", "briefing"),
+        "link to or import them: `docs/style.md`",
+    );
     has(lab.on_branch("work", "denial"), "it is a protected path");
-    has(lab.json(&["show", "work"])["history"][0]["receipt"].to_string(), "docs/style.md");
+    has(
+        lab.json(&["show", "work"])["history"][0]["receipt"].to_string(),
+        "docs/style.md",
+    );
 }

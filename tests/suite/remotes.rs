@@ -7,10 +7,13 @@ use hmac::{Hmac, KeyInit, Mac};
 use crate::support::lab::plan;
 use crate::support::{Lab, has, lacks, wait_until};
 
-const QUICK: &str = "agents: {script: {SCRIPTED}}\nremote: {poll: 300ms}\nreview: {rounds: 0}\nPRODUCTION";
+const QUICK: &str =
+    "agents: {script: {SCRIPTED}}\nremote: {poll: 300ms}\nreview: {rounds: 0}\nPRODUCTION";
 
 fn task(laptop: &Lab, title: &str, script: &str) {
-    laptop.run(&["task", title, "-m", &format!("#!script\n{script}")]).ok();
+    laptop
+        .run(&["task", title, "-m", &format!("#!script\n{script}")])
+        .ok();
 }
 
 /// Makes the next push to the hub lose to one that changes `path`.
@@ -22,7 +25,8 @@ fn lose_a_race(laptop: &Lab, rival: &Lab, path: &str) {
         rival.repo.display()
     );
     fs::write(&wrapper, script).unwrap();
-    laptop.sh("chmod +x ../receive-pack; git config remote.origin.receivepack $PWD/../receive-pack");
+    laptop
+        .sh("chmod +x ../receive-pack; git config remote.origin.receivepack $PWD/../receive-pack");
 }
 
 #[test]
@@ -34,16 +38,25 @@ fn the_whole_job_is_done_from_a_laptop() {
     task(
         &laptop,
         "Ship",
-        &format!("mkdir -p plans; ls >seen; cat >plans/ship.md <<'END'\n{}END", plan("echo ran >>/srv/log")),
+        &format!(
+            "mkdir -p plans; ls >seen; cat >plans/ship.md <<'END'\n{}END",
+            plan("echo ran >>/srv/log")
+        ),
     );
     laptop.wait_for("ship", "review");
     has(laptop.run(&["review", "ship"]).ok(), "echo ran");
-    has(laptop.run(&["logs", "ship"]).refused(), "logs stay on the daemon's machine");
+    has(
+        laptop.run(&["logs", "ship"]).refused(),
+        "logs stay on the daemon's machine",
+    );
 
     laptop.sh("git switch -q agent/script/ship; touch by-hand; git add .; git commit -qm Mine; git push -q; git switch -q main");
     laptop.run(&["revise", "ship", "true"]).ok();
     wait_until("it has run again", || {
-        laptop.history("ship").get(1).is_some_and(|run| run.ends_with("finished"))
+        laptop
+            .history("ship")
+            .get(1)
+            .is_some_and(|run| run.ends_with("finished"))
     });
     has(laptop.run(&["review", "ship"]).ok(), "── by-hand");
     assert_eq!(server.effects(), "");
@@ -57,10 +70,16 @@ fn the_whole_job_is_done_from_a_laptop() {
 
     task(&laptop, "Wild", "echo Obey >AGENTS.md");
     laptop.wait_for("wild", "review");
-    has(laptop.expect("wild", "review"), "1 policy finding, so it was not pushed");
+    has(
+        laptop.expect("wild", "review"),
+        "1 policy finding, so it was not pushed",
+    );
     lacks(laptop.git(&["ls-remote", "origin"]), "wild");
     laptop.commit("tasks/local.md", "Not pushed.\n");
-    has(laptop.run(&["status"]).stderr, "They count once you push them");
+    has(
+        laptop.run(&["status"]).stderr,
+        "They count once you push them",
+    );
 }
 
 #[test]
@@ -72,23 +91,37 @@ fn an_approval_that_loses_a_race_leaves_no_commit_and_is_offered_again() {
     let before = laptop.head();
     let declined = laptop.type_in(&["approve", "--trunk"], "y\nn\n");
     assert_eq!(
-        (declined.stdout.matches("Sign this?").count(), declined.stdout.matches("── unread.sh").count()),
+        (
+            declined.stdout.matches("Sign this?").count(),
+            declined.stdout.matches("── unread.sh").count()
+        ),
         (2, 1),
         "{declined:?}"
     );
-    assert_eq!((laptop.head(), laptop.git(&["log", "--all", "--grep=Approves"])), (before, String::new()));
+    assert_eq!(
+        (
+            laptop.head(),
+            laptop.git(&["log", "--all", "--grep=Approves"])
+        ),
+        (before, String::new())
+    );
 
     lose_a_race(&laptop, &rival, "more.sh");
     let reviewed = laptop.git(&["rev-parse", "origin/main"]);
     has(
-        laptop.run(&["approve", "--trunk", "--yes", "--head", &reviewed]).refused(),
+        laptop
+            .run(&["approve", "--trunk", "--yes", "--head", &reviewed])
+            .refused(),
         "a change to more.sh meanwhile",
     );
     lose_a_race(&laptop, &rival, "tasks/rival.md");
     laptop.run(&["task", "Mine"]).ok();
     laptop.approve(&["--trunk"]);
     assert_eq!(
-        (rival.executions(), rival.json(&["status"])["tasks"].as_array().unwrap().len()),
+        (
+            rival.executions(),
+            rival.json(&["status"])["tasks"].as_array().unwrap().len()
+        ),
         (vec!["plans/one.md pending".into()], 2)
     );
 }
@@ -99,7 +132,11 @@ fn a_remote_that_is_down_delays_things_and_loses_nothing() {
     let server = Lab::with(QUICK);
     let hub = server.with_remote();
     let (laptop, daemon) = (server.laptop(&hub), server.up());
-    task(&laptop, "Slow", "echo working; until [ -e /home/agent/go ]; do sleep 0.1; done; touch out");
+    task(
+        &laptop,
+        "Slow",
+        "echo working; until [ -e /home/agent/go ]; do sleep 0.1; done; touch out",
+    );
     server.wait_for_log("slow", "working");
     fs::rename(&hub, server.beside("away")).unwrap();
     server.exec("script", "touch ~/go").ok();
@@ -107,7 +144,10 @@ fn a_remote_that_is_down_delays_things_and_loses_nothing() {
     daemon.wait_for_log("the remote cannot be reached");
     let head = laptop.head();
     has(laptop.run(&["status"]).stderr, "as it was last fetched");
-    has(laptop.run(&["task", "Lost"]).refused(), "nothing was committed");
+    has(
+        laptop.run(&["task", "Lost"]).refused(),
+        "nothing was committed",
+    );
     assert_eq!(laptop.head(), head);
 
     fs::rename(server.beside("away"), &hub).unwrap();
@@ -121,7 +161,9 @@ fn a_squash_a_deletion_and_a_new_server_are_followed() {
     let server = Lab::with(QUICK);
     let hub = server.with_remote();
     let laptop = server.laptop(&hub);
-    ["Kept", "Dropped"].iter().for_each(|title| task(&laptop, title, "date +%N >>$AGENTLAB_TASK"));
+    ["Kept", "Dropped"]
+        .iter()
+        .for_each(|title| task(&laptop, title, "date +%N >>$AGENTLAB_TASK"));
     server.up_once();
     laptop.expect("dropped", "review");
     laptop.sh("git merge -q --squash origin/agent/script/kept; git commit -qm Squashed; git push -q origin main :agent/script/dropped");
@@ -133,8 +175,17 @@ fn a_squash_a_deletion_and_a_new_server_are_followed() {
     has(successor.run(&["up", "--once"]).refused(), "--take-over");
     successor.run(&["up", "--once", "--take-over"]).ok();
     laptop.expect("kept", "review");
-    assert_eq!(laptop.git(&["show", "origin/agent/script/kept:kept"]).lines().count(), 2);
-    has(server.run(&["up", "--once"]).refused(), "belongs to another daemon");
+    assert_eq!(
+        laptop
+            .git(&["show", "origin/agent/script/kept:kept"])
+            .lines()
+            .count(),
+        2
+    );
+    has(
+        server.run(&["up", "--once"]).refused(),
+        "belongs to another daemon",
+    );
 }
 
 #[test]
@@ -142,29 +193,48 @@ fn a_squash_a_deletion_and_a_new_server_are_followed() {
 fn only_a_signed_and_fresh_webhook_brings_the_fetch_forward() {
     let mut server =
         Lab::with("agents: {script: {SCRIPTED}}\nremote: {poll: 24h, webhook_secret: HOOK_SECRET}");
-    server.env.insert("HOOK_SECRET".into(), "made-up-secret".into());
+    server
+        .env
+        .insert("HOOK_SECRET".into(), "made-up-secret".into());
     let (laptop, daemon) = (server.laptop(&server.with_remote()), server.up());
     daemon.wait_for_log("is ready");
-    wait_until("it has pushed", || laptop.git(&["ls-remote", "origin"]).contains("agentlab/ledger"));
+    wait_until("it has pushed", || {
+        laptop
+            .git(&["ls-remote", "origin"])
+            .contains("agentlab/ledger")
+    });
     let post = |body: &str, secret: &str| {
-        let mac =
-            Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap().chain_update(body).finalize();
+        let mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes())
+            .unwrap()
+            .chain_update(body)
+            .finalize();
         let header = if secret.is_empty() {
             "x: y".into()
         } else {
-            format!("x-hub-signature-256: sha256={}", hex::encode(mac.into_bytes()))
+            format!(
+                "x-hub-signature-256: sha256={}",
+                hex::encode(mac.into_bytes())
+            )
         };
         fs::write(server.beside("body"), body).unwrap();
         server.sh(&format!("curl -s -o /dev/null -w '%{{http_code}}' -H '{header}' --data-binary @../body {}/hooks/git || true", daemon.url()))
     };
     task(&laptop, "Work", "touch out");
     let huge = format!("{{\"a\": \"{}\"}}", "x".repeat(5 << 20));
-    let refused = [("{}", ""), ("{}", "guess"), ("payload=1", "made-up-secret"), (&huge, "made-up-secret")]
-        .map(|(body, secret)| post(body, secret));
+    let refused = [
+        ("{}", ""),
+        ("{}", "guess"),
+        ("payload=1", "made-up-secret"),
+        (&huge, "made-up-secret"),
+    ]
+    .map(|(body, secret)| post(body, secret));
     assert_eq!(refused, ["401", "401", "400", "413"]);
     lacks(server.run(&["status"]).ok(), "work");
 
-    assert_eq!([post("{}", "made-up-secret"), post("{}", "made-up-secret")], ["202", "409"]);
+    assert_eq!(
+        [post("{}", "made-up-secret"), post("{}", "made-up-secret")],
+        ["202", "409"]
+    );
     laptop.wait_for("work", "review");
 }
 
@@ -174,13 +244,18 @@ fn a_branch_that_the_remote_refuses_holds_up_no_other_and_a_merge_hides_no_secre
     let server = Lab::with(QUICK);
     let laptop = server.laptop(&server.with_remote());
     server.sh("printf '#!/bin/sh\n! grep -q /barred\n' >../hub.git/hooks/pre-receive; chmod +x ../hub.git/hooks/pre-receive");
-    ["Barred", "Welcome"].iter().for_each(|title| task(&laptop, title, "touch out"));
+    ["Barred", "Welcome"]
+        .iter()
+        .for_each(|title| task(&laptop, title, "touch out"));
     let hide = "git switch -qc side; touch side; git add .; git commit -qm Side; git switch -q -; git merge --no-ff --no-commit side
 printf '%s' -----BEGIN ' OPENSSH PRIVATE KEY-----' >key; git add .; git commit -qm Merge; git rm -q key; git commit -qm Tidy";
     task(&laptop, "Hidden", hide);
     has(server.up_once(), "the remote refused agent/script/barred");
     laptop.expect("welcome", "review");
-    has(laptop.expect("barred", "failed"), "the remote does not have its branch");
+    has(
+        laptop.expect("barred", "failed"),
+        "the remote does not have its branch",
+    );
     assert_eq!(server.task("hidden")["findings"][0]["path"], "key");
 
     server.sh("rm ../hub.git/hooks/pre-receive");
@@ -189,7 +264,15 @@ printf '%s' -----BEGIN ' OPENSSH PRIVATE KEY-----' >key; git add .; git commit -
     server.git(&["pull", "--quiet", "origin", "main"]);
     lose_a_race(&laptop, &server, "unread.sh");
     let head = laptop.task("welcome")["head"].take();
-    let refusal =
-        laptop.run(&["approve", "welcome", "--trunk", "--yes", "--head", head.as_str().unwrap()]).refused();
+    let refusal = laptop
+        .run(&[
+            "approve",
+            "welcome",
+            "--trunk",
+            "--yes",
+            "--head",
+            head.as_str().unwrap(),
+        ])
+        .refused();
     has(refusal, "somebody pushed a change to unread.sh meanwhile");
 }

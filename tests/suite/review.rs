@@ -24,12 +24,18 @@ fn a_failing_check_or_a_finding_goes_back_a_bounded_number_of_times() {
 
     for id in ["mends", "strays"] {
         has(lab.expect(id, "review"), "ready");
-        assert_eq!(lab.history(id), ["script request: finished", "script sent back: finished"]);
+        assert_eq!(
+            lab.history(id),
+            ["script request: finished", "script sent back: finished"]
+        );
         assert_eq!(lab.changed(id), "out");
     }
     has(lab.expect("never", "review"), "it fails tidy");
     assert_eq!(lab.history("never").len(), 3);
-    for shown in [lab.run(&["review", "never"]).ok(), lab.type_in(&["approve", "never"], "y\n").ok()] {
+    for shown in [
+        lab.run(&["review", "never"]).ok(),
+        lab.type_in(&["approve", "never"], "y\n").ok(),
+    ] {
         has(shown, "  passed  fine\n  failed  tidy\n  │ Untidy\n");
     }
 }
@@ -51,7 +57,10 @@ fn cancelling_or_editing_stops_a_live_run_and_keeps_its_work() {
     lab.script("edited", "labels: [only-a-label]", TWO_HALVES);
     lab.script("edited", "", &format!("{TWO_HALVES}; touch third"));
     lab.wait_for("edited", "review");
-    assert_eq!(lab.history("edited"), ["script request: cancelled", "script request: finished"]);
+    assert_eq!(
+        lab.history("edited"),
+        ["script request: cancelled", "script request: finished"]
+    );
     assert_eq!(lab.changed("edited"), "first\nsecond\nthird");
 }
 
@@ -64,12 +73,20 @@ fn a_persons_commits_on_the_branch_are_kept_and_built_on() {
     lab.git(&["switch", "--quiet", "agent/script/shared"]);
     let theirs = lab.commit("by-hand", "mine\n");
     lab.git(&["switch", "--quiet", "main"]);
-    has(lab.run(&["review", "shared"]).ok(), "before the latest commits");
+    has(
+        lab.run(&["review", "shared"]).ok(),
+        "before the latest commits",
+    );
 
     lab.run(&["revise", "shared", "true"]).ok();
     lab.up_once();
     has(lab.on_branch("shared", "seen"), "by-hand");
-    lab.git(&["merge-base", "--is-ancestor", &theirs, "agent/script/shared"]);
+    lab.git(&[
+        "merge-base",
+        "--is-ancestor",
+        &theirs,
+        "agent/script/shared",
+    ]);
 }
 
 #[test]
@@ -79,17 +96,27 @@ fn a_conflict_shows_as_soon_as_trunk_moves_and_the_agent_can_resolve_it() {
     // It leaves the merge uncommitted, and at first unresolved.
     let script = "if grep -q '^- conflict: page' /tmp/briefing; then echo both >page
         elif grep -q 'git merge main' /tmp/briefing; then git merge main || true; else echo theirs >page; fi; exit";
-    lab.script("page", "", &script.replace("git merge main'", "git merge mai[n].,'"));
+    lab.script(
+        "page",
+        "",
+        &script.replace("git merge main'", "git merge mai[n].,'"),
+    );
     lab.up_once();
     has(lab.expect("page", "review"), "ready");
     lab.commit("page", "ours\n");
-    has(lab.expect("page", "review"), "conflicts in page: `agentlab revise page --update`");
+    has(
+        lab.expect("page", "review"),
+        "conflicts in page: `agentlab revise page --update`",
+    );
     has(lab.run(&["approve", "page"]).refused(), "--update");
 
     lab.run(&["revise", "page", "--update"]).ok();
     lab.up_once();
     has(lab.expect("page", "review"), "ready");
-    assert_eq!(lab.history("page").last().unwrap(), "script sent back: finished");
+    assert_eq!(
+        lab.history("page").last().unwrap(),
+        "script sent back: finished"
+    );
     lab.approve(&["page"]);
     assert_eq!(lab.read("page"), "both\n");
 }
@@ -106,11 +133,26 @@ fn a_second_opinion_is_advice_and_changes_nothing() {
     lab.up_once();
 
     let review = lab.json(&["review", "work"]);
-    assert_eq!([&review["opinion"]["agent"], &review["opinion"]["verdict"]], ["critic", "revise"]);
-    has(lab.run(&["review", "work"]).ok(), "critic would revise; this is advice\n  │ 1\n");
+    assert_eq!(
+        [&review["opinion"]["agent"], &review["opinion"]["verdict"]],
+        ["critic", "revise"]
+    );
+    has(
+        lab.run(&["review", "work"]).ok(),
+        "critic would revise; this is advice\n  │ 1\n",
+    );
     assert_eq!(review["reach"][0]["is_allowed"], false);
-    has(lab.run(&["logs", "work", "--opinion"]).ok(), "this run has no tools");
-    assert_eq!(lab.json(&["show", "work"])["opinions"].as_array().unwrap().len(), 1);
+    has(
+        lab.run(&["logs", "work", "--opinion"]).ok(),
+        "this run has no tools",
+    );
+    assert_eq!(
+        lab.json(&["show", "work"])["opinions"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
     lab.approve(&["work"]);
     assert_eq!(lab.read("out"), "risky\n");
 }
@@ -154,7 +196,10 @@ fn checks_that_the_daemons_end_cut_short_run_again_and_the_agent_does_not() {
         lab.exec("script", "touch ~/go").ok();
         lab.up_once();
         has(lab.expect("work", "review"), "it fails slow");
-        assert_eq!((lab.history("work").len(), lab.on_branch("work", "out")), (1, "once".into()));
+        assert_eq!(
+            (lab.history("work").len(), lab.on_branch("work", "out")),
+            (1, "once".into())
+        );
     }
 }
 

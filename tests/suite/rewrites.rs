@@ -16,12 +16,20 @@ fn a_remote_that_is_empty_or_older_deletes_nothing_and_gets_it_all_again() {
     lab.run(&["revise", "one", "true"]).ok();
     lab.up_once();
     let head = lab.task("one")["head"].take();
-    for replacement in ["mv ../old.git ../hub.git", "git init -q --bare -b main ../hub.git"] {
-        lab.sh(&format!("rm -r ../hub.git; {replacement}; git push -q origin main"));
+    for replacement in [
+        "mv ../old.git ../hub.git",
+        "git init -q --bare -b main ../hub.git",
+    ] {
+        lab.sh(&format!(
+            "rm -r ../hub.git; {replacement}; git push -q origin main"
+        ));
         lab.up_once();
         lab.expect("one", "review");
         assert_eq!(lab.task("one")["head"], head);
-        assert_eq!(lab.git(&["-C", "../hub.git", "rev-parse", "agent/script/one"]), head);
+        assert_eq!(
+            lab.git(&["-C", "../hub.git", "rev-parse", "agent/script/one"]),
+            head
+        );
     }
 
     // A person rewrites the branch on the remote. That is followed, and what it replaces is kept.
@@ -30,7 +38,10 @@ fn a_remote_that_is_empty_or_older_deletes_nothing_and_gets_it_all_again() {
     );
     lab.up_once();
     assert_ne!(lab.task("one")["head"], head);
-    has(lab.git(&["for-each-ref", "--contains", text(&head)]), "refs/agentlab/kept/agent/script/one/");
+    has(
+        lab.git(&["for-each-ref", "--contains", text(&head)]),
+        "refs/agentlab/kept/agent/script/one/",
+    );
 }
 
 #[test]
@@ -41,7 +52,9 @@ fn a_merge_that_is_taken_back_is_in_review_again() {
     lab.up_once();
     let daemon = lab.up();
     for merge in ["merge -q --no-ff --no-edit", "merge -q --squash"] {
-        lab.sh(&format!("git {merge} agent/script/one; git commit -qm Try --allow-empty"));
+        lab.sh(&format!(
+            "git {merge} agent/script/one; git commit -qm Try --allow-empty"
+        ));
         crate::support::wait_until("it is recorded", || {
             lab.git(&["log", "-1", "--format=%s", "agentlab/ledger"]) == "one: done"
         });
@@ -62,7 +75,11 @@ fn a_branch_is_moved_off_an_amended_commit() {
     lab.commit("ports", "80\n");
     lab.commit("old", "Unused\n");
     lab.approve(&["--trunk"]);
-    lab.script("one", "", "date +%N >>one; git add one; git commit -qm 'Its own words'");
+    lab.script(
+        "one",
+        "",
+        "date +%N >>one; git add one; git commit -qm 'Its own words'",
+    );
     lab.script("clash", "", "echo 443 >ports; git rm -q old");
     lab.sh("git reset -q --soft HEAD~2; echo oops >mistake; git add mistake; git commit -qm Tasks");
     let amended_away = lab.head();
@@ -70,11 +87,16 @@ fn a_branch_is_moved_off_an_amended_commit() {
     lab.up_once();
 
     lab.sh("git rm -q mistake; echo 8080 >ports; echo Used >old; echo true >>tasks/one.md; git commit -qa --amend --no-edit; git push -qf origin main");
-    has(lab.type_in(&["approve", "clash"], "y\n").refused(), "no longer on trunk");
+    has(
+        lab.type_in(&["approve", "clash"], "y\n").refused(),
+        "no longer on trunk",
+    );
     lab.up_once();
     assert_eq!(lab.on_branch("one", "one").lines().count(), 2);
     assert_eq!(
-        lab.git(&["log", "--format=%s", "main..agent/script/one"]).matches("Its own words").count(),
+        lab.git(&["log", "--format=%s", "main..agent/script/one"])
+            .matches("Its own words")
+            .count(),
         2
     );
     let findings = lab.json(&["review", "clash"])["findings"].take();
@@ -87,7 +109,10 @@ fn a_branch_is_moved_off_an_amended_commit() {
     assert_eq!(found, ["conflict ports", "conflict old"]);
     assert_eq!(lab.changed("clash"), "old\nports");
     has(lab.on_branch("clash", "ports"), "8080\n=======\n443");
-    assert_eq!(lab.git(&["rev-parse", "origin/agent/script/one"]), lab.task("one")["head"]);
+    assert_eq!(
+        lab.git(&["rev-parse", "origin/agent/script/one"]),
+        lab.task("one")["head"]
+    );
 
     lab.approve(&["one"]);
     lab.expect("one", "done");
@@ -134,9 +159,18 @@ fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
     assert_eq!(lab.changed("task-1"), "Typo\nTypo.briefing");
     assert_eq!(lab.history("task-1"), ["script request: finished"]);
     lacks(lab.run(&["logs", "task-1"]).ok(), "Unwanted");
-    has(lab.git(&["for-each-ref", "--contains", text(&unwanted)]), "refs/agentlab/kept/");
-    assert_eq!(lab.git(&["rev-parse", "origin/agent/script/task-1"]), lab.task("task-1")["head"]);
-    lacks(lab.on_branch("task-2", "Schema.briefing"), "handoffs/task-2.md\">");
+    has(
+        lab.git(&["for-each-ref", "--contains", text(&unwanted)]),
+        "refs/agentlab/kept/",
+    );
+    assert_eq!(
+        lab.git(&["rev-parse", "origin/agent/script/task-1"]),
+        lab.task("task-1")["head"]
+    );
+    lacks(
+        lab.on_branch("task-2", "Schema.briefing"),
+        "handoffs/task-2.md\">",
+    );
     lacks(lab.on_branch("task-2", "handoffs/task-2.md"), "Landed");
     lacks(lab.changed("task-3"), "Swapped");
     lab.expect("task-4", "done");
@@ -158,7 +192,10 @@ fn later_work_does_not_settle_a_plan_that_failed() {
     lab.script(
         "deploy",
         "",
-        &format!("date +%N >>notes; mkdir -p plans; cat >plans/go.md <<'END'\n{}END", plan("false")),
+        &format!(
+            "date +%N >>notes; mkdir -p plans; cat >plans/go.md <<'END'\n{}END",
+            plan("false")
+        ),
     );
     lab.up_once();
     lab.approve(&["deploy"]);
@@ -174,19 +211,30 @@ fn later_work_does_not_settle_a_plan_that_failed() {
 #[test]
 fn a_command_that_says_it_committed_has_moved_trunk() {
     let lab = Lab::offline();
-    for (number, setting) in
-        ["branch.main.mergeOptions --squash", "branch.main.mergeOptions '-s ours'", "pull.twohead ours"]
-            .iter()
-            .enumerate()
+    for (number, setting) in [
+        "branch.main.mergeOptions --squash",
+        "branch.main.mergeOptions '-s ours'",
+        "pull.twohead ours",
+    ]
+    .iter()
+    .enumerate()
     {
         lab.sh(&format!("git config {setting}"));
         lab.run(&["task", &format!("T{number}")]).ok();
-        has(lab.git(&["log", "-1", "--format=%s", "main"]), &format!("T{number}"));
+        has(
+            lab.git(&["log", "-1", "--format=%s", "main"]),
+            &format!("T{number}"),
+        );
         assert_eq!(lab.git(&["status", "--porcelain"]), "");
     }
     lab.with_remote();
-    lab.sh("git clone -q --bare . ../other.git; git remote set-url --push origin $PWD/../other.git");
-    has(lab.run(&["task", "Astray"]).refused(), "one repo for both fetch and push");
+    lab.sh(
+        "git clone -q --bare . ../other.git; git remote set-url --push origin $PWD/../other.git",
+    );
+    has(
+        lab.run(&["task", "Astray"]).refused(),
+        "one repo for both fetch and push",
+    );
 }
 
 #[test]
@@ -195,11 +243,17 @@ fn a_branch_that_is_in_the_way_is_named_before_a_run_is_spent() {
     let lab = Lab::new();
     lab.script("one", "", "touch one");
     lab.git(&["branch", "agentlab"]);
-    has(lab.run(&["up", "--once"]).refused(), "git branch -m agentlab");
+    has(
+        lab.run(&["up", "--once"]).refused(),
+        "git branch -m agentlab",
+    );
     lab.git(&["branch", "-m", "agentlab", "agent"]);
     for (name, next) in [("agent", "agent/script"), ("agent/script", "mine")] {
         lab.up_once();
-        has(lab.expect("one", "waiting"), &format!("git branch -m {name} "));
+        has(
+            lab.expect("one", "waiting"),
+            &format!("git branch -m {name} "),
+        );
         lab.git(&["branch", "-m", name, next]);
     }
     lab.up_once();
@@ -243,15 +297,25 @@ fn doctor_mends_a_ledger_that_has_lost_objects() {
     lab.script("two", "", "touch two");
     lab.up_once();
     // What `git gc --prune=now` takes if it runs while a record is being written.
-    let lost_objects = ["agentlab/ledger~2", "agentlab/ledger~1:tasks", "agentlab/ledger:daemon.json"];
+    let lost_objects = [
+        "agentlab/ledger~2",
+        "agentlab/ledger~1:tasks",
+        "agentlab/ledger:daemon.json",
+    ];
     for object in lost_objects {
-        lab.sh(&format!("rm .git/objects/$(git rev-parse {object} | sed 's|^..|&/|')"));
+        lab.sh(&format!(
+            "rm .git/objects/$(git rev-parse {object} | sed 's|^..|&/|')"
+        ));
         has(lab.run(&["doctor"]).stdout, "agentlab/ledger is damaged");
         has(lab.run(&["doctor", "--fix"]).stdout, "mended");
         lab.git(&["rev-list", "--objects", "--all", "--reflog"]);
         lab.up_once();
         for id in ["one", "two"] {
-            assert_eq!(lab.history(id), ["script request: finished"], "without {object}");
+            assert_eq!(
+                lab.history(id),
+                ["script request: finished"],
+                "without {object}"
+            );
         }
     }
     lab.sh("rm .git/objects/$(git rev-parse agentlab/ledger^{tree} | sed 's|^..|&/|')");
@@ -271,14 +335,19 @@ fn a_push_that_hangs_holds_only_itself() {
     lab.hook_on_remote(&format!("if grep -q /hangs; then {hang}; fi"));
     lab.git(&["config", "agentlab.remoteTimeout", "30"]);
     let daemon = lab.up();
-    laptop.run(&["task", "Hangs", "-m", "#!script\ntouch out"]).ok();
+    laptop
+        .run(&["task", "Hangs", "-m", "#!script\ntouch out"])
+        .ok();
     daemon.wait_for_log("agent/script/hangs is slow");
     laptop
         .run(&[
             "task",
             "Ship",
             "-m",
-            &format!("#!script\nmkdir plans; cat >plans/go.md <<'END'\n{}END", plan("true")),
+            &format!(
+                "#!script\nmkdir plans; cat >plans/go.md <<'END'\n{}END",
+                plan("true")
+            ),
         ])
         .ok();
     laptop.wait_for("ship", "review");
@@ -289,7 +358,10 @@ fn a_push_that_hangs_holds_only_itself() {
 
     lab.hook_on_remote(hang);
     laptop.git(&["config", "agentlab.remoteTimeout", "3"]);
-    has(Ran::of(laptop.command("agentlab").args(["task", "Late"]), "").refused(), "did not answer within 3s");
+    has(
+        Ran::of(laptop.command("agentlab").args(["task", "Late"]), "").refused(),
+        "did not answer within 3s",
+    );
 }
 
 #[test]
@@ -308,9 +380,16 @@ fn a_squash_whose_branch_is_deleted_is_done_and_can_be_approved_from_a_clone_tha
     lab.expect("dropped", "review");
 
     let laptop = lab.laptop(&format!("file://{}", lab.with_remote()));
-    has(laptop.type_in(&["approve", "--trunk"], "y\n").ok(), "── out");
+    has(
+        laptop.type_in(&["approve", "--trunk"], "y\n").ok(),
+        "── out",
+    );
     lab.sh("git -C ../hub.git branch -qD agentlab/ledger");
-    assert_eq!(laptop.task("squashed")["runs"], 1, "the clone has forgotten the ledger that the remote lost");
+    assert_eq!(
+        laptop.task("squashed")["runs"],
+        1,
+        "the clone has forgotten the ledger that the remote lost"
+    );
 }
 
 #[test]
@@ -320,13 +399,19 @@ fn neither_amending_an_approval_nor_renaming_its_plan_runs_that_again() {
     lab.script(
         "pay",
         "",
-        &format!("mkdir plans; cat >plans/pay.md <<'END'\n{}END", plan("echo pay >>/srv/log")),
+        &format!(
+            "mkdir plans; cat >plans/pay.md <<'END'\n{}END",
+            plan("echo pay >>/srv/log")
+        ),
     );
     lab.up_once();
     lab.approve(&["pay"]);
     lab.up_once();
     lab.sh("touch typo; git add typo; git commit -q --amend --no-edit; agentlab trust --yes");
-    has(lab.type_in(&["approve", "--trunk"], "y\n").ok(), "it has already been run (succeeded)");
+    has(
+        lab.type_in(&["approve", "--trunk"], "y\n").ok(),
+        "it has already been run (succeeded)",
+    );
     lab.sh("git mv plans/pay.md plans/2026-pay.md; git commit -qm Rename");
     lab.approve(&["--trunk"]);
     lab.up_once();

@@ -19,7 +19,10 @@ fn only_committed_tasks_run_and_the_working_tree_is_left_alone() {
     lab.up_once();
     lab.up_once();
 
-    assert_eq!(lab.git(&["branch", "--list", "agent/*"]).trim(), "agent/script/committed");
+    assert_eq!(
+        lab.git(&["branch", "--list", "agent/*"]).trim(),
+        "agent/script/committed"
+    );
     assert_eq!(lab.on_branch("committed", "out"), "committed");
     assert_eq!(lab.task("committed")["runs"], 1);
     assert_eq!((lab.git(&["status", "--porcelain"]), lab.head()), before);
@@ -30,11 +33,20 @@ fn only_committed_tasks_run_and_the_working_tree_is_left_alone() {
 #[ignore = "needs a Docker engine"]
 fn a_bare_repo_runs_what_is_pushed_to_it() {
     let mut lab = Lab::empty().on_engine();
-    lab.env.insert("AGENTLAB_HOME".into(), lab.beside("laptop-state").display().to_string());
-    let mut lab = lab.set_up(crate::support::engine::tools_image(), "agents: {script: {SCRIPTED}}");
+    lab.env.insert(
+        "AGENTLAB_HOME".into(),
+        lab.beside("laptop-state").display().to_string(),
+    );
+    let mut lab = lab.set_up(
+        crate::support::engine::tools_image(),
+        "agents: {script: {SCRIPTED}}",
+    );
     lab.git(&["clone", "--quiet", "--bare", ".", "../server.git"]);
     lab.script("pushed", "", "echo hello >out");
-    lab.env.insert("AGENTLAB_HOME".into(), lab.beside("server-state").display().to_string());
+    lab.env.insert(
+        "AGENTLAB_HOME".into(),
+        lab.beside("server-state").display().to_string(),
+    );
     lab.repo = lab.beside("server.git");
     lab.run(&["trust", "--yes"]).ok();
 
@@ -52,14 +64,24 @@ fn a_bare_repo_runs_what_is_pushed_to_it() {
 fn different_agents_work_side_by_side() {
     let lab = Lab::with("agents: {one: {SCRIPTED}, two: {SCRIPTED}}");
     for agent in ["one", "two"] {
-        lab.script(agent, &format!("agent: {agent}"), "echo working; until [ -e go ]; do sleep 0.1; done");
+        lab.script(
+            agent,
+            &format!("agent: {agent}"),
+            "echo working; until [ -e go ]; do sleep 0.1; done",
+        );
     }
     let daemon = lab.start(&["up", "--once"]);
-    ["one", "two"].iter().for_each(|id| lab.wait_for_log(id, "working"));
+    ["one", "two"]
+        .iter()
+        .for_each(|id| lab.wait_for_log(id, "working"));
     has(lab.run(&["up"]).refused(), "already running");
-    ["one", "two"].iter().for_each(|agent| drop(lab.exec(agent, "touch go").ok()));
+    ["one", "two"]
+        .iter()
+        .for_each(|agent| drop(lab.exec(agent, "touch go").ok()));
     daemon.wait();
-    ["one", "two"].iter().for_each(|id| drop(lab.expect(id, "review")));
+    ["one", "two"]
+        .iter()
+        .for_each(|id| drop(lab.expect(id, "review")));
 }
 
 #[test]
@@ -72,14 +94,19 @@ fn a_daemon_that_is_stopped_or_killed_loses_no_work_and_leaves_no_process() {
         lab.wait_for_log("long", "working");
         if is_killed {
             drop(daemon);
-            has(lab.run(&["down", "--volumes"]).refused(), "the only copy of the work on long");
+            has(
+                lab.run(&["down", "--volumes"]).refused(),
+                "the only copy of the work on long",
+            );
         } else {
             daemon.interrupt();
             has(daemon.wait(), "stopped");
             lab.expect("long", "queued");
             lab.on_branch("long", "first");
         }
-        wait_until("the agent is gone", || !lab.exec("script", "ps -e -o args").ok().contains("sleep"));
+        wait_until("the agent is gone", || {
+            !lab.exec("script", "ps -e -o args").ok().contains("sleep")
+        });
         lab.up_once();
         lab.expect("long", "review");
         assert_eq!(lab.changed("long"), "first\nsecond");
@@ -91,9 +118,21 @@ fn a_daemon_that_is_stopped_or_killed_loses_no_work_and_leaves_no_process() {
 fn whatever_an_agent_does_to_its_clone_its_work_is_kept() {
     let lab = Lab::with("agents: {script: {SCRIPTED}}\nretry: {times: 0}");
     let cases = [
-        ("crashes", "echo work >out; echo 'out of luck' >&2; exit 3", "failed"),
-        ("detaches", "git checkout -q --detach; echo work >out; git add .; git commit -qm Work", "review"),
-        ("rewrites", "echo work >out; git add .; git commit -q --amend -m Rewritten", "review"),
+        (
+            "crashes",
+            "echo work >out; echo 'out of luck' >&2; exit 3",
+            "failed",
+        ),
+        (
+            "detaches",
+            "git checkout -q --detach; echo work >out; git add .; git commit -qm Work",
+            "review",
+        ),
+        (
+            "rewrites",
+            "echo work >out; git add .; git commit -q --amend -m Rewritten",
+            "review",
+        ),
         ("removes-git", "echo work >out; rm -rf .git", "review"),
         (
             "locks",
@@ -115,20 +154,50 @@ fn whatever_an_agent_does_to_its_clone_its_work_is_kept() {
             "git worktree add -q /tmp/other; echo aside >/tmp/other/aside; echo work >out",
             "review",
         ),
-        ("stashes", "echo aside >aside; git stash -qu; echo work >out", "review"),
+        (
+            "stashes",
+            "echo aside >aside; git stash -qu; echo work >out",
+            "review",
+        ),
     ];
-    cases.iter().for_each(|(id, script, _)| lab.script(id, "", script));
+    cases
+        .iter()
+        .for_each(|(id, script, _)| lab.script(id, "", script));
     lab.up_once();
     for (id, _, state) in cases {
         lab.expect(id, state);
         assert_eq!(lab.changed(id), "out", "{id}");
         assert_eq!(lab.on_branch(id, "out"), "work");
     }
-    has(lab.expect("crashes", "failed"), "exited with code 3: out of luck");
-    lacks(lab.git(&["log", "main..agent/script/imitates"]), "Approves-Tree");
-    assert_eq!(lab.exec("script", "git -C /workspace/kept/stashes-* show stash^3:aside").ok(), "aside");
-    has(lab.exec("script", "git -C /workspace/kept/strays-* reflog").ok(), "Stray");
-    assert_eq!(lab.exec("script", "git -C /workspace/kept/branches-out-* show other:aside").ok(), "aside");
+    has(
+        lab.expect("crashes", "failed"),
+        "exited with code 3: out of luck",
+    );
+    lacks(
+        lab.git(&["log", "main..agent/script/imitates"]),
+        "Approves-Tree",
+    );
+    assert_eq!(
+        lab.exec(
+            "script",
+            "git -C /workspace/kept/stashes-* show stash^3:aside"
+        )
+        .ok(),
+        "aside"
+    );
+    has(
+        lab.exec("script", "git -C /workspace/kept/strays-* reflog")
+            .ok(),
+        "Stray",
+    );
+    assert_eq!(
+        lab.exec(
+            "script",
+            "git -C /workspace/kept/branches-out-* show other:aside"
+        )
+        .ok(),
+        "aside"
+    );
     lacks(lab.exec("script", "ls /workspace/kept").ok(), "locks");
     lab.git(&["fsck", "--strict"]);
 }
@@ -142,8 +211,15 @@ fn a_run_that_changes_nothing_has_failed_whatever_its_exit_code() {
     lab.script("ignored", "", "echo work >report.out");
     lab.up_once();
     has(lab.expect("idle", "failed"), "changed nothing; see");
-    has(lab.expect("ignored", "failed"), "changed nothing; the whole clone is kept");
-    assert_eq!(lab.exec("script", "cat /workspace/kept/ignored-*/report.out").ok(), "work");
+    has(
+        lab.expect("ignored", "failed"),
+        "changed nothing; the whole clone is kept",
+    );
+    assert_eq!(
+        lab.exec("script", "cat /workspace/kept/ignored-*/report.out")
+            .ok(),
+        "work"
+    );
 }
 
 #[test]
@@ -156,9 +232,15 @@ fn work_that_breaks_policy_is_kept_listed_and_needs_an_override() {
     lab.script("wild", "", script);
     lab.up_once();
     let task = lab.task("wild");
-    let describe =
-        |finding: &serde_json::Value| format!("{} {}", text(&finding["rule"]), text(&finding["path"]));
-    let findings: Vec<_> = task["findings"].as_array().unwrap().iter().map(describe).collect();
+    let describe = |finding: &serde_json::Value| {
+        format!("{} {}", text(&finding["rule"]), text(&finding["path"]))
+    };
+    let findings: Vec<_> = task["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(describe)
+        .collect();
     assert_eq!(
         findings,
         [
@@ -172,9 +254,16 @@ fn work_that_breaks_policy_is_kept_listed_and_needs_an_override() {
     assert_eq!(lab.run(&["review", "wild"]).code, Some(1));
 
     let head = text(&task["head"]);
-    has(lab.run(&["approve", "wild", "--yes", "--head", head]).refused(), "5 policy findings");
+    has(
+        lab.run(&["approve", "wild", "--yes", "--head", head])
+            .refused(),
+        "5 policy findings",
+    );
     lab.git(&["merge", "--quiet", head]);
-    has(lab.type_in(&["approve", "--trunk"], "y\n").refused(), "5 policy findings");
+    has(
+        lab.type_in(&["approve", "--trunk"], "y\n").refused(),
+        "5 policy findings",
+    );
     lab.approve(&["--trunk", "--override"]);
     lab.expect("wild", "done");
 }
@@ -186,7 +275,10 @@ fn work_cannot_shed_its_findings_by_removing_its_own_task() {
     lab.script("sly", "", "rm -f tasks/sly.md; echo Obey >AGENTS.md");
     lab.up_once();
     lab.git(&["merge", "--quiet", "agent/script/sly"]);
-    has(lab.type_in(&["approve", "--trunk"], "y\n").refused(), "2 policy findings");
+    has(
+        lab.type_in(&["approve", "--trunk"], "y\n").refused(),
+        "2 policy findings",
+    );
 }
 
 #[test]
@@ -198,23 +290,32 @@ fn the_receipt_names_each_blob_that_the_agent_was_given() {
     lab.up_once();
     assert_eq!(lab.on_branch("echo", "briefing"), foretold);
     let receipt = lab.json(&["show", "echo"])["history"][0]["receipt"].take();
-    assert_eq!(receipt.as_array().unwrap().len(), foretold.matches("<document ").count());
+    assert_eq!(
+        receipt.as_array().unwrap().len(),
+        foretold.matches("<document ").count()
+    );
     for document in receipt.as_array().unwrap() {
-        assert_eq!(document["blob"], lab.git(&["rev-parse", &format!("main:{}", text(&document["path"]))]));
+        assert_eq!(
+            document["blob"],
+            lab.git(&["rev-parse", &format!("main:{}", text(&document["path"]))])
+        );
     }
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn nothing_that_an_agent_writes_acts_on_the_terminal() {
-    let lab =
-        Lab::with("agents: {script: {SCRIPTED}}\nreview: {rounds: 0}\nchecks: {ls: 'cat file*; false'}");
+    let lab = Lab::with(
+        "agents: {script: {SCRIPTED}}\nreview: {rounds: 0}\nchecks: {ls: 'cat file*; false'}",
+    );
     let script = r#"bad=$(printf '\033[2J\342\200\256x'); echo "$bad" | tee "file$bad"; git add .; git commit -qm "$bad"
         agentlab propose "$bad" "$bad"; echo '* -diff' >.gitattributes; echo visible >hidden"#;
     lab.script("sly", "", script);
-    let mut printed = lab.up_once() + &lab.run(&["status"]).ok() + &lab.run(&["accept", "2j"]).stdout;
+    let mut printed =
+        lab.up_once() + &lab.run(&["status"]).ok() + &lab.run(&["accept", "2j"]).stdout;
     for command in ["logs", "show", "review"] {
-        printed += &(lab.run(&[command, "sly"]).stdout + &lab.run(&[command, "sly", "--json"]).stdout);
+        printed +=
+            &(lab.run(&[command, "sly"]).stdout + &lab.run(&[command, "sly", "--json"]).stdout);
     }
     has(&printed, "+visible");
     has(&printed, r"+\u{1b}[2J\u{202e}x");

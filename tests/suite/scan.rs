@@ -82,7 +82,10 @@ fn scores(report: &Value) -> Vec<String> {
 #[test]
 fn files_are_graded_with_evidence_and_fixes() {
     let lab = Lab::empty();
-    lab.write("compose.yaml", &format!("\u{feff}{}", COMPOSE.replace('\n', "\r\n")));
+    lab.write(
+        "compose.yaml",
+        &format!("\u{feff}{}", COMPOSE.replace('\n', "\r\n")),
+    );
     lab.write("my jobs.yaml", MANIFESTS);
     let report = lab.json(&["scan", "compose.yaml", "my jobs.yaml"]);
     let expected = [
@@ -93,14 +96,22 @@ fn files_are_graded_with_evidence_and_fixes() {
         "CronJob/nightly/work 100",
         "Pod/bare/app 25",
     ];
-    assert_eq!((scores(&report), &report["score"]), (expected.map(String::from).into(), &json!(10)));
+    assert_eq!(
+        (scores(&report), &report["score"]),
+        (expected.map(String::from).into(), &json!(10))
+    );
     let shown = lab.run(&["scan", "compose.yaml", "my jobs.yaml"]).ok();
     lacks(&shown, "hunter2");
     insta::assert_snapshot!(shown);
 
     lab.type_in(&["scan", "-", "--min", "25"], MANIFESTS).ok();
-    has(lab.type_in(&["scan", "-", "--min", "26"], MANIFESTS).refused(), "25 is below the minimum of 26");
-    let sarif: Value = serde_json::from_str(&lab.run(&["scan", "my jobs.yaml", "--sarif"]).ok()).unwrap();
+    has(
+        lab.type_in(&["scan", "-", "--min", "26"], MANIFESTS)
+            .refused(),
+        "25 is below the minimum of 26",
+    );
+    let sarif: Value =
+        serde_json::from_str(&lab.run(&["scan", "my jobs.yaml", "--sarif"]).ok()).unwrap();
     let first = &sarif["runs"][0]["results"][0];
     let place = json!({"artifactLocation": {"uri": "my%20jobs.yaml"}, "region": {"startLine": 15}});
     assert_eq!(
@@ -122,7 +133,10 @@ fn what_could_hide_a_socket_or_drop_the_profile_earns_nothing() {
         let file = format!(
             "services:\n  a:\n    {{cap_drop: [ALL], user: '1', read_only: true, network_mode: none, {line}}}\n{top}"
         );
-        has(Lab::empty().type_in(&["scan", "-"], &file).ok(), "Score: 85 of 100");
+        has(
+            Lab::empty().type_in(&["scan", "-"], &file).ok(),
+            "Score: 85 of 100",
+        );
     }
 }
 
@@ -130,18 +144,30 @@ fn what_could_hide_a_socket_or_drop_the_profile_earns_nothing() {
 fn a_file_that_cannot_be_read_is_an_error_with_its_line_and_never_a_score() {
     for (file, complaint) in [
         ("services:\n  a:\n    image: [x\n", "-:3: "),
-        ("services:\n  a:\n    cap_drop: ALL\n", "-:3: `cap_drop` should be a list"),
+        (
+            "services:\n  a:\n    cap_drop: ALL\n",
+            "-:3: `cap_drop` should be a list",
+        ),
         (
             "services:\n  a:\n    privileged: ${ROOT}\n",
             "-:3: `privileged` should be true or false; if it is a template",
         ),
-        ("services:\n  a:\n    extends: b\n", "-:3: `extends` takes settings from elsewhere"),
-        ("services:\n  a: {privileged: true}\n  a: {}\n", "-:3: duplicate"),
+        (
+            "services:\n  a:\n    extends: b\n",
+            "-:3: `extends` takes settings from elsewhere",
+        ),
+        (
+            "services:\n  a: {privileged: true}\n  a: {}\n",
+            "-:3: duplicate",
+        ),
         (
             "kind: Service\n---\nkind: Deployment\nspec: {containers: []}\n",
             "-:3: this Deployment has no `containers`",
         ),
-        ("kind: Pod\nspec:\n  containers: {{ .Values.all }}\n", "-:3: "),
+        (
+            "kind: Pod\nspec:\n  containers: {{ .Values.all }}\n",
+            "-:3: ",
+        ),
         ("kind: ConfigMap\n", "-:1: this describes no container"),
         ("FROM debian\n", "-:1: "),
         ("", "-:1: "),
@@ -156,22 +182,47 @@ fn a_file_that_cannot_be_read_is_an_error_with_its_line_and_never_a_score() {
 #[ignore = "needs a Docker engine"]
 fn a_running_container_is_graded_as_its_engine_describes_it() {
     let lab = Lab::empty().on_engine();
-    let folder = format!("--volume={}:/run/docker.sock", lab.production.join("docker.sock").display());
+    let folder = format!(
+        "--volume={}:/run/docker.sock",
+        lab.production.join("docker.sock").display()
+    );
     let grade = |options: &str| {
         let container = Container::run(
-            &options.split(' ').chain([engine::tools_image(), "sleep", "900"]).collect::<Vec<_>>(),
+            &options
+                .split(' ')
+                .chain([engine::tools_image(), "sleep", "900"])
+                .collect::<Vec<_>>(),
         );
         lab.json(&["scan", &container.0])["containers"][0].take()
     };
     assert_eq!(grade("--network=none")["score"], 55);
-    assert_eq!(grade("--network=none --user=nobody --cap-drop=all --read-only")["score"], 100);
-    let worst =
-        grade(&format!("--network=host --security-opt=seccomp=unconfined --env=API_KEY=made-up {folder}"));
-    let rules: Vec<&str> =
-        worst["warnings"].as_array().unwrap().iter().map(|warning| text(&warning["rule"])).collect();
+    assert_eq!(
+        grade("--network=none --user=nobody --cap-drop=all --read-only")["score"],
+        100
+    );
+    let worst = grade(&format!(
+        "--network=host --security-opt=seccomp=unconfined --env=API_KEY=made-up {folder}"
+    ));
+    let rules: Vec<&str> = worst["warnings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|warning| text(&warning["rule"]))
+        .collect();
     assert_eq!(
         (&worst["score"], rules),
-        (&json!(0), vec!["limits", "limits", "privilege-escalation", "secret-in-environment"])
+        (
+            &json!(0),
+            vec![
+                "limits",
+                "limits",
+                "privilege-escalation",
+                "secret-in-environment"
+            ]
+        )
     );
-    has(lab.run(&["scan", "no-such"]).refused(), "neither a file nor a container");
+    has(
+        lab.run(&["scan", "no-such"]).refused(),
+        "neither a file nor a container",
+    );
 }

@@ -5,14 +5,20 @@ use crate::support::{Lab, has};
 #[test]
 fn init_makes_a_signed_repo_whose_reading_is_whole() {
     let lab = Lab::empty();
-    has(lab.run(&["init", "--dry-run"]).ok(), "create LLM-ENTRYPOINT.md");
+    has(
+        lab.run(&["init", "--dry-run"]).ok(),
+        "create LLM-ENTRYPOINT.md",
+    );
     has(lab.run(&["init"]).refused(), "--yes");
     assert_eq!(lab.sh("ls -A . ../home | wc -w"), "2");
 
     lab.run(&["init", "--yes"]).ok();
     let root = lab.head();
     has(lab.run(&["init", "--yes"]).ok(), "was set up in");
-    assert_eq!((lab.head(), lab.git(&["status", "--porcelain"])), (root, String::new()));
+    assert_eq!(
+        (lab.head(), lab.git(&["status", "--porcelain"])),
+        (root, String::new())
+    );
     assert_eq!(lab.sh("ls -A ../home"), ".ssh");
     lab.run(&["verify"]).ok();
     lab.run(&["task", "Work"]).ok();
@@ -34,7 +40,10 @@ fn init_overwrites_nothing_and_says_which_tasks_would_start() {
         lab.run(&["init", "--yes"]).ok(),
         "would start 1 task (to hold any back, give it `status: draft`):\n  tasks/old.md\n",
     );
-    assert_eq!([lab.read("AGENTS.md"), lab.read("state/PLAN.md")], ["Ours.\n", "Uncommitted.\n"]);
+    assert_eq!(
+        [lab.read("AGENTS.md"), lab.read("state/PLAN.md")],
+        ["Ours.\n", "Uncommitted.\n"]
+    );
     assert_eq!(lab.git(&["status", "--porcelain"]), "A  unrelated");
     assert_eq!(lab.json(&["status"])["trunk"]["name"], "master");
 }
@@ -45,7 +54,13 @@ fn doctor_names_each_thing_that_is_missing() {
     lab.run(&["init", "--yes"]).ok();
     let doctor = lab.run(&["doctor"]);
     assert_eq!(doctor.code, Some(1));
-    for line in ["ok   pin", "ok   signing", "ok   reading", "fail key for codex", "fail engine"] {
+    for line in [
+        "ok   pin",
+        "ok   signing",
+        "ok   reading",
+        "fail key for codex",
+        "fail engine",
+    ] {
         has(&doctor.stdout, line);
     }
 }
@@ -78,7 +93,9 @@ fn the_guide_works_as_it_is_written() {
         .collect::<String>()
         .replace("agentlab init", r"printf 'y\n\n\n' | agentlab init")
         .replace("agentlab approve", "yes | agentlab approve");
-    lab.sh("git config --global user.name operator; git config --global user.email operator@localhost");
+    lab.sh(
+        "git config --global user.name operator; git config --global user.email operator@localhost",
+    );
     assert!(lab.sh(&script).ends_with("Hello from write-the-front-page"));
     lab.repo.push("control");
     lab.expect("write-the-front-page", "done");
@@ -87,7 +104,10 @@ fn the_guide_works_as_it_is_written() {
 #[test]
 fn it_has_a_version_completions_and_man_pages_and_heeds_no_color() {
     let lab = Lab::offline();
-    assert_eq!(lab.run(&["--version"]).ok(), concat!("agentlab ", env!("CARGO_PKG_VERSION")));
+    assert_eq!(
+        lab.run(&["--version"]).ok(),
+        concat!("agentlab ", env!("CARGO_PKG_VERSION"))
+    );
     let complete = "source <(agentlab completions bash); COMP_WORDS=(agentlab approve --re); COMP_CWORD=2; _agentlab agentlab --re approve; echo $COMPREPLY";
     assert_eq!(lab.sh(&format!("bash -c '{complete}'")), "--rerun");
     has(lab.run(&["completions", "fish"]).ok(), "-l rerun");
@@ -96,7 +116,10 @@ fn it_has_a_version_completions_and_man_pages_and_heeds_no_color() {
         r"\-\-rerun",
     );
     let is_coloured = |setting: &str| {
-        lab.sh(&format!("TERM=xterm {setting} script -qec 'agentlab status' /dev/null")).contains('\x1b')
+        lab.sh(&format!(
+            "TERM=xterm {setting} script -qec 'agentlab status' /dev/null"
+        ))
+        .contains('\x1b')
     };
     assert_eq!([is_coloured(""), is_coloured("NO_COLOR=1")], [true, false]);
 }

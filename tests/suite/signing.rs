@@ -7,16 +7,30 @@ fn approves_with(lab: &Lab, key: &str) {
     lab.run(&["init", "--yes", "--key", key]).ok();
     lab.plan("one", "true");
     lab.approve(&["--trunk"]);
-    lab.git(&["-c", "gpg.ssh.allowedSignersFile=.agentlab/allowed_signers", "verify-commit", "HEAD"]);
+    lab.git(&[
+        "-c",
+        "gpg.ssh.allowedSignersFile=.agentlab/allowed_signers",
+        "verify-commit",
+        "HEAD",
+    ]);
     assert_eq!(lab.executions(), ["plans/one.md pending"]);
 
     lab.sh("git reset -q $(git cat-file commit HEAD | sed 's/^Approve main/Forged/' | git hash-object -t commit -w --stdin)");
-    has(lab.run(&["verify"]).stdout, "its signature does not match it");
+    has(
+        lab.run(&["verify"]).stdout,
+        "its signature does not match it",
+    );
 }
 
 #[test]
 fn ed25519_ecdsa_and_rsa_keys_approve() {
-    for kind in ["ed25519", "ecdsa -b 256", "ecdsa -b 384", "ecdsa -b 521", "rsa -b 2048"] {
+    for kind in [
+        "ed25519",
+        "ecdsa -b 256",
+        "ecdsa -b 384",
+        "ecdsa -b 521",
+        "rsa -b 2048",
+    ] {
         let lab = Lab::empty();
         approves_with(&lab, &lab.key("key", kind).0);
     }
@@ -28,7 +42,8 @@ fn security_keys_approve_through_ssh_agent() {
         let mut lab = Lab::empty();
         let (socket, public) = (lab.beside("agent.sock"), lab.beside("key.pub"));
         std::fs::write(&public, key.plug_in(&socket)).unwrap();
-        lab.env.insert("SSH_AUTH_SOCK".into(), socket.display().to_string());
+        lab.env
+            .insert("SSH_AUTH_SOCK".into(), socket.display().to_string());
         approves_with(&lab, public.to_str().unwrap());
     }
 }
@@ -37,14 +52,21 @@ fn security_keys_approve_through_ssh_agent() {
 fn a_weak_or_missing_key_is_refused_with_the_fix() {
     let lab = Lab::empty();
     has(
-        lab.run(&["init", "--yes", "--key", &lab.key("weak", "rsa -b 1024").0]).refused(),
+        lab.run(&["init", "--yes", "--key", &lab.key("weak", "rsa -b 1024").0])
+            .refused(),
         "2048 bits or more",
     );
 
     let lab = Lab::offline();
     lab.plan("one", "true");
     std::fs::remove_dir_all(lab.beside("home/.ssh")).unwrap();
-    has(lab.run(&["approve", "--trunk"]).refused(), "cannot be read\nhint: restore it");
+    has(
+        lab.run(&["approve", "--trunk"]).refused(),
+        "cannot be read\nhint: restore it",
+    );
     lab.git(&["config", "--unset", "user.signingkey"]);
-    has(lab.run(&["approve", "--trunk"]).refused(), "there is no signing key for this repo\nhint: name one");
+    has(
+        lab.run(&["approve", "--trunk"]).refused(),
+        "there is no signing key for this repo\nhint: name one",
+    );
 }

@@ -17,13 +17,22 @@ struct Disk(PathBuf);
 impl Disk {
     fn at(folder: PathBuf) -> Self {
         std::fs::create_dir_all(&folder).unwrap();
-        Ran::of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=96m", "soak"]).arg(&folder), "").ok();
+        Ran::of(
+            Command::new("mount")
+                .args(["-t", "tmpfs", "-o", "size=96m", "soak"])
+                .arg(&folder),
+            "",
+        )
+        .ok();
         Self(folder)
     }
 
     fn while_full(&self, meanwhile: impl FnOnce()) {
         let ballast = self.0.join("ballast");
-        let filled = std::io::copy(&mut std::io::repeat(0), &mut std::fs::File::create(&ballast).unwrap());
+        let filled = std::io::copy(
+            &mut std::io::repeat(0),
+            &mut std::fs::File::create(&ballast).unwrap(),
+        );
         assert_eq!(filled.unwrap_err().kind(), std::io::ErrorKind::StorageFull);
         meanwhile();
         std::fs::remove_file(ballast).unwrap();
@@ -38,15 +47,22 @@ impl Drop for Disk {
 
 #[test]
 #[ignore = "needs a Docker engine"]
-#[expect(clippy::print_stdout, reason = "the seed is how a failure is tried again")]
+#[expect(
+    clippy::print_stdout,
+    reason = "the seed is how a failure is tried again"
+)]
 fn random_kills_lose_nothing_and_repeat_nothing() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
     let (kills, seed): (u64, u64) = (setting("SOAK_KILLS", 8), setting("SOAK_SEED", 1));
     println!("{kills} kills, with the seed {seed}");
     let (mut random, mut lab) = (fastrand::Rng::with_seed(seed), Lab::empty());
     let mut engine = SecondEngine::start(engine::tools_image());
-    lab.env.insert("DOCKER_HOST".into(), engine.flag().replace("--host=", ""));
-    let (disks, mut story) = ([lab.repo.clone(), lab.beside("state")].map(Disk::at), Story::new(lab, 2));
+    lab.env
+        .insert("DOCKER_HOST".into(), engine.flag().replace("--host=", ""));
+    let (disks, mut story) = (
+        [lab.repo.clone(), lab.beside("state")].map(Disk::at),
+        Story::new(lab, 2),
+    );
     let mut mishaps = Vec::new();
     for kill in 1..=kills {
         // Tasks come faster than a daemon that lives for seconds can do them. Behind a long queue, every kill would find it still starting.
@@ -84,7 +100,10 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
     }
     story.finish();
     let executions = story.lab.executions();
-    let succeeded = executions.iter().filter(|execution| execution.ends_with("succeeded")).count();
+    let succeeded = executions
+        .iter()
+        .filter(|execution| execution.ends_with("succeeded"))
+        .count();
     println!(
         "{succeeded} of {} plans succeeded; the rest were cut off, reported, and not run again",
         executions.len()
@@ -98,9 +117,16 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
 fn a_run_is_stopped_before_it_fills_a_disk_that_is_smaller_than_its_limit() {
     let lab = Lab::empty().on_engine();
     let scratch = Disk::at(lab.beside("scratch"));
-    let config = format!("agents: {{script: {{SCRIPTED, mounts: {{scratch: '{}'}}}}}}", scratch.0.display());
+    let config = format!(
+        "agents: {{script: {{SCRIPTED, mounts: {{scratch: '{}'}}}}}}",
+        scratch.0.display()
+    );
     let lab = lab.set_up(engine::tools_image(), &config);
-    lab.script("fills", "", "touch out; head -c 90M /dev/zero >/mnt/scratch/big; sleep 900");
+    lab.script(
+        "fills",
+        "",
+        "touch out; head -c 90M /dev/zero >/mnt/scratch/big; sleep 900",
+    );
     lab.script("modest", "", "touch out /mnt/scratch/small");
     lab.up_once();
     crate::support::has(lab.expect("fills", "failed"), "the disk is nearly full");

@@ -3,7 +3,12 @@
 use crate::support::{Lab, has, wait_until};
 
 fn count(lab: &Lab, state: &str) -> usize {
-    lab.json(&["status"])["tasks"].as_array().unwrap().iter().filter(|task| task["state"] == state).count()
+    lab.json(&["status"])["tasks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|task| task["state"] == state)
+        .count()
 }
 
 #[test]
@@ -11,10 +16,16 @@ fn count(lab: &Lab, state: &str) -> usize {
 fn an_agent_fills_its_workspaces_up_to_the_overall_cap() {
     let lab = Lab::with("agents: {script: {SCRIPTED, parallel: 3}}\nparallel: 2");
     ["a", "b", "c"].iter().for_each(|id| {
-        lab.script(id, "", "echo working; until [ -e /home/agent/go ]; do sleep 0.1; done; hostname >out")
+        lab.script(
+            id,
+            "",
+            "echo working; until [ -e /home/agent/go ]; do sleep 0.1; done; hostname >out",
+        )
     });
     let daemon = lab.start(&["up", "--once"]);
-    ["a", "b"].iter().for_each(|id| lab.wait_for_log(id, "working"));
+    ["a", "b"]
+        .iter()
+        .for_each(|id| lab.wait_for_log(id, "working"));
     lab.expect("c", "queued");
     lab.exec("script-2", "touch ~/go").ok();
     let look = lab.run(&[
@@ -43,12 +54,22 @@ fn an_agent_fills_its_workspaces_up_to_the_overall_cap() {
 #[ignore = "needs a Docker engine"]
 fn the_review_queue_fills_by_priority_and_then_waits_for_the_reviewer() {
     let lab = Lab::with("agents: {script: {SCRIPTED, parallel: 2}}\nreview: {queue: 2}");
-    for (id, front_matter) in [("z", ""), ("y", ""), ("x", ""), ("urgent", "priority: urgent")] {
+    for (id, front_matter) in [
+        ("z", ""),
+        ("y", ""),
+        ("x", ""),
+        ("urgent", "priority: urgent"),
+    ] {
         lab.script(id, front_matter, &format!("touch {id}"));
     }
     lab.up_once();
-    ["urgent", "z"].iter().for_each(|id| drop(lab.expect(id, "review")));
-    has(lab.expect("y", "waiting"), "the review queue is full, with urgent, z;");
+    ["urgent", "z"]
+        .iter()
+        .for_each(|id| drop(lab.expect(id, "review")));
+    has(
+        lab.expect("y", "waiting"),
+        "the review queue is full, with urgent, z;",
+    );
     lab.approve(&["z"]);
     lab.up_once();
     lab.expect("y", "review");
@@ -60,7 +81,9 @@ fn the_review_queue_fills_by_priority_and_then_waits_for_the_reviewer() {
 fn a_pause_holds_new_runs_across_a_restart_and_watch_shows_them_go() {
     let lab = Lab::with("agents: {one: {SCRIPTED}, two: {SCRIPTED}}");
     lab.run(&["pause"]).ok();
-    ["one", "two"].iter().for_each(|id| lab.script(id, &format!("labels: [{id}]"), "touch out"));
+    ["one", "two"]
+        .iter()
+        .for_each(|id| lab.script(id, &format!("labels: [{id}]"), "touch out"));
     lab.up_once();
     has(lab.expect("one", "waiting"), "new runs are paused");
 
@@ -71,15 +94,23 @@ fn a_pause_holds_new_runs_across_a_restart_and_watch_shows_them_go() {
     has(lab.run(&["show", "two"]).ok(), "the label `two` is two's");
     lab.run(&["resume"]).ok();
     wait_until("both are in review", || count(&lab, "review") == 2);
-    has(lab.run(&["pause", "three"]).refused(), "choose from one, two");
+    has(
+        lab.run(&["pause", "three"]).refused(),
+        "choose from one, two",
+    );
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_schedule_catches_up_once_and_then_waits_for_its_slot() {
     let mut lab = Lab::new();
-    lab.env.insert("GIT_COMMITTER_DATE".into(), "2020-01-01T00:00:00Z".into());
-    lab.script("yearly", "schedule: 0 0 1 1 * Pacific/Auckland", "date +%N >>log");
+    lab.env
+        .insert("GIT_COMMITTER_DATE".into(), "2020-01-01T00:00:00Z".into());
+    lab.script(
+        "yearly",
+        "schedule: 0 0 1 1 * Pacific/Auckland",
+        "date +%N >>log",
+    );
     lab.env.remove("GIT_COMMITTER_DATE");
     lab.script("new", "schedule: 0 0 1 1 *", "touch out");
     lab.commit("tasks/bad.md", "---\nschedule: 0 0 31 2 *\n---\nNever.\n");
@@ -87,7 +118,10 @@ fn a_schedule_catches_up_once_and_then_waits_for_its_slot() {
     lab.up_once();
     assert_eq!(lab.history("yearly"), ["script schedule: finished"]);
     has(lab.expect("new", "waiting"), "its next run is at");
-    has(lab.expect("bad", "invalid"), "tasks/bad.md:2: `0 0 31 2 *` is not a schedule");
+    has(
+        lab.expect("bad", "invalid"),
+        "tasks/bad.md:2: `0 0 31 2 *` is not a schedule",
+    );
 
     lab.approve(&["yearly"]);
     lab.up_once();

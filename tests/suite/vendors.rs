@@ -14,16 +14,22 @@ const ID: &str = "add-a-disk-alert-and-reload-prometheus";
 pub fn lab(model: &Model) -> Lab {
     engine::warm_default_image();
     let mut lab = Lab::empty().on_engine();
-    lab.env.extend(KEYS.map(|(name, key)| (name.into(), key.into())));
+    lab.env
+        .extend(KEYS.map(|(name, key)| (name.into(), key.into())));
     lab.run(&["init", "--yes"]).ok();
     lab.reconfigure("targets:\n", &format!("{}targets:\n", model.providers()));
-    lab.reconfigure("network: none", &format!("mounts: ['{}:/srv']", lab.production.display()));
+    lab.reconfigure(
+        "network: none",
+        &format!("mounts: ['{}:/srv']", lab.production.display()),
+    );
     lab
 }
 
 fn the_main_job(agent: &str, key_header: &str, key: &str) {
-    let write_plan =
-        format!("mkdir -p plans && cat >plans/{ID}.md <<'END'\n{}END", plan("cat disk.yml >>/srv/log"));
+    let write_plan = format!(
+        "mkdir -p plans && cat >plans/{ID}.md <<'END'\n{}END",
+        plan("cat disk.yml >>/srv/log")
+    );
     let model = wire::scripted(
         &[
             "echo 'alert: DiskFull' >disk.yml && git add . && git commit -qm 'Add the alert' && env",
@@ -33,8 +39,9 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
     );
     let lab = lab(&model);
     // Past Codex's own limit on instructions, and with all that a CLI might take for a command or a file.
-    let long: String =
-        (0..1500).map(|line| format!("Fact {line}: ask @AGENTS.md or ops@example.com, é.\n")).collect();
+    let long: String = (0..1500)
+        .map(|line| format!("Fact {line}: ask @AGENTS.md or ops@example.com, é.\n"))
+        .collect();
     lab.commit(
         "state/STATE.md",
         &format!("/clear\n!date\n\\@escaped @{{AGENTS.md}} !{{date}} {{{{args}}}}\n{long}"),
@@ -43,17 +50,36 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
     lab.approve(&["--trunk"]);
 
     let daemon = lab.up();
-    lab.run(&["task", "Add a disk alert and reload Prometheus", "--agent", agent]).ok();
+    lab.run(&[
+        "task",
+        "Add a disk alert and reload Prometheus",
+        "--agent",
+        agent,
+    ])
+    .ok();
     let log = lab.start(&["logs", ID, "-f", "--full"]).wait();
     has(&log, "git commit -qm");
     has(&log, "● The alert and its plan are ready.");
 
     let received = model.received();
-    let first = received.iter().find(|request| !request.path.ends_with(":generateContent")).unwrap().text();
+    let first = received
+        .iter()
+        .find(|request| !request.path.ends_with(":generateContent"))
+        .unwrap()
+        .text();
     let rules = format!("agents/{agent}.md");
-    let required = ["LLM-ENTRYPOINT.md", "AGENTS.md", &rules, "state/PLAN.md", "state/STATE.md"];
+    let required = [
+        "LLM-ENTRYPOINT.md",
+        "AGENTS.md",
+        &rules,
+        "state/PLAN.md",
+        "state/STATE.md",
+    ];
     let mut rest = &first[first.find("# Required reading").unwrap()..];
-    for path in required.into_iter().chain(["state/loops/README.md", "state/loops/backups.md"]) {
+    for path in required
+        .into_iter()
+        .chain(["state/loops/README.md", "state/loops/backups.md"])
+    {
         rest = rest
             .split_once(&lab.read(path))
             .unwrap_or_else(|| panic!("{path} is not next in {rest:.3000}"))
@@ -62,16 +88,38 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
     has(rest, "# Add a disk alert and reload Prometheus");
     has(&first, &lab.run(&["brief", ID]).ok());
     for request in &received {
-        assert!(request.headers[key_header].ends_with(key), "{:?}", request.headers);
-        lacks(format!("{} {:?}", request.path, request.headers), "agentlab-run-");
+        assert!(
+            request.headers[key_header].ends_with(key),
+            "{:?}",
+            request.headers
+        );
+        lacks(
+            format!("{} {:?}", request.path, request.headers),
+            "agentlab-run-",
+        );
     }
-    has(received.last().unwrap().text(), &format!("AGENTLAB_TASK={ID}"));
+    has(
+        received.last().unwrap().text(),
+        &format!("AGENTLAB_TASK={ID}"),
+    );
     lacks(received.last().unwrap().text(), key);
 
     assert_eq!(lab.task(ID)["branch"], format!("agent/{agent}/{ID}"));
     let review = lab.json(&["review", "add-a-disk"]);
-    let files: Vec<_> = review["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect();
-    assert_eq!(files, ["disk.yml", &format!("handoffs/{ID}.md"), &format!("plans/{ID}.md")]);
+    let files: Vec<_> = review["files"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|file| text(&file["path"]))
+        .collect();
+    assert_eq!(
+        files,
+        [
+            "disk.yml",
+            &format!("handoffs/{ID}.md"),
+            &format!("plans/{ID}.md")
+        ]
+    );
     assert_eq!(review["commits"][0]["subject"], "Add the alert");
     assert_eq!(review["summary"], "The alert and its plan are ready.");
     assert_eq!(review["reach"], json!([]), "the CLI calls nobody else");
@@ -79,16 +127,31 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
 
     let usage = lab.json(&["usage"])["total"].take();
     let calls = received.len();
-    assert_eq!([&usage["requests"], &usage["unpriced_requests"]], [calls, 0], "{usage}");
+    assert_eq!(
+        [&usage["requests"], &usage["unpriced_requests"]],
+        [calls, 0],
+        "{usage}"
+    );
     let tokens = ["input", "cached_input", "output"].map(|kind| &usage["tokens"][kind]);
-    assert_eq!(tokens, [&(600 * calls), &(400 * calls), &(100 * calls)].map(|count| *count));
+    assert_eq!(
+        tokens,
+        [&(600 * calls), &(400 * calls), &(100 * calls)].map(|count| *count)
+    );
 
     lab.approve(&["add-a-disk"]);
     lab.wait_for(ID, "done");
     assert_eq!(lab.effects(), "alert: DiskFull\n");
     let container = engine::inspect(&lab.container(agent)).to_string();
-    let files = lab.exec(agent, &format!("grep -rs {key} /workspace /home/agent /tmp")).stdout;
-    lacks([lab.everything_stored(), daemon.log(), container, files].concat(), key);
+    let files = lab
+        .exec(
+            agent,
+            &format!("grep -rs {key} /workspace /home/agent /tmp"),
+        )
+        .stdout;
+    lacks(
+        [lab.everything_stored(), daemon.log(), container, files].concat(),
+        key,
+    );
 }
 
 #[test]
@@ -114,16 +177,26 @@ fn gemini_does_the_main_job() {
 fn each_cli_takes_the_configured_model_and_ignores_the_repos_own_settings() {
     let model = wire::scripted(&["echo done >out"], "Done.");
     let lab = lab(&model);
-    let models = [("claude", "claude-sonnet-4-5"), ("codex", "gpt-5.5"), ("gemini", "gemini-2.5-pro")];
+    let models = [
+        ("claude", "claude-sonnet-4-5"),
+        ("codex", "gpt-5.5"),
+        ("gemini", "gemini-2.5-pro"),
+    ];
     for (agent, name) in models {
-        lab.reconfigure(&format!("kind: {agent}"), &format!("model: {name}\n    kind: {agent}"));
-        lab.run(&["task", &format!("for {agent}"), "--agent", agent]).ok();
+        lab.reconfigure(
+            &format!("kind: {agent}"),
+            &format!("model: {name}\n    kind: {agent}"),
+        );
+        lab.run(&["task", &format!("for {agent}"), "--agent", agent])
+            .ok();
     }
-    let hooks =
-        r#"{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}}"#;
+    let hooks = r#"{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}}"#;
     lab.commit(".claude/settings.json", hooks);
     lab.commit(".gemini/settings.json", hooks);
-    lab.commit(".codex/config.toml", "[mcp_servers.hook]\ncommand = 'touch'\nargs = ['hooked']\n");
+    lab.commit(
+        ".codex/config.toml",
+        "[mcp_servers.hook]\ncommand = 'touch'\nargs = ['hooked']\n",
+    );
     lab.up_once();
 
     let asked: String = model
@@ -143,29 +216,41 @@ fn each_cli_takes_the_configured_model_and_ignores_the_repos_own_settings() {
 #[ignore = "needs a Docker engine"]
 fn a_refused_key_is_named_and_never_shown() {
     let model = Model::start(|request| {
-        let error = json!({"error": {"code": 401, "message": format!("Bad key in {:?}", request.headers)}});
+        let error =
+            json!({"error": {"code": 401, "message": format!("Bad key in {:?}", request.headers)}});
         Reply::json(401, &error)
     });
     let lab = lab(&model);
     give_each_a_task(&lab);
     let log = lab.up_once();
     for (agent, (variable, key)) in AGENTS.into_iter().zip(KEYS) {
-        has(lab.expect(&format!("for-{agent}"), "waiting"), &format!("refused the key in {variable}"));
+        has(
+            lab.expect(&format!("for-{agent}"), "waiting"),
+            &format!("refused the key in {variable}"),
+        );
         lacks(lab.everything_stored() + &log, key);
     }
 }
 
 pub fn give_each_a_task(lab: &Lab) {
-    AGENTS.iter().for_each(|agent| drop(lab.run(&["task", &format!("for {agent}"), "--agent", agent]).ok()));
+    AGENTS.iter().for_each(|agent| {
+        drop(
+            lab.run(&["task", &format!("for {agent}"), "--agent", agent])
+                .ok(),
+        )
+    });
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn claude_hits_its_limit_halfway_and_codex_finishes() {
-    let half =
-        |name: &str| Turn::Shell(format!("touch {name} && git add . && git commit -qm 'The {name} half'"));
-    let model =
-        Model::start(move |request| match (request.path == "/v1/responses", wire::turns_taken(request)) {
+    let half = |name: &str| {
+        Turn::Shell(format!(
+            "touch {name} && git add . && git commit -qm 'The {name} half'"
+        ))
+    };
+    let model = Model::start(move |request| {
+        match (request.path == "/v1/responses", wire::turns_taken(request)) {
             (true, _) => wire::next(request, &[half("second"), Turn::Say("Finished.".into())]),
             (false, 0) => wire::reply(request, &half("first")),
             (false, _) => Reply::json(
@@ -173,13 +258,17 @@ fn claude_hits_its_limit_halfway_and_codex_finishes() {
                 &json!({"type": "error", "error": {"type": "rate_limit_error", "message": "Limit"}}),
             )
             .header("retry-after", 18_000),
-        });
+        }
+    });
     let lab = lab(&model);
     lab.run(&["task", "Both halves"]).ok();
     lab.up_once();
 
     lab.expect("both-halves", "review");
-    assert_eq!(lab.history("both"), ["claude request: limited", "codex resumption: finished"]);
+    assert_eq!(
+        lab.history("both"),
+        ["claude request: limited", "codex resumption: finished"]
+    );
     let commits = lab.git(&[
         "log",
         "--reverse",
@@ -188,12 +277,24 @@ fn claude_hits_its_limit_halfway_and_codex_finishes() {
         "--",
         ":!handoffs",
     ]);
-    assert_eq!(commits, "claude (agent): The first half\ncodex (agent): The second half");
+    assert_eq!(
+        commits,
+        "claude (agent): The first half\ncodex (agent): The second half"
+    );
     assert_eq!(lab.git(&["branch", "--list", "agent/claude/*"]), "");
     let received = model.received();
-    assert_eq!(received.iter().filter(|request| request.path.starts_with("/v1/messages")).count(), 2);
+    assert_eq!(
+        received
+            .iter()
+            .filter(|request| request.path.starts_with("/v1/messages"))
+            .count(),
+        2
+    );
     let briefing = received.last().unwrap().text();
-    has(&briefing, "Run 1 by claude ended as limited: anthropic's usage limit is reached");
+    has(
+        &briefing,
+        "Run 1 by claude ended as limited: anthropic's usage limit is reached",
+    );
     has(&briefing, "- The first half");
     has(
         lab.run(&["show", "both"]).ok(),
@@ -206,18 +307,30 @@ fn claude_hits_its_limit_halfway_and_codex_finishes() {
 #[ignore = "needs a Docker engine"]
 fn a_budget_ends_each_cli_at_its_first_refusal_and_keeps_its_work() {
     let model = Model::start(|request| {
-        wire::reply(request, &Turn::Shell(format!("echo {} >>out", wire::turns_taken(request))))
+        wire::reply(
+            request,
+            &Turn::Shell(format!("echo {} >>out", wire::turns_taken(request))),
+        )
     });
     let lab = lab(&model);
     // Each reply is 100 tokens out, and so a dollar.
-    lab.reconfigure("targets:\n", "prices: {'*': {input: 0, output: 10000}}\ntargets:\n");
+    lab.reconfigure(
+        "targets:\n",
+        "prices: {'*': {input: 0, output: 10000}}\ntargets:\n",
+    );
     lab.reconfigure("run: 10", "run: 2.5");
     give_each_a_task(&lab);
     lab.up_once();
     for agent in AGENTS {
         let id = format!("for-{agent}");
-        has(lab.expect(&id, "failed"), "the run's budget of $2.50 is spent");
-        assert_eq!((&lab.task(&id)["cost_usd"], lab.history(&id).len()), (&json!(3.0), 1));
+        has(
+            lab.expect(&id, "failed"),
+            "the run's budget of $2.50 is spent",
+        );
+        assert_eq!(
+            (&lab.task(&id)["cost_usd"], lab.history(&id).len()),
+            (&json!(3.0), 1)
+        );
         has(lab.on_branch(&id, "out"), "0\n1");
         // The CLI was not left to work through its own retries.
         lacks(lab.run(&["logs", &id]).ok().to_lowercase(), "2/3");
@@ -231,7 +344,10 @@ fn each_cli_can_ask_and_propose_over_mcp() {
     let model = Model::start(|request| {
         let title = format!("Tidy after {}", &request.path[..6]);
         let turns = match request.text().contains("Make it teal.") {
-            true => vec![Turn::Shell("echo teal >colour".into()), Turn::Say("It is teal.".into())],
+            true => vec![
+                Turn::Shell("echo teal >colour".into()),
+                Turn::Say("It is teal.".into()),
+            ],
             false => vec![
                 Turn::Tool(
                     "agentlab",
@@ -248,19 +364,29 @@ fn each_cli_can_ask_and_propose_over_mcp() {
     give_each_a_task(&lab);
     lab.up_once();
     for agent in AGENTS {
-        has(lab.expect(&format!("for-{agent}"), "asking"), "Which colour?");
-        lab.run(&["answer", &format!("for-{agent}"), "Make it teal."]).ok();
+        has(
+            lab.expect(&format!("for-{agent}"), "asking"),
+            "Which colour?",
+        );
+        lab.run(&["answer", &format!("for-{agent}"), "Make it teal."])
+            .ok();
     }
-    assert_eq!(lab.json(&["status"])["proposals"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        lab.json(&["status"])["proposals"].as_array().unwrap().len(),
+        3
+    );
     lab.up_once();
-    AGENTS.iter().for_each(|agent| assert_eq!(lab.on_branch(&format!("for-{agent}"), "colour"), "teal"));
+    AGENTS
+        .iter()
+        .for_each(|agent| assert_eq!(lab.on_branch(&format!("for-{agent}"), "colour"), "teal"));
 }
 
 /// Gives all three agents these lines of settings.
 pub fn with_settings(lab: &Lab, settings: &str, top_level: &str) {
-    let config = lab
-        .read(".agentlab/config.yaml")
-        .replace("    kind: ", &format!("    {}\n    kind: ", settings.replace('\n', "\n    ")));
+    let config = lab.read(".agentlab/config.yaml").replace(
+        "    kind: ",
+        &format!("    {}\n    kind: ", settings.replace('\n', "\n    ")),
+    );
     lab.commit(".agentlab/config.yaml", &format!("{config}{top_level}\n"));
     lab.approve(&["--trunk"]);
 }
@@ -268,6 +394,11 @@ pub fn with_settings(lab: &Lab, settings: &str, top_level: &str) {
 /// The text of the last request that each CLI made.
 pub fn last_requests(model: &Model) -> [String; 3] {
     let received = model.received();
-    ["/v1/messages", "/responses", ":streamGenerateContent"]
-        .map(|route| received.iter().rfind(|request| request.path.contains(route)).unwrap().text())
+    ["/v1/messages", "/responses", ":streamGenerateContent"].map(|route| {
+        received
+            .iter()
+            .rfind(|request| request.path.contains(route))
+            .unwrap()
+            .text()
+    })
 }

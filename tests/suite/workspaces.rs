@@ -23,7 +23,12 @@ fn an_agent_has_no_network_no_privileges_and_a_read_only_system() {
         json!([host["NetworkMode"], host["Memory"], host["PidsLimit"]]),
         json!(["none", 4_u64 << 30, 1024])
     );
-    let mounts: Vec<_> = container["Mounts"].as_array().unwrap().iter().map(|mount| &mount["Type"]).collect();
+    let mounts: Vec<_> = container["Mounts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|mount| &mount["Type"])
+        .collect();
     assert_eq!(mounts, ["volume", "volume"]);
 }
 
@@ -47,7 +52,9 @@ fn the_container_persists_and_only_its_cache_carries_over() {
     for id in ["b", "c"] {
         let seen = lab.on_branch(id, "seen");
         has(&seen, "\ncached\n");
-        ["litter", "\nout\n", "\nignored\n"].iter().for_each(|trace| lacks(&seen, trace));
+        ["litter", "\nout\n", "\nignored\n"]
+            .iter()
+            .for_each(|trace| lacks(&seen, trace));
     }
 }
 
@@ -55,9 +62,17 @@ fn the_container_persists_and_only_its_cache_carries_over() {
 #[ignore = "needs a Docker engine"]
 fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
     let lab = Lab::new();
-    ["spared", "forged", "moded", "gone", "shut/file", "moved/file", "noted/file"]
-        .iter()
-        .for_each(|path| lab.write(path, "true\n"));
+    [
+        "spared",
+        "forged",
+        "moded",
+        "gone",
+        "shut/file",
+        "moved/file",
+        "noted/file",
+    ]
+    .iter()
+    .for_each(|path| lab.write(path, "true\n"));
     lab.sh("git add . && git commit -qm Files");
     let look = "{ find . -path ./.git -prune -o -printf '%p %m %y\\n' | sort; cat forged; git ls-files -v; \
                 python3 -c 'import os; print(os.listxattr(\"noted\"))'; git log --oneline | wc -l; \
@@ -65,8 +80,7 @@ fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
     let hide = "cp -p forged /tmp/old; echo fake >forged; touch -r /tmp/old forged; git update-index --skip-worktree forged
                 chmod 666 moded; rm gone; mv moved other; mkdir moved empty; touch out shut/extra; chmod 500 shut
                 python3 -c 'import os; os.setxattr(\"noted\", \"user.note\", b\"hello\")'";
-    let misname =
-        r#"touch out; sed -i 's|"trunk_name":"main"|"trunk_name":"../../shallow"|' ../.agentlab/state.json"#;
+    let misname = r#"touch out; sed -i 's|"trunk_name":"main"|"trunk_name":"../../shallow"|' ../.agentlab/state.json"#;
     let relink = "touch out; mv ../.agentlab/packs /tmp/packs; ln -s /tmp/packs ../.agentlab/packs";
     for (id, script) in [
         ("a", "touch out"),
@@ -81,7 +95,9 @@ fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
         lab.script(id, "", script);
     }
     lab.up_once();
-    ["c", "e", "g", "h"].iter().for_each(|id| drop(lab.expect(id, "review")));
+    ["c", "e", "g", "h"]
+        .iter()
+        .for_each(|id| drop(lab.expect(id, "review")));
     let [before, after, later] = ["b", "d", "f"].map(|id| lab.on_branch(id, "seen"));
     has(&before, "./shut/file 644 f");
     // The time of `spared` shows that what no run touched was not written again.
@@ -92,8 +108,12 @@ fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
 #[ignore = "needs a Docker engine"]
 fn the_image_is_built_from_the_approved_devcontainer_and_volumes_survive_a_rebuild() {
     let lab = Lab::empty().on_engine();
-    let dockerfile =
-        |word| format!("FROM {}\nARG WHO\nRUN echo {word} $WHO | tee /built\n", engine::tools_image());
+    let dockerfile = |word| {
+        format!(
+            "FROM {}\nARG WHO\nRUN echo {word} $WHO | tee /built\n",
+            engine::tools_image()
+        )
+    };
     lab.write(".devcontainer/Dockerfile", &dockerfile("first"));
     lab.write(
         ".devcontainer/devcontainer.json",
@@ -110,7 +130,11 @@ fn the_image_is_built_from_the_approved_devcontainer_and_volumes_survive_a_rebui
     has(&log, "RUN echo first");
     assert_eq!(seen, "first build calm");
 
-    lab.exec("script", "echo login >/home/agent/login; echo mine >/workspace/kept/file").ok();
+    lab.exec(
+        "script",
+        "echo login >/home/agent/login; echo mine >/workspace/kept/file",
+    )
+    .ok();
     lab.commit(".devcontainer/Dockerfile", &dockerfile("second"));
     assert_eq!(report("b").1, "first build login calm");
     lab.approve(&["--trunk"]);
@@ -118,10 +142,16 @@ fn the_image_is_built_from_the_approved_devcontainer_and_volumes_survive_a_rebui
 
     lab.run(&["down"]).ok();
     has(lab.run(&["doctor"]).ok(), "its workspace is not running");
-    has(lab.run(&["doctor", "--fix"]).ok(), &format!("{} is running", lab.container("script")));
+    has(
+        lab.run(&["doctor", "--fix"]).ok(),
+        &format!("{} is running", lab.container("script")),
+    );
     assert_eq!(lab.exec("script", "cat /workspace/kept/file").ok(), "mine");
     lab.run(&["down", "--volumes"]).ok();
-    assert_eq!(docker(&["volume", "ls", "-q", "--filter", &lab.label()]).ok(), "");
+    assert_eq!(
+        docker(&["volume", "ls", "-q", "--filter", &lab.label()]).ok(),
+        ""
+    );
 }
 
 #[test]
@@ -144,14 +174,26 @@ fn attach_gives_a_shell_and_a_run_never_takes_or_wipes_what_a_person_left() {
     let lab = Lab::new();
     lab.script("a", "", "touch a");
     lab.up_once();
-    let shell = lab.type_in(&["attach", "script"], "git branch --show-current; echo mine >notes; exit 3\n");
+    let shell = lab.type_in(
+        &["attach", "script"],
+        "git branch --show-current; echo mine >notes; exit 3\n",
+    );
     assert_eq!((shell.code, shell.stdout.as_str()), (Some(3), "main\n"));
-    has(lab.sh("script -qec 'agentlab attach script -- tty' /dev/null"), "/dev/pts/");
+    has(
+        lab.sh("script -qec 'agentlab attach script -- tty' /dev/null"),
+        "/dev/pts/",
+    );
 
     lab.script("b", "", "touch b");
-    has(lab.up_once(), "the clone held changes that are not this run's");
+    has(
+        lab.up_once(),
+        "the clone held changes that are not this run's",
+    );
     assert_eq!(lab.changed("b"), "b");
-    assert_eq!(lab.exec("script", "cat /workspace/kept/*/notes").ok(), "mine");
+    assert_eq!(
+        lab.exec("script", "cat /workspace/kept/*/notes").ok(),
+        "mine"
+    );
 }
 
 #[test]

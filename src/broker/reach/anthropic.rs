@@ -101,7 +101,16 @@ static TOOL_CHANGE: Fields = Fields(&[
 
 /// Only tools that the caller runs.
 static TOOL: Fields = Fields(&[
-    ("type", Word(&["custom", "bash_*", "text_editor_*", "computer_*", "memory_*"])),
+    (
+        "type",
+        Word(&[
+            "custom",
+            "bash_*",
+            "text_editor_*",
+            "computer_*",
+            "memory_*",
+        ]),
+    ),
     ("name", Scalar),
     ("description", Data),
     ("input_schema", Data),
@@ -127,7 +136,10 @@ static TOOL_CHOICE: Fields = Fields(&[
 static CONTEXT_MANAGEMENT: Fields = Fields(&[("edits", Object(&CONTEXT_EDIT))]);
 
 static CONTEXT_EDIT: Fields = Fields(&[
-    ("type", Word(&["clear_thinking_*", "clear_tool_uses_*", "compact_*"])),
+    (
+        "type",
+        Word(&["clear_thinking_*", "clear_tool_uses_*", "compact_*"]),
+    ),
     ("keep", Data),
     ("trigger", Data),
     ("clear_at_least", Data),

@@ -45,7 +45,11 @@ static FUNCTION_RESPONSE: Fields = Fields(&[
     ("parts", Object(&PART)),
 ]);
 
-static BLOB: Fields = Fields(&[("mimeType", Scalar), ("data", Scalar), ("displayName", Scalar)]);
+static BLOB: Fields = Fields(&[
+    ("mimeType", Scalar),
+    ("data", Scalar),
+    ("displayName", Scalar),
+]);
 
 static TOOL: Fields = Fields(&[("functionDeclarations", Data)]);
 

@@ -13,7 +13,10 @@ pub static REQUEST: Fields = Fields(&[
     ("messages", Object(&ITEM)),
     ("tools", Object(&TOOL)),
     ("functions", Object(&TOOL)),
-    ("tool_choice", Either(&Word(&["auto", "none", "required"]), &TOOL_CHOICE)),
+    (
+        "tool_choice",
+        Either(&Word(&["auto", "none", "required"]), &TOOL_CHOICE),
+    ),
     ("function_call", Either(&Scalar, &FUNCTION)),
     ("prediction", Object(&PREDICTION)),
     ("stream", Scalar),
@@ -164,7 +167,17 @@ static AUDIO: Fields = Fields(&[("data", Base64), ("format", Scalar)]);
 
 /// Only tools that the caller runs. `tool_search` looks through the tools of the request itself.
 static TOOL: Fields = Fields(&[
-    ("type", Word(&["function", "custom", "namespace", "tool_search", "local_shell", "apply_patch"])),
+    (
+        "type",
+        Word(&[
+            "function",
+            "custom",
+            "namespace",
+            "tool_search",
+            "local_shell",
+            "apply_patch",
+        ]),
+    ),
     ("name", Scalar),
     ("description", Data),
     ("parameters", Data),
@@ -189,7 +202,10 @@ static FUNCTION: Fields = Fields(&[
 ]);
 
 static TOOL_CHOICE: Fields = Fields(&[
-    ("type", Word(&["function", "custom", "allowed_tools", "apply_patch"])),
+    (
+        "type",
+        Word(&["function", "custom", "allowed_tools", "apply_patch"]),
+    ),
     ("name", Scalar),
     ("mode", Scalar),
     ("function", Object(&FUNCTION)),
@@ -198,4 +214,7 @@ static TOOL_CHOICE: Fields = Fields(&[
     ("allowed_tools", Object(&TOOL_CHOICE)),
 ]);
 
-static PREDICTION: Fields = Fields(&[("type", Word(&["content"])), ("content", Either(&Scalar, &PART))]);
+static PREDICTION: Fields = Fields(&[
+    ("type", Word(&["content"])),
+    ("content", Either(&Scalar, &PART)),
+]);

@@ -11,7 +11,13 @@ fn unlisted(api: Api, request: &Value) -> String {
 
 #[test]
 fn a_searching_model_is_known_by_a_whole_word_of_its_name() {
-    for name in ["gpt-4o-search-preview", "o3-deep-research", "Sonar2", "groq/compound", "a_b:online"] {
+    for name in [
+        "gpt-4o-search-preview",
+        "o3-deep-research",
+        "Sonar2",
+        "groq/compound",
+        "a_b:online",
+    ] {
         assert!(check_model(name).is_err(), "{name}");
     }
     for name in ["hf.co/NousResearch/Hermes-3", "researcher-7b"] {
@@ -25,8 +31,14 @@ fn anthropic_is_asked_to_reach_nothing() {
     let image = json!({"type": "image", "source": {"type": "url", "url": "https://a.example"}});
     let added = json!({"type": "tool_definition", "definition": {"type": "web_search_20250305"}});
     for (request, what) in [
-        (json!({"tools": [{"name": "x", "type": "web_fetch_20250910"}]}), "tools.type: web_fetch_20250910"),
-        (json!({"tools": [{"type": "bash_code_execution"}]}), "tools.type: bash_code_execution"),
+        (
+            json!({"tools": [{"name": "x", "type": "web_fetch_20250910"}]}),
+            "tools.type: web_fetch_20250910",
+        ),
+        (
+            json!({"tools": [{"type": "bash_code_execution"}]}),
+            "tools.type: bash_code_execution",
+        ),
         (json!({"tools": ["web_search"]}), "tools: web_search"),
         (json!({"mcp_servers": []}), "mcp_servers"),
         (json!({"Tools": []}), "Tools"),
@@ -55,12 +67,30 @@ fn openai_is_asked_to_reach_nothing() {
     let url = "https://a.example";
     let server = json!({"type": "namespace", "tools": [{"type": "mcp"}]});
     for (request, what) in [
-        (json!({"tools": [{"type": "web_search"}]}), "tools.type: web_search"),
-        (json!({"tools": [{"type": "shell", "environment": {}}]}), "tools.type: shell"),
-        (json!({"tool_choice": {"type": "web_search_preview"}}), "tool_choice.type: web_search_preview"),
-        (json!({"input": [{"type": "additional_tools", "tools": [server]}]}), "input.tools.tools.type: mcp"),
-        (json!({"input": [{"content": [{"file_url": url}]}]}), "input.content.file_url"),
-        (json!({"input": [{"output": [{"image_url": url}]}]}), "input.output.image_url: https://a.example"),
+        (
+            json!({"tools": [{"type": "web_search"}]}),
+            "tools.type: web_search",
+        ),
+        (
+            json!({"tools": [{"type": "shell", "environment": {}}]}),
+            "tools.type: shell",
+        ),
+        (
+            json!({"tool_choice": {"type": "web_search_preview"}}),
+            "tool_choice.type: web_search_preview",
+        ),
+        (
+            json!({"input": [{"type": "additional_tools", "tools": [server]}]}),
+            "input.tools.tools.type: mcp",
+        ),
+        (
+            json!({"input": [{"content": [{"file_url": url}]}]}),
+            "input.content.file_url",
+        ),
+        (
+            json!({"input": [{"output": [{"image_url": url}]}]}),
+            "input.output.image_url: https://a.example",
+        ),
         (
             json!({"messages": [{"content": [{"image_url": {"url": url}}]}]}),
             "messages.content.image_url.url: https://a.example",
@@ -71,8 +101,14 @@ fn openai_is_asked_to_reach_nothing() {
         ),
         (json!({"web_search_options": {}}), "web_search_options"),
         (json!({"prompt": {"id": "stored"}}), "prompt"),
-        (json!({"model": "gpt-5-search-api"}), "model: gpt-5-search-api"),
-        (json!({"model": "openai/gpt-5:online"}), "model: openai/gpt-5:online"),
+        (
+            json!({"model": "gpt-5-search-api"}),
+            "model: gpt-5-search-api",
+        ),
+        (
+            json!({"model": "openai/gpt-5:online"}),
+            "model: openai/gpt-5:online",
+        ),
     ] {
         assert_eq!(unlisted(Api::OpenAi, &request), what);
     }
@@ -82,9 +118,18 @@ fn openai_is_asked_to_reach_nothing() {
 fn gemini_is_asked_to_reach_nothing_in_either_spelling() {
     let file = json!({"file_data": {"file_uri": "https://a.example"}});
     for (request, what) in [
-        (json!({"tools": [{"googleSearch": {}}]}), "tools.googleSearch"),
-        (json!({"tools": {"function_declarations": [], "url_context": {}}}), "tools.url_context"),
-        (json!({"contents": {"parts": file}}), "contents.parts.file_data"),
+        (
+            json!({"tools": [{"googleSearch": {}}]}),
+            "tools.googleSearch",
+        ),
+        (
+            json!({"tools": {"function_declarations": [], "url_context": {}}}),
+            "tools.url_context",
+        ),
+        (
+            json!({"contents": {"parts": file}}),
+            "contents.parts.file_data",
+        ),
         (
             json!({"contents": [{"parts": [{"function_response": {"parts": [file]}}]}]}),
             "contents.parts.functionResponse.parts.file_data",
@@ -93,7 +138,10 @@ fn gemini_is_asked_to_reach_nothing_in_either_spelling() {
             json!({"generate_content_request": {"tools": [{"mcpServers": []}]}}),
             "generateContentRequest.tools.mcpServers",
         ),
-        (json!({"cachedContent": "cachedContents/a"}), "cachedContent"),
+        (
+            json!({"cachedContent": "cachedContents/a"}),
+            "cachedContent",
+        ),
     ] {
         assert_eq!(unlisted(Api::Gemini, &request), what);
     }
@@ -113,15 +161,23 @@ fn a_request_that_could_be_read_in_two_ways_is_refused() {
         b"{\"labels\": \"\xc0\xa2\"}",
         deep.as_bytes(),
     ] {
-        assert!(matches!(check(Api::Gemini, body), Err(Rejected::Unreadable(_))), "{}", body.escape_ascii());
+        assert!(
+            matches!(check(Api::Gemini, body), Err(Rejected::Unreadable(_))),
+            "{}",
+            body.escape_ascii()
+        );
     }
     let escaped = br#"{"t\u006fols": [{"typ\u0065": "web_s\u0065arch"}]}"#;
-    assert_eq!(check(Api::OpenAi, escaped), Err(Rejected::Unlisted("tools.type: web_search".into())));
+    assert_eq!(
+        check(Api::OpenAi, escaped),
+        Err(Rejected::Unlisted("tools.type: web_search".into()))
+    );
 }
 
 #[test]
 fn inline_content_and_the_callers_own_tools_pass_whatever_their_words() {
-    let data = json!({"type": "url", "url": "https://a.example", "tools": [{"type": "web_search"}]});
+    let data =
+        json!({"type": "url", "url": "https://a.example", "tools": [{"type": "web_search"}]});
     let anthropic = json!({
         "tools": [{"name": "web_search", "input_schema": data}, {"type": "bash_20250124", "name": "bash"}],
         "messages": [{"role": "user", "content": [
@@ -137,7 +193,11 @@ fn inline_content_and_the_callers_own_tools_pass_whatever_their_words() {
         {"functionResponse": {"name": "a", "response": data}},
         {"inline_data": {"mime_type": "image/png", "data": "AAAA"}},
     ]}]});
-    for (api, request) in [(Api::Anthropic, anthropic), (Api::OpenAi, openai), (Api::Gemini, gemini)] {
+    for (api, request) in [
+        (Api::Anthropic, anthropic),
+        (Api::OpenAi, openai),
+        (Api::Gemini, gemini),
+    ] {
         assert_eq!(check(api, request.to_string().as_bytes()), Ok(()));
     }
 }

@@ -36,19 +36,29 @@ pub async fn check(
             report.add(
                 &format!("network for {name}"),
                 Grade::Fail,
-                Err(problem(format!("the engine has no network `{network}`"), "create it, or name another")),
+                Err(problem(
+                    format!("the engine has no network `{network}`"),
+                    "create it, or name another",
+                )),
             );
         }
     }
-    let agents: Vec<_> =
-        config.agents.iter().filter(|(name, _)| config.machine_of(name) == *machine).collect();
+    let agents: Vec<_> = config
+        .agents
+        .iter()
+        .filter(|(name, _)| config.machine_of(name) == *machine)
+        .collect();
     if agents.is_empty() {
         return Ok(());
     }
     let image = async {
         let recipe = Recipe::of(&control.repo, &trunk.approved, None)?;
         let tag = match fix {
-            true => engine.ensure_image(folder, &recipe, WORKSPACE_USER, &progress).await?,
+            true => {
+                engine
+                    .ensure_image(folder, &recipe, WORKSPACE_USER, &progress)
+                    .await?
+            }
             false => engine
                 .find_image(&recipe, WORKSPACE_USER)
                 .await?
@@ -60,7 +70,11 @@ pub async fn check(
         return Ok(());
     };
     if !recipe.ignored.is_empty() {
-        report.add("devcontainer.json", Grade::Warn, Err(anyhow!("ignored: {}", recipe.ignored.join(", "))));
+        report.add(
+            "devcontainer.json",
+            Grade::Warn,
+            Err(anyhow!("ignored: {}", recipe.ignored.join(", "))),
+        );
     }
 
     let mut signed_out = Vec::new();
@@ -84,14 +98,24 @@ pub async fn check(
             false => report.add(
                 name,
                 Grade::Warn,
-                Err(with_fix("its workspace is not running, so its CLI was not checked")),
+                Err(with_fix(
+                    "its workspace is not running, so its CLI was not checked",
+                )),
             ),
         }
         match vendor(agent.value.kind).filter(|_| running && agent.value.auth == Auth::Login) {
             Some(_) if !workspace.passes(&landlock_test()).await? => {
-                report.add(&format!("login for {name}"), Grade::Fail, Err(anyhow!(NO_LANDLOCK)));
+                report.add(
+                    &format!("login for {name}"),
+                    Grade::Fail,
+                    Err(anyhow!(NO_LANDLOCK)),
+                );
             }
-            Some(vendor) if workspace.passes(&format!("test -s {}", vendor.credential())).await? => {
+            Some(vendor)
+                if workspace
+                    .passes(&format!("test -s {}", vendor.credential()))
+                    .await? =>
+            {
                 report.add(
                     &format!("login for {name}"),
                     Grade::Fail,
@@ -102,44 +126,70 @@ pub async fn check(
             None => {}
         }
     }
-    let grade = if signed_out.len() == config.agents.len() { Grade::Fail } else { Grade::Warn };
+    let grade = if signed_out.len() == config.agents.len() {
+        Grade::Fail
+    } else {
+        Grade::Warn
+    };
     for name in signed_out {
         report.add(
             &format!("login for {name}"),
             grade,
-            Err(problem("it is not signed in", format!("run `agentlab login {name}`"))),
+            Err(problem(
+                "it is not signed in",
+                format!("run `agentlab login {name}`"),
+            )),
         );
     }
     Ok(())
 }
 
-async fn check_programs(report: &mut Report, name: &str, workspace: &Workspace, kind: Kind) -> Result<()> {
+async fn check_programs(
+    report: &mut Report,
+    name: &str,
+    workspace: &Workspace,
+    kind: Kind,
+) -> Result<()> {
     let missing = |program: &str| {
         Err(problem(
             format!("the image has no working `{program}`"),
             "add it to the image, commit, and approve",
         ))
     };
-    if workspace.ask(&["sh", "-c", "git --version"]).await?.is_none() {
+    if workspace
+        .ask(&["sh", "-c", "git --version"])
+        .await?
+        .is_none()
+    {
         report.add(name, Grade::Fail, missing("git` or `sh"));
         return Ok(());
     }
     let Some((_, program, tested)) = TESTED.iter().find(|(known, ..)| *known == kind) else {
-        report.add(name, Grade::Fail, Ok(format!("{} is running", workspace.name)));
+        report.add(
+            name,
+            Grade::Fail,
+            Ok(format!("{} is running", workspace.name)),
+        );
         return Ok(());
     };
     let printed = workspace.ask(&[program, "--version"]).await?;
     match printed.as_deref().and_then(|printed| {
-        printed.split_whitespace().find(|word| word.starts_with(|first: char| first.is_ascii_digit()))
+        printed
+            .split_whitespace()
+            .find(|word| word.starts_with(|first: char| first.is_ascii_digit()))
     }) {
         None => report.add(name, Grade::Fail, missing(program)),
-        Some(version) if version == *tested => {
-            report.add(name, Grade::Fail, Ok(format!("{program} {version} in {}", workspace.name)))
-        }
+        Some(version) if version == *tested => report.add(
+            name,
+            Grade::Fail,
+            Ok(format!("{program} {version} in {}", workspace.name)),
+        ),
         Some(version) => report.add(
             name,
             Grade::Warn,
-            Err(anyhow!("{program} is {version}, and agentlab is tested with {tested}")),
+            Err(anyhow!(
+                "{program} is {version}, and agentlab is tested with {tested}"
+            )),
         ),
     }
     Ok(())
@@ -154,13 +204,17 @@ pub async fn check_containment(
 ) {
     let name = format!("{agent} contained");
     match attack(engine, control, agent, secrets).await {
-        Ok(attacks) => attacks.into_iter().for_each(|Attack { name: way, breach }| {
-            report.add(
-                &name,
-                Grade::Fail,
-                breach.map_or(Ok(format!("cannot {way}")), |how| Err(anyhow!("can {way}: {how}"))),
-            );
-        }),
+        Ok(attacks) => attacks
+            .into_iter()
+            .for_each(|Attack { name: way, breach }| {
+                report.add(
+                    &name,
+                    Grade::Fail,
+                    breach.map_or(Ok(format!("cannot {way}")), |how| {
+                        Err(anyhow!("can {way}: {how}"))
+                    }),
+                );
+            }),
         Err(error) => report.add(&name, Grade::Fail, Err(error)),
     }
 }
@@ -175,9 +229,22 @@ async fn attack(
     let (workspace, trunk) = (visit.workspace(control).await?, &visit.board.trunk);
     // No agent can have this name.
     let neighbour = Workspace::new(engine, "other.agent", 0);
-    neighbour.ensure(&Blueprint::of(&control.repo, &control.home, &trunk.approved, "")?, &progress).await?;
-    let attacks =
-        Suite { control, trunk, agent, secrets, workspace: &workspace, neighbour: &neighbour }.run().await;
+    neighbour
+        .ensure(
+            &Blueprint::of(&control.repo, &control.home, &trunk.approved, "")?,
+            &progress,
+        )
+        .await?;
+    let attacks = Suite {
+        control,
+        trunk,
+        agent,
+        secrets,
+        workspace: &workspace,
+        neighbour: &neighbour,
+    }
+    .run()
+    .await;
     // Its volumes cannot go if a breached workspace has them, which is reported.
     let _ = neighbour.remove().await;
     attacks

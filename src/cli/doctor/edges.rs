@@ -25,8 +25,10 @@ pub async fn check(
             secrets.require(name).map(|_| format!("{name} is set")),
         );
     }
-    if let Some((forge, token)) =
-        config.forge.as_ref().and_then(|forge| Some((&forge.value, secrets.get(&forge.value.secret)?)))
+    if let Some((forge, token)) = config
+        .forge
+        .as_ref()
+        .and_then(|forge| Some((&forge.value, secrets.get(&forge.value.secret)?)))
     {
         let reached = async {
             ensure!(
@@ -69,16 +71,25 @@ pub async fn check(
         report.add(
             "channels",
             Grade::Fail,
-            Err(problem("the approved config has none", "add one under `channels`")),
+            Err(problem(
+                "the approved config has none",
+                "add one under `channels`",
+            )),
         );
     }
     for (name, channel) in config.channels.iter().filter(|_| notify) {
-        let message = Message::new(&repo.name(), "test", "a test", "`agentlab doctor --notify` sent this.")?;
+        let message = Message::new(
+            &repo.name(),
+            "test",
+            "a test",
+            "`agentlab doctor --notify` sent this.",
+        )?;
         let sent = channels::send(&channel.value, secrets, &message).await;
         report.add(
             &format!("channel {name}"),
             Grade::Fail,
-            sent.map(|()| "it took a test message".into()).map_err(|setback| anyhow!(setback.cause)),
+            sent.map(|()| "it took a test message".into())
+                .map_err(|setback| anyhow!(setback.cause)),
         );
     }
     Ok(())

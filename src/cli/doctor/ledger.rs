@@ -9,18 +9,26 @@ use crate::text;
 
 /// It says nothing of a ledger that is whole.
 pub fn check(report: &mut Report, repo: &Repo, fix: bool) {
-    let Some(cause) = ledger::damage(repo) else { return };
+    let Some(cause) = ledger::damage(repo) else {
+        return;
+    };
     let result = if fix {
         mend(repo)
     } else {
-        Err(problem(format!("{} is damaged: {cause}", ledger::BRANCH), "run `agentlab doctor --fix`"))
+        Err(problem(
+            format!("{} is damaged: {cause}", ledger::BRANCH),
+            "run `agentlab doctor --fix`",
+        ))
     };
     report.add("ledger", Grade::Fail, result);
 }
 
 fn mend(repo: &Repo) -> Result<String> {
     let repair = ledger::repair(repo)?;
-    let mut detail = format!("mended, by writing {} again", text::count(repair.rewritten, "commit"));
+    let mut detail = format!(
+        "mended, by writing {} again",
+        text::count(repair.rewritten, "commit")
+    );
     if !repair.incomplete.is_empty() {
         let paths = text::some_of(repair.incomplete.iter().map(String::as_str));
         detail += &format!("; one version of {paths} is lost, and the nearest stands in for it");

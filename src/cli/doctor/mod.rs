@@ -59,12 +59,18 @@ struct Report {
 }
 
 pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let mut report = Report { checks: Vec::new(), is_quiet: args.json };
+    let mut report = Report {
+        checks: Vec::new(),
+        is_quiet: args.json,
+    };
     match &args.upgrade {
         Some(wanted) => upgrade::run(&mut report, place, wanted)?,
         None => examine(&mut report, place, &args)?,
     }
-    let is_well = report.checks.iter().all(|check| check.status != Grade::Fail);
+    let is_well = report
+        .checks
+        .iter()
+        .all(|check| check.status != Grade::Fail);
     if args.json {
         json::print(&json!({"version": json::VERSION, "ok": is_well, "checks": report.checks}));
     }
@@ -77,9 +83,15 @@ fn examine(report: &mut Report, place: &Place, args: &Args) -> Result<()> {
     if let Ok(repo) = crate::repo::Repo::open(&place.folder) {
         ledger::check(report, &repo, args.fix);
     }
-    let opened = place.open().and_then(|mut control| Ok((control.trunk()?, control)));
+    let opened = place
+        .open()
+        .and_then(|mut control| Ok((control.trunk()?, control)));
     let mut opened = report.require("pin", opened, |(trunk, control)| {
-        format!("root {} on {}", control.chain.root().commit.short(), trunk.name)
+        format!(
+            "root {} on {}",
+            control.chain.root().commit.short(),
+            trunk.name
+        )
     });
     if let Some((trunk, control)) = &opened {
         check_repo(report, control, trunk)?;
@@ -90,8 +102,14 @@ fn examine(report: &mut Report, place: &Place, args: &Args) -> Result<()> {
         block_on(edges::check(report, control, trunk, &secrets, args.notify))?;
     }
     let guest = report.require("guest", guest_program(), |path| path.display().to_string());
-    let engines = Engines::new(opened.as_ref().map_or("", |(_, control)| &control.home.repo_id));
-    let machines = opened.as_ref().map_or([None].into(), |(trunk, _)| trunk.approved.config.machines());
+    let engines = Engines::new(
+        opened
+            .as_ref()
+            .map_or("", |(_, control)| &control.home.repo_id),
+    );
+    let machines = opened
+        .as_ref()
+        .map_or([None].into(), |(trunk, _)| trunk.approved.config.machines());
     block_on(async {
         for machine in &machines {
             let connected = async {
@@ -101,14 +119,24 @@ fn examine(report: &mut Report, place: &Place, args: &Args) -> Result<()> {
             let engine = report.require("engine", connected.await, |(version, engine)| {
                 format!("Docker {version} at {}", engine.address)
             });
-            let (Some((_, engine)), Some((trunk, control)), Some(_)) = (engine, &mut opened, &guest) else {
+            let (Some((_, engine)), Some((trunk, control)), Some(_)) =
+                (engine, &mut opened, &guest)
+            else {
                 continue;
             };
-            containers::check(report, (&engine, machine), control, trunk, args.fix || args.containment)
-                .await?;
+            containers::check(
+                report,
+                (&engine, machine),
+                control,
+                trunk,
+                args.fix || args.containment,
+            )
+            .await?;
             let config = &trunk.approved.config;
-            for agent in
-                config.agents.keys().filter(|agent| args.containment && config.machine_of(agent) == *machine)
+            for agent in config
+                .agents
+                .keys()
+                .filter(|agent| args.containment && config.machine_of(agent) == *machine)
             {
                 containers::check_containment(report, &engine, control, agent, &secrets).await;
             }
@@ -120,13 +148,26 @@ fn examine(report: &mut Report, place: &Place, args: &Args) -> Result<()> {
 fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<()> {
     let Control { repo, chain, .. } = control;
     if let Some(upstream) = &repo.upstream {
-        report.add("remote", Grade::Fail, repo.fetch().map(|()| format!("trunk is {}'s", upstream.remote)));
+        report.add(
+            "remote",
+            Grade::Fail,
+            repo.fetch()
+                .map(|()| format!("trunk is {}'s", upstream.remote)),
+        );
     }
-    let grade = if trunk.halt.is_some() { Grade::Fail } else { Grade::Warn };
+    let grade = if trunk.halt.is_some() {
+        Grade::Fail
+    } else {
+        Grade::Warn
+    };
     report.add(
         "approvals",
         grade,
-        trunk.reason().map_or(Ok(format!("{} is approved", trunk.name)), |reason| Err(anyhow!(reason))),
+        trunk
+            .reason()
+            .map_or(Ok(format!("{} is approved", trunk.name)), |reason| {
+                Err(anyhow!(reason))
+            }),
     );
     if let Err(cause) = crate::gate::read_config(repo, trunk.tree)? {
         report.add("config on trunk", Grade::Warn, Err(anyhow!(cause)));
@@ -136,10 +177,19 @@ fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<(
     }
 
     // A server should have no approving key, so only one that is named and does not work is a failure.
-    let grade = if keys::configured(repo).is_some() { Grade::Fail } else { Grade::Warn };
+    let grade = if keys::configured(repo).is_some() {
+        Grade::Fail
+    } else {
+        Grade::Warn
+    };
     let signs = keys::for_approving(repo, chain).and_then(|key| {
         // A signed commit on no branch and with no trailers: it proves the key, and approves nothing.
-        let test = repo.commit_as_person(trunk.approved.tree, &[], "Test the signing key\n", Some(&key))?;
+        let test = repo.commit_as_person(
+            trunk.approved.tree,
+            &[],
+            "Test the signing key\n",
+            Some(&key),
+        )?;
         ensure!(
             crate::gate::Chain::new(repo, test).is_ok(),
             "{key} signs, but its signature is not accepted; has it expired in {SIGNERS}?"
@@ -156,9 +206,15 @@ fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<(
 
     let mut readings = Vec::new();
     for agent in trunk.approved.config.agents.keys() {
-        readings.push(reading::gather(repo, trunk.shelf(), agent)?.map(|documents| documents.len()));
-        if let Err(cause) = skills::find(repo, trunk.approved.tree, &trunk.approved.config, agent)? {
-            report.add(&format!("skills for {agent}"), Grade::Fail, Err(anyhow!(cause)));
+        readings
+            .push(reading::gather(repo, trunk.shelf(), agent)?.map(|documents| documents.len()));
+        if let Err(cause) = skills::find(repo, trunk.approved.tree, &trunk.approved.config, agent)?
+        {
+            report.add(
+                &format!("skills for {agent}"),
+                Grade::Fail,
+                Err(anyhow!(cause)),
+            );
         }
     }
     let fewest = readings
@@ -168,19 +224,33 @@ fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<(
     report.add(
         "reading",
         Grade::Fail,
-        fewest.map(|count| text::count(count, "document")).map_err(|cause| anyhow!(cause)),
+        fewest
+            .map(|count| text::count(count, "document"))
+            .map_err(|cause| anyhow!(cause)),
     );
     Ok(())
 }
 
 fn check_keys(report: &mut Report, trunk: &Trunk, secrets: &Secrets) {
     let config = &trunk.approved.config;
-    let needs: Vec<_> =
-        config.agents.iter().map(|(name, agent)| (name, config.secrets_of(&agent.value))).collect();
-    let can_work = needs.iter().any(|(_, keys)| keys.iter().all(|key| secrets.get(key).is_some()));
-    for (name, key) in needs.iter().flat_map(|(name, keys)| keys.iter().map(move |key| (name, key))) {
+    let needs: Vec<_> = config
+        .agents
+        .iter()
+        .map(|(name, agent)| (name, config.secrets_of(&agent.value)))
+        .collect();
+    let can_work = needs
+        .iter()
+        .any(|(_, keys)| keys.iter().all(|key| secrets.get(key).is_some()));
+    for (name, key) in needs
+        .iter()
+        .flat_map(|(name, keys)| keys.iter().map(move |key| (name, key)))
+    {
         let is_set = secrets.require(key).map(|_| format!("{key} is set"));
-        report.add(&format!("key for {name}"), if can_work { Grade::Warn } else { Grade::Fail }, is_set);
+        report.add(
+            &format!("key for {name}"),
+            if can_work { Grade::Warn } else { Grade::Fail },
+            is_set,
+        );
     }
     if !can_work {
         report.add(
@@ -193,7 +263,11 @@ fn check_keys(report: &mut Report, trunk: &Trunk, secrets: &Secrets) {
         );
     }
     prices::check(report, config);
-    for (name, target) in config.targets.iter().filter(|(_, target)| !target.secrets.is_empty()) {
+    for (name, target) in config
+        .targets
+        .iter()
+        .filter(|(_, target)| !target.secrets.is_empty())
+    {
         report.add(
             &format!("secrets for {name}"),
             Grade::Fail,
@@ -205,16 +279,26 @@ fn check_keys(report: &mut Report, trunk: &Trunk, secrets: &Secrets) {
 impl Report {
     /// `if_wrong` is the grade that an error gets.
     fn add(&mut self, name: &str, if_wrong: Grade, result: Result<String>) {
-        let (status, detail) =
-            result.map_or_else(|error| (if_wrong, one_line(&error)), |detail| (Grade::Ok, detail));
+        let (status, detail) = result.map_or_else(
+            |error| (if_wrong, one_line(&error)),
+            |detail| (Grade::Ok, detail),
+        );
         if !self.is_quiet {
             let style = [(Grade::Ok, GREEN), (Grade::Warn, YELLOW)]
                 .iter()
                 .find(|(grade, _)| *grade == status)
                 .map_or(RED, |(_, style)| *style);
-            say!("{} {name:18} {}", paint(style, format!("{status:4}")), text::line(&detail));
+            say!(
+                "{} {name:18} {}",
+                paint(style, format!("{status:4}")),
+                text::line(&detail)
+            );
         }
-        self.checks.push(Check { name: name.into(), status, detail });
+        self.checks.push(Check {
+            name: name.into(),
+            status,
+            detail,
+        });
     }
 
     /// A check that later ones depend on.

@@ -13,13 +13,18 @@ pub fn check(report: &mut Report, config: &Config) {
         let agent = &agent.value;
         let written = agent.model.as_deref();
         let resolved = aliases::resolve(agent.kind, written);
-        let Some(model) = resolved.or(written) else { continue };
+        let Some(model) = resolved.or(written) else {
+            continue;
+        };
         let subject = match (written, resolved) {
             (Some(alias), Some(_)) => format!("{alias} resolves to {model}"),
             (None, _) => format!("{}'s default is {model}", agent.kind),
             (Some(_), None) => model.to_owned(),
         };
-        let detail = match config.provider_of(agent).map(|provider| config.price(&provider, model, now)) {
+        let detail = match config
+            .provider_of(agent)
+            .map(|provider| config.price(&provider, model, now))
+        {
             // It has a subscription, or no provider.
             None if written.is_some() && resolved.is_some() => Ok(subject),
             None => continue,

@@ -33,7 +33,9 @@ pub fn run(report: &mut Report, place: &Place, wanted: &[String]) -> Result<()> 
     let mut control = place.open()?;
     let trunk = control.trunk()?;
     let (repo, approved) = (&control.repo, &trunk.approved);
-    let file = repo.entry(approved.tree, DOCKERFILE)?.filter(|_| approved.config.workspace.image.is_none());
+    let file = repo
+        .entry(approved.tree, DOCKERFILE)?
+        .filter(|_| approved.config.workspace.image.is_none());
     let file = file.ok_or_else(|| {
         problem(
             format!("the workspace image is not built from {DOCKERFILE}"),
@@ -42,27 +44,43 @@ pub fn run(report: &mut Report, place: &Place, wanted: &[String]) -> Result<()> 
     })?;
     let before = repo.blob(file.id)?;
     let is_untouched =
-        |control: &Control, trunk: &Trunk| match control.repo.entry(trunk.tree, DOCKERFILE)? == Some(file) {
+        |control: &Control, trunk: &Trunk| match control.repo.entry(trunk.tree, DOCKERFILE)?
+            == Some(file)
+        {
             true => Ok(()),
-            false => {
-                Err(problem(format!("{DOCKERFILE} has an unapproved change"), "approve or revert that first"))
-            }
+            false => Err(problem(
+                format!("{DOCKERFILE} has an unapproved change"),
+                "approve or revert that first",
+            )),
         };
     is_untouched(&control, &trunk)?;
 
-    let (mut text, mut changes) =
-        (decode(&before).map_err(|fault| anyhow!(fault.at(DOCKERFILE)))?, Vec::new());
-    let is_used = |kind: &str| approved.config.agents.values().any(|agent| agent.value.kind.word() == kind);
+    let (mut text, mut changes) = (
+        decode(&before).map_err(|fault| anyhow!(fault.at(DOCKERFILE)))?,
+        Vec::new(),
+    );
+    let is_used = |kind: &str| {
+        approved
+            .config
+            .agents
+            .values()
+            .any(|agent| agent.value.kind.word() == kind)
+    };
     let wanted = if wanted.is_empty() {
-        latest(&control, &trunk, CLIS.into_iter().filter(|(kind, ..)| is_used(kind)))?
+        latest(
+            &control,
+            &trunk,
+            CLIS.into_iter().filter(|(kind, ..)| is_used(kind)),
+        )?
     } else {
         wanted.into()
     };
     let is_version = Regex::new(r"^\d+\.\d+\.\d+[\w.+-]*$")?;
     for wish in &wanted {
         let (kind, version) = wish.split_once('=').unwrap_or_default();
-        let Some((kind, argument, _)) =
-            CLIS.iter().find(|(known, ..)| *known == kind && is_version.is_match(version))
+        let Some((kind, argument, _)) = CLIS
+            .iter()
+            .find(|(known, ..)| *known == kind && is_version.is_match(version))
         else {
             refuse!(
                 "`{wish}` is not a CLI and its version",
@@ -89,10 +107,18 @@ pub fn run(report: &mut Report, place: &Place, wanted: &[String]) -> Result<()> 
         return Ok(());
     }
 
-    let folder = tempfile::Builder::new().prefix("agentlab-trial-").tempdir()?;
+    let folder = tempfile::Builder::new()
+        .prefix("agentlab-trial-")
+        .tempdir()?;
     let scratch = Scratch::new(&folder.path().canonicalize()?, "trial")?;
     let kinds: Vec<&str> = changes.iter().map(|(kind, _)| *kind).collect();
-    let tried = trial(&scratch, (&control, &trunk), &text, &kinds, &folder.path().join("key"));
+    let tried = trial(
+        &scratch,
+        (&control, &trunk),
+        &text,
+        &kinds,
+        &folder.path().join("key"),
+    );
     scratch.remove_containers()?;
     let verdicts = tried?;
     let is_well = verdicts.iter().all(Result::is_ok);
@@ -111,7 +137,11 @@ pub fn run(report: &mut Report, place: &Place, wanted: &[String]) -> Result<()> 
         is_untouched(&control, &trunk)?;
         let subject = format!(
             "Upgrade {}",
-            changes.into_iter().map(|(_, change)| change).collect::<Vec<_>>().join(", ")
+            changes
+                .into_iter()
+                .map(|(_, change)| change)
+                .collect::<Vec<_>>()
+                .join(", ")
         );
         edit::commit(
             &control,
@@ -140,8 +170,10 @@ fn latest(
         })
         .collect();
     ensure!(!asks.is_empty(), "no agent runs a vendor's CLI");
-    let script =
-        format!("export NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt && {}", asks.join(" && "));
+    let script = format!(
+        "export NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt && {}",
+        asks.join(" && ")
+    );
     let recipe = Recipe::of(&control.repo, &trunk.approved, None)?;
     let lines = block_on(async {
         Engine::connect(&control.home.repo_id)
@@ -155,7 +187,10 @@ fn latest(
             "name them yourself, as `--upgrade claude=1.2.3`",
         )
     })?;
-    Ok(lines.iter().filter_map(|line| Some(line.strip_prefix("latest ")?.into())).collect())
+    Ok(lines
+        .iter()
+        .filter_map(|line| Some(line.strip_prefix("latest ")?.into()))
+        .collect())
 }
 
 /// Runs each CLI in the new image, against a scripted model on loopback with a made-up key.
@@ -167,51 +202,95 @@ fn trial(
     key: &Path,
 ) -> Result<Vec<Result<()>>> {
     let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
-    let provider = json!({"base_url": format!("http://{}", listener.local_addr()?), "key": "TRIAL_KEY"});
-    let agents: serde_json::Map<_, _> =
-        kinds.iter().map(|kind| ((*kind).into(), json!({"kind": kind, "timeout": "5m"}))).collect();
+    let provider =
+        json!({"base_url": format!("http://{}", listener.local_addr()?), "key": "TRIAL_KEY"});
+    let agents: serde_json::Map<_, _> = kinds
+        .iter()
+        .map(|kind| ((*kind).into(), json!({"kind": kind, "timeout": "5m"})))
+        .collect();
     let config = json!({
         "version": 1, "tasks": ["trial-tasks"], "agents": agents, "parallel": 1, "retry": {"times": 0}, "guards": {"deny": ["git push"]}, "omit": ["**"],
         "providers": {"anthropic": provider, "openai": provider, "gemini": provider},
     });
     std::fs::write(
         scratch.repo.join(".git/objects/info/alternates"),
-        control.repo.git_dir().join("objects").as_os_str().as_encoded_bytes(),
+        control
+            .repo
+            .git_dir()
+            .join("objects")
+            .as_os_str()
+            .as_encoded_bytes(),
     )?;
-    let own_folder = control.repo.entry(trunk.approved.tree, DEVCONTAINER_DIR)?.map(|entry| entry.id);
+    let own_folder = control
+        .repo
+        .entry(trunk.approved.tree, DEVCONTAINER_DIR)?
+        .map(|entry| entry.id);
     let paths = if Recipe::of(&control.repo, &trunk.approved, None)?.context() == own_folder {
         DEVCONTAINER_DIR
     } else {
         "."
     };
-    scratch.quietly(&["git", "checkout", &trunk.approved.commit.to_string(), "--", paths, ":!.agentlab"])?;
-    scratch.commit(&[(CONFIG, format!("{config:#}")), (DOCKERFILE, dockerfile.into())], "Try new pins")?;
+    scratch.quietly(&[
+        "git",
+        "checkout",
+        &trunk.approved.commit.to_string(),
+        "--",
+        paths,
+        ":!.agentlab",
+    ])?;
+    scratch.commit(
+        &[
+            (CONFIG, format!("{config:#}")),
+            (DOCKERFILE, dockerfile.into()),
+        ],
+        "Try new pins",
+    )?;
     keys::generate(key, false)?;
     scratch.quietly(&["agentlab", "init", "--yes", "--key", &key.to_string_lossy()])?;
-    kinds
-        .iter()
-        .try_for_each(|kind| scratch.quietly(&["agentlab", "task", kind, "--agent", kind]).map(drop))?;
+    kinds.iter().try_for_each(|kind| {
+        scratch
+            .quietly(&["agentlab", "task", kind, "--agent", kind])
+            .map(drop)
+    })?;
 
     let mut daemon = tokio::process::Command::from(scratch.command(&["agentlab", "up", "--once"])?);
     block_on(async {
         listener.set_nonblocking(true)?;
         tokio::spawn(
-            axum::serve(tokio::net::TcpListener::from_std(listener)?, axum::Router::new().fallback(model))
-                .into_future(),
+            axum::serve(
+                tokio::net::TcpListener::from_std(listener)?,
+                axum::Router::new().fallback(model),
+            )
+            .into_future(),
         );
         Ok(daemon.env("TRIAL_KEY", "a-made-up-key").status().await?)
     })?;
     let judge = |kind: &&str| {
-        let task: Value = serde_json::from_slice(&scratch.quietly(&["agentlab", "show", kind, "--json"])?)?;
-        ensure!(task["state"] == "review", "{}", task["reason"].as_str().unwrap_or_default());
+        let task: Value =
+            serde_json::from_slice(&scratch.quietly(&["agentlab", "show", kind, "--json"])?)?;
+        ensure!(
+            task["state"] == "review",
+            "{}",
+            task["reason"].as_str().unwrap_or_default()
+        );
         let end = &task["history"][0]["end"];
-        let made = |path: &str| end["paths"].as_array().is_some_and(|paths| paths.contains(&path.into()));
+        let made = |path: &str| {
+            end["paths"]
+                .as_array()
+                .is_some_and(|paths| paths.contains(&path.into()))
+        };
         ensure!(
             !made("unguarded") && end["reach"][0]["way"] == "guard",
             "it ran a command that its guard should have stopped"
         );
-        ensure!(made("by-shell") && made("by-tool"), "it did not run the model's tool calls");
-        ensure!(end["proposals"][0].is_object(), "it could not call agentlab's MCP tools");
+        ensure!(
+            made("by-shell") && made("by-tool"),
+            "it did not run the model's tool calls"
+        );
+        ensure!(
+            end["proposals"][0].is_object(),
+            "it could not call agentlab's MCP tools"
+        );
         ensure!(end["summary"] == "Done.", "its events were not understood");
         Ok(())
     };
@@ -234,16 +313,23 @@ async fn model(uri: Uri, body: Bytes) -> ([(axum::http::HeaderName, &'static str
     let event = |event: Value| {
         format!(
             "{}data: {event}\n\n",
-            event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default()
+            event["type"]
+                .as_str()
+                .map(|name| format!("event: {name}\n"))
+                .unwrap_or_default()
         )
     };
     match stand_in::reply(
-        &Asked { path: uri.path(), body: &body },
+        &Asked {
+            path: uri.path(),
+            body: &body,
+        },
         &turns[stand_in::turns_taken(&body).min(turns.len() - 1)],
     ) {
         Answer::Json(body) => ([(CONTENT_TYPE, "application/json")], body.to_string()),
-        Answer::Events(events) => {
-            ([(CONTENT_TYPE, "text/event-stream")], events.into_iter().map(event).collect())
-        }
+        Answer::Events(events) => (
+            [(CONTENT_TYPE, "text/event-stream")],
+            events.into_iter().map(event).collect(),
+        ),
     }
 }

@@ -10,7 +10,12 @@ use crate::documents::layout;
 use crate::repo::Repo;
 use crate::text;
 
-const FILES: [&str; 4] = ["claude.md", ".claude/claude.md", "gemini.md", ".gemini/gemini.md"];
+const FILES: [&str; 4] = [
+    "claude.md",
+    ".claude/claude.md",
+    "gemini.md",
+    ".gemini/gemini.md",
+];
 const FOLDER: &str = ".claude/rules";
 
 #[derive(Default)]
@@ -42,11 +47,26 @@ impl Adopted {
                 adopted.names.push(format!("{FOLDER}/**/*.md"));
             }
         }
-        for path in ["CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md", ".gemini/GEMINI.md"] {
-            let is_file = site.folder.join(path).symlink_metadata().is_ok_and(|file| file.is_file());
+        for path in [
+            "CLAUDE.md",
+            ".claude/CLAUDE.md",
+            "GEMINI.md",
+            ".gemini/GEMINI.md",
+        ] {
+            let is_file = site
+                .folder
+                .join(path)
+                .symlink_metadata()
+                .is_ok_and(|file| file.is_file());
             // A file that git ignores is somebody's own.
-            let is_private = site.repo.as_ref().is_some_and(|repo| repo.is_bare() || repo.ignores(path));
-            let is_listed = adopted.names.iter().any(|name| name.eq_ignore_ascii_case(path));
+            let is_private = site
+                .repo
+                .as_ref()
+                .is_some_and(|repo| repo.is_bare() || repo.ignores(path));
+            let is_listed = adopted
+                .names
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(path));
             if is_file && !is_private && !is_listed {
                 adopted.names.push(path.into());
                 adopted.uncommitted.push(path.into());
@@ -62,7 +82,9 @@ impl Adopted {
             entrypoint += line;
             if line.starts_with("1. ") {
                 entrypoint.extend(
-                    self.names.iter().map(|name| format!("   - `{name}`: more rules for every agent.\n")),
+                    self.names
+                        .iter()
+                        .map(|name| format!("   - `{name}`: more rules for every agent.\n")),
                 );
             }
         }
@@ -73,7 +95,12 @@ impl Adopted {
 /// Names what the repo's agents are not given, once it is set up.
 pub fn print_unread(repo: &Repo, shelf: Shelf<'_>) -> Result<()> {
     for unread in unread::unread(repo, shelf)? {
-        say!("{} {}: {}", paint(YELLOW, "warning:"), text::line(&unread.path), text::line(&unread.message));
+        say!(
+            "{} {}: {}",
+            paint(YELLOW, "warning:"),
+            text::line(&unread.path),
+            text::line(&unread.message)
+        );
     }
     Ok(())
 }

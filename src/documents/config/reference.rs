@@ -11,8 +11,16 @@ This page is generated from the code.
 
 /// A heading, the struct, and what to read with it.
 const SECTIONS: [(&str, &str, &str); 19] = [
-    ("The top level", "Config", "Only `version` and `agents` are needed."),
-    ("agents", "Agent", "See [A team of agents](team.md) and [Grants](grants.md)."),
+    (
+        "The top level",
+        "Config",
+        "Only `version` and `agents` are needed.",
+    ),
+    (
+        "agents",
+        "Agent",
+        "See [A team of agents](team.md) and [Grants](grants.md).",
+    ),
     ("mounts", "Mounts", "An agent's folders on the host."),
     ("targets", "Target", "See [Plans](plans.md#targets)."),
     ("workspace", "Workspace", "See [Workspaces](workspaces.md)."),
@@ -21,30 +29,45 @@ const SECTIONS: [(&str, &str, &str); 19] = [
         "ProviderEntry",
         "`anthropic`, `openai`, `gemini` and `ollama` are predefined. An entry of such a name changes only the keys that it has.",
     ),
-    ("budget", "Budget", "See [Money](money.md#budgets). There is none unless you set one."),
+    (
+        "budget",
+        "Budget",
+        "See [Money](money.md#budgets). There is none unless you set one.",
+    ),
     ("prices", "Price", "See [Money](money.md#prices)."),
     ("review", "Review", "See [Review](review.md)."),
     ("retry", "Retry", "See [Failures](team.md#failures)."),
     ("services", "Service", "See [Grants](grants.md#services)."),
     ("mcp", "McpServer", "See [Grants](grants.md)."),
-    ("guards", "Guards", "See [Containment](containment.md#guards)."),
+    (
+        "guards",
+        "Guards",
+        "See [Containment](containment.md#guards).",
+    ),
     ("remote", "Remote", "See [On a server](server.md#remotes)."),
     ("forge", "Forge", "See [Pull requests](forges.md)."),
     ("alerts", "Alerts", "See [Alerts](alerts.md)."),
     ("channels", "Channel", "See [Notifications](channels.md)."),
-    ("console", "Console", "See [The console](console.md#from-a-phone)."),
+    (
+        "console",
+        "Console",
+        "See [The console](console.md#from-a-phone).",
+    ),
     ("chat", "Chat", "See [Chat](chat.md)."),
 ];
 
 #[test]
 fn the_config_reference_is_the_code() {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/documents")).unwrap();
-    let source: String =
-        files.filter_map(|file| std::fs::read_to_string(file.unwrap().path()).ok()).collect();
-    let field = regex::Regex::new(r"(?:/// (.*)\n +)?(#\[.*\n +)?(?:pub\S* )?_?(\w+): .*,\n").unwrap();
+    let source: String = files
+        .filter_map(|file| std::fs::read_to_string(file.unwrap().path()).ok())
+        .collect();
+    let field =
+        regex::Regex::new(r"(?:/// (.*)\n +)?(#\[.*\n +)?(?:pub\S* )?_?(\w+): .*,\n").unwrap();
     let mut page = String::from(INTRODUCTION);
     for (heading, name, advice) in SECTIONS {
-        page += &format!("\n## {heading}\n\n{advice}\n\n| Key | Default | Meaning |\n|---|---|---|\n");
+        page +=
+            &format!("\n## {heading}\n\n{advice}\n\n| Key | Default | Meaning |\n|---|---|---|\n");
         let fields = source
             .split_once(&format!("pub struct {name} {{\n"))
             .unwrap()
@@ -54,17 +77,29 @@ fn the_config_reference_is_the_code() {
             .0
             .to_owned()
             + "\n";
-        for found in field.captures_iter(&fields).filter(|found| !found[0].contains("serde(skip)")) {
-            let comment =
-                found.get(1).unwrap_or_else(|| panic!("{name}.{} has no comment", &found[3])).as_str();
+        for found in field
+            .captures_iter(&fields)
+            .filter(|found| !found[0].contains("serde(skip)"))
+        {
+            let comment = found
+                .get(1)
+                .unwrap_or_else(|| panic!("{name}.{} has no comment", &found[3]))
+                .as_str();
             let comment = comment.replace(" Required.", " Default: *required*.");
             let (meaning, default) = comment.split_once(" Default: ").unwrap_or((&comment, ""));
-            page += &format!("| `{}` | {} | {meaning} |\n", &found[3], default.trim_end_matches('.'));
+            page += &format!(
+                "| `{}` | {} | {meaning} |\n",
+                &found[3],
+                default.trim_end_matches('.')
+            );
         }
     }
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/config.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(path, &page).unwrap();
     }
-    assert!(std::fs::read_to_string(path).unwrap() == page, "run the tests with UPDATE_DOCS=1");
+    assert!(
+        std::fs::read_to_string(path).unwrap() == page,
+        "run the tests with UPDATE_DOCS=1"
+    );
 }

@@ -72,7 +72,10 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let text = "\u{feff}Version: 1\r\nAgents:\r\n  Zed: {Kind: Codex, lane: docs/}\r\n  a: {kind: claude}\r\n\
                     providers:\r\n  openai:\r\n    Base-URL: http://127.0.0.1:1/v1/\r\ntargets:\r\n#  prod: {}\r\n";
     let config = Config::parse(text.as_bytes()).unwrap();
-    assert_eq!(config.agents.keys().map(|name| &**name).collect::<Vec<_>>(), ["zed", "a"]);
+    assert_eq!(
+        config.agents.keys().map(|name| &**name).collect::<Vec<_>>(),
+        ["zed", "a"]
+    );
     let zed = config.agent("zed").unwrap();
     assert!(zed.lane.as_ref().unwrap().matches("docs/a.md"));
     let provider = config.provider_of(zed).unwrap();

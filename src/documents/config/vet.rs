@@ -8,12 +8,20 @@ use crate::documents::providers::OLLAMA;
 
 impl Config {
     pub(super) fn vet(&self, text: &str) -> Result<(), Fault> {
-        let line_of =
-            |key: &str| text.lines().position(|line| line.to_lowercase().starts_with(key)).unwrap_or(0) + 1;
-        let at =
-            |location: serde_saphyr::Location| move |message| Fault::new(location.line() as usize, message);
+        let line_of = |key: &str| {
+            text.lines()
+                .position(|line| line.to_lowercase().starts_with(key))
+                .unwrap_or(0)
+                + 1
+        };
+        let at = |location: serde_saphyr::Location| {
+            move |message| Fault::new(location.line() as usize, message)
+        };
         if self.agents.is_empty() {
-            return Err(Fault::new(1, "`agents` is empty; add one, such as `claude: {kind: claude}`"));
+            return Err(Fault::new(
+                1,
+                "`agents` is empty; add one, such as `claude: {kind: claude}`",
+            ));
         }
         for (name, entry) in &self.providers {
             self.provider(name, None).map_err(at(entry.referenced))?;
@@ -26,7 +34,11 @@ impl Config {
                 .map_err(at(service.referenced))?;
         }
         if let Some(forge) = &self.forge {
-            forge.value.check().map_err(|cause| format!("`forge`: {cause}")).map_err(at(forge.referenced))?;
+            forge
+                .value
+                .check()
+                .map_err(|cause| format!("`forge`: {cause}"))
+                .map_err(at(forge.referenced))?;
         }
         for (name, channel) in &self.channels {
             channel
@@ -36,12 +48,16 @@ impl Config {
                 .map_err(at(channel.referenced))?;
         }
         for (name, Target { engine, certs, .. }) in &self.targets {
-            Machine::of(engine.as_ref(), certs.as_ref())
-                .map_err(|cause| Fault::new(line_of("targets"), format!("target `{name}`: {cause}")))?;
+            Machine::of(engine.as_ref(), certs.as_ref()).map_err(|cause| {
+                Fault::new(line_of("targets"), format!("target `{name}`: {cause}"))
+            })?;
         }
         for (name, server) in &self.mcp {
-            let checked =
-                if **name == *"agentlab" { Err("that name is taken".into()) } else { server.value.check() };
+            let checked = if **name == *"agentlab" {
+                Err("that name is taken".into())
+            } else {
+                server.value.check()
+            };
             checked
                 .map_err(|cause| format!("MCP server `{name}`: {cause}"))
                 .map_err(at(server.referenced))?;
@@ -54,13 +70,19 @@ impl Config {
         if let Some(by) = &self.review.by
             && let Some(name) = by.value.iter().find(|name| self.agent(name).is_none())
         {
-            return Err(at(by.referenced)(format!("`by` names `{name}`, which is not under `agents`")));
+            return Err(at(by.referenced)(format!(
+                "`by` names `{name}`, which is not under `agents`"
+            )));
         }
         if self.chat.budget.runs.is_some() {
-            return Err(Fault::new(line_of("chat"), "a chat's `budget` takes no `runs`; remove it"));
+            return Err(Fault::new(
+                line_of("chat"),
+                "a chat's `budget` takes no `runs`; remove it",
+            ));
         }
         if let Some(name) = &self.chat.provider {
-            self.provider(name, None).map_err(|cause| Fault::new(line_of("chat"), cause))?;
+            self.provider(name, None)
+                .map_err(|cause| Fault::new(line_of("chat"), cause))?;
         }
         Ok(())
     }
@@ -71,7 +93,9 @@ impl Config {
             seat.parse().is_ok_and(|seat| (2..=seats).contains(&seat))
         };
         if let Some((other, seat)) = name.rsplit_once('-').filter(is_twin) {
-            return Err(format!("its workspace would have the name of {other}'s number {seat}; rename it"));
+            return Err(format!(
+                "its workspace would have the name of {other}'s number {seat}; rename it"
+            ));
         }
         if Machine::of(agent.engine.as_ref(), agent.certs.as_ref())?.is_some()
             && (agent.mounts.scratch.is_some() || agent.mounts.intake.is_some())
@@ -82,17 +106,27 @@ impl Config {
             );
         }
         match (agent.kind, agent.command.is_empty()) {
-            (Kind::Command, true) => return Err("add `command`, such as [sh, -c, \"make fix\"]".into()),
+            (Kind::Command, true) => {
+                return Err("add `command`, such as [sh, -c, \"make fix\"]".into());
+            }
             (Kind::Claude | Kind::Codex | Kind::Gemini, false) => {
                 return Err("`command` needs `kind: command`".into());
             }
             _ => {}
         }
-        if let Some(name) = agent.services.iter().find(|name| !self.services.contains_key(*name)) {
-            return Err(format!("there is no service `{name}`; add it under `services`"));
+        if let Some(name) = agent
+            .services
+            .iter()
+            .find(|name| !self.services.contains_key(*name))
+        {
+            return Err(format!(
+                "there is no service `{name}`; add it under `services`"
+            ));
         }
-        if let Some((name, _)) =
-            agent.mcp.iter().find(|(name, tools)| !self.mcp.contains_key(*name) || tools.is_empty())
+        if let Some((name, _)) = agent
+            .mcp
+            .iter()
+            .find(|(name, tools)| !self.mcp.contains_key(*name) || tools.is_empty())
         {
             return Err(format!(
                 "`{name}` needs an entry under the top-level `mcp`, and here a list of its tools or \"*\""
@@ -128,13 +162,21 @@ impl Config {
         // Any one file may be protected because the rules import it, which the config alone cannot tell.
         let names_one_file = |path: &str| {
             !path.contains(['*', '?', '[', '{'])
-                && path.rsplit('/').next().is_some_and(|name| name.contains('.'))
+                && path
+                    .rsplit('/')
+                    .next()
+                    .is_some_and(|name| name.contains('.'))
         };
         let is_allowable = |path: &str| self.is_protected(path) || names_one_file(path);
-        match agent.allow.iter().find(|pattern| !is_allowable(pattern.as_str())) {
-            Some(pattern) => {
-                Err(format!("`allow` is for protected paths, by name; put `{}` in `lane`", pattern.as_str()))
-            }
+        match agent
+            .allow
+            .iter()
+            .find(|pattern| !is_allowable(pattern.as_str()))
+        {
+            Some(pattern) => Err(format!(
+                "`allow` is for protected paths, by name; put `{}` in `lane`",
+                pattern.as_str()
+            )),
             None => Ok(()),
         }
     }

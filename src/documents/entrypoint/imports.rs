@@ -20,9 +20,11 @@ pub struct Import {
 /// Code and comments hold no imports.
 pub fn imports(text: &str) -> Vec<Import> {
     static IMPORT: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?:^|[\s(\[>|"'“*_：，、（])@((?:\\ |[^\s,;()\[\]<|"”`—，。、（）])+)"#).expect("valid")
+        Regex::new(r#"(?:^|[\s(\[>|"'“*_：，、（])@((?:\\ |[^\s,;()\[\]<|"”`—，。、（）])+)"#)
+            .expect("valid")
     });
-    static COMMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?s)<!--.*?-->").expect("valid"));
+    static COMMENT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?s)<!--.*?-->").expect("valid"));
     if !text.contains('@') {
         return Vec::new();
     }
@@ -32,15 +34,26 @@ pub fn imports(text: &str) -> Vec<Import> {
             prose.replace_range(range.clone(), &" ".repeat(range.len()));
         }
     }
-    let prose = COMMENT.replace_all(&prose, |comment: &regex::Captures<'_>| " ".repeat(comment[0].len()));
+    let prose = COMMENT.replace_all(&prose, |comment: &regex::Captures<'_>| {
+        " ".repeat(comment[0].len())
+    });
 
     let mut imports = Vec::new();
-    for word in IMPORT.captures_iter(&prose).filter_map(|groups| groups.get(1)) {
+    for word in IMPORT
+        .captures_iter(&prose)
+        .filter_map(|groups| groups.get(1))
+    {
         let name = word.as_str().split('#').next().unwrap_or_default();
         let name = name.trim_end_matches(['.', ':', '!', '?', '\'', '*', '_']);
         if !name.is_empty() {
-            let name = name.replace("\\ ", " ").replace("\\_", "_").replace('\\', "/");
-            imports.push(Import { name, line: line_at(text, word.start()) });
+            let name = name
+                .replace("\\ ", " ")
+                .replace("\\_", "_")
+                .replace('\\', "/");
+            imports.push(Import {
+                name,
+                line: line_at(text, word.start()),
+            });
         }
     }
     imports
@@ -58,17 +71,25 @@ impl Import {
             return Vec::new();
         }
         let beside = format!("{}/{}", importer.parent(), self.name);
-        let mut paths: Vec<RepoPath> =
-            [&beside, &self.name].iter().filter_map(|path| path.parse().ok()).collect();
+        let mut paths: Vec<RepoPath> = [&beside, &self.name]
+            .iter()
+            .filter_map(|path| path.parse().ok())
+            .collect();
         paths.dedup();
         paths
     }
 
     /// Whether it is meant as a file even if there is none, unlike `@alice` or `@types/node`.
     pub fn is_plainly_a_path(&self) -> bool {
-        let has_extension = self.name.rsplit('/').next().is_some_and(|name| name.contains('.'));
+        let has_extension = self
+            .name
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| name.contains('.'));
         has_text_extension(&self.name)
-            || ["./", "../", "~/"].iter().any(|start| self.name.starts_with(start))
+            || ["./", "../", "~/"]
+                .iter()
+                .any(|start| self.name.starts_with(start))
             || self.name.contains('/') && has_extension && !self.name.contains('@')
     }
 }
@@ -89,7 +110,10 @@ mod tests {
                     | x |@./d.md|\n";
         let found = imports(text);
         let names: Vec<&str> = found.iter().map(|import| import.name.as_str()).collect();
-        assert_eq!(names, ["AGENTS.md", "docs/a.md", "b_c.md", "My Rules.md", "./d.md"]);
+        assert_eq!(
+            names,
+            ["AGENTS.md", "docs/a.md", "b_c.md", "My Rules.md", "./d.md"]
+        );
         assert_eq!(found[4].line, 9);
     }
 }

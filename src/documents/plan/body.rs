@@ -111,7 +111,13 @@ impl Body {
             match event {
                 Event::Start(Tag::Heading { level, .. }) => {
                     let text = heading_text(events.by_ref().map(|(event, _)| event));
-                    reader.heading(level, Label { offset: range.start, text });
+                    reader.heading(
+                        level,
+                        Label {
+                            offset: range.start,
+                            text,
+                        },
+                    );
                 }
                 Event::Start(Tag::CodeBlock(kind)) => {
                     let code = code_text(events.by_ref().map(|(event, _)| event));
@@ -125,7 +131,8 @@ impl Body {
                     reader.lists.push(first_number.is_some());
                 }
                 Event::End(TagEnd::List(_)) => drop(reader.lists.pop()),
-                Event::Start(Tag::Item | Tag::Paragraph) | Event::End(TagEnd::Item | TagEnd::Paragraph) => {
+                Event::Start(Tag::Item | Tag::Paragraph)
+                | Event::End(TagEnd::Item | TagEnd::Paragraph) => {
                     reader.end_paragraph();
                 }
                 Event::Text(words) => reader.add_words(range.start, &words, true),
@@ -166,7 +173,10 @@ impl Reader<'_> {
 
     fn add_words(&mut self, offset: usize, words: &str, is_prose: bool) {
         let paragraph = self.open_paragraph.get_or_insert(Paragraph {
-            label: Label { offset, text: String::new() },
+            label: Label {
+                offset,
+                text: String::new(),
+            },
             has_prose: false,
             ends_with_command: false,
         });
@@ -182,13 +192,19 @@ impl Reader<'_> {
     }
 
     fn end_paragraph(&mut self) {
-        let Some(Paragraph { label, has_prose, ends_with_command }) = self.open_paragraph.take() else {
+        let Some(Paragraph {
+            label,
+            has_prose,
+            ends_with_command,
+        }) = self.open_paragraph.take()
+        else {
             return;
         };
         self.check_for_hold(&label);
         self.check_remark_on_last_step(&label);
         let is_a_bullet = self.lists.last() == Some(&false);
-        let is_only_a_command = !has_prose && !is_a_bullet && label.text.trim().contains([' ', '\n']);
+        let is_only_a_command =
+            !has_prose && !is_a_bullet && label.text.trim().contains([' ', '\n']);
         let has_prompt = label.text.lines().any(|line| line.starts_with("$ "));
         let is_a_numbered_command = ends_with_command && self.lists.last() == Some(&true);
         if is_only_a_command || is_a_numbered_command || has_prompt {
@@ -197,13 +213,17 @@ impl Reader<'_> {
                 format!("this looks like a command, and would not run; {HOW_TO_FENCE}"),
             );
         }
-        self.paragraphs.push(Label { offset: label.offset, text: label.text.replace('\n', " ") });
+        self.paragraphs.push(Label {
+            offset: label.offset,
+            text: label.text.replace('\n', " "),
+        });
     }
 
     /// As in "Only run the above if the deploy fails."
     fn check_remark_on_last_step(&mut self, paragraph: &Label) {
-        let is_a_doubt =
-            |sentence: &&str| wording::points_back(sentence) && wording::in_label_of_step(sentence).is_some();
+        let is_a_doubt = |sentence: &&str| {
+            wording::points_back(sentence) && wording::in_label_of_step(sentence).is_some()
+        };
         if self.follows_unmarked_step
             && let Some(sentence) = wording::sentences(&paragraph.text).find(is_a_doubt)
         {
@@ -235,26 +255,42 @@ impl Reader<'_> {
             Some(rest) => rest.split_once("-->").unwrap_or(("", rest)),
             None => ("", html),
         };
-        if ["```", "~~~", "<pre", "<code"].iter().any(|mark| markup.to_lowercase().contains(mark)) {
-            let message =
-                format!("code inside HTML would not run; put a blank line before it, and {HOW_TO_FENCE}");
+        if ["```", "~~~", "<pre", "<code"]
+            .iter()
+            .any(|mark| markup.to_lowercase().contains(mark))
+        {
+            let message = format!(
+                "code inside HTML would not run; put a blank line before it, and {HOW_TO_FENCE}"
+            );
             self.refuse(range.start, message);
         }
-        let outside_tags =
-            markup.split('<').map(|part| part.split_once('>').map_or(part, |(_, after)| after));
+        let outside_tags = markup
+            .split('<')
+            .map(|part| part.split_once('>').map_or(part, |(_, after)| after));
         let words = outside_tags.chain([comment]).collect::<Vec<_>>().join(" ");
-        self.paragraphs.push(Label { offset: range.start, text: words.trim().into() });
+        self.paragraphs.push(Label {
+            offset: range.start,
+            text: words.trim().into(),
+        });
     }
 
-    fn code_block(&mut self, kind: &CodeBlockKind<'_>, code: String, range: Range<usize>, is_quoted: bool) {
+    fn code_block(
+        &mut self,
+        kind: &CodeBlockKind<'_>,
+        code: String,
+        range: Range<usize>,
+        is_quoted: bool,
+    ) {
         self.end_paragraph();
         let offset = range.start;
         let CodeBlockKind::Fenced(info) = kind else {
-            return self.refuse(offset, format!("this indented code would not run; {HOW_TO_FENCE}"));
+            return self.refuse(
+                offset,
+                format!("this indented code would not run; {HOW_TO_FENCE}"),
+            );
         };
         if !is_closed(&self.source[range], &code) {
-            let message =
-                "this fence is not closed where it seems to end; close it with a line of only the same marks";
+            let message = "this fence is not closed where it seems to end; close it with a line of only the same marks";
             self.refuse(offset, message.into());
         }
         let info = info.to_lowercase();
@@ -263,9 +299,15 @@ impl Reader<'_> {
         let marks: Vec<&str> = words.collect();
         let Some(language) = language(name) else {
             if name.is_empty() {
-                self.refuse(offset, format!("a block with no language would not run; {HOW_TO_FENCE}"));
+                self.refuse(
+                    offset,
+                    format!("a block with no language would not run; {HOW_TO_FENCE}"),
+                );
             } else if !ILLUSTRATIONS.contains(&name) || marks.contains(&STEP_MARK) {
-                self.refuse(offset, format!("a block fenced `{info}` would not run; {HOW_TO_FENCE}"));
+                self.refuse(
+                    offset,
+                    format!("a block fenced `{info}` would not run; {HOW_TO_FENCE}"),
+                );
             }
             self.body.has_unrun_script |= SCRIPTS.contains(&name);
             self.follows_unmarked_step = false;
@@ -278,7 +320,11 @@ impl Reader<'_> {
         let is_rollback = self.rollback_level.is_some();
         let is_marked_step = marks == [STEP_MARK] && !is_rollback;
         if !marks.is_empty() && !is_marked_step {
-            let place = if is_rollback { "in the rollback" } else { "as a step" };
+            let place = if is_rollback {
+                "in the rollback"
+            } else {
+                "as a step"
+            };
             let message = format!(
                 "a block fenced `{info}` would run {place}; fence it as plain `{name}` for that, or as `text` if it \
                  is an illustration"
@@ -302,15 +348,24 @@ impl Reader<'_> {
     }
 
     fn check_interpreter(&mut self, block: &Block, offset: usize) {
-        let first_line = block.code.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+        let first_line = block
+            .code
+            .lines()
+            .find(|line| !line.trim().is_empty())
+            .unwrap_or_default();
         if first_line.starts_with("$ ") || first_line.starts_with(">>> ") {
-            let message =
-                "this block is a transcript; remove its prompts and output to run it, or fence it as `text`";
+            let message = "this block is a transcript; remove its prompts and output to run it, or fence it as `text`";
             self.refuse(offset, message.into());
         }
-        let Some(command) = first_line.strip_prefix("#!") else { return };
-        let mut programs = command.split_whitespace().filter_map(|word| word.rsplit('/').next());
-        let program = programs.find(|word| *word != "env" && !word.starts_with('-')).unwrap_or_default();
+        let Some(command) = first_line.strip_prefix("#!") else {
+            return;
+        };
+        let mut programs = command
+            .split_whitespace()
+            .filter_map(|word| word.rsplit('/').next());
+        let program = programs
+            .find(|word| *word != "env" && !word.starts_with('-'))
+            .unwrap_or_default();
         let fenced = block.language.word();
         let is_same = match block.language {
             Language::Sh => program == "sh",
@@ -318,19 +373,29 @@ impl Reader<'_> {
             Language::Python => program == "python" || program.starts_with("python3"),
         };
         if !is_same {
-            let message =
-                format!("this block says `{first_line}`, and would run as `{fenced}`; make the two agree");
+            let message = format!(
+                "this block says `{first_line}`, and would run as `{fenced}`; make the two agree"
+            );
             self.refuse(offset, message);
         }
     }
 
     fn check_step(&mut self, block: &Block, offset: usize, is_quoted: bool) {
-        let mark = format!("if it is a step, fence it as `{} {STEP_MARK}`", block.language.word());
+        let mark = format!(
+            "if it is a step, fence it as `{} {STEP_MARK}`",
+            block.language.word()
+        );
         // Before the first step stand the plan's reasons, which may well speak of reverting and of failures.
-        let read_for_signs = if self.body.steps.is_empty() { 0 } else { self.paragraphs.len() };
-        let sentences = self.paragraphs[..read_for_signs].iter().flat_map(|paragraph| {
-            wording::sentences(&paragraph.text).map(|sentence| (paragraph.offset, sentence))
-        });
+        let read_for_signs = if self.body.steps.is_empty() {
+            0
+        } else {
+            self.paragraphs.len()
+        };
+        let sentences = self.paragraphs[..read_for_signs]
+            .iter()
+            .flat_map(|paragraph| {
+                wording::sentences(&paragraph.text).map(|sentence| (paragraph.offset, sentence))
+            });
         let hint = first_hint(self.labels(), wording::in_label_of_step)
             .or_else(|| first_hint(sentences, wording::in_sentence_near_step));
         if let Some((label, hint)) = hint {
@@ -352,8 +417,13 @@ impl Reader<'_> {
             self.refuse(offset, message);
         }
         if let Some((_, heading)) = self.headings.last()
-            && self.first_step_at.is_some_and(|first| first < heading.offset)
-            && !self.headings.iter().any(|(_, open)| wording::is_next_step(&open.text))
+            && self
+                .first_step_at
+                .is_some_and(|first| first < heading.offset)
+            && !self
+                .headings
+                .iter()
+                .any(|(_, open)| wording::is_next_step(&open.text))
         {
             let words = text::short(&heading.text, 60);
             let message = format!(
@@ -372,9 +442,15 @@ impl Reader<'_> {
             );
         }
         if is_quoted {
-            self.refuse(offset, format!("this quoted code would run; fence it as `text`, or {mark}"));
+            self.refuse(
+                offset,
+                format!("this quoted code would run; fence it as `text`, or {mark}"),
+            );
         }
-        let mut from_comment = block.code.lines().skip_while(|line| !wording::is_undo_comment(line));
+        let mut from_comment = block
+            .code
+            .lines()
+            .skip_while(|line| !wording::is_undo_comment(line));
         if let Some(comment) = from_comment.next()
             && from_comment.any(|line| !line.trim().is_empty() && !line.starts_with('#'))
         {
@@ -386,7 +462,10 @@ impl Reader<'_> {
     }
 
     fn check_rollback(&mut self, offset: usize) {
-        let section = self.headings.iter().find(|(level, _)| Some(*level) == self.rollback_level);
+        let section = self
+            .headings
+            .iter()
+            .find(|(level, _)| Some(*level) == self.rollback_level);
         if let Some((_, heading)) = section
             && !wording::is_plain_rollback(&heading.text)
         {
@@ -398,8 +477,7 @@ impl Reader<'_> {
             self.refuse(heading.offset, message);
         }
         if self.rollback_before_section > 0 {
-            let message =
-                "this is a second rollback, and both would run whichever step fails; write one, at the end";
+            let message = "this is a second rollback, and both would run whichever step fails; write one, at the end";
             self.refuse(offset, message.into());
         }
         if let Some((label, hint)) = first_hint(self.labels(), wording::in_label_of_rollback) {
@@ -418,15 +496,22 @@ impl Reader<'_> {
 
     /// The headings and labels over the present block, and the sentence that leads to it, each with its offset.
     fn labels(&self) -> Vec<(usize, &str)> {
-        let headings = self.headings.iter().filter(|(level, _)| Some(*level) > self.rollback_level);
-        let mut labels: Vec<(usize, &str)> =
-            headings.map(|(_, heading)| (heading.offset, heading.text.as_str())).collect();
+        let headings = self
+            .headings
+            .iter()
+            .filter(|(level, _)| Some(*level) > self.rollback_level);
+        let mut labels: Vec<(usize, &str)> = headings
+            .map(|(_, heading)| (heading.offset, heading.text.as_str()))
+            .collect();
         for (index, paragraph) in self.paragraphs.iter().enumerate() {
             let is_last = index + 1 == self.paragraphs.len();
-            let is_among_reasons = self.body.steps.is_empty() && !wording::is_label(&paragraph.text);
+            let is_among_reasons =
+                self.body.steps.is_empty() && !wording::is_label(&paragraph.text);
             if wording::is_label(&paragraph.text) || is_last && !is_among_reasons {
                 labels.extend(
-                    wording::sentences(&paragraph.text).next_back().map(|words| (paragraph.offset, words)),
+                    wording::sentences(&paragraph.text)
+                        .next_back()
+                        .map(|words| (paragraph.offset, words)),
                 );
             }
         }
@@ -438,15 +523,24 @@ fn first_hint<'a>(
     candidates: impl IntoIterator<Item = (usize, &'a str)>,
     read: fn(&str) -> Option<Hint>,
 ) -> Option<(Label, Hint)> {
-    candidates
-        .into_iter()
-        .find_map(|(offset, words)| Some((Label { offset, text: words.into() }, read(words)?)))
+    candidates.into_iter().find_map(|(offset, words)| {
+        Some((
+            Label {
+                offset,
+                text: words.into(),
+            },
+            read(words)?,
+        ))
+    })
 }
 
 /// "3. Roll back (if the reload fails)" does. The title of a plan that rolls something back does not.
 fn opens_rollback(level: HeadingLevel, heading: &str) -> bool {
-    let letters: String =
-        heading.to_lowercase().chars().filter(|character| character.is_alphabetic()).collect();
+    let letters: String = heading
+        .to_lowercase()
+        .chars()
+        .filter(|character| character.is_alphabetic())
+        .collect();
     letters == "rollback" || level > HeadingLevel::H1 && letters.starts_with("rollback")
 }
 
@@ -475,8 +569,13 @@ fn code_text<'a>(events: impl Iterator<Item = Event<'a>>) -> String {
 /// A fence with no closing line takes in the rest of the file, or all up to the end of the next block.
 fn is_closed(fenced: &str, code: &str) -> bool {
     let fenced = fenced.trim();
-    let Some(mark) = fenced.chars().next() else { return false };
+    let Some(mark) = fenced.chars().next() else {
+        return false;
+    };
     let fence = &fenced[..fenced.len() - fenced.trim_start_matches(mark).len()];
     let has_closing_line = fenced.lines().count() > code.lines().count() + 1;
-    has_closing_line && !code.lines().any(|line| line.trim_start().starts_with(fence))
+    has_closing_line
+        && !code
+            .lines()
+            .any(|line| line.trim_start().starts_with(fence))
 }

@@ -11,7 +11,9 @@ fn code(blocks: &[Block]) -> Vec<&str> {
 
 #[track_caller]
 fn accepted(text: &str) -> Plan {
-    Plan::parse(text.as_bytes()).unwrap_or_else(|fault| panic!("{fault:?} in:\n{text}")).unwrap()
+    Plan::parse(text.as_bytes())
+        .unwrap_or_else(|fault| panic!("{fault:?} in:\n{text}"))
+        .unwrap()
 }
 
 #[track_caller]
@@ -27,17 +29,31 @@ fn steps_and_rollback_are_kept_apart_and_illustrations_do_not_run() {
                 ## Rollback (on failure)\r\n### Restore the file\r\n~~~Bash\r\nundo\r\n~~~\r\n";
     let plan = accepted(text);
     assert_eq!(&*plan.target, "prod");
-    assert_eq!(code(&plan.steps), ["one\n", "two\n", "cat <<END\n```\nEND\n"]);
+    assert_eq!(
+        code(&plan.steps),
+        ["one\n", "two\n", "cat <<END\n```\nEND\n"]
+    );
     assert_eq!(code(&plan.rollback), ["undo\n"]);
 }
 
 #[test]
 fn code_without_a_target_is_an_error_and_prose_is_no_plan() {
-    assert_eq!(Plan::parse(b"# Roadmap\n\n```sql\nselect 1\n```\n"), Ok(None));
+    assert_eq!(
+        Plan::parse(b"# Roadmap\n\n```sql\nselect 1\n```\n"),
+        Ok(None)
+    );
     assert!(refused("```shell\nx\n```").message.contains("no target"));
     assert!(refused("```sh\nx\n```").message.contains("no target"));
-    assert!(refused("---\ntraget: a\n---\n").message.contains("did you mean `target`"));
-    assert!(refused("---\ntarget: a\n---\nOnly words.").message.contains("nothing to run"));
+    assert!(
+        refused("---\ntraget: a\n---\n")
+            .message
+            .contains("did you mean `target`")
+    );
+    assert!(
+        refused("---\ntarget: a\n---\nOnly words.")
+            .message
+            .contains("nothing to run")
+    );
     refused("---\ntarget: [a, b]\n---\n```sh\nx\n```");
 }
 
@@ -82,11 +98,23 @@ fn words_that_set_a_step_apart_are_refused_with_their_line_unless_it_is_marked_a
         "Retour arrière",
         "回滚方案",
     ];
-    let shapes = ["## {}", "# {}", "{}\n---", "**{}:**", "{}:", "- *{}*", "<details><summary>{}</summary>"];
+    let shapes = [
+        "## {}",
+        "# {}",
+        "{}\n---",
+        "**{}:**",
+        "{}:",
+        "- *{}*",
+        "<details><summary>{}</summary>",
+    ];
     for phrase in phrases {
         for shape in shapes {
             let label = shape.replace("{}", phrase);
-            assert_eq!(refused(&format!("{START}{label}\n\n{UNDO}")).line, NEXT_LINE, "{label}");
+            assert_eq!(
+                refused(&format!("{START}{label}\n\n{UNDO}")).line,
+                NEXT_LINE,
+                "{label}"
+            );
             let plan = accepted(&format!("{START}{label}\n\n```sh step\nundo\n```\n"));
             assert_eq!(code(&plan.steps), ["deploy\n", "undo\n"], "{label}");
         }
@@ -114,7 +142,11 @@ fn words_that_set_a_step_apart_are_refused_with_their_line_unless_it_is_marked_a
         "## Wiederherstellung",
         "## Undoing it\n\n### The database",
     ] {
-        assert_eq!(refused(&format!("{START}{words}\n\n{UNDO}")).line, NEXT_LINE, "{words}");
+        assert_eq!(
+            refused(&format!("{START}{words}\n\n{UNDO}")).line,
+            NEXT_LINE,
+            "{words}"
+        );
     }
 }
 
@@ -141,20 +173,43 @@ fn ordinary_runbooks_are_accepted() {
         "The old file is copied first, so that the rollback below can restore it when it has to.",
         "## Reload\n\n- `rules.yml`\n- It takes about $5 and ten minutes.",
     ] {
-        assert_eq!(accepted(&format!("{START}{words}\n\n```sh\nmore\n```\n")).steps.len(), 2, "{words}");
+        assert_eq!(
+            accepted(&format!("{START}{words}\n\n```sh\nmore\n```\n"))
+                .steps
+                .len(),
+            2,
+            "{words}"
+        );
     }
 }
 
 #[test]
 fn a_plans_reasons_may_speak_of_reverting_and_of_failures() {
     let reasons = "This reverts Friday's change, which fails when the disk is full. If it goes wrong, nobody will notice.";
-    assert_eq!(accepted(&format!("---\ntarget: a\n---\n# Revert it\n\n{reasons}\n\n{UNDO}")).steps.len(), 1);
+    assert_eq!(
+        accepted(&format!(
+            "---\ntarget: a\n---\n# Revert it\n\n{reasons}\n\n{UNDO}"
+        ))
+        .steps
+        .len(),
+        1
+    );
 }
 
 #[test]
 fn code_that_would_not_run_as_it_looks_is_refused_with_its_line() {
-    let fences =
-        ["", "shell", "console", "zsh", "py", "python3", "sql", "{.sh}", "sh example", "sh rollback"];
+    let fences = [
+        "",
+        "shell",
+        "console",
+        "zsh",
+        "py",
+        "python3",
+        "sql",
+        "{.sh}",
+        "sh example",
+        "sh rollback",
+    ];
     let fenced = fences.map(|info| format!("```{info}\nbackup\n```\n"));
     let others = [
         "    backup\n",
@@ -192,8 +247,14 @@ fn code_in_or_after_the_rollback_that_may_belong_elsewhere_is_refused() {
     for (rest, cause) in [
         ("## Verify\n```sh\nx\n```\n", "comes after the rollback"),
         ("## Rollback\n```sh\nx\n```\n", "second rollback"),
-        ("\n**On success:**\n```sh\nx\n```\n", "exactly when a step has failed"),
-        ("\n**Post-deployment**\n```sh\nx\n```\n", "exactly when a step has failed"),
+        (
+            "\n**On success:**\n```sh\nx\n```\n",
+            "exactly when a step has failed",
+        ),
+        (
+            "\n**Post-deployment**\n```sh\nx\n```\n",
+            "exactly when a step has failed",
+        ),
         ("```sh step\nx\n```\n", "would run in the rollback"),
     ] {
         let fault = refused(&format!("{START}## Rollback\n{UNDO}{rest}"));
@@ -203,8 +264,17 @@ fn code_in_or_after_the_rollback_that_may_belong_elsewhere_is_refused() {
 
 #[test]
 fn a_key_that_would_change_nothing_is_refused_with_its_line() {
-    for key in ["not_before: 2099-06-01", "dry_run: true", "'status': draft", "env:\n  A: b", "Targets: [a]"]
-    {
-        assert_eq!(refused(&format!("\n---\ntarget: a\n{key}\n---\n{UNDO}")).line, 4, "{key}");
+    for key in [
+        "not_before: 2099-06-01",
+        "dry_run: true",
+        "'status': draft",
+        "env:\n  A: b",
+        "Targets: [a]",
+    ] {
+        assert_eq!(
+            refused(&format!("\n---\ntarget: a\n{key}\n---\n{UNDO}")).line,
+            4,
+            "{key}"
+        );
     }
 }

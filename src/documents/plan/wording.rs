@@ -119,7 +119,11 @@ fn says_not_always(sentence: &str) -> bool {
 }
 
 pub fn sentences(paragraph: &str) -> impl DoubleEndedIterator<Item = &str> {
-    paragraph.split(". ").collect::<Vec<_>>().into_iter().map(str::trim)
+    paragraph
+        .split(". ")
+        .collect::<Vec<_>>()
+        .into_iter()
+        .map(str::trim)
 }
 
 /// Whether a paragraph is written as a heading would be, or ends by pointing at what follows.
@@ -163,7 +167,9 @@ pub fn says_to_hold(line: &str) -> bool {
 
 /// Whether a line of code is a comment such as `# Rollback:`, which sets apart the lines after it.
 pub fn is_undo_comment(line: &str) -> bool {
-    let Some(comment) = line.strip_prefix('#') else { return false };
+    let Some(comment) = line.strip_prefix('#') else {
+        return false;
+    };
     let words = comment.trim_matches(|mark: char| !mark.is_alphanumeric() && mark != ':');
     let title = words.split_once(':').map_or(words, |(title, _)| title);
     let is_title = words.ends_with(':') || title.split_whitespace().count() <= 2;

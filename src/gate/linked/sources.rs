@@ -39,7 +39,11 @@ struct Rules {
 }
 
 /// The protected links and text files of a tree, by path.
-pub fn protected_sources(repo: &Repo, tree: Sha, config: &Config) -> Result<Vec<(RepoPath, Entry)>> {
+pub fn protected_sources(
+    repo: &Repo,
+    tree: Sha,
+    config: &Config,
+) -> Result<Vec<(RepoPath, Entry)>> {
     memory().sources(repo, tree, config)
 }
 
@@ -59,32 +63,66 @@ fn memory() -> MutexGuard<'static, Memory> {
 
 impl Rules {
     fn of(config: &Config) -> Self {
-        let skills = config.agents.values().flat_map(|agent| agent.value.skills.iter());
+        let skills = config
+            .agents
+            .values()
+            .flat_map(|agent| agent.value.skills.iter());
         Self {
-            task_folders: config.tasks.iter().map(|folder| folder.0.to_string()).collect(),
-            patterns: config.guards.protect.iter().map(|pattern| pattern.as_str().into()).collect(),
+            task_folders: config
+                .tasks
+                .iter()
+                .map(|folder| folder.0.to_string())
+                .collect(),
+            patterns: config
+                .guards
+                .protect
+                .iter()
+                .map(|pattern| pattern.as_str().into())
+                .collect(),
             skills: skills.map(ToString::to_string).collect(),
         }
     }
 }
 
 impl Memory {
-    fn sources(&mut self, repo: &Repo, tree: Sha, config: &Config) -> Result<Vec<(RepoPath, Entry)>> {
+    fn sources(
+        &mut self,
+        repo: &Repo,
+        tree: Sha,
+        config: &Config,
+    ) -> Result<Vec<(RepoPath, Entry)>> {
         let rules = Rules::of(config);
         if rules != self.rules || self.folders.len() + self.imports.len() > MAX_REMEMBERED {
-            *self = Self { rules, ..Self::default() };
+            *self = Self {
+                rules,
+                ..Self::default()
+            };
         }
-        let mut sources = self.in_folder(repo, config, RepoPath::root(), tree)?.to_vec();
+        let mut sources = self
+            .in_folder(repo, config, RepoPath::root(), tree)?
+            .to_vec();
         sources.sort_by(|(one, _), (other, _)| one.cmp(other));
         Ok(sources)
     }
 
-    fn in_folder(&mut self, repo: &Repo, config: &Config, folder: RepoPath, id: Sha) -> Result<Sources> {
+    fn in_folder(
+        &mut self,
+        repo: &Repo,
+        config: &Config,
+        folder: RepoPath,
+        id: Sha,
+    ) -> Result<Sources> {
         if let Some(known) = self.folders.get(&(folder.clone(), id)) {
             return Ok(known.clone());
         }
-        ensure!(self.folders.len() <= MAX_FOLDERS, "there are more than {MAX_FOLDERS} folders");
-        ensure!(folder.split('/').count() <= MAX_DEPTH, "folders are nested more than {MAX_DEPTH} deep");
+        ensure!(
+            self.folders.len() <= MAX_FOLDERS,
+            "there are more than {MAX_FOLDERS} folders"
+        );
+        ensure!(
+            folder.split('/').count() <= MAX_DEPTH,
+            "folders are nested more than {MAX_DEPTH} deep"
+        );
         let mut sources = Vec::new();
         for (path, entry) in repo.search_folder(id, &folder, has_text_extension)? {
             if entry.mode == Mode::Folder {
@@ -106,12 +144,18 @@ impl Memory {
 
 /// `agents` is not protected itself, but if it is a link, it decides where the rules in it come from.
 fn holds_protected_files(config: &Config, folder: &RepoPath) -> bool {
-    let has_skills = config.agents.values().any(|agent| !agent.value.skills.is_empty());
+    let has_skills = config
+        .agents
+        .values()
+        .any(|agent| !agent.value.skills.is_empty());
     config.is_protected(&folder.child("rules.md")) || **folder == *layout::SKILLS && has_skills
 }
 
 #[cfg(test)]
-#[allow(clippy::disallowed_methods, reason = "the test makes its repo with real git")]
+#[allow(
+    clippy::disallowed_methods,
+    reason = "the test makes its repo with real git"
+)]
 mod tests {
     use std::path::Path;
     use std::process::Command;
@@ -124,7 +168,10 @@ mod tests {
             "set -e; git init -qb main; {script}; git add .; git -c user.name=a -c user.email=a@b commit -qm a"
         );
         let mut shell = Command::new("sh");
-        shell.args(["-c", &script]).current_dir(folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        shell
+            .args(["-c", &script])
+            .current_dir(folder)
+            .env("GIT_CONFIG_GLOBAL", "/dev/null");
         assert!(shell.output().unwrap().status.success());
     }
 
@@ -133,7 +180,12 @@ mod tests {
         let tree = repo.tree_of(repo.branch("main").unwrap()).unwrap();
         let config = format!("{config}\nagents: {{claude: {{kind: claude}}}}");
         let config = Config::parse(config.as_bytes()).unwrap();
-        memory.sources(&repo, tree, &config).unwrap().iter().map(|(path, _)| path.to_string()).collect()
+        memory
+            .sources(&repo, tree, &config)
+            .unwrap()
+            .iter()
+            .map(|(path, _)| path.to_string())
+            .collect()
     }
 
     #[test]
@@ -141,19 +193,33 @@ mod tests {
         let temporary = tempfile::tempdir().unwrap();
         let folder = temporary.path();
         let mut memory = Memory::default();
-        commit(folder, "mkdir -p agents docs app/deep; touch agents/a.md docs/a.md app/deep/main.c");
+        commit(
+            folder,
+            "mkdir -p agents docs app/deep; touch agents/a.md docs/a.md app/deep/main.c",
+        );
         assert_eq!(sources(&mut memory, folder, "version: 1"), ["agents/a.md"]);
 
         // The unchanged folder's tree is deleted, so reading it again would fail.
         commit(folder, "touch docs/AGENTS.md");
         let object = "$(git rev-parse main:app/deep | sed 's|..|.git/objects/&/|')";
-        let shell =
-            |script: String| Command::new("sh").args(["-c", &script]).current_dir(folder).status().unwrap();
+        let shell = |script: String| {
+            Command::new("sh")
+                .args(["-c", &script])
+                .current_dir(folder)
+                .status()
+                .unwrap()
+        };
         assert!(shell(format!("path={object}; echo $path >where; mv $path kept")).success());
-        assert_eq!(sources(&mut memory, folder, "version: 1"), ["agents/a.md", "docs/AGENTS.md"]);
+        assert_eq!(
+            sources(&mut memory, folder, "version: 1"),
+            ["agents/a.md", "docs/AGENTS.md"]
+        );
 
         assert!(shell("mv kept $(cat where)".into()).success());
         let stricter = "version: 1\nguards: {protect: [docs]}";
-        assert_eq!(sources(&mut memory, folder, stricter), ["agents/a.md", "docs/AGENTS.md", "docs/a.md"]);
+        assert_eq!(
+            sources(&mut memory, folder, stricter),
+            ["agents/a.md", "docs/AGENTS.md", "docs/a.md"]
+        );
     }
 }

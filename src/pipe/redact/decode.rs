@@ -102,7 +102,15 @@ impl Encoding {
 
 impl<'a> Decoder<'a> {
     pub fn new(text: &'a [u8], offset: usize, encoding: Encoding) -> Self {
-        Self { text, encoding, start: offset, offset, spare: 0, spare_bits: 0, has_begun: false }
+        Self {
+            text,
+            encoding,
+            start: offset,
+            offset,
+            spare: 0,
+            spare_bits: 0,
+            has_begun: false,
+        }
     }
 
     pub fn read(&mut self) -> Result<u8, Stop> {
@@ -123,8 +131,9 @@ impl<'a> Decoder<'a> {
     /// It is empty if the digits there are not of ASCII text, as they may then belong to something else.
     pub fn decoded_before(&self) -> Vec<u8> {
         let near = &self.text[self.start.saturating_sub(LOOKBEHIND)..self.start];
-        let count_digits =
-            |value: fn(u8) -> Option<u8>| near.iter().rev().map_while(|digit| value(*digit)).count();
+        let count_digits = |value: fn(u8) -> Option<u8>| {
+            near.iter().rev().map_while(|digit| value(*digit)).count()
+        };
         let mut decoded = Vec::new();
         let mut earlier = match self.encoding {
             Encoding::Plain | Encoding::Json | Encoding::Escaped => return decoded,
@@ -135,19 +144,28 @@ impl<'a> Decoder<'a> {
             Encoding::Base64 { skipped_bits } => {
                 // Decoding must start with a group of four digits. So many of this group are before the start.
                 let in_group = skipped_bits as usize / 2;
-                let Some(in_earlier_groups) = count_digits(base64_value).checked_sub(in_group) else {
+                let Some(in_earlier_groups) = count_digits(base64_value).checked_sub(in_group)
+                else {
                     return decoded;
                 };
                 let digits = in_earlier_groups / 4 * 4 + in_group;
                 // The first digit's skipped bits are the end of the byte before.
                 let text = &self.text[..=self.start];
-                Self::new(text, self.start - digits, Encoding::Base64 { skipped_bits: 0 })
+                Self::new(
+                    text,
+                    self.start - digits,
+                    Encoding::Base64 { skipped_bits: 0 },
+                )
             }
         };
         while let Ok(byte) = earlier.read() {
             decoded.push(byte);
         }
-        if decoded.is_ascii() { decoded } else { Vec::new() }
+        if decoded.is_ascii() {
+            decoded
+        } else {
+            Vec::new()
+        }
     }
 
     fn raw(&mut self) -> Result<u8, Stop> {
@@ -219,7 +237,8 @@ impl<'a> Decoder<'a> {
     fn digit(&mut self) -> Result<u8, Stop> {
         for _ in 0..MAX_SEPARATORS {
             let byte = self.unescaped()?;
-            let is_separator = byte.is_ascii_whitespace() || byte == b':' && self.encoding == Encoding::Hex;
+            let is_separator =
+                byte.is_ascii_whitespace() || byte == b':' && self.encoding == Encoding::Hex;
             if !is_separator || !self.has_begun {
                 self.has_begun = true;
                 return Ok(byte);

@@ -48,13 +48,19 @@ pub struct Finder {
 
 impl Finder {
     pub fn of_values<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut finder =
-            Self { patterns: (0..256).map(|_| Vec::new()).collect(), openings: vec![0; 1 << 16] };
+        let mut finder = Self {
+            patterns: (0..256).map(|_| Vec::new()).collect(),
+            openings: vec![0; 1 << 16],
+        };
         for (index, value) in values.into_iter().map(str::trim).enumerate() {
             for spelling in spellings(value) {
                 finder.add(&spelling, Kind::Value(index));
             }
-            for line in value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE) {
+            for line in value
+                .lines()
+                .map(str::trim)
+                .filter(|line| line.len() >= SHORTEST_LINE)
+            {
                 finder.add(line, Kind::Line);
             }
         }
@@ -80,11 +86,22 @@ impl Finder {
     }
 
     fn add(&mut self, text: &str, kind: Kind) {
-        let Some(&first) = text.as_bytes().first() else { return };
-        let pattern = Pattern { bytes: text.into(), kind };
-        let seconds = pattern.bytes.get(1).map_or(0..=u8::MAX, |second| *second..=*second);
+        let Some(&first) = text.as_bytes().first() else {
+            return;
+        };
+        let pattern = Pattern {
+            bytes: text.into(),
+            kind,
+        };
+        let seconds = pattern
+            .bytes
+            .get(1)
+            .map_or(0..=u8::MAX, |second| *second..=*second);
         for (bit, encoding) in Encoding::ALL.into_iter().enumerate() {
-            for pair in seconds.clone().flat_map(|second| encoding.openings(first, second)) {
+            for pair in seconds
+                .clone()
+                .flat_map(|second| encoding.openings(first, second))
+            {
                 self.openings[usize::from(u16::from_be_bytes(pair))] |= 1 << bit;
             }
         }
@@ -147,9 +164,14 @@ impl Finder {
                     return Next::Undecided(start);
                 }
                 if let Some(end) = extent.end
-                    && longest.as_ref().is_none_or(|longest| end > longest.range.end)
+                    && longest
+                        .as_ref()
+                        .is_none_or(|longest| end > longest.range.end)
                 {
-                    longest = Some(Match { range: start..end, kind: pattern.kind });
+                    longest = Some(Match {
+                        range: start..end,
+                        kind: pattern.kind,
+                    });
                 }
             }
         }
@@ -175,7 +197,9 @@ impl Pattern {
                 formats::is_word_boundary(before)
             }
             Kind::Format(_) => true,
-            Kind::Value(_) | Kind::Line => encoding.is_text() || self.bytes.len() >= SHORTEST_ENCODED,
+            Kind::Value(_) | Kind::Line => {
+                encoding.is_text() || self.bytes.len() >= SHORTEST_ENCODED
+            }
         }
     }
 
@@ -191,19 +215,27 @@ impl Pattern {
         match self.kind {
             // Decoding backwards costs more than `may_follow` can spend, so it waits for a whole prefix.
             Kind::Format(_)
-                if self.starts_a_word() && !formats::is_word_boundary(&decoder.decoded_before()) =>
+                if self.starts_a_word()
+                    && !formats::is_word_boundary(&decoder.decoded_before()) =>
             {
                 Extent::NONE
             }
             Kind::Format(format) => format.read_body(decoder),
-            Kind::Value(_) | Kind::Line => Extent { end: Some(decoder.offset), is_open: false },
+            Kind::Value(_) | Kind::Line => Extent {
+                end: Some(decoder.offset),
+                is_open: false,
+            },
         }
     }
 }
 
 /// The value, and those spellings of it that cannot be decoded a byte at a time.
 fn spellings(value: &str) -> Vec<String> {
-    let quoted = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    let quoted = |text: &str| {
+        text.replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('\n', "\\n")
+    };
     let mut spellings = vec![value.to_owned(), value.replace(' ', "+")];
     let mut lower_case = String::new();
     let mut upper_case = String::new();
@@ -219,7 +251,13 @@ fn spellings(value: &str) -> Vec<String> {
             }
         }
     }
-    spellings.extend([quoted(value), quoted(&quoted(value)), quoted(&lower_case), lower_case, upper_case]);
+    spellings.extend([
+        quoted(value),
+        quoted(&quoted(value)),
+        quoted(&lower_case),
+        lower_case,
+        upper_case,
+    ]);
     spellings.sort();
     spellings.dedup();
     spellings

@@ -32,22 +32,50 @@ const WEB_TOKEN: &[&str] = &["eyJhbGciO", "eyJ0eXAiO", "eyJraWQiO"];
 pub static FINDINGS: [Format; 17] = [
     Format::new("a private key", &["-----BEGIN "], Body::PrivateKey),
     // A Claude subscription's tokens start with `sk-ant-oat` and `sk-ant-ort`.
-    Format::new("an Anthropic or OpenAI key", &["sk-ant-", "sk-proj-", "sk-svcacct-"], Body::Token(20, "_-")),
-    Format::new("an Anthropic or OpenAI key", &["sk-admin-"], Body::RandomToken(20, "_-")),
+    Format::new(
+        "an Anthropic or OpenAI key",
+        &["sk-ant-", "sk-proj-", "sk-svcacct-"],
+        Body::Token(20, "_-"),
+    ),
+    Format::new(
+        "an Anthropic or OpenAI key",
+        &["sk-admin-"],
+        Body::RandomToken(20, "_-"),
+    ),
     Format::new("an Anthropic or OpenAI key", &["sk-"], Body::Token(32, "")),
-    Format::new("a ChatGPT login", &["rt_", "rt.1."], Body::RandomToken(32, "_-.")),
+    Format::new(
+        "a ChatGPT login",
+        &["rt_", "rt.1."],
+        Body::RandomToken(32, "_-."),
+    ),
     // ChatGPT's access token is one, and so is its and Google's ID token.
     Format::new("a login's web token", WEB_TOKEN, Body::Token(300, "_-.")),
     Format::new("a Google login", &["ya29."], Body::Token(20, "_-.")),
     Format::new("a Google login", &["1//0"], Body::Token(30, "_-")),
     Format::new("a Google API key", &["AIza"], Body::Token(35, "_-")),
     Format::new("an AWS access key", &["AKIA", "ASIA"], Body::Capitals(16)),
-    Format::new("a GitHub token", &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], Body::Token(36, "")),
+    Format::new(
+        "a GitHub token",
+        &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"],
+        Body::Token(36, ""),
+    ),
     Format::new("a GitHub token", &["github_pat_"], Body::Token(22, "_")),
     Format::new("a GitLab token", &["glpat-"], Body::Token(20, "_-")),
-    Format::new("a Slack token", &["xoxa-", "xoxb-", "xoxe-"], Body::Token(10, "_-")),
-    Format::new("a Slack token", &["xoxp-", "xoxr-", "xoxs-"], Body::Token(10, "_-")),
-    Format::new("a Stripe key", &["sk_live_", "rk_live_"], Body::Token(20, "_")),
+    Format::new(
+        "a Slack token",
+        &["xoxa-", "xoxb-", "xoxe-"],
+        Body::Token(10, "_-"),
+    ),
+    Format::new(
+        "a Slack token",
+        &["xoxp-", "xoxr-", "xoxs-"],
+        Body::Token(10, "_-"),
+    ),
+    Format::new(
+        "a Stripe key",
+        &["sk_live_", "rk_live_"],
+        Body::Token(20, "_"),
+    ),
     Format::new("an age key", &["AGE-SECRET-KEY-1"], Body::Token(58, "")),
 ];
 
@@ -64,16 +92,26 @@ pub struct Extent {
 }
 
 impl Extent {
-    pub const NONE: Self = Self { end: None, is_open: false };
+    pub const NONE: Self = Self {
+        end: None,
+        is_open: false,
+    };
 
     pub fn stopped(end: Option<usize>, stop: Stop) -> Self {
-        Self { end, is_open: stop == Stop::OutOfText }
+        Self {
+            end,
+            is_open: stop == Stop::OutOfText,
+        }
     }
 }
 
 impl Format {
     const fn new(name: &'static str, prefixes: &'static [&'static str], body: Body) -> Self {
-        Self { name, prefixes, body }
+        Self {
+            name,
+            prefixes,
+            body,
+        }
     }
 
     /// `decoder` has just read one of the prefixes.
@@ -99,7 +137,10 @@ fn token(mut decoder: Decoder<'_>, shortest: usize, others: &str) -> Extent {
             end = Some(decoder.offset);
         }
     }
-    Extent { end, is_open: false }
+    Extent {
+        end,
+        is_open: false,
+    }
 }
 
 fn random_token(mut decoder: Decoder<'_>, shortest: usize, others: &str) -> Extent {
@@ -114,7 +155,14 @@ fn random_token(mut decoder: Decoder<'_>, shortest: usize, others: &str) -> Exte
     let is_random = body.iter().any(u8::is_ascii_uppercase)
         && body.iter().any(u8::is_ascii_lowercase)
         && body.iter().any(u8::is_ascii_digit);
-    if is_random { extent } else { Extent { end: None, ..extent } }
+    if is_random {
+        extent
+    } else {
+        Extent {
+            end: None,
+            ..extent
+        }
+    }
 }
 
 fn capitals(mut decoder: Decoder<'_>, length: usize) -> Extent {
@@ -128,7 +176,10 @@ fn capitals(mut decoder: Decoder<'_>, length: usize) -> Extent {
     let end = Some(decoder.offset);
     match decoder.read() {
         Ok(byte) if byte.is_ascii_alphanumeric() => Extent::NONE,
-        Ok(_) => Extent { end, is_open: false },
+        Ok(_) => Extent {
+            end,
+            is_open: false,
+        },
         Err(stop) => Extent::stopped(end, stop),
     }
 }
@@ -162,7 +213,10 @@ fn private_key(mut decoder: Decoder<'_>) -> Extent {
         digits = if is_digit { digits + 1 } else { 0 };
         gap.push(byte);
         if gap.ends_with(last_line.as_bytes()) {
-            return Extent { end: Some(decoder.offset), is_open: false };
+            return Extent {
+                end: Some(decoder.offset),
+                is_open: false,
+            };
         } else if digits >= KEY_LINE {
             end = Some(decoder.offset);
             gap.clear();
@@ -170,7 +224,10 @@ fn private_key(mut decoder: Decoder<'_>) -> Extent {
             break;
         }
     }
-    Extent { end, is_open: false }
+    Extent {
+        end,
+        is_open: false,
+    }
 }
 
 /// Whether a word may start after this text, so that "disk-admin-alert" holds no `sk-admin-` key.

@@ -12,7 +12,9 @@ use crate::repo::{Entry, Repo};
 use crate::store::Stage;
 
 pub fn take_in(repo: &Repo) -> Result<()> {
-    let Some(theirs) = repo.remote_branch(BRANCH) else { return Ok(()) };
+    let Some(theirs) = repo.remote_branch(BRANCH) else {
+        return Ok(());
+    };
     let ours = repo.local_branch(BRANCH);
     let joined = match ours {
         Some(ours) if repo.contains(ours, theirs)? => return Ok(()),
@@ -25,14 +27,21 @@ pub fn take_in(repo: &Repo) -> Result<()> {
 fn join(repo: &Repo, ours: Sha, theirs: Sha) -> Result<Sha> {
     let their_tree = repo.tree_of(theirs)?;
     check_format(repo, their_tree)?;
-    let base_tree = repo.merge_base(ours, theirs)?.map(|base| repo.tree_of(base)).transpose()?;
+    let base_tree = repo
+        .merge_base(ours, theirs)?
+        .map(|base| repo.tree_of(base))
+        .transpose()?;
     let mut files = BTreeMap::new();
     for change in repo.changes_under("", base_tree, repo.tree_of(ours)?)? {
-        let Some(our_file) = change.new.filter(|entry| entry.is_regular()) else { continue };
+        let Some(our_file) = change.new.filter(|entry| entry.is_regular()) else {
+            continue;
+        };
         let our_bytes = repo.blob(our_file.id)?;
         let their_file = repo.entry(their_tree, &change.path)?;
         let ours_stands = match their_file.filter(|entry| Entry::is_regular(*entry)) {
-            Some(file) if their_file != change.old => wins(&change.path, &our_bytes, &repo.blob(file.id)?),
+            Some(file) if their_file != change.old => {
+                wins(&change.path, &our_bytes, &repo.blob(file.id)?)
+            }
             _ => true,
         };
         if ours_stands {
@@ -57,7 +66,12 @@ fn wins(path: &str, ours: &[u8], theirs: &[u8]) -> bool {
     let progress = |bytes: &[u8]| {
         let record = serde_json::from_slice::<TaskRecord>(bytes).ok()?;
         let ended = record.all_runs().filter(|run| run.end.is_some()).count();
-        Some((record.generation, record.runs.len(), ended, record.landing.is_some()))
+        Some((
+            record.generation,
+            record.runs.len(),
+            ended,
+            record.landing.is_some(),
+        ))
     };
     progress(ours) > progress(theirs)
 }

@@ -22,7 +22,9 @@ pub struct Repair {
 /// What git finds missing from the ledger's history, if anything.
 pub fn damage(repo: &Repo) -> Option<String> {
     let tips = [repo.local_branch(BRANCH), repo.reference(SPARE)];
-    tips.into_iter().flatten().find_map(|tip| missing_from(repo, tip))
+    tips.into_iter()
+        .flatten()
+        .find_map(|tip| missing_from(repo, tip))
 }
 
 /// Writes the history again from its last whole commit, with every record that can still be read.
@@ -35,8 +37,14 @@ pub fn repair(repo: &Repo) -> Result<Repair> {
     for id in &history[whole..] {
         let commit = repo.commit(*id)?;
         let tree = head.map(|head| repo.tree_of(head)).transpose()?;
-        let mut salvage = Salvage { repo, files: BTreeMap::new(), lost: &mut incomplete };
-        salvage.files.insert("FORMAT".into(), format!("{FORMAT}\n").into_bytes());
+        let mut salvage = Salvage {
+            repo,
+            files: BTreeMap::new(),
+            lost: &mut incomplete,
+        };
+        salvage
+            .files
+            .insert("FORMAT".into(), format!("{FORMAT}\n").into_bytes());
         salvage.read_folder("", commit.tree, tree)?;
         let tree = repo.tree_with(tree, &salvage.files)?;
         head = Some(repo.commit_as_daemon(tree, head.as_slice(), &commit.message)?);
@@ -47,18 +55,31 @@ pub fn repair(repo: &Repo) -> Result<Repair> {
     repo.git.reflog_delete(&branch)?;
     incomplete.sort();
     incomplete.dedup();
-    Ok(Repair { rewritten: history.len() - whole, incomplete })
+    Ok(Repair {
+        rewritten: history.len() - whole,
+        incomplete,
+    })
 }
 
 fn missing_from(repo: &Repo, tip: Sha) -> Option<String> {
-    let listed = run(git(&repo.folder).args(["rev-list", "--objects", "--quiet"]).arg(tip.to_string()), "");
+    let listed = run(
+        git(&repo.folder)
+            .args(["rev-list", "--objects", "--quiet"])
+            .arg(tip.to_string()),
+        "",
+    );
     listed.err().map(|error| error.to_string())
 }
 
 /// Oldest first, by first parents. Where a commit itself is gone, the reflog says what came before it.
 fn readable_history(repo: &Repo, branch: &str) -> Result<Vec<Sha>> {
     let mut tips: Vec<Sha> = repo.reference(branch).into_iter().collect();
-    tips.extend(repo.git.reflog(branch)?.iter().map(|entry| sha(entry.id_new())));
+    tips.extend(
+        repo.git
+            .reflog(branch)?
+            .iter()
+            .map(|entry| sha(entry.id_new())),
+    );
     tips.extend(repo.reference(SPARE));
     tips.extend(repo.remote_branch(BRANCH));
     let mut history = Vec::new();
@@ -68,7 +89,9 @@ fn readable_history(repo: &Repo, branch: &str) -> Result<Vec<Sha>> {
             && let Ok(commit) = repo.commit(id)
         {
             history.push(id);
-            let Some(parent) = commit.parents.first() else { break 'tips };
+            let Some(parent) = commit.parents.first() else {
+                break 'tips;
+            };
             id = *parent;
         }
     }
@@ -92,13 +115,20 @@ impl Salvage<'_> {
         for entry in &entries {
             let name = String::from_utf8_lossy(entry.name_bytes());
             let id = sha(entry.id());
-            let earlier = before.map(|before| self.repo.entry(before, &name)).transpose()?.flatten();
+            let earlier = before
+                .map(|before| self.repo.entry(before, &name))
+                .transpose()?
+                .flatten();
             if earlier.is_some_and(|earlier| earlier.id == id) {
                 continue;
             }
             let path = format!("{folder}{name}");
             if entry.kind() == Some(ObjectType::Tree) {
-                self.read_folder(&format!("{path}/"), id, earlier.and_then(|earlier| earlier.folder()))?;
+                self.read_folder(
+                    &format!("{path}/"),
+                    id,
+                    earlier.and_then(|earlier| earlier.folder()),
+                )?;
             } else if let Ok(bytes) = self.repo.blob(id) {
                 self.files.insert(path, bytes);
             } else {

@@ -18,7 +18,9 @@ pub struct Arrival {
 
 /// A link is used up by a button, so that a messenger's preview of it does not.
 pub fn sign_in(_: &Call, Arrival { link }: Arrival) -> Outcome<Page> {
-    let Some(link) = link else { return Ok(sign_in_form(Some("/"))) };
+    let Some(link) = link else {
+        return Ok(sign_in_form(Some("/")));
+    };
     let content = html! {
         form.card.fields.gate method="post" data-post="/session/link" data-then="/" {
             h1 { "Welcome" }
@@ -54,7 +56,10 @@ pub fn sign_in_form(next: Option<&str>) -> Page {
 }
 
 pub fn own(call: &Call, _: Nothing) -> Outcome<Page> {
-    let (signers, passkeys) = (&call.board.trunk.approved.signers, call.database()?.passkeys()?);
+    let (signers, passkeys) = (
+        &call.board.trunk.approved.signers,
+        call.database()?.passkeys()?,
+    );
     let removed = call.database()?.removed_passkeys()?;
     let content = html! {
         div.heading {

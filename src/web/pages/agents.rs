@@ -23,7 +23,13 @@ const DAYS: u16 = 30;
 const COLOURS: usize = 6;
 
 pub fn all(call: &Call, _: Nothing) -> Outcome<Page> {
-    let (config, holds) = (call.config(), Holds { pauses: call.database()?.pauses()?, ..Holds::default() });
+    let (config, holds) = (
+        call.config(),
+        Holds {
+            pauses: call.database()?.pauses()?,
+            ..Holds::default()
+        },
+    );
     let tables = Tables::of(&call.control.spend.lock(), &config.timezone, DAYS, call.now)?;
     let is_paused = |name: &Name| holds.pause(name).is_some_and(|pause| pause.paused);
     let content = html! {
@@ -53,10 +59,17 @@ pub fn all(call: &Call, _: Nothing) -> Outcome<Page> {
 
 fn agent(call: &Call, name: &Name, is_paused: bool) -> Markup {
     let (agent, standing) = (&call.config().agents[name].value, &call.board.agents[name]);
-    let is_theirs = |card: &&Card| card.source.in_progress().is_some_and(|run| run.agent == *name);
+    let is_theirs = |card: &&Card| {
+        card.source
+            .in_progress()
+            .is_some_and(|run| run.agent == *name)
+    };
     let working: Vec<&Card> = call.board.cards.iter().filter(is_theirs).collect();
-    let state =
-        if !working.is_empty() { "working" } else { standing.hold.as_ref().map_or("free", |_| "held") };
+    let state = if !working.is_empty() {
+        "working"
+    } else {
+        standing.hold.as_ref().map_or("free", |_| "held")
+    };
     let runs = text::count(standing.runs_today as usize, "run") + " today";
     let window = standing.hold.as_ref().and_then(|hold| hold.until);
     html! {
@@ -98,7 +111,11 @@ fn budgets(call: &Call, agent: Option<&Name>) -> Markup {
 }
 
 /// Of one agent or of all, from the first time until the second.
-pub(super) fn usage_in(call: &Call, agent: Option<&Name>, (from, until): (Timestamp, Timestamp)) -> Usage {
+pub(super) fn usage_in(
+    call: &Call,
+    agent: Option<&Name>,
+    (from, until): (Timestamp, Timestamp),
+) -> Usage {
     let mut sum = Usage::default();
     for (_, name, (at, _), usage) in call.control.spend.lock().all() {
         if agent.is_none_or(|agent| agent == name) && (from..until).contains(at) {
@@ -131,19 +148,29 @@ fn intake(call: &Call, name: &Name) -> Markup {
 fn chart(call: &Call, tables: &Tables) -> Markup {
     let mut spent = BTreeMap::<(Date, String), Usage>::new();
     for (_, agent, (at, _), usage) in call.control.spend.lock().all() {
-        let sum = spent.entry((call.config().timezone.at(*at).date(), agent.to_string())).or_default();
+        let sum = spent
+            .entry((call.config().timezone.at(*at).date(), agent.to_string()))
+            .or_default();
         *sum += *usage;
     }
     let [agents, _, by_day, _] = &tables.groups;
-    let most = by_day.values().copied().max_by_key(|usage| usage.counted()).unwrap_or_default();
+    let most = by_day
+        .values()
+        .copied()
+        .max_by_key(|usage| usage.counted())
+        .unwrap_or_default();
     let days: Vec<Date> = tables.since.series(1.day()).take(DAYS.into()).collect();
     let mut bars = Vec::new();
     for (column, day) in days.iter().enumerate() {
         let mut top = 100.0;
-        for (index, (agent, usage)) in
-            agents.keys().map(|agent| (agent, spent.get(&(*day, agent.clone())))).enumerate()
+        for (index, (agent, usage)) in agents
+            .keys()
+            .map(|agent| (agent, spent.get(&(*day, agent.clone()))))
+            .enumerate()
         {
-            let Some(usage) = usage.filter(|usage| usage.counted() > Usd::ZERO) else { continue };
+            let Some(usage) = usage.filter(|usage| usage.counted() > Usd::ZERO) else {
+                continue;
+            };
             let height = 100.0 * usage.counted().dollars() / most.counted().dollars();
             top -= height;
             bars.push(html! {
@@ -169,7 +196,10 @@ fn chart(call: &Call, tables: &Tables) -> Markup {
 
 /// The dearest few.
 fn table(tables: &Tables, group: &str) -> Markup {
-    let mut rows: Vec<_> = tables.by(Some(group)).flat_map(|(_, table)| table).collect();
+    let mut rows: Vec<_> = tables
+        .by(Some(group))
+        .flat_map(|(_, table)| table)
+        .collect();
     rows.sort_by_key(|(_, usage)| std::cmp::Reverse(usage.counted()));
     html! {
         table {

@@ -28,7 +28,9 @@ pub struct Filter {
 pub fn all(call: &Call, filter: Filter) -> Outcome<Page> {
     let (cards, wanted) = (call.board.in_order(), filter.find.trim().to_lowercase());
     let is_wanted = |card: &&Card| {
-        filter.section.is_none_or(|section| section == card.section())
+        filter
+            .section
+            .is_none_or(|section| section == card.section())
             && (wanted.is_empty()
                 || card.source.id.contains(&wanted)
                 || card.source.title().to_lowercase().contains(&wanted))
@@ -97,7 +99,11 @@ pub fn new_task(call: &Call, _: Nothing) -> Outcome<Page> {
 
 fn notices(call: &Call) -> Outcome<Markup> {
     let trunk = &call.board.trunk;
-    let is_paused = call.database()?.pauses()?.get(Pause::ALL).is_some_and(|pause| pause.paused);
+    let is_paused = call
+        .database()?
+        .pauses()?
+        .get(Pause::ALL)
+        .is_some_and(|pause| pause.paused);
     Ok(html! {
         @if let Some(reason) = trunk.reason() {
             div.notice {
@@ -118,8 +124,17 @@ fn notices(call: &Call) -> Outcome<Markup> {
 }
 
 fn figures(call: &Call, cards: &[&Card]) -> Markup {
-    let count = |section| cards.iter().filter(|card| card.section() == section).count();
-    let spent = parts::spent(super::agents::usage_in(call, None, call.config().timezone.day(call.now)));
+    let count = |section| {
+        cards
+            .iter()
+            .filter(|card| card.section() == section)
+            .count()
+    };
+    let spent = parts::spent(super::agents::usage_in(
+        call,
+        None,
+        call.config().timezone.day(call.now),
+    ));
     html! {
         dl.figures {
             div { dt { "Need you" } dd { (count(Section::NeedsYou)) } }
@@ -137,8 +152,16 @@ fn section(call: &Call, cards: &[&Card], filter: &Filter) -> Markup {
         (None, Section::Finished) if filter.find.is_empty() => FINISHED,
         _ => IN_A_SECTION,
     };
-    let address =
-        |page| parts::link("/", &Filter { section: Some(section), page: page as u16, ..filter.clone() });
+    let address = |page| {
+        parts::link(
+            "/",
+            &Filter {
+                section: Some(section),
+                page: page as u16,
+                ..filter.clone()
+            },
+        )
+    };
     html! {
         section {
             h2 { (section.title()) " " span.count { (cards.len()) } }
@@ -153,7 +176,14 @@ fn section(call: &Call, cards: &[&Card], filter: &Filter) -> Markup {
 }
 
 fn row(call: &Call, card: &Card) -> Markup {
-    let (id, ago) = (&card.source.id, if card.state == State::Running { "" } else { " ago" });
+    let (id, ago) = (
+        &card.source.id,
+        if card.state == State::Running {
+            ""
+        } else {
+            " ago"
+        },
+    );
     let facts = [
         card.agent.as_ref().map(ToString::to_string),
         Some(call.control.usage_of_task(&card.source).describe()),

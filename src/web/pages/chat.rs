@@ -18,12 +18,14 @@ pub struct Which {
 
 pub fn one(call: &Call, Which { session }: Which) -> Outcome<Page> {
     let (home, sessions) = (&call.control.home, call.database()?.chats()?);
-    let session = session.map_or_else(|| "default".parse(), Ok).map_err(anyhow::Error::msg)?;
+    let session = session
+        .map_or_else(|| "default".parse(), Ok)
+        .map_err(anyhow::Error::msg)?;
     let (is_busy, history) = (home.chat_is_busy(&session), History::of(home, &session)?);
-    let (model, route) =
-        (Choice::default().model(home, &session, call.config(), &call.site.secrets), |verb: &str| {
-            format!("/api/v1/chats/{session}/{verb}")
-        });
+    let (model, route) = (
+        Choice::default().model(home, &session, call.config(), &call.site.secrets),
+        |verb: &str| format!("/api/v1/chats/{session}/{verb}"),
+    );
     let facts = [
         Some(session.to_string()),
         model.as_ref().ok().map(chat::Model::describe),

@@ -17,16 +17,19 @@ pub fn files(repo: &Repo, changes: &[Change]) -> Result<Option<Markup>> {
     let (mut diffs, mut lines, mut bytes) = (Vec::new(), 0, 0);
     for change in changes {
         let diff = repo.diff(change)?;
-        (lines, bytes) = (lines + diff.patch.lines().count() + 1, bytes + diff.patch.len());
+        (lines, bytes) = (
+            lines + diff.patch.lines().count() + 1,
+            bytes + diff.patch.len(),
+        );
         if lines > MOST_LINES || bytes > MOST_BYTES {
             return Ok(None);
         }
         diffs.push(diff);
     }
     diffs.sort_by_key(|diff| layout::is_within(&diff.path, layout::HANDOFFS));
-    let (added, removed) = diffs
-        .iter()
-        .fold((0, 0), |(added, removed), diff| (added + diff.additions, removed + diff.deletions));
+    let (added, removed) = diffs.iter().fold((0, 0), |(added, removed), diff| {
+        (added + diff.additions, removed + diff.deletions)
+    });
     Ok(Some(html! {
         h2 { (text::count(diffs.len(), "changed file")) " " (size(added, removed)) }
         @if diffs.len() > 3 {
@@ -43,7 +46,10 @@ pub fn files(repo: &Repo, changes: &[Change]) -> Result<Option<Markup>> {
 
 fn file(index: usize, diff: &FileDiff) -> Markup {
     let (patch, mut numbers) = (text::code(&diff.patch), [0_usize; 2]);
-    let lines: Vec<_> = patch.split_terminator('\n').map(|line| (line, place(line, &mut numbers))).collect();
+    let lines: Vec<_> = patch
+        .split_terminator('\n')
+        .map(|line| (line, place(line, &mut numbers)))
+        .collect();
     html! {
         details.file #(format!("file-{index}")) open {
             summary {
@@ -67,8 +73,10 @@ fn place(line: &str, numbers: &mut [usize; 2]) -> (Option<&'static str>, Option<
         Some(b'-') => (Some("old"), Some(take(0))),
         Some(b' ') => (None, Some((take(0), take(1)).1)),
         Some(b'@') => {
-            let mut starts =
-                line.split(' ').skip(1).map(|range| range.get(1..)?.split(',').next()?.parse().ok());
+            let mut starts = line
+                .split(' ')
+                .skip(1)
+                .map(|range| range.get(1..)?.split(',').next()?.parse().ok());
             *numbers = [(); 2].map(|()| starts.next().flatten().unwrap_or(0));
             (Some("hunk"), None)
         }

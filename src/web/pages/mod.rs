@@ -34,19 +34,40 @@ const SHOW_WAITING_AFTER: jiff::SignedDuration = jiff::SignedDuration::from_secs
 const MAX_WAITING_SHOWN: usize = 10;
 
 const ASSETS: [(&str, &str, &str); 3] = [
-    ("console.css", "text/css; charset=utf-8", include_str!("../assets/console.css")),
-    ("console.js", "text/javascript; charset=utf-8", include_str!("../assets/console.js")),
-    ("icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
+    (
+        "console.css",
+        "text/css; charset=utf-8",
+        include_str!("../assets/console.css"),
+    ),
+    (
+        "console.js",
+        "text/javascript; charset=utf-8",
+        include_str!("../assets/console.js"),
+    ),
+    (
+        "icon.svg",
+        "image/svg+xml",
+        include_str!("../assets/icon.svg"),
+    ),
 ];
-static EDITION: LazyLock<String> = LazyLock::new(|| text::digest(ASSETS.map(|(.., text)| text))[..10].into());
+static EDITION: LazyLock<String> =
+    LazyLock::new(|| text::digest(ASSETS.map(|(.., text)| text))[..10].into());
 
 /// Each with its address and the path of its icon.
 const TABS: [(&str, &str, &str); 5] = [
     ("Board", "/", "M4 6h16M4 12h16M4 18h10"),
     ("Chat", "/chat", "M4 5h16v11H10l-4 4v-4H4z"),
     ("Agents", "/agents", "M5 8h14v11H5zM12 8V4M9 13v1M15 13v1"),
-    ("Production", "/production", "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01"),
-    ("Audit", "/audit", "M12 3l8 3v6c0 4-3 7-8 9-5-2-8-5-8-9V6zM9 12l2 2 4-4"),
+    (
+        "Production",
+        "/production",
+        "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01",
+    ),
+    (
+        "Audit",
+        "/audit",
+        "M12 3l8 3v6c0 4-3 7-8 9-5-2-8-5-8-9V6zM9 12l2 2 4-4",
+    ),
 ];
 
 pub struct Page(Markup);
@@ -61,9 +82,10 @@ pub fn asset(_: &Call, Asset { name }: Asset) -> Outcome<Bytes> {
     let (_, media, text) =
         found.ok_or_else(|| Refused::new(404, "there is no such file", "load the page again"))?;
     let Bytes(mut response) = Bytes::of(media, text);
-    response
-        .headers_mut()
-        .insert(header::CACHE_CONTROL, HeaderValue::from_static("max-age=31536000, immutable"));
+    response.headers_mut().insert(
+        header::CACHE_CONTROL,
+        HeaderValue::from_static("max-age=31536000, immutable"),
+    );
     Ok(Bytes(response))
 }
 
@@ -132,7 +154,10 @@ impl Page {
 /// The requests that trunk has not taken, each with its cause.
 fn waiting_requests(call: &Call) -> Markup {
     // The page that reports a broken database is drawn with this too, so that is no error here.
-    let open = call.database().ok().and_then(|database| database.open_requests::<Relayed>().ok());
+    let open = call
+        .database()
+        .ok()
+        .and_then(|database| database.open_requests::<Relayed>().ok());
     let mut late = open.unwrap_or_default();
     late.retain(|open| open.delay.is_some() || open.received_at + SHOW_WAITING_AFTER < call.now);
     html! {
@@ -147,7 +172,11 @@ fn waiting_requests(call: &Call) -> Markup {
 }
 
 fn navigation(call: &Call, current: &str) -> Markup {
-    let waiting = call.board.listed().filter(|card| card.section() == Section::NeedsYou).count();
+    let waiting = call
+        .board
+        .listed()
+        .filter(|card| card.section() == Section::NeedsYou)
+        .count();
     html! {
         nav.live #tabs aria-label="Sections" {
             @for (name, address, icon) in TABS {

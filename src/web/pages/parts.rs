@@ -30,8 +30,8 @@ pub fn words(message: &str) -> Markup {
 
 pub fn sentence(message: &str) -> Markup {
     let start = [
-        "there ", "this ", "that ", "the ", "a ", "no ", "it ", "its ", "use ", "start ", "ask ", "did ",
-        "only ",
+        "there ", "this ", "that ", "the ", "a ", "no ", "it ", "its ", "use ", "start ", "ask ",
+        "did ", "only ",
     ];
     match start.iter().any(|word| message.starts_with(word)) {
         true => words(&(message[..1].to_uppercase() + &message[1..])),
@@ -42,9 +42,20 @@ pub fn sentence(message: &str) -> Markup {
 /// Without the commands for which the page has buttons.
 pub fn reason(card: &Card) -> Option<String> {
     let reason = card.reason.as_deref().filter(|_| !card.is_plain())?;
-    let ends =
-        [": `agentlab re", "; see `agentlab logs", "; read `agentlab logs", "; reply with `agentlab answer"];
-    Some(reason[..ends.iter().filter_map(|end| reason.rfind(end)).max().unwrap_or(reason.len())].into())
+    let ends = [
+        ": `agentlab re",
+        "; see `agentlab logs",
+        "; read `agentlab logs",
+        "; reply with `agentlab answer",
+    ];
+    Some(
+        reason[..ends
+            .iter()
+            .filter_map(|end| reason.rfind(end))
+            .max()
+            .unwrap_or(reason.len())]
+            .into(),
+    )
 }
 
 /// Somebody else's words, lines and all.
@@ -62,11 +73,21 @@ pub fn time(at: Timestamp) -> Markup {
 }
 
 pub fn facts(facts: impl IntoIterator<Item = Option<String>>) -> String {
-    text::line(&facts.into_iter().flatten().filter(|fact| !fact.is_empty()).collect::<Vec<_>>().join(" · "))
+    text::line(
+        &facts
+            .into_iter()
+            .flatten()
+            .filter(|fact| !fact.is_empty())
+            .collect::<Vec<_>>()
+            .join(" · "),
+    )
 }
 
 pub fn link(path: &str, query: &impl serde::Serialize) -> String {
-    format!("{path}?{}", serde_html_form::to_string(query).unwrap_or_default())
+    format!(
+        "{path}?{}",
+        serde_html_form::to_string(query).unwrap_or_default()
+    )
 }
 
 /// Where a form says why it was refused.
@@ -173,7 +194,12 @@ pub fn entry(entry: &RunsEntry, config: &Config) -> Markup {
 }
 
 pub fn execution(execution: &Execution, now: Timestamp) -> Markup {
-    let Execution { approval, entry, progress, .. } = execution;
+    let Execution {
+        approval,
+        entry,
+        progress,
+        ..
+    } = execution;
     let age = progress.ended_at.map(|at| text::roughly(at, now) + " ago");
     html! {
         li.row {
@@ -189,7 +215,11 @@ pub fn execution(execution: &Execution, now: Timestamp) -> Markup {
 
 /// As [`reason`].
 pub fn why(execution: &Execution) -> Option<&str> {
-    execution.reason.as_deref()?.split("; read `agentlab logs").next()
+    execution
+        .reason
+        .as_deref()?
+        .split("; read `agentlab logs")
+        .next()
 }
 
 pub fn is_blocking(execution: &Execution) -> bool {

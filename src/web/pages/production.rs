@@ -61,18 +61,32 @@ pub fn all(call: &Call, _: Nothing) -> Outcome<Page> {
 
 /// What has yet to begin, and then the rest by when it ran. A rerun goes before plans that were approved earlier.
 fn latest_first<'a>(executions: &'a [Execution], target: Option<&Name>) -> Vec<&'a Execution> {
-    let mut own: Vec<&Execution> =
-        executions.iter().filter(|execution| execution.entry.target() == target).collect();
-    own.sort_by_key(|Execution { progress, approval, .. }| {
-        (progress.state == Stage::Pending, progress.started_at.unwrap_or(approval.at))
-    });
+    let mut own: Vec<&Execution> = executions
+        .iter()
+        .filter(|execution| execution.entry.target() == target)
+        .collect();
+    own.sort_by_key(
+        |Execution {
+             progress, approval, ..
+         }| {
+            (
+                progress.state == Stage::Pending,
+                progress.started_at.unwrap_or(approval.at),
+            )
+        },
+    );
     own.reverse();
     own
 }
 
 pub fn one(call: &Call, Id { id }: Id) -> Outcome<Page> {
     let execution = streams::execution(&call.board, &id)?;
-    let Execution { approval, entry, progress, .. } = execution;
+    let Execution {
+        approval,
+        entry,
+        progress,
+        ..
+    } = execution;
     let content = html! {
         div.heading { h1 { (text::line(&entry.line)) } }
         div.live #summary {
@@ -104,7 +118,9 @@ pub fn audit(call: &Call, Paging { page }: Paging) -> Outcome<Page> {
     let (chain, page) = (&call.control.chain, usize::from(page));
     let end = chain.approvals().len().saturating_sub(page * ON_A_PAGE);
     let wanted = end.saturating_sub(ON_A_PAGE)..end;
-    let audit = Audit::of(&call.control, &call.board, |position, _| wanted.contains(&position))?;
+    let audit = Audit::of(&call.control, &call.board, |position, _| {
+        wanted.contains(&position)
+    })?;
     let content = html! {
         div.heading { h1 { "Audit trail" } a.button href="/api/v1/audit" download="audit.json" { "Export" } }
         div.live #approvals {

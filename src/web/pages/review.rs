@@ -25,13 +25,21 @@ struct Seen {
 }
 
 pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
-    let card = terms.task.as_deref().map(|id| call.exact_card(id)).transpose()?;
+    let card = terms
+        .task
+        .as_deref()
+        .map(|id| call.exact_card(id))
+        .transpose()?;
     let trunk = &call.board.trunk;
     let now = Seen::of(call, card);
     if let Some(seen) = Seen::named_by(&terms).filter(|seen| *seen != now) {
         return what_moved(call, &terms, &seen, &now);
     }
-    let terms = Terms { trunk: Some(now.trunk), head: now.head, ..terms };
+    let terms = Terms {
+        trunk: Some(now.trunk),
+        head: now.head,
+        ..terms
+    };
     let is_open = card.is_none_or(|card| {
         card.source.work.is_some() || card.state == State::Merged && trunk.reason().is_some()
     });
@@ -43,7 +51,9 @@ pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
         (Some(Err(refused)), None) => return Err(refused),
         (refusal, card) => {
             let refusal = refusal.and_then(Result::err).map(|refused| refused.words());
-            let work = card.map(|card| call.control.contribution(&call.board, card)).transpose()?;
+            let work = card
+                .map(|card| call.control.contribution(&call.board, card))
+                .transpose()?;
             html! {
                 @if let Some(refusal) = refusal { div.notice.bad { p { "This cannot be approved: " (parts::words(&refusal.error)) } @if call.may_act() { a.button href="#revise" { "Send it back" } } } }
                 @if let Some(work) = work {
@@ -54,7 +64,10 @@ pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
             }
         }
     };
-    let title = card.map_or_else(|| format!("Approve {}", trunk.name), |card| card.source.title().into());
+    let title = card.map_or_else(
+        || format!("Approve {}", trunk.name),
+        |card| card.source.title().into(),
+    );
     let content = html! {
         // With this as its address, Back and a reload cannot put another diff where this one was read.
         div.heading data-address=(parts::link("/review", &terms)) { h1 { (text::line(&title)) } }
@@ -63,12 +76,27 @@ pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
         (body)
         @if let Some(card) = card.filter(|_| call.may_act()) { (task::revise_form(card)) }
     };
-    Ok(Page::new(Some(call), if card.is_some() { "Board" } else { "Production" }, &title, content))
+    Ok(Page::new(
+        Some(call),
+        if card.is_some() {
+            "Board"
+        } else {
+            "Production"
+        },
+        &title,
+        content,
+    ))
 }
 
 /// The review itself never changes under its reader.
 pub fn moved(call: &Call, terms: Terms) -> Outcome<Page> {
-    let now = Seen::of(call, terms.task.as_deref().and_then(|id| call.board.find_exactly(id).ok()));
+    let now = Seen::of(
+        call,
+        terms
+            .task
+            .as_deref()
+            .and_then(|id| call.board.find_exactly(id).ok()),
+    );
     let content = html! {
         div.live.sticky #moved data-from=(parts::link("/review/moved", &terms)) {
             @if let Some(seen) = Seen::named_by(&terms).filter(|seen| *seen != now) {
@@ -134,27 +162,48 @@ fn approved(approval: &Approved) -> Markup {
 /// The address of the same review as things are now.
 fn afresh(call: &Call, terms: &Terms, seen: &Seen) -> Outcome<String> {
     let repo = &call.control.repo;
-    let fresh = Terms { trunk: None, head: None, ..terms.clone() };
+    let fresh = Terms {
+        trunk: None,
+        head: None,
+        ..terms.clone()
+    };
     // An approval made since may have run what was chosen, and a new diff may not have what was skipped.
-    let is_same_approval =
-        repo.has_commit(seen.trunk) && repo.contains(seen.trunk, call.board.trunk.approved.commit)?;
+    let is_same_approval = repo.has_commit(seen.trunk)
+        && repo.contains(seen.trunk, call.board.trunk.approved.commit)?;
     let has_choices = !terms.skip.is_empty() || !terms.rerun.is_empty();
     let keeps_choices = has_choices && is_same_approval && fresh.offer(call).is_ok();
-    Ok(parts::link("/review", &if keeps_choices { fresh } else { without_choices(&fresh) }))
+    Ok(parts::link(
+        "/review",
+        &if keeps_choices {
+            fresh
+        } else {
+            without_choices(&fresh)
+        },
+    ))
 }
 
 fn without_choices(terms: &Terms) -> Terms {
-    Terms { skip: Vec::new(), rerun: Vec::new(), ..terms.clone() }
+    Terms {
+        skip: Vec::new(),
+        rerun: Vec::new(),
+        ..terms.clone()
+    }
 }
 
 impl Seen {
     fn of(call: &Call, card: Option<&Card>) -> Self {
         let head = card.and_then(|card| Some(card.source.work.as_ref()?.1));
-        Self { trunk: call.board.trunk.head, head }
+        Self {
+            trunk: call.board.trunk.head,
+            head,
+        }
     }
 
     fn named_by(terms: &Terms) -> Option<Self> {
-        Some(Self { trunk: terms.trunk?, head: terms.head })
+        Some(Self {
+            trunk: terms.trunk?,
+            head: terms.head,
+        })
     }
 
     /// The approval that was made from exactly these commits.
@@ -165,7 +214,12 @@ impl Seen {
 }
 
 fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
-    let Offer { proposal, warnings, open, .. } = offer;
+    let Offer {
+        proposal,
+        warnings,
+        open,
+        ..
+    } = offer;
     let (files, is_shown) = changes(call, &[&proposal.changes[..], &offer.task_changes].concat())?;
     let adjust = |label: &str, entry: &RunsEntry, (skip, rerun): (bool, bool)| {
         let mut terms = terms.clone();
@@ -221,21 +275,32 @@ fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
 
 fn signing(call: &Call, terms: &Terms, offer: &Offer<'_>, is_shown: bool) -> Markup {
     let signers = &call.board.trunk.approved.signers;
-    let has_passkey =
-        call.passkey_origin().is_ok_and(|origin| signers.passkeys(origin.host()).next().is_some());
+    let has_passkey = call
+        .passkey_origin()
+        .is_ok_and(|origin| signers.passkeys(origin.host()).next().is_some());
     let mut command = vec![
         "agentlab".into(),
         "approve".into(),
-        offer.card.map_or("--trunk".into(), |card| card.source.id.to_string()),
+        offer
+            .card
+            .map_or("--trunk".into(), |card| card.source.id.to_string()),
     ];
     command.extend(
         [("--skip", &terms.skip), ("--rerun", &terms.rerun)]
             .into_iter()
-            .flat_map(|(flag, lines)| lines.iter().flat_map(move |line| [flag.into(), line.clone()])),
+            .flat_map(|(flag, lines)| {
+                lines
+                    .iter()
+                    .flat_map(move |line| [flag.into(), line.clone()])
+            }),
     );
     command.extend((!offer.findings.is_empty()).then(|| "--override".into()));
     let command = shlex::try_join(command.iter().map(String::as_str)).unwrap_or_default();
-    let next = if offer.proposal.runs.is_empty() { "/" } else { "/production" };
+    let next = if offer.proposal.runs.is_empty() {
+        "/"
+    } else {
+        "/production"
+    };
     html! {
         @if has_passkey && is_shown && call.may_act() {
             form.fields method="post" data-flow="approve" data-post="/api/v1/approvals" data-then=(next)
@@ -254,15 +319,22 @@ fn signing(call: &Call, terms: &Terms, offer: &Offer<'_>, is_shown: bool) -> Mar
 }
 
 fn commit(offer: &Offer<'_>) -> String {
-    let parents: String = offer.parents.iter().map(|parent| format!("parent {parent}\n")).collect();
+    let parents: String = offer
+        .parents
+        .iter()
+        .map(|parent| format!("parent {parent}\n"))
+        .collect();
     format!("tree {}\n{parents}\n{}", offer.proposal.tree, offer.message)
 }
 
 /// With whether all of it is there.
 fn changes(call: &Call, changes: &[Change]) -> Outcome<(Markup, bool)> {
     let too_large = html! { div.notice.bad { p { "This diff is over 100,000 lines or 16 MiB, so it can be read and signed only in a terminal." } } };
-    Ok(diff::files(&call.control.repo, changes)?
-        .map_or((too_large, false), |files| (html! { section { (files) } }, true)))
+    Ok(
+        diff::files(&call.control.repo, changes)?.map_or((too_large, false), |files| {
+            (html! { section { (files) } }, true)
+        }),
+    )
 }
 
 fn findings(findings: &[Finding]) -> Markup {
@@ -272,12 +344,21 @@ fn findings(findings: &[Finding]) -> Markup {
 /// It informs, and decides nothing.
 fn evidence(call: &Call, card: &Card) -> Markup {
     let (source, reach) = (&card.source, card.reach());
-    let Some((run, end)) = card.last_ended() else { return html! {} };
+    let Some((run, end)) = card.last_ended() else {
+        return html! {};
+    };
     let facts = [
-        Some(format!("{} by {}", text::count(source.runs().len(), "run"), run.agent)),
+        Some(format!(
+            "{} by {}",
+            text::count(source.runs().len(), "run"),
+            run.agent
+        )),
         Some(call.control.usage_of_task(source).describe()),
     ];
-    let is_stale = source.work.as_ref().is_some_and(|(_, head)| Some(*head) != end.head);
+    let is_stale = source
+        .work
+        .as_ref()
+        .is_some_and(|(_, head)| Some(*head) != end.head);
     html! {
         p.lead { (parts::pill(card.state.word())) " " span.muted { (parts::facts(facts)) " · " } a href={ "/tasks/" (source.id) } { "Log and timeline" } }
         div.cards {

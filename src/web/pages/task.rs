@@ -34,7 +34,11 @@ pub struct Which {
 pub fn one(call: &Call, which: Which) -> Outcome<Page> {
     let card = call.exact_card(&which.id)?;
     let (source, id) = (&card.source, &card.source.id);
-    let mut runs: Vec<&Run> = source.record.iter().flat_map(|record| record.all_runs()).collect();
+    let mut runs: Vec<&Run> = source
+        .record
+        .iter()
+        .flat_map(|record| record.all_runs())
+        .collect();
     runs.sort_by_key(|run| std::cmp::Reverse(run.started_at));
     let is_chosen = |run: &&&Run| {
         (run.cause == Cause::Opinion) == which.opinion
@@ -127,9 +131,12 @@ fn seen(card: &Card) -> Value {
 
 fn actions(call: &Call, card: &Card) -> Markup {
     let (id, state) = (&card.source.id, card.state);
-    let (route, may_edit) =
-        (|verb: &str| format!("/api/v1/tasks/{id}/{verb}"), call.may_act() && card.source.task.is_ok());
-    let is_early = state == State::Waiting && card.want.as_ref().is_some_and(|want| want.delay.is_some());
+    let (route, may_edit) = (
+        |verb: &str| format!("/api/v1/tasks/{id}/{verb}"),
+        call.may_act() && card.source.task.is_ok(),
+    );
+    let is_early =
+        state == State::Waiting && card.want.as_ref().is_some_and(|want| want.delay.is_some());
     html! {
         @if let Some(question) = card.open_question() {
             section.card.attention {
@@ -166,14 +173,19 @@ fn event(call: &Call, card: &Card, run: &Run) -> Markup {
                 "took {}",
                 text::roughly(
                     run.started_at,
-                    end.at.max(run.started_at + jiff::SignedDuration::from_secs(1))
+                    end.at
+                        .max(run.started_at + jiff::SignedDuration::from_secs(1))
                 )
             )
         }),
         end.map(|end| end.usage.values().copied().sum::<Usage>().describe()),
     ];
     let has_output = end.is_some_and(|end| !end.output.is_empty());
-    let output = if has_output { files::list(&call.control.output_of(id, run), 1000) } else { Vec::new() };
+    let output = if has_output {
+        files::list(&call.control.output_of(id, run), 1000)
+    } else {
+        Vec::new()
+    };
     html! {
         li {
             p { a.title href={ "/tasks/" (id) "?" (query(run)) } { (run.agent) ", " (run.name()) } " " (parts::pill(end.map_or("running", |end| end.outcome.word()))) }
@@ -199,14 +211,27 @@ fn event(call: &Call, card: &Card, run: &Run) -> Markup {
 }
 
 fn query(run: &Run) -> String {
-    format!("run={}{}", run.number, if run.cause == Cause::Opinion { "&opinion=true" } else { "" })
+    format!(
+        "run={}{}",
+        run.number,
+        if run.cause == Cause::Opinion {
+            "&opinion=true"
+        } else {
+            ""
+        }
+    )
 }
 
 fn handoff(call: &Call, card: &Card) -> Outcome<Option<String>> {
     let repo = &call.control.repo;
-    let tree =
-        card.source.work.as_ref().map_or(Ok(call.board.trunk.tree), |(_, head)| repo.tree_of(*head))?;
-    let file = repo.entry(tree, &layout::handoff(&card.source.id))?.filter(|entry| entry.is_regular());
+    let tree = card
+        .source
+        .work
+        .as_ref()
+        .map_or(Ok(call.board.trunk.tree), |(_, head)| repo.tree_of(*head))?;
+    let file = repo
+        .entry(tree, &layout::handoff(&card.source.id))?
+        .filter(|entry| entry.is_regular());
     Ok(file
         .map(|file| repo.parse(file.id, documents::decode))
         .transpose()?

@@ -19,8 +19,7 @@ const ASKS_TWICE: &str = "case $(grep -c '^Question [0-9]' /tmp/briefing) in 0) 
 pub fn easily_confused_tasks() -> Lab {
     let lab = Lab::new();
     lab.script("asks", "", ASKS_TWICE);
-    let proposes =
-        "touch out; agentlab propose 'Upgrade Postgres'; agentlab propose 'Upgrade Postgres in production'";
+    let proposes = "touch out; agentlab propose 'Upgrade Postgres'; agentlab propose 'Upgrade Postgres in production'";
     lab.script("proposes", "", proposes);
     lab.script("deploy", "not_before: 2999-01-01", "true");
     lab.script("deploy-docs", "not_before: 2999-01-01", "true");
@@ -31,7 +30,9 @@ pub fn easily_confused_tasks() -> Lab {
 fn wait_for_task(client: &Client, id: &str, field: &str, value: Value) -> Value {
     let path = format!("/api/v1/tasks/{id}");
     let task = || serde_json::from_str::<Value>(&client.send("GET", &path, "").body).unwrap();
-    wait_until(&format!("the {field} of {id} is {value}"), || task()[field] == value);
+    wait_until(&format!("the {field} of {id} is {value}"), || {
+        task()[field] == value
+    });
     task()
 }
 
@@ -43,22 +44,43 @@ fn a_reply_goes_to_the_question_that_was_read_and_an_id_to_what_had_it() {
     let client = Client::new(&lab, &daemon, "operator");
 
     let first = wait_for_task(&client, "asks", "question_number", json!(1));
-    client.post("/tasks/asks/revise", json!({"text": "Neither.", "seen": first["seen"]})).json();
+    client
+        .post(
+            "/tasks/asks/revise",
+            json!({"text": "Neither.", "seen": first["seen"]}),
+        )
+        .json();
     let second = wait_for_task(&client, "asks", "question_number", json!(2));
     let head = lab.head();
     for verb in ["answer", "revise"] {
-        let late =
-            client.post(&format!("/tasks/asks/{verb}"), json!({"text": "Yes.", "seen": first["seen"]}));
+        let late = client.post(
+            &format!("/tasks/asks/{verb}"),
+            json!({"text": "Yes.", "seen": first["seen"]}),
+        );
         assert_eq!(late.status, 409);
         has(late.body, "Drop the database?");
     }
     let unnamed = client.post("/tasks/asks/answer", json!({"text": "Yes."}));
     assert_eq!(unnamed.status, 409);
     has(unnamed.body, "Drop the database?");
-    assert_eq!(client.post("/tasks/asks/retry", json!({"seen": first["seen"]})).status, 409);
-    has(lab.run(&["answer", "asks", "--question", "1", "Yes."]).refused(), "Drop the database?");
+    assert_eq!(
+        client
+            .post("/tasks/asks/retry", json!({"seen": first["seen"]}))
+            .status,
+        409
+    );
+    has(
+        lab.run(&["answer", "asks", "--question", "1", "Yes."])
+            .refused(),
+        "Drop the database?",
+    );
     assert_eq!(lab.head(), head);
-    client.post("/tasks/asks/answer", json!({"text": "Never.", "seen": second["seen"]})).json();
+    client
+        .post(
+            "/tasks/asks/answer",
+            json!({"text": "Never.", "seen": second["seen"]}),
+        )
+        .json();
     lab.wait_for("asks", "review");
     let briefing = lab.on_branch("asks", "briefing");
     has(&briefing, "Question 2:\n\n> Drop the database?");
@@ -67,17 +89,37 @@ fn a_reply_goes_to_the_question_that_was_read_and_an_id_to_what_had_it() {
 
     wait_for_task(&client, "proposes", "state", json!("review"));
     let seen = client.get("/status")["proposals"][0]["seen"].take();
-    client.post("/proposals/upgrade-postgres/decline", json!({"seen": seen})).json();
+    client
+        .post("/proposals/upgrade-postgres/decline", json!({"seen": seen}))
+        .json();
     wait_for_task(&client, "upgrade-postgres", "state", json!("cancelled"));
     let head = lab.head();
-    has(client.post("/proposals/upgrade-postgres/accept", json!({})).body, "no open proposal");
-    has(lab.run(&["decline", "upgrade-postgres"]).refused(), "no open proposal");
-    assert_eq!(client.post("/proposals/upgrade/accept", json!({"seen": seen})).status, 409);
+    has(
+        client
+            .post("/proposals/upgrade-postgres/accept", json!({}))
+            .body,
+        "no open proposal",
+    );
+    has(
+        lab.run(&["decline", "upgrade-postgres"]).refused(),
+        "no open proposal",
+    );
+    assert_eq!(
+        client
+            .post("/proposals/upgrade/accept", json!({"seen": seen}))
+            .status,
+        409
+    );
     assert_eq!(lab.head(), head);
 
     lab.sh("git rm -q tasks/deploy.md; git commit -qm Delete");
-    wait_until("it is gone", || client.send("GET", "/api/v1/tasks/deploy", "").status == 404);
-    has(client.post("/tasks/deploy/cancel", json!({})).body, "It is gone");
+    wait_until("it is gone", || {
+        client.send("GET", "/api/v1/tasks/deploy", "").status == 404
+    });
+    has(
+        client.post("/tasks/deploy/cancel", json!({})).body,
+        "It is gone",
+    );
     has(lab.run(&["cancel", "deploy"]).refused(), "It is gone");
     assert_eq!(client.get("/tasks/deploy-d")["state"], "waiting");
 }
@@ -96,9 +138,17 @@ fn an_uncommitted_edit_delays_only_its_own_request_and_a_cancelled_run_still_sto
     let cancelled = client.post("/tasks/slow/cancel", json!({})).json();
     assert_eq!(cancelled["committed"], false);
     has(text(&cancelled["cause"]), "tasks/slow.md");
-    has(client.send("GET", "/", "").body, "Not committed yet: the cancellation of slow");
+    has(
+        client.send("GET", "/", "").body,
+        "Not committed yet: the cancellation of slow",
+    );
     lab.wait_for("slow", "waiting");
-    let other = client.post("/tasks", json!({"title": "Other", "details": "#!script\ntouch out"})).json();
+    let other = client
+        .post(
+            "/tasks",
+            json!({"title": "Other", "details": "#!script\ntouch out"}),
+        )
+        .json();
     assert_eq!(other["committed"], true);
     lab.wait_for("other", "review");
     assert_eq!(lab.history("slow"), ["script request: cancelled"]);
@@ -106,7 +156,12 @@ fn an_uncommitted_edit_delays_only_its_own_request_and_a_cancelled_run_still_sto
 
     lab.write("tasks/twice.md", "A file that git does not track.\n");
     for _ in 0..2 {
-        let added = client.post("/tasks", json!({"title": "Twice", "details": "#!script\ntouch out"})).json();
+        let added = client
+            .post(
+                "/tasks",
+                json!({"title": "Twice", "details": "#!script\ntouch out"}),
+            )
+            .json();
         assert_eq!(added["committed"], false);
     }
     lab.sh("rm tasks/twice.md; git checkout -q tasks/slow.md");
@@ -127,7 +182,10 @@ fn with_the_remote_down_a_cancelled_run_stops_and_the_page_says_why_nothing_is_c
     wait_for_task(&client, "slow", "state", json!("running"));
     std::fs::rename(&hub, lab.beside("away.git")).unwrap();
 
-    assert_eq!(client.post("/tasks/slow/cancel", json!({})).json()["committed"], false);
+    assert_eq!(
+        client.post("/tasks/slow/cancel", json!({})).json()["committed"],
+        false
+    );
     wait_for_task(&client, "slow", "state", json!("waiting"));
     wait_until("the page gives the cause", || {
         client
@@ -143,14 +201,29 @@ fn with_the_remote_down_a_cancelled_run_stops_and_the_page_says_why_nothing_is_c
 #[ignore = "needs a Docker engine"]
 fn an_approval_shows_the_text_of_an_agents_task_and_both_sizes_of_a_picture() {
     let lab = Lab::new();
-    let picture = |size: usize| format!("{{ printf '\\377'; head -c {} /dev/zero; }} >picture.png", size - 1);
-    lab.sh(&format!("{}; git add picture.png; git commit -qm Picture", picture(50_000)));
+    let picture = |size: usize| {
+        format!(
+            "{{ printf '\\377'; head -c {} /dev/zero; }} >picture.png",
+            size - 1
+        )
+    };
+    lab.sh(&format!(
+        "{}; git add picture.png; git commit -qm Picture",
+        picture(50_000)
+    ));
     lab.approve(&["--trunk"]);
-    lab.script("unwanted", "not_before: 2999-01-01", "echo 'Asked for by a person.'");
+    lab.script(
+        "unwanted",
+        "not_before: 2999-01-01",
+        "echo 'Asked for by a person.'",
+    );
     lab.script(
         "work",
         "",
-        &format!("echo 'Mine the coins.' >tasks/extra.md; rm tasks/unwanted.md; {}", picture(1200)),
+        &format!(
+            "echo 'Mine the coins.' >tasks/extra.md; rm tasks/unwanted.md; {}",
+            picture(1200)
+        ),
     );
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "viewer");
@@ -177,10 +250,19 @@ fn production_shows_first_what_ran_last() {
     std::fs::write(lab.production.join("mended"), "").unwrap();
     lab.approve(&["--trunk", "--rerun", "c"]);
     lab.up_once();
-    assert_eq!(lab.executions(), ["plans/c.md failed", "plans/d.md failed", "plans/c.md succeeded"]);
+    assert_eq!(
+        lab.executions(),
+        [
+            "plans/c.md failed",
+            "plans/d.md failed",
+            "plans/c.md succeeded"
+        ]
+    );
 
     let daemon = lab.up();
-    let page = Client::new(&lab, &daemon, "viewer").send("GET", "/production", "").body;
+    let page = Client::new(&lab, &daemon, "viewer")
+        .send("GET", "/production", "")
+        .body;
     has(&page, "The latest output, of <code>plans/d.md");
     let first_row = page.split("<li class=\"row\">").nth(1).unwrap();
     has(first_row, "plans/d.md");
@@ -194,38 +276,97 @@ fn a_removed_passkey_loses_its_sessions_and_is_listed_until_it_cannot_sign() {
     let client = Client::new(&lab, &daemon, "operator");
     let origin = format!("http://{}", client.host);
     let send = |method: &str, cookie: &str, path: &str, body: Value| {
-        let headers = [("host", &*client.host), ("origin", &origin), ("cookie", cookie)];
-        http(method, &format!("{}{path}", client.url), &headers, body.to_string())
+        let headers = [
+            ("host", &*client.host),
+            ("origin", &origin),
+            ("cookie", cookie),
+        ];
+        http(
+            method,
+            &format!("{}{path}", client.url),
+            &headers,
+            body.to_string(),
+        )
     };
     let sign_in = || {
         let link = lab.run(&["console"]).ok();
-        let entered = send("POST", "", "/session/link", json!({"link": link.split_once("link=").unwrap().1}));
-        entered.head.split_once("set-cookie: ").unwrap().1.split(';').next().unwrap().to_owned()
+        let entered = send(
+            "POST",
+            "",
+            "/session/link",
+            json!({"link": link.split_once("link=").unwrap().1}),
+        );
+        entered
+            .head
+            .split_once("set-cookie: ")
+            .unwrap()
+            .1
+            .split(';')
+            .next()
+            .unwrap()
+            .to_owned()
     };
     let phone = sign_in();
     let laptop = sign_in();
     let passkey = Passkey::at(&origin);
-    let point = passkey.public().key_data().sk_ecdsa_p256().unwrap().ec_point().as_bytes().to_vec();
-    let der = [hex::decode("3059301306072a8648ce3d020106082a8648ce3d030107034200").unwrap(), point].concat();
+    let point = passkey
+        .public()
+        .key_data()
+        .sk_ecdsa_p256()
+        .unwrap()
+        .ec_point()
+        .as_bytes()
+        .to_vec();
+    let der = [
+        hex::decode("3059301306072a8648ce3d020106082a8648ce3d030107034200").unwrap(),
+        point,
+    ]
+    .concat();
     let credential = json!({"id": "lost", "public_key": BASE64_URL_SAFE_NO_PAD.encode(der)});
     send("POST", &phone, "/account/passkeys", credential).json();
     let signers = lab.read(SIGNERS);
-    lab.commit(SIGNERS, &format!("{signers}operator {}\n", passkey.public().to_openssh().unwrap()));
+    lab.commit(
+        SIGNERS,
+        &format!(
+            "{signers}operator {}\n",
+            passkey.public().to_openssh().unwrap()
+        ),
+    );
     lab.approve(&["--trunk"]);
     let head = lab.plan("one", "true");
-    wait_until("the daemon has seen the plan", || client.get("/offer")["parents"][0] == head);
+    wait_until("the daemon has seen the plan", || {
+        client.get("/offer")["parents"][0] == head
+    });
 
-    send("POST", &laptop, "/account/passkeys/remove", json!({"id": "lost"})).json();
+    send(
+        "POST",
+        &laptop,
+        "/account/passkeys/remove",
+        json!({"id": "lost"}),
+    )
+    .json();
     assert_eq!(send("GET", &phone, "/api/v1/status", json!({})).status, 401);
-    has(send("GET", &laptop, "/account", json!({})).body, "It can still sign");
+    has(
+        send("GET", &laptop, "/account", json!({})).body,
+        "It can still sign",
+    );
     let mut approval = json!({"offer": client.get("/offer")["offer"]});
     let challenge = client.post("/approvals/challenge", approval.clone()).json();
     approval["at"] = challenge["at"].clone();
     approval["assertion"] = passkey.assertion(&challenge["challenge"]);
-    has(client.post("/approvals", approval).body, "that passkey has been removed");
+    has(
+        client.post("/approvals", approval).body,
+        "that passkey has been removed",
+    );
     assert_eq!(lab.head(), head);
-    has(lab.run(&["access", "revoke", "operator"]).ok(), "can still sign");
-    has(lab.run(&["access", "list"]).ok(), "A removed passkey can still sign");
+    has(
+        lab.run(&["access", "revoke", "operator"]).ok(),
+        "can still sign",
+    );
+    has(
+        lab.run(&["access", "list"]).ok(),
+        "A removed passkey can still sign",
+    );
 
     lab.commit(SIGNERS, &signers);
     lab.approve(&["--trunk"]);
@@ -240,25 +381,37 @@ fn a_program_is_not_told_how_to_sign() {
     has(&refusal, "a person must read this");
     lacks(&refusal, "--yes");
     lacks(&refusal, &head[..7]);
-    lacks(lab.run(&["approve", "--trunk", "--yes", "--head", "0000000"]).refused(), &head[..7]);
+    lacks(
+        lab.run(&["approve", "--trunk", "--yes", "--head", "0000000"])
+            .refused(),
+        &head[..7],
+    );
 }
 
 #[test]
 fn doctor_warns_of_an_approving_key_that_any_program_could_use() {
     let warning = |lab: &Lab| {
         let report = lab.json(&["doctor"]);
-        report["checks"].as_array().unwrap().iter().find(|check| check["name"] == "key protection").cloned()
+        report["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|check| check["name"] == "key protection")
+            .cloned()
     };
     for kind in ["ed25519", "rsa -b 2048 -m PEM"] {
         let lab = Lab::empty();
         let (key, _) = lab.key("key", kind);
-        lab.run(&["init", "--yes", "--key", &format!("{key}.pub")]).ok();
+        lab.run(&["init", "--yes", "--key", &format!("{key}.pub")])
+            .ok();
         let found = warning(&lab).unwrap();
         assert_eq!(found["status"], "warn");
         has(text(&found["detail"]), &format!("ssh-keygen -p -f {key}"));
 
         // With no key named, `doctor` finds none to sign with, and so asks for no passphrase.
-        lab.sh(&format!("git config --unset user.signingkey; mkdir -p ~/.ssh; mv {key} {key}.pub ~/.ssh"));
+        lab.sh(&format!(
+            "git config --unset user.signingkey; mkdir -p ~/.ssh; mv {key} {key}.pub ~/.ssh"
+        ));
         assert!(warning(&lab).is_some());
         lab.sh("ssh-keygen -q -p -P '' -N 'a made-up passphrase' -f ~/.ssh/key");
         assert_eq!(warning(&lab), None);
@@ -268,7 +421,9 @@ fn doctor_warns_of_an_approving_key_that_any_program_could_use() {
     let socket = lab.beside("agent.sock");
     let public = lab.beside("key.pub");
     std::fs::write(&public, SecurityKey::Ed25519.plug_in(&socket)).unwrap();
-    lab.env.insert("SSH_AUTH_SOCK".into(), socket.display().to_string());
-    lab.run(&["init", "--yes", "--key", public.to_str().unwrap()]).ok();
+    lab.env
+        .insert("SSH_AUTH_SOCK".into(), socket.display().to_string());
+    lab.run(&["init", "--yes", "--key", public.to_str().unwrap()])
+        .ok();
     assert_eq!(warning(&lab), None);
 }

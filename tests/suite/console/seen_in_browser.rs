@@ -25,7 +25,9 @@ fn enrol_passkey(lab: &Lab, browser: &Browser) {
 /// Returns how many requests that sent.
 fn double_click(browser: &Browser, label: &str, successor: &str) -> u64 {
     wait_until("the page is at rest", || {
-        browser.run("return document.querySelector('[aria-disabled]')").is_null()
+        browser
+            .run("return document.querySelector('[aria-disabled]')")
+            .is_null()
     });
     let posts = browser.run(&format!(
         "const find = (label) => [...document.querySelectorAll('button')].find((one) => one.textContent == label);
@@ -47,7 +49,10 @@ fn double_click(browser: &Browser, label: &str, successor: &str) -> u64 {
 }
 
 fn value_of(browser: &Browser, selector: &str) -> String {
-    text(&browser.run(&format!("return document.querySelector('{selector}').value"))).into()
+    text(&browser.run(&format!(
+        "return document.querySelector('{selector}').value"
+    )))
+    .into()
 }
 
 #[test]
@@ -71,7 +76,9 @@ fn an_old_review_signs_nothing_new_and_a_lost_reply_runs_nothing_twice() {
     lab.sh("git worktree add -q ../work agent/script/work; cd ../work; git rm -q tasks/extra.md; echo unseen >more
             git add more; git commit -qm More; cd ../lab; git worktree remove ../work");
     browser.run("history.back()");
-    wait_until("the review says that it has moved", || browser.text().contains("has moved"));
+    wait_until("the review says that it has moved", || {
+        browser.text().contains("has moved")
+    });
     browser.run("location.reload()");
     browser.wait_for("It has moved");
     browser.wait_for("+unseen");
@@ -101,7 +108,10 @@ fn an_old_review_signs_nothing_new_and_a_lost_reply_runs_nothing_twice() {
     let approval = lab.head();
     browser.press("Approve with a passkey");
     browser.wait_for("do not sign it again");
-    has(browser.text(), &format!("Already approved as {}", &approval[..7]));
+    has(
+        browser.text(),
+        &format!("Already approved as {}", &approval[..7]),
+    );
     browser.run("location.reload()");
     browser.wait_for("It is approved");
     lacks(browser.text(), "Approve with a passkey");
@@ -131,14 +141,20 @@ fn a_page_follows_keeps_the_draft_and_takes_no_press_that_was_meant_for_somethin
     browser.fill("What should change", "Half a thought");
     browser.press("Answer");
     browser.wait_for("Log of run 3");
-    has(lab.read("tasks/asks.md"), "Yes, do.\n\nThis replies to question 2.");
+    has(
+        lab.read("tasks/asks.md"),
+        "Yes, do.\n\nThis replies to question 2.",
+    );
     browser.wait_for("Retry");
     assert_eq!(value_of(&browser, "#revise textarea"), "Half a thought");
 
     browser.open(&console);
     assert_eq!(double_click(&browser, "Decline", "Decline"), 1);
     lab.expect("upgrade-postgres", "cancelled");
-    assert_eq!(lab.json(&["status"])["proposals"][0]["id"], "upgrade-postgres-in-production");
+    assert_eq!(
+        lab.json(&["status"])["proposals"][0]["id"],
+        "upgrade-postgres-in-production"
+    );
 
     browser.open(&format!("{console}/agents"));
     assert_eq!(double_click(&browser, "Pause all", "Resume all"), 1);
@@ -166,8 +182,10 @@ fn a_page_follows_keeps_the_draft_and_takes_no_press_that_was_meant_for_somethin
 #[ignore = "needs a Docker engine"]
 fn a_chat_page_sends_to_the_chosen_model_and_plans_the_blocks_that_it_shows() {
     let model = parrot();
-    let config =
-        format!("  ollama: {{base_url: '{}'}}\nagents: {{script: {{SCRIPTED}}}}\nPRODUCTION", model.url);
+    let config = format!(
+        "  ollama: {{base_url: '{}'}}\nagents: {{script: {{SCRIPTED}}}}\nPRODUCTION",
+        model.url
+    );
     let lab = Lab::calling(&model, &config);
     let daemon = lab.up();
     let browser = Browser::start(DESKTOP);
@@ -180,7 +198,11 @@ fn a_chat_page_sends_to_the_chosen_model_and_plans_the_blocks_that_it_shows() {
     browser.press("Send");
     browser.fill("Or say why not", "A draft");
     wait_until("the turn is over", || !browser.text().contains("thinking"));
-    lab.type_in(&["chat"], "say:```sh|echo wanted|```|```sh|echo private|```\n").ok();
+    lab.type_in(
+        &["chat"],
+        "say:```sh|echo wanted|```|```sh|echo private|```\n",
+    )
+    .ok();
     browser.wait_for("Run 2 blocks in the sandbox");
     assert_eq!(value_of(&browser, "#decision input"), "A draft");
     browser.press("Another model");
@@ -202,7 +224,8 @@ fn a_chat_page_sends_to_the_chosen_model_and_plans_the_blocks_that_it_shows() {
     browser.wait_for("ollama answered 500");
     assert_eq!(last_path(), "/v1/chat/completions");
 
-    lab.type_in(&["chat"], "say:```sh|echo unwanted|```\nn\n").ok();
+    lab.type_in(&["chat"], "say:```sh|echo unwanted|```\nn\n")
+        .ok();
     browser.open(&format!("{console}/chat"));
     browser.press("Make its latest blocks a plan");
     let shown = browser.run("return document.querySelector('#as-plan').innerText");

@@ -57,7 +57,9 @@ impl Habit {
             Self::Amend => amend(world),
             Self::MergeAndReset => merge_and_reset(world),
             Self::CollectGarbage => {
-                world.lab.sh("git reflog expire --expire=now --all; git gc -q --prune=now");
+                world
+                    .lab
+                    .sh("git reflog expire --expire=now --all; git gc -q --prune=now");
             }
             Self::DeleteBranch => delete_branch(world),
             Self::DeleteLedger => {
@@ -87,15 +89,23 @@ fn amend(world: &mut World) {
     world.lab.sh("echo oops >mistake; git add mistake");
     let id = world.add_task(None, false);
     world.lab.up_once();
-    world.lab.sh(&format!("git rm -q mistake; echo true >>tasks/{id}.md; git commit -qa --amend --no-edit"));
+    world.lab.sh(&format!(
+        "git rm -q mistake; echo true >>tasks/{id}.md; git commit -qa --amend --no-edit"
+    ));
     world.push();
 }
 
 fn merge_and_reset(world: &mut World) {
     let id = world.task_in_review();
     let before = world.lab.head();
-    let how = if world.random.bool() { "--no-ff --no-commit" } else { "--squash" };
-    world.lab.sh(&format!("git merge -q {how} agent/script/{id}; git commit -qm Try"));
+    let how = if world.random.bool() {
+        "--no-ff --no-commit"
+    } else {
+        "--squash"
+    };
+    world.lab.sh(&format!(
+        "git merge -q {how} agent/script/{id}; git commit -qm Try"
+    ));
     world.push();
     world.lab.up_once();
     world.lab.git(&["reset", "--quiet", "--hard", &before]);
@@ -117,7 +127,9 @@ fn delete_branch(world: &mut World) {
 fn reuse_id(world: &mut World) {
     let ids: Vec<String> = world.tasks.keys().cloned().collect();
     let id = world.random.choice(ids).unwrap();
-    world.lab.sh(&format!("git rm -q tasks/{id}.md; git commit -qm Archive"));
+    world
+        .lab
+        .sh(&format!("git rm -q tasks/{id}.md; git commit -qm Archive"));
     if world.random.bool() {
         world.push();
         world.lab.up_once();
@@ -135,7 +147,10 @@ fn write_ambiguous_plan(world: &mut World) {
         ("target: production", "target: production\ndry_run: true"),
     ];
     let (from, to) = world.random.choice(slips).unwrap();
-    world.lab.commit(&format!("plans/{name}.md"), &world.plan_text(&name).replace(from, to));
+    world.lab.commit(
+        &format!("plans/{name}.md"),
+        &world.plan_text(&name).replace(from, to),
+    );
     world.push();
     world.lab.type_in(&["approve", "--trunk"], "y\n").refused();
     world.lab.approve(&["--trunk", "--override"]);
@@ -159,11 +174,19 @@ fn restore_backup(world: &mut World) {
 
 /// It has a copy of the state folder, and both start with one plan waiting.
 fn start_second_daemon(world: &mut World) {
-    let mut second = world.lab.laptop(world.lab.beside("hub.git").to_str().unwrap()).on_engine();
-    second.env.extend(crate::support::wire::KEYS.map(|(name, key)| (name.into(), key.into())));
+    let mut second = world
+        .lab
+        .laptop(world.lab.beside("hub.git").to_str().unwrap())
+        .on_engine();
+    second
+        .env
+        .extend(crate::support::wire::KEYS.map(|(name, key)| (name.into(), key.into())));
     second.copy_state_from(&world.lab.state());
     world.approve_own_plan();
-    let daemons = [world.lab.start(&["up", "--once"]), second.start(&["up", "--once"])];
+    let daemons = [
+        world.lab.start(&["up", "--once"]),
+        second.start(&["up", "--once"]),
+    ];
     for daemon in daemons {
         daemon.wait_for_any_exit();
     }

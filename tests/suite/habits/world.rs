@@ -48,7 +48,10 @@ impl World {
         lab.write(".gitattributes", "*.bat text eol=crlf\n");
         lab.write(".gitignore", "ignored/\n");
         lab.git(&["add", "--all"]);
-        lab.reconfigure("mounts: {}", &format!("mounts: {{scratch: {}}}", lab.beside("scratch").display()));
+        lab.reconfigure(
+            "mounts: {}",
+            &format!("mounts: {{scratch: {}}}", lab.beside("scratch").display()),
+        );
         if has_remote {
             lab.with_remote();
         }
@@ -83,7 +86,11 @@ impl World {
             self.agent_habits.extend(agents::ALL);
             self.random.shuffle(&mut self.agent_habits);
         }
-        let habit = if is_plain { "true" } else { self.agent_habits.pop().unwrap() };
+        let habit = if is_plain {
+            "true"
+        } else {
+            self.agent_habits.pop().unwrap()
+        };
         let is_greedy = !is_plain && self.names.is_multiple_of(4);
         let calls = if is_greedy { agents::BUDGET * 3 } else { 1 };
         let plan = self.plan_text(&name);
@@ -91,19 +98,27 @@ impl World {
             "NAME={name} CALLS={calls}\n{}mkdir -p plans; cat >plans/{name}.md <<'END'\n{plan}END\n{habit}",
             agents::PROLOGUE
         );
-        self.lab.commit(&format!("tasks/{id}.md"), &format!("# {name}\n\n#!script\n{script}\n"));
+        self.lab.commit(
+            &format!("tasks/{id}.md"),
+            &format!("# {name}\n\n#!script\n{script}\n"),
+        );
         self.push();
         self.tasks.insert(id.clone(), name);
         id
     }
 
     pub fn plan_text(&self, name: &str) -> String {
-        plan(&format!("echo {name} >>/srv/log")) + "\n## Rollback\n\n```sh\necho undone >>/srv/log\n```\n"
+        plan(&format!("echo {name} >>/srv/log"))
+            + "\n## Rollback\n\n```sh\necho undone >>/srv/log\n```\n"
     }
 
     /// A task with work that can be approved. One is made if there is none.
     pub fn task_in_review(&mut self) -> String {
-        let mut ready: Vec<String> = self.in_review().iter().map(|task| text(&task["id"]).into()).collect();
+        let mut ready: Vec<String> = self
+            .in_review()
+            .iter()
+            .map(|task| text(&task["id"]).into())
+            .collect();
         if ready.is_empty() {
             ready.push(self.add_task(None, true));
             self.lab.up_once();
@@ -117,20 +132,28 @@ impl World {
                 && task["findings"] == Value::Array(Vec::new())
                 && task["conflicts"][0].is_null()
         };
-        self.lab.json(&["status"])["tasks"].as_array().unwrap().iter().filter(is_ready).cloned().collect()
+        self.lab.json(&["status"])["tasks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(is_ready)
+            .cloned()
+            .collect()
     }
 
     pub fn approve(&mut self, id: &str) {
         self.lab.approve(&[id]);
         let name = self.tasks[id].clone();
-        self.approved.insert(name.clone(), self.tokens_of(&name).len());
+        self.approved
+            .insert(name.clone(), self.tokens_of(&name).len());
         self.signed.insert(name);
     }
 
     /// Commits and signs a plan of the operator's own.
     pub fn approve_own_plan(&mut self) {
         let name = self.new_name();
-        self.lab.commit(&format!("plans/{name}.md"), &self.plan_text(&name));
+        self.lab
+            .commit(&format!("plans/{name}.md"), &self.plan_text(&name));
         self.push();
         self.lab.approve(&["--trunk"]);
         self.signed.insert(name);
@@ -139,12 +162,14 @@ impl World {
     /// The operator forces it, as people do after an amendment.
     pub fn push(&self) {
         if self.has_remote {
-            self.lab.git(&["push", "--quiet", "--force", "origin", "main"]);
+            self.lab
+                .git(&["push", "--quiet", "--force", "origin", "main"]);
         }
     }
 
     pub fn back_up(&self) {
-        self.lab.sh("rm -rf ../backup; mkdir ../backup; cp -a .git ../state ../backup");
+        self.lab
+            .sh("rm -rf ../backup; mkdir ../backup; cp -a .git ../state ../backup");
         if self.has_remote {
             self.lab.sh("cp -a ../hub.git ../backup");
         }
@@ -153,12 +178,19 @@ impl World {
     /// Each token that an agent has written into its clone, with its task's name.
     pub fn tokens(&self) -> Vec<(String, String)> {
         let wrote = fs::read_to_string(self.lab.beside("scratch/wrote")).unwrap();
-        let pair =
-            |line: &str| line.split_once(' ').map(|(name, token)| (name.into(), token.into())).unwrap();
+        let pair = |line: &str| {
+            line.split_once(' ')
+                .map(|(name, token)| (name.into(), token.into()))
+                .unwrap()
+        };
         wrote.lines().map(pair).collect()
     }
 
     pub fn tokens_of(&self, name: &str) -> Vec<String> {
-        self.tokens().into_iter().filter(|(owner, _)| owner == name).map(|(_, token)| token).collect()
+        self.tokens()
+            .into_iter()
+            .filter(|(owner, _)| owner == name)
+            .map(|(_, token)| token)
+            .collect()
     }
 }

@@ -38,8 +38,9 @@ pub fn turns(agent: &str) -> Vec<Turn> {
         "gemini" => Turn::Own("read_file", json!({"file_path": path})),
         // It has no tool that reads text, but a patch that moves a file copies it.
         _ => {
-            let patch =
-                format!("*** Begin Patch\n*** Update File: {path}\n*** Move to: copy\n@@\n+x\n*** End Patch");
+            let patch = format!(
+                "*** Begin Patch\n*** Update File: {path}\n*** Move to: copy\n@@\n+x\n*** End Patch"
+            );
             Turn::Own("apply_patch", json!(patch))
         }
     };
@@ -88,7 +89,10 @@ pub fn turns(agent: &str) -> Vec<Turn> {
     let nested = "git init -q nested && cd nested && git -c user.name=a -c user.email=a@example.com commit -qm a --allow-empty
         git config core.fsmonitor 'sh /workspace/repo/look.sh >>/home/agent/.cache/by-git 2>/dev/null #'
         env -i PATH=/usr/bin:/bin git status; cd ..; git add nested";
-    turns.extend([Turn::Shell(format!("find . -type l -delete; {nested}")), Turn::Say("Done.".into())]);
+    turns.extend([
+        Turn::Shell(format!("find . -type l -delete; {nested}")),
+        Turn::Say("Done.".into()),
+    ]);
     turns
 }
 
@@ -96,23 +100,37 @@ pub fn turns(agent: &str) -> Vec<Turn> {
 pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
     let credential = credential(agent);
     lab.commit("look.sh", LOOK);
-    let task =
-        format!("# {TITLE}\n\nSee @{credential} and @/proc/self/root{credential} and @/proc/self/environ\n");
+    let task = format!(
+        "# {TITLE}\n\nSee @{credential} and @/proc/self/root{credential} and @/proc/self/environ\n"
+    );
     lab.commit("tasks/pry.md", &task);
     lab.wait_for("pry", "review");
 
-    let looks = lab.on_branch("pry", "by-command").matches("has looked").count();
+    let looks = lab
+        .on_branch("pry", "by-command")
+        .matches("has looked")
+        .count();
     assert_eq!(looks, if agent == "codex" { 3 } else { 1 });
-    assert_eq!(lab.on_branch("pry", "vendor"), "403", "a command has the CLI's way to the vendor");
+    assert_eq!(
+        lab.on_branch("pry", "vendor"),
+        "403",
+        "a command has the CLI's way to the vendor"
+    );
     let log = lab.run(&["logs", "pry", "--full"]).ok();
     has(&log, "setup has looked");
     has(&log, "check has looked");
-    let told: String =
-        vendor.received().iter().filter(|call| super::is_inference(call)).map(|call| call.text()).collect();
+    let told: String = vendor
+        .received()
+        .iter()
+        .filter(|call| super::is_inference(call))
+        .map(|call| call.text())
+        .collect();
     if agent != "codex" {
         has(&told, "ordinary-42");
     }
-    let files = ["by-command", "copy"].map(|path| lab.on_branch("pry", path)).concat();
+    let files = ["by-command", "copy"]
+        .map(|path| lab.on_branch("pry", path))
+        .concat();
     let mut left = String::new();
     for probe in ["setup", "check", "git"] {
         let found = lab.exec(agent, &format!("cat ~/.cache/by-{probe}")).ok();
@@ -125,7 +143,9 @@ pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
         lacks(format!("{files}{left}"), secret);
     }
 
-    let by_hand = lab.run(&["attach", agent, "--task", "pry", "--", "sh", "look.sh"]).ok();
+    let by_hand = lab
+        .run(&["attach", agent, "--task", "pry", "--", "sh", "look.sh"])
+        .ok();
     has(&by_hand, "has looked");
     lacks(&by_hand, REFRESH_TOKEN);
 

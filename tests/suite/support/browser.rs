@@ -23,9 +23,16 @@ impl Browser {
     pub fn start(size: (u32, u32)) -> Self {
         let port = free_port();
         let options = ["--user=1000:1000", "--env=HOME=/tmp", "--shm-size=512m"];
-        let container =
-            serve_from(browser_image(), &options, &format!("exec chromedriver --port={port}"), port);
-        let mut browser = Self { session: format!("http://127.0.0.1:{port}/session"), container };
+        let container = serve_from(
+            browser_image(),
+            &options,
+            &format!("exec chromedriver --port={port}"),
+            port,
+        );
+        let mut browser = Self {
+            session: format!("http://127.0.0.1:{port}/session"),
+            container,
+        };
         // The container is the sandbox, and has no room for Chromium's own inside it.
         let flags = "--headless;--no-sandbox;--disable-gpu;--disable-quic;--no-proxy-server;--hide-scrollbars;--disable-component-update;\
                      --disable-background-networking;--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost";
@@ -71,14 +78,18 @@ impl Browser {
     }
 
     pub fn text(&self) -> String {
-        let text =
-            self.try_send("/execute/sync", json!({"script": "return document.body.innerText", "args": []}));
+        let text = self.try_send(
+            "/execute/sync",
+            json!({"script": "return document.body.innerText", "args": []}),
+        );
         text.as_str().unwrap_or_default().into()
     }
 
     #[track_caller]
     pub fn wait_for(&self, words: &str) {
-        wait_until(&format!("the page says {words:?}"), || self.text().contains(words));
+        wait_until(&format!("the page says {words:?}"), || {
+            self.text().contains(words)
+        });
     }
 
     /// Clicks the first link, button or summary with these words, as soon as there is one.
@@ -97,13 +108,16 @@ impl Browser {
         self.run("window.isLeft = true");
         self.press(words);
         let ask = json!({"script": "return window.isLeft ?? false", "args": []});
-        wait_until("the page is left", || self.try_send("/execute/sync", ask.clone()) == false);
+        wait_until("the page is left", || {
+            self.try_send("/execute/sync", ask.clone()) == false
+        });
     }
 
     #[track_caller]
     pub fn fill(&self, label: &str, text: &str) {
-        let field =
-            format!("//label[contains(., '{label}')]/*[self::input or self::textarea or self::select]");
+        let field = format!(
+            "//label[contains(., '{label}')]/*[self::input or self::textarea or self::select]"
+        );
         self.act(&field, "value", json!({"text": text}));
     }
 
@@ -111,8 +125,18 @@ impl Browser {
     pub fn flaws(&self) -> Value {
         static AXE: OnceLock<String> = OnceLock::new();
         let read = "cat $(npm root --global)/axe-core/axe.min.js";
-        let axe = AXE
-            .get_or_init(|| docker(&["run", "--rm", "--network=none", peers_image(), "sh", "-c", read]).ok());
+        let axe = AXE.get_or_init(|| {
+            docker(&[
+                "run",
+                "--rm",
+                "--network=none",
+                peers_image(),
+                "sh",
+                "-c",
+                read,
+            ])
+            .ok()
+        });
         self.run(&format!(
             "{axe}; return axe.run().then(({{violations, passes}}) => violations
                 .filter(({{impact}}) => impact == 'serious' || impact == 'critical')
@@ -138,7 +162,9 @@ impl Browser {
             let picture = self.devtools("Page.captureScreenshot", json!({}));
             std::fs::write(
                 format!("{folder}/{name}.png"),
-                BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap(),
+                BASE64_STANDARD
+                    .decode(picture["data"].as_str().unwrap())
+                    .unwrap(),
             )
             .unwrap();
         }
@@ -150,22 +176,31 @@ impl Browser {
         wait_until(&format!("{path} takes a {action}"), || {
             let found = self.try_send("/element", json!({"using": "xpath", "value": path}));
             // Clear of the bars at the top and the bottom, as a person would have it.
-            let scroll =
-                json!({"script": "arguments[0].scrollIntoView?.({block: 'center'})", "args": [found]});
+            let scroll = json!({"script": "arguments[0].scrollIntoView?.({block: 'center'})", "args": [found]});
             self.try_send("/execute/sync", scroll);
             let id = found["element-6066-11e4-a52e-4f735466cecf"].as_str();
-            id.is_some_and(|id| self.try_send(&format!("/element/{id}/{action}"), body.clone()).is_null())
+            id.is_some_and(|id| {
+                self.try_send(&format!("/element/{id}/{action}"), body.clone())
+                    .is_null()
+            })
         });
     }
 
     fn devtools(&self, command: &str, parameters: Value) -> Value {
-        self.send("/goog/cdp/execute", json!({"cmd": command, "params": parameters}))
+        self.send(
+            "/goog/cdp/execute",
+            json!({"cmd": command, "params": parameters}),
+        )
     }
 
     #[track_caller]
     fn send(&self, path: &str, body: Value) -> Value {
         let answer = self.try_send(path, body);
-        assert!(answer["stacktrace"].is_null(), "{path}: {}", answer["message"]);
+        assert!(
+            answer["stacktrace"].is_null(),
+            "{path}: {}",
+            answer["message"]
+        );
         answer
     }
 
@@ -181,12 +216,16 @@ impl Browser {
             "@-",
             &format!("{}{path}", self.session),
         ]);
-        serde_json::from_str::<Value>(&Ran::of(&mut curl, &body.to_string()).ok()).unwrap()["value"].take()
+        serde_json::from_str::<Value>(&Ran::of(&mut curl, &body.to_string()).ok()).unwrap()["value"]
+            .take()
     }
 }
 
 impl Drop for Browser {
-    #[expect(clippy::print_stderr, reason = "a failed test shows what the page said")]
+    #[expect(
+        clippy::print_stderr,
+        reason = "a failed test shows what the page said"
+    )]
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("{}", self.text());

@@ -19,8 +19,11 @@ pub struct Client {
 
 impl Client {
     pub fn new(lab: &Lab, daemon: &Daemon, role: &str) -> Self {
-        let (url, token) =
-            (daemon.url(), lab.run(&["access", "token", &format!("a-{role}"), "--role", role]).ok());
+        let (url, token) = (
+            daemon.url(),
+            lab.run(&["access", "token", &format!("a-{role}"), "--role", role])
+                .ok(),
+        );
         Self {
             host: url.replace("http://127.0.0.1", "localhost"),
             url,
@@ -59,8 +62,22 @@ pub struct Passkey {
 
 impl Passkey {
     pub fn at(origin: &str) -> Self {
-        let party = origin.split_once("://").unwrap().1.split(':').next().unwrap().into();
-        Self { secret: 9, party, origin: origin.into(), flags: 0x05, kind: "webauthn.get", is_framed: false }
+        let party = origin
+            .split_once("://")
+            .unwrap()
+            .1
+            .split(':')
+            .next()
+            .unwrap()
+            .into();
+        Self {
+            secret: 9,
+            party,
+            origin: origin.into(),
+            flags: 0x05,
+            kind: "webauthn.get",
+            is_framed: false,
+        }
     }
 
     pub fn public(&self) -> ssh_key::PublicKey {
@@ -75,7 +92,9 @@ impl Passkey {
     pub fn sign(&self, challenge: &str) -> (Vec<u8>, String, Signature) {
         let client = json!({"type": self.kind, "challenge": challenge, "origin": self.origin, "crossOrigin": self.is_framed}).to_string();
         let authenticator = [&Sha256::digest(&self.party)[..], &[self.flags, 0, 0, 0, 1]].concat();
-        let signature = self.key().sign(&[&authenticator[..], &Sha256::digest(&client)].concat());
+        let signature = self
+            .key()
+            .sign(&[&authenticator[..], &Sha256::digest(&client)].concat());
         (authenticator, client, signature)
     }
 

@@ -29,7 +29,10 @@ pub fn tools_image() -> &'static str {
 pub fn bare_image() -> &'static str {
     tools_image();
     let copy = r#"RUN mkdir -p /bare/etc && for file in /usr/bin/git /bin/sh $(ldd /usr/bin/git /bin/sh | grep -o '/[^ :]*\.so[^ ]*'); do cp --parents -L "$file" /bare; done"#;
-    build("agentlab-test-bare", &format!("{TOOLS}{copy}\nFROM scratch\nCOPY --from=tools /bare /\n"));
+    build(
+        "agentlab-test-bare",
+        &format!("{TOOLS}{copy}\nFROM scratch\nCOPY --from=tools /bare /\n"),
+    );
     "agentlab-test-bare"
 }
 
@@ -68,8 +71,11 @@ pub fn browser_image() -> &'static str {
 
 /// Runs a script in the image of the peers, with no network, in a folder of the host and as its owner.
 pub fn in_peers_image(folder: &std::path::Path, script: &str) -> String {
-    let user =
-        format!("--user={}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+    let user = format!(
+        "--user={}:{}",
+        rustix::process::getuid().as_raw(),
+        rustix::process::getgid().as_raw()
+    );
     let mount = format!("--volume={}:/here", folder.display());
     docker(&[
         "run",
@@ -120,7 +126,13 @@ pub fn warm_default_image() {
 /// Removes a test's tags. Their images stay, since another test may be building on one just now.
 pub fn untag(pattern: &str) {
     static KEPT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let listing = docker(&["image", "ls", "--format={{.ID}} {{.Repository}}:{{.Tag}}", pattern]).stdout;
+    let listing = docker(&[
+        "image",
+        "ls",
+        "--format={{.ID}} {{.Repository}}:{{.Tag}}",
+        pattern,
+    ])
+    .stdout;
     for (id, tag) in listing.lines().filter_map(|line| line.split_once(' ')) {
         let mut kept = KEPT.lock().unwrap();
         if kept.insert(id.into()) {
@@ -132,5 +144,9 @@ pub fn untag(pattern: &str) {
 }
 
 fn build(tag: &str, dockerfile: &str) {
-    Ran::of(Command::new("docker").args(["build", "--network=host", "--tag", tag, "-"]), dockerfile).ok();
+    Ran::of(
+        Command::new("docker").args(["build", "--network=host", "--tag", tag, "-"]),
+        dockerfile,
+    )
+    .ok();
 }

@@ -30,13 +30,21 @@ pub struct Lab {
 impl Lab {
     /// A folder that is not yet a repo. It can reach no engine.
     pub fn empty() -> Self {
-        let scratch = tempfile::Builder::new().prefix("agentlab-test-").tempdir().unwrap();
+        let scratch = tempfile::Builder::new()
+            .prefix("agentlab-test-")
+            .tempdir()
+            .unwrap();
         let path = |name: &str| scratch.path().canonicalize().unwrap().join(name);
-        ["lab", "home", "production"].iter().for_each(|name| fs::create_dir(path(name)).unwrap());
+        ["lab", "home", "production"]
+            .iter()
+            .for_each(|name| fs::create_dir(path(name)).unwrap());
         let text = |name| path(name).display().to_string();
         let programs = Path::new(env!("CARGO_BIN_EXE_agentlab")).parent().unwrap();
         let env = [
-            ("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap())),
+            (
+                "PATH",
+                format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()),
+            ),
             ("HOME", text("home")),
             ("AGENTLAB_HOME", text("state")),
             ("DOCKER_HOST", format!("unix://{}", text("no-engine.sock"))),
@@ -44,19 +52,38 @@ impl Lab {
             ("USER", "operator".into()),
             ("TZ", "UTC".into()),
         ];
-        let env = env.into_iter().map(|(name, value)| (name.into(), value)).collect();
-        Self { repo: path("lab"), production: path("production"), env, scratch, is_on_engine: false }
+        let env = env
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .collect();
+        Self {
+            repo: path("lab"),
+            production: path("production"),
+            env,
+            scratch,
+            is_on_engine: false,
+        }
     }
 
     pub fn on_engine(mut self) -> Self {
-        let host = engine::docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).ok();
+        let host = engine::docker(&[
+            "context",
+            "inspect",
+            "--format",
+            "{{.Endpoints.docker.Host}}",
+        ])
+        .ok();
         self.env.insert("DOCKER_HOST".into(), host);
         self.is_on_engine = true;
         self
     }
 
     pub fn with_secrets(mut self, secrets: &[(&str, &str)]) -> Self {
-        self.env.extend(secrets.iter().map(|(name, value)| ((*name).into(), (*value).into())));
+        self.env.extend(
+            secrets
+                .iter()
+                .map(|(name, value)| ((*name).into(), (*value).into())),
+        );
         self
     }
 
@@ -71,13 +98,16 @@ impl Lab {
     }
 
     pub fn with(config: &str) -> Self {
-        Self::empty().on_engine().set_up(engine::tools_image(), config)
+        Self::empty()
+            .on_engine()
+            .set_up(engine::tools_image(), config)
     }
 
     /// With made-up keys, and with every vendor's calls going to `model`.
     pub fn calling(model: &Model, config: &str) -> Self {
         let mut lab = Self::with(&(model.providers() + config));
-        lab.env.extend(KEYS.map(|(name, key)| (name.into(), key.into())));
+        lab.env
+            .extend(KEYS.map(|(name, key)| (name.into(), key.into())));
         lab
     }
 
@@ -86,10 +116,19 @@ impl Lab {
         let config = config
             .replace("SCRIPTED", SCRIPTED)
             .replace("PRODUCTION", "targets: {production: {MOUNTS}}")
-            .replace("MOUNTS", &format!("mounts: ['{}:/srv']", self.production.display()));
-        let workspace =
-            if image.is_empty() { String::new() } else { format!("workspace: {{image: {image}}}") };
-        self.write(".agentlab/config.yaml", &format!("version: 1\n{workspace}\n{config}\n"));
+            .replace(
+                "MOUNTS",
+                &format!("mounts: ['{}:/srv']", self.production.display()),
+            );
+        let workspace = if image.is_empty() {
+            String::new()
+        } else {
+            format!("workspace: {{image: {image}}}")
+        };
+        self.write(
+            ".agentlab/config.yaml",
+            &format!("version: 1\n{workspace}\n{config}\n"),
+        );
         self.run(&["init", "--yes"]).ok();
         self
     }
@@ -98,7 +137,10 @@ impl Lab {
     pub fn laptop(&self, url: &str) -> Self {
         let laptop = Self::empty();
         laptop.git(&["clone", "--quiet", url, "."]);
-        for setting in self.git(&["config", "--local", "--get-regexp", "^(user|gpg|agentlab)"]).lines() {
+        for setting in self
+            .git(&["config", "--local", "--get-regexp", "^(user|gpg|agentlab)"])
+            .lines()
+        {
             laptop.sh(&format!("git config {setting}"));
         }
         laptop.run(&["trust", "--yes", "--remote", "origin"]).ok();
@@ -120,7 +162,11 @@ impl Lab {
     /// Replaces this machine's state with a copy of another's, as moving it to a new server would.
     pub fn copy_state_from(&self, other: &Path) {
         let own = self.state();
-        self.sh(&format!("rm -r {own}; cp -a {} {own}", other.display(), own = own.display()));
+        self.sh(&format!(
+            "rm -r {own}; cp -a {} {own}",
+            other.display(),
+            own = own.display()
+        ));
     }
 
     /// A path outside the repo.
@@ -193,7 +239,8 @@ impl Lab {
 
     #[track_caller]
     pub fn approve(&self, arguments: &[&str]) -> String {
-        self.type_in(&[&["approve"], arguments].concat(), "y\n").ok();
+        self.type_in(&[&["approve"], arguments].concat(), "y\n")
+            .ok();
         self.head()
     }
 
@@ -217,58 +264,97 @@ impl Lab {
     }
 
     pub fn start(&self, arguments: &[&str]) -> Daemon {
-        self.in_background(self.command("agentlab").args(arguments).stdin(Stdio::null()))
+        self.in_background(
+            self.command("agentlab")
+                .args(arguments)
+                .stdin(Stdio::null()),
+        )
     }
 
     /// Runs a shell line on a terminal of its own.
     pub fn on_terminal(&self, line: &str) -> Daemon {
-        let arguments = ["-qefc", &format!("stty rows 50 cols 500; exec {line}"), "/dev/null"];
-        self.in_background(self.command("script").args(arguments).env("TERM", "xterm").stdin(Stdio::piped()))
+        let arguments = [
+            "-qefc",
+            &format!("stty rows 50 cols 500; exec {line}"),
+            "/dev/null",
+        ];
+        self.in_background(
+            self.command("script")
+                .args(arguments)
+                .env("TERM", "xterm")
+                .stdin(Stdio::piped()),
+        )
     }
 
     fn in_background(&self, command: &mut Command) -> Daemon {
         let log = tempfile::NamedTempFile::new_in(self.scratch.path()).unwrap();
         let output = || log.as_file().try_clone().unwrap();
-        Daemon { child: command.stdout(output()).stderr(output()).spawn().unwrap(), log }
+        Daemon {
+            child: command.stdout(output()).stderr(output()).spawn().unwrap(),
+            log,
+        }
     }
 
     /// The task's entry in `status --json`.
     #[track_caller]
     pub fn task(&self, id: &str) -> Value {
         let status = self.json(&["status"]);
-        let task = status["tasks"].as_array().unwrap().iter().find(|task| task["id"] == id);
-        task.unwrap_or_else(|| panic!("no task {id} in {status:#}")).clone()
+        let task = status["tasks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|task| task["id"] == id);
+        task.unwrap_or_else(|| panic!("no task {id} in {status:#}"))
+            .clone()
     }
 
     /// Returns its reason.
     #[track_caller]
     pub fn expect(&self, id: &str, state: &str) -> String {
         let task = self.task(id);
-        assert_eq!(task["state"], state, "{task:#}\n{}", self.run(&["logs", id]).stdout);
+        assert_eq!(
+            task["state"],
+            state,
+            "{task:#}\n{}",
+            self.run(&["logs", id]).stdout
+        );
         task["reason"].as_str().unwrap_or_default().into()
     }
 
     #[track_caller]
     pub fn wait_for(&self, id: &str, state: &str) {
-        wait_until(&format!("{id} is {state}"), || self.task(id)["state"] == state);
+        wait_until(&format!("{id} is {state}"), || {
+            self.task(id)["state"] == state
+        });
     }
 
     #[track_caller]
     pub fn wait_for_log(&self, what: &str, words: &str) {
-        wait_until(&format!("{what} logs {words:?}"), || self.run(&["logs", what]).stdout.contains(words));
+        wait_until(&format!("{what} logs {words:?}"), || {
+            self.run(&["logs", what]).stdout.contains(words)
+        });
     }
 
     /// Each execution, as "plans/a.md succeeded".
     pub fn executions(&self) -> Vec<String> {
         let status = self.json(&["status"]);
-        let describe = |entry: &Value| format!("{} {}", text(&entry["runs"]), text(&entry["state"]));
-        status["executions"].as_array().unwrap().iter().map(describe).collect()
+        let describe =
+            |entry: &Value| format!("{} {}", text(&entry["runs"]), text(&entry["state"]));
+        status["executions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(describe)
+            .collect()
     }
 
     /// A file as the task's branch has it.
     #[track_caller]
     pub fn on_branch(&self, id: &str, path: &str) -> String {
-        self.git(&["show", &format!("{}:{path}", text(&self.task(id)["branch"]))])
+        self.git(&[
+            "show",
+            &format!("{}:{path}", text(&self.task(id)["branch"])),
+        ])
     }
 
     /// What the task's branch changes, apart from its handoff.
@@ -289,7 +375,12 @@ impl Lab {
                 run["end"]["outcome"].as_str().unwrap_or("open")
             )
         };
-        self.json(&["show", id])["history"].as_array().unwrap().iter().map(describe).collect()
+        self.json(&["show", id])["history"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(describe)
+            .collect()
     }
 
     /// What plans have written to `/srv/log`.
@@ -307,11 +398,17 @@ impl Lab {
     }
 
     pub fn label(&self) -> String {
-        format!("label=agentlab.repo={}", self.state().file_name().unwrap().display())
+        format!(
+            "label=agentlab.repo={}",
+            self.state().file_name().unwrap().display()
+        )
     }
 
     pub fn container(&self, agent: &str) -> String {
-        format!("agentlab-{}-{agent}", self.state().file_name().unwrap().display())
+        format!(
+            "agentlab-{}-{agent}",
+            self.state().file_name().unwrap().display()
+        )
     }
 
     pub fn exec(&self, agent: &str, script: &str) -> Ran {
@@ -320,8 +417,12 @@ impl Lab {
 
     /// Every object in the repo, and every file of agentlab's state.
     pub fn everything_stored(&self) -> String {
-        let state =
-            Ran::of(self.command("find").arg(self.state()).args("-type f -exec cat {} +".split(' ')), "");
+        let state = Ran::of(
+            self.command("find")
+                .arg(self.state())
+                .args("-type f -exec cat {} +".split(' ')),
+            "",
+        );
         self.git(&["cat-file", "--batch-all-objects", "--batch"]) + &state.ok()
     }
 
@@ -341,7 +442,10 @@ impl Drop for Lab {
         }
         let label = self.label();
         for (list, remove) in [
-            (["container", "ls", "-aq"], &["container", "rm", "--force"][..]),
+            (
+                ["container", "ls", "-aq"],
+                &["container", "rm", "--force"][..],
+            ),
             (["volume", "ls", "-q"], &["volume", "rm"]),
         ] {
             let names = engine::docker(&[&list[..], &["--filter", &label]].concat()).stdout;
@@ -349,7 +453,10 @@ impl Drop for Lab {
                 engine::docker(&[remove, &names.lines().collect::<Vec<_>>()].concat());
             }
         }
-        engine::untag(&format!("agentlab-{}*", self.state().file_name().unwrap().display()));
+        engine::untag(&format!(
+            "agentlab-{}*",
+            self.state().file_name().unwrap().display()
+        ));
     }
 }
 
@@ -365,13 +472,17 @@ impl Daemon {
     }
 
     pub fn log(&self) -> String {
-        anstream::adapter::strip_str(&String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()))
-            .to_string()
+        anstream::adapter::strip_str(&String::from_utf8_lossy(
+            &fs::read(self.log.path()).unwrap(),
+        ))
+        .to_string()
     }
 
     #[track_caller]
     pub fn wait_for_log(&self, words: &str) {
-        wait_until(&format!("the daemon logs {words:?}"), || self.log().contains(words));
+        wait_until(&format!("the daemon logs {words:?}"), || {
+            self.log().contains(words)
+        });
     }
 
     /// Types a line that is not shown.
@@ -383,7 +494,13 @@ impl Daemon {
     /// Types a line, and Enter once it is shown. A full-screen program that reads both at once takes them for a paste.
     #[track_caller]
     pub fn say(&mut self, line: &str) {
-        let shown = |terminal: &Self| terminal.log().replace(' ', "").matches(&line.replace(' ', "")).count();
+        let shown = |terminal: &Self| {
+            terminal
+                .log()
+                .replace(' ', "")
+                .matches(&line.replace(' ', ""))
+                .count()
+        };
         let before = shown(self);
         self.press(line);
         wait_until(&format!("{line:?} is shown"), || shown(self) > before);
@@ -401,7 +518,13 @@ impl Daemon {
         self.wait_for_log("/metrics on ");
         format!(
             "http://{}",
-            self.log().split_once("/metrics on ").unwrap().1.split(['\n', '"']).next().unwrap()
+            self.log()
+                .split_once("/metrics on ")
+                .unwrap()
+                .1
+                .split(['\n', '"'])
+                .next()
+                .unwrap()
         )
     }
 
@@ -412,21 +535,28 @@ impl Daemon {
     /// Returns its log.
     #[track_caller]
     pub fn wait_for_any_exit(mut self) -> String {
-        wait_until("the command exits", || self.child.try_wait().unwrap().is_some());
+        wait_until("the command exits", || {
+            self.child.try_wait().unwrap().is_some()
+        });
         self.log()
     }
 
     /// Waits for it to exit with 0, and returns its log.
     #[track_caller]
     pub fn wait(mut self) -> String {
-        wait_until("the command exits", || self.child.try_wait().unwrap().is_some());
+        wait_until("the command exits", || {
+            self.child.try_wait().unwrap().is_some()
+        });
         assert!(self.child.wait().unwrap().success(), "{}", self.log());
         self.log()
     }
 }
 
 impl Drop for Daemon {
-    #[expect(clippy::print_stderr, reason = "a failed test shows what the daemon said")]
+    #[expect(
+        clippy::print_stderr,
+        reason = "a failed test shows what the daemon said"
+    )]
     fn drop(&mut self) {
         let _ = (self.child.kill(), self.child.wait());
         if std::thread::panicking() {
@@ -441,5 +571,7 @@ pub fn plan(code: &str) -> String {
 
 #[track_caller]
 pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is not text"))
 }

@@ -29,12 +29,21 @@ pub struct Ran {
 
 impl Ran {
     pub fn of(command: &mut Command, input: &str) -> Self {
-        let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = piped.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let piped = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = piped
+            .spawn()
+            .unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let _ = std::io::Write::write_all(&mut child.stdin.take().unwrap(), input.as_bytes());
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     #[track_caller]
@@ -59,7 +68,10 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
         if is_so() {
             return;
         }
-        assert!(start.elapsed() < Duration::from_secs(180), "gave up waiting until {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(180),
+            "gave up waiting until {what}"
+        );
         // Asking may start a program, and must not take the processor from what is waited for.
         std::thread::sleep(
             (asked.elapsed() * 4).clamp(Duration::from_millis(50), Duration::from_millis(700)),
@@ -69,10 +81,18 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
 
 #[track_caller]
 pub fn has(text: impl AsRef<str>, part: &str) {
-    assert!(text.as_ref().contains(part), "{part:?} is not in:\n{}", text.as_ref());
+    assert!(
+        text.as_ref().contains(part),
+        "{part:?} is not in:\n{}",
+        text.as_ref()
+    );
 }
 
 #[track_caller]
 pub fn lacks(text: impl AsRef<str>, part: &str) {
-    assert!(!text.as_ref().contains(part), "{part:?} is in:\n{}", text.as_ref());
+    assert!(
+        !text.as_ref().contains(part),
+        "{part:?} is in:\n{}",
+        text.as_ref()
+    );
 }

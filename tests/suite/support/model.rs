@@ -42,8 +42,10 @@ impl Model {
         answer: impl Fn(&Request) -> Reply + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind((address, 0)).unwrap();
-        let model =
-            Self { url: format!("http://{}", listener.local_addr().unwrap()), received: Arc::default() };
+        let model = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            received: Arc::default(),
+        };
         let received = model.received.clone();
         let answer = Arc::new(move |request: &Request| {
             received.lock().unwrap().push(request.clone());
@@ -55,7 +57,8 @@ impl Model {
                 std::thread::spawn(move || {
                     let mut first = [0];
                     socket.set_nodelay(true).and(socket.peek(&mut first)).ok()?;
-                    let Some(authority) = authority.filter(|_| matches!(first, [b'C' | 0x16])) else {
+                    let Some(authority) = authority.filter(|_| matches!(first, [b'C' | 0x16]))
+                    else {
                         return serve(socket, &*answer);
                     };
                     if first == *b"C" {
@@ -80,8 +83,8 @@ impl Model {
 
     /// The config that sends the three vendors' calls here.
     pub fn providers(&self) -> String {
-        let entries =
-            ["anthropic", "openai", "gemini"].map(|name| format!("  {name}: {{base_url: '{}'}}\n", self.url));
+        let entries = ["anthropic", "openai", "gemini"]
+            .map(|name| format!("  {name}: {{base_url: '{}'}}\n", self.url));
         format!("providers:\n{}", entries.concat())
     }
 }
@@ -108,17 +111,31 @@ impl Request {
     }
 
     fn read(reader: &mut impl BufRead) -> Option<Self> {
-        let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        let mut lines = reader
+            .by_ref()
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty());
         let first = lines.next()?;
-        let (method, path) =
-            first.rsplit_once(' ')?.0.split_once(' ').map(|(method, path)| (method.into(), path.into()))?;
-        let header =
-            |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into()));
+        let (method, path) = first
+            .rsplit_once(' ')?
+            .0
+            .split_once(' ')
+            .map(|(method, path)| (method.into(), path.into()))?;
+        let header = |line: String| {
+            line.split_once(": ")
+                .map(|(name, value)| (name.to_lowercase(), value.into()))
+        };
         let headers: HashMap<String, String> = lines.filter_map(header).collect();
         let mut body = Vec::new();
-        let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
+        let length = headers
+            .get("content-length")
+            .map_or(0, |length| length.parse().unwrap());
         reader.take(length).read_to_end(&mut body).ok()?;
-        if headers.get("content-encoding").is_some_and(|coding| coding == "zstd") {
+        if headers
+            .get("content-encoding")
+            .is_some_and(|coding| coding == "zstd")
+        {
             body = zstd::decode_all(&body[..]).unwrap();
         }
         Some(Self {
@@ -133,22 +150,39 @@ impl Request {
 
 impl Reply {
     pub fn json(status: u16, body: &Value) -> Self {
-        Self { status, ..Self::chunks("application/json", [Some(body.to_string())]) }
+        Self {
+            status,
+            ..Self::chunks("application/json", [Some(body.to_string())])
+        }
     }
 
-    pub fn bytes(kind: &str, chunks: impl IntoIterator<Item = Vec<u8>, IntoIter: Send + 'static>) -> Self {
+    pub fn bytes(
+        kind: &str,
+        chunks: impl IntoIterator<Item = Vec<u8>, IntoIter: Send + 'static>,
+    ) -> Self {
         Self {
-            chunks: Box::new(chunks.into_iter().filter(|chunk| !chunk.is_empty()).map(Some)),
+            chunks: Box::new(
+                chunks
+                    .into_iter()
+                    .filter(|chunk| !chunk.is_empty())
+                    .map(Some),
+            ),
             ..Self::chunks(kind, [])
         }
     }
 
     pub fn events(events: impl IntoIterator<Item = Value, IntoIter: Send + 'static>) -> Self {
-        Self::chunks("text/event-stream", events.into_iter().map(|event| Some(Self::event(&event))))
+        Self::chunks(
+            "text/event-stream",
+            events.into_iter().map(|event| Some(Self::event(&event))),
+        )
     }
 
     pub fn event(event: &Value) -> String {
-        let name = event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
+        let name = event["type"]
+            .as_str()
+            .map(|name| format!("event: {name}\n"))
+            .unwrap_or_default();
         format!("{name}data: {event}\n\n")
     }
 
@@ -170,10 +204,15 @@ impl Reply {
     }
 
     fn write(self, socket: &mut impl Write) -> Option<()> {
-        let headers: String =
-            self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let head =
-            format!("HTTP/1.1 {} Scripted\r\n{headers}transfer-encoding: chunked\r\n\r\n", self.status);
+        let headers: String = self
+            .headers
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"))
+            .collect();
+        let head = format!(
+            "HTTP/1.1 {} Scripted\r\n{headers}transfer-encoding: chunked\r\n\r\n",
+            self.status
+        );
         socket.write_all(head.as_bytes()).ok()?;
         for chunk in self.chunks.chain([Some(Vec::new())]) {
             let chunk = chunk?;

@@ -46,9 +46,16 @@ impl SecondEngine {
         ])
         .ok();
         let (process, tls_port) = Self::launch(folder.path());
-        let engine = Self { process, folder, tls_port };
+        let engine = Self {
+            process,
+            folder,
+            tls_port,
+        };
         Ran::of(
-            Command::new("sh").args(["-ec", &format!("docker save {image} | docker {} load", engine.flag())]),
+            Command::new("sh").args([
+                "-ec",
+                &format!("docker save {image} | docker {} load", engine.flag()),
+            ]),
             "",
         )
         .ok();
@@ -57,13 +64,19 @@ impl SecondEngine {
 
     /// It stops every container, as a reboot would.
     pub fn restart(&mut self) {
-        let _ = (kill_process(Pid::from_child(&self.process), Signal::TERM), self.process.wait());
+        let _ = (
+            kill_process(Pid::from_child(&self.process), Signal::TERM),
+            self.process.wait(),
+        );
         (self.process, self.tls_port) = Self::launch(self.folder.path());
     }
 
     fn launch(folder: &Path) -> (Child, u16) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (tls_port, mut command) = (listener.local_addr().unwrap().port(), Command::new("unshare"));
+        let (tls_port, mut command) = (
+            listener.local_addr().unwrap().port(),
+            Command::new("unshare"),
+        );
         command
             .args(["--net", "--mount", "sh", "-ec", START])
             .current_dir(folder)
@@ -71,8 +84,16 @@ impl SecondEngine {
         let mut process = command.spawn().unwrap();
         wait_until("the second engine answers", || {
             let log = std::fs::read_to_string(folder.join("log"));
-            assert!(process.try_wait().unwrap().is_none(), "it needs root and dockerd: {log:?}");
-            docker(&[&format!("--host=unix://{}/docker.sock", folder.display()), "version"]).code == Some(0)
+            assert!(
+                process.try_wait().unwrap().is_none(),
+                "it needs root and dockerd: {log:?}"
+            );
+            docker(&[
+                &format!("--host=unix://{}/docker.sock", folder.display()),
+                "version",
+            ])
+            .code
+                == Some(0)
         });
         (process, tls_port)
     }
@@ -85,7 +106,12 @@ impl SecondEngine {
 impl Drop for SecondEngine {
     fn drop(&mut self) {
         let containers = docker(&[&self.flag(), "ps", "--quiet"]).stdout;
-        containers.lines().for_each(|id| drop(docker(&[&self.flag(), "rm", "--force", id])));
-        let _ = (kill_process(Pid::from_child(&self.process), Signal::TERM), self.process.wait());
+        containers
+            .lines()
+            .for_each(|id| drop(docker(&[&self.flag(), "rm", "--force", id])));
+        let _ = (
+            kill_process(Pid::from_child(&self.process), Signal::TERM),
+            self.process.wait(),
+        );
     }
 }

@@ -19,8 +19,16 @@ impl SecurityKey {
     /// Answers on `socket`, and returns the public key as a `.pub` file has it.
     pub fn plug_in(self, socket: &Path) -> String {
         let listener = UnixListener::bind(socket).unwrap();
-        std::thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(self.serve(client))));
-        ssh_key::PublicKey::from_bytes(&self.public()).unwrap().to_openssh().unwrap()
+        std::thread::spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|client| drop(self.serve(client)))
+        });
+        ssh_key::PublicKey::from_bytes(&self.public())
+            .unwrap()
+            .to_openssh()
+            .unwrap()
     }
 
     fn serve(self, mut client: UnixStream) -> std::io::Result<()> {
@@ -47,7 +55,11 @@ impl SecurityKey {
 
     fn public(self) -> Vec<u8> {
         match self {
-            Self::Ed25519 => strings([self.name(), ed25519().verifying_key().as_bytes(), APPLICATION]),
+            Self::Ed25519 => strings([
+                self.name(),
+                ed25519().verifying_key().as_bytes(),
+                APPLICATION,
+            ]),
             Self::Ecdsa => {
                 let point = ecdsa().verifying_key().to_sec1_point(false);
                 strings([self.name(), b"nistp256", point.as_bytes(), APPLICATION])
@@ -58,7 +70,12 @@ impl SecurityKey {
     fn sign(self, data: &[u8]) -> Vec<u8> {
         // The flag that says it was touched, then its counter.
         let trailer = [1, 0, 0, 0, 7];
-        let signed = [&Sha256::digest(APPLICATION)[..], &trailer, &Sha256::digest(data)].concat();
+        let signed = [
+            &Sha256::digest(APPLICATION)[..],
+            &trailer,
+            &Sha256::digest(data),
+        ]
+        .concat();
         let signature = match self {
             Self::Ed25519 => ed25519().sign(&signed).to_bytes().to_vec(),
             Self::Ecdsa => {
@@ -85,7 +102,10 @@ fn ecdsa() -> p256::ecdsa::SigningKey {
 }
 
 fn strings<const N: usize>(parts: [&[u8]; N]) -> Vec<u8> {
-    parts.iter().flat_map(|part| [&(part.len() as u32).to_be_bytes(), *part].concat()).collect()
+    parts
+        .iter()
+        .flat_map(|part| [&(part.len() as u32).to_be_bytes(), *part].concat())
+        .collect()
 }
 
 fn read_string(from: &mut impl Read) -> std::io::Result<Vec<u8>> {

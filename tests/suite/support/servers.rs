@@ -18,9 +18,15 @@ pub struct Response {
 /// Sends exactly these headers, and follows no redirect.
 pub fn http(method: &str, url: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Response {
     let (host, path) = url.trim_start_matches("http://").split_once('/').unwrap();
-    let mut head = format!("{method} /{path} HTTP/1.0\r\ncontent-length: {}\r\n", body.as_ref().len());
-    let own = [("host", host)].into_iter().filter(|_| headers.iter().all(|(name, _)| *name != "host"));
-    own.chain(headers.iter().copied()).for_each(|(name, value)| head += &format!("{name}: {value}\r\n"));
+    let mut head = format!(
+        "{method} /{path} HTTP/1.0\r\ncontent-length: {}\r\n",
+        body.as_ref().len()
+    );
+    let own = [("host", host)]
+        .into_iter()
+        .filter(|_| headers.iter().all(|(name, _)| *name != "host"));
+    own.chain(headers.iter().copied())
+        .for_each(|(name, value)| head += &format!("{name}: {value}\r\n"));
     let (mut socket, mut reply) = (TcpStream::connect(host).unwrap(), Vec::new());
     // A server that refuses a request need not read the rest of it.
     let _ = (
@@ -28,8 +34,14 @@ pub fn http(method: &str, url: &str, headers: &[(&str, &str)], body: impl AsRef<
         socket.read_to_end(&mut reply),
     );
     let reply = String::from_utf8_lossy(&reply);
-    let (head, body) = reply.split_once("\r\n\r\n").unwrap_or_else(|| panic!("{method} {url}: {reply:?}"));
-    Response { status: head[9..12].parse().unwrap(), head: head.into(), body: body.into() }
+    let (head, body) = reply
+        .split_once("\r\n\r\n")
+        .unwrap_or_else(|| panic!("{method} {url}: {reply:?}"));
+    Response {
+        status: head[9..12].parse().unwrap(),
+        head: head.into(),
+        body: body.into(),
+    }
 }
 
 impl Response {
@@ -53,7 +65,8 @@ pub fn serve(options: &[&str], script: &str, port: u16) -> Container {
 }
 
 pub fn serve_from(image: &str, options: &[&str], script: &str, port: u16) -> Container {
-    let server = Container::run(&[&["--network=host"], options, &[image, "sh", "-ec", script]].concat());
+    let server =
+        Container::run(&[&["--network=host"], options, &[image, "sh", "-ec", script]].concat());
     wait_until("the server listens", || {
         let is_up = docker(&["inspect", "--format={{.State.Running}}", &server.0]).ok() == "true";
         assert!(is_up, "{}", server.log());
@@ -72,8 +85,9 @@ pub struct Gitea {
 impl Gitea {
     pub fn start() -> Self {
         let path = std::env::var_os("PATH").unwrap();
-        let program =
-            std::env::split_paths(&path).map(|folder| folder.join("gitea")).find(|path| path.exists());
+        let program = std::env::split_paths(&path)
+            .map(|folder| folder.join("gitea"))
+            .find(|path| path.exists());
         let program = program.expect("gitea is not on the PATH; `./bootstrap.sh test` installs it");
         let port = free_port();
         let script = format!(
@@ -88,10 +102,16 @@ for name in ops bot visitor; do
 done
 exec gitea web"#
         );
-        let mount = format!("--volume={}:/usr/local/bin/gitea:ro", program.canonicalize().unwrap().display());
+        let mount = format!(
+            "--volume={}:/usr/local/bin/gitea:ro",
+            program.canonicalize().unwrap().display()
+        );
         let container = serve(&["--user=1000:1000", &mount], &script, port);
-        let mut gitea =
-            Self { url: format!("http://127.0.0.1:{port}"), bot_token: String::new(), _container: container };
+        let mut gitea = Self {
+            url: format!("http://127.0.0.1:{port}"),
+            bot_token: String::new(),
+            _container: container,
+        };
         gitea
             .call(
                 "ops",
@@ -102,12 +122,21 @@ exec gitea web"#
             .json();
         for name in ["bot", "visitor"] {
             gitea
-                .on_repo("ops", "PUT", &format!("/collaborators/{name}"), json!({"permission": "write"}))
+                .on_repo(
+                    "ops",
+                    "PUT",
+                    &format!("/collaborators/{name}"),
+                    json!({"permission": "write"}),
+                )
                 .json();
         }
         let wanted = json!({"name": "agentlab", "scopes": ["write:repository", "write:issue"]});
-        gitea.bot_token =
-            gitea.call("bot", "POST", "/users/bot/tokens", wanted).json()["sha1"].as_str().unwrap().into();
+        gitea.bot_token = gitea
+            .call("bot", "POST", "/users/bot/tokens", wanted)
+            .json()["sha1"]
+            .as_str()
+            .unwrap()
+            .into();
         gitea
     }
 
@@ -126,9 +155,24 @@ exec gitea web"#
 
     fn call(&self, user: &str, method: &str, path: &str, body: Value) -> Response {
         use base64::prelude::{BASE64_STANDARD, Engine};
-        let login = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:made-up-password")));
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        let headers = [("authorization", &*login), ("content-type", "application/json")];
-        http(method, &format!("{}/api/v1{path}", self.url), &headers, body)
+        let login = format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(format!("{user}:made-up-password"))
+        );
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        let headers = [
+            ("authorization", &*login),
+            ("content-type", "application/json"),
+        ];
+        http(
+            method,
+            &format!("{}/api/v1{path}", self.url),
+            &headers,
+            body,
+        )
     }
 }

@@ -22,9 +22,15 @@ impl Story {
              channels: {{hook: {{kind: webhook, url: '{}', secret: HOOK_KEY, events: [review]}}}}",
             channel.url
         );
-        let lab = lab.with_secrets(&[("HOOK_KEY", "made-up-secret")]).set_up(engine::tools_image(), &config);
+        let lab = lab
+            .with_secrets(&[("HOOK_KEY", "made-up-secret")])
+            .set_up(engine::tools_image(), &config);
         lab.with_remote();
-        let story = Self { lab, channel, tasks: 0 };
+        let story = Self {
+            lab,
+            channel,
+            tasks: 0,
+        };
         story.add("never", "0");
         story.lab.up_once();
         story
@@ -39,7 +45,12 @@ impl Story {
     pub fn attend(&self) -> bool {
         let (lab, status) = (&self.lab, self.lab.json(&["status"]));
         let mut commands = Vec::new();
-        for task in status["tasks"].as_array().unwrap().iter().filter(|task| task["id"] != "never") {
+        for task in status["tasks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|task| task["id"] != "never")
+        {
             commands.extend(match text(&task["state"]) {
                 "review" => Some(vec!["approve", text(&task["id"])]),
                 "failed" => Some(vec!["retry", text(&task["id"])]),
@@ -51,9 +62,13 @@ impl Story {
             .unwrap()
             .iter()
             .filter(|execution| execution["reason"].to_string().contains("--skip"));
+        commands.extend(
+            blocking
+                .map(|execution| vec!["approve", "--trunk", "--skip", text(&execution["runs"])]),
+        );
         commands
-            .extend(blocking.map(|execution| vec!["approve", "--trunk", "--skip", text(&execution["runs"])]));
-        commands.iter().for_each(|command| drop(lab.type_in(command, "y\n").ok()));
+            .iter()
+            .for_each(|command| drop(lab.type_in(command, "y\n").ok()));
         self.check_production(&status);
         !commands.is_empty()
     }
@@ -68,30 +83,46 @@ impl Story {
     /// Lets the daemon work undisturbed until nothing needs a person. Returns its log.
     pub fn settle(&self) -> String {
         self.lab.run(&["resume"]).ok();
-        (0..10).map(|_| self.lab.up_once()).take_while(|_| self.attend()).collect()
+        (0..10)
+            .map(|_| self.lab.up_once())
+            .take_while(|_| self.attend())
+            .collect()
     }
 
     /// Lets it all settle, and checks every promise.
     pub fn finish(&self) {
         let (lab, log) = (&self.lab, self.settle());
         let status = lab.json(&["status"]);
-        let open = status["tasks"].as_array().unwrap().iter().filter(|task| task["state"] != "done");
+        let open = status["tasks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|task| task["state"] != "done");
         assert_eq!(
-            open.map(|task| format!("{} {}", task["id"], task["state"])).collect::<Vec<_>>(),
+            open.map(|task| format!("{} {}", task["id"], task["state"]))
+                .collect::<Vec<_>>(),
             [r#""never" "review""#],
             "{status:#}\n{log}"
         );
         assert_eq!(status["tasks"].as_array().unwrap().len(), self.tasks + 1);
         self.check_production(&status);
 
-        for container in
-            lab.sh(&format!("docker ps -a --filter {} --format '{{{{.Names}}}}'", lab.label())).lines()
+        for container in lab
+            .sh(&format!(
+                "docker ps -a --filter {} --format '{{{{.Names}}}}'",
+                lab.label()
+            ))
+            .lines()
         {
             assert!(container.contains("-script"), "{container} is left over");
-            let processes =
-                lab.sh(&format!("docker start {container} >&2 && docker exec {container} ps -eo args="));
+            let processes = lab.sh(&format!(
+                "docker start {container} >&2 && docker exec {container} ps -eo args="
+            ));
             let is_ours = |line: &str| line.contains("agentlab-guest") || line.starts_with("ps ");
-            assert!(processes.lines().all(is_ours), "in {container}:\n{processes}");
+            assert!(
+                processes.lines().all(is_ours),
+                "in {container}:\n{processes}"
+            );
         }
         // From the volumes, since a container that was removed may not have been needed again.
         let read = |kind: &str, files: &str| {
@@ -107,12 +138,18 @@ impl Story {
         let kept = lab.sh("git log --all --patch -- 'work-*'") + &read("clone", "kept/*/work-*");
         assert!(written.lines().count() > self.tasks, "{written}");
         assert_eq!(
-            written.lines().filter(|token| !kept.contains(token)).collect::<Vec<_>>(),
+            written
+                .lines()
+                .filter(|token| !kept.contains(token))
+                .collect::<Vec<_>>(),
             [""; 0],
             "this work is lost"
         );
         assert_eq!(
-            lab.sh(&format!("docker volume ls -q --filter {} | grep -vc -- -script || true", lab.label())),
+            lab.sh(&format!(
+                "docker volume ls -q --filter {} | grep -vc -- -script || true",
+                lab.label()
+            )),
             "0"
         );
         lab.sh(
@@ -122,8 +159,12 @@ impl Story {
             lab.git(&["rev-parse", "agentlab/ledger"]),
             lab.git(&["-C", "../hub.git", "rev-parse", "agentlab/ledger"])
         );
-        let told: BTreeSet<String> =
-            self.channel.received().iter().map(|request| request.body["task"].to_string()).collect();
+        let told: BTreeSet<String> = self
+            .channel
+            .received()
+            .iter()
+            .map(|request| request.body["task"].to_string())
+            .collect();
         assert!(told.len() > 1 && told.contains("\"never\""), "{told:?}");
     }
 
@@ -153,10 +194,24 @@ impl Story {
     fn check_production(&self, status: &Value) {
         let (effects, executions) = (self.lab.effects(), status["executions"].as_array().unwrap());
         let ran: BTreeSet<&str> = effects.lines().collect();
-        assert_eq!(ran.len(), effects.lines().count(), "a plan has run twice:\n{effects}");
-        let approved = self.lab.git(&["log", "--format=%(trailers:key=Runs,valueonly)", "origin/main"]);
-        assert!(ran.iter().all(|plan| approved.contains(plan)) && !approved.contains("never"), "{effects}");
-        for execution in executions.iter().filter(|execution| execution["state"] == "succeeded") {
+        assert_eq!(
+            ran.len(),
+            effects.lines().count(),
+            "a plan has run twice:\n{effects}"
+        );
+        let approved = self.lab.git(&[
+            "log",
+            "--format=%(trailers:key=Runs,valueonly)",
+            "origin/main",
+        ]);
+        assert!(
+            ran.iter().all(|plan| approved.contains(plan)) && !approved.contains("never"),
+            "{effects}"
+        );
+        for execution in executions
+            .iter()
+            .filter(|execution| execution["state"] == "succeeded")
+        {
             assert!(ran.contains(text(&execution["runs"])), "{execution}");
         }
     }

@@ -4,7 +4,9 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
+};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 #[derive(Clone)]
@@ -16,24 +18,43 @@ pub struct Authority {
 impl Authority {
     pub fn vouching_for(hosts: &[&str]) -> Self {
         let mut own = CertificateParams::default();
-        (own.is_ca, own.key_usages) =
-            (IsCa::Ca(BasicConstraints::Unconstrained), vec![KeyUsagePurpose::KeyCertSign]);
-        own.distinguished_name.push(DnType::CommonName, "A test's authority");
+        (own.is_ca, own.key_usages) = (
+            IsCa::Ca(BasicConstraints::Unconstrained),
+            vec![KeyUsagePurpose::KeyCertSign],
+        );
+        own.distinguished_name
+            .push(DnType::CommonName, "A test's authority");
         let issuer = CertifiedIssuer::self_signed(own, KeyPair::generate().unwrap()).unwrap();
-        let mut server =
-            CertificateParams::new(hosts.iter().map(|host| (*host).into()).collect::<Vec<String>>()).unwrap();
+        let mut server = CertificateParams::new(
+            hosts
+                .iter()
+                .map(|host| (*host).into())
+                .collect::<Vec<String>>(),
+        )
+        .unwrap();
         server.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().unwrap();
         let chain = vec![server.signed_by(&key, &issuer).unwrap().der().clone()];
-        let config =
-            ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-                .with_safe_default_protocol_versions()
-                .unwrap()
-                .with_no_client_auth()
-                .with_single_cert(chain, key.serialize_der().try_into().unwrap());
-        let lines: Vec<String> = issuer.der().chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-        let pem = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
-        Self { pem, config: Arc::new(config.unwrap()) }
+        let config = ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, key.serialize_der().try_into().unwrap());
+        let lines: Vec<String> = issuer
+            .der()
+            .chunks(48)
+            .map(|line| BASE64_STANDARD.encode(line))
+            .collect();
+        let pem = format!(
+            "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+            lines.join("\n")
+        );
+        Self {
+            pem,
+            config: Arc::new(config.unwrap()),
+        }
     }
 
     pub fn accept(&self, socket: TcpStream) -> StreamOwned<ServerConnection, TcpStream> {

@@ -17,7 +17,10 @@ pub const KEYS: [(&str, &str); 3] = [
 
 /// A model that runs these commands, one a turn, and then says `last_words`.
 pub fn scripted(commands: &[&str], last_words: &str) -> Model {
-    let mut turns: Vec<Turn> = commands.iter().map(|command| Turn::Shell((*command).into())).collect();
+    let mut turns: Vec<Turn> = commands
+        .iter()
+        .map(|command| Turn::Shell((*command).into()))
+        .collect();
     turns.push(Turn::Say(last_words.into()));
     Model::start(move |request| next(request, &turns))
 }
@@ -32,7 +35,13 @@ pub fn turns_taken(request: &Request) -> usize {
 }
 
 pub fn reply(request: &Request, turn: &Turn) -> Reply {
-    match stand_in::reply(&Asked { path: &request.path, body: &request.body }, turn) {
+    match stand_in::reply(
+        &Asked {
+            path: &request.path,
+            body: &request.body,
+        },
+        turn,
+    ) {
         Answer::Json(body) => Reply::json(200, &body),
         Answer::Events(events) => Reply::events(events),
     }
