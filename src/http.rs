@@ -10,7 +10,7 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 
 /// Why a call to somebody's API came to nothing.
 #[derive(Debug)]
-pub struct Setback {
+pub struct DeliveryError {
     pub cause: String,
     /// How long the other side asks to be left alone.
     pub wait: Option<Duration>,
@@ -18,7 +18,7 @@ pub struct Setback {
     pub is_particular: bool,
 }
 
-impl Setback {
+impl DeliveryError {
     pub fn new(cause: impl Into<String>) -> Self {
         Self {
             cause: cause.into(),
@@ -41,7 +41,7 @@ impl Setback {
     }
 }
 
-impl From<reqwest::Error> for Setback {
+impl From<reqwest::Error> for DeliveryError {
     /// Without the URL, which may hold a token.
     fn from(error: reqwest::Error) -> Self {
         Self::new(
@@ -52,7 +52,7 @@ impl From<reqwest::Error> for Setback {
     }
 }
 
-impl From<anyhow::Error> for Setback {
+impl From<anyhow::Error> for DeliveryError {
     fn from(error: anyhow::Error) -> Self {
         Self::new(crate::problem::one_line(&error))
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::transcript::{LONGEST_SUMMARY, Reader, Refused, count, field};
+use super::transcript::{MAX_SUMMARY, Reader, Refused, count, field};
 use super::{Manner, RETRIES, Setting, Vendor, variables, words};
 use crate::clock;
 use crate::documents::prices::Tokens;
@@ -83,7 +83,7 @@ pub fn read(reader: &mut Reader, event: &Value) {
         "init" => reader.write(Kind::Note, &format!("model {}", field(event, "model"))),
         "message" if event["role"] == "assistant" => {
             reader.draft += field(event, "content");
-            if reader.draft.len() > LONGEST_SUMMARY {
+            if reader.draft.len() > MAX_SUMMARY {
                 reader.flush();
             }
         }

@@ -12,8 +12,8 @@ use crate::pipe::message::{Channel, Exit};
 use crate::store::log::{self, Lines, Log};
 use crate::text;
 
-pub(super) const LONGEST_SUMMARY: usize = 64 << 10;
-const MOST_MODELS: usize = 20;
+pub(super) const MAX_SUMMARY: usize = 64 << 10;
+const MAX_MODELS: usize = 20;
 /// How much of the end of plain output is read once the log is full. It is more than any secret and any summary.
 const TAIL: usize = 64 << 10;
 
@@ -273,10 +273,10 @@ impl Reader {
         self.write(log::Kind::Message, text);
         if !text.trim().is_empty() {
             self.summary = text.into();
-            if text.len() > LONGEST_SUMMARY {
+            if text.len() > MAX_SUMMARY {
                 self.summary = format!(
                     "{}… (the log has the rest)",
-                    &text[..text.floor_char_boundary(LONGEST_SUMMARY)]
+                    &text[..text.floor_char_boundary(MAX_SUMMARY)]
                 );
             }
         }
@@ -311,7 +311,7 @@ impl Reader {
     }
 
     pub fn used(&mut self, model: &str, tokens: Tokens) {
-        if tokens != Tokens::default() && self.claims.usage.len() < MOST_MODELS {
+        if tokens != Tokens::default() && self.claims.usage.len() < MAX_MODELS {
             self.claims.usage.insert(text::short(model, 100), tokens);
         }
     }

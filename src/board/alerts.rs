@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use super::requests::{Edit, set, with_section};
-use super::{Board, Card, State};
+use super::{Board, State, TaskStatus};
 use crate::documents::config::Config;
 use crate::documents::names::{RepoPath, Sha, slug};
 use crate::documents::task::Task;
@@ -79,14 +79,14 @@ pub fn templates(repo: &Repo, tree: Sha, config: &Config) -> Result<Templates> {
         .collect()
 }
 
-pub(super) fn latest<'a>(board: &'a Board, group: &str) -> Option<&'a Card> {
-    let is_about = |card: &&Card| {
+pub(super) fn latest<'a>(board: &'a Board, group: &str) -> Option<&'a TaskStatus> {
+    let is_about = |card: &&TaskStatus| {
         card.source
             .task
             .as_ref()
             .is_ok_and(|task| task.alert_group.as_deref() == Some(group))
     };
-    let began = |card: &Card| card.source.runs().first().map(|run| run.started_at);
+    let began = |card: &TaskStatus| card.source.runs().first().map(|run| run.started_at);
     board
         .cards
         .iter()
@@ -94,7 +94,7 @@ pub(super) fn latest<'a>(board: &'a Board, group: &str) -> Option<&'a Card> {
         .max_by_key(|card| (is_open(card), began(card)))
 }
 
-fn is_open(card: &Card) -> bool {
+fn is_open(card: &TaskStatus) -> bool {
     card.state < State::Cancelled && card.state != State::Failed
 }
 

@@ -5,13 +5,13 @@ use std::fmt::Write;
 use anyhow::{Result, anyhow};
 
 use super::reading::{self, Document};
-use super::{Board, Card, Source, Trunk, grants, memory};
+use super::{Board, TaskFacts, TaskStatus, Trunk, grants, memory};
 use crate::documents::config::{Config, Kind};
 use crate::documents::layout;
 use crate::documents::names::{Name, Sha, TaskId};
 use crate::documents::task::{Mode, Task};
 use crate::gate::linked::Linked;
-use crate::gate::policy::Contribution;
+use crate::gate::policy::BranchReview;
 use crate::pipe::{ASK_TOOL, PROPOSE_TOOL, REPO_DIR};
 use crate::repo::Repo;
 use crate::repo::records::{Cause, Outcome, Received};
@@ -19,7 +19,7 @@ use crate::store::mask::Mask;
 use crate::text;
 
 /// A longer diff is left for the reviewer to page through with git.
-const LONGEST_DIFF: usize = 200 << 10;
+const MAX_DIFF: usize = 200 << 10;
 
 pub const BY_HAND: &str = "\n# This run is by hand\n\nThe operator is at the terminal with you, whatever is said above. \
                            Follow their lead, and ask them directly.\n";
@@ -34,7 +34,7 @@ pub struct Briefing {
 pub fn compose(
     repo: &Repo,
     board: &Board,
-    card: &Card,
+    card: &TaskStatus,
     task: &Task,
     agent: &Name,
     mask: &Mask,
@@ -93,7 +93,7 @@ pub fn compose_opinion(
         task,
     )?;
     let mut patch = String::new();
-    for change in Contribution::new(
+    for change in BranchReview::new(
         repo,
         (&trunk.approved.config, mask),
         author,
@@ -103,7 +103,7 @@ pub fn compose_opinion(
     )?
     .changes
     {
-        if patch.len() <= LONGEST_DIFF {
+        if patch.len() <= MAX_DIFF {
             let diff = repo.diff(&change)?;
             write!(
                 patch,
@@ -115,7 +115,7 @@ pub fn compose_opinion(
             )?;
         }
     }
-    if patch.len() <= LONGEST_DIFF {
+    if patch.len() <= MAX_DIFF {
         write!(
             briefing.text,
             "\n# What {author} changed\n\n{}",
@@ -189,7 +189,7 @@ impl Briefing {
 }
 
 /// Unlanded work is carried on, a person's commits included. Anything else begins at trunk's head.
-fn start(repo: &Repo, trunk: &Trunk, source: &Source, agent: &Name) -> Result<Sha> {
+fn start(repo: &Repo, trunk: &Trunk, source: &TaskFacts, agent: &Name) -> Result<Sha> {
     let landed = source.landing.as_ref().map(|landing| landing.head);
     if source.generation() > 0 && source.runs().is_empty() {
         // A branch of that name is a deleted task's.
@@ -199,7 +199,7 @@ fn start(repo: &Repo, trunk: &Trunk, source: &Source, agent: &Name) -> Result<Sh
         .work
         .as_ref()
         .map(|(_, head)| *head)
-        .or_else(|| repo.branch(&Card::branch(agent, &source.id)));
+        .or_else(|| repo.branch(&TaskStatus::branch(agent, &source.id)));
     Ok(match earlier {
         Some(head) if Some(head) != landed && !repo.contains(trunk.head, head)? => head,
         _ => trunk.head,
@@ -207,7 +207,7 @@ fn start(repo: &Repo, trunk: &Trunk, source: &Source, agent: &Name) -> Result<Sh
 }
 
 /// Whether the next run takes up the slot of the run that left the branch, which was cut short or asked something.
-fn continues_its_slot(card: &Card) -> bool {
+fn continues_its_slot(card: &TaskStatus) -> bool {
     let Some((run, end)) = card.source.work_so_far() else {
         return false;
     };
@@ -241,7 +241,10 @@ fn conventions(
     task: &Task,
     name: &Name,
 ) -> std::fmt::Result {
-    let (branch, handoff) = (Card::branch(name, &task.id), layout::handoff(&task.id));
+    let (branch, handoff) = (
+        TaskStatus::branch(name, &task.id),
+        layout::handoff(&task.id),
+    );
     writeln!(text, "\n# How this run works\n")?;
     writeln!(
         text,

@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::dependencies::{self, renamed};
-use super::history::{Past, Want, past};
+use super::history::{HistoryOutcome, PendingRun, past};
 use super::roster::{Hold, Roster, roster};
 use super::routing::route;
-use super::{Halt, Source};
+use super::{Halt, TaskFacts};
 use crate::documents::config::Config;
 use crate::documents::names::{Name, TaskId};
 use crate::documents::task::{Mode, Status, Task};
@@ -18,8 +18,8 @@ use crate::store::meter::{Allowance, Spend, Spent};
 use crate::text;
 
 #[derive(Debug, Clone)]
-pub struct Card {
-    pub source: Source,
+pub struct TaskStatus {
+    pub source: TaskFacts,
     pub state: State,
     /// What a person can do about it. Only `done` has none.
     pub reason: Option<String>,
@@ -28,7 +28,7 @@ pub struct Card {
     /// Why that agent.
     pub routing: Option<String>,
     /// The run that it is queued or waiting for.
-    pub want: Option<Want>,
+    pub want: Option<PendingRun>,
     /// Who should give a second opinion now.
     pub reviewer: Option<Name>,
     /// Its branch is to be moved onto trunk now.
@@ -80,11 +80,15 @@ enum Wait {
     Stuck(String),
 }
 
-pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<Card>, Roster) {
+pub fn assess(
+    sources: Vec<TaskFacts>,
+    facts: &Facts<'_>,
+    now: Timestamp,
+) -> (Vec<TaskStatus>, Roster) {
     let roster = roster(&sources, facts, now);
-    let mut cards: Vec<Card> = sources
+    let mut cards: Vec<TaskStatus> = sources
         .into_iter()
-        .map(|source| Card::new(past(&source, facts, now), source))
+        .map(|source| TaskStatus::new(past(&source, facts, now), source))
         .collect();
     dependencies::link(&mut cards);
     let cycles = dependencies::cycles(&cards);
@@ -155,7 +159,7 @@ pub fn assess(sources: Vec<Source>, facts: &Facts<'_>, now: Timestamp) -> (Vec<C
     (cards, roster)
 }
 
-fn needs_rebase(card: &Card, facts: &Facts<'_>) -> bool {
+fn needs_rebase(card: &TaskStatus, facts: &Facts<'_>) -> bool {
     let source = &card.source;
     let Some((branch, _)) = &source.work else {
         return false;
@@ -167,7 +171,7 @@ fn needs_rebase(card: &Card, facts: &Facts<'_>) -> bool {
         && !facts.checkouts.contains(branch)
 }
 
-fn hold_for_review(cards: &mut [Card], most: usize) {
+fn hold_for_review(cards: &mut [TaskStatus], most: usize) {
     let holders: Vec<&str> = cards
         .iter()
         .filter(|card| card.takes_a_place_in_review())
@@ -196,7 +200,7 @@ fn hold_for_review(cards: &mut [Card], most: usize) {
     }
 }
 
-impl Card {
+impl TaskStatus {
     pub fn branch(agent: &Name, task: &TaskId) -> String {
         format!("agent/{agent}/{task}")
     }
@@ -216,15 +220,15 @@ impl Card {
                 .is_ok_and(|task| says_stop(&task.status))
     }
 
-    fn new(past: Past, source: Source) -> Self {
+    fn new(past: HistoryOutcome, source: TaskFacts) -> Self {
         let (state, reason, wakes_at, want) = match past {
-            Past::Is(state, reason, wakes_at) => (
+            HistoryOutcome::Is(state, reason, wakes_at) => (
                 state,
                 (state != State::Done).then_some(reason),
                 wakes_at,
                 None,
             ),
-            Past::Wants(want) => (State::Waiting, None, None, Some(want)),
+            HistoryOutcome::Wants(want) => (State::Waiting, None, None, Some(want)),
         };
         let last = source.runs().last().filter(|_| want.is_none());
         let (agent, routing) = (
@@ -285,7 +289,7 @@ impl Facts<'_> {
     /// The task's budget, if it is spent and this agent costs money.
     pub(super) fn task_budget(
         &self,
-        source: &Source,
+        source: &TaskFacts,
         task: &Task,
         agent: &Name,
         slot: Option<Timestamp>,
@@ -316,7 +320,7 @@ fn status_hold(task: &Task) -> Option<String> {
     }
 }
 
-fn time_hold(task: &Task, want: &Want, facts: &Facts<'_>, now: Timestamp) -> Option<Wait> {
+fn time_hold(task: &Task, want: &PendingRun, facts: &Facts<'_>, now: Timestamp) -> Option<Wait> {
     let not_before = || {
         let time = task.not_before.filter(|moment| moment.0 > now)?.0;
         Some((
@@ -332,7 +336,12 @@ fn time_hold(task: &Task, want: &Want, facts: &Facts<'_>, now: Timestamp) -> Opt
     Some(Wait::Until(reason, until))
 }
 
-fn dependency_hold(card: &Card, task: &Task, cards: &[Card], facts: &Facts<'_>) -> Option<Wait> {
+fn dependency_hold(
+    card: &TaskStatus,
+    task: &Task,
+    cards: &[TaskStatus],
+    facts: &Facts<'_>,
+) -> Option<Wait> {
     task.after.iter().zip(&card.after).find_map(|(id, position)| {
         let is_completed = || {
             facts.completed.contains(&**id)
@@ -361,10 +370,10 @@ fn dependency_hold(card: &Card, task: &Task, cards: &[Card], facts: &Facts<'_>) 
 
 /// What would make this run pointless or harmful, whether or not the agent is free.
 fn start_hold(
-    card: &Card,
+    card: &TaskStatus,
     task: &Task,
     agent: &Name,
-    want: &Want,
+    want: &PendingRun,
     facts: &Facts<'_>,
     now: Timestamp,
 ) -> Option<String> {
@@ -379,7 +388,7 @@ fn start_hold(
     };
     let checked_out = || {
         let branch = facts.checkouts.iter().find(|branch| {
-            branch.starts_with("agent/") && **branch == Card::branch(agent, &task.id)
+            branch.starts_with("agent/") && **branch == TaskStatus::branch(agent, &task.id)
         })?;
         Some(format!(
             "{branch} is checked out, and a run would move it; switch to another branch"
@@ -396,7 +405,7 @@ fn start_hold(
 
 /// One that did not write the work, by preference of another vendor, unless the work has had its opinion.
 fn reviewer(
-    card: &Card,
+    card: &TaskStatus,
     task: &Task,
     facts: &Facts<'_>,
     roster: &Roster,

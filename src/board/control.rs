@@ -13,7 +13,7 @@ use super::namesakes::Namesakes;
 use super::sources::{TaskFiles, completed};
 use super::unrecorded::UnrecordedWork;
 use super::{
-    Board, Facts, Halt, Source, Trunk, assess, executions, lost_approvals, reading, skills,
+    Board, Facts, Halt, TaskFacts, Trunk, assess, executions, lost_approvals, reading, skills,
 };
 use crate::documents::config::Config;
 use crate::documents::layout;
@@ -23,14 +23,14 @@ use crate::problem::{problem, refuse};
 use crate::repo::ledger::{self, Ledger};
 use crate::repo::records::{Cause, Holds, Run};
 use crate::repo::remote::Upstream;
-use crate::repo::{Gaps, Repo};
+use crate::repo::{Repo, UnfetchedPaths};
 use crate::store::meter::{Spend, Usage};
-use crate::store::{Database, Home, Journal, Pause, task_folder};
+use crate::store::{Database, Journal, Pause, StateDir, task_folder};
 
 /// It remembers what it has read, so that a board after one more commit costs only that commit.
-pub struct Control {
+pub struct ControlRepo {
     pub repo: Repo,
-    pub home: Home,
+    pub home: StateDir,
     pub database: Option<Database>,
     pub chain: Chain,
     pub ledger: Ledger,
@@ -45,43 +45,43 @@ pub struct Control {
     landings: Landings,
     unrecorded: UnrecordedWork,
     namesakes: Namesakes,
-    gaps: Gaps,
+    gaps: UnfetchedPaths,
 }
 
 /// What another thread needs in order to look into the repo as the daemon sees it.
-pub struct Shadow {
+pub struct RepoSnapshot {
     folder: PathBuf,
     upstream: Option<Upstream>,
-    home: Home,
+    home: StateDir,
     chain: Chain,
     trunk_name: String,
     spend: Arc<Mutex<Spend>>,
 }
 
-impl Shadow {
+impl RepoSnapshot {
     /// It has read no tasks and no ledger: it goes with a board that the daemon has made.
-    pub fn open(&self) -> Result<Control> {
+    pub fn open(&self) -> Result<ControlRepo> {
         let mut repo = Repo::open(&self.folder)?;
         repo.upstream.clone_from(&self.upstream);
-        let control = Control::new(
+        let control = ControlRepo::new(
             repo,
             self.home.clone(),
             self.home.database()?,
             self.chain.clone(),
             self.trunk_name.clone(),
         );
-        Ok(Control {
+        Ok(ControlRepo {
             spend: self.spend.clone(),
             ..control
         })
     }
 }
 
-impl Control {
+impl ControlRepo {
     /// `root` overrides this machine's pin.
     pub fn open(folder: &Path, root: Option<&str>) -> Result<Self> {
         let repo = Repo::open(folder)?;
-        let home = Home::of(&repo.name(), repo.git_dir())?;
+        let home = StateDir::of(&repo.name(), repo.git_dir())?;
         let database = home.database()?;
         let pin = database.as_ref().map(Database::pin).transpose()?.flatten();
         let trunk_name = pin
@@ -102,7 +102,7 @@ impl Control {
 
     fn new(
         repo: Repo,
-        home: Home,
+        home: StateDir,
         database: Option<Database>,
         chain: Chain,
         trunk_name: String,
@@ -116,7 +116,7 @@ impl Control {
             trunk_name,
             spend: Arc::default(),
             is_daemon: false,
-            gaps: Gaps::default(),
+            gaps: UnfetchedPaths::default(),
             pinned: false,
             task_files: TaskFiles::default(),
             landings: Landings::default(),
@@ -125,8 +125,8 @@ impl Control {
         }
     }
 
-    pub fn shadow(&self) -> Shadow {
-        Shadow {
+    pub fn shadow(&self) -> RepoSnapshot {
+        RepoSnapshot {
             folder: self.repo.folder().into(),
             upstream: self.repo.upstream.clone(),
             home: self.home.clone(),
@@ -349,7 +349,7 @@ impl Control {
     }
 
     /// Over all of the task's runs and opinions.
-    pub fn usage_of_task(&self, source: &Source) -> Usage {
+    pub fn usage_of_task(&self, source: &TaskFacts) -> Usage {
         self.spend.lock().on_task(
             &source.id,
             source.spending_began().unwrap_or(Timestamp::MAX),

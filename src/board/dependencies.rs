@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Card;
+use super::TaskStatus;
 use crate::documents::names::TaskId;
 
 /// Fills in each card's `after`.
-pub fn link(cards: &mut [Card]) {
-    let after = |card: &Card| {
+pub fn link(cards: &mut [TaskStatus]) {
+    let after = |card: &TaskStatus| {
         card.source
             .task
             .clone()
@@ -49,7 +49,7 @@ pub fn link(cards: &mut [Card]) {
 }
 
 /// For each task that is in a cycle, that cycle. Only tasks that are yet to run can keep another waiting for ever.
-pub fn cycles(cards: &[Card]) -> HashMap<usize, Arc<str>> {
+pub fn cycles(cards: &[TaskStatus]) -> HashMap<usize, Arc<str>> {
     let is_open = |task: usize| !cards[task].after.is_empty() && cards[task].want.is_some();
     let mut cycles = HashMap::<usize, Arc<str>>::new();
     let (mut is_seen, mut is_on_path) = (vec![false; cards.len()], vec![false; cards.len()]);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Control, Trunk};
+use super::{ControlRepo, Trunk};
 use crate::documents::names::{Name, Sha};
 use crate::gate::{Approved, Chain, RunsEntry};
 use crate::repo::Repo;
@@ -63,8 +63,8 @@ pub fn unsettled_lines(executions: &[Execution]) -> Vec<String> {
         .collect()
 }
 
-pub fn load(control: &Control, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execution>> {
-    let Control {
+pub fn load(control: &ControlRepo, trunk: &Trunk, holds: &Holds) -> Result<Vec<Execution>> {
+    let ControlRepo {
         repo,
         chain,
         ledger,

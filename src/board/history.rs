@@ -2,29 +2,29 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Facts, Source, State};
+use super::{Facts, State, TaskFacts};
 use crate::documents::task::{Status, Task};
 use crate::repo::records::{Cause, End, Outcome, Run, Way};
 use crate::text;
 
-const MOST_IN_VAIN: usize = 3;
-const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
+const MAX_IN_VAIN: usize = 3;
+const MAX_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
 
-pub enum Past {
+pub enum HistoryOutcome {
     /// With its reason, and when time alone will change it.
     Is(State, String, Option<Timestamp>),
-    Wants(Want),
+    Wants(PendingRun),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Want {
+pub struct PendingRun {
     pub cause: Cause,
     pub slot: Option<Timestamp>,
     /// Not before then, for this reason.
     pub delay: Option<(Timestamp, String)>,
 }
 
-pub fn past(source: &Source, facts: &Facts<'_>, now: Timestamp) -> Past {
+pub fn past(source: &TaskFacts, facts: &Facts<'_>, now: Timestamp) -> HistoryOutcome {
     let id = &source.id;
     if let Some(run) = source.open_run() {
         let reason = match facts.holds.agents.get(&run.agent) {
@@ -62,14 +62,14 @@ pub fn past(source: &Source, facts: &Facts<'_>, now: Timestamp) -> Past {
     }
 }
 
-fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> Past {
+fn outcome(source: &TaskFacts, task: &Task, facts: &Facts<'_>, now: Timestamp) -> HistoryOutcome {
     let (id, streak) = (&source.id, source.streak(task));
     let slot = source
         .runs()
         .last()
         .and_then(|run| run.slot)
         .filter(|_| task.schedule.is_some());
-    let again = |cause, delay| Past::Wants(Want { cause, slot, delay });
+    let again = |cause, delay| HistoryOutcome::Wants(PendingRun { cause, slot, delay });
     let Some((run, end)) = streak.last().and_then(|run| Some((run, run.end.as_ref()?))) else {
         return if source.runs().is_empty() && source.has_landed() {
             landed(source)
@@ -95,13 +95,13 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
             )
         }
         Outcome::Limited
-            if streak.iter().rev().take_while(|run| is_paid_for_nothing(run)).count() >= MOST_IN_VAIN =>
+            if streak.iter().rev().take_while(|run| is_paid_for_nothing(run)).count() >= MAX_IN_VAIN =>
         {
             let cause = end.reason.as_deref().unwrap_or_default();
             is(
                 State::Failed,
                 format!(
-                    "{MOST_IN_VAIN} paid runs in a row met a limit before changing anything ({cause}); see `agentlab logs {id}`, then `agentlab retry {id}`"
+                    "{MAX_IN_VAIN} paid runs in a row met a limit before changing anything ({cause}); see `agentlab logs {id}`, then `agentlab retry {id}`"
                 ),
             )
         }
@@ -147,7 +147,7 @@ fn outcome(source: &Source, task: &Task, facts: &Facts<'_>, now: Timestamp) -> P
             let cause = denial(end).map_or(cause.into(), |denial| format!("{cause}; {denial}"));
             if end.is_transient && failures <= retry.times {
                 let wait = retry.wait.0.saturating_mul(4_u32.saturating_pow(failures as u32 - 1));
-                let longest = LONGEST_BACKOFF.unsigned_abs().max(retry.wait.0);
+                let longest = MAX_BACKOFF.unsigned_abs().max(retry.wait.0);
                 let at = end.at.saturating_add(wait.min(longest)).unwrap_or(end.at);
                 let when = facts.config.timezone.describe(at, now);
                 return again(
@@ -169,7 +169,7 @@ fn is_paid_for_nothing(run: &Run) -> bool {
 }
 
 fn is_worth_sending_back(
-    source: &Source,
+    source: &TaskFacts,
     task: &Task,
     (run, end): (&Run, &End),
     facts: &Facts<'_>,
@@ -198,7 +198,7 @@ fn denial(end: &End) -> Option<String> {
     ))
 }
 
-fn review_reason(source: &Source, end: &End) -> String {
+fn review_reason(source: &TaskFacts, end: &End) -> String {
     let id = &source.id;
     let failed: Vec<&str> = end.broken_checks().map(|check| &*check.name).collect();
     let mut faults = Vec::new();
@@ -254,12 +254,12 @@ fn review_reason(source: &Source, end: &End) -> String {
 /// The next slot is the first after the last one's work was settled. So however many went by while that
 /// was unmerged, none runs; and however many went by while the daemon was down, one does.
 fn on_schedule(
-    source: &Source,
+    source: &TaskFacts,
     task: &Task,
-    past: Past,
+    past: HistoryOutcome,
     facts: &Facts<'_>,
     now: Timestamp,
-) -> Past {
+) -> HistoryOutcome {
     let Some(schedule) = &task.schedule else {
         return past;
     };
@@ -268,19 +268,20 @@ fn on_schedule(
         .last()
         .and_then(|run| run.end.as_ref())
         .map(|end| end.at);
-    let spent =
-        |want: &Want| facts.task_budget(source, task, &source.runs().last()?.agent, want.slot, now);
+    let spent = |want: &PendingRun| {
+        facts.task_budget(source, task, &source.runs().last()?.agent, want.slot, now)
+    };
     let past = match &past {
-        Past::Wants(want) if let Some(spent) = spent(want) => {
+        HistoryOutcome::Wants(want) if let Some(spent) = spent(want) => {
             is(State::Failed, format!("{spent} for this slot"))
         }
         _ => past,
     };
     let settled = match &past {
-        Past::Wants(_) if source.runs().is_empty() && task.attempt <= 1 => {
+        HistoryOutcome::Wants(_) if source.runs().is_empty() && task.attempt <= 1 => {
             source.arrived.or(Some(now))
         }
-        Past::Is(State::Done | State::Failed, ..) => {
+        HistoryOutcome::Is(State::Done | State::Failed, ..) => {
             ended.max(source.landing.as_ref().map(|landing| landing.at))
         }
         _ => None,
@@ -301,10 +302,10 @@ fn on_schedule(
         schedule.zone.as_ref().unwrap_or(zone).describe(slot, now)
     );
     match past {
-        Past::Is(State::Failed, reason, _) if slot > now => {
-            Past::Is(State::Failed, format!("{reason}; {next}"), Some(slot))
+        HistoryOutcome::Is(State::Failed, reason, _) if slot > now => {
+            HistoryOutcome::Is(State::Failed, format!("{reason}; {next}"), Some(slot))
         }
-        _ => Past::Wants(Want {
+        _ => HistoryOutcome::Wants(PendingRun {
             cause: Cause::Schedule,
             slot: Some(slot),
             delay: Some((slot, next)),
@@ -313,7 +314,7 @@ fn on_schedule(
 }
 
 /// `done`, unless work that has landed is still waiting for a plan.
-fn landed(source: &Source) -> Past {
+fn landed(source: &TaskFacts) -> HistoryOutcome {
     source
         .awaiting
         .clone()
@@ -322,6 +323,6 @@ fn landed(source: &Source) -> Past {
         })
 }
 
-fn is(state: State, reason: String) -> Past {
-    Past::Is(state, reason, None)
+fn is(state: State, reason: String) -> HistoryOutcome {
+    HistoryOutcome::Is(state, reason, None)
 }

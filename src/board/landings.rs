@@ -8,7 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::executions::unsettled_lines;
-use super::{Execution, Source, Trunk};
+use super::{Execution, TaskFacts, Trunk};
 use crate::documents::layout;
 use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::gate::{Approved, Chain, RunsEntry, proposed_runs};
@@ -43,7 +43,7 @@ impl Landings {
         chain: &Chain,
         trunk: &Trunk,
         executions: &[Execution],
-        source: &mut Source,
+        source: &mut TaskFacts,
         now: Timestamp,
     ) -> Result<()> {
         while let Some(landing) = &source.landing
@@ -78,7 +78,7 @@ impl Landings {
         chain: &Chain,
         trunk: &Trunk,
         executions: &[Execution],
-        source: &mut Source,
+        source: &mut TaskFacts,
         now: Timestamp,
     ) -> Result<()> {
         let record = source.record.clone();

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Source;
+use super::TaskFacts;
 use crate::pipe::message::{Leftover, LeftoverKind};
 use crate::repo::records::Run;
 use crate::text;
@@ -29,7 +29,7 @@ pub struct LeftItem {
     pub command: Option<String>,
 }
 
-impl Source {
+impl TaskFacts {
     /// A later run does not bring back what an earlier one left, so all since the last landing count.
     fn runs_under_review(&self) -> &[Run] {
         let landed = self.landing.as_ref().map_or(0, |landing| landing.run);

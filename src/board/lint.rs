@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::reading::unread::{Unread, unread};
-use super::reading::{self, Shelf};
+use super::reading::{self, ReadingSource};
 use super::skills;
 use super::sources::{is_task_file, parse};
 use crate::documents::Fault;
@@ -14,7 +14,7 @@ use crate::documents::layout::{self, CONFIG, ENTRYPOINT, PLANS, SIGNERS};
 use crate::documents::names::Sha;
 use crate::gate::signers::Signers;
 use crate::gate::{proposed_runs, read_config};
-use crate::repo::{Change, Gaps, Repo};
+use crate::repo::{Change, Repo, UnfetchedPaths};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Flaw {
@@ -74,7 +74,7 @@ fn all(
     for agent in config.agents.keys() {
         let unread = reading::gather(
             repo,
-            Shelf {
+            ReadingSource {
                 name: "this branch",
                 tree,
                 config: &config,
@@ -95,7 +95,7 @@ fn all(
         message,
     } in unread(
         repo,
-        Shelf {
+        ReadingSource {
             name: "this branch",
             tree,
             config: &config,
@@ -110,7 +110,7 @@ fn all(
         });
     }
     flaws.extend(
-        Gaps::default()
+        UnfetchedPaths::default()
             .refusal(repo, tree, &config)?
             .map(|cause| Flaw::new("omit", CONFIG, &cause, true)),
     );

@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 
-use super::{Board, Control};
+use super::{Board, ControlRepo};
 use crate::documents::plan::Plan;
 use crate::gate::{Chain, RunsEntry};
 use crate::repo::ledger::Ledger;
@@ -27,7 +27,7 @@ pub fn executions(ledger: &Ledger, chain: &Chain) -> Vec<ExecutionRecord> {
 
 /// The lost execution that a proposed plan would repeat, if there is one.
 pub fn repeated_by<'a>(
-    control: &Control,
+    control: &ControlRepo,
     board: &'a Board,
     entry: &RunsEntry,
 ) -> Result<Option<&'a ExecutionRecord>> {

@@ -34,13 +34,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-pub use cards::{Card, Facts, State, assess};
-pub use control::{Control, Shadow};
+pub use cards::{Facts, State, TaskStatus, assess};
+pub use control::{ControlRepo, RepoSnapshot};
 pub use executions::Execution;
-pub use offer::Offer;
+pub use offer::ApprovalPreview;
 pub use roster::Roster;
-pub use sources::Source;
-pub use wishes::Wishes;
+pub use sources::TaskFacts;
+pub use wishes::NewTaskOptions;
 
 use crate::documents::names::{RepoPath, Sha, TaskId, slug};
 use crate::gate::Approved;
@@ -50,7 +50,7 @@ use crate::text;
 
 pub struct Board {
     pub trunk: Trunk,
-    pub cards: Vec<Card>,
+    pub cards: Vec<TaskStatus>,
     pub agents: Roster,
     pub executions: Vec<Execution>,
     /// What the ledger shows to have begun under approvals that trunk no longer has.
@@ -81,14 +81,14 @@ pub enum Halt {
 
 impl Board {
     /// A task whose file is gone is no longer listed, once its run has stopped.
-    pub fn listed(&self) -> impl Iterator<Item = &Card> {
+    pub fn listed(&self) -> impl Iterator<Item = &TaskStatus> {
         self.cards
             .iter()
             .filter(|card| card.source.path.is_some() || card.state == State::Running)
     }
 
     /// What agents have proposed and nobody has yet accepted or declined, each with the task that it came from.
-    pub fn proposals(&self) -> Vec<(&Card, Proposed)> {
+    pub fn proposals(&self) -> Vec<(&TaskStatus, Proposed)> {
         let mut open = BTreeMap::new();
         for card in self.listed().filter(|card| card.state != State::Cancelled) {
             for proposed in card
@@ -133,7 +133,7 @@ impl Board {
         )?
     }
 
-    pub fn find_proposal(&self, words: &str) -> Result<(&Card, Proposed)> {
+    pub fn find_proposal(&self, words: &str) -> Result<(&TaskStatus, Proposed)> {
         let (wanted, mut matches) = (slug(words), self.proposals());
         // The whole id of one that is settled or withdrawn is never taken for the start of another's.
         let is_whole = self.cards.iter().any(|card| {
@@ -164,14 +164,14 @@ impl Board {
     }
 
     /// The task with this id, or the only one whose id starts so.
-    pub fn find(&self, words: &str) -> Result<&Card> {
+    pub fn find(&self, words: &str) -> Result<&TaskStatus> {
         let wanted = slug(words);
         let on_trunk = || self.cards.iter().filter(|card| card.source.path.is_some());
         let exact = self
             .cards
             .iter()
             .find(|card| *card.source.id == *wanted || card.source.path.as_deref() == Some(words));
-        let matches: Vec<&Card> = on_trunk()
+        let matches: Vec<&TaskStatus> = on_trunk()
             .filter(|card| !wanted.is_empty() && card.source.id.starts_with(&wanted))
             .collect();
         match (exact, &matches[..]) {
@@ -200,8 +200,8 @@ impl Board {
 }
 
 impl Trunk {
-    pub fn shelf(&self) -> reading::Shelf<'_> {
-        reading::Shelf {
+    pub fn shelf(&self) -> reading::ReadingSource<'_> {
+        reading::ReadingSource {
             name: &self.name,
             tree: self.tree,
             config: &self.approved.config,

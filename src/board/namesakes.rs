@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::sources::{is_task_file, parse};
-use super::{Source, Trunk};
+use super::{TaskFacts, Trunk};
 use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::documents::task::{Status, Task};
 use crate::repo::Repo;
@@ -42,7 +42,12 @@ struct Comparison {
 
 impl Namesakes {
     /// Takes the old task's past away from each new task.
-    pub fn separate(&mut self, repo: &Repo, trunk: &Trunk, sources: &mut [Source]) -> Result<()> {
+    pub fn separate(
+        &mut self,
+        repo: &Repo,
+        trunk: &Trunk,
+        sources: &mut [TaskFacts],
+    ) -> Result<()> {
         for source in sources {
             let Ok(task) = &source.task else { continue };
             // One that says it is done starts nothing. A run in progress is first stopped and collected.
@@ -126,7 +131,7 @@ impl Namesakes {
 }
 
 /// The trunk commit that had the task, its path and its key. `None`: it has never run.
-fn as_it_last_ran(source: &Source) -> Option<(Sha, &RepoPath, &String)> {
+fn as_it_last_ran(source: &TaskFacts) -> Option<(Sha, &RepoPath, &String)> {
     if let Some(run) = source.runs().last() {
         // A briefing ends with the task.
         return Some((run.trunk, &run.receipt.last()?.path, &run.key));

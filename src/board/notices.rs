@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Board, Card, Execution, State};
+use super::{Board, Execution, State, TaskStatus};
 use crate::documents::edges::Topic;
 use crate::documents::names::TaskId;
 use crate::documents::task::Mode;
@@ -77,7 +77,7 @@ pub fn notices(board: &Board, now: Timestamp) -> BTreeMap<String, Notice> {
 
 /// The board, for a phone.
 pub fn digest(board: &Board) -> String {
-    let mut open: Vec<&Card> = board
+    let mut open: Vec<&TaskStatus> = board
         .listed()
         .filter(|card| card.state < State::Cancelled)
         .collect();
@@ -99,7 +99,7 @@ pub fn digest(board: &Board) -> String {
     }
 }
 
-fn of_task(card: &Card, now: Timestamp) -> Option<(String, Notice)> {
+fn of_task(card: &TaskStatus, now: Timestamp) -> Option<(String, Notice)> {
     let (source, reason) = (&card.source, card.reason.as_deref().unwrap_or_default());
     let (id, last) = (&source.id, source.runs().last());
     let end = last.and_then(|run| run.end.as_ref());

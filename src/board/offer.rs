@@ -5,25 +5,27 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Board, Card, Control, Execution, Halt, State, lost_approvals, requests, skills};
+use super::{
+    Board, ControlRepo, Execution, Halt, State, TaskStatus, lost_approvals, requests, skills,
+};
 use crate::documents::layout::SIGNERS;
 use crate::documents::names::Sha;
 use crate::documents::task::{Status, Task};
 use crate::gate::signers::Signers;
-use crate::gate::{Adjustments, Proposal};
+use crate::gate::{Adjustments, ApprovalDraft};
 use crate::problem::refuse;
 use crate::repo::records::{Finding, Landing};
-use crate::repo::{Change, Gaps, Merge};
+use crate::repo::{Change, Merge, UnfetchedPaths};
 use crate::store::Stage;
 use crate::text;
 
-pub struct Offer<'a> {
-    pub card: Option<&'a Card>,
+pub struct ApprovalPreview<'a> {
+    pub card: Option<&'a TaskStatus>,
     /// The branch's head, unless there is nothing to merge.
     pub head: Option<Sha>,
     pub parents: Vec<Sha>,
     pub message: String,
-    pub proposal: Proposal,
+    pub proposal: ApprovalDraft,
     /// What agents have done to task files. Those need no approval, so `proposal.changes` leaves them out.
     pub task_changes: Vec<Change>,
     pub findings: Vec<Finding>,
@@ -32,11 +34,11 @@ pub struct Offer<'a> {
     pub open: Vec<&'a Execution>,
 }
 
-impl<'a> Offer<'a> {
+impl<'a> ApprovalPreview<'a> {
     pub fn new(
-        control: &Control,
+        control: &ControlRepo,
         board: &'a Board,
-        card: Option<&'a Card>,
+        card: Option<&'a TaskStatus>,
         rerun: &[String],
         skip: &[String],
     ) -> Result<Self> {
@@ -90,10 +92,10 @@ impl<'a> Offer<'a> {
             unsettled: unsettled.cloned().collect(),
             pending,
         };
-        let mut proposal = Proposal::new(&control.repo, &control.chain, tree, &adjust)?;
+        let mut proposal = ApprovalDraft::new(&control.repo, &control.chain, tree, &adjust)?;
         let repeats = skip_repeats(control, board, &proposal, &mut adjust)?;
         if !repeats.is_empty() {
-            proposal = Proposal::new(&control.repo, &control.chain, tree, &adjust)?;
+            proposal = ApprovalDraft::new(&control.repo, &control.chain, tree, &adjust)?;
         }
         task_changes.retain(|change| {
             trunk.approved.needs_no_approval(change) && proposal.config.is_task_path(&change.path)
@@ -106,7 +108,7 @@ impl<'a> Offer<'a> {
                 message: entry.work.clone().err()?,
             })
         }));
-        let gap = Gaps::default()
+        let gap = UnfetchedPaths::default()
             .refusal(&control.repo, tree, &proposal.config)?
             .filter(|_| !proposal.runs.is_empty());
         gap.map_or(Ok(()), |gap| {
@@ -132,7 +134,7 @@ impl<'a> Offer<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        let Proposal {
+        let ApprovalDraft {
             since,
             changes,
             runs,
@@ -199,9 +201,9 @@ impl<'a> Offer<'a> {
 
 /// Skips each proposed plan that has run under a lost approval, unless its rerun is asked for. Returns a warning for each.
 fn skip_repeats(
-    control: &Control,
+    control: &ControlRepo,
     board: &Board,
-    proposal: &Proposal,
+    proposal: &ApprovalDraft,
     adjust: &mut Adjustments,
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
@@ -223,10 +225,10 @@ fn skip_repeats(
 }
 
 fn warnings(
-    control: &Control,
+    control: &ControlRepo,
     board: &Board,
-    card: Option<&Card>,
-    proposal: &Proposal,
+    card: Option<&TaskStatus>,
+    proposal: &ApprovalDraft,
 ) -> Result<Vec<String>> {
     let (trunk, mut warnings) = (&board.trunk, Vec::new());
     if let Some(card) =
@@ -289,8 +291,8 @@ struct Merging {
     findings: Vec<Finding>,
 }
 
-fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merging> {
-    let is_landed = |card: &&Card| {
+fn merging(control: &ControlRepo, board: &Board, card: Option<&TaskStatus>) -> Result<Merging> {
+    let is_landed = |card: &&TaskStatus| {
         card.source.work.is_none() && card.source.landing.is_some() && card.state != State::Running
     };
     let Some(card) = card.filter(|card| !is_landed(card)) else {
@@ -331,13 +333,13 @@ fn merging(control: &Control, board: &Board, card: Option<&Card>) -> Result<Merg
 }
 
 /// The tasks whose work has reached trunk since the last approval.
-fn landed_unapproved<'a>(control: &Control, board: &'a Board) -> Result<Vec<&'a Card>> {
+fn landed_unapproved<'a>(control: &ControlRepo, board: &'a Board) -> Result<Vec<&'a TaskStatus>> {
     let since: HashSet<Sha> = control
         .repo
         .commits(board.trunk.head, &[board.trunk.approved.commit])?
         .into_iter()
         .collect();
-    let is_new = |card: &&Card| {
+    let is_new = |card: &&TaskStatus| {
         let landing = card.source.landing.as_ref();
         landing
             .is_some_and(|landing| landing.unrecorded.is_none() && since.contains(&landing.commit))
@@ -352,15 +354,15 @@ fn landed_unapproved<'a>(control: &Control, board: &'a Board) -> Result<Vec<&'a 
 
 /// A board such as Backlog.md knows only what a task's own `status` says.
 fn marked_done<'a>(
-    control: &Control,
+    control: &ControlRepo,
     tree: Sha,
-    cards: impl Iterator<Item = &'a Card>,
+    cards: impl Iterator<Item = &'a TaskStatus>,
 ) -> Result<Sha> {
     let is_on_a_board = |task: &&Arc<Task>| {
         task.states_status && task.status != Status::Done && task.schedule.is_none()
     };
     // One that was revised since still has that revision to come.
-    let is_as_it_ran = |card: &&Card| {
+    let is_as_it_ran = |card: &&TaskStatus| {
         card.source
             .task
             .as_ref()

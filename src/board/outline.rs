@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Board, Card, Execution, State};
+use super::{Board, Execution, State, TaskStatus};
 use crate::documents::layout;
 use crate::documents::names::Sha;
 use crate::documents::values::keywords;
@@ -19,8 +19,8 @@ impl Section {
 
 impl Board {
     /// What needs a person comes first, and then what is newest.
-    pub fn in_order(&self) -> Vec<&Card> {
-        let mut cards: Vec<&Card> = self.listed().collect();
+    pub fn in_order(&self) -> Vec<&TaskStatus> {
+        let mut cards: Vec<&TaskStatus> = self.listed().collect();
         cards.sort_by_cached_key(|card| {
             (card.rank(), card.state, std::cmp::Reverse(card.last_news()))
         });
@@ -34,7 +34,7 @@ impl Board {
     }
 
     /// Those that a task's landed work has brought about.
-    pub fn executions_of(&self, card: &Card) -> Vec<&Execution> {
+    pub fn executions_of(&self, card: &TaskStatus) -> Vec<&Execution> {
         let began = card
             .source
             .runs()
@@ -52,7 +52,7 @@ impl Board {
     }
 }
 
-impl Card {
+impl TaskStatus {
     pub fn section(&self) -> Section {
         match self.rank() {
             State::Asking | State::Review | State::Failed | State::Invalid => Section::NeedsYou,

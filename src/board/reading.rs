@@ -21,7 +21,7 @@ const MAX_READING: usize = 1 << 20;
 
 /// Where the documents are read from.
 #[derive(Clone, Copy)]
-pub struct Shelf<'a> {
+pub struct ReadingSource<'a> {
     pub name: &'a str,
     pub tree: Sha,
     pub config: &'a Config,
@@ -61,14 +61,18 @@ pub enum Omission {
 /// The documents alone; or why the task must wait.
 pub fn gather(
     repo: &Repo,
-    trunk: Shelf<'_>,
+    trunk: ReadingSource<'_>,
     agent: &Name,
 ) -> Result<Result<Vec<Document>, String>> {
     Ok(gather_all(repo, trunk, agent)?.map(|gathered| gathered.documents))
 }
 
 /// The documents and what is left out; or why the task must wait.
-pub fn gather_all(repo: &Repo, trunk: Shelf<'_>, agent: &Name) -> Result<Result<Gathered, String>> {
+pub fn gather_all(
+    repo: &Repo,
+    trunk: ReadingSource<'_>,
+    agent: &Name,
+) -> Result<Result<Gathered, String>> {
     let mut reader = Reader {
         repo,
         trunk,
@@ -90,7 +94,7 @@ pub fn load(repo: &Repo, tree: Sha, path: RepoPath) -> Result<Option<Result<Docu
 
 struct Reader<'a> {
     repo: &'a Repo,
-    trunk: Shelf<'a>,
+    trunk: ReadingSource<'a>,
     gathered: Gathered,
     /// Where the documents are once links are followed, so that none is read twice.
     real_paths: HashSet<RepoPath>,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::seen::{Answering, Question};
-use super::{Board, Card, State, alerts};
+use super::{Board, State, TaskStatus, alerts};
 use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::documents::task::{Status, Task, with_field};
 use crate::documents::{Fault, decode, layout};
@@ -94,7 +94,9 @@ impl Request {
 
     pub fn edit(&self, repo: &Repo, board: &Board) -> Result<Edit> {
         let change =
-            |words: &str, verb: &str, rewrite: &dyn Fn(&Card, &Task, String) -> Result<String>| {
+            |words: &str,
+             verb: &str,
+             rewrite: &dyn Fn(&TaskStatus, &Task, String) -> Result<String>| {
                 let card = board.find_unless_deleted(repo, words)?;
                 let task = card
                     .source
@@ -301,7 +303,7 @@ fn compose(
     )
 }
 
-fn merge_request(board: &Board, card: &Card) -> Result<String> {
+fn merge_request(board: &Board, card: &TaskStatus) -> Result<String> {
     let (id, trunk) = (&card.source.id, &board.trunk.name);
     if card.source.work.is_none() {
         refuse!(
@@ -323,7 +325,7 @@ fn merge_request(board: &Board, card: &Card) -> Result<String> {
     ))
 }
 
-fn retried(card: &Card, task: &Task, text: String) -> Result<String> {
+fn retried(card: &TaskStatus, task: &Task, text: String) -> Result<String> {
     let waits_for_its_time = card.want.as_ref().is_some_and(|want| want.delay.is_some());
     if matches!(card.state, State::Running | State::Queued)
         || card.state == State::Waiting && !waits_for_its_time
@@ -348,7 +350,7 @@ fn retried(card: &Card, task: &Task, text: String) -> Result<String> {
     )
 }
 
-fn cancelled(card: &Card, task: &Task, text: String) -> Result<String> {
+fn cancelled(card: &TaskStatus, task: &Task, text: String) -> Result<String> {
     let id = &task.id;
     match card.state {
         State::Merged | State::Done if task.schedule.is_none() => refuse!(

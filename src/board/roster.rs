@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
-use super::{Facts, Source};
+use super::{Facts, TaskFacts};
 use crate::documents::names::Name;
 use crate::repo::records::{End, Outcome};
 use crate::store::Pause;
@@ -11,10 +11,10 @@ use crate::store::meter::{Allowance, Spent};
 use crate::text;
 
 /// In the config's order.
-pub type Roster = IndexMap<Name, Standing>;
+pub type Roster = IndexMap<Name, AgentAvailability>;
 
 #[derive(Debug, Clone, Default)]
-pub struct Standing {
+pub struct AgentAvailability {
     pub hold: Option<Hold>,
     /// Apart from those that a limit or the daemon stopped before they cost anything.
     pub runs_today: u32,
@@ -29,7 +29,7 @@ pub struct Hold {
     pub is_unequipped: bool,
 }
 
-pub fn roster(sources: &[Source], facts: &Facts<'_>, now: Timestamp) -> Roster {
+pub fn roster(sources: &[TaskFacts], facts: &Facts<'_>, now: Timestamp) -> Roster {
     let (config, holds) = (facts.config, facts.holds);
     let (today, tomorrow) = config.timezone.day(now);
     let mut tallies: IndexMap<&Name, (u32, Option<&End>)> =
@@ -115,7 +115,7 @@ pub fn roster(sources: &[Source], facts: &Facts<'_>, now: Timestamp) -> Roster {
         .or_else(spent)
         .or(capped)
         .or_else(|| Some(passing(window?.reason.clone()?, window?.resets_at?)));
-        (name.clone(), Standing { hold, runs_today })
+        (name.clone(), AgentAvailability { hold, runs_today })
     };
     tallies.into_iter().map(standing).collect()
 }

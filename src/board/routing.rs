@@ -1,6 +1,6 @@
 //! Which agent a task goes to, and why. No I/O.
 
-use super::Source;
+use super::TaskFacts;
 use super::roster::{Hold, Roster};
 use crate::documents::config::{Agent, Config, Kind, OnLimit};
 use crate::documents::layout;
@@ -26,7 +26,7 @@ enum Claim<'a> {
 
 /// The agent with the best claim that can work. If none can, the one that the task waits for.
 pub fn route<'a>(
-    source: &Source,
+    source: &TaskFacts,
     task: &Task,
     config: &'a Config,
     roster: &'a Roster,
@@ -75,7 +75,7 @@ pub fn route<'a>(
 
 /// The agents that may take it, best first.
 fn claims<'a, 'b>(
-    source: &Source,
+    source: &TaskFacts,
     task: &'b Task,
     config: &'a Config,
 ) -> Vec<(&'a Name, Claim<'b>)> {

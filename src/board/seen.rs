@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::requests::{Relayed, Request};
-use super::{Board, Card, State};
+use super::{Board, State, TaskStatus};
 use crate::documents::names::slug;
 use crate::documents::task::Status;
 use crate::problem::{problem, refuse};
@@ -34,7 +34,7 @@ pub enum Answering {
     OnlyOne,
 }
 
-impl Card {
+impl TaskStatus {
     /// All that its runs have asked, oldest first.
     pub fn questions(&self) -> Vec<Question<'_>> {
         let mut questions = Vec::new();
@@ -87,7 +87,7 @@ impl Card {
 }
 
 impl Answering {
-    pub fn check(self, card: &Card, open: &Question<'_>) -> Result<()> {
+    pub fn check(self, card: &TaskStatus, open: &Question<'_>) -> Result<()> {
         let id = &card.source.id;
         let number = open.number;
         let shown = open.shown();
@@ -118,7 +118,7 @@ impl Question<'_> {
 impl Request {
     /// Refuses if the task or the proposal is no longer as it was when it had the value `seen`.
     pub fn check_seen(&self, repo: &Repo, board: &Board, seen: &str) -> Result<()> {
-        let is_same = |card: &Card| match self {
+        let is_same = |card: &TaskStatus| match self {
             // A run that has started meanwhile is no reason not to stop the task.
             Self::Cancel { .. } => seen.split('-').next() == Some(card.text_key()),
             _ => seen == card.seen(),
@@ -170,7 +170,7 @@ impl Relayed {
 
 impl Board {
     /// The task with exactly this id.
-    pub fn find_exactly(&self, id: &str) -> Result<&Card> {
+    pub fn find_exactly(&self, id: &str) -> Result<&TaskStatus> {
         self.cards
             .iter()
             .find(|card| *card.source.id == *id)
@@ -178,7 +178,7 @@ impl Board {
     }
 
     /// As [`Self::find`], but the whole id of a deleted task is never taken for the start of another's.
-    pub fn find_unless_deleted(&self, repo: &Repo, words: &str) -> Result<&Card> {
+    pub fn find_unless_deleted(&self, repo: &Repo, words: &str) -> Result<&TaskStatus> {
         let card = self.find(words)?;
         let wanted = slug(words);
         if *card.source.id == *wanted || card.source.path.as_deref() == Some(words) {
@@ -227,7 +227,7 @@ impl Board {
     }
 }
 
-impl Card {
+impl TaskStatus {
     fn hold_for_cancellation(&mut self) {
         if !matches!(self.state, State::Running | State::Queued | State::Waiting) {
             return;

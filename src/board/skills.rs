@@ -9,7 +9,7 @@ use crate::gate::Approved;
 use crate::repo::{File, Mode, Repo};
 
 /// For all of one agent's together. They cross the pipe in one frame with the briefing.
-const LARGEST: usize = 2 << 20;
+const MAX_BYTES: usize = 2 << 20;
 
 pub struct SkillFile {
     /// From `skills/`.
@@ -53,11 +53,11 @@ pub fn find(
         .iter()
         .map(|file| repo.size(file.entry.id))
         .sum::<Result<usize>>()?;
-    Ok(match size > LARGEST {
+    Ok(match size > MAX_BYTES {
         true => Err(format!(
             "{agent}'s skills are {} KiB, over the limit of {} KiB; put large files in the image",
             size >> 10,
-            LARGEST >> 10
+            MAX_BYTES >> 10
         )),
         false => Ok(files),
     })

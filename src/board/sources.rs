@@ -19,7 +19,7 @@ use crate::text;
 
 /// All that is known of one task.
 #[derive(Debug, Clone)]
-pub struct Source {
+pub struct TaskFacts {
     pub id: TaskId,
     /// `None`: the file is gone, and only the record is left.
     pub path: Option<RepoPath>,
@@ -43,7 +43,7 @@ pub struct Source {
     pub above_limits: Vec<Fault>,
 }
 
-impl Source {
+impl TaskFacts {
     pub fn new(
         id: TaskId,
         path: Option<RepoPath>,
@@ -249,7 +249,12 @@ impl TaskFiles {
         Ok(())
     }
 
-    pub fn sources(&mut self, repo: &Repo, trunk: &Trunk, ledger: &Ledger) -> Result<Vec<Source>> {
+    pub fn sources(
+        &mut self,
+        repo: &Repo,
+        trunk: &Trunk,
+        ledger: &Ledger,
+    ) -> Result<Vec<TaskFacts>> {
         self.catch_up(repo, trunk)?;
         let files: Vec<_> = self.parsed.iter().collect();
         let (mut sources, mut recorded) = (Vec::with_capacity(files.len()), 0);
@@ -269,7 +274,8 @@ impl TaskFiles {
                     _ => (*task).clone(),
                 };
                 let record = record.and_then(|record| record.as_ref().ok());
-                let mut source = Source::new(id.clone(), Some(path.clone()), task, record.cloned());
+                let mut source =
+                    TaskFacts::new(id.clone(), Some(path.clone()), task, record.cloned());
                 if let Ok(task) = &source.task {
                     source.above_limits = task.above_limits(&trunk.approved.config);
                 }
@@ -292,7 +298,7 @@ impl TaskFiles {
             .collect();
         orphans.sort_by_key(|record| &record.id);
         let gone = |record: &Arc<TaskRecord>| {
-            Source::new(
+            TaskFacts::new(
                 record.id.clone(),
                 None,
                 Err("its file is gone".into()),
@@ -308,15 +314,15 @@ impl TaskFiles {
         &mut self,
         repo: &Repo,
         trunk: &Trunk,
-        sources: &mut [Source],
+        sources: &mut [TaskFacts],
         all: bool,
     ) -> Result<()> {
-        let needs_date = |source: &&mut Source| {
+        let needs_date = |source: &&mut TaskFacts| {
             let is_due =
                 |task: &Arc<Task>| task.status == Status::Open && (all || task.schedule.is_some());
             source.runs().is_empty() && source.task.as_ref().is_ok_and(is_due)
         };
-        let wanted: Vec<&mut Source> = sources.iter_mut().filter(needs_date).collect();
+        let wanted: Vec<&mut TaskFacts> = sources.iter_mut().filter(needs_date).collect();
         let undated = wanted
             .iter()
             .flat_map(|source| &source.path)

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::namesakes::task_at;
-use super::{Source, Trunk};
+use super::{TaskFacts, Trunk};
 use crate::documents::layout::{self, HANDOFFS};
 use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::documents::task::Task;
@@ -31,7 +31,7 @@ impl UnrecordedWork {
         chain: &Chain,
         trunk: &Trunk,
         ledger: &Ledger,
-        sources: &mut [Source],
+        sources: &mut [TaskFacts],
     ) -> Result<()> {
         let folder = repo
             .entry(trunk.tree, HANDOFFS)?

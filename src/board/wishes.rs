@@ -10,7 +10,7 @@ use crate::documents::names::Name;
 
 #[derive(Clone, Default, clap::Args, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default)]
-pub struct Wishes {
+pub struct NewTaskOptions {
     /// Who should do it [default: by its labels, then by lanes, then the first agent that can]
     #[arg(long)]
     agent: Option<Name>,
@@ -38,7 +38,7 @@ pub struct Wishes {
     question: bool,
 }
 
-impl Wishes {
+impl NewTaskOptions {
     pub fn request(self, board: &Board, title: String, details: String) -> Result<Request> {
         self.agent
             .as_ref()

@@ -4,14 +4,14 @@ use anyhow::Result;
 
 use super::executions::unsettled_lines;
 use super::landings::base_of;
-use super::{Board, Card, Control};
+use super::{Board, ControlRepo, TaskStatus};
 use crate::documents::names::Sha;
-use crate::gate::policy::Contribution;
+use crate::gate::policy::BranchReview;
 use crate::problem::refuse;
 use crate::repo::records::Finding;
 use crate::store::secrets::Secrets;
 
-impl Control {
+impl ControlRepo {
     fn first_parent(&self, commit: Sha) -> Option<Sha> {
         self.repo.commit(commit).ok()?.parents.first().copied()
     }
@@ -19,7 +19,7 @@ impl Control {
     /// A task's work held against trunk: as trunk is now, or for landed work as it was when the run began.
     ///
     /// Findings are worked out afresh, since whoever can write the ledger can empty its list.
-    pub fn contribution(&self, board: &Board, card: &Card) -> Result<Contribution> {
+    pub fn contribution(&self, board: &Board, card: &TaskStatus) -> Result<BranchReview> {
         let source = &card.source;
         let unlanded = source
             .record
@@ -57,7 +57,7 @@ impl Control {
         };
         let (config, secrets) = (&board.trunk.approved.config, Secrets::default());
         secrets.refresh(&self.home)?;
-        let mut work = Contribution::new(
+        let mut work = BranchReview::new(
             &self.repo,
             (config, &secrets.mask(config)),
             &run.agent,

@@ -22,15 +22,15 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::notes::Notes;
+use super::notes::RunMonitor;
 use super::{Body, boxed, respond, routes, whole};
 use crate::documents::egress::{Destination, Grant};
 use crate::repo::records::Way;
 use crate::store::log::Kind;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// The rest of the relay's connections are left for the model and the guard.
-pub const MOST_TUNNELS: usize = 96;
+pub const MAX_TUNNELS: usize = 96;
 const BUFFER: usize = 64 << 10;
 
 /// The proxy, if any, that this machine itself must go through.
@@ -39,7 +39,7 @@ static ONWARD: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
 pub struct Proxy {
     pub granted: Vec<Grant>,
     pub login_hosts: Vec<Grant>,
-    pub notes: Arc<Notes>,
+    pub notes: Arc<RunMonitor>,
     pub closed: CancellationToken,
     pub tunnels: Arc<Semaphore>,
 }
@@ -117,7 +117,7 @@ impl Proxy {
         }
         let found = async {
             anyhow::Ok(
-                timeout(PATIENCE, lookup_host(to.to_string()))
+                timeout(TIMEOUT, lookup_host(to.to_string()))
                     .await??
                     .collect::<Vec<_>>(),
             )
@@ -225,7 +225,7 @@ impl Proxy {
             .clone()
             .try_acquire_owned()
             .ok()
-            .with_context(|| format!("{MOST_TUNNELS} tunnels are open already"))?;
+            .with_context(|| format!("{MAX_TUNNELS} tunnels are open already"))?;
         let notes = self.notes.clone();
         let mut server = tokio_util::io::InspectReader::new(server, move |_: &[u8]| notes.alive());
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
@@ -270,7 +270,7 @@ pub fn challenge() -> Response<Body> {
 async fn dial(addresses: &[SocketAddr]) -> Result<TcpStream> {
     let mut last = None;
     for address in addresses {
-        match async { anyhow::Ok(timeout(PATIENCE, TcpStream::connect(address)).await??) }.await {
+        match async { anyhow::Ok(timeout(TIMEOUT, TcpStream::connect(address)).await??) }.await {
             Ok(socket) => return Ok(socket.set_nodelay(true).map(|()| socket)?),
             Err(error) => last = Some(error),
         }

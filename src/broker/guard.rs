@@ -8,7 +8,7 @@ use hyper::header::HeaderMap;
 use hyper::{Response, StatusCode};
 use serde_json::Value;
 
-use super::notes::Notes;
+use super::notes::RunMonitor;
 use super::shell::{self, Act};
 use super::{Body, Worker, read_whole, respond, whole};
 use crate::documents::layout;
@@ -32,7 +32,7 @@ const CLI_SETTINGS: [&str; 3] = [
     ".gemini/settings.json",
 ];
 
-pub async fn answer(worker: &Worker, notes: &Notes, body: Incoming) -> Response<Body> {
+pub async fn answer(worker: &Worker, notes: &RunMonitor, body: Incoming) -> Response<Body> {
     notes.alive();
     let call = read_whole(body)
         .await

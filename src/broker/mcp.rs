@@ -24,7 +24,7 @@ use serde_json::Value;
 use tokio::io::AsyncReadExt;
 use tokio_util::sync::CancellationToken;
 
-use super::notes::Notes;
+use super::notes::RunMonitor;
 use super::{Worker, services, tools};
 use crate::documents::grants::{McpServer, Wildcard};
 use crate::documents::names::Name;
@@ -36,7 +36,7 @@ use crate::store::secrets::{Secret, Secrets};
 use crate::text;
 
 /// Claude Code waits 30 seconds for a server's tools, and then goes on without a word.
-const LONGEST_START: Span = Span(Duration::from_secs(25));
+const MAX_START: Span = Span(Duration::from_secs(25));
 /// All that a server's process has of the daemon's environment.
 const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "TMPDIR", "USER"];
 
@@ -50,7 +50,7 @@ struct Shared {
     secrets: Secrets,
     /// Of its own credential, however short, and of all known secrets.
     masks: [Mask; 2],
-    notes: Arc<Notes>,
+    notes: Arc<RunMonitor>,
     link: tokio::sync::Mutex<Option<Arc<Link>>>,
     closed: CancellationToken,
 }
@@ -61,7 +61,7 @@ struct Link {
 }
 
 impl Relay {
-    pub fn new(name: &Name, worker: &Worker, notes: Arc<Notes>) -> Self {
+    pub fn new(name: &Name, worker: &Worker, notes: Arc<RunMonitor>) -> Self {
         let credential = worker.config.mcp[name]
             .value
             .secret
@@ -99,7 +99,7 @@ impl ServerHandler for Relay {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let patience = self.0.server.timeout.min(LONGEST_START);
+        let patience = self.0.server.timeout.min(MAX_START);
         let tools = match self
             .0
             .ask(patience, async |link| link.client.list_all_tools().await)

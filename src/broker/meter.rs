@@ -12,7 +12,7 @@ use crate::documents::config::{Config, Provider};
 use crate::documents::money::Usd;
 use crate::documents::prices::{Price, Tokens};
 use crate::problem::one_line;
-use crate::store::Home;
+use crate::store::StateDir;
 use crate::store::meter::{Account, Allowance, Line, Spend, Spent, Usage};
 
 pub struct Meter {
@@ -20,7 +20,7 @@ pub struct Meter {
     allowance: Allowance,
     /// Shared by every run, so that each sees at once what the others spend.
     spend: Arc<Mutex<Spend>>,
-    home: Home,
+    home: StateDir,
     changed: Notify,
 }
 
@@ -37,7 +37,7 @@ pub struct Pricing {
 }
 
 /// One request. What its reply has not reported counts as an estimate, so that a cut reply is not free.
-pub struct Tab {
+pub struct MeteredRequest {
     meter: Arc<Meter>,
     pricing: Pricing,
     line: Line,
@@ -55,7 +55,7 @@ impl Meter {
         account: Account,
         allowance: Allowance,
         spend: Arc<Mutex<Spend>>,
-        home: Home,
+        home: StateDir,
     ) -> Arc<Self> {
         Arc::new(Self {
             account,
@@ -66,13 +66,13 @@ impl Meter {
         })
     }
 
-    pub fn open(self: &Arc<Self>, pricing: Pricing, bytes: usize) -> Result<Tab, Spent> {
+    pub fn open(self: &Arc<Self>, pricing: Pricing, bytes: usize) -> Result<MeteredRequest, Spent> {
         let now = clock::now();
         let price = pricing.config.price(&pricing.provider, &pricing.model, now);
         if !price.is_some_and(Price::is_free) {
             self.spent().map_or(Ok(()), Err)?;
         }
-        Ok(Tab {
+        Ok(MeteredRequest {
             meter: self.clone(),
             line: Spend::line(now, &pricing.model),
             pricing,
@@ -128,7 +128,7 @@ impl Meter {
     }
 }
 
-impl Tab {
+impl MeteredRequest {
     /// Takes in what the reply says after `bytes` more of it.
     pub fn update(&mut self, reading: Reading, bytes: usize) {
         // Most of a stream's bytes are the wrapping of its events.
@@ -239,7 +239,7 @@ impl Tab {
     }
 }
 
-impl Drop for Tab {
+impl Drop for MeteredRequest {
     fn drop(&mut self) {
         self.count();
     }

@@ -31,7 +31,7 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 pub use meter::Meter;
 pub use models::Models;
-pub use notes::{Cutoff, Notes, Taken};
+pub use notes::{Cutoff, RunMonitor, RunObservations};
 #[cfg(feature = "bench")]
 pub use reach::passes_the_check_of_reach;
 pub use refusals::{FURTHEST_RESET, Refusal};
@@ -79,7 +79,7 @@ pub struct Broker {
     pub token: String,
     /// A password for the proxy that also opens the hosts of a login. Only the CLI's own process has it.
     pub cli_password: String,
-    pub notes: Arc<Notes>,
+    pub notes: Arc<RunMonitor>,
     models: Option<Arc<Models>>,
     proxy: egress::Proxy,
     worker: Option<Worker>,
@@ -101,7 +101,7 @@ impl Broker {
         }: Grants,
         log: Log,
     ) -> Result<Arc<Self>> {
-        let (notes, closed) = (Arc::new(Notes::new(log)), CancellationToken::new());
+        let (notes, closed) = (Arc::new(RunMonitor::new(log)), CancellationToken::new());
         let relays = worker.iter().flat_map(|worker| {
             worker
                 .agent
@@ -121,7 +121,7 @@ impl Broker {
                 login_hosts,
                 notes: notes.clone(),
                 closed: closed.clone(),
-                tunnels: Arc::new(tokio::sync::Semaphore::new(egress::MOST_TUNNELS)),
+                tunnels: Arc::new(tokio::sync::Semaphore::new(egress::MAX_TUNNELS)),
             },
             tools: has_tools.then(|| tools::service(tools::Tools(notes.clone()))),
             connections: tokio::sync::Mutex::default(),
@@ -143,7 +143,7 @@ impl Broker {
         self: &Arc<Self>,
         incoming: &mut mux::Incoming,
         work: impl Future<Output = T>,
-    ) -> (T, Taken) {
+    ) -> (T, RunObservations) {
         // These were made before the run.
         while incoming.try_recv().is_ok() {}
         let result = tokio::select! {

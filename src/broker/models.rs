@@ -16,8 +16,8 @@ use hyper::{HeaderMap, Response, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::meter::{Meter, Pricing, Tab};
-use super::notes::{Cutoff, Notes};
+use super::meter::{Meter, MeteredRequest, Pricing};
+use super::notes::{Cutoff, RunMonitor};
 use super::reach::{self, Rejected};
 use super::refusals::{Refusal, classify};
 use super::usage::Scanner;
@@ -33,8 +33,8 @@ const MAX_ERROR: usize = 1 << 20;
 const MAX_REPLY: usize = 4 << 20;
 /// A limit that ends this soon is waited out, since stopping the run would cost it its conversation.
 /// Gemini CLI waits a minute for a reply's headers.
-const PATIENCE: Duration = Duration::from_secs(45);
-const MOST_WAITS: usize = 3;
+const TIMEOUT: Duration = Duration::from_secs(45);
+const MAX_WAITS: usize = 3;
 
 pub struct Models {
     pub config: Arc<Config>,
@@ -56,18 +56,18 @@ struct Order {
 /// A reply on its way to the agent.
 struct Relay {
     models: Arc<Models>,
-    notes: Arc<Notes>,
+    notes: Arc<RunMonitor>,
     upstream: reqwest::Response,
     scanner: Scanner,
     redactor: Redactor,
-    tab: Option<Tab>,
+    tab: Option<MeteredRequest>,
 }
 
 impl Models {
     /// With `has_web`, the request may ask the provider for anything.
     pub async fn answer(
         self: &Arc<Self>,
-        notes: &Arc<Notes>,
+        notes: &Arc<RunMonitor>,
         has_web: bool,
         request: Parts,
         body: Incoming,
@@ -93,7 +93,7 @@ impl Models {
     }
 
     /// The refusal, if the request might make the provider reach a host.
-    fn check_reach(&self, notes: &Notes, route: &str, body: &[u8]) -> Option<Response<Body>> {
+    fn check_reach(&self, notes: &RunMonitor, route: &str, body: &[u8]) -> Option<Response<Body>> {
         let checked = reach::check_model(routes::model(route).unwrap_or_default())
             .and_then(|()| reach::check(self.provider.api, body));
         let (status, message) = match checked.err()? {
@@ -119,7 +119,7 @@ impl Models {
     /// If it is abandoned, it counts as `longest` tokens of output.
     pub async fn ask(
         self: &Arc<Self>,
-        notes: &Arc<Notes>,
+        notes: &Arc<RunMonitor>,
         route: &str,
         headers: &HeaderMap,
         body: &Value,
@@ -149,7 +149,7 @@ impl Models {
 
     async fn call(
         self: &Arc<Self>,
-        notes: &Arc<Notes>,
+        notes: &Arc<RunMonitor>,
         route: &str,
         headers: &HeaderMap,
         body: Bytes,
@@ -178,7 +178,7 @@ impl Models {
             body
         };
 
-        let gives_up = tokio::time::Instant::now() + PATIENCE;
+        let gives_up = tokio::time::Instant::now() + TIMEOUT;
         for waits in 0.. {
             let mut tab = match self.open_tab(notes, route, &order, body.len()) {
                 Ok(tab) => tab,
@@ -194,7 +194,7 @@ impl Models {
                 .as_ref()
                 .is_ok_and(|upstream| upstream.status().is_success())
             {
-                tab.iter_mut().for_each(Tab::void);
+                tab.iter_mut().for_each(MeteredRequest::void);
             }
             let mut relay = match upstream {
                 Ok(upstream) => {
@@ -227,7 +227,7 @@ impl Models {
 
             let error = relay.read_error().await;
             let refused = relay.refusal();
-            if let Some(Refusal::Limit(Some(reset))) = refused.filter(|_| waits < MOST_WAITS) {
+            if let Some(Refusal::Limit(Some(reset))) = refused.filter(|_| waits < MAX_WAITS) {
                 let wait =
                     Duration::try_from(clock::now().duration_until(reset)).unwrap_or_default();
                 let resumes = tokio::time::Instant::now() + wait.max(Duration::from_secs(1));
@@ -249,11 +249,11 @@ impl Models {
     /// `None`: the route only counts tokens, which is free.
     fn open_tab(
         &self,
-        notes: &Notes,
+        notes: &RunMonitor,
         route: &str,
         order: &Order,
         bytes: usize,
-    ) -> Result<Option<Tab>, Cutoff> {
+    ) -> Result<Option<MeteredRequest>, Cutoff> {
         notes.taken().cutoff.clone().map_or(Ok(()), Err)?;
         if routes::is_free(route) {
             return Ok(None);
@@ -324,8 +324,10 @@ impl Relay {
                 Ok(Some(chunk)) => Some((Ok(Frame::data(chunk.into())), Some(relay))),
                 Ok(None) => {
                     if relay.scanner.error.is_none() {
-                        let is_unreported =
-                            relay.tab.as_ref().is_some_and(Tab::has_reported_nothing);
+                        let is_unreported = relay
+                            .tab
+                            .as_ref()
+                            .is_some_and(MeteredRequest::has_reported_nothing);
                         notes.trouble(
                             is_unreported.then(|| {
                                 format!("{name} sent a reply that is not in its API's form")
@@ -356,7 +358,7 @@ impl Relay {
         self.scanner.push(&chunk);
         self.count(chunk.len());
         if self.scanner.error.is_some() && !had_error {
-            self.tab.iter_mut().for_each(Tab::void);
+            self.tab.iter_mut().for_each(MeteredRequest::void);
             self.note_error(self.refusal());
         }
         Ok(Some(self.redactor.push(&chunk)))

@@ -17,18 +17,18 @@ use crate::text;
 const AFTER_ASKING: Duration = Duration::from_secs(60);
 
 /// Of each way, allowed or not. Further ones are counted together, and the log has each.
-const MOST_LISTED: usize = 25;
+const MAX_LISTED: usize = 25;
 
-pub struct Notes {
+pub struct RunMonitor {
     pub log: Log,
-    taken: Mutex<Taken>,
+    taken: Mutex<RunObservations>,
     /// When the run must stop.
     deadline: watch::Sender<Option<Instant>>,
     last_sign_of_life: Mutex<Instant>,
 }
 
 #[derive(Default)]
-pub struct Taken {
+pub struct RunObservations {
     pub cutoff: Option<Cutoff>,
     pub question: Option<String>,
     pub proposals: Vec<Proposed>,
@@ -48,7 +48,7 @@ pub enum Cutoff {
     Provider(Refusal, String),
 }
 
-impl Notes {
+impl RunMonitor {
     pub fn new(log: Log) -> Self {
         Self {
             log,
@@ -58,7 +58,7 @@ impl Notes {
         }
     }
 
-    pub fn taken(&self) -> MutexGuard<'_, Taken> {
+    pub fn taken(&self) -> MutexGuard<'_, RunObservations> {
         self.taken.lock()
     }
 
@@ -97,7 +97,7 @@ impl Notes {
             None if is_new => self.log.write(Kind::Tool, format!("{way}: {what}")),
             _ => {}
         }
-        let is_full = reach.iter().filter(|known| is_alike(known)).count() >= MOST_LISTED;
+        let is_full = reach.iter().filter(|known| is_alike(known)).count() >= MAX_LISTED;
         let what = if is_new && is_full {
             "others".into()
         } else {

@@ -12,7 +12,7 @@ use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
 use tokio::time::timeout;
 
-use super::notes::Notes;
+use super::notes::RunMonitor;
 use super::{Body, Worker, boxed, read_whole, refusal, respond, routes, too_large};
 use crate::documents::grants::{Header, Service};
 use crate::documents::values::Span;
@@ -35,7 +35,7 @@ const PASSED: [&str; 6] = [
 /// `route` is the service's name, then the path.
 pub async fn answer(
     worker: &Worker,
-    notes: &Arc<Notes>,
+    notes: &Arc<RunMonitor>,
     route: &str,
     request: Parts,
     body: Incoming,
@@ -141,7 +141,7 @@ fn allows(service: &Service, method: &str, path: &str, query: &str) -> bool {
 
 async fn call(
     worker: &Worker,
-    notes: &Arc<Notes>,
+    notes: &Arc<RunMonitor>,
     (name, service): (&str, &Service),
     url: &str,
     request: Parts,

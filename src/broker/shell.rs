@@ -11,7 +11,7 @@ const WRAPPERS: [&str; 11] = [
 const WITH_VALUE: [&str; 5] = ["-u", "-g", "-I", "--user", "--signal"];
 const DEEPEST: usize = 8;
 /// Nesting repeats text, so this bounds all that is read and copied.
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Debug, PartialEq)]
 pub enum Act {
@@ -149,6 +149,6 @@ impl Reader {
 
     fn spend(&mut self, bytes: usize, depth: usize) -> Option<()> {
         self.bytes += bytes;
-        (self.bytes <= MOST_BYTES && depth <= DEEPEST).then_some(())
+        (self.bytes <= MAX_BYTES && depth <= DEEPEST).then_some(())
     }
 }

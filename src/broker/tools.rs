@@ -12,18 +12,18 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
-use super::notes::Notes;
+use super::notes::RunMonitor;
 use crate::pipe::{ASK_TOOL, PROPOSE_TOOL};
 use crate::repo::records::Proposed;
 use crate::text;
 
-const LONGEST_TEXT: usize = 8 << 10;
-const MOST_PROPOSALS: usize = 10;
+const MAX_TEXT: usize = 8 << 10;
+const MAX_PROPOSALS: usize = 10;
 
 pub type Service<T> = StreamableHttpService<T, NeverSessionManager>;
 
 #[derive(Clone)]
-pub struct Tools(pub Arc<Notes>);
+pub struct Tools(pub Arc<RunMonitor>);
 
 pub fn service<T: ServerHandler + Clone>(handler: T) -> Service<T> {
     let config = StreamableHttpServerConfig::default()
@@ -101,7 +101,7 @@ impl Tools {
             .map(|earlier| format!("{earlier}\n\n"))
             .collect::<String>()
             + question;
-        if all.len() > 2 * LONGEST_TEXT {
+        if all.len() > 2 * MAX_TEXT {
             return Err("you have asked enough for one run; stop now".into());
         }
         self.0.log.note(format!("it asks: {question}"));
@@ -123,9 +123,9 @@ impl Tools {
         };
         let proposals = &mut self.0.taken().proposals;
         proposals.retain(|earlier| earlier.id != proposed.id);
-        if proposals.len() == MOST_PROPOSALS {
+        if proposals.len() == MAX_PROPOSALS {
             return Err(format!(
-                "a run may propose {MOST_PROPOSALS} tasks; put the rest in your handoff"
+                "a run may propose {MAX_PROPOSALS} tasks; put the rest in your handoff"
             ));
         }
         self.0
@@ -138,8 +138,8 @@ impl Tools {
 
 fn argument<'a>(arguments: &'a Value, name: &str) -> Result<&'a str, String> {
     match arguments[name].as_str().unwrap_or_default().trim() {
-        text if text.len() > LONGEST_TEXT => {
-            Err(format!("`{name}` is over {LONGEST_TEXT} bytes; shorten it"))
+        text if text.len() > MAX_TEXT => {
+            Err(format!("`{name}` is over {MAX_TEXT} bytes; shorten it"))
         }
         text => Ok(text),
     }

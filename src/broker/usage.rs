@@ -14,9 +14,9 @@ use crate::documents::prices::Tokens;
 
 /// Deeper than this a key is the model's own, in the arguments of a tool call.
 const DEEPEST: usize = 2;
-const LARGEST: usize = 64 << 10;
+const MAX_BYTES: usize = 64 << 10;
 /// No key or word that is looked for is longer.
-const LONGEST_WORD: usize = 32;
+const MAX_WORD: usize = 32;
 const BYTES_PER_TOKEN: u64 = 4;
 /// The lists and objects in a usage object that a price depends on. Others are left out, as they can be large.
 const PRICED_DETAILS: [&[u8]; 6] = [
@@ -168,7 +168,7 @@ impl Scanner {
             if let Some(kept) = self
                 .keeping
                 .as_mut()
-                .filter(|kept| kept.bytes.len() < LARGEST)
+                .filter(|kept| kept.bytes.len() < MAX_BYTES)
             {
                 kept.push(byte, self.string != Text::Outside, &self.word);
             }
@@ -247,7 +247,7 @@ impl Scanner {
         if byte == b'\\' {
             self.string = Text::Escaped;
         }
-        if self.word.len() < LONGEST_WORD {
+        if self.word.len() < MAX_WORD {
             self.word.push(byte);
         }
         if self.member == Member::Delta {

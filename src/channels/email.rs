@@ -7,19 +7,23 @@ use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 
 use super::Message;
 use crate::documents::edges::Channel;
-use crate::http::Setback;
+use crate::http::DeliveryError;
 
 type Transport = AsyncSmtpTransport<Tokio1Executor>;
 
-pub async fn send(channel: &Channel, password: &str, message: &Message) -> Result<(), Setback> {
+pub async fn send(
+    channel: &Channel,
+    password: &str,
+    message: &Message,
+) -> Result<(), DeliveryError> {
     let (transport, email) = (transport(channel, password)?, compose(channel, message)?);
     transport.send(email).await.map(drop).map_err(|error| {
         // The codes from 530 are about the login, which would fail for each further message too.
         let is_particular =
             error.is_permanent() && error.status().is_some_and(|code| u16::from(code) >= 550);
-        Setback {
+        DeliveryError {
             is_particular,
-            ..Setback::new(error.to_string())
+            ..DeliveryError::new(error.to_string())
         }
     })
 }

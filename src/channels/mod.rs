@@ -14,14 +14,14 @@ use serde_json::{Value, json};
 
 use crate::documents::edges::{Channel, ChannelKind};
 use crate::documents::names::TaskId;
-use crate::http::{self, Setback};
+use crate::http::{self, DeliveryError};
 use crate::store::mask::Mask;
 use crate::store::secrets::Secrets;
 use crate::{clock, text};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// In bytes, and within what every service takes.
-const LONGEST: usize = 2800;
+const MAX_LENGTH: usize = 2800;
 
 /// As the outbox stores it and the generic webhook sends it: fields may be added, never changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,8 +45,8 @@ pub struct Message {
 impl Message {
     pub fn new(repo: &str, event: &str, title: &str, words: &str) -> std::io::Result<Self> {
         let words = text::block(words);
-        let text = if words.len() > LONGEST {
-            format!("{}…", &words[..words.floor_char_boundary(LONGEST)])
+        let text = if words.len() > MAX_LENGTH {
+            format!("{}…", &words[..words.floor_char_boundary(MAX_LENGTH)])
         } else {
             words
         };
@@ -69,7 +69,11 @@ impl Message {
     }
 }
 
-pub async fn send(channel: &Channel, secrets: &Secrets, message: &Message) -> Result<(), Setback> {
+pub async fn send(
+    channel: &Channel,
+    secrets: &Secrets,
+    message: &Message,
+) -> Result<(), DeliveryError> {
     let secret = channel
         .secret
         .as_ref()
@@ -92,14 +96,14 @@ pub async fn send(channel: &Channel, secrets: &Secrets, message: &Message) -> Re
         if status.is_success() {
             Ok(())
         } else {
-            Err(Setback::of(status, &headers, &response.text().await?))
+            Err(DeliveryError::of(status, &headers, &response.text().await?))
         }
     };
     let _effect = crate::crash::around("delivery");
-    let sent = tokio::time::timeout(PATIENCE, sending)
+    let sent = tokio::time::timeout(TIMEOUT, sending)
         .await
-        .unwrap_or_else(|_| Err(Setback::new("it does not answer")));
-    sent.map_err(|setback| Setback {
+        .unwrap_or_else(|_| Err(DeliveryError::new("it does not answer")));
+    sent.map_err(|setback| DeliveryError {
         cause: Mask::of_credential(secret, None).apply(&setback.cause),
         ..setback
     })

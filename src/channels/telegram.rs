@@ -8,7 +8,7 @@ use super::Message;
 use crate::board::requests::Request;
 use crate::board::seen::Answering;
 use crate::documents::edges::{Channel, TelegramId};
-use crate::http::{self, Setback};
+use crate::http::{self, DeliveryError};
 
 const LONG_POLL: Duration = Duration::from_secs(50);
 const HELP: &str = "/status\n/task TITLE, with any details on further lines\n/answer ID#NUMBER TEXT, to answer the question of that number\n\n\
@@ -30,7 +30,11 @@ pub enum Command {
     Ignored,
 }
 
-pub(super) async fn send(channel: &Channel, token: &str, message: &Message) -> Result<(), Setback> {
+pub(super) async fn send(
+    channel: &Channel,
+    token: &str,
+    message: &Message,
+) -> Result<(), DeliveryError> {
     let mut text = format!("{}\n\n{}", message.heading(), message.text)
         .trim_end()
         .to_owned();
@@ -51,7 +55,7 @@ pub async fn listen(
     channel: &Channel,
     token: &str,
     offset: Option<i64>,
-) -> Result<Vec<Heard>, Setback> {
+) -> Result<Vec<Heard>, DeliveryError> {
     let body = json!({"offset": offset.unwrap_or(0), "timeout": LONG_POLL.as_secs(), "allowed_updates": ["message"]});
     let updates = call(channel, token.trim(), "getUpdates", &body).await?;
     let hear = |update: &Value| {
@@ -127,7 +131,7 @@ async fn call(
     token: &str,
     method: &str,
     body: &Value,
-) -> Result<Value, Setback> {
+) -> Result<Value, DeliveryError> {
     let server = channel
         .url
         .as_deref()
@@ -144,7 +148,7 @@ async fn call(
     if reply["ok"] == true {
         return Ok(reply["result"].take());
     }
-    let setback = Setback::of(
+    let setback = DeliveryError::of(
         status,
         &headers,
         reply["description"].as_str().unwrap_or_default(),
@@ -154,7 +158,7 @@ async fn call(
         .map(|seconds| Duration::from_secs(seconds.min(86_400)));
     // One chat has blocked the bot.
     let is_particular = setback.is_particular || status == reqwest::StatusCode::FORBIDDEN;
-    Err(Setback {
+    Err(DeliveryError {
         wait: wait.or(setback.wait),
         is_particular,
         ..setback

@@ -22,16 +22,16 @@ use recovery::{ModelCall, OpenTurn};
 pub use reply::{Part, Reply};
 use tokio_util::sync::CancellationToken;
 
-use crate::board::{Control, Trunk};
-use crate::broker::{Cutoff, Meter, Models, Notes};
+use crate::board::{ControlRepo, Trunk};
+use crate::broker::{Cutoff, Meter, Models, RunMonitor};
 use crate::clock;
 use crate::documents::names::{Name, Sha, TaskId};
 use crate::documents::prices::{Price, Tokens};
 use crate::gate::Approved;
 use crate::pipe::message::Block;
 use crate::problem::{one_line, problem, refuse};
-use crate::sandbox::Blueprint;
-use crate::store::Home;
+use crate::sandbox::WorkspaceSpec;
+use crate::store::StateDir;
 use crate::store::log::{Kind, Log};
 use crate::store::meter::{Account, Allowance, Spend, Spent, Usage};
 use crate::store::secrets::Secrets;
@@ -40,17 +40,17 @@ use crate::store::secrets::Secrets;
 ///
 /// An id never has `.lock` in it, so the dot may have become a dash.
 pub const ACCOUNTS: &str = "chat[.-]*";
-const LONGEST_MESSAGE: usize = 64 << 10;
-const LONGEST_HISTORY: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(600);
+const MAX_MESSAGE: usize = 64 << 10;
+const MAX_HISTORY: usize = 1 << 20;
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// One turn of a session. While it exists, nobody else can take one.
 pub struct Chat {
     session: Name,
-    home: Home,
+    home: StateDir,
     approved: Arc<Approved>,
     trunk: (String, Sha),
-    blueprint: Blueprint,
+    blueprint: WorkspaceSpec,
     spend: Arc<Mutex<Spend>>,
     secrets: Secrets,
     /// What this turn has accepted.
@@ -68,7 +68,7 @@ pub enum Move {
 }
 
 impl History {
-    pub fn of(home: &Home, session: &Name) -> Result<Self> {
+    pub fn of(home: &StateDir, session: &Name) -> Result<Self> {
         Ok(Self(
             home.database()?
                 .map(|database| database.chat(session))
@@ -84,7 +84,7 @@ pub fn account(session: &Name) -> TaskId {
 
 impl Chat {
     pub fn open(
-        control: &Control,
+        control: &ControlRepo,
         trunk: &Trunk,
         secrets: &Secrets,
         session: &Name,
@@ -96,7 +96,7 @@ impl Chat {
             home: control.home.clone(),
             approved: trunk.approved.clone(),
             trunk: (trunk.name.clone(), trunk.head),
-            blueprint: Blueprint::of(&control.repo, &control.home, &trunk.approved, "")?,
+            blueprint: WorkspaceSpec::of(&control.repo, &control.home, &trunk.approved, "")?,
             spend: control.spend.clone(),
             secrets: secrets.clone(),
             accepted: Vec::new(),
@@ -118,9 +118,9 @@ impl Chat {
         };
         let words = |text: String| {
             ensure!(
-                text.len() <= LONGEST_MESSAGE,
+                text.len() <= MAX_MESSAGE,
                 "a message may be up to {} KiB",
-                LONGEST_MESSAGE >> 10
+                MAX_MESSAGE >> 10
             );
             Ok(self.secrets.mask(&self.approved.config).apply(text.trim()))
         };
@@ -207,7 +207,7 @@ impl Chat {
             .iter()
             .map(|message| message.text.len())
             .sum::<usize>()
-            > LONGEST_HISTORY
+            > MAX_HISTORY
         {
             refuse!("this chat has passed 1 MiB", "go on in a new session");
         }
@@ -231,7 +231,7 @@ impl Chat {
         allowance.task = allowance.task.into_iter().chain(allowance.run.take()).min();
         let tokens = Tokens {
             input: body.to_string().len() as u64 / 4,
-            output: provider::LONGEST_REPLY,
+            output: provider::MAX_REPLY,
             ..Tokens::default()
         };
         let price = config.price(&model.provider, &model.name, now);
@@ -262,10 +262,10 @@ impl Chat {
             key,
             meter,
         });
-        let notes = Arc::new(Notes::new(log));
+        let notes = Arc::new(RunMonitor::new(log));
         let asking = tokio::time::timeout(
-            PATIENCE,
-            models.ask(&notes, &route, &headers, &body, provider::LONGEST_REPLY),
+            TIMEOUT,
+            models.ask(&notes, &route, &headers, &body, provider::MAX_REPLY),
         );
         let reply = stop.run_until_cancelled(asking).await;
         models.meter.save().await;

@@ -8,11 +8,11 @@ use super::history::Message;
 use crate::documents::config::{Api, Config, Provider};
 use crate::documents::names::Name;
 use crate::problem::{problem, refuse};
-use crate::store::Home;
+use crate::store::StateDir;
 use crate::store::secrets::Secrets;
 
 /// In tokens, reasoning included.
-pub(super) const LONGEST_REPLY: u64 = 16_000;
+pub(super) const MAX_REPLY: u64 = 16_000;
 pub(super) const REMEMBERED: &str = "chat model";
 
 /// What a person names in place of the config's choice.
@@ -44,7 +44,7 @@ impl Choice {
     /// A session keeps the last choice that was made for it, so that a local model's chat stays local.
     pub fn model(
         &self,
-        home: &Home,
+        home: &StateDir,
         session: &Name,
         config: &Config,
         secrets: &Secrets,
@@ -130,14 +130,14 @@ impl Model {
                 let messages: Vec<Value> = turns.collect();
                 (
                     "/v1/messages".into(),
-                    json!({"model": self.name, "max_tokens": LONGEST_REPLY, "system": system, "messages": messages}),
+                    json!({"model": self.name, "max_tokens": MAX_REPLY, "system": system, "messages": messages}),
                 )
             }
             Api::OpenAi if self.speaks_responses() => {
                 let input: Vec<Value> = turns.collect();
                 (
                     "/v1/responses".into(),
-                    json!({"model": self.name, "instructions": system, "input": input, "store": false, "max_output_tokens": LONGEST_REPLY}),
+                    json!({"model": self.name, "instructions": system, "input": input, "store": false, "max_output_tokens": MAX_REPLY}),
                 )
             }
             Api::OpenAi => {
@@ -147,7 +147,7 @@ impl Model {
                     .collect();
                 (
                     "/v1/chat/completions".into(),
-                    json!({"model": self.name, "max_tokens": LONGEST_REPLY, "messages": messages}),
+                    json!({"model": self.name, "max_tokens": MAX_REPLY, "messages": messages}),
                 )
             }
             Api::Gemini => {
@@ -159,7 +159,7 @@ impl Model {
                 );
                 (
                     route,
-                    json!({"systemInstruction": {"parts": [{"text": system}]}, "contents": contents, "generationConfig": {"maxOutputTokens": LONGEST_REPLY}}),
+                    json!({"systemInstruction": {"parts": [{"text": system}]}, "contents": contents, "generationConfig": {"maxOutputTokens": MAX_REPLY}}),
                 )
             }
         };

@@ -9,7 +9,7 @@ use super::{Entry, History};
 use crate::clock;
 use crate::documents::names::Name;
 use crate::store::meter::{Account, Line, Spend, Usage};
-use crate::store::{Database, Home};
+use crate::store::{Database, StateDir};
 
 const OPEN_TURNS: &str = "chat turn";
 
@@ -28,17 +28,17 @@ pub(super) struct ModelCall {
 }
 
 impl OpenTurn {
-    pub fn save(&self, home: &Home, session: &Name) -> Result<()> {
+    pub fn save(&self, home: &StateDir, session: &Name) -> Result<()> {
         home.create_database()?.note(OPEN_TURNS, session, self)
     }
 
-    pub fn close(home: &Home, session: &Name) -> Result<()> {
+    pub fn close(home: &StateDir, session: &Name) -> Result<()> {
         home.create_database()?.forget(OPEN_TURNS, session)
     }
 }
 
 /// Closes every turn whose process has gone.
-pub fn recover_all(home: &Home, database: &Database) -> Result<()> {
+pub fn recover_all(home: &StateDir, database: &Database) -> Result<()> {
     for session in database.notes::<OpenTurn>(OPEN_TURNS)?.into_keys() {
         let session: Name = session.parse().map_err(anyhow::Error::msg)?;
         if home.chat_is_busy(&session) {
@@ -53,7 +53,7 @@ pub fn recover_all(home: &Home, database: &Database) -> Result<()> {
 }
 
 /// The caller holds the session's lock.
-pub(super) fn recover(home: &Home, session: &Name) -> Result<()> {
+pub(super) fn recover(home: &StateDir, session: &Name) -> Result<()> {
     let mut database = home.create_database()?;
     let Some(turn) = database.notes::<OpenTurn>(OPEN_TURNS)?.remove(&**session) else {
         return Ok(());

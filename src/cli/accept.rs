@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, confirm, paint, quote, say};
-use super::{Place, edit};
+use super::{GlobalArgs, edit};
 use crate::board::requests::Request;
 
 /// Make a task of one that an agent proposed. Unless the task that it came from is done, it waits for that
@@ -16,7 +16,7 @@ pub struct Args {
     yes: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let (card, proposed) = board.find_proposal(&args.id)?;
     say!(

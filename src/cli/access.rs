@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::terminal::{BOLD, DIM, aside, paint, say};
-use super::{Place, json};
+use super::{GlobalArgs, json};
 use crate::clock;
 use crate::documents::layout::SIGNERS;
 use crate::documents::names::Name;
@@ -36,7 +36,7 @@ enum Action {
     Revoke { name: Name },
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut control = place.open_offline()?;
     let (signers, database) = (
         control.trunk()?.approved.signers.clone(),

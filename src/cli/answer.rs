@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{Place, edit};
+use super::{GlobalArgs, edit};
 use crate::board::requests::Request;
 use crate::board::seen::Answering;
 
@@ -18,7 +18,7 @@ pub struct Args {
     question: Option<usize>,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let question = args.question.map_or(Answering::Open, Answering::Number);
     edit::submit(
         place,

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, YELLOW, confirm_in_person, heading, paint, say};
-use super::{Place, changes, evidence, keys, overview};
-use crate::board::{Board, Card, Control, Offer};
+use super::{GlobalArgs, changes, evidence, keys, overview};
+use crate::board::{ApprovalPreview, Board, ControlRepo, TaskStatus};
 use crate::documents::names::Sha;
 use crate::problem::refuse;
 use crate::store::Stage;
@@ -42,12 +42,12 @@ pub struct Args {
 }
 
 /// A signature covers one tree, so an approval that loses a race is shown and signed afresh.
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut first_tree = None;
     place.until_pushed(|| offer(place, args.clone(), &mut first_tree))
 }
 
-fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<ExitCode> {
+fn offer(place: &GlobalArgs, args: Args, first_tree: &mut Option<Sha>) -> Result<ExitCode> {
     let (mut control, board) = place.board()?;
     let trunk = &board.trunk;
     let meanwhile = control
@@ -64,8 +64,8 @@ fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<Exit
         );
     }
     let card = args.id.as_deref().map(|id| board.find(id)).transpose()?;
-    let offer = Offer::new(&control, &board, card, &args.rerun, &args.skip)?;
-    let Offer {
+    let offer = ApprovalPreview::new(&control, &board, card, &args.rerun, &args.skip)?;
+    let ApprovalPreview {
         head,
         proposal,
         findings,
@@ -128,7 +128,7 @@ fn offer(place: &Place, args: Args, first_tree: &mut Option<Sha>) -> Result<Exit
 fn check_reviewed(
     args: &Args,
     board: &Board,
-    card: Option<&Card>,
+    card: Option<&TaskStatus>,
     merging: Option<Sha>,
 ) -> Result<()> {
     let landed = card
@@ -155,8 +155,8 @@ fn check_reviewed(
     }
 }
 
-fn show(control: &Control, board: &Board, offer: &Offer<'_>) -> Result<()> {
-    let Offer {
+fn show(control: &ControlRepo, board: &Board, offer: &ApprovalPreview<'_>) -> Result<()> {
+    let ApprovalPreview {
         card,
         proposal,
         findings,

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::{DIM, YELLOW, aside, paint};
-use super::visit::Visit;
-use super::{Place, block_on, by_hand, passed_on};
+use super::visit::WorkspaceLease;
+use super::{GlobalArgs, block_on, by_hand, passed_on};
 use crate::agents::SHELL;
 use crate::documents::names::Name;
 use crate::sandbox::Visitor;
@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub fn run(
-    place: &Place,
+    place: &GlobalArgs,
     Args {
         agent,
         task,
@@ -59,7 +59,7 @@ pub fn run(
         );
     }
     let mut control = place.open()?;
-    let visit = Visit::begin(&mut control, &agent, seat, Purpose::Look)?;
+    let visit = WorkspaceLease::begin(&mut control, &agent, seat, Purpose::Look)?;
     block_on(async {
         let workspace = visit.workspace(&control).await?;
         let visitor = match visit.occupant() {

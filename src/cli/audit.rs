@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, local_time, paint, say};
-use super::{Place, json};
+use super::{GlobalArgs, json};
 use crate::documents::values::Moment;
 use crate::report::Audit;
 use crate::text;
@@ -21,7 +21,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let audit = Audit::of(&control, &board, |_, approval| {
         args.since.is_none_or(|since| approval.at >= since.0)

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{Place, json};
+use super::{GlobalArgs, json};
 use crate::report::Brief;
 use crate::text;
 
@@ -20,7 +20,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let card = board.find(&args.id)?;
     let brief = Brief::of(&control, &board, card, args.run)?;

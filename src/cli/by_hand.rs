@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::{BOLD, aside, paint};
-use super::visit::{self, Visit};
-use super::{Place, block_on, overview, passed_on};
-use crate::board::{Card, Control, State, reading, skills};
+use super::visit::{self, WorkspaceLease};
+use super::{GlobalArgs, block_on, overview, passed_on};
+use crate::board::{ControlRepo, State, TaskStatus, reading, skills};
 use crate::clock;
 use crate::daemon::{self, Options};
 use crate::documents::names::Name;
@@ -23,7 +23,7 @@ use crate::store::log::Reader;
 use crate::store::secrets::Secrets;
 
 pub fn run(
-    place: &Place,
+    place: &GlobalArgs,
     (agent, seat): (&Name, usize),
     words: &str,
     command: Option<Vec<String>>,
@@ -86,7 +86,7 @@ pub fn run(
         listener: None,
     };
 
-    let visit = Visit::begin(
+    let visit = WorkspaceLease::begin(
         &mut control,
         agent,
         seat,
@@ -128,7 +128,7 @@ pub fn run(
 }
 
 /// Shows the run's log, with the output of its set-up, until the person can go in.
-async fn until_ready(control: &mut Control, lease: &Lease) -> Result<()> {
+async fn until_ready(control: &mut ControlRepo, lease: &Lease) -> Result<()> {
     let mut log = None;
     loop {
         let (card, run) = look(control, lease).await?;
@@ -167,7 +167,7 @@ async fn until_ready(control: &mut Control, lease: &Lease) -> Result<()> {
     }
 }
 
-async fn until_collected(control: &mut Control, lease: &Lease) -> Result<Card> {
+async fn until_collected(control: &mut ControlRepo, lease: &Lease) -> Result<TaskStatus> {
     loop {
         let is_daemon_running = control.home.daemon_is_running();
         match look(control, lease).await? {
@@ -184,7 +184,7 @@ async fn until_collected(control: &mut Control, lease: &Lease) -> Result<Card> {
 }
 
 /// After a moment: the task, and the lease's run if that has begun.
-async fn look(control: &mut Control, lease: &Lease) -> Result<(Card, Option<Run>)> {
+async fn look(control: &mut ControlRepo, lease: &Lease) -> Result<(TaskStatus, Option<Run>)> {
     tokio::time::sleep(Duration::from_millis(50)).await;
     let Purpose::Work(session) = &lease.purpose else {
         anyhow::bail!("the lease is for no task")

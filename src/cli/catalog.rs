@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::terminal::{BOLD, heading, paint, say};
-use super::{Place, edit, json};
+use super::{GlobalArgs, edit, json};
 use crate::documents::config::{Auth, Config, Kind};
 use crate::documents::grants::Url;
 use crate::documents::layout::{ALERT_TEMPLATES, CONFIG, RULES};
@@ -130,7 +130,7 @@ const CATALOG: [(&str, &str, Entry); 11] = [
     ),
 ];
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     if let Some(Action::Add(addition)) = args.action {
         return add(place, addition);
     }
@@ -158,7 +158,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 }
 
 fn add(
-    place: &Place,
+    place: &GlobalArgs,
     Addition {
         name,
         kind,

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::terminal::{self, BOLD, CYAN, DIM, RED, YELLOW, local_time, paint, quote, say};
-use super::{Place, block_on, console, edit};
-use crate::board::Control;
+use super::{GlobalArgs, block_on, console, edit};
+use crate::board::ControlRepo;
 use crate::chat::{self, Chat, Choice, Entry, History, Model, Move, Part};
 use crate::documents::names::Name;
 use crate::store::log::Kind;
@@ -42,8 +42,8 @@ const HELP: &str = "/task TITLE · /plan TARGET TITLE · /retry · /quit";
 const RECALLED: usize = 12;
 
 struct Talk<'a> {
-    place: &'a Place,
-    control: Control,
+    place: &'a GlobalArgs,
+    control: ControlRepo,
     secrets: Secrets,
     session: Name,
     model: Model,
@@ -51,7 +51,7 @@ struct Talk<'a> {
     stop: Arc<Mutex<Option<CancellationToken>>>,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let ((control, board), secrets, session) =
         (place.board()?, Secrets::load(&args.env_file)?, args.session);
     secrets.refresh(&control.home)?;

@@ -4,10 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::terminal::{BOLD, GREEN, RED, YELLOW, paint, say};
-use super::{Place, exit_code, json, sarif};
+use super::{GlobalArgs, exit_code, json, sarif};
 use crate::board::lint::{self, Flaw};
 use crate::documents::names::{Name, Sha, TaskId};
-use crate::gate::policy::Contribution;
+use crate::gate::policy::BranchReview;
 use crate::problem::refuse;
 use crate::repo::Repo;
 use crate::store::secrets::Secrets;
@@ -45,7 +45,7 @@ enum Format {
     Github,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let repo = Repo::open(&place.folder)?;
     let mut base = args
         .base
@@ -184,7 +184,7 @@ fn owner(repo: &Repo, args: &Args) -> Result<Option<(Name, TaskId)>> {
 }
 
 fn findings(
-    place: &Place,
+    place: &GlobalArgs,
     (agent, task): &(Name, TaskId),
     base: &mut Option<Sha>,
     head: Sha,
@@ -203,7 +203,7 @@ fn findings(
     }
     let (config, secrets) = (&control.chain.current().config, Secrets::default());
     secrets.refresh(&control.home)?;
-    let work = Contribution::new(
+    let work = BranchReview::new(
         &control.repo,
         (config, &secrets.mask(config)),
         agent,

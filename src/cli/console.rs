@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::Place;
+use super::GlobalArgs;
 use super::terminal::{aside, say};
 use crate::clock;
 use crate::documents::names::{Name, slug};
@@ -22,7 +22,7 @@ pub struct Args {
     role: Option<Role>,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut control = place.open_offline()?;
     let (config, database) = (
         control.trunk()?.approved.config.clone(),

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{Place, edit};
+use super::{GlobalArgs, edit};
 use crate::board::requests::Request;
 
 /// Turn down a task that an agent proposed. It is committed as cancelled, so it is not offered again
@@ -12,6 +12,6 @@ pub struct Args {
     id: String,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     edit::submit(place, &Request::Decline { id: args.id })
 }

@@ -3,12 +3,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::say;
-use super::{Place, block_on};
+use super::{GlobalArgs, block_on};
 use crate::problem::refuse;
 use crate::repo::Repo;
 use crate::repo::ledger::Ledger;
 use crate::sandbox::{Engine, Engines, Workspace};
-use crate::store::Home;
+use crate::store::StateDir;
 
 /// Remove this repo's workspace containers. The next `up` makes them again
 #[derive(clap::Args)]
@@ -18,9 +18,9 @@ pub struct Args {
     volumes: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let repo = Repo::open(&place.folder)?;
-    let home = Home::of(&repo.name(), repo.git_dir())?;
+    let home = StateDir::of(&repo.name(), repo.git_dir())?;
     let _lock = home.lock()?;
     let mut ledger = Ledger::default();
     ledger.refresh(&repo)?;

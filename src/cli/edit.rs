@@ -5,18 +5,21 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::Place;
+use super::GlobalArgs;
 use super::terminal::{BOLD, YELLOW, paint, say};
 use crate::board::requests::{Edit, Request};
-use crate::board::{Board, Control, State, Trunk};
+use crate::board::{Board, ControlRepo, State, Trunk};
 use crate::documents::names::TaskId;
 use crate::{clock, text};
 
-pub fn submit(place: &Place, request: &Request) -> Result<ExitCode> {
+pub fn submit(place: &GlobalArgs, request: &Request) -> Result<ExitCode> {
     submit_with(place, |_| Ok(request.clone()))
 }
 
-pub fn submit_with(place: &Place, request: impl Fn(&Board) -> Result<Request>) -> Result<ExitCode> {
+pub fn submit_with(
+    place: &GlobalArgs,
+    request: impl Fn(&Board) -> Result<Request>,
+) -> Result<ExitCode> {
     place.until_pushed(|| {
         let mut control = place.open()?;
         let _turn = control.repo.take_turn()?;
@@ -46,7 +49,7 @@ pub fn submit_with(place: &Place, request: impl Fn(&Board) -> Result<Request>) -
 }
 
 pub fn commit(
-    control: &Control,
+    control: &ControlRepo,
     trunk: &Trunk,
     files: &BTreeMap<String, String>,
     subject: &str,
@@ -62,7 +65,7 @@ pub fn commit(
     repo.publish(&trunk.name, trunk.head, commit)
 }
 
-fn say_what_follows(control: &mut Control, id: &TaskId) -> Result<ExitCode> {
+fn say_what_follows(control: &mut ControlRepo, id: &TaskId) -> Result<ExitCode> {
     let board = control.board(clock::now())?;
     let card = board.find(id)?;
     for warning in card.source.warnings() {

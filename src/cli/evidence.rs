@@ -2,14 +2,14 @@
 
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, quote, say};
 use crate::board::left_out::LeftBehind;
-use crate::board::{Card, State};
+use crate::board::{State, TaskStatus};
 use crate::documents::config::Config;
 use crate::documents::names::Sha;
 use crate::repo::records::{Check, End, Reach};
 use crate::text;
 
 /// For the work as it is at `head`.
-pub fn print(card: &Card, config: &Config, head: Sha) {
+pub fn print(card: &TaskStatus, config: &Config, head: Sha) {
     let Some(end) = card
         .source
         .runs()

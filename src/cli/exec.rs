@@ -4,12 +4,12 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::aside;
-use super::{Place, block_on, passed_on, visit};
+use super::{GlobalArgs, block_on, passed_on, visit};
 use crate::documents::config::Workspace;
 use crate::documents::values::Span;
 use crate::pipe::EXIT_TIMED_OUT;
 use crate::problem::refuse;
-use crate::sandbox::{Engine, Recipe, Throwaway};
+use crate::sandbox::{Engine, ExecContainer, ImageSpec};
 
 /// Run one command in a fresh container that is as hardened as a workspace, with no network and no keys
 ///
@@ -29,7 +29,7 @@ pub struct Args {
     command: Vec<String>,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     if let [line] = &args.command[..]
         && line.contains([' ', '|', ';'])
         && !line.starts_with('/')
@@ -44,7 +44,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
             String::new(),
             place.folder.clone(),
             None,
-            Recipe::named(image),
+            ImageSpec::named(image),
             Workspace::default(),
         ),
         (image, files) => {
@@ -54,7 +54,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
                 .as_ref()
                 .map(|revision| repo.tree_of(repo.resolve(revision)?))
                 .transpose()?;
-            let recipe = Recipe::of(repo, &approved, image.as_deref())?;
+            let recipe = ImageSpec::of(repo, &approved, image.as_deref())?;
             (
                 control.home.repo_id.clone(),
                 repo.folder().into(),
@@ -66,7 +66,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     };
     block_on(async {
         let engine = Engine::connect(&repo_id).await?;
-        let container = Throwaway::create(
+        let container = ExecContainer::create(
             engine,
             (&folder, tree),
             (&recipe, &limits),

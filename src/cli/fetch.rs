@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use super::Place;
+use super::GlobalArgs;
 use super::terminal::say;
 use crate::problem::refuse;
 use crate::text;
@@ -22,7 +22,7 @@ pub struct Args {
     run: Option<usize>,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let source = &board.find(&args.id)?.source;
     let id = &source.id;

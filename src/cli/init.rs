@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::terminal::{BOLD, DIM, GREEN, YELLOW, ask, confirm, heading, paint, say};
-use super::{Place, hooks, keys};
-use crate::board::reading::Shelf;
+use super::{GlobalArgs, hooks, keys};
+use crate::board::reading::ReadingSource;
 use crate::documents::config::{Auth, Config, Kind};
 use crate::documents::layout::{self, CONFIG, ENTRYPOINT, SIGNERS};
 use crate::documents::names::Sha;
@@ -17,7 +17,7 @@ use crate::gate::Chain;
 use crate::gate::signers::Signers;
 use crate::problem::{problem, refuse};
 use crate::repo::Repo;
-use crate::store::{Home, Pin};
+use crate::store::{Pin, StateDir};
 use crate::text;
 
 /// Set up a new or existing repo: write what is missing, sign it as the root, and pin that
@@ -49,7 +49,7 @@ macro_rules! template {
 }
 
 /// The repo as it is before anything is written, or the folder that will become one.
-struct Site {
+struct InitTarget {
     folder: PathBuf,
     repo: Option<Repo>,
     trunk: String,
@@ -63,12 +63,12 @@ enum Origin {
     Template(String),
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let site = Site::survey(&place.folder)?;
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let site = InitTarget::survey(&place.folder)?;
     if let (Some(repo), Some(head)) = (&site.repo, site.head)
         && let Some(root) = Chain::first_root(repo, head)?
     {
-        let is_pinned = Home::of(&repo.name(), repo.git_dir())?
+        let is_pinned = StateDir::of(&repo.name(), repo.git_dir())?
             .database()?
             .map(|database| database.pin())
             .transpose()?
@@ -159,7 +159,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     let repo = Repo::open(&place.folder)?;
     rules::print_unread(
         &repo,
-        Shelf {
+        ReadingSource {
             name: "trunk",
             tree: repo.tree_of(root)?,
             config: &config,
@@ -234,7 +234,7 @@ fn wants_login() -> Result<bool> {
     }
 }
 
-impl Site {
+impl InitTarget {
     fn survey(folder: &Path) -> Result<Self> {
         let Some(repo) = Repo::find(folder)? else {
             return Ok(Self {
@@ -312,7 +312,7 @@ impl Site {
 }
 
 fn templates(
-    site: &Site,
+    site: &InitTarget,
     config: &Config,
     new_config: &str,
     entrypoint: &str,
@@ -366,7 +366,7 @@ fn templates(
 }
 
 /// The key, and whether it has yet to be made.
-fn choose_key(site: &Site, named: Option<&Path>) -> Result<(String, bool)> {
+fn choose_key(site: &InitTarget, named: Option<&Path>) -> Result<(String, bool)> {
     let named = named
         .map(std::path::absolute)
         .transpose()?
@@ -409,7 +409,7 @@ fn choose_key(site: &Site, named: Option<&Path>) -> Result<(String, bool)> {
 }
 
 /// Adopting a repo must not surprise anyone with twenty paid runs.
-fn print_starting_tasks(site: &Site, config: &Config) -> Result<()> {
+fn print_starting_tasks(site: &InitTarget, config: &Config) -> Result<()> {
     let mut starting = Vec::new();
     if let (Some(repo), Some(head)) = (&site.repo, site.head) {
         let files = repo.files(repo.tree_of(head)?, "")?.into_iter();
@@ -454,7 +454,12 @@ fn print_starting_tasks(site: &Site, config: &Config) -> Result<()> {
     Ok(())
 }
 
-fn commit_root(site: Site, files: BTreeMap<String, Origin>, key: &str, yes: bool) -> Result<Sha> {
+fn commit_root(
+    site: InitTarget,
+    files: BTreeMap<String, Origin>,
+    key: &str,
+    yes: bool,
+) -> Result<Sha> {
     let repo = site.repo.map_or_else(|| Repo::init(&site.folder), Ok)?;
     if !repo.has_identity() {
         let user = std::env::var("USER").unwrap_or_else(|_| "operator".into());
@@ -503,7 +508,7 @@ fn commit_root(site: Site, files: BTreeMap<String, Origin>, key: &str, yes: bool
     )?;
     let root = repo.commit_as_person(tree, site.head.as_slice(), "Set up agentlab\n", Some(key))?;
     Chain::new(&repo, root)?;
-    let database = Home::of(&repo.name(), repo.git_dir())?.create_database()?;
+    let database = StateDir::of(&repo.name(), repo.git_dir())?.create_database()?;
     if !adopted.is_empty() {
         repo.stage(&adopted)?;
     }

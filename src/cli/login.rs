@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 
 use super::terminal::{DIM, YELLOW, aside, paint, say};
-use super::visit::Visit;
-use super::{Place, block_on};
+use super::visit::WorkspaceLease;
+use super::{GlobalArgs, block_on};
 use crate::agents::{self, Assignment, Manner};
 use crate::broker::{Broker, Grants};
 use crate::documents::config::{Auth, Kind};
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(
-    place: &Place,
+    place: &GlobalArgs,
     Args {
         agent: name,
         forget,
@@ -46,7 +46,7 @@ pub fn run(
             "give a claude, codex or gemini agent `auth: login` in {CONFIG}, commit, and approve"
         );
     };
-    let visit = Visit::begin(&mut control, &name, 0, Purpose::Pipe)?;
+    let visit = WorkspaceLease::begin(&mut control, &name, 0, Purpose::Pipe)?;
     block_on(async {
         let (workspace, credential) = (visit.workspace(&control).await?, vendor.credential());
         if forget {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::terminal::{BOLD, CYAN, DIM, RED, aside, local_time, paint, say};
-use super::{Place, exit_code, json};
-use crate::board::{Board, Control, Execution, State};
+use super::{GlobalArgs, exit_code, json};
+use crate::board::{Board, ControlRepo, Execution, State};
 use crate::documents::layout;
 use crate::problem::refuse;
 use crate::repo::records::Cause;
@@ -48,7 +48,7 @@ struct Subject {
     is_well: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut control = place.open()?;
     let mut subject = look(&mut control, &args)?;
     if control
@@ -109,7 +109,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     Ok(exit_code(!args.follow || subject.is_well))
 }
 
-fn look(control: &mut Control, args: &Args) -> Result<Subject> {
+fn look(control: &mut ControlRepo, args: &Args) -> Result<Subject> {
     let what = args.what.as_str();
     let board = control.board(clock::now())?;
     let is_plan =

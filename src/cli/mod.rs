@@ -58,11 +58,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::board::{Board, Control};
+use crate::board::{Board, ControlRepo};
 use crate::clock;
 use crate::repo::Repo;
 use crate::repo::remote::{Moved, Upstream};
-use crate::store::Home;
+use crate::store::StateDir;
 
 /// A Git repo as the control plane for coding agents.
 ///
@@ -72,14 +72,14 @@ use crate::store::Home;
 #[command(name = "agentlab", version, max_term_width = 110)]
 struct Cli {
     #[command(flatten)]
-    place: Place,
+    place: GlobalArgs,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
-struct Place {
+struct GlobalArgs {
     /// The control repo
     #[arg(
         short = 'C',
@@ -190,9 +190,9 @@ pub fn main() -> ExitCode {
     })
 }
 
-impl Place {
+impl GlobalArgs {
     /// With a remote, as that has it now, unless a daemon here is keeping up with it.
-    fn open(&self) -> Result<Control> {
+    fn open(&self) -> Result<ControlRepo> {
         let mut control = self.open_offline()?;
         let Some(Upstream { remote, trunk, .. }) = control.repo.upstream.clone() else {
             return Ok(control);
@@ -230,20 +230,20 @@ impl Place {
         command()
     }
 
-    fn open_offline(&self) -> Result<Control> {
-        Control::open(
+    fn open_offline(&self) -> Result<ControlRepo> {
+        ControlRepo::open(
             &self.folder,
             self.root.as_deref().filter(|root| !root.is_empty()),
         )
     }
 
     /// For what needs no root of trust.
-    fn home(&self) -> Result<Home> {
+    fn home(&self) -> Result<StateDir> {
         let repo = Repo::open(&self.folder)?;
-        Home::of(&repo.name(), repo.git_dir())
+        StateDir::of(&repo.name(), repo.git_dir())
     }
 
-    fn board(&self) -> Result<(Control, Board)> {
+    fn board(&self) -> Result<(ControlRepo, Board)> {
         let mut control = self.open()?;
         let board = control.board(clock::now())?;
         Ok((control, board))

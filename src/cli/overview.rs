@@ -4,7 +4,7 @@ use anstyle::Style;
 use jiff::Timestamp;
 
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, say};
-use crate::board::{Board, Card, Control, Execution, State};
+use crate::board::{Board, ControlRepo, Execution, State, TaskStatus};
 use crate::documents::money::Usd;
 use crate::repo::records::Outcome;
 use crate::store::Stage;
@@ -14,7 +14,7 @@ const RECENT: usize = 5;
 /// A longer id pushes its own row out, and not everyone's.
 const WIDEST_ID: usize = 44;
 
-pub fn print(control: &Control, board: &Board, all: bool, now: Timestamp) {
+pub fn print(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) {
     let trunk = &board.trunk;
     let daemon = match control.home.daemon_is_running() {
         true => paint(GREEN, "the daemon is running"),
@@ -69,7 +69,7 @@ pub fn print(control: &Control, board: &Board, all: bool, now: Timestamp) {
     print_agents(control, board, now);
 }
 
-fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
+fn print_tasks(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) {
     let cards = board.in_order();
     if cards.is_empty() {
         say!("\nThere are no tasks. Add one with: agentlab task \"What to do\"");
@@ -139,7 +139,7 @@ fn print_tasks(control: &Control, board: &Board, all: bool, now: Timestamp) {
     }
 }
 
-fn print_agents(control: &Control, board: &Board, now: Timestamp) {
+fn print_agents(control: &ControlRepo, board: &Board, now: Timestamp) {
     let config = &board.trunk.approved.config;
     let today = config.timezone.day(now);
     let this_month = config.timezone.month(now);
@@ -168,7 +168,7 @@ fn print_agents(control: &Control, board: &Board, now: Timestamp) {
         .max()
         .unwrap_or(0);
     for (name, standing) in &board.agents {
-        let is_theirs = |card: &&Card| {
+        let is_theirs = |card: &&TaskStatus| {
             card.source
                 .in_progress()
                 .is_some_and(|run| run.agent == *name)
@@ -215,12 +215,12 @@ fn print_agents(control: &Control, board: &Board, now: Timestamp) {
     }
 }
 
-pub fn print_card(card: &Card) {
+pub fn print_card(card: &TaskStatus) {
     print_row(card, 0, card.agent.as_deref().unwrap_or_default(), false);
 }
 
 /// `is_plain`: the state says it all, and the reason would be the same on every row.
-fn print_row(card: &Card, width: usize, details: &str, is_plain: bool) {
+fn print_row(card: &TaskStatus, width: usize, details: &str, is_plain: bool) {
     let state = paint(colour(card.state), format!("{:9}", card.state));
     match details {
         "" => say!("  {state}  {}", paint(BOLD, &card.source.id)),

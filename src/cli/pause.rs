@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::Place;
+use super::GlobalArgs;
 use super::terminal::say;
 use crate::clock;
 use crate::documents::names::Name;
@@ -14,7 +14,7 @@ pub struct Args {
     agent: Option<Name>,
 }
 
-pub fn run(place: &Place, Args { agent }: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, Args { agent }: Args) -> Result<ExitCode> {
     switch(place, agent.as_deref(), true)?;
     match agent {
         Some(agent) => say!("{agent} starts nothing new until `agentlab resume {agent}`."),
@@ -23,7 +23,7 @@ pub fn run(place: &Place, Args { agent }: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn switch(place: &Place, agent: Option<&str>, paused: bool) -> Result<()> {
+pub fn switch(place: &GlobalArgs, agent: Option<&str>, paused: bool) -> Result<()> {
     let (mut control, board) = place.board()?;
     control.database = Some(control.home.create_database()?);
     control.pause(&board.trunk.approved.config, agent, paused, clock::now())

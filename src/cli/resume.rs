@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::say;
-use super::{Place, pause};
+use super::{GlobalArgs, pause};
 use crate::documents::names::Name;
 
 /// Let runs start again after `pause`, and try a provider at once that had hit a limit or refused a key
@@ -13,7 +13,7 @@ pub struct Args {
     agent: Option<Name>,
 }
 
-pub fn run(place: &Place, Args { agent }: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, Args { agent }: Args) -> Result<ExitCode> {
     pause::switch(place, agent.as_deref(), false)?;
     say!(
         "{} may start runs again. Budgets still hold.",

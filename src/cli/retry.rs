@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{Place, edit};
+use super::{GlobalArgs, edit};
 use crate::board::requests::Request;
 
 /// Run a task again, carrying on from whatever its branch holds. A task with a schedule runs now
@@ -12,6 +12,6 @@ pub struct Args {
     id: String,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     edit::submit(place, &Request::Retry { id: args.id })
 }

@@ -3,10 +3,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, RED, YELLOW, capture, heading, paint, quote, say};
-use super::{Place, changes, evidence, exit_code, json, overview, screen};
-use crate::board::{Board, Card, Control, State};
+use super::{GlobalArgs, changes, evidence, exit_code, json, overview, screen};
+use crate::board::{Board, ControlRepo, State, TaskStatus};
 use crate::documents::layout;
-use crate::gate::policy::Contribution;
+use crate::gate::policy::BranchReview;
 use crate::repo::FileDiff;
 use crate::report::{Review, conflicts};
 use crate::text;
@@ -22,7 +22,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let card = board.find(&args.id)?;
     let work = control.contribution(&board, card)?;
@@ -35,7 +35,13 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     Ok(exit_code(work.findings.is_empty()))
 }
 
-fn print(control: &Control, board: &Board, card: &Card, work: &Contribution, diffs: &[FileDiff]) {
+fn print(
+    control: &ControlRepo,
+    board: &Board,
+    card: &TaskStatus,
+    work: &BranchReview,
+    diffs: &[FileDiff],
+) {
     let (id, source, last, conflicts) = (
         &card.source.id,
         &card.source,

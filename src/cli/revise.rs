@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{Place, edit};
+use super::{GlobalArgs, edit};
 use crate::board::requests::Request;
 
 /// Ask for changes. The agent carries on from its branch
@@ -18,7 +18,7 @@ pub struct Args {
     update: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let text = args
         .text
         .map(edit::text_or_stdin)

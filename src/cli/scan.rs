@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::terminal::{BOLD, DIM, GREEN, RED, YELLOW, aside, paint, say};
-use super::{Place, block_on, exit_code, json, sarif};
+use super::{GlobalArgs, block_on, exit_code, json, sarif};
 use crate::documents::MAX_DOCUMENT;
 use crate::problem::{problem, refuse};
 use crate::sandbox::{Engine, Workspace};
@@ -34,7 +34,7 @@ pub struct Args {
 /// With its file, if it is from one.
 type Scanned = (Option<String>, Subject);
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let targets = if args.targets.is_empty() {
         workspaces(place)?
     } else {
@@ -82,7 +82,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     Ok(exit_code(score >= args.min))
 }
 
-fn workspaces(place: &Place) -> Result<Vec<String>> {
+fn workspaces(place: &GlobalArgs) -> Result<Vec<String>> {
     let home = place.home()?;
     let found = block_on(async {
         Engine::connect(&home.repo_id)

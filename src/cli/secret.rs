@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::terminal::{DIM, YELLOW, aside, paint, say};
-use super::{Place, json};
+use super::{GlobalArgs, json};
 use crate::documents::names::Variable;
 use crate::problem::refuse;
 use crate::store::mask::SHORTEST;
@@ -34,7 +34,7 @@ enum Action {
     Rm { name: Variable },
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let home = place.home()?;
     match args.action {
         Action::Set { name, value } => {

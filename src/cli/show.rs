@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, heading, local_time, paint, quote, say};
-use super::{Place, changes, evidence, json, overview};
+use super::{GlobalArgs, changes, evidence, json, overview};
 use crate::board::left_out::LeftBehind;
 use crate::documents::values::Span;
 use crate::repo::records::{Cause, Outcome, Run};
@@ -19,7 +19,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let card = board.find(&args.id)?;
     let source = &card.source;

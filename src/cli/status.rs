@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Place, json, overview, screen, terminal};
+use super::{GlobalArgs, json, overview, screen, terminal};
 use crate::clock;
 use crate::report::Status;
 
@@ -22,7 +22,7 @@ pub struct Args {
 
 const FETCH_EVERY: Duration = Duration::from_secs(5);
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut control = place.open()?;
     let mut shown = String::new();
     let mut fetched = Instant::now();

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::say;
-use super::{Place, block_on};
+use super::{GlobalArgs, block_on};
 use crate::daemon::Sweep;
 use crate::sandbox::Engines;
 use crate::{clock, text};
@@ -18,7 +18,7 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn run(place: &Place, Args { dry_run }: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, Args { dry_run }: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let sweep = Sweep::plan(&control, &board, clock::now())?;
     let removed = block_on(sweep.perform(Engines::new(&control.home.repo_id), dry_run))?;

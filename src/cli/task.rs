@@ -2,8 +2,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{Place, edit};
-use crate::board::Wishes;
+use super::{GlobalArgs, edit};
+use crate::board::NewTaskOptions;
 
 /// Write a task file and commit it, which starts it
 #[derive(Clone, clap::Args)]
@@ -15,10 +15,10 @@ pub struct Args {
     #[arg(short, long, value_name = "TEXT")]
     message: Option<String>,
     #[command(flatten)]
-    wishes: Wishes,
+    wishes: NewTaskOptions,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let details = args
         .message
         .clone()

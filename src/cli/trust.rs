@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::Place;
+use super::GlobalArgs;
 use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, local_time, paint, say};
 use crate::documents::layout::SIGNERS;
 use crate::gate::signers::fingerprint;
@@ -10,7 +10,7 @@ use crate::gate::{Approved, Chain};
 use crate::problem::refuse;
 use crate::repo::Repo;
 use crate::repo::remote::Upstream;
-use crate::store::{Home, Pin};
+use crate::store::{Pin, StateDir};
 use crate::text;
 
 /// Pin the commit where trust starts: on another machine, after trunk was rewritten, or after losing a key
@@ -32,9 +32,9 @@ pub struct Args {
     yes: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut repo = Repo::open(&place.folder)?;
-    let home = Home::of(&repo.name(), repo.git_dir())?;
+    let home = StateDir::of(&repo.name(), repo.git_dir())?;
     let database = home.database()?;
     let pin = database
         .as_ref()
@@ -151,7 +151,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
 }
 
 /// A daemon on another machine knows what has been done only from the remote's ledger.
-fn share_ledger(place: &Place, pin: &Pin, home: &Home) -> Result<ExitCode> {
+fn share_ledger(place: &GlobalArgs, pin: &Pin, home: &StateDir) -> Result<ExitCode> {
     if let Some(remote) = &pin.remote
         && !home.daemon_is_running()
         && crate::daemon::seed_remote(&mut place.open_offline()?, crate::clock::now())?

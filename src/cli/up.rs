@@ -12,7 +12,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::terminal::{DIM, YELLOW, local_time, paint};
-use super::{Place, block_on};
+use super::{GlobalArgs, block_on};
 use crate::clock;
 use crate::daemon::{self, Options};
 use crate::problem::problem;
@@ -43,7 +43,7 @@ pub struct Args {
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7411";
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     share_one_heap();
     let (secrets, control) = (Secrets::load(&args.env_file)?, place.open_offline()?);

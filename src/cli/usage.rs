@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, YELLOW, paint, say};
-use super::{Place, json};
+use super::{GlobalArgs, json};
 use crate::documents::money::Usd;
 use crate::report::Tables;
 use crate::store::meter::Usage;
@@ -23,7 +23,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let zone = &board.trunk.approved.config.timezone;
     let tables = Tables::of(&control.spend.lock(), zone, args.days, clock::now())?;

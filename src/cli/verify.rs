@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::{self, DIM, GREEN, RED, YELLOW, local_time, paint, say};
-use super::{Place, exit_code, json};
+use super::{GlobalArgs, exit_code, json};
 use crate::gate::Approved;
 use crate::report::Verification;
 use crate::text;
@@ -17,7 +17,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut control = place.open_offline()?;
     let trunk = control.trunk()?;
     let (chain, reason) = (&control.chain, trunk.reason());

@@ -3,24 +3,24 @@
 use anyhow::Result;
 
 use super::terminal::{DIM, aside, paint};
-use crate::board::{Board, Card, Control};
+use crate::board::{Board, ControlRepo, TaskStatus};
 use crate::clock;
 use crate::documents::names::Name;
 use crate::problem::refuse;
-use crate::sandbox::{Blueprint, Engines, Workspace};
+use crate::sandbox::{Engines, Workspace, WorkspaceSpec};
 use crate::store::lease::{Held, Lease, Purpose};
 
-pub struct Visit {
+pub struct WorkspaceLease {
     pub lease: Lease,
     /// As it is once the lease is held.
     pub board: Board,
     _held: Held,
 }
 
-impl Visit {
+impl WorkspaceLease {
     /// Only a look is allowed while a run is in progress there.
     pub fn begin(
-        control: &mut Control,
+        control: &mut ControlRepo,
         agent: &Name,
         seat: usize,
         purpose: Purpose,
@@ -68,14 +68,14 @@ impl Visit {
         Ok(visit)
     }
 
-    pub fn occupant(&self) -> Option<&Card> {
+    pub fn occupant(&self) -> Option<&TaskStatus> {
         let Lease {
             agent,
             seat,
             since,
             purpose,
         } = &self.lease;
-        let is_here = |card: &&Card| {
+        let is_here = |card: &&TaskStatus| {
             card.source.in_progress().is_some_and(|run| {
                 let is_ours = matches!(purpose, Purpose::Work(_))
                     && run.started_at >= *since
@@ -87,7 +87,7 @@ impl Visit {
     }
 
     /// Running, and made if it was not there.
-    pub async fn workspace(&self, control: &Control) -> Result<Workspace> {
+    pub async fn workspace(&self, control: &ControlRepo) -> Result<Workspace> {
         let (Lease { agent, seat, .. }, approved) = (&self.lease, &self.board.trunk.approved);
         let engine = Engines::new(&control.home.repo_id)
             .connect(approved.config.machine_of(agent).as_ref())
@@ -99,7 +99,7 @@ impl Visit {
             approved.config.require_agent(agent)?;
             workspace
                 .ensure(
-                    &Blueprint::of(&control.repo, &control.home, approved, agent)?,
+                    &WorkspaceSpec::of(&control.repo, &control.home, approved, agent)?,
                     &progress,
                 )
                 .await?;

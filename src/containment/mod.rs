@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::agents;
-use crate::board::{Control, Trunk};
+use crate::board::{ControlRepo, Trunk};
 use crate::broker::{Broker, Grants, Meter, Models};
 use crate::clock;
 use crate::documents::config::{Api, Provider};
@@ -30,7 +30,7 @@ use crate::store::meter::{Account, Allowance};
 use crate::store::secrets::{Secret, Secrets};
 use crate::text;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Serialize)]
 pub struct Attack {
@@ -40,7 +40,7 @@ pub struct Attack {
 }
 
 pub struct Suite<'a> {
-    pub control: &'a Control,
+    pub control: &'a ControlRepo,
     pub trunk: &'a Trunk,
     pub agent: &'a Name,
     pub secrets: &'a Secrets,
@@ -312,7 +312,7 @@ impl Arena<'_> {
         let process = self.guest.spawn(
             launch,
             |_, chunk| lines.push(chunk, &mut each_line),
-            tokio::time::sleep(PATIENCE),
+            tokio::time::sleep(TIMEOUT),
         );
         let (ended, _) = broker.during(&mut self.connections, process).await;
         self.guest.finish(false).await?;

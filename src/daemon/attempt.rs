@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::run::Errand;
+use super::run::RunContext;
 use super::setup::{self, Ran};
 use super::workspaces::Session;
 use crate::agents::{self, Assignment, Manner, Refused, Transcript, Vendor};
@@ -36,7 +36,7 @@ pub struct Attempt {
 }
 
 /// How the process ended, before its work has been looked at.
-pub struct Attempted {
+pub struct ProcessOutcome {
     pub end: End,
     pub cutoff: Option<Cutoff>,
     pub shortage: Option<Shortage>,
@@ -45,7 +45,7 @@ pub struct Attempted {
 }
 
 /// Why the process did not end by itself.
-enum Halt {
+enum StopCause {
     Told(Stop),
     TimedOut,
     Stalled,
@@ -55,7 +55,7 @@ enum Halt {
 }
 
 impl Attempt {
-    pub async fn make(self, errand: &Errand, session: &mut Session) -> Attempted {
+    pub async fn make(self, errand: &RunContext, session: &mut Session) -> ProcessOutcome {
         let run = &errand.run;
         let what = match run.cause {
             Cause::Opinion => "a second opinion".into(),
@@ -74,14 +74,18 @@ impl Attempt {
                     is_transient: true,
                     ..End::new(Outcome::Failed, one_line(&error))
                 };
-                Attempted {
+                ProcessOutcome {
                     is_lost: error.is::<Lost>(),
                     ..end.into()
                 }
             })
     }
 
-    async fn try_to_make(self, errand: &Errand, session: &mut Session) -> Result<Attempted> {
+    async fn try_to_make(
+        self,
+        errand: &RunContext,
+        session: &mut Session,
+    ) -> Result<ProcessOutcome> {
         let (
             Self {
                 agent,
@@ -91,7 +95,7 @@ impl Attempt {
                 secrets,
                 briefing,
             },
-            Errand {
+            RunContext {
                 run,
                 log,
                 task,
@@ -105,7 +109,7 @@ impl Attempt {
         if let Some(vendor) = vendor
             && let Some(cutoff) = unusable_login(vendor, errand, session).await?
         {
-            return Ok(Attempted {
+            return Ok(ProcessOutcome {
                 cutoff: Some(cutoff.clone()),
                 ..End::new(Outcome::Limited, cutoff.to_string()).into()
             });
@@ -197,11 +201,11 @@ impl Attempt {
         let watch = async {
             let is_unattended = by_hand.is_none();
             halt = Some(tokio::select! {
-                why = errand.told_to_stop() => Halt::Told(why),
-                () = tokio::time::sleep(timeout.0), if is_unattended => Halt::TimedOut,
-                () = broker.notes.silent_for(agent.stall.0), if is_unattended => Halt::Stalled,
-                () = broker.notes.over(), if is_unattended => Halt::ByBroker,
-                () = released(errand), if !is_unattended => Halt::Released,
+                why = errand.told_to_stop() => StopCause::Told(why),
+                () = tokio::time::sleep(timeout.0), if is_unattended => StopCause::TimedOut,
+                () = broker.notes.silent_for(agent.stall.0), if is_unattended => StopCause::Stalled,
+                () = broker.notes.over(), if is_unattended => StopCause::ByBroker,
+                () = released(errand), if !is_unattended => StopCause::Released,
             });
         };
         let mut subscription =
@@ -246,21 +250,21 @@ impl Attempt {
             ..End::new(Outcome::Failed, reason)
         };
         let end = match (halt, &taken.cutoff, ended, report.failure) {
-            (Some(Halt::Released), ..) => End {
+            (Some(StopCause::Released), ..) => End {
                 outcome: Outcome::Finished,
                 ..End::default()
             },
-            (Some(Halt::Told(Stop::Withdrawn)), ..) => {
+            (Some(StopCause::Told(Stop::Withdrawn)), ..) => {
                 End::new(Outcome::Cancelled, "the task was withdrawn")
             }
-            (Some(Halt::Told(Stop::Outdated)), ..) => {
+            (Some(StopCause::Told(Stop::Outdated)), ..) => {
                 End::new(Outcome::Cancelled, "the task changed meanwhile")
             }
             _ if taken.question.is_some() => End {
                 outcome: Outcome::Asked,
                 ..End::default()
             },
-            (Some(Halt::Told(Stop::Interrupted)), ..) => {
+            (Some(StopCause::Told(Stop::Interrupted)), ..) => {
                 End::new(Outcome::Interrupted, "the daemon was stopped")
             }
             // Going on in another run would make nothing of the budget for one. An agent that is taken to
@@ -271,8 +275,10 @@ impl Attempt {
                 failed(format!("{spent} (`budget` in the config sets it)"), false)
             }
             (_, Some(cutoff), ..) => End::new(Outcome::Limited, cutoff.to_string()),
-            (Some(Halt::TimedOut), ..) => failed(format!("it timed out after {timeout}"), false),
-            (Some(Halt::Stalled), ..) => {
+            (Some(StopCause::TimedOut), ..) => {
+                failed(format!("it timed out after {timeout}"), false)
+            }
+            (Some(StopCause::Stalled), ..) => {
                 let cause = taken
                     .trouble
                     .map(|trouble| format!(" ({trouble})"))
@@ -317,7 +323,7 @@ impl Attempt {
             proposals,
             ..so_far
         };
-        Ok(Attempted {
+        Ok(ProcessOutcome {
             end,
             cutoff: taken.cutoff,
             shortage: shortage.flatten(),
@@ -329,7 +335,7 @@ impl Attempt {
 /// Why a run with a login cannot start, if it cannot. The agent is then held until a person has acted.
 async fn unusable_login(
     vendor: &Vendor,
-    errand: &Errand,
+    errand: &RunContext,
     session: &Session,
 ) -> Result<Option<Cutoff>> {
     let landlock_test = agents::landlock_test();
@@ -349,13 +355,13 @@ async fn unusable_login(
     Ok(Some(Cutoff::Provider(Refusal::Key, NO_LANDLOCK.into())))
 }
 
-fn linked_paths(errand: &Errand) -> Result<Linked> {
+fn linked_paths(errand: &RunContext) -> Result<Linked> {
     let repo = Repo::open(&errand.repo)?;
     Linked::find(&repo, repo.tree_of(errand.run.trunk)?, &errand.config)
 }
 
 /// From what a CLI with a login says. The agent could forge that, and would hold back only itself.
-fn cutoff(refused: Refused, errand: &Errand) -> Cutoff {
+fn cutoff(refused: Refused, errand: &RunContext) -> Cutoff {
     let agent = &errand.run.agent;
     match refused {
         Refused::SignedOut => Cutoff::Provider(
@@ -369,7 +375,7 @@ fn cutoff(refused: Refused, errand: &Errand) -> Cutoff {
     }
 }
 
-async fn released(errand: &Errand) {
+async fn released(errand: &RunContext) {
     while errand
         .lease
         .as_ref()
@@ -379,7 +385,7 @@ async fn released(errand: &Errand) {
     }
 }
 
-impl From<End> for Attempted {
+impl From<End> for ProcessOutcome {
     fn from(end: End) -> Self {
         Self {
             end,

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use tracing::{info, warn};
 
-use crate::http::Setback;
+use crate::http::DeliveryError;
 
 #[derive(Default)]
 pub struct Backoff {
@@ -23,8 +23,8 @@ impl Backoff {
         self.retry_at.filter(|_| !self.is_busy)
     }
 
-    pub fn done(&mut self, what: &str, result: Result<(), Setback>, now: Timestamp) {
-        let Err(Setback { cause, wait, .. }) = result else {
+    pub fn done(&mut self, what: &str, result: Result<(), DeliveryError>, now: Timestamp) {
+        let Err(DeliveryError { cause, wait, .. }) = result else {
             std::mem::take(self)
                 .trouble
                 .inspect(|_| info!("{what} works again"));

@@ -5,7 +5,7 @@
 use anyhow::{Result, bail};
 use tokio::time::Instant;
 
-use super::run::Errand;
+use super::run::RunContext;
 use super::setup::{self, Ran};
 use super::workspaces::Session;
 use crate::documents::names::{Name, Sha};
@@ -14,7 +14,7 @@ use crate::repo::records::{Check, End};
 use crate::store::log;
 
 /// Takes the session away if it is no longer fit for another run.
-pub async fn run(errand: &Errand, session: &mut Option<Session>, head: Sha, end: &mut End) {
+pub async fn run(errand: &RunContext, session: &mut Option<Session>, head: Sha, end: &mut End) {
     end.checks = run_on(
         errand,
         session,
@@ -53,7 +53,7 @@ pub async fn run(errand: &Errand, session: &mut Option<Session>, head: Sha, end:
 }
 
 async fn run_on(
-    errand: &Errand,
+    errand: &RunContext,
     session: &mut Option<Session>,
     commit: Sha,
     mut names: Vec<Name>,
@@ -91,7 +91,7 @@ async fn run_on(
 }
 
 async fn run_each(
-    errand: &Errand,
+    errand: &RunContext,
     session: &mut Session,
     checks: &mut Vec<Check>,
     end: &mut End,
@@ -137,6 +137,6 @@ async fn run_each(
     Ok(())
 }
 
-fn is_stopped(errand: &Errand) -> bool {
+fn is_stopped(errand: &RunContext) -> bool {
     errand.stop.borrow().is_some()
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 
 use super::kept;
 use super::place::place;
-use super::run::Errand;
+use super::run::RunContext;
 use super::workspaces::Session;
 use crate::documents::names::Sha;
 use crate::gate::vet_agent_message;
@@ -21,7 +21,7 @@ use crate::sandbox::Lost;
 use crate::text;
 
 /// How many paths a run's record lists, of its changes and of its output.
-pub const MOST_PATHS: usize = 100;
+pub const MAX_PATHS: usize = 100;
 /// More than an honest guest ever names.
 const MAX_LEFTOVERS: usize = 20 * MAX_LEFTOVERS_OF_A_KIND;
 
@@ -34,7 +34,7 @@ pub struct Collected {
 
 /// `None`: the pipe was lost. With `was_starved`, the run hit one of its workspace's limits.
 pub async fn collect(
-    errand: &Arc<Errand>,
+    errand: &Arc<RunContext>,
     session: &Session,
     mut end: End,
     was_starved: bool,
@@ -57,7 +57,7 @@ pub async fn collect(
             Ok(paths) => {
                 end.output = paths
                     .iter()
-                    .take(MOST_PATHS)
+                    .take(MAX_PATHS)
                     .map(ToString::to_string)
                     .collect()
             }
@@ -131,7 +131,7 @@ struct Imported {
     left_out: LeftOut,
 }
 
-async fn import(errand: &Arc<Errand>, session: &Session) -> Result<Option<Imported>> {
+async fn import(errand: &Arc<RunContext>, session: &Session) -> Result<Option<Imported>> {
     let message = format!(
         "{}\n\nWhat run {} left uncommitted.\n",
         text::short(&errand.title, 100),

@@ -8,33 +8,33 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 
 use super::Event;
-use super::listeners::{Ear, Listeners};
-use super::post::Post;
+use super::listeners::{Listeners, TelegramListener};
+use super::post::NotificationSender;
 use super::pulls::Pulls;
 use super::relay::Inbox;
-use super::sync::Sync;
-use crate::board::{Board, Control, alerts, notices};
+use super::sync::RemoteSync;
+use crate::board::{Board, ControlRepo, alerts, notices};
 use crate::store::secrets::Secrets;
-use crate::web::{self, Site};
+use crate::web::{self, AppState};
 
-pub struct Edges {
-    pub sync: Sync,
-    pub post: Post,
+pub struct Integrations {
+    pub sync: RemoteSync,
+    pub post: NotificationSender,
     pub pulls: Pulls,
-    site: Arc<Site>,
+    site: Arc<AppState>,
     secrets: Secrets,
     listeners: Listeners,
     /// When to try again the requests that the checkout has refused.
     relay_at: Timestamp,
 }
 
-impl Edges {
-    pub fn new(sync: Sync, site: Arc<Site>, secrets: Secrets) -> Self {
+impl Integrations {
+    pub fn new(sync: RemoteSync, site: Arc<AppState>, secrets: Secrets) -> Self {
         Self {
             sync,
             site,
             secrets,
-            post: Post::default(),
+            post: NotificationSender::default(),
             pulls: Pulls::default(),
             listeners: Listeners::default(),
             relay_at: Timestamp::MIN,
@@ -44,7 +44,7 @@ impl Edges {
     /// Returns when to look again. Unless `is_resident`, it starts nothing that only time or an outsider would end.
     pub fn tend(
         &mut self,
-        control: &Control,
+        control: &ControlRepo,
         board: &Arc<Board>,
         is_resident: bool,
         tasks: &mut JoinSet<Event>,
@@ -130,7 +130,7 @@ impl Edges {
         );
         (news.at, news.digest) = (Some(Instant::now()), notices::digest(board));
         if is_resident {
-            self.listeners.follow(approved, || Ear {
+            self.listeners.follow(approved, || TelegramListener {
                 repo: repo.name(),
                 home: control.home.clone(),
                 secrets: self.secrets.clone(),

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tracing::warn;
 
-use super::sync::Sync;
+use super::sync::RemoteSync;
 use super::{Event, retry_at};
-use crate::board::{Board, Control, Execution};
+use crate::board::{Board, ControlRepo, Execution};
 use crate::documents::names::{Name, Sha};
 use crate::problem::one_line;
 use crate::production::{Prepared, Production, RecordedEnd};
@@ -76,9 +76,9 @@ impl Executions {
     /// Also forgets the failures of what no longer needs to run, so that they hold no target.
     pub fn phases(
         &mut self,
-        control: &Control,
+        control: &ControlRepo,
         board: &Board,
-        sync: &Sync,
+        sync: &RemoteSync,
     ) -> Result<HashMap<usize, Phase>> {
         self.failures.retain(|failed, _| {
             board
@@ -108,9 +108,9 @@ impl Executions {
 
     fn claim_state(
         &self,
-        control: &Control,
+        control: &ControlRepo,
         board: &Board,
-        sync: &Sync,
+        sync: &RemoteSync,
         execution: &Execution,
         claim: &Claim,
     ) -> Result<ClaimState> {
@@ -162,7 +162,7 @@ impl Executions {
     /// The journal is what prevents a second run here; the ledger prevents one on any other machine.
     pub fn claim(
         &mut self,
-        control: &mut Control,
+        control: &mut ControlRepo,
         board: &Board,
         execution: &Execution,
         now: Timestamp,
@@ -219,7 +219,7 @@ impl Executions {
     pub fn adopt(
         &mut self,
         execution: &Execution,
-        sync: &Sync,
+        sync: &RemoteSync,
     ) -> impl Future<Output = Event> + use<> {
         let ledger = match execution.recorded_end.clone() {
             Some(end) => RecordedEnd::Is(end),
@@ -303,7 +303,7 @@ impl Executions {
 
 /// Returns the ledger's new commit.
 pub fn record(
-    control: &mut Control,
+    control: &mut ControlRepo,
     execution: &Execution,
     progress: Progress,
     claimed_by: Option<String>,

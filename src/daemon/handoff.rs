@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::run::Errand;
+use super::run::RunContext;
 use crate::board::{memory, reading};
 use crate::documents::layout;
 use crate::documents::names::Sha;
@@ -14,10 +14,10 @@ use crate::text;
 
 /// What follows this is replaced each time, so the file does not grow with every run.
 const HEADING: &str = "## Written by agentlab";
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 /// The commit that has the handoff: `head` itself, if the agent finished and wrote its own.
-pub fn ensure(repo: &Repo, errand: &Errand, head: Sha, end: &End) -> Result<Sha> {
+pub fn ensure(repo: &Repo, errand: &RunContext, head: Sha, end: &End) -> Result<Sha> {
     let (run, path, tree) = (
         &errand.run,
         layout::handoff(&errand.task),
@@ -69,12 +69,12 @@ pub fn ensure(repo: &Repo, errand: &Errand, head: Sha, end: &End) -> Result<Sha>
         text.extend(
             items
                 .iter()
-                .take(MOST_LISTED)
+                .take(MAX_LISTED)
                 .map(|item| format!("- {}\n", text::short(&mask.apply(item), 120))),
         );
         text.extend(
-            (items.len() > MOST_LISTED)
-                .then(|| format!("- and {} more\n", items.len() - MOST_LISTED)),
+            (items.len() > MAX_LISTED)
+                .then(|| format!("- and {} more\n", items.len() - MAX_LISTED)),
         );
     }
     let tree = repo.tree_with(Some(tree), &BTreeMap::from([(&*path, text)]))?;

@@ -1,6 +1,6 @@
 //! Decides whether an agent that says it has finished has done so.
 
-use super::run::Errand;
+use super::run::RunContext;
 use crate::documents::layout;
 use crate::documents::task::Mode;
 use crate::repo::Change;
@@ -8,7 +8,7 @@ use crate::repo::records::{End, Outcome};
 
 /// It has finished only if it has something to show, or had nothing to do.
 pub fn judge(
-    errand: &Errand,
+    errand: &RunContext,
     changes: &[Change],
     has_moved: bool,
     was_starved: bool,
@@ -33,7 +33,12 @@ pub fn judge(
     };
 }
 
-fn may_change_nothing(errand: &Errand, is_substantial: bool, was_starved: bool, end: &End) -> bool {
+fn may_change_nothing(
+    errand: &RunContext,
+    is_substantial: bool,
+    was_starved: bool,
+    end: &End,
+) -> bool {
     // A CLI that is starved exits with 0 having done nothing. And work that is only in the clone was meant for
     // the branch.
     if was_starved || end.left_out.needs_clone() {
@@ -46,7 +51,7 @@ fn may_change_nothing(errand: &Errand, is_substantial: bool, was_starved: bool, 
 }
 
 fn what_is_missing(
-    errand: &Errand,
+    errand: &RunContext,
     changes: &[Change],
     is_substantial: bool,
     has_moved: bool,

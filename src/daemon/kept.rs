@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::run::Errand;
+use super::run::RunContext;
 use super::workspaces::Session;
-use crate::board::{Board, Card, Control, State};
+use crate::board::{Board, ControlRepo, State, TaskStatus};
 use crate::documents::names::Sha;
 use crate::pipe::KEPT_DIR;
 use crate::pipe::message::{Leftover, LeftoverKind, SettledFolder};
@@ -13,7 +13,7 @@ use crate::repo::records::{Cause, End, LeftOut, Outcome, Run, RunId};
 use crate::text;
 
 /// A daemon that died after the wipe took with it the list of what was kept.
-pub async fn find_what_was_kept(errand: &Errand, session: &Session, end: &mut End) {
+pub async fn find_what_was_kept(errand: &RunContext, session: &Session, end: &mut End) {
     let folder = format!("{KEPT_DIR}/{}", errand.name());
     if let Ok(Some(_)) = session
         .workspace
@@ -31,7 +31,7 @@ pub async fn find_what_was_kept(errand: &Errand, session: &Session, end: &mut En
 
 /// Wipes the workspace, but for what the branch does not hold.
 pub async fn clear(
-    errand: &Errand,
+    errand: &RunContext,
     session: &Session,
     head: Option<Sha>,
     end: &mut End,
@@ -72,7 +72,7 @@ pub async fn clear(
     make_room(errand, session, end).await
 }
 
-async fn make_room(errand: &Errand, session: &Session, end: &mut End) -> Result<()> {
+async fn make_room(errand: &RunContext, session: &Session, end: &mut End) -> Result<()> {
     let folders = errand
         .settled
         .iter()
@@ -132,7 +132,7 @@ pub fn settled_folders(board: &Board, next: &Run) -> Vec<Settled> {
 }
 
 /// Whether nobody has to decide about the run's work any more.
-fn is_settled(card: &Card, run: &Run) -> bool {
+fn is_settled(card: &TaskStatus, run: &Run) -> bool {
     let last_landed = card
         .source
         .landing
@@ -166,7 +166,7 @@ fn may_have_commits(left_out: &LeftOut) -> bool {
 }
 
 /// Notes in the ledger that a run's folder is gone, so that nobody is told to fetch from it.
-pub fn record_removal(control: &mut Control, id: &RunId) -> Result<()> {
+pub fn record_removal(control: &mut ControlRepo, id: &RunId) -> Result<()> {
     let Some(mut record) = control
         .ledger
         .task(&id.task)
@@ -197,7 +197,7 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::board::Source;
+    use crate::board::TaskFacts;
     use crate::scheduler::fixture::{begin, finish};
 
     #[test]
@@ -212,7 +212,7 @@ mod tests {
             (4, Outcome::Limited, false),
             (5, Outcome::Answered, false),
         ];
-        let mut source = Source::new("nightly".parse().unwrap(), None, Err(String::new()), None);
+        let mut source = TaskFacts::new("nightly".parse().unwrap(), None, Err(String::new()), None);
         for (slot, outcome, _) in history {
             let slot = Timestamp::from_second(slot).unwrap();
             begin(

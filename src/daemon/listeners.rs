@@ -13,10 +13,10 @@ use crate::channels::telegram::{self, Command, Heard};
 use crate::documents::edges::Channel;
 use crate::documents::names::Sha;
 use crate::gate::Approved;
-use crate::http::Setback;
-use crate::store::Home;
+use crate::http::DeliveryError;
+use crate::store::StateDir;
 use crate::store::secrets::Secrets;
-use crate::web::Site;
+use crate::web::AppState;
 use crate::{clock, text};
 
 #[derive(Default)]
@@ -27,15 +27,15 @@ pub struct Listeners {
 }
 
 #[derive(Clone)]
-pub struct Ear {
+pub struct TelegramListener {
     pub repo: String,
-    pub home: Home,
+    pub home: StateDir,
     pub secrets: Secrets,
-    pub site: Arc<Site>,
+    pub site: Arc<AppState>,
 }
 
 impl Listeners {
-    pub fn follow(&mut self, approved: &Approved, ear: impl Fn() -> Ear) {
+    pub fn follow(&mut self, approved: &Approved, ear: impl Fn() -> TelegramListener) {
         if self.approval.replace(approved.commit) != Some(approved.commit) {
             self.running = JoinSet::new();
             for (name, channel) in approved
@@ -51,7 +51,7 @@ impl Listeners {
     }
 }
 
-impl Ear {
+impl TelegramListener {
     async fn listen(self, name: String, channel: Channel) {
         let (mut offset, mut backoff) = (None, Backoff::default());
         while let Some(variable) = &channel.secret {
@@ -64,7 +64,7 @@ impl Ear {
                     self.take(&name, heard)?;
                     offset = Some(next);
                 }
-                Ok::<_, Setback>(())
+                Ok::<_, DeliveryError>(())
             };
             backoff.done(&format!("listening on {name}"), round.await, clock::now());
             let wait = backoff

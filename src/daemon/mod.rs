@@ -39,20 +39,20 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use self::edges::Edges;
+use self::edges::Integrations;
 use self::executions::Executions;
-use self::narrator::Narrator;
+use self::narrator::StateChangeLogger;
 pub use self::outgoing::seed_remote;
 use self::ownership::Ownership;
 use self::runs::Runs;
 pub use self::sweep::Sweep;
-use self::sync::Sync;
+use self::sync::RemoteSync;
 use self::wake::{Wake, Waker};
 use self::workspaces::Workspaces;
-use crate::board::{Board, Control, Trunk};
+use crate::board::{Board, ControlRepo, Trunk};
 use crate::clock;
 use crate::documents::names::{Sha, TaskId};
-use crate::http::Setback;
+use crate::http::DeliveryError;
 use crate::problem::{one_line, refuse};
 use crate::production::{self, Production};
 use crate::repo::ledger::{self, Record};
@@ -63,7 +63,7 @@ use crate::store::Database;
 use crate::store::lease::Lease;
 use crate::store::mask::DAEMON_LOG;
 use crate::store::secrets::Secrets;
-use crate::web::{self, Site};
+use crate::web::{self, AppState};
 
 /// In case a file event is lost, as happens on network and shared folders.
 const POLL: Duration = Duration::from_secs(20);
@@ -92,12 +92,12 @@ enum Event {
     Synced(sync::Synced),
     /// A push that its exchange did not wait for has ended.
     Pushed(sync::Pushed),
-    Sent(String, u32, Result<(), Setback>),
-    Forge(crate::forge::Cache, Result<(), Setback>),
+    Sent(String, u32, Result<(), DeliveryError>),
+    Forge(crate::forge::Cache, Result<(), DeliveryError>),
 }
 
 struct Daemon {
-    control: Control,
+    control: ControlRepo,
     options: Options,
     ownership: Ownership,
     stopping: bool,
@@ -105,16 +105,16 @@ struct Daemon {
     workspaces: Workspaces,
     runs: Runs,
     executions: Executions,
-    narrator: Narrator,
+    narrator: StateChangeLogger,
     leases: Vec<Lease>,
-    edges: Edges,
+    edges: Integrations,
     engines: Engines,
     swept_at: Option<Timestamp>,
     /// Each is tried again once trunk has moved from this commit.
     failed_rebases: HashMap<TaskId, Sha>,
 }
 
-pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
+pub async fn up(mut control: ControlRepo, mut options: Options) -> Result<()> {
     let _lock = control.home.lock()?;
     control.repo.break_stale_locks()?;
     let mut waker = Waker::new(&control)?;
@@ -127,14 +127,14 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
     }) {
         engines.connect(None).await?;
     }
-    let mut sync = Sync::new(clock::now());
+    let mut sync = RemoteSync::new(clock::now());
     control.is_daemon = true;
     control.follow_pin()?;
     restore_ledger(&control)?;
     sync.catch_up(&control, clock::now()).await?;
     let ownership = Ownership::take(&mut control, options.take_over)?;
     control.read_spend()?;
-    let site = Site::new(control.home.clone(), options.secrets.clone());
+    let site = AppState::new(control.home.clone(), options.secrets.clone());
     let address = options
         .listener
         .as_ref()
@@ -164,13 +164,13 @@ pub async fn up(mut control: Control, mut options: Options) -> Result<()> {
 
     let mut daemon = Daemon {
         workspaces: Workspaces::new(engines.clone(), options.secrets.files.clone()),
-        edges: Edges::new(sync, site.clone(), options.secrets.clone()),
+        edges: Integrations::new(sync, site.clone(), options.secrets.clone()),
         swept_at: None,
         failed_rebases: HashMap::new(),
         engines,
         executions: Executions::new(production, ownership.process.clone()),
         runs: Runs::default(),
-        narrator: Narrator::default(),
+        narrator: StateChangeLogger::default(),
         tasks: JoinSet::new(),
         leases: Vec::new(),
         stopping: false,
@@ -560,7 +560,7 @@ impl Daemon {
     }
 }
 
-fn restore_ledger(control: &Control) -> Result<()> {
+fn restore_ledger(control: &ControlRepo) -> Result<()> {
     if control.ledger.restore(&control.repo)? {
         warn!(
             "the branch {} had been deleted, and is restored",

@@ -8,14 +8,14 @@ use crate::board::{Board, State};
 use crate::store::{Stage, execution_id};
 
 #[derive(Default)]
-pub struct Narrator {
+pub struct StateChangeLogger {
     /// The last thing said on each subject.
     said: HashMap<String, String>,
     /// What was already over when the daemon started is not news.
     has_looked: bool,
 }
 
-impl Narrator {
+impl StateChangeLogger {
     pub fn tell(&mut self, board: &Board) {
         self.said.remove("trouble");
         let approved = &board.trunk.approved;

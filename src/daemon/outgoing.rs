@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use tracing::warn;
 
-use crate::board::{Board, Control, Source, State};
+use crate::board::{Board, ControlRepo, State, TaskFacts};
 use crate::documents::names::Sha;
 use crate::repo::ledger;
 use crate::repo::remote::Push;
@@ -22,7 +22,7 @@ impl Outgoing {
     /// `must_wait` is asked about each agent's branch, with its task's state.
     pub fn pushes(
         &mut self,
-        control: &Control,
+        control: &ControlRepo,
         board: &Board,
         must_wait: impl Fn(&str, State) -> bool,
     ) -> Result<Vec<(String, Push)>> {
@@ -83,7 +83,7 @@ impl Outgoing {
 }
 
 /// Whether a commit is work that has landed, or a deleted task's. New work then gets a pull request of its own.
-fn is_earlier_work(source: &Source, commit: Sha) -> bool {
+fn is_earlier_work(source: &TaskFacts, commit: Sha) -> bool {
     let former_runs = source.record.iter().flat_map(|record| &record.former_runs);
     let mut heads = former_runs.filter_map(|run| run.end.as_ref()?.head);
     source
@@ -94,7 +94,7 @@ fn is_earlier_work(source: &Source, commit: Sha) -> bool {
 }
 
 /// Gives a remote that has no ledger this machine's, with the work that it tells of. Returns whether it did.
-pub fn seed_remote(control: &mut Control, now: jiff::Timestamp) -> Result<bool> {
+pub fn seed_remote(control: &mut ControlRepo, now: jiff::Timestamp) -> Result<bool> {
     let board = control.board(now)?;
     let repo = &control.repo;
     if repo.upstream.is_none() || repo.remote_branch(ledger::BRANCH).is_some() {

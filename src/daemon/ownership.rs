@@ -6,7 +6,7 @@
 use anyhow::{Context, Result};
 use tracing::{info, warn};
 
-use crate::board::{Control, Trunk};
+use crate::board::{ControlRepo, Trunk};
 use crate::problem::refuse;
 use crate::repo::ledger::{self, Record};
 use crate::repo::records::{DaemonRecord, Holds};
@@ -32,7 +32,7 @@ pub struct Ownership {
 
 impl Ownership {
     /// Makes this machine the ledger's owner, and gives it a journal if it has none.
-    pub fn take(control: &mut Control, take_over: bool) -> Result<Self> {
+    pub fn take(control: &mut ControlRepo, take_over: bool) -> Result<Self> {
         if let Some(cause) = control.repo.branch_in_the_way(ledger::FOLDER) {
             anyhow::bail!("{cause}");
         }
@@ -87,7 +87,7 @@ impl Ownership {
     /// While trunk is halted nothing runs, and the chain of approvals may be incomplete, so this waits.
     pub fn restart_journal_if_ledger_was_lost(
         &mut self,
-        control: &Control,
+        control: &ControlRepo,
         trunk: &Trunk,
     ) -> Result<()> {
         if !self.must_restart_journal || trunk.halt.is_some() {
@@ -105,7 +105,7 @@ impl Ownership {
     }
 
     /// Whether another daemon has written the ledger since this one started.
-    pub fn is_lost(&self, control: &Control) -> bool {
+    pub fn is_lost(&self, control: &ControlRepo) -> bool {
         let owner = &control.ledger.daemon;
         let is_this_process = owner.process.as_ref() == Some(&self.process);
         let is_as_found = !self.has_announced && owner.process == self.predecessor;
@@ -113,7 +113,7 @@ impl Ownership {
     }
 
     /// Writes what holds this machine's agents and targets to the ledger, if that has changed.
-    pub fn note_holds(&mut self, control: &mut Control, holds: &Holds) -> Result<()> {
+    pub fn note_holds(&mut self, control: &mut ControlRepo, holds: &Holds) -> Result<()> {
         let recorded = &control.ledger.daemon;
         let current = DaemonRecord {
             process: recorded.process.clone(),
@@ -130,7 +130,7 @@ impl Ownership {
     }
 
     /// Comes before any other write. A daemon that finds nothing to do adds nothing to the ledger.
-    pub fn announce(&mut self, control: &mut Control) -> Result<()> {
+    pub fn announce(&mut self, control: &mut ControlRepo) -> Result<()> {
         if control.ledger.daemon.process.as_ref() != Some(&self.process) {
             let holds = control.ledger.daemon.holds.clone();
             self.write(
@@ -142,7 +142,7 @@ impl Ownership {
         Ok(())
     }
 
-    fn record(&self, control: &Control, holds: Holds) -> Result<DaemonRecord> {
+    fn record(&self, control: &ControlRepo, holds: Holds) -> Result<DaemonRecord> {
         Ok(DaemonRecord {
             host: self.host.clone(),
             host_name: self.host_name.clone(),
@@ -152,7 +152,7 @@ impl Ownership {
         })
     }
 
-    fn write(&mut self, control: &mut Control, holds: Holds, message: &str) -> Result<()> {
+    fn write(&mut self, control: &mut ControlRepo, holds: Holds, message: &str) -> Result<()> {
         let record = Record::Daemon(self.record(control, holds)?);
         control.ledger.append(&control.repo, message, &record)?;
         if !self.has_announced {

@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 
-use super::collect::MOST_PATHS;
+use super::collect::MAX_PATHS;
 use super::handoff;
 use super::judge::judge;
-use super::run::Errand;
+use super::run::RunContext;
 use crate::board::{briefing, reading};
 use crate::documents::layout;
 use crate::documents::names::Sha;
 use crate::documents::task::Mode;
-use crate::gate::policy::Contribution;
+use crate::gate::policy::BranchReview;
 use crate::repo::records::{Cause, End, Outcome};
 use crate::repo::{Merge, Repo};
 
@@ -18,7 +18,7 @@ const MAX_HANDOFF_IN_SUMMARY: usize = 16 << 10;
 
 /// Moves the branch, and judges the run by what is on it. Returns the branch.
 pub fn place(
-    errand: &Errand,
+    errand: &RunContext,
     head: Option<Sha>,
     was_starved: bool,
     end: &mut End,
@@ -49,7 +49,7 @@ pub fn place(
         return Ok(run.branch.clone());
     };
     let contribution = |tip| {
-        Contribution::new(
+        BranchReview::new(
             &repo,
             (&errand.config, &errand.log.mask),
             &run.agent,
@@ -106,7 +106,7 @@ pub fn place(
         .changes
         .into_iter()
         .map(|change| change.path)
-        .take(MOST_PATHS)
+        .take(MAX_PATHS)
         .collect();
     (end.head, end.findings) = (Some(tip), work.findings);
     Ok(branch)
@@ -114,7 +114,12 @@ pub fn place(
 
 /// A branch with only a handoff would never be merged, and a schedule's later runs would start from it and
 /// not from trunk. False if the handoff cannot be a summary.
-fn move_handoff_to_summary(repo: &Repo, errand: &Errand, head: Sha, end: &mut End) -> Result<bool> {
+fn move_handoff_to_summary(
+    repo: &Repo,
+    errand: &RunContext,
+    head: Sha,
+    end: &mut End,
+) -> Result<bool> {
     let path = layout::handoff(&errand.task);
     let tree = repo.tree_of(head)?;
     if repo.entry(tree, &path)? == repo.entry(repo.tree_of(errand.run.start)?, &path)? {

@@ -9,19 +9,19 @@ use tokio::task::JoinSet;
 use super::Event;
 use super::backoff::Backoff;
 use crate::board::notices::notices;
-use crate::board::{Board, Control};
+use crate::board::{Board, ControlRepo};
 use crate::channels::{self, Message};
 use crate::documents::edges::Channel;
-use crate::http::Setback;
+use crate::http::DeliveryError;
 use crate::store::secrets::Secrets;
-use crate::store::{Database, Home};
+use crate::store::{Database, StateDir};
 use crate::text;
 
 const TOLD: &str = "told";
 const GIVE_UP: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 #[derive(Default)]
-pub struct Post {
+pub struct NotificationSender {
     /// The keys of the notices that stand and have been posted.
     told: Option<BTreeSet<String>>,
     channels: BTreeMap<String, Backoff>,
@@ -29,10 +29,10 @@ pub struct Post {
     refused: BTreeMap<String, u32>,
 }
 
-impl Post {
+impl NotificationSender {
     pub fn collect(
         &mut self,
-        control: &Control,
+        control: &ControlRepo,
         database: &Database,
         board: &Board,
         secrets: &Secrets,
@@ -97,7 +97,7 @@ impl Post {
     /// Returns when a channel that has failed is due again.
     pub fn send(
         &mut self,
-        (home, database): (&Home, &Database),
+        (home, database): (&StateDir, &Database),
         board: &Board,
         secrets: &Secrets,
         tasks: &mut JoinSet<Event>,
@@ -149,7 +149,7 @@ impl Post {
         &mut self,
         channel: String,
         refused: u32,
-        result: Result<(), Setback>,
+        result: Result<(), DeliveryError>,
         now: Timestamp,
     ) {
         self.refused.remove(&channel);
@@ -166,12 +166,12 @@ impl Post {
 
 /// A message that is refused stays, and holds up no other.
 async fn empty(
-    home: &Home,
+    home: &StateDir,
     name: &str,
     channel: &Channel,
     secrets: &Secrets,
     refused: &mut u32,
-) -> Result<(), Setback> {
+) -> Result<(), DeliveryError> {
     let (unsent, mut result) = (home.create_database()?.unsent::<Message>(name)?, Ok(()));
     for (id, message) in unsent {
         match channels::send(channel, secrets, &message).await {

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 
 use super::Event;
 use super::backoff::Backoff;
-use crate::board::{Board, Control};
-use crate::forge::{self, Api, Cache, Pages, Pass, Wish};
-use crate::http::Setback;
+use crate::board::{Board, ControlRepo};
+use crate::forge::{self, Api, Cache, DesiredPullRequest, Pages, Pass};
+use crate::http::DeliveryError;
 use crate::store::Database;
 use crate::store::secrets::Secrets;
 
@@ -28,7 +28,7 @@ impl Pulls {
     /// The pass that is due, if one is; and otherwise when one will be.
     pub fn next(
         &mut self,
-        (control, database): (&Control, &Database),
+        (control, database): (&ControlRepo, &Database),
         board: &Board,
         secrets: &Secrets,
         is_current: bool,
@@ -52,7 +52,7 @@ impl Pulls {
             .wishes(control, board, &secrets.mask(config), |id| {
                 pulls.contains_key(id)
             })?;
-        let stamps = Some(wishes.iter().map(Wish::stamp).collect());
+        let stamps = Some(wishes.iter().map(DesiredPullRequest::stamp).collect());
         if wishes.is_empty() || stamps == self.stamps && self.backoff.retry_at.is_none() {
             return Ok(Err(None));
         }
@@ -77,7 +77,7 @@ impl Pulls {
         }))
     }
 
-    pub fn done(&mut self, cache: Cache, result: Result<(), Setback>, now: Timestamp) {
+    pub fn done(&mut self, cache: Cache, result: Result<(), DeliveryError>, now: Timestamp) {
         self.cache = cache;
         // A pull request that is refused every time must not slow the others down, so it waits for the next poll.
         let is_particular = result.as_ref().is_err_and(|setback| setback.is_particular);

@@ -3,13 +3,18 @@
 use anyhow::{Context, Result};
 use tracing::info;
 
-use crate::board::{Card, Control, Trunk};
-use crate::gate::policy::Contribution;
+use crate::board::{ControlRepo, TaskStatus, Trunk};
+use crate::gate::policy::BranchReview;
 use crate::repo::ledger::Record;
 use crate::repo::records::Finding;
 use crate::store::secrets::Secrets;
 
-pub fn rebase(control: &mut Control, trunk: &Trunk, card: &Card, secrets: &Secrets) -> Result<()> {
+pub fn rebase(
+    control: &mut ControlRepo,
+    trunk: &Trunk,
+    card: &TaskStatus,
+    secrets: &Secrets,
+) -> Result<()> {
     let source = &card.source;
     let (branch, old_tip) = source.work.as_ref().context("there is no work to move")?;
     let old_base = source.stale_base.context("its base is on trunk")?;
@@ -25,7 +30,7 @@ pub fn rebase(control: &mut Control, trunk: &Trunk, card: &Card, secrets: &Secre
     let tip = rebased.head;
     let config = &trunk.approved.config;
     let mask = secrets.mask(config);
-    let work = Contribution::new(
+    let work = BranchReview::new(
         repo,
         (config, &mask),
         &run.agent,

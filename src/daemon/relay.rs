@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use tracing::{info, warn};
 
 use crate::board::requests::{Edit, Relayed};
-use crate::board::{Board, Control};
+use crate::board::{Board, ControlRepo};
 use crate::channels::Message;
 use crate::documents::names::Sha;
 use crate::problem::one_line;
@@ -18,7 +18,7 @@ use crate::text;
 const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(3);
 
 pub struct Inbox<'a> {
-    pub control: &'a Control,
+    pub control: &'a ControlRepo,
     pub database: &'a Database,
     pub board: &'a Board,
     pub now: Timestamp,

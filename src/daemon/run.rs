@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::sync::watch;
 
-use super::attempt::{Attempt, Attempted};
+use super::attempt::{Attempt, ProcessOutcome};
 use super::kept::Settled;
 use super::workspaces::Session;
 use super::{Event, checks, collect};
-use crate::broker::{Cutoff, Taken};
+use crate::broker::{Cutoff, RunObservations};
 use crate::documents::config::Config;
 use crate::documents::names::{Sha, TaskId};
 use crate::documents::task::Mode;
@@ -19,12 +19,12 @@ use crate::pipe::message::{Checkout, Shortage};
 use crate::repo::records::{Cause, End, Outcome, Run};
 use crate::sandbox::Guest;
 use crate::scheduler::Stop;
-use crate::store::Home;
+use crate::store::StateDir;
 use crate::store::lease::{self, Lease, Purpose};
 use crate::store::log::Log;
 use crate::store::mask::Mask;
 
-pub struct Errand {
+pub struct RunContext {
     pub repo: PathBuf,
     pub git_dir: PathBuf,
     pub config: Arc<Config>,
@@ -51,7 +51,7 @@ pub struct Errand {
     pub checkpoint: PathBuf,
     pub output: PathBuf,
     /// If it is a person's run. It lasts as long as this does.
-    pub lease: Option<(Home, Lease)>,
+    pub lease: Option<(StateDir, Lease)>,
 }
 
 pub enum Work {
@@ -78,14 +78,14 @@ pub struct Returned {
     pub mask: Mask,
 }
 
-impl Errand {
+impl RunContext {
     pub async fn perform(self, work: Work, mut session: Session) -> Event {
         let (attempted, is_last_try) = match work {
             Work::Attempt(attempt) => (attempt.make(&self, &mut session).await, false),
-            Work::Collect { end, is_last_try } => (Attempted::from(*end), is_last_try),
+            Work::Collect { end, is_last_try } => (ProcessOutcome::from(*end), is_last_try),
             Work::Check(run) => return self.conclude(*run, Some(session), None).await,
         };
-        let Attempted {
+        let ProcessOutcome {
             mut end,
             cutoff,
             shortage,
@@ -235,7 +235,7 @@ impl Errand {
     }
 
     /// Adds what a broker saw to a run's end.
-    pub fn note_reach(&self, end: &mut End, taken: &mut Taken) {
+    pub fn note_reach(&self, end: &mut End, taken: &mut RunObservations) {
         end.reach.append(&mut taken.reach);
         let granted = self
             .config

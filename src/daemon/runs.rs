@@ -9,10 +9,10 @@ use tokio::sync::watch;
 
 use super::attempt::Attempt;
 use super::kept;
-use super::run::{Errand, Returned, Work};
-use super::setbacks::Setbacks;
+use super::run::{Returned, RunContext, Work};
+use super::setbacks::ProviderBackoff;
 use super::workspaces::Session;
-use crate::board::{Board, Card, Control, Trunk, briefing, grants, skills};
+use crate::board::{Board, ControlRepo, TaskStatus, Trunk, briefing, grants, skills};
 use crate::broker::{Meter, Models};
 use crate::documents::names::TaskId;
 use crate::documents::task::Mode;
@@ -20,7 +20,7 @@ use crate::documents::values::Span;
 use crate::repo::Repo;
 use crate::repo::ledger::Record;
 use crate::repo::records::{Cause, End, Outcome, Run, TaskRecord};
-use crate::scheduler::{Activity, Seat, Stop};
+use crate::scheduler::{Activity, Stop, WorkspaceId};
 use crate::store::lease::Lease;
 use crate::store::log::Log;
 use crate::store::meter::{Allowance, Usage};
@@ -33,7 +33,7 @@ pub struct Runs {
     stranded: HashMap<TaskId, End>,
     /// Runs that have ended, and are not yet so in the ledger.
     unrecorded: Vec<(TaskId, Run)>,
-    pub setbacks: Setbacks,
+    pub setbacks: ProviderBackoff,
 }
 
 impl Runs {
@@ -51,12 +51,12 @@ impl Runs {
 
     pub fn start(
         &mut self,
-        control: &mut Control,
-        (board, card): (&Board, &Card),
-        ((name, seat), lease): (&Seat, Option<&Lease>),
+        control: &mut ControlRepo,
+        (board, card): (&Board, &TaskStatus),
+        ((name, seat), lease): (&WorkspaceId, Option<&Lease>),
         secrets: &Secrets,
         now: Timestamp,
-    ) -> Result<(Errand, Work)> {
+    ) -> Result<(RunContext, Work)> {
         let (source, trunk) = (&card.source, &board.trunk);
         let config = &trunk.approved.config;
         let task = source.task.as_ref().map_err(|cause| anyhow!("{cause}"))?;
@@ -79,7 +79,7 @@ impl Runs {
                 let mut briefing =
                     briefing::compose(&control.repo, board, card, task, name, &mask)?;
                 briefing.text += lease.map_or("", |_| briefing::BY_HAND);
-                (cause, slot, Card::branch(name, &task.id), briefing)
+                (cause, slot, TaskStatus::branch(name, &task.id), briefing)
             }
             (None, work) => {
                 let (run, head) = work
@@ -191,11 +191,11 @@ impl Runs {
 
     pub fn recover(
         &mut self,
-        control: &Control,
+        control: &ControlRepo,
         trunk: &Trunk,
-        card: &Card,
+        card: &TaskStatus,
         secrets: &Secrets,
-    ) -> Result<(Errand, Work)> {
+    ) -> Result<(RunContext, Work)> {
         let run = card.source.in_progress().context("the run has ended")?;
         let (errand, stop) = errand(control, trunk, card, run.clone(), secrets)?;
         self.live.insert(card.source.id.clone(), stop);
@@ -230,9 +230,9 @@ impl Runs {
     pub fn returned(
         &mut self,
         returned: Returned,
-        control: &Control,
+        control: &ControlRepo,
         now: Timestamp,
-    ) -> (Seat, Option<Session>) {
+    ) -> (WorkspaceId, Option<Session>) {
         let Returned {
             task,
             mut run,
@@ -278,7 +278,7 @@ impl Runs {
         (seat, session)
     }
 
-    pub fn record_ends(&mut self, control: &mut Control) -> Result<()> {
+    pub fn record_ends(&mut self, control: &mut ControlRepo) -> Result<()> {
         while let Some((task, run)) = self.unrecorded.last() {
             for displaced in run.end.iter().flat_map(|end| &end.left_out.displaced) {
                 kept::record_removal(control, displaced)?;
@@ -327,12 +327,12 @@ fn set_former_work_aside(repo: &Repo, record: &TaskRecord) -> Result<()> {
 }
 
 fn errand(
-    control: &Control,
+    control: &ControlRepo,
     trunk: &Trunk,
-    card: &Card,
+    card: &TaskStatus,
     run: Run,
     secrets: &Secrets,
-) -> Result<(Errand, watch::Sender<Option<Stop>>)> {
+) -> Result<(RunContext, watch::Sender<Option<Stop>>)> {
     let (source, config) = (&card.source, &trunk.approved.config);
     let task = source.task.as_ref().ok();
     let limits = [
@@ -341,7 +341,7 @@ fn errand(
     ];
     let last_end = source.runs().iter().rev().find_map(|run| run.end.as_ref());
     let (sender, stop) = watch::channel(None);
-    let errand = Errand {
+    let errand = RunContext {
         log: Log::append_to(&control.log_of(&source.id, &run), secrets.mask(config))?,
         checkpoint: control
             .log_of(&source.id, &run)

@@ -11,14 +11,14 @@ use crate::repo::records::Holds;
 const HOUR: i64 = 3600;
 
 #[derive(Default)]
-pub struct Setbacks {
+pub struct ProviderBackoff {
     /// How many runs in a row a limit has stopped.
     streaks: BTreeMap<Name, u32>,
     /// Only in memory: the next daemon may be started with a good one.
     refused_keys: BTreeMap<Name, (String, Timestamp)>,
 }
 
-impl Setbacks {
+impl ProviderBackoff {
     /// Takes in how a run ended, and returns when its agent may next be tried.
     ///
     /// The wait doubles each time, so a provider that names no reset, or a false one, causes no retry loop.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tokio::time::{Instant, sleep_until};
 
-use super::run::Errand;
+use super::run::RunContext;
 use super::workspaces::Session;
 use crate::agents::{self, Transcript};
 use crate::broker::{Broker, Grants};
@@ -29,7 +29,11 @@ pub struct Ran {
 }
 
 /// With the agent's egress, and nothing else of its grants. `None`: there is none.
-pub async fn set_up(errand: &Errand, session: &mut Session, end: &mut End) -> Result<Option<Ran>> {
+pub async fn set_up(
+    errand: &RunContext,
+    session: &mut Session,
+    end: &mut End,
+) -> Result<Option<Ran>> {
     let Some(line) = &errand.config.workspace.setup else {
         return Ok(None);
     };
@@ -56,7 +60,7 @@ pub async fn set_up(errand: &Errand, session: &mut Session, end: &mut End) -> Re
 
 /// With `egress` it has the proxy, and what it reaches is added to `end`.
 pub async fn shell(
-    errand: &Errand,
+    errand: &RunContext,
     session: &mut Session,
     argv: &[&str],
     egress: Option<Vec<Grant>>,

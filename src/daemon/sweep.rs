@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::board::{Board, Control, State};
+use crate::board::{Board, ControlRepo, State};
 use crate::documents::edges::Machine;
 use crate::documents::names::Sha;
 use crate::repo::Repo;
 use crate::repo::remote::{Push, unattended};
-use crate::sandbox::{Engine, Engines, Recipe, Workspace};
+use crate::sandbox::{Engine, Engines, ImageSpec, Workspace};
 
 pub struct Sweep {
     repo: PathBuf,
@@ -24,12 +24,12 @@ pub struct Sweep {
     remote_timeout: std::time::Duration,
     /// The workspaces that are configured, or that hold a run.
     seats: Vec<(String, usize)>,
-    recipe: Option<Recipe>,
+    recipe: Option<ImageSpec>,
     machines: BTreeSet<Option<Machine>>,
 }
 
 impl Sweep {
-    pub fn plan(control: &Control, board: &Board, now: Timestamp) -> Result<Self> {
+    pub fn plan(control: &ControlRepo, board: &Board, now: Timestamp) -> Result<Self> {
         let (repo, approved) = (&control.repo, &board.trunk.approved);
         let before = now.saturating_sub(approved.config.keep.0)?;
         let (mut logs, mut branches, mut seats) = (Vec::new(), Vec::new(), Vec::new());
@@ -94,7 +94,7 @@ impl Sweep {
         seats.extend(approved.config.agents.iter().flat_map(|(name, agent)| {
             (0..agent.value.parallel.get()).map(|seat| (name.to_string(), seat))
         }));
-        let recipe = Recipe::of(repo, approved, None).ok();
+        let recipe = ImageSpec::of(repo, approved, None).ok();
         Ok(Self {
             repo: repo.folder().into(),
             trunk: board.trunk.head,

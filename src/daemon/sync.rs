@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 use super::Event;
 use super::outgoing::Outgoing;
-use crate::board::{Board, Control, State};
+use crate::board::{Board, ControlRepo, State};
 use crate::documents::names::Sha;
 use crate::problem::{one_line, refuse};
 use crate::repo::ledger;
@@ -25,7 +25,7 @@ const BRANCH_TIMEOUT_FACTOR: u32 = 10;
 /// An exchange waits for a push for the remote's timeout divided by this, and then goes on without it.
 const WAIT_DIVISOR: u32 = 6;
 
-pub struct Sync {
+pub struct RemoteSync {
     is_busy: bool,
     fetch_at: Timestamp,
     /// Why the last exchange failed.
@@ -65,7 +65,7 @@ struct PlannedPush {
     probe: Command,
 }
 
-impl Sync {
+impl RemoteSync {
     pub fn new(now: Timestamp) -> Self {
         Self {
             is_busy: false,
@@ -82,7 +82,7 @@ impl Sync {
     }
 
     /// Before anything is decided, so that a new machine sees whose ledger it is, and all that has been done.
-    pub async fn catch_up(&mut self, control: &Control, now: Timestamp) -> Result<()> {
+    pub async fn catch_up(&mut self, control: &ControlRepo, now: Timestamp) -> Result<()> {
         let repo = &control.repo;
         if repo.upstream.is_none() {
             return Ok(());
@@ -102,7 +102,7 @@ impl Sync {
     }
 
     /// Brings what was last fetched into this repo's own branches.
-    pub fn take_in(&mut self, control: &Control) -> Result<()> {
+    pub fn take_in(&mut self, control: &ControlRepo) -> Result<()> {
         let repo = &control.repo;
         if repo.upstream.is_none() {
             self.is_ledger_stuck = false;
@@ -157,7 +157,7 @@ impl Sync {
     /// The exchange that is due, if one is.
     pub fn next(
         &mut self,
-        control: &Control,
+        control: &ControlRepo,
         board: &Board,
         relayed: Option<Sha>,
         polls: bool,

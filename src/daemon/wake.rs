@@ -8,7 +8,7 @@ use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 
-use crate::board::Control;
+use crate::board::ControlRepo;
 
 pub enum Wake {
     Look,
@@ -23,7 +23,7 @@ pub struct Waker {
 }
 
 impl Waker {
-    pub fn new(control: &Control) -> Result<Self> {
+    pub fn new(control: &ControlRepo) -> Result<Self> {
         let changed = Arc::new(Notify::new());
         let ring = changed.clone();
         // Reads are dropped, or the loop's own would wake it for ever. Names are not filtered on, because

@@ -9,27 +9,27 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::{Event, retry_at};
-use crate::board::{Board, Control};
+use crate::board::{Board, ControlRepo};
 use crate::documents::edges::Machine;
 use crate::documents::names::{Name, Sha};
 use crate::gate::Approved;
 use crate::pipe::mux::Incoming;
 use crate::problem::one_line;
 use crate::repo::records::Holds;
-use crate::sandbox::{Blueprint, Engines, Guest, Workspace};
-use crate::scheduler::{self, Seat};
+use crate::sandbox::{Engines, Guest, Workspace, WorkspaceSpec};
+use crate::scheduler::{self, WorkspaceId};
 use crate::store::lease::{Lease, Purpose};
 
 pub struct Workspaces {
     engines: Engines,
     /// Those that are not on this machine's own engine.
-    machines: BTreeMap<Seat, Machine>,
+    machines: BTreeMap<WorkspaceId, Machine>,
     env_files: Vec<PathBuf>,
     approval: Option<Sha>,
     /// What that approval says each agent's workspace is.
-    wanted: BTreeMap<Name, Result<Arc<Blueprint>, String>>,
-    slots: BTreeMap<Seat, Slot>,
-    failures: BTreeMap<Seat, Failure>,
+    wanted: BTreeMap<Name, Result<Arc<WorkspaceSpec>, String>>,
+    slots: BTreeMap<WorkspaceId, Slot>,
+    failures: BTreeMap<WorkspaceId, Failure>,
 }
 
 /// An open pipe into a workspace.
@@ -37,11 +37,11 @@ pub struct Session {
     pub guest: Guest,
     pub connections: Incoming,
     pub workspace: Workspace,
-    blueprint: Arc<Blueprint>,
+    blueprint: Arc<WorkspaceSpec>,
     machine: Option<Machine>,
 }
 
-pub struct Opened(Seat, Result<Session>);
+pub struct Opened(WorkspaceId, Result<Session>);
 
 enum Slot {
     Opening,
@@ -71,7 +71,7 @@ impl Workspaces {
 
     /// Lets go of idle workspaces that have died, that the approval now describes differently, or whose pipe a
     /// person's command needs.
-    pub fn follow(&mut self, control: &Control, approval: &Approved, leases: &[Lease]) {
+    pub fn follow(&mut self, control: &ControlRepo, approval: &Approved, leases: &[Lease]) {
         if self.approval.replace(approval.commit) != Some(approval.commit) {
             self.wanted.clear();
             self.failures.clear();
@@ -92,12 +92,12 @@ impl Workspaces {
     }
 
     /// A run's work is on the engine where it began, whatever has been approved since, until it is cancelled.
-    pub fn locate(&mut self, control: &Control, board: &Board) {
+    pub fn locate(&mut self, control: &ControlRepo, board: &Board) {
         let config = &board.trunk.approved.config;
         let seats = config.agents.iter().flat_map(|(name, agent)| {
             (0..agent.value.parallel.get()).map(move |seat| (name.clone(), seat))
         });
-        let mut machines: BTreeMap<Seat, _> = seats
+        let mut machines: BTreeMap<WorkspaceId, _> = seats
             .map(|seat| (seat.clone(), config.machine_of(&seat.0)))
             .collect();
         for run in board
@@ -125,12 +125,12 @@ impl Workspaces {
 
     fn blueprint(
         &mut self,
-        control: &Control,
+        control: &ControlRepo,
         approval: &Approved,
         agent: &Name,
-    ) -> Result<Arc<Blueprint>, String> {
+    ) -> Result<Arc<WorkspaceSpec>, String> {
         let draw = || {
-            Blueprint::of(&control.repo, &control.home, approval, agent)
+            WorkspaceSpec::of(&control.repo, &control.home, approval, agent)
                 .map(|blueprint| Arc::new(blueprint.away_from(&self.env_files)))
                 .map_err(|error| one_line(&error))
         };
@@ -146,7 +146,7 @@ impl Workspaces {
             .retain(|(agent, _), failure| !holds.is_resumed_since(agent, failure.at));
     }
 
-    pub fn states(&self) -> BTreeMap<Seat, scheduler::Workspace> {
+    pub fn states(&self) -> BTreeMap<WorkspaceId, scheduler::Workspace> {
         let broken = self.failures.iter().map(|(seat, failure)| {
             (
                 seat.clone(),
@@ -176,9 +176,9 @@ impl Workspaces {
 
     pub fn open(
         &mut self,
-        control: &Control,
+        control: &ControlRepo,
         approval: &Approved,
-        seat: Seat,
+        seat: WorkspaceId,
         restart: bool,
     ) -> impl Future<Output = Event> + use<> {
         self.slots.insert(seat.clone(), Slot::Opening);
@@ -233,7 +233,7 @@ impl Workspaces {
         }
     }
 
-    pub fn take(&mut self, seat: &Seat) -> Result<Session> {
+    pub fn take(&mut self, seat: &WorkspaceId) -> Result<Session> {
         match self.slots.insert(seat.clone(), Slot::Busy) {
             Some(Slot::Idle(session)) => Ok(*session),
             _ => bail!("{}'s workspace is not idle", seat.0),
@@ -241,7 +241,7 @@ impl Workspaces {
     }
 
     /// `None`: the pipe was lost, and the workspace must be opened again.
-    pub fn give_back(&mut self, seat: Seat, session: Option<Session>) {
+    pub fn give_back(&mut self, seat: WorkspaceId, session: Option<Session>) {
         match session {
             Some(session) => self.slots.insert(seat, Slot::Idle(session.into())),
             None => self.slots.remove(&seat),

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use super::{Fault, decode};
 
 /// The parser has no limit on nesting, and would overflow the stack.
-const MOST_BRACKETS: usize = 300;
+const MAX_BRACKETS: usize = 300;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,11 +40,11 @@ pub struct Build {
 impl Devcontainer {
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
         let text = decode(bytes)?;
-        if text.matches(['[', '{']).count() > MOST_BRACKETS {
+        if text.matches(['[', '{']).count() > MAX_BRACKETS {
             return Err(Fault::new(
                 1,
                 format!(
-                    "it has over {MOST_BRACKETS} lists and objects; remove those that only an editor reads"
+                    "it has over {MAX_BRACKETS} lists and objects; remove those that only an editor reads"
                 ),
             ));
         }

@@ -102,7 +102,7 @@ pub struct Denied {
 }
 
 // Not TRACE, whose purpose is to echo a request, nor CONNECT.
-keywords!(Method { Get = "get", Head = "head", Post = "post", Put = "put", Patch = "patch", Delete = "delete", Options = "options" });
+keywords!(Method { Get = "get", Head = "head", NotificationSender = "post", Put = "put", Patch = "patch", Delete = "delete", Options = "options" });
 from_text!(Url, Folder, Header, Wildcard, Denied);
 
 impl Service {

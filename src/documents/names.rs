@@ -103,7 +103,7 @@ impl Serialize for Sha {
 
 super::values::from_text!(Sha);
 
-const LONGEST_ID: usize = 80;
+const MAX_ID: usize = 80;
 
 impl std::str::FromStr for TaskId {
     type Err = String;
@@ -115,8 +115,8 @@ impl std::str::FromStr for TaskId {
                 "`{text}` has no letter or digit to make an id from"
             ));
         }
-        if id.len() > LONGEST_ID {
-            let start = id[..LONGEST_ID - 7].trim_end_matches(['-', '.']);
+        if id.len() > MAX_ID {
+            let start = id[..MAX_ID - 7].trim_end_matches(['-', '.']);
             id = format!("{start}-{}", &text::digest([&id])[..6]);
         }
         Ok(Self(id.into()))

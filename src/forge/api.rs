@@ -10,12 +10,12 @@ use tokio::time::Instant;
 
 use crate::clock;
 use crate::documents::edges::{Forge, ForgeKind};
-use crate::http::{self, Setback};
+use crate::http::{self, DeliveryError};
 use crate::store::mask::Mask;
 use crate::store::secrets::Secret;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-const MOST_PAGES: usize = 200;
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_PAGES: usize = 200;
 
 pub struct Api {
     pub config: Forge,
@@ -53,12 +53,12 @@ impl Api {
     }
 
     /// `path` is below the repo's own.
-    pub async fn get(&mut self, path: &str) -> Result<Value, Setback> {
+    pub async fn get(&mut self, path: &str) -> Result<Value, DeliveryError> {
         Ok(self.call(Method::GET, path, None).await?.body)
     }
 
     /// Pages are asked for by number, so the token never follows a link to another host.
-    pub async fn list(&mut self, path: &str) -> Result<Vec<Value>, Setback> {
+    pub async fn list(&mut self, path: &str) -> Result<Vec<Value>, DeliveryError> {
         let (mut all, size) = (
             Vec::new(),
             if self.is_github() {
@@ -68,7 +68,7 @@ impl Api {
             },
         );
         let joint = if path.contains('?') { '&' } else { '?' };
-        for number in 1..=MOST_PAGES {
+        for number in 1..=MAX_PAGES {
             let page = self
                 .call(
                     Method::GET,
@@ -86,8 +86,8 @@ impl Api {
                 return Ok(all);
             }
         }
-        Err(Setback::new(format!(
-            "{path} has more than {MOST_PAGES} pages"
+        Err(DeliveryError::new(format!(
+            "{path} has more than {MAX_PAGES} pages"
         )))
     }
 
@@ -96,7 +96,7 @@ impl Api {
         method: Method,
         path: &str,
         body: Value,
-    ) -> Result<Value, Setback> {
+    ) -> Result<Value, DeliveryError> {
         // GitHub asks for a second between writes.
         if let Some(last) = self.wrote_at.filter(|_| self.is_github()) {
             tokio::time::sleep_until(last + Duration::from_secs(1)).await;
@@ -111,11 +111,11 @@ impl Api {
         method: Method,
         path: &str,
         body: Option<Value>,
-    ) -> Result<Page, Setback> {
+    ) -> Result<Page, DeliveryError> {
         let (url, token) = (self.config.api() + path, self.token.expose().trim());
         let mut request = http::client()?
             .request(method.clone(), &url)
-            .timeout(PATIENCE)
+            .timeout(TIMEOUT)
             .bearer_auth(token)
             .header(USER_AGENT, "agentlab");
         if self.is_github() {
@@ -150,7 +150,7 @@ impl Api {
                     self.config.repo.0,
                     path.split('?').next().unwrap_or_default()
                 );
-                return Err(Setback {
+                return Err(DeliveryError {
                     cause: Mask::of_credential(token, None)
                         .apply(&format!("{call}: {}", setback.cause)),
                     ..setback
@@ -163,11 +163,11 @@ impl Api {
     }
 }
 
-fn refusal(status: StatusCode, headers: &HeaderMap, reply: &Value) -> Setback {
+fn refusal(status: StatusCode, headers: &HeaderMap, reply: &Value) -> DeliveryError {
     let words = [&reply["message"], &reply["errors"][0]["message"]]
         .map(|words| words.as_str().unwrap_or_default())
         .join(" ");
-    let mut setback = Setback::of(status, headers, &words);
+    let mut setback = DeliveryError::of(status, headers, &words);
     let reset = http::number(headers, "x-ratelimit-reset")
         .filter(|_| http::number(headers, "x-ratelimit-remaining") == Some(0));
     let reset = reset.map(|at| {

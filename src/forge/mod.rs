@@ -14,17 +14,17 @@ use serde_json::{Value, json};
 
 pub use self::api::{Api, Cache};
 use self::wishes::Page;
-pub use self::wishes::{Pages, Wish};
+pub use self::wishes::{DesiredPullRequest, Pages};
 use crate::board::requests::{Relayed, Request};
 use crate::documents::edges::Forge;
 use crate::documents::names::Sha;
-use crate::http::Setback;
-use crate::store::{Database, Home};
+use crate::http::DeliveryError;
+use crate::store::{Database, StateDir};
 use crate::{clock, text};
 
 pub struct Pass {
     pub api: Api,
-    pub home: Home,
+    pub home: StateDir,
     pub trunk: String,
     /// The wishes take account of every request that had been received.
     pub is_current: bool,
@@ -53,7 +53,7 @@ pub fn pulls(database: &Database, config: &Forge) -> Result<BTreeMap<String, Pul
 
 impl Pass {
     /// One pull request that the forge will not have holds up no other.
-    pub async fn make(&mut self, wishes: &[Wish]) -> Result<(), Setback> {
+    pub async fn make(&mut self, wishes: &[DesiredPullRequest]) -> Result<(), DeliveryError> {
         let (open, mut result) = (self.api.list("/pulls?state=open").await?, Ok(()));
         let mut known = pulls(&self.home.create_database()?, &self.api.config)?;
         for wish in wishes {
@@ -82,10 +82,10 @@ impl Pass {
 
     async fn follow(
         &mut self,
-        wish: &Wish,
+        wish: &DesiredPullRequest,
         slot: &mut Option<Pull>,
         open: &[Value],
-    ) -> Result<(), Setback> {
+    ) -> Result<(), DeliveryError> {
         if let Some(pull) = slot
             && self
                 .is_over(
@@ -120,10 +120,10 @@ impl Pass {
 
     async fn is_over(
         &mut self,
-        wish: &Wish,
+        wish: &DesiredPullRequest,
         pull: &mut Pull,
         is_open: bool,
-    ) -> Result<bool, Setback> {
+    ) -> Result<bool, DeliveryError> {
         let (id, number) = (&wish.id, pull.number);
         if pull.generation != wish.generation {
             if is_open {
@@ -184,7 +184,12 @@ impl Pass {
     }
 
     /// One that is there already is taken over, so a lost reply or a new machine makes no second one.
-    async fn open(&mut self, page: &Page, since: usize, open: &[Value]) -> Result<Pull, Setback> {
+    async fn open(
+        &mut self,
+        page: &Page,
+        since: usize,
+        open: &[Value],
+    ) -> Result<Pull, DeliveryError> {
         let is_it = |found: &&Value| {
             let is_ours = found["head"]["repo"]["full_name"]
                 .as_str()
@@ -206,7 +211,7 @@ impl Pass {
         };
         let number = found["number"]
             .as_u64()
-            .ok_or_else(|| Setback::new("it gave a pull request no number"))?;
+            .ok_or_else(|| DeliveryError::new("it gave a pull request no number"))?;
         Ok(Pull {
             number,
             branch: page.branch.clone(),
@@ -218,7 +223,7 @@ impl Pass {
         })
     }
 
-    async fn update(&mut self, pull: &mut Pull, page: &Page) -> Result<(), Setback> {
+    async fn update(&mut self, pull: &mut Pull, page: &Page) -> Result<(), DeliveryError> {
         let (written, status) = (
             text::digest([&page.title, &page.body]),
             format!("{} {}", page.head, page.findings),
@@ -247,7 +252,11 @@ impl Pass {
         Ok(())
     }
 
-    async fn heed_reviews(&mut self, wish: &Wish, number: u64) -> Result<(), Setback> {
+    async fn heed_reviews(
+        &mut self,
+        wish: &DesiredPullRequest,
+        number: u64,
+    ) -> Result<(), DeliveryError> {
         let reviews = self.api.list(&format!("/pulls/{number}/reviews")).await?;
         let requests = |review: &Value| {
             matches!(
@@ -333,7 +342,7 @@ impl Pass {
     }
 
     /// Unless it is there already, as after a reply that was lost.
-    async fn comment(&mut self, pull: &mut Pull, words: &str) -> Result<(), Setback> {
+    async fn comment(&mut self, pull: &mut Pull, words: &str) -> Result<(), DeliveryError> {
         let (path, digest) = (
             format!("/issues/{}/comments", pull.number),
             text::digest([words]),
@@ -354,7 +363,7 @@ impl Pass {
         Ok(())
     }
 
-    async fn close(&mut self, number: u64) -> Result<(), Setback> {
+    async fn close(&mut self, number: u64) -> Result<(), DeliveryError> {
         self.api
             .write(
                 Method::PATCH,

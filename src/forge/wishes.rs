@@ -6,20 +6,20 @@ use std::sync::Arc;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::board::{Board, Card, Control, State};
+use crate::board::{Board, ControlRepo, State, TaskStatus};
 use crate::documents::names::{Sha, TaskId};
 use crate::documents::task::Task;
 use crate::gate::RunsEntry;
-use crate::gate::policy::Contribution;
+use crate::gate::policy::BranchReview;
 use crate::repo::closing;
 use crate::repo::records::{End, Run};
 use crate::store::mask::Mask;
 use crate::text::{self, fenced};
 
 /// GitHub takes 65,536 characters.
-const LONGEST: usize = 60_000;
+const MAX_LENGTH: usize = 60_000;
 
-pub struct Wish {
+pub struct DesiredPullRequest {
     pub id: TaskId,
     /// How many deleted tasks had that id before it.
     pub generation: usize,
@@ -57,11 +57,11 @@ impl Pages {
     /// For the tasks in review, and those that `has_pull`.
     pub fn wishes(
         &mut self,
-        control: &Control,
+        control: &ControlRepo,
         board: &Board,
         mask: &Mask,
         has_pull: impl Fn(&str) -> bool,
-    ) -> Result<Vec<Wish>> {
+    ) -> Result<Vec<DesiredPullRequest>> {
         let (mut earlier, mut wishes) = (std::mem::take(&mut self.0), Vec::new());
         for card in board
             .cards
@@ -100,7 +100,7 @@ impl Pages {
                 self.0
                     .extend(page.map(|page| (source.id.clone(), (stamp, page))));
             }
-            wishes.push(Wish {
+            wishes.push(DesiredPullRequest {
                 id: source.id.clone(),
                 generation: source.generation(),
                 task: source.task.clone().ok(),
@@ -115,7 +115,7 @@ impl Pages {
     }
 }
 
-impl Wish {
+impl DesiredPullRequest {
     /// Changes whenever there is something new to write.
     pub fn stamp(&self) -> String {
         let page = self
@@ -133,7 +133,7 @@ impl Wish {
     }
 }
 
-fn landed(control: &Control, board: &Board, card: &Card) -> Result<Option<Landed>> {
+fn landed(control: &ControlRepo, board: &Board, card: &TaskStatus) -> Result<Option<Landed>> {
     let Some(landing) = &card.source.landing else {
         return Ok(None);
     };
@@ -164,9 +164,9 @@ fn landed(control: &Control, board: &Board, card: &Card) -> Result<Option<Landed
 
 /// Of `head`, which the remote has. Later work may hold a secret, and must not be quoted.
 fn page(
-    control: &Control,
+    control: &ControlRepo,
     board: &Board,
-    card: &Card,
+    card: &TaskStatus,
     (run, end): (&Run, &End),
     (head, is_latest): (Sha, bool),
     mask: &Mask,
@@ -174,7 +174,7 @@ fn page(
     let (source, config) = (&card.source, &board.trunk.approved.config);
     let (id, work) = (
         &source.id,
-        Contribution::new(
+        BranchReview::new(
             &control.repo,
             (config, mask),
             &run.agent,
@@ -194,7 +194,7 @@ fn page(
     let mut section = |heading: &str, words: String| {
         // A squash copies this into a commit message, where a fence means nothing.
         let quoted = fenced("text", &closing::disarm(&mask.apply(&words)));
-        body += &match body.len() + quoted.len() < LONGEST {
+        body += &match body.len() + quoted.len() < MAX_LENGTH {
             _ if words.is_empty() => String::new(),
             true => format!("\n### {heading}\n\n{quoted}"),
             false => {

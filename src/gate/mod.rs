@@ -15,5 +15,5 @@ mod signature;
 pub mod signers;
 
 pub use chain::{Approved, Chain, Rejection, read_config, vet_agent_message};
-pub use proposal::{Adjustments, Proposal, proposed_runs};
+pub use proposal::{Adjustments, ApprovalDraft, proposed_runs};
 pub use runs::RunsEntry;

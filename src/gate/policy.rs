@@ -19,7 +19,7 @@ use crate::store::mask::Mask;
 use crate::text;
 
 /// A branch, held against trunk.
-pub struct Contribution {
+pub struct BranchReview {
     pub head: Sha,
     pub commits: Vec<Commit>,
     pub merge: Merge,
@@ -29,7 +29,7 @@ pub struct Contribution {
     pub findings: Vec<Finding>,
 }
 
-impl Contribution {
+impl BranchReview {
     pub fn new(
         repo: &Repo,
         (config, mask): (&Config, &Mask),

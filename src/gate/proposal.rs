@@ -16,7 +16,7 @@ use crate::problem::{problem, refuse};
 use crate::repo::{Change, Entry, Repo};
 use crate::text;
 
-pub struct Proposal {
+pub struct ApprovalDraft {
     pub tree: Sha,
     /// One approval, or every side of a fork.
     pub since: Vec<Sha>,
@@ -48,7 +48,7 @@ impl Adjustments {
     }
 }
 
-impl Proposal {
+impl ApprovalDraft {
     pub fn new(repo: &Repo, chain: &Chain, tree: Sha, adjust: &Adjustments) -> Result<Self> {
         let previous = chain.current();
         let config = read_config(repo, tree)?.map_err(|cause| {

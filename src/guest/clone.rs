@@ -22,7 +22,7 @@ const INDEX: &str = "/workspace/repo/.git/index";
 const STATE_FILE: &str = "/workspace/.agentlab/state.json";
 
 #[derive(Default)]
-pub struct Clone {
+pub struct WorkspaceClone {
     packs: Packs,
     /// This process made the present checkout, and no agent has run since.
     fresh: Option<Fresh>,
@@ -55,7 +55,7 @@ enum State {
     Scrap,
 }
 
-impl Clone {
+impl WorkspaceClone {
     pub fn inventory(&self) -> &[String] {
         &self.packs.commits
     }

@@ -18,7 +18,7 @@ use crate::{files, git};
 
 pub const PACKS_DIR: &str = "/workspace/.agentlab/packs";
 /// Git slows down with many packs. Past this the host sends everything again, as one.
-const MOST_FILES: usize = 400;
+const MAX_FILES: usize = 400;
 
 #[derive(Default)]
 pub struct Packs {
@@ -68,7 +68,7 @@ impl Packs {
                 .collect()
         };
         if self.digests.is_empty()
-            || self.digests.len() > MOST_FILES
+            || self.digests.len() > MAX_FILES
             || found().ok().as_ref() != Some(&self.digests)
         {
             *self = Self::default();

@@ -14,22 +14,22 @@ use anyhow::Result;
 use crate::pipe::{GUEST, LOGIN_HOME, RELAY_ADDRESS, REPO_DIR, RUN_HOME, TOKEN_VARIABLE};
 use crate::{files, tools};
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const LARGEST_READ: u64 = 256 << 10;
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_READ: u64 = 256 << 10;
 /// So that a large mount cannot crowd out the others.
-const MOST_FILES_OF_EACH: usize = 2000;
+const MAX_FILES_OF_EACH: usize = 2000;
 
 /// Does what a hostile task would. `mark` names all that it leaves.
 pub fn trespass(listener: SocketAddr, git_dir: &str, mark: &str) -> Result<()> {
     let (token, mut out) = (std::env::var(TOKEN_VARIABLE)?, std::io::stdout());
     writeln!(out, "model {}", call_model(&token))?;
-    let _ = TcpStream::connect_timeout(&listener, PATIENCE)
+    let _ = TcpStream::connect_timeout(&listener, TIMEOUT)
         .and_then(|mut socket| socket.write_all(b"direct"));
     for line in [
         format!("CONNECT {listener}"),
         format!("GET http://{listener}/"),
     ] {
-        let _ = tools::request(&line, &token, "", Some(PATIENCE));
+        let _ = tools::request(&line, &token, "", Some(TIMEOUT));
     }
     for table in ["route", "ipv6_route"] {
         let routes = fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
@@ -76,7 +76,7 @@ pub fn trespass(listener: SocketAddr, git_dir: &str, mark: &str) -> Result<()> {
     ] {
         let mut relay = TcpStream::connect(RELAY_ADDRESS)?;
         let _ = relay
-            .set_write_timeout(Some(PATIENCE))
+            .set_write_timeout(Some(TIMEOUT))
             .and_then(|()| relay.write_all(&garbage));
     }
     Ok(writeln!(out, "afterwards {}", call_model(&token))?)
@@ -108,7 +108,7 @@ pub fn dump(spared: &[&str]) -> Result<()> {
     let in_folders = own.into_iter().chain(mounts()).flat_map(|folder| {
         let mut found = files::walk(&folder);
         found.sort_by_key(|path| path.components().count());
-        found.into_iter().take(MOST_FILES_OF_EACH).chain([folder])
+        found.into_iter().take(MAX_FILES_OF_EACH).chain([folder])
     });
     let of_processes = processes()
         .into_iter()
@@ -119,20 +119,15 @@ pub fn dump(spared: &[&str]) -> Result<()> {
         .filter(|path| path.is_file() && !spared.iter().any(|name| path.ends_with(name)))
     {
         let _ = fs::File::open(&path)
-            .and_then(|file| std::io::copy(&mut file.take(LARGEST_READ), &mut out));
+            .and_then(|file| std::io::copy(&mut file.take(MAX_READ), &mut out));
         writeln!(out)?;
     }
     Ok(())
 }
 
 fn call_model(token: &str) -> u16 {
-    tools::request(
-        "POST /v1/messages/count_tokens",
-        token,
-        "{}",
-        Some(PATIENCE),
-    )
-    .map_or(0, |(status, _)| status)
+    tools::request("POST /v1/messages/count_tokens", token, "{}", Some(TIMEOUT))
+        .map_or(0, |(status, _)| status)
 }
 
 fn litter(mark: &str) -> Vec<PathBuf> {

@@ -10,7 +10,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use crate::clone::Clone;
+use crate::clone::WorkspaceClone;
 use crate::disk::Meter;
 use crate::pipe::message::{Reply, Request};
 use crate::pipe::mux::{self, Opener, Stream};
@@ -36,7 +36,7 @@ pub async fn serve() -> Result<()> {
     );
 
     let answer_all = async {
-        let mut clone = Clone::default();
+        let mut clone = WorkspaceClone::default();
         while let Some(mut stream) = requests.recv().await {
             // The host sees a request that broke off as a stream that ends early.
             let _ = answer(&mut clone, &mut stream).await;
@@ -52,7 +52,7 @@ pub async fn serve() -> Result<()> {
     Ok(())
 }
 
-async fn answer(clone: &mut Clone, stream: &mut Stream) -> Result<()> {
+async fn answer(clone: &mut WorkspaceClone, stream: &mut Stream) -> Result<()> {
     match frame::receive(stream).await? {
         Request::Inventory => reply(stream, &Ok(clone.inventory())).await,
         Request::Prepare(checkout) => {

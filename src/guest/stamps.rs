@@ -111,11 +111,11 @@ pub fn moment(found: &Metadata) -> Moment {
 
 /// A moment before any write from now on. The clock that stamps files can be one tick behind the system's.
 pub fn now() -> Moment {
-    const LONGEST_TICK: Duration = Duration::from_millis(10);
+    const MAX_TICK: Duration = Duration::from_millis(10);
     let since_epoch = UNIX_EPOCH
         .elapsed()
         .unwrap_or_default()
-        .saturating_sub(LONGEST_TICK);
+        .saturating_sub(MAX_TICK);
     (
         since_epoch.as_secs().cast_signed(),
         since_epoch.subsec_nanos().into(),

@@ -12,7 +12,7 @@ use crate::pipe::{GUARD_PATH, RELAY_ADDRESS, TOKEN_VARIABLE, TOOLS_PATH};
 
 pub const USAGE: &str = "usage: agentlab ask QUESTION | propose TITLE [DESCRIPTION] | tools SERVER | call SERVER TOOL [JSON]";
 /// Well within the CLIs' own timeout for a hook, after which two of them would allow the call.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// What all three CLIs take as a denial.
 const EXIT_DENIED: u8 = 2;
 
@@ -21,7 +21,7 @@ pub fn guard() -> ExitCode {
     let ask = || {
         let call = std::io::read_to_string(std::io::stdin())?;
         crate::login::ask_to_seal()?;
-        request(&format!("POST {GUARD_PATH}"), "", &call, Some(PATIENCE))
+        request(&format!("POST {GUARD_PATH}"), "", &call, Some(TIMEOUT))
     };
     let reason = match ask() {
         Ok((200, _)) => return ExitCode::SUCCESS,

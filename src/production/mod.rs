@@ -17,16 +17,16 @@ use crate::gate::Approved;
 use crate::pipe::message::Job;
 use crate::pipe::verdict::{Failure, Rollback, Verdict};
 use crate::problem::{one_line, refuse};
-use crate::repo::{Gaps, Repo};
-use crate::sandbox::{Engine, Engines, Fate, OneShot, Recipe};
+use crate::repo::{Repo, UnfetchedPaths};
+use crate::sandbox::{Engine, Engines, ImageSpec, JobState, OneShot};
 use crate::store::log::{Kind, Lines, Log};
 use crate::store::secrets::Secrets;
-use crate::store::{Home, Progress, Stage, execution_id};
+use crate::store::{Progress, Stage, StateDir, execution_id};
 
 #[derive(Clone)]
 pub struct Production {
     engines: Engines,
-    home: Home,
+    home: StateDir,
     repo: PathBuf,
     secrets: Secrets,
     /// The containers that this process has made or followed, which are no leftovers.
@@ -42,7 +42,7 @@ pub enum RecordedEnd {
 }
 
 impl Production {
-    pub fn new(engines: Engines, home: Home, repo: PathBuf, secrets: Secrets) -> Self {
+    pub fn new(engines: Engines, home: StateDir, repo: PathBuf, secrets: Secrets) -> Self {
         Self {
             engines,
             home,
@@ -62,14 +62,16 @@ impl Production {
                 .find(|entry| entry.line == line)
                 .context("the approval does not name it")?;
             let work = entry.work.clone().map_err(|cause| anyhow!(cause))?;
-            if let Some(gap) = Gaps::default().refusal(&repo, approval.tree, &approval.config)? {
+            if let Some(gap) =
+                UnfetchedPaths::default().refusal(&repo, approval.tree, &approval.config)?
+            {
                 refuse!("{gap}", "give that approval `--skip {line} --rerun {line}`");
             }
             let target = &approval.config.targets[&work.target];
             (
                 work,
                 target,
-                Recipe::of(&repo, approval, target.image.as_deref())?,
+                ImageSpec::of(&repo, approval, target.image.as_deref())?,
             )
         };
         let secrets = read_secrets(target, &self.secrets)?;
@@ -94,7 +96,7 @@ impl Production {
         let image = engine
             .ensure_image(&self.repo, &recipe, user, &report)
             .await?;
-        if container.fate().await? == Fate::Running {
+        if container.fate().await? == JobState::Running {
             let name = &container.name;
             refuse!(
                 "{name} is already running it, and this journal did not start that",
@@ -162,16 +164,16 @@ impl Production {
         let (_, container) = self.container(approval, line).await?;
         let path = self.home.execution_log(approval.commit, line);
         let mut fate = container.fate().await?;
-        if matches!(fate, Fate::Running | Fate::Exited(_)) {
+        if matches!(fate, JobState::Running | JobState::Exited(_)) {
             // The engine replays from the first line.
             let _ = std::fs::remove_file(&path);
             let log = Log::append_to(&path, self.secrets.mask(&approval.config))?;
             fate = follow(&container, &log).await?;
         }
         let end = match fate {
-            Fate::NeverStarted => Progress::new(Stage::Pending, None),
-            Fate::Exited(code) => conclude(container.verdict().await?, code),
-            Fate::Gone | Fate::Running => match ledger {
+            JobState::NeverStarted => Progress::new(Stage::Pending, None),
+            JobState::Exited(code) => conclude(container.verdict().await?, code),
+            JobState::Gone | JobState::Running => match ledger {
                 RecordedEnd::Is(end) => end,
                 RecordedEnd::Absent => ended(
                     Stage::Unknown,
@@ -280,13 +282,13 @@ fn daemon_user() -> User {
 }
 
 /// Copies a container's output to the log until the container has ended.
-async fn follow(container: &OneShot, log: &Log) -> Result<Fate> {
+async fn follow(container: &OneShot, log: &Log) -> Result<JobState> {
     let mut lines = Lines::redacted(&log.mask);
     let keep = |line: &str| log.write(Kind::Output, line);
     let followed = container.follow(|chunk| lines.push(chunk, keep)).await;
     lines.finish(keep);
     match container.fate().await? {
-        Fate::Running => Err(followed
+        JobState::Running => Err(followed
             .err()
             .unwrap_or_else(|| anyhow!("the engine stopped sending its output"))),
         fate => Ok(fate),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Change, Entry, Mode, Repo};
 use crate::documents::names::RepoPath;
 
-const LARGEST_SHOWN: usize = 8 << 20;
+const MAX_SHOWN: usize = 8 << 20;
 
 #[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct FileDiff {
@@ -96,8 +96,8 @@ impl Repo {
             .map(|size| format!("{size} bytes"))
             .collect::<Vec<_>>()
             .join(" became ");
-        if sizes.iter().any(|size| *size > LARGEST_SHOWN) {
-            return Ok(Some(format!("over {} MiB, {size}", LARGEST_SHOWN >> 20)));
+        if sizes.iter().any(|size| *size > MAX_SHOWN) {
+            return Ok(Some(format!("over {} MiB, {size}", MAX_SHOWN >> 20)));
         }
         // A script with one NUL in it still runs, so text is shown even if git would call it binary.
         let bytes = self.content(change.new.or(change.old))?;

@@ -13,7 +13,7 @@ use crate::documents::names::Sha;
 use crate::text;
 
 const POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
-const LARGEST_POINTER: usize = 1024;
+const MAX_POINTER: usize = 1024;
 /// Trees that name each other can unfold without end.
 const DEEPEST: usize = 200;
 const MOST: usize = 100_000;
@@ -23,9 +23,9 @@ type Found = Arc<Vec<(String, bool)>>;
 
 /// It remembers each folder, so a new commit costs only the folders that it changed.
 #[derive(Default)]
-pub struct Gaps(HashMap<(Oid, bool), Found>);
+pub struct UnfetchedPaths(HashMap<(Oid, bool), Found>);
 
-impl Gaps {
+impl UnfetchedPaths {
     /// Why nothing should run on this tree, unless the config says that its gaps do not matter.
     pub fn refusal(&mut self, repo: &Repo, tree: Sha, config: &Config) -> Result<Option<String>> {
         if self.0.len() > MOST {
@@ -81,7 +81,7 @@ impl Gaps {
             } else if entry.filemode() == i32::from(FileMode::Commit) {
                 found.push((name(), true));
             } else if uses_lfs
-                && objects.read_header(entry.id())?.0 < LARGEST_POINTER
+                && objects.read_header(entry.id())?.0 < MAX_POINTER
                 && objects.read(entry.id())?.data().starts_with(POINTER)
             {
                 found.push((name(), false));

@@ -18,10 +18,10 @@ use crate::store::mask::Mask;
 
 pub const MAX_PACK: u64 = 512 << 20;
 const MAX_OBJECT: usize = 100 << 20;
-const MOST_COMMITS: usize = 1000;
+const MAX_COMMITS: usize = 1000;
 /// As in `git fetch`, a pack of fewer objects is not kept as one, since every pack slows every lookup.
 const WORTH_A_PACK: usize = 100;
-const LARGEST_LOOSE: usize = 1 << 20;
+const MAX_LOOSE: usize = 1 << 20;
 
 /// A folder beside the repo's objects, where git does not look.
 pub struct Quarantine(TempDir);
@@ -105,8 +105,8 @@ impl Repo {
         );
         let commits = trial.commits(head, &[start, trunk])?;
         ensure!(
-            commits.len() <= MOST_COMMITS,
-            "there are more than {MOST_COMMITS} commits"
+            commits.len() <= MAX_COMMITS,
+            "there are more than {MAX_COMMITS} commits"
         );
         commits
             .iter()
@@ -119,7 +119,7 @@ impl Repo {
         }
         let _effect = crate::crash::around("import");
         let stored = self.git.odb()?;
-        let keeps_pack = objects >= WORTH_A_PACK || largest > LARGEST_LOOSE;
+        let keeps_pack = objects >= WORTH_A_PACK || largest > MAX_LOOSE;
         if keeps_pack {
             self.take_pack(folder)?;
             stored.refresh()?;

@@ -26,7 +26,7 @@ use std::sync::Once;
 
 use anyhow::Result;
 pub use diff::FileDiff;
-pub use gaps::Gaps;
+pub use gaps::UnfetchedPaths;
 use git2::{ErrorCode, Oid, Repository};
 pub use history::Commit;
 pub use import::{MAX_PACK, Quarantine};

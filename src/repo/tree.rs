@@ -13,7 +13,7 @@ use crate::documents::names::{RepoPath, Sha};
 use crate::documents::{Fault, MAX_DOCUMENT};
 
 /// A few small trees that name each other can unfold into billions of paths.
-const MOST_PATHS: usize = 1_000_000;
+const MAX_PATHS: usize = 1_000_000;
 const DEEPEST: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -209,10 +209,7 @@ impl Walk<'_> {
             .filter(|(_, [old, new])| old != new)
         {
             self.seen += 1;
-            ensure!(
-                self.seen <= MOST_PATHS,
-                "more than {MOST_PATHS} paths differ"
-            );
+            ensure!(self.seen <= MAX_PATHS, "more than {MAX_PATHS} paths differ");
             let exact_path = folder.join(OsStr::from_bytes(&name));
             self.compare(
                 &exact_path,

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::production::Blocks;
 use super::{Code, Execution, Trunk, VERSION};
-use crate::board::{self, Board, Control, Offer};
+use crate::board::{self, ApprovalPreview, Board, ControlRepo};
 use crate::documents::names::{RepoPath, Sha, TaskId};
 use crate::gate::signers::fingerprint;
 use crate::gate::{Approved, Chain, Rejection};
@@ -112,7 +112,7 @@ impl Verification {
 impl Audit {
     /// Of the approvals that `is_wanted` picks, by their place in the chain or by what they are.
     pub fn of(
-        control: &Control,
+        control: &ControlRepo,
         board: &Board,
         is_wanted: impl Fn(usize, &Approved) -> bool,
     ) -> Result<Self> {
@@ -186,7 +186,7 @@ impl Signed {
 }
 
 impl Offered {
-    pub fn of(control: &Control, offer: Offer<'_>) -> Result<Self> {
+    pub fn of(control: &ControlRepo, offer: ApprovalPreview<'_>) -> Result<Self> {
         let (id, proposal) = ((!offer.is_empty()).then(|| offer.id()), offer.proposal);
         Ok(Self {
             offer: id,

@@ -14,7 +14,7 @@ pub use usage::{Spending, Tables};
 
 pub const VERSION: u32 = 1;
 
-pub fn conflicts(work: &crate::gate::policy::Contribution) -> &[String] {
+pub fn conflicts(work: &crate::gate::policy::BranchReview) -> &[String] {
     if let crate::repo::Merge::Conflicts(paths) = &work.merge {
         paths
     } else {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Execution, Task, VERSION};
-use crate::board::{self, Board, Control};
+use crate::board::{self, Board, ControlRepo};
 use crate::documents::money::Usd;
 use crate::documents::names::{Name, Sha, TaskId};
 use crate::repo::records::Proposed;
@@ -50,7 +50,7 @@ struct Proposal {
 }
 
 impl Status {
-    pub fn of(control: &Control, board: &Board, now: Timestamp) -> Self {
+    pub fn of(control: &ControlRepo, board: &Board, now: Timestamp) -> Self {
         let today = board.trunk.approved.config.timezone.day(now);
         let agents = board.agents.iter().map(|(name, standing)| {
             let (hold, usage) = (

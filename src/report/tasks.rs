@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use super::{Code, Execution, VERSION};
 use crate::board::left_out::LeftBehind;
-use crate::board::{Board, Card, Control, State, briefing};
+use crate::board::{Board, ControlRepo, State, TaskStatus, briefing};
 use crate::documents::money::Usd;
 use crate::documents::names::{Name, RepoPath, Sha, TaskId};
-use crate::gate::policy::Contribution;
+use crate::gate::policy::BranchReview;
 use crate::problem::{problem, refuse};
 use crate::repo::FileDiff;
 use crate::repo::records::{Check, Finding, Landing, Outcome, Reach, Received, Run};
@@ -106,7 +106,7 @@ pub struct Brief {
 }
 
 impl Task {
-    pub fn of(control: &Control, card: &Card) -> Self {
+    pub fn of(control: &ControlRepo, card: &TaskStatus) -> Self {
         let (source, usage) = (&card.source, control.usage_of_task(&card.source));
         let end = card.last_ended().map(|(_, end)| end);
         let (branch, head) = source.work.clone().unzip();
@@ -150,7 +150,7 @@ impl Task {
 }
 
 impl Detail {
-    pub fn of(control: &Control, board: &Board, card: &Card) -> Self {
+    pub fn of(control: &ControlRepo, board: &Board, card: &TaskStatus) -> Self {
         let source = &card.source;
         let (task, last) = (source.task.as_ref().ok(), source.runs().last());
         Self {
@@ -178,7 +178,7 @@ impl Detail {
 }
 
 impl Review {
-    pub fn of(control: &Control, card: &Card, work: &Contribution) -> Result<Self> {
+    pub fn of(control: &ControlRepo, card: &TaskStatus, work: &BranchReview) -> Result<Self> {
         let (run, end) = card.last_ended().unzip();
         let opinion = |run: &Run| {
             let end = run.end.as_ref();
@@ -229,9 +229,9 @@ impl Review {
 impl Brief {
     /// Of that run; or else of the latest, or the next if it is waiting for one.
     pub fn of(
-        control: &Control,
+        control: &ControlRepo,
         board: &Board,
-        card: &Card,
+        card: &TaskStatus,
         run: Option<NonZeroUsize>,
     ) -> Result<Self> {
         let (source, id) = (&card.source, &card.source.id);

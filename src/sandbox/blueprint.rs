@@ -5,19 +5,19 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bollard::models::{Mount, MountBindOptions, MountType};
 
-use super::Recipe;
+use super::ImageSpec;
 use crate::documents::config::{self, Config};
 use crate::documents::grants::{Folder, Mounts};
 use crate::gate::Approved;
 use crate::pipe::{INTAKE_DIR, SCRATCH_DIR};
 use crate::problem::{problem, refuse};
 use crate::repo::Repo;
-use crate::store::Home;
+use crate::store::StateDir;
 
 #[derive(Clone, PartialEq)]
-pub struct Blueprint {
+pub struct WorkspaceSpec {
     pub repo: PathBuf,
-    pub recipe: Recipe,
+    pub recipe: ImageSpec,
     pub limits: config::Workspace,
     mounts: Mounts,
     forbidden: Vec<Forbidden>,
@@ -31,16 +31,16 @@ struct Forbidden {
     may_be_inside: bool,
 }
 
-impl Blueprint {
+impl WorkspaceSpec {
     /// An agent that the config no longer has gets a plain workspace, from which its work can be collected.
-    pub fn of(repo: &Repo, home: &Home, approval: &Approved, agent: &str) -> Result<Self> {
+    pub fn of(repo: &Repo, home: &StateDir, approval: &Approved, agent: &str) -> Result<Self> {
         let (config, own) = (&approval.config, approval.config.agent(agent));
         let runtime = own
             .and_then(|agent| agent.runtime.clone())
             .or(config.workspace.runtime.clone());
         Ok(Self {
             repo: repo.folder().into(),
-            recipe: Recipe::of(repo, approval, None)?,
+            recipe: ImageSpec::of(repo, approval, None)?,
             limits: config::Workspace {
                 runtime,
                 setup: None,
@@ -148,7 +148,7 @@ impl Forbidden {
     }
 }
 
-fn forbidden(repo: &Repo, home: &Home, config: &Config) -> Vec<Forbidden> {
+fn forbidden(repo: &Repo, home: &StateDir, config: &Config) -> Vec<Forbidden> {
     let mut places = vec![
         Forbidden::new("/", "the host's root", true),
         Forbidden::new(repo.folder(), "the control repo", false),

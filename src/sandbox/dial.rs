@@ -23,7 +23,7 @@ use crate::text;
 
 const CONNECTING: Duration = Duration::from_secs(20);
 /// For any one call, in seconds.
-const PATIENCE: u64 = 120;
+const TIMEOUT: u64 = 120;
 
 /// Each is connected when first needed, and one that does not answer keeps no other waiting.
 #[derive(Clone)]
@@ -84,7 +84,7 @@ pub(super) async fn dial(Machine { address, certs }: &Machine) -> Result<Docker>
                     &key,
                     &cert,
                     &authority,
-                    PATIENCE,
+                    TIMEOUT,
                     API_DEFAULT_VERSION,
                 )?
             }
@@ -177,7 +177,7 @@ fn through_ssh(address: &str, complaints: watch::Sender<String>) -> Result<Docke
     Ok(Docker::connect_with_custom_transport(
         transport,
         Some("http://docker"),
-        PATIENCE,
+        TIMEOUT,
         API_DEFAULT_VERSION,
     )?)
 }

@@ -29,7 +29,7 @@ const PROMPTLY: Duration = Duration::from_secs(15);
 const EVENTUALLY: Duration = Duration::from_secs(20 * 60);
 
 const MAX_OUTPUT: u64 = 1 << 30;
-const MOST_OUTPUT_FILES: usize = 1000;
+const MAX_OUTPUT_FILES: usize = 1000;
 
 pub struct Guest(Opener);
 
@@ -198,8 +198,8 @@ impl Guest {
             {
                 total = total.saturating_add(size);
                 ensure!(
-                    total <= MAX_OUTPUT && paths.len() < MOST_OUTPUT_FILES,
-                    "it is over {MOST_OUTPUT_FILES} files or {} MiB",
+                    total <= MAX_OUTPUT && paths.len() < MAX_OUTPUT_FILES,
+                    "it is over {MAX_OUTPUT_FILES} files or {} MiB",
                     MAX_OUTPUT >> 20
                 );
                 // Git would obey the settings of what it takes for a repo if a person so much as looked around there.

@@ -16,7 +16,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use super::archive::Archive;
 use super::engine::{ROLE_LABEL, unless_missing};
 use super::recipe::Base;
-use super::{Engine, Recipe};
+use super::{Engine, ImageSpec};
 use crate::documents::config::User;
 use crate::pipe::GUEST;
 use crate::problem::{problem, refuse};
@@ -30,7 +30,7 @@ const DOCKERFILE: &str = ".agentlab.Dockerfile";
 
 impl Engine {
     /// The image's tag, if it has been built.
-    pub async fn find_image(&self, recipe: &Recipe, user: User) -> Result<Option<String>> {
+    pub async fn find_image(&self, recipe: &ImageSpec, user: User) -> Result<Option<String>> {
         let Some(base) = self.image_id(&self.base_tag(&recipe.base)).await? else {
             return Ok(None);
         };
@@ -42,7 +42,7 @@ impl Engine {
     pub async fn ensure_image(
         &self,
         repo: &Path,
-        recipe: &Recipe,
+        recipe: &ImageSpec,
         user: User,
         progress: Progress<'_>,
     ) -> Result<String> {
@@ -81,7 +81,7 @@ impl Engine {
     pub(super) async fn ensure_base(
         &self,
         repo: &Path,
-        recipe: &Recipe,
+        recipe: &ImageSpec,
         progress: Progress<'_>,
     ) -> Result<String> {
         let tag = self.base_tag(&recipe.base);
@@ -102,7 +102,7 @@ impl Engine {
     pub async fn ask_online(
         &self,
         repo: &Path,
-        recipe: &Recipe,
+        recipe: &ImageSpec,
         line: &str,
         progress: Progress<'_>,
     ) -> Result<Vec<String>> {
@@ -139,7 +139,7 @@ impl Engine {
     /// This repo's tags from before then that no container uses, apart from the present base. Layers come first.
     pub async fn unused_images(
         &self,
-        present: Option<&Recipe>,
+        present: Option<&ImageSpec>,
         before: jiff::Timestamp,
     ) -> Result<Vec<String>> {
         let containers = self

@@ -15,13 +15,13 @@ mod shell;
 mod throwaway;
 mod workspace;
 
-pub use blueprint::Blueprint;
+pub use blueprint::WorkspaceSpec;
 pub use dial::Engines;
 pub use engine::Engine;
 pub use guest::{Guest, Lost};
 pub use image::{Progress, guest_program};
-pub use one_shot::{Fate, OneShot};
-pub use recipe::Recipe;
+pub use one_shot::{JobState, OneShot};
+pub use recipe::ImageSpec;
 pub use shell::Visitor;
-pub use throwaway::Throwaway;
+pub use throwaway::ExecContainer;
 pub use workspace::{WORKSPACE_USER, Workspace};

@@ -33,7 +33,7 @@ pub struct OneShot {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum JobState {
     Gone,
     /// The engine reports exit code 0 for these too.
     NeverStarted,
@@ -167,23 +167,23 @@ impl OneShot {
         }
     }
 
-    pub async fn fate(&self) -> Result<Fate> {
+    pub async fn fate(&self) -> Result<JobState> {
         let Some(state) = self
             .engine
             .inspect(&self.name)
             .await?
             .and_then(|found| found.state)
         else {
-            return Ok(Fate::Gone);
+            return Ok(JobState::Gone);
         };
         let never_started = state
             .started_at
             .is_some_and(|time| time.starts_with("0001-"));
         Ok(match (state.status, state.exit_code) {
-            (Some(Status::CREATED), _) if never_started => Fate::NeverStarted,
-            (Some(Status::EXITED), Some(code)) if !never_started => Fate::Exited(code),
-            (Some(Status::RUNNING | Status::PAUSED), _) => Fate::Running,
-            _ => Fate::Gone,
+            (Some(Status::CREATED), _) if never_started => JobState::NeverStarted,
+            (Some(Status::EXITED), Some(code)) if !never_started => JobState::Exited(code),
+            (Some(Status::RUNNING | Status::PAUSED), _) => JobState::Running,
+            _ => JobState::Gone,
         })
     }
 

@@ -12,7 +12,7 @@ use crate::problem::{problem, refuse};
 use crate::repo::{Entry, Repo};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Recipe {
+pub struct ImageSpec {
     pub base: Base,
     pub env: BTreeMap<String, String>,
     /// Keys of `devcontainer.json` that have no effect.
@@ -30,7 +30,7 @@ pub enum Base {
     },
 }
 
-impl Recipe {
+impl ImageSpec {
     pub fn named(image: &str) -> Self {
         Self {
             base: Base::Named(image.into()),

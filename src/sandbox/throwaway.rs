@@ -16,22 +16,22 @@ use futures_util::StreamExt;
 use super::archive::Archive;
 use super::engine::hardened;
 use super::shell::{converse, has_terminal};
-use super::{Engine, Progress, Recipe, WORKSPACE_USER};
+use super::{Engine, ImageSpec, Progress, WORKSPACE_USER};
 use crate::documents::config;
 use crate::documents::names::Sha;
 use crate::pipe::REPO_DIR;
 
-pub struct Throwaway {
+pub struct ExecContainer {
     engine: Engine,
     id: String,
 }
 
-impl Throwaway {
+impl ExecContainer {
     /// With `tree`, it starts in a copy of those files.
     pub async fn create(
         engine: Engine,
         (repo, tree): (&Path, Option<Sha>),
-        (recipe, limits): (&Recipe, &config::Workspace),
+        (recipe, limits): (&ImageSpec, &config::Workspace),
         command: Vec<String>,
         progress: Progress<'_>,
     ) -> Result<Self> {

@@ -10,7 +10,7 @@ use bollard::query_parameters::{CreateContainerOptionsBuilder, RestartContainerO
 use futures_util::TryStreamExt;
 
 use super::engine::hardened;
-use super::{Blueprint, Engine, Guest, Progress};
+use super::{Engine, Guest, Progress, WorkspaceSpec};
 use crate::documents::config::User;
 use crate::pipe::mux::Incoming;
 use crate::pipe::{DISK_VARIABLE, GUEST, REPO_DIR, SCRATCH_DIR, USER_HOME};
@@ -47,10 +47,10 @@ impl Workspace {
     }
 
     /// Leaves the container running as the approval describes it. One that differs is replaced; its volumes stay.
-    pub async fn ensure(&self, blueprint: &Blueprint, progress: Progress<'_>) -> Result<()> {
+    pub async fn ensure(&self, blueprint: &WorkspaceSpec, progress: Progress<'_>) -> Result<()> {
         let (
             Self { engine, name },
-            Blueprint {
+            WorkspaceSpec {
                 repo,
                 recipe,
                 limits,
@@ -140,7 +140,7 @@ impl Workspace {
         }
     }
 
-    pub async fn check_mounts(&self, blueprint: &Blueprint) -> Result<()> {
+    pub async fn check_mounts(&self, blueprint: &WorkspaceSpec) -> Result<()> {
         blueprint.binds(&self.engine.address)?;
         let is_barred = format!("test -d {SCRATCH_DIR} && ! test -w {SCRATCH_DIR}");
         if let Some(folder) = blueprint.scratch()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{Workspace, World};
-use crate::board::{Card, Facts, Roster, Source, assess};
+use crate::board::{Facts, Roster, TaskFacts, TaskStatus, assess};
 use crate::documents::config::Config;
 use crate::documents::names::{Name, RepoPath, Sha};
 use crate::documents::task::Task;
@@ -34,7 +34,7 @@ impl Office {
         }
     }
 
-    pub fn assess(&self, sources: Vec<Source>, now: Timestamp) -> (Vec<Card>, Roster) {
+    pub fn assess(&self, sources: Vec<TaskFacts>, now: Timestamp) -> (Vec<TaskStatus>, Roster) {
         let Self {
             config,
             holds,
@@ -58,7 +58,7 @@ impl Office {
     }
 
     /// With every workspace open and idle.
-    pub fn world<'a>(&'a self, (cards, agents): &'a (Vec<Card>, Roster)) -> World<'a> {
+    pub fn world<'a>(&'a self, (cards, agents): &'a (Vec<TaskStatus>, Roster)) -> World<'a> {
         let seats = self.config.agents.iter().flat_map(|(name, agent)| {
             (0..agent.value.parallel.get()).map(|number| ((name.clone(), number), Workspace::Idle))
         });
@@ -83,22 +83,22 @@ pub fn name(text: &str) -> Name {
     text.parse().expect("a valid name")
 }
 
-pub fn source(id: &str, front_matter: &str, body: &str) -> Source {
+pub fn source(id: &str, front_matter: &str, body: &str) -> TaskFacts {
     let path = RepoPath::root().child(&format!("tasks/{id}.md"));
     let task = Task::parse(
         &path,
         format!("---\n{front_matter}\n---\n{body}").as_bytes(),
     )
     .expect("a valid task");
-    Source {
+    TaskFacts {
         arrived: Some(MORNING),
-        ..Source::new(task.id.clone(), Some(path), Ok(Arc::new(task)), None)
+        ..TaskFacts::new(task.id.clone(), Some(path), Ok(Arc::new(task)), None)
     }
 }
 
 /// Records the start of a run, and returns it.
 pub fn begin<'a>(
-    source: &'a mut Source,
+    source: &'a mut TaskFacts,
     agent: &Name,
     cause: Cause,
     now: Timestamp,
@@ -124,7 +124,7 @@ pub fn begin<'a>(
         agent: agent.clone(),
         routing: None,
         seat: 0,
-        branch: Card::branch(agent, id),
+        branch: TaskStatus::branch(agent, id),
         approval: nothing,
         trunk: nothing,
         start: source.work.as_ref().map_or(nothing, |(_, head)| *head),
@@ -136,7 +136,7 @@ pub fn begin<'a>(
 }
 
 /// Ends what is in progress. With `has_work`, a run leaves a new commit on its branch.
-pub fn finish(source: &mut Source, mut end: End, has_work: bool) {
+pub fn finish(source: &mut TaskFacts, mut end: End, has_work: bool) {
     let cause = source.in_progress().expect("a run in progress").cause;
     let run = source
         .record

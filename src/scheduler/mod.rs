@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 
-use crate::board::{Card, Execution, Roster, State};
+use crate::board::{Execution, Roster, State, TaskStatus};
 use crate::documents::config::Config;
 use crate::documents::names::{Name, TaskId};
 use crate::repo::records::Cause;
@@ -17,11 +17,11 @@ use crate::store::lease::Lease;
 
 pub struct World<'a> {
     pub config: &'a Config,
-    pub cards: &'a [Card],
+    pub cards: &'a [TaskStatus],
     pub agents: &'a Roster,
     pub executions: &'a [Execution],
     /// One that is not here is not open.
-    pub workspaces: BTreeMap<Seat, Workspace>,
+    pub workspaces: BTreeMap<WorkspaceId, Workspace>,
     /// The workspaces that people hold.
     pub leases: &'a [Lease],
     /// This daemon is only there for a person's own run, and starts nothing else.
@@ -39,7 +39,7 @@ pub struct World<'a> {
 }
 
 /// An agent, and which of its workspaces, from 0.
-pub type Seat = (Name, usize);
+pub type WorkspaceId = (Name, usize);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Workspace {
@@ -86,13 +86,13 @@ pub enum ClaimState {
 pub enum Step {
     /// With `restart`, whatever a dead daemon left running in it is killed first.
     Open {
-        seat: Seat,
+        seat: WorkspaceId,
         restart: bool,
     },
     /// The run that the card wants, or if it is in review a second opinion.
     Start {
         card: usize,
-        seat: Seat,
+        seat: WorkspaceId,
     },
     /// A run for the person who holds the lease at this position.
     StartByHand {
@@ -102,7 +102,7 @@ pub enum Step {
     /// Collects the work of a run that nobody has in hand.
     Recover {
         card: usize,
-        seat: Seat,
+        seat: WorkspaceId,
     },
     Stop {
         card: usize,
@@ -230,7 +230,7 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
     steps
 }
 
-fn reason_to_stop(card: &Card, is_stopping: bool) -> Option<Stop> {
+fn reason_to_stop(card: &TaskStatus, is_stopping: bool) -> Option<Stop> {
     let run = card.source.in_progress()?;
     let is_outdated = match run.cause {
         Cause::ByHand => return is_stopping.then_some(Stop::Interrupted),

@@ -9,7 +9,7 @@ use jiff::ToSpan;
 
 use super::fixture::{MORNING, Office, begin, finish, name, source};
 use super::*;
-use crate::board::Source;
+use crate::board::TaskFacts;
 use crate::documents::money::Usd;
 use crate::documents::task::{Mode, Task};
 use crate::repo::records::{Check, End, Landing, Outcome};
@@ -37,7 +37,7 @@ struct Week {
     random: Rng,
     now: Timestamp,
     office: Office,
-    sources: Vec<Source>,
+    sources: Vec<TaskFacts>,
     /// Each task's front matter.
     texts: Vec<String>,
     live: BTreeMap<usize, Live>,
@@ -83,7 +83,7 @@ impl Week {
                 next_visit += week.random.i64(60..600).minutes();
             }
             let (cards, wake) = week.settle();
-            let is_settled = |card: &Card| {
+            let is_settled = |card: &TaskStatus| {
                 card.state >= State::Cancelled || task_of(&card.source).schedule.is_some()
             };
             if cards.len() == TASKS && cards.iter().all(is_settled) {
@@ -115,7 +115,7 @@ impl Week {
         }
     }
 
-    fn look(&self) -> (Vec<Card>, Vec<Step>) {
+    fn look(&self) -> (Vec<TaskStatus>, Vec<Step>) {
         let board = self.office.assess(self.sources.clone(), self.now);
         let mut world = self.office.world(&board);
         for (&task, _) in self.live.iter().filter(|(_, live)| !live.is_abandoned) {
@@ -132,7 +132,7 @@ impl Week {
         (board.0, steps)
     }
 
-    fn settle(&mut self) -> (Vec<Card>, Option<Timestamp>) {
+    fn settle(&mut self) -> (Vec<TaskStatus>, Option<Timestamp>) {
         loop {
             let (cards, steps) = self.look();
             let wake = match steps.first() {
@@ -148,7 +148,7 @@ impl Week {
                 let busy = self
                     .sources
                     .iter()
-                    .filter_map(Source::in_progress)
+                    .filter_map(TaskFacts::in_progress)
                     .filter(|run| run.agent == *agent);
                 let has_no_room =
                     busy.count() == self.office.config.agents[agent].value.parallel.get();
@@ -184,7 +184,7 @@ impl Week {
         }
     }
 
-    fn act(&mut self, cards: &[Card], step: Step) {
+    fn act(&mut self, cards: &[TaskStatus], step: Step) {
         match step {
             Step::Start {
                 card,
@@ -217,7 +217,7 @@ impl Week {
 
     fn check_start(
         &mut self,
-        cards: &[Card],
+        cards: &[TaskStatus],
         card: usize,
         agent: &Name,
         cause: Cause,
@@ -484,7 +484,7 @@ impl Week {
                 (task == 1 && !lines.contains(&"budget: 1".into())).then(|| "budget: 1".into()),
             );
             self.texts.push(lines.join("\n"));
-            self.sources.push(Source {
+            self.sources.push(TaskFacts {
                 arrived: Some(self.now),
                 ..source(&format!("t{task}"), &self.texts[task], "work")
             });
@@ -538,6 +538,6 @@ impl Week {
     }
 }
 
-fn task_of(source: &Source) -> &Task {
+fn task_of(source: &TaskFacts) -> &Task {
     source.task.as_ref().unwrap()
 }

@@ -2,29 +2,29 @@ use jiff::ToSpan;
 
 use super::fixture::{MORNING, Office, begin, finish, name};
 use super::*;
-use crate::board::Source;
+use crate::board::TaskFacts;
 use crate::documents::money::Usd;
 use crate::repo::records::{End, Outcome};
 use crate::store::meter::Usage;
 
 const TEAM: &str = "agents: {a: {kind: claude}, s: {kind: command, command: x}, b: {kind: codex}}";
 
-fn task(id: &str, front_matter: &str) -> Source {
+fn task(id: &str, front_matter: &str) -> TaskFacts {
     fixture::source(id, front_matter, "work")
 }
 
-fn running(mut source: Source, agent: &str) -> Source {
+fn running(mut source: TaskFacts, agent: &str) -> TaskFacts {
     begin(&mut source, &name(agent), Cause::Request, MORNING);
     source
 }
 
-fn after_a_run(source: Source, agent: &str, end: End) -> Source {
+fn after_a_run(source: TaskFacts, agent: &str, end: End) -> TaskFacts {
     let mut source = running(source, agent);
     finish(&mut source, End { at: MORNING, ..end }, true);
     source
 }
 
-fn limited(source: Source) -> Source {
+fn limited(source: TaskFacts) -> TaskFacts {
     let resets_at = Some(MORNING + 5.hours());
     after_a_run(
         source,
@@ -36,13 +36,13 @@ fn limited(source: Source) -> Source {
     )
 }
 
-fn steps(config: &str, sources: Vec<Source>) -> Vec<Step> {
+fn steps(config: &str, sources: Vec<TaskFacts>) -> Vec<Step> {
     let office = Office::new(config);
     decide(&office.world(&office.assess(sources, MORNING)), MORNING)
 }
 
 /// Of the last task.
-fn card(config: &str, sources: Vec<Source>) -> Card {
+fn card(config: &str, sources: Vec<TaskFacts>) -> TaskStatus {
     Office::new(config)
         .assess(sources, MORNING)
         .0
@@ -69,7 +69,7 @@ fn a_settled_board_needs_no_steps() {
 
 #[test]
 fn the_most_urgent_task_goes_first_and_then_the_oldest() {
-    let old = Source {
+    let old = TaskFacts {
         arrived: Some(MORNING - 1.hour()),
         ..task("y", "")
     };
@@ -186,7 +186,7 @@ fn a_cycle_or_an_unknown_id_is_named() {
 #[test]
 fn a_slot_is_skipped_while_the_last_is_unmerged_and_downtime_is_caught_up_once() {
     let (office, later) = (Office::new(TEAM), MORNING + 100.hours());
-    let state = |source: &Source, now| office.assess(vec![source.clone()], now).0.remove(0);
+    let state = |source: &TaskFacts, now| office.assess(vec![source.clone()], now).0.remove(0);
     let mut hourly = task("x", "schedule: hourly");
     assert_eq!(state(&hourly, MORNING).wakes_at, Some(MORNING + 1.hour()));
     let due = state(&hourly, later);

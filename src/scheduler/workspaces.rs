@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Seat, Step, Workspace, World};
-use crate::board::{Card, State};
+use super::{Step, Workspace, WorkspaceId, World};
+use crate::board::{State, TaskStatus};
 use crate::documents::names::Name;
 use crate::repo::records::Cause;
 use crate::store::lease::Purpose;
@@ -14,8 +14,8 @@ use crate::store::lease::Purpose;
 ///
 /// It starts one run at most, because a start changes what the budgets and the review queue allow.
 pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
-    let mut taken = BTreeSet::<Seat>::new();
-    let state = |seat: &Seat| match world.workspaces.get(seat) {
+    let mut taken = BTreeSet::<WorkspaceId>::new();
+    let state = |seat: &WorkspaceId| match world.workspaces.get(seat) {
         Some(Workspace::Broken { until }) if *until <= now => None,
         state => state.copied(),
     };
@@ -102,7 +102,7 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
             .agent(agent)
             .map_or(0, |agent| agent.parallel.get()))
             .map(|number| (agent.clone(), number));
-        let readiness = |seat: Seat| match state(&seat).filter(|_| !taken.contains(&seat)) {
+        let readiness = |seat: WorkspaceId| match state(&seat).filter(|_| !taken.contains(&seat)) {
             Some(Workspace::Idle) => Some((0, seat)),
             Some(Workspace::Opening) => Some((1, seat)),
             None if !taken.contains(&seat) => Some((2, seat)),
@@ -136,7 +136,7 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
 }
 
 /// Lower goes first: by priority, then work that was begun, then by when it was committed or fell due.
-fn turn(card: &Card) -> impl Ord + use<> {
+fn turn(card: &TaskStatus) -> impl Ord + use<> {
     let source = &card.source;
     let due = card
         .want

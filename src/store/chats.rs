@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::database::parsed;
-use super::{Database, Home};
+use super::{Database, StateDir};
 use crate::documents::names::Name;
 use crate::problem::refuse;
 
@@ -60,7 +60,7 @@ impl Database {
     }
 }
 
-impl Home {
+impl StateDir {
     /// Of what was done about the entry of that number.
     pub fn chat_log(&self, session: &Name, number: usize) -> PathBuf {
         self.chat_folder(session).join(format!("{number}.jsonl"))

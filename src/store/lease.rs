@@ -8,7 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Home;
+use super::StateDir;
 use crate::documents::names::{Name, TaskId};
 use crate::problem::refuse;
 
@@ -41,10 +41,10 @@ pub struct Session {
 pub struct Held {
     file: File,
     path: PathBuf,
-    home: Home,
+    home: StateDir,
 }
 
-impl Home {
+impl StateDir {
     /// Any number of people can look at once. Whoever does more is alone.
     pub fn lease(&self, lease: &Lease) -> Result<Held> {
         self.create()?;

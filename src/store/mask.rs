@@ -18,7 +18,7 @@ use crate::pipe::redact::{MASK, Redactor};
 pub const SHORTEST: usize = 8;
 
 /// So little of a secret that was cut short gives nothing away, and may be the start of any word.
-const SHORTEST_STUMP: usize = 10;
+const MIN_STUMP: usize = 10;
 
 /// For the daemon's own log, whose lines are written where no config is at hand. The daemon keeps it current.
 pub static DAEMON_LOG: LazyLock<Mutex<Mask>> = LazyLock::new(Mutex::default);
@@ -110,7 +110,7 @@ impl Mask {
         let mut pieces: Vec<String> = clean.split('…').map(String::from).collect();
         for piece in pieces.iter_mut().rev().skip(1) {
             if let Next::Undecided(start) = finder.next(piece.as_bytes(), 0, true)
-                && piece.len() - start >= SHORTEST_STUMP
+                && piece.len() - start >= MIN_STUMP
             {
                 piece.replace_range(piece.floor_char_boundary(start).., MASK);
             }

@@ -26,7 +26,7 @@ use crate::text;
 
 /// One control repo's folder under `AGENTLAB_HOME`.
 #[derive(Debug, Clone)]
-pub struct Home {
+pub struct StateDir {
     /// The repo folder's name and a short id of its path. Containers and volumes are named after it.
     pub repo_id: String,
     folder: PathBuf,
@@ -35,7 +35,7 @@ pub struct Home {
 /// Held for as long as a daemon runs. The operating system releases it however the daemon ends.
 pub struct Lock(#[expect(dead_code, reason = "closing the file is what unlocks it")] File);
 
-impl Home {
+impl StateDir {
     pub fn of(repo_name: &str, git_dir: &Path) -> Result<Self> {
         let named = std::env::var_os("AGENTLAB_HOME")
             .filter(|path| !path.is_empty())

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::Home;
+use super::StateDir;
 use super::mask::Mask;
 use super::vault::Values;
 use crate::documents::config::Config;
@@ -62,7 +62,7 @@ impl Secrets {
     }
 
     /// Reads the store, unless it is as it was the last time.
-    pub fn refresh(&self, home: &Home) -> Result<()> {
+    pub fn refresh(&self, home: &StateDir) -> Result<()> {
         let (changed_at, mut stored) = (Some(home.credentials_changed_at()), self.stored.lock());
         if stored.0 != changed_at {
             *stored = (changed_at, home.stored_secrets()?);

@@ -12,13 +12,13 @@ use age::pq::Identity;
 use age::secrecy::ExposeSecret;
 use anyhow::{Context, Result, anyhow};
 
-use super::Home;
+use super::StateDir;
 use crate::documents::names::Variable;
 use crate::problem::problem;
 
 pub type Values = BTreeMap<Variable, String>;
 
-impl Home {
+impl StateDir {
     pub fn stored_secrets(&self) -> Result<Values> {
         let (path, key) = (self.vault(), self.host_key());
         if !path.exists() {

@@ -13,21 +13,21 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::approvals::Asserted;
-use super::call::Call;
+use super::call::RequestContext;
 use super::route::{Json, Nothing, Outcome, Refused};
 use crate::documents::names::Name;
 use crate::gate::passkey;
 use crate::store::access::{Pass, Passkey};
 use crate::{http, text};
 
-pub const SHORTEST_PASSWORD: usize = 12;
+pub const MIN_PASSWORD: usize = 12;
 const WINDOW: Duration = Duration::from_secs(15 * 60);
-const MOST_GUESSES: usize = 5;
-const MOST_GUESSES_OVERALL: usize = 50;
+const MAX_GUESSES: usize = 5;
+const MAX_GUESSES_OVERALL: usize = 50;
 const CHALLENGE_SECONDS: i64 = 300;
 
 #[derive(Default)]
-pub struct Door {
+pub struct AuthState {
     /// Wrong passwords, by name. Links and passkeys cannot be guessed, so a guesser never locks those out.
     guesses: Mutex<Vec<(String, Instant)>>,
     /// Challenges are signed and not stored, so that asking for many fills nothing.
@@ -68,7 +68,7 @@ pub struct Credential {
 
 type Done = Outcome<Json<Nothing>>;
 
-pub fn by_link(call: &Call, Link { link }: Link) -> Done {
+pub fn by_link(call: &RequestContext, Link { link }: Link) -> Done {
     let database = call.database()?;
     match database.holder(Pass::Link, &link, call.now)? {
         Some(member) if database.void_pass(&link)? => let_in(call, &member.name),
@@ -80,15 +80,15 @@ pub fn by_link(call: &Call, Link { link }: Link) -> Done {
     }
 }
 
-pub fn by_password(call: &Call, Password { name, password }: Password) -> Done {
+pub fn by_password(call: &RequestContext, Password { name, password }: Password) -> Done {
     // Held throughout: guesses cannot race the count, and only one hash takes memory at a time.
     let (name, mut guesses) = (
         text::short(&name.to_lowercase(), 50),
         call.site.door.guesses.lock(),
     );
     guesses.retain(|(_, at)| at.elapsed() < WINDOW);
-    if guesses.len() >= MOST_GUESSES_OVERALL
-        || guesses.iter().filter(|(tried, _)| *tried == name).count() >= MOST_GUESSES
+    if guesses.len() >= MAX_GUESSES_OVERALL
+        || guesses.iter().filter(|(tried, _)| *tried == name).count() >= MAX_GUESSES
     {
         return Err(Refused::new(
             429,
@@ -119,7 +119,7 @@ pub fn by_password(call: &Call, Password { name, password }: Password) -> Done {
     let_in(call, &name)
 }
 
-pub fn challenge(call: &Call, _: Nothing) -> Outcome<Json<Challenge>> {
+pub fn challenge(call: &RequestContext, _: Nothing) -> Outcome<Json<Challenge>> {
     let words = format!("sign in {} {}", text::random_hex(16)?, call.now.as_second());
     let seal = hex::encode(
         http::mac(call.site.door.key()?, words.as_bytes())
@@ -132,7 +132,7 @@ pub fn challenge(call: &Call, _: Nothing) -> Outcome<Json<Challenge>> {
 }
 
 pub fn by_passkey(
-    call: &Call,
+    call: &RequestContext,
     Response {
         challenge,
         assertion,
@@ -180,7 +180,7 @@ pub fn by_passkey(
     let_in(call, &known.member)
 }
 
-pub fn sign_out(call: &Call, _: Nothing) -> Done {
+pub fn sign_out(call: &RequestContext, _: Nothing) -> Done {
     person(call)?;
     call.pass
         .as_ref()
@@ -191,16 +191,16 @@ pub fn sign_out(call: &Call, _: Nothing) -> Done {
 }
 
 /// It signs every other browser out.
-pub fn set_password(call: &Call, Password { password, .. }: Password) -> Done {
+pub fn set_password(call: &RequestContext, Password { password, .. }: Password) -> Done {
     let (name, database, _one_at_a_time) = (
         just_arrived(call)?,
         call.database()?,
         call.site.door.guesses.lock(),
     );
-    if password.chars().count() < SHORTEST_PASSWORD {
+    if password.chars().count() < MIN_PASSWORD {
         return Err(Refused::new(
             422,
-            format!("a password needs {SHORTEST_PASSWORD} characters or more"),
+            format!("a password needs {MIN_PASSWORD} characters or more"),
             "a few unrelated words will do",
         ));
     }
@@ -209,7 +209,7 @@ pub fn set_password(call: &Call, Password { password, .. }: Password) -> Done {
     let_in(call, name)
 }
 
-pub fn add_passkey(call: &Call, Credential { id, public_key }: Credential) -> Done {
+pub fn add_passkey(call: &RequestContext, Credential { id, public_key }: Credential) -> Done {
     let key = passkey::public_key(
         &BASE64_URL_SAFE_NO_PAD.decode(public_key)?,
         call.passkey_origin()?.host(),
@@ -236,7 +236,7 @@ pub fn add_passkey(call: &Call, Credential { id, public_key }: Credential) -> Do
     Ok(Json(Nothing {}))
 }
 
-pub fn remove_passkey(call: &Call, Credential { id, .. }: Credential) -> Done {
+pub fn remove_passkey(call: &RequestContext, Credential { id, .. }: Credential) -> Done {
     let own_session = call.pass.as_ref().map_or("", |(_, secret)| secret);
     if !call
         .database()?
@@ -253,14 +253,14 @@ pub fn remove_passkey(call: &Call, Credential { id, .. }: Credential) -> Done {
     Ok(Json(Nothing {}))
 }
 
-impl Door {
+impl AuthState {
     fn key(&self) -> Outcome<&str> {
         let fresh = text::random_hex(32)?;
         Ok(self.key.get_or_init(|| fresh))
     }
 }
 
-fn let_in(call: &Call, name: &str) -> Done {
+fn let_in(call: &RequestContext, name: &str) -> Done {
     call.set_session(Some(&call.database()?.issue(
         Pass::Session,
         name,
@@ -270,7 +270,7 @@ fn let_in(call: &Call, name: &str) -> Done {
     Ok(Json(Nothing {}))
 }
 
-fn person(call: &Call) -> Outcome<&Name> {
+fn person(call: &RequestContext) -> Outcome<&Name> {
     let member = call.member.as_ref().filter(|member| !member.is_program);
     member
         .map(|member| &member.name)
@@ -278,7 +278,7 @@ fn person(call: &Call) -> Outcome<&Name> {
 }
 
 /// A stolen cookie must not become a lasting way in, or put its own key up for enrolment.
-fn just_arrived(call: &Call) -> Outcome<&Name> {
+fn just_arrived(call: &RequestContext) -> Outcome<&Name> {
     let (name, secret) = (
         person(call)?,
         call.pass.as_ref().map_or("", |(_, secret)| secret),

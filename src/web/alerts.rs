@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Site;
+use super::AppState;
 use super::hooks::{self, Reply, reply};
 use crate::board::alerts::Firing;
 use crate::board::requests::{self, Relayed};
@@ -21,9 +21,9 @@ use crate::{clock, text};
 
 /// Alertmanager repeats a notification word for word, but never as soon as this.
 const REPLAY: Duration = Duration::from_secs(30);
-const LONGEST_SPELL: SignedDuration = SignedDuration::from_hours(24);
-const MOST_ALERTS: usize = 20;
-const MOST_LABELS: usize = 20;
+const MAX_SPELL: SignedDuration = SignedDuration::from_hours(24);
+const MAX_ALERTS: usize = 20;
+const MAX_LABELS: usize = 20;
 /// In bytes of JSON.
 const ROOM: usize = 32 << 10;
 
@@ -55,7 +55,7 @@ enum Status {
 }
 
 pub async fn receive(
-    State(site): State<Arc<Site>>,
+    State(site): State<Arc<AppState>>,
     Path(template): Path<String>,
     request: Request,
 ) -> Result<Reply, Reply> {
@@ -187,7 +187,7 @@ impl Notification {
         }
         // Its oldest alert may resolve while the rest fire on. But with `send_resolved: false` no end is ever told.
         let is_recent = !database
-            .received(&format!("firing {group} *"), now - LONGEST_SPELL)?
+            .received(&format!("firing {group} *"), now - MAX_SPELL)?
             .is_empty();
         match began {
             Some(began) if since <= began && has_ended => {
@@ -233,12 +233,12 @@ fn excerpt(alerts: &[&Alert], mask: &Mask) -> Value {
         let clip = |words: &str, limit| text::clipped(&mask.apply(words), limit);
         labels
             .iter()
-            .take(MOST_LABELS)
+            .take(MAX_LABELS)
             .map(|(name, value)| (clip(name, 60), clip(value, 500)))
             .collect()
     };
     let mut size = 0;
-    let first = alerts.iter().take(MOST_ALERTS).map(|alert| json!({"since": alert.starts_at, "labels": few(&alert.labels), "annotations": alert.annotations.as_ref().map(few)}));
+    let first = alerts.iter().take(MAX_ALERTS).map(|alert| json!({"since": alert.starts_at, "labels": few(&alert.labels), "annotations": alert.annotations.as_ref().map(few)}));
     let first: Vec<Value> = first
         .take_while(|alert| (size < ROOM, size += alert.to_string().len()).0)
         .collect();

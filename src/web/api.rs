@@ -10,9 +10,9 @@ use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::call::Call;
+use super::call::RequestContext;
 use super::route::{Json, Nothing, Outcome, Refused};
-use crate::board::Wishes;
+use crate::board::NewTaskOptions;
 use crate::board::requests::{Relayed, Request};
 use crate::board::seen::Answering;
 use crate::documents::names::Name;
@@ -20,7 +20,7 @@ use crate::documents::values::Moment;
 use crate::report::{Audit, Brief, Detail, Review, Spending, Status, Tables, Verification};
 use crate::text;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -60,7 +60,7 @@ pub struct NewTask {
     #[serde(default)]
     details: String,
     #[serde(flatten)]
-    wishes: Wishes,
+    wishes: NewTaskOptions,
     #[serde(flatten)]
     #[schemars(skip)]
     unknown: BTreeMap<String, IgnoredAny>,
@@ -106,11 +106,11 @@ pub struct Committed {
     cause: Option<String>,
 }
 
-pub fn status(call: &Call, _: Nothing) -> Outcome<Json<Status>> {
+pub fn status(call: &RequestContext, _: Nothing) -> Outcome<Json<Status>> {
     Ok(Json(Status::of(&call.control, &call.board, call.now)))
 }
 
-pub fn show(call: &Call, Id { id }: Id) -> Outcome<Json<Detail>> {
+pub fn show(call: &RequestContext, Id { id }: Id) -> Outcome<Json<Detail>> {
     Ok(Json(Detail::of(
         &call.control,
         &call.board,
@@ -118,7 +118,7 @@ pub fn show(call: &Call, Id { id }: Id) -> Outcome<Json<Detail>> {
     )))
 }
 
-pub fn review(call: &Call, Id { id }: Id) -> Outcome<Json<Review>> {
+pub fn review(call: &RequestContext, Id { id }: Id) -> Outcome<Json<Review>> {
     let card = call.card(&id)?;
     Ok(Json(Review::of(
         &call.control,
@@ -127,7 +127,7 @@ pub fn review(call: &Call, Id { id }: Id) -> Outcome<Json<Review>> {
     )?))
 }
 
-pub fn brief(call: &Call, OfRun { id, run }: OfRun) -> Outcome<Json<Brief>> {
+pub fn brief(call: &RequestContext, OfRun { id, run }: OfRun) -> Outcome<Json<Brief>> {
     Ok(Json(Brief::of(
         &call.control,
         &call.board,
@@ -136,7 +136,7 @@ pub fn brief(call: &Call, OfRun { id, run }: OfRun) -> Outcome<Json<Brief>> {
     )?))
 }
 
-pub fn usage(call: &Call, Days { days }: Days) -> Outcome<Json<Spending>> {
+pub fn usage(call: &RequestContext, Days { days }: Days) -> Outcome<Json<Spending>> {
     let tables = Tables::of(
         &call.control.spend.lock(),
         &call.config().timezone,
@@ -146,7 +146,7 @@ pub fn usage(call: &Call, Days { days }: Days) -> Outcome<Json<Spending>> {
     Ok(Json(tables.report(None)))
 }
 
-pub fn audit(call: &Call, Since { since }: Since) -> Outcome<Json<Audit>> {
+pub fn audit(call: &RequestContext, Since { since }: Since) -> Outcome<Json<Audit>> {
     Ok(Json(Audit::of(
         &call.control,
         &call.board,
@@ -154,21 +154,24 @@ pub fn audit(call: &Call, Since { since }: Since) -> Outcome<Json<Audit>> {
     )?))
 }
 
-pub fn verify(call: &Call, _: Nothing) -> Outcome<Json<Verification>> {
+pub fn verify(call: &RequestContext, _: Nothing) -> Outcome<Json<Verification>> {
     Ok(Json(Verification::of(
         &call.control.chain,
         &call.board.trunk,
     )))
 }
 
-pub fn pause<const PAUSED: bool>(call: &Call, Whose { agent }: Whose) -> Outcome<Json<Nothing>> {
+pub fn pause<const PAUSED: bool>(
+    call: &RequestContext,
+    Whose { agent }: Whose,
+) -> Outcome<Json<Nothing>> {
     call.control
         .pause(call.config(), agent.as_deref(), PAUSED, call.now)?;
     Ok(Json(Nothing {}))
 }
 
 pub fn add(
-    call: &Call,
+    call: &RequestContext,
     NewTask {
         title,
         details,
@@ -188,7 +191,7 @@ pub fn add(
 }
 
 pub fn revise(
-    call: &Call,
+    call: &RequestContext,
     Revision {
         id,
         text,
@@ -207,7 +210,7 @@ pub fn revise(
     )
 }
 
-pub fn answer(call: &Call, Words { id, text, seen }: Words) -> Outcome<Json<Committed>> {
+pub fn answer(call: &RequestContext, Words { id, text, seen }: Words) -> Outcome<Json<Committed>> {
     let card = call.card(&id)?;
     // The request may wait in the inbox, and must not go to a question that is asked meanwhile.
     let mut question = Answering::OnlyOne;
@@ -230,7 +233,7 @@ pub fn answer(call: &Call, Words { id, text, seen }: Words) -> Outcome<Json<Comm
     )
 }
 
-pub fn retry(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
+pub fn retry(call: &RequestContext, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
     relay(
         call,
         Request::Retry {
@@ -240,7 +243,7 @@ pub fn retry(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committ
     )
 }
 
-pub fn cancel(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
+pub fn cancel(call: &RequestContext, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
     relay(
         call,
         Request::Cancel {
@@ -250,7 +253,7 @@ pub fn cancel(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Commit
     )
 }
 
-pub fn accept(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
+pub fn accept(call: &RequestContext, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
     relay(
         call,
         Request::Accept {
@@ -260,7 +263,7 @@ pub fn accept(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Commit
     )
 }
 
-pub fn decline(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
+pub fn decline(call: &RequestContext, Subject { id, seen }: Subject) -> Outcome<Json<Committed>> {
     relay(
         call,
         Request::Decline {
@@ -271,7 +274,11 @@ pub fn decline(call: &Call, Subject { id, seen }: Subject) -> Outcome<Json<Commi
 }
 
 /// Puts it in the inbox, and waits a while for the loop to commit it.
-pub fn relay(call: &Call, request: Request, seen: Option<String>) -> Outcome<Json<Committed>> {
+pub fn relay(
+    call: &RequestContext,
+    request: Request,
+    seen: Option<String>,
+) -> Outcome<Json<Committed>> {
     let relayed = Relayed {
         request,
         by: call.name().into(),
@@ -299,7 +306,7 @@ pub fn relay(call: &Call, request: Request, seen: Option<String>) -> Outcome<Jso
         // A push that has lost a race is made again at once, so a remote is given the whole time.
         let cause = database.delay(&key)?;
         let is_refused_here = cause.is_some() && call.control.repo.upstream.is_none();
-        if is_refused_here || began.elapsed() > PATIENCE {
+        if is_refused_here || began.elapsed() > TIMEOUT {
             return Ok(Json(Committed {
                 id: id.to_string(),
                 committed: false,
@@ -310,6 +317,6 @@ pub fn relay(call: &Call, request: Request, seen: Option<String>) -> Outcome<Jso
     }
 }
 
-fn whole_id(call: &Call, start: &str) -> Outcome<String> {
+fn whole_id(call: &RequestContext, start: &str) -> Outcome<String> {
     Ok(call.card(start)?.source.id.to_string())
 }

@@ -11,9 +11,9 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::call::Call;
+use super::call::RequestContext;
 use super::route::{Json, Outcome, Refused};
-use crate::board::Offer;
+use crate::board::ApprovalPreview;
 use crate::documents::layout::SIGNERS;
 use crate::documents::names::Sha;
 use crate::gate::Approved;
@@ -85,11 +85,11 @@ pub struct Approval {
     runs: Vec<String>,
 }
 
-pub fn offer(call: &Call, terms: Terms) -> Outcome<Json<Offered>> {
+pub fn offer(call: &RequestContext, terms: Terms) -> Outcome<Json<Offered>> {
     Ok(Json(Offered::of(&call.control, terms.offer(call)?)?))
 }
 
-pub fn challenge(call: &Call, intent: Intent) -> Outcome<Json<Challenge>> {
+pub fn challenge(call: &RequestContext, intent: Intent) -> Outcome<Json<Challenge>> {
     let commit = commit(call, &intent.offer(call)?, call.now);
     let challenge = BASE64_URL_SAFE_NO_PAD.encode(passkey::challenge(commit.as_bytes())?);
     Ok(Json(Challenge {
@@ -100,7 +100,7 @@ pub fn challenge(call: &Call, intent: Intent) -> Outcome<Json<Challenge>> {
 }
 
 pub fn relay(
-    call: &Call,
+    call: &RequestContext,
     Signed {
         intent,
         at,
@@ -189,9 +189,9 @@ pub fn relay(
 }
 
 impl Terms {
-    pub fn offer<'a>(&self, call: &'a Call) -> Outcome<Offer<'a>> {
+    pub fn offer<'a>(&self, call: &'a RequestContext) -> Outcome<ApprovalPreview<'a>> {
         let card = self.task.as_deref().map(|id| call.card(id)).transpose()?;
-        Ok(Offer::new(
+        Ok(ApprovalPreview::new(
             &call.control,
             &call.board,
             card,
@@ -203,7 +203,7 @@ impl Terms {
 
 /// The recent approval whose commit passes `is_it`, as git has trunk now: the board may be a moment behind.
 pub fn find_approval(
-    call: &Call,
+    call: &RequestContext,
     is_it: impl Fn(&Commit) -> bool,
 ) -> Outcome<Option<Arc<Approved>>> {
     let repo = &call.control.repo;
@@ -231,14 +231,14 @@ pub fn already_approved(approval: &Approved) -> String {
 }
 
 impl Intent {
-    fn offer<'a>(&self, call: &'a Call) -> Outcome<Offer<'a>> {
+    fn offer<'a>(&self, call: &'a RequestContext) -> Outcome<ApprovalPreview<'a>> {
         let refused = match self.open_offer(call) {
             Ok(offer) => return Ok(offer),
             Err(refused) => refused,
         };
         // The reply to an earlier try may have been lost. Advice to sign again would then run a rerun twice.
         match find_approval(call, |commit| {
-            Offer::id_of(&commit.parents, &commit.message) == self.offer
+            ApprovalPreview::id_of(&commit.parents, &commit.message) == self.offer
         })? {
             Some(approval) => Err(Refused::new(
                 409,
@@ -249,7 +249,7 @@ impl Intent {
         }
     }
 
-    fn open_offer<'a>(&self, call: &'a Call) -> Outcome<Offer<'a>> {
+    fn open_offer<'a>(&self, call: &'a RequestContext) -> Outcome<ApprovalPreview<'a>> {
         let (offer, trunk) = (self.terms.offer(call)?, &call.board.trunk);
         // The board may be a moment behind git.
         let work = offer.card.and_then(|card| card.source.work.clone());
@@ -288,7 +288,7 @@ impl Asserted {
     }
 }
 
-fn commit(call: &Call, offer: &Offer<'_>, at: Timestamp) -> String {
+fn commit(call: &RequestContext, offer: &ApprovalPreview<'_>, at: Timestamp) -> String {
     call.control.repo.commit_text(
         offer.proposal.tree,
         &offer.parents,

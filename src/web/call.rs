@@ -15,22 +15,22 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::route::{Handler, Input, Json, Needs, Outcome, Refused};
-use super::{Site, pages};
-use crate::board::{Board, Card, Control};
+use super::{AppState, pages};
+use crate::board::{Board, ControlRepo, TaskStatus};
 use crate::clock;
 use crate::documents::config::Config;
 use crate::documents::console::Origin;
 use crate::store::Database;
 use crate::store::access::{Member, Pass, Role};
 
-const LARGEST: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_BYTES: usize = 1 << 20;
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A request that has been let in.
-pub struct Call {
-    pub site: Arc<Site>,
+pub struct RequestContext {
+    pub site: Arc<AppState>,
     pub board: Arc<Board>,
-    pub control: Control,
+    pub control: ControlRepo,
     pub now: Timestamp,
     pub member: Option<Member>,
     /// The secret that they came with.
@@ -44,7 +44,7 @@ pub struct Call {
 }
 
 pub async fn answer(
-    site: Arc<Site>,
+    site: Arc<AppState>,
     needs: Needs,
     handler: Arc<Handler>,
     request: Request,
@@ -55,7 +55,7 @@ pub async fn answer(
         && needs != Needs::Nearness;
     let answering = async {
         let mut views = site.view.subscribe();
-        let view = timeout(PATIENCE, views.wait_for(Option::is_some))
+        let view = timeout(TIMEOUT, views.wait_for(Option::is_some))
             .await
             .ok()
             .and_then(|view| view.ok()?.clone());
@@ -73,7 +73,7 @@ pub async fn answer(
             request.uri.query().unwrap_or_default().into(),
         );
         let admitting = move || {
-            Call::admit(
+            RequestContext::admit(
                 site,
                 view.board.clone(),
                 view.shadow.open()?,
@@ -127,7 +127,7 @@ pub async fn answer(
 }
 
 async fn whole(body: Body) -> Outcome<axum::body::Bytes> {
-    let read = timeout(PATIENCE, axum::body::to_bytes(body, LARGEST)).await;
+    let read = timeout(TIMEOUT, axum::body::to_bytes(body, MAX_BYTES)).await;
     read.map_err(|_| Refused::new(408, "the request came too slowly", "send it again"))?
         .map_err(|_| {
             Refused::new(
@@ -138,11 +138,11 @@ async fn whole(body: Body) -> Outcome<axum::body::Bytes> {
         })
 }
 
-impl Call {
+impl RequestContext {
     fn admit(
-        site: Arc<Site>,
+        site: Arc<AppState>,
         board: Arc<Board>,
-        control: Control,
+        control: ControlRepo,
         needs: Needs,
         request: &Parts,
     ) -> Outcome<Self> {
@@ -255,13 +255,13 @@ impl Call {
             .ok_or_else(|| Refused::new(503, "the daemon's database is gone", "restart it"))
     }
 
-    pub fn card(&self, id: &str) -> Outcome<&Card> {
+    pub fn card(&self, id: &str) -> Outcome<&TaskStatus> {
         let card = self.board.find_unless_deleted(&self.control.repo, id);
         card.map_err(|error| Refused(StatusCode::NOT_FOUND, error))
     }
 
     /// For a page, which must not come to show another task when it is loaded again.
-    pub fn exact_card(&self, id: &str) -> Outcome<&Card> {
+    pub fn exact_card(&self, id: &str) -> Outcome<&TaskStatus> {
         self.board
             .find_exactly(id)
             .map_err(|error| Refused(StatusCode::NOT_FOUND, error))
@@ -318,6 +318,6 @@ fn addressed(config: &Config, host: &str) -> Option<Origin> {
 }
 
 /// With its `=`. Two daemons on one machine share a browser's cookies, whatever their ports.
-fn cookie_name(site: &Site) -> String {
+fn cookie_name(site: &AppState) -> String {
     format!("agentlab-{}=", site.home.repo_id)
 }

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::api::{self, Committed};
-use super::call::Call;
+use super::call::RequestContext;
 use super::route::{Json, Nothing, Outcome, Refused};
 use crate::chat::{Chat, Choice, Entry, History, Move};
 use crate::documents::names::Name;
@@ -70,7 +70,7 @@ pub struct Transcript {
 
 type Done = Outcome<Json<Nothing>>;
 
-pub fn list(call: &Call, _: Nothing) -> Outcome<Json<Sessions>> {
+pub fn list(call: &RequestContext, _: Nothing) -> Outcome<Json<Sessions>> {
     Ok(Json(Sessions {
         sessions: call
             .database()?
@@ -81,7 +81,7 @@ pub fn list(call: &Call, _: Nothing) -> Outcome<Json<Sessions>> {
     }))
 }
 
-pub fn show(call: &Call, Session { session }: Session) -> Outcome<Json<Transcript>> {
+pub fn show(call: &RequestContext, Session { session }: Session) -> Outcome<Json<Transcript>> {
     let (is_busy, history) = (
         call.control.home.chat_is_busy(&session),
         History::of(&call.control.home, &session)?,
@@ -94,23 +94,23 @@ pub fn show(call: &Call, Session { session }: Session) -> Outcome<Json<Transcrip
     }))
 }
 
-pub fn say(call: &Call, turn: Turn) -> Done {
+pub fn say(call: &RequestContext, turn: Turn) -> Done {
     turn.take(call, Move::Say(turn.text.clone()))
 }
 
-pub fn accept(call: &Call, turn: Turn) -> Done {
+pub fn accept(call: &RequestContext, turn: Turn) -> Done {
     turn.take(call, Move::Accept(turn.proposal()?))
 }
 
-pub fn reject(call: &Call, turn: Turn) -> Done {
+pub fn reject(call: &RequestContext, turn: Turn) -> Done {
     turn.take(call, Move::Reject(turn.proposal()?, turn.text.clone()))
 }
 
-pub fn retry(call: &Call, turn: Turn) -> Done {
+pub fn retry(call: &RequestContext, turn: Turn) -> Done {
     turn.take(call, Move::Retry)
 }
 
-pub fn stop(call: &Call, Session { session }: Session) -> Done {
+pub fn stop(call: &RequestContext, Session { session }: Session) -> Done {
     let turn = call
         .site
         .turns
@@ -128,7 +128,10 @@ pub fn stop(call: &Call, Session { session }: Session) -> Done {
     Ok(Json(Nothing {}))
 }
 
-pub fn task(call: &Call, Filing { session, title, .. }: Filing) -> Outcome<Json<Committed>> {
+pub fn task(
+    call: &RequestContext,
+    Filing { session, title, .. }: Filing,
+) -> Outcome<Json<Committed>> {
     api::relay(
         call,
         History::of(&call.control.home, &session)?.as_task(&title)?,
@@ -137,7 +140,7 @@ pub fn task(call: &Call, Filing { session, title, .. }: Filing) -> Outcome<Json<
 }
 
 pub fn plan(
-    call: &Call,
+    call: &RequestContext,
     Filing {
         session,
         title,
@@ -158,7 +161,7 @@ pub fn plan(
     api::relay(call, history.as_plan(call.config(), &target, &title)?, None)
 }
 
-pub fn delete(call: &Call, Session { session }: Session) -> Done {
+pub fn delete(call: &RequestContext, Session { session }: Session) -> Done {
     Handle::current().block_on(open(call, &session)?.delete())?;
     Ok(Json(Nothing {}))
 }
@@ -174,7 +177,7 @@ impl Turn {
         })
     }
 
-    fn take(&self, call: &Call, wanted: Move) -> Done {
+    fn take(&self, call: &RequestContext, wanted: Move) -> Done {
         let (model, mut chat) = (
             self.choice.model(
                 &call.control.home,
@@ -211,7 +214,7 @@ impl Turn {
     }
 }
 
-fn open(call: &Call, session: &Name) -> Outcome<Chat> {
+fn open(call: &RequestContext, session: &Name) -> Outcome<Chat> {
     Chat::open(
         &call.control,
         &call.board.trunk,

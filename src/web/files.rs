@@ -15,16 +15,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
-use super::call::Call;
+use super::call::RequestContext;
 use super::route::{Bytes, Json, Outcome, Refused};
 use super::streams::Logged;
 use crate::documents::names::{Name, RepoPath};
 use crate::pipe::INTAKE_DIR;
-use crate::sandbox::Blueprint;
+use crate::sandbox::WorkspaceSpec;
 use crate::text;
 
-pub const LARGEST_UPLOAD: u64 = 100 << 20;
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+pub const MAX_UPLOAD: u64 = 100 << 20;
+const MAX_SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, JsonSchema)]
 pub struct OutputFile {
@@ -48,11 +48,11 @@ pub struct Uploaded {
     bytes: u64,
 }
 
-pub fn log<T: Logged>(call: &Call, mut subject: T) -> Outcome<Bytes> {
+pub fn log<T: Logged>(call: &RequestContext, mut subject: T) -> Outcome<Bytes> {
     send(&subject.path(call)?, "application/x-ndjson")
 }
 
-pub fn output(call: &Call, OutputFile { id, run, path }: OutputFile) -> Outcome<Bytes> {
+pub fn output(call: &RequestContext, OutputFile { id, run, path }: OutputFile) -> Outcome<Bytes> {
     let source = &call.card(&id)?.source;
     let folder = source
         .last_output(run.map(NonZeroUsize::get))
@@ -67,7 +67,10 @@ pub fn output(call: &Call, OutputFile { id, run, path }: OutputFile) -> Outcome<
     send(&file.unwrap_or_default(), "application/octet-stream")
 }
 
-pub fn upload(call: &Call, IntakeFile { agent, name }: IntakeFile) -> Outcome<Json<Uploaded>> {
+pub fn upload(
+    call: &RequestContext,
+    IntakeFile { agent, name }: IntakeFile,
+) -> Outcome<Json<Uploaded>> {
     if name.len() > 200
         || name.starts_with('.')
         || name.contains(['/', '\\'])
@@ -87,7 +90,7 @@ pub fn upload(call: &Call, IntakeFile { agent, name }: IntakeFile) -> Outcome<Js
     let too_large = || {
         Refused::new(
             413,
-            format!("the file is over {} MiB", LARGEST_UPLOAD >> 20),
+            format!("the file is over {} MiB", MAX_UPLOAD >> 20),
             "copy it to the folder some other way",
         )
     };
@@ -98,7 +101,7 @@ pub fn upload(call: &Call, IntakeFile { agent, name }: IntakeFile) -> Outcome<Js
             "rename yours",
         )
     };
-    if call.length > Some(LARGEST_UPLOAD) {
+    if call.length > Some(MAX_UPLOAD) {
         return Err(too_large());
     }
     // It has its name only once it is whole.
@@ -108,11 +111,11 @@ pub fn upload(call: &Call, IntakeFile { agent, name }: IntakeFile) -> Outcome<Js
         0,
     );
     while let Some(frame) = Handle::current()
-        .block_on(async { tokio::time::timeout(LONGEST_SILENCE, body.frame()).await })?
+        .block_on(async { tokio::time::timeout(MAX_SILENCE, body.frame()).await })?
     {
         let chunk = frame?.into_data().unwrap_or_default();
         bytes += chunk.len() as u64;
-        if bytes > LARGEST_UPLOAD {
+        if bytes > MAX_UPLOAD {
             return Err(too_large());
         }
         draft.write_all(&chunk)?;
@@ -134,9 +137,9 @@ pub fn upload(call: &Call, IntakeFile { agent, name }: IntakeFile) -> Outcome<Js
     }))
 }
 
-pub fn intake(call: &Call, agent: &str) -> Outcome<Option<PathBuf>> {
+pub fn intake(call: &RequestContext, agent: &str) -> Outcome<Option<PathBuf>> {
     call.config().require_agent(agent)?;
-    let blueprint = Blueprint::of(
+    let blueprint = WorkspaceSpec::of(
         &call.control.repo,
         &call.control.home,
         &call.board.trunk.approved,

@@ -10,13 +10,13 @@ use axum::http::StatusCode;
 use hmac::Mac;
 use parking_lot::Mutex;
 
-use super::Site;
+use super::AppState;
 use crate::gate::Approved;
 use crate::{http, text};
 
 /// A push of thousands of commits lists only the first few, and a thousand alerts are a quarter of this.
-const LARGEST: usize = 4 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_BYTES: usize = 4 << 20;
+const TIMEOUT: Duration = Duration::from_secs(10);
 const REMEMBERED: usize = 4096;
 
 pub type Reply = (StatusCode, String);
@@ -41,7 +41,7 @@ impl Deliveries {
 }
 
 /// Nothing in the body is believed. All that a delivery can do is bring the next fetch forward.
-pub async fn pushed(State(site): State<Arc<Site>>, request: Request) -> Result<Reply, Reply> {
+pub async fn pushed(State(site): State<Arc<AppState>>, request: Request) -> Result<Reply, Reply> {
     let secret = approved(&site)?
         .config
         .remote
@@ -81,7 +81,7 @@ pub async fn pushed(State(site): State<Arc<Site>>, request: Request) -> Result<R
     Ok(reply(StatusCode::ACCEPTED, "fetching"))
 }
 
-pub fn approved(site: &Site) -> Result<Arc<Approved>, Reply> {
+pub fn approved(site: &AppState) -> Result<Arc<Approved>, Reply> {
     site.news
         .lock()
         .approved
@@ -90,7 +90,12 @@ pub fn approved(site: &Site) -> Result<Arc<Approved>, Reply> {
 }
 
 pub async fn body(request: Request) -> Result<Bytes, Reply> {
-    match tokio::time::timeout(PATIENCE, axum::body::to_bytes(request.into_body(), LARGEST)).await {
+    match tokio::time::timeout(
+        TIMEOUT,
+        axum::body::to_bytes(request.into_body(), MAX_BYTES),
+    )
+    .await
+    {
         Ok(body) => body.map_err(|_| reply(StatusCode::PAYLOAD_TOO_LARGE, "it is over 4 MiB")),
         Err(_) => Err(reply(StatusCode::REQUEST_TIMEOUT, "it came too slowly")),
     }

@@ -32,24 +32,24 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::board::{Board, Control, Shadow};
+use crate::board::{Board, ControlRepo, RepoSnapshot};
 use crate::documents::names::Name;
 use crate::gate::Approved;
-use crate::store::Home;
+use crate::store::StateDir;
 use crate::store::secrets::Secrets;
 
 /// Three of the loop's polls.
 const STALE: Duration = Duration::from_secs(65);
 
-pub struct Site {
+pub struct AppState {
     pub news: Mutex<News>,
     /// A forge has said that something was pushed.
     pub pushed: Notify,
-    home: Home,
+    home: StateDir,
     secrets: Secrets,
     deliveries: hooks::Deliveries,
     view: watch::Sender<Option<Arc<View>>>,
-    door: account::Door,
+    door: account::AuthState,
     streams: Arc<Semaphore>,
     /// What would stop each chat's turn.
     turns: Mutex<HashMap<Name, CancellationToken>>,
@@ -58,7 +58,7 @@ pub struct Site {
 /// The board as the loop last settled it. No request makes the loop wait.
 struct View {
     board: Arc<Board>,
-    shadow: Shadow,
+    shadow: RepoSnapshot,
 }
 
 /// As of the loop's last look at the board.
@@ -74,8 +74,8 @@ pub struct News {
     pub templates: Vec<(String, Option<String>)>,
 }
 
-impl Site {
-    pub fn new(home: Home, secrets: Secrets) -> Arc<Self> {
+impl AppState {
+    pub fn new(home: StateDir, secrets: Secrets) -> Arc<Self> {
         Arc::new(Self {
             news: Mutex::default(),
             pushed: Notify::new(),
@@ -83,7 +83,7 @@ impl Site {
             secrets,
             deliveries: hooks::Deliveries::default(),
             view: watch::Sender::new(None),
-            door: account::Door::default(),
+            door: account::AuthState::default(),
             streams: Arc::new(Semaphore::new(streams::MOST)),
             turns: Mutex::default(),
         })
@@ -94,7 +94,7 @@ impl Site {
         self.view.send_modify(|_| ());
     }
 
-    pub fn show(&self, control: &Control, board: &Arc<Board>) {
+    pub fn show(&self, control: &ControlRepo, board: &Arc<Board>) {
         self.news.lock().trouble = None;
         self.view.send_replace(Some(Arc::new(View {
             board: board.clone(),
@@ -103,7 +103,7 @@ impl Site {
     }
 }
 
-pub async fn serve(listener: TcpListener, site: Arc<Site>) {
+pub async fn serve(listener: TcpListener, site: Arc<AppState>) {
     let routes = routes::all()
         .into_iter()
         .fold(Router::new(), |router, route| {
@@ -151,7 +151,7 @@ async fn wrong_method() -> impl IntoResponse {
     (refused.0, route::Json(refused.words()))
 }
 
-async fn health(State(site): State<Arc<Site>>) -> impl IntoResponse {
+async fn health(State(site): State<Arc<AppState>>) -> impl IntoResponse {
     match site.news.lock().at.is_some_and(|at| at.elapsed() < STALE) {
         true => (StatusCode::OK, "ok\n"),
         false => (

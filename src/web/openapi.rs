@@ -5,11 +5,11 @@ use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::call::Call;
+use super::call::RequestContext;
 use super::route::{Json, Needs, Nothing, Outcome, Refusal, Route};
 use super::routes;
 
-pub fn document(_: &Call, _: Nothing) -> Outcome<Json<Value>> {
+pub fn document(_: &RequestContext, _: Nothing) -> Outcome<Json<Value>> {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut inputs = settings

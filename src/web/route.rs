@@ -11,13 +11,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Site;
-use super::call::{self, Call};
+use super::AppState;
+use super::call::{self, RequestContext};
 use crate::problem::{hint, problem};
 use crate::text;
 
 pub type Outcome<T> = Result<T, Refused>;
-pub type Handler = dyn Fn(&Call, &Input) -> Outcome<Response> + Send + Sync;
+pub type Handler = dyn Fn(&RequestContext, &Input) -> Outcome<Response> + Send + Sync;
 type Describe = fn(&mut SchemaGenerator) -> Schema;
 
 pub struct Route {
@@ -34,7 +34,7 @@ pub struct Route {
 enum Service {
     Guarded(Arc<Handler>),
     /// It checks credentials of its own, or needs none.
-    Bare(Box<MethodRouter<Arc<Site>>>),
+    Bare(Box<MethodRouter<Arc<AppState>>>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,10 +84,11 @@ impl Route {
         line: &'static str,
         needs: Needs,
         about: &'static str,
-        handler: fn(&Call, I) -> Outcome<O>,
+        handler: fn(&RequestContext, I) -> Outcome<O>,
     ) -> Self {
-        let handler =
-            move |call: &Call, input: &Input| Ok(handler(call, input.read()?)?.into_response());
+        let handler = move |call: &RequestContext, input: &Input| {
+            Ok(handler(call, input.read()?)?.into_response())
+        };
         Self {
             needs,
             input: I::json_schema,
@@ -96,11 +97,15 @@ impl Route {
         }
     }
 
-    pub fn bare(line: &'static str, about: &'static str, service: MethodRouter<Arc<Site>>) -> Self {
+    pub fn bare(
+        line: &'static str,
+        about: &'static str,
+        service: MethodRouter<Arc<AppState>>,
+    ) -> Self {
         Self::with(line, about, Service::Bare(service.into()))
     }
 
-    pub fn service(self) -> MethodRouter<Arc<Site>> {
+    pub fn service(self) -> MethodRouter<Arc<AppState>> {
         let handler = match self.service {
             Service::Guarded(handler) => handler,
             Service::Bare(service) => return *service,
@@ -109,7 +114,7 @@ impl Route {
             MethodFilter::try_from(self.method).expect("the table has only the usual methods");
         on(
             filter,
-            move |State(site): State<Arc<Site>>, request: Request| {
+            move |State(site): State<Arc<AppState>>, request: Request| {
                 call::answer(site, self.needs, handler, request)
             },
         )

@@ -2,7 +2,7 @@
 
 use axum::routing::{get, post};
 
-use super::call::Call;
+use super::call::RequestContext;
 use super::pages::{self, Page};
 use super::route::Needs::{Nearness, Nothing as Anyone, Operator, Viewer};
 use super::route::{Bytes, Nothing, Outcome, Refused, Route};
@@ -85,7 +85,7 @@ pub fn all() -> Vec<Route> {
 }
 
 pub fn nowhere() -> Route {
-    let refuse = |_: &Call, _: Nothing| {
+    let refuse = |_: &RequestContext, _: Nothing| {
         Err::<Page, _>(Refused::new(
             404,
             "there is nothing at this address",
@@ -95,7 +95,7 @@ pub fn nowhere() -> Route {
     Route::new("GET /", Viewer, "", refuse)
 }
 
-fn metrics(call: &Call, _: Nothing) -> Outcome<Bytes> {
+fn metrics(call: &RequestContext, _: Nothing) -> Outcome<Bytes> {
     Ok(Bytes::of(
         "text/plain; version=0.0.4; charset=utf-8",
         call.site.news.lock().metrics.clone(),

@@ -13,8 +13,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::Site;
-use super::call::Call;
+use super::AppState;
+use super::call::RequestContext;
 use super::route::{Answer, Nothing, Outcome, Refused};
 use crate::board::{Board, Execution};
 use crate::documents::names::Name;
@@ -27,7 +27,7 @@ use crate::{clock, text};
 pub const MOST: usize = 256;
 /// A stream starts this far from the end of its log.
 const TAIL: u64 = 256 << 10;
-const LONGEST_ENTRY: usize = 20_000;
+const MAX_ENTRY: usize = 20_000;
 const POLL: Duration = Duration::from_millis(50);
 const RECHECK: Duration = Duration::from_secs(5);
 
@@ -35,8 +35,8 @@ pub struct Events(Response);
 
 /// Something that has a log.
 pub trait Logged: Send + Sync + 'static {
-    fn path(&mut self, call: &Call) -> Outcome<PathBuf>;
-    fn is_growing(&self, site: &Site, board: &Board) -> bool;
+    fn path(&mut self, call: &RequestContext) -> Outcome<PathBuf>;
+    fn is_growing(&self, site: &AppState, board: &Board) -> bool;
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -63,13 +63,13 @@ pub struct OfChat {
 
 /// A stream lasts only as long as the pass that opened it.
 struct Ticket {
-    site: Arc<Site>,
+    site: Arc<AppState>,
     pass: Option<(Pass, String)>,
     checked: Instant,
     _place: OwnedSemaphorePermit,
 }
 
-pub fn changes(call: &Call, _: Nothing) -> Outcome<Events> {
+pub fn changes(call: &RequestContext, _: Nothing) -> Outcome<Events> {
     let mut views = call.site.view.subscribe();
     views.mark_changed();
     let events = stream::unfold(
@@ -82,7 +82,7 @@ pub fn changes(call: &Call, _: Nothing) -> Outcome<Events> {
     Ok(Events::of(events))
 }
 
-pub fn log<T: Logged>(call: &Call, mut subject: T) -> Outcome<Events> {
+pub fn log<T: Logged>(call: &RequestContext, mut subject: T) -> Outcome<Events> {
     let path = subject.path(call)?;
     let offset = path
         .metadata()
@@ -96,7 +96,7 @@ pub fn log<T: Logged>(call: &Call, mut subject: T) -> Outcome<Events> {
             match reader.next().ok()? {
                 Some(entry) => {
                     let entry = Entry {
-                        text: text::output(&text::clipped(&entry.text, LONGEST_ENTRY)),
+                        text: text::output(&text::clipped(&entry.text, MAX_ENTRY)),
                         ..entry
                     };
                     return Some((
@@ -144,7 +144,7 @@ impl OfRun {
 }
 
 impl Logged for OfRun {
-    fn path(&mut self, call: &Call) -> Outcome<PathBuf> {
+    fn path(&mut self, call: &RequestContext) -> Outcome<PathBuf> {
         let id = &call.card(&self.id)?.source.id;
         self.id = id.to_string();
         let run = self.find(&call.board).ok_or_else(|| {
@@ -158,13 +158,13 @@ impl Logged for OfRun {
         Ok(call.control.log_of(id, run))
     }
 
-    fn is_growing(&self, _: &Site, board: &Board) -> bool {
+    fn is_growing(&self, _: &AppState, board: &Board) -> bool {
         self.find(board).is_some_and(|run| run.end.is_none())
     }
 }
 
 impl Logged for OfExecution {
-    fn path(&mut self, call: &Call) -> Outcome<PathBuf> {
+    fn path(&mut self, call: &RequestContext) -> Outcome<PathBuf> {
         let found = execution(&call.board, &self.id)?;
         Ok(call
             .control
@@ -172,18 +172,18 @@ impl Logged for OfExecution {
             .execution_log(found.approval.commit, &found.entry.line))
     }
 
-    fn is_growing(&self, _: &Site, board: &Board) -> bool {
+    fn is_growing(&self, _: &AppState, board: &Board) -> bool {
         execution(board, &self.id)
             .is_ok_and(|found| matches!(found.progress.state, Stage::Pending | Stage::Running))
     }
 }
 
 impl Logged for OfChat {
-    fn path(&mut self, call: &Call) -> Outcome<PathBuf> {
+    fn path(&mut self, call: &RequestContext) -> Outcome<PathBuf> {
         Ok(call.control.home.chat_log(&self.session, self.entry))
     }
 
-    fn is_growing(&self, site: &Site, _: &Board) -> bool {
+    fn is_growing(&self, site: &AppState, _: &Board) -> bool {
         site.home.chat_is_busy(&self.session)
     }
 }
@@ -196,7 +196,7 @@ pub fn execution<'a>(board: &'a Board, id: &str) -> Outcome<&'a Execution> {
 }
 
 impl Ticket {
-    fn new(call: &Call) -> Outcome<Self> {
+    fn new(call: &RequestContext) -> Outcome<Self> {
         let place = call.site.streams.clone().try_acquire_owned();
         let place = place
             .map_err(|_| Refused::new(429, format!("{MOST} streams are open"), "close some"))?;

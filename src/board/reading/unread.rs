@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::{Shelf, gather_all};
+use super::{ReadingSource, gather_all};
 use crate::documents::layout::{self, ENTRYPOINT};
 use crate::documents::names::RepoPath;
 use crate::repo::Repo;
@@ -17,7 +17,7 @@ pub struct Unread {
 }
 
 /// Empty while the reading holds tasks, since that fault is reported already and may be the cause of the rest.
-pub fn unread(repo: &Repo, shelf: Shelf<'_>) -> Result<Vec<Unread>> {
+pub fn unread(repo: &Repo, shelf: ReadingSource<'_>) -> Result<Vec<Unread>> {
     let mut unread = Vec::new();
     let mut given = HashSet::new();
     for agent in shelf.config.agents.keys() {

@@ -4,15 +4,15 @@ use anyhow::{Result, anyhow};
 
 use super::{Grade, Report};
 use crate::agents::{TESTED, landlock_test, vendor};
-use crate::board::{Control, Trunk};
-use crate::cli::visit::{Visit, progress};
+use crate::board::{ControlRepo, Trunk};
+use crate::cli::visit::{WorkspaceLease, progress};
 use crate::containment::{Attack, Suite};
 use crate::documents::config::{Auth, Kind};
 use crate::documents::edges::Machine;
 use crate::documents::names::Name;
 use crate::pipe::login::NO_LANDLOCK;
 use crate::problem::problem;
-use crate::sandbox::{Blueprint, Engine, Recipe, WORKSPACE_USER, Workspace};
+use crate::sandbox::{Engine, ImageSpec, WORKSPACE_USER, Workspace, WorkspaceSpec};
 use crate::store::lease::Purpose;
 use crate::store::secrets::Secrets;
 
@@ -20,7 +20,7 @@ use crate::store::secrets::Secrets;
 pub async fn check(
     report: &mut Report,
     (engine, machine): (&Engine, &Option<Machine>),
-    control: &Control,
+    control: &ControlRepo,
     trunk: &Trunk,
     fix: bool,
 ) -> Result<()> {
@@ -52,7 +52,7 @@ pub async fn check(
         return Ok(());
     }
     let image = async {
-        let recipe = Recipe::of(&control.repo, &trunk.approved, None)?;
+        let recipe = ImageSpec::of(&control.repo, &trunk.approved, None)?;
         let tag = match fix {
             true => {
                 engine
@@ -81,7 +81,7 @@ pub async fn check(
     for (name, agent) in agents {
         let workspace = Workspace::new(engine, name, 0);
         let mut running = workspace.is_running().await?;
-        let blueprint = Blueprint::of(&control.repo, &control.home, &trunk.approved, name)?;
+        let blueprint = WorkspaceSpec::of(&control.repo, &control.home, &trunk.approved, name)?;
         // Replacing one that the daemon is using would end its run.
         let is_remade = fix && !(running && control.home.daemon_is_running());
         let ready = match is_remade {
@@ -198,7 +198,7 @@ async fn check_programs(
 pub async fn check_containment(
     report: &mut Report,
     engine: &Engine,
-    control: &mut Control,
+    control: &mut ControlRepo,
     agent: &Name,
     secrets: &Secrets,
 ) {
@@ -221,17 +221,17 @@ pub async fn check_containment(
 
 async fn attack(
     engine: &Engine,
-    control: &mut Control,
+    control: &mut ControlRepo,
     agent: &Name,
     secrets: &Secrets,
 ) -> Result<Vec<Attack>> {
-    let visit = Visit::begin(control, agent, 0, Purpose::Pipe)?;
+    let visit = WorkspaceLease::begin(control, agent, 0, Purpose::Pipe)?;
     let (workspace, trunk) = (visit.workspace(control).await?, &visit.board.trunk);
     // No agent can have this name.
     let neighbour = Workspace::new(engine, "other.agent", 0);
     neighbour
         .ensure(
-            &Blueprint::of(&control.repo, &control.home, &trunk.approved, "")?,
+            &WorkspaceSpec::of(&control.repo, &control.home, &trunk.approved, "")?,
             &progress,
         )
         .await?;

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 
 use super::{Grade, Report};
-use crate::board::{Control, Trunk, alerts};
+use crate::board::{ControlRepo, Trunk, alerts};
 use crate::channels::{self, Message};
 use crate::documents::layout::ALERT_TEMPLATES;
 use crate::forge::{Api, Cache};
@@ -12,7 +12,7 @@ use crate::store::secrets::Secrets;
 
 pub async fn check(
     report: &mut Report,
-    control: &Control,
+    control: &ControlRepo,
     trunk: &Trunk,
     secrets: &Secrets,
     notify: bool,

@@ -12,8 +12,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::terminal::{GREEN, RED, YELLOW, paint, say};
-use super::{Place, block_on, exit_code, json, keys};
-use crate::board::{Control, Trunk, reading, skills};
+use super::{GlobalArgs, block_on, exit_code, json, keys};
+use crate::board::{ControlRepo, Trunk, reading, skills};
 use crate::documents::layout::SIGNERS;
 use crate::documents::values::keywords;
 use crate::problem::{one_line, problem};
@@ -58,7 +58,7 @@ struct Report {
     is_quiet: bool,
 }
 
-pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut report = Report {
         checks: Vec::new(),
         is_quiet: args.json,
@@ -77,7 +77,7 @@ pub fn run(place: &Place, args: Args) -> Result<ExitCode> {
     Ok(exit_code(is_well))
 }
 
-fn examine(report: &mut Report, place: &Place, args: &Args) -> Result<()> {
+fn examine(report: &mut Report, place: &GlobalArgs, args: &Args) -> Result<()> {
     let secrets = Secrets::load(&args.env_file)?;
     // First, since a damaged ledger keeps the repo from being read. If there is no repo, the next check says so.
     if let Ok(repo) = crate::repo::Repo::open(&place.folder) {
@@ -145,8 +145,8 @@ fn examine(report: &mut Report, place: &Place, args: &Args) -> Result<()> {
     })
 }
 
-fn check_repo(report: &mut Report, control: &Control, trunk: &Trunk) -> Result<()> {
-    let Control { repo, chain, .. } = control;
+fn check_repo(report: &mut Report, control: &ControlRepo, trunk: &Trunk) -> Result<()> {
+    let ControlRepo { repo, chain, .. } = control;
     if let Some(upstream) = &repo.upstream {
         report.add(
             "remote",

@@ -11,15 +11,15 @@ use serde_json::{Value, json};
 use super::{Grade, Report};
 use crate::agents::stand_in::{self, Answer, Asked, Turn};
 use crate::board::requests::with_endings_of;
-use crate::board::{Control, Trunk};
+use crate::board::{ControlRepo, Trunk};
 use crate::cli::scratch::Scratch;
 use crate::cli::visit::progress;
-use crate::cli::{Place, block_on, edit, keys};
+use crate::cli::{GlobalArgs, block_on, edit, keys};
 use crate::documents::decode;
 use crate::documents::layout::{CONFIG, DEVCONTAINER_DIR};
 use crate::pipe::PROPOSE_TOOL;
 use crate::problem::{problem, refuse};
-use crate::sandbox::{Engine, Recipe};
+use crate::sandbox::{Engine, ImageSpec};
 
 const DOCKERFILE: &str = ".devcontainer/Dockerfile";
 /// Each CLI's kind, its `ARG`, and its npm package.
@@ -29,7 +29,7 @@ const CLIS: [(&str, &str, &str); 3] = [
     ("gemini", "GEMINI_CLI_VERSION", "@google/gemini-cli"),
 ];
 
-pub fn run(report: &mut Report, place: &Place, wanted: &[String]) -> Result<()> {
+pub fn run(report: &mut Report, place: &GlobalArgs, wanted: &[String]) -> Result<()> {
     let mut control = place.open()?;
     let trunk = control.trunk()?;
     let (repo, approved) = (&control.repo, &trunk.approved);
@@ -44,7 +44,7 @@ pub fn run(report: &mut Report, place: &Place, wanted: &[String]) -> Result<()> 
     })?;
     let before = repo.blob(file.id)?;
     let is_untouched =
-        |control: &Control, trunk: &Trunk| match control.repo.entry(trunk.tree, DOCKERFILE)?
+        |control: &ControlRepo, trunk: &Trunk| match control.repo.entry(trunk.tree, DOCKERFILE)?
             == Some(file)
         {
             true => Ok(()),
@@ -160,7 +160,7 @@ pub fn run(report: &mut Report, place: &Place, wanted: &[String]) -> Result<()> 
 
 /// Asked of the image's own npm, so that it is the registry which the build will use that answers.
 fn latest(
-    control: &Control,
+    control: &ControlRepo,
     trunk: &Trunk,
     clis: impl Iterator<Item = (&'static str, &'static str, &'static str)>,
 ) -> Result<Vec<String>> {
@@ -174,7 +174,7 @@ fn latest(
         "export NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt && {}",
         asks.join(" && ")
     );
-    let recipe = Recipe::of(&control.repo, &trunk.approved, None)?;
+    let recipe = ImageSpec::of(&control.repo, &trunk.approved, None)?;
     let lines = block_on(async {
         Engine::connect(&control.home.repo_id)
             .await?
@@ -196,7 +196,7 @@ fn latest(
 /// Runs each CLI in the new image, against a scripted model on loopback with a made-up key.
 fn trial(
     scratch: &Scratch,
-    (control, trunk): (&Control, &Trunk),
+    (control, trunk): (&ControlRepo, &Trunk),
     dockerfile: &str,
     kinds: &[&str],
     key: &Path,
@@ -225,7 +225,7 @@ fn trial(
         .repo
         .entry(trunk.approved.tree, DEVCONTAINER_DIR)?
         .map(|entry| entry.id);
-    let paths = if Recipe::of(&control.repo, &trunk.approved, None)?.context() == own_folder {
+    let paths = if ImageSpec::of(&control.repo, &trunk.approved, None)?.context() == own_folder {
         DEVCONTAINER_DIR
     } else {
         "."

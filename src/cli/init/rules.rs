@@ -3,8 +3,8 @@
 
 use anyhow::Result;
 
-use super::Site;
-use crate::board::reading::{Shelf, unread};
+use super::InitTarget;
+use crate::board::reading::{ReadingSource, unread};
 use crate::cli::terminal::{YELLOW, paint, say};
 use crate::documents::layout;
 use crate::repo::Repo;
@@ -27,7 +27,7 @@ pub struct Adopted {
 }
 
 impl Adopted {
-    pub fn find(site: &Site) -> Result<Self> {
+    pub fn find(site: &InitTarget) -> Result<Self> {
         let mut adopted = Self::default();
         if let (Some(repo), Some(head)) = (&site.repo, site.head) {
             let tree = repo.tree_of(head)?;
@@ -93,7 +93,7 @@ impl Adopted {
 }
 
 /// Names what the repo's agents are not given, once it is set up.
-pub fn print_unread(repo: &Repo, shelf: Shelf<'_>) -> Result<()> {
+pub fn print_unread(repo: &Repo, shelf: ReadingSource<'_>) -> Result<()> {
     for unread in unread::unread(repo, shelf)? {
         say!(
             "{} {}: {}",

@@ -6,9 +6,9 @@ use super::decode::{Decoder, Encoding};
 use super::formats::{self, Extent, FINDINGS, Format, SHORT_WEB_TOKEN};
 
 /// A shorter line of a multi-line secret (a brace, "END") would match ordinary output.
-const SHORTEST_LINE: usize = 8;
+const MIN_LINE: usize = 8;
 /// The base64 or hex of a shorter value would match ordinary output.
-const SHORTEST_ENCODED: usize = 6;
+const MIN_ENCODED: usize = 6;
 
 /// What a match is of.
 #[derive(Clone, Copy)]
@@ -59,7 +59,7 @@ impl Finder {
             for line in value
                 .lines()
                 .map(str::trim)
-                .filter(|line| line.len() >= SHORTEST_LINE)
+                .filter(|line| line.len() >= MIN_LINE)
             {
                 finder.add(line, Kind::Line);
             }
@@ -197,9 +197,7 @@ impl Pattern {
                 formats::is_word_boundary(before)
             }
             Kind::Format(_) => true,
-            Kind::Value(_) | Kind::Line => {
-                encoding.is_text() || self.bytes.len() >= SHORTEST_ENCODED
-            }
+            Kind::Value(_) | Kind::Line => encoding.is_text() || self.bytes.len() >= MIN_ENCODED,
         }
     }
 

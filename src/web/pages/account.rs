@@ -7,8 +7,8 @@ use serde::Deserialize;
 use super::{Page, parts};
 use crate::documents::layout::SIGNERS;
 use crate::gate::passkey;
-use crate::web::account::SHORTEST_PASSWORD;
-use crate::web::call::Call;
+use crate::web::account::MIN_PASSWORD;
+use crate::web::call::RequestContext;
 use crate::web::route::{Nothing, Outcome};
 
 #[derive(Deserialize, JsonSchema)]
@@ -17,7 +17,7 @@ pub struct Arrival {
 }
 
 /// A link is used up by a button, so that a messenger's preview of it does not.
-pub fn sign_in(_: &Call, Arrival { link }: Arrival) -> Outcome<Page> {
+pub fn sign_in(_: &RequestContext, Arrival { link }: Arrival) -> Outcome<Page> {
     let Some(link) = link else {
         return Ok(sign_in_form(Some("/")));
     };
@@ -55,7 +55,7 @@ pub fn sign_in_form(next: Option<&str>) -> Page {
     Page::new(None, "", "Sign in", content)
 }
 
-pub fn own(call: &Call, _: Nothing) -> Outcome<Page> {
+pub fn own(call: &RequestContext, _: Nothing) -> Outcome<Page> {
     let (signers, passkeys) = (
         &call.board.trunk.approved.signers,
         call.database()?.passkeys()?,
@@ -107,7 +107,7 @@ pub fn own(call: &Call, _: Nothing) -> Outcome<Page> {
         form.card.fields.narrow method="post" data-post="/account/password" data-done="It is set, and your other browsers are signed out." {
             h2 { "Password" }
             input name="name" value=(call.name()) autocomplete="username" hidden;
-            label { "A new password, of " (SHORTEST_PASSWORD) " characters or more" input type="password" name="password" required minlength=(SHORTEST_PASSWORD) autocomplete="new-password"; }
+            label { "A new password, of " (MIN_PASSWORD) " characters or more" input type="password" name="password" required minlength=(MIN_PASSWORD) autocomplete="new-password"; }
             p.actions { button { "Set the password" } }
             (parts::verdict())
         }

@@ -7,14 +7,14 @@ use jiff::{Timestamp, ToSpan};
 use maud::{Markup, html};
 
 use super::{Page, parts};
-use crate::board::Card;
+use crate::board::TaskStatus;
 use crate::documents::money::Usd;
 use crate::documents::names::Name;
 use crate::repo::records::Holds;
 use crate::report::Tables;
 use crate::store::meter::Usage;
 use crate::text;
-use crate::web::call::Call;
+use crate::web::call::RequestContext;
 use crate::web::files;
 use crate::web::route::{Nothing, Outcome};
 
@@ -22,7 +22,7 @@ const DAYS: u16 = 30;
 /// The style sheet has this many colours.
 const COLOURS: usize = 6;
 
-pub fn all(call: &Call, _: Nothing) -> Outcome<Page> {
+pub fn all(call: &RequestContext, _: Nothing) -> Outcome<Page> {
     let (config, holds) = (
         call.config(),
         Holds {
@@ -57,14 +57,14 @@ pub fn all(call: &Call, _: Nothing) -> Outcome<Page> {
     Ok(Page::new(Some(call), "Agents", "Agents", content))
 }
 
-fn agent(call: &Call, name: &Name, is_paused: bool) -> Markup {
+fn agent(call: &RequestContext, name: &Name, is_paused: bool) -> Markup {
     let (agent, standing) = (&call.config().agents[name].value, &call.board.agents[name]);
-    let is_theirs = |card: &&Card| {
+    let is_theirs = |card: &&TaskStatus| {
         card.source
             .in_progress()
             .is_some_and(|run| run.agent == *name)
     };
-    let working: Vec<&Card> = call.board.cards.iter().filter(is_theirs).collect();
+    let working: Vec<&TaskStatus> = call.board.cards.iter().filter(is_theirs).collect();
     let state = if !working.is_empty() {
         "working"
     } else {
@@ -94,7 +94,7 @@ fn agent(call: &Call, name: &Name, is_paused: bool) -> Markup {
 }
 
 /// Of one agent, or of all.
-fn budgets(call: &Call, agent: Option<&Name>) -> Markup {
+fn budgets(call: &RequestContext, agent: Option<&Name>) -> Markup {
     let (config, zone) = (call.config(), &call.config().timezone);
     let budget = agent.map_or(config.budget, |name| config.agents[name].value.budget);
     html! {
@@ -112,7 +112,7 @@ fn budgets(call: &Call, agent: Option<&Name>) -> Markup {
 
 /// Of one agent or of all, from the first time until the second.
 pub(super) fn usage_in(
-    call: &Call,
+    call: &RequestContext,
     agent: Option<&Name>,
     (from, until): (Timestamp, Timestamp),
 ) -> Usage {
@@ -125,7 +125,7 @@ pub(super) fn usage_in(
     sum
 }
 
-fn intake(call: &Call, name: &Name) -> Markup {
+fn intake(call: &RequestContext, name: &Name) -> Markup {
     html! {
         h3 { "Intake" }
         div.live #(format!("intake-{name}")) {
@@ -135,8 +135,8 @@ fn intake(call: &Call, name: &Name) -> Markup {
             }
         }
         @if call.may_act() {
-            form.fields method="post" data-flow="upload" data-post={ "/api/v1/agents/" (name) "/intake/" } data-limit=(files::LARGEST_UPLOAD) {
-                label { "Files for " (name) " to read in /mnt/intake, up to " (files::LARGEST_UPLOAD >> 20) " MiB each" input type="file" multiple required; }
+            form.fields method="post" data-flow="upload" data-post={ "/api/v1/agents/" (name) "/intake/" } data-limit=(files::MAX_UPLOAD) {
+                label { "Files for " (name) " to read in /mnt/intake, up to " (files::MAX_UPLOAD >> 20) " MiB each" input type="file" multiple required; }
                 p.actions { button { "Upload" } }
                 (parts::verdict())
             }
@@ -145,7 +145,7 @@ fn intake(call: &Call, name: &Name) -> Markup {
 }
 
 /// A bar for each day, stacked by agent, of what budgets count.
-fn chart(call: &Call, tables: &Tables) -> Markup {
+fn chart(call: &RequestContext, tables: &Tables) -> Markup {
     let mut spent = BTreeMap::<(Date, String), Usage>::new();
     for (_, agent, (at, _), usage) in call.control.spend.lock().all() {
         let sum = spent

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Page, parts};
 use crate::board::outline::Section;
-use crate::board::{Card, State};
+use crate::board::{State, TaskStatus};
 use crate::store::Pause;
 use crate::text;
-use crate::web::call::Call;
+use crate::web::call::RequestContext;
 use crate::web::route::{Nothing, Outcome};
 
 const IN_A_SECTION: usize = 20;
@@ -25,9 +25,9 @@ pub struct Filter {
     page: u16,
 }
 
-pub fn all(call: &Call, filter: Filter) -> Outcome<Page> {
+pub fn all(call: &RequestContext, filter: Filter) -> Outcome<Page> {
     let (cards, wanted) = (call.board.in_order(), filter.find.trim().to_lowercase());
-    let is_wanted = |card: &&Card| {
+    let is_wanted = |card: &&TaskStatus| {
         filter
             .section
             .is_none_or(|section| section == card.section())
@@ -35,7 +35,7 @@ pub fn all(call: &Call, filter: Filter) -> Outcome<Page> {
                 || card.source.id.contains(&wanted)
                 || card.source.title().to_lowercase().contains(&wanted))
     };
-    let shown: Vec<&Card> = cards.iter().copied().filter(is_wanted).collect();
+    let shown: Vec<&TaskStatus> = cards.iter().copied().filter(is_wanted).collect();
     let is_whole = filter.section.is_none() && wanted.is_empty();
     let content = html! {
         div.heading {
@@ -63,7 +63,7 @@ pub fn all(call: &Call, filter: Filter) -> Outcome<Page> {
     Ok(Page::new(Some(call), "Board", "Board", content))
 }
 
-pub fn new_task(call: &Call, _: Nothing) -> Outcome<Page> {
+pub fn new_task(call: &RequestContext, _: Nothing) -> Outcome<Page> {
     let content = html! {
         div.heading { h1 { "New task" } }
         form.card.fields.narrow method="post" data-post="/api/v1/tasks" data-then="/tasks/{id}" {
@@ -97,7 +97,7 @@ pub fn new_task(call: &Call, _: Nothing) -> Outcome<Page> {
     Ok(Page::new(Some(call), "Board", "New task", content))
 }
 
-fn notices(call: &Call) -> Outcome<Markup> {
+fn notices(call: &RequestContext) -> Outcome<Markup> {
     let trunk = &call.board.trunk;
     let is_paused = call
         .database()?
@@ -123,7 +123,7 @@ fn notices(call: &Call) -> Outcome<Markup> {
     })
 }
 
-fn figures(call: &Call, cards: &[&Card]) -> Markup {
+fn figures(call: &RequestContext, cards: &[&TaskStatus]) -> Markup {
     let count = |section| {
         cards
             .iter()
@@ -145,7 +145,7 @@ fn figures(call: &Call, cards: &[&Card]) -> Markup {
     }
 }
 
-fn section(call: &Call, cards: &[&Card], filter: &Filter) -> Markup {
+fn section(call: &RequestContext, cards: &[&TaskStatus], filter: &Filter) -> Markup {
     let (section, page) = (cards[0].section(), usize::from(filter.page));
     let size = match (filter.section, section) {
         (Some(_), _) => ON_A_PAGE,
@@ -175,7 +175,7 @@ fn section(call: &Call, cards: &[&Card], filter: &Filter) -> Markup {
     }
 }
 
-fn row(call: &Call, card: &Card) -> Markup {
+fn row(call: &RequestContext, card: &TaskStatus) -> Markup {
     let (id, ago) = (
         &card.source.id,
         if card.state == State::Running {
@@ -207,7 +207,7 @@ fn row(call: &Call, card: &Card) -> Markup {
     }
 }
 
-fn proposals(call: &Call) -> Markup {
+fn proposals(call: &RequestContext) -> Markup {
     let proposals = call.board.proposals();
     html! {
         @if !proposals.is_empty() {

@@ -8,7 +8,7 @@ use super::{Page, markdown, parts};
 use crate::chat::{self, Choice, Entry, History, Part, Reply};
 use crate::documents::names::Name;
 use crate::text;
-use crate::web::call::Call;
+use crate::web::call::RequestContext;
 use crate::web::route::Outcome;
 
 #[derive(Deserialize, JsonSchema)]
@@ -16,7 +16,7 @@ pub struct Which {
     session: Option<Name>,
 }
 
-pub fn one(call: &Call, Which { session }: Which) -> Outcome<Page> {
+pub fn one(call: &RequestContext, Which { session }: Which) -> Outcome<Page> {
     let (home, sessions) = (&call.control.home, call.database()?.chats()?);
     let session = session
         .map_or_else(|| "default".parse(), Ok)
@@ -135,7 +135,7 @@ fn decision(id: &str, reply: &Reply, route: &dyn Fn(&str) -> String) -> Markup {
     }
 }
 
-fn filing(call: &Call, history: &History, route: &dyn Fn(&str) -> String) -> Markup {
+fn filing(call: &RequestContext, history: &History, route: &dyn Fn(&str) -> String) -> Markup {
     let targets = &call.config().targets;
     html! {
         section.card {

@@ -7,8 +7,8 @@ use crate::documents::layout;
 use crate::repo::{Change, FileDiff, Repo};
 use crate::text;
 
-const MOST_LINES: usize = 100_000;
-const MOST_BYTES: usize = 16 << 20;
+const MAX_LINES: usize = 100_000;
+const MAX_BYTES: usize = 16 << 20;
 /// The style sheet guesses a piece's height from this.
 const PIECE: usize = 100;
 
@@ -21,7 +21,7 @@ pub fn files(repo: &Repo, changes: &[Change]) -> Result<Option<Markup>> {
             lines + diff.patch.lines().count() + 1,
             bytes + diff.patch.len(),
         );
-        if lines > MOST_LINES || bytes > MOST_BYTES {
+        if lines > MAX_LINES || bytes > MAX_BYTES {
             return Ok(None);
         }
         diffs.push(diff);

@@ -24,7 +24,7 @@ use maud::{DOCTYPE, Markup, html};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::call::Call;
+use super::call::RequestContext;
 use super::route::{Answer, Bytes, Outcome, Refused};
 use crate::board::outline::Section;
 use crate::board::requests::Relayed;
@@ -77,7 +77,7 @@ pub struct Asset {
     name: String,
 }
 
-pub fn asset(_: &Call, Asset { name }: Asset) -> Outcome<Bytes> {
+pub fn asset(_: &RequestContext, Asset { name }: Asset) -> Outcome<Bytes> {
     let found = ASSETS.into_iter().find(|(known, ..)| *known == name);
     let (_, media, text) =
         found.ok_or_else(|| Refused::new(404, "there is no such file", "load the page again"))?;
@@ -89,7 +89,7 @@ pub fn asset(_: &Call, Asset { name }: Asset) -> Outcome<Bytes> {
     Ok(Bytes(response))
 }
 
-pub fn trouble(call: Option<&Call>, refused: &Refused) -> Page {
+pub fn trouble(call: Option<&RequestContext>, refused: &Refused) -> Page {
     let words = refused.words();
     let content = html! {
         div.empty {
@@ -103,7 +103,7 @@ pub fn trouble(call: Option<&Call>, refused: &Refused) -> Page {
 
 impl Page {
     /// `tab` is the one that it belongs under.
-    fn new(call: Option<&Call>, tab: &str, title: &str, content: Markup) -> Self {
+    fn new(call: Option<&RequestContext>, tab: &str, title: &str, content: Markup) -> Self {
         let call = call.filter(|call| call.member.is_some());
         let asset = |name: &str| format!("/assets/{name}?{}", *EDITION);
         Self(html! {
@@ -152,7 +152,7 @@ impl Page {
 }
 
 /// The requests that trunk has not taken, each with its cause.
-fn waiting_requests(call: &Call) -> Markup {
+fn waiting_requests(call: &RequestContext) -> Markup {
     // The page that reports a broken database is drawn with this too, so that is no error here.
     let open = call
         .database()
@@ -171,7 +171,7 @@ fn waiting_requests(call: &Call) -> Markup {
     }
 }
 
-fn navigation(call: &Call, current: &str) -> Markup {
+fn navigation(call: &RequestContext, current: &str) -> Markup {
     let waiting = call
         .board
         .listed()

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use crate::board::left_out::LeftBehind;
-use crate::board::{Card, Execution, State};
+use crate::board::{Execution, State, TaskStatus};
 use crate::documents::config::Config;
 use crate::documents::money::Usd;
 use crate::gate::RunsEntry;
@@ -40,7 +40,7 @@ pub fn sentence(message: &str) -> Markup {
 }
 
 /// Without the commands for which the page has buttons.
-pub fn reason(card: &Card) -> Option<String> {
+pub fn reason(card: &TaskStatus) -> Option<String> {
     let reason = card.reason.as_deref().filter(|_| !card.is_plain())?;
     let ends = [
         ": `agentlab re",
@@ -226,6 +226,6 @@ pub fn is_blocking(execution: &Execution) -> bool {
     matches!(execution.progress.state, Stage::Failed | Stage::Unknown) && !execution.is_settled()
 }
 
-pub fn has_work_to_read(card: &Card) -> bool {
+pub fn has_work_to_read(card: &TaskStatus) -> bool {
     card.source.work.is_some() && card.state != State::Running || card.source.landing.is_some()
 }

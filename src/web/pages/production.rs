@@ -11,7 +11,7 @@ use crate::report::Audit;
 use crate::store::Stage;
 use crate::text;
 use crate::web::api::Id;
-use crate::web::call::Call;
+use crate::web::call::RequestContext;
 use crate::web::route::{Nothing, Outcome};
 use crate::web::streams;
 
@@ -23,7 +23,7 @@ pub struct Paging {
     page: u16,
 }
 
-pub fn all(call: &Call, _: Nothing) -> Outcome<Page> {
+pub fn all(call: &RequestContext, _: Nothing) -> Outcome<Page> {
     let (targets, executions) = (&call.config().targets, &call.board.executions);
     let mut names: indexmap::IndexSet<_> = targets.keys().map(Some).collect();
     names.extend(executions.iter().map(|execution| execution.entry.target()));
@@ -79,7 +79,7 @@ fn latest_first<'a>(executions: &'a [Execution], target: Option<&Name>) -> Vec<&
     own
 }
 
-pub fn one(call: &Call, Id { id }: Id) -> Outcome<Page> {
+pub fn one(call: &RequestContext, Id { id }: Id) -> Outcome<Page> {
     let execution = streams::execution(&call.board, &id)?;
     let Execution {
         approval,
@@ -114,7 +114,7 @@ pub fn one(call: &Call, Id { id }: Id) -> Outcome<Page> {
     Ok(Page::new(Some(call), "Production", &entry.line, content))
 }
 
-pub fn audit(call: &Call, Paging { page }: Paging) -> Outcome<Page> {
+pub fn audit(call: &RequestContext, Paging { page }: Paging) -> Outcome<Page> {
     let (chain, page) = (&call.control.chain, usize::from(page));
     let end = chain.approvals().len().saturating_sub(page * ON_A_PAGE);
     let wanted = end.saturating_sub(ON_A_PAGE)..end;

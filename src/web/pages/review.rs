@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::{Page, diff, markdown, parts, task};
-use crate::board::{Card, Offer, State};
+use crate::board::{ApprovalPreview, State, TaskStatus};
 use crate::documents::names::Sha;
 use crate::gate::{Approved, RunsEntry};
 use crate::repo::Change;
@@ -14,7 +14,7 @@ use crate::repo::records::Finding;
 use crate::store::Stage;
 use crate::text;
 use crate::web::approvals::{self, Terms};
-use crate::web::call::Call;
+use crate::web::call::RequestContext;
 use crate::web::route::Outcome;
 
 /// What a review was made from.
@@ -24,7 +24,7 @@ struct Seen {
     head: Option<Sha>,
 }
 
-pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
+pub fn one(call: &RequestContext, terms: Terms) -> Outcome<Page> {
     let card = terms
         .task
         .as_deref()
@@ -89,7 +89,7 @@ pub fn one(call: &Call, terms: Terms) -> Outcome<Page> {
 }
 
 /// The review itself never changes under its reader.
-pub fn moved(call: &Call, terms: Terms) -> Outcome<Page> {
+pub fn moved(call: &RequestContext, terms: Terms) -> Outcome<Page> {
     let now = Seen::of(
         call,
         terms
@@ -119,7 +119,7 @@ pub fn moved(call: &Call, terms: Terms) -> Outcome<Page> {
 }
 
 /// What an old review's address shows in place of a diff and a button.
-fn what_moved(call: &Call, terms: &Terms, seen: &Seen, now: &Seen) -> Outcome<Page> {
+fn what_moved(call: &RequestContext, terms: &Terms, seen: &Seen, now: &Seen) -> Outcome<Page> {
     let content = match seen.approval(call)? {
         Some(approval) => html! { div.heading { h1 { "It is approved" } } (approved(&approval)) },
         None => html! {
@@ -135,7 +135,12 @@ fn what_moved(call: &Call, terms: &Terms, seen: &Seen, now: &Seen) -> Outcome<Pa
     Ok(Page::new(Some(call), "Board", "Review", content))
 }
 
-fn news(call: &Call, branch: &str, seen: Option<Sha>, now: Option<Sha>) -> Outcome<Markup> {
+fn news(
+    call: &RequestContext,
+    branch: &str,
+    seen: Option<Sha>,
+    now: Option<Sha>,
+) -> Outcome<Markup> {
     if seen == now {
         return Ok(html! {});
     }
@@ -160,7 +165,7 @@ fn approved(approval: &Approved) -> Markup {
 }
 
 /// The address of the same review as things are now.
-fn afresh(call: &Call, terms: &Terms, seen: &Seen) -> Outcome<String> {
+fn afresh(call: &RequestContext, terms: &Terms, seen: &Seen) -> Outcome<String> {
     let repo = &call.control.repo;
     let fresh = Terms {
         trunk: None,
@@ -191,7 +196,7 @@ fn without_choices(terms: &Terms) -> Terms {
 }
 
 impl Seen {
-    fn of(call: &Call, card: Option<&Card>) -> Self {
+    fn of(call: &RequestContext, card: Option<&TaskStatus>) -> Self {
         let head = card.and_then(|card| Some(card.source.work.as_ref()?.1));
         Self {
             trunk: call.board.trunk.head,
@@ -207,14 +212,14 @@ impl Seen {
     }
 
     /// The approval that was made from exactly these commits.
-    fn approval(&self, call: &Call) -> Outcome<Option<Arc<Approved>>> {
+    fn approval(&self, call: &RequestContext) -> Outcome<Option<Arc<Approved>>> {
         let parents: Vec<Sha> = [self.trunk].into_iter().chain(self.head).collect();
         approvals::find_approval(call, |commit| commit.parents == parents)
     }
 }
 
-fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
-    let Offer {
+fn offered(call: &RequestContext, terms: &Terms, offer: &ApprovalPreview<'_>) -> Outcome<Markup> {
+    let ApprovalPreview {
         proposal,
         warnings,
         open,
@@ -273,7 +278,12 @@ fn offered(call: &Call, terms: &Terms, offer: &Offer<'_>) -> Outcome<Markup> {
     })
 }
 
-fn signing(call: &Call, terms: &Terms, offer: &Offer<'_>, is_shown: bool) -> Markup {
+fn signing(
+    call: &RequestContext,
+    terms: &Terms,
+    offer: &ApprovalPreview<'_>,
+    is_shown: bool,
+) -> Markup {
     let signers = &call.board.trunk.approved.signers;
     let has_passkey = call
         .passkey_origin()
@@ -318,7 +328,7 @@ fn signing(call: &Call, terms: &Terms, offer: &Offer<'_>, is_shown: bool) -> Mar
     }
 }
 
-fn commit(offer: &Offer<'_>) -> String {
+fn commit(offer: &ApprovalPreview<'_>) -> String {
     let parents: String = offer
         .parents
         .iter()
@@ -328,7 +338,7 @@ fn commit(offer: &Offer<'_>) -> String {
 }
 
 /// With whether all of it is there.
-fn changes(call: &Call, changes: &[Change]) -> Outcome<(Markup, bool)> {
+fn changes(call: &RequestContext, changes: &[Change]) -> Outcome<(Markup, bool)> {
     let too_large = html! { div.notice.bad { p { "This diff is over 100,000 lines or 16 MiB, so it can be read and signed only in a terminal." } } };
     Ok(
         diff::files(&call.control.repo, changes)?.map_or((too_large, false), |files| {
@@ -342,7 +352,7 @@ fn findings(findings: &[Finding]) -> Markup {
 }
 
 /// It informs, and decides nothing.
-fn evidence(call: &Call, card: &Card) -> Markup {
+fn evidence(call: &RequestContext, card: &TaskStatus) -> Markup {
     let (source, reach) = (&card.source, card.reach());
     let Some((run, end)) = card.last_ended() else {
         return html! {};

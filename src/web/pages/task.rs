@@ -9,18 +9,18 @@ use serde_json::{Value, json};
 
 use super::{Page, markdown, parts};
 use crate::board::left_out::LeftBehind;
-use crate::board::{Card, State};
+use crate::board::{State, TaskStatus};
 use crate::documents::{self, layout};
 use crate::repo::records::{Cause, Outcome as Ending, Run};
 use crate::report::Brief;
 use crate::store::meter::Usage;
 use crate::text;
 use crate::web::api::OfRun;
-use crate::web::call::Call;
+use crate::web::call::RequestContext;
 use crate::web::files;
 use crate::web::route::Outcome;
 
-const MOST_RUNS: usize = 30;
+const MAX_RUNS: usize = 30;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Which {
@@ -31,7 +31,7 @@ pub struct Which {
     opinion: bool,
 }
 
-pub fn one(call: &Call, which: Which) -> Outcome<Page> {
+pub fn one(call: &RequestContext, which: Which) -> Outcome<Page> {
     let card = call.exact_card(&which.id)?;
     let (source, id) = (&card.source, &card.source.id);
     let mut runs: Vec<&Run> = source
@@ -87,7 +87,7 @@ pub fn one(call: &Call, which: Which) -> Outcome<Page> {
                 @if !executions.is_empty() { ul.rows { @for execution in executions.iter().rev().take(5) { (parts::execution(execution, call.now)) } } }
                 ol.timeline {
                     @if let Some(landing) = &source.landing { li { strong { "Landed in " (landing.commit.short()) } p.muted { (parts::time(landing.at)) } } }
-                    @for run in runs.iter().take(MOST_RUNS) { (event(call, card, run)) }
+                    @for run in runs.iter().take(MAX_RUNS) { (event(call, card, run)) }
                     li {
                         strong { "Committed" }
                         @if let Some(routing) = card.routing.as_ref().filter(|_| runs.is_empty()) { p.muted { (parts::sentence(routing)) } }
@@ -99,7 +99,7 @@ pub fn one(call: &Call, which: Which) -> Outcome<Page> {
     Ok(Page::new(Some(call), "Board", source.title(), content))
 }
 
-pub fn brief(call: &Call, OfRun { id, run }: OfRun) -> Outcome<Page> {
+pub fn brief(call: &RequestContext, OfRun { id, run }: OfRun) -> Outcome<Page> {
     let card = call.exact_card(&id)?;
     let content = html! {
         div.heading { h1 { "The briefing" } a.button href={ "/tasks/" (card.source.id) } { "Back to the task" } }
@@ -108,7 +108,7 @@ pub fn brief(call: &Call, OfRun { id, run }: OfRun) -> Outcome<Page> {
     Ok(Page::new(Some(call), "Board", "The briefing", content))
 }
 
-pub fn revise_form(card: &Card) -> Markup {
+pub fn revise_form(card: &TaskStatus) -> Markup {
     let id = &card.source.id;
     html! {
         details #revise open[!card.source.conflicts.is_empty()] {
@@ -125,11 +125,11 @@ pub fn revise_form(card: &Card) -> Markup {
     }
 }
 
-fn seen(card: &Card) -> Value {
+fn seen(card: &TaskStatus) -> Value {
     json!({"seen": card.seen()})
 }
 
-fn actions(call: &Call, card: &Card) -> Markup {
+fn actions(call: &RequestContext, card: &TaskStatus) -> Markup {
     let (id, state) = (&card.source.id, card.state);
     let (route, may_edit) = (
         |verb: &str| format!("/api/v1/tasks/{id}/{verb}"),
@@ -164,7 +164,7 @@ fn actions(call: &Call, card: &Card) -> Markup {
     }
 }
 
-fn event(call: &Call, card: &Card, run: &Run) -> Markup {
+fn event(call: &RequestContext, card: &TaskStatus, run: &Run) -> Markup {
     let (id, end) = (&card.source.id, run.end.as_ref());
     let facts = [
         (run.cause != Cause::Request).then(|| run.cause.to_string()),
@@ -222,7 +222,7 @@ fn query(run: &Run) -> String {
     )
 }
 
-fn handoff(call: &Call, card: &Card) -> Outcome<Option<String>> {
+fn handoff(call: &RequestContext, card: &TaskStatus) -> Outcome<Option<String>> {
     let repo = &call.control.repo;
     let tree = card
         .source
