@@ -1,57 +1,36 @@
-//! The implementation of the `agentlab` program. Its interface is its commands, files and JSON, not this
-//! library. `docs/architecture.md` is the map: a module imports only those declared above it here.
+//! The implementation of the `agentlab` program. Its interface is its commands, files and JSON, not
+//! this library. A module imports only those declared above it here; `docs/contributing/architecture.md`
+//! says what each is for.
 
 #![cfg(feature = "host")]
 
-mod clock;
+mod base;
 
-mod crash;
+mod protocol;
 
-mod group;
+mod model;
 
-mod text;
-
-mod problem;
-
-mod http;
-
-mod pipe;
-
-mod documents;
+mod git;
 
 mod store;
 
-mod repo;
-
 mod gate;
 
-mod board;
+mod planner;
 
-mod report;
-
-mod scheduler;
+mod runtime;
 
 mod agents;
 
-mod scan;
-
-mod sandbox;
-
 mod broker;
 
-mod containment;
+mod app;
 
-mod production;
-
-mod chat;
-
-mod channels;
-
-mod forge;
-
-mod web;
+mod integrations;
 
 mod daemon;
+
+mod web;
 
 mod cli;
 
@@ -64,4 +43,4 @@ pub use broker::passes_the_check_of_reach;
 
 #[cfg(feature = "bench")]
 #[doc(hidden)]
-pub use scheduler::fixture::time_a_large_board;
+pub use planner::decide::fixture::time_a_large_board;

@@ -1,6 +1,6 @@
 //! The models that the tested version of each CLI asks for when it is given a short name, or none.
 
-use crate::documents::config::Kind;
+use crate::model::config::Kind;
 
 /// The empty name stands for an agent with no `model`. Gemini CLI may choose Flash for a small task where it
 /// is not told which.

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::transcript::{Billing, Reader, Refused, count, field};
 use super::{Manner, RETRIES, Setting, Vendor, variables, words};
-use crate::documents::prices::Tokens;
-use crate::pipe::login::SHIM_DIR;
-use crate::pipe::message::Launch;
-use crate::pipe::{REPO_DIR, RUN_HOME};
+use crate::model::prices::Tokens;
+use crate::protocol::login::SHIM_DIR;
+use crate::protocol::message::Launch;
+use crate::protocol::{REPO_DIR, RUN_HOME};
 use crate::store::log::Kind;
 
 pub const VENDOR: Vendor = Vendor {

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::transcript::{Reader, Refused, count, field};
 use super::{Manner, RETRIES, Setting, Vendor, variables, words};
-use crate::clock;
-use crate::documents::prices::Tokens;
-use crate::pipe::message::Launch;
-use crate::pipe::{RELAY_ADDRESS, REPO_DIR, TOKEN_VARIABLE};
+use crate::base::clock;
+use crate::model::prices::Tokens;
+use crate::protocol::message::Launch;
+use crate::protocol::{RELAY_ADDRESS, REPO_DIR, TOKEN_VARIABLE};
 use crate::store::log::Kind;
 
 pub const VENDOR: Vendor = Vendor {

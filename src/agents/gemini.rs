@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::transcript::{MAX_SUMMARY, Reader, Refused, count, field};
 use super::{Manner, RETRIES, Setting, Vendor, variables, words};
-use crate::clock;
-use crate::documents::prices::Tokens;
-use crate::pipe::message::Launch;
+use crate::base::clock;
+use crate::model::prices::Tokens;
+use crate::protocol::message::Launch;
 use crate::store::log::Kind;
 
 pub const VENDOR: Vendor = Vendor {

@@ -12,13 +12,13 @@ use std::collections::BTreeMap;
 
 pub use transcript::{Billing, Claims, Refused, Transcript};
 
-use crate::board::skills::SkillFile;
-use crate::documents::config::{Agent, Api, Auth, Kind};
-use crate::documents::egress::Grant;
-use crate::documents::names::Name;
-use crate::pipe::login::CLI_PROXY_USER;
-use crate::pipe::message::{File, Launch};
-use crate::pipe::{
+use crate::app::briefing::skills::SkillFile;
+use crate::model::config::{Agent, Api, Auth, Kind};
+use crate::model::egress::Grant;
+use crate::model::names::Name;
+use crate::protocol::login::CLI_PROXY_USER;
+use crate::protocol::message::{File, Launch};
+use crate::protocol::{
     GUEST, LOGIN_HOME, OUTPUT_DIR, RELAY_ADDRESS, RUN_HOME, SERVICES_PATH, TOKEN_VARIABLE,
     TOOLS_PATH, USER_HOME,
 };

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{claude, codex, command, gemini};
-use crate::documents::config::Kind;
-use crate::documents::prices::Tokens;
-use crate::pipe::message::{Channel, Exit};
+use crate::base::text;
+use crate::model::config::Kind;
+use crate::model::prices::Tokens;
+use crate::protocol::message::{Channel, Exit};
 use crate::store::log::{self, Lines, Log};
-use crate::text;
 
 pub(super) const MAX_SUMMARY: usize = 64 << 10;
 const MAX_MODELS: usize = 20;

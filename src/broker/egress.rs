@@ -24,8 +24,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::notes::RunMonitor;
 use super::{Body, boxed, respond, routes, whole};
-use crate::documents::egress::{Destination, Grant};
-use crate::repo::records::Way;
+use crate::model::egress::{Destination, Grant};
+use crate::model::records::Way;
 use crate::store::log::Kind;
 
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -11,10 +11,10 @@ use serde_json::Value;
 use super::notes::RunMonitor;
 use super::shell::{self, Act};
 use super::{Body, Worker, read_whole, respond, whole};
-use crate::documents::layout;
-use crate::documents::names::RepoPath;
-use crate::pipe::{REPO_DIR, RUN_HOME};
-use crate::repo::records::Way;
+use crate::model::layout;
+use crate::model::names::RepoPath;
+use crate::model::records::Way;
+use crate::protocol::{REPO_DIR, RUN_HOME};
 
 const SHELL_TOOLS: [&str; 3] = ["Bash", "Monitor", "run_shell_command"];
 const WRITING_TOOLS: [&str; 6] = [
@@ -178,7 +178,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::documents::config::Config;
+    use crate::model::config::Config;
 
     fn denied(tool: &str, input: Value) -> Option<String> {
         let config = "version: 1\nagents: {a: {kind: claude, lane: [docs]}}\nguards: {deny: [git push, 'rm -*r* /srv*'], protect: docs/legal}";

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::group::Group;
+use crate::base::process_group::Group;
 use anyhow::{Context, Result, anyhow};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -26,14 +26,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::notes::RunMonitor;
 use super::{Worker, services, tools};
-use crate::documents::grants::{McpServer, Wildcard};
-use crate::documents::names::Name;
-use crate::documents::values::{List, Span};
-use crate::repo::records::Way;
+use crate::base::text;
+use crate::model::grants::{McpServer, Wildcard};
+use crate::model::names::Name;
+use crate::model::records::Way;
+use crate::model::values::{List, Span};
 use crate::store::log::{Kind, Lines};
 use crate::store::mask::Mask;
 use crate::store::secrets::{Secret, Secrets};
-use crate::text;
 
 /// Claude Code waits 30 seconds for a server's tools, and then goes on without a word.
 const MAX_START: Span = Span(Duration::from_secs(25));
@@ -221,7 +221,7 @@ impl Shared {
                 let config = StreamableHttpClientTransportConfig::with_uri(url.0.as_str())
                     .custom_headers(header.into_iter().collect());
                 let transport = StreamableHttpClientTransport::with_client(
-                    crate::http::client()?.clone(),
+                    crate::base::http::client()?.clone(),
                     config,
                 );
                 (

@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::usage::Reading;
-use crate::clock;
-use crate::documents::config::{Config, Provider};
-use crate::documents::money::Usd;
-use crate::documents::prices::{Price, Tokens};
-use crate::problem::one_line;
+use crate::base::clock;
+use crate::base::problem::one_line;
+use crate::model::config::{Config, Provider};
+use crate::model::money::Usd;
+use crate::model::prices::{Price, Tokens};
+use crate::model::spend::{Account, Allowance, Line, Spend, Spent, Usage};
 use crate::store::StateDir;
-use crate::store::meter::{Account, Allowance, Line, Spend, Spent, Usage};
 
 pub struct Meter {
     account: Account,

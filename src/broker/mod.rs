@@ -39,14 +39,14 @@ pub use subscription::Subscription;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::documents::config::{Agent, Api, Config};
-use crate::documents::egress::Grant;
-use crate::documents::names::TaskId;
+use crate::base::text;
 use crate::gate::linked::Linked;
-use crate::pipe::{GUARD_PATH, SERVICES_PATH, TOOLS_PATH, mux};
+use crate::model::config::{Agent, Api, Config};
+use crate::model::egress::Grant;
+use crate::model::names::TaskId;
+use crate::protocol::{GUARD_PATH, SERVICES_PATH, TOOLS_PATH, mux};
 use crate::store::log::Log;
 use crate::store::secrets::Secrets;
-use crate::text;
 
 type Body = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
 

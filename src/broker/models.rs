@@ -22,12 +22,12 @@ use super::reach::{self, Rejected};
 use super::refusals::{Refusal, classify};
 use super::usage::Scanner;
 use super::{Body, boxed, read_whole, refusal, respond, routes, tier, too_large, whole};
-use crate::documents::config::{Config, Provider};
-use crate::pipe::redact::Redactor;
-use crate::repo::records::Way;
+use crate::base::{clock, text};
+use crate::model::config::{Config, Provider};
+use crate::model::records::Way;
+use crate::protocol::redact::Redactor;
 use crate::store::log::Kind;
 use crate::store::secrets::Secret;
-use crate::{clock, text};
 
 const MAX_ERROR: usize = 1 << 20;
 const MAX_REPLY: usize = 4 << 20;
@@ -288,7 +288,7 @@ impl Models {
         body: Bytes,
     ) -> Result<reqwest::Response> {
         let headers = routes::upstream_headers(self.provider.api, headers, self.key.as_ref())?;
-        let client = crate::http::client()?;
+        let client = crate::base::http::client()?;
         Ok(client
             .post(format!("{}{route}", self.provider.base_url))
             .headers(headers)

@@ -7,11 +7,11 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Refusal;
-use crate::documents::egress::Grant;
-use crate::repo::records::{Proposed, Reach, Way};
+use crate::base::text;
+use crate::model::egress::Grant;
+use crate::model::records::{Proposed, Reach, Way};
+use crate::model::spend::Spent;
 use crate::store::log::{Kind, Log};
-use crate::store::meter::Spent;
-use crate::text;
 
 /// How long an agent that has asked a question has to wind up by itself.
 const AFTER_ASKING: Duration = Duration::from_secs(60);

@@ -16,8 +16,8 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use crate::documents::config::Api;
-use crate::text;
+use crate::base::text;
+use crate::model::config::Api;
 
 /// What may stand at one place in a request. Null may stand anywhere, and so may a list of what is allowed.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use hyper::header::HeaderMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::documents::calendar::Zone;
+use crate::model::calendar::Zone;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Refusal {

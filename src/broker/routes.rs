@@ -5,7 +5,7 @@ use hyper::Method;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 
-use crate::documents::config::Api;
+use crate::model::config::Api;
 use crate::store::mask::Mask;
 use crate::store::secrets::Secret;
 

@@ -14,9 +14,9 @@ use tokio::time::timeout;
 
 use super::notes::RunMonitor;
 use super::{Body, Worker, boxed, read_whole, refusal, respond, routes, too_large};
-use crate::documents::grants::{Header, Service};
-use crate::documents::values::Span;
-use crate::repo::records::Way;
+use crate::model::grants::{Header, Service};
+use crate::model::records::Way;
+use crate::model::values::Span;
 use crate::store::log::Kind;
 use crate::store::mask::Mask;
 use crate::store::secrets::Secret;
@@ -148,7 +148,7 @@ async fn call(
     body: Bytes,
 ) -> Result<Response<Body>> {
     let headers = routes::without(&request.headers, |name, _| !PASSED.contains(&name));
-    let mut call = crate::http::client()?
+    let mut call = crate::base::http::client()?
         .request(request.method, url)
         .headers(headers)
         .body(body);
@@ -219,7 +219,7 @@ mod tests {
     #[test]
     fn no_spelling_of_a_path_leads_out_of_the_allowed_ones() {
         let service: Service =
-            crate::documents::yaml::parse("{url: 'http://s', paths: [/api/v1/query, 'logs/**']}")
+            crate::model::yaml::parse("{url: 'http://s', paths: [/api/v1/query, 'logs/**']}")
                 .unwrap();
         for path in ["/api/v1/query", "/logs/a%20b/c"] {
             assert!(allows(&service, "GET", path, "?q=../x"), "{path}");

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::{Cutoff, Meter, Refusal};
 use crate::agents::{Billing, Claims};
-use crate::clock;
-use crate::documents::config::Config;
-use crate::documents::prices::{Price, Tokens};
-use crate::store::meter::{Line, Spend, Spent, Usage};
+use crate::base::clock;
+use crate::model::config::Config;
+use crate::model::prices::{Price, Tokens};
+use crate::model::spend::{Line, Spend, Spent, Usage};
 
 pub struct Subscription {
     meter: Arc<Meter>,

@@ -1,6 +1,6 @@
 //! The vendors' speeds of service, which multiply a request's price.
 
-use crate::documents::config::Api;
+use crate::model::config::Api;
 
 /// What a request asks for, or what a reply says was served.
 #[derive(Clone, Copy)]

@@ -13,9 +13,9 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
 use super::notes::RunMonitor;
-use crate::pipe::{ASK_TOOL, PROPOSE_TOOL};
-use crate::repo::records::Proposed;
-use crate::text;
+use crate::base::text;
+use crate::model::records::Proposed;
+use crate::protocol::{ASK_TOOL, PROPOSE_TOOL};
 
 const MAX_TEXT: usize = 8 << 10;
 const MAX_PROPOSALS: usize = 10;

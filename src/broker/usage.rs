@@ -9,8 +9,8 @@
 use serde_json::{Map, Value};
 
 use super::tier::Tier;
-use crate::documents::config::Api;
-use crate::documents::prices::Tokens;
+use crate::model::config::Api;
+use crate::model::prices::Tokens;
 
 /// Deeper than this a key is the model's own, in the arguments of a tool call.
 const DEEPEST: usize = 2;

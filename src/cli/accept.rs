@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, confirm, paint, quote, say};
 use super::{GlobalArgs, edit};
-use crate::board::requests::Request;
+use crate::app::submit::requests::Request;
 
 /// Make a task of one that an agent proposed. Unless the task that it came from is done, it waits for that
 #[derive(clap::Args)]

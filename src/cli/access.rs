@@ -5,10 +5,10 @@ use serde_json::json;
 
 use super::terminal::{BOLD, DIM, aside, paint, say};
 use super::{GlobalArgs, json};
-use crate::clock;
-use crate::documents::layout::SIGNERS;
-use crate::documents::names::Name;
-use crate::problem::refuse;
+use crate::base::clock;
+use crate::base::problem::refuse;
+use crate::model::layout::SIGNERS;
+use crate::model::names::Name;
 use crate::store::access::{Pass, Passkey, Role};
 
 /// List who may use the console and the API, make a token, or shut somebody out

@@ -4,11 +4,14 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, YELLOW, confirm_in_person, heading, paint, say};
 use super::{GlobalArgs, changes, evidence, keys, overview};
-use crate::board::{ApprovalPreview, Board, ControlRepo, TaskStatus};
-use crate::documents::names::Sha;
-use crate::problem::refuse;
-use crate::store::Stage;
-use crate::{clock, text};
+use crate::app::approve::ApprovalPreview;
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::base::problem::refuse;
+use crate::base::{clock, text};
+use crate::model::names::Sha;
+use crate::model::progress::Stage;
+use crate::planner::assess::TaskStatus;
 
 /// Sign for a task's work, or for what is already on trunk. Only this lets anything run against production
 ///

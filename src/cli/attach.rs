@@ -7,8 +7,8 @@ use super::terminal::{DIM, YELLOW, aside, paint};
 use super::visit::WorkspaceLease;
 use super::{GlobalArgs, block_on, by_hand, passed_on};
 use crate::agents::SHELL;
-use crate::documents::names::Name;
-use crate::sandbox::Visitor;
+use crate::model::names::Name;
+use crate::runtime::Visitor;
 use crate::store::lease::Purpose;
 
 /// Open a shell in an agent's workspace, or work there on a task by hand. No run starts there meanwhile

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, local_time, paint, say};
 use super::{GlobalArgs, json};
-use crate::documents::values::Moment;
-use crate::report::Audit;
-use crate::text;
+use crate::app::report::Audit;
+use crate::base::text;
+use crate::model::values::Moment;
 
 /// Export who approved what, and what ran
 ///

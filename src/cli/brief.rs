@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{GlobalArgs, json};
-use crate::report::Brief;
-use crate::text;
+use crate::app::report::Brief;
+use crate::base::text;
 
 /// Print the exact prompt that a task's latest run was given, or that its next run will be
 #[derive(clap::Args)]

@@ -10,14 +10,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::terminal::{BOLD, aside, paint};
 use super::visit::{self, WorkspaceLease};
 use super::{GlobalArgs, block_on, overview, passed_on};
-use crate::board::{ControlRepo, State, TaskStatus, reading, skills};
-use crate::clock;
+use crate::app::briefing::{reading, skills};
+use crate::app::control_repo::ControlRepo;
+use crate::base::clock;
+use crate::base::problem::refuse;
 use crate::daemon::{self, Options};
-use crate::documents::names::Name;
-use crate::pipe::{GUEST, READY, REPO_DIR};
-use crate::problem::refuse;
-use crate::repo::records::{Cause, Run};
-use crate::sandbox::Visitor;
+use crate::model::names::Name;
+use crate::model::records::{Cause, Run};
+use crate::planner::assess::{State, TaskStatus};
+use crate::protocol::{GUEST, READY, REPO_DIR};
+use crate::runtime::Visitor;
 use crate::store::lease::{Lease, Purpose, Session};
 use crate::store::log::Reader;
 use crate::store::secrets::Secrets;
@@ -72,7 +74,7 @@ pub fn run(
         control
             .repo
             .setting(key)
-            .map(|value| crate::text::line(&value))
+            .map(|value| crate::base::text::line(&value))
     });
     let author = name
         .zip(email)

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{GlobalArgs, edit};
-use crate::board::requests::Request;
+use crate::app::submit::requests::Request;
 
 /// Stop a task. What it has done so far stays on its branch
 #[derive(clap::Args)]

@@ -6,12 +6,12 @@ use serde_json::json;
 
 use super::terminal::{BOLD, heading, paint, say};
 use super::{GlobalArgs, edit, json};
-use crate::documents::config::{Auth, Config, Kind};
-use crate::documents::grants::Url;
-use crate::documents::layout::{ALERT_TEMPLATES, CONFIG, RULES};
-use crate::documents::names::Name;
-use crate::documents::{decode, splice};
-use crate::problem::{problem, refuse};
+use crate::base::problem::{problem, refuse};
+use crate::model::config::{Auth, Config, Kind};
+use crate::model::grants::Url;
+use crate::model::layout::{ALERT_TEMPLATES, CONFIG, RULES};
+use crate::model::names::Name;
+use crate::model::{decode, splice};
 
 /// List the built-in tools and the starter agents, or add one to the config
 #[derive(clap::Args)]
@@ -185,7 +185,7 @@ fn add(
             .context("trunk has no config")?
             .id,
     )?;
-    let broken = |fault: crate::documents::Fault| problem(fault.at(CONFIG), "mend that first");
+    let broken = |fault: crate::model::Fault| problem(fault.at(CONFIG), "mend that first");
     let (text, config) = (
         decode(&before).map_err(broken)?,
         Config::parse(&before).map_err(broken)?,
@@ -309,7 +309,7 @@ fn add(
     };
     Config::parse(after.as_bytes())
         .map_err(|fault| anyhow::anyhow!("that would not be a valid config: {}", fault.message))?;
-    let after = crate::board::requests::with_endings_of(&before, after);
+    let after = crate::app::submit::requests::with_endings_of(&before, after);
     files.extend((after.as_bytes() != before || files.is_empty()).then(|| (CONFIG.into(), after)));
     edit::commit(
         &control,

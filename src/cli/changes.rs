@@ -1,12 +1,12 @@
 //! Diffs, findings and code that will run, as `review` and `approve` both show them.
 
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, quote, say};
-use crate::documents::config::Config;
+use crate::base::text;
 use crate::gate::RunsEntry;
-use crate::pipe::message::Block;
-use crate::repo::FileDiff;
-use crate::repo::records::Finding;
-use crate::text;
+use crate::git::FileDiff;
+use crate::model::config::Config;
+use crate::model::records::Finding;
+use crate::protocol::message::Block;
 
 pub fn print_diff(diff: &FileDiff) {
     let notes: String = diff

@@ -9,12 +9,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::terminal::{self, BOLD, CYAN, DIM, RED, YELLOW, local_time, paint, quote, say};
 use super::{GlobalArgs, block_on, console, edit};
-use crate::board::ControlRepo;
-use crate::chat::{self, Chat, Choice, Entry, History, Model, Move, Part};
-use crate::documents::names::Name;
+use crate::app::chat::{self, Chat, Choice, Entry, History, Model, Move, Part};
+use crate::app::control_repo::ControlRepo;
+use crate::base::text;
+use crate::model::names::Name;
 use crate::store::log::Kind;
 use crate::store::secrets::Secrets;
-use crate::text;
 
 /// Describe a job, read the code that a model proposes, and run it in a sandbox if you accept
 ///

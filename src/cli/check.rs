@@ -5,13 +5,13 @@ use serde_json::json;
 
 use super::terminal::{BOLD, GREEN, RED, YELLOW, paint, say};
 use super::{GlobalArgs, exit_code, json, sarif};
-use crate::board::lint::{self, Flaw};
-use crate::documents::names::{Name, Sha, TaskId};
+use crate::app::lint::{self, Flaw};
+use crate::base::problem::refuse;
+use crate::base::text;
 use crate::gate::policy::BranchReview;
-use crate::problem::refuse;
-use crate::repo::Repo;
+use crate::git::Repo;
+use crate::model::names::{Name, Sha, TaskId};
 use crate::store::secrets::Secrets;
-use crate::text;
 
 /// Validate the config, tasks, plans and read order, and hold an agent's branch to policy: for CI and git hooks
 ///

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::GlobalArgs;
 use super::terminal::{aside, say};
-use crate::clock;
-use crate::documents::names::{Name, slug};
-use crate::problem::refuse;
+use crate::base::clock;
+use crate::base::problem::refuse;
+use crate::model::names::{Name, slug};
 use crate::store::access::{Pass, Role};
 
 /// Print a link that signs one browser in to the console, once, within 15 minutes

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{GlobalArgs, edit};
-use crate::board::requests::Request;
+use crate::app::submit::requests::Request;
 
 /// Turn down a task that an agent proposed. It is committed as cancelled, so it is not offered again
 #[derive(clap::Args)]

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use super::scratch::Scratch;
 use super::terminal::{BOLD, CYAN, GREEN, paint, say};
 use super::{block_on, keys};
-use crate::documents::layout::CONFIG;
-use crate::repo::Repo;
-use crate::sandbox::Engine;
+use crate::git::Repo;
+use crate::model::layout::CONFIG;
+use crate::runtime::Engine;
 
 /// Run the main job on a scratch repo, with a scripted agent and no API key
 #[derive(clap::Args)]

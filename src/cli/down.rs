@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::terminal::say;
 use super::{GlobalArgs, block_on};
-use crate::problem::refuse;
-use crate::repo::Repo;
-use crate::repo::ledger::Ledger;
-use crate::sandbox::{Engine, Engines, Workspace};
+use crate::base::problem::refuse;
+use crate::git::Repo;
+use crate::git::ledger::Ledger;
+use crate::runtime::{Engine, Engines, Workspace};
 use crate::store::StateDir;
 
 /// Remove this repo's workspace containers. The next `up` makes them again

@@ -7,10 +7,12 @@ use anyhow::Result;
 
 use super::GlobalArgs;
 use super::terminal::{BOLD, YELLOW, paint, say};
-use crate::board::requests::{Edit, Request};
-use crate::board::{Board, ControlRepo, State, Trunk};
-use crate::documents::names::TaskId;
-use crate::{clock, text};
+use crate::app::board::{Board, Trunk};
+use crate::app::control_repo::ControlRepo;
+use crate::app::submit::requests::{Edit, Request};
+use crate::base::{clock, text};
+use crate::model::names::TaskId;
+use crate::planner::assess::State;
 
 pub fn submit(place: &GlobalArgs, request: &Request) -> Result<ExitCode> {
     submit_with(place, |_| Ok(request.clone()))
@@ -40,7 +42,7 @@ pub fn submit_with(
             Some(_) => say!("Committed \"{subject}\" to {}", text::line(&path)),
             None => say!("Committed {} as {}", paint(BOLD, &id), text::line(&path)),
         }
-        if crate::documents::layout::is_plan(&path) {
+        if crate::model::layout::is_plan(&path) {
             say!("It runs once you have signed for it: agentlab approve --trunk");
             return Ok(ExitCode::SUCCESS);
         }

@@ -1,12 +1,12 @@
 //! What a run reached, its checks and a second opinion. They inform a person, and decide nothing.
 
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, quote, say};
-use crate::board::left_out::LeftBehind;
-use crate::board::{State, TaskStatus};
-use crate::documents::config::Config;
-use crate::documents::names::Sha;
-use crate::repo::records::{Check, End, Reach};
-use crate::text;
+use crate::app::review::left_out::LeftBehind;
+use crate::base::text;
+use crate::model::config::Config;
+use crate::model::names::Sha;
+use crate::model::records::{Check, End, Reach};
+use crate::planner::assess::{State, TaskStatus};
 
 /// For the work as it is at `head`.
 pub fn print(card: &TaskStatus, config: &Config, head: Sha) {

@@ -5,11 +5,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::aside;
 use super::{GlobalArgs, block_on, passed_on, visit};
-use crate::documents::config::Workspace;
-use crate::documents::values::Span;
-use crate::pipe::EXIT_TIMED_OUT;
-use crate::problem::refuse;
-use crate::sandbox::{Engine, ExecContainer, ImageSpec};
+use crate::base::problem::refuse;
+use crate::model::config::Workspace;
+use crate::model::values::Span;
+use crate::protocol::EXIT_TIMED_OUT;
+use crate::runtime::{Engine, ExecContainer, ImageSpec};
 
 /// Run one command in a fresh container that is as hardened as a workspace, with no network and no keys
 ///

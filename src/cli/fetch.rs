@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 
 use super::GlobalArgs;
 use super::terminal::say;
-use crate::problem::refuse;
-use crate::text;
+use crate::base::problem::refuse;
+use crate::base::text;
 
 /// Copy the files that a task's run left in its output folder. It overwrites nothing
 #[derive(clap::Args)]

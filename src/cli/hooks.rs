@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use anyhow::{Context, Result};
 
 use super::terminal::say;
-use crate::repo::Repo;
+use crate::git::Repo;
 
 /// pre-receive in a bare repo, and otherwise pre-commit. A hook that is there is left alone.
 pub fn install(repo: &Repo) -> Result<()> {

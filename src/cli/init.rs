@@ -8,17 +8,17 @@ use anyhow::{Context, Result};
 
 use super::terminal::{BOLD, DIM, GREEN, YELLOW, ask, confirm, heading, paint, say};
 use super::{GlobalArgs, hooks, keys};
-use crate::board::reading::ReadingSource;
-use crate::documents::config::{Auth, Config, Kind};
-use crate::documents::layout::{self, CONFIG, ENTRYPOINT, SIGNERS};
-use crate::documents::names::Sha;
-use crate::documents::task::{Status, Task};
+use crate::app::briefing::reading::ReadingSource;
+use crate::base::problem::{problem, refuse};
+use crate::base::text;
 use crate::gate::Chain;
 use crate::gate::signers::Signers;
-use crate::problem::{problem, refuse};
-use crate::repo::Repo;
+use crate::git::Repo;
+use crate::model::config::{Auth, Config, Kind};
+use crate::model::layout::{self, CONFIG, ENTRYPOINT, SIGNERS};
+use crate::model::names::Sha;
+use crate::model::task::{Status, Task};
 use crate::store::{Pin, StateDir};
-use crate::text;
 
 /// Set up a new or existing repo: write what is missing, sign it as the root, and pin that
 ///

@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::terminal::say;
-pub use crate::report::VERSION;
-use crate::text;
+pub use crate::app::report::VERSION;
+use crate::base::text;
 
 pub fn print(report: &impl Serialize) {
     say!(

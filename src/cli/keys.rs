@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use ssh_key::{Algorithm, PrivateKey, PublicKey};
 
-use crate::documents::layout::SIGNERS;
+use crate::base::problem::{problem, refuse};
 use crate::gate::Chain;
 use crate::gate::signers::{Signers, fingerprint};
-use crate::problem::{problem, refuse};
-use crate::repo::Repo;
+use crate::git::Repo;
+use crate::model::layout::SIGNERS;
 
 /// For a person whose `user.signingkey` is for something else, such as GPG.
 const OWN_SETTING: &str = "agentlab.signingkey";

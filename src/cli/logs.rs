@@ -6,13 +6,15 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, CYAN, DIM, RED, aside, local_time, paint, say};
 use super::{GlobalArgs, exit_code, json};
-use crate::board::{Board, ControlRepo, Execution, State};
-use crate::documents::layout;
-use crate::problem::refuse;
-use crate::repo::records::Cause;
-use crate::store::Stage;
+use crate::app::board::{Board, Execution};
+use crate::app::control_repo::ControlRepo;
+use crate::base::problem::refuse;
+use crate::base::{clock, text};
+use crate::model::layout;
+use crate::model::progress::Stage;
+use crate::model::records::Cause;
+use crate::planner::assess::State;
 use crate::store::log::{Entry, Kind, Reader};
-use crate::{clock, text};
 
 /// Print the log of a task's run, or of a plan's execution
 #[derive(clap::Args)]

@@ -58,10 +58,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::board::{Board, ControlRepo};
-use crate::clock;
-use crate::repo::Repo;
-use crate::repo::remote::{Moved, Upstream};
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::base::clock;
+use crate::git::Repo;
+use crate::git::remote::{Moved, Upstream};
 use crate::store::StateDir;
 
 /// A Git repo as the control plane for coding agents.

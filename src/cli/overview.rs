@@ -4,11 +4,13 @@ use anstyle::Style;
 use jiff::Timestamp;
 
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, say};
-use crate::board::{Board, ControlRepo, Execution, State, TaskStatus};
-use crate::documents::money::Usd;
-use crate::repo::records::Outcome;
-use crate::store::Stage;
-use crate::text;
+use crate::app::board::{Board, Execution};
+use crate::app::control_repo::ControlRepo;
+use crate::base::text;
+use crate::model::money::Usd;
+use crate::model::progress::Stage;
+use crate::model::records::Outcome;
+use crate::planner::assess::{State, TaskStatus};
 
 const RECENT: usize = 5;
 /// A longer id pushes its own row out, and not everyone's.

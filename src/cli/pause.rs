@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::GlobalArgs;
 use super::terminal::say;
-use crate::clock;
-use crate::documents::names::Name;
+use crate::base::clock;
+use crate::model::names::Name;
 
 /// Hold new runs until `resume`. Runs in progress finish, and approved plans still run
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::terminal::say;
 use super::{GlobalArgs, pause};
-use crate::documents::names::Name;
+use crate::model::names::Name;
 
 /// Let runs start again after `pause`, and try a provider at once that had hit a limit or refused a key
 #[derive(clap::Args)]

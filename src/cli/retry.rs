@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{GlobalArgs, edit};
-use crate::board::requests::Request;
+use crate::app::submit::requests::Request;
 
 /// Run a task again, carrying on from whatever its branch holds. A task with a schedule runs now
 #[derive(clap::Args)]

@@ -4,12 +4,14 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, RED, YELLOW, capture, heading, paint, quote, say};
 use super::{GlobalArgs, changes, evidence, exit_code, json, overview, screen};
-use crate::board::{Board, ControlRepo, State, TaskStatus};
-use crate::documents::layout;
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::app::report::{Review, conflicts};
+use crate::base::text;
 use crate::gate::policy::BranchReview;
-use crate::repo::FileDiff;
-use crate::report::{Review, conflicts};
-use crate::text;
+use crate::git::FileDiff;
+use crate::model::layout;
+use crate::planner::assess::{State, TaskStatus};
 
 /// Show a task's work: its summary, diff, checks, findings and cost, and what approving it would run
 ///

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{GlobalArgs, edit};
-use crate::board::requests::Request;
+use crate::app::submit::requests::Request;
 
 /// Ask for changes. The agent carries on from its branch
 #[derive(clap::Args)]

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::terminal::{BOLD, DIM, GREEN, RED, YELLOW, aside, paint, say};
 use super::{GlobalArgs, block_on, exit_code, json, sarif};
-use crate::documents::MAX_DOCUMENT;
-use crate::problem::{problem, refuse};
-use crate::sandbox::{Engine, Workspace};
-use crate::scan::{self, Subject, Verdict};
-use crate::text;
+use crate::app::scan::{self, Subject, Verdict};
+use crate::base::problem::{problem, refuse};
+use crate::base::text;
+use crate::model::MAX_DOCUMENT;
+use crate::runtime::{Engine, Workspace};
 
 /// Grade how well containers are contained, from 0 to 100, with the evidence and the fix for each loss
 ///

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 
-use crate::repo::Repo;
+use crate::git::Repo;
 
 pub struct Scratch {
     pub repo: PathBuf,

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::terminal::{DIM, YELLOW, aside, paint, say};
 use super::{GlobalArgs, json};
-use crate::documents::names::Variable;
-use crate::problem::refuse;
+use crate::base::problem::refuse;
+use crate::model::names::Variable;
 use crate::store::mask::SHORTEST;
 
 /// Keep API keys and other secrets in an encrypted store on this machine. A running daemon sees a change at once

@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, heading, local_time, paint, quote, say};
 use super::{GlobalArgs, changes, evidence, json, overview};
-use crate::board::left_out::LeftBehind;
-use crate::documents::values::Span;
-use crate::repo::records::{Cause, Outcome, Run};
-use crate::report::Detail;
-use crate::text;
+use crate::app::report::Detail;
+use crate::app::review::left_out::LeftBehind;
+use crate::base::text;
+use crate::model::records::{Cause, Outcome, Run};
+use crate::model::values::Span;
 
 /// Show one task: its state, its runs, what each was given to read, and what came of it
 #[derive(clap::Args)]
@@ -105,7 +105,7 @@ fn print_run(run: &Run) {
         .usage
         .values()
         .copied()
-        .sum::<crate::store::meter::Usage>()
+        .sum::<crate::model::spend::Usage>()
         .describe();
     let cost = if cost.is_empty() {
         cost

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::{GlobalArgs, json, overview, screen, terminal};
-use crate::clock;
-use crate::report::Status;
+use crate::app::report::Status;
+use crate::base::clock;
 
 /// Show every task, every agent, and what is running or waiting to run against production
 #[derive(clap::Args)]

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::terminal::say;
 use super::{GlobalArgs, block_on};
+use crate::base::{clock, text};
 use crate::daemon::Sweep;
-use crate::sandbox::Engines;
-use crate::{clock, text};
+use crate::runtime::Engines;
 
 /// Remove old logs, merged branches, unused images and the containers of removed agents, and repack
 ///

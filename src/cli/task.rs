@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{GlobalArgs, edit};
-use crate::board::NewTaskOptions;
+use crate::app::submit::new_task::NewTaskOptions;
 
 /// Write a task file and commit it, which starts it
 #[derive(Clone, clap::Args)]

@@ -8,8 +8,8 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::problem::{self, refuse};
-use crate::text;
+use crate::base::problem::{self, refuse};
+use crate::base::text;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -18,7 +18,7 @@ pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 pub const CYAN: Style = AnsiColor::Cyan.on_default();
 
-/// Prints a line. Text from a file or an agent must go through `crate::text` or [`paint`] first.
+/// Prints a line. Text from a file or an agent must go through `crate::base::text` or [`paint`] first.
 macro_rules! say {
     () => { $crate::cli::terminal::print(format_args!("\n")) };
     ($($argument:tt)*) => { $crate::cli::terminal::print(format_args!("{}\n", format_args!($($argument)*))) };

@@ -4,14 +4,14 @@ use anyhow::Result;
 
 use super::GlobalArgs;
 use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, local_time, paint, say};
-use crate::documents::layout::SIGNERS;
+use crate::base::problem::refuse;
+use crate::base::text;
 use crate::gate::signers::fingerprint;
 use crate::gate::{Approved, Chain};
-use crate::problem::refuse;
-use crate::repo::Repo;
-use crate::repo::remote::Upstream;
+use crate::git::Repo;
+use crate::git::remote::Upstream;
+use crate::model::layout::SIGNERS;
 use crate::store::{Pin, StateDir};
-use crate::text;
 
 /// Pin the commit where trust starts: on another machine, after trunk was rewritten, or after losing a key
 ///
@@ -154,7 +154,7 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
 fn share_ledger(place: &GlobalArgs, pin: &Pin, home: &StateDir) -> Result<ExitCode> {
     if let Some(remote) = &pin.remote
         && !home.daemon_is_running()
-        && crate::daemon::seed_remote(&mut place.open_offline()?, crate::clock::now())?
+        && crate::daemon::seed_remote(&mut place.open_offline()?, crate::base::clock::now())?
     {
         say!(
             "{remote} had no ledger, so this machine's is pushed there, with the work in review. A daemon on another \

@@ -13,9 +13,9 @@ use tracing_subscriber::registry::LookupSpan;
 
 use super::terminal::{DIM, YELLOW, local_time, paint};
 use super::{GlobalArgs, block_on};
-use crate::clock;
+use crate::base::clock;
+use crate::base::problem::problem;
 use crate::daemon::{self, Options};
-use crate::problem::problem;
 use crate::store::mask::DAEMON_LOG;
 use crate::store::secrets::Secrets;
 
@@ -112,7 +112,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
             return writeln!(
                 writer,
                 "{}",
-                serde_json::json!({"at": clock::now(), "level": level, "message": crate::text::line(&message)})
+                serde_json::json!({"at": clock::now(), "level": level, "message": crate::base::text::line(&message)})
             );
         }
         let (label, style) = if *event.metadata().level() < Level::INFO {

@@ -5,10 +5,10 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, YELLOW, paint, say};
 use super::{GlobalArgs, json};
-use crate::documents::money::Usd;
-use crate::report::Tables;
-use crate::store::meter::Usage;
-use crate::{clock, text};
+use crate::app::report::Tables;
+use crate::base::{clock, text};
+use crate::model::money::Usd;
+use crate::model::spend::Usage;
 
 /// Report tokens and cost, by agent, task, day and model
 #[derive(clap::Args)]

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::terminal::{self, DIM, GREEN, RED, YELLOW, local_time, paint, say};
 use super::{GlobalArgs, exit_code, json};
+use crate::app::report::Verification;
+use crate::base::text;
 use crate::gate::Approved;
-use crate::report::Verification;
-use crate::text;
 
 /// Check the chain of approvals from the root to trunk's head, offline
 ///

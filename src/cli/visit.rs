@@ -3,11 +3,13 @@
 use anyhow::Result;
 
 use super::terminal::{DIM, aside, paint};
-use crate::board::{Board, ControlRepo, TaskStatus};
-use crate::clock;
-use crate::documents::names::Name;
-use crate::problem::refuse;
-use crate::sandbox::{Engines, Workspace, WorkspaceSpec};
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::base::clock;
+use crate::base::problem::refuse;
+use crate::model::names::Name;
+use crate::planner::assess::TaskStatus;
+use crate::runtime::{Engines, Workspace, WorkspaceSpec};
 use crate::store::lease::{Held, Lease, Purpose};
 
 pub struct WorkspaceLease {
@@ -79,7 +81,7 @@ impl WorkspaceLease {
             card.source.in_progress().is_some_and(|run| {
                 let is_ours = matches!(purpose, Purpose::Work(_))
                     && run.started_at >= *since
-                    && run.cause == crate::repo::records::Cause::ByHand;
+                    && run.cause == crate::model::records::Cause::ByHand;
                 (&run.agent, run.seat) == (agent, *seat) && !is_ours
             })
         };

@@ -9,22 +9,22 @@ use super::run::RunContext;
 use super::setup::{self, Ran};
 use super::workspaces::Session;
 use crate::agents::{self, Assignment, Manner, Refused, Transcript, Vendor};
-use crate::board::skills::SkillFile;
+use crate::app::briefing::skills::SkillFile;
+use crate::base::problem::one_line;
+use crate::base::{clock, text};
 use crate::broker::{
     Broker, Cutoff, FURTHEST_RESET, Grants, Meter, Models, Refusal, Subscription, Worker,
 };
-use crate::documents::config::{Agent, Auth};
 use crate::gate::linked::Linked;
-use crate::pipe::login::NO_LANDLOCK;
-use crate::pipe::message::Shortage;
-use crate::problem::one_line;
-use crate::repo::Repo;
-use crate::repo::records::{Cause, End, Outcome};
-use crate::sandbox::Lost;
-use crate::scheduler::Stop;
-use crate::store::meter::Spent;
+use crate::git::Repo;
+use crate::model::config::{Agent, Auth};
+use crate::model::records::{Cause, End, Outcome};
+use crate::model::spend::Spent;
+use crate::planner::decide::Stop;
+use crate::protocol::login::NO_LANDLOCK;
+use crate::protocol::message::Shortage;
+use crate::runtime::Lost;
 use crate::store::secrets::Secrets;
-use crate::{clock, text};
 
 pub struct Attempt {
     pub agent: Agent,
@@ -196,7 +196,7 @@ impl Attempt {
             skills: &skills,
             manner,
         });
-        let kind = by_hand.map_or(agent.kind, |_| crate::documents::config::Kind::Command);
+        let kind = by_hand.map_or(agent.kind, |_| crate::model::config::Kind::Command);
         let (mut transcript, mut halt) = (Transcript::new(kind, log.clone()), None);
         let watch = async {
             let is_unattended = by_hand.is_none();

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use tracing::{info, warn};
 
-use crate::http::DeliveryError;
+use crate::base::http::DeliveryError;
 
 #[derive(Default)]
 pub struct Backoff {

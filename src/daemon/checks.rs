@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use super::run::RunContext;
 use super::setup::{self, Ran};
 use super::workspaces::Session;
-use crate::documents::names::{Name, Sha};
-use crate::problem::one_line;
-use crate::repo::records::{Check, End};
+use crate::base::problem::one_line;
+use crate::model::names::{Name, Sha};
+use crate::model::records::{Check, End};
 use crate::store::log;
 
 /// Takes the session away if it is no longer fit for another run.

@@ -10,15 +10,15 @@ use super::kept;
 use super::place::place;
 use super::run::RunContext;
 use super::workspaces::Session;
-use crate::documents::names::Sha;
+use crate::base::problem::one_line;
+use crate::base::text;
 use crate::gate::vet_agent_message;
-use crate::pipe::message::{Leftover, LeftoverKind, MAX_LEFTOVERS_OF_A_KIND};
-use crate::pipe::{KEPT_DIR, REPO_DIR};
-use crate::problem::one_line;
-use crate::repo::records::{End, LeftOut, Outcome};
-use crate::repo::{Quarantine, Repo};
-use crate::sandbox::Lost;
-use crate::text;
+use crate::git::{Quarantine, Repo};
+use crate::model::names::Sha;
+use crate::model::records::{End, LeftOut, Outcome};
+use crate::protocol::message::{Leftover, LeftoverKind, MAX_LEFTOVERS_OF_A_KIND};
+use crate::protocol::{KEPT_DIR, REPO_DIR};
+use crate::runtime::Lost;
 
 /// How many paths a run's record lists, of its changes and of its output.
 pub const MAX_PATHS: usize = 100;

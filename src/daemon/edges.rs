@@ -13,7 +13,9 @@ use super::post::NotificationSender;
 use super::pulls::Pulls;
 use super::relay::Inbox;
 use super::sync::RemoteSync;
-use crate::board::{Board, ControlRepo, alerts, notices};
+use crate::app::board::{Board, notices};
+use crate::app::control_repo::ControlRepo;
+use crate::app::submit::alerts;
 use crate::store::secrets::Secrets;
 use crate::web::{self, AppState};
 
@@ -57,7 +59,7 @@ impl Integrations {
                 .context("the daemon has no database")?,
             &control.repo,
         );
-        crate::chat::recover_all(&control.home, database)?;
+        crate::app::chat::recover_all(&control.home, database)?;
         self.site.show(control, board);
         let mut times = Vec::new();
         // In mid-exchange, trunk is about to be something else.

@@ -8,14 +8,15 @@ use tracing::warn;
 
 use super::sync::RemoteSync;
 use super::{Event, retry_at};
-use crate::board::{Board, ControlRepo, Execution};
-use crate::documents::names::{Name, Sha};
-use crate::problem::one_line;
-use crate::production::{Prepared, Production, RecordedEnd};
-use crate::repo::ledger::{self, Record};
-use crate::repo::records::ExecutionRecord;
-use crate::scheduler::{ClaimState, Phase};
-use crate::store::{Progress, Stage};
+use crate::app::board::{Board, Execution};
+use crate::app::control_repo::ControlRepo;
+use crate::app::execute::{Prepared, Production, RecordedEnd};
+use crate::base::problem::one_line;
+use crate::git::ledger::{self, Record};
+use crate::model::names::{Name, Sha};
+use crate::model::progress::{Progress, Stage};
+use crate::model::records::ExecutionRecord;
+use crate::planner::decide::{ClaimState, Phase};
 
 /// An approval and one of its `Runs:` lines.
 type Key = (Sha, String);

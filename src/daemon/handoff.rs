@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::run::RunContext;
-use crate::board::{memory, reading};
-use crate::documents::layout;
-use crate::documents::names::Sha;
-use crate::repo::Repo;
-use crate::repo::records::{End, Outcome};
-use crate::text;
+use crate::app::briefing::{memory, reading};
+use crate::base::text;
+use crate::git::Repo;
+use crate::model::layout;
+use crate::model::names::Sha;
+use crate::model::records::{End, Outcome};
 
 /// What follows this is replaced each time, so the file does not grow with every run.
 const HEADING: &str = "## Written by agentlab";

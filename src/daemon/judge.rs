@@ -1,10 +1,10 @@
 //! Decides whether an agent that says it has finished has done so.
 
 use super::run::RunContext;
-use crate::documents::layout;
-use crate::documents::task::Mode;
-use crate::repo::Change;
-use crate::repo::records::{End, Outcome};
+use crate::git::Change;
+use crate::model::layout;
+use crate::model::records::{End, Outcome};
+use crate::model::task::Mode;
 
 /// It has finished only if it has something to show, or had nothing to do.
 pub fn judge(

@@ -4,13 +4,15 @@ use anyhow::Result;
 
 use super::run::RunContext;
 use super::workspaces::Session;
-use crate::board::{Board, ControlRepo, State, TaskStatus};
-use crate::documents::names::Sha;
-use crate::pipe::KEPT_DIR;
-use crate::pipe::message::{Leftover, LeftoverKind, SettledFolder};
-use crate::repo::ledger::Record;
-use crate::repo::records::{Cause, End, LeftOut, Outcome, Run, RunId};
-use crate::text;
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::base::text;
+use crate::git::ledger::Record;
+use crate::model::names::Sha;
+use crate::model::records::{Cause, End, LeftOut, Outcome, Run, RunId};
+use crate::planner::assess::{State, TaskStatus};
+use crate::protocol::KEPT_DIR;
+use crate::protocol::message::{Leftover, LeftoverKind, SettledFolder};
 
 /// A daemon that died after the wipe took with it the list of what was kept.
 pub async fn find_what_was_kept(errand: &RunContext, session: &Session, end: &mut End) {
@@ -197,8 +199,8 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::board::TaskFacts;
-    use crate::scheduler::fixture::{begin, finish};
+    use crate::model::task_facts::TaskFacts;
+    use crate::planner::decide::fixture::{begin, finish};
 
     #[test]
     fn only_earlier_slots_that_did_not_fail_are_settled() {

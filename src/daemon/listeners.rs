@@ -7,17 +7,17 @@ use anyhow::Result;
 use tokio::task::JoinSet;
 
 use super::backoff::Backoff;
-use crate::board::requests::Relayed;
-use crate::channels::Message;
-use crate::channels::telegram::{self, Command, Heard};
-use crate::documents::edges::Channel;
-use crate::documents::names::Sha;
+use crate::app::submit::requests::Relayed;
+use crate::base::http::DeliveryError;
+use crate::base::{clock, text};
 use crate::gate::Approved;
-use crate::http::DeliveryError;
+use crate::integrations::channels::Message;
+use crate::integrations::channels::telegram::{self, Command, Heard};
+use crate::model::edges::Channel;
+use crate::model::names::Sha;
 use crate::store::StateDir;
 use crate::store::secrets::Secrets;
 use crate::web::AppState;
-use crate::{clock, text};
 
 #[derive(Default)]
 pub struct Listeners {

@@ -49,16 +49,17 @@ pub use self::sweep::Sweep;
 use self::sync::RemoteSync;
 use self::wake::{Wake, Waker};
 use self::workspaces::Workspaces;
-use crate::board::{Board, ControlRepo, Trunk};
-use crate::clock;
-use crate::documents::names::{Sha, TaskId};
-use crate::http::DeliveryError;
-use crate::problem::{one_line, refuse};
-use crate::production::{self, Production};
-use crate::repo::ledger::{self, Record};
-use crate::repo::records::{Holds, TaskRecord};
-use crate::sandbox::{Engines, guest_program};
-use crate::scheduler::{Step, World, decide};
+use crate::app::board::{Board, Trunk};
+use crate::app::control_repo::ControlRepo;
+use crate::app::execute::{self, Production};
+use crate::base::clock;
+use crate::base::http::DeliveryError;
+use crate::base::problem::{one_line, refuse};
+use crate::git::ledger::{self, Record};
+use crate::model::names::{Sha, TaskId};
+use crate::model::records::{Holds, TaskRecord};
+use crate::planner::decide::{Step, World, decide};
+use crate::runtime::{Engines, guest_program};
 use crate::store::Database;
 use crate::store::lease::Lease;
 use crate::store::mask::DAEMON_LOG;
@@ -93,7 +94,7 @@ enum Event {
     /// A push that its exchange did not wait for has ended.
     Pushed(sync::Pushed),
     Sent(String, u32, Result<(), DeliveryError>),
-    Forge(crate::forge::Cache, Result<(), DeliveryError>),
+    Forge(crate::integrations::forge::Cache, Result<(), DeliveryError>),
 }
 
 struct Daemon {
@@ -351,7 +352,7 @@ impl Daemon {
             .lock()
             .update(self.options.secrets.mask(&trunk.approved.config));
         if let Some(database) = &self.control.database {
-            let chats = database.spend(crate::chat::ACCOUNTS)?;
+            let chats = database.spend(crate::app::chat::ACCOUNTS)?;
             self.control.spend.lock().catch_up(chats);
         }
         self.leases = self.control.home.leases();
@@ -534,7 +535,7 @@ impl Daemon {
                 holds.targets.insert(name.clone(), NO_CLAIM.into());
             }
             holds.targets.extend(
-                production::check_secrets(target, secrets)
+                execute::check_secrets(target, secrets)
                     .err()
                     .map(|error| (name.clone(), one_line(&error))),
             );
@@ -543,7 +544,7 @@ impl Daemon {
     }
 
     /// The agents that have the key they need.
-    fn equipped(&self, trunk: &Trunk) -> Vec<crate::documents::names::Name> {
+    fn equipped(&self, trunk: &Trunk) -> Vec<crate::model::names::Name> {
         let config = &trunk.approved.config;
         let lacks_key = |agent| {
             config

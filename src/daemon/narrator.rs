@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use tracing::{info, warn};
 
-use crate::board::{Board, State};
-use crate::store::{Stage, execution_id};
+use crate::app::board::Board;
+use crate::model::progress::{Stage, execution_id};
+use crate::planner::assess::State;
 
 #[derive(Default)]
 pub struct StateChangeLogger {

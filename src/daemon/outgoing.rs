@@ -5,10 +5,13 @@ use std::collections::HashSet;
 use anyhow::Result;
 use tracing::warn;
 
-use crate::board::{Board, ControlRepo, State, TaskFacts};
-use crate::documents::names::Sha;
-use crate::repo::ledger;
-use crate::repo::remote::Push;
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::git::ledger;
+use crate::git::remote::Push;
+use crate::model::names::Sha;
+use crate::model::task_facts::TaskFacts;
+use crate::planner::assess::State;
 
 #[derive(Default)]
 pub struct Outgoing {

@@ -6,11 +6,12 @@
 use anyhow::{Context, Result};
 use tracing::{info, warn};
 
-use crate::board::{ControlRepo, Trunk};
-use crate::problem::refuse;
-use crate::repo::ledger::{self, Record};
-use crate::repo::records::{DaemonRecord, Holds};
-use crate::text;
+use crate::app::board::Trunk;
+use crate::app::control_repo::ControlRepo;
+use crate::base::problem::refuse;
+use crate::base::text;
+use crate::git::ledger::{self, Record};
+use crate::model::records::{DaemonRecord, Holds};
 
 /// The kind of the database's notes on the ledger.
 const NOTES: &str = "ledger";

@@ -6,13 +6,14 @@ use super::collect::MAX_PATHS;
 use super::handoff;
 use super::judge::judge;
 use super::run::RunContext;
-use crate::board::{briefing, reading};
-use crate::documents::layout;
-use crate::documents::names::Sha;
-use crate::documents::task::Mode;
+use crate::app::briefing;
+use crate::app::briefing::reading;
 use crate::gate::policy::BranchReview;
-use crate::repo::records::{Cause, End, Outcome};
-use crate::repo::{Merge, Repo};
+use crate::git::{Merge, Repo};
+use crate::model::layout;
+use crate::model::names::Sha;
+use crate::model::records::{Cause, End, Outcome};
+use crate::model::task::Mode;
 
 const MAX_HANDOFF_IN_SUMMARY: usize = 16 << 10;
 
@@ -82,7 +83,7 @@ pub fn place(
     let (branch, tip) =
         match join(&repo, theirs, head)?.filter(|tip| !is_checked_out || Some(*tip) == current) {
             Some(tip) => {
-                let _effect = crate::crash::around("branch move");
+                let _effect = crate::base::fail_points::around("branch move");
                 repo.move_branch(&run.branch, current, tip)?;
                 (run.branch.clone(), tip)
             }

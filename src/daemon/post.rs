@@ -8,14 +8,15 @@ use tokio::task::JoinSet;
 
 use super::Event;
 use super::backoff::Backoff;
-use crate::board::notices::notices;
-use crate::board::{Board, ControlRepo};
-use crate::channels::{self, Message};
-use crate::documents::edges::Channel;
-use crate::http::DeliveryError;
+use crate::app::board::Board;
+use crate::app::board::notices::notices;
+use crate::app::control_repo::ControlRepo;
+use crate::base::http::DeliveryError;
+use crate::base::text;
+use crate::integrations::channels::{self, Message};
+use crate::model::edges::Channel;
 use crate::store::secrets::Secrets;
 use crate::store::{Database, StateDir};
-use crate::text;
 
 const TOLD: &str = "told";
 const GIVE_UP: SignedDuration = SignedDuration::from_hours(7 * 24);

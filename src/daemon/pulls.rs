@@ -5,9 +5,10 @@ use jiff::Timestamp;
 
 use super::Event;
 use super::backoff::Backoff;
-use crate::board::{Board, ControlRepo};
-use crate::forge::{self, Api, Cache, DesiredPullRequest, Pages, Pass};
-use crate::http::DeliveryError;
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::base::http::DeliveryError;
+use crate::integrations::forge::{self, Api, Cache, DesiredPullRequest, Pages, Pass};
 use crate::store::Database;
 use crate::store::secrets::Secrets;
 

@@ -3,10 +3,12 @@
 use anyhow::{Context, Result};
 use tracing::info;
 
-use crate::board::{ControlRepo, TaskStatus, Trunk};
+use crate::app::board::Trunk;
+use crate::app::control_repo::ControlRepo;
 use crate::gate::policy::BranchReview;
-use crate::repo::ledger::Record;
-use crate::repo::records::Finding;
+use crate::git::ledger::Record;
+use crate::model::records::Finding;
+use crate::planner::assess::TaskStatus;
 use crate::store::secrets::Secrets;
 
 pub fn rebase(

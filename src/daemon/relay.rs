@@ -6,13 +6,14 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use tracing::{info, warn};
 
-use crate::board::requests::{Edit, Relayed};
-use crate::board::{Board, ControlRepo};
-use crate::channels::Message;
-use crate::documents::names::Sha;
-use crate::problem::one_line;
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::app::submit::requests::{Edit, Relayed};
+use crate::base::problem::one_line;
+use crate::base::text;
+use crate::integrations::channels::Message;
+use crate::model::names::Sha;
 use crate::store::{Database, OpenRequest};
-use crate::text;
 
 /// A refused merge writes in `.git`, which wakes the loop, so trying at every wake would never rest.
 const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(3);

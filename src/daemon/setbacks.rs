@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::broker::{Cutoff, Refusal};
-use crate::documents::names::Name;
-use crate::repo::records::Holds;
+use crate::model::names::Name;
+use crate::model::records::Holds;
 
 const HOUR: i64 = 3600;
 

@@ -7,10 +7,10 @@ use super::run::RunContext;
 use super::workspaces::Session;
 use crate::agents::{self, Transcript};
 use crate::broker::{Broker, Grants};
-use crate::documents::config::Kind;
-use crate::documents::egress::Grant;
-use crate::pipe::message::{Channel, Exit, Launch, Shortage};
-use crate::repo::records::End;
+use crate::model::config::Kind;
+use crate::model::egress::Grant;
+use crate::model::records::End;
+use crate::protocol::message::{Channel, Exit, Launch, Shortage};
 use crate::store::log;
 
 /// What it installs or changes is no part of the agent's work, so git is told to overlook it. An index of how

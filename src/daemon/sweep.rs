@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::board::{Board, ControlRepo, State};
-use crate::documents::edges::Machine;
-use crate::documents::names::Sha;
-use crate::repo::Repo;
-use crate::repo::remote::{Push, unattended};
-use crate::sandbox::{Engine, Engines, ImageSpec, Workspace};
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::git::Repo;
+use crate::git::remote::{Push, unattended};
+use crate::model::edges::Machine;
+use crate::model::names::Sha;
+use crate::planner::assess::State;
+use crate::runtime::{Engine, Engines, ImageSpec, Workspace};
 
 pub struct Sweep {
     repo: PathBuf,
@@ -132,7 +134,7 @@ impl Sweep {
                 .map(|branch| format!("the branch {branch}")),
         );
         removed.extend(
-            (!self.logs.is_empty()).then(|| crate::text::count(self.logs.len(), "log file")),
+            (!self.logs.is_empty()).then(|| crate::base::text::count(self.logs.len(), "log file")),
         );
         if !is_dry {
             if let Some(push) = self.deletions.take() {

@@ -14,11 +14,13 @@ use tracing::{info, warn};
 
 use super::Event;
 use super::outgoing::Outgoing;
-use crate::board::{Board, ControlRepo, State};
-use crate::documents::names::Sha;
-use crate::problem::{one_line, refuse};
-use crate::repo::ledger;
-use crate::repo::remote::{Push, unattended};
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::base::problem::{one_line, refuse};
+use crate::git::ledger;
+use crate::git::remote::{Push, unattended};
+use crate::model::names::Sha;
+use crate::planner::assess::State;
 
 /// An agent's branch can be large, so its push has this many times the remote's timeout.
 const BRANCH_TIMEOUT_FACTOR: u32 = 10;
@@ -297,7 +299,7 @@ async fn exchange(planned: Vec<PlannedPush>, fetch: Command, timeout: Duration) 
             timeout
         };
         let mut push = Box::pin(async move {
-            let _effect = crate::crash::around("push");
+            let _effect = crate::base::fail_points::around("push");
             unattended(command, limit).await
         });
         let Ok(result) = tokio::time::timeout(timeout / WAIT_DIVISOR, &mut push).await else {

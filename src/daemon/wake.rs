@@ -8,7 +8,7 @@ use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 
-use crate::board::ControlRepo;
+use crate::app::control_repo::ControlRepo;
 
 pub enum Wake {
     Look,

@@ -9,15 +9,16 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::{Event, retry_at};
-use crate::board::{Board, ControlRepo};
-use crate::documents::edges::Machine;
-use crate::documents::names::{Name, Sha};
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::base::problem::one_line;
 use crate::gate::Approved;
-use crate::pipe::mux::Incoming;
-use crate::problem::one_line;
-use crate::repo::records::Holds;
-use crate::sandbox::{Engines, Guest, Workspace, WorkspaceSpec};
-use crate::scheduler::{self, WorkspaceId};
+use crate::model::edges::Machine;
+use crate::model::names::{Name, Sha};
+use crate::model::records::Holds;
+use crate::planner::decide::{self, WorkspaceId};
+use crate::protocol::mux::Incoming;
+use crate::runtime::{Engines, Guest, Workspace, WorkspaceSpec};
 use crate::store::lease::{Lease, Purpose};
 
 pub struct Workspaces {
@@ -146,20 +147,20 @@ impl Workspaces {
             .retain(|(agent, _), failure| !holds.is_resumed_since(agent, failure.at));
     }
 
-    pub fn states(&self) -> BTreeMap<WorkspaceId, scheduler::Workspace> {
+    pub fn states(&self) -> BTreeMap<WorkspaceId, decide::Workspace> {
         let broken = self.failures.iter().map(|(seat, failure)| {
             (
                 seat.clone(),
-                scheduler::Workspace::Broken {
+                decide::Workspace::Broken {
                     until: failure.until,
                 },
             )
         });
         let open = self.slots.iter().map(|(seat, slot)| {
             let state = match slot {
-                Slot::Opening => scheduler::Workspace::Opening,
-                Slot::Idle(_) => scheduler::Workspace::Idle,
-                Slot::Busy => scheduler::Workspace::Busy,
+                Slot::Opening => decide::Workspace::Opening,
+                Slot::Idle(_) => decide::Workspace::Idle,
+                Slot::Busy => decide::Workspace::Busy,
             };
             (seat.clone(), state)
         });

@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use super::runs::RunsEntry;
 use super::signature::Signature;
 use super::signers::{Signer, Signers};
-use crate::documents::config::Config;
-use crate::documents::console::{self, Origin};
-use crate::documents::names::Sha;
-use crate::documents::{Fault, layout};
-use crate::problem::problem;
-use crate::repo::{Commit, Repo};
+use crate::base::problem::problem;
+use crate::git::{Commit, Repo};
+use crate::model::config::Config;
+use crate::model::console::{self, Origin};
+use crate::model::names::Sha;
+use crate::model::{Fault, layout};
 
 pub(super) const SINCE: &str = "Approves-Since";
 pub(super) const TREE: &str = "Approves-Tree";

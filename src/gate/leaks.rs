@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use crate::documents::names::Sha;
-use crate::repo::{Entry, Mode, Repo};
+use crate::git::{Entry, Mode, Repo};
+use crate::model::names::Sha;
 use crate::store::mask::{Leak, Mask};
 
 const MAX_REMEMBERED: usize = 10_000;

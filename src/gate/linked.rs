@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 
-use crate::documents::config::Config;
-use crate::documents::entrypoint::imports::{has_text_extension, may_have_imports};
-use crate::documents::layout;
-use crate::documents::names::{RepoPath, Sha};
-use crate::repo::{Entry, Mode, Repo};
+use crate::git::{Entry, Mode, Repo};
+use crate::model::config::Config;
+use crate::model::entrypoint::imports::{has_text_extension, may_have_imports};
+use crate::model::layout;
+use crate::model::names::{RepoPath, Sha};
 
 /// By folded path. A path need not exist: whoever made it would be writing the rules.
 #[derive(Debug, Clone, Default)]

@@ -13,7 +13,7 @@ use ssh_key::public::{KeyData, SkEcdsaSha2NistP256};
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
 use super::signature::NAMESPACE;
-use crate::documents::console::Origin;
+use crate::model::console::Origin;
 
 const KIND: &str = "webauthn-sk-ecdsa-sha2-nistp256@openssh.com";
 const LABEL: &str = "SSH SIGNATURE";

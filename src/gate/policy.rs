@@ -9,14 +9,14 @@ use regex::bytes::Regex;
 use super::leaks::secrets_in;
 use super::linked::Linked;
 use super::{RunsEntry, proposed_runs};
-use crate::documents::config::Config;
-use crate::documents::layout;
-use crate::documents::names::{RepoPath, Sha, TaskId};
-use crate::problem::refuse;
-use crate::repo::records::Finding;
-use crate::repo::{Change, Commit, Entry, Merge, Mode, Repo, closing};
+use crate::base::problem::refuse;
+use crate::base::text;
+use crate::git::{Change, Commit, Entry, Merge, Mode, Repo, closing};
+use crate::model::config::Config;
+use crate::model::layout;
+use crate::model::names::{RepoPath, Sha, TaskId};
+use crate::model::records::Finding;
 use crate::store::mask::Mask;
-use crate::text;
 
 /// A branch, held against trunk.
 pub struct BranchReview {

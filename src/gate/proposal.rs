@@ -8,13 +8,13 @@ use anyhow::Result;
 use super::chain::{RUNS, SINCE, SKIPS, TREE};
 use super::runs::{ON_CHANGE, RunsEntry};
 use super::{Approved, Chain, read_config};
-use crate::documents::config::Config;
-use crate::documents::layout;
-use crate::documents::names::Sha;
-use crate::documents::plan::Plan;
-use crate::problem::{problem, refuse};
-use crate::repo::{Change, Entry, Repo};
-use crate::text;
+use crate::base::problem::{problem, refuse};
+use crate::base::text;
+use crate::git::{Change, Entry, Repo};
+use crate::model::config::Config;
+use crate::model::layout;
+use crate::model::names::Sha;
+use crate::model::plan::Plan;
 
 pub struct ApprovalDraft {
     pub tree: Sha,

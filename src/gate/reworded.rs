@@ -5,9 +5,9 @@
 use anyhow::Result;
 
 use super::{Chain, RunsEntry};
-use crate::documents::names::RepoPath;
-use crate::documents::plan::{Plan, PlanFile};
-use crate::repo::{Change, Repo};
+use crate::git::{Change, Repo};
+use crate::model::names::RepoPath;
+use crate::model::plan::{Plan, PlanFile};
 
 impl Chain {
     /// Takes out of `runs` each reworded plan whose blocks an approval has already had run or skipped.

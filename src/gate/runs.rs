@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
-use crate::documents::config::Config;
-use crate::documents::layout;
-use crate::documents::names::{RepoPath, Sha};
-use crate::documents::plan::{Plan, PlanFile};
-use crate::pipe::message::{Block, Language};
-use crate::repo::{Entry, Repo};
-use crate::text;
+use crate::base::text;
+use crate::git::{Entry, Repo};
+use crate::model::config::Config;
+use crate::model::layout;
+use crate::model::names::{RepoPath, Sha};
+use crate::model::plan::{Plan, PlanFile};
+use crate::protocol::message::{Block, Language};
 
 pub(super) const ON_CHANGE: &str = "on_change:";
 
@@ -113,7 +113,7 @@ impl RunsEntry {
         }
     }
 
-    pub fn target(&self) -> Option<&crate::documents::names::Name> {
+    pub fn target(&self) -> Option<&crate::model::names::Name> {
         self.as_written().map(|plan| &plan.target)
     }
 

@@ -6,8 +6,8 @@ use ssh_key::public::KeyData;
 use ssh_key::{PublicKey, SshSig};
 
 use super::passkey::Assertion;
-use crate::documents::names::Sha;
-use crate::repo::Repo;
+use crate::git::Repo;
+use crate::model::names::Sha;
 
 pub(super) const NAMESPACE: &str = "git";
 

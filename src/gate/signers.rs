@@ -7,9 +7,9 @@ use ssh_key::{Algorithm, HashAlg, PublicKey};
 
 use super::passkey;
 use super::signature::{Form, NAMESPACE, Signature};
-use crate::documents::console::Origin;
-use crate::documents::values::glob;
-use crate::documents::{Fault, decode};
+use crate::model::console::Origin;
+use crate::model::values::glob;
+use crate::model::{Fault, decode};
 
 #[derive(Debug, Default)]
 pub struct Signers {

@@ -12,8 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::pipe::READY;
 use crate::process;
+use crate::protocol::READY;
 
 const NOTE: &str = "/workspace/.agentlab/by-hand.json";
 

@@ -2,7 +2,7 @@
 //!
 //! Nothing else tells: Docker's `OOMKilled` stays false for an exec, and a starved CLI may exit with 0.
 
-use crate::pipe::message::Shortage;
+use crate::protocol::message::Shortage;
 
 /// The file under cgroup v2, the file under v1, and the counter's name in both.
 const COUNTERS: [(Shortage, [&str; 2], &str); 2] = [

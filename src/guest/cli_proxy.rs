@@ -13,7 +13,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::pipe::RELAY_ADDRESS;
+use crate::protocol::RELAY_ADDRESS;
 
 const MAX_REQUEST_LINE: u64 = 1024;
 

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use crate::packs::{PACKS_DIR, Packs};
-use crate::pipe::message::{Checkout, Collected, SettledFolder};
-use crate::pipe::{KEPT_DIR, OUTPUT_DIR, REPO_DIR, RUN_HOME};
+use crate::protocol::message::{Checkout, Collected, SettledFolder};
+use crate::protocol::{KEPT_DIR, OUTPUT_DIR, REPO_DIR, RUN_HOME};
 use crate::stamps::{self, Moment, Stamps};
 use crate::trim::Trimmer;
 use crate::{collect, files, git, stage, tidy, worktrees};

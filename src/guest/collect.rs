@@ -7,8 +7,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::leftovers::{Leftovers, REWRITTEN_REF};
 use crate::packs::Packs;
-use crate::pipe::message::{Checkout, Collected};
-use crate::pipe::{OUTPUT_DIR, frame};
+use crate::protocol::message::{Checkout, Collected};
+use crate::protocol::{OUTPUT_DIR, frame};
 use crate::stage::{self, in_clone};
 use crate::{files, git, tidy, worktrees};
 

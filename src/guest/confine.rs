@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::pipe::LOGIN_HOME;
+use crate::protocol::LOGIN_HOME;
 
 pub enum Role<'a> {
     /// A vendor's CLI, which has this folder in the login's home for its own.
@@ -69,7 +69,7 @@ pub fn restrict(role: &Role<'_>) -> Result<()> {
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(required)
         .ok()
-        .context(crate::pipe::login::NO_LANDLOCK)?
+        .context(crate::protocol::login::NO_LANDLOCK)?
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::Truncate)?
         .create()?;
@@ -90,7 +90,7 @@ pub fn restrict(role: &Role<'_>) -> Result<()> {
 
 #[cfg(not(target_os = "linux"))]
 pub fn restrict(_: &Role<'_>) -> Result<()> {
-    anyhow::bail!(crate::pipe::login::NO_LANDLOCK)
+    anyhow::bail!(crate::protocol::login::NO_LANDLOCK)
 }
 
 /// Landlock can only allow, so everything else is listed: all that is beside the login's home or a folder above it.

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use crate::clone::OWN_DIR;
 use crate::files;
-use crate::pipe::message::Shortage;
-use crate::pipe::{DISK_VARIABLE, SCRATCH_DIR, USER_HOME};
+use crate::protocol::message::Shortage;
+use crate::protocol::{DISK_VARIABLE, SCRATCH_DIR, USER_HOME};
 use crate::stamps::{self, Moment};
 
 /// All that a run can write to, but for `/tmp` and `/dev/shm`, which count as memory.

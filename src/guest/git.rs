@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
-use crate::pipe::REPO_DIR;
-use crate::pipe::message::Checkout;
+use crate::protocol::REPO_DIR;
+use crate::protocol::message::Checkout;
 use crate::{files, login};
 
 pub async fn run(arguments: &[&str]) -> Result<String> {

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::clone::OWN_DIR;
-use crate::pipe::login::SHIM_DIR;
-use crate::pipe::{KEPT_DIR, REPO_DIR, USER_HOME};
+use crate::protocol::login::SHIM_DIR;
+use crate::protocol::{KEPT_DIR, REPO_DIR, USER_HOME};
 use crate::{files, login};
 
 /// Root's, on a read-only system, and in the places where each CLI puts them above a user's or a repo's.

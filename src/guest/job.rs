@@ -13,11 +13,11 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::clone::OWN_DIR;
 use crate::files;
-use crate::pipe::message::{Block, Exit, Job};
-use crate::pipe::redact::Redactor;
-use crate::pipe::verdict::{Failure, Rollback, VERDICT_FILE, Verdict};
-use crate::pipe::{REPO_DIR, frame};
 use crate::process::{self, Leader};
+use crate::protocol::message::{Block, Exit, Job};
+use crate::protocol::redact::Redactor;
+use crate::protocol::verdict::{Failure, Rollback, VERDICT_FILE, Verdict};
+use crate::protocol::{REPO_DIR, frame};
 
 /// Returns the exit code of the block that failed, or 0.
 pub async fn run() -> Result<u8> {

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::caches::Caches;
-use crate::pipe::message::{Checkout, Leftover, LeftoverKind, MAX_LEFTOVERS_OF_A_KIND};
-use crate::pipe::{OUTPUT_DIR, REPO_DIR};
+use crate::protocol::message::{Checkout, Leftover, LeftoverKind, MAX_LEFTOVERS_OF_A_KIND};
+use crate::protocol::{OUTPUT_DIR, REPO_DIR};
 use crate::stage::{self, Staged, in_clone};
 use crate::{files, git, tidy};
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::git;
-use crate::pipe::REPO_DIR;
+use crate::protocol::REPO_DIR;
 
 #[derive(Default)]
 pub struct Listing {

@@ -19,8 +19,8 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::confine::{self, Role};
-use crate::pipe::login::{NO_NODE_DEBUGGER, SHIM_DIR};
-use crate::pipe::{GUEST, LOGIN_HOME, REPO_DIR, RUN_HOME, TOKEN_VARIABLE, USER_HOME};
+use crate::protocol::login::{NO_NODE_DEBUGGER, SHIM_DIR};
+use crate::protocol::{GUEST, LOGIN_HOME, REPO_DIR, RUN_HOME, TOKEN_VARIABLE, USER_HOME};
 use crate::{cli_proxy, files};
 
 /// The guard's hook connects to this to have the login sealed.

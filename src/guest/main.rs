@@ -1,6 +1,6 @@
 //! `agentlab-guest`: the host's hands inside a container. It relays, spawns and reaps.
 //!
-//! It shares a uid with the agent, so the host trusts nothing that it says. It knows only `pipe`.
+//! It shares a uid with the agent, so the host trusts nothing that it says. It knows only `protocol`.
 
 #![expect(
     clippy::disallowed_methods,
@@ -23,10 +23,10 @@ mod leftovers;
 mod listing;
 mod login;
 mod packs;
-#[path = "../pipe/mod.rs"]
-mod pipe;
 mod probe;
 mod process;
+#[path = "../protocol/mod.rs"]
+mod protocol;
 mod serve;
 mod spawn;
 mod stage;
@@ -79,13 +79,15 @@ async fn run() -> Result<ExitCode> {
         }
         ["probe", "inherit", token, mark] => probe::inherit(token, mark)?,
         ["probe", "dump", ref spared @ ..] => probe::dump(spared)?,
-        ["ask", ref words @ ..] if !words.is_empty() => {
-            tools::call(None, pipe::ASK_TOOL, json!({"question": words.join(" ")}))?
-        }
+        ["ask", ref words @ ..] if !words.is_empty() => tools::call(
+            None,
+            protocol::ASK_TOOL,
+            json!({"question": words.join(" ")}),
+        )?,
         ["propose", title, ref words @ ..] => {
             tools::call(
                 None,
-                pipe::PROPOSE_TOOL,
+                protocol::PROPOSE_TOOL,
                 json!({"title": title, "description": words.join(" ")}),
             )?;
         }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncRead;
 
-use crate::pipe::REPO_DIR;
+use crate::protocol::REPO_DIR;
 use crate::{files, git};
 
 pub const PACKS_DIR: &str = "/workspace/.agentlab/packs";

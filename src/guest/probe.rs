@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::pipe::{GUEST, LOGIN_HOME, RELAY_ADDRESS, REPO_DIR, RUN_HOME, TOKEN_VARIABLE};
+use crate::protocol::{GUEST, LOGIN_HOME, RELAY_ADDRESS, REPO_DIR, RUN_HOME, TOKEN_VARIABLE};
 use crate::{files, tools};
 
 const TIMEOUT: Duration = Duration::from_secs(5);

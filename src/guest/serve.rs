@@ -12,9 +12,9 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 
 use crate::clone::WorkspaceClone;
 use crate::disk::Meter;
-use crate::pipe::message::{Reply, Request};
-use crate::pipe::mux::{self, Opener, Stream};
-use crate::pipe::{RELAY_ADDRESS, frame};
+use crate::protocol::message::{Reply, Request};
+use crate::protocol::mux::{self, Opener, Stream};
+use crate::protocol::{RELAY_ADDRESS, frame};
 use crate::{collect, process, spawn};
 
 pub async fn serve() -> Result<()> {

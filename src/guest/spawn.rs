@@ -15,10 +15,10 @@ use tokio::sync::Mutex;
 
 use crate::cgroup::Counts;
 use crate::disk::{self, Meter};
-use crate::pipe::message::{Channel, Event, Exit, Launch};
-use crate::pipe::mux::Stream;
-use crate::pipe::{REPO_DIR, RUN_HOME, frame};
 use crate::process::{self, Leader};
+use crate::protocol::message::{Channel, Event, Exit, Launch};
+use crate::protocol::mux::Stream;
+use crate::protocol::{REPO_DIR, RUN_HOME, frame};
 use crate::{files, login};
 
 /// What the process writes is counted by the `meter`, and stops it at the disk limit.

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::listing::Listing;
-use crate::pipe::REPO_DIR;
-use crate::pipe::message::Checkout;
+use crate::protocol::REPO_DIR;
+use crate::protocol::message::Checkout;
 use crate::stamps::{self, Moment};
 use crate::{disk, files, git};
 

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::pipe::REPO_DIR;
+use crate::protocol::REPO_DIR;
 use crate::{caches, files};
 
 /// What git would not store. The paths are relative to the folder that was tidied.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::pipe::{GUARD_PATH, RELAY_ADDRESS, TOKEN_VARIABLE, TOOLS_PATH};
+use crate::protocol::{GUARD_PATH, RELAY_ADDRESS, TOKEN_VARIABLE, TOOLS_PATH};
 
 pub const USAGE: &str = "usage: agentlab ask QUESTION | propose TITLE [DESCRIPTION] | tools SERVER | call SERVER TOOL [JSON]";
 /// Well within the CLIs' own timeout for a hook, after which two of them would allow the call.

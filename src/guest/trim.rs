@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use crate::disk::{self, bytes, visit};
 use crate::files;
-use crate::pipe::message::SettledFolder;
-use crate::pipe::{KEPT_DIR, LOGIN_HOME, USER_HOME};
+use crate::protocol::message::SettledFolder;
+use crate::protocol::{KEPT_DIR, LOGIN_HOME, USER_HOME};
 use crate::stamps::{self, Moment};
 
 /// A smaller file is never removed from the home.

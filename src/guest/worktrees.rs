@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use crate::caches::Caches;
 use crate::leftovers::Leftovers;
 use crate::listing::Listing;
-use crate::pipe::message::LeftoverKind;
-use crate::pipe::{REPO_DIR, SCRATCH_DIR, USER_HOME};
+use crate::protocol::message::LeftoverKind;
+use crate::protocol::{REPO_DIR, SCRATCH_DIR, USER_HOME};
 use crate::{files, git, tidy};
 
 /// Holds copies of the files that git did not commit, each under its full path, until the clone is kept.

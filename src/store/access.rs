@@ -8,10 +8,10 @@ use ssh_key::PublicKey;
 
 use super::Database;
 use super::database::parsed;
-use crate::documents::names::Name;
-use crate::documents::values::keywords;
-use crate::problem::refuse;
-use crate::text;
+use crate::base::problem::refuse;
+use crate::base::text;
+use crate::model::names::Name;
+use crate::model::values::keywords;
 
 const REMOVED: &str = "removed passkey";
 

@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 
 use super::database::parsed;
 use super::{Database, StateDir};
-use crate::documents::names::Name;
-use crate::problem::refuse;
+use crate::base::problem::refuse;
+use crate::model::names::Name;
 
 impl Database {
     /// Each with the time of its last entry, the latest first.

@@ -8,13 +8,13 @@ use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
-use serde::{Deserialize, Serialize};
 
-use super::meter::{Account, Spend, Usage};
-use crate::documents::names::Sha;
-use crate::documents::values::keywords;
-use crate::problem::refuse;
-use crate::text;
+use crate::base::problem::refuse;
+use crate::base::text;
+use crate::model::names::Sha;
+use crate::model::pause::Pause;
+use crate::model::progress::Progress;
+use crate::model::spend::{Account, Spend, Usage};
 
 /// `user_version` counts how many of these have been applied. They are only ever appended to.
 const MIGRATIONS: &[&str] = &["
@@ -66,36 +66,6 @@ pub struct Journal {
     /// The latest approval that this machine has seen. Trunk must keep it.
     pub seen: Sha,
 }
-
-/// How far an execution got. One that never began has none.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
-    pub state: Stage,
-    pub exit_code: Option<i64>,
-    pub reason: Option<String>,
-    pub started_at: Option<Timestamp>,
-    pub ended_at: Option<Timestamp>,
-}
-
-/// The last `pause` or `resume` of an agent, or under [`Pause::ALL`] of all of them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pause {
-    pub paused: bool,
-    pub at: Timestamp,
-}
-
-impl Pause {
-    pub const ALL: &str = "*";
-}
-
-keywords!(Stage {
-    Pending = "pending",
-    Running = "running",
-    Succeeded = "succeeded",
-    Failed = "failed",
-    Unknown = "unknown",
-    Skipped = "skipped",
-});
 
 impl Database {
     pub(super) fn open(path: &Path) -> Result<Self> {
@@ -216,7 +186,7 @@ impl Database {
 
     /// On disk before the container starts. It fails for one that has begun before.
     pub fn begin_execution(&self, approval: Sha, runs: &str, now: Timestamp) -> Result<()> {
-        let _effect = crate::crash::around("journal write");
+        let _effect = crate::base::fail_points::around("journal write");
         let begun = self.0.execute(
             "INSERT INTO executions (approval, runs, state, started_at) VALUES (?1, ?2, 'running', ?3)
              ON CONFLICT DO UPDATE SET state = 'running', started_at = ?3 WHERE state = 'pending'",
@@ -227,7 +197,7 @@ impl Database {
     }
 
     pub fn end_execution(&self, approval: Sha, runs: &str, end: &Progress) -> Result<()> {
-        let _effect = crate::crash::around("journal write");
+        let _effect = crate::base::fail_points::around("journal write");
         self.0.execute(
             "UPDATE executions SET state = ?, exit_code = ?, reason = ?, ended_at = ? WHERE approval = ? AND runs = ?",
             params![
@@ -311,18 +281,6 @@ impl Database {
             params![agent, pause.paused, pause.at.to_string()],
         )?;
         Ok(())
-    }
-}
-
-impl Progress {
-    pub fn new(state: Stage, reason: Option<String>) -> Self {
-        Self {
-            state,
-            exit_code: None,
-            reason,
-            started_at: None,
-            ended_at: None,
-        }
     }
 }
 

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::StateDir;
-use crate::documents::names::{Name, TaskId};
-use crate::problem::refuse;
+use crate::base::problem::refuse;
+use crate::model::names::{Name, TaskId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {

@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::mask::Mask;
-use crate::clock;
-use crate::documents::values::keywords;
-use crate::pipe::redact::Redactor;
+use crate::base::clock;
+use crate::model::values::keywords;
+use crate::protocol::redact::Redactor;
 
 /// Past this only agentlab's own notes are kept, so that a runaway process cannot fill the disk.
 const MAX_LOG: usize = 64 << 20;

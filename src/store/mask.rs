@@ -11,8 +11,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::pipe::redact::find::{Finder, Kind, Next};
-use crate::pipe::redact::{MASK, Redactor};
+use crate::protocol::redact::find::{Finder, Kind, Next};
+use crate::protocol::redact::{MASK, Redactor};
 
 /// Anything shorter is a placeholder or an ordinary word, and masking it would mangle text.
 pub const SHORTEST: usize = 8;
@@ -269,7 +269,7 @@ fn map_strings(value: Value, change: &dyn Fn(&str) -> String) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::repo::records::{End, Outcome};
+    use crate::model::records::{End, Outcome};
 
     #[test]
     fn a_secret_is_known_when_it_is_escaped_or_encoded() {
@@ -303,7 +303,7 @@ mod tests {
             format!("ghp_{}", "a1".repeat(20)),
             "made-up-value-of-some-length".into(),
         ] {
-            let shortened = crate::text::short(&format!("denied {secret}"), 30);
+            let shortened = crate::base::text::short(&format!("denied {secret}"), 30);
             assert_eq!(
                 mask.apply(&format!("{shortened} and so on…")),
                 "denied [redacted]… and so on…"

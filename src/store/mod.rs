@@ -6,7 +6,6 @@ mod database;
 pub mod lease;
 pub mod log;
 pub mod mask;
-pub mod meter;
 mod queues;
 pub mod secrets;
 pub mod vault;
@@ -17,12 +16,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-pub use database::{Database, Journal, Pause, Pin, Progress, Stage};
+pub use database::{Database, Journal, Pin};
 pub use queues::OpenRequest;
 
-use crate::documents::names::{Sha, TaskId, slug};
-use crate::problem::{problem, refuse};
-use crate::text;
+use crate::base::problem::{problem, refuse};
+use crate::base::text;
+use crate::model::names::{Sha, TaskId, slug};
+use crate::model::progress::execution_id;
 
 /// One control repo's folder under `AGENTLAB_HOME`.
 #[derive(Debug, Clone)]
@@ -147,7 +147,7 @@ impl StateDir {
         self.create()?;
         fs::write(
             self.folder.join("credentials-changed"),
-            crate::clock::now().to_string(),
+            crate::base::clock::now().to_string(),
         )?;
         self.ring()
     }
@@ -180,13 +180,4 @@ pub fn task_folder(task: &TaskId, generation: usize) -> String {
         0 => task.to_string(),
         _ => format!("{task}@{}", generation + 1),
     }
-}
-
-/// Names one (approval, `Runs:` line) in files, records and containers.
-pub fn execution_id(approval: Sha, runs: &str) -> String {
-    format!(
-        "{}-{}",
-        approval.short(),
-        &text::digest([&approval.to_string(), runs])[..10]
-    )
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Database;
-use crate::documents::names::Sha;
+use crate::model::names::Sha;
 
 const DELAYED: &str = "delayed request";
 

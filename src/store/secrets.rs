@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 use super::StateDir;
 use super::mask::Mask;
 use super::vault::Values;
-use crate::documents::config::Config;
-use crate::documents::{self, names::Variable};
-use crate::problem::problem;
+use crate::base::problem::problem;
+use crate::model;
+use crate::model::config::Config;
+use crate::model::names::Variable;
 
 /// A value that must not be logged, so it has neither `Debug` nor `Display`.
 #[derive(Clone)]
@@ -115,7 +116,7 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<(String, String)>> {
     let path = path.display().to_string();
     let hint =
         "write NAME=value, with the value in single quotes if it holds spaces, quotes or `$`";
-    let text = documents::decode(bytes).map_err(|fault| problem(fault.at(&path), hint))?;
+    let text = model::decode(bytes).map_err(|fault| problem(fault.at(&path), hint))?;
     // Unquoted, `pa$word` would silently become `pa`.
     let expands = |line: &str| {
         line.split_once('=').is_some_and(|(name, value)| {
@@ -177,8 +178,9 @@ mod tests {
     #[test]
     fn an_error_names_the_line_and_never_the_value() {
         for text in ["A=1\nB=hunter2 two\n", "A=1\nB=hunter2$two\n"] {
-            let error =
-                crate::problem::one_line(&parse(Path::new("e"), text.as_bytes()).unwrap_err());
+            let error = crate::base::problem::one_line(
+                &parse(Path::new("e"), text.as_bytes()).unwrap_err(),
+            );
             assert!(
                 error.starts_with("e:2: ") && !error.contains("hunter2"),
                 "{error}"

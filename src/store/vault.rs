@@ -13,8 +13,8 @@ use age::secrecy::ExposeSecret;
 use anyhow::{Context, Result, anyhow};
 
 use super::StateDir;
-use crate::documents::names::Variable;
-use crate::problem::problem;
+use crate::base::problem::problem;
+use crate::model::names::Variable;
 
 pub type Values = BTreeMap<Variable, String>;
 

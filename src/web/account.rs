@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 use super::approvals::Asserted;
 use super::call::RequestContext;
 use super::route::{Json, Nothing, Outcome, Refused};
-use crate::documents::names::Name;
+use crate::base::{http, text};
 use crate::gate::passkey;
+use crate::model::names::Name;
 use crate::store::access::{Pass, Passkey};
-use crate::{http, text};
 
 pub const MIN_PASSWORD: usize = 12;
 const WINDOW: Duration = Duration::from_secs(15 * 60);

@@ -12,12 +12,12 @@ use serde_json::{Value, json};
 
 use super::AppState;
 use super::hooks::{self, Reply, reply};
-use crate::board::alerts::Firing;
-use crate::board::requests::{self, Relayed};
-use crate::documents::names::slug;
+use crate::app::submit::alerts::Firing;
+use crate::app::submit::requests::{self, Relayed};
+use crate::base::{clock, text};
+use crate::model::names::slug;
 use crate::store::Database;
 use crate::store::mask::Mask;
-use crate::{clock, text};
 
 /// Alertmanager repeats a notification word for word, but never as soon as this.
 const REPLAY: Duration = Duration::from_secs(30);

@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use super::call::RequestContext;
 use super::route::{Json, Nothing, Outcome, Refused};
-use crate::board::NewTaskOptions;
-use crate::board::requests::{Relayed, Request};
-use crate::board::seen::Answering;
-use crate::documents::names::Name;
-use crate::documents::values::Moment;
-use crate::report::{Audit, Brief, Detail, Review, Spending, Status, Tables, Verification};
-use crate::text;
+use crate::app::report::{Audit, Brief, Detail, Review, Spending, Status, Tables, Verification};
+use crate::app::submit::new_task::NewTaskOptions;
+use crate::app::submit::requests::{Relayed, Request};
+use crate::app::submit::seen::Answering;
+use crate::base::text;
+use crate::model::names::Name;
+use crate::model::values::Moment;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -13,15 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use super::call::RequestContext;
 use super::route::{Json, Outcome, Refused};
-use crate::board::ApprovalPreview;
-use crate::documents::layout::SIGNERS;
-use crate::documents::names::Sha;
+use crate::app::approve::ApprovalPreview;
+use crate::app::report::Offered;
+use crate::base::text;
 use crate::gate::Approved;
 use crate::gate::passkey::{self, Assertion};
-use crate::repo::Commit;
-use crate::repo::remote::Moved;
-use crate::report::Offered;
-use crate::text;
+use crate::git::Commit;
+use crate::git::remote::Moved;
+use crate::model::layout::SIGNERS;
+use crate::model::names::Sha;
 
 const FRESH: SignedDuration = SignedDuration::from_mins(10);
 const MAX_APPROVALS_SEARCHED: usize = 100;

@@ -16,10 +16,12 @@ use tokio::time::timeout;
 
 use super::route::{Handler, Input, Json, Needs, Outcome, Refused};
 use super::{AppState, pages};
-use crate::board::{Board, ControlRepo, TaskStatus};
-use crate::clock;
-use crate::documents::config::Config;
-use crate::documents::console::Origin;
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::base::clock;
+use crate::model::config::Config;
+use crate::model::console::Origin;
+use crate::planner::assess::TaskStatus;
 use crate::store::Database;
 use crate::store::access::{Member, Pass, Role};
 

@@ -10,9 +10,9 @@ use tokio_util::sync::CancellationToken;
 use super::api::{self, Committed};
 use super::call::RequestContext;
 use super::route::{Json, Nothing, Outcome, Refused};
-use crate::chat::{Chat, Choice, Entry, History, Move};
-use crate::documents::names::Name;
-use crate::problem::one_line;
+use crate::app::chat::{Chat, Choice, Entry, History, Move};
+use crate::base::problem::one_line;
+use crate::model::names::Name;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Session {

@@ -18,10 +18,10 @@ use tokio::runtime::Handle;
 use super::call::RequestContext;
 use super::route::{Bytes, Json, Outcome, Refused};
 use super::streams::Logged;
-use crate::documents::names::{Name, RepoPath};
-use crate::pipe::INTAKE_DIR;
-use crate::sandbox::WorkspaceSpec;
-use crate::text;
+use crate::base::text;
+use crate::model::names::{Name, RepoPath};
+use crate::protocol::INTAKE_DIR;
+use crate::runtime::WorkspaceSpec;
 
 pub const MAX_UPLOAD: u64 = 100 << 20;
 const MAX_SILENCE: Duration = Duration::from_secs(30);

@@ -11,8 +11,8 @@ use hmac::Mac;
 use parking_lot::Mutex;
 
 use super::AppState;
+use crate::base::{http, text};
 use crate::gate::Approved;
-use crate::{http, text};
 
 /// A push of thousands of commits lists only the first few, and a thousand alerts are a quarter of this.
 const MAX_BYTES: usize = 4 << 20;

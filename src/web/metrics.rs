@@ -5,9 +5,10 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 
-use crate::board::{Board, State};
-use crate::store::Stage;
-use crate::store::meter::{Spend, Usage};
+use crate::app::board::Board;
+use crate::model::progress::Stage;
+use crate::model::spend::{Spend, Usage};
+use crate::planner::assess::State;
 
 type Samples = Vec<(String, f64)>;
 

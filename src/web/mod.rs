@@ -32,9 +32,10 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::board::{Board, ControlRepo, RepoSnapshot};
-use crate::documents::names::Name;
+use crate::app::board::Board;
+use crate::app::control_repo::{ControlRepo, RepoSnapshot};
 use crate::gate::Approved;
+use crate::model::names::Name;
 use crate::store::StateDir;
 use crate::store::secrets::Secrets;
 

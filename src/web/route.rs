@@ -13,8 +13,8 @@ use serde_json::{Map, Value};
 
 use super::AppState;
 use super::call::{self, RequestContext};
-use crate::problem::{hint, problem};
-use crate::text;
+use crate::base::problem::{hint, problem};
+use crate::base::text;
 
 pub type Outcome<T> = Result<T, Refused>;
 pub type Handler = dyn Fn(&RequestContext, &Input) -> Outcome<Response> + Send + Sync;

@@ -16,13 +16,13 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::AppState;
 use super::call::RequestContext;
 use super::route::{Answer, Nothing, Outcome, Refused};
-use crate::board::{Board, Execution};
-use crate::documents::names::Name;
-use crate::repo::records::Run;
-use crate::store::Stage;
+use crate::app::board::{Board, Execution};
+use crate::base::{clock, text};
+use crate::model::names::Name;
+use crate::model::progress::Stage;
+use crate::model::records::Run;
 use crate::store::access::Pass;
 use crate::store::log::{Entry, Reader};
-use crate::{clock, text};
 
 pub const MOST: usize = 256;
 /// A stream starts this far from the end of its log.

@@ -4,15 +4,16 @@ use anyhow::{Result, anyhow};
 
 use super::{Grade, Report};
 use crate::agents::{TESTED, landlock_test, vendor};
-use crate::board::{ControlRepo, Trunk};
+use crate::app::board::Trunk;
+use crate::app::containment::{Attack, Suite};
+use crate::app::control_repo::ControlRepo;
+use crate::base::problem::problem;
 use crate::cli::visit::{WorkspaceLease, progress};
-use crate::containment::{Attack, Suite};
-use crate::documents::config::{Auth, Kind};
-use crate::documents::edges::Machine;
-use crate::documents::names::Name;
-use crate::pipe::login::NO_LANDLOCK;
-use crate::problem::problem;
-use crate::sandbox::{Engine, ImageSpec, WORKSPACE_USER, Workspace, WorkspaceSpec};
+use crate::model::config::{Auth, Kind};
+use crate::model::edges::Machine;
+use crate::model::names::Name;
+use crate::protocol::login::NO_LANDLOCK;
+use crate::runtime::{Engine, ImageSpec, WORKSPACE_USER, Workspace, WorkspaceSpec};
 use crate::store::lease::Purpose;
 use crate::store::secrets::Secrets;
 

@@ -3,11 +3,13 @@
 use anyhow::{Result, anyhow, ensure};
 
 use super::{Grade, Report};
-use crate::board::{ControlRepo, Trunk, alerts};
-use crate::channels::{self, Message};
-use crate::documents::layout::ALERT_TEMPLATES;
-use crate::forge::{Api, Cache};
-use crate::problem::problem;
+use crate::app::board::Trunk;
+use crate::app::control_repo::ControlRepo;
+use crate::app::submit::alerts;
+use crate::base::problem::problem;
+use crate::integrations::channels::{self, Message};
+use crate::integrations::forge::{Api, Cache};
+use crate::model::layout::ALERT_TEMPLATES;
 use crate::store::secrets::Secrets;
 
 pub async fn check(

@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::{Grade, Report};
-use crate::problem::problem;
-use crate::repo::{Repo, ledger};
-use crate::text;
+use crate::base::problem::problem;
+use crate::base::text;
+use crate::git::{Repo, ledger};
 
 /// It says nothing of a ledger that is whole.
 pub fn check(report: &mut Report, repo: &Repo, fix: bool) {

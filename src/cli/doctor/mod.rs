@@ -13,14 +13,16 @@ use serde_json::json;
 
 use super::terminal::{GREEN, RED, YELLOW, paint, say};
 use super::{GlobalArgs, block_on, exit_code, json, keys};
-use crate::board::{ControlRepo, Trunk, reading, skills};
-use crate::documents::layout::SIGNERS;
-use crate::documents::values::keywords;
-use crate::problem::{one_line, problem};
-use crate::production::check_secrets;
-use crate::sandbox::{Engines, guest_program};
+use crate::app::board::Trunk;
+use crate::app::briefing::{reading, skills};
+use crate::app::control_repo::ControlRepo;
+use crate::app::execute::check_secrets;
+use crate::base::problem::{one_line, problem};
+use crate::base::text;
+use crate::model::layout::SIGNERS;
+use crate::model::values::keywords;
+use crate::runtime::{Engines, guest_program};
 use crate::store::secrets::Secrets;
-use crate::text;
 
 /// Check the pin, signing, keys, the forge, the engines, the image and the agents' CLIs
 #[derive(clap::Args)]
@@ -80,7 +82,7 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
 fn examine(report: &mut Report, place: &GlobalArgs, args: &Args) -> Result<()> {
     let secrets = Secrets::load(&args.env_file)?;
     // First, since a damaged ledger keeps the repo from being read. If there is no repo, the next check says so.
-    if let Ok(repo) = crate::repo::Repo::open(&place.folder) {
+    if let Ok(repo) = crate::git::Repo::open(&place.folder) {
         ledger::check(report, &repo, args.fix);
     }
     let opened = place

@@ -2,10 +2,10 @@
 
 use super::{Grade, Report};
 use crate::agents::aliases;
-use crate::clock;
-use crate::documents::config::Config;
-use crate::documents::prices::{Price, nearest_relative};
-use crate::problem::problem;
+use crate::base::clock;
+use crate::base::problem::problem;
+use crate::model::config::Config;
+use crate::model::prices::{Price, nearest_relative};
 
 pub fn check(report: &mut Report, config: &Config) {
     let now = clock::now();

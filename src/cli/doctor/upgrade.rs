@@ -10,16 +10,17 @@ use serde_json::{Value, json};
 
 use super::{Grade, Report};
 use crate::agents::stand_in::{self, Answer, Asked, Turn};
-use crate::board::requests::with_endings_of;
-use crate::board::{ControlRepo, Trunk};
+use crate::app::board::Trunk;
+use crate::app::control_repo::ControlRepo;
+use crate::app::submit::requests::with_endings_of;
+use crate::base::problem::{problem, refuse};
 use crate::cli::scratch::Scratch;
 use crate::cli::visit::progress;
 use crate::cli::{GlobalArgs, block_on, edit, keys};
-use crate::documents::decode;
-use crate::documents::layout::{CONFIG, DEVCONTAINER_DIR};
-use crate::pipe::PROPOSE_TOOL;
-use crate::problem::{problem, refuse};
-use crate::sandbox::{Engine, ImageSpec};
+use crate::model::decode;
+use crate::model::layout::{CONFIG, DEVCONTAINER_DIR};
+use crate::protocol::PROPOSE_TOOL;
+use crate::runtime::{Engine, ImageSpec};
 
 const DOCKERFILE: &str = ".devcontainer/Dockerfile";
 /// Each CLI's kind, its `ARG`, and its npm package.

@@ -4,11 +4,11 @@
 use anyhow::Result;
 
 use super::InitTarget;
-use crate::board::reading::{ReadingSource, unread};
+use crate::app::briefing::reading::{ReadingSource, unread};
+use crate::base::text;
 use crate::cli::terminal::{YELLOW, paint, say};
-use crate::documents::layout;
-use crate::repo::Repo;
-use crate::text;
+use crate::git::Repo;
+use crate::model::layout;
 
 const FILES: [&str; 4] = [
     "claude.md",

@@ -8,11 +8,11 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
 
-use crate::documents::config::Config;
-use crate::documents::entrypoint::imports::{Import, has_text_extension, imports};
-use crate::documents::names::{RepoPath, Sha};
-use crate::documents::{decode, layout};
-use crate::repo::{Entry, Mode, Repo};
+use crate::git::{Entry, Mode, Repo};
+use crate::model::config::Config;
+use crate::model::entrypoint::imports::{Import, has_text_extension, imports};
+use crate::model::names::{RepoPath, Sha};
+use crate::model::{decode, layout};
 
 const MAX_REMEMBERED: usize = 100_000;
 /// A few small trees that name each other can unfold without end.

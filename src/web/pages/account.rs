@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Page, parts};
-use crate::documents::layout::SIGNERS;
 use crate::gate::passkey;
+use crate::model::layout::SIGNERS;
 use crate::web::account::MIN_PASSWORD;
 use crate::web::call::RequestContext;
 use crate::web::route::{Nothing, Outcome};
@@ -101,7 +101,7 @@ pub fn own(call: &RequestContext, _: Nothing) -> Outcome<Page> {
                     p.actions { button.primary { "Add a passkey" } }
                     (parts::verdict())
                 },
-                Err(refused) => div.notice { p { (parts::sentence(&crate::problem::one_line(&refused.1))) } },
+                Err(refused) => div.notice { p { (parts::sentence(&crate::base::problem::one_line(&refused.1))) } },
             }
         }
         form.card.fields.narrow method="post" data-post="/account/password" data-done="It is set, and your other browsers are signed out." {

@@ -5,10 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Page, parts};
-use crate::board::outline::Section;
-use crate::board::{State, TaskStatus};
-use crate::store::Pause;
-use crate::text;
+use crate::app::board::outline::Section;
+use crate::base::text;
+use crate::model::pause::Pause;
+use crate::planner::assess::{State, TaskStatus};
 use crate::web::call::RequestContext;
 use crate::web::route::{Nothing, Outcome};
 

@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Page, markdown, parts};
-use crate::chat::{self, Choice, Entry, History, Part, Reply};
-use crate::documents::names::Name;
-use crate::text;
+use crate::app::chat::{self, Choice, Entry, History, Part, Reply};
+use crate::base::text;
+use crate::model::names::Name;
 use crate::web::call::RequestContext;
 use crate::web::route::Outcome;
 
@@ -39,7 +39,7 @@ pub fn one(call: &RequestContext, Which { session }: Which) -> Outcome<Page> {
         }
         div.columns {
             div {
-                @if let Err(error) = &model { div.notice { p { (parts::words(&crate::problem::one_line(error))) } } }
+                @if let Err(error) = &model { div.notice { p { (parts::words(&crate::base::problem::one_line(error))) } } }
                 div.live.talk #history data-follow {
                     @if history.0.is_empty() {
                         div.empty {

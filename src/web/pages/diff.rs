@@ -3,9 +3,9 @@
 use anyhow::Result;
 use maud::{Markup, html};
 
-use crate::documents::layout;
-use crate::repo::{Change, FileDiff, Repo};
-use crate::text;
+use crate::base::text;
+use crate::git::{Change, FileDiff, Repo};
+use crate::model::layout;
 
 const MAX_LINES: usize = 100_000;
 const MAX_BYTES: usize = 16 << 20;

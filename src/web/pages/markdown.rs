@@ -3,7 +3,7 @@
 use maud::{Markup, PreEscaped, Render, html};
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
-use crate::text;
+use crate::base::text;
 
 /// Browsers slow down, and then give up, on deeper nesting.
 const DEEPEST: usize = 24;

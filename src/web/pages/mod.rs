@@ -26,9 +26,9 @@ use serde::Deserialize;
 
 use super::call::RequestContext;
 use super::route::{Answer, Bytes, Outcome, Refused};
-use crate::board::outline::Section;
-use crate::board::requests::Relayed;
-use crate::text;
+use crate::app::board::outline::Section;
+use crate::app::submit::requests::Relayed;
+use crate::base::text;
 
 const SHOW_WAITING_AFTER: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
 const MAX_WAITING_SHOWN: usize = 10;

@@ -3,16 +3,17 @@
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use crate::board::left_out::LeftBehind;
-use crate::board::{Execution, State, TaskStatus};
-use crate::documents::config::Config;
-use crate::documents::money::Usd;
+use crate::app::board::Execution;
+use crate::app::review::left_out::LeftBehind;
+use crate::base::text;
 use crate::gate::RunsEntry;
-use crate::pipe::message::Block;
-use crate::repo::records::{Check, Finding, Reach};
-use crate::store::Stage;
-use crate::store::meter::Usage;
-use crate::text;
+use crate::model::config::Config;
+use crate::model::money::Usd;
+use crate::model::progress::Stage;
+use crate::model::records::{Check, Finding, Reach};
+use crate::model::spend::Usage;
+use crate::planner::assess::{State, TaskStatus};
+use crate::protocol::message::Block;
 
 /// The word is a class too.
 pub fn pill(word: &str) -> Markup {

@@ -5,11 +5,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Page, parts};
-use crate::board::Execution;
-use crate::documents::names::Name;
-use crate::report::Audit;
-use crate::store::Stage;
-use crate::text;
+use crate::app::board::Execution;
+use crate::app::report::Audit;
+use crate::base::text;
+use crate::model::names::Name;
+use crate::model::progress::Stage;
 use crate::web::api::Id;
 use crate::web::call::RequestContext;
 use crate::web::route::{Nothing, Outcome};

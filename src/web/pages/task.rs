@@ -8,13 +8,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Page, markdown, parts};
-use crate::board::left_out::LeftBehind;
-use crate::board::{State, TaskStatus};
-use crate::documents::{self, layout};
-use crate::repo::records::{Cause, Outcome as Ending, Run};
-use crate::report::Brief;
-use crate::store::meter::Usage;
-use crate::text;
+use crate::app::report::Brief;
+use crate::app::review::left_out::LeftBehind;
+use crate::base::text;
+use crate::model::records::{Cause, Outcome as Ending, Run};
+use crate::model::spend::Usage;
+use crate::model::{self, layout};
+use crate::planner::assess::{State, TaskStatus};
 use crate::web::api::OfRun;
 use crate::web::call::RequestContext;
 use crate::web::files;
@@ -233,7 +233,7 @@ fn handoff(call: &RequestContext, card: &TaskStatus) -> Outcome<Option<String>> 
         .entry(tree, &layout::handoff(&card.source.id))?
         .filter(|entry| entry.is_regular());
     Ok(file
-        .map(|file| repo.parse(file.id, documents::decode))
+        .map(|file| repo.parse(file.id, model::decode))
         .transpose()?
         .map(|text| text.unwrap_or_else(|fault| fault.message)))
 }

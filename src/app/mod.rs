@@ -1,0 +1,14 @@
+//! The operations that the terminal, the console and the daemon share, each written once.
+
+pub mod approve;
+pub mod board;
+pub mod briefing;
+pub mod chat;
+pub mod containment;
+pub mod control_repo;
+pub mod execute;
+pub mod lint;
+pub mod report;
+pub mod review;
+pub mod scan;
+pub mod submit;

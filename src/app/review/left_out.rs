@@ -1,0 +1,201 @@
+//! What a task's runs made that its branch does not hold, and how to get it. No I/O.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::base::text;
+use crate::model::records::Run;
+use crate::model::task_facts::TaskFacts;
+use crate::protocol::message::{Leftover, LeftoverKind};
+
+/// For the terminal, the console and JSON alike.
+#[derive(Serialize, JsonSchema)]
+pub struct LeftBehind {
+    pub run: usize,
+    pub items: Vec<LeftItem>,
+    /// How many more there are than are named.
+    pub unnamed: usize,
+    /// Where in the workspace they are kept.
+    pub folder: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct LeftItem {
+    pub kind: LeftoverKind,
+    pub name: String,
+    /// What it is, in words.
+    pub description: String,
+    /// A command that prints it. There is none for what was not kept.
+    pub command: Option<String>,
+}
+
+impl TaskFacts {
+    /// A later run does not bring back what an earlier one left, so all since the last landing count.
+    fn runs_under_review(&self) -> &[Run] {
+        let landed = self.landing.as_ref().map_or(0, |landing| landing.run);
+        self.runs()
+            .get(landed..)
+            .filter(|later| !later.is_empty())
+            .unwrap_or(self.runs())
+    }
+
+    /// Ignored files are too common to count, and the branch has the files of rewritten commits.
+    pub fn has_work_off_branch(&self) -> bool {
+        let ends = self.runs_under_review().iter().flat_map(|run| &run.end);
+        ends.flat_map(|end| end.left_out.work()).any(|item| {
+            !matches!(
+                item.kind,
+                LeftoverKind::Ignored | LeftoverKind::RewrittenCommits
+            )
+        })
+    }
+
+    pub fn left_behind(&self) -> Vec<LeftBehind> {
+        self.runs_under_review()
+            .iter()
+            .filter_map(LeftBehind::of)
+            .collect()
+    }
+}
+
+impl LeftBehind {
+    pub fn of(run: &Run) -> Option<Self> {
+        let left_out = &run.end.as_ref()?.left_out;
+        if left_out.items.is_empty() {
+            return None;
+        }
+        let item = |leftover: &Leftover| {
+            let is_kept = match leftover.kind {
+                LeftoverKind::SpecialFile => false,
+                LeftoverKind::Cache => left_out.is_whole_clone,
+                _ => true,
+            };
+            let is_in_git = matches!(
+                leftover.kind,
+                LeftoverKind::Commits
+                    | LeftoverKind::RewrittenCommits
+                    | LeftoverKind::Stash
+                    | LeftoverKind::Tag
+            );
+            let may_have_commits = matches!(
+                leftover.kind,
+                LeftoverKind::NestedRepo | LeftoverKind::AllWork | LeftoverKind::Unlisted
+            );
+            let is_gone = left_out.is_removed && !is_in_git && !may_have_commits;
+            let command = match &left_out.folder {
+                Some(folder) if is_kept && !is_gone => command(run, folder, leftover),
+                _ => None,
+            };
+            let mut description = describe(leftover);
+            if !is_kept {
+                description += "; not kept";
+            } else if is_gone {
+                description += "; since removed, to stay within `workspace.disk`";
+            } else if left_out.is_removed && may_have_commits {
+                description +=
+                    "; all but its commits has since been removed, to stay within `workspace.disk`";
+            }
+            LeftItem {
+                kind: leftover.kind,
+                name: leftover.name.clone(),
+                description,
+                command,
+            }
+        };
+        let items: Vec<LeftItem> = left_out.items.iter().map(item).collect();
+        let is_all_gone = left_out.is_removed && items.iter().all(|item| item.command.is_none());
+        let folder = if is_all_gone {
+            None
+        } else {
+            left_out.folder.clone()
+        };
+        Some(Self {
+            run: run.number,
+            items,
+            unnamed: left_out.unnamed,
+            folder,
+        })
+    }
+
+    pub fn title(&self) -> String {
+        let place = self
+            .folder
+            .as_ref()
+            .map(|folder| format!(", kept in {folder}"))
+            .unwrap_or_default();
+        text::line(&format!("Not on the branch, from run {}{place}", self.run))
+    }
+}
+
+fn describe(Leftover { kind, name }: &Leftover) -> String {
+    let what = match kind {
+        LeftoverKind::AllWork => {
+            return "all of the run's work, which could not be imported".into();
+        }
+        LeftoverKind::Unlisted => return "what the run left beside its commits".into(),
+        LeftoverKind::Output => return "its output folder, which could not all be fetched".into(),
+        LeftoverKind::Commits => "commits that the task's branch does not have",
+        LeftoverKind::Stash => "a stash",
+        LeftoverKind::Tag => "a tag",
+        LeftoverKind::UntriedFile => "left out along with many files that git would not store",
+        LeftoverKind::SubmoduleFile => "in a submodule's folder, where git does not look",
+        LeftoverKind::WorktreeFile => "in another worktree, and not committed there",
+        LeftoverKind::RewrittenCommits => {
+            "the agent's own commits, whose files the branch has as one commit"
+        }
+        LeftoverKind::NestedRepo => "a git repo inside the clone",
+        LeftoverKind::RefusedFile => "a file that git would not store",
+        LeftoverKind::LargeFile => "too large to commit for a run that had passed `workspace.disk`",
+        LeftoverKind::OutputLink => "a link in the output folder, which `fetch` does not follow",
+        LeftoverKind::Ignored => "ignored by git",
+        LeftoverKind::SpecialFile => "a named pipe or a socket, which holds no data",
+        LeftoverKind::Cache => "a tool's cache, ignored by git",
+    };
+    format!("{name}: {what}")
+}
+
+/// It runs in the workspace, since git on the host must never look into a folder that an agent wrote.
+fn command(run: &Run, folder: &str, Leftover { kind, name }: &Leftover) -> Option<String> {
+    let path = match kind {
+        LeftoverKind::WorktreeFile => format!("{folder}/agentlab-worktrees{name}"),
+        _ => format!("{folder}/{name}"),
+    };
+    let tag = format!("refs/tags/{name}");
+    let trunk = run.trunk.to_string();
+    let inside = match kind {
+        LeftoverKind::Commits | LeftoverKind::RewrittenCommits => {
+            vec![
+                "git", "-C", folder, "log", "--patch", name, "--not", &trunk, "--",
+            ]
+        }
+        LeftoverKind::Stash => {
+            vec![
+                "git",
+                "-C",
+                folder,
+                "stash",
+                "show",
+                "--patch",
+                "--include-untracked",
+                name,
+            ]
+        }
+        LeftoverKind::Tag => vec!["git", "-C", folder, "show", &tag, "--"],
+        LeftoverKind::AllWork | LeftoverKind::Unlisted => vec!["tar", "-cC", folder, "."],
+        LeftoverKind::Output | LeftoverKind::OutputLink => {
+            vec!["tar", "-cC", folder, "agentlab-output"]
+        }
+        LeftoverKind::NestedRepo => vec!["tar", "-cC", &path, "."],
+        _ if name.ends_with('/') => vec!["tar", "-cC", &path, "."],
+        _ => vec!["cat", &path],
+    };
+    let workspace = (run.seat + 1).to_string();
+    let mut words = vec!["agentlab", "attach", &*run.agent];
+    if run.seat > 0 {
+        words.extend(["--workspace", &workspace]);
+    }
+    words.push("--");
+    let redirect = if inside[0] == "tar" { " >kept.tar" } else { "" };
+    words.extend(inside);
+    Some(shlex::try_join(words).ok()? + redirect)
+}

@@ -1,0 +1,4 @@
+//! The services outside agentlab that it talks to.
+
+pub mod channels;
+pub mod forge;

@@ -1,0 +1,116 @@
+//! The files that people write: bytes in, types out, no I/O.
+
+pub mod calendar;
+pub mod config;
+pub mod console;
+pub mod devcontainer;
+pub mod edges;
+pub mod egress;
+pub mod entrypoint;
+mod front_matter;
+pub mod grants;
+pub mod layout;
+pub mod money;
+pub mod names;
+pub mod pause;
+pub mod plan;
+pub mod prices;
+pub mod progress;
+#[cfg(test)]
+mod properties;
+mod providers;
+pub mod records;
+mod settings;
+pub mod skill;
+pub mod spend;
+pub mod splice;
+mod stray_status;
+pub mod task;
+pub mod task_facts;
+mod task_limits;
+pub mod values;
+pub mod yaml;
+
+/// No task, plan, config or document of required reading may be larger.
+pub const MAX_DOCUMENT: usize = 512 << 10;
+
+/// What is wrong in a document, and where.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    pub line: usize,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(line: usize, message: impl Into<String>) -> Self {
+        Self {
+            line,
+            message: message.into(),
+        }
+    }
+
+    pub fn at(&self, path: &str) -> String {
+        format!("{path}:{}: {}", self.line, self.message)
+    }
+
+    pub fn too_large(size: usize) -> Self {
+        Self::new(
+            1,
+            format!(
+                "the file is {} KiB, over the limit of {} KiB; split it",
+                size.div_ceil(1024),
+                MAX_DOCUMENT >> 10
+            ),
+        )
+    }
+}
+
+/// A file's text, with no byte order mark and with `\n` for every line ending.
+pub fn decode(bytes: &[u8]) -> Result<String, Fault> {
+    if bytes.len() > MAX_DOCUMENT {
+        return Err(Fault::too_large(bytes.len()));
+    }
+    let not_text = |offset| {
+        Fault::new(
+            line_at(bytes, offset),
+            "this is not UTF-8 text; save the file as UTF-8",
+        )
+    };
+    let text = str::from_utf8(bytes).map_err(|error| not_text(error.valid_up_to()))?;
+    if let Some(offset) = text.find('\0') {
+        return Err(not_text(offset));
+    }
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
+}
+
+fn line_at(text: impl AsRef<[u8]>, offset: usize) -> usize {
+    1 + text.as_ref()[..offset]
+        .iter()
+        .filter(|&&byte| byte == b'\n')
+        .count()
+}
+
+/// A parser's message without its " at line 3, column 1", which a [`Fault`] says in its own way.
+fn without_position(message: &str) -> &str {
+    message
+        .rsplit_once(" at line ")
+        .map_or(message, |(cause, _)| cause)
+}
+
+/// The text of the heading whose start event was the last one taken from `events`.
+fn heading_text<'a>(events: impl Iterator<Item = pulldown_cmark::Event<'a>>) -> String {
+    use pulldown_cmark::{Event, TagEnd};
+    let mut text = String::new();
+    for event in events {
+        match event {
+            Event::End(TagEnd::Heading(_)) => break,
+            Event::Text(part) | Event::Code(part) | Event::InlineHtml(part) => text.push_str(&part),
+            Event::SoftBreak => text.push(' '),
+            _ => {}
+        }
+    }
+    text
+}

@@ -1,0 +1,137 @@
+//! A plan: reasons, and the code blocks that an approval may run against a target.
+//!
+//! A signature covers the blocks that its signer was shown. So a later version may refuse more plans, but
+//! must never change which blocks of a plan are its steps and which are its rollback.
+
+mod body;
+mod wording;
+
+use serde::{Deserialize, Serialize};
+
+use self::body::Body;
+use super::names::Name;
+use super::values::List;
+use super::{Fault, decode, front_matter, line_at, yaml};
+use crate::protocol::message::Block;
+
+/// Front matter that only describes a plan. Any other key could be meant to change when or how it runs.
+const DESCRIPTIVE_KEYS: &[&str] = &[
+    "title",
+    "description",
+    "summary",
+    "author",
+    "task",
+    "ticket",
+    "issue",
+    "tags",
+    "labels",
+    "created",
+    "updated",
+];
+
+/// All of a plan that runs. Two plans that differ only in prose are equal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Plan {
+    pub target: Name,
+    pub steps: Vec<Block>,
+    pub rollback: Vec<Block>,
+}
+
+/// A plan as its fences and its `Rollback` heading divide it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PlanFile {
+    pub plan: Plan,
+    /// The first place where its author may have meant something else. With one, it must not run.
+    pub ambiguity: Option<Fault>,
+}
+
+#[derive(Default, Deserialize)]
+struct Fields {
+    #[serde(default)]
+    target: List<Name>,
+}
+
+impl Plan {
+    /// `None`: the file has neither a target nor code to run, so it is only a document.
+    pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Fault> {
+        match PlanFile::parse(bytes)? {
+            Some(PlanFile {
+                ambiguity: Some(fault),
+                ..
+            }) => Err(fault),
+            file => Ok(file.map(|file| file.plan)),
+        }
+    }
+}
+
+impl PlanFile {
+    /// `None`: the file is only a document.
+    pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Fault> {
+        let text = decode(bytes)?;
+        let document = front_matter::parse::<Fields>(&text, &["target"])?;
+        let first_line = line_at(&text, text.len() - document.body.len());
+        let Body {
+            steps,
+            rollback,
+            has_unrun_script,
+            ambiguity,
+        } = Body::read(document.body, first_line);
+        if document.fields.target.len() > 1 {
+            return Err(Fault::new(
+                1,
+                "the plan names more than one target; write a plan for each",
+            ));
+        }
+        let Some(target) = document.fields.target.first().cloned() else {
+            if let Some(near_miss) = document.warnings.into_iter().next() {
+                return Err(near_miss);
+            }
+            if steps.is_empty() && rollback.is_empty() && !has_unrun_script {
+                return Ok(None);
+            }
+            return Err(Fault::new(
+                1,
+                "the plan names no target; start it with `---`, `target: NAME`, `---`",
+            ));
+        };
+        if steps.is_empty() {
+            let nothing = Fault::new(
+                1,
+                "the plan has nothing to run; fence its code as `sh`, `bash` or `python`",
+            );
+            return Err(ambiguity.unwrap_or(nothing));
+        }
+        let ambiguity = unknown_key(&text)?.or(ambiguity);
+        Ok(Some(Self {
+            plan: Plan {
+                target,
+                steps,
+                rollback,
+            },
+            ambiguity,
+        }))
+    }
+}
+
+fn unknown_key(text: &str) -> Result<Option<Fault>, Fault> {
+    let is_known = |key: &str| {
+        yaml::same_key("target", key)
+            || DESCRIPTIVE_KEYS
+                .iter()
+                .any(|known| yaml::same_key(known, key))
+    };
+    let unknown = front_matter::keys(text, &["target"])?
+        .into_iter()
+        .find(|(_, key)| !is_known(key));
+    Ok(unknown.map(|(line, key)| {
+        let message = format!(
+            "a plan has no key `{key}`, and would run as soon as it is signed; remove the key (beside `target`, \
+             a plan may have {})",
+            DESCRIPTIVE_KEYS.join(", ")
+        );
+        Fault::new(line, message)
+    }))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,48 @@
+//! How far the execution of an approved plan has got.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::names::Sha;
+use super::values::keywords;
+use crate::base::text;
+
+/// How far an execution got. One that never began has none.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub state: Stage,
+    pub exit_code: Option<i64>,
+    pub reason: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+}
+
+keywords!(Stage {
+    Pending = "pending",
+    Running = "running",
+    Succeeded = "succeeded",
+    Failed = "failed",
+    Unknown = "unknown",
+    Skipped = "skipped",
+});
+
+impl Progress {
+    pub fn new(state: Stage, reason: Option<String>) -> Self {
+        Self {
+            state,
+            exit_code: None,
+            reason,
+            started_at: None,
+            ended_at: None,
+        }
+    }
+}
+
+/// Names one (approval, `Runs:` line) in files, records and containers.
+pub fn execution_id(approval: Sha, runs: &str) -> String {
+    format!(
+        "{}-{}",
+        approval.short(),
+        &text::digest([&approval.to_string(), runs])[..10]
+    )
+}

@@ -1,0 +1,10 @@
+//! Works out the state of each task and what the daemon should do next.
+//!
+//! Nothing here does I/O or reads the clock, so all of it can be simulated.
+
+pub mod assess;
+pub mod decide;
+pub mod dependencies;
+pub mod history;
+pub mod roster;
+pub mod routing;
