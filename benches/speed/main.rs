@@ -1,4 +1,4 @@
-//! The figures in `docs/speed.md`, each beside its baseline in the same run. `./bootstrap.sh bench` runs it.
+//! The figures in `docs/contributing/speed.md`, each beside its baseline in the same run. `./bootstrap.sh bench` runs it.
 //!
 //! It needs an engine on this machine's own kernel, since it compares a container's clock with the host's.
 

@@ -315,7 +315,7 @@ mod tests {
                 help.trim_end()
             );
         }
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/commands.md");
         if std::env::var_os("UPDATE_DOCS").is_some() {
             std::fs::write(path, &page).unwrap();
         }

@@ -59,7 +59,7 @@ pub struct Config {
     /// [Prices](#prices), by model. Default: a built-in table.
     #[serde(default, deserialize_with = "or_default")]
     pub(super) prices: Prices,
-    /// [Shell lines](review.md#checks) that run after an agent, by name.
+    /// [Shell lines](../guides/checks.md) that run after an agent, by name.
     #[serde(default, deserialize_with = "or_default")]
     pub checks: IndexMap<Name, String>,
     /// [What comes before your review](#review).
@@ -93,10 +93,10 @@ pub struct Config {
     /// [Chat](#chat).
     #[serde(default, deserialize_with = "or_default")]
     pub chat: Chat,
-    /// How long [the sweep](operations.md#the-sweep) leaves what is finished. Default: `30d`.
+    /// How long [the sweep](../guides/maintenance.md#the-sweep) leaves what is finished. Default: `30d`.
     #[serde(default = "minutes::<43_200>")]
     pub keep: Span,
-    /// [Submodules and LFS files](workspaces.md#submodules-and-lfs) that the work can do without.
+    /// [Submodules and LFS files](../guides/image.md#submodules-and-lfs) that the work can do without.
     #[serde(default)]
     pub omit: List<Pattern>,
 }
@@ -130,13 +130,13 @@ pub struct Workspace {
     pub memory: Bytes,
     /// Processes and threads, likewise. Default: `1024`.
     pub pids: std::num::NonZeroU32,
-    /// What one run may write, and what a workspace may keep: see [Limits](workspaces.md#limits). Default: `20g`.
+    /// What one run may write, and what a workspace may keep: see [Limits](../concepts/workspaces.md#limits). Default: `20g`.
     pub disk: Bytes,
     /// The cores that a workspace may keep busy, or all of the engine's if it has fewer. Default: `2`.
     pub cpus: Cpus,
-    /// Such as [`gvisor`](containment.md#gvisor). Default: the engine's.
+    /// Such as [`gvisor`](../guides/containment.md#gvisor). Default: the engine's.
     pub runtime: Option<String>,
-    /// A shell line that [installs dependencies](grants.md#dependencies) in each checkout.
+    /// A shell line that [installs dependencies](../guides/image.md#dependencies) in each checkout.
     pub setup: Option<String>,
 }
 
@@ -149,12 +149,12 @@ pub struct Agent {
     pub model: Option<String>,
     /// One of the [providers](#providers). Default: the kind's vendor.
     pub(super) provider: Option<Name>,
-    /// Or `login`, for a [subscription](logins.md). Default: `key`.
+    /// Or `login`, for a [subscription](../guides/subscriptions.md). Default: `key`.
     #[serde(default)]
     pub auth: Auth,
     /// The paths that it may change. Default: all that are not protected.
     pub lane: Option<List<Pattern>>,
-    /// [Protected paths](tasks.md#findings) that it may change, by name.
+    /// [Protected paths](../concepts/policy.md#protected-paths) that it may change, by name.
     #[serde(default)]
     pub allow: List<Pattern>,
     /// For one run. Default: `30m`.
@@ -166,7 +166,7 @@ pub struct Agent {
     /// For `kind: command`: a list of arguments, or one line for `sh`.
     #[serde(default)]
     command: List<String>,
-    /// Tasks with one of these are [routed](team.md#routing) to it.
+    /// Tasks with one of these are [routed](../concepts/routing.md#which-agent-gets-a-task) to it.
     #[serde(default)]
     pub labels: List<String>,
     /// How many workspaces it has. Default: `1`.
@@ -175,13 +175,13 @@ pub struct Agent {
     /// Its own [budget](#budget).
     #[serde(default, deserialize_with = "or_default")]
     pub budget: Budget,
-    /// Or `wait`, at a [usage limit](team.md#usage-limits). Default: `failover`.
+    /// Or `wait`, at a [usage limit](../concepts/failures.md#usage-limits). Default: `failover`.
     #[serde(default)]
     pub on_limit: OnLimit,
-    /// The [hosts](grants.md#egress) that it may reach.
+    /// The [hosts](../guides/grants.md#egress) that it may reach.
     #[serde(default)]
     pub egress: List<egress::Grant>,
-    /// Whether its provider may [search and fetch](grants.md#the-web) for it. Default: `false`.
+    /// Whether its provider may [search and fetch](../guides/grants.md#the-web) for it. Default: `false`.
     #[serde(default)]
     pub web: bool,
     /// The [services](#services) that it may call.
@@ -190,7 +190,7 @@ pub struct Agent {
     /// The tools that it may use of each [MCP server](#mcp).
     #[serde(default, deserialize_with = "or_default")]
     pub mcp: IndexMap<Name, List<Wildcard>>,
-    /// Its [skills](grants.md), by their folders under `skills/`.
+    /// Its [skills](../guides/grants.md), by their folders under `skills/`.
     #[serde(default)]
     pub skills: List<Name>,
     /// Its [folders](#mounts) on the host.
@@ -198,7 +198,7 @@ pub struct Agent {
     pub mounts: Mounts,
     /// For its containers. Default: the workspace's.
     pub runtime: Option<String>,
-    /// [Its own Docker engine](server.md#more-than-one-machine). Default: this machine's.
+    /// [Its own Docker engine](../guides/engines.md). Default: this machine's.
     engine: Option<EngineUrl>,
     /// For an engine at `tcp://`: the folder of `ca.pem`, `cert.pem` and `key.pem`.
     certs: Option<Folder>,

@@ -21,7 +21,7 @@ pub struct Service {
     pub methods: List<Method>,
     /// Patterns. A path with `..`, `;`, `\` or double encoding is always refused. Default: all.
     pub paths: Option<List<Pattern>>,
-    /// The name of a [secret](secrets.md), which is sent as a bearer token.
+    /// The name of a [secret](../guides/secrets.md), which is sent as a bearer token.
     pub secret: Option<Variable>,
     /// Sends it in another header: `X-Api-Key`, or `"Authorization: token"`.
     pub header: Option<Header>,

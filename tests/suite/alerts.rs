@@ -35,7 +35,7 @@ fn tasks(lab: &Lab) -> Vec<Value> {
 #[ignore = "needs a Docker engine"]
 fn a_group_from_alertmanager_opens_one_task_and_its_end_is_noted() {
     let ((lab, daemon), port) = (watching(), free_port());
-    let config = include_str!("../../docs/alerts.md")
+    let config = include_str!("../../docs/guides/alerts.md")
         .split("```yaml\n")
         .nth(2)
         .unwrap()

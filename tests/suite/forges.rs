@@ -10,7 +10,7 @@ use crate::support::model::{Model, Reply, Request};
 use crate::support::servers::{Gitea, free_port};
 use crate::support::{Lab, Ran, has, lacks, wait_until};
 
-const GUIDE: &str = include_str!("../../docs/server.md");
+const GUIDE: &str = include_str!("../../docs/guides/server.md");
 const UNIT: &str = include_str!("../../templates/operations/agentlab.service");
 
 /// A person at the keyboard, who says yes and types each secret.

@@ -441,7 +441,7 @@ fn a_clone_is_read_only_under_a_root_that_its_owner_chose() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn the_manuals_plain_git_recipe_is_an_approval() {
-    let manual = include_str!("../../docs/approvals.md");
+    let manual = include_str!("../../docs/concepts/approvals.md");
     let section = manual.split_once("## With plain git").unwrap().1;
     let recipe = section
         .split_once("```sh\n")

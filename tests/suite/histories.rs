@@ -45,7 +45,7 @@ enum Move {
     Forge(Vec<Index>, bool),
 }
 
-/// The rules of `docs/approvals.md`, stated afresh.
+/// The rules of `docs/concepts/approvals.md`, stated afresh.
 #[derive(Default)]
 struct Model {
     commits: Vec<Commit>,

@@ -38,6 +38,7 @@ mod jams;
 mod limits;
 mod logins;
 mod machines;
+mod manual;
 mod money;
 mod once;
 mod operations;

@@ -85,7 +85,7 @@ fn the_demo_refuses_and_then_reaches_its_stand_in_for_production() {
 fn the_guide_works_as_it_is_written() {
     crate::support::engine::warm_default_image();
     let mut lab = Lab::empty().on_engine();
-    let blocks = include_str!("../../docs/guide.md")
+    let blocks = include_str!("../../docs/start/tutorial.md")
         .split("```sh\n")
         .skip(1)
         .map(|block| block.split_once("```").unwrap().0);

@@ -1,4 +1,4 @@
-//! Writes `docs/config.md` from the comments on the config's fields.
+//! Writes `docs/reference/config.md` from the comments on the config's fields.
 
 const INTRODUCTION: &str = "# Config
 
@@ -19,11 +19,15 @@ const SECTIONS: [(&str, &str, &str); 19] = [
     (
         "agents",
         "Agent",
-        "See [A team of agents](team.md) and [Grants](grants.md).",
+        "See [Routing](../concepts/routing.md) and [Grants](../guides/grants.md).",
     ),
     ("mounts", "Mounts", "An agent's folders on the host."),
-    ("targets", "Target", "See [Plans](plans.md#targets)."),
-    ("workspace", "Workspace", "See [Workspaces](workspaces.md)."),
+    ("targets", "Target", "See [Targets](../guides/targets.md)."),
+    (
+        "workspace",
+        "Workspace",
+        "See [Workspaces](../concepts/workspaces.md).",
+    ),
     (
         "providers",
         "ProviderEntry",
@@ -32,28 +36,40 @@ const SECTIONS: [(&str, &str, &str); 19] = [
     (
         "budget",
         "Budget",
-        "See [Money](money.md#budgets). There is none unless you set one.",
+        "See [Budgets](../guides/budgets.md#setting-budgets). There is none unless you set one.",
     ),
-    ("prices", "Price", "See [Money](money.md#prices)."),
-    ("review", "Review", "See [Review](review.md)."),
-    ("retry", "Retry", "See [Failures](team.md#failures)."),
-    ("services", "Service", "See [Grants](grants.md#services)."),
-    ("mcp", "McpServer", "See [Grants](grants.md)."),
+    ("prices", "Price", "See [Prices](prices.md)."),
+    ("review", "Review", "See [Review](../guides/review.md)."),
     (
-        "guards",
-        "Guards",
-        "See [Containment](containment.md#guards).",
+        "retry",
+        "Retry",
+        "See [Failures](../concepts/failures.md#failed-runs).",
     ),
-    ("remote", "Remote", "See [On a server](server.md#remotes)."),
-    ("forge", "Forge", "See [Pull requests](forges.md)."),
-    ("alerts", "Alerts", "See [Alerts](alerts.md)."),
-    ("channels", "Channel", "See [Notifications](channels.md)."),
+    (
+        "services",
+        "Service",
+        "See [Grants](../guides/grants.md#services).",
+    ),
+    ("mcp", "McpServer", "See [Grants](../guides/grants.md)."),
+    ("guards", "Guards", "See [Guards](../guides/guards.md)."),
+    ("remote", "Remote", "See [Remotes](../concepts/remotes.md)."),
+    (
+        "forge",
+        "Forge",
+        "See [Pull requests](../guides/pull-requests.md).",
+    ),
+    ("alerts", "Alerts", "See [Alerts](../guides/alerts.md)."),
+    (
+        "channels",
+        "Channel",
+        "See [Notifications](../guides/notifications.md).",
+    ),
     (
         "console",
         "Console",
-        "See [The console](console.md#from-a-phone).",
+        "See [The console](../guides/console.md#from-a-phone).",
     ),
-    ("chat", "Chat", "See [Chat](chat.md)."),
+    ("chat", "Chat", "See [Chat](../guides/chat.md)."),
 ];
 
 #[test]
@@ -94,7 +110,7 @@ fn the_config_reference_is_the_code() {
             );
         }
     }
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/config.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/config.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(path, &page).unwrap();
     }
