@@ -22,7 +22,7 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     say!(
         "{}  {}",
         paint(BOLD, &proposed.title),
-        paint(DIM, format!("proposed during {}", card.source.id))
+        paint(DIM, format!("proposed during {}", card.facts.id))
     );
     quote(&proposed.description);
     if !args.yes {

@@ -11,7 +11,7 @@ use crate::base::problem::refuse;
 use crate::base::{clock, text};
 use crate::model::names::Sha;
 use crate::model::progress::Stage;
-use crate::planner::assess::TaskStatus;
+use crate::model::task_status::TaskStatus;
 
 /// Sign for a task's work, or for what is already on trunk. Only this lets anything run against production
 ///
@@ -135,7 +135,7 @@ fn check_reviewed(
     merging: Option<Sha>,
 ) -> Result<()> {
     let landed = card
-        .and_then(|card| card.source.landing.as_ref())
+        .and_then(|card| card.facts.landing.as_ref())
         .filter(|_| board.trunk.reason().is_none());
     let head = merging.unwrap_or(board.trunk.head);
     if let Some(given) = &args.head {
@@ -188,8 +188,7 @@ fn show(control: &ControlRepo, board: &Board, offer: &ApprovalPreview<'_>) -> Re
             .iter()
             .for_each(|change| say!("  {}", paint(DIM, &change.path)));
     }
-    if let Some((card, (_, head))) = card.and_then(|card| Some((card, card.source.work.as_ref()?)))
-    {
+    if let Some((card, (_, head))) = card.and_then(|card| Some((card, card.facts.work.as_ref()?))) {
         evidence::print(card, &trunk.approved.config, *head);
     }
     if !findings.is_empty() {

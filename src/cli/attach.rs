@@ -68,7 +68,7 @@ pub fn run(
                     YELLOW,
                     format!(
                         "{} is running here, so you can read the clone and not change it.",
-                        card.source.id
+                        card.facts.id
                     ),
                 ));
                 Visitor::Onlooker

@@ -17,7 +17,7 @@ use crate::base::problem::refuse;
 use crate::daemon::{self, Options};
 use crate::model::names::Name;
 use crate::model::records::{Cause, Run};
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 use crate::protocol::{GUEST, READY, REPO_DIR};
 use crate::runtime::Visitor;
 use crate::store::lease::{Lease, Purpose, Session};
@@ -35,7 +35,7 @@ pub fn run(
     let (trunk, card) = (&board.trunk, board.find(words)?);
     trunk.approved.config.require_agent(agent)?;
     let (id, state, reason) = (
-        &card.source.id,
+        &card.facts.id,
         card.state,
         card.reason.as_deref().unwrap_or("add a new task"),
     );
@@ -48,7 +48,7 @@ pub fn run(
             "{reason}"
         );
     }
-    match (card.source.in_progress(), control.home.daemon_is_running()) {
+    match (card.facts.in_progress(), control.home.daemon_is_running()) {
         (Some(run), true) => {
             anyhow::bail!("{} is at work on {id}; wait for that to end", run.agent)
         }
@@ -135,7 +135,7 @@ async fn until_ready(control: &mut ControlRepo, lease: &Lease) -> Result<()> {
     loop {
         let (card, run) = look(control, lease).await?;
         if let Some(run) = &run {
-            let log = log.get_or_insert_with(|| Reader::new(control.log_of(&card.source.id, run)));
+            let log = log.get_or_insert_with(|| Reader::new(control.log_of(&card.facts.id, run)));
             while let Some(entry) = log.next()? {
                 if entry.text == READY {
                     return Ok(());
@@ -147,7 +147,7 @@ async fn until_ready(control: &mut ControlRepo, lease: &Lease) -> Result<()> {
             Some(run) => run.end.map(|end| end.reason.unwrap_or_default()),
             None => {
                 let began = card
-                    .source
+                    .facts
                     .in_progress()
                     .map(|run| format!("{} began on it meanwhile", run.agent));
                 began.or_else(|| {
@@ -194,7 +194,7 @@ async fn look(control: &mut ControlRepo, lease: &Lease) -> Result<(TaskStatus, O
     let board = control.board(clock::now())?;
     let card = board.find(&session.task)?;
     let run = card
-        .source
+        .facts
         .runs()
         .iter()
         .rfind(|run| run.cause == Cause::ByHand && run.started_at >= lease.since);

@@ -12,7 +12,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::app::submit::requests::{Edit, Request};
 use crate::base::{clock, text};
 use crate::model::names::TaskId;
-use crate::planner::assess::State;
+use crate::model::task_status::State;
 
 pub fn submit(place: &GlobalArgs, request: &Request) -> Result<ExitCode> {
     submit_with(place, |_| Ok(request.clone()))
@@ -70,7 +70,7 @@ pub fn commit(
 fn say_what_follows(control: &mut ControlRepo, id: &TaskId) -> Result<ExitCode> {
     let board = control.board(clock::now())?;
     let card = board.find(id)?;
-    for warning in card.source.warnings() {
+    for warning in card.facts.warnings() {
         say!("{}", paint(YELLOW, text::line(&warning)));
     }
     match (card.state, &card.reason) {

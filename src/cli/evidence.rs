@@ -6,12 +6,12 @@ use crate::base::text;
 use crate::model::config::Config;
 use crate::model::names::Sha;
 use crate::model::records::{Check, End, Reach};
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 
 /// For the work as it is at `head`.
 pub fn print(card: &TaskStatus, config: &Config, head: Sha) {
     let Some(end) = card
-        .source
+        .facts
         .runs()
         .iter()
         .rev()
@@ -21,7 +21,7 @@ pub fn print(card: &TaskStatus, config: &Config, head: Sha) {
     };
     let (reach, grants) = (
         card.reach(),
-        card.source.runs().last().map_or(&[][..], |run| &run.grants),
+        card.facts.runs().last().map_or(&[][..], |run| &run.grants),
     );
     if !reach.is_empty() || !grants.is_empty() {
         heading("Beyond the workspace");
@@ -31,12 +31,12 @@ pub fn print(card: &TaskStatus, config: &Config, head: Sha) {
         print_reach(&reach, end);
     }
     if !end.output.is_empty() {
-        heading(&format!("Output: `agentlab fetch {}`", card.source.id));
+        heading(&format!("Output: `agentlab fetch {}`", card.facts.id));
         end.output
             .iter()
             .for_each(|path| say!("  {}", text::line(path)));
     }
-    for left in card.source.left_behind() {
+    for left in card.facts.left_behind() {
         heading(&left.title());
         print_left_behind(&left);
     }
@@ -48,7 +48,7 @@ pub fn print(card: &TaskStatus, config: &Config, head: Sha) {
         heading(&format!("Checks{of}"));
         print_checks(&end.checks);
     }
-    let Some(opinion) = card.source.opinion() else {
+    let Some(opinion) = card.facts.opinion() else {
         if config.review.by.is_some() && card.state == State::Review {
             let why = card
                 .reviewer

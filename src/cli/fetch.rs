@@ -24,7 +24,7 @@ pub struct Args {
 
 pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
-    let source = &board.find(&args.id)?.source;
+    let source = &board.find(&args.id)?.facts;
     let id = &source.id;
     let Some(run) = source.last_output(args.run) else {
         let which = if args.run.is_some() {

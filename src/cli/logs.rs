@@ -13,7 +13,7 @@ use crate::base::{clock, text};
 use crate::model::layout;
 use crate::model::progress::Stage;
 use crate::model::records::Cause;
-use crate::planner::assess::State;
+use crate::model::task_status::State;
 use crate::store::log::{Entry, Kind, Reader};
 
 /// Print the log of a task's run, or of a plan's execution
@@ -145,7 +145,7 @@ fn look(control: &mut ControlRepo, args: &Args) -> Result<Subject> {
             "`agentlab status` lists what has been approved to run"
         ),
     };
-    let source = &card.source;
+    let source = &card.facts;
     let (begun, is_coming, is_running) = match args.opinion {
         true => {
             let opinions = source
@@ -182,7 +182,7 @@ fn look(control: &mut ControlRepo, args: &Args) -> Result<Subject> {
             })
             .collect(),
         is_active: is_coming || is_running,
-        news: format!("{}: {}{reason}", card.source.id, card.state),
+        news: format!("{}: {}{reason}", card.facts.id, card.state),
         is_well: matches!(
             card.state,
             State::Asking | State::Review | State::Merged | State::Done | State::Queued

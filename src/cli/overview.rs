@@ -10,7 +10,7 @@ use crate::base::text;
 use crate::model::money::Usd;
 use crate::model::progress::Stage;
 use crate::model::records::Outcome;
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 
 const RECENT: usize = 5;
 /// A longer id pushes its own row out, and not everyone's.
@@ -51,7 +51,7 @@ pub fn print(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) {
         say!(
             "  {}  {}",
             paint(BOLD, &proposed.id),
-            paint(DIM, format!("from {}", card.source.id))
+            paint(DIM, format!("from {}", card.facts.id))
         );
     }
 
@@ -88,7 +88,7 @@ fn print_tasks(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) 
     let shown = &cards[..cards.len() - hidden];
     let width = shown
         .iter()
-        .map(|card| card.source.id.len())
+        .map(|card| card.facts.id.len())
         .filter(|width| *width <= WIDEST_ID)
         .max()
         .unwrap_or(0);
@@ -107,11 +107,10 @@ fn print_tasks(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) 
             };
             let details = [
                 card.agent.as_ref().map(ToString::to_string),
-                Some(control.usage_of_task(&card.source).describe())
-                    .filter(|cost| !cost.is_empty()),
+                Some(control.usage_of_task(&card.facts).describe()).filter(|cost| !cost.is_empty()),
                 card.last_news().map(|time| text::roughly(time, now) + ago),
                 card.size(),
-                card.source
+                card.facts
                     .runs()
                     .last()
                     .and_then(|run| run.ended(Outcome::Answered))
@@ -171,7 +170,7 @@ fn print_agents(control: &ControlRepo, board: &Board, now: Timestamp) {
         .unwrap_or(0);
     for (name, standing) in &board.agents {
         let is_theirs = |card: &&TaskStatus| {
-            card.source
+            card.facts
                 .in_progress()
                 .is_some_and(|run| run.agent == *name)
         };
@@ -180,7 +179,7 @@ fn print_agents(control: &ControlRepo, board: &Board, now: Timestamp) {
                 .cards
                 .iter()
                 .filter(is_theirs)
-                .map(|card| &*card.source.id),
+                .map(|card| &*card.facts.id),
         );
         let (style, word) = match &standing.hold {
             _ if !tasks.is_empty() => (CYAN, "working"),
@@ -225,11 +224,11 @@ pub fn print_card(card: &TaskStatus) {
 fn print_row(card: &TaskStatus, width: usize, details: &str, is_plain: bool) {
     let state = paint(colour(card.state), format!("{:9}", card.state));
     match details {
-        "" => say!("  {state}  {}", paint(BOLD, &card.source.id)),
+        "" => say!("  {state}  {}", paint(BOLD, &card.facts.id)),
         _ => {
             say!(
                 "  {state}  {}  {}",
-                paint(BOLD, format!("{:width$}", card.source.id)),
+                paint(BOLD, format!("{:width$}", card.facts.id)),
                 paint(DIM, details)
             )
         }
@@ -237,7 +236,7 @@ fn print_row(card: &TaskStatus, width: usize, details: &str, is_plain: bool) {
     card.reason
         .iter()
         .filter(|_| !is_plain)
-        .chain(&card.source.warnings())
+        .chain(&card.facts.warnings())
         .for_each(|line| print_reason(line));
 }
 

@@ -11,7 +11,7 @@ use crate::base::text;
 use crate::gate::policy::BranchReview;
 use crate::git::FileDiff;
 use crate::model::layout;
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 
 /// Show a task's work: its summary, diff, checks, findings and cost, and what approving it would run
 ///
@@ -45,8 +45,8 @@ fn print(
     diffs: &[FileDiff],
 ) {
     let (id, source, last, conflicts) = (
-        &card.source.id,
-        &card.source,
+        &card.facts.id,
+        &card.facts,
         card.last_ended().map(|(run, _)| run),
         conflicts(work),
     );

@@ -22,7 +22,7 @@ pub struct Args {
 pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
     let card = board.find(&args.id)?;
-    let source = &card.source;
+    let source = &card.facts;
     if args.json {
         json::print(&Detail::of(&control, &board, card));
         return Ok(ExitCode::SUCCESS);
@@ -34,7 +34,7 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
         paint(DIM, source.path.as_deref().unwrap_or_default())
     );
     overview::print_card(card);
-    if let Some(routing) = card.routing.as_ref().filter(|_| card.want.is_some()) {
+    if let Some(routing) = card.routing.as_ref().filter(|_| card.pending_run.is_some()) {
         say!(
             "  {:9}  {}",
             "",

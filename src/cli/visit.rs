@@ -8,7 +8,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::model::names::Name;
-use crate::planner::assess::TaskStatus;
+use crate::model::task_status::TaskStatus;
 use crate::runtime::{Engines, Workspace, WorkspaceSpec};
 use crate::store::lease::{Held, Lease, Purpose};
 
@@ -55,7 +55,7 @@ impl WorkspaceLease {
             .occupant()
             .filter(|_| visit.lease.purpose != Purpose::Look)
         {
-            let id = &card.source.id;
+            let id = &card.facts.id;
             match control.home.daemon_is_running() {
                 true => refuse!(
                     "{agent}'s workspace is busy with {id}",
@@ -78,7 +78,7 @@ impl WorkspaceLease {
             purpose,
         } = &self.lease;
         let is_here = |card: &&TaskStatus| {
-            card.source.in_progress().is_some_and(|run| {
+            card.facts.in_progress().is_some_and(|run| {
                 let is_ours = matches!(purpose, Purpose::Work(_))
                     && run.started_at >= *since
                     && run.cause == crate::model::records::Cause::ByHand;

@@ -10,7 +10,7 @@ use crate::base::text;
 use crate::git::ledger::Record;
 use crate::model::names::Sha;
 use crate::model::records::{Cause, End, LeftOut, Outcome, Run, RunId};
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 use crate::protocol::KEPT_DIR;
 use crate::protocol::message::{Leftover, LeftoverKind, SettledFolder};
 
@@ -107,7 +107,7 @@ pub fn settled_folders(board: &Board, next: &Run) -> Vec<Settled> {
     let mut settled = Vec::new();
     for card in &board.cards {
         for run in card
-            .source
+            .facts
             .runs()
             .iter()
             .filter(|run| run.agent == next.agent && run.seat == next.seat)
@@ -119,7 +119,7 @@ pub fn settled_folders(board: &Board, next: &Run) -> Vec<Settled> {
             {
                 settled.push(Settled {
                     run: RunId {
-                        task: card.source.id.clone(),
+                        task: card.facts.id.clone(),
                         number: run.number,
                     },
                     folder: SettledFolder {
@@ -135,15 +135,11 @@ pub fn settled_folders(board: &Board, next: &Run) -> Vec<Settled> {
 
 /// Whether nobody has to decide about the run's work any more.
 fn is_settled(card: &TaskStatus, run: &Run) -> bool {
-    let last_landed = card
-        .source
-        .landing
-        .as_ref()
-        .map_or(0, |landing| landing.run);
+    let last_landed = card.facts.landing.as_ref().map_or(0, |landing| landing.run);
     if run.number <= last_landed || matches!(card.state, State::Done | State::Cancelled) {
         return true;
     }
-    is_of_an_earlier_quiet_slot(card.source.runs(), run)
+    is_of_an_earlier_quiet_slot(card.facts.runs(), run)
 }
 
 /// A slot that ended in any other way than with nothing to merge has landed, or has failed.

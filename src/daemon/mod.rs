@@ -406,21 +406,21 @@ impl Daemon {
                     runs.recover(control, &board.trunk, &board.cards[card], &options.secrets)?;
                 tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
-            Step::Stop { card, why } => runs.stop(&board.cards[card].source.id, why),
+            Step::Stop { card, why } => runs.stop(&board.cards[card].facts.id, why),
             Step::Rebase { card } => {
                 let card = &board.cards[card];
                 if let Err(error) = rebase::rebase(control, &board.trunk, card, &options.secrets) {
                     warn!(
                         "{}: its branch cannot be moved onto trunk: {}",
-                        card.source.id,
+                        card.facts.id,
                         one_line(&error)
                     );
                     self.failed_rebases
-                        .insert(card.source.id.clone(), board.trunk.head);
+                        .insert(card.facts.id.clone(), board.trunk.head);
                 }
             }
             Step::RecordNamesake { card } => {
-                let source = &board.cards[card].source;
+                let source = &board.cards[card].facts;
                 // An earlier step may have recorded it, with its first run.
                 let is_recorded = control
                     .ledger
@@ -436,7 +436,7 @@ impl Daemon {
                 }
             }
             Step::RecordLanding { card } => {
-                let source = &board.cards[card].source;
+                let source = &board.cards[card].facts;
                 // Read afresh: an earlier step may have added a run.
                 let record = control.ledger.task(&source.id).map_or_else(
                     || TaskRecord::new(source.id.clone()),

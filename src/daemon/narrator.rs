@@ -6,7 +6,7 @@ use tracing::{info, warn};
 
 use crate::app::board::Board;
 use crate::model::progress::{Stage, execution_id};
-use crate::planner::assess::State;
+use crate::model::task_status::State;
 
 #[derive(Default)]
 pub struct StateChangeLogger {
@@ -34,13 +34,13 @@ impl StateChangeLogger {
             Some(reason) => self.say("trunk", reason, true, false),
             None => drop(self.said.remove("trunk")),
         }
-        for card in board.cards.iter().filter(|card| card.source.path.is_some()) {
-            let (id, state) = (&card.source.id, card.state);
+        for card in board.cards.iter().filter(|card| card.facts.path.is_some()) {
+            let (id, state) = (&card.facts.id, card.state);
             let news = match (state, &card.reason) {
                 (State::Queued, _) | (_, None) => format!("{id}: {state}"),
                 (_, Some(reason)) => format!("{id}: {state}: {reason}"),
             };
-            let subject = card.source.path.as_deref().unwrap_or(id);
+            let subject = card.facts.path.as_deref().unwrap_or(id);
             self.say(
                 subject,
                 news,

@@ -11,7 +11,7 @@ use crate::git::ledger;
 use crate::git::remote::Push;
 use crate::model::names::Sha;
 use crate::model::task_facts::TaskFacts;
-use crate::planner::assess::State;
+use crate::model::task_status::State;
 
 #[derive(Default)]
 pub struct Outgoing {
@@ -32,7 +32,7 @@ impl Outgoing {
         let repo = &control.repo;
         let mut pushes = Vec::new();
         for card in &board.cards {
-            let source = &card.source;
+            let source = &card.facts;
             let (Some((branch, tip)), Some((_, end))) = (&source.work, source.work_so_far()) else {
                 continue;
             };

@@ -8,7 +8,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::gate::policy::BranchReview;
 use crate::git::ledger::Record;
 use crate::model::records::Finding;
-use crate::planner::assess::TaskStatus;
+use crate::model::task_status::TaskStatus;
 use crate::store::secrets::Secrets;
 
 pub fn rebase(
@@ -17,7 +17,7 @@ pub fn rebase(
     card: &TaskStatus,
     secrets: &Secrets,
 ) -> Result<()> {
-    let source = &card.source;
+    let source = &card.facts;
     let (branch, old_tip) = source.work.as_ref().context("there is no work to move")?;
     let old_base = source.stale_base.context("its base is on trunk")?;
     let mut record = source

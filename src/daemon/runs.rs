@@ -23,8 +23,8 @@ use crate::model::names::TaskId;
 use crate::model::records::{Cause, End, Outcome, Run, TaskRecord};
 use crate::model::spend::{Allowance, Usage};
 use crate::model::task::Mode;
+use crate::model::task_status::TaskStatus;
 use crate::model::values::Span;
-use crate::planner::assess::TaskStatus;
 use crate::planner::decide::{Activity, Stop, WorkspaceId};
 use crate::store::lease::Lease;
 use crate::store::log::Log;
@@ -61,7 +61,7 @@ impl Runs {
         secrets: &Secrets,
         now: Timestamp,
     ) -> Result<(RunContext, Work)> {
-        let (source, trunk) = (&card.source, &board.trunk);
+        let (source, trunk) = (&card.facts, &board.trunk);
         let config = &trunk.approved.config;
         let task = source.task.as_ref().map_err(|cause| anyhow!("{cause}"))?;
         let mut agent = config
@@ -71,7 +71,10 @@ impl Runs {
         // What is masked and what is sent must be the same for the whole run, whatever is rotated meanwhile.
         let secrets = &secrets.as_of_now();
         let mask = secrets.mask(config);
-        let want = card.want.as_ref().map(|want| (want.cause, want.slot));
+        let want = card
+            .pending_run
+            .as_ref()
+            .map(|want| (want.cause, want.slot));
         let by_hand = lease.map(|_| {
             (
                 Cause::ByHand,
@@ -200,9 +203,9 @@ impl Runs {
         card: &TaskStatus,
         secrets: &Secrets,
     ) -> Result<(RunContext, Work)> {
-        let run = card.source.in_progress().context("the run has ended")?;
+        let run = card.facts.in_progress().context("the run has ended")?;
         let (errand, stop) = errand(control, trunk, card, run.clone(), secrets)?;
-        self.live.insert(card.source.id.clone(), stop);
+        self.live.insert(card.facts.id.clone(), stop);
         let checkpoint = std::fs::read(&errand.checkpoint)
             .ok()
             .and_then(|bytes| serde_json::from_slice::<Run>(&bytes).ok());
@@ -211,7 +214,7 @@ impl Runs {
             std::fs::remove_file(&errand.checkpoint)?;
             return Ok((errand, Work::Check(Box::new(run))));
         }
-        let stranded = self.stranded.remove(&card.source.id);
+        let stranded = self.stranded.remove(&card.facts.id);
         let is_last_try = stranded.is_some();
         let end = stranded
             .unwrap_or_else(|| End::new(Outcome::Interrupted, "the daemon died during the run"));
@@ -337,7 +340,7 @@ fn errand(
     run: Run,
     secrets: &Secrets,
 ) -> Result<(RunContext, watch::Sender<Option<Stop>>)> {
-    let (source, config) = (&card.source, &trunk.approved.config);
+    let (source, config) = (&card.facts, &trunk.approved.config);
     let task = source.task.as_ref().ok();
     let limits = [
         config.agent(&run.agent).map(|agent| agent.timeout),

@@ -12,7 +12,7 @@ use crate::git::Repo;
 use crate::git::remote::{Push, unattended};
 use crate::model::edges::Machine;
 use crate::model::names::Sha;
-use crate::planner::assess::State;
+use crate::model::task_status::State;
 use crate::runtime::{Engine, Engines, ImageSpec, Workspace};
 
 pub struct Sweep {
@@ -37,7 +37,7 @@ impl Sweep {
         let (mut logs, mut branches, mut seats) = (Vec::new(), Vec::new(), Vec::new());
         let mut deletions = Vec::new();
         for card in &board.cards {
-            let source = &card.source;
+            let source = &card.facts;
             seats.extend(
                 source
                     .in_progress()

@@ -20,7 +20,7 @@ use crate::base::problem::{one_line, refuse};
 use crate::git::ledger;
 use crate::git::remote::{Push, unattended};
 use crate::model::names::Sha;
-use crate::planner::assess::State;
+use crate::model::task_status::State;
 
 /// An agent's branch can be large, so its push has this many times the remote's timeout.
 const BRANCH_TIMEOUT_FACTOR: u32 = 10;

@@ -104,7 +104,7 @@ impl Workspaces {
         for run in board
             .cards
             .iter()
-            .filter_map(|card| card.source.in_progress().filter(|_| !card.is_withdrawn()))
+            .filter_map(|card| card.facts.in_progress().filter(|_| !card.is_withdrawn()))
         {
             let then = control
                 .chain

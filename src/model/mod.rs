@@ -9,6 +9,7 @@ pub mod egress;
 pub mod entrypoint;
 mod front_matter;
 pub mod grants;
+pub mod halt;
 pub mod layout;
 pub mod money;
 pub mod names;
@@ -28,6 +29,7 @@ mod stray_status;
 pub mod task;
 pub mod task_facts;
 mod task_limits;
+pub mod task_status;
 pub mod values;
 pub mod yaml;
 

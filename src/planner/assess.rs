@@ -5,58 +5,18 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::dependencies::{self, renamed};
-use super::history::{HistoryOutcome, PendingRun, past};
+use super::history::{HistoryOutcome, past};
 use super::roster::{Hold, Roster, roster};
 use super::routing::route;
-use crate::app::board::Halt;
 use crate::base::text;
 use crate::model::config::Config;
-use crate::model::names::{Name, TaskId};
+use crate::model::halt::Halt;
+use crate::model::names::Name;
 use crate::model::records::{Holds, Outcome};
 use crate::model::spend::{Allowance, Spend, Spent};
 use crate::model::task::{Mode, Status, Task};
 use crate::model::task_facts::TaskFacts;
-use crate::model::values::keywords;
-
-#[derive(Debug, Clone)]
-pub struct TaskStatus {
-    pub source: TaskFacts,
-    pub state: State,
-    /// What a person can do about it. Only `done` has none.
-    pub reason: Option<String>,
-    /// Who has it, or would get it.
-    pub agent: Option<Name>,
-    /// Why that agent.
-    pub routing: Option<String>,
-    /// The run that it is queued or waiting for.
-    pub want: Option<PendingRun>,
-    /// Who should give a second opinion now.
-    pub reviewer: Option<Name>,
-    /// Its branch is to be moved onto trunk now.
-    pub needs_rebase: bool,
-    /// Where on the board the tasks are that it comes after.
-    pub after: Vec<Option<usize>>,
-    /// It is waiting for something that only a person can put right.
-    pub is_stuck: bool,
-    /// When time alone will change its state.
-    pub wakes_at: Option<Timestamp>,
-}
-
-keywords!(
-    /// In the order in which `status` lists them: what needs a person first.
-    State {
-        Asking = "asking",
-        Failed = "failed",
-        Invalid = "invalid",
-        Review = "review",
-        Merged = "merged",
-        Running = "running",
-        Queued = "queued",
-        Waiting = "waiting",
-        Cancelled = "cancelled",
-        Done = "done",
-    }
-);
+use crate::model::task_status::{PendingRun, State, TaskStatus};
 
 pub struct Facts<'a> {
     pub config: &'a Config,
@@ -97,17 +57,17 @@ pub fn assess(
     for position in 0..cards.len() {
         cards[position].needs_rebase = needs_rebase(&cards[position], facts);
         let card = &cards[position];
-        let Ok(task) = card.source.task.clone() else {
+        let Ok(task) = card.facts.task.clone() else {
             continue;
         };
         if card.state == State::Review {
             cards[position].reviewer = reviewer(card, &task, facts, &roster, now);
         }
-        let Some(want) = &cards[position].want else {
+        let Some(want) = &cards[position].pending_run else {
             continue;
         };
         let card = &cards[position];
-        let route = route(&card.source, &task, facts.config, &roster);
+        let route = route(&card.facts, &task, facts.config, &roster);
         let cycle = |cycle| {
             Wait::Stuck(format!(
                 "its `after` goes round in a cycle, {cycle}; break it"
@@ -161,7 +121,7 @@ pub fn assess(
 }
 
 fn needs_rebase(card: &TaskStatus, facts: &Facts<'_>) -> bool {
-    let source = &card.source;
+    let source = &card.facts;
     let Some((branch, _)) = &source.work else {
         return false;
     };
@@ -176,7 +136,7 @@ fn hold_for_review(cards: &mut [TaskStatus], most: usize) {
     let holders: Vec<&str> = cards
         .iter()
         .filter(|card| card.takes_a_place_in_review())
-        .map(|card| &*card.source.id)
+        .map(|card| &*card.facts.id)
         .collect();
     if holders.len() < most {
         return;
@@ -188,10 +148,10 @@ fn hold_for_review(cards: &mut [TaskStatus], most: usize) {
     );
     for card in cards
         .iter_mut()
-        .filter(|card| card.state == State::Queued && card.source.work.is_none())
+        .filter(|card| card.state == State::Queued && card.facts.work.is_none())
     {
         if card
-            .source
+            .facts
             .task
             .as_ref()
             .is_ok_and(|task| task.mode == Mode::Change)
@@ -202,25 +162,6 @@ fn hold_for_review(cards: &mut [TaskStatus], most: usize) {
 }
 
 impl TaskStatus {
-    pub fn branch(agent: &Name, task: &TaskId) -> String {
-        format!("agent/{agent}/{task}")
-    }
-
-    /// Whether its file says that a run should not go on. A file with a typo in it does not.
-    pub fn is_withdrawn(&self) -> bool {
-        let says_stop = |status: &Status| match status {
-            Status::Other(word) => word.eq_ignore_ascii_case("draft"),
-            Status::Cancelled | Status::Done => true,
-            Status::Open | Status::InText(_) => false,
-        };
-        self.source.path.is_none()
-            || self
-                .source
-                .task
-                .as_ref()
-                .is_ok_and(|task| says_stop(&task.status))
-    }
-
     fn new(past: HistoryOutcome, source: TaskFacts) -> Self {
         let (state, reason, wakes_at, want) = match past {
             HistoryOutcome::Is(state, reason, wakes_at) => (
@@ -237,12 +178,12 @@ impl TaskStatus {
             last.and_then(|run| run.routing.clone()),
         );
         Self {
-            source,
+            facts: source,
             state,
             reason,
             agent,
             routing,
-            want,
+            pending_run: want,
             reviewer: None,
             needs_rebase: false,
             is_stuck: false,
@@ -256,12 +197,12 @@ impl TaskStatus {
         match self.state {
             State::Review => true,
             State::Running => self
-                .source
+                .facts
                 .task
                 .as_ref()
                 .is_ok_and(|task| task.mode == Mode::Change),
             state => {
-                self.source.work.is_some()
+                self.facts.work.is_some()
                     && (state == State::Queued
                         || state == State::Waiting && self.wakes_at.is_some())
             }
@@ -270,7 +211,7 @@ impl TaskStatus {
 
     /// Work that has landed stays done, whatever is asked for later. So does an answer that is not asked again.
     fn has_been_done(&self) -> bool {
-        let source = &self.source;
+        let source = &self.facts;
         let is_closed = source.path.is_none()
             || source
                 .task
@@ -350,16 +291,16 @@ fn dependency_hold(
         };
         match position.map(|position| &cards[position]) {
             Some(other) if other.has_been_done() => None,
-            Some(other) if other.source.path.is_some() && other.want.is_some() => {
-                Some(Wait::For(format!("it comes after {}, which is yet to run", other.source.id)))
+            Some(other) if other.facts.path.is_some() && other.pending_run.is_some() => {
+                Some(Wait::For(format!("it comes after {}, which is yet to run", other.facts.id)))
             }
-            Some(other) if other.source.path.is_some() && other.state == State::Cancelled => {
+            Some(other) if other.facts.path.is_some() && other.state == State::Cancelled => {
                 Some(Wait::Stuck(format!(
                     "it comes after {id}, whose state is cancelled; retry that, or take it out of `after`"
                 )))
             }
-            Some(other) if other.source.path.is_some() => {
-                Some(Wait::For(format!("it comes after {}, whose state is {}", other.source.id, other.state)))
+            Some(other) if other.facts.path.is_some() => {
+                Some(Wait::For(format!("it comes after {}, whose state is {}", other.facts.id, other.state)))
             }
             _ if is_completed() => None,
             _ => {
@@ -379,7 +320,7 @@ fn start_hold(
     now: Timestamp,
 ) -> Option<String> {
     let spent = || {
-        let spent = facts.task_budget(&card.source, task, agent, want.slot, now)?;
+        let spent = facts.task_budget(&card.facts, task, agent, want.slot, now)?;
         let place = if task.budget.is_some_and(|own| spent == Spent::Task(own)) {
             "its `budget`"
         } else {
@@ -401,7 +342,7 @@ fn start_hold(
         .or_else(|| facts.unread.get(agent).cloned())
         .or_else(spent)
         .or_else(checked_out)
-        .or_else(|| card.source.stale_base_reason())
+        .or_else(|| card.facts.stale_base_reason())
 }
 
 /// One that did not write the work, by preference of another vendor, unless the work has had its opinion.
@@ -412,7 +353,7 @@ fn reviewer(
     roster: &Roster,
     now: Timestamp,
 ) -> Option<Name> {
-    let (config, source) = (facts.config, &card.source);
+    let (config, source) = (facts.config, &card.facts);
     let (listed, author) = (&config.review.by.as_ref()?.value, source.runs().last()?);
     let is_spoken_for = source.opinion().is_some_and(|opinion| {
         opinion

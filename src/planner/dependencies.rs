@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::assess::TaskStatus;
 use crate::model::names::TaskId;
+use crate::model::task_status::TaskStatus;
 
 /// Fills in each card's `after`.
 pub fn link(cards: &mut [TaskStatus]) {
     let after = |card: &TaskStatus| {
-        card.source
+        card.facts
             .task
             .clone()
             .ok()
@@ -26,7 +26,7 @@ pub fn link(cards: &mut [TaskStatus]) {
     let positions: HashMap<&str, usize> = cards
         .iter()
         .enumerate()
-        .map(|(position, card)| (&*card.source.id, position))
+        .map(|(position, card)| (&*card.facts.id, position))
         .collect();
     let find = |own: &TaskId, id: &TaskId| {
         positions
@@ -50,7 +50,7 @@ pub fn link(cards: &mut [TaskStatus]) {
 
 /// For each task that is in a cycle, that cycle. Only tasks that are yet to run can keep another waiting for ever.
 pub fn cycles(cards: &[TaskStatus]) -> HashMap<usize, Arc<str>> {
-    let is_open = |task: usize| !cards[task].after.is_empty() && cards[task].want.is_some();
+    let is_open = |task: usize| !cards[task].after.is_empty() && cards[task].pending_run.is_some();
     let mut cycles = HashMap::<usize, Arc<str>>::new();
     let (mut is_seen, mut is_on_path) = (vec![false; cards.len()], vec![false; cards.len()]);
     // Each step of the path is a task and the dependencies of it that are yet to be followed.
@@ -72,11 +72,11 @@ pub fn cycles(cards: &[TaskStatus]) -> HashMap<usize, Arc<str>> {
                     let mut ids: Vec<&str> = members
                         .clone()
                         .take(8)
-                        .map(|task| &*cards[task].source.id)
+                        .map(|task| &*cards[task].facts.id)
                         .collect();
                     ids.extend(members.clone().nth(8).map(|_| "…"));
                     let cycle: Arc<str> =
-                        format!("{} → {}", ids.join(" → "), cards[next].source.id).into();
+                        format!("{} → {}", ids.join(" → "), cards[next].facts.id).into();
                     members.for_each(|task| _ = cycles.entry(task).or_insert(cycle.clone()));
                 }
                 Some(next) => {

@@ -2,11 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::assess::{Facts, State};
+use super::assess::Facts;
 use crate::base::text;
 use crate::model::records::{Cause, End, Outcome, Run, Way};
 use crate::model::task::{Status, Task};
 use crate::model::task_facts::TaskFacts;
+use crate::model::task_status::{PendingRun, State};
 
 const MAX_IN_VAIN: usize = 3;
 const MAX_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
@@ -15,14 +16,6 @@ pub enum HistoryOutcome {
     /// With its reason, and when time alone will change it.
     Is(State, String, Option<Timestamp>),
     Wants(PendingRun),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct PendingRun {
-    pub cause: Cause,
-    pub slot: Option<Timestamp>,
-    /// Not before then, for this reason.
-    pub delay: Option<(Timestamp, String)>,
 }
 
 pub fn past(source: &TaskFacts, facts: &Facts<'_>, now: Timestamp) -> HistoryOutcome {

@@ -225,7 +225,7 @@ pub fn answer(call: &RequestContext, Words { id, text, seen }: Words) -> Outcome
     relay(
         call,
         Request::Answer {
-            id: card.source.id.to_string(),
+            id: card.facts.id.to_string(),
             text,
             question,
         },
@@ -318,5 +318,5 @@ pub fn relay(
 }
 
 fn whole_id(call: &RequestContext, start: &str) -> Outcome<String> {
-    Ok(call.card(start)?.source.id.to_string())
+    Ok(call.card(start)?.facts.id.to_string())
 }

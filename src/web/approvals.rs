@@ -252,7 +252,7 @@ impl Intent {
     fn open_offer<'a>(&self, call: &'a RequestContext) -> Outcome<ApprovalPreview<'a>> {
         let (offer, trunk) = (self.terms.offer(call)?, &call.board.trunk);
         // The board may be a moment behind git.
-        let work = offer.card.and_then(|card| card.source.work.clone());
+        let work = offer.card.and_then(|card| card.facts.work.clone());
         let mut branches = work.into_iter().chain([(trunk.name.clone(), trunk.head)]);
         if let Some((name, _)) =
             branches.find(|(name, head)| call.control.repo.branch(name) != Some(*head))

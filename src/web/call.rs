@@ -21,7 +21,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::base::clock;
 use crate::model::config::Config;
 use crate::model::console::Origin;
-use crate::planner::assess::TaskStatus;
+use crate::model::task_status::TaskStatus;
 use crate::store::Database;
 use crate::store::access::{Member, Pass, Role};
 

@@ -53,7 +53,7 @@ pub fn log<T: Logged>(call: &RequestContext, mut subject: T) -> Outcome<Bytes> {
 }
 
 pub fn output(call: &RequestContext, OutputFile { id, run, path }: OutputFile) -> Outcome<Bytes> {
-    let source = &call.card(&id)?.source;
+    let source = &call.card(&id)?.facts;
     let folder = source
         .last_output(run.map(NonZeroUsize::get))
         .and_then(|run| call.control.output_of(&source.id, run).canonicalize().ok());

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use crate::app::board::Board;
 use crate::model::progress::Stage;
 use crate::model::spend::{Spend, Usage};
-use crate::planner::assess::State;
+use crate::model::task_status::State;
 
 type Samples = Vec<(String, f64)>;
 
@@ -125,7 +125,7 @@ pub fn render(
     for run in board
         .cards
         .iter()
-        .flat_map(|card| &card.source.record)
+        .flat_map(|card| &card.facts.record)
         .flat_map(|record| record.runs_of_every_generation())
     {
         if let Some(end) = &run.end {

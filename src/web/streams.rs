@@ -129,8 +129,8 @@ impl OfRun {
         let record = board
             .cards
             .iter()
-            .find(|card| *card.source.id == *self.id)?
-            .source
+            .find(|card| *card.facts.id == *self.id)?
+            .facts
             .record
             .as_ref()?;
         let runs = if self.opinion {
@@ -145,7 +145,7 @@ impl OfRun {
 
 impl Logged for OfRun {
     fn path(&mut self, call: &RequestContext) -> Outcome<PathBuf> {
-        let id = &call.card(&self.id)?.source.id;
+        let id = &call.card(&self.id)?.facts.id;
         self.id = id.to_string();
         let run = self.find(&call.board).ok_or_else(|| {
             Refused::new(

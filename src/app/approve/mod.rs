@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::app::board::{Board, Execution, Halt, lost_approvals};
+use crate::app::board::{Board, Execution, lost_approvals};
 use crate::app::briefing::skills;
 use crate::app::control_repo::ControlRepo;
 use crate::app::submit::requests;
@@ -14,12 +14,13 @@ use crate::base::text;
 use crate::gate::signers::Signers;
 use crate::gate::{Adjustments, ApprovalDraft};
 use crate::git::{Change, Merge, UnfetchedPaths};
+use crate::model::halt::Halt;
 use crate::model::layout::SIGNERS;
 use crate::model::names::Sha;
 use crate::model::progress::Stage;
 use crate::model::records::{Finding, Landing};
 use crate::model::task::{Status, Task};
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 
 pub struct ApprovalPreview<'a> {
     pub card: Option<&'a TaskStatus>,
@@ -71,7 +72,7 @@ impl<'a> ApprovalPreview<'a> {
             .cards
             .iter()
             .filter(|card| card.state == State::Merged)
-            .flat_map(|card| &card.source.landing)
+            .flat_map(|card| &card.facts.landing)
             .flat_map(Landing::unsettled);
         let mut open: Vec<&Execution> = board
             .executions
@@ -118,7 +119,7 @@ impl<'a> ApprovalPreview<'a> {
         })?;
 
         let subject = match card {
-            Some(card) => format!("Approve {}: {}", card.source.id, card.source.title()),
+            Some(card) => format!("Approve {}: {}", card.facts.id, card.facts.title()),
             None => format!("Approve {}", trunk.name),
         };
         open.retain(|execution| !proposal.skips.contains(&execution.entry.line));
@@ -295,7 +296,7 @@ struct Merging {
 
 fn merging(control: &ControlRepo, board: &Board, card: Option<&TaskStatus>) -> Result<Merging> {
     let is_landed = |card: &&TaskStatus| {
-        card.source.work.is_none() && card.source.landing.is_some() && card.state != State::Running
+        card.facts.work.is_none() && card.facts.landing.is_some() && card.state != State::Running
     };
     let Some(card) = card.filter(|card| !is_landed(card)) else {
         return Ok(Merging {
@@ -304,14 +305,14 @@ fn merging(control: &ControlRepo, board: &Board, card: Option<&TaskStatus>) -> R
             findings: Vec::new(),
         });
     };
-    let (id, trunk) = (&card.source.id, &board.trunk.name);
+    let (id, trunk) = (&card.facts.id, &board.trunk.name);
     if card.state == State::Running {
         refuse!(
             "{id} is still running",
             "wait for it with `agentlab logs {id} -f`"
         );
     }
-    if let Some(cause) = card.source.stale_base_reason() {
+    if let Some(cause) = card.facts.stale_base_reason() {
         refuse!(
             "{id} cannot be approved yet, or it would bring that commit back",
             "{cause}"
@@ -342,14 +343,14 @@ fn landed_unapproved<'a>(control: &ControlRepo, board: &'a Board) -> Result<Vec<
         .into_iter()
         .collect();
     let is_new = |card: &&TaskStatus| {
-        let landing = card.source.landing.as_ref();
+        let landing = card.facts.landing.as_ref();
         landing
             .is_some_and(|landing| landing.unrecorded.is_none() && since.contains(&landing.commit))
     };
     Ok(board
         .cards
         .iter()
-        .filter(|card| card.source.work.is_none())
+        .filter(|card| card.facts.work.is_none())
         .filter(is_new)
         .collect())
 }
@@ -365,15 +366,15 @@ fn marked_done<'a>(
     };
     // One that was revised since still has that revision to come.
     let is_as_it_ran = |card: &&TaskStatus| {
-        card.source
+        card.facts
             .task
             .as_ref()
-            .is_ok_and(|task| !card.source.streak(task).is_empty())
+            .is_ok_and(|task| !card.facts.streak(task).is_empty())
     };
     let finished = cards.filter(is_as_it_ran);
     let mut files = BTreeMap::new();
     for task in finished
-        .flat_map(|card| &card.source.task)
+        .flat_map(|card| &card.facts.task)
         .filter(is_on_a_board)
     {
         let text = requests::rewritten(&control.repo, tree, task, |text| {

@@ -21,9 +21,10 @@ use crate::app::briefing::reading;
 use crate::base::problem::refuse;
 use crate::base::text;
 use crate::gate::Approved;
+use crate::model::halt::Halt;
 use crate::model::names::{RepoPath, Sha, TaskId, slug};
 use crate::model::records::{ExecutionRecord, Proposed};
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 use crate::planner::roster::Roster;
 
 pub struct Board {
@@ -46,23 +47,12 @@ pub struct Trunk {
     pub unapproved: Vec<RepoPath>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Halt {
-    Fork(Vec<Sha>),
-    Rewound(Sha),
-    /// The approval in force has a config or signers that this version cannot understand.
-    Unreadable {
-        approval: Sha,
-        cause: String,
-    },
-}
-
 impl Board {
     /// A task whose file is gone is no longer listed, once its run has stopped.
     pub fn listed(&self) -> impl Iterator<Item = &TaskStatus> {
         self.cards
             .iter()
-            .filter(|card| card.source.path.is_some() || card.state == State::Running)
+            .filter(|card| card.facts.path.is_some() || card.state == State::Running)
     }
 
     /// What agents have proposed and nobody has yet accepted or declined, each with the task that it came from.
@@ -70,13 +60,13 @@ impl Board {
         let mut open = BTreeMap::new();
         for card in self.listed().filter(|card| card.state != State::Cancelled) {
             for proposed in card
-                .source
+                .facts
                 .runs()
                 .iter()
                 .flat_map(|run| &run.end)
                 .flat_map(|end| &end.proposals)
             {
-                let id = self.free_id(&proposed.id, &card.source.id);
+                let id = self.free_id(&proposed.id, &card.facts.id);
                 open.extend(id.map(|id| {
                     (
                         id.clone(),
@@ -99,10 +89,10 @@ impl Board {
         let mut ids = std::iter::once(stem.clone())
             .chain((2..).filter_map(|number| format!("{stem}-{number}").parse().ok()));
         ids.find_map(
-            |id| match self.cards.iter().find(|card| card.source.id == id) {
+            |id| match self.cards.iter().find(|card| card.facts.id == id) {
                 None => Some(Some(id)),
                 Some(card) => card
-                    .source
+                    .facts
                     .task
                     .as_ref()
                     .map_or(true, |task| task.proposed_by.as_deref() == Some(from))
@@ -116,12 +106,12 @@ impl Board {
         // The whole id of one that is settled or withdrawn is never taken for the start of another's.
         let is_whole = self.cards.iter().any(|card| {
             let mut proposed = card
-                .source
+                .facts
                 .runs()
                 .iter()
                 .flat_map(|run| &run.end)
                 .flat_map(|end| &end.proposals);
-            *card.source.id == *wanted || proposed.any(|proposed| *proposed.id == *wanted)
+            *card.facts.id == *wanted || proposed.any(|proposed| *proposed.id == *wanted)
         });
         if is_whole {
             matches.retain(|(_, proposed)| *proposed.id == *wanted);
@@ -144,19 +134,19 @@ impl Board {
     /// The task with this id, or the only one whose id starts so.
     pub fn find(&self, words: &str) -> Result<&TaskStatus> {
         let wanted = slug(words);
-        let on_trunk = || self.cards.iter().filter(|card| card.source.path.is_some());
+        let on_trunk = || self.cards.iter().filter(|card| card.facts.path.is_some());
         let exact = self
             .cards
             .iter()
-            .find(|card| *card.source.id == *wanted || card.source.path.as_deref() == Some(words));
+            .find(|card| *card.facts.id == *wanted || card.facts.path.as_deref() == Some(words));
         let matches: Vec<&TaskStatus> = on_trunk()
-            .filter(|card| !wanted.is_empty() && card.source.id.starts_with(&wanted))
+            .filter(|card| !wanted.is_empty() && card.facts.id.starts_with(&wanted))
             .collect();
         match (exact, &matches[..]) {
             (Some(card), _) | (None, &[card]) => Ok(card),
             (None, []) => {
                 let trunk = &self.trunk.name;
-                match text::nearest(&wanted, on_trunk().map(|card| &*card.source.id)) {
+                match text::nearest(&wanted, on_trunk().map(|card| &*card.facts.id)) {
                     Some(nearest) => {
                         refuse!(
                             "there is no task `{words}` on {trunk}",
@@ -170,7 +160,7 @@ impl Board {
                 }
             }
             (None, several) => {
-                let ids = text::some_of(several.iter().map(|card| &*card.source.id));
+                let ids = text::some_of(several.iter().map(|card| &*card.facts.id));
                 refuse!("`{words}` could be {ids}", "type more of the id")
             }
         }
@@ -198,36 +188,5 @@ impl Trunk {
             .as_ref()
             .map(Halt::to_string)
             .or_else(|| (!self.unapproved.is_empty()).then(unapproved))
-    }
-}
-
-impl std::fmt::Display for Halt {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Fork(tips) => {
-                let tips: Vec<String> = tips.iter().map(|tip| tip.short()).collect();
-                write!(
-                    formatter,
-                    "the approvals {} fork the chain; nothing starts until `agentlab approve --trunk` joins them",
-                    tips.join(" and ")
-                )
-            }
-            Self::Unreadable { approval, cause } => {
-                write!(
-                    formatter,
-                    "this agentlab cannot understand the approval {} ({cause}); nothing starts until you upgrade \
-                     agentlab, or mend that file and run `agentlab approve --trunk`",
-                    approval.short()
-                )
-            }
-            Self::Rewound(lost) => {
-                write!(
-                    formatter,
-                    "the approval {0} is no longer on trunk; nothing starts until it is restored (`git merge {0}`, and \
-                     push if there is a remote) or you run `agentlab trust`",
-                    lost.short()
-                )
-            }
-        }
     }
 }

@@ -11,7 +11,7 @@ use crate::model::names::TaskId;
 use crate::model::progress::{Stage, execution_id};
 use crate::model::records::Outcome;
 use crate::model::task::Mode;
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 
 /// What ended longer ago is no news to a channel that has just been added.
 const RECENT: SignedDuration = SignedDuration::from_hours(24);
@@ -88,7 +88,7 @@ pub fn digest(board: &Board) -> String {
         format!(
             "{} {}: {}",
             card.state,
-            card.source.id,
+            card.facts.id,
             text::short(card.reason.as_deref().unwrap_or_default(), 140)
         )
     }));
@@ -101,7 +101,7 @@ pub fn digest(board: &Board) -> String {
 }
 
 fn of_task(card: &TaskStatus, now: Timestamp) -> Option<(String, Notice)> {
-    let (source, reason) = (&card.source, card.reason.as_deref().unwrap_or_default());
+    let (source, reason) = (&card.facts, card.reason.as_deref().unwrap_or_default());
     let (id, last) = (&source.id, source.runs().last());
     let end = last.and_then(|run| run.end.as_ref());
     let (topic, what, words) = match card.state {

@@ -7,8 +7,8 @@ use crate::base::text;
 use crate::model::layout;
 use crate::model::names::Sha;
 use crate::model::records::{End, Reach, Run};
+use crate::model::task_status::{State, TaskStatus};
 use crate::model::values::keywords;
-use crate::planner::assess::{State, TaskStatus};
 
 keywords!(Section { NeedsYou = "needs you", UnderWay = "under way", Next = "next", Waiting = "waiting", Finished = "finished" });
 
@@ -37,13 +37,13 @@ impl Board {
     /// Those that a task's landed work has brought about.
     pub fn executions_of(&self, card: &TaskStatus) -> Vec<&Execution> {
         let began = card
-            .source
+            .facts
             .runs()
             .first()
             .map(|run| run.started_at.as_second());
         // A target's `on_change` runs for many tasks; those from before this one began are not its own.
         let is_its_own = |execution: &&Execution| {
-            card.source
+            card.facts
                 .landing
                 .as_ref()
                 .is_some_and(|landing| landing.brings.contains(&execution.entry.line))
@@ -76,7 +76,7 @@ impl TaskStatus {
     }
 
     pub fn last_ended(&self) -> Option<(&Run, &End)> {
-        self.source
+        self.facts
             .runs()
             .iter()
             .rev()
@@ -100,8 +100,8 @@ impl TaskStatus {
     }
 
     pub fn last_news(&self) -> Option<Timestamp> {
-        let run = self.source.runs().last()?;
-        let landed = self.source.landing.as_ref().map(|landing| landing.at);
+        let run = self.facts.runs().last()?;
+        let landed = self.facts.landing.as_ref().map(|landing| landing.at);
         landed.max(Some(run.end.as_ref().map_or(run.started_at, |end| end.at)))
     }
 
@@ -109,7 +109,7 @@ impl TaskStatus {
     pub fn reach(&self) -> Vec<Reach> {
         let mut all = indexmap::IndexMap::<_, u64>::new();
         for reach in self
-            .source
+            .facts
             .record
             .iter()
             .flat_map(|record| record.all_runs())

@@ -21,7 +21,7 @@ use crate::model::names::{Name, Sha, TaskId};
 use crate::model::records::{Cause, Outcome, Received};
 use crate::model::task::{Mode, Task};
 use crate::model::task_facts::TaskFacts;
-use crate::planner::assess::TaskStatus;
+use crate::model::task_status::TaskStatus;
 use crate::protocol::{ASK_TOOL, PROPOSE_TOOL, REPO_DIR};
 use crate::store::mask::Mask;
 
@@ -47,7 +47,7 @@ pub fn compose(
     mask: &Mask,
 ) -> Result<Briefing> {
     let trunk = &board.trunk;
-    let mut start = start(repo, trunk, &card.source, agent)?;
+    let mut start = start(repo, trunk, &card.facts, agent)?;
     // Nobody merges a branch with only a handoff, so a schedule that went on from it would never see trunk again.
     if task.schedule.is_some()
         && start != trunk.head
@@ -215,14 +215,17 @@ fn start(repo: &Repo, trunk: &Trunk, source: &TaskFacts, agent: &Name) -> Result
 
 /// Whether the next run takes up the slot of the run that left the branch, which was cut short or asked something.
 fn continues_its_slot(card: &TaskStatus) -> bool {
-    let Some((run, end)) = card.source.work_so_far() else {
+    let Some((run, end)) = card.facts.work_so_far() else {
         return false;
     };
-    let is_same_slot = card.want.as_ref().is_none_or(|want| want.slot == run.slot);
+    let is_same_slot = card
+        .pending_run
+        .as_ref()
+        .is_none_or(|want| want.slot == run.slot);
     let is_over = match end.outcome {
         Outcome::Answered => true,
         Outcome::Failed => card
-            .want
+            .pending_run
             .as_ref()
             .is_none_or(|want| want.cause != Cause::Retry),
         _ => false,

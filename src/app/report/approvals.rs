@@ -119,7 +119,7 @@ impl Audit {
         is_wanted: impl Fn(usize, &Approved) -> bool,
     ) -> Result<Self> {
         let mut landed = HashMap::<_, Vec<_>>::new();
-        for source in board.cards.iter().map(|card| &card.source) {
+        for source in board.cards.iter().map(|card| &card.facts) {
             // A task that repeats has landed more often than its record says.
             let heads = source
                 .runs()

@@ -78,7 +78,7 @@ impl Status {
                 .map(|(card, proposed)| Proposal {
                     seen: card.seen_proposal(&proposed),
                     proposed,
-                    from: card.source.id.clone(),
+                    from: card.facts.id.clone(),
                 })
                 .collect(),
         }

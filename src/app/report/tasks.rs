@@ -18,7 +18,7 @@ use crate::git::FileDiff;
 use crate::model::money::Usd;
 use crate::model::names::{Name, RepoPath, Sha, TaskId};
 use crate::model::records::{Check, Finding, Landing, Outcome, Reach, Received, Run};
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 use crate::store::secrets::Secrets;
 
 #[derive(Serialize, JsonSchema)]
@@ -110,7 +110,7 @@ pub struct Brief {
 
 impl Task {
     pub fn of(control: &ControlRepo, card: &TaskStatus) -> Self {
-        let (source, usage) = (&card.source, control.usage_of_task(&card.source));
+        let (source, usage) = (&card.facts, control.usage_of_task(&card.facts));
         let end = card.last_ended().map(|(_, end)| end);
         let (branch, head) = source.work.clone().unzip();
         let head = head.or(source.landing.as_ref().map(|landing| landing.head));
@@ -154,7 +154,7 @@ impl Task {
 
 impl Detail {
     pub fn of(control: &ControlRepo, board: &Board, card: &TaskStatus) -> Self {
-        let source = &card.source;
+        let source = &card.facts;
         let (task, last) = (source.task.as_ref().ok(), source.runs().last());
         Self {
             task: Task::of(control, card),
@@ -209,12 +209,12 @@ impl Review {
             },
             version: VERSION,
             summary: end.and_then(|end| end.summary.clone()),
-            opinion: card.source.opinion().map(opinion),
+            opinion: card.facts.opinion().map(opinion),
             receipt: run.map(|run| run.receipt.clone()),
             grants: run.map(|run| run.grants.clone()),
             reach: card.reach(),
             output: end.map(|end| end.output.clone()),
-            left_out: card.source.left_behind(),
+            left_out: card.facts.left_behind(),
             commits: work
                 .commits
                 .iter()
@@ -237,7 +237,7 @@ impl Brief {
         card: &TaskStatus,
         run: Option<NonZeroUsize>,
     ) -> Result<Self> {
-        let (source, id) = (&card.source, &card.source.id);
+        let (source, id) = (&card.facts, &card.facts.id);
         let past = match run {
             Some(number) => Some(source.runs().get(number.get() - 1).ok_or_else(|| {
                 problem(

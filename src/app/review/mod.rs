@@ -12,7 +12,7 @@ use crate::base::problem::refuse;
 use crate::gate::policy::BranchReview;
 use crate::model::names::Sha;
 use crate::model::records::Finding;
-use crate::planner::assess::TaskStatus;
+use crate::model::task_status::TaskStatus;
 use crate::store::secrets::Secrets;
 
 impl ControlRepo {
@@ -24,7 +24,7 @@ impl ControlRepo {
     ///
     /// Findings are worked out afresh, since whoever can write the ledger can empty its list.
     pub fn contribution(&self, board: &Board, card: &TaskStatus) -> Result<BranchReview> {
-        let source = &card.source;
+        let source = &card.facts;
         let unlanded = source
             .record
             .as_ref()

@@ -12,8 +12,8 @@ use crate::git::{File, Repo};
 use crate::model::config::Config;
 use crate::model::names::{RepoPath, Sha, slug};
 use crate::model::task::Task;
+use crate::model::task_status::{State, TaskStatus};
 use crate::model::{Fault, decode, layout};
-use crate::planner::assess::{State, TaskStatus};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Firing {
@@ -32,7 +32,7 @@ impl Firing {
         if let Some(card) = latest(board, &self.group).filter(|card| is_open(card)) {
             bail!(
                 "{} is about these alerts already, and its state is {}",
-                card.source.id,
+                card.facts.id,
                 card.state
             );
         }
@@ -82,12 +82,12 @@ pub fn templates(repo: &Repo, tree: Sha, config: &Config) -> Result<Templates> {
 
 pub fn latest<'a>(board: &'a Board, group: &str) -> Option<&'a TaskStatus> {
     let is_about = |card: &&TaskStatus| {
-        card.source
+        card.facts
             .task
             .as_ref()
             .is_ok_and(|task| task.alert_group.as_deref() == Some(group))
     };
-    let began = |card: &TaskStatus| card.source.runs().first().map(|run| run.started_at);
+    let began = |card: &TaskStatus| card.facts.runs().first().map(|run| run.started_at);
     board
         .cards
         .iter()

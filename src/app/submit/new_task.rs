@@ -47,7 +47,7 @@ impl NewTaskOptions {
         let after = self
             .after
             .iter()
-            .map(|id| Ok(&*board.find(id)?.source.id))
+            .map(|id| Ok(&*board.find(id)?.facts.id))
             .collect::<Result<Vec<&str>>>()?;
         let fields = [
             ("agent", self.agent.map(|agent| agent.to_string())),

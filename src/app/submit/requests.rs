@@ -11,8 +11,8 @@ use crate::base::text;
 use crate::git::Repo;
 use crate::model::names::{RepoPath, Sha, TaskId};
 use crate::model::task::{Status, Task, with_field};
+use crate::model::task_status::{State, TaskStatus};
 use crate::model::{Fault, decode, layout};
-use crate::planner::assess::{State, TaskStatus};
 
 /// Those that wait in the inbox are stored: variants and fields may be added, never changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -101,7 +101,7 @@ impl Request {
              rewrite: &dyn Fn(&TaskStatus, &Task, String) -> Result<String>| {
                 let card = board.find_unless_deleted(repo, words)?;
                 let task = card
-                    .source
+                    .facts
                     .task
                     .as_ref()
                     .map_err(|cause| problem(cause, "edit the file and commit it"))?;
@@ -160,12 +160,12 @@ impl Request {
                 let (card, proposed) = board.find_proposal(id)?;
                 let mut fields = vec![
                     ("id", proposed.id.to_string()),
-                    ("proposed_by", card.source.id.to_string()),
+                    ("proposed_by", card.facts.id.to_string()),
                 ];
                 fields.extend(match self {
                     Self::Decline { .. } => Some(("status", "cancelled".into())),
                     _ => (card.state != State::Done)
-                        .then(|| ("after", format!("[{}]", card.source.id))),
+                        .then(|| ("after", format!("[{}]", card.facts.id))),
                 });
                 compose(repo, board, &fields, &proposed.title, &proposed.description)
             }
@@ -189,7 +189,7 @@ impl Request {
                 let card = alerts::latest(board, group)
                     .context("no task is about that group of alerts")?;
                 change(
-                    &card.source.id,
+                    &card.facts.id,
                     "Note the end of the alerts of",
                     &|_, _, file| set(&file, "alert_resolved", &format!("{at:.0}")),
                 )
@@ -211,7 +211,7 @@ impl Edit {
         let (mut id, mut number) = (stem.clone(), 1);
         let path = loop {
             let path = folder.child(&format!("{id}.md"));
-            let is_taken = board.cards.iter().any(|card| card.source.id == id)
+            let is_taken = board.cards.iter().any(|card| card.facts.id == id)
                 || repo.entry(board.trunk.tree, &path)?.is_some();
             if !is_taken && config.is_task_path(&path) && !layout::is_readme(&path) {
                 break path;
@@ -306,15 +306,15 @@ fn compose(
 }
 
 fn merge_request(board: &Board, card: &TaskStatus) -> Result<String> {
-    let (id, trunk) = (&card.source.id, &board.trunk.name);
-    if card.source.work.is_none() {
+    let (id, trunk) = (&card.facts.id, &board.trunk.name);
+    if card.facts.work.is_none() {
         refuse!(
             "{id} has no work on a branch to update",
             "its next run starts from {trunk} anyway"
         );
     }
     let paths = text::line(&text::some_of(
-        card.source.conflicts.iter().map(String::as_str),
+        card.facts.conflicts.iter().map(String::as_str),
     ));
     let paths = if paths.is_empty() {
         paths
@@ -328,7 +328,10 @@ fn merge_request(board: &Board, card: &TaskStatus) -> Result<String> {
 }
 
 fn retried(card: &TaskStatus, task: &Task, text: String) -> Result<String> {
-    let waits_for_its_time = card.want.as_ref().is_some_and(|want| want.delay.is_some());
+    let waits_for_its_time = card
+        .pending_run
+        .as_ref()
+        .is_some_and(|want| want.delay.is_some());
     if matches!(card.state, State::Running | State::Queued)
         || card.state == State::Waiting && !waits_for_its_time
     {

@@ -13,7 +13,7 @@ use crate::git::Repo;
 use crate::model::names::slug;
 use crate::model::records::Proposed;
 use crate::model::task::Status;
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 
 pub struct Question<'a> {
     /// A task's questions are numbered from 1.
@@ -39,7 +39,7 @@ impl TaskStatus {
     /// All that its runs have asked, oldest first.
     pub fn questions(&self) -> Vec<Question<'_>> {
         let mut questions = Vec::new();
-        for run in self.source.runs() {
+        for run in self.facts.runs() {
             if let Some(text) = run.end.as_ref().and_then(|end| end.question.as_deref()) {
                 questions.push(Question {
                     number: questions.len() + 1,
@@ -61,7 +61,7 @@ impl TaskStatus {
     /// A value that changes when the task's text does, and when another run starts.
     pub fn seen(&self) -> String {
         let last_start = self
-            .source
+            .facts
             .runs()
             .last()
             .map(|run| run.started_at.to_string());
@@ -71,7 +71,7 @@ impl TaskStatus {
     /// As [`Self::seen`], for a task that this one's agent has proposed.
     pub fn seen_proposal(&self, proposed: &Proposed) -> String {
         text::digest([
-            &*self.source.id,
+            &*self.facts.id,
             &*proposed.id,
             &proposed.title,
             &proposed.description,
@@ -80,16 +80,13 @@ impl TaskStatus {
     }
 
     fn text_key(&self) -> &str {
-        self.source
-            .task
-            .as_ref()
-            .map_or("invalid", |task| &task.key)
+        self.facts.task.as_ref().map_or("invalid", |task| &task.key)
     }
 }
 
 impl Answering {
     pub fn check(self, card: &TaskStatus, open: &Question<'_>) -> Result<()> {
-        let id = &card.source.id;
+        let id = &card.facts.id;
         let number = open.number;
         let shown = open.shown();
         match self {
@@ -137,7 +134,7 @@ impl Request {
                     Some(question) => format!("it now asks {}", question.shown()),
                     None => format!("its state is now {}", card.state),
                 };
-                let id = &card.source.id;
+                let id = &card.facts.id;
                 refuse!(
                     "{id} has changed since you saw it, so nothing was committed; {now}",
                     "read it again first"
@@ -174,7 +171,7 @@ impl Board {
     pub fn find_exactly(&self, id: &str) -> Result<&TaskStatus> {
         self.cards
             .iter()
-            .find(|card| *card.source.id == *id)
+            .find(|card| *card.facts.id == *id)
             .ok_or_else(|| self.gone(id))
     }
 
@@ -182,7 +179,7 @@ impl Board {
     pub fn find_unless_deleted(&self, repo: &Repo, words: &str) -> Result<&TaskStatus> {
         let card = self.find(words)?;
         let wanted = slug(words);
-        if *card.source.id == *wanted || card.source.path.as_deref() == Some(words) {
+        if *card.facts.id == *wanted || card.facts.path.as_deref() == Some(words) {
             return Ok(card);
         }
         let folders = self
@@ -211,7 +208,7 @@ impl Board {
             if relayed.check_seen(repo, self).is_err() {
                 continue;
             }
-            if let Some(card) = self.cards.iter_mut().find(|card| *card.source.id == **id) {
+            if let Some(card) = self.cards.iter_mut().find(|card| *card.facts.id == **id) {
                 card.hold_for_cancellation();
             }
         }
@@ -233,13 +230,13 @@ impl TaskStatus {
         if !matches!(self.state, State::Running | State::Queued | State::Waiting) {
             return;
         }
-        if let Ok(task) = &mut self.source.task {
+        if let Ok(task) = &mut self.facts.task {
             Arc::make_mut(task).status = Status::Cancelled;
         }
         if self.state != State::Running {
             self.state = State::Waiting;
             self.reason = Some("it is cancelled, but the daemon has yet to commit that".into());
-            self.want = None;
+            self.pending_run = None;
             self.wakes_at = None;
             self.is_stuck = false;
         }

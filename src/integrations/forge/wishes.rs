@@ -15,7 +15,7 @@ use crate::git::closing;
 use crate::model::names::{Sha, TaskId};
 use crate::model::records::{End, Run};
 use crate::model::task::Task;
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 use crate::store::mask::Mask;
 
 /// GitHub takes 65,536 characters.
@@ -68,9 +68,9 @@ impl Pages {
         for card in board
             .cards
             .iter()
-            .filter(|card| card.state == State::Review || has_pull(&card.source.id))
+            .filter(|card| card.state == State::Review || has_pull(&card.facts.id))
         {
-            let (source, repo) = (&card.source, &control.repo);
+            let (source, repo) = (&card.facts, &control.repo);
             let mut is_pushed = false;
             if let Some(((branch, tip), (run, end))) =
                 source.work.as_ref().zip(source.work_so_far())
@@ -136,12 +136,12 @@ impl DesiredPullRequest {
 }
 
 fn landed(control: &ControlRepo, board: &Board, card: &TaskStatus) -> Result<Option<Landed>> {
-    let Some(landing) = &card.source.landing else {
+    let Some(landing) = &card.facts.landing else {
         return Ok(None);
     };
     let (trunk, repo) = (&board.trunk, &control.repo);
     let is_approved = repo.contains(trunk.approved.commit, landing.commit)?;
-    let rest = match &card.source.awaiting {
+    let rest = match &card.facts.awaiting {
         Some(_) if !is_approved => {
             " Production awaits `agentlab approve --trunk`: merging runs nothing.".into()
         }
@@ -173,7 +173,7 @@ fn page(
     (head, is_latest): (Sha, bool),
     mask: &Mask,
 ) -> Result<Page> {
-    let (source, config) = (&card.source, &board.trunk.approved.config);
+    let (source, config) = (&card.facts, &board.trunk.approved.config);
     let (id, work) = (
         &source.id,
         BranchReview::new(
@@ -185,7 +185,7 @@ fn page(
             head,
         )?,
     );
-    let cost = Some(control.usage_of_task(&card.source).describe())
+    let cost = Some(control.usage_of_task(&card.facts).describe())
         .filter(|cost| !cost.is_empty())
         .unwrap_or("no model calls".into());
     let mut body = format!(

@@ -12,7 +12,8 @@ use crate::model::records::{Cause, End, Holds, Run, TaskRecord};
 use crate::model::spend::Spend;
 use crate::model::task::Task;
 use crate::model::task_facts::TaskFacts;
-use crate::planner::assess::{Facts, TaskStatus, assess};
+use crate::model::task_status::TaskStatus;
+use crate::planner::assess::{Facts, assess};
 use crate::planner::roster::Roster;
 
 /// 2027-01-15 08:00 UTC.

@@ -13,7 +13,7 @@ use crate::model::config::Config;
 use crate::model::names::{Name, TaskId};
 use crate::model::progress::Stage;
 use crate::model::records::Cause;
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 use crate::planner::roster::Roster;
 use crate::store::lease::Lease;
 
@@ -159,22 +159,22 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
     }
     let mut rebases = Vec::new();
     for (card, task) in world.cards.iter().enumerate() {
-        if task.needs_rebase && !world.failed_rebases.contains(&task.source.id) {
+        if task.needs_rebase && !world.failed_rebases.contains(&task.facts.id) {
             rebases.push(Step::Rebase { card });
         }
-        if task.source.in_progress().is_some()
-            && world.runs.get(&task.source.id) == Some(&Activity::Working)
+        if task.facts.in_progress().is_some()
+            && world.runs.get(&task.facts.id) == Some(&Activity::Working)
         {
             steps.extend(reason_to_stop(task, world.stopping).map(|why| Step::Stop { card, why }));
         }
         let recorded = task
-            .source
+            .facts
             .record
             .as_ref()
             .and_then(|record| record.landing.as_ref());
-        if task.source.is_unrecorded_namesake {
+        if task.facts.is_unrecorded_namesake {
             steps.push(Step::RecordNamesake { card });
-        } else if task.source.landing.as_ref() != recorded {
+        } else if task.facts.landing.as_ref() != recorded {
             steps.push(Step::RecordLanding { card });
         }
     }
@@ -233,12 +233,12 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
 }
 
 fn reason_to_stop(card: &TaskStatus, is_stopping: bool) -> Option<Stop> {
-    let run = card.source.in_progress()?;
+    let run = card.facts.in_progress()?;
     let is_outdated = match run.cause {
         Cause::ByHand => return is_stopping.then_some(Stop::Interrupted),
         Cause::Opinion => card.state != State::Review,
         _ => card
-            .source
+            .facts
             .task
             .as_ref()
             .is_ok_and(|task| task.key != run.key),

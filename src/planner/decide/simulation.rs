@@ -84,7 +84,7 @@ impl Week {
             }
             let (cards, wake) = week.settle();
             let is_settled = |card: &TaskStatus| {
-                card.state >= State::Cancelled || task_of(&card.source).schedule.is_some()
+                card.state >= State::Cancelled || task_of(&card.facts).schedule.is_some()
             };
             if cards.len() == TASKS && cards.iter().all(is_settled) {
                 week.check_spend();
@@ -153,7 +153,7 @@ impl Week {
                 let has_no_room =
                     busy.count() == self.office.config.agents[agent].value.parallel.get();
                 assert!(
-                    has_no_room || self.live.len() == 3 || card.source.in_progress().is_some(),
+                    has_no_room || self.live.len() == 3 || card.facts.in_progress().is_some(),
                     "{card:#?} starves"
                 );
             }
@@ -163,7 +163,7 @@ impl Week {
                     .all(|card| card.reason.is_some() || card.state == State::Done)
             );
             for card in cards.iter().filter(|card| {
-                card.state == State::Waiting && task_of(&card.source).schedule.is_some()
+                card.state == State::Waiting && task_of(&card.facts).schedule.is_some()
             }) {
                 assert!(
                     !card.reason.as_ref().unwrap().contains("task's budget"),
@@ -190,7 +190,7 @@ impl Week {
                 card,
                 seat: (agent, seat),
             } => {
-                let want = cards[card].want.clone();
+                let want = cards[card].pending_run.clone();
                 let cause = want.as_ref().map_or(Cause::Opinion, |want| want.cause);
                 let slot =
                     want.map_or_else(|| self.sources[card].runs().last()?.slot, |want| want.slot);
@@ -266,7 +266,7 @@ impl Week {
         assert!(task.after.iter().all(|id| {
             cards
                 .iter()
-                .any(|card| card.source.id == *id && card.state == State::Done)
+                .any(|card| card.facts.id == *id && card.state == State::Done)
         }));
         let same = source
             .runs()

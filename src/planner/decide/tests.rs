@@ -192,7 +192,7 @@ fn a_slot_is_skipped_while_the_last_is_unmerged_and_downtime_is_caught_up_once()
     let due = state(&hourly, later);
     assert_eq!(due.state, State::Queued);
 
-    begin(&mut hourly, &name("a"), Cause::Schedule, later).slot = due.want.unwrap().slot;
+    begin(&mut hourly, &name("a"), Cause::Schedule, later).slot = due.pending_run.unwrap().slot;
     let mut unmerged = hourly.clone();
     finish(
         &mut hourly,

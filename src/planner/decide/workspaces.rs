@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Step, Workspace, WorkspaceId, World};
 use crate::model::names::Name;
 use crate::model::records::Cause;
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 use crate::store::lease::Purpose;
 
 /// First the runs whose work is still in one, then people, then second opinions, then the queue.
@@ -26,9 +26,9 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
             .reviewer
             .as_ref()
             .or(card.agent.as_ref().filter(|_| card.state == State::Queued));
-        match (card.source.in_progress(), wanted) {
+        match (card.facts.in_progress(), wanted) {
             (None, None) => {}
-            _ if world.runs.contains_key(&card.source.id) => {}
+            _ if world.runs.contains_key(&card.facts.id) => {}
             (None, Some(agent)) => queue.push((turn(card), position, agent)),
             (Some(run), _) => {
                 let seat = (run.agent.clone(), run.seat);
@@ -57,12 +57,12 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
         let Some(card) = world
             .cards
             .iter()
-            .position(|card| card.source.id == session.task)
+            .position(|card| card.facts.id == session.task)
         else {
             continue;
         };
         queue.retain(|(_, queued, _)| *queued != card);
-        let source = &world.cards[card].source;
+        let source = &world.cards[card].facts;
         let has_had_its_run = source
             .runs()
             .last()
@@ -137,9 +137,9 @@ pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
 
 /// Lower goes first: by priority, then work that was begun, then by when it was committed or fell due.
 fn turn(card: &TaskStatus) -> impl Ord + use<> {
-    let source = &card.source;
+    let source = &card.facts;
     let due = card
-        .want
+        .pending_run
         .as_ref()
         .and_then(|want| want.slot)
         .or(source.runs().first().map(|run| run.started_at));

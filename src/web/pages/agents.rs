@@ -13,7 +13,7 @@ use crate::model::money::Usd;
 use crate::model::names::Name;
 use crate::model::records::Holds;
 use crate::model::spend::Usage;
-use crate::planner::assess::TaskStatus;
+use crate::model::task_status::TaskStatus;
 use crate::web::call::RequestContext;
 use crate::web::files;
 use crate::web::route::{Nothing, Outcome};
@@ -60,7 +60,7 @@ pub fn all(call: &RequestContext, _: Nothing) -> Outcome<Page> {
 fn agent(call: &RequestContext, name: &Name, is_paused: bool) -> Markup {
     let (agent, standing) = (&call.config().agents[name].value, &call.board.agents[name]);
     let is_theirs = |card: &&TaskStatus| {
-        card.source
+        card.facts
             .in_progress()
             .is_some_and(|run| run.agent == *name)
     };
@@ -83,7 +83,7 @@ fn agent(call: &RequestContext, name: &Name, is_paused: bool) -> Markup {
                     }
                 }
                 p.muted { (parts::facts([Some(agent.kind.to_string()), agent.model.clone(), Some(runs)])) }
-                @for card in working { p { "On " a href={ "/tasks/" (card.source.id) } { (text::short(card.source.title(), 80)) } } }
+                @for card in working { p { "On " a href={ "/tasks/" (card.facts.id) } { (text::short(card.facts.title(), 80)) } } }
                 @if let Some(hold) = &standing.hold { p { (parts::sentence(&hold.reason)) } }
                 @if let Some(until) = window { p { strong { "Back in " (text::roughly(call.now, until)) } ", at " (parts::time(until)) } }
                 (budgets(call, Some(name)))

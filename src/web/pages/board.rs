@@ -8,7 +8,7 @@ use super::{Page, parts};
 use crate::app::board::outline::Section;
 use crate::base::text;
 use crate::model::pause::Pause;
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 use crate::web::call::RequestContext;
 use crate::web::route::{Nothing, Outcome};
 
@@ -32,8 +32,8 @@ pub fn all(call: &RequestContext, filter: Filter) -> Outcome<Page> {
             .section
             .is_none_or(|section| section == card.section())
             && (wanted.is_empty()
-                || card.source.id.contains(&wanted)
-                || card.source.title().to_lowercase().contains(&wanted))
+                || card.facts.id.contains(&wanted)
+                || card.facts.title().to_lowercase().contains(&wanted))
     };
     let shown: Vec<&TaskStatus> = cards.iter().copied().filter(is_wanted).collect();
     let is_whole = filter.section.is_none() && wanted.is_empty();
@@ -177,7 +177,7 @@ fn section(call: &RequestContext, cards: &[&TaskStatus], filter: &Filter) -> Mar
 
 fn row(call: &RequestContext, card: &TaskStatus) -> Markup {
     let (id, ago) = (
-        &card.source.id,
+        &card.facts.id,
         if card.state == State::Running {
             ""
         } else {
@@ -186,7 +186,7 @@ fn row(call: &RequestContext, card: &TaskStatus) -> Markup {
     );
     let facts = [
         card.agent.as_ref().map(ToString::to_string),
-        Some(call.control.usage_of_task(&card.source).describe()),
+        Some(call.control.usage_of_task(&card.facts).describe()),
         card.size(),
         card.last_news().map(|at| text::roughly(at, call.now) + ago),
     ];
@@ -194,7 +194,7 @@ fn row(call: &RequestContext, card: &TaskStatus) -> Markup {
         li.row {
             (parts::pill(card.state.word()))
             div {
-                a.title href={ "/tasks/" (id) } { (text::short(card.source.title(), 120)) }
+                a.title href={ "/tasks/" (id) } { (text::short(card.facts.title(), 120)) }
                 p.muted { (parts::facts(facts)) }
                 @if let Some(reason) = parts::reason(card) { p { (parts::sentence(&text::short(&reason, 240))) } }
             }
@@ -219,7 +219,7 @@ fn proposals(call: &RequestContext) -> Markup {
                             (parts::pill("proposed"))
                             div {
                                 strong { (text::line(&proposed.title)) }
-                                p.muted { "from " a href={ "/tasks/" (card.source.id) } { (card.source.id) } }
+                                p.muted { "from " a href={ "/tasks/" (card.facts.id) } { (card.facts.id) } }
                                 (parts::prose(&proposed.description))
                                 @if call.may_act() {
                                     div.actions {

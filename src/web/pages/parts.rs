@@ -12,7 +12,7 @@ use crate::model::money::Usd;
 use crate::model::progress::Stage;
 use crate::model::records::{Check, Finding, Reach};
 use crate::model::spend::Usage;
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 use crate::protocol::message::Block;
 
 /// The word is a class too.
@@ -228,5 +228,5 @@ pub fn is_blocking(execution: &Execution) -> bool {
 }
 
 pub fn has_work_to_read(card: &TaskStatus) -> bool {
-    card.source.work.is_some() && card.state != State::Running || card.source.landing.is_some()
+    card.facts.work.is_some() && card.state != State::Running || card.facts.landing.is_some()
 }

@@ -13,7 +13,7 @@ use crate::git::Change;
 use crate::model::names::Sha;
 use crate::model::progress::Stage;
 use crate::model::records::Finding;
-use crate::planner::assess::{State, TaskStatus};
+use crate::model::task_status::{State, TaskStatus};
 use crate::web::approvals::{self, Terms};
 use crate::web::call::RequestContext;
 use crate::web::route::Outcome;
@@ -42,7 +42,7 @@ pub fn one(call: &RequestContext, terms: Terms) -> Outcome<Page> {
         ..terms
     };
     let is_open = card.is_none_or(|card| {
-        card.source.work.is_some() || card.state == State::Merged && trunk.reason().is_some()
+        card.facts.work.is_some() || card.state == State::Merged && trunk.reason().is_some()
     });
     let body = match (is_open.then(|| terms.offer(call)), card) {
         (Some(Ok(offer)), _) if offer.is_empty() => html! {
@@ -67,7 +67,7 @@ pub fn one(call: &RequestContext, terms: Terms) -> Outcome<Page> {
     };
     let title = card.map_or_else(
         || format!("Approve {}", trunk.name),
-        |card| card.source.title().into(),
+        |card| card.facts.title().into(),
     );
     let content = html! {
         // With this as its address, Back and a reload cannot put another diff where this one was read.
@@ -198,7 +198,7 @@ fn without_choices(terms: &Terms) -> Terms {
 
 impl Seen {
     fn of(call: &RequestContext, card: Option<&TaskStatus>) -> Self {
-        let head = card.and_then(|card| Some(card.source.work.as_ref()?.1));
+        let head = card.and_then(|card| Some(card.facts.work.as_ref()?.1));
         Self {
             trunk: call.board.trunk.head,
             head,
@@ -294,7 +294,7 @@ fn signing(
         "approve".into(),
         offer
             .card
-            .map_or("--trunk".into(), |card| card.source.id.to_string()),
+            .map_or("--trunk".into(), |card| card.facts.id.to_string()),
     ];
     command.extend(
         [("--skip", &terms.skip), ("--rerun", &terms.rerun)]
@@ -354,7 +354,7 @@ fn findings(findings: &[Finding]) -> Markup {
 
 /// It informs, and decides nothing.
 fn evidence(call: &RequestContext, card: &TaskStatus) -> Markup {
-    let (source, reach) = (&card.source, card.reach());
+    let (source, reach) = (&card.facts, card.reach());
     let Some((run, end)) = card.last_ended() else {
         return html! {};
     };

@@ -13,8 +13,8 @@ use crate::app::review::left_out::LeftBehind;
 use crate::base::text;
 use crate::model::records::{Cause, Outcome as Ending, Run};
 use crate::model::spend::Usage;
+use crate::model::task_status::{State, TaskStatus};
 use crate::model::{self, layout};
-use crate::planner::assess::{State, TaskStatus};
 use crate::web::api::OfRun;
 use crate::web::call::RequestContext;
 use crate::web::files;
@@ -33,7 +33,7 @@ pub struct Which {
 
 pub fn one(call: &RequestContext, which: Which) -> Outcome<Page> {
     let card = call.exact_card(&which.id)?;
-    let (source, id) = (&card.source, &card.source.id);
+    let (source, id) = (&card.facts, &card.facts.id);
     let mut runs: Vec<&Run> = source
         .record
         .iter()
@@ -47,7 +47,7 @@ pub fn one(call: &RequestContext, which: Which) -> Outcome<Page> {
     let facts = [
         Some(id.to_string()),
         card.agent.as_ref().map(ToString::to_string),
-        Some(call.control.usage_of_task(&card.source).describe()),
+        Some(call.control.usage_of_task(&card.facts).describe()),
     ];
     let last = source.runs().last();
     let content = html! {
@@ -102,21 +102,21 @@ pub fn one(call: &RequestContext, which: Which) -> Outcome<Page> {
 pub fn brief(call: &RequestContext, OfRun { id, run }: OfRun) -> Outcome<Page> {
     let card = call.exact_card(&id)?;
     let content = html! {
-        div.heading { h1 { "The briefing" } a.button href={ "/tasks/" (card.source.id) } { "Back to the task" } }
+        div.heading { h1 { "The briefing" } a.button href={ "/tasks/" (card.facts.id) } { "Back to the task" } }
         (parts::code(&Brief::of(&call.control, &call.board, card, run)?.briefing))
     };
     Ok(Page::new(Some(call), "Board", "The briefing", content))
 }
 
 pub fn revise_form(card: &TaskStatus) -> Markup {
-    let id = &card.source.id;
+    let id = &card.facts.id;
     html! {
-        details #revise open[!card.source.conflicts.is_empty()] {
+        details #revise open[!card.facts.conflicts.is_empty()] {
             summary { "Ask for changes" }
             form.fields method="post" data-post={ "/api/v1/tasks/" (id) "/revise" } data-then="/tasks/{id}" data-fields=(seen(card)) {
-                label { "What should change?" textarea name="text" rows="4" required[card.source.conflicts.is_empty()] {} }
-                @if card.source.work.is_some() {
-                    label.tick { input type="checkbox" name="update" checked[!card.source.conflicts.is_empty()]; "Merge trunk in first, and resolve any conflicts" }
+                label { "What should change?" textarea name="text" rows="4" required[card.facts.conflicts.is_empty()] {} }
+                @if card.facts.work.is_some() {
+                    label.tick { input type="checkbox" name="update" checked[!card.facts.conflicts.is_empty()]; "Merge trunk in first, and resolve any conflicts" }
                 }
                 p.actions { button { "Send it back" } }
                 (parts::verdict())
@@ -130,13 +130,16 @@ fn seen(card: &TaskStatus) -> Value {
 }
 
 fn actions(call: &RequestContext, card: &TaskStatus) -> Markup {
-    let (id, state) = (&card.source.id, card.state);
+    let (id, state) = (&card.facts.id, card.state);
     let (route, may_edit) = (
         |verb: &str| format!("/api/v1/tasks/{id}/{verb}"),
-        call.may_act() && card.source.task.is_ok(),
+        call.may_act() && card.facts.task.is_ok(),
     );
-    let is_early =
-        state == State::Waiting && card.want.as_ref().is_some_and(|want| want.delay.is_some());
+    let is_early = state == State::Waiting
+        && card
+            .pending_run
+            .as_ref()
+            .is_some_and(|want| want.delay.is_some());
     html! {
         @if let Some(question) = card.open_question() {
             section.card.attention {
@@ -165,7 +168,7 @@ fn actions(call: &RequestContext, card: &TaskStatus) -> Markup {
 }
 
 fn event(call: &RequestContext, card: &TaskStatus, run: &Run) -> Markup {
-    let (id, end) = (&card.source.id, run.end.as_ref());
+    let (id, end) = (&card.facts.id, run.end.as_ref());
     let facts = [
         (run.cause != Cause::Request).then(|| run.cause.to_string()),
         end.map(|end| {
@@ -225,12 +228,12 @@ fn query(run: &Run) -> String {
 fn handoff(call: &RequestContext, card: &TaskStatus) -> Outcome<Option<String>> {
     let repo = &call.control.repo;
     let tree = card
-        .source
+        .facts
         .work
         .as_ref()
         .map_or(Ok(call.board.trunk.tree), |(_, head)| repo.tree_of(*head))?;
     let file = repo
-        .entry(tree, &layout::handoff(&card.source.id))?
+        .entry(tree, &layout::handoff(&card.facts.id))?
         .filter(|entry| entry.is_regular());
     Ok(file
         .map(|file| repo.parse(file.id, model::decode))
