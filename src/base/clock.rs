@@ -1,8 +1,9 @@
-//! The only place that reads the time of day. Whatever decides anything is given it as an argument.
+//! The only place that reads the time of day. Code that makes a decision takes the time as an
+//! argument, so that tests can choose it.
 
 use jiff::Timestamp;
 
 pub fn now() -> Timestamp {
-    #[expect(clippy::disallowed_methods, reason = "this is that place")]
+    #[expect(clippy::disallowed_methods, reason = "all other code calls this")]
     Timestamp::now()
 }

@@ -1,38 +1,46 @@
-//! Fail points, for the tests. A release build has none.
+//! Fail points, where the tests can crash the process. A release build has none.
 //!
 //! `AGENTLAB_CRASH_AT="after push#2"` kills the process there, the second time that it gets there.
 
-/// A fail point when it is made, and another when it is dropped.
-pub struct Effect(#[cfg(debug_assertions)] &'static str);
-
-#[cfg(not(debug_assertions))]
-pub fn around(_: &'static str) -> Effect {
-    Effect()
+/// Passes the fail point "after" an effect when it is dropped.
+pub struct Effect {
+    #[cfg(debug_assertions)]
+    name: &'static str,
 }
 
+#[cfg(not(debug_assertions))]
+pub fn around(_name: &'static str) -> Effect {
+    Effect {}
+}
+
+/// Passes the fail point "before" an effect. Keep the result until the effect is done.
 #[cfg(debug_assertions)]
-pub fn around(effect: &'static str) -> Effect {
-    point("before", effect);
-    Effect(effect)
+pub fn around(name: &'static str) -> Effect {
+    crash_if_asked("before", name);
+    Effect { name }
 }
 
 impl Drop for Effect {
     fn drop(&mut self) {
         #[cfg(debug_assertions)]
-        point("after", self.0);
+        crash_if_asked("after", self.name);
     }
 }
 
 #[cfg(debug_assertions)]
-fn point(side: &str, effect: &str) {
+fn crash_if_asked(side: &str, effect: &str) {
     use std::sync::atomic::{AtomicUsize, Ordering};
-    static PASSED: AtomicUsize = AtomicUsize::new(0);
-    let wanted = std::env::var("AGENTLAB_CRASH_AT").unwrap_or_default();
-    let turn = wanted
-        .strip_prefix(&format!("{side} {effect}#"))
-        .and_then(|turn| turn.parse().ok());
-    if turn.is_some() && turn == Some(PASSED.fetch_add(1, Ordering::Relaxed) + 1) {
-        let _ =
-            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+
+    use rustix::process::{Signal, getpid, kill_process};
+
+    static TIMES_REACHED: AtomicUsize = AtomicUsize::new(0);
+
+    let setting = std::env::var("AGENTLAB_CRASH_AT").unwrap_or_default();
+    let Some(wanted_time) = setting.strip_prefix(&format!("{side} {effect}#")) else {
+        return;
+    };
+    let times_reached = TIMES_REACHED.fetch_add(1, Ordering::Relaxed) + 1;
+    if wanted_time.parse() == Ok(times_reached) {
+        let _ = kill_process(getpid(), Signal::KILL);
     }
 }

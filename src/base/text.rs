@@ -1,4 +1,5 @@
-//! Makes text from agents and users safe to show: it cannot move the cursor, reorder or hide anything.
+//! Makes text from agents and users safe to show: it cannot move the cursor, reorder or hide
+//! anything. Also holds small helpers for wording, hashing and spelling.
 
 use std::fmt::Write;
 
@@ -15,76 +16,89 @@ pub fn block(text: &str) -> String {
     safe
 }
 
-/// As [`block`], and stricter, since a shell takes an odd space or a joiner before a `#` for part of a word.
+/// As [`block`], and stricter, since a shell takes an odd space or a joiner before a `#` for part
+/// of a word.
 ///
-/// Joiners and selectors are left only where emoji and some scripts need them: after a visible character beyond ASCII.
+/// Joiners and selectors are left only where emoji and some scripts need them: after a visible
+/// character beyond ASCII.
 pub fn code(text: &str) -> String {
-    let (mut safe, mut may_join) = (String::with_capacity(text.len()), false);
+    let mut safe = String::with_capacity(text.len());
+    let mut may_join = false;
     for character in block(text).chars() {
-        let is_blank = character.is_whitespace() && !character.is_ascii()
-            || matches!(character,
-                '\u{ad}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{206a}'..='\u{206f}' | '\u{2800}' | '\u{3164}'
-                | '\u{ffa0}' | '\u{fff0}'..='\u{fffc}' | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}');
-        let joins = matches!(character,
-            '\u{34f}' | '\u{180b}'..='\u{180f}' | '\u{200c}' | '\u{200d}' | '\u{fe00}'..='\u{fe0f}' | '\u{e0080}'..='\u{e0fff}');
-        let is_spelt = is_blank || joins && !may_join;
-        if is_spelt {
-            safe.extend(character.escape_default())
+        let must_escape = is_unusual_blank(character) || (is_joiner(character) && !may_join);
+        if must_escape {
+            safe.extend(character.escape_default());
         } else {
-            safe.push(character)
+            safe.push(character);
         }
-        may_join = !is_spelt && !character.is_ascii();
+        may_join = !must_escape && !character.is_ascii();
     }
     safe
+}
+
+/// Whether the character looks like a space or like nothing, but is not ASCII.
+fn is_unusual_blank(character: char) -> bool {
+    let is_filler = matches!(
+        character,
+        '\u{ad}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{206a}'..='\u{206f}'
+            | '\u{2800}' | '\u{3164}' | '\u{ffa0}' | '\u{fff0}'..='\u{fffc}'
+            | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}'
+    );
+    is_filler || (character.is_whitespace() && !character.is_ascii())
+}
+
+/// Whether the character is a zero-width joiner or a variation selector.
+fn is_joiner(character: char) -> bool {
+    matches!(
+        character,
+        '\u{34f}' | '\u{180b}'..='\u{180f}' | '\u{200c}' | '\u{200d}' | '\u{fe00}'..='\u{fe0f}'
+            | '\u{e0080}'..='\u{e0fff}'
+    )
 }
 
 /// As [`block`], on one line, so that it cannot pose as another row, log line or commit trailer.
 pub fn line(text: &str) -> String {
-    block(
-        &text
-            .split(['\n', '\r', '\t'])
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(" "),
-    )
+    let parts: Vec<&str> = text
+        .split(['\n', '\r', '\t'])
+        .filter(|part| !part.is_empty())
+        .collect();
+    block(&parts.join(" "))
 }
 
 /// As [`line`], cut to at most `limit` characters.
 pub fn short(text: &str, limit: usize) -> String {
-    let mut safe = line(text.trim());
-    if safe.chars().nth(limit).is_some() {
-        safe = safe
-            .chars()
-            .take(limit.saturating_sub(1))
-            .chain(['…'])
-            .collect();
+    let safe = line(text.trim());
+    if safe.chars().count() <= limit {
+        return safe;
     }
-    safe
+    let start: String = safe.chars().take(limit.saturating_sub(1)).collect();
+    format!("{start}…")
 }
 
 /// As [`block`], for what a program printed: its colours are dropped.
 pub fn output(text: &str) -> String {
-    block(
-        &anstream::adapter::strip_str(text)
-            .to_string()
-            .replace("\r\n", "\n"),
-    )
+    let plain = anstream::adapter::strip_str(text).to_string();
+    block(&plain.replace("\r\n", "\n"))
 }
 
 /// As a Markdown quotation, so that no line of it can pose as a heading of the text around it.
 pub fn quoted(text: &str) -> String {
-    text.trim_end()
-        .lines()
-        .map(|line| format!("> {}", block(line)).trim_end().to_owned() + "\n")
-        .collect()
+    let mut quotation = String::new();
+    for line in text.trim_end().lines() {
+        quotation.push_str(format!("> {}", block(line)).trim_end());
+        quotation.push('\n');
+    }
+    quotation
 }
 
-/// As a Markdown code block that nothing in it can end, so that it mentions nobody and links nowhere.
+/// As a Markdown code block that nothing in it can end, so that it mentions nobody and links
+/// nowhere.
 pub fn fenced(language: &str, text: &str) -> String {
     let fence = fence_for(text);
     format!("{fence}{language}\n{}\n{fence}\n", block(text.trim_end()))
 }
 
+/// Returns a run of backticks that is longer than any in `text`, and at least three.
 pub fn fence_for(text: &str) -> String {
     let longest = text
         .split(|character| character != '`')
@@ -94,15 +108,18 @@ pub fn fence_for(text: &str) -> String {
     "`".repeat(longest.max(2) + 1)
 }
 
-/// The start of it, lines and all.
+/// Keeps the first `limit` characters, with their line breaks. It escapes nothing.
 pub fn clipped(text: &str, limit: usize) -> String {
-    text.char_indices()
-        .nth(limit)
-        .map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
+/// "1 task", "2 tasks".
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{ending}")
 }
 
 /// "9999", "12.3k", "1.23M".
@@ -124,15 +141,15 @@ pub fn some_of<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
     }
 }
 
-/// In its largest unit: "40s", "12m", "3h", "2d".
+/// The time between two moments, in the largest unit that fits twice: "40s", "12m", "3h", "2d".
 pub fn roughly(from: jiff::Timestamp, until: jiff::Timestamp) -> String {
     let seconds = from.duration_until(until).as_secs().max(0);
-    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units
-        .into_iter()
-        .find(|(size, _)| seconds >= 2 * size)
-        .unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / size)
+    for (unit_seconds, unit) in [(86_400, 'd'), (3600, 'h'), (60, 'm')] {
+        if seconds >= 2 * unit_seconds {
+            return format!("{}{unit}", seconds / unit_seconds);
+        }
+    }
+    format!("{seconds}s")
 }
 
 pub fn random_hex(bytes: usize) -> std::io::Result<String> {
@@ -141,7 +158,8 @@ pub fn random_hex(bytes: usize) -> std::io::Result<String> {
     Ok(hex::encode(random))
 }
 
-/// The SHA-256 of some values, in hex. No two different lists of values are hashed as the same bytes.
+/// The SHA-256 of some values, in hex. Each is prefixed with its length, so that two different
+/// lists are never hashed as the same bytes.
 pub fn digest<T: AsRef<[u8]>>(values: impl IntoIterator<Item = T>) -> String {
     use sha2::Digest;
     let mut hasher = sha2::Sha256::new();
@@ -152,32 +170,42 @@ pub fn digest<T: AsRef<[u8]>>(values: impl IntoIterator<Item = T>) -> String {
     hex::encode(hasher.finalize())
 }
 
-/// The known word that `word` is probably a slip for.
+/// Returns the known word of which `word` is probably a misspelling.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let allowed = (word.chars().count() / 3).clamp(1, 3);
+    let max_edits = (word.chars().count() / 3).clamp(1, 3);
     let word = word.to_lowercase();
-    // Each letter that only one of them has costs an edit, which rules most out at a glance.
-    let lacks_few = |one: &str, other: &str| {
-        one.chars()
-            .filter(|letter| !other.contains(*letter))
-            .nth(allowed)
-            .is_none()
-    };
-    let close = known
-        .into_iter()
-        .filter(|known| lacks_few(&word, known) && lacks_few(known, &word));
-    let distances = close.map(|known| (strsim::damerau_levenshtein(&word, known), known));
-    distances
-        .filter(|(distance, _)| *distance <= allowed)
-        .min()
-        .map(|(_, known)| known)
+    let mut close = Vec::new();
+    for candidate in known {
+        // Each letter that only one of them has costs an edit. That rules out most cheaply.
+        if letters_missing(&word, candidate) > max_edits
+            || letters_missing(candidate, &word) > max_edits
+        {
+            continue;
+        }
+        let edits = strsim::damerau_levenshtein(&word, candidate);
+        if edits <= max_edits {
+            close.push((edits, candidate));
+        }
+    }
+    let (_, closest) = close.into_iter().min()?;
+    Some(closest)
 }
 
+/// Counts the letters of `word` that `other` does not have.
+fn letters_missing(word: &str, other: &str) -> usize {
+    word.chars()
+        .filter(|letter| !other.contains(*letter))
+        .count()
+}
+
+/// Whether the character is a control, a bidi mark or invisible.
 pub fn deceives(character: char) -> bool {
-    character.is_control()
-        || matches!(character,
-            '\u{061c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}'
-            | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+    let is_invisible = matches!(
+        character,
+        '\u{061c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
+            | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}'
+    );
+    character.is_control() || is_invisible
 }
 
 #[cfg(test)]
@@ -207,9 +235,7 @@ mod tests {
 
     #[test]
     fn text_is_cut_between_characters() {
-        assert_eq!(
-            (short("ééééé", 3).as_str(), short("ééé", 3).as_str()),
-            ("éé…", "ééé")
-        );
+        assert_eq!(short("ééééé", 3), "éé…");
+        assert_eq!(short("ééé", 3), "ééé");
     }
 }

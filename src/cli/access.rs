@@ -9,7 +9,7 @@ use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::model::layout::SIGNERS;
 use crate::model::names::Name;
-use crate::store::access::{Pass, Passkey, Role};
+use crate::store::access::{CredentialKind, Passkey, Role};
 
 /// List who may use the console and the API, make a token, or shut somebody out
 #[derive(clap::Args)]
@@ -97,15 +97,18 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
             }
         }
         Action::Token { name, role } => {
-            let role = database.admit(&name, (role, Role::Viewer), true)?;
-            database.void_passes(&name)?;
+            let role = database.save_member(&name, role, true)?;
+            database.revoke_credentials(&name)?;
             aside(&format!(
                 "Send this as `Authorization: Bearer TOKEN`. Its role is {role}, and it is not shown again."
             ));
-            say!("{}", database.issue(Pass::Token, &name, clock::now())?);
+            say!(
+                "{}",
+                database.issue_credential(CredentialKind::Token, &name, clock::now())?
+            );
         }
         Action::Revoke { name } => {
-            if !database.expel(&name)? {
+            if !database.remove_member(&name)? {
                 refuse!(
                     "there is nobody called {name}",
                     "`agentlab access list` names them"

@@ -7,7 +7,7 @@ use super::terminal::{aside, say};
 use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::model::names::{Name, slug};
-use crate::store::access::{Pass, Role};
+use crate::store::access::{CredentialKind, Role};
 
 /// Print a link that signs one browser in to the console, once, within 15 minutes
 ///
@@ -48,13 +48,13 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
         ),
     };
     let name = args.user.unwrap_or_else(own_name);
-    let role = database.admit(&name, (args.role, Role::Operator), false)?;
+    let role = database.save_member(&name, args.role, false)?;
     aside(&format!(
         "This link signs {name} in as {role}. It works once, within 15 minutes."
     ));
     say!(
         "{base}/sign-in?link={}",
-        database.issue(Pass::Link, &name, clock::now())?
+        database.issue_credential(CredentialKind::Link, &name, clock::now())?
     );
     Ok(ExitCode::SUCCESS)
 }

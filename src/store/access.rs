@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use rusqlite::{OptionalExtension, Row, params};
+use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 use ssh_key::PublicKey;
 
@@ -13,21 +13,21 @@ use crate::base::text;
 use crate::model::names::Name;
 use crate::model::values::keywords;
 
-const REMOVED: &str = "removed passkey";
+const REMOVED_PASSKEY_NOTES: &str = "removed passkey";
 
 #[derive(Clone)]
 pub struct Member {
     pub name: Name,
     pub role: Role,
-    /// It has a token, and cannot sign in.
+    /// A program has a token, and cannot sign in.
     pub is_program: bool,
-    /// Its hash.
+    /// The password's hash.
     pub password: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Passkey {
-    /// The authenticator's own, in base64url.
+    /// The id that the authenticator gave it, in base64url.
     pub id: String,
     pub member: Name,
     #[serde(with = "openssh")]
@@ -37,11 +37,11 @@ pub struct Passkey {
 
 keywords!(Role { Viewer = "viewer", Operator = "operator" });
 keywords!(
-    /// A random secret that stands for a member. Only its digest is kept.
-    Pass { Link = "link", Session = "session", Token = "token" }
+    /// A credential is a random secret that stands for a member. Only its digest is stored.
+    CredentialKind { Link = "link", Session = "session", Token = "token" }
 );
 
-impl Pass {
+impl CredentialKind {
     pub fn lifetime(self) -> SignedDuration {
         match self {
             Self::Link => SignedDuration::from_mins(15),
@@ -52,7 +52,7 @@ impl Pass {
 }
 
 impl Passkey {
-    /// For `allowed_signers`.
+    /// Returns the line that makes this passkey a signer in `allowed_signers`.
     pub fn signer_line(&self) -> String {
         format!(
             "{} namespaces=\"git\" {}",
@@ -63,23 +63,26 @@ impl Passkey {
 }
 
 impl Database {
-    /// Adds a member, or changes the role of one. `usual` is for a new one with no `role`.
-    pub fn admit(
-        &self,
-        name: &Name,
-        (role, usual): (Option<Role>, Role),
-        is_program: bool,
-    ) -> Result<Role> {
-        let known = self.member(name)?;
-        if known
-            .as_ref()
-            .is_some_and(|known| known.is_program != is_program)
-        {
-            let what = if is_program { "a person" } else { "a token" };
-            refuse!("{name} is the name of {what}", "choose another");
-        }
-        let role = role.or(known.map(|known| known.role)).unwrap_or(usual);
-        self.0.execute(
+    /// Adds a member, or changes the role of one, and returns the role that they now have.
+    ///
+    /// With no `role`, a known member keeps theirs, a new person is an operator and a new program
+    /// is a viewer.
+    pub fn save_member(&self, name: &Name, role: Option<Role>, is_program: bool) -> Result<Role> {
+        let current_role = match self.member(name)? {
+            Some(known) if known.is_program != is_program => {
+                let what = if known.is_program {
+                    "a token"
+                } else {
+                    "a person"
+                };
+                refuse!("{name} is the name of {what}", "choose another");
+            }
+            Some(known) => known.role,
+            None if is_program => Role::Viewer,
+            None => Role::Operator,
+        };
+        let role = role.unwrap_or(current_role);
+        self.execute(
             "INSERT INTO members VALUES (?1, ?2, ?3, NULL) ON CONFLICT DO UPDATE SET role = ?2",
             params![&**name, role.word(), is_program],
         )?;
@@ -87,125 +90,109 @@ impl Database {
     }
 
     pub fn members(&self) -> Result<Vec<Member>> {
-        Ok(self
-            .0
-            .prepare("SELECT * FROM members ORDER BY name")?
-            .query_map([], member)?
-            .collect::<Result<_, _>>()?)
+        self.query_all("SELECT * FROM members ORDER BY name", [], read_member)
     }
 
     pub fn member(&self, name: &str) -> Result<Option<Member>> {
-        Ok(self
-            .0
-            .query_row("SELECT * FROM members WHERE name = ?", [name], member)
-            .optional()?)
+        self.query_first("SELECT * FROM members WHERE name = ?", [name], read_member)
     }
 
-    /// With every way in that they have. `false`: there is nobody of that name.
-    pub fn expel(&self, name: &str) -> Result<bool> {
+    /// Removes a member with all of their credentials. Returns `false` if there is no such member.
+    pub fn remove_member(&self, name: &str) -> Result<bool> {
         self.atomically(|| {
-            self.void_passes(name)?;
-            for passkey in self
-                .passkeys()?
-                .iter()
-                .filter(|passkey| *passkey.member == *name)
-            {
-                self.retire_passkey(passkey)?;
+            self.revoke_credentials(name)?;
+            for passkey in self.passkeys()? {
+                if *passkey.member == *name {
+                    self.retire_passkey(&passkey)?;
+                }
             }
-            Ok(self
-                .0
-                .execute("DELETE FROM members WHERE name = ?", [name])?
-                == 1)
+            let removed = self.execute("DELETE FROM members WHERE name = ?", [name])?;
+            Ok(removed == 1)
         })
     }
 
     pub fn set_password(&self, name: &str, hash: &str) -> Result<()> {
-        Ok(self
-            .0
-            .execute(
-                "UPDATE members SET password = ? WHERE name = ?",
-                [hash, name],
-            )
-            .map(drop)?)
+        self.execute(
+            "UPDATE members SET password = ? WHERE name = ?",
+            [hash, name],
+        )?;
+        Ok(())
     }
 
-    /// Returns the secret.
-    pub fn issue(&self, kind: Pass, name: &str, now: Timestamp) -> Result<String> {
+    /// Makes a new credential for a member, and returns its secret.
+    pub fn issue_credential(
+        &self,
+        kind: CredentialKind,
+        name: &str,
+        now: Timestamp,
+    ) -> Result<String> {
         let secret = format!("agentlab_{}", text::random_hex(24)?);
         let expires = now.as_second().saturating_add(kind.lifetime().as_secs());
-        self.0
-            .execute("DELETE FROM passes WHERE expires < ?", [now.as_second()])?;
-        self.0.execute(
+        self.execute("DELETE FROM passes WHERE expires < ?", [now.as_second()])?;
+        self.execute(
             "INSERT INTO passes VALUES (?, ?, ?, ?)",
             params![text::digest([&secret]), kind.word(), name, expires],
         )?;
         Ok(secret)
     }
 
-    pub fn holder(&self, kind: Pass, secret: &str, now: Timestamp) -> Result<Option<Member>> {
-        let query = "SELECT members.* FROM members JOIN passes ON name = member WHERE digest = ? AND kind = ? AND expires > ?";
-        Ok(self
-            .0
-            .query_row(
-                query,
-                params![text::digest([secret]), kind.word(), now.as_second()],
-                member,
-            )
-            .optional()?)
+    /// Returns the member whom a credential stands for, unless it is unknown or has expired.
+    pub fn authenticate(
+        &self,
+        kind: CredentialKind,
+        secret: &str,
+        now: Timestamp,
+    ) -> Result<Option<Member>> {
+        self.query_first(
+            "SELECT members.* FROM members JOIN passes ON name = member
+             WHERE digest = ? AND kind = ? AND expires > ?",
+            params![text::digest([secret]), kind.word(), now.as_second()],
+            read_member,
+        )
     }
 
-    /// `false`: it was void already.
-    pub fn void_pass(&self, secret: &str) -> Result<bool> {
-        Ok(self.0.execute(
-            "DELETE FROM passes WHERE digest = ?",
-            [text::digest([secret])],
-        )? == 1)
+    /// Returns `false` if the credential was unknown or already revoked.
+    pub fn revoke_credential(&self, secret: &str) -> Result<bool> {
+        let digest = text::digest([secret]);
+        let removed = self.execute("DELETE FROM passes WHERE digest = ?", [digest])?;
+        Ok(removed == 1)
     }
 
-    pub fn void_passes(&self, name: &str) -> Result<()> {
-        Ok(self
-            .0
-            .execute("DELETE FROM passes WHERE member = ?", [name])
-            .map(drop)?)
+    /// Revokes all of a member's links, sessions and tokens.
+    pub fn revoke_credentials(&self, name: &str) -> Result<()> {
+        self.execute("DELETE FROM passes WHERE member = ?", [name])?;
+        Ok(())
     }
 
     pub fn passkeys(&self) -> Result<Vec<Passkey>> {
-        let read = |row: &Row<'_>| {
-            let added_at = Timestamp::from_second(row.get(3)?).unwrap_or_default();
+        let query = "SELECT id, member, key, at FROM passkeys ORDER BY rowid";
+        self.query_all(query, [], |row| {
             Ok(Passkey {
                 id: row.get(0)?,
                 member: parsed(row, 1)?,
                 key: parsed(row, 2)?,
-                added_at,
+                added_at: Timestamp::from_second(row.get(3)?).unwrap_or_default(),
             })
-        };
-        Ok(self
-            .0
-            .prepare("SELECT * FROM passkeys ORDER BY rowid")?
-            .query_map([], read)?
-            .collect::<Result<_, _>>()?)
+        })
     }
 
-    pub fn add_passkey(
-        &self,
-        Passkey {
-            id,
-            member,
-            key,
-            added_at,
-        }: &Passkey,
-    ) -> Result<()> {
-        let values = params![id, &**member, key.to_openssh()?, added_at.as_second()];
-        let added = self
-            .0
-            .execute("INSERT OR IGNORE INTO passkeys VALUES (?, ?, ?, ?)", values)?;
+    pub fn add_passkey(&self, passkey: &Passkey) -> Result<()> {
+        let key = passkey.key.to_openssh()?;
+        let added = self.execute(
+            "INSERT OR IGNORE INTO passkeys VALUES (?, ?, ?, ?)",
+            params![
+                passkey.id,
+                &*passkey.member,
+                key,
+                passkey.added_at.as_second()
+            ],
+        )?;
         anyhow::ensure!(added == 1, "that passkey has been added already");
-        self.forget(REMOVED, &key.to_openssh()?)
+        self.forget(REMOVED_PASSKEY_NOTES, &key)
     }
 
-    /// Any of the member's sessions may be on the passkey's device, so it ends all but `own_session`.
-    ///
-    /// `false`: the member has no such passkey.
+    /// Removes a passkey, and ends all of the member's sessions but `own_session`, since any of
+    /// them may be on the passkey's device. Returns `false` if the member has no such passkey.
     pub fn remove_passkey(&self, id: &str, name: &str, own_session: &str) -> Result<bool> {
         self.atomically(|| {
             let passkeys = self.passkeys()?;
@@ -216,35 +203,26 @@ impl Database {
                 return Ok(false);
             };
             self.retire_passkey(passkey)?;
-            let others = "DELETE FROM passes WHERE member = ? AND digest != ?";
-            self.0
-                .execute(others, [name, &text::digest([own_session])])?;
+            self.execute(
+                "DELETE FROM passes WHERE member = ? AND digest != ?",
+                [name, &text::digest([own_session])],
+            )?;
             Ok(true)
         })
     }
 
-    /// These sign nobody in, but each can sign an approval for as long as `allowed_signers` lists it.
+    /// These sign nobody in, but each can sign an approval while `allowed_signers` lists it.
     pub fn removed_passkeys(&self) -> Result<Vec<Passkey>> {
-        Ok(self.notes(REMOVED)?.into_values().collect())
+        Ok(self.notes(REMOVED_PASSKEY_NOTES)?.into_values().collect())
     }
 
     fn retire_passkey(&self, passkey: &Passkey) -> Result<()> {
-        self.0
-            .execute("DELETE FROM passkeys WHERE id = ?", [&passkey.id])?;
-        self.note(REMOVED, &passkey.key.to_openssh()?, passkey)
-    }
-
-    /// Where the daemon last listened.
-    pub fn address(&self) -> Result<Option<std::net::SocketAddr>> {
-        Ok(self.notes("daemon")?.remove("address").flatten())
-    }
-
-    pub fn set_address(&self, address: Option<std::net::SocketAddr>) -> Result<()> {
-        self.note("daemon", "address", &address)
+        self.execute("DELETE FROM passkeys WHERE id = ?", [&passkey.id])?;
+        self.note(REMOVED_PASSKEY_NOTES, &passkey.key.to_openssh()?, passkey)
     }
 }
 
-fn member(row: &Row<'_>) -> rusqlite::Result<Member> {
+fn read_member(row: &Row<'_>) -> Result<Member> {
     Ok(Member {
         name: parsed(row, 0)?,
         role: parsed(row, 1)?,

@@ -1,300 +1,188 @@
-//! The SQLite file.
+//! Connections to `state.db`. The queries are in the files beside this one, by subject.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::fmt::Display;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use jiff::Timestamp;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
+use rusqlite::types::Type;
+use rusqlite::{Connection, Params, Row, Transaction, TransactionBehavior};
+use serde::de::DeserializeOwned;
 
-use crate::base::problem::refuse;
-use crate::base::text;
-use crate::model::names::Sha;
-use crate::model::pause::Pause;
-use crate::model::progress::Progress;
-use crate::model::spend::{Account, Spend, Usage};
+use super::schema;
 
-/// `user_version` counts how many of these have been applied. They are only ever appended to.
-const MIGRATIONS: &[&str] = &["
-    CREATE TABLE host (id TEXT NOT NULL);
-    CREATE TABLE pin (only INTEGER PRIMARY KEY CHECK (only = 1), root TEXT NOT NULL, trunk TEXT NOT NULL);
-    CREATE TABLE journals (root TEXT PRIMARY KEY, start TEXT NOT NULL, seen TEXT NOT NULL);
-    CREATE TABLE executions (
-        approval TEXT NOT NULL, runs TEXT NOT NULL, state TEXT NOT NULL, exit_code INTEGER, reason TEXT,
-        started_at TEXT NOT NULL, ended_at TEXT, PRIMARY KEY (approval, runs)
-    );
-", "
-    CREATE TABLE spend (
-        task TEXT NOT NULL, run TEXT NOT NULL, agent TEXT NOT NULL, quarter TEXT NOT NULL, model TEXT NOT NULL,
-        usage TEXT NOT NULL, PRIMARY KEY (task, run, agent, quarter, model)
-    );
-    CREATE TABLE pauses (agent TEXT PRIMARY KEY, paused INTEGER NOT NULL, at TEXT NOT NULL);
-", "
-    ALTER TABLE pin ADD COLUMN remote TEXT;
-", "
-    CREATE TABLE inbox (key TEXT PRIMARY KEY, at INTEGER NOT NULL, request TEXT, attempt TEXT, outcome TEXT);
-    CREATE INDEX inbox_open ON inbox (at) WHERE request IS NOT NULL;
-    CREATE TABLE outbox (id INTEGER PRIMARY KEY, channel TEXT NOT NULL, at INTEGER NOT NULL, message TEXT NOT NULL);
-    CREATE TABLE notes (kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, key));
-", "
-    CREATE TABLE members (name TEXT PRIMARY KEY, role TEXT NOT NULL, is_program INTEGER NOT NULL, password TEXT);
-    CREATE TABLE passkeys (id TEXT PRIMARY KEY, member TEXT NOT NULL, key TEXT NOT NULL, at INTEGER NOT NULL);
-    CREATE TABLE passes (digest TEXT PRIMARY KEY, kind TEXT NOT NULL, member TEXT NOT NULL, expires INTEGER NOT NULL);
-    CREATE TABLE chats (
-        session TEXT NOT NULL, number INTEGER NOT NULL, at INTEGER NOT NULL, entry TEXT NOT NULL,
-        PRIMARY KEY (session, number)
-    );
-"];
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Each idle connection keeps its page cache, so few are kept.
+const MAX_IDLE_CONNECTIONS: usize = 2;
 
-pub struct Database(pub(super) Connection);
-
-/// Where this machine's trust starts, and on which branch.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Pin {
-    pub root: Sha,
-    pub trunk: String,
-    /// If there is one, trunk is its branch.
-    pub remote: Option<String>,
+/// Owns a process's connections to one database, and lends them out. Reusing them saves opening
+/// the file, parsing the schema and preparing the statements for each request.
+#[derive(Debug)]
+pub(super) struct ConnectionPool {
+    path: PathBuf,
+    idle: Mutex<Vec<OpenFile>>,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Journal {
-    /// Only approvals after this one start anything here.
-    pub start: Sha,
-    /// The latest approval that this machine has seen. Trunk must keep it.
-    pub seen: Sha,
+#[derive(Debug)]
+struct OpenFile {
+    connection: Connection,
+    /// Shows whether the file at the path is still the one that this connection has open.
+    id: Option<FileId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+/// A connection on loan from the pool. It goes back when this is dropped.
+pub struct Database {
+    /// `None` only while it is being dropped.
+    file: Option<OpenFile>,
+    pool: Arc<ConnectionPool>,
+}
+
+impl ConnectionPool {
+    pub fn new(path: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            path,
+            idle: Mutex::default(),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Creates the file if there is none.
+    pub fn connect(self: &Arc<Self>) -> Result<Database> {
+        let file = match self.take_idle() {
+            Some(file) => file,
+            None => OpenFile::open(&self.path)
+                .with_context(|| format!("cannot open {}", self.path.display()))?,
+        };
+        // An idle connection is checked too: a later agentlab may have migrated the file since.
+        schema::bring_up_to_date(&file.connection, &self.path)?;
+        Ok(Database {
+            file: Some(file),
+            pool: self.clone(),
+        })
+    }
+
+    /// Discards the connections to a file that has since been deleted or replaced.
+    fn take_idle(&self) -> Option<OpenFile> {
+        let current = FileId::of(&self.path);
+        let mut idle = self.idle.lock();
+        idle.retain(|file| current.is_some() && file.id == current);
+        idle.pop()
+    }
+}
+
+impl OpenFile {
+    fn open(path: &Path) -> Result<Self> {
+        let connection = Connection::open(path)?;
+        let id = FileId::of(path);
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        // With less, a power cut can bring back the rollback journal, and undo the last commit.
+        connection.pragma_update(None, "synchronous", "extra")?;
+        Ok(Self { connection, id })
+    }
+}
+
+impl FileId {
+    fn of(path: &Path) -> Option<Self> {
+        let metadata = path.metadata().ok()?;
+        Some(Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        })
+    }
 }
 
 impl Database {
-    pub(super) fn open(path: &Path) -> Result<Self> {
-        let cannot = || format!("cannot open {}", path.display());
-        let mut connection = Connection::open(path).with_context(cannot)?;
-        connection.busy_timeout(Duration::from_secs(10))?;
-        // With less, a power cut can bring back the rollback journal, and undo the last commit.
-        connection
-            .pragma_update(None, "synchronous", "extra")
-            .with_context(cannot)?;
-        let version = |connection: &Connection| {
-            connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))
-        };
-        let found = version(&connection).with_context(cannot)? as usize;
-        if found > MIGRATIONS.len() {
-            let path = path.display();
-            refuse!(
-                "{path} is in format {found}, from a later agentlab",
-                "upgrade agentlab"
-            );
-        }
-        if found < MIGRATIONS.len() {
-            let transaction =
-                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            // Read again under the lock: another process may have got here first.
-            for migration in MIGRATIONS.iter().skip(version(&transaction)? as usize) {
-                transaction.execute_batch(migration)?;
-            }
-            transaction.execute(
-                "INSERT INTO host SELECT ? WHERE NOT EXISTS (SELECT 1 FROM host)",
-                [text::random_hex(8)?],
-            )?;
-            transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
-            transaction.commit()?;
-        }
-        Ok(Self(connection))
+    pub(super) fn connection(&self) -> &Connection {
+        let file = self.file.as_ref().expect("only `drop` takes the file");
+        &file.connection
     }
 
-    /// Random, so that two machines with one name, or one machine with a new disk, are told apart.
+    /// Runs `work` in a transaction, so that all of its writes are made or none.
+    pub fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let transaction =
+            Transaction::new_unchecked(self.connection(), TransactionBehavior::Immediate)?;
+        let result = work()?;
+        transaction.commit()?;
+        Ok(result)
+    }
+
+    /// Runs a statement, and returns how many rows it changed.
+    pub(super) fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {
+        let mut statement = self.connection().prepare_cached(sql)?;
+        Ok(statement.execute(values)?)
+    }
+
+    /// Runs a query, and collects what `read` makes of each row.
+    pub(super) fn query_all<T, C: FromIterator<T>>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: impl FnMut(&Row<'_>) -> Result<T>,
+    ) -> Result<C> {
+        let mut statement = self.connection().prepare_cached(sql)?;
+        statement.query_and_then(values, read)?.collect()
+    }
+
+    /// Runs a query, and returns what `read` makes of its first row, if it has one.
+    pub(super) fn query_first<T>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: impl FnMut(&Row<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let mut statement = self.connection().prepare_cached(sql)?;
+        statement.query_and_then(values, read)?.next().transpose()
+    }
+
+    /// A random id, which tells apart two machines with one name, or one machine with a new disk.
     pub fn host_id(&self) -> Result<String> {
-        Ok(self
-            .0
-            .query_row("SELECT id FROM host", [], |row| row.get(0))?)
-    }
-
-    pub fn pin(&self) -> Result<Option<Pin>> {
-        let read = |row: &Row<'_>| {
-            Ok(Pin {
-                root: parsed(row, 0)?,
-                trunk: row.get(1)?,
-                remote: row.get(2)?,
-            })
-        };
-        Ok(self
-            .0
-            .query_row("SELECT root, trunk, remote FROM pin", [], read)
-            .optional()?)
-    }
-
-    pub fn set_pin(&self, pin: &Pin) -> Result<()> {
-        self.0.execute(
-            "REPLACE INTO pin VALUES (1, ?, ?, ?)",
-            params![pin.root.to_string(), pin.trunk, pin.remote],
-        )?;
-        Ok(())
-    }
-
-    pub fn journal(&self, root: Sha) -> Result<Option<Journal>> {
-        let read = |row: &Row<'_>| {
-            Ok(Journal {
-                start: parsed(row, 0)?,
-                seen: parsed(row, 1)?,
-            })
-        };
-        Ok(self
-            .0
-            .query_row(
-                "SELECT start, seen FROM journals WHERE root = ?",
-                [root.to_string()],
-                read,
-            )
-            .optional()?)
-    }
-
-    pub fn start_journal(&self, root: Sha, at: Sha) -> Result<()> {
-        self.0.execute(
-            "REPLACE INTO journals VALUES (?1, ?2, ?2)",
-            [root.to_string(), at.to_string()],
-        )?;
-        Ok(())
-    }
-
-    /// Does nothing if another process has moved `seen` since it was read.
-    pub fn advance_seen(&self, root: Sha, from: Sha, to: Sha) -> Result<()> {
-        let values = [to, root, from].map(|sha| sha.to_string());
-        self.0.execute(
-            "UPDATE journals SET seen = ? WHERE root = ? AND seen = ?",
-            values,
-        )?;
-        Ok(())
-    }
-
-    pub fn executions(&self) -> Result<HashMap<(Sha, String), Progress>> {
-        let mut query = self.0.prepare_cached("SELECT * FROM executions")?;
-        let rows = query.query_map([], |row| {
-            let ended: Option<String> = row.get(6)?;
-            let progress = Progress {
-                state: parsed(row, 2)?,
-                exit_code: row.get(3)?,
-                reason: row.get(4)?,
-                started_at: Some(parsed(row, 5)?),
-                ended_at: ended.and_then(|time| time.parse().ok()),
-            };
-            Ok(((parsed(row, 0)?, row.get(1)?), progress))
-        })?;
-        Ok(rows.collect::<Result<_, _>>()?)
-    }
-
-    /// On disk before the container starts. It fails for one that has begun before.
-    pub fn begin_execution(&self, approval: Sha, runs: &str, now: Timestamp) -> Result<()> {
-        let _effect = crate::base::fail_points::around("journal write");
-        let begun = self.0.execute(
-            "INSERT INTO executions (approval, runs, state, started_at) VALUES (?1, ?2, 'running', ?3)
-             ON CONFLICT DO UPDATE SET state = 'running', started_at = ?3 WHERE state = 'pending'",
-            params![approval.to_string(), runs, now.to_string()],
-        )?;
-        anyhow::ensure!(begun == 1, "{runs} has already begun");
-        Ok(())
-    }
-
-    pub fn end_execution(&self, approval: Sha, runs: &str, end: &Progress) -> Result<()> {
-        let _effect = crate::base::fail_points::around("journal write");
-        self.0.execute(
-            "UPDATE executions SET state = ?, exit_code = ?, reason = ?, ended_at = ? WHERE approval = ? AND runs = ?",
-            params![
-                end.state.word(),
-                end.exit_code,
-                end.reason,
-                end.ended_at.map(|time| time.to_string()),
-                approval.to_string(),
-                runs
-            ],
-        )?;
-        Ok(())
-    }
-
-    /// Of the tasks that match a glob.
-    pub fn spend(&self, tasks: &str) -> Result<Spend> {
-        let (mut spend, mut query) = (
-            Spend::default(),
-            self.0.prepare("SELECT * FROM spend WHERE task GLOB ?")?,
-        );
-        let mut rows = query.query([tasks])?;
-        while let Some(row) = rows.next()? {
-            let account = Account {
-                task: parsed(row, 0)?,
-                run: parsed(row, 1)?,
-                agent: parsed(row, 2)?,
-            };
-            let usage = serde_json::from_str(&row.get::<_, String>(5)?)?;
-            spend.revise(
-                &account,
-                &(parsed(row, 3)?, row.get(4)?),
-                Usage::default(),
-                usage,
-            );
-        }
-        Ok(spend)
-    }
-
-    pub fn save_spend(&mut self, account: &Account, spend: &Mutex<Spend>) -> Result<()> {
-        let transaction = self
-            .0
-            .transaction_with_behavior(TransactionBehavior::Immediate)?;
-        // Read under the database's lock, so that of two saves the later never writes older figures.
-        let lines: Vec<_> = spend
-            .lock()
-            .lines(account)
-            .map(|(line, usage)| (line.clone(), *usage))
-            .collect();
-        for ((quarter, model), usage) in lines {
-            let Account { task, run, agent } = account;
-            let values = [
-                task.to_string(),
-                run.to_string(),
-                agent.to_string(),
-                quarter.to_string(),
-                model,
-                serde_json::to_string(&usage)?,
-            ];
-            transaction.execute("REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?)", values)?;
-        }
-        Ok(transaction.commit()?)
-    }
-
-    pub fn pauses(&self) -> Result<BTreeMap<String, Pause>> {
-        let mut query = self.0.prepare_cached("SELECT * FROM pauses")?;
-        let rows = query.query_map([], |row| {
-            Ok((
-                row.get(0)?,
-                Pause {
-                    paused: row.get(1)?,
-                    at: parsed(row, 2)?,
-                },
-            ))
-        })?;
-        Ok(rows.collect::<Result<_, _>>()?)
-    }
-
-    pub fn set_pause(&self, agent: &str, pause: Pause) -> Result<()> {
-        self.0.execute(
-            "REPLACE INTO pauses VALUES (?, ?, ?)",
-            params![agent, pause.paused, pause.at.to_string()],
-        )?;
-        Ok(())
+        let query = "SELECT id FROM host";
+        Ok(self.connection().query_row(query, [], |row| row.get(0))?)
     }
 }
 
-pub(super) fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(
+impl Drop for Database {
+    fn drop(&mut self) {
+        let Some(file) = self.file.take() else {
+            return;
+        };
+        // A rollback that failed leaves a transaction open. Closing the connection ends it.
+        let is_reusable = file.connection.is_autocommit();
+        let mut idle = self.pool.idle.lock();
+        if is_reusable && idle.len() < MAX_IDLE_CONNECTIONS {
+            idle.push(file);
+        }
+    }
+}
+
+/// Parses a column of text.
+pub(super) fn parsed<T: FromStr<Err: Display>>(
     row: &Row<'_>,
     column: usize,
 ) -> rusqlite::Result<T> {
-    row.get::<_, String>(column)?.parse().map_err(|error| {
-        rusqlite::Error::FromSqlConversionFailure(
-            column,
-            rusqlite::types::Type::Text,
-            anyhow!("{error}").into(),
-        )
+    let text: String = row.get(column)?;
+    text.parse().map_err(|error: T::Err| {
+        rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.to_string().into())
     })
+}
+
+/// Decodes a column of JSON.
+pub(super) fn from_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
+    let json: String = row.get(column)?;
+    Ok(serde_json::from_str(&json)?)
 }
 
 #[cfg(test)]
@@ -302,64 +190,32 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_execution_cannot_begin_twice() {
+    fn a_connection_is_used_again() {
         let folder = tempfile::tempdir().unwrap();
-        let open = || Database::open(&folder.path().join("db")).unwrap();
-        open()
-            .begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH)
-            .unwrap();
-        assert!(
-            open()
-                .begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH)
-                .is_err()
-        );
-        assert_eq!(open().host_id().unwrap(), open().host_id().unwrap());
-    }
-
-    #[test]
-    fn the_first_format_opens_whole() {
-        let folder = tempfile::tempdir().unwrap();
-        let (path, root) = (folder.path().join("db"), Sha([1; 20]));
-        let rows = format!(
-            "INSERT INTO host VALUES ('ours'); INSERT INTO pin VALUES (1, '{root}', 'main'); PRAGMA user_version = 1"
-        );
-        Connection::open(&path)
-            .unwrap()
-            .execute_batch(&format!("{}{rows}", MIGRATIONS[0]))
-            .unwrap();
-        let database = Database::open(&path).unwrap();
+        let pool = ConnectionPool::new(folder.path().join("db"));
+        // Only the connection that made a temporary table can see it.
+        let create = "CREATE TEMP TABLE mark (id)";
+        pool.connect().unwrap().execute(create, []).unwrap();
+        let database = pool.connect().unwrap();
         assert_eq!(
-            database.pin().unwrap(),
-            Some(Pin {
-                root,
-                trunk: "main".into(),
-                remote: None
-            })
-        );
-        assert_eq!(
-            (
-                database.host_id().unwrap(),
-                database.pauses().unwrap().len()
-            ),
-            ("ours".into(), 0)
+            database.execute("INSERT INTO mark VALUES (1)", []).unwrap(),
+            1
         );
     }
 
     #[test]
-    fn a_later_format_is_refused_by_name() {
+    fn a_file_that_was_deleted_or_replaced_is_opened_afresh() {
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("db");
-        Database::open(&path)
-            .unwrap()
-            .0
-            .pragma_update(None, "user_version", 99)
-            .unwrap();
-        assert!(
-            Database::open(&path)
-                .err()
-                .unwrap()
-                .to_string()
-                .contains("format 99")
-        );
+        let pool = ConnectionPool::new(folder.path().join("db"));
+        let host_id = || pool.connect().unwrap().host_id().unwrap();
+        let first_id = host_id();
+        let backup = folder.path().join("backup");
+        std::fs::copy(pool.path(), &backup).unwrap();
+
+        std::fs::remove_file(pool.path()).unwrap();
+        assert_ne!(host_id(), first_id);
+
+        std::fs::rename(&backup, pool.path()).unwrap();
+        assert_eq!(host_id(), first_id);
     }
 }

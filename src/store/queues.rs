@@ -1,17 +1,22 @@
-//! What must outlast a restart on its way in or out: requests to relay, messages to send, and notes on both.
+//! Two queues that outlast a restart: the inbox of requests to commit, and the outbox of messages
+//! to send.
+//!
+//! A request is open until it is committed or refused. Its key and outcome are then kept, so that
+//! it is not taken twice.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use rusqlite::{OptionalExtension, params};
+use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Database;
+use super::database::{Database, from_json};
 use crate::model::names::Sha;
 
-const DELAYED: &str = "delayed request";
+/// The kind of the notes that say why an open request is not committed yet.
+const DELAY_NOTES: &str = "delayed request";
 
 /// A request that is neither committed nor refused yet.
 pub struct OpenRequest<T> {
@@ -25,51 +30,17 @@ pub struct OpenRequest<T> {
 }
 
 impl Database {
-    /// `false`: one with this key has been received before.
+    /// Adds a request to the inbox. Returns `false` if one with this key was received before.
     pub fn receive(&self, key: &str, request: &impl Serialize, now: Timestamp) -> Result<bool> {
-        let values = params![key, now.as_second(), serde_json::to_string(request)?];
-        Ok(self.0.execute(
+        let added = self.execute(
             "INSERT OR IGNORE INTO inbox (key, at, request) VALUES (?, ?, ?)",
-            values,
-        )? == 1)
+            params![key, now.as_second(), serde_json::to_string(request)?],
+        )?;
+        Ok(added == 1)
     }
 
-    /// `None`: it was never received.
-    pub fn is_relayed(&self, key: &str) -> Result<Option<bool>> {
-        Ok(self
-            .0
-            .query_row(
-                "SELECT request IS NULL FROM inbox WHERE key = ?",
-                [key],
-                |row| row.get(0),
-            )
-            .optional()?)
-    }
-
-    /// The task's id, or why nothing was committed. `None`: it is still open.
-    pub fn outcome(&self, key: &str) -> Result<Option<Result<String, String>>> {
-        let mut query = self
-            .0
-            .prepare_cached("SELECT outcome FROM inbox WHERE key = ? AND request IS NULL")?;
-        let outcome: Option<String> = query.query_row([key], |row| row.get(0)).optional()?;
-        Ok(outcome
-            .map(|json| serde_json::from_str(&json))
-            .transpose()?)
-    }
-
-    /// The keys that match a glob and were received since then, oldest first.
-    pub fn received(&self, pattern: &str, since: Timestamp) -> Result<Vec<String>> {
-        let mut query = self
-            .0
-            .prepare_cached("SELECT key FROM inbox WHERE key GLOB ? AND at >= ? ORDER BY rowid")?;
-        Ok(query
-            .query_map(params![pattern, since.as_second()], |row| row.get(0))?
-            .collect::<Result<_, _>>()?)
-    }
-
-    /// As [`Self::receive`], but the same request sent again while it is open is committed only once.
-    ///
-    /// Returns the key under which it is open.
+    /// As [`Self::receive`], but a request that is sent again while it is open is committed only
+    /// once. Returns the key under which it is open.
     pub fn receive_unless_waiting(
         &self,
         key: &str,
@@ -77,157 +48,115 @@ impl Database {
         now: Timestamp,
     ) -> Result<String> {
         self.atomically(|| {
-            let query =
-                "SELECT key FROM inbox WHERE request IS NOT NULL AND request = ? ORDER BY at";
-            let twin: Option<String> = self
-                .0
-                .query_row(query, [serde_json::to_string(request)?], |row| row.get(0))
-                .optional()?;
+            let earlier_key: Option<String> = self.query_first(
+                "SELECT key FROM inbox WHERE request IS NOT NULL AND request = ? ORDER BY at",
+                [serde_json::to_string(request)?],
+                |row| Ok(row.get(0)?),
+            )?;
             let is_new = self.receive(key, request, now)?;
-            match twin {
-                Some(twin) if is_new => {
-                    self.close_request(key, &Err("the same request was waiting already".into()))?;
-                    Ok(twin)
-                }
-                _ => Ok(key.into()),
+            if is_new && let Some(earlier_key) = earlier_key {
+                self.close_request(key, &Err("the same request was waiting already".into()))?;
+                return Ok(earlier_key);
             }
+            Ok(key.to_owned())
         })
     }
 
-    /// Oldest first.
+    /// Returns `None` if no request with this key was ever received.
+    pub fn is_relayed(&self, key: &str) -> Result<Option<bool>> {
+        let query = "SELECT request IS NULL FROM inbox WHERE key = ?";
+        self.query_first(query, [key], |row| Ok(row.get(0)?))
+    }
+
+    /// Returns the task's id, or why nothing was committed, or `None` while the request is open.
+    pub fn outcome(&self, key: &str) -> Result<Option<Result<String, String>>> {
+        let query = "SELECT outcome FROM inbox WHERE key = ? AND request IS NULL";
+        self.query_first(query, [key], |row| from_json(row, 0))
+    }
+
+    /// Returns the keys that match a glob and were received since a time, oldest first.
+    pub fn received(&self, pattern: &str, since: Timestamp) -> Result<Vec<String>> {
+        self.query_all(
+            "SELECT key FROM inbox WHERE key GLOB ? AND at >= ? ORDER BY rowid",
+            params![pattern, since.as_second()],
+            |row| Ok(row.get(0)?),
+        )
+    }
+
+    /// Returns the open requests, oldest first.
     pub fn open_requests<T: DeserializeOwned>(&self) -> Result<Vec<OpenRequest<T>>> {
-        let mut query = self.0.prepare_cached(
-            "SELECT key, request, attempt, at FROM inbox WHERE request IS NOT NULL ORDER BY at, rowid",
-        )?;
-        let mut rows = query.query([])?;
-        let mut delays = self.notes(DELAYED)?;
-        let mut requests = Vec::new();
-        while let Some(row) = rows.next()? {
+        let mut delays = self.notes(DELAY_NOTES)?;
+        let query = "SELECT key, request, attempt, at FROM inbox WHERE request IS NOT NULL
+                     ORDER BY at, rowid";
+        self.query_all(query, [], |row| {
             let key: String = row.get(0)?;
-            requests.push(OpenRequest {
-                request: serde_json::from_str(&row.get::<_, String>(1)?)?,
-                attempt: row
-                    .get::<_, Option<String>>(2)?
-                    .and_then(|commit| commit.parse().ok()),
+            let attempt: Option<String> = row.get(2)?;
+            Ok(OpenRequest {
+                request: from_json(row, 1)?,
+                attempt: attempt.and_then(|commit| commit.parse().ok()),
                 received_at: Timestamp::from_second(row.get(3)?)?,
                 delay: delays.remove(&key),
                 key,
-            });
-        }
-        Ok(requests)
+            })
+        })
     }
 
-    /// Why trunk has not taken that open request, if it has been tried.
+    /// Returns why trunk has not taken an open request, if it has been tried.
     pub fn delay(&self, key: &str) -> Result<Option<String>> {
-        Ok(self.notes(DELAYED)?.remove(key))
+        self.find_note(DELAY_NOTES, key)
     }
 
     pub fn note_delay(&self, key: &str, cause: &str) -> Result<()> {
-        self.note(DELAYED, key, &cause)
+        self.note(DELAY_NOTES, key, &cause)
     }
 
-    /// On disk before trunk moves, so that no request is committed twice.
+    /// Records the commit that was made for a request. Call this before trunk moves, so that a
+    /// crash cannot get the request committed twice.
     pub fn attempt_request(&self, key: &str, commit: Sha) -> Result<()> {
-        Ok(self
-            .0
-            .execute(
-                "UPDATE inbox SET attempt = ? WHERE key = ?",
-                [&commit.to_string(), key],
-            )
-            .map(drop)?)
+        let values = params![commit.to_string(), key];
+        self.execute("UPDATE inbox SET attempt = ? WHERE key = ?", values)?;
+        Ok(())
     }
 
     pub fn close_request(&self, key: &str, outcome: &Result<String, String>) -> Result<()> {
-        self.forget(DELAYED, key)?;
-        let values = [&serde_json::to_string(outcome)?, key];
-        Ok(self
-            .0
-            .execute(
-                "UPDATE inbox SET request = NULL, outcome = ? WHERE key = ?",
-                values,
-            )
-            .map(drop)?)
+        self.forget(DELAY_NOTES, key)?;
+        self.execute(
+            "UPDATE inbox SET request = NULL, outcome = ? WHERE key = ?",
+            params![serde_json::to_string(outcome)?, key],
+        )?;
+        Ok(())
     }
 
+    /// Adds a message to the outbox.
     pub fn post(&self, channel: &str, message: &impl Serialize, now: Timestamp) -> Result<()> {
-        let values = params![channel, now.as_second(), serde_json::to_string(message)?];
-        Ok(self
-            .0
-            .execute(
-                "INSERT INTO outbox (channel, at, message) VALUES (?, ?, ?)",
-                values,
-            )
-            .map(drop)?)
+        self.execute(
+            "INSERT INTO outbox (channel, at, message) VALUES (?, ?, ?)",
+            params![channel, now.as_second(), serde_json::to_string(message)?],
+        )?;
+        Ok(())
     }
 
-    /// How many wait for each channel.
+    /// Counts the unsent messages of each channel.
     pub fn backlog(&self) -> Result<BTreeMap<String, u32>> {
-        let mut query = self
-            .0
-            .prepare_cached("SELECT channel, count(*) FROM outbox GROUP BY channel")?;
-        Ok(query
-            .query_map([], |row| row.try_into())?
-            .collect::<Result<_, _>>()?)
+        let query = "SELECT channel, count(*) FROM outbox GROUP BY channel";
+        self.query_all(query, [], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
-    /// Oldest first.
+    /// Returns a channel's unsent messages with their ids, oldest first.
     pub fn unsent<T: DeserializeOwned>(&self, channel: &str) -> Result<Vec<(i64, T)>> {
-        let mut query = self
-            .0
-            .prepare("SELECT id, message FROM outbox WHERE channel = ? ORDER BY id")?;
-        let rows = query.query_map([channel], |row| <(i64, String)>::try_from(row))?;
-        rows.map(|row| row.map(|(id, message)| Ok((id, serde_json::from_str(&message)?)))?)
-            .collect()
+        let query = "SELECT id, message FROM outbox WHERE channel = ? ORDER BY id";
+        self.query_all(query, [channel], |row| {
+            Ok((row.get(0)?, from_json(row, 1)?))
+        })
     }
 
     pub fn mark_sent(&self, id: i64) -> Result<()> {
-        Ok(self
-            .0
-            .execute("DELETE FROM outbox WHERE id = ?", [id])
-            .map(drop)?)
+        self.execute("DELETE FROM outbox WHERE id = ?", [id])?;
+        Ok(())
     }
 
-    /// Returns how many there were.
+    /// Deletes the messages that were queued before a time, and returns how many there were.
     pub fn drop_unsent(&self, before: Timestamp) -> Result<usize> {
-        Ok(self
-            .0
-            .execute("DELETE FROM outbox WHERE at < ?", [before.as_second()])?)
-    }
-
-    pub fn notes<T: DeserializeOwned>(&self, kind: &str) -> Result<BTreeMap<String, T>> {
-        let mut query = self
-            .0
-            .prepare_cached("SELECT key, value FROM notes WHERE kind = ?")?;
-        let rows = query.query_map([kind], |row| <(String, String)>::try_from(row))?;
-        rows.map(|row| row.map(|(key, value)| Ok((key, serde_json::from_str(&value)?)))?)
-            .collect()
-    }
-
-    pub fn note(&self, kind: &str, key: &str, value: &impl Serialize) -> Result<()> {
-        Ok(self
-            .0
-            .execute(
-                "REPLACE INTO notes VALUES (?, ?, ?)",
-                [kind, key, &serde_json::to_string(value)?],
-            )
-            .map(drop)?)
-    }
-
-    pub fn forget(&self, kind: &str, key: &str) -> Result<()> {
-        Ok(self
-            .0
-            .execute("DELETE FROM notes WHERE kind = ? AND key = ?", [kind, key])
-            .map(drop)?)
-    }
-
-    /// All of its writes, or none.
-    pub fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let transaction = rusqlite::Transaction::new_unchecked(
-            &self.0,
-            rusqlite::TransactionBehavior::Immediate,
-        )?;
-        let result = work()?;
-        transaction.commit()?;
-        Ok(result)
+        self.execute("DELETE FROM outbox WHERE at < ?", [before.as_second()])
     }
 }

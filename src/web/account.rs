@@ -18,7 +18,7 @@ use super::route::{Json, Nothing, Outcome, Refused};
 use crate::base::{http, text};
 use crate::gate::passkey;
 use crate::model::names::Name;
-use crate::store::access::{Pass, Passkey};
+use crate::store::access::{CredentialKind, Passkey};
 
 pub const MIN_PASSWORD: usize = 12;
 const WINDOW: Duration = Duration::from_secs(15 * 60);
@@ -70,8 +70,8 @@ type Done = Outcome<Json<Nothing>>;
 
 pub fn by_link(call: &RequestContext, Link { link }: Link) -> Done {
     let database = call.database()?;
-    match database.holder(Pass::Link, &link, call.now)? {
-        Some(member) if database.void_pass(&link)? => let_in(call, &member.name),
+    match database.authenticate(CredentialKind::Link, &link, call.now)? {
+        Some(member) if database.revoke_credential(&link)? => let_in(call, &member.name),
         _ => Err(Refused::new(
             401,
             "this link has been used, or is over 15 minutes old",
@@ -184,7 +184,11 @@ pub fn sign_out(call: &RequestContext, _: Nothing) -> Done {
     person(call)?;
     call.pass
         .as_ref()
-        .map(|(_, secret)| call.database()?.void_pass(secret).map_err(Refused::from))
+        .map(|(_, secret)| {
+            call.database()?
+                .revoke_credential(secret)
+                .map_err(Refused::from)
+        })
         .transpose()?;
     call.set_session(None);
     Ok(Json(Nothing {}))
@@ -205,7 +209,7 @@ pub fn set_password(call: &RequestContext, Password { password, .. }: Password) 
         ));
     }
     database.set_password(name, &hashed(&password)?)?;
-    database.void_passes(name)?;
+    database.revoke_credentials(name)?;
     let_in(call, name)
 }
 
@@ -261,8 +265,8 @@ impl AuthState {
 }
 
 fn let_in(call: &RequestContext, name: &str) -> Done {
-    call.set_session(Some(&call.database()?.issue(
-        Pass::Session,
+    call.set_session(Some(&call.database()?.issue_credential(
+        CredentialKind::Session,
         name,
         call.now,
     )?));
@@ -283,10 +287,10 @@ fn just_arrived(call: &RequestContext) -> Outcome<&Name> {
         person(call)?,
         call.pass.as_ref().map_or("", |(_, secret)| secret),
     );
-    match call.database()?.holder(
-        Pass::Session,
+    match call.database()?.authenticate(
+        CredentialKind::Session,
         secret,
-        call.now + Pass::Session.lifetime() - WINDOW,
+        call.now + CredentialKind::Session.lifetime() - WINDOW,
     )? {
         Some(_) => Ok(name),
         None => Err(Refused::new(

@@ -23,7 +23,7 @@ use crate::model::config::Config;
 use crate::model::console::Origin;
 use crate::model::task_status::TaskStatus;
 use crate::store::Database;
-use crate::store::access::{Member, Pass, Role};
+use crate::store::access::{CredentialKind, Member, Role};
 
 const MAX_BYTES: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,7 +36,7 @@ pub struct RequestContext {
     pub now: Timestamp,
     pub member: Option<Member>,
     /// The secret that they came with.
-    pub pass: Option<(Pass, String)>,
+    pub pass: Option<(CredentialKind, String)>,
     /// `None`: a program with a token has named some other host.
     origin: Option<Origin>,
     /// Of a PUT.
@@ -161,17 +161,16 @@ impl RequestContext {
         let token = header("authorization").and_then(|value| value.split_once(' '));
         let token = token
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| (Pass::Token, token.trim().into()));
+            .map(|(_, token)| (CredentialKind::Token, token.trim().into()));
         let database = control
             .database
             .as_ref()
             .filter(|_| needs != Needs::Nothing);
-        let holder =
-            database
-                .zip(token.as_ref())
-                .map(|(database, (kind, secret)): (_, &(Pass, String))| {
-                    database.holder(*kind, secret, clock::now())
-                });
+        let holder = database.zip(token.as_ref()).map(
+            |(database, (kind, secret)): (_, &(CredentialKind, String))| {
+                database.authenticate(*kind, secret, clock::now())
+            },
+        );
         // A page elsewhere can make a browser send its cookie, but not a token.
         if holder.transpose()?.flatten().is_none() {
             let Some(origin) = &origin else {
@@ -203,7 +202,7 @@ impl RequestContext {
             .flat_map(|line| line.split(';'))
             .find_map(|pair| pair.trim().strip_prefix(&name));
         let (pass, now) = (
-            token.or(session.map(|secret| (Pass::Session, secret.to_owned()))),
+            token.or(session.map(|secret| (CredentialKind::Session, secret.to_owned()))),
             clock::now(),
         );
         let length = header("content-length").and_then(|length| length.parse().ok());
@@ -220,7 +219,7 @@ impl RequestContext {
             cookie: Cell::default(),
         };
         if let Some((kind, secret)) = &call.pass {
-            call.member = call.database()?.holder(*kind, secret, now)?;
+            call.member = call.database()?.authenticate(*kind, secret, now)?;
         }
 
         let is_near = call.origin.as_ref().is_some_and(Origin::is_loopback)
@@ -295,7 +294,7 @@ impl RequestContext {
 
     /// `None` signs the browser out.
     pub fn set_session(&self, secret: Option<&str>) {
-        let age = secret.map_or(0, |_| Pass::Session.lifetime().as_secs());
+        let age = secret.map_or(0, |_| CredentialKind::Session.lifetime().as_secs());
         let secure = if self.origin.as_ref().is_some_and(Origin::is_https) {
             "; Secure"
         } else {

@@ -21,7 +21,7 @@ use crate::base::{clock, text};
 use crate::model::names::Name;
 use crate::model::progress::Stage;
 use crate::model::records::Run;
-use crate::store::access::Pass;
+use crate::store::access::CredentialKind;
 use crate::store::log::{Entry, Reader};
 
 pub const MOST: usize = 256;
@@ -64,7 +64,7 @@ pub struct OfChat {
 /// A stream lasts only as long as the pass that opened it.
 struct Ticket {
     site: Arc<AppState>,
-    pass: Option<(Pass, String)>,
+    pass: Option<(CredentialKind, String)>,
     checked: Instant,
     _place: OwnedSemaphorePermit,
 }
@@ -213,12 +213,12 @@ impl Ticket {
             return true;
         }
         self.checked = Instant::now();
-        let holder = |(kind, secret): &(Pass, String)| {
+        let holder = |(kind, secret): &(CredentialKind, String)| {
             self.site
                 .home
                 .create_database()
                 .ok()?
-                .holder(*kind, secret, clock::now())
+                .authenticate(*kind, secret, clock::now())
                 .ok()?
         };
         self.pass.as_ref().and_then(holder).is_some()
