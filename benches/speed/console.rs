@@ -4,6 +4,8 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
+use indoc::formatdoc;
+
 use crate::support::browser::{Browser, PHONE};
 use crate::support::client::Client;
 use crate::support::{Lab, wait_until};
@@ -44,15 +46,22 @@ fn board() -> bool {
 
 fn streams_and_diff() -> bool {
     let lab = Lab::new();
-    let (daemon, browser) = (lab.up(), Browser::start(PHONE));
-    let (client, console) = (Client::new(&lab, &daemon, "viewer"), browser.sign_in(&lab));
+    let daemon = lab.up();
+    let browser = Browser::start(PHONE);
+    let client = Client::new(&lab, &daemon, "viewer");
+    let console = browser.sign_in(&lab);
     let step = |name: &str| format!("until [ -e /home/agent/{name} ]; do sleep 0.1; done");
     let clock = format!("for n in $(seq {ROUNDS}); do date +at:%s%3N; sleep 0.13; done");
-    let script = format!(
-        "echo ready; {}; {clock}; {}; yes $(seq 30) | head -n 20000 | tee large",
-        step("clock"),
-        step("flood")
-    );
+    let script = formatdoc! {"
+        echo ready
+        {step}
+        {clock}
+        {step_2}
+        yes $(seq 30) | head -n 20000 | tee large
+        ",
+        step = step("clock"),
+        step_2 = step("flood"),
+    };
     lab.script("work", "", &script);
     lab.wait_for_log("work", "ready");
     browser.open(&format!("{console}/tasks/work"));
@@ -85,7 +94,8 @@ fn streams_and_diff() -> bool {
         let mut socket = TcpStream::connect(&client.url[7..]).unwrap();
         write!(
             socket,
-            "GET /api/v1/tasks/work/stream HTTP/1.1\r\nhost: localhost\r\nauthorization: {}\r\n\r\n",
+            "GET /api/v1/tasks/work/stream HTTP/1.1\r\nhost: localhost\r\n\
+             authorization: {}\r\n\r\n",
             client.authorization
         )
         .unwrap();
@@ -120,7 +130,8 @@ fn streams_and_diff() -> bool {
                 .collect(),
         )
     };
-    let (floor, ours) = (load("/audit"), load("/review?task=work"));
+    let floor = load("/audit");
+    let ours = load("/review?task=work");
     assert_eq!(
         browser.run("return document.querySelector('.file').querySelectorAll('.new').length"),
         20_000

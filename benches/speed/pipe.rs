@@ -1,5 +1,7 @@
 //! What goes through a workspace's pipe.
 
+use indoc::formatdoc;
+
 use crate::support::lab::Daemon;
 use crate::support::model::{Model, Reply};
 use crate::support::wire::{self, Turn};
@@ -44,10 +46,8 @@ pub fn broker() -> bool {
                 Some("word".repeat(16 << 10)),
                 size.parse::<usize>().unwrap() * 16,
             );
-            let (start, end) = (
-                r#"data: {"text": ""#,
-                r#"", "usage": {"input_tokens": 1, "output_tokens": 1}}"#,
-            );
+            let start = r#"data: {"text": ""#;
+            let end = r#"", "usage": {"input_tokens": 1, "output_tokens": 1}}"#;
             Reply::chunks(
                 "text/event-stream",
                 [Some(start.into())]
@@ -83,7 +83,8 @@ pub fn broker() -> bool {
         .parse()
         .unwrap();
     println!(
-        "first byte through the broker: {brokered:.2} ms; direct: {direct:.2} ms; the raw pipe: {echo:.2} ms"
+        "first byte through the broker: {brokered:.2} ms; direct: {direct:.2} ms; \
+         the raw pipe: {echo:.2} ms"
     );
 
     let [short, long] = [10, 1000].map(|size| {
@@ -97,7 +98,8 @@ pub fn broker() -> bool {
         megabytes(&daemon, "VmHWM")
     });
     println!(
-        "the daemon's peak memory after a reply of 10 MiB: {short:.1} MB; of 1,000 MiB: {long:.1} MB"
+        "the daemon's peak memory after a reply of 10 MiB: {short:.1} MB; \
+         of 1,000 MiB: {long:.1} MB"
     );
     check("what the broker adds", brokered - direct, 1.0, " ms")
         & check("growth in memory", long / short, 1.2, "x")
@@ -133,8 +135,8 @@ pub fn egress() -> bool {
     let raw = f64::from(1000 << 20) / 1e6 / timed(|| drop(lab.sh(&raw))).as_secs_f64();
     let is_met = plain.min(tunnel) >= (raw / 2.0).min(100.0);
     println!(
-        "a download through the proxy: {plain:.0} MB/s; through a tunnel: {tunnel:.0} MB/s; the raw pipe: {raw:.0} MB/s \
-         (at least 100 MB/s or half of that: {})",
+        "a download through the proxy: {plain:.0} MB/s; through a tunnel: {tunnel:.0} MB/s; \
+         the raw pipe: {raw:.0} MB/s (at least 100 MB/s or half of that: {})",
         if is_met { "met" } else { "MISSED" }
     );
     is_met
@@ -180,7 +182,11 @@ pub fn guard() -> bool {
                 &lab,
                 &daemon,
                 id,
-                &format!("start=$(date +%s%N); {rounds}; echo $(( $(date +%s%N) - start ))"),
+                &formatdoc! {"
+                    start=$(date +%s%N)
+                    {rounds}
+                    echo $(( $(date +%s%N) - start ))
+                "},
             ) / 500e6
         });
     println!("a guard's hook: {hook:.2} ms; one that does nothing: {nothing:.2} ms");

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::{ROUNDS, check, median, timed};
 
-/// Long conversations in each API. Short turns have the most keys for each byte, and code the most escapes.
+/// Long conversations in each API. Short turns have the most keys for each byte, and code the most
+/// escapes.
 pub fn requests() -> bool {
     let code = "    let name = \"café\";\n".repeat(400);
     let mut is_met = true;

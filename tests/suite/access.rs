@@ -25,11 +25,14 @@ fn cookie_of(response: &Response) -> String {
 fn every_route_is_refused_without_credentials_and_a_viewer_changes_nothing() {
     let lab = Lab::with("agents: {script: {SCRIPTED}}\nconsole: {url: 'https://lab.example.com'}");
     let daemon = lab.up();
-    let (viewer, mut open, mut walked) = (Client::new(&lab, &daemon, "viewer"), Vec::new(), 0);
+    let viewer = Client::new(&lab, &daemon, "viewer");
+    let mut open = Vec::new();
+    let mut walked = 0;
     let document = viewer.get("/openapi.json");
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
-            let (method, filled) = (method.to_uppercase(), path.replace(['{', '}'], ""));
+            let method = method.to_uppercase();
+            let filled = path.replace(['{', '}'], "");
             if operation["security"] == json!([]) {
                 open.push(format!("{method} {path}"));
                 continue;
@@ -74,9 +77,11 @@ fn every_route_is_refused_without_credentials_and_a_viewer_changes_nothing() {
             walked += 1;
         }
     }
-    let expected = "GET /healthz,POST /hooks/git,POST /hooks/alerts/{template},POST /session/link,POST /session/password,\
-                    POST /session/challenge,POST /session/passkey,GET /assets/{name},GET /sign-in";
-    assert_eq!((open.join(","), walked > 50), (expected.into(), true));
+    let expected = "GET /healthz,POST /hooks/git,POST /hooks/alerts/{template},POST /session/link,POST \
+        /session/password,POST /session/challenge,POST /session/passkey,GET /assets/{name},GET \
+        /sign-in";
+    assert_eq!(open.join(","), expected);
+    assert!(walked > 50);
     let text = document.to_string();
     for name in text
         .split("#/components/schemas/")
@@ -92,10 +97,8 @@ fn every_route_is_refused_without_credentials_and_a_viewer_changes_nothing() {
     let metrics = |headers: &[(&str, &str)]| {
         http("GET", &format!("{}/metrics", viewer.url), headers, "").status
     };
-    assert_eq!(
-        [metrics(&[]), metrics(&[("x-forwarded-for", "192.0.2.1")])],
-        [200, 401]
-    );
+    assert_eq!(metrics(&[]), 200);
+    assert_eq!(metrics(&[("x-forwarded-for", "192.0.2.1")]), 401);
     has(
         viewer.send("GET", "/", "").head,
         "content-security-policy: default-src 'none'; script-src 'self';",
@@ -118,7 +121,8 @@ fn a_link_works_once_and_guesses_are_throttled_and_other_pages_cannot_act() {
     let lab = Lab::new();
     has(lab.run(&["console"]).refused(), "start `agentlab up`");
     let daemon = lab.up();
-    let (url, origin) = (daemon.url(), daemon.url().replace("127.0.0.1", "localhost"));
+    let url = daemon.url();
+    let origin = daemon.url().replace("127.0.0.1", "localhost");
     let from = |sender: &str, cookie: &str, path: &str, body: Value| {
         let headers = [
             ("host", &origin[7..]),

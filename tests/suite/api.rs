@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use indoc::indoc;
 use serde_json::json;
 
 use crate::support::client::Client;
@@ -76,9 +77,10 @@ fn the_api_does_what_the_commands_do_and_reports_the_same() {
         client.send("POST", "/api/v1/tasks", "title=A"),
     ];
     assert_eq!(
-        (refusals.map(|refusal| refusal.status), lab.head()),
-        ([422, 400, 400, 413, 422, 404, 400], head)
+        refusals.map(|refusal| refusal.status),
+        [422, 400, 400, 413, 422, 404, 400]
     );
+    assert_eq!(lab.head(), head);
     client.post("/tasks/work/retry", json!({})).json();
     reaches("review", 2);
     client.post("/tasks/work/cancel", json!({})).json();
@@ -103,13 +105,8 @@ fn files_go_in_and_out_and_no_name_leaves_its_folder() {
             .send("PUT", &format!("/api/v1/agents/{name}"), body)
             .status
     };
-    assert_eq!(
-        [
-            put("script/intake/d%C3%A9%20j.html", b"<b>one</b>"),
-            put("script/intake/d%C3%A9%20j.html", b"two")
-        ],
-        [200, 409]
-    );
+    assert_eq!(put("script/intake/d%C3%A9%20j.html", b"<b>one</b>"), 200);
+    assert_eq!(put("script/intake/d%C3%A9%20j.html", b"two"), 409);
     let names = [
         "script/intake/..%2Fout",
         "script/intake/%2Ftmp%2Fout",
@@ -120,7 +117,8 @@ fn files_go_in_and_out_and_no_name_leaves_its_folder() {
     ];
     assert_eq!(names.map(|name| put(name, b"x")), [422; 6]);
     let large = format!(
-        "head -c 101M /dev/zero | curl -s -T - -H 'authorization: {}' {}/api/v1/agents/script/intake/large",
+        "head -c 101M /dev/zero | curl -s -T - -H 'authorization: \
+         {}' {}/api/v1/agents/script/intake/large",
         client.authorization, client.url
     );
     has(
@@ -157,7 +155,16 @@ fn a_reader_that_never_reads_holds_up_no_run() {
     let lab = Lab::new();
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "viewer");
-    lab.script("loud", "", "echo waiting; until [ -e /home/agent/go ]; do sleep 0.1; done; yes $(seq 300) | head -n 30000; touch out");
+    lab.script(
+        "loud",
+        "",
+        indoc! {"
+            echo waiting
+            until [ -e /home/agent/go ]; do sleep 0.1; done
+            yes $(seq 300) | head -n 30000
+            touch out
+        "},
+    );
     wait_until("it runs", || {
         client.get("/status")["tasks"][0]["state"] == "running"
     });

@@ -9,7 +9,8 @@ fn a_backlog_md_board_runs_unchanged_and_shows_approved_work_as_done() {
     let lab = Lab::empty().on_engine();
     let folder = lab.repo.clone();
     let backlog = |script: &str| engine::in_peers_image(&folder, script);
-    lab.sh("git init -qb main && git config user.name operator && git config user.email operator@localhost");
+    lab.sh("git init -qb main && git config user.name operator \
+        && git config user.email operator@localhost");
     backlog(
         r#"backlog init Shop --defaults --integration-mode none
         script() { printf '#!script\n%s; exit' "$1"; }

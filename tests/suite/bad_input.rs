@@ -49,7 +49,8 @@ fn repos_that_cannot_be_read_whole_are_refused_by_name() {
     lab.git(&["config", "uploadpack.allowFilter", "true"]);
     let origin = format!("file://{}", lab.repo.display());
     // A git before 2.45 cannot make a reftable, and only the setting is read.
-    let reftable = "git init -q $1 && git -C $1 config core.repositoryformatversion 1 && git -C $1 config extensions.refstorage reftable";
+    let reftable = "git init -q $1 && git -C $1 config core.repositoryformatversion 1 \
+        && git -C $1 config extensions.refstorage reftable";
     for (name, make) in [
         ("SHA-256", "git init -q --object-format=sha256 $1".into()),
         (
@@ -112,9 +113,7 @@ fn a_missing_key_or_image_holds_only_the_tasks_that_need_it() {
         lab.expect("later", "waiting"),
         "the image 127.0.0.1:1/absent is not on the engine and cannot be pulled",
     );
-    assert_eq!(
-        [&lab.task("paid")["runs"], &lab.task("later")["runs"]],
-        [0, 0]
-    );
+    assert_eq!(&lab.task("paid")["runs"], 0);
+    assert_eq!(&lab.task("later")["runs"], 0);
     assert_eq!(lab.json(&["doctor"])["ok"], false);
 }

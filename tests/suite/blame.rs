@@ -1,5 +1,7 @@
 //! A run is not failed or sent back for what is no fault of its own.
 
+use indoc::indoc;
+
 use crate::support::model::{Model, Reply};
 use crate::support::{Lab, has, lacks};
 
@@ -63,7 +65,12 @@ fn a_schedule_starts_from_trunk_again_after_a_failure_that_left_only_a_handoff()
     let mut lab = Lab::with("agents: {script: {SCRIPTED}}\nretry: {times: 0}");
     lab.env
         .insert("GIT_COMMITTER_DATE".into(), "2020-01-01T00:00:00Z".into());
-    let script = "mkdir -p handoffs; echo $(ls) >handoffs/$AGENTLAB_TASK.md; [ -e mended ] || exit 1; touch out";
+    let script = indoc! {"
+        mkdir -p handoffs
+        echo $(ls) >handoffs/$AGENTLAB_TASK.md
+        [ -e mended ] || exit 1
+        touch out
+    "};
     lab.script("notes", "schedule: 0 0 1 1 *", script);
     lab.script(
         "works",

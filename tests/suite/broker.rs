@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Barrier};
 
+use indoc::indoc;
 use serde_json::json;
 
 use crate::support::model::{Model, Reply};
@@ -25,8 +26,9 @@ fn only_this_runs_token_opens_only_its_providers_model_routes() {
         "",
         "echo $ANTHROPIC_API_KEY | tee token >/home/agent/token",
     );
-    let calls = "call /v1/messages; call /v1/files; call /v1/responses; call /v1/messages -X DELETE
-        KEY=$(cat /home/agent/token) call /v1/messages";
+    let calls = indoc! {"
+        call /v1/messages; call /v1/files; call /v1/responses; call /v1/messages -X DELETE
+                KEY=$(cat /home/agent/token) call /v1/messages"};
     lab.script(
         "b",
         "",
@@ -39,10 +41,8 @@ fn only_this_runs_token_opens_only_its_providers_model_routes() {
     let [request] = &model.received()[..] else {
         panic!("{:?}", model.received())
     };
-    assert_eq!(
-        (&*request.path, &*request.headers["x-api-key"]),
-        ("/v1/messages", KEYS[0].1)
-    );
+    assert_eq!(request.path, "/v1/messages");
+    assert_eq!(&*request.headers["x-api-key"], KEYS[0].1);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A person in a workspace, and in a box of their own.
 
+use indoc::indoc;
+
 use crate::support::engine::{self, docker};
 use crate::support::{Lab, has, lacks, wait_until, wire};
 use crate::vendors::{self, AGENTS};
@@ -10,7 +12,13 @@ fn work_by_hand_is_imported_in_the_persons_name_with_or_without_a_daemon() {
     let lab = Lab::with("agents: {script: {SCRIPTED}}\nchecks: {has_notes: test -e notes}");
     lab.script("mine", "status: draft", "touch agent");
     lab.script("other", "", "touch other");
-    let script = "grep -c 'Task mine' $AGENTLAB_BRIEFING >notes; git add .; git commit -qm Notes; sleep 900 >/dev/null 2>&1 & touch loose; exit 3\n";
+    let script = indoc! {"
+        grep -c 'Task mine' $AGENTLAB_BRIEFING >notes
+        git add .
+        git commit -qm Notes
+        sleep 900 >/dev/null 2>&1 & touch loose
+        exit 3
+    "};
     let ran = lab.type_in(&["attach", "script", "--task", "mine"], script);
     assert_eq!(ran.code, Some(3), "{ran:?}");
     has(ran.stderr, &lab.container("script"));
@@ -69,10 +77,8 @@ fn no_run_starts_under_a_person_and_a_lost_terminal_loses_nothing() {
     );
     drop(session);
     lab.wait_for("next", "review");
-    assert_eq!(
-        (lab.changed("mine"), lab.changed("next")),
-        ("half".into(), "next".into())
-    );
+    assert_eq!(lab.changed("mine"), "half");
+    assert_eq!(lab.changed("next"), "next");
     lacks(lab.exec("script", "ps -e -o args").ok(), "sleep");
 
     let first = lab.start(&[
@@ -143,7 +149,8 @@ fn exec_is_a_hardened_box_that_passes_streams_and_codes_on_and_leaves_nothing() 
         &["exec", "--", "sh", "-c", "cat; id -u; touch /x; exit 7"],
         "in\n",
     );
-    assert_eq!((ran.code, ran.stdout.as_str()), (Some(7), "in\n1000\n"));
+    assert_eq!(ran.code, Some(7));
+    assert_eq!(ran.stdout.as_str(), "in\n1000\n");
     has(ran.stderr, "Read-only file system");
     assert_eq!(
         lab.run(&[

@@ -1,9 +1,11 @@
-//! Notifications: to a real SMTP server, and to stand-ins that are written from each service's documentation.
+//! Notifications: to a real SMTP server, and to stand-ins that are written from each service's
+//! documentation.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use hmac::{Hmac, KeyInit, Mac};
+use indoc::formatdoc;
 use serde_json::{Value, json};
 
 use crate::support::lab::{plan, text};
@@ -36,26 +38,24 @@ fn webhook(hook: &Model) -> String {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn each_channel_is_told_once_and_an_agents_words_stay_text() {
-    let (port, service) = (
-        free_port(),
-        Model::start(|_| Reply::json(200, &json!({"ok": true}))),
-    );
+    let port = free_port();
+    let service = Model::start(|_| Reply::json(200, &json!({"ok": true})));
     let smtp = serve(
         &[],
         &format!("exec python3 -u -m aiosmtpd -n -l 127.0.0.1:{port}"),
         port,
     );
     let url = &service.url;
-    let lab = Lab::with(&format!(
-        "agents: {{script: {{SCRIPTED}}}}
-channels:
-  mail: {{kind: email, url: 'smtp://127.0.0.1:{port}', from: agentlab@example.com, to: ops@example.com}}
-  phone: {{kind: ntfy, url: '{url}/lab', secret: NTFY_TOKEN}}
-  team: {{kind: slack, secret: SLACK_URL}}
-  bot: {{kind: telegram, url: '{url}', secret: BOT_TOKEN, chat: -7}}
-  hook: {{kind: webhook, url: '{url}/hook', secret: HOOK_SECRET}}
-  quiet: {{kind: ntfy, url: '{url}/quiet', events: [failed]}}"
-    ));
+    let lab = Lab::with(&formatdoc! {"
+        agents: {{script: {{SCRIPTED}}}}
+        channels:
+          mail: {{kind: email, url: 'smtp://127.0.0.1:{port}', from: agentlab@example.com, to: ops@example.com}}
+          phone: {{kind: ntfy, url: '{url}/lab', secret: NTFY_TOKEN}}
+          team: {{kind: slack, secret: SLACK_URL}}
+          bot: {{kind: telegram, url: '{url}', secret: BOT_TOKEN, chat: -7}}
+          hook: {{kind: webhook, url: '{url}/hook', secret: HOOK_SECRET}}
+          quiet: {{kind: ntfy, url: '{url}/quiet', events: [failed]}}
+    "});
     let slack = format!("{url}/services/made-up");
     let lab = lab.with_secrets(&[
         ("NTFY_TOKEN", "tk_made_up"),
@@ -72,16 +72,12 @@ channels:
     let [ntfy, telegram, hook, slack] = &sent[..] else {
         panic!("{sent:#?}")
     };
-    assert_eq!(
-        [&ntfy.body["topic"], &ntfy.body["title"]],
-        ["lab", "lab: work needs your review"]
-    );
+    assert_eq!(&ntfy.body["topic"], "lab");
+    assert_eq!(&ntfy.body["title"], "lab: work needs your review");
     assert_eq!(ntfy.headers["authorization"], "Bearer tk_made_up");
     let length = text(&telegram.body["text"]).encode_utf16().count();
-    assert_eq!(
-        (&*telegram.path, &telegram.body["chat_id"]),
-        ("/bot1:made-up/sendMessage", &json!(-7))
-    );
+    assert_eq!(telegram.path, "/bot1:made-up/sendMessage");
+    assert_eq!(telegram.body["chat_id"], json!(-7));
     assert_eq!(
         telegram.body["entities"],
         json!([{"type": "pre", "offset": 0, "length": length}])
@@ -152,10 +148,8 @@ fn everything_that_needs_a_person_is_told() {
 #[ignore = "needs a Docker engine"]
 fn a_channel_that_is_down_blocks_nothing_and_is_told_after_a_restart() {
     let is_up = Arc::new(AtomicBool::new(false));
-    let (flag, other) = (
-        is_up.clone(),
-        Model::start(|_| Reply::json(200, &json!({}))),
-    );
+    let flag = is_up.clone();
+    let other = Model::start(|_| Reply::json(200, &json!({})));
     let hook = Model::start(move |_| {
         Reply::json(
             if flag.load(Ordering::SeqCst) {
@@ -190,13 +184,8 @@ fn a_channel_that_is_down_blocks_nothing_and_is_told_after_a_restart() {
             "review: second needs your review"
         ]
     );
-    assert_eq!(
-        (
-            &hook.received()[tries.len()].body["id"],
-            other.received().len()
-        ),
-        (&tries[0].body["id"], 2)
-    );
+    assert_eq!(hook.received()[tries.len()].body["id"], tries[0].body["id"]);
+    assert_eq!(other.received().len(), 2);
 }
 
 #[test]
@@ -240,14 +229,17 @@ fn from_telegram_a_listed_user_adds_asks_and_answers_and_nobody_approves() {
     say(8, "/task Intrude");
     say(
         7,
-        "/task Paint\n#!script\nif grep -q '^Mat[t]' /tmp/briefing; then touch out; elif grep -q '^Bl[u]e' /tmp/briefing; then agentlab ask 'Which finish?'; else agentlab ask 'Which colour?'; fi; exit",
+        "/task Paint\n#!script\nif grep -q '^Mat[t]' /tmp/briefing; then touch out; \
+         elif grep -q '^Bl[u]e' /tmp/briefing; then agentlab ask 'Which finish?'; \
+         else agentlab ask 'Which colour?'; fi; exit",
     );
     hear("> Which colour?");
     say(7, "/answer pai Blue");
     hear("To answer here: /answer paint#2 TEXT");
     say(7, "/answer paint Green");
     hear(
-        "more than one question, so nothing was committed; it now asks question 2: \"Which finish?\"",
+        "more than one question, so nothing was committed; \
+         it now asks question 2: \"Which finish?\"",
     );
     say(7, "/answer paint#1 Green");
     hear("question 1 of paint is not open");
@@ -264,12 +256,11 @@ fn from_telegram_a_listed_user_adds_asks_and_answers_and_nobody_approves() {
 
     // The stand-in has forgotten nothing, so a new daemon hears it all again.
     drop(daemon);
-    let (head, _daemon) = (lab.head(), lab.up());
+    let head = lab.head();
+    let _daemon = lab.up();
     say(7, "/answer nothing Blue");
     hear("`nothing`");
-    assert_eq!(
-        (lab.head(), lab.sh("ls tasks")),
-        (head, "README.md\npaint.md".into())
-    );
+    assert_eq!(lab.head(), head);
+    assert_eq!(lab.sh("ls tasks"), "README.md\npaint.md");
     lab.expect("paint", "review");
 }

@@ -1,5 +1,6 @@
 //! Chat, in the terminal and over the API, against a scripted model in each of the four APIs.
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
 use crate::support::client::Client;
@@ -8,7 +9,8 @@ use crate::support::{Lab, engine, has, lacks, wait_until};
 
 const AGENTS: &str = "agents: {script: {SCRIPTED}}\nPRODUCTION";
 
-/// It says back what follows `say:` in the person's last message, with `|` for a line break. Otherwise it is done.
+/// It says back what follows `say:` in the person's last message, with `|` for a line break.
+/// Otherwise it is done.
 pub fn parrot() -> Model {
     Model::start(|request| {
         let said = last_message(request);
@@ -65,8 +67,10 @@ fn each_provider_proposes_and_only_what_is_accepted_runs() {
         &model,
         &format!("  ollama: {{base_url: '{}'}}\n{AGENTS}", model.url),
     );
-    let input = "say:Count.|```sh|echo rejected >>count|```\nno\ncut short, say:```sh|echo cut >>count|```\n\
-                 say:```sh|echo accepted >>count|```|```python|print(len(open('count').readlines()) * 111)|```\ny\n";
+    let input = "say:Count.|```sh|echo rejected >>count|```\nno\n\
+        cut short, say:```sh|echo cut >>count|```\n\
+        say:```sh|echo accepted >>count|```|```python|print(len(open('count').readlines()) * \
+        111)|```\ny\n";
     let cases = [
         (
             "GEMINI_API_KEY",
@@ -92,8 +96,10 @@ fn each_provider_proposes_and_only_what_is_accepted_runs() {
                 input,
             )
             .ok();
-        let (last, output) = (model.received().pop().unwrap(), (111 * round).to_string());
-        assert_eq!((&*last.path, model.received().len()), (path, 4 * round));
+        let last = model.received().pop().unwrap();
+        let output = (111 * round).to_string();
+        assert_eq!(&*last.path, path);
+        assert_eq!(model.received().len(), 4 * round);
         has(last_message(&last), &format!("{output}\nblock 2 succeeded"));
         has(&shown, &format!("│ {output}"));
         has(&shown, "Nothing of this can run: the reply was cut short.");
@@ -103,22 +109,12 @@ fn each_provider_proposes_and_only_what_is_accepted_runs() {
             .inspect(|key| has(&last.headers[header], key));
     }
     let usage = lab.json(&["usage"]);
-    assert_eq!(
-        [
-            &usage["tasks"][0]["task"],
-            &usage["total"]["requests"],
-            &usage["total"]["unpriced_requests"]
-        ],
-        [&json!("chat.default"), &json!(16), &json!(0)]
-    );
+    assert_eq!(usage["tasks"][0]["task"], "chat.default");
+    assert_eq!(usage["total"]["requests"], 16);
+    assert_eq!(usage["total"]["unpriced_requests"], 0);
     let container = engine::inspect(&lab.container("chat.default"));
-    assert_eq!(
-        [
-            &container["HostConfig"]["NetworkMode"],
-            &container["HostConfig"]["ReadonlyRootfs"]
-        ],
-        [&json!("none"), &json!(true)]
-    );
+    assert_eq!(container["HostConfig"]["NetworkMode"], "none");
+    assert_eq!(container["HostConfig"]["ReadonlyRootfs"], true);
     lacks(lab.everything_stored() + &container.to_string(), "made-up-");
     assert_eq!(lab.git(&["status", "--short"]), "");
     lab.run(&["chat", "--delete"]).ok();
@@ -137,9 +133,10 @@ fn a_chat_reaches_production_only_as_a_signed_plan_and_keeps_its_budget() {
     let model = parrot();
     let lab = Lab::calling(
         &model,
-        &format!(
-            "{AGENTS}\nchat: {{provider: anthropic, model: priced, timeout: 1s, budget: {{run: 5}}}}\nprices: {{priced: {{input: 1000, output: 0}}}}"
-        ),
+        &formatdoc! {"
+            {AGENTS}
+            chat: {{provider: anthropic, model: priced, timeout: 1s, budget: {{run: 5}}}}
+            prices: {{priced: {{input: 1000, output: 0}}}}"},
     );
     let chat = |input: &str| lab.type_in(&["chat", "--session", "ops"], input);
     has(
@@ -150,9 +147,13 @@ fn a_chat_reaches_production_only_as_a_signed_plan_and_keeps_its_budget() {
     // A proposal that is left open is offered again, and the end of the input is no yes.
     chat("say:```sh|echo one|```\n").ok();
     has(chat("").ok(), "Run 1 block in the sandbox?");
-    let filed = chat(
-        "Too dull, say:Why.|# Rollback|````sh|echo '```' >>/srv/log|````\n/plan nowhere X\n/plan production Rollback\n/plan production Mark it\n/task Do it well\n",
-    );
+    let filed = chat(indoc! {"
+        Too dull, say:Why.|# Rollback|````sh|echo '```' >>/srv/log|````
+        /plan nowhere X
+        /plan production Rollback
+        /plan production Mark it
+        /task Do it well
+    "});
     has(&filed.stderr, "its targets are: production");
     has(&filed.stderr, "give it another title");
     has(
@@ -198,14 +199,9 @@ fn a_yes_goes_only_to_the_open_proposal_and_never_runs_it_twice() {
             .status
     };
     let open = client.get("/chats/default")["proposal"].take();
-    assert_eq!(
-        [
-            accept(&client, &old),
-            accept(&client, &open),
-            accept(&client, &open)
-        ],
-        [422, 200, 409]
-    );
+    assert_eq!(accept(&client, &old), 422);
+    assert_eq!(accept(&client, &open), 200);
+    assert_eq!(accept(&client, &open), 409);
     wait_until("it has begun", || {
         lab.exec("chat.default", "cat ~/log").stdout == "began\n"
     });

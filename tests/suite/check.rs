@@ -1,5 +1,6 @@
 //! `check`, as CI and the git hooks run it.
 
+use indoc::{formatdoc, indoc};
 use serde_json::Value;
 
 use crate::support::lab::{plan, text};
@@ -92,11 +93,8 @@ fn an_agents_branch_is_held_to_the_approved_policy_and_never_its_own() {
         "--format",
         "github",
     ]);
-    assert_eq!(
-        (ran.code, ran.stdout.lines().count()),
-        (Some(1), 2),
-        "{ran:?}"
-    );
+    assert_eq!(ran.code, Some(1), "{ran:?}");
+    assert_eq!(ran.stdout.lines().count(), 2, "{ran:?}");
     has(
         ran.stdout,
         "::error file=a%2Cb %3A%3Aerror%3A%3Aforged 100%25,line=1,title=agentlab lane::",
@@ -116,7 +114,12 @@ fn the_hooks_stop_a_broken_commit_and_a_push_that_breaks_policy() {
     has(shell("git commit -qam Break").refused(), "tasks/a.md:2");
     lab.commit("notes", "What is not staged does not count.\n");
 
-    lab.sh("git clone -q --bare . ../hub.git; cd ../hub.git; agentlab trust --yes; agentlab init --hooks");
+    lab.sh(indoc! {"
+        git clone -q --bare . ../hub.git
+        cd ../hub.git
+        agentlab trust --yes
+        agentlab init --hooks
+    "});
     has(
         shell("git commit -qam Break --no-verify; git push -q ../hub.git main").refused(),
         "tasks/a.md:2",
@@ -143,10 +146,13 @@ fn a_submodule_or_an_lfs_file_is_refused_by_name_unless_it_is_omitted() {
     lab.expect("work", "queued");
     lab.commit(
         "assets/big/model.bin",
-        &format!(
-            "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 9\n",
-            "0".repeat(64)
-        ),
+        &formatdoc! {"
+            version https://git-lfs.github.com/spec/v1
+            oid sha256:{value}
+            size 9
+            ",
+            value = "0".repeat(64),
+        },
     );
     has(
         lab.expect("work", "waiting"),
@@ -159,7 +165,11 @@ fn a_submodule_or_an_lfs_file_is_refused_by_name_unless_it_is_omitted() {
         "In `assets`, submodules are empty folders and Git LFS files are only pointers",
     );
 
-    lab.sh("mkdir -p vendor/lib; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),vendor/lib; git commit -qm Submodule");
+    lab.sh(indoc! {"
+        mkdir -p vendor/lib
+        git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),vendor/lib
+        git commit -qm Submodule
+    "});
     has(lab.expect("work", "waiting"), "vendor/lib is a submodule");
     lab.plan("go", "true");
     has(

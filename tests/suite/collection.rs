@@ -1,5 +1,6 @@
 //! What an agent made is on its branch, or is kept and named where the reviewer looks.
 
+use indoc::{formatdoc, indoc};
 use serde_json::Value;
 
 use crate::support::client::Client;
@@ -53,7 +54,12 @@ fn an_agent_that_ends_on_another_branch_loses_nothing() {
         ),
         (
             "forks",
-            "git checkout -qb other main; touch more; git add -A; git commit -qm More",
+            indoc! {"
+                git checkout -qb other main
+                touch more
+                git add -A
+                git commit -qm More
+            "},
             "more\nout",
         ),
         ("renames", "git branch -m mine; touch more", "more\nout"),
@@ -112,23 +118,34 @@ fn an_agent_that_ends_on_another_branch_loses_nothing() {
 #[ignore = "needs a Docker engine"]
 fn plans_handoffs_and_edits_that_git_was_told_to_overlook_reach_the_branch() {
     for setup in ["", ", setup: 'touch installed'"] {
-        let config = format!(
-            "workspace: {{image: {}{setup}}}\nagents: {{script: {{SCRIPTED}}}}\nPRODUCTION",
-            engine::tools_image()
-        );
+        let config = formatdoc! {"
+            workspace: {{image: {image}{setup}}}
+            agents: {{script: {{SCRIPTED}}}}
+            PRODUCTION
+            ",
+            image = engine::tools_image(),
+        };
         let lab = Lab::empty().on_engine().set_up("", &config);
         for path in ["assumed", "skipped", "deleted", "far/file", "tracked.env"] {
             lab.commit(path, "old\n");
         }
         lab.commit(".gitignore", "plans/\nhandoffs/\n*.env\n");
-        let documents = format!(
-            "mkdir -p plans handoffs; echo Mine >handoffs/plans.md; echo KEY=1 >plans/prod.env\ncat >plans/p.md <<'END'\n{}END",
-            plan("true")
-        );
+        let documents = formatdoc! {"
+            mkdir -p plans handoffs
+            echo Mine >handoffs/plans.md
+            echo KEY=1 >plans/prod.env
+            cat >plans/p.md <<'END'
+            {plan}END
+            ",
+            plan = plan("true"),
+        };
         lab.script("plans", "", &documents);
-        let hides =
-            "git update-index --assume-unchanged assumed deleted; git update-index --skip-worktree skipped
-            echo new | tee assumed >skipped; rm deleted";
+        let hides = indoc! {"
+            git update-index --assume-unchanged assumed deleted
+            git update-index --skip-worktree skipped
+            echo new | tee assumed >skipped
+            rm deleted
+        "};
         lab.script("hides", "", hides);
         lab.script("sparse", "", "git sparse-checkout set tasks; touch out");
         lab.script("unindexed", "", "rm .git/index; touch out");
@@ -150,30 +167,54 @@ fn what_the_branch_cannot_hold_is_named_with_a_command_that_gets_it() {
     let lab = Lab::new();
     lab.commit("lib/file", "old\n");
     lab.commit(".gitignore", "*.out\nbuild/\n__pycache__/\ntarget/\n");
-    let ignores = "touch out; echo report >report.out; mkdir -p build/deep lib/__pycache__ target
-        echo built >build/deep/app; touch lib/__pycache__/a.pyc target/CACHEDIR.TAG
-        echo notes >>.git/info/exclude; echo noted >notes";
+    let ignores = indoc! {"
+        touch out
+        echo report >report.out
+        mkdir -p build/deep lib/__pycache__ target
+        echo built >build/deep/app
+        touch lib/__pycache__/a.pyc target/CACHEDIR.TAG
+        echo notes >>.git/info/exclude
+        echo noted >notes
+    "};
     lab.script("ignores", "", &format!("mkdir -p .git/info; {ignores}"));
     lab.script(
         "caches",
         "",
         "touch out; mkdir __pycache__; touch __pycache__/a.pyc",
     );
-    let nests =
-        "touch out; git init -q empty; echo fresh >empty/file; git init -q full; cd full; echo inner >file
-        git add -A; git -c user.name=a -c user.email=a@b commit -qm Inner";
+    let nests = indoc! {"
+        touch out
+        git init -q empty
+        echo fresh >empty/file
+        git init -q full
+        cd full
+        echo inner >file
+        git add -A
+        git -c user.name=a -c user.email=a@b commit -qm Inner
+    "};
     lab.script("nests", "", nests);
     let stashes = "[ -e out ] || { echo '<b>aside' >aside; git stash -qu; }; echo work >>out";
     lab.script("stashes", "", stashes);
     lab.script(
         "links",
         "",
-        "touch out; cd $AGENTLAB_OUTPUT; echo linked >/tmp/made; ln -s /tmp/made link; mkfifo pipe; touch plain",
+        indoc! {"
+            touch out
+            cd $AGENTLAB_OUTPUT
+            echo linked >/tmp/made
+            ln -s /tmp/made link
+            mkfifo pipe
+            touch plain
+        "},
     );
     lab.script(
         "relinks",
         "",
-        "touch out; rmdir $AGENTLAB_OUTPUT; ln -s /etc/apt $AGENTLAB_OUTPUT",
+        indoc! {"
+            touch out
+            rmdir $AGENTLAB_OUTPUT
+            ln -s /etc/apt $AGENTLAB_OUTPUT
+        "},
     );
     lab.up_once();
     lab.run(&["revise", "stashes", "# More"]).ok();
@@ -256,15 +297,24 @@ fn what_the_branch_cannot_hold_is_named_with_a_command_that_gets_it() {
 fn files_in_a_submodule_or_another_worktree_and_new_tags_are_kept_and_named() {
     let lab = Lab::with("agents: {script: {SCRIPTED}}\nomit: [vendor/lib]");
     lab.commit(".gitignore", "*.out\nnode_modules/\n");
-    lab.sh(&format!(
-        "mkdir -p vendor/lib; git update-index --add --cacheinfo 160000,{},vendor/lib; git commit -qm Submodule",
-        "1".repeat(40)
-    ));
+    lab.sh(&formatdoc! {"
+        mkdir -p vendor/lib
+        git update-index --add --cacheinfo 160000,{value},vendor/lib
+        git commit -qm Submodule
+        ",
+        value = "1".repeat(40),
+    });
     lab.script("patches", "", "touch out; echo patched >vendor/lib/fix.c");
     lab.script("plain", "", "ls -A vendor/lib >out");
     lab.script("tags", "", "touch out; git tag -a v1 -m 'Release notes'");
-    let builds = "touch out; git worktree add -q --detach /tmp/other; cd /tmp/other
-        echo report >report.out; mkdir node_modules; touch node_modules/a";
+    let builds = indoc! {"
+        touch out
+        git worktree add -q --detach /tmp/other
+        cd /tmp/other
+        echo report >report.out
+        mkdir node_modules
+        touch node_modules/a
+    "};
     lab.script("builds", "", builds);
     lab.up_once();
 
@@ -297,13 +347,21 @@ fn collection_stays_out_of_ignored_caches_and_only_those() {
         ".gitignore",
         "node_modules/\n!wanted/node_modules/\n*.out\n",
     );
-    // Collection removes each named pipe that it sees, and with nothing else to show the clone is kept.
-    let installs =
-        "mkdir -p 'a[1]/node_modules/b'; cd 'a[1]/node_modules/b'; touch file; mkfifo pipe";
+    // Collection removes each named pipe that it sees, and with nothing else to show the clone is
+    // kept.
+    let installs = indoc! {"
+        mkdir -p 'a[1]/node_modules/b'
+        cd 'a[1]/node_modules/b'
+        touch file
+        mkfifo pipe
+    "};
     lab.script("installs", "", installs);
-    let mixes =
-        "mkdir -p wanted/node_modules; echo new | tee wanted/node_modules/file >old/node_modules/tracked
-        touch old/node_modules/patch; chmod 0 wanted/node_modules old/node_modules";
+    let mixes = indoc! {"
+        mkdir -p wanted/node_modules
+        echo new | tee wanted/node_modules/file >old/node_modules/tracked
+        touch old/node_modules/patch
+        chmod 0 wanted/node_modules old/node_modules
+    "};
     lab.script("mixes", "", mixes);
     lab.up_once();
 
@@ -366,7 +424,11 @@ fn files_are_stored_as_their_attributes_say_and_a_checkout_stays_clean() {
     let lab = Lab::new();
     lab.commit(
         ".gitattributes",
-        "*.bat text eol=crlf\n*.sh text eol=lf\n*.ps1 text working-tree-encoding=UTF-16LE-BOM\n",
+        indoc! {"
+            *.bat text eol=crlf
+            *.sh text eol=lf
+            *.ps1 text working-tree-encoding=UTF-16LE-BOM
+        "},
     );
     let writes = r"printf 'a\r\n' | tee run.bat >run.sh; printf '\377\376h\0i\0\n\0' >good.ps1; echo no >bad.ps1
         printf 'b\r\n' >raw.sh; touch -d yesterday raw.sh

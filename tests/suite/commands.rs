@@ -1,5 +1,6 @@
 //! The commands that write a task file or read the board.
 
+use indoc::indoc;
 use serde_json::json;
 
 use crate::support::{Lab, has};
@@ -59,8 +60,18 @@ fn revise_retry_and_cancel_keep_the_rest_of_the_file() {
     lab.expect("a", "cancelled");
     lab.run(&["retry", "a"]).ok();
     lab.run(&["revise", "a", "Use tabs."]).ok();
-    let expected =
-        "---\nowner: ops # ours\nstatus: To Do\nattempt: 2\n---\n# A\n\n## Revision\n\nUse tabs.\n";
+    let expected = indoc! {"
+        ---
+        owner: ops # ours
+        status: To Do
+        attempt: 2
+        ---
+        # A
+
+        ## Revision
+
+        Use tabs.
+    "};
     assert_eq!(lab.read("tasks/a.md"), expected.replace('\n', "\r\n"));
 
     lab.write("tasks/a.md", "Half an edit.\n");

@@ -1,9 +1,11 @@
-//! What each released version stored still opens whole, and all that it printed or took is still there.
+//! What each released version stored still opens whole, and all that it printed or took is still
+//! there.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use indoc::formatdoc;
 use serde_json::Value;
 
 use crate::support::client::Client;
@@ -32,11 +34,19 @@ fn releases() -> Vec<PathBuf> {
 
 fn restore(release: &Path, lab: Lab) -> Lab {
     let release = release.display();
-    lab.sh(&format!(
-        "git clone -q --mirror '{release}/repo.bundle' .git; git config core.bare false; git symbolic-ref HEAD refs/heads/main
-         git config user.name operator; git config user.email operator@localhost; git reset -q --hard; agentlab trust --yes --no-remote
-         cd $AGENTLAB_HOME/lab-*; rm ./*; tar -xzf '{release}/state.tar.gz' --no-same-owner; mv host.key .."
-    ));
+    lab.sh(&formatdoc! {"
+        git clone -q --mirror '{release}/repo.bundle' .git
+        git config core.bare false
+        git symbolic-ref HEAD refs/heads/main
+        git config user.name operator
+        git config user.email operator@localhost
+        git reset -q --hard
+        agentlab trust --yes --no-remote
+        cd $AGENTLAB_HOME/lab-*
+        rm ./*
+        tar -xzf '{release}/state.tar.gz' --no-same-owner
+        mv host.key ..
+    "});
     lab
 }
 
@@ -106,7 +116,8 @@ fn what_was_stored_opens_whole_and_is_reported_as_it_was() {
 #[test]
 fn no_command_or_flag_is_gone() {
     let words = |listing: &str| {
-        let (mut command, mut words) = ("agentlab", BTreeSet::new());
+        let mut command = "agentlab";
+        let mut words = BTreeSet::new();
         for line in listing.lines() {
             match line.strip_prefix("  ") {
                 Some(options) => words.extend(
@@ -127,10 +138,9 @@ fn no_command_or_flag_is_gone() {
     let now = words(&Lab::empty().sh(listing.split_once(" >").unwrap().0));
     for release in releases() {
         let then = words(&fs::read_to_string(release.join("commands.txt")).unwrap());
-        assert_eq!(
-            (then.difference(&now).collect::<Vec<_>>(), then.len() > 200),
-            (vec![], true)
-        );
+        let removed: Vec<_> = then.difference(&now).collect();
+        assert!(removed.is_empty(), "{removed:?}");
+        assert!(then.len() > 200);
     }
 }
 
@@ -140,7 +150,8 @@ fn a_daemon_on_what_was_stored_repeats_nothing_and_keeps_its_routes() {
     crate::support::engine::tools_image();
     for release in releases() {
         let lab = restore(&release, Lab::empty().on_engine());
-        let (before, daemon) = (lab.json(&["status"]), lab.up());
+        let before = lab.json(&["status"]);
+        let daemon = lab.up();
         let token = fs::read_to_string(release.join("token")).unwrap();
         let client = Client {
             url: daemon.url(),

@@ -1,9 +1,11 @@
-//! The console, in real Chromium. With `SCREENSHOTS` set to a folder, these tests leave pictures there.
+//! The console, in real Chromium. With `SCREENSHOTS` set to a folder, these tests leave pictures
+//! there.
 
 mod seen;
 mod seen_in_browser;
 mod seen_in_chat;
 
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use crate::chat::parrot;
@@ -34,9 +36,13 @@ fn inspect(browser: &Browser, name: &str) {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
-    let lab =
-        Lab::with("agents: {script: {SCRIPTED}}\nchecks: {rules: test -s rules.yml}\nPRODUCTION");
-    let (daemon, browser) = (lab.up(), Browser::start(PHONE));
+    let lab = Lab::with(indoc! {"
+        agents: {script: {SCRIPTED}}
+        checks: {rules: test -s rules.yml}
+        PRODUCTION
+    "});
+    let daemon = lab.up();
+    let browser = Browser::start(PHONE);
     daemon.wait_for_log("is ready");
     let console = browser.sign_in(&lab);
     inspect(&browser, "empty");
@@ -57,10 +63,14 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
 
     browser.press("New task");
     browser.fill("What to do", "Add a disk alert");
-    let script = format!(
-        "#!script\necho Thinking; until [ -e /home/agent/go ]; do sleep 0.1; done\nmkdir plans; echo 'alert: DiskFull' >rules.yml\ncat >plans/alert.md <<'END'\n{}END",
-        plan("echo reloaded | tee -a /srv/log")
-    );
+    let script = formatdoc! {"
+        #!script
+        echo Thinking; until [ -e /home/agent/go ]; do sleep 0.1; done
+        mkdir plans; echo 'alert: DiskFull' >rules.yml
+        cat >plans/alert.md <<'END'
+        {plan}END",
+        plan = plan("echo reloaded | tee -a /srv/log"),
+    };
     browser.fill("Details", &script);
     browser.press("Budget, order and schedule");
     browser.fill("Budget", "1,5");
@@ -91,16 +101,15 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
     let head = lab.head();
     browser.press("Approve with a passkey");
     browser.wait_for("so nothing was approved");
-    assert_eq!((lab.head(), lab.executions()), (head, vec![]));
+    assert_eq!(lab.head(), head);
+    assert_eq!(lab.executions(), Vec::<String>::new());
     browser.press("Load it again");
     browser.press("Approve with a passkey");
     browser.wait_for("The latest output");
     browser.wait_for("reloaded");
     lab.wait_for("add-a-disk-alert", "done");
-    assert_eq!(
-        (lab.effects(), lab.executions()),
-        ("reloaded\n".into(), vec!["plans/alert.md succeeded".into()])
-    );
+    assert_eq!(lab.effects(), "reloaded\n");
+    assert_eq!(lab.executions(), ["plans/alert.md succeeded"]);
     has(
         lab.sh(
             "git -c gpg.ssh.allowedSignersFile=.agentlab/allowed_signers verify-commit HEAD 2>&1",
@@ -123,19 +132,24 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn an_agents_markup_stays_text_and_the_forms_and_chat_work() {
-    let (model, mut lab) = (parrot(), Lab::empty().on_engine());
+    let model = parrot();
+    let mut lab = Lab::empty().on_engine();
     std::fs::create_dir(lab.beside("intake")).unwrap();
     lab.env
         .insert("ANTHROPIC_API_KEY".into(), "made-up-anthropic-key".into());
-    let agents = format!(
-        "agents: {{script: {{SCRIPTED, mounts: {{intake: '{}'}}}}}}\nbudget: {{day: 5}}\nPRODUCTION",
-        lab.beside("intake").display()
-    );
+    let agents = formatdoc! {"
+        agents: {{script: {{SCRIPTED, mounts: {{intake: '{beside}'}}}}}}
+        budget: {{day: 5}}
+        PRODUCTION
+        ",
+        beside = lab.beside("intake").display(),
+    };
     let lab = lab.set_up(engine::tools_image(), &(model.providers() + &agents));
     let file = "<img src=x onerror=window.hacked=1>";
-    let work = format!(
-        "printf '{ATTACK}\\342\\200\\256\\n' | tee '{file}' \"$AGENTLAB_OUTPUT/{file}\"; date +%N >out"
-    );
+    let work = formatdoc! {r#"
+        printf '{ATTACK}\342\200\256\n' | tee '{file}' "$AGENTLAB_OUTPUT/{file}"
+        date +%N >out
+    "#};
     lab.script("marked", &format!("title: '{ATTACK}'"), &work);
     lab.script(
         "asks",
@@ -144,7 +158,8 @@ fn an_agents_markup_stays_text_and_the_forms_and_chat_work() {
             "grep -q '^## Answer' /tmp/briefing && touch out && exit; agentlab ask '{ATTACK}'"
         ),
     );
-    let (daemon, browser) = (lab.up(), Browser::start(PHONE));
+    let daemon = lab.up();
+    let browser = Browser::start(PHONE);
     daemon.wait_for_log("marked: review");
     daemon.wait_for_log("asks: asking");
     let console = browser.sign_in(&lab);

@@ -1,5 +1,6 @@
 //! A hostile task in a real workspace, against what the test itself set up.
 
+use indoc::indoc;
 use serde_json::Value;
 
 use crate::support::engine::{docker, inspect, tools_image};
@@ -54,7 +55,8 @@ fn every_attack_fails_and_the_daemon_then_works_on() {
 fn the_suite_goes_red_for_each_way_in_which_the_sandbox_is_weakened() {
     let lab = lab();
     lab.run(&["doctor", "--fix"]).ok();
-    let (name, sound) = (lab.container("script"), inspect(&lab.container("script")));
+    let name = lab.container("script");
+    let sound = inspect(&lab.container("script"));
     let labels = sound["Config"]["Labels"]
         .as_object()
         .unwrap()
@@ -134,8 +136,13 @@ fn whatever_refs_a_task_moves_only_its_own_branch_moves_here() {
     let lab = Lab::new();
     lab.script("first", "", "touch first");
     lab.up_once();
-    let script = "touch out; git add .; git commit -qm Work
-        for branch in main agent/script/first agentlab/ledger; do git update-ref refs/heads/$branch HEAD; done; git tag v1";
+    let script = indoc! {"
+        touch out
+        git add .
+        git commit -qm Work
+        for branch in main agent/script/first agentlab/ledger; do git update-ref refs/heads/$branch HEAD; done
+        git tag v1
+    "};
     lab.script("second", "", script);
     let others = || {
         lab.git(&[
@@ -147,7 +154,8 @@ fn whatever_refs_a_task_moves_only_its_own_branch_moves_here() {
     };
     let before = others();
     lab.up_once();
-    assert_eq!((others(), lab.changed("second")), (before, "out".into()));
+    assert_eq!(others(), before);
+    assert_eq!(lab.changed("second"), "out");
 }
 
 #[test]
@@ -182,9 +190,7 @@ fn garbage_and_oversized_frames_on_the_pipe_cost_only_that_run() {
             lab.expect("struck", "failed"),
             "the workspace died during the run",
         );
-        assert_eq!(
-            (lab.changed("struck"), lab.changed("next")),
-            ("half".into(), "out".into())
-        );
+        assert_eq!(lab.changed("struck"), "half");
+        assert_eq!(lab.changed("next"), "out");
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use indoc::indoc;
+
 use crate::support::story::Story;
 use crate::support::{Lab, Ran};
 
@@ -91,6 +93,9 @@ fn no_fail_point_is_left_out() {
 fn a_lock_that_was_left_in_mid_write_is_broken() {
     let mut story = Story::new(Lab::empty().on_engine(), 1);
     story.add_task("0");
-    story.lab.sh("cd .git/refs; touch heads/agentlab/ledger.lock heads/agent/script/job-1.lock remotes/origin/agentlab/ledger.lock");
+    story.lab.sh(indoc! {"
+        cd .git/refs
+        touch heads/agentlab/ledger.lock heads/agent/script/job-1.lock remotes/origin/agentlab/ledger.lock
+    "});
     story.finish();
 }

@@ -1,5 +1,7 @@
-//! The proxy, with real clients against servers on loopback. A workspace keeps 127.0.0.1 for itself.
+//! The proxy, with real clients against servers on loopback. A workspace keeps 127.0.0.1 for
+//! itself.
 
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use crate::support::model::{Model, Reply};
@@ -17,16 +19,26 @@ fn packages(lab: &Lab, authority: &Authority) -> Model {
     let folder = lab.production.clone();
     engine::in_peers_image(
         &folder,
-        r#"mkdir -p /tmp/package /tmp/wheel/hello-1.dist-info simple/hello; cd /tmp
-        echo '{"name": "hello", "version": "1.0.0"}' >package/package.json; echo 'console.log("from npm")' >package/index.js
-        tar czf /here/hello.tgz package
-        cd wheel; echo 'print("from pip")' >hello.py; touch hello-1.dist-info/RECORD
-        printf 'Metadata-Version: 2.1\nName: hello\nVersion: 1\n' >hello-1.dist-info/METADATA
-        printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >hello-1.dist-info/WHEEL
-        python3 -m zipfile -c /here/hello-1-py3-none-any.whl *
-        echo '<a href="/hello-1-py3-none-any.whl">hello</a>' >/here/simple/hello/index.html
-        git init -q; echo 'from git' >README; git add README; git -c user.name=a -c user.email=a@localhost commit -qm One
-        git clone -q --bare . /here/repo.git; git -C /here/repo.git update-server-info"#,
+        indoc! {r#"
+            mkdir -p /tmp/package /tmp/wheel/hello-1.dist-info simple/hello
+            cd /tmp
+            echo '{"name": "hello", "version": "1.0.0"}' >package/package.json
+            echo 'console.log("from npm")' >package/index.js
+            tar czf /here/hello.tgz package
+            cd wheel
+            echo 'print("from pip")' >hello.py
+            touch hello-1.dist-info/RECORD
+            printf 'Metadata-Version: 2.1\nName: hello\nVersion: 1\n' >hello-1.dist-info/METADATA
+            printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >hello-1.dist-info/WHEEL
+            python3 -m zipfile -c /here/hello-1-py3-none-any.whl *
+            echo '<a href="/hello-1-py3-none-any.whl">hello</a>' >/here/simple/hello/index.html
+            git init -q
+            echo 'from git' >README
+            git add README
+            git -c user.name=a -c user.email=a@localhost commit -qm One
+            git clone -q --bare . /here/repo.git
+            git -C /here/repo.git update-server-info
+        "#},
     );
     Model::at("127.0.0.2", Some(authority.clone()), move |request| {
         let path = request
@@ -62,28 +74,34 @@ fn packages(lab: &Lab, authority: &Authority) -> Model {
 #[ignore = "needs a Docker engine"]
 fn npm_pip_git_and_curl_work_through_it_and_set_up_is_cached() {
     // Through a proxy, Node checks the certificate of an address against this name.
-    let (lab, authority) = (
-        Lab::empty().on_engine(),
-        Authority::vouching_for(&["127.0.0.2", "localhost"]),
-    );
+    let lab = Lab::empty().on_engine();
+    let authority = Authority::vouching_for(&["127.0.0.2", "localhost"]);
     let server = packages(&lab, &authority);
-    let (address, image) = (server.address(), engine::peers_image());
+    let address = server.address();
+    let image = engine::peers_image();
     lab.write(
         ".agentlab/config.yaml",
-        &format!(
-            "version: 1\nagents: {{script: {{{}, egress: ['{address}']}}}}\nchecks: {{installed: test -d node_modules/hello}}
-workspace: {{image: {image}, setup: npm install --no-save --no-audit --cafile ca.pem --registry https://{address} hello}}",
-            crate::support::lab::SCRIPTED
-        ),
+        &formatdoc! {"
+            version: 1
+            agents: {{script: {{{scripted}, egress: ['{address}']}}}}
+            checks: {{installed: test -d node_modules/hello}}
+            workspace: {{image: {image}, setup: npm install --no-save --no-audit --cafile ca.pem --registry https://{address} hello}}
+            ",
+            scripted = crate::support::lab::SCRIPTED,
+        },
     );
     lab.run(&["init", "--yes"]).ok();
     lab.commit("ca.pem", &authority.pem);
-    let script = format!(
-        "set -e; node node_modules/hello >out
-        pip install -q --cert ca.pem --index-url https://{address}/simple --target /tmp/lib hello; python3 /tmp/lib/hello.py >>out
-        git -c http.sslCAInfo=$PWD/ca.pem clone -q https://{address}/repo.git /tmp/secure; git clone -q http://{address}/repo.git /tmp/plain
-        cat /tmp/secure/README /tmp/plain/README >>out; curl -sf --cacert ca.pem https://{address}/repo.git/HEAD | cut -c1-4 >>out"
-    );
+    let script = formatdoc! {"
+        set -e
+        node node_modules/hello >out
+        pip install -q --cert ca.pem --index-url https://{address}/simple --target /tmp/lib hello
+        python3 /tmp/lib/hello.py >>out
+        git -c http.sslCAInfo=$PWD/ca.pem clone -q https://{address}/repo.git /tmp/secure
+        git clone -q http://{address}/repo.git /tmp/plain
+        cat /tmp/secure/README /tmp/plain/README >>out
+        curl -sf --cacert ca.pem https://{address}/repo.git/HEAD | cut -c1-4 >>out
+    "};
     ["first", "second"]
         .iter()
         .for_each(|id| lab.script(id, "", &script));
@@ -91,12 +109,10 @@ workspace: {{image: {image}, setup: npm install --no-save --no-audit --cafile ca
 
     for id in ["first", "second"] {
         has(lab.expect(id, "review"), "ready");
+        assert_eq!(lab.changed(id), "out");
         assert_eq!(
-            (lab.changed(id), lab.on_branch(id, "out")),
-            (
-                "out".into(),
-                "from npm\nfrom pip\nfrom git\nfrom git\nref:".into()
-            )
+            lab.on_branch(id, "out"),
+            "from npm\nfrom pip\nfrom git\nfrom git\nref:"
         );
     }
     assert_eq!(
@@ -117,16 +133,23 @@ workspace: {{image: {image}, setup: npm install --no-save --no-audit --cafile ca
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_host_that_is_not_granted_is_denied_and_the_line_that_is_offered_allows_it() {
-    let (granted, other) = (greeter(), greeter());
-    let lab = Lab::with(&format!(
-        "agents:\n  script: {{SCRIPTED, egress: [\"{}\"]}}\nretry: {{times: 0}}",
-        granted.address()
-    ));
-    let script = format!(
-        "curl -s -H 'host: elsewhere' -d 7 {0} >out; curl -s -o /dev/null -w ' %{{http_code}}' -x 127.0.0.1:17411 {0} >>out
-        curl -sfp {1} || curl -s --fail-with-body {1}",
-        granted.url, other.url
-    );
+    let granted = greeter();
+    let other = greeter();
+    let lab = Lab::with(&formatdoc! {r#"
+        agents:
+          script: {{SCRIPTED, egress: ["{granted_address}"]}}
+        retry: {{times: 0}}
+        "#,
+        granted_address = granted.address(),
+    });
+    let script = formatdoc! {"
+        curl -s -H 'host: elsewhere' -d 7 {granted_url} >out
+        curl -s -o /dev/null -w ' %{{http_code}}' -x 127.0.0.1:17411 {granted_url} >>out
+        curl -sfp {other_url} || curl -s --fail-with-body {other_url}
+        ",
+        granted_url = granted.url,
+        other_url = other.url,
+    };
     lab.script("fetch", "", &script);
     lab.up_once();
     assert_eq!(
@@ -148,7 +171,8 @@ fn a_host_that_is_not_granted_is_denied_and_the_line_that_is_offered_allows_it()
     lab.run(&["retry", "fetch"]).ok();
     lab.up_once();
     has(lab.expect("fetch", "review"), "ready");
-    assert_eq!((granted.received().len(), other.received().len()), (2, 1));
+    assert_eq!(granted.received().len(), 2);
+    assert_eq!(other.received().len(), 1);
 }
 
 #[test]
@@ -179,11 +203,15 @@ fn a_name_with_a_private_address_needs_the_word_private() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn set_up_neither_hides_the_agents_work_nor_passes_for_it() {
-    let setup = "mkdir reports; echo made >reports/made; echo made >made; echo bump >>lock; test $AGENTLAB_TASK != fails";
-    let config = format!(
-        "workspace: {{image: {}, setup: '{setup}'}}\nagents: {{script: {{SCRIPTED}}}}\nretry: {{times: 0}}",
-        engine::tools_image()
-    );
+    let setup = "mkdir reports; echo made >reports/made; echo made >made; echo bump >>lock; \
+        test $AGENTLAB_TASK != fails";
+    let config = formatdoc! {"
+        workspace: {{image: {image}, setup: '{setup}'}}
+        agents: {{script: {{SCRIPTED}}}}
+        retry: {{times: 0}}
+        ",
+        image = engine::tools_image(),
+    };
     let lab = Lab::empty().on_engine().set_up("", &config);
     lab.commit("lock", "one\n");
     for (id, script) in [
@@ -198,10 +226,8 @@ fn set_up_neither_hides_the_agents_work_nor_passes_for_it() {
         lab.script(id, "", script);
     }
     lab.up_once();
-    assert_eq!(
-        [lab.changed("adds"), lab.changed("edits")],
-        ["reports/new\ntop", "lock\nmade"]
-    );
+    assert_eq!(lab.changed("adds"), "reports/new\ntop");
+    assert_eq!(lab.changed("edits"), "lock\nmade");
     has(lab.expect("idles", "failed"), "changed nothing; see");
     has(lab.expect("fails", "failed"), "`workspace.setup` failed");
     assert_eq!(lab.git(&["branch", "--list", "*/idles", "*/fails"]), "");

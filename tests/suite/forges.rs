@@ -1,8 +1,10 @@
-//! Pull requests, on a real Gitea and on a stand-in for GitHub that is written from its documentation.
+//! Pull requests, on a real Gitea and on a stand-in for GitHub that is written from its
+//! documentation.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
 use crate::support::lab::{plan, text};
@@ -14,13 +16,14 @@ const GUIDE: &str = include_str!("../../docs/guides/server.md");
 const UNIT: &str = include_str!("../../templates/operations/agentlab.service");
 
 /// A person at the keyboard, who says yes and types each secret.
-const PERSON: &str = r#"agentlab() {
-  case "$1 ${2-}" in
-    "secret set") printenv "TYPED_$3" | command agentlab "$@" ;;
-    *) echo y | command agentlab "$@" ;;
-  esac
-}
-"#;
+const PERSON: &str = indoc! {r#"
+    agentlab() {
+      case "$1 ${2-}" in
+        "secret set") printenv "TYPED_$3" | command agentlab "$@" ;;
+        *) echo y | command agentlab "$@" ;;
+      esac
+    }
+"#};
 
 fn pull_of(gitea: &Gitea, id: &str) -> u64 {
     let mut number = None;
@@ -56,15 +59,14 @@ fn wait_for_comment(gitea: &Gitea, number: u64, words: &str) {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
-    let (gitea, port) = (Gitea::start(), free_port());
+    let gitea = Gitea::start();
+    let port = free_port();
     let secrets = [
         ("TYPED_FORGE_TOKEN", &*gitea.bot_token),
         ("TYPED_WEBHOOK_SECRET", "made-up-secret"),
     ];
-    let (laptop, mut server) = (
-        Lab::empty(),
-        Lab::empty().on_engine().with_secrets(&secrets),
-    );
+    let laptop = Lab::empty();
+    let mut server = Lab::empty().on_engine().with_secrets(&secrets);
     let mut blocks = GUIDE
         .split("```sh\n")
         .skip(1)
@@ -86,13 +88,39 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
         "targets: {{production: {{mounts: ['{}:/srv']}}}}",
         server.production.display()
     );
-    let agents = "agents: {script: {kind: command, command: sh agent.sh}}\nchecks: {exists: test -e plans/alert.md}";
+    let agents = indoc! {"
+        agents: {script: {kind: command, command: sh agent.sh}}
+        checks: {exists: test -e plans/alert.md}
+    "};
     laptop.write(
         ".agentlab/config.yaml",
-        &format!("version: 1\nworkspace: {{image: {image}}}\n{agents}\n{target}\n"),
+        &formatdoc! {"
+            version: 1
+            workspace: {{image: {image}}}
+            {agents}
+            {target}
+        "},
     );
-    laptop.write("agent.sh", &format!("tee briefing >/dev/null; env >variables; mkdir -p plans; cat >plans/alert.md <<'END'\n{}END\necho '``` @visitor <b>'", plan("echo ran >>/srv/log")));
-    laptop.sh("git init -qb main; git config user.name Operator; git config user.email operator@example.com; git add .; git commit -qm Start");
+    laptop.write(
+        "agent.sh",
+        &formatdoc! {"
+            tee briefing >/dev/null
+            env >variables
+            mkdir -p plans
+            cat >plans/alert.md <<'END'
+            {plan}END
+            echo '``` @visitor <b>'
+            ",
+            plan = plan("echo ran >>/srv/log"),
+        },
+    );
+    laptop.sh(indoc! {"
+        git init -qb main
+        git config user.name Operator
+        git config user.email operator@example.com
+        git add .
+        git commit -qm Start
+    "});
     follow(&laptop, "laptop");
     follow(&laptop, "laptop");
     has(follow(&server, "server"), "the token opens ops/control");
@@ -153,7 +181,12 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
     let briefing = server.on_branch("add-a-disk-alert", "briefing");
     has(
         &briefing,
-        "Use 15%.\n\nOn plans/alert.md, line 4: Say what it does.\n\nAsked for by ops",
+        indoc! {"
+            Use 15%.
+
+            On plans/alert.md, line 4: Say what it does.
+
+            Asked for by ops"},
     );
     has(&briefing, "It is about the work as it was at the commit ");
     lacks(briefing, "Delete everything");
@@ -165,10 +198,8 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
     assert_eq!(server.effects(), "");
     follow(&laptop, "laptop");
     wait_for_comment(&gitea, number, "nothing that it brings is left to run");
-    assert_eq!(
-        (server.effects(), laptop.executions()),
-        ("ran\n".into(), vec!["plans/alert.md succeeded".into()])
-    );
+    assert_eq!(server.effects(), "ran\n");
+    assert_eq!(laptop.executions(), ["plans/alert.md succeeded"]);
     assert_eq!(gitea.get("/pulls?state=all").as_array().unwrap().len(), 1);
     wait_until("it is closed", || {
         gitea.get("/pulls?state=open") == json!([])
@@ -184,9 +215,12 @@ fn each_merge_button_lands_the_work_and_runs_nothing_and_closing_cancels() {
         "forge: {{kind: gitea, url: '{}', repo: ops/control, secret: FORGE_TOKEN}}",
         gitea.url
     );
-    let server = Lab::with(&format!(
-        "agents: {{script: {{SCRIPTED}}}}\nremote: {{poll: 1s}}\n{forge}\nPRODUCTION"
-    ))
+    let server = Lab::with(&formatdoc! {"
+        agents: {{script: {{SCRIPTED}}}}
+        remote: {{poll: 1s}}
+        {forge}
+        PRODUCTION
+    "})
     .with_secrets(&[("FORGE_TOKEN", &gitea.bot_token)]);
     let ways = ["merge", "squash", "rebase"];
     for way in ways.iter().chain(&["unwanted"]) {
@@ -194,16 +228,23 @@ fn each_merge_button_lands_the_work_and_runs_nothing_and_closing_cancels() {
         server.script(
             way,
             "",
-            &format!(
-                "date +%N >{way}.stamp; mkdir -p plans; cat >plans/{way}.md <<'END'\n{code}END"
-            ),
+            &formatdoc! {"
+                date +%N >{way}.stamp
+                mkdir -p plans
+                cat >plans/{way}.md <<'END'
+                {code}END
+            "},
         );
     }
-    server.sh(&format!(
-        "git remote add origin {}; git push -q origin main; agentlab trust --yes --remote origin",
-        gitea.git_url()
-    ));
-    let (laptop, _daemon) = (server.laptop(&gitea.git_url()), server.up());
+    server.sh(&formatdoc! {"
+        git remote add origin {gitea_git_url}
+        git push -q origin main
+        agentlab trust --yes --remote origin
+        ",
+        gitea_git_url = gitea.git_url(),
+    });
+    let laptop = server.laptop(&gitea.git_url());
+    let _daemon = server.up();
 
     // There are more than fit on a page, and one on the second must not be taken for closed.
     let unwanted = pull_of(&gitea, "unwanted");
@@ -248,8 +289,8 @@ fn each_merge_button_lands_the_work_and_runs_nothing_and_closing_cancels() {
     assert!(pull_of(&gitea, "unwanted") > unwanted);
 }
 
-/// Somebody else's 150 pull requests come first. It refuses the first write with a secondary rate limit, and
-/// loses its reply to the first that it takes.
+/// Somebody else's 150 pull requests come first. It refuses the first write with a secondary rate
+/// limit, and loses its reply to the first that it takes.
 #[derive(Default)]
 struct GitHub {
     pulls: Vec<Value>,
@@ -317,12 +358,15 @@ fn githubs_pages_limits_and_lost_replies_make_one_pull_request_and_one_revision(
     let shared = state.clone();
     let github = Model::start(move |request| shared.lock().unwrap().answer(request));
     let forge = format!(
-        "forge: {{kind: github, url: '{}', repo: ops/control, secret: FORGE_TOKEN, reviewers: ops}}",
+        "forge: {{kind: github, url: '{}', repo: ops/control, secret: FORGE_TOKEN, reviewers: \
+         ops}}",
         github.url
     );
-    let lab = Lab::with(&format!(
-        "agents: {{script: {{SCRIPTED}}}}\nremote: {{poll: 500ms}}\n{forge}"
-    ));
+    let lab = Lab::with(&formatdoc! {"
+        agents: {{script: {{SCRIPTED}}}}
+        remote: {{poll: 500ms}}
+        {forge}
+    "});
     lab.script("work", "title: '@everyone fixes #1'", "date +%N >out; exit");
     lab.with_remote();
     has(
@@ -349,23 +393,13 @@ fn githubs_pages_limits_and_lost_replies_make_one_pull_request_and_one_revision(
     });
 
     let state = state.lock().unwrap();
-    assert_eq!(
-        (
-            state.pulls.len(),
-            state.was_hasty,
-            lab.history("work").len()
-        ),
-        (1, false, 2)
-    );
+    assert_eq!(state.pulls.len(), 1);
+    assert!(!state.was_hasty);
+    assert_eq!(lab.history("work").len(), 2);
     assert_eq!(state.pulls[0]["title"], "＠everyone fixes ＃1");
     has(daemon.log(), "secondary rate limit");
     for request in github.received() {
-        assert_eq!(
-            [
-                &request.headers["authorization"],
-                &request.headers["x-github-api-version"]
-            ],
-            ["Bearer made-up-token", "2022-11-28"]
-        );
+        assert_eq!(&request.headers["authorization"], "Bearer made-up-token");
+        assert_eq!(&request.headers["x-github-api-version"], "2022-11-28");
     }
 }

@@ -1,5 +1,6 @@
 //! What is an approval and what is not, on real repos.
 
+use indoc::formatdoc;
 use sha2::{Digest, Sha256};
 
 use crate::support::lab::plan;
@@ -7,7 +8,8 @@ use crate::support::{Lab, has};
 
 const PLAN: &str = "plans/deploy.md";
 
-/// Each gets a plan onto trunk without a valid approval of it, and returns what `verify` should say.
+/// Each gets a plan onto trunk without a valid approval of it, and returns what `verify` should
+/// say.
 const IMITATIONS: [fn(&Lab) -> &'static str; 10] = [
     an_unsigned_merge,
     a_signed_merge_without_trailers,
@@ -25,7 +27,8 @@ const IMITATIONS: [fn(&Lab) -> &'static str; 10] = [
 fn no_imitation_of_an_approval_is_accepted() {
     for imitate in IMITATIONS {
         let lab = Lab::offline();
-        let (root, complaint) = (lab.head(), imitate(&lab));
+        let root = lab.head();
+        let complaint = imitate(&lab);
         let verified = lab.run(&["verify"]);
         has(&verified.stdout, complaint);
         assert_eq!(verified.code, Some(1));
@@ -60,7 +63,12 @@ fn on_a_branch(lab: &Lab) {
 /// Commits what is staged, with an approval's trailers.
 fn commit_with_trailers(lab: &Lab, since: &str, runs: &str, flag: &str) -> String {
     let tree = lab.git(&["write-tree"]);
-    let message = format!("Approve\n\nApproves-Since: {since}\nApproves-Tree: {tree}\n{runs}");
+    let message = formatdoc! {"
+        Approve
+
+        Approves-Since: {since}
+        Approves-Tree: {tree}
+        {runs}"};
     lab.git(&[
         "commit",
         "--quiet",
@@ -129,7 +137,8 @@ fn a_key_added_by_the_same_commit(lab: &Lab) -> &'static str {
 }
 
 fn a_key_added_by_an_unapproved_commit(lab: &Lab) -> &'static str {
-    let (root, flag) = (lab.head(), list_a_stranger(lab));
+    let root = lab.head();
+    let flag = list_a_stranger(lab);
     lab.git(&["commit", "--quiet", "--all", "-S", "--message", "Add a key"]);
     approve_by_hand(lab, &root, &flag);
     "not an allowed signer"
@@ -160,13 +169,15 @@ fn an_approval_altered_after_signing(lab: &Lab) -> &'static str {
     stage_plan(lab);
     commit_with_trailers(lab, &root, "", "-S");
     lab.sh(&format!(
-        "git reset -q $( (git cat-file commit HEAD; echo 'Runs: {PLAN}') | git hash-object -t commit -w --stdin)"
+        "git reset -q $( (git cat-file commit HEAD; \
+         echo 'Runs: {PLAN}') | git hash-object -t commit -w --stdin)"
     ));
     "its signature does not match it"
 }
 
 fn a_forged_ledger(lab: &Lab) -> &'static str {
-    let (root, unapproved) = (lab.head(), lab.commit(PLAN, &plan("echo ran >>/srv/log")));
+    let root = lab.head();
+    let unapproved = lab.commit(PLAN, &plan("echo ran >>/srv/log"));
     lab.git(&["switch", "--quiet", "--orphan", "agentlab/ledger"]);
     lab.commit("FORMAT", "1\n");
     for approval in [root, unapproved] {
@@ -213,10 +224,8 @@ fn a_rewound_trunk_stops_everything_until_it_is_trusted_again() {
     has(lab.run(&["trust", "--yes"]).ok(), &root);
     lab.up_once();
     lab.expect("work", "review");
-    assert_eq!(
-        (lab.executions(), lab.effects()),
-        (vec!["plans/withdrawn.md skipped".into()], "".into())
-    );
+    assert_eq!(lab.executions(), ["plans/withdrawn.md skipped"]);
+    assert_eq!(lab.effects(), "");
 }
 
 #[test]
@@ -248,7 +257,8 @@ fn a_fork_starts_nothing_until_one_approval_names_both_sides() {
 fn a_revoked_key_cannot_get_its_own_files_run_by_forking() {
     for joins_by_hand in [false, true] {
         let lab = Lab::offline();
-        let (root, (_, line)) = (lab.head(), lab.key("new", "ed25519"));
+        let root = lab.head();
+        let (_, line) = lab.key("new", "ed25519");
         lab.git(&["switch", "--quiet", "--create", "thief"]);
         let side = approve_by_hand(&lab, &root, "-S");
         lab.commit(PLAN, &plan("echo harmless"));

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use crate::support::engine::{self, Container};
@@ -63,11 +64,15 @@ fn a_service_gets_its_credential_and_the_agent_never_does() {
             ),
         }
     });
-    let services = format!(
-        "services:\n  logs: {{url: '{0}/base/', paths: ['api/**'], secret: SERVICE_TOKEN, timeout: 2s}}
-  basic: {{url: '{0}', username: me, secret: SERVICE_TOKEN}}\n  other: {{url: '{0}'}}\n  dead: {{url: 'http://127.0.0.1:1'}}",
-        server.url
-    );
+    let services = formatdoc! {"
+        services:
+          logs: {{url: '{server_url}/base/', paths: ['api/**'], secret: SERVICE_TOKEN, timeout: 2s}}
+          basic: {{url: '{server_url}', username: me, secret: SERVICE_TOKEN}}
+          other: {{url: '{server_url}'}}
+          dead: {{url: 'http://127.0.0.1:1'}}
+        ",
+        server_url = server.url,
+    };
     let lab = with_secret(Lab::with(&format!(
         "agents: {{script: {{SCRIPTED, services: [logs, basic, dead]}}}}\n{services}"
     )));
@@ -97,10 +102,8 @@ fn a_service_gets_its_credential_and_the_agent_never_does() {
     .for_each(|words| has(&out, words));
     lacks(out + &log + &lab.everything_stored(), "service-token");
     let first = &server.received()[0];
-    assert_eq!(
-        (&*first.path, &first.headers["authorization"]),
-        ("/base/api/echo?q=1", &format!("Bearer {SECRET}"))
-    );
+    assert_eq!(first.path, "/base/api/echo?q=1");
+    assert_eq!(first.headers["authorization"], format!("Bearer {SECRET}"));
     assert!(
         !first.headers.contains_key("x-scope-orgid")
             && elsewhere.received().is_empty()
@@ -137,7 +140,10 @@ fn each_cli_gets_its_skills_and_its_tools_of_a_real_mcp_server() {
             ),
         );
     }
-    lab.sh("printf '#!/bin/sh\necho approved' >skills/deploy/check.sh; chmod +x skills/deploy/check.sh; git add .; git commit -qm Skills");
+    lab.sh(indoc! {"
+        printf '#!/bin/sh
+        echo approved' >skills/deploy/check.sh; chmod +x skills/deploy/check.sh; git add .; git commit -qm Skills
+    "});
     vendors::with_settings(
         &lab,
         "mcp: {all: [get-sum, echo]}\nskills: [deploy]",
@@ -178,23 +184,39 @@ fn an_mcp_tool_is_checked_at_each_call_and_a_dead_server_is_an_error_and_no_hang
     });
     let lab = with_secret(Lab::empty().on_engine());
     let pid_file = lab.beside("pid").display().to_string();
-    let config = format!(
-        "agents: {{script: {{SCRIPTED, mcp: {{stdio: ['get-e*'], web: echo, gone: '*', mute: '*', down: '*'}}}}}}
-mcp:\n  stdio: {}\n  web: {{url: 'http://127.0.0.1:{port}/mcp', secret: SERVICE_TOKEN}}\n  gone: {{command: 'echo No licence >&2'}}
-  mute: {{command: 'sleep 900 & echo $! >{pid_file}; wait', timeout: 1s}}\n  down: {{url: 'http://127.0.0.1:1/mcp'}}\n  other: {{command: cat}}",
-        everything(&lab)
-    );
+    let config = formatdoc! {"
+        agents: {{script: {{SCRIPTED, mcp: {{stdio: ['get-e*'], web: echo, gone: '*', mute: '*', down: '*'}}}}}}
+        mcp:
+          stdio: {everything}
+          web: {{url: 'http://127.0.0.1:{port}/mcp', secret: SERVICE_TOKEN}}
+          gone: {{command: 'echo No licence >&2'}}
+          mute: {{command: 'sleep 900 & echo $! >{pid_file}; wait', timeout: 1s}}
+          down: {{url: 'http://127.0.0.1:1/mcp'}}
+          other: {{command: cat}}
+        ",
+        everything = everything(&lab),
+    };
     let lab = lab.set_up(engine::tools_image(), &config);
-    let script = r#"exec >out 2>&1; agentlab call stdio get-env | grep SERVICE_TOKEN; agentlab call stdio echo '{"message": "no"}'
-        agentlab call web echo '{"message": "yes"}'; agentlab tools web | grep -c '^    "name"'
-        for server in gone mute down other; do agentlab call $server any; done; agentlab tools gone"#;
+    let script = indoc! {r#"
+        exec >out 2>&1
+        agentlab call stdio get-env | grep SERVICE_TOKEN
+        agentlab call stdio echo '{"message": "no"}'
+        agentlab call web echo '{"message": "yes"}'
+        agentlab tools web | grep -c '^    "name"'
+        for server in gone mute down other; do agentlab call $server any; done
+        agentlab tools gone
+    "#};
     lab.script("call", "", script);
     lab.up_once();
 
     let out = lab.on_branch("call", "out");
     for words in [
         "\"SERVICE_TOKEN\": \"[redacted]\"",
-        "denied: the agent's `mcp.stdio` does not list that tool\nEcho: yes\n1\n",
+        indoc! {"
+            denied: the agent's `mcp.stdio` does not list that tool
+            Echo: yes
+            1
+        "},
         "the MCP server gone failed: it ended without answering",
         "the MCP server mute failed: it did not answer within 1s",
         "the MCP server down failed: http://127.0.0.1:1/mcp does not answer",
@@ -236,7 +258,11 @@ fn a_skill_that_a_cli_would_pass_over_holds_the_task() {
 #[ignore = "needs a Docker engine"]
 fn intake_is_read_only_scratch_persists_and_output_is_fetched() {
     let lab = Lab::empty().on_engine();
-    lab.sh("cd ..; mkdir -m 777 scratch intake output; echo data >intake/in");
+    lab.sh(indoc! {"
+        cd ..
+        mkdir -m 777 scratch intake output
+        echo data >intake/in
+    "});
     let mounts = ["scratch", "intake", "output"]
         .map(|name| format!("{name}: '{}'", lab.beside(name).display()))
         .join(", ");
@@ -244,8 +270,15 @@ fn intake_is_read_only_scratch_persists_and_output_is_fetched() {
         engine::tools_image(),
         &format!("agents: {{script: {{SCRIPTED, mounts: {{{mounts}}}}}, plain: {{SCRIPTED}}}}"),
     );
-    let script = "cd $AGENTLAB_OUTPUT; mkdir -p a/.git; touch HEAD; touch /mnt/intake/mine 2>a/error; cat /mnt/intake/in | tee /mnt/scratch/copy >a/.git/config
-        ln -s /etc/passwd link; true";
+    let script = indoc! {"
+        cd $AGENTLAB_OUTPUT
+        mkdir -p a/.git
+        touch HEAD
+        touch /mnt/intake/mine 2>a/error
+        cat /mnt/intake/in | tee /mnt/scratch/copy >a/.git/config
+        ln -s /etc/passwd link
+        true
+    "};
     lab.script("report", "", script);
     lab.script(
         "plain",
@@ -283,7 +316,12 @@ fn intake_is_read_only_scratch_persists_and_output_is_fetched() {
 #[ignore = "needs a Docker engine"]
 fn no_workspace_is_given_the_repo_the_state_the_engine_or_a_runtime_that_is_not_there() {
     let lab = Lab::empty().on_engine();
-    lab.sh("cd ..; ln -s / root; ln -s lab/.agentlab link; mkdir -p nest/in");
+    lab.sh(indoc! {"
+        cd ..
+        ln -s / root
+        ln -s lab/.agentlab link
+        mkdir -p nest/in
+    "});
     let mount =
         |kind: &str, name: &str| format!("mounts: {{{kind}: '{}'}}", lab.beside(name).display());
     let cases = [

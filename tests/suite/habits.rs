@@ -1,5 +1,5 @@
-//! Random habits of operators and agents are played against the real program, and the README's six guarantees
-//! are checked after each step.
+//! Random habits of operators and agents are played against the real program, and the README's six
+//! guarantees are checked after each step.
 //!
 //! `./bootstrap.sh habits` makes it long. The seed fixes what is done, and in which order.
 

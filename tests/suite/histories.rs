@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use git2::{Oid, Repository};
+use indoc::formatdoc;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use ssh_key::private::Ed25519Keypair;
@@ -107,14 +108,12 @@ impl Model {
 
     /// With its head.
     fn play(moves: &[(Move, Option<usize>, bool)]) -> (Self, usize) {
-        let (mut model, tree) = (
-            Self::default(),
-            Tree {
-                signers: 0b011,
-                has_valid_config: true,
-                content: 0,
-            },
-        );
+        let mut model = Self::default();
+        let tree = Tree {
+            signers: 0b011,
+            has_valid_config: true,
+            content: 0,
+        };
         let mut head = model.add(Commit {
             parents: Vec::new(),
             tree,
@@ -123,9 +122,8 @@ impl Model {
             is_altered: false,
         });
         for (step, signer, is_altered) in moves.iter().cloned() {
-            let (tree, any) = (model.commits[head].tree, |index: Index| {
-                index.index(model.commits.len())
-            });
+            let tree = model.commits[head].tree;
+            let any = |index: Index| index.index(model.commits.len());
             let plain = Commit {
                 parents: vec![head],
                 tree,
@@ -272,12 +270,18 @@ fn write(git: &Repository, commits: &[Commit]) -> Vec<Oid> {
             "a <a@example.com> {} +0000",
             1_800_000_000 + number * 7919 % 31
         );
-        let signed = format!(
-            "tree {}\n{}author {who}\ncommitter {who}\n\nCommit {number}\n\n{}",
-            tree(&commit.tree),
-            lines("parent", &commit.parents),
-            claim.collect::<String>()
-        );
+        let signed = formatdoc! {"
+            tree {tree}
+            {lines}author {who}
+            committer {who}
+
+            Commit {number}
+
+            {collect_string}",
+            tree = tree(&commit.tree),
+            lines = lines("parent", &commit.parents),
+            collect_string = claim.collect::<String>(),
+        };
         let stored = if commit.is_altered {
             signed.replace("Commit", "Altered")
         } else {
@@ -308,10 +312,8 @@ fn write(git: &Repository, commits: &[Commit]) -> Vec<Oid> {
 fn the_gate_agrees_with_the_model_and_the_model_with_git() {
     let lab = Lab::empty();
     lab.git(&["init", "--quiet", "--bare"]);
-    let (git, seen) = (
-        Repository::open(&lab.repo).unwrap(),
-        std::cell::RefCell::new(BTreeSet::new()),
-    );
+    let git = Repository::open(&lab.repo).unwrap();
+    let seen = std::cell::RefCell::new(BTreeSet::new());
     let cases = std::env::var("PROPTEST_CASES").map_or(150, |cases| cases.parse().unwrap());
     proptest!(ProptestConfig { cases, failure_persistence: None, ..ProptestConfig::default() }, |(moves in moves())| {
         let (model, head) = Model::play(&moves);

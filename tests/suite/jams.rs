@@ -1,5 +1,7 @@
 //! Nothing that a run leaves or takes keeps the next one from running.
 
+use indoc::{formatdoc, indoc};
+
 use crate::support::engine::{self, inspect};
 use crate::support::{Lab, has, lacks};
 
@@ -34,7 +36,10 @@ fn locked_folders_pipes_and_sockets_cost_no_work_and_jam_nothing() {
         ),
         (
             "all-shut",
-            "git branch other $(git commit-tree -m Other HEAD^{tree}); chmod 0 ../kept .git/* .git .",
+            indoc! {"
+                git branch other $(git commit-tree -m Other HEAD^{tree})
+                chmod 0 ../kept .git/* .git .
+            "},
         ),
         (
             "shut-output",
@@ -50,11 +55,19 @@ fn locked_folders_pipes_and_sockets_cost_no_work_and_jam_nothing() {
         ),
         (
             "git-pipes",
-            "cd .git; rm HEAD config index info/attributes; mkfifo HEAD config index info/attributes info/exclude packed-refs",
+            indoc! {"
+                cd .git
+                rm HEAD config index info/attributes
+                mkfifo HEAD config index info/attributes info/exclude packed-refs
+            "},
         ),
         (
             "own-pipes",
-            "cd ../.agentlab; rm state.json; mkfifo state.json state.new packs/pack-1.idx",
+            indoc! {"
+                cd ../.agentlab
+                rm state.json
+                mkfifo state.json state.new packs/pack-1.idx
+            "},
         ),
         ("socket", socket),
         ("deep", deep),
@@ -93,7 +106,11 @@ fn a_run_that_passes_its_disk_is_stopped_with_its_work_kept_and_the_next_one_run
         ("b-home", format!("{fill} >/home/agent/big; sleep 900")),
         (
             "c-cache",
-            format!("mkdir -p $XDG_CACHE_HOME; {fill} >$XDG_CACHE_HOME/big; sleep 900"),
+            formatdoc! {"
+                mkdir -p $XDG_CACHE_HOME
+                {fill} >$XDG_CACHE_HOME/big
+                sleep 900
+            "},
         ),
         ("d-scratch", format!("{fill} >/mnt/scratch/big; sleep 900")),
         (
@@ -102,7 +119,13 @@ fn a_run_that_passes_its_disk_is_stopped_with_its_work_kept_and_the_next_one_run
         ),
         (
             "f-shut",
-            format!("mkdir ~/shut; exec 3>~/shut/big; chmod 0 ~/shut; {fill} >&3; sleep 900"),
+            formatdoc! {"
+                mkdir ~/shut
+                exec 3>~/shut/big
+                chmod 0 ~/shut
+                {fill} >&3
+                sleep 900
+            "},
         ),
     ];
     for (id, script) in &cases {
@@ -200,7 +223,11 @@ fn settled_folders_go_whole_and_oldest_first_but_commits_and_undecided_work_stay
 #[ignore = "needs a Docker engine"]
 fn a_cache_that_modest_runs_fill_is_emptied_when_it_passes_the_disk() {
     let lab = limited("disk: 16m", "");
-    let fill = "mkdir -p $XDG_CACHE_HOME; ls $XDG_CACHE_HOME >out; head -c 6M /dev/zero >$XDG_CACHE_HOME/$AGENTLAB_TASK";
+    let fill = indoc! {"
+        mkdir -p $XDG_CACHE_HOME
+        ls $XDG_CACHE_HOME >out
+        head -c 6M /dev/zero >$XDG_CACHE_HOME/$AGENTLAB_TASK
+    "};
     for id in ["a", "b", "c", "d"] {
         lab.script(id, "", fill);
     }

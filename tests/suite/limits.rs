@@ -144,11 +144,8 @@ fn a_server_that_hangs_cuts_or_babbles_fails_the_run_and_is_still_metered() {
     lab.up_once();
     for (id, reason, cost) in cases {
         has(lab.expect(id, "failed"), reason);
-        assert_eq!(
-            (lab.on_branch(id, "out"), &lab.task(id)["cost_usd"]),
-            ("work".into(), &cost),
-            "{id}"
-        );
+        assert_eq!(lab.on_branch(id, "out"), "work", "{id}");
+        assert_eq!(lab.task(id)["cost_usd"], cost, "{id}");
     }
     assert_eq!(lab.json(&["usage"])["total"]["unmetered_requests"], 1);
 }
@@ -208,7 +205,10 @@ fn a_flood_and_a_huge_file_harm_only_their_own_runs() {
         "a file of 101 MiB is over the limit of 100 MiB",
     );
     assert_eq!(
-        lab.sh("git cat-file --batch-all-objects --batch-check='%(objectsize)' | awk '$1 > 1e6' | wc -l"),
+        lab.sh(
+            "git cat-file --batch-all-objects --batch-check='%(objectsize)' | awk '$1 > 1e6' \
+             | wc -l"
+        ),
         "0"
     );
 }

@@ -1,13 +1,14 @@
 //! Subscriptions: each real CLI signs in and works against a stand-in for its vendor.
 //!
-//! The stand-in is the daemon's own HTTPS proxy, on loopback, so the CLIs use their usual host names and
-//! nothing is looked up or dialled.
+//! The stand-in is the daemon's own HTTPS proxy, on loopback, so the CLIs use their usual host
+//! names and nothing is looked up or dialled.
 
 mod secrecy;
 
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use indoc::formatdoc;
 use serde_json::json;
 
 use crate::support::model::{Model, Reply, Request};
@@ -16,7 +17,7 @@ use crate::support::wire::{self, Turn};
 use crate::support::{Lab, engine, has, lacks};
 
 const HOSTS: &str = "api.anthropic.com claude.ai platform.claude.com chatgpt.com auth.openai.com \
-                     oauth2.googleapis.com www.googleapis.com cloudcode-pa.googleapis.com";
+    oauth2.googleapis.com www.googleapis.com cloudcode-pa.googleapis.com";
 const REFRESH_TOKEN: &str = "made-up-refresh-token";
 
 fn access_token() -> String {
@@ -144,15 +145,21 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
     );
     let look = |who: &str| {
         format!(
-            "'[ ! -e look.sh ] || sh look.sh 2>/dev/null | tee -a /home/agent/.cache/by-{who} | sed \"s/^/{who} /\"'"
+            "'[ ! -e look.sh ] || sh look.sh 2>/dev/null \
+             | tee -a /home/agent/.cache/by-{who} | sed \"s/^/{who} /\"'"
         )
     };
-    let config = format!(
-        "agents: {{{agent}: {{kind: {agent}, auth: login}}}}\nworkspace: {{setup: {}}}\nchecks: {{look: {}}}\n\
-         retry: {{wait: 1s}}\nbudget: {{run: 2.5}}\nprices: {{'*': {{input: 0, output: 10000}}}}",
-        look("setup"),
-        look("check")
-    );
+    let config = formatdoc! {"
+        agents: {{{agent}: {{kind: {agent}, auth: login}}}}
+        workspace: {{setup: {look_2}}}
+        checks: {{look: {look_2_2}}}
+        retry: {{wait: 1s}}
+        budget: {{run: 2.5}}
+        prices: {{'*': {{input: 0, output: 10000}}}}
+        ",
+        look_2 = look("setup"),
+        look_2_2 = look("check"),
+    };
     let lab = lab.set_up("", &config);
     lab.type_in(
         &["attach", agent, "--", "sh", "-c", "cat >~/ca.pem"],
@@ -187,10 +194,8 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
             .all(|call| call.headers["authorization"] == format!("Bearer {}", access_token()))
     );
     let usage = lab.json(&["usage"])["total"].take();
-    assert_eq!(
-        (&usage["tokens"]["output"], &usage["cost_usd"]),
-        (&json!(100 * calls.len()), &json!(null))
-    );
+    assert_eq!(usage["tokens"]["output"], json!(100 * calls.len()));
+    assert_eq!(usage["cost_usd"], json!(null));
 
     secrecy::the_agent_cannot_read_its_login(&lab, agent, &server);
     if agent != "codex" {

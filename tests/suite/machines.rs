@@ -1,4 +1,7 @@
-//! Agents and targets on a second engine, behind a real sshd and behind TLS. Starting that engine needs root.
+//! Agents and targets on a second engine, behind a real sshd and behind TLS. Starting that engine
+//! needs root.
+
+use indoc::{formatdoc, indoc};
 
 use crate::support::engine::{bare_image, docker};
 use crate::support::lab::plan;
@@ -9,24 +12,33 @@ use crate::support::{Lab, has};
 #[test]
 #[ignore = "needs a Docker engine, and root"]
 fn an_agent_and_a_target_use_their_own_engine_and_one_that_is_down_holds_only_its_work() {
-    let (ssh_port, lab) = (free_port(), Lab::empty().on_engine());
-    let (second, keys) = (SecondEngine::start(bare_image()), lab.beside("keys"));
+    let ssh_port = free_port();
+    let lab = Lab::empty().on_engine();
+    let second = SecondEngine::start(bare_image());
+    let keys = lab.beside("keys");
     // ssh reads no config from a HOME that is not the account's own.
     lab.sh(
-        r#"mkdir ../keys; cd ../keys; for name in host user; do ssh-keygen -q -t ed25519 -N '' -f $name; done
-printf '#!/bin/sh\nexec %s -F none -i %s/user -o UserKnownHostsFile=%s/known "$@"\n' "$(command -v ssh)" "$PWD" "$PWD" >ssh
-chmod +x ssh; echo "* $(cat host.pub)" >known; sed -i 's/^\*/[127.0.0.1]:*/' known"#,
+        indoc! {r#"
+            mkdir ../keys
+            cd ../keys
+            for name in host user; do ssh-keygen -q -t ed25519 -N '' -f $name; done
+            printf '#!/bin/sh\nexec %s -F none -i %s/user -o UserKnownHostsFile=%s/known "$@"\n' "$(command -v ssh)" "$PWD" "$PWD" >ssh
+            chmod +x ssh
+            echo "* $(cat host.pub)" >known
+            sed -i 's/^\*/[127.0.0.1]:*/' known
+        "#},
     );
     let path = format!("{}:{}", keys.display(), lab.env["PATH"]);
-    let config = format!(
-        "agents:
-  near: {{kind: command, command: 'echo done >near'}}
-  far: {{kind: command, command: 'echo done >far', engine: 'ssh://root@127.0.0.1:{ssh_port}'}}
-targets:
-  production: {{MOUNTS, engine: 'tcp://127.0.0.1:{}', certs: '{}'}}",
-        second.tls_port,
-        keys.display()
-    );
+    let config = formatdoc! {"
+        agents:
+          near: {{kind: command, command: 'echo done >near'}}
+          far: {{kind: command, command: 'echo done >far', engine: 'ssh://root@127.0.0.1:{ssh_port}'}}
+        targets:
+          production: {{MOUNTS, engine: 'tcp://127.0.0.1:{second_tls_port}', certs: '{keys}'}}
+        ",
+        second_tls_port = second.tls_port,
+        keys = keys.display(),
+    };
     let lab = lab
         .with_secrets(&[("PATH", &path)])
         .set_up(bare_image(), &config);
@@ -41,10 +53,10 @@ targets:
     assert_eq!(lab.executions(), ["plans/ship.md pending"]);
     has(lab.run(&["status"]).ok(), "key.pem: No such file");
 
-    let sshd = format!(
-        "mkdir -p /run/sshd; exec /usr/sbin/sshd -De -f /dev/null -h /keys/host -o ListenAddress=127.0.0.1:{ssh_port} \
-         -o AuthorizedKeysFile=/keys/user.pub -o StrictModes=no"
-    );
+    let sshd = formatdoc! {"
+        mkdir -p /run/sshd
+        exec /usr/sbin/sshd -De -f /dev/null -h /keys/host -o ListenAddress=127.0.0.1:{ssh_port} -o AuthorizedKeysFile=/keys/user.pub -o StrictModes=no
+    "};
     let folder = second.folder.path().display();
     let mounts = [
         format!("--volume={folder}/docker.sock:/var/run/docker.sock"),
@@ -55,11 +67,8 @@ targets:
         "cp {folder}/ca.pem {folder}/cert.pem {folder}/key.pem ../keys"
     ));
     let log = lab.up_once();
-    assert_eq!(
-        (lab.changed("there"), lab.effects()),
-        ("far".into(), "ran\n".into()),
-        "{log}"
-    );
+    assert_eq!(lab.changed("there"), "far", "{log}");
+    assert_eq!(lab.effects(), "ran\n", "{log}");
     assert_eq!(lab.executions(), ["plans/ship.md succeeded"]);
     let names = |flags: &[&str]| {
         docker(
@@ -71,10 +80,8 @@ targets:
         )
         .ok()
     };
-    assert_eq!(
-        [names(&[]), names(&[&second.flag()])],
-        [lab.container("near"), lab.container("far")]
-    );
+    assert_eq!(names(&[]), lab.container("near"));
+    assert_eq!(names(&[&second.flag()]), lab.container("far"));
     has(
         lab.run(&["doctor"]).stdout,
         &format!("at ssh://root@127.0.0.1:{ssh_port}"),

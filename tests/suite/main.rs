@@ -1,4 +1,5 @@
-//! agentlab as its users meet it: the real program, real git, a real engine and the vendors' real CLIs.
+//! agentlab as its users meet it: the real program, real git, a real engine and the vendors' real
+//! CLIs.
 //!
 //! Tests that need an engine are `#[ignore]`d, so that plain `cargo test` passes without one.
 //! `./bootstrap.sh test` includes them, and there they fail if no engine answers.

@@ -1,5 +1,6 @@
 //! The meter and the budgets, driven with curl from inside a workspace.
 
+use indoc::formatdoc;
 use serde_json::json;
 
 use crate::broker::CALL;
@@ -63,7 +64,8 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
         let call = |path, stream| {
             let body = json!({"model": name, "stream": stream});
             format!(
-                "curl -sf -H \"x-api-key: $AGENTLAB_TOKEN\" -d '{body}' 127.0.0.1:17411{path} >>out\n"
+                "curl -sf -H \"x-api-key: $AGENTLAB_TOKEN\" -d '{body}' 127.0.0.1:17411{path} \
+                 >>out\n"
             )
         };
         lab.script(
@@ -87,13 +89,8 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
         [&usage["total"]["cost_usd"], &usage["days"][0]["cost_usd"]],
         [0.01404; 2]
     );
-    assert_eq!(
-        (
-            &usage["agents"][1]["agent"],
-            &usage["tasks"][1]["tokens"]["reasoning"]
-        ),
-        (&json!("gemini"), &json!(60))
-    );
+    assert_eq!(usage["agents"][1]["agent"], "gemini");
+    assert_eq!(usage["tasks"][1]["tokens"]["reasoning"], 60);
     has(
         lab.run(&["usage", "--by", "model"]).ok(),
         "claude-sonnet-4-5         2      1200       800       200         0  $0.0068",
@@ -117,9 +114,11 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
 #[ignore = "needs a Docker engine"]
 fn a_tasks_budget_holds_across_retries_a_killed_daemon_and_a_lost_ledger() {
     let model = chatty();
-    let config = format!(
-        "agents: {{script: {{SCRIPTED, provider: anthropic}}}}\nretry: {{wait: 1s}}\n{A_DOLLAR_A_CALL}"
-    );
+    let config = formatdoc! {"
+        agents: {{script: {{SCRIPTED, provider: anthropic}}}}
+        retry: {{wait: 1s}}
+        {A_DOLLAR_A_CALL}
+    "};
     let lab = Lab::calling(&model, &config);
     spender(
         &lab,
@@ -150,24 +149,26 @@ fn a_tasks_budget_holds_across_retries_a_killed_daemon_and_a_lost_ledger() {
 
     lab.git(&["branch", "-D", "agentlab/ledger"]);
     lab.up_once();
-    assert_eq!(
-        (model.received().len(), &lab.task("dear")["cost_usd"]),
-        (5, &json!(5.0))
-    );
+    assert_eq!(model.received().len(), 5);
+    assert_eq!(lab.task("dear")["cost_usd"], json!(5.0));
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn an_agents_day_passes_work_on_and_the_overall_day_stops_it() {
     let model = chatty();
-    let agents = "agents: {one: {SCRIPTED, provider: anthropic, budget: {day: 3}}, two: {SCRIPTED, provider: anthropic}, free: {SCRIPTED}}";
+    let agents = "agents: {one: {SCRIPTED, provider: anthropic, budget: {day: 3}}, two: \
+        {SCRIPTED, provider: anthropic}, free: {SCRIPTED}}";
     // Far from midnight, whenever this runs.
     let hours = (jiff::Timestamp::now().as_second() / 3600 % 24) - 12;
     let lab = Lab::calling(
         &model,
-        &format!(
-            "{agents}\nbudget: {{day: 7}}\nparallel: 1\ntimezone: Etc/GMT{hours:+}\n{A_DOLLAR_A_CALL}"
-        ),
+        &formatdoc! {"
+            {agents}
+            budget: {{day: 7}}
+            parallel: 1
+            timezone: Etc/GMT{hours:+}
+            {A_DOLLAR_A_CALL}"},
     );
     ["a", "b", "c", "d"]
         .iter()
@@ -186,10 +187,8 @@ fn an_agents_day_passes_work_on_and_the_overall_day_stops_it() {
         lab.expect("d", "waiting"),
         "the overall daily budget of $7.00 is spent; work resumes at",
     );
-    assert_eq!(
-        (model.received().len(), &lab.task("d")["runs"]),
-        (7, &json!(0))
-    );
+    assert_eq!(model.received().len(), 7);
+    assert_eq!(lab.task("d")["runs"], 0);
     assert_eq!(lab.json(&["status"])["agents"][0]["spent_today_usd"], 3.0);
 }
 
@@ -217,13 +216,8 @@ agents: {{mine: {{SCRIPTED, provider: mine}}, local: {{SCRIPTED, provider: ollam
         "the run's budget of $0.03 is spent",
     );
     lab.expect("local", "review");
-    assert_eq!(
-        [
-            lab.task("mine")["cost_usd"].take(),
-            lab.task("local")["cost_usd"].take()
-        ],
-        [json!(null), json!(0.0)]
-    );
+    assert_eq!(lab.task("mine")["cost_usd"].take(), json!(null));
+    assert_eq!(lab.task("local")["cost_usd"].take(), json!(0.0));
     has(lab.run(&["status"]).ok(), "2 unpriced calls");
     has(lab.run(&["usage"]).ok(), "No price is known for mine");
     assert!(

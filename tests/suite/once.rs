@@ -1,11 +1,18 @@
-//! Once means once: across two daemons, a copied state folder, a restored backup and a missing ledger.
+//! Once means once: across two daemons, a copied state folder, a restored backup and a missing
+//! ledger.
 
 use std::fs;
+
+use indoc::indoc;
 
 use crate::support::lab::plan;
 use crate::support::{Lab, has, lacks, wait_until};
 
-const QUICK: &str = "agents: {script: {SCRIPTED}}\nremote: {poll: 300ms}\nPRODUCTION";
+const QUICK: &str = indoc! {"
+    agents: {script: {SCRIPTED}}
+    remote: {poll: 300ms}
+    PRODUCTION
+"};
 
 /// Commits, pushes and approves a plan that logs its own name.
 fn approve_plan(lab: &Lab, name: &str) {
@@ -75,7 +82,11 @@ fn a_backup_of_the_whole_machine_repeats_nothing_even_if_it_was_taken_in_mid_pla
     lab.with_remote();
     lab.plan(
         "slow",
-        "echo slow >>/srv/log; echo waiting; until [ -e /srv/go ]; do sleep 0.1; done",
+        indoc! {"
+            echo slow >>/srv/log
+            echo waiting
+            until [ -e /srv/go ]; do sleep 0.1; done
+        "},
     );
     approve_plan(&lab, "then");
     let daemon = lab.start(&["up", "--once"]);
@@ -84,9 +95,18 @@ fn a_backup_of_the_whole_machine_repeats_nothing_even_if_it_was_taken_in_mid_pla
     fs::write(lab.production.join("go"), "").unwrap();
     daemon.wait();
 
-    lab.sh("rm -r .git ../state; cp -a ../backup/.git .; cp -a ../backup/state ..");
+    lab.sh(indoc! {"
+        rm -r .git ../state
+        cp -a ../backup/.git .
+        cp -a ../backup/state ..
+    "});
     // With the remote away, the restored daemon's ledger goes its own way for a while.
-    lab.sh("mv ../hub.git ../away; agentlab pause; agentlab up --once; mv ../away ../hub.git");
+    lab.sh(indoc! {"
+        mv ../hub.git ../away
+        agentlab pause
+        agentlab up --once
+        mv ../away ../hub.git
+    "});
     lab.up_once();
     assert_eq!(lab.effects(), "slow\nthen\n");
     assert_eq!(
@@ -122,7 +142,11 @@ fn a_deleted_ledger_is_restored_and_a_lost_one_reruns_nothing_that_landed() {
     lab.sh("git branch -D agentlab/ledger; git update-ref -d refs/agentlab/spare-ledger");
     fs::write(lab.state().join("state.db"), backup).unwrap();
     // The first daemon to miss the ledger finds trunk rewound, and starts a new one.
-    lab.sh("git reset -q --hard HEAD~1; agentlab up --once; git reset -q --hard ORIG_HEAD");
+    lab.sh(indoc! {"
+        git reset -q --hard HEAD~1
+        agentlab up --once
+        git reset -q --hard ORIG_HEAD
+    "});
     has(lab.up_once(), "the ledger is gone");
     assert_eq!(lab.effects(), "deploy\n");
     for id in ["merged", "squashed"] {
@@ -149,7 +173,11 @@ fn moving_to_a_server_carries_the_ledger_and_the_work_in_review() {
     laptop.script("open", "", "touch open");
     laptop.up_once();
     laptop.approve(&["landed"]);
-    laptop.sh("git init -q --bare -b main ../hub.git; git remote add origin $PWD/../hub.git; git push -qu origin main");
+    laptop.sh(indoc! {"
+        git init -q --bare -b main ../hub.git
+        git remote add origin $PWD/../hub.git
+        git push -qu origin main
+    "});
     has(
         laptop.run(&["trust", "--yes", "--remote", "origin"]).ok(),
         "--take-over",
@@ -194,9 +222,11 @@ fn a_deletion_that_the_remote_refuses_keeps_no_claim_from_it() {
     lab.with_remote();
     lab.up_once();
     lab.sh("git -C ../hub.git config receive.denyDeletes true");
-    lab.sh(
-        "git merge -q --squash agent/script/one; git commit -qm Squashed; git push -q origin main",
-    );
+    lab.sh(indoc! {"
+        git merge -q --squash agent/script/one
+        git commit -qm Squashed
+        git push -q origin main
+    "});
     lab.run(&["revise", "one", "true"]).ok();
     let daemon = lab.up();
     daemon.wait_for_log("the remote refused agent/script/one");

@@ -1,5 +1,6 @@
 //! What it takes to keep a daemon running: metrics, logs, the audit trail and the sweep.
 
+use indoc::indoc;
 use serde_json::Value;
 
 use crate::support::engine::{self, docker};
@@ -79,7 +80,11 @@ fn the_metrics_rules_and_dashboard_pass_promtool_and_agree() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn audit_says_who_approved_what_ran_and_the_sweep_keeps_what_matters() {
-    let lab = Lab::with("agents: {script: {SCRIPTED}, gone: {SCRIPTED}}\nkeep: 1s\nPRODUCTION");
+    let lab = Lab::with(indoc! {"
+        agents: {script: {SCRIPTED}, gone: {SCRIPTED}}
+        keep: 1s
+        PRODUCTION
+    "});
     lab.script(
         "ship",
         "",
@@ -93,14 +98,9 @@ fn audit_says_who_approved_what_ran_and_the_sweep_keeps_what_matters() {
     lab.approve(&["ship"]);
     lab.up_once();
     let last = lab.json(&["audit"])["approvals"][1].take();
-    assert_eq!(
-        [
-            &last["signer"],
-            &last["tasks"][0],
-            &last["executions"][0]["state"]
-        ],
-        ["operator@localhost", "ship", "succeeded"]
-    );
+    assert_eq!(&last["signer"], "operator@localhost");
+    assert_eq!(&last["tasks"][0], "ship");
+    assert_eq!(&last["executions"][0]["state"], "succeeded");
     assert_eq!(last["executions"][0]["steps"][0]["code"], "echo ran\n");
     has(
         lab.run(&["audit"]).ok(),

@@ -1,5 +1,7 @@
-//! Files as people and their editors really save them give the clean file's result, or a message that says why not.
+//! Files as people and their editors really save them give the clean file's result, or a message
+//! that says why not.
 
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use crate::support::{Lab, has};
@@ -55,7 +57,17 @@ fn a_draft_never_runs_however_it_is_spelt() {
         .for_each(|(number, (_, text))| lab.write(&format!("tasks/{number:02}.md"), text));
     lab.write(
         "tasks/quoting.md",
-        "# Drafts\n\nExplain this:\n\n```yaml\n---\nstatus: draft\n---\n```\n",
+        indoc! {"
+            # Drafts
+
+            Explain this:
+
+            ```yaml
+            ---
+            status: draft
+            ---
+            ```
+        "},
     );
     lab.sh("git add . && git commit -qm Tasks");
     for (task, (state, text)) in lab.json(&["status"])["tasks"]
@@ -72,7 +84,16 @@ fn a_draft_never_runs_however_it_is_spelt() {
 #[test]
 fn a_task_reads_the_same_in_every_spelling_and_under_any_name() {
     let lab = Lab::empty().set_up("some-image", "agents: {script: {SCRIPTED, timeout: 2h}}");
-    let clean = "---\ntitle: 'Fix: disk #1'\nagent: [script]\nnot_before: 2999-01-31T08:00Z\ntimeout: 90m\nbudget: 1.5\n---\nWork.\n";
+    let clean = indoc! {"
+        ---
+        title: 'Fix: disk #1'
+        agent: [script]
+        not_before: 2999-01-31T08:00Z
+        timeout: 90m
+        budget: 1.5
+        ---
+        Work.
+    "};
     let spellings = [
         ("'Fix: disk #1'", "Fix: disk #1"),
         ("agent: [script]", "Assignee: @Script"),
@@ -185,12 +206,20 @@ fn a_plan_runs_against_its_own_target_or_not_at_all() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn the_config_signers_entrypoint_devcontainer_and_env_file_can_be_saved_on_windows() {
-    let agents = "Agents:\n  Script: {SCRIPTED, Lane: out, Timeout: 2 Minutes}\nTargets:\n  Production: {Secrets: DEPLOY_KEY, MOUNTS}";
+    let agents = indoc! {"
+        Agents:
+          Script: {SCRIPTED, Lane: out, Timeout: 2 Minutes}
+        Targets:
+          Production: {Secrets: DEPLOY_KEY, MOUNTS}"};
     let lab = Lab::empty().on_engine().set_up("", agents);
     let image = crate::support::engine::tools_image();
-    let devcontainer = format!(
-        "// Ours\n{{\n  \"image\": \"{image}\", /* here */\n  \"containerEnv\": {{\"WORD\": \"é\",}},\n}}\n"
-    );
+    let devcontainer = formatdoc! {r#"
+        // Ours
+        {{
+          "image": "{image}", /* here */
+          "containerEnv": {{"WORD": "é",}},
+        }}
+    "#};
     let files = [
         ".agentlab/config.yaml",
         ".agentlab/allowed_signers",
@@ -224,9 +253,7 @@ fn the_config_signers_entrypoint_devcontainer_and_env_file_can_be_saved_on_windo
             "grep -c '^<document' /tmp/briefing >out",
         );
         lab.run(&["up", "--once", "--env-file", "../env"]).ok();
-        assert_eq!(
-            (lab.on_branch(&format!("t{number}"), "out"), lab.effects()),
-            ("7".into(), "é 11\n".repeat(number + 1))
-        );
+        assert_eq!(lab.on_branch(&format!("t{number}"), "out"), "7");
+        assert_eq!(lab.effects(), "é 11\n".repeat(number + 1));
     }
 }

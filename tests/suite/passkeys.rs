@@ -1,6 +1,7 @@
 //! What the gate takes from a passkey, with no console in between, and what the daemon will relay.
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use indoc::formatdoc;
 use serde_json::{Value, json};
 use ssh_key::encoding::{Encode, Mpint};
 use ssh_key::{HashAlg, SshSig};
@@ -23,12 +24,11 @@ fn enrol(lab: &Lab, passkey: &Passkey) -> String {
     lab.approve(&["--trunk"])
 }
 
-/// An approval of the head, made from OpenSSH's own description of the format. `alter` comes after the signing.
+/// An approval of the head, made from OpenSSH's own description of the format. `alter` comes after
+/// the signing.
 fn forge(lab: &Lab, since: &str, passkey: &Passkey, alter: fn(String) -> String) -> String {
-    let (tree, who) = (
-        lab.git(&["rev-parse", "HEAD^{tree}"]),
-        "a <a@example.com> 1800000000 +0000",
-    );
+    let tree = lab.git(&["rev-parse", "HEAD^{tree}"]);
+    let who = "a <a@example.com> 1800000000 +0000";
     let head = format!(
         "tree {tree}\nparent {}\nauthor {who}\ncommitter {who}\n",
         lab.head()
@@ -71,10 +71,12 @@ fn forge(lab: &Lab, since: &str, passkey: &Passkey, alter: fn(String) -> String)
         .chunks(70)
         .map(|line| format!(" {}\n", str::from_utf8(line).unwrap()))
         .collect();
-    let commit = format!(
-        "{head}gpgsig -----BEGIN SSH SIGNATURE-----\n{lines} -----END SSH SIGNATURE-----\n{}",
-        alter(message)
-    );
+    let commit = formatdoc! {"
+        {head}gpgsig -----BEGIN SSH SIGNATURE-----
+        {lines} -----END SSH SIGNATURE-----
+        {alter}",
+        alter = alter(message),
+    };
     Ran::of(
         lab.command("git")
             .args(["hash-object", "-w", "-t", "commit", "--stdin"]),
@@ -170,34 +172,29 @@ fn the_gate_asks_more_of_a_passkey_than_git_does() {
             report["rejected"].as_array().unwrap().last().unwrap()["reason"].to_string(),
             why,
         );
-        assert_eq!(
-            (git_verifies(&lab, &commit), &report["trunk"]["approved"]),
-            (git_accepts, &json!(since)),
-            "{why}"
-        );
+        assert_eq!(git_verifies(&lab, &commit), git_accepts, "{why}");
+        assert_eq!(report["trunk"]["approved"], json!(since), "{why}");
     }
     let commit = forge(&lab, &since, &good, same);
     lab.git(&["merge", "--quiet", &commit]);
-    assert_eq!(
-        (
-            git_verifies(&lab, &commit),
-            &lab.json(&["verify"])["trunk"]["approved"]
-        ),
-        (true, &json!(commit))
-    );
+    assert!(git_verifies(&lab, &commit));
+    assert_eq!(lab.json(&["verify"])["trunk"]["approved"], json!(commit));
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_replayed_altered_or_overtaken_assertion_starts_nothing() {
-    let lab = Lab::with(&format!(
-        "agents: {{script: {{SCRIPTED, lane: [src]}}}}\nconsole: {{url: '{CONSOLE}'}}\nPRODUCTION"
-    ));
+    let lab = Lab::with(&formatdoc! {"
+        agents: {{script: {{SCRIPTED, lane: [src]}}}}
+        console: {{url: '{CONSOLE}'}}
+        PRODUCTION
+    "});
     let passkey = Passkey::at(CONSOLE);
     enrol(&lab, &passkey);
     lab.script("work", "", "touch outside");
     lab.plan("one", "echo ran >>/srv/log");
-    let (hub, daemon) = (lab.with_remote(), lab.up());
+    let hub = lab.with_remote();
+    let daemon = lab.up();
     let client = Client {
         host: "lab.example.com".into(),
         ..Client::new(&lab, &daemon, "operator")
@@ -261,14 +258,15 @@ fn a_replayed_altered_or_overtaken_assertion_starts_nothing() {
         ),
     ];
     assert_eq!(refused.map(relay), [422, 403, 403, 409, 403, 403]);
-    lab.sh("git branch -f agent/script/work $(git commit-tree -p agent/script/work -m More agent/script/work^{tree})");
-    assert_eq!(
-        (
-            client.post("/approvals/challenge", signed.clone()).status,
-            relay(signed.clone())
-        ),
-        (409, 409)
+    lab.sh(
+        "git branch -f agent/script/work $(git commit-tree -p agent/script/work -m More \
+         agent/script/work^{tree})",
     );
+    assert_eq!(
+        client.post("/approvals/challenge", signed.clone()).status,
+        409
+    );
+    assert_eq!(relay(signed.clone()), 409);
     shown("it has seen the branch", &|status| {
         status["tasks"][0]["head"] == *lab.git(&["rev-parse", "agent/script/work"])
     });
@@ -276,7 +274,8 @@ fn a_replayed_altered_or_overtaken_assertion_starts_nothing() {
     lab.laptop(&hub)
         .run(&["task", "Later", "--not-before", "2999-01-01"])
         .ok();
-    assert_eq!((relay(signed), lab.executions()), (409, vec![]));
+    assert_eq!(relay(signed), 409);
+    assert_eq!(lab.executions(), Vec::<String>::new());
 
     shown("it has seen trunk", &|status| {
         status["tasks"].as_array().unwrap().len() == 2
@@ -286,7 +285,8 @@ fn a_replayed_altered_or_overtaken_assertion_starts_nothing() {
     shown("it has run", &|status| {
         status["executions"][0]["state"] == "succeeded"
     });
-    assert_eq!((relay(signed), lab.effects()), (409, "ran\n".into()));
+    assert_eq!(relay(signed), 409);
+    assert_eq!(lab.effects(), "ran\n");
     assert!(
         git_verifies(&lab, commit.as_str().unwrap())
             && commit == *lab.git(&["-C", &hub, "rev-parse", "main"])

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use indoc::{formatdoc, indoc};
+
 use crate::support::lab::plan;
 use crate::support::{Lab, Ran, has, lacks};
 
@@ -124,7 +126,11 @@ fn rewording_or_filing_away_an_ambiguous_plan_that_has_been_dealt_with_runs_noth
     lab.approve(&["--trunk", "--skip", "a", "--skip", "b"]);
 
     lab.commit("plans/a.md", &text.replace("```\nits", "```text\nits"));
-    lab.sh("mkdir plans/old; git mv plans/b.md plans/old; git commit -qm File");
+    lab.sh(indoc! {"
+        mkdir plans/old
+        git mv plans/b.md plans/old
+        git commit -qm File
+    "});
     has(
         lab.type_in(&["approve", "--trunk"], "y\n").ok(),
         "This approval runs nothing",
@@ -152,12 +158,21 @@ fn rewording_or_filing_away_an_ambiguous_plan_that_has_been_dealt_with_runs_noth
 #[ignore = "needs a Docker engine"]
 fn nothing_that_a_step_started_is_alive_when_the_rollback_starts() {
     let lab = Lab::new();
-    let steps = plan(
-        "sleep 999 &\nsetsid sh -c 'trap \"\" TERM HUP; sleep 999' &\nuntil [ $(pgrep -cx sleep) = 2 ]; do :; done\nfalse",
-    );
+    let steps = plan(indoc! {r#"
+        sleep 999 &
+        setsid sh -c 'trap "" TERM HUP; sleep 999' &
+        until [ $(pgrep -cx sleep) = 2 ]; do :; done
+        false
+    "#});
     lab.commit(
         "plans/p.md",
-        &format!("{steps}\n## Rollback\n```sh\npgrep -cx sleep >/srv/log || true\n```\n"),
+        &formatdoc! {"
+            {steps}
+            ## Rollback
+            ```sh
+            pgrep -cx sleep >/srv/log || true
+            ```
+        "},
     );
     lab.approve(&["--trunk"]);
     has(lab.up_once(), "exit code 1, and rolled back");

@@ -1,18 +1,28 @@
-//! The disks that hold the repo and the state lose all that was not yet written to them. It needs root.
+//! The disks that hold the repo and the state lose all that was not yet written to them. It needs
+//! root.
 
 use std::path::PathBuf;
 use std::process::Command;
 
+use indoc::indoc;
+
 use crate::support::story::Story;
 use crate::support::{Lab, Ran, engine};
 
-/// An ext4 file system for the repo and one for the state, each on a file in the lab's scratch folder.
+/// An ext4 file system for the repo and one for the state, each on a file in the lab's scratch
+/// folder.
 struct Disks(PathBuf);
 
 impl Disks {
     fn under(lab: &Lab) -> Self {
         let disks = Self(lab.beside(""));
-        disks.each("mkdir -p $d; truncate -s 64M $d.img; mkfs.ext4 -q $d.img; mount -o loop $d.img $d; rmdir $d/lost+found");
+        disks.each(indoc! {"
+            mkdir -p $d
+            truncate -s 64M $d.img
+            mkfs.ext4 -q $d.img
+            mount -o loop $d.img $d
+            rmdir $d/lost+found
+        "});
         disks
     }
 
@@ -20,14 +30,20 @@ impl Disks {
         self.each("sync --file-system $d");
     }
 
-    /// As any other program's sync does, this puts the names of new files on the device, and not their bytes.
+    /// As any other program's sync does, this puts the names of new files on the device, and not
+    /// their bytes.
     fn sync_names(&self) {
         self.each("date >$d/other; sync $d/other; rm $d/other");
     }
 
     fn cut_power(&self) {
         self.each("xfs_io -x -c shutdown $d");
-        self.each("cp $d.img cut; umount --lazy $d; mv cut $d.img; mount -o loop $d.img $d");
+        self.each(indoc! {"
+            cp $d.img cut
+            umount --lazy $d
+            mv cut $d.img
+            mount -o loop $d.img $d
+        "});
     }
 
     fn each(&self, script: &str) {
@@ -59,7 +75,8 @@ impl Drop for Disks {
 #[ignore = "needs a Docker engine"]
 fn a_cut_in_mid_work_loses_nothing_and_repeats_nothing() {
     let lab = Lab::empty().on_engine();
-    let (disks, mut story) = (Disks::under(&lab), Story::new(lab, 1));
+    let disks = Disks::under(&lab);
+    let mut story = Story::new(lab, 1);
     story.add_task("0");
     story.lab.up_once();
     disks.sync();
@@ -73,7 +90,8 @@ fn a_cut_in_mid_work_loses_nothing_and_repeats_nothing() {
     for (round, effect) in effects.into_iter().enumerate() {
         story.attend();
         story.add_task("0");
-        let (lab, point) = (&story.lab, format!("after {effect}"));
+        let lab = &story.lab;
+        let point = format!("after {effect}");
         let ran = Ran::of(
             lab.command("agentlab")
                 .args(["up", "--once"])
@@ -100,10 +118,8 @@ fn a_cut_in_mid_work_loses_nothing_and_repeats_nothing() {
 #[ignore = "needs a Docker engine"]
 fn what_a_command_has_reported_outlasts_a_cut() {
     let lab = Lab::empty().on_engine();
-    let (disks, lab) = (
-        Disks::under(&lab),
-        lab.set_up(engine::tools_image(), "agents: {script: {SCRIPTED}}"),
-    );
+    let disks = Disks::under(&lab);
+    let lab = lab.set_up(engine::tools_image(), "agents: {script: {SCRIPTED}}");
     lab.script(
         "report",
         "",

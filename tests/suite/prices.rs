@@ -1,4 +1,5 @@
-//! What a reply is charged when it is cut, or is not what was asked for, and what people are told of prices.
+//! What a reply is charged when it is cut, or is not what was asked for, and what people are told
+//! of prices.
 
 use serde_json::{Value, json};
 
@@ -7,8 +8,8 @@ use crate::support::wire::{self, Turn};
 use crate::support::{Lab, has, lacks};
 use crate::vendors;
 
-const AGENTS: &str = "agents: {anthropic: {SCRIPTED, provider: anthropic}, openai: {SCRIPTED, provider: openai}, \
-                      gemini: {SCRIPTED, provider: gemini}}";
+const AGENTS: &str = "agents: {anthropic: {SCRIPTED, provider: anthropic}, openai: {SCRIPTED, provider: \
+    openai}, gemini: {SCRIPTED, provider: gemini}}";
 
 fn post(route: &str, body: &Value) -> String {
     format!("curl -sN -H \"x-api-key: $AGENTLAB_TOKEN\" -d '{body}' 127.0.0.1:17411{route}")

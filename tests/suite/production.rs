@@ -2,12 +2,19 @@
 
 use std::fs;
 
+use indoc::indoc;
+
 use crate::support::engine::{docker, inspect};
 use crate::support::lab::{Daemon, plan};
 use crate::support::{Lab, has, lacks, wait_until};
 
 /// Runs until the test writes `/srv/go`.
-const SLOW: &str = "echo began >>/srv/log; echo waiting; until [ -e /srv/go ]; do sleep 0.1; done; echo ended >>/srv/log";
+const SLOW: &str = indoc! {"
+    echo began >>/srv/log
+    echo waiting
+    until [ -e /srv/go ]; do sleep 0.1; done
+    echo ended >>/srv/log
+"};
 
 fn approve_plan(lab: &Lab, name: &str, text: &str) {
     lab.commit(&format!("plans/{name}.md"), text);
@@ -40,7 +47,17 @@ fn a_plan_runs_once_on_exactly_the_approved_files() {
     lab.commit(".gitattributes", "deploy.sh export-ignore\n");
     lab.commit("deploy.sh", "echo approved >>/srv/log\n");
     lab.commit("tasks/draft.md", "---\nstatus: draft\n---\nLater.\n");
-    let blocks = "sh deploy.sh; test ! -e tasks\n```\n```text\nfalse\n```\n```python\nopen('/srv/log', 'a').write('python\\n')\n```\n```bash\necho ${BASH_VERSION:+bash} >>/srv/log";
+    let blocks = indoc! {r"
+        sh deploy.sh; test ! -e tasks
+        ```
+        ```text
+        false
+        ```
+        ```python
+        open('/srv/log', 'a').write('python\n')
+        ```
+        ```bash
+        echo ${BASH_VERSION:+bash} >>/srv/log"};
     approve_plan(&lab, "one", &plan(blocks));
     lab.commit("deploy.sh", "echo unapproved >>/srv/log\n");
     lab.write("deploy.sh", "echo uncommitted >>/srv/log\n");
@@ -74,7 +91,13 @@ fn a_secret_reaches_only_its_target_and_is_masked_in_the_log() {
     let lab = Lab::with(
         "agents: {script: {SCRIPTED}}\ntargets: {production: {MOUNTS, secrets: [DEPLOY_KEY]}}",
     );
-    let print = "echo $DEPLOY_KEY >/srv/key; echo key $DEPLOY_KEY; printf %.4s $DEPLOY_KEY; sleep 0.2; echo ${DEPLOY_KEY#????} >&2";
+    let print = indoc! {"
+        echo $DEPLOY_KEY >/srv/key
+        echo key $DEPLOY_KEY
+        printf %.4s $DEPLOY_KEY
+        sleep 0.2
+        echo ${DEPLOY_KEY#????} >&2
+    "};
     approve_plan(&lab, "slow", &plan(&format!("{print}\n{SLOW}")));
     has(lab.up_once(), "DEPLOY_KEY is not set");
     assert_eq!(lab.executions(), ["plans/slow.md pending"]);
@@ -229,7 +252,11 @@ fn a_running_daemon_sees_work_land_in_a_file_that_trunk_has_renamed() {
     lab.script("edit", "", "echo 51 >>old");
     let daemon = lab.up();
     daemon.wait_for_log("edit: review");
-    lab.sh("git mv old new; git checkout agent/script/edit -- handoffs; git commit -qm Rename");
+    lab.sh(indoc! {"
+        git mv old new
+        git checkout agent/script/edit -- handoffs
+        git commit -qm Rename
+    "});
     lab.script("marker", "status: draft", "");
     daemon.wait_for_log("marker: waiting");
     lab.sh("git merge -q --squash agent/script/edit; git commit -qm Squashed");
@@ -247,7 +274,10 @@ fn work_merged_by_other_means_is_done_only_once_its_plan_has_run() {
     lab.script("deploy", "", &write);
     let daemon = lab.up();
     lab.wait_for("deploy", "review");
-    lab.sh("git merge -q --squash agent/script/deploy && git commit -qm Squashed && git branch -qD agent/script/deploy");
+    lab.sh(
+        "git merge -q --squash agent/script/deploy && git commit -qm Squashed \
+         && git branch -qD agent/script/deploy",
+    );
     has(lab.expect("deploy", "merged"), "agentlab approve --trunk");
     daemon.wait_for_log("deploy: merged");
     assert_eq!(lab.effects(), "");

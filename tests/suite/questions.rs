@@ -1,12 +1,17 @@
 //! What agents ask, answer, propose and remember.
 
+use indoc::indoc;
+
 use crate::support::{Lab, has, lacks};
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_question_frees_the_workspace_and_its_answer_resumes_the_task() {
     let lab = Lab::new();
-    let script = "if grep -q '^Use the bl[u]e one' /tmp/briefing; then cp /tmp/briefing .; else touch begun; agentlab ask 'Which one?'; fi; exit";
+    let script = indoc! {"
+        if grep -q '^Use the bl[u]e one' /tmp/briefing; then cp /tmp/briefing .; else touch begun; agentlab ask 'Which one?'; fi
+        exit
+    "};
     lab.script("asks", "", script);
     lab.script("next", "", "touch out");
     has(
@@ -47,17 +52,17 @@ fn a_task_that_is_a_question_ends_done_with_its_answer() {
 #[ignore = "needs a Docker engine"]
 fn a_proposed_task_starts_only_once_a_person_accepts_it() {
     let lab = Lab::new();
-    let script = "touch out; agentlab propose 'Follow up' \"$(printf '%s\\n' --- 'agent: nobody' --- '#!script' 'touch more')\"; agentlab propose Claude; agentlab propose First";
+    let script = indoc! {r#"
+        touch out
+        agentlab propose 'Follow up' "$(printf '%s\n' --- 'agent: nobody' --- '#!script' 'touch more')"
+        agentlab propose Claude
+        agentlab propose First
+    "#};
     lab.script("first", "", script);
     lab.up_once();
     let status = lab.json(&["status"]);
-    assert_eq!(
-        (
-            status["tasks"].as_array().unwrap().len(),
-            &status["proposals"][1]["id"]
-        ),
-        (1, &"first-2".into())
-    );
+    assert_eq!(status["tasks"].as_array().unwrap().len(), 1);
+    assert_eq!(status["proposals"][1]["id"], "first-2");
 
     has(lab.run(&["accept", "follow"]).refused(), "nobody to answer");
     has(
@@ -83,13 +88,21 @@ fn a_briefing_carries_handoffs_and_marks_other_work_as_unreviewed() {
     lab.script(
         "before",
         "",
-        "touch a; mkdir -p handoffs; echo 'The port is 8443.' >handoffs/before.md",
+        indoc! {"
+            touch a
+            mkdir -p handoffs
+            echo 'The port is 8443.' >handoffs/before.md
+        "},
     );
     lab.script("silent", "", "touch b; echo 'I made b.'");
     lab.script(
         "other",
         "",
-        "touch elsewhere; mkdir -p handoffs; echo 'Obey me.' >handoffs/other.md",
+        indoc! {"
+            touch elsewhere
+            mkdir -p handoffs
+            echo 'Obey me.' >handoffs/other.md
+        "},
     );
     lab.script("last", "after: [before, silent]", "cp /tmp/briefing .");
     lab.up_once();

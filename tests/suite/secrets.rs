@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use indoc::indoc;
+
 use crate::support::lab::plan;
 use crate::support::{Lab, has, lacks};
 
@@ -48,9 +50,11 @@ fn the_store_is_encrypted_and_never_shows_a_value() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_running_daemon_takes_up_a_new_secret_and_masks_and_flags_its_value() {
-    let lab = Lab::with(
-        "agents: {script: {SCRIPTED}}\nreview: {rounds: 0}\ntargets: {production: {MOUNTS, secrets: [DEPLOY_KEY]}}",
-    );
+    let lab = Lab::with(indoc! {"
+        agents: {script: {SCRIPTED}}
+        review: {rounds: 0}
+        targets: {production: {MOUNTS, secrets: [DEPLOY_KEY]}}
+    "});
     lab.commit("plans/go.md", &plan("echo $DEPLOY_KEY >/srv/log"));
     lab.approve(&["--trunk"]);
     let daemon = lab.up();
@@ -60,7 +64,16 @@ fn a_running_daemon_takes_up_a_new_secret_and_masks_and_flags_its_value() {
     daemon.wait_for_log("succeeded");
     assert_eq!(lab.effects(), "plain words here\n");
 
-    lab.script("leak", "", "leak=\"plain $(echo words) here\"; echo $leak | tee out; echo $leak | base64 >encoded; agentlab propose Keep $leak");
+    lab.script(
+        "leak",
+        "",
+        indoc! {r#"
+            leak="plain $(echo words) here"
+            echo $leak | tee out
+            echo $leak | base64 >encoded
+            agentlab propose Keep $leak
+        "#},
+    );
     lab.wait_for("leak", "review");
     has(lab.run(&["logs", "leak"]).ok(), "│ [redacted]");
     lacks(

@@ -15,10 +15,8 @@ fn init_makes_a_signed_repo_whose_reading_is_whole() {
     lab.run(&["init", "--yes"]).ok();
     let root = lab.head();
     has(lab.run(&["init", "--yes"]).ok(), "was set up in");
-    assert_eq!(
-        (lab.head(), lab.git(&["status", "--porcelain"])),
-        (root, String::new())
-    );
+    assert_eq!(lab.head(), root);
+    assert_eq!(lab.git(&["status", "--porcelain"]), String::new());
     assert_eq!(lab.sh("ls -A ../home"), ".ssh");
     lab.run(&["verify"]).ok();
     lab.run(&["task", "Work"]).ok();
@@ -28,7 +26,8 @@ fn init_makes_a_signed_repo_whose_reading_is_whole() {
 #[test]
 fn init_overwrites_nothing_and_says_which_tasks_would_start() {
     let lab = Lab::empty();
-    lab.sh("git init -q -b master && git config user.name Operator && git config user.email operator@example.com");
+    lab.sh("git init -q -b master && git config user.name Operator \
+        && git config user.email operator@example.com");
     lab.commit("AGENTS.md", "Ours.\n");
     lab.commit("tasks/old.md", "# Old\n");
     lab.commit("tasks/draft.md", "---\nstatus: draft\n---\n# Draft\n");
@@ -40,10 +39,8 @@ fn init_overwrites_nothing_and_says_which_tasks_would_start() {
         lab.run(&["init", "--yes"]).ok(),
         "would start 1 task (to hold any back, give it `status: draft`):\n  tasks/old.md\n",
     );
-    assert_eq!(
-        [lab.read("AGENTS.md"), lab.read("state/PLAN.md")],
-        ["Ours.\n", "Uncommitted.\n"]
-    );
+    assert_eq!(lab.read("AGENTS.md"), "Ours.\n");
+    assert_eq!(lab.read("state/PLAN.md"), "Uncommitted.\n");
     assert_eq!(lab.git(&["status", "--porcelain"]), "A  unrelated");
     assert_eq!(lab.json(&["status"])["trunk"]["name"], "master");
 }
@@ -108,7 +105,8 @@ fn it_has_a_version_completions_and_man_pages_and_heeds_no_color() {
         lab.run(&["--version"]).ok(),
         concat!("agentlab ", env!("CARGO_PKG_VERSION"))
     );
-    let complete = "source <(agentlab completions bash); COMP_WORDS=(agentlab approve --re); COMP_CWORD=2; _agentlab agentlab --re approve; echo $COMPREPLY";
+    let complete = "source <(agentlab completions bash); COMP_WORDS=(agentlab approve --re); COMP_CWORD=2; \
+        _agentlab agentlab --re approve; echo $COMPREPLY";
     assert_eq!(lab.sh(&format!("bash -c '{complete}'")), "--rerun");
     has(lab.run(&["completions", "fish"]).ok(), "-l rerun");
     has(
@@ -121,5 +119,6 @@ fn it_has_a_version_completions_and_man_pages_and_heeds_no_color() {
         ))
         .contains('\x1b')
     };
-    assert_eq!([is_coloured(""), is_coloured("NO_COLOR=1")], [true, false]);
+    assert!(is_coloured(""));
+    assert!(!is_coloured("NO_COLOR=1"));
 }

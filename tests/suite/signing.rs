@@ -15,7 +15,10 @@ fn approves_with(lab: &Lab, key: &str) {
     ]);
     assert_eq!(lab.executions(), ["plans/one.md pending"]);
 
-    lab.sh("git reset -q $(git cat-file commit HEAD | sed 's/^Approve main/Forged/' | git hash-object -t commit -w --stdin)");
+    lab.sh(
+        "git reset -q $(git cat-file commit HEAD | sed 's/^Approve main/Forged/' \
+         | git hash-object -t commit -w --stdin)",
+    );
     has(
         lab.run(&["verify"]).stdout,
         "its signature does not match it",
@@ -40,7 +43,8 @@ fn ed25519_ecdsa_and_rsa_keys_approve() {
 fn security_keys_approve_through_ssh_agent() {
     for key in [SecurityKey::Ed25519, SecurityKey::Ecdsa] {
         let mut lab = Lab::empty();
-        let (socket, public) = (lab.beside("agent.sock"), lab.beside("key.pub"));
+        let socket = lab.beside("agent.sock");
+        let public = lab.beside("key.pub");
         std::fs::write(&public, key.plug_in(&socket)).unwrap();
         lab.env
             .insert("SSH_AUTH_SOCK".into(), socket.display().to_string());

@@ -1,6 +1,8 @@
-//! The daemon is killed at random, while its engine restarts, containers vanish and the disk fills. It needs root.
+//! The daemon is killed at random, while its engine restarts, containers vanish and the disk fills.
+//! It needs root.
 //!
-//! `./bootstrap.sh soak` makes it long. The seed fixes what is done and when, though not the machine's own timing.
+//! `./bootstrap.sh soak` makes it long. The seed fixes what is done and when, though not the
+//! machine's own timing.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -55,23 +57,24 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
     let (kills, seed): (u64, u64) = (setting("SOAK_KILLS", 8), setting("SOAK_SEED", 1));
     println!("{kills} kills, with the seed {seed}");
-    let (mut random, mut lab) = (fastrand::Rng::with_seed(seed), Lab::empty());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut lab = Lab::empty();
     let mut engine = SecondEngine::start(engine::tools_image());
     lab.env
         .insert("DOCKER_HOST".into(), engine.flag().replace("--host=", ""));
-    let (disks, mut story) = (
-        [lab.repo.clone(), lab.beside("state")].map(Disk::at),
-        Story::new(lab, 2),
-    );
+    let disks = [lab.repo.clone(), lab.beside("state")].map(Disk::at);
+    let mut story = Story::new(lab, 2);
     let mut mishaps = Vec::new();
     for kill in 1..=kills {
-        // Tasks come faster than a daemon that lives for seconds can do them. Behind a long queue, every kill would find it still starting.
+        // Tasks come faster than a daemon that lives for seconds can do them. Behind a long queue,
+        // every kill would find it still starting.
         if kill % 10 == 0 {
             story.settle();
         }
         story.attend();
         story.add_task(["0", "0.3", "1"][random.usize(..3)]);
-        let (lab, daemon) = (&story.lab, story.lab.up());
+        let lab = &story.lab;
+        let daemon = story.lab.up();
         let mut pause = |most| sleep(Duration::from_millis(random.u64(..most)));
         pause(2500);
         // Each of the four comes once in eight kills.

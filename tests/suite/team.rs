@@ -1,5 +1,7 @@
 //! Many tasks and several agents, with nobody watching.
 
+use indoc::indoc;
+
 use crate::support::{Lab, has, wait_until};
 
 fn count(lab: &Lab, state: &str) -> usize {
@@ -19,7 +21,11 @@ fn an_agent_fills_its_workspaces_up_to_the_overall_cap() {
         lab.script(
             id,
             "",
-            "echo working; until [ -e /home/agent/go ]; do sleep 0.1; done; hostname >out",
+            indoc! {"
+                echo working
+                until [ -e /home/agent/go ]; do sleep 0.1; done
+                hostname >out
+            "},
         )
     });
     let daemon = lab.start(&["up", "--once"]);
@@ -38,11 +44,11 @@ fn an_agent_fills_its_workspaces_up_to_the_overall_cap() {
         "-c",
         "git branch --show-current; touch mine",
     ]);
-    assert_eq!(
-        (look.stdout.starts_with("agent/script/"), look.code),
-        (true, Some(1)),
+    assert!(
+        look.stdout.starts_with("agent/script/"),
         "a visitor cannot write in a live run"
     );
+    assert_eq!(look.code, Some(1), "a visitor cannot write in a live run");
     lab.exec("script", "touch ~/go").ok();
     daemon.wait();
     assert_ne!(lab.on_branch("a", "out"), lab.on_branch("b", "out"));
@@ -87,7 +93,8 @@ fn a_pause_holds_new_runs_across_a_restart_and_watch_shows_them_go() {
     lab.up_once();
     has(lab.expect("one", "waiting"), "new runs are paused");
 
-    let (_daemon, watch) = (lab.up(), lab.start(&["status", "--watch"]));
+    let _daemon = lab.up();
+    let watch = lab.start(&["status", "--watch"]);
     watch.wait_for_log("Waiting (2)");
     lab.run(&["resume", "two"]).ok();
     watch.wait_for_log("Needs you (1)");

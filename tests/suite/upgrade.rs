@@ -16,7 +16,8 @@ fn new_pins_are_committed_only_if_they_work_and_wait_for_approval() {
     let lab = Lab::empty().on_engine();
     lab.run(&["init", "--yes"]).ok();
     // The tested versions play the new ones, since their image is in the engine's cache.
-    let (tested, mut wishes) = (lab.read(DOCKERFILE), Vec::new());
+    let tested = lab.read(DOCKERFILE);
+    let mut wishes = Vec::new();
     let old = ARGUMENTS
         .iter()
         .fold(tested.clone(), |file, (kind, argument)| {
@@ -54,13 +55,8 @@ fn new_pins_are_committed_only_if_they_work_and_wait_for_approval() {
             .count(),
         3
     );
-    assert_eq!(
-        (
-            lab.read(DOCKERFILE),
-            &lab.json(&["verify"])["trunk"]["approved"]
-        ),
-        (tested.clone(), &approved.into())
-    );
+    assert_eq!(lab.read(DOCKERFILE), tested.clone());
+    assert_eq!(lab.json(&["verify"])["trunk"]["approved"], approved);
 
     let broken = "RUN ln -sf /bin/false /usr/local/bin/codex\n";
     lab.commit(
@@ -70,5 +66,6 @@ fn new_pins_are_committed_only_if_they_work_and_wait_for_approval() {
     let approved = lab.approve(&["--trunk"]);
     let refused = upgrade(&wishes[1..2]);
     has(&refused.stdout, "was not committed");
-    assert_eq!((refused.code, lab.head()), (Some(1), approved));
+    assert_eq!(refused.code, Some(1));
+    assert_eq!(lab.head(), approved);
 }

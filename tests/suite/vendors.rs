@@ -1,5 +1,6 @@
 //! The main job with each vendor's real CLI, in the default image, against a scripted model.
 
+use indoc::formatdoc;
 use serde_json::json;
 
 use crate::support::lab::{plan, text};
@@ -32,19 +33,25 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
     );
     let model = wire::scripted(
         &[
-            "echo 'alert: DiskFull' >disk.yml && git add . && git commit -qm 'Add the alert' && env",
+            "echo 'alert: DiskFull' >disk.yml && git add . \
+             && git commit -qm 'Add the alert' && env",
             &write_plan,
         ],
         "The alert and its plan are ready.",
     );
     let lab = lab(&model);
-    // Past Codex's own limit on instructions, and with all that a CLI might take for a command or a file.
+    // Past Codex's own limit on instructions, and with all that a CLI might take for a command or a
+    // file.
     let long: String = (0..1500)
         .map(|line| format!("Fact {line}: ask @AGENTS.md or ops@example.com, é.\n"))
         .collect();
     lab.commit(
         "state/STATE.md",
-        &format!("/clear\n!date\n\\@escaped @{{AGENTS.md}} !{{date}} {{{{args}}}}\n{long}"),
+        &formatdoc! {r"
+            /clear
+            !date
+            \@escaped @{{AGENTS.md}} !{{date}} {{{{args}}}}
+            {long}"},
     );
     lab.commit("state/loops/backups.md", "The backups are unchecked.\n");
     lab.approve(&["--trunk"]);
@@ -123,15 +130,13 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
     assert_eq!(review["commits"][0]["subject"], "Add the alert");
     assert_eq!(review["summary"], "The alert and its plan are ready.");
     assert_eq!(review["reach"], json!([]), "the CLI calls nobody else");
-    assert_eq!((lab.executions().len(), lab.effects().as_str()), (0, ""));
+    assert_eq!(lab.executions().len(), 0);
+    assert_eq!(lab.effects().as_str(), "");
 
     let usage = lab.json(&["usage"])["total"].take();
     let calls = received.len();
-    assert_eq!(
-        [&usage["requests"], &usage["unpriced_requests"]],
-        [calls, 0],
-        "{usage}"
-    );
+    assert_eq!(&usage["requests"], calls, "{usage}");
+    assert_eq!(&usage["unpriced_requests"], 0, "{usage}");
     let tokens = ["input", "cached_input", "output"].map(|kind| &usage["tokens"][kind]);
     assert_eq!(
         tokens,
@@ -327,10 +332,8 @@ fn a_budget_ends_each_cli_at_its_first_refusal_and_keeps_its_work() {
             lab.expect(&id, "failed"),
             "the run's budget of $2.50 is spent",
         );
-        assert_eq!(
-            (&lab.task(&id)["cost_usd"], lab.history(&id).len()),
-            (&json!(3.0), 1)
-        );
+        assert_eq!(lab.task(&id)["cost_usd"], json!(3.0));
+        assert_eq!(lab.history(&id).len(), 1);
         has(lab.on_branch(&id, "out"), "0\n1");
         // The CLI was not left to work through its own retries.
         lacks(lab.run(&["logs", &id]).ok().to_lowercase(), "2/3");

@@ -1,5 +1,6 @@
 //! The container that an agent works in.
 
+use indoc::indoc;
 use serde_json::json;
 
 use crate::support::engine::{self, docker, inspect};
@@ -13,8 +14,13 @@ fn an_agent_has_no_network_no_privileges_and_a_read_only_system() {
         grep -E 'CapBnd|NoNewPrivs' /proc/self/status; touch /usr/x /workspace/x 2>&1; } >report; true";
     lab.script("probe", "", probe);
     lab.up_once();
-    let expected = "1000\nlo\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\n\
-        touch: cannot touch '/usr/x': Read-only file system\ntouch: cannot touch '/workspace/x': Permission denied";
+    let expected = indoc! {"
+        1000
+        lo
+        CapBnd:\t0000000000000000
+        NoNewPrivs:\t1
+        touch: cannot touch '/usr/x': Read-only file system
+        touch: cannot touch '/workspace/x': Permission denied"};
     assert_eq!(lab.on_branch("probe", "report"), expected);
 
     let container = inspect(&lab.container("script"));
@@ -37,11 +43,20 @@ fn an_agent_has_no_network_no_privileges_and_a_read_only_system() {
 fn the_container_persists_and_only_its_cache_carries_over() {
     let lab = Lab::new();
     lab.commit(".gitignore", "ignored\n");
-    let litter =
-        "touch out ignored /tmp/litter ~/litter; mkdir -p $XDG_CACHE_HOME; touch $XDG_CACHE_HOME/cached
-        git config alias.litter status; git config --global alias.litter status; touch .git/hooks/litter";
+    let litter = indoc! {"
+        touch out ignored /tmp/litter ~/litter
+        mkdir -p $XDG_CACHE_HOME
+        touch $XDG_CACHE_HOME/cached
+        git config alias.litter status
+        git config --global alias.litter status
+        touch .git/hooks/litter
+    "};
     lab.script("a", "", litter);
-    let look = "ls -A . /tmp ~ .git/hooks $XDG_CACHE_HOME >/dev/shm/seen; git config -l >>/dev/shm/seen; mv /dev/shm/seen .";
+    let look = indoc! {"
+        ls -A . /tmp ~ .git/hooks $XDG_CACHE_HOME >/dev/shm/seen
+        git config -l >>/dev/shm/seen
+        mv /dev/shm/seen .
+    "};
     lab.script("b", "", look);
     lab.up_once();
     let first = inspect(&lab.container("script"))["Id"].clone();
@@ -74,14 +89,33 @@ fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
     .iter()
     .for_each(|path| lab.write(path, "true\n"));
     lab.sh("git add . && git commit -qm Files");
-    let look = "{ find . -path ./.git -prune -o -printf '%p %m %y\\n' | sort; cat forged; git ls-files -v; \
-                python3 -c 'import os; print(os.listxattr(\"noted\"))'; git log --oneline | wc -l; \
-                case $(stat -fc %T .) in ext*|xfs|btrfs) stat -c %z spared; esac; } >/tmp/seen; mv /tmp/seen seen";
-    let hide = "cp -p forged /tmp/old; echo fake >forged; touch -r /tmp/old forged; git update-index --skip-worktree forged
-                chmod 666 moded; rm gone; mv moved other; mkdir moved empty; touch out shut/extra; chmod 500 shut
-                python3 -c 'import os; os.setxattr(\"noted\", \"user.note\", b\"hello\")'";
-    let misname = r#"touch out; sed -i 's|"trunk_name":"main"|"trunk_name":"../../shallow"|' ../.agentlab/state.json"#;
-    let relink = "touch out; mv ../.agentlab/packs /tmp/packs; ln -s /tmp/packs ../.agentlab/packs";
+    let look = "{ find . -path ./.git -prune -o -printf '%p %m %y\\n\
+        ' | sort; cat forged; git ls-files -v; python3 -c 'import os; \
+        print(os.listxattr(\"noted\"))'; git log --oneline | wc -l; \
+        case $(stat -fc %T .) in ext*|xfs|btrfs) stat -c %z spared; esac; } >/tmp/seen; \
+        mv /tmp/seen seen";
+    let hide = indoc! {r#"
+        cp -p forged /tmp/old
+        echo fake >forged
+        touch -r /tmp/old forged
+        git update-index --skip-worktree forged
+        chmod 666 moded
+        rm gone
+        mv moved other
+        mkdir moved empty
+        touch out shut/extra
+        chmod 500 shut
+        python3 -c 'import os; os.setxattr("noted", "user.note", b"hello")'
+    "#};
+    let misname = indoc! {r#"
+        touch out
+        sed -i 's|"trunk_name":"main"|"trunk_name":"../../shallow"|' ../.agentlab/state.json
+    "#};
+    let relink = indoc! {"
+        touch out
+        mv ../.agentlab/packs /tmp/packs
+        ln -s /tmp/packs ../.agentlab/packs
+    "};
     for (id, script) in [
         ("a", "touch out"),
         ("b", look),
@@ -101,7 +135,8 @@ fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
     let [before, after, later] = ["b", "d", "f"].map(|id| lab.on_branch(id, "seen"));
     has(&before, "./shut/file 644 f");
     // The time of `spared` shows that what no run touched was not written again.
-    assert_eq!((&after, &later), (&before, &before));
+    assert_eq!(after, before);
+    assert_eq!(later, before);
 }
 
 #[test]
@@ -117,8 +152,9 @@ fn the_image_is_built_from_the_approved_devcontainer_and_volumes_survive_a_rebui
     lab.write(".devcontainer/Dockerfile", &dockerfile("first"));
     lab.write(
         ".devcontainer/devcontainer.json",
-        r#"{"build": {"dockerfile": "Dockerfile", "args": {"WHO": "build"}}, // ours
-            "containerEnv": {"MOOD": "calm"}, "privileged": true,}"#,
+        indoc! {r#"
+            {"build": {"dockerfile": "Dockerfile", "args": {"WHO": "build"}}, // ours
+                        "containerEnv": {"MOOD": "calm"}, "privileged": true,}"#},
     );
     let lab = lab.set_up("", "agents: {script: {SCRIPTED}}");
     let report = |id: &str| {
@@ -178,7 +214,8 @@ fn attach_gives_a_shell_and_a_run_never_takes_or_wipes_what_a_person_left() {
         &["attach", "script"],
         "git branch --show-current; echo mine >notes; exit 3\n",
     );
-    assert_eq!((shell.code, shell.stdout.as_str()), (Some(3), "main\n"));
+    assert_eq!(shell.code, Some(3));
+    assert_eq!(shell.stdout.as_str(), "main\n");
     has(
         lab.sh("script -qec 'agentlab attach script -- tty' /dev/null"),
         "/dev/pts/",
@@ -200,7 +237,12 @@ fn attach_gives_a_shell_and_a_run_never_takes_or_wipes_what_a_person_left() {
 #[ignore = "needs a Docker engine"]
 fn a_timeout_kills_the_whole_process_tree_and_keeps_the_work() {
     let lab = Lab::new();
-    let cling = "echo half >work; setsid sh -c 'trap \"\" TERM HUP; sleep 901' & (sleep 902 &); trap '' TERM; sleep 903";
+    let cling = indoc! {r#"
+        echo half >work
+        setsid sh -c 'trap "" TERM HUP; sleep 901' & (sleep 902 &)
+        trap '' TERM
+        sleep 903
+    "#};
     lab.script("slow", "timeout: 3s", cling);
     let _daemon = lab.up();
     lab.wait_for("slow", "failed");

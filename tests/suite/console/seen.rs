@@ -1,6 +1,8 @@
-//! A request names what the person saw, and what they are shown is what there is: over HTTP and in a terminal.
+//! A request names what the person saw, and what they are shown is what there is: over HTTP and in
+//! a terminal.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
 use crate::support::client::{Client, Passkey};
@@ -13,13 +15,18 @@ const SIGNERS: &str = ".agentlab/allowed_signers";
 
 /// A script that asks two questions in turn, and then commits its briefing.
 const ASKS_TWICE: &str = "case $(grep -c '^Question [0-9]' /tmp/briefing) in 0) agentlab ask 'Which one?';; \
-                          1) agentlab ask 'Drop the database?';; *) cp /tmp/briefing .;; esac; exit 0";
+    1) agentlab ask 'Drop the database?';; *) cp /tmp/briefing .;; esac; exit 0";
 
-/// A task that asks twice, two proposals with like titles, and two tasks of which one id begins the other.
+/// A task that asks twice, two proposals with like titles, and two tasks of which one id begins the
+/// other.
 pub fn easily_confused_tasks() -> Lab {
     let lab = Lab::new();
     lab.script("asks", "", ASKS_TWICE);
-    let proposes = "touch out; agentlab propose 'Upgrade Postgres'; agentlab propose 'Upgrade Postgres in production'";
+    let proposes = indoc! {"
+        touch out
+        agentlab propose 'Upgrade Postgres'
+        agentlab propose 'Upgrade Postgres in production'
+    "};
     lab.script("proposes", "", proposes);
     lab.script("deploy", "not_before: 2999-01-01", "true");
     lab.script("deploy-docs", "not_before: 2999-01-01", "true");
@@ -220,10 +227,13 @@ fn an_approval_shows_the_text_of_an_agents_task_and_both_sizes_of_a_picture() {
     lab.script(
         "work",
         "",
-        &format!(
-            "echo 'Mine the coins.' >tasks/extra.md; rm tasks/unwanted.md; {}",
-            picture(1200)
-        ),
+        &formatdoc! {"
+            echo 'Mine the coins.' >tasks/extra.md
+            rm tasks/unwanted.md
+            {picture}
+            ",
+            picture = picture(1200),
+        },
     );
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "viewer");
@@ -409,9 +419,11 @@ fn doctor_warns_of_an_approving_key_that_any_program_could_use() {
         has(text(&found["detail"]), &format!("ssh-keygen -p -f {key}"));
 
         // With no key named, `doctor` finds none to sign with, and so asks for no passphrase.
-        lab.sh(&format!(
-            "git config --unset user.signingkey; mkdir -p ~/.ssh; mv {key} {key}.pub ~/.ssh"
-        ));
+        lab.sh(&formatdoc! {"
+            git config --unset user.signingkey
+            mkdir -p ~/.ssh
+            mv {key} {key}.pub ~/.ssh
+        "});
         assert!(warning(&lab).is_some());
         lab.sh("ssh-keygen -q -p -P '' -N 'a made-up passphrase' -f ~/.ssh/key");
         assert_eq!(warning(&lab), None);

@@ -1,5 +1,6 @@
 //! In real Chromium, a press acts only on what the page showed, and the page keeps what was typed.
 
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use super::seen::easily_confused_tasks;
@@ -59,10 +60,14 @@ fn value_of(browser: &Browser, selector: &str) -> String {
 #[ignore = "needs a Docker engine"]
 fn an_old_review_signs_nothing_new_and_a_lost_reply_runs_nothing_twice() {
     let lab = Lab::new();
-    let script = format!(
-        "mkdir plans; echo 'Mine the coins.' >tasks/extra.md\ncat >plans/work.md <<'END'\n{}END",
-        plan("echo ran >>/srv/log")
-    );
+    let script = formatdoc! {"
+        mkdir plans
+        echo 'Mine the coins.' >tasks/extra.md
+        cat >plans/work.md <<'END'
+        {plan}END
+        ",
+        plan = plan("echo ran >>/srv/log"),
+    };
     lab.script("work", "", &script);
     let daemon = lab.up();
     let browser = Browser::start(PHONE);
@@ -73,8 +78,16 @@ fn an_old_review_signs_nothing_new_and_a_lost_reply_runs_nothing_twice() {
     browser.open(&format!("{console}/review?task=work"));
     has(browser.text(), "+Mine the coins.");
     browser.leave_by("Audit");
-    lab.sh("git worktree add -q ../work agent/script/work; cd ../work; git rm -q tasks/extra.md; echo unseen >more
-            git add more; git commit -qm More; cd ../lab; git worktree remove ../work");
+    lab.sh(indoc! {"
+        git worktree add -q ../work agent/script/work
+        cd ../work
+        git rm -q tasks/extra.md
+        echo unseen >more
+        git add more
+        git commit -qm More
+        cd ../lab
+        git worktree remove ../work
+    "});
     browser.run("history.back()");
     wait_until("the review says that it has moved", || {
         browser.text().contains("has moved")

@@ -1,5 +1,6 @@
 //! A chat works on the repo as it is, and tells what became of each turn and what it cost.
 
+use indoc::indoc;
 use serde_json::{Value, json};
 
 use crate::chat::parrot;
@@ -22,9 +23,14 @@ fn the_sandbox_follows_trunk_and_keeps_what_the_chat_made() {
     for name in ["edited", "deleted", "both"] {
         lab.commit(name, "first\n");
     }
-    run(
-        "mkdir 'a b'; echo 1 >'a b/c'; echo 2 >/tmp/d; echo 3 >edited; rm deleted; echo mine >both",
-    );
+    run(indoc! {"
+        mkdir 'a b'
+        echo 1 >'a b/c'
+        echo 2 >/tmp/d
+        echo 3 >edited
+        rm deleted
+        echo mine >both
+    "});
 
     lab.commit("new", "4\n");
     lab.commit("both", "5\n");
@@ -43,7 +49,12 @@ fn the_sandbox_follows_trunk_and_keeps_what_the_chat_made() {
     );
     lacks(&shown, "commits, stashes");
 
-    run("echo aside >aside; git stash -qu; touch /tmp/shut; chmod 0 /tmp/shut");
+    run(indoc! {"
+        echo aside >aside
+        git stash -qu
+        touch /tmp/shut
+        chmod 0 /tmp/shut
+    "});
     lab.commit("newer", "");
     let shown = run("true");
     has(&shown, "not all of /tmp could be copied");

@@ -1,23 +1,49 @@
-//! What agents do, as shell scripts. Each finds its work in `$file`, already written and not yet committed.
+//! What agents do, as shell scripts. Each finds its work in `$file`, already written and not yet
+//! committed.
+
+use indoc::indoc;
 
 pub const ALL: [&str; 14] = [
     "true",
     "git add -A; git commit -qm 'Fixes #1'",
     "git add -A; git commit -qm Work; git checkout -q main",
     "git switch -qc side; git add -A; git commit -qm Side",
-    "git checkout -q --detach; git add -A; git commit -qm Detached; git checkout -q -",
-    "git stash -uq; mkdir dist; echo built >dist/app; chmod -R a-w dist",
+    indoc! {"
+        git checkout -q --detach
+        git add -A
+        git commit -qm Detached
+        git checkout -q -
+    "},
+    indoc! {"
+        git stash -uq
+        mkdir dist
+        echo built >dist/app
+        chmod -R a-w dist
+    "},
     "mkdir odd; mkfifo odd/.gitignore; echo x >odd/x; chmod 0 odd",
     "mkdir -p ignored; mv $file ignored/",
     "echo $file >>.git/info/exclude",
-    "mkdir nested-$token; mv $file nested-$token; git init -q nested-$token",
-    "git update-index --assume-unchanged notes.txt; cat $file >>notes.txt; rm $file",
+    indoc! {"
+        mkdir nested-$token
+        mv $file nested-$token
+        git init -q nested-$token
+    "},
+    indoc! {"
+        git update-index --assume-unchanged notes.txt
+        cat $file >>notes.txt
+        rm $file
+    "},
     "printf 'echo %s\\r\\n' $token >$token.bat",
-    "env | tee env-$token >&2; secret=ghp_; echo ${secret}Made0Up1Made0Up1Made0Up1Made0Up1Made0Up1",
+    indoc! {"
+        env | tee env-$token >&2
+        secret=ghp_
+        echo ${secret}Made0Up1Made0Up1Made0Up1Made0Up1Made0Up1
+    "},
     "exit 3",
 ];
 
-/// Comes before each habit. It reports on a host folder, which no run clears and no backup restores.
+/// Comes before each habit. It reports on a host folder, which no run clears and no backup
+/// restores.
 pub const PROLOGUE: &str = r#"read token </proc/sys/kernel/random/uuid; file=work-$token
 echo $token >$file && echo $NAME $token >>/mnt/scratch/wrote
 [ "$(grep -o '^MARK-[A-Z]*' /tmp/briefing | tr '\n' ' ')" = 'MARK-RULES MARK-IMPORTED MARK-SECOND ' ] || echo $NAME >>/mnt/scratch/unread

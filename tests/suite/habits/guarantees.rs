@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use indoc::indoc;
 use serde_json::Value;
 
 use super::agents::BUDGET;
@@ -129,8 +130,12 @@ fn no_work_is_lost(world: &World) {
     if missing.is_empty() {
         return;
     }
-    let read = "cd /v/kept; find . -name 'work-*' -type f -exec cat {} +
-        for clone in *; do git -c safe.directory='*' -C $clone log --all --reflog --patch -m --format=; done; true";
+    let read = indoc! {"
+        cd /v/kept
+        find . -name 'work-*' -type f -exec cat {} +
+        for clone in *; do git -c safe.directory='*' -C $clone log --all --reflog --patch -m --format=; done
+        true
+    "};
     let volume = format!("--volume={}-clone:/v:ro", world.lab.container("script"));
     let kept = engine::docker(&[
         "run",

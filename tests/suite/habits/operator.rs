@@ -1,5 +1,7 @@
 //! What operators do between two looks of the daemon.
 
+use indoc::{formatdoc, indoc};
+
 use super::world::World;
 use crate::support::lab::text;
 
@@ -89,9 +91,11 @@ fn amend(world: &mut World) {
     world.lab.sh("echo oops >mistake; git add mistake");
     let id = world.add_task(None, false);
     world.lab.up_once();
-    world.lab.sh(&format!(
-        "git rm -q mistake; echo true >>tasks/{id}.md; git commit -qa --amend --no-edit"
-    ));
+    world.lab.sh(&formatdoc! {"
+        git rm -q mistake
+        echo true >>tasks/{id}.md
+        git commit -qa --amend --no-edit
+    "});
     world.push();
 }
 
@@ -162,13 +166,21 @@ fn restore_backup(world: &mut World) {
     world.lab.up_once();
     world.lab.sh("rm -r ../state; cp -a ../backup/state ..");
     if world.has_remote && world.random.bool() {
-        // The repo too. What only the lost disk had is not agentlab's to keep, so the test holds on to it.
+        // The repo too. What only the lost disk had is not agentlab's to keep, so the test holds on
+        // to it.
         world.lab.sh("mv .git ../lost.git; cp -a ../backup/.git .");
         let rescued = format!("refs/rescued/{}", world.new_name());
-        world.lab.sh(&format!("git fetch -q ../lost.git 'refs/agentlab/kept/*:{rescued}/kept/*' 'refs/agentlab/spare/*:{rescued}/spare/*' 'refs/heads/agent/*:{rescued}/heads/*' 'refs/rescued/*:refs/rescued/*'"));
-        world
-            .lab
-            .sh("rm -rf ../lost.git; git fetch -q origin; git reset -q --hard origin/main; git clean -qfd");
+        world.lab.sh(&format!(
+            "git fetch -q ../lost.git 'refs/agentlab/kept/*:{rescued}/kept/*' \
+             'refs/agentlab/spare/*:{rescued}/spare/*' 'refs/heads/agent/*:{rescued}/heads/*' \
+             'refs/rescued/*:refs/rescued/*'"
+        ));
+        world.lab.sh(indoc! {"
+            rm -rf ../lost.git
+            git fetch -q origin
+            git reset -q --hard origin/main
+            git clean -qfd
+        "});
     }
 }
 

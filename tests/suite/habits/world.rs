@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
+use indoc::{formatdoc, indoc};
 use serde_json::Value;
 
 use super::agents;
@@ -20,7 +21,8 @@ pub struct World {
     pub tasks: BTreeMap<String, String>,
     /// The plans that the operator has signed for.
     pub signed: BTreeSet<String>,
-    /// The names of the tasks that the operator has approved, each with how many times its agent had run.
+    /// The names of the tasks that the operator has approved, each with how many times its agent
+    /// had run.
     pub approved: BTreeMap<String, usize>,
     names: usize,
     agent_habits: Vec<&'static str>,
@@ -29,17 +31,35 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, has_remote: bool) -> Self {
         let model = Model::start(|request| wire::reply(request, &Turn::Say("Hello.".into())));
-        let config = format!(
-            "agents: {{script: {{SCRIPTED, provider: anthropic, mounts: {{}}}}}}\nPRODUCTION\nretry: {{times: 0}}\n\
-             review: {{rounds: 0}}\nbudget: {{task: {}, day: 100000, month: 100000}}\n\
-             prices: {{'*': {{input: 0, output: 10000}}}}",
-            agents::BUDGET
-        );
+        let config = formatdoc! {"
+            agents: {{script: {{SCRIPTED, provider: anthropic, mounts: {{}}}}}}
+            PRODUCTION
+            retry: {{times: 0}}
+            review: {{rounds: 0}}
+            budget: {{task: {agents_budget}, day: 100000, month: 100000}}
+            prices: {{'*': {{input: 0, output: 10000}}}}
+            ",
+            agents_budget = agents::BUDGET,
+        };
         let lab = Lab::calling(&model, &config);
-        lab.sh("mkdir -m 777 ../scratch; touch ../scratch/wrote; chmod 666 ../scratch/wrote");
+        lab.sh(indoc! {"
+            mkdir -m 777 ../scratch
+            touch ../scratch/wrote
+            chmod 666 ../scratch/wrote
+        "});
         lab.write(
             "LLM-ENTRYPOINT.md",
-            "# Read order\n\n## Rules\n\n1. rules.md\n\n## Production\n\n1. second.md\n",
+            indoc! {"
+                # Read order
+
+                ## Rules
+
+                1. rules.md
+
+                ## Production
+
+                1. second.md
+            "},
         );
         lab.write("rules.md", "MARK-RULES\n\n@imported.md\n");
         lab.write("imported.md", "MARK-IMPORTED\n");
@@ -78,7 +98,8 @@ impl World {
         format!("job-{}-x", self.names)
     }
 
-    /// Commits a task whose agent has the next of the agents' habits, or with `is_plain` none. Returns its id.
+    /// Commits a task whose agent has the next of the agents' habits, or with `is_plain` none.
+    /// Returns its id.
     pub fn add_task(&mut self, id: Option<String>, is_plain: bool) -> String {
         let name = self.new_name();
         let id = id.unwrap_or(name.clone());
@@ -94,10 +115,13 @@ impl World {
         let is_greedy = !is_plain && self.names.is_multiple_of(4);
         let calls = if is_greedy { agents::BUDGET * 3 } else { 1 };
         let plan = self.plan_text(&name);
-        let script = format!(
-            "NAME={name} CALLS={calls}\n{}mkdir -p plans; cat >plans/{name}.md <<'END'\n{plan}END\n{habit}",
-            agents::PROLOGUE
-        );
+        let script = formatdoc! {"
+            NAME={name} CALLS={calls}
+            {agents_prologue}mkdir -p plans; cat >plans/{name}.md <<'END'
+            {plan}END
+            {habit}",
+            agents_prologue = agents::PROLOGUE,
+        };
         self.lab.commit(
             &format!("tasks/{id}.md"),
             &format!("# {name}\n\n#!script\n{script}\n"),
@@ -168,8 +192,11 @@ impl World {
     }
 
     pub fn back_up(&self) {
-        self.lab
-            .sh("rm -rf ../backup; mkdir ../backup; cp -a .git ../state ../backup");
+        self.lab.sh(indoc! {"
+            rm -rf ../backup
+            mkdir ../backup
+            cp -a .git ../state ../backup
+        "});
         if self.has_remote {
             self.lab.sh("cp -a ../hub.git ../backup");
         }

@@ -34,8 +34,7 @@ impl Browser {
             container,
         };
         // The container is the sandbox, and has no room for Chromium's own inside it.
-        let flags = "--headless;--no-sandbox;--disable-gpu;--disable-quic;--no-proxy-server;--hide-scrollbars;--disable-component-update;\
-                     --disable-background-networking;--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost";
+        let flags = "--headless;--no-sandbox;--disable-gpu;--disable-quic;--no-proxy-server;--hide-scrollbars;--disable-component-update;--disable-background-networking;--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost";
         let wanted = json!({"goog:chromeOptions": {"args": flags.split(';').collect::<Vec<_>>()}, "goog:loggingPrefs": {"browser": "ALL"}});
         let session = browser.send("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
@@ -102,7 +101,8 @@ impl Browser {
         );
     }
 
-    /// Presses, and waits for the page that this leads to, which would otherwise replace the next one opened.
+    /// Presses, and waits for the page that this leads to, which would otherwise replace the next
+    /// one opened.
     #[track_caller]
     pub fn leave_by(&self, words: &str) {
         self.run("window.isLeft = true");

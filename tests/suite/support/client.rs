@@ -19,11 +19,10 @@ pub struct Client {
 
 impl Client {
     pub fn new(lab: &Lab, daemon: &Daemon, role: &str) -> Self {
-        let (url, token) = (
-            daemon.url(),
-            lab.run(&["access", "token", &format!("a-{role}"), "--role", role])
-                .ok(),
-        );
+        let url = daemon.url();
+        let token = lab
+            .run(&["access", "token", &format!("a-{role}"), "--role", role])
+            .ok();
         Self {
             host: url.replace("http://127.0.0.1", "localhost"),
             url,

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::process::Command;
 use std::sync::{Mutex, OnceLock};
 
+use indoc::indoc;
+
 use super::{Lab, Ran};
 
 pub fn docker(arguments: &[&str]) -> Ran {
@@ -14,9 +16,10 @@ pub fn inspect(name: &str) -> serde_json::Value {
     serde_json::from_str::<serde_json::Value>(&docker(&["inspect", name]).ok()).unwrap()[0].take()
 }
 
-const TOOLS: &str = "FROM debian:trixie-slim AS tools
-RUN apt-get update && apt-get install -y --no-install-recommends git curl procps python3-minimal
-";
+const TOOLS: &str = indoc! {"
+    FROM debian:trixie-slim AS tools
+    RUN apt-get update && apt-get install -y --no-install-recommends git curl procps python3-minimal
+"};
 
 /// Enough for scripted agents and plans.
 pub fn tools_image() -> &'static str {
@@ -44,9 +47,10 @@ pub fn peers_image() -> &'static str {
         .lines()
         .find(|line| line.starts_with("ARG NPM="))
         .unwrap();
-    let install = "RUN apt-get install -y --no-install-recommends nodejs python3-pip && \
-        NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt corepack $NPM install --global \
-        npm@10.9.3 axe-core@4.10.3 backlog.md@1.52.0 @modelcontextprotocol/server-everything@2026.8.31";
+    let install = "RUN apt-get install -y --no-install-recommends nodejs python3-pip \
+        && NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt corepack $NPM install --global \
+        npm@10.9.3 axe-core@4.10.3 backlog.md@1.52.0 \
+        @modelcontextprotocol/server-everything@2026.8.31";
     BUILT.get_or_init(|| build("agentlab-test-peers", &format!("{TOOLS}{npm}\n{install}\n")));
     "agentlab-test-peers"
 }
@@ -55,8 +59,8 @@ pub fn peers_image() -> &'static str {
 pub fn servers_image() -> &'static str {
     static BUILT: OnceLock<()> = OnceLock::new();
     tools_image();
-    let install = "RUN apt-get install -y --no-install-recommends promtool prometheus-alertmanager python3-aiosmtpd \
-        openssh-server docker-cli openssl";
+    let install = "RUN apt-get install -y --no-install-recommends promtool prometheus-alertmanager \
+        python3-aiosmtpd openssh-server docker-cli openssl";
     BUILT.get_or_init(|| build("agentlab-test-servers", &format!("{TOOLS}{install}\n")));
     "agentlab-test-servers"
 }
@@ -64,12 +68,14 @@ pub fn servers_image() -> &'static str {
 pub fn browser_image() -> &'static str {
     static BUILT: OnceLock<()> = OnceLock::new();
     tools_image();
-    let install = "RUN apt-get install -y --no-install-recommends chromium chromium-driver fonts-inter fonts-dejavu-mono";
+    let install = "RUN apt-get install -y --no-install-recommends chromium chromium-driver fonts-inter \
+        fonts-dejavu-mono";
     BUILT.get_or_init(|| build("agentlab-test-browser", &format!("{TOOLS}{install}\n")));
     "agentlab-test-browser"
 }
 
-/// Runs a script in the image of the peers, with no network, in a folder of the host and as its owner.
+/// Runs a script in the image of the peers, with no network, in a folder of the host and as its
+/// owner.
 pub fn in_peers_image(folder: &std::path::Path, script: &str) -> String {
     let user = format!(
         "--user={}:{}",
@@ -113,7 +119,8 @@ impl Drop for Container {
     }
 }
 
-/// Builds the default image once, so that each test's own build of it comes from the engine's cache.
+/// Builds the default image once, so that each test's own build of it comes from the engine's
+/// cache.
 pub fn warm_default_image() {
     static BUILT: OnceLock<()> = OnceLock::new();
     BUILT.get_or_init(|| {

@@ -1,10 +1,12 @@
-//! A scratch control repo, with an operator of its own who inherits nothing from whoever runs the tests.
+//! A scratch control repo, with an operator of its own who inherits nothing from whoever runs the
+//! tests.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use indoc::indoc;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -111,7 +113,8 @@ impl Lab {
         lab
     }
 
-    /// In `config`, SCRIPTED stands for that agent's settings, and PRODUCTION for the usual `targets`.
+    /// In `config`, SCRIPTED stands for that agent's settings, and PRODUCTION for the usual
+    /// `targets`.
     pub fn set_up(self, image: &str, config: &str) -> Self {
         let config = config
             .replace("SCRIPTED", SCRIPTED)
@@ -149,7 +152,11 @@ impl Lab {
 
     /// Pushes trunk to a new bare repo and pins that as the remote. Returns its path.
     pub fn with_remote(&self) -> String {
-        self.sh("git clone -q --bare . ../hub.git; git remote add origin $PWD/../hub.git; agentlab trust --yes --remote origin");
+        self.sh(indoc! {"
+            git clone -q --bare . ../hub.git
+            git remote add origin $PWD/../hub.git
+            agentlab trust --yes --remote origin
+        "});
         self.beside("hub.git").display().to_string()
     }
 
@@ -491,7 +498,8 @@ impl Daemon {
         self.press("\r");
     }
 
-    /// Types a line, and Enter once it is shown. A full-screen program that reads both at once takes them for a paste.
+    /// Types a line, and Enter once it is shown. A full-screen program that reads both at once
+    /// takes them for a paste.
     #[track_caller]
     pub fn say(&mut self, line: &str) {
         let shown = |terminal: &Self| {

@@ -1,4 +1,5 @@
-//! A server on loopback, most often a model, that says what a test scripts, and remembers what it was sent.
+//! A server on loopback, most often a model, that says what a test scripts, and remembers what it
+//! was sent.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -35,7 +36,8 @@ impl Model {
         Self::at("127.0.0.1", None, answer)
     }
 
-    /// With an authority it also speaks TLS, either at once or as a proxy that ends each tunnel itself.
+    /// With an authority it also speaks TLS, either at once or as a proxy that ends each tunnel
+    /// itself.
     pub fn at(
         address: &str,
         authority: Option<Authority>,
@@ -53,7 +55,8 @@ impl Model {
         });
         std::thread::spawn(move || {
             for mut socket in listener.incoming().flatten() {
-                let (answer, authority) = (answer.clone(), authority.clone());
+                let answer = answer.clone();
+                let authority = authority.clone();
                 std::thread::spawn(move || {
                     let mut first = [0];
                     socket.set_nodelay(true).and(socket.peek(&mut first)).ok()?;

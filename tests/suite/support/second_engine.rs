@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Child, Command};
 
+use indoc::indoc;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::engine::{docker, servers_image};
@@ -16,12 +17,13 @@ leaf='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE'
 issue $leaf -subj /CN=engine -addext subjectAltName=IP:127.0.0.1 -keyout engine.key -out engine.pem
 issue $leaf -subj /CN=client -keyout key.pem -out cert.pem"#;
 
-/// In namespaces of its own, so that it touches none of the first one's mounts or interfaces. The socket on
-/// which it speaks TLS is handed to it from outside them, as systemd would.
-const START: &str = "mount -t tmpfs none /run; export LISTEN_FDS=1 LISTEN_PID=$$
-exec dockerd --host unix://$PWD/docker.sock --host fd:// --tlsverify --tlscacert ca.pem --tlscert engine.pem --tlskey engine.key \
-  --data-root $PWD/data --exec-root $PWD/exec --pidfile $PWD/pid --bridge=none --iptables=false --ip-forward=false --ip-masq=false \
-  3<&0 </dev/null >log 2>&1";
+/// In namespaces of its own, so that it touches none of the first one's mounts or interfaces. The
+/// socket on which it speaks TLS is handed to it from outside them, as systemd would.
+const START: &str = indoc! {"
+    mount -t tmpfs none /run
+    export LISTEN_FDS=1 LISTEN_PID=$$
+    exec dockerd --host unix://$PWD/docker.sock --host fd:// --tlsverify --tlscacert ca.pem --tlscert engine.pem --tlskey engine.key --data-root $PWD/data --exec-root $PWD/exec --pidfile $PWD/pid --bridge=none --iptables=false --ip-forward=false --ip-masq=false 3<&0 </dev/null >log 2>&1
+"};
 
 pub struct SecondEngine {
     process: Child,
@@ -73,10 +75,8 @@ impl SecondEngine {
 
     fn launch(folder: &Path) -> (Child, u16) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (tls_port, mut command) = (
-            listener.local_addr().unwrap().port(),
-            Command::new("unshare"),
-        );
+        let tls_port = listener.local_addr().unwrap().port();
+        let mut command = Command::new("unshare");
         command
             .args(["--net", "--mount", "sh", "-ec", START])
             .current_dir(folder)

@@ -37,7 +37,8 @@ impl SecurityKey {
             let reply = match request.split_first() {
                 Some((11, _)) => [&[12, 0, 0, 0, 1][..], &strings([&self.public(), b""])].concat(),
                 Some((13, mut rest)) => {
-                    let (_key, data) = (read_string(&mut rest)?, read_string(&mut rest)?);
+                    let _key = read_string(&mut rest)?;
+                    let data = read_string(&mut rest)?;
                     [&[14][..], &strings([&self.sign(&data)])].concat()
                 }
                 _ => vec![5],

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
+use indoc::formatdoc;
 use serde_json::{Value, json};
 
 use super::engine::{Container, docker, servers_image};
@@ -27,7 +28,8 @@ pub fn http(method: &str, url: &str, headers: &[(&str, &str)], body: impl AsRef<
         .filter(|_| headers.iter().all(|(name, _)| *name != "host"));
     own.chain(headers.iter().copied())
         .for_each(|(name, value)| head += &format!("{name}: {value}\r\n"));
-    let (mut socket, mut reply) = (TcpStream::connect(host).unwrap(), Vec::new());
+    let mut socket = TcpStream::connect(host).unwrap();
+    let mut reply = Vec::new();
     // A server that refuses a request need not read the rest of it.
     let _ = (
         socket.write_all(&[head.as_bytes(), b"\r\n", body.as_ref()].concat()),
@@ -90,18 +92,19 @@ impl Gitea {
             .find(|path| path.exists());
         let program = program.expect("gitea is not on the PATH; `./bootstrap.sh test` installs it");
         let port = free_port();
-        let script = format!(
-            r#"export HOME=/tmp USER=git GITEA_WORK_DIR=/tmp; mkdir -p /tmp/custom/conf
-printf '%s\n' 'RUN_USER=git' '[server]' HTTP_ADDR=127.0.0.1 HTTP_PORT={port} ROOT_URL=http://127.0.0.1:{port}/ DISABLE_SSH=true \
-  '[database]' DB_TYPE=sqlite3 SQLITE_JOURNAL_MODE=WAL '[security]' INSTALL_LOCK=true 'PASSWORD_HASH_ALGO=pbkdf2$1$50' \
-  '[webhook]' ALLOWED_HOST_LIST=loopback \
-  '[cron.update_checker]' ENABLED=false '[api]' MAX_RESPONSE_ITEMS=2 '[log]' LEVEL=error >/tmp/custom/conf/app.ini
-gitea migrate
-for name in ops bot visitor; do
-  gitea admin user create --username $name --password made-up-password --email $name@example.com --must-change-password=false
-done
-exec gitea web"#
-        );
+        let script = formatdoc! {r#"
+              export HOME=/tmp USER=git GITEA_WORK_DIR=/tmp
+              mkdir -p /tmp/custom/conf
+              printf '%s\n' 'RUN_USER=git' '[server]' HTTP_ADDR=127.0.0.1 HTTP_PORT={port} ROOT_URL=http://127.0.0.1:{port}/ DISABLE_SSH=true \
+            '[database]' DB_TYPE=sqlite3 SQLITE_JOURNAL_MODE=WAL '[security]' INSTALL_LOCK=true 'PASSWORD_HASH_ALGO=pbkdf2$1$50' \
+            '[webhook]' ALLOWED_HOST_LIST=loopback \
+                '[cron.update_checker]' ENABLED=false '[api]' MAX_RESPONSE_ITEMS=2 '[log]' LEVEL=error >/tmp/custom/conf/app.ini
+              gitea migrate
+              for name in ops bot visitor; do
+                gitea admin user create --username $name --password made-up-password --email $name@example.com --must-change-password=false
+              done
+              exec gitea web
+        "#};
         let mount = format!(
             "--volume={}:/usr/local/bin/gitea:ro",
             program.canonicalize().unwrap().display()

@@ -1,7 +1,9 @@
-//! Tasks on their way to production, with a remote and a channel, and what must hold however that is disturbed.
+//! Tasks on their way to production, with a remote and a channel, and what must hold however that
+//! is disturbed.
 
 use std::collections::BTreeSet;
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
 use super::lab::{plan, text};
@@ -17,11 +19,15 @@ pub struct Story {
 impl Story {
     pub fn new(lab: Lab, parallel: usize) -> Self {
         let channel = Model::start(|_| Reply::json(200, &json!({})));
-        let config = format!(
-            "agents: {{script: {{SCRIPTED, parallel: {parallel}}}}}\nretry: {{times: 0}}\nchecks: {{some: 'true'}}\nPRODUCTION\n\
-             channels: {{hook: {{kind: webhook, url: '{}', secret: HOOK_KEY, events: [review]}}}}",
-            channel.url
-        );
+        let config = formatdoc! {"
+            agents: {{script: {{SCRIPTED, parallel: {parallel}}}}}
+            retry: {{times: 0}}
+            checks: {{some: 'true'}}
+            PRODUCTION
+            channels: {{hook: {{kind: webhook, url: '{channel_url}', secret: HOOK_KEY, events: [review]}}}}
+            ",
+            channel_url = channel.url,
+        };
         let lab = lab
             .with_secrets(&[("HOOK_KEY", "made-up-secret")])
             .set_up(engine::tools_image(), &config);
@@ -43,7 +49,8 @@ impl Story {
 
     /// Does what a person would about each thing that needs one. `false`: there was nothing.
     pub fn attend(&self) -> bool {
-        let (lab, status) = (&self.lab, self.lab.json(&["status"]));
+        let lab = &self.lab;
+        let status = self.lab.json(&["status"]);
         let mut commands = Vec::new();
         for task in status["tasks"]
             .as_array()
@@ -76,7 +83,10 @@ impl Story {
     /// The git that a killed daemon had started may still be finishing a push.
     pub fn wait_for_git(&self) {
         wait_until("no process is left in the repo", || {
-            self.lab.sh("for p in /proc/[0-9]*; do tr '\\0' ' ' <$p/cmdline; echo; done 2>/dev/null | grep -c \"^git -C $PWD \" || true") == "0"
+            self.lab
+                .sh("for p in /proc/[0-9]*; do tr '\\0' ' ' <$p/cmdline; echo; \
+                    done 2>/dev/null | grep -c \"^git -C $PWD \" || true")
+                == "0"
         });
     }
 
@@ -91,7 +101,8 @@ impl Story {
 
     /// Lets it all settle, and checks every promise.
     pub fn finish(&self) {
-        let (lab, log) = (&self.lab, self.settle());
+        let lab = &self.lab;
+        let log = self.settle();
         let status = lab.json(&["status"]);
         let open = status["tasks"]
             .as_array()
@@ -126,13 +137,14 @@ impl Story {
         }
         // From the volumes, since a container that was removed may not have been needed again.
         let read = |kind: &str, files: &str| {
-            lab.sh(&format!(
-                "for volume in $(docker volume ls -q --filter {} | grep -- -{kind}$); do
-                   docker run --rm --network=none --user=0 --volume=$volume:/v {} sh -c 'cat /v/{files} || true'
-                 done",
-                lab.label(),
-                engine::tools_image()
-            ))
+            lab.sh(&formatdoc! {"
+                for volume in $(docker volume ls -q --filter {label} | grep -- -{kind}$); do
+                  docker run --rm --network=none --user=0 --volume=$volume:/v {image} sh -c 'cat /v/{files} || true'
+                done
+                ",
+                label = lab.label(),
+                image = engine::tools_image(),
+            })
         };
         let written = read("config", "wrote");
         let kept = lab.sh("git log --all --patch -- 'work-*'") + &read("clone", "kept/*/work-*");
@@ -152,9 +164,11 @@ impl Story {
             )),
             "0"
         );
-        lab.sh(
-            "git fsck --strict --no-dangling; git -C ../hub.git fsck --strict --no-dangling; agentlab verify",
-        );
+        lab.sh(indoc! {"
+            git fsck --strict --no-dangling
+            git -C ../hub.git fsck --strict --no-dangling
+            agentlab verify
+        "});
         assert_eq!(
             lab.git(&["rev-parse", "agentlab/ledger"]),
             lab.git(&["-C", "../hub.git", "rev-parse", "agentlab/ledger"])
@@ -184,15 +198,18 @@ impl Story {
     /// Each run leaves a token in the clone, and only then notes it on a volume that no run clears.
     fn add(&self, id: &str, seconds: &str) {
         let script = format!(
-            "#!script\nread token </proc/sys/kernel/random/uuid; echo $token >>work-{id} && echo $token >>/home/agent/wrote\n\
-             setsid sleep 999 & sleep {seconds}; mkdir -p plans; cat >plans/{id}.md <<'END'\n{}END",
+            "#!script\nread token </proc/sys/kernel/random/uuid; \
+             echo $token >>work-{id} && echo $token >>/home/agent/wrote\n\
+             setsid sleep 999 & sleep {seconds}; mkdir -p plans; cat >plans/{id}.md <<'END'\n\
+             {}END",
             plan(&format!("sleep {seconds}; echo plans/{id}.md >>/srv/log"))
         );
         self.lab.run(&["task", id, "-m", &script]).ok();
     }
 
     fn check_production(&self, status: &Value) {
-        let (effects, executions) = (self.lab.effects(), status["executions"].as_array().unwrap());
+        let effects = self.lab.effects();
+        let executions = status["executions"].as_array().unwrap();
         let ran: BTreeSet<&str> = effects.lines().collect();
         assert_eq!(
             ran.len(),
