@@ -330,6 +330,7 @@ impl ControlRepo {
             checkouts,
             completed,
             is_remote,
+            other_runs: Vec::new(),
         };
         let (cards, agents) = assess(sources, &facts, now);
         let lost_executions = lost_approvals::executions(&self.ledger, &self.chain);

@@ -1,6 +1,6 @@
 //! The executions that the daemon has in hand.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
@@ -14,23 +14,20 @@ use crate::app::execute::{Prepared, Production, RecordedEnd};
 use crate::base::problem::one_line;
 use crate::git::ledger::{self, Record};
 use crate::model::names::{Name, Sha};
-use crate::model::progress::{Progress, Stage};
+use crate::model::progress::{ExecutionKey, Progress, Stage};
 use crate::model::records::ExecutionRecord;
 use crate::planner::decide::{ClaimState, Phase};
-
-/// An approval and one of its `Runs:` lines.
-type Key = (Sha, String);
 
 pub struct Executions {
     production: Production,
     /// This process's id, which makes its claims differ from any other's.
     process: String,
-    held: HashMap<Key, Held>,
-    failures: HashMap<Key, Failure>,
+    held: HashMap<ExecutionKey, Held>,
+    failures: HashMap<ExecutionKey, Failure>,
 }
 
 pub struct Done {
-    key: Key,
+    key: ExecutionKey,
     target: Option<Name>,
     result: Result<Option<Box<Prepared>>>,
 }
@@ -80,16 +77,17 @@ impl Executions {
         control: &ControlRepo,
         board: &Board,
         sync: &RemoteSync,
-    ) -> Result<HashMap<usize, Phase>> {
-        self.failures.retain(|failed, _| {
-            board
-                .executions
-                .iter()
-                .any(|execution| key(execution) == *failed && !execution.is_settled())
-        });
+    ) -> Result<HashMap<ExecutionKey, Phase>> {
+        let unsettled: HashSet<ExecutionKey> = board
+            .executions
+            .iter()
+            .filter(|execution| !execution.is_settled())
+            .map(Execution::key)
+            .collect();
+        self.failures.retain(|failed, _| unsettled.contains(failed));
         let mut phases = HashMap::new();
-        for (index, execution) in board.executions.iter().enumerate() {
-            let key = key(execution);
+        for execution in &board.executions {
+            let key = execution.key();
             let phase = match (self.held.get(&key), self.failures.get(&key)) {
                 (Some(Held::Preparing), _) => Phase::Preparing,
                 (Some(Held::Prepared(_)), _) => Phase::Prepared,
@@ -102,7 +100,7 @@ impl Executions {
                 },
                 (None, None) => continue,
             };
-            phases.insert(index, phase);
+            phases.insert(key, phase);
         }
         Ok(phases)
     }
@@ -184,7 +182,7 @@ impl Executions {
             in_force: board.trunk.approved.commit,
         };
         self.held
-            .insert(key(execution), Held::Claimed(prepared, claim));
+            .insert(execution.key(), Held::Claimed(prepared, claim));
         Ok(())
     }
 
@@ -192,7 +190,7 @@ impl Executions {
         &mut self,
         execution: &Execution,
     ) -> Result<impl Future<Output = Event> + use<>> {
-        let Some(Held::Claimed(prepared, _)) = self.held.remove(&key(execution)) else {
+        let Some(Held::Claimed(prepared, _)) = self.held.remove(&execution.key()) else {
             bail!("{} was not claimed", execution.entry.line);
         };
         Ok(self.hold(
@@ -258,7 +256,7 @@ impl Executions {
                     one_line(&error),
                     self.failures.get(&key).map_or(0, |before| before.count + 1),
                 );
-                warn!("{}: {reason}", key.1);
+                warn!("{}: {reason}", key.line);
                 self.failures.insert(
                     key,
                     Failure {
@@ -273,7 +271,7 @@ impl Executions {
     }
 
     fn take_prepared(&mut self, execution: &Execution) -> Result<Box<Prepared>> {
-        match self.held.remove(&key(execution)) {
+        match self.held.remove(&execution.key()) {
             Some(Held::Prepared(prepared)) => Ok(prepared),
             _ => bail!("{} was not prepared", execution.entry.line),
         }
@@ -289,7 +287,7 @@ impl Executions {
         W: FnOnce(Production, Execution) -> F,
         F: Future<Output = Result<Option<Box<Prepared>>>>,
     {
-        let (key, target) = (key(execution), execution.entry.target().cloned());
+        let (key, target) = (execution.key(), execution.entry.target().cloned());
         self.held.insert(key.clone(), held);
         let work = work(self.production.clone(), execution.clone());
         async move {
@@ -309,7 +307,10 @@ pub fn record(
     progress: Progress,
     claimed_by: Option<String>,
 ) -> Result<Sha> {
-    let (approval, runs) = key(execution);
+    let ExecutionKey {
+        approval,
+        line: runs,
+    } = execution.key();
     let message = format!("{runs} of {}: {}", approval.short(), progress.state);
     let target = execution.entry.target().cloned();
     let record = ExecutionRecord {
@@ -322,8 +323,4 @@ pub fn record(
     control
         .ledger
         .append(&control.repo, &message, &Record::Execution(record))
-}
-
-fn key(execution: &Execution) -> Key {
-    (execution.approval.commit, execution.entry.line.clone())
 }

@@ -49,6 +49,7 @@ pub use self::sweep::Sweep;
 use self::sync::RemoteSync;
 use self::wake::{Wake, Waker};
 use self::workspaces::Workspaces;
+use crate::app::board::Execution;
 use crate::app::board::{Board, Trunk};
 use crate::app::control_repo::ControlRepo;
 use crate::app::execute::{self, Production};
@@ -57,8 +58,10 @@ use crate::base::http::DeliveryError;
 use crate::base::problem::{one_line, refuse};
 use crate::git::ledger::{self, Record};
 use crate::model::names::{Sha, TaskId};
+use crate::model::progress::ExecutionKey;
 use crate::model::records::{Holds, TaskRecord};
-use crate::planner::decide::{Step, World, decide};
+use crate::model::task_status::TaskStatus;
+use crate::planner::decide::{Step, WorkspaceId, World, decide};
 use crate::runtime::{Engines, guest_program};
 use crate::store::Database;
 use crate::store::lease::Lease;
@@ -255,6 +258,27 @@ pub async fn up(mut control: ControlRepo, mut options: Options) -> Result<()> {
     }
 }
 
+/// A board's tasks and executions, by the ids with which steps name them.
+struct BoardById<'a> {
+    board: &'a Board,
+    tasks: HashMap<&'a TaskId, &'a TaskStatus>,
+    executions: HashMap<ExecutionKey, &'a Execution>,
+}
+
+impl<'a> BoardById<'a> {
+    fn new(board: &'a Board) -> Self {
+        let tasks = board.cards.iter();
+        let executions = board.executions.iter();
+        Self {
+            board,
+            tasks: tasks.map(|task| (&task.facts.id, task)).collect(),
+            executions: executions
+                .map(|execution| (execution.key(), execution))
+                .collect(),
+        }
+    }
+}
+
 impl Daemon {
     /// Acts until there is nothing more to do now. Returns when time alone will change that.
     fn settle(&mut self) -> Result<Option<Timestamp>> {
@@ -266,7 +290,7 @@ impl Daemon {
                 .retain(|_, trunk| *trunk == board.trunk.head);
             let world = World {
                 config: &board.trunk.approved.config,
-                cards: &board.cards,
+                tasks: &board.cards,
                 agents: &board.agents,
                 executions: &board.executions,
                 workspaces: self.workspaces.states(),
@@ -291,9 +315,10 @@ impl Daemon {
                 [Step::WakeAt(time)] => return self.rest(&board, Some(time), now),
                 _ => {
                     self.ownership.announce(&mut self.control)?;
-                    steps
-                        .into_iter()
-                        .try_for_each(|step| self.act(&board, step, now))?;
+                    let by_id = BoardById::new(&board);
+                    for step in steps {
+                        self.act(&by_id, step, now)?;
+                    }
                 }
             }
         }
@@ -363,7 +388,8 @@ impl Daemon {
         self.control.board_with(trunk, &holds, now)
     }
 
-    fn act(&mut self, board: &Board, step: Step, now: Timestamp) -> Result<()> {
+    fn act(&mut self, by_id: &BoardById<'_>, step: Step, now: Timestamp) -> Result<()> {
+        let board = by_id.board;
         let Self {
             control,
             options,
@@ -371,27 +397,30 @@ impl Daemon {
             workspaces,
             runs,
             executions,
-            leases,
             edges,
             ..
         } = self;
         match step {
-            Step::Open { seat, restart } => {
-                drop(tasks.spawn(workspaces.open(control, &board.trunk.approved, seat, restart)))
-            }
-            Step::Start { card, seat } => {
+            Step::Open {
+                workspace: seat,
+                restart,
+            } => drop(tasks.spawn(workspaces.open(control, &board.trunk.approved, seat, restart))),
+            Step::Start {
+                task,
+                workspace: seat,
+            } => {
                 let (errand, work) = runs.start(
                     control,
-                    (board, &board.cards[card]),
+                    (board, by_id.tasks[&task]),
                     (&seat, None),
                     &options.secrets,
                     now,
                 )?;
                 tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
-            Step::StartByHand { card, lease } => {
-                let (lease, card) = (&leases[lease], &board.cards[card]);
-                let seat = (lease.agent.clone(), lease.seat);
+            Step::StartByHand { task, lease } => {
+                let (lease, card) = (&lease, by_id.tasks[&task]);
+                let seat = WorkspaceId::of_lease(lease);
                 let (errand, work) = runs.start(
                     control,
                     (board, card),
@@ -401,14 +430,17 @@ impl Daemon {
                 )?;
                 tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
-            Step::Recover { card, seat } => {
+            Step::Recover {
+                task,
+                workspace: seat,
+            } => {
                 let (errand, work) =
-                    runs.recover(control, &board.trunk, &board.cards[card], &options.secrets)?;
+                    runs.recover(control, &board.trunk, by_id.tasks[&task], &options.secrets)?;
                 tasks.spawn(errand.perform(work, workspaces.take(&seat)?));
             }
-            Step::Stop { card, why } => runs.stop(&board.cards[card].facts.id, why),
-            Step::Rebase { card } => {
-                let card = &board.cards[card];
+            Step::Stop { task, why } => runs.stop(&task, why),
+            Step::Rebase { task } => {
+                let card = by_id.tasks[&task];
                 if let Err(error) = rebase::rebase(control, &board.trunk, card, &options.secrets) {
                     warn!(
                         "{}: its branch cannot be moved onto trunk: {}",
@@ -419,8 +451,8 @@ impl Daemon {
                         .insert(card.facts.id.clone(), board.trunk.head);
                 }
             }
-            Step::RecordNamesake { card } => {
-                let source = &board.cards[card].facts;
+            Step::RecordNamesake { task } => {
+                let source = &by_id.tasks[&task].facts;
                 // An earlier step may have recorded it, with its first run.
                 let is_recorded = control
                     .ledger
@@ -435,8 +467,8 @@ impl Daemon {
                     )?;
                 }
             }
-            Step::RecordLanding { card } => {
-                let source = &board.cards[card].facts;
+            Step::RecordLanding { task } => {
+                let source = &by_id.tasks[&task].facts;
                 // Read afresh: an earlier step may have added a run.
                 let record = control.ledger.task(&source.id).map_or_else(
                     || TaskRecord::new(source.id.clone()),
@@ -461,22 +493,22 @@ impl Daemon {
                 )?;
             }
             Step::Prepare { execution } => {
-                drop(tasks.spawn(executions.prepare(&board.executions[execution])))
+                drop(tasks.spawn(executions.prepare(by_id.executions[&execution])))
             }
             Step::Claim { execution } => {
-                executions.claim(control, board, &board.executions[execution], now)?
+                executions.claim(control, board, by_id.executions[&execution], now)?
             }
             Step::Execute { execution } => {
-                drop(tasks.spawn(executions.execute(&board.executions[execution])?))
+                drop(tasks.spawn(executions.execute(by_id.executions[&execution])?))
             }
             Step::Discard { execution } => {
-                drop(tasks.spawn(executions.discard(&board.executions[execution])?))
+                drop(tasks.spawn(executions.discard(by_id.executions[&execution])?))
             }
             Step::Adopt { execution } => {
-                drop(tasks.spawn(executions.adopt(&board.executions[execution], &edges.sync)))
+                drop(tasks.spawn(executions.adopt(by_id.executions[&execution], &edges.sync)))
             }
             Step::RecordExecution { execution } => {
-                let execution = &board.executions[execution];
+                let execution = by_id.executions[&execution];
                 executions::record(control, execution, execution.progress.clone(), None)?;
             }
             Step::WakeAt(_) => {}

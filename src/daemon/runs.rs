@@ -57,7 +57,13 @@ impl Runs {
         &mut self,
         control: &mut ControlRepo,
         (board, card): (&Board, &TaskStatus),
-        ((name, seat), lease): (&WorkspaceId, Option<&Lease>),
+        (
+            WorkspaceId {
+                agent: name,
+                number: seat,
+            },
+            lease,
+        ): (&WorkspaceId, Option<&Lease>),
         secrets: &Secrets,
         now: Timestamp,
     ) -> Result<(RunContext, Work)> {
@@ -249,7 +255,7 @@ impl Runs {
             mask,
         } = returned;
         self.live.remove(&task);
-        let seat = (run.agent.clone(), run.seat);
+        let seat = WorkspaceId::new(&run.agent, run.seat);
         let mut end = run.end.take().unwrap_or_default();
         end.resets_at = end
             .resets_at

@@ -78,17 +78,23 @@ impl Workspaces {
             self.failures.clear();
         }
         let mut slots = std::mem::take(&mut self.slots);
-        slots.retain(|(agent, seat), slot| {
-            let Slot::Idle(session) = slot else {
-                return true;
-            };
-            let is_asked_for = leases.iter().any(|lease| {
-                (&lease.agent, lease.seat, &lease.purpose) == (agent, *seat, &Purpose::Pipe)
-            });
-            !is_asked_for
-                && !session.guest.is_closed()
-                && self.blueprint(control, approval, agent).as_ref() == Ok(&session.blueprint)
-        });
+        slots.retain(
+            |WorkspaceId {
+                 agent,
+                 number: seat,
+             },
+             slot| {
+                let Slot::Idle(session) = slot else {
+                    return true;
+                };
+                let is_asked_for = leases.iter().any(|lease| {
+                    (&lease.agent, lease.seat, &lease.purpose) == (agent, *seat, &Purpose::Pipe)
+                });
+                !is_asked_for
+                    && !session.guest.is_closed()
+                    && self.blueprint(control, approval, agent).as_ref() == Ok(&session.blueprint)
+            },
+        );
         self.slots = slots;
     }
 
@@ -96,10 +102,10 @@ impl Workspaces {
     pub fn locate(&mut self, control: &ControlRepo, board: &Board) {
         let config = &board.trunk.approved.config;
         let seats = config.agents.iter().flat_map(|(name, agent)| {
-            (0..agent.value.parallel.get()).map(move |seat| (name.clone(), seat))
+            (0..agent.value.parallel.get()).map(move |seat| WorkspaceId::new(name, seat))
         });
         let mut machines: BTreeMap<WorkspaceId, _> = seats
-            .map(|seat| (seat.clone(), config.machine_of(&seat.0)))
+            .map(|seat| (seat.clone(), config.machine_of(&seat.agent)))
             .collect();
         for run in board
             .cards
@@ -111,7 +117,7 @@ impl Workspaces {
                 .position(run.approval)
                 .map(|position| &control.chain.approvals()[position].config);
             machines.extend(
-                then.map(|config| ((run.agent.clone(), run.seat), config.machine_of(&run.agent))),
+                then.map(|config| (WorkspaceId::of_run(run), config.machine_of(&run.agent))),
             );
         }
         let machines: BTreeMap<_, _> = machines
@@ -143,8 +149,9 @@ impl Workspaces {
 
     /// A person who says `resume` has probably mended something.
     pub fn retry_if_resumed(&mut self, holds: &Holds) {
-        self.failures
-            .retain(|(agent, _), failure| !holds.is_resumed_since(agent, failure.at));
+        self.failures.retain(|WorkspaceId { agent, .. }, failure| {
+            !holds.is_resumed_since(agent, failure.at)
+        });
     }
 
     pub fn states(&self) -> BTreeMap<WorkspaceId, decide::Workspace> {
@@ -169,9 +176,9 @@ impl Workspaces {
 
     /// Of each agent's first workspace. If only a further one fails, the agent works on without it.
     pub fn failures(&self) -> BTreeMap<Name, String> {
-        let first = self.failures.iter().filter(|((_, number), _)| *number == 0);
+        let first = self.failures.iter().filter(|(id, _)| id.number == 0);
         first
-            .map(|((agent, _), failure)| (agent.clone(), failure.reason.clone()))
+            .map(|(id, failure)| (id.agent.clone(), failure.reason.clone()))
             .collect()
     }
 
@@ -184,12 +191,15 @@ impl Workspaces {
     ) -> impl Future<Output = Event> + use<> {
         self.slots.insert(seat.clone(), Slot::Opening);
         let (engines, machine) = (self.engines.clone(), self.machines.get(&seat).cloned());
-        let blueprint = self.blueprint(control, approval, &seat.0);
+        let blueprint = self.blueprint(control, approval, &seat.agent);
         async move {
             let open = async {
                 let blueprint = blueprint.map_err(|cause| anyhow!(cause))?;
-                let workspace =
-                    Workspace::new(&engines.connect(machine.as_ref()).await?, &seat.0, seat.1);
+                let workspace = Workspace::new(
+                    &engines.connect(machine.as_ref()).await?,
+                    &seat.agent,
+                    seat.number,
+                );
                 workspace
                     .ensure(&blueprint, &|line| info!("image: {line}"))
                     .await?;
@@ -210,14 +220,17 @@ impl Workspaces {
     pub fn opened(&mut self, Opened(seat, session): Opened, now: Timestamp) {
         match session {
             Ok(session) => {
-                info!("{}: workspace {} is ready", seat.0, session.workspace.name);
+                info!(
+                    "{}: workspace {} is ready",
+                    seat.agent, session.workspace.name
+                );
                 self.failures.remove(&seat);
                 self.slots.insert(seat, Slot::Idle(session.into()));
             }
             Err(error) => {
                 let (reason, before) = (one_line(&error), self.failures.get(&seat));
                 if before.is_none_or(|before| before.reason != reason) {
-                    warn!("{}: {reason}", seat.0);
+                    warn!("{}: {reason}", seat.agent);
                 }
                 let count = before.map_or(0, |before| before.count + 1);
                 self.slots.remove(&seat);
@@ -237,7 +250,7 @@ impl Workspaces {
     pub fn take(&mut self, seat: &WorkspaceId) -> Result<Session> {
         match self.slots.insert(seat.clone(), Slot::Busy) {
             Some(Slot::Idle(session)) => Ok(*session),
-            _ => bail!("{}'s workspace is not idle", seat.0),
+            _ => bail!("{}'s workspace is not idle", seat.agent),
         }
     }
 

@@ -38,6 +38,13 @@ impl Progress {
     }
 }
 
+/// Names an execution: an approval, and one of its `Runs:` lines.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ExecutionKey {
+    pub approval: Sha,
+    pub line: String,
+}
+
 /// Names one (approval, `Runs:` line) in files, records and containers.
 pub fn execution_id(approval: Sha, runs: &str) -> String {
     format!(

@@ -24,8 +24,8 @@ pub struct TaskStatus {
     pub reviewer: Option<Name>,
     /// Its branch is to be moved onto trunk now.
     pub needs_rebase: bool,
-    /// Where on the board the tasks are that it comes after.
-    pub after: Vec<Option<usize>>,
+    /// The tasks that it comes after. An id that names no task is kept as it was written.
+    pub after: Vec<TaskId>,
     /// It is waiting for something that only a person can put right.
     pub is_stuck: bool,
     /// When time alone will change its state.

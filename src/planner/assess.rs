@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
-use super::dependencies::{self, renamed};
+use super::dependencies::{Graph, renamed};
 use super::history::{HistoryOutcome, past};
-use super::roster::{Hold, Roster, roster};
+use super::roster::{Hold, Roster, RunTally, roster};
 use super::routing::route;
 use crate::base::text;
 use crate::model::config::Config;
@@ -31,6 +31,9 @@ pub struct Facts<'a> {
     pub completed: HashSet<String>,
     /// The agents' branches are read from a remote, which lacks those that the daemon has not pushed.
     pub is_remote: bool,
+    /// The runs of tasks that are not among those being assessed. Only those that pass
+    /// [`RunTally::matters_at`] are needed.
+    pub other_runs: Vec<RunTally>,
 }
 
 /// Why a task does not start, by what would end that.
@@ -51,8 +54,8 @@ pub fn assess(
         .into_iter()
         .map(|source| TaskStatus::new(past(&source, facts, now), source))
         .collect();
-    dependencies::link(&mut cards);
-    let cycles = dependencies::cycles(&cards);
+    let graph = Graph::link(&mut cards);
+    let cycles = graph.cycles(&cards);
 
     for position in 0..cards.len() {
         cards[position].needs_rebase = needs_rebase(&cards[position], facts);
@@ -77,7 +80,7 @@ pub fn assess(
             .or(route.as_ref().err().cloned())
             .map(Wait::For))
         .or_else(|| cycles.get(&position).map(cycle))
-        .or_else(|| dependency_hold(card, &task, &cards, facts))
+        .or_else(|| dependency_hold(card, &task, &cards, &graph, facts))
         .or_else(|| time_hold(&task, want, facts, now))
         .or_else(|| {
             start_hold(card, &task, route.as_ref().ok()?.agent, want, facts, now).map(Wait::Stuck)
@@ -282,14 +285,15 @@ fn dependency_hold(
     card: &TaskStatus,
     task: &Task,
     cards: &[TaskStatus],
+    graph: &Graph,
     facts: &Facts<'_>,
 ) -> Option<Wait> {
-    task.after.iter().zip(&card.after).find_map(|(id, position)| {
+    task.after.iter().zip(&card.after).find_map(|(id, resolved)| {
         let is_completed = || {
             facts.completed.contains(&**id)
                 || renamed(&task.id, id).is_some_and(|id| facts.completed.contains(&id))
         };
-        match position.map(|position| &cards[position]) {
+        match graph.position(resolved).map(|position| &cards[position]) {
             Some(other) if other.has_been_done() => None,
             Some(other) if other.facts.path.is_some() && other.pending_run.is_some() => {
                 Some(Wait::For(format!("it comes after {}, which is yet to run", other.facts.id)))

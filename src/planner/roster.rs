@@ -2,12 +2,13 @@
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::assess::Facts;
 use crate::base::text;
 use crate::model::names::Name;
 use crate::model::pause::Pause;
-use crate::model::records::{End, Outcome};
+use crate::model::records::{Outcome, Run};
 use crate::model::spend::{Allowance, Spent};
 use crate::model::task_facts::TaskFacts;
 
@@ -30,36 +31,98 @@ pub struct Hold {
     pub is_unequipped: bool,
 }
 
-pub fn roster(sources: &[TaskFacts], facts: &Facts<'_>, now: Timestamp) -> Roster {
-    let (config, holds) = (facts.config, facts.holds);
-    let (today, tomorrow) = config.timezone.day(now);
-    let mut tallies: IndexMap<&Name, (u32, Option<&End>)> =
-        config.agents.keys().map(|name| (name, (0, None))).collect();
-    for run in sources
-        .iter()
-        .flat_map(|source| &source.record)
-        .flat_map(|record| record.runs_of_every_generation())
-    {
-        let is_counted = (today..tomorrow).contains(&run.started_at)
-            && !run.end.as_ref().is_some_and(|end| {
-                matches!(end.outcome, Outcome::Limited | Outcome::Interrupted) && !end.is_paid()
+/// What one run means for its agent's availability.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunTally {
+    pub agent: Name,
+    pub started_at: Timestamp,
+    /// Whether it counts against `budget.runs`. One that a limit or the daemon stopped before it
+    /// cost anything does not.
+    pub is_counted: bool,
+    pub limit: Option<LimitWindow>,
+}
+
+/// A time during which a provider refuses an agent. The one that lasts longest sorts last.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LimitWindow {
+    pub resets_at: Timestamp,
+    pub began_at: Timestamp,
+    /// What the run's record says of the limit.
+    pub message: Option<String>,
+}
+
+impl RunTally {
+    pub fn of(run: &Run) -> Self {
+        let mut tally = Self {
+            agent: run.agent.clone(),
+            started_at: run.started_at,
+            is_counted: true,
+            limit: None,
+        };
+        if let Some(end) = &run.end {
+            let was_stopped = matches!(end.outcome, Outcome::Limited | Outcome::Interrupted);
+            tally.is_counted = !was_stopped || end.is_paid();
+            tally.limit = end.resets_at.map(|resets_at| LimitWindow {
+                resets_at,
+                began_at: end.at,
+                message: end.reason.clone(),
             });
-        let window = run
-            .end
-            .as_ref()
-            .filter(|end| end.resets_at > Some(now) && !holds.is_resumed_since(&run.agent, end.at));
-        if let Some((runs, longest)) = (is_counted || window.is_some())
-            .then(|| tallies.get_mut(&run.agent))
-            .flatten()
+        }
+        tally
+    }
+
+    /// Whether it can affect the roster at `now` or later. `today` is when the day of `now` began.
+    pub fn matters_at(&self, today: Timestamp, now: Timestamp) -> bool {
+        let limit = self.limit.as_ref();
+        self.started_at >= today || limit.is_some_and(|limit| limit.resets_at > now)
+    }
+}
+
+/// What the runs of one agent add up to.
+#[derive(Default)]
+struct AgentTally {
+    runs_today: u32,
+    longest_limit: Option<LimitWindow>,
+}
+
+fn tally_by_agent<'a>(
+    tasks: &[TaskFacts],
+    facts: &Facts<'a>,
+    now: Timestamp,
+) -> IndexMap<&'a Name, AgentTally> {
+    let (today, tomorrow) = facts.config.timezone.day(now);
+    let mut tallies = IndexMap::new();
+    for name in facts.config.agents.keys() {
+        tallies.insert(name, AgentTally::default());
+    }
+    let records = tasks.iter().filter_map(|task| task.record.as_ref());
+    let runs = records.flat_map(|record| record.runs_of_every_generation());
+    let other_runs = facts.other_runs.iter().cloned();
+    for run in runs.map(RunTally::of).chain(other_runs) {
+        if !run.matters_at(today, now) {
+            continue;
+        }
+        let Some(tally) = tallies.get_mut(&run.agent) else {
+            continue;
+        };
+        if run.is_counted && (today..tomorrow).contains(&run.started_at) {
+            tally.runs_today += 1;
+        }
+        if let Some(limit) = run.limit
+            && limit.resets_at > now
+            && !facts.holds.is_resumed_since(&run.agent, limit.began_at)
         {
-            *runs += u32::from(is_counted);
-            *longest = [*longest, window]
-                .into_iter()
-                .flatten()
-                .max_by_key(|end| end.resets_at);
+            tally.longest_limit = tally.longest_limit.take().max(Some(limit));
         }
     }
-    let all_runs: u32 = tallies.values().map(|(runs, _)| runs).sum();
+    tallies
+}
+
+pub fn roster(sources: &[TaskFacts], facts: &Facts<'_>, now: Timestamp) -> Roster {
+    let (config, holds) = (facts.config, facts.holds);
+    let (_, tomorrow) = config.timezone.day(now);
+    let tallies = tally_by_agent(sources, facts, now);
+    let all_runs: u32 = tallies.values().map(|tally| tally.runs_today).sum();
 
     let lasting = |reason, is_unequipped| Hold {
         reason,
@@ -74,7 +137,9 @@ pub fn roster(sources: &[TaskFacts], facts: &Facts<'_>, now: Timestamp) -> Roste
         until: Some(until),
         is_unequipped: false,
     };
-    let standing = |(name, (runs_today, window)): (&Name, (u32, Option<&End>))| {
+    let standing = |(name, tally): (&Name, AgentTally)| {
+        let runs_today = tally.runs_today;
+        let window = tally.longest_limit.as_ref();
         let agent = &config.agents[name].value;
         let paused = holds.pause(name).filter(|pause| pause.paused).map(|pause| {
             match holds.pauses.get(Pause::ALL) {
@@ -115,7 +180,7 @@ pub fn roster(sources: &[TaskFacts], facts: &Facts<'_>, now: Timestamp) -> Roste
         .or(paused.map(|reason| lasting(reason, false)))
         .or_else(spent)
         .or(capped)
-        .or_else(|| Some(passing(window?.reason.clone()?, window?.resets_at?)));
+        .or_else(|| Some(passing(window?.message.clone()?, window?.resets_at)));
         (name.clone(), AgentAvailability { hold, runs_today })
     };
     tallies.into_iter().map(standing).collect()

@@ -9,7 +9,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::gate::{Approved, Chain, RunsEntry};
 use crate::git::Repo;
 use crate::model::names::{Name, Sha};
-use crate::model::progress::{Progress, Stage, execution_id};
+use crate::model::progress::{ExecutionKey, Progress, Stage, execution_id};
 use crate::model::records::{ExecutionRecord, Holds};
 
 #[derive(Debug, Clone)]
@@ -37,6 +37,13 @@ pub struct Execution {
 impl Execution {
     pub fn id(&self) -> String {
         execution_id(self.approval.commit, &self.entry.line)
+    }
+
+    pub fn key(&self) -> ExecutionKey {
+        ExecutionKey {
+            approval: self.approval.commit,
+            line: self.entry.line.clone(),
+        }
     }
 
     /// Whether it was signed, has not begun, and is not something that this version will run.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Workspace, World};
+use super::{Workspace, WorkspaceId, World};
 use crate::model::config::Config;
 use crate::model::names::{Name, RepoPath, Sha};
 use crate::model::records::{Cause, End, Holds, Run, TaskRecord};
@@ -55,6 +55,7 @@ impl Office {
                 checkouts,
                 completed,
                 is_remote: false,
+                other_runs: Vec::new(),
             },
             now,
         )
@@ -63,11 +64,12 @@ impl Office {
     /// With every workspace open and idle.
     pub fn world<'a>(&'a self, (cards, agents): &'a (Vec<TaskStatus>, Roster)) -> World<'a> {
         let seats = self.config.agents.iter().flat_map(|(name, agent)| {
-            (0..agent.value.parallel.get()).map(|number| ((name.clone(), number), Workspace::Idle))
+            (0..agent.value.parallel.get())
+                .map(|number| (WorkspaceId::new(name, number), Workspace::Idle))
         });
         World {
             config: &self.config,
-            cards,
+            tasks: cards,
             agents,
             executions: &[],
             workspaces: seats.collect(),
@@ -76,7 +78,7 @@ impl Office {
             warm: Vec::new(),
             runs: HashMap::new(),
             executing: HashMap::new(),
-            failed_rebases: Vec::new(),
+            failed_rebases: HashSet::new(),
             stopping: false,
         }
     }

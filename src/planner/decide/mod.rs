@@ -1,28 +1,30 @@
-//! `decide`: what the daemon should do next. It does no I/O and reads no clock.
+//! Decides what the daemon should do next. It does no I/O and reads no clock.
 
 #[cfg(any(test, feature = "bench"))]
 pub mod fixture;
 mod workspaces;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 
 use crate::app::board::Execution;
 use crate::model::config::Config;
 use crate::model::names::{Name, TaskId};
-use crate::model::progress::Stage;
-use crate::model::records::Cause;
+use crate::model::progress::{ExecutionKey, Stage};
+use crate::model::records::{Cause, Run};
+use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
 use crate::planner::roster::Roster;
 use crate::store::lease::Lease;
 
+/// Everything that a decision depends on.
 pub struct World<'a> {
     pub config: &'a Config,
-    pub cards: &'a [TaskStatus],
+    pub tasks: &'a [TaskStatus],
     pub agents: &'a Roster,
     pub executions: &'a [Execution],
-    /// One that is not here is not open.
+    /// A workspace that is not listed here is not open.
     pub workspaces: BTreeMap<WorkspaceId, Workspace>,
     /// The workspaces that people hold.
     pub leases: &'a [Lease],
@@ -30,25 +32,47 @@ pub struct World<'a> {
     pub only_by_hand: bool,
     /// Agents whose workspaces should be open before a task needs them.
     pub warm: Vec<Name>,
-    /// The runs that this daemon has in hand. An open run that is not here was left by a crash.
+    /// The runs that this daemon is performing. An open run that is not here was left by a crash.
     pub runs: HashMap<TaskId, Activity>,
-    /// Positions in `executions` that this daemon has in hand.
-    pub executing: HashMap<usize, Phase>,
-    /// Tasks whose branch could not be moved onto trunk as it now is.
-    pub failed_rebases: Vec<TaskId>,
+    /// The executions that this daemon is working on.
+    pub executing: HashMap<ExecutionKey, Phase>,
+    /// Tasks whose branch could not be moved onto the current head of trunk.
+    pub failed_rebases: HashSet<TaskId>,
     /// The daemon has been told to stop.
     pub stopping: bool,
 }
 
-/// An agent, and which of its workspaces, from 0.
-pub type WorkspaceId = (Name, usize);
+/// Names one of an agent's workspaces.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkspaceId {
+    pub agent: Name,
+    /// Counted from 0, up to the agent's `parallel`.
+    pub number: usize,
+}
+
+impl WorkspaceId {
+    pub fn new(agent: &Name, number: usize) -> Self {
+        Self {
+            agent: agent.clone(),
+            number,
+        }
+    }
+
+    pub fn of_run(run: &Run) -> Self {
+        Self::new(&run.agent, run.seat)
+    }
+
+    pub fn of_lease(lease: &Lease) -> Self {
+        Self::new(&lease.agent, lease.seat)
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Workspace {
     Opening,
     Idle,
     Busy,
-    /// It would not open, and is not to be tried again before then.
+    /// It failed to open, and is not to be tried again before `until`.
     Broken {
         until: Timestamp,
     },
@@ -60,13 +84,14 @@ pub enum Activity {
     Stopping,
 }
 
+/// How far this daemon has got with an execution.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Preparing,
     Prepared,
     Claimed(ClaimState),
     Running,
-    /// The engine failed, and is not to be asked again before then.
+    /// The engine failed, and is not to be asked again before `until`.
     Stalled {
         until: Timestamp,
     },
@@ -83,174 +108,219 @@ pub enum ClaimState {
     Lost,
 }
 
-/// Cards and executions are named by their position in the [`World`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Step {
-    /// With `restart`, whatever a dead daemon left running in it is killed first.
+    /// With `restart`, whatever a dead daemon left running in the workspace is killed first.
     Open {
-        seat: WorkspaceId,
+        workspace: WorkspaceId,
         restart: bool,
     },
-    /// The run that the card wants, or if it is in review a second opinion.
+    /// Starts the task's pending run or, if the task is in review, a second opinion.
     Start {
-        card: usize,
-        seat: WorkspaceId,
+        task: TaskId,
+        workspace: WorkspaceId,
     },
-    /// A run for the person who holds the lease at this position.
+    /// Starts a run for the person who holds the lease.
     StartByHand {
-        card: usize,
-        lease: usize,
+        task: TaskId,
+        lease: Lease,
     },
-    /// Collects the work of a run that nobody has in hand.
+    /// Collects the work of a run that a dead daemon left open.
     Recover {
-        card: usize,
-        seat: WorkspaceId,
+        task: TaskId,
+        workspace: WorkspaceId,
     },
     Stop {
-        card: usize,
+        task: TaskId,
         why: Stop,
     },
-    /// Moves the card's branch off a commit that trunk no longer has.
+    /// Moves the task's branch off a commit that trunk no longer has.
     Rebase {
-        card: usize,
+        task: TaskId,
     },
-    /// Notes that the card is a new task, and that the record under its id is a deleted one's.
+    /// Records that the task is new, and that the record under its id is a deleted task's.
     RecordNamesake {
-        card: usize,
+        task: TaskId,
     },
     RecordLanding {
-        card: usize,
+        task: TaskId,
     },
     Prepare {
-        execution: usize,
+        execution: ExecutionKey,
     },
     /// Preparing can take minutes, so the queue is read again before anything is claimed.
     Claim {
-        execution: usize,
+        execution: ExecutionKey,
     },
     Execute {
-        execution: usize,
+        execution: ExecutionKey,
     },
     Discard {
-        execution: usize,
+        execution: ExecutionKey,
     },
-    /// Follows the container of an execution that an earlier daemon began, or gives back one that never started.
+    /// Follows the container of an execution that an earlier daemon began, or releases the claim
+    /// of one that never started.
     Adopt {
-        execution: usize,
+        execution: ExecutionKey,
     },
     RecordExecution {
-        execution: usize,
+        execution: ExecutionKey,
     },
     WakeAt(Timestamp),
 }
 
+/// Why a run is stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stop {
+    /// The task's file is gone, or says that the task should not run.
     Withdrawn,
-    /// What it was asked is no longer what the task says, or the work that it is reading has left review.
+    /// The task has changed since the run began, or the work that it reviews has left review.
     Outdated,
+    /// The daemon is stopping.
     Interrupted,
 }
 
 pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
-    let mut steps = Vec::new();
-    if !world.stopping {
-        workspaces::hand_out(world, now, &mut steps);
-    }
-    let mut rebases = Vec::new();
-    for (card, task) in world.cards.iter().enumerate() {
-        if task.needs_rebase && !world.failed_rebases.contains(&task.facts.id) {
-            rebases.push(Step::Rebase { card });
-        }
-        if task.facts.in_progress().is_some()
-            && world.runs.get(&task.facts.id) == Some(&Activity::Working)
-        {
-            steps.extend(reason_to_stop(task, world.stopping).map(|why| Step::Stop { card, why }));
-        }
-        let recorded = task
-            .facts
-            .record
-            .as_ref()
-            .and_then(|record| record.landing.as_ref());
-        if task.facts.is_unrecorded_namesake {
-            steps.push(Step::RecordNamesake { card });
-        } else if task.facts.landing.as_ref() != recorded {
-            steps.push(Step::RecordLanding { card });
-        }
-    }
-    // The board is read again first, so that no run starts from a branch that has just moved.
+    // Rebases go alone, so that the board is read again before a run starts from a moved branch.
+    let rebases = rebases(world);
     if !rebases.is_empty() {
         return rebases;
     }
-    for (execution, run) in world.executions.iter().enumerate() {
-        if run.is_ours && !run.is_recorded {
+
+    let mut steps = Vec::new();
+    if !world.stopping {
+        steps = workspaces::hand_out(world, now);
+    }
+    for status in world.tasks {
+        if let Some(why) = reason_to_stop(world, status) {
+            let task = status.facts.id.clone();
+            steps.push(Step::Stop { task, why });
+        }
+        if let Some(step) = ledger_step(&status.facts) {
+            steps.push(step);
+        }
+    }
+    for execution in world.executions {
+        if execution.is_ours && !execution.is_recorded {
+            let execution = execution.key();
             steps.push(Step::RecordExecution { execution });
         }
-        let phase = world
-            .executing
-            .get(&execution)
-            .filter(|phase| !matches!(phase, Phase::Stalled { until } if *until <= now));
-        steps.extend(match (phase, run.progress.state) {
-            (Some(Phase::Prepared), _) if run.is_next && !world.stopping => {
-                Some(Step::Claim { execution })
-            }
-            (Some(Phase::Prepared), _) => Some(Step::Discard { execution }),
-            (Some(Phase::Claimed(claim)), _) => match claim {
-                ClaimState::Accepted if !world.stopping => Some(Step::Execute { execution }),
-                ClaimState::Waiting if !world.stopping => None,
-                _ => Some(Step::Adopt { execution }),
-            },
-            _ if world.stopping || world.only_by_hand => None,
-            (None, Stage::Running) if run.is_ours => Some(Step::Adopt { execution }),
-            (None, Stage::Pending) if run.is_next => Some(Step::Prepare { execution }),
-            _ => None,
-        });
+        if let Some(step) = execution_step(world, execution, now) {
+            steps.push(step);
+        }
     }
-    let stalls = world.executing.values().filter_map(|phase| match phase {
-        Phase::Stalled { until } => Some(*until),
-        _ => None,
-    });
-    let retries = world
-        .workspaces
-        .values()
-        .filter_map(|workspace| match workspace {
-            Workspace::Broken { until } => Some(*until),
-            _ => None,
-        });
-    let holds = world
-        .agents
-        .values()
-        .filter_map(|standing| standing.hold.as_ref()?.until);
-    let times = world
-        .cards
-        .iter()
-        .filter_map(|card| card.wakes_at)
-        .chain(holds)
-        .chain(retries)
-        .chain(stalls);
-    steps.extend(times.filter(|time| *time > now).min().map(Step::WakeAt));
+    if let Some(time) = next_wake(world, now) {
+        steps.push(Step::WakeAt(time));
+    }
     steps
 }
 
-fn reason_to_stop(card: &TaskStatus, is_stopping: bool) -> Option<Stop> {
-    let run = card.facts.in_progress()?;
-    let is_outdated = match run.cause {
-        Cause::ByHand => return is_stopping.then_some(Stop::Interrupted),
-        Cause::Opinion => card.state != State::Review,
-        _ => card
-            .facts
-            .task
-            .as_ref()
-            .is_ok_and(|task| task.key != run.key),
-    };
-    let reasons = [
-        (card.is_withdrawn(), Stop::Withdrawn),
-        (is_outdated, Stop::Outdated),
-        (is_stopping, Stop::Interrupted),
-    ];
-    reasons
-        .into_iter()
-        .find_map(|(holds, why)| holds.then_some(why))
+fn rebases(world: &World<'_>) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for status in world.tasks {
+        let task = &status.facts.id;
+        if status.needs_rebase && !world.failed_rebases.contains(task) {
+            steps.push(Step::Rebase { task: task.clone() });
+        }
+    }
+    steps
+}
+
+/// Why the run that this daemon is performing for a task should stop, if it should.
+fn reason_to_stop(world: &World<'_>, status: &TaskStatus) -> Option<Stop> {
+    let run = status.facts.in_progress()?;
+    if world.runs.get(&status.facts.id) != Some(&Activity::Working) {
+        return None;
+    }
+    // A person's own run is not stopped by an edit to the task.
+    if run.cause != Cause::ByHand {
+        if status.is_withdrawn() {
+            return Some(Stop::Withdrawn);
+        }
+        if is_outdated(status, run) {
+            return Some(Stop::Outdated);
+        }
+    }
+    world.stopping.then_some(Stop::Interrupted)
+}
+
+fn is_outdated(status: &TaskStatus, run: &Run) -> bool {
+    if run.cause == Cause::Opinion {
+        return status.state != State::Review;
+    }
+    match &status.facts.task {
+        Ok(task) => task.key != run.key,
+        Err(_) => false,
+    }
+}
+
+/// The step that brings the ledger up to date with what git says of a task.
+fn ledger_step(facts: &TaskFacts) -> Option<Step> {
+    if facts.is_unrecorded_namesake {
+        let task = facts.id.clone();
+        return Some(Step::RecordNamesake { task });
+    }
+    let record = facts.record.as_ref();
+    let recorded_landing = record.and_then(|record| record.landing.as_ref());
+    if facts.landing.as_ref() != recorded_landing {
+        let task = facts.id.clone();
+        return Some(Step::RecordLanding { task });
+    }
+    None
+}
+
+fn execution_step(world: &World<'_>, queued: &Execution, now: Timestamp) -> Option<Step> {
+    let execution = queued.key();
+    match world.executing.get(&execution) {
+        Some(Phase::Preparing | Phase::Running) => None,
+        Some(Phase::Stalled { until }) if *until > now => None,
+        Some(Phase::Prepared) if queued.is_next && !world.stopping => {
+            Some(Step::Claim { execution })
+        }
+        Some(Phase::Prepared) => Some(Step::Discard { execution }),
+        Some(Phase::Claimed(claim)) => match claim {
+            ClaimState::Accepted if !world.stopping => Some(Step::Execute { execution }),
+            ClaimState::Waiting if !world.stopping => None,
+            _ => Some(Step::Adopt { execution }),
+        },
+        None | Some(Phase::Stalled { .. }) => {
+            if world.stopping || world.only_by_hand {
+                return None;
+            }
+            match queued.progress.state {
+                Stage::Running if queued.is_ours => Some(Step::Adopt { execution }),
+                Stage::Pending if queued.is_next => Some(Step::Prepare { execution }),
+                _ => None,
+            }
+        }
+    }
+}
+
+/// The first moment at which the passing of time alone could change the decision.
+fn next_wake(world: &World<'_>, now: Timestamp) -> Option<Timestamp> {
+    let mut times: Vec<Timestamp> = world
+        .tasks
+        .iter()
+        .filter_map(|task| task.wakes_at)
+        .collect();
+    for availability in world.agents.values() {
+        if let Some(hold) = &availability.hold
+            && let Some(until) = hold.until
+        {
+            times.push(until);
+        }
+    }
+    for workspace in world.workspaces.values() {
+        if let Workspace::Broken { until } = workspace {
+            times.push(*until);
+        }
+    }
+    for phase in world.executing.values() {
+        if let Phase::Stalled { until } = phase {
+            times.push(*until);
+        }
+    }
+    times.into_iter().filter(|time| *time > now).min()
 }
 
 #[cfg(test)]

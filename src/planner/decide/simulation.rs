@@ -13,7 +13,6 @@ use crate::model::money::Usd;
 use crate::model::records::{Check, End, Landing, Outcome};
 use crate::model::spend::{Allowance, Spend, Spent, Usage};
 use crate::model::task::{Mode, Task};
-use crate::model::task_facts::TaskFacts;
 
 const CONFIG: &str = "parallel: 3
 timezone: Europe/Paris
@@ -122,7 +121,7 @@ impl Week {
             let run = self.sources[task].in_progress().unwrap();
             let before = world
                 .workspaces
-                .insert((run.agent.clone(), run.seat), Workspace::Busy);
+                .insert(WorkspaceId::of_run(run), Workspace::Busy);
             assert_eq!(before, Some(Workspace::Idle), "two runs share a workspace");
             world
                 .runs
@@ -185,11 +184,17 @@ impl Week {
     }
 
     fn act(&mut self, cards: &[TaskStatus], step: Step) {
+        let position = |id: TaskId| cards.iter().position(|card| card.facts.id == id).unwrap();
         match step {
             Step::Start {
-                card,
-                seat: (agent, seat),
+                task,
+                workspace:
+                    WorkspaceId {
+                        agent,
+                        number: seat,
+                    },
             } => {
+                let card = position(task);
                 let want = cards[card].pending_run.clone();
                 let cause = want.as_ref().map_or(Cause::Opinion, |want| want.cause);
                 let slot =
@@ -204,10 +209,14 @@ impl Week {
                 };
                 assert!(self.live.insert(card, live).is_none() && self.live.len() <= 3);
             }
-            Step::Recover { card, .. } => self.end(card, End::new(Outcome::Interrupted, "it died")),
-            Step::Stop { card, .. } => self.end(card, End::new(Outcome::Cancelled, "it changed")),
-            Step::RecordLanding { card } => {
-                let source = &mut self.sources[card];
+            Step::Recover { task, .. } => {
+                self.end(position(task), End::new(Outcome::Interrupted, "it died"))
+            }
+            Step::Stop { task, .. } => {
+                self.end(position(task), End::new(Outcome::Cancelled, "it changed"))
+            }
+            Step::RecordLanding { task } => {
+                let source = &mut self.sources[position(task)];
                 Arc::make_mut(source.record.as_mut().unwrap()).landing = source.landing.clone();
             }
             Step::WakeAt(_) => {}

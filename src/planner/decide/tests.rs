@@ -5,7 +5,6 @@ use super::*;
 use crate::model::money::Usd;
 use crate::model::records::{End, Outcome};
 use crate::model::spend::Usage;
-use crate::model::task_facts::TaskFacts;
 
 const TEAM: &str = "agents: {a: {kind: claude}, s: {kind: command, command: x}, b: {kind: codex}}";
 
@@ -50,10 +49,10 @@ fn card(config: &str, sources: Vec<TaskFacts>) -> TaskStatus {
         .unwrap()
 }
 
-fn start(card: usize, agent: &str) -> Step {
+fn start(task: &str, agent: &str) -> Step {
     Step::Start {
-        card,
-        seat: (name(agent), 0),
+        task: task.parse().unwrap(),
+        workspace: WorkspaceId::new(&name(agent), 0),
     }
 }
 
@@ -78,9 +77,9 @@ fn the_most_urgent_task_goes_first_and_then_the_oldest() {
             TEAM,
             vec![task("x", ""), old.clone(), task("z", "priority: high")]
         ),
-        [start(2, "a")]
+        [start("z", "a")]
     );
-    assert_eq!(steps(TEAM, vec![task("x", ""), old]), [start(1, "a")]);
+    assert_eq!(steps(TEAM, vec![task("x", ""), old]), [start("y", "a")]);
 }
 
 #[test]
@@ -119,7 +118,7 @@ fn an_agent_without_a_key_is_passed_over_but_not_for_a_script_and_not_if_it_is_n
     let mut office = Office::new(TEAM);
     office.holds.agents.insert(name("a"), "no key".into());
     let board = office.assess(vec![task("x", "agent: a"), task("y", "")], MORNING);
-    assert_eq!(decide(&office.world(&board), MORNING), [start(1, "b")]);
+    assert_eq!(decide(&office.world(&board), MORNING), [start("y", "b")]);
     assert_eq!(board.0[0].reason.as_deref(), Some("no key"));
 }
 
@@ -128,7 +127,7 @@ fn a_limit_passes_the_task_on_unless_its_agent_is_named_or_waits() {
     let reset = Step::WakeAt(MORNING + 5.hours());
     assert_eq!(
         steps(TEAM, vec![limited(task("x", ""))]),
-        [start(0, "b"), reset.clone()]
+        [start("x", "b"), reset.clone()]
     );
     let patient = TEAM.replace("kind: claude", "kind: claude, on_limit: wait");
     for (config, front_matter) in [(TEAM, "agent: a"), (&patient, "")] {
@@ -155,7 +154,7 @@ fn a_task_waits_for_what_it_comes_after_and_for_its_time() {
     assert_eq!(
         steps(TEAM, sources),
         [
-            start(3, "a"),
+            start("z", "a"),
             Step::WakeAt("2030-01-01T00:00Z".parse().unwrap())
         ]
     );
@@ -226,14 +225,14 @@ fn a_draft_gets_no_second_opinion_and_stuck_work_takes_no_place_in_review() {
             End::new(Outcome::Finished, ""),
         )
     };
-    assert_eq!(steps(&team, vec![finished("")]), [start(0, "b")]);
+    assert_eq!(steps(&team, vec![finished("")]), [start("x", "b")]);
     assert_eq!(steps(&team, vec![finished("status: draft")]), []);
     let stuck = after_a_run(
         task("x", "after: y"),
         "a",
         End::new(Outcome::Interrupted, ""),
     );
-    assert_eq!(steps(&team, vec![stuck, task("y", "")]), [start(1, "a")]);
+    assert_eq!(steps(&team, vec![stuck, task("y", "")]), [start("y", "a")]);
 }
 
 #[test]
@@ -275,19 +274,19 @@ fn abandoned_work_is_collected_before_its_workspace_is_used_again() {
         vec![task("x", "priority: urgent"), running(task("y", ""), "a")],
         MORNING,
     );
-    let (mut world, seat) = (office.world(&board), (name("a"), 0));
+    let (mut world, seat) = (office.world(&board), WorkspaceId::new(&name("a"), 0));
     assert_eq!(
         decide(&world, MORNING),
         [Step::Recover {
-            card: 1,
-            seat: seat.clone()
+            task: "y".parse().unwrap(),
+            workspace: seat.clone()
         }]
     );
     world.workspaces.clear();
     assert_eq!(
         decide(&world, MORNING),
         [Step::Open {
-            seat,
+            workspace: seat,
             restart: true
         }]
     );
@@ -307,11 +306,11 @@ fn stopping_interrupts_runs_and_starts_nothing() {
         .into();
     let expected = [
         Step::Stop {
-            card: 0,
+            task: "x".parse().unwrap(),
             why: Stop::Interrupted,
         },
         Step::Stop {
-            card: 1,
+            task: "y".parse().unwrap(),
             why: Stop::Withdrawn,
         },
     ];

@@ -1,153 +1,262 @@
-//! Who gets which workspace.
+//! Decides who gets which workspace.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ops::ControlFlow;
 
 use jiff::Timestamp;
 
 use super::{Step, Workspace, WorkspaceId, World};
-use crate::model::names::Name;
+use crate::model::names::{Name, TaskId};
 use crate::model::records::Cause;
+use crate::model::task::Priority;
+use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
-use crate::store::lease::Purpose;
+use crate::store::lease::{Lease, Purpose};
 
-/// First the runs whose work is still in one, then people, then second opinions, then the queue.
+/// Serves first the runs whose work is still in a workspace, then people, then second opinions,
+/// and then the queue.
 ///
 /// It starts one run at most, because a start changes what the budgets and the review queue allow.
-pub fn hand_out(world: &World<'_>, now: Timestamp, steps: &mut Vec<Step>) {
-    let mut taken = BTreeSet::<WorkspaceId>::new();
-    let state = |seat: &WorkspaceId| match world.workspaces.get(seat) {
-        Some(Workspace::Broken { until }) if *until <= now => None,
-        state => state.copied(),
+pub fn hand_out(world: &World<'_>, now: Timestamp) -> Vec<Step> {
+    let mut allocator = Allocator {
+        world,
+        now,
+        taken: BTreeSet::new(),
+        steps: Vec::new(),
     };
+    allocator.recover_abandoned_runs();
+    // A workspace that a person merely holds does not count against `parallel`.
+    let in_use = world.runs.len() + allocator.taken.len();
+    let limit = world
+        .config
+        .parallel
+        .map_or(usize::MAX, |limit| limit.get());
 
-    let mut queue = Vec::new();
-    for (position, card) in world.cards.iter().enumerate() {
-        let wanted = card
-            .reviewer
-            .as_ref()
-            .or(card.agent.as_ref().filter(|_| card.state == State::Queued));
-        match (card.facts.in_progress(), wanted) {
-            (None, None) => {}
-            _ if world.runs.contains_key(&card.facts.id) => {}
-            (None, Some(agent)) => queue.push((turn(card), position, agent)),
-            (Some(run), _) => {
-                let seat = (run.agent.clone(), run.seat);
-                match (taken.insert(seat.clone()), state(&seat)) {
-                    (true, None) => steps.push(Step::Open {
-                        seat,
-                        restart: true,
-                    }),
-                    (true, Some(Workspace::Idle)) => steps.push(Step::Recover {
-                        card: position,
-                        seat,
-                    }),
-                    _ => {}
-                }
-            }
-        }
+    if allocator.serve_leases().is_break() || world.only_by_hand {
+        return allocator.steps;
     }
-    let mut spared = 0;
-    for (position, lease) in world.leases.iter().enumerate() {
-        let seat = (lease.agent.clone(), lease.seat);
-        let is_free = taken.insert(seat.clone());
-        spared += usize::from(is_free);
-        let Purpose::Work(session) = &lease.purpose else {
-            continue;
-        };
-        let Some(card) = world
-            .cards
-            .iter()
-            .position(|card| card.facts.id == session.task)
-        else {
-            continue;
-        };
-        queue.retain(|(_, queued, _)| *queued != card);
-        let source = &world.cards[card].facts;
-        let has_had_its_run = source
-            .runs()
-            .last()
-            .is_some_and(|run| run.cause == Cause::ByHand && run.started_at >= lease.since);
-        match state(&seat) {
-            _ if !is_free
-                || has_had_its_run
-                || source.in_progress().is_some()
-                || source.task.is_err() => {}
-            None => steps.push(Step::Open {
-                seat,
-                restart: false,
-            }),
-            Some(Workspace::Idle) => {
-                return steps.push(Step::StartByHand {
-                    card,
-                    lease: position,
-                });
-            }
-            Some(_) => {}
-        }
+    if allocator
+        .serve_queue(limit.saturating_sub(in_use))
+        .is_break()
+    {
+        return allocator.steps;
     }
-    if world.only_by_hand {
-        return;
-    }
-    queue.sort_unstable();
-
-    let most = world.config.parallel.map_or(usize::MAX, |most| most.get());
-    let mut room = most.saturating_sub(world.runs.len() + taken.len() - spared);
-    let mut full = BTreeSet::<&Name>::new();
-    for (_, card, agent) in queue {
-        if room == 0 || full.contains(agent) {
-            continue;
-        }
-        let seats = (0..world
-            .config
-            .agent(agent)
-            .map_or(0, |agent| agent.parallel.get()))
-            .map(|number| (agent.clone(), number));
-        let readiness = |seat: WorkspaceId| match state(&seat).filter(|_| !taken.contains(&seat)) {
-            Some(Workspace::Idle) => Some((0, seat)),
-            Some(Workspace::Opening) => Some((1, seat)),
-            None if !taken.contains(&seat) => Some((2, seat)),
-            _ => None,
-        };
-        let Some((_, seat)) = seats.filter_map(readiness).min() else {
-            full.insert(agent);
-            continue;
-        };
-        match state(&seat) {
-            Some(Workspace::Idle) => return steps.push(Step::Start { card, seat }),
-            None => steps.push(Step::Open {
-                seat: seat.clone(),
-                restart: false,
-            }),
-            Some(_) => {}
-        }
-        taken.insert(seat);
-        room -= 1;
-    }
-
-    let cold = world
-        .warm
-        .iter()
-        .map(|agent| (agent.clone(), 0))
-        .filter(|seat| !taken.contains(seat) && state(seat).is_none());
-    steps.extend(cold.map(|seat| Step::Open {
-        seat,
-        restart: false,
-    }));
+    allocator.warm_up();
+    allocator.steps
 }
 
-/// Lower goes first: by priority, then work that was begun, then by when it was committed or fell due.
-fn turn(card: &TaskStatus) -> impl Ord + use<> {
-    let source = &card.facts;
-    let due = card
-        .pending_run
-        .as_ref()
-        .and_then(|want| want.slot)
-        .or(source.runs().first().map(|run| run.started_at));
-    let priority = source.task.as_ref().ok().map(|task| task.priority);
-    (
-        card.reviewer.is_none(),
-        priority,
-        source.work.is_none(),
-        due.or(source.arrived),
-    )
+struct Allocator<'a> {
+    world: &'a World<'a>,
+    now: Timestamp,
+    /// The workspaces that this decision has already given to somebody.
+    taken: BTreeSet<WorkspaceId>,
+    steps: Vec<Step>,
+}
+
+/// How soon a free workspace could take a run. The soonest sorts first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Readiness {
+    Idle,
+    Opening,
+    Closed,
+}
+
+impl Allocator<'_> {
+    /// Returns `None` for a workspace that is closed and may be opened.
+    fn state(&self, workspace: &WorkspaceId) -> Option<Workspace> {
+        match self.world.workspaces.get(workspace) {
+            Some(Workspace::Broken { until }) if *until <= self.now => None,
+            state => state.copied(),
+        }
+    }
+
+    fn open(&mut self, workspace: WorkspaceId) {
+        self.steps.push(Step::Open {
+            workspace,
+            restart: false,
+        });
+    }
+
+    fn recover_abandoned_runs(&mut self) {
+        for status in self.world.tasks {
+            let task = &status.facts.id;
+            let Some(run) = status.facts.in_progress() else {
+                continue;
+            };
+            if self.world.runs.contains_key(task) {
+                continue;
+            }
+            let workspace = WorkspaceId::of_run(run);
+            if !self.taken.insert(workspace.clone()) {
+                continue;
+            }
+            match self.state(&workspace) {
+                None => self.steps.push(Step::Open {
+                    workspace,
+                    restart: true,
+                }),
+                Some(Workspace::Idle) => self.steps.push(Step::Recover {
+                    task: task.clone(),
+                    workspace,
+                }),
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Breaks once it has started a run.
+    fn serve_leases(&mut self) -> ControlFlow<()> {
+        for lease in self.world.leases {
+            let workspace = WorkspaceId::of_lease(lease);
+            if !self.taken.insert(workspace.clone()) {
+                continue;
+            }
+            let Some(task) = leased_task(lease) else {
+                continue;
+            };
+            let tasks = self.world.tasks;
+            let status = tasks.iter().find(|status| status.facts.id == *task);
+            if !status.is_some_and(|status| needs_run_by_hand(&status.facts, lease)) {
+                continue;
+            }
+            match self.state(&workspace) {
+                None => self.open(workspace),
+                Some(Workspace::Idle) => {
+                    self.steps.push(Step::StartByHand {
+                        task: task.clone(),
+                        lease: lease.clone(),
+                    });
+                    return ControlFlow::Break(());
+                }
+                Some(_) => {}
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Gives workspaces to at most `room` queued runs. Breaks once it has started one.
+    fn serve_queue(&mut self, mut room: usize) -> ControlFlow<()> {
+        if room == 0 {
+            return ControlFlow::Continue(());
+        }
+        let mut full_agents = HashSet::new();
+        for QueuedRun { task, agent, .. } in queue(self.world) {
+            if room == 0 {
+                break;
+            }
+            if full_agents.contains(agent) {
+                continue;
+            }
+            let Some((readiness, workspace)) = self.readiest_workspace(agent) else {
+                full_agents.insert(agent);
+                continue;
+            };
+            match readiness {
+                Readiness::Idle => {
+                    let task = task.clone();
+                    self.steps.push(Step::Start { task, workspace });
+                    return ControlFlow::Break(());
+                }
+                Readiness::Opening => {}
+                Readiness::Closed => self.open(workspace.clone()),
+            }
+            self.taken.insert(workspace);
+            room -= 1;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn readiest_workspace(&self, agent: &Name) -> Option<(Readiness, WorkspaceId)> {
+        let count = self.world.config.agent(agent)?.parallel.get();
+        let mut free = Vec::new();
+        for number in 0..count {
+            let workspace = WorkspaceId::new(agent, number);
+            if self.taken.contains(&workspace) {
+                continue;
+            }
+            let readiness = match self.state(&workspace) {
+                Some(Workspace::Idle) => Readiness::Idle,
+                Some(Workspace::Opening) => Readiness::Opening,
+                None => Readiness::Closed,
+                Some(Workspace::Busy | Workspace::Broken { .. }) => continue,
+            };
+            free.push((readiness, workspace));
+        }
+        free.into_iter().min()
+    }
+
+    fn warm_up(&mut self) {
+        for agent in &self.world.warm {
+            let workspace = WorkspaceId::new(agent, 0);
+            if !self.taken.contains(&workspace) && self.state(&workspace).is_none() {
+                self.open(workspace);
+            }
+        }
+    }
+}
+
+/// The task that the holder of a lease wants to work on by hand.
+fn leased_task(lease: &Lease) -> Option<&TaskId> {
+    match &lease.purpose {
+        Purpose::Work(session) => Some(&session.task),
+        _ => None,
+    }
+}
+
+fn needs_run_by_hand(facts: &TaskFacts, lease: &Lease) -> bool {
+    let last_run = facts.runs().last();
+    let has_had_its_run =
+        last_run.is_some_and(|run| run.cause == Cause::ByHand && run.started_at >= lease.since);
+    !has_had_its_run && facts.in_progress().is_none() && facts.task.is_ok()
+}
+
+struct QueuedRun<'a> {
+    task: &'a TaskId,
+    agent: &'a Name,
+    rank: Rank,
+}
+
+/// The lowest goes first. The fields are compared in the order in which they are declared.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_not_an_opinion: bool,
+    priority: Option<Priority>,
+    has_no_work_yet: bool,
+    /// When it fell due, was begun or was committed.
+    waiting_since: Option<Timestamp>,
+}
+
+impl Rank {
+    fn of(status: &TaskStatus) -> Self {
+        let facts = &status.facts;
+        let slot = status.pending_run.as_ref().and_then(|run| run.slot);
+        let first_start = facts.runs().first().map(|run| run.started_at);
+        Self {
+            is_not_an_opinion: status.reviewer.is_none(),
+            priority: facts.task.as_ref().ok().map(|task| task.priority),
+            has_no_work_yet: facts.work.is_none(),
+            waiting_since: slot.or(first_start).or(facts.arrived),
+        }
+    }
+}
+
+/// The runs and second opinions that only lack a workspace, in the order in which they get one.
+fn queue<'a>(world: &World<'a>) -> Vec<QueuedRun<'a>> {
+    let leased: HashSet<&TaskId> = world.leases.iter().filter_map(leased_task).collect();
+    let mut queue = Vec::new();
+    for status in world.tasks {
+        let agent = match (&status.reviewer, &status.agent) {
+            (Some(reviewer), _) => reviewer,
+            (None, Some(agent)) if status.state == State::Queued => agent,
+            _ => continue,
+        };
+        let task = &status.facts.id;
+        let is_running = status.facts.in_progress().is_some() || world.runs.contains_key(task);
+        if !is_running && !leased.contains(task) {
+            let rank = Rank::of(status);
+            queue.push(QueuedRun { task, agent, rank });
+        }
+    }
+    queue.sort_by_key(|run| run.rank);
+    queue
 }
