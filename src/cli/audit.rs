@@ -4,13 +4,14 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, local_time, paint, say};
 use super::{GlobalArgs, json};
-use crate::app::report::Audit;
+use crate::app::report::{Audit, Audited, Execution};
 use crate::base::text;
 use crate::model::values::Moment;
 
 /// Export who approved what, and what ran
 ///
-/// The approvals are verified from the root. How each execution ended is from the journal or the ledger.
+/// The approvals are verified from the root. How each execution ended is from the journal or the
+/// ledger.
 #[derive(clap::Args)]
 pub struct Args {
     /// Only approvals from then on, such as 2027-01-31
@@ -21,53 +22,50 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let (control, board) = place.board()?;
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let (control, board) = global.board()?;
     let audit = Audit::of(&control, &board, |_, approval| {
         args.since.is_none_or(|since| approval.at >= since.0)
     })?;
     if args.json {
         json::print(&audit);
-        return Ok(ExitCode::SUCCESS);
-    }
-    for approval in &audit.approvals {
-        let (signed, executions) = (&approval.signed, board.started_by(approval.signed.commit));
-        let when = local_time(signed.at, "%Y-%m-%d %H:%M %Z");
-        say!(
-            "{when}  {}  {}",
-            paint(BOLD, signed.commit.short()),
-            text::short(&approval.subject, 100)
-        );
-        say!(
-            "  signed by {} {}",
-            text::line(&signed.signer),
-            paint(DIM, &signed.key)
-        );
-        approval
-            .tasks
-            .iter()
-            .for_each(|task| say!("  lands {task}"));
-        signed
-            .skips
-            .iter()
-            .for_each(|line| say!("  skips {}", text::line(line)));
-        for execution in executions {
-            let target = execution
-                .entry
-                .target()
-                .map(|target| format!(" on {target}"))
-                .unwrap_or_default();
-            let ended = execution
-                .progress
-                .ended_at
-                .map(|at| local_time(at, " at %Y-%m-%d %H:%M"))
-                .unwrap_or_default();
-            say!(
-                "  runs {}{target}: {}{ended}",
-                text::line(&execution.entry.line),
-                execution.progress.state
-            );
+    } else {
+        for approval in &audit.approvals {
+            print_approval(approval);
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn print_approval(approval: &Audited) {
+    let signed = &approval.signed;
+    say!(
+        "{}  {}  {}",
+        local_time(signed.at, "%Y-%m-%d %H:%M %Z"),
+        paint(BOLD, signed.commit.short()),
+        text::short(&approval.subject, 100)
+    );
+    let signer = text::line(&signed.signer);
+    say!("  signed by {signer} {}", paint(DIM, &signed.key));
+    for task in &approval.tasks {
+        say!("  lands {task}");
+    }
+    for line in &signed.skips {
+        say!("  skips {}", text::line(line));
+    }
+    for ran in &approval.executions {
+        print_execution(&ran.execution);
+    }
+}
+
+fn print_execution(execution: &Execution) {
+    let mut line = format!("  runs {}", text::line(&execution.runs));
+    if let Some(target) = &execution.target {
+        line += &format!(" on {target}");
+    }
+    line += &format!(": {}", execution.state);
+    if let Some(at) = execution.ended_at {
+        line += &local_time(at, " at %Y-%m-%d %H:%M");
+    }
+    say!("{line}");
 }

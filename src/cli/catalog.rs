@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::terminal::{BOLD, heading, paint, say};
-use super::{GlobalArgs, edit, json};
+use super::{GlobalArgs, json};
 use crate::base::problem::{problem, refuse};
 use crate::model::config::{Auth, Config, Kind};
 use crate::model::grants::Url;
@@ -309,10 +309,10 @@ fn add(
     };
     Config::parse(after.as_bytes())
         .map_err(|fault| anyhow::anyhow!("that would not be a valid config: {}", fault.message))?;
-    let after = crate::app::submit::requests::with_endings_of(&before, after);
+    let after = crate::app::submit::task_text::with_endings_of(&before, after);
     files.extend((after.as_bytes() != before || files.is_empty()).then(|| (CONFIG.into(), after)));
-    edit::commit(
-        &control,
+    crate::app::submit::commit_files(
+        &control.repo,
         &trunk,
         &files,
         &format!("Add {name} from the catalog"),

@@ -1,110 +1,91 @@
-//! Commits a change to trunk, and nothing else that may be lying in the working tree.
+//! Submits a request to trunk, and says what follows from it.
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::GlobalArgs;
 use super::terminal::{BOLD, YELLOW, paint, say};
-use crate::app::board::{Board, Trunk};
+use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
-use crate::app::submit::requests::{Edit, Request};
+use crate::app::submit::requests::Request;
+use crate::app::submit::{self, Submitted};
 use crate::base::{clock, text};
+use crate::model::layout;
 use crate::model::names::TaskId;
 use crate::model::task_status::State;
 
-pub fn submit(place: &GlobalArgs, request: &Request) -> Result<ExitCode> {
-    submit_with(place, |_| Ok(request.clone()))
+pub fn submit(global: &GlobalArgs, request: &Request) -> Result<ExitCode> {
+    submit_with(global, |_| Ok(request.clone()))
 }
 
+/// For a request that depends on the board. It is made again if somebody else pushes first.
 pub fn submit_with(
-    place: &GlobalArgs,
-    request: impl Fn(&Board) -> Result<Request>,
+    global: &GlobalArgs,
+    make_request: impl Fn(&Board) -> Result<Request>,
 ) -> Result<ExitCode> {
-    place.until_pushed(|| {
-        let mut control = place.open()?;
-        let _turn = control.repo.take_turn()?;
-        let board = control.board(clock::now())?;
-        let Edit {
-            id,
-            path,
-            content,
-            subject,
-        } = request(&board)?.edit(&control.repo, &board)?;
-        commit(
-            &control,
-            &board.trunk,
-            &[(path.to_string(), content)].into(),
-            &subject,
-        )?;
-        match control.repo.entry(board.trunk.tree, &path)? {
-            Some(_) => say!("Committed \"{subject}\" to {}", text::line(&path)),
-            None => say!("Committed {} as {}", paint(BOLD, &id), text::line(&path)),
+    global.until_pushed(|| {
+        let mut control = global.open()?;
+        let Submitted { edit, is_new_file } = submit::submit(&mut control, &make_request)?;
+        let path = text::line(&edit.path);
+        if is_new_file {
+            say!("Committed {} as {path}", paint(BOLD, &edit.id));
+        } else {
+            say!("Committed \"{}\" to {path}", edit.subject);
         }
-        if crate::model::layout::is_plan(&path) {
+        if layout::is_plan(&edit.path) {
             say!("It runs once you have signed for it: agentlab approve --trunk");
-            return Ok(ExitCode::SUCCESS);
+        } else {
+            print_what_follows(&mut control, &edit.id)?;
         }
-        say_what_follows(&mut control, &id)
+        Ok(ExitCode::SUCCESS)
     })
 }
 
-pub fn commit(
-    control: &ControlRepo,
-    trunk: &Trunk,
-    files: &BTreeMap<String, String>,
-    subject: &str,
-) -> Result<()> {
-    let repo = &control.repo;
-    let tree = repo.tree_with(Some(trunk.tree), files)?;
-    let commit = repo.commit_as_person(
-        tree,
-        &[trunk.head],
-        &format!("{}\n", text::short(subject, 100)),
-        None,
-    )?;
-    repo.publish(&trunk.name, trunk.head, commit)
-}
-
-fn say_what_follows(control: &mut ControlRepo, id: &TaskId) -> Result<ExitCode> {
+fn print_what_follows(control: &mut ControlRepo, id: &TaskId) -> Result<()> {
     let board = control.board(clock::now())?;
-    let card = board.find(id)?;
-    for warning in card.facts.warnings() {
-        say!("{}", paint(YELLOW, text::line(&warning)));
+    let task = board.find(id)?;
+    for warning in task.facts.warnings() {
+        say!("{}", paint(YELLOW, warning));
     }
-    match (card.state, &card.reason) {
-        _ if card.is_withdrawn() => say!("It will not run."),
-        (State::Queued | State::Running, _) if control.home.daemon_is_running() => {
-            say!("Watch it with: agentlab logs {id} -f")
+    if task.is_withdrawn() {
+        say!("It will not run.");
+        return Ok(());
+    }
+    let is_daemon_running = control.home.daemon_is_running();
+    match task.state {
+        State::Queued | State::Running if is_daemon_running => {
+            say!("Watch it with: agentlab logs {id} -f");
         }
-        (State::Queued, _)
-            if control
-                .repo
-                .upstream
-                .as_ref()
-                .is_some_and(|upstream| upstream.is_everything) =>
-        {
-            say!("It is pushed, and starts once the daemon has fetched it.")
+        State::Queued if is_daemon_elsewhere(control) => {
+            say!("It is pushed, and starts once the daemon has fetched it.");
         }
-        (State::Queued, _) => say!("It starts once `agentlab up` is running."),
-        (state, Some(reason)) => {
-            let daemon = if control.home.daemon_is_running() {
+        State::Queued => say!("It starts once `agentlab up` is running."),
+        state => {
+            let note = if is_daemon_running {
                 ""
             } else {
                 " (no daemon is running here)"
             };
-            say!("It is {state}{daemon}: {}", text::line(reason));
+            if let Some(reason) = &task.reason {
+                say!("It is {state}{note}: {}", text::line(reason));
+            }
         }
-        (_, None) => {}
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-pub fn text_or_stdin(text: String) -> Result<String> {
-    if text == "-" {
+/// Whether the daemon is on another machine, and learns of a commit only from the remote.
+pub fn is_daemon_elsewhere(control: &ControlRepo) -> bool {
+    let upstream = control.repo.upstream.as_ref();
+    upstream.is_some_and(|upstream| upstream.is_everything)
+}
+
+/// The argument itself, or standard input if it is `-`.
+pub fn text_or_stdin(argument: String) -> Result<String> {
+    if argument == "-" {
         Ok(std::io::read_to_string(std::io::stdin())?)
     } else {
-        Ok(text)
+        Ok(argument)
     }
 }

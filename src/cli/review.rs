@@ -4,137 +4,120 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, RED, YELLOW, capture, heading, paint, quote, say};
 use super::{GlobalArgs, changes, evidence, exit_code, json, overview, screen};
-use crate::app::board::Board;
-use crate::app::control_repo::ControlRepo;
-use crate::app::report::{Review, conflicts};
+use crate::app::board::Trunk;
+use crate::app::report;
+use crate::app::review::TaskReview;
 use crate::base::text;
-use crate::gate::policy::BranchReview;
 use crate::git::FileDiff;
 use crate::model::layout;
-use crate::model::task_status::{State, TaskStatus};
+use crate::model::task_status::State;
 
-/// Show a task's work: its summary, diff, checks, findings and cost, and what approving it would run
+/// Show a task's work: its summary, diff, checks, findings and cost, and what approving it would
+/// run
 ///
-/// In a terminal it goes through AGENTLAB_PAGER, PAGER or less. Exits with 1 if the work has policy findings.
+/// In a terminal it goes through AGENTLAB_PAGER, PAGER or less. Exits with 1 if the work has
+/// policy findings.
 #[derive(clap::Args)]
 pub struct Args {
     /// The task's id, or any unique start of it
     id: String,
-    #[arg(long, help = "Print JSON")]
+    /// Print JSON
+    #[arg(long)]
     json: bool,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let (control, board) = place.board()?;
-    let card = board.find(&args.id)?;
-    let work = control.contribution(&board, card)?;
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let (control, board) = global.board()?;
+    let task = board.find(&args.id)?;
+    let review = TaskReview::new(&control, &board, task)?;
     if args.json {
-        json::print(&Review::of(&control, card, &work)?);
+        json::print(&report::Review::of(&control, &review)?);
     } else {
-        let diffs = control.repo.diffs(&work.changes)?;
-        screen::page(&capture(|| print(&control, &board, card, &work, &diffs)))?;
+        let diffs = control.repo.diffs(&review.work.changes)?;
+        screen::page(&capture(|| print(&board.trunk, &review, &diffs)))?;
     }
-    Ok(exit_code(work.findings.is_empty()))
+    Ok(exit_code(review.work.findings.is_empty()))
 }
 
-fn print(
-    control: &ControlRepo,
-    board: &Board,
-    card: &TaskStatus,
-    work: &BranchReview,
-    diffs: &[FileDiff],
-) {
-    let (id, source, last, conflicts) = (
-        &card.facts.id,
-        &card.facts,
-        card.last_ended().map(|(run, _)| run),
-        conflicts(work),
-    );
-    say!("{}", paint(BOLD, source.title()));
-    let cost = Some(control.usage_of_task(source).describe())
-        .filter(|cost| !cost.is_empty())
-        .unwrap_or("no model calls".into());
-    let authors: indexmap::IndexSet<&str> = source.runs().iter().map(|run| &*run.agent).collect();
-    let (state, runs) = (
-        paint(overview::colour(card.state), card.state),
-        text::count(source.runs().len(), "run"),
-    );
-    say!(
-        "{state} · {runs} by {} · {cost} · head {}",
-        text::some_of(authors),
-        work.head.short()
-    );
-    card.reason
-        .iter()
-        .filter(|reason| !reason.starts_with("ready:"))
-        .for_each(|reason| {
-            say!(
-                "{}",
-                paint(
-                    YELLOW,
-                    reason.trim_end_matches(&format!(": `agentlab review {id}`"))
-                )
-            )
-        });
-    if let Some(summary) = last.and_then(|run| run.end.as_ref()?.summary.as_ref()) {
-        heading("The agent says");
-        quote(summary);
-    }
+fn print(trunk: &Trunk, review: &TaskReview<'_>, diffs: &[FileDiff]) {
+    let id = &review.task.facts.id;
+    let work = &review.work;
+    print_header(review);
     heading("Commits");
-    work.commits.iter().for_each(|commit| {
-        say!(
-            "  {} {}",
-            paint(DIM, commit.id.short()),
-            text::short(commit.subject(), 100)
-        )
-    });
-    let (handoffs, rest): (Vec<_>, Vec<_>) = diffs
-        .iter()
-        .partition(|diff| diff.path == layout::handoff(id));
-    rest.into_iter()
-        .chain(handoffs)
-        .for_each(changes::print_diff);
-    evidence::print(card, &board.trunk.approved.config, work.head);
-
+    for commit in &work.commits {
+        let subject = text::short(commit.subject(), 100);
+        say!("  {} {subject}", paint(DIM, commit.id.short()));
+    }
+    let handoff = layout::handoff(id);
+    let mut handoff_last: Vec<&FileDiff> = diffs.iter().collect();
+    handoff_last.sort_by_key(|diff| diff.path == handoff);
+    for diff in handoff_last {
+        changes::print_diff(diff);
+    }
+    if let Some(evidence) = &review.evidence {
+        evidence::print(id, evidence);
+    }
     if !work.findings.is_empty() {
         heading("Findings");
         changes::print_findings(&work.findings);
     }
-    heading(if work.runs.is_empty() {
-        "It runs nothing against production"
+    if work.runs.is_empty() {
+        heading("It runs nothing against production");
     } else {
-        "Once approved, it runs"
-    });
-    work.runs
-        .iter()
-        .for_each(|entry| changes::print_entry(entry, &board.trunk.approved.config));
-    if !conflicts.is_empty() {
-        say!(
-            "\n{} {}",
-            paint(RED, format!("It conflicts with {} in", board.trunk.name)),
-            text::line(&conflicts.join(", "))
-        );
+        heading("Once approved, it runs");
+    }
+    for entry in &work.runs {
+        changes::print_entry(entry, &trunk.approved.config);
+    }
+    print_next_steps(trunk, review);
+}
+
+fn print_header(review: &TaskReview<'_>) {
+    let task = review.task;
+    say!("{}", paint(BOLD, task.facts.title()));
+    let mut details = vec![paint(overview::colour(task.state), task.state)];
+    if let Some(evidence) = &review.evidence {
+        details.push(evidence.authorship());
+        details.push(evidence.cost.clone());
+    }
+    details.push(format!("head {}", review.work.head.short()));
+    say!("{}", details.join(" · "));
+    if let Some(remark) = review.remark() {
+        let pointer = format!(": `agentlab review {}`", task.facts.id);
+        say!("{}", paint(YELLOW, remark.trim_end_matches(&pointer)));
+    }
+    if let Some(evidence) = &review.evidence
+        && let Some(summary) = evidence.summary
+    {
+        heading("The agent says");
+        quote(summary);
+    }
+}
+
+fn print_next_steps(trunk: &Trunk, review: &TaskReview<'_>) {
+    let task = review.task;
+    let id = &task.facts.id;
+    if !review.conflicts().is_empty() {
+        let label = paint(RED, format!("It conflicts with {} in", trunk.name));
+        say!("\n{label} {}", text::line(&review.conflicts().join(", ")));
         say!("\nNext: agentlab revise {id} --update");
-    } else if source.work.is_some() && card.state != State::Running {
-        let flag = if work.findings.is_empty() {
-            ""
-        } else {
-            " --override"
-        };
-        let mut moves = [
-            format!("approve {id}{flag}"),
-            format!("revise {id} \"what to change\""),
-        ];
-        let fails_checks = last
-            .iter()
-            .flat_map(|run| &run.end)
-            .any(|end| end.broken_checks().next().is_some());
-        if card.state != State::Review || fails_checks || !work.findings.is_empty() {
-            moves.reverse();
-        }
-        say!("\nNext: agentlab {}\n  or: agentlab {}", moves[0], moves[1]);
-        if work.findings.iter().any(|finding| finding.rule == "lane") {
-            say!("  or: name another `agent:` in the task's file, and `agentlab retry {id}`");
-        }
+        return;
+    }
+    if task.facts.work.is_none() || task.state == State::Running {
+        return;
+    }
+    let findings = &review.work.findings;
+    let mut approve = format!("agentlab approve {id}");
+    if !findings.is_empty() {
+        approve += " --override";
+    }
+    let revise = format!("agentlab revise {id} \"what to change\"");
+    if review.is_clean() {
+        say!("\nNext: {approve}\n  or: {revise}");
+    } else {
+        say!("\nNext: {revise}\n  or: {approve}");
+    }
+    if findings.iter().any(|finding| finding.rule == "lane") {
+        say!("  or: name another `agent:` in the task's file, and `agentlab retry {id}`");
     }
 }

@@ -132,7 +132,7 @@ fn print_run(run: &Run) {
         .iter()
         .for_each(evidence::print_left_behind);
     changes::print_findings(&end.findings);
-    evidence::print_reach(&end.reach, end);
+    evidence::print_reach(&end.reach, end.egress_fix.as_deref());
     end.output
         .iter()
         .for_each(|path| say!("  output  {}", text::line(path)));

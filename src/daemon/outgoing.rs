@@ -67,7 +67,7 @@ impl Outgoing {
             };
             // Whoever can push to the ledger can empty its list.
             if !control
-                .contribution(board, card)
+                .branch_review(board, card)
                 .is_ok_and(|work| work.findings.is_empty())
             {
                 warn!("{branch} has policy findings, so it is not pushed");

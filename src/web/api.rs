@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::call::RequestContext;
 use super::route::{Json, Nothing, Outcome, Refused};
 use crate::app::report::{Audit, Brief, Detail, Review, Spending, Status, Tables, Verification};
+use crate::app::review::TaskReview;
 use crate::app::submit::new_task::NewTaskOptions;
 use crate::app::submit::requests::{Relayed, Request};
 use crate::app::submit::seen::Answering;
@@ -119,12 +120,8 @@ pub fn show(call: &RequestContext, Id { id }: Id) -> Outcome<Json<Detail>> {
 }
 
 pub fn review(call: &RequestContext, Id { id }: Id) -> Outcome<Json<Review>> {
-    let card = call.card(&id)?;
-    Ok(Json(Review::of(
-        &call.control,
-        card,
-        &call.control.contribution(&call.board, card)?,
-    )?))
+    let review = TaskReview::new(&call.control, &call.board, call.card(&id)?)?;
+    Ok(Json(Review::of(&call.control, &review)?))
 }
 
 pub fn brief(call: &RequestContext, OfRun { id, run }: OfRun) -> Outcome<Json<Brief>> {

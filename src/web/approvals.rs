@@ -1,30 +1,18 @@
-//! Approval by passkey. The daemon words the commit and relays the signature; the gate alone judges it.
-//!
-//! Nothing is kept between the two steps: the same offer and the same time give the same commit.
-
-use std::borrow::Cow;
-use std::sync::Arc;
+//! The API's three steps of an approval by passkey: the offer, the challenge and the signature.
 
 use anyhow::Context;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::call::RequestContext;
 use super::route::{Json, Outcome, Refused};
-use crate::app::approve::ApprovalPreview;
+use crate::app::approve::{ApprovalPreview, ApprovalRequest, PasskeySignature, ReadyToSign};
 use crate::app::report::Offered;
-use crate::base::text;
 use crate::gate::Approved;
 use crate::gate::passkey::{self, Assertion};
-use crate::git::Commit;
-use crate::git::remote::Moved;
-use crate::model::layout::SIGNERS;
 use crate::model::names::Sha;
-
-const FRESH: SignedDuration = SignedDuration::from_mins(10);
-const MAX_APPROVALS_SEARCHED: usize = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -86,11 +74,12 @@ pub struct Approval {
 }
 
 pub fn offer(call: &RequestContext, terms: Terms) -> Outcome<Json<Offered>> {
-    Ok(Json(Offered::of(&call.control, terms.offer(call)?)?))
+    Ok(Json(Offered::of(&call.control.repo, terms.offer(call)?)?))
 }
 
 pub fn challenge(call: &RequestContext, intent: Intent) -> Outcome<Json<Challenge>> {
-    let commit = commit(call, &intent.offer(call)?, call.now);
+    let ready = intent.ready_to_sign(call)?;
+    let commit = ready.commit_text(&call.control.repo, call.name(), call.now);
     let challenge = BASE64_URL_SAFE_NO_PAD.encode(passkey::challenge(commit.as_bytes())?);
     Ok(Json(Challenge {
         commit,
@@ -99,127 +88,34 @@ pub fn challenge(call: &RequestContext, intent: Intent) -> Outcome<Json<Challeng
     }))
 }
 
-pub fn relay(
-    call: &RequestContext,
-    Signed {
-        intent,
-        at,
+pub fn relay(call: &RequestContext, signed: Signed) -> Outcome<Json<Approval>> {
+    // With trunk locked first, the second of two equal requests is told that it is approved.
+    let _write_lock = call.control.repo.take_turn()?;
+    let ready = signed.intent.ready_to_sign(call)?;
+    let assertion = signed.assertion.read()?;
+    let origin = call.passkey_origin()?;
+    let signature = PasskeySignature {
+        member: call.name(),
+        challenged_at: signed.at,
+        host: origin.host(),
         assertion,
-    }: Signed,
-) -> Outcome<Json<Approval>> {
-    let (repo, trunk, _turn) = (
-        &call.control.repo,
-        &call.board.trunk,
-        call.control.repo.take_turn()?,
-    );
-    let (offer, assertion, origin) = (
-        intent.offer(call)?,
-        assertion.read()?,
-        call.passkey_origin()?,
-    );
-    // A key's dates are held against the commit's, so the signer must not choose that.
-    if !(call.now - FRESH..=call.now).contains(&at) {
-        return Err(Refused::new(
-            409,
-            "the challenge is over ten minutes old, so nothing was approved",
-            "sign again",
-        ));
-    }
-    let text = commit(call, &offer, at);
-    let challenge = passkey::challenge(text.as_bytes())?;
-    let signer = trunk
-        .approved
-        .signers
-        .passkeys(origin.host())
-        .find(|signer| assertion.is_by(&signer.key));
-    let signer = signer.ok_or_else(|| {
-        Refused::new(
-            403,
-            format!("no passkey in the approved {SIGNERS} made this signature"),
-            "your account page says how to enrol one",
-        )
-    })?;
-    let removed = call.database()?.removed_passkeys()?;
-    if removed
-        .iter()
-        .any(|passkey| passkey.key.key_data() == signer.key.key_data())
-    {
-        return Err(Refused::new(
-            403,
-            "that passkey has been removed, so nothing was approved",
-            format!("use another, and take its line out of {SIGNERS}"),
-        ));
-    }
-    assertion
-        .verify(&signer.key, &challenge, call.config().console.url.as_ref())
-        .map_err(|cause| {
-            Refused::new(
-                403,
-                format!("this would not be an approval: {cause}"),
-                "sign again",
-            )
-        })?;
-    let commit = call.control.chain.admit(
-        repo,
-        repo.commit_signed(&text, &assertion.armored(&signer.key)?)?,
-    )?;
-    repo.publish(&trunk.name, trunk.head, commit)
-        .map_err(|error| {
-            if error.is::<Moved>() {
-                moved(&trunk.name)
-            } else {
-                error.into()
-            }
-        })?;
-    tracing::info!(
-        "relayed the approval {} of {}, for {}",
-        commit.short(),
-        signer.principal,
-        call.name()
-    );
+    };
+    let commit = ready.sign_with_passkey(&call.control, call.database()?, &signature, call.now)?;
     Ok(Json(Approval {
         commit,
-        runs: offer
-            .proposal
-            .runs
-            .into_iter()
-            .map(|entry| entry.line)
-            .collect(),
+        runs: ready.runs(),
     }))
 }
 
 impl Terms {
     pub fn offer<'a>(&self, call: &'a RequestContext) -> Outcome<ApprovalPreview<'a>> {
-        let card = self.task.as_deref().map(|id| call.card(id)).transpose()?;
-        Ok(ApprovalPreview::new(
-            &call.control,
-            &call.board,
-            card,
-            &self.rerun,
-            &self.skip,
-        )?)
+        let request = ApprovalRequest {
+            task: self.task.as_deref().map(|id| call.card(id)).transpose()?,
+            rerun: &self.rerun,
+            skip: &self.skip,
+        };
+        Ok(ApprovalPreview::new(&call.control, &call.board, request)?)
     }
-}
-
-/// The recent approval whose commit passes `is_it`, as git has trunk now: the board may be a moment behind.
-pub fn find_approval(
-    call: &RequestContext,
-    is_it: impl Fn(&Commit) -> bool,
-) -> Outcome<Option<Arc<Approved>>> {
-    let repo = &call.control.repo;
-    let mut chain = Cow::Borrowed(&call.control.chain);
-    if let Some(head) = repo
-        .branch(&call.board.trunk.name)
-        .filter(|head| *head != call.board.trunk.head)
-    {
-        chain.to_mut().advance(repo, head)?;
-    }
-    for approval in chain.approvals().iter().rev().take(MAX_APPROVALS_SEARCHED) {
-        if is_it(&repo.commit(approval.commit)?) {
-            return Ok(Some(approval.clone()));
-        }
-    }
-    Ok(None)
 }
 
 pub fn already_approved(approval: &Approved) -> String {
@@ -231,15 +127,14 @@ pub fn already_approved(approval: &Approved) -> String {
 }
 
 impl Intent {
-    fn offer<'a>(&self, call: &'a RequestContext) -> Outcome<ApprovalPreview<'a>> {
-        let refused = match self.open_offer(call) {
-            Ok(offer) => return Ok(offer),
+    fn ready_to_sign<'a>(&self, call: &'a RequestContext) -> Outcome<ReadyToSign<'a>> {
+        let refused = match self.check(call) {
+            Ok(ready) => return Ok(ready),
             Err(refused) => refused,
         };
-        // The reply to an earlier try may have been lost. Advice to sign again would then run a rerun twice.
-        match find_approval(call, |commit| {
-            ApprovalPreview::id_of(&commit.parents, &commit.message) == self.offer
-        })? {
+        // The reply to an earlier try may have been lost. Advice to sign again would then run a
+        // rerun twice.
+        match ApprovalPreview::find_signed(&call.control, &call.board.trunk, &self.offer)? {
             Some(approval) => Err(Refused::new(
                 409,
                 already_approved(&approval),
@@ -249,28 +144,10 @@ impl Intent {
         }
     }
 
-    fn open_offer<'a>(&self, call: &'a RequestContext) -> Outcome<ApprovalPreview<'a>> {
-        let (offer, trunk) = (self.terms.offer(call)?, &call.board.trunk);
-        // The board may be a moment behind git.
-        let work = offer.card.and_then(|card| card.facts.work.clone());
-        let mut branches = work.into_iter().chain([(trunk.name.clone(), trunk.head)]);
-        if let Some((name, _)) =
-            branches.find(|(name, head)| call.control.repo.branch(name) != Some(*head))
-        {
-            return Err(moved(&name));
-        }
-        if offer.id() != self.offer || offer.is_empty() {
-            return Err(moved("the branch or trunk"));
-        }
-        if !offer.findings.is_empty() && !self.overrule {
-            let count = text::count(offer.findings.len(), "policy finding");
-            return Err(Refused::new(
-                422,
-                format!("this has {count}, so nothing was signed"),
-                "have the work revised, or override them",
-            ));
-        }
-        Ok(offer)
+    fn check<'a>(&self, call: &'a RequestContext) -> Outcome<ReadyToSign<'a>> {
+        let preview = self.terms.offer(call)?;
+        preview.check_id(&call.control.repo, &self.offer)?;
+        Ok(preview.into_ready(self.overrule)?)
     }
 }
 
@@ -286,21 +163,4 @@ impl Asserted {
         };
         Ok(read().context("this is not what a P-256 passkey returns")?)
     }
-}
-
-fn commit(call: &RequestContext, offer: &ApprovalPreview<'_>, at: Timestamp) -> String {
-    call.control.repo.commit_text(
-        offer.proposal.tree,
-        &offer.parents,
-        &offer.message,
-        (call.name(), at),
-    )
-}
-
-fn moved(what: &str) -> Refused {
-    Refused::new(
-        409,
-        format!("{what} has moved since this was shown, so nothing was approved"),
-        "load it again, and read what is there now",
-    )
 }

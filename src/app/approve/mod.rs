@@ -1,387 +1,268 @@
-//! An approval as it is put to a person, in the terminal or the console.
+//! Approving, for the terminal and the console alike.
+//!
+//! An [`ApprovalPreview`] is what a person is shown. Its checks give a [`ReadyToSign`], which an
+//! SSH key or a passkey signs, and which is the only way that this program publishes an approval.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+mod checks;
+mod passkey;
+mod sign;
+mod tree;
+mod warnings;
 
-use anyhow::Result;
+use std::collections::HashSet;
 
-use crate::app::board::{Board, Execution, lost_approvals};
-use crate::app::briefing::skills;
+use anyhow::{Result, bail};
+pub use checks::{check_only_tasks_changed, check_trunk_is_approved, find_recent_approval};
+pub use passkey::PasskeySignature;
+pub use sign::ReadyToSign;
+
+use self::tree::ProposedTree;
+use crate::app::board::{Board, Execution, Trunk, lost_approvals};
 use crate::app::control_repo::ControlRepo;
-use crate::app::submit::requests;
-use crate::base::problem::refuse;
 use crate::base::text;
-use crate::gate::signers::Signers;
 use crate::gate::{Adjustments, ApprovalDraft};
-use crate::git::{Change, Merge, UnfetchedPaths};
+use crate::git::{Change, UnfetchedPaths};
 use crate::model::halt::Halt;
-use crate::model::layout::SIGNERS;
 use crate::model::names::Sha;
 use crate::model::progress::Stage;
-use crate::model::records::{Finding, Landing};
-use crate::model::task::{Status, Task};
+use crate::model::records::Finding;
 use crate::model::task_status::{State, TaskStatus};
 
+/// What a person asks to approve.
+#[derive(Clone, Copy)]
+pub struct ApprovalRequest<'a, 'b> {
+    /// The task whose branch to merge. With none, the approval covers trunk as it is.
+    pub task: Option<&'a TaskStatus>,
+    /// The plans and `on_change` commands to run although they have not changed.
+    pub rerun: &'b [String],
+    /// The plans and `on_change` commands not to run.
+    pub skip: &'b [String],
+}
+
+/// All that a signature would cover and start.
 pub struct ApprovalPreview<'a> {
-    pub card: Option<&'a TaskStatus>,
-    /// The branch's head, unless there is nothing to merge.
-    pub head: Option<Sha>,
+    pub trunk: &'a Trunk,
+    pub task: Option<&'a TaskStatus>,
+    /// The head of the task's branch, unless there is nothing to merge.
+    pub merged_head: Option<Sha>,
     pub parents: Vec<Sha>,
     pub message: String,
-    pub proposal: ApprovalDraft,
-    /// What agents have done to task files. Those need no approval, so `proposal.changes` leaves them out.
-    pub task_changes: Vec<Change>,
+    pub draft: ApprovalDraft,
+    /// What agents have done to task files. Those need no approval, so the draft leaves them out.
+    task_changes: Vec<Change>,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
     /// What earlier approvals have left unsettled, and this one does not skip.
-    pub open: Vec<&'a Execution>,
+    pub unsettled: Vec<&'a Execution>,
+    /// The lines of `draft.runs`.
+    run_lines: HashSet<String>,
 }
 
 impl<'a> ApprovalPreview<'a> {
     pub fn new(
         control: &ControlRepo,
         board: &'a Board,
-        card: Option<&'a TaskStatus>,
-        rerun: &[String],
-        skip: &[String],
+        request: ApprovalRequest<'a, '_>,
     ) -> Result<Self> {
         let trunk = &board.trunk;
         if let Some(halt @ Halt::Rewound(_)) = &trunk.halt {
-            anyhow::bail!("{halt}");
+            bail!("{halt}");
         }
-        let Merging {
-            head,
+        let ProposedTree {
             tree,
+            merged_head,
+            mut task_changes,
             mut findings,
-        } = merging(control, board, card)?;
-        let landed = landed_unapproved(control, board)?;
-        let mut task_changes = control.repo.changes(trunk.tree, tree)?;
-        for card in &landed {
-            // An agent's work needs `--override` however it reached trunk.
-            let work = control.contribution(board, card)?;
-            findings.extend(work.findings);
-            task_changes.extend(work.changes);
-        }
-        let tree = marked_done(
-            control,
-            tree,
-            card.filter(|_| head.is_some()).into_iter().chain(landed),
-        )?;
+        } = ProposedTree::new(control, board, request.task)?;
 
-        let awaited = board
-            .cards
-            .iter()
-            .filter(|card| card.state == State::Merged)
-            .flat_map(|card| &card.facts.landing)
-            .flat_map(Landing::unsettled);
-        let mut open: Vec<&Execution> = board
+        let mut unsettled: Vec<&Execution> = board
             .executions
             .iter()
             .filter(|execution| !execution.is_settled())
             .collect();
-        let unsettled = open
-            .iter()
-            .map(|execution| &execution.entry.line)
-            .chain(awaited.flat_map(|landing| &landing.brings));
-        let pending = open
-            .iter()
-            .filter(|execution| execution.progress.state == Stage::Pending);
-        let pending = pending
-            .map(|execution| (execution.approval.commit, execution.entry.line.clone()))
-            .collect();
-        let mut adjust = Adjustments {
-            rerun: rerun.into(),
-            skip: skip.into(),
-            unsettled: unsettled.cloned().collect(),
-            pending,
-        };
-        let mut proposal = ApprovalDraft::new(&control.repo, &control.chain, tree, &adjust)?;
-        let repeats = skip_repeats(control, board, &proposal, &mut adjust)?;
-        if !repeats.is_empty() {
-            proposal = ApprovalDraft::new(&control.repo, &control.chain, tree, &adjust)?;
+        let mut adjustments = adjustments(board, request, &unsettled);
+        let mut draft = ApprovalDraft::new(&control.repo, &control.chain, tree, &adjustments)?;
+        let skipped_repeats = skip_repeats(control, board, &draft, &mut adjustments)?;
+        if !skipped_repeats.is_empty() {
+            draft = ApprovalDraft::new(&control.repo, &control.chain, tree, &adjustments)?;
         }
+        unsettled.retain(|execution| !draft.skips.contains(&execution.entry.line));
         task_changes.retain(|change| {
-            trunk.approved.needs_no_approval(change) && proposal.config.is_task_path(&change.path)
+            trunk.approved.needs_no_approval(change) && draft.config.is_task_path(&change.path)
         });
-        findings.retain(|finding| finding.rule != "plan");
-        findings.extend(proposal.broken.iter().filter_map(|entry| {
-            Some(Finding {
-                rule: "plan".into(),
-                path: entry.line.clone(),
-                message: entry.work.clone().err()?,
-            })
-        }));
-        let gap = UnfetchedPaths::default()
-            .refusal(&control.repo, tree, &proposal.config)?
-            .filter(|_| !proposal.runs.is_empty());
-        gap.map_or(Ok(()), |gap| {
-            Err(anyhow::anyhow!("its plans cannot run: {gap}"))
-        })?;
+        replace_plan_findings(&mut findings, &draft);
 
-        let subject = match card {
-            Some(card) => format!("Approve {}: {}", card.facts.id, card.facts.title()),
+        let unfetched = UnfetchedPaths::default().refusal(&control.repo, tree, &draft.config)?;
+        if let Some(cause) = unfetched
+            && !draft.runs.is_empty()
+        {
+            bail!("its plans cannot run: {cause}");
+        }
+
+        let subject = match request.task {
+            Some(task) => format!("Approve {}: {}", task.facts.id, task.facts.title()),
             None => format!("Approve {}", trunk.name),
         };
-        open.retain(|execution| !proposal.skips.contains(&execution.entry.line));
+        let mut parents = vec![trunk.head];
+        if let Some(head) = merged_head {
+            parents.push(head);
+        }
+        let mut warnings = warnings::collect(control, trunk, request.task, &draft)?;
+        warnings.extend(skipped_repeats);
         Ok(Self {
-            card,
-            head,
-            parents: [trunk.head].into_iter().chain(head).collect(),
-            message: proposal.message(&subject),
-            warnings: [warnings(control, board, card, &proposal)?, repeats].concat(),
-            proposal,
+            trunk,
+            task: request.task,
+            merged_head,
+            parents,
+            message: draft.message(&subject),
+            run_lines: draft.runs.iter().map(|entry| entry.line.clone()).collect(),
+            draft,
             task_changes,
             findings,
-            open,
+            warnings,
+            unsettled,
         })
     }
 
+    /// Whether there is nothing to approve.
     pub fn is_empty(&self) -> bool {
-        let ApprovalDraft {
-            since,
-            changes,
-            runs,
-            skips,
-            ..
-        } = &self.proposal;
-        self.head.is_none()
-            && changes.is_empty()
-            && runs.is_empty()
-            && skips.is_empty()
-            && since.len() == 1
+        let joins_fork = self.draft.since.len() != 1;
+        self.merged_head.is_none()
+            && self.draft.changes.is_empty()
+            && self.draft.runs.is_empty()
+            && self.draft.skips.is_empty()
+            && !joins_fork
     }
 
-    /// It changes with anything that the signature would cover, apart from who signs and when.
+    /// A value that changes with anything that the signature covers, but for who signs and when.
     pub fn id(&self) -> String {
-        Self::id_of(&self.parents, &self.message)
+        preview_id(&self.parents, &self.message)
     }
 
-    /// The id of the offer that a commit with these parents and this message was made from.
-    pub fn id_of(parents: &[Sha], message: &str) -> String {
-        text::digest(
-            parents
-                .iter()
-                .map(Sha::to_string)
-                .chain([message.to_owned()]),
-        )
+    /// Every change whose diff the signer must be shown.
+    pub fn changes(&self) -> Vec<Change> {
+        [&self.draft.changes[..], &self.task_changes].concat()
     }
 
+    /// The heading over the list of what it runs.
     pub fn heading(&self) -> &'static str {
-        match (self.proposal.runs.is_empty(), self.releases()) {
-            (true, None) => "This approval runs nothing",
-            (true, Some(_)) => "This approval runs nothing new",
-            (false, _) => "This approval runs",
+        if !self.draft.runs.is_empty() {
+            "This approval runs"
+        } else if self.release_notice().is_some() {
+            "This approval runs nothing new"
+        } else {
+            "This approval runs nothing"
         }
     }
 
-    /// What a failure is holding starts once that is skipped or mended.
-    pub fn releases(&self) -> Option<String> {
-        let is_held =
-            |earlier: &&&Execution| earlier.progress.state == Stage::Pending && !earlier.is_coming;
-        let held = text::some_of(
-            self.open
-                .iter()
-                .filter(is_held)
-                .map(|earlier| &*earlier.entry.line),
-        );
-        let mends = !self.proposal.skips.is_empty() || !self.proposal.runs.is_empty();
-        (mends && !held.is_empty())
-            .then(|| format!("It may also release what earlier approvals left waiting: {held}"))
+    /// Names what a failure is holding, which starts once that failure is skipped or mended.
+    pub fn release_notice(&self) -> Option<String> {
+        if self.draft.skips.is_empty() && self.draft.runs.is_empty() {
+            return None;
+        }
+        let held = self
+            .unsettled
+            .iter()
+            .filter(|earlier| earlier.progress.state == Stage::Pending && !earlier.is_coming);
+        let held = text::some_of(held.map(|earlier| &*earlier.entry.line));
+        if held.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "It may also release what earlier approvals left waiting: {held}"
+        ))
     }
 
-    /// Whether an earlier version of this plan is still waiting, so that both would run.
+    /// Whether it runs the plan or the `on_change` of this name.
+    pub fn runs(&self, line: &str) -> bool {
+        self.run_lines.contains(line)
+    }
+
+    /// Whether it runs a new version of a plan that is still waiting, so that both would run.
     pub fn repeats(&self, earlier: &Execution) -> bool {
         earlier.progress.state == Stage::Pending
             && earlier.entry.work.is_ok()
             && earlier.entry.is_plan()
-            && self
-                .proposal
-                .runs
-                .iter()
-                .any(|entry| entry.line == earlier.entry.line)
+            && self.runs(&earlier.entry.line)
     }
 }
 
-/// Skips each proposed plan that has run under a lost approval, unless its rerun is asked for. Returns a warning for each.
+/// The id of the preview that a commit with these parents and this message was made from.
+fn preview_id(parents: &[Sha], message: &str) -> String {
+    let mut parts: Vec<String> = parents.iter().map(Sha::to_string).collect();
+    parts.push(message.to_owned());
+    text::digest(parts)
+}
+
+/// The person's choices, with what the gate needs to know of earlier approvals to judge them.
+fn adjustments(
+    board: &Board,
+    request: ApprovalRequest<'_, '_>,
+    unsettled: &[&Execution],
+) -> Adjustments {
+    let mut adjustments = Adjustments {
+        rerun: request.rerun.into(),
+        skip: request.skip.into(),
+        ..Adjustments::default()
+    };
+    for execution in unsettled {
+        let line = &execution.entry.line;
+        adjustments.unsettled.push(line.clone());
+        if execution.progress.state == Stage::Pending {
+            let approval = execution.approval.commit;
+            adjustments.pending.push((approval, line.clone()));
+        }
+    }
+    for task in &board.cards {
+        if task.state == State::Merged
+            && let Some(landing) = &task.facts.landing
+        {
+            for landing in landing.unsettled() {
+                adjustments.unsettled.extend_from_slice(&landing.brings);
+            }
+        }
+    }
+    adjustments
+}
+
+/// Skips each plan that has already run under a lost approval, unless its rerun is asked for.
+///
+/// Returns a warning for each.
 fn skip_repeats(
     control: &ControlRepo,
     board: &Board,
-    proposal: &ApprovalDraft,
-    adjust: &mut Adjustments,
+    draft: &ApprovalDraft,
+    adjustments: &mut Adjustments,
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    for entry in &proposal.runs {
-        if !adjust.asks_to_rerun(&entry.line, &proposal.config)
-            && let Some(record) = lost_approvals::repeated_by(control, board, entry)?
-        {
-            let line = &entry.line;
+    for entry in &draft.runs {
+        let line = &entry.line;
+        if adjustments.asks_to_rerun(line, &draft.config) {
+            continue;
+        }
+        if let Some(record) = lost_approvals::repeated_by(control, board, entry)? {
             warnings.push(format!(
-                "{line} is skipped: it has already been run ({}) under the approval {}, which trunk no longer has. \
-                 To run it again: --rerun {line}",
+                "{line} is skipped: it has already been run ({}) under the approval {}, which \
+                 trunk no longer has. To run it again: --rerun {line}",
                 record.progress.state,
                 record.approval.short()
             ));
-            adjust.skip.push(line.clone());
+            adjustments.skip.push(line.clone());
         }
     }
     Ok(warnings)
 }
 
-fn warnings(
-    control: &ControlRepo,
-    board: &Board,
-    card: Option<&TaskStatus>,
-    proposal: &ApprovalDraft,
-) -> Result<Vec<String>> {
-    let (trunk, mut warnings) = (&board.trunk, Vec::new());
-    if let Some(card) =
-        card.filter(|card| !matches!(card.state, State::Review | State::Merged | State::Done))
-    {
-        let reason = card.reason.as_deref().unwrap_or_default();
-        warnings.push(format!(
-            "This work is not in review: its state is {}; {reason}",
-            card.state
-        ));
-    }
-    if card.is_some() && !trunk.unapproved.is_empty() {
-        let paths = text::some_of(trunk.unapproved.iter().map(|path| &**path));
-        warnings.push(format!(
-            "This also covers what is on {} already: {paths}",
-            trunk.name
-        ));
-    }
-    if let Some(Halt::Fork(_)) = trunk.halt {
-        for side in control.chain.tips() {
-            let commit = side.commit.short();
-            warnings.push(format!(
-                "This joins the approval {commit} by {}: {}",
-                side.signer.principal, side.subject
-            ));
+/// A branch's plans were judged by the config in force, but they run under the draft's config.
+fn replace_plan_findings(findings: &mut Vec<Finding>, draft: &ApprovalDraft) {
+    findings.retain(|finding| finding.rule != "plan");
+    for entry in &draft.broken {
+        if let Err(cause) = &entry.work {
+            findings.push(Finding {
+                rule: "plan".into(),
+                path: entry.line.clone(),
+                message: cause.clone(),
+            });
         }
     }
-    if let Some(file) = proposal
-        .changes
-        .iter()
-        .find(|change| *change.path == *SIGNERS)
-        .and_then(|change| change.new)
-    {
-        let unusable = control
-            .repo
-            .parse(file.id, Signers::parse)?
-            .map(|signers| signers.unusable)
-            .unwrap_or_default();
-        warnings.extend(
-            unusable
-                .iter()
-                .map(|fault| format!("This key will not work: {}", fault.at(SIGNERS))),
-        );
-    }
-    for agent in proposal.config.agents.keys() {
-        let skills = skills::find(&control.repo, proposal.tree, &proposal.config, agent)?;
-        warnings.extend(
-            skills
-                .err()
-                .map(|cause| format!("{agent} will not work: {cause}")),
-        );
-    }
-    Ok(warnings)
-}
-
-struct Merging {
-    /// The branch's head, unless there is nothing to merge.
-    head: Option<Sha>,
-    tree: Sha,
-    findings: Vec<Finding>,
-}
-
-fn merging(control: &ControlRepo, board: &Board, card: Option<&TaskStatus>) -> Result<Merging> {
-    let is_landed = |card: &&TaskStatus| {
-        card.facts.work.is_none() && card.facts.landing.is_some() && card.state != State::Running
-    };
-    let Some(card) = card.filter(|card| !is_landed(card)) else {
-        return Ok(Merging {
-            head: None,
-            tree: board.trunk.tree,
-            findings: Vec::new(),
-        });
-    };
-    let (id, trunk) = (&card.facts.id, &board.trunk.name);
-    if card.state == State::Running {
-        refuse!(
-            "{id} is still running",
-            "wait for it with `agentlab logs {id} -f`"
-        );
-    }
-    if let Some(cause) = card.facts.stale_base_reason() {
-        refuse!(
-            "{id} cannot be approved yet, or it would bring that commit back",
-            "{cause}"
-        );
-    }
-    let work = control.contribution(board, card)?;
-    match work.merge {
-        Merge::Tree(tree) => Ok(Merging {
-            head: Some(work.head),
-            tree,
-            findings: work.findings,
-        }),
-        Merge::Conflicts(paths) => {
-            let paths = text::some_of(paths.iter().map(String::as_str));
-            refuse!(
-                "{id} conflicts with {trunk} in {paths}",
-                "`agentlab revise {id} --update` has the agent resolve them; or merge {trunk} into its branch yourself"
-            )
-        }
-    }
-}
-
-/// The tasks whose work has reached trunk since the last approval.
-fn landed_unapproved<'a>(control: &ControlRepo, board: &'a Board) -> Result<Vec<&'a TaskStatus>> {
-    let since: HashSet<Sha> = control
-        .repo
-        .commits(board.trunk.head, &[board.trunk.approved.commit])?
-        .into_iter()
-        .collect();
-    let is_new = |card: &&TaskStatus| {
-        let landing = card.facts.landing.as_ref();
-        landing
-            .is_some_and(|landing| landing.unrecorded.is_none() && since.contains(&landing.commit))
-    };
-    Ok(board
-        .cards
-        .iter()
-        .filter(|card| card.facts.work.is_none())
-        .filter(is_new)
-        .collect())
-}
-
-/// A board such as Backlog.md knows only what a task's own `status` says.
-fn marked_done<'a>(
-    control: &ControlRepo,
-    tree: Sha,
-    cards: impl Iterator<Item = &'a TaskStatus>,
-) -> Result<Sha> {
-    let is_on_a_board = |task: &&Arc<Task>| {
-        task.states_status && task.status != Status::Done && task.schedule.is_none()
-    };
-    // One that was revised since still has that revision to come.
-    let is_as_it_ran = |card: &&TaskStatus| {
-        card.facts
-            .task
-            .as_ref()
-            .is_ok_and(|task| !card.facts.streak(task).is_empty())
-    };
-    let finished = cards.filter(is_as_it_ran);
-    let mut files = BTreeMap::new();
-    for task in finished
-        .flat_map(|card| &card.facts.task)
-        .filter(is_on_a_board)
-    {
-        let text = requests::rewritten(&control.repo, tree, task, |text| {
-            requests::set(&text, "status", "Done")
-        });
-        // If the work itself has removed or broken the file, that is among the findings.
-        files.extend(text.ok().map(|text| (&*task.path, text)));
-    }
-    control.repo.tree_with(Some(tree), &files)
 }

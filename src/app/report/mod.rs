@@ -1,23 +1,23 @@
-//! What `--json` prints and the API returns. Programs depend on it: fields may be added, never changed or removed.
+//! What `--json` prints and the API returns.
+//!
+//! Programs depend on these types: a field may be added, but never changed or removed.
 
 mod approvals;
+mod audit;
+mod brief;
 mod production;
+mod review;
 mod status;
 mod tasks;
 mod usage;
 
-pub use approvals::{Audit, Offered, Verification};
+pub use approvals::{Offered, Verification};
+pub use audit::{Audit, Audited};
+pub use brief::Brief;
 pub use production::{Code, Execution};
+pub use review::Review;
 pub use status::{Status, Trunk};
-pub use tasks::{Brief, Detail, Review, Task};
+pub use tasks::{Detail, Task};
 pub use usage::{Spending, Tables};
 
 pub const VERSION: u32 = 1;
-
-pub fn conflicts(work: &crate::gate::policy::BranchReview) -> &[String] {
-    if let crate::git::Merge::Conflicts(paths) = &work.merge {
-        paths
-    } else {
-        &[]
-    }
-}

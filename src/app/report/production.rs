@@ -12,19 +12,20 @@ use crate::protocol::message::Block;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Execution {
-    id: String,
-    runs: String,
-    approval: Sha,
-    target: Option<Name>,
-    state: Stage,
-    exit_code: Option<i64>,
-    reason: Option<String>,
+    pub id: String,
+    pub runs: String,
+    pub approval: Sha,
+    pub target: Option<Name>,
+    pub state: Stage,
+    pub exit_code: Option<i64>,
+    pub reason: Option<String>,
     #[schemars(with = "Option<String>")]
-    started_at: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
-    ended_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
 }
 
+/// What a plan or an `on_change` would run.
 #[derive(Serialize, JsonSchema)]
 pub struct Code {
     runs: String,
@@ -43,21 +44,15 @@ pub struct Blocks {
 
 impl Execution {
     pub fn of(execution: &board::Execution) -> Self {
-        let board::Execution {
-            approval,
-            entry,
-            progress,
-            reason,
-            ..
-        } = execution;
+        let progress = &execution.progress;
         Self {
             id: execution.id(),
-            runs: entry.line.clone(),
-            approval: approval.commit,
-            target: entry.target().cloned(),
+            runs: execution.entry.line.clone(),
+            approval: execution.approval.commit,
+            target: execution.entry.target().cloned(),
             state: progress.state,
             exit_code: progress.exit_code,
-            reason: reason.clone(),
+            reason: execution.reason.clone(),
             started_at: progress.started_at,
             ended_at: progress.ended_at,
         }

@@ -9,7 +9,7 @@ use crate::model::task_facts::TaskFacts;
 use crate::protocol::message::{Leftover, LeftoverKind};
 
 /// For the terminal, the console and JSON alike.
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct LeftBehind {
     pub run: usize,
     pub items: Vec<LeftItem>,
@@ -19,7 +19,7 @@ pub struct LeftBehind {
     pub folder: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct LeftItem {
     pub kind: LeftoverKind,
     pub name: String,

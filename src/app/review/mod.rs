@@ -1,96 +1,91 @@
-//! A task's branch, as everything that shows or approves it must see it.
+//! The review of a task's work. The terminal, the console, the JSON and a pull request all render
+//! what is gathered here.
 
+mod branch;
+mod evidence;
 pub mod left_out;
 
 use anyhow::Result;
+pub use evidence::{Evidence, Opinion, OpinionOutcome, SecondOpinion};
 
 use crate::app::board::Board;
-use crate::app::board::executions::unsettled_lines;
-use crate::app::board::landings::base_of;
 use crate::app::control_repo::ControlRepo;
-use crate::base::problem::refuse;
 use crate::gate::policy::BranchReview;
+use crate::git::Merge;
 use crate::model::names::Sha;
-use crate::model::records::Finding;
-use crate::model::task_status::TaskStatus;
-use crate::store::secrets::Secrets;
+use crate::model::records::Run;
+use crate::model::task_status::{State, TaskStatus};
+use crate::store::mask::Mask;
 
-impl ControlRepo {
-    fn first_parent(&self, commit: Sha) -> Option<Sha> {
-        self.repo.commit(commit).ok()?.parents.first().copied()
+pub struct TaskReview<'a> {
+    pub task: &'a TaskStatus,
+    /// The commits, changes, findings and plans, which are worked out from git.
+    pub work: BranchReview,
+    /// What the ledger says of the runs. It is absent if no run has ended.
+    pub evidence: Option<Evidence<'a>>,
+}
+
+/// The commit that a remote has of a task's branch.
+#[derive(Clone, Copy)]
+pub struct PushedWork<'a> {
+    /// The run that left the branch as it is on this machine.
+    pub run: &'a Run,
+    pub head: Sha,
+    /// Whether the remote has that run's work. Work with policy findings is not pushed.
+    pub is_latest: bool,
+}
+
+impl<'a> TaskReview<'a> {
+    pub fn new(control: &ControlRepo, board: &Board, task: &'a TaskStatus) -> Result<Self> {
+        Ok(Self {
+            task,
+            work: control.branch_review(board, task)?,
+            evidence: Evidence::of(control, &board.trunk.approved.config, task),
+        })
     }
 
-    /// A task's work held against trunk: as trunk is now, or for landed work as it was when the run began.
-    ///
-    /// Findings are worked out afresh, since whoever can write the ledger can empty its list.
-    pub fn contribution(&self, board: &Board, card: &TaskStatus) -> Result<BranchReview> {
-        let source = &card.facts;
-        let unlanded = source
-            .record
-            .as_ref()
-            .and_then(|record| record.unlanded())
-            .zip(source.work.as_ref());
-        let landed = source
-            .landing
-            .as_ref()
-            .and_then(|landing| Some((source.runs().get(landing.run.checked_sub(1)?)?, landing)));
-        let (run, trunk, head) = match (unlanded, landed) {
-            (Some(((run, _), (_, head))), _) => {
-                (run, source.stale_base.unwrap_or(board.trunk.head), *head)
+    /// The review of what the remote has. Work that was not pushed may hold a secret, so nothing
+    /// that its run said is included.
+    pub fn of_pushed(
+        control: &ControlRepo,
+        board: &Board,
+        task: &'a TaskStatus,
+        pushed: PushedWork<'_>,
+        mask: &Mask,
+    ) -> Result<Self> {
+        let range = branch::WorkRange::unlanded(board, &task.facts, pushed.run, pushed.head);
+        let mut evidence = Evidence::of(control, &board.trunk.approved.config, task);
+        if let Some(evidence) = &mut evidence {
+            if pushed.is_latest {
+                evidence.compare_with(pushed.head);
+            } else {
+                evidence.withhold_from_run(pushed.run.number);
             }
-            (None, Some((run, landing))) if self.repo.has_commit(landing.head) => {
-                (run, base_of(&self.repo, run), landing.head)
-            }
-            // After a squash this clone may never have had the branch. The commit that landed has the same changes.
-            (None, Some((run, landing)))
-                if let Some(parent) = self.first_parent(landing.commit) =>
-            {
-                (run, parent, landing.commit)
-            }
-            (None, _) => {
-                let (id, state) = (&source.id, card.state);
-                let reason = card
-                    .reason
-                    .clone()
-                    .unwrap_or_else(|| format!("see `agentlab show {id}`"));
-                refuse!(
-                    "{id} has no work on a branch; its state is {state}",
-                    "{reason}"
-                );
-            }
-        };
-        let (config, secrets) = (&board.trunk.approved.config, Secrets::default());
-        secrets.refresh(&self.home)?;
-        let mut work = BranchReview::new(
-            &self.repo,
-            (config, &secrets.mask(config)),
-            &run.agent,
-            &source.id,
-            trunk,
-            head,
-        )?;
-        let unsettled = unsettled_lines(&board.executions);
-        work.runs =
-            self.chain
-                .leave_out_reworded(&self.repo, &work.changes, &unsettled, work.runs)?;
-        // A conflict that was met in moving the branch may have left no marks in any file.
-        if let Some(end) = run.end.as_ref().filter(|end| end.head == Some(head)) {
-            let is_new =
-                |finding: &&Finding| finding.rule == "conflict" && !work.findings.contains(finding);
-            let conflicts: Vec<Finding> = end.findings.iter().filter(is_new).cloned().collect();
-            work.findings.extend(conflicts);
         }
-        // Only the daemon's machine may know these values, and they stay in the history whatever came after.
-        let recorded = run.end.iter().filter(|end| {
-            end.head
-                .is_some_and(|judged| work.commits.iter().any(|commit| commit.id == judged))
-        });
-        let recorded: Vec<_> = recorded
-            .flat_map(|end| &end.findings)
-            .filter(|finding| finding.rule == "secret" && !work.findings.contains(finding))
-            .cloned()
-            .collect();
-        work.findings.extend(recorded);
-        Ok(work)
+        Ok(Self {
+            task,
+            work: branch::review(control, board, &task.facts.id, range, mask)?,
+            evidence,
+        })
+    }
+
+    /// The paths in which the work conflicts with trunk.
+    pub fn conflicts(&self) -> &[String] {
+        match &self.work.merge {
+            Merge::Conflicts(paths) => paths,
+            Merge::Tree(_) => &[],
+        }
+    }
+
+    /// The task's reason, unless it says only that the work is ready.
+    pub fn remark(&self) -> Option<&str> {
+        let reason = self.task.reason.as_deref();
+        reason.filter(|reason| !reason.starts_with("ready:"))
+    }
+
+    /// Whether the work is in review with no finding, and has broken no check.
+    pub fn is_clean(&self) -> bool {
+        let breaks_checks = self.evidence.as_ref().is_some_and(Evidence::breaks_checks);
+        self.task.state == State::Review && self.work.findings.is_empty() && !breaks_checks
     }
 }

@@ -1,6 +1,15 @@
 //! What a person can ask of the board, and how that becomes a commit on trunk.
+//!
+//! A [`requests::Request`] is turned into an [`Edit`] of one file. A command commits that in the
+//! person's name, and the daemon commits it for whoever asked through the console or a channel.
 
 pub mod alerts;
+mod commit;
+mod edit;
 pub mod new_task;
 pub mod requests;
 pub mod seen;
+pub mod task_text;
+
+pub use commit::{Submitted, commit_files, submit};
+pub use edit::Edit;

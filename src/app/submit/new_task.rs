@@ -15,9 +15,8 @@ pub struct NewTaskOptions {
     #[arg(long)]
     agent: Option<Name>,
     /// A label, which routes it to the agent that has it; may be repeated
-    #[arg(long)]
-    #[serde(rename = "labels")]
-    label: Vec<String>,
+    #[arg(long = "label", value_name = "LABEL")]
+    labels: Vec<String>,
     /// A task that must be done first; may be repeated
     #[arg(long, value_name = "ID")]
     after: Vec<String>,
@@ -40,41 +39,37 @@ pub struct NewTaskOptions {
 
 impl NewTaskOptions {
     pub fn request(self, board: &Board, title: String, details: String) -> Result<Request> {
-        self.agent
-            .as_ref()
-            .map(|agent| board.trunk.approved.config.require_agent(agent))
-            .transpose()?;
-        let after = self
-            .after
-            .iter()
-            .map(|id| Ok(&*board.find(id)?.facts.id))
-            .collect::<Result<Vec<&str>>>()?;
-        let fields = [
-            ("agent", self.agent.map(|agent| agent.to_string())),
-            (
-                "labels",
-                (!self.label.is_empty()).then(|| json!(self.label).to_string()),
-            ),
-            (
-                "after",
-                (!after.is_empty()).then(|| format!("[{}]", after.join(", "))),
-            ),
-            ("priority", self.priority),
-            (
-                "budget",
-                self.budget.map(|budget| budget.dollars().to_string()),
-            ),
-            (
-                "schedule",
-                self.schedule.map(|schedule| json!(schedule).to_string()),
-            ),
-            ("not_before", self.not_before),
-            ("mode", self.question.then(|| "answer".into())),
-        ];
-        let fields = fields
-            .into_iter()
-            .filter_map(|(key, value)| Some((key.into(), value?)))
-            .collect();
+        let mut fields = Vec::new();
+        let mut set = |key: &str, yaml: String| fields.push((key.to_owned(), yaml));
+        if let Some(agent) = &self.agent {
+            board.trunk.approved.config.require_agent(agent)?;
+            set("agent", agent.to_string());
+        }
+        if !self.labels.is_empty() {
+            set("labels", json!(self.labels).to_string());
+        }
+        if !self.after.is_empty() {
+            let mut ids = Vec::new();
+            for id in &self.after {
+                ids.push(board.find(id)?.facts.id.to_string());
+            }
+            set("after", format!("[{}]", ids.join(", ")));
+        }
+        if let Some(priority) = self.priority {
+            set("priority", priority);
+        }
+        if let Some(budget) = self.budget {
+            set("budget", budget.dollars().to_string());
+        }
+        if let Some(schedule) = self.schedule {
+            set("schedule", json!(schedule).to_string());
+        }
+        if let Some(time) = self.not_before {
+            set("not_before", time);
+        }
+        if self.question {
+            set("mode", "answer".into());
+        }
         Ok(Request::Task {
             fields,
             title,

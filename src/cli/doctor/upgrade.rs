@@ -12,11 +12,11 @@ use super::{Grade, Report};
 use crate::agents::stand_in::{self, Answer, Asked, Turn};
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
-use crate::app::submit::requests::with_endings_of;
+use crate::app::submit::task_text::with_endings_of;
 use crate::base::problem::{problem, refuse};
 use crate::cli::scratch::Scratch;
 use crate::cli::visit::progress;
-use crate::cli::{GlobalArgs, block_on, edit, keys};
+use crate::cli::{GlobalArgs, block_on, keys};
 use crate::model::decode;
 use crate::model::layout::{CONFIG, DEVCONTAINER_DIR};
 use crate::protocol::PROPOSE_TOOL;
@@ -144,8 +144,8 @@ pub fn run(report: &mut Report, place: &GlobalArgs, wanted: &[String]) -> Result
                 .collect::<Vec<_>>()
                 .join(", ")
         );
-        edit::commit(
-            &control,
+        crate::app::submit::commit_files(
+            &control.repo,
             &trunk,
             &[(DOCKERFILE.into(), with_endings_of(&before, text))].into(),
             &subject,

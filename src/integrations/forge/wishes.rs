@@ -8,12 +8,12 @@ use jiff::Timestamp;
 
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
+use crate::app::review::{Evidence, PushedWork, SecondOpinion, TaskReview};
 use crate::base::text::{self, fenced};
 use crate::gate::RunsEntry;
-use crate::gate::policy::BranchReview;
 use crate::git::closing;
 use crate::model::names::{Sha, TaskId};
-use crate::model::records::{End, Run};
+use crate::model::records::Check;
 use crate::model::task::Task;
 use crate::model::task_status::{State, TaskStatus};
 use crate::store::mask::Mask;
@@ -93,9 +93,12 @@ impl Pages {
                 {
                     Some((_, page)) => Some(page),
                     None if is_pushed || !end.findings.is_empty() => {
-                        page(control, board, card, (run, end), (head, is_pushed), mask)
-                            .ok()
-                            .map(Arc::new)
+                        let pushed = PushedWork {
+                            run,
+                            head,
+                            is_latest: is_pushed,
+                        };
+                        page(control, board, card, pushed, mask).ok().map(Arc::new)
                     }
                     None => None,
                 };
@@ -164,136 +167,129 @@ fn landed(control: &ControlRepo, board: &Board, card: &TaskStatus) -> Result<Opt
     }))
 }
 
-/// Of `head`, which the remote has. Later work may hold a secret, and must not be quoted.
 fn page(
     control: &ControlRepo,
     board: &Board,
-    card: &TaskStatus,
-    (run, end): (&Run, &End),
-    (head, is_latest): (Sha, bool),
+    task: &TaskStatus,
+    pushed: PushedWork<'_>,
     mask: &Mask,
 ) -> Result<Page> {
-    let (source, config) = (&card.facts, &board.trunk.approved.config);
-    let (id, work) = (
-        &source.id,
-        BranchReview::new(
-            &control.repo,
-            (config, mask),
-            &run.agent,
-            &source.id,
-            board.trunk.head,
-            head,
-        )?,
-    );
-    let cost = Some(control.usage_of_task(&card.facts).describe())
-        .filter(|cost| !cost.is_empty())
-        .unwrap_or("no model calls".into());
-    let mut body = format!(
-        "Task `{id}` · {} · last by `{}` · {cost}\n",
-        text::count(source.runs().len(), "run"),
-        run.agent
-    );
-    let mut section = |heading: &str, words: String| {
-        // A squash copies this into a commit message, where a fence means nothing.
-        let quoted = fenced("text", &closing::disarm(&mask.apply(&words)));
-        body += &match body.len() + quoted.len() < MAX_LENGTH {
-            _ if words.is_empty() => String::new(),
-            true => format!("\n### {heading}\n\n{quoted}"),
-            false => {
-                format!(
-                    "\n### {heading}\n\nThis is too long to show here; `agentlab review {id}` has it.\n"
-                )
-            }
-        };
+    let review = TaskReview::of_pushed(control, board, task, pushed, mask)?;
+    let work = &review.work;
+    let id = &task.facts.id;
+    let mut body = Body {
+        text: format!("Task `{id}`"),
+        id,
+        mask,
     };
+    if let Some(evidence) = &review.evidence {
+        body.text += &format!(" · `{}` · {}", evidence.authorship(), evidence.cost);
+    }
+    body.text += "\n";
     let findings = work.findings.iter().map(|finding| {
-        text::line(&format!(
-            "{}: {} {}",
-            finding.rule, finding.path, finding.message
-        )) + "\n"
+        let line = format!("{}: {} {}", finding.rule, finding.path, finding.message);
+        text::line(&line) + "\n"
     });
-    section("Policy findings", findings.collect());
-    let unpushed = (!is_latest).then(|| {
-        format!(
+    body.add_section("Policy findings", &findings.collect::<String>());
+    if !pushed.is_latest {
+        let unpushed = format!(
             "Run {} has policy findings, so it was not pushed. This is the work before it.",
-            run.number
-        )
-    });
-    section(
-        "State",
-        unpushed
-            .or(card
-                .reason
-                .clone()
-                .filter(|reason| !reason.starts_with("ready:")))
-            .unwrap_or_default(),
-    );
-    section(
-        "The agent says",
-        end.summary
-            .clone()
-            .filter(|_| is_latest)
-            .unwrap_or_default(),
-    );
-    let checks = end
-        .checks
-        .iter()
-        .filter(|_| is_latest)
-        .map(|check| match check.passed {
-            Some(true) => format!("passed   {}\n", check.name),
-            Some(false) if check.fails_on_trunk => {
-                format!(
-                    "FAILED   {} (it fails on trunk too)\n{}",
-                    check.name,
-                    text::quoted(&check.output)
-                )
-            }
-            Some(false) => format!("FAILED   {}\n{}", check.name, text::quoted(&check.output)),
-            None => format!("not run  {}\n", check.name),
-        });
-    section("Checks", checks.collect());
-    let left = source
-        .left_behind()
-        .into_iter()
-        .filter(|left| is_latest || left.run < run.number);
-    let left = left
-        .flat_map(|left| left.items)
-        .map(|item| text::line(&item.description) + "\n");
-    section("Not on the branch", left.collect());
-    let opinion = source
-        .opinion()
-        .filter(|_| is_latest)
-        .and_then(|opinion| opinion.end.as_ref()?.summary.clone());
-    section("A second opinion, as advice", opinion.unwrap_or_default());
-    work.runs
-        .iter()
-        .for_each(|entry| section("Once approved, it runs", code(entry, board)));
-    let receipt = run
+            pushed.run.number
+        );
+        body.add_section("State", &unpushed);
+    } else if let Some(remark) = review.remark() {
+        body.add_section("State", remark);
+    }
+    if let Some(evidence) = &review.evidence {
+        body.add_evidence(evidence);
+    }
+    for entry in &work.runs {
+        body.add_section("Once approved, it runs", &code(entry, board));
+    }
+    let receipt = pushed
+        .run
         .receipt
         .iter()
         .map(|document| format!("{} {}\n", document.blob.short(), text::line(&document.path)));
-    section("It was given to read", receipt.collect());
-    body += &format!(
-        "\n{}Request changes for another run, or close this to cancel the task. `agentlab approve {id}` merges and signs; \
-         after the merge button, production awaits `agentlab approve --trunk`.\n",
-        if work.runs.is_empty() {
-            "It runs nothing against production. "
-        } else {
-            ""
-        }
+    body.add_section("It was given to read", &receipt.collect::<String>());
+    body.text += "\n";
+    if work.runs.is_empty() {
+        body.text += "It runs nothing against production. ";
+    }
+    body.text += &format!(
+        "Request changes for another run, or close this to cancel the task. \
+         `agentlab approve {id}` merges and signs; after the merge button, production awaits \
+         `agentlab approve --trunk`.\n"
     );
     // A title has no code spans, and `@name` or `fixes #1` in one would be acted on.
-    let title = text::short(&mask.apply(source.title()), 200)
+    let title = text::short(&mask.apply(task.facts.title()), 200)
         .replace('@', "＠")
         .replace('#', "＃");
-    let title = closing::disarm(&title);
     Ok(Page {
-        branch: run.branch.clone(),
-        head,
-        title,
-        body,
+        branch: pushed.run.branch.clone(),
+        head: pushed.head,
+        title: closing::disarm(&title),
+        body: body.text,
         findings: work.findings.len(),
     })
+}
+
+/// The description of a pull request, as it is being written.
+struct Body<'a> {
+    text: String,
+    id: &'a TaskId,
+    mask: &'a Mask,
+}
+
+impl Body<'_> {
+    /// A section with no content is left out.
+    fn add_section(&mut self, heading: &str, content: &str) {
+        if content.is_empty() {
+            return;
+        }
+        // A squash copies this into a commit message, where a fence means nothing.
+        let mut quoted = fenced("text", &closing::disarm(&self.mask.apply(content)));
+        if self.text.len() + quoted.len() >= MAX_LENGTH {
+            let id = self.id;
+            quoted = format!("This is too long to show here; `agentlab review {id}` has it.\n");
+        }
+        self.text += &format!("\n### {heading}\n\n{quoted}");
+    }
+
+    fn add_evidence(&mut self, evidence: &Evidence<'_>) {
+        let outdated = evidence.outdated_note();
+        self.add_section("The agent says", evidence.summary.unwrap_or_default());
+        let checks: String = evidence.checks.iter().map(describe_check).collect();
+        self.add_section(&format!("Checks{outdated}"), &checks);
+        let left: String = evidence
+            .left_behind
+            .iter()
+            .flat_map(|left| &left.items)
+            .map(|item| text::line(&item.description) + "\n")
+            .collect();
+        self.add_section("Not on the branch", &left);
+        if let SecondOpinion::Begun(opinion) = &evidence.second_opinion
+            && let Some(summary) = opinion.summary
+        {
+            self.add_section(
+                &format!("A second opinion, as advice{outdated}"),
+                &format!("{} {}\n\n{summary}", opinion.agent, opinion.outcome),
+            );
+        }
+    }
+}
+
+fn describe_check(check: &Check) -> String {
+    let name = &check.name;
+    let output = text::quoted(&check.output);
+    match check.passed {
+        Some(true) => format!("passed   {name}\n"),
+        Some(false) if check.fails_on_trunk => {
+            format!("FAILED   {name} (it fails on trunk too)\n{output}")
+        }
+        Some(false) => format!("FAILED   {name}\n{output}"),
+        None => format!("not run  {name}\n"),
+    }
 }
 
 fn code(entry: &RunsEntry, board: &Board) -> String {

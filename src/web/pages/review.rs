@@ -6,7 +6,8 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::{Page, diff, markdown, parts, task};
-use crate::app::approve::ApprovalPreview;
+use crate::app::approve::{self, ApprovalPreview};
+use crate::app::review::{Evidence, SecondOpinion};
 use crate::base::text;
 use crate::gate::{Approved, RunsEntry};
 use crate::git::Change;
@@ -53,7 +54,7 @@ pub fn one(call: &RequestContext, terms: Terms) -> Outcome<Page> {
         (refusal, card) => {
             let refusal = refusal.and_then(Result::err).map(|refused| refused.words());
             let work = card
-                .map(|card| call.control.contribution(&call.board, card))
+                .map(|card| call.control.branch_review(&call.board, card))
                 .transpose()?;
             html! {
                 @if let Some(refusal) = refusal { div.notice.bad { p { "This cannot be approved: " (parts::words(&refusal.error)) } @if call.may_act() { a.button href="#revise" { "Send it back" } } } }
@@ -215,18 +216,23 @@ impl Seen {
     /// The approval that was made from exactly these commits.
     fn approval(&self, call: &RequestContext) -> Outcome<Option<Arc<Approved>>> {
         let parents: Vec<Sha> = [self.trunk].into_iter().chain(self.head).collect();
-        approvals::find_approval(call, |commit| commit.parents == parents)
+        let trunk = &call.board.trunk;
+        Ok(approve::find_recent_approval(
+            &call.control,
+            trunk,
+            |commit| commit.parents == parents,
+        )?)
     }
 }
 
 fn offered(call: &RequestContext, terms: &Terms, offer: &ApprovalPreview<'_>) -> Outcome<Markup> {
     let ApprovalPreview {
-        proposal,
+        draft: proposal,
         warnings,
-        open,
+        unsettled: open,
         ..
     } = offer;
-    let (files, is_shown) = changes(call, &[&proposal.changes[..], &offer.task_changes].concat())?;
+    let (files, is_shown) = changes(call, &offer.changes())?;
     let adjust = |label: &str, entry: &RunsEntry, (skip, rerun): (bool, bool)| {
         let mut terms = terms.clone();
         for (lines, is_wanted) in [(&mut terms.skip, skip), (&mut terms.rerun, rerun)] {
@@ -256,7 +262,7 @@ fn offered(call: &RequestContext, terms: &Terms, offer: &ApprovalPreview<'_>) ->
                     ul.rows { (parts::execution(execution, call.now)) }
                     @if execution.progress.state == Stage::Pending { (parts::entry(&execution.entry, &execution.approval.config)) }
                     @if offer.repeats(execution) { p.actions { "Both versions will run." (adjust("Run only the new one", &execution.entry, (true, true))) } }
-                    @if parts::is_blocking(execution) && proposal.runs.iter().all(|entry| entry.line != execution.entry.line) {
+                    @if parts::is_blocking(execution) && !offer.runs(&execution.entry.line) {
                         p.actions { (adjust("Run it again", &execution.entry, (false, true))) (adjust("Skip it", &execution.entry, (true, false))) }
                     }
                 }
@@ -264,7 +270,7 @@ fn offered(call: &RequestContext, terms: &Terms, offer: &ApprovalPreview<'_>) ->
         }
         section.card.attention #runs {
             h2 { (offer.heading()) }
-            @if let Some(release) = offer.releases() { p { (parts::words(&release)) } }
+            @if let Some(release) = offer.release_notice() { p { (parts::words(&release)) } }
             @for entry in &proposal.runs {
                 (parts::entry(entry, &proposal.config))
                 p.actions { (adjust("Do not run this", entry, (true, false))) }
@@ -293,7 +299,7 @@ fn signing(
         "agentlab".into(),
         "approve".into(),
         offer
-            .card
+            .task
             .map_or("--trunk".into(), |card| card.facts.id.to_string()),
     ];
     command.extend(
@@ -307,7 +313,7 @@ fn signing(
     );
     command.extend((!offer.findings.is_empty()).then(|| "--override".into()));
     let command = shlex::try_join(command.iter().map(String::as_str)).unwrap_or_default();
-    let next = if offer.proposal.runs.is_empty() {
+    let next = if offer.draft.runs.is_empty() {
         "/"
     } else {
         "/production"
@@ -335,7 +341,7 @@ fn commit(offer: &ApprovalPreview<'_>) -> String {
         .iter()
         .map(|parent| format!("parent {parent}\n"))
         .collect();
-    format!("tree {}\n{parents}\n{}", offer.proposal.tree, offer.message)
+    format!("tree {}\n{parents}\n{}", offer.draft.tree, offer.message)
 }
 
 /// With whether all of it is there.
@@ -352,43 +358,44 @@ fn findings(findings: &[Finding]) -> Markup {
     html! { @if !findings.is_empty() { section.card.bad { h2 { "Policy findings" } (parts::findings(findings)) } } }
 }
 
-/// It informs, and decides nothing.
 fn evidence(call: &RequestContext, card: &TaskStatus) -> Markup {
-    let (source, reach) = (&card.facts, card.reach());
-    let Some((run, end)) = card.last_ended() else {
+    let Some(evidence) = Evidence::of(&call.control, call.config(), card) else {
         return html! {};
     };
-    let facts = [
-        Some(format!(
-            "{} by {}",
-            text::count(source.runs().len(), "run"),
-            run.agent
-        )),
-        Some(call.control.usage_of_task(source).describe()),
-    ];
-    let is_stale = source
-        .work
-        .as_ref()
-        .is_some_and(|(_, head)| Some(*head) != end.head);
+    let facts = [Some(evidence.authorship()), Some(evidence.cost.clone())];
+    let run = evidence.run;
     html! {
-        p.lead { (parts::pill(card.state.word())) " " span.muted { (parts::facts(facts)) " · " } a href={ "/tasks/" (source.id) } { "Log and timeline" } }
+        p.lead {
+            (parts::pill(card.state.word())) " " span.muted { (parts::facts(facts)) " · " }
+            a href={ "/tasks/" (card.facts.id) } { "Log and timeline" }
+        }
         div.cards {
-            @if let Some(summary) = &end.summary { section.card { h2 { (run.agent) " says" } (markdown::render(summary)) } }
-            @for left in source.left_behind() { section.card { h2 { (left.title()) } (parts::left_behind(&left)) } }
-            @if !end.checks.is_empty() {
-                section.card { h2 { "Checks" @if is_stale { ", before the latest commits" } } (parts::checks(&end.checks)) }
+            @if let Some(summary) = evidence.summary {
+                section.card { h2 { (run.agent) " says" } (markdown::render(summary)) }
             }
-            @if let Some((opinion, end)) = source.opinion().and_then(|run| Some((run, run.end.as_ref()?))) {
+            @for left in &evidence.left_behind {
+                section.card { h2 { (left.title()) } (parts::left_behind(left)) }
+            }
+            @if !evidence.checks.is_empty() {
                 section.card {
-                    h2 { "A second opinion: " (opinion.agent) " " (end.verdict().map_or("gave no verdict", |approves| if approves { "would approve" } else { "would revise" })) }
-                    (markdown::render(end.summary.as_ref().or(end.reason.as_ref()).map_or("", String::as_str)))
+                    h2 { "Checks" (evidence.outdated_note()) }
+                    (parts::checks(evidence.checks))
                 }
             }
-            @if !reach.is_empty() || !run.grants.is_empty() {
+            @if let SecondOpinion::Begun(opinion) = &evidence.second_opinion {
+                section.card {
+                    h2 {
+                        "A second opinion" (evidence.outdated_note()) ": " (opinion.agent) " "
+                        (text::line(&opinion.outcome.to_string()))
+                    }
+                    (markdown::render(opinion.summary.unwrap_or_default()))
+                }
+            }
+            @if !evidence.reach.is_empty() || !run.grants.is_empty() {
                 section.card {
                     h2 { "Beyond the workspace" }
                     @for grant in &run.grants { p.muted { "Granted " (text::line(grant)) } }
-                    (parts::reach(&reach))
+                    (parts::reach(&evidence.reach))
                 }
             }
         }

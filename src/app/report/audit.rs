@@ -1,0 +1,117 @@
+//! Who approved what, and what ran.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::approvals::Signed;
+use super::production::Blocks;
+use super::{Execution, VERSION};
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::gate::Approved;
+use crate::git::Repo;
+use crate::model::names::{Sha, TaskId};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Audit {
+    version: u32,
+    root: Sha,
+    pub approvals: Vec<Audited>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Audited {
+    #[serde(flatten)]
+    pub signed: Signed,
+    pub subject: String,
+    pub tasks: BTreeSet<TaskId>,
+    pub executions: Vec<Ran>,
+}
+
+/// An execution, with its exact code.
+#[derive(Serialize, JsonSchema)]
+pub struct Ran {
+    #[serde(flatten)]
+    pub execution: Execution,
+    #[serde(flatten)]
+    blocks: Blocks,
+}
+
+/// For each commit of a task's work, the tasks that it belongs to.
+type TasksByCommit = HashMap<Sha, Vec<TaskId>>;
+
+impl Audit {
+    /// Covers the approvals that `is_wanted` picks. It is given each one's position in the chain.
+    pub fn of(
+        control: &ControlRepo,
+        board: &Board,
+        is_wanted: impl Fn(usize, &Approved) -> bool,
+    ) -> Result<Self> {
+        let tasks_by_commit = tasks_by_commit(board);
+        let mut executions = HashMap::<Sha, Vec<_>>::new();
+        for execution in &board.executions {
+            let approval = execution.approval.commit;
+            executions.entry(approval).or_default().push(execution);
+        }
+        let mut approvals = Vec::new();
+        for (position, approval) in control.chain.approvals().iter().enumerate() {
+            if !is_wanted(position, approval) {
+                continue;
+            }
+            let started = executions.remove(&approval.commit).unwrap_or_default();
+            let started = started.into_iter().map(|execution| Ran {
+                execution: Execution::of(execution),
+                blocks: Blocks::of(&execution.entry),
+            });
+            approvals.push(Audited {
+                signed: Signed::of(approval),
+                subject: approval.subject.clone(),
+                tasks: tasks_landed_by(&control.repo, approval, &tasks_by_commit)?,
+                executions: started.collect(),
+            });
+        }
+        Ok(Self {
+            version: VERSION,
+            root: control.chain.root().commit,
+            approvals,
+        })
+    }
+}
+
+fn tasks_by_commit(board: &Board) -> TasksByCommit {
+    let mut tasks = TasksByCommit::new();
+    for task in &board.cards {
+        let facts = &task.facts;
+        // A task that repeats has landed more often than its record says, so every head counts.
+        let ends = facts.runs().iter().filter_map(|run| run.end.as_ref());
+        let mut commits: Vec<Sha> = ends.filter_map(|end| end.head).collect();
+        if let Some(landing) = &facts.landing {
+            commits.push(landing.commit);
+        }
+        for commit in commits {
+            tasks.entry(commit).or_default().push(facts.id.clone());
+        }
+    }
+    tasks
+}
+
+fn tasks_landed_by(
+    repo: &Repo,
+    approval: &Approved,
+    tasks_by_commit: &TasksByCommit,
+) -> Result<BTreeSet<TaskId>> {
+    let mut landed = BTreeSet::new();
+    let is_root = approval.since.is_empty();
+    if is_root {
+        return Ok(landed);
+    }
+    for commit in repo.commits(approval.commit, &approval.since)? {
+        if let Some(tasks) = tasks_by_commit.get(&commit) {
+            landed.extend(tasks.iter().cloned());
+        }
+    }
+    Ok(landed)
+}

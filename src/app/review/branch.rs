@@ -1,0 +1,131 @@
+//! Holds a task's branch against trunk and the policy.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::Result;
+
+use crate::app::board::Board;
+use crate::app::board::executions::unsettled_lines;
+use crate::app::board::landings::base_of;
+use crate::app::control_repo::ControlRepo;
+use crate::base::problem::refuse;
+use crate::gate::policy::BranchReview;
+use crate::git::Repo;
+use crate::model::names::{Sha, TaskId};
+use crate::model::records::{End, Finding, Run};
+use crate::model::task_facts::TaskFacts;
+use crate::model::task_status::TaskStatus;
+use crate::store::mask::Mask;
+use crate::store::secrets::Secrets;
+
+/// The commits between which a run's work lies.
+#[derive(Clone, Copy)]
+pub struct WorkRange<'a> {
+    run: &'a Run,
+    trunk: Sha,
+    head: Sha,
+}
+
+impl ControlRepo {
+    /// A task's work against trunk as it is now, or for landed work as it was when the run began.
+    ///
+    /// Findings are worked out afresh, since whoever can write the ledger can empty its list.
+    pub fn branch_review(&self, board: &Board, task: &TaskStatus) -> Result<BranchReview> {
+        let id = &task.facts.id;
+        let Some(range) = WorkRange::of(&self.repo, board, &task.facts) else {
+            let state = task.state;
+            let hint = match &task.reason {
+                Some(reason) => reason.to_string(),
+                None => format!("see `agentlab show {id}`"),
+            };
+            refuse!(
+                "{id} has no work on a branch; its state is {state}",
+                "{hint}"
+            );
+        };
+        let secrets = Secrets::default();
+        secrets.refresh(&self.home)?;
+        let mask = secrets.mask(&board.trunk.approved.config);
+        review(self, board, id, range, &mask)
+    }
+}
+
+impl<'a> WorkRange<'a> {
+    fn of(repo: &Repo, board: &Board, facts: &'a TaskFacts) -> Option<Self> {
+        if let Some((run, _)) = facts.work_so_far()
+            && let Some((_, head)) = &facts.work
+        {
+            return Some(Self::unlanded(board, facts, run, *head));
+        }
+        let landing = facts.landing.as_ref()?;
+        let run = facts.runs().get(landing.run.checked_sub(1)?)?;
+        if repo.has_commit(landing.head) {
+            return Some(Self {
+                run,
+                trunk: base_of(repo, run),
+                head: landing.head,
+            });
+        }
+        // After a squash this clone may never have had the branch. The commit that landed has the
+        // same changes.
+        let squashed = repo.commit(landing.commit).ok()?;
+        Some(Self {
+            run,
+            trunk: *squashed.parents.first()?,
+            head: landing.commit,
+        })
+    }
+
+    pub fn unlanded(board: &Board, facts: &TaskFacts, run: &'a Run, head: Sha) -> Self {
+        Self {
+            run,
+            trunk: facts.stale_base.unwrap_or(board.trunk.head),
+            head,
+        }
+    }
+}
+
+pub fn review(
+    control: &ControlRepo,
+    board: &Board,
+    task: &TaskId,
+    range: WorkRange<'_>,
+    mask: &Mask,
+) -> Result<BranchReview> {
+    let repo = &control.repo;
+    let config = &board.trunk.approved.config;
+    let agent = &range.run.agent;
+    let mut work = BranchReview::new(repo, (config, mask), agent, task, range.trunk, range.head)?;
+    let unsettled = unsettled_lines(&board.executions);
+    work.runs = control
+        .chain
+        .leave_out_reworded(repo, &work.changes, &unsettled, work.runs)?;
+    if let Some(end) = &range.run.end {
+        add_recorded_findings(&mut work, end);
+    }
+    Ok(work)
+}
+
+/// Adds the findings that the daemon recorded and that cannot be worked out again from git.
+fn add_recorded_findings(work: &mut BranchReview, end: &End) {
+    let Some(judged) = end.head else {
+        return;
+    };
+    let mut kept_rules = HashSet::new();
+    // A conflict that was met in moving the branch may have left no marks in any file.
+    if judged == work.head {
+        kept_rules.insert("conflict");
+    }
+    // Only the daemon's machine may know a secret's value, and it stays in the branch's history.
+    if work.commits.iter().any(|commit| commit.id == judged) {
+        kept_rules.insert("secret");
+    }
+    let found: BTreeSet<&Finding> = work.findings.iter().collect();
+    let recorded: Vec<Finding> = end
+        .findings
+        .iter()
+        .filter(|finding| kept_rules.contains(&*finding.rule) && !found.contains(finding))
+        .cloned()
+        .collect();
+    work.findings.extend(recorded);
+}

@@ -1,0 +1,312 @@
+//! Turns a request into a change to one file. It reads the repo, and commits nothing.
+
+use std::fmt::Write;
+
+use anyhow::{Context, Result, ensure};
+
+use super::alerts;
+use super::requests::{Relayed, Request};
+use super::seen::{Answering, Question};
+use super::task_text::{self, with_field, with_section, without_line};
+use crate::app::board::Board;
+use crate::base::problem::{problem, refuse};
+use crate::base::text;
+use crate::git::Repo;
+use crate::model::layout;
+use crate::model::names::{RepoPath, TaskId};
+use crate::model::task::{Status, Task};
+use crate::model::task_status::{State, TaskStatus};
+
+/// The new content of one file on trunk.
+pub struct Edit {
+    /// The task's id, or the name of a plan.
+    pub id: TaskId,
+    pub path: RepoPath,
+    pub content: String,
+    /// The subject of the commit.
+    pub subject: String,
+}
+
+/// A task that is being changed, with the text of its file.
+struct TaskFile<'a> {
+    status: &'a TaskStatus,
+    task: &'a Task,
+    text: String,
+}
+
+/// What requests are held against.
+struct Editor<'a> {
+    repo: &'a Repo,
+    board: &'a Board,
+}
+
+impl Relayed {
+    /// Refuses if the task or the proposal has changed since the person read it.
+    pub fn edit(&self, repo: &Repo, board: &Board) -> Result<Edit> {
+        self.check_seen(repo, board)?;
+        self.request.edit(repo, board)
+    }
+}
+
+impl Request {
+    pub fn edit(&self, repo: &Repo, board: &Board) -> Result<Edit> {
+        let editor = Editor { repo, board };
+        match self {
+            Self::Task {
+                fields,
+                title,
+                details,
+            } => editor.add_task(fields, title, details),
+            Self::Revise { id, text, update } => {
+                ensure!(
+                    *update || !text.trim().is_empty(),
+                    "the revision is empty; say what to change"
+                );
+                editor.change_task(id, "Revise", |file| file.revised(board, text, *update))
+            }
+            Self::Answer { id, text, question } => {
+                editor.change_task(id, "Answer", |file| file.answered(text, *question))
+            }
+            Self::Retry { id } => editor.change_task(id, "Retry", |file| file.retried()),
+            Self::Cancel { id } => editor.change_task(id, "Cancel", |file| file.cancelled()),
+            Self::Accept { id } => editor.add_proposed_task(id, Decision::Accept),
+            Self::Decline { id } => editor.add_proposed_task(id, Decision::Decline),
+            Self::Plan { title, content } => editor.add_plan(title, content),
+            Self::Alert(firing) => firing.task(repo, board),
+            Self::Resolved { group, at } => {
+                let task = alerts::latest(board, group)
+                    .context("no task is about that group of alerts")?;
+                editor.change_task(&task.facts.id, "Note the end of the alerts of", |file| {
+                    with_field(&file.text, "alert_resolved", &format!("{at:.0}"))
+                })
+            }
+        }
+    }
+}
+
+impl Edit {
+    /// A new task, under an id that is made from `name` and has never been used.
+    pub fn new_task(repo: &Repo, board: &Board, name: &str, content: String) -> Result<Self> {
+        let path = Editor { repo, board }.free_task_path(name)?;
+        let task = Task::parse(&path, content.as_bytes()).map_err(without_line)?;
+        Ok(Self {
+            id: task.id,
+            subject: format!("Task: {}", task.title),
+            path,
+            content,
+        })
+    }
+}
+
+enum Decision {
+    Accept,
+    Decline,
+}
+
+impl Editor<'_> {
+    /// `verb` begins the subject of the commit.
+    fn change_task(
+        &self,
+        id: &str,
+        verb: &str,
+        change: impl FnOnce(TaskFile<'_>) -> Result<String>,
+    ) -> Result<Edit> {
+        let status = self.board.find_unless_deleted(self.repo, id)?;
+        let task = match &status.facts.task {
+            Ok(task) => task,
+            Err(cause) => return Err(problem(cause, "edit the file and commit it")),
+        };
+        let content = task_text::rewrite(self.repo, self.board.trunk.tree, task, |text| {
+            change(TaskFile { status, task, text })
+        })?;
+        Ok(Edit {
+            id: task.id.clone(),
+            path: task.path.clone(),
+            content,
+            subject: format!("{verb} {}", task.id),
+        })
+    }
+
+    fn add_task(&self, fields: &[(String, String)], title: &str, details: &str) -> Result<Edit> {
+        let title = text::line(title.trim());
+        ensure!(
+            !title.is_empty(),
+            "the title is empty; say what to do, in a line"
+        );
+        let mut content = String::new();
+        if !fields.is_empty() {
+            content += "---\n";
+            for (key, value) in fields {
+                writeln!(content, "{key}: {}", text::line(value))?;
+            }
+            content += "---\n\n";
+        }
+        write!(content, "# {title}\n\n{details}")?;
+        let content = format!("{}\n", content.trim_end());
+        Edit::new_task(self.repo, self.board, &title, content)
+    }
+
+    /// A proposal that is declined is committed as cancelled, so that it is not offered again.
+    fn add_proposed_task(&self, id: &str, decision: Decision) -> Result<Edit> {
+        let (proposer, proposed) = self.board.find_proposal(id)?;
+        let proposer_id = &proposer.facts.id;
+        let mut fields = vec![
+            ("id".into(), proposed.id.to_string()),
+            ("proposed_by".into(), proposer_id.to_string()),
+        ];
+        match decision {
+            Decision::Decline => fields.push(("status".into(), "cancelled".into())),
+            Decision::Accept if proposer.state == State::Done => {}
+            Decision::Accept => fields.push(("after".into(), format!("[{proposer_id}]"))),
+        }
+        self.add_task(&fields, &proposed.title, &proposed.description)
+    }
+
+    fn add_plan(&self, title: &str, content: &str) -> Result<Edit> {
+        let name = parse_id(title)?;
+        let path = RepoPath::root()
+            .child(layout::PLANS)
+            .child(&format!("{name}.md"));
+        if self.repo.entry(self.board.trunk.tree, &path)?.is_some() || !layout::is_plan(&path) {
+            refuse!("{path} is taken", "give the plan another title");
+        }
+        Ok(Edit {
+            id: name,
+            path,
+            content: content.into(),
+            subject: format!("Plan: {title}"),
+        })
+    }
+
+    /// The first of NAME.md, NAME-2.md and so on that is neither a file nor any task's id.
+    fn free_task_path(&self, name: &str) -> Result<RepoPath> {
+        let trunk = &self.board.trunk;
+        let config = &trunk.approved.config;
+        let folder = config
+            .tasks
+            .first()
+            .context("the config's `tasks` names no folder")?;
+        let stem = parse_id(name)?;
+        let mut id = stem.clone();
+        let mut number = 1;
+        loop {
+            let path = folder.0.child(&format!("{id}.md"));
+            let is_taken = self.repo.entry(trunk.tree, &path)?.is_some()
+                || self.board.cards.iter().any(|task| task.facts.id == id);
+            if !is_taken && config.is_task_path(&path) && !layout::is_readme(&path) {
+                return Ok(path);
+            }
+            number += 1;
+            id = parse_id(&format!("{stem}-{number}"))?;
+        }
+    }
+}
+
+impl TaskFile<'_> {
+    fn revised(&self, board: &Board, revision: &str, merges_trunk: bool) -> Result<String> {
+        let mut body = String::new();
+        if merges_trunk {
+            body += &merge_instructions(board, self.status)?;
+        }
+        body += revision;
+        if let Some(question) = self.status.open_question() {
+            body = in_reply_to(&question, &body);
+        }
+        self.reopened(with_section(&self.text, "Revision", &body))
+    }
+
+    fn answered(&self, answer: &str, answering: Answering) -> Result<String> {
+        ensure!(
+            !answer.trim().is_empty(),
+            "the answer is empty; say what the agent should do"
+        );
+        let Some(question) = self.status.open_question() else {
+            let id = &self.task.id;
+            let state = self.status.state;
+            refuse!(
+                "{id} has no open question; its state is {state}",
+                "to tell the agent more, use `agentlab revise {id} TEXT`"
+            );
+        };
+        answering.check(self.status, &question)?;
+        let body = in_reply_to(&question, answer);
+        Ok(with_section(&self.text, "Answer", &body))
+    }
+
+    fn retried(&self) -> Result<String> {
+        let state = self.status.state;
+        let pending_run = self.status.pending_run.as_ref();
+        let has_run_to_come = match state {
+            State::Running | State::Queued => true,
+            // A retry brings forward a run that waits only for its time.
+            State::Waiting => pending_run.is_none_or(|run| run.delay.is_none()),
+            _ => false,
+        };
+        if has_run_to_come {
+            let id = &self.task.id;
+            let reason = self.status.reason.as_deref().unwrap_or_default();
+            refuse!(
+                "{id} is {state}, so there is nothing to retry yet",
+                "{reason}"
+            );
+        }
+        let attempt = self.task.attempt.saturating_add(1);
+        self.reopened(with_field(&self.text, "attempt", &attempt.to_string())?)
+    }
+
+    fn cancelled(&self) -> Result<String> {
+        let id = &self.task.id;
+        match self.status.state {
+            State::Merged | State::Done if self.task.schedule.is_none() => refuse!(
+                "{id} is finished, and cancelling would undo nothing",
+                "revert its commits; `agentlab approve --trunk --skip` stops a plan"
+            ),
+            State::Cancelled => refuse!(
+                "{id} is already cancelled",
+                "`agentlab retry {id}` brings it back"
+            ),
+            _ => with_field(&self.text, "status", "cancelled"),
+        }
+    }
+
+    /// Asking for another run of a task that was cancelled or closed opens it again.
+    fn reopened(&self, text: String) -> Result<String> {
+        if matches!(self.task.status, Status::Cancelled | Status::Done) {
+            with_field(&text, "status", "To Do")
+        } else {
+            Ok(text)
+        }
+    }
+}
+
+/// The briefing numbers the questions, so this line ties the reply to one of them.
+fn in_reply_to(question: &Question<'_>, reply: &str) -> String {
+    format!(
+        "{}\n\nThis replies to question {}.",
+        reply.trim(),
+        question.number
+    )
+}
+
+fn merge_instructions(board: &Board, task: &TaskStatus) -> Result<String> {
+    let trunk = &board.trunk.name;
+    if task.facts.work.is_none() {
+        let id = &task.facts.id;
+        refuse!(
+            "{id} has no work on a branch to update",
+            "its next run starts from {trunk} anyway"
+        );
+    }
+    let mut paths = text::some_of(task.facts.conflicts.iter().map(String::as_str));
+    if !paths.is_empty() {
+        paths = format!(" (in {})", text::line(&paths));
+    }
+    Ok(format!(
+        "`{trunk}` has moved on. Run `git merge {trunk}`, resolve any conflicts{paths} so that \
+         both sides keep their intent, check the result, and commit the merge.\n\n"
+    ))
+}
+
+fn parse_id(name: &str) -> Result<TaskId> {
+    name.parse().map_err(anyhow::Error::msg)
+}
