@@ -5,4 +5,5 @@ pub mod fail_points;
 pub mod http;
 pub mod problem;
 pub mod process_group;
+pub mod retry;
 pub mod text;

@@ -85,7 +85,8 @@ pub fn run(
         take_over: false,
         secrets: Secrets::load(env_files)?,
         only_by_hand: true,
-        listener: None,
+        address: None,
+        feed: Default::default(),
     };
 
     let visit = WorkspaceLease::begin(
@@ -103,7 +104,7 @@ pub fn run(
         let needs_daemon = !control.home.daemon_is_running();
         let daemon = async {
             if needs_daemon {
-                daemon::up(place.open_offline()?, options).await
+                daemon::up(place.open_offline()?, options, || Ok(())).await
             } else {
                 Ok(())
             }

@@ -2,6 +2,7 @@ use std::fmt;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 use tracing::{Event, Level, Subscriber};
@@ -13,11 +14,13 @@ use tracing_subscriber::registry::LookupSpan;
 
 use super::terminal::{DIM, YELLOW, local_time, paint};
 use super::{GlobalArgs, block_on};
+use crate::app::daemon_feed::DaemonFeed;
 use crate::base::clock;
 use crate::base::problem::problem;
 use crate::daemon::{self, Options};
 use crate::store::mask::DAEMON_LOG;
 use crate::store::secrets::Secrets;
+use crate::web::{self, AppState};
 
 /// Run the daemon: start committed tasks, and run what approvals name
 ///
@@ -71,15 +74,32 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
             })
             .ok(),
     };
+    let feed = Arc::new(DaemonFeed::default());
+    let web_state = AppState::new(control.home.clone(), secrets.clone(), feed.clone());
     let options = Options {
         once: args.once,
         take_over: args.take_over,
         secrets,
         only_by_hand: false,
-        listener,
+        address: listener.as_ref().map(TcpListener::local_addr).transpose()?,
+        feed,
     };
-    block_on(daemon::up(control, options))?;
+    let start_serving = || match listener {
+        Some(listener) => serve(listener, web_state),
+        None => Ok(()),
+    };
+    block_on(daemon::up(control, options, start_serving))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn serve(listener: TcpListener, state: Arc<AppState>) -> Result<()> {
+    let address = listener.local_addr()?;
+    tracing::info!("serving the console and /metrics on {address}");
+    tracing::info!("`agentlab console` prints a link to sign in with");
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    tokio::spawn(web::serve(listener, state));
+    Ok(())
 }
 
 /// By default glibc gives each thread a heap of its own, and keeps what is freed in every one of them.

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use tracing::{info, warn};
 
 use crate::base::http::DeliveryError;
+use crate::base::retry::RetryPolicy;
 
 #[derive(Default)]
 pub struct Backoff {
@@ -36,10 +37,10 @@ impl Backoff {
         let asked = wait
             .and_then(|wait| SignedDuration::try_from(wait).ok())
             .unwrap_or_default();
-        let wait = SignedDuration::from_secs(1 << self.failures.min(8)).max(asked);
+        let next_try = RetryPolicy::NETWORK.next_try(self.failures + 1, now);
         *self = Self {
             is_busy: false,
-            retry_at: Some(now + wait),
+            retry_at: Some(next_try.max(now + asked)),
             failures: self.failures + 1,
             trouble: Some(cause),
         };

@@ -13,17 +13,20 @@ use super::post::NotificationSender;
 use super::pulls::Pulls;
 use super::relay::Inbox;
 use super::sync::RemoteSync;
-use crate::app::board::{Board, notices};
+use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
+use crate::app::daemon_feed::{DaemonFeed, Published, TemplateErrors};
 use crate::app::submit::alerts;
+use crate::model::names::Sha;
 use crate::store::secrets::Secrets;
-use crate::web::{self, AppState};
 
 pub struct Integrations {
     pub sync: RemoteSync,
     pub post: NotificationSender,
     pub pulls: Pulls,
-    site: Arc<AppState>,
+    feed: Arc<DaemonFeed>,
+    /// The alert templates, as of this approval.
+    templates: Option<(Sha, Arc<TemplateErrors>)>,
     secrets: Secrets,
     listeners: Listeners,
     /// When to try again the requests that the checkout has refused.
@@ -31,16 +34,43 @@ pub struct Integrations {
 }
 
 impl Integrations {
-    pub fn new(sync: RemoteSync, site: Arc<AppState>, secrets: Secrets) -> Self {
+    pub fn new(sync: RemoteSync, feed: Arc<DaemonFeed>, secrets: Secrets) -> Self {
         Self {
             sync,
-            site,
+            feed,
+            templates: None,
             secrets,
             post: NotificationSender::default(),
             pulls: Pulls::default(),
             listeners: Listeners::default(),
             relay_at: Timestamp::MIN,
         }
+    }
+
+    fn publish(&mut self, control: &ControlRepo, board: &Arc<Board>) -> Result<()> {
+        let approved = &board.trunk.approved;
+        let templates = match &self.templates {
+            Some((approval, templates)) if *approval == approved.commit => templates.clone(),
+            _ => {
+                let mut errors = TemplateErrors::new();
+                for (name, read) in
+                    alerts::templates(&control.repo, approved.tree, &approved.config)?
+                {
+                    errors.insert(name, read.err().map(|(path, fault)| fault.at(&path)));
+                }
+                Arc::new(errors)
+            }
+        };
+        self.templates = Some((approved.commit, templates.clone()));
+        let has_remote = control.repo.upstream.is_some();
+        self.feed.publish(Published {
+            board: board.clone(),
+            repo: control.shadow(),
+            at: Instant::now(),
+            synced_at: has_remote.then_some(self.sync.synced_at),
+            templates,
+        });
+        Ok(())
     }
 
     /// Returns when to look again. Unless `is_resident`, it starts nothing that only time or an outsider would end.
@@ -60,7 +90,7 @@ impl Integrations {
             &control.repo,
         );
         crate::app::chat::recover_all(&control.home, database)?;
-        self.site.show(control, board);
+        self.publish(control, board)?;
         let mut times = Vec::new();
         // In mid-exchange, trunk is about to be something else.
         if !self.sync.is_busy() {
@@ -111,32 +141,13 @@ impl Integrations {
             now,
         )?);
 
-        let (approved, mut news) = (&board.trunk.approved, self.site.news.lock());
-        if news
-            .approved
-            .replace(approved.clone())
-            .is_none_or(|before| before.commit != approved.commit)
-        {
-            let templates = alerts::templates(repo, approved.tree, &approved.config)?.into_iter();
-            news.templates = templates
-                .map(|(name, read)| (name, read.err().map(|(path, fault)| fault.at(&path))))
-                .collect();
-        }
-        let synced_at = repo.upstream.as_ref().map(|_| self.sync.synced_at);
-        news.metrics = web::metrics::render(
-            board,
-            &control.spend.lock(),
-            synced_at,
-            &database.backlog()?,
-            now,
-        );
-        (news.at, news.digest) = (Some(Instant::now()), notices::digest(board));
+        let approved = &board.trunk.approved;
         if is_resident {
             self.listeners.follow(approved, || TelegramListener {
                 repo: repo.name(),
                 home: control.home.clone(),
                 secrets: self.secrets.clone(),
-                site: self.site.clone(),
+                feed: self.feed.clone(),
             });
         }
         Ok(times.into_iter().min())

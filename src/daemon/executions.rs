@@ -6,12 +6,13 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tracing::warn;
 
+use super::Event;
 use super::sync::RemoteSync;
-use super::{Event, retry_at};
 use crate::app::board::{Board, Execution};
 use crate::app::control_repo::ControlRepo;
 use crate::app::execute::{Prepared, Production, RecordedEnd};
 use crate::base::problem::one_line;
+use crate::base::retry::RetryPolicy;
 use crate::git::ledger::{self, Record};
 use crate::model::names::{Name, Sha};
 use crate::model::progress::{ExecutionKey, Progress, Stage};
@@ -263,7 +264,7 @@ impl Executions {
                         target,
                         reason,
                         count,
-                        until: retry_at(now, count),
+                        until: RetryPolicy::CONTAINER.next_try(count + 1, now),
                     },
                 );
             }

@@ -7,6 +7,8 @@ use anyhow::Result;
 use tokio::task::JoinSet;
 
 use super::backoff::Backoff;
+use crate::app::board::notices;
+use crate::app::daemon_feed::DaemonFeed;
 use crate::app::submit::requests::Relayed;
 use crate::base::http::DeliveryError;
 use crate::base::{clock, text};
@@ -17,7 +19,6 @@ use crate::model::edges::Channel;
 use crate::model::names::Sha;
 use crate::store::StateDir;
 use crate::store::secrets::Secrets;
-use crate::web::AppState;
 
 #[derive(Default)]
 pub struct Listeners {
@@ -31,7 +32,7 @@ pub struct TelegramListener {
     pub repo: String,
     pub home: StateDir,
     pub secrets: Secrets,
-    pub site: Arc<AppState>,
+    pub feed: Arc<DaemonFeed>,
 }
 
 impl Listeners {
@@ -101,7 +102,13 @@ impl TelegramListener {
             Command::Stranger => {
                 tracing::warn!("{channel}: user {user} is not in its `users`, and is ignored")
             }
-            Command::Status => reply("status", &self.site.news.lock().digest.clone())?,
+            Command::Status => {
+                let digest = self
+                    .feed
+                    .latest()
+                    .map(|latest| notices::digest(&latest.board));
+                reply("status", &digest.unwrap_or_default())?
+            }
             Command::Help(words) => reply("commands", words)?,
             Command::Relay(request) => {
                 // Update ids start again at random after a quiet week.

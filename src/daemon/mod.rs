@@ -52,10 +52,12 @@ use self::workspaces::Workspaces;
 use crate::app::board::Execution;
 use crate::app::board::{Board, Trunk};
 use crate::app::control_repo::ControlRepo;
+use crate::app::daemon_feed::DaemonFeed;
 use crate::app::execute::{self, Production};
 use crate::base::clock;
 use crate::base::http::DeliveryError;
 use crate::base::problem::{one_line, refuse};
+use crate::base::retry::RetryPolicy;
 use crate::git::ledger::{self, Record};
 use crate::model::names::{Sha, TaskId};
 use crate::model::progress::ExecutionKey;
@@ -67,7 +69,6 @@ use crate::store::Database;
 use crate::store::lease::Lease;
 use crate::store::mask::DAEMON_LOG;
 use crate::store::secrets::Secrets;
-use crate::web::{self, AppState};
 
 /// In case a file event is lost, as happens on network and shared folders.
 const POLL: Duration = Duration::from_secs(20);
@@ -86,7 +87,9 @@ pub struct Options {
     pub secrets: Secrets,
     /// Start nothing but the runs that people have leases for.
     pub only_by_hand: bool,
-    pub listener: Option<std::net::TcpListener>,
+    /// Where the console is served, for `agentlab console` to find.
+    pub address: Option<std::net::SocketAddr>,
+    pub feed: Arc<DaemonFeed>,
 }
 
 enum Event {
@@ -118,7 +121,12 @@ struct Daemon {
     failed_rebases: HashMap<TaskId, Sha>,
 }
 
-pub async fn up(mut control: ControlRepo, mut options: Options) -> Result<()> {
+/// `on_started` is called once this process is the daemon of the repo.
+pub async fn up(
+    mut control: ControlRepo,
+    options: Options,
+    on_started: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let _lock = control.home.lock()?;
     control.repo.break_stale_locks()?;
     let mut waker = Waker::new(&control)?;
@@ -138,22 +146,12 @@ pub async fn up(mut control: ControlRepo, mut options: Options) -> Result<()> {
     sync.catch_up(&control, clock::now()).await?;
     let ownership = Ownership::take(&mut control, options.take_over)?;
     control.read_spend()?;
-    let site = AppState::new(control.home.clone(), options.secrets.clone());
-    let address = options
-        .listener
-        .as_ref()
-        .map(std::net::TcpListener::local_addr)
-        .transpose()?;
-    control.home.create_database()?.set_address(address)?;
-    if let Some((listener, address)) = options.listener.take().zip(address) {
-        info!("serving the console and /metrics on {address}");
-        info!("`agentlab console` prints a link to sign in with");
-        listener.set_nonblocking(true)?;
-        tokio::spawn(web::serve(
-            tokio::net::TcpListener::from_std(listener)?,
-            site.clone(),
-        ));
-    }
+    let feed = options.feed.clone();
+    control
+        .home
+        .create_database()?
+        .set_address(options.address)?;
+    on_started()?;
     let repo = control.repo.folder().to_owned();
     let production = Production::new(
         engines.clone(),
@@ -168,7 +166,7 @@ pub async fn up(mut control: ControlRepo, mut options: Options) -> Result<()> {
 
     let mut daemon = Daemon {
         workspaces: Workspaces::new(engines.clone(), options.secrets.files.clone()),
-        edges: Integrations::new(sync, site.clone(), options.secrets.clone()),
+        edges: Integrations::new(sync, feed.clone(), options.secrets.clone()),
         swept_at: None,
         failed_rebases: HashMap::new(),
         engines,
@@ -229,14 +227,16 @@ pub async fn up(mut control: ControlRepo, mut options: Options) -> Result<()> {
             // A lost race for a ref, a full disk or a trunk in mid-rename passes, and runs are in progress.
             Err(error) => {
                 daemon.narrator.trouble(&one_line(&error));
-                (failures >= 3).then(|| site.show_trouble(one_line(&error)));
+                if failures >= 3 {
+                    feed.publish_error(one_line(&error));
+                }
                 failures += 1;
-                (Duration::from_millis(50) * 2_u32.pow(failures.min(10))).min(POLL)
+                RetryPolicy::LOOP_STEP.wait(failures + 1)
             }
         };
         tokio::select! {
             Some(event) = daemon.tasks.join_next() => daemon.receive(event?),
-            () = site.pushed.notified() => daemon.edges.sync.fetch_now(),
+            () = feed.fetch_requested() => daemon.edges.sync.fetch_now(),
             wake = waker.next(rest) => match wake {
                 Wake::Stop if daemon.stopping => {
                     warn!("stopped at once; the next `agentlab up` picks up what was in progress");
@@ -601,9 +601,4 @@ fn restore_ledger(control: &ControlRepo) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// When to try again after this many failures in a row: soon at first, then every quarter of an hour.
-fn retry_at(now: Timestamp, failures: u32) -> Timestamp {
-    now + SignedDuration::from_secs((5 << failures.min(8)).min(900))
 }

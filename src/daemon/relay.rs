@@ -3,20 +3,18 @@
 //! A request that the daemon's checkout will not take stays in the inbox with its cause, and holds up no other.
 
 use anyhow::Result;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use tracing::{info, warn};
 
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::submit::requests::{Edit, Relayed};
 use crate::base::problem::one_line;
+use crate::base::retry::RetryPolicy;
 use crate::base::text;
 use crate::integrations::channels::Message;
 use crate::model::names::Sha;
 use crate::store::{Database, OpenRequest};
-
-/// A refused merge writes in `.git`, which wakes the loop, so trying at every wake would never rest.
-const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(3);
 
 pub struct Inbox<'a> {
     pub control: &'a ControlRepo,
@@ -74,7 +72,7 @@ impl Inbox<'_> {
             }
             self.note_delay(open, &format!("{error:#}"))?;
         }
-        *retry_at = self.now + RETRY_AFTER;
+        *retry_at = RetryPolicy::REFUSED_REQUEST.next_try(1, self.now);
         Ok(Some(*retry_at))
     }
 

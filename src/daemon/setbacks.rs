@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
+use crate::base::retry::RetryPolicy;
 use crate::broker::{Cutoff, Refusal};
 use crate::model::names::Name;
 use crate::model::records::Holds;
-
-const HOUR: i64 = 3600;
 
 #[derive(Default)]
 pub struct ProviderBackoff {
@@ -33,13 +32,11 @@ impl ProviderBackoff {
             return None;
         };
         self.streaks.insert(agent.clone(), streak + 1);
-        let after = |first: i64, most: i64| {
-            now + SignedDuration::from_secs((first << streak.min(12)).min(most))
-        };
+        let after = |policy: RetryPolicy| policy.next_try(streak + 1, now);
         match refusal {
-            Refusal::Limit(Some(reset)) => Some(reset.max(after(2, HOUR / 4))),
-            Refusal::Limit(None) => Some(after(60, HOUR)),
-            Refusal::NoCredit => Some(after(HOUR, HOUR)),
+            Refusal::Limit(Some(reset)) => Some(reset.max(after(RetryPolicy::LIMIT_WITH_RESET))),
+            Refusal::Limit(None) => Some(after(RetryPolicy::LIMIT_WITHOUT_RESET)),
+            Refusal::NoCredit => Some(after(RetryPolicy::NO_CREDIT)),
             Refusal::Key => {
                 self.refused_keys.insert(agent.clone(), (cause, now));
                 None

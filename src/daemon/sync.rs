@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
@@ -17,6 +17,7 @@ use super::outgoing::Outgoing;
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::{one_line, refuse};
+use crate::base::retry::RetryPolicy;
 use crate::git::ledger;
 use crate::git::remote::{Push, unattended};
 use crate::model::names::Sha;
@@ -271,10 +272,9 @@ impl RemoteSync {
             _ => {}
         }
         if trouble.is_some() {
-            self.fetch_at = self
-                .fetch_at
-                .min(now + SignedDuration::from_secs(1 << self.failures.min(8)));
             self.failures += 1;
+            let next_try = RetryPolicy::NETWORK.next_try(self.failures, now);
+            self.fetch_at = self.fetch_at.min(next_try);
         } else {
             self.failures = 0;
             self.synced_at = now;

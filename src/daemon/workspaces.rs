@@ -8,10 +8,11 @@ use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use tracing::{info, warn};
 
-use super::{Event, retry_at};
+use super::Event;
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::one_line;
+use crate::base::retry::RetryPolicy;
 use crate::gate::Approved;
 use crate::model::edges::Machine;
 use crate::model::names::{Name, Sha};
@@ -240,7 +241,7 @@ impl Workspaces {
                         reason,
                         count,
                         at: now,
-                        until: retry_at(now, count),
+                        until: RetryPolicy::CONTAINER.next_try(count + 1, now),
                     },
                 );
             }

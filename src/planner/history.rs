@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::assess::Facts;
+use crate::base::retry::RetryPolicy;
 use crate::base::text;
 use crate::model::records::{Cause, End, Outcome, Run, Way};
 use crate::model::task::{Status, Task};
@@ -10,7 +11,6 @@ use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{PendingRun, State};
 
 const MAX_IN_VAIN: usize = 3;
-const MAX_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
 
 pub enum HistoryOutcome {
     /// With its reason, and when time alone will change it.
@@ -140,9 +140,7 @@ fn outcome(source: &TaskFacts, task: &Task, facts: &Facts<'_>, now: Timestamp) -
             let cause = end.reason.as_deref().unwrap_or("the run failed");
             let cause = denial(end).map_or(cause.into(), |denial| format!("{cause}; {denial}"));
             if end.is_transient && failures <= retry.times {
-                let wait = retry.wait.0.saturating_mul(4_u32.saturating_pow(failures as u32 - 1));
-                let longest = MAX_BACKOFF.unsigned_abs().max(retry.wait.0);
-                let at = end.at.saturating_add(wait.min(longest)).unwrap_or(end.at);
+                let at = RetryPolicy::failed_run(retry.wait.0).next_try(failures as u32, end.at);
                 let when = facts.config.timezone.describe(at, now);
                 return again(
                     Cause::Retry,

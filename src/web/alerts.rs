@@ -84,21 +84,15 @@ pub async fn receive(
             "it needs `alerts.secret` as its bearer token",
         ));
     }
-    match site
-        .news
-        .lock()
-        .templates
-        .iter()
-        .find(|(name, _)| *name == template)
-    {
+    match hooks::published(&site)?.templates.get(&template) {
         None => {
             return Err(reply(
                 StatusCode::NOT_FOUND,
                 &format!("the approved commit has no .agentlab/alerts/{template}.md"),
             ));
         }
-        Some((_, Some(fault))) => return Err(reply(StatusCode::UNPROCESSABLE_ENTITY, fault)),
-        Some((_, None)) => {}
+        Some(Some(fault)) => return Err(reply(StatusCode::UNPROCESSABLE_ENTITY, fault)),
+        Some(None) => {}
     }
     let body = hooks::body(request).await?;
     let notification: Notification = serde_json::from_slice(&body).map_err(|error| {

@@ -56,7 +56,7 @@ pub async fn answer(
         && !request.uri.path().starts_with("/api/")
         && needs != Needs::Nearness;
     let answering = async {
-        let mut views = site.view.subscribe();
+        let mut views = site.feed.subscribe();
         let view = timeout(TIMEOUT, views.wait_for(Option::is_some))
             .await
             .ok()
@@ -75,13 +75,7 @@ pub async fn answer(
             request.uri.query().unwrap_or_default().into(),
         );
         let admitting = move || {
-            RequestContext::admit(
-                site,
-                view.board.clone(),
-                view.shadow.open()?,
-                needs,
-                &request,
-            )
+            RequestContext::admit(site, view.board.clone(), view.repo.open()?, needs, &request)
         };
         let mut call = spawn_blocking(admitting).await??;
         let mut input = Input {

@@ -11,6 +11,7 @@ use hmac::Mac;
 use parking_lot::Mutex;
 
 use super::AppState;
+use crate::app::daemon_feed::Published;
 use crate::base::{http, text};
 use crate::gate::Approved;
 
@@ -77,15 +78,17 @@ pub async fn pushed(State(site): State<Arc<AppState>>, request: Request) -> Resu
         ));
     }
     site.deliveries.refuse_replay(&body, Duration::MAX)?;
-    site.pushed.notify_one();
+    site.feed.request_fetch();
     Ok(reply(StatusCode::ACCEPTED, "fetching"))
 }
 
 pub fn approved(site: &AppState) -> Result<Arc<Approved>, Reply> {
-    site.news
-        .lock()
-        .approved
-        .clone()
+    Ok(published(site)?.board.trunk.approved.clone())
+}
+
+pub fn published(site: &AppState) -> Result<Arc<Published>, Reply> {
+    site.feed
+        .latest()
         .ok_or_else(|| reply(StatusCode::SERVICE_UNAVAILABLE, "the daemon is starting"))
 }
 

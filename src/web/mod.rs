@@ -10,7 +10,7 @@ mod call;
 mod chats;
 mod files;
 mod hooks;
-pub mod metrics;
+mod metrics;
 mod openapi;
 mod pages;
 mod route;
@@ -20,7 +20,7 @@ mod streams;
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
@@ -29,12 +29,11 @@ use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::app::board::Board;
-use crate::app::control_repo::{ControlRepo, RepoSnapshot};
-use crate::gate::Approved;
+use crate::app::daemon_feed::DaemonFeed;
+use crate::app::watch::LogWatcher;
 use crate::model::names::Name;
 use crate::store::StateDir;
 use crate::store::secrets::Secrets;
@@ -43,64 +42,29 @@ use crate::store::secrets::Secrets;
 const STALE: Duration = Duration::from_secs(65);
 
 pub struct AppState {
-    pub news: Mutex<News>,
-    /// A forge has said that something was pushed.
-    pub pushed: Notify,
+    feed: Arc<DaemonFeed>,
     home: StateDir,
     secrets: Secrets,
     deliveries: hooks::Deliveries,
-    view: watch::Sender<Option<Arc<View>>>,
+    logs: LogWatcher,
     door: account::AuthState,
     streams: Arc<Semaphore>,
     /// What would stop each chat's turn.
     turns: Mutex<HashMap<Name, CancellationToken>>,
 }
 
-/// The board as the loop last settled it. No request makes the loop wait.
-struct View {
-    board: Arc<Board>,
-    shadow: RepoSnapshot,
-}
-
-/// As of the loop's last look at the board.
-#[derive(Default)]
-pub struct News {
-    pub at: Option<Instant>,
-    pub approved: Option<Arc<Approved>>,
-    pub metrics: String,
-    pub digest: String,
-    /// Why it has not managed to look since.
-    pub trouble: Option<String>,
-    /// Each alert template's name, and what is wrong with it.
-    pub templates: Vec<(String, Option<String>)>,
-}
-
 impl AppState {
-    pub fn new(home: StateDir, secrets: Secrets) -> Arc<Self> {
+    pub fn new(home: StateDir, secrets: Secrets, feed: Arc<DaemonFeed>) -> Arc<Self> {
         Arc::new(Self {
-            news: Mutex::default(),
-            pushed: Notify::new(),
+            feed,
             home,
             secrets,
             deliveries: hooks::Deliveries::default(),
-            view: watch::Sender::new(None),
+            logs: LogWatcher::default(),
             door: account::AuthState::default(),
             streams: Arc::new(Semaphore::new(streams::MOST)),
             turns: Mutex::default(),
         })
-    }
-
-    pub fn show_trouble(&self, trouble: String) {
-        self.news.lock().trouble = Some(trouble);
-        self.view.send_modify(|_| ());
-    }
-
-    pub fn show(&self, control: &ControlRepo, board: &Arc<Board>) {
-        self.news.lock().trouble = None;
-        self.view.send_replace(Some(Arc::new(View {
-            board: board.clone(),
-            shadow: control.shadow(),
-        })));
     }
 }
 
@@ -153,7 +117,11 @@ async fn wrong_method() -> impl IntoResponse {
 }
 
 async fn health(State(site): State<Arc<AppState>>) -> impl IntoResponse {
-    match site.news.lock().at.is_some_and(|at| at.elapsed() < STALE) {
+    match site
+        .feed
+        .latest()
+        .is_some_and(|latest| latest.at.elapsed() < STALE)
+    {
         true => (StatusCode::OK, "ok\n"),
         false => (
             StatusCode::SERVICE_UNAVAILABLE,

@@ -96,8 +96,11 @@ pub fn nowhere() -> Route {
 }
 
 fn metrics(call: &RequestContext, _: Nothing) -> Outcome<Bytes> {
+    let synced_at = call.site.feed.latest().and_then(|latest| latest.synced_at);
+    let backlog = call.database()?.backlog()?;
+    let spend = call.control.spend.lock();
     Ok(Bytes::of(
         "text/plain; version=0.0.4; charset=utf-8",
-        call.site.news.lock().metrics.clone(),
+        super::metrics::render(&call.board, &spend, synced_at, &backlog, call.now),
     ))
 }

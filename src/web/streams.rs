@@ -11,12 +11,14 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::AppState;
 use super::call::RequestContext;
 use super::route::{Answer, Nothing, Outcome, Refused};
 use crate::app::board::{Board, Execution};
+use crate::app::daemon_feed::Published;
+use crate::app::watch::LogWatch;
 use crate::base::{clock, text};
 use crate::model::names::Name;
 use crate::model::progress::Stage;
@@ -28,7 +30,6 @@ pub const MOST: usize = 256;
 /// A stream starts this far from the end of its log.
 const TAIL: u64 = 256 << 10;
 const MAX_ENTRY: usize = 20_000;
-const POLL: Duration = Duration::from_millis(50);
 const RECHECK: Duration = Duration::from_secs(5);
 
 pub struct Events(Response);
@@ -69,8 +70,23 @@ struct Ticket {
     _place: OwnedSemaphorePermit,
 }
 
+/// What ends a stream's wait: its log has grown, or a new board may say that it is complete.
+struct LogChanges {
+    log: LogWatch,
+    boards: watch::Receiver<Option<Arc<Published>>>,
+}
+
+impl LogChanges {
+    async fn next(&mut self) {
+        tokio::select! {
+            () = self.log.changed() => {}
+            Ok(()) = self.boards.changed() => {}
+        }
+    }
+}
+
 pub fn changes(call: &RequestContext, _: Nothing) -> Outcome<Events> {
-    let mut views = call.site.view.subscribe();
+    let mut views = call.site.feed.subscribe();
     views.mark_changed();
     let events = stream::unfold(
         (Ticket::new(call)?, views),
@@ -87,34 +103,40 @@ pub fn log<T: Logged>(call: &RequestContext, mut subject: T) -> Outcome<Events> 
     let offset = path
         .metadata()
         .map_or(0, |file| file.len().saturating_sub(TAIL));
+    let changes = LogChanges {
+        log: call.site.logs.follow(&path),
+        boards: call.site.feed.subscribe(),
+    };
     let mut reader = Reader::new(path);
     reader.offset = offset;
-    let entries = stream::unfold(Some((Ticket::new(call)?, reader, subject)), async |state| {
-        let (mut ticket, mut reader, subject) = state?;
-        let mut is_growing = true;
-        while ticket.is_good() {
-            match reader.next().ok()? {
-                Some(entry) => {
-                    let entry = Entry {
-                        text: text::output(&text::clipped(&entry.text, MAX_ENTRY)),
-                        ..entry
-                    };
-                    return Some((
-                        Event::default().data(serde_json::to_string(&entry).ok()?),
-                        Some((ticket, reader, subject)),
-                    ));
+    let entries = stream::unfold(
+        Some((Ticket::new(call)?, reader, subject, changes)),
+        async |state| {
+            let (mut ticket, mut reader, subject, mut changes) = state?;
+            while ticket.is_good() {
+                // This comes before the read, so that nothing which was written before the end is missed.
+                let latest = ticket.site.feed.latest()?;
+                let is_growing = subject.is_growing(&ticket.site, &latest.board);
+                match reader.next().ok()? {
+                    Some(entry) => {
+                        let entry = Entry {
+                            text: text::output(&text::clipped(&entry.text, MAX_ENTRY)),
+                            ..entry
+                        };
+                        return Some((
+                            Event::default().data(serde_json::to_string(&entry).ok()?),
+                            Some((ticket, reader, subject, changes)),
+                        ));
+                    }
+                    None if !is_growing => {
+                        return Some((Event::default().event("end").data("{}"), None));
+                    }
+                    None => changes.next().await,
                 }
-                None if !is_growing => {
-                    return Some((Event::default().event("end").data("{}"), None));
-                }
-                None => tokio::time::sleep(POLL).await,
             }
-            // Before the next read, so that nothing which was written before the end is missed.
-            let view = ticket.site.view.borrow().clone()?;
-            is_growing = subject.is_growing(&ticket.site, &view.board);
-        }
-        None
-    });
+            None
+        },
+    );
     let start = Event::default()
         .event("start")
         .data(serde_json::json!({"skipped_bytes": offset}).to_string());

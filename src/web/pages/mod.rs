@@ -137,7 +137,7 @@ impl Page {
                         @if let Some(call) = call {
                             div.notice.bad #signed-out role="alert" hidden { p { "You are signed out." } a.button href="" { "Sign in" } }
                             div.live #trouble {
-                                @if let Some(trouble) = &call.site.news.lock().trouble { p.notice.bad { "This may be out of date, because the daemon is stuck: " (text::line(trouble)) } }
+                                @if let Some(trouble) = &call.site.feed.error() { p.notice.bad { "This may be out of date, because the daemon is stuck: " (text::line(trouble)) } }
                                 (waiting_requests(call))
                             }
                             div.notice.bad #gone role="alert" hidden { p { "It is gone." } a.button href="/" { "To the board" } }
