@@ -1,23 +1,21 @@
 //! A container, as its engine describes it.
 
-use bollard::models::{ContainerInspectResponse, MountPoint};
+use bollard::models::{ContainerInspectResponse, HostConfig};
 
-use super::*;
+use super::checks::{self, HostNamespace};
+use super::mounts::{self, HostMount};
+use super::subject::{Finding, PerDimension, Subject, Verdict};
 
-const FIXES: Fixes = Fixes {
-    dimensions: [
-        "run it with `--cap-drop ALL`, and without `--cap-add` and `--privileged`",
-        "run it with `--user 1000:1000`",
-        "run it without `--privileged` and `--security-opt seccomp=…`, on an engine that has seccomp",
-        "run it with `--network none`, or only on networks made with `--internal`",
-        "run it without that mount",
-        "run it with `--read-only`, and `--tmpfs` for what it must write",
-        "run it without `host` for `--pid`, `--ipc`, `--uts`, `--userns` and `--network`",
-    ],
-    memory: "run it with `--memory`",
-    pids: "run it with `--pids-limit`",
-    escalation: "run it with `--security-opt no-new-privileges`",
-    secret: "give it as a file, or on standard input",
+const FIXES: PerDimension<&str> = PerDimension {
+    capabilities: "run it with `--cap-drop ALL`, and without `--cap-add` and `--privileged`",
+    non_root: "run it with `--user 1000:1000`",
+    seccomp: "run it without `--privileged` and `--security-opt seccomp=…`, \
+              on an engine that has seccomp",
+    network: "run it with `--network none`, or only on networks made with `--internal`",
+    engine_socket: "run it without that mount",
+    read_only_root: "run it with `--read-only`, and `--tmpfs` for what it must write",
+    host_namespaces: "run it without `host` for `--pid`, `--ipc`, `--uts`, `--userns` \
+                      and `--network`",
 };
 
 pub struct Inspection {
@@ -29,142 +27,145 @@ pub struct Inspection {
     /// The host's paths that its named volumes stand for.
     pub devices: Vec<String>,
     pub engine_has_seccomp: bool,
-    /// Under cgroup v1 the engine shares the host's with every container, which then sees only paths.
+    /// Under cgroup v1 every container shares the host's cgroup namespace, and sees only paths.
     pub has_cgroup_namespaces: bool,
     /// Where the engine listens, which may not be the usual place.
     pub socket: Option<String>,
 }
 
-pub fn subject(
-    Inspection {
-        container,
-        uid,
-        open_networks,
-        devices,
-        engine_has_seccomp,
-        has_cgroup_namespaces,
-        socket,
-    }: Inspection,
-) -> Subject {
-    let (host, config) = (
-        container.host_config.unwrap_or_default(),
-        container.config.unwrap_or_default(),
-    );
-    let privileged = (host.privileged == Some(true)).then_some(None);
-    let (options, mode) = (
-        host.security_opt.unwrap_or_default(),
-        host.network_mode.unwrap_or_default(),
-    );
-    let is_bind = |mount: &MountPoint| mount.name.as_ref().is_none_or(String::is_empty);
-    let mounts = container
-        .mounts
-        .into_iter()
-        .flatten()
-        .filter(is_bind)
-        .filter_map(|mount| mount.source);
-    let mounts: Vec<_> = mounts
-        .chain(devices)
-        .filter(|path| !path.is_empty())
-        .map(|path| (path, None))
-        .collect();
-    let holds_own_socket = |(path, _): &&(String, _)| {
-        socket
-            .as_ref()
-            .is_some_and(|socket| clean(socket).starts_with(&clean(path)))
-    };
-    let modes = [
-        ("pid", host.pid_mode),
-        ("ipc", host.ipc_mode),
-        ("uts", host.uts_mode),
-        ("userns", host.userns_mode),
-        (
-            "cgroup",
-            host.cgroupns_mode
-                .map(|mode| mode.to_string())
-                .filter(|_| has_cgroup_namespaces),
-        ),
-        ("network", Some(mode.clone())),
-    ];
-    let shared: Vec<_> = modes
-        .iter()
-        .filter(|(_, mode)| mode.as_deref() == Some("host"))
-        .map(|(name, _)| (*name, None))
-        .collect();
-    let user = config
-        .user
-        .filter(|user| !user.is_empty())
-        .unwrap_or("root".into());
+pub fn subject(inspection: Inspection) -> Subject {
+    let container = &inspection.container;
+    let host = container.host_config.clone().unwrap_or_default();
+    let config = container.config.clone().unwrap_or_default();
+    let security_options = host.security_opt.as_deref().unwrap_or_default();
+    let mounts = host_mounts(&inspection);
 
-    let seen = [
-        unless_privileged(
-            privileged,
-            capabilities(
-                &host.cap_drop.unwrap_or_default(),
-                &host.cap_add.unwrap_or_default(),
-                None,
-            ),
+    let mut findings = PerDimension {
+        capabilities: checks::capabilities(
+            host.cap_drop.as_deref().unwrap_or_default(),
+            host.cap_add.as_deref().unwrap_or_default(),
+            None,
         ),
-        match (non_root(&user, None), uid) {
-            ((Verdict::Unknown, ..), Some(uid)) => non_root(&uid, None),
-            (seen, _) => seen,
-        },
-        unless_privileged(
-            privileged,
-            if engine_has_seccomp {
-                seccomp(&options, None)
-            } else {
-                fail("the engine applies no profile", None)
-            },
+        non_root: non_root(&inspection, config.user.as_deref().unwrap_or_default()),
+        seccomp: seccomp(&inspection, security_options),
+        network: network(
+            &inspection,
+            host.network_mode.as_deref().unwrap_or_default(),
         ),
-        match &open_networks[..] {
-            _ if mode.starts_with("container:") => {
-                unknown("it shares another container's network", None)
-            }
-            [] if mode == "none" => pass("it has none", None),
-            [] => pass("it is on no network that reaches outside", None),
-            open => fail(format!("it is on the network {}", open.join(", ")), None),
-        },
-        match mounts.iter().find(holds_own_socket) {
-            Some((path, _)) => fail(
-                format!("it mounts {path}, which gives it the engine and so the host"),
-                None,
-            ),
-            None => engine_socket(&mounts),
-        },
-        read_only(host.readonly_rootfs == Some(true), None),
-        match modes.iter().find(|(_, mode)| {
-            mode.as_ref()
-                .is_some_and(|mode| mode.starts_with("container:"))
-        }) {
-            Some((name, _)) if shared.is_empty() => {
-                unknown(format!("it shares another container's {name}"), None)
-            }
-            _ => host_namespaces(&shared),
-        },
-    ];
-    let mut subject = Subject::new(
-        container
-            .name
-            .unwrap_or_default()
-            .trim_start_matches('/')
-            .into(),
-        None,
-        &FIXES,
-        seen,
-    );
-    subject.warn_of_gaps(
-        host.memory > Some(0),
-        Some(host.pids_limit > Some(0)),
-        can_escalate(&options),
-    );
-    subject.warn_of_mounts(&mounts);
-    for (name, value) in config
-        .env
-        .iter()
-        .flatten()
-        .filter_map(|variable| variable.split_once('='))
-    {
-        subject.warn_of_variable(name, value, None);
+        engine_socket: engine_socket(&inspection, &mounts),
+        read_only_root: checks::read_only_root(host.readonly_rootfs == Some(true), None),
+        host_namespaces: host_namespaces(&inspection, &host),
+    };
+    if host.privileged == Some(true) {
+        findings.set_privileged(None);
+    }
+
+    let name = container.name.as_deref().unwrap_or_default();
+    let mut subject = Subject::new(name.trim_start_matches('/').into(), None, &findings, &FIXES);
+    if host.memory.unwrap_or(0) <= 0 {
+        subject.warn_of_unlimited_memory("run it with `--memory`");
+    }
+    if host.pids_limit.unwrap_or(0) <= 0 {
+        subject.warn_of_unlimited_processes("run it with `--pids-limit`");
+    }
+    if !checks::has_no_new_privileges(security_options) {
+        subject.warn_of_escalation("run it with `--security-opt no-new-privileges`");
+    }
+    subject.warn_of_sensitive_mounts(&mounts);
+    for variable in config.env.iter().flatten() {
+        if let Some((name, value)) = variable.split_once('=') {
+            subject.warn_if_secret(name, value, None, "give it as a file, or on standard input");
+        }
     }
     subject
+}
+
+/// Returns the bind mounts, and the host's paths that named volumes stand for.
+fn host_mounts(inspection: &Inspection) -> Vec<HostMount> {
+    let mut paths = Vec::new();
+    for mount in inspection.container.mounts.iter().flatten() {
+        let is_bind = mount.name.as_ref().is_none_or(String::is_empty);
+        if is_bind && let Some(path) = &mount.source {
+            paths.push(path);
+        }
+    }
+    paths.extend(&inspection.devices);
+    paths
+        .into_iter()
+        .filter(|path| !path.is_empty())
+        .map(|path| HostMount::of_path(path, None))
+        .collect()
+}
+
+fn non_root(inspection: &Inspection, configured_user: &str) -> Finding {
+    let user = match configured_user {
+        "" => "root",
+        user => user,
+    };
+    let finding = checks::non_root(user, None);
+    match &inspection.uid {
+        Some(uid) if finding.verdict == Verdict::Unknown => checks::non_root(uid, None),
+        _ => finding,
+    }
+}
+
+fn seccomp(inspection: &Inspection, security_options: &[String]) -> Finding {
+    if inspection.engine_has_seccomp {
+        checks::seccomp(security_options, None)
+    } else {
+        Finding::fail("the engine applies no profile", None)
+    }
+}
+
+fn network(inspection: &Inspection, mode: &str) -> Finding {
+    if mode.starts_with("container:") {
+        Finding::unknown("it shares another container's network", None)
+    } else if !inspection.open_networks.is_empty() {
+        let names = inspection.open_networks.join(", ");
+        Finding::fail(format!("it is on the network {names}"), None)
+    } else if mode == "none" {
+        Finding::pass("it has none", None)
+    } else {
+        Finding::pass("it is on no network that reaches outside", None)
+    }
+}
+
+fn engine_socket(inspection: &Inspection, mounts: &[HostMount]) -> Finding {
+    if let Some(socket) = &inspection.socket
+        && let Some(mount) = mounts.iter().find(|mount| mount.holds(socket))
+    {
+        return mount.exposes_engine();
+    }
+    mounts::engine_socket(mounts)
+}
+
+fn host_namespaces(inspection: &Inspection, host: &HostConfig) -> Finding {
+    let cgroup_mode = match &host.cgroupns_mode {
+        Some(mode) if inspection.has_cgroup_namespaces => Some(mode.to_string()),
+        _ => None,
+    };
+    let modes = [
+        ("pid", &host.pid_mode),
+        ("ipc", &host.ipc_mode),
+        ("uts", &host.uts_mode),
+        ("userns", &host.userns_mode),
+        ("cgroup", &cgroup_mode),
+        ("network", &host.network_mode),
+    ];
+    let mut shared_with_host = Vec::new();
+    let mut shared_with_container = Vec::new();
+    for (name, mode) in modes {
+        let mode = mode.as_deref().unwrap_or_default();
+        if mode == "host" {
+            shared_with_host.push(HostNamespace { name, line: None });
+        } else if mode.starts_with("container:") {
+            shared_with_container.push(name);
+        }
+    }
+    if shared_with_host.is_empty()
+        && let Some(name) = shared_with_container.first()
+    {
+        return Finding::unknown(format!("it shares another container's {name}"), None);
+    }
+    checks::host_namespaces(&shared_with_host)
 }
