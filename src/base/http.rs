@@ -8,13 +8,19 @@ use hmac::{Hmac, KeyInit, Mac};
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 
-/// Why a call to somebody's API came to nothing.
+use crate::base::problem::one_line;
+use crate::base::text;
+
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(86_400);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Why a call to another service failed. Unlike a `Problem`, it says when and whether to try again.
 #[derive(Debug)]
 pub struct DeliveryError {
     pub cause: String,
-    /// How long the other side asks to be left alone.
+    /// How long the service asked us to wait.
     pub wait: Option<Duration>,
-    /// It is about this call, so that others may still succeed.
+    /// The service refused only this call, so other calls may still succeed.
     pub is_particular: bool,
 }
 
@@ -27,17 +33,13 @@ impl DeliveryError {
         }
     }
 
-    pub fn of(status: StatusCode, headers: &HeaderMap, words: &str) -> Self {
+    /// Describes a response that is not a success. `message` is the service's own explanation.
+    pub fn of(status: StatusCode, headers: &HeaderMap, message: &str) -> Self {
         let wait = number(headers, RETRY_AFTER.as_str())
-            .map(|seconds| Duration::from_secs(seconds.min(86_400)));
-        let cause = format!(
-            "it answers {status}: {}",
-            crate::base::text::short(words, 200)
-        )
-        .trim_end_matches([':', ' '])
-        .into();
+            .map(|seconds| Duration::from_secs(seconds).min(MAX_RETRY_AFTER));
+        let cause = format!("it answers {status}: {}", text::short(message, 200));
         Self {
-            cause,
+            cause: cause.trim_end_matches([':', ' ']).to_owned(),
             wait,
             is_particular: matches!(status.as_u16(), 400 | 404 | 405 | 409 | 412 | 413 | 422),
         }
@@ -45,19 +47,16 @@ impl DeliveryError {
 }
 
 impl From<reqwest::Error> for DeliveryError {
-    /// Without the URL, which may hold a token.
     fn from(error: reqwest::Error) -> Self {
-        Self::new(
-            anyhow::Error::from(error.without_url())
-                .root_cause()
-                .to_string(),
-        )
+        // The URL may hold a token.
+        let error = anyhow::Error::from(error.without_url());
+        Self::new(error.root_cause().to_string())
     }
 }
 
 impl From<anyhow::Error> for DeliveryError {
     fn from(error: anyhow::Error) -> Self {
-        Self::new(crate::base::problem::one_line(&error))
+        Self::new(one_line(&error))
     }
 }
 
@@ -66,19 +65,21 @@ pub fn client() -> Result<&'static reqwest::Client> {
         // A redirect would take a credential to another host.
         reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(20))
+            .connect_timeout(CONNECT_TIMEOUT)
             .build()
     });
     CLIENT.as_ref().map_err(|error| anyhow::anyhow!("{error}"))
 }
 
+/// Reads a header whose value is a whole number.
 pub fn number(headers: &HeaderMap, name: &str) -> Option<u64> {
     headers.get(name)?.to_str().ok()?.trim().parse().ok()
 }
 
-/// To be finalized for a signature, or verified against one in constant time.
+/// Computes a message's HMAC. Finalize it to sign, or verify it to check a signature in constant
+/// time.
 pub fn mac(secret: &str, message: &[u8]) -> Hmac<sha2::Sha256> {
     Hmac::new_from_slice(secret.trim().as_bytes())
-        .expect("any length will do")
+        .expect("HMAC takes a key of any length")
         .chain_update(message)
 }

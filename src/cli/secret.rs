@@ -8,7 +8,7 @@ use super::terminal::{DIM, YELLOW, aside, paint, say};
 use super::{GlobalArgs, json};
 use crate::base::problem::refuse;
 use crate::model::names::Variable;
-use crate::store::mask::SHORTEST;
+use crate::store::mask::MIN_SECRET_LENGTH;
 
 /// Keep API keys and other secrets in an encrypted store on this machine. A running daemon sees a change at once
 #[derive(clap::Args)]
@@ -46,11 +46,11 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
                 );
             };
             let value = read_value(&name)?;
-            if value.trim().len() < SHORTEST {
+            if value.trim().len() < MIN_SECRET_LENGTH {
                 aside(&paint(
                     YELLOW,
                     format!(
-                        "It has fewer than {SHORTEST} characters, so it cannot be told from ordinary text in logs and diffs."
+                        "It has fewer than {MIN_SECRET_LENGTH} characters, so it cannot be told from ordinary text in logs and diffs."
                     ),
                 ));
             }

@@ -1,7 +1,7 @@
 //! A person's hold on a workspace. It is a locked file, so it ends however their command does.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufReader, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -22,6 +22,7 @@ pub struct Lease {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
+    /// The person only looks around, so others can too.
     Look,
     /// The command opens the pipe itself, so the daemon must close its own.
     Pipe,
@@ -32,38 +33,39 @@ pub enum Purpose {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Session {
     pub task: TaskId,
-    /// `None`: the agent's own CLI.
+    /// With no command, the agent's own CLI is started.
     pub command: Option<Vec<String>>,
     /// The name and the email for the commits.
     pub author: [String; 2],
 }
 
+/// Ends the lease when it is dropped.
 pub struct Held {
     file: File,
     path: PathBuf,
-    home: StateDir,
+    state_dir: StateDir,
 }
 
 impl StateDir {
-    /// Any number of people can look at once. Whoever does more is alone.
+    /// Takes a lease. Any number of people can look at once; whoever does more must be alone.
     pub fn lease(&self, lease: &Lease) -> Result<Held> {
         self.create()?;
         fs::create_dir_all(self.leases_folder())?;
-        let turn = File::open(self.leases_folder())?;
-        turn.lock()?;
+        let folder = File::open(self.leases_folder())?;
+        folder.lock()?;
         let agent = &lease.agent;
-        if lease.purpose != Purpose::Look
-            && self
-                .leases()
-                .iter()
-                .any(|other| (&other.agent, other.seat) == (agent, lease.seat))
-        {
+        let is_taken = self
+            .leases()
+            .iter()
+            .any(|other| other.agent == *agent && other.seat == lease.seat);
+        if is_taken && lease.purpose != Purpose::Look {
             refuse!(
+                Conflict,
                 "somebody is already attached to {agent}'s workspace",
                 "leave that shell first"
             );
         }
-        // A command that was killed leaves its file, for a later one with its pid.
+        // A command that was killed leaves its file behind, and a later one with its pid reuses it.
         let path = self.leases_folder().join(std::process::id().to_string());
         let mut file = File::options().create(true).append(true).open(&path)?;
         file.lock()?;
@@ -73,20 +75,25 @@ impl StateDir {
         Ok(Held {
             file,
             path,
-            home: self.clone(),
+            state_dir: self.clone(),
         })
     }
 
+    /// Returns the leases whose commands are still running.
     pub fn leases(&self) -> Vec<Lease> {
-        let files = fs::read_dir(self.leases_folder())
-            .into_iter()
-            .flatten()
-            .flatten();
-        let held = files
-            .filter_map(|entry| File::open(entry.path()).ok())
-            .filter(|file| file.try_lock_shared().is_err());
-        held.filter_map(|file| serde_json::from_reader(std::io::BufReader::new(file)).ok())
-            .collect()
+        let Ok(entries) = fs::read_dir(self.leases_folder()) else {
+            return Vec::new();
+        };
+        let mut leases = Vec::new();
+        for entry in entries.flatten() {
+            if let Ok(file) = File::open(entry.path())
+                && file.try_lock_shared().is_err()
+                && let Ok(lease) = serde_json::from_reader(BufReader::new(file))
+            {
+                leases.push(lease);
+            }
+        }
+        leases
     }
 
     fn leases_folder(&self) -> PathBuf {
@@ -96,10 +103,9 @@ impl StateDir {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        let _ = (
-            fs::remove_file(&self.path),
-            self.file.unlock(),
-            self.home.ring(),
-        );
+        // Errors are ignored: closing the file ends the lease in any case.
+        let _ = fs::remove_file(&self.path);
+        let _ = self.file.unlock();
+        let _ = self.state_dir.ring();
     }
 }

@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::mask::Mask;
@@ -15,9 +16,9 @@ use crate::model::values::keywords;
 use crate::protocol::redact::Redactor;
 
 /// Past this only agentlab's own notes are kept, so that a runaway process cannot fill the disk.
-const MAX_LOG: usize = 64 << 20;
+const MAX_LOG_BYTES: usize = 64 << 20;
 /// A longer line of output is broken into pieces.
-const MAX_LINE: usize = 4 << 20;
+const MAX_LINE_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
@@ -38,50 +39,43 @@ keywords!(Kind {
 
 #[derive(Clone)]
 pub struct Log {
-    /// With how much has been written.
-    file: Arc<Mutex<(File, usize)>>,
+    file: Arc<Mutex<LogFile>>,
     pub mask: Mask,
+}
+
+struct LogFile {
+    file: File,
+    bytes_written: usize,
 }
 
 impl Log {
     pub fn append_to(path: &Path, mask: Mask) -> Result<Self> {
-        let open = || {
-            fs::create_dir_all(path.parent().unwrap_or(path))?;
-            File::options().create(true).append(true).open(path)
-        };
-        let file = open().with_context(|| format!("cannot write {}", path.display()))?;
+        let file =
+            LogFile::open(path).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(Self {
-            file: Arc::new(Mutex::new((file, 0))),
+            file: Arc::new(Mutex::new(file)),
             mask,
         })
     }
 
-    /// A log that cannot be written must not stop the work that it describes.
+    /// Ignores errors, because a log that cannot be written must not stop the work.
     pub fn write(&self, kind: Kind, text: impl Into<String>) {
-        let Ok(mut log) = self.file.lock() else {
-            return;
-        };
-        let (file, written) = &mut *log;
-        if *written > MAX_LOG && kind != Kind::Note {
+        let mut file = self.file.lock();
+        let was_full = file.is_full();
+        if was_full && kind != Kind::Note {
             return;
         }
-        let was_full = *written > MAX_LOG;
-        *written += write_entry(file, kind, self.mask.apply(&text.into())).unwrap_or(0);
-        if *written > MAX_LOG && !was_full {
-            let _ = write_entry(
-                file,
-                Kind::Note,
-                format!(
-                    "the log has passed {} MiB; further output is dropped",
-                    MAX_LOG >> 20
-                ),
-            );
+        let _ = file.append(kind, self.mask.apply(&text.into()));
+        if file.is_full() && !was_full {
+            let limit = MAX_LOG_BYTES >> 20;
+            let warning = format!("the log has passed {limit} MiB; further output is dropped");
+            let _ = file.append(Kind::Note, warning);
         }
     }
 
     /// Whether all but agentlab's own notes are now dropped.
     pub fn is_full(&self) -> bool {
-        self.file.lock().is_ok_and(|log| log.1 > MAX_LOG)
+        self.file.lock().is_full()
     }
 
     pub fn note(&self, text: impl Into<String>) {
@@ -89,14 +83,27 @@ impl Log {
     }
 }
 
-fn write_entry(file: &mut File, kind: Kind, text: String) -> io::Result<usize> {
-    let mut line = serde_json::to_vec(&Entry {
-        at: clock::now(),
-        kind,
-        text,
-    })?;
-    line.push(b'\n');
-    file.write_all(&line).map(|()| line.len())
+impl LogFile {
+    fn open(path: &Path) -> io::Result<Self> {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        Ok(Self {
+            file: File::options().create(true).append(true).open(path)?,
+            bytes_written: 0,
+        })
+    }
+
+    fn is_full(&self) -> bool {
+        self.bytes_written > MAX_LOG_BYTES
+    }
+
+    fn append(&mut self, kind: Kind, text: String) -> io::Result<()> {
+        let at = clock::now();
+        let mut line = serde_json::to_vec(&Entry { at, kind, text })?;
+        line.push(b'\n');
+        self.file.write_all(&line)?;
+        self.bytes_written += line.len();
+        Ok(())
+    }
 }
 
 /// Reads a log that may still be growing, or not yet exist.
@@ -104,7 +111,7 @@ pub struct Reader {
     path: PathBuf,
     file: Option<BufReader<File>>,
     line: Vec<u8>,
-    /// Where the next line starts. If that is in the middle of one, it is passed over.
+    /// Where reading goes on. If that is in the middle of a line, the line is skipped.
     pub offset: u64,
 }
 
@@ -118,20 +125,21 @@ impl Reader {
         }
     }
 
-    /// `None`: nothing more has been written yet.
+    /// Returns `None` if nothing more has been written yet.
     pub fn next(&mut self) -> Result<Option<Entry>> {
         if self.file.is_none() && self.path.exists() {
-            self.file
-                .insert(BufReader::new(File::open(&self.path)?))
-                .seek(SeekFrom::Start(self.offset))?;
+            let mut file = File::open(&self.path)?;
+            file.seek(SeekFrom::Start(self.offset))?;
+            self.file = Some(BufReader::new(file));
         }
         let Some(file) = &mut self.file else {
             return Ok(None);
         };
         while file.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
             self.offset += self.line.len() as u64;
-            // A line that a crash cut short is passed over.
-            if let Ok(entry) = serde_json::from_slice(&std::mem::take(&mut self.line)) {
+            let line = std::mem::take(&mut self.line);
+            // A line that a crash cut short is skipped.
+            if let Ok(entry) = serde_json::from_slice(&line) {
                 return Ok(Some(entry));
             }
         }
@@ -139,7 +147,7 @@ impl Reader {
     }
 }
 
-/// Cuts chunks of output into lines. The default one leaves them as they are.
+/// Cuts chunks of output into lines. The default one redacts nothing.
 #[derive(Default)]
 pub struct Lines {
     line: Vec<u8>,
@@ -147,7 +155,8 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// Redacts before it cuts, because a private key or wrapped base64 cannot be told from one line.
+    /// Redacts before it cuts, because one line is not enough to recognize a private key or
+    /// wrapped base64.
     pub fn redacted(mask: &Mask) -> Self {
         Self {
             line: Vec::new(),
@@ -155,25 +164,30 @@ impl Lines {
         }
     }
 
+    /// Calls `each` with every line that this chunk completes.
     pub fn push(&mut self, chunk: &[u8], mut each: impl FnMut(&str)) {
-        let clean = self.redactor.as_mut().map(|redactor| redactor.push(chunk));
-        self.cut(clean.as_deref().unwrap_or(chunk), &mut each);
+        match &mut self.redactor {
+            Some(redactor) => {
+                let redacted = redactor.push(chunk);
+                self.cut(&redacted, &mut each);
+            }
+            None => self.cut(chunk, &mut each),
+        }
     }
 
+    /// Calls `each` with whatever is left, when the output has ended.
     pub fn finish(&mut self, mut each: impl FnMut(&str)) {
-        let rest = self
-            .redactor
-            .as_mut()
-            .map(Redactor::finish)
-            .unwrap_or_default();
-        self.cut(&rest, &mut each);
+        if let Some(redactor) = &mut self.redactor {
+            let rest = redactor.finish();
+            self.cut(&rest, &mut each);
+        }
         self.end_line(&mut each);
     }
 
     fn cut(&mut self, chunk: &[u8], each: &mut impl FnMut(&str)) {
         for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
             self.line.extend_from_slice(piece);
-            if piece.ends_with(b"\n") || self.line.len() >= MAX_LINE {
+            if piece.ends_with(b"\n") || self.line.len() >= MAX_LINE_BYTES {
                 self.end_line(each);
             }
         }

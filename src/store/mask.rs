@@ -1,5 +1,5 @@
-//! The one redaction that text passes on its way out: of the values that this machine knows, and of keys and
-//! tokens that are known by their format.
+//! The one redaction that text passes on its way out. It hides the values that this machine knows,
+//! and keys and tokens that are recognized by their format.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -9,31 +9,33 @@ use base64::prelude::BASE64_STANDARD_NO_PAD;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::protocol::redact::find::{Finder, Kind, Next};
 use crate::protocol::redact::{MASK, Redactor};
 
 /// Anything shorter is a placeholder or an ordinary word, and masking it would mangle text.
-pub const SHORTEST: usize = 8;
+pub const MIN_SECRET_LENGTH: usize = 8;
 
-/// So little of a secret that was cut short gives nothing away, and may be the start of any word.
-const MIN_STUMP: usize = 10;
+/// A shorter prefix of a secret gives nothing away, and may be the start of any word.
+const MIN_PREFIX_LENGTH: usize = 10;
 
-/// For the daemon's own log, whose lines are written where no config is at hand. The daemon keeps it current.
+/// The mask for the daemon's own log, whose lines are written where no config is at hand. The
+/// daemon keeps it current.
 pub static DAEMON_LOG: LazyLock<Mutex<Mask>> = LazyLock::new(Mutex::default);
 
-/// The default one knows the formats, and no value.
+/// Hides secrets in text. The default one knows the formats, and no value.
 #[derive(Clone, Default)]
 pub struct Mask(Arc<Known>);
 
-/// The finders are built on first use, since many a mask is never applied.
+/// The finders are built on first use, since many masks are never applied.
 #[derive(Default)]
 struct Known {
     names: Vec<String>,
     values: Vec<String>,
-    of_values: OnceLock<Arc<Finder>>,
-    of_everything: OnceLock<Arc<Finder>>,
+    values_finder: OnceLock<Arc<Finder>>,
+    /// Finds the known formats too.
+    full_finder: OnceLock<Arc<Finder>>,
 }
 
 /// A secret that is a policy finding.
@@ -46,7 +48,7 @@ pub struct Leak {
 }
 
 impl Leak {
-    /// Those that are known by their format alone.
+    /// Finds the keys and tokens that are recognized by their format alone.
     pub fn keys_in(bytes: &[u8]) -> BTreeSet<Self> {
         static FORMATS: LazyLock<Finder> = LazyLock::new(|| Finder::of_values([]).with_findings());
         let mut leaks = BTreeSet::new();
@@ -64,14 +66,16 @@ impl Leak {
 }
 
 impl Mask {
-    /// From pairs of a name and a value.
+    /// Makes a mask from pairs of a name and a value.
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let secrets = secrets
-            .into_iter()
-            .filter(|(_, value)| value.trim().len() >= SHORTEST);
-        let (names, values) = secrets
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .unzip();
+        let mut names = Vec::new();
+        let mut values = Vec::new();
+        for (name, value) in secrets {
+            if value.trim().len() >= MIN_SECRET_LENGTH {
+                names.push(name.to_owned());
+                values.push(value.to_owned());
+            }
+        }
         Self(Arc::new(Known {
             names,
             values,
@@ -79,7 +83,8 @@ impl Mask {
         }))
     }
 
-    /// For the replies of the one server that it is sent to, where even a short one must be hidden.
+    /// Makes a mask for the replies of the one server that a credential is sent to. There even a
+    /// short credential must be hidden.
     pub fn of_credential(secret: &str, username: Option<&str>) -> Self {
         let mut values = vec![secret.to_owned()];
         if let Some(username) = username {
@@ -92,7 +97,7 @@ impl Mask {
         }))
     }
 
-    /// Becomes `current` and returns that. If no value has changed, the finders are not built again.
+    /// Becomes `current`, and returns a clone. The finders are kept if no value has changed.
     pub fn update(&mut self, current: Self) -> Self {
         if self.0.values != current.0.values {
             *self = current;
@@ -100,17 +105,18 @@ impl Mask {
         self.clone()
     }
 
-    /// It also masks what is left of a secret in text that was shortened to an ellipsis before it came here.
+    /// Redacts text. That includes the start of a secret that was cut off with an ellipsis.
     pub fn apply(&self, text: &str) -> String {
-        let finder = self.of_everything();
+        let finder = self.full_finder();
         let clean = redact(finder, text);
         if !clean.contains('…') {
             return clean;
         }
         let mut pieces: Vec<String> = clean.split('…').map(String::from).collect();
-        for piece in pieces.iter_mut().rev().skip(1) {
+        let last = pieces.len() - 1;
+        for piece in &mut pieces[..last] {
             if let Next::Undecided(start) = finder.next(piece.as_bytes(), 0, true)
-                && piece.len() - start >= MIN_STUMP
+                && piece.len() - start >= MIN_PREFIX_LENGTH
             {
                 piece.replace_range(piece.floor_char_boundary(start).., MASK);
             }
@@ -120,7 +126,7 @@ impl Mask {
 
     /// As [`Self::apply`], for what a program prints.
     pub fn output_redactor(&self) -> Redactor {
-        Redactor::with(self.of_everything().clone())
+        Redactor::with(self.full_finder().clone())
     }
 
     /// Redacts each key and string by itself, so that the value keeps its shape.
@@ -130,24 +136,25 @@ impl Mask {
 
     /// Redacts all the text in a record, so that a field which is added later cannot be forgotten.
     ///
-    /// A secret may happen to be a word of the record's own, such as "finished". That word stays.
+    /// A secret may happen to equal one of the record's own keywords, such as "finished". That
+    /// keyword stays.
     pub fn apply_to_record<T: Serialize + DeserializeOwned>(
         &self,
         record: &T,
     ) -> serde_json::Result<T> {
         let mut json = serde_json::to_value(record)?;
-        // JSON pointers to the parts that are yet to be looked at.
-        let mut places = vec![String::new()];
-        while let Some(place) = places.pop() {
-            match json.pointer(&place).cloned().unwrap_or_default() {
+        // These are JSON pointers to the parts that are yet to be redacted.
+        let mut pointers = vec![String::new()];
+        while let Some(pointer) = pointers.pop() {
+            match json.pointer(&pointer).cloned().unwrap_or_default() {
                 Value::String(text) => {
                     let clean = self.apply(&text);
                     if clean != text {
-                        replace_if_valid::<T>(&mut json, &place, clean.into());
+                        replace_if_valid::<T>(&mut json, &pointer, clean.into());
                     }
                 }
                 Value::Array(items) => {
-                    places.extend((0..items.len()).map(|index| format!("{place}/{index}")))
+                    pointers.extend((0..items.len()).map(|index| format!("{pointer}/{index}")));
                 }
                 Value::Object(fields) => {
                     let renamed: Value = fields
@@ -155,15 +162,9 @@ impl Mask {
                         .map(|(key, value)| (self.apply(key), value.clone()))
                         .collect();
                     if renamed.as_object() != Some(&fields) {
-                        replace_if_valid::<T>(&mut json, &place, renamed);
+                        replace_if_valid::<T>(&mut json, &pointer, renamed);
                     }
-                    let fields = json.pointer(&place).and_then(Value::as_object);
-                    for key in fields.into_iter().flat_map(Map::keys) {
-                        places.push(format!(
-                            "{place}/{}",
-                            key.replace('~', "~0").replace('/', "~1")
-                        ));
-                    }
+                    pointers.extend(pointers_to_fields(&json, &pointer));
                 }
                 _ => {}
             }
@@ -171,14 +172,15 @@ impl Mask {
         serde_json::from_value(json)
     }
 
-    /// For a reply on its way in to an agent. It masks only known values: a model may well write a sample key.
+    /// Redacts a reply on its way in to an agent. Only known values are hidden, because a model may
+    /// well write a sample key.
     pub fn apply_to_reply(&self, reply: Value) -> Value {
-        map_strings(reply, &|text| redact(self.of_values(), text))
+        map_strings(reply, &|text| redact(self.values_finder(), text))
     }
 
     /// As [`Self::apply_to_reply`], for a stream.
     pub fn redactor(&self) -> Redactor {
-        Redactor::with(self.of_values().clone())
+        Redactor::with(self.values_finder().clone())
     }
 
     /// The names of the known values that are in `bytes`.
@@ -187,12 +189,15 @@ impl Mask {
             return Vec::new();
         }
         let mut found = BTreeSet::new();
-        for secret in self.of_values().all(bytes) {
-            if let Kind::Value(index) = secret.kind {
-                // Two names may have one value.
-                let known = self.0.names.iter().zip(&self.0.values);
-                let same = known.filter(|(_, value)| value.trim() == self.0.values[index].trim());
-                found.extend(same.map(|(name, _)| name.as_str()));
+        for secret in self.values_finder().all(bytes) {
+            let Kind::Value(index) = secret.kind else {
+                continue;
+            };
+            // Two names may have one value.
+            for (name, value) in self.0.names.iter().zip(&self.0.values) {
+                if value.trim() == self.0.values[index].trim() {
+                    found.insert(name.as_str());
+                }
             }
         }
         found.into_iter().collect()
@@ -212,13 +217,15 @@ impl Mask {
         self.found_in(bytes).into_iter().map(leak).collect()
     }
 
-    fn of_values(&self) -> &Arc<Finder> {
-        self.0.of_values.get_or_init(|| Arc::new(self.0.finder()))
+    fn values_finder(&self) -> &Arc<Finder> {
+        self.0
+            .values_finder
+            .get_or_init(|| Arc::new(self.0.finder()))
     }
 
-    fn of_everything(&self) -> &Arc<Finder> {
+    fn full_finder(&self) -> &Arc<Finder> {
         self.0
-            .of_everything
+            .full_finder
             .get_or_init(|| Arc::new(self.0.finder().with_formats()))
     }
 }
@@ -236,17 +243,28 @@ fn redact(finder: &Arc<Finder>, text: &str) -> String {
     String::from_utf8_lossy(&clean).into_owned()
 }
 
-/// Replaces a part of a record's JSON, unless it would then be no `T`, or a `T` that has lost a field.
-fn replace_if_valid<T: Serialize + DeserializeOwned>(json: &mut Value, place: &str, part: Value) {
+fn pointers_to_fields(json: &Value, object: &str) -> Vec<String> {
+    let Some(Value::Object(fields)) = json.pointer(object) else {
+        return Vec::new();
+    };
+    let escape = |key: &str| key.replace('~', "~0").replace('/', "~1");
+    fields
+        .keys()
+        .map(|key| format!("{object}/{}", escape(key)))
+        .collect()
+}
+
+/// Replaces a part of a record's JSON, unless the result would not be a `T`, or would lose a field.
+fn replace_if_valid<T: Serialize + DeserializeOwned>(json: &mut Value, pointer: &str, part: Value) {
     let has_fields = part.is_object();
     let mut trial = json.clone();
-    if let Some(old) = trial.pointer_mut(place) {
+    if let Some(old) = trial.pointer_mut(pointer) {
         *old = part;
     }
     let Ok(read_back) = T::deserialize(&trial).and_then(serde_json::to_value) else {
         return;
     };
-    if !has_fields || read_back.pointer(place) == trial.pointer(place) {
+    if !has_fields || read_back.pointer(pointer) == trial.pointer(pointer) {
         *json = trial;
     }
 }
@@ -276,19 +294,14 @@ mod tests {
         let mask = Mask::new([("KEY", "made/up+\"secret\""), ("SHORT", "yes")]);
         let mut echoes = vec![
             r#"made\/up+\"secret\""#.to_owned(),
-            "made%2Fup%2B%22secret%22".into(),
+            "made%2Fup%2B%22secret%22".to_owned(),
+            r#"made/up\u002B\u0022secret\u0022"#.to_owned(),
+            r#"made/up%2b\\\"secret\\\""#.to_owned(),
         ];
-        echoes.extend(
-            [
-                r#"made/up\u002B\u0022secret\u0022"#,
-                r#"made/up%2b\\\"secret\\\""#,
-            ]
-            .map(String::from),
-        );
-        echoes.extend(
-            ["", "a", "me"]
-                .map(|user| BASE64_STANDARD_NO_PAD.encode(format!("{user}:made/up+\"secret\"!"))),
-        );
+        // Each length of user name aligns the secret differently in base64.
+        for user in ["", "a", "me"] {
+            echoes.push(BASE64_STANDARD_NO_PAD.encode(format!("{user}:made/up+\"secret\"!")));
+        }
         for echo in echoes {
             assert_eq!(mask.found_in(echo.as_bytes()), ["KEY"], "{echo}");
             assert!(mask.apply(&echo).contains("[redacted]"));

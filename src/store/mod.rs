@@ -4,6 +4,7 @@
 pub mod access;
 mod chats;
 mod database;
+mod env_file;
 mod journal;
 pub mod lease;
 pub mod log;

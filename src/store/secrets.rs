@@ -1,19 +1,17 @@
 //! Where the values of keys and secrets come from.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::StateDir;
 use super::mask::Mask;
 use super::vault::Values;
-use crate::base::problem::problem;
-use crate::model;
+use super::{StateDir, env_file};
+use crate::base::problem::refuse;
 use crate::model::config::Config;
 use crate::model::names::Variable;
 
@@ -31,13 +29,22 @@ impl Secret {
     }
 }
 
-/// A later file wins over an earlier one, any file over the store, and the store over the environment.
+/// Looks up secrets. A later env file wins over an earlier one, any file over the encrypted store,
+/// and the store over the environment.
 #[derive(Clone, Default)]
 pub struct Secrets {
     pub files: Vec<PathBuf>,
     from_files: HashMap<String, String>,
-    /// Shared between clones, with when it was last changed.
-    stored: Arc<Mutex<(Option<Option<Timestamp>>, Values)>>,
+    /// Shared between clones.
+    stored: Arc<Mutex<StoredSecrets>>,
+}
+
+/// The encrypted store, as it was last read.
+#[derive(Clone, Default)]
+struct StoredSecrets {
+    is_loaded: bool,
+    changed_at: Option<Timestamp>,
+    values: Values,
 }
 
 impl Secrets {
@@ -49,7 +56,7 @@ impl Secrets {
         for path in env_files {
             let bytes =
                 std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            secrets.from_files.extend(parse(path, &bytes)?);
+            secrets.from_files.extend(env_file::parse(path, &bytes)?);
         }
         Ok(secrets)
     }
@@ -62,129 +69,65 @@ impl Secrets {
         }
     }
 
-    /// Reads the store, unless it is as it was the last time.
-    pub fn refresh(&self, home: &StateDir) -> Result<()> {
-        let (changed_at, mut stored) = (Some(home.credentials_changed_at()), self.stored.lock());
-        if stored.0 != changed_at {
-            *stored = (changed_at, home.stored_secrets()?);
+    /// Reads the store, unless it has not changed since the last time.
+    pub fn refresh(&self, state_dir: &StateDir) -> Result<()> {
+        let changed_at = state_dir.credentials_changed_at();
+        let mut stored = self.stored.lock();
+        if !stored.is_loaded || stored.changed_at != changed_at {
+            *stored = StoredSecrets {
+                is_loaded: true,
+                changed_at,
+                values: state_dir.stored_secrets()?,
+            };
         }
         Ok(())
     }
 
+    /// A blank value counts as none.
     pub fn get(&self, name: &Variable) -> Option<Secret> {
-        let stored = || self.stored.lock().1.get(name).cloned();
-        let value = self
-            .from_files
-            .get(&**name)
-            .cloned()
-            .or_else(stored)
-            .or_else(|| std::env::var(&**name).ok());
-        value.filter(|value| !value.trim().is_empty()).map(Secret)
+        let value = self.look_up(name)?;
+        if value.trim().is_empty() {
+            return None;
+        }
+        Some(Secret(value))
+    }
+
+    fn look_up(&self, name: &Variable) -> Option<String> {
+        if let Some(value) = self.from_files.get(&**name) {
+            return Some(value.clone());
+        }
+        if let Some(value) = self.stored.lock().values.get(name) {
+            return Some(value.clone());
+        }
+        std::env::var(&**name).ok()
     }
 
     pub fn require(&self, name: &Variable) -> Result<Secret> {
-        self.get(name).ok_or_else(|| {
-            problem(
-                format!("{name} is not set"),
-                format!(
-                    "export it and start `agentlab up` again, or run `agentlab secret set {name}`"
-                ),
-            )
-        })
+        let Some(secret) = self.get(name) else {
+            refuse!(
+                "{name} is not set",
+                "export it and start `agentlab up` again, or run `agentlab secret set {name}`"
+            );
+        };
+        Ok(secret)
     }
 
-    /// All that the store holds or the config names. An env file may hold settings that are no secret.
+    /// Returns all that the store holds or the config names. The rest of an env file is left out,
+    /// because it may hold settings that are not secret.
     pub fn known(&self, config: &Config) -> Vec<(Variable, Secret)> {
-        let mut names: BTreeSet<Variable> = self.stored.lock().1.keys().cloned().collect();
+        let mut names: BTreeSet<Variable> = self.stored.lock().values.keys().cloned().collect();
         names.extend(config.all_secrets());
-        names
-            .into_iter()
-            .filter_map(|name| Some((name.clone(), self.get(&name)?)))
-            .collect()
+        let mut known = Vec::new();
+        for name in names {
+            if let Some(secret) = self.get(&name) {
+                known.push((name, secret));
+            }
+        }
+        known
     }
 
     pub fn mask(&self, config: &Config) -> Mask {
-        Mask::new(
-            self.known(config)
-                .iter()
-                .map(|(name, value)| (&**name, value.expose())),
-        )
-    }
-}
-
-fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<(String, String)>> {
-    let path = path.display().to_string();
-    let hint =
-        "write NAME=value, with the value in single quotes if it holds spaces, quotes or `$`";
-    let text = model::decode(bytes).map_err(|fault| problem(fault.at(&path), hint))?;
-    // Unquoted, `pa$word` would silently become `pa`.
-    let expands = |line: &str| {
-        line.split_once('=').is_some_and(|(name, value)| {
-            !name.trim_start().starts_with('#')
-                && !value.trim_start().starts_with('\'')
-                && value
-                    .replace("\\$", "")
-                    .split(" #")
-                    .next()
-                    .is_some_and(|value| value.contains('$'))
-        })
-    };
-    if let Some(index) = text.lines().position(expands) {
-        return Err(problem(
-            format!(
-                "{path}:{}: this `$` could be a variable or part of the value",
-                index + 1
-            ),
-            hint,
-        ));
-    }
-    // The parser's own message would quote the line, and with it the secret.
-    dotenvy::from_read_iter(text.as_bytes())
-        .collect::<Result<_, _>>()
-        .map_err(|error| {
-            let line = match error {
-                dotenvy::Error::LineParse(rest, _) => text
-                    .find(rest.trim())
-                    .map(|offset| text[..offset].matches('\n').count()),
-                _ => None,
-            };
-            problem(
-                format!(
-                    "{path}:{}: this line is not NAME=value",
-                    line.unwrap_or(0) + 1
-                ),
-                hint,
-            )
-        })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_saved_on_windows_reads_like_a_clean_one() {
-        let values = parse(
-            Path::new("e"),
-            b"\xef\xbb\xbfexport A=1\r\n\r\n# costs $5\r\nB='pa$word'\r\n",
-        )
-        .unwrap();
-        assert_eq!(
-            values,
-            [("A".into(), "1".into()), ("B".into(), "pa$word".into())]
-        );
-    }
-
-    #[test]
-    fn an_error_names_the_line_and_never_the_value() {
-        for text in ["A=1\nB=hunter2 two\n", "A=1\nB=hunter2$two\n"] {
-            let error = crate::base::problem::one_line(
-                &parse(Path::new("e"), text.as_bytes()).unwrap_err(),
-            );
-            assert!(
-                error.starts_with("e:2: ") && !error.contains("hunter2"),
-                "{error}"
-            );
-        }
+        let known = self.known(config);
+        Mask::new(known.iter().map(|(name, value)| (&**name, value.expose())))
     }
 }

@@ -1,7 +1,7 @@
 //! The encrypted store: one age file for each repo, under one key for the machine.
 //!
-//! The key is apart from the repo's folder, so a copy of that folder gives nothing away. Whoever can read
-//! both can read the secrets, as the daemon must.
+//! The key is kept outside the repo's state folder, so a copy of that folder gives nothing away.
+//! Whoever can read both can read the secrets, as the daemon must.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -20,17 +20,12 @@ pub type Values = BTreeMap<Variable, String>;
 
 impl StateDir {
     pub fn stored_secrets(&self) -> Result<Values> {
-        let (path, key) = (self.vault(), self.host_key());
+        let path = self.vault();
         if !path.exists() {
             return Ok(Values::new());
         }
-        let read = || {
-            anyhow::Ok(serde_json::from_slice(&age::decrypt(
-                &read_key(&key)?,
-                &fs::read(&path)?,
-            )?)?)
-        };
-        read().map_err(|error| {
+        let key = self.host_key();
+        decrypt(&path, &key).map_err(|error| {
             let fact = format!(
                 "{} cannot be opened with {} ({})",
                 path.display(),
@@ -44,23 +39,24 @@ impl StateDir {
         })
     }
 
+    /// Applies `change` to the stored secrets, and returns its result.
     pub fn change_secrets<T>(&self, change: impl FnOnce(&mut Values) -> T) -> Result<T> {
         self.create()?;
-        let turn = File::open(self.root())?;
-        turn.lock()?;
-        let (mut values, key) = (self.stored_secrets()?, self.host_key());
+        // The lock is on the root, because all repos share the key that may be created here.
+        let root = File::open(self.root())?;
+        root.lock()?;
+        let mut values = self.stored_secrets()?;
+        let key = self.host_key();
         if !key.exists() {
-            replace(
-                &key,
-                format!("{}\n", Identity::generate().to_string().expose_secret()).as_bytes(),
-            )?;
+            let identity = Identity::generate().to_string();
+            replace_file(&key, format!("{}\n", identity.expose_secret()).as_bytes())?;
         }
         let result = change(&mut values);
-        replace(
-            &self.vault(),
-            &age::encrypt(&read_key(&key)?.to_public(), &serde_json::to_vec(&values)?)?,
-        )?;
-        self.note_new_credentials().map(|()| result)
+        let recipient = read_key(&key)?.to_public();
+        let encrypted = age::encrypt(&recipient, &serde_json::to_vec(&values)?)?;
+        replace_file(&self.vault(), &encrypted)?;
+        self.note_new_credentials()?;
+        Ok(result)
     }
 
     fn vault(&self) -> PathBuf {
@@ -68,12 +64,19 @@ impl StateDir {
     }
 
     pub fn host_key(&self) -> PathBuf {
-        std::env::var_os("AGENTLAB_HOST_KEY")
-            .map_or_else(|| self.root().join("host.key"), PathBuf::from)
+        match std::env::var_os("AGENTLAB_HOST_KEY") {
+            Some(path) => path.into(),
+            None => self.root().join("host.key"),
+        }
     }
 }
 
-/// `age-keygen` writes comments before the key.
+fn decrypt(vault: &Path, key: &Path) -> Result<Values> {
+    let json = age::decrypt(&read_key(key)?, &fs::read(vault)?)?;
+    Ok(serde_json::from_slice(&json)?)
+}
+
+/// Skips the comments that `age-keygen` writes before the key.
 fn read_key(path: &Path) -> Result<Identity> {
     let text = fs::read_to_string(path)?;
     text.lines()
@@ -81,13 +84,14 @@ fn read_key(path: &Path) -> Result<Identity> {
         .ok_or_else(|| anyhow!("it holds no post-quantum age key"))
 }
 
-/// Whole or not at all, and readable only by its owner.
-fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
+/// Writes a file whole or not at all, readable only by its owner.
+fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || -> Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         draft.write_all(bytes)?;
         draft.as_file().sync_all()?;
-        anyhow::Ok(draft.persist(path).map(drop)?)
+        draft.persist(path)?;
+        Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
