@@ -21,6 +21,7 @@ use std::fs;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use sha2::{Digest, Sha256};
 use support::lab::Daemon;
 use support::{Lab, engine};
 
@@ -98,7 +99,7 @@ fn finished(agents: &str, tasks: usize) -> Lab {
         );
         lab.write(&format!("handoffs/{id}.md"), &handoff.replace("first", &id));
         ledger += &file(
-            format!("tasks/{:02x}/{id}.json", number % 256),
+            format!("tasks/{}/{id}.json", ledger_shard(&id)),
             &record.replace("first", &id),
         );
     }
@@ -106,6 +107,14 @@ fn finished(agents: &str, tasks: usize) -> Lab {
     lab.sh("git add .; git -c gc.auto=0 commit -qm Fill --allow-empty; git gc -q");
     lab.approve(&["--trunk"]);
     lab
+}
+
+/// The folder of the ledger in which agentlab looks for a task's record.
+fn ledger_shard(id: &str) -> String {
+    let mut hasher = Sha256::new();
+    hasher.update((id.len() as u64).to_be_bytes());
+    hasher.update(id);
+    hex::encode(&hasher.finalize()[..1])
 }
 
 /// Milliseconds and megabytes at its peak, of a command in the repo.

@@ -255,7 +255,10 @@ impl ControlRepo {
             .map(|database| database.spend("*"))
             .transpose()?
             .unwrap_or_default();
-        for record in self.ledger.tasks.values().flatten() {
+        for id in self.ledger.changed_tasks(&self.repo, None)? {
+            let Some(record) = self.ledger.readable_task(&self.repo, &id)? else {
+                continue;
+            };
             for (run, end) in record
                 .runs_of_every_generation()
                 .filter_map(|run| Some((run, run.end.as_ref()?)))
@@ -284,9 +287,11 @@ impl ControlRepo {
         self.unrecorded
             .fill_in(&self.repo, &self.chain, &trunk, &self.ledger, &mut sources)?;
         self.namesakes.separate(&self.repo, &trunk, &mut sources)?;
+        let mut tracer = self
+            .landings
+            .tracer(&self.repo, &self.chain, &trunk, &executions, now);
         for source in &mut sources {
-            self.landings
-                .trace(&self.repo, &self.chain, &trunk, &executions, source, now)?;
+            tracer.trace(source)?;
         }
         self.task_files
             .date(&self.repo, &trunk, &mut sources, self.is_daemon)?;

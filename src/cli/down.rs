@@ -24,17 +24,16 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let _lock = home.lock()?;
     let mut ledger = Ledger::default();
     ledger.refresh(&repo)?;
-    if let Some(record) = ledger
-        .tasks
-        .values()
-        .flatten()
-        .find(|record| args.volumes && record.open_run().is_some())
-    {
-        let id = &record.id;
-        refuse!(
-            "the only copy of the work on {id} is in its workspace",
-            "collect it first with `agentlab up --once`"
-        );
+    if args.volumes {
+        for id in ledger.changed_tasks(&repo, None)? {
+            let record = ledger.readable_task(&repo, &id)?;
+            if record.is_some_and(|record| record.open_run().is_some()) {
+                refuse!(
+                    "the only copy of the work on {id} is in its workspace",
+                    "collect it first with `agentlab up --once`"
+                );
+            }
+        }
     }
     // Without a root of trust, this machine's own engine is still cleared.
     let trunk = place.open_offline().and_then(|mut control| control.trunk());

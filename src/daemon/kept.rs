@@ -167,8 +167,8 @@ fn may_have_commits(left_out: &LeftOut) -> bool {
 pub fn record_removal(control: &mut ControlRepo, id: &RunId) -> Result<()> {
     let Some(mut record) = control
         .ledger
-        .task(&id.task)
-        .map(|record| (**record).clone())
+        .readable_task(&control.repo, &id.task)?
+        .map(|record| (*record).clone())
     else {
         return Ok(());
     };

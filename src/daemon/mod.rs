@@ -456,7 +456,7 @@ impl Daemon {
                 // An earlier step may have recorded it, with its first run.
                 let is_recorded = control
                     .ledger
-                    .task(&source.id)
+                    .readable_task(&control.repo, &source.id)?
                     .is_some_and(|record| record.generation == source.generation());
                 if !is_recorded && let Some(record) = source.record.as_deref() {
                     let message = format!("{}: a new task has this id", source.id);
@@ -470,10 +470,13 @@ impl Daemon {
             Step::RecordLanding { task } => {
                 let source = &by_id.tasks[&task].facts;
                 // Read afresh: an earlier step may have added a run.
-                let record = control.ledger.task(&source.id).map_or_else(
-                    || TaskRecord::new(source.id.clone()),
-                    |record| (**record).clone(),
-                );
+                let record = control
+                    .ledger
+                    .readable_task(&control.repo, &source.id)?
+                    .map_or_else(
+                        || TaskRecord::new(source.id.clone()),
+                        |record| (*record).clone(),
+                    );
                 let message = format!(
                     "{}: {}",
                     source.id,

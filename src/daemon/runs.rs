@@ -296,10 +296,10 @@ impl Runs {
             for displaced in run.end.iter().flat_map(|end| &end.left_out.displaced) {
                 kept::record_removal(control, displaced)?;
             }
-            let mut record = control.ledger.task(task).map_or_else(
-                || TaskRecord::new(task.clone()),
-                |record| (**record).clone(),
-            );
+            let mut record = control
+                .ledger
+                .readable_task(&control.repo, task)?
+                .map_or_else(|| TaskRecord::new(task.clone()), |record| (*record).clone());
             let runs = record.list(run.cause);
             runs.pop_if(|last| last.end.is_none());
             // A visit by hand that changed nothing leaves the task as it was. The ledger's history has it.

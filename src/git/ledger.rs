@@ -1,41 +1,63 @@
-//! The branch `agentlab/ledger`: what happened. Its tip is the present, and its history the audit log.
+//! The branch `agentlab/ledger`, which records what happened. Its tip is the present, and its
+//! history is the audit log.
 
+mod format;
 mod join;
 mod repair;
+mod task_file;
+#[cfg(test)]
+mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use parking_lot::Mutex;
 
+use self::format::{DAEMON_FILE, EXECUTIONS_FOLDER, Format};
 pub use self::join::take_in;
 pub use self::repair::{damage, repair};
-use super::{Change, Repo};
-use crate::base::problem::{problem, refuse};
-use crate::base::text;
-use crate::model::layout;
+use self::task_file::StoredTask;
+use super::{Repo, TreeEdits};
+use crate::base::problem::problem;
+use crate::base::{fail_points, text};
 use crate::model::names::{Sha, TaskId};
 use crate::model::progress::execution_id;
 use crate::model::records::{DaemonRecord, ExecutionRecord, TaskRecord};
 
 pub const BRANCH: &str = "agentlab/ledger";
-/// The first part of that name.
+/// The folder of refs that holds [`BRANCH`].
 pub const FOLDER: &str = "agentlab";
 /// Follows the branch from outside `refs/heads`, where tidying up branches does not reach.
-const SPARE: &str = "refs/agentlab/spare-ledger";
-const FORMAT: u32 = 1;
-const DAEMON: &str = "daemon.json";
+const SPARE_REF: &str = "refs/agentlab/spare-ledger";
+const MAX_SUBJECT_LENGTH: usize = 200;
 
-/// The ledger as of one commit. A record that cannot be read is held as the reason why.
+/// A task's record, or the reason why it cannot be read.
+pub type TaskEntry = Result<Arc<TaskRecord>, String>;
+
+/// The ledger as of one commit. Tasks are read on demand, since there may be very many.
 #[derive(Default)]
 pub struct Ledger {
-    head: Option<(Sha, Sha)>,
+    head: Option<Head>,
     pub daemon: DaemonRecord,
-    pub tasks: HashMap<String, Result<Arc<TaskRecord>, String>>,
-    /// By [`execution_id`].
+    /// By [`execution_id`]. A record that cannot be read is held as the reason why.
     pub executions: HashMap<String, Result<ExecutionRecord, String>>,
+    task_cache: Mutex<HashMap<TaskId, CachedTask>>,
+}
+
+#[derive(Clone, Copy)]
+struct Head {
+    commit: Sha,
+    tree: Sha,
+    format: Format,
+    has_tasks: bool,
+}
+
+struct CachedTask {
+    /// `None` if the ledger has no record of the task.
+    stored: Option<Result<StoredTask, String>>,
+    /// The task has changed since it was read. Its unchanged runs can still be reused.
+    is_stale: bool,
 }
 
 pub enum Record {
@@ -45,27 +67,190 @@ pub enum Record {
 }
 
 impl Ledger {
-    /// Catches up with the branch, reading only the records that have changed.
+    /// Catches up with the branch. It reads the daemon's record and the executions that have
+    /// changed, and no task.
     pub fn refresh(&mut self, repo: &Repo) -> Result<()> {
-        let head = repo
+        let commit = repo
             .branch(BRANCH)
             .or_else(|| repo.local_branch(BRANCH))
-            .or_else(|| repo.reference(SPARE));
-        if head == self.head.map(|(commit, _)| commit) {
+            .or_else(|| repo.reference(SPARE_REF));
+        if commit == self.head() {
             return Ok(());
         }
-        let Some(head) = head else {
+        let Some(commit) = commit else {
             *self = Self::default();
             return Ok(());
         };
-        self.read_changes(repo, head).map_err(|error| {
+        if let Err(error) = self.move_to(repo, commit) {
             *self = Self::default();
-            explain_damage(error)
-        })
+            return Err(explain_damage(error));
+        }
+        Ok(())
+    }
+
+    fn move_to(&mut self, repo: &Repo, commit: Sha) -> Result<()> {
+        let old_tree = self.tree();
+        let tree = repo.tree_of(commit)?;
+        let format = Format::of(repo, tree)?;
+
+        let changes = repo.changes_under(EXECUTIONS_FOLDER, old_tree, tree)?;
+        let records = repo.read_each(&changes, |repo, change| {
+            format::read_json(repo, &change.path, change.new)
+        })?;
+        for (change, record) in changes.iter().zip(records) {
+            let id = change.path.stem();
+            match record {
+                Some(record) => self.executions.insert(id.to_owned(), record),
+                None => self.executions.remove(id),
+            };
+        }
+
+        self.daemon = read_daemon_record(repo, tree)?.unwrap_or_default();
+
+        let cache = self.task_cache.get_mut();
+        if !cache.is_empty() {
+            for id in task_file::changed_ids(repo, old_tree, tree)? {
+                if let Some(cached) = cache.get_mut(&id) {
+                    cached.is_stale = true;
+                }
+            }
+        }
+
+        self.head = Some(Head {
+            commit,
+            tree,
+            format,
+            has_tasks: task_file::has_any(repo, tree)?,
+        });
+        Ok(())
+    }
+
+    /// The commit that was last read. `None` if there is no ledger.
+    pub fn head(&self) -> Option<Sha> {
+        self.head.map(|head| head.commit)
+    }
+
+    fn tree(&self) -> Option<Sha> {
+        self.head.map(|head| head.tree)
     }
 
     pub fn exists(&self) -> bool {
         self.head.is_some()
+    }
+
+    /// Whether any task has a record.
+    pub fn has_tasks(&self) -> bool {
+        self.head.is_some_and(|head| head.has_tasks)
+    }
+
+    /// A task's record, or `None` if it has none. The answer is cached until
+    /// [`Self::retain_tasks`] forgets it.
+    pub fn task(&self, repo: &Repo, id: &TaskId) -> Result<Option<TaskEntry>> {
+        Ok(self.stored_task(repo, id)?.map(to_entry))
+    }
+
+    /// As [`Self::task`], but a record that cannot be read counts as none.
+    pub fn readable_task(&self, repo: &Repo, id: &TaskId) -> Result<Option<Arc<TaskRecord>>> {
+        Ok(self.task(repo, id)?.and_then(Result::ok))
+    }
+
+    fn stored_task(&self, repo: &Repo, id: &TaskId) -> Result<Option<Result<StoredTask, String>>> {
+        let Some(tree) = self.tree() else {
+            return Ok(None);
+        };
+        let mut cache = self.task_cache.lock();
+        if let Some(cached) = cache.get(id)
+            && !cached.is_stale
+        {
+            return Ok(cached.stored.clone());
+        }
+        let outdated = cache.remove(id).and_then(|cached| cached.stored?.ok());
+        let stored = task_file::read(repo, tree, id, outdated).map_err(explain_damage)?;
+        let cached = CachedTask {
+            stored: stored.clone(),
+            is_stale: false,
+        };
+        cache.insert(id.clone(), cached);
+        Ok(stored)
+    }
+
+    /// Reads many tasks' records on every core, in the order of `ids`, and caches none.
+    pub fn read_tasks(&self, repo: &Repo, ids: &[TaskId]) -> Result<Vec<Option<TaskEntry>>> {
+        let Some(tree) = self.tree() else {
+            return Ok(vec![None; ids.len()]);
+        };
+        let tasks = task_file::read_many(repo, tree, ids).map_err(explain_damage)?;
+        Ok(tasks.into_iter().map(|task| task.map(to_entry)).collect())
+    }
+
+    /// The tasks whose records were added, changed or removed since an earlier [`Self::head`],
+    /// sorted. With no `since`, that is every task that has a record.
+    ///
+    /// It fails if the repo no longer has the commit `since`.
+    pub fn changed_tasks(&self, repo: &Repo, since: Option<Sha>) -> Result<Vec<TaskId>> {
+        let old_tree = since.map(|commit| repo.tree_of(commit)).transpose()?;
+        let ids = match (old_tree, self.tree()) {
+            (_, Some(tree)) => task_file::changed_ids(repo, old_tree, tree),
+            (Some(old_tree), None) => task_file::changed_ids(repo, None, old_tree),
+            (None, None) => Ok(Vec::new()),
+        };
+        ids.map_err(explain_damage)
+    }
+
+    /// Forgets each cached task for which `keep` is false.
+    pub fn retain_tasks(&mut self, mut keep: impl FnMut(&TaskId) -> bool) {
+        let cache = self.task_cache.get_mut();
+        cache.retain(|id, _| keep(id));
+        cache.shrink_to(cache.len() * 2);
+    }
+
+    /// Writes what differs from the stored record, and returns the new commit. A ledger in an
+    /// earlier format is first migrated, in a commit of its own.
+    ///
+    /// It fails if the branch has moved since the last refresh, so a lost race loses no record.
+    pub fn append(&mut self, repo: &Repo, message: &str, record: &Record) -> Result<Sha> {
+        self.migrate(repo)?;
+        let mut edits = TreeEdits::new();
+        match record {
+            Record::Task(task) => {
+                let stored = self.stored_task(repo, &task.id)?.and_then(Result::ok);
+                edits = task_file::edits(&task.id, stored.as_ref(), task)?;
+            }
+            Record::Execution(execution) => {
+                let id = execution_id(execution.approval, &execution.runs);
+                let path = format!("{EXECUTIONS_FOLDER}/{}/{id}.json", format::shard(&id));
+                edits.insert(path, Some(format::to_json(execution)?));
+            }
+            Record::Daemon(daemon) => {
+                edits.insert(DAEMON_FILE.into(), Some(format::to_json(daemon)?));
+            }
+        }
+        self.commit(repo, message, edits)
+    }
+
+    fn migrate(&mut self, repo: &Repo) -> Result<()> {
+        let Some(head) = self.head else {
+            return Ok(());
+        };
+        if head.format == Format::CURRENT {
+            return Ok(());
+        }
+        let edits = task_file::split_long_files(repo, head.tree).map_err(explain_damage)?;
+        let message = format!("Migrate the ledger to format {}", Format::CURRENT.number());
+        self.commit(repo, &message, edits)?;
+        Ok(())
+    }
+
+    fn commit(&mut self, repo: &Repo, message: &str, mut edits: TreeEdits) -> Result<Sha> {
+        Format::CURRENT.write(&mut edits);
+        let parent = self.head();
+        let tree = repo.edit_tree(self.tree(), &edits)?;
+        let message = format!("{}\n", text::short(message, MAX_SUBJECT_LENGTH));
+        let commit = repo.commit_as_daemon(tree, parent.as_slice(), &message)?;
+        let _fail_point = fail_points::around("ledger write");
+        repo.move_branch(BRANCH, parent, commit)?;
+        self.refresh(repo)?;
+        Ok(commit)
     }
 
     /// Brings the branch back if it has been deleted. Returns whether it did.
@@ -73,107 +258,54 @@ impl Ledger {
         if repo.local_branch(BRANCH).is_some() {
             return Ok(false);
         }
-        let known = [self.head.map(|(commit, _)| commit), repo.reference(SPARE)];
-        let Some(head) = known
-            .into_iter()
-            .flatten()
-            .find(|commit| repo.has_commit(*commit))
-        else {
-            return Ok(false);
-        };
-        repo.move_branch(BRANCH, None, head)?;
-        Ok(true)
+        let candidates = [self.head(), repo.reference(SPARE_REF)];
+        for commit in candidates.into_iter().flatten() {
+            if repo.has_commit(commit) {
+                repo.move_branch(BRANCH, None, commit)?;
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Moves the spare ref, from which [`Self::restore`] works.
     pub fn keep_spare(&self, repo: &Repo) -> Result<()> {
-        match self.head {
-            Some((head, _)) if repo.reference(SPARE) != Some(head) => {
-                repo.set_reference(SPARE, Some(head))
-            }
-            _ => Ok(()),
+        match self.head() {
+            Some(head) => move_spare(repo, head),
+            None => Ok(()),
         }
     }
+}
 
-    fn read_changes(&mut self, repo: &Repo, head: Sha) -> Result<()> {
-        let tree = repo.tree_of(head)?;
-        check_format(repo, tree)?;
-        let changes = repo.changes_under("", self.head.map(|(_, known)| known), tree)?;
-        let within = |folder: &str| -> Vec<&Change> {
-            changes
-                .iter()
-                .filter(|change| layout::is_within(&change.path, folder))
-                .collect()
-        };
-        update(&mut self.tasks, repo, &within("tasks"))?;
-        update(&mut self.executions, repo, &within("executions"))?;
-        for change in within(DAEMON) {
-            self.daemon = read(repo, change)?.and_then(Result::ok).unwrap_or_default();
-        }
-        self.head = Some((head, tree));
-        Ok(())
-    }
+fn to_entry(stored: Result<StoredTask, String>) -> TaskEntry {
+    stored.map(|stored| stored.record)
+}
 
-    pub fn task(&self, id: &TaskId) -> Option<&Arc<TaskRecord>> {
-        self.tasks.get(&**id)?.as_ref().ok()
+fn move_spare(repo: &Repo, commit: Sha) -> Result<()> {
+    if repo.reference(SPARE_REF) == Some(commit) {
+        return Ok(());
     }
-
-    /// Fails if the branch has moved since this was refreshed: a lost race never loses a record.
-    ///
-    /// Returns the new commit.
-    pub fn append(&mut self, repo: &Repo, message: &str, record: &Record) -> Result<Sha> {
-        let (path, json) = match record {
-            Record::Task(task) => (sharded("tasks", &task.id), pretty(task)?),
-            Record::Execution(execution) => (
-                sharded(
-                    "executions",
-                    &execution_id(execution.approval, &execution.runs),
-                ),
-                pretty(execution)?,
-            ),
-            Record::Daemon(daemon) => (DAEMON.into(), pretty(daemon)?),
-        };
-        let (parent, base) = self.head.unzip();
-        let tree = repo.tree_with(
-            base,
-            &BTreeMap::from([("FORMAT".into(), format!("{FORMAT}\n")), (path, json)]),
-        )?;
-        let commit = repo.commit_as_daemon(
-            tree,
-            parent.as_slice(),
-            &format!("{}\n", text::short(message, 200)),
-        )?;
-        let _effect = crate::base::fail_points::around("ledger write");
-        repo.move_branch(BRANCH, parent, commit)?;
-        self.refresh(repo)?;
-        Ok(commit)
-    }
+    repo.set_reference(SPARE_REF, Some(commit))
 }
 
 /// In a clone with no ledger of its own, the spare follows the remote's as it was last fetched.
 pub(super) fn keep_remotes_as_spare(repo: &Repo) -> Result<()> {
     match repo.remote_branch(BRANCH) {
-        Some(theirs)
-            if repo.local_branch(BRANCH).is_none() && repo.reference(SPARE) != Some(theirs) =>
-        {
-            repo.set_reference(SPARE, Some(theirs))
-        }
+        Some(theirs) if repo.local_branch(BRANCH).is_none() => move_spare(repo, theirs),
         _ => Ok(()),
     }
 }
 
-/// Whose daemon the ledger at this commit says that it is.
+/// The daemon that owns the ledger as of this commit.
 pub fn owner(repo: &Repo, commit: Sha) -> Result<Option<DaemonRecord>> {
-    let read = || {
-        let Some(entry) = repo
-            .entry(repo.tree_of(commit)?, DAEMON)?
-            .filter(|entry| entry.is_regular())
-        else {
-            return Ok(None);
-        };
-        Ok(serde_json::from_slice(&repo.blob(entry.id)?).ok())
-    };
-    read().map_err(explain_damage)
+    repo.tree_of(commit)
+        .and_then(|tree| read_daemon_record(repo, tree))
+        .map_err(explain_damage)
+}
+
+fn read_daemon_record(repo: &Repo, tree: Sha) -> Result<Option<DaemonRecord>> {
+    let entry = repo.entry(tree, DAEMON_FILE)?;
+    Ok(format::read_json(repo, DAEMON_FILE, entry)?.and_then(Result::ok))
 }
 
 fn explain_damage(error: anyhow::Error) -> anyhow::Error {
@@ -184,65 +316,4 @@ fn explain_damage(error: anyhow::Error) -> anyhow::Error {
         ),
         _ => error,
     }
-}
-
-fn check_format(repo: &Repo, tree: Sha) -> Result<()> {
-    let Some(entry) = repo
-        .entry(tree, "FORMAT")?
-        .filter(|entry| entry.is_regular())
-    else {
-        refuse!(
-            "the branch {BRANCH} has no FORMAT file, so it is not a ledger",
-            "rename that branch, or reset it to the ledger's last commit"
-        );
-    };
-    let format = text::short(&String::from_utf8_lossy(&repo.blob(entry.id)?), 20);
-    if format != FORMAT.to_string() {
-        refuse!(
-            "the ledger is in format {format}, and this agentlab reads format {FORMAT}",
-            "upgrade agentlab"
-        );
-    }
-    Ok(())
-}
-
-/// 256 folders keep each append small, however many records there are.
-fn sharded(folder: &str, id: &str) -> String {
-    format!("{folder}/{}/{id}.json", &text::digest([id])[..2])
-}
-
-fn pretty(record: &impl Serialize) -> Result<String> {
-    Ok(serde_json::to_string_pretty(record)? + "\n")
-}
-
-fn update<T: DeserializeOwned + Send>(
-    records: &mut HashMap<String, Result<T, String>>,
-    repo: &Repo,
-    changes: &[&Change],
-) -> Result<()> {
-    for (change, record) in changes
-        .iter()
-        .zip(repo.read_each(changes, |repo, change| read(repo, change))?)
-    {
-        match record {
-            Some(record) => records.insert(change.path.stem().into(), record),
-            None => records.remove(change.path.stem()),
-        };
-    }
-    Ok(())
-}
-
-/// `None`: the record is gone.
-fn read<T: DeserializeOwned>(
-    repo: &Repo,
-    Change { path, new, .. }: &Change,
-) -> Result<Option<Result<T, String>>> {
-    let bytes = new
-        .filter(|entry| entry.is_regular())
-        .map(|entry| repo.blob(entry.id))
-        .transpose()?;
-    let unreadable = |error| {
-        format!("{BRANCH}:{path} cannot be read ({error}); restore it from that branch's history")
-    };
-    Ok(bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(unreadable)))
 }

@@ -31,6 +31,7 @@ pub use history::Commit;
 pub use import::{MAX_PACK, Quarantine};
 pub use merge::Merge;
 pub use tree::{Change, Entry, File, Mode};
+pub use write::TreeEdits;
 
 use crate::base::problem::{problem, refuse};
 use crate::model::names::Sha;

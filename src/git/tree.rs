@@ -1,12 +1,13 @@
 //! Reading and comparing trees.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use git2::ErrorCode;
+use git2::{ErrorClass, ErrorCode};
 
 use super::{Repo, oid, sha};
 use crate::model::names::{RepoPath, Sha};
@@ -14,7 +15,10 @@ use crate::model::{Fault, MAX_DOCUMENT};
 
 /// A few small trees that name each other can unfold into billions of paths.
 const MAX_PATHS: usize = 1_000_000;
-const DEEPEST: usize = 200;
+const MAX_DEPTH: usize = 200;
+const MAX_SYMLINK_HOPS: usize = 8;
+/// Each thread opens the repo again, which does not pay for fewer items than this.
+const MIN_ITEMS_PER_THREAD: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Entry {
@@ -49,6 +53,7 @@ pub struct Change {
 }
 
 impl Repo {
+    /// `None` if the tree has no such path. A folder whose object is lost is an error.
     pub fn entry(&self, tree: Sha, path: &str) -> Result<Option<Entry>> {
         if path.is_empty() {
             return Ok(Some(Entry {
@@ -58,24 +63,40 @@ impl Repo {
         }
         match self.git.find_tree(oid(tree))?.get_path(Path::new(path)) {
             Ok(entry) => Ok(Some(Entry::of(&entry))),
-            Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
+            Err(error)
+                if error.code() == ErrorCode::NotFound && error.class() == ErrorClass::Tree =>
+            {
+                Ok(None)
+            }
             Err(error) => Err(error.into()),
         }
     }
 
-    /// For each name, whether a folder has it. The folder is read once.
-    pub fn has_each(&self, folder: Sha, names: &[String]) -> Result<Vec<bool>> {
+    /// The entry of each name in a folder. The folder is read once.
+    pub fn entries(
+        &self,
+        folder: Sha,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Vec<Option<Entry>>> {
         let folder = self.git.find_tree(oid(folder))?;
-        Ok(names
-            .iter()
-            .map(|name| folder.get_name(name).is_some())
-            .collect())
+        let mut entries = Vec::new();
+        for name in names {
+            let entry = folder.get_name(name.as_ref());
+            entries.push(entry.as_ref().map(Entry::of));
+        }
+        Ok(entries)
+    }
+
+    /// For each name, whether a folder has it.
+    pub fn has_each(&self, folder: Sha, names: &[String]) -> Result<Vec<bool>> {
+        let entries = self.entries(folder, names)?;
+        Ok(entries.iter().map(Option::is_some).collect())
     }
 
     /// The blob of the regular file at `path`, following symlinks that stay in the tree.
     pub fn follow(&self, tree: Sha, path: &RepoPath) -> Result<Option<Sha>> {
         let mut path = path.clone();
-        for _ in 0..8 {
+        for _ in 0..MAX_SYMLINK_HOPS {
             let Some(entry) = self.entry(tree, &path)? else {
                 break;
             };
@@ -105,24 +126,26 @@ impl Repo {
         id: Sha,
         parse: impl FnOnce(&[u8]) -> Result<T, Fault>,
     ) -> Result<Result<T, Fault>> {
-        Ok(match self.size(id)? {
-            size if size > MAX_DOCUMENT => Err(Fault::too_large(size)),
-            _ => parse(self.git.find_blob(oid(id))?.content()),
-        })
+        let blob = self.git.find_blob(oid(id))?;
+        if blob.size() > MAX_DOCUMENT {
+            return Ok(Err(Fault::too_large(blob.size())));
+        }
+        Ok(parse(blob.content()))
     }
 
     /// Everything under a folder, in path order. Empty if there is no such folder.
     pub fn files(&self, tree: Sha, folder: &str) -> Result<Vec<File>> {
-        let files = self.changes_under(folder, None, tree)?.into_iter();
-        Ok(files
-            .filter_map(|change| {
-                Some(File {
-                    entry: change.new?,
+        let mut files = Vec::new();
+        for change in self.changes_under(folder, None, tree)? {
+            if let Some(entry) = change.new {
+                files.push(File {
                     path: change.path,
                     exact_path: change.exact_path,
-                })
-            })
-            .collect())
+                    entry,
+                });
+            }
+        }
+        Ok(files)
     }
 
     /// What differs between two trees. Folders that are the same are not entered.
@@ -132,63 +155,67 @@ impl Repo {
 
     /// With no `old`, every file is new.
     pub fn changes_under(&self, folder: &str, old: Option<Sha>, new: Sha) -> Result<Vec<Change>> {
-        let within = |tree| anyhow::Ok(self.entry(tree, folder)?.and_then(Entry::folder));
-        let mut walk = Walk {
+        let old_folder = match old {
+            Some(old) => self.entry(old, folder)?.and_then(Entry::folder),
+            None => None,
+        };
+        let new_folder = self.entry(new, folder)?.and_then(Entry::folder);
+        let mut comparison = TreeComparison {
             repo: self,
             changes: Vec::new(),
-            seen: 0,
+            paths_seen: 0,
         };
-        walk.compare(
-            Path::new(folder),
-            old.map(within).transpose()?.flatten(),
-            within(new)?,
-            0,
-        )?;
-        Ok(walk.changes)
+        comparison.compare(Path::new(folder), old_folder, new_folder, 0)?;
+        Ok(comparison.changes)
     }
 
-    /// Does `read` to each item, on every core if there are many.
+    /// Calls `read` for each item, on every core if there are many. The results keep their order.
     pub fn read_each<I: Sync, T: Send>(
         &self,
         items: &[I],
         read: impl Fn(&Self, &I) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        const WORTH_A_THREAD: usize = 200;
-        let read_all = |repo: &Self, items: &[I]| {
-            items
-                .iter()
-                .map(|item| read(repo, item))
-                .collect::<Result<Vec<T>>>()
+        let read_all = |repo: &Self, items: &[I]| -> Result<Vec<T>> {
+            items.iter().map(|item| read(repo, item)).collect()
         };
-        if items.len() <= WORTH_A_THREAD {
+        if items.len() <= MIN_ITEMS_PER_THREAD {
             return read_all(self, items);
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (own, others) = items.split_at(items.len().div_ceil(cores).max(WORTH_A_THREAD));
+        let share_size = items.len().div_ceil(cores).max(MIN_ITEMS_PER_THREAD);
+        let (own_share, other_shares) = items.split_at(share_size);
         let folder = &self.folder;
         std::thread::scope(|scope| {
-            let start = |share| scope.spawn(move || read_all(&Self::open(folder)?, share));
-            let threads: Vec<_> = others.chunks(own.len()).map(start).collect();
-            let mut all = read_all(self, own)?;
-            for thread in threads {
-                all.extend(
-                    thread
-                        .join()
-                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
-                );
+            let mut threads = Vec::new();
+            for share in other_shares.chunks(share_size) {
+                threads.push(scope.spawn(move || read_all(&Self::open(folder)?, share)));
             }
-            Ok(all)
+            let mut results = read_all(self, own_share)?;
+            for thread in threads {
+                match thread.join() {
+                    Ok(share) => results.extend(share?),
+                    Err(panic) => std::panic::resume_unwind(panic),
+                }
+            }
+            Ok(results)
         })
     }
 }
 
-struct Walk<'a> {
+struct TreeComparison<'a> {
     repo: &'a Repo,
     changes: Vec<Change>,
-    seen: usize,
+    paths_seen: usize,
 }
 
-impl Walk<'_> {
+/// What two versions of a folder have under one name.
+#[derive(Default)]
+struct EntryPair {
+    old: Option<Entry>,
+    new: Option<Entry>,
+}
+
+impl TreeComparison<'_> {
     fn compare(
         &mut self,
         folder: &Path,
@@ -200,70 +227,77 @@ impl Walk<'_> {
             return Ok(());
         }
         ensure!(
-            depth <= DEEPEST,
-            "folders are nested more than {DEEPEST} deep"
+            depth <= MAX_DEPTH,
+            "folders are nested more than {MAX_DEPTH} deep"
         );
-        for (name, [old, new]) in self
-            .differing(old, new)?
-            .into_iter()
-            .filter(|(_, [old, new])| old != new)
-        {
-            self.seen += 1;
-            ensure!(self.seen <= MAX_PATHS, "more than {MAX_PATHS} paths differ");
+        for (name, pair) in self.differing_entries(old, new)? {
+            self.paths_seen += 1;
+            ensure!(
+                self.paths_seen <= MAX_PATHS,
+                "more than {MAX_PATHS} paths differ"
+            );
             let exact_path = folder.join(OsStr::from_bytes(&name));
-            self.compare(
-                &exact_path,
-                old.and_then(Entry::folder),
-                new.and_then(Entry::folder),
-                depth + 1,
-            )?;
-            let [old, new] =
-                [old, new].map(|entry| entry.filter(|entry| entry.mode != Mode::Folder));
-            if old != new {
-                let path = RepoPath::root().child(&exact_path.to_string_lossy());
+            let old_folder = pair.old.and_then(Entry::folder);
+            let new_folder = pair.new.and_then(Entry::folder);
+            self.compare(&exact_path, old_folder, new_folder, depth + 1)?;
+
+            let old_file = pair.old.filter(|entry| entry.mode != Mode::Folder);
+            let new_file = pair.new.filter(|entry| entry.mode != Mode::Folder);
+            if old_file != new_file {
                 self.changes.push(Change {
-                    path,
+                    path: RepoPath::root().child(&exact_path.to_string_lossy()),
                     exact_path,
-                    old,
-                    new,
+                    old: old_file,
+                    new: new_file,
                 });
             }
         }
         Ok(())
     }
 
-    /// The entries of two folders by name, less the many that are the same and stand side by side.
-    fn differing(
+    /// The entries that differ between two folders, by name.
+    ///
+    /// The lists are walked side by side, so the many equal entries are never copied. The rest are
+    /// paired by name, since git sorts a file and a folder of one name apart.
+    fn differing_entries(
         &self,
         old: Option<Sha>,
         new: Option<Sha>,
-    ) -> Result<BTreeMap<Vec<u8>, [Option<Entry>; 2]>> {
-        let find = |tree: Option<Sha>| {
-            tree.map(|tree| self.repo.git.find_tree(oid(tree)))
-                .transpose()
-        };
-        let trees = [find(old)?, find(new)?];
-        let mut lists = trees
-            .each_ref()
-            .map(|tree| tree.iter().flatten().peekable());
-        let mut sides = BTreeMap::<Vec<u8>, [Option<Entry>; 2]>::new();
+    ) -> Result<BTreeMap<Vec<u8>, EntryPair>> {
+        let old_tree = old.map(|id| self.repo.git.find_tree(oid(id))).transpose()?;
+        let new_tree = new.map(|id| self.repo.git.find_tree(oid(id))).transpose()?;
+        let mut old_entries = old_tree.iter().flatten().peekable();
+        let mut new_entries = new_tree.iter().flatten().peekable();
+        let mut pairs = BTreeMap::<Vec<u8>, EntryPair>::new();
         loop {
-            let side = match lists.each_mut().map(|list| list.peek()) {
-                [Some(old), Some(new)]
-                    if old.name_bytes() == new.name_bytes() && Entry::of(old) == Entry::of(new) =>
-                {
-                    lists.iter_mut().for_each(|list| drop(list.next()));
+            let order = match (old_entries.peek(), new_entries.peek()) {
+                (None, None) => break,
+                (Some(_), None) => Ordering::Less,
+                (None, Some(_)) => Ordering::Greater,
+                (Some(old), Some(new)) if is_same_entry(old, new) => {
+                    old_entries.next();
+                    new_entries.next();
                     continue;
                 }
-                [Some(old), Some(new)] => usize::from(new < old),
-                [old, _] => usize::from(old.is_none()),
+                (Some(old), Some(new)) => old.cmp(new),
             };
-            let Some(entry) = lists[side].next() else {
-                return Ok(sides);
-            };
-            sides.entry(entry.name_bytes().into()).or_default()[side] = Some(Entry::of(&entry));
+            if order == Ordering::Greater {
+                if let Some(entry) = new_entries.next() {
+                    let pair = pairs.entry(entry.name_bytes().into()).or_default();
+                    pair.new = Some(Entry::of(&entry));
+                }
+            } else if let Some(entry) = old_entries.next() {
+                let pair = pairs.entry(entry.name_bytes().into()).or_default();
+                pair.old = Some(Entry::of(&entry));
+            }
         }
+        pairs.retain(|_, pair| pair.old != pair.new);
+        Ok(pairs)
     }
+}
+
+fn is_same_entry(old: &git2::TreeEntry<'_>, new: &git2::TreeEntry<'_>) -> bool {
+    old.name_bytes() == new.name_bytes() && Entry::of(old) == Entry::of(new)
 }
 
 impl Entry {

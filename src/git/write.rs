@@ -15,6 +15,9 @@ use super::{Repo, closing, oid, sha};
 use crate::base::problem::{problem, refuse};
 use crate::model::names::Sha;
 
+/// The new content of each path of a tree. `None` removes a file, which must exist.
+pub type TreeEdits = BTreeMap<String, Option<Vec<u8>>>;
+
 impl Repo {
     /// `base` with these files written over it.
     pub fn tree_with<P: AsRef<str>, B: AsRef<[u8]>>(
@@ -22,16 +25,26 @@ impl Repo {
         base: Option<Sha>,
         files: &BTreeMap<P, B>,
     ) -> Result<Sha> {
+        let edits = files
+            .iter()
+            .map(|(path, bytes)| (path.as_ref().to_owned(), Some(bytes.as_ref().to_vec())))
+            .collect();
+        self.edit_tree(base, &edits)
+    }
+
+    /// `base` with these edits. With no `base`, they apply to the empty tree.
+    pub fn edit_tree(&self, base: Option<Sha>, edits: &TreeEdits) -> Result<Sha> {
         let tree = despite_gc(|| {
-            let base =
-                base.map_or_else(|| self.git.treebuilder(None)?.write(), |base| Ok(oid(base)))?;
+            let base = match base {
+                Some(base) => oid(base),
+                None => self.git.treebuilder(None)?.write()?,
+            };
             let mut update = TreeUpdateBuilder::new();
-            for (path, bytes) in files {
-                update.upsert(
-                    path.as_ref(),
-                    self.git.blob(bytes.as_ref())?,
-                    FileMode::Blob,
-                );
+            for (path, content) in edits {
+                match content {
+                    Some(bytes) => update.upsert(path, self.git.blob(bytes)?, FileMode::Blob),
+                    None => update.remove(path),
+                };
             }
             update.create_updated(&self.git, &self.git.find_tree(base)?)
         })?;

@@ -16,11 +16,9 @@ use crate::protocol::message::{Leftover, LeftoverKind};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskRecord {
     pub id: TaskId,
-    #[serde(deserialize_with = "snug")]
     pub runs: Vec<Run>,
     pub landing: Option<Landing>,
     /// Runs in which another agent only read the work. Each begins on the head that it is about.
-    #[serde(default)]
     pub opinions: Vec<Run>,
     /// How many tasks that are now deleted had this id before it.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -42,13 +40,11 @@ pub struct Run {
     /// The slot of the task's schedule that it is for.
     #[schemars(with = "Option<String>")]
     pub slot: Option<Timestamp>,
-    #[serde(default)]
     pub cause: Cause,
     pub agent: Name,
     /// Why this agent.
     pub routing: Option<String>,
     /// Which of the agent's workspaces, from 0.
-    #[serde(default)]
     pub seat: usize,
     pub branch: String,
     /// The approval whose config it ran under.
@@ -64,7 +60,6 @@ pub struct Run {
     /// Each document of the briefing, in order.
     pub receipt: Vec<Received>,
     /// What the config opened to it, in words.
-    #[serde(default)]
     pub grants: Vec<String>,
     pub end: Option<End>,
 }
@@ -90,29 +85,22 @@ pub struct End {
     /// Where in the workspace a clone was kept, because it held something that the branch does not.
     pub kept: Vec<String>,
     /// By model.
-    #[serde(default)]
     pub usage: BTreeMap<String, Usage>,
     /// The first paths that the branch changes.
-    #[serde(default)]
     pub paths: Vec<RepoPath>,
-    #[serde(default)]
     pub checks: Vec<Check>,
     /// The failure may well not happen again.
-    #[serde(default)]
     pub is_transient: bool,
     /// When the provider's limit that stopped it ends.
     #[schemars(with = "Option<String>")]
     pub resets_at: Option<Timestamp>,
     pub question: Option<String>,
-    #[serde(default)]
     pub proposals: Vec<Proposed>,
     /// What it asked for beyond its workspace, and the tool calls that a guard stopped.
-    #[serde(default)]
     pub reach: Vec<Reach>,
     /// The line of config that would have allowed the hosts that it was denied.
     pub egress_fix: Option<String>,
     /// The first of the files that it left in its output folder.
-    #[serde(default)]
     pub output: Vec<String>,
     #[serde(default)]
     pub left_out: LeftOut,
@@ -234,7 +222,6 @@ pub struct Landing {
     pub head: Sha,
     /// The trunk commit that took the work in.
     pub commit: Sha,
-    #[serde(default)]
     #[schemars(with = "String")]
     pub at: Timestamp,
     /// What the work needs to have run, as `Runs:` lines.
@@ -292,13 +279,11 @@ pub struct DaemonRecord {
     pub process: Option<String>,
     /// Only approvals after this one start anything on that machine.
     pub journal_start: Option<Sha>,
-    #[serde(default)]
     pub holds: Holds,
 }
 
 /// What only the daemon can see: a missing key or secret, an image that does not build.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Holds {
     pub agents: BTreeMap<Name, String>,
     /// Those of `agents` whose workspace will not open.
@@ -462,10 +447,4 @@ impl Holds {
 
 fn is_zero(number: &usize) -> bool {
     *number == 0
-}
-
-/// A growing list reserves room for four, and most tasks have one run.
-fn snug<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<Run>, D::Error> {
-    // Collected afresh, since shrinking would leave holes that little else fits.
-    Ok(Vec::deserialize(list)?.drain(..).collect())
 }

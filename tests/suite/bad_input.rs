@@ -87,8 +87,8 @@ fn a_missing_engine_is_one_line_and_the_fix() {
 fn a_ledger_from_a_later_version_is_refused_by_name() {
     let lab = Lab::offline();
     lab.git(&["switch", "--quiet", "--orphan", "agentlab/ledger"]);
-    lab.commit("FORMAT", "2\n");
-    has(lab.run(&["status"]).refused(), "the ledger is in format 2");
+    lab.commit("FORMAT", "3\n");
+    has(lab.run(&["status"]).refused(), "the ledger is in format 3");
 }
 
 #[test]

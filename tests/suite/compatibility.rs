@@ -81,6 +81,16 @@ fn loss(old: &Value, new: &Value, unpromised: &[&str]) -> Option<String> {
     }
 }
 
+/// A response always has all of its fields, so a default in its schema promises nothing.
+fn forget_defaults(openapi: &mut Value) {
+    for name in ["Run", "End", "Landing"] {
+        let properties = &mut openapi["components"]["schemas"][name]["properties"];
+        for property in properties.as_object_mut().unwrap().values_mut() {
+            property.as_object_mut().unwrap().remove("default");
+        }
+    }
+}
+
 #[test]
 fn what_was_stored_opens_whole_and_is_reported_as_it_was() {
     for release in releases() {
@@ -167,6 +177,7 @@ fn a_daemon_on_what_was_stored_repeats_nothing_and_keeps_its_routes() {
                     .iter()
                     .any(|start| path.starts_with(start))
             });
+        forget_defaults(&mut described);
         assert_eq!(
             loss(
                 &described,
@@ -185,5 +196,12 @@ fn a_daemon_on_what_was_stored_repeats_nothing_and_keeps_its_routes() {
         );
         daemon.wait_for_log("is ready");
         assert_eq!(loss(&before, &client.get("/status"), &UNPROMISED), None);
+        // The daemon notes its holds in the ledger, and migrates it before that first write.
+        lab.run(&["pause"]).ok();
+        crate::support::wait_until("the ledger is migrated", || {
+            lab.git(&["show", "agentlab/ledger:FORMAT"]) == "2"
+        });
+        let tasks = &client.get("/status")["tasks"];
+        assert_eq!(loss(&before["tasks"], tasks, &UNPROMISED), None);
     }
 }

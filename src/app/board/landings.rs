@@ -36,9 +36,51 @@ struct Trial {
     conflicts: Vec<String>,
 }
 
+/// Traces any number of tasks against one state of the repo.
+pub struct LandingTracer<'a> {
+    landings: &'a mut Landings,
+    repo: &'a Repo,
+    chain: &'a Chain,
+    trunk: &'a Trunk,
+    executions: &'a [Execution],
+    now: Timestamp,
+}
+
+impl LandingTracer<'_> {
+    /// Fills in a task's `work`, `stale_base`, `conflicts`, `landing` and `awaiting`.
+    pub fn trace(&mut self, facts: &mut TaskFacts) -> Result<()> {
+        self.landings.trace(
+            self.repo,
+            self.chain,
+            self.trunk,
+            self.executions,
+            facts,
+            self.now,
+        )
+    }
+}
+
 impl Landings {
-    /// Fills in a source's `work`, `stale_base`, `conflicts`, `landing` and `awaiting`.
-    pub fn trace(
+    /// Make one for each board: it does once what all of the board's tasks need.
+    pub fn tracer<'a>(
+        &'a mut self,
+        repo: &'a Repo,
+        chain: &'a Chain,
+        trunk: &'a Trunk,
+        executions: &'a [Execution],
+        now: Timestamp,
+    ) -> LandingTracer<'a> {
+        LandingTracer {
+            landings: self,
+            repo,
+            chain,
+            trunk,
+            executions,
+            now,
+        }
+    }
+
+    fn trace(
         &mut self,
         repo: &Repo,
         chain: &Chain,

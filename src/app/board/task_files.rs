@@ -82,10 +82,10 @@ impl TaskFiles {
     ) -> Result<Vec<TaskFacts>> {
         self.catch_up(repo, trunk)?;
         let files: Vec<_> = self.parsed.iter().collect();
-        let (mut sources, mut recorded) = (Vec::with_capacity(files.len()), 0);
+        let mut sources = Vec::with_capacity(files.len());
         for namesakes in files.chunk_by(|((one, _), _), ((other, _), _)| one == other) {
-            let record = ledger.tasks.get(&*namesakes[0].0.0);
-            recorded += usize::from(record.is_some());
+            let record = ledger.task(repo, &namesakes[0].0.0)?;
+            let record = record.as_ref();
             for ((id, path), task) in namesakes {
                 let twin = namesakes
                     .iter()
@@ -107,21 +107,19 @@ impl TaskFiles {
                 sources.push(source);
             }
         }
-        if recorded == ledger.tasks.len() {
-            return Ok(sources);
-        }
         let has_file = |id: &TaskId| {
             files
                 .binary_search_by(|((other, _), _)| other.cmp(id))
                 .is_ok()
         };
-        let mut orphans: Vec<_> = ledger
-            .tasks
-            .values()
-            .flatten()
-            .filter(|record| !has_file(&record.id))
-            .collect();
-        orphans.sort_by_key(|record| &record.id);
+        let mut orphans = Vec::new();
+        for id in ledger.changed_tasks(repo, None)? {
+            if !has_file(&id)
+                && let Some(record) = ledger.readable_task(repo, &id)?
+            {
+                orphans.push(record);
+            }
+        }
         let gone = |record: &Arc<TaskRecord>| {
             TaskFacts::new(
                 record.id.clone(),
@@ -130,7 +128,7 @@ impl TaskFiles {
                 Some(record.clone()),
             )
         };
-        sources.extend(orphans.into_iter().map(gone));
+        sources.extend(orphans.iter().map(gone));
         Ok(sources)
     }
 

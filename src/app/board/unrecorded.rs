@@ -97,7 +97,7 @@ impl UnrecordedWork {
                 };
                 // A squash has nothing of agentlab's about it, and is believed only if no task has a record.
                 let is_a_runs_work = is_from_agentlab(repo, &commit, &parent, &task.id)?
-                    || ledger.tasks.is_empty()
+                    || !ledger.has_tasks()
                         && changes_more_than_notes(repo, trunk, &commit, &parent)?;
                 if is_a_runs_work {
                     let version = TaskVersion {

@@ -1,15 +1,17 @@
 //! Mends a ledger that has lost objects.
 //!
-//! `git gc --prune=now` removes whatever no ref holds, and for an instant no ref holds a record that is being written.
+//! `git gc --prune=now` removes whatever no ref holds, and for an instant no ref holds a record
+//! that is being written.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 use git2::ObjectType;
 
-use super::{BRANCH, FORMAT, SPARE};
+use super::format::{FORMAT_FILE, Format};
+use super::{BRANCH, SPARE_REF, task_file};
 use crate::git::program::{git, run};
-use crate::git::{Repo, oid, sha};
+use crate::git::{Entry, Repo, TreeEdits, oid, sha};
 use crate::model::names::Sha;
 
 pub struct Repair {
@@ -21,7 +23,7 @@ pub struct Repair {
 
 /// What git finds missing from the ledger's history, if anything.
 pub fn damage(repo: &Repo) -> Option<String> {
-    let tips = [repo.local_branch(BRANCH), repo.reference(SPARE)];
+    let tips = [repo.local_branch(BRANCH), repo.reference(SPARE_REF)];
     tips.into_iter()
         .flatten()
         .find_map(|tip| missing_from(repo, tip))
@@ -31,60 +33,76 @@ pub fn damage(repo: &Repo) -> Option<String> {
 pub fn repair(repo: &Repo) -> Result<Repair> {
     let branch = format!("refs/heads/{BRANCH}");
     let history = readable_history(repo, &branch)?;
-    let whole = history.partition_point(|commit| missing_from(repo, *commit).is_none());
-    let mut head = history[..whole].last().copied();
-    let mut incomplete = Vec::new();
-    for id in &history[whole..] {
+    let whole_count = history.partition_point(|commit| missing_from(repo, *commit).is_none());
+    let (whole, damaged) = history.split_at(whole_count);
+    let mut head = whole.last().copied();
+    let mut incomplete = BTreeSet::new();
+    for id in damaged {
         let commit = repo.commit(*id)?;
-        let tree = head.map(|head| repo.tree_of(head)).transpose()?;
-        let mut salvage = Salvage {
-            repo,
-            files: BTreeMap::new(),
-            lost: &mut incomplete,
-        };
-        salvage
-            .files
-            .insert("FORMAT".into(), format!("{FORMAT}\n").into_bytes());
-        salvage.read_folder("", commit.tree, tree)?;
-        let tree = repo.tree_with(tree, &salvage.files)?;
+        let previous_tree = head.map(|head| repo.tree_of(head)).transpose()?;
+        let tree = mend_tree(repo, commit.tree, previous_tree, &mut incomplete)?;
         head = Some(repo.commit_as_daemon(tree, head.as_slice(), &commit.message)?);
     }
     // While a ref or its log names a damaged commit, `git gc` and `git fetch` fail.
-    repo.set_reference(SPARE, head)?;
+    repo.set_reference(SPARE_REF, head)?;
     repo.set_reference(&branch, head)?;
     repo.git.reflog_delete(&branch)?;
-    incomplete.sort();
-    incomplete.dedup();
     Ok(Repair {
-        rewritten: history.len() - whole,
-        incomplete,
+        rewritten: damaged.len(),
+        incomplete: incomplete.into_iter().collect(),
     })
 }
 
-fn missing_from(repo: &Repo, tip: Sha) -> Option<String> {
-    let listed = run(
-        git(&repo.folder)
-            .args(["rev-list", "--objects", "--quiet"])
-            .arg(tip.to_string()),
-        "",
-    );
-    listed.err().map(|error| error.to_string())
+/// Writes what is left of a damaged tree over the mended one before it.
+fn mend_tree(
+    repo: &Repo,
+    damaged: Sha,
+    previous: Option<Sha>,
+    incomplete: &mut BTreeSet<String>,
+) -> Result<Sha> {
+    let mut salvage = Salvage {
+        repo,
+        edits: TreeEdits::new(),
+        lost: Vec::new(),
+    };
+    salvage.read_folder("", damaged, previous)?;
+    let has_lost_format = salvage.lost.iter().any(|path| path == FORMAT_FILE);
+    if has_lost_format || (previous.is_none() && !salvage.edits.contains_key(FORMAT_FILE)) {
+        Format::CURRENT.write(&mut salvage.edits);
+    }
+    let tree = repo.edit_tree(previous, &salvage.edits)?;
+
+    let mut recovered = TreeEdits::new();
+    if let Some(previous) = previous
+        && !salvage.lost.is_empty()
+    {
+        for id in task_file::changed_ids(repo, Some(previous), tree)? {
+            recovered.extend(task_file::recover_runs(repo, &id, previous, tree)?);
+        }
+    }
+    incomplete.extend(salvage.lost);
+    repo.edit_tree(Some(tree), &recovered)
 }
 
-/// Oldest first, by first parents. Where a commit itself is gone, the reflog says what came before it.
+fn missing_from(repo: &Repo, tip: Sha) -> Option<String> {
+    let mut command = git(&repo.folder);
+    command.args(["rev-list", "--objects", "--quiet", &tip.to_string()]);
+    run(&mut command, "").err().map(|error| error.to_string())
+}
+
+/// The ledger's commits by first parents, oldest first. Where a commit itself is gone, the reflog
+/// says what came before it.
 fn readable_history(repo: &Repo, branch: &str) -> Result<Vec<Sha>> {
-    let mut tips: Vec<Sha> = repo.reference(branch).into_iter().collect();
-    tips.extend(
-        repo.git
-            .reflog(branch)?
-            .iter()
-            .map(|entry| sha(entry.id_new())),
-    );
-    tips.extend(repo.reference(SPARE));
-    tips.extend(repo.remote_branch(BRANCH));
+    let mut tips = vec![repo.reference(branch)];
+    for entry in repo.git.reflog(branch)?.iter() {
+        tips.push(Some(sha(entry.id_new())));
+    }
+    tips.push(repo.reference(SPARE_REF));
+    tips.push(repo.remote_branch(BRANCH));
+
     let mut history = Vec::new();
     let mut seen = HashSet::new();
-    'tips: for mut id in tips {
+    'tips: for mut id in tips.into_iter().flatten() {
         while seen.insert(id)
             && let Ok(commit) = repo.commit(id)
         {
@@ -102,35 +120,35 @@ fn readable_history(repo: &Repo, branch: &str) -> Result<Vec<Sha>> {
 /// The files of a damaged commit that differ from the mended one before it.
 struct Salvage<'a> {
     repo: &'a Repo,
-    files: BTreeMap<String, Vec<u8>>,
-    lost: &'a mut Vec<String>,
+    edits: TreeEdits,
+    lost: Vec<String>,
 }
 
 impl Salvage<'_> {
-    fn read_folder(&mut self, folder: &str, tree: Sha, before: Option<Sha>) -> Result<()> {
+    fn read_folder(&mut self, folder: &str, tree: Sha, previous: Option<Sha>) -> Result<()> {
         let Ok(entries) = self.repo.git.find_tree(oid(tree)) else {
             self.lost.push(format!("{folder}*"));
             return Ok(());
         };
-        for entry in &entries {
-            let name = String::from_utf8_lossy(entry.name_bytes());
+        let names: Vec<_> = entries
+            .iter()
+            .map(|entry| String::from_utf8_lossy(entry.name_bytes()).into_owned())
+            .collect();
+        let previous_entries = match previous {
+            Some(previous) => self.repo.entries(previous, &names)?,
+            None => vec![None; names.len()],
+        };
+        for ((entry, name), previous_entry) in entries.iter().zip(names).zip(previous_entries) {
             let id = sha(entry.id());
-            let earlier = before
-                .map(|before| self.repo.entry(before, &name))
-                .transpose()?
-                .flatten();
-            if earlier.is_some_and(|earlier| earlier.id == id) {
+            if previous_entry.is_some_and(|previous| previous.id == id) {
                 continue;
             }
             let path = format!("{folder}{name}");
             if entry.kind() == Some(ObjectType::Tree) {
-                self.read_folder(
-                    &format!("{path}/"),
-                    id,
-                    earlier.and_then(|earlier| earlier.folder()),
-                )?;
+                let previous_folder = previous_entry.and_then(Entry::folder);
+                self.read_folder(&format!("{path}/"), id, previous_folder)?;
             } else if let Ok(bytes) = self.repo.blob(id) {
-                self.files.insert(path, bytes);
+                self.edits.insert(path, Some(bytes));
             } else {
                 self.lost.push(path);
             }
