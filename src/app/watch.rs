@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use notify::{Event, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::app::control_repo::ControlRepo;
 
@@ -26,6 +26,14 @@ pub struct BoardWatcher {
     /// `None` if the system has no watches to spare, which leaves only the poll.
     _watcher: Option<RecommendedWatcher>,
     changes: watch::Receiver<()>,
+    next_poll: Instant,
+}
+
+/// Which of the two things that a command follows may have changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Changed {
+    Board,
+    Log,
 }
 
 impl BoardWatcher {
@@ -43,6 +51,7 @@ impl BoardWatcher {
         Ok(Self {
             _watcher: Some(watcher),
             changes,
+            next_poll: Instant::now() + FALLBACK_POLL,
         })
     }
 
@@ -51,6 +60,7 @@ impl BoardWatcher {
         Self::new(control).unwrap_or_else(|_| Self {
             _watcher: None,
             changes: watch::channel(()).1,
+            next_poll: Instant::now() + FALLBACK_POLL,
         })
     }
 
@@ -61,7 +71,17 @@ impl BoardWatcher {
 
     /// Returns when the board may have changed since the last call.
     pub async fn changed(&mut self) {
-        self.changed_within(FALLBACK_POLL).await;
+        let until_poll = self.next_poll.saturating_duration_since(Instant::now());
+        self.changed_within(until_poll).await;
+        self.next_poll = Instant::now() + FALLBACK_POLL;
+    }
+
+    /// Returns when the board or a log may have changed since the last call.
+    pub async fn changed_or(&mut self, log: &mut LogWatch) -> Changed {
+        tokio::select! {
+            () = self.changed() => Changed::Board,
+            () = log.changed() => Changed::Log,
+        }
     }
 
     /// Returns when the board may have changed since the last call, and after `limit` at most.

@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::{BOLD, aside, paint};
@@ -12,6 +11,7 @@ use super::visit::{self, WorkspaceLease};
 use super::{GlobalArgs, block_on, overview, passed_on};
 use crate::app::briefing::{reading, skills};
 use crate::app::control_repo::ControlRepo;
+use crate::app::watch::{BoardWatcher, Changed, LogWatcher};
 use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::daemon::{self, Options};
@@ -132,63 +132,88 @@ pub fn run(
 
 /// Shows the run's log, with the output of its set-up, until the person can go in.
 async fn until_ready(control: &mut ControlRepo, lease: &Lease) -> Result<()> {
-    let mut log = None;
+    let mut watcher = BoardWatcher::new_or_polling(control);
+    let path = until_started(control, lease, &mut watcher).await?;
+    let mut log = LogWatcher::default().follow(&path);
+    let mut reader = Reader::new(path);
+    let mut changed = Changed::Board;
     loop {
-        let (card, run) = look(control, lease).await?;
-        if let Some(run) = &run {
-            let log = log.get_or_insert_with(|| Reader::new(control.log_of(&card.facts.id, run)));
-            while let Some(entry) = log.next()? {
-                if entry.text == READY {
-                    return Ok(());
-                }
-                visit::progress(&entry.text);
-            }
+        // The board is read before the log, so that all of a failed set-up's output is shown.
+        let mut end = None;
+        if changed == Changed::Board {
+            let (_, run) = task_and_run(control, lease)?;
+            end = run.context("the run did not start")?.end;
         }
-        let trouble = match run {
-            Some(run) => run.end.map(|end| end.reason.unwrap_or_default()),
-            None => {
-                let began = card
-                    .facts
-                    .in_progress()
-                    .map(|run| format!("{} began on it meanwhile", run.agent));
-                began.or_else(|| {
-                    control
-                        .ledger
-                        .daemon
-                        .holds
-                        .workspaces
-                        .get(&lease.agent)
-                        .cloned()
-                })
+        while let Some(entry) = reader.next()? {
+            if entry.text == READY {
+                return Ok(());
             }
-        };
-        let trouble = trouble
-            .or((!control.home.daemon_is_running()).then(|| "the daemon has stopped".into()));
-        trouble.map_or(Ok(()), |trouble| {
-            Err(anyhow::anyhow!("the run did not start: {trouble}"))
-        })?;
+            visit::progress(&entry.text);
+        }
+        if let Some(end) = end {
+            bail!("the run did not start: {}", end.reason.unwrap_or_default());
+        }
+        require_daemon(control)?;
+        changed = watcher.changed_or(&mut log).await;
     }
+}
+
+/// Returns the log of the lease's run, once the ledger has that run.
+async fn until_started(
+    control: &mut ControlRepo,
+    lease: &Lease,
+    watcher: &mut BoardWatcher,
+) -> Result<PathBuf> {
+    // At first the ledger may still have an earlier daemon's holds.
+    let mut has_waited = false;
+    loop {
+        let (task, run) = task_and_run(control, lease)?;
+        if let Some(run) = run {
+            return Ok(control.log_of(&task.facts.id, &run));
+        }
+        if let Some(other) = task.facts.in_progress() {
+            bail!(
+                "the run did not start: {} began on it meanwhile",
+                other.agent
+            );
+        }
+        let holds = &control.ledger.daemon.holds;
+        if has_waited && let Some(hold) = holds.workspaces.get(&lease.agent) {
+            bail!("the run did not start: {hold}");
+        }
+        require_daemon(control)?;
+        watcher.changed().await;
+        has_waited = true;
+    }
+}
+
+fn require_daemon(control: &ControlRepo) -> Result<()> {
+    if !control.home.daemon_is_running() {
+        bail!("the run did not start: the daemon has stopped");
+    }
+    Ok(())
 }
 
 async fn until_collected(control: &mut ControlRepo, lease: &Lease) -> Result<TaskStatus> {
+    let mut watcher = BoardWatcher::new_or_polling(control);
     loop {
         let is_daemon_running = control.home.daemon_is_running();
-        match look(control, lease).await? {
-            (card, None | Some(Run { end: Some(_), .. })) => return Ok(card),
-            _ if !is_daemon_running => {
-                refuse!(
-                    "the daemon has stopped",
-                    "the next `agentlab up` collects what you did"
-                )
-            }
-            _ => {}
+        let (task, run) = task_and_run(control, lease)?;
+        if run.is_none_or(|run| run.end.is_some()) {
+            return Ok(task);
         }
+        if !is_daemon_running {
+            refuse!(
+                "the daemon has stopped",
+                "the next `agentlab up` collects what you did"
+            );
+        }
+        watcher.changed().await;
     }
 }
 
-/// After a moment: the task, and the lease's run if that has begun.
-async fn look(control: &mut ControlRepo, lease: &Lease) -> Result<(TaskStatus, Option<Run>)> {
-    tokio::time::sleep(Duration::from_millis(50)).await;
+/// The lease's task, and its run if that has begun.
+fn task_and_run(control: &mut ControlRepo, lease: &Lease) -> Result<(TaskStatus, Option<Run>)> {
     let Purpose::Work(session) = &lease.purpose else {
         anyhow::bail!("the lease is for no task")
     };

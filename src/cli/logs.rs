@@ -1,13 +1,13 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 
 use super::terminal::{BOLD, CYAN, DIM, RED, aside, local_time, paint, say};
-use super::{GlobalArgs, exit_code, json};
+use super::{GlobalArgs, block_on, exit_code, json};
 use crate::app::board::{Board, Execution};
 use crate::app::control_repo::ControlRepo;
+use crate::app::watch::{BoardWatcher, Changed, LogWatcher};
 use crate::base::problem::refuse;
 use crate::base::{clock, text};
 use crate::model::layout;
@@ -52,7 +52,7 @@ struct Subject {
 
 pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut control = place.open()?;
-    let mut subject = look(&mut control, &args)?;
+    let subject = look(&mut control, &args)?;
     if control
         .repo
         .upstream
@@ -69,7 +69,7 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     } else {
         written
     };
-    let mut position = args.run.map(|run| run.get() - 1).or(latest);
+    let position = args.run.map(|run| run.get() - 1).or(latest);
     let Some(path) = position
         .and_then(|position| subject.logs.get(position))
         .filter(|path| path.exists() || args.follow && subject.is_active)
@@ -81,34 +81,60 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
         aside(&paint(DIM, &subject.news));
     }
 
-    let mut reader = Reader::new(path.clone());
-    loop {
-        while let Some(entry) = reader.next()? {
-            if args.json {
-                json::print_line(&entry)
-            } else {
-                print(&entry, args.full)
-            }
-        }
-        // The state was read before the log, so nothing that was written before the end is missed.
-        let next = position.and_then(|position| subject.logs.get(position + 1));
-        if let Some(next) = next.filter(|_| args.follow && args.run.is_none()) {
-            (reader, position) = (
-                Reader::new(next.clone()),
-                position.map(|position| position + 1),
-            );
-            continue;
-        }
-        if !args.follow || !subject.is_active || next.is_some() {
-            break;
-        }
-        std::thread::sleep(Duration::from_millis(100));
-        subject = look(&mut control, &args)?;
-    }
     if args.follow {
-        aside(&paint(BOLD, &subject.news));
+        return block_on(follow(
+            &mut control,
+            &args,
+            path.clone(),
+            position.unwrap_or(0),
+        ));
     }
-    Ok(exit_code(!args.follow || subject.is_well))
+    print_new_entries(&mut Reader::new(path.clone()), &args)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints the log at `path`, which has this position among the subject's, and those after it.
+async fn follow(
+    control: &mut ControlRepo,
+    args: &Args,
+    path: PathBuf,
+    mut position: usize,
+) -> Result<ExitCode> {
+    let mut board_watcher = BoardWatcher::new_or_polling(control);
+    let log_watcher = LogWatcher::default();
+    let mut log = log_watcher.follow(&path);
+    let mut reader = Reader::new(path);
+    let mut subject = look(control, args)?;
+    loop {
+        // The state was read before the log, so nothing that was written before the end is missed.
+        print_new_entries(&mut reader, args)?;
+        match subject.logs.get(position + 1) {
+            Some(next) if args.run.is_none() => {
+                log = log_watcher.follow(next);
+                reader = Reader::new(next.clone());
+                position += 1;
+            }
+            None if subject.is_active => {
+                if board_watcher.changed_or(&mut log).await == Changed::Board {
+                    subject = look(control, args)?;
+                }
+            }
+            _ => break,
+        }
+    }
+    aside(&paint(BOLD, &subject.news));
+    Ok(exit_code(subject.is_well))
+}
+
+fn print_new_entries(reader: &mut Reader, args: &Args) -> Result<()> {
+    while let Some(entry) = reader.next()? {
+        if args.json {
+            json::print_line(&entry);
+        } else {
+            print(&entry, args.full);
+        }
+    }
+    Ok(())
 }
 
 fn look(control: &mut ControlRepo, args: &Args) -> Result<Subject> {

@@ -2,9 +2,13 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use jiff::Timestamp;
 
-use super::{GlobalArgs, json, overview, screen, terminal};
+use super::{GlobalArgs, block_on, json, overview, screen, terminal};
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
 use crate::app::report::Status;
+use crate::app::watch::BoardWatcher;
 use crate::base::clock;
 
 /// Show every task, every agent, and what is running or waiting to run against production
@@ -22,37 +26,61 @@ pub struct Args {
 
 const FETCH_EVERY: Duration = Duration::from_secs(5);
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let mut control = place.open()?;
+/// A busy daemon changes the board many times a second, which is more than anyone can read.
+const MIN_REDRAW_INTERVAL: Duration = Duration::from_millis(200);
+
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let mut control = global.open()?;
+    if args.watch {
+        return block_on(watch(&mut control, &args));
+    }
+    let now = clock::now();
+    let board = control.board(now)?;
+    let page = render(&control, &board, &args, now);
+    terminal::print(format_args!("{page}"));
+    // The process is about to end, and a large board is slow to free.
+    std::mem::forget((board, control));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Ends only with an error, or when the process is interrupted.
+async fn watch(control: &mut ControlRepo, args: &Args) -> Result<ExitCode> {
+    let mut watcher = BoardWatcher::new_or_polling(control);
     let mut shown = String::new();
-    let mut fetched = Instant::now();
+    let mut fetched_at = Instant::now();
     loop {
         let now = clock::now();
         let board = control.board(now)?;
-        let page = terminal::capture(|| match (args.json, args.watch) {
-            (true, true) => json::print_line(&Status::of(&control, &board, now)),
-            (true, false) => json::print(&Status::of(&control, &board, now)),
-            (false, _) => overview::print(&control, &board, args.all, now),
-        });
-        match (page == shown, args.watch && !args.json) {
-            (true, _) => {}
-            (false, true) => screen::redraw(&page)?,
-            (false, false) => terminal::print(format_args!("{page}")),
+        let page = render(control, &board, args, now);
+        if page != shown {
+            if args.json {
+                terminal::print(format_args!("{page}"));
+            } else {
+                screen::redraw(&page)?;
+            }
+            shown = page;
         }
-        if !args.watch {
-            // The process is about to end, and a large board is slow to free.
-            std::mem::forget((board, control));
-            return Ok(ExitCode::SUCCESS);
-        }
-        shown = page;
-        std::thread::sleep(Duration::from_secs(1));
+        tokio::time::sleep(MIN_REDRAW_INTERVAL).await;
+        watcher.changed().await;
         if control.repo.upstream.is_some()
-            && fetched.elapsed() > FETCH_EVERY
+            && fetched_at.elapsed() > FETCH_EVERY
             && !control.home.daemon_is_running()
         {
             // The board stays as it was until the remote is back.
             let _ = control.repo.fetch();
-            fetched = Instant::now();
+            fetched_at = Instant::now();
         }
     }
+}
+
+fn render(control: &ControlRepo, board: &Board, args: &Args, now: Timestamp) -> String {
+    terminal::capture(|| {
+        if !args.json {
+            overview::print(control, board, args.all, now);
+        } else if args.watch {
+            json::print_line(&Status::of(control, board, now));
+        } else {
+            json::print(&Status::of(control, board, now));
+        }
+    })
 }

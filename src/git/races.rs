@@ -3,9 +3,9 @@
 //! It removes empty folders of objects and of refs, and locks each ref that it packs. Git itself tries again
 //! when it meets that; libgit2 does not.
 
-use std::time::Duration;
-
 use git2::{ErrorClass, ErrorCode};
+
+use crate::base::retry::RetryPolicy;
 
 const MAX_ATTEMPTS: u32 = 10;
 
@@ -13,10 +13,10 @@ const MAX_ATTEMPTS: u32 = 10;
 pub(super) fn despite_gc<T>(
     mut write: impl FnMut() -> Result<T, git2::Error>,
 ) -> Result<T, git2::Error> {
-    for attempt in 0..MAX_ATTEMPTS - 1 {
+    for attempt in 1..MAX_ATTEMPTS {
         match write() {
             Err(error) if may_be_a_race(&error) => {
-                std::thread::sleep(Duration::from_millis(1 << attempt))
+                std::thread::sleep(RetryPolicy::GIT_RACE.wait(attempt))
             }
             result => return result,
         }

@@ -9,6 +9,8 @@ use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use tokio::time::timeout;
 
 use super::call::RequestContext;
 use super::route::{Json, Nothing, Outcome, Refused};
@@ -289,6 +291,8 @@ pub fn relay(
     let database = call.database()?;
     let key = format!("console {}", text::random_hex(12)?);
     let key = database.receive_unless_waiting(&key, &relayed, call.now)?;
+    // The loop publishes a board after it has closed or delayed a request.
+    let mut boards = call.site.feed.subscribe();
     call.control.home.ring()?;
     let began = Instant::now();
     loop {
@@ -310,7 +314,8 @@ pub fn relay(
                 cause,
             }));
         }
-        std::thread::sleep(Duration::from_millis(15));
+        let time_left = TIMEOUT.saturating_sub(began.elapsed());
+        let _ = Handle::current().block_on(async { timeout(time_left, boards.changed()).await });
     }
 }
 
