@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::terminal::{self, BOLD, CYAN, DIM, RED, YELLOW, local_time, paint, quote, say};
 use super::{GlobalArgs, block_on, console, edit};
-use crate::app::chat::{self, Chat, Choice, Entry, History, Model, Move, Part};
+use crate::app::chat::{self, Action, Chat, Entry, History, Model, ModelChoice, Part, Proposal};
 use crate::app::control_repo::ControlRepo;
 use crate::base::text;
 use crate::model::names::Name;
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = "default")]
     session: Name,
     #[command(flatten)]
-    choice: Choice,
+    choice: ModelChoice,
     /// A file of NAME=value lines with API keys; may be repeated
     #[arg(long, value_name = "FILE")]
     env_file: Vec<PathBuf>,
@@ -67,7 +67,7 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
         }
     } else if args.delete {
         anyhow::ensure!(
-            !History::of(&control.home, &session)?.0.is_empty(),
+            !History::of(&control.home, &session)?.entries.is_empty(),
             "there is no session {session}; --list names them"
         );
         block_on(Chat::open(&control, &board.trunk, &secrets, &session)?.delete())?;
@@ -117,21 +117,21 @@ impl Talk<'_> {
             )
         );
         let mut shown = History::of(&self.control.home, &self.session)?
-            .0
+            .entries
             .len()
             .saturating_sub(RECALLED);
         // The person's own line and its output are on the screen already.
         let mut own = 0..0;
         loop {
             let history = History::of(&self.control.home, &self.session)?;
-            for (number, entry) in history.0.iter().enumerate().skip(shown) {
+            for (number, entry) in history.entries.iter().enumerate().skip(shown) {
                 if !own.contains(&number)
                     || matches!(entry, Entry::Replied(_) | Entry::Trouble { .. })
                 {
                     print(entry);
                 }
             }
-            shown = history.0.len();
+            shown = history.entries.len();
             let Some(line) = read(&history)?.filter(|line| !matches!(&**line, "/quit" | "/exit"))
             else {
                 break;
@@ -155,7 +155,7 @@ impl Talk<'_> {
         let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
         let wanted = match (
             word,
-            history.proposal().map(|(id, _)| id),
+            history.proposal().map(|proposal| proposal.id),
             &*line.to_lowercase(),
         ) {
             ("/task", ..) => return edit::submit(self.place, &history.as_task(rest)?).map(drop),
@@ -165,7 +165,7 @@ impl Talk<'_> {
                     .split_once(' ')
                     .context("write it as /plan TARGET TITLE")?;
                 let target = target.parse().map_err(anyhow::Error::msg)?;
-                if let Some((_, reply)) = history.plan_blocks() {
+                if let Some(Proposal { reply, .. }) = history.plan_blocks() {
                     say!("\nThe plan's blocks:");
                     reply.blocks().for_each(|block| quote(&block.code));
                 }
@@ -174,7 +174,7 @@ impl Talk<'_> {
                 })
                 .map(drop);
             }
-            ("/retry", ..) => Move::Retry,
+            ("/retry", ..) => Action::Retry,
             _ if word
                 .strip_prefix('/')
                 .is_some_and(|name| name.chars().all(char::is_alphabetic))
@@ -183,16 +183,22 @@ impl Talk<'_> {
                 say!("{HELP}");
                 return Ok(());
             }
-            (_, Some(id), "y" | "yes") => Move::Accept(id),
-            (_, Some(id), "" | "n" | "no") => Move::Reject(id, String::new()),
-            (_, Some(id), _) => Move::Reject(id, line.into()),
+            (_, Some(id), "y" | "yes") => Action::Accept { proposal: id },
+            (_, Some(id), "" | "n" | "no") => Action::Reject {
+                proposal: id,
+                reason: String::new(),
+            },
+            (_, Some(id), _) => Action::Reject {
+                proposal: id,
+                reason: line.into(),
+            },
             (.., "") => return Ok(()),
-            _ => Move::Say(line.into()),
+            _ => Action::Say(line.into()),
         };
         self.secrets.refresh(&self.control.home)?;
         let trunk = self.control.trunk()?;
         let mut chat = Chat::open(&self.control, &trunk, &self.secrets, &self.session)?;
-        chat.make(wanted, &console::own_name())?;
+        chat.begin_turn(wanted, &console::own_name())?;
         let stop = self.stop.lock().insert(CancellationToken::new()).clone();
         let tell = |kind, line: &str| match kind {
             Kind::Output => quote(line),
@@ -201,7 +207,7 @@ impl Talk<'_> {
                 paint(if kind == Kind::Error { RED } else { DIM }, line)
             ),
         };
-        let result = chat.carry_on(&self.model, tell, &stop).await;
+        let result = chat.finish_turn(&self.model, tell, &stop).await;
         self.stop.lock().take();
         result
     }
@@ -211,7 +217,7 @@ impl Talk<'_> {
 fn read(history: &History) -> Result<Option<String>> {
     let is_terminal = stdin().is_terminal();
     match history.proposal() {
-        Some((_, reply)) => {
+        Some(Proposal { reply, .. }) => {
             // What was typed before the blocks were on the screen is no answer to them.
             is_terminal
                 .then(|| rustix::termios::tcflush(stdin(), rustix::termios::QueueSelector::IFlush))

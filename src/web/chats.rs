@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::api::{self, Committed};
 use super::call::RequestContext;
 use super::route::{Json, Nothing, Outcome, Refused};
-use crate::app::chat::{Chat, Choice, Entry, History, Move};
+use crate::app::chat::{Action, Chat, Entry, History, ModelChoice};
 use crate::base::problem::one_line;
 use crate::model::names::Name;
 
@@ -31,7 +31,7 @@ pub struct Turn {
     #[schemars(skip)]
     shown_model: Option<String>,
     #[serde(flatten)]
-    choice: Choice,
+    choice: ModelChoice,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -88,26 +88,37 @@ pub fn show(call: &RequestContext, Session { session }: Session) -> Outcome<Json
     );
     Ok(Json(Transcript {
         is_busy,
-        proposal: history.proposal().map(|(id, _)| id),
-        plan_blocks: history.plan_blocks().map(|(id, _)| id),
-        entries: history.0,
+        proposal: history.proposal().map(|proposal| proposal.id),
+        plan_blocks: history.plan_blocks().map(|proposal| proposal.id),
+        entries: history.entries,
     }))
 }
 
 pub fn say(call: &RequestContext, turn: Turn) -> Done {
-    turn.take(call, Move::Say(turn.text.clone()))
+    turn.take(call, Action::Say(turn.text.clone()))
 }
 
 pub fn accept(call: &RequestContext, turn: Turn) -> Done {
-    turn.take(call, Move::Accept(turn.proposal()?))
+    turn.take(
+        call,
+        Action::Accept {
+            proposal: turn.proposal()?,
+        },
+    )
 }
 
 pub fn reject(call: &RequestContext, turn: Turn) -> Done {
-    turn.take(call, Move::Reject(turn.proposal()?, turn.text.clone()))
+    turn.take(
+        call,
+        Action::Reject {
+            proposal: turn.proposal()?,
+            reason: turn.text.clone(),
+        },
+    )
 }
 
 pub fn retry(call: &RequestContext, turn: Turn) -> Done {
-    turn.take(call, Move::Retry)
+    turn.take(call, Action::Retry)
 }
 
 pub fn stop(call: &RequestContext, Session { session }: Session) -> Done {
@@ -151,7 +162,7 @@ pub fn plan(
     let target = target
         .ok_or_else(|| Refused::new(400, "a plan needs a `target`", "name one of the config's"))?;
     let history = History::of(&call.control.home, &session)?;
-    if blocks.is_some() && blocks != history.plan_blocks().map(|(id, _)| id) {
+    if blocks.is_some() && blocks != history.plan_blocks().map(|proposal| proposal.id) {
         return Err(Refused::new(
             409,
             "other blocks are the latest now, so nothing was committed",
@@ -177,7 +188,7 @@ impl Turn {
         })
     }
 
-    fn take(&self, call: &RequestContext, wanted: Move) -> Done {
+    fn take(&self, call: &RequestContext, wanted: Action) -> Done {
         let (model, mut chat) = (
             self.choice.model(
                 &call.control.home,
@@ -191,7 +202,7 @@ impl Turn {
             .shown_model
             .as_ref()
             .is_none_or(|shown| *shown == model.describe());
-        if self.choice == Choice::default() && !is_as_shown {
+        if self.choice == ModelChoice::default() && !is_as_shown {
             return Err(Refused::new(
                 409,
                 format!(
@@ -201,11 +212,11 @@ impl Turn {
                 "choose another, or press it again",
             ));
         }
-        chat.make(wanted, call.name())?;
+        chat.begin_turn(wanted, call.name())?;
         let (stop, session) = (CancellationToken::new(), self.session.clone());
         call.site.turns.lock().insert(session.clone(), stop.clone());
         tokio::spawn(async move {
-            if let Err(error) = chat.carry_on(&model, |_, _| (), &stop).await {
+            if let Err(error) = chat.finish_turn(&model, |_, _| (), &stop).await {
                 tracing::warn!("the chat {session}: {}", one_line(&error));
             }
             stop.cancel();

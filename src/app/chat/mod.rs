@@ -1,86 +1,85 @@
 //! A conversation in which a model proposes code, and nothing runs until a person has accepted it.
 //!
-//! What is accepted runs only in a sandbox. The way to production is a task or a plan, and so a signature.
+//! What is accepted runs only in a sandbox. The way to production is a task or a plan, and so a
+//! signature.
 
+mod ask;
+mod export;
 mod history;
 mod output;
 mod provider;
 mod recovery;
 mod reply;
+mod repo_copy;
 mod sandbox;
+mod wire;
 
+use std::fs::File;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-pub use history::{Entry, History};
-use output::{Output, Screen};
+use anyhow::{Result, ensure};
 use parking_lot::Mutex;
-pub use provider::{Choice, Model};
-pub use recovery::recover_all;
-use recovery::{ModelCall, OpenTurn};
-pub use reply::{Part, Reply};
 use tokio_util::sync::CancellationToken;
 
+pub use self::history::{Entry, History, Proposal};
+use self::output::{Output, Screen};
+pub use self::provider::{Model, ModelChoice};
+use self::recovery::OpenTurn;
+pub use self::recovery::recover_all;
+pub use self::reply::{Part, Reply};
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::base::clock;
 use crate::base::problem::{one_line, problem, refuse};
-use crate::broker::{Cutoff, Meter, Models, RunMonitor};
 use crate::gate::Approved;
 use crate::model::names::{Name, Sha, TaskId};
-use crate::model::prices::{Price, Tokens};
-use crate::model::spend::{Account, Allowance, Spend, Spent, Usage};
+use crate::model::spend::Spend;
 use crate::protocol::message::Block;
 use crate::runtime::WorkspaceSpec;
 use crate::store::StateDir;
 use crate::store::log::{Kind, Log};
+use crate::store::mask::Mask;
 use crate::store::secrets::Secrets;
 
-/// The spend meter has each session as a task of this pattern, done by the agent `chat`.
-///
-/// An id never has `.lock` in it, so the dot may have become a dash.
+/// The spend meter records each session as a task whose id matches this glob, done by the agent
+/// `chat`. An id never has `.lock` in it, so the dot may have become a dash.
 pub const ACCOUNTS: &str = "chat[.-]*";
-const MAX_MESSAGE: usize = 64 << 10;
-const MAX_HISTORY: usize = 1 << 20;
-const TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
 /// One turn of a session. While it exists, nobody else can take one.
 pub struct Chat {
     session: Name,
-    home: StateDir,
+    state_dir: StateDir,
     approved: Arc<Approved>,
-    trunk: (String, Sha),
-    blueprint: WorkspaceSpec,
+    trunk_name: String,
+    trunk_head: Sha,
+    workspace_spec: WorkspaceSpec,
     spend: Arc<Mutex<Spend>>,
     secrets: Secrets,
-    /// What this turn has accepted.
+    /// The blocks that this turn has accepted.
     accepted: Vec<Block>,
-    _lock: std::fs::File,
+    _lock: File,
 }
 
-/// A proposal is named by its id, so that a yes never goes to one that the person has not seen.
-pub enum Move {
+/// What a person does to begin a turn. A proposal is named by its id, so that a yes never goes to
+/// one that the person has not seen.
+pub enum Action {
     Say(String),
-    Accept(String),
-    Reject(String, String),
-    /// After a model could not be asked.
+    Accept {
+        proposal: String,
+    },
+    Reject {
+        proposal: String,
+        reason: String,
+    },
+    /// Asks the model again, after it could not be asked.
     Retry,
 }
 
-impl History {
-    pub fn of(home: &StateDir, session: &Name) -> Result<Self> {
-        Ok(Self(
-            home.database()?
-                .map(|database| database.chat(session))
-                .transpose()?
-                .unwrap_or_default(),
-        ))
-    }
-}
-
+/// The task id under which a session's spend is recorded.
 pub fn account(session: &Name) -> TaskId {
-    format!("chat.{session}").parse().expect("it has letters")
+    let id = format!("chat.{session}");
+    id.parse().expect("any text with a letter makes an id")
 }
 
 impl Chat {
@@ -94,10 +93,11 @@ impl Chat {
         recovery::recover(&control.home, session)?;
         Ok(Self {
             session: session.clone(),
-            home: control.home.clone(),
+            state_dir: control.home.clone(),
             approved: trunk.approved.clone(),
-            trunk: (trunk.name.clone(), trunk.head),
-            blueprint: WorkspaceSpec::of(&control.repo, &control.home, &trunk.approved, "")?,
+            trunk_name: trunk.name.clone(),
+            trunk_head: trunk.head,
+            workspace_spec: WorkspaceSpec::of(&control.repo, &control.home, &trunk.approved, "")?,
             spend: control.spend.clone(),
             secrets: secrets.clone(),
             accepted: Vec::new(),
@@ -105,205 +105,123 @@ impl Chat {
         })
     }
 
-    /// Records the person's move. [`Self::carry_on`] does what follows from it.
-    pub fn make(&mut self, wanted: Move, by: &str) -> Result<()> {
-        let (history, by) = (self.history()?, by.to_owned());
-        let proposal = |id: String| {
-            let open = history.proposal().filter(|(open, _)| *open == id);
-            open.ok_or_else(|| {
-                problem(
-                    "that proposal is no longer the open one, so nothing was run",
-                    "read the chat again",
-                )
-            })
-        };
-        let words = |text: String| {
-            ensure!(
-                text.len() <= MAX_MESSAGE,
-                "a message may be up to {} KiB",
-                MAX_MESSAGE >> 10
-            );
-            Ok(self.secrets.mask(&self.approved.config).apply(text.trim()))
-        };
-        let entry = match wanted {
-            Move::Say(text) if text.trim().is_empty() => {
-                refuse!("the message is empty", "describe a job")
+    /// Records a person's action. [`Self::finish_turn`] does what follows from it.
+    pub fn begin_turn(&mut self, action: Action, by: &str) -> Result<()> {
+        let history = self.history()?;
+        let by = by.to_owned();
+        let entry = match action {
+            Action::Say(text) => {
+                if text.trim().is_empty() {
+                    refuse!("the message is empty", "describe a job");
+                }
+                let text = self.checked_message(&text)?;
+                Entry::Said { by, text }
             }
-            Move::Say(text) => Entry::Said {
-                by,
-                text: words(text)?,
-            },
-            Move::Reject(id, reason) => proposal(id)
-                .and(words(reason))
-                .map(|reason| Entry::Rejected { by, reason })?,
-            Move::Accept(id) => {
-                self.accepted = proposal(id)?.1.blocks().cloned().collect();
+            Action::Reject { proposal, reason } => {
+                open_proposal(&history, &proposal)?;
+                let reason = self.checked_message(&reason)?;
+                Entry::Rejected { by, reason }
+            }
+            Action::Accept { proposal } => {
+                let reply = open_proposal(&history, &proposal)?.reply;
+                self.accepted = reply.blocks().cloned().collect();
                 Entry::Accepted { by }
             }
-            Move::Retry if history.awaits_model() => {
-                return OpenTurn::default().save(&self.home, &self.session);
+            Action::Retry => {
+                if !history.awaits_model() {
+                    refuse!("the model has answered everything", "say something more");
+                }
+                return OpenTurn::default().save(&self.state_dir, &self.session);
             }
-            Move::Retry => refuse!("the model has answered everything", "say something more"),
         };
-        OpenTurn::default().save(&self.home, &self.session)?;
+        OpenTurn::default().save(&self.state_dir, &self.session)?;
         self.record(&entry)
     }
 
     /// Runs what was accepted, and asks the model whatever it has yet to answer.
-    pub async fn carry_on(
+    pub async fn finish_turn(
         self,
         model: &Model,
         screen: Screen,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let number = self.history()?.0.len().saturating_sub(1);
-        let log = Log::append_to(
-            &self.home.chat_log(&self.session, number),
-            self.secrets.mask(&self.approved.config),
-        )?;
+        let last_entry = self.history()?.entries.len().saturating_sub(1);
+        let log_path = self.state_dir.chat_log(&self.session, last_entry);
+        let log = Log::append_to(&log_path, self.mask())?;
         if !self.accepted.is_empty() {
             let output = Output::new(log.clone(), screen);
-            let ran = self.run(&output, stop).await;
-            let succeeded = ran
-                .inspect_err(|error| output.write(Kind::Error, &one_line(error)))
-                .unwrap_or(false);
-            self.record(&Entry::Ran {
-                succeeded,
-                output: output.excerpt(),
-            })?;
+            let succeeded = match self.run_accepted(&output, stop).await {
+                Ok(succeeded) => succeeded,
+                Err(error) => {
+                    output.write(Kind::Error, &one_line(&error));
+                    false
+                }
+            };
+            let output = output.excerpt();
+            self.record(&Entry::Ran { succeeded, output })?;
         }
         let history = self.history()?;
         if history.awaits_model() && !stop.is_cancelled() {
             screen(Kind::Thought, &format!("asking {}…", model.name));
-            let reply = self.ask(model, &history, log, stop).await;
-            self.record(&reply.map_or_else(
-                |error| Entry::Trouble {
+            let entry = match self.ask(model, &history, log, stop).await {
+                Ok(reply) => Entry::Replied(reply),
+                Err(error) => Entry::Trouble {
                     text: one_line(&error),
                 },
-                Entry::Replied,
-            ))?;
+            };
+            self.record(&entry)?;
         }
-        OpenTurn::close(&self.home, &self.session)?;
-        let home = self.home.clone();
+        OpenTurn::close(&self.state_dir, &self.session)?;
+        // The lock is released first, so that the console sees that the chat is no longer busy.
+        let state_dir = self.state_dir.clone();
         drop(self);
-        home.ring()
+        state_dir.ring()
     }
 
-    async fn ask(
-        &self,
-        model: &Model,
-        history: &History,
-        log: Log,
-        stop: &CancellationToken,
-    ) -> Result<Reply> {
-        let (config, now) = (&self.approved.config, clock::now());
-        let targets = config
-            .targets
-            .keys()
-            .map(|name| &**name)
-            .collect::<Vec<_>>()
-            .join(", ");
-        let messages = history.messages();
-        if messages
+    /// Deletes the session with its history, its container and its files.
+    pub async fn delete(self) -> Result<()> {
+        let entries = self.history()?.entries;
+        let has_sandbox = entries
             .iter()
-            .map(|message| message.text.len())
-            .sum::<usize>()
-            > MAX_HISTORY
-        {
-            refuse!("this chat has passed 1 MiB", "go on in a new session");
+            .any(|entry| matches!(entry, Entry::Accepted { .. }));
+        if has_sandbox {
+            self.remove_sandbox().await?;
         }
-        let (route, headers, body) = model.request(
-            &format!("{}{targets}", include_str!("instructions.md")),
-            &messages,
-        );
+        ModelChoice::forget(&self.state_dir, &self.session)?;
+        self.state_dir.forget_chat(&self.session)
+    }
 
-        let (saved, began) = self
-            .home
-            .create_database()
-            .and_then(|database| Ok((database.spend("*")?, database.chat_began(&self.session)?)))?;
-        self.spend.lock().catch_up(saved);
-        // Each call has an account of its own, so that no two processes ever write the same one.
-        let account = Account {
-            task: account(&self.session),
-            run: now,
-            agent: "chat".parse().map_err(anyhow::Error::msg)?,
-        };
-        let mut allowance = Allowance::new(config, config.chat.budget, None, began);
-        allowance.task = allowance.task.into_iter().chain(allowance.run.take()).min();
-        let tokens = Tokens {
-            input: body.to_string().len() as u64 / 4,
-            output: provider::MAX_REPLY,
-            ..Tokens::default()
-        };
-        let price = config.price(&model.provider, &model.name, now);
-        let assumed_usd = price
-            .unwrap_or_else(|| Price::assumed(&model.name, now))
-            .of(tokens);
-        let call = ModelCall {
-            account: account.clone(),
-            line: Spend::line(now, &model.name),
-            guess: Usage {
-                requests: 1,
-                unreported: 1,
-                assumed_usd,
-                ..Usage::default()
-            },
-        };
-        OpenTurn { call: Some(call) }.save(&self.home, &self.session)?;
-        let meter = Meter::new(account, allowance, self.spend.clone(), self.home.clone());
-        let key = model
-            .provider
-            .key
-            .as_ref()
-            .map(|key| self.secrets.require(key))
-            .transpose()?;
-        let models = Arc::new(Models {
-            config: config.clone(),
-            provider: model.provider.clone(),
-            key,
-            meter,
-        });
-        let notes = Arc::new(RunMonitor::new(log));
-        let asking = tokio::time::timeout(
-            TIMEOUT,
-            models.ask(&notes, &route, &headers, &body, provider::MAX_REPLY),
+    /// Refuses a message that is too long, and redacts any other.
+    fn checked_message(&self, text: &str) -> Result<String> {
+        let limit = MAX_MESSAGE_BYTES >> 10;
+        ensure!(
+            text.len() <= MAX_MESSAGE_BYTES,
+            "a message may be up to {limit} KiB"
         );
-        let reply = stop.run_until_cancelled(asking).await;
-        models.meter.save().await;
+        Ok(self.mask().apply(text.trim()))
+    }
 
-        let name = &model.provider.name;
-        let reply = reply
-            .context("it was stopped")?
-            .map_err(|_| anyhow!("{name} did not answer within ten minutes"))?;
-        let taken = notes.taken();
-        match (reply.map(|reply| model.read(&reply)), &taken.cutoff) {
-            (Some((text, is_whole)), _) if !text.trim().is_empty() => {
-                Ok(Reply::read(&model.name, &text, is_whole))
-            }
-            (_, Some(Cutoff::Budget(Spent::Task(limit)))) => {
-                refuse!(
-                    "this chat's budget of {limit} is spent",
-                    "go on in a new session, or raise it in the config"
-                )
-            }
-            (_, Some(cutoff)) => Err(anyhow!("{cutoff}")),
-            _ => Err(anyhow!(
-                taken
-                    .trouble
-                    .clone()
-                    .unwrap_or(format!("{name} sent a reply with no text"))
-            )),
-        }
+    fn mask(&self) -> Mask {
+        self.secrets.mask(&self.approved.config)
     }
 
     fn history(&self) -> Result<History> {
-        History::of(&self.home, &self.session)
+        History::of(&self.state_dir, &self.session)
     }
 
     fn record(&self, entry: &Entry) -> Result<()> {
-        self.home
-            .create_database()?
-            .add_to_chat(&self.session, entry, clock::now())?;
-        self.home.ring()
+        let database = self.state_dir.create_database()?;
+        database.add_to_chat(&self.session, entry, clock::now())?;
+        self.state_dir.ring()
+    }
+}
+
+fn open_proposal<'a>(history: &'a History, id: &str) -> Result<Proposal<'a>> {
+    match history.proposal() {
+        Some(proposal) if proposal.id == id => Ok(proposal),
+        _ => Err(problem(
+            "that proposal is no longer the open one, so nothing was run",
+            "read the chat again",
+        )),
     }
 }

@@ -9,8 +9,10 @@ use crate::base::text;
 use crate::store::log::{Kind, Lines, Log, Reader};
 
 /// Of a long output the model gets this much of the start, and as much of the end.
-const EXCERPT: usize = 8 << 10;
+const EXCERPT_BYTES: usize = 8 << 10;
+const MAX_LINE_CHARS: usize = 2000;
 
+/// Shows one line to the person.
 pub type Screen = fn(Kind, &str);
 
 pub struct Output {
@@ -23,8 +25,8 @@ pub struct Output {
 struct Excerpt {
     start: String,
     end: VecDeque<String>,
-    end_size: usize,
-    left_out: usize,
+    end_bytes: usize,
+    lines_left_out: usize,
 }
 
 impl Output {
@@ -41,11 +43,13 @@ impl Output {
         Lines::redacted(&self.log.mask)
     }
 
-    /// The model is told nothing of the kind `Thought`.
+    /// A line of the kind `Thought` is kept from the model.
     pub fn write(&self, kind: Kind, line: &str) {
         let line = text::output(&self.log.mask.apply(line));
         (self.screen)(kind, &line);
-        (kind != Kind::Thought).then(|| self.excerpt.lock().push(&line));
+        if kind != Kind::Thought {
+            self.excerpt.lock().push(&line);
+        }
         self.log.write(kind, line);
     }
 
@@ -68,25 +72,25 @@ pub fn excerpt_of(log: PathBuf) -> anyhow::Result<String> {
 
 impl Excerpt {
     fn push(&mut self, line: &str) {
-        let line = text::clipped(line, 2000) + "\n";
-        if self.start.len() < EXCERPT {
-            return self.start += &line;
+        let line = text::clipped(line, MAX_LINE_CHARS) + "\n";
+        if self.start.len() < EXCERPT_BYTES {
+            self.start += &line;
+            return;
         }
-        self.end_size += line.len();
+        self.end_bytes += line.len();
         self.end.push_back(line);
-        while self.end_size > EXCERPT {
-            self.end_size -= self.end.pop_front().map_or(0, |line| line.len());
-            self.left_out += 1;
+        while self.end_bytes > EXCERPT_BYTES {
+            self.end_bytes -= self.end.pop_front().map_or(0, |line| line.len());
+            self.lines_left_out += 1;
         }
     }
 
     fn finish(self) -> String {
-        let gap = (self.left_out > 0)
-            .then(|| format!("[{} left out]\n", text::count(self.left_out, "line")));
-        [self.start]
-            .into_iter()
-            .chain(gap)
-            .chain(self.end)
-            .collect()
+        let mut excerpt = self.start;
+        if self.lines_left_out > 0 {
+            excerpt += &format!("[{} left out]\n", text::count(self.lines_left_out, "line"));
+        }
+        excerpt.extend(self.end);
+        excerpt
     }
 }

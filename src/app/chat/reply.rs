@@ -1,4 +1,4 @@
-//! A model's reply, cut once into prose and blocks. What is shown and what is run are both these same parts.
+//! A model's reply, cut once into prose and blocks. The same parts are shown and run.
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 use schemars::JsonSchema;
@@ -10,7 +10,7 @@ use crate::protocol::message::{Block, Language};
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Reply {
     pub model: String,
-    /// As it came.
+    /// The whole reply, as the model wrote it.
     pub text: String,
     pub parts: Vec<Part>,
     /// Why nothing of it can run.
@@ -32,78 +32,89 @@ impl Reply {
         } else {
             Err("the reply was cut short")
         };
-        let fault = parts.as_ref().err().map(ToString::to_string);
+        let (parts, fault) = match parts {
+            Ok(parts) => (parts, None),
+            Err(fault) => (vec![Part::Prose(text.clone())], Some(fault.to_owned())),
+        };
         Self {
             model: model.into(),
-            parts: parts.unwrap_or_else(|_| vec![Part::Prose(text.clone())]),
             text,
+            parts,
             fault,
         }
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        self.parts.iter().filter_map(|part| {
-            if let Part::Block(block) = part {
-                Some(block)
-            } else {
-                None
-            }
+        self.parts.iter().filter_map(|part| match part {
+            Part::Block(block) => Some(block),
+            Part::Prose(_) => None,
         })
     }
 
+    pub fn has_blocks(&self) -> bool {
+        self.blocks().next().is_some()
+    }
+
     pub fn prose(&self) -> String {
-        let prose = self.parts.iter().filter_map(|part| {
+        let mut paragraphs = Vec::new();
+        for part in &self.parts {
             if let Part::Prose(text) = part {
-                Some(&**text)
-            } else {
-                None
+                paragraphs.push(text.as_str());
             }
-        });
-        prose.collect::<Vec<_>>().join("\n\n")
+        }
+        paragraphs.join("\n\n")
     }
 }
 
+/// A fenced block that is empty, or in a language that cannot be run, stays in the prose.
 fn parts(text: &str) -> Result<Vec<Part>, &'static str> {
-    let (mut parts, mut taken, mut events) = (Vec::new(), 0, Parser::new(text).into_offset_iter());
-    let prose = |text: &str| {
-        Some(text.trim())
-            .filter(|text| !text.is_empty())
-            .map(|text| Part::Prose(text.into()))
-    };
+    let mut parts = Vec::new();
+    let mut prose_start = 0;
+    let mut events = Parser::new(text).into_offset_iter();
     while let Some((event, range)) = events.next() {
         let Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) = event else {
             continue;
         };
-        let inside = events
-            .by_ref()
-            .take_while(|(event, _)| *event != Event::End(TagEnd::CodeBlock));
-        let (mut code, mut end) = (String::new(), range.start);
-        for (event, piece) in inside {
-            if let Event::Text(text) = event {
-                code += &text;
-                end = piece.end;
+        let mut code = String::new();
+        let mut code_end = range.start;
+        for (event, piece) in events.by_ref() {
+            match event {
+                Event::End(TagEnd::CodeBlock) => break,
+                Event::Text(text) => {
+                    code += &text;
+                    code_end = piece.end;
+                }
+                _ => {}
             }
         }
-        if !text[end..range.end].contains(['`', '~']) {
+        let has_closing_fence = text[code_end..range.end].contains(['`', '~']);
+        if !has_closing_fence {
             return Err("a block has no end");
         }
-        let Some(language) = language(&info).filter(|_| !code.trim().is_empty()) else {
+        let Some(language) = language(&info) else {
             continue;
         };
+        if code.trim().is_empty() {
+            continue;
+        }
         if text::code(&code) != code {
             return Err(
                 "a block has control or invisible characters, so it cannot be shown as it is",
             );
         }
-        parts.extend(
-            prose(&text[taken..range.start])
-                .into_iter()
-                .chain([Part::Block(Block { language, code })]),
-        );
-        taken = range.end;
+        push_prose(&mut parts, &text[prose_start..range.start]);
+        parts.push(Part::Block(Block { language, code }));
+        prose_start = range.end;
     }
-    parts.extend(prose(&text[taken..]));
+    push_prose(&mut parts, &text[prose_start..]);
     Ok(parts)
+}
+
+fn push_prose(parts: &mut Vec<Part>, text: &str) {
+    let text = text.trim();
+    if !text.is_empty() {
+        parts.push(Part::Prose(text.into()));
+    }
 }
 
 fn language(info: &str) -> Option<Language> {
@@ -119,37 +130,32 @@ fn language(info: &str) -> Option<Language> {
 mod tests {
     use super::*;
 
-    fn code(text: &str) -> (Vec<String>, Option<String>) {
+    #[test]
+    fn blocks_in_languages_that_can_run_are_kept_as_they_are() {
+        let text = "Why.\r\n\r\n1. First:\n   ```Shell\n   ls  \n   ```\n\
+                    ```yaml\na: b\n```\n~~~py\nprint('```')\n~~~";
         let reply = Reply::read("model", text, true);
-        (
-            reply.blocks().map(|block| block.code.clone()).collect(),
-            reply.fault,
-        )
+        let code: Vec<&str> = reply.blocks().map(|block| &*block.code).collect();
+        assert_eq!(code, ["ls  \n", "print('```')\n"]);
+        assert_eq!(reply.fault, None);
     }
 
     #[test]
-    fn only_whole_and_visible_blocks_can_run() {
-        let good = "Why.\r\n\r\n1. First:\n   ```Shell\n   ls  \n   ```\n```yaml\na: b\n```\n~~~py\nprint('```')\n~~~";
-        assert_eq!(
-            code(good),
-            (vec!["ls  \n".into(), "print('```')\n".into()], None)
-        );
-        for bad in [
+    fn nothing_can_run_if_a_block_is_unended_or_has_invisible_characters() {
+        for text in [
             "```sh\nls\n```\n```sh\nrm -r /tmp/",
             "````sh\nls\n```",
             "```sh\nls \u{202e}x\n```",
             "```sh\nls\x1b[2K\n```",
         ] {
-            assert!(
-                matches!(code(bad), (blocks, Some(_)) if blocks.is_empty()),
-                "{bad:?}"
-            );
+            let reply = Reply::read("model", text, true);
+            assert!(!reply.has_blocks(), "{text:?}");
+            assert!(reply.fault.is_some(), "{text:?}");
         }
-        assert_eq!(
-            Reply::read("model", "```sh\nls\n```", false)
-                .blocks()
-                .count(),
-            0
-        );
+    }
+
+    #[test]
+    fn nothing_of_a_reply_that_was_cut_short_can_run() {
+        assert!(!Reply::read("model", "```sh\nls\n```", false).has_blocks());
     }
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Page, markdown, parts};
-use crate::app::chat::{self, Choice, Entry, History, Part, Reply};
+use crate::app::chat::{self, Entry, History, ModelChoice, Part, Proposal, Reply};
 use crate::base::text;
 use crate::model::names::Name;
 use crate::web::call::RequestContext;
@@ -23,7 +23,7 @@ pub fn one(call: &RequestContext, Which { session }: Which) -> Outcome<Page> {
         .map_err(anyhow::Error::msg)?;
     let (is_busy, history) = (home.chat_is_busy(&session), History::of(home, &session)?);
     let (model, route) = (
-        Choice::default().model(home, &session, call.config(), &call.site.secrets),
+        ModelChoice::default().model(home, &session, call.config(), &call.site.secrets),
         |verb: &str| format!("/api/v1/chats/{session}/{verb}"),
     );
     let facts = [
@@ -31,7 +31,7 @@ pub fn one(call: &RequestContext, Which { session }: Which) -> Outcome<Page> {
         model.as_ref().ok().map(chat::Model::describe),
         Some(call.control.usage_of(&chat::account(&session)).describe()),
     ];
-    let is_running = is_busy && matches!(history.0.last(), Some(Entry::Accepted { .. }));
+    let is_running = is_busy && matches!(history.entries.last(), Some(Entry::Accepted { .. }));
     let content = html! {
         div.heading.live #about data-choice {
             h1 { "Chat " span.muted { (parts::facts(facts)) } }
@@ -41,16 +41,16 @@ pub fn one(call: &RequestContext, Which { session }: Which) -> Outcome<Page> {
             div {
                 @if let Err(error) = &model { div.notice { p { (parts::words(&crate::base::problem::one_line(error))) } } }
                 div.live.talk #history data-follow {
-                    @if history.0.is_empty() {
+                    @if history.entries.is_empty() {
                         div.empty {
                             h2 { "Describe a small job" }
                             p { "A model answers with its reasons and its code. Nothing runs until you accept, and then only in a sandbox with a copy of the repo and no network or keys." }
                         }
                     }
-                    @for said in &history.0 { (entry(said)) }
+                    @for said in &history.entries { (entry(said)) }
                 }
                 div.live #progress {
-                    @if is_running { (parts::log(&format!("{}?entry={}", route("stream"), history.0.len() - 1))) }
+                    @if is_running { (parts::log(&format!("{}?entry={}", route("stream"), history.entries.len() - 1))) }
                     @if is_busy {
                         div.actions { span.pill.running role="status" { @if is_running { "running" } @else { "thinking" } } @if call.may_act() { (parts::button("Stop", &route("stop"))) } }
                     } @else if history.awaits_model() && call.may_act() {
@@ -58,7 +58,7 @@ pub fn one(call: &RequestContext, Which { session }: Which) -> Outcome<Page> {
                     }
                 }
                 div.live #decision {
-                    @if let Some((id, reply)) = history.proposal().filter(|_| !is_busy && call.may_act()) { (decision(&id, reply, &route)) }
+                    @if let Some(Proposal { id, reply }) = history.proposal().filter(|_| !is_busy && call.may_act()) { (decision(&id, reply, &route)) }
                 }
                 @if call.may_act() {
                     form.fields #say method="post" data-post=(route("say")) data-with-choice {
@@ -79,7 +79,7 @@ pub fn one(call: &RequestContext, Which { session }: Which) -> Outcome<Page> {
                 }
             }
             div {
-                div.live #filing { @if call.may_act() && !history.0.is_empty() { (filing(call, &history, &route)) } }
+                div.live #filing { @if call.may_act() && !history.entries.is_empty() { (filing(call, &history, &route)) } }
                 section.card {
                     h2 { "Sessions" }
                     ul.plain.live #sessions { @for (name, at) in sessions.iter().take(30) {
@@ -148,7 +148,7 @@ fn filing(call: &RequestContext, history: &History, route: &dyn Fn(&str) -> Stri
                     (parts::verdict())
                 }
             }
-            @if let Some((id, reply)) = history.plan_blocks() && !targets.is_empty() {
+            @if let Some(Proposal { id, reply }) = history.plan_blocks() && !targets.is_empty() {
                 details #as-plan {
                     summary { "Make its latest blocks a plan" }
                     form.fields method="post" data-post=(route("plan")) data-then="/review" data-fields=(serde_json::json!({"blocks": id})) data-pinned {

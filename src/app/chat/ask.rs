@@ -1,0 +1,143 @@
+//! One call to a chat's model, metered and held to the budgets as an agent's calls are.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use super::recovery::{ModelCall, OpenTurn};
+use super::wire::{self, MAX_REPLY_TOKENS, ModelRequest};
+use super::{Chat, History, Model, Reply};
+use crate::base::clock;
+use crate::base::problem::refuse;
+use crate::broker::{Cutoff, Meter, Models, RunMonitor};
+use crate::model::prices::{Price, Tokens};
+use crate::model::spend::{Account, Allowance, Spend, Spent, Usage};
+use crate::store::log::Log;
+
+const MAX_HISTORY_BYTES: usize = 1 << 20;
+const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
+/// For estimating the tokens of a request whose usage is never reported.
+const BYTES_PER_TOKEN: u64 = 4;
+
+impl Chat {
+    pub(super) async fn ask(
+        &self,
+        model: &Model,
+        history: &History,
+        log: Log,
+        stop: &CancellationToken,
+    ) -> Result<Reply> {
+        let now = clock::now();
+        let request = self.request(model, history)?;
+        let allowance = self.allowance()?;
+        // Each call has an account of its own, so that no two processes ever write the same one.
+        let account = Account {
+            task: super::account(&self.session),
+            run: now,
+            agent: "chat".parse().map_err(anyhow::Error::msg)?,
+        };
+        let call = ModelCall {
+            account: account.clone(),
+            line: Spend::line(now, &model.name),
+            guess: self.assumed_usage(model, &request, now),
+        };
+        OpenTurn { call: Some(call) }.save(&self.state_dir, &self.session)?;
+
+        let models = Arc::new(Models {
+            config: self.approved.config.clone(),
+            provider: model.provider.clone(),
+            key: model.key(&self.secrets)?,
+            meter: Meter::new(
+                account,
+                allowance,
+                self.spend.clone(),
+                self.state_dir.clone(),
+            ),
+        });
+        let monitor = Arc::new(RunMonitor::new(log));
+        let asking = models.ask(
+            &monitor,
+            &request.route,
+            &request.headers,
+            &request.body,
+            MAX_REPLY_TOKENS,
+        );
+        let outcome = stop
+            .run_until_cancelled(tokio::time::timeout(REPLY_TIMEOUT, asking))
+            .await;
+        models.meter.save().await;
+
+        let provider = &model.provider.name;
+        let Ok(response) = outcome.context("it was stopped")? else {
+            bail!("{provider} did not answer within ten minutes");
+        };
+        if let Some(response) = response {
+            let completion = wire::completion(model, &response);
+            if !completion.text.trim().is_empty() {
+                return Ok(Reply::read(
+                    &model.name,
+                    &completion.text,
+                    completion.is_whole,
+                ));
+            }
+        }
+        let observed = monitor.taken();
+        match (&observed.cutoff, &observed.trouble) {
+            (Some(Cutoff::Budget(Spent::Task(limit))), _) => refuse!(
+                "this chat's budget of {limit} is spent",
+                "go on in a new session, or raise it in the config"
+            ),
+            (Some(cutoff), _) => bail!("{cutoff}"),
+            (None, Some(trouble)) => bail!("{trouble}"),
+            (None, None) => bail!("{provider} sent a reply with no text"),
+        }
+    }
+
+    fn request(&self, model: &Model, history: &History) -> Result<ModelRequest> {
+        let messages = history.messages();
+        let size: usize = messages.iter().map(|message| message.text.len()).sum();
+        if size > MAX_HISTORY_BYTES {
+            refuse!("this chat has passed 1 MiB", "go on in a new session");
+        }
+        let targets = super::export::target_names(&self.approved.config);
+        let instructions = format!("{}{targets}", include_str!("instructions.md"));
+        Ok(wire::request(model, &instructions, &messages))
+    }
+
+    /// Brings the spend up to date with other processes, and returns the limits on this session.
+    fn allowance(&self) -> Result<Allowance> {
+        let database = self.state_dir.create_database()?;
+        let saved = database.spend("*")?;
+        let began = database.chat_began(&self.session)?;
+        self.spend.lock().catch_up(saved);
+        let config = &self.approved.config;
+        let mut allowance = Allowance::new(config, config.chat.budget, None, began);
+        // The limit on one run holds for the session as a whole, and not for each call.
+        let run_limit = allowance.run.take();
+        allowance.task = [allowance.task, run_limit].into_iter().flatten().min();
+        Ok(allowance)
+    }
+
+    /// What the call is counted as if its reply is never seen.
+    fn assumed_usage(&self, model: &Model, request: &ModelRequest, now: Timestamp) -> Usage {
+        let tokens = Tokens {
+            input: request.body.to_string().len() as u64 / BYTES_PER_TOKEN,
+            output: MAX_REPLY_TOKENS,
+            ..Tokens::default()
+        };
+        let known_price = self
+            .approved
+            .config
+            .price(&model.provider, &model.name, now);
+        let price = known_price.unwrap_or_else(|| Price::assumed(&model.name, now));
+        Usage {
+            requests: 1,
+            unreported: 1,
+            assumed_usd: price.of(tokens),
+            ..Usage::default()
+        }
+    }
+}
