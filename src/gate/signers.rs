@@ -213,6 +213,7 @@ fn time(text: &str) -> Result<Timestamp, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::properties::damaged;
 
     const KEY: &str =
         "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBERERERERERERERERERERERERERERERERERERERERER";
@@ -242,5 +243,18 @@ mod tests {
         );
         let valid = |time: &str| signers.usable[1].is_valid_at(time.parse().unwrap());
         assert!(valid("2027-01-31T00:00:00Z") && !valid("2027-01-31T00:00:01Z"));
+    }
+
+    const SAMPLE: &str = "a@b valid-after=\"20270131\",namespaces=\"g*\" ssh-ed25519 \
+                          AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl\n";
+
+    proptest::proptest! {
+        #[test]
+        fn a_damaged_file_is_read_or_refused(bytes in damaged(&[SAMPLE])) {
+            let measured = allocation_counter::measure(|| {
+                let _ = Signers::parse(&bytes);
+            });
+            proptest::prop_assert!(measured.bytes_max < 8 << 20);
+        }
     }
 }

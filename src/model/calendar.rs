@@ -35,6 +35,7 @@ impl Zone {
         )
     }
 
+    /// The start of the month that `time` is in, and of the next.
     pub fn month(&self, time: Timestamp) -> (Timestamp, Timestamp) {
         let date = self.at(time).date();
         (
@@ -43,16 +44,15 @@ impl Zone {
         )
     }
 
-    /// As a reason gives it: the time alone if that is today.
+    /// A time for people to read. The date is left out if it is today.
     pub fn describe(&self, time: Timestamp, now: Timestamp) -> String {
         let is_today = self.at(time).date() == self.at(now).date();
-        self.at(time)
-            .strftime(if is_today {
-                "%H:%M %Z"
-            } else {
-                "%Y-%m-%d %H:%M %Z"
-            })
-            .to_string()
+        let format = if is_today {
+            "%H:%M %Z"
+        } else {
+            "%Y-%m-%d %H:%M %Z"
+        };
+        self.at(time).strftime(format).to_string()
     }
 
     fn start_of(&self, date: jiff::civil::Date) -> Timestamp {
@@ -95,16 +95,7 @@ impl FromStr for Schedule {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut words: Vec<&str> = text.split_whitespace().collect();
-        let prefix = words
-            .first()
-            .and_then(|word| word.strip_prefix("CRON_TZ=").or(word.strip_prefix("TZ=")));
-        let zone = match (prefix, &words[..]) {
-            (Some(zone), _) => (words.remove(0), Some(zone)).1,
-            (None, [_, last] | [_, _, _, _, _, last]) if last.starts_with(char::is_alphabetic) => {
-                words.pop()
-            }
-            _ => None,
-        };
+        let zone = take_zone(&mut words);
         let line = words.join(" ");
         let line = match line.to_lowercase().trim_start_matches('@') {
             "hourly" => "0 * * * *",
@@ -113,10 +104,10 @@ impl FromStr for Schedule {
             "monthly" => "0 0 1 * *",
             _ => &line,
         };
-        let wrong = |cause: &str| {
+        let invalid = |cause: &str| {
             format!(
-                "`{text}` is not a schedule ({cause}); write hourly, daily, weekly, or five cron fields as in \
-                 \"30 2 * * 1-5 Europe/Paris\""
+                "`{text}` is not a schedule ({cause}); write hourly, daily, weekly, \
+                 or five cron fields as in \"30 2 * * 1-5 Europe/Paris\""
             )
         };
         let parser = CronParser::builder()
@@ -127,16 +118,31 @@ impl FromStr for Schedule {
         let cron = parser
             .build()
             .parse(line)
-            .map_err(|error| wrong(error.to_string().trim_end_matches('.')))?;
+            .map_err(|error| invalid(error.to_string().trim_end_matches('.')))?;
         let schedule = Self {
             cron,
             zone: zone.map(str::parse).transpose()?,
         };
         schedule
             .next_after(Timestamp::UNIX_EPOCH, &Zone::default())
-            .ok_or_else(|| wrong("no date matches it"))?;
+            .ok_or_else(|| invalid("no date matches it"))?;
         Ok(schedule)
     }
+}
+
+/// Takes the zone out of a schedule's words: a leading `TZ=`, or a name after the last field.
+fn take_zone<'a>(words: &mut Vec<&'a str>) -> Option<&'a str> {
+    let first: &'a str = words.first()?;
+    if let Some(zone) = first.strip_prefix("CRON_TZ=").or(first.strip_prefix("TZ=")) {
+        words.remove(0);
+        return Some(zone);
+    }
+    // A timetable is one word, such as `daily`, or five cron fields.
+    let has_extra_word = matches!(words.len(), 2 | 6);
+    if has_extra_word && words.last()?.starts_with(char::is_alphabetic) {
+        return words.pop();
+    }
+    None
 }
 
 #[cfg(test)]

@@ -1,8 +1,12 @@
 //! `.agentlab/config.yaml`.
 
-mod vet;
+mod agent;
+mod paths;
+mod secrets;
+mod target;
+mod validate;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -10,20 +14,21 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
+pub use self::agent::{Agent, Auth, Kind, OnLimit};
+pub use self::target::Target;
 use super::calendar::Zone;
 use super::console::{Chat, Console};
-use super::edges::{Alerts, Channel, EngineUrl, Forge, Machine};
-use super::egress;
-use super::grants::{Folder, Guards, McpServer, Mounts, Service, Wildcard};
+use super::edges::{Alerts, Channel, Forge, Machine};
+use super::grants::{Guards, McpServer, Service};
 use super::money::Budget;
-use super::names::{Name, RepoPath, Variable};
+use super::names::{Name, RepoPath};
 use super::prices::Prices;
 use super::providers::ProviderEntry;
 pub use super::providers::{Api, Provider};
 pub use super::settings::User;
-use super::settings::{Mount, Remote, TaskFolder, Version};
-use super::values::{Bytes, Cpus, List, Pattern, Span, keywords};
-use super::{Fault, decode, layout, yaml};
+use super::settings::{Remote, TaskFolder, Version};
+use super::values::{Bytes, Cpus, List, Pattern, Span};
+use super::{Fault, decode, yaml};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -93,10 +98,12 @@ pub struct Config {
     /// [Chat](#chat).
     #[serde(default, deserialize_with = "or_default")]
     pub chat: Chat,
-    /// How long [the sweep](../guides/maintenance.md#the-sweep) leaves what is finished. Default: `30d`.
-    #[serde(default = "minutes::<43_200>")]
+    /// How long [the sweep](../guides/maintenance.md#the-sweep) leaves what is finished. Default:
+    /// `30d`.
+    #[serde(default = "thirty_days")]
     pub keep: Span,
-    /// [Submodules and LFS files](../guides/image.md#submodules-and-lfs) that the work can do without.
+    /// [Submodules and LFS files](../guides/image.md#submodules-and-lfs) that the work can do
+    /// without.
     #[serde(default)]
     pub omit: List<Pattern>,
 }
@@ -130,9 +137,11 @@ pub struct Workspace {
     pub memory: Bytes,
     /// Processes and threads, likewise. Default: `1024`.
     pub pids: std::num::NonZeroU32,
-    /// What one run may write, and what a workspace may keep: see [Limits](../concepts/workspaces.md#limits). Default: `20g`.
+    /// What one run may write, and what a workspace may keep: see
+    /// [Limits](../concepts/workspaces.md#limits). Default: `20g`.
     pub disk: Bytes,
-    /// The cores that a workspace may keep busy, or all of the engine's if it has fewer. Default: `2`.
+    /// The cores that a workspace may keep busy, or all of the engine's if it has fewer. Default:
+    /// `2`.
     pub cpus: Cpus,
     /// Such as [`gvisor`](../guides/containment.md#gvisor). Default: the engine's.
     pub runtime: Option<String>,
@@ -140,121 +149,11 @@ pub struct Workspace {
     pub setup: Option<String>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Agent {
-    /// `claude`, `codex`, `gemini` or `command`. Required.
-    pub kind: Kind,
-    /// Which model. Default: the CLI's own.
-    pub model: Option<String>,
-    /// One of the [providers](#providers). Default: the kind's vendor.
-    pub(super) provider: Option<Name>,
-    /// Or `login`, for a [subscription](../guides/subscriptions.md). Default: `key`.
-    #[serde(default)]
-    pub auth: Auth,
-    /// The paths that it may change. Default: all that are not protected.
-    pub lane: Option<List<Pattern>>,
-    /// [Protected paths](../concepts/policy.md#protected-paths) that it may change, by name.
-    #[serde(default)]
-    pub allow: List<Pattern>,
-    /// For one run. Default: `30m`.
-    #[serde(default = "minutes::<30>")]
-    pub timeout: Span,
-    /// How long a run may be silent. Default: `10m`.
-    #[serde(default = "minutes::<10>")]
-    pub stall: Span,
-    /// For `kind: command`: a list of arguments, or one line for `sh`.
-    #[serde(default)]
-    command: List<String>,
-    /// Tasks with one of these are [routed](../concepts/routing.md#which-agent-gets-a-task) to it.
-    #[serde(default)]
-    pub labels: List<String>,
-    /// How many workspaces it has. Default: `1`.
-    #[serde(default = "one")]
-    pub parallel: NonZeroUsize,
-    /// Its own [budget](#budget).
-    #[serde(default, deserialize_with = "or_default")]
-    pub budget: Budget,
-    /// Or `wait`, at a [usage limit](../concepts/failures.md#usage-limits). Default: `failover`.
-    #[serde(default)]
-    pub on_limit: OnLimit,
-    /// The [hosts](../guides/grants.md#egress) that it may reach.
-    #[serde(default)]
-    pub egress: List<egress::Grant>,
-    /// Whether its provider may [search and fetch](../guides/grants.md#the-web) for it. Default: `false`.
-    #[serde(default)]
-    pub web: bool,
-    /// The [services](#services) that it may call.
-    #[serde(default)]
-    pub services: List<Name>,
-    /// The tools that it may use of each [MCP server](#mcp).
-    #[serde(default, deserialize_with = "or_default")]
-    pub mcp: IndexMap<Name, List<Wildcard>>,
-    /// Its [skills](../guides/grants.md), by their folders under `skills/`.
-    #[serde(default)]
-    pub skills: List<Name>,
-    /// Its [folders](#mounts) on the host.
-    #[serde(default, deserialize_with = "or_default")]
-    pub mounts: Mounts,
-    /// For its containers. Default: the workspace's.
-    pub runtime: Option<String>,
-    /// [Its own Docker engine](../guides/engines.md). Default: this machine's.
-    engine: Option<EngineUrl>,
-    /// For an engine at `tcp://`: the folder of `ca.pem`, `cert.pem` and `key.pem`.
-    certs: Option<Folder>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Target {
-    /// What a plan runs in. Default: the workspace's.
-    pub image: Option<String>,
-    /// A Docker network: `bridge`, `host` or your own. Default: `none`.
-    pub network: Option<String>,
-    /// `"UID:GID"`. Default: the daemon's.
-    pub user: Option<User>,
-    /// The names of variables.
-    #[serde(default)]
-    pub secrets: List<Variable>,
-    /// Variables that are not secret, with their values.
-    #[serde(default)]
-    pub env: BTreeMap<Variable, String>,
-    /// `/on/host:/in/container`, with `:ro` for read-only.
-    #[serde(default)]
-    pub mounts: List<Mount>,
-    /// For the steps, and again for the rollback. Default: `15m`.
-    #[serde(default = "minutes::<15>")]
-    pub timeout: Span,
-    /// `paths`, and the shell line to `run` when an approval covers one of them.
-    pub on_change: Option<OnChange>,
-    /// As for an agent. Default: this machine's.
-    engine: Option<EngineUrl>,
-    /// As for an agent.
-    certs: Option<Folder>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct OnChange {
-    pub paths: List<Pattern>,
-    pub run: String,
-}
-
-keywords!(Kind { Claude = "claude", Codex = "codex", Gemini = "gemini", Command = "command" });
-keywords!(#[derive(Default)] Auth { #[default] Key = "key", Login = "login" });
-keywords! {
-    #[derive(Default)]
-    OnLimit {
-        #[default]
-        Failover = "failover",
-        Wait = "wait",
-    }
-}
-
 impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
         let text = decode(bytes)?;
-        // First, so that a newer file is refused for its version and not for a key that it adds.
+        // The version is read first, so that a newer file is refused for its version and not for a
+        // key that it adds.
         #[derive(Deserialize)]
         struct Versioned {
             #[serde(rename = "version")]
@@ -263,7 +162,7 @@ impl Config {
         yaml::parse::<Option<Versioned>>(&text)?;
 
         let config: Self = yaml::parse(&text)?;
-        config.vet(&text)?;
+        config.validate(&text)?;
         Ok(config)
     }
 
@@ -273,12 +172,8 @@ impl Config {
 
     pub fn require_agent(&self, name: &str) -> anyhow::Result<&Agent> {
         self.agent(name).ok_or_else(|| {
-            let known = self
-                .agents
-                .keys()
-                .map(|name| &**name)
-                .collect::<Vec<_>>()
-                .join(", ");
+            let names: Vec<&str> = self.agents.keys().map(|name| &**name).collect();
+            let known = names.join(", ");
             crate::base::problem::problem(
                 format!("the approved config has no agent `{name}`"),
                 format!("choose from {known}; a new one needs `agentlab approve --trunk` first"),
@@ -286,174 +181,19 @@ impl Config {
         })
     }
 
-    /// The variables that must be set for an agent to work.
-    pub fn secrets_of(&self, agent: &Agent) -> Vec<Variable> {
-        let services = agent
-            .services
-            .iter()
-            .flat_map(|name| &self.services[name].value.secret);
-        let servers = agent.mcp.keys().map(|name| &self.mcp[name].value);
-        let granted =
-            services.chain(servers.flat_map(|server| server.secrets.iter().chain(&server.secret)));
-        self.provider_of(agent)
-            .and_then(|provider| provider.key)
-            .into_iter()
-            .chain(granted.cloned())
-            .collect()
-    }
-
-    pub fn all_secrets(&self) -> Vec<Variable> {
-        let mut names: Vec<Variable> = self
-            .agents
-            .values()
-            .flat_map(|agent| self.secrets_of(&agent.value))
-            .collect();
-        names.extend(
-            self.all_providers()
-                .into_iter()
-                .filter_map(|provider| provider.key),
-        );
-        names.extend(
-            self.services
-                .values()
-                .filter_map(|service| service.value.secret.clone()),
-        );
-        names.extend(
-            self.mcp
-                .values()
-                .flat_map(|server| server.value.secrets.iter().chain(&server.value.secret))
-                .cloned(),
-        );
-        names.extend(
-            self.targets
-                .values()
-                .flat_map(|target| target.secrets.iter())
-                .cloned(),
-        );
-        names.extend(
-            self.edge_secrets()
-                .into_iter()
-                .map(|(_, name)| name.clone()),
-        );
-        names
-    }
-
-    /// Those of the webhooks, the forge and the channels, each with what it is for.
-    pub fn edge_secrets(&self) -> Vec<(String, &Variable)> {
-        let fixed = [
-            ("remote", self.remote.webhook_secret.as_ref()),
-            (
-                "forge",
-                self.forge.as_ref().map(|forge| &forge.value.secret),
-            ),
-            ("alerts", self.alerts.as_ref().map(|alerts| &alerts.secret)),
-        ];
-        let channels = self
-            .channels
-            .iter()
-            .map(|(name, channel)| (&**name, channel.value.secret.as_ref()));
-        fixed
-            .into_iter()
-            .chain(channels)
-            .filter_map(|(what, name)| Some((what.into(), name?)))
-            .collect()
-    }
-
-    /// `None`, here and below, is this machine's own engine.
+    /// Where an agent's containers run. `None` is this machine's own engine.
     pub fn machine_of(&self, agent: &str) -> Option<Machine> {
-        let Agent { engine, certs, .. } = self.agent(agent)?;
-        Machine::of(engine.as_ref(), certs.as_ref()).ok()?
+        let agent = self.agent(agent)?;
+        Machine::of(agent.engine.as_ref(), agent.certs.as_ref()).ok()?
     }
 
+    /// Every engine that an agent or a target uses. `None` is this machine's own.
     pub fn machines(&self) -> BTreeSet<Option<Machine>> {
         self.agents
             .keys()
             .map(|name| self.machine_of(name))
             .chain(self.targets.values().map(Target::machine))
             .collect()
-    }
-
-    /// Whether an agent may change a path, apart from its task's handoff.
-    pub fn may_change(&self, agent: &Agent, path: &str) -> bool {
-        let in_lane = || {
-            layout::is_within(path, layout::PLANS)
-                || self.shared.matches(path)
-                || agent.lane.as_ref().is_none_or(|lane| lane.matches(path))
-        };
-        agent.allow.matches(path) || !self.is_protected(path) && in_lane()
-    }
-
-    pub fn in_task_folder(&self, path: &str) -> bool {
-        self.tasks
-            .iter()
-            .any(|folder| layout::is_within(path, &folder.0))
-    }
-
-    /// A regular file at such a path changes without approval, because it is only ever a request.
-    pub fn is_task_path(&self, path: &str) -> bool {
-        self.in_task_folder(path) && layout::is_markdown(path) && !layout::is_protected(path)
-    }
-
-    pub fn is_protected(&self, path: &str) -> bool {
-        let folded = layout::fold(path);
-        let is_in_skill =
-            |skill: &Name| layout::is_within(&folded, &format!("{}/{skill}", layout::SKILLS));
-        layout::is_protected(path)
-            || self
-                .tasks
-                .iter()
-                .any(|folder| layout::is_within(&folded, &layout::fold(&folder.0)))
-            || self.guards.protect.matches(path)
-            || self.guards.protect.matches(&folded)
-            || self
-                .agents
-                .values()
-                .flat_map(|agent| agent.value.skills.iter())
-                .any(is_in_skill)
-    }
-}
-
-impl Agent {
-    pub fn argv(&self) -> Vec<String> {
-        self.command.as_argv()
-    }
-}
-
-impl Target {
-    /// All that it gives a plan, in brackets.
-    pub fn reach(&self) -> String {
-        let mut reach = vec![format!(
-            "network {}",
-            self.network.as_deref().unwrap_or("none")
-        )];
-        reach.extend(
-            self.machine()
-                .map(|machine| format!("at {}", machine.address)),
-        );
-        reach.extend(self.secrets.iter().map(|secret| format!("secret {secret}")));
-        reach.extend(self.mounts.iter().map(|mount| {
-            format!(
-                "{} {}",
-                if mount.read_only { "reads" } else { "writes" },
-                mount.host
-            )
-        }));
-        format!("({})", reach.join(", "))
-    }
-
-    pub fn machine(&self) -> Option<Machine> {
-        Machine::of(self.engine.as_ref(), self.certs.as_ref()).ok()?
-    }
-}
-
-impl Kind {
-    pub fn api(self) -> Option<Api> {
-        match self {
-            Self::Claude => Some(Api::Anthropic),
-            Self::Codex => Some(Api::OpenAi),
-            Self::Gemini => Some(Api::Gemini),
-            Self::Command => None,
-        }
     }
 }
 
@@ -507,8 +247,8 @@ fn default_shared() -> List<Pattern> {
     List("state/**".parse().into_iter().collect())
 }
 
-fn one() -> NonZeroUsize {
-    NonZeroUsize::MIN
+fn thirty_days() -> Span {
+    Span(Duration::from_hours(30 * 24))
 }
 
 fn minutes<const N: u64>() -> Span {

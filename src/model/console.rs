@@ -48,7 +48,8 @@ impl Origin {
         matches!(self.host(), "localhost" | "127.0.0.1" | "[::1]")
     }
 
-    /// A browser makes and uses passkeys only for a name, and only over TLS unless that name is `localhost`.
+    /// A browser makes and uses passkeys only for a name, and only over TLS unless that name is
+    /// `localhost`.
     pub fn takes_passkeys(&self) -> bool {
         self.0
             .domain()
@@ -60,13 +61,13 @@ impl FromStr for Origin {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let url = reqwest::Url::parse(text.trim()).ok().filter(|url| {
-            matches!(url.scheme(), "http" | "https")
-                && url.as_str() == url.origin().ascii_serialization() + "/"
-        });
-        url.map(Self).ok_or_else(|| {
-            "write the console's address with no path, as https://lab.example.com".into()
-        })
+        if let Ok(url) = reqwest::Url::parse(text.trim())
+            && matches!(url.scheme(), "http" | "https")
+            && url.as_str() == url.origin().ascii_serialization() + "/"
+        {
+            return Ok(Self(url));
+        }
+        Err("write the console's address with no path, as https://lab.example.com".into())
     }
 }
 

@@ -1,4 +1,5 @@
-//! `devcontainer.json`: the parts that say what the image is. The rest could open the box, and is ignored.
+//! `devcontainer.json`: the parts that say what the image is. The rest could weaken the container,
+//! and is ignored.
 
 use std::collections::BTreeMap;
 
@@ -44,7 +45,8 @@ impl Devcontainer {
             return Err(Fault::new(
                 1,
                 format!(
-                    "it has over {MAX_BRACKETS} lists and objects; remove those that only an editor reads"
+                    "it has over {MAX_BRACKETS} lists and objects; \
+                     remove those that only an editor reads"
                 ),
             ));
         }
@@ -57,7 +59,8 @@ impl Devcontainer {
         if file.image.is_none() && file.build.is_none() {
             return Err(Fault::new(
                 1,
-                "there is neither `image` nor `build`; add one, such as \"build\": {\"dockerfile\": \"Dockerfile\"}",
+                "there is neither `image` nor `build`; add one, \
+                 such as \"build\": {\"dockerfile\": \"Dockerfile\"}",
             ));
         }
         file.ignored = file
@@ -70,8 +73,9 @@ impl Devcontainer {
         if let Some(build) = &mut file.build {
             file.ignored
                 .extend(build.rest.keys().map(|key| format!("build.{key}")));
-            file.ignored
-                .extend(file.image.take().map(|_| "image".into()));
+            if file.image.take().is_some() {
+                file.ignored.push("image".into());
+            }
             drop_substitutions("build.args", &mut build.args, &mut file.ignored);
         }
         Ok(file)
@@ -84,11 +88,9 @@ fn drop_substitutions(
     values: &mut BTreeMap<String, String>,
     ignored: &mut Vec<String>,
 ) {
-    ignored.extend(
-        values
-            .extract_if(.., |_, value| value.contains("${"))
-            .map(|(name, _)| format!("{section}.{name}")),
-    );
+    for (name, _) in values.extract_if(.., |_, value| value.contains("${")) {
+        ignored.push(format!("{section}.{name}"));
+    }
 }
 
 #[cfg(test)]
@@ -98,7 +100,8 @@ mod tests {
     #[test]
     fn what_is_ignored_is_named() {
         let text = r#"// ours
-            { "name": "x", "build": {"dockerfile": "D", "cacheFrom": "y",}, "privileged": true, /* no */
+            { "name": "x", "build": {"dockerfile": "D", "cacheFrom": "y",},
+              "privileged": true, /* no */
               "containerEnv": {"A": "1", "KEY": "${localEnv:KEY}"}, }"#;
         let file = Devcontainer::parse(text.as_bytes()).unwrap();
         assert_eq!(

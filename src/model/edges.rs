@@ -1,13 +1,14 @@
-//! The config's sections for the world outside: a forge, alerts, channels and other machines' engines.
+//! The config's sections for integrations: a forge, alerts, channels and other machines' engines.
 
 use std::str::FromStr;
 
 use lettre::message::Mailbox;
 use serde::Deserialize;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::grants::{Folder, Url};
 use super::names::Variable;
-use super::values::{List, from_text, keywords};
+use super::values::{List, from_text, impl_keyword};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +32,7 @@ pub struct Alerts {
     /// The name of the secret that Alertmanager sends as its token. Required.
     pub secret: Variable,
     /// How many tasks alerts may open. Default: `6`.
-    #[serde(default = "six")]
+    #[serde(default = "default_alerts_per_hour")]
     pub per_hour: u32,
 }
 
@@ -81,42 +82,64 @@ pub struct Address(pub Mailbox);
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct TelegramId(pub i64);
 
-keywords!(ForgeKind { Forgejo = "forgejo", Gitea = "gitea", GitHub = "github" });
-keywords!(ChannelKind { Email = "email", Ntfy = "ntfy", Slack = "slack", Telegram = "telegram", Webhook = "webhook" });
-keywords!(Topic {
-    Review = "review",
-    Asking = "asking",
-    Answered = "answered",
-    Failed = "failed",
-    Limit = "limit",
-    Held = "held",
-    Execution = "execution",
-});
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum ForgeKind {
+    Forgejo,
+    Gitea,
+    GitHub,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum ChannelKind {
+    Email,
+    Ntfy,
+    Slack,
+    Telegram,
+    Webhook,
+}
+
+/// What a notification is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Topic {
+    Review,
+    Asking,
+    Answered,
+    Failed,
+    Limit,
+    Held,
+    Execution,
+}
+
+impl_keyword!(ForgeKind, ChannelKind, Topic);
 from_text!(EngineUrl, Slug, Address, TelegramId);
 
 impl Forge {
     pub fn check(&self) -> Result<(), String> {
-        match (self.kind, &self.url) {
-            (ForgeKind::GitHub, _) | (_, Some(_)) => Ok(()),
-            _ => Err("add `url`, the address of its front page".into()),
+        if self.kind != ForgeKind::GitHub && self.url.is_none() {
+            return Err("add `url`, the address of its front page".into());
         }
+        Ok(())
     }
 
-    /// Of the repo.
+    /// The address of the repo in the forge's API.
     pub fn api(&self) -> String {
-        let root = match (
-            self.kind,
-            self.url.as_ref().map(|Url(url)| url.trim_end_matches('/')),
-        ) {
-            (_, None | Some("https://github.com" | "https://api.github.com")) => {
+        let front_page = self.url.as_ref().map(|Url(url)| url.trim_end_matches('/'));
+        let root = match front_page {
+            None | Some("https://github.com" | "https://api.github.com") => {
                 "https://api.github.com".into()
             }
-            (ForgeKind::GitHub, Some(url)) => format!("{}/api/v3", url.trim_end_matches("/api/v3")),
-            (_, Some(url)) => format!("{}/api/v1", url.trim_end_matches("/api/v1")),
+            Some(url) if self.kind == ForgeKind::GitHub => {
+                format!("{}/api/v3", url.trim_end_matches("/api/v3"))
+            }
+            Some(url) => format!("{}/api/v1", url.trim_end_matches("/api/v1")),
         };
         format!("{root}/repos/{}", self.repo.0)
     }
 
+    /// Whether this login is one of the `reviewers`.
     pub fn heeds(&self, login: &str) -> bool {
         let mut names = self.reviewers.iter().flat_map(|names| names.split(','));
         names.any(|name| {
@@ -129,6 +152,14 @@ impl Forge {
 
 impl Channel {
     pub fn check(&self) -> Result<(), String> {
+        self.check_keys()?;
+        match &self.url {
+            Some(url) => self.check_url(url),
+            None => Ok(()),
+        }
+    }
+
+    fn check_keys(&self) -> Result<(), String> {
         let given = [
             ("url", self.url.is_some()),
             ("secret", self.secret.is_some()),
@@ -138,47 +169,46 @@ impl Channel {
             ("chat", self.chat.is_some()),
             ("users", !self.users.is_empty()),
         ];
-        let (needs, takes): (&[&str], &[&str]) = match self.kind {
+        let (required, optional): (&[&str], &[&str]) = match self.kind {
             ChannelKind::Email if self.username.is_some() || self.secret.is_some() => {
                 (&["url", "from", "to", "username", "secret"], &[])
             }
             ChannelKind::Email => (&["url", "from", "to"], &[]),
             ChannelKind::Ntfy => (&["url"], &["secret"]),
             ChannelKind::Slack if self.url.is_some() => {
-                return Err(
-                    "Slack's URL is itself the credential; put it in a variable, and name that in `secret`"
-                        .into(),
-                );
+                return Err("Slack's URL is itself the credential; \
+                     put it in a variable, and name that in `secret`"
+                    .into());
             }
             ChannelKind::Slack => (&["secret"], &[]),
             ChannelKind::Telegram => (&["secret", "chat"], &["url", "users"]),
             ChannelKind::Webhook => (&["url", "secret"], &[]),
         };
         for (key, is_given) in given {
-            match (is_given, needs.contains(&key)) {
-                (false, true) => return Err(format!("add `{key}`")),
-                (true, false) if !takes.contains(&key) => {
-                    return Err(format!("{} takes no `{key}`", self.kind));
-                }
-                _ => {}
+            let is_required = required.contains(&key);
+            if is_required && !is_given {
+                return Err(format!("add `{key}`"));
+            }
+            if is_given && !is_required && !optional.contains(&key) {
+                return Err(format!("{} takes no `{key}`", self.kind));
             }
         }
-        let Some(url) = &self.url else { return Ok(()) };
-        let parsed = reqwest::Url::parse(url).ok();
-        match self.kind {
-            ChannelKind::Email => parsed
-                .filter(|url| {
-                    matches!(url.scheme(), "smtp" | "smtps")
-                        && url.has_host()
-                        && !url.authority().contains('@')
-                })
-                .map(drop)
-                .ok_or("write `url` as smtps://HOST, or as smtp://HOST:587 for STARTTLS".into()),
-            ChannelKind::Ntfy if parsed.is_some_and(|url| url.path() == "/") => {
-                Err("end `url` with the topic".into())
+        Ok(())
+    }
+
+    fn check_url(&self, text: &str) -> Result<(), String> {
+        let url = reqwest::Url::parse(text);
+        if self.kind == ChannelKind::Email {
+            if url.is_ok_and(|url| is_mail_server(&url)) {
+                return Ok(());
             }
-            _ => url.parse::<Url>().map(drop),
+            return Err("write `url` as smtps://HOST, or as smtp://HOST:587 for STARTTLS".into());
         }
+        if self.kind == ChannelKind::Ntfy && url.is_ok_and(|url| url.path() == "/") {
+            return Err("end `url` with the topic".into());
+        }
+        text.parse::<Url>()?;
+        Ok(())
     }
 
     pub fn wants(&self, topic: Topic) -> bool {
@@ -188,22 +218,27 @@ impl Channel {
     }
 }
 
+fn is_mail_server(url: &reqwest::Url) -> bool {
+    matches!(url.scheme(), "smtp" | "smtps") && url.has_host() && !url.authority().contains('@')
+}
+
 impl Machine {
+    /// `None` is this machine's own engine.
     pub fn of(engine: Option<&EngineUrl>, certs: Option<&Folder>) -> Result<Option<Self>, String> {
-        match (
-            engine.is_some_and(|EngineUrl(url)| url.starts_with("tcp:")),
-            certs,
-        ) {
-            (true, None) => Err(
+        let is_tcp = engine.is_some_and(|EngineUrl(url)| url.starts_with("tcp:"));
+        if is_tcp && certs.is_none() {
+            return Err(
                 "a tcp:// engine needs `certs`, the folder of its ca.pem, cert.pem and key.pem"
                     .into(),
-            ),
-            (false, Some(_)) => Err("`certs` is for an `engine` at tcp://".into()),
-            _ => Ok(engine.map(|EngineUrl(url)| Self {
-                address: url.clone(),
-                certs: certs.map(|folder| folder.0.clone()),
-            })),
+            );
         }
+        if !is_tcp && certs.is_some() {
+            return Err("`certs` is for an `engine` at tcp://".into());
+        }
+        Ok(engine.map(|EngineUrl(url)| Self {
+            address: url.clone(),
+            certs: certs.map(|folder| folder.0.clone()),
+        }))
     }
 }
 
@@ -211,18 +246,24 @@ impl FromStr for EngineUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let url = reqwest::Url::parse(text.trim()).ok().filter(|url| {
-            let is_bare =
-                url.password().is_none() && matches!(url.path(), "" | "/") && url.query().is_none();
-            is_bare
-                && url.has_host()
-                && (url.scheme() == "ssh" || url.scheme() == "tcp" && url.port().is_some())
-        });
-        url.map(|url| Self(url.as_str().trim_end_matches('/').into()))
-            .ok_or_else(|| {
-                "this is not an engine's address; write ssh://USER@HOST or tcp://HOST:2376".into()
-            })
+        match reqwest::Url::parse(text.trim()) {
+            Ok(url) if is_engine(&url) => Ok(Self(url.as_str().trim_end_matches('/').into())),
+            _ => Err(
+                "this is not an engine's address; write ssh://USER@HOST or tcp://HOST:2376".into(),
+            ),
+        }
     }
+}
+
+fn is_engine(url: &reqwest::Url) -> bool {
+    let is_bare =
+        url.password().is_none() && matches!(url.path(), "" | "/") && url.query().is_none();
+    let has_transport = match url.scheme() {
+        "ssh" => true,
+        "tcp" => url.port().is_some(),
+        _ => false,
+    };
+    is_bare && url.has_host() && has_transport
 }
 
 impl FromStr for Slug {
@@ -251,7 +292,8 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self, String> {
         text.trim().parse().map(Self).map_err(|_| {
             format!(
-                "`{text}` is not one email address; write several as [a@example.com, b@example.com]"
+                "`{text}` is not one email address; \
+                 write several as [a@example.com, b@example.com]"
             )
         })
     }
@@ -262,11 +304,14 @@ impl FromStr for TelegramId {
 
     fn from_str(text: &str) -> Result<Self, String> {
         text.trim().parse().map(Self).map_err(|_| {
-            format!("`{text}` is not a numeric id; a Telegram name can change hands, so write the number")
+            format!(
+                "`{text}` is not a numeric id; a Telegram name can change hands, \
+                 so write the number"
+            )
         })
     }
 }
 
-fn six() -> u32 {
+fn default_alerts_per_hour() -> u32 {
     6
 }

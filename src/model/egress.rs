@@ -1,7 +1,8 @@
 //! Which hosts an agent may reach, and at which addresses.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::num::NonZeroU16;
 use std::str::FromStr;
 
 use super::values::from_text;
@@ -23,7 +24,8 @@ enum Port {
     Any,
 }
 
-/// Where a connection is asked for. The host is in lower case, and an address is in its one usual form.
+/// Where a connection is asked for. The host is in lower case, and an address is in its one usual
+/// form.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Destination {
     pub host: String,
@@ -48,30 +50,31 @@ impl Grant {
             Some(suffix) => to.address().is_none() && to.host.ends_with(suffix),
             None => self.host == to.host,
         };
-        is_host
-            && match self.port {
-                Port::Web => WEB_PORTS.contains(&to.port),
-                Port::Only(port) => port == to.port,
-                Port::Any => true,
-            }
+        let is_port = match self.port {
+            Port::Web => WEB_PORTS.contains(&to.port),
+            Port::Only(port) => port == to.port,
+            Port::Any => true,
+        };
+        is_host && is_port
     }
 
-    /// Whoever controls a name chooses its address, so a name alone opens nothing on the operator's side.
+    /// Whoever controls a name chooses its address, so a name alone opens nothing on the operator's
+    /// side.
     pub fn allows(&self, to: &Destination, address: IpAddr) -> bool {
         let is_written_out = self.host == to.host && to.address() == Some(address);
-        self.covers(to)
-            && match scope(address) {
-                Scope::Public => true,
-                Scope::Private => self.is_private || is_written_out,
-                Scope::Special => is_written_out,
-            }
+        let is_in_scope = match scope(address) {
+            Scope::Public => true,
+            Scope::Private => self.is_private || is_written_out,
+            Scope::Special => is_written_out,
+        };
+        self.covers(to) && is_in_scope
     }
 }
 
 impl Destination {
     pub fn new(host: &str, port: u16) -> Option<Self> {
         Some(Self {
-            host: normal(host)?,
+            host: normalize_host(host)?,
             port,
         })
     }
@@ -85,57 +88,70 @@ impl Destination {
     /// `None` for a special address, which agentlab never suggests.
     pub fn grant(&self, resolved: Option<IpAddr>) -> Option<Grant> {
         let scope = resolved.or(self.address()).map_or(Scope::Public, scope);
-        (scope != Scope::Special).then(|| Grant {
+        if scope == Scope::Special {
+            return None;
+        }
+        let port = if WEB_PORTS.contains(&self.port) {
+            Port::Web
+        } else {
+            Port::Only(self.port)
+        };
+        Some(Grant {
             host: self.host.clone(),
-            port: if WEB_PORTS.contains(&self.port) {
-                Port::Web
-            } else {
-                Port::Only(self.port)
-            },
+            port,
             is_private: scope == Scope::Private && self.address().is_none(),
         })
     }
 }
 
 fn scope(address: IpAddr) -> Scope {
-    let v6 = match address.to_canonical() {
-        IpAddr::V6(v6) => v6,
-        IpAddr::V4(v4) => {
-            return match v4.octets() {
-                // The last two are where Alibaba and Azure serve a machine's own secrets.
-                [0 | 224.., ..]
-                | [169, 254, ..]
-                | [192, 0, 0, _]
-                | [100, 100, 100, 200]
-                | [168, 63, 129, 16] => Scope::Special,
-                [100, 64..128, ..] | [198, 18 | 19, ..] => Scope::Private,
-                _ if v4.is_private() || v4.is_loopback() => Scope::Private,
-                _ => Scope::Public,
-            };
-        }
-    };
-    let inner =
-        |high: u16, low: u16| scope(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into());
-    match v6.segments() {
+    match address.to_canonical() {
+        IpAddr::V4(address) => scope_of_v4(address),
+        IpAddr::V6(address) => scope_of_v6(address),
+    }
+}
+
+fn scope_of_v4(address: Ipv4Addr) -> Scope {
+    match address.octets() {
+        // "This network", multicast and above, link-local, and the IETF's protocol assignments.
+        [0 | 224.., ..] | [169, 254, ..] | [192, 0, 0, _] => Scope::Special,
+        // Alibaba and Azure serve a machine's own secrets at these.
+        [100, 100, 100, 200] | [168, 63, 129, 16] => Scope::Special,
+        // Carrier-grade NAT, and the range for benchmarks.
+        [100, 64..128, ..] | [198, 18 | 19, ..] => Scope::Private,
+        _ if address.is_private() || address.is_loopback() => Scope::Private,
+        _ => Scope::Public,
+    }
+}
+
+fn scope_of_v6(address: Ipv6Addr) -> Scope {
+    match address.segments() {
         // NAT64 and 6to4 carry an IPv4 address.
-        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => inner(high, low),
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+            scope_of_v4(Ipv4Addr::from((u32::from(high) << 16) | u32::from(low)))
+        }
+        // AWS serves a machine's own secrets here.
         [0xfd00, 0xec2, ..] => Scope::Special,
         [0x2000..0x4000, ..] => Scope::Public,
-        _ if v6.is_loopback() || v6.is_unique_local() => Scope::Private,
+        _ if address.is_loopback() || address.is_unique_local() => Scope::Private,
         _ => Scope::Special,
     }
 }
 
-/// As a browser reads a host, so that `0x7f.1` is known for the address that it is.
-fn normal(host: &str) -> Option<String> {
-    let url = reqwest::Url::parse(&format!("http://{host}/"))
-        .ok()
-        .filter(|url| url.path() == "/" && url.username().is_empty())?;
+/// Reads a host as a browser does, so that `0x7f.1` is known for the address that it is.
+fn normalize_host(host: &str) -> Option<String> {
+    let url = reqwest::Url::parse(&format!("http://{host}/")).ok()?;
+    if url.path() != "/" || !url.username().is_empty() || url.port().is_some() {
+        return None;
+    }
     let host = url.host_str()?.trim_end_matches('.');
     let is_plain = host
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte));
-    (is_plain && (1..=253).contains(&host.len()) && url.port().is_none()).then(|| host.into())
+    if !is_plain || !(1..=253).contains(&host.len()) {
+        return None;
+    }
+    Some(host.into())
 }
 
 impl FromStr for Grant {
@@ -143,57 +159,73 @@ impl FromStr for Grant {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let lower = text.trim().to_lowercase();
-        let (place, is_private) = lower
-            .strip_suffix(" private")
-            .map_or((&*lower, false), |place| (place.trim_end(), true));
-        let place = place
+        let (address, is_private) = match lower.strip_suffix(" private") {
+            Some(address) => (address.trim_end(), true),
+            None => (lower.as_str(), false),
+        };
+        let address = address
             .trim_start_matches("https://")
             .trim_start_matches("http://")
             .trim_end_matches('/');
-        if place.contains('/') {
+        if address.contains('/') {
             return Err(format!(
                 "`{text}`: egress is by host, not by path or range; to limit paths, use `services`"
             ));
         }
-        let read = || {
-            let (host, port) = match place.rsplit_once(':').filter(|_| !place.ends_with(']')) {
-                None => (place, Port::Web),
-                Some((host, "*")) => (host, Port::Any),
-                Some((host, port)) => (
-                    host,
-                    Port::Only(port.parse().ok().filter(|port| *port > 0)?),
-                ),
-            };
-            let host = match host.strip_prefix("*.") {
-                _ if host == "*" => host.into(),
-                Some(domain) => format!("*.{}", normal(domain)?),
-                None => normal(host)?,
-            };
-            Some(Self {
-                host,
-                port,
-                is_private,
-            })
-        };
-        read().ok_or_else(|| {
-            format!("`{text}` is not a host; write one such as example.com, \"*.example.com\" or \"db.internal:5432 private\"")
+        Self::for_address(address, is_private).ok_or_else(|| {
+            format!(
+                "`{text}` is not a host; write one such as example.com, \"*.example.com\" \
+                 or \"db.internal:5432 private\""
+            )
         })
+    }
+}
+
+impl Grant {
+    /// `address` is a host or a wildcard, perhaps with a port.
+    fn for_address(address: &str, is_private: bool) -> Option<Self> {
+        // The colons of an IPv6 address in brackets do not start a port.
+        let (host, port) = match address.rsplit_once(':') {
+            Some((host, port)) if !address.ends_with(']') => (host, Port::parse(port)?),
+            _ => (address, Port::Web),
+        };
+        let host = if host == "*" {
+            host.to_owned()
+        } else if let Some(domain) = host.strip_prefix("*.") {
+            format!("*.{}", normalize_host(domain)?)
+        } else {
+            normalize_host(host)?
+        };
+        Some(Self {
+            host,
+            port,
+            is_private,
+        })
+    }
+}
+
+impl Port {
+    fn parse(text: &str) -> Option<Self> {
+        if text == "*" {
+            return Some(Self::Any);
+        }
+        let port: NonZeroU16 = text.parse().ok()?;
+        Some(Self::Only(port.get()))
     }
 }
 
 impl fmt::Display for Grant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let port = match self.port {
-            Port::Web => String::new(),
-            Port::Only(port) => format!(":{port}"),
-            Port::Any => ":*".into(),
-        };
-        write!(
-            formatter,
-            "{}{port}{}",
-            self.host,
-            if self.is_private { " private" } else { "" }
-        )
+        formatter.write_str(&self.host)?;
+        match self.port {
+            Port::Web => {}
+            Port::Only(port) => write!(formatter, ":{port}")?,
+            Port::Any => formatter.write_str(":*")?,
+        }
+        if self.is_private {
+            formatter.write_str(" private")?;
+        }
+        Ok(())
     }
 }
 
@@ -236,33 +268,30 @@ mod tests {
 
     #[test]
     fn a_name_that_resolves_inward_is_refused_unless_the_grant_says_so() {
-        let private = "127.0.0.1 10.1.2.3 172.16.0.1 192.168.1.1 100.64.0.1 ::1 fd12::1 ::ffff:10.0.0.1 64:ff9b::7f00:1 2002:a00:1::";
-        let special = "169.254.169.254 ::ffff:169.254.0.1 fe80::1 0.0.0.0 :: 224.0.0.1 255.255.255.255 fd00:ec2::254 100.100.100.200";
-        for (addresses, with_the_word) in [(private, true), (special, false)] {
+        let private = "127.0.0.1 10.1.2.3 172.16.0.1 192.168.1.1 100.64.0.1 \
+                       ::1 fd12::1 ::ffff:10.0.0.1 64:ff9b::7f00:1 2002:a00:1::";
+        let special = "169.254.169.254 ::ffff:169.254.0.1 fe80::1 0.0.0.0 :: \
+                       224.0.0.1 255.255.255.255 fd00:ec2::254 100.100.100.200";
+        for (addresses, is_allowed_if_private) in [(private, true), (special, false)] {
             for address in addresses.split(' ') {
                 assert!(!allows("a.example", "a.example:443", address), "{address}");
                 assert_eq!(
                     allows("a.example private", "a.example:443", address),
-                    with_the_word,
+                    is_allowed_if_private,
                     "{address}"
                 );
             }
         }
-        assert!(
-            allows("a.example", "a.example:443", "2001:db8::1")
-                && allows("a.example", "a.example:443", "172.32.0.1")
-        );
+        assert!(allows("a.example", "a.example:443", "2001:db8::1"));
+        assert!(allows("a.example", "a.example:443", "172.32.0.1"));
     }
 
     #[test]
     fn an_address_is_allowed_by_writing_it_out_and_never_by_a_wildcard() {
-        assert!(
-            allows("10.0.0.5:81", "0xa.0.0.5:81", "10.0.0.5")
-                && allows("[::1]:81", "[0::1]:81", "::1")
-        );
-        assert!(
-            !allows("*", "2130706433:80", "127.0.0.1") && !allows("*:*", "10.0.0.5:81", "10.0.0.5")
-        );
+        assert!(allows("10.0.0.5:81", "0xa.0.0.5:81", "10.0.0.5"));
+        assert!(allows("[::1]:81", "[0::1]:81", "::1"));
+        assert!(!allows("*", "2130706433:80", "127.0.0.1"));
+        assert!(!allows("*:*", "10.0.0.5:81", "10.0.0.5"));
         assert_eq!(
             Destination::new("169.254.169.254", 80).unwrap().grant(None),
             None

@@ -1,4 +1,5 @@
-//! What the config can open to an agent besides hosts: services, MCP servers and folders. And its guards.
+//! What the config can open to an agent besides hosts: services, MCP servers and folders. And its
+//! guards.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -6,9 +7,10 @@ use std::time::Duration;
 
 use globset::GlobMatcher;
 use serde::Deserialize;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::names::Variable;
-use super::values::{List, Pattern, Span, from_text, keywords};
+use super::values::{List, Pattern, Span, from_text, impl_keyword};
 
 /// An upstream that the host calls for an agent.
 #[derive(Debug, Clone, Deserialize)]
@@ -101,55 +103,70 @@ pub struct Denied {
     words: Vec<Wildcard>,
 }
 
-// Not TRACE, whose purpose is to echo a request, nor CONNECT.
-keywords!(Method { Get = "get", Head = "head", NotificationSender = "post", Put = "put", Patch = "patch", Delete = "delete", Options = "options" });
+/// The methods that a service may allow. TRACE, which echoes a request, and CONNECT are left out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Method {
+    Get,
+    Head,
+    Post,
+    Put,
+    Patch,
+    Delete,
+    Options,
+}
+
+impl_keyword!(Method);
 from_text!(Url, Folder, Header, Wildcard, Denied);
 
 impl Service {
     pub fn check(&self) -> Result<(), String> {
-        match (&self.secret, &self.header, &self.username) {
-            (_, Some(_), Some(_)) => Err("give `header` or `username`, not both".into()),
-            (None, Some(_), _) | (None, _, Some(_)) => {
-                Err("add `secret`, the name of the credential's variable".into())
-            }
-            _ => Ok(()),
+        if self.header.is_some() && self.username.is_some() {
+            return Err("give `header` or `username`, not both".into());
         }
+        if self.secret.is_none() && (self.header.is_some() || self.username.is_some()) {
+            return Err("add `secret`, the name of the credential's variable".into());
+        }
+        Ok(())
     }
 
-    /// "GET, POST on api/**".
+    /// What it allows, as in "GET, POST on /api/**".
     pub fn describe(&self) -> String {
         let methods: Vec<String> = self
             .methods
             .iter()
             .map(|method| method.word().to_uppercase())
             .collect();
-        let paths = self
-            .paths
+        let methods = methods.join(", ");
+        let Some(patterns) = &self.paths else {
+            return format!("{methods} on any path");
+        };
+        let paths: Vec<String> = patterns
             .iter()
-            .flat_map(|paths| paths.iter())
-            .map(|path| format!("/{}", path.as_str()));
-        let paths = Some(paths.collect::<Vec<_>>().join(", ")).filter(|_| self.paths.is_some());
-        format!(
-            "{} on {}",
-            methods.join(", "),
-            paths.as_deref().unwrap_or("any path")
-        )
+            .map(|pattern| format!("/{}", pattern.as_str()))
+            .collect();
+        format!("{methods} on {}", paths.join(", "))
     }
 }
 
 impl McpServer {
     pub fn check(&self) -> Result<(), String> {
-        let has_process_keys = !self.env.is_empty() || !self.secrets.is_empty();
-        match (self.command.is_empty(), &self.url) {
-            (true, None) | (false, Some(_)) => Err("give it either `command` or `url`".into()),
-            (true, _) if has_process_keys => {
-                Err("`env` and `secrets` are for a `command`; a `url` takes one `secret`".into())
-            }
-            (false, _) if self.secret.is_some() || self.header.is_some() => {
-                Err("`secret` and `header` are for a `url`; a `command` takes `secrets`".into())
-            }
-            _ => Ok(()),
+        let has_command = !self.command.is_empty();
+        let has_url = self.url.is_some();
+        if has_command == has_url {
+            return Err("give it either `command` or `url`".into());
         }
+        if has_url && (!self.env.is_empty() || !self.secrets.is_empty()) {
+            return Err(
+                "`env` and `secrets` are for a `command`; a `url` takes one `secret`".into(),
+            );
+        }
+        if has_command && (self.secret.is_some() || self.header.is_some()) {
+            return Err(
+                "`secret` and `header` are for a `url`; a `command` takes `secrets`".into(),
+            );
+        }
+        Ok(())
     }
 }
 
@@ -177,20 +194,22 @@ impl FromStr for Url {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let url = reqwest::Url::parse(text)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url =
-            url.ok_or_else(|| format!("`{text}` is not a URL; start it with https:// or http://"))?;
+        let url = match reqwest::Url::parse(text) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+            _ => {
+                return Err(format!(
+                    "`{text}` is not a URL; start it with https:// or http://"
+                ));
+            }
+        };
         if url.password().is_some()
             || !url.username().is_empty()
             || url.query().is_some()
             || url.fragment().is_some()
         {
-            return Err(
-                "a URL here cannot hold a password or a query; name the credential's variable beside it"
-                    .into(),
-            );
+            return Err("a URL here cannot hold a password or a query; \
+                 name the credential's variable beside it"
+                .into());
         }
         Ok(Self(url.into()))
     }
@@ -209,7 +228,8 @@ impl FromStr for Folder {
             )),
             path if path.starts_with('/') && !path.contains(':') => Ok(Self(path.into())),
             _ => Err(format!(
-                "`{text}` is not a folder of the host; write one absolute path, such as /srv/intake"
+                "`{text}` is not a folder of the host; write one absolute path, \
+                 such as /srv/intake"
             )),
         }
     }
@@ -243,13 +263,11 @@ impl FromStr for Denied {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut words = shlex::split(text).unwrap_or_default();
-        if words.is_empty()
-            || words
-                .iter()
-                .any(|word| ["|", "&&", "||", ";", ">"].contains(&word.as_str()))
-        {
+        let is_operator = |word: &String| matches!(word.as_str(), "|" | "&&" | "||" | ";" | ">");
+        if words.is_empty() || words.iter().any(is_operator) {
             return Err(format!(
-                "`{text}` is not one command; write a program and some of its arguments, such as `git push`"
+                "`{text}` is not one command; \
+                 write a program and some of its arguments, such as `git push`"
             ));
         }
         words[0] = words[0].rsplit('/').next().unwrap_or_default().into();

@@ -73,8 +73,10 @@ pub fn is_rules(folder: &str, name: &str) -> bool {
         ".clinerules",
     ];
     let is_prose = is_markdown(name) || name.ends_with(".mdc");
-    NAMES.iter().any(|known| known.eq_ignore_ascii_case(name))
-        || is_prose && is_rules_folder(folder) && !name.eq_ignore_ascii_case("readme.md")
+    if NAMES.iter().any(|known| known.eq_ignore_ascii_case(name)) {
+        return true;
+    }
+    is_prose && is_rules_folder(folder) && !name.eq_ignore_ascii_case("readme.md")
 }
 
 /// Whether each Markdown file in this folder is a rules file.
@@ -89,7 +91,8 @@ pub fn is_rules_folder(folder: &str) -> bool {
     folder == RULES || FOLDERS.iter().any(|known| is_within(folder, known))
 }
 
-/// A path as a file system that ignores case sees it. Going through upper case also folds `ſ` and `K`.
+/// A path as a file system that ignores case sees it. Going through upper case also folds `ſ` and
+/// `K`.
 pub fn fold(path: &str) -> String {
     if path.is_ascii() {
         return path.to_ascii_lowercase();

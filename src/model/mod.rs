@@ -18,7 +18,7 @@ pub mod plan;
 pub mod prices;
 pub mod progress;
 #[cfg(test)]
-mod properties;
+pub mod properties;
 mod providers;
 pub mod records;
 mod settings;
@@ -82,17 +82,34 @@ pub fn decode(bytes: &[u8]) -> Result<String, Fault> {
     if let Some(offset) = text.find('\0') {
         return Err(not_text(offset));
     }
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    let text = text.trim_start_matches('\u{feff}');
+    if text.contains('\r') {
+        return Ok(text.replace("\r\n", "\n").replace('\r', "\n"));
+    }
+    Ok(text.to_owned())
 }
 
+/// The number of the line that holds the byte at `offset`.
 fn line_at(text: impl AsRef<[u8]>, offset: usize) -> usize {
-    1 + text.as_ref()[..offset]
-        .iter()
-        .filter(|&&byte| byte == b'\n')
-        .count()
+    let before = &text.as_ref()[..offset];
+    1 + before.iter().filter(|&&byte| byte == b'\n').count()
+}
+
+/// Does what [`line_at`] does, for many offsets in one text.
+struct LineIndex {
+    newlines: Vec<usize>,
+}
+
+impl LineIndex {
+    fn new(text: &str) -> Self {
+        Self {
+            newlines: text.match_indices('\n').map(|(offset, _)| offset).collect(),
+        }
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        1 + self.newlines.partition_point(|&newline| newline < offset)
+    }
 }
 
 /// A parser's message without its " at line 3, column 1", which a [`Fault`] says in its own way.

@@ -52,16 +52,12 @@ impl FromStr for Usd {
             .replace("dollars", "")
             .replace('$', "");
         // A comma is refused: 1,500 is one and a half in much of the world.
-        let dollars = number
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .filter(|dollars| (0.0..=BILLION).contains(dollars));
-        dollars.map(Self::from_dollars).ok_or_else(|| {
-            format!(
+        match number.trim().parse::<f64>() {
+            Ok(dollars) if (0.0..=BILLION).contains(&dollars) => Ok(Self::from_dollars(dollars)),
+            _ => Err(format!(
                 "`{text}` is not an amount of US dollars; write it with no comma, as 5, $5 or 0.50"
-            )
-        })
+            )),
+        }
     }
 }
 
@@ -97,26 +93,29 @@ impl Serialize for Usd {
 
 impl<'de> Deserialize<'de> for Usd {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self::ZERO)
+        deserializer.deserialize_any(UsdVisitor)
     }
 }
 
-impl Visitor<'_> for Usd {
-    type Value = Self;
+/// Reads an amount from a number or from text.
+struct UsdVisitor;
+
+impl Visitor<'_> for UsdVisitor {
+    type Value = Usd;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("an amount of US dollars, such as 5 or 0.50")
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Usd, E> {
         text.parse().map_err(E::custom)
     }
 
-    fn visit_f64<E: de::Error>(self, dollars: f64) -> Result<Self, E> {
+    fn visit_f64<E: de::Error>(self, dollars: f64) -> Result<Usd, E> {
         self.visit_str(&dollars.to_string())
     }
 
-    fn visit_u64<E: de::Error>(self, dollars: u64) -> Result<Self, E> {
+    fn visit_u64<E: de::Error>(self, dollars: u64) -> Result<Usd, E> {
         self.visit_f64(dollars as f64)
     }
 }

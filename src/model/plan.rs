@@ -1,9 +1,10 @@
 //! A plan: reasons, and the code blocks that an approval may run against a target.
 //!
-//! A signature covers the blocks that its signer was shown. So a later version may refuse more plans, but
-//! must never change which blocks of a plan are its steps and which are its rollback.
+//! A signature covers the blocks that its signer was shown. So a later version may refuse more
+//! plans, but must never change which blocks of a plan are its steps and which are its rollback.
 
 mod body;
+mod fence;
 mod wording;
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,8 @@ use super::values::List;
 use super::{Fault, decode, front_matter, line_at, yaml};
 use crate::protocol::message::Block;
 
-/// Front matter that only describes a plan. Any other key could be meant to change when or how it runs.
+/// Front matter that only describes a plan. Any other key could be meant to change when or how it
+/// runs.
 const DESCRIPTIVE_KEYS: &[&str] = &[
     "title",
     "description",
@@ -54,12 +56,12 @@ struct Fields {
 impl Plan {
     /// `None`: the file has neither a target nor code to run, so it is only a document.
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Fault> {
-        match PlanFile::parse(bytes)? {
-            Some(PlanFile {
-                ambiguity: Some(fault),
-                ..
-            }) => Err(fault),
-            file => Ok(file.map(|file| file.plan)),
+        let Some(file) = PlanFile::parse(bytes)? else {
+            return Ok(None);
+        };
+        match file.ambiguity {
+            Some(fault) => Err(fault),
+            None => Ok(Some(file.plan)),
         }
     }
 }
@@ -114,23 +116,20 @@ impl PlanFile {
 }
 
 fn unknown_key(text: &str) -> Result<Option<Fault>, Fault> {
-    let is_known = |key: &str| {
-        yaml::same_key("target", key)
-            || DESCRIPTIVE_KEYS
-                .iter()
-                .any(|known| yaml::same_key(known, key))
-    };
-    let unknown = front_matter::keys(text, &["target"])?
-        .into_iter()
-        .find(|(_, key)| !is_known(key));
-    Ok(unknown.map(|(line, key)| {
+    for key in front_matter::keys(text, &["target"])? {
+        let is_spelling_of = |known: &&str| yaml::same_key(known, &key.name);
+        if is_spelling_of(&"target") || DESCRIPTIVE_KEYS.iter().any(is_spelling_of) {
+            continue;
+        }
         let message = format!(
-            "a plan has no key `{key}`, and would run as soon as it is signed; remove the key (beside `target`, \
-             a plan may have {})",
+            "a plan has no key `{}`, and would run as soon as it is signed; remove the key \
+             (beside `target`, a plan may have {})",
+            key.name,
             DESCRIPTIVE_KEYS.join(", ")
         );
-        Fault::new(line, message)
-    }))
+        return Ok(Some(Fault::new(key.line, message)));
+    }
+    Ok(None)
 }
 
 #[cfg(test)]

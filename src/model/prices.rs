@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::money::Usd;
 
-/// The same for every API: no token is in two of the first five counts.
+/// Counts of tokens, in one form for every API. No token is in two of the first five counts.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
 )]
@@ -25,7 +25,8 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    /// What is left when `part` is taken away. `part` may count writes for an hour as ordinary ones.
+    /// What is left when `part` is taken away. `part` may count writes for an hour as ordinary
+    /// ones.
     pub fn without(self, part: Self) -> Self {
         let other_writes = part.cache_write.saturating_sub(self.cache_write);
         Self {
@@ -42,7 +43,7 @@ impl Tokens {
     }
 }
 
-/// For a million tokens.
+/// What a model charges for a million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
@@ -54,9 +55,17 @@ pub struct Price {
     cached_input: Option<Usd>,
     /// For those written to it. Default: 1.25 times `input`.
     cache_write: Option<Usd>,
-    /// Past this many tokens of prompt, the whole request costs these multiples for input and for output.
     #[serde(skip)]
-    long: Option<(f64, f64, f64)>,
+    long_prompt: Option<LongPrompt>,
+}
+
+/// Past a length of prompt, the whole request costs a multiple of the usual rates.
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct LongPrompt {
+    /// In tokens.
+    threshold: f64,
+    input_factor: f64,
+    output_factor: f64,
 }
 
 /// The config's own prices, by a model's name or by the start of one and a `*`.
@@ -65,27 +74,24 @@ pub struct Prices(IndexMap<String, Price>);
 
 impl Prices {
     pub fn get(&self, model: &str) -> Option<Price> {
-        let starts = |name: &str| {
-            name.strip_suffix('*')
-                .is_some_and(|start| model.starts_with(start))
-        };
-        let by_start = || {
-            self.0
-                .iter()
-                .find(|(name, _)| starts(name))
-                .map(|(_, price)| price)
-        };
-        self.0
-            .get(model)
-            .or_else(|| self.0.get(undated(model)))
-            .or_else(by_start)
-            .copied()
+        if let Some(price) = self.0.get(model).or_else(|| self.0.get(undated(model))) {
+            return Some(*price);
+        }
+        for (name, price) in &self.0 {
+            if let Some(start) = name.strip_suffix('*')
+                && model.starts_with(start)
+            {
+                return Some(*price);
+            }
+        }
+        None
     }
 }
 
 impl Price {
     pub const FREE: Self = Self::flat(0, 0);
-    /// For a model of no known family: more than any CLI's default costs, with the usual discount for the cache.
+    /// For a model of no known family: more than any CLI's default costs, with the usual discount
+    /// for the cache.
     const UNKNOWN: Self = Self {
         cached_input: Some(Usd(1_500_000_000)),
         ..Self::flat(15, 75)
@@ -107,52 +113,54 @@ impl Price {
     }
 
     pub fn for_short_prompts(self) -> Self {
-        Self { long: None, ..self }
+        Self {
+            long_prompt: None,
+            ..self
+        }
     }
 
     pub fn is_free(self) -> bool {
-        [
-            Some(self.input),
-            Some(self.output),
-            self.cached_input,
-            self.cache_write,
-        ]
-        .into_iter()
-        .flatten()
-        .all(|rate| rate == Usd::ZERO)
+        self.input == Usd::ZERO
+            && self.output == Usd::ZERO
+            && self.cached_input.is_none_or(|rate| rate == Usd::ZERO)
+            && self.cache_write.is_none_or(|rate| rate == Usd::ZERO)
     }
 
+    /// What these tokens cost, if they are those of one request.
     pub fn of(self, tokens: Tokens) -> Usd {
-        let rate = |rate: Option<Usd>, default: f64| {
-            rate.map_or(self.input.dollars() * default, Usd::dollars)
-        };
-        let prompt = [
-            (tokens.input, self.input.dollars()),
-            (tokens.cached_input, rate(self.cached_input, 1.0)),
-            (tokens.cache_write, rate(self.cache_write, 1.25)),
-            (tokens.cache_write_1h, rate(None, 2.0)),
-        ];
-        let length: f64 = prompt.iter().map(|(count, _)| *count as f64).sum();
-        let (_, input_factor, output_factor) = self
-            .long
-            .filter(|(past, ..)| length > *past)
-            .unwrap_or((0.0, 1.0, 1.0));
-        let input: f64 = prompt
-            .iter()
-            .map(|(count, rate)| *count as f64 * rate)
-            .sum();
-        let output = tokens.output as f64 * self.output.dollars();
-        Usd::from_dollars((input * input_factor + output * output_factor) / 1e6)
+        let input_rate = self.input.dollars();
+        let cached_rate = self.cached_input.map_or(input_rate, Usd::dollars);
+        let write_rate = self.cache_write.map_or(input_rate * 1.25, Usd::dollars);
+        let write_1h_rate = input_rate * 2.0;
+
+        let mut prompt_length = 0.0;
+        let mut input_cost = 0.0;
+        for (count, rate) in [
+            (tokens.input, input_rate),
+            (tokens.cached_input, cached_rate),
+            (tokens.cache_write, write_rate),
+            (tokens.cache_write_1h, write_1h_rate),
+        ] {
+            prompt_length += count as f64;
+            input_cost += count as f64 * rate;
+        }
+        let mut output_cost = tokens.output as f64 * self.output.dollars();
+        if let Some(long) = self.long_prompt
+            && prompt_length > long.threshold
+        {
+            input_cost *= long.input_factor;
+            output_cost *= long.output_factor;
+        }
+        Usd::from_dollars((input_cost + output_cost) / 1e6)
     }
 
     const fn flat(input: u64, output: u64) -> Self {
-        let (input, output) = (Usd(input * 1_000_000_000), Usd(output * 1_000_000_000));
         Self {
-            input,
-            output,
+            input: Usd(input * 1_000_000_000),
+            output: Usd(output * 1_000_000_000),
             cached_input: None,
             cache_write: None,
-            long: None,
+            long_prompt: None,
         }
     }
 }
@@ -195,9 +203,13 @@ impl Row {
             .collect::<Option<_>>()?;
         let (rates, long) = figures.split_first_chunk()?;
         let [input, output, cached_input, cache_write] = rates.map(Usd::from_dollars);
-        let long = match *long {
+        let long_prompt = match *long {
             [] => None,
-            [past, input_factor, output_factor] => Some((past, input_factor, output_factor)),
+            [threshold, input_factor, output_factor] => Some(LongPrompt {
+                threshold,
+                input_factor,
+                output_factor,
+            }),
             _ => return None,
         };
         let price = Price {
@@ -205,7 +217,7 @@ impl Row {
             output,
             cached_input: Some(cached_input),
             cache_write: Some(cache_write),
-            long,
+            long_prompt,
         };
         Some(Self {
             model,
@@ -215,28 +227,30 @@ impl Row {
     }
 }
 
-/// The built-in model that is most like this one: of its family, the latest that is not later than it.
+/// The built-in model that is most like this one: of its family, the latest that is not later than
+/// it.
 ///
-/// A family is the words of a name, such as `claude sonnet` or `gemini flash lite`. A name with no version is
-/// taken for the latest, and one that is older than its whole family for the oldest.
+/// A family is the words of a name, such as `claude sonnet` or `gemini flash lite`. A name with no
+/// version is taken for the latest, and one that is older than its whole family for the oldest.
 pub fn nearest_relative(model: &str) -> Option<&'static str> {
     let model = model.to_lowercase();
     let wanted = NameParts::of(undated(&model));
-    let mut relatives: Vec<(NameParts<'_>, &str)> = TABLE
+    let mut relatives: Vec<NameParts<'static>> = TABLE
         .iter()
-        .map(|row| (NameParts::of(row.model), row.model))
-        .filter(|(parts, _)| parts.words.iter().all(|word| wanted.words.contains(word)))
+        .map(|row| NameParts::of(row.model))
+        .filter(|known| known.words.iter().all(|word| wanted.words.contains(word)))
         .collect();
-    let most_words = relatives.iter().map(|(parts, _)| parts.words.len()).max()?;
-    relatives.retain(|(parts, _)| parts.words.len() == most_words);
-    relatives.sort_by(|(left, _), (right, _)| left.version.cmp(&right.version));
+    let most_words = relatives.iter().map(|known| known.words.len()).max()?;
+    relatives.retain(|known| known.words.len() == most_words);
+    relatives.sort_by(|left, right| left.version.cmp(&right.version));
     let not_later = relatives
         .iter()
-        .rfind(|(parts, _)| wanted.version.is_empty() || parts.version <= wanted.version);
-    not_later.or(relatives.first()).map(|(_, name)| *name)
+        .rfind(|known| wanted.version.is_empty() || known.version <= wanted.version);
+    Some(not_later.or(relatives.first())?.name)
 }
 
 struct NameParts<'a> {
+    name: &'a str,
     words: Vec<&'a str>,
     version: Vec<u64>,
 }
@@ -244,6 +258,7 @@ struct NameParts<'a> {
 impl<'a> NameParts<'a> {
     fn of(name: &'a str) -> Self {
         let mut parts = Self {
+            name,
             words: Vec::new(),
             version: Vec::new(),
         };

@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::names::Sha;
-use super::values::keywords;
+use super::values::impl_keyword;
 use crate::base::text;
 
 /// How far an execution got. One that never began has none.
@@ -17,14 +18,18 @@ pub struct Progress {
     pub ended_at: Option<Timestamp>,
 }
 
-keywords!(Stage {
-    Pending = "pending",
-    Running = "running",
-    Succeeded = "succeeded",
-    Failed = "failed",
-    Unknown = "unknown",
-    Skipped = "skipped",
-});
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Stage {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Unknown,
+    Skipped,
+}
+
+impl_keyword!(Stage);
 
 impl Progress {
     pub fn new(state: Stage, reason: Option<String>) -> Self {

@@ -8,17 +8,20 @@ use super::names::RepoPath;
 use super::plan::Plan;
 use super::task::{Task, with_field};
 use super::{MAX_DOCUMENT, decode, entrypoint};
-use crate::gate::signers::Signers;
 
-const SAMPLES: [&str; 6] = [
-    "---\nid: a\ntitle: A: b\nagent: @claude\nafter: [b, c]\nschedule: */5 2 * * 1-5 Europe/Paris\nnot_before: 2027-01-31T09:00+01:00\n\
+const SAMPLES: [&str; 5] = [
+    "---\nid: a\ntitle: A: b\nagent: @claude\nafter: [b, c]\nschedule: */5 2 * * 1-5 Europe/Paris\n\
+     not_before: 2027-01-31T09:00+01:00\n\
      budget: $1.50\ntimeout: 1h30m\nattempt: 2\npriority: P1\n---\n# A\n\nSee `src/a.rs`.\n",
-    "---\ntarget: production\n---\n# Plan\n\n> ```sh\n> ls\n> ```\n\n## Rollback\n\n```python\npass\n```\n",
-    "version: 1\nagents:\n  a: &a {kind: claude, lane: ['{a,b}/**'], egress: ['*.example.com:8080'], budget: {day: 5}}\n  b: *a\n\
-     workspace: {memory: 1.5g}\nguards: {deny: [rm -rf *]}\ntargets:\n  p: {user: '1:1', mounts: ['/a:/b:ro']}\nconsole: {url: 'https://a.example'}\n",
+    "---\ntarget: production\n---\n# Plan\n\n> ```sh\n> ls\n> ```\n\n## Rollback\n\n```python\n\
+     pass\n```\n",
+    "version: 1\nagents:\n  a: &a {kind: claude, lane: ['{a,b}/**'], egress: \
+     ['*.example.com:8080'], budget: {day: 5}}\n  b: *a\n\
+     workspace: {memory: 1.5g}\nguards: {deny: [rm -rf *]}\ntargets:\n  p: {user: '1:1', mounts: \
+     ['/a:/b:ro']}\nconsole: {url: 'https://a.example'}\n",
     "# Read order\n\n1. [Rules](AGENTS.md) (optional)\n2. `agents/{agent}.md`, state/*.md\n",
-    "// A\n{\"build\": {\"dockerfile\": \"D\", \"args\": {\"A\": \"b\"},}, \"containerEnv\": {\"B\": \"c\"}}",
-    "a@b valid-after=\"20270131\",namespaces=\"g*\" ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl\n",
+    "// A\n{\"build\": {\"dockerfile\": \"D\", \"args\": {\"A\": \"b\"},}, \"containerEnv\": \
+     {\"B\": \"c\"}}",
 ];
 
 const PIECES: [&str; 30] = [
@@ -58,27 +61,26 @@ const PIECES: [&str; 30] = [
 fn read_as_everything(bytes: &[u8]) -> u64 {
     let path = RepoPath::root().child("tasks").child("a.md");
     let measured = allocation_counter::measure(|| {
-        drop((
-            Task::parse(&path, bytes),
-            Plan::parse(bytes),
-            Config::parse(bytes),
-            Devcontainer::parse(bytes),
-            Signers::parse(bytes),
-        ));
-        drop(decode(bytes).map(|text| {
-            (
-                entrypoint::read_order(&text),
-                with_field(&text, "status", "Done"),
-            )
-        }));
+        let _ = Task::parse(&path, bytes);
+        let _ = Plan::parse(bytes);
+        let _ = Config::parse(bytes);
+        let _ = Devcontainer::parse(bytes);
+        if let Ok(text) = decode(bytes) {
+            entrypoint::read_order(&text);
+            let _ = with_field(&text, "status", "Done");
+        }
     });
     measured.bytes_max
 }
 
-fn damaged() -> impl Strategy<Value = Vec<u8>> {
-    let piece = prop_oneof![9 => prop::sample::select(&PIECES[..]).prop_map(Vec::from), 1 => any::<Vec<u8>>()];
+/// One of the samples, with a few pieces cut out of it or put into it.
+pub fn damaged(samples: &'static [&'static str]) -> impl Strategy<Value = Vec<u8>> {
+    let piece = prop_oneof![
+        9 => prop::sample::select(&PIECES[..]).prop_map(Vec::from),
+        1 => any::<Vec<u8>>(),
+    ];
     let edits = prop::collection::vec((any::<prop::sample::Index>(), 0_usize..6, piece), 0..5);
-    (prop::sample::select(&SAMPLES[..]), edits).prop_map(|(sample, edits)| {
+    (prop::sample::select(samples), edits).prop_map(|(sample, edits)| {
         let mut bytes = Vec::from(sample);
         for (at, cut, piece) in edits {
             let at = at.index(bytes.len());
@@ -89,10 +91,13 @@ fn damaged() -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(3000) })]
+    #![proptest_config(ProptestConfig {
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(3000)
+    })]
 
     #[test]
-    fn a_damaged_file_is_read_or_refused(bytes in damaged()) {
+    fn a_damaged_file_is_read_or_refused(bytes in damaged(&SAMPLES)) {
         prop_assert!(read_as_everything(&bytes) < 8 << 20);
     }
 }

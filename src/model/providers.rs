@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::config::{Agent, Auth, Config};
 use super::names::{Name, Variable};
 use super::prices::Price;
 use super::settings::BaseUrl;
-use super::values::keywords;
+use super::values::impl_keyword;
 
 #[derive(Debug, Clone)]
 pub struct Provider {
@@ -30,43 +31,67 @@ pub struct ProviderEntry {
     key: Option<Variable>,
 }
 
-keywords!(Api { Anthropic = "anthropic", OpenAi = "openai", Gemini = "gemini" });
+/// The protocols in which models are called.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Api {
+    Anthropic,
+    OpenAi,
+    Gemini,
+}
+
+impl_keyword!(Api);
 
 /// It speaks both Anthropic's API and OpenAI's, and charges nothing.
 pub const OLLAMA: &str = "ollama";
 
+/// A provider that needs no entry in the config.
+struct Predefined {
+    name: &'static str,
+    api: Api,
+    base_url: &'static str,
+    key: Option<&'static str>,
+}
+
 /// In the order in which chat looks for their keys.
-const PREDEFINED: [(&str, Api, &str, Option<&str>); 4] = [
-    (
-        "gemini",
-        Api::Gemini,
-        "https://generativelanguage.googleapis.com",
-        Some("GEMINI_API_KEY"),
-    ),
-    (
-        "anthropic",
-        Api::Anthropic,
-        "https://api.anthropic.com",
-        Some("ANTHROPIC_API_KEY"),
-    ),
-    (
-        "openai",
-        Api::OpenAi,
-        "https://api.openai.com",
-        Some("OPENAI_API_KEY"),
-    ),
-    (OLLAMA, Api::OpenAi, "http://127.0.0.1:11434", None),
+static PREDEFINED: [Predefined; 4] = [
+    Predefined {
+        name: "gemini",
+        api: Api::Gemini,
+        base_url: "https://generativelanguage.googleapis.com",
+        key: Some("GEMINI_API_KEY"),
+    },
+    Predefined {
+        name: "anthropic",
+        api: Api::Anthropic,
+        base_url: "https://api.anthropic.com",
+        key: Some("ANTHROPIC_API_KEY"),
+    },
+    Predefined {
+        name: "openai",
+        api: Api::OpenAi,
+        base_url: "https://api.openai.com",
+        key: Some("OPENAI_API_KEY"),
+    },
+    Predefined {
+        name: OLLAMA,
+        api: Api::OpenAi,
+        base_url: "http://127.0.0.1:11434",
+        key: None,
+    },
 ];
 
 impl Config {
-    /// Where an agent's model calls go. A `command` agent has none unless it names one, and a CLI with a
-    /// login makes its own.
+    /// Where an agent's model calls go. A `command` agent has none unless it names one, and a CLI
+    /// with a login makes its own.
     pub fn provider_of(&self, agent: &Agent) -> Option<Provider> {
-        let name = agent
-            .provider
-            .as_deref()
-            .or(agent.kind.api().map(Api::word))
-            .filter(|_| agent.auth == Auth::Key)?;
+        if agent.auth == Auth::Login {
+            return None;
+        }
+        let name = match agent.provider.as_deref() {
+            Some(name) => name,
+            None => agent.kind.api()?.word(),
+        };
         self.provider(&name.parse().ok()?, agent.kind.api()).ok()
     }
 
@@ -97,7 +122,9 @@ impl Config {
 
     /// The predefined ones, and then the config's own.
     pub fn all_providers(&self) -> Vec<Provider> {
-        let predefined = PREDEFINED.iter().filter_map(|(name, ..)| name.parse().ok());
+        let predefined = PREDEFINED
+            .iter()
+            .filter_map(|known| known.name.parse().ok());
         let names: indexmap::IndexSet<Name> =
             predefined.chain(self.providers.keys().cloned()).collect();
         names
@@ -106,30 +133,38 @@ impl Config {
             .collect()
     }
 
+    /// `wanted` is the API that the caller speaks. It matters only for Ollama, which speaks two.
     pub fn provider(&self, name: &Name, wanted: Option<Api>) -> Result<Provider, String> {
-        let predefined = PREDEFINED.iter().find(|(known, ..)| **known == **name);
-        let nothing = ProviderEntry::default();
+        let predefined = PREDEFINED.iter().find(|known| known.name == &**name);
+        let no_entry = ProviderEntry::default();
         let entry = match self.providers.get(name) {
             Some(entry) => &entry.value,
-            None if predefined.is_some() => &nothing,
+            None if predefined.is_some() => &no_entry,
             None => {
                 return Err(format!(
                     "there is no provider `{name}`; add it under `providers`"
                 ));
             }
         };
-        let missing = |key| format!("provider `{name}` needs `{key}`");
+
+        let default_api = if **name == *OLLAMA && wanted == Some(Api::Anthropic) {
+            wanted
+        } else {
+            predefined.map(|known| known.api)
+        };
+        let Some(api) = entry.api.or(default_api) else {
+            return Err(format!("provider `{name}` needs `api`"));
+        };
+        let base_url = match (&entry.base_url, predefined) {
+            (Some(BaseUrl(url)), _) => url.clone(),
+            (None, Some(known)) => known.base_url.to_owned(),
+            (None, None) => return Err(format!("provider `{name}` needs `base_url`")),
+        };
         Ok(Provider {
             name: name.clone(),
-            api: (entry
-                .api
-                .or(wanted.filter(|api| **name == *OLLAMA && *api != Api::Gemini)))
-            .or(predefined.map(|known| known.1))
-            .ok_or_else(|| missing("api"))?,
-            base_url: (entry.base_url.as_ref().map(|url| url.0.clone()))
-                .or(predefined.map(|known| known.2.into()))
-                .ok_or_else(|| missing("base_url"))?,
-            key: entry.key.clone().or_else(|| predefined?.3?.parse().ok()),
+            api,
+            base_url,
+            key: entry.key.clone().or_else(|| predefined?.key?.parse().ok()),
         })
     }
 }

@@ -9,7 +9,8 @@ const VERSION: u32 = 1;
 
 from_text!(Version, TaskFolder, BaseUrl, Mount, User);
 
-/// How the daemon keeps up with a remote. Which remote is the pin's to say, since each machine names its own.
+/// How the daemon keeps up with a remote. The remote itself is named in the machine's own pin, not
+/// here.
 #[derive(Debug, serde::Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Remote {
@@ -38,7 +39,8 @@ impl std::str::FromStr for Version {
         match text.parse::<f64>() {
             Ok(version) if version == f64::from(VERSION) => Ok(Self),
             _ => Err(format!(
-                "this agentlab reads config version {VERSION}, not {text}; a later one needs a later agentlab"
+                "this agentlab reads config version {VERSION}, not {text}; \
+                 a later one needs a later agentlab"
             )),
         }
     }
@@ -58,14 +60,14 @@ impl std::str::FromStr for TaskFolder {
             layout::RULES,
             layout::SKILLS,
         ];
-        if path.is_empty()
-            || layout::is_protected(&path)
-            || reserved
-                .iter()
-                .any(|folder| layout::is_within(&layout::fold(&path), folder))
-        {
+        let folded = layout::fold(&path);
+        let is_reserved = reserved
+            .iter()
+            .any(|folder| layout::is_within(&folded, folder));
+        if path.is_empty() || layout::is_protected(&path) || is_reserved {
             return Err(format!(
-                "`{text}` cannot be a task folder, whose files change without approval; give tasks their own"
+                "`{text}` cannot be a task folder, whose files change without approval; \
+                 give tasks their own"
             ));
         }
         if path.contains(['*', ',']) {
@@ -138,13 +140,12 @@ impl std::str::FromStr for User {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (uid, gid) = text.split_once(':').unwrap_or((text, text));
-        let user = uid.parse().and_then(|uid| {
-            Ok(Self {
-                uid,
-                gid: gid.parse()?,
-            })
-        });
-        user.map_err(|_| format!("`{text}` is not a user; write numbers, as \"1000:1000\""))
+        match (uid.parse(), gid.parse()) {
+            (Ok(uid), Ok(gid)) => Ok(Self { uid, gid }),
+            _ => Err(format!(
+                "`{text}` is not a user; write numbers, as \"1000:1000\""
+            )),
+        }
     }
 }
 

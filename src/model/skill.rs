@@ -10,14 +10,15 @@ struct Fields {
     description: Option<String>,
 }
 
-/// The CLIs silently pass over a skill that lacks either of these.
+/// Refuses a skill with no `name` or no `description`, which the CLIs would silently pass over.
 pub fn check(bytes: &[u8]) -> Result<(), Fault> {
-    let Fields { name, description } =
-        front_matter::parse(&decode(bytes)?, &["name", "description"])?.fields;
-    name.and(description).map(drop).ok_or_else(|| {
-        Fault::new(
+    let text = decode(bytes)?;
+    let fields: Fields = front_matter::parse(&text, &["name", "description"])?.fields;
+    if fields.name.is_none() || fields.description.is_none() {
+        return Err(Fault::new(
             1,
             "a skill needs `name` and `description` in its front matter; add them",
-        )
-    })
+        ));
+    }
+    Ok(())
 }

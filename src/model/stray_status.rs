@@ -9,7 +9,8 @@ use crate::base::text;
 /// How far into the body such a line is looked for.
 const BODY_LINES: usize = 10;
 
-/// These also start reports of faults, as in "Status: blocked by CORS", so they count only by themselves.
+/// These also start reports of faults, as in "Status: blocked by CORS", so they count only by
+/// themselves.
 const ON_HOLD: &[&str] = &[
     "wip",
     "on hold",
@@ -52,13 +53,11 @@ pub enum StrayStatus {
 /// `body` is the end of `text`, after the front matter.
 pub fn find(text: &str, body: &str) -> Option<StrayStatus> {
     let front_matter_lines = text[..text.len() - body.len()].lines().count();
+    let lines = text.lines().take(front_matter_lines + BODY_LINES);
     let mut is_under_status_heading = false;
-    for (index, line) in text
-        .lines()
-        .take(front_matter_lines + BODY_LINES)
-        .enumerate()
-    {
-        if line.trim_start().starts_with(['`', '~']) {
+    for (index, line) in lines.enumerate() {
+        let opens_code = line.trim_start().starts_with(['`', '~']);
+        if opens_code {
             break;
         }
         if line.trim().is_empty() {
@@ -70,8 +69,8 @@ pub fn find(text: &str, body: &str) -> Option<StrayStatus> {
             entry_in(line)
         };
         if let Some((key, value)) = entry {
-            let key = plain(key);
-            let value = plain(value);
+            let key = normalize(key);
+            let value = normalize(value);
             if says_draft(&key, &value) {
                 return Some(StrayStatus::Draft(index + 1));
             }
@@ -79,7 +78,7 @@ pub fn find(text: &str, body: &str) -> Option<StrayStatus> {
                 return Some(StrayStatus::NotToDo(text::short(line.trim(), 60)));
             }
         }
-        is_under_status_heading = line.starts_with('#') && plain(line) == "status";
+        is_under_status_heading = line.starts_with('#') && normalize(line) == "status";
     }
     None
 }
@@ -92,36 +91,40 @@ fn entry_in(line: &str) -> Option<(&str, &str)> {
         )
         .expect("valid")
     });
-    if line.starts_with('#')
-        && let Some(found) = TAG.captures(line.trim_end())
-    {
+    // Most headings end here, which spares compiling the expression.
+    let may_have_tag = line.starts_with('#') && line.contains(['[', '(']);
+    if may_have_tag && let Some(found) = TAG.captures(line.trim_end()) {
         return Some(("status", found.iter().skip(1).flatten().next()?.as_str()));
     }
     line.trim_start_matches(['|', ' ']).split_once([':', '|'])
 }
 
 fn says_draft(key: &str, value: &str) -> bool {
-    value == "draft" && text::nearest(key, ["status", "state"]).is_some()
-        || key == "draft" && is_yes(value)
+    let is_draft_status = value == "draft" && text::nearest(key, ["status", "state"]).is_some();
+    is_draft_status || (key == "draft" && is_yes(value))
 }
 
 fn says_not_to_do(key: &str, value: &str) -> bool {
-    let mut over = FINISHED.iter().chain(OTHERWISE_OVER);
+    let mut words_for_over = FINISHED.iter().chain(OTHERWISE_OVER);
     if matches!(key, "status" | "state" | "resolution") {
         // The value may go on, as in "Done (2026-03-01)".
-        let starts_with = |word: &&str| {
-            value
-                .strip_prefix(*word)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
-        };
-        return ON_HOLD.contains(&value) || over.any(starts_with);
+        return ON_HOLD.contains(&value)
+            || words_for_over.any(|word| starts_with_word(value, word));
     }
-    let is_date = value.len() >= 10
-        && value
-            .split(' ')
-            .take(2)
-            .all(|part| part.parse::<u16>().is_ok());
-    is_yes(value) && over.any(|word| *word == key) || is_date && FINISHED.contains(&key)
+    if is_yes(value) {
+        return words_for_over.any(|word| *word == key);
+    }
+    is_date(value) && FINISHED.contains(&key)
+}
+
+fn starts_with_word(text: &str, word: &str) -> bool {
+    text.strip_prefix(word)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
+}
+
+fn is_date(value: &str) -> bool {
+    let mut first_two = value.split(' ').take(2);
+    value.len() >= 10 && first_two.all(|part| part.parse::<u16>().is_ok())
 }
 
 fn is_yes(value: &str) -> bool {
@@ -129,7 +132,7 @@ fn is_yes(value: &str) -> bool {
 }
 
 /// In lower case, with single spaces for all marks and emoji.
-fn plain(text: &str) -> String {
+fn normalize(text: &str) -> String {
     let words: Vec<&str> = text
         .split(|mark: char| !mark.is_alphanumeric())
         .filter(|word| !word.is_empty())

@@ -1,15 +1,20 @@
 //! A task file.
 
+use std::sync::OnceLock;
+
 use pulldown_cmark::{Event, Parser, Tag};
 use serde::Deserialize;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::calendar::{Schedule, Zone};
 use super::money::Usd;
 use super::names::{RepoPath, TaskId};
 use super::stray_status::{self, StrayStatus};
-use super::values::{List, Moment, Span, from_text, keywords};
+use super::values::{List, Moment, Span, from_text, impl_keyword};
 use super::{Fault, decode, front_matter, heading_text};
 use crate::base::text;
+
+const MAX_MENTIONS: usize = 50;
 
 #[derive(Debug, Clone)]
 pub struct Task {
@@ -23,38 +28,41 @@ pub struct Task {
     pub assignees: Vec<String>,
     /// In lower case.
     pub labels: Vec<String>,
-    /// The words of its text that could be paths.
-    pub mentions: Vec<String>,
+    /// Found on first use, because only a task that is yet to be routed needs them.
+    mentions: OnceLock<Box<[String]>>,
     pub priority: Priority,
     pub after: Vec<TaskId>,
     pub schedule: Option<Box<Schedule>>,
     pub not_before: Option<Moment>,
     pub budget: Option<Usd>,
     pub timeout: Option<Span>,
-    /// Where those two keys are in the file.
-    pub(super) budget_line: usize,
-    pub(super) timeout_line: usize,
+    /// The lines of `budget` and `timeout` in the file, for warnings about them.
+    pub(super) budget_line: u32,
+    pub(super) timeout_line: u32,
     pub attempt: u32,
     pub mode: Mode,
     pub status: Status,
     /// Its file has a `status`, which a board such as Backlog.md shows.
     pub states_status: bool,
     /// The task during which an agent proposed it.
-    pub proposed_by: Option<String>,
-    /// The group of alerts that opened it, and when that resolved.
-    pub alert_group: Option<String>,
+    pub proposed_by: Option<Box<str>>,
+    /// The group of alerts that opened it.
+    pub alert_group: Option<Box<str>>,
+    /// When that group resolved.
     pub alert_resolved: Option<String>,
     pub warnings: Vec<Fault>,
 }
 
-keywords! {
-    #[derive(Default)]
-    Mode {
-        #[default]
-        Change = "change",
-        Answer = "answer",
-    }
+/// Whether a task asks for a change to the repo, or only for an answer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Change,
+    Answer,
 }
+
+impl_keyword!(Mode);
 
 /// Lower runs first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,8 +118,8 @@ struct Fields {
     attempt: Option<u32>,
     mode: Option<Mode>,
     status: Option<Status>,
-    proposed_by: Option<String>,
-    alert_group: Option<String>,
+    proposed_by: Option<Box<str>>,
+    alert_group: Option<Box<str>>,
     alert_resolved: Option<String>,
 }
 
@@ -123,17 +131,11 @@ impl Task {
             body,
             warnings,
         } = front_matter::parse::<Fields>(&text, KEYS)?;
+
         let states_status = fields.status.is_some();
-        let status = match (fields.status, stray_status::find(&text, body)) {
-            (Some(status), _) => status,
-            (None, Some(StrayStatus::Draft(line))) => {
-                return Err(Fault::new(
-                    line,
-                    "this looks like a draft; write `status: draft` between two `---` lines at the very top, or reword this line",
-                ));
-            }
-            (None, Some(StrayStatus::NotToDo(line))) => Status::InText(line),
-            (None, None) => Status::Open,
+        let status = match fields.status {
+            Some(status) => status,
+            None => status_in_text(&text, body)?,
         };
         let body = body.trim_start_matches('\n').trim_end();
         let title = fields.title.filter(|title| !title.trim().is_empty());
@@ -143,47 +145,42 @@ impl Task {
                 "the task is empty; write what the agent should do",
             ));
         }
+        let title = title
+            .or_else(|| first_heading(body))
+            .unwrap_or_else(|| path.stem().into());
         let id = match fields.id {
             Some(id) => id,
-            None => path
-                .stem()
-                .parse()
-                .map_err(|cause| Fault::new(1, format!("{cause}; rename the file")))?,
+            None => id_from_file_name(path)?,
         };
-        let attempt = fields.attempt.unwrap_or(1);
-        let named = if fields.agent.is_empty() {
+        let after = items(&fields.after)
+            .chain(items(&fields.dependencies))
+            .map(str::parse)
+            .collect::<Result<_, _>>()
+            .map_err(|cause| Fault::new(1, format!("`after`: {cause}")))?;
+        let assignees = if fields.agent.is_empty() {
             &fields.assignee
         } else {
             &fields.agent
         };
-        let after = words(&fields.after)
-            .chain(words(&fields.dependencies))
-            .map(str::parse)
-            .collect::<Result<_, _>>();
-        let title = title
-            .or_else(|| first_heading(body))
-            .unwrap_or_else(|| path.stem().into());
         let schedule = fields.schedule.map(|mut schedule| {
             schedule.zone = schedule.zone.or(fields.timezone);
             Box::new(schedule)
         });
+        let attempt = fields.attempt.unwrap_or(1);
+
         Ok(Self {
             key: text::digest([&*id, body, &attempt.to_string()])[..16].into(),
-            mentions: mentions(&title)
-                .chain(mentions(body))
-                .take(50)
-                .map(String::from)
-                .collect(),
-            title: title.trim().into(),
             id,
             path: path.clone(),
+            title: title.trim().into(),
             body: body.into(),
-            assignees: words(named)
+            assignees: items(assignees)
                 .map(|name| name.trim_start_matches('@').to_lowercase())
                 .collect(),
-            labels: words(&fields.labels).map(str::to_lowercase).collect(),
+            labels: items(&fields.labels).map(str::to_lowercase).collect(),
+            mentions: OnceLock::new(),
             priority: fields.priority.unwrap_or(Priority::MEDIUM),
-            after: after.map_err(|cause| Fault::new(1, format!("`after`: {cause}")))?,
+            after,
             schedule,
             not_before: fields.not_before,
             budget: fields.budget,
@@ -192,64 +189,92 @@ impl Task {
             timeout_line: fields.timeout.map_or(1, |_| line_of_key(&text, "timeout")),
             attempt,
             mode: fields.mode.unwrap_or_default(),
-            states_status,
             status,
+            states_status,
             proposed_by: fields.proposed_by,
             alert_group: fields.alert_group,
             alert_resolved: fields.alert_resolved,
             warnings,
         })
     }
-}
 
-fn line_of_key(text: &str, key: &str) -> usize {
-    text.lines()
-        .position(|line| line.trim_start().starts_with(key))
-        .unwrap_or(0)
-        + 1
+    /// The words of its title and body that could be paths.
+    pub fn mentions(&self) -> &[String] {
+        self.mentions.get_or_init(|| {
+            path_like_words(&self.title)
+                .chain(path_like_words(&self.body))
+                .take(MAX_MENTIONS)
+                .map(String::from)
+                .collect()
+        })
+    }
 }
 
 /// A task file's text with one front matter key set, and everything else as it was.
 pub fn with_field(text: &str, key: &str, value: &str) -> Result<String, Fault> {
-    let entry = format!("{key}: {value}\n");
-    let Some((block, _)) = front_matter::split(text, KEYS)? else {
-        return Ok(format!("---\n{entry}---\n\n{text}"));
-    };
-    let yaml = &text[block.clone()];
-    let indent = yaml
-        .lines()
-        .find(|line| !line.trim().is_empty())
-        .map_or("", |line| &line[..line.len() - line.trim_start().len()]);
-    let sets_key = |line: &str| {
-        let entry = line.strip_prefix(indent).and_then(front_matter::entry);
-        entry.is_some_and(|(found, _)| super::yaml::same_key(found, key))
-    };
-    let entry = format!("{indent}{entry}");
-    let mut lines: Vec<&str> = yaml.split_inclusive('\n').collect();
-    match lines.iter_mut().find(|line| sets_key(line)) {
-        Some(line) => *line = &entry,
-        None => lines.push(&entry),
+    front_matter::with_field(text, KEYS, key, value)
+}
+
+/// The status of a task whose front matter states none.
+fn status_in_text(text: &str, body: &str) -> Result<Status, Fault> {
+    match stray_status::find(text, body) {
+        None => Ok(Status::Open),
+        Some(StrayStatus::NotToDo(line)) => Ok(Status::InText(line)),
+        Some(StrayStatus::Draft(line)) => Err(Fault::new(
+            line,
+            "this looks like a draft; write `status: draft` between two `---` lines at the very \
+             top, or reword this line",
+        )),
     }
-    Ok([&text[..block.start], &lines.concat(), &text[block.end..]].concat())
+}
+
+fn id_from_file_name(path: &RepoPath) -> Result<TaskId, Fault> {
+    path.stem()
+        .parse()
+        .map_err(|cause| Fault::new(1, format!("{cause}; rename the file")))
+}
+
+fn line_of_key(text: &str, key: &str) -> u32 {
+    let index = text
+        .lines()
+        .position(|line| line.trim_start().starts_with(key));
+    index.unwrap_or(0) as u32 + 1
 }
 
 /// The items of a list, where `a, b` without brackets is two of them.
-fn words(list: &List<String>) -> impl Iterator<Item = &str> {
+fn items(list: &List<String>) -> impl Iterator<Item = &str> {
     list.iter()
         .flat_map(|item| item.split(','))
         .map(str::trim)
-        .filter(|word| !word.is_empty())
+        .filter(|item| !item.is_empty())
 }
 
-fn mentions(text: &str) -> impl Iterator<Item = &str> {
-    let words = text
-        .split(|character: char| character.is_whitespace() || "`'\"()[]<>,;".contains(character));
-    words
+fn path_like_words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|character: char| character.is_whitespace() || "`'\"()[]<>,;".contains(character))
         .map(|word| word.trim_end_matches(['.', ':']).trim_start_matches("./"))
         .filter(|word| word.contains(['/', '.']))
 }
 
 fn first_heading(body: &str) -> Option<String> {
+    match plain_opening_heading(body) {
+        Some(heading) => Some(heading.into()),
+        None => first_markdown_heading(body),
+    }
+}
+
+/// The heading on the first line, if it has no character that means anything to Markdown.
+///
+/// Most tasks start so, and the Markdown parser would read the whole body to find it.
+fn plain_opening_heading(body: &str) -> Option<&str> {
+    let heading = body.lines().next()?.strip_prefix("# ")?.trim_matches(' ');
+    let is_plain = |letter: char| letter.is_alphanumeric() || " ,.-/:;?'\"()".contains(letter);
+    if heading.is_empty() || !heading.chars().all(is_plain) {
+        return None;
+    }
+    Some(heading)
+}
+
+fn first_markdown_heading(body: &str) -> Option<String> {
     let mut events = Parser::new(body);
     events.find(|event| matches!(event, Event::Start(Tag::Heading { .. })))?;
     Some(heading_text(events)).filter(|title| !title.is_empty())
@@ -270,11 +295,12 @@ impl std::str::FromStr for Priority {
             "high" => Ok(Self(1)),
             "medium" | "normal" | "" => Ok(Self::MEDIUM),
             "low" => Ok(Self(3)),
-            number => (number.trim_start_matches('p').parse().map(Self)).map_err(|_| {
-                format!(
+            other => match other.trim_start_matches('p').parse() {
+                Ok(number) => Ok(Self(number)),
+                Err(_) => Err(format!(
                     "`{text}` is not a priority; use urgent, high, medium, low, or P0 (first) to P4"
-                )
-            }),
+                )),
+            },
         }
     }
 }
@@ -283,168 +309,16 @@ impl std::str::FromStr for Status {
     type Err = std::convert::Infallible;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(
-            match text
-                .to_lowercase()
-                .replace([' ', '-', '_', '\''], "")
-                .as_str()
-            {
-                "" | "todo" | "open" | "ready" | "new" | "queued" => Self::Open,
-                "cancelled" | "canceled" | "wontdo" | "wontfix" => Self::Cancelled,
-                "done" | "closed" | "complete" | "completed" => Self::Done,
-                _ => Self::Other(text.trim().into()),
-            },
-        )
+        let mut word = text.to_lowercase();
+        word.retain(|letter| !matches!(letter, ' ' | '-' | '_' | '\''));
+        Ok(match word.as_str() {
+            "" | "todo" | "open" | "ready" | "new" | "queued" => Self::Open,
+            "cancelled" | "canceled" | "wontdo" | "wontfix" => Self::Cancelled,
+            "done" | "closed" | "complete" | "completed" => Self::Done,
+            _ => Self::Other(text.trim().into()),
+        })
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(text: &str) -> Result<Task, Fault> {
-        Task::parse(&"tasks/Disk Alert.md".parse().unwrap(), text.as_bytes())
-    }
-
-    #[test]
-    fn front_matter_is_optional() {
-        let task = parse("Intro\n\n# Add a `df` alert\n").unwrap();
-        assert_eq!(
-            (&*task.id, &*task.title, task.status),
-            ("disk-alert", "Add a df alert", Status::Open)
-        );
-    }
-
-    #[test]
-    fn a_draft_is_a_draft_however_it_is_saved() {
-        for text in [
-            "---\nstatus: draft\n---\nx",
-            "\u{feff}\r\n\r\n--- \r\nStatus: draft\r\n---\r\nx",
-            "---\n  STATUS : 'draft' # not yet\n...\nx",
-            "---\nstatus:draft\n---\nx",
-        ] {
-            assert_eq!(
-                parse(text).unwrap().status,
-                Status::Other("draft".into()),
-                "{text:?}"
-            );
-        }
-        for text in [
-            "status: draft\n---\nx",
-            "+++\nstatus = 'draft'\n+++\nx",
-            "---\nstatus: draft\nx",
-        ] {
-            assert_eq!(parse(text).unwrap_err().line, 1, "{text:?}");
-        }
-    }
-
-    #[test]
-    fn a_backlog_md_task_reads_although_it_is_not_valid_yaml() {
-        let task = parse(
-            "---\nid: BACK-4.10\ntitle: CLI: fix #12, @sam's bug\nstatus: To Do\nassignee:\n  - @Claude\nreporter: @sam\n\
-             dependencies: [task-3, 007]\nonStatusChange: 'rm -rf /'\n---\n## Description\n",
-        )
-        .unwrap();
-        assert_eq!(
-            (&*task.id, &*task.title),
-            ("back-4.10", "CLI: fix #12, @sam's bug")
-        );
-        assert_eq!(
-            (task.assignees, task.status),
-            (vec!["claude".to_owned()], Status::Open)
-        );
-        assert_eq!(
-            task.after,
-            ["task-3".parse().unwrap(), "007".parse().unwrap()]
-        );
-        assert_eq!(task.warnings, []);
-    }
-
-    #[test]
-    fn only_the_id_the_body_and_the_attempt_start_a_new_run() {
-        let key = |text| parse(text).unwrap().key;
-        let first = key("# T\n\nbody\n");
-        assert_eq!(
-            first,
-            key("---\r\nlabels: [a]\r\nupdated_date: 2027-01-01\r\n---\r\n\r\n# T\r\n\r\nbody")
-        );
-        for changed in [
-            "# T\n\nother\n",
-            "---\nattempt: 2\n---\n# T\n\nbody\n",
-            "---\nid: b\n---\n# T\n\nbody\n",
-        ] {
-            assert_ne!(first, key(changed));
-        }
-    }
-
-    #[test]
-    fn a_mistake_is_named_with_its_line() {
-        let faults = [
-            "timeout: soon",
-            "mode: chat",
-            "after: [a",
-            "agent: a\nagent: b",
-            "attempt: many",
-            "after: 4.10",
-            "schedule: 0 25 * * *",
-            "schedule: daily\ntimezone: Paris",
-            "budget: 2,50",
-        ]
-        .map(|line| {
-            parse(&format!("\n---\ntitle: T\n{line}\n---\nx"))
-                .unwrap_err()
-                .at("t.md")
-        });
-        insta::assert_snapshot!(faults.join("\n"));
-    }
-
-    #[test]
-    fn a_cron_line_needs_no_quotes() {
-        for line in [
-            "*/15 * * * *",
-            "@daily",
-            "0 9 * * 1#2 # the second Monday",
-            "'* * * * *'",
-        ] {
-            assert!(
-                parse(&format!("---\nschedule: {line}\n---\nx"))
-                    .unwrap()
-                    .schedule
-                    .is_some(),
-                "{line}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_near_miss_is_warned_of() {
-        let warnings = parse("---\nowner: me\nagnet: codex\n---\nx")
-            .unwrap()
-            .warnings;
-        assert_eq!(
-            warnings,
-            [Fault::new(3, "`agnet` is ignored; did you mean `agent`?")]
-        );
-        let warnings = parse("---\ndepends-on: a\n---\nx").unwrap().warnings;
-        assert_eq!(
-            warnings,
-            [Fault::new(
-                2,
-                "`depends-on` is ignored; did you mean `after`?"
-            )]
-        );
-    }
-
-    #[test]
-    fn setting_a_field_leaves_the_rest() {
-        assert_eq!(
-            with_field("# T\n", "attempt", "2").unwrap(),
-            "---\nattempt: 2\n---\n\n# T\n"
-        );
-        let text = "---\nAttempt: 2\nx:\n  attempt: 9 # mine\n---\nbody";
-        assert_eq!(
-            with_field(text, "attempt", "3").unwrap(),
-            text.replace("Attempt: 2", "attempt: 3")
-        );
-    }
-}
+mod tests;

@@ -1,54 +1,76 @@
-//! Warnings for a task that asks for more time or money than the config allows. A task can only lower them.
+//! Warnings for a task that asks for more time or money than the config allows. A task can only
+//! lower those limits.
 
 use super::Fault;
-use super::config::Config;
-use super::money::Usd;
+use super::config::{Agent, Config};
+use super::names::Name;
 use super::task::Task;
 
 impl Task {
     pub fn above_limits(&self, config: &Config) -> Vec<Fault> {
         let mut faults = Vec::new();
-        let mut warn = |fault: Fault| {
-            if !faults.contains(&fault) {
-                faults.push(fault);
-            }
-        };
-        let may_take_it =
-            |name: &str| self.assignees.is_empty() || self.assignees.iter().any(|own| own == name);
-        let agents = || config.agents.iter().filter(|(name, _)| may_take_it(name));
-
-        if let Some(asked) = self.timeout {
-            let shorter = agents().filter(|(_, agent)| agent.value.timeout < asked);
-            let limits: Vec<String> = shorter
-                .map(|(name, agent)| format!("{} for {name}", agent.value.timeout))
-                .collect();
-            if !limits.is_empty() {
-                let message = format!(
-                    "`timeout` is {asked}, above the config's {}, which holds; raise the agent's `timeout` there",
-                    limits.join(" and ")
-                );
-                warn(Fault::new(self.timeout_line, message));
-            }
+        if let Some(fault) = self.timeout_above_limit(config) {
+            faults.push(fault);
         }
-        if let Some(asked) = self.budget {
-            let mut compare = |limit: Option<Usd>, key: String| {
-                if let Some(limit) = limit.filter(|limit| *limit < asked) {
+        faults.extend(self.budget_above_limits(config));
+        faults
+    }
+
+    fn timeout_above_limit(&self, config: &Config) -> Option<Fault> {
+        let asked = self.timeout?;
+        let limits: Vec<String> = self
+            .possible_agents(config)
+            .filter(|(_, agent)| agent.timeout < asked)
+            .map(|(name, agent)| format!("{} for {name}", agent.timeout))
+            .collect();
+        if limits.is_empty() {
+            return None;
+        }
+        let message = format!(
+            "`timeout` is {asked}, above the config's {}, which holds; \
+             raise the agent's `timeout` there",
+            limits.join(" and ")
+        );
+        Some(Fault::new(self.timeout_line as usize, message))
+    }
+
+    fn budget_above_limits(&self, config: &Config) -> Vec<Fault> {
+        let Some(asked) = self.budget else {
+            return Vec::new();
+        };
+        let mut budgets = vec![("budget".to_owned(), &config.budget)];
+        for (name, agent) in self.possible_agents(config) {
+            budgets.push((format!("agents.{name}.budget"), &agent.budget));
+        }
+
+        let mut faults = Vec::new();
+        for (section, budget) in budgets {
+            for (key, limit) in [("task", budget.task), ("run", budget.run)] {
+                if let Some(limit) = limit
+                    && limit < asked
+                {
                     let message = format!(
-                        "`budget` is {asked}, above the config's {limit}, which holds; raise `{key}` there"
+                        "`budget` is {asked}, above the config's {limit}, which holds; \
+                         raise `{section}.{key}` there"
                     );
-                    warn(Fault::new(self.budget_line, message));
+                    faults.push(Fault::new(self.budget_line as usize, message));
                 }
-            };
-            compare(config.budget.task, "budget.task".into());
-            compare(config.budget.run, "budget.run".into());
-            for (name, agent) in agents() {
-                compare(
-                    agent.value.budget.task,
-                    format!("agents.{name}.budget.task"),
-                );
-                compare(agent.value.budget.run, format!("agents.{name}.budget.run"));
             }
         }
         faults
+    }
+
+    /// The agents that the task names, or all of them if it names none.
+    fn possible_agents<'a>(
+        &'a self,
+        config: &'a Config,
+    ) -> impl Iterator<Item = (&'a Name, &'a Agent)> {
+        let may_take_it =
+            |name: &str| self.assignees.is_empty() || self.assignees.iter().any(|own| own == name);
+        config
+            .agents
+            .iter()
+            .filter(move |(name, _)| may_take_it(name))
+            .map(|(name, agent)| (name, &agent.value))
     }
 }

@@ -8,77 +8,93 @@ use serde_saphyr::{Error, Options, RenderOptions, SnippetMode, UserMessageFormat
 use super::Fault;
 use crate::base::text;
 
+const EXPECTED_MAPPING: &str = "expected mapping start";
+
 /// Keys may be spelt in any case, and with `-` for `_`.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     let mut text = Cow::from(text);
+    // Each turn either ends, or respells one key and tries again.
     loop {
         let error = match serde_saphyr::from_str_with_options(&text, options()) {
             Ok(value) => return Ok(value),
             Err(error) => error,
         };
-        let mut lines: Vec<String> = text.split('\n').map(String::from).collect();
-        let line = line_of(&error);
         let Error::SerdeUnknownField {
             field, expected, ..
         } = error.without_snippet()
         else {
-            let before = &lines[..line.min(lines.len())];
-            return Err(
-                match before.iter().position(|text| {
-                    text.contains(":\u{a0}") && !text.trim_start().starts_with('#')
-                }) {
-                    Some(index) => Fault::new(
-                        index + 1,
-                        "a no-break space follows the colon; type a plain space",
-                    ),
-                    None => Fault::new(line, describe(&error) + example(before, &error)),
-                },
-            );
+            return Err(explain(&text, &error));
         };
-        match (
-            expected.iter().find(|key| same_key(key, field)),
-            lines.get_mut(line - 1),
-        ) {
-            (Some(key), Some(text)) if text.replacen(field, key, 1) != *text => {
-                *text = text.replacen(field, key, 1)
-            }
-            _ => return Err(Fault::new(line, unknown_key(field, expected))),
+        let line = line_of(&error);
+        match respell_key(&text, line, field, expected) {
+            Some(respelt) => text = respelt.into(),
+            None => return Err(Fault::new(line, unknown_key(field, expected))),
         }
-        text = lines.join("\n").into();
     }
 }
 
 /// Each document of a file that is somebody else's format, so its keys are taken as they are spelt.
 pub fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Fault> {
     serde_saphyr::from_multiple_with_options(text, options())
-        .map_err(|error| Fault::new(line_of(&error), describe(&error)))
+        .map_err(|error| Fault::new(line_of(&error), reword(parser_message(&error))))
 }
 
+/// Whether two keys differ only in case, `-`, `_` and spaces.
 pub fn same_key(one: &str, other: &str) -> bool {
-    let [one, other] = [one, other].map(|key| {
+    fn letters(key: &str) -> impl Iterator<Item = u8> {
         key.bytes()
-            .filter(|byte| !b"-_ ".contains(byte))
+            .filter(|byte| !matches!(byte, b'-' | b'_' | b' '))
             .map(|byte| byte.to_ascii_lowercase())
-    });
-    one.eq(other)
+    }
+    letters(one).eq(letters(other))
 }
 
-/// For the sections that people most often write as one value or as a list.
-fn example(lines: &[String], error: &Error) -> &'static str {
-    let key = lines
+/// The text with `written`, on that line, replaced by the known key that it is a spelling of.
+fn respell_key(text: &str, line: usize, written: &str, known: &[&str]) -> Option<String> {
+    let key = known.iter().find(|key| same_key(key, written))?;
+    let mut lines: Vec<&str> = text.split('\n').collect();
+    let old = *lines.get(line - 1)?;
+    let new = old.replacen(written, key, 1);
+    if new == old {
+        return None;
+    }
+    lines[line - 1] = &new;
+    Some(lines.join("\n"))
+}
+
+fn explain(text: &str, error: &Error) -> Fault {
+    let line = line_of(error);
+    let lines_so_far: Vec<&str> = text.split('\n').take(line).collect();
+    let no_break_space = lines_so_far
         .iter()
-        .rev()
-        .find(|line| !line.trim_start().starts_with(['-', '#']))
-        .and_then(|line| line.split_once(':'));
-    match key
-        .map(|(key, _)| key.trim())
-        .filter(|_| describe(error).contains("`key: value`"))
-    {
-        Some("budget") => "; for example `budget: {run: 5, day: 50}`",
-        Some("checks") => "; for example `checks: {tests: make test}`",
-        Some("mcp") => "; for example `mcp: {docs: [search]}`",
-        Some("mounts") => "; for example `mounts: {intake: /srv/intake}`",
-        _ => "",
+        .position(|line| line.contains(":\u{a0}") && !line.trim_start().starts_with('#'));
+    if let Some(index) = no_break_space {
+        return Fault::new(
+            index + 1,
+            "a no-break space follows the colon; type a plain space",
+        );
+    }
+    let original = parser_message(error);
+    let expects_mapping = original == EXPECTED_MAPPING;
+    let mut message = reword(original);
+    if expects_mapping && let Some(example) = mapping_example(&lines_so_far) {
+        message += &format!("; for example `{example}`");
+    }
+    Fault::new(line, message)
+}
+
+/// An example for the last key in `lines`, if it is one that people often give a value or a list.
+fn mapping_example(lines: &[&str]) -> Option<&'static str> {
+    let last_entry = lines
+        .iter()
+        .rfind(|line| !line.trim_start().starts_with(['-', '#']))?;
+    let (key, _) = last_entry.split_once(':')?;
+    match key.trim() {
+        "budget" => Some("budget: {run: 5, day: 50}"),
+        "checks" => Some("checks: {tests: make test}"),
+        "mcp" => Some("mcp: {docs: [search]}"),
+        "mounts" => Some("mounts: {intake: /srv/intake}"),
+        _ => None,
     }
 }
 
@@ -107,17 +123,21 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
     }
 }
 
-fn describe(error: &Error) -> String {
+fn parser_message(error: &Error) -> String {
     let mut options = RenderOptions::new(&UserMessageFormatter);
     options.snippets = SnippetMode::Off;
-    let message = error.render_with_options(options);
-    match super::without_position(&message) {
+    super::without_position(&error.render_with_options(options)).to_owned()
+}
+
+/// Replaces those of the parser's messages that only a programmer would follow.
+fn reword(message: String) -> String {
+    match message.as_str() {
         "invalid u32" | "invalid u64" => "expected a whole number".into(),
         cause if cause.contains("expected a nonzero") => "expected a whole number, from 1".into(),
-        "expected mapping start" => "expected `key: value` lines here, or `{}` for none".into(),
+        EXPECTED_MAPPING => "expected `key: value` lines here, or `{}` for none".into(),
         "reference to unknown value" => {
             "YAML takes a leading `*` for an alias; put that value in quotes".into()
         }
-        cause => cause.into(),
+        _ => message,
     }
 }

@@ -152,9 +152,12 @@ fn claim<'a>(task: &'a Task, name: &str, agent: &Agent) -> Option<Claim<'a>> {
         return Some(Claim::Label(label));
     }
     let lane = lane?;
-    let mut inside = task.mentions.iter().filter(|path| lane.matches(path));
+    let mut inside = task.mentions().iter().filter(|path| lane.matches(path));
     let first = inside.next()?;
-    Some(Claim::Lane(task.mentions.len() - 1 - inside.count(), first))
+    Some(Claim::Lane(
+        task.mentions().len() - 1 - inside.count(),
+        first,
+    ))
 }
 
 impl Claim<'_> {

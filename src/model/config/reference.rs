@@ -1,121 +1,198 @@
 //! Writes `docs/reference/config.md` from the comments on the config's fields.
 
+use std::fs;
+use std::path::Path;
+
 const INTRODUCTION: &str = "# Config
 
-`.agentlab/config.yaml` takes effect once it is approved: commit it, then `agentlab approve --trunk`. An unknown key is an
-error that names its line and the nearest known key. One value may stand for a list. Lengths of time need a unit: `90s`,
-`30m`, `1h30m`. In a path pattern, `*` stays within a folder, `**` crosses folders, and a folder means everything in it.
+`.agentlab/config.yaml` takes effect once it is approved: commit it, then `agentlab approve
+--trunk`. An unknown key is an error that names its line and the nearest known key. One value may
+stand for a list. Lengths of time need a unit: `90s`, `30m`, `1h30m`. In a path pattern, `*` stays
+within a folder, `**` crosses folders, and a folder means everything in it.
 
 This page is generated from the code.
 ";
 
-/// A heading, the struct, and what to read with it.
-const SECTIONS: [(&str, &str, &str); 19] = [
-    (
-        "The top level",
-        "Config",
-        "Only `version` and `agents` are needed.",
-    ),
-    (
-        "agents",
-        "Agent",
-        "See [Routing](../concepts/routing.md) and [Grants](../guides/grants.md).",
-    ),
-    ("mounts", "Mounts", "An agent's folders on the host."),
-    ("targets", "Target", "See [Targets](../guides/targets.md)."),
-    (
-        "workspace",
-        "Workspace",
-        "See [Workspaces](../concepts/workspaces.md).",
-    ),
-    (
-        "providers",
-        "ProviderEntry",
-        "`anthropic`, `openai`, `gemini` and `ollama` are predefined. An entry of such a name changes only the keys that it has.",
-    ),
-    (
-        "budget",
-        "Budget",
-        "See [Budgets](../guides/budgets.md#setting-budgets). There is none unless you set one.",
-    ),
-    ("prices", "Price", "See [Prices](prices.md)."),
-    ("review", "Review", "See [Review](../guides/review.md)."),
-    (
-        "retry",
-        "Retry",
-        "See [Failures](../concepts/failures.md#failed-runs).",
-    ),
-    (
-        "services",
-        "Service",
-        "See [Grants](../guides/grants.md#services).",
-    ),
-    ("mcp", "McpServer", "See [Grants](../guides/grants.md)."),
-    ("guards", "Guards", "See [Guards](../guides/guards.md)."),
-    ("remote", "Remote", "See [Remotes](../concepts/remotes.md)."),
-    (
-        "forge",
-        "Forge",
-        "See [Pull requests](../guides/pull-requests.md).",
-    ),
-    ("alerts", "Alerts", "See [Alerts](../guides/alerts.md)."),
-    (
-        "channels",
-        "Channel",
-        "See [Notifications](../guides/notifications.md).",
-    ),
-    (
-        "console",
-        "Console",
-        "See [The console](../guides/console.md#from-a-phone).",
-    ),
-    ("chat", "Chat", "See [Chat](../guides/chat.md)."),
+struct Section {
+    heading: &'static str,
+    /// The struct whose fields are the section's keys.
+    type_name: &'static str,
+    introduction: &'static str,
+}
+
+const SECTIONS: [Section; 19] = [
+    Section {
+        heading: "The top level",
+        type_name: "Config",
+        introduction: "Only `version` and `agents` are needed.",
+    },
+    Section {
+        heading: "agents",
+        type_name: "Agent",
+        introduction: "See [Routing](../concepts/routing.md) and [Grants](../guides/grants.md).",
+    },
+    Section {
+        heading: "mounts",
+        type_name: "Mounts",
+        introduction: "An agent's folders on the host.",
+    },
+    Section {
+        heading: "targets",
+        type_name: "Target",
+        introduction: "See [Targets](../guides/targets.md).",
+    },
+    Section {
+        heading: "workspace",
+        type_name: "Workspace",
+        introduction: "See [Workspaces](../concepts/workspaces.md).",
+    },
+    Section {
+        heading: "providers",
+        type_name: "ProviderEntry",
+        introduction: "`anthropic`, `openai`, `gemini` and `ollama` are predefined. An entry of \
+                       such a name changes only the keys that it has.",
+    },
+    Section {
+        heading: "budget",
+        type_name: "Budget",
+        introduction: "See [Budgets](../guides/budgets.md#setting-budgets). There is none unless \
+                       you set one.",
+    },
+    Section {
+        heading: "prices",
+        type_name: "Price",
+        introduction: "See [Prices](prices.md).",
+    },
+    Section {
+        heading: "review",
+        type_name: "Review",
+        introduction: "See [Review](../guides/review.md).",
+    },
+    Section {
+        heading: "retry",
+        type_name: "Retry",
+        introduction: "See [Failures](../concepts/failures.md#failed-runs).",
+    },
+    Section {
+        heading: "services",
+        type_name: "Service",
+        introduction: "See [Grants](../guides/grants.md#services).",
+    },
+    Section {
+        heading: "mcp",
+        type_name: "McpServer",
+        introduction: "See [Grants](../guides/grants.md).",
+    },
+    Section {
+        heading: "guards",
+        type_name: "Guards",
+        introduction: "See [Guards](../guides/guards.md).",
+    },
+    Section {
+        heading: "remote",
+        type_name: "Remote",
+        introduction: "See [Remotes](../concepts/remotes.md).",
+    },
+    Section {
+        heading: "forge",
+        type_name: "Forge",
+        introduction: "See [Pull requests](../guides/pull-requests.md).",
+    },
+    Section {
+        heading: "alerts",
+        type_name: "Alerts",
+        introduction: "See [Alerts](../guides/alerts.md).",
+    },
+    Section {
+        heading: "channels",
+        type_name: "Channel",
+        introduction: "See [Notifications](../guides/notifications.md).",
+    },
+    Section {
+        heading: "console",
+        type_name: "Console",
+        introduction: "See [The console](../guides/console.md#from-a-phone).",
+    },
+    Section {
+        heading: "chat",
+        type_name: "Chat",
+        introduction: "See [Chat](../guides/chat.md).",
+    },
 ];
+
+/// The source of every file that may declare a section of the config.
+fn model_source() -> String {
+    let mut source = String::new();
+    for folder in ["src/model", "src/model/config"] {
+        for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap() {
+            let path = entry.unwrap().path();
+            if path.is_file() {
+                source += &fs::read_to_string(path).unwrap();
+            }
+        }
+    }
+    source
+}
+
+/// A row of the table for each field of a struct that the config can set.
+fn rows(source: &str, type_name: &str) -> String {
+    let declaration = format!("pub struct {type_name} {{\n");
+    // Other structs may have the same name, but only the config's refuse unknown keys.
+    let (start, _) = source
+        .match_indices(&declaration)
+        .find(|(start, _)| {
+            let attribute = source[..*start].lines().next_back().unwrap();
+            attribute.contains("deny_unknown_fields")
+        })
+        .unwrap();
+    let (body, _) = source[start + declaration.len()..]
+        .split_once("\n}")
+        .unwrap();
+
+    let mut rows = String::new();
+    let mut comment = Vec::new();
+    let mut is_skipped = false;
+    for line in body.lines().map(str::trim) {
+        if let Some(words) = line.strip_prefix("/// ") {
+            comment.push(words);
+        } else if line.starts_with("#[") {
+            is_skipped = line.contains("serde(skip)");
+        } else {
+            let (declared, _) = line.split_once(": ").unwrap();
+            let key = declared.rsplit(' ').next().unwrap().trim_start_matches('_');
+            if !is_skipped {
+                assert!(!comment.is_empty(), "{type_name}.{key} has no comment");
+                rows += &row(key, &comment.join(" "));
+            }
+            comment.clear();
+            is_skipped = false;
+        }
+    }
+    rows
+}
+
+fn row(key: &str, comment: &str) -> String {
+    let comment = comment.replace(" Required.", " Default: *required*.");
+    let (meaning, default) = comment.split_once(" Default: ").unwrap_or((&comment, ""));
+    let default = default.trim_end_matches('.');
+    format!("| `{key}` | {default} | {meaning} |\n")
+}
 
 #[test]
 fn the_config_reference_is_the_code() {
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/documents")).unwrap();
-    let source: String = files
-        .filter_map(|file| std::fs::read_to_string(file.unwrap().path()).ok())
-        .collect();
-    let field =
-        regex::Regex::new(r"(?:/// (.*)\n +)?(#\[.*\n +)?(?:pub\S* )?_?(\w+): .*,\n").unwrap();
+    let source = model_source();
     let mut page = String::from(INTRODUCTION);
-    for (heading, name, advice) in SECTIONS {
-        page +=
-            &format!("\n## {heading}\n\n{advice}\n\n| Key | Default | Meaning |\n|---|---|---|\n");
-        let fields = source
-            .split_once(&format!("pub struct {name} {{\n"))
-            .unwrap()
-            .1
-            .split_once("\n}")
-            .unwrap()
-            .0
-            .to_owned()
-            + "\n";
-        for found in field
-            .captures_iter(&fields)
-            .filter(|found| !found[0].contains("serde(skip)"))
-        {
-            let comment = found
-                .get(1)
-                .unwrap_or_else(|| panic!("{name}.{} has no comment", &found[3]))
-                .as_str();
-            let comment = comment.replace(" Required.", " Default: *required*.");
-            let (meaning, default) = comment.split_once(" Default: ").unwrap_or((&comment, ""));
-            page += &format!(
-                "| `{}` | {} | {meaning} |\n",
-                &found[3],
-                default.trim_end_matches('.')
-            );
-        }
+    for section in SECTIONS {
+        page += &format!("\n## {}\n\n{}\n\n", section.heading, section.introduction);
+        page += "| Key | Default | Meaning |\n|---|---|---|\n";
+        page += &rows(&source, section.type_name);
     }
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/config.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(path, &page).unwrap();
+        fs::write(path, &page).unwrap();
     }
     assert!(
-        std::fs::read_to_string(path).unwrap() == page,
+        fs::read_to_string(path).unwrap() == page,
         "run the tests with UPDATE_DOCS=1"
     );
 }

@@ -69,8 +69,10 @@ fn a_newer_version_is_refused_for_its_version() {
 
 #[test]
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
-    let text = "\u{feff}Version: 1\r\nAgents:\r\n  Zed: {Kind: Codex, lane: docs/}\r\n  a: {kind: claude}\r\n\
-                    providers:\r\n  openai:\r\n    Base-URL: http://127.0.0.1:1/v1/\r\ntargets:\r\n#  prod: {}\r\n";
+    let text = "\u{feff}Version: 1\r\n\
+                Agents:\r\n  Zed: {Kind: Codex, lane: docs/}\r\n  a: {kind: claude}\r\n\
+                providers:\r\n  openai:\r\n    Base-URL: http://127.0.0.1:1/v1/\r\n\
+                targets:\r\n#  prod: {}\r\n";
     let config = Config::parse(text.as_bytes()).unwrap();
     assert_eq!(
         config.agents.keys().map(|name| &**name).collect::<Vec<_>>(),
@@ -79,9 +81,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let zed = config.agent("zed").unwrap();
     assert!(zed.lane.as_ref().unwrap().matches("docs/a.md"));
     let provider = config.provider_of(zed).unwrap();
-    assert_eq!(
-        (&*provider.base_url, provider.key.as_deref()),
-        ("http://127.0.0.1:1", Some("OPENAI_API_KEY"))
-    );
+    assert_eq!(provider.base_url, "http://127.0.0.1:1");
+    assert_eq!(provider.key.as_deref(), Some("OPENAI_API_KEY"));
     assert!(config.targets.is_empty());
 }

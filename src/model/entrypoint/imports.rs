@@ -5,12 +5,14 @@ use std::sync::LazyLock;
 use pulldown_cmark::{Event, Parser, Tag};
 use regex::Regex;
 
-use crate::model::line_at;
+use super::names::{blank_out, without_anchor};
+use crate::model::LineIndex;
 use crate::model::names::RepoPath;
 
 const TEXT_EXTENSIONS: [&str; 6] = ["md", "markdown", "mdc", "txt", "rst", "adoc"];
 
-/// A word that starts with `@`. It may as well be a person's handle or a package: only the repo's files can tell.
+/// A word that starts with `@`. It may as well be a person's handle or a package: only the repo's
+/// files can tell.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Import {
     pub name: String,
@@ -31,19 +33,20 @@ pub fn imports(text: &str) -> Vec<Import> {
     let mut prose = text.to_owned();
     for (event, range) in Parser::new(text).into_offset_iter() {
         if matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_))) {
-            prose.replace_range(range.clone(), &" ".repeat(range.len()));
+            blank_out(&mut prose, range);
         }
     }
     let prose = COMMENT.replace_all(&prose, |comment: &regex::Captures<'_>| {
         " ".repeat(comment[0].len())
     });
 
+    let lines = LineIndex::new(text);
     let mut imports = Vec::new();
     for word in IMPORT
         .captures_iter(&prose)
         .filter_map(|groups| groups.get(1))
     {
-        let name = word.as_str().split('#').next().unwrap_or_default();
+        let name = without_anchor(word.as_str());
         let name = name.trim_end_matches(['.', ':', '!', '?', '\'', '*', '_']);
         if !name.is_empty() {
             let name = name
@@ -52,7 +55,7 @@ pub fn imports(text: &str) -> Vec<Import> {
                 .replace('\\', "/");
             imports.push(Import {
                 name,
-                line: line_at(text, word.start()),
+                line: lines.line_at(word.start()),
             });
         }
     }
@@ -65,7 +68,8 @@ pub fn may_have_imports(path: &RepoPath) -> bool {
 }
 
 impl Import {
-    /// The paths that it may mean, best first: beside the file that holds it, and then from the repo's root.
+    /// The paths that it may mean, best first: beside the file that holds it, and then from the
+    /// repo's root.
     pub fn candidates(&self, importer: &RepoPath) -> Vec<RepoPath> {
         if self.name.starts_with('~') {
             return Vec::new();
@@ -81,16 +85,14 @@ impl Import {
 
     /// Whether it is meant as a file even if there is none, unlike `@alice` or `@types/node`.
     pub fn is_plainly_a_path(&self) -> bool {
-        let has_extension = self
-            .name
-            .rsplit('/')
-            .next()
-            .is_some_and(|name| name.contains('.'));
-        has_text_extension(&self.name)
-            || ["./", "../", "~/"]
-                .iter()
-                .any(|start| self.name.starts_with(start))
-            || self.name.contains('/') && has_extension && !self.name.contains('@')
+        let name = &self.name;
+        let relative_starts = ["./", "../", "~/"];
+        if has_text_extension(name) || relative_starts.iter().any(|start| name.starts_with(start)) {
+            return true;
+        }
+        // A package with a version, such as `types/node@20.1`, is no path.
+        name.rsplit_once('/')
+            .is_some_and(|(_, file)| file.contains('.') && !name.contains('@'))
     }
 }
 
@@ -106,7 +108,8 @@ mod tests {
     #[test]
     fn imports_are_found_in_prose_and_not_in_code_comments_or_addresses() {
         let text = "@AGENTS.md\nSee @docs/a.md#top, **@b_c.md** and (@My\\ Rules.md).\n\
-                    Mail ops@example.com about `@code.md`.\n<!-- @comment.md -->\n\n```\n@fenced.md\n```\n\
+                    Mail ops@example.com about `@code.md`.\n<!-- @comment.md -->\n\n```\n\
+                    @fenced.md\n```\n\
                     | x |@./d.md|\n";
         let found = imports(text);
         let names: Vec<&str> = found.iter().map(|import| import.name.as_str()).collect();

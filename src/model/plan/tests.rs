@@ -23,9 +23,12 @@ fn refused(text: &str) -> Fault {
 
 #[test]
 fn steps_and_rollback_are_kept_apart_and_illustrations_do_not_run() {
-    let text = "---\r\nTarget: Prod\r\ntitle: CLI: v2\r\n---\r\n# Roll back v2\r\n```sh\r\none\r\n```\r\n```yaml\r\nno\r\n```\r\n\r\n\
-                <!--\r\n```sh\r\nno\r\n```\r\n-->\r\n\r\n## Check\r\n1. Then:\r\n   ```python\r\n   two\r\n   ```\r\n\
-                For example:\r\n```example sh\r\nno\r\n```\r\n````bash\r\ncat <<END\r\n```\r\nEND\r\n````\r\n\
+    let text = "---\r\nTarget: Prod\r\ntitle: CLI: v2\r\n---\r\n# Roll back v2\r\n```sh\r\none\r\n\
+                ```\r\n```yaml\r\nno\r\n```\r\n\r\n\
+                <!--\r\n```sh\r\nno\r\n```\r\n-->\r\n\r\n## Check\r\n1. Then:\r\n   \
+                ```python\r\n   two\r\n   ```\r\n\
+                For example:\r\n```example sh\r\nno\r\n```\r\n````bash\r\ncat <<END\r\n```\r\n\
+                END\r\n````\r\n\
                 ## Rollback (on failure)\r\n### Restore the file\r\n~~~Bash\r\nundo\r\n~~~\r\n";
     let plan = accepted(text);
     assert_eq!(&*plan.target, "prod");
@@ -68,7 +71,8 @@ fn a_rollback_is_read_under_each_plain_heading() {
         "## ⚠️ Roll-back: if the reload fails",
     ] {
         let plan = accepted(&format!(
-            "{START}{heading}\n\nThe old file is always kept. If it fails, restore it and clean up:\n\n{UNDO}"
+            "{START}{heading}\n\nThe old file is always kept. If it fails, restore it and clean \
+             up:\n\n{UNDO}"
         ));
         assert_eq!(code(&plan.rollback), ["undo\n"], "{heading}");
     }
@@ -120,7 +124,8 @@ fn words_that_set_a_step_apart_are_refused_with_their_line_unless_it_is_marked_a
         }
     }
     for words in [
-        "That is all there is to the deploy. To roll it back, run the following from the same folder:",
+        "That is all there is to the deploy. To roll it back, run the following from the same \
+         folder:",
         "**Rollback.** This puts the old file back in its place, and then reloads the server.",
         "**Rollback**\n\nThis puts the old file back in its place, and then reloads the server.",
         "Run this only if the deploy fails.",
@@ -129,7 +134,8 @@ fn words_that_set_a_step_apart_are_refused_with_their_line_unless_it_is_marked_a
         "If the plan stops here, run:",
         "If the check fails, roll back with the following. It takes about a minute.",
         "To roll back, run the following on the server:\n\n> Note: it needs root.",
-        "If the health check does not pass within a minute:\n\n1. Stop the service.\n2. Then run this.",
+        "If the health check does not pass within a minute:\n\n1. Stop the service.\n2. Then run \
+         this.",
         "Rollback procedure (takes a minute, needs the backup from step 1)",
         "Here is an example of how to call it.",
         "That is all. The next block puts the old record back.",
@@ -185,7 +191,8 @@ fn ordinary_runbooks_are_accepted() {
 
 #[test]
 fn a_plans_reasons_may_speak_of_reverting_and_of_failures() {
-    let reasons = "This reverts Friday's change, which fails when the disk is full. If it goes wrong, nobody will notice.";
+    let reasons = "This reverts Friday's change, which fails when the disk is full. If it goes \
+                   wrong, nobody will notice.";
     assert_eq!(
         accepted(&format!(
             "---\ntarget: a\n---\n# Revert it\n\n{reasons}\n\n{UNDO}"

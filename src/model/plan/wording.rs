@@ -1,5 +1,6 @@
 //! Words that tell a reader that the code near them is not an ordinary step.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -7,38 +8,57 @@ use regex::Regex;
 /// A paragraph of up to this many words is read as a label, as a heading is.
 const MAX_LABEL_WORDS: usize = 6;
 
-/// These count anywhere in a sentence.
-const UNDO: &str = r"\b( roll(s|ed|ing)?[\s-]?(it\s|this\s|that\s|them\s|everything\s|the\s\w+\s)?back\w*
-    | undo(es|ing)? | revert\w* | back(ing)?[\s-]?out | downgrad\w+ | (switch|go|change)(es|ing)?\s(it\s)?back
-    | (put|set)(s|ting)?\s(\w+\s){0,4}back
-    | (on|upon|after)\s(an?\s|any\s)?(failure|error|fail)\w*
-    | (if|when|whenever|should|unless|case|event)\b.*\b(fail\w*|wrong|breaks?|broken?|errors?|problems?|trouble
+// The patterns in this file are compiled with the `x` flag, so their white space means nothing.
+
+/// Words for undoing, which count anywhere in a sentence.
+const UNDO: &str = r"
+    \b( roll(s|ed|ing)?[\s-]?(it\s|this\s|that\s|them\s|everything\s|the\s\w+\s)?back\w*
+      | undo(es|ing)? | revert\w* | back(ing)?[\s-]?out | downgrad\w+
+      | (switch|go|change)(es|ing)?\s(it\s)?back
+      | (put|set)(s|ting)?\s(\w+\s){0,4}back
+      | (on|upon|after)\s(an?\s|any\s)?(failure|error|fail)\w*
+      | (if|when|whenever|should|unless|case|event)\b.*\b
+        ( fail\w*|wrong|breaks?|broken?|errors?|problems?|trouble
         | (not|n['’]t)\s(work|pass|start|respond|succeed|come))
-    | rückgängig | zurückrollen | retour\s(en\s)?arrière | deshacer | reversión | reverter | desfazer | ripristin\w+
-    | terugdraai\w+ | откат\w* )\b
+      | rückgängig | zurückrollen | retour\s(en\s)?arrière | deshacer | reversión | reverter
+      | desfazer | ripristin\w+ | terugdraai\w+ | откат\w* )\b
     | 回滚 | 回退 | ロールバック | 切り戻し | 롤백";
-const NOT_ALWAYS: &str = r"\b( (for|an?|as)\sexample(\.?$|\.?[^.\w]) | illustrat\w+ | for\sreference | by\shand | on\syour\s(own\s)?(laptop|machine)
-    | the\sold\sway | no\slonger\suse
-    | (do\snot|don['’]t|never|not\sto\sbe|only|already)\s(run|ran|execute)\w*(\s(this|it|the\s\w+))?
+
+/// Words for an illustration or a choice, which count anywhere in a sentence.
+const NOT_ALWAYS: &str = r"
+    \b( (for|an?|as)\sexample(\.?$|\.?[^.\w]) | illustrat\w+ | for\sreference | by\shand
+      | on\syour\s(own\s)?(laptop|machine) | the\sold\sway | no\slonger\suse
+      | (do\snot|don['’]t|never|not\sto\sbe|only|already)\s(run|ran|execute)\w*
+        (\s(this|it|the\s\w+))?
         (\s*$|\s*[:.]|\s(if|when|yet|before|until))
-    | (if|as)\s(needed|necessary|required) )
+      | (if|as)\s(needed|necessary|required) )
     | \((optional|example|manual|later)\) | ^\[x\]";
 
-/// These are ordinary words too, and count only at the start of a label or of a sentence that leads to code.
-const OPENS_UNDO: &str = r"restor(e|ing|ation) | recover\w* | revers(e|al|ing)\s*($|the|this|it|:) | fall[\s-]?back | abort\w*
-    | contingency | troubleshoot\w* | unwind\w* | failures? | in\scase | plan\sb | down\smigration | annul\w+";
-const OPENS_NOT_ALWAYS: &str = r"if | unless | should | otherwise | or | else | examples?\s*($|[:\d\s]) | optional\w*
-    | alternativ\w+ | option\s[a-z0-9] | manual(ly)? | locally | later | next\s(week|month|year|time)";
-const OPENS_SUCCESS: &str = r"(on|upon|after)\ssuccess | (if|when|once)\b.*\b(succeed\w*|works|worked|is\swell|went\swell)
-    | post[\s-]?(deploy|install|release)\w* | next\ssteps | always | finally | (in\s)?(either|any)\s(way|case) | regardless";
+// The next three are ordinary words too, so they count only at the start of a label or of a
+// sentence that leads to code.
+const OPENS_UNDO: &str = r"
+    restor(e|ing|ation) | recover\w* | revers(e|al|ing)\s*($|the|this|it|:) | fall[\s-]?back
+    | abort\w* | contingency | troubleshoot\w* | unwind\w* | failures? | in\scase | plan\sb
+    | down\smigration | annul\w+";
+const OPENS_NOT_ALWAYS: &str = r"
+    if | unless | should | otherwise | or | else | examples?\s*($|[:\d\s]) | optional\w*
+    | alternativ\w+ | option\s[a-z0-9] | manual(ly)? | locally | later
+    | next\s(week|month|year|time)";
+const OPENS_SUCCESS: &str = r"
+    (on|upon|after)\ssuccess | (if|when|once)\b.*\b(succeed\w*|works|worked|is\swell|went\swell)
+    | post[\s-]?(deploy|install|release)\w* | next\ssteps | always | finally
+    | (in\s)?(either|any)\s(way|case) | regardless";
 
 /// The stems of words that open the heading of an ordinary step.
-const STEP_WORDS: &str = "step phase stage part then next finally first second third last final
-    activat add announc appl archiv back\\s?up build bump chang check clean cleanup clear compil configur confirm connect
-    convert cop creat cut deploy download drain dump enabl ensur export fetch finish flush generat grant health import
-    index initiali[sz] install issu launch load lock mak migrat mount mov notif open patch prepar prov provision prun
-    publish pull push record regist releas renew replac report rotat run scal seed send set setup ship smoke snapshot
-    start swap switch sync tag tak tell test tid unpack updat upgrad upload valid validat verif wait warm writ";
+const STEP_WORDS: &str = r"
+    step phase stage part then next finally first second third last final
+    activat add announc appl archiv back\s?up build bump chang check clean cleanup clear compil
+    configur confirm connect convert cop creat cut deploy download drain dump enabl ensur export
+    fetch finish flush generat grant health import index initiali[sz] install issu launch load
+    lock mak migrat mount mov notif open patch prepar prov provision prun publish pull push
+    record regist releas renew replac report rotat run scal seed send set setup ship smoke
+    snapshot start swap switch sync tag tak tell test tid unpack updat upgrad upload valid
+    validat verif wait warm writ";
 
 /// What words suggest about a block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,10 +75,11 @@ fn anywhere(pattern: &str) -> Regex {
     Regex::new(&format!("(?ix){pattern}")).expect("valid")
 }
 
-/// After any number, as in "3." or "Step 3:", and a word or two that lead in.
+/// Matches `words` after any number, as in "3." or "Step 3:", and a word or two that lead in.
 fn at_start(words: &str) -> Regex {
     anywhere(&format!(
-        r"^\P{{L}}* (step\s\d+\P{{L}}*)? ((only|but|and|how|to|emergency|disaster)\s)* ({words}) (\b|$|\s)"
+        r"^\P{{L}}* (step\s\d+\P{{L}}*)? ((only|but|and|how|to|emergency|disaster)\s)*
+          ({words}) (\b|$|\s)"
     ))
 }
 
@@ -66,11 +87,7 @@ fn at_start(words: &str) -> Regex {
 pub fn in_label_of_step(label: &str) -> Option<Hint> {
     static UNDO_WORDS: LazyLock<Regex> = LazyLock::new(|| at_start(OPENS_UNDO));
     static CONDITION: LazyLock<Regex> = LazyLock::new(|| at_start(OPENS_NOT_ALWAYS));
-    // It opens as a condition does, and only says what every plan does.
-    static PLAN_STOPS: LazyLock<Regex> = LazyLock::new(|| {
-        anywhere(r"^if\s(this|that|it)\sfails,?\sthe\splan\s(stops|will\sstop)(\st?here)?\.?$")
-    });
-    if PLAN_STOPS.is_match(label) {
+    if only_says_that_the_plan_stops(label) {
         return None;
     }
     if let Some(hint) = in_sentence_near_step(label) {
@@ -85,18 +102,40 @@ pub fn in_label_of_step(label: &str) -> Option<Hint> {
 /// For any other sentence near a step.
 pub fn in_sentence_near_step(sentence: &str) -> Option<Hint> {
     static UNDO_WORDS: LazyLock<Regex> = LazyLock::new(|| anywhere(UNDO));
-    // "…, so that we can roll back" gives a step's purpose, and "the rollback" or "the plan stops" tells of another part.
-    static ABOUT_ELSEWHERE: LazyLock<Regex> = LazyLock::new(|| {
+    static NOT_ALWAYS_WORDS: LazyLock<Regex> = LazyLock::new(|| anywhere(NOT_ALWAYS));
+    let sentence = without_asides(sentence);
+    if UNDO_WORDS.is_match(&sentence) {
+        Some(Hint::Undo)
+    } else if NOT_ALWAYS_WORDS.is_match(&sentence) {
+        Some(Hint::NotAlways)
+    } else {
+        None
+    }
+}
+
+/// A sentence without the words that are not about when the next block runs.
+///
+/// "…, so that we can roll back" gives a step's purpose. A sentence with "the rollback below" or
+/// "the plan stops" tells of another part of the plan.
+fn without_asides(sentence: &str) -> Cow<'_, str> {
+    static ASIDE: LazyLock<Regex> = LazyLock::new(|| {
         anywhere(
             r"\b(so\s(that|we|it|you)|in\sorder|for\s(a|the|any)\srollback)\b.*
-              | .*\b(the\srollback\s(below|section|will|can|\w+s)|(plan|it)\s(stops|will\sstop))\b.*",
+              | .*\b( the\srollback\s(below|section|will|can|\w+s)
+                    | (plan|it)\s(stops|will\sstop))\b.*",
         )
     });
-    let sentence = ABOUT_ELSEWHERE.replace(sentence, "");
-    if UNDO_WORDS.is_match(&sentence) {
-        return Some(Hint::Undo);
-    }
-    says_not_always(&sentence).then_some(Hint::NotAlways)
+    ASIDE.replace(sentence, "")
+}
+
+/// "If this fails, the plan stops here." opens as a condition does, but is true of every plan.
+///
+/// This is stricter than [`without_asides`], since "If the plan stops here, run:" is a condition.
+fn only_says_that_the_plan_stops(sentence: &str) -> bool {
+    static WHOLE_SENTENCE: LazyLock<Regex> = LazyLock::new(|| {
+        anywhere(r"^if\s(this|that|it)\sfails,?\sthe\splan\s(stops|will\sstop)(\st?here)?\.?$")
+    });
+    WHOLE_SENTENCE.is_match(sentence)
 }
 
 /// For a heading or a label over a block of the rollback, or the sentence that leads to it.
@@ -104,7 +143,8 @@ pub fn in_label_of_rollback(label: &str) -> Option<Hint> {
     static SUCCESS: LazyLock<Regex> = LazyLock::new(|| at_start(OPENS_SUCCESS));
     static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| {
         anywhere(
-            r"\b(for|an?|as)\sexample(\.?$|\.?[^.\w]) | ^\P{L}*(example\b|optional) | \bby\shand | \bmanual(ly)?\b | \bfor\sreference",
+            r"\b(for|an?|as)\sexample(\.?$|\.?[^.\w]) | ^\P{L}*(example\b|optional)
+              | \bby\shand | \bmanual(ly)?\b | \bfor\sreference",
         )
     });
     if SUCCESS.is_match(label) {
@@ -113,23 +153,14 @@ pub fn in_label_of_rollback(label: &str) -> Option<Hint> {
     EXAMPLE.is_match(label).then_some(Hint::NotAlways)
 }
 
-fn says_not_always(sentence: &str) -> bool {
-    static WORDS: LazyLock<Regex> = LazyLock::new(|| anywhere(NOT_ALWAYS));
-    WORDS.is_match(sentence)
-}
-
-pub fn sentences(paragraph: &str) -> impl DoubleEndedIterator<Item = &str> {
-    paragraph
-        .split(". ")
-        .collect::<Vec<_>>()
-        .into_iter()
-        .map(str::trim)
+pub fn sentences(paragraph: &str) -> impl Iterator<Item = &str> {
+    paragraph.split(". ").map(str::trim)
 }
 
 /// Whether a paragraph is written as a heading would be, or ends by pointing at what follows.
 pub fn is_label(paragraph: &str) -> bool {
     let is_short = paragraph.split_whitespace().count() <= MAX_LABEL_WORDS;
-    is_short && !paragraph.ends_with('.') || paragraph.ends_with(':')
+    (is_short && !paragraph.ends_with('.')) || paragraph.ends_with(':')
 }
 
 /// Whether a sentence that follows a block is about that block.
@@ -140,11 +171,13 @@ pub fn points_back(sentence: &str) -> bool {
     WORDS.is_match(sentence)
 }
 
-/// Whether a heading can only mean "what to do if a step fails". "Rollback point" or "Roll back v2" may not.
+/// Whether a heading can only mean "what to do if a step fails". "Rollback point" or "Roll back v2"
+/// may not.
 pub fn is_plain_rollback(heading: &str) -> bool {
     static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
         anywhere(
-            r"^\P{L}* roll[\s-]?back (\s+(plan|steps?|procedure|process|strategy|instructions|script|commands))?
+            r"^\P{L}* roll[\s-]?back
+              (\s+(plan|steps?|procedure|process|strategy|instructions|script|commands))?
               \W* ((only\s+)?(if|on|when|in\s+case)\b.*)? $",
         )
     });
@@ -157,9 +190,11 @@ pub fn says_to_hold(line: &str) -> bool {
         anywhere(
             r"^\W* ( (not[\s_-]?before|dry[\s_-]?run|run[\s_-]?(at|after)) \W*:\s*\S
                    | status\W*:\W*(draft|wip|on\s+hold|blocked|cancell?ed)
-                   | run\s+(this|it)(\s+plan)?\s+(on\s+\w+day|after\s+\d|at\s+\d|during|tomorrow|tonight|next\s+week)
+                   | run\s+(this|it)(\s+plan)?\s+
+                     (on\s+\w+day|after\s+\d|at\s+\d|during|tomorrow|tonight|next\s+week)
                    | (draft|wip)\s*(:|\]|$)
-                   | (do\s+not|don['’]t)\s+(run|apply|execute)(\s+(this|it)(\s+plan)?)?(\s+(yet|before|until)\b|\W*$) )",
+                   | (do\s+not|don['’]t)\s+(run|apply|execute)(\s+(this|it)(\s+plan)?)?
+                     (\s+(yet|before|until)\b|\W*$) )",
         )
     });
     HOLD.is_match(line)
@@ -176,14 +211,17 @@ pub fn is_undo_comment(line: &str) -> bool {
     is_title && in_sentence_near_step(title) == Some(Hint::Undo)
 }
 
-/// Whether a heading plainly carries on from the steps before it: it has a number, or opens as a step does.
+/// Whether a heading plainly carries on from the steps before it: it has a number, or opens as a
+/// step does.
 ///
-/// No list could hold every way of saying "undo", so after the first step a heading has to be a known kind.
+/// No list could hold every way of saying "undo", so after the first step a heading has to be a
+/// known kind.
 pub fn is_next_step(heading: &str) -> bool {
     static KNOWN: LazyLock<Regex> = LazyLock::new(|| {
         let words = STEP_WORDS.split_whitespace().collect::<Vec<_>>().join("|");
         anywhere(&format!(
-            r"^\W*\d | ^\P{{L}}* ((post|pre|re)[\s-]?)? ({words}) (e|s|es|ed|y|p?ing|ion|ation|ication|ment)? \b"
+            r"^\W*\d | ^\P{{L}}* ((post|pre|re)[\s-]?)? ({words})
+              (e|s|es|ed|y|p?ing|ion|ation|ication|ment)? \b"
         ))
     });
     KNOWN.is_match(heading)

@@ -1,0 +1,133 @@
+//! An entry under `agents`.
+
+use std::num::NonZeroUsize;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use strum::{IntoStaticStr, VariantArray};
+
+use super::{Api, minutes, or_default};
+use crate::model::edges::EngineUrl;
+use crate::model::egress;
+use crate::model::grants::{Folder, Mounts, Wildcard};
+use crate::model::money::Budget;
+use crate::model::names::Name;
+use crate::model::values::{List, Pattern, Span, impl_keyword};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Agent {
+    /// `claude`, `codex`, `gemini` or `command`. Required.
+    pub kind: Kind,
+    /// Which model. Default: the CLI's own.
+    pub model: Option<String>,
+    /// One of the [providers](#providers). Default: the kind's vendor.
+    pub(in crate::model) provider: Option<Name>,
+    /// Or `login`, for a [subscription](../guides/subscriptions.md). Default: `key`.
+    #[serde(default)]
+    pub auth: Auth,
+    /// The paths that it may change. Default: all that are not protected.
+    pub lane: Option<List<Pattern>>,
+    /// [Protected paths](../concepts/policy.md#protected-paths) that it may change, by name.
+    #[serde(default)]
+    pub allow: List<Pattern>,
+    /// For one run. Default: `30m`.
+    #[serde(default = "minutes::<30>")]
+    pub timeout: Span,
+    /// How long a run may be silent. Default: `10m`.
+    #[serde(default = "minutes::<10>")]
+    pub stall: Span,
+    /// For `kind: command`: a list of arguments, or one line for `sh`.
+    #[serde(default)]
+    pub(super) command: List<String>,
+    /// Tasks with one of these are [routed](../concepts/routing.md#which-agent-gets-a-task) to it.
+    #[serde(default)]
+    pub labels: List<String>,
+    /// How many workspaces it has. Default: `1`.
+    #[serde(default = "one")]
+    pub parallel: NonZeroUsize,
+    /// Its own [budget](#budget).
+    #[serde(default, deserialize_with = "or_default")]
+    pub budget: Budget,
+    /// Or `wait`, at a [usage limit](../concepts/failures.md#usage-limits). Default: `failover`.
+    #[serde(default)]
+    pub on_limit: OnLimit,
+    /// The [hosts](../guides/grants.md#egress) that it may reach.
+    #[serde(default)]
+    pub egress: List<egress::Grant>,
+    /// Whether its provider may [search and fetch](../guides/grants.md#the-web) for it. Default:
+    /// `false`.
+    #[serde(default)]
+    pub web: bool,
+    /// The [services](#services) that it may call.
+    #[serde(default)]
+    pub services: List<Name>,
+    /// The tools that it may use of each [MCP server](#mcp).
+    #[serde(default, deserialize_with = "or_default")]
+    pub mcp: IndexMap<Name, List<Wildcard>>,
+    /// Its [skills](../guides/grants.md), by their folders under `skills/`.
+    #[serde(default)]
+    pub skills: List<Name>,
+    /// Its [folders](#mounts) on the host.
+    #[serde(default, deserialize_with = "or_default")]
+    pub mounts: Mounts,
+    /// For its containers. Default: the workspace's.
+    pub runtime: Option<String>,
+    /// [Its own Docker engine](../guides/engines.md). Default: this machine's.
+    pub(super) engine: Option<EngineUrl>,
+    /// For an engine at `tcp://`: the folder of `ca.pem`, `cert.pem` and `key.pem`.
+    pub(super) certs: Option<Folder>,
+}
+
+/// Which vendor's CLI an agent is, or `Command` for a program of the operator's own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    Claude,
+    Codex,
+    Gemini,
+    Command,
+}
+
+/// Whether the broker calls the model with a key, or the CLI does with its own login.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Auth {
+    #[default]
+    Key,
+    Login,
+}
+
+/// What becomes of an agent's tasks when it reaches a usage limit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum OnLimit {
+    #[default]
+    Failover,
+    Wait,
+}
+
+impl_keyword!(Kind, Auth, OnLimit);
+
+impl Agent {
+    /// The command line of an agent of `kind: command`.
+    pub fn argv(&self) -> Vec<String> {
+        self.command.as_argv()
+    }
+}
+
+impl Kind {
+    /// The API that this CLI speaks. A command speaks whichever its provider does.
+    pub fn api(self) -> Option<Api> {
+        match self {
+            Self::Claude => Some(Api::Anthropic),
+            Self::Codex => Some(Api::OpenAi),
+            Self::Gemini => Some(Api::Gemini),
+            Self::Command => None,
+        }
+    }
+}
+
+fn one() -> NonZeroUsize {
+    NonZeroUsize::MIN
+}

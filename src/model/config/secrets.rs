@@ -1,0 +1,70 @@
+//! The names of the secrets that a config uses.
+
+use super::{Agent, Config};
+use crate::model::grants::McpServer;
+use crate::model::names::Variable;
+
+impl Config {
+    /// The variables that must be set for an agent to work.
+    pub fn secrets_of(&self, agent: &Agent) -> Vec<Variable> {
+        let mut names = Vec::new();
+        if let Some(key) = self.provider_of(agent).and_then(|provider| provider.key) {
+            names.push(key);
+        }
+        for service in agent.services.iter() {
+            if let Some(secret) = &self.services[service].value.secret {
+                names.push(secret.clone());
+            }
+        }
+        for server in agent.mcp.keys() {
+            names.extend(server_secrets(&self.mcp[server].value));
+        }
+        names
+    }
+
+    /// Every variable that the config names as a secret. One may be listed more than once.
+    pub fn all_secrets(&self) -> Vec<Variable> {
+        let mut names = Vec::new();
+        for agent in self.agents.values() {
+            names.extend(self.secrets_of(&agent.value));
+        }
+        let providers = self.all_providers().into_iter();
+        names.extend(providers.filter_map(|provider| provider.key));
+        let services = self.services.values();
+        names.extend(services.filter_map(|service| service.value.secret.clone()));
+        for server in self.mcp.values() {
+            names.extend(server_secrets(&server.value));
+        }
+        for target in self.targets.values() {
+            names.extend_from_slice(&target.secrets);
+        }
+        for (_, name) in self.edge_secrets() {
+            names.push(name.clone());
+        }
+        names
+    }
+
+    /// The secrets of the webhooks, the forge and the channels, each after what it is for.
+    pub fn edge_secrets(&self) -> Vec<(String, &Variable)> {
+        let mut secrets = Vec::new();
+        if let Some(secret) = &self.remote.webhook_secret {
+            secrets.push(("remote".into(), secret));
+        }
+        if let Some(forge) = &self.forge {
+            secrets.push(("forge".into(), &forge.value.secret));
+        }
+        if let Some(alerts) = &self.alerts {
+            secrets.push(("alerts".into(), &alerts.secret));
+        }
+        for (name, channel) in &self.channels {
+            if let Some(secret) = &channel.value.secret {
+                secrets.push((name.to_string(), secret));
+            }
+        }
+        secrets
+    }
+}
+
+fn server_secrets(server: &McpServer) -> impl Iterator<Item = Variable> {
+    server.secrets.iter().chain(&server.secret).cloned()
+}
