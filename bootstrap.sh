@@ -12,7 +12,7 @@ usage() {
   cat <<'TEXT'
 usage: ./bootstrap.sh COMMAND
 
-  demo      install, then run the main job on a scratch repo, with no API key
+  demo      make a quick build, and run the main job with it on a scratch repo, with no API key
   install   build and install agentlab, and make sure that an engine answers
   test      run every test, the ones that need an engine included
   bench     run the benchmarks beside their baselines, or only those that are named
@@ -31,7 +31,7 @@ prepare() {
 install_programs() {
   programs=${CARGO_INSTALL_ROOT:-${CARGO_HOME:-$HOME/.cargo}}/bin
   say "building agentlab and installing it in $programs (the first build takes some minutes)"
-  cargo install --quiet --locked --force --path . --target-dir "${CARGO_TARGET_DIR:-target}" --root "${programs%/bin}"
+  cargo install --locked --force --path . --target-dir "${CARGO_TARGET_DIR:-target}" --root "${programs%/bin}"
   case ":$PATH:" in
     *":$programs:"*) ;;
     *) say "add $programs to your PATH" ;;
@@ -46,8 +46,10 @@ case ${1:-} in
     ;;
   demo)
     prepare
-    install_programs
-    "$programs/agentlab" demo "${@:2}"
+    say "building agentlab without optimisation, for the demo (the first build takes a few minutes)"
+    cargo build --locked --profile quick --bins --target-dir "${CARGO_TARGET_DIR:-target}"
+    "${CARGO_TARGET_DIR:-target}/quick/agentlab" demo "${@:2}"
+    say "nothing was installed. To install the optimised build: ./bootstrap.sh install"
     ;;
   test)
     trap stop_engine_if_ours EXIT

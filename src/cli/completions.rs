@@ -13,9 +13,9 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(Args { shell }: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "agentlab", &mut script);
+    clap_complete::generate(args.shell, &mut Cli::command(), "agentlab", &mut script);
     terminal::print(format_args!("{}", String::from_utf8(script)?));
     Ok(ExitCode::SUCCESS)
 }

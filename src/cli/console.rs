@@ -22,27 +22,22 @@ pub struct Args {
     role: Option<Role>,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let mut control = place.open_offline()?;
-    let (config, database) = (
-        control.trunk()?.approved.config.clone(),
-        control.home.create_database()?,
-    );
-    let Some(address) = database
-        .address()?
-        .filter(|_| control.home.daemon_is_running())
-    else {
-        refuse!(
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let mut control = global.open_offline()?;
+    let trunk = control.trunk()?;
+    let database = control.home.create_database()?;
+    let address = match database.address()? {
+        Some(address) if control.home.daemon_is_running() => address,
+        _ => refuse!(
             "no daemon serves the console on this machine",
             "start `agentlab up`, or run this where it runs"
-        );
+        ),
     };
-    let base = match (&config.console.url, address.ip()) {
-        (Some(url), _) => url.to_string(),
-        (None, ip) if ip.is_loopback() || ip.is_unspecified() => {
-            format!("http://localhost:{}", address.port())
-        }
-        _ => refuse!(
+    let is_local = address.ip().is_loopback() || address.ip().is_unspecified();
+    let base = match &trunk.approved.config.console.url {
+        Some(url) => url.to_string(),
+        None if is_local => format!("http://localhost:{}", address.port()),
+        None => refuse!(
             "the daemon listens on {address}, which the config does not name",
             "set `console.url`, and approve that"
         ),
@@ -52,13 +47,12 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     aside(&format!(
         "This link signs {name} in as {role}. It works once, within 15 minutes."
     ));
-    say!(
-        "{base}/sign-in?link={}",
-        database.issue_credential(CredentialKind::Link, &name, clock::now())?
-    );
+    let link = database.issue_credential(CredentialKind::Link, &name, clock::now())?;
+    say!("{base}/sign-in?link={link}");
     Ok(ExitCode::SUCCESS)
 }
 
+/// The person's login name, made into a member's name.
 pub fn own_name() -> Name {
     let login = slug(&std::env::var("USER").unwrap_or_default()).replace('.', "-");
     login

@@ -6,10 +6,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::signal::unix::{SignalKind, signal};
 
-use super::scratch::Scratch;
-use super::terminal::{BOLD, CYAN, GREEN, paint, say};
-use super::{block_on, keys};
+use super::block_on;
+use super::keys::{self, Passphrase};
+use super::progress::Spinner;
+use super::scratch::ScratchRepo;
+use super::terminal::{BOLD, CYAN, GREEN, heading, paint, quote, say};
 use crate::git::Repo;
 use crate::model::layout::CONFIG;
 use crate::runtime::Engine;
@@ -26,146 +30,124 @@ pub struct Args {
 }
 
 const TASK: &str = "add-a-disk-alert";
+const CONSOLE_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The demo runs the real commands, as separate processes, and checks each claim that it makes.
-struct Stage {
-    scratch: Scratch,
+struct Demo {
+    repo: ScratchRepo,
+    /// The folder that stands in for production.
     production: PathBuf,
+    key: PathBuf,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    // Without an engine, the demo should fail before it has made anything.
     block_on(Engine::connect(""))?;
-    let scratch = tempfile::Builder::new()
+    let temporary = tempfile::Builder::new()
         .prefix("agentlab-demo-")
         .disable_cleanup(args.keep)
         .tempdir()?;
-    let folder = scratch.path().canonicalize()?;
-    let stage = Stage {
-        scratch: Scratch::new(&folder, "demo")?,
-        production: folder.join("production"),
-    };
-    stage.build()?;
-    let played = stage
-        .play(&folder.join("key"))
-        .and_then(|()| if args.console { stage.serve() } else { Ok(()) });
-    if args.keep {
-        stage.say_where();
-    } else {
-        stage.scratch.remove_containers()?;
+    let demo = Demo::create(&temporary.path().canonicalize()?)?;
+    let mut result = demo.play();
+    if result.is_ok() && args.console {
+        result = demo.serve_console();
     }
-    played.map(|()| ExitCode::SUCCESS)
+    if args.keep {
+        demo.print_location();
+    } else {
+        let _spinner = Spinner::start("Removing the demo's containers");
+        demo.repo.remove_containers()?;
+    }
+    result?;
+    Ok(ExitCode::SUCCESS)
 }
 
-impl Stage {
-    fn build(&self) -> Result<()> {
-        let mount =
-            serde_json::to_string(&format!("{}:/srv/monitoring", self.production.display()))?;
-        let files = [
-            (
-                CONFIG,
-                include_str!("../../templates/demo/config.yaml").replace("{mount}", &mount),
-            ),
-            (
-                ".devcontainer/Dockerfile",
-                include_str!("../../templates/demo/Dockerfile").into(),
-            ),
-            (
-                "scripted-agent.sh",
-                include_str!("../../templates/demo/scripted-agent.sh").into(),
-            ),
-        ];
-        fs::create_dir(&self.production)?;
-        self.scratch.commit(&files, "Add the scripted agent")
+impl Demo {
+    fn create(folder: &Path) -> Result<Self> {
+        let demo = Self {
+            repo: ScratchRepo::create(folder, "demo")?,
+            production: folder.join("production"),
+            key: folder.join("key"),
+        };
+        fs::create_dir(&demo.production)?;
+        let mount = format!("{}:/srv/monitoring", demo.production.display());
+        let config = include_str!("../../templates/demo/config.yaml")
+            .replace("{mount}", &serde_json::to_string(&mount)?);
+        let dockerfile = include_str!("../../templates/demo/Dockerfile");
+        let agent = include_str!("../../templates/demo/scripted-agent.sh");
+        demo.repo.write(CONFIG, &config)?;
+        demo.repo.write(".devcontainer/Dockerfile", dockerfile)?;
+        demo.repo.write("scripted-agent.sh", agent)?;
+        demo.repo.commit_all("Add the scripted agent")?;
+        Ok(demo)
     }
 
-    fn play(&self, key: &Path) -> Result<()> {
+    fn play(&self) -> Result<()> {
         say!(
-            "This is the real agentlab on a real engine. Two things are stand-ins: the agent is a shell script,"
-        );
-        say!(
-            "not a model, and production is the folder {}.",
+            "This is the real agentlab on a real engine. Two things are stand-ins: the agent is a \
+             shell script,\nnot a model, and production is the folder {}.",
             self.production.display()
         );
 
-        narrate("1. Set up the repo. Its first signed commit is the root of trust.");
-        keys::generate(key, false)?;
-        self.show(&["agentlab", "init", "--yes", "--key", &key.to_string_lossy()])?;
+        heading("1. Set up the repo. Its first signed commit is the root of trust.");
+        keys::generate(&self.key, Passphrase::None)?;
+        let key = self.key.to_string_lossy();
+        self.show(&["agentlab", "init", "--yes", "--key", &key])?;
 
-        narrate("2. Commit a task. The scripted agent works on it in a container with no network.");
+        heading("2. Commit a task. The scripted agent works on it in a container with no network.");
         self.show(&["agentlab", "task", "Add a disk alert"])?;
         self.show(&["agentlab", "up", "--once"])?;
 
-        narrate("3. It has returned a branch, with a plan for production.");
+        heading("3. It has returned a branch, with a plan for production.");
         self.show(&["agentlab", "review", TASK])?;
 
-        narrate("4. Merge that branch without signing for it. The daemon refuses to run the plan.");
+        heading("4. Merge that branch without signing for it. The daemon refuses to run the plan.");
         self.show(&["git", "merge", "--quiet", &format!("agent/scripted/{TASK}")])?;
         self.show(&["agentlab", "up", "--once"])?;
         ensure!(
             fs::read_dir(&self.production)?.next().is_none(),
             "production changed without an approval"
         );
-        say!(
-            "\n{}",
-            paint(GREEN, "The production folder is still empty.")
-        );
+        print_result("The production folder is still empty.");
 
-        narrate("5. Sign for it. Only now does the plan run.");
-        let head = Repo::open(&self.scratch.repo)?.resolve("main")?.short();
+        heading("5. Sign for it. Only now does the plan run.");
+        let head = Repo::open(&self.repo.folder)?.resolve("main")?.short();
         self.show(&["agentlab", "approve", "--trunk", "--yes", "--head", &head])?;
         self.show(&["agentlab", "up", "--once"])?;
         self.show(&["agentlab", "logs", &format!("plans/{TASK}.md")])?;
         let installed = fs::read_to_string(self.production.join("disk.yml"))
             .context("the approved plan did not reach production")?;
-        say!(
-            "\n{}",
-            paint(GREEN, "The production folder now holds disk.yml:")
-        );
-        super::terminal::quote(&installed);
+        print_result("The production folder now holds disk.yml:");
+        quote(&installed);
         self.show(&["agentlab", "status"])?;
 
-        narrate(
+        heading(
             "That is the whole job. For your own repo and a real agent, run `agentlab init` there.",
         );
         Ok(())
     }
 
-    fn serve(&self) -> Result<()> {
-        narrate(
+    fn serve_console(&self) -> Result<()> {
+        heading(
             "6. The console. Add tasks there; the scripted agent does the same thing for each.",
         );
         self.show(&["agentlab", "task", "Install the alert again"])?;
-        let mut command = self
-            .scratch
+        let mut up = self
+            .repo
             .command(&["agentlab", "up", "--listen", "127.0.0.1:0"])?;
         block_on(async {
-            // Ctrl-C is passed on to the daemon, and this process outlives that to clean up.
-            let mut interrupt =
-                tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
-            let mut daemon = command.process_group(0).spawn()?;
+            // Ctrl-C is passed on to the daemon, and this process outlives it to clean up.
+            let mut interrupt = signal(SignalKind::interrupt())?;
+            let mut daemon = up.process_group(0).spawn()?;
             let mut is_open = false;
             while daemon.try_wait()?.is_none() {
-                if let Some(link) = (!is_open)
-                    .then(|| self.scratch.quietly(&["agentlab", "console"]).ok())
-                    .flatten()
-                {
-                    let link = String::from_utf8(link)?;
-                    self.say_where();
-                    say!("Open {}\nCtrl-C ends the demo.\n", paint(BOLD, link.trim()));
+                if !is_open && let Ok(link) = self.repo.output_of(&["agentlab", "console"]) {
+                    self.open_console(String::from_utf8(link)?.trim());
                     is_open = true;
-                    // Without a desktop, the printed link is the way.
-                    let _ = std::io::stdout()
-                        .is_terminal()
-                        .then(|| open::that_detached(link.trim()));
                 }
-                if tokio::time::timeout(Duration::from_millis(200), interrupt.recv())
-                    .await
-                    .is_ok()
-                {
-                    rustix::process::kill_process(
-                        rustix::process::Pid::from_child(&daemon),
-                        rustix::process::Signal::TERM,
-                    )?;
+                let interrupted = tokio::time::timeout(CONSOLE_POLL_INTERVAL, interrupt.recv());
+                if interrupted.await.is_ok() {
+                    kill_process(Pid::from_child(&daemon), Signal::TERM)?;
                 }
             }
             ensure!(is_open, "the daemon stopped before it served the console");
@@ -173,35 +155,41 @@ impl Stage {
         })
     }
 
-    fn say_where(&self) {
+    fn open_console(&self, link: &str) {
+        self.print_location();
+        say!("Open {}\nCtrl-C ends the demo.\n", paint(BOLD, link));
+        if std::io::stdout().is_terminal() {
+            // This fails without a desktop, and the person then uses the printed link.
+            let _ = open::that_detached(link);
+        }
+    }
+
+    fn print_location(&self) {
         say!(
             "\nTo look around: cd {} && export AGENTLAB_HOME={}",
-            self.scratch.repo.display(),
-            self.scratch.state.display()
+            self.repo.folder.display(),
+            self.repo.state.display()
         );
     }
 
+    /// Prints a command as a person would type it, and runs it.
     fn show(&self, argv: &[&str]) -> Result<()> {
-        let quoted: Vec<String> = argv
-            .iter()
-            .map(|word| {
-                if word.contains(' ') {
-                    format!("\"{word}\"")
-                } else {
-                    (*word).into()
-                }
-            })
-            .collect();
-        say!("\n{}", paint(CYAN, format!("$ {}", quoted.join(" "))));
-        ensure!(
-            self.scratch.command(argv)?.status()?.success(),
-            "the demo stopped at `{}`",
-            quoted.join(" ")
-        );
+        let mut words = Vec::new();
+        for word in argv {
+            if word.contains(' ') {
+                words.push(format!("\"{word}\""));
+            } else {
+                words.push(word.to_string());
+            }
+        }
+        let line = words.join(" ");
+        say!("\n{}", paint(CYAN, format!("$ {line}")));
+        let status = self.repo.command(argv)?.status()?;
+        ensure!(status.success(), "the demo stopped at `{line}`");
         Ok(())
     }
 }
 
-fn narrate(line: &str) {
-    say!("\n{}", paint(BOLD, line));
+fn print_result(result: &str) {
+    say!("\n{}", paint(GREEN, result));
 }

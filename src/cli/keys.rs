@@ -1,145 +1,161 @@
 //! The person's signing key. agentlab uses only its public half; git and ssh-keygen do the signing.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ssh_key::{Algorithm, PrivateKey, PublicKey};
 
-use crate::base::problem::{problem, refuse};
+use crate::base::problem::refuse;
 use crate::gate::Chain;
 use crate::gate::signers::{Signers, fingerprint};
 use crate::git::Repo;
 use crate::model::layout::SIGNERS;
 
-/// For a person whose `user.signingkey` is for something else, such as GPG.
+/// A git setting for a person whose `user.signingkey` is for something else, such as GPG.
 const OWN_SETTING: &str = "agentlab.signingkey";
 
-/// The key that this repo's git config names, as git takes it: a path, or `key::` and the key itself.
+/// The files in `~/.ssh` where a key is looked for, in order. A new key gets the first name.
+const USUAL_NAMES: [&str; 6] = [
+    "agentlab_ed25519",
+    "id_ed25519_sk",
+    "id_ecdsa_sk",
+    "id_ed25519",
+    "id_ecdsa",
+    "id_rsa",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Passphrase {
+    /// ssh-keygen asks the person for one.
+    Ask,
+    None,
+}
+
+/// The key that this repo's git config names, as git takes it: a path, or `key::` and the key.
 pub fn configured(repo: &Repo) -> Option<String> {
-    let gits = || {
-        repo.setting("user.signingkey")
-            .filter(|_| repo.setting("gpg.format").as_deref() == Some("ssh"))
+    let key = match repo.setting(OWN_SETTING) {
+        Some(key) => key,
+        None if repo.setting("gpg.format")? == "ssh" => repo.setting("user.signingkey")?,
+        None => return None,
     };
-    let key = repo.setting(OWN_SETTING).or_else(gits)?;
-    Some(match (key.strip_prefix("~/"), dirs::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest).display().to_string(),
-        _ if is_literal(&key) => key,
-        _ => repo.folder().join(key).display().to_string(),
-    })
+    if let Some(in_home) = key.strip_prefix("~/")
+        && let Some(home) = dirs::home_dir()
+    {
+        return Some(home.join(in_home).display().to_string());
+    }
+    if is_literal(&key) {
+        return Some(key);
+    }
+    Some(repo.folder().join(key).display().to_string())
 }
 
 /// The configured key, or else one in `~/.ssh`, provided that the chain would accept it.
 pub fn for_approving(repo: &Repo, chain: &Chain) -> Result<String> {
     let is_listed = |key: &PublicKey| chain.tips().iter().all(|tip| tip.signers.lists(key));
     let Some(key) = configured(repo) else {
-        let found = usual()
-            .into_iter()
-            .map(|path| path.display().to_string())
-            .find(|key| public(key).is_ok_and(|key| is_listed(&key)));
-        return found.ok_or_else(|| {
-            problem(
-                "there is no signing key for this repo",
-                format!("name one that {SIGNERS} lists: git config {OWN_SETTING} PATH"),
-            )
-        });
+        for path in usual_paths() {
+            if public(&path).is_ok_and(|key| is_listed(&key)) {
+                return Ok(path);
+            }
+        }
+        refuse!(
+            "there is no signing key for this repo",
+            "name one that {SIGNERS} lists: git config {OWN_SETTING} PATH"
+        );
     };
     let public = public(&key)?;
     if !is_listed(&public) {
         let fingerprint = fingerprint(&public);
         refuse!(
             "your signing key ({fingerprint}) is not in the approved {SIGNERS}",
-            "have a listed signer approve adding it, or name another key: git config {OWN_SETTING} PATH; \
-             if every listed key is lost, see `agentlab trust --help`"
+            "have a listed signer approve adding it, or name another key: \
+             git config {OWN_SETTING} PATH; if every listed key is lost, see \
+             `agentlab trust --help`"
         );
     }
     Ok(key)
 }
 
+/// The public half of a key that is named as git would take it.
 pub fn public(key: &str) -> Result<PublicKey> {
     if is_literal(key) {
         return PublicKey::from_openssh(key.trim_start_matches("key::"))
             .context("git's signing key is not an SSH key");
     }
-    let read = |path: &str| std::fs::read_to_string(path).ok();
-    let Some(text) = read(key) else {
+    let Ok(text) = fs::read_to_string(key) else {
         refuse!(
             "the signing key {key} cannot be read",
             "restore it, or make one with `ssh-keygen -t ed25519 -f {key}`"
         );
     };
-    let beside = || PublicKey::from_openssh(read(&format!("{key}.pub"))?.trim()).ok();
-    (PublicKey::from_openssh(text.trim()).ok())
-        .or_else(|| Some(PrivateKey::from_openssh(&text).ok()?.public_key().clone()))
-        .or_else(beside)
-        .ok_or_else(|| {
-            problem(
-                format!("{key} is not an SSH key"),
-                "name a key that ssh-keygen made, or its .pub file",
-            )
-        })
+    if let Ok(public) = PublicKey::from_openssh(text.trim()) {
+        return Ok(public);
+    }
+    if let Ok(private) = PrivateKey::from_openssh(&text) {
+        return Ok(private.public_key().clone());
+    }
+    if let Ok(beside) = fs::read_to_string(format!("{key}.pub"))
+        && let Ok(public) = PublicKey::from_openssh(beside.trim())
+    {
+        return Ok(public);
+    }
+    refuse!(
+        "{key} is not an SSH key",
+        "name a key that ssh-keygen made, or its .pub file"
+    )
 }
 
-/// The files here from which any program of this user could sign an approval, with no person present.
+/// The files with which any program of this user could sign an approval, with no person present.
 pub fn unprotected(repo: &Repo, signers: &Signers) -> BTreeSet<PathBuf> {
-    let named = configured(repo).map(|key| PathBuf::from(key.strip_suffix(".pub").unwrap_or(&key)));
-    let in_ssh_folder = dirs::home_dir().and_then(|home| std::fs::read_dir(home.join(".ssh")).ok());
-    let in_ssh_folder = in_ssh_folder
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let is_listed =
-        |path: &Path| public(&path.display().to_string()).is_ok_and(|key| signers.lists(&key));
-    named
-        .into_iter()
-        .chain(in_ssh_folder)
-        .filter(|path| path.is_file() && is_bare_secret(path) && is_listed(path))
-        .collect()
+    let mut files = BTreeSet::new();
+    if let Some(key) = configured(repo) {
+        files.insert(PathBuf::from(key.strip_suffix(".pub").unwrap_or(&key)));
+    }
+    if let Some(home) = dirs::home_dir()
+        && let Ok(entries) = fs::read_dir(home.join(".ssh"))
+    {
+        files.extend(entries.flatten().map(|entry| entry.path()));
+    }
+    files.retain(|path| {
+        path.is_file()
+            && is_unprotected_private_key(path)
+            && public(&path.display().to_string()).is_ok_and(|key| signers.lists(&key))
+    });
+    files
 }
 
 /// Whether the file is a private key that needs neither a passphrase nor a security key.
-fn is_bare_secret(path: &Path) -> bool {
-    let Ok(text) = std::fs::read_to_string(path) else {
+fn is_unprotected_private_key(path: &Path) -> bool {
+    let Ok(text) = fs::read_to_string(path) else {
         return false;
     };
-    match PrivateKey::from_openssh(&text) {
-        Ok(key) => {
-            let is_on_a_device = matches!(
-                key.algorithm(),
-                Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256
-            );
-            !key.is_encrypted() && !is_on_a_device
-        }
+    let Ok(key) = PrivateKey::from_openssh(&text) else {
         // The older PEM formats say in their header whether they are encrypted.
-        Err(_) => {
-            text.contains("PRIVATE KEY-----")
-                && !text.contains("ENCRYPTED")
-                && !text.contains("OPENSSH")
-        }
-    }
+        return text.contains("PRIVATE KEY-----")
+            && !text.contains("ENCRYPTED")
+            && !text.contains("OPENSSH");
+    };
+    let is_on_a_device = matches!(
+        key.algorithm(),
+        Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256
+    );
+    !key.is_encrypted() && !is_on_a_device
 }
 
-/// Where a key is looked for, and first of all where one is made.
-pub fn usual() -> Vec<PathBuf> {
-    let names = [
-        "agentlab_ed25519",
-        "id_ed25519_sk",
-        "id_ecdsa_sk",
-        "id_ed25519",
-        "id_ecdsa",
-        "id_rsa",
-    ];
-    dirs::home_dir()
-        .iter()
-        .flat_map(|home| names.map(|name| home.join(".ssh").join(name)))
-        .collect()
+/// Where a key is looked for. The first is where one is made.
+pub fn usual_paths() -> Vec<String> {
+    let Some(home) = dirs::home_dir() else {
+        return Vec::new();
+    };
+    let path_of = |name| home.join(".ssh").join(name).display().to_string();
+    USUAL_NAMES.map(path_of).into()
 }
 
-/// With `ask`, ssh-keygen asks for a passphrase.
-pub fn generate(path: &Path, ask: bool) -> Result<()> {
-    use std::os::unix::fs::DirBuilderExt;
-    std::fs::DirBuilder::new()
+pub fn generate(path: &Path, passphrase: Passphrase) -> Result<()> {
+    fs::DirBuilder::new()
         .recursive(true)
         .mode(0o700)
         .create(path.parent().unwrap_or(path))?;
@@ -151,16 +167,16 @@ pub fn generate(path: &Path, ask: bool) -> Result<()> {
     command
         .args(["-q", "-t", "ed25519", "-C", "agentlab approvals", "-f"])
         .arg(path);
-    if !ask {
+    if passphrase == Passphrase::None {
         command.args(["-N", ""]);
     }
-    let status = command.status().map_err(|error| {
-        problem(
-            format!("ssh-keygen could not start: {error}"),
-            "install OpenSSH's client",
-        )
-    })?;
-    ensure!(status.success(), "ssh-keygen made no key");
+    match command.status() {
+        Ok(status) => ensure!(status.success(), "ssh-keygen made no key"),
+        Err(error) => refuse!(
+            "ssh-keygen could not start: {error}",
+            "install OpenSSH's client"
+        ),
+    }
     Ok(())
 }
 
@@ -169,16 +185,17 @@ pub fn remember(repo: &Repo, key: &str) -> Result<()> {
     if configured(repo).as_deref() == Some(key) {
         return Ok(());
     }
-    if [OWN_SETTING, "user.signingkey", "commit.gpgsign"]
+    let signs_already = [OWN_SETTING, "user.signingkey", "commit.gpgsign"]
         .iter()
-        .any(|setting| repo.setting(setting).is_some())
-    {
+        .any(|setting| repo.setting(setting).is_some());
+    if signs_already {
         return repo.set(OWN_SETTING, key);
     }
     repo.set("gpg.format", "ssh")?;
     repo.set("user.signingkey", key)
 }
 
+/// Whether the setting is the key itself, and not a path.
 fn is_literal(key: &str) -> bool {
-    key.starts_with("key::") || key.starts_with("ssh-") && key.contains(' ')
+    key.starts_with("key::") || (key.starts_with("ssh-") && key.contains(' '))
 }

@@ -15,13 +15,14 @@ pub struct Args {
     to: PathBuf,
 }
 
-pub fn run(Args { to }: Args) -> Result<ExitCode> {
-    std::fs::create_dir_all(&to)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), &to))
-        .with_context(|| format!("cannot write to {}", to.display()))?;
+pub fn run(args: Args) -> Result<ExitCode> {
+    let folder = args.to;
+    std::fs::create_dir_all(&folder)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
     say!(
         "Wrote agentlab.1 and a page for each command to {}",
-        to.display()
+        folder.display()
     );
     Ok(ExitCode::SUCCESS)
 }

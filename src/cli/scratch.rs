@@ -1,4 +1,4 @@
-//! A throwaway control repo, on which the real commands are run as separate processes.
+//! A temporary control repo, on which the real commands are run as separate processes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,37 +8,39 @@ use anyhow::{Result, ensure};
 
 use crate::git::Repo;
 
-pub struct Scratch {
-    pub repo: PathBuf,
+pub struct ScratchRepo {
+    pub folder: PathBuf,
+    /// What the commands are given as `AGENTLAB_HOME`.
     pub state: PathBuf,
 }
 
-impl Scratch {
-    pub fn new(folder: &Path, name: &str) -> Result<Self> {
-        let scratch = Self {
-            repo: folder.join(name),
-            state: folder.join("state"),
-        };
-        fs::create_dir(&scratch.repo)?;
-        let repo = Repo::init(&scratch.repo)?;
+impl ScratchRepo {
+    pub fn create(parent: &Path, name: &str) -> Result<Self> {
+        let folder = parent.join(name);
+        fs::create_dir(&folder)?;
+        let repo = Repo::init(&folder)?;
         repo.set("user.name", name)?;
         repo.set("user.email", &format!("{name}@localhost"))?;
-        Ok(scratch)
+        Ok(Self {
+            folder,
+            state: parent.join("state"),
+        })
     }
 
-    pub fn commit(&self, files: &[(&str, String)], subject: &str) -> Result<()> {
-        for (path, text) in files {
-            let path = self.repo.join(path);
-            fs::create_dir_all(path.parent().unwrap_or(&path))?;
-            fs::write(path, text)?;
-        }
-        self.quietly(&["git", "add", "."])
-            .and_then(|_| self.quietly(&["git", "commit", "--message", subject]))
-            .map(drop)
+    pub fn write(&self, path: &str, text: &str) -> Result<()> {
+        let path = self.folder.join(path);
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        Ok(fs::write(path, text)?)
     }
 
-    /// Returns what it printed.
-    pub fn quietly(&self, argv: &[&str]) -> Result<Vec<u8>> {
+    pub fn commit_all(&self, subject: &str) -> Result<()> {
+        self.output_of(&["git", "add", "."])?;
+        self.output_of(&["git", "commit", "--message", subject])?;
+        Ok(())
+    }
+
+    /// Runs a command that must succeed, and returns what it printed.
+    pub fn output_of(&self, argv: &[&str]) -> Result<Vec<u8>> {
         let output = self.command(argv)?.output()?;
         ensure!(
             output.status.success(),
@@ -50,27 +52,26 @@ impl Scratch {
     }
 
     pub fn remove_containers(&self) -> Result<()> {
-        Ok(self
-            .command(&["agentlab", "down", "--volumes"])?
-            .stdout(Stdio::null())
-            .status()
-            .map(drop)?)
+        let mut down = self.command(&["agentlab", "down", "--volumes"])?;
+        // It prints its own errors, which must not hide those of the work that came before.
+        down.stdout(Stdio::null()).status()?;
+        Ok(())
     }
 
     pub fn command(&self, argv: &[&str]) -> Result<Command> {
+        let program = match argv[0] {
+            "agentlab" => std::env::current_exe()?,
+            other => other.into(),
+        };
         #[expect(
             clippy::disallowed_methods,
             reason = "it runs what a person would type"
         )]
-        let mut command = Command::new(if argv[0] == "agentlab" {
-            std::env::current_exe()?
-        } else {
-            argv[0].into()
-        });
+        let mut command = Command::new(program);
         // The person's own state, root and signing settings play no part.
         command
             .args(&argv[1..])
-            .current_dir(&self.repo)
+            .current_dir(&self.folder)
             .env("AGENTLAB_HOME", &self.state)
             .env_remove("AGENTLAB_ROOT")
             .env("GIT_CONFIG_GLOBAL", "/dev/null");

@@ -5,9 +5,10 @@ use std::fmt::{Arguments, Display};
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use anyhow::Result;
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 
+use super::progress;
 use crate::base::problem::{self, refuse};
 use crate::base::text;
 
@@ -18,10 +19,17 @@ pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 pub const CYAN: Style = AnsiColor::Cyan.on_default();
 
-/// Prints a line. Text from a file or an agent must go through `crate::base::text` or [`paint`] first.
+/// What a shell reports for a process that SIGPIPE has killed.
+const EXIT_BROKEN_PIPE: i32 = 141;
+
+/// Prints a line. Text from a file or an agent must first go through `base::text` or [`paint`].
 macro_rules! say {
-    () => { $crate::cli::terminal::print(format_args!("\n")) };
-    ($($argument:tt)*) => { $crate::cli::terminal::print(format_args!("{}\n", format_args!($($argument)*))) };
+    () => {
+        $crate::cli::terminal::print(format_args!("\n"))
+    };
+    ($($argument:tt)*) => {
+        $crate::cli::terminal::print(format_args!("{}\n", format_args!($($argument)*)))
+    };
 }
 pub(super) use say;
 
@@ -29,32 +37,36 @@ thread_local! {
     static CAPTURED: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-/// What `draw` would have printed, colours and all.
+/// Returns what `draw` would have printed, with its colours.
 pub fn capture(draw: impl FnOnce()) -> String {
     CAPTURED.set(Some(String::new()));
     draw();
     CAPTURED.take().unwrap_or_default()
 }
 
+/// Prints to standard output, and ends the process if that cannot be written.
 pub fn print(text: Arguments<'_>) {
-    if CAPTURED
-        .with_borrow_mut(|page| page.as_mut().map(|page| page.push_str(&text.to_string())))
-        .is_some()
-    {
+    if let Some(mut page) = CAPTURED.take() {
+        page += &text.to_string();
+        CAPTURED.set(Some(page));
         return;
     }
-    let mut stdout = anstream::stdout().lock();
-    if let Err(error) = stdout.write_fmt(text).and_then(|()| stdout.flush()) {
-        // `agentlab logs -f | head` ends quietly, with the code of a process that SIGPIPE has killed.
+    let written = progress::suspend(|| {
+        let mut stdout = anstream::stdout().lock();
+        stdout.write_fmt(text)?;
+        stdout.flush()
+    });
+    if let Err(error) = written {
+        // `agentlab logs -f | head` should end quietly.
         if error.kind() == io::ErrorKind::BrokenPipe {
-            std::process::exit(141);
+            std::process::exit(EXIT_BROKEN_PIPE);
         }
         report(&anyhow::Error::from(error).context("cannot write the output"));
         std::process::exit(1);
     }
 }
 
-/// One line of any text, made safe and styled.
+/// Makes any text one line that is safe to show, and styles it.
 pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", text::line(&text.to_string()))
 }
@@ -63,35 +75,39 @@ pub fn heading(title: &str) {
     say!("\n{}", paint(BOLD, title));
 }
 
-/// Somebody else's words, behind a bar so that they cannot pose as agentlab's.
+/// Prints somebody else's words behind a bar, so that they cannot pose as agentlab's.
 pub fn quote(words: &str) {
     for line in text::block(words.trim_end()).split('\n') {
         say!("  {DIM}│{DIM:#} {line}");
     }
 }
 
+/// Prints an error and its hint on standard error.
 pub fn report(error: &anyhow::Error) {
-    aside(&format!(
-        "{}: {}",
-        paint(RED.bold(), "error"),
-        text::line(&format!("{error:#}"))
-    ));
+    let fact = text::line(&format!("{error:#}"));
+    aside(&format!("{}: {fact}", paint(RED.bold(), "error")));
     if let Some(hint) = problem::hint(error) {
         aside(&format!("{}: {}", paint(CYAN, "hint"), text::line(hint)));
     }
 }
 
-/// A line on stderr, for what is not the command's result.
+/// Prints a line that is not the command's result, on standard error.
 pub fn aside(line: &str) {
-    let _ = writeln!(anstream::stderr(), "{line}");
+    // If standard error cannot be written, there is nowhere to say so.
+    let _ = progress::suspend(|| writeln!(anstream::stderr(), "{line}"));
 }
 
-/// Asks, and takes only yes for yes. `instead` says how to go on when there is nobody to ask.
-pub fn confirm(question: &str, instead: &str) -> Result<()> {
-    require_yes(&ask(&format!("\n{question} [y/N]"), instead)?)
+/// Prints a warning on standard error.
+pub fn warn(warning: impl Display) {
+    aside(&paint(YELLOW, warning));
 }
 
-/// As [`confirm`], but it tells a program that has run the command no way to do without the person.
+/// Fails unless the person answers yes. `flag` is the way to go on when there is nobody to ask.
+pub fn confirm(question: &str, flag: &str) -> Result<()> {
+    require_yes(&ask(&format!("\n{question} [y/N]"), flag)?)
+}
+
+/// As [`confirm`], but a program that has run the command is told no way to do without the person.
 pub fn confirm_in_person(question: &str) -> Result<()> {
     let hint = "a person must read this and decide, in a terminal or in the console";
     require_yes(&read_answer(&format!("\n{question} [y/N]"), hint)?)
@@ -99,16 +115,14 @@ pub fn confirm_in_person(question: &str) -> Result<()> {
 
 fn require_yes(answer: &str) -> Result<()> {
     if !matches!(answer.to_lowercase().as_str(), "y" | "yes") {
-        anyhow::bail!("not confirmed, so nothing was changed");
+        bail!("not confirmed, so nothing was changed");
     }
     Ok(())
 }
 
-pub fn ask(question: &str, instead: &str) -> Result<String> {
-    read_answer(
-        question,
-        &format!("run this in a terminal, or pass {instead}"),
-    )
+/// Reads a line. `flag` is the way to go on when there is nobody to ask.
+pub fn ask(question: &str, flag: &str) -> Result<String> {
+    read_answer(question, &format!("run this in a terminal, or pass {flag}"))
 }
 
 fn read_answer(question: &str, hint: &str) -> Result<String> {

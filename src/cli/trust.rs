@@ -4,22 +4,22 @@ use anyhow::Result;
 
 use super::GlobalArgs;
 use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, local_time, paint, say};
-use crate::base::problem::refuse;
-use crate::base::text;
+use crate::base::{clock, text};
+use crate::cli::trusting::{RemoteChoice, TrustPreview};
+use crate::daemon;
+use crate::gate::Approved;
 use crate::gate::signers::fingerprint;
-use crate::gate::{Approved, Chain};
-use crate::git::Repo;
-use crate::git::remote::Upstream;
-use crate::model::layout::SIGNERS;
-use crate::store::{Pin, StateDir};
 
-/// Pin the commit where trust starts: on another machine, after trunk was rewritten, or after losing a key
+/// Pin the commit where trust starts: on another machine, after trunk was rewritten, or after
+/// losing a key
 ///
-/// Nothing that was approved before this moment will run on this machine. If every key is lost, list a new one
-/// in .agentlab/allowed_signers, commit that signed with the new key, and name the commit here.
+/// Nothing that was approved before this moment will run on this machine. If every key is lost,
+/// list a new one in .agentlab/allowed_signers, commit that signed with the new key, and name the
+/// commit here.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A commit on trunk that is signed by a key it lists itself [default: the present root, or the first such commit]
+    /// A commit on trunk that is signed by a key it lists itself [default: the present root, or
+    /// the first such commit]
     commit: Option<String>,
     /// Make trunk this remote's branch, which commands then fetch and push by themselves
     #[arg(long, value_name = "NAME")]
@@ -32,143 +32,72 @@ pub struct Args {
     yes: bool,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let mut repo = Repo::open(&place.folder)?;
-    let home = StateDir::of(&repo.name(), repo.git_dir())?;
-    let database = home.database()?;
-    let pin = database
-        .as_ref()
-        .map(|database| database.pin())
-        .transpose()?
-        .flatten();
-    let trunk = pin
-        .as_ref()
-        .map(|pin| pin.trunk.clone())
-        .filter(|name| repo.branch(name).is_some())
-        .unwrap_or_else(|| repo.default_branch());
-    let remote = args
-        .remote
-        .or(pin.as_ref().and_then(|pin| pin.remote.clone()))
-        .filter(|_| !args.no_remote);
-    if let Some(remote) = remote.clone() {
-        if !repo.has_remote(&remote) {
-            refuse!(
-                "this repo has no remote `{remote}`",
-                "add it with `git remote add {remote} URL`, and push {trunk} there"
-            );
-        }
-        repo.upstream = Some(Upstream {
-            remote,
-            trunk: trunk.clone(),
-            is_everything: true,
-        });
-        repo.fetch()?;
-    }
-    let Some(head) = repo.branch(&trunk) else {
-        refuse!("{trunk} has no commits", "run `agentlab init`")
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let remote = match args.remote {
+        Some(name) => RemoteChoice::Remote(name),
+        None if args.no_remote => RemoteChoice::Local,
+        None => RemoteChoice::Unchanged,
     };
-
-    let root = match (args.commit.as_ref().or(place.root.as_ref()), &pin) {
-        (Some(commit), _) => Some(repo.resolve(commit)?),
-        (None, Some(pin)) if repo.contains(head, pin.root)? => Some(pin.root),
-        (None, _) => Chain::first_root(&repo, head)?,
-    };
-    let Some(root) = root else {
-        refuse!(
-            "no commit on {trunk} is signed by a key in its own {SIGNERS}",
-            "run `agentlab init`"
-        )
-    };
-    let mut chain = Chain::new(&repo, root)?;
-    if !chain.advance(&repo, head)? {
-        let root = root.short();
-        refuse!(
-            "{root} is not on {trunk}",
-            "choose a commit that is, or leave it out for the first that can be a root"
-        );
-    }
-
-    say!("Root {} of {}", paint(BOLD, root), text::line(&trunk));
-    let first = chain.root();
-    say!(
-        "signed {} by {} {}",
-        local_time(first.at, "%Y-%m-%d"),
-        text::line(&first.signer.principal),
-        paint(DIM, fingerprint(&first.signer.key))
-    );
-    describe(chain.current());
-    if let Some(rival) = chain.rival_root(&repo)? {
-        let warning = format!(
-            "The later commit {rival} could be a root too, under a key that these approvals never listed. \
-             If you made it to replace a lost key, name it in place of this one."
-        );
-        say!("\n{}", paint(YELLOW, warning));
-    }
-
-    let journal = database
-        .as_ref()
-        .map(|database| database.journal(root))
-        .transpose()?
-        .flatten();
-    let is_intact = journal.is_some_and(|journal| {
-        [journal.start, journal.seen]
-            .iter()
-            .all(|approval| chain.position(*approval).is_some())
-    });
-    let is_same_root = pin.as_ref().is_some_and(|pin| pin.root == root);
-    let wanted = Pin {
-        root,
-        trunk,
-        remote,
-    };
-    if is_intact && pin.as_ref() == Some(&wanted) {
+    let root = args.commit.as_deref().or(global.root());
+    let preview = TrustPreview::new(&global.folder, root, remote)?;
+    print_preview(&preview);
+    if preview.is_in_force {
         say!("\nThis machine already trusts it.");
-        return share_ledger(place, &wanted, &home);
-    }
-    say!(
-        "\n{}",
-        paint(
-            YELLOW,
-            "Compare the root with `agentlab verify` on a machine that you trust: whoever can push can make one."
-        )
-    );
-    if !args.yes {
-        confirm(
-            "Let these signers run code on these targets from this machine?",
-            "--yes",
-        )?;
-    }
-    let database = home.create_database()?;
-    if !(is_same_root && is_intact) {
-        database.start_journal(root, chain.last().commit)?;
-    }
-    database.set_pin(&wanted)?;
-    home.ring()?;
-    say!(
-        "Pinned. Approvals from now on run here; to run an earlier plan, use `agentlab approve --trunk --rerun`."
-    );
-    share_ledger(place, &wanted, &home)
-}
-
-/// A daemon on another machine knows what has been done only from the remote's ledger.
-fn share_ledger(place: &GlobalArgs, pin: &Pin, home: &StateDir) -> Result<ExitCode> {
-    if let Some(remote) = &pin.remote
-        && !home.daemon_is_running()
-        && crate::daemon::seed_remote(&mut place.open_offline()?, crate::base::clock::now())?
-    {
+    } else {
+        let advice = "Compare the root with `agentlab verify` on a machine that you trust: \
+                      whoever can push can make one.";
+        say!("\n{}", paint(YELLOW, advice));
+        if !args.yes {
+            let question = "Let these signers run code on these targets from this machine?";
+            confirm(question, "--yes")?;
+        }
+        preview.apply()?;
         say!(
-            "{remote} had no ledger, so this machine's is pushed there, with the work in review. A daemon on another \
-             machine starts with `agentlab up --take-over`."
+            "Pinned. Approvals from now on run here; to run an earlier plan, use \
+             `agentlab approve --trunk --rerun`."
         );
     }
+    share_ledger(global, &preview)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(approval: &Approved) {
-    heading(&format!(
-        "Signers, as of the approval {}",
-        approval.commit.short()
-    ));
+/// A daemon on another machine knows what has been done only from the remote's ledger.
+fn share_ledger(global: &GlobalArgs, preview: &TrustPreview) -> Result<()> {
+    if let Some(remote) = &preview.pin.remote
+        && !preview.state_dir.daemon_is_running()
+        && daemon::seed_remote(&mut global.open_offline()?, clock::now())?
+    {
+        say!(
+            "{remote} had no ledger, so this machine's is pushed there, with the work in review. \
+             A daemon on another machine starts with `agentlab up --take-over`."
+        );
+    }
+    Ok(())
+}
+
+fn print_preview(preview: &TrustPreview) {
+    let root = preview.chain.root();
+    let trunk = text::line(&preview.pin.trunk);
+    say!("Root {} of {trunk}", paint(BOLD, root.commit));
+    say!(
+        "signed {} by {} {}",
+        local_time(root.at, "%Y-%m-%d"),
+        text::line(&root.signer.principal),
+        paint(DIM, fingerprint(&root.signer.key))
+    );
+    print_signers_and_targets(preview.chain.current());
+    if let Some(rival) = preview.rival_root {
+        let warning = format!(
+            "The later commit {rival} could be a root too, under a key that these approvals never \
+             listed. If you made it to replace a lost key, name it in place of this one."
+        );
+        say!("\n{}", paint(YELLOW, warning));
+    }
+}
+
+fn print_signers_and_targets(approval: &Approved) {
+    let commit = approval.commit.short();
+    heading(&format!("Signers, as of the approval {commit}"));
     for signer in &approval.signers.usable {
         say!(
             "  {}  {} {}",
@@ -177,11 +106,11 @@ fn describe(approval: &Approved) {
             paint(DIM, fingerprint(&signer.key))
         );
     }
-    heading(if approval.config.targets.is_empty() {
-        "No targets"
+    if approval.config.targets.is_empty() {
+        heading("No targets");
     } else {
-        "Targets"
-    });
+        heading("Targets");
+    }
     for (name, target) in &approval.config.targets {
         say!("  {name}  {}", paint(DIM, target.reach()));
     }

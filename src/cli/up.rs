@@ -12,11 +12,12 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 
+use super::progress::{self, LogWriter};
 use super::terminal::{DIM, YELLOW, local_time, paint};
 use super::{GlobalArgs, block_on};
 use crate::app::daemon_feed::DaemonFeed;
-use crate::base::clock;
-use crate::base::problem::problem;
+use crate::base::problem::refuse;
+use crate::base::{clock, text};
 use crate::daemon::{self, Options};
 use crate::store::mask::DAEMON_LOG;
 use crate::store::secrets::Secrets;
@@ -36,7 +37,8 @@ pub struct Args {
     /// Take the ledger from another machine's daemon, which must have stopped
     #[arg(long)]
     take_over: bool,
-    /// Where to serve the console, the API, /metrics and the webhooks [default: 127.0.0.1:7411, if that is free; none with --once]
+    /// Where to serve the console, the API, /metrics and the webhooks [default: 127.0.0.1:7411, if
+    /// that is free; none with --once]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// Log one JSON object a line
@@ -46,33 +48,17 @@ pub struct Args {
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7411";
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     share_one_heap();
-    let (secrets, control) = (Secrets::load(&args.env_file)?, place.open_offline()?);
-    let lines = tracing_subscriber::fmt::layer()
-        .event_format(Line { is_json: args.json })
-        .log_internal_errors(false)
-        .with_writer(anstream::stderr);
-    // Only agentlab's own events: a library's could hold a header or an address with a key in it.
-    let ours = Targets::new().with_target("agentlab", Level::INFO);
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(ours))?;
-    let listener = match args.listen {
-        _ if control.home.daemon_is_running() => None,
-        Some(address) => Some(TcpListener::bind(address).map_err(|error| {
-            problem(
-                format!("cannot listen on {address}: {error}"),
-                "give --listen another address",
-            )
-        })?),
-        None if args.once => None,
-        None => TcpListener::bind(USUAL_ADDRESS)
-            .inspect_err(|_| {
-                tracing::warn!(
-                    "{USUAL_ADDRESS} is taken, so nothing is served; --listen names another"
-                )
-            })
-            .ok(),
+    let secrets = Secrets::load(&args.env_file)?;
+    let control = global.open_offline()?;
+    start_logging(args.json)?;
+    // If a daemon is running, that is the error to give, and not that its address is taken.
+    let listener = if control.home.daemon_is_running() {
+        None
+    } else {
+        listen(&args)?
     };
     let feed = Arc::new(DaemonFeed::default());
     let web_state = AppState::new(control.home.clone(), secrets.clone(), feed.clone());
@@ -88,8 +74,44 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
         Some(listener) => serve(listener, web_state),
         None => Ok(()),
     };
-    block_on(daemon::up(control, options, start_serving))?;
+    let daemon = daemon::up(control, options, start_serving);
+    if args.once && !args.json {
+        block_on(progress::during("Working; Ctrl-C stops", daemon))?;
+    } else {
+        block_on(daemon)?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(is_json: bool) -> Result<()> {
+    let lines = tracing_subscriber::fmt::layer()
+        .event_format(LogFormat { is_json })
+        .log_internal_errors(false)
+        .with_writer(|| LogWriter);
+    // A library's events are left out, since one could hold a header or an address with a key.
+    let ours = Targets::new().with_target("agentlab", Level::INFO);
+    let subscriber = tracing_subscriber::registry().with(lines).with(ours);
+    Ok(tracing::subscriber::set_global_default(subscriber)?)
+}
+
+fn listen(args: &Args) -> Result<Option<TcpListener>> {
+    if let Some(address) = args.listen {
+        return match TcpListener::bind(address) {
+            Ok(listener) => Ok(Some(listener)),
+            Err(error) => refuse!(
+                "cannot listen on {address}: {error}",
+                "give --listen another address"
+            ),
+        };
+    }
+    if args.once {
+        return Ok(None);
+    }
+    let listener = TcpListener::bind(USUAL_ADDRESS).ok();
+    if listener.is_none() {
+        tracing::warn!("{USUAL_ADDRESS} is taken, so nothing is served; --listen names another");
+    }
+    Ok(listener)
 }
 
 fn serve(listener: TcpListener, state: Arc<AppState>) -> Result<()> {
@@ -102,7 +124,7 @@ fn serve(listener: TcpListener, state: Arc<AppState>) -> Result<()> {
     Ok(())
 }
 
-/// By default glibc gives each thread a heap of its own, and keeps what is freed in every one of them.
+/// By default glibc gives each thread a heap of its own, and keeps what is freed in each of them.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[expect(unsafe_code, reason = "the standard library does not wrap this option")]
 fn share_one_heap() {
@@ -111,12 +133,14 @@ fn share_one_heap() {
 }
 
 /// The time, then the message on one line, whatever an agent or an image put in it.
-struct Line {
+struct LogFormat {
     is_json: bool,
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
-    FormatEvent<S, N> for Line
+impl<S, N> FormatEvent<S, N> for LogFormat
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
 {
     fn format_event(
         &self,
@@ -127,24 +151,21 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
         let message = DAEMON_LOG.lock().apply(&message);
+        let level = *event.metadata().level();
+        let now = clock::now();
         if self.is_json {
-            let level = event.metadata().level().as_str().to_lowercase();
-            return writeln!(
-                writer,
-                "{}",
-                serde_json::json!({"at": clock::now(), "level": level, "message": crate::base::text::line(&message)})
-            );
+            let entry = serde_json::json!({
+                "at": now,
+                "level": level.as_str().to_lowercase(),
+                "message": text::line(&message),
+            });
+            return writeln!(writer, "{entry}");
         }
-        let (label, style) = if *event.metadata().level() < Level::INFO {
-            ("warning: ", YELLOW)
-        } else {
-            ("", anstyle::Style::new())
+        let time = paint(DIM, local_time(now, "%m-%d %H:%M:%S"));
+        let message = match level {
+            Level::ERROR | Level::WARN => paint(YELLOW, format!("warning: {message}")),
+            _ => text::line(&message),
         };
-        writeln!(
-            writer,
-            "{} {}",
-            paint(DIM, local_time(clock::now(), "%m-%d %H:%M:%S")),
-            paint(style, format!("{label}{message}"))
-        )
+        writeln!(writer, "{time} {message}")
     }
 }

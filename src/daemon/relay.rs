@@ -8,7 +8,7 @@ use tracing::{info, warn};
 
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
-use crate::app::submit::requests::{Edit, Relayed};
+use crate::app::submit::requests::Relayed;
 use crate::base::problem::one_line;
 use crate::base::retry::RetryPolicy;
 use crate::base::text;
@@ -91,28 +91,14 @@ impl Inbox<'_> {
             }
         }
         let relayed = &open.request;
-        let edit = relayed
-            .check_seen(repo, self.board)
-            .and_then(|()| relayed.request.edit(repo, self.board));
-        let Edit {
-            id,
-            path,
-            content,
-            subject,
-        } = match edit {
+        let edit = match relayed.edit(repo, self.board) {
             Ok(edit) => edit,
             Err(error) => {
                 self.close(open, Err(one_line(&error)))?;
                 return Ok(None);
             }
         };
-        let tree = repo.tree_with(Some(trunk.tree), &[(&*path, content)].into())?;
-        let message = format!(
-            "{}\n\nTask: {id}\nRequested-By: {}\n",
-            text::short(&subject, 100),
-            text::short(&relayed.by, 100)
-        );
-        let commit = repo.commit_as_daemon(tree, &[trunk.head], &message)?;
+        let commit = edit.commit_for(repo, trunk, &relayed.by)?;
         self.database.attempt_request(&open.key, commit)?;
         Ok(Some(commit))
     }

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-pub use super::Edit;
 use super::alerts;
 use super::seen::Answering;
 use crate::base::text;

@@ -14,7 +14,7 @@ use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::app::submit::task_text::with_endings_of;
 use crate::base::problem::{problem, refuse};
-use crate::cli::scratch::Scratch;
+use crate::cli::scratch::ScratchRepo;
 use crate::cli::visit::progress;
 use crate::cli::{GlobalArgs, block_on, keys};
 use crate::model::decode;
@@ -111,7 +111,7 @@ pub fn run(report: &mut Report, place: &GlobalArgs, wanted: &[String]) -> Result
     let folder = tempfile::Builder::new()
         .prefix("agentlab-trial-")
         .tempdir()?;
-    let scratch = Scratch::new(&folder.path().canonicalize()?, "trial")?;
+    let scratch = ScratchRepo::create(&folder.path().canonicalize()?, "trial")?;
     let kinds: Vec<&str> = changes.iter().map(|(kind, _)| *kind).collect();
     let tried = trial(
         &scratch,
@@ -196,7 +196,7 @@ fn latest(
 
 /// Runs each CLI in the new image, against a scripted model on loopback with a made-up key.
 fn trial(
-    scratch: &Scratch,
+    scratch: &ScratchRepo,
     (control, trunk): (&ControlRepo, &Trunk),
     dockerfile: &str,
     kinds: &[&str],
@@ -214,7 +214,7 @@ fn trial(
         "providers": {"anthropic": provider, "openai": provider, "gemini": provider},
     });
     std::fs::write(
-        scratch.repo.join(".git/objects/info/alternates"),
+        scratch.folder.join(".git/objects/info/alternates"),
         control
             .repo
             .git_dir()
@@ -231,7 +231,7 @@ fn trial(
     } else {
         "."
     };
-    scratch.quietly(&[
+    scratch.output_of(&[
         "git",
         "checkout",
         &trunk.approved.commit.to_string(),
@@ -239,18 +239,14 @@ fn trial(
         paths,
         ":!.agentlab",
     ])?;
-    scratch.commit(
-        &[
-            (CONFIG, format!("{config:#}")),
-            (DOCKERFILE, dockerfile.into()),
-        ],
-        "Try new pins",
-    )?;
-    keys::generate(key, false)?;
-    scratch.quietly(&["agentlab", "init", "--yes", "--key", &key.to_string_lossy()])?;
+    scratch.write(CONFIG, &format!("{config:#}"))?;
+    scratch.write(DOCKERFILE, dockerfile)?;
+    scratch.commit_all("Try new pins")?;
+    keys::generate(key, keys::Passphrase::None)?;
+    scratch.output_of(&["agentlab", "init", "--yes", "--key", &key.to_string_lossy()])?;
     kinds.iter().try_for_each(|kind| {
         scratch
-            .quietly(&["agentlab", "task", kind, "--agent", kind])
+            .output_of(&["agentlab", "task", kind, "--agent", kind])
             .map(drop)
     })?;
 
@@ -268,7 +264,7 @@ fn trial(
     })?;
     let judge = |kind: &&str| {
         let task: Value =
-            serde_json::from_slice(&scratch.quietly(&["agentlab", "show", kind, "--json"])?)?;
+            serde_json::from_slice(&scratch.output_of(&["agentlab", "show", kind, "--json"])?)?;
         ensure!(
             task["state"] == "review",
             "{}",

@@ -1,0 +1,239 @@
+mod files;
+mod hooks;
+mod root;
+mod rules;
+mod target;
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use self::files::Origin;
+use self::root::SigningKey;
+use self::rules::ExistingRules;
+use self::target::InitTarget;
+use super::GlobalArgs;
+use super::keys::{self, Passphrase};
+use super::terminal::{BOLD, DIM, GREEN, YELLOW, ask, confirm, heading, paint, say};
+use crate::app::briefing::reading::ReadingSource;
+use crate::app::briefing::reading::unread::unread;
+use crate::base::problem::problem;
+use crate::base::text;
+use crate::cli::trusting as trust;
+use crate::gate::Chain;
+use crate::git::Repo;
+use crate::model::config::{Auth, Config};
+use crate::model::layout::{CONFIG, ENTRYPOINT};
+use crate::model::names::{RepoPath, Sha};
+
+const VENDOR_KEYS: [&str; 3] = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"];
+
+/// Set up a new or existing repo: write what is missing, sign it as the root, and pin that
+///
+/// It overwrites nothing and leaves your global git config alone.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask. If there is no key, make one without a passphrase
+    #[arg(long)]
+    yes: bool,
+    /// The SSH key to approve with; its .pub file if ssh-agent or a security key holds it
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Set the agents up for your subscriptions, in place of API keys
+    #[arg(long)]
+    login: bool,
+    /// Also install the git hook that runs `agentlab check`, in a repo that is set up already too
+    #[arg(long)]
+    hooks: bool,
+    /// Say what would be done, and do nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// All that `init` is about to do.
+struct Plan {
+    config: Config,
+    key: SigningKey,
+    rules: ExistingRules,
+    files: BTreeMap<String, Origin>,
+}
+
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let target = InitTarget::find(&global.folder)?;
+    if let Some((repo, head)) = target.history()
+        && let Some(root) = Chain::first_root(repo, head)?
+    {
+        let next = if trust::is_pinned(repo)? {
+            "`agentlab doctor` checks the rest"
+        } else {
+            "run `agentlab trust` to use it on this machine"
+        };
+        say!("This repo was set up in {}; {next}.", root.short());
+        if args.hooks && !args.dry_run {
+            hooks::install(repo)?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let plan = Plan::new(&target, &args)?;
+    plan.print(&target);
+    print_open_tasks(&target.open_tasks(&plan.config)?);
+    if args.dry_run {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if !args.yes {
+        confirm("Go ahead?", "--yes")?;
+    }
+
+    if plan.key.is_new {
+        let passphrase = if args.yes {
+            Passphrase::None
+        } else {
+            Passphrase::Ask
+        };
+        keys::generate(Path::new(&plan.key.name), passphrase)?;
+    }
+    let root = root::commit(target, &plan.files, &plan.key.name, !args.yes)?;
+    say!("\nSigned and pinned the root, {}.", paint(BOLD, root));
+    let repo = Repo::open(&global.folder)?;
+    print_unread(&repo, root, &plan.config)?;
+    if args.hooks {
+        hooks::install(&repo)?;
+    }
+    print_next_steps(&plan.config);
+    if !args.hooks {
+        let tip = "`agentlab init --hooks` adds a git hook that stops a broken task or config \
+                   before it is committed.";
+        say!("{}", paint(DIM, tip));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Plan {
+    fn new(target: &InitTarget, args: &Args) -> Result<Self> {
+        let existing_config = target.read(CONFIG)?;
+        let may_ask = existing_config.is_none() && !args.yes;
+        let uses_logins = args.login || (may_ask && ask_about_logins()?);
+        let new_config = files::new_config(target, uses_logins);
+        let config = Config::parse(existing_config.as_deref().unwrap_or(new_config.as_bytes()))
+            .map_err(|fault| problem(fault.at(CONFIG), "mend it, or remove it to get a new one"))?;
+        let key = root::choose_key(target, args.key.as_deref())?;
+        // An entrypoint that a person wrote is never changed.
+        let rules = match target.read(ENTRYPOINT)? {
+            Some(_) => ExistingRules::default(),
+            None => ExistingRules::find(target)?,
+        };
+        Ok(Self {
+            files: files::plan(target, &config, &new_config, &rules)?,
+            config,
+            key,
+            rules,
+        })
+    }
+
+    fn print(&self, target: &InitTarget) {
+        let folder = target.folder.display();
+        let title = format!("Setting up {folder}, with {} as trunk", target.trunk);
+        say!("{}", paint(BOLD, title));
+        for (path, origin) in &self.files {
+            match origin {
+                Origin::Committed => say!("  {} {path}", paint(DIM, "keep  ")),
+                Origin::Uncommitted => {
+                    say!("  {} {path} (yours, as it is)", paint(YELLOW, "commit"));
+                }
+                Origin::Template(_) => say!("  {} {path}", paint(GREEN, "create")),
+            }
+        }
+        if !self.rules.names.is_empty() {
+            let names = text::line(&self.rules.names.join(", "));
+            say!("\nEvery agent will also read your {names}.");
+        }
+        let key = text::line(&self.key.name);
+        if self.key.is_new {
+            say!("\nYou will approve with {key}, a new key (--key names another).");
+        } else {
+            say!("\nYou will approve with {key}.");
+        }
+    }
+}
+
+/// Whether the agents are to use logins. Only a person at a terminal with no key set is asked.
+fn ask_about_logins() -> Result<bool> {
+    let has_key = VENDOR_KEYS
+        .iter()
+        .any(|name| std::env::var_os(name).is_some());
+    if has_key || !std::io::stdin().is_terminal() {
+        return Ok(false);
+    }
+    let question =
+        "Will the agents use a subscription, such as Claude or ChatGPT, or API keys? [S/k]";
+    loop {
+        match ask(question, "--yes")?.to_lowercase().chars().next() {
+            None | Some('s') => return Ok(true),
+            Some('k' | 'a') => return Ok(false),
+            Some(_) => say!("Type s for a subscription, or k for keys."),
+        }
+    }
+}
+
+/// Adopting a repo must not surprise anyone with twenty paid runs.
+fn print_open_tasks(paths: &[RepoPath]) {
+    if paths.is_empty() {
+        say!("No task would start.");
+        return;
+    }
+    let warning = format!(
+        "`agentlab up` would start {} (to hold any back, give it `status: draft`):",
+        text::count(paths.len(), "task")
+    );
+    say!("{}", paint(YELLOW, warning));
+    for path in paths {
+        say!("  {}", text::line(path));
+    }
+}
+
+/// Names the documents that the repo's agents are not given.
+fn print_unread(repo: &Repo, root: Sha, config: &Config) -> Result<()> {
+    let source = ReadingSource {
+        name: "trunk",
+        tree: repo.tree_of(root)?,
+        config,
+    };
+    for document in unread(repo, source)? {
+        say!(
+            "{} {}: {}",
+            paint(YELLOW, "warning:"),
+            text::line(&document.path),
+            text::line(&document.message)
+        );
+    }
+    Ok(())
+}
+
+fn print_next_steps(config: &Config) {
+    let mut key_names = Vec::new();
+    let mut login_agents = Vec::new();
+    for (name, agent) in &config.agents {
+        if let Some(provider) = config.provider_of(&agent.value)
+            && let Some(key) = provider.key
+        {
+            key_names.push(key.to_string());
+        }
+        if agent.value.auth == Auth::Login {
+            login_agents.push(name.to_string());
+        }
+    }
+    heading("Next");
+    if !key_names.is_empty() {
+        say!("  agentlab secret set {}", key_names.join(" or "));
+        let note = format!("(for a subscription in place of a key, see `auth: login` in {CONFIG})");
+        say!("  {}", paint(DIM, note));
+    }
+    if !login_agents.is_empty() {
+        say!("  agentlab login {}", login_agents.join(" or "));
+    }
+    say!("  agentlab up &\n  agentlab task \"What to do\"");
+}
