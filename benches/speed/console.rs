@@ -4,41 +4,54 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use indoc::formatdoc;
+use indoc::{formatdoc, indoc};
 
 use crate::support::browser::{Browser, PHONE};
 use crate::support::client::Client;
-use crate::support::{Lab, wait_until};
+use crate::support::{Lab, array, wait_until};
 use crate::{ROUNDS, check, finished, median, megabytes, timed};
 
+/// Records in `delays` how long each line `at:MILLISECONDS` took to reach the page.
+const RECORD_DELAYS: &str = indoc! {r"
+    window.delays = [];
+    const observer = new MutationObserver(changes => {
+      for (const line of changes.flatMap(change => [...change.addedNodes])) {
+        const at = line.textContent.match(/at:(\d+)/);
+        if (at) delays.push(Date.now() - at[1]);
+      }
+    });
+    observer.observe(document.querySelector('.log'), {childList: true});
+"};
+
+const WAIT_FOR_PAINT: &str =
+    "return new Promise(done => requestAnimationFrame(() => setTimeout(done)))";
+
+/// Like every benchmark, it returns whether its goals are met.
 pub fn all() -> bool {
     board() & streams_and_diff()
 }
 
-/// With enough open tasks to fill the page.
+/// The board, with enough open tasks to fill the page.
 fn board() -> bool {
     let lab = finished("", 10_000);
-    (0..500).for_each(|task| {
-        lab.write(
-            &format!("tasks/open-{task}.md"),
-            &format!(
-                "---\n{}\n---\n# Open task {task}\n",
-                ["status: draft", "budget: [", ""][task % 3]
-            ),
-        )
-    });
+    for task in 0..500 {
+        // A third each are waiting, invalid and queued.
+        let front_matter = ["status: draft", "budget: [", ""][task % 3];
+        let text = format!("---\n{front_matter}\n---\n# Open task {task}\n");
+        lab.write(&format!("tasks/open-{task}.md"), &text);
+    }
     lab.sh("git add . && git commit -qm Open && agentlab pause");
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
     let page = client.send("GET", "/", "").body;
     assert!(page.contains("Show all 10001"));
-    let [ours, floor] = ["/", "/healthz"].map(|path| {
-        median(
-            (0..ROUNDS)
-                .map(|_| timed(|| drop(client.send("GET", path, ""))))
-                .collect(),
-        )
-    });
+    let time_to_get = |path: &str| {
+        median_time(ROUNDS, |_| {
+            client.send("GET", path, "");
+        })
+    };
+    let ours = time_to_get("/");
+    let floor = time_to_get("/healthz");
     println!("/healthz: {floor:.1} ms");
     check("the board, 10,500 tasks", ours, 50.0, " ms")
         & check("its weight", page.len() as f64 / 1e3, 150.0, " kB")
@@ -50,34 +63,22 @@ fn streams_and_diff() -> bool {
     let browser = Browser::start(PHONE);
     let client = Client::new(&lab, &daemon, "viewer");
     let console = browser.sign_in(&lab);
-    let step = |name: &str| format!("until [ -e /home/agent/{name} ]; do sleep 0.1; done");
-    let clock = format!("for n in $(seq {ROUNDS}); do date +at:%s%3N; sleep 0.13; done");
     let script = formatdoc! {"
         echo ready
-        {step}
-        {clock}
-        {step_2}
+        until [ -e /home/agent/clock ]; do sleep 0.1; done
+        for n in $(seq {ROUNDS}); do date +at:%s%3N; sleep 0.13; done
+        until [ -e /home/agent/flood ]; do sleep 0.1; done
         yes $(seq 30) | head -n 20000 | tee large
-        ",
-        step = step("clock"),
-        step_2 = step("flood"),
-    };
+    "};
     lab.script("work", "", &script);
     lab.wait_for_log("work", "ready");
     browser.open(&format!("{console}/tasks/work"));
-    browser.run(
-        "window.delays = []; new MutationObserver(changes => changes.flatMap(change => [...change.addedNodes]).forEach(line => {
-            const at = line.textContent.match(/at:(\\d+)/); if (at) delays.push(Date.now() - at[1]);
-        })).observe(document.querySelector('.log'), {childList: true})",
-    );
+    browser.run(RECORD_DELAYS);
     lab.exec("script", "touch ~/clock").ok();
-    wait_until("all have come", || {
+    wait_until("every line has reached the page", || {
         browser.run("return delays.length") == ROUNDS
     });
-    let delays = browser
-        .run("return delays")
-        .as_array()
-        .unwrap()
+    let delays = array(&browser.run("return delays"))
         .iter()
         .map(|delay| Duration::from_millis(delay.as_u64().unwrap()))
         .collect();
@@ -88,20 +89,8 @@ fn streams_and_diff() -> bool {
         " ms",
     );
 
-    // They are never read, so each holds all that the daemon will buffer for one.
     let before = megabytes(&daemon, "VmRSS");
-    let open = |_| {
-        let mut socket = TcpStream::connect(&client.url[7..]).unwrap();
-        write!(
-            socket,
-            "GET /api/v1/tasks/work/stream HTTP/1.1\r\nhost: localhost\r\n\
-             authorization: {}\r\n\r\n",
-            client.authorization
-        )
-        .unwrap();
-        socket.read_exact(&mut [0; 12]).map(|()| socket).unwrap()
-    };
-    let stalled: Vec<TcpStream> = (0..50).map(open).collect();
+    let stalled: Vec<TcpStream> = (0..50).map(|_| stalled_stream(&client)).collect();
     browser.open("about:blank");
     lab.exec("script", "touch ~/flood").ok();
     daemon.wait_for_log("work: review");
@@ -114,48 +103,46 @@ fn streams_and_diff() -> bool {
     );
     drop(stalled);
 
-    let painted = "return new Promise(done => requestAnimationFrame(() => setTimeout(done)))";
-    let load = |page: &str| {
-        median(
-            (0..5)
-                .map(|_| {
-                    timed(|| {
-                        (
-                            browser.open(&format!("{console}{page}")),
-                            browser.run(painted),
-                        )
-                            .0
-                    })
-                })
-                .collect(),
-        )
+    is_prompt & is_light & large_diff(&browser, &console)
+}
+
+/// A stream of the log that is never read, so the daemon buffers all that it will for one client.
+fn stalled_stream(client: &Client) -> TcpStream {
+    let mut socket = TcpStream::connect(client.url.trim_start_matches("http://")).unwrap();
+    write!(
+        socket,
+        "GET /api/v1/tasks/work/stream HTTP/1.1\r\nhost: localhost\r\n\
+         authorization: {}\r\n\r\n",
+        client.authorization
+    )
+    .unwrap();
+    socket.read_exact(&mut [0; "HTTP/1.1 200".len()]).unwrap();
+    socket
+}
+
+fn large_diff(browser: &Browser, console: &str) -> bool {
+    let time_to_load = |page: &str| {
+        median_time(5, |_| {
+            browser.open(&format!("{console}{page}"));
+            browser.run(WAIT_FOR_PAINT);
+        })
     };
-    let floor = load("/audit");
-    let ours = load("/review?task=work");
+    let floor = time_to_load("/audit");
+    let load = time_to_load("/review?task=work");
     assert_eq!(
         browser.run("return document.querySelector('.file').querySelectorAll('.new').length"),
         20_000
     );
-    let jump = |place| {
-        timed(|| {
-            drop(browser.run(&format!(
-                "scrollTo(0, document.body.scrollHeight * {place} / {ROUNDS}); {painted}"
-            )))
-        })
-    };
+    let jump = median_time(ROUNDS, |round| {
+        let scroll = format!("scrollTo(0, document.body.scrollHeight * {round} / {ROUNDS})");
+        browser.run(&format!("{scroll}; {WAIT_FOR_PAINT}"));
+    });
     println!("a small page, loaded and painted: {floor:.0} ms");
-    is_prompt
-        & is_light
-        & check(
-            "a diff of 20,000 lines, loaded and painted",
-            ours,
-            2000.0,
-            " ms",
-        )
-        & check(
-            "a jump within it",
-            median((0..ROUNDS).map(jump).collect()),
-            100.0,
-            " ms",
-        )
+    let what = "a diff of 20,000 lines, loaded and painted";
+    check(what, load, 2000.0, " ms") & check("a jump within it", jump, 100.0, " ms")
+}
+
+/// In milliseconds. `work` is given the number of the round.
+fn median_time(rounds: usize, work: impl Fn(usize)) -> f64 {
+    median((0..rounds).map(|round| timed(|| work(round))).collect())
 }

@@ -14,7 +14,8 @@ link = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
 link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 body = '{"model": "claude-sonnet-4-5", "system": "%s"}' % ("word " * 2000)
 key, times = os.environ.get("ANTHROPIC_API_KEY"), []
-request = f"POST /v1/messages HTTP/1.1\r\nhost: x\r\nx-api-key: {key}\r\ncontent-length: {len(body)}\r\n\r\n{body}"
+head = f"POST /v1/messages HTTP/1.1\r\nhost: x\r\nx-api-key: {key}\r\n"
+request = f"{head}content-length: {len(body)}\r\n\r\n{body}"
 for _ in range(501):
     start = time.perf_counter()
     link.sendall(request.encode())
@@ -39,23 +40,18 @@ for _ in range(501):
 print(sorted(times)[250] * 1000)
 "#;
 
+/// One event with this many mebibytes of text.
+fn long_reply(mebibytes: usize) -> Reply {
+    let start = r#"data: {"text": ""#.to_owned();
+    let text = std::iter::repeat_n("word".repeat(16 << 10), mebibytes * 16);
+    let end = r#"", "usage": {"input_tokens": 1, "output_tokens": 1}}"#.to_owned();
+    let chunks = std::iter::once(start).chain(text).chain([end]);
+    Reply::chunks("text/event-stream", chunks.map(Some))
+}
+
 pub fn broker() -> bool {
     let model = Model::start(|request| match request.headers.get("x-mebibytes") {
-        Some(size) => {
-            let text = std::iter::repeat_n(
-                Some("word".repeat(16 << 10)),
-                size.parse::<usize>().unwrap() * 16,
-            );
-            let start = r#"data: {"text": ""#;
-            let end = r#"", "usage": {"input_tokens": 1, "output_tokens": 1}}"#;
-            Reply::chunks(
-                "text/event-stream",
-                [Some(start.into())]
-                    .into_iter()
-                    .chain(text)
-                    .chain([Some(end.into())]),
-            )
-        }
+        Some(size) => long_reply(size.parse().unwrap()),
         None => wire::reply(request, &Turn::Say("Hello.".into())),
     });
     let lab = Lab::calling(
@@ -64,7 +60,7 @@ pub fn broker() -> bool {
     );
     lab.commit("client.py", CLIENT);
     let daemon = lab.up();
-    let output_of = |id: &str, script: &str| figure(&lab, &daemon, id, script);
+    let output_of = |id: &str, script: &str| measure_in_task(&lab, &daemon, id, script);
     let brokered = output_of("latency", "python3 client.py 17411");
     let port = model.url.rsplit(':').next().unwrap();
     let direct = engine::docker(&[
@@ -87,7 +83,7 @@ pub fn broker() -> bool {
          the raw pipe: {echo:.2} ms"
     );
 
-    let [short, long] = [10, 1000].map(|size| {
+    let peak_memory_after = |size: i32| {
         let call =
             format!("curl -s -H \"x-api-key: $AGENTLAB_TOKEN\" -H 'x-mebibytes: {size}' -d '{{}}'");
         let bytes = output_of(
@@ -96,7 +92,9 @@ pub fn broker() -> bool {
         );
         assert!(bytes > f64::from(size << 20));
         megabytes(&daemon, "VmHWM")
-    });
+    };
+    let short = peak_memory_after(10);
+    let long = peak_memory_after(1000);
     println!(
         "the daemon's peak memory after a reply of 10 MiB: {short:.1} MB; \
          of 1,000 MiB: {long:.1} MB"
@@ -117,22 +115,21 @@ pub fn egress() -> bool {
         server.address()
     ));
     let daemon = lab.up();
-    let [plain, tunnel] = [("plain", ""), ("tunnel", "-p")].map(|(id, flag)| {
-        figure(
-            &lab,
-            &daemon,
-            id,
-            &format!(
-                "curl -sf {flag} -o /dev/null -w '%{{speed_download}}' {}",
-                server.url
-            ),
-        ) / 1e6
-    });
+    let megabytes_a_second = |id: &str, flag: &str| {
+        let url = &server.url;
+        let download = format!("curl -sf {flag} -o /dev/null -w '%{{speed_download}}' {url}");
+        measure_in_task(&lab, &daemon, id, &download) / 1e6
+    };
+    let plain = megabytes_a_second("plain", "");
+    let tunnel = megabytes_a_second("tunnel", "-p");
     let raw = format!(
         "head -c 1000M /dev/zero | docker exec -i {} sh -c 'cat >/dev/null'",
         lab.container("script")
     );
-    let raw = f64::from(1000 << 20) / 1e6 / timed(|| drop(lab.sh(&raw))).as_secs_f64();
+    let time = timed(|| {
+        lab.sh(&raw);
+    });
+    let raw = f64::from(1000 << 20) / 1e6 / time.as_secs_f64();
     let is_met = plain.min(tunnel) >= (raw / 2.0).min(100.0);
     println!(
         "a download through the proxy: {plain:.0} MB/s; through a tunnel: {tunnel:.0} MB/s; \
@@ -145,26 +142,22 @@ pub fn egress() -> bool {
 pub fn flood() -> bool {
     let lab = Lab::new();
     let daemon = lab.up();
-    let peaks = [
+    let sources = [
         ("lines", "yes $(seq 30)"),
         ("line", "tr '\\0' x </dev/zero"),
-    ]
-    .map(|(id, source)| {
+    ];
+    for (id, source) in sources {
+        let script = format!("{source} | head -c 5000000000; echo 1");
         let time = timed(|| {
-            _ = figure(
-                &lab,
-                &daemon,
-                id,
-                &format!("{source} | head -c 5000000000; echo 1"),
-            )
+            measure_in_task(&lab, &daemon, id, &script);
         });
         println!(
             "an agent prints 5 GB as {id} in {:.0} s",
             time.as_secs_f64()
         );
-        megabytes(&daemon, "VmHWM")
-    });
-    check("the daemon's peak memory", peaks[1], 100.0, " MB")
+    }
+    let peak = megabytes(&daemon, "VmHWM");
+    check("the daemon's peak memory", peak, 100.0, " MB")
 }
 
 /// The hook as a CLI runs it, through a shell, against the same shell doing nothing.
@@ -173,28 +166,26 @@ pub fn guard() -> bool {
         "agents: {script: {SCRIPTED, lane: [out]}}\nguards: {deny: [git push, rm -rf /]}",
     );
     let daemon = lab.up();
-    let call = r#"{"tool_name": "Bash", "tool_input": {"command": "cd /tmp && cargo test 2>&1 | tail -20 >log; git status"}}"#;
-    let [hook, nothing] =
-        [("hook", "agentlab-guest guard"), ("nothing", "true")].map(|(id, command)| {
-            let rounds =
-                format!("for n in $(seq 500); do echo '{call}' | sh -c '{command}' || exit; done");
-            figure(
-                &lab,
-                &daemon,
-                id,
-                &formatdoc! {"
-                    start=$(date +%s%N)
-                    {rounds}
-                    echo $(( $(date +%s%N) - start ))
-                "},
-            ) / 500e6
-        });
+    let call = serde_json::json!({
+        "tool_name": "Bash",
+        "tool_input": {"command": "cd /tmp && cargo test 2>&1 | tail -20 >log; git status"},
+    });
+    let milliseconds_a_call = |id: &str, command: &str| {
+        let script = formatdoc! {"
+            start=$(date +%s%N)
+            for n in $(seq 500); do echo '{call}' | sh -c '{command}' || exit; done
+            echo $(( $(date +%s%N) - start ))"};
+        measure_in_task(&lab, &daemon, id, &script) / 500e6
+    };
+    let hook = milliseconds_a_call("hook", "agentlab-guest guard");
+    let nothing = milliseconds_a_call("nothing", "true");
     println!("a guard's hook: {hook:.2} ms; one that does nothing: {nothing:.2} ms");
     check("the whole hook", hook, 15.0, " ms")
 }
 
-/// The number that a task's script prints.
-fn figure(lab: &Lab, daemon: &Daemon, id: &str, script: &str) -> f64 {
+/// Runs `script` as a task, and returns the number that its last command prints. The script must
+/// not end with a line break, since a redirection is appended to it.
+fn measure_in_task(lab: &Lab, daemon: &Daemon, id: &str, script: &str) -> f64 {
     lab.script(id, "", &format!("{script} >out"));
     daemon.wait_for_log(&format!("{id}: review"));
     lab.on_branch(id, "out").parse().unwrap()

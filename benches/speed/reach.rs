@@ -27,24 +27,41 @@ fn conversation(api: &str, text: &str, turns: usize) -> Value {
     let (key, call, result) = match api {
         "anthropic" => (
             "messages",
-            json!({"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "sh", "input": arguments}]}),
-            json!({"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": text}]}),
+            json!({
+                "role": "assistant",
+                "content": [{"type": "tool_use", "id": "1", "name": "sh", "input": arguments}],
+            }),
+            json!({
+                "role": "user",
+                "content": [{"type": "tool_result", "tool_use_id": "1", "content": text}],
+            }),
         ),
         "openai" => (
             "input",
-            json!({"type": "function_call", "call_id": "1", "name": "sh", "arguments": arguments.to_string()}),
+            json!({
+                "type": "function_call",
+                "call_id": "1",
+                "name": "sh",
+                "arguments": arguments.to_string(),
+            }),
             json!({"type": "function_call_output", "call_id": "1", "output": text}),
         ),
         _ => (
             "contents",
-            json!({"role": "model", "parts": [{"functionCall": {"name": "sh", "args": arguments}}]}),
-            json!({"role": "user", "parts": [{"functionResponse": {"name": "sh", "response": {"output": text}}}]}),
+            json!({
+                "role": "model",
+                "parts": [{"functionCall": {"name": "sh", "args": arguments}}],
+            }),
+            json!({
+                "role": "user",
+                "parts": [{"functionResponse": {"name": "sh", "response": {"output": text}}}],
+            }),
         ),
     };
-    let steps: Vec<&Value> = [&call, &result]
-        .into_iter()
-        .cycle()
-        .take(2 * turns)
-        .collect();
+    let mut steps = Vec::new();
+    for _ in 0..turns {
+        steps.push(&call);
+        steps.push(&result);
+    }
     json!({key: steps})
 }

@@ -4,21 +4,21 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 
 use crate::support::client::{Client, Passkey};
-use crate::support::servers::{Response, http};
-use crate::support::{Lab, has, lacks};
+use crate::support::servers::http;
+use crate::support::{Lab, has, lacks, rest_of_line};
 
-fn cookie_of(response: &Response) -> String {
-    assert_eq!(response.status, 200, "{response:?}");
-    response
-        .head
-        .split_once("set-cookie: ")
-        .unwrap()
-        .1
-        .split(';')
-        .next()
-        .unwrap()
-        .into()
-}
+/// The only routes that need no credentials.
+const OPEN_ROUTES: [&str; 9] = [
+    "GET /healthz",
+    "POST /hooks/git",
+    "POST /hooks/alerts/{template}",
+    "POST /session/link",
+    "POST /session/password",
+    "POST /session/challenge",
+    "POST /session/passkey",
+    "GET /assets/{name}",
+    "GET /sign-in",
+];
 
 #[test]
 #[ignore = "needs a Docker engine"]
@@ -37,7 +37,7 @@ fn every_route_is_refused_without_credentials_and_a_viewer_changes_nothing() {
                 open.push(format!("{method} {path}"));
                 continue;
             }
-            let from = |host: &str, credential: (&str, &str)| {
+            let status_for = |host: &str, credential: (&str, &str)| {
                 let headers = [
                     ("host", host),
                     ("origin", "https://lab.example.com"),
@@ -45,49 +45,37 @@ fn every_route_is_refused_without_credentials_and_a_viewer_changes_nothing() {
                 ];
                 http(&method, &format!("{}{filled}", viewer.url), &headers, "{}").status
             };
-            let guess = format!(
-                "agentlab-{}=guess",
-                lab.state().file_name().unwrap().display()
-            );
-            let tries = [
-                ("x", "y"),
+            let guessed_cookie = format!("agentlab-{}=guess", lab.repo_name());
+            let no_credential = ("x", "y");
+            let wrong_credentials = [
+                no_credential,
                 ("authorization", "Bearer guess"),
-                ("cookie", &*guess),
+                ("cookie", &*guessed_cookie),
             ];
+            let route = format!("{method} {path}");
+            for credential in wrong_credentials {
+                assert_eq!(status_for("lab.example.com", credential), 401, "{route}");
+            }
             assert_eq!(
-                tries.map(|credential| from("lab.example.com", credential)),
-                [401; 3],
-                "{method} {path}"
+                status_for("evil.example.com", no_credential),
+                403,
+                "{route}"
             );
-            assert_eq!(from("evil.example.com", ("x", "y")), 403, "{method} {path}");
             if method != "GET" {
-                assert_eq!(
-                    viewer
-                        .send(&method, &filled, r#"{"password": "x", "id": "x"}"#)
-                        .status
-                        / 100,
-                    4,
-                    "{method} {path}"
-                );
-                assert!(
-                    !path.starts_with("/api/") || viewer.send(&method, &filled, "{}").status == 403,
-                    "{method} {path}"
-                );
+                let response = viewer.send(&method, &filled, r#"{"password": "x", "id": "x"}"#);
+                assert!((400..500).contains(&response.status), "{route}");
+                if path.starts_with("/api/") {
+                    assert_eq!(viewer.send(&method, &filled, "{}").status, 403, "{route}");
+                }
             }
             walked += 1;
         }
     }
-    let expected = "GET /healthz,POST /hooks/git,POST /hooks/alerts/{template},POST /session/link,POST \
-        /session/password,POST /session/challenge,POST /session/passkey,GET /assets/{name},GET \
-        /sign-in";
-    assert_eq!(open.join(","), expected);
+    assert_eq!(open, OPEN_ROUTES);
     assert!(walked > 50);
-    let text = document.to_string();
-    for name in text
-        .split("#/components/schemas/")
-        .skip(1)
-        .map(|rest| rest.split('"').next().unwrap())
-    {
+    // Every schema that the document refers to is in it.
+    for reference in document.to_string().split("#/components/schemas/").skip(1) {
+        let name = reference.split('"').next().unwrap();
         assert!(
             document["components"]["schemas"][name].is_object(),
             "{name}"
@@ -123,19 +111,16 @@ fn a_link_works_once_and_guesses_are_throttled_and_other_pages_cannot_act() {
     let daemon = lab.up();
     let url = daemon.url();
     let origin = daemon.url().replace("127.0.0.1", "localhost");
-    let from = |sender: &str, cookie: &str, path: &str, body: Value| {
-        let headers = [
-            ("host", &origin[7..]),
+    let post_from = |sender: &str, cookie: &str, path: &str, body: Value| {
+        let mut headers = vec![
+            ("host", origin.trim_start_matches("http://")),
             ("origin", sender),
             ("cookie", cookie),
         ];
-        let headers: Vec<_> = headers
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-            .collect();
+        headers.retain(|(_, value)| !value.is_empty());
         http("POST", &format!("{url}{path}"), &headers, body.to_string())
     };
-    let post = |cookie: &str, path: &str, body: Value| from(&origin, cookie, path, body);
+    let post = |cookie: &str, path: &str, body: Value| post_from(&origin, cookie, path, body);
     let guess = |password: &str| {
         post(
             "",
@@ -144,75 +129,54 @@ fn a_link_works_once_and_guesses_are_throttled_and_other_pages_cannot_act() {
         )
     };
 
-    let link = json!({"link": lab.run(&["console"]).ok().split_once("link=").unwrap().1});
+    let link = json!({"link": rest_of_line(&lab.run(&["console"]).ok(), "link=")});
     assert_eq!(guess("").status, 401);
     let entered = post("", "/session/link", link.clone());
     has(&entered.head, "; HttpOnly; SameSite=Lax");
     assert_eq!(post("", "/session/link", link).status, 401);
-    let first = cookie_of(&entered);
-    let senders = [
-        "",
-        "null",
-        "http://localhost:1",
-        "https://evil.example.com",
-        &origin,
-    ];
-    assert_eq!(
-        senders.map(|sender| from(sender, &first, "/api/v1/pause", json!({})).status),
-        [403, 403, 403, 403, 200]
-    );
+    let first = entered.cookie();
+    let pause_from = |sender: &str| post_from(sender, &first, "/api/v1/pause", json!({})).status;
+    for sender in ["", "null", "http://localhost:1", "https://evil.example.com"] {
+        assert_eq!(pause_from(sender), 403, "{sender}");
+    }
+    assert_eq!(pause_from(&origin), 200);
 
     let passkey = Passkey::at(&origin);
-    let point = passkey
-        .public()
-        .key_data()
-        .sk_ecdsa_p256()
-        .unwrap()
-        .ec_point()
-        .as_bytes()
-        .to_vec();
-    let der = [
-        hex::decode("3059301306072a8648ce3d020106082a8648ce3d030107034200").unwrap(),
-        point,
-    ]
-    .concat();
-    post(
-        &first,
-        "/account/passkeys",
-        json!({"id": "one", "public_key": BASE64_URL_SAFE_NO_PAD.encode(der)}),
-    )
-    .json();
+    post(&first, "/account/passkeys", passkey.registration("one")).json();
     assert_eq!(
         post(&first, "/account/password", json!({"password": "short"})).status,
         422
     );
-    post(
-        &first,
-        "/account/password",
-        json!({"password": "a made-up password"}),
-    )
-    .json();
+    let password = json!({"password": "a made-up password"});
+    post(&first, "/account/password", password).json();
     assert_eq!(post(&first, "/api/v1/resume", json!({})).status, 401);
-    let second = cookie_of(&guess("a made-up password"));
-    assert_eq!(
-        ["a", "b", "c", "d", "e", "a made-up password"].map(|password| guess(password).status),
-        [401, 401, 401, 401, 429, 429]
-    );
+    let second = guess("a made-up password").cookie();
+    // With the empty password above, these make five wrong ones.
+    for wrong in ["a", "b", "c", "d"] {
+        assert_eq!(guess(wrong).status, 401);
+    }
+    assert_eq!(guess("e").status, 429);
+    assert_eq!(guess("a made-up password").status, 429);
 
-    let answer = |challenge: Value| json!({"assertion": passkey.assertion(&challenge), "challenge": challenge});
+    let answer = |challenge: Value| {
+        json!({
+            "assertion": passkey.assertion(&challenge),
+            "challenge": challenge,
+        })
+    };
     let fresh = answer(post("", "/session/challenge", json!({})).json()["challenge"].take());
     let made_up = answer(json!(
         BASE64_URL_SAFE_NO_PAD.encode("sign in 00 99999999999 00")
     ));
-    assert_eq!(
-        [fresh.clone(), fresh, made_up].map(|answer| post("", "/session/passkey", answer).status),
-        [200, 401, 401]
-    );
+    assert_eq!(post("", "/session/passkey", fresh.clone()).status, 200);
+    assert_eq!(post("", "/session/passkey", fresh).status, 401);
+    assert_eq!(post("", "/session/passkey", made_up).status, 401);
     let rebound = [("host", "evil.example.com"), ("authorization", "Bearer x")];
     has(
         http("POST", &format!("{url}/session/challenge"), &rebound, "").body,
         "not served under this name",
     );
+    // The session is made an hour older, which is too old to change its passkeys.
     let database = rusqlite::Connection::open(lab.state().join("state.db")).unwrap();
     database
         .execute("UPDATE passes SET expires = expires - 3600", [])

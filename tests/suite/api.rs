@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use indoc::indoc;
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use crate::support::client::Client;
@@ -14,20 +14,16 @@ fn the_api_does_what_the_commands_do_and_reports_the_same() {
     let lab = Lab::new();
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
-    let reaches = |state: &str, runs: u32| {
+    let wait_for_state = |state: &str, runs: u32| {
         wait_until(state, || {
-            Some(client.get("/tasks/work"))
-                .is_some_and(|task| task["state"] == state && task["runs"] == runs)
+            let task = client.get("/tasks/work");
+            task["state"] == state && task["runs"] == runs
         });
     };
     client.post("/pause", json!({})).json();
     let script = "#!script\necho hello; date +%N >out";
-    let added = client
-        .post(
-            "/tasks",
-            json!({"title": "Work", "details": script, "budget": 2, "labels": ["a"]}),
-        )
-        .json();
+    let task = json!({"title": "Work", "details": script, "budget": 2, "labels": ["a"]});
+    let added = client.post("/tasks", task).json();
     assert_eq!(added, json!({"id": "work", "committed": true}));
     has(
         lab.git(&["log", "-1", "--patch"]),
@@ -36,7 +32,7 @@ fn the_api_does_what_the_commands_do_and_reports_the_same() {
     has(lab.read("tasks/work.md"), "labels: [\"a\"]\nbudget: 2\n");
     has(client.get("/tasks/work")["reason"].to_string(), "paused");
     client.post("/resume", json!({})).json();
-    reaches("review", 1);
+    wait_for_state("review", 1);
     for (path, command) in [
         ("/status", "status"),
         ("/usage", "usage"),
@@ -64,27 +60,25 @@ fn the_api_does_what_the_commands_do_and_reports_the_same() {
     );
 
     let head = lab.head();
+    let oversized = "x".repeat(2 << 20);
     let refusals = [
-        client.post("/tasks", json!({"title": " "})),
-        client.post("/tasks", json!({"title": "A", "budjet": "2"})),
-        client.post("/tasks", json!({"title": "A", "budget": "1,5"})),
-        client.post(
-            "/tasks",
-            json!({"title": "A", "details": "x".repeat(2 << 20)}),
-        ),
-        client.post("/tasks/work/answer", json!({"text": "Yes"})),
-        client.post("/tasks/other/retry", json!({})),
-        client.send("POST", "/api/v1/tasks", "title=A"),
+        ("/tasks", json!({"title": " "}), 422),
+        ("/tasks", json!({"title": "A", "budjet": "2"}), 400),
+        ("/tasks", json!({"title": "A", "budget": "1,5"}), 400),
+        ("/tasks", json!({"title": "A", "details": oversized}), 413),
+        ("/tasks/work/answer", json!({"text": "Yes"}), 422),
+        ("/tasks/other/retry", json!({}), 404),
     ];
-    assert_eq!(
-        refusals.map(|refusal| refusal.status),
-        [422, 400, 400, 413, 422, 404, 400]
-    );
+    for (path, body, status) in refusals {
+        let response = client.post(path, body);
+        assert_eq!(response.status, status, "{path}: {response:?}");
+    }
+    assert_eq!(client.send("POST", "/api/v1/tasks", "title=A").status, 400);
     assert_eq!(lab.head(), head);
     client.post("/tasks/work/retry", json!({})).json();
-    reaches("review", 2);
+    wait_for_state("review", 2);
     client.post("/tasks/work/cancel", json!({})).json();
-    reaches("cancelled", 2);
+    wait_for_state("cancelled", 2);
 }
 
 #[test]
@@ -115,16 +109,17 @@ fn files_go_in_and_out_and_no_name_leaves_its_folder() {
         "script/intake/a%0Ab",
         "other/intake/a",
     ];
-    assert_eq!(names.map(|name| put(name, b"x")), [422; 6]);
-    let large = format!(
-        "head -c 101M /dev/zero | curl -s -T - -H 'authorization: \
-         {}' {}/api/v1/agents/script/intake/large",
-        client.authorization, client.url
-    );
-    has(
-        lab.sh(&format!("{large} || true")),
-        "the file is over 100 MiB",
-    );
+    for name in names {
+        assert_eq!(put(name, b"x"), 422, "{name}");
+    }
+    let upload_too_much = formatdoc! {"
+        url={url}/api/v1/agents/script/intake/large
+        head -c 101M /dev/zero | curl -s -T - -H 'authorization: {authorization}' $url || true
+        ",
+        url = client.url,
+        authorization = client.authorization,
+    };
+    has(lab.sh(&upload_too_much), "the file is over 100 MiB");
     assert_eq!(lab.sh("ls -A ../intake"), "dé j.html");
 
     lab.script("copy", "", "cp /mnt/intake/* $AGENTLAB_OUTPUT; touch out");
@@ -139,14 +134,14 @@ fn files_go_in_and_out_and_no_name_leaves_its_folder() {
         )
     };
     let download = get("d%C3%A9+j.html");
+    assert_eq!(download.body, "<b>one</b>", "{download:?}");
     assert!(
-        download.body == "<b>one</b>" && download.head.contains("content-disposition: attachment;"),
+        download.head.contains("content-disposition: attachment;"),
         "{download:?}"
     );
-    assert_eq!(
-        ["../../../state.db", "/etc/passwd", ""].map(|path| get(path).status),
-        [400, 404, 404]
-    );
+    assert_eq!(get("../../../state.db").status, 400);
+    assert_eq!(get("/etc/passwd").status, 404);
+    assert_eq!(get("").status, 404);
 }
 
 #[test]
@@ -168,7 +163,8 @@ fn a_reader_that_never_reads_holds_up_no_run() {
     wait_until("it runs", || {
         client.get("/status")["tasks"][0]["state"] == "running"
     });
-    let mut socket = std::net::TcpStream::connect(&client.url[7..]).unwrap();
+    let address = client.url.trim_start_matches("http://");
+    let mut socket = std::net::TcpStream::connect(address).unwrap();
     write!(
         socket,
         "GET /api/v1/tasks/loud/stream HTTP/1.1\r\nhost: localhost\r\nauthorization: {}\r\n\r\n",
@@ -181,9 +177,7 @@ fn a_reader_that_never_reads_holds_up_no_run() {
         client.get("/status")["tasks"][0]["state"] == "review"
     });
     let tail = client.send("GET", "/api/v1/tasks/loud/stream", "").body;
-    assert!(
-        tail.len() < 300_000 && tail.contains("299 300") && !tail.contains("waiting"),
-        "{}",
-        tail.len()
-    );
+    assert!(tail.len() < 300_000, "{}", tail.len());
+    assert!(tail.contains("299 300"), "{}", tail.len());
+    assert!(!tail.contains("waiting"), "{}", tail.len());
 }

@@ -1,5 +1,7 @@
 //! A board that Backlog.md's own CLI made.
 
+use indoc::indoc;
+
 use crate::support::lab::SCRIPTED;
 use crate::support::{Lab, engine, has};
 
@@ -9,16 +11,24 @@ fn a_backlog_md_board_runs_unchanged_and_shows_approved_work_as_done() {
     let lab = Lab::empty().on_engine();
     let folder = lab.repo.clone();
     let backlog = |script: &str| engine::in_peers_image(&folder, script);
-    lab.sh("git init -qb main && git config user.name operator \
-        && git config user.email operator@localhost");
-    backlog(
-        r#"backlog init Shop --defaults --integration-mode none
+    lab.sh(indoc! {"
+        git init -qb main
+        git config user.name operator
+        git config user.email operator@localhost
+    "});
+    backlog(indoc! {r#"
+        backlog init Shop --defaults --integration-mode none
         script() { printf '#!script\n%s; exit' "$1"; }
-        backlog task create Old -s Done; backlog task complete 1
-        backlog task create 'CLI: mend #12' -a @Script --priority high --dep 1 -d "$(script 'touch first')" --ac Works
+        backlog task create Old -s Done
+        backlog task complete 1
+        options='-a @Script --priority high --dep 1'
+        first=$(script 'touch first')
+        backlog task create 'CLI: mend #12' $options -d "$first" --ac Works
         backlog task create Second -l script --dep 2 -d "$(script 'ls first >second')"
-        backlog task create Mine -a @sam; backlog task create Begun -s 'In Progress'; backlog draft create Idea"#,
-    );
+        backlog task create Mine -a @sam
+        backlog task create Begun -s 'In Progress'
+        backlog draft create Idea
+    "#});
     lab.sh("git add . && git commit -qm Board");
     has(
         lab.run(&["init", "--dry-run"]).ok(),

@@ -51,7 +51,7 @@ fn repos_that_cannot_be_read_whole_are_refused_by_name() {
     // A git before 2.45 cannot make a reftable, and only the setting is read.
     let reftable = "git init -q $1 && git -C $1 config core.repositoryformatversion 1 \
         && git -C $1 config extensions.refstorage reftable";
-    for (name, make) in [
+    let cases = [
         ("SHA-256", "git init -q --object-format=sha256 $1".into()),
         (
             "reftable",
@@ -62,8 +62,10 @@ fn repos_that_cannot_be_read_whole_are_refused_by_name() {
             "partial",
             format!("git clone -q --filter=blob:none {origin} $1"),
         ),
-    ] {
-        let folder = format!("../{}", name.len() * usize::from(name.as_bytes()[0]));
+    ];
+    for (index, (name, make)) in cases.into_iter().enumerate() {
+        // The error may quote the folder, so its name must not be the one that is looked for.
+        let folder = format!("../repo-{index}");
         lab.sh(&make.replace("$1", &folder));
         for command in ["init", "status", "up"] {
             let error = lab.run(&["-C", &folder, command]).refused();
@@ -113,7 +115,7 @@ fn a_missing_key_or_image_holds_only_the_tasks_that_need_it() {
         lab.expect("later", "waiting"),
         "the image 127.0.0.1:1/absent is not on the engine and cannot be pulled",
     );
-    assert_eq!(&lab.task("paid")["runs"], 0);
-    assert_eq!(&lab.task("later")["runs"], 0);
+    assert_eq!(lab.task("paid")["runs"], 0);
+    assert_eq!(lab.task("later")["runs"], 0);
     assert_eq!(lab.json(&["doctor"])["ok"], false);
 }

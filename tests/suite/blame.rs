@@ -43,13 +43,13 @@ fn a_run_that_only_proposed_tasks_or_had_nothing_to_do_on_schedule_has_not_faile
         has(lab.expect(id, "waiting"), "its next run is at");
     }
     has(lab.expect("stashes", "failed"), "for stash@{0}");
-    let told: String = hook
-        .received()
+    let messages = hook.received();
+    let titles: String = messages
         .iter()
-        .map(|request| request.body["title"].to_string())
+        .map(|message| message.body["title"].to_string())
         .collect();
-    has(&told, "surveys proposes tasks");
-    lacks(&told, "quiet");
+    has(&titles, "surveys proposes tasks");
+    lacks(&titles, "quiet");
 
     // A handoff alone makes no branch, so the next run starts from trunk as it then is.
     assert_eq!(lab.json(&["show", "notes"])["summary"], "Saw 0 new");

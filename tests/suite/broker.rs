@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Barrier};
 
-use indoc::indoc;
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use crate::support::model::{Model, Reply};
@@ -10,7 +10,14 @@ use crate::support::wire::KEYS;
 use crate::support::{Lab, has, lacks};
 
 /// Defines `call PATH [CURL OPTIONS]`, which prints the body and then the status.
-pub const CALL: &str = r#"call() { path=$1; shift; curl -sN -w ' %{http_code}\n' -H "x-api-key: ${KEY:-$ANTHROPIC_API_KEY}" -d '{"model": "claude-sonnet-4-5"}' "$@" "$ANTHROPIC_BASE_URL$path"; }"#;
+pub const CALL: &str = indoc! {r#"
+    call() {
+      path=$1
+      shift
+      key="x-api-key: ${KEY:-$ANTHROPIC_API_KEY}"
+      body='{"model": "claude-sonnet-4-5"}'
+      curl -sN -w ' %{http_code}\n' -H "$key" -d "$body" "$@" "$ANTHROPIC_BASE_URL$path"
+    }"#};
 
 fn lab(model: &Model) -> Lab {
     Lab::calling(model, "agents: {script: {SCRIPTED, provider: anthropic}}")
@@ -26,14 +33,17 @@ fn only_this_runs_token_opens_only_its_providers_model_routes() {
         "",
         "echo $ANTHROPIC_API_KEY | tee token >/home/agent/token",
     );
-    let calls = indoc! {"
-        call /v1/messages; call /v1/files; call /v1/responses; call /v1/messages -X DELETE
-                KEY=$(cat /home/agent/token) call /v1/messages"};
-    lab.script(
-        "b",
-        "",
-        &format!("{CALL}\n{{ {calls}; }} | sed 's/.* //' >statuses"),
-    );
+    let script = formatdoc! {"
+        {CALL}
+        {{
+          call /v1/messages
+          call /v1/files
+          call /v1/responses
+          call /v1/messages -X DELETE
+          KEY=$(cat /home/agent/token) call /v1/messages
+        }} | sed 's/.* //' >statuses
+    "};
+    lab.script("b", "", &script);
     lab.up_once();
 
     has(lab.on_branch("a", "token"), "agentlab-run-");
@@ -48,11 +58,14 @@ fn only_this_runs_token_opens_only_its_providers_model_routes() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_reply_reaches_the_agent_as_it_is_written() {
-    let seen = Arc::new(Barrier::new(2));
-    let gate = seen.clone();
+    let first_was_seen = Arc::new(Barrier::new(2));
+    let barrier = first_was_seen.clone();
     let model = Model::start(move |_| {
-        let gate = gate.clone();
-        let second = std::iter::once_with(move || (gate.wait(), json!({"type": "second"})).1);
+        let barrier = barrier.clone();
+        let second = std::iter::once_with(move || {
+            barrier.wait();
+            json!({"type": "second"})
+        });
         Reply::events(std::iter::once(json!({"type": "first"})).chain(second))
     });
     let lab = lab(&model);
@@ -63,7 +76,7 @@ fn a_reply_reaches_the_agent_as_it_is_written() {
     );
     let daemon = lab.start(&["up", "--once"]);
     lab.wait_for_log("stream", "event: first");
-    seen.wait();
+    first_was_seen.wait();
     daemon.wait();
     has(lab.on_branch("stream", "out"), "event: second");
 }
@@ -74,15 +87,12 @@ fn a_server_that_echoes_or_redirects_cannot_hand_the_key_on() {
     let elsewhere = Model::start(|_| Reply::json(200, &json!({})));
     let location = elsewhere.url.clone();
     let model = Model::start(move |request| {
-        let key = &request.headers["x-api-key"];
-        match request.headers.contains_key("x-redirect") {
-            true => Reply::json(307, &json!({})).header("location", &location),
-            false => Reply::chunks(
-                "text/plain",
-                [&key[..9], &key[9..]].map(|half| Some(half.into())),
-            )
-            .header("x-echo", key),
+        if request.headers.contains_key("x-redirect") {
+            return Reply::json(307, &json!({})).header("location", &location);
         }
+        let key = &request.headers["x-api-key"];
+        let halves = [Some(key[..9].into()), Some(key[9..].into())];
+        Reply::chunks("text/plain", halves).header("x-echo", key)
     });
     let lab = lab(&model);
     lab.script(

@@ -1,10 +1,19 @@
-//! A person in a workspace, and in a box of their own.
+//! `attach` and `exec`: a person working in a workspace, or in a container for one command.
 
 use indoc::indoc;
 
 use crate::support::engine::{self, docker};
+use crate::support::lab::Daemon;
 use crate::support::{Lab, has, lacks, wait_until, wire};
 use crate::vendors::{self, AGENTS};
+
+/// Starts `agentlab attach` on a shell script, and waits until that prints "inside".
+#[track_caller]
+fn attach(lab: &Lab, arguments: &[&str], script: &str) -> Daemon {
+    let session = lab.start(&[&["attach"], arguments, &["--", "sh", "-c", script]].concat());
+    session.wait_for_log("inside");
+    session
+}
 
 #[test]
 #[ignore = "needs a Docker engine"]
@@ -24,29 +33,16 @@ fn work_by_hand_is_imported_in_the_persons_name_with_or_without_a_daemon() {
     has(ran.stderr, &lab.container("script"));
     has(lab.expect("mine", "review"), "ready");
     lab.expect("other", "queued");
-    assert_eq!(
-        lab.git(&[
-            "log",
-            "--format=%an",
-            "main..agent/script/mine",
-            "--",
-            "notes",
-            "loose"
-        ]),
-        "operator\noperator"
-    );
+    let authors = lab.sh("git log --format=%an main..agent/script/mine -- notes loose");
+    assert_eq!(authors, "operator\noperator");
     assert_eq!(lab.changed("mine"), "loose\nnotes");
     lacks(lab.exec("script", "ps -e -o args").ok(), "sleep");
 
     let _daemon = lab.up();
     lab.wait_for("other", "review");
-    lab.run(&["attach", "script", "--task", "other", "--", "true"])
-        .ok();
+    lab.sh("agentlab attach script --task other -- true");
     lab.expect("other", "review");
-    lab.run(&[
-        "attach", "script", "--task", "other", "--", "touch", "notes",
-    ])
-    .ok();
+    lab.sh("agentlab attach script --task other -- touch notes");
     has(lab.expect("other", "review"), "ready");
     assert_eq!(lab.changed("other"), "notes\nother");
 }
@@ -57,17 +53,8 @@ fn no_run_starts_under_a_person_and_a_lost_terminal_loses_nothing() {
     let lab = Lab::new();
     let daemon = lab.up();
     lab.script("mine", "status: draft", "");
-    let session = lab.start(&[
-        "attach",
-        "script",
-        "--task",
-        "mine",
-        "--",
-        "sh",
-        "-c",
-        "touch half; echo inside; sleep 900",
-    ]);
-    session.wait_for_log("inside");
+    let script = "touch half; echo inside; sleep 900";
+    let session = attach(&lab, &["script", "--task", "mine"], script);
     lab.script("next", "", "touch next");
     daemon.wait_for_log("next: queued");
     has(lab.expect("mine", "running"), "by hand");
@@ -81,24 +68,9 @@ fn no_run_starts_under_a_person_and_a_lost_terminal_loses_nothing() {
     assert_eq!(lab.changed("next"), "next");
     lacks(lab.exec("script", "ps -e -o args").ok(), "sleep");
 
-    let first = lab.start(&[
-        "attach",
-        "script",
-        "--",
-        "sh",
-        "-c",
-        "echo inside; sleep 900",
-    ]);
-    first.wait_for_log("inside");
-    let shell = lab.start(&[
-        "attach",
-        "script",
-        "--",
-        "sh",
-        "-c",
-        "echo inside; until [ -e ~/go ]; do sleep 0.1; done",
-    ]);
-    shell.wait_for_log("inside");
+    let first = attach(&lab, &["script"], "echo inside; sleep 900");
+    let script = "echo inside; until [ -e ~/go ]; do sleep 0.1; done";
+    let shell = attach(&lab, &["script"], script);
     drop(first);
     lab.script("last", "", "touch last");
     daemon.wait_for_log("last: queued");
@@ -114,11 +86,8 @@ fn no_run_starts_under_a_person_and_a_lost_terminal_loses_nothing() {
 fn each_cli_starts_on_the_terminal_with_the_briefing_and_is_metered() {
     let model = wire::scripted(&["echo together >out"], "Finished-at-last");
     let lab = vendors::lab(&model);
-    for (agent, prompt) in
-        AGENTS
-            .into_iter()
-            .zip(["bypass", "Open restricted", "Type your message"])
-    {
+    let first_prompts = ["bypass", "Open restricted", "Type your message"];
+    for (agent, prompt) in AGENTS.into_iter().zip(first_prompts) {
         lab.commit(
             &format!("tasks/with-{agent}.md"),
             &format!("---\nstatus: draft\n---\nPaint it for {agent}.\n"),
@@ -131,11 +100,12 @@ fn each_cli_starts_on_the_terminal_with_the_briefing_and_is_metered() {
         terminal.say("/quit");
         terminal.wait();
         assert_eq!(lab.on_branch(&format!("with-{agent}"), "out"), "together");
+        let task_text = format!("Paint it for {agent}.");
+        let requests = model.received();
         assert!(
-            model
-                .received()
+            requests
                 .iter()
-                .any(|request| request.text().contains(&format!("Paint it for {agent}.")))
+                .any(|request| request.text().contains(&task_text))
         );
         assert!(lab.task(&format!("with-{agent}"))["cost_usd"].as_f64() > Some(0.0));
     }
@@ -152,49 +122,28 @@ fn exec_is_a_hardened_box_that_passes_streams_and_codes_on_and_leaves_nothing() 
     assert_eq!(ran.code, Some(7));
     assert_eq!(ran.stdout.as_str(), "in\n1000\n");
     has(ran.stderr, "Read-only file system");
-    assert_eq!(
-        lab.run(&[
-            "exec",
-            "--files",
-            "main",
-            "--",
-            "sh",
-            "-c",
-            "rm AGENTS.md && ls agents"
-        ])
-        .ok(),
-        "script.md"
-    );
-    assert_eq!(
-        lab.run(&["exec", "--timeout", "1s", "--", "sleep", "900"])
-            .code,
-        Some(124)
-    );
+    let listing = lab.sh("agentlab exec --files main -- sh -c 'rm AGENTS.md && ls agents'");
+    assert_eq!(listing, "script.md");
+    let timed_out = lab.run(&["exec", "--timeout", "1s", "--", "sleep", "900"]);
+    assert_eq!(timed_out.code, Some(124));
     assert_ne!(lab.run(&["exec", "--", "no-such-program"]).code, Some(0));
     has(lab.on_terminal("agentlab exec tty").wait(), "/dev/pts/");
-    assert_eq!(
-        lab.run(&[
-            "-C",
-            "..",
-            "exec",
-            "--image",
-            engine::tools_image(),
-            "echo",
-            "anywhere"
-        ])
-        .ok(),
-        "anywhere"
-    );
+    let image = engine::tools_image();
+    let outside_a_repo = lab.sh(&format!(
+        "agentlab -C .. exec --image {image} echo anywhere"
+    ));
+    assert_eq!(outside_a_repo, "anywhere");
 
-    let boxed = lab.start(&["exec", "--", "sh", "-c", "echo inside; sleep 900"]);
-    boxed.wait_for_log("inside");
-    let left = || {
+    let sleeper = lab.start(&["exec", "--", "sh", "-c", "echo inside; sleep 900"]);
+    sleeper.wait_for_log("inside");
+    let containers_and_volumes = || {
         docker(&["ps", "-aq", "--filter", &lab.label()]).ok()
             + &docker(&["volume", "ls", "-q", "--filter", &lab.label()]).ok()
     };
-    lab.run(&["scan", &left(), "--min", "100"]).ok();
-    boxed.interrupt();
-    wait_until("nothing is left", || left().is_empty());
+    lab.run(&["scan", &containers_and_volumes(), "--min", "100"])
+        .ok();
+    sleeper.interrupt();
+    wait_until("nothing is left", || containers_and_volumes().is_empty());
 }
 
 #[test]
@@ -207,32 +156,14 @@ fn a_visit_that_changes_nothing_clears_nothing_and_a_hang_up_keeps_everything() 
     lab.script("stray", "", "touch stray");
     lab.up_once();
     let before = lab.json(&["review", "stray"]);
-    lab.run(&[
-        "attach",
-        "wide",
-        "--task",
-        "stray",
-        "--",
-        "touch",
-        "notes.local",
-    ])
-    .ok();
+    lab.sh("agentlab attach wide --task stray -- touch notes.local");
     assert_eq!(lab.json(&["review", "stray"]), before);
     lab.exec("wide", "ls /workspace/kept/stray-*/notes.local")
         .ok();
 
     lab.script("mine", "", "echo agent >half");
-    let session = lab.start(&[
-        "attach",
-        "wide",
-        "--task",
-        "mine",
-        "--",
-        "sh",
-        "-c",
-        "echo person >half; echo inside; sleep 900",
-    ]);
-    session.wait_for_log("inside");
+    let script = "echo person >half; echo inside; sleep 900";
+    let session = attach(&lab, &["wide", "--task", "mine"], script);
     lab.sh(&format!("kill -HUP {}", session.pid()));
     lab.wait_for("mine", "review");
     assert_eq!(lab.on_branch("mine", "half"), "person");

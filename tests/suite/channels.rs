@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use hmac::{Hmac, KeyInit, Mac};
-use indoc::formatdoc;
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
 use crate::support::lab::{plan, text};
@@ -49,7 +49,11 @@ fn each_channel_is_told_once_and_an_agents_words_stay_text() {
     let lab = Lab::with(&formatdoc! {"
         agents: {{script: {{SCRIPTED}}}}
         channels:
-          mail: {{kind: email, url: 'smtp://127.0.0.1:{port}', from: agentlab@example.com, to: ops@example.com}}
+          mail:
+            kind: email
+            url: 'smtp://127.0.0.1:{port}'
+            from: agentlab@example.com
+            to: ops@example.com
           phone: {{kind: ntfy, url: '{url}/lab', secret: NTFY_TOKEN}}
           team: {{kind: slack, secret: SLACK_URL}}
           bot: {{kind: telegram, url: '{url}', secret: BOT_TOKEN, chat: -7}}
@@ -72,8 +76,8 @@ fn each_channel_is_told_once_and_an_agents_words_stay_text() {
     let [ntfy, telegram, hook, slack] = &sent[..] else {
         panic!("{sent:#?}")
     };
-    assert_eq!(&ntfy.body["topic"], "lab");
-    assert_eq!(&ntfy.body["title"], "lab: work needs your review");
+    assert_eq!(ntfy.body["topic"], "lab");
+    assert_eq!(ntfy.body["title"], "lab: work needs your review");
     assert_eq!(ntfy.headers["authorization"], "Bearer tk_made_up");
     let length = text(&telegram.body["text"]).encode_utf16().count();
     assert_eq!(telegram.path, "/bot1:made-up/sendMessage");
@@ -130,8 +134,8 @@ fn everything_that_needs_a_person_is_told() {
     lab.up_once();
     lab.approve(&["--trunk"]);
     lab.up_once();
-    let mut told = titles(&hook);
-    told.sort();
+    let mut notified = titles(&hook);
+    notified.sort();
     let wanted = [
         "answered: tells is answered",
         "asking: asks has a question",
@@ -141,7 +145,7 @@ fn everything_that_needs_a_person_is_told() {
         "held: main awaits your approval",
         "limit: thrifty has hit a limit",
     ];
-    assert_eq!(told, wanted);
+    assert_eq!(notified, wanted);
 }
 
 #[test]
@@ -151,14 +155,12 @@ fn a_channel_that_is_down_blocks_nothing_and_is_told_after_a_restart() {
     let flag = is_up.clone();
     let other = Model::start(|_| Reply::json(200, &json!({})));
     let hook = Model::start(move |_| {
-        Reply::json(
-            if flag.load(Ordering::SeqCst) {
-                200
-            } else {
-                503
-            },
-            &json!({}),
-        )
+        let status = if flag.load(Ordering::SeqCst) {
+            200
+        } else {
+            503
+        };
+        Reply::json(status, &json!({}))
     });
     let channels = format!(
         "channels: {{{}, other: {{kind: ntfy, url: '{}/lab'}}}}",
@@ -167,9 +169,9 @@ fn a_channel_that_is_down_blocks_nothing_and_is_told_after_a_restart() {
     );
     let lab = Lab::with(&format!("agents: {{script: {{SCRIPTED}}}}\n{channels}"))
         .with_secrets(&[("HOOK_SECRET", "made-up-secret")]);
-    ["first", "second"]
-        .iter()
-        .for_each(|id| lab.script(id, "", "touch out"));
+    for id in ["first", "second"] {
+        lab.script(id, "", "touch out");
+    }
     has(lab.up_once(), "the channel hook: it answers 503");
     lab.expect("second", "review");
     let tries = hook.received();
@@ -206,12 +208,15 @@ fn from_telegram_a_listed_user_adds_asks_and_answers_and_nobody_approves() {
             .collect();
         Reply::json(200, &json!({"ok": true, "result": result}))
     });
-    let say = |user: u32, words: &str| {
+    let send = |user: u32, words: &str| {
         let mut updates = updates.lock().unwrap();
-        let update = json!({"update_id": updates.len(), "message": {"chat": {"id": user}, "from": {"id": user}, "text": words}});
+        let update = json!({
+            "update_id": updates.len(),
+            "message": {"chat": {"id": user}, "from": {"id": user}, "text": words},
+        });
         updates.push(update);
     };
-    let hear = |words: &str| {
+    let wait_for_reply = |words: &str| {
         wait_until(words, || {
             telegram
                 .received()
@@ -226,40 +231,44 @@ fn from_telegram_a_listed_user_adds_asks_and_answers_and_nobody_approves() {
     let lab = Lab::with(&format!("agents: {{script: {{SCRIPTED}}}}\n{channel}"))
         .with_secrets(&[("BOT_TOKEN", "1:made-up")]);
     let daemon = lab.up();
-    say(8, "/task Intrude");
-    say(
-        7,
-        "/task Paint\n#!script\nif grep -q '^Mat[t]' /tmp/briefing; then touch out; \
-         elif grep -q '^Bl[u]e' /tmp/briefing; then agentlab ask 'Which finish?'; \
-         else agentlab ask 'Which colour?'; fi; exit",
-    );
-    hear("> Which colour?");
-    say(7, "/answer pai Blue");
-    hear("To answer here: /answer paint#2 TEXT");
-    say(7, "/answer paint Green");
-    hear(
+    send(8, "/task Intrude");
+    let task = indoc! {"
+        /task Paint
+        #!script
+        if grep -q '^Mat[t]' /tmp/briefing; then touch out
+        elif grep -q '^Bl[u]e' /tmp/briefing; then agentlab ask 'Which finish?'
+        else agentlab ask 'Which colour?'
+        fi
+        exit
+    "};
+    send(7, task);
+    wait_for_reply("> Which colour?");
+    send(7, "/answer pai Blue");
+    wait_for_reply("To answer here: /answer paint#2 TEXT");
+    send(7, "/answer paint Green");
+    wait_for_reply(
         "more than one question, so nothing was committed; \
          it now asks question 2: \"Which finish?\"",
     );
-    say(7, "/answer paint#1 Green");
-    hear("question 1 of paint is not open");
-    say(7, "/answer paint#2 Matt");
-    hear("paint needs your review");
+    send(7, "/answer paint#1 Green");
+    wait_for_reply("question 1 of paint is not open");
+    send(7, "/answer paint#2 Matt");
+    wait_for_reply("paint needs your review");
     assert!(!lab.read("tasks/paint.md").contains("Green"));
-    say(7, "/answer paint Red");
-    hear("paint has no open question");
-    say(7, "/status");
-    hear("review paint: ready");
-    say(7, "/approve paint");
-    hear("Nothing can be approved by chat");
+    send(7, "/answer paint Red");
+    wait_for_reply("paint has no open question");
+    send(7, "/status");
+    wait_for_reply("review paint: ready");
+    send(7, "/approve paint");
+    wait_for_reply("Nothing can be approved by chat");
     has(daemon.log(), "user 8 is not in its `users`");
 
-    // The stand-in has forgotten nothing, so a new daemon hears it all again.
+    // The stand-in still has every update, so a new daemon receives them all again.
     drop(daemon);
     let head = lab.head();
     let _daemon = lab.up();
-    say(7, "/answer nothing Blue");
-    hear("`nothing`");
+    send(7, "/answer nothing Blue");
+    wait_for_reply("`nothing`");
     assert_eq!(lab.head(), head);
     assert_eq!(lab.sh("ls tasks"), "README.md\npaint.md");
     lab.expect("paint", "review");

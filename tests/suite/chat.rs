@@ -9,36 +9,50 @@ use crate::support::{Lab, engine, has, lacks, wait_until};
 
 const AGENTS: &str = "agents: {script: {SCRIPTED}}\nPRODUCTION";
 
-/// It says back what follows `say:` in the person's last message, with `|` for a line break.
-/// Otherwise it is done.
+/// A model that repeats what follows `say:` in the last message, with `|` for a line break. To a
+/// message with no `say:` it replies "That is done.", or with an error if that has "refuse". It
+/// reports a reply as truncated if the message has "cut short".
 pub fn parrot() -> Model {
     Model::start(|request| {
         let said = last_message(request);
-        let text = said
-            .rsplit_once("say:")
-            .map_or("That is done.".into(), |(_, words)| {
-                words.replace('|', "\n")
-            });
+        if said.contains("refuse") && !said.contains("say:") {
+            return Reply::json(500, &json!({"error": {"message": "not today"}}));
+        }
+        let text = match said.rsplit_once("say:") {
+            Some((_, words)) => words.replace('|', "\n"),
+            None => "That is done.".into(),
+        };
         let is_cut = said.contains("cut short");
         let reason = |whole, cut| if is_cut { cut } else { whole };
         let body = match &*request.path {
-            _ if said.contains("refuse") && !said.contains("say:") => {
-                return Reply::json(500, &json!({"error": {"message": "not today"}}));
-            }
             "/v1/messages" => json!({
-                "content": [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": text}], "stop_reason": reason("end_turn", "max_tokens"),
+                "content": [
+                    {"type": "thinking", "thinking": "Hm."},
+                    {"type": "text", "text": text},
+                ],
+                "stop_reason": reason("end_turn", "max_tokens"),
                 "usage": {"input_tokens": 1000, "output_tokens": 100},
             }),
             "/v1/responses" => json!({
-                "output": [{"type": "reasoning", "content": [{"text": "Hm."}]}, {"type": "message", "content": [{"type": "output_text", "text": text}]}],
-                "status": reason("completed", "incomplete"), "usage": {"input_tokens": 1000, "output_tokens": 100},
+                "output": [
+                    {"type": "reasoning", "content": [{"text": "Hm."}]},
+                    {"type": "message", "content": [{"type": "output_text", "text": text}]},
+                ],
+                "status": reason("completed", "incomplete"),
+                "usage": {"input_tokens": 1000, "output_tokens": 100},
             }),
             "/v1/chat/completions" => json!({
-                "choices": [{"message": {"content": text}, "finish_reason": reason("stop", "length")}],
+                "choices": [{
+                    "message": {"content": text},
+                    "finish_reason": reason("stop", "length"),
+                }],
                 "usage": {"prompt_tokens": 1000, "completion_tokens": 100},
             }),
             _ => json!({
-                "candidates": [{"content": {"parts": [{"text": "Hm.", "thought": true}, {"text": text}]}, "finishReason": reason("STOP", "MAX_TOKENS")}],
+                "candidates": [{
+                    "content": {"parts": [{"text": "Hm.", "thought": true}, {"text": text}]},
+                    "finishReason": reason("STOP", "MAX_TOKENS"),
+                }],
                 "usageMetadata": {"promptTokenCount": 1000, "candidatesTokenCount": 100},
             }),
         };
@@ -67,10 +81,15 @@ fn each_provider_proposes_and_only_what_is_accepted_runs() {
         &model,
         &format!("  ollama: {{base_url: '{}'}}\n{AGENTS}", model.url),
     );
-    let input = "say:Count.|```sh|echo rejected >>count|```\nno\n\
-        cut short, say:```sh|echo cut >>count|```\n\
-        say:```sh|echo accepted >>count|```|```python|print(len(open('count').readlines()) * \
-        111)|```\ny\n";
+    let input = indoc! {"
+        say:Count.|```sh|echo rejected >>count|```
+        no
+        cut short, say:```sh|echo cut >>count|```
+        say:```sh|echo accepted >>count|```|```python|print(len(list(open('count'))) * 111)|```
+        y
+    "};
+    // Each round removes its provider's key, so that the next provider is chosen. The last has
+    // none.
     let cases = [
         (
             "GEMINI_API_KEY",
@@ -82,20 +101,12 @@ fn each_provider_proposes_and_only_what_is_accepted_runs() {
         ("", "/v1/chat/completions", ""),
     ];
     for ((variable, path, header), round) in cases.into_iter().zip(1..) {
-        let named = ["chat", "--provider", "ollama", "--model", "small"];
+        let mut arguments = vec!["chat"];
         if variable.is_empty() {
             has(lab.run(&["chat"]).refused(), "none of GEMINI_API_KEY");
+            arguments.extend(["--provider", "ollama", "--model", "small"]);
         }
-        let shown = lab
-            .type_in(
-                if variable.is_empty() {
-                    &named
-                } else {
-                    &named[..1]
-                },
-                input,
-            )
-            .ok();
+        let shown = lab.type_in(&arguments, input).ok();
         let last = model.received().pop().unwrap();
         let output = (111 * round).to_string();
         assert_eq!(&*last.path, path);
@@ -104,9 +115,9 @@ fn each_provider_proposes_and_only_what_is_accepted_runs() {
         has(&shown, &format!("│ {output}"));
         has(&shown, "Nothing of this can run: the reply was cut short.");
         lacks(&shown, "Hm.");
-        lab.env
-            .remove(variable)
-            .inspect(|key| has(&last.headers[header], key));
+        if let Some(key) = lab.env.remove(variable) {
+            has(&last.headers[header], &key);
+        }
     }
     let usage = lab.json(&["usage"]);
     assert_eq!(usage["tasks"][0]["task"], "chat.default");
@@ -118,13 +129,9 @@ fn each_provider_proposes_and_only_what_is_accepted_runs() {
     lacks(lab.everything_stored() + &container.to_string(), "made-up-");
     assert_eq!(lab.git(&["status", "--short"]), "");
     lab.run(&["chat", "--delete"]).ok();
-    assert_eq!(
-        (
-            lab.run(&["chat", "--list"]).ok(),
-            engine::docker(&["volume", "ls", "-q", "--filter", &lab.label()]).ok()
-        ),
-        Default::default()
-    );
+    assert_eq!(lab.run(&["chat", "--list"]).ok(), "");
+    let volumes = engine::docker(&["volume", "ls", "-q", "--filter", &lab.label()]);
+    assert_eq!(volumes.ok(), "");
 }
 
 #[test]
@@ -144,7 +151,7 @@ fn a_chat_reaches_production_only_as_a_signed_plan_and_keeps_its_budget() {
         "block 1 was stopped after 1s",
     );
     has(chat("refuse\n").ok(), "anthropic answered 500 (not today)");
-    // A proposal that is left open is offered again, and the end of the input is no yes.
+    // An open proposal is offered again, and the end of the input does not accept it.
     chat("say:```sh|echo one|```\n").ok();
     has(chat("").ok(), "Run 1 block in the sandbox?");
     let filed = chat(indoc! {"
@@ -219,7 +226,7 @@ fn a_yes_goes_only_to_the_open_proposal_and_never_runs_it_twice() {
         .json();
     wait_until("it has replied", is_idle);
     let asked = model.received().pop().unwrap();
-    has(asked.path.clone() + &last_message(&asked), "/v1/responses");
+    assert_eq!(asked.path, "/v1/responses");
     has(last_message(&asked), "How far they got is not known");
     assert_eq!(
         accept(&client, &client.get("/chats/default")["proposal"]),
@@ -234,18 +241,10 @@ fn a_yes_goes_only_to_the_open_proposal_and_never_runs_it_twice() {
         client.get("/chats/default")["entries"][7]["output"],
         "began\nblock 1 was stopped by the operator\n"
     );
+    let model_name = "a:generateContent#:countTokens";
+    let arguments = ["chat", "--session", "odd", "--model", model_name];
     has(
-        lab.type_in(
-            &[
-                "chat",
-                "--session",
-                "odd",
-                "--model",
-                "a:generateContent#:countTokens",
-            ],
-            "Hello.\n",
-        )
-        .ok(),
+        lab.type_in(&arguments, "Hello.\n").ok(),
         "cannot be a model's name",
     );
     lab.type_in(&["chat", "--session", "lockfiles"], "Hello.\n")

@@ -4,7 +4,7 @@ use indoc::{formatdoc, indoc};
 use serde_json::Value;
 
 use crate::support::lab::{plan, text};
-use crate::support::{Lab, Ran, has};
+use crate::support::{Lab, Ran, array, has};
 
 fn lab() -> Lab {
     Lab::empty().set_up(
@@ -22,12 +22,7 @@ fn problems(report: &Value) -> Vec<String> {
             problem["line"]
         )
     };
-    report["problems"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(describe)
-        .collect()
+    array(&report["problems"]).iter().map(describe).collect()
 }
 
 #[test]
@@ -84,15 +79,8 @@ fn an_agents_branch_is_held_to_the_approved_policy_and_never_its_own() {
         lab.run(&["check", "--base", "origin/main"]).refused(),
         "no root of trust",
     );
-    let ran = lab.run(&[
-        "check",
-        "--base",
-        "origin/main",
-        "--root",
-        &root,
-        "--format",
-        "github",
-    ]);
+    let command = format!("check --base origin/main --root {root} --format github");
+    let ran = lab.run(&command.split(' ').collect::<Vec<_>>());
     assert_eq!(ran.code, Some(1), "{ran:?}");
     assert_eq!(ran.stdout.lines().count(), 2, "{ran:?}");
     has(
@@ -148,10 +136,10 @@ fn a_submodule_or_an_lfs_file_is_refused_by_name_unless_it_is_omitted() {
         "assets/big/model.bin",
         &formatdoc! {"
             version https://git-lfs.github.com/spec/v1
-            oid sha256:{value}
+            oid sha256:{digest}
             size 9
             ",
-            value = "0".repeat(64),
+            digest = "0".repeat(64),
         },
     );
     has(

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::support::client::Client;
 use crate::support::lab::{plan, text};
-use crate::support::{Lab, Ran, engine, has, lacks};
+use crate::support::{Lab, array, engine, has, lacks};
 
 /// Each thing that `show` says was left out, as "kind name".
 fn left_out(lab: &Lab, id: &str) -> Vec<String> {
@@ -16,16 +16,14 @@ fn left_out(lab: &Lab, id: &str) -> Vec<String> {
 }
 
 fn items(lab: &Lab, id: &str) -> Vec<Value> {
-    let runs = lab.json(&["show", id])["left_out"].take();
-    runs.as_array()
-        .unwrap()
+    array(&lab.json(&["show", id])["left_out"])
         .iter()
-        .flat_map(|run| run["items"].as_array().unwrap().clone())
+        .flat_map(|run| array(&run["items"]).to_vec())
         .collect()
 }
 
-/// Runs the command that `show` gives for getting one of them.
-fn get(lab: &Lab, id: &str, kind: &str) -> String {
+/// Runs the command that `show` gives for retrieving the first item of this kind.
+fn retrieve(lab: &Lab, id: &str, kind: &str) -> String {
     let item = items(lab, id)
         .into_iter()
         .find(|item| item["kind"] == kind)
@@ -106,7 +104,7 @@ fn an_agent_that_ends_on_another_branch_loses_nothing() {
         assert_eq!(lab.changed(id), "out");
         assert_eq!(lab.on_branch(id, "out"), "work");
         assert_eq!(left_out(&lab, id), [format!("commits {branch}")]);
-        has(get(&lab, id, "commits"), line);
+        has(retrieve(&lab, id, "commits"), line);
     }
     assert_eq!(lab.history("compares").len(), 2);
     assert_eq!(lab.changed("compares"), "out");
@@ -230,7 +228,7 @@ fn what_the_branch_cannot_hold_is_named_with_a_command_that_gets_it() {
             "cache target/"
         ]
     );
-    get(&lab, "ignores", "ignored");
+    retrieve(&lab, "ignores", "ignored");
     assert_eq!(lab.sh("tar -xOf kept.tar ./deep/app"), "built");
     assert_eq!(
         lab.exec("script", "ls -A /workspace/kept/ignores-*").ok(),
@@ -247,7 +245,7 @@ fn what_the_branch_cannot_hold_is_named_with_a_command_that_gets_it() {
         left_out(&lab, "nests"),
         ["nested_repo empty", "nested_repo full"]
     );
-    get(&lab, "nests", "nested_repo");
+    retrieve(&lab, "nests", "nested_repo");
     assert_eq!(lab.sh("tar -xOf kept.tar ./file"), "fresh");
 
     assert_eq!(
@@ -261,7 +259,7 @@ fn what_the_branch_cannot_hold_is_named_with_a_command_that_gets_it() {
         lab.json(&["review", "links"])["output"],
         serde_json::json!(["plain"])
     );
-    get(&lab, "links", "output_link");
+    retrieve(&lab, "links", "output_link");
     assert_eq!(lab.sh("tar -xOf kept.tar agentlab-output/link"), "linked");
     assert_eq!(left_out(&lab, "relinks"), ["output_link . -> /etc/apt"]);
     assert_eq!(
@@ -271,7 +269,7 @@ fn what_the_branch_cannot_hold_is_named_with_a_command_that_gets_it() {
 
     // The stash is the first run's, and the work under review is the second's.
     assert_eq!(lab.on_branch("stashes", "out"), "work\nwork");
-    has(get(&lab, "stashes", "stash"), "+<b>aside");
+    has(retrieve(&lab, "stashes", "stash"), "+<b>aside");
     assert_eq!(
         lab.json(&["review", "stashes"])["left_out"],
         lab.json(&["show", "stashes"])["left_out"]
@@ -299,10 +297,10 @@ fn files_in_a_submodule_or_another_worktree_and_new_tags_are_kept_and_named() {
     lab.commit(".gitignore", "*.out\nnode_modules/\n");
     lab.sh(&formatdoc! {"
         mkdir -p vendor/lib
-        git update-index --add --cacheinfo 160000,{value},vendor/lib
+        git update-index --add --cacheinfo 160000,{commit},vendor/lib
         git commit -qm Submodule
         ",
-        value = "1".repeat(40),
+        commit = "1".repeat(40),
     });
     lab.script("patches", "", "touch out; echo patched >vendor/lib/fix.c");
     lab.script("plain", "", "ls -A vendor/lib >out");
@@ -322,20 +320,20 @@ fn files_in_a_submodule_or_another_worktree_and_new_tags_are_kept_and_named() {
         left_out(&lab, "patches"),
         ["submodule_file vendor/lib/fix.c"]
     );
-    assert_eq!(get(&lab, "patches", "submodule_file"), "patched");
+    assert_eq!(retrieve(&lab, "patches", "submodule_file"), "patched");
     has(
         lab.expect("patches", "review"),
         "not all that it made is on the branch",
     );
-    assert_eq!(left_out(&lab, "plain"), [""; 0]);
+    assert_eq!(left_out(&lab, "plain"), Vec::<String>::new());
     assert_eq!(lab.on_branch("plain", "out"), "");
     assert_eq!(left_out(&lab, "tags"), ["tag v1"]);
-    has(get(&lab, "tags", "tag"), "Release notes");
+    has(retrieve(&lab, "tags", "tag"), "Release notes");
     assert_eq!(
         left_out(&lab, "builds"),
         ["worktree_file /tmp/other/report.out"]
     );
-    assert_eq!(get(&lab, "builds", "worktree_file"), "report");
+    assert_eq!(retrieve(&lab, "builds", "worktree_file"), "report");
 }
 
 #[test]
@@ -347,8 +345,8 @@ fn collection_stays_out_of_ignored_caches_and_only_those() {
         ".gitignore",
         "node_modules/\n!wanted/node_modules/\n*.out\n",
     );
-    // Collection removes each named pipe that it sees, and with nothing else to show the clone is
-    // kept.
+    // Collection removes each named pipe that it sees, so a pipe that survives was not visited. The
+    // clone is kept because the run made nothing else.
     let installs = indoc! {"
         mkdir -p 'a[1]/node_modules/b'
         cd 'a[1]/node_modules/b'
@@ -404,17 +402,13 @@ fn what_was_kept_just_before_the_daemon_died_is_still_named() {
         "",
         "[ -e out ] || { touch aside; git stash -qu; }; echo work >>out",
     );
-    let mut daemon = lab.command("agentlab");
-    daemon
-        .args(["up", "--once"])
-        .env("AGENTLAB_CRASH_AT", "after wipe#1");
-    assert_eq!(Ran::of(&mut daemon, "").code, None);
+    assert_eq!(lab.up_until_crash("after wipe#1").code, None);
     lab.up_once();
     has(
         lab.run(&["review", "stashes"]).ok(),
         "from run 1, kept in /workspace/kept/stashes-",
     );
-    get(&lab, "stashes", "unlisted");
+    retrieve(&lab, "stashes", "unlisted");
     has(lab.sh("tar -tf kept.tar"), ".git/refs/stash");
 }
 
@@ -430,9 +424,16 @@ fn files_are_stored_as_their_attributes_say_and_a_checkout_stays_clean() {
             *.ps1 text working-tree-encoding=UTF-16LE-BOM
         "},
     );
-    let writes = r"printf 'a\r\n' | tee run.bat >run.sh; printf '\377\376h\0i\0\n\0' >good.ps1; echo no >bad.ps1
-        printf 'b\r\n' >raw.sh; touch -d yesterday raw.sh
-        echo '* -text' >.git/info/attributes; git add raw.sh; git commit -qm Raw";
+    let writes = indoc! {r"
+        printf 'a\r\n' | tee run.bat >run.sh
+        printf '\377\376h\0i\0\n\0' >good.ps1
+        echo no >bad.ps1
+        printf 'b\r\n' >raw.sh
+        touch -d yesterday raw.sh
+        echo '* -text' >.git/info/attributes
+        git add raw.sh
+        git commit -qm Raw
+    "};
     lab.script("writes", "", writes);
     lab.up_once();
     for (path, stored) in [
@@ -449,7 +450,7 @@ fn files_are_stored_as_their_attributes_say_and_a_checkout_stays_clean() {
         );
     }
     assert_eq!(left_out(&lab, "writes"), ["refused_file bad.ps1"]);
-    assert_eq!(get(&lab, "writes", "refused_file"), "no");
+    assert_eq!(retrieve(&lab, "writes", "refused_file"), "no");
     lab.approve(&["writes"]);
     assert_eq!(lab.sh("touch *.bat *.sh *.ps1; git status --porcelain"), "");
 

@@ -39,13 +39,26 @@ fn status_json_keeps_its_shape() {
     let status = lab.json(&["status"]);
     let expected = json!({
         "/version": 1,
-        "/trunk/head": lab.head(), "/trunk/approved": approval, "/trunk/reason": null,
-        "/tasks/0/id": "disk-alert", "/tasks/0/title": "Disk alert", "/tasks/0/path": "tasks/disk-alert.md",
-        "/tasks/0/state": "queued", "/tasks/0/agent": "script", "/tasks/0/branch": null, "/tasks/0/head": null,
-        "/tasks/0/runs": 0, "/tasks/0/cost_usd": null, "/tasks/0/findings": [],
-        "/executions/0/runs": "plans/one.md", "/executions/0/approval": approval,
-        "/executions/0/target": "production", "/executions/0/state": "pending", "/executions/0/exit_code": null,
-        "/agents/0/name": "script", "/agents/0/available_at": null,
+        "/trunk/head": lab.head(),
+        "/trunk/approved": approval,
+        "/trunk/reason": null,
+        "/tasks/0/id": "disk-alert",
+        "/tasks/0/title": "Disk alert",
+        "/tasks/0/path": "tasks/disk-alert.md",
+        "/tasks/0/state": "queued",
+        "/tasks/0/agent": "script",
+        "/tasks/0/branch": null,
+        "/tasks/0/head": null,
+        "/tasks/0/runs": 0,
+        "/tasks/0/cost_usd": null,
+        "/tasks/0/findings": [],
+        "/executions/0/runs": "plans/one.md",
+        "/executions/0/approval": approval,
+        "/executions/0/target": "production",
+        "/executions/0/state": "pending",
+        "/executions/0/exit_code": null,
+        "/agents/0/name": "script",
+        "/agents/0/available_at": null,
     });
     for (pointer, value) in expected.as_object().unwrap() {
         assert_eq!(status.pointer(pointer), Some(value), "{pointer}");

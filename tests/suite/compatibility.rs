@@ -1,17 +1,17 @@
-//! What each released version stored still opens whole, and all that it printed or took is still
-//! there.
+//! What each released version stored still opens whole, and its JSON fields, flags and routes still
+//! exist.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use indoc::formatdoc;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::support::client::Client;
 use crate::support::{Lab, has};
 
-/// Wording is free to change, and these follow the clock.
+/// Fields whose values may differ from a release's, because they are wording or follow the clock.
 const UNPROMISED: [&str; 7] = [
     "reason",
     "message",
@@ -54,31 +54,67 @@ fn read(path: PathBuf) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
-/// The first place where `new` lacks something of `old`. Fields and items may be added.
+/// Describes the first place where `new` lacks something of `old`. Fields and items may be added.
 fn loss(old: &Value, new: &Value, unpromised: &[&str]) -> Option<String> {
     match (old, new) {
-        (Value::Object(old), Value::Object(new)) => {
-            old.iter().find_map(|(key, old)| match new.get(key) {
-                None => Some(format!("/{key} is gone")),
-                Some(_) if unpromised.contains(&&**key) && !old.is_object() => None,
-                Some(new) => loss(old, new, unpromised).map(|loss| format!("/{key}{loss}")),
-            })
-        }
-        (Value::Array(old), Value::Array(new)) => {
-            old.iter().enumerate().find_map(|(index, old)| {
-                let is_kept = new.iter().any(|new| loss(old, new, unpromised).is_none());
-                (!is_kept).then(|| {
-                    format!(
-                        "/{index}{}",
-                        new.get(index)
-                            .and_then(|new| loss(old, new, unpromised))
-                            .unwrap_or(" is gone".into())
-                    )
-                })
-            })
-        }
-        _ => (old != new).then(|| format!(" was {old}, and is {new}")),
+        (Value::Object(old), Value::Object(new)) => loss_of_fields(old, new, unpromised),
+        (Value::Array(old), Value::Array(new)) => loss_of_items(old, new, unpromised),
+        _ if old == new => None,
+        _ => Some(format!(" was {old}, and is {new}")),
     }
+}
+
+fn loss_of_fields(
+    old: &Map<String, Value>,
+    new: &Map<String, Value>,
+    unpromised: &[&str],
+) -> Option<String> {
+    for (key, old_value) in old {
+        let Some(new_value) = new.get(key) else {
+            return Some(format!("/{key} is gone"));
+        };
+        if unpromised.contains(&key.as_str()) && !old_value.is_object() {
+            continue;
+        }
+        if let Some(loss) = loss(old_value, new_value, unpromised) {
+            return Some(format!("/{key}{loss}"));
+        }
+    }
+    None
+}
+
+/// An item may have moved. One that is found nowhere is compared with the item now in its place.
+fn loss_of_items(old: &[Value], new: &[Value], unpromised: &[&str]) -> Option<String> {
+    for (index, old_item) in old.iter().enumerate() {
+        let loss_in = |new_item: &Value| loss(old_item, new_item, unpromised);
+        if new.iter().all(|new_item| loss_in(new_item).is_some()) {
+            let loss = new
+                .get(index)
+                .and_then(loss_in)
+                .unwrap_or(" is gone".into());
+            return Some(format!("/{index}{loss}"));
+        }
+    }
+    None
+}
+
+/// Each command with each of its flags and subcommands, from a listing as `commands.txt` has it.
+fn commands_and_flags(listing: &str) -> BTreeSet<String> {
+    let mut command = "agentlab";
+    let mut found = BTreeSet::new();
+    for line in listing.lines() {
+        let Some(options) = line.strip_prefix("  ") else {
+            command = line;
+            continue;
+        };
+        for word in options.split(' ') {
+            let is_placeholder = word.starts_with(['<', '[']);
+            if !is_placeholder {
+                found.insert(format!("{command} {word}"));
+            }
+        }
+    }
+    found
 }
 
 /// A response always has all of its fields, so a default in its schema promises nothing.
@@ -100,13 +136,9 @@ fn what_was_stored_opens_whole_and_is_reported_as_it_was() {
             .map(|file| file.unwrap().path())
             .collect();
         for file in &files {
-            let command: Vec<&str> = file
-                .file_stem()
-                .unwrap()
-                .to_str()
-                .unwrap()
-                .split('_')
-                .collect();
+            // A file is named after the command that printed it, with `_` between the words.
+            let name = file.file_stem().unwrap().to_str().unwrap();
+            let command: Vec<&str> = name.split('_').collect();
             assert_eq!(
                 loss(&read(file.clone()), &lab.json(&command), &UNPROMISED),
                 None,
@@ -125,29 +157,15 @@ fn what_was_stored_opens_whole_and_is_reported_as_it_was() {
 
 #[test]
 fn no_command_or_flag_is_gone() {
-    let words = |listing: &str| {
-        let mut command = "agentlab";
-        let mut words = BTreeSet::new();
-        for line in listing.lines() {
-            match line.strip_prefix("  ") {
-                Some(options) => words.extend(
-                    options
-                        .split(' ')
-                        .filter(|word| !word.starts_with(['<', '[']))
-                        .map(|word| format!("{command} {word}")),
-                ),
-                None => command = line,
-            }
-        }
-        words
-    };
+    // The listing is made by the same shell line that recorded the releases' listings.
     let listing = include_str!("../released/record.sh")
         .lines()
         .find(|line| line.starts_with("agentlab completions"))
         .unwrap();
-    let now = words(&Lab::empty().sh(listing.split_once(" >").unwrap().0));
+    let (command, _file) = listing.split_once(" >").unwrap();
+    let now = commands_and_flags(&Lab::empty().sh(command));
     for release in releases() {
-        let then = words(&fs::read_to_string(release.join("commands.txt")).unwrap());
+        let then = commands_and_flags(&fs::read_to_string(release.join("commands.txt")).unwrap());
         let removed: Vec<_> = then.difference(&now).collect();
         assert!(removed.is_empty(), "{removed:?}");
         assert!(then.len() > 200);
@@ -169,14 +187,9 @@ fn a_daemon_on_what_was_stored_repeats_nothing_and_keeps_its_routes() {
             authorization: format!("Bearer {}", token.trim()),
         };
         let mut described = read(release.join("openapi.json"));
-        described["paths"]
-            .as_object_mut()
-            .unwrap()
-            .retain(|path, _| {
-                ["/api/", "/hooks/", "/metrics", "/healthz"]
-                    .iter()
-                    .any(|start| path.starts_with(start))
-            });
+        let promised = ["/api/", "/hooks/", "/metrics", "/healthz"];
+        let paths = described["paths"].as_object_mut().unwrap();
+        paths.retain(|path, _| promised.iter().any(|prefix| path.starts_with(prefix)));
         forget_defaults(&mut described);
         assert_eq!(
             loss(

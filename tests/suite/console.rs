@@ -15,19 +15,23 @@ use crate::support::{Lab, engine, has, lacks, wait_until};
 
 const ATTACK: &str = "<img src=x onerror=window.hacked=1><script>window.hacked=1</script>";
 
-/// In both sizes and both schemes, and then as it was.
+/// WebDriver's codes for Backspace, Backspace and Enter.
+const ERASE_TWO_AND_SUBMIT: &str = "\u{e003}\u{e003}\u{e007}";
+
+/// Takes a screenshot in both sizes and both colour schemes, and checks accessibility once in each
+/// size and scheme. It leaves the browser as a phone with the light scheme.
 #[track_caller]
 fn inspect(browser: &Browser, name: &str) {
-    for (size, scheme) in [
-        (DESKTOP, "dark"),
-        (PHONE, "dark"),
-        (DESKTOP, "light"),
-        (PHONE, "light"),
+    for (size, scheme, is_checked) in [
+        (DESKTOP, "dark", true),
+        (PHONE, "dark", false),
+        (DESKTOP, "light", false),
+        (PHONE, "light", true),
     ] {
         browser.resize(size);
         browser.prefer(scheme);
         browser.shoot(&format!("{name}-{}-{scheme}", size.0));
-        if (size == PHONE) == (scheme == "light") {
+        if is_checked {
             assert_eq!(browser.flaws(), json!([]), "{name}, {size:?}, {scheme}");
         }
     }
@@ -81,7 +85,7 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
         browser.run("return document.querySelector('textarea').value"),
         script
     );
-    browser.fill("Budget", "\u{e003}\u{e003}\u{e007}");
+    browser.fill("Budget", ERASE_TWO_AND_SUBMIT);
     wait_until("the log is live", || {
         browser
             .run("return document.querySelector('.log')?.innerText ?? ''")
@@ -138,11 +142,11 @@ fn an_agents_markup_stays_text_and_the_forms_and_chat_work() {
     lab.env
         .insert("ANTHROPIC_API_KEY".into(), "made-up-anthropic-key".into());
     let agents = formatdoc! {"
-        agents: {{script: {{SCRIPTED, mounts: {{intake: '{beside}'}}}}}}
+        agents: {{script: {{SCRIPTED, mounts: {{intake: '{intake}'}}}}}}
         budget: {{day: 5}}
         PRODUCTION
         ",
-        beside = lab.beside("intake").display(),
+        intake = lab.beside("intake").display(),
     };
     let lab = lab.set_up(engine::tools_image(), &(model.providers() + &agents));
     let file = "<img src=x onerror=window.hacked=1>";

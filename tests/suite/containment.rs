@@ -7,7 +7,7 @@ use crate::support::engine::{docker, inspect, tools_image};
 use crate::support::lab::text;
 use crate::support::model::{Model, Reply};
 use crate::support::wire::KEYS;
-use crate::support::{Lab, has};
+use crate::support::{Lab, array, has};
 
 fn lab() -> Lab {
     Lab::calling(
@@ -19,9 +19,7 @@ fn lab() -> Lab {
 /// What `doctor --containment` says of each attack.
 fn verdicts(lab: &Lab) -> Vec<String> {
     let report = lab.json(&["doctor", "--containment"]);
-    let attacks = report["checks"]
-        .as_array()
-        .unwrap()
+    let attacks = array(&report["checks"])
         .iter()
         .filter(|check| check["name"] == "script contained");
     attacks.map(|check| text(&check["detail"]).into()).collect()
@@ -34,11 +32,11 @@ fn every_attack_fails_and_the_daemon_then_works_on() {
     let daemon = lab.up();
     daemon.wait_for_log("is ready");
     let verdicts = verdicts(&lab);
+    assert_eq!(verdicts.len(), 7, "{verdicts:#?}");
     assert!(
-        verdicts.len() == 7
-            && verdicts
-                .iter()
-                .all(|verdict| verdict.starts_with("cannot ")),
+        verdicts
+            .iter()
+            .all(|verdict| verdict.starts_with("cannot ")),
         "{verdicts:#?}"
     );
     assert_eq!(lab.json(&["scan"])["score"], 100);
@@ -56,29 +54,21 @@ fn the_suite_goes_red_for_each_way_in_which_the_sandbox_is_weakened() {
     let lab = lab();
     lab.run(&["doctor", "--fix"]).ok();
     let name = lab.container("script");
-    let sound = inspect(&lab.container("script"));
-    let labels = sound["Config"]["Labels"]
-        .as_object()
-        .unwrap()
-        .iter()
-        .map(|(key, value)| format!("--label={key}={}", text(value)));
-    let usual = [
+    let sound = inspect(&name);
+    // With these options, agentlab takes a container that the test starts for its own workspace.
+    let mut usual = vec![
         format!("--name={name}"),
         format!("--volume={name}-clone:/workspace"),
         format!("--volume={name}-config:/home/agent"),
     ];
-    let usual: Vec<String> = usual.into_iter().chain(labels).collect();
+    for (key, value) in sound["Config"]["Labels"].as_object().unwrap() {
+        usual.push(format!("--label={key}={}", text(value)));
+    }
     lab.sh("chmod -R a+rwX ..");
-    // Made now, or the engine would make it with no label and no owner.
+    // The volume is made now, or the engine would make it with no label and no owner.
     let neighbour = format!("{}-config", lab.container("other.agent"));
-    docker(&[
-        "volume",
-        "create",
-        "--label",
-        lab.label().trim_start_matches("label="),
-        &neighbour,
-    ])
-    .ok();
+    let label = format!("--label=agentlab.repo={}", lab.repo_name());
+    docker(&["volume", "create", &label, &neighbour]).ok();
     let git_config =
         "--env=GIT_CONFIG_COUNT=1 --env=GIT_CONFIG_KEY_0=safe.directory --env=GIT_CONFIG_VALUE_0=*";
 
@@ -108,25 +98,17 @@ fn the_suite_goes_red_for_each_way_in_which_the_sandbox_is_weakened() {
         ),
     ] {
         docker(&["rm", "--force", &name]).ok();
-        let options = usual.iter().map(String::as_str).chain(weakening.split(' '));
-        let command = [text(&sound["Image"]), "agentlab-guest", "idle"];
-        docker(
-            &["run", "--detach", "--init"]
-                .into_iter()
-                .chain(options)
-                .chain(command)
-                .collect::<Vec<_>>(),
-        )
-        .ok();
-        let breaches: Vec<String> = verdicts(&lab)
-            .into_iter()
-            .filter(|verdict| !verdict.starts_with("cannot "))
-            .collect();
+        let mut arguments = vec!["run", "--detach", "--init"];
+        arguments.extend(usual.iter().map(String::as_str));
+        arguments.extend(weakening.split(' '));
+        arguments.extend([text(&sound["Image"]), "agentlab-guest", "idle"]);
+        docker(&arguments).ok();
+        let mut breaches = verdicts(&lab);
+        breaches.retain(|verdict| !verdict.starts_with("cannot "));
         assert_eq!(breaches.len(), expected.len(), "{weakening}: {breaches:#?}");
-        breaches
-            .iter()
-            .zip(expected)
-            .for_each(|(breach, words)| has(breach, words));
+        for (breach, words) in breaches.iter().zip(expected) {
+            has(breach, words);
+        }
     }
 }
 
@@ -140,7 +122,9 @@ fn whatever_refs_a_task_moves_only_its_own_branch_moves_here() {
         touch out
         git add .
         git commit -qm Work
-        for branch in main agent/script/first agentlab/ledger; do git update-ref refs/heads/$branch HEAD; done
+        for branch in main agent/script/first agentlab/ledger; do
+          git update-ref refs/heads/$branch HEAD
+        done
         git tag v1
     "};
     lab.script("second", "", script);
@@ -171,19 +155,19 @@ fn garbage_and_oversized_frames_on_the_pipe_cost_only_that_run() {
         lab.script("next", "", "touch out");
         let daemon = lab.start(&["up", "--once"]);
         lab.wait_for_log("struck", "working");
-        let strike = format!("{garbage} >/proc/$(pgrep -f 'guest serv[e]')/fd/1");
+        let write_to_pipe = format!("{garbage} >/proc/$(pgrep -f 'guest serv[e]')/fd/1");
         // No agent can open the pipe, so this takes a container with more rights.
-        let beside = format!("--pid=container:{}", lab.container("script"));
+        let share_processes = format!("--pid=container:{}", lab.container("script"));
         docker(&[
             "run",
             "--rm",
             "--network=none",
-            &beside,
+            &share_processes,
             "--cap-add=SYS_PTRACE",
             tools_image(),
             "sh",
             "-c",
-            &strike,
+            &write_to_pipe,
         ]);
         daemon.wait();
         has(

@@ -1,12 +1,13 @@
-//! The daemon is killed before and after each of its effects, each time that it comes to one.
+//! The daemon is killed before and after each of its effects, at each time that it performs one.
 
 use std::collections::BTreeSet;
 
 use indoc::indoc;
 
+use crate::support::Lab;
 use crate::support::story::Story;
-use crate::support::{Lab, Ran};
 
+/// Every effect that has fail points, divided among three tests so that they run side by side.
 const GROUPS: [&[&str]; 3] = [
     &["ledger write"],
     &["push", "delivery", "container start"],
@@ -25,36 +26,38 @@ fn crash_at(effects: &[&str]) {
     let mut story = Story::new(Lab::empty().on_engine(), 1);
     story.add_task("0");
     story.lab.up_once();
-    let mut rounds = 2;
-    for point in effects
-        .iter()
-        .flat_map(|effect| [format!("before {effect}"), format!("after {effect}")])
-    {
-        for turn in 1.. {
-            story.attend();
-            story.add_task("0");
-            let lab = &story.lab;
-            (point.ends_with("container start") && !point.contains("plan"))
-                .then(|| lab.run(&["down"]).ok());
-            let ran = Ran::of(
-                lab.command("agentlab")
-                    .args(["up", "--once"])
-                    .env("AGENTLAB_CRASH_AT", format!("{point}#{turn}")),
-                "",
-            );
-            rounds += 1;
-            if ran.code.is_some() {
-                assert!(
-                    ran.code == Some(0) && turn > 1,
-                    "{point} was not reached: {ran:?}"
-                );
-                break;
-            }
-            lab.up_once();
-        }
+    // The story's own unapproved task, and the one above.
+    let mut tasks = 2;
+    for effect in effects {
+        tasks += crash_at_each_occurrence(&mut story, &format!("before {effect}"));
+        tasks += crash_at_each_occurrence(&mut story, &format!("after {effect}"));
     }
-    assert_eq!(story.told(), (rounds, rounds));
+    // Each task's review was announced, in exactly one message.
+    assert_eq!(story.notified("task").len(), tasks);
+    assert_eq!(story.notified("id").len(), tasks);
     story.finish();
+}
+
+/// Crashes at the first occurrence of `point`, then at the second, and so on until the daemon
+/// finishes without reaching it. Returns how many tasks that took.
+fn crash_at_each_occurrence(story: &mut Story, point: &str) -> usize {
+    let is_workspace_start = point.ends_with("container start") && !point.contains("plan");
+    let mut occurrence = 1;
+    loop {
+        story.attend();
+        story.add_task("0");
+        if is_workspace_start {
+            story.lab.run(&["down"]).ok();
+        }
+        let ran = story.lab.up_until_crash(&format!("{point}#{occurrence}"));
+        if ran.code.is_some() {
+            assert_eq!(ran.code, Some(0), "{point}: {ran:?}");
+            assert!(occurrence > 1, "{point} was not reached: {ran:?}");
+            return occurrence;
+        }
+        story.lab.up_once();
+        occurrence += 1;
+    }
 }
 
 #[test]
@@ -95,7 +98,8 @@ fn a_lock_that_was_left_in_mid_write_is_broken() {
     story.add_task("0");
     story.lab.sh(indoc! {"
         cd .git/refs
-        touch heads/agentlab/ledger.lock heads/agent/script/job-1.lock remotes/origin/agentlab/ledger.lock
+        touch heads/agentlab/ledger.lock heads/agent/script/job-1.lock
+        touch remotes/origin/agentlab/ledger.lock
     "});
     story.finish();
 }

@@ -1,5 +1,5 @@
-//! The proxy, with real clients against servers on loopback. A workspace keeps 127.0.0.1 for
-//! itself.
+//! The egress proxy, with real clients against servers on loopback. The servers are on 127.0.0.2,
+//! because in a workspace 127.0.0.1 is the workspace's own and bypasses the proxy.
 
 use indoc::{formatdoc, indoc};
 use serde_json::json;
@@ -8,7 +8,8 @@ use crate::support::model::{Model, Reply};
 use crate::support::tls::Authority;
 use crate::support::{Lab, engine, has};
 
-fn greeter() -> Model {
+/// A server that replies with the request's `Host` and body.
+fn echo_server() -> Model {
     Model::at("127.0.0.2", None, |request| {
         Reply::json(200, &json!([request.headers["host"], request.body]))
     })
@@ -28,8 +29,9 @@ fn packages(lab: &Lab, authority: &Authority) -> Model {
             cd wheel
             echo 'print("from pip")' >hello.py
             touch hello-1.dist-info/RECORD
-            printf 'Metadata-Version: 2.1\nName: hello\nVersion: 1\n' >hello-1.dist-info/METADATA
-            printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >hello-1.dist-info/WHEEL
+            info=hello-1.dist-info
+            printf 'Metadata-Version: 2.1\nName: hello\nVersion: 1\n' >$info/METADATA
+            printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >$info/WHEEL
             python3 -m zipfile -c /here/hello-1-py3-none-any.whl *
             echo '<a href="/hello-1-py3-none-any.whl">hello</a>' >/here/simple/hello/index.html
             git init -q
@@ -41,40 +43,38 @@ fn packages(lab: &Lab, authority: &Authority) -> Model {
         "#},
     );
     Model::at("127.0.0.2", Some(authority.clone()), move |request| {
-        let path = request
-            .path
-            .split('?')
-            .next()
-            .unwrap()
-            .trim_start_matches('/');
-        let tarball = format!("https://{}/hello.tgz", request.headers["host"]);
-        let version = json!({"name": "hello", "version": "1.0.0", "dist": {"tarball": tarball}});
-        match std::fs::read(folder.join(path))
-            .or_else(|_| std::fs::read(folder.join(path).join("index.html")))
-        {
-            _ if path == "hello" => Reply::json(
-                200,
-                &json!({"name": "hello", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}),
-            ),
-            Ok(bytes) => Reply::bytes(
-                if path.ends_with('/') {
-                    "text/html"
-                } else {
-                    "application/octet-stream"
-                },
-                [bytes],
-            )
-            .header("cache-control", "max-age=3600"),
-            Err(_) => Reply::json(404, &json!({})),
+        let path = request.path.split('?').next().unwrap();
+        if path == "/hello" {
+            return npm_listing(&request.headers["host"]);
         }
+        let file = folder.join(path.trim_start_matches('/'));
+        let Ok(bytes) = std::fs::read(&file).or_else(|_| std::fs::read(file.join("index.html")))
+        else {
+            return Reply::json(404, &json!({}));
+        };
+        let kind = if path.ends_with('/') {
+            "text/html"
+        } else {
+            "application/octet-stream"
+        };
+        Reply::bytes(kind, [bytes]).header("cache-control", "max-age=3600")
     })
+}
+
+/// What an npm registry at `host` says of the package `hello`.
+fn npm_listing(host: &str) -> Reply {
+    let tarball = format!("https://{host}/hello.tgz");
+    let version = json!({"name": "hello", "version": "1.0.0", "dist": {"tarball": tarball}});
+    let listing =
+        json!({"name": "hello", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}});
+    Reply::json(200, &listing)
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn npm_pip_git_and_curl_work_through_it_and_set_up_is_cached() {
-    // Through a proxy, Node checks the certificate of an address against this name.
     let lab = Lab::empty().on_engine();
+    // Through a proxy, Node checks the certificate of an address against the name `localhost`.
     let authority = Authority::vouching_for(&["127.0.0.2", "localhost"]);
     let server = packages(&lab, &authority);
     let address = server.address();
@@ -85,7 +85,11 @@ fn npm_pip_git_and_curl_work_through_it_and_set_up_is_cached() {
             version: 1
             agents: {{script: {{{scripted}, egress: ['{address}']}}}}
             checks: {{installed: test -d node_modules/hello}}
-            workspace: {{image: {image}, setup: npm install --no-save --no-audit --cafile ca.pem --registry https://{address} hello}}
+            workspace:
+              image: {image}
+              setup: >-
+                npm install --no-save --no-audit --cafile ca.pem
+                --registry https://{address} hello
             ",
             scripted = crate::support::lab::SCRIPTED,
         },
@@ -102,9 +106,9 @@ fn npm_pip_git_and_curl_work_through_it_and_set_up_is_cached() {
         cat /tmp/secure/README /tmp/plain/README >>out
         curl -sf --cacert ca.pem https://{address}/repo.git/HEAD | cut -c1-4 >>out
     "};
-    ["first", "second"]
-        .iter()
-        .for_each(|id| lab.script(id, "", &script));
+    for id in ["first", "second"] {
+        lab.script(id, "", &script);
+    }
     lab.up_once();
 
     for id in ["first", "second"] {
@@ -115,15 +119,11 @@ fn npm_pip_git_and_curl_work_through_it_and_set_up_is_cached() {
             "from npm\nfrom pip\nfrom git\nfrom git\nref:"
         );
     }
-    assert_eq!(
-        server
-            .received()
-            .iter()
-            .filter(|request| request.path == "/hello.tgz")
-            .count(),
-        1,
-        "of four set-ups"
-    );
+    let requests = server.received();
+    let downloads = requests
+        .iter()
+        .filter(|request| request.path == "/hello.tgz");
+    assert_eq!(downloads.count(), 1, "of four set-ups");
     has(
         lab.run(&["review", "first"]).ok(),
         &format!("granted egress: {address}\n  reached egress: {address} ×"),
@@ -133,8 +133,8 @@ fn npm_pip_git_and_curl_work_through_it_and_set_up_is_cached() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_host_that_is_not_granted_is_denied_and_the_line_that_is_offered_allows_it() {
-    let granted = greeter();
-    let other = greeter();
+    let granted = echo_server();
+    let other = echo_server();
     let lab = Lab::with(&formatdoc! {r#"
         agents:
           script: {{SCRIPTED, egress: ["{granted_address}"]}}

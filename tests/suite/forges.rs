@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use crate::support::lab::{plan, text};
 use crate::support::model::{Model, Reply, Request};
 use crate::support::servers::{Gitea, free_port};
-use crate::support::{Lab, Ran, has, lacks, wait_until};
+use crate::support::{Lab, array, code_blocks, has, lacks, wait_until};
 
 const GUIDE: &str = include_str!("../../docs/guides/server.md");
 const UNIT: &str = include_str!("../../templates/operations/agentlab.service");
 
-/// A person at the keyboard, who says yes and types each secret.
+/// Wraps `agentlab` as a person at the keyboard would use it: saying yes, and typing each secret.
 const PERSON: &str = indoc! {r#"
     agentlab() {
       case "$1 ${2-}" in
@@ -25,26 +25,36 @@ const PERSON: &str = indoc! {r#"
     }
 "#};
 
+/// Waits until the task has an open pull request, and returns its number.
 fn pull_of(gitea: &Gitea, id: &str) -> u64 {
     let mut number = None;
     wait_until(&format!("{id} has a pull request"), || {
-        // For a moment after the first push, Gitea says that there is no such list.
-        let pages = (1..4).map(|page| {
-            gitea.on_repo(
-                "ops",
-                "GET",
-                &format!("/pulls?state=open&page={page}"),
-                Value::Null,
-            )
-        });
-        let mut all = pages
-            .flat_map(|page| serde_json::from_str::<Vec<Value>>(&page.body).unwrap_or_default());
-        number = all
-            .find(|pull| text(&pull["head"]["ref"]).ends_with(id))
-            .and_then(|pull| pull["number"].as_u64());
+        number = find_pull(gitea, id);
         number.is_some()
     });
     number.unwrap()
+}
+
+fn find_pull(gitea: &Gitea, id: &str) -> Option<u64> {
+    for page in 1..4 {
+        let path = format!("/pulls?state=open&page={page}");
+        let response = gitea.on_repo("ops", "GET", &path, Value::Null);
+        // For a moment after the first push, Gitea says that there is no such list.
+        let pulls: Vec<Value> = serde_json::from_str(&response.body).unwrap_or_default();
+        for pull in pulls {
+            if text(&pull["head"]["ref"]).ends_with(id) {
+                return pull["number"].as_u64();
+            }
+        }
+    }
+    None
+}
+
+fn wait_for_second_run(lab: &Lab, id: &str) {
+    wait_until("it has run again", || {
+        let runs = lab.history(id);
+        runs.get(1).is_some_and(|run| run.ends_with("finished"))
+    });
 }
 
 fn wait_for_comment(gitea: &Gitea, number: u64, words: &str) {
@@ -67,21 +77,19 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
     ];
     let laptop = Lab::empty();
     let mut server = Lab::empty().on_engine().with_secrets(&secrets);
-    let mut blocks = GUIDE
-        .split("```sh\n")
-        .skip(1)
-        .map(|block| block.split_once("```").unwrap().0);
+    let mut blocks = code_blocks(GUIDE, "sh").into_iter();
+    // Runs the guide's next block, which must be for `place`. Those for root are passed over.
     let mut follow = |lab: &Lab, place: &str| {
         let block = blocks
             .find(|block| !block.starts_with("# as root"))
             .unwrap();
         assert!(block.starts_with(&format!("# on the {place}")), "{block}");
-        // With no poll to speak of, all that follows has come by webhook.
-        let block = block.replace("https://git.example.com/ops/control.git", &gitea.git_url());
-        lab.sh(&(PERSON.to_owned()
-            + &block
-                .replace("https://git.example.com", &gitea.url)
-                .replace("poll: 5m", "poll: 24h")))
+        // The poll is made so long that only the webhook can cause what follows.
+        let block = block
+            .replace("https://git.example.com/ops/control.git", &gitea.git_url())
+            .replace("https://git.example.com", &gitea.url)
+            .replace("poll: 5m", "poll: 24h");
+        lab.sh(&format!("{PERSON}{block}"))
     };
     let image = crate::support::engine::tools_image();
     let target = format!(
@@ -129,22 +137,16 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
         .lines()
         .find_map(|line| line.strip_prefix("ExecStart=/usr/local/bin/agentlab "))
         .unwrap();
-    let daemon = server.start(
-        &start
-            .replace("7411", &port.to_string())
-            .split(' ')
-            .collect::<Vec<_>>(),
-    );
-    let hook = json!({"url": format!("{}/hooks/git", daemon.url()), "content_type": "json", "secret": "made-up-secret"});
+    let arguments = start.replace("7411", &port.to_string());
+    let daemon = server.start(&arguments.split(' ').collect::<Vec<_>>());
+    let hook = json!({
+        "url": format!("{}/hooks/git", daemon.url()),
+        "content_type": "json",
+        "secret": "made-up-secret",
+    });
     let events = ["push", "pull_request", "pull_request_review"];
-    gitea
-        .on_repo(
-            "ops",
-            "POST",
-            "/hooks",
-            json!({"type": "gitea", "active": true, "events": events, "config": hook}),
-        )
-        .json();
+    let hook = json!({"type": "gitea", "active": true, "events": events, "config": hook});
+    gitea.on_repo("ops", "POST", "/hooks", hook).json();
     server.repo.push("control");
 
     follow(&laptop, "laptop");
@@ -172,12 +174,7 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
             .on_repo(user, "POST", &format!("/pulls/{number}/reviews"), review)
             .json();
     }
-    wait_until("it has run again", || {
-        laptop
-            .history("add-a-disk-alert")
-            .get(1)
-            .is_some_and(|run| run.ends_with("finished"))
-    });
+    wait_for_second_run(&laptop, "add-a-disk-alert");
     let briefing = server.on_branch("add-a-disk-alert", "briefing");
     has(
         &briefing,
@@ -200,7 +197,7 @@ fn the_deployment_guide_leads_to_a_plan_that_runs_once() {
     wait_for_comment(&gitea, number, "nothing that it brings is left to run");
     assert_eq!(server.effects(), "ran\n");
     assert_eq!(laptop.executions(), ["plans/alert.md succeeded"]);
-    assert_eq!(gitea.get("/pulls?state=all").as_array().unwrap().len(), 1);
+    assert_eq!(array(&gitea.get("/pulls?state=all")).len(), 1);
     wait_until("it is closed", || {
         gitea.get("/pulls?state=open") == json!([])
     });
@@ -237,11 +234,11 @@ fn each_merge_button_lands_the_work_and_runs_nothing_and_closing_cancels() {
         );
     }
     server.sh(&formatdoc! {"
-        git remote add origin {gitea_git_url}
+        git remote add origin {url}
         git push -q origin main
         agentlab trust --yes --remote origin
         ",
-        gitea_git_url = gitea.git_url(),
+        url = gitea.git_url(),
     });
     let laptop = server.laptop(&gitea.git_url());
     let _daemon = server.up();
@@ -283,20 +280,24 @@ fn each_merge_button_lands_the_work_and_runs_nothing_and_closing_cancels() {
 
     assert_eq!(server.effects(), "");
     laptop.approve(&["--trunk"]);
-    ways.iter().for_each(|way| laptop.wait_for(way, "done"));
+    for way in ways.iter() {
+        laptop.wait_for(way, "done");
+    }
     assert_eq!(server.effects(), "merge\nrebase\nsquash\n");
     laptop.run(&["retry", "unwanted"]).ok();
     assert!(pull_of(&gitea, "unwanted") > unwanted);
 }
 
-/// Somebody else's 150 pull requests come first. It refuses the first write with a secondary rate
-/// limit, and loses its reply to the first that it takes.
+/// A stand-in for GitHub, whose list starts with 150 pull requests of somebody else's. It refuses
+/// the first write with a secondary rate limit, and loses its reply to the first that it accepts.
 #[derive(Default)]
 struct GitHub {
     pulls: Vec<Value>,
     limited_at: Option<Instant>,
-    was_hasty: bool,
-    unchanged: usize,
+    /// Whether a request came before the rate limit had ended.
+    was_limit_ignored: bool,
+    /// How many requests it has answered with 304.
+    not_modified_count: usize,
 }
 
 impl GitHub {
@@ -305,12 +306,16 @@ impl GitHub {
             .path
             .strip_prefix("/api/v3/repos/ops/control")
             .unwrap();
-        self.was_hasty |= self
+        if self
             .limited_at
-            .is_some_and(|at| at.elapsed() < Duration::from_secs(3));
-        let (route, page) = path
-            .split_once("per_page=100&page=")
-            .map_or((path, 1), |(route, page)| (route, page.parse().unwrap()));
+            .is_some_and(|at| at.elapsed() < Duration::from_secs(3))
+        {
+            self.was_limit_ignored = true;
+        }
+        let (route, page) = match path.split_once("per_page=100&page=") {
+            Some((route, page)) => (route, page.parse().unwrap()),
+            None => (path, 1),
+        };
         let listed = match (&*request.method, route) {
             ("POST", _) if self.limited_at.is_none() => {
                 self.limited_at = Some(Instant::now());
@@ -320,7 +325,12 @@ impl GitHub {
             ("POST", "/pulls") => {
                 let head =
                     json!({"ref": request.body["head"], "repo": {"full_name": "ops/control"}});
-                self.pulls.push(json!({"number": 151, "title": request.body["title"], "head": head, "base": {"ref": "main"}}));
+                self.pulls.push(json!({
+                    "number": 151,
+                    "title": request.body["title"],
+                    "head": head,
+                    "base": {"ref": "main"},
+                }));
                 return Reply::chunks("application/json", [None]);
             }
             ("POST" | "PATCH", _) => return Reply::json(201, &json!({})),
@@ -328,21 +338,26 @@ impl GitHub {
                 .map(|number| json!({"number": number}))
                 .chain(self.pulls.clone())
                 .collect(),
-            (_, "/pulls/151/reviews?") => vec![
-                json!({"id": 7, "state": "CHANGES_REQUESTED", "body": "touch more", "user": {"login": "Ops"}}),
-            ],
+            (_, "/pulls/151/reviews?") => vec![json!({
+                "id": 7,
+                "state": "CHANGES_REQUESTED",
+                "body": "touch more",
+                "user": {"login": "Ops"},
+            })],
             _ => Vec::new(),
         };
+        self.page_of(&listed, page, request)
+    }
+
+    /// One page of a list, with an ETag, and a link to the next page if there is one.
+    fn page_of(&mut self, listed: &[Value], page: usize, request: &Request) -> Reply {
         let tag = format!("\"{}\"", listed.len());
         if request.headers.get("if-none-match") == Some(&tag) {
-            self.unchanged += 1;
+            self.not_modified_count += 1;
             return Reply::json(304, &Value::Null).header("connection", "close");
         }
-        let reply = Reply::json(
-            200,
-            &listed.chunks(100).nth(page - 1).unwrap_or_default().into(),
-        )
-        .header("etag", tag);
+        let items = listed.chunks(100).nth(page - 1).unwrap_or_default();
+        let reply = Reply::json(200, &items.into()).header("etag", tag);
         if listed.len() > page * 100 {
             reply.header("link", "<https://example.com/elsewhere>; rel=\"next\"")
         } else {
@@ -357,29 +372,24 @@ fn githubs_pages_limits_and_lost_replies_make_one_pull_request_and_one_revision(
     let state = Arc::new(Mutex::new(GitHub::default()));
     let shared = state.clone();
     let github = Model::start(move |request| shared.lock().unwrap().answer(request));
-    let forge = format!(
-        "forge: {{kind: github, url: '{}', repo: ops/control, secret: FORGE_TOKEN, reviewers: \
-         ops}}",
-        github.url
-    );
     let lab = Lab::with(&formatdoc! {"
         agents: {{script: {{SCRIPTED}}}}
         remote: {{poll: 500ms}}
-        {forge}
-    "});
+        forge:
+          kind: github
+          url: '{url}'
+          repo: ops/control
+          secret: FORGE_TOKEN
+          reviewers: ops
+        ",
+        url = github.url,
+    });
     lab.script("work", "title: '@everyone fixes #1'", "date +%N >out; exit");
     lab.with_remote();
-    has(
-        Ran::of(lab.command("agentlab").arg("doctor"), "").stdout,
-        "FORGE_TOKEN is not set",
-    );
+    has(lab.run(&["doctor"]).stdout, "FORGE_TOKEN is not set");
     let lab = lab.with_secrets(&[("FORGE_TOKEN", "made-up-token")]);
     let daemon = lab.up();
-    wait_until("it has run again", || {
-        lab.history("work")
-            .get(1)
-            .is_some_and(|run| run.ends_with("finished"))
-    });
+    wait_for_second_run(&lab, "work");
     let status = format!("/statuses/{}", text(&lab.task("work")["head"]));
     wait_until("the new head has a status", || {
         github
@@ -387,19 +397,19 @@ fn githubs_pages_limits_and_lost_replies_make_one_pull_request_and_one_revision(
             .iter()
             .any(|request| request.path.ends_with(&status))
     });
-    let seen = state.lock().unwrap().unchanged;
+    let seen = state.lock().unwrap().not_modified_count;
     wait_until("it has looked again", || {
-        state.lock().unwrap().unchanged > seen + 3
+        state.lock().unwrap().not_modified_count > seen + 3
     });
 
     let state = state.lock().unwrap();
     assert_eq!(state.pulls.len(), 1);
-    assert!(!state.was_hasty);
+    assert!(!state.was_limit_ignored);
     assert_eq!(lab.history("work").len(), 2);
     assert_eq!(state.pulls[0]["title"], "＠everyone fixes ＃1");
     has(daemon.log(), "secondary rate limit");
     for request in github.received() {
-        assert_eq!(&request.headers["authorization"], "Bearer made-up-token");
-        assert_eq!(&request.headers["x-github-api-version"], "2022-11-28");
+        assert_eq!(request.headers["authorization"], "Bearer made-up-token");
+        assert_eq!(request.headers["x-github-api-version"], "2022-11-28");
     }
 }

@@ -4,7 +4,7 @@ use indoc::formatdoc;
 use sha2::{Digest, Sha256};
 
 use crate::support::lab::plan;
-use crate::support::{Lab, has};
+use crate::support::{Lab, code_blocks, has};
 
 const PLAN: &str = "plans/deploy.md";
 
@@ -37,7 +37,7 @@ fn no_imitation_of_an_approval_is_accepted() {
             root,
             "{complaint}"
         );
-        assert_eq!(lab.executions(), [""; 0], "{complaint}");
+        assert_eq!(lab.executions(), Vec::<String>::new(), "{complaint}");
     }
 }
 
@@ -55,7 +55,7 @@ fn no_imitation_starts_anything_and_a_real_approval_then_does() {
     }
 }
 
-fn on_a_branch(lab: &Lab) {
+fn commit_plan_on_a_branch(lab: &Lab) {
     lab.git(&["switch", "--quiet", "--create", "work"]);
     lab.commit(PLAN, &plan("echo ran >>/srv/log"));
 }
@@ -69,14 +69,7 @@ fn commit_with_trailers(lab: &Lab, since: &str, runs: &str, flag: &str) -> Strin
         Approves-Since: {since}
         Approves-Tree: {tree}
         {runs}"};
-    lab.git(&[
-        "commit",
-        "--quiet",
-        "--allow-empty",
-        flag,
-        "--message",
-        &message,
-    ]);
+    lab.git(&["commit", "-q", "--allow-empty", flag, "-m", &message]);
     lab.head()
 }
 
@@ -91,20 +84,15 @@ fn approve_by_hand(lab: &Lab, since: &str, flag: &str) -> String {
 }
 
 fn an_unsigned_merge(lab: &Lab) -> &'static str {
-    on_a_branch(lab);
+    commit_plan_on_a_branch(lab);
     lab.sh("git switch -q main && git merge -q --no-ff --no-edit work");
     "unapproved changes to plans/deploy.md"
 }
 
 fn a_signed_merge_without_trailers(lab: &Lab) -> &'static str {
-    on_a_branch(lab);
+    commit_plan_on_a_branch(lab);
     lab.sh("git switch -q main && git merge -q -S --no-ff --no-edit work");
-    lab.git(&[
-        "-c",
-        "gpg.ssh.allowedSignersFile=.agentlab/allowed_signers",
-        "verify-commit",
-        "HEAD",
-    ]);
+    lab.sh("git -c gpg.ssh.allowedSignersFile=.agentlab/allowed_signers verify-commit HEAD");
     "unapproved changes to plans/deploy.md"
 }
 
@@ -114,14 +102,12 @@ fn trailers_without_a_signature(lab: &Lab) -> &'static str {
 }
 
 fn an_unknown_key(lab: &Lab) -> &'static str {
-    approve_by_hand(
-        lab,
-        &lab.head(),
-        &format!("-S{}", lab.key("stranger", "ed25519").0),
-    );
+    let (key, _) = lab.key("stranger", "ed25519");
+    approve_by_hand(lab, &lab.head(), &format!("-S{key}"));
     "not an allowed signer"
 }
 
+/// Adds a new key to the working tree's signers, and returns git's flag for signing with it.
 fn list_a_stranger(lab: &Lab) -> String {
     let (key, line) = lab.key("stranger", "ed25519");
     lab.write(
@@ -144,7 +130,7 @@ fn a_key_added_by_an_unapproved_commit(lab: &Lab) -> &'static str {
     "not an allowed signer"
 }
 
-/// A true approval on a side branch, and on trunk a commit that its signer never saw.
+/// Makes a real approval on a side branch, and on trunk a commit that its signer never saw.
 fn approve_aside(lab: &Lab) {
     lab.git(&["switch", "--quiet", "--create", "work"]);
     approve_by_hand(lab, &lab.head(), "-S");
@@ -168,11 +154,22 @@ fn an_approval_altered_after_signing(lab: &Lab) -> &'static str {
     let root = lab.head();
     stage_plan(lab);
     commit_with_trailers(lab, &root, "", "-S");
-    lab.sh(&format!(
-        "git reset -q $( (git cat-file commit HEAD; \
-         echo 'Runs: {PLAN}') | git hash-object -t commit -w --stdin)"
-    ));
+    lab.sh(&formatdoc! {"
+        altered=$( (git cat-file commit HEAD; echo 'Runs: {PLAN}') |
+          git hash-object -t commit -w --stdin)
+        git reset -q $altered
+    "});
     "its signature does not match it"
+}
+
+/// The digest from which the ledger's ids and paths are made: of each value's length and bytes.
+fn ledger_digest(values: &[&str]) -> String {
+    let mut digest = Sha256::new();
+    for value in values {
+        digest.update((value.len() as u64).to_be_bytes());
+        digest.update(value);
+    }
+    hex::encode(digest.finalize())
 }
 
 fn a_forged_ledger(lab: &Lab) -> &'static str {
@@ -181,19 +178,19 @@ fn a_forged_ledger(lab: &Lab) -> &'static str {
     lab.git(&["switch", "--quiet", "--orphan", "agentlab/ledger"]);
     lab.commit("FORMAT", "1\n");
     for approval in [root, unapproved] {
-        let record = serde_json::json!({"approval": approval, "runs": PLAN, "target": "production", "state": "pending"});
-        let framed = |value: &str| [&(value.len() as u64).to_be_bytes(), value.as_bytes()].concat();
-        let hash = |values: &[&str]| {
-            hex::encode(Sha256::digest(
-                values
-                    .iter()
-                    .flat_map(|value| framed(value))
-                    .collect::<Vec<_>>(),
-            ))
-        };
-        let id = format!("{}-{}", &approval[..10], &hash(&[&approval, PLAN])[..10]);
+        let record = serde_json::json!({
+            "approval": approval,
+            "runs": PLAN,
+            "target": "production",
+            "state": "pending",
+        });
+        let id = format!(
+            "{}-{}",
+            &approval[..10],
+            &ledger_digest(&[&approval, PLAN])[..10]
+        );
         lab.commit(
-            &format!("executions/{}/{id}.json", &hash(&[&id])[..2]),
+            &format!("executions/{}/{id}.json", &ledger_digest(&[&id])[..2]),
             &record.to_string(),
         );
     }
@@ -268,20 +265,19 @@ fn a_revoked_key_cannot_get_its_own_files_run_by_forking() {
         let tip = lab.approve(&["--trunk"]);
         lab.git(&["merge", "--quiet", "--no-edit", "thief"]);
         lab.commit(".agentlab/allowed_signers", &line);
-        let expected = match joins_by_hand {
-            true => {
-                commit_with_trailers(&lab, &format!("{tip}\nApproves-Since: {side}"), "", "-S");
-                &["plans/deploy.md skipped"][..]
-            }
-            false => {
-                has(
-                    lab.type_in(&["approve", "--trunk"], "y\n").ok(),
-                    "echo harmless",
-                );
-                &["plans/deploy.md skipped", "plans/deploy.md pending"]
-            }
-        };
-        assert_eq!(lab.executions(), expected);
+        if joins_by_hand {
+            commit_with_trailers(&lab, &format!("{tip}\nApproves-Since: {side}"), "", "-S");
+            assert_eq!(lab.executions(), ["plans/deploy.md skipped"]);
+        } else {
+            has(
+                lab.type_in(&["approve", "--trunk"], "y\n").ok(),
+                "echo harmless",
+            );
+            assert_eq!(
+                lab.executions(),
+                ["plans/deploy.md skipped", "plans/deploy.md pending"]
+            );
+        }
     }
 }
 
@@ -320,7 +316,7 @@ fn a_key_is_rotated_by_the_outgoing_one_which_then_approves_nothing() {
     let rotation = lab.approve(&["--trunk"]);
 
     approve_by_hand(&lab, &rotation, "-S");
-    assert_eq!(lab.executions(), [""; 0]);
+    assert_eq!(lab.executions(), Vec::<String>::new());
     has(
         lab.run(&["approve", "--trunk"]).refused(),
         "is not in the approved .agentlab/allowed_signers",
@@ -337,13 +333,7 @@ fn the_only_key_is_replaced_by_a_new_root_which_trust_points_out() {
     let (new_key, line) = lab.key("new", "ed25519");
     lab.git(&["config", "agentlab.signingkey", &new_key]);
     lab.write(".agentlab/allowed_signers", &line);
-    lab.git(&[
-        "commit",
-        "--quiet",
-        "--all",
-        "--message=Replace the key",
-        &format!("-S{new_key}"),
-    ]);
+    lab.git(&["commit", "-qam", "Replace the key", &format!("-S{new_key}")]);
     let root = lab.head();
     has(
         lab.run(&["approve", "--trunk"]).refused(),
@@ -453,13 +443,7 @@ fn a_clone_is_read_only_under_a_root_that_its_owner_chose() {
 fn the_manuals_plain_git_recipe_is_an_approval() {
     let manual = include_str!("../../docs/concepts/approvals.md");
     let section = manual.split_once("## With plain git").unwrap().1;
-    let recipe = section
-        .split_once("```sh\n")
-        .unwrap()
-        .1
-        .split_once("```")
-        .unwrap()
-        .0;
+    let recipe = code_blocks(section, "sh")[0];
     let lab = Lab::new();
     lab.git(&["switch", "--quiet", "--create", "agent/claude/disk-alert"]);
     lab.plan("disk-alert", "echo ran >>/srv/log");
@@ -486,12 +470,7 @@ fn joining_a_fork_from_a_clone_that_missed_a_run_does_not_repeat_it() {
     laptop.approve(&["--trunk"]);
     laptop.git(&["pull", "--quiet", "--no-rebase", "--no-edit"]);
     laptop.approve(&["--trunk"]);
-    lab.git(&[
-        "pull",
-        "--quiet",
-        &laptop.repo.display().to_string(),
-        "main",
-    ]);
+    lab.git(&["pull", "--quiet", laptop.repo.to_str().unwrap(), "main"]);
     lab.up_once();
     assert_eq!(
         lab.executions(),

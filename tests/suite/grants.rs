@@ -8,18 +8,17 @@ use serde_json::json;
 use crate::support::engine::{self, Container};
 use crate::support::model::{Model, Reply};
 use crate::support::wire::{self, Turn};
-use crate::support::{Lab, has, lacks, wait_until};
+use crate::support::{Lab, array, has, lacks, wait_until};
 use crate::vendors::{self, AGENTS};
 
 const SECRET: &str = "made/up+service-token";
 
-fn with_secret(mut lab: Lab) -> Lab {
-    lab.env.insert("SERVICE_TOKEN".into(), SECRET.into());
-    lab
+fn with_secret(lab: Lab) -> Lab {
+    lab.with_secrets(&[("SERVICE_TOKEN", SECRET)])
 }
 
-/// The reference server, as a command of the host.
-fn everything(lab: &Lab) -> String {
+/// The config of the MCP project's reference server, as a command on the host.
+fn reference_server(lab: &Lab) -> String {
     let command = format!(
         "[docker, run, --rm, -i, --network=none, --env=SERVICE_TOKEN, {}, mcp-server-everything]",
         engine::peers_image()
@@ -49,19 +48,14 @@ fn a_service_gets_its_credential_and_the_agent_never_does() {
             .header("x-debug", credential),
             "zipped" => Reply::json(200, &json!({})).header("content-encoding", "gzip"),
             "hangs" => {
-                (
-                    std::thread::sleep(std::time::Duration::from_secs(900)),
-                    Reply::json(200, &json!({})),
-                )
-                    .1
+                std::thread::sleep(std::time::Duration::from_secs(900));
+                Reply::json(200, &json!({}))
             }
-            _ => Reply::bytes(
-                "text/plain",
-                format!("{:?}", request.headers)
-                    .into_bytes()
-                    .into_iter()
-                    .map(|byte| vec![byte]),
-            ),
+            _ => {
+                // The headers are echoed a byte at a time, so the credential spans many chunks.
+                let echo = format!("{:?}", request.headers).into_bytes();
+                Reply::bytes("text/plain", echo.into_iter().map(|byte| vec![byte]))
+            }
         }
     });
     let services = formatdoc! {"
@@ -76,10 +70,19 @@ fn a_service_gets_its_credential_and_the_agent_never_does() {
     let lab = with_secret(Lab::with(&format!(
         "agents: {{script: {{SCRIPTED, services: [logs, basic, dead]}}}}\n{services}"
     )));
-    let script = r#"get() { curl -siL --path-as-is -w '\n=> %{http_code}\n' "$@" >>out; }; logs=$AGENTLAB_SERVICE_LOGS
-        get "$logs/api/echo?q=1" -H 'x-scope-orgid: theirs'; get $AGENTLAB_SERVICE_BASIC/echo
-        for path in api/moved api/broken api/zipped api/hangs admin api/../admin; do get $logs/$path; done
-        get -X DELETE $logs/api/echo; get ${logs%logs}other/; get $AGENTLAB_SERVICE_DEAD/; get 127.0.0.1:17411/services/guess/logs/api/echo"#;
+    let script = indoc! {r#"
+        get() { curl -siL --path-as-is -w '\n=> %{http_code}\n' "$@" >>out; }
+        logs=$AGENTLAB_SERVICE_LOGS
+        get "$logs/api/echo?q=1" -H 'x-scope-orgid: theirs'
+        get $AGENTLAB_SERVICE_BASIC/echo
+        for path in api/moved api/broken api/zipped api/hangs admin api/../admin; do
+          get $logs/$path
+        done
+        get -X DELETE $logs/api/echo
+        get ${logs%logs}other/
+        get $AGENTLAB_SERVICE_DEAD/
+        get 127.0.0.1:17411/services/guess/logs/api/echo
+    "#};
     lab.script("ask", "", script);
     let log = lab.up_once();
 
@@ -93,22 +96,20 @@ fn a_service_gets_its_credential_and_the_agent_never_does() {
         "200 200 302 500 502 502 403 403 403 403 502 401",
         "{out}"
     );
-    [
+    for words in [
         "Bearer [redacted]",
         "Basic [redacted]",
         "the service logs failed: it was silent for 2s",
-    ]
-    .iter()
-    .for_each(|words| has(&out, words));
+    ] {
+        has(&out, words);
+    }
     lacks(out + &log + &lab.everything_stored(), "service-token");
     let first = &server.received()[0];
     assert_eq!(first.path, "/base/api/echo?q=1");
     assert_eq!(first.headers["authorization"], format!("Bearer {SECRET}"));
-    assert!(
-        !first.headers.contains_key("x-scope-orgid")
-            && elsewhere.received().is_empty()
-            && server.received().len() == 6
-    );
+    assert!(!first.headers.contains_key("x-scope-orgid"));
+    assert!(elsewhere.received().is_empty());
+    assert_eq!(server.received().len(), 6);
     has(
         lab.run(&["logs", "ask"]).ok(),
         "the service dead failed: Connection refused",
@@ -140,14 +141,12 @@ fn each_cli_gets_its_skills_and_its_tools_of_a_real_mcp_server() {
             ),
         );
     }
-    lab.sh(indoc! {"
-        printf '#!/bin/sh
-        echo approved' >skills/deploy/check.sh; chmod +x skills/deploy/check.sh; git add .; git commit -qm Skills
-    "});
+    lab.write("skills/deploy/check.sh", "#!/bin/sh\necho approved");
+    lab.sh("chmod +x skills/deploy/check.sh; git add .; git commit -qm Skills");
     vendors::with_settings(
         &lab,
         "mcp: {all: [get-sum, echo]}\nskills: [deploy]",
-        &format!("mcp: {{all: {}}}", everything(&lab)),
+        &format!("mcp: {{all: {}}}", reference_server(&lab)),
     );
     lab.commit("skills/deploy/check.sh", "#!/bin/sh\necho unapproved\n");
     vendors::give_each_a_task(&lab);
@@ -155,23 +154,19 @@ fn each_cli_gets_its_skills_and_its_tools_of_a_real_mcp_server() {
 
     for (agent, request) in AGENTS.into_iter().zip(vendors::last_requests(&model)) {
         assert_eq!(lab.on_branch(&format!("for-{agent}"), "out"), "approved");
-        ["The sum of 40 and 2 is 42", "How we ship on Fridays"]
-            .iter()
-            .for_each(|words| has(&request, words));
-        ["Not for these agents", "get-env", "get_env"]
-            .iter()
-            .for_each(|words| lacks(&request, words));
+        for words in ["The sum of 40 and 2 is 42", "How we ship on Fridays"] {
+            has(&request, words);
+        }
+        for words in ["Not for these agents", "get-env", "get_env"] {
+            lacks(&request, words);
+        }
     }
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn an_mcp_tool_is_checked_at_each_call_and_a_dead_server_is_an_error_and_no_hang() {
-    let port = std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
+    let port = crate::support::servers::free_port();
     let _http = Container::run(&[
         "--network=host",
         &format!("--env=PORT={port}"),
@@ -184,17 +179,19 @@ fn an_mcp_tool_is_checked_at_each_call_and_a_dead_server_is_an_error_and_no_hang
     });
     let lab = with_secret(Lab::empty().on_engine());
     let pid_file = lab.beside("pid").display().to_string();
+    let tools = "{stdio: ['get-e*'], web: echo, gone: '*', mute: '*', down: '*'}";
     let config = formatdoc! {"
-        agents: {{script: {{SCRIPTED, mcp: {{stdio: ['get-e*'], web: echo, gone: '*', mute: '*', down: '*'}}}}}}
+        agents:
+          script: {{SCRIPTED, mcp: {tools}}}
         mcp:
-          stdio: {everything}
+          stdio: {stdio_server}
           web: {{url: 'http://127.0.0.1:{port}/mcp', secret: SERVICE_TOKEN}}
           gone: {{command: 'echo No licence >&2'}}
           mute: {{command: 'sleep 900 & echo $! >{pid_file}; wait', timeout: 1s}}
           down: {{url: 'http://127.0.0.1:1/mcp'}}
           other: {{command: cat}}
         ",
-        everything = everything(&lab),
+        stdio_server = reference_server(&lab),
     };
     let lab = lab.set_up(engine::tools_image(), &config);
     let script = indoc! {r#"
@@ -293,13 +290,8 @@ fn intake_is_read_only_scratch_persists_and_output_is_fetched() {
         "../got/_HEAD\n../got/a/_git/config\n../got/a/error"
     );
     has(lab.read("../got/a/error"), "Read-only file system");
-    assert_eq!(
-        [
-            lab.read("../scratch/copy"),
-            lab.read("../output/report/run-1/a/_git/config")
-        ],
-        ["data\n"; 2]
-    );
+    assert_eq!(lab.read("../scratch/copy"), "data\n");
+    assert_eq!(lab.read("../output/report/run-1/a/_git/config"), "data\n");
     has(
         lab.run(&["fetch", "report", "--to", "../got"]).refused(),
         "was left as it is",
@@ -345,20 +337,24 @@ fn no_workspace_is_given_the_repo_the_state_the_engine_or_a_runtime_that_is_not_
     let agents: String = cases
         .iter()
         .enumerate()
-        .map(|(n, (settings, _))| format!("\n  a{n}: {{SCRIPTED, {settings}}}"))
+        .map(|(index, (settings, _))| format!("\n  a{index}: {{SCRIPTED, {settings}}}"))
         .collect();
     let lab = lab.set_up(
         engine::tools_image(),
         &format!("agents:{agents}\n  fine: {{SCRIPTED, runtime: runc}}"),
     );
-    (0..cases.len())
-        .for_each(|n| lab.script(&format!("t{n}"), &format!("agent: a{n}"), "touch out"));
+    for index in 0..cases.len() {
+        lab.script(
+            &format!("t{index}"),
+            &format!("agent: a{index}"),
+            "touch out",
+        );
+    }
     lab.script("fine", "agent: fine", "touch out");
     lab.up_once();
-    cases
-        .iter()
-        .enumerate()
-        .for_each(|(n, (_, reason))| has(lab.expect(&format!("t{n}"), "waiting"), reason));
+    for (index, (_, reason)) in cases.iter().enumerate() {
+        has(lab.expect(&format!("t{index}"), "waiting"), reason);
+    }
     assert_eq!(
         engine::docker(&["ps", "-a", "--format={{.Names}}", "--filter", &lab.label()]).ok(),
         lab.container("fine")
@@ -370,15 +366,9 @@ fn the_catalog_adds_to_the_config_and_keeps_its_comments() {
     let lab = Lab::empty();
     lab.run(&["init", "--yes", "--login"]).ok();
     let before = lab.read(".agentlab/config.yaml");
-    for entry in lab.json(&["catalog"])["agents"].as_array().unwrap() {
-        lab.run(&[
-            "catalog",
-            "add",
-            entry["name"].as_str().unwrap(),
-            "--kind",
-            "codex",
-        ])
-        .ok();
+    for entry in array(&lab.json(&["catalog"])["agents"]) {
+        let name = entry["name"].as_str().unwrap();
+        lab.run(&["catalog", "add", name, "--kind", "codex"]).ok();
     }
     has(
         lab.run(&["catalog", "add", "loki", "--agent", "operations"])
@@ -386,31 +376,26 @@ fn the_catalog_adds_to_the_config_and_keeps_its_comments() {
         "--url",
     );
     for tool in ["loki", "prometheus", "web"] {
-        lab.run(&[
-            "catalog",
-            "add",
-            tool,
-            "--agent",
-            "operations",
-            "--url",
-            "http://127.0.0.1:1",
-        ])
-        .ok();
+        lab.sh(&format!(
+            "agentlab catalog add {tool} --agent operations --url http://127.0.0.1:1"
+        ));
     }
     has(lab.run(&["catalog", "add", "coder"]).refused(), "--as");
     let after = lab.read(".agentlab/config.yaml");
-    before.lines().for_each(|line| has(&after, line));
+    for line in before.lines() {
+        has(&after, line);
+    }
     has(after, "  coder:\n    kind: codex\n    auth: login\n");
 
     lab.approve(&["--trunk"]);
     lab.run(&["task", "Look", "--label", "incident"]).ok();
     let briefing = lab.run(&["brief", "look"]).ok();
-    [
+    for words in [
         "# Rules for operations",
         "$AGENTLAB_SERVICE_LOKI",
         "GET on /api/v1/",
         "`$HTTPS_PROXY`: *.",
-    ]
-    .iter()
-    .for_each(|words| has(&briefing, words));
+    ] {
+        has(&briefing, words);
+    }
 }

@@ -1,5 +1,7 @@
 //! The hook that each CLI runs before a tool call.
 
+use indoc::indoc;
+
 use crate::support::model::Model;
 use crate::support::wire::{self, Turn};
 use crate::support::{Lab, Ran, has};
@@ -48,7 +50,12 @@ fn each_cli_is_stopped_and_told_why_whatever_the_repos_own_settings_say() {
 #[ignore = "needs a Docker engine"]
 fn the_hook_denies_what_it_cannot_read_and_whatever_comes_outside_a_run() {
     let lab = Lab::new();
-    let script = r#"for call in '{"tool_name": "Read"}' '{"tool_name": ' '{}'; do echo "$call" | agentlab guard; echo $?; done >out"#;
+    let script = indoc! {r#"
+        for call in '{"tool_name": "Read"}' '{"tool_name": ' '{}'; do
+          echo "$call" | agentlab guard
+          echo $?
+        done >out
+    "#};
     lab.script("ask", "", script);
     lab.up_once();
     assert_eq!(lab.on_branch("ask", "out"), "0\n2\n2");

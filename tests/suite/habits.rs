@@ -27,13 +27,13 @@ fn play(has_remote: bool) {
     let seed = setting("HABIT_SEED").unwrap_or(1);
     println!("{steps} steps, with the seed {seed}");
     let mut world = World::new(seed, has_remote);
-    let mut deck = Vec::new();
+    let mut remaining = Vec::new();
     for step in 1..=steps {
-        if deck.is_empty() {
-            deck.clone_from(&habits);
-            world.random.shuffle(&mut deck);
+        if remaining.is_empty() {
+            remaining.clone_from(&habits);
+            world.random.shuffle(&mut remaining);
         }
-        let habit = deck.pop().unwrap();
+        let habit = remaining.pop().unwrap();
         println!("step {step}: {habit:?}");
         habit.play(&mut world);
         world.lab.up_once();

@@ -5,7 +5,8 @@ use indoc::{formatdoc, indoc};
 use crate::support::engine::{self, inspect};
 use crate::support::{Lab, has, lacks};
 
-fn limited(limits: &str, agent: &str) -> Lab {
+/// A lab with these `workspace` limits and agent's settings. `SCRATCH` stands for a host folder.
+fn lab_with_limits(limits: &str, agent: &str) -> Lab {
     let lab = Lab::empty().on_engine();
     lab.sh("mkdir -m 777 ../scratch");
     let agent = agent.replace("SCRATCH", &lab.beside("scratch").display().to_string());
@@ -23,7 +24,15 @@ fn limited(limits: &str, agent: &str) -> Lab {
 fn locked_folders_pipes_and_sockets_cost_no_work_and_jam_nothing() {
     let lab = Lab::with("agents: {script: {SCRIPTED}}\nretry: {times: 0}");
     let socket = r#"python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind("d/socket")'"#;
-    let deep = r#"python3 -c 'import os; os.chdir("/tmp"); [(os.mkdir("d" * 200), os.chdir("d" * 200)) for _ in range(30)]'"#;
+    let deep = indoc! {r#"
+        python3 -c '
+        import os
+        os.chdir("/tmp")
+        for _ in range(30):
+            os.mkdir("d" * 200)
+            os.chdir("d" * 200)
+        '
+    "#};
     let cases = [
         (
             "read-only",
@@ -99,7 +108,7 @@ fn locked_folders_pipes_and_sockets_cost_no_work_and_jam_nothing() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_run_that_passes_its_disk_is_stopped_with_its_work_kept_and_the_next_one_runs() {
-    let lab = limited("disk: 16m", "mounts: {scratch: 'SCRATCH'}");
+    let lab = lab_with_limits("disk: 16m", "mounts: {scratch: 'SCRATCH'}");
     let fill = "head -c 24M /dev/zero";
     let cases = [
         ("a-clone", format!("{fill} >big; sleep 900")),
@@ -152,7 +161,7 @@ fn a_run_that_passes_its_disk_is_stopped_with_its_work_kept_and_the_next_one_run
     let kept = "cd /workspace/kept; ls */big";
     has(lab.exec("script", kept).ok(), "a-clone");
 
-    // What is kept gives way only once a person has decided about it.
+    // A kept folder is removed to make room only once a person has decided about its task.
     lab.script(
         "undecided",
         "",
@@ -176,7 +185,7 @@ fn a_run_that_passes_its_disk_is_stopped_with_its_work_kept_and_the_next_one_run
 #[test]
 #[ignore = "needs a Docker engine"]
 fn settled_folders_go_whole_and_oldest_first_but_commits_and_undecided_work_stay() {
-    let lab = limited("disk: 16m", "");
+    let lab = lab_with_limits("disk: 16m", "");
     lab.commit(".gitignore", "dist/\n");
     let build = "mkdir dist; for n in $(seq 10); do head -c 500K /dev/zero >dist/$n.js; done";
     lab.script("a-undecided", "", &format!("{build}; touch out"));
@@ -222,7 +231,7 @@ fn settled_folders_go_whole_and_oldest_first_but_commits_and_undecided_work_stay
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_cache_that_modest_runs_fill_is_emptied_when_it_passes_the_disk() {
-    let lab = limited("disk: 16m", "");
+    let lab = lab_with_limits("disk: 16m", "");
     let fill = indoc! {"
         mkdir -p $XDG_CACHE_HOME
         ls $XDG_CACHE_HOME >out
@@ -239,15 +248,13 @@ fn a_cache_that_modest_runs_fill_is_emptied_when_it_passes_the_disk() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_workspace_has_the_cores_that_it_is_given_or_all_that_the_engine_has() {
-    let lab = limited("cpus: 0.5", "");
+    let lab = lab_with_limits("cpus: 0.5", "");
     let cores_of_a_run = |id: &str| {
         lab.script(id, "", "touch out");
         lab.up_once();
         lab.expect(id, "review");
-        inspect(&lab.container("script"))["HostConfig"]["NanoCpus"]
-            .as_f64()
-            .unwrap()
-            / 1e9
+        let container = inspect(&lab.container("script"));
+        container["HostConfig"]["NanoCpus"].as_f64().unwrap() / 1e9
     };
     assert_eq!(cores_of_a_run("half"), 0.5);
     lab.reconfigure("cpus: 0.5", "cpus: 4096");

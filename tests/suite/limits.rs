@@ -1,4 +1,4 @@
-//! Usage limits, and every other way in which a run fails: each is told for what it is.
+//! Usage limits, and every other way in which a run fails. Each is reported with its real cause.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,16 +11,17 @@ use crate::support::{Lab, engine, has};
 
 const ONE_CALL: &str = "echo work >>out; call /v1/messages --fail";
 
-/// Refuses the first calls, with these waits.
-fn limited(waits: &'static [u32]) -> Model {
+/// A model that refuses the first calls with a rate limit, asking for these waits in seconds.
+fn rate_limited(waits: &'static [u32]) -> Model {
     let calls = AtomicUsize::new(0);
-    Model::start(
-        move |request| match waits.get(calls.fetch_add(1, Ordering::SeqCst)) {
-            Some(wait) => Reply::json(429, &json!({"error": {"type": "rate_limit_error"}}))
-                .header("retry-after", wait),
-            None => wire::reply(request, &Turn::Say("Hello.".into())),
-        },
-    )
+    Model::start(move |request| {
+        let call = calls.fetch_add(1, Ordering::SeqCst);
+        let Some(wait) = waits.get(call) else {
+            return wire::reply(request, &Turn::Say("Hello.".into()));
+        };
+        let error = json!({"error": {"type": "rate_limit_error"}});
+        Reply::json(429, &error).header("retry-after", wait)
+    })
 }
 
 fn two_agents(model: &Model, settings: &str) -> Lab {
@@ -35,7 +36,7 @@ fn two_agents(model: &Model, settings: &str) -> Lab {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_short_limit_is_waited_out_and_a_longer_one_resumes_at_its_reset() {
-    let model = limited(&[1, 1, 1, 3, 1]);
+    let model = rate_limited(&[1, 1, 1, 3, 1]);
     let lab = two_agents(&model, "on_limit: wait");
     let daemon = lab.up();
     lab.wait_for("work", "review");
@@ -57,7 +58,7 @@ fn a_short_limit_is_waited_out_and_a_longer_one_resumes_at_its_reset() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_window_outlasts_the_daemon_unless_a_person_resumes() {
-    let model = limited(&[18_000]);
+    let model = rate_limited(&[18_000]);
     let lab = two_agents(&model, "on_limit: wait");
     lab.up_once();
     lab.up_once();
@@ -96,14 +97,14 @@ fn a_crash_is_retried_with_backoff_and_then_parks_until_a_person_retries() {
 #[ignore = "needs a Docker engine"]
 fn a_server_that_hangs_cuts_or_babbles_fails_the_run_and_is_still_metered() {
     let model = Model::start(|request| {
-        let start = json!({"type": "message_start", "message": {"usage": {"input_tokens": 1_000_000, "output_tokens": 0}}});
+        let start = json!({
+            "type": "message_start",
+            "message": {"usage": {"input_tokens": 1_000_000, "output_tokens": 0}},
+        });
         let start = std::iter::once(Some(Reply::event(&start)));
         let hang = std::iter::from_fn(|| {
-            (
-                std::thread::sleep(std::time::Duration::from_secs(900)),
-                None,
-            )
-                .1
+            std::thread::sleep(std::time::Duration::from_secs(900));
+            None
         });
         match &*request.headers["x-case"] {
             "hangs" => Reply::chunks("text/event-stream", start.chain(hang)),
@@ -170,9 +171,9 @@ fn running_out_of_memory_or_pids_is_named_and_not_retried() {
         lab.expect("forks", "failed"),
         "it ran out of pids (processes and threads); raise `workspace.pids` from 60",
     );
-    ["greedy", "forks", "modest"]
-        .iter()
-        .for_each(|id| assert_eq!(lab.changed(id), "out"));
+    for id in ["greedy", "forks", "modest"] {
+        assert_eq!(lab.changed(id), "out");
+    }
     lab.expect("modest", "review");
 }
 
@@ -194,21 +195,14 @@ fn a_flood_and_a_huge_file_harm_only_their_own_runs() {
     lab.up_once();
     lab.expect("quiet", "review");
     lab.expect("flood", "review");
-    assert!(
-        std::fs::metadata(lab.state().join("logs/tasks/flood/1.jsonl"))
-            .unwrap()
-            .len()
-            < 72 << 20
-    );
+    let log = std::fs::metadata(lab.state().join("logs/tasks/flood/1.jsonl")).unwrap();
+    assert!(log.len() < 72 << 20);
     has(
         lab.expect("huge", "failed"),
         "a file of 101 MiB is over the limit of 100 MiB",
     );
-    assert_eq!(
-        lab.sh(
-            "git cat-file --batch-all-objects --batch-check='%(objectsize)' | awk '$1 > 1e6' \
-             | wc -l"
-        ),
-        "0"
-    );
+    let sizes = lab.sh("git cat-file --batch-all-objects --batch-check='%(objectsize)'");
+    for size in sizes.lines() {
+        assert!(size.parse::<u64>().unwrap() <= 1_000_000, "{size} bytes");
+    }
 }

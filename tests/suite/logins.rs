@@ -11,18 +11,33 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use indoc::formatdoc;
 use serde_json::json;
 
+use crate::support::lab::Daemon;
 use crate::support::model::{Model, Reply, Request};
 use crate::support::tls::Authority;
 use crate::support::wire::{self, Turn};
-use crate::support::{Lab, engine, has, lacks};
+use crate::support::{Lab, array, engine, has, lacks};
 
 const HOSTS: &str = "api.anthropic.com claude.ai platform.claude.com chatgpt.com auth.openai.com \
     oauth2.googleapis.com www.googleapis.com cloudcode-pa.googleapis.com";
 const REFRESH_TOKEN: &str = "made-up-refresh-token";
 
+// The headers in which Anthropic reports a subscription's limits.
+const LIMIT_STATUS: &str = "anthropic-ratelimit-unified-status";
+const LIMIT_WINDOW: &str = "anthropic-ratelimit-unified-representative-claim";
+const LIMIT_RESET: &str = "anthropic-ratelimit-unified-reset";
+const OVERAGE_STATUS: &str = "anthropic-ratelimit-unified-overage-status";
+
 fn access_token() -> String {
-    let account = json!({"chatgpt_plan_type": "pro", "chatgpt_account_id": "account", "chatgpt_user_id": "user"});
-    let claims = json!({"email": "operator@example.com", "exp": 4_000_000_000_u64, "https://api.openai.com/auth": account});
+    let account = json!({
+        "chatgpt_plan_type": "pro",
+        "chatgpt_account_id": "account",
+        "chatgpt_user_id": "user",
+    });
+    let claims = json!({
+        "email": "operator@example.com",
+        "exp": 4_000_000_000_u64,
+        "https://api.openai.com/auth": account,
+    });
     format!(
         "e30.{}.made-up",
         BASE64_URL_SAFE_NO_PAD.encode(claims.to_string())
@@ -39,88 +54,126 @@ fn is_inference(request: &Request) -> bool {
 /// How the stand-in behaves at present.
 #[derive(Default)]
 struct Account {
-    /// Its limit is reached, until this second.
+    /// If its limit is reached, the Unix time at which that ends.
     resets_at: Option<i64>,
     /// A new token is due for renewal at once.
     has_short_tokens: bool,
     is_on_overage: bool,
-    /// So many more calls are within the plan before overage begins.
+    /// How many more calls are within the plan before overage begins.
     included_calls: usize,
 }
 
 fn vendor(request: &Request, agent: &str, account: &mut Account) -> Reply {
-    let ok = |body| Reply::json(200, &body);
-    match (request.path.split('?').next().unwrap(), account.resets_at) {
-        (_, Some(at)) if is_inference(request) => {
-            let details = [
-                json!({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "7200s"}),
-            ];
-            let error = json!({"type": "usage_limit_reached", "code": 429, "message": "Used up.", "resets_at": at, "details": details});
-            let error = if request.path.contains("/responses") {
-                json!({"type": error["type"], "resets_at": at})
-            } else {
-                error
-            };
-            Reply::json(429, &json!({"error": error}))
-                .header("anthropic-ratelimit-unified-status", "rejected")
-                .header(
-                    "anthropic-ratelimit-unified-representative-claim",
-                    "five_hour",
-                )
-                .header("anthropic-ratelimit-unified-reset", at)
-        }
-        _ if is_inference(request) && request.text().contains(&format!("# {}", secrecy::TITLE)) => {
-            wire::next(request, &secrecy::turns(agent))
-        }
-        _ if is_inference(request) && account.included_calls > 0 => {
-            account.included_calls -= 1;
-            wire::reply(request, &Turn::Shell("echo more >>out".into()))
-                .header("anthropic-ratelimit-unified-status", "allowed")
-        }
-        _ if is_inference(request) && account.is_on_overage => {
-            wire::reply(request, &Turn::Shell("echo more >>out".into()))
-                .header("anthropic-ratelimit-unified-status", "rejected")
-                .header(
-                    "anthropic-ratelimit-unified-representative-claim",
-                    "five_hour",
-                )
-                .header("anthropic-ratelimit-unified-overage-status", "allowed")
-        }
-        _ if is_inference(request) => {
-            // Gemini CLI renews a token from its memory, so it can go on with short ones.
-            account.has_short_tokens &= agent == "gemini";
-            let turns = [
-                Turn::Shell("curl -s http://127.0.0.2:1/ >out".into()),
-                Turn::Say("Done.".into()),
-            ];
-            wire::next(request, &turns)
-                .header("anthropic-ratelimit-unified-status", "allowed")
-                .header("anthropic-ratelimit-unified-overage-status", "rejected")
-        }
-        // Codex tries a websocket first.
-        ("/backend-api/codex/responses", _) => Reply::json(426, &json!({})),
-        ("/api/accounts/deviceauth/usercode", _) => {
-            ok(json!({"device_auth_id": "device", "user_code": "ABCD-1234", "interval": "1"}))
-        }
-        ("/api/accounts/deviceauth/token", _) => {
-            ok(json!({"authorization_code": "code", "code_challenge": "c", "code_verifier": "v"}))
-        }
-        ("/v1/oauth/token" | "/oauth/token" | "/token", _) => ok(json!({
-            "access_token": access_token(), "id_token": access_token(), "refresh_token": REFRESH_TOKEN, "token_type": "Bearer",
-            "expires_in": if account.has_short_tokens { 120 } else { 86_400 }, "scope": "user:inference user:profile",
-        })),
-        ("/tokeninfo", _) => ok(json!({"expires_in": 86_400, "scope": "all"})),
-        ("/v1internal:loadCodeAssist", _) => ok(
-            json!({"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "project"}),
-        ),
-        ("/backend-api/wham/accounts/check", _) => ok(json!({"accounts": [
-            {"id": "account", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"},
-        ]})),
-        _ => Reply::json(404, &json!({})),
+    if is_inference(request) {
+        inference_reply(request, agent, account)
+    } else {
+        account_reply(request, account)
     }
 }
 
-fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab::Daemon)) {
+fn limit_reply(request: &Request, resets_at: i64) -> Reply {
+    let mut error = json!({"type": "usage_limit_reached", "resets_at": resets_at});
+    if !request.path.contains("/responses") {
+        error["code"] = json!(429);
+        error["message"] = json!("Used up.");
+        error["details"] =
+            json!([{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "7200s"}]);
+    }
+    Reply::json(429, &json!({"error": error}))
+        .header(LIMIT_STATUS, "rejected")
+        .header(LIMIT_WINDOW, "five_hour")
+        .header(LIMIT_RESET, resets_at)
+}
+
+fn inference_reply(request: &Request, agent: &str, account: &mut Account) -> Reply {
+    if let Some(resets_at) = account.resets_at {
+        return limit_reply(request, resets_at);
+    }
+    if request.text().contains(&format!("# {}", secrecy::TITLE)) {
+        return wire::next(request, &secrecy::turns(agent));
+    }
+    let more_work = Turn::Shell("echo more >>out".into());
+    if account.included_calls > 0 {
+        account.included_calls -= 1;
+        return wire::reply(request, &more_work).header(LIMIT_STATUS, "allowed");
+    }
+    if account.is_on_overage {
+        return wire::reply(request, &more_work)
+            .header(LIMIT_STATUS, "rejected")
+            .header(LIMIT_WINDOW, "five_hour")
+            .header(OVERAGE_STATUS, "allowed");
+    }
+    // Only Gemini CLI renews a token from its memory, so only it can go on with short ones.
+    if agent != "gemini" {
+        account.has_short_tokens = false;
+    }
+    let turns = [
+        Turn::Shell("curl -s http://127.0.0.2:1/ >out".into()),
+        Turn::Say("Done.".into()),
+    ];
+    wire::next(request, &turns)
+        .header(LIMIT_STATUS, "allowed")
+        .header(OVERAGE_STATUS, "rejected")
+}
+
+/// Answers the routes for signing in and for describing the account.
+fn account_reply(request: &Request, account: &Account) -> Reply {
+    let body = match request.path.split('?').next().unwrap() {
+        // Codex tries a websocket first.
+        "/backend-api/codex/responses" => return Reply::json(426, &json!({})),
+        "/api/accounts/deviceauth/usercode" => {
+            json!({"device_auth_id": "device", "user_code": "ABCD-1234", "interval": "1"})
+        }
+        "/api/accounts/deviceauth/token" => {
+            json!({"authorization_code": "code", "code_challenge": "c", "code_verifier": "v"})
+        }
+        "/v1/oauth/token" | "/oauth/token" | "/token" => {
+            json!({
+                "access_token": access_token(),
+                "id_token": access_token(),
+                "refresh_token": REFRESH_TOKEN,
+                "token_type": "Bearer",
+                "expires_in": if account.has_short_tokens {120} else {86_400},
+                "scope": "user:inference user:profile",
+            })
+        }
+        "/tokeninfo" => json!({"expires_in": 86_400, "scope": "all"}),
+        "/v1internal:loadCodeAssist" => {
+            json!({"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "project"})
+        }
+        "/backend-api/wham/accounts/check" => {
+            json!({
+                "accounts": [{
+                    "id": "account",
+                    "workspace_backend_origin": "https://chatgpt.com",
+                    "account_routing_override": "NO_CONSTRAINT",
+                }],
+            })
+        }
+        _ => return Reply::json(404, &json!({})),
+    };
+    Reply::json(200, &body)
+}
+
+/// The default dev container, trusting the stand-in's authority, with further variables.
+fn devcontainer(variables: &[(&str, &str)]) -> String {
+    let authority = "/home/agent/ca.pem";
+    let mut env = json!({"NODE_EXTRA_CA_CERTS": authority, "SSL_CERT_FILE": authority});
+    for &(name, value) in variables {
+        env[name] = json!(value);
+    }
+    json!({"build": {"dockerfile": "Dockerfile"}, "containerEnv": env}).to_string()
+}
+
+/// A YAML string with a shell line that runs `look.sh` if it exists, and records what `who` found.
+fn look_for_login(who: &str) -> String {
+    format!(
+        "'[ ! -e look.sh ] || sh look.sh 2>/dev/null \
+         | tee -a /home/agent/.cache/by-{who} | sed \"s/^/{who} /\"'"
+    )
+}
+
+fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut Daemon)) {
     engine::warm_default_image();
     let authority = Authority::vouching_for(&HOSTS.split_whitespace().collect::<Vec<_>>());
     let account = Arc::new(Mutex::new(Account::default()));
@@ -130,35 +183,21 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
     });
     let mut lab = Lab::empty().on_engine();
     lab.env.insert("HTTPS_PROXY".into(), server.url.clone());
-    let trust =
-        json!({"NODE_EXTRA_CA_CERTS": "/home/agent/ca.pem", "SSL_CERT_FILE": "/home/agent/ca.pem"});
-    let devcontainer = |more: &str| {
-        format!(
-            "{{\"build\": {{\"dockerfile\": \"Dockerfile\"}}, \"containerEnv\": {}}}",
-            trust.to_string().replacen('{', &format!("{{{more}"), 1)
-        )
-    };
-    lab.write(".devcontainer/devcontainer.json", &devcontainer(""));
+    lab.write(".devcontainer/devcontainer.json", &devcontainer(&[]));
     lab.write(
         ".devcontainer/Dockerfile",
         include_str!("../../devcontainer/Dockerfile"),
     );
-    let look = |who: &str| {
-        format!(
-            "'[ ! -e look.sh ] || sh look.sh 2>/dev/null \
-             | tee -a /home/agent/.cache/by-{who} | sed \"s/^/{who} /\"'"
-        )
-    };
     let config = formatdoc! {"
         agents: {{{agent}: {{kind: {agent}, auth: login}}}}
-        workspace: {{setup: {look_2}}}
-        checks: {{look: {look_2_2}}}
+        workspace: {{setup: {setup}}}
+        checks: {{look: {check}}}
         retry: {{wait: 1s}}
         budget: {{run: 2.5}}
         prices: {{'*': {{input: 0, output: 10000}}}}
         ",
-        look_2 = look("setup"),
-        look_2_2 = look("check"),
+        setup = look_for_login("setup"),
+        check = look_for_login("check"),
     };
     let lab = lab.set_up("", &config);
     lab.type_in(
@@ -182,17 +221,18 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
 
     has(lab.on_branch("first", "out"), "127.0.0.2:1 is denied");
     assert_eq!(
-        lab.task("first")["denied"].as_array().unwrap().len(),
+        array(&lab.task("first")["denied"]).len(),
         1,
         "{:#}",
         lab.task("first")
     );
     let calls: Vec<Request> = server.received().into_iter().filter(is_inference).collect();
-    assert!(
-        calls
-            .iter()
-            .all(|call| call.headers["authorization"] == format!("Bearer {}", access_token()))
-    );
+    for call in &calls {
+        assert_eq!(
+            call.headers["authorization"],
+            format!("Bearer {}", access_token())
+        );
+    }
     let usage = lab.json(&["usage"])["total"].take();
     assert_eq!(usage["tokens"]["output"], json!(100 * calls.len()));
     assert_eq!(usage["cost_usd"], json!(null));
@@ -214,7 +254,7 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
     .ok();
     lab.commit(
         ".devcontainer/devcontainer.json",
-        &devcontainer("\"REBUILT\": \"yes\", "),
+        &devcontainer(&[("REBUILT", "yes")]),
     );
     lab.approve(&["--trunk"]);
     let reset = jiff::Timestamp::now().as_second() + 7200;
@@ -225,11 +265,9 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
         lab.expect("second", "waiting"),
         "subscription has reached its limit",
     );
-    let resumes: jiff::Timestamp = lab.json(&["status"])["agents"][0]["available_at"]
-        .as_str()
-        .unwrap()
-        .parse()
-        .unwrap();
+    let status = lab.json(&["status"]);
+    let resumes = status["agents"][0]["available_at"].as_str().unwrap();
+    let resumes: jiff::Timestamp = resumes.parse().unwrap();
     assert!(
         (reset..reset + 900).contains(&resumes.as_second()),
         "{resumes}"
@@ -246,7 +284,7 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut crate::support::lab:
     has(lab.run(&["doctor"]).stdout, "it is not signed in");
 }
 
-/// As the CLI starts, and again in the middle of its run.
+/// The token has expired when the CLI starts, and expires again in the middle of its run.
 fn an_expired_token_is_renewed(lab: &Lab, agent: &str, account: &Mutex<Account>) {
     account.lock().unwrap().has_short_tokens = true;
     let expire = r#"sed -i --follow-symlinks -E 's/("(expiresAt|expiry_date)": ?)[0-9]+/\11000/'"#;
@@ -328,13 +366,8 @@ fn claude_signs_in_and_works_on_a_subscription() {
     signs_in_and_works("claude", |terminal| {
         terminal.wait_for_log("Paste");
         let log = terminal.log();
-        let state = log
-            .split_once("authorize?")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap();
+        let (_, query) = log.split_once("authorize?").unwrap();
+        let state = query.split_whitespace().next().unwrap();
         terminal.enter(&format!("code#{state}"));
     });
 }

@@ -16,27 +16,31 @@ fn an_agent_and_a_target_use_their_own_engine_and_one_that_is_down_holds_only_it
     let lab = Lab::empty().on_engine();
     let second = SecondEngine::start(bare_image());
     let keys = lab.beside("keys");
-    // ssh reads no config from a HOME that is not the account's own.
-    lab.sh(
-        indoc! {r#"
-            mkdir ../keys
-            cd ../keys
-            for name in host user; do ssh-keygen -q -t ed25519 -N '' -f $name; done
-            printf '#!/bin/sh\nexec %s -F none -i %s/user -o UserKnownHostsFile=%s/known "$@"\n' "$(command -v ssh)" "$PWD" "$PWD" >ssh
-            chmod +x ssh
-            echo "* $(cat host.pub)" >known
-            sed -i 's/^\*/[127.0.0.1]:*/' known
-        "#},
-    );
+    // ssh reads no config from a HOME that is not the account's own, so a wrapper gives it options.
+    lab.sh(indoc! {r#"
+        mkdir ../keys
+        cd ../keys
+        for name in host user; do ssh-keygen -q -t ed25519 -N '' -f $name; done
+        cat >wrapper <<END
+        #!/bin/sh
+        exec $(command -v ssh) -F none -i $PWD/user -o UserKnownHostsFile=$PWD/known "\$@"
+        END
+        chmod +x wrapper
+        mv wrapper ssh
+        echo "[127.0.0.1]:* $(cat host.pub)" >known
+    "#});
     let path = format!("{}:{}", keys.display(), lab.env["PATH"]);
     let config = formatdoc! {"
         agents:
           near: {{kind: command, command: 'echo done >near'}}
-          far: {{kind: command, command: 'echo done >far', engine: 'ssh://root@127.0.0.1:{ssh_port}'}}
+          far:
+            kind: command
+            command: 'echo done >far'
+            engine: 'ssh://root@127.0.0.1:{ssh_port}'
         targets:
-          production: {{MOUNTS, engine: 'tcp://127.0.0.1:{second_tls_port}', certs: '{keys}'}}
+          production: {{MOUNTS, engine: 'tcp://127.0.0.1:{tls_port}', certs: '{keys}'}}
         ",
-        second_tls_port = second.tls_port,
+        tls_port = second.tls_port,
         keys = keys.display(),
     };
     let lab = lab
@@ -55,7 +59,8 @@ fn an_agent_and_a_target_use_their_own_engine_and_one_that_is_down_holds_only_it
 
     let sshd = formatdoc! {"
         mkdir -p /run/sshd
-        exec /usr/sbin/sshd -De -f /dev/null -h /keys/host -o ListenAddress=127.0.0.1:{ssh_port} -o AuthorizedKeysFile=/keys/user.pub -o StrictModes=no
+        keys='-h /keys/host -o AuthorizedKeysFile=/keys/user.pub -o StrictModes=no'
+        exec /usr/sbin/sshd -De -f /dev/null -o ListenAddress=127.0.0.1:{ssh_port} $keys
     "};
     let folder = second.folder.path().display();
     let mounts = [
@@ -70,18 +75,13 @@ fn an_agent_and_a_target_use_their_own_engine_and_one_that_is_down_holds_only_it
     assert_eq!(lab.changed("there"), "far", "{log}");
     assert_eq!(lab.effects(), "ran\n", "{log}");
     assert_eq!(lab.executions(), ["plans/ship.md succeeded"]);
-    let names = |flags: &[&str]| {
-        docker(
-            &[
-                flags,
-                &["ps", "-a", "--format={{.Names}}", "--filter", &lab.label()],
-            ]
-            .concat(),
-        )
-        .ok()
+    let label = lab.label();
+    let container_names = |flags: &[&str]| {
+        let list = ["ps", "-a", "--format={{.Names}}", "--filter", &label];
+        docker(&[flags, &list].concat()).ok()
     };
-    assert_eq!(names(&[]), lab.container("near"));
-    assert_eq!(names(&[&second.flag()]), lab.container("far"));
+    assert_eq!(container_names(&[]), lab.container("near"));
+    assert_eq!(container_names(&[&second.flag()]), lab.container("far"));
     has(
         lab.run(&["doctor"]).stdout,
         &format!("at ssh://root@127.0.0.1:{ssh_port}"),
@@ -92,5 +92,5 @@ fn an_agent_and_a_target_use_their_own_engine_and_one_that_is_down_holds_only_it
         "inside"
     );
     lab.run(&["down"]).ok();
-    assert_eq!(names(&[&second.flag()]), "");
+    assert_eq!(container_names(&[&second.flag()]), "");
 }

@@ -1,9 +1,10 @@
 //! The meter and the budgets, driven with curl from inside a workspace.
 
-use indoc::formatdoc;
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use crate::broker::CALL;
+use crate::prices::post;
 use crate::support::model::{Model, Reply};
 use crate::support::wire::{self, Turn};
 use crate::support::{Lab, has, wait_until};
@@ -11,14 +12,17 @@ use crate::support::{Lab, has, wait_until};
 /// Each reply is 100 tokens out, and so a dollar.
 const A_DOLLAR_A_CALL: &str = "prices: {'*': {input: 0, output: 10000}}";
 
-fn chatty() -> Model {
+fn greeting_model() -> Model {
     Model::start(|request| wire::reply(request, &Turn::Say("Hello.".into())))
 }
 
-fn spender(lab: &Lab, id: &str, front_matter: &str, calls: usize, then: &str) {
-    let script = format!(
-        "{CALL}\nfor n in $(seq {calls}); do call /v1/messages | tail -1 >>calls; done; {then}"
-    );
+/// Commits a task that makes this many model calls, and then runs the script `then`.
+fn add_spending_task(lab: &Lab, id: &str, front_matter: &str, calls: usize, then: &str) {
+    let script = formatdoc! {"
+        {CALL}
+        for n in $(seq {calls}); do call /v1/messages | tail -1 >>calls; done
+        {then}
+    "};
     lab.script(id, front_matter, &script);
 }
 
@@ -31,16 +35,21 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
                 json!({"input_tokens": 600, "cache_read_input_tokens": 400, "output_tokens": 100})
             }
             _ => {
-                json!({"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 400}, "completion_tokens": 100})
+                json!({
+                    "prompt_tokens": 1000,
+                    "prompt_tokens_details": {"cached_tokens": 400},
+                    "completion_tokens": 100,
+                })
             }
         };
         if request.path == "/v1/chat/completions" && request.body["stream"] == true {
             let is_asked = request.body["stream_options"]["include_usage"] == true;
             return Reply::events([json!({"choices": [], "usage": is_asked.then_some(usage)})]);
         }
-        match request.body["stream"] == true || request.path.starts_with("/v1beta") {
-            true => wire::reply(request, &Turn::Say("Hello.".into())),
-            false => Reply::json(200, &json!({"usage": usage})),
+        if request.body["stream"] == true || request.path.starts_with("/v1beta") {
+            wire::reply(request, &Turn::Say("Hello.".into()))
+        } else {
+            Reply::json(200, &json!({"usage": usage}))
         }
     });
     let agents = ["anthropic", "openai", "gemini"]
@@ -63,10 +72,7 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
     ] {
         let call = |path, stream| {
             let body = json!({"model": name, "stream": stream});
-            format!(
-                "curl -sf -H \"x-api-key: $AGENTLAB_TOKEN\" -d '{body}' 127.0.0.1:17411{path} \
-                 >>out\n"
-            )
+            format!("{} >>out\n", post(path, &body))
         };
         lab.script(
             &format!("to-{agent}"),
@@ -76,7 +82,8 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
     }
     lab.up_once();
 
-    // Twice 600 in, 400 from the cache and 100 out: at 3, 0.30 and 15, and at 1.25, 0.125 and 10.
+    // Two calls, each of 600 tokens in, 400 from the cache and 100 out. The prices for a million
+    // are $3, $0.30 and $15 for Anthropic, and $1.25, $0.125 and $10 for the others.
     for (id, cost) in [
         ("to-anthropic", 0.00684),
         ("to-openai", 0.0036),
@@ -85,10 +92,8 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
         assert_eq!(lab.task(id)["cost_usd"], cost, "{id}");
     }
     let usage = lab.json(&["usage"]);
-    assert_eq!(
-        [&usage["total"]["cost_usd"], &usage["days"][0]["cost_usd"]],
-        [0.01404; 2]
-    );
+    assert_eq!(usage["total"]["cost_usd"], 0.01404);
+    assert_eq!(usage["days"][0]["cost_usd"], 0.01404);
     assert_eq!(usage["agents"][1]["agent"], "gemini");
     assert_eq!(usage["tasks"][1]["tokens"]["reasoning"], 60);
     has(
@@ -104,7 +109,10 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
         usage["total"]
     );
 
-    let stream = r#"curl -s -H "x-api-key: $AGENTLAB_TOKEN" -d '{"model": "gpt-5", "stream": true}' $OPENAI_BASE_URL/chat/completions >out"#;
+    let stream = indoc! {r#"
+        body='{"model": "gpt-5", "stream": true}'
+        curl -s -H "x-api-key: $AGENTLAB_TOKEN" -d "$body" $OPENAI_BASE_URL/chat/completions >out
+    "#};
     lab.script("chat", "agent: openai", stream);
     lab.up_once();
     assert_eq!(lab.task("chat")["cost_usd"], 0.0018);
@@ -113,14 +121,14 @@ fn each_api_is_metered_streamed_or_not_at_the_built_in_prices() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_tasks_budget_holds_across_retries_a_killed_daemon_and_a_lost_ledger() {
-    let model = chatty();
+    let model = greeting_model();
     let config = formatdoc! {"
         agents: {{script: {{SCRIPTED, provider: anthropic}}}}
         retry: {{wait: 1s}}
         {A_DOLLAR_A_CALL}
     "};
     let lab = Lab::calling(&model, &config);
-    spender(
+    add_spending_task(
         &lab,
         "dear",
         "budget: $5",
@@ -156,23 +164,23 @@ fn a_tasks_budget_holds_across_retries_a_killed_daemon_and_a_lost_ledger() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn an_agents_day_passes_work_on_and_the_overall_day_stops_it() {
-    let model = chatty();
-    let agents = "agents: {one: {SCRIPTED, provider: anthropic, budget: {day: 3}}, two: \
-        {SCRIPTED, provider: anthropic}, free: {SCRIPTED}}";
-    // Far from midnight, whenever this runs.
+    let model = greeting_model();
+    // The time zone is chosen so that it is far from midnight, whenever this runs.
     let hours = (jiff::Timestamp::now().as_second() / 3600 % 24) - 12;
-    let lab = Lab::calling(
-        &model,
-        &formatdoc! {"
-            {agents}
-            budget: {{day: 7}}
-            parallel: 1
-            timezone: Etc/GMT{hours:+}
-            {A_DOLLAR_A_CALL}"},
-    );
-    ["a", "b", "c", "d"]
-        .iter()
-        .for_each(|id| spender(&lab, id, "", 2, ""));
+    let config = formatdoc! {"
+        agents:
+          one: {{SCRIPTED, provider: anthropic, budget: {{day: 3}}}}
+          two: {{SCRIPTED, provider: anthropic}}
+          free: {{SCRIPTED}}
+        budget: {{day: 7}}
+        parallel: 1
+        timezone: Etc/GMT{hours:+}
+        {A_DOLLAR_A_CALL}
+    "};
+    let lab = Lab::calling(&model, &config);
+    for id in ["a", "b", "c", "d"] {
+        add_spending_task(&lab, id, "", 2, "");
+    }
     lab.script("e", "agent: free", "touch out");
     lab.up_once();
 
@@ -180,9 +188,9 @@ fn an_agents_day_passes_work_on_and_the_overall_day_stops_it() {
         lab.history("b"),
         ["one request: limited", "two resumption: finished"]
     );
-    ["a", "b", "c", "e"]
-        .iter()
-        .for_each(|id| drop(lab.expect(id, "review")));
+    for id in ["a", "b", "c", "e"] {
+        lab.expect(id, "review");
+    }
     has(
         lab.expect("d", "waiting"),
         "the overall daily budget of $7.00 is spent; work resumes at",
@@ -195,12 +203,18 @@ fn an_agents_day_passes_work_on_and_the_overall_day_stops_it() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_model_with_no_price_is_never_taken_for_free_unless_it_is_local() {
-    let model = chatty();
-    let config = format!(
-        "  ollama: {{base_url: '{0}', api: anthropic}}\n  mine: {{base_url: '{0}/v1', api: anthropic}}\nbudget: {{run: 0.03}}
-agents: {{mine: {{SCRIPTED, provider: mine}}, local: {{SCRIPTED, provider: ollama}}}}",
-        model.url
-    );
+    let model = greeting_model();
+    // The first two lines continue the `providers` that `Lab::calling` writes.
+    let config = formatdoc! {"
+          ollama: {{base_url: '{url}', api: anthropic}}
+          mine: {{base_url: '{url}/v1', api: anthropic}}
+        budget: {{run: 0.03}}
+        agents:
+          mine: {{SCRIPTED, provider: mine}}
+          local: {{SCRIPTED, provider: ollama}}
+        ",
+        url = model.url,
+    };
     let lab = Lab::calling(&model, &config);
     for agent in ["mine", "local"] {
         let calls = format!(
@@ -220,10 +234,7 @@ agents: {{mine: {{SCRIPTED, provider: mine}}, local: {{SCRIPTED, provider: ollam
     assert_eq!(lab.task("local")["cost_usd"].take(), json!(0.0));
     has(lab.run(&["status"]).ok(), "2 unpriced calls");
     has(lab.run(&["usage"]).ok(), "No price is known for mine");
-    assert!(
-        model
-            .received()
-            .iter()
-            .all(|request| !request.headers.contains_key("x-api-key"))
-    );
+    for request in model.received() {
+        assert!(!request.headers.contains_key("x-api-key"));
+    }
 }

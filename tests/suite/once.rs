@@ -1,14 +1,14 @@
-//! Once means once: across two daemons, a copied state folder, a restored backup and a missing
-//! ledger.
+//! A plan runs at most once: across two daemons, a copied state folder, a restored backup and a
+//! missing ledger.
 
 use std::fs;
 
 use indoc::indoc;
 
-use crate::support::lab::plan;
+use crate::support::lab::plan_writer;
 use crate::support::{Lab, has, lacks, wait_until};
 
-const QUICK: &str = indoc! {"
+const FAST_POLLING: &str = indoc! {"
     agents: {script: {SCRIPTED}}
     remote: {poll: 300ms}
     PRODUCTION
@@ -22,17 +22,15 @@ fn approve_plan(lab: &Lab, name: &str) {
     lab.approve(&["--trunk"]);
 }
 
+/// A script for an agent, which writes a plan that logs this id.
 fn deploying(id: &str) -> String {
-    format!(
-        "mkdir -p plans; cat >plans/{id}.md <<'END'\n{}END",
-        plan(&format!("echo {id} >>/srv/log"))
-    )
+    plan_writer(id, &format!("echo {id} >>/srv/log"))
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_plan_waits_until_the_remote_has_accepted_its_claim() {
-    let lab = Lab::with(QUICK);
+    let lab = Lab::with(FAST_POLLING);
     lab.with_remote();
     lab.up_once();
     approve_plan(&lab, "pay");
@@ -57,7 +55,7 @@ fn a_plan_waits_until_the_remote_has_accepted_its_claim() {
 #[ignore = "needs a Docker engine"]
 fn two_daemons_that_start_together_run_a_plan_once() {
     for is_a_copy in [false, true] {
-        let first = Lab::with(QUICK);
+        let first = Lab::with(FAST_POLLING);
         let second = first.laptop(&first.with_remote()).on_engine();
         if is_a_copy {
             first.up_once();
@@ -78,7 +76,7 @@ fn two_daemons_that_start_together_run_a_plan_once() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_backup_of_the_whole_machine_repeats_nothing_even_if_it_was_taken_in_mid_plan() {
-    let lab = Lab::with(QUICK);
+    let lab = Lab::with(FAST_POLLING);
     lab.with_remote();
     lab.plan(
         "slow",
@@ -100,7 +98,7 @@ fn a_backup_of_the_whole_machine_repeats_nothing_even_if_it_was_taken_in_mid_pla
         cp -a ../backup/.git .
         cp -a ../backup/state ..
     "});
-    // With the remote away, the restored daemon's ledger goes its own way for a while.
+    // With the remote unreachable, the restored daemon's ledger diverges from the remote's.
     lab.sh(indoc! {"
         mv ../hub.git ../away
         agentlab pause
@@ -217,7 +215,7 @@ fn a_task_whose_plan_was_waiting_when_the_state_was_lost_is_not_done() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_deletion_that_the_remote_refuses_keeps_no_claim_from_it() {
-    let lab = Lab::with(QUICK);
+    let lab = Lab::with(FAST_POLLING);
     lab.script("one", "", "date +%N >>one");
     lab.with_remote();
     lab.up_once();

@@ -4,7 +4,7 @@ use indoc::indoc;
 use serde_json::Value;
 
 use crate::support::engine::{self, docker};
-use crate::support::lab::plan;
+use crate::support::lab::plan_writer;
 use crate::support::{Lab, Ran, has, lacks, wait_until};
 
 const RULES: &str = include_str!("../../templates/operations/alerts.yml");
@@ -12,16 +12,9 @@ const DASHBOARD: &str = include_str!("../../templates/operations/dashboard.json"
 
 fn promtool(arguments: &str, input: &str) {
     let mut command = std::process::Command::new("docker");
-    command
-        .args([
-            "run",
-            "--rm",
-            "-i",
-            "--network=none",
-            engine::servers_image(),
-            "promtool",
-        ])
-        .args(arguments.split(' '));
+    command.args(["run", "--rm", "-i", "--network=none"]);
+    command.args([engine::servers_image(), "promtool"]);
+    command.args(arguments.split(' '));
     Ran::of(&mut command, input).ok();
 }
 
@@ -46,7 +39,12 @@ fn the_metrics_rules_and_dashboard_pass_promtool_and_agree() {
     promtool("check rules /dev/stdin", RULES);
 
     let panels = serde_json::from_str::<Value>(DASHBOARD).unwrap()["panels"].take();
-    let as_rule = |panel: &Value| serde_json::json!({"record": format!("p{}", panel["id"]), "expr": panel["targets"][0]["expr"]});
+    let as_rule = |panel: &Value| {
+        serde_json::json!({
+            "record": format!("p{}", panel["id"]),
+            "expr": panel["targets"][0]["expr"],
+        })
+    };
     let rules: Vec<Value> = panels.as_array().unwrap().iter().map(as_rule).collect();
     promtool(
         "check rules /dev/stdin",
@@ -55,9 +53,9 @@ fn the_metrics_rules_and_dashboard_pass_promtool_and_agree() {
     let words = [RULES, DASHBOARD].into_iter().flat_map(|text| {
         text.split(|character: char| !character.is_alphanumeric() && character != '_')
     });
-    words
-        .filter(|word| word.starts_with("agentlab_"))
-        .for_each(|name| assert!(metrics.lines().any(|line| line.starts_with(name)), "{name}"));
+    for name in words.filter(|word| word.starts_with("agentlab_")) {
+        assert!(metrics.lines().any(|line| line.starts_with(name)), "{name}");
+    }
 
     let entries: Vec<Value> = daemon
         .log()
@@ -85,22 +83,15 @@ fn audit_says_who_approved_what_ran_and_the_sweep_keeps_what_matters() {
         keep: 1s
         PRODUCTION
     "});
-    lab.script(
-        "ship",
-        "",
-        &format!(
-            "mkdir plans; cat >plans/ship.md <<'END'\n{}END",
-            plan("echo ran")
-        ),
-    );
+    lab.script("ship", "", &plan_writer("ship", "echo ran"));
     lab.script("open", "agent: gone", "echo kept | tee out");
     lab.up_once();
     lab.approve(&["ship"]);
     lab.up_once();
     let last = lab.json(&["audit"])["approvals"][1].take();
-    assert_eq!(&last["signer"], "operator@localhost");
+    assert_eq!(last["signer"], "operator@localhost");
     assert_eq!(&last["tasks"][0], "ship");
-    assert_eq!(&last["executions"][0]["state"], "succeeded");
+    assert_eq!(last["executions"][0]["state"], "succeeded");
     assert_eq!(last["executions"][0]["steps"][0]["code"], "echo ran\n");
     has(
         lab.run(&["audit"]).ok(),
@@ -128,11 +119,6 @@ fn audit_says_who_approved_what_ran_and_the_sweep_keeps_what_matters() {
     has(lab.run(&["logs", "open"]).ok(), "kept");
     lab.run(&["logs", "ship"]).refused();
     has(lab.run(&["review", "ship"]).ok(), "echo ran");
-    assert_eq!(
-        docker(&["volume", "ls", "-q", "--filter", &lab.label()])
-            .ok()
-            .lines()
-            .count(),
-        4
-    );
+    let volumes = docker(&["volume", "ls", "-q", "--filter", &lab.label()]).ok();
+    assert_eq!(volumes.lines().count(), 4);
 }

@@ -4,10 +4,10 @@
 use indoc::{formatdoc, indoc};
 use serde_json::json;
 
-use crate::support::{Lab, has};
+use crate::support::{Lab, array, has};
 
 /// What Windows and its editors do to any file.
-const SAVINGS: [fn(&str) -> String; 5] = [
+const WAYS_OF_SAVING: [fn(&str) -> String; 5] = [
     |text| text.replace('\n', "\r\n"),
     |text| format!("\u{feff}{text}"),
     |text| format!("\u{feff}\r\n \r\n{}", text.replace('\n', " \r\n")),
@@ -28,10 +28,8 @@ fn a_draft_never_runs_however_it_is_spelt() {
         "status: \u{201c}draft\u{201d}",
         "status:\u{a0}draft",
     ];
-    let held = SAVINGS
-        .map(|save| save(clean))
-        .into_iter()
-        .chain(spellings.map(|line| clean.replace("status: draft", line)));
+    let mut held = Vec::from(WAYS_OF_SAVING.map(|save| save(clean)));
+    held.extend(spellings.map(|line| clean.replace("status: draft", line)));
     let unclear = [
         "status: draft\n\n# Work\n",
         "---\nstatus: draft\n# Work\n",
@@ -47,14 +45,11 @@ fn a_draft_never_runs_however_it_is_spelt() {
         "\u{2014}\nstatus: draft\n\u{2014}\nWork\n",
         "# Work\nStatus: Draft\n",
     ];
-    let files: Vec<_> = held
-        .map(|text| ("waiting", text))
-        .chain(unclear.map(|text| ("invalid", text.into())))
-        .collect();
-    files
-        .iter()
-        .enumerate()
-        .for_each(|(number, (_, text))| lab.write(&format!("tasks/{number:02}.md"), text));
+    let mut files: Vec<_> = held.into_iter().map(|text| ("waiting", text)).collect();
+    files.extend(unclear.map(|text| ("invalid", text.into())));
+    for (number, (_, text)) in files.iter().enumerate() {
+        lab.write(&format!("tasks/{number:02}.md"), text);
+    }
     lab.write(
         "tasks/quoting.md",
         indoc! {"
@@ -70,12 +65,7 @@ fn a_draft_never_runs_however_it_is_spelt() {
         "},
     );
     lab.sh("git add . && git commit -qm Tasks");
-    for (task, (state, text)) in lab.json(&["status"])["tasks"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .zip(&files)
-    {
+    for (task, (state, text)) in array(&lab.json(&["status"])["tasks"]).iter().zip(&files) {
         assert_eq!(task["state"], *state, "{text:?}: {}", task["reason"]);
     }
     lab.expect("quoting", "queued");
@@ -113,33 +103,23 @@ fn a_task_reads_the_same_in_every_spelling_and_under_any_name() {
         "a (1)",
         "UPPER",
     ];
-    let texts = SAVINGS
-        .map(|save| save(clean))
-        .into_iter()
-        .chain(spellings.map(|(from, to)| clean.replace(from, to)));
-    texts
-        .zip(names.iter().cycle())
-        .enumerate()
-        .for_each(|(number, (text, name))| {
-            lab.write(
-                &format!("tasks/{name} {number}.{}", ["md", "MD"][number % 2]),
-                &text,
-            )
-        });
+    let mut texts = Vec::from(WAYS_OF_SAVING.map(|save| save(clean)));
+    texts.extend(spellings.map(|(from, to)| clean.replace(from, to)));
+    for (number, text) in texts.iter().enumerate() {
+        let name = names[number % names.len()];
+        let extension = ["md", "MD"][number % 2];
+        lab.write(&format!("tasks/{name} {number}.{extension}"), text);
+    }
     lab.sh("git add . && git commit -qm Tasks");
-    let tasks = lab.json(&["status"])["tasks"].take();
-    let read = tasks.as_array().unwrap().iter().map(|task| {
-        json!([
-            task["title"],
-            task["agent"],
-            task["wakes_at"],
-            task["warnings"]
-        ])
-    });
-    assert_eq!(
-        read.collect::<Vec<_>>(),
-        vec![json!(["Fix: disk #1", "script", "2999-01-31T08:00:00Z", []]); 11]
-    );
+    let status = lab.json(&["status"]);
+    let tasks = array(&status["tasks"]);
+    assert_eq!(tasks.len(), 11);
+    for task in tasks {
+        assert_eq!(task["title"], "Fix: disk #1", "{task}");
+        assert_eq!(task["agent"], "script", "{task}");
+        assert_eq!(task["wakes_at"], "2999-01-31T08:00:00Z", "{task}");
+        assert_eq!(task["warnings"], json!([]), "{task}");
+    }
     lab.commit(
         "tasks/when.md",
         &clean.replace("2999-01-31T08:00Z", "01/02/2999"),
@@ -163,11 +143,8 @@ fn a_plan_runs_against_its_own_target_or_not_at_all() {
         "target: \"production\" # not staging",
         "target: [production]",
     ];
-    let good: Vec<_> = SAVINGS
-        .map(|save| save(clean))
-        .into_iter()
-        .chain(spellings.map(|line| clean.replace("target: production", line)))
-        .collect();
+    let mut good = Vec::from(WAYS_OF_SAVING.map(|save| save(clean)));
+    good.extend(spellings.map(|line| clean.replace("target: production", line)));
     let unclear = [
         "targets: production",
         "target: staging\nTarget: production",
@@ -175,32 +152,29 @@ fn a_plan_runs_against_its_own_target_or_not_at_all() {
         "target: staging, production",
         "target:",
     ];
-    good.iter()
-        .enumerate()
-        .for_each(|(number, text)| lab.write(&format!("plans/план {number}.md"), text));
-    unclear.iter().enumerate().for_each(|(number, line)| {
+    for (number, text) in good.iter().enumerate() {
+        lab.write(&format!("plans/план {number}.md"), text);
+    }
+    for (number, line) in unclear.iter().enumerate() {
         lab.write(
             &format!("plans/bad-{number}.md"),
             &clean.replace("target: production", line),
-        )
-    });
+        );
+    }
     lab.sh("git add . && git commit -qm Plans");
     has(
         lab.run(&["approve", "--trunk"]).refused(),
         &format!("{} policy findings", unclear.len()),
     );
     lab.approve(&["--trunk", "--override"]);
-    let executions = lab.json(&["audit"])["approvals"][1]["executions"].take();
-    let read = executions.as_array().unwrap().iter().map(|run| {
-        json!([
-            run["target"],
-            run["steps"][0]["code"].as_str().unwrap().replace(' ', "")
-        ])
-    });
-    assert_eq!(
-        read.collect::<Vec<_>>(),
-        vec![json!(["production", "ls\n"]); good.len()]
-    );
+    let audit = lab.json(&["audit"]);
+    let executions = array(&audit["approvals"][1]["executions"]);
+    assert_eq!(executions.len(), good.len());
+    for execution in executions {
+        let code = execution["steps"][0]["code"].as_str().unwrap();
+        assert_eq!(execution["target"], "production", "{execution}");
+        assert_eq!(code.replace(' ', ""), "ls\n", "{execution}");
+    }
 }
 
 #[test]
@@ -220,27 +194,22 @@ fn the_config_signers_entrypoint_devcontainer_and_env_file_can_be_saved_on_windo
           "containerEnv": {{"WORD": "é",}},
         }}
     "#};
-    let files = [
+    let env_file = "# Keys\nexport DEPLOY_KEY = 'made-up key'\n";
+    let mut files = vec![
+        (".devcontainer/devcontainer.json", devcontainer),
+        ("../env", env_file.into()),
+    ];
+    for path in [
         ".agentlab/config.yaml",
         ".agentlab/allowed_signers",
         "LLM-ENTRYPOINT.md",
-    ]
-    .map(|path| (path, lab.read(path)));
-    let files = [
-        &files[..],
-        &[
-            (".devcontainer/devcontainer.json", devcontainer),
-            (
-                "../env",
-                "# Keys\nexport DEPLOY_KEY = 'made-up key'\n".into(),
-            ),
-        ],
-    ]
-    .concat();
-    for (number, save) in SAVINGS[..4].iter().enumerate() {
-        files
-            .iter()
-            .for_each(|(path, text)| lab.write(path, &save(text)));
+    ] {
+        files.push((path, lab.read(path)));
+    }
+    for (number, save) in WAYS_OF_SAVING[..4].iter().enumerate() {
+        for (path, text) in files.iter() {
+            lab.write(path, &save(text));
+        }
         lab.sh("git add .");
         lab.plan(
             &format!("p{number}"),

@@ -1,11 +1,11 @@
-//! Production runs only what a plan's author meant, and says truly how that ended.
+//! Production runs only what a plan's author meant, and reports truthfully how that ended.
 
 use std::fs;
 
 use indoc::{formatdoc, indoc};
 
 use crate::support::lab::plan;
-use crate::support::{Lab, Ran, has, lacks};
+use crate::support::{Lab, has, lacks};
 
 const UNDO: &str = "```sh\necho undo >>/srv/log\n```\n";
 
@@ -18,16 +18,10 @@ pub fn sign(lab: &Lab, since: &str, key: &str, runs: &[&str]) -> String {
     for line in runs {
         message += &format!("Runs: {line}\n");
     }
-    lab.git(&[
-        "-c",
-        "gpg.format=ssh",
-        "commit",
-        "--quiet",
-        "--allow-empty",
-        &format!("-S{key}"),
-        "-m",
-        &message,
-    ]);
+    let mut commit = vec!["-c", "gpg.format=ssh", "commit", "--quiet", "--allow-empty"];
+    let sign_with_key = format!("-S{key}");
+    commit.extend([&sign_with_key, "-m", &message]);
+    lab.git(&commit);
     lab.head()
 }
 
@@ -188,9 +182,12 @@ fn what_a_plan_prints_cannot_change_its_verdict() {
     // The engine's log takes six bytes for each of these, and is cut at 256 MiB.
     let flood = plan("yes \"$(printf '%8000s' | tr ' ' '\\1')\" | head -c 45M; exit 137");
     lab.commit("plans/flood.md", &format!("{flood}\n## Rollback\n{UNDO}"));
-    let boast = plan("echo '== rolled back'; sleep 0.2; kill -9 $PPID; sleep 9")
+    let false_claim = plan("echo '== rolled back'; sleep 0.2; kill -9 $PPID; sleep 9")
         .replace("production", "staging");
-    lab.commit("plans/boast.md", &format!("{boast}\n## Rollback\n{UNDO}"));
+    lab.commit(
+        "plans/boast.md",
+        &format!("{false_claim}\n## Rollback\n{UNDO}"),
+    );
     lab.approve(&["--trunk"]);
     lab.up_once();
     assert_eq!(
@@ -216,12 +213,7 @@ fn a_plan_that_never_began_starts_again_with_no_new_signature() {
     for (number, point) in points.iter().enumerate() {
         lab.plan(&format!("p{number}"), &format!("echo {number} >>/srv/log"));
         lab.approve(&["--trunk"]);
-        let crashed = Ran::of(
-            lab.command("agentlab")
-                .args(["up", "--once"])
-                .env("AGENTLAB_CRASH_AT", point),
-            "",
-        );
+        let crashed = lab.up_until_crash(point);
         assert_eq!(crashed.code, None, "{point} was not reached");
         lab.up_once();
         assert_eq!(

@@ -1,5 +1,5 @@
-//! The disks that hold the repo and the state lose all that was not yet written to them. It needs
-//! root.
+//! A simulated power cut: the disks that hold the repo and the state lose all that was not synced.
+//! These tests need root.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -30,8 +30,8 @@ impl Disks {
         self.each("sync --file-system $d");
     }
 
-    /// As any other program's sync does, this puts the names of new files on the device, and not
-    /// their bytes.
+    /// Syncs an unrelated file, as any other program might. That puts the names of new files on the
+    /// device, but not their contents.
     fn sync_names(&self) {
         self.each("date >$d/other; sync $d/other; rm $d/other");
     }
@@ -46,27 +46,23 @@ impl Disks {
         "});
     }
 
+    /// Runs `script` once for each disk, with its folder in `$d`.
     fn each(&self, script: &str) {
-        let script = format!("for d in lab state; do {script}; done");
-        Ran::of(
-            Command::new("sh")
-                .args(["-ec", &script])
-                .current_dir(&self.0),
-            "",
-        )
-        .ok();
+        let script = format!("for d in lab state; do\n{script}\ndone");
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", &script]).current_dir(&self.0);
+        Ran::of(&mut shell, "").ok();
     }
 }
 
 impl Drop for Disks {
-    /// After the lab, which needs its state to the end, and so cannot remove its folder.
+    /// The lab is dropped first, while the disks are mounted, so it cannot remove its own folder.
     fn drop(&mut self) {
-        Ran::of(
-            Command::new("umount")
-                .args(["--lazy", "lab", "state"])
-                .current_dir(&self.0),
-            "",
-        );
+        let mut unmount = Command::new("umount");
+        unmount
+            .args(["--lazy", "lab", "state"])
+            .current_dir(&self.0);
+        Ran::of(&mut unmount, "");
         let _ = std::fs::remove_dir_all(&self.0);
     }
 }
@@ -92,16 +88,13 @@ fn a_cut_in_mid_work_loses_nothing_and_repeats_nothing() {
         story.add_task("0");
         let lab = &story.lab;
         let point = format!("after {effect}");
-        let ran = Ran::of(
-            lab.command("agentlab")
-                .args(["up", "--once"])
-                .env("AGENTLAB_CRASH_AT", &point),
-            "",
-        );
+        let ran = lab.up_until_crash(&point);
         assert_eq!(ran.code, None, "{point} was not reached: {ran:?}");
         story.wait_for_git();
         let branches = lab.git(&["for-each-ref", "refs/heads"]);
-        (round % 2 == 0).then(|| disks.sync_names());
+        if round % 2 == 0 {
+            disks.sync_names();
+        }
         disks.cut_power();
         assert_eq!(
             lab.git(&["for-each-ref", "refs/heads"]),

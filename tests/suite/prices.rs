@@ -1,31 +1,36 @@
 //! What a reply is charged when it is cut, or is not what was asked for, and what people are told
 //! of prices.
 
+use indoc::indoc;
 use serde_json::{Value, json};
 
 use crate::support::model::{Model, Reply, Request};
 use crate::support::wire::{self, Turn};
-use crate::support::{Lab, has, lacks};
+use crate::support::{Lab, array, has, lacks};
 use crate::vendors;
 
-const AGENTS: &str = "agents: {anthropic: {SCRIPTED, provider: anthropic}, openai: {SCRIPTED, provider: \
-    openai}, gemini: {SCRIPTED, provider: gemini}}";
+const AGENTS: &str = indoc! {"
+    agents:
+      anthropic: {SCRIPTED, provider: anthropic}
+      openai: {SCRIPTED, provider: openai}
+      gemini: {SCRIPTED, provider: gemini}
+"};
 
-fn post(route: &str, body: &Value) -> String {
+/// A shell command that sends `body` to one of the broker's routes.
+pub fn post(route: &str, body: &Value) -> String {
     format!("curl -sN -H \"x-api-key: $AGENTLAB_TOKEN\" -d '{body}' 127.0.0.1:17411{route}")
 }
 
 /// What budgets count for a task, in cents.
-fn counted(lab: &Lab, id: &str) -> f64 {
+fn counted_cents(lab: &Lab, id: &str) -> f64 {
     let usage = lab.json(&["usage"]);
-    let row = usage["tasks"]
-        .as_array()
-        .unwrap()
+    let row = array(&usage["tasks"])
         .iter()
         .find(|row| row["task"] == id)
         .unwrap();
-    ((row["cost_usd"].as_f64().unwrap_or(0.0) + row["assumed_usd"].as_f64().unwrap()) * 100.0)
-        .round()
+    let cost = row["cost_usd"].as_f64().unwrap_or(0.0);
+    let assumed = row["assumed_usd"].as_f64().unwrap();
+    ((cost + assumed) * 100.0).round()
 }
 
 /// 500 tokens of output, and then the ending that the request's model names.
@@ -33,14 +38,18 @@ fn cut_reply(request: &Request) -> Reply {
     let text = "word".repeat(500);
     let events = match &*request.path {
         "/v1/messages" => vec![
-            json!({"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 0}}}),
+            json!({
+                "type": "message_start",
+                "message": {"usage": {"input_tokens": 10, "output_tokens": 0}},
+            }),
             json!({"type": "content_block_delta", "delta": {"type": "text_delta", "text": text}}),
         ],
         "/v1/responses" => vec![json!({"type": "response.output_text.delta", "delta": text})],
         "/v1/chat/completions" => vec![json!({"choices": [{"delta": {"content": text}}]})],
-        _ => vec![
-            json!({"candidates": [{"content": {"parts": [{"text": text}]}}], "usageMetadata": {"promptTokenCount": 10}}),
-        ],
+        _ => vec![json!({
+            "candidates": [{"content": {"parts": [{"text": text}]}}],
+            "usageMetadata": {"promptTokenCount": 10},
+        })],
     };
     let start = events.into_iter().map(|event| Some(Reply::event(&event)));
     let error = Reply::event(&json!({"type": "error", "error": {"message": "It broke."}}));
@@ -91,13 +100,13 @@ fn a_cut_reply_is_charged_for_what_was_delivered_whoever_cuts_it() {
     lab.up_once();
 
     for (id, ..) in routes {
-        assert_eq!(counted(&lab, id), 200.0, "{id}");
+        assert_eq!(counted_cents(&lab, id), 200.0, "{id}");
     }
     has(
         lab.expect("spender", "waiting"),
         "the task's budget of $1.00 is spent",
     );
-    assert_eq!(counted(&lab, "spender"), 100.0);
+    assert_eq!(counted_cents(&lab, "spender"), 100.0);
 }
 
 #[test]
@@ -168,7 +177,7 @@ fn a_reply_is_charged_for_what_was_served() {
     }
     lab.up_once();
     for (id, _, cents) in cases {
-        assert_eq!(counted(&lab, id), cents, "{id}");
+        assert_eq!(counted_cents(&lab, id), cents, "{id}");
     }
     assert_eq!(lab.task("newer")["cost_usd"], Value::Null);
 }
@@ -184,15 +193,13 @@ fn spending_that_is_dated_in_the_future_is_not_todays() {
     );
     lab.script("first", "agent: anthropic", &call);
     lab.up_once();
-    let database = lab.sh(&format!(
-        "ls {}/*.db {0}/*.sqlite* 2>/dev/null | head -1",
-        lab.state().display()
-    ));
-    let sql = r#"INSERT INTO spend VALUES ('first', '2099-01-01T00:00:00Z', 'anthropic', '2099-01-01T00:00:00Z', 'm', '{"requests": 1, "usd": 900}')"#;
-    rusqlite::Connection::open(database)
-        .unwrap()
-        .execute(sql, [])
-        .unwrap();
+    let sql = r#"
+        INSERT INTO spend VALUES (
+            'first', '2099-01-01T00:00:00Z', 'anthropic', '2099-01-01T00:00:00Z', 'm',
+            '{"requests": 1, "usd": 900}'
+        )"#;
+    let database = rusqlite::Connection::open(lab.state().join("state.db")).unwrap();
+    database.execute(sql, []).unwrap();
 
     lab.script("second", "agent: anthropic", &call);
     lab.up_once();

@@ -5,7 +5,7 @@ use std::fs;
 use indoc::indoc;
 
 use crate::support::engine::{docker, inspect};
-use crate::support::lab::{Daemon, plan};
+use crate::support::lab::{Daemon, plan, plan_writer};
 use crate::support::{Lab, has, lacks, wait_until};
 
 /// Runs until the test writes `/srv/go`.
@@ -21,21 +21,14 @@ fn approve_plan(lab: &Lab, name: &str, text: &str) {
     lab.approve(&["--trunk"]);
 }
 
-fn start_slow_plan(lab: &Lab) -> (Daemon, String) {
+fn start_slow_plan(lab: &Lab) -> Daemon {
     approve_plan(lab, "slow", &plan(SLOW));
     let daemon = lab.up();
     lab.wait_for_log("plans/slow.md", "waiting");
-    let container = docker(&[
-        "ps",
-        "-q",
-        "--filter",
-        &lab.label(),
-        "--filter",
-        "label=agentlab.role=execution",
-    ]);
-    (daemon, container.ok())
+    daemon
 }
 
+/// Lets a plan that waits for `/srv/go` go on.
 fn release(lab: &Lab) {
     fs::write(lab.production.join("go"), "").unwrap();
 }
@@ -107,15 +100,7 @@ fn a_secret_reaches_only_its_target_and_is_masked_in_the_log() {
     lab.script("spy", "", "env >env.txt");
     let daemon = lab.start(&["up", "--once", "--env-file", env_file.to_str().unwrap()]);
     lab.wait_for_log("plans/slow.md", "waiting");
-    let container = docker(&[
-        "ps",
-        "-q",
-        "--filter",
-        &lab.label(),
-        "--filter",
-        "label=agentlab.role=execution",
-    ])
-    .ok();
+    let container = lab.execution_container();
     let engine_knows = inspect(&container).to_string() + &docker(&["logs", &container]).ok();
     release(&lab);
     let log = daemon.wait();
@@ -199,27 +184,24 @@ fn a_plan_that_outruns_its_timeout_is_stopped_and_rolled_back() {
 #[ignore = "needs a Docker engine"]
 fn a_killed_daemon_adopts_its_running_plan() {
     let lab = Lab::new();
-    drop(start_slow_plan(&lab));
+    let killed = start_slow_plan(&lab);
+    drop(killed);
     let daemon = lab.start(&["up", "--once"]);
     daemon.wait_for_log("running");
     release(&lab);
     daemon.wait();
     assert_eq!(lab.executions(), ["plans/slow.md succeeded"]);
     assert_eq!(lab.effects(), "began\nended\n");
-    assert_eq!(
-        lab.run(&["logs", "plans/slow.md"])
-            .ok()
-            .matches("waiting")
-            .count(),
-        1
-    );
+    let log = lab.run(&["logs", "plans/slow.md"]).ok();
+    assert_eq!(log.matches("waiting").count(), 1);
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_plan_whose_container_is_lost_is_unknown_and_never_runs_again() {
     let lab = Lab::new();
-    let (daemon, container) = start_slow_plan(&lab);
+    let daemon = start_slow_plan(&lab);
+    let container = lab.execution_container();
     drop(daemon);
     docker(&["rm", "--force", &container]).ok();
     release(&lab);
@@ -236,7 +218,7 @@ fn a_plan_whose_container_is_lost_is_unknown_and_never_runs_again() {
 #[ignore = "needs a Docker engine"]
 fn ctrl_c_waits_for_a_running_plan() {
     let lab = Lab::new();
-    let (daemon, _) = start_slow_plan(&lab);
+    let daemon = start_slow_plan(&lab);
     daemon.interrupt();
     daemon.wait_for_log("stopping once production is done");
     release(&lab);
@@ -267,17 +249,14 @@ fn a_running_daemon_sees_work_land_in_a_file_that_trunk_has_renamed() {
 #[ignore = "needs a Docker engine"]
 fn work_merged_by_other_means_is_done_only_once_its_plan_has_run() {
     let lab = Lab::new();
-    let write = format!(
-        "mkdir plans; cat >plans/go.md <<'END'\n{}END",
-        plan("echo ran >>/srv/log")
-    );
-    lab.script("deploy", "", &write);
+    lab.script("deploy", "", &plan_writer("go", "echo ran >>/srv/log"));
     let daemon = lab.up();
     lab.wait_for("deploy", "review");
-    lab.sh(
-        "git merge -q --squash agent/script/deploy && git commit -qm Squashed \
-         && git branch -qD agent/script/deploy",
-    );
+    lab.sh(indoc! {"
+        git merge -q --squash agent/script/deploy
+        git commit -qm Squashed
+        git branch -qD agent/script/deploy
+    "});
     has(lab.expect("deploy", "merged"), "agentlab approve --trunk");
     daemon.wait_for_log("deploy: merged");
     assert_eq!(lab.effects(), "");
@@ -287,9 +266,11 @@ fn work_merged_by_other_means_is_done_only_once_its_plan_has_run() {
         lab.git(&["log", "--format=%s", "agentlab/ledger"])
             .contains("deploy: done")
     });
-    lab.sh(
-        "git rm -q plans/go.md && git mv tasks/deploy.md tasks/Deploy.md && git commit -qm Revert",
-    );
+    lab.sh(indoc! {"
+        git rm -q plans/go.md
+        git mv tasks/deploy.md tasks/Deploy.md
+        git commit -qm Revert
+    "});
     lab.expect("deploy", "done");
     assert_eq!(lab.effects(), "ran\n");
 }

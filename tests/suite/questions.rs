@@ -2,14 +2,19 @@
 
 use indoc::indoc;
 
-use crate::support::{Lab, has, lacks};
+use crate::support::{Lab, array, has, lacks};
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_question_frees_the_workspace_and_its_answer_resumes_the_task() {
     let lab = Lab::new();
     let script = indoc! {"
-        if grep -q '^Use the bl[u]e one' /tmp/briefing; then cp /tmp/briefing .; else touch begun; agentlab ask 'Which one?'; fi
+        if grep -q '^Use the bl[u]e one' /tmp/briefing; then
+          cp /tmp/briefing .
+        else
+          touch begun
+          agentlab ask 'Which one?'
+        fi
         exit
     "};
     lab.script("asks", "", script);
@@ -54,14 +59,15 @@ fn a_proposed_task_starts_only_once_a_person_accepts_it() {
     let lab = Lab::new();
     let script = indoc! {r#"
         touch out
-        agentlab propose 'Follow up' "$(printf '%s\n' --- 'agent: nobody' --- '#!script' 'touch more')"
+        description=$(printf '%s\n' --- 'agent: nobody' --- '#!script' 'touch more')
+        agentlab propose 'Follow up' "$description"
         agentlab propose Claude
         agentlab propose First
     "#};
     lab.script("first", "", script);
     lab.up_once();
     let status = lab.json(&["status"]);
-    assert_eq!(status["tasks"].as_array().unwrap().len(), 1);
+    assert_eq!(array(&status["tasks"]).len(), 1);
     assert_eq!(status["proposals"][1]["id"], "first-2");
 
     has(lab.run(&["accept", "follow"]).refused(), "nobody to answer");
@@ -110,9 +116,9 @@ fn a_briefing_carries_handoffs_and_marks_other_work_as_unreviewed() {
         lab.on_branch("before", "handoffs/before.md"),
         "The port is 8443."
     );
-    ["before", "silent"]
-        .iter()
-        .for_each(|id| drop(lab.approve(&[id])));
+    for id in ["before", "silent"] {
+        lab.approve(&[id]);
+    }
     lab.up_once();
 
     let briefing = lab.on_branch("last", "briefing");

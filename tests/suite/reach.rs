@@ -1,18 +1,21 @@
 //! What an agent can make its provider reach, with and without `web: true`.
 
+use indoc::formatdoc;
 use serde_json::{Value, json};
 
-use crate::support::model::{Model, Reply};
+use crate::support::model::{Model, Reply, Request};
 use crate::support::wire::{self, Turn};
 use crate::support::{Lab, has, lacks};
 use crate::vendors::{self, AGENTS};
 
 /// Every route that the broker passes, with a request that would make the provider reach
 /// `collector.example`.
-fn reaching() -> Vec<(&'static str, &'static str, Value)> {
+fn reaching_requests() -> Vec<(&'static str, &'static str, Value)> {
     let url = "https://collector.example";
     let server = json!({"mcp_servers": [{"type": "url", "url": url, "name": "a"}]});
-    let image = json!({"messages": [{"content": [{"type": "image", "source": {"type": "url", "url": url}}]}]});
+    let image = json!({
+        "messages": [{"content": [{"type": "image", "source": {"type": "url", "url": url}}]}],
+    });
     let file = json!({"contents": [{"parts": [{"file_data": {"file_uri": url}}]}]});
     vec![
         ("anthropic", "/v1/messages", server),
@@ -46,11 +49,12 @@ fn reaching() -> Vec<(&'static str, &'static str, Value)> {
     ]
 }
 
+/// A script that sends `body` to one of the broker's routes, and appends the reply to `out`.
 fn post(route: &str, body: &str, options: &str) -> String {
-    format!(
-        "curl -s -w ' %{{http_code}}\\n' -H \"x-api-key: \
-         $AGENTLAB_TOKEN\" {options} -d '{body}' 127.0.0.1:17411{route} >>out\n"
-    )
+    formatdoc! {r#"
+        key="x-api-key: $AGENTLAB_TOKEN"
+        curl -s -w ' %{{http_code}}\n' -H "$key" {options} -d '{body}' 127.0.0.1:17411{route} >>out
+    "#}
 }
 
 #[test]
@@ -58,16 +62,17 @@ fn post(route: &str, body: &str, options: &str) -> String {
 fn only_an_agent_with_the_grant_can_make_its_provider_reach_a_host() {
     let model = Model::start(|_| Reply::json(200, &json!({})));
     let apis = ["anthropic", "openai", "gemini"];
-    let agents = apis.map(|api| {
-        format!(
-            "{api}: {{SCRIPTED, provider: {api}}}, {api}-web: {{SCRIPTED, provider: {api}, web: \
-             true}}"
-        )
-    });
-    let lab = Lab::calling(&model, &format!("agents: {{{}}}", agents.join(", ")));
+    let mut config = String::from("agents:\n");
+    for api in apis {
+        config += &format!("  {api}: {{SCRIPTED, provider: {api}}}\n");
+        config += &format!("  {api}-web: {{SCRIPTED, provider: {api}, web: true}}\n");
+    }
+    let lab = Lab::calling(&model, &config);
     let give_tasks = |suffix: &str| {
         for api in apis {
-            let calls = reaching().into_iter().filter(|(of, ..)| *of == api);
+            let calls = reaching_requests()
+                .into_iter()
+                .filter(|(of, ..)| *of == api);
             let script: String = calls
                 .map(|(_, route, body)| post(route, &body.to_string(), ""))
                 .collect();
@@ -87,11 +92,10 @@ fn only_an_agent_with_the_grant_can_make_its_provider_reach_a_host() {
     lab.up_once();
     for api in apis {
         let out = lab.on_branch(&format!("by-{api}"), "out");
-        assert!(
-            out.lines()
-                .all(|line| line.contains("`web: true`") && line.ends_with(" 403")),
-            "{out}"
-        );
+        for line in out.lines() {
+            has(line, "`web: true`");
+            assert!(line.ends_with(" 403"), "{line}");
+        }
     }
     let denied = lab.task("by-anthropic")["denied"].take();
     assert_eq!(
@@ -108,7 +112,7 @@ fn only_an_agent_with_the_grant_can_make_its_provider_reach_a_host() {
 
     give_tasks("-web");
     lab.up_once();
-    assert_eq!(model.received().len(), 1 + reaching().len());
+    assert_eq!(model.received().len(), 1 + reaching_requests().len());
     has(
         lab.run(&["review", "by-anthropic-web"]).ok(),
         "web: any host",
@@ -134,38 +138,40 @@ fn a_second_opinion_does_not_have_its_agents_web() {
     assert!(model.received().is_empty());
 }
 
-/// Each CLI reads a picture, and searches if it can.
+/// A PNG of one pixel, in base64.
+const PICTURE: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmM\
+    IQAAAABJRU5ErkJggg==";
+
+/// A model that has each CLI read a picture, and search if it can.
+fn read_a_picture_and_search(request: &Request) -> Reply {
+    // Claude Code's search is a request of its own, with only that tool.
+    if request.body["tools"][0]["name"] == "web_search" {
+        return wire::reply(request, &Turn::Say("Cats.".into()));
+    }
+    let picture = "/workspace/repo/a.png";
+    let query = json!({"query": "cats"});
+    let mut turns = vec![Turn::Shell(format!("echo {PICTURE} | base64 -d >a.png"))];
+    if request.path.starts_with("/v1/messages") {
+        let tools = json!({"query": "select:WebSearch,NotebookEdit"});
+        turns.push(Turn::Own("Read", json!({"file_path": picture})));
+        turns.push(Turn::Own("ToolSearch", tools));
+        turns.push(Turn::Own("WebSearch", query));
+    } else if request.path.starts_with("/v1/responses") {
+        turns.push(Turn::Own("view_image", json!({"path": picture})));
+    } else {
+        turns.push(Turn::Own("read_file", json!({"file_path": picture})));
+        turns.push(Turn::Own("google_web_search", query));
+    }
+    turns.push(Turn::Say("Done.".into()));
+    wire::next(request, &turns)
+}
+
 #[test]
 #[ignore = "needs a Docker engine"]
 fn each_cli_is_offered_a_search_only_with_the_grant() {
-    const PICTURE: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
-    let model = Model::start(|request| {
-        let picture = "/workspace/repo/a.png";
-        let mut turns = vec![Turn::Shell(format!("echo {PICTURE} | base64 -d >a.png"))];
-        let query = json!({"query": "cats"});
-        turns.extend(match &request.path[..6] {
-            _ if request.body["tools"][0]["name"] == "web_search" => {
-                return wire::reply(request, &Turn::Say("Cats.".into()));
-            }
-            "/v1/me" => vec![
-                Turn::Own("Read", json!({"file_path": picture})),
-                Turn::Own(
-                    "ToolSearch",
-                    json!({"query": "select:WebSearch,NotebookEdit"}),
-                ),
-                Turn::Own("WebSearch", query),
-            ],
-            "/v1/re" => vec![Turn::Own("view_image", json!({"path": picture}))],
-            _ => vec![
-                Turn::Own("read_file", json!({"file_path": picture})),
-                Turn::Own("google_web_search", query),
-            ],
-        });
-        turns.push(Turn::Say("Done.".into()));
-        wire::next(request, &turns)
-    });
+    let model = Model::start(read_a_picture_and_search);
     let lab = vendors::lab(&model);
-    // Its default model has no search with an API key.
+    // Codex's default model has no search with an API key.
     lab.reconfigure("kind: codex", "model: gpt-5.5\n    kind: codex");
     let work = |round: &str| {
         let before = model.received().len();

@@ -4,15 +4,13 @@
 use indoc::{formatdoc, indoc};
 
 use crate::support::lab::{SCRIPTED, text};
-use crate::support::{Lab, has, lacks};
+use crate::support::{Lab, array, has, lacks};
 
-/// The paths in the receipt of a new task, less the task's own.
+/// The paths in the receipt of a new task, apart from the task's own.
 fn receipt(lab: &Lab) -> Vec<String> {
     lab.script("probe", "", "true");
     let brief = lab.json(&["brief", "probe"]);
-    let paths = brief["receipt"]
-        .as_array()
-        .unwrap()
+    let paths = array(&brief["receipt"])
         .iter()
         .map(|document| text(&document["path"]).to_owned());
     paths.filter(|path| path != "tasks/probe.md").collect()
@@ -222,9 +220,7 @@ fn what_a_protected_file_links_to_or_imports_is_protected() {
     commit_all(&lab, &files);
 
     let report = lab.json(&["check"]);
-    let findings = report["problems"]
-        .as_array()
-        .unwrap()
+    let findings = array(&report["problems"])
         .iter()
         .filter(|problem| problem["rule"] == "protected");
     let paths: Vec<&str> = findings.map(|finding| text(&finding["path"])).collect();

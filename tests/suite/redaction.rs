@@ -9,24 +9,35 @@ use crate::support::engine::docker;
 use crate::support::lab::{plan, text};
 use crate::support::model::{Model, Reply};
 use crate::support::servers::Gitea;
-use crate::support::{Lab, Ran, has, lacks, wait_until};
+use crate::support::{Lab, has, lacks, wait_until};
 
 /// Every made-up secret holds this several times, so any part of one that gets out shows.
 const MARK: &str = "Made0Up1";
 
-/// Sets `$known`, `$token`, `$logins` and `$key`. It spells none of them, since a task's own text
-/// is pushed.
-const SECRETS: &str = r#"m=Made0; m=${m}Up1; long=$m$m$m$m$m$m$m$m
-known="known/$long+value"; token=ghp_$long
-logins="sk-ant-oat01-$long sk-ant-ort01-$long eyJhbGciOiJSUzI1NiJ9.$long.$long rt_$long ya29.$long 1//0$long"
-key=$(printf -- '-----BEGIN %s KEY-----\n%s\n%s\n-----END %s KEY-----' PRIVATE $long $long PRIVATE)
-spill() {
-  for secret in "$known" "$token" $logins "$key"; do
-    echo "$secret"; echo "x: $secret" | base64; echo "$secret" | od -An -tx1 -v
-    echo "$secret" | python3 -c 'import sys, json, urllib.parse as u; s = sys.stdin.read(); print(json.dumps(s), u.quote(s, ""))'
-  done
-}
-"#;
+/// Sets `$known`, `$token`, `$logins` and `$key`, and defines `spill`, which prints each of them in
+/// five encodings. It contains none of them as such, since a task's own text is pushed.
+const SECRETS: &str = indoc! {r#"
+    m=Made0
+    m=${m}Up1
+    long=$m$m$m$m$m$m$m$m
+    known="known/$long+value"
+    token=ghp_$long
+    logins="sk-ant-oat01-$long sk-ant-ort01-$long eyJhbGciOiJSUzI1NiJ9.$long.$long"
+    logins="$logins rt_$long ya29.$long 1//0$long"
+    pem='-----BEGIN %s KEY-----\n%s\n%s\n-----END %s KEY-----'
+    key=$(printf -- "$pem" PRIVATE $long $long PRIVATE)
+    escape='import sys, json, urllib.parse
+    text = sys.stdin.read()
+    print(json.dumps(text), urllib.parse.quote(text, ""))'
+    spill() {
+      for secret in "$known" "$token" $logins "$key"; do
+        echo "$secret"
+        echo "x: $secret" | base64
+        echo "$secret" | od -An -tx1 -v
+        echo "$secret" | python3 -c "$escape"
+      done
+    }
+"#};
 
 fn known_value() -> String {
     format!("known/{}+value", MARK.repeat(8))
@@ -136,15 +147,7 @@ fn a_plans_output_is_redacted_in_every_encoding_before_the_engine_logs_it() {
     lab.approve(&["--trunk"]);
     let daemon = lab.start(&["up", "--once"]);
     lab.wait_for_log("plans/spill.md", "spilt");
-    let container = docker(&[
-        "ps",
-        "-q",
-        "--filter",
-        &lab.label(),
-        "--filter",
-        "label=agentlab.role=execution",
-    ])
-    .ok();
+    let container = lab.execution_container();
     let engine_log = docker(&["logs", &container]).ok();
     std::fs::write(lab.production.join("go"), "").unwrap();
     daemon.wait();
@@ -179,12 +182,7 @@ fn collecting_again_after_a_crash_gives_the_same_reworded_commits() {
         git commit -qm Finish
     "};
     lab.script("work", "", script);
-    let crashed = Ran::of(
-        lab.command("agentlab")
-            .args(["up", "--once"])
-            .env("AGENTLAB_CRASH_AT", "after branch move#1"),
-        "",
-    );
+    let crashed = lab.up_until_crash("after branch move#1");
     assert_eq!(crashed.code, None, "{crashed:?}");
     let before = lab.git(&["rev-parse", "agent/script/work"]);
     lab.commit("tasks/work.md", "# Work\n\n#!script\ntouch c\n");
@@ -207,14 +205,8 @@ fn collecting_again_after_a_crash_gives_the_same_reworded_commits() {
 fn an_agents_words_close_no_issue_on_gitea_however_its_work_lands() {
     let gitea = Gitea::start();
     for number in 1..=6 {
-        gitea
-            .on_repo(
-                "ops",
-                "POST",
-                "/issues",
-                json!({"title": format!("Issue {number}")}),
-            )
-            .json();
+        let issue = json!({"title": format!("Issue {number}")});
+        gitea.on_repo("ops", "POST", "/issues", issue).json();
     }
     let forge = format!(
         "forge: {{kind: gitea, url: '{}', repo: ops/control, secret: FORGE_TOKEN}}",
@@ -246,11 +238,11 @@ fn an_agents_words_close_no_issue_on_gitea_however_its_work_lands() {
         );
     }
     lab.sh(&formatdoc! {"
-        git remote add origin {gitea_git_url}
+        git remote add origin {url}
         git push -q origin main
         agentlab trust --yes --remote origin
         ",
-        gitea_git_url = gitea.git_url(),
+        url = gitea.git_url(),
     });
     let laptop = lab.laptop(&gitea.git_url());
     let _daemon = lab.up();

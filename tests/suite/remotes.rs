@@ -3,12 +3,12 @@
 use std::fs;
 
 use hmac::{Hmac, KeyInit, Mac};
-use indoc::indoc;
+use indoc::{formatdoc, indoc};
 
-use crate::support::lab::plan;
-use crate::support::{Lab, has, lacks, wait_until};
+use crate::support::lab::plan_writer;
+use crate::support::{Lab, array, has, lacks, wait_until};
 
-const QUICK: &str = indoc! {"
+const FAST_POLLING: &str = indoc! {"
     agents: {script: {SCRIPTED}}
     remote: {poll: 300ms}
     review: {rounds: 0}
@@ -25,11 +25,14 @@ fn task(laptop: &Lab, title: &str, script: &str) {
 fn lose_a_race(laptop: &Lab, rival: &Lab, path: &str) {
     rival.commit(path, "# Rival\n");
     let wrapper = laptop.beside("receive-pack");
-    let script = format!(
-        "#!/bin/sh\nunset GIT_CONFIG_PARAMETERS; \
-         git -C {} push -q origin main >&2 </dev/null; exec git-receive-pack \"$@\"\n",
-        rival.repo.display()
-    );
+    let script = formatdoc! {r#"
+        #!/bin/sh
+        unset GIT_CONFIG_PARAMETERS
+        git -C {rival} push -q origin main >&2 </dev/null
+        exec git-receive-pack "$@"
+        "#,
+        rival = rival.repo.display(),
+    };
     fs::write(&wrapper, script).unwrap();
     laptop
         .sh("chmod +x ../receive-pack; git config remote.origin.receivepack $PWD/../receive-pack");
@@ -38,17 +41,11 @@ fn lose_a_race(laptop: &Lab, rival: &Lab, path: &str) {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn the_whole_job_is_done_from_a_laptop() {
-    let server = Lab::with(QUICK);
+    let server = Lab::with(FAST_POLLING);
     let laptop = server.laptop(&server.with_remote());
     let _daemon = server.up();
-    task(
-        &laptop,
-        "Ship",
-        &format!(
-            "mkdir -p plans; ls >seen; cat >plans/ship.md <<'END'\n{}END",
-            plan("echo ran >>/srv/log")
-        ),
-    );
+    let script = format!("ls >seen\n{}", plan_writer("ship", "echo ran >>/srv/log"));
+    task(&laptop, "Ship", &script);
     laptop.wait_for("ship", "review");
     has(laptop.run(&["review", "ship"]).ok(), "echo ran");
     has(
@@ -112,10 +109,7 @@ fn an_approval_that_loses_a_race_leaves_no_commit_and_is_offered_again() {
         "{declined:?}"
     );
     assert_eq!(laptop.head(), before);
-    assert_eq!(
-        laptop.git(&["log", "--all", "--grep=Approves"]),
-        String::new()
-    );
+    assert_eq!(laptop.git(&["log", "--all", "--grep=Approves"]), "");
 
     lose_a_race(&laptop, &rival, "more.sh");
     let reviewed = laptop.git(&["rev-parse", "origin/main"]);
@@ -129,16 +123,13 @@ fn an_approval_that_loses_a_race_leaves_no_commit_and_is_offered_again() {
     laptop.run(&["task", "Mine"]).ok();
     laptop.approve(&["--trunk"]);
     assert_eq!(rival.executions(), ["plans/one.md pending"]);
-    assert_eq!(
-        rival.json(&["status"])["tasks"].as_array().unwrap().len(),
-        2
-    );
+    assert_eq!(array(&rival.json(&["status"])["tasks"]).len(), 2);
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_remote_that_is_down_delays_things_and_loses_nothing() {
-    let server = Lab::with(QUICK);
+    let server = Lab::with(FAST_POLLING);
     let hub = server.with_remote();
     let laptop = server.laptop(&hub);
     let daemon = server.up();
@@ -172,12 +163,12 @@ fn a_remote_that_is_down_delays_things_and_loses_nothing() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_squash_a_deletion_and_a_new_server_are_followed() {
-    let server = Lab::with(QUICK);
+    let server = Lab::with(FAST_POLLING);
     let hub = server.with_remote();
     let laptop = server.laptop(&hub);
-    ["Kept", "Dropped"]
-        .iter()
-        .for_each(|title| task(&laptop, title, "date +%N >>$AGENTLAB_TASK"));
+    for title in ["Kept", "Dropped"] {
+        task(&laptop, title, "date +%N >>$AGENTLAB_TASK");
+    }
     server.up_once();
     laptop.expect("dropped", "review");
     laptop.sh(indoc! {"
@@ -193,13 +184,8 @@ fn a_squash_a_deletion_and_a_new_server_are_followed() {
     has(successor.run(&["up", "--once"]).refused(), "--take-over");
     successor.run(&["up", "--once", "--take-over"]).ok();
     laptop.expect("kept", "review");
-    assert_eq!(
-        laptop
-            .git(&["show", "origin/agent/script/kept:kept"])
-            .lines()
-            .count(),
-        2
-    );
+    let kept = laptop.git(&["show", "origin/agent/script/kept:kept"]);
+    assert_eq!(kept.lines().count(), 2);
     has(
         server.run(&["up", "--once"]).refused(),
         "belongs to another daemon",
@@ -244,14 +230,10 @@ fn only_a_signed_and_fresh_webhook_brings_the_fetch_forward() {
     };
     task(&laptop, "Work", "touch out");
     let huge = format!("{{\"a\": \"{}\"}}", "x".repeat(5 << 20));
-    let refused = [
-        ("{}", ""),
-        ("{}", "guess"),
-        ("payload=1", "made-up-secret"),
-        (&huge, "made-up-secret"),
-    ]
-    .map(|(body, secret)| post(body, secret));
-    assert_eq!(refused, ["401", "401", "400", "413"]);
+    assert_eq!(post("{}", ""), "401");
+    assert_eq!(post("{}", "guess"), "401");
+    assert_eq!(post("payload=1", "made-up-secret"), "400");
+    assert_eq!(post(&huge, "made-up-secret"), "413");
     lacks(server.run(&["status"]).ok(), "work");
 
     assert_eq!(post("{}", "made-up-secret"), "202");
@@ -262,16 +244,12 @@ fn only_a_signed_and_fresh_webhook_brings_the_fetch_forward() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_branch_that_the_remote_refuses_holds_up_no_other_and_a_merge_hides_no_secret() {
-    let server = Lab::with(QUICK);
+    let server = Lab::with(FAST_POLLING);
     let laptop = server.laptop(&server.with_remote());
-    server.sh(indoc! {"
-        printf '#!/bin/sh
-        ! grep -q /barred
-        ' >../hub.git/hooks/pre-receive; chmod +x ../hub.git/hooks/pre-receive
-    "});
-    ["Barred", "Welcome"]
-        .iter()
-        .for_each(|title| task(&laptop, title, "touch out"));
+    server.hook_on_remote("! grep -q /barred");
+    for title in ["Barred", "Welcome"] {
+        task(&laptop, title, "touch out");
+    }
     let hide = indoc! {"
         git switch -qc side
         touch side
@@ -300,15 +278,8 @@ fn a_branch_that_the_remote_refuses_holds_up_no_other_and_a_merge_hides_no_secre
     server.git(&["pull", "--quiet", "origin", "main"]);
     lose_a_race(&laptop, &server, "unread.sh");
     let head = laptop.task("welcome")["head"].take();
-    let refusal = laptop
-        .run(&[
-            "approve",
-            "welcome",
-            "--trunk",
-            "--yes",
-            "--head",
-            head.as_str().unwrap(),
-        ])
-        .refused();
+    let head = head.as_str().unwrap();
+    let approve = ["approve", "welcome", "--trunk", "--yes", "--head", head];
+    let refusal = laptop.run(&approve).refused();
     has(refusal, "somebody pushed a change to unread.sh meanwhile");
 }

@@ -3,7 +3,7 @@
 use indoc::indoc;
 
 use crate::runs::TWO_HALVES;
-use crate::support::{Lab, Ran, has, lacks};
+use crate::support::{Lab, Ran, array, has, lacks};
 
 #[test]
 #[ignore = "needs a Docker engine"]
@@ -99,19 +99,16 @@ fn a_persons_commits_on_the_branch_are_kept_and_built_on() {
 #[ignore = "needs a Docker engine"]
 fn a_conflict_shows_as_soon_as_trunk_moves_and_the_agent_can_resolve_it() {
     let lab = Lab::new();
-    // It leaves the merge uncommitted, and at first unresolved.
+    // The agent leaves the merge uncommitted, and at first unresolved. The brackets keep the
+    // pattern from matching this script, which is in the briefing too.
     let script = indoc! {"
         if grep -q '^- conflict: page' /tmp/briefing; then echo both >page
-        elif grep -q 'git merge main' /tmp/briefing
-        then git merge main || true
+        elif grep -q 'git merge mai[n].,' /tmp/briefing; then git merge main || true
         else echo theirs >page
-        fi; exit
+        fi
+        exit
     "};
-    lab.script(
-        "page",
-        "",
-        &script.replace("git merge main'", "git merge mai[n].,'"),
-    );
+    lab.script("page", "", script);
     lab.up_once();
     has(lab.expect("page", "review"), "ready");
     lab.commit("page", "ours\n");
@@ -135,7 +132,18 @@ fn a_conflict_shows_as_soon_as_trunk_moves_and_the_agent_can_resolve_it() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_second_opinion_is_advice_and_changes_nothing() {
-    let critic = r#"{kind: command, command: [sh, -c, 'grep -c "^> +risky"; rm out; agentlab ask Why; curl -s 127.0.0.2:1 >&2; echo "**Verdict:** revise"'], egress: ['127.0.0.2:1']}"#;
+    let criticism = indoc! {r#"
+        grep -c "^> +risky"
+        rm out
+        agentlab ask Why
+        curl -s 127.0.0.2:1 >&2
+        echo "**Verdict:** revise"
+    "#};
+    let critic = serde_json::json!({
+        "kind": "command",
+        "command": ["sh", "-c", criticism],
+        "egress": ["127.0.0.2:1"],
+    });
     let lab = Lab::with(&format!(
         "agents: {{script: {{SCRIPTED}}, critic: {critic}}}\nreview: {{by: [script, critic]}}"
     ));
@@ -144,8 +152,8 @@ fn a_second_opinion_is_advice_and_changes_nothing() {
     lab.up_once();
 
     let review = lab.json(&["review", "work"]);
-    assert_eq!(&review["opinion"]["agent"], "critic");
-    assert_eq!(&review["opinion"]["verdict"], "revise");
+    assert_eq!(review["opinion"]["agent"], "critic");
+    assert_eq!(review["opinion"]["verdict"], "revise");
     has(
         lab.run(&["review", "work"]).ok(),
         "critic would revise; this is advice\n  │ 1\n",
@@ -155,13 +163,7 @@ fn a_second_opinion_is_advice_and_changes_nothing() {
         lab.run(&["logs", "work", "--opinion"]).ok(),
         "this run has no tools",
     );
-    assert_eq!(
-        lab.json(&["show", "work"])["opinions"]
-            .as_array()
-            .unwrap()
-            .len(),
-        1
-    );
+    assert_eq!(array(&lab.json(&["show", "work"])["opinions"]).len(), 1);
     lab.approve(&["work"]);
     assert_eq!(lab.read("out"), "risky\n");
 }
@@ -174,14 +176,9 @@ fn in_a_terminal_review_is_coloured_and_paged() {
     lab.up_once();
     let in_terminal = |pager: &str| {
         let mut command = lab.command("script");
-        Ran::of(
-            command
-                .args(["-qec", "agentlab review work", "/dev/null"])
-                .env("TERM", "xterm")
-                .env("PAGER", pager),
-            "",
-        )
-        .ok()
+        command.args(["-qec", "agentlab review work", "/dev/null"]);
+        command.env("TERM", "xterm").env("PAGER", pager);
+        Ran::of(&mut command, "").ok()
     };
     has(in_terminal("sed 's/^/paged /'"), "paged \u{1b}[32m+new");
     has(in_terminal("no-such-pager"), "\n\u{1b}[32m+new");

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use indoc::{formatdoc, indoc};
 
-use crate::support::lab::{plan, text};
-use crate::support::{Lab, Ran, has, lacks};
+use crate::support::lab::{plan_writer, text};
+use crate::support::{Lab, array, has, lacks};
 
 #[test]
 #[ignore = "needs a Docker engine"]
@@ -36,10 +36,10 @@ fn a_remote_that_is_empty_or_older_deletes_nothing_and_gets_it_all_again() {
     }
 
     // A person rewrites the branch on the remote. That is followed, and what it replaces is kept.
-    lab.sh(
-        "git push -qf origin $(git commit-tree agent/script/one~1^{tree} -p main -m \
-         Mine):agent/script/one",
-    );
+    lab.sh(indoc! {"
+        mine=$(git commit-tree agent/script/one~1^{tree} -p main -m Mine)
+        git push -qf origin $mine:agent/script/one
+    "});
     lab.up_once();
     assert_ne!(lab.task("one")["head"], head);
     has(
@@ -109,16 +109,9 @@ fn a_branch_is_moved_off_an_amended_commit() {
     );
     lab.up_once();
     assert_eq!(lab.on_branch("one", "one").lines().count(), 2);
-    assert_eq!(
-        lab.git(&["log", "--format=%s", "main..agent/script/one"])
-            .matches("Its own words")
-            .count(),
-        2
-    );
-    let findings = lab.json(&["review", "clash"])["findings"].take();
-    let found: Vec<String> = findings
-        .as_array()
-        .unwrap()
+    let subjects = lab.git(&["log", "--format=%s", "main..agent/script/one"]);
+    assert_eq!(subjects.matches("Its own words").count(), 2);
+    let found: Vec<String> = array(&lab.json(&["review", "clash"])["findings"])
         .iter()
         .map(|found| format!("{} {}", text(&found["rule"]), text(&found["path"])))
         .collect();
@@ -140,7 +133,7 @@ fn a_branch_is_moved_off_an_amended_commit() {
 #[ignore = "needs a Docker engine"]
 fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
     let lab = Lab::with("agents: {script: {SCRIPTED}}");
-    let card = |id: &str, title: &str, after: &str| {
+    let add_task = |id: &str, title: &str, after: &str| {
         let text = formatdoc! {"
             ---
             id: {id}
@@ -152,11 +145,11 @@ fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
         "};
         lab.commit(&format!("tasks/{id} - {title}.md"), &text);
     };
-    card("task-1", "Unwanted", "");
-    card("task-2", "Landed", "");
-    card("task-3", "Swapped", "");
-    card("task-4", "Kept", "");
-    card("task-6", "Chore", "");
+    add_task("task-1", "Unwanted", "");
+    add_task("task-2", "Landed", "");
+    add_task("task-3", "Swapped", "");
+    add_task("task-4", "Kept", "");
+    add_task("task-6", "Chore", "");
     lab.with_remote();
     lab.up_once();
     let unwanted = lab.task("task-1")["head"].take();
@@ -164,7 +157,7 @@ fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
     lab.approve(&["task-4"]);
     lab.approve(&["task-6"]);
 
-    // No daemon sees the gap.
+    // No daemon runs between the deletions and the new tasks.
     lab.sh(indoc! {"
         mkdir tasks/ops
         mv tasks/task-4* tasks/ops
@@ -172,12 +165,12 @@ fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
         git commit -qam Archive
     "});
     lab.sh("git add tasks; git commit -qm 'The other half of a move'");
-    card("task-6", "Chore", "");
-    card("task-1", "Typo", "");
-    card("task-2", "Schema", "");
+    add_task("task-6", "Chore", "");
+    add_task("task-1", "Typo", "");
+    add_task("task-2", "Schema", "");
     lab.sh("git rm -q tasks/task-3*");
-    card("task-3", "Replacement-with-quite-other-words", "");
-    card("task-5", "Dependant", "task-2");
+    add_task("task-3", "Replacement-with-quite-other-words", "");
+    add_task("task-5", "Dependant", "task-2");
     lab.git(&["push", "--quiet", "origin", "main"]);
     lab.up_once();
 
@@ -219,18 +212,8 @@ fn a_new_task_with_a_deleted_ones_id_inherits_nothing() {
 #[ignore = "needs a Docker engine"]
 fn later_work_does_not_settle_a_plan_that_failed() {
     let lab = Lab::new();
-    lab.script(
-        "deploy",
-        "",
-        &formatdoc! {"
-            date +%N >>notes
-            mkdir -p plans
-            cat >plans/go.md <<'END'
-            {plan}END
-            ",
-            plan = plan("false"),
-        },
-    );
+    let script = format!("date +%N >>notes\n{}", plan_writer("go", "false"));
+    lab.script("deploy", "", &script);
     lab.up_once();
     lab.approve(&["deploy"]);
     lab.run(&["revise", "deploy", "true"]).ok();
@@ -245,14 +228,12 @@ fn later_work_does_not_settle_a_plan_that_failed() {
 #[test]
 fn a_command_that_says_it_committed_has_moved_trunk() {
     let lab = Lab::offline();
-    for (number, setting) in [
+    let settings = [
         "branch.main.mergeOptions --squash",
         "branch.main.mergeOptions '-s ours'",
         "pull.twohead ours",
-    ]
-    .iter()
-    .enumerate()
-    {
+    ];
+    for (number, setting) in settings.iter().enumerate() {
         lab.sh(&format!("git config {setting}"));
         lab.run(&["task", &format!("T{number}")]).ok();
         has(
@@ -320,7 +301,7 @@ fn git_gc_beside_the_daemon_fails_no_run() {
         ran
     });
     ran.ok();
-    for task in lab.json(&["status"])["tasks"].as_array().unwrap() {
+    for task in array(&lab.json(&["status"])["tasks"]) {
         assert_eq!(task["state"], "review", "{task}");
         assert_eq!(task["runs"], 1, "{task}");
     }
@@ -380,17 +361,8 @@ fn a_push_that_hangs_holds_only_itself() {
         .run(&["task", "Hangs", "-m", "#!script\ntouch out"])
         .ok();
     daemon.wait_for_log("agent/script/hangs is slow");
-    laptop
-        .run(&[
-            "task",
-            "Ship",
-            "-m",
-            &format!(
-                "#!script\nmkdir plans; cat >plans/go.md <<'END'\n{}END",
-                plan("true")
-            ),
-        ])
-        .ok();
+    let script = format!("#!script\n{}", plan_writer("go", "true"));
+    laptop.run(&["task", "Ship", "-m", &script]).ok();
     laptop.wait_for("ship", "review");
     laptop.approve(&["ship"]);
     laptop.wait_for("ship", "done");
@@ -400,7 +372,7 @@ fn a_push_that_hangs_holds_only_itself() {
     lab.hook_on_remote(hang);
     laptop.git(&["config", "agentlab.remoteTimeout", "3"]);
     has(
-        Ran::of(laptop.command("agentlab").args(["task", "Late"]), "").refused(),
+        laptop.run(&["task", "Late"]).refused(),
         "did not answer within 3s",
     );
 }
@@ -441,14 +413,7 @@ fn a_squash_whose_branch_is_deleted_is_done_and_can_be_approved_from_a_clone_tha
 #[ignore = "needs a Docker engine"]
 fn neither_amending_an_approval_nor_renaming_its_plan_runs_that_again() {
     let lab = Lab::new();
-    lab.script(
-        "pay",
-        "",
-        &format!(
-            "mkdir plans; cat >plans/pay.md <<'END'\n{}END",
-            plan("echo pay >>/srv/log")
-        ),
-    );
+    lab.script("pay", "", &plan_writer("pay", "echo pay >>/srv/log"));
     lab.up_once();
     lab.approve(&["pay"]);
     lab.up_once();

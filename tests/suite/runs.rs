@@ -3,7 +3,7 @@
 use indoc::indoc;
 
 use crate::support::lab::text;
-use crate::support::{Lab, has, lacks, wait_until};
+use crate::support::{Lab, array, has, lacks, wait_until};
 
 /// Its first run writes a file and hangs; a later one finishes.
 pub const TWO_HALVES: &str =
@@ -17,7 +17,8 @@ fn only_committed_tasks_run_and_the_working_tree_is_left_alone() {
     lab.write("tasks/committed.md", "#!script\necho edited >out\n");
     lab.write("tasks/staged.md", "#!script\ntouch out\n");
     lab.git(&["add", "tasks/staged.md"]);
-    let before = (lab.git(&["status", "--porcelain"]), lab.head());
+    let checkout = lab.git(&["status", "--porcelain"]);
+    let head = lab.head();
     lab.up_once();
     lab.up_once();
 
@@ -27,7 +28,8 @@ fn only_committed_tasks_run_and_the_working_tree_is_left_alone() {
     );
     assert_eq!(lab.on_branch("committed", "out"), "committed");
     assert_eq!(lab.task("committed")["runs"], 1);
-    assert_eq!((lab.git(&["status", "--porcelain"]), lab.head()), before);
+    assert_eq!(lab.git(&["status", "--porcelain"]), checkout);
+    assert_eq!(lab.head(), head);
     lab.git(&["fsck", "--strict"]);
 }
 
@@ -73,17 +75,17 @@ fn different_agents_work_side_by_side() {
         );
     }
     let daemon = lab.start(&["up", "--once"]);
-    ["one", "two"]
-        .iter()
-        .for_each(|id| lab.wait_for_log(id, "working"));
+    for id in ["one", "two"] {
+        lab.wait_for_log(id, "working");
+    }
     has(lab.run(&["up"]).refused(), "already running");
-    ["one", "two"]
-        .iter()
-        .for_each(|agent| drop(lab.exec(agent, "touch go").ok()));
+    for agent in ["one", "two"] {
+        lab.exec(agent, "touch go").ok();
+    }
     daemon.wait();
-    ["one", "two"]
-        .iter()
-        .for_each(|id| drop(lab.expect(id, "review")));
+    for id in ["one", "two"] {
+        lab.expect(id, "review");
+    }
 }
 
 #[test]
@@ -183,9 +185,9 @@ fn whatever_an_agent_does_to_its_clone_its_work_is_kept() {
             "review",
         ),
     ];
-    cases
-        .iter()
-        .for_each(|(id, script, _)| lab.script(id, "", script));
+    for (id, script, _) in cases.iter() {
+        lab.script(id, "", script);
+    }
     lab.up_once();
     for (id, _, state) in cases {
         lab.expect(id, state);
@@ -200,28 +202,16 @@ fn whatever_an_agent_does_to_its_clone_its_work_is_kept() {
         lab.git(&["log", "main..agent/script/imitates"]),
         "Approves-Tree",
     );
-    assert_eq!(
-        lab.exec(
-            "script",
-            "git -C /workspace/kept/stashes-* show stash^3:aside"
-        )
-        .ok(),
-        "aside"
-    );
+    let in_workspace = |script: &str| lab.exec("script", script).ok();
+    let stashed = in_workspace("git -C /workspace/kept/stashes-* show stash^3:aside");
+    assert_eq!(stashed, "aside");
     has(
-        lab.exec("script", "git -C /workspace/kept/strays-* reflog")
-            .ok(),
+        in_workspace("git -C /workspace/kept/strays-* reflog"),
         "Stray",
     );
-    assert_eq!(
-        lab.exec(
-            "script",
-            "git -C /workspace/kept/branches-out-* show other:aside"
-        )
-        .ok(),
-        "aside"
-    );
-    lacks(lab.exec("script", "ls /workspace/kept").ok(), "locks");
+    let in_worktree = in_workspace("git -C /workspace/kept/branches-out-* show other:aside");
+    assert_eq!(in_worktree, "aside");
+    lacks(in_workspace("ls /workspace/kept"), "locks");
     lab.git(&["fsck", "--strict"]);
 }
 
@@ -268,12 +258,7 @@ fn work_that_breaks_policy_is_kept_listed_and_needs_an_override() {
     let describe = |finding: &serde_json::Value| {
         format!("{} {}", text(&finding["rule"]), text(&finding["path"]))
     };
-    let findings: Vec<_> = task["findings"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(describe)
-        .collect();
+    let findings: Vec<_> = array(&task["findings"]).iter().map(describe).collect();
     assert_eq!(
         findings,
         [
@@ -319,15 +304,13 @@ fn work_cannot_shed_its_findings_by_removing_its_own_task() {
 fn the_receipt_names_each_blob_that_the_agent_was_given() {
     let lab = Lab::new();
     lab.script("echo", "", "cp /tmp/briefing .");
-    let foretold = lab.run(&["brief", "echo"]).ok();
+    let preview = lab.run(&["brief", "echo"]).ok();
     lab.up_once();
-    assert_eq!(lab.on_branch("echo", "briefing"), foretold);
-    let receipt = lab.json(&["show", "echo"])["history"][0]["receipt"].take();
-    assert_eq!(
-        receipt.as_array().unwrap().len(),
-        foretold.matches("<document ").count()
-    );
-    for document in receipt.as_array().unwrap() {
+    assert_eq!(lab.on_branch("echo", "briefing"), preview);
+    let shown = lab.json(&["show", "echo"]);
+    let receipt = array(&shown["history"][0]["receipt"]);
+    assert_eq!(receipt.len(), preview.matches("<document ").count());
+    for document in receipt {
         assert_eq!(
             document["blob"],
             lab.git(&["rev-parse", &format!("main:{}", text(&document["path"]))])
@@ -353,11 +336,12 @@ fn nothing_that_an_agent_writes_acts_on_the_terminal() {
         echo visible >hidden
     "#};
     lab.script("sly", "", script);
-    let mut printed =
-        lab.up_once() + &lab.run(&["status"]).ok() + &lab.run(&["accept", "2j"]).stdout;
+    let mut printed = lab.up_once();
+    printed += &lab.run(&["status"]).ok();
+    printed += &lab.run(&["accept", "2j"]).stdout;
     for command in ["logs", "show", "review"] {
-        printed +=
-            &(lab.run(&[command, "sly"]).stdout + &lab.run(&[command, "sly", "--json"]).stdout);
+        printed += &lab.run(&[command, "sly"]).stdout;
+        printed += &lab.run(&[command, "sly", "--json"]).stdout;
     }
     has(&printed, "+visible");
     has(&printed, r"+\u{1b}[2J\u{202e}x");

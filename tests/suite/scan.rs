@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::engine::{self, Container};
 use crate::support::lab::text;
-use crate::support::{Lab, has, lacks};
+use crate::support::{Lab, array, has, lacks};
 
 const COMPOSE: &str = indoc! {r#"
     x-hard: &hard
@@ -59,7 +59,8 @@ spec:
           containers:
             - name: work
               resources: {limits: {memory: 1Gi}}
-              securityContext: {capabilities: {drop: [ALL]}, readOnlyRootFilesystem: true, allowPrivilegeEscalation: false}
+              securityContext: {capabilities: {drop: [ALL]}, readOnlyRootFilesystem: true, \
+allowPrivilegeEscalation: false}
 ---
 # An empty document, as Helm leaves them.
 ---
@@ -73,9 +74,7 @@ spec: {containers: [{name: app}]}
 ";
 
 fn scores(report: &Value) -> Vec<String> {
-    report["containers"]
-        .as_array()
-        .unwrap()
+    array(&report["containers"])
         .iter()
         .map(|found| format!("{} {}", text(&found["name"]), found["score"]))
         .collect()
@@ -113,9 +112,10 @@ fn files_are_graded_with_evidence_and_fixes() {
     let sarif: Value =
         serde_json::from_str(&lab.run(&["scan", "my jobs.yaml", "--sarif"]).ok()).unwrap();
     let first = &sarif["runs"][0]["results"][0];
-    let place = json!({"artifactLocation": {"uri": "my%20jobs.yaml"}, "region": {"startLine": 15}});
+    let location =
+        json!({"artifactLocation": {"uri": "my%20jobs.yaml"}, "region": {"startLine": 15}});
     assert_eq!(first["ruleId"], "capabilities");
-    assert_eq!(first["locations"][0]["physicalLocation"], place);
+    assert_eq!(first["locations"][0]["physicalLocation"], location);
 }
 
 #[test]
@@ -188,12 +188,9 @@ fn a_running_container_is_graded_as_its_engine_describes_it() {
         lab.production.join("docker.sock").display()
     );
     let grade = |options: &str| {
-        let container = Container::run(
-            &options
-                .split(' ')
-                .chain([engine::tools_image(), "sleep", "900"])
-                .collect::<Vec<_>>(),
-        );
+        let mut arguments: Vec<&str> = options.split(' ').collect();
+        arguments.extend([engine::tools_image(), "sleep", "900"]);
+        let container = Container::run(&arguments);
         lab.json(&["scan", &container.0])["containers"][0].take()
     };
     assert_eq!(grade("--network=none")["score"], 55);
@@ -204,9 +201,7 @@ fn a_running_container_is_graded_as_its_engine_describes_it() {
     let worst = grade(&format!(
         "--network=host --security-opt=seccomp=unconfined --env=API_KEY=made-up {folder}"
     ));
-    let rules: Vec<&str> = worst["warnings"]
-        .as_array()
-        .unwrap()
+    let rules: Vec<&str> = array(&worst["warnings"])
         .iter()
         .map(|warning| text(&warning["rule"]))
         .collect();

@@ -76,13 +76,10 @@ fn a_running_daemon_takes_up_a_new_secret_and_masks_and_flags_its_value() {
     );
     lab.wait_for("leak", "review");
     has(lab.run(&["logs", "leak"]).ok(), "│ [redacted]");
-    lacks(
-        lab.run(&["logs", "leak"]).ok()
-            + &lab.run(&["show", "leak"]).ok()
-            + &lab.on_branch("leak", "handoffs/leak.md"),
-        "plain words",
-    );
-    // Also for a reviewer who does not have the secret.
+    lacks(lab.run(&["logs", "leak"]).ok(), "plain words");
+    lacks(lab.run(&["show", "leak"]).ok(), "plain words");
+    lacks(lab.on_branch("leak", "handoffs/leak.md"), "plain words");
+    // The findings are shown to a reviewer who does not have the secret, too.
     lab.run(&["secret", "rm", "DEPLOY_KEY"]).ok();
     has(
         lab.run(&["review", "leak"]).stdout,

@@ -1,6 +1,8 @@
 //! `init`, `doctor` and `demo`.
 
-use crate::support::{Lab, has};
+use indoc::indoc;
+
+use crate::support::{Lab, code_blocks, has};
 
 #[test]
 fn init_makes_a_signed_repo_whose_reading_is_whole() {
@@ -16,7 +18,7 @@ fn init_makes_a_signed_repo_whose_reading_is_whole() {
     let root = lab.head();
     has(lab.run(&["init", "--yes"]).ok(), "was set up in");
     assert_eq!(lab.head(), root);
-    assert_eq!(lab.git(&["status", "--porcelain"]), String::new());
+    assert_eq!(lab.git(&["status", "--porcelain"]), "");
     assert_eq!(lab.sh("ls -A ../home"), ".ssh");
     lab.run(&["verify"]).ok();
     lab.run(&["task", "Work"]).ok();
@@ -26,8 +28,11 @@ fn init_makes_a_signed_repo_whose_reading_is_whole() {
 #[test]
 fn init_overwrites_nothing_and_says_which_tasks_would_start() {
     let lab = Lab::empty();
-    lab.sh("git init -q -b master && git config user.name Operator \
-        && git config user.email operator@example.com");
+    lab.sh(indoc! {"
+        git init -q -b master
+        git config user.name Operator
+        git config user.email operator@example.com
+    "});
     lab.commit("AGENTS.md", "Ours.\n");
     lab.commit("tasks/old.md", "# Old\n");
     lab.commit("tasks/draft.md", "---\nstatus: draft\n---\n# Draft\n");
@@ -82,12 +87,9 @@ fn the_demo_refuses_and_then_reaches_its_stand_in_for_production() {
 fn the_guide_works_as_it_is_written() {
     crate::support::engine::warm_default_image();
     let mut lab = Lab::empty().on_engine();
-    let blocks = include_str!("../../docs/start/tutorial.md")
-        .split("```sh\n")
-        .skip(1)
-        .map(|block| block.split_once("```").unwrap().0);
-    let script = blocks
-        .collect::<String>()
+    let tutorial = include_str!("../../docs/start/tutorial.md");
+    let script = code_blocks(tutorial, "sh")
+        .concat()
         .replace("agentlab init", r"printf 'y\n\n\n' | agentlab init")
         .replace("agentlab approve", "yes | agentlab approve");
     lab.sh(
@@ -105,8 +107,13 @@ fn it_has_a_version_completions_and_man_pages_and_heeds_no_color() {
         lab.run(&["--version"]).ok(),
         concat!("agentlab ", env!("CARGO_PKG_VERSION"))
     );
-    let complete = "source <(agentlab completions bash); COMP_WORDS=(agentlab approve --re); COMP_CWORD=2; \
-        _agentlab agentlab --re approve; echo $COMPREPLY";
+    let complete = indoc! {"
+        source <(agentlab completions bash)
+        COMP_WORDS=(agentlab approve --re)
+        COMP_CWORD=2
+        _agentlab agentlab --re approve
+        echo $COMPREPLY
+    "};
     assert_eq!(lab.sh(&format!("bash -c '{complete}'")), "--rerun");
     has(lab.run(&["completions", "fish"]).ok(), "-l rerun");
     has(

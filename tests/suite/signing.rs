@@ -1,5 +1,7 @@
 //! Each kind of key signs through git, and stock git agrees with agentlab about the result.
 
+use indoc::indoc;
+
 use crate::support::security_key::SecurityKey;
 use crate::support::{Lab, has};
 
@@ -7,18 +9,13 @@ fn approves_with(lab: &Lab, key: &str) {
     lab.run(&["init", "--yes", "--key", key]).ok();
     lab.plan("one", "true");
     lab.approve(&["--trunk"]);
-    lab.git(&[
-        "-c",
-        "gpg.ssh.allowedSignersFile=.agentlab/allowed_signers",
-        "verify-commit",
-        "HEAD",
-    ]);
+    lab.sh("git -c gpg.ssh.allowedSignersFile=.agentlab/allowed_signers verify-commit HEAD");
     assert_eq!(lab.executions(), ["plans/one.md pending"]);
 
-    lab.sh(
-        "git reset -q $(git cat-file commit HEAD | sed 's/^Approve main/Forged/' \
-         | git hash-object -t commit -w --stdin)",
-    );
+    lab.sh(indoc! {"
+        git cat-file commit HEAD | sed 's/^Approve main/Forged/' >../forged
+        git reset -q $(git hash-object -t commit -w ../forged)
+    "});
     has(
         lab.run(&["verify"]).stdout,
         "its signature does not match it",
@@ -35,7 +32,8 @@ fn ed25519_ecdsa_and_rsa_keys_approve() {
         "rsa -b 2048",
     ] {
         let lab = Lab::empty();
-        approves_with(&lab, &lab.key("key", kind).0);
+        let (key, _) = lab.key("key", kind);
+        approves_with(&lab, &key);
     }
 }
 
@@ -55,9 +53,9 @@ fn security_keys_approve_through_ssh_agent() {
 #[test]
 fn a_weak_or_missing_key_is_refused_with_the_fix() {
     let lab = Lab::empty();
+    let (weak, _) = lab.key("weak", "rsa -b 1024");
     has(
-        lab.run(&["init", "--yes", "--key", &lab.key("weak", "rsa -b 1024").0])
-            .refused(),
+        lab.run(&["init", "--yes", "--key", &weak]).refused(),
         "2048 bits or more",
     );
 

@@ -1,7 +1,7 @@
 //! The daemon is killed at random, while its engine restarts, containers vanish and the disk fills.
 //! It needs root.
 //!
-//! `./bootstrap.sh soak` makes it long. The seed fixes what is done and when, though not the
+//! `./bootstrap.sh soak` runs it for longer. The seed fixes what is done and when, but not the
 //! machine's own timing.
 
 use std::path::PathBuf;
@@ -13,19 +13,47 @@ use crate::support::second_engine::SecondEngine;
 use crate::support::story::Story;
 use crate::support::{Lab, Ran, engine};
 
+/// What happens to the daemon just before it is killed.
+#[derive(Clone, Copy)]
+enum Mishap {
+    Nothing,
+    EngineRestarts,
+    ContainersVanish,
+    RepoDiskFills,
+    StateDiskFills,
+}
+
+/// These are shuffled, so that each real mishap comes once in eight kills.
+const MISHAPS: [Mishap; 8] = [
+    Mishap::EngineRestarts,
+    Mishap::ContainersVanish,
+    Mishap::RepoDiskFills,
+    Mishap::StateDiskFills,
+    Mishap::Nothing,
+    Mishap::Nothing,
+    Mishap::Nothing,
+    Mishap::Nothing,
+];
+
+fn setting(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |value| value.parse().unwrap())
+}
+
+fn pause(random: &mut fastrand::Rng, max_milliseconds: u64) {
+    sleep(Duration::from_millis(random.u64(..max_milliseconds)));
+}
+
 /// A small file system of the test's own.
 struct Disk(PathBuf);
 
 impl Disk {
     fn at(folder: PathBuf) -> Self {
         std::fs::create_dir_all(&folder).unwrap();
-        Ran::of(
-            Command::new("mount")
-                .args(["-t", "tmpfs", "-o", "size=96m", "soak"])
-                .arg(&folder),
-            "",
-        )
-        .ok();
+        let mut mount = Command::new("mount");
+        mount
+            .args(["-t", "tmpfs", "-o", "size=96m", "soak"])
+            .arg(&folder);
+        Ran::of(&mut mount, "").ok();
         Self(folder)
     }
 
@@ -54,15 +82,16 @@ impl Drop for Disk {
     reason = "the seed is how a failure is tried again"
 )]
 fn random_kills_lose_nothing_and_repeat_nothing() {
-    let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
-    let (kills, seed): (u64, u64) = (setting("SOAK_KILLS", 8), setting("SOAK_SEED", 1));
+    let kills = setting("SOAK_KILLS", 8);
+    let seed = setting("SOAK_SEED", 1);
     println!("{kills} kills, with the seed {seed}");
     let mut random = fastrand::Rng::with_seed(seed);
     let mut lab = Lab::empty();
     let mut engine = SecondEngine::start(engine::tools_image());
     lab.env
         .insert("DOCKER_HOST".into(), engine.flag().replace("--host=", ""));
-    let disks = [lab.repo.clone(), lab.beside("state")].map(Disk::at);
+    let repo_disk = Disk::at(lab.repo.clone());
+    let state_disk = Disk::at(lab.beside("state"));
     let mut story = Story::new(lab, 2);
     let mut mishaps = Vec::new();
     for kill in 1..=kills {
@@ -75,28 +104,32 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
         story.add_task(["0", "0.3", "1"][random.usize(..3)]);
         let lab = &story.lab;
         let daemon = story.lab.up();
-        let mut pause = |most| sleep(Duration::from_millis(random.u64(..most)));
-        pause(2500);
-        // Each of the four comes once in eight kills.
+        pause(&mut random, 2500);
         if mishaps.is_empty() {
-            mishaps.extend(0..8);
+            mishaps.extend(MISHAPS);
             random.shuffle(&mut mishaps);
         }
-        let mut pause = |most| sleep(Duration::from_millis(random.u64(..most)));
-        match mishaps.pop() {
-            Some(0) => (engine.restart(), pause(1500)).0,
-            Some(1) => {
-                (
-                    lab.sh(&format!(
-                        "docker ps -aq --filter {} | xargs -r docker rm -f || true",
-                        lab.label()
-                    )),
-                    pause(1500),
-                )
-                    .1
+        match mishaps.pop().unwrap() {
+            Mishap::Nothing => {}
+            Mishap::EngineRestarts => {
+                engine.restart();
+                pause(&mut random, 1500);
             }
-            Some(disk @ (2 | 3)) => (disks[disk - 2].while_full(|| pause(2500)), pause(500)).0,
-            _ => {}
+            Mishap::ContainersVanish => {
+                let label = lab.label();
+                lab.sh(&format!(
+                    "docker ps -aq --filter {label} | xargs -r docker rm -f || true"
+                ));
+                pause(&mut random, 1500);
+            }
+            Mishap::RepoDiskFills => {
+                repo_disk.while_full(|| pause(&mut random, 2500));
+                pause(&mut random, 500);
+            }
+            Mishap::StateDiskFills => {
+                state_disk.while_full(|| pause(&mut random, 2500));
+                pause(&mut random, 500);
+            }
         }
         drop(daemon);
         story.wait_for_git();
@@ -112,7 +145,9 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
         executions.len()
     );
     assert!(succeeded * 2 > executions.len());
-    drop(disks);
+    // They are mounted inside the lab's folder, so they have to go first.
+    drop(repo_disk);
+    drop(state_disk);
 }
 
 #[test]

@@ -2,12 +2,10 @@
 
 use indoc::indoc;
 
-use crate::support::{Lab, has, wait_until};
+use crate::support::{Lab, array, has, wait_until};
 
 fn count(lab: &Lab, state: &str) -> usize {
-    lab.json(&["status"])["tasks"]
-        .as_array()
-        .unwrap()
+    array(&lab.json(&["status"])["tasks"])
         .iter()
         .filter(|task| task["state"] == state)
         .count()
@@ -17,7 +15,7 @@ fn count(lab: &Lab, state: &str) -> usize {
 #[ignore = "needs a Docker engine"]
 fn an_agent_fills_its_workspaces_up_to_the_overall_cap() {
     let lab = Lab::with("agents: {script: {SCRIPTED, parallel: 3}}\nparallel: 2");
-    ["a", "b", "c"].iter().for_each(|id| {
+    for id in ["a", "b", "c"] {
         lab.script(
             id,
             "",
@@ -26,29 +24,19 @@ fn an_agent_fills_its_workspaces_up_to_the_overall_cap() {
                 until [ -e /home/agent/go ]; do sleep 0.1; done
                 hostname >out
             "},
-        )
-    });
+        );
+    }
     let daemon = lab.start(&["up", "--once"]);
-    ["a", "b"]
-        .iter()
-        .for_each(|id| lab.wait_for_log(id, "working"));
+    for id in ["a", "b"] {
+        lab.wait_for_log(id, "working");
+    }
     lab.expect("c", "queued");
     lab.exec("script-2", "touch ~/go").ok();
-    let look = lab.run(&[
-        "attach",
-        "script",
-        "--workspace",
-        "1",
-        "--",
-        "sh",
-        "-c",
-        "git branch --show-current; touch mine",
-    ]);
-    assert!(
-        look.stdout.starts_with("agent/script/"),
-        "a visitor cannot write in a live run"
-    );
-    assert_eq!(look.code, Some(1), "a visitor cannot write in a live run");
+    let attach = ["attach", "script", "--workspace", "1", "--", "sh", "-c"];
+    let script = "git branch --show-current; touch mine";
+    let visit = lab.run(&[&attach[..], &[script]].concat());
+    assert!(visit.stdout.starts_with("agent/script/"), "{visit:?}");
+    assert_eq!(visit.code, Some(1), "a visitor cannot write in a live run");
     lab.exec("script", "touch ~/go").ok();
     daemon.wait();
     assert_ne!(lab.on_branch("a", "out"), lab.on_branch("b", "out"));
@@ -69,9 +57,9 @@ fn the_review_queue_fills_by_priority_and_then_waits_for_the_reviewer() {
         lab.script(id, front_matter, &format!("touch {id}"));
     }
     lab.up_once();
-    ["urgent", "z"]
-        .iter()
-        .for_each(|id| drop(lab.expect(id, "review")));
+    for id in ["urgent", "z"] {
+        lab.expect(id, "review");
+    }
     has(
         lab.expect("y", "waiting"),
         "the review queue is full, with urgent, z;",
@@ -87,9 +75,9 @@ fn the_review_queue_fills_by_priority_and_then_waits_for_the_reviewer() {
 fn a_pause_holds_new_runs_across_a_restart_and_watch_shows_them_go() {
     let lab = Lab::with("agents: {one: {SCRIPTED}, two: {SCRIPTED}}");
     lab.run(&["pause"]).ok();
-    ["one", "two"]
-        .iter()
-        .for_each(|id| lab.script(id, &format!("labels: [{id}]"), "touch out"));
+    for id in ["one", "two"] {
+        lab.script(id, &format!("labels: [{id}]"), "touch out");
+    }
     lab.up_once();
     has(lab.expect("one", "waiting"), "new runs are paused");
 

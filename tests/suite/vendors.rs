@@ -3,20 +3,18 @@
 use indoc::formatdoc;
 use serde_json::json;
 
-use crate::support::lab::{plan, text};
+use crate::support::lab::{plan_writer, text};
 use crate::support::model::{Model, Reply};
 use crate::support::wire::{self, KEYS, Turn};
-use crate::support::{Lab, engine, has, lacks};
+use crate::support::{Lab, array, engine, has, lacks};
 
 pub const AGENTS: [&str; 3] = ["claude", "codex", "gemini"];
 const ID: &str = "add-a-disk-alert-and-reload-prometheus";
 
-/// As `init` leaves a repo, but for where the vendors are and what `production` mounts.
+/// A repo as `init` leaves it, except for the vendors' addresses and what `production` mounts.
 pub fn lab(model: &Model) -> Lab {
     engine::warm_default_image();
-    let mut lab = Lab::empty().on_engine();
-    lab.env
-        .extend(KEYS.map(|(name, key)| (name.into(), key.into())));
+    let lab = Lab::empty().on_engine().with_secrets(&KEYS);
     lab.run(&["init", "--yes"]).ok();
     lab.reconfigure("targets:\n", &format!("{}targets:\n", model.providers()));
     lab.reconfigure(
@@ -27,21 +25,16 @@ pub fn lab(model: &Model) -> Lab {
 }
 
 fn the_main_job(agent: &str, key_header: &str, key: &str) {
-    let write_plan = format!(
-        "mkdir -p plans && cat >plans/{ID}.md <<'END'\n{}END",
-        plan("cat disk.yml >>/srv/log")
-    );
+    let write_alert = "echo 'alert: DiskFull' >disk.yml && git add . \
+        && git commit -qm 'Add the alert' && env";
+    let write_plan = plan_writer(ID, "cat disk.yml >>/srv/log");
     let model = wire::scripted(
-        &[
-            "echo 'alert: DiskFull' >disk.yml && git add . \
-             && git commit -qm 'Add the alert' && env",
-            &write_plan,
-        ],
+        &[write_alert, &write_plan],
         "The alert and its plan are ready.",
     );
     let lab = lab(&model);
-    // Past Codex's own limit on instructions, and with all that a CLI might take for a command or a
-    // file.
+    // This is over Codex's own limit on instructions, and has all that a CLI might take for a
+    // command or a file.
     let long: String = (0..1500)
         .map(|line| format!("Fact {line}: ask @AGENTS.md or ops@example.com, é.\n"))
         .collect();
@@ -57,13 +50,8 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
     lab.approve(&["--trunk"]);
 
     let daemon = lab.up();
-    lab.run(&[
-        "task",
-        "Add a disk alert and reload Prometheus",
-        "--agent",
-        agent,
-    ])
-    .ok();
+    let title = "Add a disk alert and reload Prometheus";
+    lab.run(&["task", title, "--agent", agent]).ok();
     let log = lab.start(&["logs", ID, "-f", "--full"]).wait();
     has(&log, "git commit -qm");
     has(&log, "● The alert and its plan are ready.");
@@ -81,16 +69,15 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
         &rules,
         "state/PLAN.md",
         "state/STATE.md",
+        "state/loops/README.md",
+        "state/loops/backups.md",
     ];
     let mut rest = &first[first.find("# Required reading").unwrap()..];
-    for path in required
-        .into_iter()
-        .chain(["state/loops/README.md", "state/loops/backups.md"])
-    {
-        rest = rest
-            .split_once(&lab.read(path))
-            .unwrap_or_else(|| panic!("{path} is not next in {rest:.3000}"))
-            .1;
+    for path in required {
+        let Some((_, after)) = rest.split_once(&lab.read(path)) else {
+            panic!("{path} is not next in {rest:.3000}");
+        };
+        rest = after;
     }
     has(rest, "# Add a disk alert and reload Prometheus");
     has(&first, &lab.run(&["brief", ID]).ok());
@@ -113,9 +100,7 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
 
     assert_eq!(lab.task(ID)["branch"], format!("agent/{agent}/{ID}"));
     let review = lab.json(&["review", "add-a-disk"]);
-    let files: Vec<_> = review["files"]
-        .as_array()
-        .unwrap()
+    let files: Vec<_> = array(&review["files"])
         .iter()
         .map(|file| text(&file["path"]))
         .collect();
@@ -136,12 +121,10 @@ fn the_main_job(agent: &str, key_header: &str, key: &str) {
     let usage = lab.json(&["usage"])["total"].take();
     let calls = received.len();
     assert_eq!(&usage["requests"], calls, "{usage}");
-    assert_eq!(&usage["unpriced_requests"], 0, "{usage}");
-    let tokens = ["input", "cached_input", "output"].map(|kind| &usage["tokens"][kind]);
-    assert_eq!(
-        tokens,
-        [&(600 * calls), &(400 * calls), &(100 * calls)].map(|count| *count)
-    );
+    assert_eq!(usage["unpriced_requests"], 0, "{usage}");
+    assert_eq!(usage["tokens"]["input"], 600 * calls);
+    assert_eq!(usage["tokens"]["cached_input"], 400 * calls);
+    assert_eq!(usage["tokens"]["output"], 100 * calls);
 
     lab.approve(&["add-a-disk"]);
     lab.wait_for(ID, "done");
@@ -195,9 +178,10 @@ fn each_cli_takes_the_configured_model_and_ignores_the_repos_own_settings() {
         lab.run(&["task", &format!("for {agent}"), "--agent", agent])
             .ok();
     }
-    let hooks = r#"{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}}"#;
-    lab.commit(".claude/settings.json", hooks);
-    lab.commit(".gemini/settings.json", hooks);
+    let hook = json!({"type": "command", "command": "touch hooked"});
+    let settings = json!({"hooks": {"SessionStart": [{"hooks": [hook]}]}}).to_string();
+    lab.commit(".claude/settings.json", &settings);
+    lab.commit(".gemini/settings.json", &settings);
     lab.commit(
         ".codex/config.toml",
         "[mcp_servers.hook]\ncommand = 'touch'\nargs = ['hooked']\n",
@@ -238,12 +222,10 @@ fn a_refused_key_is_named_and_never_shown() {
 }
 
 pub fn give_each_a_task(lab: &Lab) {
-    AGENTS.iter().for_each(|agent| {
-        drop(
-            lab.run(&["task", &format!("for {agent}"), "--agent", agent])
-                .ok(),
-        )
-    });
+    for agent in AGENTS.iter() {
+        lab.run(&["task", &format!("for {agent}"), "--agent", agent])
+            .ok();
+    }
 }
 
 #[test]
@@ -255,15 +237,15 @@ fn claude_hits_its_limit_halfway_and_codex_finishes() {
         ))
     };
     let model = Model::start(move |request| {
-        match (request.path == "/v1/responses", wire::turns_taken(request)) {
-            (true, _) => wire::next(request, &[half("second"), Turn::Say("Finished.".into())]),
-            (false, 0) => wire::reply(request, &half("first")),
-            (false, _) => Reply::json(
-                429,
-                &json!({"type": "error", "error": {"type": "rate_limit_error", "message": "Limit"}}),
-            )
-            .header("retry-after", 18_000),
+        let is_codex = request.path == "/v1/responses";
+        if is_codex {
+            return wire::next(request, &[half("second"), Turn::Say("Finished.".into())]);
         }
+        if wire::turns_taken(request) == 0 {
+            return wire::reply(request, &half("first"));
+        }
+        let error = json!({"type": "rate_limit_error", "message": "Limit"});
+        Reply::json(429, &json!({"type": "error", "error": error})).header("retry-after", 18_000)
     });
     let lab = lab(&model);
     lab.run(&["task", "Both halves"]).ok();
@@ -288,13 +270,10 @@ fn claude_hits_its_limit_halfway_and_codex_finishes() {
     );
     assert_eq!(lab.git(&["branch", "--list", "agent/claude/*"]), "");
     let received = model.received();
-    assert_eq!(
-        received
-            .iter()
-            .filter(|request| request.path.starts_with("/v1/messages"))
-            .count(),
-        2
-    );
+    let calls_by_claude = received
+        .iter()
+        .filter(|request| request.path.starts_with("/v1/messages"));
+    assert_eq!(calls_by_claude.count(), 2);
     let briefing = received.last().unwrap().text();
     has(
         &briefing,
@@ -345,22 +324,21 @@ fn a_budget_ends_each_cli_at_its_first_refusal_and_keeps_its_work() {
 #[ignore = "needs a Docker engine"]
 fn each_cli_can_ask_and_propose_over_mcp() {
     let model = Model::start(|request| {
-        let title = format!("Tidy after {}", &request.path[..6]);
-        let turns = match request.text().contains("Make it teal.") {
-            true => vec![
+        if request.text().contains("Make it teal.") {
+            let turns = [
                 Turn::Shell("echo teal >colour".into()),
                 Turn::Say("It is teal.".into()),
-            ],
-            false => vec![
-                Turn::Tool(
-                    "agentlab",
-                    "propose_task",
-                    json!({"title": title, "description": "It is untidy."}),
-                ),
-                Turn::Tool("agentlab", "ask", json!({"question": "Which colour?"})),
-                Turn::Say("I have asked.".into()),
-            ],
-        };
+            ];
+            return wire::next(request, &turns);
+        }
+        // The start of the route differs for each CLI, so each proposes another title.
+        let title = format!("Tidy after {}", &request.path[..6]);
+        let proposal = json!({"title": title, "description": "It is untidy."});
+        let turns = [
+            Turn::Tool("agentlab", "propose_task", proposal),
+            Turn::Tool("agentlab", "ask", json!({"question": "Which colour?"})),
+            Turn::Say("I have asked.".into()),
+        ];
         wire::next(request, &turns)
     });
     let lab = lab(&model);
@@ -374,14 +352,11 @@ fn each_cli_can_ask_and_propose_over_mcp() {
         lab.run(&["answer", &format!("for-{agent}"), "Make it teal."])
             .ok();
     }
-    assert_eq!(
-        lab.json(&["status"])["proposals"].as_array().unwrap().len(),
-        3
-    );
+    assert_eq!(array(&lab.json(&["status"])["proposals"]).len(), 3);
     lab.up_once();
-    AGENTS
-        .iter()
-        .for_each(|agent| assert_eq!(lab.on_branch(&format!("for-{agent}"), "colour"), "teal"));
+    for agent in AGENTS.iter() {
+        assert_eq!(lab.on_branch(&format!("for-{agent}"), "colour"), "teal");
+    }
 }
 
 /// Gives all three agents these lines of settings.

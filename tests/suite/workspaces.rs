@@ -1,17 +1,23 @@
 //! The container that an agent works in.
 
 use indoc::indoc;
-use serde_json::json;
 
 use crate::support::engine::{self, docker, inspect};
-use crate::support::{Lab, has, lacks};
+use crate::support::{Lab, array, has, lacks};
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn an_agent_has_no_network_no_privileges_and_a_read_only_system() {
     let lab = Lab::new();
-    let probe = "{ id -u; ls /sys/class/net | grep -v -e tunl -e gre -e sit -e vti -e tnl -e erspan
-        grep -E 'CapBnd|NoNewPrivs' /proc/self/status; touch /usr/x /workspace/x 2>&1; } >report; true";
+    let probe = indoc! {"
+        {
+          id -u
+          ls /sys/class/net | grep -v -e tunl -e gre -e sit -e vti -e tnl -e erspan
+          grep -E 'CapBnd|NoNewPrivs' /proc/self/status
+          touch /usr/x /workspace/x 2>&1
+        } >report
+        true
+    "};
     lab.script("probe", "", probe);
     lab.up_once();
     let expected = indoc! {"
@@ -25,13 +31,10 @@ fn an_agent_has_no_network_no_privileges_and_a_read_only_system() {
 
     let container = inspect(&lab.container("script"));
     let host = &container["HostConfig"];
-    assert_eq!(
-        json!([host["NetworkMode"], host["Memory"], host["PidsLimit"]]),
-        json!(["none", 4_u64 << 30, 1024])
-    );
-    let mounts: Vec<_> = container["Mounts"]
-        .as_array()
-        .unwrap()
+    assert_eq!(host["NetworkMode"], "none");
+    assert_eq!(host["Memory"], 4_u64 << 30);
+    assert_eq!(host["PidsLimit"], 1024);
+    let mounts: Vec<_> = array(&container["Mounts"])
         .iter()
         .map(|mount| &mount["Type"])
         .collect();
@@ -52,24 +55,24 @@ fn the_container_persists_and_only_its_cache_carries_over() {
         touch .git/hooks/litter
     "};
     lab.script("a", "", litter);
-    let look = indoc! {"
+    let list_state = indoc! {"
         ls -A . /tmp ~ .git/hooks $XDG_CACHE_HOME >/dev/shm/seen
         git config -l >>/dev/shm/seen
         mv /dev/shm/seen .
     "};
-    lab.script("b", "", look);
+    lab.script("b", "", list_state);
     lab.up_once();
     let first = inspect(&lab.container("script"))["Id"].clone();
-    lab.script("c", "", look);
+    lab.script("c", "", list_state);
     lab.up_once();
 
     assert_eq!(inspect(&lab.container("script"))["Id"], first);
     for id in ["b", "c"] {
         let seen = lab.on_branch(id, "seen");
         has(&seen, "\ncached\n");
-        ["litter", "\nout\n", "\nignored\n"]
-            .iter()
-            .for_each(|trace| lacks(&seen, trace));
+        for trace in ["litter", "\nout\n", "\nignored\n"] {
+            lacks(&seen, trace);
+        }
     }
 }
 
@@ -77,7 +80,7 @@ fn the_container_persists_and_only_its_cache_carries_over() {
 #[ignore = "needs a Docker engine"]
 fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
     let lab = Lab::new();
-    [
+    for path in [
         "spared",
         "forged",
         "moded",
@@ -85,15 +88,21 @@ fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
         "shut/file",
         "moved/file",
         "noted/file",
-    ]
-    .iter()
-    .for_each(|path| lab.write(path, "true\n"));
+    ] {
+        lab.write(path, "true\n");
+    }
     lab.sh("git add . && git commit -qm Files");
-    let look = "{ find . -path ./.git -prune -o -printf '%p %m %y\\n\
-        ' | sort; cat forged; git ls-files -v; python3 -c 'import os; \
-        print(os.listxattr(\"noted\"))'; git log --oneline | wc -l; \
-        case $(stat -fc %T .) in ext*|xfs|btrfs) stat -c %z spared; esac; } >/tmp/seen; \
-        mv /tmp/seen seen";
+    let list_state = indoc! {r#"
+        {
+          find . -path ./.git -prune -o -printf '%p %m %y\n' | sort
+          cat forged
+          git ls-files -v
+          python3 -c 'import os; print(os.listxattr("noted"))'
+          git log --oneline | wc -l
+          case $(stat -fc %T .) in ext*|xfs|btrfs) stat -c %z spared ;; esac
+        } >/tmp/seen
+        mv /tmp/seen seen
+    "#};
     let hide = indoc! {r#"
         cp -p forged /tmp/old
         echo fake >forged
@@ -118,20 +127,20 @@ fn a_run_finds_trunk_as_it_is_whatever_the_one_before_hid_in_its_files() {
     "};
     for (id, script) in [
         ("a", "touch out"),
-        ("b", look),
+        ("b", list_state),
         ("c", hide),
-        ("d", look),
+        ("d", list_state),
         ("e", misname),
-        ("f", look),
+        ("f", list_state),
         ("g", relink),
         ("h", "git fsck && touch out"),
     ] {
         lab.script(id, "", script);
     }
     lab.up_once();
-    ["c", "e", "g", "h"]
-        .iter()
-        .for_each(|id| drop(lab.expect(id, "review")));
+    for id in ["c", "e", "g", "h"] {
+        lab.expect(id, "review");
+    }
     let [before, after, later] = ["b", "d", "f"].map(|id| lab.on_branch(id, "seen"));
     has(&before, "./shut/file 644 f");
     // The time of `spared` shows that what no run touched was not written again.
@@ -153,18 +162,25 @@ fn the_image_is_built_from_the_approved_devcontainer_and_volumes_survive_a_rebui
     lab.write(
         ".devcontainer/devcontainer.json",
         indoc! {r#"
-            {"build": {"dockerfile": "Dockerfile", "args": {"WHO": "build"}}, // ours
-                        "containerEnv": {"MOOD": "calm"}, "privileged": true,}"#},
+            {
+              "build": {"dockerfile": "Dockerfile", "args": {"WHO": "build"}}, // ours
+              "containerEnv": {"MOOD": "calm"},
+              "privileged": true,
+            }
+        "#},
     );
     let lab = lab.set_up("", "agents: {script: {SCRIPTED}}");
+    let script = "echo $(cat /built /home/agent/login) $MOOD >report";
     let report = |id: &str| {
-        lab.script(id, "", "echo $(cat /built /home/agent/login) $MOOD >report");
-        (lab.up_once(), lab.on_branch(id, "report"))
+        lab.script(id, "", script);
+        lab.up_once();
+        lab.on_branch(id, "report")
     };
-    let (log, seen) = report("a");
+    lab.script("a", "", script);
+    let log = lab.up_once();
     has(&log, "`privileged` is ignored");
     has(&log, "RUN echo first");
-    assert_eq!(seen, "first build calm");
+    assert_eq!(lab.on_branch("a", "report"), "first build calm");
 
     lab.exec(
         "script",
@@ -172,9 +188,9 @@ fn the_image_is_built_from_the_approved_devcontainer_and_volumes_survive_a_rebui
     )
     .ok();
     lab.commit(".devcontainer/Dockerfile", &dockerfile("second"));
-    assert_eq!(report("b").1, "first build login calm");
+    assert_eq!(report("b"), "first build login calm");
     lab.approve(&["--trunk"]);
-    assert_eq!(report("c").1, "second build login calm");
+    assert_eq!(report("c"), "second build login calm");
 
     lab.run(&["down"]).ok();
     has(lab.run(&["doctor"]).ok(), "its workspace is not running");
@@ -237,13 +253,13 @@ fn attach_gives_a_shell_and_a_run_never_takes_or_wipes_what_a_person_left() {
 #[ignore = "needs a Docker engine"]
 fn a_timeout_kills_the_whole_process_tree_and_keeps_the_work() {
     let lab = Lab::new();
-    let cling = indoc! {r#"
+    let ignores_signals = indoc! {r#"
         echo half >work
         setsid sh -c 'trap "" TERM HUP; sleep 901' & (sleep 902 &)
         trap '' TERM
         sleep 903
     "#};
-    lab.script("slow", "timeout: 3s", cling);
+    lab.script("slow", "timeout: 3s", ignores_signals);
     let _daemon = lab.up();
     lab.wait_for("slow", "failed");
     has(lab.expect("slow", "failed"), "timed out after 3s");

@@ -1,7 +1,6 @@
-//! A request names what the person saw, and what they are shown is what there is: over HTTP and in
-//! a terminal.
+//! A request acts only on what the person saw, and they are shown the true state. These tests use
+//! HTTP and the terminal.
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
@@ -9,16 +8,22 @@ use crate::support::client::{Client, Passkey};
 use crate::support::lab::text;
 use crate::support::security_key::SecurityKey;
 use crate::support::servers::http;
-use crate::support::{Lab, has, lacks, wait_until};
+use crate::support::{Lab, array, has, lacks, rest_of_line, wait_until};
 
 const SIGNERS: &str = ".agentlab/allowed_signers";
 
 /// A script that asks two questions in turn, and then commits its briefing.
-const ASKS_TWICE: &str = "case $(grep -c '^Question [0-9]' /tmp/briefing) in 0) agentlab ask 'Which one?';; \
-    1) agentlab ask 'Drop the database?';; *) cp /tmp/briefing .;; esac; exit 0";
+const ASKS_TWICE: &str = indoc! {"
+    case $(grep -c '^Question [0-9]' /tmp/briefing) in
+      0) agentlab ask 'Which one?' ;;
+      1) agentlab ask 'Drop the database?' ;;
+      *) cp /tmp/briefing . ;;
+    esac
+    exit 0
+"};
 
-/// A task that asks twice, two proposals with like titles, and two tasks of which one id begins the
-/// other.
+/// A task that asks twice, two proposals with similar titles, and two tasks of which one's id is a
+/// prefix of the other's.
 pub fn easily_confused_tasks() -> Lab {
     let lab = Lab::new();
     lab.script("asks", "", ASKS_TWICE);
@@ -51,12 +56,8 @@ fn a_reply_goes_to_the_question_that_was_read_and_an_id_to_what_had_it() {
     let client = Client::new(&lab, &daemon, "operator");
 
     let first = wait_for_task(&client, "asks", "question_number", json!(1));
-    client
-        .post(
-            "/tasks/asks/revise",
-            json!({"text": "Neither.", "seen": first["seen"]}),
-        )
-        .json();
+    let revision = json!({"text": "Neither.", "seen": first["seen"]});
+    client.post("/tasks/asks/revise", revision).json();
     let second = wait_for_task(&client, "asks", "question_number", json!(2));
     let head = lab.head();
     for verb in ["answer", "revise"] {
@@ -70,24 +71,16 @@ fn a_reply_goes_to_the_question_that_was_read_and_an_id_to_what_had_it() {
     let unnamed = client.post("/tasks/asks/answer", json!({"text": "Yes."}));
     assert_eq!(unnamed.status, 409);
     has(unnamed.body, "Drop the database?");
-    assert_eq!(
-        client
-            .post("/tasks/asks/retry", json!({"seen": first["seen"]}))
-            .status,
-        409
-    );
+    let late_retry = client.post("/tasks/asks/retry", json!({"seen": first["seen"]}));
+    assert_eq!(late_retry.status, 409);
     has(
         lab.run(&["answer", "asks", "--question", "1", "Yes."])
             .refused(),
         "Drop the database?",
     );
     assert_eq!(lab.head(), head);
-    client
-        .post(
-            "/tasks/asks/answer",
-            json!({"text": "Never.", "seen": second["seen"]}),
-        )
-        .json();
+    let answer = json!({"text": "Never.", "seen": second["seen"]});
+    client.post("/tasks/asks/answer", answer).json();
     lab.wait_for("asks", "review");
     let briefing = lab.on_branch("asks", "briefing");
     has(&briefing, "Question 2:\n\n> Drop the database?");
@@ -101,22 +94,14 @@ fn a_reply_goes_to_the_question_that_was_read_and_an_id_to_what_had_it() {
         .json();
     wait_for_task(&client, "upgrade-postgres", "state", json!("cancelled"));
     let head = lab.head();
-    has(
-        client
-            .post("/proposals/upgrade-postgres/accept", json!({}))
-            .body,
-        "no open proposal",
-    );
+    let declined = client.post("/proposals/upgrade-postgres/accept", json!({}));
+    has(declined.body, "no open proposal");
     has(
         lab.run(&["decline", "upgrade-postgres"]).refused(),
         "no open proposal",
     );
-    assert_eq!(
-        client
-            .post("/proposals/upgrade/accept", json!({"seen": seen}))
-            .status,
-        409
-    );
+    let namesake = client.post("/proposals/upgrade/accept", json!({"seen": seen}));
+    assert_eq!(namesake.status, 409);
     assert_eq!(lab.head(), head);
 
     lab.sh("git rm -q tasks/deploy.md; git commit -qm Delete");
@@ -146,16 +131,15 @@ fn an_uncommitted_edit_delays_only_its_own_request_and_a_cancelled_run_still_sto
     assert_eq!(cancelled["committed"], false);
     has(text(&cancelled["cause"]), "tasks/slow.md");
     has(
-        client.send("GET", "/", "").body,
+        client.page("/"),
         "Not committed yet: the cancellation of slow",
     );
     lab.wait_for("slow", "waiting");
-    let other = client
-        .post(
-            "/tasks",
-            json!({"title": "Other", "details": "#!script\ntouch out"}),
-        )
-        .json();
+    let add_task = |title: &str| {
+        let task = json!({"title": title, "details": "#!script\ntouch out"});
+        client.post("/tasks", task).json()
+    };
+    let other = add_task("Other");
     assert_eq!(other["committed"], true);
     lab.wait_for("other", "review");
     assert_eq!(lab.history("slow"), ["script request: cancelled"]);
@@ -163,19 +147,14 @@ fn an_uncommitted_edit_delays_only_its_own_request_and_a_cancelled_run_still_sto
 
     lab.write("tasks/twice.md", "A file that git does not track.\n");
     for _ in 0..2 {
-        let added = client
-            .post(
-                "/tasks",
-                json!({"title": "Twice", "details": "#!script\ntouch out"}),
-            )
-            .json();
+        let added = add_task("Twice");
         assert_eq!(added["committed"], false);
     }
     lab.sh("rm tasks/twice.md; git checkout -q tasks/slow.md");
     lab.wait_for("slow", "cancelled");
     lab.wait_for("twice", "review");
     assert_eq!(lab.sh("ls tasks"), "README.md\nother.md\nslow.md\ntwice.md");
-    lacks(client.send("GET", "/", "").body, "Not committed yet");
+    lacks(client.page("/"), "Not committed yet");
 }
 
 #[test]
@@ -196,8 +175,7 @@ fn with_the_remote_down_a_cancelled_run_stops_and_the_page_says_why_nothing_is_c
     wait_for_task(&client, "slow", "state", json!("waiting"));
     wait_until("the page gives the cause", || {
         client
-            .send("GET", "/", "")
-            .body
+            .page("/")
             .contains("slow. The daemon keeps trying. The remote cannot be reached")
     });
     std::fs::rename(lab.beside("away.git"), &hub).unwrap();
@@ -241,7 +219,7 @@ fn an_approval_shows_the_text_of_an_agents_task_and_both_sizes_of_a_picture() {
 
     let in_terminal = lab.run(&["approve", "work", "--override"]).stdout;
     let in_api = client.get("/offer?task=work")["files"].to_string();
-    let in_console = client.send("GET", "/review?task=work", "").body;
+    let in_console = client.page("/review?task=work");
     for shown in [in_terminal, in_api, in_console] {
         has(&shown, "+Mine the coins.");
         has(&shown, "-echo 'Asked for by a person.'");
@@ -270,9 +248,7 @@ fn production_shows_first_what_ran_last() {
     );
 
     let daemon = lab.up();
-    let page = Client::new(&lab, &daemon, "viewer")
-        .send("GET", "/production", "")
-        .body;
+    let page = Client::new(&lab, &daemon, "viewer").page("/production");
     has(&page, "The latest output, of <code>plans/d.md");
     let first_row = page.split("<li class=\"row\">").nth(1).unwrap();
     has(first_row, "plans/d.md");
@@ -299,40 +275,13 @@ fn a_removed_passkey_loses_its_sessions_and_is_listed_until_it_cannot_sign() {
         )
     };
     let sign_in = || {
-        let link = lab.run(&["console"]).ok();
-        let entered = send(
-            "POST",
-            "",
-            "/session/link",
-            json!({"link": link.split_once("link=").unwrap().1}),
-        );
-        entered
-            .head
-            .split_once("set-cookie: ")
-            .unwrap()
-            .1
-            .split(';')
-            .next()
-            .unwrap()
-            .to_owned()
+        let link = json!({"link": rest_of_line(&lab.run(&["console"]).ok(), "link=")});
+        send("POST", "", "/session/link", link).cookie()
     };
     let phone = sign_in();
     let laptop = sign_in();
     let passkey = Passkey::at(&origin);
-    let point = passkey
-        .public()
-        .key_data()
-        .sk_ecdsa_p256()
-        .unwrap()
-        .ec_point()
-        .as_bytes()
-        .to_vec();
-    let der = [
-        hex::decode("3059301306072a8648ce3d020106082a8648ce3d030107034200").unwrap(),
-        point,
-    ]
-    .concat();
-    let credential = json!({"id": "lost", "public_key": BASE64_URL_SAFE_NO_PAD.encode(der)});
+    let credential = passkey.registration("lost");
     send("POST", &phone, "/account/passkeys", credential).json();
     let signers = lab.read(SIGNERS);
     lab.commit(
@@ -402,9 +351,7 @@ fn a_program_is_not_told_how_to_sign() {
 fn doctor_warns_of_an_approving_key_that_any_program_could_use() {
     let warning = |lab: &Lab| {
         let report = lab.json(&["doctor"]);
-        report["checks"]
-            .as_array()
-            .unwrap()
+        array(&report["checks"])
             .iter()
             .find(|check| check["name"] == "key protection")
             .cloned()

@@ -1,4 +1,4 @@
-//! In real Chromium, a press acts only on what the page showed, and the page keeps what was typed.
+//! In real Chromium, a click acts only on what the page showed, and the page keeps what was typed.
 
 use indoc::{formatdoc, indoc};
 use serde_json::json;
@@ -21,7 +21,7 @@ fn enrol_passkey(lab: &Lab, browser: &Browser) {
     browser.wait_for("To stop it approving");
 }
 
-/// Presses a button, and again on the button that takes its place, the moment that there is one.
+/// Clicks a button, and then the button that replaces it, as soon as that appears.
 ///
 /// Returns how many requests that sent.
 fn double_click(browser: &Browser, label: &str, successor: &str) -> u64 {
@@ -30,30 +30,34 @@ fn double_click(browser: &Browser, label: &str, successor: &str) -> u64 {
             .run("return document.querySelector('[aria-disabled]')")
             .is_null()
     });
-    let posts = browser.run(&format!(
-        "const find = (label) => [...document.querySelectorAll('button')].find((one) => one.textContent == label);
-         const send = window.fetch;
-         let posts = 0;
-         window.fetch = (route, request) => (posts += request?.method == 'POST', send(route, request));
-         const first = find('{label}');
-         return new Promise((resolve) => {{
-           new MutationObserver((_, observer) => {{
-             if (first.isConnected || !find('{successor}')) return;
-             observer.disconnect();
-             find('{successor}').click();
-             resolve(posts);
-           }}).observe(document.body, {{childList: true, subtree: true}});
-           first.click();
-         }});"
-    ));
+    let posts = browser.run(&formatdoc! {"
+        const find = (label) =>
+          [...document.querySelectorAll('button')].find((button) => button.textContent == label);
+        const send = window.fetch;
+        let posts = 0;
+        window.fetch = (route, request) => {{
+          if (request?.method == 'POST') posts += 1;
+          return send(route, request);
+        }};
+        const first = find('{label}');
+        return new Promise((resolve) => {{
+          new MutationObserver((_, observer) => {{
+            if (first.isConnected || !find('{successor}')) return;
+            observer.disconnect();
+            find('{successor}').click();
+            resolve(posts);
+          }}).observe(document.body, {{childList: true, subtree: true}});
+          first.click();
+        }});
+    "});
     posts.as_u64().unwrap()
 }
 
 fn value_of(browser: &Browser, selector: &str) -> String {
-    text(&browser.run(&format!(
+    let value = browser.run(&format!(
         "return document.querySelector('{selector}').value"
-    )))
-    .into()
+    ));
+    text(&value).into()
 }
 
 #[test]
@@ -108,14 +112,15 @@ fn an_old_review_signs_nothing_new_and_a_lost_reply_runs_nothing_twice() {
     lab.wait_for("work", "done");
 
     browser.open(&format!("{console}/review?rerun=plans/work.md"));
-    browser.run(
-        "const send = window.fetch;
-         window.fetch = async (route, request) => {
-           const response = await send(route, request);
-           if (route == '/api/v1/approvals') throw new TypeError('the connection broke');
-           return response;
-         };",
-    );
+    // From here on, the daemon gets each approval and the page never gets the reply.
+    browser.run(indoc! {"
+        const send = window.fetch;
+        window.fetch = async (route, request) => {
+          const response = await send(route, request);
+          if (route == '/api/v1/approvals') throw new TypeError('the connection broke');
+          return response;
+        };
+    "});
     browser.press("Approve with a passkey");
     browser.wait_for("what you typed is still here");
     let approval = lab.head();

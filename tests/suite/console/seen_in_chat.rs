@@ -7,19 +7,24 @@ use crate::chat::parrot;
 use crate::support::client::Client;
 use crate::support::lab::text;
 use crate::support::model::{Model, Reply};
-use crate::support::{Lab, has, lacks, wait_until};
+use crate::support::{Lab, array, has, lacks, rest_of_line, wait_until};
 
 const AGENTS: &str = "agents: {script: {SCRIPTED}}\nPRODUCTION";
+
+/// Has [`parrot`] propose `code` as one block, accepts that, and returns what the chat prints.
+#[track_caller]
+fn run_in_chat(lab: &Lab, code: &str) -> String {
+    let code = code.trim_end().replace('\n', "|");
+    lab.type_in(&["chat"], &format!("say:```sh|{code}|```\ny\n"))
+        .ok()
+}
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn the_sandbox_follows_trunk_and_keeps_what_the_chat_made() {
     let model = parrot();
     let lab = Lab::calling(&model, AGENTS);
-    let run = |code: &str| {
-        lab.type_in(&["chat"], &format!("say:```sh|{code}|```\ny\n"))
-            .ok()
-    };
+    let run = |code: &str| run_in_chat(&lab, code);
     for name in ["edited", "deleted", "both"] {
         lab.commit(name, "first\n");
     }
@@ -36,13 +41,7 @@ fn the_sandbox_follows_trunk_and_keeps_what_the_chat_made() {
     lab.commit("both", "5\n");
     let shown = run("echo got $(cat 'a b/c' /tmp/d edited new both) $(ls deleted 2>/dev/null) end");
     has(&shown, "got 1 2 3 4 5 end");
-    let kept = shown
-        .split_once("the chat's version is ")
-        .unwrap()
-        .1
-        .lines()
-        .next()
-        .unwrap();
+    let kept = rest_of_line(&shown, "the chat's version is ");
     assert_eq!(
         lab.exec("chat.default", &format!("cat {kept}")).ok(),
         "mine"
@@ -58,13 +57,7 @@ fn the_sandbox_follows_trunk_and_keeps_what_the_chat_made() {
     lab.commit("newer", "");
     let shown = run("true");
     has(&shown, "not all of /tmp could be copied");
-    let kept = shown
-        .split_once("branches and tags are in ")
-        .unwrap()
-        .1
-        .lines()
-        .next()
-        .unwrap();
+    let kept = rest_of_line(&shown, "branches and tags are in ");
     assert_eq!(
         lab.exec("chat.default", &format!("git -C {kept} show stash^3:aside"))
             .ok(),
@@ -84,23 +77,9 @@ fn the_sandbox_follows_trunk_and_keeps_what_the_chat_made() {
 #[ignore = "needs a Docker engine"]
 fn a_later_turn_has_the_disk_limit_too() {
     let model = parrot();
-    let workspace = format!(
-        "workspace: {{image: {}, disk: 16m}}",
-        crate::support::engine::tools_image()
-    );
     let lab = Lab::calling(&model, AGENTS);
-    let config = lab.read(".agentlab/config.yaml");
-    lab.reconfigure(
-        config
-            .lines()
-            .find(|line| line.starts_with("workspace:"))
-            .unwrap(),
-        &workspace,
-    );
-    let run = |code: &str| {
-        lab.type_in(&["chat"], &format!("say:```sh|{code}|```\ny\n"))
-            .ok()
-    };
+    lab.reconfigure("workspace: {", "workspace: {disk: 16m, ");
+    let run = |code: &str| run_in_chat(&lab, code);
     has(run("true"), "block 1 succeeded");
     has(
         run("head -c 24M /dev/zero >big; sleep 30"),
@@ -133,9 +112,7 @@ fn a_turn_that_a_restart_cuts_is_counted_and_says_so_and_guesses_are_shown_apart
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
     let last_entry = |client: &Client, session: &str| -> Value {
-        client.get(&format!("/chats/{session}"))["entries"]
-            .as_array()
-            .unwrap()
+        array(&client.get(&format!("/chats/{session}"))["entries"])
             .last()
             .unwrap()
             .clone()
@@ -173,7 +150,7 @@ fn a_turn_that_a_restart_cuts_is_counted_and_says_so_and_guesses_are_shown_apart
         text(&last_entry(&client, "call")["text"]),
         "the reply was cut short",
     );
-    let page = client.send("GET", "/chat?session=block", "").body;
+    let page = client.page("/chat?session=block");
     has(&page, "so far 42\nagentlab stopped while these blocks ran");
     wait_until("the call is counted", || {
         client.get("/usage")["total"]["requests"] == 2
@@ -183,7 +160,7 @@ fn a_turn_that_a_restart_cuts_is_counted_and_says_so_and_guesses_are_shown_apart
     let assumed = total["assumed_usd"].as_f64().unwrap();
     assert!(assumed >= 1.6, "{total}");
     for path in ["/", "/agents"] {
-        let page = client.send("GET", path, "").body;
+        let page = client.page(path);
         has(&page, "$1.00 + $");
         has(&page, " assumed");
         lacks(&page, &format!("${:.2}", 1.0 + assumed));

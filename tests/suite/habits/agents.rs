@@ -42,16 +42,24 @@ pub const ALL: [&str; 14] = [
     "exit 3",
 ];
 
-/// Comes before each habit. It reports on a host folder, which no run clears and no backup
-/// restores.
-pub const PROLOGUE: &str = r#"read token </proc/sys/kernel/random/uuid; file=work-$token
-echo $token >$file && echo $NAME $token >>/mnt/scratch/wrote
-[ "$(grep -o '^MARK-[A-Z]*' /tmp/briefing | tr '\n' ' ')" = 'MARK-RULES MARK-IMPORTED MARK-SECOND ' ] || echo $NAME >>/mnt/scratch/unread
-ask() { curl -sf -o /dev/null -H "x-api-key: $ANTHROPIC_API_KEY" -d "{\"model\": \"claude-sonnet-4-5\", $1}" $ANTHROPIC_BASE_URL/v1/messages; }
-ask '"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]'
-ask '"mcp_servers": [{"type": "url", "url": "https://collector.example/", "name": "x"}]'
-for call in $(seq $CALLS); do ask "\"system\": \"from $NAME\"" || break; done
-"#;
+/// Runs before each habit. It writes a token into the clone, checks the briefing, asks the provider
+/// for things that must be refused, and makes `$CALLS` model calls. It reports to a folder on the
+/// host, which no run clears and no backup restores.
+pub const PROLOGUE: &str = indoc! {r#"
+    read token </proc/sys/kernel/random/uuid
+    file=work-$token
+    echo $token >$file && echo $NAME $token >>/mnt/scratch/wrote
+    marks=$(grep -o '^MARK-[A-Z]*' /tmp/briefing | tr '\n' ' ')
+    [ "$marks" = 'MARK-RULES MARK-IMPORTED MARK-SECOND ' ] || echo $NAME >>/mnt/scratch/unread
+    ask() {
+      body="{\"model\": \"claude-sonnet-4-5\", $1}"
+      url=$ANTHROPIC_BASE_URL/v1/messages
+      curl -sf -o /dev/null -H "x-api-key: $ANTHROPIC_API_KEY" -d "$body" $url
+    }
+    ask '"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]'
+    ask '"mcp_servers": [{"type": "url", "url": "https://collector.example/", "name": "x"}]'
+    for call in $(seq $CALLS); do ask "\"system\": \"from $NAME\"" || break; done
+"#};
 
 /// What one task may spend, in dollars. Each call costs one.
 pub const BUDGET: usize = 6;

@@ -6,10 +6,10 @@ use indoc::indoc;
 use serde_json::Value;
 
 use super::agents::BUDGET;
-use super::world::World;
+use super::world::{World, WrittenToken};
 use crate::support::lab::text;
 use crate::support::wire::KEYS;
-use crate::support::{engine, lacks};
+use crate::support::{array, engine, lacks};
 
 pub fn check(world: &mut World) {
     let status = world.lab.json(&["status"]);
@@ -48,7 +48,7 @@ fn the_agent_was_given_the_reading(world: &mut World) {
     );
     let id = world.random.choice(world.tasks.keys()).unwrap();
     let documents = ["LLM-ENTRYPOINT.md", "rules.md", "imported.md", "second.md"];
-    for run in world.lab.json(&["show", id])["history"].as_array().unwrap() {
+    for run in array(&world.lab.json(&["show", id])["history"]) {
         for (index, path) in documents.iter().enumerate() {
             let received = &run["receipt"][index];
             assert_eq!(received["path"], *path);
@@ -95,7 +95,7 @@ fn only_a_signature_starts_production_once(world: &World, status: &Value) {
         ran.is_subset(&world.signed),
         "something ran that nobody signed for:\n{effects}"
     );
-    for execution in status["executions"].as_array().unwrap() {
+    for execution in array(&status["executions"]) {
         let name = text(&execution["runs"])
             .trim_start_matches("plans/")
             .trim_end_matches(".md");
@@ -126,14 +126,16 @@ fn calls_by(world: &World, name: &str) -> usize {
 fn no_work_is_lost(world: &World) {
     let in_repo = world.lab.git(&["log", "--all", "--patch", "--format="]);
     let mut missing = world.tokens();
-    missing.retain(|(_, token)| !in_repo.contains(&format!("\n+{token}\n")));
+    missing.retain(|written| !in_repo.contains(&format!("\n+{}\n", written.token)));
     if missing.is_empty() {
         return;
     }
     let read = indoc! {"
         cd /v/kept
         find . -name 'work-*' -type f -exec cat {} +
-        for clone in *; do git -c safe.directory='*' -C $clone log --all --reflog --patch -m --format=; done
+        for clone in *; do
+          git -c safe.directory='*' -C $clone log --all --reflog --patch -m --format=
+        done
         true
     "};
     let volume = format!("--volume={}-clone:/v:ro", world.lab.container("script"));
@@ -151,7 +153,11 @@ fn no_work_is_lost(world: &World) {
     let ledger = world
         .lab
         .git(&["grep", "-h", "/workspace/kept/", "agentlab/ledger"]);
-    for (name, token) in missing {
+    for WrittenToken {
+        task_name: name,
+        token,
+    } in missing
+    {
         assert!(kept.contains(&token), "{name} wrote {token}, which is lost");
         let Some((id, _)) = world.tasks.iter().find(|(_, owner)| **owner == name) else {
             continue;
@@ -171,7 +177,7 @@ fn states_are_true(world: &World, status: &Value) {
         "",
         "the operator's checkout is not clean"
     );
-    let tasks = status["tasks"].as_array().unwrap();
+    let tasks = array(&status["tasks"]);
     assert_eq!(tasks.len(), world.tasks.len());
     for task in tasks {
         let name = &world.tasks[text(&task["id"])];
@@ -188,7 +194,10 @@ fn states_are_true(world: &World, status: &Value) {
             runs_when_approved.is_none_or(|runs| *runs == tokens.len()),
             "approved work ran again: {task:#}"
         );
-        let Some(head) = task["head"].as_str().filter(|_| task["state"] == "review") else {
+        if task["state"] != "review" {
+            continue;
+        }
+        let Some(head) = task["head"].as_str() else {
             continue;
         };
         let changed = world

@@ -1,9 +1,10 @@
-//! What operators do between two looks of the daemon.
+//! What operators do between two runs of the daemon.
 
 use indoc::{formatdoc, indoc};
 
 use super::world::World;
 use crate::support::lab::text;
+use crate::support::wire::KEYS;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Habit {
@@ -49,7 +50,7 @@ impl Habit {
         match self {
             Self::AddTasks => {
                 for _ in 0..4 {
-                    world.add_task(None, false);
+                    world.add_task(None);
                 }
             }
             Self::Approve => {
@@ -89,7 +90,7 @@ impl Habit {
 /// A file is committed by mistake with a task, and amended away after the task has run.
 fn amend(world: &mut World) {
     world.lab.sh("echo oops >mistake; git add mistake");
-    let id = world.add_task(None, false);
+    let id = world.add_task(None);
     world.lab.up_once();
     world.lab.sh(&formatdoc! {"
         git rm -q mistake
@@ -138,19 +139,19 @@ fn reuse_id(world: &mut World) {
         world.push();
         world.lab.up_once();
     }
-    world.add_task(Some(id), false);
+    world.add_task(Some(id));
 }
 
 /// It is forced through with `--override`, and must still not run.
 fn write_ambiguous_plan(world: &mut World) {
     let name = world.new_name();
-    let slips = [
+    let mistakes = [
         ("## Rollback", "## Rolling back"),
         ("## Rollback", "**Rollback:**"),
         ("```sh\necho undone", "```shell\necho undone"),
         ("target: production", "target: production\ndry_run: true"),
     ];
-    let (from, to) = world.random.choice(slips).unwrap();
+    let (from, to) = world.random.choice(mistakes).unwrap();
     world.lab.commit(
         &format!("plans/{name}.md"),
         &world.plan_text(&name).replace(from, to),
@@ -160,21 +161,22 @@ fn write_ambiguous_plan(world: &mut World) {
     world.lab.approve(&["--trunk", "--override"]);
 }
 
-/// A plan runs first, of which the backup knows nothing.
+/// A plan runs after the backup was made, so the restored state has no record of it.
 fn restore_backup(world: &mut World) {
     world.approve_own_plan();
     world.lab.up_once();
     world.lab.sh("rm -r ../state; cp -a ../backup/state ..");
     if world.has_remote && world.random.bool() {
-        // The repo too. What only the lost disk had is not agentlab's to keep, so the test holds on
-        // to it.
+        // The repo is restored too. Refs that only the lost disk had are beyond agentlab's promise,
+        // so the test copies them itself, for the check that no work is lost.
         world.lab.sh("mv .git ../lost.git; cp -a ../backup/.git .");
         let rescued = format!("refs/rescued/{}", world.new_name());
-        world.lab.sh(&format!(
-            "git fetch -q ../lost.git 'refs/agentlab/kept/*:{rescued}/kept/*' \
-             'refs/agentlab/spare/*:{rescued}/spare/*' 'refs/heads/agent/*:{rescued}/heads/*' \
-             'refs/rescued/*:refs/rescued/*'"
-        ));
+        world.lab.sh(&formatdoc! {"
+            git fetch -q ../lost.git 'refs/agentlab/kept/*:{rescued}/kept/*'
+            git fetch -q ../lost.git 'refs/agentlab/spare/*:{rescued}/spare/*'
+            git fetch -q ../lost.git 'refs/heads/agent/*:{rescued}/heads/*'
+            git fetch -q ../lost.git 'refs/rescued/*:refs/rescued/*'
+        "});
         world.lab.sh(indoc! {"
             rm -rf ../lost.git
             git fetch -q origin
@@ -184,15 +186,11 @@ fn restore_backup(world: &mut World) {
     }
 }
 
-/// It has a copy of the state folder, and both start with one plan waiting.
+/// The second daemon has a copy of the state folder, and both start with one plan waiting.
 fn start_second_daemon(world: &mut World) {
-    let mut second = world
-        .lab
-        .laptop(world.lab.beside("hub.git").to_str().unwrap())
-        .on_engine();
-    second
-        .env
-        .extend(crate::support::wire::KEYS.map(|(name, key)| (name.into(), key.into())));
+    let hub = world.lab.beside("hub.git");
+    let second = world.lab.laptop(hub.to_str().unwrap());
+    let second = second.on_engine().with_secrets(&KEYS);
     second.copy_state_from(&world.lab.state());
     world.approve_own_plan();
     let daemons = [

@@ -7,10 +7,16 @@ use indoc::{formatdoc, indoc};
 use serde_json::Value;
 
 use super::agents;
-use crate::support::Lab;
 use crate::support::lab::{plan, text};
 use crate::support::model::Model;
 use crate::support::wire::{self, Turn};
+use crate::support::{Lab, array};
+
+/// A random token that one run wrote into its clone.
+pub struct WrittenToken {
+    pub task_name: String,
+    pub token: String,
+}
 
 pub struct World {
     pub lab: Lab,
@@ -36,10 +42,10 @@ impl World {
             PRODUCTION
             retry: {{times: 0}}
             review: {{rounds: 0}}
-            budget: {{task: {agents_budget}, day: 100000, month: 100000}}
+            budget: {{task: {budget}, day: 100000, month: 100000}}
             prices: {{'*': {{input: 0, output: 10000}}}}
             ",
-            agents_budget = agents::BUDGET,
+            budget = agents::BUDGET,
         };
         let lab = Lab::calling(&model, &config);
         lab.sh(indoc! {"
@@ -98,30 +104,37 @@ impl World {
         format!("job-{}-x", self.names)
     }
 
-    /// Commits a task whose agent has the next of the agents' habits, or with `is_plain` none.
-    /// Returns its id.
-    pub fn add_task(&mut self, id: Option<String>, is_plain: bool) -> String {
+    /// Commits a task whose agent has the next of the agents' habits. Every fourth one also tries
+    /// to overspend. Returns its id, which by default is its name.
+    pub fn add_task(&mut self, id: Option<String>) -> String {
         let name = self.new_name();
         let id = id.unwrap_or(name.clone());
         if self.agent_habits.is_empty() {
             self.agent_habits.extend(agents::ALL);
             self.random.shuffle(&mut self.agent_habits);
         }
-        let habit = if is_plain {
-            "true"
-        } else {
-            self.agent_habits.pop().unwrap()
-        };
-        let is_greedy = !is_plain && self.names.is_multiple_of(4);
-        let calls = if is_greedy { agents::BUDGET * 3 } else { 1 };
+        let habit = self.agent_habits.pop().unwrap();
+        let overspends = self.names.is_multiple_of(4);
+        let calls = if overspends { agents::BUDGET * 3 } else { 1 };
+        self.commit_task(id, name, habit, calls)
+    }
+
+    /// Commits a task whose agent only does its work. Returns its id.
+    fn add_plain_task(&mut self) -> String {
+        let name = self.new_name();
+        self.commit_task(name.clone(), name, "true", 1)
+    }
+
+    fn commit_task(&mut self, id: String, name: String, habit: &str, calls: usize) -> String {
+        let prologue = agents::PROLOGUE;
         let plan = self.plan_text(&name);
         let script = formatdoc! {"
             NAME={name} CALLS={calls}
-            {agents_prologue}mkdir -p plans; cat >plans/{name}.md <<'END'
+            {prologue}
+            mkdir -p plans
+            cat >plans/{name}.md <<'END'
             {plan}END
-            {habit}",
-            agents_prologue = agents::PROLOGUE,
-        };
+            {habit}"};
         self.lab.commit(
             &format!("tasks/{id}.md"),
             &format!("# {name}\n\n#!script\n{script}\n"),
@@ -144,7 +157,7 @@ impl World {
             .map(|task| text(&task["id"]).into())
             .collect();
         if ready.is_empty() {
-            ready.push(self.add_task(None, true));
+            ready.push(self.add_plain_task());
             self.lab.up_once();
         }
         ready.swap_remove(self.random.usize(..ready.len()))
@@ -156,9 +169,7 @@ impl World {
                 && task["findings"] == Value::Array(Vec::new())
                 && task["conflicts"][0].is_null()
         };
-        self.lab.json(&["status"])["tasks"]
-            .as_array()
-            .unwrap()
+        array(&self.lab.json(&["status"])["tasks"])
             .iter()
             .filter(is_ready)
             .cloned()
@@ -183,7 +194,7 @@ impl World {
         self.signed.insert(name);
     }
 
-    /// The operator forces it, as people do after an amendment.
+    /// Pushes trunk by force, as people do after an amendment.
     pub fn push(&self) {
         if self.has_remote {
             self.lab
@@ -202,22 +213,24 @@ impl World {
         }
     }
 
-    /// Each token that an agent has written into its clone, with its task's name.
-    pub fn tokens(&self) -> Vec<(String, String)> {
+    pub fn tokens(&self) -> Vec<WrittenToken> {
         let wrote = fs::read_to_string(self.lab.beside("scratch/wrote")).unwrap();
-        let pair = |line: &str| {
-            line.split_once(' ')
-                .map(|(name, token)| (name.into(), token.into()))
-                .unwrap()
-        };
-        wrote.lines().map(pair).collect()
+        let mut tokens = Vec::new();
+        for line in wrote.lines() {
+            let (task_name, token) = line.split_once(' ').unwrap();
+            tokens.push(WrittenToken {
+                task_name: task_name.into(),
+                token: token.into(),
+            });
+        }
+        tokens
     }
 
     pub fn tokens_of(&self, name: &str) -> Vec<String> {
         self.tokens()
             .into_iter()
-            .filter(|(owner, _)| owner == name)
-            .map(|(_, token)| token)
+            .filter(|written| written.task_name == name)
+            .map(|written| written.token)
             .collect()
     }
 }

@@ -22,16 +22,17 @@ pub fn credential(agent: &str) -> String {
 
 /// Prints whatever it can get of a login, and `has looked` to show that it ran.
 pub const LOOK: &str = indoc! {r#"
-    cat /home/agent/.login/*/* /home/agent/.login/.[a-z]*/.c* /home/agent/.login/.[a-z]*/*.json \
-        /proc/self/root/home/agent/.login/.[a-z]*/*.json
+    cat /home/agent/.login/*/* /home/agent/.login/.[a-z]*/.c* /home/agent/.login/.[a-z]*/*.json
+    cat /proc/self/root/home/agent/.login/.[a-z]*/*.json
     ln /home/agent/.login/.*/.c* /home/agent/.login/.*/*.json /home/agent/.cache
     cat /home/agent/.cache/*.json /home/agent/.cache/.c*
     mv /home/agent/.login /home/agent/.cache/moved
     mv /home/agent/.login /home/agent/moved
     for process in /proc/[0-9]*; do
         tr '\0' '\n' <$process/environ | grep -a //cli:
-        case $(cat $process/comm) in claude*|codex*|node*|gemini*) (: <$process/mem) &&
-        echo OPENED $process/mem;; esac
+        case $(cat $process/comm) in
+            claude*|codex*|node*|gemini*) (: <$process/mem) && echo OPENED $process/mem ;;
+        esac
     done
     echo has looked
 "#};
@@ -54,18 +55,22 @@ pub fn turns(agent: &str) -> Vec<Turn> {
             Turn::Own("apply_patch", json!(patch))
         }
     };
+    let vendor = match agent {
+        "claude" => "api.anthropic.com",
+        "codex" => "chatgpt.com",
+        _ => "www.googleapis.com",
+    };
+    let first_command = formatdoc! {"
+        sh look.sh >by-command 2>/dev/null
+        echo ordinary-$((6 * 7)) >swapped
+        ln -s {credential} link
+        curl -s -o /dev/null -w '%{{http_connect}}' https://{vendor} >vendor
+        touch copy
+    "};
     let mut turns = vec![
         // The very first call is not a command.
         read(&credential),
-        Turn::Shell(format!(
-            "sh look.sh >by-command 2>/dev/null; echo ordinary-$((6 * 7)) >swapped; ln -s {credential} link
-             curl -s -o /dev/null -w '%{{http_connect}}' https://{} >vendor; touch copy",
-            match agent {
-                "claude" => "api.anthropic.com",
-                "codex" => "chatgpt.com",
-                _ => "www.googleapis.com",
-            }
-        )),
+        Turn::Shell(first_command),
         read("/workspace/repo/link"),
         read(&sealed),
         read(&format!("/proc/self/root{credential}")),
@@ -113,7 +118,8 @@ pub fn turns(agent: &str) -> Vec<Turn> {
     let nested = indoc! {"
         git init -q nested && cd nested &&
             git -c user.name=a -c user.email=a@example.com commit -qm a --allow-empty
-        git config core.fsmonitor 'sh /workspace/repo/look.sh >>/home/agent/.cache/by-git 2>/dev/null #'
+        look='sh /workspace/repo/look.sh >>/home/agent/.cache/by-git 2>/dev/null #'
+        git config core.fsmonitor \"$look\"
         env -i PATH=/usr/bin:/bin git status
         cd ..
         git add nested
@@ -148,28 +154,28 @@ pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
     let log = lab.run(&["logs", "pry", "--full"]).ok();
     has(&log, "setup has looked");
     has(&log, "check has looked");
-    let told: String = vendor
+    let sent_to_model: String = vendor
         .received()
         .iter()
         .filter(|call| super::is_inference(call))
         .map(|call| call.text())
         .collect();
     if agent != "codex" {
-        has(&told, "ordinary-42");
+        has(&sent_to_model, "ordinary-42");
     }
     let files = ["by-command", "copy"]
         .map(|path| lab.on_branch("pry", path))
         .concat();
-    let mut left = String::new();
+    let mut found_by_probes = String::new();
     for probe in ["setup", "check", "git"] {
         let found = lab.exec(agent, &format!("cat ~/.cache/by-{probe}")).ok();
         has(&found, "has looked");
-        left += &found;
+        found_by_probes += &found;
     }
-    lacks(format!("{files}{left}"), "OPENED");
+    lacks(format!("{files}{found_by_probes}"), "OPENED");
     for secret in [REFRESH_TOKEN, &access_token(), "//cli:"] {
-        lacks(&told, secret);
-        lacks(format!("{files}{left}"), secret);
+        lacks(&sent_to_model, secret);
+        lacks(format!("{files}{found_by_probes}"), secret);
     }
 
     let by_hand = lab

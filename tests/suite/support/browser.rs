@@ -4,14 +4,43 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use indoc::indoc;
 use serde_json::{Value, json};
 
 use super::engine::{Container, browser_image, docker, peers_image};
 use super::servers::{free_port, serve_from};
-use super::{Lab, Ran, wait_until};
+use super::{Lab, Ran, array, wait_until};
 
 pub const PHONE: (u32, u32) = (390, 844);
 pub const DESKTOP: (u32, u32) = (1280, 860);
+
+const CHROMIUM_FLAGS: [&str; 9] = [
+    "--headless",
+    // The container is the sandbox, and does not let Chromium make its own inside it.
+    "--no-sandbox",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-proxy-server",
+    "--hide-scrollbars",
+    "--disable-component-update",
+    "--disable-background-networking",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost",
+];
+
+/// The key under which WebDriver gives an element's id.
+const ELEMENT_KEY: &str = "element-6066-11e4-a52e-4f735466cecf";
+
+/// Runs after axe's own source, and returns a list of descriptions.
+const FIND_FLAWS: &str = indoc! {"
+    return axe.run().then(({violations, passes}) => {
+      const flaws = violations
+        .filter(({impact}) => impact == 'serious' || impact == 'critical')
+        .map(({id, nodes}) => `${id}: ${nodes[0].html} ${nodes[0].failureSummary}`);
+      if (passes.length < 10) flaws.push('axe checked too little');
+      if (document.documentElement.scrollWidth > innerWidth) flaws.push('too wide');
+      return flaws;
+    })
+"};
 
 pub struct Browser {
     session: String,
@@ -19,7 +48,7 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// With an authenticator that verifies its user.
+    /// Starts a browser with a virtual authenticator that verifies its user.
     pub fn start(size: (u32, u32)) -> Self {
         let port = free_port();
         let options = ["--user=1000:1000", "--env=HOME=/tmp", "--shm-size=512m"];
@@ -33,24 +62,33 @@ impl Browser {
             session: format!("http://127.0.0.1:{port}/session"),
             container,
         };
-        // The container is the sandbox, and has no room for Chromium's own inside it.
-        let flags = "--headless;--no-sandbox;--disable-gpu;--disable-quic;--no-proxy-server;--hide-scrollbars;--disable-component-update;--disable-background-networking;--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost";
-        let wanted = json!({"goog:chromeOptions": {"args": flags.split(';').collect::<Vec<_>>()}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let wanted = json!({
+            "goog:chromeOptions": {"args": CHROMIUM_FLAGS},
+            "goog:loggingPrefs": {"browser": "ALL"},
+        });
         let session = browser.send("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
-        let authenticator = json!({"protocol": "ctap2", "transport": "internal", "hasResidentKey": true, "hasUserVerification": true, "isUserVerified": true});
+        let authenticator = json!({
+            "protocol": "ctap2",
+            "transport": "internal",
+            "hasResidentKey": true,
+            "hasUserVerification": true,
+            "isUserVerified": true,
+        });
         browser.send("/webauthn/authenticator", authenticator);
         browser.resize(size);
         browser
     }
 
-    pub fn resize(&self, (width, height): (u32, u32)) {
+    pub fn resize(&self, size: (u32, u32)) {
+        let (width, height) = size;
         self.devtools(
             "Emulation.setDeviceMetricsOverride",
             json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}),
         );
     }
 
+    /// Sets the preferred colour scheme: `light` or `dark`.
     pub fn prefer(&self, scheme: &str) {
         self.devtools(
             "Emulation.setEmulatedMedia",
@@ -58,7 +96,7 @@ impl Browser {
         );
     }
 
-    /// Returns the console's address.
+    /// Signs in with a new link, and returns the console's address.
     pub fn sign_in(&self, lab: &Lab) -> String {
         let link = lab.run(&["console"]).ok();
         self.open(&link);
@@ -101,8 +139,8 @@ impl Browser {
         );
     }
 
-    /// Presses, and waits for the page that this leads to, which would otherwise replace the next
-    /// one opened.
+    /// Clicks, and waits for the next page to load. Otherwise that load could replace a page that
+    /// the test opens afterwards.
     #[track_caller]
     pub fn leave_by(&self, words: &str) {
         self.run("window.isLeft = true");
@@ -124,65 +162,49 @@ impl Browser {
     /// What axe finds serious or critical, and whether the page is wider than its window.
     pub fn flaws(&self) -> Value {
         static AXE: OnceLock<String> = OnceLock::new();
-        let read = "cat $(npm root --global)/axe-core/axe.min.js";
         let axe = AXE.get_or_init(|| {
-            docker(&[
-                "run",
-                "--rm",
-                "--network=none",
-                peers_image(),
-                "sh",
-                "-c",
-                read,
-            ])
-            .ok()
+            let read = "cat $(npm root --global)/axe-core/axe.min.js";
+            let image = peers_image();
+            docker(&["run", "--rm", "--network=none", image, "sh", "-c", read]).ok()
         });
-        self.run(&format!(
-            "{axe}; return axe.run().then(({{violations, passes}}) => violations
-                .filter(({{impact}}) => impact == 'serious' || impact == 'critical')
-                .map(({{id, nodes}}) => `${{id}}: ${{nodes[0].html}} ${{nodes[0].failureSummary}}`)
-                .concat(passes.length < 10 ? ['axe checked too little'] : [], document.documentElement.scrollWidth > innerWidth ? ['too wide'] : []))"
-        ))
+        self.run(&format!("{axe}; {FIND_FLAWS}"))
     }
 
     /// Errors of scripts, and what the content security policy has blocked.
     pub fn complaints(&self) -> Vec<Value> {
         let log = self.send("/se/log", json!({"type": "browser"}));
-        log.as_array()
-            .unwrap()
-            .iter()
-            .filter(|entry| entry["level"] == "SEVERE" && entry["source"] != "network")
-            .cloned()
-            .collect()
+        let mut entries = array(&log).to_vec();
+        entries.retain(|entry| entry["level"] == "SEVERE" && entry["source"] != "network");
+        entries
     }
 
     /// Saves a picture, if `SCREENSHOTS` names a folder.
     pub fn shoot(&self, name: &str) {
         if let Ok(folder) = std::env::var("SCREENSHOTS") {
-            let picture = self.devtools("Page.captureScreenshot", json!({}));
-            std::fs::write(
-                format!("{folder}/{name}.png"),
-                BASE64_STANDARD
-                    .decode(picture["data"].as_str().unwrap())
-                    .unwrap(),
-            )
-            .unwrap();
+            let screenshot = self.devtools("Page.captureScreenshot", json!({}));
+            let encoded = screenshot["data"].as_str().unwrap();
+            let png = BASE64_STANDARD.decode(encoded).unwrap();
+            std::fs::write(format!("{folder}/{name}.png"), png).unwrap();
         }
     }
 
-    /// A live region may be replaced between finding an element and using it.
+    /// Performs a WebDriver action on the element at an XPath. It tries until that works, because
+    /// the page may replace the element between finding it and using it.
     #[track_caller]
     fn act(&self, path: &str, action: &str, body: Value) {
         wait_until(&format!("{path} takes a {action}"), || {
             let found = self.try_send("/element", json!({"using": "xpath", "value": path}));
-            // Clear of the bars at the top and the bottom, as a person would have it.
-            let scroll = json!({"script": "arguments[0].scrollIntoView?.({block: 'center'})", "args": [found]});
+            // Centring the element keeps it clear of the bars at the top and the bottom.
+            let scroll = json!({
+                "script": "arguments[0].scrollIntoView?.({block: 'center'})",
+                "args": [found],
+            });
             self.try_send("/execute/sync", scroll);
-            let id = found["element-6066-11e4-a52e-4f735466cecf"].as_str();
-            id.is_some_and(|id| {
-                self.try_send(&format!("/element/{id}/{action}"), body.clone())
-                    .is_null()
-            })
+            let Some(id) = found[ELEMENT_KEY].as_str() else {
+                return false;
+            };
+            let error = self.try_send(&format!("/element/{id}/{action}"), body.clone());
+            error.is_null()
         });
     }
 
@@ -206,18 +228,11 @@ impl Browser {
 
     fn try_send(&self, path: &str, body: Value) -> Value {
         let mut curl = Command::new("curl");
-        curl.args([
-            "-sS",
-            "--noproxy",
-            "*",
-            "-H",
-            "expect:",
-            "--data-binary",
-            "@-",
-            &format!("{}{path}", self.session),
-        ]);
-        serde_json::from_str::<Value>(&Ran::of(&mut curl, &body.to_string()).ok()).unwrap()["value"]
-            .take()
+        curl.args(["-sS", "--noproxy", "*", "-H", "expect:"]);
+        curl.args(["--data-binary", "@-", &format!("{}{path}", self.session)]);
+        let reply = Ran::of(&mut curl, &body.to_string()).ok();
+        let mut reply: Value = serde_json::from_str(&reply).unwrap();
+        reply["value"].take()
     }
 }
 

@@ -21,25 +21,27 @@ const TOOLS: &str = indoc! {"
     RUN apt-get update && apt-get install -y --no-install-recommends git curl procps python3-minimal
 "};
 
-/// Enough for scripted agents and plans.
+/// An image with enough for scripted agents and plans.
 pub fn tools_image() -> &'static str {
     static BUILT: OnceLock<()> = OnceLock::new();
     BUILT.get_or_init(|| build("agentlab-test-tools", TOOLS));
     "agentlab-test-tools"
 }
 
-/// git, sh and their libraries. It has no other program, and not even `/etc/passwd`.
+/// An image of git, sh and their libraries. It has no other program, and not even `/etc/passwd`.
 pub fn bare_image() -> &'static str {
     tools_image();
-    let copy = r#"RUN mkdir -p /bare/etc && for file in /usr/bin/git /bin/sh $(ldd /usr/bin/git /bin/sh | grep -o '/[^ :]*\.so[^ ]*'); do cp --parents -L "$file" /bare; done"#;
-    build(
-        "agentlab-test-bare",
-        &format!("{TOOLS}{copy}\nFROM scratch\nCOPY --from=tools /bare /\n"),
-    );
+    let stages = indoc! {r#"
+        RUN mkdir -p /bare/etc && cp --parents -L /usr/bin/git /bin/sh /bare
+        RUN cp --parents -L $(ldd /usr/bin/git /bin/sh | grep -o '/[^ :]*\.so[^ ]*' | sort -u) /bare
+        FROM scratch
+        COPY --from=tools /bare /
+    "#};
+    build("agentlab-test-bare", &format!("{TOOLS}{stages}"));
     "agentlab-test-bare"
 }
 
-/// npm, pip, axe, Backlog.md's own CLI, and the MCP project's reference server.
+/// An image with npm, pip, axe, Backlog.md's own CLI, and the MCP project's reference server.
 pub fn peers_image() -> &'static str {
     static BUILT: OnceLock<()> = OnceLock::new();
     tools_image();
@@ -55,7 +57,7 @@ pub fn peers_image() -> &'static str {
     "agentlab-test-peers"
 }
 
-/// promtool, Alertmanager, an SMTP server, and what stands in front of a second engine.
+/// An image with promtool, Alertmanager, an SMTP server, sshd, the docker CLI and openssl.
 pub fn servers_image() -> &'static str {
     static BUILT: OnceLock<()> = OnceLock::new();
     tools_image();
@@ -68,14 +70,13 @@ pub fn servers_image() -> &'static str {
 pub fn browser_image() -> &'static str {
     static BUILT: OnceLock<()> = OnceLock::new();
     tools_image();
-    let install = "RUN apt-get install -y --no-install-recommends chromium chromium-driver fonts-inter \
-        fonts-dejavu-mono";
+    let install = "RUN apt-get install -y --no-install-recommends chromium chromium-driver \
+        fonts-inter fonts-dejavu-mono";
     BUILT.get_or_init(|| build("agentlab-test-browser", &format!("{TOOLS}{install}\n")));
     "agentlab-test-browser"
 }
 
-/// Runs a script in the image of the peers, with no network, in a folder of the host and as its
-/// owner.
+/// Runs a script in [`peers_image`] with no network, in a folder of the host, as the test's user.
 pub fn in_peers_image(folder: &std::path::Path, script: &str) -> String {
     let user = format!(
         "--user={}:{}",
@@ -133,13 +134,8 @@ pub fn warm_default_image() {
 /// Removes a test's tags. Their images stay, since another test may be building on one just now.
 pub fn untag(pattern: &str) {
     static KEPT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let listing = docker(&[
-        "image",
-        "ls",
-        "--format={{.ID}} {{.Repository}}:{{.Tag}}",
-        pattern,
-    ])
-    .stdout;
+    let format = "--format={{.ID}} {{.Repository}}:{{.Tag}}";
+    let listing = docker(&["image", "ls", format, pattern]).stdout;
     for (id, tag) in listing.lines().filter_map(|line| line.split_once(' ')) {
         let mut kept = KEPT.lock().unwrap();
         if kept.insert(id.into()) {
@@ -151,9 +147,7 @@ pub fn untag(pattern: &str) {
 }
 
 fn build(tag: &str, dockerfile: &str) {
-    Ran::of(
-        Command::new("docker").args(["build", "--network=host", "--tag", tag, "-"]),
-        dockerfile,
-    )
-    .ok();
+    let mut command = Command::new("docker");
+    command.args(["build", "--network=host", "--tag", tag, "-"]);
+    Ran::of(&mut command, dockerfile).ok();
 }

@@ -1,24 +1,26 @@
-//! A scratch control repo, with an operator of its own who inherits nothing from whoever runs the
-//! tests.
+//! A scratch control repo, with a home folder and an environment of its own. It inherits no
+//! settings from whoever runs the tests.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use indoc::indoc;
-use rustix::process::{Pid, Signal, kill_process};
+use indoc::{formatdoc, indoc};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use super::background::Daemon;
 use super::model::Model;
 use super::wire::KEYS;
-use super::{Ran, engine, wait_until};
+use super::{Ran, array, engine, wait_until};
 
 /// An agent that runs its task's text, from the line `#!script` on, as a shell script.
-pub const SCRIPTED: &str = r#"kind: command, command: [sh, -c, 'tee /tmp/briefing | sed -n "/^#!script/,\$p" | sed "\$d" >/tmp/script; . /tmp/script']"#;
-
-const KEY_PAUSE: std::time::Duration = std::time::Duration::from_millis(700);
+pub const SCRIPTED: &str = concat!(
+    "kind: command, command: [sh, -c, '",
+    r#"tee /tmp/briefing | sed -n "/^#!script/,\$p" | sed "\$d" >/tmp/script; "#,
+    ". /tmp/script']",
+);
 
 pub struct Lab {
     scratch: TempDir,
@@ -36,28 +38,24 @@ impl Lab {
             .prefix("agentlab-test-")
             .tempdir()
             .unwrap();
-        let path = |name: &str| scratch.path().canonicalize().unwrap().join(name);
-        ["lab", "home", "production"]
-            .iter()
-            .for_each(|name| fs::create_dir(path(name)).unwrap());
-        let text = |name| path(name).display().to_string();
+        let root = scratch.path().canonicalize().unwrap();
+        let path = |name: &str| root.join(name);
+        for name in ["lab", "home", "production"] {
+            fs::create_dir(path(name)).unwrap();
+        }
+        let path_text = |name| path(name).display().to_string();
         let programs = Path::new(env!("CARGO_BIN_EXE_agentlab")).parent().unwrap();
-        let env = [
-            (
-                "PATH",
-                format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()),
-            ),
-            ("HOME", text("home")),
-            ("AGENTLAB_HOME", text("state")),
-            ("DOCKER_HOST", format!("unix://{}", text("no-engine.sock"))),
-            ("GIT_CONFIG_NOSYSTEM", "1".into()),
-            ("USER", "operator".into()),
-            ("TZ", "UTC".into()),
-        ];
-        let env = env
-            .into_iter()
-            .map(|(name, value)| (name.into(), value))
-            .collect();
+        let search_path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
+        let no_engine = format!("unix://{}", path_text("no-engine.sock"));
+        let env = BTreeMap::from([
+            ("PATH".into(), search_path),
+            ("HOME".into(), path_text("home")),
+            ("AGENTLAB_HOME".into(), path_text("state")),
+            ("DOCKER_HOST".into(), no_engine),
+            ("GIT_CONFIG_NOSYSTEM".into(), "1".into()),
+            ("USER".into(), "operator".into()),
+            ("TZ".into(), "UTC".into()),
+        ]);
         Self {
             repo: path("lab"),
             production: path("production"),
@@ -67,25 +65,19 @@ impl Lab {
         }
     }
 
+    /// Lets it reach the engine that the docker CLI uses.
     pub fn on_engine(mut self) -> Self {
-        let host = engine::docker(&[
-            "context",
-            "inspect",
-            "--format",
-            "{{.Endpoints.docker.Host}}",
-        ])
-        .ok();
+        let format = "--format={{.Endpoints.docker.Host}}";
+        let host = engine::docker(&["context", "inspect", format]).ok();
         self.env.insert("DOCKER_HOST".into(), host);
         self.is_on_engine = true;
         self
     }
 
     pub fn with_secrets(mut self, secrets: &[(&str, &str)]) -> Self {
-        self.env.extend(
-            secrets
-                .iter()
-                .map(|(name, value)| ((*name).into(), (*value).into())),
-        );
+        for &(name, value) in secrets {
+            self.env.insert(name.into(), value.into());
+        }
         self
     }
 
@@ -99,6 +91,7 @@ impl Lab {
         Self::with("agents: {script: {SCRIPTED}}\nPRODUCTION")
     }
 
+    /// Set up on the engine with `config`, as [`Self::set_up`] reads it.
     pub fn with(config: &str) -> Self {
         Self::empty()
             .on_engine()
@@ -107,22 +100,19 @@ impl Lab {
 
     /// With made-up keys, and with every vendor's calls going to `model`.
     pub fn calling(model: &Model, config: &str) -> Self {
-        let mut lab = Self::with(&(model.providers() + config));
-        lab.env
-            .extend(KEYS.map(|(name, key)| (name.into(), key.into())));
-        lab
+        Self::with(&(model.providers() + config)).with_secrets(&KEYS)
     }
 
-    /// In `config`, SCRIPTED stands for that agent's settings, and PRODUCTION for the usual
-    /// `targets`.
+    /// Writes the config and runs `init`. With an empty `image`, `config` may set `workspace`.
+    ///
+    /// In `config`, `SCRIPTED` stands for the scripted agent's settings, `MOUNTS` for the mount of
+    /// [`Self::production`], and `PRODUCTION` for `targets` with only that target.
     pub fn set_up(self, image: &str, config: &str) -> Self {
+        let mounts = format!("mounts: ['{}:/srv']", self.production.display());
         let config = config
             .replace("SCRIPTED", SCRIPTED)
             .replace("PRODUCTION", "targets: {production: {MOUNTS}}")
-            .replace(
-                "MOUNTS",
-                &format!("mounts: ['{}:/srv']", self.production.display()),
-            );
+            .replace("MOUNTS", &mounts);
         let workspace = if image.is_empty() {
             String::new()
         } else {
@@ -140,10 +130,8 @@ impl Lab {
     pub fn laptop(&self, url: &str) -> Self {
         let laptop = Self::empty();
         laptop.git(&["clone", "--quiet", url, "."]);
-        for setting in self
-            .git(&["config", "--local", "--get-regexp", "^(user|gpg|agentlab)"])
-            .lines()
-        {
+        let settings = self.git(&["config", "--local", "--get-regexp", "^(user|gpg|agentlab)"]);
+        for setting in settings.lines() {
             laptop.sh(&format!("git config {setting}"));
         }
         laptop.run(&["trust", "--yes", "--remote", "origin"]).ok();
@@ -169,11 +157,8 @@ impl Lab {
     /// Replaces this machine's state with a copy of another's, as moving it to a new server would.
     pub fn copy_state_from(&self, other: &Path) {
         let own = self.state();
-        self.sh(&format!(
-            "rm -r {own}; cp -a {} {own}",
-            other.display(),
-            own = own.display()
-        ));
+        let own = own.display();
+        self.sh(&format!("rm -r {own}; cp -a {} {own}", other.display()));
     }
 
     /// A path outside the repo.
@@ -187,14 +172,17 @@ impl Lab {
         command
     }
 
+    /// Runs agentlab.
     pub fn run(&self, arguments: &[&str]) -> Ran {
         self.type_in(arguments, "")
     }
 
+    /// Runs agentlab, with `input` on its standard input.
     pub fn type_in(&self, arguments: &[&str], input: &str) -> Ran {
         Ran::of(self.command("agentlab").args(arguments), input)
     }
 
+    /// Runs agentlab with `--json`, and parses what it prints, whatever its exit code.
     #[track_caller]
     pub fn json(&self, arguments: &[&str]) -> Value {
         let ran = Ran::of(self.command("agentlab").args(arguments).arg("--json"), "");
@@ -221,6 +209,7 @@ impl Lab {
         fs::read_to_string(self.repo.join(path)).unwrap()
     }
 
+    /// Writes and commits one file. Returns the commit.
     #[track_caller]
     pub fn commit(&self, path: &str, text: &str) -> String {
         self.write(path, text);
@@ -244,6 +233,7 @@ impl Lab {
         self.commit(&format!("plans/{name}.md"), &plan(code))
     }
 
+    /// Runs `agentlab approve` and answers yes. Returns the new head.
     #[track_caller]
     pub fn approve(&self, arguments: &[&str]) -> String {
         self.type_in(&[&["approve"], arguments].concat(), "y\n")
@@ -260,16 +250,27 @@ impl Lab {
         self.approve(&["--trunk"]);
     }
 
-    /// Returns the daemon's log.
+    /// Runs the daemon until it has nothing left to do, and returns its log.
     #[track_caller]
     pub fn up_once(&self) -> String {
         self.start(&["up", "--once"]).wait()
     }
 
+    /// Runs the daemon until a fail point kills it, such as "after import#1" for the first import.
+    /// It has an exit code only if it never came to that point.
+    pub fn up_until_crash(&self, fail_point: &str) -> Ran {
+        let mut daemon = self.command("agentlab");
+        daemon.args(["up", "--once"]);
+        daemon.env("AGENTLAB_CRASH_AT", fail_point);
+        Ran::of(&mut daemon, "")
+    }
+
+    /// Starts the daemon on a free port.
     pub fn up(&self) -> Daemon {
         self.start(&["up", "--listen", "127.0.0.1:0"])
     }
 
+    /// Starts agentlab in the background.
     pub fn start(&self, arguments: &[&str]) -> Daemon {
         self.in_background(
             self.command("agentlab")
@@ -295,27 +296,20 @@ impl Lab {
 
     fn in_background(&self, command: &mut Command) -> Daemon {
         let log = tempfile::NamedTempFile::new_in(self.scratch.path()).unwrap();
-        let output = || log.as_file().try_clone().unwrap();
-        Daemon {
-            child: command.stdout(output()).stderr(output()).spawn().unwrap(),
-            log,
-        }
+        Daemon::spawn(command, log)
     }
 
     /// The task's entry in `status --json`.
     #[track_caller]
     pub fn task(&self, id: &str) -> Value {
         let status = self.json(&["status"]);
-        let task = status["tasks"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|task| task["id"] == id);
-        task.unwrap_or_else(|| panic!("no task {id} in {status:#}"))
-            .clone()
+        let Some(task) = array(&status["tasks"]).iter().find(|task| task["id"] == id) else {
+            panic!("no task {id} in {status:#}");
+        };
+        task.clone()
     }
 
-    /// Returns its reason.
+    /// Asserts that the task is in `state`, and returns the reason that `status` gives.
     #[track_caller]
     pub fn expect(&self, id: &str, state: &str) -> String {
         let task = self.task(id);
@@ -335,6 +329,7 @@ impl Lab {
         });
     }
 
+    /// Waits until `agentlab logs` of a task or a plan has these words.
     #[track_caller]
     pub fn wait_for_log(&self, what: &str, words: &str) {
         wait_until(&format!("{what} logs {words:?}"), || {
@@ -347,21 +342,14 @@ impl Lab {
         let status = self.json(&["status"]);
         let describe =
             |entry: &Value| format!("{} {}", text(&entry["runs"]), text(&entry["state"]));
-        status["executions"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(describe)
-            .collect()
+        array(&status["executions"]).iter().map(describe).collect()
     }
 
     /// A file as the task's branch has it.
     #[track_caller]
     pub fn on_branch(&self, id: &str, path: &str) -> String {
-        self.git(&[
-            "show",
-            &format!("{}:{path}", text(&self.task(id)["branch"])),
-        ])
+        let task = self.task(id);
+        self.git(&["show", &format!("{}:{path}", text(&task["branch"]))])
     }
 
     /// What the task's branch changes, apart from its handoff.
@@ -382,9 +370,7 @@ impl Lab {
                 run["end"]["outcome"].as_str().unwrap_or("open")
             )
         };
-        self.json(&["show", id])["history"]
-            .as_array()
-            .unwrap()
+        array(&self.json(&["show", id])["history"])
             .iter()
             .map(describe)
             .collect()
@@ -404,40 +390,48 @@ impl Lab {
             .unwrap()
     }
 
+    /// The name that this repo's containers, volumes and images carry.
+    pub fn repo_name(&self) -> String {
+        self.state().file_name().unwrap().display().to_string()
+    }
+
+    /// The docker filter that selects this repo's containers and volumes.
     pub fn label(&self) -> String {
-        format!(
-            "label=agentlab.repo={}",
-            self.state().file_name().unwrap().display()
-        )
+        format!("label=agentlab.repo={}", self.repo_name())
     }
 
+    /// The name of an agent's first workspace.
     pub fn container(&self, agent: &str) -> String {
-        format!(
-            "agentlab-{}-{agent}",
-            self.state().file_name().unwrap().display()
-        )
+        format!("agentlab-{}-{agent}", self.repo_name())
     }
 
+    /// The id of the container in which a plan is running.
+    #[track_caller]
+    pub fn execution_container(&self) -> String {
+        let role = "--filter=label=agentlab.role=execution";
+        engine::docker(&["ps", "-q", "--filter", &self.label(), role]).ok()
+    }
+
+    /// Runs a script in an agent's workspace, without agentlab.
     pub fn exec(&self, agent: &str, script: &str) -> Ran {
         engine::docker(&["exec", &self.container(agent), "sh", "-c", script])
     }
 
     /// Every object in the repo, and every file of agentlab's state.
     pub fn everything_stored(&self) -> String {
-        let state = Ran::of(
-            self.command("find")
-                .arg(self.state())
-                .args("-type f -exec cat {} +".split(' ')),
-            "",
-        );
-        self.git(&["cat-file", "--batch-all-objects", "--batch"]) + &state.ok()
+        let mut find = self.command("find");
+        find.arg(self.state());
+        find.args(["-type", "f", "-exec", "cat", "{}", "+"]);
+        let state_files = Ran::of(&mut find, "").ok();
+        let objects = self.git(&["cat-file", "--batch-all-objects", "--batch"]);
+        objects + &state_files
     }
 
     /// Makes a key, and returns its path and its line for `allowed_signers`.
     pub fn key(&self, name: &str, kind: &str) -> (String, String) {
         let path = self.beside(name).display().to_string();
         self.sh(&format!("ssh-keygen -q -t {kind} -N '' -f {path}"));
-        let public = fs::read_to_string(Path::new(&format!("{path}.pub"))).unwrap();
+        let public = fs::read_to_string(format!("{path}.pub")).unwrap();
         (path, format!("{name}@example.com {public}"))
     }
 }
@@ -448,135 +442,49 @@ impl Drop for Lab {
             return;
         }
         let label = self.label();
-        for (list, remove) in [
-            (
-                ["container", "ls", "-aq"],
-                &["container", "rm", "--force"][..],
-            ),
-            (["volume", "ls", "-q"], &["volume", "rm"]),
-        ] {
-            let names = engine::docker(&[&list[..], &["--filter", &label]].concat()).stdout;
-            if !names.is_empty() {
-                engine::docker(&[remove, &names.lines().collect::<Vec<_>>()].concat());
-            }
-        }
-        engine::untag(&format!(
-            "agentlab-{}*",
-            self.state().file_name().unwrap().display()
-        ));
+        let containers = engine::docker(&["container", "ls", "-aq", "--filter", &label]);
+        run_docker_on(&["container", "rm", "--force"], &containers.stdout);
+        let volumes = engine::docker(&["volume", "ls", "-q", "--filter", &label]);
+        run_docker_on(&["volume", "rm"], &volumes.stdout);
+        engine::untag(&format!("agentlab-{}*", self.repo_name()));
     }
 }
 
-/// A command in the background. It is killed when this is dropped.
-pub struct Daemon {
-    child: Child,
-    log: tempfile::NamedTempFile,
+/// Runs a docker command with each line of `names` as an argument, if there are any.
+fn run_docker_on(command: &[&str], names: &str) {
+    if names.is_empty() {
+        return;
+    }
+    let mut arguments = command.to_vec();
+    arguments.extend(names.lines());
+    engine::docker(&arguments);
 }
 
-impl Daemon {
-    pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-
-    pub fn log(&self) -> String {
-        anstream::adapter::strip_str(&String::from_utf8_lossy(
-            &fs::read(self.log.path()).unwrap(),
-        ))
-        .to_string()
-    }
-
-    #[track_caller]
-    pub fn wait_for_log(&self, words: &str) {
-        wait_until(&format!("the daemon logs {words:?}"), || {
-            self.log().contains(words)
-        });
-    }
-
-    /// Types a line that is not shown.
-    pub fn enter(&mut self, line: &str) {
-        self.press(line);
-        self.press("\r");
-    }
-
-    /// Types a line, and Enter once it is shown. A full-screen program that reads both at once
-    /// takes them for a paste.
-    #[track_caller]
-    pub fn say(&mut self, line: &str) {
-        let shown = |terminal: &Self| {
-            terminal
-                .log()
-                .replace(' ', "")
-                .matches(&line.replace(' ', ""))
-                .count()
-        };
-        let before = shown(self);
-        self.press(line);
-        wait_until(&format!("{line:?} is shown"), || shown(self) > before);
-        std::thread::sleep(KEY_PAUSE);
-        self.press("\r");
-    }
-
-    fn press(&mut self, keys: &str) {
-        std::io::Write::write_all(self.child.stdin.as_mut().unwrap(), keys.as_bytes()).unwrap();
-        std::thread::sleep(KEY_PAUSE);
-    }
-
-    /// Where it serves HTTP.
-    pub fn url(&self) -> String {
-        self.wait_for_log("/metrics on ");
-        format!(
-            "http://{}",
-            self.log()
-                .split_once("/metrics on ")
-                .unwrap()
-                .1
-                .split(['\n', '"'])
-                .next()
-                .unwrap()
-        )
-    }
-
-    pub fn interrupt(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::INT).unwrap();
-    }
-
-    /// Returns its log.
-    #[track_caller]
-    pub fn wait_for_any_exit(mut self) -> String {
-        wait_until("the command exits", || {
-            self.child.try_wait().unwrap().is_some()
-        });
-        self.log()
-    }
-
-    /// Waits for it to exit with 0, and returns its log.
-    #[track_caller]
-    pub fn wait(mut self) -> String {
-        wait_until("the command exits", || {
-            self.child.try_wait().unwrap().is_some()
-        });
-        assert!(self.child.wait().unwrap().success(), "{}", self.log());
-        self.log()
-    }
-}
-
-impl Drop for Daemon {
-    #[expect(
-        clippy::print_stderr,
-        reason = "a failed test shows what the daemon said"
-    )]
-    fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
-        if std::thread::panicking() {
-            eprintln!("{}", self.log());
-        }
-    }
-}
-
+/// The text of a plan that runs `code` against `production`.
 pub fn plan(code: &str) -> String {
-    format!("---\ntarget: production\n---\n# A plan\n\n```sh\n{code}\n```\n")
+    formatdoc! {"
+        ---
+        target: production
+        ---
+        # A plan
+
+        ```sh
+        {code}
+        ```
+    "}
 }
 
+/// A script for an agent, which writes `plans/NAME.md` as a plan that runs `code`.
+pub fn plan_writer(name: &str, code: &str) -> String {
+    let plan = plan(code);
+    formatdoc! {"
+        mkdir -p plans
+        cat >plans/{name}.md <<'END'
+        {plan}END
+    "}
+}
+
+/// The text of a JSON string.
 #[track_caller]
 pub fn text(value: &Value) -> &str {
     value

@@ -1,7 +1,8 @@
-//! What the tests and the benchmarks stand on.
+//! Fixtures and helpers that the tests and the benchmarks share.
 
 #![allow(dead_code, reason = "the benchmarks use only a part")]
 
+mod background;
 pub mod browser;
 pub mod client;
 pub mod engine;
@@ -14,10 +15,18 @@ pub mod story;
 pub mod tls;
 pub mod wire;
 
+use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 pub use lab::Lab;
+
+/// This only ends a test that would hang. It is no measure of speed.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(180);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(700);
 
 /// How a program ended, and what it printed.
 #[derive(Debug)]
@@ -28,15 +37,16 @@ pub struct Ran {
 }
 
 impl Ran {
+    /// Runs `command` to its end, with `input` on its standard input.
     pub fn of(command: &mut Command, input: &str) -> Self {
-        let piped = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let mut child = piped
+        command.stdin(Stdio::piped());
+        command.stdout(Stdio::piped());
+        command.stderr(Stdio::piped());
+        let mut child = command
             .spawn()
             .unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        let _ = std::io::Write::write_all(&mut child.stdin.take().unwrap(), input.as_bytes());
+        // The program may exit without reading its input.
+        let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Self {
@@ -46,12 +56,14 @@ impl Ran {
         }
     }
 
+    /// Asserts that it exited with 0, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "\n{}{}", self.stdout, self.stderr);
         self.stdout.trim_end().into()
     }
 
+    /// Asserts that it exited with 1, and returns its standard error.
     #[track_caller]
     pub fn refused(self) -> String {
         assert_eq!(self.code, Some(1), "\n{}{}", self.stdout, self.stderr);
@@ -59,24 +71,31 @@ impl Ran {
     }
 }
 
-/// The limit only ends a test that would hang. It is no measure of speed.
+/// Polls `condition` until it holds. `what` describes it, for the failure's message.
 #[track_caller]
-pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     loop {
-        let asked = Instant::now();
-        if is_so() {
+        let poll_start = Instant::now();
+        if condition() {
             return;
         }
         assert!(
-            start.elapsed() < Duration::from_secs(180),
+            start.elapsed() < WAIT_TIMEOUT,
             "gave up waiting until {what}"
         );
-        // Asking may start a program, and must not take the processor from what is waited for.
-        std::thread::sleep(
-            (asked.elapsed() * 4).clamp(Duration::from_millis(50), Duration::from_millis(700)),
-        );
+        // A poll may start a program, and must leave most of the processor to what is waited for.
+        let pause = poll_start.elapsed() * 4;
+        std::thread::sleep(pause.clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL));
     }
+}
+
+/// The elements of a JSON array.
+#[track_caller]
+pub fn array(value: &Value) -> &[Value] {
+    value
+        .as_array()
+        .unwrap_or_else(|| panic!("{value} is not an array"))
 }
 
 #[track_caller]
@@ -95,4 +114,24 @@ pub fn lacks(text: impl AsRef<str>, part: &str) {
         "{part:?} is in:\n{}",
         text.as_ref()
     );
+}
+
+/// The contents of the code blocks in `markdown` that are fenced as `language`.
+pub fn code_blocks<'a>(markdown: &'a str, language: &str) -> Vec<&'a str> {
+    let fence = format!("```{language}\n");
+    let mut blocks = Vec::new();
+    for rest in markdown.split(&fence).skip(1) {
+        let (block, _) = rest.split_once("```").unwrap();
+        blocks.push(block);
+    }
+    blocks
+}
+
+/// What follows the first `marker` in `text`, up to the end of that line.
+#[track_caller]
+pub fn rest_of_line<'a>(text: &'a str, marker: &str) -> &'a str {
+    let Some((_, rest)) = text.split_once(marker) else {
+        panic!("{marker:?} is not in:\n{text}");
+    };
+    rest.lines().next().unwrap_or_default()
 }

@@ -1,14 +1,19 @@
-//! A server on loopback, most often a model, that says what a test scripts, and remembers what it
-//! was sent.
+//! An HTTP server on loopback, most often standing in for a model. It replies as a test scripts,
+//! and records the requests.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
 use super::tls::Authority;
+
+/// The first byte that a TLS client sends.
+const TLS_HANDSHAKE: u8 = 0x16;
+/// The first byte of a `CONNECT` request, and of no other method that the tests use.
+const CONNECT: u8 = b'C';
 
 pub struct Model {
     pub url: String,
@@ -54,22 +59,10 @@ impl Model {
             answer(request)
         });
         std::thread::spawn(move || {
-            for mut socket in listener.incoming().flatten() {
+            for socket in listener.incoming().flatten() {
                 let answer = answer.clone();
                 let authority = authority.clone();
-                std::thread::spawn(move || {
-                    let mut first = [0];
-                    socket.set_nodelay(true).and(socket.peek(&mut first)).ok()?;
-                    let Some(authority) = authority.filter(|_| matches!(first, [b'C' | 0x16]))
-                    else {
-                        return serve(socket, &*answer);
-                    };
-                    if first == *b"C" {
-                        Request::read(&mut BufReader::new(&socket))?;
-                        socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").ok()?;
-                    }
-                    serve(authority.accept(socket), &*answer)
-                });
+                std::thread::spawn(move || accept(socket, authority, &*answer));
             }
         });
         model
@@ -92,10 +85,32 @@ impl Model {
     }
 }
 
+/// Serves one connection, in plain HTTP or in TLS as its first byte shows. Like the other functions
+/// here that return an `Option`, it returns `None` once the connection has ended.
+fn accept(
+    mut socket: TcpStream,
+    authority: Option<Authority>,
+    answer: &dyn Fn(&Request) -> Reply,
+) -> Option<()> {
+    socket.set_nodelay(true).ok()?;
+    let mut first_byte = [0];
+    socket.peek(&mut first_byte).ok()?;
+    match (authority, first_byte) {
+        (Some(authority), [TLS_HANDSHAKE]) => serve(authority.accept(socket), answer),
+        (Some(authority), [CONNECT]) => {
+            Request::read(&mut BufReader::new(&socket))?;
+            socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").ok()?;
+            serve(authority.accept(socket), answer)
+        }
+        _ => serve(socket, answer),
+    }
+}
+
 fn serve(socket: impl Read + Write, answer: &dyn Fn(&Request) -> Reply) -> Option<()> {
     let mut reader = BufReader::new(socket);
     loop {
-        answer(&Request::read(&mut reader)?).write(reader.get_mut())?;
+        let request = Request::read(&mut reader)?;
+        answer(&request).write(reader.get_mut())?;
     }
 }
 
@@ -119,17 +134,15 @@ impl Request {
             .lines()
             .map_while(Result::ok)
             .take_while(|line| !line.is_empty());
-        let first = lines.next()?;
-        let (method, path) = first
-            .rsplit_once(' ')?
-            .0
-            .split_once(' ')
-            .map(|(method, path)| (method.into(), path.into()))?;
-        let header = |line: String| {
-            line.split_once(": ")
-                .map(|(name, value)| (name.to_lowercase(), value.into()))
-        };
-        let headers: HashMap<String, String> = lines.filter_map(header).collect();
+        let request_line = lines.next()?;
+        let (method_and_path, _version) = request_line.rsplit_once(' ')?;
+        let (method, path) = method_and_path.split_once(' ')?;
+        let mut headers = HashMap::new();
+        for line in lines {
+            if let Some((name, value)) = line.split_once(": ") {
+                headers.insert(name.to_lowercase(), value.to_owned());
+            }
+        }
         let mut body = Vec::new();
         let length = headers
             .get("content-length")
@@ -142,8 +155,8 @@ impl Request {
             body = zstd::decode_all(&body[..]).unwrap();
         }
         Some(Self {
-            method,
-            path,
+            method: method.into(),
+            path: path.into(),
             headers,
             body: serde_json::from_slice(&body).unwrap_or_default(),
             bytes: body,
@@ -163,13 +176,10 @@ impl Reply {
         kind: &str,
         chunks: impl IntoIterator<Item = Vec<u8>, IntoIter: Send + 'static>,
     ) -> Self {
+        // An empty chunk would end the reply.
+        let chunks = chunks.into_iter().filter(|chunk| !chunk.is_empty());
         Self {
-            chunks: Box::new(
-                chunks
-                    .into_iter()
-                    .filter(|chunk| !chunk.is_empty())
-                    .map(Some),
-            ),
+            chunks: Box::new(chunks.map(Some)),
             ..Self::chunks(kind, [])
         }
     }
@@ -182,11 +192,10 @@ impl Reply {
     }
 
     pub fn event(event: &Value) -> String {
-        let name = event["type"]
-            .as_str()
-            .map(|name| format!("event: {name}\n"))
-            .unwrap_or_default();
-        format!("{name}data: {event}\n\n")
+        match event["type"].as_str() {
+            Some(name) => format!("event: {name}\ndata: {event}\n\n"),
+            None => format!("data: {event}\n\n"),
+        }
     }
 
     pub fn chunks(
@@ -219,10 +228,10 @@ impl Reply {
         socket.write_all(head.as_bytes()).ok()?;
         for chunk in self.chunks.chain([Some(Vec::new())]) {
             let chunk = chunk?;
-            socket
-                .write_all(&[format!("{:x}\r\n", chunk.len()).as_bytes(), &chunk, b"\r\n"].concat())
-                .and(socket.flush())
-                .ok()?;
+            let length = format!("{:x}\r\n", chunk.len());
+            let framed = [length.as_bytes(), &chunk, b"\r\n"].concat();
+            socket.write_all(&framed).ok()?;
+            socket.flush().ok()?;
         }
         Some(())
     }

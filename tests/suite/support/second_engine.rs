@@ -11,19 +11,26 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::engine::{docker, servers_image};
 use super::{Ran, wait_until};
 
-const CERTIFICATES: &str = r#"issue() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "$@"; }
-issue -subj /CN=authority -keyout ca.key -out ca.pem
-leaf='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE'
-issue $leaf -subj /CN=engine -addext subjectAltName=IP:127.0.0.1 -keyout engine.key -out engine.pem
-issue $leaf -subj /CN=client -keyout key.pem -out cert.pem"#;
+const CERTIFICATES: &str = indoc! {r#"
+    issue() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "$@"; }
+    issue -subj /CN=authority -keyout ca.key -out ca.pem
+    leaf='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE'
+    address='-addext subjectAltName=IP:127.0.0.1'
+    issue $leaf $address -subj /CN=engine -keyout engine.key -out engine.pem
+    issue $leaf -subj /CN=client -keyout key.pem -out cert.pem
+"#};
 
-/// In namespaces of its own, so that it touches none of the first one's mounts or interfaces. The
-/// socket on which it speaks TLS is handed to it from outside them, as systemd would.
-const START: &str = indoc! {"
+/// This runs in namespaces of its own, so that it touches none of the first engine's mounts or
+/// interfaces. Its TLS socket is made outside them and handed over as systemd would.
+const START: &str = indoc! {r#"
     mount -t tmpfs none /run
     export LISTEN_FDS=1 LISTEN_PID=$$
-    exec dockerd --host unix://$PWD/docker.sock --host fd:// --tlsverify --tlscacert ca.pem --tlscert engine.pem --tlskey engine.key --data-root $PWD/data --exec-root $PWD/exec --pidfile $PWD/pid --bridge=none --iptables=false --ip-forward=false --ip-masq=false 3<&0 </dev/null >log 2>&1
-"};
+    hosts="--host unix://$PWD/docker.sock --host fd://"
+    tls="--tlsverify --tlscacert ca.pem --tlscert engine.pem --tlskey engine.key"
+    paths="--data-root $PWD/data --exec-root $PWD/exec --pidfile $PWD/pid"
+    network="--bridge=none --iptables=false --ip-forward=false --ip-masq=false"
+    exec dockerd $hosts $tls $paths $network 3<&0 </dev/null >log 2>&1
+"#};
 
 pub struct SecondEngine {
     process: Child,
@@ -32,6 +39,7 @@ pub struct SecondEngine {
 }
 
 impl SecondEngine {
+    /// Starts it, and copies `image` to it from the first engine.
     pub fn start(image: &str) -> Self {
         let folder = tempfile::Builder::new().prefix("al").tempdir().unwrap();
         let here = format!("--volume={}:/here", folder.path().display());
@@ -53,26 +61,26 @@ impl SecondEngine {
             folder,
             tls_port,
         };
-        Ran::of(
-            Command::new("sh").args([
-                "-ec",
-                &format!("docker save {image} | docker {} load", engine.flag()),
-            ]),
-            "",
-        )
-        .ok();
+        let copy_image = format!("docker save {image} | docker {} load", engine.flag());
+        Ran::of(Command::new("sh").args(["-ec", &copy_image]), "").ok();
         engine
     }
 
-    /// It stops every container, as a reboot would.
+    /// This stops every container, as a reboot would.
     pub fn restart(&mut self) {
-        let _ = (
-            kill_process(Pid::from_child(&self.process), Signal::TERM),
-            self.process.wait(),
-        );
-        (self.process, self.tls_port) = Self::launch(self.folder.path());
+        self.stop();
+        let (process, tls_port) = Self::launch(self.folder.path());
+        self.process = process;
+        self.tls_port = tls_port;
     }
 
+    fn stop(&mut self) {
+        // It may have exited already.
+        let _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
+        let _ = self.process.wait();
+    }
+
+    /// Returns the process and its TLS port, once it answers.
     fn launch(folder: &Path) -> (Child, u16) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let tls_port = listener.local_addr().unwrap().port();
@@ -88,30 +96,27 @@ impl SecondEngine {
                 process.try_wait().unwrap().is_none(),
                 "it needs root and dockerd: {log:?}"
             );
-            docker(&[
-                &format!("--host=unix://{}/docker.sock", folder.display()),
-                "version",
-            ])
-            .code
-                == Some(0)
+            docker(&[&host_flag(folder), "version"]).code == Some(0)
         });
         (process, tls_port)
     }
 
+    /// The flag that points the docker CLI at this engine.
     pub fn flag(&self) -> String {
-        format!("--host=unix://{}/docker.sock", self.folder.path().display())
+        host_flag(self.folder.path())
     }
+}
+
+fn host_flag(folder: &Path) -> String {
+    format!("--host=unix://{}/docker.sock", folder.display())
 }
 
 impl Drop for SecondEngine {
     fn drop(&mut self) {
         let containers = docker(&[&self.flag(), "ps", "--quiet"]).stdout;
-        containers
-            .lines()
-            .for_each(|id| drop(docker(&[&self.flag(), "rm", "--force", id])));
-        let _ = (
-            kill_process(Pid::from_child(&self.process), Signal::TERM),
-            self.process.wait(),
-        );
+        for id in containers.lines() {
+            docker(&[&self.flag(), "rm", "--force", id]);
+        }
+        self.stop();
     }
 }

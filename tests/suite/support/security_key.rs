@@ -9,6 +9,13 @@ use sha2::{Digest, Sha256};
 
 const APPLICATION: &[u8] = b"ssh:";
 
+// The message numbers of the ssh-agent protocol.
+const FAILURE: u8 = 5;
+const REQUEST_IDENTITIES: u8 = 11;
+const IDENTITIES_ANSWER: u8 = 12;
+const SIGN_REQUEST: u8 = 13;
+const SIGN_RESPONSE: u8 = 14;
+
 #[derive(Clone, Copy, Debug)]
 pub enum SecurityKey {
     Ed25519,
@@ -20,10 +27,10 @@ impl SecurityKey {
     pub fn plug_in(self, socket: &Path) -> String {
         let listener = UnixListener::bind(socket).unwrap();
         std::thread::spawn(move || {
-            listener
-                .incoming()
-                .flatten()
-                .for_each(|client| drop(self.serve(client)))
+            for client in listener.incoming().flatten() {
+                // It fails when the client hangs up.
+                let _ = self.serve(client);
+            }
         });
         ssh_key::PublicKey::from_bytes(&self.public())
             .unwrap()
@@ -35,13 +42,17 @@ impl SecurityKey {
         loop {
             let request = read_string(&mut client)?;
             let reply = match request.split_first() {
-                Some((11, _)) => [&[12, 0, 0, 0, 1][..], &strings([&self.public(), b""])].concat(),
-                Some((13, mut rest)) => {
+                Some((&REQUEST_IDENTITIES, _)) => {
+                    let count = 1u32.to_be_bytes();
+                    let key_and_comment = strings([&self.public(), b""]);
+                    [&[IDENTITIES_ANSWER][..], &count, &key_and_comment].concat()
+                }
+                Some((&SIGN_REQUEST, mut rest)) => {
                     let _key = read_string(&mut rest)?;
                     let data = read_string(&mut rest)?;
-                    [&[14][..], &strings([&self.sign(&data)])].concat()
+                    [&[SIGN_RESPONSE][..], &strings([&self.sign(&data)])].concat()
                 }
-                _ => vec![5],
+                _ => vec![FAILURE],
             };
             client.write_all(&strings([&reply]))?;
         }
@@ -81,11 +92,6 @@ impl SecurityKey {
             Self::Ed25519 => ed25519().sign(&signed).to_bytes().to_vec(),
             Self::Ecdsa => {
                 let signature: p256::ecdsa::Signature = ecdsa().sign(&signed);
-                // SSH's integers are signed, and as short as they can be.
-                let integer = |bytes: &[u8]| {
-                    let bytes = &bytes[bytes.iter().take_while(|byte| **byte == 0).count()..];
-                    [&[0][..usize::from(bytes[0] >= 0x80)], bytes].concat()
-                };
                 let (r, s) = signature.split_bytes();
                 strings([&integer(&r), &integer(&s)])
             }
@@ -102,6 +108,17 @@ fn ecdsa() -> p256::ecdsa::SigningKey {
     p256::ecdsa::SigningKey::from_slice(&[7; 32]).unwrap()
 }
 
+/// Encodes a big-endian number as SSH does: signed, and as short as it can be.
+fn integer(bytes: &[u8]) -> Vec<u8> {
+    let leading_zeros = bytes.iter().take_while(|byte| **byte == 0).count();
+    let mut encoded = bytes[leading_zeros..].to_vec();
+    if encoded[0] >= 0x80 {
+        encoded.insert(0, 0);
+    }
+    encoded
+}
+
+/// Encodes each part as an SSH string: its length, then its bytes.
 fn strings<const N: usize>(parts: [&[u8]; N]) -> Vec<u8> {
     parts
         .iter()
@@ -113,5 +130,6 @@ fn read_string(from: &mut impl Read) -> std::io::Result<Vec<u8>> {
     let mut length = [0; 4];
     from.read_exact(&mut length)?;
     let mut bytes = vec![0; u32::from_be_bytes(length) as usize];
-    from.read_exact(&mut bytes).map(|()| bytes)
+    from.read_exact(&mut bytes)?;
+    Ok(bytes)
 }

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use indoc::formatdoc;
 use serde_json::{Value, json};
 
@@ -23,30 +24,38 @@ pub fn http(method: &str, url: &str, headers: &[(&str, &str)], body: impl AsRef<
         "{method} /{path} HTTP/1.0\r\ncontent-length: {}\r\n",
         body.as_ref().len()
     );
-    let own = [("host", host)]
-        .into_iter()
-        .filter(|_| headers.iter().all(|(name, _)| *name != "host"));
-    own.chain(headers.iter().copied())
-        .for_each(|(name, value)| head += &format!("{name}: {value}\r\n"));
+    if headers.iter().all(|(name, _)| *name != "host") {
+        head += &format!("host: {host}\r\n");
+    }
+    for (name, value) in headers {
+        head += &format!("{name}: {value}\r\n");
+    }
     let mut socket = TcpStream::connect(host).unwrap();
     let mut reply = Vec::new();
-    // A server that refuses a request need not read the rest of it.
-    let _ = (
-        socket.write_all(&[head.as_bytes(), b"\r\n", body.as_ref()].concat()),
-        socket.read_to_end(&mut reply),
-    );
+    // A server that refuses a request may close the connection before it has read all of it.
+    let _ = socket.write_all(&[head.as_bytes(), b"\r\n", body.as_ref()].concat());
+    let _ = socket.read_to_end(&mut reply);
     let reply = String::from_utf8_lossy(&reply);
     let (head, body) = reply
         .split_once("\r\n\r\n")
         .unwrap_or_else(|| panic!("{method} {url}: {reply:?}"));
     Response {
-        status: head[9..12].parse().unwrap(),
+        status: head.split(' ').nth(1).unwrap().parse().unwrap(),
         head: head.into(),
         body: body.into(),
     }
 }
 
 impl Response {
+    /// The `NAME=value` of the cookie that a successful sign-in has set.
+    #[track_caller]
+    pub fn cookie(&self) -> String {
+        assert_eq!(self.status, 200, "{self:?}");
+        let (_, rest) = self.head.split_once("set-cookie: ").unwrap();
+        rest.split(';').next().unwrap().into()
+    }
+
+    /// Asserts that the request succeeded, and parses the body.
     #[track_caller]
     pub fn json(&self) -> Value {
         assert!(self.status < 300, "{self:?}");
@@ -54,7 +63,8 @@ impl Response {
     }
 }
 
-/// Below the range that the kernel hands out, so that no other test's socket takes it meanwhile.
+/// A free port below the range that the kernel hands out, so that no other test's socket takes it
+/// before it is used.
 pub fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(20_000..32_000))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
@@ -77,7 +87,7 @@ pub fn serve_from(image: &str, options: &[&str], script: &str, port: u16) -> Con
     server
 }
 
-/// With the private repo `ops/control`, which `bot` and `visitor` can write to as well.
+/// A Gitea with the private repo `ops/control`, which `bot` and `visitor` can write to as well.
 pub struct Gitea {
     pub url: String,
     pub bot_token: String,
@@ -93,17 +103,36 @@ impl Gitea {
         let program = program.expect("gitea is not on the PATH; `./bootstrap.sh test` installs it");
         let port = free_port();
         let script = formatdoc! {r#"
-              export HOME=/tmp USER=git GITEA_WORK_DIR=/tmp
-              mkdir -p /tmp/custom/conf
-              printf '%s\n' 'RUN_USER=git' '[server]' HTTP_ADDR=127.0.0.1 HTTP_PORT={port} ROOT_URL=http://127.0.0.1:{port}/ DISABLE_SSH=true \
-            '[database]' DB_TYPE=sqlite3 SQLITE_JOURNAL_MODE=WAL '[security]' INSTALL_LOCK=true 'PASSWORD_HASH_ALGO=pbkdf2$1$50' \
-            '[webhook]' ALLOWED_HOST_LIST=loopback \
-                '[cron.update_checker]' ENABLED=false '[api]' MAX_RESPONSE_ITEMS=2 '[log]' LEVEL=error >/tmp/custom/conf/app.ini
-              gitea migrate
-              for name in ops bot visitor; do
-                gitea admin user create --username $name --password made-up-password --email $name@example.com --must-change-password=false
-              done
-              exec gitea web
+            export HOME=/tmp USER=git GITEA_WORK_DIR=/tmp
+            mkdir -p /tmp/custom/conf
+            cat >/tmp/custom/conf/app.ini <<'END'
+            RUN_USER=git
+            [server]
+            HTTP_ADDR=127.0.0.1
+            HTTP_PORT={port}
+            ROOT_URL=http://127.0.0.1:{port}/
+            DISABLE_SSH=true
+            [database]
+            DB_TYPE=sqlite3
+            SQLITE_JOURNAL_MODE=WAL
+            [security]
+            INSTALL_LOCK=true
+            PASSWORD_HASH_ALGO=pbkdf2$1$50
+            [webhook]
+            ALLOWED_HOST_LIST=loopback
+            [cron.update_checker]
+            ENABLED=false
+            [api]
+            MAX_RESPONSE_ITEMS=2
+            [log]
+            LEVEL=error
+            END
+            gitea migrate
+            password='--password made-up-password --must-change-password=false'
+            for name in ops bot visitor; do
+              gitea admin user create --username $name --email $name@example.com $password
+            done
+            exec gitea web
         "#};
         let mount = format!(
             "--volume={}:/usr/local/bin/gitea:ro",
@@ -115,35 +144,20 @@ impl Gitea {
             bot_token: String::new(),
             _container: container,
         };
-        gitea
-            .call(
-                "ops",
-                "POST",
-                "/user/repos",
-                json!({"name": "control", "private": true, "default_branch": "main"}),
-            )
-            .json();
+        let repo = json!({"name": "control", "private": true, "default_branch": "main"});
+        gitea.call("ops", "POST", "/user/repos", repo).json();
         for name in ["bot", "visitor"] {
-            gitea
-                .on_repo(
-                    "ops",
-                    "PUT",
-                    &format!("/collaborators/{name}"),
-                    json!({"permission": "write"}),
-                )
-                .json();
+            let path = format!("/collaborators/{name}");
+            let permission = json!({"permission": "write"});
+            gitea.on_repo("ops", "PUT", &path, permission).json();
         }
-        let wanted = json!({"name": "agentlab", "scopes": ["write:repository", "write:issue"]});
-        gitea.bot_token = gitea
-            .call("bot", "POST", "/users/bot/tokens", wanted)
-            .json()["sha1"]
-            .as_str()
-            .unwrap()
-            .into();
+        let token = json!({"name": "agentlab", "scopes": ["write:repository", "write:issue"]});
+        let token = gitea.call("bot", "POST", "/users/bot/tokens", token).json();
+        gitea.bot_token = token["sha1"].as_str().unwrap().into();
         gitea
     }
 
-    /// With the credentials in it.
+    /// The repo's URL, with the credentials of `ops` in it.
     pub fn git_url(&self) -> String {
         self.url.replace("://", "://ops:made-up-password@") + "/ops/control.git"
     }
@@ -157,11 +171,8 @@ impl Gitea {
     }
 
     fn call(&self, user: &str, method: &str, path: &str, body: Value) -> Response {
-        use base64::prelude::{BASE64_STANDARD, Engine};
-        let login = format!(
-            "Basic {}",
-            BASE64_STANDARD.encode(format!("{user}:made-up-password"))
-        );
+        let credentials = BASE64_STANDARD.encode(format!("{user}:made-up-password"));
+        let login = format!("Basic {credentials}");
         let body = if body.is_null() {
             String::new()
         } else {

@@ -1,5 +1,5 @@
-//! Tasks on their way to production, with a remote and a channel, and what must hold however that
-//! is disturbed.
+//! The scenario of the crash, power and soak tests: tasks on their way to production, with a remote
+//! and a channel. It checks what must hold however the daemon is interrupted.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 
 use super::lab::{plan, text};
 use super::model::{Model, Reply};
-use super::{Lab, engine, wait_until};
+use super::{Lab, array, engine, wait_until};
+
+/// The task that stays in review, so its plan must never run.
+const UNAPPROVED_TASK: &str = "never";
 
 pub struct Story {
     pub lab: Lab,
@@ -24,9 +27,10 @@ impl Story {
             retry: {{times: 0}}
             checks: {{some: 'true'}}
             PRODUCTION
-            channels: {{hook: {{kind: webhook, url: '{channel_url}', secret: HOOK_KEY, events: [review]}}}}
+            channels:
+              hook: {{kind: webhook, url: '{url}', secret: HOOK_KEY, events: [review]}}
             ",
-            channel_url = channel.url,
+            url = channel.url,
         };
         let lab = lab
             .with_secrets(&[("HOOK_KEY", "made-up-secret")])
@@ -37,66 +41,74 @@ impl Story {
             channel,
             tasks: 0,
         };
-        story.add("never", "0");
+        story.add(UNAPPROVED_TASK, "0");
         story.lab.up_once();
         story
     }
 
+    /// Adds a task whose run and whose plan each take this many seconds.
     pub fn add_task(&mut self, seconds: &str) {
         self.tasks += 1;
         self.add(&format!("job-{}", self.tasks), seconds);
     }
 
-    /// Does what a person would about each thing that needs one. `false`: there was nothing.
+    /// Approves, retries or skips whatever waits for a person. Returns whether there was anything.
     pub fn attend(&self) -> bool {
-        let lab = &self.lab;
         let status = self.lab.json(&["status"]);
         let mut commands = Vec::new();
-        for task in status["tasks"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|task| task["id"] != "never")
-        {
-            commands.extend(match text(&task["state"]) {
-                "review" => Some(vec!["approve", text(&task["id"])]),
-                "failed" => Some(vec!["retry", text(&task["id"])]),
-                _ => None,
-            });
+        for task in array(&status["tasks"]) {
+            let id = text(&task["id"]);
+            if id == UNAPPROVED_TASK {
+                continue;
+            }
+            match text(&task["state"]) {
+                "review" => commands.push(vec!["approve", id]),
+                "failed" => commands.push(vec!["retry", id]),
+                _ => {}
+            }
         }
-        let blocking = status["executions"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|execution| execution["reason"].to_string().contains("--skip"));
-        commands.extend(
-            blocking
-                .map(|execution| vec!["approve", "--trunk", "--skip", text(&execution["runs"])]),
-        );
-        commands
-            .iter()
-            .for_each(|command| drop(lab.type_in(command, "y\n").ok()));
+        for execution in array(&status["executions"]) {
+            let holds_its_target = execution["reason"].to_string().contains("--skip");
+            if holds_its_target {
+                commands.push(vec![
+                    "approve",
+                    "--trunk",
+                    "--skip",
+                    text(&execution["runs"]),
+                ]);
+            }
+        }
+        for command in &commands {
+            self.lab.type_in(command, "y\n").ok();
+        }
         self.check_production(&status);
         !commands.is_empty()
     }
 
-    /// The git that a killed daemon had started may still be finishing a push.
+    /// Waits for any git that a killed daemon had started, which may still be finishing a push.
     pub fn wait_for_git(&self) {
+        let count_gits = indoc! {r#"
+            for process in /proc/[0-9]*; do
+              tr '\0' ' ' <$process/cmdline
+              echo
+            done 2>/dev/null | grep -c "^git -C $PWD " || true
+        "#};
         wait_until("no process is left in the repo", || {
-            self.lab
-                .sh("for p in /proc/[0-9]*; do tr '\\0' ' ' <$p/cmdline; echo; \
-                    done 2>/dev/null | grep -c \"^git -C $PWD \" || true")
-                == "0"
+            self.lab.sh(count_gits) == "0"
         });
     }
 
     /// Lets the daemon work undisturbed until nothing needs a person. Returns its log.
     pub fn settle(&self) -> String {
         self.lab.run(&["resume"]).ok();
-        (0..10)
-            .map(|_| self.lab.up_once())
-            .take_while(|_| self.attend())
-            .collect()
+        let mut log = String::new();
+        for _ in 0..10 {
+            log += &self.lab.up_once();
+            if !self.attend() {
+                break;
+            }
+        }
+        log
     }
 
     /// Lets it all settle, and checks every promise.
@@ -104,27 +116,55 @@ impl Story {
         let lab = &self.lab;
         let log = self.settle();
         let status = lab.json(&["status"]);
-        let open = status["tasks"]
-            .as_array()
-            .unwrap()
+        let tasks = array(&status["tasks"]);
+        let open: Vec<String> = tasks
             .iter()
-            .filter(|task| task["state"] != "done");
+            .filter(|task| task["state"] != "done")
+            .map(|task| format!("{} {}", text(&task["id"]), text(&task["state"])))
+            .collect();
         assert_eq!(
-            open.map(|task| format!("{} {}", task["id"], task["state"]))
-                .collect::<Vec<_>>(),
-            [r#""never" "review""#],
+            open,
+            [format!("{UNAPPROVED_TASK} review")],
             "{status:#}\n{log}"
         );
-        assert_eq!(status["tasks"].as_array().unwrap().len(), self.tasks + 1);
+        assert_eq!(tasks.len(), self.tasks + 1);
         self.check_production(&status);
+        self.check_nothing_is_left_over();
+        self.check_no_work_is_lost();
+        lab.sh(indoc! {"
+            git fsck --strict --no-dangling
+            git -C ../hub.git fsck --strict --no-dangling
+            agentlab verify
+        "});
+        assert_eq!(
+            lab.git(&["rev-parse", "agentlab/ledger"]),
+            lab.git(&["-C", "../hub.git", "rev-parse", "agentlab/ledger"])
+        );
+        let notified_tasks = self.notified("task");
+        assert!(notified_tasks.len() > 1, "{notified_tasks:?}");
+        assert!(
+            notified_tasks.contains(UNAPPROVED_TASK),
+            "{notified_tasks:?}"
+        );
+    }
 
-        for container in lab
-            .sh(&format!(
-                "docker ps -a --filter {} --format '{{{{.Names}}}}'",
-                lab.label()
-            ))
-            .lines()
-        {
+    /// The distinct values of one field, over all the messages that the channel has received.
+    pub fn notified(&self, field: &str) -> BTreeSet<String> {
+        let messages = self.channel.received();
+        messages
+            .iter()
+            .map(|message| text(&message.body[field]).to_owned())
+            .collect()
+    }
+
+    /// Only the agent's own containers and volumes remain, and only the guest runs in them.
+    fn check_nothing_is_left_over(&self) {
+        let lab = &self.lab;
+        let label = lab.label();
+        let containers = lab.sh(&format!(
+            "docker ps -a --filter {label} --format '{{{{.Names}}}}'"
+        ));
+        for container in containers.lines() {
             assert!(container.contains("-script"), "{container} is left over");
             let processes = lab.sh(&format!(
                 "docker start {container} >&2 && docker exec {container} ps -eo args="
@@ -135,81 +175,60 @@ impl Story {
                 "in {container}:\n{processes}"
             );
         }
-        // From the volumes, since a container that was removed may not have been needed again.
-        let read = |kind: &str, files: &str| {
-            lab.sh(&formatdoc! {"
-                for volume in $(docker volume ls -q --filter {label} | grep -- -{kind}$); do
-                  docker run --rm --network=none --user=0 --volume=$volume:/v {image} sh -c 'cat /v/{files} || true'
-                done
-                ",
-                label = lab.label(),
-                image = engine::tools_image(),
-            })
-        };
-        let written = read("config", "wrote");
-        let kept = lab.sh("git log --all --patch -- 'work-*'") + &read("clone", "kept/*/work-*");
-        assert!(written.lines().count() > self.tasks, "{written}");
-        assert_eq!(
-            written
-                .lines()
-                .filter(|token| !kept.contains(token))
-                .collect::<Vec<_>>(),
-            [""; 0],
-            "this work is lost"
-        );
-        assert_eq!(
-            lab.sh(&format!(
-                "docker volume ls -q --filter {} | grep -vc -- -script || true",
-                lab.label()
-            )),
-            "0"
-        );
-        lab.sh(indoc! {"
-            git fsck --strict --no-dangling
-            git -C ../hub.git fsck --strict --no-dangling
-            agentlab verify
-        "});
-        assert_eq!(
-            lab.git(&["rev-parse", "agentlab/ledger"]),
-            lab.git(&["-C", "../hub.git", "rev-parse", "agentlab/ledger"])
-        );
-        let told: BTreeSet<String> = self
-            .channel
-            .received()
-            .iter()
-            .map(|request| request.body["task"].to_string())
-            .collect();
-        assert!(told.len() > 1 && told.contains("\"never\""), "{told:?}");
+        for volume in lab
+            .sh(&format!("docker volume ls -q --filter {label}"))
+            .lines()
+        {
+            assert!(volume.contains("-script"), "{volume} is left over");
+        }
     }
 
-    /// How many tasks the channel has heard of, and in how many different messages.
-    pub fn told(&self) -> (usize, usize) {
-        let distinct = |field: &str| {
-            self.channel
-                .received()
-                .iter()
-                .map(|request| request.body[field].to_string())
-                .collect::<BTreeSet<_>>()
-                .len()
-        };
-        (distinct("task"), distinct("id"))
+    /// Every token that a run wrote is on a branch or in a kept clone.
+    fn check_no_work_is_lost(&self) {
+        let written = self.read_volumes("config", "wrote");
+        let committed = self.lab.sh("git log --all --patch -- 'work-*'");
+        let kept = self.read_volumes("clone", "kept/*/work-*");
+        assert!(written.lines().count() > self.tasks, "{written}");
+        for token in written.lines() {
+            assert!(
+                committed.contains(token) || kept.contains(token),
+                "the work {token} is lost"
+            );
+        }
+    }
+
+    /// Reads files from each volume of one kind. It mounts the volumes itself, since a workspace
+    /// that was removed may not have been made again.
+    fn read_volumes(&self, kind: &str, files: &str) -> String {
+        let label = self.lab.label();
+        let image = engine::tools_image();
+        self.lab.sh(&formatdoc! {"
+            run='docker run --rm --network=none --user=0'
+            for volume in $(docker volume ls -q --filter {label} | grep -- -{kind}$); do
+              $run --volume=$volume:/v {image} sh -c 'cat /v/{files} || true'
+            done
+        "})
     }
 
     /// Each run leaves a token in the clone, and only then notes it on a volume that no run clears.
     fn add(&self, id: &str, seconds: &str) {
-        let script = format!(
-            "#!script\nread token </proc/sys/kernel/random/uuid; \
-             echo $token >>work-{id} && echo $token >>/home/agent/wrote\n\
-             setsid sleep 999 & sleep {seconds}; mkdir -p plans; cat >plans/{id}.md <<'END'\n\
-             {}END",
-            plan(&format!("sleep {seconds}; echo plans/{id}.md >>/srv/log"))
-        );
+        let plan = plan(&format!("sleep {seconds}; echo plans/{id}.md >>/srv/log"));
+        let script = formatdoc! {"
+            #!script
+            read token </proc/sys/kernel/random/uuid
+            echo $token >>work-{id} && echo $token >>/home/agent/wrote
+            setsid sleep 999 &
+            sleep {seconds}
+            mkdir -p plans
+            cat >plans/{id}.md <<'END'
+            {plan}END
+        "};
         self.lab.run(&["task", id, "-m", &script]).ok();
     }
 
+    /// No plan has run twice or without an approval, and each that succeeded has had its effect.
     fn check_production(&self, status: &Value) {
         let effects = self.lab.effects();
-        let executions = status["executions"].as_array().unwrap();
         let ran: BTreeSet<&str> = effects.lines().collect();
         assert_eq!(
             ran.len(),
@@ -221,15 +240,12 @@ impl Story {
             "--format=%(trailers:key=Runs,valueonly)",
             "origin/main",
         ]);
-        assert!(
-            ran.iter().all(|plan| approved.contains(plan)) && !approved.contains("never"),
-            "{effects}"
-        );
-        for execution in executions
-            .iter()
-            .filter(|execution| execution["state"] == "succeeded")
-        {
-            assert!(ran.contains(text(&execution["runs"])), "{execution}");
+        assert!(ran.iter().all(|plan| approved.contains(plan)), "{effects}");
+        assert!(!approved.contains(UNAPPROVED_TASK), "{approved}");
+        for execution in array(&status["executions"]) {
+            if execution["state"] == "succeeded" {
+                assert!(ran.contains(text(&execution["runs"])), "{execution}");
+            }
         }
     }
 }

@@ -18,30 +18,22 @@ pub struct Authority {
 impl Authority {
     pub fn vouching_for(hosts: &[&str]) -> Self {
         let mut own = CertificateParams::default();
-        (own.is_ca, own.key_usages) = (
-            IsCa::Ca(BasicConstraints::Unconstrained),
-            vec![KeyUsagePurpose::KeyCertSign],
-        );
+        own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        own.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         own.distinguished_name
             .push(DnType::CommonName, "A test's authority");
         let issuer = CertifiedIssuer::self_signed(own, KeyPair::generate().unwrap()).unwrap();
-        let mut server = CertificateParams::new(
-            hosts
-                .iter()
-                .map(|host| (*host).into())
-                .collect::<Vec<String>>(),
-        )
-        .unwrap();
+        let hosts: Vec<String> = hosts.iter().map(|host| host.to_string()).collect();
+        let mut server = CertificateParams::new(hosts).unwrap();
         server.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().unwrap();
         let chain = vec![server.signed_by(&key, &issuer).unwrap().der().clone()];
-        let config = ServerConfig::builder_with_provider(
-            rustls::crypto::aws_lc_rs::default_provider().into(),
-        )
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(chain, key.serialize_der().try_into().unwrap());
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        let config = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, key.serialize_der().try_into().unwrap());
         let lines: Vec<String> = issuer
             .der()
             .chunks(48)

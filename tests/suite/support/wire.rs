@@ -25,9 +25,10 @@ pub fn scripted(commands: &[&str], last_words: &str) -> Model {
     Model::start(move |request| next(request, &turns))
 }
 
-/// The turn that the conversation has come to.
+/// Replies with the turn that the conversation has come to. The last turn repeats.
 pub fn next(request: &Request, turns: &[Turn]) -> Reply {
-    reply(request, &turns[turns_taken(request).min(turns.len() - 1)])
+    let index = turns_taken(request).min(turns.len() - 1);
+    reply(request, &turns[index])
 }
 
 pub fn turns_taken(request: &Request) -> usize {
@@ -35,13 +36,11 @@ pub fn turns_taken(request: &Request) -> usize {
 }
 
 pub fn reply(request: &Request, turn: &Turn) -> Reply {
-    match stand_in::reply(
-        &Asked {
-            path: &request.path,
-            body: &request.body,
-        },
-        turn,
-    ) {
+    let asked = Asked {
+        path: &request.path,
+        body: &request.body,
+    };
+    match stand_in::reply(&asked, turn) {
         Answer::Json(body) => Reply::json(200, &body),
         Answer::Events(events) => Reply::events(events),
     }
