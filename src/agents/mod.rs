@@ -309,17 +309,4 @@ fn words(command_line: &str) -> Vec<String> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_default_image_pins_the_tested_versions() {
-        for (_, program, version) in TESTED {
-            assert!(
-                include_str!("../../devcontainer/Dockerfile")
-                    .contains(&format!("_VERSION={version}\n")),
-                "{program}"
-            );
-        }
-    }
-}
+mod tests;
