@@ -1,131 +1,193 @@
 //! Adds to the config's text, leaving its comments and its layout as they are.
 //!
-//! Each returns `None` if the part that it must change is written in braces.
+//! Each function reads its own result back, and returns `None` unless that holds exactly the one
+//! change. So an addition to an agent never reaches another agent through a YAML anchor.
 
-/// `entry`, unindented, goes at the end of a top-level section. A section that is not there is made.
+use serde_json::{Map, Value};
+use yaml_edit::{Document, Mapping, YamlFile, YamlNode};
+
+use super::yaml;
+
+/// Adds `entry`, which is YAML for one key and its value, at the end of a top-level section.
+/// A section that is missing or empty is made. A comment after the entry's last key may be lost.
 pub fn add_entry(config: &str, section: &str, entry: &str) -> Option<String> {
-    let mut lines: Vec<String> = config.lines().map(String::from).collect();
-    let Some(start) = lines.iter().position(|line| has_key(line, 0, section)) else {
-        return Some(format!(
-            "{}\n\n{section}:\n{}\n",
-            config.trim_end(),
-            indented(entry, 2)
-        ));
-    };
-    let (end, depth) = block(&lines, start)?;
-    lines.insert(end, indented(entry, depth));
-    Some(lines.join("\n") + "\n")
-}
-
-/// `item` goes into the list under one of an agent's keys.
-pub fn add_item(config: &str, agent: &str, key: &str, item: &str) -> Option<String> {
-    let mut lines: Vec<String> = config.lines().map(String::from).collect();
-    let find = |lines: &[String], start: usize, key| {
-        let (end, depth) = block(lines, start)?;
-        Some((
-            (start..end).find(|line| has_key(&lines[*line], depth, key)),
-            end,
-            depth,
-        ))
-    };
-    let agent = find(
-        &lines,
-        lines.iter().position(|line| has_key(line, 0, "agents"))?,
-        agent,
-    )?
-    .0?;
-    match find(&lines, agent, key)? {
-        (None, end, depth) => lines.insert(end, indented(&format!("{key}: [{item}]"), depth)),
-        (Some(line), ..) => match lines[line].split_once('[') {
-            Some((before, rest)) => {
-                lines[line] = format!(
-                    "{before}[{item}{}{rest}",
-                    if rest.trim_start().starts_with(']') {
-                        ""
-                    } else {
-                        ", "
-                    }
-                )
-            }
-            None => {
-                let first = lines
-                    .get(line + 1)
-                    .filter(|next| next.trim_start().starts_with("- "))?;
-                lines.insert(line + 1, indented(&format!("- {item}"), depth_of(first)));
-            }
-        },
+    let mut expected: Value = yaml::parse(config).ok()?;
+    let new_entries: Map<String, Value> = yaml::parse(entry).ok()?;
+    let expected_section = value_mut(&mut expected, section)?;
+    if expected_section.is_null() {
+        *expected_section = Map::new().into();
     }
-    Some(lines.join("\n") + "\n")
+    expected_section.as_object_mut()?.extend(new_entries);
+
+    let file: YamlFile = config.parse().ok()?;
+    let root = file.document()?.as_mapping()?;
+    let section = spelling(&root, section);
+    let entries = parse_document(entry)?.as_mapping()?;
+    match root.get_mapping(&section) {
+        Some(existing) => {
+            for (key, value) in &entries {
+                existing.set(key, value);
+            }
+        }
+        None => root.set(&section, entries),
+    }
+    checked(&file, &expected)
 }
 
-/// Where the lines under a key end, and how deep they are.
-fn block(lines: &[String], start: usize) -> Option<(usize, usize)> {
-    let is_content = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
-    lines[start]
-        .split_once(':')
-        .filter(|(_, rest)| !is_content(rest))?;
-    let own = depth_of(&lines[start]);
-    let inside = (start + 1..lines.len())
-        .take_while(|line| !is_content(&lines[*line]) || depth_of(&lines[*line]) > own);
-    let depth = inside
-        .clone()
-        .find(|line| is_content(&lines[*line]))
-        .map_or(own + 2, |line| depth_of(&lines[line]));
-    Some((
-        inside
-            .filter(|line| depth_of(&lines[*line]) > own)
-            .last()
-            .unwrap_or(start)
-            + 1,
-        depth,
-    ))
+/// Adds `item`, which is YAML for one value, at the start of the list under one of an agent's keys.
+pub fn add_item(config: &str, agent: &str, key: &str, item: &str) -> Option<String> {
+    let mut expected: Value = yaml::parse(config).ok()?;
+    let expected_agent = value_mut(value_mut(&mut expected, "agents")?, agent)?;
+    let expected_list = value_mut(expected_agent, key)?;
+    let mut items = vec![yaml::parse(item).ok()?];
+    match expected_list.take() {
+        Value::Null => {}
+        Value::Array(others) => items.extend(others),
+        other => items.push(other),
+    }
+    *expected_list = items.into();
+
+    let file: YamlFile = config.parse().ok()?;
+    let root = file.document()?.as_mapping()?;
+    let agents = root.get_mapping(spelling(&root, "agents"))?;
+    let settings = agents.get_mapping(spelling(&agents, agent))?;
+    let key = spelling(&settings, key);
+    let new_list = parse_document(&format!("[{item}]"))?.as_sequence()?;
+    if let Some(list) = settings.get_sequence(&key) {
+        list.insert(0, new_list.first()?);
+    } else {
+        // The config lets one value stand for a list of one.
+        if let Some(YamlNode::Scalar(only)) = settings.get(&key)
+            && !only.as_string().is_empty()
+        {
+            new_list.push(only);
+        }
+        settings.set(&key, new_list);
+    }
+    checked(&file, &expected)
 }
 
-fn has_key(line: &str, depth: usize, key: &str) -> bool {
-    depth_of(line) == depth
-        && line
-            .split_once(':')
-            .is_some_and(|(found, _)| super::yaml::same_key(found, key))
+fn parse_document(text: &str) -> Option<Document> {
+    format!("{text}\n").parse().ok()
 }
 
-fn depth_of(line: &str) -> usize {
-    line.len() - line.trim_start().len()
+/// The edited text, if it reads as `expected`.
+fn checked(file: &YamlFile, expected: &Value) -> Option<String> {
+    let text = file.to_string();
+    let found: Value = yaml::parse(&text).ok()?;
+    (found == *expected).then_some(text)
 }
 
-fn indented(text: &str, depth: usize) -> String {
-    text.lines()
-        .map(|line| format!("{:depth$}{line}", ""))
-        .collect::<Vec<_>>()
-        .join("\n")
+/// How the file spells `key`, or `key` itself if the file lacks it.
+fn spelling(mapping: &Mapping, key: &str) -> String {
+    let written = mapping
+        .keys()
+        .filter_map(|node| Some(node.as_scalar()?.as_string()));
+    closest_spelling(written.collect(), key)
+}
+
+/// The value under `key`, however it is spelt. A missing key is added, with null.
+fn value_mut<'a>(mapping: &'a mut Value, key: &str) -> Option<&'a mut Value> {
+    let entries = mapping.as_object_mut()?;
+    let key = closest_spelling(entries.keys().cloned().collect(), key);
+    Some(entries.entry(key).or_insert(Value::Null))
+}
+
+/// The agents `a-b` and `ab` differ, so a match but for case comes before a looser one.
+fn closest_spelling(written: Vec<String>, key: &str) -> String {
+    let found = written
+        .iter()
+        .find(|name| name.eq_ignore_ascii_case(key))
+        .or_else(|| written.iter().find(|name| yaml::same_key(name, key)));
+    found.map_or(key, String::as_str).to_owned()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const CONFIG: &str = "agents: # ours\n    a:\n        egress: [x] # why\n        # model: m\n    b: {kind: codex}\n\n# Next\nshared: []\n";
+    const CONFIG: &str = "\
+# First
+agents: # ours
+    a:
+        egress: [x] # why
+        # model: m
+    b: {kind: codex}
+    c:
+        Egress:
+            - x
+        services: x # one
+
+# Next
+services:
+    # none: yet
+shared: []
+";
+    const ENTRY: &str = "d:\n  url: u\n  # secret: S\n  paths: [p]";
 
     #[test]
-    fn comments_and_indentation_are_kept() {
-        let added = add_entry(CONFIG, "agents", "c:\n  kind: claude").unwrap();
+    fn an_entry_is_added_and_all_else_is_kept() {
+        let added = "    d:\n      url: u\n      # secret: S\n      paths: [p]\n";
         assert_eq!(
-            added,
-            CONFIG.replace("codex}\n", "codex}\n    c:\n      kind: claude\n")
+            add_entry(CONFIG, "agents", ENTRY).unwrap(),
+            CONFIG.replace("# one\n", &format!("# one\n{added}"))
+        );
+        let added = "  d:\n    url: u\n    # secret: S\n    paths: [p]\n";
+        assert_eq!(
+            add_entry(CONFIG, "services", ENTRY).unwrap(),
+            CONFIG.replace("services:\n", &format!("services:\n{added}"))
         );
         assert_eq!(
-            add_item(CONFIG, "a", "egress", "y").unwrap(),
-            CONFIG.replace("[x]", "[y, x]")
+            add_entry(CONFIG, "mcp", ENTRY).unwrap(),
+            format!("{CONFIG}mcp:\n{added}")
         );
+    }
+
+    #[test]
+    fn an_item_is_added_however_its_list_is_written() {
+        for (agent, key, before, after) in [
+            ("a", "egress", "[x]", "[y, x]"),
+            ("a", "skills", "# why\n", "# why\n        skills: [y]\n"),
+            ("b", "egress", "codex}", "codex, egress: [y]}"),
+            ("c", "egress", "- x", "- y\n            - x"),
+            ("c", "services", "x # one", "[y, x] # one"),
+        ] {
+            let edited = add_item(CONFIG, agent, key, "y").unwrap();
+            assert_eq!(edited, CONFIG.replace(before, after));
+        }
+    }
+
+    #[test]
+    fn a_section_on_one_line_stays_on_one_line() {
+        let config = "agents: {a: {kind: claude}} # ours\n";
         assert_eq!(
-            add_item(CONFIG, "a", "skills", "y").unwrap(),
-            CONFIG.replace("m\n    b", "m\n        skills: [y]\n    b")
+            add_entry(config, "agents", ENTRY).unwrap(),
+            "agents: {a: {kind: claude}, d: {url: u, paths: [p]}} # ours\n"
         );
+    }
+
+    #[test]
+    fn a_byte_order_mark_and_windows_line_endings_are_kept() {
+        let config = "\u{feff}agents:\r\n  a:\r\n    kind: claude\r\n";
         assert_eq!(
-            (
-                add_item(CONFIG, "b", "egress", "y"),
-                add_entry(CONFIG, "shared", "y")
-            ),
-            (None, None)
+            add_item(config, "a", "egress", "y").unwrap(),
+            format!("{config}    egress: [y]\r\n")
+        );
+    }
+
+    #[test]
+    fn a_grant_never_reaches_a_second_agent_through_an_anchor() {
+        let config = "agents:\n  a: &a\n    kind: claude\n  b: *a\n";
+        assert_eq!(add_item(config, "a", "egress", "y"), None);
+        assert_eq!(add_item(config, "b", "egress", "y"), None);
+    }
+
+    #[test]
+    fn a_grant_goes_to_the_agent_of_exactly_that_name() {
+        let config = "agents:\n  ab:\n    egress: [x]\n  a-b:\n    egress: [z]\n";
+        assert_eq!(
+            add_item(config, "a-b", "egress", "y").unwrap(),
+            config.replace("[z]", "[y, z]")
         );
     }
 }
