@@ -7,11 +7,13 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::*;
 use crate::model::config::Config;
+use crate::model::skill::SkillFile;
+use crate::protocol::message::Launch;
 
 const KINDS: [&str; 4] = ["claude", "codex", "gemini", "command"];
 
 /// An agent of this kind with these settings, given all that a run can be given or none of it.
-fn launch_of(kind: &str, settings: &str, manner: Manner, has_extras: bool) -> Launch {
+fn launch_of(kind: &str, settings: &str, mode: LaunchMode, has_extras: bool) -> Launch {
     let mut settings = format!("kind: {kind}, {settings}");
     if kind == "command" {
         settings += ", command: [make, fix]";
@@ -31,7 +33,7 @@ fn launch_of(kind: &str, settings: &str, manner: Manner, has_extras: bool) -> La
         bytes: b"true\n".to_vec(),
         is_executable: true,
     }];
-    launch(Assignment {
+    launch(LaunchRequest {
         name: &"a".parse().unwrap(),
         agent,
         task: "t",
@@ -41,7 +43,7 @@ fn launch_of(kind: &str, settings: &str, manner: Manner, has_extras: bool) -> La
         api: config.provider_of(agent).map(|provider| provider.api),
         has_tools: has_extras,
         skills: if has_extras { &skills } else { &[] },
-        manner,
+        mode,
     })
 }
 
@@ -71,21 +73,29 @@ fn render(launch: &Launch) -> String {
 #[test]
 fn each_cli_is_started_as_it_was_tested() {
     let cases = [
-        ("web: false", Manner::Unattended, false),
-        ("web: true", Manner::Unattended, true),
-        ("web: false", Manner::ByHand(None), true),
-        ("web: false", Manner::ByHand(Some(vec!["ls".into()])), false),
-        ("auth: login", Manner::Unattended, true),
-        ("auth: login, web: true", Manner::ByHand(None), false),
-        ("auth: login", Manner::SignIn, true),
+        ("web: false", LaunchMode::Unattended, false),
+        ("web: true", LaunchMode::Unattended, true),
+        ("web: false", LaunchMode::Interactive(None), true),
+        (
+            "web: false",
+            LaunchMode::Interactive(Some(vec!["ls".into()])),
+            false,
+        ),
+        ("auth: login", LaunchMode::Unattended, true),
+        (
+            "auth: login, web: true",
+            LaunchMode::Interactive(None),
+            false,
+        ),
+        ("auth: login", LaunchMode::SignIn, true),
     ];
     for kind in KINDS {
         let mut text = String::new();
-        for (settings, manner, has_extras) in cases.clone() {
+        for (settings, mode, has_extras) in cases.clone() {
             if kind == "command" && settings.contains("login") {
                 continue;
             }
-            let launch = launch_of(kind, settings, manner, has_extras);
+            let launch = launch_of(kind, settings, mode, has_extras);
             writeln!(text, "# {settings}\n{}", render(&launch)).unwrap();
         }
         insta::assert_snapshot!(kind, text);
@@ -94,11 +104,73 @@ fn each_cli_is_started_as_it_was_tested() {
 
 #[test]
 fn the_default_image_pins_the_tested_versions() {
-    for (_, program, version) in TESTED {
+    let dockerfile = include_str!("../../devcontainer/Dockerfile");
+    for spec in SPECS {
+        let line = format!("ARG {}={}\n", spec.pin.build_argument, spec.pin.version);
+        assert!(dockerfile.contains(&line), "{line}");
+        assert!(dockerfile.contains(spec.pin.npm_package), "{line}");
+    }
+}
+
+#[test]
+fn every_kind_but_command_has_one_spec() {
+    for &kind in <Kind as strum::VariantArray>::VARIANTS {
+        let count = SPECS.iter().filter(|spec| spec.kind == kind).count();
+        assert_eq!(count, usize::from(kind != Kind::Command), "{kind}");
+    }
+}
+
+/// A template is filled in only when its conditions hold, so each combination has to be tried.
+#[test]
+fn every_spec_starts_its_program_under_every_condition() {
+    let settings = [
+        "web: false",
+        "web: true",
+        "auth: login",
+        "auth: login, web: true",
+    ];
+    let modes = [
+        LaunchMode::Unattended,
+        LaunchMode::Interactive(None),
+        LaunchMode::SignIn,
+    ];
+    for spec in SPECS {
+        for settings in settings {
+            for mode in &modes {
+                let launch = launch_of(spec.kind.word(), settings, mode.clone(), true);
+                assert!(launch.argv.iter().any(|word| word == spec.program));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_login_outlasts_a_run_and_a_conversation_does_not() {
+    for spec in SPECS {
+        let launch = launch_of(
+            spec.kind.word(),
+            "auth: login",
+            LaunchMode::Unattended,
+            false,
+        );
+        let (folder, kept) = launch.scrub.last().unwrap();
+        assert_eq!(spec.credential(), format!("{folder}/{}", kept[0]));
         assert!(
-            include_str!("../../devcontainer/Dockerfile")
-                .contains(&format!("_VERSION={version}\n")),
-            "{program}"
+            !kept
+                .iter()
+                .any(|name| name.starts_with(spec.session_folder))
         );
     }
+}
+
+#[test]
+fn a_short_name_is_resolved_as_the_cli_would() {
+    let claude = spec(Kind::Claude).unwrap();
+    assert_eq!(claude.resolve_model(None), Some("claude-opus-5-6"));
+    assert_eq!(
+        claude.resolve_model(Some("sonnet[1m]")),
+        Some("claude-sonnet-5-6")
+    );
+    assert_eq!(claude.resolve_model(Some("other[1m]")), Some("other"));
+    assert_eq!(claude.resolve_model(Some("other")), None);
 }

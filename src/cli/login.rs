@@ -5,10 +5,10 @@ use anyhow::{Result, anyhow};
 use super::terminal::{DIM, YELLOW, aside, paint, say};
 use super::visit::WorkspaceLease;
 use super::{GlobalArgs, block_on};
-use crate::agents::{self, Assignment, Manner};
+use crate::agents::{self, LaunchMode, LaunchRequest};
 use crate::base::problem::refuse;
 use crate::broker::{Broker, Grants};
-use crate::model::config::{Auth, Kind};
+use crate::model::config::Auth;
 use crate::model::layout::CONFIG;
 use crate::model::names::Name;
 use crate::protocol::login::NO_LANDLOCK;
@@ -39,7 +39,7 @@ pub fn run(
     let config = control.trunk()?.approved.config.clone();
     config.require_agent(&name)?;
     let agent = &config.agents[&name].value;
-    let Some(vendor) = agents::vendor(agent.kind).filter(|_| agent.auth == Auth::Login || forget)
+    let Some(vendor) = agents::spec(agent.kind).filter(|_| agent.auth == Auth::Login || forget)
     else {
         refuse!(
             "{name} does not use a login",
@@ -72,8 +72,8 @@ pub fn run(
             },
             log,
         )?;
-        let (token, briefing, manner) = (&broker.token, String::new(), Manner::SignIn);
-        let launch = agents::launch(Assignment {
+        let (token, briefing, mode) = (&broker.token, String::new(), LaunchMode::SignIn);
+        let launch = agents::launch(LaunchRequest {
             name: &name,
             agent,
             task: "",
@@ -83,13 +83,10 @@ pub fn run(
             api: None,
             has_tools: false,
             skills: &[],
-            manner,
+            mode,
         });
-        if agent.kind == Kind::Gemini {
-            aside(&paint(
-                DIM,
-                "Gemini CLI signs in as it starts. When it shows its prompt, type /quit.",
-            ));
+        if let Some(hint) = vendor.sign_in_hint {
+            aside(&paint(DIM, hint));
         }
 
         let (is_ready, mut code) = (tokio::sync::Notify::new(), None);

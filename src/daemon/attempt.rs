@@ -8,8 +8,8 @@ use anyhow::Result;
 use super::run::RunContext;
 use super::setup::{self, Ran};
 use super::workspaces::Session;
-use crate::agents::{self, Assignment, Manner, Refused, Transcript, Vendor};
-use crate::app::briefing::skills::SkillFile;
+use crate::agents::{self, AgentSpec, LaunchMode, LaunchRequest, Refused, Transcript};
+
 use crate::base::problem::one_line;
 use crate::base::{clock, text};
 use crate::broker::{
@@ -19,6 +19,7 @@ use crate::gate::linked::Linked;
 use crate::git::Repo;
 use crate::model::config::{Agent, Auth};
 use crate::model::records::{Cause, End, Outcome};
+use crate::model::skill::SkillFile;
 use crate::model::spend::Spent;
 use crate::planner::decide::Stop;
 use crate::protocol::login::NO_LANDLOCK;
@@ -105,7 +106,7 @@ impl Attempt {
         ) = (self, errand);
         let (is_opinion, by_hand) = (run.cause == Cause::Opinion, errand.session_by_hand());
         let vendor =
-            agents::vendor(agent.kind).filter(|_| agent.auth == Auth::Login && by_hand.is_none());
+            agents::spec(agent.kind).filter(|_| agent.auth == Auth::Login && by_hand.is_none());
         if let Some(vendor) = vendor
             && let Some(cutoff) = unusable_login(vendor, errand, session).await?
         {
@@ -181,10 +182,10 @@ impl Attempt {
         };
         let broker = Broker::new(grants, log.clone())?;
         let (name, token, api) = (&run.agent, &broker.token, broker.api());
-        let manner = by_hand.map_or(Manner::Unattended, |session| {
-            Manner::ByHand(session.command.clone())
+        let mode = by_hand.map_or(LaunchMode::Unattended, |session| {
+            LaunchMode::Interactive(session.command.clone())
         });
-        let launch = agents::launch(Assignment {
+        let launch = agents::launch(LaunchRequest {
             name,
             agent: &agent,
             task,
@@ -194,7 +195,7 @@ impl Attempt {
             api,
             has_tools,
             skills: &skills,
-            manner,
+            mode,
         });
         let kind = by_hand.map_or(agent.kind, |_| crate::model::config::Kind::Command);
         let (mut transcript, mut halt) = (Transcript::new(kind, log.clone()), None);
@@ -334,7 +335,7 @@ impl Attempt {
 
 /// Why a run with a login cannot start, if it cannot. The agent is then held until a person has acted.
 async fn unusable_login(
-    vendor: &Vendor,
+    vendor: &AgentSpec,
     errand: &RunContext,
     session: &Session,
 ) -> Result<Option<Cutoff>> {

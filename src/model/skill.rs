@@ -1,8 +1,17 @@
-//! A skill's `SKILL.md`.
+//! A skill: a folder of files, with a `SKILL.md` that describes it.
 
 use serde::Deserialize;
 
+use super::names::RepoPath;
 use super::{Fault, decode, front_matter};
+
+/// One file of a skill that an agent is granted.
+pub struct SkillFile {
+    /// It starts with `skills/`.
+    pub path: RepoPath,
+    pub bytes: Vec<u8>,
+    pub is_executable: bool,
+}
 
 #[derive(Default, Deserialize)]
 struct Fields {

@@ -7,16 +7,10 @@ use crate::git::{File, Mode, Repo};
 use crate::model::config::Config;
 use crate::model::layout::SKILLS;
 use crate::model::names::{RepoPath, Sha};
+use crate::model::skill::SkillFile;
 
 /// For all of one agent's together. They cross the pipe in one frame with the briefing.
 const MAX_BYTES: usize = 2 << 20;
-
-pub struct SkillFile {
-    /// From `skills/`.
-    pub path: RepoPath,
-    pub bytes: Vec<u8>,
-    pub is_executable: bool,
-}
 
 /// The inner error is why the agent cannot have them.
 pub fn find(

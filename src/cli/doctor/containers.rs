@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 
 use super::{Grade, Report};
-use crate::agents::{TESTED, landlock_test, vendor};
+use crate::agents::{self, landlock_test};
 use crate::app::board::Trunk;
 use crate::app::containment::{Attack, Suite};
 use crate::app::control_repo::ControlRepo;
@@ -104,7 +104,8 @@ pub async fn check(
                 )),
             ),
         }
-        match vendor(agent.value.kind).filter(|_| running && agent.value.auth == Auth::Login) {
+        match agents::spec(agent.value.kind).filter(|_| running && agent.value.auth == Auth::Login)
+        {
             Some(_) if !workspace.passes(&landlock_test()).await? => {
                 report.add(
                     &format!("login for {name}"),
@@ -165,7 +166,7 @@ async fn check_programs(
         report.add(name, Grade::Fail, missing("git` or `sh"));
         return Ok(());
     }
-    let Some((_, program, tested)) = TESTED.iter().find(|(known, ..)| *known == kind) else {
+    let Some(spec) = agents::spec(kind) else {
         report.add(
             name,
             Grade::Fail,
@@ -173,6 +174,8 @@ async fn check_programs(
         );
         return Ok(());
     };
+    let program = spec.program;
+    let tested = spec.pin.version;
     let printed = workspace.ask(&[program, "--version"]).await?;
     match printed.as_deref().and_then(|printed| {
         printed
@@ -180,7 +183,7 @@ async fn check_programs(
             .find(|word| word.starts_with(|first: char| first.is_ascii_digit()))
     }) {
         None => report.add(name, Grade::Fail, missing(program)),
-        Some(version) if version == *tested => report.add(
+        Some(version) if version == tested => report.add(
             name,
             Grade::Fail,
             Ok(format!("{program} {version} in {}", workspace.name)),

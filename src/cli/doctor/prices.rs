@@ -1,7 +1,7 @@
 //! Which model each agent will ask for, and what that costs.
 
 use super::{Grade, Report};
-use crate::agents::aliases;
+use crate::agents;
 use crate::base::clock;
 use crate::base::problem::problem;
 use crate::model::config::Config;
@@ -12,7 +12,7 @@ pub fn check(report: &mut Report, config: &Config) {
     for (name, agent) in &config.agents {
         let agent = &agent.value;
         let written = agent.model.as_deref();
-        let resolved = aliases::resolve(agent.kind, written);
+        let resolved = agents::spec(agent.kind).and_then(|spec| spec.resolve_model(written));
         let Some(model) = resolved.or(written) else {
             continue;
         };

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Grade, Report};
 use crate::agents::stand_in::{self, Answer, Asked, Turn};
+use crate::agents::{AgentSpec, SPECS};
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::app::submit::task_text::with_endings_of;
@@ -23,12 +24,6 @@ use crate::protocol::PROPOSE_TOOL;
 use crate::runtime::{Engine, ImageSpec};
 
 const DOCKERFILE: &str = ".devcontainer/Dockerfile";
-/// Each CLI's kind, its `ARG`, and its npm package.
-const CLIS: [(&str, &str, &str); 3] = [
-    ("claude", "CLAUDE_CODE_VERSION", "@anthropic-ai/claude-code"),
-    ("codex", "CODEX_VERSION", "@openai/codex"),
-    ("gemini", "GEMINI_CLI_VERSION", "@google/gemini-cli"),
-];
 
 pub fn run(report: &mut Report, place: &GlobalArgs, wanted: &[String]) -> Result<()> {
     let mut control = place.open()?;
@@ -71,7 +66,7 @@ pub fn run(report: &mut Report, place: &GlobalArgs, wanted: &[String]) -> Result
         latest(
             &control,
             &trunk,
-            CLIS.into_iter().filter(|(kind, ..)| is_used(kind)),
+            SPECS.into_iter().filter(|spec| is_used(spec.kind.word())),
         )?
     } else {
         wanted.into()
@@ -79,15 +74,17 @@ pub fn run(report: &mut Report, place: &GlobalArgs, wanted: &[String]) -> Result
     let is_version = Regex::new(r"^\d+\.\d+\.\d+[\w.+-]*$")?;
     for wish in &wanted {
         let (kind, version) = wish.split_once('=').unwrap_or_default();
-        let Some((kind, argument, _)) = CLIS
+        let Some(spec) = SPECS
             .iter()
-            .find(|(known, ..)| *known == kind && is_version.is_match(version))
+            .find(|spec| spec.kind.word() == kind && is_version.is_match(version))
         else {
             refuse!(
                 "`{wish}` is not a CLI and its version",
                 "write claude=1.2.3, codex=1.2.3 or gemini=1.2.3"
             );
         };
+        let kind = spec.kind.word();
+        let argument = spec.pin.build_argument;
         let Some(pin) = Regex::new(&format!(r#"(?m)^\s*ARG\s+{argument}="?([^\s"]+)"#))?
             .captures(&text)
             .and_then(|found| found.get(1))
@@ -100,7 +97,7 @@ pub fn run(report: &mut Report, place: &GlobalArgs, wanted: &[String]) -> Result
         if pin.as_str() == version {
             report.add(kind, Grade::Fail, Ok(format!("it is at {version} already")));
         } else {
-            changes.push((*kind, format!("{kind} from {} to {version}", pin.as_str())));
+            changes.push((kind, format!("{kind} from {} to {version}", pin.as_str())));
             text.replace_range(pin.range(), version);
         }
     }
@@ -163,10 +160,12 @@ pub fn run(report: &mut Report, place: &GlobalArgs, wanted: &[String]) -> Result
 fn latest(
     control: &ControlRepo,
     trunk: &Trunk,
-    clis: impl Iterator<Item = (&'static str, &'static str, &'static str)>,
+    clis: impl Iterator<Item = &'static AgentSpec>,
 ) -> Result<Vec<String>> {
     let asks: Vec<String> = clis
-        .map(|(kind, _, package)| {
+        .map(|spec| {
+            let kind = spec.kind;
+            let package = spec.pin.npm_package;
             format!("version=$(npm view {package} version) && echo \"latest {kind}=$version\"")
         })
         .collect();

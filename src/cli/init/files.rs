@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::rules::ExistingRules;
 use super::target::InitTarget;
-use crate::model::config::{Config, Kind};
+use crate::agents;
+use crate::model::config::Config;
 use crate::model::layout::{self, CONFIG, ENTRYPOINT, SIGNERS};
 
 const DEVCONTAINER: &str = ".devcontainer/devcontainer.json";
@@ -101,12 +102,7 @@ fn templates(
         add(&format!("{}/README.md", folder.0), readme);
     }
     for (name, agent) in &config.agents {
-        let rules = match agent.value.kind {
-            Kind::Claude => template!("templates/agents/claude.md"),
-            Kind::Codex => template!("templates/agents/codex.md"),
-            Kind::Gemini => template!("templates/agents/gemini.md"),
-            Kind::Command => template!("templates/agents/command.md"),
-        };
+        let rules = agents::rules_template(agent.value.kind);
         let path = format!("{}/{name}.md", layout::RULES);
         add(&path, &rules.replace("{agent}", name));
     }
