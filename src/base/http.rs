@@ -11,7 +11,8 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use crate::base::problem::one_line;
 use crate::base::text;
 
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(86_400);
+/// A service that asks for a longer wait is tried again after this.
+pub const MAX_RETRY_AFTER: Duration = Duration::from_secs(86_400);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Why a call to another service failed. Unlike a `Problem`, it says when and whether to try again.

@@ -111,11 +111,16 @@ pub fn problem(fact: impl Into<String>, hint: impl Into<String>) -> anyhow::Erro
 
 /// Returns from the function with a [`Problem`]: `refuse!(NotFound, "fact", "hint")`.
 ///
-/// Both strings are format strings. The kind is `Invalid` if it is left out.
+/// Both strings are format strings. The kind is `Invalid` if it is left out. After a kind, the hint
+/// may be left out.
 macro_rules! refuse {
     ($fact:literal, $hint:literal $(,)?) => {
         $crate::base::problem::refuse!(Invalid, $fact, $hint)
     };
+    ($kind:ident, $fact:literal $(,)?) => {{
+        let kind = $crate::base::problem::ErrorKind::$kind;
+        return Err($crate::base::problem::Problem::new(kind, format!($fact)).into());
+    }};
     ($kind:ident, $fact:literal, $hint:literal $(,)?) => {
         return Err($crate::base::problem::ErrorKind::$kind.error(format!($fact), format!($hint)))
     };

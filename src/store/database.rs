@@ -13,7 +13,7 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, Params, Row, Transaction, TransactionBehavior};
 use serde::de::DeserializeOwned;
 
-use super::schema;
+use super::{StateDir, schema};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Each idle connection keeps its page cache, so few are kept.
@@ -151,6 +151,18 @@ impl Database {
     pub fn host_id(&self) -> Result<String> {
         let query = "SELECT id FROM host";
         Ok(self.connection().query_row(query, [], |row| row.get(0))?)
+    }
+}
+
+impl StateDir {
+    /// Uses the database from async code. `work` runs on a thread of its own, so that waiting for
+    /// the disk or for another writer stalls no model stream.
+    pub async fn with_database<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let state_dir = self.clone();
+        tokio::task::spawn_blocking(move || work(&state_dir.create_database()?)).await?
     }
 }
 

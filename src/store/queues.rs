@@ -62,10 +62,12 @@ impl Database {
         })
     }
 
-    /// Returns `None` if no request with this key was ever received.
-    pub fn is_relayed(&self, key: &str) -> Result<Option<bool>> {
-        let query = "SELECT request IS NULL FROM inbox WHERE key = ?";
-        self.query_first(query, [key], |row| Ok(row.get(0)?))
+    /// Whether a request with this key is open, or ever was.
+    pub fn has_received(&self, key: &str) -> Result<bool> {
+        let query = "SELECT EXISTS (SELECT 1 FROM inbox WHERE key = ?)";
+        Ok(self
+            .connection()
+            .query_row(query, [key], |row| row.get(0))?)
     }
 
     /// Returns the task's id, or why nothing was committed, or `None` while the request is open.

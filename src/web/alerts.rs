@@ -1,240 +1,107 @@
-//! Alertmanager's webhook. A group that fires asks for one task, however often it is repeated.
+//! Alertmanager's webhook.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use axum::extract::{Path, Request, State};
-use axum::http::{StatusCode, header};
-use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use axum::http::{HeaderMap, header};
+use axum::response::Response;
 
 use super::AppState;
-use super::hooks::{self, Reply, reply};
-use crate::app::submit::alerts::Firing;
-use crate::app::submit::requests::{self, Relayed};
+use super::hooks::{self, Acknowledgement};
+use crate::base::problem::{ErrorKind, refuse};
 use crate::base::{clock, text};
+use crate::integrations::alertmanager::{Notification, Receipt, Receiver};
 use crate::model::names::slug;
-use crate::store::Database;
-use crate::store::mask::Mask;
+use crate::store::secrets::Secret;
 
 /// Alertmanager repeats a notification word for word, but never as soon as this.
-const REPLAY: Duration = Duration::from_secs(30);
-const MAX_SPELL: SignedDuration = SignedDuration::from_hours(24);
-const MAX_ALERTS: usize = 20;
-const MAX_LABELS: usize = 20;
-/// In bytes of JSON.
-const ROOM: usize = 32 << 10;
-
-type Labels = BTreeMap<String, String>;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Notification {
-    group_key: String,
-    status: Status,
-    alerts: Vec<Alert>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Alert {
-    status: Status,
-    labels: Labels,
-    annotations: Option<Labels>,
-    starts_at: Timestamp,
-    ends_at: Option<Timestamp>,
-}
-
-#[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Firing,
-    Resolved,
-}
+const REPLAY_WINDOW: Duration = Duration::from_secs(30);
 
 pub async fn receive(
-    State(site): State<Arc<AppState>>,
+    State(state): State<Arc<AppState>>,
     Path(template): Path<String>,
     request: Request,
-) -> Result<Reply, Reply> {
-    let (approved, template) = (hooks::approved(&site)?, slug(&template));
-    let config = approved
-        .config
-        .alerts
-        .as_ref()
-        .and_then(|alerts| Some((alerts.per_hour, site.secrets.get(&alerts.secret)?)));
-    let (per_hour, secret) = config.ok_or_else(|| {
-        reply(
-            StatusCode::NOT_FOUND,
-            "the config has no `alerts`, or its secret is not set",
-        )
-    })?;
-    let offered = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    // Digests are compared, so the time that it takes tells nothing of the secret.
-    if offered.map(|token| text::digest([token.trim()]))
-        != Some(text::digest([secret.expose().trim()]))
-    {
-        return Err(reply(
-            StatusCode::UNAUTHORIZED,
-            "it needs `alerts.secret` as its bearer token",
-        ));
-    }
-    match hooks::published(&site)?.templates.get(&template) {
-        None => {
-            return Err(reply(
-                StatusCode::NOT_FOUND,
-                &format!("the approved commit has no .agentlab/alerts/{template}.md"),
-            ));
-        }
-        Some(Some(fault)) => return Err(reply(StatusCode::UNPROCESSABLE_ENTITY, fault)),
-        Some(None) => {}
-    }
-    let body = hooks::body(request).await?;
-    let notification: Notification = serde_json::from_slice(&body).map_err(|error| {
-        reply(
-            StatusCode::BAD_REQUEST,
-            &text::short(&format!("this is not Alertmanager's JSON: {error}"), 200),
-        )
-    })?;
-    let taken = site.home.create_database().and_then(|database| {
-        let taken = database.atomically(|| {
-            notification.take(
-                &database,
-                template,
-                per_hour,
-                &site.secrets.mask(&approved.config),
-            )
-        })?;
-        site.home.ring().map(|()| taken)
-    });
-    let taken =
-        taken.map_err(|error| reply(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()))?;
-    if taken.0.is_success() {
-        site.deliveries.refuse_replay(&body, REPLAY)?;
-    }
-    Ok(taken)
+) -> Response {
+    hooks::respond(receive_for_template(&state, slug(&template), request).await)
 }
 
-impl Notification {
-    fn take(
-        &self,
-        database: &Database,
-        template: String,
-        per_hour: u32,
-        mask: &Mask,
-    ) -> anyhow::Result<Reply> {
-        let (group, now) = (
-            text::digest([&template, &self.group_key])[..16].to_owned(),
-            clock::now(),
+async fn receive_for_template(
+    state: &AppState,
+    template: String,
+    request: Request,
+) -> Result<Acknowledgement> {
+    let published = hooks::published(state)?;
+    let config = &published.board.trunk.approved.config;
+    let alerts = config.alerts.as_ref();
+    let secret = alerts.and_then(|alerts| state.secrets.get(&alerts.secret));
+    let Some((alerts, secret)) = alerts.zip(secret) else {
+        refuse!(
+            NotFound,
+            "the config has no `alerts`, or its secret is not set"
         );
-        let relayed = |request| Relayed {
-            request,
-            by: "Alertmanager".into(),
-            reply_to: None,
-            seen: None,
-        };
-        // A spell of firing is known by when its oldest alert began.
-        let last = database
-            .received(&format!("firing {group} *"), Timestamp::MIN)?
-            .pop();
-        let began = last
-            .as_ref()
-            .and_then(|key| key.rsplit(' ').next()?.parse::<Timestamp>().ok());
-        let end = format!("resolved {}", last.unwrap_or_default());
-        let has_ended = database.is_relayed(&end)?.is_some();
-        let alerts: Vec<&Alert> = self
-            .alerts
-            .iter()
-            .filter(|alert| alert.status == self.status)
-            .collect();
-        let Some(since) = alerts.iter().map(|alert| alert.starts_at).min() else {
-            return Ok(reply(
-                StatusCode::BAD_REQUEST,
-                "it has no alert of its own status",
-            ));
-        };
-        if self.status == Status::Resolved {
-            let at = alerts
-                .iter()
-                .filter_map(|alert| alert.ends_at)
-                .max()
-                .unwrap_or(now);
-            return Ok(match began {
-                None => reply(StatusCode::OK, "no task is about this group"),
-                Some(began) if at < began => {
-                    reply(StatusCode::CONFLICT, "the group has fired again since")
-                }
-                Some(_) => {
-                    database.receive(
-                        &end,
-                        &relayed(requests::Request::Resolved { group, at }),
-                        now,
-                    )?;
-                    reply(StatusCode::ACCEPTED, "noted")
-                }
-            });
-        }
-        // Its oldest alert may resolve while the rest fire on. But with `send_resolved: false` no end is ever told.
-        let is_recent = !database
-            .received(&format!("firing {group} *"), now - MAX_SPELL)?
-            .is_empty();
-        match began {
-            Some(began) if since <= began && has_ended => {
-                return Ok(reply(
-                    StatusCode::CONFLICT,
-                    "these alerts have resolved since",
-                ));
-            }
-            Some(began) if since <= began || !has_ended && is_recent => {
-                return Ok(reply(StatusCode::OK, "this group has its task"));
-            }
-            _ => {}
-        }
-        let mut opened = 0;
-        for key in database.received("firing *", now - SignedDuration::from_hours(1))? {
-            opened += u32::from(!matches!(database.outcome(&key)?, Some(Err(_))));
-        }
-        if opened >= per_hour {
-            return Ok(reply(
-                StatusCode::TOO_MANY_REQUESTS,
-                "`alerts.per_hour` is reached",
-            ));
-        }
-        let name = mask.apply(alerts[0].labels.get("alertname").map_or("", String::as_str));
-        let firing = Firing {
-            template,
-            group: group.clone(),
-            name: text::short(&name, 100),
-            alerts: excerpt(&alerts, mask),
-        };
-        database.receive(
-            &format!("firing {group} {since}"),
-            &relayed(requests::Request::Alert(firing)),
-            now,
-        )?;
-        Ok(reply(StatusCode::ACCEPTED, "a task is on its way"))
+    };
+    if !has_bearer_token(request.headers(), &secret) {
+        refuse!(
+            Unauthenticated,
+            "it needs `alerts.secret` as its bearer token"
+        );
     }
+    let Some(template_error) = published.templates.get(&template) else {
+        refuse!(
+            NotFound,
+            "the approved commit has no .agentlab/alerts/{template}.md"
+        );
+    };
+    if let Some(error) = template_error {
+        refuse!(Invalid, "{error}");
+    }
+    let body = hooks::read_body(request).await?;
+    let notification = Notification::parse(&body)?;
+
+    let mask = state.secrets.mask(config);
+    let max_tasks_per_hour = alerts.per_hour;
+    let state_dir = state.home.clone();
+    let receiving = state.home.with_database(move |database| {
+        let receiver = Receiver {
+            database,
+            template: &template,
+            max_tasks_per_hour,
+            mask: &mask,
+            now: clock::now(),
+        };
+        let receipt = receiver.receive(&notification)?;
+        state_dir.ring()?;
+        Ok(receipt)
+    });
+    // Alertmanager sends it again only if the status says that the fault is ours.
+    let receipt = receiving
+        .await
+        .map_err(|error| ErrorKind::Unavailable.wrap(error))?;
+    let acknowledgement = acknowledge(receipt)?;
+    state.deliveries.refuse_replay(&body, REPLAY_WINDOW)?;
+    Ok(acknowledgement)
 }
 
-/// The first few, and how many there are.
-fn excerpt(alerts: &[&Alert], mask: &Mask) -> Value {
-    let few = |labels: &Labels| -> Labels {
-        let clip = |words: &str, limit| text::clipped(&mask.apply(words), limit);
-        labels
-            .iter()
-            .take(MAX_LABELS)
-            .map(|(name, value)| (clip(name, 60), clip(value, 500)))
-            .collect()
+fn has_bearer_token(headers: &HeaderMap, secret: &Secret) -> bool {
+    let header = headers.get(header::AUTHORIZATION);
+    let Some(token) = header.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")) else {
+        return false;
     };
-    let mut size = 0;
-    let first = alerts.iter().take(MAX_ALERTS).map(|alert| json!({"since": alert.starts_at, "labels": few(&alert.labels), "annotations": alert.annotations.as_ref().map(few)}));
-    let first: Vec<Value> = first
-        .take_while(|alert| (size < ROOM, size += alert.to_string().len()).0)
-        .collect();
-    json!({"firing": alerts.len(), "first": first})
+    // Digests are compared, so that the time it takes tells nothing of the secret.
+    text::digest([token.trim()]) == text::digest([secret.expose().trim()])
+}
+
+fn acknowledge(receipt: Receipt) -> Result<Acknowledgement> {
+    match receipt {
+        Receipt::TaskRequested => Ok(Acknowledgement::Accepted("a task is on its way")),
+        Receipt::ResolutionNoted => Ok(Acknowledgement::Accepted("noted")),
+        Receipt::AlreadyHasTask => Ok(Acknowledgement::NothingToDo("this group has its task")),
+        Receipt::NoTask => Ok(Acknowledgement::NothingToDo("no task is about this group")),
+        Receipt::Empty => refuse!(Malformed, "it has no alert of its own status"),
+        Receipt::FiredAgainSince => refuse!(Conflict, "the group has fired again since"),
+        Receipt::ResolvedSince => refuse!(Conflict, "these alerts have resolved since"),
+        Receipt::OverHourlyLimit => refuse!(RateLimited, "`alerts.per_hour` is reached"),
+    }
 }

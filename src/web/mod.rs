@@ -8,6 +8,7 @@ mod api;
 mod approvals;
 mod call;
 mod chats;
+mod error;
 mod files;
 mod hooks;
 mod metrics;

@@ -192,17 +192,7 @@ impl Refused {
 impl<E: Into<anyhow::Error>> From<E> for Refused {
     fn from(error: E) -> Self {
         let error = error.into();
-        let is_ours = error.is::<std::io::Error>()
-            || error.is::<rusqlite::Error>()
-            || error.is::<git2::Error>();
-        Self(
-            if is_ours {
-                StatusCode::INTERNAL_SERVER_ERROR
-            } else {
-                StatusCode::UNPROCESSABLE_ENTITY
-            },
-            error,
-        )
+        Self(super::error::status_of(&error), error)
     }
 }
 

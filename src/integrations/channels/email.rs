@@ -1,5 +1,7 @@
 //! Email, over TLS unless the server is on this machine.
 
+use std::net::IpAddr;
+
 use anyhow::Context;
 use lettre::message::header::ContentType;
 use lettre::transport::smtp::authentication::Credentials;
@@ -16,28 +18,29 @@ pub async fn send(
     password: &str,
     message: &Message,
 ) -> Result<(), DeliveryError> {
-    let (transport, email) = (transport(channel, password)?, compose(channel, message)?);
-    transport.send(email).await.map(drop).map_err(|error| {
-        // The codes from 530 are about the login, which would fail for each further message too.
-        let is_particular =
-            error.is_permanent() && error.status().is_some_and(|code| u16::from(code) >= 550);
-        DeliveryError {
-            is_particular,
-            ..DeliveryError::new(error.to_string())
-        }
+    let transport = transport(channel, password)?;
+    let email = compose(channel, message)?;
+    let Err(error) = transport.send(email).await else {
+        return Ok(());
+    };
+    // The codes from 530 to 549 are about the login, which would fail for every other message too.
+    let is_about_message = error.status().is_some_and(|code| u16::from(code) >= 550);
+    Err(DeliveryError {
+        is_particular: error.is_permanent() && is_about_message,
+        ..DeliveryError::new(error.to_string())
     })
 }
 
 fn transport(channel: &Channel, password: &str) -> anyhow::Result<Transport> {
     let url = reqwest::Url::parse(channel.url.as_deref().unwrap_or_default())?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_here = host == "localhost"
+    let is_loopback = host == "localhost"
         || host
             .parse()
-            .is_ok_and(|address: std::net::IpAddr| address.is_loopback());
+            .is_ok_and(|address: IpAddr| address.is_loopback());
     let mut builder = match url.scheme() {
         "smtps" => Transport::relay(host)?,
-        _ if is_here => Transport::builder_dangerous(host),
+        _ if is_loopback => Transport::builder_dangerous(host),
         _ => Transport::starttls_relay(host)?,
     };
     if let Some(port) = url.port() {
@@ -51,14 +54,13 @@ fn transport(channel: &Channel, password: &str) -> anyhow::Result<Transport> {
 
 fn compose(channel: &Channel, message: &Message) -> anyhow::Result<lettre::Message> {
     let from = &channel.from.as_ref().context("it has no `from`")?.0;
-    let builder = lettre::Message::builder()
+    let mut builder = lettre::Message::builder()
         .from(from.clone())
         .subject(message.heading())
         .message_id(Some(format!("<{}@{}>", message.id, from.email.domain())))
         .header(ContentType::TEXT_PLAIN);
-    Ok(channel
-        .to
-        .iter()
-        .fold(builder, |builder, to| builder.to(to.0.clone()))
-        .body(message.text.clone())?)
+    for recipient in channel.to.iter() {
+        builder = builder.to(recipient.0.clone());
+    }
+    Ok(builder.body(message.text.clone())?)
 }

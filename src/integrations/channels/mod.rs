@@ -1,32 +1,30 @@
-//! Sends one message to one channel. Whatever an agent wrote arrives as plain text that mentions nobody.
+//! Sends one message to one channel. Whatever an agent wrote arrives as plain text that mentions
+//! nobody.
 
 mod email;
+mod services;
 pub mod telegram;
 
 use std::time::Duration;
 
-use hmac::Mac;
 use jiff::Timestamp;
-use reqwest::RequestBuilder;
-use reqwest::header::CONTENT_TYPE;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use crate::base::http::{self, DeliveryError};
-use crate::base::{clock, text};
+use crate::base::http::DeliveryError;
+use crate::base::{clock, fail_points, text};
 use crate::model::edges::{Channel, ChannelKind};
 use crate::model::names::TaskId;
 use crate::store::mask::Mask;
 use crate::store::secrets::Secrets;
 
-const TIMEOUT: Duration = Duration::from_secs(20);
-/// In bytes, and within what every service takes.
-const MAX_LENGTH: usize = 2800;
+const SEND_TIMEOUT: Duration = Duration::from_secs(20);
+/// Every service takes this much.
+const MAX_TEXT_BYTES: usize = 2800;
 
-/// As the outbox stores it and the generic webhook sends it: fields may be added, never changed.
+/// The outbox stores this, and the generic webhook sends it: fields may be added, never changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Message {
-    /// The same at every try.
+    /// It is the same at every try, so that a receiver can drop duplicates.
     pub id: String,
     pub at: Timestamp,
     pub repo: String,
@@ -37,28 +35,26 @@ pub struct Message {
     pub question: Option<usize>,
     pub title: String,
     pub text: String,
-    /// For a reply in Telegram.
+    /// The Telegram chat to reply in, if this is a reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chat: Option<i64>,
 }
 
 impl Message {
-    pub fn new(repo: &str, event: &str, title: &str, words: &str) -> std::io::Result<Self> {
-        let words = text::block(words);
-        let text = if words.len() > MAX_LENGTH {
-            format!("{}…", &words[..words.floor_char_boundary(MAX_LENGTH)])
-        } else {
-            words
-        };
-        let (id, title) = (text::random_hex(16)?, text::short(title, 120));
+    pub fn new(repo: &str, event: &str, title: &str, text: &str) -> std::io::Result<Self> {
+        let mut text = text::block(text);
+        if text.len() > MAX_TEXT_BYTES {
+            text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+            text.push('…');
+        }
         Ok(Self {
-            id,
+            id: text::random_hex(16)?,
             at: clock::now(),
             repo: repo.into(),
             event: event.into(),
             task: None,
             question: None,
-            title,
+            title: text::short(title, 120),
             text,
             chat: None,
         })
@@ -74,88 +70,36 @@ pub async fn send(
     secrets: &Secrets,
     message: &Message,
 ) -> Result<(), DeliveryError> {
-    let secret = channel
-        .secret
-        .as_ref()
-        .map(|name| secrets.require(name))
-        .transpose()?;
-    let (secret, url) = (
-        secret.as_ref().map_or("", |secret| secret.expose().trim()),
-        channel.url.as_deref().unwrap_or_default(),
-    );
-    let sending = async {
-        let request = match channel.kind {
-            ChannelKind::Email => return email::send(channel, secret, message).await,
-            ChannelKind::Telegram => return telegram::send(channel, secret, message).await,
-            ChannelKind::Ntfy => ntfy(url, secret, message)?,
-            ChannelKind::Slack => slack(secret, message)?,
-            ChannelKind::Webhook => webhook(url, secret, message)?,
-        };
-        let response = request.send().await?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        if status.is_success() {
-            Ok(())
-        } else {
-            Err(DeliveryError::of(status, &headers, &response.text().await?))
-        }
+    let secret = match &channel.secret {
+        Some(name) => secrets.require(name)?.expose().trim().to_owned(),
+        None => String::new(),
     };
-    let _effect = crate::base::fail_points::around("delivery");
-    let sent = tokio::time::timeout(TIMEOUT, sending)
-        .await
-        .unwrap_or_else(|_| Err(DeliveryError::new("it does not answer")));
-    sent.map_err(|setback| DeliveryError {
-        cause: Mask::of_credential(secret, None).apply(&setback.cause),
-        ..setback
-    })
+    let _effect = fail_points::around("delivery");
+    match tokio::time::timeout(SEND_TIMEOUT, deliver(channel, &secret, message)).await {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(error)) => Err(DeliveryError {
+            cause: Mask::of_credential(&secret, None).apply(&error.cause),
+            ..error
+        }),
+        Err(_) => Err(DeliveryError::new("it does not answer")),
+    }
 }
 
-/// As JSON, so that no text goes in a header.
-fn ntfy(url: &str, secret: &str, message: &Message) -> anyhow::Result<RequestBuilder> {
-    let (server, topic) = url
-        .trim_end_matches('/')
-        .rsplit_once('/')
-        .unwrap_or_default();
-    let body = json!({"topic": topic, "title": message.heading(), "message": message.text});
-    let request = http::client()?.post(format!("{server}/")).json(&body);
-    Ok(if secret.is_empty() {
-        request
-    } else {
-        request.bearer_auth(secret)
-    })
-}
-
-fn slack(url: &str, message: &Message) -> anyhow::Result<RequestBuilder> {
-    let plain = |words: &str| json!({"type": "plain_text", "text": words, "emoji": false});
-    // These three are Slack's control characters, with which `<!channel>` would wake everybody.
-    let escaped = |words: &str| {
-        words
-            .replace('&', "&amp;")
-            .replace('<', "&lt;")
-            .replace('>', "&gt;")
+async fn deliver(channel: &Channel, secret: &str, message: &Message) -> Result<(), DeliveryError> {
+    let url = channel.url.as_deref().unwrap_or_default();
+    let request = match channel.kind {
+        ChannelKind::Email => return email::send(channel, secret, message).await,
+        ChannelKind::Telegram => return telegram::send(channel, secret, message).await,
+        ChannelKind::Ntfy => services::ntfy(url, secret, message)?,
+        // Slack's URL is itself the secret.
+        ChannelKind::Slack => services::slack(secret, message)?,
+        ChannelKind::Webhook => services::webhook(url, secret, message)?,
     };
-    let section = |words: &str| json!({"type": "section", "text": plain(&text::clipped(&escaped(words), 2990))});
-    let blocks: Vec<Value> = [&message.heading(), &message.text]
-        .into_iter()
-        .filter(|words| !words.is_empty())
-        .map(|words| section(words))
-        .collect();
-    let body = json!({"text": escaped(&message.heading()), "mrkdwn": false, "unfurl_links": false, "unfurl_media": false, "blocks": blocks});
-    Ok(http::client()?.post(url).json(&body))
-}
-
-/// The time is signed too, so that a receiver can refuse a replay.
-fn webhook(url: &str, secret: &str, message: &Message) -> anyhow::Result<RequestBuilder> {
-    let (now, body) = (clock::now().as_second(), serde_json::to_string(message)?);
-    let signature = hex::encode(
-        http::mac(secret, format!("{now}.{body}").as_bytes())
-            .finalize()
-            .into_bytes(),
-    );
-    let request = http::client()?
-        .post(url)
-        .header(CONTENT_TYPE, "application/json")
-        .header("x-agentlab-timestamp", now);
-    Ok(request
-        .header("x-agentlab-signature", format!("sha256={signature}"))
-        .body(body))
+    let response = request.send().await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(());
+    }
+    let headers = response.headers().clone();
+    Err(DeliveryError::of(status, &headers, &response.text().await?))
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use reqwest::StatusCode;
 use serde_json::{Value, json};
 
 use super::Message;
@@ -10,11 +11,16 @@ use crate::app::submit::seen::Answering;
 use crate::base::http::{self, DeliveryError};
 use crate::model::edges::{Channel, TelegramId};
 
+const DEFAULT_SERVER: &str = "https://api.telegram.org";
 const LONG_POLL: Duration = Duration::from_secs(50);
-const HELP: &str = "/status\n/task TITLE, with any details on further lines\n/answer ID#NUMBER TEXT, to answer the question of that number\n\n\
+const HELP: &str = "/status\n\
+                    /task TITLE, with any details on further lines\n\
+                    /answer ID#NUMBER TEXT, to answer the question of that number\n\n\
                     Nothing can be approved by chat: that takes your signature.";
 
+/// A message to the bot.
 pub struct Heard {
+    /// Telegram numbers its updates in order.
     pub update: i64,
     pub chat: i64,
     pub user: i64,
@@ -35,94 +41,115 @@ pub(super) async fn send(
     token: &str,
     message: &Message,
 ) -> Result<(), DeliveryError> {
-    let mut text = format!("{}\n\n{}", message.heading(), message.text)
-        .trim_end()
-        .to_owned();
-    if let (Some(id), Some(number)) = (&message.task, message.question)
+    let text = format!("{}\n\n{}", message.heading(), message.text);
+    let mut text = text.trim_end().to_owned();
+    if let Some(id) = &message.task
+        && let Some(number) = message.question
         && !channel.users.is_empty()
     {
         text += &format!("\n\nTo answer here: /answer {id}#{number} TEXT");
     }
-    // Even with no parse mode, Telegram makes mentions, links and commands of whatever is not marked as code.
-    let all = json!({"type": "pre", "offset": 0, "length": text.encode_utf16().count()});
+    // Even with no parse mode, Telegram makes mentions, links and commands of whatever is not
+    // marked as code.
+    let all_as_code = json!({"type": "pre", "offset": 0, "length": text.encode_utf16().count()});
     let chat = message.chat.or(channel.chat.map(|TelegramId(chat)| chat));
-    let body = json!({"chat_id": chat, "text": text, "entities": [all], "link_preview_options": {"is_disabled": true}});
-    call(channel, token, "sendMessage", &body).await.map(drop)
+    let body = json!({
+        "chat_id": chat,
+        "text": text,
+        "entities": [all_as_code],
+        "link_preview_options": {"is_disabled": true},
+    });
+    call(channel, token, "sendMessage", &body).await?;
+    Ok(())
 }
 
-/// Waits for what is said from the update `offset` on. Telegram then forgets the earlier ones.
+/// Waits for the messages from the update `offset` on. Telegram then forgets the earlier ones.
 pub async fn listen(
     channel: &Channel,
     token: &str,
     offset: Option<i64>,
 ) -> Result<Vec<Heard>, DeliveryError> {
-    let body = json!({"offset": offset.unwrap_or(0), "timeout": LONG_POLL.as_secs(), "allowed_updates": ["message"]});
-    let updates = call(channel, token.trim(), "getUpdates", &body).await?;
-    let hear = |update: &Value| {
-        let message = &update["message"];
-        let [chat, user] =
-            ["chat", "from"].map(|part| message[part]["id"].as_i64().unwrap_or_default());
-        // What is forwarded is somebody else's words.
-        let command = match message["text"]
-            .as_str()
-            .filter(|_| message["forward_origin"].is_null())
-        {
-            Some(text) if channel.users.contains(&TelegramId(user)) => command(text, chat == user),
-            Some(text) if text.starts_with('/') => Command::Stranger,
-            _ => Command::Ignored,
-        };
-        Some(Heard {
-            update: update["update_id"].as_i64()?,
-            chat,
-            user,
-            command,
-        })
-    };
+    let body = json!({
+        "offset": offset.unwrap_or(0),
+        "timeout": LONG_POLL.as_secs(),
+        "allowed_updates": ["message"],
+    });
+    let reply = call(channel, token.trim(), "getUpdates", &body).await?;
+    let updates = reply.as_array().into_iter().flatten();
     Ok(updates
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(hear)
+        .filter_map(|update| read_update(channel, update))
         .collect())
 }
 
-fn command(text: &str, is_private: bool) -> Command {
-    let split = |text: &str, at: fn(char) -> bool| -> (String, String) {
-        let (first, rest) = text.trim().split_once(at).unwrap_or((text.trim(), ""));
-        (first.into(), rest.trim().into())
+fn read_update(channel: &Channel, update: &Value) -> Option<Heard> {
+    let message = &update["message"];
+    let chat = message["chat"]["id"].as_i64().unwrap_or_default();
+    let user = message["from"]["id"].as_i64().unwrap_or_default();
+    let is_private_chat = chat == user;
+    let is_forwarded = !message["forward_origin"].is_null();
+    let command = match message["text"].as_str() {
+        // What is forwarded is somebody else's words.
+        Some(_) if is_forwarded => Command::Ignored,
+        Some(text) if channel.users.contains(&TelegramId(user)) => {
+            parse_command(text, is_private_chat)
+        }
+        Some(text) if text.starts_with('/') => Command::Stranger,
+        _ => Command::Ignored,
     };
-    let (word, rest) = split(text, char::is_whitespace);
+    Some(Heard {
+        update: update["update_id"].as_i64()?,
+        chat,
+        user,
+        command,
+    })
+}
+
+fn parse_command(text: &str, is_private_chat: bool) -> Command {
+    let (first_word, rest) = split_at_first(text, char::is_whitespace);
     // In a group it is written `/status@the_bot`.
-    match &*word.split('@').next().unwrap_or_default().to_lowercase() {
+    let name = first_word
+        .split('@')
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
+    match name.as_str() {
         "/status" => Command::Status,
         "/task" if !rest.is_empty() => {
-            let (title, details) = split(&rest, |character| character == '\n');
+            let (title, details) = split_at_first(rest, |character| character == '\n');
             Command::Relay(Request::Task {
                 fields: Vec::new(),
-                title,
-                details,
+                title: title.into(),
+                details: details.into(),
             })
         }
-        "/answer" if !rest.is_empty() => {
-            let (id, text) = split(&rest, char::is_whitespace);
-            let Some((id, number)) = id.split_once('#') else {
-                return Command::Relay(Request::Answer {
-                    id,
-                    text,
-                    question: Answering::OnlyOne,
-                });
-            };
-            match number.parse() {
-                Ok(number) => Command::Relay(Request::Answer {
-                    id: id.into(),
-                    text,
-                    question: Answering::Number(number),
-                }),
-                Err(_) => Command::Help(HELP),
-            }
-        }
-        word if is_private || word.starts_with('/') => Command::Help(HELP),
+        "/answer" if !rest.is_empty() => parse_answer(rest),
+        _ if is_private_chat || name.starts_with('/') => Command::Help(HELP),
         _ => Command::Ignored,
+    }
+}
+
+/// Parses `ID TEXT` or `ID#NUMBER TEXT`.
+fn parse_answer(arguments: &str) -> Command {
+    let (subject, text) = split_at_first(arguments, char::is_whitespace);
+    let (id, question) = match subject.split_once('#') {
+        None => (subject, Answering::OnlyOne),
+        Some((id, number)) => match number.parse() {
+            Ok(number) => (id, Answering::Number(number)),
+            Err(_) => return Command::Help(HELP),
+        },
+    };
+    Command::Relay(Request::Answer {
+        id: id.into(),
+        text: text.into(),
+        question,
+    })
+}
+
+fn split_at_first(text: &str, is_separator: fn(char) -> bool) -> (&str, &str) {
+    let text = text.trim();
+    match text.split_once(is_separator) {
+        Some((first, rest)) => (first, rest.trim()),
+        None => (text, ""),
     }
 }
 
@@ -132,35 +159,30 @@ async fn call(
     method: &str,
     body: &Value,
 ) -> Result<Value, DeliveryError> {
-    let server = channel
-        .url
-        .as_deref()
-        .unwrap_or("https://api.telegram.org")
-        .trim_end_matches('/');
+    let server = channel.url.as_deref().unwrap_or(DEFAULT_SERVER);
     let response = http::client()?
-        .post(format!("{server}/bot{token}/{method}"))
+        .post(format!(
+            "{}/bot{token}/{method}",
+            server.trim_end_matches('/')
+        ))
         .json(body)
         .timeout(LONG_POLL * 2)
         .send()
         .await?;
-    let (status, headers) = (response.status(), response.headers().clone());
+    let status = response.status();
+    let headers = response.headers().clone();
     let mut reply: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
     if reply["ok"] == true {
         return Ok(reply["result"].take());
     }
-    let setback = DeliveryError::of(
-        status,
-        &headers,
-        reply["description"].as_str().unwrap_or_default(),
-    );
-    let wait = reply["parameters"]["retry_after"]
-        .as_u64()
-        .map(|seconds| Duration::from_secs(seconds.min(86_400)));
-    // One chat has blocked the bot.
-    let is_particular = setback.is_particular || status == reqwest::StatusCode::FORBIDDEN;
-    Err(DeliveryError {
-        wait: wait.or(setback.wait),
-        is_particular,
-        ..setback
-    })
+    let description = reply["description"].as_str().unwrap_or_default();
+    let mut error = DeliveryError::of(status, &headers, description);
+    if let Some(seconds) = reply["parameters"]["retry_after"].as_u64() {
+        error.wait = Some(Duration::from_secs(seconds).min(http::MAX_RETRY_AFTER));
+    }
+    if status == StatusCode::FORBIDDEN {
+        // One chat has blocked the bot, and the others may not have.
+        error.is_particular = true;
+    }
+    Err(error)
 }

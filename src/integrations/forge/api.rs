@@ -1,10 +1,11 @@
-//! The part of the REST API that GitHub, Forgejo and Gitea share, with its paging and its rate limits.
+//! The part of the REST API that GitHub, Forgejo and Gitea share, with its paging and its rate
+//! limits.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH, LINK, USER_AGENT};
-use reqwest::{Method, StatusCode};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -14,37 +15,43 @@ use crate::model::edges::{Forge, ForgeKind};
 use crate::store::mask::Mask;
 use crate::store::secrets::Secret;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_PAGES: usize = 200;
+/// GitHub asks for this much time between writes.
+const GITHUB_WRITE_INTERVAL: Duration = Duration::from_secs(1);
+/// For a rate limit that does not say when it ends.
+const DEFAULT_RATE_LIMIT_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Api {
     pub config: Forge,
     token: Secret,
-    /// Replies of the last pass and of this one. GitHub does not count a request that it answers with 304.
-    earlier: Cache,
+    /// The replies of the last pass. GitHub does not count a request that it answers with 304.
+    previous_cache: Cache,
+    /// The replies of this pass, for the next.
     pub cache: Cache,
-    wrote_at: Option<Instant>,
+    last_write_at: Option<Instant>,
 }
 
-/// By URL.
-pub type Cache = HashMap<String, Page>;
+/// Replies that have an ETag, by URL.
+pub type Cache = HashMap<String, Reply>;
 
 #[derive(Clone)]
-pub struct Page {
-    tag: Option<HeaderValue>,
+pub struct Reply {
+    etag: Option<HeaderValue>,
     body: Value,
-    has_next: bool,
-    total: Option<u64>,
+    has_next_page: bool,
+    /// The number of items on all pages, if the forge says.
+    total_items: Option<u64>,
 }
 
 impl Api {
-    pub fn new(config: Forge, token: Secret, earlier: Cache) -> Self {
+    pub fn new(config: Forge, token: Secret, previous_cache: Cache) -> Self {
         Self {
             config,
             token,
-            earlier,
+            previous_cache,
             cache: Cache::new(),
-            wrote_at: None,
+            last_write_at: None,
         }
     }
 
@@ -52,37 +59,34 @@ impl Api {
         self.config.kind == ForgeKind::GitHub
     }
 
-    /// `path` is below the repo's own.
+    /// Every `path` is relative to the repo's own URL in the API.
     pub async fn get(&mut self, path: &str) -> Result<Value, DeliveryError> {
-        Ok(self.call(Method::GET, path, None).await?.body)
+        Ok(self.read(path).await?.body)
     }
 
-    /// Pages are asked for by number, so the token never follows a link to another host.
+    /// Returns the items of every page. Pages are asked for by number, so that the token never
+    /// follows a link to another host.
     pub async fn list(&mut self, path: &str) -> Result<Vec<Value>, DeliveryError> {
-        let (mut all, size) = (
-            Vec::new(),
-            if self.is_github() {
-                "per_page=100"
-            } else {
-                "limit=50"
-            },
-        );
-        let joint = if path.contains('?') { '&' } else { '?' };
+        let page_size = if self.is_github() {
+            "per_page=100"
+        } else {
+            "limit=50"
+        };
+        let separator = if path.contains('?') { '&' } else { '?' };
+        let mut all = Vec::new();
         for number in 1..=MAX_PAGES {
             let page = self
-                .call(
-                    Method::GET,
-                    &format!("{path}{joint}{size}&page={number}"),
-                    None,
-                )
+                .read(&format!("{path}{separator}{page_size}&page={number}"))
                 .await?;
-            let items = page.body.as_array().cloned().unwrap_or_default();
-            let is_empty = items.is_empty();
-            all.extend(items);
+            match page.body {
+                Value::Array(items) if !items.is_empty() => all.extend(items),
+                _ => return Ok(all),
+            }
             // Gitea gives some lists a count and no links.
-            if is_empty
-                || !page.has_next && page.total.is_none_or(|total| total <= all.len() as u64)
-            {
+            let is_short_of_total = page
+                .total_items
+                .is_some_and(|total| (all.len() as u64) < total);
+            if !page.has_next_page && !is_short_of_total {
                 return Ok(all);
             }
         }
@@ -97,95 +101,100 @@ impl Api {
         path: &str,
         body: Value,
     ) -> Result<Value, DeliveryError> {
-        // GitHub asks for a second between writes.
-        if let Some(last) = self.wrote_at.filter(|_| self.is_github()) {
-            tokio::time::sleep_until(last + Duration::from_secs(1)).await;
+        if self.is_github()
+            && let Some(last_write_at) = self.last_write_at
+        {
+            tokio::time::sleep_until(last_write_at + GITHUB_WRITE_INTERVAL).await;
         }
-        let written = self.call(method, path, Some(body)).await;
-        self.wrote_at = Some(Instant::now());
-        Ok(written?.body)
+        let request = self.request(&method, path)?.json(&body);
+        let reply = self.send(request, &method, path, None).await;
+        self.last_write_at = Some(Instant::now());
+        Ok(reply?.body)
     }
 
-    async fn call(
-        &mut self,
-        method: Method,
-        path: &str,
-        body: Option<Value>,
-    ) -> Result<Page, DeliveryError> {
-        let (url, token) = (self.config.api() + path, self.token.expose().trim());
+    async fn read(&mut self, path: &str) -> Result<Reply, DeliveryError> {
+        let url = self.url(path);
+        let cached = self.previous_cache.get(&url);
+        let mut request = self.request(&Method::GET, path)?;
+        if let Some(etag) = cached.and_then(|reply| reply.etag.as_ref()) {
+            request = request.header(IF_NONE_MATCH, etag);
+        }
+        let reply = self.send(request, &Method::GET, path, cached).await?;
+        if reply.etag.is_some() {
+            self.cache.insert(url, reply.clone());
+        }
+        Ok(reply)
+    }
+
+    fn url(&self, path: &str) -> String {
+        self.config.api() + path
+    }
+
+    fn request(&self, method: &Method, path: &str) -> anyhow::Result<RequestBuilder> {
         let mut request = http::client()?
-            .request(method.clone(), &url)
-            .timeout(TIMEOUT)
-            .bearer_auth(token)
+            .request(method.clone(), self.url(path))
+            .timeout(REQUEST_TIMEOUT)
+            .bearer_auth(self.token.expose().trim())
             .header(USER_AGENT, "agentlab");
         if self.is_github() {
             request = request
                 .header(ACCEPT, "application/vnd.github+json")
                 .header("x-github-api-version", "2022-11-28");
         }
-        let known = self.earlier.get(&url).filter(|_| body.is_none());
-        request = match (&body, known.and_then(|page| page.tag.as_ref())) {
-            (Some(body), _) => request.json(body),
-            (None, Some(tag)) => request.header(IF_NONE_MATCH, tag),
-            (None, None) => request,
-        };
+        Ok(request)
+    }
+
+    /// `method` and `path` name the request in an error.
+    async fn send(
+        &self,
+        request: RequestBuilder,
+        method: &Method,
+        path: &str,
+        cached: Option<&Reply>,
+    ) -> Result<Reply, DeliveryError> {
         let response = request.send().await?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        let reply = serde_json::from_slice::<Value>(&response.bytes().await?);
-        let page = match (known, reply) {
-            (Some(known), _) if status == StatusCode::NOT_MODIFIED => known.clone(),
-            (_, Ok(body)) if status.is_success() => Page {
-                tag: headers.get(ETAG).cloned(),
-                has_next: headers
-                    .get(LINK)
-                    .and_then(|links| links.to_str().ok())
-                    .is_some_and(|links| links.contains("rel=\"next\"")),
-                total: http::number(&headers, "x-total-count"),
-                body,
-            },
-            (_, reply) => {
-                let setback = refusal(status, &headers, &reply.unwrap_or_default());
-                let call = format!(
-                    "{method} {}{}",
-                    self.config.repo.0,
-                    path.split('?').next().unwrap_or_default()
-                );
-                return Err(DeliveryError {
-                    cause: Mask::of_credential(token, None)
-                        .apply(&format!("{call}: {}", setback.cause)),
-                    ..setback
-                });
-            }
+        let status = response.status();
+        let headers = response.headers().clone();
+        let json = serde_json::from_slice::<Value>(&response.bytes().await?);
+        if status == StatusCode::NOT_MODIFIED
+            && let Some(cached) = cached
+        {
+            return Ok(cached.clone());
+        }
+        let mut error = match json {
+            Ok(body) if status.is_success() => return Ok(Reply::new(&headers, body)),
+            json => error_for(status, &headers, &json.unwrap_or_default()),
         };
-        self.cache
-            .extend((body.is_none() && page.tag.is_some()).then(|| (url, page.clone())));
-        Ok(page)
+        let path = path.split('?').next().unwrap_or_default();
+        let cause = format!("{method} {}{path}: {}", self.config.repo.0, error.cause);
+        error.cause = Mask::of_credential(self.token.expose().trim(), None).apply(&cause);
+        Err(error)
     }
 }
 
-fn refusal(status: StatusCode, headers: &HeaderMap, reply: &Value) -> DeliveryError {
-    let words = [&reply["message"], &reply["errors"][0]["message"]]
-        .map(|words| words.as_str().unwrap_or_default())
-        .join(" ");
-    let mut setback = DeliveryError::of(status, headers, &words);
-    let reset = http::number(headers, "x-ratelimit-reset")
-        .filter(|_| http::number(headers, "x-ratelimit-remaining") == Some(0));
-    let reset = reset.map(|at| {
-        Duration::from_secs(
-            at.saturating_sub(clock::now().as_second().unsigned_abs())
-                .min(86_400)
-                + 1,
-        )
-    });
-    let is_limit =
-        status == StatusCode::TOO_MANY_REQUESTS || words.to_lowercase().contains("rate limit");
-    setback.wait = setback
-        .wait
-        .or(reset)
-        .or(is_limit.then_some(Duration::from_secs(60)));
-    setback.is_particular &= setback.wait.is_none();
-    setback.cause += match status.as_u16() {
-        _ if setback.wait.is_some() => "",
+impl Reply {
+    fn new(headers: &HeaderMap, body: Value) -> Self {
+        let links = headers.get(LINK).and_then(|links| links.to_str().ok());
+        Self {
+            etag: headers.get(ETAG).cloned(),
+            has_next_page: links.is_some_and(|links| links.contains("rel=\"next\"")),
+            total_items: http::number(headers, "x-total-count"),
+            body,
+        }
+    }
+}
+
+fn error_for(status: StatusCode, headers: &HeaderMap, body: &Value) -> DeliveryError {
+    let summary = body["message"].as_str().unwrap_or_default();
+    let detail = body["errors"][0]["message"].as_str().unwrap_or_default();
+    let message = format!("{summary} {detail}");
+    let mut error = DeliveryError::of(status, headers, &message);
+    error.wait = error.wait.or(rate_limit_wait(status, headers, &message));
+    if error.wait.is_some() {
+        error.is_particular = false;
+        return error;
+    }
+    error.cause += match status.as_u16() {
         200..=399 | 404 => {
             "; check `forge.url` and `forge.repo`, and that the token's account can see the repo"
         }
@@ -194,5 +203,20 @@ fn refusal(status: StatusCode, headers: &HeaderMap, reply: &Value) -> DeliveryEr
         }
         _ => "",
     };
-    setback
+    error
+}
+
+/// Returns how long to wait, if the reply is about a rate limit.
+fn rate_limit_wait(status: StatusCode, headers: &HeaderMap, message: &str) -> Option<Duration> {
+    if http::number(headers, "x-ratelimit-remaining") == Some(0)
+        && let Some(reset_at) = http::number(headers, "x-ratelimit-reset")
+    {
+        let now = clock::now().as_second().unsigned_abs();
+        let until_reset = Duration::from_secs(reset_at.saturating_sub(now));
+        return Some(until_reset.min(http::MAX_RETRY_AFTER) + Duration::from_secs(1));
+    }
+    if status == StatusCode::TOO_MANY_REQUESTS || message.to_lowercase().contains("rate limit") {
+        return Some(DEFAULT_RATE_LIMIT_WAIT);
+    }
+    None
 }
