@@ -6,7 +6,8 @@ use super::terminal::{BOLD, DIM, confirm, paint, quote, say};
 use super::{GlobalArgs, edit};
 use crate::app::submit::requests::Request;
 
-/// Make a task of one that an agent proposed. Unless the task that it came from is done, it waits for that
+/// Make a task of one that an agent proposed. Unless the task that it came from is done, it waits
+/// for that
 #[derive(clap::Args)]
 pub struct Args {
     /// The proposal's id, or any unique start of it
@@ -16,14 +17,11 @@ pub struct Args {
     yes: bool,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let (control, board) = place.board()?;
-    let (card, proposed) = board.find_proposal(&args.id)?;
-    say!(
-        "{}  {}",
-        paint(BOLD, &proposed.title),
-        paint(DIM, format!("proposed during {}", card.facts.id))
-    );
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let (control, board) = global.board()?;
+    let (proposer, proposed) = board.find_proposal(&args.id)?;
+    let origin = paint(DIM, format!("proposed during {}", proposer.facts.id));
+    say!("{}  {origin}", paint(BOLD, &proposed.title));
     quote(&proposed.description);
     if !args.yes {
         confirm("Commit this as a task?", "--yes")?;
@@ -31,9 +29,9 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let request = Request::Accept {
         id: proposed.id.to_string(),
     };
-    let seen = card.seen_proposal(&proposed);
-    edit::submit_with(place, |latest| {
-        request.check_seen(&control.repo, latest, &seen)?;
+    let seen = proposer.seen_proposal(&proposed);
+    edit::submit_with(global, |latest_board| {
+        request.check_seen(&control.repo, latest_board, &seen)?;
         Ok(request.clone())
     })
 }

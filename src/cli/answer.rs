@@ -18,14 +18,11 @@ pub struct Args {
     question: Option<usize>,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let question = args.question.map_or(Answering::Open, Answering::Number);
-    edit::submit(
-        place,
-        &Request::Answer {
-            id: args.id,
-            text: edit::text_or_stdin(args.text)?,
-            question,
-        },
-    )
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let request = Request::Answer {
+        id: args.id,
+        text: edit::text_or_stdin(args.text)?,
+        question: args.question.map_or(Answering::Open, Answering::Number),
+    };
+    edit::submit(global, &request)
 }

@@ -1,4 +1,4 @@
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write, stdout};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -20,29 +20,22 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let (control, board) = place.board()?;
-    let card = board.find(&args.id)?;
-    let brief = Brief::of(&control, &board, card, args.run)?;
-
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let (control, board) = global.board()?;
+    let task = board.find(&args.id)?;
+    let brief = Brief::of(&control, &board, task, args.run)?;
     if args.json {
         json::print(&brief);
-    } else {
-        // Byte for byte into a file or a pipe; made harmless on a screen.
-        let text = if std::io::stdout().is_terminal() {
-            text::block(&brief.briefing)
-        } else {
-            brief.briefing
-        };
-        std::io::stdout()
-            .write_all(text.as_bytes())
-            .or_else(|error| {
-                if error.kind() == std::io::ErrorKind::BrokenPipe {
-                    Ok(())
-                } else {
-                    Err(error)
-                }
-            })?;
+        return Ok(ExitCode::SUCCESS);
     }
-    Ok(ExitCode::SUCCESS)
+    // A file or a pipe gets it byte for byte. On a screen it is made harmless.
+    let briefing = if stdout().is_terminal() {
+        text::block(&brief.briefing)
+    } else {
+        brief.briefing
+    };
+    match stdout().write_all(briefing.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
 }

@@ -9,19 +9,10 @@ use crate::model::records::Finding;
 use crate::protocol::message::Block;
 
 pub fn print_diff(diff: &FileDiff) {
-    let notes: String = diff
-        .notes
-        .iter()
-        .map(|note| format!("  {}", paint(YELLOW, note)))
-        .collect();
-    let size = paint(
-        DIM,
-        format!("{}, +{} -{}", diff.status, diff.additions, diff.deletions),
-    );
-    say!(
-        "\n{}  {size}{notes}",
-        paint(BOLD, format!("── {}", diff.path))
-    );
+    let size = format!("{}, +{} -{}", diff.status, diff.additions, diff.deletions);
+    let mut header = vec![paint(BOLD, format!("── {}", diff.path)), paint(DIM, size)];
+    header.extend(diff.notes.iter().map(|note| paint(YELLOW, note)));
+    say!("\n{}", header.join("  "));
     for line in text::code(&diff.patch).split_terminator('\n') {
         let style = match line.bytes().next() {
             Some(b'+') => GREEN,
@@ -34,30 +25,23 @@ pub fn print_diff(diff: &FileDiff) {
 }
 
 pub fn print_findings(findings: &[Finding]) {
-    for Finding {
-        rule,
-        path,
-        message,
-    } in findings
-    {
-        let subject = if message.starts_with(path.as_str()) {
-            String::new()
-        } else {
-            format!("{} ", paint(BOLD, path))
-        };
-        say!(
-            "  {} {subject}{}",
-            paint(RED, format!("{rule}:")),
-            text::line(message)
-        );
+    for finding in findings {
+        let mut line = paint(RED, format!("{}:", finding.rule));
+        if !finding.message.starts_with(finding.path.as_str()) {
+            line += &format!(" {}", paint(BOLD, &finding.path));
+        }
+        say!("  {line} {}", text::line(&finding.message));
     }
 }
 
-/// The exact code, and all that its target gives it.
+/// Prints the exact code, and all that its target gives it.
 pub fn print_entry(entry: &RunsEntry, config: &Config) {
     let work = match &entry.work {
         Ok(work) => work,
-        Err(cause) => return say!("  {} {}", paint(RED, "cannot run:"), text::line(cause)),
+        Err(cause) => {
+            say!("  {} {}", paint(RED, "cannot run:"), text::line(cause));
+            return;
+        }
     };
     say!(
         "  {} on {} {}",
@@ -71,13 +55,9 @@ pub fn print_entry(entry: &RunsEntry, config: &Config) {
 
 fn print_blocks(stage: &str, blocks: &[Block]) {
     for (block, number) in blocks.iter().zip(1..) {
-        say!(
-            "  {}",
-            paint(
-                DIM,
-                format!("{stage} {number} ({})", block.language.interpreter()[0])
-            )
-        );
+        let interpreter = block.language.interpreter()[0];
+        let label = format!("{stage} {number} ({interpreter})");
+        say!("  {}", paint(DIM, label));
         quote(&text::code(&block.code));
     }
 }

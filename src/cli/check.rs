@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -13,12 +14,15 @@ use crate::git::Repo;
 use crate::model::names::{Name, Sha, TaskId};
 use crate::store::secrets::Secrets;
 
-/// Validate the config, tasks, plans and read order, and hold an agent's branch to policy: for CI and git hooks
+/// Validate the config, tasks, plans and read order, and hold an agent's branch to policy: for CI
+/// and git hooks
 ///
-/// The policy is that of the last approval on the base, never the branch's own. Exits with 1 on any error.
+/// The policy is that of the last approval on the base, never the branch's own. Exits with 1 on any
+/// error.
 #[derive(clap::Args)]
 pub struct Args {
-    /// What it would be merged into. Faults that are already there are not reported [default for an agent's branch: trunk]
+    /// What it would be merged into. Faults that are already there are not reported [default for an
+    /// agent's branch: trunk]
     #[arg(long, value_name = "REV")]
     base: Option<String>,
     /// What to check
@@ -45,198 +49,200 @@ enum Format {
     Github,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let repo = Repo::open(&place.folder)?;
-    let mut base = args
-        .base
-        .as_deref()
-        .map(|base| repo.resolve(base))
-        .transpose()?;
-    let (flaws, owner) = if args.staged {
-        let before = repo
-            .resolve("HEAD")
-            .ok()
-            .map(|head| repo.tree_of(head))
-            .transpose()?;
-        (lint::flaws(&repo, repo.staged_tree()?, before)?, None)
+/// The agent and the task that a branch `agent/AGENT/TASK` belongs to.
+struct Owner {
+    agent: Name,
+    task: TaskId,
+}
+
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let repo = Repo::open(&global.folder)?;
+    let mut agent = None;
+    let flaws = if args.staged {
+        check_staged(&repo)?
     } else {
-        let (head, owner) = (repo.resolve(&args.head)?, owner(&repo, &args)?);
-        let findings = owner
-            .as_ref()
-            .map(|owner| findings(place, owner, &mut base, head))
-            .transpose()?;
-        let before = base
-            .map(|base| repo.tree_of(repo.merge_base(base, head)?.unwrap_or(base)))
-            .transpose()?;
-        let mut flaws = lint::flaws(&repo, repo.tree_of(head)?, before)?;
-        flaws.extend(findings.into_iter().flatten());
-        (flaws, owner)
+        let base = args.base.as_deref();
+        let base = base.map(|base| repo.resolve(base)).transpose()?;
+        let head = repo.resolve(&args.head)?;
+        match find_owner(&repo, &args)? {
+            Some(owner) => {
+                agent = Some(owner.agent.clone());
+                check_agent_branch(global, &owner, base, head)?
+            }
+            None => check_documents(&repo, base, head)?,
+        }
     };
 
-    let is_well = flaws.iter().all(|flaw| !flaw.is_error);
-    let agent = owner.map(|(agent, _)| agent);
-    match if args.json { Format::Json } else { args.format } {
-        Format::Json => json::print(
-            &json!({"version": json::VERSION, "ok": is_well, "agent": agent, "problems": flaws}),
-        ),
+    let is_valid = flaws.iter().all(|flaw| !flaw.is_error);
+    let format = if args.json { Format::Json } else { args.format };
+    match format {
+        Format::Json => json::print(&json!({
+            "version": json::VERSION,
+            "ok": is_valid,
+            "agent": agent,
+            "problems": flaws,
+        })),
         Format::Sarif => {
-            let items = flaws.iter().map(
-                |Flaw {
-                     path,
-                     line,
-                     rule,
-                     message,
-                     is_error,
-                 }| sarif::Item {
-                    rule,
-                    is_error: *is_error,
-                    message: message.clone(),
-                    subject: path,
-                    file: Some(path),
-                    line: *line,
-                },
-            );
-            json::print(&sarif::log(
-                &items.collect::<Vec<_>>(),
-                &json!({"agent": agent}),
-            ));
+            let items: Vec<_> = flaws.iter().map(sarif_item).collect();
+            json::print(&sarif::log(&items, &json!({"agent": agent})));
         }
-        Format::Github => flaws.iter().for_each(annotate),
+        Format::Github => flaws.iter().for_each(print_annotation),
         Format::Text => {
-            for Flaw {
-                path,
-                line,
-                rule,
-                message,
-                is_error,
-            } in &flaws
-            {
-                let place = paint(
-                    BOLD,
-                    line.map_or(path.clone(), |line| format!("{path}:{line}")),
-                );
-                let level = if *is_error {
-                    paint(RED, format!("{rule}:"))
-                } else {
-                    paint(YELLOW, "warning:")
-                };
-                say!("{level} {place}: {}", text::line(message));
-            }
-            let policy = agent.map_or(
-                "it is no agent's branch, so no lane applies".into(),
-                |agent| format!("it keeps to {agent}'s policy"),
-            );
-            if is_well && args.staged {
-                say!("{}", paint(GREEN, "The documents are valid."));
-            } else if is_well {
-                say!(
-                    "{}",
-                    paint(GREEN, format!("The documents are valid, and {policy}."))
-                );
+            flaws.iter().for_each(print_flaw);
+            if is_valid {
+                say!("{}", paint(GREEN, success_message(&args, agent.as_ref())));
             }
         }
     }
-    Ok(exit_code(is_well))
+    Ok(exit_code(is_valid))
 }
 
-/// The agent and the task, if the branch is `agent/AGENT/TASK`.
-fn owner(repo: &Repo, args: &Args) -> Result<Option<(Name, TaskId)>> {
-    let from_forge = || {
-        std::env::var("GITHUB_HEAD_REF")
-            .ok()
-            .filter(|name| !name.is_empty())
+fn check_staged(repo: &Repo) -> Result<BTreeSet<Flaw>> {
+    // Before the first commit there is no HEAD.
+    let before = match repo.resolve("HEAD") {
+        Ok(head) => Some(repo.tree_of(head)?),
+        Err(_) => None,
     };
-    let own = || {
-        if args.head == "HEAD" {
-            repo.current_branch()
-        } else {
-            None
-        }
-    };
-    let named = args.head.contains("agent/").then(|| args.head.clone());
-    let name = args
-        .branch
-        .clone()
-        .or(named)
-        .or_else(from_forge)
-        .or_else(own)
-        .unwrap_or_default();
-    let Some(rest) = format!("/{name}")
-        .split_once("/agent/")
-        .map(|(_, rest)| rest.to_owned())
-    else {
-        return Ok(None);
-    };
-    let read = || {
-        let (agent, task) = rest.split_once('/')?;
-        agent
-            .parse()
-            .ok()
-            .zip(task.split("--run-").next()?.parse().ok())
-    };
-    match read() {
-        None => refuse!(
-            "{name} looks like an agent's branch, but is not agent/AGENT/TASK",
-            "rename it, or say whose it is with --branch"
-        ),
-        owner => Ok(owner),
-    }
+    lint::flaws(repo, repo.staged_tree()?, before)
 }
 
-fn findings(
-    place: &GlobalArgs,
-    (agent, task): &(Name, TaskId),
-    base: &mut Option<Sha>,
+/// The flaws at `head` that were not there when it left `base`.
+fn check_documents(repo: &Repo, base: Option<Sha>, head: Sha) -> Result<BTreeSet<Flaw>> {
+    let before = match base {
+        Some(base) => Some(repo.tree_of(repo.merge_base(base, head)?.unwrap_or(base))?),
+        None => None,
+    };
+    lint::flaws(repo, repo.tree_of(head)?, before)
+}
+
+/// The flaws in its documents, and its findings under the policy last approved on the base.
+fn check_agent_branch(
+    global: &GlobalArgs,
+    owner: &Owner,
+    base: Option<Sha>,
     head: Sha,
-) -> Result<Vec<Flaw>> {
-    let mut control = place.open_offline()?;
-    let base = match *base {
+) -> Result<BTreeSet<Flaw>> {
+    let mut control = global.open_offline()?;
+    let base = match base {
         Some(base) => base,
-        None => *base.insert(control.trunk()?.head),
+        None => control.trunk()?.head,
     };
-    if !control.chain.advance(&control.repo, base)? {
+    let repo = &control.repo;
+    if !control.chain.advance(repo, base)? {
         let base = base.short();
         refuse!(
             "the base {base} does not descend from the root of trust",
             "pass trunk to --base, and check the root"
         );
     }
-    let (config, secrets) = (&control.chain.current().config, Secrets::default());
+    let config = &control.chain.current().config;
+    let secrets = Secrets::default();
     secrets.refresh(&control.home)?;
-    let work = BranchReview::new(
-        &control.repo,
-        (config, &secrets.mask(config)),
-        agent,
-        task,
-        base,
-        head,
-    )?;
-    Ok(work
-        .findings
-        .iter()
-        .map(|finding| Flaw::new(&finding.rule, &finding.path, &finding.message, true))
-        .collect())
+    let mask = secrets.mask(config);
+    let work = BranchReview::new(repo, (config, &mask), &owner.agent, &owner.task, base, head)?;
+    let mut flaws = check_documents(repo, Some(base), head)?;
+    for finding in &work.findings {
+        flaws.insert(Flaw::new(
+            &finding.rule,
+            &finding.path,
+            &finding.message,
+            true,
+        ));
+    }
+    Ok(flaws)
 }
 
-/// A workflow command, in which a name that an agent chose cannot start another.
-fn annotate(
-    Flaw {
-        path,
-        line,
-        rule,
-        message,
-        is_error,
-    }: &Flaw,
-) {
-    let data = |words: &str| text::line(words).replace('%', "%25");
-    let file = data(path).replace(':', "%3A").replace(',', "%2C");
-    let (level, line) = (
-        if *is_error { "error" } else { "warning" },
-        line.unwrap_or(1),
-    );
+/// There is none if the branch is not an agent's.
+fn find_owner(repo: &Repo, args: &Args) -> Result<Option<Owner>> {
+    let Some(name) = branch_name(repo, args) else {
+        return Ok(None);
+    };
+    // The name may begin with a remote's, as in `origin/agent/claude/fix`.
+    let with_slash = format!("/{name}");
+    let Some((_, agent_and_task)) = with_slash.split_once("/agent/") else {
+        return Ok(None);
+    };
+    let Some(owner) = Owner::parse(agent_and_task) else {
+        refuse!(
+            "{name} looks like an agent's branch, but is not agent/AGENT/TASK",
+            "rename it, or say whose it is with --branch"
+        );
+    };
+    Ok(Some(owner))
+}
+
+fn branch_name(repo: &Repo, args: &Args) -> Option<String> {
+    if let Some(name) = &args.branch {
+        return Some(name.clone());
+    }
+    if args.head.contains("agent/") {
+        return Some(args.head.clone());
+    }
+    if let Ok(name) = std::env::var("GITHUB_HEAD_REF")
+        && !name.is_empty()
+    {
+        return Some(name);
+    }
+    if args.head == "HEAD" {
+        return repo.current_branch();
+    }
+    None
+}
+
+impl Owner {
+    fn parse(agent_and_task: &str) -> Option<Self> {
+        let (agent, task) = agent_and_task.split_once('/')?;
+        // Work that could not go on the task's own branch is on `TASK--run-N`.
+        let task = task.split("--run-").next()?;
+        Some(Self {
+            agent: agent.parse().ok()?,
+            task: task.parse().ok()?,
+        })
+    }
+}
+
+fn success_message(args: &Args, agent: Option<&Name>) -> String {
+    match agent {
+        Some(agent) => format!("The documents are valid, and it keeps to {agent}'s policy."),
+        None if args.staged => "The documents are valid.".into(),
+        None => "The documents are valid, and it is no agent's branch, so no lane applies.".into(),
+    }
+}
+
+fn print_flaw(flaw: &Flaw) {
+    let label = if flaw.is_error {
+        paint(RED, format!("{}:", flaw.rule))
+    } else {
+        paint(YELLOW, "warning:")
+    };
+    let location = match flaw.line {
+        Some(line) => paint(BOLD, format!("{}:{line}", flaw.path)),
+        None => paint(BOLD, &flaw.path),
+    };
+    say!("{label} {location}: {}", text::line(&flaw.message));
+}
+
+fn sarif_item(flaw: &Flaw) -> sarif::Item<'_> {
+    sarif::Item {
+        rule: &flaw.rule,
+        is_error: flaw.is_error,
+        message: flaw.message.clone(),
+        subject: &flaw.path,
+        file: Some(&flaw.path),
+        line: flaw.line,
+    }
+}
+
+/// Prints a GitHub workflow command, escaped so that a name an agent chose cannot start another.
+fn print_annotation(flaw: &Flaw) {
+    let escape = |text: &str| text::line(text).replace('%', "%25");
+    let path = escape(&flaw.path);
+    let file = path.replace(':', "%3A").replace(',', "%2C");
+    let level = if flaw.is_error { "error" } else { "warning" };
     say!(
-        "::{level} file={file},line={line},title=agentlab {rule}::{} {}",
-        data(path),
-        data(message)
+        "::{level} file={file},line={},title=agentlab {}::{path} {}",
+        flaw.line.unwrap_or(1),
+        flaw.rule,
+        escape(&flaw.message)
     );
 }

@@ -5,13 +5,14 @@ use anyhow::Result;
 use super::{GlobalArgs, edit};
 use crate::app::submit::requests::Request;
 
-/// Turn down a task that an agent proposed. It is committed as cancelled, so it is not offered again
+/// Turn down a task that an agent proposed. It is committed as cancelled, so it is not offered
+/// again
 #[derive(clap::Args)]
 pub struct Args {
     /// The proposal's id, or any unique start of it
     id: String,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    edit::submit(place, &Request::Decline { id: args.id })
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    edit::submit(global, &Request::Decline { id: args.id })
 }

@@ -22,11 +22,11 @@ pub struct Args {
     run: Option<usize>,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let (control, board) = place.board()?;
-    let source = &board.find(&args.id)?.facts;
-    let id = &source.id;
-    let Some(run) = source.last_output(args.run) else {
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let (control, board) = global.board()?;
+    let facts = &board.find(&args.id)?.facts;
+    let id = &facts.id;
+    let Some(run) = facts.last_output(args.run) else {
         let which = if args.run.is_some() {
             "no such run"
         } else {
@@ -44,31 +44,28 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
             "fetch it on the daemon's"
         );
     }
-    copy(
-        &from,
-        &args.to.unwrap_or_else(|| format!("{id}-output").into()),
-    )?;
+    let to = args.to.unwrap_or_else(|| format!("{id}-output").into());
+    copy_folder(&from, &to)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn copy(from: &Path, to: &Path) -> Result<()> {
+fn copy_folder(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to).with_context(|| format!("cannot make {}", to.display()))?;
     let mut entries = fs::read_dir(from)?.collect::<Result<Vec<_>, _>>()?;
     entries.sort_by_key(fs::DirEntry::file_name);
     for entry in entries {
-        let (to, shown) = (
-            to.join(entry.file_name()),
-            to.join(entry.file_name()).display().to_string(),
-        );
+        let destination = to.join(entry.file_name());
+        let shown = destination.display().to_string();
         if entry.file_type()?.is_dir() {
-            copy(&entry.path(), &to)?;
-        } else if to.symlink_metadata().is_ok() {
+            copy_folder(&entry.path(), &destination)?;
+        } else if destination.symlink_metadata().is_ok() {
             refuse!(
                 "{shown} exists, and was left as it is",
                 "name an empty folder with --to"
             );
         } else {
-            std::io::copy(&mut File::open(entry.path())?, &mut File::create_new(to)?)?;
+            let mut original = File::open(entry.path())?;
+            std::io::copy(&mut original, &mut File::create_new(destination)?)?;
             say!("{}", text::line(&shown));
         }
     }

@@ -14,17 +14,18 @@ pub struct Args {
     agent: Option<Name>,
 }
 
-pub fn run(place: &GlobalArgs, Args { agent }: Args) -> Result<ExitCode> {
-    switch(place, agent.as_deref(), true)?;
-    match agent {
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    set_paused(global, args.agent.as_deref(), true)?;
+    match args.agent {
         Some(agent) => say!("{agent} starts nothing new until `agentlab resume {agent}`."),
         None => say!("Nothing new starts until `agentlab resume`."),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn switch(place: &GlobalArgs, agent: Option<&str>, paused: bool) -> Result<()> {
-    let (mut control, board) = place.board()?;
+/// With no `agent`, it is for every agent.
+pub fn set_paused(global: &GlobalArgs, agent: Option<&str>, paused: bool) -> Result<()> {
+    let (mut control, board) = global.board()?;
     control.database = Some(control.home.create_database()?);
     control.pause(&board.trunk.approved.config, agent, paused, clock::now())
 }

@@ -6,18 +6,20 @@ use super::terminal::say;
 use super::{GlobalArgs, pause};
 use crate::model::names::Name;
 
-/// Let runs start again after `pause`, and try a provider at once that had hit a limit or refused a key
+/// Let runs start again after `pause`, and try a provider at once that had hit a limit or refused a
+/// key
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this agent
     agent: Option<Name>,
 }
 
-pub fn run(place: &GlobalArgs, Args { agent }: Args) -> Result<ExitCode> {
-    pause::switch(place, agent.as_deref(), false)?;
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let agent = args.agent.as_deref();
+    pause::set_paused(global, agent, false)?;
     say!(
         "{} may start runs again. Budgets still hold.",
-        agent.as_deref().unwrap_or("Every agent")
+        agent.unwrap_or("Every agent")
     );
     Ok(ExitCode::SUCCESS)
 }

@@ -12,6 +12,6 @@ pub struct Args {
     id: String,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    edit::submit(place, &Request::Retry { id: args.id })
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    edit::submit(global, &Request::Retry { id: args.id })
 }

@@ -18,18 +18,11 @@ pub struct Args {
     update: bool,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let text = args
-        .text
-        .map(edit::text_or_stdin)
-        .transpose()?
-        .unwrap_or_default();
-    edit::submit(
-        place,
-        &Request::Revise {
-            id: args.id,
-            text,
-            update: args.update,
-        },
-    )
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let request = Request::Revise {
+        id: args.id,
+        text: edit::text_or_stdin(args.text.unwrap_or_default())?,
+        update: args.update,
+    };
+    edit::submit(global, &request)
 }

@@ -1,4 +1,5 @@
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -7,7 +8,8 @@ use super::{GlobalArgs, changes, evidence, json, overview};
 use crate::app::report::Detail;
 use crate::app::review::left_out::LeftBehind;
 use crate::base::text;
-use crate::model::records::{Cause, Outcome, Run};
+use crate::model::records::{Cause, End, Outcome, Run};
+use crate::model::spend::Usage;
 use crate::model::values::Span;
 
 /// Show one task: its state, its runs, what each was given to read, and what came of it
@@ -15,144 +17,131 @@ use crate::model::values::Span;
 pub struct Args {
     /// The task's id, or any unique start of it
     id: String,
-    #[arg(long, help = "Print JSON")]
+    /// Print JSON
+    #[arg(long)]
     json: bool,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let (control, board) = place.board()?;
-    let card = board.find(&args.id)?;
-    let source = &card.facts;
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let (control, board) = global.board()?;
+    let task = board.find(&args.id)?;
     if args.json {
-        json::print(&Detail::of(&control, &board, card));
+        json::print(&Detail::of(&control, &board, task));
         return Ok(ExitCode::SUCCESS);
     }
 
-    say!(
-        "{}  {}",
-        paint(BOLD, source.title()),
-        paint(DIM, source.path.as_deref().unwrap_or_default())
-    );
-    overview::print_card(card);
-    if let Some(routing) = card.routing.as_ref().filter(|_| card.pending_run.is_some()) {
-        say!(
-            "  {:9}  {}",
-            "",
-            paint(DIM, format!("why this agent: {routing}"))
-        );
+    let facts = &task.facts;
+    let path = facts.path.as_deref().unwrap_or_default();
+    say!("{}  {}", paint(BOLD, facts.title()), paint(DIM, path));
+    overview::print_card(task);
+    if task.pending_run.is_some()
+        && let Some(routing) = &task.routing
+    {
+        print_note(&format!("why this agent: {routing}"));
     }
-    for at in source.task.iter().flat_map(|task| &task.alert_resolved) {
-        say!(
-            "  {:9}  {}",
-            "",
-            paint(DIM, format!("its alerts resolved at {at}"))
-        );
+    if let Ok(file) = &facts.task
+        && let Some(at) = &file.alert_resolved
+    {
+        print_note(&format!("its alerts resolved at {at}"));
     }
-    let mut runs: Vec<&Run> = source
-        .record
-        .iter()
-        .flat_map(|record| record.all_runs())
-        .collect();
-    runs.sort_by_key(|run| run.started_at);
-    runs.into_iter().for_each(print_run);
-    if let Some(landing) = &source.landing {
+    if let Some(record) = &facts.record {
+        let mut runs: Vec<&Run> = record.all_runs().collect();
+        runs.sort_by_key(|run| run.started_at);
+        for run in runs {
+            print_run(run);
+        }
+    }
+    if let Some(landing) = &facts.landing {
         heading(&format!("Landed in {}", landing.commit.short()));
-        board
-            .executions_of(card)
-            .into_iter()
-            .for_each(overview::print_execution);
+        for execution in board.executions_of(task) {
+            overview::print_execution(execution);
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// Prints a line under the task's row, level with its id.
+fn print_note(note: &str) {
+    say!("  {:9}  {}", "", paint(DIM, note));
+}
+
 fn print_run(run: &Run) {
-    let what = match run.cause {
+    let name = match run.cause {
         Cause::Opinion => "Second opinion".into(),
         Cause::Request => format!("Run {}", run.number),
         cause => format!("Run {} ({cause})", run.number),
     };
-    heading(&format!(
-        "{what} by {}, {}",
-        run.agent,
-        local_time(run.started_at, "%Y-%m-%d %H:%M")
-    ));
-    run.routing
-        .iter()
-        .for_each(|routing| say!("  why     {}", text::line(routing)));
-    let receipt = run.receipt.iter().map(|document| {
-        format!(
-            "{} {}",
-            text::line(&document.path),
-            paint(DIM, document.blob.short())
-        )
-    });
-    say!(
-        "  given   {}",
-        receipt.collect::<Vec<_>>().join("\n          ")
-    );
-    run.grants
-        .iter()
-        .for_each(|grant| say!("  granted {}", text::line(grant)));
-    let Some(end) = &run.end else { return };
-    let took = Span(std::time::Duration::from_secs(
-        run.started_at
-            .duration_until(end.at)
-            .as_secs()
-            .unsigned_abs()
-            .max(1),
-    ));
-    let cost = end
-        .usage
-        .values()
-        .copied()
-        .sum::<crate::model::spend::Usage>()
-        .describe();
-    let cost = if cost.is_empty() {
-        cost
-    } else {
-        format!(", {cost}")
-    };
-    let reason = end
-        .reason
-        .as_ref()
-        .map(|reason| format!(": {}", text::line(reason)))
-        .unwrap_or_default();
-    say!("  ended   {} after {took}{cost}{reason}", end.outcome);
-    end.head
-        .iter()
-        .for_each(|head| say!("  branch  {} at {}", text::line(&run.branch), head.short()));
-    end.kept.iter().for_each(|folder| {
-        say!(
-            "  kept    {}, in {}'s workspace",
-            text::line(folder),
-            run.agent
-        )
-    });
-    LeftBehind::of(run)
-        .iter()
-        .for_each(evidence::print_left_behind);
+    let started = local_time(run.started_at, "%Y-%m-%d %H:%M");
+    heading(&format!("{name} by {}, {started}", run.agent));
+    if let Some(routing) = &run.routing {
+        say!("  why     {}", text::line(routing));
+    }
+    let mut documents = Vec::new();
+    for document in &run.receipt {
+        let blob = paint(DIM, document.blob.short());
+        documents.push(format!("{} {blob}", text::line(&document.path)));
+    }
+    say!("  given   {}", documents.join("\n          "));
+    for grant in &run.grants {
+        say!("  granted {}", text::line(grant));
+    }
+    if let Some(end) = &run.end {
+        say!("  ended   {}", describe_end(run, end));
+        print_results(run, end);
+        print_messages(end);
+    }
+}
+
+/// "failed after 2m, $0.10: the reason".
+fn describe_end(run: &Run, end: &End) -> String {
+    let seconds = run.started_at.duration_until(end.at).as_secs();
+    let duration = Span(Duration::from_secs(seconds.unsigned_abs().max(1)));
+    let mut description = format!("{} after {duration}", end.outcome);
+    let cost = end.usage.values().copied().sum::<Usage>().describe();
+    if !cost.is_empty() {
+        description += &format!(", {cost}");
+    }
+    if let Some(reason) = &end.reason {
+        description += &format!(": {}", text::line(reason));
+    }
+    description
+}
+
+fn print_results(run: &Run, end: &End) {
+    if let Some(head) = end.head {
+        say!("  branch  {} at {}", text::line(&run.branch), head.short());
+    }
+    for folder in &end.kept {
+        let folder = text::line(folder);
+        say!("  kept    {folder}, in {}'s workspace", run.agent);
+    }
+    if let Some(left) = LeftBehind::of(run) {
+        evidence::print_left_behind(&left);
+    }
     changes::print_findings(&end.findings);
     evidence::print_reach(&end.reach, end.egress_fix.as_deref());
-    end.output
-        .iter()
-        .for_each(|path| say!("  output  {}", text::line(path)));
+    for path in &end.output {
+        say!("  output  {}", text::line(path));
+    }
     evidence::print_checks(&end.checks);
-    let said = if end.outcome == Outcome::Answered {
-        "answer"
-    } else {
-        "said"
-    };
-    for (label, words) in [(said, &end.summary), ("asked", &end.question)] {
-        words
-            .iter()
-            .for_each(|words| (say!("  {label}"), quote(words)).1);
+}
+
+/// Prints what the agent said, asked and proposed.
+fn print_messages(end: &End) {
+    if let Some(summary) = &end.summary {
+        match end.outcome {
+            Outcome::Answered => say!("  answer"),
+            _ => say!("  said"),
+        }
+        quote(summary);
+    }
+    if let Some(question) = &end.question {
+        say!("  asked");
+        quote(question);
     }
     for proposed in &end.proposals {
-        say!(
-            "  proposed {}: {}",
-            paint(BOLD, &proposed.id),
-            text::line(&proposed.title)
-        );
+        let title = text::line(&proposed.title);
+        say!("  proposed {}: {title}", paint(BOLD, &proposed.id));
         quote(&proposed.description);
     }
 }

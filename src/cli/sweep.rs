@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::say;
-use super::{GlobalArgs, block_on};
+use super::{GlobalArgs, block_on, progress};
 use crate::base::{clock, text};
 use crate::daemon::Sweep;
 use crate::runtime::Engines;
@@ -18,17 +18,19 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn run(place: &GlobalArgs, Args { dry_run }: Args) -> Result<ExitCode> {
-    let (control, board) = place.board()?;
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let (control, board) = global.board()?;
     let sweep = Sweep::plan(&control, &board, clock::now())?;
-    let removed = block_on(sweep.perform(Engines::new(&control.home.repo_id), dry_run))?;
-    removed.iter().for_each(|what| {
-        say!(
-            "{} {}",
-            if dry_run { "would remove" } else { "removed" },
-            text::line(what)
-        )
-    });
+    let sweeping = sweep.perform(Engines::new(&control.home.repo_id), args.dry_run);
+    let removed = block_on(progress::during("Sweeping", sweeping))?;
+    let verb = if args.dry_run {
+        "would remove"
+    } else {
+        "removed"
+    };
+    for what in &removed {
+        say!("{verb} {}", text::line(what));
+    }
     if removed.is_empty() {
         say!("There is nothing to remove.");
     }

@@ -6,7 +6,7 @@ use super::{GlobalArgs, edit};
 use crate::app::submit::new_task::NewTaskOptions;
 
 /// Write a task file and commit it, which starts it
-#[derive(Clone, clap::Args)]
+#[derive(clap::Args)]
 pub struct Args {
     /// What to do, in a line. The id is made from it
     #[arg(required = true)]
@@ -15,19 +15,14 @@ pub struct Args {
     #[arg(short, long, value_name = "TEXT")]
     message: Option<String>,
     #[command(flatten)]
-    wishes: NewTaskOptions,
+    options: NewTaskOptions,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let details = args
-        .message
-        .clone()
-        .map(edit::text_or_stdin)
-        .transpose()?
-        .unwrap_or_default();
-    edit::submit_with(place, |board| {
-        args.wishes
-            .clone()
-            .request(board, args.title.join(" "), details.clone())
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let title = args.title.join(" ");
+    let details = edit::text_or_stdin(args.message.unwrap_or_default())?;
+    edit::submit_with(global, |board| {
+        let options = args.options.clone();
+        options.request(board, title.clone(), details.clone())
     })
 }

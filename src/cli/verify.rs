@@ -13,63 +13,51 @@ use crate::gate::Approved;
 /// Exits with 1 while trunk has unapproved changes, or the chain is forked or rewound.
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(long, help = "Print JSON")]
+    /// Print JSON
+    #[arg(long)]
     json: bool,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let mut control = place.open_offline()?;
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let mut control = global.open_offline()?;
     let trunk = control.trunk()?;
-    let (chain, reason) = (&control.chain, trunk.reason());
+    let chain = &control.chain;
+    let fault = trunk.reason();
     if args.json {
         json::print(&Verification::of(chain, &trunk));
-        return Ok(exit_code(reason.is_none()));
+        return Ok(exit_code(fault.is_none()));
     }
 
+    // A long chain is printed with one write, and not one for each line.
     let list = terminal::capture(|| {
-        chain
-            .approvals()
-            .iter()
-            .for_each(|approval| print(approval))
+        for approval in chain.approvals() {
+            print_approval(approval);
+        }
     });
     terminal::print(format_args!("{list}"));
     for rejection in &chain.rejections {
-        say!(
-            "{} {}",
-            rejection.commit.short(),
-            paint(YELLOW, format!("is not an approval: {}", rejection.reason))
-        );
+        let verdict = paint(YELLOW, format!("is not an approval: {}", rejection.reason));
+        say!("{} {verdict}", rejection.commit.short());
     }
-    match &reason {
-        Some(reason) => say!("\n{}", paint(RED, reason)),
-        None => say!(
-            "\n{}",
-            paint(
-                GREEN,
-                format!(
-                    "{} is approved: {} from the root",
-                    trunk.name,
-                    text::count(chain.approvals().len() - 1, "approval")
-                )
-            )
-        ),
+    if let Some(fault) = &fault {
+        say!("\n{}", paint(RED, fault));
+    } else {
+        let count = text::count(chain.approvals().len() - 1, "approval");
+        let verdict = format!("{} is approved: {count} from the root", trunk.name);
+        say!("\n{}", paint(GREEN, verdict));
     }
-    Ok(exit_code(reason.is_none()))
+    Ok(exit_code(fault.is_none()))
 }
 
-fn print(approval: &Approved) {
-    let (when, who) = (
-        local_time(approval.at, "%Y-%m-%d %H:%M"),
-        text::line(&approval.signer.principal),
-    );
+fn print_approval(approval: &Approved) {
     say!(
-        "{} {} {who}  {}",
+        "{} {} {}  {}",
         approval.commit.short(),
-        paint(DIM, when),
+        paint(DIM, local_time(approval.at, "%Y-%m-%d %H:%M")),
+        text::line(&approval.signer.principal),
         text::short(&approval.subject, 72)
     );
-    approval
-        .runs
-        .iter()
-        .for_each(|line| say!("           runs {}", text::line(line)));
+    for line in &approval.runs {
+        say!("           runs {}", text::line(line));
+    }
 }

@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::base::text;
-use crate::model::records::Run;
+use crate::model::records::{LeftOut, Run};
 use crate::model::task_facts::TaskFacts;
 use crate::protocol::message::{Leftover, LeftoverKind};
 
-/// For the terminal, the console and JSON alike.
+/// What one run made that is not on the branch.
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct LeftBehind {
     pub run: usize,
@@ -30,13 +30,16 @@ pub struct LeftItem {
 }
 
 impl TaskFacts {
-    /// A later run does not bring back what an earlier one left, so all since the last landing count.
+    /// The runs since the last landing, or all of them if there has been none since.
+    ///
+    /// Each counts, since a later run does not bring back what an earlier one left.
     fn runs_under_review(&self) -> &[Run] {
         let landed = self.landing.as_ref().map_or(0, |landing| landing.run);
-        self.runs()
-            .get(landed..)
-            .filter(|later| !later.is_empty())
-            .unwrap_or(self.runs())
+        if landed < self.runs().len() {
+            &self.runs()[landed..]
+        } else {
+            self.runs()
+        }
     }
 
     /// Ignored files are too common to count, and the branch has the files of rewritten commits.
@@ -64,45 +67,11 @@ impl LeftBehind {
         if left_out.items.is_empty() {
             return None;
         }
-        let item = |leftover: &Leftover| {
-            let is_kept = match leftover.kind {
-                LeftoverKind::SpecialFile => false,
-                LeftoverKind::Cache => left_out.is_whole_clone,
-                _ => true,
-            };
-            let is_in_git = matches!(
-                leftover.kind,
-                LeftoverKind::Commits
-                    | LeftoverKind::RewrittenCommits
-                    | LeftoverKind::Stash
-                    | LeftoverKind::Tag
-            );
-            let may_have_commits = matches!(
-                leftover.kind,
-                LeftoverKind::NestedRepo | LeftoverKind::AllWork | LeftoverKind::Unlisted
-            );
-            let is_gone = left_out.is_removed && !is_in_git && !may_have_commits;
-            let command = match &left_out.folder {
-                Some(folder) if is_kept && !is_gone => command(run, folder, leftover),
-                _ => None,
-            };
-            let mut description = describe(leftover);
-            if !is_kept {
-                description += "; not kept";
-            } else if is_gone {
-                description += "; since removed, to stay within `workspace.disk`";
-            } else if left_out.is_removed && may_have_commits {
-                description +=
-                    "; all but its commits has since been removed, to stay within `workspace.disk`";
-            }
-            LeftItem {
-                kind: leftover.kind,
-                name: leftover.name.clone(),
-                description,
-                command,
-            }
-        };
-        let items: Vec<LeftItem> = left_out.items.iter().map(item).collect();
+        let items: Vec<LeftItem> = left_out
+            .items
+            .iter()
+            .map(|leftover| LeftItem::of(run, left_out, leftover))
+            .collect();
         let is_all_gone = left_out.is_removed && items.iter().all(|item| item.command.is_none());
         let folder = if is_all_gone {
             None
@@ -118,17 +87,71 @@ impl LeftBehind {
     }
 
     pub fn title(&self) -> String {
-        let place = self
-            .folder
-            .as_ref()
-            .map(|folder| format!(", kept in {folder}"))
-            .unwrap_or_default();
-        text::line(&format!("Not on the branch, from run {}{place}", self.run))
+        let mut title = format!("Not on the branch, from run {}", self.run);
+        if let Some(folder) = &self.folder {
+            title += &format!(", kept in {folder}");
+        }
+        text::line(&title)
     }
 }
 
-fn describe(Leftover { kind, name }: &Leftover) -> String {
-    let what = match kind {
+/// How much of a leftover the workspace still has.
+#[derive(Clone, Copy)]
+enum Retention {
+    Kept,
+    NeverKept,
+    /// Its files were removed to make room, and any commits in it were not.
+    OnlyCommits,
+    Removed,
+}
+
+impl Retention {
+    fn of(kind: LeftoverKind, left_out: &LeftOut) -> Self {
+        match kind {
+            LeftoverKind::SpecialFile => Self::NeverKept,
+            LeftoverKind::Cache if !left_out.is_whole_clone => Self::NeverKept,
+            _ if !left_out.is_removed => Self::Kept,
+            // Making room never removes what git holds.
+            LeftoverKind::Commits
+            | LeftoverKind::RewrittenCommits
+            | LeftoverKind::Stash
+            | LeftoverKind::Tag => Self::Kept,
+            LeftoverKind::NestedRepo | LeftoverKind::AllWork | LeftoverKind::Unlisted => {
+                Self::OnlyCommits
+            }
+            _ => Self::Removed,
+        }
+    }
+}
+
+impl LeftItem {
+    fn of(run: &Run, left_out: &LeftOut, leftover: &Leftover) -> Self {
+        let retention = Retention::of(leftover.kind, left_out);
+        let remark = match retention {
+            Retention::Kept => "",
+            Retention::NeverKept => "; not kept",
+            Retention::OnlyCommits => {
+                "; all but its commits has since been removed, to stay within `workspace.disk`"
+            }
+            Retention::Removed => "; since removed, to stay within `workspace.disk`",
+        };
+        let command = match (&left_out.folder, retention) {
+            (Some(folder), Retention::Kept | Retention::OnlyCommits) => {
+                command_to_print(run, folder, leftover)
+            }
+            _ => None,
+        };
+        Self {
+            kind: leftover.kind,
+            name: leftover.name.clone(),
+            description: describe(leftover) + remark,
+            command,
+        }
+    }
+}
+
+fn describe(leftover: &Leftover) -> String {
+    let what = match leftover.kind {
         LeftoverKind::AllWork => {
             return "all of the run's work, which could not be imported".into();
         }
@@ -151,11 +174,13 @@ fn describe(Leftover { kind, name }: &Leftover) -> String {
         LeftoverKind::SpecialFile => "a named pipe or a socket, which holds no data",
         LeftoverKind::Cache => "a tool's cache, ignored by git",
     };
-    format!("{name}: {what}")
+    format!("{}: {what}", leftover.name)
 }
 
-/// It runs in the workspace, since git on the host must never look into a folder that an agent wrote.
-fn command(run: &Run, folder: &str, Leftover { kind, name }: &Leftover) -> Option<String> {
+/// The command runs in the workspace, since git on the host must never look into a folder that an
+/// agent wrote.
+fn command_to_print(run: &Run, folder: &str, leftover: &Leftover) -> Option<String> {
+    let Leftover { kind, name } = leftover;
     let path = match kind {
         LeftoverKind::WorktreeFile => format!("{folder}/agentlab-worktrees{name}"),
         _ => format!("{folder}/{name}"),

@@ -1,0 +1,149 @@
+//! The part of a briefing that says how a run works: the branch, the lane, checks and plans.
+
+use super::grants::{self, code_list};
+use crate::base::text;
+use crate::gate::linked::Linked;
+use crate::model::config::{Agent, Config, Kind, Target};
+use crate::model::layout;
+use crate::model::names::{Name, TaskId};
+use crate::model::task::{Mode, Task};
+use crate::model::task_status::TaskStatus;
+use crate::protocol::{ASK_TOOL, PROPOSE_TOOL, REPO_DIR};
+
+/// The items of a Markdown list, without their bullets.
+pub fn items(config: &Config, linked: &Linked, task: &Task, name: &Name) -> Vec<String> {
+    let agent = config.agent(name);
+    let branch = TaskStatus::branch(name, &task.id);
+    let mut items = vec![
+        format!(
+            "You are the agent `{name}`, in a clone at {REPO_DIR}, on the branch `{branch}`. Stay \
+             on it."
+        ),
+        "You cannot reach production, and nobody is watching. Do not wait for a reply.".into(),
+    ];
+    if let Some(agent) = agent {
+        items.extend(grants::explain(config, agent));
+    }
+    items.push(asking_and_proposing(agent));
+    if task.mode == Mode::Answer {
+        items.push(
+            "This task is a question. Change no files. Your last message is the answer, so make \
+             it complete."
+                .into(),
+        );
+        return items;
+    }
+
+    items.push(
+        "Commit as you go. What you leave uncommitted is committed for you, apart from ignored \
+         files. Do not push."
+            .into(),
+    );
+    let handoff = layout::handoff(&task.id);
+    items.push(lane(config, agent, &handoff));
+    items.extend(protected_paths(config, linked, agent));
+    items.push(format!(
+        "Before you finish, write `{handoff}`: what you did, how you checked it, and what is left \
+         or uncertain."
+    ));
+    for (check, command) in &config.checks {
+        items.push(format!(
+            "After you finish, the check `{check}` runs on what you committed: `{}`",
+            text::line(command)
+        ));
+    }
+    items.push(plans(config, &task.id));
+    items.push("End with a few sentences for the person who will review your branch.".into());
+    items
+}
+
+fn asking_and_proposing(agent: Option<&Agent>) -> String {
+    let ask;
+    let propose;
+    if agent.is_some_and(|agent| agent.kind == Kind::Command) {
+        ask = "run `agentlab ask QUESTION`".into();
+        propose = "run `agentlab propose TITLE DESCRIPTION`".into();
+    } else {
+        ask = format!("use agentlab's `{ASK_TOOL}` tool");
+        propose = format!("use its `{PROPOSE_TOOL}` tool");
+    }
+    format!(
+        "If you cannot go on without a decision from the operator, {ask} and stop; a later run \
+         gets the answer. To suggest follow-up work, {propose}."
+    )
+}
+
+fn lane(config: &Config, agent: Option<&Agent>, handoff: &str) -> String {
+    let Some(lane) = agent.and_then(|agent| agent.lane.as_ref()) else {
+        return "Your lane: any path that is not protected.".into();
+    };
+    let patterns = lane.iter().chain(config.shared.iter());
+    let mut paths: Vec<&str> = patterns.map(|pattern| pattern.as_str()).collect();
+    paths.extend(["plans/", handoff]);
+    format!("Your lane: change only {}.", code_list(paths))
+}
+
+fn protected_paths(config: &Config, linked: &Linked, agent: Option<&Agent>) -> Vec<String> {
+    let task_folders = code_list(config.tasks.iter().map(|folder| &folder.0));
+    let mut items = vec![format!(
+        "Protected, so leave them alone: task files (in {task_folders}), `.agentlab/`, \
+         `.devcontainer/`, the entrypoint, rules and settings files for agents, CI folders, \
+         `.gitattributes` and `.gitmodules`."
+    )];
+    let linked = code_list(linked.paths().map(|path| text::line(path)));
+    if !linked.is_empty() {
+        items.push(format!(
+            "Protected too, since those files link to or import them: {linked}."
+        ));
+    }
+    if let Some(agent) = agent
+        && !agent.allow.is_empty()
+    {
+        let allowed = code_list(agent.allow.iter().map(|pattern| pattern.as_str()));
+        items.push(format!("As an exception, you may change {allowed}."));
+    }
+    items
+}
+
+/// How to write a plan, with a nested list of the targets.
+fn plans(config: &Config, task: &TaskId) -> String {
+    if config.targets.is_empty() {
+        return "No target is configured, so no plan can run. If production needs something done, \
+                say so in the handoff."
+            .into();
+    }
+    let mut item = format!(
+        "If something must be run against production, write it as a plan in `plans/{task}.md`: \
+         front matter with `target: NAME`, your reasons, then the commands in fenced `sh`, `bash` \
+         or `python` blocks. Once a person has signed for it, the blocks run in order from the \
+         root of the merged files, and stop at the first failure. Blocks under `## Rollback` run \
+         only then, and it comes last. Every such block runs, so fence mere examples as `text`. A \
+         plan with any other code, or with a step that reads as optional or as an undo, is \
+         refused. The targets:"
+    );
+    for (name, target) in &config.targets {
+        item += &format!("\n  - `{name}`: {}", describe_target(target));
+    }
+    item
+}
+
+fn describe_target(target: &Target) -> String {
+    let network = target.network.as_deref().unwrap_or("none");
+    let mut parts = vec![format!("network {network}")];
+    let variables = code_list(target.secrets.iter().chain(target.env.keys()));
+    if !variables.is_empty() {
+        parts.push(format!("variables {variables}"));
+    }
+    let folders = code_list(target.mounts.iter().map(|mount| &mount.container));
+    if !folders.is_empty() {
+        parts.push(format!("folders {folders}"));
+    }
+    if let Some(on_change) = &target.on_change {
+        parts.push(format!(
+            "a change to {} already runs `{}`, and needs no plan",
+            code_list(on_change.paths.iter().map(|pattern| pattern.as_str())),
+            on_change.run.trim()
+        ));
+    }
+    parts.join("; ")
+}

@@ -1,0 +1,67 @@
+mod add;
+mod entries;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use self::entries::{CATALOG, Entry, Item};
+use super::terminal::{BOLD, heading, paint, say};
+use super::{GlobalArgs, json};
+
+/// List the built-in tools and the starter agents, or add one to the config
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// `add AGENT [--kind KIND] [--as NAME]` or `add TOOL --agent AGENT [--url URL]` commits it,
+    /// for you to approve
+    Add(add::AddArgs),
+}
+
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    match args.action {
+        Some(Action::Add(addition)) => add::run(global, &addition)?,
+        None => list(args.json),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(as_json: bool) {
+    let (agents, tools): (Vec<_>, Vec<_>) = CATALOG
+        .iter()
+        .partition(|entry| matches!(entry.item, Item::Agent { .. }));
+    if as_json {
+        json::print(&json!({
+            "version": json::VERSION,
+            "agents": describe(&agents),
+            "tools": describe(&tools),
+        }));
+    } else {
+        print_entries("Starter agents: `agentlab catalog add NAME`", &agents);
+        print_entries("Tools: `agentlab catalog add NAME --agent AGENT`", &tools);
+    }
+}
+
+fn describe(entries: &[&Entry]) -> Vec<Value> {
+    entries
+        .iter()
+        .map(|entry| json!({"name": entry.name, "about": entry.about}))
+        .collect()
+}
+
+fn print_entries(title: &str, entries: &[&Entry]) {
+    heading(title);
+    for entry in entries {
+        let name = paint(BOLD, format!("{:12}", entry.name));
+        say!("  {name}  {}", entry.about);
+    }
+}
