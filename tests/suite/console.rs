@@ -1,9 +1,9 @@
 //! The console, in real Chromium. With `SCREENSHOTS` set to a folder, these tests leave pictures
 //! there.
 
-mod seen;
-mod seen_in_browser;
-mod seen_in_chat;
+mod chat_state;
+mod stale_pages;
+mod stale_requests;
 
 use indoc::{formatdoc, indoc};
 use serde_json::json;

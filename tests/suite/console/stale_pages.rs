@@ -3,7 +3,7 @@
 use indoc::{formatdoc, indoc};
 use serde_json::json;
 
-use super::seen::easily_confused_tasks;
+use super::stale_requests::easily_confused_tasks;
 use crate::chat::parrot;
 use crate::support::browser::{Browser, DESKTOP, PHONE};
 use crate::support::lab::{plan, text};
