@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::task::Poll;
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, BufWriter};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 pub use yamux::Mode;
@@ -21,6 +21,8 @@ pub struct Opener(mpsc::Sender<oneshot::Sender<Stream>>);
 // Together these bound the memory that the other end can make this one hold.
 const MAX_STREAMS: usize = 256;
 const RECEIVE_WINDOW: usize = 80 << 20;
+/// This holds a whole frame.
+const BUFFER_SIZE: usize = 32 << 10;
 
 pub fn start(
     reader: impl AsyncRead + Send + Unpin + 'static,
@@ -31,6 +33,10 @@ pub fn start(
     config
         .set_max_num_streams(MAX_STREAMS)
         .set_max_connection_receive_window(Some(RECEIVE_WINDOW));
+    // yamux reads and writes a frame's header apart from its body. Without buffers, the two would
+    // cross the engine's pipe one after the other.
+    let reader = BufReader::with_capacity(BUFFER_SIZE, reader);
+    let writer = BufWriter::with_capacity(BUFFER_SIZE, writer);
     let mut connection =
         yamux::Connection::new(tokio::io::join(reader, writer).compat(), config, mode);
     let (opener, mut requests) = mpsc::channel::<oneshot::Sender<Stream>>(MAX_STREAMS);
