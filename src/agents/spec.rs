@@ -44,6 +44,7 @@ pub struct AgentSpec {
     /// The hosts that it talks to with a login, on port 443.
     pub(super) login_hosts: &'static [&'static str],
     /// Where in that folder it writes its conversations. They are removed before each run.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no run resumes a session yet"))]
     pub session_folder: &'static str,
     /// What a person must be told before signing in.
     pub sign_in_hint: Option<&'static str>,

@@ -1,16 +1,17 @@
 //! Judges each tool call that a CLI's hook reports.
 //!
-//! It is a guardrail: it sees a call's text, not what the programs in it will do. The container and the
-//! import check are the boundary.
+//! It is a guardrail: it sees a call's text, not what the programs in it will do. The container and
+//! the import check are the boundary.
 
 use hyper::body::Incoming;
 use hyper::header::HeaderMap;
 use hyper::{Response, StatusCode};
 use serde_json::Value;
 
-use super::notes::RunMonitor;
-use super::shell::{self, Act};
-use super::{Body, Worker, read_whole, respond, whole};
+use super::Worker;
+use super::http::{Body, full, read_body, response};
+use super::monitor::RunMonitor;
+use super::shell::{self, Action};
 use crate::model::layout;
 use crate::model::names::RepoPath;
 use crate::model::records::Way;
@@ -32,143 +33,156 @@ const CLI_SETTINGS: [&str; 3] = [
     ".gemini/settings.json",
 ];
 
-pub async fn answer(worker: &Worker, notes: &RunMonitor, body: Incoming) -> Response<Body> {
-    notes.alive();
-    let call = read_whole(body)
-        .await
-        .and_then(|body| serde_json::from_slice::<Value>(&body).ok());
-    let denial = match call.filter(|call| call["tool_name"].is_string()) {
-        Some(call) => judge(worker, &call),
-        None => Some(("a tool call".into(), "it cannot be read".into())),
-    };
-    let Some((what, why)) = denial else {
-        return Response::new(whole(""));
-    };
-    notes.reached(Way::Guard, &what, Some(&why));
-    respond(
-        StatusCode::FORBIDDEN,
-        HeaderMap::new(),
-        whole(format!(
-            "agentlab denied {what}: {why}. Do not work around this."
-        )),
-    )
+struct Denial {
+    what: String,
+    why: String,
 }
 
-/// What is denied, and why.
-fn judge(worker: &Worker, call: &Value) -> Option<(String, String)> {
-    let (tool, input) = (call["tool_name"].as_str()?, &call["tool_input"]);
-    let text = |keys: &[&str]| {
-        keys.iter()
-            .find_map(|key| input[key].as_str())
-            .unwrap_or_default()
-    };
-    let command = text(&["command", "cmd"]);
-    let patched = || {
-        command.lines().filter_map(|line| {
-            PATCH_HEADERS
-                .iter()
-                .find_map(|header| line.strip_prefix(header))
-        })
-    };
-    let mut acts = match tool {
-        _ if SHELL_TOOLS.contains(&tool) => match shell::acts(command) {
-            Some(acts) => acts,
-            None => {
-                return Some((
-                    "a command".into(),
-                    "it is too long or too deeply nested to judge; split it".into(),
-                ));
-            }
-        },
-        _ if WRITING_TOOLS.contains(&tool) => {
-            vec![Act::Write(text(&["file_path", "notebook_path"]).into())]
+impl Denial {
+    fn new(what: impl Into<String>, why: impl Into<String>) -> Self {
+        Self {
+            what: what.into(),
+            why: why.into(),
         }
-        _ => Vec::new(),
+    }
+}
+
+pub async fn answer(worker: &Worker, monitor: &RunMonitor, body: Incoming) -> Response<Body> {
+    monitor.alive();
+    let body = read_body(body).await.unwrap_or_default();
+    let call: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let Err(Denial { what, why }) = judge(worker, &call) else {
+        return Response::new(full(""));
     };
-    if tool == "apply_patch"
-        || acts
-            .iter()
-            .any(|act| matches!(act, Act::Run { program, .. } if program == "apply_patch"))
-    {
-        acts.extend(patched().map(|path| Act::Write(path.trim().into())));
+    monitor.record_denied(Way::Guard, &what, &why);
+    let message = format!("agentlab denied {what}: {why}. Do not work around this.");
+    response(StatusCode::FORBIDDEN, HeaderMap::new(), full(message))
+}
+
+fn judge(worker: &Worker, call: &Value) -> Result<(), Denial> {
+    let Some(tool) = call["tool_name"].as_str() else {
+        return Err(Denial::new("a tool call", "it cannot be read"));
+    };
+    let input = &call["tool_input"];
+    let cwd = call["cwd"].as_str().unwrap_or(REPO_DIR);
+    let cwd = resolve(Some(&RepoPath::root()), cwd);
+    let mut folder = resolve(cwd.as_ref(), argument(input, &["dir_path", "workdir"]));
+
+    for action in actions(tool, input)? {
+        match action {
+            Action::ChangeFolder(path) => folder = resolve(folder.as_ref(), &path),
+            Action::Write(path) => {
+                if let Some(path) = resolve(folder.as_ref(), &path) {
+                    judge_write(worker, &path)?;
+                }
+            }
+            Action::Run { program, arguments } => judge_command(worker, program, arguments)?,
+        }
+    }
+    Ok(())
+}
+
+/// What a tool call would do, as far as its text shows.
+fn actions(tool: &str, input: &Value) -> Result<Vec<Action>, Denial> {
+    let command = argument(input, &["command", "cmd"]);
+    let mut actions = Vec::new();
+    if SHELL_TOOLS.contains(&tool) {
+        actions = shell::actions(command).ok_or_else(|| {
+            let why = "it is too long or too deeply nested to judge; split it";
+            Denial::new("a command", why)
+        })?;
+    } else if WRITING_TOOLS.contains(&tool) {
+        let path = argument(input, &["file_path", "notebook_path"]);
+        actions.push(Action::Write(path.into()));
     }
 
-    let start = resolve(
-        Some(&RepoPath::root()),
-        call["cwd"].as_str().unwrap_or(REPO_DIR),
-    );
-    let mut folder = resolve(start.as_ref(), text(&["dir_path", "workdir"]));
-    acts.into_iter().find_map(|act| match act {
-        Act::Enter(path) => {
-            folder = resolve(folder.as_ref(), &path);
-            None
-        }
-        Act::Write(path) => writing(worker, &resolve(folder.as_ref(), &path)?),
-        Act::Run { program, arguments } => {
-            let rule = worker
-                .config
-                .guards
-                .deny
-                .iter()
-                .find(|rule| rule.matches(&program, &arguments))?;
-            Some((
-                format!("`{}`", [vec![program], arguments].concat().join(" ")),
-                format!("the operator's rules forbid `{}`", rule.text),
-            ))
-        }
-    })
-}
-
-fn writing(
-    Worker {
-        config,
-        linked,
-        agent,
-        task,
-        ..
-    }: &Worker,
-    path: &RepoPath,
-) -> Option<(String, String)> {
-    let Some(path) = path
-        .strip_prefix(&REPO_DIR[1..])
-        .and_then(|rest| rest.strip_prefix('/'))
-    else {
-        let is_settings = CLI_SETTINGS.iter().any(|settings| path.ends_with(settings));
-        return is_settings.then(|| {
-            (
-                format!("writing /{path}"),
-                "a CLI's settings are agentlab's".into(),
-            )
-        });
-    };
-    let is_linked = linked.source_of(path).is_some();
-    let may_change = if is_linked {
-        agent.allow.matches(path)
-    } else {
-        config.may_change(agent, path)
-    };
-    let why = match is_linked || config.is_protected(path) {
-        _ if may_change || layout::is_within(path, ".git") => return None,
-        false if *layout::handoff(task) == *path => return None,
-        true => "it is a protected path; describe the change in your handoff",
-        false => {
-            "it is outside your lane; describe the change in your handoff, and use /tmp for scratch files"
-        }
-    };
-    Some((format!("writing {path}"), why.into()))
-}
-
-/// From the container's root. `None`: only running it would tell.
-fn resolve(folder: Option<&RepoPath>, path: &str) -> Option<RepoPath> {
-    let in_home = ["~", "$HOME"]
+    // Codex has `apply_patch` both as a tool and as a command.
+    let runs_apply_patch = actions
         .iter()
-        .find_map(|home| path.strip_prefix(home));
+        .any(|action| matches!(action, Action::Run { program, .. } if program == "apply_patch"));
+    if tool == "apply_patch" || runs_apply_patch {
+        for line in command.lines() {
+            if let Some(path) = PATCH_HEADERS
+                .iter()
+                .find_map(|header| line.strip_prefix(header))
+            {
+                actions.push(Action::Write(path.trim().into()));
+            }
+        }
+    }
+    Ok(actions)
+}
+
+/// An argument of a tool, under the first of its names that the call has. The CLIs differ on them.
+fn argument<'a>(input: &'a Value, names: &[&str]) -> &'a str {
+    names
+        .iter()
+        .find_map(|name| input[name].as_str())
+        .unwrap_or_default()
+}
+
+fn judge_command(worker: &Worker, program: String, arguments: Vec<String>) -> Result<(), Denial> {
+    let mut rules = worker.config.guards.deny.iter();
+    let Some(rule) = rules.find(|rule| rule.matches(&program, &arguments)) else {
+        return Ok(());
+    };
+    let command = [vec![program], arguments].concat().join(" ");
+    Err(Denial::new(
+        format!("`{command}`"),
+        format!("the operator's rules forbid `{}`", rule.text),
+    ))
+}
+
+/// `path` is from the container's root, with no leading slash.
+fn judge_write(worker: &Worker, path: &RepoPath) -> Result<(), Denial> {
+    let in_repo = path
+        .strip_prefix(REPO_DIR.trim_start_matches('/'))
+        .and_then(|rest| rest.strip_prefix('/'));
+    if let Some(path) = in_repo {
+        return judge_write_in_repo(worker, path);
+    }
+    if CLI_SETTINGS.iter().any(|settings| path.ends_with(settings)) {
+        let why = "a CLI's settings are agentlab's";
+        return Err(Denial::new(format!("writing /{path}"), why));
+    }
+    Ok(())
+}
+
+fn judge_write_in_repo(worker: &Worker, path: &str) -> Result<(), Denial> {
+    let is_linked = worker.linked.source_of(path).is_some();
+    let may_change = if is_linked {
+        worker.agent.allow.matches(path)
+    } else {
+        worker.config.may_change(&worker.agent, path)
+    };
+    if may_change || layout::is_within(path, ".git") {
+        return Ok(());
+    }
+    let what = format!("writing {path}");
+    if is_linked || worker.config.is_protected(path) {
+        let why = "it is a protected path; describe the change in your handoff";
+        return Err(Denial::new(what, why));
+    }
+    if *layout::handoff(&worker.task) == *path {
+        return Ok(());
+    }
+    let why = "it is outside your lane; describe the change in your handoff, \
+               and use /tmp for scratch files";
+    Err(Denial::new(what, why))
+}
+
+/// A path from the container's root. `None`: only running the command would tell.
+fn resolve(folder: Option<&RepoPath>, path: &str) -> Option<RepoPath> {
+    let in_home = path.strip_prefix('~').or(path.strip_prefix("$HOME"));
     let path = match in_home {
         Some(rest) => format!("{RUN_HOME}{rest}"),
         None if path.starts_with('/') => path.into(),
         None => format!("{}/{path}", folder?),
     };
-    path.parse().ok().filter(|_| !path.contains(['$', '`']))
+    if path.contains(['$', '`']) {
+        return None;
+    }
+    path.parse().ok()
 }
 
 #[cfg(test)]
@@ -181,7 +195,8 @@ mod tests {
     use crate::model::config::Config;
 
     fn denied(tool: &str, input: Value) -> Option<String> {
-        let config = "version: 1\nagents: {a: {kind: claude, lane: [docs]}}\nguards: {deny: [git push, 'rm -*r* /srv*'], protect: docs/legal}";
+        let config = "version: 1\nagents: {a: {kind: claude, lane: [docs]}}\nguards: {deny: [git \
+                      push, 'rm -*r* /srv*'], protect: docs/legal}";
         let config = Arc::new(Config::parse(config.as_bytes()).unwrap());
         let worker = Worker {
             agent: config.agent("a").unwrap().clone(),
@@ -194,7 +209,8 @@ mod tests {
             &worker,
             &json!({"tool_name": tool, "tool_input": input, "cwd": REPO_DIR}),
         )
-        .map(|(what, _)| what)
+        .err()
+        .map(|denial| denial.what)
     }
 
     #[test]

@@ -1,14 +1,16 @@
-//! An MCP server on the host's side, offered to a run with only the tools that its agent is granted.
+//! An MCP server on the host's side, offered to a run with only the tools that its agent is
+//! granted.
 //!
-//! Each run has a connection of its own, and a process of its own if the server is a command, so nothing
-//! that one task tells a server's memory reaches the next.
+//! Each run has a connection of its own, and a process of its own if the server is a command, so
+//! nothing that one task tells a server's memory reaches the next.
 
-use std::process::Stdio;
+mod process;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::process_group::Group;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -17,81 +19,79 @@ use rmcp::service::{RequestContext, RunningService, ServiceError};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{ErrorData, RoleClient, RoleServer, ServerHandler, ServiceExt};
-use rustix::process::Signal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-use tokio::io::AsyncReadExt;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::notes::RunMonitor;
+use super::monitor::RunMonitor;
 use super::{Worker, services, tools};
 use crate::base::text;
-use crate::model::grants::{McpServer, Wildcard};
+use crate::model::grants::{McpServer, Url, Wildcard};
 use crate::model::names::Name;
 use crate::model::records::Way;
 use crate::model::values::{List, Span};
-use crate::store::log::{Kind, Lines};
+use crate::store::log::Kind;
 use crate::store::mask::Mask;
 use crate::store::secrets::{Secret, Secrets};
 
 /// Claude Code waits 30 seconds for a server's tools, and then goes on without a word.
-const MAX_START: Span = Span(Duration::from_secs(25));
-/// All that a server's process has of the daemon's environment.
-const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "TMPDIR", "USER"];
+const LIST_TIMEOUT: Span = Span(Duration::from_secs(25));
 
+/// Serves a run, as an MCP server of its own, the granted tools of one upstream server.
 #[derive(Clone)]
-pub struct Relay(Arc<Shared>);
+pub struct Relay(Arc<Upstream>);
 
-struct Shared {
+struct Upstream {
     name: Name,
     server: McpServer,
     allowed: List<Wildcard>,
     secrets: Secrets,
-    /// Of its own credential, however short, and of all known secrets.
-    masks: [Mask; 2],
-    notes: Arc<RunMonitor>,
-    link: tokio::sync::Mutex<Option<Arc<Link>>>,
+    /// Hides the server's own credential, however short. The log's mask hides all other secrets.
+    credential_mask: Mask,
+    monitor: Arc<RunMonitor>,
+    /// Made on first use, and again after a failure.
+    connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
+    /// Cancelled when the run ends.
     closed: CancellationToken,
 }
 
-struct Link {
+struct Connection {
     client: RunningService<RoleClient, ()>,
-    _process: Option<tokio_util::sync::DropGuard>,
+    /// Ends the server's process, if it is a command.
+    _process: Option<DropGuard>,
 }
 
 impl Relay {
-    pub fn new(name: &Name, worker: &Worker, notes: Arc<RunMonitor>) -> Self {
-        let credential = worker.config.mcp[name]
-            .value
+    pub fn new(
+        name: &Name,
+        worker: &Worker,
+        monitor: Arc<RunMonitor>,
+        closed: CancellationToken,
+    ) -> Self {
+        let server = worker.config.mcp[name].value.clone();
+        let credential = server
             .secret
             .as_ref()
             .and_then(|name| worker.secrets.get(name));
-        Self(Arc::new(Shared {
-            masks: [
-                Mask::of_credential(credential.as_ref().map_or("", Secret::expose), None),
-                notes.log.mask.clone(),
-            ],
+        let credential = credential.as_ref().map_or("", Secret::expose);
+        Self(Arc::new(Upstream {
             name: name.clone(),
-            server: worker.config.mcp[name].value.clone(),
             allowed: worker.agent.mcp[name].clone(),
             secrets: worker.secrets.clone(),
-            link: tokio::sync::Mutex::default(),
-            closed: CancellationToken::new(),
-            notes,
+            credential_mask: Mask::of_credential(credential, None),
+            server,
+            monitor,
+            connection: tokio::sync::Mutex::default(),
+            closed,
         }))
-    }
-
-    pub fn close(&self) {
-        self.0.closed.cancel();
     }
 }
 
 impl ServerHandler for Relay {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build()).with_server_info(
-            Implementation::new(self.0.name.to_string(), env!("CARGO_PKG_VERSION")),
-        )
+        let info = Implementation::new(self.0.name.to_string(), env!("CARGO_PKG_VERSION"));
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(info)
     }
 
     async fn list_tools(
@@ -99,22 +99,24 @@ impl ServerHandler for Relay {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let patience = self.0.server.timeout.min(MAX_START);
-        let tools = match self
-            .0
-            .ask(patience, async |link| link.client.list_all_tools().await)
-            .await
-        {
-            Ok(tools) => tools
-                .into_iter()
-                .filter(|tool| self.0.allows(&tool.name))
-                .collect(),
-            // The CLIs hide a server that fails, and the model would never learn why its tools are gone.
-            Err(trouble) => vec![tools::tool(
-                "unavailable",
-                &format!("Do not call this: {trouble}. Say so in your summary."),
-                &[],
-            )],
+        let upstream = &self.0;
+        let timeout = upstream.server.timeout.min(LIST_TIMEOUT);
+        let listed = upstream
+            .request(timeout, async |connection| {
+                connection.client.list_all_tools().await
+            })
+            .await;
+        let tools = match listed {
+            Ok(mut tools) => {
+                tools.retain(|tool| upstream.allows(&tool.name));
+                tools
+            }
+            // The CLIs hide a server that fails, so the model would never learn why it has no
+            // tools.
+            Err(failure) => {
+                let description = format!("Do not call this: {failure}. Say so in your summary.");
+                vec![tools::tool("unavailable", &description, &[])]
+            }
         };
         Ok(ListToolsResult::with_all_items(tools))
     }
@@ -124,201 +126,122 @@ impl ServerHandler for Relay {
         call: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let Shared {
-            name,
-            server,
-            notes,
-            ..
-        } = &*self.0;
-        let denial = (!self.0.allows(&call.name))
-            .then(|| format!("the agent's `mcp.{name}` does not list that tool"));
-        notes.reached(
-            Way::Mcp,
-            &format!("{name} {}", call.name),
-            denial.as_deref(),
-        );
-        let mut request = CallToolRequestParams::new(call.name);
-        request.arguments = call.arguments;
-        let result = match denial {
-            Some(why) => Err(format!("denied: {why}")),
-            None => {
-                self.0
-                    .ask(server.timeout, async |link| {
-                        link.client.call_tool(request).await
-                    })
-                    .await
+        let result = match self.0.call_tool(call).await {
+            Ok(result) => result,
+            Err(failure) => {
+                CallToolResult::error(vec![ContentBlock::text(format!("agentlab: {failure}"))])
             }
         };
-        Ok(result
-            .unwrap_or_else(|trouble| {
-                CallToolResult::error(vec![ContentBlock::text(format!("agentlab: {trouble}"))])
-            })
-            .into())
+        Ok(result.into())
     }
 }
 
-impl Shared {
+impl Upstream {
     fn allows(&self, tool: &str) -> bool {
         self.allowed.iter().any(|pattern| pattern.matches(tool))
     }
 
-    /// The reply, with known secrets masked. A server that has died or hung is started again for the next.
-    async fn ask<T: Serialize + DeserializeOwned>(
+    async fn call_tool(&self, call: CallToolRequestParams) -> Result<CallToolResult, String> {
+        let what = format!("{} {}", self.name, call.name);
+        if !self.allows(&call.name) {
+            let why = format!("the agent's `mcp.{}` does not list that tool", self.name);
+            self.monitor.record_denied(Way::Mcp, &what, &why);
+            return Err(format!("denied: {why}"));
+        }
+        self.monitor.record_allowed(Way::Mcp, &what);
+        // Only the name and the arguments are passed on.
+        let mut request = CallToolRequestParams::new(call.name);
+        request.arguments = call.arguments;
+        self.request(self.server.timeout, async |connection| {
+            connection.client.call_tool(request).await
+        })
+        .await
+    }
+
+    /// Makes one request, and returns its reply with known secrets masked.
+    async fn request<T: Serialize + DeserializeOwned>(
         &self,
-        patience: Span,
-        request: impl AsyncFnOnce(Arc<Link>) -> Result<T, ServiceError>,
+        timeout: Span,
+        send: impl AsyncFnOnce(Arc<Connection>) -> Result<T, ServiceError>,
     ) -> Result<T, String> {
         let exchange = async {
-            let reply = request(self.link().await?).await?;
-            Ok(serde_json::from_value(
-                self.masked(serde_json::to_value(&reply)?),
-            )?)
+            let reply = send(self.connection().await?).await?;
+            self.masked(reply)
         };
-        let result = tokio::time::timeout(patience.0, exchange).await;
-        self.notes.alive();
-        result
-            .unwrap_or_else(|_| Err(anyhow!("it did not answer within {patience}")))
-            .map_err(|error: anyhow::Error| {
-                if !matches!(error.downcast_ref(), Some(ServiceError::McpError(_))) {
-                    self.link
-                        .try_lock()
-                        .iter_mut()
-                        .for_each(|link| **link = None);
-                }
-                let cause = text::short(&self.notes.log.mask.apply(&format!("{error:#}")), 400);
-                let trouble = format!("the MCP server {} failed: {cause}", self.name);
-                self.notes.log.write(Kind::Error, &trouble);
-                trouble
-            })
+        let result = tokio::time::timeout(timeout.0, exchange).await;
+        self.monitor.alive();
+        let error = match result {
+            Ok(Ok(reply)) => return Ok(reply),
+            Ok(Err(error)) => error,
+            Err(_) => anyhow!("it did not answer within {timeout}"),
+        };
+
+        // A server that has died or hung is started again for the next request.
+        let has_answered = matches!(error.downcast_ref(), Some(ServiceError::McpError(_)));
+        if !has_answered && let Ok(mut connection) = self.connection.try_lock() {
+            *connection = None;
+        }
+        let log = &self.monitor.log;
+        let cause = text::short(&log.mask.apply(&format!("{error:#}")), 400);
+        let failure = format!("the MCP server {} failed: {cause}", self.name);
+        log.write(Kind::Error, &failure);
+        Err(failure)
     }
 
-    fn masked(&self, value: Value) -> Value {
-        self.masks
-            .iter()
-            .fold(value, |value, mask| mask.apply_to_reply(value))
+    fn masked<T: Serialize + DeserializeOwned>(&self, reply: T) -> Result<T> {
+        let value = serde_json::to_value(&reply)?;
+        let value = self.credential_mask.apply_to_reply(value);
+        let value = self.monitor.log.mask.apply_to_reply(value);
+        Ok(serde_json::from_value(value)?)
     }
 
-    async fn link(&self) -> Result<Arc<Link>> {
-        let mut link = self.link.lock().await;
-        if let Some(link) = link
-            .as_ref()
-            .filter(|link| !link.client.is_transport_closed())
+    async fn connection(&self) -> Result<Arc<Connection>> {
+        let mut current = self.connection.lock().await;
+        if let Some(connection) = current.as_ref()
+            && !connection.client.is_transport_closed()
         {
-            return Ok(link.clone());
+            return Ok(connection.clone());
         }
-        let ended = self.closed.child_token();
-        let (client, process) = match &self.server.url {
-            Some(url) => {
-                let secret = self
-                    .server
-                    .secret
-                    .as_ref()
-                    .map(|name| self.secrets.require(name))
-                    .transpose()?;
-                let header = secret
-                    .map(|secret| services::credential(self.server.header.as_ref(), &secret))
-                    .transpose()?;
-                let config = StreamableHttpClientTransportConfig::with_uri(url.0.as_str())
-                    .custom_headers(header.into_iter().collect());
-                let transport = StreamableHttpClientTransport::with_client(
-                    crate::base::http::client()?.clone(),
-                    config,
-                );
-                (
-                    ().serve_with_ct(transport, ended)
-                        .await
-                        .map_err(|error| anyhow!("{} does not answer as one ({error})", url.0))?,
-                    None,
-                )
-            }
-            None => {
-                let (process, pipes) = (ended.clone().drop_guard(), self.start(ended.clone())?);
-                (
-                    ().serve_with_ct(pipes, ended).await.map_err(|_| {
-                        anyhow!("it ended without answering; the log has what it printed")
-                    })?,
-                    Some(process),
-                )
-            }
-        };
-        Ok(link
-            .insert(Arc::new(Link {
-                client,
-                _process: process,
-            }))
-            .clone())
+        let connection = Arc::new(match &self.server.url {
+            Some(Url(url)) => self.connect_over_http(url).await?,
+            None => self.connect_to_command().await?,
+        });
+        *current = Some(connection.clone());
+        Ok(connection)
     }
 
-    fn start(
-        &self,
-        ended: CancellationToken,
-    ) -> Result<(tokio::process::ChildStdout, tokio::process::ChildStdin)> {
-        let argv = self.server.command.as_argv();
-        // Not in the repo, whose working tree may hold code that nobody has approved.
-        let folder = tempfile::tempdir()?;
-        let mut command = tokio::process::Command::new(&argv[0]);
-        command
-            .args(&argv[1..])
-            .current_dir(&folder)
-            .env_clear()
-            .process_group(0);
-        command.envs(
-            INHERITED
-                .iter()
-                .filter_map(|name| Some((name, std::env::var_os(name)?))),
-        );
-        command.envs(self.server.env.iter().map(|(name, value)| (&**name, value)));
-        for name in self.server.secrets.iter() {
-            command.env(&**name, self.secrets.require(name)?.expose());
+    async fn connect_over_http(&self, url: &str) -> Result<Connection> {
+        let mut headers = HashMap::new();
+        if let Some(name) = &self.server.secret {
+            let secret = self.secrets.require(name)?;
+            let (name, value) = services::credential(self.server.header.as_ref(), &secret)?;
+            headers.insert(name, value);
         }
-        let piped = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let mut child = piped
-            .spawn()
-            .with_context(|| format!("`{}` could not start on the host", argv[0]))?;
-        let pipes = child
-            .stdout
-            .take()
-            .zip(child.stdin.take())
-            .context("it has no pipes")?;
+        let config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
+        let http_client = crate::base::http::client()?.clone();
+        let transport = StreamableHttpClientTransport::with_client(http_client, config);
+        let client = ()
+            .serve_with_ct(transport, self.closed.child_token())
+            .await
+            .map_err(|error| anyhow!("{url} does not answer as one ({error})"))?;
+        Ok(Connection {
+            client,
+            _process: None,
+        })
+    }
 
-        let (log, name, mut stderr) = (
-            self.notes.log.clone(),
-            self.name.clone(),
-            child.stderr.take(),
-        );
-        // A server is often a child of `npx` or `sh`.
-        let group = Group::led_by(&child, Signal::KILL);
-        // Its input ends when the daemon does, however that happens.
-        let mut watchdog = tokio::process::Command::new("/bin/sh");
-        watchdog
-            .args(["-c", "read -r line; kill -s KILL 0"])
-            .env_clear()
-            .stdin(Stdio::piped());
-        let watchdog = child
-            .id()
-            .and_then(|id| watchdog.process_group(id.try_into().ok()?).spawn().ok());
-        tokio::spawn(async move {
-            let mut lines = Lines::redacted(&log.mask);
-            let mut chunk = vec![0; 4096];
-            let keep = |line: &str| log.write(Kind::Output, format!("mcp {name}: {line}"));
-            let report = async {
-                while let Some(stderr) = &mut stderr
-                    && let Ok(length @ 1..) = stderr.read(&mut chunk).await
-                {
-                    lines.push(&chunk[..length], keep);
-                }
-                lines.finish(keep);
-            };
-            let end = async {
-                ended.cancelled().await;
-                drop(group);
-            };
-            tokio::join!(end, report);
-            let _ = (child.wait().await, folder, watchdog);
-        });
-        Ok(pipes)
+    async fn connect_to_command(&self) -> Result<Connection> {
+        let ended = self.closed.child_token();
+        // The guard comes first, so that the process also ends if this fails or is cancelled.
+        let guard = ended.clone().drop_guard();
+        let pipes = process::start(self, ended.clone())?;
+        let client = ()
+            .serve_with_ct(pipes, ended)
+            .await
+            .map_err(|_| anyhow!("it ended without answering; the log has what it printed"))?;
+        Ok(Connection {
+            client,
+            _process: Some(guard),
+        })
     }
 }

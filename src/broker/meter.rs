@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::usage::Reading;
+use super::usage::{BYTES_PER_TOKEN, Reading};
 use crate::base::clock;
 use crate::base::problem::one_line;
 use crate::model::config::{Config, Provider};
@@ -20,12 +20,15 @@ pub struct Meter {
     allowance: Allowance,
     /// Shared by every run, so that each sees at once what the others spend.
     spend: Arc<Mutex<Spend>>,
-    home: StateDir,
+    state_dir: StateDir,
     changed: Notify,
 }
 
 /// A reply's estimate is counted again each time that it has grown by this many tokens.
 const ESTIMATE_STEP: u64 = 1000;
+/// Most of a stream's bytes are the wrapping of its events.
+const STREAM_BYTES_PER_TOKEN: u64 = 16;
+const MIN_SAVE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a request's price depends on.
 pub struct Pricing {
@@ -36,7 +39,8 @@ pub struct Pricing {
     pub factor: f64,
 }
 
-/// One request. What its reply has not reported counts as an estimate, so that a cut reply is not free.
+/// One request. What its reply has not reported counts as an estimate, so that a cut reply is not
+/// free.
 pub struct MeteredRequest {
     meter: Arc<Meter>,
     pricing: Pricing,
@@ -45,9 +49,16 @@ pub struct MeteredRequest {
     /// The estimate of output that `counted` holds.
     counted_estimate: u64,
     reading: Reading,
-    /// The tokens that it is taken to have if the reply reports none, and has no output that can be measured.
-    guess: Tokens,
+    /// The tokens that it is taken to have if the reply reports none, and has no output that can be
+    /// measured.
+    assumed: Tokens,
     is_refused: bool,
+}
+
+struct Cost {
+    usd: Usd,
+    /// The model has a price, and not only an assumed one.
+    is_priced: bool,
 }
 
 impl Meter {
@@ -55,22 +66,28 @@ impl Meter {
         account: Account,
         allowance: Allowance,
         spend: Arc<Mutex<Spend>>,
-        home: StateDir,
+        state_dir: StateDir,
     ) -> Arc<Self> {
         Arc::new(Self {
             account,
             allowance,
             spend,
-            home,
+            state_dir,
             changed: Notify::new(),
         })
     }
 
-    pub fn open(self: &Arc<Self>, pricing: Pricing, bytes: usize) -> Result<MeteredRequest, Spent> {
+    /// Starts to count a request of this many bytes, unless a budget is spent.
+    pub fn start(
+        self: &Arc<Self>,
+        pricing: Pricing,
+        bytes: usize,
+    ) -> Result<MeteredRequest, Spent> {
         let now = clock::now();
         let price = pricing.config.price(&pricing.provider, &pricing.model, now);
-        if !price.is_some_and(Price::is_free) {
-            self.spent().map_or(Ok(()), Err)?;
+        let is_free = price.is_some_and(Price::is_free);
+        if !is_free && let Some(spent) = self.spent() {
+            return Err(spent);
         }
         Ok(MeteredRequest {
             meter: self.clone(),
@@ -79,8 +96,8 @@ impl Meter {
             counted: Usage::default(),
             counted_estimate: 0,
             reading: Reading::default(),
-            guess: Tokens {
-                input: bytes as u64 / 4,
+            assumed: Tokens {
+                input: bytes as u64 / BYTES_PER_TOKEN,
                 ..Tokens::default()
             },
             is_refused: false,
@@ -101,12 +118,13 @@ impl Meter {
         }
     }
 
-    /// Never ends. The disk is written here so that no reply waits for it.
+    /// Saves each change, and never returns. The disk is written here so that no reply waits for
+    /// it.
     pub async fn keep_saved(&self) {
         loop {
             self.changed.notified().await;
             self.save().await;
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(MIN_SAVE_INTERVAL).await;
         }
     }
 
@@ -114,9 +132,11 @@ impl Meter {
         if self.spend.lock().lines(&self.account).next().is_none() {
             return;
         }
-        let (home, account, spend) = (self.home.clone(), self.account.clone(), self.spend.clone());
+        let state_dir = self.state_dir.clone();
+        let account = self.account.clone();
+        let spend = self.spend.clone();
         let saved = tokio::task::spawn_blocking(move || {
-            home.create_database()?.save_spend(&account, &spend)
+            state_dir.create_database()?.save_spend(&account, &spend)
         });
         if let Ok(Err(error)) = saved.await {
             tracing::warn!(
@@ -131,8 +151,7 @@ impl Meter {
 impl MeteredRequest {
     /// Takes in what the reply says after `bytes` more of it.
     pub fn update(&mut self, reading: Reading, bytes: usize) {
-        // Most of a stream's bytes are the wrapping of its events.
-        self.expect(bytes.div_ceil(16) as u64);
+        self.assume_output((bytes as u64).div_ceil(STREAM_BYTES_PER_TOKEN));
         let has_news = reading.is_final
             || reading.parts != self.reading.parts
             || reading.unreported_output >= self.counted_estimate + ESTIMATE_STEP;
@@ -142,12 +161,13 @@ impl MeteredRequest {
         }
     }
 
-    pub fn expect(&mut self, output: u64) {
-        self.guess.output += output;
+    /// Adds to the output that it counts as if it never reports any, and none can be measured.
+    pub fn assume_output(&mut self, output: u64) {
+        self.assumed.output += output;
     }
 
     /// The provider refused it, so it costs no more than it has reported and delivered.
-    pub fn void(&mut self) {
+    pub fn mark_refused(&mut self) {
         self.is_refused = true;
     }
 
@@ -166,10 +186,10 @@ impl MeteredRequest {
         } else if output > 0 {
             Tokens {
                 output,
-                ..self.guess
+                ..self.assumed
             }
         } else {
-            self.guess
+            self.assumed
         }
     }
 
@@ -187,48 +207,46 @@ impl MeteredRequest {
             ..Usage::default()
         };
         for part in parts {
-            let (cost, is_priced) = self.cost(
-                part.model.as_ref().unwrap_or(&self.pricing.model),
-                part.tokens,
-            );
+            let model = part.model.as_ref().unwrap_or(&self.pricing.model);
+            let cost = self.cost(model, part.tokens);
             usage += Usage {
                 tokens: part.tokens,
                 ..Usage::default()
             };
-            if is_priced {
-                usage.usd = usage.usd + cost;
+            if cost.is_priced {
+                usage.usd = usage.usd + cost.usd;
             } else {
                 usage.unpriced = 1;
-                usage.assumed_usd = usage.assumed_usd + cost;
+                usage.assumed_usd = usage.assumed_usd + cost.usd;
             }
         }
         if parts.is_empty() || *unreported_output > 0 {
-            // A long prompt raises the price of output, so the estimate is priced together with the report.
+            // A long prompt raises the price of output, so the estimate is priced together with the
+            // report.
             let mut whole = usage;
             whole += Usage {
                 tokens: self.estimate(),
                 ..Usage::default()
             };
-            let (with_estimate, _) = self.cost(&self.pricing.model, whole.tokens);
-            let (without, _) = self.cost(&self.pricing.model, usage.tokens);
+            let with_estimate = self.cost(&self.pricing.model, whole.tokens).usd;
+            let without = self.cost(&self.pricing.model, usage.tokens).usd;
             usage.unreported = 1;
             usage.assumed_usd = usage.assumed_usd + Usd(with_estimate.0.saturating_sub(without.0));
         }
         usage
     }
 
-    /// With whether the model has a price, or only an assumed one.
-    fn cost(&self, model: &str, tokens: Tokens) -> (Usd, bool) {
+    fn cost(&self, model: &str, tokens: Tokens) -> Cost {
         let (at, _) = self.line;
         let price = self.pricing.config.price(&self.pricing.provider, model, at);
         let standard = price
             .unwrap_or_else(|| Price::assumed(model, at))
             .of(tokens);
         let factor = self.reading.factor.unwrap_or(self.pricing.factor);
-        (
-            Usd::from_dollars(standard.dollars() * factor),
-            price.is_some(),
-        )
+        Cost {
+            usd: Usd::from_dollars(standard.dollars() * factor),
+            is_priced: price.is_some(),
+        }
     }
 
     fn count(&mut self) {

@@ -1,12 +1,14 @@
-//! What a run may reach: its provider's models, agentlab's tools, what the config grants it, and nothing else.
+//! What a run may reach: its provider's models, agentlab's tools, what the config grants it, and
+//! nothing else.
 
+mod allowlist;
 mod egress;
 mod guard;
+mod http;
 mod mcp;
 mod meter;
 mod models;
-mod notes;
-mod reach;
+mod monitor;
 mod refusals;
 mod routes;
 mod services;
@@ -22,23 +24,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use bytes::Bytes;
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
-pub use meter::Meter;
-pub use models::Models;
-pub use notes::{Cutoff, RunMonitor, RunObservations};
-#[cfg(feature = "bench")]
-pub use reach::passes_the_check_of_reach;
-pub use refusals::{FURTHEST_RESET, Refusal};
-pub use subscription::Subscription;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use sha2::{Digest, Sha256};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+#[cfg(feature = "bench")]
+pub use self::allowlist::passes_the_check_of_reach;
+use self::http::{Body, boxed, error_response};
+pub use self::meter::Meter;
+pub use self::models::Models;
+pub use self::monitor::{Cutoff, RunMonitor, RunObservations};
+pub use self::refusals::{FURTHEST_RESET, Refusal};
+pub use self::subscription::Subscription;
 use crate::base::text;
 use crate::gate::linked::Linked;
 use crate::model::config::{Agent, Api, Config};
@@ -48,12 +51,10 @@ use crate::protocol::{GUARD_PATH, SERVICES_PATH, TOOLS_PATH, mux};
 use crate::store::log::Log;
 use crate::store::secrets::Secrets;
 
-type Body = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
+/// The pipe to the guest has room for only so many connections, so an idle one is closed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Anthropic's own limit; the others take less.
-const MAX_REQUEST: usize = 32 << 20;
-
-/// By default, nothing.
+/// What a run may reach. By default, nothing.
 #[derive(Default)]
 pub struct Grants {
     pub models: Option<Models>,
@@ -62,10 +63,11 @@ pub struct Grants {
     pub login_hosts: Vec<Grant>,
     /// It may ask questions and propose tasks.
     pub has_tools: bool,
-    /// Whose services, MCP servers and guards apply.
+    /// Without this, no service, MCP server or guard applies.
     pub worker: Option<Worker>,
 }
 
+/// The agent that a run is for, and what is needed to apply its grants and guards.
 pub struct Worker {
     pub config: Arc<Config>,
     pub linked: Linked,
@@ -74,60 +76,56 @@ pub struct Worker {
     pub secrets: Secrets,
 }
 
-/// One run's access. Its token dies with it.
+/// One run's access. Its token is good only while this exists.
 pub struct Broker {
     pub token: String,
-    /// A password for the proxy that also opens the hosts of a login. Only the CLI's own process has it.
+    /// A password for the proxy that also opens the hosts of a login. Only the CLI's own process
+    /// has it.
     pub cli_password: String,
     pub notes: Arc<RunMonitor>,
     models: Option<Arc<Models>>,
     proxy: egress::Proxy,
     worker: Option<Worker>,
     tools: Option<tools::Service<tools::Tools>>,
-    servers: HashMap<String, (mcp::Relay, tools::Service<mcp::Relay>)>,
+    /// By the server's name in the config.
+    mcp_servers: HashMap<String, tools::Service<mcp::Relay>>,
     connections: tokio::sync::Mutex<JoinSet<hyper::Result<()>>>,
-    /// Ends the tunnels, which outlive the requests that opened them.
+    /// Ends the tunnels and the MCP servers, which outlive the requests that started them.
     closed: CancellationToken,
 }
 
 impl Broker {
-    pub fn new(
-        Grants {
-            models,
-            egress,
-            login_hosts,
-            has_tools,
-            worker,
-        }: Grants,
-        log: Log,
-    ) -> Result<Arc<Self>> {
-        let (notes, closed) = (Arc::new(RunMonitor::new(log)), CancellationToken::new());
-        let relays = worker.iter().flat_map(|worker| {
-            worker
-                .agent
-                .mcp
-                .keys()
-                .map(|name| (name, mcp::Relay::new(name, worker, notes.clone())))
-        });
-        let servers = relays
-            .map(|(name, relay)| (format!("/{name}"), (relay.clone(), tools::service(relay))))
-            .collect();
+    pub fn new(grants: Grants, log: Log) -> Result<Arc<Self>> {
+        let monitor = Arc::new(RunMonitor::new(log));
+        let closed = CancellationToken::new();
+
+        let mut tools = None;
+        if grants.has_tools {
+            tools = Some(tools::service(tools::Tools::new(monitor.clone())));
+        }
+        let mut mcp_servers = HashMap::new();
+        if let Some(worker) = &grants.worker {
+            for name in worker.agent.mcp.keys() {
+                let relay = mcp::Relay::new(name, worker, monitor.clone(), closed.clone());
+                mcp_servers.insert(name.to_string(), tools::service(relay));
+            }
+        }
+        let proxy = egress::Proxy::new(
+            grants.egress,
+            grants.login_hosts,
+            monitor.clone(),
+            closed.clone(),
+        );
         Ok(Arc::new(Self {
             token: format!("agentlab-run-{}", text::random_hex(24)?),
             cli_password: text::random_hex(24)?,
-            models: models.map(Arc::new),
-            proxy: egress::Proxy {
-                granted: egress,
-                login_hosts,
-                notes: notes.clone(),
-                closed: closed.clone(),
-                tunnels: Arc::new(tokio::sync::Semaphore::new(egress::MAX_TUNNELS)),
-            },
-            tools: has_tools.then(|| tools::service(tools::Tools(notes.clone()))),
+            notes: monitor,
+            models: grants.models.map(Arc::new),
+            proxy,
+            worker: grants.worker,
+            tools,
+            mcp_servers,
             connections: tokio::sync::Mutex::default(),
-            servers,
-            worker,
-            notes,
             closed,
         }))
     }
@@ -144,7 +142,7 @@ impl Broker {
         incoming: &mut mux::Incoming,
         work: impl Future<Output = T>,
     ) -> (T, RunObservations) {
-        // These were made before the run.
+        // Connections that are already waiting were made before the run, and are discarded.
         while incoming.try_recv().is_ok() {}
         let result = tokio::select! {
             result = work => result,
@@ -152,7 +150,6 @@ impl Broker {
         };
         self.closed.cancel();
         self.connections.lock().await.shutdown().await;
-        self.servers.values().for_each(|(relay, _)| relay.close());
         if let Some(models) = &self.models {
             models.meter.save().await;
         }
@@ -160,138 +157,104 @@ impl Broker {
     }
 
     async fn serve(self: &Arc<Self>, incoming: &mut mux::Incoming) -> Infallible {
-        let accept = async {
-            let mut open = self.connections.lock().await;
-            while let Some(connection) = incoming.recv().await {
-                while open.try_join_next().is_some() {}
-                let broker = self.clone();
-                let service = hyper::service::service_fn(move |request| {
-                    let broker = broker.clone();
-                    async move { Ok::<_, Infallible>(broker.answer(request).await) }
-                });
-                let mut server = hyper::server::conn::http1::Builder::new();
-                // The pipe has room for only so many, so an idle one is closed.
-                server
-                    .timer(hyper_util::rt::TokioTimer::new())
-                    .header_read_timeout(Duration::from_secs(120));
-                open.spawn(
-                    server
-                        .serve_connection(TokioIo::new(connection), service)
-                        .with_upgrades(),
-                );
-            }
-        };
-        let save = async {
+        let save_spending = async {
             if let Some(models) = &self.models {
                 models.meter.keep_saved().await;
             }
         };
-        tokio::join!(accept, save);
+        tokio::join!(self.accept(incoming), save_spending);
         std::future::pending().await
     }
 
+    async fn accept(self: &Arc<Self>, incoming: &mut mux::Incoming) {
+        let mut connections = self.connections.lock().await;
+        while let Some(stream) = incoming.recv().await {
+            // This forgets the connections that have ended.
+            while connections.try_join_next().is_some() {}
+            let broker = self.clone();
+            let service = service_fn(move |request| {
+                let broker = broker.clone();
+                async move { Ok::<_, Infallible>(broker.answer(request).await) }
+            });
+            let connection = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(IDLE_TIMEOUT)
+                .serve_connection(TokioIo::new(stream), service)
+                .with_upgrades();
+            connections.spawn(connection);
+        }
+    }
+
     async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
-        let (request, body) = request.into_parts();
-        // Digests, so that how long the comparison takes says nothing about the token.
-        let is_token = |offered: &str| text::digest([offered]) == text::digest([&self.token]);
-        let has_token = routes::credentials(&request).any(is_token);
-        if request.method == Method::CONNECT || request.uri.scheme().is_some() {
-            let password = egress::password(&request.headers).unwrap_or_default();
-            let is_cli = text::digest([&password]) == text::digest([&self.cli_password]);
-            if !is_cli && !has_token && !is_token(&password) {
-                return egress::challenge();
-            }
-            return self
-                .proxy
-                .answer(Request::from_parts(request, body), is_cli)
-                .await;
+        let (head, body) = request.into_parts();
+        if head.method == Method::CONNECT || head.uri.scheme().is_some() {
+            return self.answer_as_proxy(head, body).await;
         }
-        let path = request.uri.path().to_owned();
-        let service = path
-            .strip_prefix(SERVICES_PATH)
-            .and_then(|rest| rest.strip_prefix('/')?.split_once('/'));
-        match (&self.worker, service, path.strip_prefix(TOOLS_PATH)) {
-            // A CLI may keep the token from its hooks, and asking opens nothing.
-            (Some(worker), ..) if path == GUARD_PATH => {
-                guard::answer(worker, &self.notes, body).await
+        let path = head.uri.path().to_owned();
+        if let Some(worker) = &self.worker {
+            // A CLI may keep the token from its hooks, and asking the guard opens nothing.
+            if path == GUARD_PATH {
+                return guard::answer(worker, &self.notes, body).await;
             }
-            (Some(worker), Some((token, rest)), _) if is_token(token) => {
-                services::answer(worker, &self.notes, rest, request, body).await
+            if let Some(route) = self.service_route(&path) {
+                return services::answer(worker, &self.notes, route, head, body).await;
             }
-            _ if !has_token => refusal(
-                StatusCode::UNAUTHORIZED,
-                "this is not the token of the run in progress",
+        }
+        if !self.has_token(&head) {
+            let message = "this is not the token of the run in progress";
+            return error_response(StatusCode::UNAUTHORIZED, message);
+        }
+        if let Some(rest) = path.strip_prefix(TOOLS_PATH) {
+            return self.answer_mcp(rest, Request::from_parts(head, body)).await;
+        }
+        let Some(models) = &self.models else {
+            return error_response(StatusCode::FORBIDDEN, "this agent has no `provider`");
+        };
+        let has_web = self.worker.as_ref().is_some_and(|worker| worker.agent.web);
+        models.answer(&self.notes, has_web, head, body).await
+    }
+
+    async fn answer_as_proxy(&self, head: Parts, body: Incoming) -> Response<Body> {
+        let password = egress::password(&head.headers).unwrap_or_default();
+        let is_cli = is_same_secret(&password, &self.cli_password);
+        if !is_cli && !self.has_token(&head) && !is_same_secret(&password, &self.token) {
+            return egress::challenge();
+        }
+        let request = Request::from_parts(head, body);
+        self.proxy.answer(request, is_cli).await
+    }
+
+    /// `path` is empty for agentlab's own tools, and `/NAME` for a server of the config.
+    async fn answer_mcp(&self, path: &str, request: Request<Incoming>) -> Response<Body> {
+        if path.is_empty() {
+            return match &self.tools {
+                Some(tools) => tools.handle(request).await.map(boxed),
+                None => error_response(StatusCode::FORBIDDEN, "this run has no tools"),
+            };
+        }
+        let name = path.strip_prefix('/');
+        match name.and_then(|name| self.mcp_servers.get(name)) {
+            Some(server) => server.handle(request).await.map(boxed),
+            None => error_response(
+                StatusCode::FORBIDDEN,
+                "this agent's `mcp` does not list that server",
             ),
-            (.., Some("")) => match &self.tools {
-                Some(tools) => tools
-                    .handle(Request::from_parts(request, body))
-                    .await
-                    .map(boxed),
-                None => refusal(StatusCode::FORBIDDEN, "this run has no tools"),
-            },
-            (.., Some(server)) => match self.servers.get(server) {
-                Some((_, service)) => service
-                    .handle(Request::from_parts(request, body))
-                    .await
-                    .map(boxed),
-                None => refusal(
-                    StatusCode::FORBIDDEN,
-                    "this agent's `mcp` does not list that server",
-                ),
-            },
-            _ => match &self.models {
-                Some(models) => {
-                    let has_web = self.worker.as_ref().is_some_and(|worker| worker.agent.web);
-                    models.answer(&self.notes, has_web, request, body).await
-                }
-                None => refusal(StatusCode::FORBIDDEN, "this agent has no `provider`"),
-            },
         }
+    }
+
+    /// What follows the token in a service's address, if that is this run's token.
+    fn service_route<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let rest = path.strip_prefix(SERVICES_PATH)?.strip_prefix('/')?;
+        let (token, route) = rest.split_once('/')?;
+        is_same_secret(token, &self.token).then_some(route)
+    }
+
+    fn has_token(&self, head: &Parts) -> bool {
+        routes::credentials(head).any(|offered| is_same_secret(offered, &self.token))
     }
 }
 
-/// `None`: it is too large, or broke off.
-async fn read_whole(body: Incoming) -> Option<Bytes> {
-    Limited::new(body, MAX_REQUEST)
-        .collect()
-        .await
-        .ok()
-        .map(|body| body.to_bytes())
-}
-
-fn too_large() -> Response<Body> {
-    refusal(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        &format!("a request may be up to {} MiB", MAX_REQUEST >> 20),
-    )
-}
-
-/// In a shape that all three CLIs show to the person.
-fn refusal(status: StatusCode, message: &str) -> Response<Body> {
-    let error = serde_json::json!({"type": "agentlab", "code": status.as_u16(), "message": format!("agentlab: {message}")});
-    let headers =
-        HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-    respond(
-        status,
-        headers,
-        whole(serde_json::json!({"type": "error", "error": error}).to_string()),
-    )
-}
-
-fn whole(bytes: impl Into<Bytes>) -> Body {
-    boxed(Full::new(bytes.into()))
-}
-
-fn boxed(
-    body: impl hyper::body::Body<Data = Bytes, Error: std::error::Error + Send + Sync + 'static>
-    + Send
-    + 'static,
-) -> Body {
-    body.map_err(Into::into).boxed_unsync()
-}
-
-fn respond(status: StatusCode, headers: HeaderMap, body: Body) -> Response<Body> {
-    let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    response
+/// Compares digests, so that how long the comparison takes says nothing about the secret.
+fn is_same_secret(offered: &str, secret: &str) -> bool {
+    Sha256::digest(offered) == Sha256::digest(secret)
 }

@@ -1,39 +1,42 @@
 //! A run's calls to its model provider.
 //!
-//! The real key is added here, and is masked in whatever comes back, since vendors quote a rejected key in
-//! their errors.
+//! The real key is added here, and is masked in whatever comes back, since vendors quote a
+//! rejected key in their errors.
+
+mod reply;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use futures_util::stream;
-use http_body_util::StreamBody;
-use hyper::body::{Frame, Incoming};
+use hyper::body::Incoming;
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Response, StatusCode};
+use hyper::{HeaderMap, Request, Response, StatusCode};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
+use tokio::time::Instant;
 
+use self::reply::Reply;
+use super::allowlist::{self, Rejected};
+use super::http::{Body, error_response, full, read_body, response, too_large};
 use super::meter::{Meter, MeteredRequest, Pricing};
-use super::notes::{Cutoff, RunMonitor};
-use super::reach::{self, Rejected};
-use super::refusals::{Refusal, classify};
-use super::usage::Scanner;
-use super::{Body, boxed, read_whole, refusal, respond, routes, tier, too_large, whole};
+use super::monitor::{Cutoff, RunMonitor};
+use super::refusals::Refusal;
+use super::routes;
+use super::tier::Tier;
 use crate::base::{clock, text};
 use crate::model::config::{Config, Provider};
 use crate::model::records::Way;
-use crate::protocol::redact::Redactor;
 use crate::store::log::Kind;
 use crate::store::secrets::Secret;
 
-const MAX_ERROR: usize = 1 << 20;
+/// For a reply that agentlab reads itself.
 const MAX_REPLY: usize = 4 << 20;
-/// A limit that ends this soon is waited out, since stopping the run would cost it its conversation.
-/// Gemini CLI waits a minute for a reply's headers.
-const TIMEOUT: Duration = Duration::from_secs(45);
+/// A limit that ends this soon is waited out, since stopping the run would cost it its
+/// conversation. Gemini CLI waits only a minute for a reply's headers.
+const MAX_LIMIT_WAIT: Duration = Duration::from_secs(45);
+const MIN_LIMIT_WAIT: Duration = Duration::from_secs(1);
 const MAX_WAITS: usize = 3;
 
 pub struct Models {
@@ -43,9 +46,18 @@ pub struct Models {
     pub meter: Arc<Meter>,
 }
 
-/// What a request's price depends on.
+/// A request that has passed its checks.
+struct ModelCall<'a> {
+    route: &'a str,
+    headers: &'a HeaderMap,
+    body: Bytes,
+    /// How many tokens of output it counts as if it is abandoned before any reply.
+    assumed_output: u64,
+}
+
+/// The fields of a request that its price depends on.
 #[derive(Deserialize)]
-struct Order {
+struct PricedFields {
     model: Option<String>,
     #[serde(alias = "serviceTier")]
     service_tier: Option<String>,
@@ -53,375 +65,262 @@ struct Order {
     background: Option<bool>,
 }
 
-/// A reply on its way to the agent.
-struct Relay {
-    models: Arc<Models>,
-    notes: Arc<RunMonitor>,
-    upstream: reqwest::Response,
-    scanner: Scanner,
-    redactor: Redactor,
-    tab: Option<MeteredRequest>,
-}
-
 impl Models {
     /// With `has_web`, the request may ask the provider for anything.
     pub async fn answer(
         self: &Arc<Self>,
-        notes: &Arc<RunMonitor>,
+        monitor: &Arc<RunMonitor>,
         has_web: bool,
-        request: Parts,
+        head: Parts,
         body: Incoming,
     ) -> Response<Body> {
-        let Provider { name, api, .. } = &self.provider;
-        let Some(route) = routes::allowed(*api, &request) else {
-            let asked = text::short(&format!("{} {}", request.method, request.uri.path()), 200);
-            notes
-                .log
-                .write(Kind::Error, format!("the broker refused {asked}"));
-            return refusal(
-                StatusCode::FORBIDDEN,
-                &format!("{asked} is not a model route of {name}"),
-            );
+        let Some(route) = routes::allowed(self.provider.api, &head) else {
+            let asked = text::short(&format!("{} {}", head.method, head.uri.path()), 200);
+            let line = format!("the broker refused {asked}");
+            monitor.log.write(Kind::Error, line);
+            let message = format!("{asked} is not a model route of {}", self.provider.name);
+            return error_response(StatusCode::FORBIDDEN, &message);
         };
-        let Some(body) = read_whole(body).await else {
+        let Some(body) = read_body(body).await else {
             return too_large();
         };
-        if !has_web && let Some(refused) = self.check_reach(notes, &route, &body) {
-            return refused;
+        if !has_web && let Err(rejected) = self.check_allowlist(&route, &body) {
+            return deny(monitor, rejected);
         }
-        self.call(notes, &route, &request.headers, body, 0).await
-    }
-
-    /// The refusal, if the request might make the provider reach a host.
-    fn check_reach(&self, notes: &RunMonitor, route: &str, body: &[u8]) -> Option<Response<Body>> {
-        let checked = reach::check_model(routes::model(route).unwrap_or_default())
-            .and_then(|()| reach::check(self.provider.api, body));
-        let (status, message) = match checked.err()? {
-            Rejected::Unreadable(cause) => (
-                StatusCode::BAD_REQUEST,
-                format!("the request cannot be checked: {cause}"),
-            ),
-            Rejected::Unlisted(what) => {
-                let why = "it might make the provider reach another host, which needs `web: true`";
-                notes.reached(Way::Web, &what, Some(why));
-                (
-                    StatusCode::FORBIDDEN,
-                    format!("a request with `{what}` is denied: {why}"),
-                )
-            }
+        let call = ModelCall {
+            route: &route,
+            headers: &head.headers,
+            body,
+            assumed_output: 0,
         };
-        notes.trouble(Some(notes.log.mask.apply(&message).to_string()), true);
-        Some(refusal(status, &message))
+        self.call(monitor, call).await
     }
 
-    /// A call of agentlab's own, with a reply that is not streamed. `notes` say why one fails.
+    /// A call of agentlab's own, with a reply that is not streamed. `monitor` says why one fails.
     ///
-    /// If it is abandoned, it counts as `longest` tokens of output.
+    /// If it is abandoned, it counts as `max_output` tokens of output.
     pub async fn ask(
         self: &Arc<Self>,
-        notes: &Arc<RunMonitor>,
+        monitor: &Arc<RunMonitor>,
         route: &str,
         headers: &HeaderMap,
         body: &Value,
-        longest: u64,
+        max_output: u64,
     ) -> Option<Value> {
-        let (request, ()) = hyper::Request::post(route)
+        // Gemini's routes hold the model's name, which could otherwise make one into another.
+        let (head, ()) = Request::post(route)
             .body(())
             .unwrap_or_default()
             .into_parts();
-        if routes::allowed(self.provider.api, &request).as_deref() != Some(route)
-            || routes::is_free(route)
-        {
-            notes.trouble(Some("that cannot be a model's name".into()), true);
+        let is_model_route = routes::allowed(self.provider.api, &head).as_deref() == Some(route);
+        if !is_model_route || routes::is_free(route) {
+            monitor.set_lasting_failure("that cannot be a model's name".into());
             return None;
         }
         let body = Bytes::from(body.to_string());
-        if self.check_reach(notes, route, &body).is_some() {
+        if let Err(rejected) = self.check_allowlist(route, &body) {
+            deny(monitor, rejected);
             return None;
         }
-        let reply = self.call(notes, route, headers, body, longest).await;
-        let is_success = reply.status().is_success();
-        let bytes = axum::body::to_bytes(axum::body::Body::new(reply.into_body()), MAX_REPLY)
-            .await
-            .ok()?;
-        serde_json::from_slice(&bytes).ok().filter(|_| is_success)
+        let call = ModelCall {
+            route,
+            headers,
+            body,
+            assumed_output: max_output,
+        };
+        let reply = self.call(monitor, call).await;
+        if !reply.status().is_success() {
+            return None;
+        }
+        let body = axum::body::Body::new(reply.into_body());
+        let bytes = axum::body::to_bytes(body, MAX_REPLY).await.ok()?;
+        serde_json::from_slice(&bytes).ok()
+    }
+
+    /// Rejects a request that might make the provider reach a host.
+    fn check_allowlist(&self, route: &str, body: &[u8]) -> Result<(), Rejected> {
+        if let Some(model) = routes::model(route) {
+            allowlist::check_model(model)?;
+        }
+        allowlist::check(self.provider.api, body)
     }
 
     async fn call(
         self: &Arc<Self>,
-        notes: &Arc<RunMonitor>,
-        route: &str,
-        headers: &HeaderMap,
-        body: Bytes,
-        unseen: u64,
+        monitor: &Arc<RunMonitor>,
+        mut call: ModelCall<'_>,
     ) -> Response<Body> {
-        let Provider { name, base_url, .. } = &self.provider;
-        let order = match serde_json::from_slice::<Order>(&body) {
-            Ok(order) if order.background != Some(true) => order,
-            Ok(_) => {
-                return refusal(
-                    StatusCode::BAD_REQUEST,
-                    "a request in the background cannot be metered",
-                );
-            }
-            Err(error) => {
-                return refusal(
-                    StatusCode::BAD_REQUEST,
-                    &format!("the request cannot be priced: {error}"),
-                );
-            }
+        let fields = match PricedFields::read(&call.body) {
+            Ok(fields) => fields,
+            Err(message) => return error_response(StatusCode::BAD_REQUEST, &message),
         };
+        if call.route == "/v1/chat/completions" {
+            call.body = asking_for_usage(call.body);
+        }
 
-        let body = if route == "/v1/chat/completions" {
-            with_usage(body)
-        } else {
-            body
-        };
-
-        let gives_up = tokio::time::Instant::now() + TIMEOUT;
-        for waits in 0.. {
-            let mut tab = match self.open_tab(notes, route, &order, body.len()) {
-                Ok(tab) => tab,
-                Err(cutoff) => {
-                    notes.cut_off(cutoff.clone());
-                    return refusal(StatusCode::PAYMENT_REQUIRED, &cutoff.to_string());
-                }
+        let name = &self.provider.name;
+        let deadline = Instant::now() + MAX_LIMIT_WAIT;
+        let mut waits = 0;
+        loop {
+            let mut reply = match self.attempt(monitor, &call, &fields).await {
+                Ok(reply) => reply,
+                Err(failure) => return error_response(failure.status, &failure.message),
             };
-            tab.iter_mut().for_each(|tab| tab.expect(unseen));
-            notes.trouble(Some(format!("{name} had not answered")), false);
-            let upstream = self.send(route, headers, body.clone()).await;
-            if !upstream
-                .as_ref()
-                .is_ok_and(|upstream| upstream.status().is_success())
-            {
-                tab.iter_mut().for_each(MeteredRequest::void);
-            }
-            let mut relay = match upstream {
-                Ok(upstream) => {
-                    let redactor = notes.log.mask.redactor();
-                    let scanner = Scanner::new(self.provider.api);
-                    Relay {
-                        models: self.clone(),
-                        notes: notes.clone(),
-                        upstream,
-                        scanner,
-                        redactor,
-                        tab,
-                    }
-                }
-                Err(error) => {
-                    let trouble = format!(
-                        "{name} cannot be reached at {base_url} ({})",
-                        error.root_cause()
-                    );
-                    notes.trouble(Some(trouble.clone()), false);
-                    return refusal(StatusCode::BAD_GATEWAY, &trouble);
-                }
-            };
-            let status = relay.upstream.status();
-            let headers = routes::downstream_headers(relay.upstream.headers(), &notes.log.mask);
+            let status = reply.status();
+            let headers = reply.headers();
             if status.is_success() {
-                notes.trouble(Some(format!("{name} had not finished its reply")), false);
-                return respond(status, headers, relay.into_body());
+                monitor.set_failure(format!("{name} had not finished its reply"));
+                return response(status, headers, reply.into_body().await);
             }
 
-            let error = relay.read_error().await;
-            let refused = relay.refusal();
-            if let Some(Refusal::Limit(Some(reset))) = refused.filter(|_| waits < MAX_WAITS) {
+            let error = reply.read_error().await;
+            let refusal = reply.refusal();
+            if let Some(Refusal::Limit(Some(reset))) = refusal
+                && waits < MAX_WAITS
+            {
                 let wait =
                     Duration::try_from(clock::now().duration_until(reset)).unwrap_or_default();
-                let resumes = tokio::time::Instant::now() + wait.max(Duration::from_secs(1));
-                if resumes <= gives_up {
-                    notes.log.note(format!(
-                        "{name} is rate limiting; waiting {:.0}s",
-                        wait.as_secs_f64()
-                    ));
-                    tokio::time::sleep_until(resumes).await;
+                let resume_at = Instant::now() + wait.max(MIN_LIMIT_WAIT);
+                if resume_at <= deadline {
+                    let seconds = wait.as_secs_f64();
+                    let line = format!("{name} is rate limiting; waiting {seconds:.0}s");
+                    monitor.log.note(line);
+                    tokio::time::sleep_until(resume_at).await;
+                    waits += 1;
                     continue;
                 }
             }
-            relay.note_error(refused);
-            return respond(status, headers, whole(error));
+            reply.report_error(refusal);
+            return response(status, headers, full(error));
         }
-        unreachable!("the number of waits is bounded")
+    }
+
+    /// Sends the request once, if the run may still spend.
+    async fn attempt(
+        self: &Arc<Self>,
+        monitor: &Arc<RunMonitor>,
+        call: &ModelCall<'_>,
+        fields: &PricedFields,
+    ) -> Result<Reply, NoReply> {
+        let mut metered = match self.start_metering(monitor, call, fields) {
+            Ok(metered) => metered,
+            Err(cutoff) => {
+                let message = cutoff.to_string();
+                monitor.cut_off(cutoff);
+                let status = StatusCode::PAYMENT_REQUIRED;
+                return Err(NoReply { status, message });
+            }
+        };
+        let Provider { name, base_url, .. } = &self.provider;
+        monitor.set_failure(format!("{name} had not answered"));
+        let sent = self.send(call).await;
+        let is_accepted = sent.as_ref().is_ok_and(|reply| reply.status().is_success());
+        if !is_accepted && let Some(metered) = &mut metered {
+            metered.mark_refused();
+        }
+        match sent {
+            Ok(upstream) => Ok(Reply::new(self.clone(), monitor.clone(), upstream, metered)),
+            Err(error) => {
+                let cause = error.root_cause();
+                let message = format!("{name} cannot be reached at {base_url} ({cause})");
+                monitor.set_failure(message.clone());
+                let status = StatusCode::BAD_GATEWAY;
+                Err(NoReply { status, message })
+            }
+        }
     }
 
     /// `None`: the route only counts tokens, which is free.
-    fn open_tab(
+    fn start_metering(
         &self,
-        notes: &RunMonitor,
-        route: &str,
-        order: &Order,
-        bytes: usize,
+        monitor: &RunMonitor,
+        call: &ModelCall<'_>,
+        fields: &PricedFields,
     ) -> Result<Option<MeteredRequest>, Cutoff> {
-        notes.taken().cutoff.clone().map_or(Ok(()), Err)?;
-        if routes::is_free(route) {
+        if let Some(cutoff) = monitor.cutoff() {
+            return Err(cutoff);
+        }
+        if routes::is_free(call.route) {
             return Ok(None);
         }
-        let model = text::short(
-            routes::model(route)
-                .or(order.model.as_deref())
-                .unwrap_or("(unnamed)"),
-            100,
-        );
-        let asked = tier::Tier {
-            service_tier: order.service_tier.as_deref(),
-            speed: order.speed.as_deref(),
+        let model = routes::model(call.route)
+            .or(fields.model.as_deref())
+            .unwrap_or("(unnamed)");
+        let tier = Tier {
+            service_tier: fields.service_tier.as_deref(),
+            speed: fields.speed.as_deref(),
         };
-        let factor = asked.requested_factor(self.provider.api);
         let pricing = Pricing {
             config: self.config.clone(),
             provider: self.provider.clone(),
-            model,
-            factor,
+            model: text::short(model, 100),
+            factor: tier.requested_factor(self.provider.api),
         };
-        self.meter
-            .open(pricing, bytes)
-            .map(Some)
-            .map_err(Cutoff::Budget)
+        let mut metered = self
+            .meter
+            .start(pricing, call.body.len())
+            .map_err(Cutoff::Budget)?;
+        metered.assume_output(call.assumed_output);
+        Ok(Some(metered))
     }
 
-    async fn send(
-        &self,
-        route: &str,
-        headers: &HeaderMap,
-        body: Bytes,
-    ) -> Result<reqwest::Response> {
-        let headers = routes::upstream_headers(self.provider.api, headers, self.key.as_ref())?;
-        let client = crate::base::http::client()?;
-        Ok(client
-            .post(format!("{}{route}", self.provider.base_url))
+    async fn send(&self, call: &ModelCall<'_>) -> Result<reqwest::Response> {
+        let headers = routes::upstream_headers(self.provider.api, call.headers, self.key.as_ref())?;
+        let request = crate::base::http::client()?
+            .post(format!("{}{}", self.provider.base_url, call.route))
             .headers(headers)
-            .body(body)
-            .send()
-            .await?)
+            .body(call.body.clone());
+        Ok(request.send().await?)
     }
+}
+
+/// Why the broker answers in the provider's place.
+struct NoReply {
+    status: StatusCode,
+    message: String,
+}
+
+impl PricedFields {
+    fn read(body: &[u8]) -> Result<Self, String> {
+        let fields: Self = serde_json::from_slice(body)
+            .map_err(|error| format!("the request cannot be priced: {error}"))?;
+        if fields.background == Some(true) {
+            return Err("a request in the background cannot be metered".into());
+        }
+        Ok(fields)
+    }
+}
+
+/// Records a rejected request, and makes the answer to it.
+fn deny(monitor: &RunMonitor, rejected: Rejected) -> Response<Body> {
+    let (status, message) = match rejected {
+        Rejected::Unreadable(cause) => {
+            let message = format!("the request cannot be checked: {cause}");
+            (StatusCode::BAD_REQUEST, message)
+        }
+        Rejected::Unlisted(what) => {
+            let why = "it might make the provider reach another host, which needs `web: true`";
+            monitor.record_denied(Way::Web, &what, why);
+            let message = format!("a request with `{what}` is denied: {why}");
+            (StatusCode::FORBIDDEN, message)
+        }
+    };
+    monitor.set_lasting_failure(monitor.log.mask.apply(&message));
+    error_response(status, &message)
 }
 
 /// A stream of Chat Completions says what it used only if it is asked to.
-fn with_usage(body: Bytes) -> Bytes {
-    let Some(mut order) = serde_json::from_slice::<Value>(&body)
-        .ok()
-        .filter(|order| order["stream"] == true)
-    else {
+fn asking_for_usage(body: Bytes) -> Bytes {
+    let Ok(mut request) = serde_json::from_slice::<Value>(&body) else {
         return body;
     };
-    let mut options = order["stream_options"]
-        .as_object()
-        .cloned()
-        .unwrap_or_default();
-    options.insert("include_usage".into(), true.into());
-    order["stream_options"] = options.into();
-    order.to_string().into()
-}
-
-impl Relay {
-    fn into_body(self) -> Body {
-        let frames = stream::unfold(Some(self), async |relay| {
-            let mut relay = relay?;
-            let (name, notes) = (relay.models.provider.name.clone(), relay.notes.clone());
-            match relay.next().await {
-                Ok(Some(chunk)) => Some((Ok(Frame::data(chunk.into())), Some(relay))),
-                Ok(None) => {
-                    if relay.scanner.error.is_none() {
-                        let is_unreported = relay
-                            .tab
-                            .as_ref()
-                            .is_some_and(MeteredRequest::has_reported_nothing);
-                        notes.trouble(
-                            is_unreported.then(|| {
-                                format!("{name} sent a reply that is not in its API's form")
-                            }),
-                            false,
-                        );
-                    }
-                    Some((Ok(Frame::data(relay.redactor.finish().into())), None))
-                }
-                Err(error) => {
-                    notes.trouble(Some(format!("{name} cut its reply short")), false);
-                    Some((Err(error), None))
-                }
-            }
-        });
-        boxed(StreamBody::new(frames))
+    if request["stream"] != true {
+        return body;
     }
-
-    /// Counts a chunk before the agent has it, so that the agent's next request meets the true total.
-    async fn next(&mut self) -> reqwest::Result<Option<Vec<u8>>> {
-        let Some(chunk) = self.upstream.chunk().await? else {
-            self.scanner.finish();
-            self.count(0);
-            return Ok(None);
-        };
-        self.notes.alive();
-        let had_error = self.scanner.error.is_some();
-        self.scanner.push(&chunk);
-        self.count(chunk.len());
-        if self.scanner.error.is_some() && !had_error {
-            self.tab.iter_mut().for_each(MeteredRequest::void);
-            self.note_error(self.refusal());
-        }
-        Ok(Some(self.redactor.push(&chunk)))
+    let options = &mut request["stream_options"];
+    if !options.is_object() {
+        *options = Map::new().into();
     }
-
-    fn count(&mut self, new_bytes: usize) {
-        if let Some(tab) = &mut self.tab {
-            tab.update(self.scanner.reading(), new_bytes);
-        }
-    }
-
-    async fn read_error(&mut self) -> Vec<u8> {
-        let mut error = Vec::new();
-        while let (true, Ok(Some(chunk))) = (error.len() < MAX_ERROR, self.upstream.chunk().await) {
-            self.scanner.push(&chunk);
-            error.extend(self.redactor.push(&chunk));
-        }
-        [error, self.redactor.finish()].concat()
-    }
-
-    fn refusal(&self) -> Option<Refusal> {
-        let error = self.scanner.error.as_ref().unwrap_or(&Value::Null);
-        classify(
-            self.upstream.status(),
-            self.upstream.headers(),
-            error,
-            clock::now(),
-        )
-    }
-
-    fn note_error(&self, refused: Option<Refusal>) {
-        let (Provider { name, key, .. }, status) = (&self.models.provider, self.upstream.status());
-        let cause = match (refused, key) {
-            (Some(Refusal::Limit(_)), _) => format!("{name}'s usage limit is reached"),
-            (Some(Refusal::NoCredit), _) => {
-                format!("the {name} account is out of credit or over its quota")
-            }
-            (Some(Refusal::Key), Some(key)) => {
-                format!("{name} refused the key in {key}; `agentlab secret set {key}` replaces it")
-            }
-            (Some(Refusal::Key), None) => format!("{name} wants a key, and its config names none"),
-            (None, _) => {
-                let said = self
-                    .scanner
-                    .error
-                    .as_ref()
-                    .and_then(|error| error["message"].as_str())
-                    .unwrap_or("no reason given");
-                let said = self.notes.log.mask.apply(said);
-                let status = if status.is_success() {
-                    "with an error".into()
-                } else {
-                    status.as_u16().to_string()
-                };
-                format!("{name} answered {status} ({})", text::short(&said, 200))
-            }
-        };
-        match refused {
-            Some(refused) => self.notes.cut_off(Cutoff::Provider(refused, cause)),
-            None => self.notes.trouble(
-                Some(cause),
-                status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT,
-            ),
-        }
-    }
+    options["include_usage"] = true.into();
+    request.to_string().into()
 }

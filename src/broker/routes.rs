@@ -22,28 +22,36 @@ pub fn allowed(api: Api, request: &Parts) -> Option<String> {
             path,
             "/v1/responses" | "/v1/responses/compact" | "/v1/chat/completions"
         ),
-        Api::Gemini => path
-            .strip_prefix("/v1beta/models/")
-            .and_then(|call| call.split_once(':'))
-            .is_some_and(|(model, action)| {
-                model
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-                    && matches!(
-                        action,
-                        "generateContent" | "streamGenerateContent" | "countTokens"
-                    )
-            }),
+        Api::Gemini => is_gemini_model_route(path),
     };
+    if !is_model_route || request.method != Method::POST {
+        return None;
+    }
     let query: Vec<&str> = parameters(request)
         .filter(|parameter| matches!(*parameter, "beta=true" | "alt=sse"))
         .collect();
-    let route = if query.is_empty() {
-        path.into()
-    } else {
-        format!("{path}?{}", query.join("&"))
+    if query.is_empty() {
+        return Some(path.into());
+    }
+    Some(format!("{path}?{}", query.join("&")))
+}
+
+fn is_gemini_model_route(path: &str) -> bool {
+    let Some((model, action)) = gemini_model_and_action(path) else {
+        return false;
     };
-    (is_model_route && request.method == Method::POST).then_some(route)
+    let is_plain_name = model
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    is_plain_name
+        && matches!(
+            action,
+            "generateContent" | "streamGenerateContent" | "countTokens"
+        )
+}
+
+fn gemini_model_and_action(route: &str) -> Option<(&str, &str)> {
+    route.strip_prefix("/v1beta/models/")?.split_once(':')
 }
 
 /// Whether an allowed route only counts tokens.
@@ -53,7 +61,8 @@ pub fn is_free(route: &str) -> bool {
 
 /// The model, for the API that names it in the route.
 pub fn model(route: &str) -> Option<&str> {
-    Some(route.strip_prefix("/v1beta/models/")?.split_once(':')?.0)
+    let (model, _) = gemini_model_and_action(route)?;
+    Some(model)
 }
 
 /// Whatever the request offers as its key, wherever any of the three APIs takes one.
@@ -67,9 +76,11 @@ pub fn credentials(request: &Parts) -> impl Iterator<Item = &str> {
         .chain(in_query)
 }
 
+/// The headers to send to the provider: the agent's, with the real key in place of its token.
 pub fn upstream_headers(api: Api, offered: &HeaderMap, key: Option<&Secret>) -> Result<HeaderMap> {
-    // A compressed or partial reply could carry the key past the mask; the rest choose who is billed,
-    // turn a POST into something else, or have the body read in another way than it was checked.
+    // A compressed or partial reply could carry the key past the mask; the rest choose who is
+    // billed, turn a POST into something else, or have the body read in another way than it was
+    // checked.
     const DROPPED: [&str; 12] = [
         "content-encoding",
         "x-http-method",
@@ -101,6 +112,7 @@ pub fn upstream_headers(api: Api, offered: &HeaderMap, key: Option<&Secret>) -> 
     Ok(headers)
 }
 
+/// The headers of a reply that the agent may see.
 pub fn downstream_headers(received: &HeaderMap, mask: &Mask) -> HeaderMap {
     without(received, |name, value| {
         matches!(name, "set-cookie" | "location")
@@ -109,7 +121,7 @@ pub fn downstream_headers(received: &HeaderMap, mask: &Mask) -> HeaderMap {
     })
 }
 
-/// Also drops the headers that describe one hop and not the message.
+/// A copy without the unwanted headers, or those that describe one hop and not the message.
 pub fn without(headers: &HeaderMap, unwanted: impl Fn(&str, &HeaderValue) -> bool) -> HeaderMap {
     const HOP: [&str; 9] = [
         "proxy-connection",
@@ -122,11 +134,13 @@ pub fn without(headers: &HeaderMap, unwanted: impl Fn(&str, &HeaderValue) -> boo
         "upgrade",
         "content-length",
     ];
-    let kept = headers
-        .iter()
-        .filter(|(name, value)| !HOP.contains(&name.as_str()) && !unwanted(name.as_str(), value));
-    kept.map(|(name, value)| (name.clone(), value.clone()))
-        .collect()
+    let mut kept = HeaderMap::with_capacity(headers.len());
+    for (name, value) in headers {
+        if !HOP.contains(&name.as_str()) && !unwanted(name.as_str(), value) {
+            kept.append(name, value.clone());
+        }
+    }
+    kept
 }
 
 fn parameters(request: &Parts) -> impl Iterator<Item = &str> {
@@ -138,16 +152,9 @@ mod tests {
     use super::*;
 
     fn route(api: Api, method: &str, uri: &str) -> Option<String> {
-        allowed(
-            api,
-            &hyper::Request::builder()
-                .method(method)
-                .uri(uri)
-                .body(())
-                .unwrap()
-                .into_parts()
-                .0,
-        )
+        let request = hyper::Request::builder().method(method).uri(uri);
+        let (head, ()) = request.body(()).unwrap().into_parts();
+        allowed(api, &head)
     }
 
     #[test]

@@ -10,20 +10,23 @@ use hyper::body::{Frame, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_ENCODING, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
+use percent_encoding::percent_decode;
 use tokio::time::timeout;
 
-use super::notes::RunMonitor;
-use super::{Body, Worker, boxed, read_whole, refusal, respond, routes, too_large};
+use super::http::{Body, boxed, error_response, read_body, response, too_large};
+use super::monitor::RunMonitor;
+use super::{Worker, routes};
 use crate::model::grants::{Header, Service};
 use crate::model::records::Way;
 use crate::model::values::Span;
+use crate::protocol::redact::Redactor;
 use crate::store::log::Kind;
 use crate::store::mask::Mask;
 use crate::store::secrets::Secret;
 
-/// A closed list: other headers choose a tenant, override the method or the path, or ask for a compressed
-/// or partial reply, in which the credential would pass the mask.
-const PASSED: [&str; 6] = [
+/// A closed list: other headers choose a tenant, override the method or the path, or ask for a
+/// compressed or partial reply, in which the credential would pass the mask.
+const PASSED_HEADERS: [&str; 6] = [
     "accept",
     "accept-language",
     "content-type",
@@ -32,184 +35,224 @@ const PASSED: [&str; 6] = [
     "if-none-match",
 ];
 
+/// What an agent asks of a service.
+struct ServiceRequest<'a> {
+    service_name: &'a str,
+    path: &'a str,
+    /// With its `?`, or empty.
+    query: String,
+    head: Parts,
+    body: Bytes,
+}
+
+/// A service's reply on its way to the agent.
+struct Reply {
+    service_name: String,
+    upstream: reqwest::Response,
+    timeout: Span,
+    redactor: Redactor,
+    monitor: Arc<RunMonitor>,
+}
+
 /// `route` is the service's name, then the path.
 pub async fn answer(
     worker: &Worker,
-    notes: &Arc<RunMonitor>,
+    monitor: &Arc<RunMonitor>,
     route: &str,
-    request: Parts,
+    head: Parts,
     body: Incoming,
 ) -> Response<Body> {
-    let (name, path) = route.split_at(route.find('/').unwrap_or(route.len()));
-    let asked = format!("{name} {} {path}", request.method);
-    let service = worker
-        .agent
-        .services
-        .iter()
-        .find(|granted| ***granted == *name)
-        .map(|name| &worker.config.services[name].value);
-    let query = request
-        .uri
-        .query()
-        .map(|query| format!("?{query}"))
-        .unwrap_or_default();
-    let Some(body) = read_whole(body).await else {
+    let Some(body) = read_body(body).await else {
         return too_large();
     };
-    let is_form = request
-        .headers
-        .get("content-type")
-        .is_none_or(|kind| !kind.as_bytes().ends_with(b"json"));
-    let verdict = match service {
-        Some(_)
-            if is_form
-                && percent_encoding::percent_decode(&body)
-                    .decode_utf8_lossy()
-                    .split(['&', '"'])
-                    .any(|field| field == "_method" || field.starts_with("_method=")) =>
-        {
-            Err("a `_method` field would make it another request".into())
-        }
-        None => Err("the agent's `services` does not list it".into()),
-        Some(service) if allows(service, request.method.as_str(), path, &query) => Ok(service),
-        Some(service) => Err(format!("it allows only {}", service.describe())),
+    let (name, path) = route.split_at(route.find('/').unwrap_or(route.len()));
+    let asked = format!("{name} {} {path}", head.method);
+    let query = head.uri.query().map(|query| format!("?{query}"));
+    let request = ServiceRequest {
+        service_name: name,
+        path,
+        query: query.unwrap_or_default(),
+        head,
+        body,
     };
-    notes.reached(
-        Way::Service,
-        &asked,
-        verdict.as_ref().err().map(String::as_str),
-    );
-    let service = match verdict {
+
+    let service = match authorize(worker, &request) {
         Ok(service) => service,
-        Err(why) => return refusal(StatusCode::FORBIDDEN, &format!("{asked} is denied: {why}")),
+        Err(why) => {
+            monitor.record_denied(Way::Service, &asked, &why);
+            return error_response(StatusCode::FORBIDDEN, &format!("{asked} is denied: {why}"));
+        }
     };
-    let url = format!("{}{path}{query}", service.url.0.trim_end_matches('/'));
-    call(worker, notes, (name, service), &url, request, body)
-        .await
-        .unwrap_or_else(|error| {
-            let trouble = notes.log.mask.apply(&format!(
-                "the service {name} failed: {}",
-                error.root_cause()
-            ));
-            notes.log.write(Kind::Error, &trouble);
-            refusal(StatusCode::BAD_GATEWAY, &trouble)
-        })
+    monitor.record_allowed(Way::Service, &asked);
+    match call(worker, monitor, service, request).await {
+        Ok(response) => response,
+        Err(error) => {
+            let message = format!("the service {name} failed: {}", error.root_cause());
+            let message = monitor.log.mask.apply(&message);
+            monitor.log.write(Kind::Error, &message);
+            error_response(StatusCode::BAD_GATEWAY, &message)
+        }
+    }
 }
 
 /// The header that carries a secret: as configured, or else as a bearer token.
 pub fn credential(header: Option<&Header>, secret: &Secret) -> Result<(HeaderName, HeaderValue)> {
-    let (name, prefix) = header.map_or((AUTHORIZATION, "Bearer"), |header| {
-        (header.name.clone(), &header.prefix)
-    });
-    let value = HeaderValue::try_from(format!("{prefix} {}", secret.expose().trim()).trim_start());
-    let mut value = value.map_err(|_| anyhow!("its secret has a line break in it"))?;
+    let name = header.map_or(AUTHORIZATION, |header| header.name.clone());
+    let prefix = header.map_or("Bearer", |header| &header.prefix);
+    let text = format!("{prefix} {}", secret.expose().trim());
+    let mut value = HeaderValue::try_from(text.trim_start())
+        .map_err(|_| anyhow!("its secret has a line break in it"))?;
     value.set_sensitive(true);
     Ok((name, value))
 }
 
-/// A path is judged as a server would read it, and refused if servers differ on that.
+/// The service to call, or why the request is denied.
+fn authorize<'a>(worker: &'a Worker, request: &ServiceRequest<'_>) -> Result<&'a Service, String> {
+    let mut granted = worker.agent.services.iter();
+    let Some(name) = granted.find(|name| ***name == *request.service_name) else {
+        return Err("the agent's `services` does not list it".into());
+    };
+    let service = &worker.config.services[name].value;
+    if has_method_field(request) {
+        return Err("a `_method` field would make it another request".into());
+    }
+    if !allows(
+        service,
+        request.head.method.as_str(),
+        request.path,
+        &request.query,
+    ) {
+        return Err(format!("it allows only {}", service.describe()));
+    }
+    Ok(service)
+}
+
+/// Some frameworks let a form's `_method` field override the method of the request.
+fn has_method_field(request: &ServiceRequest<'_>) -> bool {
+    let content_type = request.head.headers.get("content-type");
+    if content_type.is_some_and(|kind| kind.as_bytes().ends_with(b"json")) {
+        return false;
+    }
+    decode(&request.body)
+        .split(['&', '"'])
+        .any(|field| field == "_method" || field.starts_with("_method="))
+}
+
 fn allows(service: &Service, method: &str, path: &str, query: &str) -> bool {
+    let overrides_method = decode(query.as_bytes())
+        .split(['?', '&'])
+        .any(|parameter| parameter.starts_with("_method="));
+    let is_allowed_method = service
+        .methods
+        .iter()
+        .any(|allowed| allowed.word().to_uppercase() == method);
+    is_allowed_method && !overrides_method && allows_path(service, path)
+}
+
+/// A path is judged as a server would read it, and refused if servers differ on that.
+fn allows_path(service: &Service, encoded: &str) -> bool {
+    let path = decode(encoded.as_bytes());
+    let has_dots = path
+        .split('/')
+        .any(|part| matches!(part.trim(), "." | ".."));
+    if has_dots || path.contains(['\\', '%', ';', '\0']) {
+        return false;
+    }
+    let Some(patterns) = &service.paths else {
+        return true;
+    };
     // To some servers an encoded slash divides the path, and to others it does not.
-    let readings = [
-        path.to_owned(),
-        path.replace("%2F", "_").replace("%2f", "_"),
-    ];
-    let [path, undivided] = readings.map(|path| {
-        percent_encoding::percent_decode_str(&path)
-            .decode_utf8_lossy()
-            .into_owned()
-    });
-    let is_plain = !path.contains(['\\', '%', ';', '\0'])
-        && !path
-            .split('/')
-            .any(|part| matches!(part.trim(), "." | ".."));
-    is_plain
-        && !percent_encoding::percent_decode_str(query)
-            .decode_utf8_lossy()
-            .split(['?', '&'])
-            .any(|part| part.starts_with("_method="))
-        && service
-            .methods
-            .iter()
-            .any(|allowed| allowed.word().to_uppercase() == method)
-        && service.paths.as_ref().is_none_or(|paths| {
-            [path, undivided]
-                .iter()
-                .all(|path| paths.matches(path.strip_prefix('/').unwrap_or(path)))
-        })
+    let undivided = decode(encoded.replace("%2F", "_").replace("%2f", "_").as_bytes());
+    [path, undivided]
+        .iter()
+        .all(|path| patterns.matches(path.strip_prefix('/').unwrap_or(path)))
+}
+
+fn decode(encoded: &[u8]) -> String {
+    percent_decode(encoded).decode_utf8_lossy().into_owned()
 }
 
 async fn call(
     worker: &Worker,
-    notes: &Arc<RunMonitor>,
-    (name, service): (&str, &Service),
-    url: &str,
-    request: Parts,
-    body: Bytes,
+    monitor: &Arc<RunMonitor>,
+    service: &Service,
+    request: ServiceRequest<'_>,
 ) -> Result<Response<Body>> {
-    let headers = routes::without(&request.headers, |name, _| !PASSED.contains(&name));
-    let mut call = crate::base::http::client()?
-        .request(request.method, url)
+    let base_url = service.url.0.trim_end_matches('/');
+    let url = format!("{base_url}{}{}", request.path, request.query);
+    let headers = routes::without(&request.head.headers, |name, _| {
+        !PASSED_HEADERS.contains(&name)
+    });
+    let mut outgoing = crate::base::http::client()?
+        .request(request.head.method, url)
         .headers(headers)
-        .body(body);
-    let secret = service
-        .secret
-        .as_ref()
-        .map(|name| worker.secrets.require(name))
-        .transpose()?;
-    call = match (&secret, &service.username) {
-        (Some(secret), Some(username)) => call.basic_auth(username, Some(secret.expose().trim())),
-        (Some(secret), None) => credential(service.header.as_ref(), secret)
-            .map(|(name, value)| call.header(name, value))?,
-        (None, _) => call,
+        .body(request.body);
+    let secret = match &service.secret {
+        Some(name) => Some(worker.secrets.require(name)?),
+        None => None,
     };
-    let patience = service.timeout;
-    let upstream = within(patience, call.send()).await?;
+    if let Some(secret) = &secret {
+        outgoing = match &service.username {
+            Some(username) => outgoing.basic_auth(username, Some(secret.expose().trim())),
+            None => {
+                let (name, value) = credential(service.header.as_ref(), secret)?;
+                outgoing.header(name, value)
+            }
+        };
+    }
+
+    let upstream = within(service.timeout, outgoing.send()).await?;
+    let encoding = upstream.headers().get(CONTENT_ENCODING);
     ensure!(
-        upstream
-            .headers()
-            .get(CONTENT_ENCODING)
-            .is_none_or(|coding| coding == "identity"),
+        encoding.is_none_or(|encoding| encoding == "identity"),
         "its reply is compressed, which was not asked for"
     );
-
     let mask = Mask::of_credential(
         secret.as_ref().map_or("", Secret::expose),
         service.username.as_deref(),
     );
-    let (status, headers) = (
-        upstream.status(),
-        routes::downstream_headers(upstream.headers(), &mask),
-    );
-    let state = (upstream, mask.redactor(), notes.clone(), name.to_owned());
-    let frames = stream::unfold(Some(state), move |state| async move {
-        let (mut upstream, mut redactor, notes, name) = state?;
-        notes.alive();
-        Some(match within(patience, upstream.chunk()).await {
-            Ok(Some(chunk)) => (
-                Ok(Frame::data(redactor.push(&chunk).into())),
-                Some((upstream, redactor, notes, name)),
-            ),
-            Ok(None) => (Ok(Frame::data(Bytes::from(redactor.finish()))), None),
-            Err(error) => {
-                notes.log.write(
-                    Kind::Error,
-                    format!(
-                        "the service {name} failed in mid-reply: {}",
-                        error.root_cause()
-                    ),
-                );
-                (Err(std::io::Error::other("cut short")), None)
-            }
-        })
-    });
-    Ok(respond(status, headers, boxed(StreamBody::new(frames))))
+    let status = upstream.status();
+    let headers = routes::downstream_headers(upstream.headers(), &mask);
+    let reply = Reply {
+        service_name: request.service_name.into(),
+        upstream,
+        timeout: service.timeout,
+        redactor: mask.redactor(),
+        monitor: monitor.clone(),
+    };
+    Ok(response(status, headers, reply.into_body()))
 }
 
-async fn within<T>(patience: Span, step: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
-    Ok(timeout(patience.0, step)
-        .await
-        .map_err(|_| anyhow!("it was silent for {patience}"))??)
+impl Reply {
+    fn into_body(self) -> Body {
+        // The state is `None` once the reply has ended.
+        let frames = stream::unfold(Some(self), async |reply| {
+            let mut reply = reply?;
+            reply.monitor.alive();
+            match within(reply.timeout, reply.upstream.chunk()).await {
+                Ok(Some(chunk)) => {
+                    let clean = Bytes::from(reply.redactor.push(&chunk));
+                    Some((Ok(Frame::data(clean)), Some(reply)))
+                }
+                Ok(None) => Some((Ok(Frame::data(reply.redactor.finish().into())), None)),
+                Err(error) => {
+                    let name = &reply.service_name;
+                    let cause = error.root_cause();
+                    let line = format!("the service {name} failed in mid-reply: {cause}");
+                    reply.monitor.log.write(Kind::Error, line);
+                    Some((Err(std::io::Error::other("cut short")), None))
+                }
+            }
+        });
+        boxed(StreamBody::new(frames))
+    }
+}
+
+async fn within<T>(limit: Span, step: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
+    match timeout(limit.0, step).await {
+        Ok(result) => Ok(result?),
+        Err(_) => Err(anyhow!("it was silent for {limit}")),
+    }
 }
 
 #[cfg(test)]
@@ -223,10 +266,8 @@ mod tests {
                 .unwrap();
         for path in ["/api/v1/query", "/logs/a%20b/c"] {
             assert!(allows(&service, "GET", path, "?q=../x"), "{path}");
-            assert!(
-                !allows(&service, "DELETE", path, "")
-                    && !allows(&service, "GET", path, "?a&%5Fmethod=DELETE")
-            );
+            assert!(!allows(&service, "DELETE", path, ""));
+            assert!(!allows(&service, "GET", path, "?a&%5Fmethod=DELETE"));
         }
         for path in [
             "",

@@ -14,7 +14,12 @@ pub struct Subscription {
     meter: Arc<Meter>,
     config: Arc<Config>,
     /// What has been counted so far, by model.
-    counted: BTreeMap<String, (Line, Usage)>,
+    counted: BTreeMap<String, Counted>,
+}
+
+struct Counted {
+    line: Line,
+    usage: Usage,
 }
 
 impl Subscription {
@@ -30,15 +35,17 @@ impl Subscription {
     pub fn count(&mut self, claims: &Claims) {
         let mut earlier = std::mem::take(&mut self.counted);
         for (model, tokens) in &claims.usage {
-            let (line, old) = earlier
-                .remove(model)
-                .unwrap_or_else(|| (Spend::line(clock::now(), model), Usage::default()));
-            let new = self.usage(model, *tokens, claims);
-            self.meter.revise(&line, old, new);
-            self.counted.insert(model.clone(), (line, new));
+            let Counted { line, usage: old } = earlier.remove(model).unwrap_or_else(|| Counted {
+                line: Spend::line(clock::now(), model),
+                usage: Usage::default(),
+            });
+            let usage = self.usage(model, *tokens, claims);
+            self.meter.revise(&line, old, usage);
+            self.counted.insert(model.clone(), Counted { line, usage });
         }
-        for (line, old) in earlier.into_values() {
-            self.meter.revise(&line, old, Usage::default());
+        // The CLI's final figures may name other models than its running ones did.
+        for Counted { line, usage } in earlier.into_values() {
+            self.meter.revise(&line, usage, Usage::default());
         }
     }
 
@@ -48,7 +55,8 @@ impl Subscription {
             return None;
         }
         Some(match self.meter.spent()? {
-            // Budgets do not hold an agent with a login, so it is held as it would be at its plan's limit.
+            // Budgets do not hold an agent with a login, so it is held as it would be at its plan's
+            // limit.
             spent @ Spent::Period { until, .. } => Cutoff::Provider(
                 Refusal::Limit(Some(until)),
                 format!("the subscription is on paid extra usage, and {spent}"),
@@ -72,7 +80,8 @@ impl Subscription {
         }
         let now = clock::now();
         let price = self.config.vendor_price(model, now);
-        // These are the tokens of many requests, so their sum says nothing of how long a prompt was.
+        // These are the tokens of many requests, so their sum says nothing of how long a prompt
+        // was.
         let cost = price
             .unwrap_or_else(|| Price::assumed(model, now))
             .for_short_prompts()
@@ -83,7 +92,8 @@ impl Subscription {
                 assumed_usd: cost,
                 ..usage
             },
-            // The CLI gives the output of the whole run only, so the share that came after the limit is an estimate.
+            // The CLI gives the output of the whole run only, so the share that came after the
+            // limit is an estimate.
             (_, Billing::Mixed) => Usage {
                 subscription: 1,
                 assumed_usd: cost,

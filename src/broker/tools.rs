@@ -1,4 +1,5 @@
-//! The tools that agentlab itself gives an agent, served as MCP. They only take notes for a person.
+//! The tools that agentlab itself gives an agent, served as MCP. They only record things for a
+//! person.
 
 use std::sync::Arc;
 
@@ -12,24 +13,27 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
-use super::notes::RunMonitor;
+use super::monitor::RunMonitor;
 use crate::base::text;
 use crate::model::records::Proposed;
 use crate::protocol::{ASK_TOOL, PROPOSE_TOOL};
 
+const MAX_REQUEST: usize = 8 << 20;
 const MAX_TEXT: usize = 8 << 10;
 const MAX_PROPOSALS: usize = 10;
 
 pub type Service<T> = StreamableHttpService<T, NeverSessionManager>;
 
 #[derive(Clone)]
-pub struct Tools(pub Arc<RunMonitor>);
+pub struct Tools {
+    monitor: Arc<RunMonitor>,
+}
 
 pub fn service<T: ServerHandler + Clone>(handler: T) -> Service<T> {
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
-        .with_max_request_body_bytes(8 << 20);
+        .with_max_request_body_bytes(MAX_REQUEST);
     StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), config)
 }
 
@@ -47,16 +51,18 @@ impl ServerHandler for Tools {
         Ok(ListToolsResult::with_all_items(vec![
             tool(
                 ASK_TOOL,
-                "Ask the operator something that you cannot go on without. This ends your run, so commit first. \
-                 A later run gets the answer and carries on from your branch.",
+                "Ask the operator something that you cannot go on without. This ends your run, so \
+                 commit first. A later run gets the answer and carries on from your branch.",
                 &[(
                     "question",
-                    "The question, with all that is needed to answer it and the options that you see",
+                    "The question, with all that is needed to answer it and the options that you \
+                     see",
                 )],
             ),
             tool(
                 PROPOSE_TOOL,
-                "Propose a follow-up task that is outside your own. It starts only if the operator accepts it.",
+                "Propose a follow-up task that is outside your own. It starts only if the \
+                 operator accepts it.",
                 &[
                     ("title", "What to do, in a line"),
                     ("description", "Why, and how to tell that it is done"),
@@ -70,11 +76,8 @@ impl ServerHandler for Tools {
         call: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let arguments = self
-            .0
-            .log
-            .mask
-            .apply_to_json(Value::Object(call.arguments.unwrap_or_default()));
+        let arguments = Value::Object(call.arguments.unwrap_or_default());
+        let arguments = self.monitor.log.mask.apply_to_json(arguments);
         let result = match &*call.name {
             ASK_TOOL => self.ask(&arguments),
             PROPOSE_TOOL => self.propose(&arguments),
@@ -88,47 +91,46 @@ impl ServerHandler for Tools {
 }
 
 impl Tools {
+    pub fn new(monitor: Arc<RunMonitor>) -> Self {
+        Self { monitor }
+    }
+
     fn ask(&self, arguments: &Value) -> Result<&'static str, String> {
         let question = argument(arguments, "question")?;
         if question.is_empty() {
             return Err("`question` is empty".into());
         }
-        let all = self
-            .0
-            .taken()
-            .question
-            .iter()
-            .map(|earlier| format!("{earlier}\n\n"))
-            .collect::<String>()
-            + question;
+        let all = match &self.monitor.taken().question {
+            Some(earlier) => format!("{earlier}\n\n{question}"),
+            None => question.to_owned(),
+        };
         if all.len() > 2 * MAX_TEXT {
             return Err("you have asked enough for one run; stop now".into());
         }
-        self.0.log.note(format!("it asks: {question}"));
-        self.0.ask(all);
+        self.monitor.log.note(format!("it asks: {question}"));
+        self.monitor.set_question(all);
         Ok(
-            "Your question is recorded. No answer will come in this run. Update your handoff and stop now.",
+            "Your question is recorded. No answer will come in this run. Update your handoff and \
+             stop now.",
         )
     }
 
     fn propose(&self, arguments: &Value) -> Result<&'static str, String> {
-        let (title, description) = (
-            text::short(argument(arguments, "title")?, 120),
-            argument(arguments, "description")?,
-        );
+        let title = text::short(argument(arguments, "title")?, 120);
+        let description = argument(arguments, "description")?;
         let proposed = Proposed {
             id: title.parse()?,
             title,
             description: description.into(),
         };
-        let proposals = &mut self.0.taken().proposals;
+        let proposals = &mut self.monitor.taken().proposals;
         proposals.retain(|earlier| earlier.id != proposed.id);
         if proposals.len() == MAX_PROPOSALS {
             return Err(format!(
                 "a run may propose {MAX_PROPOSALS} tasks; put the rest in your handoff"
             ));
         }
-        self.0
+        self.monitor
             .log
             .note(format!("it proposes: {}\n{description}", proposed.title).trim_end());
         proposals.push(proposed);
@@ -137,24 +139,22 @@ impl Tools {
 }
 
 fn argument<'a>(arguments: &'a Value, name: &str) -> Result<&'a str, String> {
-    match arguments[name].as_str().unwrap_or_default().trim() {
-        text if text.len() > MAX_TEXT => {
-            Err(format!("`{name}` is over {MAX_TEXT} bytes; shorten it"))
-        }
-        text => Ok(text),
+    let text = arguments[name].as_str().unwrap_or_default().trim();
+    if text.len() > MAX_TEXT {
+        return Err(format!("`{name}` is over {MAX_TEXT} bytes; shorten it"));
     }
+    Ok(text)
 }
 
-pub fn tool(name: &'static str, description: &str, fields: &[(&str, &str)]) -> Tool {
-    let properties: serde_json::Map<_, _> = fields
-        .iter()
-        .map(|(name, about)| {
-            (
-                (*name).into(),
-                json!({"type": "string", "description": about}),
-            )
-        })
-        .collect();
-    let schema = json!({"type": "object", "required": properties.keys().collect::<Vec<_>>(), "properties": properties});
+/// `arguments` has the name and the description of each. All are required strings.
+pub fn tool(name: &'static str, description: &str, arguments: &[(&str, &str)]) -> Tool {
+    let mut required = Vec::new();
+    let mut properties = serde_json::Map::new();
+    for &(name, description) in arguments {
+        required.push(name);
+        let property = json!({"type": "string", "description": description});
+        properties.insert(name.into(), property);
+    }
+    let schema = json!({"type": "object", "required": required, "properties": properties});
     Tool::new(name, description.to_owned(), rmcp::model::object(schema))
 }

@@ -1,7 +1,7 @@
 //! What is safe in Anthropic's Messages API.
 //!
-//! Left out on purpose: `mcp_servers`, `container`, every tool that the server runs, and a source that is a
-//! URL or a stored file.
+//! Left out on purpose: `mcp_servers`, `container`, every tool that the server runs, and a source
+//! that is a URL or a stored file.
 
 use super::Fields;
 use super::Shape::{Data, Either, Model, Object, Scalar, Word};

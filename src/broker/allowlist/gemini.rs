@@ -1,7 +1,7 @@
 //! What is safe in the Gemini API. Each key may also be spelt in snake case.
 //!
-//! Left out on purpose: every tool but `functionDeclarations`, `fileData`, and `cachedContent`, which can hold
-//! tools.
+//! Left out on purpose: every tool but `functionDeclarations`, `fileData`, and `cachedContent`,
+//! which can hold tools.
 
 use super::Fields;
 use super::Shape::{Data, Either, Model, Object, Scalar};

@@ -1,8 +1,8 @@
 //! Checks that a request asks its provider for nothing but the model's answer.
 //!
-//! A provider can search, fetch, run code and call MCP servers for its caller, and each of those carries data
-//! to a host that the agent was not granted. The vendors add such features often, so each API has a list of
-//! what is known to be safe, and everything else is refused.
+//! A provider can search, fetch, run code and call MCP servers for its caller, and each of those
+//! carries data to a host that the agent was not granted. The vendors add such features often, so
+//! each API has a list of what is known to be safe, and everything else is refused.
 //!
 //! The request is walked once and is never built in memory. Its bytes go on unchanged.
 
@@ -19,14 +19,16 @@ use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Seq
 use crate::base::text;
 use crate::model::config::Api;
 
-/// What may stand at one place in a request. Null may stand anywhere, and so may a list of what is allowed.
+/// What may stand at one place in a request. Null may stand anywhere, and so may a list of what is
+/// allowed.
 #[derive(Clone, Copy)]
 enum Shape {
     /// Anything: the provider only stores it or shows it to the model, as with a tool's arguments.
     Data,
     /// A string, a number or a boolean.
     Scalar,
-    /// One of these strings. One that ends in `*` stands for itself with a version's date in that place.
+    /// One of these strings. One that ends in `*` stands for itself with a version's date in that
+    /// place.
     Word(&'static [&'static str]),
     /// A `data:` URL, which holds its content.
     DataUrl,
@@ -39,8 +41,9 @@ enum Shape {
     Either(&'static Shape, &'static Fields),
 }
 
-/// The keys that an object may have, at most 128. Objects of several types that can stand at the same place
-/// share one list, which works because `type` is checked wherever in the object it comes.
+/// The keys that an object may have, at most 128. Objects of several types that can stand at the
+/// same place share one list, which works because `type` is checked wherever in the object it
+/// comes.
 struct Fields(&'static [(&'static str, Shape)]);
 
 /// Words in the names of models that reach the web with no tool in the request.
@@ -58,7 +61,8 @@ const SEARCHING_MODELS: [&str; 9] = [
 
 #[derive(Debug, PartialEq)]
 pub enum Rejected {
-    /// It is not one JSON object in UTF-8, or it has a key twice. The provider might read it in another way.
+    /// It is not one JSON object in UTF-8, or it has a key twice. The provider might read it in
+    /// another way.
     Unreadable(String),
     /// The place in the request, with the value if that is what is unknown.
     Unlisted(String),
@@ -71,7 +75,7 @@ pub fn check(api: Api, body: &[u8]) -> Result<(), Rejected> {
         Api::OpenAi => &openai::REQUEST,
         Api::Gemini => &gemini::REQUEST,
     };
-    let mut progress = Progress {
+    let mut state = WalkState {
         api,
         path: Vec::new(),
         unlisted: None,
@@ -79,14 +83,15 @@ pub fn check(api: Api, body: &[u8]) -> Result<(), Rejected> {
     let mut json = serde_json::Deserializer::from_str(body);
     let walked = json.deserialize_map(Walk {
         shape: Shape::Object(fields),
-        progress: &mut progress,
+        state: &mut state,
     });
-    walked
-        .and_then(|()| json.end())
-        .map_err(|error| match progress.unlisted {
-            Some(what) => Rejected::Unlisted(what),
-            None => Rejected::Unreadable(error.to_string()),
-        })
+    let Err(error) = walked.and_then(|()| json.end()) else {
+        return Ok(());
+    };
+    match state.unlisted {
+        Some(what) => Err(Rejected::Unlisted(what)),
+        None => Err(Rejected::Unreadable(error.to_string())),
+    }
 }
 
 /// For the benchmark. `api` is spelt as in the config.
@@ -95,7 +100,7 @@ pub fn passes_the_check_of_reach(api: &str, body: &[u8]) -> bool {
     api.parse().is_ok_and(|api| check(api, body).is_ok())
 }
 
-/// The model's name, where it is given outside the body.
+/// Checks a model's name, where it is given outside the body.
 pub fn check_model(name: &str) -> Result<(), Rejected> {
     if searches(name) {
         return Err(Rejected::Unlisted(format!(
@@ -131,27 +136,30 @@ fn camel_case(key: &str) -> String {
     let mut joined = words.next().unwrap_or_default().to_owned();
     for word in words {
         let mut letters = word.chars();
-        joined.extend(letters.next().map(|first| first.to_ascii_uppercase()));
+        if let Some(first) = letters.next() {
+            joined.push(first.to_ascii_uppercase());
+        }
         joined.extend(letters);
     }
     joined
 }
 
-struct Progress {
+struct WalkState {
     api: Api,
-    /// The keys that lead to the present place.
+    /// The keys that lead to the present value.
     path: Vec<&'static str>,
+    /// What was refused, if the walk has stopped for that and not for bad JSON.
     unlisted: Option<String>,
 }
 
-impl Progress {
+impl WalkState {
     fn refuse<E: Error>(&mut self, separator: &str, found: &str) -> E {
-        let place = format!(
+        let location = format!(
             "{}{separator}{}",
             self.path.join("."),
             text::short(found, 60)
         );
-        self.unlisted = Some(place.trim_start_matches('.').into());
+        self.unlisted = Some(location.trim_start_matches('.').into());
         E::custom("unlisted")
     }
 }
@@ -159,7 +167,7 @@ impl Progress {
 /// Checks one value.
 struct Walk<'a> {
     shape: Shape,
-    progress: &'a mut Progress,
+    state: &'a mut WalkState,
 }
 
 impl Walk<'_> {
@@ -173,7 +181,7 @@ impl Walk<'_> {
     fn number_or_boolean<E: Error>(self, value: impl fmt::Display) -> Result<(), E> {
         match self.scalar_shape() {
             Shape::Scalar => Ok(()),
-            _ => Err(self.progress.refuse(": ", &value.to_string())),
+            _ => Err(self.state.refuse(": ", &value.to_string())),
         }
     }
 }
@@ -183,7 +191,10 @@ impl<'de> DeserializeSeed<'de> for Walk<'_> {
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
         match self.shape {
-            Shape::Data => json.deserialize_ignored_any(IgnoredAny).map(drop),
+            Shape::Data => {
+                json.deserialize_ignored_any(IgnoredAny)?;
+                Ok(())
+            }
             _ => json.deserialize_any(self),
         }
     }
@@ -228,41 +239,43 @@ impl<'de> Visitor<'de> for Walk<'_> {
         if is_allowed {
             Ok(())
         } else {
-            Err(self.progress.refuse(": ", value))
+            Err(self.state.refuse(": ", value))
         }
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items
-            .next_element_seed(Walk {
+        loop {
+            let item = Walk {
                 shape: self.shape,
-                progress: self.progress,
-            })?
-            .is_some()
-        {}
-        Ok(())
+                state: self.state,
+            };
+            if items.next_element_seed(item)?.is_none() {
+                return Ok(());
+            }
+        }
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
         let (Shape::Object(fields) | Shape::Either(_, fields)) = self.shape else {
-            return Err(self.progress.refuse(": ", "an object"));
+            return Err(self.state.refuse(": ", "an object"));
         };
+        // This has one bit for each of the fields.
         let mut seen = 0_u128;
         while let Some(index) = object.next_key_seed(Key {
             fields,
-            progress: self.progress,
+            state: self.state,
         })? {
             let (key, shape) = fields.0[index];
             if seen & (1 << index) != 0 {
                 return Err(Error::duplicate_field(key));
             }
             seen |= 1 << index;
-            self.progress.path.push(key);
+            self.state.path.push(key);
             object.next_value_seed(Walk {
                 shape,
-                progress: self.progress,
+                state: self.state,
             })?;
-            self.progress.path.pop();
+            self.state.path.pop();
         }
         Ok(())
     }
@@ -271,7 +284,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
 /// Finds a key's index among the fields.
 struct Key<'a> {
     fields: &'static Fields,
-    progress: &'a mut Progress,
+    state: &'a mut WalkState,
 }
 
 impl<'de> DeserializeSeed<'de> for Key<'_> {
@@ -292,9 +305,9 @@ impl Visitor<'_> for Key<'_> {
     fn visit_str<E: Error>(self, key: &str) -> Result<usize, E> {
         let find = |key: &str| self.fields.0.iter().position(|(known, _)| *known == key);
         let mut index = find(key);
-        if index.is_none() && self.progress.api == Api::Gemini {
+        if index.is_none() && self.state.api == Api::Gemini {
             index = find(&camel_case(key));
         }
-        index.ok_or_else(|| self.progress.refuse(".", key))
+        index.ok_or_else(|| self.state.refuse(".", key))
     }
 }

@@ -179,15 +179,23 @@ fn inline_content_and_the_callers_own_tools_pass_whatever_their_words() {
     let data =
         json!({"type": "url", "url": "https://a.example", "tools": [{"type": "web_search"}]});
     let anthropic = json!({
-        "tools": [{"name": "web_search", "input_schema": data}, {"type": "bash_20250124", "name": "bash"}],
+        "tools": [
+            {"name": "web_search", "input_schema": data},
+            {"type": "bash_20250124", "name": "bash"},
+        ],
         "messages": [{"role": "user", "content": [
             {"type": "tool_use", "id": "a", "name": "web_search", "input": data},
-            {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}},
+            {
+                "type": "image",
+                "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"},
+            },
         ]}],
     });
     let openai = json!({
         "tools": [{"type": "function", "function": {"name": "web_search", "parameters": data}}],
-        "input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]}],
+        "input": [{"role": "user", "content": [
+            {"type": "input_image", "image_url": "data:image/png;base64,AAAA"},
+        ]}],
     });
     let gemini = json!({"contents": [{"parts": [
         {"functionResponse": {"name": "a", "response": data}},

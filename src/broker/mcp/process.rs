@@ -1,0 +1,99 @@
+//! The process, on the host, of an MCP server that is a command.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use rustix::process::Signal;
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio_util::sync::CancellationToken;
+
+use super::Upstream;
+use crate::base::process_group::Group;
+use crate::store::log::{Kind, Lines, Log};
+
+/// All that a server's process has of the daemon's environment.
+const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "TMPDIR", "USER"];
+
+/// Starts the server, and returns its pipes. It and its children are killed when `ended` is
+/// cancelled.
+pub(super) fn start(
+    upstream: &Upstream,
+    ended: CancellationToken,
+) -> Result<(ChildStdout, ChildStdin)> {
+    // It does not run in the repo, whose working tree may hold code that nobody has approved.
+    let folder = tempfile::tempdir()?;
+    let mut child = spawn(upstream, folder.path())?;
+    let stdout = child.stdout.take().context("it has no pipes")?;
+    let stdin = child.stdin.take().context("it has no pipes")?;
+    let stderr = child.stderr.take().context("it has no pipes")?;
+    // A server is often a child of `npx` or `sh`, so the whole group must go.
+    let group = Group::led_by(&child, Signal::KILL);
+    let watchdog = spawn_watchdog(&child);
+
+    let log = upstream.monitor.log.clone();
+    let name = upstream.name.clone();
+    tokio::spawn(async move {
+        let _folder = folder;
+        let _watchdog = watchdog;
+        let kill_when_ended = async {
+            ended.cancelled().await;
+            drop(group);
+        };
+        tokio::join!(kill_when_ended, log_stderr(stderr, &log, &name));
+        // This only reaps it. Its exit status says nothing, since it was killed.
+        let _ = child.wait().await;
+    });
+    Ok((stdout, stdin))
+}
+
+fn spawn(upstream: &Upstream, folder: &Path) -> Result<Child> {
+    let server = &upstream.server;
+    let argv = server.command.as_argv();
+    let mut command = Command::new(&argv[0]);
+    command
+        .args(&argv[1..])
+        .current_dir(folder)
+        .env_clear()
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    for name in INHERITED {
+        if let Some(value) = std::env::var_os(name) {
+            command.env(name, value);
+        }
+    }
+    for (name, value) in &server.env {
+        command.env(&**name, value);
+    }
+    for name in server.secrets.iter() {
+        command.env(&**name, upstream.secrets.require(name)?.expose());
+    }
+    command
+        .spawn()
+        .with_context(|| format!("`{}` could not start on the host", argv[0]))
+}
+
+/// A shell in the server's process group, which kills that group when its own input ends. That
+/// happens when the daemon ends, in whatever way.
+fn spawn_watchdog(server: &Child) -> Option<Child> {
+    Command::new("/bin/sh")
+        .args(["-c", "read -r line; kill -s KILL 0"])
+        .env_clear()
+        .stdin(Stdio::piped())
+        .process_group(server.id()?.try_into().ok()?)
+        .spawn()
+        .ok()
+}
+
+async fn log_stderr(mut stderr: ChildStderr, log: &Log, name: &str) {
+    let write = |line: &str| log.write(Kind::Output, format!("mcp {name}: {line}"));
+    let mut lines = Lines::redacted(&log.mask);
+    let mut chunk = vec![0; 4096];
+    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
+        lines.push(&chunk[..length], write);
+    }
+    lines.finish(write);
+}

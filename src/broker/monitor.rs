@@ -1,0 +1,201 @@
+//! What the broker learns of a run, for the daemon to act on.
+
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::Refusal;
+use crate::base::text;
+use crate::model::egress::Grant;
+use crate::model::records::{Proposed, Reach, Way};
+use crate::model::spend::Spent;
+use crate::store::log::{Kind, Log};
+
+/// How long an agent that has asked a question has to stop by itself.
+const STOP_AFTER_QUESTION: Duration = Duration::from_secs(60);
+
+/// How many different things are listed for each way, allowed or denied. Further ones are counted
+/// together, and the log has each.
+const MAX_LISTED: usize = 25;
+const MAX_WANTED_GRANTS: usize = 5;
+
+pub struct RunMonitor {
+    pub log: Log,
+    observations: Mutex<RunObservations>,
+    /// When the run must stop.
+    deadline: watch::Sender<Option<Instant>>,
+    last_sign_of_life: Mutex<Instant>,
+}
+
+#[derive(Default)]
+pub struct RunObservations {
+    pub cutoff: Option<Cutoff>,
+    pub question: Option<String>,
+    pub proposals: Vec<Proposed>,
+    pub reach: Vec<Reach>,
+    /// What would have allowed the hosts that were denied.
+    pub wanted_egress: Vec<Grant>,
+    /// Why the last model call failed, if it did. It explains a failure better than a CLI's own
+    /// words.
+    pub trouble: Option<String>,
+    /// The provider has refused a request as wrong, which asking again will not change.
+    pub is_trouble_lasting: bool,
+}
+
+/// Why a run can have no more model calls.
+#[derive(Debug, Clone)]
+pub enum Cutoff {
+    Budget(Spent),
+    Provider(Refusal, String),
+}
+
+impl RunMonitor {
+    pub fn new(log: Log) -> Self {
+        Self {
+            log,
+            observations: Mutex::default(),
+            deadline: watch::Sender::new(None),
+            last_sign_of_life: Instant::now().into(),
+        }
+    }
+
+    pub fn taken(&self) -> MutexGuard<'_, RunObservations> {
+        self.observations.lock()
+    }
+
+    /// Stops the run now. Left to itself, a CLI would retry for minutes.
+    pub fn cut_off(&self, cutoff: Cutoff) {
+        self.taken().cutoff.get_or_insert(cutoff);
+        self.deadline.send_replace(Some(Instant::now()));
+    }
+
+    pub(super) fn cutoff(&self) -> Option<Cutoff> {
+        self.taken().cutoff.clone()
+    }
+
+    /// Records the run's question, and gives the run a little time to stop.
+    pub(super) fn set_question(&self, question: String) {
+        self.taken().question = Some(question);
+        self.deadline.send_modify(|deadline| {
+            if deadline.is_none() {
+                *deadline = Some(Instant::now() + STOP_AFTER_QUESTION);
+            }
+        });
+    }
+
+    /// Records why the latest model call has failed, or would have if the run ended now.
+    pub(super) fn set_failure(&self, cause: String) {
+        self.replace_failure(Some(cause), false);
+    }
+
+    /// As [`Self::set_failure`], for a request that would fail in the same way again.
+    pub(super) fn set_lasting_failure(&self, cause: String) {
+        self.replace_failure(Some(cause), true);
+    }
+
+    pub(super) fn clear_failure(&self) {
+        self.replace_failure(None, false);
+    }
+
+    fn replace_failure(&self, cause: Option<String>, is_lasting: bool) {
+        let mut observations = self.taken();
+        observations.trouble = cause;
+        observations.is_trouble_lasting = is_lasting;
+    }
+
+    /// Records something that the run asked for and got.
+    pub(super) fn record_allowed(&self, way: Way, what: &str) {
+        let what = text::short(&self.log.mask.apply(what), 160);
+        if self.taken().count_reach(way, &what, true) {
+            self.log.write(Kind::Tool, format!("{way}: {what}"));
+        }
+    }
+
+    /// Records something that the run asked for and was denied.
+    pub(super) fn record_denied(&self, way: Way, what: &str, why: &str) {
+        let what = text::short(&self.log.mask.apply(what), 160);
+        let is_new = self.taken().count_reach(way, &what, false);
+        if is_new || way == Way::Guard {
+            self.log
+                .write(Kind::Error, format!("{way}: denied {what}: {why}"));
+        }
+    }
+
+    /// Records a grant that would have allowed something that was denied.
+    pub(super) fn record_wanted(&self, grant: Grant) {
+        let wanted = &mut self.taken().wanted_egress;
+        if !wanted.contains(&grant) && wanted.len() < MAX_WANTED_GRANTS {
+            wanted.push(grant);
+        }
+    }
+
+    /// Records that the run is not stalled.
+    pub fn alive(&self) {
+        *self.last_sign_of_life.lock() = Instant::now();
+    }
+
+    /// Returns once the run has been cut off, or has had its time to stop after a question.
+    pub async fn over(&self) {
+        let mut deadline = self.deadline.subscribe();
+        loop {
+            let due = *deadline.borrow_and_update();
+            let Some(due) = due else {
+                // The sender is in `self`, so this cannot fail.
+                let _ = deadline.changed().await;
+                continue;
+            };
+            if tokio::time::timeout_at(due, deadline.changed())
+                .await
+                .is_err()
+            {
+                return;
+            }
+        }
+    }
+
+    /// Returns once the run has printed nothing, and its model has sent nothing, for this long.
+    pub async fn silent_for(&self, limit: Duration) {
+        loop {
+            let due = *self.last_sign_of_life.lock() + limit;
+            if due <= Instant::now() {
+                return;
+            }
+            tokio::time::sleep_until(due).await;
+        }
+    }
+}
+
+impl RunObservations {
+    /// Counts one more time that the run asked for `what`. Returns whether it was not yet listed.
+    fn count_reach(&mut self, way: Way, what: &str, is_allowed: bool) -> bool {
+        let is_alike = |known: &Reach| known.way == way && known.is_allowed == is_allowed;
+        let position_of = |what: &str| {
+            let mut listed = self.reach.iter();
+            listed.position(|known| is_alike(known) && known.what == what)
+        };
+        let is_new = position_of(what).is_none();
+        let is_full = self.reach.iter().filter(|known| is_alike(known)).count() >= MAX_LISTED;
+        let what = if is_new && is_full { "others" } else { what };
+        match position_of(what) {
+            Some(index) => self.reach[index].times += 1,
+            None => self.reach.push(Reach {
+                way,
+                what: what.into(),
+                is_allowed,
+                times: 1,
+            }),
+        }
+        is_new
+    }
+}
+
+impl std::fmt::Display for Cutoff {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Budget(spent) => spent.fmt(formatter),
+            Self::Provider(_, cause) => cause.fmt(formatter),
+        }
+    }
+}
