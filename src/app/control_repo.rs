@@ -1,6 +1,5 @@
 //! A control repo, opened under a root of trust.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,27 +7,24 @@ use anyhow::Result;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::app::board::landings::Landings;
-use crate::app::board::namesakes::Namesakes;
-use crate::app::board::task_files::{TaskFiles, completed};
-use crate::app::board::unrecorded::UnrecordedWork;
-use crate::app::board::{Board, Trunk, executions, lost_approvals};
-use crate::app::briefing::{reading, skills};
+use super::board::Trunk;
+use super::board::load::BoardCaches;
+use super::index::TaskIndex;
 use crate::base::problem::{problem, refuse};
 use crate::gate::Chain;
+use crate::git::Repo;
 use crate::git::ledger::{self, Ledger};
 use crate::git::remote::Upstream;
-use crate::git::{Repo, UnfetchedPaths};
 use crate::model::config::Config;
 use crate::model::halt::Halt;
 use crate::model::layout;
-use crate::model::names::{Sha, TaskId};
+use crate::model::names::{RepoPath, Sha};
 use crate::model::pause::Pause;
-use crate::model::records::{Cause, Holds, Run};
-use crate::model::spend::{Spend, Usage};
-use crate::model::task_facts::TaskFacts;
-use crate::planner::assess::{Facts, assess};
-use crate::store::{Database, Journal, StateDir, task_folder};
+use crate::model::spend::Spend;
+use crate::store::{Database, Journal, Pin, StateDir};
+
+/// Git's own minimum for an abbreviated id is shorter, but would too easily be a branch's name.
+const MIN_ROOT_DIGITS: usize = 7;
 
 /// It remembers what it has read, so that a board after one more commit costs only that commit.
 pub struct ControlRepo {
@@ -38,17 +34,14 @@ pub struct ControlRepo {
     pub chain: Chain,
     pub ledger: Ledger,
     pub trunk_name: String,
-    /// The daemon reads it once, and its brokers then keep it up to date.
+    /// What budgets need. In the daemon, each broker keeps it up to date.
     pub spend: Arc<Mutex<Spend>>,
-    /// Only the daemon needs to know in which order the tasks were committed, and its refs are always its own.
+    /// The daemon reads the agents' branches from this repo, even if there is a remote.
     pub is_daemon: bool,
-    /// The root came from the pin, and follows it.
-    pinned: bool,
-    task_files: TaskFiles,
-    landings: Landings,
-    unrecorded: UnrecordedWork,
-    namesakes: Namesakes,
-    gaps: UnfetchedPaths,
+    /// Whether the root came from this machine's pin, and so follows it.
+    follows_pinned_root: bool,
+    pub(super) index: TaskIndex,
+    pub(super) caches: BoardCaches,
 }
 
 /// What another thread needs in order to look into the repo as the daemon sees it.
@@ -62,21 +55,19 @@ pub struct RepoSnapshot {
 }
 
 impl RepoSnapshot {
-    /// It has read no tasks and no ledger: it goes with a board that the daemon has made.
+    /// The result has read no tasks and no ledger. It goes with a board that the daemon has made.
     pub fn open(&self) -> Result<ControlRepo> {
         let mut repo = Repo::open(&self.folder)?;
-        repo.upstream.clone_from(&self.upstream);
-        let control = ControlRepo::new(
+        repo.upstream = self.upstream.clone();
+        let mut control = ControlRepo::new(
             repo,
             self.home.clone(),
             self.home.database()?,
             self.chain.clone(),
             self.trunk_name.clone(),
         );
-        Ok(ControlRepo {
-            spend: self.spend.clone(),
-            ..control
-        })
+        control.spend = self.spend.clone();
+        Ok(control)
     }
 }
 
@@ -84,21 +75,26 @@ impl ControlRepo {
     /// `root` overrides this machine's pin.
     pub fn open(folder: &Path, root: Option<&str>) -> Result<Self> {
         let repo = Repo::open(folder)?;
-        let home = StateDir::of(&repo.name(), repo.git_dir())?;
-        let database = home.database()?;
-        let pin = database.as_ref().map(Database::pin).transpose()?.flatten();
-        let trunk_name = pin
-            .as_ref()
-            .map_or_else(|| repo.default_branch(), |pin| pin.trunk.clone());
-        let chain = match (root, pin) {
-            (Some(root), _) => Chain::new(&repo, resolve_root(&repo, root)?)?,
-            (None, Some(pin)) => Chain::new(&repo, pin.root)?,
+        let state_dir = StateDir::of(&repo.name(), repo.git_dir())?;
+        Self::open_in(repo, state_dir, root)
+    }
+
+    /// As [`Self::open`], with this machine's state in `state_dir`.
+    pub fn open_in(repo: Repo, state_dir: StateDir, root: Option<&str>) -> Result<Self> {
+        let database = state_dir.database()?;
+        let pin = read_pin(database.as_ref())?;
+        let trunk_name = match &pin {
+            Some(pin) => pin.trunk.clone(),
+            None => repo.default_branch(),
+        };
+        let root_commit = match (root, pin) {
+            (Some(root), _) => resolve_root(&repo, root)?,
+            (None, Some(pin)) => pin.root,
             (None, None) => return Err(no_root(&repo, &trunk_name)),
         };
-        let mut control = Self {
-            pinned: root.is_none(),
-            ..Self::new(repo, home, database, chain, trunk_name)
-        };
+        let chain = Chain::new(&repo, root_commit)?;
+        let mut control = Self::new(repo, state_dir, database, chain, trunk_name);
+        control.follows_pinned_root = root.is_none();
         control.follow_pin()?;
         Ok(control)
     }
@@ -110,6 +106,8 @@ impl ControlRepo {
         chain: Chain,
         trunk_name: String,
     ) -> Self {
+        // Reading a repo leaves nothing on a machine that stores nothing for it.
+        let index_path = database.is_some().then(|| home.index_path());
         Self {
             repo,
             home,
@@ -119,12 +117,9 @@ impl ControlRepo {
             trunk_name,
             spend: Arc::default(),
             is_daemon: false,
-            gaps: UnfetchedPaths::default(),
-            pinned: false,
-            task_files: TaskFiles::default(),
-            landings: Landings::default(),
-            unrecorded: UnrecordedWork::default(),
-            namesakes: Namesakes::default(),
+            follows_pinned_root: false,
+            index: TaskIndex::new(index_path),
+            caches: BoardCaches::default(),
         }
     }
 
@@ -147,7 +142,9 @@ impl ControlRepo {
         paused: bool,
         now: Timestamp,
     ) -> Result<()> {
-        agent.map(|agent| config.require_agent(agent)).transpose()?;
+        if let Some(agent) = agent {
+            config.require_agent(agent)?;
+        }
         let Some(database) = self.own_database()? else {
             let host = &self.ledger.daemon.host_name;
             refuse!(
@@ -159,45 +156,60 @@ impl ControlRepo {
         self.home.ring()
     }
 
+    /// Takes the root, trunk's name and the remote from the pin, which `agentlab trust` can change.
     pub fn follow_pin(&mut self) -> Result<()> {
-        let Some((database, pin)) = self
-            .database
-            .as_ref()
-            .map(|database| anyhow::Ok(database.pin()?.map(|pin| (database, pin))))
-            .transpose()?
-            .flatten()
-        else {
+        let Some(pin) = read_pin(self.database.as_ref())? else {
             return Ok(());
         };
-        if self.pinned && pin.root != self.chain.root().commit {
+        if self.follows_pinned_root && pin.root != self.chain.root().commit {
             self.chain = Chain::new(&self.repo, pin.root)?;
         }
-        self.trunk_name.clone_from(&pin.trunk);
+        self.trunk_name = pin.trunk.clone();
         self.repo.upstream = pin.remote.map(|remote| Upstream {
             remote,
             trunk: pin.trunk,
             is_everything: false,
         });
-        if !self.is_daemon && self.repo.upstream.is_some() {
-            let head = self
-                .repo
-                .remote_branch(ledger::BRANCH)
-                .or(self.repo.local_branch(ledger::BRANCH));
-            let owner = head
-                .map(|head| ledger::owner(&self.repo, head))
-                .transpose()?
-                .flatten();
-            let is_ours = owner.map(|owner| owner.host) == Some(database.host_id()?);
-            self.repo
-                .upstream
-                .iter_mut()
-                .for_each(|upstream| upstream.is_everything = !is_ours);
+        if self.is_daemon || self.repo.upstream.is_none() {
+            return Ok(());
+        }
+        let is_onlooker = !self.is_the_daemons_machine()?;
+        if let Some(upstream) = &mut self.repo.upstream {
+            upstream.is_everything = is_onlooker;
         }
         Ok(())
     }
 
-    /// Catches up with trunk and its approvals.
+    /// By the remote's ledger, or else by this repo's.
+    fn is_the_daemons_machine(&self) -> Result<bool> {
+        let remote_head = self.repo.remote_branch(ledger::BRANCH);
+        let Some(head) = remote_head.or_else(|| self.repo.local_branch(ledger::BRANCH)) else {
+            return Ok(false);
+        };
+        match (ledger::owner(&self.repo, head)?, &self.database) {
+            (Some(owner), Some(database)) => Ok(owner.host == database.host_id()?),
+            _ => Ok(false),
+        }
+    }
+
+    /// Catches up with trunk and its approvals. It takes nothing from the index.
     pub fn trunk(&mut self) -> Result<Trunk> {
+        let mut trunk = self.follow_trunk()?;
+        trunk.unapproved = unapproved_paths(&self.repo, &trunk)?;
+        Ok(trunk)
+    }
+
+    /// As [`Self::trunk`], but the index may supply `unapproved`, which a board only displays.
+    pub fn trunk_for_board(&mut self) -> Result<Trunk> {
+        let mut trunk = self.follow_trunk()?;
+        let key = format!("{} {}", trunk.approved.commit, trunk.tree);
+        let compute = || unapproved_paths(&self.repo, &trunk);
+        trunk.unapproved = self.index.remember("unapproved", &key, compute)?;
+        Ok(trunk)
+    }
+
+    /// Leaves `unapproved` empty.
+    fn follow_trunk(&mut self) -> Result<Trunk> {
         self.follow_pin()?;
         let name = self.trunk_name.clone();
         let Some(head) = self.repo.branch(&name) else {
@@ -206,36 +218,15 @@ impl ControlRepo {
                 "restore it, or run `agentlab trust` if you renamed it"
             );
         };
-        let on_trunk = self.chain.advance(&self.repo, head)?;
-        let halt = self.halt(on_trunk)?;
-
-        let approved = self.chain.current().clone();
-        let tree = self.repo.tree_of(head)?;
-        let changes = self.repo.changes(approved.tree, tree)?.into_iter();
-        let unapproved = changes
-            .filter(|change| !approved.needs_no_approval(change))
-            .map(|change| change.path)
-            .collect();
+        let root_is_on_trunk = self.chain.advance(&self.repo, head)?;
         Ok(Trunk {
             name,
             head,
-            tree,
-            approved,
-            halt,
-            unapproved,
+            tree: self.repo.tree_of(head)?,
+            approved: self.chain.current().clone(),
+            halt: self.halt(root_is_on_trunk)?,
+            unapproved: Vec::new(),
         })
-    }
-
-    /// The board as any reader sees it.
-    pub fn board(&mut self, now: Timestamp) -> Result<Board> {
-        let trunk = self.trunk()?;
-        self.ledger.refresh(&self.repo)?;
-        self.read_spend()?;
-        let mut holds = self.ledger.daemon.holds.clone();
-        if let Some(database) = self.own_database()? {
-            holds.pauses = database.pauses()?;
-        }
-        self.board_with(trunk, &holds, now)
     }
 
     /// `None` if the daemon is another machine's.
@@ -244,211 +235,68 @@ impl ControlRepo {
             return Ok(None);
         };
         let owner = &self.ledger.daemon.host;
-        Ok((owner.is_empty() || *owner == database.host_id()?).then_some(database))
-    }
-
-    /// This machine's meter, and from the ledger the runs that it never saw. So the ledger can only add.
-    pub fn read_spend(&mut self) -> Result<()> {
-        let mut spend = self
-            .database
-            .as_ref()
-            .map(|database| database.spend("*"))
-            .transpose()?
-            .unwrap_or_default();
-        for id in self.ledger.changed_tasks(&self.repo, None)? {
-            let Some(record) = self.ledger.readable_task(&self.repo, &id)? else {
-                continue;
-            };
-            for (run, end) in record
-                .runs_of_every_generation()
-                .filter_map(|run| Some((run, run.end.as_ref()?)))
-            {
-                let account = run.account(&record.id);
-                if spend.lines(&account).next().is_none() {
-                    for (model, usage) in &end.usage {
-                        spend.revise(
-                            &account,
-                            &Spend::line(end.at, model),
-                            Usage::default(),
-                            *usage,
-                        );
-                    }
-                }
-            }
-        }
-        *self.spend.lock() = spend;
-        Ok(())
-    }
-
-    /// The board with what the daemon knows at this moment. The ledger must be fresh.
-    pub fn board_with(&mut self, trunk: Trunk, holds: &Holds, now: Timestamp) -> Result<Board> {
-        let executions = executions::load(self, &trunk, holds)?;
-        let mut sources = self.task_files.sources(&self.repo, &trunk, &self.ledger)?;
-        self.unrecorded
-            .fill_in(&self.repo, &self.chain, &trunk, &self.ledger, &mut sources)?;
-        self.namesakes.separate(&self.repo, &trunk, &mut sources)?;
-        let mut tracer = self
-            .landings
-            .tracer(&self.repo, &self.chain, &trunk, &executions, now);
-        for source in &mut sources {
-            tracer.trace(source)?;
-        }
-        self.task_files
-            .date(&self.repo, &trunk, &mut sources, self.is_daemon)?;
-        let config = &trunk.approved.config;
-        let (mut unread, gap) = (
-            HashMap::new(),
-            self.gaps.refusal(&self.repo, trunk.tree, config)?,
-        );
-        for agent in config.agents.keys() {
-            let skills = skills::find(&self.repo, trunk.approved.tree, config, agent)?.err();
-            let cause = reading::gather(&self.repo, trunk.shelf(), agent)?
-                .err()
-                .or(skills)
-                .or(gap.clone());
-            let folders = [ledger::FOLDER, "agent", &format!("agent/{agent}")];
-            let cause = cause.or_else(|| {
-                folders
-                    .iter()
-                    .find_map(|folder| self.repo.branch_in_the_way(folder))
-            });
-            unread.extend(cause.map(|cause| (agent.clone(), cause)));
-        }
-        let checkouts = self
-            .repo
-            .checkouts()?
-            .into_iter()
-            .map(|(branch, _)| branch)
-            .collect();
-        let is_remote = self
-            .repo
-            .upstream
-            .as_ref()
-            .is_some_and(|upstream| upstream.is_everything);
-        let (completed, spend) = (completed(&self.repo, &trunk)?, self.spend.lock());
-        let facts = Facts {
-            config,
-            halt: trunk.halt.as_ref(),
-            holds,
-            spend: &spend,
-            unread,
-            checkouts,
-            completed,
-            is_remote,
-            other_runs: Vec::new(),
-        };
-        let (cards, agents) = assess(sources, &facts, now);
-        let lost_executions = lost_approvals::executions(&self.ledger, &self.chain);
-        let mut board = Board {
-            cards,
-            agents,
-            executions,
-            lost_executions,
-            trunk,
-        };
-        if let Some(database) = &self.database {
-            let waiting: Vec<_> = database
-                .open_requests()?
-                .into_iter()
-                .map(|open| open.request)
-                .collect();
-            board.hold_cancelled(&self.repo, &waiting);
-        }
-        Ok(board)
-    }
-
-    /// Over all of the task's runs and opinions.
-    pub fn usage_of_task(&self, source: &TaskFacts) -> Usage {
-        self.spend.lock().on_task(
-            &source.id,
-            source.spending_began().unwrap_or(Timestamp::MAX),
-        )
-    }
-
-    /// All that has been spent under a chat's account.
-    pub fn usage_of(&self, account: &TaskId) -> Usage {
-        self.spend.lock().on_task(account, Timestamp::MIN)
-    }
-
-    pub fn log_of(&self, task: &TaskId, run: &Run) -> PathBuf {
-        self.home.run_log(
-            &task_folder(task, run.generation),
-            run.number,
-            run.cause == Cause::Opinion,
-        )
-    }
-
-    /// Where the files of a run's output folder go.
-    pub fn output_of(&self, task: &TaskId, run: &Run) -> PathBuf {
-        let approval = self
-            .chain
-            .position(run.approval)
-            .map(|position| &self.chain.approvals()[position]);
-        let folder =
-            approval.and_then(|approval| approval.config.agent(&run.agent)?.mounts.output.as_ref());
-        let task = task_folder(task, run.generation);
-        folder
-            .map_or_else(
-                || self.home.output(&task),
-                |folder| Path::new(&folder.0).join(&task),
-            )
-            .join(format!("run-{}", run.number))
-    }
-
-    pub fn briefing_of(&self, task: &TaskId, run: &Run) -> PathBuf {
-        self.log_of(task, run).with_extension("briefing.md")
+        let is_ours = owner.is_empty() || *owner == database.host_id()?;
+        Ok(is_ours.then_some(database))
     }
 
     pub fn journal(&self) -> Result<Option<Journal>> {
-        Ok(self
-            .database
-            .as_ref()
-            .map(|database| database.journal(self.chain.root().commit))
-            .transpose()?
-            .flatten())
+        match &self.database {
+            Some(database) => database.journal(self.chain.root().commit),
+            None => Ok(None),
+        }
     }
 
+    /// Why nothing may start. It also notes in the journal the latest approval that was seen.
     fn halt(&self, root_is_on_trunk: bool) -> Result<Option<Halt>> {
-        let (root, journal) = (self.chain.root().commit, self.journal()?);
+        let root = self.chain.root().commit;
         if !root_is_on_trunk {
             return Ok(Some(Halt::Rewound(root)));
         }
-        let known = journal
-            .into_iter()
-            .flat_map(|journal| [journal.seen, journal.start]);
-        if let Some(lost) = known
-            .into_iter()
-            .find(|approval| self.chain.position(*approval).is_none())
-        {
-            return Ok(Some(Halt::Rewound(lost)));
+        let journal = self.journal()?;
+        if let Some(journal) = journal {
+            for approval in [journal.seen, journal.start] {
+                if self.chain.position(approval).is_none() {
+                    return Ok(Some(Halt::Rewound(approval)));
+                }
+            }
         }
         let tips: Vec<Sha> = self.chain.tips().iter().map(|tip| tip.commit).collect();
-        // `seen` stays put during a fork, or trunk could then be rewound to the other side unnoticed.
+        // `seen` stays put during a fork, or trunk could be rewound to the other side unnoticed.
         let [tip] = tips[..] else {
             return Ok(Some(Halt::Fork(tips)));
         };
-        if let (Some(database), Some(journal)) = (
-            &self.database,
-            journal.filter(|journal| journal.seen != tip),
-        ) {
+        if let Some(database) = &self.database
+            && let Some(journal) = journal
+            && journal.seen != tip
+        {
             database.advance_seen(root, journal.seen, tip)?;
         }
-        Ok(self
-            .chain
-            .current()
-            .unreadable
-            .clone()
-            .map(|cause| Halt::Unreadable {
-                approval: tip,
-                cause,
-            }))
+        let unreadable = self.chain.current().unreadable.clone();
+        Ok(unreadable.map(|cause| Halt::Unreadable {
+            approval: tip,
+            cause,
+        }))
     }
 }
 
-/// A branch or a tag would let whoever can push choose the root.
+fn read_pin(database: Option<&Database>) -> Result<Option<Pin>> {
+    match database {
+        Some(database) => database.pin(),
+        None => Ok(None),
+    }
+}
+
+fn unapproved_paths(repo: &Repo, trunk: &Trunk) -> Result<Vec<RepoPath>> {
+    let mut changes = repo.changes(trunk.approved.tree, trunk.tree)?;
+    changes.retain(|change| !trunk.approved.needs_no_approval(change));
+    Ok(changes.into_iter().map(|change| change.path).collect())
+}
+
+/// A branch or a tag would let whoever can push choose the root, so only an id is taken.
 fn resolve_root(repo: &Repo, root: &str) -> Result<Sha> {
     let commit = repo.resolve(root.trim())?;
-    if root.trim().len() < 7 || !commit.to_string().starts_with(&root.trim().to_lowercase()) {
+    let digits = root.trim().to_lowercase();
+    if digits.len() < MIN_ROOT_DIGITS || !commit.to_string().starts_with(&digits) {
         refuse!(
             "the root must be a commit's id, and `{root}` is a name that can move",
             "use the id that `agentlab trust` shows"
@@ -458,17 +306,21 @@ fn resolve_root(repo: &Repo, root: &str) -> Result<Sha> {
 }
 
 fn no_root(repo: &Repo, trunk: &str) -> anyhow::Error {
-    let config = repo
-        .branch(trunk)
-        .and_then(|head| repo.entry(repo.tree_of(head).ok()?, layout::CONFIG).ok()?);
-    match config {
-        Some(_) => problem(
-            "this machine has no root of trust for this repo",
-            "run `agentlab trust`, or pass --root or set AGENTLAB_ROOT",
-        ),
-        None => problem(
-            format!("{trunk} has no {}", layout::CONFIG),
-            "run `agentlab init`",
-        ),
+    if !has_config(repo, trunk) {
+        let fact = format!("{trunk} has no {}", layout::CONFIG);
+        return problem(fact, "run `agentlab init`");
     }
+    problem(
+        "this machine has no root of trust for this repo",
+        "run `agentlab trust`, or pass --root or set AGENTLAB_ROOT",
+    )
+}
+
+fn has_config(repo: &Repo, branch: &str) -> bool {
+    let Some(head) = repo.branch(branch) else {
+        return false;
+    };
+    let tree = repo.tree_of(head);
+    let entry = tree.and_then(|tree| repo.entry(tree, layout::CONFIG));
+    matches!(entry, Ok(Some(_)))
 }

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::app::board::task_files::{is_task_file, parse};
 use crate::app::briefing::reading::unread::{Unread, unread};
 use crate::app::briefing::reading::{self, ReadingSource};
 use crate::app::briefing::skills;
+use crate::app::index::task_file::{ParsedTask, is_task_file, parse};
 use crate::gate::signers::Signers;
 use crate::gate::{proposed_runs, read_config};
 use crate::git::{Change, Repo, UnfetchedPaths};
@@ -43,7 +43,7 @@ pub fn flaws(repo: &Repo, tree: Sha, before: Option<Sha>) -> Result<BTreeSet<Fla
 fn all(
     repo: &Repo,
     tree: Sha,
-    known: &mut HashMap<(String, Sha), crate::app::board::task_files::Parsed>,
+    known: &mut HashMap<(String, Sha), ParsedTask>,
 ) -> Result<BTreeSet<Flaw>> {
     let config = match read_config(repo, tree)? {
         Ok(config) => config,

@@ -1,6 +1,7 @@
 //! The board, laid out for a person: what needs them comes first.
 
 use anstyle::Style;
+use anyhow::Result;
 use jiff::Timestamp;
 
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, say};
@@ -16,7 +17,7 @@ const RECENT: usize = 5;
 /// A longer id pushes its own row out, and not everyone's.
 const WIDEST_ID: usize = 44;
 
-pub fn print(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) {
+pub fn print(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) -> Result<()> {
     let trunk = &board.trunk;
     let daemon = match control.home.daemon_is_running() {
         true => paint(GREEN, "the daemon is running"),
@@ -42,7 +43,7 @@ pub fn print(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) {
         .iter()
         .for_each(|reason| say!("{}", paint(YELLOW, reason)));
 
-    print_tasks(control, board, all, now);
+    print_tasks(control, board, all, now)?;
     let proposals = board.proposals();
     if !proposals.is_empty() {
         heading("Proposed by agents: `agentlab accept ID` or `agentlab decline ID`");
@@ -69,23 +70,17 @@ pub fn print(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) {
         .chain(recent)
         .for_each(print_execution);
     print_agents(control, board, now);
+    Ok(())
 }
 
-fn print_tasks(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) {
-    let cards = board.in_order();
-    if cards.is_empty() {
+fn print_tasks(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) -> Result<()> {
+    let finished = board.finished("", 0..if all { usize::MAX } else { RECENT })?;
+    let hidden = finished.total.saturating_sub(finished.tasks.len());
+    let mut shown = board.in_order();
+    shown.extend(finished.tasks);
+    if shown.is_empty() {
         say!("\nThere are no tasks. Add one with: agentlab task \"What to do\"");
     }
-    let open = cards
-        .iter()
-        .filter(|card| card.state < State::Cancelled)
-        .count();
-    let hidden = if all {
-        0
-    } else {
-        cards.len().saturating_sub(open + RECENT)
-    };
-    let shown = &cards[..cards.len() - hidden];
     let width = shown
         .iter()
         .map(|card| card.facts.id.len())
@@ -138,6 +133,7 @@ fn print_tasks(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) 
             paint(DIM, format!("and {hidden} more (--all lists them)"))
         );
     }
+    Ok(())
 }
 
 fn print_agents(control: &ControlRepo, board: &Board, now: Timestamp) {
@@ -176,7 +172,7 @@ fn print_agents(control: &ControlRepo, board: &Board, now: Timestamp) {
         };
         let tasks = text::some_of(
             board
-                .cards
+                .tasks
                 .iter()
                 .filter(is_theirs)
                 .map(|card| &*card.facts.id),

@@ -36,7 +36,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     }
     let now = clock::now();
     let board = control.board(now)?;
-    let page = render(&control, &board, &args, now);
+    let page = render(&control, &board, &args, now)?;
     terminal::print(format_args!("{page}"));
     // The process is about to end, and a large board is slow to free.
     std::mem::forget((board, control));
@@ -51,7 +51,7 @@ async fn watch(control: &mut ControlRepo, args: &Args) -> Result<ExitCode> {
     loop {
         let now = clock::now();
         let board = control.board(now)?;
-        let page = render(control, &board, args, now);
+        let page = render(control, &board, args, now)?;
         if page != shown {
             if args.json {
                 terminal::print(format_args!("{page}"));
@@ -73,14 +73,21 @@ async fn watch(control: &mut ControlRepo, args: &Args) -> Result<ExitCode> {
     }
 }
 
-fn render(control: &ControlRepo, board: &Board, args: &Args, now: Timestamp) -> String {
-    terminal::capture(|| {
-        if !args.json {
-            overview::print(control, board, args.all, now);
-        } else if args.watch {
-            json::print_line(&Status::of(control, board, now));
-        } else {
-            json::print(&Status::of(control, board, now));
-        }
-    })
+fn render(control: &ControlRepo, board: &Board, args: &Args, now: Timestamp) -> Result<String> {
+    let mut printed = Ok(());
+    let page = terminal::capture(|| printed = print(control, board, args, now));
+    printed.map(|()| page)
+}
+
+fn print(control: &ControlRepo, board: &Board, args: &Args, now: Timestamp) -> Result<()> {
+    if !args.json {
+        return overview::print(control, board, args.all, now);
+    }
+    let status = Status::of(control, board, now)?;
+    if args.watch {
+        json::print_line(&status);
+    } else {
+        json::print(&status);
+    }
+    Ok(())
 }

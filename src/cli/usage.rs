@@ -25,8 +25,7 @@ pub struct Args {
 
 pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = place.board()?;
-    let zone = &board.trunk.approved.config.timezone;
-    let tables = Tables::of(&control.spend.lock(), zone, args.days, clock::now())?;
+    let tables = Tables::of(&control, &board, args.days, clock::now())?;
     let (first_day, total) = (tables.since, tables.total);
     if args.json {
         json::print(&tables.report(args.by.as_deref()));

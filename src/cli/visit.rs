@@ -85,7 +85,7 @@ impl WorkspaceLease {
                 (&run.agent, run.seat) == (agent, *seat) && !is_ours
             })
         };
-        self.board.cards.iter().find(is_here)
+        self.board.tasks.iter().find(is_here)
     }
 
     /// Running, and made if it was not there.

@@ -6,13 +6,15 @@ use super::run::RunContext;
 use super::workspaces::Session;
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
+use crate::app::index::kept_folders;
 use crate::base::text;
 use crate::git::ledger::Record;
 use crate::model::names::Sha;
-use crate::model::records::{Cause, End, LeftOut, Outcome, Run, RunId};
+use crate::model::records::{Cause, End, Outcome, Run, RunId};
 use crate::model::task_status::{State, TaskStatus};
 use crate::protocol::KEPT_DIR;
 use crate::protocol::message::{Leftover, LeftoverKind, SettledFolder};
+use crate::store::index::Selection;
 
 /// A daemon that died after the wipe took with it the list of what was kept.
 pub async fn find_what_was_kept(errand: &RunContext, session: &Session, end: &mut End) {
@@ -103,34 +105,29 @@ pub struct Settled {
 }
 
 /// The folders in a run's workspace that may be removed to make room.
-pub fn settled_folders(board: &Board, next: &Run) -> Vec<Settled> {
-    let mut settled = Vec::new();
-    for card in &board.cards {
-        for run in card
-            .facts
-            .runs()
-            .iter()
-            .filter(|run| run.agent == next.agent && run.seat == next.seat)
-        {
-            if let Some(End { left_out, .. }) = &run.end
-                && let Some(path) = &left_out.folder
-                && !left_out.is_removed
-                && is_settled(card, run)
-            {
-                settled.push(Settled {
-                    run: RunId {
-                        task: card.facts.id.clone(),
-                        number: run.number,
-                    },
-                    folder: SettledFolder {
-                        path: path.clone(),
-                        has_commits: may_have_commits(left_out),
-                    },
-                });
+pub fn settled_folders(board: &Board, next: &Run) -> Result<Vec<Settled>> {
+    let of_finished_tasks = board.archive.pick(Selection::WithKeptFolders, |row| {
+        Some(row.finished?.kept_folders)
+    })?;
+    let mut folders = of_finished_tasks.concat();
+    for task in &board.tasks {
+        for folder in kept_folders(&task.facts) {
+            let mut runs = task.facts.runs().iter();
+            let run = runs.rfind(|run| run.number == folder.run.number);
+            if run.is_some_and(|run| is_settled(task, run)) {
+                folders.push(folder);
             }
         }
     }
-    settled
+    folders.retain(|folder| folder.agent == next.agent && folder.workspace == next.seat);
+    let settled = folders.into_iter().map(|folder| Settled {
+        run: folder.run,
+        folder: SettledFolder {
+            path: folder.path,
+            has_commits: folder.may_have_commits,
+        },
+    });
+    Ok(settled.collect())
 }
 
 /// Whether nobody has to decide about the run's work any more.
@@ -152,17 +149,6 @@ fn is_of_an_earlier_quiet_slot(runs: &[Run], run: &Run) -> bool {
     last_of_slot.is_some_and(|last| last.ended(Outcome::Answered).is_some())
 }
 
-fn may_have_commits(left_out: &LeftOut) -> bool {
-    use LeftoverKind::{AllWork, Commits, NestedRepo, RewrittenCommits, Stash, Tag, Unlisted};
-    let mut kinds = left_out.items.iter().map(|item| item.kind);
-    kinds.any(|kind| {
-        matches!(
-            kind,
-            AllWork | Unlisted | Commits | Stash | Tag | RewrittenCommits | NestedRepo
-        )
-    })
-}
-
 /// Notes in the ledger that a run's folder is gone, so that nobody is told to fetch from it.
 pub fn record_removal(control: &mut ControlRepo, id: &RunId) -> Result<()> {
     let Some(mut record) = control
@@ -178,7 +164,7 @@ pub fn record_removal(control: &mut ControlRepo, id: &RunId) -> Result<()> {
     };
     if !end.left_out.is_removed {
         end.left_out.is_removed = true;
-        if !may_have_commits(&end.left_out) {
+        if !end.left_out.may_have_commits() {
             end.kept
                 .retain(|folder| Some(folder) != end.left_out.folder.as_ref());
         }

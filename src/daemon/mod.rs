@@ -145,7 +145,6 @@ pub async fn up(
     restore_ledger(&control)?;
     sync.catch_up(&control, clock::now()).await?;
     let ownership = Ownership::take(&mut control, options.take_over)?;
-    control.read_spend()?;
     let feed = options.feed.clone();
     control
         .home
@@ -267,7 +266,7 @@ struct BoardById<'a> {
 
 impl<'a> BoardById<'a> {
     fn new(board: &'a Board) -> Self {
-        let tasks = board.cards.iter();
+        let tasks = board.tasks.iter();
         let executions = board.executions.iter();
         Self {
             board,
@@ -290,7 +289,7 @@ impl Daemon {
                 .retain(|_, trunk| *trunk == board.trunk.head);
             let world = World {
                 config: &board.trunk.approved.config,
-                tasks: &board.cards,
+                tasks: &board.tasks,
                 agents: &board.agents,
                 executions: &board.executions,
                 workspaces: self.workspaces.states(),
@@ -369,7 +368,7 @@ impl Daemon {
             );
         }
         self.runs.record_ends(&mut self.control)?;
-        let trunk = self.control.trunk()?;
+        let trunk = self.control.trunk_for_board()?;
         self.ownership
             .restart_journal_if_ledger_was_lost(&self.control, &trunk)?;
         self.options.secrets.refresh(&self.control.home)?;

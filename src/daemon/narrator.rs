@@ -34,7 +34,7 @@ impl StateChangeLogger {
             Some(reason) => self.say("trunk", reason, true, false),
             None => drop(self.said.remove("trunk")),
         }
-        for card in board.cards.iter().filter(|card| card.facts.path.is_some()) {
+        for card in board.tasks.iter().filter(|card| card.facts.path.is_some()) {
             let (id, state) = (&card.facts.id, card.state);
             let news = match (state, &card.reason) {
                 (State::Queued, _) | (_, None) => format!("{id}: {state}"),

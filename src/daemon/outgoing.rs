@@ -31,7 +31,7 @@ impl Outgoing {
     ) -> Result<Vec<(String, Push)>> {
         let repo = &control.repo;
         let mut pushes = Vec::new();
-        for card in &board.cards {
+        for card in &board.tasks {
             let source = &card.facts;
             let (Some((branch, tip)), Some((_, end))) = (&source.work, source.work_so_far()) else {
                 continue;

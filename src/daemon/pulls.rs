@@ -48,11 +48,9 @@ impl Pulls {
             return Ok(Err(self.backoff.wakes_at()));
         }
         let pulls = forge::pulls(database, &forge)?;
-        let wishes = self
-            .pages
-            .wishes(control, board, &secrets.mask(config), |id| {
-                pulls.contains_key(id)
-            })?;
+        let with_pulls: Vec<&str> = pulls.keys().map(String::as_str).collect();
+        let mask = secrets.mask(config);
+        let wishes = self.pages.wishes(control, board, &mask, &with_pulls)?;
         let stamps = Some(wishes.iter().map(DesiredPullRequest::stamp).collect());
         if wishes.is_empty() || stamps == self.stamps && self.backoff.retry_at.is_none() {
             return Ok(Err(None));

@@ -178,7 +178,7 @@ impl Runs {
         let _ = std::fs::remove_file(control.log_of(&task.id, &run));
         let (mut errand, stop) = errand(control, trunk, card, run.clone(), secrets)?;
         let _ = std::fs::remove_file(&errand.checkpoint);
-        errand.settled = kept::settled_folders(board, &run);
+        errand.settled = kept::settled_folders(board, &run)?;
         errand.lease = lease.cloned().map(|lease| (control.home.clone(), lease));
         std::fs::write(control.briefing_of(&task.id, &run), &briefing.text)?;
         let message = format!("{}: {} started by {name}", task.id, run.name());

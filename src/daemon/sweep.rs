@@ -12,8 +12,9 @@ use crate::git::Repo;
 use crate::git::remote::{Push, unattended};
 use crate::model::edges::Machine;
 use crate::model::names::Sha;
-use crate::model::task_status::State;
+use crate::model::task_status::{State, TaskStatus};
 use crate::runtime::{Engine, Engines, ImageSpec, Workspace};
+use crate::store::index::Selection;
 
 pub struct Sweep {
     repo: PathBuf,
@@ -30,13 +31,34 @@ pub struct Sweep {
     machines: BTreeSet<Option<Machine>>,
 }
 
+/// The archived tasks that still have logs or a branch, and a run that ended before `before`.
+fn finished_with_leftovers(
+    control: &ControlRepo,
+    board: &Board,
+    before: Timestamp,
+) -> Result<Vec<TaskStatus>> {
+    let repo = &control.repo;
+    let with_logs = control.home.tasks_with_logs();
+    let has_branch =
+        |branch: &str| repo.local_branch(branch).is_some() || repo.remote_branch(branch).is_some();
+    let rows = board.archive.pick(Selection::All, |row| {
+        let finished = row.finished.as_ref()?;
+        let is_old = finished.runs.iter().any(|run| run.ended_at < before);
+        let is_wanted = is_old
+            && (with_logs.contains(&*row.id) || finished.branch.as_deref().is_some_and(has_branch));
+        is_wanted.then_some(row)
+    })?;
+    board.archive.read(&rows)
+}
+
 impl Sweep {
     pub fn plan(control: &ControlRepo, board: &Board, now: Timestamp) -> Result<Self> {
         let (repo, approved) = (&control.repo, &board.trunk.approved);
         let before = now.saturating_sub(approved.config.keep.0)?;
         let (mut logs, mut branches, mut seats) = (Vec::new(), Vec::new(), Vec::new());
         let mut deletions = Vec::new();
-        for card in &board.cards {
+        let finished = finished_with_leftovers(control, board, before)?;
+        for card in board.tasks.iter().chain(&finished) {
             let source = &card.facts;
             seats.extend(
                 source

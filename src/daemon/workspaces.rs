@@ -109,7 +109,7 @@ impl Workspaces {
             .map(|seat| (seat.clone(), config.machine_of(&seat.agent)))
             .collect();
         for run in board
-            .cards
+            .tasks
             .iter()
             .filter_map(|card| card.facts.in_progress().filter(|_| !card.is_withdrawn()))
         {

@@ -130,6 +130,14 @@ impl Ledger {
         self.head.map(|head| head.commit)
     }
 
+    /// A copy at the same commit that has no executions and no cached tasks.
+    pub fn for_reading_tasks(&self) -> Self {
+        Self {
+            head: self.head,
+            ..Self::default()
+        }
+    }
+
     fn tree(&self) -> Option<Sha> {
         self.head.map(|head| head.tree)
     }

@@ -105,6 +105,14 @@ super::values::from_text!(Sha);
 
 const MAX_ID: usize = 80;
 
+impl TaskId {
+    /// This id, and then this id with `-2`, `-3` and so on.
+    pub fn numbered(&self) -> impl Iterator<Item = Self> {
+        let with_numbers = (2..).filter_map(move |number| format!("{self}-{number}").parse().ok());
+        std::iter::once(self.clone()).chain(with_numbers)
+    }
+}
+
 impl std::str::FromStr for TaskId {
     type Err = String;
 

@@ -132,6 +132,17 @@ pub struct RunId {
 }
 
 impl LeftOut {
+    /// Whether its folder may hold commits, which are kept when the rest is removed.
+    pub fn may_have_commits(&self) -> bool {
+        use LeftoverKind::{AllWork, Commits, NestedRepo, RewrittenCommits, Stash, Tag, Unlisted};
+        self.items.iter().any(|item| {
+            matches!(
+                item.kind,
+                AllWork | Unlisted | Commits | Stash | Tag | RewrittenCommits | NestedRepo
+            )
+        })
+    }
+
     /// Those that may be somebody's work.
     pub fn work(&self) -> impl Iterator<Item = &Leftover> {
         self.items
@@ -357,6 +368,16 @@ impl TaskRecord {
 }
 
 impl Run {
+    /// Whether it counts against `budget.runs`. A run that a limit or the daemon stopped before it
+    /// cost anything does not.
+    pub fn counts_for_the_day(&self) -> bool {
+        let Some(end) = &self.end else {
+            return true;
+        };
+        let was_stopped = matches!(end.outcome, Outcome::Limited | Outcome::Interrupted);
+        !was_stopped || end.is_paid()
+    }
+
     /// The trunk commit that its work is to be held against.
     pub fn base(&self) -> Sha {
         self.rebased_onto.unwrap_or(self.trunk)

@@ -56,6 +56,12 @@ pub struct PendingRun {
     pub delay: Option<(Timestamp, String)>,
 }
 
+impl State {
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Cancelled | Self::Done)
+    }
+}
+
 impl TaskStatus {
     pub fn branch(agent: &Name, task: &TaskId) -> String {
         format!("agent/{agent}/{task}")

@@ -1,12 +1,12 @@
 //! A task's state and its reason, from the facts. No I/O.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 
 use super::dependencies::{Graph, renamed};
 use super::history::{HistoryOutcome, past};
-use super::roster::{Hold, Roster, RunTally, roster};
+use super::roster::{Hold, Roster, roster};
 use super::routing::route;
 use crate::base::text;
 use crate::model::config::Config;
@@ -31,9 +31,8 @@ pub struct Facts<'a> {
     pub completed: HashSet<String>,
     /// The agents' branches are read from a remote, which lacks those that the daemon has not pushed.
     pub is_remote: bool,
-    /// The runs of tasks that are not among those being assessed. Only those that pass
-    /// [`RunTally::matters_at`] are needed.
-    pub other_runs: Vec<RunTally>,
+    /// How many runs each agent has had today on tasks that are not among those being assessed.
+    pub other_runs_today: BTreeMap<Name, u32>,
 }
 
 /// Why a task does not start, by what would end that.
@@ -42,6 +41,27 @@ enum Wait {
     /// Another task, or a choice that a person has made.
     For(String),
     Stuck(String),
+}
+
+/// The status of tasks that are done or cancelled, which depends on nothing but their own facts.
+///
+/// Any other task comes back in some other state, which means nothing more than that.
+pub fn assess_finished(tasks: Vec<TaskFacts>, config: &Config, now: Timestamp) -> Vec<TaskStatus> {
+    let facts = Facts {
+        config,
+        halt: None,
+        holds: &Holds::default(),
+        spend: &Spend::default(),
+        unread: HashMap::new(),
+        checkouts: HashSet::new(),
+        completed: HashSet::new(),
+        is_remote: false,
+        other_runs_today: BTreeMap::new(),
+    };
+    let statuses = tasks
+        .into_iter()
+        .map(|task| TaskStatus::new(past(&task, &facts, now), task));
+    statuses.collect()
 }
 
 pub fn assess(

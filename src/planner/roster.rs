@@ -2,13 +2,11 @@
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::assess::Facts;
 use crate::base::text;
 use crate::model::names::Name;
 use crate::model::pause::Pause;
-use crate::model::records::{Outcome, Run};
 use crate::model::spend::{Allowance, Spent};
 use crate::model::task_facts::TaskFacts;
 
@@ -31,51 +29,13 @@ pub struct Hold {
     pub is_unequipped: bool,
 }
 
-/// What one run means for its agent's availability.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RunTally {
-    pub agent: Name,
-    pub started_at: Timestamp,
-    /// Whether it counts against `budget.runs`. One that a limit or the daemon stopped before it
-    /// cost anything does not.
-    pub is_counted: bool,
-    pub limit: Option<LimitWindow>,
-}
-
 /// A time during which a provider refuses an agent. The one that lasts longest sorts last.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LimitWindow {
     pub resets_at: Timestamp,
     pub began_at: Timestamp,
     /// What the run's record says of the limit.
     pub message: Option<String>,
-}
-
-impl RunTally {
-    pub fn of(run: &Run) -> Self {
-        let mut tally = Self {
-            agent: run.agent.clone(),
-            started_at: run.started_at,
-            is_counted: true,
-            limit: None,
-        };
-        if let Some(end) = &run.end {
-            let was_stopped = matches!(end.outcome, Outcome::Limited | Outcome::Interrupted);
-            tally.is_counted = !was_stopped || end.is_paid();
-            tally.limit = end.resets_at.map(|resets_at| LimitWindow {
-                resets_at,
-                began_at: end.at,
-                message: end.reason.clone(),
-            });
-        }
-        tally
-    }
-
-    /// Whether it can affect the roster at `now` or later. `today` is when the day of `now` began.
-    pub fn matters_at(&self, today: Timestamp, now: Timestamp) -> bool {
-        let limit = self.limit.as_ref();
-        self.started_at >= today || limit.is_some_and(|limit| limit.resets_at > now)
-    }
 }
 
 /// What the runs of one agent add up to.
@@ -93,25 +53,30 @@ fn tally_by_agent<'a>(
     let (today, tomorrow) = facts.config.timezone.day(now);
     let mut tallies = IndexMap::new();
     for name in facts.config.agents.keys() {
-        tallies.insert(name, AgentTally::default());
+        let tally = AgentTally {
+            runs_today: facts.other_runs_today.get(name).copied().unwrap_or(0),
+            longest_limit: None,
+        };
+        tallies.insert(name, tally);
     }
     let records = tasks.iter().filter_map(|task| task.record.as_ref());
-    let runs = records.flat_map(|record| record.runs_of_every_generation());
-    let other_runs = facts.other_runs.iter().cloned();
-    for run in runs.map(RunTally::of).chain(other_runs) {
-        if !run.matters_at(today, now) {
-            continue;
-        }
+    for run in records.flat_map(|record| record.runs_of_every_generation()) {
         let Some(tally) = tallies.get_mut(&run.agent) else {
             continue;
         };
-        if run.is_counted && (today..tomorrow).contains(&run.started_at) {
+        if (today..tomorrow).contains(&run.started_at) && run.counts_for_the_day() {
             tally.runs_today += 1;
         }
-        if let Some(limit) = run.limit
-            && limit.resets_at > now
-            && !facts.holds.is_resumed_since(&run.agent, limit.began_at)
+        if let Some(end) = &run.end
+            && let Some(resets_at) = end.resets_at
+            && resets_at > now
+            && !facts.holds.is_resumed_since(&run.agent, end.at)
         {
+            let limit = LimitWindow {
+                resets_at,
+                began_at: end.at,
+                message: end.reason.clone(),
+            };
             tally.longest_limit = tally.longest_limit.take().max(Some(limit));
         }
     }

@@ -1,17 +1,34 @@
 //! What each run has spent, as the broker measured it.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::database::{Database, from_json, parsed};
-use crate::model::spend::{Account, Spend, Usage};
+use crate::model::spend::{Account, Spend, Usage, quarter_of};
 
 impl Database {
     /// Returns what was spent on the tasks whose ids match the glob `tasks`.
     pub fn spend(&self, tasks: &str) -> Result<Spend> {
-        let query = "SELECT task, run, agent, quarter, model, usage FROM spend WHERE task GLOB ?";
-        let mut statement = self.connection().prepare_cached(query)?;
-        let mut rows = statement.query([tasks])?;
+        self.spend_where("task GLOB ?", tasks)
+    }
+
+    pub fn spend_on_task(&self, task: &str) -> Result<Spend> {
+        self.spend_where("task = ?", task)
+    }
+
+    /// Returns what was spent from the quarter of an hour that `time` is in.
+    pub fn spend_since(&self, time: Timestamp) -> Result<Spend> {
+        // Only from the year 0 does the text of a time sort as the time does.
+        let quarter = quarter_of(time.max(Timestamp::UNIX_EPOCH));
+        self.spend_where("quarter >= ?", &quarter.to_string())
+    }
+
+    fn spend_where(&self, condition: &str, value: &str) -> Result<Spend> {
+        let columns = "task, run, agent, quarter, model, usage";
+        let query = format!("SELECT {columns} FROM spend WHERE {condition}");
+        let mut statement = self.connection().prepare_cached(&query)?;
+        let mut rows = statement.query([value])?;
         let mut spend = Spend::default();
         while let Some(row) = rows.next()? {
             let account = Account {

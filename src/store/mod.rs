@@ -5,6 +5,7 @@ pub mod access;
 mod chats;
 mod database;
 mod env_file;
+pub mod index;
 mod journal;
 pub mod lease;
 pub mod log;

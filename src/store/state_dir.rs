@@ -1,5 +1,6 @@
 //! The folder in which this machine keeps its state for one control repo.
 
+use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
@@ -87,6 +88,25 @@ impl StateDir {
 
     pub fn daemon_is_running(&self) -> bool {
         is_locked(&self.folder.join(LOCK_FILE))
+    }
+
+    /// The task index, which is only a cache.
+    pub fn index_path(&self) -> PathBuf {
+        self.folder.join("index.db")
+    }
+
+    /// The ids of the tasks that have any logs here.
+    pub fn tasks_with_logs(&self) -> HashSet<String> {
+        let folders = fs::read_dir(self.folder.join("logs/tasks"));
+        let mut ids = HashSet::new();
+        for folder in folders.into_iter().flatten().flatten() {
+            if fs::read_dir(folder.path()).is_ok_and(|mut files| files.next().is_some()) {
+                let name = folder.file_name().to_string_lossy().into_owned();
+                // `task_folder` puts a generation after an `@`.
+                ids.insert(name.split('@').next().unwrap_or_default().into());
+            }
+        }
+        ids
     }
 
     /// The daemon watches this file for changes that git does not show.

@@ -110,7 +110,7 @@ pub struct Committed {
 }
 
 pub fn status(call: &RequestContext, _: Nothing) -> Outcome<Json<Status>> {
-    Ok(Json(Status::of(&call.control, &call.board, call.now)))
+    Ok(Json(Status::of(&call.control, &call.board, call.now)?))
 }
 
 pub fn show(call: &RequestContext, Id { id }: Id) -> Outcome<Json<Detail>> {
@@ -137,8 +137,8 @@ pub fn brief(call: &RequestContext, OfRun { id, run }: OfRun) -> Outcome<Json<Br
 
 pub fn usage(call: &RequestContext, Days { days }: Days) -> Outcome<Json<Spending>> {
     let tables = Tables::of(
-        &call.control.spend.lock(),
-        &call.config().timezone,
+        &call.control,
+        &call.board,
         days.map_or(30, u16::from),
         call.now,
     )?;

@@ -37,13 +37,8 @@ pub fn render(
             .for_each(|(labels, value)| _ = writeln!(page, "agentlab_{name}{labels} {value}"));
     };
     let one = |value: f64| vec![(String::new(), value)];
-    let mut in_state = BTreeMap::<State, f64>::new();
-    let mut stuck = 0.0;
-    for card in board.listed() {
-        *in_state.entry(card.state).or_default() += 1.0;
-        stuck += f64::from(card.is_stuck);
-    }
-    let tasks = |state| in_state.get(&state).copied().unwrap_or(0.0);
+    let stuck = board.listed().filter(|task| task.is_stuck).count() as f64;
+    let tasks = |state| board.count_in(state) as f64;
     let states = [
         Asking, Failed, Invalid, Review, Merged, Running, Queued, Waiting, Cancelled, Done,
     ];
@@ -122,8 +117,13 @@ pub fn render(
         agents.collect(),
     );
     let mut runs = BTreeMap::<_, f64>::new();
+    for (agent, outcomes) in &board.archive.totals.ended_runs {
+        for (outcome, count) in outcomes {
+            runs.insert((agent, *outcome), *count as f64);
+        }
+    }
     for run in board
-        .cards
+        .tasks
         .iter()
         .flat_map(|card| &card.facts.record)
         .flat_map(|record| record.runs_of_every_generation())

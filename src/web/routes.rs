@@ -98,7 +98,9 @@ pub fn nowhere() -> Route {
 fn metrics(call: &RequestContext, _: Nothing) -> Outcome<Bytes> {
     let synced_at = call.site.feed.latest().and_then(|latest| latest.synced_at);
     let backlog = call.database()?.backlog()?;
-    let spend = call.control.spend.lock();
+    let spend = call
+        .control
+        .spend_since(&call.board, jiff::Timestamp::MIN)?;
     Ok(Bytes::of(
         "text/plain; version=0.0.4; charset=utf-8",
         super::metrics::render(&call.board, &spend, synced_at, &backlog, call.now),

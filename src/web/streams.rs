@@ -148,13 +148,8 @@ pub fn log<T: Logged>(call: &RequestContext, mut subject: T) -> Outcome<Events> 
 
 impl OfRun {
     fn find<'a>(&self, board: &'a Board) -> Option<&'a Run> {
-        let record = board
-            .cards
-            .iter()
-            .find(|card| *card.facts.id == *self.id)?
-            .facts
-            .record
-            .as_ref()?;
+        let task = board.get(&self.id).ok()??;
+        let record = task.facts.record.as_ref()?;
         let runs = if self.opinion {
             &record.opinions
         } else {

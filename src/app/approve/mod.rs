@@ -213,7 +213,7 @@ fn adjustments(
             adjustments.pending.push((approval, line.clone()));
         }
     }
-    for task in &board.cards {
+    for task in &board.tasks {
         if task.state == State::Merged
             && let Some(landing) = &task.facts.landing
         {

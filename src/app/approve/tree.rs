@@ -97,7 +97,7 @@ fn landed_since_approval<'a>(repo: &Repo, board: &'a Board) -> Result<Vec<&'a Ta
     let unapproved = repo.commits(trunk.head, &[trunk.approved.commit])?;
     let unapproved: HashSet<Sha> = unapproved.into_iter().collect();
     let mut landed = Vec::new();
-    for task in &board.cards {
+    for task in &board.tasks {
         if task.facts.work.is_none()
             && let Some(landing) = &task.facts.landing
             && landing.unrecorded.is_none()

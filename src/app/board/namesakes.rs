@@ -8,28 +8,26 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Trunk;
-use super::task_files::{is_task_file, parse};
+use crate::app::index::WorkingSet;
+use crate::app::index::task_file::{is_task_file, parse};
 use crate::git::Repo;
 use crate::model::names::{RepoPath, Sha, TaskId};
-use crate::model::records::{TaskRecord, TaskVersion};
+use crate::model::records::{Landing, Run, TaskRecord, TaskVersion};
 use crate::model::task::{Status, Task};
 use crate::model::task_facts::TaskFacts;
 
 /// Where history cannot say, two texts at least this much alike are one task. 1 is the same text.
 const MIN_LIKENESS: f64 = 0.8;
-/// How far back a new process looks for a file that was added again with the very text that it last ran with.
-const RECENT_COMMITS: usize = 30;
 
+/// It remembers its verdicts, because each can take a walk over much of trunk.
 #[derive(Default)]
 pub struct Namesakes {
-    /// For each task whose history has been read, what was compared and whether it is another task.
-    verdicts: HashMap<TaskId, (Comparison, bool)>,
-    /// Trunk's head, as far as `positions` and `added_at` go.
-    head: Option<Sha>,
-    /// The commits of trunk that have been looked at, numbered from the oldest.
-    positions: HashMap<Sha, usize>,
-    /// The number of the last of those that added each task file.
-    added_at: HashMap<RepoPath, usize>,
+    verdicts: HashMap<TaskId, Verdict>,
+}
+
+struct Verdict {
+    comparison: Comparison,
+    is_another_task: bool,
 }
 
 #[derive(PartialEq)]
@@ -38,110 +36,116 @@ struct Comparison {
     commit: Sha,
     then: TaskVersion,
     now: TaskVersion,
-    added_at: Option<usize>,
+    added_by: Option<Sha>,
+}
+
+/// A task's file as it was when the task last ran.
+pub struct LastRun<'a> {
+    /// The trunk commit that had it.
+    pub trunk: Sha,
+    path: &'a RepoPath,
+    key: &'a str,
+}
+
+impl<'a> LastRun<'a> {
+    /// `None` if the task has never run.
+    pub fn of(runs: &'a [Run], landing: Option<&'a Landing>) -> Option<Self> {
+        if let Some(run) = runs.last() {
+            // A briefing ends with the task.
+            let task_file = run.receipt.last()?;
+            return Some(Self {
+                trunk: run.trunk,
+                path: &task_file.path,
+                key: &run.key,
+            });
+        }
+        let landing = landing?;
+        let version = landing.unrecorded.as_ref()?;
+        Some(Self {
+            trunk: landing.commit,
+            path: &version.path,
+            key: &version.key,
+        })
+    }
+
+    /// Whether the task still has that path and text.
+    pub fn is_of(&self, task: &Task) -> bool {
+        *self.path == task.path && self.key == task.key
+    }
 }
 
 impl Namesakes {
-    /// Takes the old task's past away from each new task.
-    pub fn separate(
+    /// Takes the old task's record away from each new task.
+    pub fn separate(&mut self, repo: &Repo, trunk: &Trunk, set: &mut WorkingSet) -> Result<()> {
+        for facts in &mut set.tasks {
+            let Ok(task) = &facts.task else {
+                continue;
+            };
+            // A task that says it is done starts nothing. A run in progress is first stopped and
+            // collected.
+            if task.status == Status::Done || facts.in_progress().is_some() {
+                continue;
+            }
+            let Some(last_run) = LastRun::of(facts.runs(), facts.landing.as_ref()) else {
+                continue;
+            };
+            let added_by = set.files.get(&facts.id).and_then(|file| file.added_by);
+            let was_added_since = set.recent.is_later(added_by, last_run.trunk);
+            if last_run.is_of(task) && !was_added_since {
+                continue;
+            }
+            let comparison = Comparison {
+                commit: last_run.trunk,
+                then: TaskVersion {
+                    path: last_run.path.clone(),
+                    key: last_run.key.into(),
+                },
+                now: TaskVersion {
+                    path: task.path.clone(),
+                    key: task.key.clone(),
+                },
+                added_by,
+            };
+            if self.verdict(repo, trunk, comparison, task)? {
+                start_next_generation(facts);
+            }
+        }
+        Ok(())
+    }
+
+    fn verdict(
         &mut self,
         repo: &Repo,
         trunk: &Trunk,
-        sources: &mut [TaskFacts],
-    ) -> Result<()> {
-        for source in sources {
-            let Ok(task) = &source.task else { continue };
-            // One that says it is done starts nothing. A run in progress is first stopped and collected.
-            if task.status == Status::Done || source.in_progress().is_some() {
-                continue;
-            }
-            let Some((commit, path, key)) = as_it_last_ran(source) else {
-                continue;
-            };
-            self.note_added_files(repo, trunk)?;
-            let added_at = self.added_at.get(&task.path).copied();
-            let was_added_since = added_at > self.positions.get(&commit).copied();
-            if *path == task.path && *key == task.key && !was_added_since {
-                continue;
-            }
-            let then = TaskVersion {
-                path: path.clone(),
-                key: key.clone(),
-            };
-            let now = TaskVersion {
-                path: task.path.clone(),
-                key: task.key.clone(),
-            };
-            let comparison = Comparison {
-                commit,
-                then,
-                now,
-                added_at,
-            };
-            let is_another = match self.verdicts.get(&source.id) {
-                Some((known, is_another)) if *known == comparison => *is_another,
-                _ => {
-                    let is_another = is_another_task(repo, trunk, &comparison, task)?;
-                    self.verdicts
-                        .insert(source.id.clone(), (comparison, is_another));
-                    is_another
-                }
-            };
-            if is_another {
-                let old = source
-                    .record
-                    .as_deref()
-                    .cloned()
-                    .unwrap_or_else(|| TaskRecord::new(source.id.clone()));
-                source.record = Some(Arc::new(old.for_next_task()));
-                source.landing = None;
-                source.is_unrecorded_namesake = true;
-            }
-        }
-        Ok(())
-    }
-
-    /// Reads the commits that are new since the last call, or at first the recent ones.
-    fn note_added_files(&mut self, repo: &Repo, trunk: &Trunk) -> Result<()> {
-        if self.head == Some(trunk.head) {
-            return Ok(());
-        }
-        let mut commits = Vec::new();
-        let mut commit = repo.commit(trunk.head)?;
-        while !self.positions.contains_key(&commit.id)
-            && commits.len() < RECENT_COMMITS
-            && let Some(parent) = commit.parents.first()
+        comparison: Comparison,
+        task: &Task,
+    ) -> Result<bool> {
+        if let Some(known) = self.verdicts.get(&task.id)
+            && known.comparison == comparison
         {
-            let parent = repo.commit(*parent)?;
-            commits.push((commit, parent.tree));
-            commit = parent;
+            return Ok(known.is_another_task);
         }
-        for (commit, parent_tree) in commits.into_iter().rev() {
-            let position = self.positions.len();
-            self.positions.insert(commit.id, position);
-            for folder in trunk.approved.config.tasks.iter() {
-                let changes = repo.changes_under(&folder.0, Some(parent_tree), commit.tree)?;
-                let added = changes.into_iter().filter(|change| change.old.is_none());
-                self.added_at
-                    .extend(added.map(|change| (change.path, position)));
-            }
-        }
-        self.head = Some(trunk.head);
-        Ok(())
+        let is_another_task = is_another_task(repo, trunk, &comparison, task)?;
+        let verdict = Verdict {
+            comparison,
+            is_another_task,
+        };
+        self.verdicts.insert(task.id.clone(), verdict);
+        Ok(is_another_task)
     }
 }
 
-/// The trunk commit that had the task, its path and its key. `None`: it has never run.
-fn as_it_last_ran(source: &TaskFacts) -> Option<(Sha, &RepoPath, &String)> {
-    if let Some(run) = source.runs().last() {
-        // A briefing ends with the task.
-        return Some((run.trunk, &run.receipt.last()?.path, &run.key));
-    }
-    let landing = source.landing.as_ref()?;
-    let version = landing.unrecorded.as_ref()?;
-    Some((landing.commit, &version.path, &version.key))
+fn start_next_generation(facts: &mut TaskFacts) {
+    let old_record = match &facts.record {
+        Some(record) => TaskRecord::clone(record),
+        None => TaskRecord::new(facts.id.clone()),
+    };
+    facts.record = Some(Arc::new(old_record.for_next_task()));
+    facts.landing = None;
+    facts.is_unrecorded_namesake = true;
 }
 
+/// Follows the task's file through each commit since it last ran.
 fn is_another_task(
     repo: &Repo,
     trunk: &Trunk,
@@ -157,51 +161,52 @@ fn is_another_task(
     let heirs = repo.heirs(commit, trunk.head)?;
     if heirs.is_empty() {
         // Trunk was rewritten, by an amendment or by a reset and a new start.
-        return Ok(read(repo, tree, &path)?.is_some_and(|old| !is_like(&old, task)));
+        let old = read(repo, tree, &path)?;
+        return Ok(old.is_some_and(|old| !is_like(&old, task)));
     }
-    // While the file is gone, the task as it last read.
+    // While the file is gone, this is the task as it last read.
     let mut deleted: Option<Arc<Task>> = None;
-    for id in repo
-        .main_line(trunk.head, commit)?
-        .into_iter()
-        .filter(|id| heirs.contains(id))
-    {
-        let before = std::mem::replace(&mut tree, repo.tree_of(id)?);
+    for id in repo.main_line(trunk.head, commit)? {
+        if !heirs.contains(&id) {
+            continue;
+        }
+        let tree_before = tree;
+        tree = repo.tree_of(id)?;
         if deleted.is_none() && repo.entry(tree, &path)?.is_some() {
             continue;
         }
-        let added = added_with_id(repo, trunk, before, tree, &task.id)?;
-        let is_same = match (deleted.take(), &added) {
-            (Some(old), None) => {
-                deleted = Some(old);
-                continue;
+        let Some(added) = added_with_id(repo, trunk, tree_before, tree, &task.id)? else {
+            if deleted.is_none() {
+                deleted = read(repo, tree_before, &path)?;
             }
-            // Back at another path with the same text, it was moved in two commits.
-            (Some(old), Some(new)) => {
-                old.path != new.path && old.key == new.key && old.title == new.title
+            if deleted.is_none() {
+                return Ok(true);
             }
-            // Removed and added in one commit, it was renamed, unless the text is another.
-            (None, Some(new)) => read(repo, before, &path)?.is_none_or(|old| is_like(&old, new)),
-            (None, None) => {
-                deleted = read(repo, before, &path)?;
-                deleted.is_some()
-            }
+            continue;
         };
-        if !is_same {
+        let is_same_task = match deleted.take() {
+            // It is back at another path with the same text, so it was moved in two commits.
+            Some(old) => old.path != added.path && old.key == added.key && old.title == added.title,
+            // It was removed and added in one commit, which is a rename unless the text is another.
+            None => read(repo, tree_before, &path)?.is_none_or(|old| is_like(&old, &added)),
+        };
+        if !is_same_task {
             return Ok(true);
         }
-        if let Some(new) = added {
-            path.clone_from(&new.path);
-        }
+        path = added.path.clone();
     }
     Ok(deleted.is_some())
 }
 
 fn is_like(one: &Task, other: &Task) -> bool {
+    if one.title == other.title {
+        return true;
+    }
+    if one.key == other.key && !one.body.is_empty() {
+        return true;
+    }
     let text = |task: &Task| format!("{}\n{}", task.title, task.body);
-    one.title == other.title
-        || one.key == other.key && !one.body.is_empty()
-        || strsim::sorensen_dice(&text(one), &text(other)) >= MIN_LIKENESS
+    strsim::sorensen_dice(&text(one), &text(other)) >= MIN_LIKENESS
 }
 
 /// The task of the same id as an earlier tree has it, under whatever name.
@@ -223,7 +228,8 @@ fn added_with_id(
     let config = &trunk.approved.config;
     for folder in config.tasks.iter() {
         for change in repo.changes_under(&folder.0, Some(old), new)? {
-            if let (None, Some(entry)) = (change.old, change.new)
+            if change.old.is_none()
+                && let Some(entry) = change.new
                 && is_task_file(config, &change.path)
                 && let Ok(task) = parse(repo, &change.path, entry)?
                 && task.id == *id
@@ -235,10 +241,10 @@ fn added_with_id(
     Ok(None)
 }
 
+/// `None` if there is no such file, or it is not a valid task.
 fn read(repo: &Repo, tree: Sha, path: &RepoPath) -> Result<Option<Arc<Task>>> {
-    let entry = repo.entry(tree, path)?;
-    Ok(entry
-        .map(|entry| parse(repo, path, entry))
-        .transpose()?
-        .and_then(Result::ok))
+    match repo.entry(tree, path)? {
+        Some(entry) => Ok(parse(repo, path, entry)?.ok()),
+        None => Ok(None),
+    }
 }

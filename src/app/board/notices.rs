@@ -14,7 +14,7 @@ use crate::model::task::Mode;
 use crate::model::task_status::{State, TaskStatus};
 
 /// What ended longer ago is no news to a channel that has just been added.
-const RECENT: SignedDuration = SignedDuration::from_hours(24);
+pub const RECENT: SignedDuration = SignedDuration::from_hours(24);
 
 pub struct Notice {
     pub topic: Topic,

@@ -19,9 +19,10 @@ impl Section {
 }
 
 impl Board {
-    /// What needs a person comes first, and then what is newest.
+    /// The tasks that are not finished. What needs a person comes first, and then what is newest.
     pub fn in_order(&self) -> Vec<&TaskStatus> {
         let mut cards: Vec<&TaskStatus> = self.listed().collect();
+        cards.retain(|task| !task.state.is_finished());
         cards.sort_by_cached_key(|card| {
             (card.rank(), card.state, std::cmp::Reverse(card.last_news()))
         });

@@ -11,9 +11,11 @@ use super::production::Blocks;
 use super::{Execution, VERSION};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
+use crate::app::index::landed_commits;
 use crate::gate::Approved;
 use crate::git::Repo;
 use crate::model::names::{Sha, TaskId};
+use crate::store::index::Selection;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Audit {
@@ -50,7 +52,7 @@ impl Audit {
         board: &Board,
         is_wanted: impl Fn(usize, &Approved) -> bool,
     ) -> Result<Self> {
-        let tasks_by_commit = tasks_by_commit(board);
+        let tasks_by_commit = tasks_by_commit(board)?;
         let mut executions = HashMap::<Sha, Vec<_>>::new();
         for execution in &board.executions {
             let approval = execution.approval.commit;
@@ -81,21 +83,20 @@ impl Audit {
     }
 }
 
-fn tasks_by_commit(board: &Board) -> TasksByCommit {
+fn tasks_by_commit(board: &Board) -> Result<TasksByCommit> {
+    let mut commits_by_task = board
+        .archive
+        .pick(Selection::All, |row| Some((row.id, row.finished?.commits)))?;
+    for task in &board.tasks {
+        commits_by_task.push((task.facts.id.clone(), landed_commits(&task.facts)));
+    }
     let mut tasks = TasksByCommit::new();
-    for task in &board.cards {
-        let facts = &task.facts;
-        // A task that repeats has landed more often than its record says, so every head counts.
-        let ends = facts.runs().iter().filter_map(|run| run.end.as_ref());
-        let mut commits: Vec<Sha> = ends.filter_map(|end| end.head).collect();
-        if let Some(landing) = &facts.landing {
-            commits.push(landing.commit);
-        }
+    for (id, commits) in commits_by_task {
         for commit in commits {
-            tasks.entry(commit).or_default().push(facts.id.clone());
+            tasks.entry(commit).or_default().push(id.clone());
         }
     }
-    tasks
+    Ok(tasks)
 }
 
 fn tasks_landed_by(

@@ -1,11 +1,12 @@
 //! The whole board.
 
+use anyhow::Result;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Execution, Task, VERSION};
-use crate::app::board::{self, Board};
+use crate::app::board::{self, Board, is_listed};
 use crate::app::control_repo::ControlRepo;
 use crate::model::money::Usd;
 use crate::model::names::{Name, Sha, TaskId};
@@ -51,7 +52,9 @@ struct Proposal {
 }
 
 impl Status {
-    pub fn of(control: &ControlRepo, board: &Board, now: Timestamp) -> Self {
+    pub fn of(control: &ControlRepo, board: &Board, now: Timestamp) -> Result<Self> {
+        let mut tasks = board.all_tasks()?;
+        tasks.retain(is_listed);
         let today = board.trunk.approved.config.timezone.day(now);
         let agents = board.agents.iter().map(|(name, standing)| {
             let (hold, usage) = (
@@ -68,10 +71,10 @@ impl Status {
             }
         });
         let proposals = board.proposals().into_iter();
-        Self {
+        Ok(Self {
             version: VERSION,
             trunk: Trunk::of(&board.trunk),
-            tasks: board.listed().map(|card| Task::of(control, card)).collect(),
+            tasks: tasks.iter().map(|card| Task::of(control, card)).collect(),
             executions: board.executions.iter().map(Execution::of).collect(),
             agents: agents.collect(),
             proposals: proposals
@@ -81,7 +84,7 @@ impl Status {
                     from: card.facts.id.clone(),
                 })
                 .collect(),
-        }
+        })
     }
 }
 

@@ -9,16 +9,18 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::VERSION;
-use crate::model::calendar::Zone;
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
 use crate::model::money::Usd;
 use crate::model::prices::Tokens;
-use crate::model::spend::{Spend, Usage};
+use crate::model::spend::Usage;
 
 pub struct Tables {
     pub since: Date,
     pub total: Usage,
     /// In the order of [`Self::GROUPS`].
     pub groups: [BTreeMap<String, Usage>; 4],
+    pub by_day_and_agent: BTreeMap<(Date, String), Usage>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -49,13 +51,21 @@ impl Tables {
     pub const GROUPS: [&str; 4] = ["agent", "task", "day", "model"];
 
     /// `days` includes today.
-    pub fn of(spend: &Spend, zone: &Zone, days: u16, now: Timestamp) -> Result<Self> {
+    pub fn of(control: &ControlRepo, board: &Board, days: u16, now: Timestamp) -> Result<Self> {
+        let zone = &board.trunk.approved.config.timezone;
         let today = zone.at(now).date();
         let since = today.checked_sub((i32::from(days) - 1).days())?;
+        // One day more than is asked for covers any change of the clocks.
+        let earliest = now.saturating_sub(((i64::from(days) + 1) * 24).hours())?;
+        let spend = control.spend_since(board, earliest)?;
+        let mut by_day_and_agent = BTreeMap::<(Date, String), Usage>::new();
         let mut groups: [BTreeMap<String, Usage>; 4] = Default::default();
         for (task, agent, (at, model), usage) in spend.all() {
             let day = zone.at(*at).date();
             if (since..=today).contains(&day) && usage.requests > 0 {
+                *by_day_and_agent
+                    .entry((day, agent.to_string()))
+                    .or_default() += *usage;
                 for (table, name) in
                     groups
                         .iter_mut()
@@ -69,6 +79,7 @@ impl Tables {
             since,
             total: groups[0].values().copied().sum(),
             groups,
+            by_day_and_agent,
         })
     }
 

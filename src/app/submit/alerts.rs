@@ -15,6 +15,7 @@ use crate::model::names::{RepoPath, Sha, slug};
 use crate::model::task::Task;
 use crate::model::task_status::{State, TaskStatus};
 use crate::model::{Fault, decode, layout};
+use crate::store::index::Selection;
 
 const MAX_NAME: usize = 40;
 
@@ -39,7 +40,7 @@ pub type Templates = BTreeMap<String, Result<Template, (RepoPath, Fault)>>;
 impl Firing {
     /// The task for these alerts, unless one is open already.
     pub fn task(&self, repo: &Repo, board: &Board) -> Result<Edit> {
-        if let Some(task) = latest(board, &self.group)
+        if let Some(task) = latest(board, &self.group)?
             && is_open(task)
         {
             bail!(
@@ -83,17 +84,27 @@ pub fn templates(repo: &Repo, tree: Sha, config: &Config) -> Result<Templates> {
 }
 
 /// The task about this group of alerts that is open, or else the one that began last.
-pub fn latest<'a>(board: &'a Board, group: &str) -> Option<&'a TaskStatus> {
+pub fn latest<'a>(board: &'a Board, group: &str) -> Result<Option<&'a TaskStatus>> {
     let is_about_group = |status: &&TaskStatus| match &status.facts.task {
         Ok(task) => task.alert_group.as_deref() == Some(group),
         Err(_) => false,
     };
     let began = |task: &TaskStatus| task.facts.runs().first().map(|run| run.started_at);
-    board
-        .cards
-        .iter()
-        .filter(is_about_group)
-        .max_by_key(|task| (is_open(task), began(task)))
+    let mut tasks: Vec<&TaskStatus> = board.tasks.iter().filter(is_about_group).collect();
+    let archived_ids = board.archive.pick(Selection::All, |row| {
+        let is_about_group = row.finished?.alert_group.as_deref() == Some(group);
+        is_about_group.then_some(row.id)
+    })?;
+    let archived_ids: Vec<&str> = archived_ids.iter().map(|id| &**id).collect();
+    board.archive.load(&archived_ids)?;
+    for id in archived_ids {
+        if let Some(task) = board.get(id)? {
+            tasks.push(task);
+        }
+    }
+    Ok(tasks
+        .into_iter()
+        .max_by_key(|task| (is_open(task), began(task))))
 }
 
 fn is_open(task: &TaskStatus) -> bool {

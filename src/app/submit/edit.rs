@@ -74,7 +74,7 @@ impl Request {
             Self::Plan { title, content } => editor.add_plan(title, content),
             Self::Alert(firing) => firing.task(repo, board),
             Self::Resolved { group, at } => {
-                let task = alerts::latest(board, group)
+                let task = alerts::latest(board, group)?
                     .context("no task is about that group of alerts")?;
                 editor.change_task(&task.facts.id, "Note the end of the alerts of", |file| {
                     with_field(&file.text, "alert_resolved", &format!("{at:.0}"))
@@ -191,8 +191,8 @@ impl Editor<'_> {
         let mut number = 1;
         loop {
             let path = folder.0.child(&format!("{id}.md"));
-            let is_taken = self.repo.entry(trunk.tree, &path)?.is_some()
-                || self.board.cards.iter().any(|task| task.facts.id == id);
+            let is_taken =
+                self.repo.entry(trunk.tree, &path)?.is_some() || self.board.get(&id)?.is_some();
             if !is_taken && config.is_task_path(&path) && !layout::is_readme(&path) {
                 return Ok(path);
             }

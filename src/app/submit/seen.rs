@@ -169,10 +169,7 @@ impl Relayed {
 impl Board {
     /// The task with exactly this id.
     pub fn find_exactly(&self, id: &str) -> Result<&TaskStatus> {
-        self.cards
-            .iter()
-            .find(|card| *card.facts.id == *id)
-            .ok_or_else(|| self.gone(id))
+        self.get(id)?.ok_or_else(|| self.gone(id))
     }
 
     /// As [`Self::find`], but the whole id of a deleted task is never taken for the start of another's.
@@ -208,7 +205,7 @@ impl Board {
             if relayed.check_seen(repo, self).is_err() {
                 continue;
             }
-            if let Some(card) = self.cards.iter_mut().find(|card| *card.facts.id == **id) {
+            if let Some(card) = self.tasks.iter_mut().find(|card| *card.facts.id == **id) {
                 card.hold_for_cancellation();
             }
         }

@@ -56,20 +56,25 @@ pub struct Landed {
 pub struct Pages(HashMap<TaskId, (String, Arc<Page>)>);
 
 impl Pages {
-    /// For the tasks in review, and those that `has_pull`.
+    /// For the tasks in review, and those whose pull requests are being followed.
     pub fn wishes(
         &mut self,
         control: &ControlRepo,
         board: &Board,
         mask: &Mask,
-        has_pull: impl Fn(&str) -> bool,
+        with_pulls: &[&str],
     ) -> Result<Vec<DesiredPullRequest>> {
         let (mut earlier, mut wishes) = (std::mem::take(&mut self.0), Vec::new());
-        for card in board
-            .cards
-            .iter()
-            .filter(|card| card.state == State::Review || has_pull(&card.facts.id))
-        {
+        let mut tasks: Vec<&TaskStatus> = board.tasks.iter().collect();
+        tasks.retain(|task| task.state == State::Review);
+        for id in with_pulls {
+            if let Some(task) = board.get(id)?
+                && task.state != State::Review
+            {
+                tasks.push(task);
+            }
+        }
+        for card in tasks {
             let (source, repo) = (&card.facts, &control.repo);
             let mut is_pushed = false;
             if let Some(((branch, tip), (run, end))) =

@@ -55,7 +55,7 @@ impl Office {
                 checkouts,
                 completed,
                 is_remote: false,
-                other_runs: Vec::new(),
+                other_runs_today: Default::default(),
             },
             now,
         )

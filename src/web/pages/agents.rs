@@ -1,7 +1,5 @@
 //! Each agent: what it is doing, what holds it, what it spends, and its intake folder.
 
-use std::collections::BTreeMap;
-
 use jiff::civil::Date;
 use jiff::{Timestamp, ToSpan};
 use maud::{Markup, html};
@@ -30,7 +28,7 @@ pub fn all(call: &RequestContext, _: Nothing) -> Outcome<Page> {
             ..Holds::default()
         },
     );
-    let tables = Tables::of(&call.control.spend.lock(), &config.timezone, DAYS, call.now)?;
+    let tables = Tables::of(&call.control, &call.board, DAYS, call.now)?;
     let is_paused = |name: &Name| holds.pause(name).is_some_and(|pause| pause.paused);
     let content = html! {
         div.heading.live #switch {
@@ -49,7 +47,7 @@ pub fn all(call: &RequestContext, _: Nothing) -> Outcome<Page> {
             @if tables.total.requests == 0 {
                 p.muted { "No model has been called yet. Each call is metered, and shows here by day, agent and model." }
             } @else {
-                (chart(call, &tables))
+                (chart(&tables))
                 div.pair { @for group in ["model", "task"] { (table(&tables, group)) } }
             }
         }
@@ -64,7 +62,7 @@ fn agent(call: &RequestContext, name: &Name, is_paused: bool) -> Markup {
             .in_progress()
             .is_some_and(|run| run.agent == *name)
     };
-    let working: Vec<&TaskStatus> = call.board.cards.iter().filter(is_theirs).collect();
+    let working: Vec<&TaskStatus> = call.board.tasks.iter().filter(is_theirs).collect();
     let state = if !working.is_empty() {
         "working"
     } else {
@@ -145,14 +143,8 @@ fn intake(call: &RequestContext, name: &Name) -> Markup {
 }
 
 /// A bar for each day, stacked by agent, of what budgets count.
-fn chart(call: &RequestContext, tables: &Tables) -> Markup {
-    let mut spent = BTreeMap::<(Date, String), Usage>::new();
-    for (_, agent, (at, _), usage) in call.control.spend.lock().all() {
-        let sum = spent
-            .entry((call.config().timezone.at(*at).date(), agent.to_string()))
-            .or_default();
-        *sum += *usage;
-    }
+fn chart(tables: &Tables) -> Markup {
+    let spent = &tables.by_day_and_agent;
     let [agents, _, by_day, _] = &tables.groups;
     let most = by_day
         .values()

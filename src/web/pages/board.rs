@@ -1,10 +1,13 @@
 //! The board, with what needs the operator first, and the form for a new task.
 
+use std::ops::Range;
+
 use maud::{Markup, html};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Page, parts};
+use crate::app::board::finished_list::matches_search;
 use crate::app::board::outline::Section;
 use crate::base::text;
 use crate::model::pause::Pause;
@@ -26,17 +29,12 @@ pub struct Filter {
 }
 
 pub fn all(call: &RequestContext, filter: Filter) -> Outcome<Page> {
-    let (cards, wanted) = (call.board.in_order(), filter.find.trim().to_lowercase());
-    let is_wanted = |card: &&TaskStatus| {
-        filter
-            .section
-            .is_none_or(|section| section == card.section())
-            && (wanted.is_empty()
-                || card.facts.id.contains(&wanted)
-                || card.facts.title().to_lowercase().contains(&wanted))
-    };
-    let shown: Vec<&TaskStatus> = cards.iter().copied().filter(is_wanted).collect();
-    let is_whole = filter.section.is_none() && wanted.is_empty();
+    let search = filter.find.trim().to_lowercase();
+    let cards = call.board.in_order();
+    let lists = lists(call, &cards, &filter, &search)?;
+    let has_no_tasks =
+        call.board.listed().next().is_none() && call.board.archive.listed_count() == 0;
+    let is_whole = filter.section.is_none() && search.is_empty();
     let content = html! {
         div.heading {
             h1 { "Board" }
@@ -45,18 +43,18 @@ pub fn all(call: &RequestContext, filter: Filter) -> Outcome<Page> {
         }
         div.live #notices { (notices(call)?) }
         div.live #tasks {
-            @if cards.is_empty() {
+            @if has_no_tasks {
                 div.empty {
                     h2 { "No tasks yet" }
                     p { "Say what you want done. An agent works on it in a container with no network or keys, and brings back a branch for you to review." }
                     @if call.may_act() { p.actions { a.button.primary href="/new" { "Add the first task" } a.button href="/chat" { "Try a small job in chat" } } }
                 }
-            } @else if shown.is_empty() {
+            } @else if lists.is_empty() {
                 div.empty { h2 { "No task matches" } a.button href="/" { "Show all" } }
             } @else if is_whole {
                 (figures(call, &cards))
             }
-            @for group in shown.chunk_by(|one, other| one.section() == other.section()) { (section(call, group, &filter)) }
+            @for list in &lists { (section(call, list, &filter)) }
         }
         div.live #proposals { @if is_whole { (proposals(call)) } }
     };
@@ -145,13 +143,76 @@ fn figures(call: &RequestContext, cards: &[&TaskStatus]) -> Markup {
     }
 }
 
-fn section(call: &RequestContext, cards: &[&TaskStatus], filter: &Filter) -> Markup {
-    let (section, page) = (cards[0].section(), usize::from(filter.page));
-    let size = match (filter.section, section) {
-        (Some(_), _) => ON_A_PAGE,
-        (None, Section::Finished) if filter.find.is_empty() => FINISHED,
-        _ => IN_A_SECTION,
-    };
+/// One page of one section.
+struct TaskList<'a> {
+    section: Section,
+    tasks: Vec<&'a TaskStatus>,
+    /// How many there are on all pages together.
+    total: usize,
+}
+
+impl Filter {
+    /// Which of a section's tasks are on the page.
+    fn range(&self, section: Section) -> Range<usize> {
+        let size = match (self.section, section) {
+            (Some(_), _) => ON_A_PAGE,
+            (None, Section::Finished) if self.find.is_empty() => FINISHED,
+            _ => IN_A_SECTION,
+        };
+        let start = usize::from(self.page) * size;
+        start..start + size
+    }
+
+    fn shows(&self, section: Section) -> bool {
+        self.section.is_none_or(|wanted| wanted == section)
+    }
+}
+
+/// The sections that have any task which matches.
+fn lists<'a>(
+    call: &'a RequestContext,
+    open: &[&'a TaskStatus],
+    filter: &Filter,
+    search: &str,
+) -> anyhow::Result<Vec<TaskList<'a>>> {
+    let mut matching = open.to_vec();
+    matching.retain(|task| {
+        filter.shows(task.section()) && matches_search(&task.facts.id, task.facts.title(), search)
+    });
+    let mut lists = Vec::new();
+    for group in matching.chunk_by(|one, other| one.section() == other.section()) {
+        let section = group[0].section();
+        let range = filter.range(section);
+        lists.push(TaskList {
+            section,
+            tasks: group
+                .iter()
+                .copied()
+                .take(range.end)
+                .skip(range.start)
+                .collect(),
+            total: group.len(),
+        });
+    }
+    if filter.shows(Section::Finished) {
+        let page = call
+            .board
+            .finished(search, filter.range(Section::Finished))?;
+        if page.total > 0 {
+            lists.push(TaskList {
+                section: Section::Finished,
+                tasks: page.tasks,
+                total: page.total,
+            });
+        }
+    }
+    Ok(lists)
+}
+
+fn section(call: &RequestContext, list: &TaskList<'_>, filter: &Filter) -> Markup {
+    let section = list.section;
+    let page = usize::from(filter.page);
+    let size = filter.range(section).len();
     let address = |page| {
         parts::link(
             "/",
@@ -164,12 +225,12 @@ fn section(call: &RequestContext, cards: &[&TaskStatus], filter: &Filter) -> Mar
     };
     html! {
         section {
-            h2 { (section.title()) " " span.count { (cards.len()) } }
-            ul.rows { @for card in cards.iter().skip(page * size).take(size) { (row(call, card)) } }
+            h2 { (section.title()) " " span.count { (list.total) } }
+            ul.rows { @for card in &list.tasks { (row(call, card)) } }
             @if filter.section.is_some() {
-                (parts::pages(page, cards.len() <= (page + 1) * size, address))
-            } @else if cards.len() > size {
-                p.more { a href=(address(0)) { "Show all " (cards.len()) } }
+                (parts::pages(page, list.total <= (page + 1) * size, address))
+            } @else if list.total > size {
+                p.more { a href=(address(0)) { "Show all " (list.total) } }
             }
         }
     }

@@ -1,0 +1,204 @@
+//! Makes a board: reads the open tasks, finds out what git says of each, and has them assessed.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::arrivals::{Arrivals, DatedTasks};
+use super::landings::Landings;
+use super::namesakes::Namesakes;
+use super::unrecorded::UnrecordedWork;
+use super::{Board, Execution, Trunk, executions, lost_approvals};
+use crate::app::briefing::{reading, skills};
+use crate::app::control_repo::ControlRepo;
+use crate::app::index::{Archive, Inputs, WorkingSet};
+use crate::app::spending::start_of_budget_periods;
+use crate::git::{Repo, UnfetchedPaths, ledger};
+use crate::model::names::{Name, TaskId, slug};
+use crate::model::records::Holds;
+use crate::model::spend::Spend;
+use crate::model::task_facts::TaskFacts;
+use crate::planner::assess::{Facts, assess};
+use crate::store::lease::Purpose;
+
+/// What one board has found out and the next can reuse.
+#[derive(Default)]
+pub struct BoardCaches {
+    arrivals: Arrivals,
+    landings: Landings,
+    namesakes: Namesakes,
+    unfetched: UnfetchedPaths,
+    unrecorded: UnrecordedWork,
+}
+
+impl ControlRepo {
+    /// The board as any reader sees it.
+    pub fn board(&mut self, now: Timestamp) -> Result<Board> {
+        let trunk = self.trunk_for_board()?;
+        self.ledger.refresh(&self.repo)?;
+        // The daemon has added to the meter since the last board.
+        *self.spend.lock() = Spend::default();
+        let mut holds = self.ledger.daemon.holds.clone();
+        if let Some(database) = self.own_database()? {
+            holds.pauses = database.pauses()?;
+        }
+        self.board_with(trunk, &holds, now)
+    }
+
+    /// The board with what the daemon knows at this moment. The ledger must be fresh.
+    pub fn board_with(&mut self, trunk: Trunk, holds: &Holds, now: Timestamp) -> Result<Board> {
+        let executions = executions::load(self, &trunk, holds)?;
+        let set = self.gather_tasks(&trunk, &executions, now)?;
+        let config = &trunk.approved.config;
+        self.read_spend_for(&set, start_of_budget_periods(&config.timezone, now))?;
+
+        let unread = self.unready_agents(&trunk)?;
+        let checkouts = self.repo.checkouts()?.into_iter();
+        let completed = completed_ids(&self.repo, &trunk, &set.tasks)?;
+        let upstream = self.repo.upstream.as_ref();
+        let spend = self.spend.lock();
+        let facts = Facts {
+            config,
+            halt: trunk.halt.as_ref(),
+            holds,
+            spend: &spend,
+            unread,
+            checkouts: checkouts.map(|(branch, _)| branch).collect(),
+            completed,
+            is_remote: upstream.is_some_and(|upstream| upstream.is_everything),
+            other_runs_today: runs_during(&set.archive, config.timezone.day(now)),
+        };
+        let (tasks, agents) = assess(set.tasks, &facts, now);
+        drop(spend);
+
+        let mut board = Board {
+            tasks,
+            archive: set.archive,
+            agents,
+            executions,
+            lost_executions: lost_approvals::executions(&self.ledger, &self.chain),
+            trunk,
+        };
+        self.ledger.retain_tasks(|id| board.in_memory(id).is_some());
+        if let Some(database) = &self.database {
+            let requests = database.open_requests()?.into_iter();
+            let waiting: Vec<_> = requests.map(|open| open.request).collect();
+            board.hold_cancelled(&self.repo, &waiting);
+        }
+        Ok(board)
+    }
+
+    fn gather_tasks(
+        &mut self,
+        trunk: &Trunk,
+        executions: &[Execution],
+        now: Timestamp,
+    ) -> Result<WorkingSet> {
+        let repo = &self.repo;
+        let inputs = Inputs {
+            repo,
+            chain: &self.chain,
+            trunk,
+            ledger: &self.ledger,
+            now,
+        };
+        let wanted = self.tasks_wanted_by_hand();
+        let mut set = self.index.working_set(inputs, &wanted)?;
+
+        let caches = &mut self.caches;
+        caches.unrecorded.fill_in(inputs, &mut set)?;
+        caches.namesakes.separate(repo, trunk, &mut set)?;
+        let mut tracer = caches
+            .landings
+            .tracer(repo, &self.chain, trunk, executions, now);
+        for facts in &mut set.tasks {
+            tracer.trace(facts)?;
+        }
+        let dated = if self.is_daemon {
+            DatedTasks::All
+        } else {
+            DatedTasks::Scheduled
+        };
+        caches.arrivals.fill_in(repo, trunk, &mut set, dated)?;
+        Ok(set)
+    }
+
+    /// A person may go on with a task that is finished, and the daemon must then have it at hand.
+    fn tasks_wanted_by_hand(&self) -> Vec<TaskId> {
+        let mut ids = Vec::new();
+        for lease in self.home.leases() {
+            if let Purpose::Work(session) = lease.purpose {
+                ids.push(session.task);
+            }
+        }
+        ids
+    }
+
+    /// The agents whose runs the repo is not ready for, each with the cause.
+    fn unready_agents(&mut self, trunk: &Trunk) -> Result<HashMap<Name, String>> {
+        let repo = &self.repo;
+        let config = &trunk.approved.config;
+        let key = format!("{} {}", trunk.approved.commit, trunk.tree);
+        let unfetched = self.index.remember("unfetched", &key, || {
+            self.caches.unfetched.refusal(repo, trunk.tree, config)
+        })?;
+        let mut causes = HashMap::new();
+        for agent in config.agents.keys() {
+            let missing_reading = reading::gather(repo, trunk.shelf(), agent)?.err();
+            let missing_skill = skills::find(repo, trunk.approved.tree, config, agent)?.err();
+            let cause = missing_reading
+                .or(missing_skill)
+                .or_else(|| unfetched.clone())
+                .or_else(|| branch_in_the_way(repo, agent));
+            if let Some(cause) = cause {
+                causes.insert(agent.clone(), cause);
+            }
+        }
+        Ok(causes)
+    }
+}
+
+fn branch_in_the_way(repo: &Repo, agent: &Name) -> Option<String> {
+    let folders = [ledger::FOLDER, "agent", &format!("agent/{agent}")];
+    folders
+        .iter()
+        .find_map(|folder| repo.branch_in_the_way(folder))
+}
+
+/// Backlog.md files finished tasks away in `completed/`, beside its `tasks/`, as `ID - Title.md`.
+///
+/// That folder grows with the history, so it is read only if some `after` names no task.
+fn completed_ids(repo: &Repo, trunk: &Trunk, tasks: &[TaskFacts]) -> Result<HashSet<String>> {
+    let is_on_trunk = |id: &TaskId| match tasks.binary_search_by(|facts| facts.id.cmp(id)) {
+        Ok(position) => tasks[position].path.is_some(),
+        Err(_) => false,
+    };
+    let valid_tasks = tasks.iter().filter_map(|facts| facts.task.as_ref().ok());
+    let mut ids = HashSet::new();
+    if valid_tasks.flat_map(|task| &task.after).all(is_on_trunk) {
+        return Ok(ids);
+    }
+    for folder in trunk.approved.config.tasks.iter() {
+        let Some(parent) = folder.0.strip_suffix("/tasks") else {
+            continue;
+        };
+        for file in repo.files(trunk.tree, &format!("{parent}/completed"))? {
+            if let Some((id, _title)) = file.path.stem().split_once(" - ") {
+                ids.insert(slug(id));
+            }
+        }
+    }
+    Ok(ids)
+}
+
+/// How many runs of archived tasks each agent started in this period.
+fn runs_during(archive: &Archive, period: (Timestamp, Timestamp)) -> BTreeMap<Name, u32> {
+    let (from, until) = period;
+    let mut counts = BTreeMap::new();
+    for (agent, quarters) in &archive.totals.recent_runs {
+        let count: u64 = quarters.range(from..until).map(|(_, runs)| runs).sum();
+        counts.insert(agent.clone(), count as u32);
+    }
+    counts
+}

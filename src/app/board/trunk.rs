@@ -1,0 +1,45 @@
+//! Trunk's head, and the approval that is in force there.
+
+use std::sync::Arc;
+
+use crate::app::briefing::reading::ReadingSource;
+use crate::base::text;
+use crate::gate::Approved;
+use crate::model::halt::Halt;
+use crate::model::names::{RepoPath, Sha};
+
+pub struct Trunk {
+    pub name: String,
+    pub head: Sha,
+    pub tree: Sha,
+    pub approved: Arc<Approved>,
+    /// While there is one, nothing starts.
+    pub halt: Option<Halt>,
+    /// The paths, task files apart, in which the head differs from the approval.
+    pub unapproved: Vec<RepoPath>,
+}
+
+impl Trunk {
+    pub fn shelf(&self) -> ReadingSource<'_> {
+        ReadingSource {
+            name: &self.name,
+            tree: self.tree,
+            config: &self.approved.config,
+        }
+    }
+
+    /// Why trunk awaits an approval, if it does.
+    pub fn reason(&self) -> Option<String> {
+        if let Some(halt) = &self.halt {
+            return Some(halt.to_string());
+        }
+        if self.unapproved.is_empty() {
+            return None;
+        }
+        let paths = text::some_of(self.unapproved.iter().map(|path| &**path));
+        Some(format!(
+            "{} has unapproved changes to {paths}; `agentlab approve --trunk` shows them",
+            self.name
+        ))
+    }
+}

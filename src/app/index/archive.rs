@@ -1,0 +1,201 @@
+//! The finished tasks of one board. They are read from git only when somebody asks for them.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use elsa::sync::FrozenMap;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::Inputs;
+use super::recent_commits::RecentCommits;
+use super::task_file::LoadedTask;
+use super::update::{self, OpenTasks, Sources};
+use super::working_set::Gathered;
+use crate::gate::Chain;
+use crate::git::Repo;
+use crate::git::ledger::Ledger;
+use crate::model::config::Config;
+use crate::model::names::{Sha, TaskId};
+use crate::model::task_status::TaskStatus;
+use crate::planner::assess::assess_finished;
+use crate::store::index::{
+    FinishedTotals, IndexError, IndexFile, IndexResult, IndexedTask, Position, Selection,
+};
+
+pub struct Archive {
+    pub totals: FinishedTotals,
+    /// The ids that the board has in memory, and that are therefore left out here.
+    excluded: HashSet<TaskId>,
+    shared_index: Arc<Mutex<IndexFile>>,
+    /// Made if the shared index fails, or has moved on to another commit of trunk.
+    own_index: Mutex<Option<IndexFile>>,
+    /// What [`Self::get`] has lent out.
+    loaded: FrozenMap<TaskId, Box<TaskStatus>>,
+    folder: PathBuf,
+    chain: Chain,
+    config: Arc<Config>,
+    ledger: Ledger,
+    position: Position,
+    tree: Sha,
+    now: Timestamp,
+}
+
+impl Archive {
+    pub(super) fn new(
+        shared_index: Arc<Mutex<IndexFile>>,
+        inputs: Inputs<'_>,
+        position: Position,
+        in_memory: &Gathered,
+    ) -> Self {
+        let ids = in_memory.tasks.iter().map(|facts| facts.id.clone());
+        Self {
+            totals: in_memory.totals.clone(),
+            excluded: ids.collect(),
+            shared_index,
+            own_index: Mutex::new(None),
+            loaded: FrozenMap::new(),
+            folder: inputs.repo.folder().into(),
+            chain: inputs.chain.clone(),
+            config: inputs.trunk.approved.config.clone(),
+            ledger: inputs.ledger.for_reading_tasks(),
+            position,
+            tree: inputs.trunk.tree,
+            now: inputs.now,
+        }
+    }
+
+    /// How many of its tasks still have a file.
+    pub fn listed_count(&self) -> usize {
+        self.totals.tasks.values().sum::<u64>() as usize
+    }
+
+    /// The task stays in memory for as long as the board does.
+    pub fn get(&self, id: &str) -> Result<Option<&TaskStatus>> {
+        self.load(&[id])?;
+        Ok(self.loaded.get(id))
+    }
+
+    /// Reads several tasks at once, which makes [`Self::get`] of each of them quick.
+    pub fn load(&self, ids: &[&str]) -> Result<()> {
+        let mut missing = ids.to_vec();
+        missing.retain(|id| !self.excluded.contains(*id) && self.loaded.get(*id).is_none());
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let rows: Vec<Option<IndexedTask>> =
+            self.read_index(|index| missing.iter().map(|id| index.task(id)).collect())?;
+        let rows: Vec<IndexedTask> = rows.into_iter().flatten().collect();
+        for task in self.read(&rows)? {
+            self.loaded.insert(task.facts.id.clone(), Box::new(task));
+        }
+        Ok(())
+    }
+
+    /// The tasks of these rows, in their order. Nothing of them is kept.
+    pub fn read(&self, rows: &[IndexedTask]) -> Result<Vec<TaskStatus>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let repo = Repo::open(&self.folder)?;
+        let ids: Vec<TaskId> = rows.iter().map(|row| row.id.clone()).collect();
+        let records = self.ledger.read_tasks(&repo, &ids)?;
+        let tasks = repo.read_each(rows, |repo, row| LoadedTask::read(repo, row.clone()))?;
+        let mut all_facts = Vec::with_capacity(tasks.len());
+        for (task, record) in tasks.iter().zip(&records) {
+            all_facts.extend(task.facts(record, &self.config));
+        }
+        Ok(assess_finished(all_facts, &self.config, self.now))
+    }
+
+    /// What `pick` makes of each row that it wants.
+    pub fn pick<T>(
+        &self,
+        selection: Selection,
+        pick: impl Fn(IndexedTask) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        self.pick_first(usize::MAX, selection, pick)
+    }
+
+    /// As [`Self::pick`], but it stops once it has `limit` of them.
+    pub fn pick_first<T>(
+        &self,
+        limit: usize,
+        selection: Selection,
+        pick: impl Fn(IndexedTask) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        self.read_index(|index| {
+            let mut picked = Vec::new();
+            index.visit_tasks(selection, |row| {
+                if picked.len() == limit {
+                    return ControlFlow::Break(());
+                }
+                if !self.excluded.contains(&row.id)
+                    && let Some(item) = pick(row)
+                {
+                    picked.push(item);
+                }
+                ControlFlow::Continue(())
+            })?;
+            Ok(picked)
+        })
+    }
+
+    fn read_index<T>(&self, read: impl Fn(&IndexFile) -> IndexResult<T>) -> Result<T> {
+        let mut own_index = self.own_index.lock();
+        let index = match &*own_index {
+            Some(index) => index,
+            None => match self.read_shared_index(&read) {
+                Some(value) => return Ok(value),
+                None => own_index.insert(self.make_own_index()?),
+            },
+        };
+        Ok(read(index)?)
+    }
+
+    /// A later ledger in the index does no harm, since records are read from this board's own.
+    fn read_shared_index<T>(&self, read: impl Fn(&IndexFile) -> IndexResult<T>) -> Option<T> {
+        let index = self.shared_index.lock();
+        let result = index.begin_reading().and_then(|()| {
+            let is_ours = index.state()?.is_some_and(|state| {
+                state.position.settings == self.position.settings
+                    && state.position.trunk == self.position.trunk
+            });
+            if !is_ours {
+                return Ok(None);
+            }
+            read(&index).map(Some)
+        });
+        let ended = index.abandon();
+        match ended.and(result) {
+            Ok(value) => value,
+            Err(IndexError::Busy) => None,
+            Err(IndexError::Unusable(_)) => {
+                index.discard();
+                None
+            }
+        }
+    }
+
+    fn make_own_index(&self) -> Result<IndexFile> {
+        let repo = Repo::open(&self.folder)?;
+        let sources = Sources {
+            repo: &repo,
+            chain: &self.chain,
+            config: &self.config,
+            ledger: &self.ledger,
+            position: &self.position,
+            tree: self.tree,
+            recent: &RecentCommits::read(&repo, self.position.trunk, self.position.approval)?,
+            now: self.now,
+        };
+        let index = IndexFile::in_memory()?;
+        index.begin_writing()?;
+        update::update(&index, None, &sources, &mut OpenTasks::new())?;
+        index.end()?;
+        Ok(index)
+    }
+}
