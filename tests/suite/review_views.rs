@@ -106,7 +106,7 @@ fn an_opinion_that_failed_has_no_verdict_whatever_it_last_said() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
-fn a_run_that_leaves_no_work_does_not_hide_the_checks_of_the_branch() {
+fn a_run_that_fails_and_changes_nothing_does_not_hide_the_checks_of_the_branch() {
     let lab = Lab::with(indoc! {"
         agents: {script: {SCRIPTED}, other: {SCRIPTED}}
         retry: {times: 0}
@@ -114,11 +114,9 @@ fn a_run_that_leaves_no_work_does_not_hide_the_checks_of_the_branch() {
     "});
     lab.script("work", "agent: script", "touch mess");
     lab.up_once();
-    lab.script("work", "agent: other", "rm -rf .git");
+    lab.script("work", "agent: other", "exit 1");
     lab.up_once();
-    let task = lab.json(&["show", "work"]);
-    let last_run = task["history"].as_array().unwrap().last().unwrap();
-    assert_eq!(last_run["end"]["head"], Value::Null, "{task:#}");
+    lab.expect("work", "failed");
 
     assert_eq!(lab.json(&["review", "work"])["checks"][0]["passed"], false);
     for review in rendered_reviews(&lab, "work") {

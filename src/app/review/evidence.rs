@@ -8,12 +8,14 @@ use crate::base::text;
 use crate::model::config::Config;
 use crate::model::names::{Name, Sha};
 use crate::model::records::{Check, End, Reach, Run};
+use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
 
 pub struct Evidence<'a> {
     /// The run that left the work. A later run that left none has nothing to say of the branch.
     pub run: &'a Run,
-    end: &'a End,
+    /// The end of the latest run that ran the checks on that work.
+    checked: &'a End,
     pub run_count: usize,
     /// Every agent that has worked on the task, in order.
     pub agents: IndexSet<&'a str>,
@@ -70,18 +72,19 @@ impl<'a> Evidence<'a> {
         let latest = task.last_ended()?;
         let (_, latest_end) = latest;
         let (run, end) = facts.work_so_far().unwrap_or(latest);
+        let checked = last_checked(facts, end);
         let mut cost = control.usage_of_task(facts).describe();
         if cost.is_empty() {
             cost = "no model calls".into();
         }
         let mut evidence = Self {
             run,
-            end,
+            checked,
             run_count: facts.runs().len(),
             agents: facts.runs().iter().map(|run| &*run.agent).collect(),
             cost,
             summary: end.summary.as_deref(),
-            checks: &end.checks,
+            checks: &checked.checks,
             outdated_head: None,
             second_opinion: SecondOpinion::of(config, task),
             reach: task.reach(),
@@ -105,7 +108,7 @@ impl<'a> Evidence<'a> {
 
     /// Whether a check fails that does not fail on trunk.
     pub fn breaks_checks(&self) -> bool {
-        self.end.broken_checks().next().is_some()
+        self.checked.broken_checks().next().is_some()
     }
 
     /// What to add to a heading over the checks or the opinion, if those are of an earlier commit.
@@ -117,7 +120,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub(super) fn compare_with(&mut self, reviewed_head: Sha) {
-        self.outdated_head = self.end.head.filter(|judged| *judged != reviewed_head);
+        self.outdated_head = self.checked.head.filter(|judged| *judged != reviewed_head);
     }
 
     /// Forgets all that came of this run and later ones.
@@ -130,6 +133,15 @@ impl<'a> Evidence<'a> {
         self.output = &[];
         self.left_behind.retain(|left| left.run < number);
     }
+}
+
+/// A run that fails and changes nothing runs no checks, so those of the same commit still stand.
+fn last_checked<'a>(facts: &'a TaskFacts, end: &'a End) -> &'a End {
+    let newest_first = facts.runs().iter().rev().filter_map(|run| run.end.as_ref());
+    newest_first
+        .filter(|other| other.head == end.head)
+        .find(|other| !other.checks.is_empty())
+        .unwrap_or(end)
 }
 
 impl<'a> SecondOpinion<'a> {
