@@ -9,7 +9,9 @@ use indoc::{formatdoc, indoc};
 use crate::support::browser::{Browser, PHONE};
 use crate::support::client::Client;
 use crate::support::{Lab, array, wait_until};
-use crate::{ROUNDS, check, finished, median, megabytes, timed};
+use crate::goals::Goals;
+use crate::measure::{ROUNDS, median, median_time, megabytes};
+use crate::repos::{add_open_tasks, with_finished_tasks};
 
 /// Records in `delays` how long each line `at:MILLISECONDS` took to reach the page.
 const RECORD_DELAYS: &str = indoc! {r"
@@ -26,21 +28,16 @@ const RECORD_DELAYS: &str = indoc! {r"
 const WAIT_FOR_PAINT: &str =
     "return new Promise(done => requestAnimationFrame(() => setTimeout(done)))";
 
-/// Like every benchmark, it returns whether its goals are met.
-pub fn all() -> bool {
-    board() & streams_and_diff()
+pub fn all(goals: &mut Goals) {
+    board(goals);
+    streams_and_diff(goals);
 }
 
 /// The board, with enough open tasks to fill the page.
-fn board() -> bool {
-    let lab = finished("", 10_000);
-    for task in 0..500 {
-        // A third each are waiting, invalid and queued.
-        let front_matter = ["status: draft", "budget: [", ""][task % 3];
-        let text = format!("---\n{front_matter}\n---\n# Open task {task}\n");
-        lab.write(&format!("tasks/open-{task}.md"), &text);
-    }
-    lab.sh("git add . && git commit -qm Open && agentlab pause");
+fn board(goals: &mut Goals) {
+    let lab = with_finished_tasks("", 10_000);
+    add_open_tasks(&lab, 500);
+    lab.run(&["pause"]).ok();
     let daemon = lab.up();
     let client = Client::new(&lab, &daemon, "operator");
     let page = client.send("GET", "/", "").body;
@@ -53,11 +50,11 @@ fn board() -> bool {
     let ours = time_to_get("/");
     let floor = time_to_get("/healthz");
     println!("/healthz: {floor:.1} ms");
-    check("the board, 10,500 tasks", ours, 50.0, " ms")
-        & check("its weight", page.len() as f64 / 1e3, 150.0, " kB")
+    goals.at_most("the board, 10,500 tasks", ours, 50.0, " ms");
+    goals.at_most("its weight", page.len() as f64 / 1e3, 150.0, " kB");
 }
 
-fn streams_and_diff() -> bool {
+fn streams_and_diff(goals: &mut Goals) {
     let lab = Lab::new();
     let daemon = lab.up();
     let browser = Browser::start(PHONE);
@@ -82,7 +79,7 @@ fn streams_and_diff() -> bool {
         .iter()
         .map(|delay| Duration::from_millis(delay.as_u64().unwrap()))
         .collect();
-    let is_prompt = check(
+    goals.at_most(
         "a line, from the agent to the page",
         median(delays),
         200.0,
@@ -95,7 +92,7 @@ fn streams_and_diff() -> bool {
     lab.exec("script", "touch ~/flood").ok();
     daemon.wait_for_log("work: review");
     std::thread::sleep(Duration::from_secs(10));
-    let is_light = check(
+    goals.at_most(
         "fifty stalled streams of a 2 MB log add",
         megabytes(&daemon, "VmRSS") - before,
         20.0,
@@ -103,7 +100,7 @@ fn streams_and_diff() -> bool {
     );
     drop(stalled);
 
-    is_prompt & is_light & large_diff(&browser, &console)
+    large_diff(goals, &browser, &console);
 }
 
 /// A stream of the log that is never read, so the daemon buffers all that it will for one client.
@@ -120,7 +117,7 @@ fn stalled_stream(client: &Client) -> TcpStream {
     socket
 }
 
-fn large_diff(browser: &Browser, console: &str) -> bool {
+fn large_diff(goals: &mut Goals, browser: &Browser, console: &str) {
     let time_to_load = |page: &str| {
         median_time(5, |_| {
             browser.open(&format!("{console}{page}"));
@@ -139,10 +136,6 @@ fn large_diff(browser: &Browser, console: &str) -> bool {
     });
     println!("a small page, loaded and painted: {floor:.0} ms");
     let what = "a diff of 20,000 lines, loaded and painted";
-    check(what, load, 2000.0, " ms") & check("a jump within it", jump, 100.0, " ms")
-}
-
-/// In milliseconds. `work` is given the number of the round.
-fn median_time(rounds: usize, work: impl Fn(usize)) -> f64 {
-    median((0..rounds).map(|round| timed(|| work(round))).collect())
+    goals.at_most(what, load, 2000.0, " ms");
+    goals.at_most("a jump within it", jump, 100.0, " ms");
 }

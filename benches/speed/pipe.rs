@@ -6,7 +6,8 @@ use crate::support::lab::Daemon;
 use crate::support::model::{Model, Reply};
 use crate::support::wire::{self, Turn};
 use crate::support::{Lab, engine};
-use crate::{check, megabytes, timed};
+use crate::goals::Goals;
+use crate::measure::{megabytes, timed};
 
 /// Times the first byte of each reply on one connection, and prints the median in milliseconds.
 const CLIENT: &str = r#"import os, socket, sys, time
@@ -49,7 +50,7 @@ fn long_reply(mebibytes: usize) -> Reply {
     Reply::chunks("text/event-stream", chunks.map(Some))
 }
 
-pub fn broker() -> bool {
+pub fn broker(goals: &mut Goals) {
     let model = Model::start(|request| match request.headers.get("x-mebibytes") {
         Some(size) => long_reply(size.parse().unwrap()),
         None => wire::reply(request, &Turn::Say("Hello.".into())),
@@ -99,11 +100,12 @@ pub fn broker() -> bool {
         "the daemon's peak memory after a reply of 10 MiB: {short:.1} MB; \
          of 1,000 MiB: {long:.1} MB"
     );
-    check("what the broker adds", brokered - direct, 1.0, " ms")
-        & check("growth in memory", long / short, 1.2, "x")
+    let added = brokered - direct;
+    goals.at_most("what the broker adds, to the raw pipe", added / echo, 1.5, "x");
+    goals.at_most("growth in memory", long / short, 1.2, "x");
 }
 
-pub fn egress() -> bool {
+pub fn egress(goals: &mut Goals) {
     let server = Model::at("127.0.0.2", None, |_| {
         Reply::bytes(
             "application/octet-stream",
@@ -130,16 +132,15 @@ pub fn egress() -> bool {
         lab.sh(&raw);
     });
     let raw = f64::from(1000 << 20) / 1e6 / time.as_secs_f64();
-    let is_met = plain.min(tunnel) >= (raw / 2.0).min(100.0);
     println!(
         "a download through the proxy: {plain:.0} MB/s; through a tunnel: {tunnel:.0} MB/s; \
-         the raw pipe: {raw:.0} MB/s (at least 100 MB/s or half of that: {})",
-        if is_met { "met" } else { "MISSED" }
+         the raw pipe: {raw:.0} MB/s"
     );
-    is_met
+    let limit = (raw / 2.0).min(100.0).round();
+    goals.at_least("the slower of the two", plain.min(tunnel), limit, " MB/s");
 }
 
-pub fn flood() -> bool {
+pub fn flood(goals: &mut Goals) {
     let lab = Lab::new();
     let daemon = lab.up();
     let sources = [
@@ -157,11 +158,11 @@ pub fn flood() -> bool {
         );
     }
     let peak = megabytes(&daemon, "VmHWM");
-    check("the daemon's peak memory", peak, 100.0, " MB")
+    goals.at_most("the daemon's peak memory", peak, 100.0, " MB");
 }
 
 /// The hook as a CLI runs it, through a shell, against the same shell doing nothing.
-pub fn guard() -> bool {
+pub fn guard(goals: &mut Goals) {
     let lab = Lab::with(
         "agents: {script: {SCRIPTED, lane: [out]}}\nguards: {deny: [git push, rm -rf /]}",
     );
@@ -180,7 +181,7 @@ pub fn guard() -> bool {
     let hook = milliseconds_a_call("hook", "agentlab-guest guard");
     let nothing = milliseconds_a_call("nothing", "true");
     println!("a guard's hook: {hook:.2} ms; one that does nothing: {nothing:.2} ms");
-    check("the whole hook", hook, 15.0, " ms")
+    goals.at_most("the whole hook", hook, 15.0, " ms");
 }
 
 /// Runs `script` as a task, and returns the number that its last command prints. The script must

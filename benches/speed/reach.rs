@@ -2,24 +2,23 @@
 
 use serde_json::{Value, json};
 
-use crate::{ROUNDS, check, median, timed};
+use crate::goals::Goals;
+use crate::measure::{ROUNDS, median_time};
 
 /// Long conversations in each API. Short turns have the most keys for each byte, and code the most
 /// escapes.
-pub fn requests() -> bool {
+pub fn requests(goals: &mut Goals) {
     let code = "    let name = \"café\";\n".repeat(400);
-    let mut is_met = true;
     for (what, text, turns) in [("short turns", "ok", 4000), ("long turns", &code, 100)] {
         for api in ["anthropic", "openai", "gemini"] {
             let body = conversation(api, text, turns).to_string();
             let round =
-                |_| timed(|| assert!(agentlab::passes_the_check_of_reach(api, body.as_bytes())));
-            let time = median((0..ROUNDS).map(round).collect());
+                |_| assert!(agentlab::passes_the_check_of_reach(api, body.as_bytes()));
+            let time = median_time(ROUNDS, round);
             let what = format!("{api}, {} kB of {what}, for each 100 kB", body.len() / 1000);
-            is_met &= check(&what, time / (body.len() as f64 / 1e5), 1.0, " ms");
+            goals.at_most(&what, time / (body.len() as f64 / 1e5), 1.0, " ms");
         }
     }
-    is_met
 }
 
 fn conversation(api: &str, text: &str, turns: usize) -> Value {
