@@ -12,19 +12,19 @@ use super::recorder::Recorder;
 #[derive(Clone, Copy)]
 pub enum Decoder {
     /// `claude --output-format stream-json`.
-    ClaudeStreamJson,
+    Claude,
     /// `codex exec --json`.
-    CodexJson,
+    Codex,
     /// `gemini -o stream-json`.
-    GeminiStreamJson,
+    Gemini,
 }
 
 impl Decoder {
     pub fn decode(self, event: &Value, recorder: &mut Recorder) {
         match self {
-            Self::ClaudeStreamJson => claude::decode(event, recorder),
-            Self::CodexJson => codex::decode(event, recorder),
-            Self::GeminiStreamJson => gemini::decode(event, recorder),
+            Self::Claude => claude::decode(event, recorder),
+            Self::Codex => codex::decode(event, recorder),
+            Self::Gemini => gemini::decode(event, recorder),
         }
     }
 }

@@ -18,7 +18,7 @@ pub static SPEC: AgentSpec = AgentSpec {
         npm_package: "@anthropic-ai/claude-code",
         build_argument: "CLAUDE_CODE_VERSION",
     },
-    decoder: Decoder::ClaudeStreamJson,
+    decoder: Decoder::Claude,
 
     arguments: &[
         when(&[NotSigningIn], &["--permission-mode", "bypassPermissions"]),

@@ -18,7 +18,7 @@ pub static SPEC: AgentSpec = AgentSpec {
         npm_package: "@openai/codex",
         build_argument: "CODEX_VERSION",
     },
-    decoder: Decoder::CodexJson,
+    decoder: Decoder::Codex,
 
     arguments: &[
         when(&[Unattended], &["exec", "--json"]),

@@ -18,7 +18,7 @@ pub static SPEC: AgentSpec = AgentSpec {
         npm_package: "@google/gemini-cli",
         build_argument: "GEMINI_CLI_VERSION",
     },
-    decoder: Decoder::GeminiStreamJson,
+    decoder: Decoder::Gemini,
 
     arguments: &[
         when(&[Unattended], &["-o", "stream-json"]),
