@@ -54,14 +54,20 @@ fn with_cancelled_branches(branches: usize, commits: usize) -> Cost {
     commit_tasks("# Work\n");
     lab.run(&["up", "--once"]).ok();
     commit_tasks("---\nstatus: cancelled\n---\n# Work\n");
-    assert_eq!(lab.sh("git branch --list 'agent/*' | wc -l"), branches.to_string());
+    assert_eq!(
+        lab.sh("git branch --list 'agent/*' | wc -l"),
+        branches.to_string()
+    );
 
     let mut trunk = FastImport::new("main");
     trunk.begin_commit();
     trunk.write("NEWS", "rewritten\n");
     for number in 1..commits {
         trunk.begin_commit();
-        trunk.write(&format!("src/0/{}.txt", number % 25 * 40), &number.to_string());
+        trunk.write(
+            &format!("src/0/{}.txt", number % 25 * 40),
+            &number.to_string(),
+        );
     }
     trunk.run(&lab);
     lab.sh("git reset -q --hard && git gc -q");

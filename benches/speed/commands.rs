@@ -59,7 +59,9 @@ pub fn check(goals: &mut Goals) {
     lab.sh("git commit -qam Work && git switch -q main");
     lab.commit("moved", "");
 
-    let ours = median_time(ROUNDS, |_| lab.run(&["check", "--head", "agent/script/work"]).ok());
+    let ours = median_time(ROUNDS, |_| {
+        lab.run(&["check", "--head", "agent/script/work"]).ok()
+    });
     let git_diff = median_time(ROUNDS, |_| lab.git(&["diff", "main...agent/script/work"]));
 
     println!("git diff of the same change: {git_diff:.0} ms");

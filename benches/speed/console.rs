@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use indoc::{formatdoc, indoc};
 
-use crate::support::browser::{Browser, PHONE};
-use crate::support::client::Client;
-use crate::support::{Lab, array, wait_until};
 use crate::goals::Goals;
 use crate::measure::{ROUNDS, median, median_time, megabytes};
 use crate::repos::{add_open_tasks, with_finished_tasks};
+use crate::support::browser::{Browser, PHONE};
+use crate::support::client::Client;
+use crate::support::{Lab, array, wait_until};
 
 /// Records in `delays` how long each line `at:MILLISECONDS` took to reach the page.
 const RECORD_DELAYS: &str = indoc! {r"

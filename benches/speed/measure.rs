@@ -56,7 +56,10 @@ impl Cost {
 impl fmt::Display for Cost {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { time, cpu, memory } = self;
-        write!(formatter, "{time:.0} ms, {cpu:.0} ms of CPU, {memory:.0} MB")
+        write!(
+            formatter,
+            "{time:.0} ms, {cpu:.0} ms of CPU, {memory:.0} MB"
+        )
     }
 }
 

@@ -2,12 +2,12 @@
 
 use indoc::formatdoc;
 
+use crate::goals::Goals;
+use crate::measure::{megabytes, timed};
 use crate::support::lab::Daemon;
 use crate::support::model::{Model, Reply};
 use crate::support::wire::{self, Turn};
 use crate::support::{Lab, engine};
-use crate::goals::Goals;
-use crate::measure::{megabytes, timed};
 
 /// Times the first byte of each reply on one connection, and prints the median in milliseconds.
 const CLIENT: &str = r#"import os, socket, sys, time
@@ -101,7 +101,12 @@ pub fn broker(goals: &mut Goals) {
          of 1,000 MiB: {long:.1} MB"
     );
     let added = brokered - direct;
-    goals.at_most("what the broker adds, to the raw pipe", added / echo, 1.5, "x");
+    goals.at_most(
+        "what the broker adds, to the raw pipe",
+        added / echo,
+        1.5,
+        "x",
+    );
     goals.at_most("growth in memory", long / short, 1.2, "x");
 }
 

@@ -12,8 +12,7 @@ pub fn requests(goals: &mut Goals) {
     for (what, text, turns) in [("short turns", "ok", 4000), ("long turns", &code, 100)] {
         for api in ["anthropic", "openai", "gemini"] {
             let body = conversation(api, text, turns).to_string();
-            let round =
-                |_| assert!(agentlab::passes_the_check_of_reach(api, body.as_bytes()));
+            let round = |_| assert!(agentlab::passes_the_check_of_reach(api, body.as_bytes()));
             let time = median_time(ROUNDS, round);
             let what = format!("{api}, {} kB of {what}, for each 100 kB", body.len() / 1000);
             goals.at_most(&what, time / (body.len() as f64 / 1e5), 1.0, " ms");

@@ -17,7 +17,8 @@ pub fn with_finished_tasks(agents: &str, tasks: usize) -> Lab {
     lab.approve(&["first"]);
     lab.up_once();
 
-    let record = lab.sh("git show agentlab/ledger:$(git ls-tree -r --name-only agentlab/ledger tasks)");
+    let record =
+        lab.sh("git show agentlab/ledger:$(git ls-tree -r --name-only agentlab/ledger tasks)");
     let handoff = lab.read("handoffs/first.md");
     let mut ledger = FastImport::new("agentlab/ledger");
     ledger.begin_commit();

@@ -31,8 +31,18 @@ pub fn after_a_commit(goals: &mut Goals) {
     let daemon = lab.up();
     let full = warm_starts(&lab, &daemon);
 
-    goals.at_most("start, to docker exec", empty.agent / empty.docker_exec, 0.4, "x");
-    goals.at_most("with 10,000 finished tasks, to none", full.agent / empty.agent, 1.3, "x");
+    goals.at_most(
+        "start, to docker exec",
+        empty.agent / empty.docker_exec,
+        0.4,
+        "x",
+    );
+    goals.at_most(
+        "with 10,000 finished tasks, to none",
+        full.agent / empty.agent,
+        1.3,
+        "x",
+    );
     idle(goals, &lab, &daemon);
 }
 
@@ -69,7 +79,12 @@ fn idle(goals: &mut Goals, lab: &Lab, daemon: &Daemon) {
     std::thread::sleep(Duration::from_secs(60));
     let cpu = cpu_time(daemon) - cpu_before;
     goals.at_most("idle with 10,000 tasks, CPU in a minute", cpu, 20.0, " ms");
-    goals.at_most("its resident memory", megabytes(daemon, "VmRSS"), 25.0, " MB");
+    goals.at_most(
+        "its resident memory",
+        megabytes(daemon, "VmRSS"),
+        25.0,
+        " MB",
+    );
 }
 
 /// From just before `git push` until the agent's shell has run `date`.
@@ -85,7 +100,10 @@ pub fn after_a_push(goals: &mut Goals) {
     for round in 0..=ROUNDS {
         let id = format!("round-{round}");
         laptop.commit(&format!("tasks/{id}.md"), "Note the time.\n");
-        let push = format!("git push -q origin main && {}", webhook_command(&daemon, round));
+        let push = format!(
+            "git push -q origin main && {}",
+            webhook_command(&daemon, round)
+        );
         let began = since_the_epoch();
         pushes.push(timed(|| laptop.sh(&push)));
         laptop.wait_for(&id, "review");
@@ -96,7 +114,10 @@ pub fn after_a_push(goals: &mut Goals) {
     }
     drop(daemon);
 
-    println!("the push and the webhook's delivery: {:.0} ms", median(pushes));
+    println!(
+        "the push and the webhook's delivery: {:.0} ms",
+        median(pushes)
+    );
     goals.at_most("push to agent started", median(starts), 1000.0, " ms");
     let fetched = bytes_fetched_by_idle_polls(&mut server, &laptop);
     goals.at_most("objects in five idle polls", fetched as f64, 0.0, " bytes");
@@ -120,7 +141,9 @@ fn bytes_fetched_by_idle_polls(server: &mut Lab, laptop: &Lab) -> u64 {
     let packs = server.beside("packs");
     let commands = server.beside("commands");
     for (variable, path) in [("GIT_TRACE_PACKFILE", &packs), ("GIT_TRACE", &commands)] {
-        server.env.insert(variable.into(), path.display().to_string());
+        server
+            .env
+            .insert(variable.into(), path.display().to_string());
     }
     let _daemon = server.up();
     wait_until("it has polled", || {

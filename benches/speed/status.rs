@@ -22,7 +22,12 @@ pub fn beside_backlog(goals: &mut Goals) {
     let backlog = Cost::median(3, || Cost::of_peer(&lab, BACKLOG_LIST));
 
     println!("10,000 tasks, with the index: {warm}; without: {cold}; backlog: {backlog}");
-    goals.at_least("with the index, faster by", backlog.time / warm.time, 50.0, "x");
+    goals.at_least(
+        "with the index, faster by",
+        backlog.time / warm.time,
+        50.0,
+        "x",
+    );
     goals.at_most("with the index, memory", warm.memory, 40.0, " MB");
     goals.at_least("without it, faster by", backlog.time / cold.time, 12.0, "x");
 }
@@ -39,7 +44,12 @@ pub fn with_a_long_history(goals: &mut Goals) {
 
     println!("100 open tasks among 1,000 finished: {short}; among 100,000: {long}");
     println!("among 100,000, without the index: {cold}");
-    goals.at_most("a hundred times the history", long.time / short.time, 1.5, "x");
+    goals.at_most(
+        "a hundred times the history",
+        long.time / short.time,
+        1.5,
+        "x",
+    );
 }
 
 fn with_index(lab: &Lab) -> Cost {
