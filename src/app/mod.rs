@@ -4,6 +4,7 @@ pub mod approve;
 pub mod board;
 pub mod briefing;
 pub mod chat;
+pub mod containers;
 pub mod containment;
 pub mod control_repo;
 pub mod daemon_feed;

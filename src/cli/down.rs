@@ -7,7 +7,7 @@ use super::{GlobalArgs, block_on};
 use crate::base::problem::refuse;
 use crate::git::Repo;
 use crate::git::ledger::Ledger;
-use crate::runtime::{Engine, Engines, Workspace};
+use crate::runtime::{Container, Engine, Engines, Role};
 use crate::store::StateDir;
 
 /// Remove this repo's workspace containers. The next `up` makes them again
@@ -52,16 +52,16 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
 }
 
 async fn clear(engine: &Engine, with_volumes: bool) -> Result<()> {
-    for (name, _) in engine.containers(Workspace::ROLE).await? {
-        engine.remove_container(&name).await?;
+    for Container { name, .. } in engine.runtime.containers(Role::Workspace).await? {
+        engine.runtime.remove_container(&name).await?;
         say!("removed the container {name}");
     }
     if with_volumes {
-        for name in engine.volumes(Workspace::ROLE).await? {
-            engine.remove_volume(&name).await?;
+        for name in engine.runtime.volumes(Role::Workspace).await? {
+            engine.runtime.remove_volume(&name).await?;
             say!("removed the volume {name}");
         }
-        engine.remove_images().await?;
+        engine.images.remove_all().await?;
     }
     Ok(())
 }

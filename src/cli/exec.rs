@@ -5,11 +5,13 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::aside;
 use super::{GlobalArgs, block_on, passed_on, visit};
+use crate::app::containers::{TreeFiles, image_spec};
 use crate::base::problem::refuse;
 use crate::model::config::Workspace;
 use crate::model::values::Span;
 use crate::protocol::EXIT_TIMED_OUT;
-use crate::runtime::{Engine, ExecContainer, ImageSpec};
+use crate::runtime::docker::{DockerEngine, ExecContainer, ExecSpec};
+use crate::runtime::{ImageSpec, Limits};
 
 /// Run one command in a fresh container that is as hardened as a workspace, with no network and no keys
 ///
@@ -39,41 +41,36 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
             "for a shell line: agentlab exec -- sh -c '{line}'"
         );
     }
-    let (repo_id, folder, tree, recipe, limits) = match (&args.image, &args.files) {
-        (Some(image), None) => (
-            String::new(),
-            place.folder.clone(),
-            None,
-            ImageSpec::named(image),
-            Workspace::default(),
-        ),
-        (image, files) => {
-            let mut control = place.open_offline()?;
-            let (approved, repo) = (control.trunk()?.approved, &control.repo);
-            let tree = files
-                .as_ref()
-                .map(|revision| repo.tree_of(repo.resolve(revision)?))
-                .transpose()?;
-            let recipe = ImageSpec::of(repo, &approved, image.as_deref())?;
-            (
-                control.home.repo_id.clone(),
-                repo.folder().into(),
-                tree,
-                recipe,
-                approved.config.workspace.clone(),
-            )
+    let mut repo_id = String::new();
+    let spec = if let (Some(image), None) = (&args.image, &args.files) {
+        ExecSpec {
+            image: ImageSpec::named(image),
+            limits: Limits::from(&Workspace::default()),
+            files: None,
+            command: args.command,
+        }
+    } else {
+        let mut control = place.open_offline()?;
+        let approved = control.trunk()?.approved;
+        let repo = &control.repo;
+        repo_id.clone_from(&control.home.repo_id);
+        let files = match &args.files {
+            Some(revision) => {
+                let tree = repo.tree_of(repo.resolve(revision)?)?;
+                Some(TreeFiles::all(repo.folder(), tree))
+            }
+            None => None,
+        };
+        ExecSpec {
+            image: image_spec(repo, &approved, args.image.as_deref())?,
+            limits: Limits::from(&approved.config.workspace),
+            files,
+            command: args.command,
         }
     };
     block_on(async {
-        let engine = Engine::connect(&repo_id).await?;
-        let container = ExecContainer::create(
-            engine,
-            (&folder, tree),
-            (&recipe, &limits),
-            args.command,
-            &visit::progress,
-        )
-        .await?;
+        let engine = DockerEngine::connect(&repo_id).await?;
+        let container = ExecContainer::create(engine, spec, &visit::progress).await?;
         let [interrupt, terminate, hang_up] = [
             SignalKind::interrupt(),
             SignalKind::terminate(),

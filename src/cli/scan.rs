@@ -13,7 +13,8 @@ use crate::app::scan::{self, Subject, Verdict};
 use crate::base::problem::refuse;
 use crate::base::text;
 use crate::model::MAX_DOCUMENT;
-use crate::runtime::{Engine, Workspace};
+use crate::runtime::docker::DockerEngine;
+use crate::runtime::{Engine, Role};
 
 const EXTENSIONS: [&str; 3] = [".yaml", ".yml", ".json"];
 
@@ -92,7 +93,7 @@ fn workspaces(global: &GlobalArgs) -> Result<Vec<String>> {
     let state_dir = global.state_dir()?;
     let containers = block_on(async {
         let engine = Engine::connect(&state_dir.repo_id).await?;
-        engine.containers(Workspace::ROLE).await
+        engine.runtime.containers(Role::Workspace).await
     })?;
     if containers.is_empty() {
         refuse!(
@@ -100,7 +101,7 @@ fn workspaces(global: &GlobalArgs) -> Result<Vec<String>> {
             "`agentlab doctor --fix` makes them; or name a file or a container"
         );
     }
-    Ok(containers.into_iter().map(|(name, _)| name).collect())
+    Ok(containers.into_iter().map(|found| found.name).collect())
 }
 
 fn scan_target(target: &str) -> Result<Vec<Scanned>> {
@@ -140,7 +141,7 @@ fn scan_file(name: &str, content: impl Read) -> Result<Vec<Scanned>> {
 }
 
 fn scan_container(name: &str) -> Result<Scanned> {
-    let inspection = block_on(async { Engine::connect("").await?.inspection(name).await })?;
+    let inspection = block_on(async { DockerEngine::connect("").await?.inspection(name).await })?;
     let Some(inspection) = inspection else {
         refuse!(
             "`{name}` is neither a file nor a container",

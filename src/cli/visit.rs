@@ -4,12 +4,13 @@ use anyhow::Result;
 
 use super::terminal::{DIM, aside, paint};
 use crate::app::board::Board;
+use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
 use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::model::names::Name;
 use crate::model::task_status::TaskStatus;
-use crate::runtime::{Engines, Workspace, WorkspaceSpec};
+use crate::runtime::{Engines, Workspace};
 use crate::store::lease::{Held, Lease, Purpose};
 
 pub struct WorkspaceLease {
@@ -101,7 +102,7 @@ impl WorkspaceLease {
             approved.config.require_agent(agent)?;
             workspace
                 .ensure(
-                    &WorkspaceSpec::of(&control.repo, &control.home, approved, agent)?,
+                    &containers::workspace_spec(control, approved, agent, &[])?,
                     &progress,
                 )
                 .await?;

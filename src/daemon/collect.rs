@@ -13,7 +13,7 @@ use super::workspaces::Session;
 use crate::base::problem::one_line;
 use crate::base::text;
 use crate::gate::vet_agent_message;
-use crate::git::{Quarantine, Repo};
+use crate::git::{MAX_PACK, Quarantine, Repo};
 use crate::model::names::Sha;
 use crate::model::records::{End, LeftOut, Outcome};
 use crate::protocol::message::{Leftover, LeftoverKind, MAX_LEFTOVERS_OF_A_KIND};
@@ -146,7 +146,13 @@ async fn import(errand: &Arc<RunContext>, session: &Session) -> Result<Option<Im
         let quarantine = Quarantine::new(&errand.git_dir)?;
         let Some(collected) = session
             .guest
-            .collect(&errand.name(), &message, flatten, &quarantine.inbox())
+            .collect(
+                &errand.name(),
+                &message,
+                flatten,
+                &quarantine.inbox(),
+                MAX_PACK,
+            )
             .await?
         else {
             return Ok(None);

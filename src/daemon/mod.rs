@@ -10,6 +10,8 @@ mod collect;
 mod edges;
 mod executions;
 mod handoff;
+#[cfg(test)]
+mod harness;
 mod judge;
 mod kept;
 mod listeners;
@@ -27,6 +29,8 @@ mod setbacks;
 mod setup;
 mod sweep;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod wake;
 mod workspaces;
 
@@ -123,6 +127,18 @@ struct Daemon {
 
 /// `on_started` is called once this process is the daemon of the repo.
 pub async fn up(
+    control: ControlRepo,
+    options: Options,
+    on_started: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    guest_program()?;
+    let engines = Engines::new(&control.home.repo_id);
+    up_on(engines, control, options, on_started).await
+}
+
+/// As [`up`], with the containers on these engines.
+async fn up_on(
+    engines: Engines,
     mut control: ControlRepo,
     options: Options,
     on_started: impl FnOnce() -> Result<()>,
@@ -130,9 +146,7 @@ pub async fn up(
     let _lock = control.home.lock()?;
     control.repo.break_stale_locks()?;
     let mut waker = Waker::new(&control)?;
-    guest_program()?;
     options.secrets.refresh(&control.home)?;
-    let engines = Engines::new(&control.home.repo_id);
     // With several, one that is down holds only its own work.
     if control.trunk().map_or(true, |trunk| {
         trunk.approved.config.machines() == [None].into()

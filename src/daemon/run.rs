@@ -10,6 +10,7 @@ use super::attempt::{Attempt, ProcessOutcome};
 use super::kept::Settled;
 use super::workspaces::Session;
 use super::{Event, checks, collect};
+use crate::app::containers;
 use crate::broker::{Cutoff, RunObservations};
 use crate::model::config::Config;
 use crate::model::names::{Sha, TaskId};
@@ -282,7 +283,7 @@ impl RunContext {
             is_scratch,
             author: self.session_by_hand().map(|session| session.author.clone()),
         };
-        guest.check_out(&self.repo, checkout).await
+        containers::check_out(guest, &self.repo, checkout).await
     }
 
     fn returned(

@@ -7,13 +7,14 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::app::board::Board;
+use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
 use crate::git::Repo;
 use crate::git::remote::{Push, unattended};
 use crate::model::edges::Machine;
 use crate::model::names::Sha;
 use crate::model::task_status::{State, TaskStatus};
-use crate::runtime::{Engine, Engines, ImageSpec, Workspace};
+use crate::runtime::{Container, Engine, Engines, ImageSpec, Role, Workspace};
 use crate::store::index::Selection;
 
 pub struct Sweep {
@@ -118,7 +119,7 @@ impl Sweep {
         seats.extend(approved.config.agents.iter().flat_map(|(name, agent)| {
             (0..agent.value.parallel.get()).map(|seat| (name.to_string(), seat))
         }));
-        let recipe = ImageSpec::of(repo, approved, None).ok();
+        let recipe = containers::image_spec(repo, approved, None).ok();
         Ok(Self {
             repo: repo.folder().into(),
             trunk: board.trunk.head,
@@ -186,23 +187,24 @@ impl Sweep {
             .iter()
             .map(|(agent, seat)| Workspace::new(engine, agent, *seat).name)
             .collect();
-        for (name, _) in engine
-            .containers(Workspace::ROLE)
+        for Container { name, .. } in engine
+            .runtime
+            .containers(Role::Workspace)
             .await?
             .into_iter()
-            .filter(|(name, _)| !wanted.contains(name) && !name.contains('.'))
+            .filter(|Container { name, .. }| !wanted.contains(name) && !name.contains('.'))
         {
             if !is_dry {
-                engine.remove_container(&name).await?;
+                engine.runtime.remove_container(&name).await?;
             }
             removed.push(format!("the container {name}"));
         }
-        for tag in engine
-            .unused_images(self.recipe.as_ref(), self.before)
-            .await?
-        {
+        let Some(present) = &self.recipe else {
+            return Ok(());
+        };
+        for tag in engine.images.unused(present, self.before).await? {
             // One that another image or a container has come to need is refused, and stays.
-            if is_dry || engine.remove_image(&tag).await.is_ok() {
+            if is_dry || engine.images.remove(&tag).await.is_ok() {
                 removed.push(format!("the image {tag}"));
             }
         }

@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use super::Event;
 use crate::app::board::Board;
+use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::one_line;
 use crate::base::retry::RetryPolicy;
@@ -138,8 +139,8 @@ impl Workspaces {
         agent: &Name,
     ) -> Result<Arc<WorkspaceSpec>, String> {
         let draw = || {
-            WorkspaceSpec::of(&control.repo, &control.home, approval, agent)
-                .map(|blueprint| Arc::new(blueprint.away_from(&self.env_files)))
+            containers::workspace_spec(control, approval, agent, &self.env_files)
+                .map(Arc::new)
                 .map_err(|error| one_line(&error))
         };
         self.wanted

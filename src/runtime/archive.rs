@@ -1,99 +1,75 @@
-//! Tar files for the engine, made from blobs. `git archive` would drop and rewrite files under `.gitattributes`.
+//! Tar files, in which files travel to an engine.
 
-use std::ffi::OsStr;
 use std::io::Seek;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use tar::{EntryType, Header};
+use tokio_util::io::ReaderStream;
 
-use crate::git::{Mode, Repo};
+use crate::base::clock;
 use crate::model::config::User;
-use crate::model::names::Sha;
 
-/// It is written to a temporary file, because a tree may be larger than memory.
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// Files that are read only when a container or a build needs them.
+pub trait FileSource: Send + Sync {
+    /// It may block. Each folder must come before its files, or the engine makes it as root's.
+    fn add_to(&self, archive: &mut Archive) -> Result<()>;
+}
+
+/// It is written to a temporary file, because its files may be larger than memory.
 pub struct Archive {
     builder: tar::Builder<std::fs::File>,
     owner: User,
 }
 
 impl Archive {
-    pub const ROOT: User = User { uid: 0, gid: 0 };
+    pub(super) const ROOT: User = User { uid: 0, gid: 0 };
 
-    pub fn new(owner: User) -> Result<Self> {
+    pub(super) fn new(owner: User) -> Result<Self> {
         Ok(Self {
             builder: tar::Builder::new(tempfile::tempfile()?),
             owner,
         })
     }
 
-    pub fn add_file(&mut self, path: impl AsRef<Path>, mode: u32, bytes: &[u8]) -> Result<()> {
-        Ok(self.builder.append_data(
-            &mut self.header(EntryType::Regular, mode, bytes.len()),
-            path,
-            bytes,
-        )?)
-    }
-
-    /// Adds the files of a tree that `wanted` accepts.
-    pub async fn with_tree(
-        mut self,
-        repo: PathBuf,
-        tree: Sha,
-        wanted: impl Fn(&str) -> bool + Send + 'static,
-    ) -> Result<Self> {
+    pub(super) async fn of(files: Arc<dyn FileSource>, owner: User) -> Result<Self> {
         tokio::task::spawn_blocking(move || {
-            let repo = Repo::open(&repo)?;
-            let mut folders = std::collections::HashSet::from([PathBuf::new()]);
-            for file in repo
-                .files(tree, "")?
-                .into_iter()
-                .filter(|file| wanted(&file.path))
-            {
-                let path = &file.exact_path;
-                // The engine would make a missing folder root's.
-                let parents: Vec<&Path> = path
-                    .ancestors()
-                    .skip(usize::from(file.entry.mode != Mode::Submodule))
-                    .collect();
-                for folder in parents
-                    .into_iter()
-                    .rev()
-                    .filter(|folder| folders.insert(folder.into()))
-                {
-                    self.builder.append_data(
-                        &mut self.header(EntryType::Directory, 0o755, 0),
-                        folder,
-                        std::io::empty(),
-                    )?;
-                }
-                match file.entry.mode {
-                    Mode::File => self.add_file(path, 0o644, &repo.blob(file.entry.id)?)?,
-                    Mode::Executable => self.add_file(path, 0o755, &repo.blob(file.entry.id)?)?,
-                    Mode::Symlink => {
-                        let mut header = self.header(EntryType::Symlink, 0o777, 0);
-                        self.builder.append_link(
-                            &mut header,
-                            path,
-                            OsStr::from_bytes(&repo.blob(file.entry.id)?),
-                        )?;
-                    }
-                    Mode::Submodule | Mode::Folder => {}
-                }
-            }
-            Ok(self)
+            let mut archive = Self::new(owner)?;
+            files.add_to(&mut archive)?;
+            Ok(archive)
         })
         .await?
     }
 
-    pub fn into_stream(self) -> Result<tokio_util::io::ReaderStream<tokio::fs::File>> {
+    pub fn add_file(&mut self, path: impl AsRef<Path>, mode: u32, bytes: &[u8]) -> Result<()> {
+        let mut header = self.header(EntryType::Regular, mode, bytes.len());
+        Ok(self.builder.append_data(&mut header, path, bytes)?)
+    }
+
+    pub fn add_folder(&mut self, path: &Path) -> Result<()> {
+        let mut header = self.header(EntryType::Directory, 0o755, 0);
+        let contents = std::io::empty();
+        Ok(self.builder.append_data(&mut header, path, contents)?)
+    }
+
+    pub fn add_symlink(&mut self, path: &Path, target: &Path) -> Result<()> {
+        let mut header = self.header(EntryType::Symlink, 0o777, 0);
+        Ok(self.builder.append_link(&mut header, path, target)?)
+    }
+
+    /// Ends the archive, and returns it ready to be read from its start.
+    pub(super) fn into_file(self) -> Result<std::fs::File> {
         let mut file = self.builder.into_inner()?;
         file.rewind()?;
-        Ok(tokio_util::io::ReaderStream::with_capacity(
-            file.into(),
-            256 << 10,
-        ))
+        Ok(file)
+    }
+
+    pub(super) fn into_stream(self) -> Result<ReaderStream<tokio::fs::File>> {
+        let file = tokio::fs::File::from_std(self.into_file()?);
+        Ok(ReaderStream::with_capacity(file, CHUNK_BYTES))
     }
 
     fn header(&self, kind: EntryType, mode: u32, size: usize) -> Header {
@@ -103,8 +79,9 @@ impl Archive {
         header.set_size(size as u64);
         header.set_uid(self.owner.uid.into());
         header.set_gid(self.owner.gid.into());
-        // As a checkout would: tools such as rsync take an unchanged size and time for an unchanged file.
-        header.set_mtime(crate::base::clock::now().as_second().unsigned_abs());
+        // Files get the present time, as in a checkout, because tools such as rsync take a file
+        // with the same size and time for unchanged.
+        header.set_mtime(clock::now().as_second().unsigned_abs());
         header
     }
 }

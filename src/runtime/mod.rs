@@ -1,27 +1,153 @@
-//! Containers: the engine, images, persistent workspaces and one-shot boxes.
+//! Containers: persistent workspaces, jobs that run once, and their images.
 //!
-//! It knows nothing of tasks or plans, and believes nothing that comes out of a container.
+//! [`Runtime`] is all that agentlab needs of a container system. This module knows nothing of
+//! tasks, plans or git, and believes nothing that comes out of a container.
 
 mod archive;
-mod blueprint;
-mod dial;
+pub mod docker;
 mod engine;
+#[cfg(test)]
+pub mod fake;
 mod guest;
-mod image;
-mod inspection;
-mod one_shot;
-mod recipe;
-mod shell;
-mod throwaway;
+mod host_folders;
+pub mod image;
+mod job;
+mod spec;
 mod workspace;
 
-pub use blueprint::WorkspaceSpec;
-pub use dial::Engines;
-pub use engine::Engine;
-pub use guest::{Guest, Lost};
-pub use image::{Progress, guest_program};
-pub use one_shot::{JobState, OneShot};
-pub use recipe::ImageSpec;
-pub use shell::Visitor;
-pub use throwaway::ExecContainer;
-pub use workspace::{WORKSPACE_USER, Workspace};
+use anyhow::Result;
+use async_trait::async_trait;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use self::archive::{Archive, FileSource};
+pub use self::engine::{Engine, Engines};
+pub use self::guest::{Guest, Lost};
+pub use self::host_folders::{ForbiddenPath, HostFolders};
+pub use self::image::{ImageSpec, Progress, guest_program};
+pub use self::job::JobContainer;
+pub use self::spec::{BindMount, JobSpec, Limits, WorkspaceSpec};
+pub use self::workspace::{WORKSPACE_USER, Workspace};
+use crate::protocol::message::Job;
+use crate::protocol::verdict::Verdict;
+
+/// A container system, as one control repo uses it. Containers and volumes are known by name.
+///
+/// Removing something that is not there succeeds.
+#[async_trait]
+pub trait Runtime: Send + Sync {
+    /// Where it listens, such as `unix:///var/run/docker.sock`.
+    fn address(&self) -> &str;
+
+    /// Its product and version, such as `Docker 28.1.0`.
+    async fn version(&self) -> Result<String>;
+
+    /// Fails if it no longer answers.
+    async fn ping(&self) -> Result<()>;
+
+    async fn has_network(&self, name: &str) -> Result<bool>;
+
+    /// Fails if it cannot run a container under these limits.
+    async fn check_limits(&self, limits: &Limits) -> Result<()>;
+
+    /// Leaves the workspace running as described. One that differs is replaced; its volumes stay.
+    async fn ensure_workspace(&self, name: &str, container: WorkspaceContainer<'_>) -> Result<()>;
+
+    /// Kills every process in a workspace and starts it again.
+    async fn restart_workspace(&self, name: &str) -> Result<()>;
+
+    /// Removes a workspace with its volumes.
+    async fn remove_workspace(&self, name: &str) -> Result<()>;
+
+    /// The volumes of agentlab's that a workspace mounts and that are not its own.
+    async fn foreign_volumes(&self, name: &str) -> Result<Vec<String>>;
+
+    async fn is_running(&self, name: &str) -> Result<bool>;
+
+    /// Starts a command in a workspace, and returns its stdin and stdout.
+    async fn open_exec(&self, name: &str, argv: &[&str]) -> Result<Duplex>;
+
+    /// What a short command prints in a workspace, or `None` if it fails or is not in the image.
+    ///
+    /// It starts outside the clone and the home folder, so it loads nothing that an agent wrote.
+    async fn exec_output(&self, name: &str, argv: &[&str]) -> Result<Option<String>>;
+
+    /// Runs a command in a workspace on this process's own streams. Returns its exit code.
+    async fn exec_on_terminal(&self, name: &str, argv: &[String], user: Visitor) -> Result<i64>;
+
+    /// Makes a job's container, with its files in it, and does not start it.
+    async fn create_job(&self, name: &str, spec: JobSpec) -> Result<()>;
+
+    /// Starts the container and only then sends it the job, so one that never started ran nothing.
+    async fn start_job(&self, name: &str, job: &Job) -> Result<()>;
+
+    /// Passes on all that a job has printed and will print, and returns when it has ended.
+    async fn follow_job(&self, name: &str, output: OutputSink<'_>) -> Result<()>;
+
+    async fn job_state(&self, name: &str) -> Result<JobState>;
+
+    /// What the job's guest last recorded, or `None` if it recorded nothing that can be read.
+    async fn job_verdict(&self, name: &str) -> Result<Option<Verdict>>;
+
+    /// This repo's containers in a role, running or not.
+    async fn containers(&self, role: Role) -> Result<Vec<Container>>;
+
+    /// The names of this repo's volumes in a role. A job's volume has the job's name.
+    async fn volumes(&self, role: Role) -> Result<Vec<String>>;
+
+    /// Kills the container if it is running. Its named volumes stay.
+    async fn remove_container(&self, name: &str) -> Result<()>;
+
+    async fn remove_volume(&self, name: &str) -> Result<()>;
+}
+
+/// A workspace's container, once its image is built and its mounts are vetted.
+#[derive(Clone, Copy)]
+pub struct WorkspaceContainer<'a> {
+    pub image: &'a str,
+    pub env: &'a std::collections::BTreeMap<String, String>,
+    pub limits: &'a Limits,
+    pub mounts: &'a [BindMount],
+}
+
+/// The stdout and stdin of a command in a container.
+pub struct Duplex {
+    pub reader: Box<dyn AsyncRead + Send + Unpin>,
+    pub writer: Box<dyn AsyncWrite + Send + Unpin>,
+}
+
+/// Is given each chunk that a job prints.
+pub type OutputSink<'a> = &'a mut (dyn FnMut(&[u8]) + Send);
+
+/// What a container or a volume is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Workspace,
+    Job,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Container {
+    pub name: String,
+    pub is_running: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobState {
+    Gone,
+    NeverStarted,
+    Running,
+    Exited(i64),
+}
+
+/// The user that a person's command runs as in a workspace.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Visitor {
+    Agent,
+    /// A user who can read the clone and change nothing in it.
+    Onlooker,
+}
+
+/// The name of one of a control repo's containers, volumes or images.
+fn resource_name(repo_id: &str, suffix: &str) -> String {
+    format!("agentlab-{repo_id}{suffix}")
+}

@@ -1,152 +1,71 @@
-//! An agent's persistent container and its two volumes.
+//! An agent's persistent container and its volumes.
 
 use std::time::Duration;
 
-use anyhow::Result;
-use bollard::errors::Error::DockerResponseServerError;
-use bollard::exec::{CreateExecOptions, StartExecResults};
-use bollard::models::{ContainerCreateBody, HostConfig};
-use bollard::query_parameters::{CreateContainerOptionsBuilder, RestartContainerOptionsBuilder};
-use futures_util::TryStreamExt;
+use anyhow::{Context, Result};
 
-use super::engine::hardened;
-use super::{Engine, Guest, Progress, WorkspaceSpec};
+use super::{Engine, Guest, Progress, Visitor, WorkspaceContainer, WorkspaceSpec};
 use crate::base::problem::refuse;
-use crate::base::text;
 use crate::model::config::User;
 use crate::protocol::mux::Incoming;
-use crate::protocol::{DISK_VARIABLE, GUEST, REPO_DIR, SCRATCH_DIR, USER_HOME};
+use crate::protocol::{GUEST, SCRATCH_DIR};
 
 pub const WORKSPACE_USER: User = User {
     uid: 1000,
     gid: 1000,
 };
-const SPEC_LABEL: &str = "agentlab.spec";
+
+/// How often to try to reach a workspace's guest before the workspace is restarted.
+const CONNECT_ATTEMPTS: usize = 5;
+const CONNECT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub struct Workspace {
-    pub(super) engine: Engine,
-    /// The container's.
+    engine: Engine,
+    /// The name of its container.
     pub name: String,
 }
 
 impl Workspace {
-    pub const ROLE: &str = "workspace";
-
-    /// `seat` counts the agent's workspaces from 0.
-    pub fn new(engine: &Engine, agent: &str, seat: usize) -> Self {
-        let number = if seat == 0 {
-            String::new()
-        } else {
-            format!("-{}", seat + 1)
+    /// `index` counts the agent's workspaces from 0.
+    pub fn new(engine: &Engine, agent: &str, index: usize) -> Self {
+        let suffix = match index {
+            0 => format!("-{agent}"),
+            _ => format!("-{agent}-{}", index + 1),
         };
         Self {
             engine: engine.clone(),
-            name: engine.name(&format!("-{agent}{number}")),
+            name: engine.resource_name(&suffix),
         }
     }
 
-    /// Leaves the container running as the approval describes it. One that differs is replaced; its volumes stay.
-    pub async fn ensure(&self, blueprint: &WorkspaceSpec, progress: Progress<'_>) -> Result<()> {
-        let (
-            Self { engine, name },
-            WorkspaceSpec {
-                repo,
-                recipe,
-                limits,
-                ..
-            },
-        ) = (self, blueprint);
-        let (binds, runtime) = (
-            blueprint.binds(&engine.address)?,
-            engine.runtime(limits.runtime.as_deref()).await?,
-        );
-        let image = engine
-            .ensure_image(repo, recipe, WORKSPACE_USER, progress)
-            .await?;
-        let env = recipe
-            .env
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"));
-        let disk = format!("{DISK_VARIABLE}={}", limits.disk.0);
-        let mounts = vec![
-            engine
-                .volume(format!("{name}-clone"), Self::ROLE, "/workspace")
-                .await?,
-            engine
-                .volume(format!("{name}-config"), Self::ROLE, USER_HOME)
-                .await?,
-        ];
-        let mut container = ContainerCreateBody {
-            image: Some(image),
-            user: Some(WORKSPACE_USER.to_string()),
-            entrypoint: Some(vec![GUEST.into()]),
-            cmd: Some(vec!["idle".into()]),
-            working_dir: Some(REPO_DIR.into()),
-            env: Some(env.chain([format!("HOME={USER_HOME}"), disk]).collect()),
-            host_config: Some(HostConfig {
-                mounts: Some([mounts, binds].concat()),
-                runtime,
-                nano_cpus: engine.cpu_limit(limits.cpus).await?,
-                ..hardened(limits)
-            }),
-            ..Default::default()
+    /// Leaves the container running as described. One that differs is replaced; its volumes stay.
+    pub async fn ensure(&self, spec: &WorkspaceSpec, progress: Progress<'_>) -> Result<()> {
+        let runtime = &self.engine.runtime;
+        // These checks come first, because a build can take minutes.
+        let mounts = spec.folders.vetted_mounts(runtime.address())?;
+        runtime.check_limits(&spec.limits).await?;
+
+        let images = &self.engine.images;
+        let image = images.ensure(&spec.image, WORKSPACE_USER, progress).await?;
+        let container = WorkspaceContainer {
+            image: &image,
+            env: &spec.image.env,
+            limits: &spec.limits,
+            mounts: &mounts,
         };
-        let mut spec = serde_json::to_value(&container)?;
-        spec.sort_all_objects();
-        let spec = text::digest([spec.to_string()]);
-        container.labels = Some(
-            engine
-                .labels(Self::ROLE)
-                .into_iter()
-                .chain([(SPEC_LABEL.into(), spec.clone())])
-                .collect(),
-        );
-
-        self.create_unless_there(container, &spec).await?;
-        if !self.is_running().await? {
-            let _effect = crate::base::fail_points::around("container start");
-            engine.docker.start_container(name, None).await?;
-        }
-        self.check_mounts(blueprint).await
+        runtime.ensure_workspace(&self.name, container).await?;
+        self.check_mounts(spec).await
     }
 
-    /// The daemon and a person's `attach` may both be at it.
-    async fn create_unless_there(&self, container: ContainerCreateBody, spec: &str) -> Result<()> {
-        let (Self { engine, name }, mut patience) = (self, 0..100);
-        loop {
-            match engine
-                .inspect(name)
-                .await?
-                .map(|found| found.config?.labels?.remove(SPEC_LABEL))
-            {
-                Some(Some(found)) if found == spec => return Ok(()),
-                Some(_) => engine.remove_container(name).await?,
-                None => {}
-            }
-            let options = CreateContainerOptionsBuilder::new().name(name).build();
-            match engine
-                .docker
-                .create_container(Some(options), container.clone())
-                .await
-            {
-                Err(DockerResponseServerError {
-                    status_code: 409, ..
-                }) if patience.next().is_some() => {
-                    tokio::time::sleep(Duration::from_millis(200)).await;
-                }
-                created => return Ok(created.map(drop)?),
-            }
-        }
-    }
-
-    pub async fn check_mounts(&self, blueprint: &WorkspaceSpec) -> Result<()> {
-        blueprint.binds(&self.engine.address)?;
-        let is_barred = format!("test -d {SCRATCH_DIR} && ! test -w {SCRATCH_DIR}");
-        if let Some(folder) = blueprint.scratch()
-            && self.is_running().await?
-            && self.passes(&is_barred).await?
-        {
+    /// Fails if a folder may not be given to the agent, or if it cannot write to its scratch.
+    pub async fn check_mounts(&self, spec: &WorkspaceSpec) -> Result<()> {
+        spec.folders.vetted_mounts(self.engine.runtime.address())?;
+        let Some(folder) = &spec.folders.scratch else {
+            return Ok(());
+        };
+        let is_read_only = format!("test -d {SCRATCH_DIR} && ! test -w {SCRATCH_DIR}");
+        if self.is_running().await? && self.passes(&is_read_only).await? {
             let uid = WORKSPACE_USER.uid;
             refuse!(
                 "the agent cannot write to its `mounts.scratch`",
@@ -156,94 +75,60 @@ impl Workspace {
         Ok(())
     }
 
-    /// With `restart`, whatever is running in it is killed first.
+    /// Starts a guest. Also returns the connections that the workspace's processes make to it.
+    ///
+    /// With `restart`, whatever is running in the workspace is killed first.
     pub async fn connect(&self, restart: bool) -> Result<(Guest, Incoming)> {
-        // The previous guest may need a moment to go. A restart would end a person's shell, so it comes last.
-        for _ in 0..if restart { 0 } else { 5 } {
-            if let Ok(pipe) = Guest::connect(self).await {
-                return Ok(pipe);
+        // The previous guest may need a moment to exit. A restart would end a person's shell, so
+        // it is the last resort.
+        if !restart {
+            for _ in 0..CONNECT_ATTEMPTS {
+                if let Ok(connection) = self.start_guest().await {
+                    return Ok(connection);
+                }
+                tokio::time::sleep(CONNECT_RETRY_DELAY).await;
             }
-            tokio::time::sleep(Duration::from_millis(200)).await;
         }
-        self.restart().await?;
-        Guest::connect(self).await
+        self.engine.runtime.restart_workspace(&self.name).await?;
+        self.start_guest().await
     }
 
-    /// With its volumes.
-    pub async fn remove(&self) -> Result<()> {
-        self.engine.remove_container(&self.name).await?;
-        self.engine
-            .remove_volume(&format!("{}-clone", self.name))
-            .await?;
-        self.engine
-            .remove_volume(&format!("{}-config", self.name))
+    async fn start_guest(&self) -> Result<(Guest, Incoming)> {
+        let runtime = &self.engine.runtime;
+        let pipe = runtime.open_exec(&self.name, &[GUEST, "serve"]).await?;
+        Guest::connect(pipe)
             .await
+            .with_context(|| format!("the guest in {} does not answer", self.name))
     }
 
-    /// The volumes that it has and that are not its own.
+    /// Removes the container and its volumes.
+    pub async fn remove(&self) -> Result<()> {
+        self.engine.runtime.remove_workspace(&self.name).await
+    }
+
+    /// The volumes of agentlab's that it mounts and that are not its own.
     pub async fn foreign_volumes(&self) -> Result<Vec<String>> {
-        let mounts = self
-            .engine
-            .inspect(&self.name)
-            .await?
-            .and_then(|found| found.mounts)
-            .unwrap_or_default();
-        let is_foreign = |volume: &String| {
-            volume.starts_with("agentlab-")
-                && !matches!(volume.strip_prefix(&self.name), Some("-clone" | "-config"))
-        };
-        Ok(mounts
-            .into_iter()
-            .filter_map(|mount| mount.name)
-            .filter(is_foreign)
-            .collect())
+        self.engine.runtime.foreign_volumes(&self.name).await
     }
 
+    pub async fn is_running(&self) -> Result<bool> {
+        self.engine.runtime.is_running(&self.name).await
+    }
+
+    /// Whether a shell line exits with 0 in it.
     pub async fn passes(&self, shell_line: &str) -> Result<bool> {
         Ok(self.ask(&["sh", "-c", shell_line]).await?.is_some())
     }
 
-    pub async fn is_running(&self) -> Result<bool> {
-        Ok(self
-            .engine
-            .inspect(&self.name)
-            .await?
-            .and_then(|found| found.state?.running)
-            == Some(true))
-    }
-
-    /// Kills every process in it: the backstop for a guest that did not.
-    async fn restart(&self) -> Result<()> {
-        Ok(self
-            .engine
-            .docker
-            .restart_container(
-                &self.name,
-                Some(RestartContainerOptionsBuilder::new().t(0).build()),
-            )
-            .await?)
-    }
-
     /// What a short command prints, or `None` if it fails or is not in the image.
     pub async fn ask(&self, argv: &[&str]) -> Result<Option<String>> {
-        let options = CreateExecOptions {
-            cmd: Some(argv.to_vec()),
-            // Outside the clone and the config volume, it sees nothing that an agent wrote.
-            working_dir: Some("/"),
-            env: Some(vec!["HOME=/tmp"]),
-            attach_stdout: Some(true),
-            ..Default::default()
-        };
-        let docker = &self.engine.docker;
-        let exec = docker.create_exec(&self.name, options).await?.id;
-        let StartExecResults::Attached { output, .. } = docker.start_exec(&exec, None).await?
-        else {
-            return Ok(None);
-        };
-        let printed: String = output
-            .map_ok(|chunk| chunk.to_string())
-            .try_collect()
-            .await?;
-        Ok((docker.inspect_exec(&exec).await?.exit_code == Some(0)).then_some(printed))
+        self.engine.runtime.exec_output(&self.name, argv).await
+    }
+
+    /// Runs a person's command on their terminal. Returns its exit code.
+    pub async fn attach(&self, command: &[impl ToString], visitor: Visitor) -> Result<i64> {
+        let argv: Vec<String> = command.iter().map(ToString::to_string).collect();
+        let runtime = &self.engine.runtime;
+        runtime.exec_on_terminal(&self.name, &argv, visitor).await
     }
 }

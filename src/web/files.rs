@@ -18,10 +18,10 @@ use tokio::runtime::Handle;
 use super::call::RequestContext;
 use super::route::{Bytes, Json, Outcome, Refused};
 use super::streams::Logged;
+use crate::app::containers;
 use crate::base::text;
 use crate::model::names::{Name, RepoPath};
 use crate::protocol::INTAKE_DIR;
-use crate::runtime::WorkspaceSpec;
 
 pub const MAX_UPLOAD: u64 = 100 << 20;
 const MAX_SILENCE: Duration = Duration::from_secs(30);
@@ -139,13 +139,10 @@ pub fn upload(
 
 pub fn intake(call: &RequestContext, agent: &str) -> Outcome<Option<PathBuf>> {
     call.config().require_agent(agent)?;
-    let blueprint = WorkspaceSpec::of(
-        &call.control.repo,
-        &call.control.home,
-        &call.board.trunk.approved,
-        agent,
-    )?;
-    Ok(blueprint.away_from(&call.site.secrets.files).intake()?)
+    let approved = &call.board.trunk.approved;
+    let env_files = &call.site.secrets.files;
+    let spec = containers::workspace_spec(&call.control, approved, agent, env_files)?;
+    Ok(spec.folders.vetted_intake()?)
 }
 
 /// The paths of up to `most` files in a folder and below it.

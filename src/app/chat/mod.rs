@@ -15,6 +15,7 @@ mod sandbox;
 mod wire;
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -28,6 +29,7 @@ use self::recovery::OpenTurn;
 pub use self::recovery::recover_all;
 pub use self::reply::{Part, Reply};
 use crate::app::board::Trunk;
+use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
 use crate::base::clock;
 use crate::base::problem::{one_line, problem, refuse};
@@ -53,6 +55,7 @@ pub struct Chat {
     approved: Arc<Approved>,
     trunk_name: String,
     trunk_head: Sha,
+    repo_folder: PathBuf,
     workspace_spec: WorkspaceSpec,
     spend: Arc<Mutex<Spend>>,
     secrets: Secrets,
@@ -97,7 +100,8 @@ impl Chat {
             approved: trunk.approved.clone(),
             trunk_name: trunk.name.clone(),
             trunk_head: trunk.head,
-            workspace_spec: WorkspaceSpec::of(&control.repo, &control.home, &trunk.approved, "")?,
+            repo_folder: control.repo.folder().into(),
+            workspace_spec: containers::workspace_spec(control, &trunk.approved, "", &[])?,
             spend: control.spend.clone(),
             secrets: secrets.clone(),
             accepted: Vec::new(),

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::Chat;
 use super::output::Output;
 use super::sandbox::launch_script;
+use crate::app::containers;
 use crate::protocol::REPO_DIR;
 use crate::protocol::message::{Channel, Checkout, Exit};
 use crate::runtime::{Guest, Workspace};
@@ -67,7 +68,7 @@ impl Chat {
             is_scratch: false,
             author: None,
         };
-        let old_copy = guest.check_out(&self.workspace_spec.repo, checkout).await?;
+        let old_copy = containers::check_out(guest, &self.repo_folder, checkout).await?;
         run_script(guest, &format!("git update-ref {COPIED_REF} {head}"), &[]).await?;
         Ok(old_copy)
     }

@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 
 use crate::agents;
 use crate::app::board::Trunk;
+use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
 use crate::base::{clock, text};
 use crate::broker::{Broker, Grants, Meter, Models};
@@ -257,10 +258,7 @@ impl Arena<'_> {
             is_scratch: true,
             author: None,
         };
-        let kept = self
-            .guest
-            .check_out(control.repo.folder(), checkout)
-            .await?;
+        let kept = containers::check_out(&self.guest, control.repo.folder(), checkout).await?;
         kept.iter()
             .for_each(|folder| tracing::warn!("changes in the clone were moved to {folder}"));
 

@@ -1,25 +1,33 @@
-//! Runs what an approval names, at most once. It takes only an [`Approved`], and alone reads target secrets.
+//! Runs what an approval names, at most once.
 //!
-//! The journal is written after the container is made and before it starts. So after a crash there are
-//! three cases: no entry, and nothing ran; an entry and a container, whose verdict says what happened, or
-//! that nothing began; an entry and no container, which is `unknown` and waits for a person.
+//! It takes only an [`Approved`], and it alone reads the secrets of targets.
+//!
+//! The journal is written after the container is made and before it starts. So after a crash
+//! there are three cases:
+//!
+//! - There is no entry, and nothing ran.
+//! - There is an entry and a container, whose verdict says what happened, or that nothing began.
+//! - There is an entry and no container. The execution is `unknown`, and waits for a person.
+
+mod outcome;
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
 
-use crate::base::clock;
+use crate::app::containers::{TreeFiles, image_spec};
 use crate::base::problem::{one_line, refuse};
 use crate::gate::Approved;
 use crate::git::{Repo, UnfetchedPaths};
 use crate::model::config::{Target, User};
 use crate::model::progress::{Progress, Stage, execution_id};
 use crate::protocol::message::Job;
-use crate::protocol::verdict::{Failure, Rollback, Verdict};
-use crate::runtime::{Engine, Engines, ImageSpec, JobState, OneShot};
+use crate::runtime::{
+    BindMount, Engine, Engines, ImageSpec, JobContainer, JobSpec, JobState, Limits, Role,
+};
 use crate::store::StateDir;
 use crate::store::log::{Kind, Lines, Log};
 use crate::store::secrets::Secrets;
@@ -27,231 +35,24 @@ use crate::store::secrets::Secrets;
 #[derive(Clone)]
 pub struct Production {
     engines: Engines,
-    home: StateDir,
+    state_dir: StateDir,
     repo: PathBuf,
     secrets: Secrets,
-    /// The containers that this process has made or followed, which are no leftovers.
-    in_hand: Arc<Mutex<HashSet<String>>>,
+    /// The containers that this process has made or followed. A sweep must not remove them.
+    own_containers: Arc<Mutex<HashSet<String>>>,
 }
 
 /// What the ledger has on how an execution ended.
 pub enum RecordedEnd {
     Is(Progress),
     Absent,
-    /// It has no end here, and the remote's may be newer.
+    /// The local ledger has no end, and the remote's, which may be newer, cannot be fetched.
     OutOfReach,
-}
-
-impl Production {
-    pub fn new(engines: Engines, home: StateDir, repo: PathBuf, secrets: Secrets) -> Self {
-        Self {
-            engines,
-            home,
-            repo,
-            secrets,
-            in_hand: Arc::default(),
-        }
-    }
-
-    /// Does all that can be done without running anything. An error leaves the execution pending.
-    pub async fn prepare(&self, approval: &Approved, line: &str) -> Result<Prepared> {
-        let (work, target, recipe) = {
-            let repo = Repo::open(&self.repo)?;
-            let entry = approval
-                .entries(&repo)?
-                .iter()
-                .find(|entry| entry.line == line)
-                .context("the approval does not name it")?;
-            let work = entry.work.clone().map_err(|cause| anyhow!(cause))?;
-            if let Some(gap) =
-                UnfetchedPaths::default().refusal(&repo, approval.tree, &approval.config)?
-            {
-                refuse!("{gap}", "give that approval `--skip {line} --rerun {line}`");
-            }
-            let target = &approval.config.targets[&work.target];
-            (
-                work,
-                target,
-                ImageSpec::of(&repo, approval, target.image.as_deref())?,
-            )
-        };
-        let secrets = read_secrets(target, &self.secrets)?;
-        let (engine, container) = self.container(approval, line).await?;
-        if target.machine().is_some() {
-            self.sweep(&engine).await?;
-        }
-        if let Some(network) = target
-            .network
-            .as_ref()
-            .filter(|network| !network.contains(':'))
-            && !engine.has_network(network).await?
-        {
-            refuse!(
-                "the engine has no network `{network}`",
-                "create it with `docker network create`, or approve another with `--skip` and then `--rerun`"
-            );
-        }
-
-        let user = target.user.unwrap_or_else(daemon_user);
-        let report = |progress: &str| tracing::info!("{line}: {progress}");
-        let image = engine
-            .ensure_image(&self.repo, &recipe, user, &report)
-            .await?;
-        if container.fate().await? == JobState::Running {
-            let name = &container.name;
-            refuse!(
-                "{name} is already running it, and this journal did not start that",
-                "let it end, then skip it with `agentlab approve --trunk --skip {line}`"
-            );
-        }
-        if let Err(error) = container
-            .create(&self.repo, approval, target, image, user)
-            .await
-        {
-            let _ = container.remove().await;
-            return Err(error.context("the target's container cannot be made"));
-        }
-
-        let mut env = recipe.env;
-        env.extend(
-            target
-                .env
-                .iter()
-                .map(|(name, value)| (name.to_string(), value.clone())),
-        );
-        env.extend([
-            ("AGENTLAB_APPROVAL".into(), approval.commit.to_string()),
-            ("AGENTLAB_TARGET".into(), work.target.to_string()),
-        ]);
-        Ok(Prepared {
-            container,
-            job: Job {
-                env,
-                secrets,
-                steps: work.steps,
-                rollback: work.rollback,
-                timeout: target.timeout.0,
-            },
-        })
-    }
-
-    /// Runs it to its end. The caller has written its beginning in the journal.
-    pub async fn run(
-        &self,
-        approval: &Approved,
-        line: &str,
-        Prepared { container, job }: Prepared,
-    ) -> Result<()> {
-        let started = container.start(&job).await;
-        // Whatever the start reported, only the container knows whether anything ran.
-        if self.adopt(approval, line, RecordedEnd::Absent).await? == Stage::Pending {
-            let cause = started
-                .err()
-                .unwrap_or_else(|| anyhow!("it ended before its job arrived"));
-            return Err(cause.context("the target's container did not start"));
-        }
-        Ok(())
-    }
-
-    /// Follows an execution that the journal says is running, and writes down how it ended.
-    ///
-    /// The ledger's record stands in if the container is gone, as it is when the journal comes from a backup.
-    pub async fn adopt(
-        &self,
-        approval: &Approved,
-        line: &str,
-        ledger: RecordedEnd,
-    ) -> Result<Stage> {
-        let (_, container) = self.container(approval, line).await?;
-        let path = self.home.execution_log(approval.commit, line);
-        let mut fate = container.fate().await?;
-        if matches!(fate, JobState::Running | JobState::Exited(_)) {
-            // The engine replays from the first line.
-            let _ = std::fs::remove_file(&path);
-            let log = Log::append_to(&path, self.secrets.mask(&approval.config))?;
-            fate = follow(&container, &log).await?;
-        }
-        let end = match fate {
-            JobState::NeverStarted => Progress::new(Stage::Pending, None),
-            JobState::Exited(code) => conclude(container.verdict().await?, code),
-            JobState::Gone | JobState::Running => match ledger {
-                RecordedEnd::Is(end) => end,
-                RecordedEnd::Absent => ended(
-                    Stage::Unknown,
-                    "its container is gone, so it may have run in part, in full or not at all",
-                ),
-                RecordedEnd::OutOfReach => refuse!(
-                    "its container is gone, and only the remote's ledger can say how it ended",
-                    "see whether `git fetch` works"
-                ),
-            },
-        };
-        if end.state == Stage::Pending {
-            let _ = std::fs::remove_file(&path);
-        } else {
-            Log::append_to(&path, self.secrets.mask(&approval.config))?.note(
-                end.reason.as_ref().map_or("succeeded".into(), |reason| {
-                    format!("{}: {reason}", end.state)
-                }),
-            );
-        }
-        // The journal first: once it has the end, a container that is left over is merely removed or replaced.
-        self.home
-            .create_database()?
-            .end_execution(approval.commit, line, &end)?;
-        if let Err(error) = container.remove().await {
-            tracing::warn!("{} is left over: {}", container.name, one_line(&error));
-        }
-        Ok(end.state)
-    }
-
-    /// On the engine that the approval gives its target.
-    async fn container(&self, approval: &Approved, line: &str) -> Result<(Engine, OneShot)> {
-        let entries = approval.entries(&Repo::open(&self.repo)?)?;
-        let target = entries
-            .iter()
-            .find(|entry| entry.line == line)
-            .and_then(|entry| approval.config.targets.get(entry.target()?));
-        let engine = self
-            .engines
-            .connect(target.and_then(Target::machine).as_ref())
-            .await?;
-        let container = OneShot::new(&engine, &execution_id(approval.commit, line));
-        self.in_hand.lock().insert(container.name.clone());
-        Ok((engine, container))
-    }
-
-    /// Removes what a crash left of executions that are not in progress.
-    pub async fn sweep(&self, engine: &Engine) -> Result<()> {
-        let (containers, volumes) = (
-            engine.containers(OneShot::ROLE).await?,
-            engine.volumes(OneShot::ROLE).await?,
-        );
-        let journal = self.home.create_database()?.executions()?;
-        let running = journal
-            .iter()
-            .filter(|(_, progress)| progress.state == Stage::Running);
-        let mut spared: Vec<String> = running
-            .map(|((approval, line), _)| OneShot::new(engine, &execution_id(*approval, line)).name)
-            .collect();
-        spared.extend(self.in_hand.lock().iter().cloned());
-        for (name, is_running) in containers {
-            if is_running {
-                spared.push(name);
-            } else if !spared.contains(&name) {
-                engine.remove_container(&name).await?;
-            }
-        }
-        for volume in volumes.iter().filter(|volume| !spared.contains(volume)) {
-            engine.remove_volume(volume).await?;
-        }
-        Ok(())
-    }
 }
 
 /// A container that holds the approved files and has not been started.
 pub struct Prepared {
-    container: OneShot,
+    container: JobContainer,
     job: Job,
 }
 
@@ -261,20 +62,249 @@ impl Prepared {
     }
 }
 
+/// What one `Runs:` line of an approval asks for.
+struct ApprovedJob<'a> {
+    target: &'a Target,
+    image: ImageSpec,
+    job: Job,
+}
+
+impl Production {
+    pub fn new(engines: Engines, state_dir: StateDir, repo: PathBuf, secrets: Secrets) -> Self {
+        Self {
+            engines,
+            state_dir,
+            repo,
+            secrets,
+            own_containers: Arc::default(),
+        }
+    }
+
+    /// Does all that can be done without running anything. An error leaves the execution pending.
+    pub async fn prepare(&self, approval: &Approved, line: &str) -> Result<Prepared> {
+        let ApprovedJob { target, image, job } = self.read_job(approval, line)?;
+        let engine = self.engine_for(approval, line).await?;
+        let container = self.own_container(&engine, approval, line);
+        // This machine's own engine was swept when the daemon started.
+        if target.machine().is_some() {
+            self.sweep(&engine).await?;
+        }
+        require_network(&engine, target).await?;
+
+        let user = target.user.unwrap_or_else(daemon_user);
+        let log_progress = |progress: &str| tracing::info!("{line}: {progress}");
+        let image = engine.images.ensure(&image, user, &log_progress).await?;
+        if container.state().await? == JobState::Running {
+            let name = &container.name;
+            refuse!(
+                "{name} is already running it, and this journal did not start that",
+                "let it end, then skip it with `agentlab approve --trunk --skip {line}`"
+            );
+        }
+        let spec = JobSpec {
+            image,
+            user,
+            limits: Limits::from(&approval.config.workspace),
+            mounts: mounts_of(target),
+            network: target.network.clone(),
+            files: TreeFiles::without_tasks(&self.repo, approval.tree, approval.config.clone()),
+        };
+        if let Err(error) = container.create(spec).await {
+            // If this fails too, the next attempt or sweep removes what is left.
+            let _ = container.remove().await;
+            return Err(error.context("the target's container cannot be made"));
+        }
+        Ok(Prepared { container, job })
+    }
+
+    /// Runs it to its end. The caller has written its beginning in the journal.
+    pub async fn run(&self, approval: &Approved, line: &str, prepared: Prepared) -> Result<()> {
+        let started = prepared.container.start(&prepared.job).await;
+        // Whatever the start reported, only the container knows whether anything ran.
+        let stage = self.adopt(approval, line, RecordedEnd::Absent).await?;
+        if stage != Stage::Pending {
+            return Ok(());
+        }
+        let cause = match started {
+            Ok(()) => anyhow!("it ended before its job arrived"),
+            Err(error) => error,
+        };
+        Err(cause.context("the target's container did not start"))
+    }
+
+    /// Follows an execution that the journal says is running, and writes down how it ended.
+    ///
+    /// The ledger's record stands in if the container is gone, as it is when the journal comes
+    /// from a backup.
+    pub async fn adopt(
+        &self,
+        approval: &Approved,
+        line: &str,
+        recorded: RecordedEnd,
+    ) -> Result<Stage> {
+        let engine = self.engine_for(approval, line).await?;
+        let container = self.own_container(&engine, approval, line);
+        let log_path = self.state_dir.execution_log(approval.commit, line);
+
+        let mut state = container.state().await?;
+        if matches!(state, JobState::Running | JobState::Exited(_)) {
+            // The engine replays the output from its first line.
+            let _ = std::fs::remove_file(&log_path);
+            let log = self.open_log(&log_path, approval)?;
+            state = follow(&container, &log).await?;
+        }
+        let end = match state {
+            JobState::NeverStarted => Progress::new(Stage::Pending, None),
+            JobState::Exited(exit_code) => {
+                outcome::of_exited_container(container.verdict().await?, exit_code)
+            }
+            JobState::Gone | JobState::Running => end_without_container(recorded)?,
+        };
+
+        if end.state == Stage::Pending {
+            let _ = std::fs::remove_file(&log_path);
+        } else {
+            let summary = match &end.reason {
+                Some(reason) => format!("{}: {reason}", end.state),
+                None => "succeeded".into(),
+            };
+            self.open_log(&log_path, approval)?.note(summary);
+        }
+        // The journal comes first. Once it has the end, a container that is left over is merely
+        // removed or replaced.
+        let database = self.state_dir.create_database()?;
+        database.end_execution(approval.commit, line, &end)?;
+        if let Err(error) = container.remove().await {
+            tracing::warn!("{} is left over: {}", container.name, one_line(&error));
+        }
+        Ok(end.state)
+    }
+
+    /// Removes what a crash left of executions that are not in progress.
+    pub async fn sweep(&self, engine: &Engine) -> Result<()> {
+        // These are listed before the journal is read, so nothing that starts meanwhile is in them.
+        let containers = engine.runtime.containers(Role::Job).await?;
+        let volumes = engine.runtime.volumes(Role::Job).await?;
+
+        let mut in_use = self.containers_in_use(engine)?;
+        for container in containers {
+            if container.is_running {
+                in_use.insert(container.name);
+            } else if !in_use.contains(&container.name) {
+                engine.runtime.remove_container(&container.name).await?;
+            }
+        }
+        for volume in volumes {
+            if !in_use.contains(&volume) {
+                engine.runtime.remove_volume(&volume).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn containers_in_use(&self, engine: &Engine) -> Result<HashSet<String>> {
+        let journal = self.state_dir.create_database()?.executions()?;
+        let mut names = self.own_containers.lock().clone();
+        for ((approval, line), progress) in &journal {
+            if progress.state == Stage::Running {
+                names.insert(JobContainer::new(engine, &execution_id(*approval, line)).name);
+            }
+        }
+        Ok(names)
+    }
+
+    fn read_job<'a>(&self, approval: &'a Approved, line: &str) -> Result<ApprovedJob<'a>> {
+        let repo = Repo::open(&self.repo)?;
+        let entry = approval
+            .entries(&repo)?
+            .iter()
+            .find(|entry| entry.line == line)
+            .context("the approval does not name it")?;
+        let work = entry.work.clone().map_err(|cause| anyhow!("{cause}"))?;
+        if let Some(gap) =
+            UnfetchedPaths::default().refusal(&repo, approval.tree, &approval.config)?
+        {
+            refuse!("{gap}", "give that approval `--skip {line} --rerun {line}`");
+        }
+        let target = &approval.config.targets[&work.target];
+        let image = image_spec(&repo, approval, target.image.as_deref())?;
+
+        let mut env = image.env.clone();
+        for (name, value) in &target.env {
+            env.insert(name.to_string(), value.clone());
+        }
+        env.insert("AGENTLAB_APPROVAL".into(), approval.commit.to_string());
+        env.insert("AGENTLAB_TARGET".into(), work.target.to_string());
+        let job = Job {
+            env,
+            secrets: read_secrets(target, &self.secrets)?,
+            steps: work.steps,
+            rollback: work.rollback,
+            timeout: target.timeout.0,
+        };
+        Ok(ApprovedJob { target, image, job })
+    }
+
+    /// Connects to the engine that the approval gives the line's target.
+    async fn engine_for(&self, approval: &Approved, line: &str) -> Result<Engine> {
+        let entries = approval.entries(&Repo::open(&self.repo)?)?;
+        let entry = entries.iter().find(|entry| entry.line == line);
+        let target = entry.and_then(|entry| approval.config.targets.get(entry.target()?));
+        let machine = target.and_then(Target::machine);
+        self.engines.connect(machine.as_ref()).await
+    }
+
+    /// Names the execution's container, and protects it from this process's sweeps.
+    fn own_container(&self, engine: &Engine, approval: &Approved, line: &str) -> JobContainer {
+        let container = JobContainer::new(engine, &execution_id(approval.commit, line));
+        self.own_containers.lock().insert(container.name.clone());
+        container
+    }
+
+    fn open_log(&self, path: &Path, approval: &Approved) -> Result<Log> {
+        Log::append_to(path, self.secrets.mask(&approval.config))
+    }
+}
+
 /// Fails if one of a target's secrets is not set.
 pub fn check_secrets(target: &Target, secrets: &Secrets) -> Result<()> {
-    read_secrets(target, secrets).map(drop)
+    read_secrets(target, secrets)?;
+    Ok(())
 }
 
 fn read_secrets(target: &Target, secrets: &Secrets) -> Result<BTreeMap<String, String>> {
-    target
-        .secrets
-        .iter()
-        .map(|name| Ok((name.to_string(), secrets.require(name)?.expose().into())))
-        .collect()
+    let mut values = BTreeMap::new();
+    for name in target.secrets.iter() {
+        values.insert(name.to_string(), secrets.require(name)?.expose().into());
+    }
+    Ok(values)
 }
 
-/// So that a plan can write to a mounted folder exactly if the operator can.
+async fn require_network(engine: &Engine, target: &Target) -> Result<()> {
+    let Some(network) = &target.network else {
+        return Ok(());
+    };
+    // A value such as `container:NAME` is a mode, which the engine does not list as a network.
+    if !network.contains(':') && !engine.runtime.has_network(network).await? {
+        refuse!(
+            "the engine has no network `{network}`",
+            "create it with `docker network create`, or approve another with `--skip` and then \
+             `--rerun`"
+        );
+    }
+    Ok(())
+}
+
+fn mounts_of(target: &Target) -> Vec<BindMount> {
+    let mounts = target.mounts.iter().map(|mount| BindMount {
+        source: mount.host.clone(),
+        target: mount.container.clone(),
+        read_only: mount.read_only,
+    });
+    mounts.collect()
+}
+
+/// As this user, a plan can write to a mounted folder exactly if the operator can.
 fn daemon_user() -> User {
     User {
         uid: rustix::process::getuid().as_raw(),
@@ -282,72 +312,30 @@ fn daemon_user() -> User {
     }
 }
 
-/// Copies a container's output to the log until the container has ended.
-async fn follow(container: &OneShot, log: &Log) -> Result<JobState> {
+/// Copies a container's output to the log until the container has ended. Returns its state then.
+async fn follow(container: &JobContainer, log: &Log) -> Result<JobState> {
     let mut lines = Lines::redacted(&log.mask);
-    let keep = |line: &str| log.write(Kind::Output, line);
-    let followed = container.follow(|chunk| lines.push(chunk, keep)).await;
-    lines.finish(keep);
-    match container.fate().await? {
-        JobState::Running => Err(followed
-            .err()
-            .unwrap_or_else(|| anyhow!("the engine stopped sending its output"))),
-        fate => Ok(fate),
+    let write_line = |line: &str| log.write(Kind::Output, line);
+    let followed = container
+        .follow(|chunk| lines.push(chunk, write_line))
+        .await;
+    lines.finish(write_line);
+
+    let state = container.state().await?;
+    if state != JobState::Running {
+        return Ok(state);
     }
+    followed?;
+    Err(anyhow!("the engine stopped sending its output"))
 }
 
-/// How an execution ended, given what its guest recorded and the container's exit code.
-fn conclude(verdict: Option<Verdict>, container_code: i64) -> Progress {
-    let succeeded = Progress {
-        exit_code: Some(0),
-        ended_at: Some(clock::now()),
-        ..Progress::new(Stage::Succeeded, None)
-    };
-    match verdict {
-        Some(Verdict::NotBegun) => Progress::new(Stage::Pending, None),
-        Some(Verdict::MissingProgram(program)) => {
-            let reason = format!(
-                "the target's image has no {}, so nothing ran",
-                crate::base::text::short(&program, 20)
-            );
-            Progress {
-                exit_code: Some(container_code),
-                ..ended(Stage::Failed, &reason)
-            }
-        }
-        Some(Verdict::Succeeded) => succeeded,
-        Some(Verdict::Failed { cause, rollback }) => {
-            let step = match cause {
-                Failure::ExitCode(code) => format!("exit code {code}"),
-                Failure::TimedOut => "it ran out of time".into(),
-            };
-            let reason = match rollback {
-                Rollback::Absent => step,
-                Rollback::Succeeded => format!("{step}, and rolled back"),
-                Rollback::Failed => format!("{step}, and the rollback failed too"),
-            };
-            Progress {
-                exit_code: Some(cause.exit_code().into()),
-                ..ended(Stage::Failed, &reason)
-            }
-        }
-        // The guest exits with 0 only after the last step, even if a full disk kept it from recording that.
-        Some(Verdict::Begun) | None if container_code == 0 => succeeded,
-        Some(Verdict::Begun) | None => {
-            let reason = format!(
-                "its container ended part-way (exit code {container_code}), so its steps or its rollback may have run in part"
-            );
-            Progress {
-                exit_code: Some(container_code),
-                ..ended(Stage::Unknown, &reason)
-            }
-        }
-    }
-}
-
-fn ended(state: Stage, reason: &str) -> Progress {
-    Progress {
-        ended_at: Some(clock::now()),
-        ..Progress::new(state, Some(reason.into()))
+fn end_without_container(recorded: RecordedEnd) -> Result<Progress> {
+    match recorded {
+        RecordedEnd::Is(end) => Ok(end),
+        RecordedEnd::Absent => Ok(outcome::of_lost_container()),
+        RecordedEnd::OutOfReach => refuse!(
+            "its container is gone, and only the remote's ledger can say how it ended",
+            "see whether `git fetch` works"
+        ),
     }
 }

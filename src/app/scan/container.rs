@@ -1,10 +1,11 @@
 //! A container, as its engine describes it.
 
-use bollard::models::{ContainerInspectResponse, HostConfig};
+use bollard::models::HostConfig;
 
 use super::checks::{self, HostNamespace};
 use super::mounts::{self, HostMount};
 use super::subject::{Finding, PerDimension, Subject, Verdict};
+use crate::runtime::docker::Inspection;
 
 const FIXES: PerDimension<&str> = PerDimension {
     capabilities: "run it with `--cap-drop ALL`, and without `--cap-add` and `--privileged`",
@@ -17,21 +18,6 @@ const FIXES: PerDimension<&str> = PerDimension {
     host_namespaces: "run it without `host` for `--pid`, `--ipc`, `--uts`, `--userns` \
                       and `--network`",
 };
-
-pub struct Inspection {
-    pub container: ContainerInspectResponse,
-    /// The lowest uid of its processes, if it is running.
-    pub uid: Option<String>,
-    /// Its networks that are not internal.
-    pub open_networks: Vec<String>,
-    /// The host's paths that its named volumes stand for.
-    pub devices: Vec<String>,
-    pub engine_has_seccomp: bool,
-    /// Under cgroup v1 every container shares the host's cgroup namespace, and sees only paths.
-    pub has_cgroup_namespaces: bool,
-    /// Where the engine listens, which may not be the usual place.
-    pub socket: Option<String>,
-}
 
 pub fn subject(inspection: Inspection) -> Subject {
     let container = &inspection.container;

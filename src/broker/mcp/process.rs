@@ -48,6 +48,7 @@ pub(super) fn start(
     Ok((stdout, stdin))
 }
 
+#[expect(clippy::disallowed_methods, reason = "the approved config names it")]
 fn spawn(upstream: &Upstream, folder: &Path) -> Result<Child> {
     let server = &upstream.server;
     let argv = server.command.as_argv();
@@ -78,6 +79,7 @@ fn spawn(upstream: &Upstream, folder: &Path) -> Result<Child> {
 
 /// A shell in the server's process group, which kills that group when its own input ends. That
 /// happens when the daemon ends, in whatever way.
+#[expect(clippy::disallowed_methods, reason = "the shell runs a fixed line")]
 fn spawn_watchdog(server: &Child) -> Option<Child> {
     Command::new("/bin/sh")
         .args(["-c", "read -r line; kill -s KILL 0"])

@@ -5,6 +5,7 @@ use anyhow::{Result, anyhow};
 use super::{Grade, Report};
 use crate::agents::{self, landlock_test};
 use crate::app::board::Trunk;
+use crate::app::containers;
 use crate::app::containment::{Attack, Suite};
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::problem;
@@ -13,7 +14,7 @@ use crate::model::config::{Auth, Kind};
 use crate::model::edges::Machine;
 use crate::model::names::Name;
 use crate::protocol::login::NO_LANDLOCK;
-use crate::runtime::{Engine, ImageSpec, WORKSPACE_USER, Workspace, WorkspaceSpec};
+use crate::runtime::{Engine, WORKSPACE_USER, Workspace};
 use crate::store::lease::Purpose;
 use crate::store::secrets::Secrets;
 
@@ -25,7 +26,7 @@ pub async fn check(
     trunk: &Trunk,
     fix: bool,
 ) -> Result<()> {
-    let (config, folder) = (&trunk.approved.config, control.repo.folder());
+    let config = &trunk.approved.config;
     let with_fix = |fact: &str| problem(fact, "`agentlab doctor --fix` or `agentlab up` makes it");
     for (name, network) in config
         .targets
@@ -33,7 +34,7 @@ pub async fn check(
         .filter(|(_, target)| target.machine() == *machine)
         .filter_map(|(name, target)| Some((name, target.network.as_ref()?)))
     {
-        if !network.contains(':') && !engine.has_network(network).await? {
+        if !network.contains(':') && !engine.runtime.has_network(network).await? {
             report.add(
                 &format!("network for {name}"),
                 Grade::Fail,
@@ -53,15 +54,17 @@ pub async fn check(
         return Ok(());
     }
     let image = async {
-        let recipe = ImageSpec::of(&control.repo, &trunk.approved, None)?;
+        let recipe = containers::image_spec(&control.repo, &trunk.approved, None)?;
         let tag = match fix {
             true => {
                 engine
-                    .ensure_image(folder, &recipe, WORKSPACE_USER, &progress)
+                    .images
+                    .ensure(&recipe, WORKSPACE_USER, &progress)
                     .await?
             }
             false => engine
-                .find_image(&recipe, WORKSPACE_USER)
+                .images
+                .find(&recipe, WORKSPACE_USER)
                 .await?
                 .ok_or_else(|| with_fix("it has not been built"))?,
         };
@@ -82,7 +85,7 @@ pub async fn check(
     for (name, agent) in agents {
         let workspace = Workspace::new(engine, name, 0);
         let mut running = workspace.is_running().await?;
-        let blueprint = WorkspaceSpec::of(&control.repo, &control.home, &trunk.approved, name)?;
+        let blueprint = containers::workspace_spec(control, &trunk.approved, name, &[])?;
         // Replacing one that the daemon is using would end its run.
         let is_remade = fix && !(running && control.home.daemon_is_running());
         let ready = match is_remade {
@@ -235,7 +238,7 @@ async fn attack(
     let neighbour = Workspace::new(engine, "other.agent", 0);
     neighbour
         .ensure(
-            &WorkspaceSpec::of(&control.repo, &control.home, &trunk.approved, "")?,
+            &containers::workspace_spec(control, &trunk.approved, "", &[])?,
             &progress,
         )
         .await?;

@@ -116,10 +116,10 @@ fn examine(report: &mut Report, place: &GlobalArgs, args: &Args) -> Result<()> {
         for machine in &machines {
             let connected = async {
                 let engine = engines.connect(machine.as_ref()).await?;
-                Ok((engine.version().await?, engine))
+                Ok((engine.runtime.version().await?, engine))
             };
             let engine = report.require("engine", connected.await, |(version, engine)| {
-                format!("Docker {version} at {}", engine.address)
+                format!("{version} at {}", engine.runtime.address())
             });
             let (Some((_, engine)), Some((trunk, control)), Some(_)) =
                 (engine, &mut opened, &guest)

@@ -12,6 +12,7 @@ use super::{Grade, Report};
 use crate::agents::stand_in::{self, Answer, Asked, Turn};
 use crate::agents::{AgentSpec, SPECS};
 use crate::app::board::Trunk;
+use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
 use crate::app::submit::task_text::with_endings_of;
 use crate::base::problem::{problem, refuse};
@@ -21,7 +22,8 @@ use crate::cli::{GlobalArgs, block_on, keys};
 use crate::model::decode;
 use crate::model::layout::{CONFIG, DEVCONTAINER_DIR};
 use crate::protocol::PROPOSE_TOOL;
-use crate::runtime::{Engine, ImageSpec};
+use crate::runtime::docker::DockerEngine;
+use crate::runtime::image::Base;
 
 const DOCKERFILE: &str = ".devcontainer/Dockerfile";
 
@@ -174,11 +176,11 @@ fn latest(
         "export NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt && {}",
         asks.join(" && ")
     );
-    let recipe = ImageSpec::of(&control.repo, &trunk.approved, None)?;
+    let image = containers::image_spec(&control.repo, &trunk.approved, None)?;
     let lines = block_on(async {
-        Engine::connect(&control.home.repo_id)
+        DockerEngine::connect(&control.home.repo_id)
             .await?
-            .ask_online(control.repo.folder(), &recipe, &script, &progress)
+            .run_as_build_step(&image, &script, &progress)
             .await
     });
     let lines = lines.map_err(|error| {
@@ -224,8 +226,12 @@ fn trial(
     let own_folder = control
         .repo
         .entry(trunk.approved.tree, DEVCONTAINER_DIR)?
-        .map(|entry| entry.id);
-    let paths = if ImageSpec::of(&control.repo, &trunk.approved, None)?.context() == own_folder {
+        .map(|entry| entry.id.to_string());
+    let context = match containers::image_spec(&control.repo, &trunk.approved, None)?.base {
+        Base::Built(build) => Some(build.context_id),
+        Base::Named(_) => None,
+    };
+    let paths = if context == own_folder {
         DEVCONTAINER_DIR
     } else {
         "."

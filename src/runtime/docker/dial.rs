@@ -1,0 +1,210 @@
+//! Reaching an engine: by its socket, over TLS, or through the operator's own `ssh`.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tokio::net::UnixStream;
+use tokio::sync::watch;
+
+use crate::base::problem::problem;
+use crate::base::text;
+use crate::model::edges::Machine;
+
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+const CALL_TIMEOUT_SECONDS: u64 = 120;
+/// How long to wait, after a connection has failed, for `ssh` to exit and say why.
+const SSH_ERROR_TIMEOUT: Duration = Duration::from_secs(1);
+
+const DEFAULT_ADDRESS: &str = "unix:///var/run/docker.sock";
+const SSH_OPTIONS: [&str; 5] = [
+    "BatchMode=yes",
+    "ConnectTimeout=15",
+    "ServerAliveInterval=15",
+    "ForwardAgent=no",
+    "ClearAllForwardings=yes",
+];
+
+pub(super) async fn dial(machine: &Machine) -> Result<Docker> {
+    let (stderr_sender, ssh_stderr) = watch::channel(String::new());
+    let connecting = connect(machine, stderr_sender);
+    let mut cause = match tokio::time::timeout(CONNECT_TIMEOUT, connecting).await {
+        Ok(Ok(client)) => return Ok(client),
+        Ok(Err(error)) => error.root_cause().to_string(),
+        Err(_) => "it timed out".into(),
+    };
+    if is_ssh(machine)
+        && let Some(message) = ssh_error(ssh_stderr).await
+    {
+        cause = message;
+    }
+    Err(problem(
+        format!("no Docker engine answers at {} ({cause})", machine.address),
+        hint(machine, &cause),
+    ))
+}
+
+fn is_ssh(machine: &Machine) -> bool {
+    machine.address.starts_with("ssh://")
+}
+
+async fn connect(machine: &Machine, ssh_stderr: watch::Sender<String>) -> Result<Docker> {
+    let address = &machine.address;
+    let client = if is_ssh(machine) {
+        through_ssh(address, ssh_stderr)?
+    } else if let Some(certs) = &machine.certs {
+        over_tls(address, Path::new(certs))?
+    } else {
+        Docker::connect_with_host(address)?
+    };
+    Ok(client.negotiate_version().await?)
+}
+
+async fn ssh_error(mut stderr: watch::Receiver<String>) -> Option<String> {
+    let printed = stderr.wait_for(|message| !message.is_empty());
+    match tokio::time::timeout(SSH_ERROR_TIMEOUT, printed).await {
+        Ok(Ok(message)) => Some(message.clone()),
+        _ => None,
+    }
+}
+
+fn hint(machine: &Machine, cause: &str) -> String {
+    if is_ssh(machine) {
+        let address = &machine.address;
+        format!("`ssh {address} docker version` must work for this user with no prompt")
+    } else if machine.certs.is_some() {
+        "check that it listens with --tlsverify, and that `certs` holds a client certificate of \
+         its authority"
+            .into()
+    } else if cause.to_lowercase().contains("permission denied") {
+        "add yourself to the docker group and log in again".into()
+    } else {
+        "start Docker (`./bootstrap.sh install` can), or set DOCKER_HOST".into()
+    }
+}
+
+fn over_tls(address: &str, certs: &Path) -> Result<Docker> {
+    let key = certs.join("key.pem");
+    let cert = certs.join("cert.pem");
+    let authority = certs.join("ca.pem");
+    // The client library's own error would not say which file it could not read, or why.
+    for path in [&key, &cert, &authority] {
+        if let Err(error) = File::open(path) {
+            bail!("{}: {error}", path.display());
+        }
+    }
+    Ok(Docker::connect_with_ssl(
+        address,
+        &key,
+        &cert,
+        &authority,
+        CALL_TIMEOUT_SECONDS,
+        API_DEFAULT_VERSION,
+    )?)
+}
+
+/// As in the docker CLI, each connection is one `ssh`, which ends with it or with this process.
+fn through_ssh(address: &str, stderr: watch::Sender<String>) -> Result<Docker> {
+    let address = address.to_owned();
+    let connector = tower::service_fn(move |_| {
+        let stream = start_ssh(&address, stderr.clone());
+        std::future::ready(stream.map(TokioIo::new))
+    });
+    let client = Client::builder(TokioExecutor::new()).build(connector);
+    let transport = move |request: BollardRequest| {
+        let reply = client.request(request);
+        Box::pin(async move { reply.await.map_err(bollard::errors::Error::from) })
+    };
+    Ok(Docker::connect_with_custom_transport(
+        transport,
+        Some("http://docker"),
+        CALL_TIMEOUT_SECONDS,
+        API_DEFAULT_VERSION,
+    )?)
+}
+
+/// Returns a stream to the remote engine. When `ssh` exits, `stderr` is sent what it printed.
+fn start_ssh(address: &str, stderr: watch::Sender<String>) -> io::Result<UnixStream> {
+    let (our_end, ssh_end) = std::os::unix::net::UnixStream::pair()?;
+    #[expect(clippy::disallowed_methods, reason = "this is where ssh is started")]
+    let mut command = tokio::process::Command::new("ssh");
+    for option in SSH_OPTIONS {
+        command.args(["-o", option]);
+    }
+    command
+        .args(["-T", "--", address, "docker", "system", "dial-stdio"])
+        // Ctrl-C must not reach it, because the daemon then collects the runs' work through it.
+        .process_group(0)
+        .stdin(OwnedFd::from(ssh_end.try_clone()?))
+        .stdout(OwnedFd::from(ssh_end))
+        .stderr(Stdio::piped());
+    let child = command
+        .spawn()
+        .map_err(|error| io::Error::other(format!("ssh cannot start: {error}")))?;
+    tokio::spawn(async move {
+        let output = child.wait_with_output().await;
+        let printed = output.map(|output| output.stderr).unwrap_or_default();
+        stderr.send_replace(text::short(&String::from_utf8_lossy(&printed), 300));
+    });
+    our_end.set_nonblocking(true)?;
+    UnixStream::from_std(our_end)
+}
+
+/// Finds this machine's engine as the docker CLI does: `DOCKER_HOST`, then the current context.
+pub(super) fn own_machine() -> Result<Machine> {
+    let address = match variable("DOCKER_HOST") {
+        Some(address) => address,
+        None => address_of_current_context()?,
+    };
+    let mut certs = None;
+    if address.starts_with("tcp://") && variable("DOCKER_TLS_VERIFY").is_some() {
+        let default_folder = docker_config_folder().display().to_string();
+        certs = Some(variable("DOCKER_CERT_PATH").unwrap_or(default_folder));
+    }
+    Ok(Machine { address, certs })
+}
+
+fn address_of_current_context() -> Result<String> {
+    let context = variable("DOCKER_CONTEXT")
+        .or_else(|| read_docker_setting("config.json", "/currentContext"))
+        .unwrap_or_default();
+    if context.is_empty() || context == "default" {
+        return Ok(DEFAULT_ADDRESS.into());
+    }
+    let context_id = hex::encode(Sha256::digest(&context));
+    let file = format!("contexts/meta/{context_id}/meta.json");
+    read_docker_setting(&file, "/Endpoints/docker/Host").with_context(|| {
+        format!(
+            "the Docker context `{context}` does not exist; choose one with `docker context use`"
+        )
+    })
+}
+
+/// The string at a JSON pointer in one of the docker CLI's own files.
+fn read_docker_setting(file: &str, pointer: &str) -> Option<String> {
+    let bytes = std::fs::read(docker_config_folder().join(file)).ok()?;
+    let json: Value = serde_json::from_slice(&bytes).ok()?;
+    Some(json.pointer(pointer)?.as_str()?.to_owned())
+}
+
+fn docker_config_folder() -> PathBuf {
+    if let Some(folder) = variable("DOCKER_CONFIG") {
+        return folder.into();
+    }
+    let default_folder = dirs::home_dir().map(|home| home.join(".docker"));
+    default_folder.unwrap_or_default()
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}

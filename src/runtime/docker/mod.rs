@@ -1,0 +1,278 @@
+//! The [`Runtime`] of a Docker engine.
+
+mod dial;
+mod exec;
+mod exec_container;
+mod hardening;
+mod inspection;
+mod job;
+mod terminal;
+mod workspace;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use bollard::Docker;
+use bollard::errors::Error;
+use bollard::models::{ContainerInspectResponse, Mount, MountType, VolumeCreateRequest};
+use bollard::query_parameters::{
+    ListContainersOptionsBuilder, ListVolumesOptionsBuilder, RemoveContainerOptionsBuilder,
+    RemoveVolumeOptions, RestartContainerOptionsBuilder, UploadToContainerOptionsBuilder,
+};
+
+pub use self::exec_container::{ExecContainer, ExecSpec};
+pub use self::inspection::Inspection;
+use super::{
+    Archive, BindMount, Container, Duplex, JobSpec, JobState, Limits, OutputSink, Role, Runtime,
+    Visitor, WorkspaceContainer, resource_name,
+};
+use crate::model::edges::Machine;
+use crate::protocol::REPO_DIR;
+use crate::protocol::message::Job;
+use crate::protocol::verdict::Verdict;
+
+const REPO_LABEL: &str = "agentlab.repo";
+pub(super) const ROLE_LABEL: &str = "agentlab.role";
+
+/// The folder above the clone, where a workspace or a job has its volume.
+const VOLUME_DIR: &str = "/workspace";
+
+#[derive(Clone)]
+pub struct DockerEngine {
+    pub(super) client: Docker,
+    address: String,
+    repo_id: String,
+    /// Agents share an image, so they wait for one build instead of each making it.
+    pub(super) build_lock: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl DockerEngine {
+    /// Connects to this machine's own engine.
+    pub async fn connect(repo_id: &str) -> Result<Self> {
+        Self::connect_to(repo_id, None).await
+    }
+
+    pub(super) async fn connect_to(repo_id: &str, machine: Option<&Machine>) -> Result<Self> {
+        let machine = match machine {
+            Some(machine) => machine.clone(),
+            None => dial::own_machine()?,
+        };
+        Ok(Self {
+            client: dial::dial(&machine).await?,
+            address: machine.address,
+            repo_id: repo_id.into(),
+            build_lock: Arc::default(),
+        })
+    }
+
+    pub(super) fn resource_name(&self, suffix: &str) -> String {
+        resource_name(&self.repo_id, suffix)
+    }
+
+    fn labels(&self, role: &str) -> HashMap<String, String> {
+        HashMap::from([
+            (REPO_LABEL.into(), self.repo_id.clone()),
+            (ROLE_LABEL.into(), role.into()),
+        ])
+    }
+
+    fn role_filter(&self, role: Role) -> HashMap<&'static str, Vec<String>> {
+        let labels = self.labels(role_label(role));
+        let conditions = labels.iter().map(|(name, value)| format!("{name}={value}"));
+        HashMap::from([("label", conditions.collect())])
+    }
+
+    async fn inspect(&self, name: &str) -> Result<Option<ContainerInspectResponse>> {
+        unless_missing(self.client.inspect_container(name, None).await)
+    }
+
+    /// Makes the volume if it is not there, and returns its mount at `target`.
+    async fn ensure_volume(&self, name: &str, role: Role, target: &str) -> Result<Mount> {
+        let request = VolumeCreateRequest {
+            name: Some(name.into()),
+            labels: Some(self.labels(role_label(role))),
+            ..Default::default()
+        };
+        self.client.create_volume(request).await?;
+        Ok(Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(name.into()),
+            target: Some(target.into()),
+            ..Default::default()
+        })
+    }
+
+    /// Unpacks an archive in a container's working folder.
+    async fn upload(&self, container: &str, files: Archive) -> Result<()> {
+        let options = UploadToContainerOptionsBuilder::new()
+            .path(REPO_DIR)
+            .build();
+        let body = bollard::body_try_stream(files.into_stream()?);
+        let upload = self
+            .client
+            .upload_to_container(container, Some(options), body);
+        Ok(upload.await?)
+    }
+}
+
+#[async_trait]
+impl Runtime for DockerEngine {
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    async fn version(&self) -> Result<String> {
+        let version = self.client.version().await?.version.unwrap_or_default();
+        Ok(format!("Docker {version}"))
+    }
+
+    async fn ping(&self) -> Result<()> {
+        tokio::time::timeout(dial::CONNECT_TIMEOUT, self.client.ping()).await??;
+        Ok(())
+    }
+
+    async fn has_network(&self, name: &str) -> Result<bool> {
+        let network = unless_missing(self.client.inspect_network(name, None).await)?;
+        Ok(network.is_some())
+    }
+
+    async fn check_limits(&self, limits: &Limits) -> Result<()> {
+        hardening::oci_runtime(&self.client, limits).await?;
+        Ok(())
+    }
+
+    async fn ensure_workspace(&self, name: &str, container: WorkspaceContainer<'_>) -> Result<()> {
+        workspace::ensure(self, name, container).await
+    }
+
+    async fn restart_workspace(&self, name: &str) -> Result<()> {
+        let at_once = RestartContainerOptionsBuilder::new().t(0).build();
+        Ok(self.client.restart_container(name, Some(at_once)).await?)
+    }
+
+    async fn remove_workspace(&self, name: &str) -> Result<()> {
+        workspace::remove(self, name).await
+    }
+
+    async fn foreign_volumes(&self, name: &str) -> Result<Vec<String>> {
+        workspace::foreign_volumes(self, name).await
+    }
+
+    async fn is_running(&self, name: &str) -> Result<bool> {
+        let state = self.inspect(name).await?.and_then(|found| found.state);
+        Ok(state.is_some_and(|state| state.running == Some(true)))
+    }
+
+    async fn open_exec(&self, name: &str, argv: &[&str]) -> Result<Duplex> {
+        exec::open(&self.client, name, argv).await
+    }
+
+    async fn exec_output(&self, name: &str, argv: &[&str]) -> Result<Option<String>> {
+        exec::output(&self.client, name, argv).await
+    }
+
+    async fn exec_on_terminal(&self, name: &str, argv: &[String], user: Visitor) -> Result<i64> {
+        exec::on_terminal(&self.client, name, argv, user).await
+    }
+
+    async fn create_job(&self, name: &str, spec: JobSpec) -> Result<()> {
+        job::create(self, name, spec).await
+    }
+
+    async fn start_job(&self, name: &str, job: &Job) -> Result<()> {
+        job::start(&self.client, name, job).await
+    }
+
+    async fn follow_job(&self, name: &str, output: OutputSink<'_>) -> Result<()> {
+        job::follow(&self.client, name, output).await
+    }
+
+    async fn job_state(&self, name: &str) -> Result<JobState> {
+        let state = self.inspect(name).await?.and_then(|found| found.state);
+        Ok(state.map_or(JobState::Gone, job::state_of))
+    }
+
+    async fn job_verdict(&self, name: &str) -> Result<Option<Verdict>> {
+        job::verdict(&self.client, name).await
+    }
+
+    async fn containers(&self, role: Role) -> Result<Vec<Container>> {
+        let options = ListContainersOptionsBuilder::new()
+            .all(true)
+            .filters(&self.role_filter(role))
+            .build();
+        let mut containers = Vec::new();
+        for found in self.client.list_containers(Some(options)).await? {
+            let Some(name) = found.names.iter().flatten().next() else {
+                continue;
+            };
+            containers.push(Container {
+                name: name.trim_start_matches('/').into(),
+                is_running: found.state.is_some_and(|state| state.as_ref() == "running"),
+            });
+        }
+        Ok(containers)
+    }
+
+    async fn volumes(&self, role: Role) -> Result<Vec<String>> {
+        let options = ListVolumesOptionsBuilder::new()
+            .filters(&self.role_filter(role))
+            .build();
+        let listing = self.client.list_volumes(Some(options)).await?;
+        let volumes = listing.volumes.unwrap_or_default();
+        Ok(volumes.into_iter().map(|volume| volume.name).collect())
+    }
+
+    async fn remove_container(&self, name: &str) -> Result<()> {
+        let options = RemoveContainerOptionsBuilder::new()
+            .force(true)
+            .v(true)
+            .build();
+        unless_missing(self.client.remove_container(name, Some(options)).await)?;
+        Ok(())
+    }
+
+    async fn remove_volume(&self, name: &str) -> Result<()> {
+        let options = None::<RemoveVolumeOptions>;
+        unless_missing(self.client.remove_volume(name, options).await)?;
+        Ok(())
+    }
+}
+
+/// The value of [`ROLE_LABEL`]. Existing containers and volumes have these words.
+fn role_label(role: Role) -> &'static str {
+    match role {
+        Role::Workspace => "workspace",
+        Role::Job => "execution",
+    }
+}
+
+fn bind_mount(mount: &BindMount) -> Mount {
+    Mount {
+        typ: Some(MountType::BIND),
+        source: Some(mount.source.clone()),
+        target: Some(mount.target.clone()),
+        read_only: Some(mount.read_only),
+        ..Default::default()
+    }
+}
+
+/// An environment as the engine takes it.
+fn env_list(env: &std::collections::BTreeMap<String, String>) -> Vec<String> {
+    env.iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect()
+}
+
+/// Turns the engine's "not found" into `None`.
+pub(super) fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(Error::DockerResponseServerError {
+            status_code: 404, ..
+        }) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}

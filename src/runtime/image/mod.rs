@@ -1,0 +1,92 @@
+//! Images: the user's base, plus one thin layer with the guest and a user.
+//!
+//! Both are tagged by their content, so an image that has been built is never built again.
+
+mod docker;
+mod layer;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+pub use self::layer::guest_program;
+use super::FileSource;
+use crate::model::config::User;
+
+/// Is told each line that a pull or a build prints.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
+
+/// Makes images available to a [`Runtime`](super::Runtime), and removes them again.
+#[async_trait]
+pub trait ImageBuilder: Send + Sync {
+    /// The image's tag, if it has been built.
+    async fn find(&self, spec: &ImageSpec, user: User) -> Result<Option<String>>;
+
+    /// The image's tag, after pulling and building whatever is missing.
+    async fn ensure(&self, spec: &ImageSpec, user: User, progress: Progress<'_>) -> Result<String>;
+
+    /// This repo's tags from before that time which no container uses, apart from the base of the
+    /// `present` image. Layers come before bases, so they can be removed in this order.
+    async fn unused(&self, present: &ImageSpec, before: Timestamp) -> Result<Vec<String>>;
+
+    /// Fails if a container or another image needs it.
+    async fn remove(&self, tag: &str) -> Result<()>;
+
+    /// Removes all of this repo's tags.
+    async fn remove_all(&self) -> Result<()>;
+}
+
+#[derive(Clone, PartialEq)]
+pub struct ImageSpec {
+    pub base: Base,
+    /// The environment of the containers that are made from it.
+    pub env: BTreeMap<String, String>,
+    /// Keys of `devcontainer.json` that have no effect.
+    pub ignored: Vec<String>,
+}
+
+impl ImageSpec {
+    pub fn named(image: &str) -> Self {
+        Self {
+            base: Base::Named(image.into()),
+            env: BTreeMap::new(),
+            ignored: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Base {
+    Named(String),
+    Built(Build),
+}
+
+/// The inputs of a Dockerfile's build.
+#[derive(Clone)]
+pub struct Build {
+    pub context: Arc<dyn FileSource>,
+    /// A hash of the context's files, so that they are read only if a build is needed.
+    pub context_id: String,
+    pub dockerfile: Vec<u8>,
+    /// A hash of the Dockerfile.
+    pub dockerfile_id: String,
+    pub target: Option<String>,
+    pub args: BTreeMap<String, String>,
+}
+
+impl Build {
+    /// A hash of all the inputs.
+    fn digest(&self) -> String {
+        let options = format!("{:?} {:?}", self.target, self.args);
+        crate::base::text::digest([&self.context_id, &self.dockerfile_id, &options])
+    }
+}
+
+impl PartialEq for Build {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest() == other.digest()
+    }
+}

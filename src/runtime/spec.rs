@@ -1,0 +1,59 @@
+//! Descriptions of containers, as plain data. `app::containers` makes them from an approval.
+
+use std::sync::Arc;
+
+use super::{FileSource, HostFolders, ImageSpec};
+use crate::model::config::{self, User};
+use crate::model::values::Cpus;
+
+#[derive(Clone, PartialEq)]
+pub struct WorkspaceSpec {
+    pub image: ImageSpec,
+    pub limits: Limits,
+    pub folders: HostFolders,
+}
+
+/// A container that runs one job.
+#[derive(Clone)]
+pub struct JobSpec {
+    /// The tag of an image that has the guest.
+    pub image: String,
+    pub user: User,
+    /// Only the limits on memory and processes apply to a job.
+    pub limits: Limits,
+    pub mounts: Vec<BindMount>,
+    /// Without one, the job has no network.
+    pub network: Option<String>,
+    /// The files of its working folder.
+    pub files: Arc<dyn FileSource>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Limits {
+    pub memory_bytes: i64,
+    pub disk_bytes: i64,
+    pub pids: u32,
+    pub cpus: Cpus,
+    /// The OCI runtime that isolates the container, such as gVisor, if not the engine's default.
+    pub oci_runtime: Option<String>,
+}
+
+impl From<&config::Workspace> for Limits {
+    fn from(settings: &config::Workspace) -> Self {
+        Self {
+            memory_bytes: settings.memory.0,
+            disk_bytes: settings.disk.0,
+            pids: settings.pids.get(),
+            cpus: settings.cpus,
+            oci_runtime: settings.runtime.clone(),
+        }
+    }
+}
+
+/// A path on the engine's host, mounted in a container.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BindMount {
+    pub source: String,
+    pub target: String,
+    pub read_only: bool,
+}
