@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{GlobalArgs, edit};
+use crate::app::submit::questions::Answering;
 use crate::app::submit::requests::Request;
-use crate::app::submit::seen::Answering;
 
 /// Reply to an agent's question. It carries on from its branch
 #[derive(clap::Args)]

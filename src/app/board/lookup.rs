@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use super::Board;
-use crate::base::problem::{ErrorKind, refuse};
+use crate::base::problem::{ErrorKind, problem, refuse};
 use crate::base::text;
+use crate::git::Repo;
 use crate::model::names::{TaskId, slug};
 use crate::model::task_status::{State, TaskStatus};
 use crate::store::index::{IndexedTask, Selection};
@@ -55,6 +56,31 @@ impl Board {
         Err(ErrorKind::NotFound.error(fact, hint))
     }
 
+    /// As [`Self::get`], but it is an error if there is no such task.
+    pub fn find_exactly(&self, id: &str) -> Result<&TaskStatus> {
+        self.get(id)?.ok_or_else(|| self.no_such_task(id))
+    }
+
+    /// As [`Self::find`], but the whole id of a deleted task is never taken for the start of
+    /// another task's id.
+    pub fn find_unless_deleted(&self, repo: &Repo, words: &str) -> Result<&TaskStatus> {
+        let task = self.find(words)?;
+        let wanted = slug(words);
+        if *task.facts.id == *wanted || task.facts.path.as_deref() == Some(words) {
+            return Ok(task);
+        }
+        let config = &self.trunk.approved.config;
+        let folders = config.tasks.iter().map(|folder| &*folder.0);
+        for path in repo.deleted_paths(self.trunk.head, folders)? {
+            // Backlog.md names a file "ID - Title.md".
+            let id = path.stem().split(" - ").next().unwrap_or_default();
+            if slug(id) == wanted {
+                return Err(self.no_such_task(words));
+            }
+        }
+        Ok(task)
+    }
+
     /// Every task, in order of id. It reads the whole history, so it is for reports that list it.
     pub fn all_tasks(&self) -> Result<Vec<TaskStatus>> {
         let rows = self.archive.pick(Selection::All, Some)?;
@@ -74,6 +100,14 @@ impl Board {
         let in_memory = self.listed().filter(|task| task.state == state).count();
         let archived = self.archive.totals.tasks.get(&state).copied().unwrap_or(0);
         in_memory + archived as usize
+    }
+
+    fn no_such_task(&self, id: &str) -> anyhow::Error {
+        let trunk = &self.trunk.name;
+        problem(
+            format!("there is no task `{id}` on {trunk}. It is gone, or was never there"),
+            "the board lists the tasks that there are",
+        )
     }
 
     fn find_by_path(&self, path: &str) -> Result<Option<&TaskStatus>> {

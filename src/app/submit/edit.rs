@@ -5,8 +5,8 @@ use std::fmt::Write;
 use anyhow::{Context, Result, ensure};
 
 use super::alerts;
+use super::questions::{Answering, Question};
 use super::requests::{Relayed, Request};
-use super::seen::{Answering, Question};
 use super::task_text::{self, with_field, with_section, without_line};
 use crate::app::board::Board;
 use crate::base::problem::{problem, refuse};
@@ -34,7 +34,7 @@ struct TaskFile<'a> {
     text: String,
 }
 
-/// What requests are held against.
+/// The repo and the board that a request is checked against.
 struct Editor<'a> {
     repo: &'a Repo,
     board: &'a Board,

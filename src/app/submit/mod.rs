@@ -4,11 +4,13 @@
 //! person's name, and the daemon commits it for whoever asked through the console or a channel.
 
 pub mod alerts;
+mod cancellations;
 mod commit;
 mod edit;
 pub mod new_task;
+mod preconditions;
+pub mod questions;
 pub mod requests;
-pub mod seen;
 pub mod task_text;
 
 pub use commit::{Submitted, commit_files, submit};

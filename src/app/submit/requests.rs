@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::alerts;
-use super::seen::Answering;
+use super::questions::Answering;
 use crate::base::text;
 
 /// Requests are stored in the inbox, so a variant or a field may be added but never changed.

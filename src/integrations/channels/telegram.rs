@@ -6,8 +6,8 @@ use reqwest::StatusCode;
 use serde_json::{Value, json};
 
 use super::Message;
+use crate::app::submit::questions::Answering;
 use crate::app::submit::requests::Request;
-use crate::app::submit::seen::Answering;
 use crate::base::http::{self, DeliveryError};
 use crate::model::edges::{Channel, TelegramId};
 
