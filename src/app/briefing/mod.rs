@@ -60,8 +60,8 @@ pub fn compose(
     let mut briefing = Briefing::with_reading(repo, trunk, agent, start)?;
 
     let from_other_runs = briefing.text.len();
-    memory::handoffs(&mut briefing, repo, board, status)?;
-    memory::digest(&mut briefing.text, board, &task.id)?;
+    memory::handoffs::add(&mut briefing, repo, board, status)?;
+    memory::other_work::add(&mut briefing.text, board, &task.id)?;
     briefing.redact_from(from_other_runs, mask);
 
     let linked = Linked::find(repo, trunk.tree, config)?;
@@ -78,7 +78,7 @@ pub fn compose(
     }
 
     let from_earlier_runs = briefing.text.len();
-    memory::unfinished_business(&mut briefing.text, status, task, start)?;
+    memory::earlier_runs::add(&mut briefing.text, status, task, start)?;
     briefing.redact_from(from_earlier_runs, mask);
     briefing.add_task(repo, trunk, "Your task", task)?;
     Ok(briefing)

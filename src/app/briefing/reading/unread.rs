@@ -1,13 +1,13 @@
-//! What people wrote for agents to read, and no agent is given.
+//! Finds the documents that people wrote for agents to read, and that no agent is given.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 
 use super::{ReadingSource, gather_all};
 use crate::git::Repo;
 use crate::model::layout::{self, ENTRYPOINT};
-use crate::model::names::RepoPath;
+use crate::model::names::{RepoPath, Sha};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Unread {
@@ -16,54 +16,63 @@ pub struct Unread {
     pub message: String,
 }
 
-/// Empty while the reading holds tasks, since that fault is reported already and may be the cause of the rest.
-pub fn unread(repo: &Repo, shelf: ReadingSource<'_>) -> Result<Vec<Unread>> {
-    let mut unread = Vec::new();
-    let mut given = HashSet::new();
-    for agent in shelf.config.agents.keys() {
-        let Ok(gathered) = gather_all(repo, shelf, agent)? else {
+/// Returns nothing if the required reading has a fault, since that is reported already and may be
+/// the cause of the rest.
+pub fn unread(repo: &Repo, source: ReadingSource<'_>) -> Result<Vec<Unread>> {
+    let mut unread = BTreeSet::new();
+    let mut given_blobs = HashSet::new();
+    for agent in source.config.agents.keys() {
+        let Ok(gathered) = gather_all(repo, source, agent)? else {
             return Ok(Vec::new());
         };
-        given.extend(gathered.documents.iter().map(|document| document.blob));
+        given_blobs.extend(gathered.documents.iter().map(|document| document.blob));
         for left_out in gathered.left_out {
-            let message = left_out.to_string();
-            unread.push(Unread {
+            unread.insert(Unread {
+                message: left_out.to_string(),
                 path: left_out.named_in,
                 line: Some(left_out.line),
-                message,
             });
         }
     }
 
-    let wants_folder = |folder: &RepoPath| !shelf.config.in_task_folder(folder);
-    for (path, _) in repo.search(shelf.tree, wants_folder, |folder, name| {
-        layout::is_rules(folder, name)
-    })? {
-        // The search returns every link, and a link may stand for a whole folder of rules.
-        let route = repo.route(shelf.tree, &path)?;
-        let mut blobs = Vec::new();
-        if let Some((_, blob)) = route.file() {
-            if layout::is_rules(path.parent(), path.file_name()) {
-                blobs.push(blob);
-            }
-        } else if let Some(folder) = &route.end {
-            let files = repo.files(shelf.tree, folder)?.into_iter();
-            let rules = files
-                .filter(|file| layout::is_rules_folder(&path) && layout::is_markdown(&file.path));
-            blobs.extend(rules.map(|file| file.entry.id));
-        }
-        if blobs.iter().any(|blob| !given.contains(blob)) {
-            let message = format!(
-                "no agent is given these rules; add them to the read order in {ENTRYPOINT}"
-            );
-            unread.push(Unread {
+    let candidates = repo.search(
+        source.tree,
+        |folder| !source.config.in_task_folder(folder),
+        |folder, name| layout::is_rules(folder, name),
+    )?;
+    for (path, _) in candidates {
+        let blobs = rules_at(repo, source.tree, &path)?;
+        if blobs.iter().any(|blob| !given_blobs.contains(blob)) {
+            unread.insert(Unread {
                 path,
                 line: None,
-                message,
+                message: format!(
+                    "no agent is given these rules; add them to the read order in {ENTRYPOINT}"
+                ),
             });
         }
     }
-    unread.sort();
-    unread.dedup();
-    Ok(unread)
+    Ok(unread.into_iter().collect())
+}
+
+/// The blobs of the rules files that a path stands for.
+///
+/// A search returns every link whatever its name, and a link may lead to a whole folder of rules.
+fn rules_at(repo: &Repo, tree: Sha, path: &RepoPath) -> Result<Vec<Sha>> {
+    let route = repo.route(tree, path)?;
+    let mut blobs = Vec::new();
+    if let Some((_, blob)) = route.file() {
+        if layout::is_rules(path.parent(), path.file_name()) {
+            blobs.push(blob);
+        }
+    } else if let Some(folder) = &route.end
+        && layout::is_rules_folder(path)
+    {
+        for file in repo.files(tree, folder)? {
+            if layout::is_markdown(&file.path) {
+                blobs.push(file.entry.id);
+            }
+        }
+    }
+    Ok(blobs)
 }
