@@ -10,11 +10,14 @@ use tokio_util::sync::CancellationToken;
 use super::recovery::{ModelCall, OpenTurn};
 use super::wire::{self, MAX_REPLY_TOKENS, ModelRequest};
 use super::{Chat, History, Model, Reply};
+use crate::app::spending::start_of_budget_periods;
 use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::broker::{Cutoff, Meter, Models, RunMonitor};
+use crate::model::names::Name;
 use crate::model::prices::{Price, Tokens};
 use crate::model::spend::{Account, Allowance, Spend, Spent, Usage};
+use crate::store::Database;
 use crate::store::log::Log;
 
 const MAX_HISTORY_BYTES: usize = 1 << 20;
@@ -32,7 +35,7 @@ impl Chat {
     ) -> Result<Reply> {
         let now = clock::now();
         let request = self.request(model, history)?;
-        let allowance = self.allowance()?;
+        let allowance = self.allowance(now)?;
         // Each call has an account of its own, so that no two processes ever write the same one.
         let account = Account {
             task: super::account(&self.session),
@@ -108,12 +111,13 @@ impl Chat {
     }
 
     /// Brings the spend up to date with other processes, and returns the limits on this session.
-    fn allowance(&self) -> Result<Allowance> {
+    fn allowance(&self, now: Timestamp) -> Result<Allowance> {
         let database = self.state_dir.create_database()?;
-        let saved = database.spend("*")?;
-        let began = database.chat_began(&self.session)?;
-        self.spend.lock().catch_up(saved);
         let config = &self.approved.config;
+        let since = start_of_budget_periods(&config.timezone, now);
+        let saved = spend_under_budgets(&database, &self.session, since)?;
+        self.spend.lock().catch_up(saved);
+        let began = database.chat_began(&self.session)?;
         let mut allowance = Allowance::new(config, config.chat.budget, None, began);
         // The limit on one run holds for the session as a whole, and not for each call.
         let run_limit = allowance.run.take();
@@ -139,5 +143,53 @@ impl Chat {
             assumed_usd: price.of(tokens),
             ..Usage::default()
         }
+    }
+}
+
+/// Reads what a session's budgets count: all spending `since`, and the session's own of any age.
+fn spend_under_budgets(database: &Database, session: &Name, since: Timestamp) -> Result<Spend> {
+    let mut spend = database.spend_since(since)?;
+    spend.catch_up(database.spend_on_task(&super::account(session))?);
+    Ok(spend)
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::store::StateDir;
+
+    fn record_call(database: &mut Database, task: &str, time: &str) {
+        let account = Account {
+            task: task.parse().unwrap(),
+            run: time.parse().unwrap(),
+            agent: "chat".parse().unwrap(),
+        };
+        let usage = Usage {
+            requests: 1,
+            ..Usage::default()
+        };
+        let line = Spend::line(account.run, "model");
+        let mut spend = Spend::default();
+        spend.revise(&account, &line, Usage::default(), usage);
+        database.save_spend(&account, &Mutex::new(spend)).unwrap();
+    }
+
+    #[test]
+    fn a_budget_check_reads_the_period_and_all_of_its_own_session() {
+        let folder = tempfile::tempdir().unwrap();
+        let state_dir = StateDir::under(folder.path(), "repo".into());
+        let mut database = state_dir.create_database().unwrap();
+        record_call(&mut database, "chat.mine", "2026-01-10T00:00:00Z");
+        record_call(&mut database, "chat.other", "2026-01-10T00:00:00Z");
+        record_call(&mut database, "old", "2026-01-10T00:00:00Z");
+        record_call(&mut database, "recent", "2026-06-10T00:00:00Z");
+
+        let session = "mine".parse().unwrap();
+        let since = "2026-06-01T00:00:00Z".parse().unwrap();
+        let spend = spend_under_budgets(&database, &session, since).unwrap();
+        let tasks: Vec<&str> = spend.all().map(|(task, ..)| &**task).collect();
+        assert_eq!(tasks, ["chat.mine", "recent"]);
     }
 }

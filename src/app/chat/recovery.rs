@@ -77,8 +77,8 @@ pub(super) fn recover(state_dir: &StateDir, session: &Name) -> Result<()> {
 }
 
 fn count_unless_counted(database: &mut Database, call: &ModelCall) -> Result<()> {
-    let saved = database.spend(&call.account.task)?;
-    if saved.lines(&call.account).next().is_some() {
+    let saved = database.spend_on_task(&call.account.task)?;
+    if saved.has_lines(&call.account) {
         return Ok(());
     }
     let mut spend = Spend::default();
