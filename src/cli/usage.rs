@@ -1,3 +1,4 @@
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
@@ -19,96 +20,109 @@ pub struct Args {
     /// Only this table
     #[arg(long, value_parser = Tables::GROUPS)]
     by: Option<String>,
-    #[arg(long, help = "Print JSON")]
+    /// Print JSON
+    #[arg(long)]
     json: bool,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let (control, board) = place.board()?;
+const COLUMNS: [&str; 5] = ["calls", "input", "cached", "output", "reasoning"];
+
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let (control, board) = global.board()?;
     let tables = Tables::of(&control, &board, args.days, clock::now())?;
-    let (first_day, total) = (tables.since, tables.total);
+    let only = args.by.as_deref();
     if args.json {
-        json::print(&tables.report(args.by.as_deref()));
-    } else if total.requests == 0 {
-        say!("No model has been called since {first_day}.");
+        json::print(&tables.report(only));
+    } else if tables.total.requests == 0 {
+        say!("No model has been called since {}.", tables.since);
     } else {
-        say!("Since {first_day}: {}", paint(BOLD, total.describe()));
-        let width = tables
-            .groups
-            .iter()
-            .flat_map(BTreeMap::keys)
-            .map(|name| name.chars().count())
-            .max()
-            .unwrap_or(0);
-        tables
-            .by(args.by.as_deref())
-            .for_each(|(group, table)| print_table(group, table, width));
-        print_caveats(&tables.groups[3], total);
+        print_tables(&tables, only);
+        print_caveats(&tables);
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn print_table(group: &str, table: &BTreeMap<String, Usage>, width: usize) {
-    let columns = |cells: [String; 5]| cells.map(|cell| format!(" {cell:>9}")).concat();
-    let titles = columns(["calls", "input", "cached", "output", "reasoning"].map(String::from));
-    say!(
-        "\n{}{}",
-        paint(BOLD, format!("{:width$}  ", format!("By {group}"))),
-        paint(DIM, format!("{titles}  cost"))
-    );
-    let mut rows: Vec<_> = table.iter().collect();
-    rows.sort_by_key(|(_, usage)| (group != "day").then(|| std::cmp::Reverse(usage.counted())));
-    for (name, usage) in rows {
-        let tokens = usage.tokens;
-        let input = tokens
-            .input
-            .saturating_add(tokens.cache_write)
-            .saturating_add(tokens.cache_write_1h);
-        let counts = [
-            usage.requests,
-            input,
-            tokens.cached_input,
-            tokens.output,
-            tokens.reasoning,
-        ];
-        say!(
-            "  {:width$}{}  {}",
-            text::line(name),
-            columns(counts.map(text::amount)),
-            usage.describe()
-        );
+fn print_tables(tables: &Tables, only: Option<&str>) {
+    let total = paint(BOLD, tables.total.describe());
+    say!("Since {}: {total}", tables.since);
+    let names = tables.by(None).flat_map(|(_, table)| table.keys());
+    let name_width = names.map(|name| name.chars().count()).max().unwrap_or(0);
+    for (group, table) in tables.by(only) {
+        print_table(group, table, name_width);
     }
 }
 
-fn print_caveats(models: &BTreeMap<String, Usage>, total: Usage) {
-    let unpriced = text::some_of(
-        models
-            .iter()
-            .filter(|(_, usage)| usage.unpriced > 0)
-            .map(|(model, _)| &**model),
+fn print_table(group: &str, table: &BTreeMap<String, Usage>, name_width: usize) {
+    let title = format!("By {group}");
+    say!(
+        "\n{}{}",
+        paint(BOLD, format!("{title:name_width$}  ")),
+        paint(DIM, format!("{}  cost", right_aligned(&COLUMNS)))
     );
-    let caveats = [
-        (
-            total.unpriced > 0,
-            format!("No price is known for {unpriced}: add one under `prices` in the config."),
-        ),
-        (
-            total.unreported > 0,
+    // Days stay in their order, and every other table has the dearest row first.
+    let mut rows: Vec<_> = table.iter().collect();
+    if group != "day" {
+        rows.sort_by_key(|(_, usage)| Reverse(usage.counted()));
+    }
+    for (name, usage) in rows {
+        let name = text::line(name);
+        let counts = right_aligned(&counts(usage).map(text::amount));
+        say!("  {name:name_width$}{counts}  {}", usage.describe());
+    }
+}
+
+/// The figures under [`COLUMNS`].
+fn counts(usage: &Usage) -> [u64; 5] {
+    let tokens = usage.tokens;
+    let input = tokens
+        .input
+        .saturating_add(tokens.cache_write)
+        .saturating_add(tokens.cache_write_1h);
+    [
+        usage.requests,
+        input,
+        tokens.cached_input,
+        tokens.output,
+        tokens.reasoning,
+    ]
+}
+
+fn right_aligned(cells: &[impl std::fmt::Display]) -> String {
+    cells.iter().map(|cell| format!(" {cell:>9}")).collect()
+}
+
+fn print_caveats(tables: &Tables) {
+    let total = tables.total;
+    let mut caveats = Vec::new();
+    if total.unpriced > 0 {
+        caveats.push(format!(
+            "No price is known for {}: add one under `prices` in the config.",
+            text::some_of(unpriced_models(tables))
+        ));
+    }
+    if total.unreported > 0 {
+        caveats.push(
             "An unmetered call is one whose reply ended without saying what it had used.".into(),
-        ),
-        (
-            total.assumed_usd > Usd::ZERO,
-            format!(
-                "Budgets count those calls as {}, which is a guess.",
-                total.assumed_usd
-            ),
-        ),
-    ];
-    for (index, (_, caveat)) in caveats.iter().filter(|(applies, _)| *applies).enumerate() {
-        say!(
-            "{}{}",
-            if index == 0 { "\n" } else { "" },
-            paint(YELLOW, caveat)
         );
     }
+    if total.assumed_usd > Usd::ZERO {
+        caveats.push(format!(
+            "Budgets count those calls as {}, which is a guess.",
+            total.assumed_usd
+        ));
+    }
+    if !caveats.is_empty() {
+        say!();
+    }
+    for caveat in caveats {
+        say!("{}", paint(YELLOW, caveat));
+    }
+}
+
+fn unpriced_models(tables: &Tables) -> Vec<&str> {
+    let models = tables.by(Some("model")).flat_map(|(_, table)| table);
+    models
+        .filter(|(_, usage)| usage.unpriced > 0)
+        .map(|(model, _)| model.as_str())
+        .collect()
 }

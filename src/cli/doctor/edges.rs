@@ -1,4 +1,4 @@
-//! The checks of the forge, the webhooks and the channels.
+//! The checks of the forge, the alert templates and the channels.
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -7,10 +7,13 @@ use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::app::submit::alerts;
 use crate::base::problem::problem;
+use crate::git::Repo;
 use crate::integrations::channels::{self, Message};
 use crate::integrations::forge::{Api, Cache};
+use crate::model::config::Config;
+use crate::model::edges::Forge;
 use crate::model::layout::ALERT_TEMPLATES;
-use crate::store::secrets::Secrets;
+use crate::store::secrets::{Secret, Secrets};
 
 pub async fn check(
     report: &mut Report,
@@ -19,80 +22,79 @@ pub async fn check(
     secrets: &Secrets,
     notify: bool,
 ) -> Result<()> {
-    let (config, repo) = (&trunk.approved.config, &control.repo);
-    for (what, name) in config.edge_secrets() {
-        report.add(
-            &format!("secret for {what}"),
-            Grade::Fail,
-            secrets.require(name).map(|_| format!("{name} is set")),
-        );
+    let config = &trunk.approved.config;
+    let repo = &control.repo;
+    for (purpose, name) in config.edge_secrets() {
+        let is_set = secrets.require(name).map(|_| format!("{name} is set"));
+        report.add(&format!("secret for {purpose}"), Grade::Fail, is_set);
     }
-    if let Some((forge, token)) = config
-        .forge
-        .as_ref()
-        .and_then(|forge| Some((&forge.value, secrets.get(&forge.value.secret)?)))
+    if let Some(forge) = &config.forge
+        && let Some(token) = secrets.get(&forge.value.secret)
     {
-        let reached = async {
-            ensure!(
-                repo.upstream.is_some(),
-                "it is idle until a remote is pinned; run `agentlab trust --remote origin`"
-            );
-            let found = Api::new(forge.clone(), token, Cache::new())
-                .get("")
-                .await
-                .map_err(|setback| anyhow!(setback.cause))?;
-            ensure!(
-                found["permissions"]["push"] != false,
-                "the token's account cannot write to {}; make it a collaborator",
-                forge.repo.0
-            );
-            Ok(format!("the token opens {}", forge.repo.0))
-        };
-        report.add("forge", Grade::Fail, reached.await);
+        let access = check_forge_access(repo, &forge.value, token).await;
+        report.add("forge", Grade::Fail, access);
     }
     if config.alerts.is_some() {
-        let templates = alerts::templates(repo, trunk.approved.tree, config)?;
-        if templates.is_empty() {
-            let hint = "`agentlab catalog add diagnose --agent AGENT` adds one";
-            report.add(
-                "alerts",
-                Grade::Fail,
-                Err(problem(format!("{ALERT_TEMPLATES}/ has no template"), hint)),
-            );
-        }
-        for (name, read) in templates {
-            report.add(
-                "alerts",
-                Grade::Fail,
-                read.map(|_| format!("/hooks/alerts/{name}"))
-                    .map_err(|(path, fault)| anyhow!(fault.at(&path))),
-            );
-        }
+        check_alert_templates(report, repo, trunk)?;
     }
-    if notify && config.channels.is_empty() {
-        report.add(
-            "channels",
-            Grade::Fail,
-            Err(problem(
-                "the approved config has none",
-                "add one under `channels`",
-            )),
-        );
+    if notify {
+        send_test_messages(report, repo, config, secrets).await?;
     }
-    for (name, channel) in config.channels.iter().filter(|_| notify) {
-        let message = Message::new(
-            &repo.name(),
-            "test",
-            "a test",
-            "`agentlab doctor --notify` sent this.",
-        )?;
-        let sent = channels::send(&channel.value, secrets, &message).await;
-        report.add(
-            &format!("channel {name}"),
-            Grade::Fail,
-            sent.map(|()| "it took a test message".into())
-                .map_err(|setback| anyhow!(setback.cause)),
+    Ok(())
+}
+
+async fn check_forge_access(repo: &Repo, forge: &Forge, token: Secret) -> Result<String> {
+    ensure!(
+        repo.upstream.is_some(),
+        "it is idle until a remote is pinned; run `agentlab trust --remote origin`"
+    );
+    let mut api = Api::new(forge.clone(), token, Cache::new());
+    let details = api.get("").await.map_err(|error| anyhow!(error.cause))?;
+    let name = &forge.repo.0;
+    ensure!(
+        details["permissions"]["push"] != false,
+        "the token's account cannot write to {name}; make it a collaborator"
+    );
+    Ok(format!("the token opens {name}"))
+}
+
+fn check_alert_templates(report: &mut Report, repo: &Repo, trunk: &Trunk) -> Result<()> {
+    let templates = alerts::templates(repo, trunk.approved.tree, &trunk.approved.config)?;
+    if templates.is_empty() {
+        let error = problem(
+            format!("{ALERT_TEMPLATES}/ has no template"),
+            "`agentlab catalog add diagnose --agent AGENT` adds one",
         );
+        report.add("alerts", Grade::Fail, Err(error));
+    }
+    for (name, template) in templates {
+        let route = match template {
+            Ok(_) => Ok(format!("/hooks/alerts/{name}")),
+            Err((path, fault)) => Err(anyhow!(fault.at(&path))),
+        };
+        report.add("alerts", Grade::Fail, route);
+    }
+    Ok(())
+}
+
+async fn send_test_messages(
+    report: &mut Report,
+    repo: &Repo,
+    config: &Config,
+    secrets: &Secrets,
+) -> Result<()> {
+    if config.channels.is_empty() {
+        let error = problem("the approved config has none", "add one under `channels`");
+        report.add("channels", Grade::Fail, Err(error));
+    }
+    for (name, channel) in &config.channels {
+        let body = "`agentlab doctor --notify` sent this.";
+        let message = Message::new(&repo.name(), "test", "a test", body)?;
+        let delivery = match channels::send(&channel.value, secrets, &message).await {
+            Ok(()) => Ok("it took a test message".into()),
+            Err(error) => Err(anyhow!(error.cause)),
+        };
+        report.add(&format!("channel {name}"), Grade::Fail, delivery);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Whether the ledger's history is whole, and mending it.
+//! Checks that the ledger's history is whole, and mends it.
 
 use anyhow::Result;
 
@@ -7,7 +7,7 @@ use crate::base::problem::problem;
 use crate::base::text;
 use crate::git::{Repo, ledger};
 
-/// It says nothing of a ledger that is whole.
+/// Adds nothing to the report if the ledger is whole.
 pub fn check(report: &mut Report, repo: &Repo, fix: bool) {
     let Some(cause) = ledger::damage(repo) else {
         return;
