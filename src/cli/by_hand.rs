@@ -34,11 +34,12 @@ pub fn run(
     let (mut control, board) = place.board()?;
     let (trunk, card) = (&board.trunk, board.find(words)?);
     trunk.approved.config.require_agent(agent)?;
-    let (id, state, reason) = (
-        &card.facts.id,
-        card.state,
-        card.reason.as_deref().unwrap_or("add a new task"),
-    );
+    let id = &card.facts.id;
+    let state = card.state;
+    let reason = match &card.reason {
+        Some(reason) => reason.to_string(),
+        None => "add a new task".into(),
+    };
     if matches!(
         state,
         State::Invalid | State::Cancelled | State::Merged | State::Done

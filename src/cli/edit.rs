@@ -68,7 +68,7 @@ fn print_what_follows(control: &mut ControlRepo, id: &TaskId) -> Result<()> {
                 " (no daemon is running here)"
             };
             if let Some(reason) = &task.reason {
-                say!("It is {state}{note}: {}", text::line(reason));
+                say!("It is {state}{note}: {}", text::line(&reason.to_string()));
             }
         }
     }

@@ -205,10 +205,9 @@ fn print_agents(control: &ControlRepo, board: &Board, now: Timestamp) {
             paint(BOLD, format!("{name:width$}")),
             paint(DIM, details.join(" · "))
         );
-        standing
-            .hold
-            .iter()
-            .for_each(|hold| print_reason(&hold.reason));
+        if let Some(hold) = &standing.hold {
+            print_reason(hold);
+        }
     }
 }
 
@@ -229,11 +228,12 @@ fn print_row(card: &TaskStatus, width: usize, details: &str, is_plain: bool) {
             )
         }
     }
-    card.reason
-        .iter()
-        .filter(|_| !is_plain)
-        .chain(&card.facts.warnings())
-        .for_each(|line| print_reason(line));
+    if !is_plain && let Some(reason) = &card.reason {
+        print_reason(reason);
+    }
+    for warning in card.facts.warnings() {
+        print_reason(warning);
+    }
 }
 
 pub fn print_execution(execution: &Execution) {
@@ -258,10 +258,9 @@ pub fn print_execution(execution: &Execution) {
         paint(style, format!("{state:9}")),
         paint(BOLD, &execution.entry.line)
     );
-    execution
-        .reason
-        .iter()
-        .for_each(|reason| print_reason(reason));
+    if let Some(reason) = &execution.reason {
+        print_reason(reason);
+    }
 }
 
 pub fn colour(state: State) -> Style {
@@ -274,6 +273,6 @@ pub fn colour(state: State) -> Style {
     }
 }
 
-fn print_reason(reason: &str) {
-    say!("  {:9}  {}", "", text::line(reason));
+fn print_reason(reason: impl ToString) {
+    say!("  {:9}  {}", "", text::line(&reason.to_string()));
 }

@@ -83,8 +83,11 @@ fn print_header(review: &TaskReview<'_>) {
     details.push(format!("head {}", review.work.head.short()));
     say!("{}", details.join(" · "));
     if let Some(remark) = review.remark() {
-        let pointer = format!(": `agentlab review {}`", task.facts.id);
-        say!("{}", paint(YELLOW, remark.trim_end_matches(&pointer)));
+        if remark.points_to_review() {
+            say!("{}", paint(YELLOW, remark.without_commands()));
+        } else {
+            say!("{}", paint(YELLOW, remark));
+        }
     }
     if let Some(evidence) = &review.evidence
         && let Some(summary) = evidence.summary

@@ -31,7 +31,7 @@ impl StateChangeLogger {
             false,
         );
         match board.trunk.reason() {
-            Some(reason) => self.say("trunk", reason, true, false),
+            Some(reason) => self.say("trunk", reason.to_string(), true, false),
             None => drop(self.said.remove("trunk")),
         }
         for card in board.tasks.iter().filter(|card| card.facts.path.is_some()) {

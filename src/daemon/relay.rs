@@ -109,15 +109,11 @@ impl Inbox<'_> {
             match &outcome {
                 Ok(id) => {
                     info!("for {by}: {id} is committed");
-                    let reason = self
-                        .board
-                        .find(id)
-                        .ok()
-                        .and_then(|card| card.reason.as_deref());
+                    let reason = self.board.find(id).ok().map(|status| status.reason_text());
                     self.reply(
                         open,
                         &format!("{id} is committed"),
-                        reason.unwrap_or_default(),
+                        &reason.unwrap_or_default(),
                     )?;
                 }
                 Err(cause) => {

@@ -20,6 +20,7 @@ pub mod progress;
 #[cfg(test)]
 pub mod properties;
 mod providers;
+pub mod reasons;
 pub mod records;
 mod settings;
 pub mod skill;

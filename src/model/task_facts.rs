@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::Fault;
 use super::names::{RepoPath, Sha, TaskId};
+use super::reasons::StaleBase;
 use super::records::{End, Landing, Run, TaskRecord};
 use super::task::Task;
 
@@ -67,9 +68,15 @@ impl TaskFacts {
         self.record.as_ref()?.open_run()
     }
 
+    /// Whether it has a schedule.
+    pub fn repeats(&self) -> bool {
+        matches!(&self.task, Ok(task) if task.schedule.is_some())
+    }
+
     /// The last runs, as far back as they are all for the task as it now reads and for one slot.
     pub fn streak(&self, task: &Task) -> &[Run] {
-        let (runs, slot) = (self.runs(), self.runs().last().map(|run| run.slot));
+        let runs = self.runs();
+        let slot = runs.last().map(|run| run.slot);
         let length = runs
             .iter()
             .rev()
@@ -121,21 +128,14 @@ impl TaskFacts {
     }
 
     /// Why its work can be neither approved nor carried on as it is.
-    pub fn stale_base_reason(&self) -> Option<String> {
-        let base = self.stale_base?.short();
-        Some(format!(
-            "its branch was built on {base}, which is no longer on trunk; the daemon moves it, once it is running and \
-             the branch is not checked out"
-        ))
+    pub fn stale_base_reason(&self) -> Option<StaleBase> {
+        self.stale_base.map(StaleBase)
     }
 
     /// The run that left the work which is still on a branch.
     pub fn work_so_far(&self) -> Option<(&Run, &End)> {
-        let (run, _) = self
-            .record
-            .as_ref()
-            .filter(|_| self.work.is_some())?
-            .unlanded()?;
+        self.work.as_ref()?;
+        let (run, _) = self.record.as_ref()?.unlanded()?;
         Some((run, run.end.as_ref()?))
     }
 

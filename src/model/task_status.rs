@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::names::{Name, TaskId};
+use super::reasons::{HoldReason, TaskReason};
 use super::records::Cause;
 use super::task::Status;
 use super::task_facts::TaskFacts;
@@ -12,9 +13,9 @@ use super::values::keywords;
 pub struct TaskStatus {
     pub facts: TaskFacts,
     pub state: State,
-    /// What a person can do about it. Only `done` has none.
-    pub reason: Option<String>,
-    /// Who has it, or would get it.
+    /// Why it is in that state. Only `done` has no reason.
+    pub reason: Option<TaskReason>,
+    /// The agent that has it, or would get it.
     pub agent: Option<Name>,
     /// Why that agent.
     pub routing: Option<String>,
@@ -26,8 +27,6 @@ pub struct TaskStatus {
     pub needs_rebase: bool,
     /// The tasks that it comes after. An id that names no task is kept as it was written.
     pub after: Vec<TaskId>,
-    /// It is waiting for something that only a person can put right.
-    pub is_stuck: bool,
     /// When time alone will change its state.
     pub wakes_at: Option<Timestamp>,
 }
@@ -48,12 +47,13 @@ keywords!(
     }
 );
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct PendingRun {
     pub cause: Cause,
+    /// The slot of the task's schedule that it is for.
     pub slot: Option<Timestamp>,
-    /// Not before then, for this reason.
-    pub delay: Option<(Timestamp, String)>,
+    /// The retry or the slot that it may not start before. That time may have passed.
+    pub delay: Option<HoldReason>,
 }
 
 impl State {
@@ -63,22 +63,67 @@ impl State {
 }
 
 impl TaskStatus {
+    /// A task that is done. [`Self::set_reason`] puts it in any other state.
+    pub fn done(facts: TaskFacts) -> Self {
+        Self {
+            facts,
+            state: State::Done,
+            reason: None,
+            agent: None,
+            routing: None,
+            pending_run: None,
+            reviewer: None,
+            needs_rebase: false,
+            after: Vec::new(),
+            wakes_at: None,
+        }
+    }
+
+    /// Sets the reason, with the state and the waking time that follow from it.
+    pub fn set_reason(&mut self, reason: TaskReason) {
+        self.state = reason.state();
+        self.wakes_at = reason.until();
+        self.reason = Some(reason);
+    }
+
+    /// The reason as a sentence. It is empty for a task that is done.
+    pub fn reason_text(&self) -> String {
+        match &self.reason {
+            Some(reason) => reason.to_string(),
+            None => String::new(),
+        }
+    }
+
+    /// Why it is waiting, if it is.
+    pub fn hold(&self) -> Option<&HoldReason> {
+        match &self.reason {
+            Some(TaskReason::Waiting(hold)) => Some(hold),
+            _ => None,
+        }
+    }
+
+    /// Whether it is waiting for something that only a person can put right.
+    pub fn is_stuck(&self) -> bool {
+        self.hold().is_some_and(HoldReason::is_stuck)
+    }
+
+    /// The name of the branch on which an agent works on a task.
     pub fn branch(agent: &Name, task: &TaskId) -> String {
         format!("agent/{agent}/{task}")
     }
 
     /// Whether its file says that a run should not go on. A file with a typo in it does not.
     pub fn is_withdrawn(&self) -> bool {
-        let says_stop = |status: &Status| match status {
+        if self.facts.path.is_none() {
+            return true;
+        }
+        let Ok(task) = &self.facts.task else {
+            return false;
+        };
+        match &task.status {
             Status::Other(word) => word.eq_ignore_ascii_case("draft"),
             Status::Cancelled | Status::Done => true,
             Status::Open | Status::InText(_) => false,
-        };
-        self.facts.path.is_none()
-            || self
-                .facts
-                .task
-                .as_ref()
-                .is_ok_and(|task| says_stop(&task.status))
+        }
     }
 }

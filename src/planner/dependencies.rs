@@ -1,10 +1,10 @@
 //! What `after` means: which task each id names, and which tasks wait for each other in a cycle.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use crate::model::names::TaskId;
+use crate::model::reasons::Cycle;
 use crate::model::task_status::TaskStatus;
 
 /// The tasks that are being assessed, and what each comes after.
@@ -144,38 +144,6 @@ impl CycleSearch<'_> {
         while let Some(depth) = self.depths_without_cycle.pop_if(|depth| *depth >= start) {
             self.cycles.insert(self.path[depth].position, cycle.clone());
         }
-    }
-}
-
-/// Tasks of which each comes after the next, and the last after the first.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Cycle {
-    first_members: Vec<TaskId>,
-    has_more_members: bool,
-}
-
-impl Cycle {
-    const MAX_NAMED: usize = 8;
-
-    pub fn new<'a>(mut members: impl Iterator<Item = &'a TaskId>) -> Self {
-        let first_members = members.by_ref().take(Self::MAX_NAMED).cloned().collect();
-        Self {
-            first_members,
-            has_more_members: members.next().is_some(),
-        }
-    }
-}
-
-impl fmt::Display for Cycle {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut ids: Vec<&str> = self.first_members.iter().map(|id| &**id).collect();
-        if self.has_more_members {
-            ids.push("…");
-        }
-        if let Some(first) = self.first_members.first() {
-            ids.push(first);
-        }
-        formatter.write_str(&ids.join(" → "))
     }
 }
 

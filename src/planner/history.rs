@@ -1,320 +1,241 @@
-//! What a task's runs so far come to: a state, or the wish for another run. No I/O.
+//! What a task's runs so far come to: a state, or the need for another run.
 
-use jiff::{SignedDuration, Timestamp};
-
-use super::assess::Facts;
+use super::assess::Conditions;
+use super::{review, schedule};
 use crate::base::retry::RetryPolicy;
-use crate::base::text;
-use crate::model::records::{Cause, End, Outcome, Run, Way};
+use crate::model::reasons::{Failure, HoldReason, LocalTime, RunFailure, TaskReason};
+use crate::model::records::{Cause, End, Outcome, Run};
 use crate::model::task::{Status, Task};
 use crate::model::task_facts::TaskFacts;
-use crate::model::task_status::{PendingRun, State};
+use crate::model::task_status::PendingRun;
 
-const MAX_IN_VAIN: usize = 3;
+/// A task fails once this many paid runs in a row have met a limit before changing anything.
+const MAX_WASTED_RUNS: usize = 3;
 
 pub enum HistoryOutcome {
-    /// With its reason, and when time alone will change it.
-    Is(State, String, Option<Timestamp>),
-    Wants(PendingRun),
+    Done,
+    /// It needs no run now, for this reason.
+    Settled(TaskReason),
+    NeedsRun(PendingRun),
 }
 
-pub fn past(source: &TaskFacts, facts: &Facts<'_>, now: Timestamp) -> HistoryOutcome {
-    let id = &source.id;
-    if let Some(run) = source.open_run() {
-        let reason = match facts.holds.agents.get(&run.agent) {
-            Some(hold) => format!("its work cannot be collected yet: {hold}"),
-            None if run.cause == Cause::ByHand => {
-                format!(
-                    "somebody is working on it by hand, in {}'s workspace",
-                    run.agent
-                )
-            }
-            None => format!(
-                "{} is at work; watch with `agentlab logs {id} -f`",
-                run.agent
-            ),
-        };
-        return is(State::Running, reason);
+impl HistoryOutcome {
+    pub fn failed(facts: &TaskFacts, failure: Failure) -> Self {
+        Self::Settled(TaskReason::Failed {
+            task: facts.id.clone(),
+            failure,
+            next_slot: None,
+        })
     }
-    let task = match &source.task {
+
+    /// `done`, unless work that has landed is still waiting for a plan.
+    fn landed(facts: &TaskFacts) -> Self {
+        match &facts.awaiting {
+            Some(awaiting) => Self::Settled(TaskReason::Merged(awaiting.clone())),
+            None => Self::Done,
+        }
+    }
+}
+
+pub fn outcome(facts: &TaskFacts, conditions: &Conditions<'_>) -> HistoryOutcome {
+    if let Some(run) = facts.open_run() {
+        return HistoryOutcome::Settled(running_reason(facts, run, conditions));
+    }
+    let task = match &facts.task {
         Ok(task) => task,
-        Err(_) if source.path.is_none() && source.has_landed() => return landed(source),
-        Err(cause) if source.path.is_none() => return is(State::Cancelled, cause.clone()),
-        Err(cause) => return is(State::Invalid, cause.clone()),
+        Err(fault) => return outcome_without_task(facts, fault),
     };
     match task.status {
-        Status::Done => landed(source),
+        Status::Done => HistoryOutcome::landed(facts),
         // Calling off more work on something that has landed does not undo it.
-        Status::Cancelled if task.schedule.is_none() && source.landing.is_some() => landed(source),
-        Status::Cancelled => is(
-            State::Cancelled,
-            format!("its file says so; `agentlab retry {id}` brings it back"),
-        ),
-        Status::Open | Status::Other(_) | Status::InText(_) => {
-            on_schedule(source, task, outcome(source, task, facts, now), facts, now)
+        Status::Cancelled if task.schedule.is_none() && facts.landing.is_some() => {
+            HistoryOutcome::landed(facts)
         }
-    }
-}
-
-fn outcome(source: &TaskFacts, task: &Task, facts: &Facts<'_>, now: Timestamp) -> HistoryOutcome {
-    let (id, streak) = (&source.id, source.streak(task));
-    let slot = source
-        .runs()
-        .last()
-        .and_then(|run| run.slot)
-        .filter(|_| task.schedule.is_some());
-    let again = |cause, delay| HistoryOutcome::Wants(PendingRun { cause, slot, delay });
-    let Some((run, end)) = streak.last().and_then(|run| Some((run, run.end.as_ref()?))) else {
-        return if source.runs().is_empty() && source.has_landed() {
-            landed(source)
-        } else {
-            again(Cause::Request, None)
-        };
-    };
-    let so_far = |outcome| {
-        streak
-            .iter()
-            .filter(|run| run.ended(outcome).is_some())
-            .count()
-    };
-    match end.outcome {
-        _ if source.has_landed() => landed(source),
-        Outcome::Interrupted | Outcome::Failed if run.cause == Cause::ByHand => {
-            let agent = &run.agent;
-            is(
-                State::Failed,
-                format!(
-                    "the work by hand was cut short, and is kept; go on with `agentlab attach {agent} --task {id}`, or `agentlab retry {id}`"
-                ),
-            )
-        }
-        Outcome::Limited
-            if streak.iter().rev().take_while(|run| is_paid_for_nothing(run)).count() >= MAX_IN_VAIN =>
-        {
-            let cause = end.reason.as_deref().unwrap_or_default();
-            is(
-                State::Failed,
-                format!(
-                    "{MAX_IN_VAIN} paid runs in a row met a limit before changing anything ({cause}); see `agentlab logs {id}`, then `agentlab retry {id}`"
-                ),
-            )
-        }
-        Outcome::Interrupted | Outcome::Cancelled | Outcome::Limited => again(Cause::Resumption, None),
-        Outcome::Answered => landed(source),
-        Outcome::Asked => {
-            let question = text::short(end.question.as_deref().unwrap_or_default(), 200);
-            is(
-                State::Asking,
-                format!("{} asks \"{question}\"; reply with `agentlab answer {id} TEXT`", run.agent),
-            )
-        }
-        Outcome::Finished if facts.is_remote && !end.findings.is_empty() => {
-            let findings = text::count(end.findings.len(), "policy finding");
-            is(
-                State::Review,
-                format!(
-                    "it has {findings}, so it was not pushed; `agentlab show {id}` lists them, and `agentlab revise {id}` can have them mended"
-                ),
-            )
-        }
-        Outcome::Finished if source.work.is_none() && facts.is_remote => is(
-            State::Failed,
-            "the remote does not have its branch; the daemon pushes that again, and its machine says why if it cannot"
-                .into(),
-        ),
-        Outcome::Finished if source.work.is_none() => {
-            let restore = end.head.map(|head| format!("`git branch {} {}` brings it back, or ", run.branch, head.short()));
-            let restore = restore.unwrap_or_default();
-            is(State::Failed, format!("its branch was deleted unmerged; {restore}`agentlab retry {id}` starts afresh"))
-        }
-        Outcome::Finished if let Some(cause) = source.stale_base_reason() => is(State::Review, cause),
-        Outcome::Finished => {
-            let has_rounds = so_far(Outcome::Finished) <= facts.config.review.rounds;
-            match has_rounds && is_worth_sending_back(source, task, (run, end), facts, now) {
-                true => again(Cause::SentBack, None),
-                false => is(State::Review, review_reason(source, end)),
-            }
-        }
-        Outcome::Failed => {
-            let (retry, failures) = (&facts.config.retry, so_far(Outcome::Failed));
-            let cause = end.reason.as_deref().unwrap_or("the run failed");
-            let cause = denial(end).map_or(cause.into(), |denial| format!("{cause}; {denial}"));
-            if end.is_transient && failures <= retry.times {
-                let at = RetryPolicy::failed_run(retry.wait.0).next_try(failures as u32, end.at);
-                let when = facts.config.timezone.describe(at, now);
-                return again(
-                    Cause::Retry,
-                    Some((at, format!("{cause}; retry {failures} of {} is at {when}", retry.times))),
-                );
-            }
-            let tries = if failures > 1 { format!(" ({failures} tries)") } else { String::new() };
-            is(State::Failed, format!("{cause}{tries}; see `agentlab logs {id}`, then `agentlab retry {id}`"))
-        }
-    }
-}
-
-/// A request that is itself too large for a provider's limit meets that limit in every run.
-fn is_paid_for_nothing(run: &Run) -> bool {
-    run.ended(Outcome::Limited).is_some_and(|end| {
-        end.resets_at.is_some() && end.is_paid() && end.head.is_none_or(|head| head == run.start)
-    })
-}
-
-fn is_worth_sending_back(
-    source: &TaskFacts,
-    task: &Task,
-    (run, end): (&Run, &End),
-    facts: &Facts<'_>,
-    now: Timestamp,
-) -> bool {
-    let has_faults = !end.findings.is_empty() || end.broken_checks().next().is_some();
-    let made_progress = end.head != Some(run.start) && run.cause != Cause::ByHand;
-    let is_left_alone = source.work.as_ref().map(|(_, head)| *head) == end.head;
-    has_faults
-        && made_progress
-        && is_left_alone
-        && facts
-            .task_budget(source, task, &run.agent, run.slot, now)
-            .is_none()
-}
-
-fn denial(end: &End) -> Option<String> {
-    let denied = end
-        .reach
-        .iter()
-        .filter(|reach| reach.way == Way::Egress && !reach.is_allowed);
-    let fix = end.egress_fix.as_ref().map(|fix| format!(" ({fix})"))?;
-    Some(format!(
-        "it was denied {}{fix}",
-        text::some_of(denied.map(|reach| reach.what.as_str()))
-    ))
-}
-
-fn review_reason(source: &TaskFacts, end: &End) -> String {
-    let id = &source.id;
-    let failed: Vec<&str> = end.broken_checks().map(|check| &*check.name).collect();
-    let mut faults = Vec::new();
-    faults.extend((!failed.is_empty()).then(|| format!("it fails {}", text::some_of(failed))));
-    let on_trunk: Vec<&str> = end
-        .failed_checks()
-        .filter(|check| check.fails_on_trunk)
-        .map(|check| &*check.name)
-        .collect();
-    if !on_trunk.is_empty() {
-        faults.push(format!(
-            "it fails {}, as trunk does too",
-            text::some_of(on_trunk)
-        ));
-    }
-    if source.has_work_off_branch() {
-        faults.push("not all that it made is on the branch".into());
-    }
-    faults.extend(
-        end.checks
-            .iter()
-            .any(|check| check.passed.is_none())
-            .then(|| "not all checks ran".into()),
-    );
-    faults.extend(denial(end));
-    faults.extend(
-        (!end.findings.is_empty()).then(|| text::count(end.findings.len(), "policy finding")),
-    );
-    if !source.conflicts.is_empty() {
-        faults.push(format!(
-            "conflicts in {}",
-            text::some_of(source.conflicts.iter().map(String::as_str))
-        ));
-        return format!("{}: `agentlab revise {id} --update`", faults.join("; "));
-    }
-    faults.extend(
-        source
-            .task
-            .as_ref()
-            .is_ok_and(|task| task.schedule.is_some())
-            .then(|| "its slots are skipped until this is merged".into()),
-    );
-    format!(
-        "{}: `agentlab review {id}`",
-        if faults.is_empty() {
-            "ready".into()
-        } else {
-            faults.join("; ")
-        }
-    )
-}
-
-/// The next slot is the first after the last one's work was settled. So however many went by while that
-/// was unmerged, none runs; and however many went by while the daemon was down, one does.
-fn on_schedule(
-    source: &TaskFacts,
-    task: &Task,
-    past: HistoryOutcome,
-    facts: &Facts<'_>,
-    now: Timestamp,
-) -> HistoryOutcome {
-    let Some(schedule) = &task.schedule else {
-        return past;
-    };
-    let ended = source
-        .runs()
-        .last()
-        .and_then(|run| run.end.as_ref())
-        .map(|end| end.at);
-    let spent = |want: &PendingRun| {
-        facts.task_budget(source, task, &source.runs().last()?.agent, want.slot, now)
-    };
-    let past = match &past {
-        HistoryOutcome::Wants(want) if let Some(spent) = spent(want) => {
-            is(State::Failed, format!("{spent} for this slot"))
-        }
-        _ => past,
-    };
-    let settled = match &past {
-        HistoryOutcome::Wants(_) if source.runs().is_empty() && task.attempt <= 1 => {
-            source.arrived.or(Some(now))
-        }
-        HistoryOutcome::Is(State::Done | State::Failed, ..) => {
-            ended.max(source.landing.as_ref().map(|landing| landing.at))
-        }
-        _ => None,
-    };
-    let Some(settled) = settled else { return past };
-    let earliest = task
-        .not_before
-        .and_then(|moment| moment.0.checked_sub(SignedDuration::from_secs(1)).ok());
-    let zone = &facts.config.timezone;
-    let Some(slot) = schedule.next_after(
-        earliest.map_or(settled, |earliest| earliest.max(settled)),
-        zone,
-    ) else {
-        return is(State::Waiting, "its schedule has no more slots".into());
-    };
-    let next = format!(
-        "its next run is at {}",
-        schedule.zone.as_ref().unwrap_or(zone).describe(slot, now)
-    );
-    match past {
-        HistoryOutcome::Is(State::Failed, reason, _) if slot > now => {
-            HistoryOutcome::Is(State::Failed, format!("{reason}; {next}"), Some(slot))
-        }
-        _ => HistoryOutcome::Wants(PendingRun {
-            cause: Cause::Schedule,
-            slot: Some(slot),
-            delay: Some((slot, next)),
+        Status::Cancelled => HistoryOutcome::Settled(TaskReason::Cancelled {
+            task: facts.id.clone(),
         }),
+        Status::Open | Status::Other(_) | Status::InText(_) => {
+            let open_task = OpenTask {
+                facts,
+                task,
+                streak: facts.streak(task),
+                conditions,
+            };
+            schedule::apply(facts, task, open_task.outcome(), conditions)
+        }
     }
 }
 
-/// `done`, unless work that has landed is still waiting for a plan.
-fn landed(source: &TaskFacts) -> HistoryOutcome {
-    source
-        .awaiting
-        .clone()
-        .map_or(is(State::Done, String::new()), |reason| {
-            is(State::Merged, reason)
-        })
+fn running_reason(facts: &TaskFacts, run: &Run, conditions: &Conditions<'_>) -> TaskReason {
+    if let Some(cause) = conditions.holds.agents.get(&run.agent) {
+        let cause = cause.clone();
+        return TaskReason::CannotCollect { cause };
+    }
+    let agent = run.agent.clone();
+    if run.cause == Cause::ByHand {
+        return TaskReason::WorkedByHand { agent };
+    }
+    let task = facts.id.clone();
+    TaskReason::AtWork { task, agent }
 }
 
-fn is(state: State, reason: String) -> HistoryOutcome {
-    HistoryOutcome::Is(state, reason, None)
+/// The outcome for a task whose file is invalid or gone.
+fn outcome_without_task(facts: &TaskFacts, fault: &str) -> HistoryOutcome {
+    if facts.path.is_some() {
+        let fault = fault.into();
+        return HistoryOutcome::Settled(TaskReason::InvalidFile { fault });
+    }
+    if facts.has_landed() {
+        return HistoryOutcome::landed(facts);
+    }
+    let message = fault.into();
+    HistoryOutcome::Settled(TaskReason::FileDeleted { message })
+}
+
+/// A valid task that is neither running, nor marked as done or cancelled.
+struct OpenTask<'a> {
+    facts: &'a TaskFacts,
+    task: &'a Task,
+    /// Its last runs, as far back as they are for the task as it now reads and for one slot.
+    streak: &'a [Run],
+    conditions: &'a Conditions<'a>,
+}
+
+impl OpenTask<'_> {
+    fn outcome(&self) -> HistoryOutcome {
+        let facts = self.facts;
+        if let Some(run) = self.streak.last()
+            && let Some(end) = &run.end
+        {
+            return self.after_run(run, end);
+        }
+        // Work can be on trunk although the ledger has no run for it.
+        if facts.runs().is_empty() && facts.has_landed() {
+            return HistoryOutcome::landed(facts);
+        }
+        self.needs_run(Cause::Request, None)
+    }
+
+    fn after_run(&self, run: &Run, end: &End) -> HistoryOutcome {
+        let facts = self.facts;
+        if facts.has_landed() {
+            return HistoryOutcome::landed(facts);
+        }
+        match end.outcome {
+            Outcome::Interrupted | Outcome::Failed if run.cause == Cause::ByHand => {
+                let agent = run.agent.clone();
+                HistoryOutcome::failed(facts, Failure::ByHandCutShort { agent })
+            }
+            Outcome::Limited if self.keeps_wasting_runs() => {
+                let failure = Failure::RepeatedLimit {
+                    runs: MAX_WASTED_RUNS,
+                    message: end.reason.clone().unwrap_or_default(),
+                };
+                HistoryOutcome::failed(facts, failure)
+            }
+            Outcome::Interrupted | Outcome::Cancelled | Outcome::Limited => {
+                self.needs_run(Cause::Resumption, None)
+            }
+            Outcome::Answered => HistoryOutcome::landed(facts),
+            Outcome::Asked => HistoryOutcome::Settled(TaskReason::Asked {
+                task: facts.id.clone(),
+                agent: run.agent.clone(),
+                question: end.question.clone().unwrap_or_default(),
+            }),
+            Outcome::Finished => self.after_finished_run(run, end),
+            Outcome::Failed => self.after_failed_run(end),
+        }
+    }
+
+    fn after_finished_run(&self, run: &Run, end: &End) -> HistoryOutcome {
+        let facts = self.facts;
+        let task = facts.id.clone();
+        let is_remote = self.conditions.is_remote;
+        if is_remote && !end.findings.is_empty() {
+            let findings = end.findings.len();
+            return HistoryOutcome::Settled(TaskReason::NotPushed { task, findings });
+        }
+        if facts.work.is_none() {
+            let failure = if is_remote {
+                Failure::BranchNotOnRemote
+            } else {
+                Failure::BranchDeleted {
+                    branch: run.branch.clone(),
+                    head: end.head,
+                }
+            };
+            return HistoryOutcome::failed(facts, failure);
+        }
+        if let Some(base) = facts.stale_base_reason() {
+            return HistoryOutcome::Settled(TaskReason::AwaitsRebase(base));
+        }
+        if self.should_send_back(run, end) {
+            return self.needs_run(Cause::SentBack, None);
+        }
+        let concerns = review::concerns(facts, end);
+        HistoryOutcome::Settled(TaskReason::InReview { task, concerns })
+    }
+
+    /// Whether the agent should be asked to mend failed checks or findings before a person looks.
+    fn should_send_back(&self, run: &Run, end: &End) -> bool {
+        let conditions = self.conditions;
+        let has_faults = !end.findings.is_empty() || end.broken_checks().next().is_some();
+        let has_rounds_left = self.count(Outcome::Finished) <= conditions.config.review.rounds;
+        let made_progress = end.head != Some(run.start) && run.cause != Cause::ByHand;
+        let branch_head = self.facts.work.as_ref().map(|(_, head)| *head);
+        let is_as_the_run_left_it = branch_head == end.head;
+        has_faults
+            && has_rounds_left
+            && made_progress
+            && is_as_the_run_left_it
+            && conditions
+                .spent_budget(self.facts, self.task, &run.agent, run.slot)
+                .is_none()
+    }
+
+    fn after_failed_run(&self, end: &End) -> HistoryOutcome {
+        let config = self.conditions.config;
+        let failure = RunFailure::of(end);
+        let tries = self.count(Outcome::Failed);
+        if !end.is_transient || tries > config.retry.times {
+            return HistoryOutcome::failed(self.facts, Failure::RunFailed { failure, tries });
+        }
+        let at = RetryPolicy::failed_run(config.retry.wait.0).next_try(tries as u32, end.at);
+        let delay = HoldReason::Retry {
+            failure,
+            number: tries,
+            allowed: config.retry.times,
+            at: LocalTime::new(at, &config.timezone, self.conditions.now),
+        };
+        self.needs_run(Cause::Retry, Some(delay))
+    }
+
+    /// Another run, for the same slot as the last if the task repeats.
+    fn needs_run(&self, cause: Cause, delay: Option<HoldReason>) -> HistoryOutcome {
+        let slot = match self.facts.runs().last() {
+            Some(run) if self.task.schedule.is_some() => run.slot,
+            _ => None,
+        };
+        HistoryOutcome::NeedsRun(PendingRun { cause, slot, delay })
+    }
+
+    fn count(&self, outcome: Outcome) -> usize {
+        let runs = self.streak.iter();
+        runs.filter(|run| run.ended(outcome).is_some()).count()
+    }
+
+    /// A request that is itself too large for a provider's limit meets that limit in every run.
+    fn keeps_wasting_runs(&self) -> bool {
+        let latest_first = self.streak.iter().rev();
+        latest_first.take_while(|run| was_wasted(run)).count() >= MAX_WASTED_RUNS
+    }
+}
+
+/// Whether a run cost money, and met a provider's limit before it changed anything.
+fn was_wasted(run: &Run) -> bool {
+    let Some(end) = run.ended(Outcome::Limited) else {
+        return false;
+    };
+    let changed_nothing = end.head.is_none_or(|head| head == run.start);
+    end.resets_at.is_some() && end.is_paid() && changed_nothing
 }

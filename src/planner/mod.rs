@@ -5,6 +5,11 @@
 pub mod assess;
 pub mod decide;
 pub mod dependencies;
-pub mod history;
+pub mod execution;
+mod history;
+mod holds;
+mod review;
 pub mod roster;
-pub mod routing;
+mod routing;
+mod schedule;
+pub mod turns;

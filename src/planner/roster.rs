@@ -1,60 +1,67 @@
-//! Which agents can start a run now, and what holds the others. No I/O.
+//! Which agents can start a run now, and what holds the others.
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
-use super::assess::Facts;
-use crate::base::text;
+use super::assess::Conditions;
 use crate::model::names::Name;
 use crate::model::pause::Pause;
+use crate::model::reasons::{AgentHold, LocalTime};
+use crate::model::records::Holds;
 use crate::model::spend::{Allowance, Spent};
 use crate::model::task_facts::TaskFacts;
 
-/// In the config's order.
+/// Every agent, in the config's order.
 pub type Roster = IndexMap<Name, AgentAvailability>;
 
 #[derive(Debug, Clone, Default)]
 pub struct AgentAvailability {
-    pub hold: Option<Hold>,
-    /// Apart from those that a limit or the daemon stopped before they cost anything.
+    pub hold: Option<AgentHold>,
+    /// A run that a limit or the daemon stopped before it cost anything is not counted.
     pub runs_today: u32,
-}
-
-#[derive(Debug, Clone)]
-pub struct Hold {
-    pub reason: String,
-    /// `None`: only a person can end it.
-    pub until: Option<Timestamp>,
-    /// It lacks a key or a workspace, so it is passed over whatever its `on_limit` says.
-    pub is_unequipped: bool,
 }
 
 /// A time during which a provider refuses an agent. The one that lasts longest sorts last.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LimitWindow {
-    pub resets_at: Timestamp,
-    pub began_at: Timestamp,
+struct LimitWindow {
+    resets_at: Timestamp,
+    began_at: Timestamp,
     /// What the run's record says of the limit.
-    pub message: Option<String>,
+    message: Option<String>,
 }
 
 /// What the runs of one agent add up to.
-#[derive(Default)]
 struct AgentTally {
     runs_today: u32,
     longest_limit: Option<LimitWindow>,
 }
 
+pub fn roster(tasks: &[TaskFacts], conditions: &Conditions<'_>) -> Roster {
+    let tallies = tally_by_agent(tasks, conditions);
+    let all_runs_today = tallies.values().map(|tally| tally.runs_today).sum();
+    let mut roster = Roster::new();
+    for (name, tally) in tallies {
+        let runs_today = tally.runs_today;
+        let hold = equipment_hold(name, conditions.holds)
+            .or_else(|| pause_hold(name, conditions.holds))
+            .or_else(|| budget_hold(name, conditions))
+            .or_else(|| run_limit_hold(name, runs_today, all_runs_today, conditions))
+            .or_else(|| provider_hold(tally.longest_limit?, conditions));
+        roster.insert(name.clone(), AgentAvailability { hold, runs_today });
+    }
+    roster
+}
+
 fn tally_by_agent<'a>(
     tasks: &[TaskFacts],
-    facts: &Facts<'a>,
-    now: Timestamp,
+    conditions: &Conditions<'a>,
 ) -> IndexMap<&'a Name, AgentTally> {
-    let (today, tomorrow) = facts.config.timezone.day(now);
+    let now = conditions.now;
+    let (today, tomorrow) = conditions.config.timezone.day(now);
     let mut tallies = IndexMap::new();
-    for name in facts.config.agents.keys() {
+    for name in conditions.config.agents.keys() {
         let tally = AgentTally {
-            runs_today: facts.other_runs_today.get(name).copied().unwrap_or(0),
+            runs_today: conditions.other_runs_today.get(name).copied().unwrap_or(0),
             longest_limit: None,
         };
         tallies.insert(name, tally);
@@ -70,7 +77,7 @@ fn tally_by_agent<'a>(
         if let Some(end) = &run.end
             && let Some(resets_at) = end.resets_at
             && resets_at > now
-            && !facts.holds.is_resumed_since(&run.agent, end.at)
+            && !conditions.holds.is_resumed_since(&run.agent, end.at)
         {
             let limit = LimitWindow {
                 resets_at,
@@ -83,70 +90,80 @@ fn tally_by_agent<'a>(
     tallies
 }
 
-pub fn roster(sources: &[TaskFacts], facts: &Facts<'_>, now: Timestamp) -> Roster {
-    let (config, holds) = (facts.config, facts.holds);
-    let (_, tomorrow) = config.timezone.day(now);
-    let tallies = tally_by_agent(sources, facts, now);
-    let all_runs: u32 = tallies.values().map(|tally| tally.runs_today).sum();
+fn equipment_hold(name: &Name, holds: &Holds) -> Option<AgentHold> {
+    let cause = holds.agents.get(name)?;
+    if holds.workspaces.get(name) == Some(cause) {
+        Some(AgentHold::WorkspaceFailed(cause.clone()))
+    } else {
+        Some(AgentHold::NoCredentials(cause.clone()))
+    }
+}
 
-    let lasting = |reason, is_unequipped| Hold {
-        reason,
-        until: None,
-        is_unequipped,
+fn pause_hold(name: &Name, holds: &Holds) -> Option<AgentHold> {
+    let pause = holds.pause(name)?;
+    if !pause.paused {
+        return None;
+    }
+    if holds.pauses.get(Pause::ALL) == Some(&pause) {
+        Some(AgentHold::AllPaused)
+    } else {
+        Some(AgentHold::Paused(name.clone()))
+    }
+}
+
+fn budget_hold(name: &Name, conditions: &Conditions<'_>) -> Option<AgentHold> {
+    let config = conditions.config;
+    let agent = &config.agents[name].value;
+    if config.is_free(agent) {
+        return None;
+    }
+    let allowance = Allowance::new(config, agent.budget, None, conditions.now);
+    let spent = allowance.check_periods(conditions.spend, name, conditions.now)?;
+    let Spent::Period { until, .. } = spent else {
+        return None;
     };
-    let passing = |cause: String, until| Hold {
-        reason: format!(
-            "{cause}; work resumes at {}",
-            config.timezone.describe(until, now)
-        ),
-        until: Some(until),
-        is_unequipped: false,
-    };
-    let standing = |(name, tally): (&Name, AgentTally)| {
-        let runs_today = tally.runs_today;
-        let window = tally.longest_limit.as_ref();
-        let agent = &config.agents[name].value;
-        let paused = holds.pause(name).filter(|pause| pause.paused).map(|pause| {
-            match holds.pauses.get(Pause::ALL) {
-                Some(all) if *all == pause => {
-                    "new runs are paused; `agentlab resume` lets them start".into()
-                }
-                _ => format!("{name} is paused; `agentlab resume {name}` lets it work"),
-            }
+    let until = local_time(until, conditions);
+    Some(AgentHold::BudgetSpent { spent, until })
+}
+
+fn run_limit_hold(
+    name: &Name,
+    own_runs: u32,
+    all_runs: u32,
+    conditions: &Conditions<'_>,
+) -> Option<AgentHold> {
+    let config = conditions.config;
+    let (_, tomorrow) = config.timezone.day(conditions.now);
+    let until = local_time(tomorrow, conditions);
+    if let Some(limit) = config.budget.runs
+        && all_runs >= limit
+    {
+        return Some(AgentHold::DailyRunsUsed {
+            agent: None,
+            limit,
+            until,
         });
-        let spent = || match Allowance::new(config, agent.budget, None, now).check_periods(
-            facts.spend,
-            name,
-            now,
-        )? {
-            spent @ Spent::Period { until, .. } if !config.is_free(agent) => {
-                Some(passing(spent.to_string(), until))
-            }
-            _ => None,
-        };
-        let capped = [
-            (config.budget.runs, all_runs, "the agents have had their"),
-            (agent.budget.runs, runs_today, "has had its"),
-        ];
-        let capped = capped
-            .into_iter()
-            .zip(["", name])
-            .find_map(|((most, runs, has_had), who)| {
-                let most = text::count(most.filter(|most| runs >= *most)? as usize, "run");
-                Some(passing(
-                    format!("{who} {has_had} {most} for the day").trim().into(),
-                    tomorrow,
-                ))
-            });
-        let hold = (holds
-            .agents
-            .get(name)
-            .map(|reason| lasting(reason.clone(), true)))
-        .or(paused.map(|reason| lasting(reason, false)))
-        .or_else(spent)
-        .or(capped)
-        .or_else(|| Some(passing(window?.message.clone()?, window?.resets_at)));
-        (name.clone(), AgentAvailability { hold, runs_today })
-    };
-    tallies.into_iter().map(standing).collect()
+    }
+    if let Some(limit) = config.agents[name].value.budget.runs
+        && own_runs >= limit
+    {
+        let agent = Some(name.clone());
+        return Some(AgentHold::DailyRunsUsed {
+            agent,
+            limit,
+            until,
+        });
+    }
+    None
+}
+
+fn provider_hold(limit: LimitWindow, conditions: &Conditions<'_>) -> Option<AgentHold> {
+    Some(AgentHold::ProviderLimit {
+        message: limit.message?,
+        until: local_time(limit.resets_at, conditions),
+    })
+}
+
+fn local_time(at: Timestamp, conditions: &Conditions<'_>) -> LocalTime {
+    LocalTime::new(at, &conditions.config.timezone, conditions.now)
 }

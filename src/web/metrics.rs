@@ -37,7 +37,7 @@ pub fn render(
             .for_each(|(labels, value)| _ = writeln!(page, "agentlab_{name}{labels} {value}"));
     };
     let one = |value: f64| vec![(String::new(), value)];
-    let stuck = board.listed().filter(|task| task.is_stuck).count() as f64;
+    let stuck = board.listed().filter(|task| task.is_stuck()).count() as f64;
     let tasks = |state| board.count_in(state) as f64;
     let states = [
         Asking, Failed, Invalid, Review, Merged, Running, Queued, Waiting, Cancelled, Done,

@@ -52,6 +52,7 @@ mod production;
 mod provider_reach;
 mod questions;
 mod reading;
+mod reasons;
 mod redaction;
 mod remotes;
 mod review;

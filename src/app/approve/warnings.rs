@@ -22,7 +22,7 @@ pub fn collect(
     let mut warnings = Vec::new();
     if let Some(task) = task {
         if !matches!(task.state, State::Review | State::Merged | State::Done) {
-            let reason = task.reason.as_deref().unwrap_or_default();
+            let reason = task.reason_text();
             warnings.push(format!(
                 "This work is not in review: its state is {}; {reason}",
                 task.state

@@ -6,6 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::arrivals::{Arrivals, DatedTasks};
+use super::executions::PlanChanges;
 use super::landings::Landings;
 use super::namesakes::Namesakes;
 use super::unrecorded::UnrecordedWork;
@@ -16,10 +17,11 @@ use crate::app::index::{Archive, Inputs, WorkingSet};
 use crate::app::spending::start_of_budget_periods;
 use crate::git::{Repo, UnfetchedPaths, ledger};
 use crate::model::names::{Name, TaskId, slug};
+use crate::model::reasons::HoldReason;
 use crate::model::records::Holds;
 use crate::model::spend::Spend;
 use crate::model::task_facts::TaskFacts;
-use crate::planner::assess::{Facts, assess};
+use crate::planner::assess::{Conditions, assess};
 use crate::store::lease::Purpose;
 
 /// What one board has found out and the next can reuse.
@@ -28,6 +30,7 @@ pub struct BoardCaches {
     arrivals: Arrivals,
     landings: Landings,
     namesakes: Namesakes,
+    plan_changes: PlanChanges,
     unfetched: UnfetchedPaths,
     unrecorded: UnrecordedWork,
 }
@@ -48,34 +51,37 @@ impl ControlRepo {
 
     /// The board with what the daemon knows at this moment. The ledger must be fresh.
     pub fn board_with(&mut self, trunk: Trunk, holds: &Holds, now: Timestamp) -> Result<Board> {
-        let executions = executions::load(self, &trunk, holds)?;
+        let mut plan_changes = std::mem::take(&mut self.caches.plan_changes);
+        let executions = executions::load(self, &trunk, holds, &mut plan_changes)?;
+        self.caches.plan_changes = plan_changes;
         let set = self.gather_tasks(&trunk, &executions, now)?;
         let config = &trunk.approved.config;
         self.read_spend_for(&set, start_of_budget_periods(&config.timezone, now))?;
 
-        let unread = self.unready_agents(&trunk)?;
+        let unready_agents = self.unready_agents(&trunk)?;
         let checkouts = self.repo.checkouts()?.into_iter();
         let completed = completed_ids(&self.repo, &trunk, &set.tasks)?;
         let upstream = self.repo.upstream.as_ref();
         let spend = self.spend.lock();
-        let facts = Facts {
+        let conditions = Conditions {
             config,
+            now,
             halt: trunk.halt.as_ref(),
             holds,
             spend: &spend,
-            unread,
+            unready_agents,
             checkouts: checkouts.map(|(branch, _)| branch).collect(),
             completed,
             is_remote: upstream.is_some_and(|upstream| upstream.is_everything),
             other_runs_today: runs_during(&set.archive, config.timezone.day(now)),
         };
-        let (tasks, agents) = assess(set.tasks, &facts, now);
+        let assessment = assess(set.tasks, &conditions);
         drop(spend);
 
         let mut board = Board {
-            tasks,
+            tasks: assessment.tasks,
             archive: set.archive,
-            agents,
+            agents: assessment.agents,
             executions,
             lost_executions: lost_approvals::executions(&self.ledger, &self.chain),
             trunk,
@@ -136,7 +142,7 @@ impl ControlRepo {
     }
 
     /// The agents whose runs the repo is not ready for, each with the cause.
-    fn unready_agents(&mut self, trunk: &Trunk) -> Result<HashMap<Name, String>> {
+    fn unready_agents(&mut self, trunk: &Trunk) -> Result<HashMap<Name, HoldReason>> {
         let repo = &self.repo;
         let config = &trunk.approved.config;
         let key = format!("{} {}", trunk.approved.commit, trunk.tree);
@@ -148,9 +154,10 @@ impl ControlRepo {
             let missing_reading = reading::gather(repo, trunk.shelf(), agent)?.err();
             let missing_skill = skills::find(repo, trunk.approved.tree, config, agent)?.err();
             let cause = missing_reading
-                .or(missing_skill)
-                .or_else(|| unfetched.clone())
-                .or_else(|| branch_in_the_way(repo, agent));
+                .map(HoldReason::MissingReading)
+                .or(missing_skill.map(HoldReason::MissingSkill))
+                .or_else(|| unfetched.clone().map(HoldReason::UnfetchedPaths))
+                .or_else(|| branch_in_the_way(repo, agent).map(HoldReason::BranchInTheWay));
             if let Some(cause) = cause {
                 causes.insert(agent.clone(), cause);
             }

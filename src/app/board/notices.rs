@@ -1,20 +1,28 @@
-//! What a person would want to be told of a board. No I/O.
+//! What a person would want to be told of a board.
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Board, Execution};
+use super::{Board, Execution, Trunk};
 use crate::base::text;
 use crate::model::edges::Topic;
-use crate::model::names::TaskId;
-use crate::model::progress::{Stage, execution_id};
+use crate::model::names::{Name, TaskId};
+use crate::model::progress::Stage;
+use crate::model::reasons::{AgentHold, HoldReason};
 use crate::model::records::Outcome;
 use crate::model::task::Mode;
+use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
 
-/// What ended longer ago is no news to a channel that has just been added.
+/// What ended longer ago than this is no news to a channel that has just been added.
 pub const RECENT: SignedDuration = SignedDuration::from_hours(24);
+
+const MAX_TITLE_LENGTH: usize = 200;
+const MAX_QUOTE_LENGTH: usize = 1200;
+const MAX_REASON_LENGTH: usize = 600;
+const MAX_DIGEST_TASKS: usize = 15;
+const MAX_DIGEST_REASON_LENGTH: usize = 140;
 
 pub struct Notice {
     pub topic: Topic,
@@ -25,185 +33,229 @@ pub struct Notice {
     pub text: String,
 }
 
-/// By a key that stays the same for as long as it is the same news.
-pub fn notices(board: &Board, now: Timestamp) -> BTreeMap<String, Notice> {
-    let mut all: BTreeMap<_, _> = board
-        .listed()
-        .filter_map(|card| of_task(card, now))
-        .collect();
-    all.extend(
-        board
-            .executions
-            .iter()
-            .filter_map(|execution| of_execution(execution, now)),
-    );
-    for (name, standing) in &board.agents {
-        if let Some((hold, until)) = standing
-            .hold
-            .as_ref()
-            .and_then(|hold| Some((hold, hold.until?)))
-        {
-            let title = format!("{name} has hit a limit");
-            all.insert(
-                format!("limit {name} {until}"),
-                Notice {
-                    topic: Topic::Limit,
-                    task: None,
-                    question: None,
-                    title,
-                    text: hold.reason.clone(),
-                },
-            );
-        }
-    }
-    let trunk = &board.trunk;
-    if let Some(text) = trunk.reason() {
-        let (key, title) = (
-            format!("trunk {} {}", trunk.approved.commit, trunk.halt.is_some()),
-            format!("{} awaits your approval", trunk.name),
-        );
-        all.insert(
-            key,
-            Notice {
-                topic: Topic::Held,
-                task: None,
-                question: None,
-                title,
-                text,
-            },
-        );
-    }
-    all
-}
-
-/// The board, for a phone.
-pub fn digest(board: &Board) -> String {
-    let mut open: Vec<&TaskStatus> = board
-        .listed()
-        .filter(|card| card.state < State::Cancelled)
-        .collect();
-    open.sort_by_key(|card| card.state);
-    let mut lines: Vec<String> = board.trunk.reason().into_iter().collect();
-    lines.extend(open.iter().take(15).map(|card| {
-        format!(
-            "{} {}: {}",
-            card.state,
-            card.facts.id,
-            text::short(card.reason.as_deref().unwrap_or_default(), 140)
-        )
-    }));
-    lines.extend((open.len() > 15).then(|| format!("and {} more", open.len() - 15)));
-    if lines.is_empty() {
-        "No task is open.".into()
-    } else {
-        lines.join("\n")
-    }
-}
-
-fn of_task(card: &TaskStatus, now: Timestamp) -> Option<(String, Notice)> {
-    let (source, reason) = (&card.facts, card.reason.as_deref().unwrap_or_default());
-    let (id, last) = (&source.id, source.runs().last());
-    let end = last.and_then(|run| run.end.as_ref());
-    let (topic, what, words) = match card.state {
-        State::Review => (Topic::Review, "needs your review", end?.summary.as_deref()),
-        State::Asking => (Topic::Asking, "has a question", end?.question.as_deref()),
-        State::Failed => (Topic::Failed, "has failed", None),
-        State::Invalid => (Topic::Failed, "is invalid", None),
-        State::Waiting if card.is_stuck => (
-            if reason.contains("budget") {
-                Topic::Limit
-            } else {
-                Topic::Failed
-            },
-            "cannot start",
-            None,
-        ),
-        // One that repeats is already waiting for its next slot.
-        _ => {
-            let end = last?
-                .ended(Outcome::Answered)
-                .filter(|end| end.at + RECENT > now)?;
-            let is_question = source
-                .task
-                .as_ref()
-                .is_ok_and(|task| task.mode == Mode::Answer);
-            let what = if is_question || !end.output.is_empty() {
-                "is answered"
-            } else if !end.proposals.is_empty() {
-                "proposes tasks"
-            } else if end.left_out.work().next().is_some() {
-                "wrote only files that git ignores"
-            } else {
-                // A scheduled run that had nothing to do is no news.
-                return None;
-            };
-            (Topic::Answered, what, end.summary.as_deref())
-        }
-    };
-    let key = match card.state {
-        // One missing key holds twenty tasks, and is one message.
-        State::Invalid | State::Waiting if topic != Topic::Answered => {
-            format!("stuck {}", text::digest([reason]))
-        }
-        _ => format!("{topic} {id} {}", source.runs().len()),
-    };
-    let words = words
-        .map(|words| text::quoted(&text::clipped(words, 1200)) + "\n")
-        .unwrap_or_default();
-    let text = format!(
-        "{}\n\n{words}{}",
-        text::short(source.title(), 200),
-        text::short(reason, 600)
-    );
-    Some((
-        key,
-        Notice {
+impl Notice {
+    fn new(topic: Topic, title: String, text: &str) -> Self {
+        Self {
             topic,
-            task: Some(id.clone()),
-            question: card.open_question().map(|question| question.number),
-            title: format!("{id} {what}"),
+            task: None,
+            question: None,
+            title,
             text: text.trim_end().into(),
-        },
-    ))
+        }
+    }
 }
 
-fn of_execution(execution: &Execution, now: Timestamp) -> Option<(String, Notice)> {
-    let Execution {
-        approval,
-        entry,
-        progress,
-        ..
-    } = execution;
-    let (topic, what) = match progress.state {
+/// A notice under a key that stays the same for as long as it is the same news.
+///
+/// The keys of what has been sent are stored, so changing their form would send it all again.
+type KeyedNotice = (String, Notice);
+
+pub fn notices(board: &Board, now: Timestamp) -> BTreeMap<String, Notice> {
+    let mut notices = BTreeMap::new();
+    for status in board.listed() {
+        notices.extend(of_task(status, now));
+    }
+    for execution in &board.executions {
+        notices.extend(of_execution(execution, now));
+    }
+    for (name, availability) in &board.agents {
+        if let Some(hold) = &availability.hold {
+            notices.extend(of_agent(name, hold));
+        }
+    }
+    notices.extend(of_trunk(&board.trunk));
+    notices
+}
+
+/// The open tasks in a few lines, for a phone.
+pub fn digest(board: &Board) -> String {
+    let mut open: Vec<&TaskStatus> = board.listed().collect();
+    open.retain(|status| !status.state.is_finished());
+    open.sort_by_key(|status| status.state);
+
+    let mut lines = Vec::new();
+    if let Some(reason) = board.trunk.reason() {
+        lines.push(reason.to_string());
+    }
+    for status in open.iter().take(MAX_DIGEST_TASKS) {
+        let reason = text::short(&status.reason_text(), MAX_DIGEST_REASON_LENGTH);
+        lines.push(format!("{} {}: {reason}", status.state, status.facts.id));
+    }
+    if open.len() > MAX_DIGEST_TASKS {
+        lines.push(format!("and {} more", open.len() - MAX_DIGEST_TASKS));
+    }
+    if lines.is_empty() {
+        return "No task is open.".into();
+    }
+    lines.join("\n")
+}
+
+/// What there is to tell of one task.
+struct TaskNews<'a> {
+    topic: Topic,
+    /// What follows the task's id in the title.
+    headline: &'static str,
+    /// The agent's own words.
+    quote: Option<&'a str>,
+}
+
+impl<'a> TaskNews<'a> {
+    fn of(status: &'a TaskStatus, now: Timestamp) -> Option<Self> {
+        let last_end = status.facts.runs().last().and_then(|run| run.end.as_ref());
+        let news = match status.state {
+            State::Review => Self {
+                quote: last_end?.summary.as_deref(),
+                ..Self::new(Topic::Review, "needs your review")
+            },
+            State::Asking => Self {
+                quote: last_end?.question.as_deref(),
+                ..Self::new(Topic::Asking, "has a question")
+            },
+            State::Failed => Self::new(Topic::Failed, "has failed"),
+            State::Invalid => Self::new(Topic::Failed, "is invalid"),
+            State::Waiting if status.is_stuck() => match status.hold() {
+                Some(HoldReason::TaskBudgetSpent { .. }) => Self::new(Topic::Limit, "cannot start"),
+                _ => Self::new(Topic::Failed, "cannot start"),
+            },
+            // This covers every state, since a task that repeats is already waiting for a new slot.
+            _ => return Self::of_recent_answer(&status.facts, now),
+        };
+        Some(news)
+    }
+
+    fn of_recent_answer(facts: &'a TaskFacts, now: Timestamp) -> Option<Self> {
+        let end = facts.runs().last()?.ended(Outcome::Answered)?;
+        if end.at + RECENT <= now {
+            return None;
+        }
+        let is_question = matches!(&facts.task, Ok(task) if task.mode == Mode::Answer);
+        let headline = if is_question || !end.output.is_empty() {
+            "is answered"
+        } else if !end.proposals.is_empty() {
+            "proposes tasks"
+        } else if end.left_out.work().next().is_some() {
+            "wrote only files that git ignores"
+        } else {
+            // A scheduled run that had nothing to do is no news.
+            return None;
+        };
+        Some(Self {
+            topic: Topic::Answered,
+            headline,
+            quote: end.summary.as_deref(),
+        })
+    }
+
+    fn new(topic: Topic, headline: &'static str) -> Self {
+        Self {
+            topic,
+            headline,
+            quote: None,
+        }
+    }
+}
+
+fn of_task(status: &TaskStatus, now: Timestamp) -> Option<KeyedNotice> {
+    let news = TaskNews::of(status, now)?;
+    let facts = &status.facts;
+    let reason = status.reason_text();
+    let key = if status.state == State::Invalid || status.is_stuck() {
+        // One missing key can hold twenty tasks, and is one message.
+        format!("stuck {}", text::digest([&reason]))
+    } else {
+        format!("{} {} {}", news.topic, facts.id, facts.runs().len())
+    };
+
+    let mut body = text::short(facts.title(), MAX_TITLE_LENGTH) + "\n\n";
+    if let Some(quote) = news.quote {
+        body += &text::quoted(&text::clipped(quote, MAX_QUOTE_LENGTH));
+        body += "\n";
+    }
+    body += &text::short(&reason, MAX_REASON_LENGTH);
+
+    let title = format!("{} {}", facts.id, news.headline);
+    let mut notice = Notice::new(news.topic, title, &body);
+    notice.task = Some(facts.id.clone());
+    notice.question = status.open_question().map(|question| question.number);
+    Some((key, notice))
+}
+
+fn of_execution(execution: &Execution, now: Timestamp) -> Option<KeyedNotice> {
+    let progress = &execution.progress;
+    let (topic, headline) = match progress.state {
         Stage::Pending if !execution.is_coming => (Topic::Held, "is held"),
         Stage::Succeeded if progress.ended_at? + RECENT > now => (Topic::Execution, "succeeded"),
         Stage::Failed if !execution.is_settled() => (Topic::Execution, "failed"),
         Stage::Unknown if !execution.is_settled() => (Topic::Execution, "may or may not have run"),
         _ => return None,
     };
-    let place = entry
-        .target()
-        .map(|target| format!(" on {target}"))
-        .unwrap_or_default();
-    let text = format!(
-        "Approval {} by {}.\n{}",
+    let mut title = format!("{} {headline}", execution.entry.line);
+    if let Some(target) = execution.entry.target() {
+        title += &format!(" on {target}");
+    }
+    let approval = &execution.approval;
+    let mut body = format!(
+        "Approval {} by {}.",
         approval.commit.short(),
-        approval.signer.principal,
-        execution.reason.as_deref().unwrap_or_default()
+        approval.signer.principal
     );
-    let key = format!(
-        "{} {}",
-        execution_id(approval.commit, &entry.line),
-        progress.state
-    );
-    Some((
-        key,
-        Notice {
-            topic,
-            task: None,
-            question: None,
-            title: format!("{} {what}{place}", entry.line),
-            text: text.trim_end().into(),
-        },
-    ))
+    if let Some(reason) = &execution.reason {
+        body += &format!("\n{reason}");
+    }
+    let key = format!("{} {}", execution.id(), progress.state);
+    Some((key, Notice::new(topic, title, &body)))
+}
+
+fn of_agent(name: &Name, hold: &AgentHold) -> Option<KeyedNotice> {
+    let key = format!("limit {name} {}", hold.until()?);
+    let title = format!("{name} has hit a limit");
+    Some((key, Notice::new(Topic::Limit, title, &hold.to_string())))
+}
+
+fn of_trunk(trunk: &Trunk) -> Option<KeyedNotice> {
+    let reason = trunk.reason()?;
+    let key = format!("trunk {} {}", trunk.approved.commit, trunk.halt.is_some());
+    let title = format!("{} awaits your approval", trunk.name);
+    Some((key, Notice::new(Topic::Held, title, &reason.to_string())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::money::Usd;
+    use crate::model::records::Cause;
+    use crate::model::spend::{Spend, Usage};
+    use crate::planner::decide::fixture::{MORNING, Scenario, begin, name, task};
+
+    const CONFIG: &str = "agents: {a: {kind: claude}}";
+
+    fn topic_of(scenario: &Scenario, facts: TaskFacts) -> Topic {
+        let status = scenario.status_of(facts, MORNING);
+        let (_, notice) = of_task(&status, MORNING).unwrap();
+        notice.topic
+    }
+
+    #[test]
+    fn a_missing_dependency_named_budget_report_is_a_failure_and_not_a_limit() {
+        let facts = task("x", "after: budget-report", "work");
+        assert_eq!(topic_of(&Scenario::new(CONFIG), facts), Topic::Failed);
+    }
+
+    #[test]
+    fn a_task_whose_budget_is_spent_is_a_limit() {
+        let facts = task("x", "budget: 1", "work");
+        let mut earlier = facts.clone();
+        let account = begin(&mut earlier, &name("a"), Cause::Request, MORNING).account(&facts.id);
+        let usage = Usage {
+            requests: 1,
+            usd: Usd::from_dollars(2.0),
+            ..Usage::default()
+        };
+        let mut scenario = Scenario::new(CONFIG);
+        let line = Spend::line(MORNING, "model");
+        scenario
+            .spend
+            .revise(&account, &line, Usage::default(), usage);
+        assert_eq!(topic_of(&scenario, facts), Topic::Limit);
+    }
 }

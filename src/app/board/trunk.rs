@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::app::briefing::reading::ReadingSource;
-use crate::base::text;
 use crate::gate::Approved;
 use crate::model::halt::Halt;
 use crate::model::names::{RepoPath, Sha};
+use crate::model::reasons::TrunkReason;
 
 pub struct Trunk {
     pub name: String,
@@ -29,17 +29,16 @@ impl Trunk {
     }
 
     /// Why trunk awaits an approval, if it does.
-    pub fn reason(&self) -> Option<String> {
+    pub fn reason(&self) -> Option<TrunkReason> {
         if let Some(halt) = &self.halt {
-            return Some(halt.to_string());
+            return Some(TrunkReason::Halted(halt.clone()));
         }
         if self.unapproved.is_empty() {
             return None;
         }
-        let paths = text::some_of(self.unapproved.iter().map(|path| &**path));
-        Some(format!(
-            "{} has unapproved changes to {paths}; `agentlab approve --trunk` shows them",
-            self.name
-        ))
+        Some(TrunkReason::UnapprovedChanges {
+            trunk: self.name.clone(),
+            paths: self.unapproved.clone(),
+        })
     }
 }

@@ -9,9 +9,10 @@ use super::{Code, Execution, Trunk, VERSION};
 use crate::app::approve::ApprovalPreview;
 use crate::app::board;
 use crate::gate::signers::fingerprint;
-use crate::gate::{Approved, Chain, Rejection};
+use crate::gate::{self, Approved, Chain};
 use crate::git::{FileDiff, Repo};
 use crate::model::names::{RepoPath, Sha};
+use crate::model::reasons::ReasonCode;
 use crate::model::records::Finding;
 
 #[derive(Serialize, JsonSchema)]
@@ -23,6 +24,14 @@ pub struct Verification {
     unapproved: Vec<RepoPath>,
     approvals: Vec<Link>,
     rejected: Vec<Rejection>,
+}
+
+/// A commit that has an approval's trailers and is not one.
+#[derive(Serialize, JsonSchema)]
+struct Rejection {
+    commit: Sha,
+    reason: String,
+    reason_code: ReasonCode,
 }
 
 /// One approval in the chain.
@@ -75,7 +84,17 @@ impl Verification {
             trunk: Trunk::of(trunk),
             unapproved: trunk.unapproved.clone(),
             approvals: links.collect(),
-            rejected: chain.rejections.clone(),
+            rejected: chain.rejections.iter().map(Rejection::of).collect(),
+        }
+    }
+}
+
+impl Rejection {
+    fn of(rejection: &gate::Rejection) -> Self {
+        Self {
+            commit: rejection.commit,
+            reason: rejection.reason.to_string(),
+            reason_code: ReasonCode::NotAnApproval,
         }
     }
 }

@@ -72,7 +72,10 @@ impl Brief {
     fn of_next_run(control: &ControlRepo, board: &Board, status: &TaskStatus) -> Result<Self> {
         let id = &status.facts.id;
         let (Ok(task), Some(agent)) = (&status.facts.task, &status.agent) else {
-            let reason = status.reason.as_deref().unwrap_or("it is done");
+            let reason = match &status.reason {
+                Some(reason) => reason.to_string(),
+                None => "it is done".into(),
+            };
             refuse!("{id} has no briefing", "{reason}");
         };
         let secrets = Secrets::default();

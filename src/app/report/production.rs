@@ -8,6 +8,7 @@ use crate::app::board;
 use crate::gate::RunsEntry;
 use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
+use crate::model::reasons::{ExecutionReason, ReasonCode};
 use crate::protocol::message::Block;
 
 #[derive(Serialize, JsonSchema)]
@@ -19,6 +20,7 @@ pub struct Execution {
     pub state: Stage,
     pub exit_code: Option<i64>,
     pub reason: Option<String>,
+    pub reason_code: Option<ReasonCode>,
     #[schemars(with = "Option<String>")]
     pub started_at: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
@@ -52,7 +54,8 @@ impl Execution {
             target: execution.entry.target().cloned(),
             state: progress.state,
             exit_code: progress.exit_code,
-            reason: execution.reason.clone(),
+            reason: execution.reason.as_ref().map(ExecutionReason::to_string),
+            reason_code: execution.reason.as_ref().map(ExecutionReason::code),
             started_at: progress.started_at,
             ended_at: progress.ended_at,
         }

@@ -10,6 +10,7 @@ use crate::app::review::left_out::LeftBehind;
 use crate::app::review::{self, OpinionOutcome, SecondOpinion, TaskReview};
 use crate::git::FileDiff;
 use crate::model::names::{Name, Sha};
+use crate::model::reasons::ReasonCode;
 use crate::model::records::{Reach, Received};
 
 #[derive(Serialize, JsonSchema)]
@@ -37,6 +38,7 @@ struct Opinion {
     verdict: Option<&'static str>,
     summary: Option<String>,
     reason: Option<String>,
+    reason_code: Option<ReasonCode>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -99,12 +101,18 @@ impl Opinion {
             OpinionOutcome::Failed { cause } => Some(cause),
             _ => None,
         };
+        let reason_code = match opinion.outcome {
+            OpinionOutcome::StillReading => Some(ReasonCode::OpinionInProgress),
+            OpinionOutcome::Failed { .. } => Some(ReasonCode::OpinionFailed),
+            _ => None,
+        };
         Self {
             agent: opinion.agent.clone(),
             head: opinion.head,
             verdict,
             summary: opinion.summary.map(String::from),
             reason: reason.map(String::from),
+            reason_code,
         }
     }
 }

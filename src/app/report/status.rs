@@ -10,7 +10,10 @@ use crate::app::board::{self, Board, is_listed};
 use crate::app::control_repo::ControlRepo;
 use crate::model::money::Usd;
 use crate::model::names::{Name, Sha, TaskId};
+use crate::model::reasons::{AgentHold, ReasonCode, TrunkReason};
 use crate::model::records::Proposed;
+use crate::model::spend::Usage;
+use crate::planner::roster::AgentAvailability;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Status {
@@ -29,6 +32,7 @@ pub struct Trunk {
     approved: Sha,
     /// Why it awaits an approval.
     reason: Option<String>,
+    reason_code: Option<ReasonCode>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -40,6 +44,7 @@ struct Agent {
     assumed_today_usd: Usd,
     runs_today: u32,
     reason: Option<String>,
+    reason_code: Option<ReasonCode>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -56,45 +61,54 @@ impl Status {
         let mut tasks = board.all_tasks()?;
         tasks.retain(is_listed);
         let today = board.trunk.approved.config.timezone.day(now);
-        let agents = board.agents.iter().map(|(name, standing)| {
-            let (hold, usage) = (
-                standing.hold.as_ref(),
-                control.spend.lock().by_agent_during(name, today),
-            );
-            Agent {
-                name: name.clone(),
-                available_at: hold.and_then(|hold| hold.until),
-                spent_today_usd: usage.usd,
-                assumed_today_usd: usage.assumed_usd,
-                runs_today: standing.runs_today,
-                reason: hold.map(|hold| hold.reason.clone()),
-            }
-        });
-        let proposals = board.proposals().into_iter();
+        let mut agents = Vec::new();
+        for (name, availability) in &board.agents {
+            let usage = control.spend.lock().by_agent_during(name, today);
+            agents.push(Agent::of(name, availability, usage));
+        }
+        let mut proposals = Vec::new();
+        for (task, proposed) in board.proposals() {
+            proposals.push(Proposal {
+                seen: task.seen_proposal(&proposed),
+                proposed,
+                from: task.facts.id.clone(),
+            });
+        }
         Ok(Self {
             version: VERSION,
             trunk: Trunk::of(&board.trunk),
-            tasks: tasks.iter().map(|card| Task::of(control, card)).collect(),
+            tasks: tasks.iter().map(|task| Task::of(control, task)).collect(),
             executions: board.executions.iter().map(Execution::of).collect(),
-            agents: agents.collect(),
-            proposals: proposals
-                .map(|(card, proposed)| Proposal {
-                    seen: card.seen_proposal(&proposed),
-                    proposed,
-                    from: card.facts.id.clone(),
-                })
-                .collect(),
+            agents,
+            proposals,
         })
+    }
+}
+
+impl Agent {
+    fn of(name: &Name, availability: &AgentAvailability, usage_today: Usage) -> Self {
+        let hold = availability.hold.as_ref();
+        Self {
+            name: name.clone(),
+            available_at: hold.and_then(AgentHold::until),
+            spent_today_usd: usage_today.usd,
+            assumed_today_usd: usage_today.assumed_usd,
+            runs_today: availability.runs_today,
+            reason: hold.map(AgentHold::to_string),
+            reason_code: hold.map(AgentHold::code),
+        }
     }
 }
 
 impl Trunk {
     pub fn of(trunk: &board::Trunk) -> Self {
+        let reason = trunk.reason();
         Self {
             name: trunk.name.clone(),
             head: trunk.head,
             approved: trunk.approved.commit,
-            reason: trunk.reason(),
+            reason: reason.as_ref().map(TrunkReason::to_string),
+            reason_code: reason.as_ref().map(TrunkReason::code),
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::app::review::left_out::LeftBehind;
 use crate::model::money::Usd;
 use crate::model::names::{Name, RepoPath, Sha, TaskId};
+use crate::model::reasons::{ReasonCode, TaskReason};
 use crate::model::records::{Check, Finding, Landing, Outcome, Reach, Run};
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
@@ -21,6 +22,7 @@ pub struct Task {
     pub path: Option<RepoPath>,
     pub state: State,
     pub reason: Option<String>,
+    pub reason_code: Option<ReasonCode>,
     pub agent: Option<Name>,
     pub branch: Option<String>,
     pub head: Option<Sha>,
@@ -68,7 +70,8 @@ impl Task {
             title: facts.title().into(),
             path: facts.path.clone(),
             state: task.state,
-            reason: task.reason.clone(),
+            reason: task.reason.as_ref().map(TaskReason::to_string),
+            reason_code: task.reason.as_ref().map(TaskReason::code),
             agent: task.agent.clone(),
             branch: branch_of(facts).map(String::from),
             head: head_of(facts),

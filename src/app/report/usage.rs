@@ -15,11 +15,18 @@ use crate::model::money::Usd;
 use crate::model::prices::Tokens;
 use crate::model::spend::Usage;
 
+/// Usage by the name of an agent, a task, a day or a model.
+type Table = BTreeMap<String, Usage>;
+
+/// The usage of the last few days, added up in several ways.
+#[derive(Default)]
 pub struct Tables {
     pub since: Date,
     pub total: Usage,
-    /// In the order of [`Self::GROUPS`].
-    pub groups: [BTreeMap<String, Usage>; 4],
+    pub by_agent: Table,
+    by_task: Table,
+    pub by_day: Table,
+    by_model: Table,
     pub by_day_and_agent: BTreeMap<(Date, String), Usage>,
 }
 
@@ -58,45 +65,60 @@ impl Tables {
         // One day more than is asked for covers any change of the clocks.
         let earliest = now.saturating_sub(((i64::from(days) + 1) * 24).hours())?;
         let spend = control.spend_since(board, earliest)?;
-        let mut by_day_and_agent = BTreeMap::<(Date, String), Usage>::new();
-        let mut groups: [BTreeMap<String, Usage>; 4] = Default::default();
-        for (task, agent, (at, model), usage) in spend.all() {
-            let day = zone.at(*at).date();
-            if (since..=today).contains(&day) && usage.requests > 0 {
-                *by_day_and_agent
-                    .entry((day, agent.to_string()))
-                    .or_default() += *usage;
-                for (table, name) in
-                    groups
-                        .iter_mut()
-                        .zip([agent, &**task, &day.to_string(), model])
-                {
-                    *table.entry(name.into()).or_default() += *usage;
-                }
-            }
-        }
-        Ok(Self {
+        let mut tables = Self {
             since,
-            total: groups[0].values().copied().sum(),
-            groups,
-            by_day_and_agent,
-        })
+            ..Self::default()
+        };
+        for (task, agent, (at, model), &usage) in spend.all() {
+            let day = zone.at(*at).date();
+            if usage.requests == 0 || !(since..=today).contains(&day) {
+                continue;
+            }
+            tables.total += usage;
+            add(&mut tables.by_agent, agent.to_string(), usage);
+            add(&mut tables.by_task, task.to_string(), usage);
+            add(&mut tables.by_day, day.to_string(), usage);
+            add(&mut tables.by_model, model.clone(), usage);
+            add(
+                &mut tables.by_day_and_agent,
+                (day, agent.to_string()),
+                usage,
+            );
+        }
+        Ok(tables)
     }
 
-    /// All, or only the one that is named.
-    pub fn by(
-        &self,
-        only: Option<&str>,
-    ) -> impl Iterator<Item = (&'static str, &BTreeMap<String, Usage>)> {
-        Self::GROUPS
-            .into_iter()
-            .zip(&self.groups)
-            .filter(move |(group, _)| only.is_none_or(|only| only == *group))
+    /// Each table with its word from [`Self::GROUPS`], or only the one that is named.
+    pub fn by(&self, only: Option<&str>) -> impl Iterator<Item = (&'static str, &Table)> {
+        let tables = [&self.by_agent, &self.by_task, &self.by_day, &self.by_model];
+        let groups = Self::GROUPS.into_iter().zip(tables);
+        groups.filter(move |(group, _)| only.is_none_or(|only| only == *group))
     }
 
     pub fn report(&self, only: Option<&str>) -> Spending {
-        let figures = |name, usage: &Usage| Figures {
-            name,
+        let mut tables = BTreeMap::new();
+        for (group, table) in self.by(only) {
+            let mut rows = Vec::new();
+            for (name, usage) in table {
+                let mut row = Figures::of(usage);
+                row.name.insert(group, name.clone());
+                rows.push(row);
+            }
+            tables.insert(format!("{group}s"), rows);
+        }
+        Spending {
+            version: VERSION,
+            since: self.since.to_string(),
+            total: Figures::of(&self.total),
+            tables,
+        }
+    }
+}
+
+impl Figures {
+    fn of(usage: &Usage) -> Self {
+        Self {
+            name: BTreeMap::new(),
             requests: usage.requests,
             tokens: usage.tokens,
             cost_usd: usage.cost(),
@@ -104,19 +126,10 @@ impl Tables {
             unmetered_requests: usage.unreported,
             subscription_runs: usage.subscription,
             assumed_usd: usage.assumed_usd,
-        };
-        let tables = self.by(only).map(|(group, table)| {
-            let rows = table
-                .iter()
-                .map(|(name, usage)| figures([(group, name.clone())].into(), usage));
-            (format!("{group}s"), rows.collect())
-        });
-        let total = figures(BTreeMap::new(), &self.total);
-        Spending {
-            version: VERSION,
-            since: self.since.to_string(),
-            total,
-            tables: tables.collect(),
         }
     }
+}
+
+fn add<Key: Ord>(table: &mut BTreeMap<Key, Usage>, key: Key, usage: Usage) {
+    *table.entry(key).or_default() += usage;
 }

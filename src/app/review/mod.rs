@@ -13,6 +13,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::gate::policy::BranchReview;
 use crate::git::Merge;
 use crate::model::names::Sha;
+use crate::model::reasons::TaskReason;
 use crate::model::records::Run;
 use crate::model::task_status::{State, TaskStatus};
 use crate::store::mask::Mask;
@@ -78,9 +79,9 @@ impl<'a> TaskReview<'a> {
     }
 
     /// The task's reason, unless it says only that the work is ready.
-    pub fn remark(&self) -> Option<&str> {
-        let reason = self.task.reason.as_deref();
-        reason.filter(|reason| !reason.starts_with("ready:"))
+    pub fn remark(&self) -> Option<&TaskReason> {
+        let reason = self.task.reason.as_ref();
+        reason.filter(|reason| !reason.is_simply_ready())
     }
 
     /// Whether the work is in review with no finding, and has broken no check.

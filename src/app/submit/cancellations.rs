@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::requests::{Relayed, Request};
 use crate::app::board::Board;
 use crate::git::Repo;
+use crate::model::reasons::{HoldReason, TaskReason};
 use crate::model::task::Status;
 use crate::model::task_status::{State, TaskStatus};
 
@@ -36,11 +37,8 @@ impl TaskStatus {
             Arc::make_mut(task).status = Status::Cancelled;
         }
         if self.state != State::Running {
-            self.state = State::Waiting;
-            self.reason = Some("it is cancelled, but the daemon has yet to commit that".into());
+            self.set_reason(TaskReason::Waiting(HoldReason::CancellationPending));
             self.pending_run = None;
-            self.wakes_at = None;
-            self.is_stuck = false;
         }
     }
 }

@@ -244,7 +244,7 @@ impl TaskFile<'_> {
         };
         if has_run_to_come {
             let id = &self.task.id;
-            let reason = self.status.reason.as_deref().unwrap_or_default();
+            let reason = self.status.reason_text();
             refuse!(
                 "{id} is {state}, so there is nothing to retry yet",
                 "{reason}"

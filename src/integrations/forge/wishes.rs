@@ -86,9 +86,9 @@ impl Pages {
                 is_pushed = repo.contains(head, *tip)?;
                 let opinion = source.opinion().map(|opinion| opinion.end.is_some());
                 let stamp = text::digest([format!(
-                    "{head} {} {:?} {} {opinion:?} {}",
+                    "{head} {} {} {} {opinion:?} {}",
                     board.trunk.approved.commit,
-                    card.reason,
+                    card.reason_text(),
                     run.number,
                     source.title()
                 )]);
@@ -154,12 +154,12 @@ fn landed(control: &ControlRepo, board: &Board, card: &TaskStatus) -> Result<Opt
             " Production awaits `agentlab approve --trunk`: merging runs nothing.".into()
         }
         None if !is_approved => " It runs nothing, and awaits `agentlab approve --trunk`.".into(),
-        Some(reason) if reason.contains(" is pending") || reason.contains(" is running") => {
+        Some(awaiting) if awaiting.contains(" is pending") || awaiting.contains(" is running") => {
             " It is approved, and production is to come.".into()
         }
-        Some(reason) => format!(
+        Some(awaiting) => format!(
             " It is approved, and needs you:\n\n{}",
-            fenced("text", reason)
+            fenced("text", awaiting)
         ),
         None if landing.brings.is_empty() => " It is approved.".into(),
         None => " It is approved, and nothing that it brings is left to run.".to_owned(),
@@ -203,7 +203,7 @@ fn page(
         );
         body.add_section("State", &unpushed);
     } else if let Some(remark) = review.remark() {
-        body.add_section("State", remark);
+        body.add_section("State", &remark.to_string());
     }
     if let Some(evidence) = &review.evidence {
         body.add_evidence(evidence);

@@ -1,6 +1,6 @@
 //! Boards that are made in memory, for the tests and the benchmarks.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -13,66 +13,56 @@ use crate::model::spend::Spend;
 use crate::model::task::Task;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::TaskStatus;
-use crate::planner::assess::{Facts, assess};
-use crate::planner::roster::Roster;
+use crate::planner::assess::{Assessment, Conditions, assess};
 
 /// 2027-01-15 08:00 UTC.
 pub const MORNING: Timestamp = Timestamp::constant(1_800_000_000, 0);
+const NO_COMMIT: Sha = Sha([0; 20]);
 
-/// Everything but the tasks.
-pub struct Office {
+/// Everything that a board is made from, but the tasks.
+pub struct Scenario {
     pub config: Config,
     pub holds: Holds,
     pub spend: Spend,
 }
 
-impl Office {
+impl Scenario {
     pub fn new(config: &str) -> Self {
-        let config =
-            Config::parse(format!("version: 1\n{config}").as_bytes()).expect("a valid config");
+        let config = format!("version: 1\n{config}");
         Self {
-            config,
+            config: Config::parse(config.as_bytes()).expect("a valid config"),
             holds: Holds::default(),
             spend: Spend::default(),
         }
     }
 
-    pub fn assess(&self, sources: Vec<TaskFacts>, now: Timestamp) -> (Vec<TaskStatus>, Roster) {
-        let Self {
-            config,
-            holds,
-            spend,
-        } = self;
-        let (unread, checkouts, completed) = (HashMap::new(), HashSet::new(), HashSet::new());
+    pub fn assess(&self, tasks: Vec<TaskFacts>, now: Timestamp) -> Assessment {
         assess(
-            sources,
-            &Facts {
-                config,
-                halt: None,
-                holds,
-                spend,
-                unread,
-                checkouts,
-                completed,
-                is_remote: false,
-                other_runs_today: Default::default(),
-            },
-            now,
+            tasks,
+            &Conditions::new(&self.config, &self.holds, &self.spend, now),
         )
     }
 
-    /// With every workspace open and idle.
-    pub fn world<'a>(&'a self, (cards, agents): &'a (Vec<TaskStatus>, Roster)) -> World<'a> {
-        let seats = self.config.agents.iter().flat_map(|(name, agent)| {
-            (0..agent.value.parallel.get())
-                .map(|number| (WorkspaceId::new(name, number), Workspace::Idle))
-        });
+    /// The status of a task that is alone on its board.
+    #[cfg(test)]
+    pub fn status_of(&self, task: TaskFacts, now: Timestamp) -> TaskStatus {
+        self.assess(vec![task], now).tasks.remove(0)
+    }
+
+    /// A world in which every workspace is open and idle.
+    pub fn world<'a>(&'a self, assessment: &'a Assessment) -> World<'a> {
+        let mut workspaces = BTreeMap::new();
+        for (name, agent) in &self.config.agents {
+            for number in 0..agent.value.parallel.get() {
+                workspaces.insert(WorkspaceId::new(name, number), Workspace::Idle);
+            }
+        }
         World {
             config: &self.config,
-            tasks: cards,
-            agents,
+            tasks: &assessment.tasks,
+            agents: &assessment.agents,
             executions: &[],
-            workspaces: seats.collect(),
+            workspaces,
             leases: &[],
             only_by_hand: false,
             warm: Vec::new(),
@@ -88,51 +78,46 @@ pub fn name(text: &str) -> Name {
     text.parse().expect("a valid name")
 }
 
-pub fn source(id: &str, front_matter: &str, body: &str) -> TaskFacts {
+/// A task that was committed at [`MORNING`], and has had no run.
+pub fn task(id: &str, front_matter: &str, body: &str) -> TaskFacts {
     let path = RepoPath::root().child(&format!("tasks/{id}.md"));
-    let task = Task::parse(
-        &path,
-        format!("---\n{front_matter}\n---\n{body}").as_bytes(),
-    )
-    .expect("a valid task");
-    TaskFacts {
-        arrived: Some(MORNING),
-        ..TaskFacts::new(task.id.clone(), Some(path), Ok(Arc::new(task)), None)
-    }
+    let text = format!("---\n{front_matter}\n---\n{body}");
+    let task = Task::parse(&path, text.as_bytes()).expect("a valid task");
+    let mut facts = TaskFacts::new(task.id.clone(), Some(path), Ok(Arc::new(task)), None);
+    facts.arrived = Some(MORNING);
+    facts
 }
 
-/// Records the start of a run, and returns it.
+/// Records the start of a run, and returns the run.
 pub fn begin<'a>(
-    source: &'a mut TaskFacts,
+    facts: &'a mut TaskFacts,
     agent: &Name,
     cause: Cause,
     now: Timestamp,
 ) -> &'a mut Run {
-    let (nothing, id) = (Sha([0; 20]), &source.id);
-    let runs = Arc::make_mut(
-        source
-            .record
-            .get_or_insert_with(|| Arc::new(TaskRecord::new(id.clone()))),
-    )
-    .list(cause);
+    let key = match &facts.task {
+        Ok(task) => task.key.clone(),
+        Err(_) => String::new(),
+    };
+    let id = &facts.id;
+    let record = facts
+        .record
+        .get_or_insert_with(|| Arc::new(TaskRecord::new(id.clone())));
+    let runs = Arc::make_mut(record).list(cause);
     runs.push_mut(Run {
         number: runs.len() + 1,
         generation: 0,
         rebased_onto: None,
-        key: source
-            .task
-            .as_ref()
-            .map(|task| task.key.clone())
-            .unwrap_or_default(),
+        key,
         slot: None,
         cause,
         agent: agent.clone(),
         routing: None,
         seat: 0,
         branch: TaskStatus::branch(agent, id),
-        approval: nothing,
-        trunk: nothing,
-        start: source.work.as_ref().map_or(nothing, |(_, head)| *head),
+        approval: NO_COMMIT,
+        trunk: NO_COMMIT,
+        start: facts.work.as_ref().map_or(NO_COMMIT, |(_, head)| *head),
         started_at: now,
         receipt: Vec::new(),
         grants: Vec::new(),
@@ -141,17 +126,15 @@ pub fn begin<'a>(
 }
 
 /// Ends what is in progress. With `has_work`, a run leaves a new commit on its branch.
-pub fn finish(source: &mut TaskFacts, mut end: End, has_work: bool) {
-    let cause = source.in_progress().expect("a run in progress").cause;
-    let run = source
-        .record
-        .as_mut()
-        .and_then(|record| Arc::make_mut(record).list(cause).last_mut())
-        .expect("a run");
+pub fn finish(facts: &mut TaskFacts, mut end: End, has_work: bool) {
+    let cause = facts.in_progress().expect("a run in progress").cause;
+    let record = Arc::make_mut(facts.record.as_mut().expect("a record"));
+    let run = record.list(cause).last_mut().expect("a run");
     if cause != Cause::Opinion {
-        let new = has_work.then(|| (run.branch.clone(), Sha([run.number as u8; 20])));
-        source.work = new.or(source.work.take());
-        end.head = source.work.as_ref().map(|(_, head)| *head);
+        if has_work {
+            facts.work = Some((run.branch.clone(), Sha([run.number as u8; 20])));
+        }
+        end.head = facts.work.as_ref().map(|(_, head)| *head);
     }
     run.end = Some(end);
 }
@@ -159,39 +142,40 @@ pub fn finish(source: &mut TaskFacts, mut end: End, has_work: bool) {
 /// How long it takes to work out the state of every task on a busy board, and then to decide.
 #[cfg(feature = "bench")]
 pub fn time_a_large_board(tasks: usize) -> [std::time::Duration; 2] {
+    let scenario = Scenario::new(
+        "budget: {day: 100, task: 5}
+agents:
+  a: {kind: claude, parallel: 4}
+  b: {kind: codex, lane: [docs]}
+  c: {kind: gemini, labels: [ops]}",
+    );
+    let tasks = (0..tasks).map(task_of_a_busy_board).collect();
+    let began = std::time::Instant::now();
+    let assessment = scenario.assess(tasks, MORNING);
+    let assessing = began.elapsed();
+    let steps = super::decide(&scenario.world(&assessment), MORNING);
+    assert!(!steps.is_empty());
+    [assessing, began.elapsed() - assessing]
+}
+
+/// Half of these tasks have had a run.
+#[cfg(feature = "bench")]
+fn task_of_a_busy_board(number: usize) -> TaskFacts {
     use crate::model::records::Outcome;
 
-    let office = Office::new(
-        "budget: {day: 100, task: 5}
-agents: {a: {kind: claude, parallel: 4}, b: {kind: codex, lane: [docs]}, c: {kind: gemini, labels: [ops]}}",
-    );
-    let task = |number: usize| {
-        let after = format!("after: t{}", number.saturating_sub(7));
-        let front_matter = ["", "priority: high", "labels: [ops]", &after, "agent: b"][number % 5];
-        let mut source = source(
-            &format!("t{number}"),
-            front_matter,
-            "Rewrite docs/index.md and src/main.rs.",
-        );
-        let outcomes = [Outcome::Finished, Outcome::Answered, Outcome::Failed];
-        if let Some(&outcome) = outcomes.get(number % 6) {
-            begin(&mut source, &name("a"), Cause::Request, MORNING);
-            finish(
-                &mut source,
-                End {
-                    at: MORNING,
-                    outcome,
-                    ..End::default()
-                },
-                outcome == Outcome::Finished,
-            );
-        }
-        source
-    };
-    let sources = (0..tasks).map(task).collect();
-    let began = std::time::Instant::now();
-    let board = office.assess(sources, MORNING);
-    let assessed = began.elapsed();
-    assert!(!super::decide(&office.world(&board), MORNING).is_empty());
-    [assessed, began.elapsed() - assessed]
+    let after = format!("after: t{}", number.saturating_sub(7));
+    let front_matter = ["", "priority: high", "labels: [ops]", &after, "agent: b"][number % 5];
+    let body = "Rewrite docs/index.md and src/main.rs.";
+    let mut facts = task(&format!("t{number}"), front_matter, body);
+    let outcomes = [Outcome::Finished, Outcome::Answered, Outcome::Failed];
+    if let Some(&outcome) = outcomes.get(number % 6) {
+        begin(&mut facts, &name("a"), Cause::Request, MORNING);
+        let end = End {
+            at: MORNING,
+            outcome,
+            ..End::default()
+        };
+        finish(&mut facts, end, outcome == Outcome::Finished);
+    }
+    facts
 }

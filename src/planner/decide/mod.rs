@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 
-use crate::app::board::Execution;
 use crate::model::config::Config;
 use crate::model::names::{Name, TaskId};
 use crate::model::progress::{ExecutionKey, Stage};
 use crate::model::records::{Cause, Run};
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
+use crate::planner::execution::Execution;
 use crate::planner::roster::Roster;
 use crate::store::lease::Lease;
 
@@ -305,7 +305,7 @@ fn next_wake(world: &World<'_>, now: Timestamp) -> Option<Timestamp> {
         .collect();
     for availability in world.agents.values() {
         if let Some(hold) = &availability.hold
-            && let Some(until) = hold.until
+            && let Some(until) = hold.until()
         {
             times.push(until);
         }

@@ -1,52 +1,54 @@
 use jiff::ToSpan;
 
-use super::fixture::{MORNING, Office, begin, finish, name};
+use super::fixture::{MORNING, Scenario, begin, finish, name};
 use super::*;
 use crate::model::money::Usd;
+use crate::model::reasons::ReasonCode;
 use crate::model::records::{End, Outcome};
 use crate::model::spend::Usage;
 
 const TEAM: &str = "agents: {a: {kind: claude}, s: {kind: command, command: x}, b: {kind: codex}}";
 
 fn task(id: &str, front_matter: &str) -> TaskFacts {
-    fixture::source(id, front_matter, "work")
+    fixture::task(id, front_matter, "work")
 }
 
-fn running(mut source: TaskFacts, agent: &str) -> TaskFacts {
-    begin(&mut source, &name(agent), Cause::Request, MORNING);
-    source
+fn running(mut facts: TaskFacts, agent: &str) -> TaskFacts {
+    begin(&mut facts, &name(agent), Cause::Request, MORNING);
+    facts
 }
 
-fn after_a_run(source: TaskFacts, agent: &str, end: End) -> TaskFacts {
-    let mut source = running(source, agent);
-    finish(&mut source, End { at: MORNING, ..end }, true);
-    source
+/// The task after a run by `a` that left work on its branch.
+fn after_a_run(facts: TaskFacts, end: End) -> TaskFacts {
+    let mut facts = running(facts, "a");
+    finish(&mut facts, End { at: MORNING, ..end }, true);
+    facts
 }
 
-fn limited(source: TaskFacts) -> TaskFacts {
-    let resets_at = Some(MORNING + 5.hours());
-    after_a_run(
-        source,
-        "a",
-        End {
-            resets_at,
-            ..End::new(Outcome::Limited, "the limit is reached")
-        },
-    )
+/// The task after `a` met a limit that lasts five hours.
+fn limited(facts: TaskFacts) -> TaskFacts {
+    let mut end = End::new(Outcome::Limited, "the limit is reached");
+    end.resets_at = Some(MORNING + 5.hours());
+    after_a_run(facts, end)
 }
 
-fn steps(config: &str, sources: Vec<TaskFacts>) -> Vec<Step> {
-    let office = Office::new(config);
-    decide(&office.world(&office.assess(sources, MORNING)), MORNING)
+fn ended(outcome: Outcome, at: Timestamp) -> End {
+    End {
+        at,
+        outcome,
+        ..End::default()
+    }
 }
 
-/// Of the last task.
-fn card(config: &str, sources: Vec<TaskFacts>) -> TaskStatus {
-    Office::new(config)
-        .assess(sources, MORNING)
-        .0
-        .pop()
-        .unwrap()
+fn steps(config: &str, tasks: Vec<TaskFacts>) -> Vec<Step> {
+    let scenario = Scenario::new(config);
+    let assessment = scenario.assess(tasks, MORNING);
+    decide(&scenario.world(&assessment), MORNING)
+}
+
+fn last_status(config: &str, tasks: Vec<TaskFacts>) -> TaskStatus {
+    let mut assessment = Scenario::new(config).assess(tasks, MORNING);
+    assessment.tasks.pop().unwrap()
 }
 
 fn start(task: &str, agent: &str) -> Step {
@@ -56,113 +58,107 @@ fn start(task: &str, agent: &str) -> Step {
     }
 }
 
+fn stop(task: &str, why: Stop) -> Step {
+    let task = task.parse().unwrap();
+    Step::Stop { task, why }
+}
+
 #[test]
 fn a_settled_board_needs_no_steps() {
-    let sources = vec![
+    let tasks = vec![
         task("x", "status: done"),
         task("y", "status: draft"),
         task("z", "assignee: '@sam'"),
     ];
-    assert_eq!(steps(TEAM, sources), []);
+    assert_eq!(steps(TEAM, tasks), []);
 }
 
 #[test]
 fn the_most_urgent_task_goes_first_and_then_the_oldest() {
-    let old = TaskFacts {
-        arrived: Some(MORNING - 1.hour()),
-        ..task("y", "")
-    };
-    assert_eq!(
-        steps(
-            TEAM,
-            vec![task("x", ""), old.clone(), task("z", "priority: high")]
-        ),
-        [start("z", "a")]
-    );
+    let mut old = task("y", "");
+    old.arrived = Some(MORNING - 1.hour());
+    let with_urgent = vec![task("x", ""), old.clone(), task("z", "priority: high")];
+    assert_eq!(steps(TEAM, with_urgent), [start("z", "a")]);
     assert_eq!(steps(TEAM, vec![task("x", ""), old]), [start("y", "a")]);
 }
 
 #[test]
 fn a_task_is_routed_by_name_then_label_then_lane_then_preference() {
-    let team = "agents: {docs: {kind: gemini, lane: [docs, '*.md']}, any: {kind: claude}, ops: {kind: codex, labels: Infra, lane: monitoring}}";
-    for (front_matter, body, why) in [
-        (
-            "assignee: ['@sam', '@Any']\nlabels: [infra]",
-            "docs/a.md",
-            "the task names any",
-        ),
-        (
-            "labels: [bug, INFRA]",
-            "docs/a.md",
-            "the label `infra` is ops's",
-        ),
-        ("labels: monitoring", "", "the label `monitoring` is ops's"),
-        (
-            "",
-            "See README.md, then mend `monitoring/a.yml` and ./monitoring/b.yml.",
-            "monitoring/a.yml is in ops's lane",
-        ),
-        (
-            "labels: [bug]",
-            "src/main.rs",
-            "docs is first in the config",
-        ),
-    ] {
-        let source = fixture::source("x", front_matter, &format!("# Work\n{body}"));
-        assert_eq!(card(team, vec![source]).routing.unwrap(), why);
-    }
+    let team = "agents:
+  docs: {kind: gemini, lane: [docs, '*.md']}
+  any: {kind: claude}
+  ops: {kind: codex, labels: Infra, lane: monitoring}";
+    let routing = |front_matter: &str, body: &str| {
+        let facts = fixture::task("x", front_matter, &format!("# Work\n{body}"));
+        last_status(team, vec![facts]).routing.unwrap()
+    };
+    assert_eq!(
+        routing("assignee: ['@sam', '@Any']\nlabels: [infra]", "docs/a.md"),
+        "the task names any"
+    );
+    assert_eq!(
+        routing("labels: [bug, INFRA]", "docs/a.md"),
+        "the label `infra` is ops's"
+    );
+    assert_eq!(
+        routing("labels: monitoring", ""),
+        "the label `monitoring` is ops's"
+    );
+    let body = "See README.md, then mend `monitoring/a.yml` and ./monitoring/b.yml.";
+    assert_eq!(routing("", body), "monitoring/a.yml is in ops's lane");
+    assert_eq!(
+        routing("labels: [bug]", "src/main.rs"),
+        "docs is first in the config"
+    );
 }
 
 #[test]
 fn an_agent_without_a_key_is_passed_over_but_not_for_a_script_and_not_if_it_is_named() {
-    let mut office = Office::new(TEAM);
-    office.holds.agents.insert(name("a"), "no key".into());
-    let board = office.assess(vec![task("x", "agent: a"), task("y", "")], MORNING);
-    assert_eq!(decide(&office.world(&board), MORNING), [start("y", "b")]);
-    assert_eq!(board.0[0].reason.as_deref(), Some("no key"));
+    let mut scenario = Scenario::new(TEAM);
+    scenario.holds.agents.insert(name("a"), "no key".into());
+    let assessment = scenario.assess(vec![task("x", "agent: a"), task("y", "")], MORNING);
+    assert_eq!(
+        decide(&scenario.world(&assessment), MORNING),
+        [start("y", "b")]
+    );
+    assert_eq!(assessment.tasks[0].reason_text(), "no key");
 }
 
 #[test]
 fn a_limit_passes_the_task_on_unless_its_agent_is_named_or_waits() {
-    let reset = Step::WakeAt(MORNING + 5.hours());
+    let reset = || Step::WakeAt(MORNING + 5.hours());
+    let unassigned = limited(task("x", ""));
     assert_eq!(
-        steps(TEAM, vec![limited(task("x", ""))]),
-        [start("x", "b"), reset.clone()]
+        steps(TEAM, vec![unassigned.clone()]),
+        [start("x", "b"), reset()]
     );
-    let patient = TEAM.replace("kind: claude", "kind: claude, on_limit: wait");
-    for (config, front_matter) in [(TEAM, "agent: a"), (&patient, "")] {
-        assert_eq!(
-            steps(config, vec![limited(task("x", front_matter))]),
-            std::slice::from_ref(&reset)
-        );
-    }
-    let waiting = card(TEAM, vec![limited(task("x", "agent: a"))]);
+
+    let waiting_team = TEAM.replace("kind: claude", "kind: claude, on_limit: wait");
+    assert_eq!(steps(&waiting_team, vec![unassigned]), [reset()]);
+
+    let named = limited(task("x", "agent: a"));
+    assert_eq!(steps(TEAM, vec![named.clone()]), [reset()]);
     assert_eq!(
-        waiting.reason.unwrap(),
+        last_status(TEAM, vec![named]).reason_text(),
         "the limit is reached; work resumes at 13:00 UTC"
     );
 }
 
 #[test]
 fn a_task_waits_for_what_it_comes_after_and_for_its_time() {
-    let sources = vec![
+    let tasks = vec![
         task("w", "status: done"),
         task("x", "after: [w, y]"),
         task("y", "not_before: 2030-01-01"),
         task("z", "after: w"),
     ];
-    assert_eq!(
-        steps(TEAM, sources),
-        [
-            start("z", "a"),
-            Step::WakeAt("2030-01-01T00:00Z".parse().unwrap())
-        ]
-    );
+    let wake = Step::WakeAt("2030-01-01T00:00Z".parse().unwrap());
+    assert_eq!(steps(TEAM, tasks), [start("z", "a"), wake]);
 }
 
 #[test]
 fn a_cycle_or_an_unknown_id_is_named() {
-    let reason = |sources| card(TEAM, sources).reason.unwrap();
+    let reason = |tasks| last_status(TEAM, tasks).reason_text();
     let ring = vec![
         task("x", "after: y"),
         task("y", "after: z"),
@@ -183,68 +179,83 @@ fn a_cycle_or_an_unknown_id_is_named() {
 }
 
 #[test]
+fn a_task_that_has_not_run_has_the_code_of_what_holds_it() {
+    for (front_matter, code) in [
+        ("", ReasonCode::Queued),
+        ("status: draft", ReasonCode::HeldByStatus),
+        ("status: cancelled", ReasonCode::Cancelled),
+        ("assignee: '@sam'", ReasonCode::UnknownAssignee),
+        ("after: open", ReasonCode::AfterUnfinished),
+        ("after: dropped", ReasonCode::AfterCancelled),
+        ("after: budget-report", ReasonCode::AfterUnknown),
+        ("after: x", ReasonCode::AfterCycle),
+        ("not_before: 2030-01-01", ReasonCode::NotBefore),
+        ("schedule: daily", ReasonCode::NextSlot),
+    ] {
+        let tasks = vec![
+            task("dropped", "status: cancelled"),
+            task("open", ""),
+            task("x", front_matter),
+        ];
+        let reason = last_status(TEAM, tasks).reason.unwrap();
+        assert_eq!(reason.code(), code, "{front_matter}");
+    }
+}
+
+#[test]
+fn a_failure_that_reads_like_another_reason_is_still_a_failure() {
+    let cause = "ready: see `agentlab review x`";
+    let failed = after_a_run(task("x", ""), End::new(Outcome::Failed, cause));
+    let reason = last_status(TEAM, vec![failed]).reason.unwrap();
+    assert_eq!(reason.code(), ReasonCode::RunFailed);
+    assert!(!reason.is_simply_ready());
+    assert_eq!(reason.without_commands(), cause);
+}
+
+#[test]
 fn a_slot_is_skipped_while_the_last_is_unmerged_and_downtime_is_caught_up_once() {
-    let (office, later) = (Office::new(TEAM), MORNING + 100.hours());
-    let state = |source: &TaskFacts, now| office.assess(vec![source.clone()], now).0.remove(0);
+    let scenario = Scenario::new(TEAM);
+    let later = MORNING + 100.hours();
     let mut hourly = task("x", "schedule: hourly");
-    assert_eq!(state(&hourly, MORNING).wakes_at, Some(MORNING + 1.hour()));
-    let due = state(&hourly, later);
+    let new = scenario.status_of(hourly.clone(), MORNING);
+    assert_eq!(new.wakes_at, Some(MORNING + 1.hour()));
+    let due = scenario.status_of(hourly.clone(), later);
     assert_eq!(due.state, State::Queued);
 
-    begin(&mut hourly, &name("a"), Cause::Schedule, later).slot = due.pending_run.unwrap().slot;
-    let mut unmerged = hourly.clone();
-    finish(
-        &mut hourly,
-        End {
-            at: later,
-            outcome: Outcome::Answered,
-            ..End::default()
-        },
-        false,
+    let run = begin(&mut hourly, &name("a"), Cause::Schedule, later);
+    run.slot = due.pending_run.unwrap().slot;
+    let mut answered = hourly.clone();
+    finish(&mut answered, ended(Outcome::Answered, later), false);
+    assert_eq!(
+        scenario.status_of(answered, later).wakes_at,
+        Some(later + 1.hour())
     );
-    assert_eq!(state(&hourly, later).wakes_at, Some(later + 1.hour()));
-    finish(
-        &mut unmerged,
-        End {
-            at: later,
-            outcome: Outcome::Finished,
-            ..End::default()
-        },
-        true,
+
+    let mut unmerged = hourly;
+    finish(&mut unmerged, ended(Outcome::Finished, later), true);
+    assert_eq!(
+        scenario.status_of(unmerged, later + 100.hours()).state,
+        State::Review
     );
-    assert_eq!(state(&unmerged, later + 100.hours()).state, State::Review);
 }
 
 #[test]
 fn a_draft_gets_no_second_opinion_and_stuck_work_takes_no_place_in_review() {
     let team = format!("{TEAM}\nreview: {{by: b, queue: 1}}");
-    let finished = |front_matter| {
-        after_a_run(
-            task("x", front_matter),
-            "a",
-            End::new(Outcome::Finished, ""),
-        )
-    };
+    let finished =
+        |front_matter| after_a_run(task("x", front_matter), End::new(Outcome::Finished, ""));
     assert_eq!(steps(&team, vec![finished("")]), [start("x", "b")]);
     assert_eq!(steps(&team, vec![finished("status: draft")]), []);
-    let stuck = after_a_run(
-        task("x", "after: y"),
-        "a",
-        End::new(Outcome::Interrupted, ""),
-    );
+
+    let stuck = after_a_run(task("x", "after: y"), End::new(Outcome::Interrupted, ""));
     assert_eq!(steps(&team, vec![stuck, task("y", "")]), [start("y", "a")]);
 }
 
 #[test]
 fn a_specialist_does_not_stand_in_for_general_work() {
     let team = "agents: {a: {kind: claude}, ops: {kind: codex, lane: monitoring}}";
-    assert_eq!(
-        steps(
-            team,
-            vec![limited(task("w", "status: done")), task("x", "")]
-        ),
-        [Step::WakeAt(MORNING + 5.hours())]
-    );
+    let tasks = vec![limited(task("w", "status: done")), task("x", "")];
+    assert_eq!(steps(team, tasks), [Step::WakeAt(MORNING + 5.hours())]);
 }
 
 #[test]
@@ -254,75 +265,76 @@ fn a_limit_that_every_paid_run_meets_before_changing_anything_is_no_retry_loop()
         usd: Usd::from_dollars(2.0),
         ..Usage::default()
     };
-    let mut source = task("x", "");
+    let mut facts = task("x", "");
     for expected in [State::Queued, State::Queued, State::Failed] {
-        source = running(source, "a");
+        facts = running(facts, "a");
         let end = End {
             resets_at: Some(MORNING),
             usage: [("m".into(), usage)].into(),
             ..End::new(Outcome::Limited, "too large")
         };
-        finish(&mut source, end, false);
-        assert_eq!(card(TEAM, vec![source.clone()]).state, expected);
+        finish(&mut facts, end, false);
+        assert_eq!(last_status(TEAM, vec![facts.clone()]).state, expected);
     }
 }
 
 #[test]
 fn abandoned_work_is_collected_before_its_workspace_is_used_again() {
-    let office = Office::new(TEAM);
-    let board = office.assess(
-        vec![task("x", "priority: urgent"), running(task("y", ""), "a")],
-        MORNING,
-    );
-    let (mut world, seat) = (office.world(&board), WorkspaceId::new(&name("a"), 0));
-    assert_eq!(
-        decide(&world, MORNING),
-        [Step::Recover {
-            task: "y".parse().unwrap(),
-            workspace: seat.clone()
-        }]
-    );
+    let scenario = Scenario::new(TEAM);
+    let tasks = vec![task("x", "priority: urgent"), running(task("y", ""), "a")];
+    let assessment = scenario.assess(tasks, MORNING);
+    let mut world = scenario.world(&assessment);
+    let workspace = WorkspaceId::new(&name("a"), 0);
+    let recover = Step::Recover {
+        task: "y".parse().unwrap(),
+        workspace: workspace.clone(),
+    };
+    assert_eq!(decide(&world, MORNING), [recover]);
+
     world.workspaces.clear();
-    assert_eq!(
-        decide(&world, MORNING),
-        [Step::Open {
-            workspace: seat,
-            restart: true
-        }]
-    );
+    let reopen = Step::Open {
+        workspace,
+        restart: true,
+    };
+    assert_eq!(decide(&world, MORNING), [reopen]);
 }
 
 #[test]
 fn stopping_interrupts_runs_and_starts_nothing() {
-    let office = Office::new(TEAM);
-    let sources = vec![
+    let scenario = Scenario::new(TEAM);
+    let tasks = vec![
         running(task("x", ""), "a"),
         running(task("y", "status: cancelled"), "s"),
         task("z", "agent: b"),
     ];
-    let board = office.assess(sources, MORNING);
-    let runs = ["x", "y"]
-        .map(|id| (id.parse().unwrap(), Activity::Working))
-        .into();
-    let expected = [
-        Step::Stop {
-            task: "x".parse().unwrap(),
-            why: Stop::Interrupted,
-        },
-        Step::Stop {
-            task: "y".parse().unwrap(),
-            why: Stop::Withdrawn,
-        },
-    ];
-    assert_eq!(
-        decide(
-            &World {
-                runs,
-                stopping: true,
-                ..office.world(&board)
-            },
-            MORNING
-        ),
-        expected
-    );
+    let assessment = scenario.assess(tasks, MORNING);
+    let mut world = scenario.world(&assessment);
+    world.stopping = true;
+    for id in ["x", "y"] {
+        world.runs.insert(id.parse().unwrap(), Activity::Working);
+    }
+    let expected = [stop("x", Stop::Interrupted), stop("y", Stop::Withdrawn)];
+    assert_eq!(decide(&world, MORNING), expected);
+}
+
+/// Allocations stand in for time, which no test can measure steadily.
+#[test]
+fn ten_times_the_queued_tasks_cost_at_most_ten_times_the_allocations() {
+    let scenario = Scenario::new(&format!(
+        "{TEAM}\nreview: {{queue: 5}}\nbudget: {{task: 5}}"
+    ));
+    let allocations = |count: usize| {
+        let tasks = (0..count)
+            .map(|number| task(&format!("t{number}"), ""))
+            .collect();
+        let measured = allocation_counter::measure(|| {
+            let assessment = scenario.assess(tasks, MORNING);
+            assert_eq!(decide(&scenario.world(&assessment), MORNING).len(), 1);
+        });
+        measured.count_total
+    };
+    let small = allocations(200);
+    let large = allocations(2000);
+    assert!(large <= 10 * small, "{large} against {small}");
+    assert!(large <= 8 * 2000, "{large} for 2,000 tasks");
 }

@@ -69,7 +69,7 @@ fn agent(call: &RequestContext, name: &Name, is_paused: bool) -> Markup {
         standing.hold.as_ref().map_or("free", |_| "held")
     };
     let runs = text::count(standing.runs_today as usize, "run") + " today";
-    let window = standing.hold.as_ref().and_then(|hold| hold.until);
+    let window = standing.hold.as_ref().and_then(|hold| hold.until());
     html! {
         section.card {
             div.live #(format!("agent-{name}")) {
@@ -82,7 +82,7 @@ fn agent(call: &RequestContext, name: &Name, is_paused: bool) -> Markup {
                 }
                 p.muted { (parts::facts([Some(agent.kind.to_string()), agent.model.clone(), Some(runs)])) }
                 @for card in working { p { "On " a href={ "/tasks/" (card.facts.id) } { (text::short(card.facts.title(), 80)) } } }
-                @if let Some(hold) = &standing.hold { p { (parts::sentence(&hold.reason)) } }
+                @if let Some(hold) = &standing.hold { p { (parts::sentence(&hold.to_string())) } }
                 @if let Some(until) = window { p { strong { "Back in " (text::roughly(call.now, until)) } ", at " (parts::time(until)) } }
                 (budgets(call, Some(name)))
             }
@@ -145,7 +145,8 @@ fn intake(call: &RequestContext, name: &Name) -> Markup {
 /// A bar for each day, stacked by agent, of what budgets count.
 fn chart(tables: &Tables) -> Markup {
     let spent = &tables.by_day_and_agent;
-    let [agents, _, by_day, _] = &tables.groups;
+    let agents = &tables.by_agent;
+    let by_day = &tables.by_day;
     let most = by_day
         .values()
         .copied()

@@ -105,7 +105,7 @@ fn notices(call: &RequestContext) -> Outcome<Markup> {
     Ok(html! {
         @if let Some(reason) = trunk.reason() {
             div.notice {
-                p { (parts::sentence(reason.trim_end_matches("; `agentlab approve --trunk` shows them"))) }
+                p { (parts::sentence(&reason.without_commands())) }
                 a.button href="/review" { "Review" }
             }
         }

@@ -42,21 +42,10 @@ pub fn sentence(message: &str) -> Markup {
 
 /// Without the commands for which the page has buttons.
 pub fn reason(card: &TaskStatus) -> Option<String> {
-    let reason = card.reason.as_deref().filter(|_| !card.is_plain())?;
-    let ends = [
-        ": `agentlab re",
-        "; see `agentlab logs",
-        "; read `agentlab logs",
-        "; reply with `agentlab answer",
-    ];
-    Some(
-        reason[..ends
-            .iter()
-            .filter_map(|end| reason.rfind(end))
-            .max()
-            .unwrap_or(reason.len())]
-            .into(),
-    )
+    if card.is_plain() {
+        return None;
+    }
+    card.reason.as_ref().map(|reason| reason.without_commands())
 }
 
 /// Somebody else's words, lines and all.
@@ -208,19 +197,16 @@ pub fn execution(execution: &Execution, now: Timestamp) -> Markup {
             div {
                 a.title href={ "/production/" (execution.id()) } { (text::short(&entry.line, 120)) }
                 p.muted { (facts([entry.target().map(|target| format!("on {target}")), Some(format!("approved by {}", approval.signer.principal)), age])) }
-                @if let Some(reason) = why(execution) { p { (sentence(reason)) } }
+                @if let Some(reason) = why(execution) { p { (sentence(&reason)) } }
             }
         }
     }
 }
 
 /// As [`reason`].
-pub fn why(execution: &Execution) -> Option<&str> {
-    execution
-        .reason
-        .as_deref()?
-        .split("; read `agentlab logs")
-        .next()
+pub fn why(execution: &Execution) -> Option<String> {
+    let reason = execution.reason.as_ref()?;
+    Some(reason.without_commands())
 }
 
 pub fn is_blocking(execution: &Execution) -> bool {

@@ -94,7 +94,7 @@ pub fn one(call: &RequestContext, Id { id }: Id) -> Outcome<Page> {
                 (parts::pill(progress.state.word())) " "
                 span.muted { "Approval " (approval.commit.short()) " by " (text::line(&approval.signer.principal)) ", " (parts::time(approval.at)) }
             }
-            @if let Some(reason) = parts::why(execution) { div.notice { p { (parts::sentence(reason)) } } }
+            @if let Some(reason) = parts::why(execution) { div.notice { p { (parts::sentence(&reason)) } } }
             @if parts::is_blocking(execution) && call.may_act() {
                 p.actions {
                     "It holds its target until you sign to"

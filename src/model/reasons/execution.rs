@@ -1,0 +1,139 @@
+//! Why an execution is in its state, and what landed work still waits for.
+
+use std::fmt;
+
+use super::ReasonCode;
+use crate::model::halt::Halt;
+use crate::model::names::Sha;
+use crate::model::progress::Stage;
+
+/// A `line` in any of these is a `Runs:` line.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ExecutionReason {
+    /// Another execution goes first on its target.
+    WaitsFor {
+        line: String,
+    },
+    /// Another execution has failed or is refused on its target.
+    HeldBy {
+        line: String,
+    },
+    Halted(Halt),
+    /// The text is the daemon's account of what is wrong with the target.
+    TargetUnavailable(String),
+    /// It was fit to sign, but this version will not run it.
+    Refused {
+        line: String,
+        cause: String,
+    },
+    /// It failed, or nobody knows whether it ran.
+    Unsuccessful {
+        line: String,
+        stage: Stage,
+        cause: Option<String>,
+        /// No later approval has rerun or skipped it.
+        holds_target: bool,
+    },
+    PredatesJournal,
+    BegunInFork,
+    Dropped {
+        by: Sha,
+        cause: DropCause,
+    },
+    /// It was refused, and a later approval runs its line again.
+    Replaced,
+    /// Whatever else the journal or the ledger says of it.
+    Recorded(String),
+}
+
+/// How a later approval drops an execution that is waiting or has failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DropCause {
+    Skipped,
+    PlanRemoved,
+    SignerRemoved,
+}
+
+impl ExecutionReason {
+    pub fn code(&self) -> ReasonCode {
+        match self {
+            Self::WaitsFor { .. } => ReasonCode::WaitsForEarlier,
+            Self::HeldBy { .. } => ReasonCode::HeldByEarlier,
+            Self::Halted(halt) => halt.code(),
+            Self::TargetUnavailable(_) => ReasonCode::TargetUnavailable,
+            Self::Refused { .. } => ReasonCode::PlanRefused,
+            Self::Unsuccessful {
+                stage: Stage::Unknown,
+                ..
+            } => ReasonCode::OutcomeUnknown,
+            Self::Unsuccessful { .. } => ReasonCode::ExecutionFailed,
+            Self::PredatesJournal => ReasonCode::PredatesJournal,
+            Self::BegunInFork => ReasonCode::BegunInFork,
+            Self::Dropped { cause, .. } => match cause {
+                DropCause::Skipped => ReasonCode::SkippedByApproval,
+                DropCause::PlanRemoved => ReasonCode::PlanRemoved,
+                DropCause::SignerRemoved => ReasonCode::SignerRemoved,
+            },
+            Self::Replaced => ReasonCode::Replaced,
+            Self::Recorded(_) => ReasonCode::Recorded,
+        }
+    }
+
+    /// The sentence without the commands for which the console has buttons.
+    pub fn without_commands(&self) -> String {
+        match self {
+            Self::WaitsFor { line } => format!("waits for {line}"),
+            Self::HeldBy { line } => format!("held until an approval reruns or skips {line}"),
+            Self::Halted(halt) => halt.to_string(),
+            Self::TargetUnavailable(text) | Self::Recorded(text) => text.clone(),
+            Self::Refused { line, cause } => format!(
+                "it is held: {cause}; once that is mended, \
+                 `agentlab approve --trunk --rerun {line}`, or else `--skip {line}`"
+            ),
+            Self::Unsuccessful { cause, .. } => {
+                cause.as_deref().unwrap_or("no cause is recorded").into()
+            }
+            Self::PredatesJournal => "it was approved before the daemon's journal began".into(),
+            Self::BegunInFork => {
+                "it had begun on one side of the fork, which its approver could not see".into()
+            }
+            Self::Dropped { by, cause } => {
+                let verb = match cause {
+                    DropCause::Skipped => "skips",
+                    DropCause::PlanRemoved => "removes",
+                    DropCause::SignerRemoved => "does not list the key that signed",
+                };
+                format!("the approval {} {verb} it", by.short())
+            }
+            Self::Replaced => "a later approval replaces it".into(),
+        }
+    }
+
+    /// What to type next, with the punctuation that joins it to the rest.
+    fn command_clause(&self) -> String {
+        match self {
+            Self::Unsuccessful {
+                line,
+                holds_target: true,
+                ..
+            } => {
+                format!(
+                    "; read `agentlab logs {line}`, then {}",
+                    rerun_or_skip(line)
+                )
+            }
+            _ => String::new(),
+        }
+    }
+}
+
+impl fmt::Display for ExecutionReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.without_commands())?;
+        f.write_str(&self.command_clause())
+    }
+}
+
+fn rerun_or_skip(line: &str) -> String {
+    format!("`agentlab approve --trunk` with `--rerun {line}` or `--skip {line}`")
+}
