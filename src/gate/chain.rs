@@ -183,6 +183,11 @@ impl Chain {
         Ok(self.commits.contains(&commit) || repo.contains(self.root().commit, commit)?)
     }
 
+    /// The commit up to which history has been read.
+    pub fn head(&self) -> Sha {
+        self.head
+    }
+
     pub fn root(&self) -> &Arc<Approved> {
         &self.approvals[0]
     }

@@ -1,15 +1,17 @@
-//! Commits: ancestry, signatures, and where a branch's work landed.
+//! Commits: their content, signatures and ancestry.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
 
 use anyhow::Result;
 use git2::{ErrorCode, Sort};
 use jiff::Timestamp;
 
-use super::{Merge, Repo, oid, sha};
+use super::{Entry, Repo, oid, sha};
 use crate::model::names::{RepoPath, Sha};
+
+/// How far back [`Repo::arrivals`] looks.
+const MAX_ARRIVAL_DEPTH: i32 = 1000;
 
 #[derive(Debug, Clone)]
 pub struct Commit {
@@ -18,7 +20,13 @@ pub struct Commit {
     pub parents: Vec<Sha>,
     pub message: String,
     pub committed_at: Timestamp,
-    trailers: OnceLock<Vec<(String, String)>>,
+    trailers: OnceLock<Vec<Trailer>>,
+}
+
+#[derive(Debug, Clone)]
+struct Trailer {
+    key: String,
+    value: String,
 }
 
 impl Commit {
@@ -28,19 +36,24 @@ impl Commit {
 
     /// The values of a trailer, as `git interpret-trailers` finds them.
     pub fn trailers(&self, key: &str) -> Vec<String> {
-        let all = self.trailers.get_or_init(|| {
-            let Ok(all) = git2::message_trailers_strs(&self.message) else {
-                return Vec::new();
-            };
-            all.iter()
-                .map(|(key, value)| (key.into(), value.trim().into()))
-                .collect()
-        });
-        all.iter()
-            .filter(|(found, _)| found.eq_ignore_ascii_case(key))
-            .map(|(_, value)| value.clone())
+        let trailers = self.trailers.get_or_init(|| parse_trailers(&self.message));
+        trailers
+            .iter()
+            .filter(|trailer| trailer.key.eq_ignore_ascii_case(key))
+            .map(|trailer| trailer.value.clone())
             .collect()
     }
+}
+
+fn parse_trailers(message: &str) -> Vec<Trailer> {
+    let Ok(trailers) = git2::message_trailers_strs(message) else {
+        return Vec::new();
+    };
+    let trailers = trailers.iter().map(|(key, value)| Trailer {
+        key: key.into(),
+        value: value.trim().into(),
+    });
+    trailers.collect()
 }
 
 impl Repo {
@@ -54,6 +67,11 @@ impl Repo {
             committed_at: Timestamp::from_second(commit.time().seconds()).unwrap_or_default(),
             trailers: OnceLock::new(),
         })
+    }
+
+    pub fn parents(&self, commit: Sha) -> Result<Vec<Sha>> {
+        let commit = self.git.find_commit(oid(commit))?;
+        Ok(commit.parent_ids().map(sha).collect())
     }
 
     pub fn has_commit(&self, id: Sha) -> bool {
@@ -70,11 +88,16 @@ impl Repo {
         Some((signature.to_vec(), signed.to_vec()))
     }
 
-    /// Whether `commit` is `ancestor` or descends from it. No commit contains one that the repo lacks.
+    /// Whether `commit` is `ancestor` or descends from it. No commit contains one that the repo
+    /// lacks.
     pub fn contains(&self, commit: Sha, ancestor: Sha) -> Result<bool> {
-        Ok(commit == ancestor
-            || self.has_commit(ancestor)
-                && self.git.graph_descendant_of(oid(commit), oid(ancestor))?)
+        if commit == ancestor {
+            return Ok(true);
+        }
+        if !self.has_commit(ancestor) {
+            return Ok(false);
+        }
+        Ok(self.git.graph_descendant_of(oid(commit), oid(ancestor))?)
     }
 
     /// All commits in the history of `head` that contain `ancestor`, found in one walk.
@@ -85,19 +108,17 @@ impl Repo {
         let mut heirs = HashSet::from([ancestor]);
         for id in self.commits(head, &[ancestor])? {
             if self
-                .git
-                .find_commit(oid(id))?
-                .parent_ids()
-                .any(|parent| heirs.contains(&sha(parent)))
+                .parents(id)?
+                .iter()
+                .any(|parent| heirs.contains(parent))
             {
                 heirs.insert(id);
             }
         }
-        Ok(if heirs.contains(&head) {
-            heirs
-        } else {
-            HashSet::new()
-        })
+        if !heirs.contains(&head) {
+            heirs.clear();
+        }
+        Ok(heirs)
     }
 
     pub fn merge_base(&self, one: Sha, other: Sha) -> Result<Option<Sha>> {
@@ -110,116 +131,97 @@ impl Repo {
 
     /// The commits that `head` has and `known` lack, parents first.
     pub fn commits(&self, head: Sha, known: &[Sha]) -> Result<Vec<Sha>> {
-        self.walk(head, known, false)
+        let walk = self.git.revwalk()?;
+        collect_walk(walk, head, known)
     }
 
-    /// The first commit of `trunk` after `since` that holds all the work of `head`: by merge, squash or
-    /// rebase. What is reverted or edited afterwards has still landed.
-    pub fn landing(&self, head: Sha, trunk: Sha, since: Sha) -> Result<Option<Sha>> {
-        let Some(base) = self.merge_base(head, since)? else {
-            return Ok(None);
-        };
-        let changes = self.changes(self.tree_of(base)?, self.tree_of(head)?)?;
-        let Some(probe) = changes.first() else {
-            return Ok(None);
-        };
-        let heirs = self.heirs(head, trunk)?;
-        for id in self.walk(trunk, &[since], true)? {
-            let tree = self.tree_of(id)?;
-            let holds_it = match heirs.is_empty() {
-                false => heirs.contains(&id),
-                // One path is enough to pass over nearly every commit without trying a merge.
-                true => {
-                    self.entry(tree, &probe.path)? != probe.old
-                        && self.merge(id, head)? == Merge::Tree(tree)
-                }
-            };
-            if holds_it {
-                return Ok(Some(id));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The paths that change at any step from `since` to `trunk`, by first parents.
-    pub fn touched(&self, since: Sha, trunk: Sha) -> Result<Vec<RepoPath>> {
-        let (mut before, mut paths) = (self.tree_of(since)?, BTreeSet::new());
-        // Trunk itself is not in the walk if it was reset to an older commit.
-        for id in self.walk(trunk, &[since], true)?.into_iter().chain([trunk]) {
-            let tree = self.tree_of(id)?;
-            paths.extend(
-                self.changes(before, tree)?
-                    .into_iter()
-                    .map(|change| change.path),
-            );
-            before = tree;
-        }
-        Ok(paths.into_iter().collect())
-    }
-
-    /// When each of these files came to be as `head` has it. No two commits are given the same time.
+    /// When each of these files, given with its blob, came to be as `head` has it.
+    ///
+    /// A commit's time has only seconds, so its depth is put in the nanoseconds to order them.
     pub fn arrivals(
         &self,
         head: Sha,
-        mut files: Vec<(RepoPath, Sha)>,
+        files: Vec<(RepoPath, Sha)>,
     ) -> Result<Vec<(RepoPath, Timestamp)>> {
-        const DEEPEST: i64 = 1000;
-        let (mut commit, mut arrivals) = (self.git.find_commit(oid(head))?, Vec::new());
-        for depth in 0.. {
-            let at = Timestamp::new(commit.time().seconds(), (DEEPEST - depth) as i32)
-                .unwrap_or_default();
-            let Some(parent) = commit
-                .parent(0)
-                .ok()
-                .filter(|_| depth < DEEPEST && !files.is_empty())
-            else {
-                arrivals.extend(files.into_iter().map(|(path, _)| (path, at)));
-                break;
+        let mut folders = HashMap::<String, UndatedFolder>::new();
+        for (path, blob) in files {
+            let folder = folders.entry(path.parent().to_owned()).or_default();
+            folder.files.push((path, blob));
+        }
+        let mut arrivals = Vec::new();
+        let mut commit = self.commit(head)?;
+        let mut depth = 0;
+        while !folders.is_empty() {
+            let seconds = commit.committed_at.as_second();
+            let at = Timestamp::new(seconds, MAX_ARRIVAL_DEPTH - depth).unwrap_or_default();
+            let parent = match commit.parents.first() {
+                Some(parent) if depth < MAX_ARRIVAL_DEPTH => self.commit(*parent).ok(),
+                _ => None,
             };
-            let (root, mut folders) = (parent.tree()?, HashMap::new());
-            let is_new = |(path, blob): &mut (RepoPath, Sha)| {
-                if !folders.contains_key(path.parent()) {
-                    let folder = root
-                        .get_path(Path::new(path.parent()))
-                        .and_then(|entry| self.git.find_tree(entry.id()));
-                    folders.insert(path.parent().to_owned(), folder.ok());
+            for (path, folder) in &mut folders {
+                let before = match &parent {
+                    Some(parent) => self.entry(parent.tree, path)?.and_then(Entry::folder),
+                    None => None,
+                };
+                for path in folder.take_files_missing_from(self, before)? {
+                    arrivals.push((path, at));
                 }
-                let before = folders[path.parent()]
-                    .as_ref()
-                    .and_then(|folder| folder.get_name(path.file_name()));
-                before.is_none_or(|entry| entry.id() != oid(*blob))
-            };
-            arrivals.extend(files.extract_if(.., is_new).map(|(path, _)| (path, at)));
+            }
+            folders.retain(|_, folder| !folder.files.is_empty());
+            let Some(parent) = parent else { break };
             commit = parent;
+            depth += 1;
         }
         Ok(arrivals)
     }
 
-    /// The commits from `since` to `head` by first parents, oldest first. `since` is not among them.
+    /// The commits after `since` up to `head` by first parents, oldest first.
     pub fn main_line(&self, head: Sha, since: Sha) -> Result<Vec<Sha>> {
-        self.walk(head, &[since], true)
+        let mut walk = self.git.revwalk()?;
+        walk.simplify_first_parent()?;
+        collect_walk(walk, head, &[since])
     }
 
     /// Whether an agent or the daemon wrote a commit, by its author's address.
     pub fn is_by_agentlab(&self, commit: Sha) -> Result<bool> {
-        Ok(self
-            .git
-            .find_commit(oid(commit))?
-            .author()
-            .email_bytes()
-            .ends_with(b"@agentlab.invalid"))
+        let commit = self.git.find_commit(oid(commit))?;
+        let author = commit.author();
+        Ok(author.email_bytes().ends_with(b"@agentlab.invalid"))
     }
+}
 
-    fn walk(&self, head: Sha, known: &[Sha], first_parents_only: bool) -> Result<Vec<Sha>> {
-        let mut walk = self.git.revwalk()?;
-        walk.set_sorting(Sort::TOPOLOGICAL | Sort::REVERSE)?;
-        if first_parents_only {
-            walk.simplify_first_parent()?;
+fn collect_walk(mut walk: git2::Revwalk<'_>, head: Sha, known: &[Sha]) -> Result<Vec<Sha>> {
+    walk.set_sorting(Sort::TOPOLOGICAL | Sort::REVERSE)?;
+    walk.push(oid(head))?;
+    for commit in known {
+        walk.hide(oid(*commit))?;
+    }
+    walk.map(|id| Ok(sha(id?))).collect()
+}
+
+/// The files of one folder whose arrival has yet to be found.
+#[derive(Default)]
+struct UndatedFolder {
+    /// Each with its blob.
+    files: Vec<(RepoPath, Sha)>,
+    /// A version of the folder that has them all.
+    checked: Option<Sha>,
+}
+
+impl UndatedFolder {
+    /// Removes and returns the files that this version of the folder does not have.
+    fn take_files_missing_from(&mut self, repo: &Repo, tree: Option<Sha>) -> Result<Vec<RepoPath>> {
+        if tree.is_some() && tree == self.checked {
+            return Ok(Vec::new());
         }
-        walk.push(oid(head))?;
-        known
-            .iter()
-            .try_for_each(|commit| walk.hide(oid(*commit)))?;
-        walk.map(|id| Ok(sha(id?))).collect()
+        self.checked = tree;
+        let tree = tree.map(|id| repo.git.find_tree(oid(id))).transpose()?;
+        let missing = self.files.extract_if(.., |(path, blob)| {
+            let entry = tree
+                .as_ref()
+                .and_then(|tree| tree.get_name(path.file_name()));
+            entry.is_none_or(|entry| entry.id() != oid(*blob))
+        });
+        Ok(missing.map(|(path, _)| path).collect())
     }
 }

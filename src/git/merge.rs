@@ -1,15 +1,16 @@
 //! The tree that a merge of two commits would have.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::Result;
-use git2::{ErrorCode, FileMode, Oid, Tree};
+use git2::{AttrCheckFlags, AttrValue, ErrorCode, FileMode, Index, MergeFileInput, Oid, Tree};
 
 use super::races::despite_gc;
-use super::{Repo, oid, sha};
+use super::{Change, Entry, Mode, Repo, oid, sha};
 use crate::model::names::Sha;
 
-/// Below this many folders, the merge is left to libgit2.
+/// In folders nested deeper than this, the merge is left to libgit2.
 const MAX_DEPTH: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,38 +19,121 @@ pub enum Merge {
     Conflicts(Vec<String>),
 }
 
+/// What merging their change of one file would do to our tree.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FileMerge {
+    KeepsOurs,
+    ChangesOurs,
+    Conflicts,
+    /// The file alone does not decide it. It may have been renamed, for example.
+    NeedsWholeMerge,
+}
+
 impl Repo {
     pub fn merge(&self, ours: Sha, theirs: Sha) -> Result<Merge> {
         if self.contains(theirs, ours)? {
             return Ok(Merge::Tree(self.tree_of(theirs)?));
         }
-        if let Some(tree) = self.merge_separate_changes(oid(ours), oid(theirs))? {
+        if let Some(tree) = despite_gc(|| self.merge_separate_changes(oid(ours), oid(theirs)))? {
             return Ok(Merge::Tree(sha(tree)));
         }
-        let (ours, theirs) = (
-            self.git.find_commit(oid(ours))?,
-            self.git.find_commit(oid(theirs))?,
-        );
+        let ours = self.git.find_commit(oid(ours))?;
+        let theirs = self.git.find_commit(oid(theirs))?;
         let mut index = despite_gc(|| self.git.merge_commits(&ours, &theirs, None))?;
-        if !index.has_conflicts() {
-            return Ok(Merge::Tree(sha(despite_gc(|| {
-                index.write_tree_to(&self.git)
-            })?)));
+        if index.has_conflicts() {
+            return Ok(Merge::Conflicts(conflicting_paths(&index)?));
         }
-        let sides = index
-            .conflicts()?
-            .flatten()
-            .filter_map(|conflict| conflict.our.or(conflict.their).or(conflict.ancestor));
-        Ok(Merge::Conflicts(
-            sides
-                .map(|entry| String::from_utf8_lossy(&entry.path).into_owned())
-                .collect(),
-        ))
+        let tree = despite_gc(|| index.write_tree_to(&self.git))?;
+        Ok(Merge::Tree(sha(tree)))
     }
 
-    /// The usual case, in which no path has changed on both sides. It reads only the folders that both sides
-    /// changed, where libgit2 lists every file of all three trees. `None`: it is not that case.
-    fn merge_separate_changes(&self, ours: Oid, theirs: Oid) -> Result<Option<Oid>> {
+    /// The paths in which two commits conflict, given their merge base. It walks no history.
+    pub fn conflicts(&self, base: Sha, ours: Sha, theirs: Sha) -> Result<Vec<String>> {
+        let tree = |commit| self.git.find_commit(oid(commit))?.tree();
+        let index = despite_gc(|| {
+            self.git
+                .merge_trees(&tree(base)?, &tree(ours)?, &tree(theirs)?, None)
+        })?;
+        conflicting_paths(&index)
+    }
+
+    /// Merges their change of one file into our tree. It writes nothing, and reads no other file.
+    pub fn merge_file(&self, our_tree: Sha, change: &Change) -> Result<FileMerge> {
+        let path = &change.exact_path;
+        let ours = self.exact_entry(our_tree, path)?;
+        let (ours, theirs) = match (ours, change.new) {
+            (None, _) if change.old.is_none() && self.has_room_for(our_tree, path)? => {
+                return Ok(FileMerge::ChangesOurs);
+            }
+            (Some(_), _) if ours == change.old => return Ok(FileMerge::ChangesOurs),
+            (Some(ours), Some(theirs)) => (ours, theirs),
+            _ => return Ok(FileMerge::NeedsWholeMerge),
+        };
+        if ours == theirs {
+            return Ok(FileMerge::KeepsOurs);
+        }
+        let have_same_mode =
+            ours.mode == theirs.mode && change.old.is_none_or(|base| base.mode == ours.mode);
+        if !have_same_mode || !ours.is_regular() || !self.merges_as_plain_text(path) {
+            return Ok(FileMerge::NeedsWholeMerge);
+        }
+        match change.old {
+            Some(base) => self.merge_text(base, ours, theirs),
+            None => Ok(FileMerge::Conflicts),
+        }
+    }
+
+    /// Whether no file stands where one of the path's folders would.
+    fn has_room_for(&self, tree: Sha, path: &Path) -> Result<bool> {
+        for folder in path.ancestors().skip(1) {
+            if !folder.as_os_str().is_empty()
+                && let Some(entry) = self.exact_entry(tree, folder)?
+            {
+                return Ok(entry.mode == Mode::Folder);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether neither an attribute nor the config names a merge driver, such as `union`.
+    fn merges_as_plain_text(&self, path: &Path) -> bool {
+        let attribute = self
+            .git
+            .get_attr_bytes(path, "merge", AttrCheckFlags::empty());
+        let has_default_driver = self
+            .git
+            .config()
+            .is_ok_and(|config| config.get_entry("merge.default").is_ok());
+        !has_default_driver
+            && attribute.is_ok_and(|value| AttrValue::from_bytes(value) == AttrValue::Unspecified)
+    }
+
+    fn merge_text(&self, base: Entry, ours: Entry, theirs: Entry) -> Result<FileMerge> {
+        let base = self.blob(base.id)?;
+        let ours = self.blob(ours.id)?;
+        let theirs = self.blob(theirs.id)?;
+        let merged = git2::merge_file(
+            &merge_input(&base),
+            &merge_input(&ours),
+            &merge_input(&theirs),
+            None,
+        )?;
+        if !merged.is_automergeable() {
+            Ok(FileMerge::Conflicts)
+        } else if ours.is_empty() {
+            // libgit2 may give no buffer at all for an empty result.
+            Ok(FileMerge::NeedsWholeMerge)
+        } else if merged.content() == ours {
+            Ok(FileMerge::KeepsOurs)
+        } else {
+            Ok(FileMerge::ChangesOurs)
+        }
+    }
+
+    /// Handles the usual case, in which no path has changed on both sides, and returns `None`
+    /// otherwise. It reads only the folders that both sides changed, where libgit2 would list
+    /// every file of all three trees.
+    fn merge_separate_changes(&self, ours: Oid, theirs: Oid) -> Result<Option<Oid>, git2::Error> {
         let bases = match self.git.merge_bases(ours, theirs) {
             Err(error) if error.code() == ErrorCode::NotFound => return Ok(None),
             bases => bases?,
@@ -59,14 +143,15 @@ impl Repo {
         self.merge_folder(&tree(base)?, &tree(ours)?, &tree(theirs)?, 0)
     }
 
-    /// Applies their changes to our folder. `None`: both sides changed a path in it, or nothing is left of it.
+    /// Applies their changes to our folder. Returns `None` if both sides changed a path in it, or
+    /// if nothing is left of it.
     fn merge_folder(
         &self,
         base: &Tree<'_>,
         ours: &Tree<'_>,
         theirs: &Tree<'_>,
         depth: usize,
-    ) -> Result<Option<Oid>> {
+    ) -> Result<Option<Oid>, git2::Error> {
         let folder_mode = i32::from(FileMode::Tree);
         let mut merged = self.git.treebuilder(Some(ours))?;
         let names: BTreeSet<Vec<u8>> = base
@@ -79,14 +164,17 @@ impl Repo {
                 tree.get_name_bytes(&name)
                     .map(|entry| (entry.id(), entry.filemode()))
             };
-            let (in_base, in_ours, in_theirs) = (entry_in(base), entry_in(ours), entry_in(theirs));
+            let in_base = entry_in(base);
+            let in_ours = entry_in(ours);
+            let in_theirs = entry_in(theirs);
             if in_theirs == in_base {
                 continue;
             }
             if in_ours == in_base {
-                match in_theirs {
-                    Some((id, mode)) => drop(merged.insert(name, id, mode)?),
-                    None => merged.remove(name)?,
+                if let Some((id, mode)) = in_theirs {
+                    merged.insert(name, id, mode)?;
+                } else {
+                    merged.remove(name)?;
                 }
                 continue;
             }
@@ -111,77 +199,45 @@ impl Repo {
         if merged.is_empty() {
             return Ok(None);
         }
-        Ok(Some(despite_gc(|| merged.write())?))
+        merged.write().map(Some)
     }
 }
 
-#[cfg(test)]
-#[allow(clippy::disallowed_methods, reason = "the test compares with real git")]
-mod tests {
-    use std::process::Command;
+pub(super) fn merge_input(text: &[u8]) -> MergeFileInput<'_> {
+    let mut input = MergeFileInput::new();
+    input.content(text);
+    input
+}
 
+fn conflicting_paths(index: &Index) -> Result<Vec<String>> {
+    let mut paths = Vec::new();
+    for conflict in index.conflicts()?.flatten() {
+        if let Some(entry) = conflict.our.or(conflict.their).or(conflict.ancestor) {
+            paths.push(String::from_utf8_lossy(&entry.path).into_owned());
+        }
+    }
+    Ok(paths)
+}
+
+#[cfg(test)]
+mod tests {
     use super::*;
+    use crate::git::test_repo::{SAMPLE_CHANGES, TestRepo};
 
     #[test]
     fn any_two_changes_merge_as_git_merges_them() {
-        let changes = [
-            "echo more >>src/a",
-            "echo more >>src/deep/c",
-            "sed -i 1d src/a",
-            "chmod +x src/a",
-            "rm src/a",
-            "rm src/deep/c",
-            "rm src/deep/d",
-            "rm -r src/deep",
-            "mv src/a one",
-            "mv src/a two",
-            "echo new >src/new",
-            "mkdir src/new; echo new >src/new/file",
-            "rm src/b; mkdir src/b; echo new >src/b/file",
-            "ln -s a src/link",
-            "echo new >\"src/$(printf 'caf\\351')\"",
-        ];
-        let folder = tempfile::tempdir().unwrap();
-        let run = |script: &str| {
-            let mut shell = Command::new("sh");
-            shell
-                .args(["-ec", script])
-                .current_dir(folder.path())
-                .env("GIT_CONFIG_GLOBAL", "/dev/null");
-            shell.output().unwrap()
-        };
-        let commit = "git add -A; git -c user.name=a -c user.email=a@b commit -qm a";
-        let files =
-            "mkdir -p src/deep; for f in a b deep/c deep/d; do seq -f $f%g 20 >src/$f; done";
-        assert!(
-            run(&format!("git init -qb main; {files}; {commit}"))
-                .status
-                .success()
-        );
-        for (number, change) in changes.iter().enumerate() {
-            assert!(
-                run(&format!(
-                    "git switch -qc b{number} main; {change}; {commit}"
-                ))
-                .status
-                .success()
-            );
-        }
-
-        let repo = Repo::open(folder.path()).unwrap();
-        let head = |number: usize| repo.branch(&format!("b{number}")).unwrap();
-        for ours in 0..changes.len() {
-            for theirs in 0..changes.len() {
-                let pair = format!("`{}` with `{}`", changes[ours], changes[theirs]);
-                let by_git = run(&format!("git merge-tree --write-tree b{ours} b{theirs}"));
-                match repo.merge(head(ours), head(theirs)).unwrap() {
+        let test_repo = TestRepo::with_sample_branches();
+        let repo = test_repo.open();
+        for (ours, our_change) in SAMPLE_CHANGES.iter().enumerate() {
+            for (theirs, their_change) in SAMPLE_CHANGES.iter().enumerate() {
+                let pair = format!("`{our_change}` with `{their_change}`");
+                let ours = repo.branch(&format!("b{ours}")).unwrap();
+                let theirs = repo.branch(&format!("b{theirs}")).unwrap();
+                let by_git = test_repo.try_run(&format!("git merge-tree {ours} {theirs}"));
+                match repo.merge(ours, theirs).unwrap() {
                     Merge::Tree(tree) => {
                         assert!(by_git.status.success(), "{pair}");
-                        assert_eq!(
-                            String::from_utf8_lossy(&by_git.stdout),
-                            format!("{tree}\n"),
-                            "{pair}"
-                        );
+                        assert_eq!(by_git.stdout, format!("{tree}\n").as_bytes(), "{pair}");
                     }
                     Merge::Conflicts(_) => assert_eq!(by_git.status.code(), Some(1), "{pair}"),
                 }

@@ -2,6 +2,7 @@
 //!
 //! It reads trees, never the index or the working tree, so only what is committed counts.
 
+mod branch_cache;
 mod branches;
 pub mod closing;
 mod diff;
@@ -10,12 +11,15 @@ mod history;
 mod import;
 pub mod ledger;
 mod links;
+mod main_line;
 mod merge;
 mod program;
 mod races;
 mod rebase;
 pub mod remote;
 mod reword;
+#[cfg(test)]
+pub mod test_repo;
 mod tree;
 mod write;
 
@@ -24,12 +28,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use anyhow::Result;
+pub use branch_cache::BranchCache;
 pub use diff::FileDiff;
 pub use gaps::UnfetchedPaths;
 use git2::{ErrorCode, Oid, Repository};
 pub use history::Commit;
 pub use import::{MAX_PACK, Quarantine};
-pub use merge::Merge;
+pub use main_line::{LineCommit, MainLine};
+pub use merge::{FileMerge, Merge};
 pub use tree::{Change, Entry, File, Mode};
 pub use write::TreeEdits;
 
@@ -145,13 +151,17 @@ impl Repo {
             .to_owned()
     }
 
-    /// The remote's, if that is where this machine reads it from.
+    /// A branch's tip: the remote's, if that is where this machine reads the branch from.
     pub fn branch(&self, name: &str) -> Option<Sha> {
+        self.reference(&self.branch_ref(name))
+    }
+
+    fn branch_ref(&self, name: &str) -> String {
         match &self.upstream {
             Some(upstream) if upstream.is_everything || upstream.trunk == name => {
-                self.remote_branch(name)
+                format!("refs/remotes/{}/{name}", upstream.remote)
             }
-            _ => self.local_branch(name),
+            _ => format!("refs/heads/{name}"),
         }
     }
 

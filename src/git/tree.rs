@@ -61,7 +61,12 @@ impl Repo {
                 mode: Mode::Folder,
             }));
         }
-        match self.git.find_tree(oid(tree))?.get_path(Path::new(path)) {
+        self.exact_entry(tree, Path::new(path))
+    }
+
+    /// As [`Self::entry`], for a path that need not be UTF-8.
+    pub fn exact_entry(&self, tree: Sha, path: &Path) -> Result<Option<Entry>> {
+        match self.git.find_tree(oid(tree))?.get_path(path) {
             Ok(entry) => Ok(Some(Entry::of(&entry))),
             Err(error)
                 if error.code() == ErrorCode::NotFound && error.class() == ErrorClass::Tree =>
@@ -210,9 +215,9 @@ struct TreeComparison<'a> {
 
 /// What two versions of a folder have under one name.
 #[derive(Default)]
-struct EntryPair {
-    old: Option<Entry>,
-    new: Option<Entry>,
+pub(super) struct EntryPair {
+    pub old: Option<Entry>,
+    pub new: Option<Entry>,
 }
 
 impl TreeComparison<'_> {
@@ -230,7 +235,7 @@ impl TreeComparison<'_> {
             depth <= MAX_DEPTH,
             "folders are nested more than {MAX_DEPTH} deep"
         );
-        for (name, pair) in self.differing_entries(old, new)? {
+        for (name, pair) in self.repo.differing_entries(old, new)? {
             self.paths_seen += 1;
             ensure!(
                 self.paths_seen <= MAX_PATHS,
@@ -254,18 +259,20 @@ impl TreeComparison<'_> {
         }
         Ok(())
     }
+}
 
+impl Repo {
     /// The entries that differ between two folders, by name.
     ///
     /// The lists are walked side by side, so the many equal entries are never copied. The rest are
     /// paired by name, since git sorts a file and a folder of one name apart.
-    fn differing_entries(
+    pub(super) fn differing_entries(
         &self,
         old: Option<Sha>,
         new: Option<Sha>,
     ) -> Result<BTreeMap<Vec<u8>, EntryPair>> {
-        let old_tree = old.map(|id| self.repo.git.find_tree(oid(id))).transpose()?;
-        let new_tree = new.map(|id| self.repo.git.find_tree(oid(id))).transpose()?;
+        let old_tree = old.map(|id| self.git.find_tree(oid(id))).transpose()?;
+        let new_tree = new.map(|id| self.git.find_tree(oid(id))).transpose()?;
         let mut old_entries = old_tree.iter().flatten().peekable();
         let mut new_entries = new_tree.iter().flatten().peekable();
         let mut pairs = BTreeMap::<Vec<u8>, EntryPair>::new();
