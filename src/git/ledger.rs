@@ -318,10 +318,15 @@ fn read_daemon_record(repo: &Repo, tree: Sha) -> Result<Option<DaemonRecord>> {
 
 fn explain_damage(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref::<git2::Error>() {
-        Some(cause) if cause.code() == git2::ErrorCode::NotFound => problem(
+        Some(cause) if is_lost_object(cause) => problem(
             format!("{BRANCH} is damaged: {}", cause.message()),
             "run `agentlab doctor --fix`",
         ),
         _ => error,
     }
+}
+
+/// libgit2 gives no code when the lost object is a folder on the way to a path.
+fn is_lost_object(error: &git2::Error) -> bool {
+    error.code() == git2::ErrorCode::NotFound || error.class() == git2::ErrorClass::Odb
 }
