@@ -73,10 +73,5 @@ pub fn landlock_test() -> String {
     format!("{GUEST} confine sh -c :")
 }
 
-pub fn vendor(kind: Kind) -> Option<&'static AgentSpec> {
-    spec(kind)
-}
-pub const TESTED: [(Kind, ()); 3] = [(Kind::Claude, ()), (Kind::Codex, ()), (Kind::Gemini, ())];
-
 #[cfg(test)]
 mod tests;
