@@ -25,242 +25,260 @@ use crate::store::lease::{Lease, Purpose};
 
 pub struct Workspaces {
     engines: Engines,
-    /// Those that are not on this machine's own engine.
-    machines: BTreeMap<WorkspaceId, Machine>,
     env_files: Vec<PathBuf>,
+    /// The machine of each workspace that is not on this machine's own engine.
+    machines: BTreeMap<WorkspaceId, Machine>,
+    /// The approval that `specs` were made from.
     approval: Option<Sha>,
-    /// What that approval says each agent's workspace is.
-    wanted: BTreeMap<Name, Result<Arc<WorkspaceSpec>, String>>,
+    specs: BTreeMap<Name, SpecOrError>,
     slots: BTreeMap<WorkspaceId, Slot>,
     failures: BTreeMap<WorkspaceId, Failure>,
 }
 
+/// What an approval says an agent's workspace is, or why that cannot be read from it.
+type SpecOrError = Result<Arc<WorkspaceSpec>, String>;
+
 /// An open pipe into a workspace.
 pub struct Session {
     pub guest: Guest,
+    /// The connections that the workspace's processes make to the broker.
     pub connections: Incoming,
     pub workspace: Workspace,
-    blueprint: Arc<WorkspaceSpec>,
+    spec: Arc<WorkspaceSpec>,
     machine: Option<Machine>,
 }
 
-pub struct Opened(WorkspaceId, Result<Session>);
+/// The result of one attempt to open a workspace.
+pub struct Opened {
+    id: WorkspaceId,
+    session: Result<Session>,
+}
 
 enum Slot {
     Opening,
     Idle(Box<Session>),
+    /// A run has the session.
     Busy,
 }
 
 struct Failure {
     reason: String,
+    /// How many attempts in a row have failed.
     count: u32,
     at: Timestamp,
-    until: Timestamp,
+    retry_at: Timestamp,
 }
 
 impl Workspaces {
     pub fn new(engines: Engines, env_files: Vec<PathBuf>) -> Self {
         Self {
             engines,
-            machines: BTreeMap::new(),
             env_files,
+            machines: BTreeMap::new(),
             approval: None,
-            wanted: BTreeMap::new(),
+            specs: BTreeMap::new(),
             slots: BTreeMap::new(),
             failures: BTreeMap::new(),
         }
     }
 
-    /// Lets go of idle workspaces that have died, that the approval now describes differently, or whose pipe a
-    /// person's command needs.
+    /// Closes each idle workspace that has died, that the approval now describes differently, or
+    /// whose pipe a person's command needs.
     pub fn follow(&mut self, control: &ControlRepo, approval: &Approved, leases: &[Lease]) {
-        if self.approval.replace(approval.commit) != Some(approval.commit) {
-            self.wanted.clear();
+        if self.approval != Some(approval.commit) {
+            self.approval = Some(approval.commit);
+            self.specs.clear();
             self.failures.clear();
         }
-        let mut slots = std::mem::take(&mut self.slots);
-        slots.retain(
-            |WorkspaceId {
-                 agent,
-                 number: seat,
-             },
-             slot| {
-                let Slot::Idle(session) = slot else {
-                    return true;
-                };
-                let is_asked_for = leases.iter().any(|lease| {
-                    (&lease.agent, lease.seat, &lease.purpose) == (agent, *seat, &Purpose::Pipe)
-                });
-                !is_asked_for
-                    && !session.guest.is_closed()
-                    && self.blueprint(control, approval, agent).as_ref() == Ok(&session.blueprint)
-            },
-        );
-        self.slots = slots;
-    }
-
-    /// A run's work is on the engine where it began, whatever has been approved since, until it is cancelled.
-    pub fn locate(&mut self, control: &ControlRepo, board: &Board) {
-        let config = &board.trunk.approved.config;
-        let seats = config.agents.iter().flat_map(|(name, agent)| {
-            (0..agent.value.parallel.get()).map(move |seat| WorkspaceId::new(name, seat))
-        });
-        let mut machines: BTreeMap<WorkspaceId, _> = seats
-            .map(|seat| (seat.clone(), config.machine_of(&seat.agent)))
-            .collect();
-        for run in board
-            .tasks
-            .iter()
-            .filter_map(|card| card.facts.in_progress().filter(|_| !card.is_withdrawn()))
-        {
-            let then = control
-                .chain
-                .position(run.approval)
-                .map(|position| &control.chain.approvals()[position].config);
-            machines.extend(
-                then.map(|config| (WorkspaceId::of_run(run), config.machine_of(&run.agent))),
-            );
+        for (id, slot) in std::mem::take(&mut self.slots) {
+            if let Slot::Idle(session) = &slot {
+                let spec = self.spec(control, approval, &id.agent);
+                let is_outdated = spec.as_ref() != Ok(&session.spec);
+                if is_outdated || session.guest.is_closed() || is_pipe_wanted(&id, leases) {
+                    continue;
+                }
+            }
+            self.slots.insert(id, slot);
         }
-        let machines: BTreeMap<_, _> = machines
-            .into_iter()
-            .filter_map(|(seat, machine)| Some((seat, machine?)))
-            .collect();
-        self.slots.retain(|seat, slot| !matches!(slot, Slot::Idle(session) if session.machine.as_ref() != machines.get(seat)));
-        self.failures
-            .retain(|seat, _| self.machines.get(seat) == machines.get(seat));
-        self.machines = machines;
     }
 
-    fn blueprint(
-        &mut self,
-        control: &ControlRepo,
-        approval: &Approved,
-        agent: &Name,
-    ) -> Result<Arc<WorkspaceSpec>, String> {
-        let draw = || {
-            containers::workspace_spec(control, approval, agent, &self.env_files)
-                .map(Arc::new)
-                .map_err(|error| one_line(&error))
-        };
-        self.wanted
-            .entry(agent.clone())
-            .or_insert_with(draw)
-            .clone()
+    /// Works out which machine each workspace is on, and forgets those that have moved.
+    pub fn locate(&mut self, control: &ControlRepo, board: &Board) {
+        let machines = machines_of_workspaces(control, board);
+        self.slots.retain(|id, slot| match slot {
+            Slot::Idle(session) => session.machine.as_ref() == machines.get(id),
+            Slot::Opening | Slot::Busy => true,
+        });
+        self.failures
+            .retain(|id, _| self.machines.get(id) == machines.get(id));
+        self.machines = machines;
     }
 
     /// A person who says `resume` has probably mended something.
     pub fn retry_if_resumed(&mut self, holds: &Holds) {
-        self.failures.retain(|WorkspaceId { agent, .. }, failure| {
-            !holds.is_resumed_since(agent, failure.at)
-        });
+        self.failures
+            .retain(|id, failure| !holds.is_resumed_since(&id.agent, failure.at));
     }
 
     pub fn states(&self) -> BTreeMap<WorkspaceId, decide::Workspace> {
-        let broken = self.failures.iter().map(|(seat, failure)| {
-            (
-                seat.clone(),
-                decide::Workspace::Broken {
-                    until: failure.until,
-                },
-            )
-        });
-        let open = self.slots.iter().map(|(seat, slot)| {
+        let mut states = BTreeMap::new();
+        for (id, failure) in &self.failures {
+            let until = failure.retry_at;
+            states.insert(id.clone(), decide::Workspace::Broken { until });
+        }
+        for (id, slot) in &self.slots {
             let state = match slot {
                 Slot::Opening => decide::Workspace::Opening,
                 Slot::Idle(_) => decide::Workspace::Idle,
                 Slot::Busy => decide::Workspace::Busy,
             };
-            (seat.clone(), state)
-        });
-        broken.chain(open).collect()
+            states.insert(id.clone(), state);
+        }
+        states
     }
 
-    /// Of each agent's first workspace. If only a further one fails, the agent works on without it.
+    /// Why each agent's first workspace does not open. An agent works on without its further ones.
     pub fn failures(&self) -> BTreeMap<Name, String> {
-        let first = self.failures.iter().filter(|(id, _)| id.number == 0);
-        first
+        self.failures
+            .iter()
+            .filter(|(id, _)| id.number == 0)
             .map(|(id, failure)| (id.agent.clone(), failure.reason.clone()))
             .collect()
     }
 
+    /// Returns the work of opening it. With `restart`, whatever is running in it is killed first.
     pub fn open(
         &mut self,
         control: &ControlRepo,
         approval: &Approved,
-        seat: WorkspaceId,
+        id: WorkspaceId,
         restart: bool,
     ) -> impl Future<Output = Event> + use<> {
-        self.slots.insert(seat.clone(), Slot::Opening);
-        let (engines, machine) = (self.engines.clone(), self.machines.get(&seat).cloned());
-        let blueprint = self.blueprint(control, approval, &seat.agent);
+        self.slots.insert(id.clone(), Slot::Opening);
+        let engines = self.engines.clone();
+        let machine = self.machines.get(&id).cloned();
+        let spec = self.spec(control, approval, &id.agent);
         async move {
-            let open = async {
-                let blueprint = blueprint.map_err(|cause| anyhow!(cause))?;
-                let workspace = Workspace::new(
-                    &engines.connect(machine.as_ref()).await?,
-                    &seat.agent,
-                    seat.number,
-                );
-                workspace
-                    .ensure(&blueprint, &|line| info!("image: {line}"))
-                    .await?;
-                let (guest, connections) = workspace.connect(restart).await?;
-                Ok(Session {
-                    guest,
-                    connections,
-                    workspace,
-                    blueprint,
-                    machine,
-                })
+            let session = match spec {
+                Ok(spec) => Session::open(&engines, machine, &id, spec, restart).await,
+                Err(cause) => Err(anyhow!(cause)),
             };
-            let opened = open.await;
-            Event::Workspace(Opened(seat, opened))
+            Event::Workspace(Opened { id, session })
         }
     }
 
-    pub fn opened(&mut self, Opened(seat, session): Opened, now: Timestamp) {
-        match session {
+    pub fn opened(&mut self, opened: Opened, now: Timestamp) {
+        let id = opened.id;
+        match opened.session {
             Ok(session) => {
-                info!(
-                    "{}: workspace {} is ready",
-                    seat.agent, session.workspace.name
-                );
-                self.failures.remove(&seat);
-                self.slots.insert(seat, Slot::Idle(session.into()));
+                let name = &session.workspace.name;
+                info!("{}: workspace {name} is ready", id.agent);
+                self.failures.remove(&id);
+                self.slots.insert(id, Slot::Idle(Box::new(session)));
             }
             Err(error) => {
-                let (reason, before) = (one_line(&error), self.failures.get(&seat));
-                if before.is_none_or(|before| before.reason != reason) {
-                    warn!("{}: {reason}", seat.agent);
-                }
-                let count = before.map_or(0, |before| before.count + 1);
-                self.slots.remove(&seat);
-                self.failures.insert(
-                    seat,
-                    Failure {
-                        reason,
-                        count,
-                        at: now,
-                        until: RetryPolicy::CONTAINER.next_try(count + 1, now),
-                    },
-                );
+                self.slots.remove(&id);
+                self.record_failure(id, one_line(&error), now);
             }
         }
     }
 
-    pub fn take(&mut self, seat: &WorkspaceId) -> Result<Session> {
-        match self.slots.insert(seat.clone(), Slot::Busy) {
-            Some(Slot::Idle(session)) => Ok(*session),
-            _ => bail!("{}'s workspace is not idle", seat.agent),
+    /// Hands an idle workspace to a run.
+    pub fn take(&mut self, id: &WorkspaceId) -> Result<Session> {
+        if let Some(slot @ Slot::Idle(_)) = self.slots.get_mut(id)
+            && let Slot::Idle(session) = std::mem::replace(slot, Slot::Busy)
+        {
+            return Ok(*session);
         }
+        bail!("{}'s workspace is not idle", id.agent)
     }
 
-    /// `None`: the pipe was lost, and the workspace must be opened again.
-    pub fn give_back(&mut self, seat: WorkspaceId, session: Option<Session>) {
+    /// Without a session, the workspace must be opened again.
+    pub fn give_back(&mut self, id: WorkspaceId, session: Option<Session>) {
         match session {
-            Some(session) => self.slots.insert(seat, Slot::Idle(session.into())),
-            None => self.slots.remove(&seat),
+            Some(session) => self.slots.insert(id, Slot::Idle(Box::new(session))),
+            None => self.slots.remove(&id),
         };
     }
+
+    fn spec(&mut self, control: &ControlRepo, approval: &Approved, agent: &Name) -> SpecOrError {
+        let make = || match containers::workspace_spec(control, approval, agent, &self.env_files) {
+            Ok(spec) => Ok(Arc::new(spec)),
+            Err(error) => Err(one_line(&error)),
+        };
+        self.specs.entry(agent.clone()).or_insert_with(make).clone()
+    }
+
+    fn record_failure(&mut self, id: WorkspaceId, reason: String, now: Timestamp) {
+        let previous = self.failures.get(&id);
+        if previous.is_none_or(|previous| previous.reason != reason) {
+            warn!("{}: {reason}", id.agent);
+        }
+        let count = previous.map_or(1, |previous| previous.count + 1);
+        let failure = Failure {
+            reason,
+            count,
+            at: now,
+            retry_at: RetryPolicy::CONTAINER.next_try(count, now),
+        };
+        self.failures.insert(id, failure);
+    }
+}
+
+impl Session {
+    async fn open(
+        engines: &Engines,
+        machine: Option<Machine>,
+        id: &WorkspaceId,
+        spec: Arc<WorkspaceSpec>,
+        restart: bool,
+    ) -> Result<Self> {
+        let engine = engines.connect(machine.as_ref()).await?;
+        let workspace = Workspace::new(&engine, &id.agent, id.number);
+        let log_progress = |line: &str| info!("image: {line}");
+        workspace.ensure(&spec, &log_progress).await?;
+        let (guest, connections) = workspace.connect(restart).await?;
+        Ok(Self {
+            guest,
+            connections,
+            workspace,
+            spec,
+            machine,
+        })
+    }
+}
+
+fn is_pipe_wanted(id: &WorkspaceId, leases: &[Lease]) -> bool {
+    leases
+        .iter()
+        .any(|lease| lease.purpose == Purpose::Pipe && WorkspaceId::of_lease(lease) == *id)
+}
+
+/// The machine of each workspace that is not on this machine's own engine.
+fn machines_of_workspaces(control: &ControlRepo, board: &Board) -> BTreeMap<WorkspaceId, Machine> {
+    let config = &board.trunk.approved.config;
+    let mut machines = BTreeMap::new();
+    for (name, agent) in &config.agents {
+        let Some(machine) = config.machine_of(name) else {
+            continue;
+        };
+        for number in 0..agent.value.parallel.get() {
+            machines.insert(WorkspaceId::new(name, number), machine.clone());
+        }
+    }
+    // A run's work stays on the engine where it began, whatever has been approved since.
+    for status in &board.tasks {
+        if let Some(run) = status.facts.in_progress()
+            && !status.is_withdrawn()
+            && let Some(position) = control.chain.position(run.approval)
+        {
+            let config_then = &control.chain.approvals()[position].config;
+            let id = WorkspaceId::of_run(run);
+            match config_then.machine_of(&run.agent) {
+                Some(machine) => machines.insert(id, machine),
+                None => machines.remove(&id),
+            };
+        }
+    }
+    machines
 }
