@@ -22,7 +22,9 @@ pub async fn check_out(guest: &Guest, repo: &Path, checkout: Checkout) -> Result
     let kept = if known.contains(&trunk) && known.contains(&start) {
         guest.check_out(checkout, tokio::io::empty()).await
     } else {
-        let mut packer = Repo::open(repo)?.pack(&[trunk, start], &known)?;
+        let repo = repo.to_owned();
+        let start_packing = move || Repo::open(&repo)?.pack(&[trunk, start], &known);
+        let mut packer = tokio::task::spawn_blocking(start_packing).await??;
         let pack = packer.stdout.take().context("git has no stdout")?;
         let pack = ChildStdout::from_std(pack)?;
         let kept = guest.check_out(checkout, pack).await;

@@ -9,28 +9,29 @@
 //! - There is an entry and a container, whose verdict says what happened, or that nothing began.
 //! - There is an entry and no container. The execution is `unknown`, and waits for a person.
 
+mod job;
 mod outcome;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
-use crate::app::containers::{TreeFiles, image_spec};
+use self::job::ApprovedJob;
+pub use self::job::check_secrets;
+use crate::app::containers::TreeFiles;
 use crate::base::problem::{one_line, refuse};
 use crate::gate::Approved;
-use crate::git::{Repo, UnfetchedPaths};
+use crate::git::Repo;
 use crate::model::config::{Target, User};
 use crate::model::progress::{Progress, Stage, execution_id};
 use crate::protocol::message::Job;
-use crate::runtime::{
-    BindMount, Engine, Engines, ImageSpec, JobContainer, JobSpec, JobState, Limits, Role,
-};
-use crate::store::StateDir;
+use crate::runtime::{BindMount, Engine, Engines, JobContainer, JobSpec, JobState, Limits, Role};
 use crate::store::log::{Kind, Lines, Log};
 use crate::store::secrets::Secrets;
+use crate::store::{Database, StateDir};
 
 #[derive(Clone)]
 pub struct Production {
@@ -62,13 +63,6 @@ impl Prepared {
     }
 }
 
-/// What one `Runs:` line of an approval asks for.
-struct ApprovedJob<'a> {
-    target: &'a Target,
-    image: ImageSpec,
-    job: Job,
-}
-
 impl Production {
     pub fn new(engines: Engines, state_dir: StateDir, repo: PathBuf, secrets: Secrets) -> Self {
         Self {
@@ -81,15 +75,19 @@ impl Production {
     }
 
     /// Does all that can be done without running anything. An error leaves the execution pending.
-    pub async fn prepare(&self, approval: &Approved, line: &str) -> Result<Prepared> {
-        let ApprovedJob { target, image, job } = self.read_job(approval, line)?;
-        let engine = self.engine_for(approval, line).await?;
+    pub async fn prepare(&self, approval: &Arc<Approved>, line: &str) -> Result<Prepared> {
+        let secrets = self.secrets.clone();
+        let reading = self.read(approval, line, move |repo, approval, line| {
+            ApprovedJob::read(repo, approval, line, &secrets)
+        });
+        let ApprovedJob { target, image, job } = reading.await?;
+        let engine = self.engines.connect(target.machine().as_ref()).await?;
         let container = self.own_container(&engine, approval, line);
         // This machine's own engine was swept when the daemon started.
         if target.machine().is_some() {
             self.sweep(&engine).await?;
         }
-        require_network(&engine, target).await?;
+        require_network(&engine, &target).await?;
 
         let user = target.user.unwrap_or_else(daemon_user);
         let log_progress = |progress: &str| tracing::info!("{line}: {progress}");
@@ -105,7 +103,7 @@ impl Production {
             image,
             user,
             limits: Limits::from(&approval.config.workspace),
-            mounts: mounts_of(target),
+            mounts: mounts_of(&target),
             network: target.network.clone(),
             files: TreeFiles::without_tasks(&self.repo, approval.tree, approval.config.clone()),
         };
@@ -118,7 +116,12 @@ impl Production {
     }
 
     /// Runs it to its end. The caller has written its beginning in the journal.
-    pub async fn run(&self, approval: &Approved, line: &str, prepared: Prepared) -> Result<()> {
+    pub async fn run(
+        &self,
+        approval: &Arc<Approved>,
+        line: &str,
+        prepared: Prepared,
+    ) -> Result<()> {
         let started = prepared.container.start(&prepared.job).await;
         // Whatever the start reported, only the container knows whether anything ran.
         let stage = self.adopt(approval, line, RecordedEnd::Absent).await?;
@@ -138,11 +141,12 @@ impl Production {
     /// from a backup.
     pub async fn adopt(
         &self,
-        approval: &Approved,
+        approval: &Arc<Approved>,
         line: &str,
         recorded: RecordedEnd,
     ) -> Result<Stage> {
-        let engine = self.engine_for(approval, line).await?;
+        let machine = self.read(approval, line, job::machine_of).await?;
+        let engine = self.engines.connect(machine.as_ref()).await?;
         let container = self.own_container(&engine, approval, line);
         let log_path = self.state_dir.execution_log(approval.commit, line);
 
@@ -172,12 +176,16 @@ impl Production {
         }
         // The journal comes first. Once it has the end, a container that is left over is merely
         // removed or replaced.
-        let database = self.state_dir.create_database()?;
-        database.end_execution(approval.commit, line, &end)?;
+        let stage = end.state;
+        let commit = approval.commit;
+        let line = line.to_owned();
+        self.state_dir
+            .with_database(move |database| database.end_execution(commit, &line, &end))
+            .await?;
         if let Err(error) = container.remove().await {
             tracing::warn!("{} is left over: {}", container.name, one_line(&error));
         }
-        Ok(end.state)
+        Ok(stage)
     }
 
     /// Removes what a crash left of executions that are not in progress.
@@ -186,7 +194,7 @@ impl Production {
         let containers = engine.runtime.containers(Role::Job).await?;
         let volumes = engine.runtime.volumes(Role::Job).await?;
 
-        let mut in_use = self.containers_in_use(engine)?;
+        let mut in_use = self.containers_in_use(engine).await?;
         for container in containers {
             if container.is_running {
                 in_use.insert(container.name);
@@ -202,8 +210,8 @@ impl Production {
         Ok(())
     }
 
-    fn containers_in_use(&self, engine: &Engine) -> Result<HashSet<String>> {
-        let journal = self.state_dir.create_database()?.executions()?;
+    async fn containers_in_use(&self, engine: &Engine) -> Result<HashSet<String>> {
+        let journal = self.state_dir.with_database(Database::executions).await?;
         let mut names = self.own_containers.lock().clone();
         for ((approval, line), progress) in &journal {
             if progress.state == Stage::Running {
@@ -213,45 +221,17 @@ impl Production {
         Ok(names)
     }
 
-    fn read_job<'a>(&self, approval: &'a Approved, line: &str) -> Result<ApprovedJob<'a>> {
-        let repo = Repo::open(&self.repo)?;
-        let entry = approval
-            .entries(&repo)?
-            .iter()
-            .find(|entry| entry.line == line)
-            .context("the approval does not name it")?;
-        let work = entry.work.clone().map_err(|cause| anyhow!("{cause}"))?;
-        if let Some(gap) =
-            UnfetchedPaths::default().refusal(&repo, approval.tree, &approval.config)?
-        {
-            refuse!("{gap}", "give that approval `--skip {line} --rerun {line}`");
-        }
-        let target = &approval.config.targets[&work.target];
-        let image = image_spec(&repo, approval, target.image.as_deref())?;
-
-        let mut env = image.env.clone();
-        for (name, value) in &target.env {
-            env.insert(name.to_string(), value.clone());
-        }
-        env.insert("AGENTLAB_APPROVAL".into(), approval.commit.to_string());
-        env.insert("AGENTLAB_TARGET".into(), work.target.to_string());
-        let job = Job {
-            env,
-            secrets: read_secrets(target, &self.secrets)?,
-            steps: work.steps,
-            rollback: work.rollback,
-            timeout: target.timeout.0,
-        };
-        Ok(ApprovedJob { target, image, job })
-    }
-
-    /// Connects to the engine that the approval gives the line's target.
-    async fn engine_for(&self, approval: &Approved, line: &str) -> Result<Engine> {
-        let entries = approval.entries(&Repo::open(&self.repo)?)?;
-        let entry = entries.iter().find(|entry| entry.line == line);
-        let target = entry.and_then(|entry| approval.config.targets.get(entry.target()?));
-        let machine = target.and_then(Target::machine);
-        self.engines.connect(machine.as_ref()).await
+    /// Reads what the approval says of a line, on a thread where git stalls no model stream.
+    async fn read<T: Send + 'static>(
+        &self,
+        approval: &Arc<Approved>,
+        line: &str,
+        reader: impl FnOnce(&Repo, &Approved, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let folder = self.repo.clone();
+        let approval = approval.clone();
+        let line = line.to_owned();
+        tokio::task::spawn_blocking(move || reader(&Repo::open(&folder)?, &approval, &line)).await?
     }
 
     /// Names the execution's container, and protects it from this process's sweeps.
@@ -264,20 +244,6 @@ impl Production {
     fn open_log(&self, path: &Path, approval: &Approved) -> Result<Log> {
         Log::append_to(path, self.secrets.mask(&approval.config))
     }
-}
-
-/// Fails if one of a target's secrets is not set.
-pub fn check_secrets(target: &Target, secrets: &Secrets) -> Result<()> {
-    read_secrets(target, secrets)?;
-    Ok(())
-}
-
-fn read_secrets(target: &Target, secrets: &Secrets) -> Result<BTreeMap<String, String>> {
-    let mut values = BTreeMap::new();
-    for name in target.secrets.iter() {
-        values.insert(name.to_string(), secrets.require(name)?.expose().into());
-    }
-    Ok(values)
 }
 
 async fn require_network(engine: &Engine, target: &Target) -> Result<()> {

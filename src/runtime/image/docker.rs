@@ -32,7 +32,7 @@ impl ImageBuilder for DockerEngine {
         let Some(base_id) = self.image_id(&self.base_tag(&spec.base)).await? else {
             return Ok(None);
         };
-        let tag = self.layer_tag(&layer::dockerfile(&base_id, user))?;
+        let tag = self.layer_tag(&layer::dockerfile(&base_id, user)).await?;
         let is_built = self.image_id(&tag).await?.is_some();
         Ok(is_built.then_some(tag))
     }
@@ -44,7 +44,7 @@ impl ImageBuilder for DockerEngine {
         let _one_build_at_a_time = self.build_lock.lock().await;
         let base_id = self.ensure_base(spec, progress).await?;
         let dockerfile = layer::dockerfile(&base_id, user);
-        let tag = self.layer_tag(&dockerfile)?;
+        let tag = self.layer_tag(&dockerfile).await?;
         if self.image_id(&tag).await?.is_none() {
             let base_tag = self.base_tag(&spec.base);
             progress(&format!("adding the guest to {base_tag}"));
@@ -135,7 +135,7 @@ impl DockerEngine {
     }
 
     async fn build_layer(&self, tag: &str, dockerfile: &str, base_tag: &str) -> Result<()> {
-        let guest = std::fs::read(guest_program()?)?;
+        let guest = tokio::fs::read(guest_program()?).await?;
         let mut context = Archive::new(Archive::ROOT)?;
         context.add_file(DOCKERFILE, 0o644, dockerfile.as_bytes())?;
         context.add_file(layer::GUEST_FILE_NAME, 0o755, &guest)?;
@@ -259,8 +259,10 @@ impl DockerEngine {
         }
     }
 
-    fn layer_tag(&self, dockerfile: &str) -> Result<String> {
-        let digest = layer::digest(dockerfile)?;
+    async fn layer_tag(&self, dockerfile: &str) -> Result<String> {
+        let dockerfile = dockerfile.to_owned();
+        // The first call reads and hashes the whole guest.
+        let digest = tokio::task::spawn_blocking(move || layer::digest(&dockerfile)).await??;
         Ok(self.resource_name(&format!(":{}", &digest[..TAG_DIGITS])))
     }
 }

@@ -1,0 +1,82 @@
+//! What one `Runs:` line of an approval asks for. Only this reads the secrets of targets.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::app::containers::image_spec;
+use crate::base::problem::refuse;
+use crate::gate::Approved;
+use crate::git::{Repo, UnfetchedPaths};
+use crate::model::config::Target;
+use crate::model::edges::Machine;
+use crate::protocol::message::Job;
+use crate::runtime::ImageSpec;
+use crate::store::secrets::Secrets;
+
+pub struct ApprovedJob {
+    pub target: Target,
+    pub image: ImageSpec,
+    pub job: Job,
+}
+
+impl ApprovedJob {
+    pub fn read(repo: &Repo, approval: &Approved, line: &str, secrets: &Secrets) -> Result<Self> {
+        let entry = approval
+            .entries(repo)?
+            .iter()
+            .find(|entry| entry.line == line)
+            .context("the approval does not name it")?;
+        let work = entry.work.clone().map_err(|cause| anyhow!("{cause}"))?;
+        let config = &approval.config;
+        if let Some(missing) = UnfetchedPaths::default().refusal(repo, approval.tree, config)? {
+            refuse!(
+                "{missing}",
+                "give that approval `--skip {line} --rerun {line}`"
+            );
+        }
+        let target = &config.targets[&work.target];
+        let image = image_spec(repo, approval, target.image.as_deref())?;
+
+        let mut env = image.env.clone();
+        for (name, value) in &target.env {
+            env.insert(name.to_string(), value.clone());
+        }
+        env.insert("AGENTLAB_APPROVAL".into(), approval.commit.to_string());
+        env.insert("AGENTLAB_TARGET".into(), work.target.to_string());
+        let job = Job {
+            env,
+            secrets: read_secrets(target, secrets)?,
+            steps: work.steps,
+            rollback: work.rollback,
+            timeout: target.timeout.0,
+        };
+        Ok(Self {
+            target: target.clone(),
+            image,
+            job,
+        })
+    }
+}
+
+/// The machine that the approval gives the line's target. `None` is this one.
+pub fn machine_of(repo: &Repo, approval: &Approved, line: &str) -> Result<Option<Machine>> {
+    let entries = approval.entries(repo)?;
+    let entry = entries.iter().find(|entry| entry.line == line);
+    let target = entry.and_then(|entry| approval.config.targets.get(entry.target()?));
+    Ok(target.and_then(Target::machine))
+}
+
+/// Fails if one of a target's secrets is not set.
+pub fn check_secrets(target: &Target, secrets: &Secrets) -> Result<()> {
+    read_secrets(target, secrets)?;
+    Ok(())
+}
+
+fn read_secrets(target: &Target, secrets: &Secrets) -> Result<BTreeMap<String, String>> {
+    let mut values = BTreeMap::new();
+    for name in target.secrets.iter() {
+        values.insert(name.to_string(), secrets.require(name)?.expose().into());
+    }
+    Ok(values)
+}
