@@ -26,6 +26,8 @@ use crate::store::{Database, Journal, Pin, StateDir};
 /// Git's own minimum for an abbreviated id is shorter, but would too easily be a branch's name.
 const MIN_ROOT_DIGITS: usize = 7;
 
+/// A repo with its approvals, its ledger and this machine's state.
+///
 /// It remembers what it has read, so that a board after one more commit costs only that commit.
 pub struct ControlRepo {
     pub repo: Repo,
@@ -34,7 +36,7 @@ pub struct ControlRepo {
     pub chain: Chain,
     pub ledger: Ledger,
     pub trunk_name: String,
-    /// What budgets need. In the daemon, each broker keeps it up to date.
+    /// The spending that budgets count. In the daemon, each broker keeps it up to date.
     pub spend: Arc<Mutex<Spend>>,
     /// The daemon reads the agents' branches from this repo, even if there is a remote.
     pub is_daemon: bool,
@@ -180,7 +182,7 @@ impl ControlRepo {
         Ok(())
     }
 
-    /// By the remote's ledger, or else by this repo's.
+    /// The remote's ledger says whose the daemon is, or else this repo's does.
     fn is_the_daemons_machine(&self) -> Result<bool> {
         let remote_head = self.repo.remote_branch(ledger::BRANCH);
         let Some(head) = remote_head.or_else(|| self.repo.local_branch(ledger::BRANCH)) else {
@@ -227,6 +229,12 @@ impl ControlRepo {
             halt: self.halt(root_is_on_trunk)?,
             unapproved: Vec::new(),
         })
+    }
+
+    /// Whether the daemon is on another machine, and learns of a commit only from the remote.
+    pub fn is_daemon_elsewhere(&self) -> bool {
+        let upstream = self.repo.upstream.as_ref();
+        upstream.is_some_and(|upstream| upstream.is_everything)
     }
 
     /// `None` if the daemon is another machine's.

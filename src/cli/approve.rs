@@ -3,10 +3,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, YELLOW, confirm_in_person, heading, paint, say};
-use super::{GlobalArgs, changes, edit, evidence, keys, overview};
+use super::{GlobalArgs, changes, evidence, overview};
 use crate::app::approve::{self, ApprovalPreview, ApprovalRequest};
 use crate::app::control_repo::ControlRepo;
 use crate::app::review::Evidence;
+use crate::app::signing_key;
 use crate::base::{clock, text};
 use crate::model::names::Sha;
 use crate::model::progress::Stage;
@@ -81,7 +82,7 @@ fn try_to_approve(
         );
         return Ok(ExitCode::SUCCESS);
     }
-    let key = keys::for_approving(&control.repo, &control.chain)?;
+    let key = signing_key::for_approving(&control.repo, &control.chain)?;
 
     print_preview(&control, &preview)?;
     let ready = preview.into_ready(args.overrides_findings)?;
@@ -101,7 +102,7 @@ fn try_to_approve(
 
 fn print_how_to_follow(control: &ControlRepo, first_run: &str) {
     let watch = format!("Watch it with: agentlab logs {} -f", text::line(first_run));
-    if edit::is_daemon_elsewhere(control) {
+    if control.is_daemon_elsewhere() {
         say!("It runs once the daemon has fetched it. Follow it with: agentlab status --watch");
     } else if control.home.daemon_is_running() {
         say!("{watch}");

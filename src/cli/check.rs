@@ -6,13 +6,11 @@ use serde_json::json;
 
 use super::terminal::{BOLD, GREEN, RED, YELLOW, paint, say};
 use super::{GlobalArgs, exit_code, json, sarif};
-use crate::app::lint::{self, Flaw};
-use crate::base::problem::refuse;
+use crate::app::check::{self, BranchOwner};
+use crate::app::lint::Flaw;
 use crate::base::text;
-use crate::gate::policy::BranchReview;
 use crate::git::Repo;
-use crate::model::names::{Name, Sha, TaskId};
-use crate::store::secrets::Secrets;
+use crate::model::names::Name;
 
 /// Validate the config, tasks, plans and read order, and hold an agent's branch to policy: for CI
 /// and git hooks
@@ -49,29 +47,14 @@ enum Format {
     Github,
 }
 
-/// The agent and the task that a branch `agent/AGENT/TASK` belongs to.
-struct Owner {
-    agent: Name,
-    task: TaskId,
-}
-
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let repo = Repo::open(&global.folder)?;
-    let mut agent = None;
-    let flaws = if args.staged {
-        check_staged(&repo)?
-    } else {
-        let base = args.base.as_deref();
-        let base = base.map(|base| repo.resolve(base)).transpose()?;
-        let head = repo.resolve(&args.head)?;
-        match find_owner(&repo, &args)? {
-            Some(owner) => {
-                agent = Some(owner.agent.clone());
-                check_agent_branch(global, &owner, base, head)?
-            }
-            None => check_documents(&repo, base, head)?,
-        }
+    let owner = match branch_name(&repo, &args) {
+        Some(name) => BranchOwner::of_branch(&name)?,
+        None => None,
     };
+    let flaws = find_flaws(global, &repo, &args, owner.as_ref())?;
+    let agent = owner.map(|owner| owner.agent);
 
     let is_valid = flaws.iter().all(|flaw| !flaw.is_error);
     let format = if args.json { Format::Json } else { args.format };
@@ -97,81 +80,31 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     Ok(exit_code(is_valid))
 }
 
-fn check_staged(repo: &Repo) -> Result<BTreeSet<Flaw>> {
-    // Before the first commit there is no HEAD.
-    let before = match repo.resolve("HEAD") {
-        Ok(head) => Some(repo.tree_of(head)?),
-        Err(_) => None,
-    };
-    lint::flaws(repo, repo.staged_tree()?, before)
-}
-
-/// The flaws at `head` that were not there when it left `base`.
-fn check_documents(repo: &Repo, base: Option<Sha>, head: Sha) -> Result<BTreeSet<Flaw>> {
-    let before = match base {
-        Some(base) => Some(repo.tree_of(repo.merge_base(base, head)?.unwrap_or(base))?),
+fn find_flaws(
+    global: &GlobalArgs,
+    repo: &Repo,
+    args: &Args,
+    owner: Option<&BranchOwner>,
+) -> Result<BTreeSet<Flaw>> {
+    if args.staged {
+        return check::staged(repo);
+    }
+    let base = match &args.base {
+        Some(revision) => Some(repo.resolve(revision)?),
         None => None,
     };
-    lint::flaws(repo, repo.tree_of(head)?, before)
-}
-
-/// The flaws in its documents, and its findings under the policy last approved on the base.
-fn check_agent_branch(
-    global: &GlobalArgs,
-    owner: &Owner,
-    base: Option<Sha>,
-    head: Sha,
-) -> Result<BTreeSet<Flaw>> {
-    let mut control = global.open_offline()?;
-    let base = match base {
-        Some(base) => base,
-        None => control.trunk()?.head,
-    };
-    let repo = &control.repo;
-    if !control.chain.advance(repo, base)? {
-        let base = base.short();
-        refuse!(
-            "the base {base} does not descend from the root of trust",
-            "pass trunk to --base, and check the root"
-        );
+    let head = repo.resolve(&args.head)?;
+    match owner {
+        Some(owner) => check::agent_branch(&mut global.open_offline()?, owner, base, head),
+        None => check::documents(repo, base, head),
     }
-    let config = &control.chain.current().config;
-    let secrets = Secrets::default();
-    secrets.refresh(&control.home)?;
-    let mask = secrets.mask(config);
-    let work = BranchReview::new(repo, (config, &mask), &owner.agent, &owner.task, base, head)?;
-    let mut flaws = check_documents(repo, Some(base), head)?;
-    for finding in &work.findings {
-        flaws.insert(Flaw::new(
-            &finding.rule,
-            &finding.path,
-            &finding.message,
-            true,
-        ));
-    }
-    Ok(flaws)
 }
 
-/// There is none if the branch is not an agent's.
-fn find_owner(repo: &Repo, args: &Args) -> Result<Option<Owner>> {
-    let Some(name) = branch_name(repo, args) else {
-        return Ok(None);
-    };
-    // The name may begin with a remote's, as in `origin/agent/claude/fix`.
-    let with_slash = format!("/{name}");
-    let Some((_, agent_and_task)) = with_slash.split_once("/agent/") else {
-        return Ok(None);
-    };
-    let Some(owner) = Owner::parse(agent_and_task) else {
-        refuse!(
-            "{name} looks like an agent's branch, but is not agent/AGENT/TASK",
-            "rename it, or say whose it is with --branch"
-        );
-    };
-    Ok(Some(owner))
-}
-
+/// The name of the branch that is being checked, if it can be told.
 fn branch_name(repo: &Repo, args: &Args) -> Option<String> {
+    if args.staged {
+        return None;
+    }
     if let Some(name) = &args.branch {
         return Some(name.clone());
     }
@@ -187,18 +120,6 @@ fn branch_name(repo: &Repo, args: &Args) -> Option<String> {
         return repo.current_branch();
     }
     None
-}
-
-impl Owner {
-    fn parse(agent_and_task: &str) -> Option<Self> {
-        let (agent, task) = agent_and_task.split_once('/')?;
-        // Work that could not go on the task's own branch is on `TASK--run-N`.
-        let task = task.split("--run-").next()?;
-        Some(Self {
-            agent: agent.parse().ok()?,
-            task: task.parse().ok()?,
-        })
-    }
 }
 
 fn success_message(args: &Args, agent: Option<&Name>) -> String {

@@ -10,10 +10,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::block_on;
-use super::keys::{self, Passphrase};
 use super::progress::Spinner;
-use super::scratch::ScratchRepo;
+use super::scratch_repo::ScratchRepo;
 use super::terminal::{BOLD, CYAN, GREEN, heading, paint, quote, say};
+use crate::app::signing_key::{self, Passphrase};
 use crate::git::Repo;
 use crate::model::layout::CONFIG;
 use crate::runtime::Engine;
@@ -90,7 +90,7 @@ impl Demo {
         );
 
         heading("1. Set up the repo. Its first signed commit is the root of trust.");
-        keys::generate(&self.key, Passphrase::None)?;
+        signing_key::generate(&self.key, Passphrase::None)?;
         let key = self.key.to_string_lossy();
         self.show(&["agentlab", "init", "--yes", "--key", &key])?;
 

@@ -4,8 +4,11 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::aside;
-use super::{GlobalArgs, block_on, passed_on, visit};
+use super::{
+    EXIT_HUNG_UP, EXIT_INTERRUPTED, EXIT_TERMINATED, GlobalArgs, block_on, passed_on, progress,
+};
 use crate::app::containers::{TreeFiles, image_spec};
+use crate::app::control_repo::ControlRepo;
 use crate::base::problem::refuse;
 use crate::model::config::Workspace;
 use crate::model::values::Span;
@@ -13,7 +16,8 @@ use crate::protocol::EXIT_TIMED_OUT;
 use crate::runtime::docker::{DockerEngine, ExecContainer, ExecSpec};
 use crate::runtime::{ImageSpec, Limits};
 
-/// Run one command in a fresh container that is as hardened as a workspace, with no network and no keys
+/// Run one command in a fresh container that is as hardened as a workspace, with no network and no
+/// keys
 ///
 /// It exits with the command's own code, or with 124 after --timeout.
 #[derive(clap::Args)]
@@ -31,7 +35,7 @@ pub struct Args {
     command: Vec<String>,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     if let [line] = &args.command[..]
         && line.contains([' ', '|', ';'])
         && !line.starts_with('/')
@@ -41,58 +45,76 @@ pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
             "for a shell line: agentlab exec -- sh -c '{line}'"
         );
     }
-    let mut repo_id = String::new();
-    let spec = if let (Some(image), None) = (&args.image, &args.files) {
-        ExecSpec {
+    if let Some(image) = &args.image
+        && args.files.is_none()
+    {
+        let spec = ExecSpec {
             image: ImageSpec::named(image),
             limits: Limits::from(&Workspace::default()),
             files: None,
             command: args.command,
-        }
-    } else {
-        let mut control = place.open_offline()?;
-        let approved = control.trunk()?.approved;
-        let repo = &control.repo;
-        repo_id.clone_from(&control.home.repo_id);
-        let files = match &args.files {
-            Some(revision) => {
-                let tree = repo.tree_of(repo.resolve(revision)?)?;
-                Some(TreeFiles::all(repo.folder(), tree))
-            }
-            None => None,
         };
-        ExecSpec {
-            image: image_spec(repo, &approved, args.image.as_deref())?,
-            limits: Limits::from(&approved.config.workspace),
-            files,
-            command: args.command,
-        }
-    };
-    block_on(async {
-        let engine = DockerEngine::connect(&repo_id).await?;
-        let container = ExecContainer::create(engine, spec, &visit::progress).await?;
-        let [interrupt, terminate, hang_up] = [
-            SignalKind::interrupt(),
-            SignalKind::terminate(),
-            SignalKind::hangup(),
-        ]
-        .map(signal);
-        let (mut interrupt, mut terminate, mut hang_up) = (interrupt?, terminate?, hang_up?);
-        let timed_out = futures_util::future::OptionFuture::from(
-            args.timeout.map(|limit| tokio::time::sleep(limit.0)),
-        );
-        let code = tokio::select! {
-            ended = container.run() => match ended {
-                Ok(code) => return Ok(passed_on(code)),
-                Err(error) => Err(error),
-            },
-            Some(()) = timed_out => Ok((aside("agentlab: the command ran out of time"), EXIT_TIMED_OUT).1),
-            _ = interrupt.recv() => Ok(130),
-            _ = terminate.recv() => Ok(143),
-            _ = hang_up.recv() => Ok(129),
-        };
-        // The engine may be removing it already.
-        let _ = container.remove().await;
-        code.map(ExitCode::from)
+        return block_on(execute("", spec, args.timeout));
+    }
+    let mut control = global.open_offline()?;
+    let spec = spec_from_repo(&mut control, &args)?;
+    block_on(execute(&control.home.repo_id, spec, args.timeout))
+}
+
+fn spec_from_repo(control: &mut ControlRepo, args: &Args) -> Result<ExecSpec> {
+    let approved = control.trunk()?.approved;
+    let repo = &control.repo;
+    let mut files = None;
+    if let Some(revision) = &args.files {
+        let tree = repo.tree_of(repo.resolve(revision)?)?;
+        files = Some(TreeFiles::all(repo.folder(), tree));
+    }
+    Ok(ExecSpec {
+        image: image_spec(repo, &approved, args.image.as_deref())?,
+        limits: Limits::from(&approved.config.workspace),
+        files,
+        command: args.command.clone(),
     })
+}
+
+/// `repo_id` is empty if there is no control repo.
+async fn execute(repo_id: &str, spec: ExecSpec, timeout: Option<Span>) -> Result<ExitCode> {
+    let engine = DockerEngine::connect(repo_id).await?;
+    let container = ExecContainer::create(engine, spec, &progress::line).await?;
+    let outcome = tokio::select! {
+        // The signals are listened for before the command starts.
+        biased;
+        code = wait_for_signal() => code,
+        code = wait_for_timeout(timeout) => Ok(code),
+        ended = container.run() => match ended {
+            // The engine removes a container whose command has ended.
+            Ok(code) => return Ok(passed_on(code)),
+            Err(error) => Err(error),
+        },
+    };
+    // This fails if the engine is removing the container already.
+    let _ = container.remove().await;
+    outcome.map(ExitCode::from)
+}
+
+/// Returns the code to exit with.
+async fn wait_for_signal() -> Result<u8> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
+    tokio::select! {
+        _ = interrupt.recv() => Ok(EXIT_INTERRUPTED),
+        _ = terminate.recv() => Ok(EXIT_TERMINATED),
+        _ = hang_up.recv() => Ok(EXIT_HUNG_UP),
+    }
+}
+
+/// Returns the code to exit with. With no `timeout` it never returns.
+async fn wait_for_timeout(timeout: Option<Span>) -> u8 {
+    match timeout {
+        Some(limit) => tokio::time::sleep(limit.0).await,
+        None => std::future::pending().await,
+    }
+    aside("agentlab: the command ran out of time");
+    EXIT_TIMED_OUT
 }

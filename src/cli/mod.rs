@@ -15,6 +15,7 @@ mod chat;
 mod check;
 mod completions;
 mod console;
+mod daemon_log;
 mod decline;
 mod demo;
 mod doctor;
@@ -27,7 +28,6 @@ mod global;
 mod help;
 mod init;
 mod json;
-mod keys;
 mod login;
 mod logs;
 mod man;
@@ -40,7 +40,7 @@ mod review;
 mod revise;
 mod sarif;
 mod scan;
-mod scratch;
+mod scratch_repo;
 mod screen;
 mod secret;
 mod show;
@@ -49,8 +49,6 @@ mod sweep;
 mod task;
 mod terminal;
 mod trust;
-#[path = "../app/trust.rs"]
-mod trusting;
 mod up;
 mod usage;
 mod verify;
@@ -64,6 +62,11 @@ use clap::{Parser, Subcommand};
 use self::global::GlobalArgs;
 
 const MAX_HELP_WIDTH: usize = 110;
+
+// A shell reports a process that a signal has ended as 128 plus the signal's number.
+const EXIT_HUNG_UP: u8 = 129;
+const EXIT_INTERRUPTED: u8 = 130;
+const EXIT_TERMINATED: u8 = 143;
 
 /// A Git repo as the control plane for coding agents.
 ///

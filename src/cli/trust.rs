@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::GlobalArgs;
 use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, local_time, paint, say};
+use crate::app::trust::{RemoteChoice, TrustPreview};
 use crate::base::{clock, text};
-use crate::cli::trusting::{RemoteChoice, TrustPreview};
 use crate::daemon;
 use crate::gate::Approved;
 use crate::gate::signers::fingerprint;

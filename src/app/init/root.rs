@@ -8,16 +8,17 @@ use ssh_key::PublicKey;
 
 use super::files::Origin;
 use super::target::InitTarget;
+use crate::app::{signing_key, trust};
 use crate::base::problem::problem;
-use crate::cli::keys;
-use crate::cli::terminal::ask;
-use crate::cli::trusting as trust;
 use crate::gate::Chain;
 use crate::gate::signers::Signers;
 use crate::git::Repo;
 use crate::model::layout::SIGNERS;
 use crate::model::names::Sha;
 use crate::store::{Pin, StateDir};
+
+/// Given the name of a git setting that is missing and a default, returns the value to set.
+pub type ChooseSetting<'a> = &'a dyn Fn(&str, &str) -> Result<String>;
 
 pub struct SigningKey {
     /// A path, or the key itself, as git takes it.
@@ -32,7 +33,7 @@ pub fn choose_key(target: &InitTarget, named: Option<&Path>) -> Result<SigningKe
         Some(path) => Some(std::path::absolute(path)?.display().to_string()),
         None => existing_key(target),
     };
-    let public = existing.as_deref().map(keys::public).transpose()?;
+    let public = existing.as_deref().map(signing_key::public).transpose()?;
     if let Some(signers) = target.read(SIGNERS)? {
         require_listed(&signers, public.as_ref())?;
     }
@@ -42,7 +43,7 @@ pub fn choose_key(target: &InitTarget, named: Option<&Path>) -> Result<SigningKe
             is_new: false,
         });
     }
-    let name = keys::usual_paths()
+    let name = signing_key::usual_paths()
         .into_iter()
         .next()
         .context("there is no home folder to make a key in; pass --key")?;
@@ -50,8 +51,8 @@ pub fn choose_key(target: &InitTarget, named: Option<&Path>) -> Result<SigningKe
 }
 
 fn existing_key(target: &InitTarget) -> Option<String> {
-    let configured = target.repo.as_ref().and_then(keys::configured);
-    let mut usual = keys::usual_paths().into_iter();
+    let configured = target.repo.as_ref().and_then(signing_key::configured);
+    let mut usual = signing_key::usual_paths().into_iter();
     configured.or_else(|| usual.find(|path| Path::new(path).exists()))
 }
 
@@ -75,7 +76,7 @@ pub fn commit(
     target: InitTarget,
     files: &BTreeMap<String, Origin>,
     key: &str,
-    may_ask: bool,
+    choose_setting: ChooseSetting<'_>,
 ) -> Result<Sha> {
     let repo = match target.repo {
         Some(repo) => repo,
@@ -83,8 +84,9 @@ pub fn commit(
     };
     if !repo.has_identity() {
         let user = std::env::var("USER").unwrap_or_else(|_| "operator".into());
-        set_identity(&repo, "user.name", &user, may_ask)?;
-        set_identity(&repo, "user.email", &format!("{user}@localhost"), may_ask)?;
+        repo.set("user.name", &choose_setting("user.name", &user)?)?;
+        let email = format!("{user}@localhost");
+        repo.set("user.email", &choose_setting("user.email", &email)?)?;
     }
     let signers = new_signers_file(&repo, key)?;
     let mut contents = BTreeMap::new();
@@ -113,7 +115,7 @@ pub fn commit(
         repo.stage(&uncommitted)?;
     }
     repo.fast_forward(&target.trunk, target.head, root)?;
-    keys::remember(&repo, key)?;
+    signing_key::remember(&repo, key)?;
     let pin = Pin {
         root,
         trunk: target.trunk,
@@ -123,19 +125,8 @@ pub fn commit(
     Ok(root)
 }
 
-fn set_identity(repo: &Repo, setting: &str, default: &str, may_ask: bool) -> Result<()> {
-    if may_ask {
-        let question = format!("git needs {setting} for this repo [{default}]:");
-        let answer = ask(&question, "--yes")?;
-        if !answer.is_empty() {
-            return repo.set(setting, &answer);
-        }
-    }
-    repo.set(setting, default)
-}
-
 fn new_signers_file(repo: &Repo, key: &str) -> Result<String> {
-    let mut public = keys::public(key)?;
+    let mut public = signing_key::public(key)?;
     public.set_comment("");
     let email = repo
         .setting("user.email")

@@ -65,7 +65,7 @@ fn check_alert_templates(report: &mut Report, repo: &Repo, trunk: &Trunk) -> Res
             format!("{ALERT_TEMPLATES}/ has no template"),
             "`agentlab catalog add diagnose --agent AGENT` adds one",
         );
-        report.add("alerts", Grade::Fail, Err(error));
+        report.fail("alerts", error);
     }
     for (name, template) in templates {
         let route = match template {
@@ -85,7 +85,7 @@ async fn send_test_messages(
 ) -> Result<()> {
     if config.channels.is_empty() {
         let error = problem("the approved config has none", "add one under `channels`");
-        report.add("channels", Grade::Fail, Err(error));
+        report.fail("channels", error);
     }
     for (name, channel) in &config.channels {
         let body = "`agentlab doctor --notify` sent this.";

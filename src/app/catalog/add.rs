@@ -1,15 +1,14 @@
-//! `catalog add`: commits an entry of the catalog to trunk, unapproved.
+//! Commits an entry of the catalog to trunk, unapproved.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
-use super::entries::{CATALOG, Entry, Item};
+use super::entries::{Entry, Item};
+use crate::app::control_repo::ControlRepo;
 use crate::app::submit::{self, task_text};
 use crate::base::problem::{problem, refuse};
-use crate::cli::GlobalArgs;
-use crate::cli::terminal::say;
 use crate::git::Repo;
 use crate::model::config::{Auth, Config, Kind};
 use crate::model::grants::Url;
@@ -21,8 +20,7 @@ use crate::model::{Fault, decode, splice};
 const SERVICES_FOR_ALERTS: [&str; 2] = ["prometheus", "loki"];
 
 #[derive(clap::Args)]
-pub struct AddArgs {
-    name: String,
+pub struct AddOptions {
     /// For an agent: claude, codex or gemini [default: that of your first]
     #[arg(long)]
     kind: Option<Kind>,
@@ -37,9 +35,23 @@ pub struct AddArgs {
     url: Option<Url>,
 }
 
+pub enum AddOutcome {
+    /// These paths were committed.
+    Committed(Vec<String>),
+    /// Nothing was committed, because the config is written in a way that cannot be edited safely.
+    /// This says what the person must add, and where.
+    NeedsPerson(String),
+}
+
+enum ConfigEdit {
+    /// The new text of the config.
+    Made(String),
+    NeedsPerson(String),
+}
+
 /// An entry that is being added to trunk's config.
 struct Addition<'a> {
-    args: &'a AddArgs,
+    options: &'a AddOptions,
     entry: &'a Entry,
     /// What it is to be called in the config.
     name: String,
@@ -51,16 +63,7 @@ struct Addition<'a> {
     new_files: BTreeMap<String, String>,
 }
 
-pub fn run(global: &GlobalArgs, args: &AddArgs) -> Result<()> {
-    let wanted = &args.name;
-    let mut entries = CATALOG.iter();
-    let Some(entry) = entries.find(|entry| entry.name.eq_ignore_ascii_case(wanted)) else {
-        refuse!(
-            "the catalog has no `{wanted}`",
-            "`agentlab catalog` lists what it has"
-        );
-    };
-    let mut control = global.open()?;
+pub fn add(control: &mut ControlRepo, entry: &Entry, options: &AddOptions) -> Result<AddOutcome> {
     let _write_lock = control.repo.take_turn()?;
     let trunk = control.trunk()?;
     let repo = &control.repo;
@@ -68,9 +71,9 @@ pub fn run(global: &GlobalArgs, args: &AddArgs) -> Result<()> {
     let before = repo.blob(file.context("trunk has no config")?.id)?;
     let broken = |fault: Fault| problem(fault.at(CONFIG), "mend that first");
     let mut addition = Addition {
-        args,
+        options,
         entry,
-        name: args.alias.as_deref().unwrap_or(entry.name).into(),
+        name: options.alias.as_deref().unwrap_or(entry.name).into(),
         repo,
         tree: trunk.tree,
         config_text: decode(&before).map_err(broken)?,
@@ -78,7 +81,10 @@ pub fn run(global: &GlobalArgs, args: &AddArgs) -> Result<()> {
         new_files: BTreeMap::new(),
     };
 
-    let after = addition.new_config()?;
+    let after = match addition.new_config()? {
+        ConfigEdit::Made(text) => text,
+        ConfigEdit::NeedsPerson(instructions) => return Ok(AddOutcome::NeedsPerson(instructions)),
+    };
     if let Err(fault) = Config::parse(after.as_bytes()) {
         bail!("that would not be a valid config: {}", fault.message);
     }
@@ -89,15 +95,12 @@ pub fn run(global: &GlobalArgs, args: &AddArgs) -> Result<()> {
     }
     let subject = format!("Add {} from the catalog", addition.name);
     submit::commit_files(repo, &trunk, &files, &subject)?;
-    let paths: Vec<String> = files.into_keys().collect();
-    say!("Committed {}.", paths.join(" and "));
-    say!("It takes effect once you have read it and signed: agentlab approve --trunk");
-    Ok(())
+    Ok(AddOutcome::Committed(files.into_keys().collect()))
 }
 
 impl Addition<'_> {
     /// Returns the text of the config with the entry in it, and fills in `new_files`.
-    fn new_config(&mut self) -> Result<String> {
+    fn new_config(&mut self) -> Result<ConfigEdit> {
         match self.entry.item {
             Item::Agent { settings, rules } => self.with_agent(settings, rules),
             Item::Service { settings } => self.with_service(settings),
@@ -105,7 +108,8 @@ impl Addition<'_> {
             Item::Egress { host } => {
                 let agent = self.grantee()?;
                 let spliced = splice::add_item(&self.config_text, agent, "egress", host);
-                or_by_hand(spliced, &format!("to {agent}: egress: [{host}]"))
+                let instructions = format!("to {agent}: egress: [{host}]");
+                Ok(ConfigEdit::new(spliced, instructions))
             }
             Item::BuiltIn => {
                 let tool = self.entry.name;
@@ -114,7 +118,7 @@ impl Addition<'_> {
         }
     }
 
-    fn with_agent(&mut self, settings: &str, rules: &str) -> Result<String> {
+    fn with_agent(&mut self, settings: &str, rules: &str) -> Result<ConfigEdit> {
         let name = &self.name;
         if self.config.agent(name).is_some() {
             refuse!(
@@ -122,7 +126,7 @@ impl Addition<'_> {
                 "give this one another name with --as"
             );
         }
-        if self.args.kind == Some(Kind::Command) {
+        if self.options.kind == Some(Kind::Command) {
             refuse!(
                 "a starter agent runs a vendor's CLI",
                 "choose claude, codex or gemini"
@@ -130,11 +134,11 @@ impl Addition<'_> {
         }
         // The new agent signs in as the first one of its kind does.
         let mut agents = self.config.agents.values().map(|agent| &agent.value);
-        let similar = agents.find(|agent| match self.args.kind {
+        let similar = agents.find(|agent| match self.options.kind {
             Some(kind) => agent.kind == kind,
             None => agent.kind != Kind::Command,
         });
-        let kind = self.args.kind.or(similar.map(|agent| agent.kind));
+        let kind = self.options.kind.or(similar.map(|agent| agent.kind));
         let mut body = format!("kind: {}\n", kind.unwrap_or(Kind::Claude));
         if similar.is_some_and(|agent| agent.auth == Auth::Login) {
             body += "auth: login\n";
@@ -147,15 +151,18 @@ impl Addition<'_> {
             self.new_files.insert(path, rules.replace("{agent}", name));
         }
         let spliced = splice::add_entry(&self.config_text, "agents", &block);
-        or_by_hand(spliced, &format!("under `agents`:\n{block}"))
+        Ok(ConfigEdit::new(
+            spliced,
+            format!("under `agents`:\n{block}"),
+        ))
     }
 
-    fn with_service(&self, settings: &str) -> Result<String> {
+    fn with_service(&self, settings: &str) -> Result<ConfigEdit> {
         let name = &self.name;
         let service = self.entry.name;
         let agent = self.grantee()?;
         let is_defined = self.config.services.contains_key(&**name);
-        let url = match &self.args.url {
+        let url = match &self.options.url {
             Some(url) => &*url.0,
             None if is_defined => "",
             None => refuse!("{service} needs an address", "give it with --url"),
@@ -170,10 +177,10 @@ impl Addition<'_> {
         };
         let granted = defined.and_then(|text| splice::add_item(&text, agent, "services", name));
         let lines = format!("to {agent}: services: [{name}], and under `services`:\n{block}");
-        or_by_hand(granted, &lines)
+        Ok(ConfigEdit::new(granted, lines))
     }
 
-    fn with_alert(&mut self, template: &str) -> Result<String> {
+    fn with_alert(&mut self, template: &str) -> Result<ConfigEdit> {
         let agent = self.grantee()?;
         let granted = &self.config.agents[agent].value.services;
         for service in SERVICES_FOR_ALERTS {
@@ -198,12 +205,12 @@ impl Addition<'_> {
         if self.config.alerts.is_none() {
             text += "\nalerts: {secret: ALERTS_TOKEN}\n";
         }
-        Ok(text)
+        Ok(ConfigEdit::Made(text))
     }
 
     /// The agent that is to get a tool.
     fn grantee(&self) -> Result<&Name> {
-        let Some(agent) = &self.args.agent else {
+        let Some(agent) = &self.options.agent else {
             let tool = self.entry.name;
             refuse!("{tool} is a tool", "say who gets it, with --agent");
         };
@@ -217,14 +224,12 @@ fn yaml_block(key: &str, body: &str) -> String {
     format!("{key}:\n{body}").replace('\n', "\n  ")
 }
 
-/// Returns the changed config. If it could not be changed, prints what the person must add.
-fn or_by_hand(spliced: Option<String>, lines: &str) -> Result<String> {
-    let Some(text) = spliced else {
-        say!("Add {lines}");
-        refuse!(
-            "that part of {CONFIG} is written on one line, so it was left alone",
-            "add the lines above by hand"
-        );
-    };
-    Ok(text)
+impl ConfigEdit {
+    /// `instructions` are for a person, in case the text could not be `spliced`.
+    fn new(spliced: Option<String>, instructions: String) -> Self {
+        match spliced {
+            Some(text) => Self::Made(text),
+            None => Self::NeedsPerson(instructions),
+        }
+    }
 }

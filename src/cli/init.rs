@@ -1,32 +1,21 @@
-mod files;
-mod hooks;
-mod root;
-mod rules;
-mod target;
-
-use std::collections::BTreeMap;
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use self::files::Origin;
-use self::root::SigningKey;
-use self::rules::ExistingRules;
-use self::target::InitTarget;
 use super::GlobalArgs;
-use super::keys::{self, Passphrase};
 use super::terminal::{BOLD, DIM, GREEN, YELLOW, ask, confirm, heading, paint, say};
 use crate::app::briefing::reading::ReadingSource;
 use crate::app::briefing::reading::unread::unread;
-use crate::base::problem::problem;
+use crate::app::init::{Hook, InitPlan, InitTarget, Installation, Origin};
+use crate::app::signing_key::Passphrase;
+use crate::app::trust;
 use crate::base::text;
-use crate::cli::trusting as trust;
 use crate::gate::Chain;
 use crate::git::Repo;
 use crate::model::config::{Auth, Config};
-use crate::model::layout::{CONFIG, ENTRYPOINT};
+use crate::model::layout::CONFIG;
 use crate::model::names::{RepoPath, Sha};
 
 const VENDOR_KEYS: [&str; 3] = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"];
@@ -53,14 +42,6 @@ pub struct Args {
     dry_run: bool,
 }
 
-/// All that `init` is about to do.
-struct Plan {
-    config: Config,
-    key: SigningKey,
-    rules: ExistingRules,
-    files: BTreeMap<String, Origin>,
-}
-
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let target = InitTarget::find(&global.folder)?;
     if let Some((repo, head)) = target.history()
@@ -73,13 +54,15 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
         };
         say!("This repo was set up in {}; {next}.", root.short());
         if args.hooks && !args.dry_run {
-            hooks::install(repo)?;
+            install_hook(repo)?;
         }
         return Ok(ExitCode::SUCCESS);
     }
 
-    let plan = Plan::new(&target, &args)?;
-    plan.print(&target);
+    let may_ask = !args.yes && target.read(CONFIG)?.is_none();
+    let uses_logins = args.login || (may_ask && ask_about_logins()?);
+    let plan = InitPlan::new(&target, args.key.as_deref(), uses_logins)?;
+    print_plan(&plan, &target);
     print_open_tasks(&target.open_tasks(&plan.config)?);
     if args.dry_run {
         return Ok(ExitCode::SUCCESS);
@@ -88,20 +71,16 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
         confirm("Go ahead?", "--yes")?;
     }
 
-    if plan.key.is_new {
-        let passphrase = if args.yes {
-            Passphrase::None
-        } else {
-            Passphrase::Ask
-        };
-        keys::generate(Path::new(&plan.key.name), passphrase)?;
-    }
-    let root = root::commit(target, &plan.files, &plan.key.name, !args.yes)?;
+    let root = if args.yes {
+        plan.apply(target, Passphrase::None, &|_, default| Ok(default.into()))?
+    } else {
+        plan.apply(target, Passphrase::Ask, &ask_for_git_setting)?
+    };
     say!("\nSigned and pinned the root, {}.", paint(BOLD, root));
     let repo = Repo::open(&global.folder)?;
     print_unread(&repo, root, &plan.config)?;
     if args.hooks {
-        hooks::install(&repo)?;
+        install_hook(&repo)?;
     }
     print_next_steps(&plan.config);
     if !args.hooks {
@@ -112,52 +91,53 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-impl Plan {
-    fn new(target: &InitTarget, args: &Args) -> Result<Self> {
-        let existing_config = target.read(CONFIG)?;
-        let may_ask = existing_config.is_none() && !args.yes;
-        let uses_logins = args.login || (may_ask && ask_about_logins()?);
-        let new_config = files::new_config(target, uses_logins);
-        let config = Config::parse(existing_config.as_deref().unwrap_or(new_config.as_bytes()))
-            .map_err(|fault| problem(fault.at(CONFIG), "mend it, or remove it to get a new one"))?;
-        let key = root::choose_key(target, args.key.as_deref())?;
-        // An entrypoint that a person wrote is never changed.
-        let rules = match target.read(ENTRYPOINT)? {
-            Some(_) => ExistingRules::default(),
-            None => ExistingRules::find(target)?,
-        };
-        Ok(Self {
-            files: files::plan(target, &config, &new_config, &rules)?,
-            config,
-            key,
-            rules,
-        })
-    }
-
-    fn print(&self, target: &InitTarget) {
-        let folder = target.folder.display();
-        let title = format!("Setting up {folder}, with {} as trunk", target.trunk);
-        say!("{}", paint(BOLD, title));
-        for (path, origin) in &self.files {
-            match origin {
-                Origin::Committed => say!("  {} {path}", paint(DIM, "keep  ")),
-                Origin::Uncommitted => {
-                    say!("  {} {path} (yours, as it is)", paint(YELLOW, "commit"));
-                }
-                Origin::Template(_) => say!("  {} {path}", paint(GREEN, "create")),
+fn print_plan(plan: &InitPlan, target: &InitTarget) {
+    let folder = target.folder.display();
+    let title = format!("Setting up {folder}, with {} as trunk", target.trunk);
+    say!("{}", paint(BOLD, title));
+    for (path, origin) in &plan.files {
+        match origin {
+            Origin::Committed => say!("  {} {path}", paint(DIM, "keep  ")),
+            Origin::Uncommitted => {
+                say!("  {} {path} (yours, as it is)", paint(YELLOW, "commit"));
             }
-        }
-        if !self.rules.names.is_empty() {
-            let names = text::line(&self.rules.names.join(", "));
-            say!("\nEvery agent will also read your {names}.");
-        }
-        let key = text::line(&self.key.name);
-        if self.key.is_new {
-            say!("\nYou will approve with {key}, a new key (--key names another).");
-        } else {
-            say!("\nYou will approve with {key}.");
+            Origin::Template(_) => say!("  {} {path}", paint(GREEN, "create")),
         }
     }
+    if !plan.rules.names.is_empty() {
+        let names = text::line(&plan.rules.names.join(", "));
+        say!("\nEvery agent will also read your {names}.");
+    }
+    let key = text::line(&plan.key.name);
+    if plan.key.is_new {
+        say!("\nYou will approve with {key}, a new key (--key names another).");
+    } else {
+        say!("\nYou will approve with {key}.");
+    }
+}
+
+fn ask_for_git_setting(setting: &str, default: &str) -> Result<String> {
+    let question = format!("git needs {setting} for this repo [{default}]:");
+    let answer = ask(&question, "--yes")?;
+    if answer.is_empty() {
+        Ok(default.into())
+    } else {
+        Ok(answer)
+    }
+}
+
+fn install_hook(repo: &Repo) -> Result<()> {
+    let hook = Hook::for_repo(repo);
+    let name = hook.name;
+    match hook.install(repo)? {
+        Installation::Installed => say!("Installed the {name} hook."),
+        Installation::WasInstalled => say!("The {name} hook is installed."),
+        Installation::LeftAlone => {
+            say!("This repo has hooks of its own, which were left alone. Add this to its {name}:");
+            say!("\n{}", hook.script);
+        }
+    }
+    Ok(())
 }
 
 /// Whether the agents are to use logins. Only a person at a terminal with no key set is asked.

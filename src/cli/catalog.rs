@@ -1,14 +1,13 @@
-mod add;
-mod entries;
-
 use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use self::entries::{CATALOG, Entry, Item};
 use super::terminal::{BOLD, heading, paint, say};
 use super::{GlobalArgs, json};
+use crate::app::catalog::{self, AddOptions, AddOutcome, CATALOG, Entry, Item};
+use crate::base::problem::refuse;
+use crate::model::layout::CONFIG;
 
 /// List the built-in tools and the starter agents, or add one to the config
 #[derive(clap::Args)]
@@ -24,15 +23,37 @@ pub struct Args {
 enum Action {
     /// `add AGENT [--kind KIND] [--as NAME]` or `add TOOL --agent AGENT [--url URL]` commits it,
     /// for you to approve
-    Add(add::AddArgs),
+    Add {
+        name: String,
+        #[command(flatten)]
+        options: AddOptions,
+    },
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     match args.action {
-        Some(Action::Add(addition)) => add::run(global, &addition)?,
+        Some(Action::Add { name, options }) => add(global, &name, &options)?,
         None => list(args.json),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn add(global: &GlobalArgs, name: &str, options: &AddOptions) -> Result<()> {
+    let entry = catalog::find(name)?;
+    match catalog::add(&mut global.open()?, entry, options)? {
+        AddOutcome::Committed(paths) => {
+            say!("Committed {}.", paths.join(" and "));
+            say!("It takes effect once you have read it and signed: agentlab approve --trunk");
+            Ok(())
+        }
+        AddOutcome::NeedsPerson(instructions) => {
+            say!("Add {instructions}");
+            refuse!(
+                "that part of {CONFIG} is written on one line, so it was left alone",
+                "add the lines above by hand"
+            )
+        }
+    }
 }
 
 fn list(as_json: bool) {

@@ -1,0 +1,64 @@
+//! `doctor --containment`: runs the containment suite in an agent's workspace.
+
+use anyhow::{Result, anyhow};
+
+use super::Report;
+use crate::app::containers;
+use crate::app::containment::{Attack, Suite};
+use crate::app::control_repo::ControlRepo;
+use crate::app::workspace_lease::WorkspaceLease;
+use crate::cli::progress;
+use crate::model::names::Name;
+use crate::runtime::{Engine, Workspace};
+use crate::store::lease::Purpose;
+use crate::store::secrets::Secrets;
+
+/// The owner of a second workspace, which stands for another agent's. No agent's name has a dot.
+const NEIGHBOUR: &str = "other.agent";
+
+pub async fn check(
+    report: &mut Report,
+    engine: &Engine,
+    control: &mut ControlRepo,
+    agent: &Name,
+    secrets: &Secrets,
+) {
+    let check = format!("{agent} contained");
+    let attacks = match run_suite(engine, control, agent, secrets).await {
+        Ok(attacks) => attacks,
+        Err(error) => return report.fail(&check, error),
+    };
+    for Attack { name, breach } in attacks {
+        match breach {
+            None => report.pass(&check, format!("cannot {name}")),
+            Some(how) => report.fail(&check, anyhow!("can {name}: {how}")),
+        }
+    }
+}
+
+async fn run_suite(
+    engine: &Engine,
+    control: &mut ControlRepo,
+    agent: &Name,
+    secrets: &Secrets,
+) -> Result<Vec<Attack>> {
+    let lease = WorkspaceLease::take(control, agent, 0, Purpose::Pipe)?;
+    let workspace = lease.open(control, &progress::line).await?;
+    let trunk = &lease.board.trunk;
+    let neighbour = Workspace::new(engine, NEIGHBOUR, 0);
+    let spec = containers::workspace_spec(control, &trunk.approved, "", &[])?;
+    neighbour.ensure(&spec, &progress::line).await?;
+    let suite = Suite {
+        control,
+        trunk,
+        agent,
+        secrets,
+        workspace: &workspace,
+        neighbour: &neighbour,
+    };
+    let attacks = suite.run().await;
+    // This fails if the agent's workspace has mounted the neighbour's volumes, which the suite
+    // reports as a breach.
+    let _ = neighbour.remove().await;
+    attacks
+}
