@@ -1,14 +1,17 @@
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::terminal::say;
 use super::{GlobalArgs, block_on};
+use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::git::Repo;
 use crate::git::ledger::Ledger;
-use crate::runtime::{Container, Engine, Engines, Role};
-use crate::store::StateDir;
+use crate::model::edges::Machine;
+use crate::model::names::TaskId;
+use crate::runtime::{Engines, Role};
 
 /// Remove this repo's workspace containers. The next `up` makes them again
 #[derive(clap::Args)]
@@ -18,43 +21,73 @@ pub struct Args {
     volumes: bool,
 }
 
-pub fn run(place: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let repo = Repo::open(&place.folder)?;
-    let home = StateDir::of(&repo.name(), repo.git_dir())?;
-    let _lock = home.lock()?;
-    let mut ledger = Ledger::default();
-    ledger.refresh(&repo)?;
-    if args.volumes {
-        for id in ledger.changed_tasks(&repo, None)? {
-            let record = ledger.readable_task(&repo, &id)?;
-            if record.is_some_and(|record| record.open_run().is_some()) {
-                refuse!(
-                    "the only copy of the work on {id} is in its workspace",
-                    "collect it first with `agentlab up --once`"
-                );
-            }
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    let state_dir = global.state_dir()?;
+    let _daemon_lock = state_dir.lock()?;
+    if args.volumes
+        && let Some(id) = task_with_uncollected_work(global)?
+    {
+        refuse!(
+            "the only copy of the work on {id} is in its workspace",
+            "collect it first with `agentlab up --once`"
+        );
+    }
+    let engines = Engines::new(&state_dir.repo_id);
+    // A machine that cannot be reached does not keep the others from being cleared.
+    let mut outcome = Ok(ExitCode::SUCCESS);
+    for machine in machines(global) {
+        if let Err(error) = block_on(clear(&engines, machine.as_ref(), args.volumes))
+            && outcome.is_ok()
+        {
+            outcome = Err(error);
         }
     }
-    // Without a root of trust, this machine's own engine is still cleared.
-    let trunk = place.open_offline().and_then(|mut control| control.trunk());
-    let (machines, engines) = (
-        trunk.map_or([None].into(), |trunk| trunk.approved.config.machines()),
-        Engines::new(&home.repo_id),
-    );
-    let cleared = machines.iter().map(|machine| {
-        block_on(async { clear(&engines.connect(machine.as_ref()).await?, args.volumes).await })
-    });
-    cleared
-        .collect::<Vec<_>>()
-        .into_iter()
-        .collect::<Result<()>>()
-        .map(|()| ExitCode::SUCCESS)
+    outcome
 }
 
-async fn clear(engine: &Engine, with_volumes: bool) -> Result<()> {
-    for Container { name, .. } in engine.runtime.containers(Role::Workspace).await? {
-        engine.runtime.remove_container(&name).await?;
-        say!("removed the container {name}");
+/// Finds a task whose run was cut short. A board has every such task in memory.
+fn task_with_uncollected_work(global: &GlobalArgs) -> Result<Option<TaskId>> {
+    // The board of a machine that is not the daemon's shows the remote's ledger, and not its own.
+    if let Ok(mut control) = global.open_offline()
+        && !control.is_daemon_elsewhere()
+        && let Ok(board) = control.board(clock::now())
+    {
+        let mut tasks = board.tasks.iter().map(|task| &task.facts);
+        let found = tasks.find(|facts| facts.open_run().is_some());
+        return Ok(found.map(|facts| facts.id.clone()));
+    }
+    search_whole_ledger(&Repo::open(&global.folder)?)
+}
+
+/// As [`task_with_uncollected_work`], for a repo that has no root of trust and so no board.
+fn search_whole_ledger(repo: &Repo) -> Result<Option<TaskId>> {
+    let mut ledger = Ledger::default();
+    ledger.refresh(repo)?;
+    for id in ledger.changed_tasks(repo, None)? {
+        let record = ledger.readable_task(repo, &id)?;
+        if record.is_some_and(|record| record.open_run().is_some()) {
+            return Ok(Some(id));
+        }
+    }
+    Ok(None)
+}
+
+/// `None` stands for this machine, which is cleared even if the repo has no root of trust.
+fn machines(global: &GlobalArgs) -> BTreeSet<Option<Machine>> {
+    match global
+        .open_offline()
+        .and_then(|mut control| control.trunk())
+    {
+        Ok(trunk) => trunk.approved.config.machines(),
+        Err(_) => BTreeSet::from([None]),
+    }
+}
+
+async fn clear(engines: &Engines, machine: Option<&Machine>, with_volumes: bool) -> Result<()> {
+    let engine = engines.connect(machine).await?;
+    for container in engine.runtime.containers(Role::Workspace).await? {
+        engine.runtime.remove_container(&container.name).await?;
+        say!("removed the container {}", container.name);
     }
     if with_volumes {
         for name in engine.runtime.volumes(Role::Workspace).await? {

@@ -102,6 +102,8 @@ fn a_daemon_that_is_stopped_or_killed_loses_no_work_and_leaves_no_process() {
                 lab.run(&["down", "--volumes"]).refused(),
                 "the only copy of the work on long",
             );
+            let with_no_board = lab.run(&["down", "--volumes", "--root", "no-such-commit"]);
+            has(with_no_board.refused(), "the only copy of the work on long");
         } else {
             daemon.interrupt();
             has(daemon.wait(), "stopped");
