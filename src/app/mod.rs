@@ -3,6 +3,7 @@
 pub mod approve;
 pub mod board;
 pub mod briefing;
+pub mod by_hand;
 pub mod catalog;
 pub mod chat;
 pub mod check;

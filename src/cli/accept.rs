@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, confirm, paint, quote, say};
-use super::{GlobalArgs, edit};
+use super::{GlobalArgs, submit};
 use crate::app::submit::requests::Request;
 
 /// Make a task of one that an agent proposed. Unless the task that it came from is done, it waits
@@ -30,7 +30,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
         id: proposed.id.to_string(),
     };
     let seen = proposer.seen_proposal(&proposed);
-    edit::submit_with(global, |latest_board| {
+    submit::commit_from_board(global, |latest_board| {
         request.check_seen(&control.repo, latest_board, &seen)?;
         Ok(request.clone())
     })

@@ -83,7 +83,10 @@ impl<'a> Passkeys<'a> {
 }
 
 fn print_json(database: &Database, passkeys: &Passkeys<'_>) -> Result<()> {
-    let describe = |passkey: &Passkey| json!({"line": passkey.signer_line(), "approves": passkeys.approves(passkey)});
+    let describe = |passkey: &Passkey| {
+        let approves = passkeys.approves(passkey);
+        json!({"line": passkey.signer_line(), "approves": approves})
+    };
     let mut members = Vec::new();
     for member in database.members()? {
         members.push(json!({

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{GlobalArgs, edit};
+use super::{GlobalArgs, submit};
 use crate::app::submit::questions::Answering;
 use crate::app::submit::requests::Request;
 
@@ -21,8 +21,8 @@ pub struct Args {
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let request = Request::Answer {
         id: args.id,
-        text: edit::text_or_stdin(args.text)?,
+        text: submit::text_or_stdin(args.text)?,
         question: args.question.map_or(Answering::Open, Answering::Number),
     };
-    edit::submit(global, &request)
+    submit::commit(global, &request)
 }

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{GlobalArgs, edit};
+use super::{GlobalArgs, submit};
 use crate::app::submit::requests::Request;
 
 /// Stop a task. What it has done so far stays on its branch
@@ -13,5 +13,5 @@ pub struct Args {
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    edit::submit(global, &Request::Cancel { id: args.id })
+    submit::commit(global, &Request::Cancel { id: args.id })
 }

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{GlobalArgs, edit};
+use super::{GlobalArgs, submit};
 use crate::app::submit::requests::Request;
 
 /// Turn down a task that an agent proposed. It is committed as cancelled, so it is not offered
@@ -14,5 +14,5 @@ pub struct Args {
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    edit::submit(global, &Request::Decline { id: args.id })
+    submit::commit(global, &Request::Decline { id: args.id })
 }

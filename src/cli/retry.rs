@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{GlobalArgs, edit};
+use super::{GlobalArgs, submit};
 use crate::app::submit::requests::Request;
 
 /// Run a task again, carrying on from whatever its branch holds. A task with a schedule runs now
@@ -13,5 +13,5 @@ pub struct Args {
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    edit::submit(global, &Request::Retry { id: args.id })
+    submit::commit(global, &Request::Retry { id: args.id })
 }

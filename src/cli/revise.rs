@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{GlobalArgs, edit};
+use super::{GlobalArgs, submit};
 use crate::app::submit::requests::Request;
 
 /// Ask for changes. The agent carries on from its branch
@@ -21,8 +21,8 @@ pub struct Args {
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let request = Request::Revise {
         id: args.id,
-        text: edit::text_or_stdin(args.text.unwrap_or_default())?,
+        text: submit::text_or_stdin(args.text.unwrap_or_default())?,
         update: args.update,
     };
-    edit::submit(global, &request)
+    submit::commit(global, &request)
 }

@@ -33,7 +33,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let facts = &task.facts;
     let path = facts.path.as_deref().unwrap_or_default();
     say!("{}  {}", paint(BOLD, facts.title()), paint(DIM, path));
-    overview::print_card(task);
+    overview::print_task(task);
     if task.pending_run.is_some()
         && let Some(routing) = &task.routing
     {

@@ -20,11 +20,12 @@ pub struct Args {
     /// Keep it up to date until Ctrl-C; with --json, print a line for each change
     #[arg(short, long)]
     watch: bool,
-    #[arg(long, help = "Print JSON")]
+    /// Print JSON
+    #[arg(long)]
     json: bool,
 }
 
-const FETCH_EVERY: Duration = Duration::from_secs(5);
+const FETCH_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A busy daemon changes the board many times a second, which is more than anyone can read.
 const MIN_REDRAW_INTERVAL: Duration = Duration::from_millis(200);
@@ -63,7 +64,7 @@ async fn watch(control: &mut ControlRepo, args: &Args) -> Result<ExitCode> {
         tokio::time::sleep(MIN_REDRAW_INTERVAL).await;
         watcher.changed().await;
         if control.repo.upstream.is_some()
-            && fetched_at.elapsed() > FETCH_EVERY
+            && fetched_at.elapsed() > FETCH_INTERVAL
             && !control.home.daemon_is_running()
         {
             // The board stays as it was until the remote is back.

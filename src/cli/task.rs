@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{GlobalArgs, edit};
+use super::{GlobalArgs, submit};
 use crate::app::submit::new_task::NewTaskOptions;
 
 /// Write a task file and commit it, which starts it
@@ -20,8 +20,8 @@ pub struct Args {
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let title = args.title.join(" ");
-    let details = edit::text_or_stdin(args.message.unwrap_or_default())?;
-    edit::submit_with(global, |board| {
+    let details = submit::text_or_stdin(args.message.unwrap_or_default())?;
+    submit::commit_from_board(global, |board| {
         let options = args.options.clone();
         options.request(board, title.clone(), details.clone())
     })

@@ -82,6 +82,46 @@ fn no_run_starts_under_a_person_and_a_lost_terminal_loses_nothing() {
 }
 
 #[test]
+fn what_holds_every_run_of_an_agent_is_reported_before_a_run_by_hand() {
+    let lab = Lab::offline();
+    lab.script("mine", "status: draft", "");
+    let refusal = || lab.run(&["attach", "script", "--task", "mine"]).refused();
+
+    lab.git(&["branch", "agent"]);
+    has(refusal(), "git branch -m agent ");
+    lab.git(&["branch", "-D", "agent"]);
+
+    lab.commit(".gitattributes", "*.bin filter=lfs\n");
+    let pointer = format!(
+        "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 9\n",
+        "0".repeat(64)
+    );
+    lab.commit("model.bin", &pointer);
+    has(refusal(), "model.bin is in Git LFS");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_hold_that_arises_while_attach_waits_for_the_daemon_ends_the_wait() {
+    let lab = Lab::new();
+    lab.script("mine", "status: draft", "");
+    lab.script("first", "", "touch first");
+    let daemon = lab.up();
+    lab.wait_for("first", "review");
+    lab.sh(&format!("kill -STOP {}", daemon.pid()));
+
+    let session = lab.start(&["attach", "script", "--task", "mine", "--", "true"]);
+    wait_until("the workspace is leased", || {
+        lab.run(&["status"]).ok().contains("attached")
+    });
+    lab.script("mine", "budget: [unclosed", "");
+    has(
+        session.wait_for_any_exit(),
+        "the run did not start: tasks/mine.md",
+    );
+}
+
+#[test]
 #[ignore = "needs a Docker engine"]
 fn each_cli_starts_on_the_terminal_with_the_briefing_and_is_metered() {
     let model = wire::scripted(&["echo together >out"], "Finished-at-last");

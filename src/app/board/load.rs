@@ -142,7 +142,7 @@ impl ControlRepo {
     }
 
     /// The agents whose runs the repo is not ready for, each with the cause.
-    fn unready_agents(&mut self, trunk: &Trunk) -> Result<HashMap<Name, HoldReason>> {
+    pub fn unready_agents(&mut self, trunk: &Trunk) -> Result<HashMap<Name, HoldReason>> {
         let repo = &self.repo;
         let config = &trunk.approved.config;
         let key = format!("{} {}", trunk.approved.commit, trunk.tree);

@@ -1,4 +1,4 @@
-//! Sets a repo up: plans the files that it lacks, and then commits, signs and pins them as the root.
+//! Sets a repo up: plans the files that it lacks, then commits, signs and pins them as the root.
 
 mod files;
 mod hooks;

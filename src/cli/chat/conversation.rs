@@ -11,7 +11,7 @@ use super::output::{print_entry, print_output};
 use crate::app::chat::{self, Action, Chat, Entry, History, Model};
 use crate::app::control_repo::ControlRepo;
 use crate::cli::terminal::{self, DIM, paint, quote, say};
-use crate::cli::{EXIT_INTERRUPTED, GlobalArgs, console, edit};
+use crate::cli::{EXIT_INTERRUPTED, GlobalArgs, console, submit};
 use crate::model::names::Name;
 use crate::store::secrets::Secrets;
 
@@ -78,7 +78,7 @@ impl Conversation<'_> {
         let (first_word, rest) = line.split_once(' ').unwrap_or((line, ""));
         match first_word {
             "/task" => {
-                edit::submit(self.global, &history.as_task(rest)?)?;
+                submit::commit(self.global, &history.as_task(rest)?)?;
             }
             "/plan" => self.submit_plan(history, rest)?,
             "/retry" => self.take_turn(Action::Retry).await?,
@@ -104,7 +104,7 @@ impl Conversation<'_> {
                 quote(&block.code);
             }
         }
-        edit::submit_with(self.global, |board| {
+        submit::commit_from_board(self.global, |board| {
             history.as_plan(&board.trunk.approved.config, &target, title)
         })?;
         Ok(())

@@ -15,12 +15,12 @@ use crate::model::layout;
 use crate::model::names::TaskId;
 use crate::model::task_status::State;
 
-pub fn submit(global: &GlobalArgs, request: &Request) -> Result<ExitCode> {
-    submit_with(global, |_| Ok(request.clone()))
+pub fn commit(global: &GlobalArgs, request: &Request) -> Result<ExitCode> {
+    commit_from_board(global, |_| Ok(request.clone()))
 }
 
 /// For a request that depends on the board. It is made again if somebody else pushes first.
-pub fn submit_with(
+pub fn commit_from_board(
     global: &GlobalArgs,
     make_request: impl Fn(&Board) -> Result<Request>,
 ) -> Result<ExitCode> {
@@ -57,7 +57,7 @@ fn print_what_follows(control: &mut ControlRepo, id: &TaskId) -> Result<()> {
         State::Queued | State::Running if is_daemon_running => {
             say!("Watch it with: agentlab logs {id} -f");
         }
-        State::Queued if is_daemon_elsewhere(control) => {
+        State::Queued if control.is_daemon_elsewhere() => {
             say!("It is pushed, and starts once the daemon has fetched it.");
         }
         State::Queued => say!("It starts once `agentlab up` is running."),
@@ -73,12 +73,6 @@ fn print_what_follows(control: &mut ControlRepo, id: &TaskId) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Whether the daemon is on another machine, and learns of a commit only from the remote.
-pub fn is_daemon_elsewhere(control: &ControlRepo) -> bool {
-    let upstream = control.repo.upstream.as_ref();
-    upstream.is_some_and(|upstream| upstream.is_everything)
 }
 
 /// The argument itself, or standard input if it is `-`.

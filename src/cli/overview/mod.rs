@@ -1,0 +1,76 @@
+//! The board, laid out for a person, with what needs them first.
+
+mod agents;
+mod rows;
+mod tasks;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+pub use self::rows::{colour, print_execution, print_task};
+use super::terminal::{BOLD, DIM, GREEN, YELLOW, heading, paint, say};
+use crate::app::board::{Board, Execution, Trunk};
+use crate::app::control_repo::ControlRepo;
+
+/// How many finished tasks, and how many executions, are listed without `--all`.
+const MAX_RECENT: usize = 5;
+
+pub fn print(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) -> Result<()> {
+    let max_recent = if all { usize::MAX } else { MAX_RECENT };
+    print_header(control, &board.trunk);
+    tasks::print(control, board, max_recent, now)?;
+    print_proposals(board);
+    print_production(&board.executions, max_recent);
+    agents::print(control, board, now);
+    Ok(())
+}
+
+fn print_header(control: &ControlRepo, trunk: &Trunk) {
+    say!(
+        "{} at {}, approved at {}; {}",
+        paint(BOLD, &trunk.name),
+        trunk.head.short(),
+        trunk.approved.commit.short(),
+        describe_daemon(control)
+    );
+    if let Some(reason) = trunk.reason() {
+        say!("{}", paint(YELLOW, reason));
+    }
+}
+
+fn describe_daemon(control: &ControlRepo) -> String {
+    if control.home.daemon_is_running() {
+        return paint(GREEN, "the daemon is running");
+    }
+    let daemon = &control.ledger.daemon;
+    let is_elsewhere = !daemon.host.is_empty() && matches!(control.own_database(), Ok(None));
+    if is_elsewhere {
+        paint(DIM, format!("the daemon is {}'s", daemon.host_name))
+    } else {
+        paint(YELLOW, "no daemon is running here")
+    }
+}
+
+fn print_proposals(board: &Board) {
+    let proposals = board.proposals();
+    if !proposals.is_empty() {
+        heading("Proposed by agents: `agentlab accept ID` or `agentlab decline ID`");
+    }
+    for (proposer, proposed) in proposals {
+        let origin = paint(DIM, format!("from {}", proposer.facts.id));
+        say!("  {}  {origin}", paint(BOLD, &proposed.id));
+    }
+}
+
+/// Lists the latest executions, and any earlier one that is still open.
+fn print_production(executions: &[Execution], max_recent: usize) {
+    if !executions.is_empty() {
+        heading("Production");
+    }
+    let first_recent = executions.len().saturating_sub(max_recent);
+    for (position, execution) in executions.iter().enumerate() {
+        if position >= first_recent || !execution.is_settled() {
+            print_execution(execution);
+        }
+    }
+}
