@@ -32,6 +32,8 @@ pub struct DaemonFeed {
     latest: watch::Sender<Option<Arc<Published>>>,
     /// Why the loop has not managed to settle a board since the latest.
     error: Mutex<Option<String>>,
+    /// A sentence for each task, execution or integration that the loop keeps failing at.
+    failures: Mutex<Vec<String>>,
     fetch_request: Notify,
 }
 
@@ -45,6 +47,20 @@ impl DaemonFeed {
     pub fn publish_error(&self, error: String) {
         *self.error.lock() = Some(error);
         self.latest.send_modify(|_| ());
+    }
+
+    pub fn publish_failures(&self, failures: Vec<String>) {
+        let mut published = self.failures.lock();
+        if *published == failures {
+            return;
+        }
+        *published = failures;
+        drop(published);
+        self.latest.send_modify(|_| ());
+    }
+
+    pub fn failures(&self) -> Vec<String> {
+        self.failures.lock().clone()
     }
 
     /// `None` until the daemon has settled its first board.

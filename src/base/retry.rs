@@ -24,6 +24,12 @@ impl RetryPolicy {
     /// A step of the daemon's loop. Most causes pass quickly, such as a lost race for a ref.
     pub const LOOP_STEP: Self = Self::doubling(Duration::from_millis(50), Duration::from_secs(20));
 
+    /// A pass of the loop that was cut short because so many of its steps failed.
+    pub const FAILING_PASS: Self = Self::fixed(SECOND);
+
+    /// A sweep. It repacks the repo each time, so it is not repeated soon.
+    pub const SWEEP: Self = Self::doubling(QUARTER_HOUR, Duration::from_hours(6));
+
     /// A request that the daemon's checkout would not take. The attempt itself writes in `.git` and
     /// so wakes the loop, which would never sleep if it tried at every wake.
     pub const REFUSED_REQUEST: Self = Self::fixed(Duration::from_secs(3));

@@ -1,13 +1,14 @@
-//! The executions that the daemon has in hand.
+//! The executions of approved plans that the daemon is working on.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
+use tokio::task::JoinSet;
 use tracing::warn;
 
-use super::Event;
-use super::sync::RemoteSync;
+use super::remote_sync::RemoteSync;
+use super::{Event, database_of};
 use crate::app::board::{Board, Execution};
 use crate::app::control_repo::ControlRepo;
 use crate::app::execute::{Prepared, Production, RecordedEnd};
@@ -23,17 +24,21 @@ pub struct Executions {
     production: Production,
     /// This process's id, which makes its claims differ from any other's.
     process: String,
-    held: HashMap<ExecutionKey, Held>,
+    active: HashMap<ExecutionKey, Active>,
     failures: HashMap<ExecutionKey, Failure>,
 }
 
-pub struct Done {
+/// What background work on an execution ends with: a container, if it was to prepare one.
+type WorkResult = Result<Option<Box<Prepared>>>;
+
+pub struct ExecutionResult {
     key: ExecutionKey,
     target: Option<Name>,
-    result: Result<Option<Box<Prepared>>>,
+    result: WorkResult,
 }
 
-enum Held {
+enum Active {
+    /// Its container is being made, or removed unused.
     Preparing,
     Prepared(Box<Prepared>),
     Claimed(Box<Prepared>, Claim),
@@ -45,15 +50,16 @@ struct Claim {
     /// The ledger's commit that has it.
     commit: Sha,
     /// The approval that was in force when it was made.
-    in_force: Sha,
+    approval_in_force: Sha,
 }
 
-/// Of the engine or the target's set-up, never of the plan.
+/// A failure of the engine or of the target's set-up. A plan that fails is not one.
 struct Failure {
     target: Option<Name>,
     reason: String,
+    /// How many there have been in a row.
     count: u32,
-    until: Timestamp,
+    retry_at: Timestamp,
 }
 
 impl Executions {
@@ -61,43 +67,59 @@ impl Executions {
         Self {
             production,
             process,
-            held: HashMap::new(),
+            active: HashMap::new(),
             failures: HashMap::new(),
         }
     }
 
-    pub fn any_running(&self) -> bool {
-        self.held
-            .values()
-            .any(|held| matches!(held, Held::Claimed(..) | Held::Running))
+    pub fn is_active(&self, key: &ExecutionKey) -> bool {
+        self.active.contains_key(key)
     }
 
-    /// Also forgets the failures of what no longer needs to run, so that they hold no target.
+    pub fn any_running(&self) -> bool {
+        let mut all = self.active.values();
+        all.any(|active| matches!(active, Active::Claimed(..) | Active::Running))
+    }
+
+    /// What no longer needs to run must not hold its target.
+    pub fn forget_failures_of_settled(&mut self, board: &Board) {
+        if self.failures.is_empty() {
+            return;
+        }
+        let mut unsettled = HashSet::new();
+        for execution in &board.executions {
+            if !execution.is_settled() {
+                unsettled.insert(execution.key());
+            }
+        }
+        self.failures.retain(|key, _| unsettled.contains(key));
+    }
+
     pub fn phases(
-        &mut self,
+        &self,
         control: &ControlRepo,
         board: &Board,
-        sync: &RemoteSync,
+        remote: &RemoteSync,
     ) -> Result<HashMap<ExecutionKey, Phase>> {
-        let unsettled: HashSet<ExecutionKey> = board
-            .executions
-            .iter()
-            .filter(|execution| !execution.is_settled())
-            .map(Execution::key)
-            .collect();
-        self.failures.retain(|failed, _| unsettled.contains(failed));
         let mut phases = HashMap::new();
+        if self.active.is_empty() && self.failures.is_empty() {
+            return Ok(phases);
+        }
         for execution in &board.executions {
             let key = execution.key();
-            let phase = match (self.held.get(&key), self.failures.get(&key)) {
-                (Some(Held::Preparing), _) => Phase::Preparing,
-                (Some(Held::Prepared(_)), _) => Phase::Prepared,
-                (Some(Held::Claimed(_, claim)), _) => {
-                    Phase::Claimed(self.claim_state(control, board, sync, execution, claim)?)
+            let phase = match (self.active.get(&key), self.failures.get(&key)) {
+                (Some(Active::Preparing), _) => Phase::Preparing,
+                (Some(Active::Prepared(_)), _) => Phase::Prepared,
+                (Some(Active::Claimed(_, claim)), _) => {
+                    if self.claim_stands(control, board, execution, claim) {
+                        Phase::Claimed(claim.state_on_remote(control, remote)?)
+                    } else {
+                        Phase::Claimed(ClaimState::Lost)
+                    }
                 }
-                (Some(Held::Running), _) => Phase::Running,
+                (Some(Active::Running), _) => Phase::Running,
                 (None, Some(failure)) => Phase::Stalled {
-                    until: failure.until,
+                    until: failure.retry_at,
                 },
                 (None, None) => continue,
             };
@@ -106,60 +128,47 @@ impl Executions {
         Ok(phases)
     }
 
-    fn claim_state(
+    /// Whether the ledger still has this process's claim, and no approval has arrived since. A
+    /// later approval may skip the execution, so the queue must then be read again.
+    fn claim_stands(
         &self,
         control: &ControlRepo,
         board: &Board,
-        sync: &RemoteSync,
         execution: &Execution,
         claim: &Claim,
-    ) -> Result<ClaimState> {
-        let record = control
-            .ledger
-            .executions
-            .get(&execution.id())
-            .and_then(|record| record.as_ref().ok());
-        let is_ours =
-            record.is_some_and(|record| record.claimed_by.as_ref() == Some(&self.process));
-        // An approval that has arrived since may skip it, so the queue must be read again.
-        let is_current =
-            board.trunk.halt.is_none() && board.trunk.approved.commit == claim.in_force;
-        if !is_ours || !is_current {
-            return Ok(ClaimState::Lost);
-        }
-        let repo = &control.repo;
-        if repo.upstream.is_none() {
-            return Ok(ClaimState::Accepted);
-        }
-        // The fetch that follows the push brings any such approval.
-        if sync.is_busy() {
-            return Ok(ClaimState::Waiting);
-        }
-        Ok(match repo.remote_branch(ledger::BRANCH) {
-            Some(theirs) if repo.contains(theirs, claim.commit)? => ClaimState::Accepted,
-            _ if sync.is_ledger_stuck() => ClaimState::Lost,
-            _ => ClaimState::Waiting,
-        })
+    ) -> bool {
+        let Some(Ok(record)) = control.ledger.executions.get(&execution.id()) else {
+            return false;
+        };
+        record.claimed_by.as_ref() == Some(&self.process)
+            && board.trunk.halt.is_none()
+            && board.trunk.approved.commit == claim.approval_in_force
     }
 
-    pub fn failures(&self, now: Timestamp) -> BTreeMap<Name, String> {
-        let current = self.failures.values().filter(|failure| failure.until > now);
-        current
-            .filter_map(|failure| Some((failure.target.clone()?, failure.reason.clone())))
-            .collect()
+    /// Why each target is waiting for a retry.
+    pub fn failures_by_target(&self, now: Timestamp) -> BTreeMap<Name, String> {
+        let mut reasons = BTreeMap::new();
+        for failure in self.failures.values() {
+            if failure.retry_at > now
+                && let Some(target) = &failure.target
+            {
+                reasons.insert(target.clone(), failure.reason.clone());
+            }
+        }
+        reasons
     }
 
-    pub fn prepare(&mut self, execution: &Execution) -> impl Future<Output = Event> + use<> {
-        self.hold(execution, Held::Preparing, async |production, execution| {
-            Ok(Some(Box::new(
-                production
-                    .prepare(&execution.approval, &execution.entry.line)
-                    .await?,
-            )))
-        })
+    pub fn prepare(&mut self, execution: &Execution, background: &mut JoinSet<Event>) {
+        let production = self.production.clone();
+        let approval = execution.approval.clone();
+        let line = execution.entry.line.clone();
+        self.spawn(execution, Active::Preparing, background, async move {
+            let prepared = production.prepare(&approval, &line).await?;
+            Ok(Some(Box::new(prepared)))
+        });
     }
 
-    /// The journal is what prevents a second run here; the ledger prevents one on any other machine.
+    /// The journal prevents a second run on this machine, and the ledger one on any other.
     pub fn claim(
         &mut self,
         control: &mut ControlRepo,
@@ -168,160 +177,161 @@ impl Executions {
         now: Timestamp,
     ) -> Result<()> {
         let prepared = self.take_prepared(execution)?;
-        let database = control
-            .database
-            .as_ref()
-            .context("the daemon has no database")?;
-        database.begin_execution(execution.approval.commit, &execution.entry.line, now)?;
+        let key = execution.key();
+        database_of(control)?.begin_execution(key.approval, &key.line, now)?;
         let running = Progress {
             started_at: Some(now),
             ..Progress::new(Stage::Running, None)
         };
-        let commit = record(control, execution, running, Some(self.process.clone()))?;
         let claim = Claim {
-            commit,
-            in_force: board.trunk.approved.commit,
+            commit: record(control, execution, running, Some(self.process.clone()))?,
+            approval_in_force: board.trunk.approved.commit,
         };
-        self.held
-            .insert(execution.key(), Held::Claimed(prepared, claim));
+        self.active.insert(key, Active::Claimed(prepared, claim));
         Ok(())
     }
 
     pub fn execute(
         &mut self,
         execution: &Execution,
-    ) -> Result<impl Future<Output = Event> + use<>> {
-        let Some(Held::Claimed(prepared, _)) = self.held.remove(&execution.key()) else {
-            bail!("{} was not claimed", execution.entry.line);
+        background: &mut JoinSet<Event>,
+    ) -> Result<()> {
+        let line = execution.entry.line.clone();
+        let Some(Active::Claimed(prepared, _)) = self.active.remove(&execution.key()) else {
+            bail!("{line} was not claimed");
         };
-        Ok(self.hold(
-            execution,
-            Held::Running,
-            async move |production, execution| {
-                production
-                    .run(&execution.approval, &execution.entry.line, *prepared)
-                    .await
-                    .map(|()| None)
-            },
-        ))
+        let production = self.production.clone();
+        let approval = execution.approval.clone();
+        self.spawn(execution, Active::Running, background, async move {
+            production.run(&approval, &line, *prepared).await?;
+            Ok(None)
+        });
+        Ok(())
     }
 
     pub fn discard(
         &mut self,
         execution: &Execution,
-    ) -> Result<impl Future<Output = Event> + use<>> {
+        background: &mut JoinSet<Event>,
+    ) -> Result<()> {
         let prepared = self.take_prepared(execution)?;
-        Ok(self.hold(execution, Held::Preparing, async move |_, _| {
-            prepared.discard().await.map(|()| None)
-        }))
+        self.spawn(execution, Active::Preparing, background, async move {
+            prepared.discard().await?;
+            Ok(None)
+        });
+        Ok(())
     }
 
     pub fn adopt(
         &mut self,
         execution: &Execution,
-        sync: &RemoteSync,
-    ) -> impl Future<Output = Event> + use<> {
-        let ledger = match execution.recorded_end.clone() {
+        remote: &RemoteSync,
+        background: &mut JoinSet<Event>,
+    ) {
+        let recorded_end = match execution.recorded_end.clone() {
             Some(end) => RecordedEnd::Is(end),
-            None if sync.is_ledger_stuck() => RecordedEnd::OutOfReach,
+            None if remote.is_ledger_stuck() => RecordedEnd::OutOfReach,
             None => RecordedEnd::Absent,
         };
-        self.hold(
-            execution,
-            Held::Running,
-            async move |production, execution| {
-                production
-                    .adopt(&execution.approval, &execution.entry.line, ledger)
-                    .await
-                    .map(|_| None)
-            },
-        )
+        let production = self.production.clone();
+        let approval = execution.approval.clone();
+        let line = execution.entry.line.clone();
+        self.spawn(execution, Active::Running, background, async move {
+            production.adopt(&approval, &line, recorded_end).await?;
+            Ok(None)
+        });
     }
 
-    pub fn done(
-        &mut self,
-        Done {
-            key,
-            target,
-            result,
-        }: Done,
-        now: Timestamp,
-    ) {
-        self.held.remove(&key);
-        match result {
-            Ok(prepared) => self
-                .held
-                .extend(prepared.map(|prepared| (key, Held::Prepared(prepared)))),
+    pub fn finish(&mut self, finished: ExecutionResult, now: Timestamp) {
+        let key = finished.key;
+        self.active.remove(&key);
+        match finished.result {
+            Ok(Some(prepared)) => {
+                self.active.insert(key, Active::Prepared(prepared));
+            }
+            Ok(None) => {}
             Err(error) => {
-                let (reason, count) = (
-                    one_line(&error),
-                    self.failures.get(&key).map_or(0, |before| before.count + 1),
-                );
+                let reason = one_line(&error);
                 warn!("{}: {reason}", key.line);
-                self.failures.insert(
-                    key,
-                    Failure {
-                        target,
-                        reason,
-                        count,
-                        until: RetryPolicy::CONTAINER.next_try(count + 1, now),
-                    },
-                );
+                let count = self.failures.get(&key).map_or(0, |before| before.count) + 1;
+                let failure = Failure {
+                    target: finished.target,
+                    reason,
+                    count,
+                    retry_at: RetryPolicy::CONTAINER.next_try(count, now),
+                };
+                self.failures.insert(key, failure);
             }
         }
     }
 
     fn take_prepared(&mut self, execution: &Execution) -> Result<Box<Prepared>> {
-        match self.held.remove(&execution.key()) {
-            Some(Held::Prepared(prepared)) => Ok(prepared),
+        match self.active.remove(&execution.key()) {
+            Some(Active::Prepared(prepared)) => Ok(prepared),
             _ => bail!("{} was not prepared", execution.entry.line),
         }
     }
 
-    fn hold<W, F>(
+    fn spawn(
         &mut self,
         execution: &Execution,
-        held: Held,
-        work: W,
-    ) -> impl Future<Output = Event> + use<W, F>
-    where
-        W: FnOnce(Production, Execution) -> F,
-        F: Future<Output = Result<Option<Box<Prepared>>>>,
-    {
-        let (key, target) = (execution.key(), execution.entry.target().cloned());
-        self.held.insert(key.clone(), held);
-        let work = work(self.production.clone(), execution.clone());
-        async move {
-            Event::Execution(Done {
+        meanwhile: Active,
+        background: &mut JoinSet<Event>,
+        work: impl Future<Output = WorkResult> + Send + 'static,
+    ) {
+        let key = execution.key();
+        let target = execution.entry.target().cloned();
+        self.active.insert(key.clone(), meanwhile);
+        background.spawn(async move {
+            let result = work.await;
+            Event::Execution(ExecutionResult {
                 key,
                 target,
-                result: work.await,
+                result,
             })
-        }
+        });
     }
 }
 
+impl Claim {
+    fn state_on_remote(&self, control: &ControlRepo, remote: &RemoteSync) -> Result<ClaimState> {
+        let repo = &control.repo;
+        if repo.upstream.is_none() {
+            return Ok(ClaimState::Accepted);
+        }
+        // The fetch that follows the push may bring an approval that skips the execution.
+        if remote.is_busy() {
+            return Ok(ClaimState::Waiting);
+        }
+        Ok(match repo.remote_branch(ledger::BRANCH) {
+            Some(theirs) if repo.contains(theirs, self.commit)? => ClaimState::Accepted,
+            _ if remote.is_ledger_stuck() => ClaimState::Lost,
+            _ => ClaimState::Waiting,
+        })
+    }
+}
+
+/// Writes to the ledger what this machine's journal says of an execution.
+pub fn record_progress(control: &mut ControlRepo, execution: &Execution) -> Result<()> {
+    record(control, execution, execution.progress.clone(), None)?;
+    Ok(())
+}
+
 /// Returns the ledger's new commit.
-pub fn record(
+fn record(
     control: &mut ControlRepo,
     execution: &Execution,
     progress: Progress,
     claimed_by: Option<String>,
 ) -> Result<Sha> {
-    let ExecutionKey {
+    let ExecutionKey { approval, line } = execution.key();
+    let message = format!("{line} of {}: {}", approval.short(), progress.state);
+    let record = Record::Execution(ExecutionRecord {
         approval,
-        line: runs,
-    } = execution.key();
-    let message = format!("{runs} of {}: {}", approval.short(), progress.state);
-    let target = execution.entry.target().cloned();
-    let record = ExecutionRecord {
-        approval,
-        runs,
-        target,
+        runs: line,
+        target: execution.entry.target().cloned(),
         claimed_by,
         progress,
-    };
-    control
-        .ledger
-        .append(&control.repo, &message, &Record::Execution(record))
+    });
+    control.ledger.append(&control.repo, &message, &record)
 }

@@ -10,14 +10,16 @@ use anyhow::Result;
 use tempfile::TempDir;
 
 use super::{Options, up_on};
+use crate::app::approve::{ApprovalPreview, ApprovalRequest};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::daemon_feed::DaemonFeed;
 use crate::base::clock;
 use crate::git::Repo;
 use crate::model::layout::{CONFIG, SIGNERS};
+use crate::model::records::{Outcome, Run};
 use crate::model::task_status::State;
-use crate::runtime::fake::FakeRuntime;
+use crate::runtime::fake::{FakeRuntime, Script};
 use crate::store::StateDir;
 use crate::store::secrets::Secrets;
 
@@ -85,8 +87,67 @@ impl Harness {
 
     pub fn commit_task(&self, id: &str, text: &str) {
         self.write(&format!("tasks/{id}.md"), text);
+        self.commit_all(&format!("Write the task {id}"));
+    }
+
+    /// Adds these tasks in one commit.
+    pub fn commit_tasks(&self, ids: &[String]) {
+        for id in ids {
+            self.write(&format!("tasks/{id}.md"), "# Write a file\n");
+        }
+        self.commit_all("Add tasks");
+    }
+
+    pub fn commit_all(&self, message: &str) {
         self.git(&["add", "--all"]);
-        self.git(&["commit", "--message", &format!("Add the task {id}")]);
+        self.git(&["commit", "--message", message]);
+    }
+
+    /// Approves a task's branch, or with `None` trunk as it is.
+    pub fn approve(&self, task: Option<&str>) {
+        let mut control = self.control();
+        let board = control.board(clock::now()).unwrap();
+        let request = ApprovalRequest {
+            task: task.map(|id| board.find(id).unwrap()),
+            rerun: &[],
+            skip: &[],
+        };
+        let preview = ApprovalPreview::new(&control, &board, request).unwrap();
+        let ready = preview.into_ready(false).unwrap();
+        let key = self.key().display().to_string();
+        ready.sign_with_key(&control, &key).unwrap();
+    }
+
+    /// Has the agent of each task write `work` in `ID.txt`.
+    pub fn let_agents_write_a_file(&self) {
+        self.runtime.on_process(|process| {
+            Script::default().write(&format!("{}.txt", process.task()), "work")
+        });
+    }
+
+    /// Whether a workspace's clone has this file now.
+    pub fn an_agent_has_written(&self, path: &str) -> bool {
+        let mut processes = self.runtime.processes().into_iter();
+        processes.any(|process| process.clone.join(path).exists())
+    }
+
+    /// A file as the last run of a task left it.
+    #[track_caller]
+    pub fn file_on_branch(&self, id: &str, path: &str) -> String {
+        let run = self.runs_of(id).pop().expect("the task has had no run");
+        self.git(&["show", &format!("{}:{path}", run.branch)])
+    }
+
+    #[track_caller]
+    pub fn runs_of(&self, id: &str) -> Vec<Run> {
+        self.board().find(id).unwrap().facts.runs().to_vec()
+    }
+
+    /// How each of the task's runs has ended. One that is still open is left out.
+    #[track_caller]
+    pub fn outcomes_of(&self, id: &str) -> Vec<Outcome> {
+        let ends = self.runs_of(id).into_iter().filter_map(|run| run.end);
+        ends.map(|end| end.outcome).collect()
     }
 
     /// Returns what git printed, without the final newline.
@@ -168,5 +229,12 @@ impl Harness {
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{program} {arguments:?}: {stderr}");
         String::from_utf8_lossy(&output.stdout).trim_end().into()
+    }
+}
+
+/// Lets the daemon work until the condition holds. Use it inside [`Harness::with_daemon`].
+pub async fn wait_until(condition: impl Fn() -> bool) {
+    while !condition() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }

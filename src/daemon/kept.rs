@@ -1,8 +1,11 @@
-//! The folders that a workspace keeps for what no branch holds: when one is made, and when it may go.
+//! The folders that a workspace keeps for what no branch holds: when one is made, and when it may
+//! be removed.
 
 use anyhow::Result;
+use tracing::warn;
 
 use super::run::RunContext;
+use super::task_records;
 use super::workspaces::Session;
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
@@ -11,19 +14,26 @@ use crate::base::text;
 use crate::git::ledger::Record;
 use crate::model::names::Sha;
 use crate::model::records::{Cause, End, Outcome, Run, RunId};
-use crate::model::task_status::{State, TaskStatus};
+use crate::model::task_status::TaskStatus;
 use crate::protocol::KEPT_DIR;
 use crate::protocol::message::{Leftover, LeftoverKind, SettledFolder};
 use crate::store::index::Selection;
 
-/// A daemon that died after the wipe took with it the list of what was kept.
-pub async fn find_what_was_kept(errand: &RunContext, session: &Session, end: &mut End) {
-    let folder = format!("{KEPT_DIR}/{}", errand.name());
-    if let Ok(Some(_)) = session
-        .workspace
-        .ask(&["sh", "-c", r#"test -d "$0""#, &folder])
-        .await
-    {
+/// The guest names the folder, and the host does not trust it to be brief.
+const MAX_FOLDER_LENGTH: usize = 200;
+
+/// A kept folder that nobody has to decide about any more.
+pub struct Settled {
+    run: RunId,
+    folder: SettledFolder,
+}
+
+/// Looks for the run's kept folder. If the daemon died after the workspace was wiped, the list of
+/// what was kept is lost, but the folder is still there.
+pub async fn find_what_was_kept(context: &RunContext, session: &Session, end: &mut End) {
+    let folder = format!("{KEPT_DIR}/{}", context.name());
+    let command = ["sh", "-c", r#"test -d "$0""#, &folder];
+    if let Ok(Some(_)) = session.workspace.ask(&command).await {
         end.left_out.items.push(Leftover {
             kind: LeftoverKind::Unlisted,
             name: String::new(),
@@ -35,77 +45,75 @@ pub async fn find_what_was_kept(errand: &RunContext, session: &Session, end: &mu
 
 /// Wipes the workspace, but for what the branch does not hold.
 pub async fn clear(
-    errand: &RunContext,
+    context: &RunContext,
     session: &Session,
     head: Option<Sha>,
     end: &mut End,
 ) -> Result<()> {
-    let items = &end.left_out.items;
-    let has_ignored = items
-        .iter()
-        .any(|item| matches!(item.kind, LeftoverKind::Ignored | LeftoverKind::Cache));
-    // With nothing else to show, even what looks like a cache may be the work.
-    let has_nothing_else =
-        head == Some(errand.run.start) && end.outcome == Outcome::Failed && !end.is_transient;
-    let keeps_clone = end.left_out.needs_clone()
-        || has_ignored && (has_nothing_else || errand.run.cause == Cause::ByHand);
-
+    let keeps_clone = must_keep_clone(&context.run, head, end);
     if let Some(folder) = session.guest.finish(keeps_clone).await? {
-        let folder = text::short(&folder, 200);
-        let what = if keeps_clone {
-            "the whole clone is"
-        } else {
-            "its ignored files are"
-        };
-        let mut news = format!("{what} kept in {}:{folder}", session.workspace.name);
-        let names: Vec<&str> = end
-            .left_out
-            .work()
-            .map(|item| &*item.name)
-            .filter(|name| !name.is_empty())
-            .collect();
-        if !names.is_empty() {
-            news += &format!(", for {}", text::some_of(names));
-        }
-        errand.log.note(&news);
-        end.reason = end.reason.take().map(|reason| format!("{reason}; {news}"));
+        let folder = text::short(&folder, MAX_FOLDER_LENGTH);
         end.left_out.folder = Some(folder.clone());
         end.left_out.is_whole_clone = keeps_clone;
+        let note = describe_kept(&format!("{}:{folder}", session.workspace.name), end);
+        context.log.note(&note);
+        if let Some(reason) = &mut end.reason {
+            *reason = format!("{reason}; {note}");
+        }
         end.kept.push(folder);
     }
-    make_room(errand, session, end).await
+    make_room(context, session, end).await
 }
 
-async fn make_room(errand: &RunContext, session: &Session, end: &mut End) -> Result<()> {
-    let folders = errand
-        .settled
-        .iter()
-        .map(|settled| settled.folder.clone())
-        .collect();
-    let removed = session.guest.make_room(folders).await?;
-    for settled in errand
-        .settled
-        .iter()
-        .filter(|settled| removed.contains(&settled.folder.path))
-    {
-        let news = format!(
+fn must_keep_clone(run: &Run, head: Option<Sha>, end: &End) -> bool {
+    if end.left_out.needs_clone() {
+        return true;
+    }
+    let mut items = end.left_out.items.iter();
+    let has_ignored_files =
+        items.any(|item| matches!(item.kind, LeftoverKind::Ignored | LeftoverKind::Cache));
+    // With nothing else to show, even what looks like a cache may be the work.
+    let has_nothing_else =
+        head == Some(run.start) && end.outcome == Outcome::Failed && !end.is_transient;
+    has_ignored_files && (has_nothing_else || run.cause == Cause::ByHand)
+}
+
+fn describe_kept(place: &str, end: &End) -> String {
+    let mut note = if end.left_out.is_whole_clone {
+        format!("the whole clone is kept in {place}")
+    } else {
+        format!("its ignored files are kept in {place}")
+    };
+    let mut names: Vec<&str> = end.left_out.work().map(|item| &*item.name).collect();
+    names.retain(|name| !name.is_empty());
+    if !names.is_empty() {
+        note += &format!(", for {}", text::some_of(names));
+    }
+    note
+}
+
+/// Has the guest remove as many removable folders as `workspace.disk` requires.
+async fn make_room(context: &RunContext, session: &Session, end: &mut End) -> Result<()> {
+    let removable = &context.settled;
+    let folders = removable.iter().map(|removable| removable.folder.clone());
+    let removed = session.guest.make_room(folders.collect()).await?;
+    for Settled { run, folder } in removable {
+        if !removed.contains(&folder.path) {
+            continue;
+        }
+        let note = format!(
             "removed {} from {}, but for any commits, to stay within `workspace.disk`",
-            settled.folder.path, session.workspace.name
+            folder.path, session.workspace.name
         );
-        tracing::warn!("{}: {news}", errand.run.agent);
-        errand.log.note(news);
-        end.left_out.displaced.push(settled.run.clone());
+        warn!("{}: {note}", context.run.agent);
+        context.log.note(note);
+        end.left_out.displaced.push(run.clone());
     }
     Ok(())
 }
 
-pub struct Settled {
-    run: RunId,
-    folder: SettledFolder,
-}
-
-/// The folders in a run's workspace that may be removed to make room.
-pub fn settled_folders(board: &Board, next: &Run) -> Result<Vec<Settled>> {
+/// The folders in a new run's workspace that may be removed to make room.
+pub fn removable_folders(board: &Board, new_run: &Run) -> Result<Vec<Settled>> {
     let of_finished_tasks = board.archive.pick(Selection::WithKeptFolders, |row| {
         Some(row.finished?.kept_folders)
     })?;
@@ -119,27 +127,27 @@ pub fn settled_folders(board: &Board, next: &Run) -> Result<Vec<Settled>> {
             }
         }
     }
-    folders.retain(|folder| folder.agent == next.agent && folder.workspace == next.seat);
-    let settled = folders.into_iter().map(|folder| Settled {
+    folders.retain(|folder| folder.agent == new_run.agent && folder.workspace == new_run.seat);
+    let removable = folders.into_iter().map(|folder| Settled {
         run: folder.run,
         folder: SettledFolder {
             path: folder.path,
             has_commits: folder.may_have_commits,
         },
     });
-    Ok(settled.collect())
+    Ok(removable.collect())
 }
 
 /// Whether nobody has to decide about the run's work any more.
-fn is_settled(card: &TaskStatus, run: &Run) -> bool {
-    let last_landed = card.facts.landing.as_ref().map_or(0, |landing| landing.run);
-    if run.number <= last_landed || matches!(card.state, State::Done | State::Cancelled) {
-        return true;
-    }
-    is_of_an_earlier_quiet_slot(card.facts.runs(), run)
+fn is_settled(task: &TaskStatus, run: &Run) -> bool {
+    let last_landed_run = task.facts.landing.as_ref().map_or(0, |landing| landing.run);
+    run.number <= last_landed_run
+        || task.state.is_finished()
+        || is_of_an_earlier_quiet_slot(task.facts.runs(), run)
 }
 
-/// A slot that ended in any other way than with nothing to merge has landed, or has failed.
+/// A quiet slot of a schedule is one that ended with nothing to merge. Any other has landed, or
+/// has failed.
 fn is_of_an_earlier_quiet_slot(runs: &[Run], run: &Run) -> bool {
     let is_earlier = runs.last().is_some_and(|last| run.slot < last.slot);
     if !is_earlier || run.ended(Outcome::Failed).is_some() {
@@ -151,28 +159,22 @@ fn is_of_an_earlier_quiet_slot(runs: &[Run], run: &Run) -> bool {
 
 /// Notes in the ledger that a run's folder is gone, so that nobody is told to fetch from it.
 pub fn record_removal(control: &mut ControlRepo, id: &RunId) -> Result<()> {
-    let Some(mut record) = control
-        .ledger
-        .readable_task(&control.repo, &id.task)?
-        .map(|record| (*record).clone())
-    else {
-        return Ok(());
-    };
+    let mut record = task_records::current(control, &id.task)?;
     let run = record.runs.iter_mut().find(|run| run.number == id.number);
     let Some(end) = run.and_then(|run| run.end.as_mut()) else {
         return Ok(());
     };
-    if !end.left_out.is_removed {
-        end.left_out.is_removed = true;
-        if !end.left_out.may_have_commits() {
-            end.kept
-                .retain(|folder| Some(folder) != end.left_out.folder.as_ref());
-        }
-        let message = format!("{}: what was kept of run {} is removed", id.task, id.number);
-        control
-            .ledger
-            .append(&control.repo, &message, &Record::Task(record))?;
+    if end.left_out.is_removed {
+        return Ok(());
     }
+    end.left_out.is_removed = true;
+    if !end.left_out.may_have_commits() {
+        let removed = end.left_out.folder.as_ref();
+        end.kept.retain(|folder| Some(folder) != removed);
+    }
+    let message = format!("{}: what was kept of run {} is removed", id.task, id.number);
+    let record = Record::Task(record);
+    control.ledger.append(&control.repo, &message, &record)?;
     Ok(())
 }
 
@@ -181,11 +183,11 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::model::task_facts::TaskFacts;
-    use crate::planner::decide::fixture::{begin, finish};
+    use crate::planner::decide::fixture::{begin, finish, name, source};
 
     #[test]
     fn only_earlier_slots_that_did_not_fail_are_settled() {
+        // Each run's slot, its outcome, and whether it is settled.
         let history = [
             (1, Outcome::Answered, true),
             (2, Outcome::Interrupted, false),
@@ -196,25 +198,16 @@ mod tests {
             (4, Outcome::Limited, false),
             (5, Outcome::Answered, false),
         ];
-        let mut source = TaskFacts::new("nightly".parse().unwrap(), None, Err(String::new()), None);
+        let mut facts = source("nightly", "", "work");
         for (slot, outcome, _) in history {
             let slot = Timestamp::from_second(slot).unwrap();
-            begin(
-                &mut source,
-                &"script".parse().unwrap(),
-                Cause::Schedule,
-                slot,
-            )
-            .slot = Some(slot);
-            finish(&mut source, End::new(outcome, ""), false);
+            let run = begin(&mut facts, &name("script"), Cause::Schedule, slot);
+            run.slot = Some(slot);
+            finish(&mut facts, End::new(outcome, ""), false);
         }
-        for (run, (.., is_settled)) in source.runs().iter().zip(history) {
-            assert_eq!(
-                is_of_an_earlier_quiet_slot(source.runs(), run),
-                is_settled,
-                "run {}",
-                run.number
-            );
+        for (run, (_, _, expected)) in facts.runs().iter().zip(history) {
+            let is_settled = is_of_an_earlier_quiet_slot(facts.runs(), run);
+            assert_eq!(is_settled, expected, "run {}", run.number);
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Which daemon the ledger belongs to.
 //!
-//! A machine is known by its database, and a copy of that looks like the same machine. So each process also has
-//! an id of its own. It writes that in the ledger before it does anything, and stops when it finds another there.
+//! A machine is known by its database, and a copy of that looks like the same machine. So each
+//! process also has an id of its own. It writes that in the ledger before it does anything, and
+//! stops when it finds another there.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use tracing::{info, warn};
 
+use super::database_of;
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::refuse;
@@ -14,18 +16,18 @@ use crate::git::ledger::{self, Record};
 use crate::model::records::{DaemonRecord, Holds};
 
 /// The kind of the database's notes on the ledger.
-const NOTES: &str = "ledger";
-/// This machine has had a ledger.
-const WRITTEN: &str = "written";
-/// That ledger was found to be gone, and the journal has yet to be started again.
-const LOST: &str = "lost";
+const LEDGER_NOTES: &str = "ledger";
+/// The note that this machine has had a ledger.
+const WAS_WRITTEN: &str = "written";
+/// The note that the ledger was found to be gone, and the journal has yet to be started again.
+const WAS_LOST: &str = "lost";
 
 pub struct Ownership {
-    host: String,
+    host_id: String,
     host_name: String,
     pub process: String,
     /// The process that the ledger named when this one started.
-    predecessor: Option<String>,
+    previous_process: Option<String>,
     /// This process has written its own id in the ledger.
     has_announced: bool,
     must_restart_journal: bool,
@@ -35,29 +37,18 @@ impl Ownership {
     /// Makes this machine the ledger's owner, and gives it a journal if it has none.
     pub fn take(control: &mut ControlRepo, take_over: bool) -> Result<Self> {
         if let Some(cause) = control.repo.branch_in_the_way(ledger::FOLDER) {
-            anyhow::bail!("{cause}");
+            bail!("{cause}");
         }
         control.database = Some(control.home.create_database()?);
+        // Reading trunk brings the chain of approvals up to date.
         control.trunk()?;
         control.ledger.refresh(&control.repo)?;
-        let database = control.home.create_database()?;
+
+        let database = database_of(control)?;
+        let host_id = database.host_id()?;
         let owner = control.ledger.daemon.clone();
-        let notes = database.notes::<()>(NOTES)?;
-        let has_lost_ledger =
-            notes.contains_key(LOST) || notes.contains_key(WRITTEN) && !control.ledger.exists();
-        let mut ownership = Self {
-            host: database.host_id()?,
-            host_name: rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned(),
-            process: text::random_hex(8)?,
-            predecessor: owner.process.clone(),
-            has_announced: false,
-            must_restart_journal: has_lost_ledger,
-        };
-        let is_foreign = !owner.host.is_empty() && owner.host != ownership.host;
-        if is_foreign && !take_over {
+        let is_another_machines = !owner.host.is_empty() && owner.host != host_id;
+        if is_another_machines && !take_over {
             let branch = ledger::BRANCH;
             let other = &owner.host_name;
             refuse!(
@@ -66,26 +57,36 @@ impl Ownership {
             );
         }
 
+        let notes = database.notes::<()>(LEDGER_NOTES)?;
+        let has_lost_ledger = notes.contains_key(WAS_LOST)
+            || (notes.contains_key(WAS_WRITTEN) && !control.ledger.exists());
         if has_lost_ledger {
-            database.note(NOTES, LOST, &())?;
+            database.note(LEDGER_NOTES, WAS_LOST, &())?;
         }
         if control.journal()?.is_none() {
-            database.start_journal(control.chain.root().commit, control.chain.last().commit)?;
+            start_journal(control)?;
             info!("this machine's journal starts now: nothing approved so far will run here");
         }
-        if is_foreign {
-            ownership.write(
-                control,
-                Holds::default(),
-                &format!("Take over from {}", owner.host_name),
-            )?;
+
+        let system = rustix::system::uname();
+        let mut ownership = Self {
+            host_id,
+            host_name: system.nodename().to_string_lossy().into_owned(),
+            process: text::random_hex(8)?,
+            previous_process: owner.process,
+            has_announced: false,
+            must_restart_journal: has_lost_ledger,
+        };
+        if is_another_machines {
+            let message = format!("Take over from {}", owner.host_name);
+            ownership.write(control, Holds::default(), &message)?;
         }
         Ok(ownership)
     }
 
     /// The journal may come from a backup, and only the ledger could show what has run since.
     ///
-    /// While trunk is halted nothing runs, and the chain of approvals may be incomplete, so this waits.
+    /// This waits while trunk is halted: nothing runs then, and the chain may be incomplete.
     pub fn restart_journal_if_ledger_was_lost(
         &mut self,
         control: &ControlRepo,
@@ -94,12 +95,8 @@ impl Ownership {
         if !self.must_restart_journal || trunk.halt.is_some() {
             return Ok(());
         }
-        let database = control
-            .database
-            .as_ref()
-            .context("the daemon has no database")?;
-        database.start_journal(control.chain.root().commit, control.chain.last().commit)?;
-        database.forget(NOTES, LOST)?;
+        start_journal(control)?;
+        database_of(control)?.forget(LEDGER_NOTES, WAS_LOST)?;
         self.must_restart_journal = false;
         warn!("the ledger is gone, so a plan that was waiting runs only if an approval reruns it");
         Ok(())
@@ -108,44 +105,56 @@ impl Ownership {
     /// Whether another daemon has written the ledger since this one started.
     pub fn is_lost(&self, control: &ControlRepo) -> bool {
         let owner = &control.ledger.daemon;
+        if owner.host.is_empty() {
+            return false;
+        }
+        if owner.host != self.host_id {
+            return true;
+        }
         let is_this_process = owner.process.as_ref() == Some(&self.process);
-        let is_as_found = !self.has_announced && owner.process == self.predecessor;
-        !owner.host.is_empty() && (owner.host != self.host || !(is_this_process || is_as_found))
+        let is_as_found = !self.has_announced && owner.process == self.previous_process;
+        !is_this_process && !is_as_found
     }
 
-    /// Writes what holds this machine's agents and targets to the ledger, if that has changed.
-    pub fn note_holds(&mut self, control: &mut ControlRepo, holds: &Holds) -> Result<()> {
+    /// Fails if the ledger has been lost to another daemon.
+    pub fn require(&self, control: &ControlRepo) -> Result<()> {
+        if self.is_lost(control) {
+            let other = &control.ledger.daemon.host_name;
+            refuse!(
+                "another daemon, on {other}, has taken over the ledger",
+                "run one daemon per repo"
+            );
+        }
+        Ok(())
+    }
+
+    /// Writes what holds this machine's work to the ledger, if that has changed.
+    pub fn record_holds(&mut self, control: &mut ControlRepo, holds: &Holds) -> Result<()> {
         let recorded = &control.ledger.daemon;
-        let current = DaemonRecord {
-            process: recorded.process.clone(),
-            ..self.record(control, holds.clone())?
-        };
-        if current != *recorded {
-            self.write(
-                control,
-                holds.clone(),
-                &format!("Note the state of {}", self.host_name),
-            )?;
+        let mut current = self.record(control, holds.clone())?;
+        // A new process alone is no reason to write.
+        current.process.clone_from(&recorded.process);
+        if current == *recorded {
+            return Ok(());
         }
-        Ok(())
+        let message = format!("Note the state of {}", self.host_name);
+        self.write(control, holds.clone(), &message)
     }
 
-    /// Comes before any other write. A daemon that finds nothing to do adds nothing to the ledger.
+    /// Call this before any step. A daemon that finds nothing to do adds nothing to the ledger.
     pub fn announce(&mut self, control: &mut ControlRepo) -> Result<()> {
-        if control.ledger.daemon.process.as_ref() != Some(&self.process) {
-            let holds = control.ledger.daemon.holds.clone();
-            self.write(
-                control,
-                holds,
-                &format!("Start a daemon on {}", self.host_name),
-            )?;
+        let recorded = &control.ledger.daemon;
+        if recorded.process.as_ref() == Some(&self.process) {
+            return Ok(());
         }
-        Ok(())
+        let holds = recorded.holds.clone();
+        let message = format!("Start a daemon on {}", self.host_name);
+        self.write(control, holds, &message)
     }
 
     fn record(&self, control: &ControlRepo, holds: Holds) -> Result<DaemonRecord> {
         Ok(DaemonRecord {
-            host: self.host.clone(),
+            host: self.host_id.clone(),
             host_name: self.host_name.clone(),
             process: Some(self.process.clone()),
             journal_start: control.journal()?.map(|journal| journal.start),
@@ -158,12 +167,23 @@ impl Ownership {
         control.ledger.append(&control.repo, message, &record)?;
         if !self.has_announced {
             self.has_announced = true;
-            control
-                .database
-                .as_ref()
-                .context("the daemon has no database")?
-                .note(NOTES, WRITTEN, &())?;
+            database_of(control)?.note(LEDGER_NOTES, WAS_WRITTEN, &())?;
         }
         Ok(())
     }
+}
+
+/// Brings the ledger's branch back if somebody has deleted it.
+pub fn restore_ledger(control: &ControlRepo) -> Result<()> {
+    if control.ledger.restore(&control.repo)? {
+        let branch = ledger::BRANCH;
+        warn!("the branch {branch} had been deleted, and is restored");
+    }
+    Ok(())
+}
+
+/// Nothing that has been approved so far will run on this machine.
+fn start_journal(control: &ControlRepo) -> Result<()> {
+    let chain = &control.chain;
+    database_of(control)?.start_journal(chain.root().commit, chain.last().commit)
 }

@@ -1,213 +1,282 @@
-//! Removes what is old and of no more use. It never removes work that has not landed, a volume or a run's output.
+//! Removes what is old and of no more use. It never removes work that has not landed, a volume or
+//! a run's output.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use tracing::info;
 
 use crate::app::board::Board;
 use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
+use crate::base::text;
 use crate::git::Repo;
 use crate::git::remote::{Push, unattended};
 use crate::model::edges::Machine;
 use crate::model::names::Sha;
-use crate::model::task_status::{State, TaskStatus};
-use crate::runtime::{Container, Engine, Engines, ImageSpec, Role, Workspace};
-use crate::store::index::Selection;
+use crate::model::task_facts::TaskFacts;
+use crate::model::task_status::TaskStatus;
+use crate::planner::decide::WorkspaceId;
+use crate::runtime::{Engine, Engines, ImageSpec, Role, Workspace};
+use crate::store::index::{IndexedTask, Selection};
 
+/// How long the daemon waits between sweeps.
+pub const INTERVAL: SignedDuration = SignedDuration::from_hours(6);
+
+/// How many finished tasks are in memory at once.
+const BATCH_SIZE: usize = 200;
+
+/// What is to be removed.
 pub struct Sweep {
-    repo: PathBuf,
+    repo_folder: PathBuf,
     trunk: Sha,
-    before: Timestamp,
+    /// What ended before this time is old.
+    cutoff: Timestamp,
     logs: Vec<PathBuf>,
     branches: Vec<String>,
-    /// Of the same branches on the remote.
-    deletions: Option<std::process::Command>,
-    remote_timeout: std::time::Duration,
+    /// The push that deletes the same branches on the remote.
+    remote_deletion: Option<Command>,
+    remote_timeout: Duration,
     /// The workspaces that are configured, or that hold a run.
-    seats: Vec<(String, usize)>,
-    recipe: Option<ImageSpec>,
+    workspaces_in_use: Vec<WorkspaceId>,
+    /// `None` if the approved image cannot be worked out. No image is then removed.
+    current_image: Option<ImageSpec>,
     machines: BTreeSet<Option<Machine>>,
 }
 
-/// The archived tasks that still have logs or a branch, and a run that ended before `before`.
-fn finished_with_leftovers(
-    control: &ControlRepo,
-    board: &Board,
-    before: Timestamp,
-) -> Result<Vec<TaskStatus>> {
-    let repo = &control.repo;
-    let with_logs = control.home.tasks_with_logs();
-    let has_branch =
-        |branch: &str| repo.local_branch(branch).is_some() || repo.remote_branch(branch).is_some();
-    let rows = board.archive.pick(Selection::All, |row| {
-        let finished = row.finished.as_ref()?;
-        let is_old = finished.runs.iter().any(|run| run.ended_at < before);
-        let is_wanted = is_old
-            && (with_logs.contains(&*row.id) || finished.branch.as_deref().is_some_and(has_branch));
-        is_wanted.then_some(row)
-    })?;
-    board.archive.read(&rows)
+/// Finds the old files and branches of tasks and executions.
+struct Search<'a> {
+    control: &'a ControlRepo,
+    board: &'a Board,
+    cutoff: Timestamp,
+    logs: Vec<PathBuf>,
+    branches: Vec<String>,
+    remote_deletions: Vec<(String, Push)>,
 }
 
 impl Sweep {
     pub fn plan(control: &ControlRepo, board: &Board, now: Timestamp) -> Result<Self> {
-        let (repo, approved) = (&control.repo, &board.trunk.approved);
-        let before = now.saturating_sub(approved.config.keep.0)?;
-        let (mut logs, mut branches, mut seats) = (Vec::new(), Vec::new(), Vec::new());
-        let mut deletions = Vec::new();
-        let finished = finished_with_leftovers(control, board, before)?;
-        for card in board.tasks.iter().chain(&finished) {
-            let source = &card.facts;
-            seats.extend(
-                source
-                    .in_progress()
-                    .map(|run| (run.agent.to_string(), run.seat)),
-            );
-            let landed = source
-                .landing
-                .as_ref()
-                .filter(|landing| landing.done && landing.at < before);
-            let is_over = card.state >= State::Cancelled
-                || source
-                    .task
-                    .as_ref()
-                    .is_ok_and(|task| task.schedule.is_some());
-            for run in source
-                .record
-                .iter()
-                .filter(|_| is_over)
-                .flat_map(|record| record.runs_of_every_generation())
-            {
-                if run.end.as_ref().is_some_and(|end| end.at < before) {
-                    let log = control.log_of(&source.id, run);
-                    logs.extend([
-                        control.briefing_of(&source.id, run),
-                        log.with_extension("unchecked.json"),
-                        log,
-                    ]);
-                }
-            }
-            if let Some((landing, run)) = landed
-                .zip(source.runs().last())
-                .filter(|_| source.has_landed())
-            {
-                let [here, there] = [
-                    repo.local_branch(&run.branch),
-                    repo.remote_branch(&run.branch),
-                ]
-                .map(|tip| tip == Some(landing.head));
-                // After a squash the branch is all that keeps its commits, and an unsigned merge can be taken back.
-                if (here || there) && repo.contains(approved.commit, landing.head)? {
-                    branches.push(run.branch.clone());
-                    deletions
-                        .extend(there.then(|| (run.branch.clone(), Push::Delete(landing.head))));
-                }
-            }
+        let repo = &control.repo;
+        let approved = &board.trunk.approved;
+        let mut search = Search {
+            control,
+            board,
+            cutoff: now.saturating_sub(approved.config.keep.0)?,
+            logs: Vec::new(),
+            branches: Vec::new(),
+            remote_deletions: Vec::new(),
+        };
+        search.add_tasks(&board.tasks)?;
+        for rows in search.finished_tasks_with_leftovers()?.chunks(BATCH_SIZE) {
+            search.add_tasks(&board.archive.read(rows)?)?;
         }
-        let old = board.executions.iter().filter(|execution| {
-            execution.is_settled() && execution.progress.ended_at.is_some_and(|at| at < before)
-        });
-        logs.extend(old.map(|execution| {
-            control
-                .home
-                .execution_log(execution.approval.commit, &execution.entry.line)
-        }));
-        logs.retain(|path| path.exists());
-        seats.extend(approved.config.agents.iter().flat_map(|(name, agent)| {
-            (0..agent.value.parallel.get()).map(|seat| (name.to_string(), seat))
-        }));
-        let recipe = containers::image_spec(repo, approved, None).ok();
+        search.add_execution_logs();
+
+        let remote_deletion = if search.remote_deletions.is_empty() {
+            None
+        } else {
+            Some(repo.push_command(&search.remote_deletions)?)
+        };
         Ok(Self {
-            repo: repo.folder().into(),
+            repo_folder: repo.folder().into(),
             trunk: board.trunk.head,
-            before,
-            logs,
-            branches,
-            deletions: (!deletions.is_empty())
-                .then(|| repo.push_command(&deletions))
-                .transpose()?,
+            cutoff: search.cutoff,
+            logs: search.logs,
+            branches: search.branches,
+            remote_deletion,
             remote_timeout: repo.remote_timeout(),
-            seats,
-            recipe,
+            workspaces_in_use: workspaces_in_use(board),
+            current_image: containers::image_spec(repo, approved, None).ok(),
             machines: approved.config.machines(),
         })
     }
 
-    /// Returns what it removed, or with `is_dry` what it would.
-    pub async fn perform(mut self, engines: Engines, is_dry: bool) -> Result<Vec<String>> {
+    /// Returns what it removed, or in a dry run what it would. An engine or a remote that is down
+    /// does not keep it from the rest, and the first such error is returned at the end.
+    pub async fn perform(mut self, engines: Engines, is_dry_run: bool) -> Result<Vec<String>> {
         let mut removed = Vec::new();
         let mut result = Ok(());
         for machine in &self.machines {
-            let swept = async {
-                self.sweep_engine(
-                    &engines.connect(machine.as_ref()).await?,
-                    is_dry,
-                    &mut removed,
-                )
-                .await
+            let swept = match engines.connect(machine.as_ref()).await {
+                Ok(engine) => self.sweep_engine(&engine, is_dry_run, &mut removed).await,
+                Err(error) => Err(error),
             };
-            result = result.and(swept.await);
+            result = result.and(swept);
         }
-        removed.extend(
-            self.branches
-                .iter()
-                .map(|branch| format!("the branch {branch}")),
-        );
-        removed.extend(
-            (!self.logs.is_empty()).then(|| crate::base::text::count(self.logs.len(), "log file")),
-        );
-        if !is_dry {
-            if let Some(push) = self.deletions.take() {
+        for branch in &self.branches {
+            removed.push(format!("the branch {branch}"));
+        }
+        if !self.logs.is_empty() {
+            removed.push(text::count(self.logs.len(), "log file"));
+        }
+        if !is_dry_run {
+            if let Some(push) = self.remote_deletion.take() {
                 result = result.and(unattended(push, self.remote_timeout).await);
             }
-            let tidy = move || {
-                let repo = Repo::open(&self.repo)?;
-                self.logs.iter().try_for_each(std::fs::remove_file)?;
-                self.branches
-                    .iter()
-                    .try_for_each(|branch| repo.retire_branch(branch, self.trunk))?;
-                repo.repack()
-            };
-            tokio::task::spawn_blocking(tidy).await??;
+            tokio::task::spawn_blocking(move || self.sweep_repo()).await??;
         }
         result.map(|()| removed)
+    }
+
+    pub(super) async fn perform_and_log(self, engines: Engines) -> Result<()> {
+        for removed in self.perform(engines, false).await? {
+            info!("swept away {removed}");
+        }
+        Ok(())
+    }
+
+    fn sweep_repo(&self) -> Result<()> {
+        let repo = Repo::open(&self.repo_folder)?;
+        for log in &self.logs {
+            std::fs::remove_file(log)?;
+        }
+        for branch in &self.branches {
+            repo.retire_branch(branch, self.trunk)?;
+        }
+        repo.repack()
     }
 
     async fn sweep_engine(
         &self,
         engine: &Engine,
-        is_dry: bool,
+        is_dry_run: bool,
         removed: &mut Vec<String>,
     ) -> Result<()> {
-        let wanted: Vec<String> = self
-            .seats
-            .iter()
-            .map(|(agent, seat)| Workspace::new(engine, agent, *seat).name)
-            .collect();
-        for Container { name, .. } in engine
-            .runtime
-            .containers(Role::Workspace)
-            .await?
-            .into_iter()
-            .filter(|Container { name, .. }| !wanted.contains(name) && !name.contains('.'))
-        {
-            if !is_dry {
+        let mut in_use = Vec::new();
+        for workspace in &self.workspaces_in_use {
+            in_use.push(Workspace::new(engine, &workspace.agent, workspace.number).name);
+        }
+        for container in engine.runtime.containers(Role::Workspace).await? {
+            let name = container.name;
+            // A name with a dot is that of a command's own container, which the command removes.
+            if in_use.contains(&name) || name.contains('.') {
+                continue;
+            }
+            if !is_dry_run {
                 engine.runtime.remove_container(&name).await?;
             }
             removed.push(format!("the container {name}"));
         }
-        let Some(present) = &self.recipe else {
+
+        let Some(current_image) = &self.current_image else {
             return Ok(());
         };
-        for tag in engine.images.unused(present, self.before).await? {
-            // One that another image or a container has come to need is refused, and stays.
-            if is_dry || engine.images.remove(&tag).await.is_ok() {
+        for tag in engine.images.unused(current_image, self.cutoff).await? {
+            // The engine refuses to remove an image that something has come to need.
+            if is_dry_run || engine.images.remove(&tag).await.is_ok() {
                 removed.push(format!("the image {tag}"));
             }
         }
         Ok(())
     }
+}
+
+impl Search<'_> {
+    /// The archived tasks that have an old run, and still have logs or a branch.
+    fn finished_tasks_with_leftovers(&self) -> Result<Vec<IndexedTask>> {
+        let repo = &self.control.repo;
+        let with_logs = self.control.home.tasks_with_logs();
+        let exists = |branch: &str| {
+            repo.local_branch(branch).is_some() || repo.remote_branch(branch).is_some()
+        };
+        self.board.archive.pick(Selection::All, |row| {
+            let finished = row.finished.as_ref()?;
+            if !finished.runs.iter().any(|run| run.ended_at < self.cutoff) {
+                return None;
+            }
+            let has_leftovers =
+                with_logs.contains(&*row.id) || finished.branch.as_deref().is_some_and(exists);
+            has_leftovers.then_some(row)
+        })
+    }
+
+    fn add_tasks(&mut self, tasks: &[TaskStatus]) -> Result<()> {
+        for status in tasks {
+            let facts = &status.facts;
+            let repeats = facts
+                .task
+                .as_ref()
+                .is_ok_and(|task| task.schedule.is_some());
+            if status.state.is_finished() || repeats {
+                self.add_run_logs(facts);
+            }
+            self.add_branch_if_merged(facts)?;
+        }
+        Ok(())
+    }
+
+    fn add_run_logs(&mut self, facts: &TaskFacts) {
+        let Some(record) = &facts.record else {
+            return;
+        };
+        for run in record.runs_of_every_generation() {
+            if run.end.as_ref().is_some_and(|end| end.at < self.cutoff) {
+                let log = self.control.log_of(&facts.id, run);
+                self.add_log(self.control.briefing_of(&facts.id, run));
+                self.add_log(log.with_extension("unchecked.json"));
+                self.add_log(log);
+            }
+        }
+    }
+
+    fn add_branch_if_merged(&mut self, facts: &TaskFacts) -> Result<()> {
+        let (Some(landing), Some(run)) = (&facts.landing, facts.runs().last()) else {
+            return Ok(());
+        };
+        if !landing.done || landing.at >= self.cutoff || !facts.has_landed() {
+            return Ok(());
+        }
+        let repo = &self.control.repo;
+        let is_here = repo.local_branch(&run.branch) == Some(landing.head);
+        let is_on_remote = repo.remote_branch(&run.branch) == Some(landing.head);
+        if !is_here && !is_on_remote {
+            return Ok(());
+        }
+        // After a squash only the branch keeps its commits, and an unsigned merge can be taken back.
+        if !repo.contains(self.board.trunk.approved.commit, landing.head)? {
+            return Ok(());
+        }
+        self.branches.push(run.branch.clone());
+        if is_on_remote {
+            let deletion = Push::Delete(landing.head);
+            self.remote_deletions.push((run.branch.clone(), deletion));
+        }
+        Ok(())
+    }
+
+    fn add_execution_logs(&mut self) {
+        let state_dir = &self.control.home;
+        for execution in &self.board.executions {
+            let ended_at = execution.progress.ended_at;
+            if execution.is_settled() && ended_at.is_some_and(|time| time < self.cutoff) {
+                let key = execution.key();
+                self.add_log(state_dir.execution_log(key.approval, &key.line));
+            }
+        }
+    }
+
+    fn add_log(&mut self, path: PathBuf) {
+        if path.exists() {
+            self.logs.push(path);
+        }
+    }
+}
+
+fn workspaces_in_use(board: &Board) -> Vec<WorkspaceId> {
+    let mut workspaces = Vec::new();
+    for task in &board.tasks {
+        if let Some(run) = task.facts.in_progress() {
+            workspaces.push(WorkspaceId::of_run(run));
+        }
+    }
+    for (name, agent) in &board.trunk.approved.config.agents {
+        for number in 0..agent.value.parallel.get() {
+            workspaces.push(WorkspaceId::new(name, number));
+        }
+    }
+    workspaces
 }

@@ -138,6 +138,7 @@ impl Page {
                             div.notice.bad #signed-out role="alert" hidden { p { "You are signed out." } a.button href="" { "Sign in" } }
                             div.live #trouble {
                                 @if let Some(trouble) = &call.site.feed.error() { p.notice.bad { "This may be out of date, because the daemon is stuck: " (text::line(trouble)) } }
+                                @for failure in call.site.feed.failures() { p.notice.bad { "The daemon keeps trying, but " (text::line(&failure)) } }
                                 (waiting_requests(call))
                             }
                             div.notice.bad #gone role="alert" hidden { p { "It is gone." } a.button href="/" { "To the board" } }

@@ -1,0 +1,65 @@
+//! What, on this machine, keeps agents and targets from working.
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::{Daemon, database_of};
+use crate::app::execute;
+use crate::base::problem::one_line;
+use crate::model::config::{Agent, Config};
+use crate::model::names::Name;
+use crate::model::records::Holds;
+use crate::store::secrets::Secrets;
+
+const CANNOT_CLAIM: &str = "a plan starts only once the remote has accepted the claim to it, and \
+                            the ledger cannot be pushed there; the daemon's log says why";
+
+impl Daemon {
+    /// Where several causes hold one agent or target, the last one here is the one that is shown.
+    pub(super) fn current_holds(&mut self, config: &Config, now: Timestamp) -> Result<Holds> {
+        let secrets = &self.options.secrets;
+        let mut holds = Holds {
+            pauses: database_of(&self.control)?.pauses()?,
+            ..Holds::default()
+        };
+
+        self.workspaces.retry_if_resumed(&holds);
+        holds.workspaces = self.workspaces.failures();
+        holds.agents = holds.workspaces.clone();
+        let credentials_changed_at = self.control.home.credentials_changed_at();
+        let providers = &self.runs.providers;
+        providers.hold_agents_with_refused_keys(&mut holds, credentials_changed_at);
+        for (name, agent) in &config.agents {
+            if let Err(error) = require_secrets(config, &agent.value, secrets) {
+                holds.agents.insert(name.clone(), one_line(&error));
+            }
+        }
+
+        holds.targets = self.executions.failures_by_target(now);
+        for (name, target) in &config.targets {
+            if let Err(error) = execute::check_secrets(target, secrets) {
+                holds.targets.insert(name.clone(), one_line(&error));
+            } else if self.integrations.remote.is_ledger_stuck() {
+                holds.targets.insert(name.clone(), CANNOT_CLAIM.into());
+            }
+        }
+        Ok(holds)
+    }
+}
+
+pub fn agents_with_their_keys(config: &Config, secrets: &Secrets) -> Vec<Name> {
+    let mut names = Vec::new();
+    for (name, agent) in &config.agents {
+        if require_secrets(config, &agent.value, secrets).is_ok() {
+            names.push(name.clone());
+        }
+    }
+    names
+}
+
+fn require_secrets(config: &Config, agent: &Agent, secrets: &Secrets) -> Result<()> {
+    for name in config.secrets_of(agent).iter() {
+        secrets.require(name)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,226 @@
+//! One pass of the loop: it reads the board and acts until nothing is left to do now, and then
+//! tells the world outside.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::integrations::PassContext;
+use super::ownership::restore_ledger;
+use super::schedule::Item;
+use super::{Daemon, Event, Sweep, database_of, holds};
+use crate::app::board::Board;
+use crate::app::chat;
+use crate::base::clock;
+use crate::base::retry::RetryPolicy;
+use crate::model::names::TaskId;
+use crate::model::task_status::{State, TaskStatus};
+use crate::planner::decide::{Step, Workspace, WorkspaceId, World, decide};
+use crate::store::mask::DAEMON_LOG;
+
+/// A cause that fails every task, such as a full disk, must not keep one pass going through the
+/// whole queue.
+const MAX_FAILURES_IN_A_PASS: usize = 16;
+
+/// A board on which there is nothing more to do in this pass.
+struct Settled {
+    board: Board,
+    read_at: Timestamp,
+    /// When time alone will make more to do.
+    wake_at: Option<Timestamp>,
+}
+
+impl Daemon {
+    /// Returns when time alone will change the board. It fails only if the board cannot be read, or
+    /// the daemon's own record cannot be written. Any other error is that of one item.
+    pub(super) fn make_pass(&mut self) -> Result<Option<Timestamp>> {
+        let now = clock::now();
+        self.schedule.begin_pass(now);
+        self.reading_time = Duration::ZERO;
+        self.take_in_outside_changes(now)?;
+
+        let settled = self.settle()?;
+        let board = Arc::new(settled.board);
+        let now = settled.read_at;
+        self.forget_failures_without_work(&board);
+
+        let control = &self.control;
+        self.schedule.attempt(Item::SpareLedger, now, || {
+            control.ledger.keep_spare(&control.repo)
+        });
+        let context = PassContext {
+            control,
+            database: database_of(control)?,
+            board: &board,
+            secrets: &self.options.secrets,
+            is_resident: self.is_resident(),
+            now,
+        };
+        self.integrations
+            .reconcile(&context, &mut self.schedule, &mut self.background);
+        self.sweep_if_due(&board, now);
+        Ok(settled.wake_at)
+    }
+
+    /// Reads what the pass itself cannot change, and so need not read for each board.
+    fn take_in_outside_changes(&mut self, now: Timestamp) -> Result<()> {
+        let control = &self.control;
+        let remote = &mut self.integrations.remote;
+        restore_ledger(control)?;
+        // During a fetch, the remote's refs are half old and half new.
+        if !remote.is_busy() {
+            remote.take_in_ledger(control)?;
+            self.schedule.attempt(Item::FetchedBranches, now, || {
+                remote.take_in_branches(control)
+            });
+        }
+        self.options.secrets.refresh(&control.home)?;
+        let spent_in_chats = database_of(control)?.spend(chat::ACCOUNTS)?;
+        control.spend.lock().catch_up(spent_in_chats);
+        Ok(())
+    }
+
+    fn settle(&mut self) -> Result<Settled> {
+        loop {
+            let now = clock::now();
+            let mut board = self.read_board(now)?;
+            let mut steps = self.decide(&board, now)?;
+            self.logger.log_changes(&board);
+
+            let mut wake_at = None;
+            if let Some(Step::WakeAt(time)) = steps.last() {
+                wake_at = Some(*time);
+                steps.pop();
+            }
+            steps.retain(|step| !self.is_held(step));
+            if self.schedule.failures_in_this_pass() >= MAX_FAILURES_IN_A_PASS {
+                steps.clear();
+                wake_at = Some(RetryPolicy::FAILING_PASS.next_try(1, now));
+            }
+            if steps.is_empty() {
+                return Ok(Settled {
+                    board,
+                    read_at: now,
+                    wake_at,
+                });
+            }
+            self.ownership.announce(&mut self.control)?;
+            self.perform(steps, &mut board, now);
+        }
+    }
+
+    /// Brings the ledger up to date with what this daemon knows, and reads the board.
+    fn read_board(&mut self, now: Timestamp) -> Result<Board> {
+        restore_ledger(&self.control)?;
+        self.control.ledger.refresh(&self.control.repo)?;
+        self.ownership.require(&self.control)?;
+        self.runs
+            .record_ends(&mut self.control, &mut self.schedule, now);
+
+        let trunk = self.control.trunk_for_board()?;
+        self.ownership
+            .restart_journal_if_ledger_was_lost(&self.control, &trunk)?;
+        let current_mask = self.options.secrets.mask(&trunk.approved.config);
+        let mask = DAEMON_LOG.lock().update(current_mask);
+        self.leases = self.control.home.leases();
+        self.workspaces
+            .follow(&self.control, &trunk.approved, &self.leases);
+        let holds = self.current_holds(&trunk.approved.config, now)?;
+        let holds = mask.apply_to_record(&holds)?;
+        self.ownership.record_holds(&mut self.control, &holds)?;
+
+        let began = Instant::now();
+        let board = self.control.board_with(trunk, &holds, now)?;
+        self.reading_time += began.elapsed();
+        Ok(board)
+    }
+
+    fn decide(&mut self, board: &Board, now: Timestamp) -> Result<Vec<Step>> {
+        self.workspaces.locate(&self.control, board);
+        self.failed_rebases
+            .retain(|_, trunk| *trunk == board.trunk.head);
+        self.executions.forget_failures_of_settled(board);
+
+        let config = &board.trunk.approved.config;
+        let warm = if self.options.once {
+            Vec::new()
+        } else {
+            holds::agents_with_their_keys(config, &self.options.secrets)
+        };
+        let runs = self.runs.activities();
+        let mut workspaces = self.workspaces.states();
+        // A task that is held must not take another's turn. One that is running can still be stopped.
+        let mut held = self.schedule.held_tasks();
+        held.retain(|task| !runs.contains_key(task));
+        let tasks = leave_out(&held, board, &mut workspaces);
+        let remote = &self.integrations.remote;
+        let world = World {
+            config,
+            tasks: &tasks,
+            agents: &board.agents,
+            executions: &board.executions,
+            workspaces,
+            leases: &self.leases,
+            only_by_hand: self.options.only_by_hand,
+            warm,
+            runs,
+            executing: self.executions.phases(&self.control, board, remote)?,
+            failed_rebases: self.failed_rebases.keys().cloned().collect(),
+            stopping: self.is_stopping,
+        };
+        Ok(decide(&world, now))
+    }
+
+    /// A task or an execution whose retry was due and got no step has either nothing left to do, or
+    /// is waiting for its container.
+    fn forget_failures_without_work(&mut self, board: &Board) {
+        self.schedule.forget_failures_unless(|item| match item {
+            Item::Task(id) => board.in_memory(id).is_some_and(|task| {
+                matches!(task.state, State::Queued | State::Running) || task.reviewer.is_some()
+            }),
+            Item::Execution(key) => self.executions.is_active(key),
+            _ => true,
+        });
+    }
+
+    fn sweep_if_due(&mut self, board: &Board, now: Timestamp) {
+        // With no other work going on, no image can be removed between its build and its use.
+        let is_idle = self.is_resident() && self.background.is_empty();
+        if !is_idle || self.schedule.has_timer(&Item::Sweep) {
+            return;
+        }
+        match Sweep::plan(&self.control, board, now) {
+            Ok(sweep) => {
+                let sweeping = sweep.perform_and_log(self.engines.clone());
+                self.background
+                    .spawn(async move { Event::Sweep(sweeping.await) });
+            }
+            Err(error) => self.schedule.fail(Item::Sweep, error, now),
+        }
+    }
+}
+
+/// Returns the board's other tasks. The workspace of an open run that is left out may still have
+/// its work, so it counts as busy.
+fn leave_out<'a>(
+    held: &HashSet<TaskId>,
+    board: &'a Board,
+    workspaces: &mut BTreeMap<WorkspaceId, Workspace>,
+) -> Cow<'a, [TaskStatus]> {
+    if held.is_empty() {
+        return Cow::Borrowed(&board.tasks);
+    }
+    let mut others = Vec::new();
+    for task in &board.tasks {
+        if !held.contains(&task.facts.id) {
+            others.push(task.clone());
+        } else if let Some(run) = task.facts.in_progress() {
+            workspaces.insert(WorkspaceId::of_run(run), Workspace::Busy);
+        }
+    }
+    Cow::Owned(others)
+}

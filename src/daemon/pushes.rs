@@ -1,0 +1,154 @@
+//! Which of this repo's branches the remote should have, and lacks.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use tracing::warn;
+
+use crate::app::board::Board;
+use crate::app::control_repo::ControlRepo;
+use crate::git::remote::Push;
+use crate::git::{Repo, ledger};
+use crate::model::names::Sha;
+use crate::model::task_facts::TaskFacts;
+use crate::model::task_status::{State, TaskStatus};
+
+#[derive(Default)]
+pub struct PushPlanner {
+    /// The heads that have findings which the ledger does not show.
+    withheld: HashSet<Sha>,
+}
+
+pub struct BranchPush {
+    pub branch: String,
+    pub push: Push,
+}
+
+#[derive(Default)]
+pub struct PushPlan {
+    /// The ledger comes last, because it must not tell of work that nobody can fetch yet.
+    pub pushes: Vec<BranchPush>,
+    /// The branches for which it could not be worked out what to push. They hold up no other.
+    pub failures: Vec<(String, anyhow::Error)>,
+}
+
+impl PushPlanner {
+    /// `must_wait` is asked about each agent's branch, with its task's state.
+    pub fn plan(
+        &mut self,
+        control: &ControlRepo,
+        board: &Board,
+        must_wait: impl Fn(&str, State) -> bool,
+    ) -> PushPlan {
+        let repo = &control.repo;
+        let mut plan = PushPlan::default();
+        for task in &board.tasks {
+            let Some((branch, tip)) = &task.facts.work else {
+                continue;
+            };
+            if !branch.starts_with("agent/")
+                || !is_fit_to_push(&task.facts)
+                || self.withheld.contains(tip)
+                || must_wait(branch, task.state)
+            {
+                continue;
+            }
+            let branch = branch.clone();
+            match push_for(repo, task, &branch, *tip) {
+                Ok(None) => {}
+                Ok(Some(push)) if has_no_findings(control, board, task) => {
+                    plan.pushes.push(BranchPush { branch, push });
+                }
+                Ok(Some(_)) => {
+                    warn!("{branch} has policy findings, so it is not pushed");
+                    self.withheld.insert(*tip);
+                }
+                Err(error) => plan.failures.push((branch, error)),
+            }
+        }
+        if let Some(ours) = repo.local_branch(ledger::BRANCH)
+            && Some(ours) != repo.remote_branch(ledger::BRANCH)
+        {
+            plan.pushes.push(BranchPush {
+                branch: ledger::BRANCH.into(),
+                push: Push::To(ours),
+            });
+        }
+        plan
+    }
+}
+
+/// Work with findings may hold a secret, or a workflow that the forge would run. During a run the
+/// branch may have commits that have not been judged. A stale base may have been taken back.
+fn is_fit_to_push(facts: &TaskFacts) -> bool {
+    let Some((_, end)) = facts.work_so_far() else {
+        return false;
+    };
+    end.findings.is_empty() && facts.open_run().is_none() && facts.stale_base.is_none()
+}
+
+/// The work is judged again, because whoever can push to the ledger can empty its list of findings.
+fn has_no_findings(control: &ControlRepo, board: &Board, task: &TaskStatus) -> bool {
+    let review = control.branch_review(board, task);
+    review.is_ok_and(|review| review.findings.is_empty())
+}
+
+/// `None` if the remote's branch is to stay as it is.
+fn push_for(repo: &Repo, task: &TaskStatus, branch: &str, tip: Sha) -> Result<Option<Push>> {
+    let Some(theirs) = repo.remote_branch(branch) else {
+        // Somebody may have deleted it there, and nobody is waiting to review it.
+        if task.state == State::Cancelled {
+            return Ok(None);
+        }
+        return Ok(Some(Push::To(tip)));
+    };
+    if repo.contains(theirs, tip)? {
+        return Ok(None);
+    }
+    if repo.contains(tip, theirs)? {
+        return Ok(Some(Push::To(tip)));
+    }
+    let has_commits_to_take_in = repo.synced_branch(branch) != Some(theirs);
+    if has_commits_to_take_in {
+        return Ok(None);
+    }
+    repo.keep(branch, theirs)?;
+    // Deleting the branch first gives the new work a pull request of its own.
+    if is_earlier_work(&task.facts, theirs) {
+        return Ok(Some(Push::Delete(theirs)));
+    }
+    Ok(Some(Push::Replace {
+        from: theirs,
+        to: tip,
+    }))
+}
+
+/// Whether a commit is work that has landed, or the work of a deleted task with this id.
+fn is_earlier_work(facts: &TaskFacts, commit: Sha) -> bool {
+    let landed_head = facts.landing.as_ref().map(|landing| landing.head);
+    let former_runs = facts.record.iter().flat_map(|record| &record.former_runs);
+    let mut former_heads = former_runs.filter_map(|run| run.end.as_ref()?.head);
+    landed_head == Some(commit) || former_heads.any(|head| head == commit)
+}
+
+/// Gives a remote that has no ledger this machine's, with the work that it tells of. Returns
+/// whether it pushed anything.
+pub fn seed_remote(control: &mut ControlRepo, now: Timestamp) -> Result<bool> {
+    let board = control.board(now)?;
+    let repo = &control.repo;
+    if repo.upstream.is_none() || repo.remote_branch(ledger::BRANCH).is_some() {
+        return Ok(false);
+    }
+    control.ledger.restore(repo)?;
+    let mut plan = PushPlanner::default().plan(control, &board, |_, _| false);
+    if let Some((branch, error)) = plan.failures.pop() {
+        return Err(error.context(format!("{branch} could not be pushed")));
+    }
+    let has_pushes = !plan.pushes.is_empty();
+    for BranchPush { branch, push } in plan.pushes {
+        repo.push(&branch, push)
+            .with_context(|| format!("{branch} could not be pushed"))?;
+    }
+    Ok(has_pushes)
+}

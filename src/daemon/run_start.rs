@@ -1,0 +1,296 @@
+//! Prepares a run: its briefing, its record, its budget, and all else that it needs of the repo.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use jiff::Timestamp;
+use tokio::sync::watch;
+use tracing::info;
+
+use super::attempt::Attempt;
+use super::kept;
+use super::run::{RunContext, Work};
+use super::runs::StopSender;
+use super::task_records::TaskUpdate;
+use crate::app::board::{Board, Trunk};
+use crate::app::briefing::{self, Briefing, grants, skills};
+use crate::app::control_repo::ControlRepo;
+use crate::broker::{Meter, Models};
+use crate::git::Repo;
+use crate::model::config::{Agent, Config};
+use crate::model::records::{Cause, Outcome, Run, TaskRecord};
+use crate::model::spend::Allowance;
+use crate::model::task::{Mode, Task};
+use crate::model::task_status::TaskStatus;
+use crate::model::values::Span;
+use crate::planner::decide::WorkspaceId;
+use crate::store::lease::Lease;
+use crate::store::log::Log;
+use crate::store::mask::Mask;
+use crate::store::secrets::Secrets;
+
+pub struct StartRequest<'a> {
+    pub board: &'a Board,
+    pub status: &'a TaskStatus,
+    pub workspace: &'a WorkspaceId,
+    /// The lease of the person whose run it is, if it is by hand.
+    pub lease: Option<&'a Lease>,
+    pub secrets: &'a Secrets,
+    pub now: Timestamp,
+}
+
+/// A run that lacks only its workspace.
+pub struct PreparedRun {
+    pub context: RunContext,
+    pub work: Work,
+    pub stop: StopSender,
+}
+
+/// What a run is for.
+struct Assignment {
+    cause: Cause,
+    slot: Option<Timestamp>,
+    branch: String,
+    briefing: Briefing,
+}
+
+/// The run must not begin before the ledger has the update.
+pub fn prepare(
+    control: &ControlRepo,
+    request: &StartRequest<'_>,
+) -> Result<(PreparedRun, TaskUpdate)> {
+    let facts = &request.status.facts;
+    let trunk = &request.board.trunk;
+    let config = &trunk.approved.config;
+    let agent_name = &request.workspace.agent;
+    let task = facts.task.as_ref().map_err(|cause| anyhow!("{cause}"))?;
+    // What is masked and what is sent stay the same for the whole run, even if a secret is rotated.
+    let secrets = request.secrets.as_of_now();
+
+    let assignment = assign(&control.repo, request, task, &secrets.mask(config))?;
+    let agent = agent_for(config, request, assignment.cause)?;
+    let mut record = match &facts.record {
+        Some(record) => TaskRecord::clone(record),
+        None => TaskRecord::new(task.id.clone()),
+    };
+    if record.runs.is_empty() {
+        set_former_work_aside(&control.repo, &record)?;
+    }
+    let run = add_run(&mut record, request, task, &agent, &assignment);
+    record.landing = facts.landing.clone();
+    let update = TaskUpdate {
+        message: format!("{}: {} started by {agent_name}", task.id, run.name()),
+        record,
+    };
+
+    let budget_began = facts.budget_began(task, run.slot, request.now);
+    let meter = Meter::new(
+        run.account(&task.id),
+        Allowance::new(config, agent.budget, task.budget, budget_began),
+        control.spend.clone(),
+        control.home.clone(),
+    );
+    let attempt = Attempt {
+        models: models_for(config, &agent, &secrets, &meter),
+        skills: skills::load(&control.repo, &trunk.approved, agent_name)?,
+        briefing: assignment.briefing.text,
+        secrets,
+        agent,
+        meter,
+    };
+
+    // A log or a checkpoint with this run's number was left by a ledger that is gone.
+    let _ = fs::remove_file(control.log_of(&task.id, &run));
+    let (mut context, stop) = context(control, trunk, request.status, run, &attempt.secrets)?;
+    let _ = fs::remove_file(&context.checkpoint);
+    context.settled = kept::removable_folders(request.board, &context.run)?;
+    if let Some(lease) = request.lease {
+        context.lease = Some((control.home.clone(), lease.clone()));
+    }
+    let briefing_path = control.briefing_of(&task.id, &context.run);
+    fs::write(briefing_path, &attempt.briefing)?;
+
+    let prepared = PreparedRun {
+        context,
+        work: Work::Attempt(Box::new(attempt)),
+        stop,
+    };
+    Ok((prepared, update))
+}
+
+/// A task with no pending run and no lease is started only for a second opinion.
+fn assign(repo: &Repo, request: &StartRequest<'_>, task: &Task, mask: &Mask) -> Result<Assignment> {
+    let status = request.status;
+    let agent = &request.workspace.agent;
+    let cause = match (request.lease, &status.pending_run) {
+        (Some(_), _) => Cause::ByHand,
+        (None, Some(pending)) => pending.cause,
+        (None, None) => return assign_opinion(repo, request, task, mask),
+    };
+    let slot = match &status.pending_run {
+        Some(pending) => pending.slot,
+        None => status.facts.runs().last().and_then(|run| run.slot),
+    };
+    let mut briefing = briefing::compose(repo, request.board, status, task, agent, mask)?;
+    if request.lease.is_some() {
+        briefing.text += briefing::BY_HAND;
+    }
+    Ok(Assignment {
+        cause,
+        slot,
+        branch: TaskStatus::branch(agent, &task.id),
+        briefing,
+    })
+}
+
+fn assign_opinion(
+    repo: &Repo,
+    request: &StartRequest<'_>,
+    task: &Task,
+    mask: &Mask,
+) -> Result<Assignment> {
+    const NO_WORK: &str = "there is no work to read";
+    let (run, end) = request.status.facts.work_so_far().context(NO_WORK)?;
+    let head = end.head.context(NO_WORK)?;
+    let trunk = &request.board.trunk;
+    let reviewer = &request.workspace.agent;
+    Ok(Assignment {
+        cause: Cause::Opinion,
+        slot: run.slot,
+        branch: run.branch.clone(),
+        briefing: briefing::compose_opinion(repo, trunk, task, &run.agent, reviewer, head, mask)?,
+    })
+}
+
+/// A reviewer gets no grants. It may run what it reads, which an agent with other grants wrote.
+fn agent_for(config: &Config, request: &StartRequest<'_>, cause: Cause) -> Result<Agent> {
+    let configured = config.agent(&request.workspace.agent);
+    let mut agent = configured.context("the agent is not configured")?.clone();
+    if cause == Cause::Opinion {
+        agent.egress = Default::default();
+        agent.services = Default::default();
+        agent.mcp = Default::default();
+        agent.web = false;
+    }
+    Ok(agent)
+}
+
+/// Adds the new run to the record, and returns a copy of it.
+fn add_run(
+    record: &mut TaskRecord,
+    request: &StartRequest<'_>,
+    task: &Task,
+    agent: &Agent,
+    assignment: &Assignment,
+) -> Run {
+    let trunk = &request.board.trunk;
+    let routing = match assignment.cause {
+        Cause::Opinion | Cause::ByHand => None,
+        _ => request.status.routing.clone(),
+    };
+    let run = Run {
+        number: record.list(assignment.cause).len() + 1,
+        generation: record.generation,
+        key: task.key.clone(),
+        slot: assignment.slot,
+        cause: assignment.cause,
+        agent: request.workspace.agent.clone(),
+        routing,
+        seat: request.workspace.number,
+        branch: assignment.branch.clone(),
+        approval: trunk.approved.commit,
+        trunk: trunk.head,
+        rebased_onto: None,
+        start: assignment.briefing.start,
+        started_at: request.now,
+        receipt: assignment.briefing.receipt.clone(),
+        grants: grants::describe(&trunk.approved.config, agent),
+        end: None,
+    };
+    record.list(assignment.cause).push(run.clone());
+    run
+}
+
+/// `None` if the agent has no provider or its key is missing. Only a run by hand starts without it.
+fn models_for(
+    config: &Arc<Config>,
+    agent: &Agent,
+    secrets: &Secrets,
+    meter: &Arc<Meter>,
+) -> Option<Models> {
+    let provider = config.provider_of(agent)?;
+    let key = match &provider.key {
+        Some(name) => Some(secrets.require(name).ok()?),
+        None => None,
+    };
+    Some(Models {
+        config: config.clone(),
+        provider,
+        key,
+        meter: meter.clone(),
+    })
+}
+
+/// Frees the names of the branches that a deleted task with this id has left.
+fn set_former_work_aside(repo: &Repo, record: &TaskRecord) -> Result<()> {
+    for run in &record.former_runs {
+        let branch = &run.branch;
+        if branch.starts_with("agent/")
+            && !repo.is_checked_out(branch)?
+            && let Some(kept) = repo.set_branch_aside(branch)?
+        {
+            info!("{branch} held a deleted task's work, which is now at {kept}");
+        }
+    }
+    Ok(())
+}
+
+/// Opens the run's log, and gathers what its steps need, for a new run or one that is recovered.
+pub fn context(
+    control: &ControlRepo,
+    trunk: &Trunk,
+    status: &TaskStatus,
+    run: Run,
+    secrets: &Secrets,
+) -> Result<(RunContext, StopSender)> {
+    let facts = &status.facts;
+    let config = &trunk.approved.config;
+    let task = facts.task.as_deref().ok();
+    let log_path = control.log_of(&facts.id, &run);
+
+    let agents_timeout = config.agent(&run.agent).map(|agent| agent.timeout);
+    let tasks_timeout = task.and_then(|task| task.timeout);
+    let timeout = agents_timeout.into_iter().chain(tasks_timeout).min();
+    let predecessor = match &facts.work {
+        Some((branch, _)) if *branch != run.branch => Some(branch.clone()),
+        _ => None,
+    };
+    let last_end = facts.runs().iter().rev().find_map(|run| run.end.as_ref());
+    let was_in_review = last_end.is_some_and(|end| end.outcome == Outcome::Finished);
+
+    let (sender, stop) = watch::channel(None);
+    let context = RunContext {
+        log: Log::append_to(&log_path, secrets.mask(config))?,
+        checkpoint: log_path.with_extension("unchecked.json"),
+        output: control.output_of(&facts.id, &run),
+        lease: None,
+        settled: Vec::new(),
+        predecessor,
+        repo: control.repo.folder().into(),
+        git_dir: control.repo.git_dir().into(),
+        config: config.clone(),
+        trunk_name: trunk.name.clone(),
+        task: facts.id.clone(),
+        title: facts.title().into(),
+        mode: task.map_or(Mode::Change, |task| task.mode),
+        timeout: timeout.unwrap_or(Span(Duration::ZERO)),
+        stop,
+        landed: facts.landing.as_ref().map(|landing| landing.head),
+        is_scheduled: task.is_some_and(|task| task.schedule.is_some()),
+        is_revision: run.cause == Cause::Request && was_in_review,
+        run,
+    };
+    Ok((context, sender))
+}

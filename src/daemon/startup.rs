@@ -1,0 +1,89 @@
+//! What the daemon does once, before its first pass.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::task::JoinSet;
+use tracing::info;
+
+use super::executions::Executions;
+use super::integrations::Integrations;
+use super::ownership::{Ownership, restore_ledger};
+use super::remote_sync::RemoteSync;
+use super::runs::Runs;
+use super::schedule::Schedule;
+use super::state_log::StateChangeLogger;
+use super::wakeups::Wakeups;
+use super::workspaces::Workspaces;
+use super::{Daemon, Options, database_of};
+use crate::app::control_repo::ControlRepo;
+use crate::app::execute::Production;
+use crate::base::clock;
+use crate::runtime::Engines;
+
+impl Daemon {
+    /// The caller holds the state folder's lock.
+    pub(super) async fn start(
+        engines: Engines,
+        mut control: ControlRepo,
+        options: Options,
+        on_started: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
+        control.repo.break_stale_locks()?;
+        let wakeups = Wakeups::new(&control)?;
+        options.secrets.refresh(&control.home)?;
+        // With several engines, one that is down holds only its own work.
+        if uses_only_the_local_engine(&mut control) {
+            engines.connect(None).await?;
+        }
+
+        control.is_daemon = true;
+        control.follow_pin()?;
+        restore_ledger(&control)?;
+        let mut remote = RemoteSync::new(clock::now());
+        remote.fetch_at_start(&control, clock::now()).await?;
+        let ownership = Ownership::take(&mut control, options.take_over)?;
+        database_of(&control)?.set_address(options.address)?;
+        on_started()?;
+
+        let folder = control.repo.folder();
+        let production = Production::new(
+            engines.clone(),
+            control.home.clone(),
+            folder.to_owned(),
+            options.secrets.clone(),
+        );
+        if let Ok(engine) = engines.connect(None).await {
+            production.sweep(&engine).await?;
+        }
+        info!("watching {} in {}", control.trunk_name, folder.display());
+
+        Ok(Self {
+            wakeups,
+            schedule: Schedule::default(),
+            background: JoinSet::new(),
+            workspaces: Workspaces::new(engines.clone(), options.secrets.files.clone()),
+            runs: Runs::default(),
+            executions: Executions::new(production, ownership.process.clone()),
+            integrations: Integrations::new(remote, options.feed.clone()),
+            logger: StateChangeLogger::default(),
+            leases: Vec::new(),
+            failed_rebases: HashMap::new(),
+            reading_time: Duration::ZERO,
+            is_stopping: false,
+            control,
+            options,
+            ownership,
+            engines,
+        })
+    }
+}
+
+/// A trunk that cannot be read names no other engine. Its error is reported later in the start.
+fn uses_only_the_local_engine(control: &mut ControlRepo) -> bool {
+    match control.trunk() {
+        Ok(trunk) => trunk.approved.config.machines() == [None].into(),
+        Err(_) => true,
+    }
+}
