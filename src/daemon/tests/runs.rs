@@ -161,3 +161,36 @@ async fn each_of_many_tasks_runs_once() {
         assert_eq!(lab.file_on_branch(id, &format!("{id}.txt")), "work");
     }
 }
+
+#[tokio::test]
+async fn runs_that_start_together_share_a_commit_and_the_later_is_told_of_the_earlier() {
+    let lab = Harness::new(FOUR_WORKSPACES);
+    lab.let_agents_write_a_file();
+    let gate = Gate::default();
+    let openers = ["opener-1".to_owned(), "opener-2".to_owned()];
+    for id in &openers {
+        let script = Script::default().write("open.txt", "open").wait_for(&gate);
+        lab.runtime.on_task(id, script);
+    }
+
+    lab.with_daemon(async {
+        // These leave two workspaces open and idle.
+        lab.commit_tasks(&openers);
+        wait_until(|| lab.runtime.processes().len() == 2).await;
+        gate.open();
+        for id in &openers {
+            lab.wait_for(id, State::Review).await;
+        }
+        lab.commit_tasks(&["one".to_owned(), "two".to_owned()]);
+        lab.wait_for("one", State::Review).await;
+        lab.wait_for("two", State::Review).await;
+    })
+    .await;
+
+    let log = lab.git(&["log", "--format=%B", "agentlab/ledger"]);
+    let starts = "Update 2 tasks\n\none: run 1 started by worker\ntwo: run 1 started by worker";
+    assert!(log.contains(starts), "{log}");
+    let processes = lab.runtime.processes();
+    let later = processes.iter().find(|process| process.task() == "two");
+    assert!(later.unwrap().launch.stdin.contains("- one (running)"));
+}

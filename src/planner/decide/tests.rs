@@ -83,6 +83,21 @@ fn the_most_urgent_task_goes_first_and_then_the_oldest() {
 }
 
 #[test]
+fn runs_start_together_unless_a_limit_counts_starts() {
+    let starts = |config: &str| {
+        let tasks = vec![task("w", ""), task("x", ""), task("y", ""), task("z", "")];
+        steps(config, tasks).len()
+    };
+    let team = "agents: {a: {kind: claude, parallel: 3}}";
+    assert_eq!(starts(team), 3);
+    assert_eq!(starts(&format!("{team}\nparallel: 2")), 2);
+    assert_eq!(starts(&format!("{team}\nreview: {{queue: 9}}")), 1);
+    assert_eq!(starts(&format!("{team}\nbudget: {{runs: 9}}")), 1);
+    let limited_agent = "agents: {a: {kind: claude, parallel: 3, budget: {runs: 9}}}";
+    assert_eq!(starts(limited_agent), 1);
+}
+
+#[test]
 fn a_task_is_routed_by_name_then_label_then_lane_then_preference() {
     let team = "agents:
   docs: {kind: gemini, lane: [docs, '*.md']}

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use jiff::Timestamp;
 
 use super::{Step, Workspace, WorkspaceId, World};
+use crate::model::config::Config;
 use crate::model::names::{Name, TaskId};
 use crate::model::records::Cause;
 use crate::model::task::Priority;
@@ -16,7 +17,7 @@ use crate::store::lease::{Lease, Purpose};
 /// Serves first the runs whose work is still in a workspace, then people, then second opinions,
 /// and then the queue.
 ///
-/// It starts one run at most, because a start changes what the budgets and the review queue allow.
+/// It starts one run at most if a start can change what may start next.
 pub fn hand_out(world: &World<'_>, now: Timestamp) -> Vec<Step> {
     let mut allocator = Allocator {
         world,
@@ -134,7 +135,7 @@ impl Allocator<'_> {
         ControlFlow::Continue(())
     }
 
-    /// Gives workspaces to at most `room` queued runs. Breaks once it has started one.
+    /// Gives workspaces to at most `room` queued runs. Breaks at a start that must go alone.
     fn serve_queue(&mut self, mut room: usize) -> ControlFlow<()> {
         if room == 0 {
             return ControlFlow::Continue(());
@@ -154,8 +155,11 @@ impl Allocator<'_> {
             match readiness {
                 Readiness::Idle => {
                     let task = task.clone();
+                    let workspace = workspace.clone();
                     self.steps.push(Step::Start { task, workspace });
-                    return ControlFlow::Break(());
+                    if counts_starts(self.world.config) {
+                        return ControlFlow::Break(());
+                    }
                 }
                 Readiness::Opening => {}
                 Readiness::Closed => self.open(workspace.clone()),
@@ -193,6 +197,14 @@ impl Allocator<'_> {
             }
         }
     }
+}
+
+/// Whether a limit counts a run from its start, so that the tasks must then be assessed again.
+fn counts_starts(config: &Config) -> bool {
+    let mut agents = config.agents.values();
+    config.review.queue.is_some()
+        || config.budget.runs.is_some()
+        || agents.any(|agent| agent.value.budget.runs.is_some())
 }
 
 /// The task that the holder of a lease wants to work on by hand.
