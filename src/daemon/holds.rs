@@ -1,4 +1,4 @@
-//! What, on this machine, keeps agents and targets from working.
+//! What, on this machine, keeps tasks, agents and targets from working.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -20,6 +20,7 @@ impl Daemon {
         let secrets = &self.options.secrets;
         let mut holds = Holds {
             pauses: database_of(&self.control)?.pauses()?,
+            tasks: self.schedule.lasting_errors_of_tasks(),
             ..Holds::default()
         };
 

@@ -36,7 +36,7 @@ struct Settled {
 
 impl Daemon {
     /// Returns when time alone will change the board. It fails only if the board cannot be read, or
-    /// the daemon's own record cannot be written. Any other error is that of one item.
+    /// the daemon cannot announce itself in the ledger. Any other error is that of one item.
     pub(super) fn make_pass(&mut self) -> Result<Option<Timestamp>> {
         let now = clock::now();
         self.schedule.begin_pass(now);
@@ -131,7 +131,9 @@ impl Daemon {
             .follow(&self.control, &trunk.approved, &self.leases);
         let holds = self.current_holds(&trunk.approved.config, now)?;
         let holds = mask.apply_to_record(&holds)?;
-        self.ownership.record_holds(&mut self.control, &holds)?;
+        self.schedule.attempt(Item::Holds, now, || {
+            self.ownership.record_holds(&mut self.control, &holds)
+        });
 
         let began = Instant::now();
         let board = self.control.board_with(trunk, &holds, now)?;

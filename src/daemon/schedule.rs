@@ -23,6 +23,7 @@ pub enum Item {
     Board,
     Task(TaskId),
     Execution(ExecutionKey),
+    Holds,
     SpareLedger,
     Chats,
     Console,
@@ -62,6 +63,7 @@ impl Item {
             Self::Task(id) => return format!("the daemon's step for {id}"),
             Self::Execution(key) => return format!("the daemon's step for {}", key.line),
             Self::Board => "reading the board",
+            Self::Holds => "recording what holds the work",
             Self::SpareLedger => "moving the ledger's spare ref",
             Self::Chats => "closing interrupted chats",
             Self::Console => "updating the console",
@@ -207,6 +209,18 @@ impl Schedule {
         } else {
             None
         }
+    }
+
+    pub fn lasting_errors_of_tasks(&self) -> BTreeMap<TaskId, String> {
+        let mut errors = BTreeMap::new();
+        for (item, failure) in &self.failures {
+            if let Item::Task(id) = item
+                && failure.is_lasting()
+            {
+                errors.insert(id.clone(), one_line(&failure.error));
+            }
+        }
+        errors
     }
 
     /// A sentence for each item but the board that keeps failing.

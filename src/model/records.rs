@@ -301,6 +301,9 @@ pub struct Holds {
     pub workspaces: BTreeMap<Name, String>,
     pub targets: BTreeMap<Name, String>,
     pub pauses: BTreeMap<String, Pause>,
+    /// The tasks for which a step of the daemon keeps failing, each with the error.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tasks: BTreeMap<TaskId, String>,
 }
 
 impl TaskRecord {

@@ -153,7 +153,12 @@ fn queue_pending_runs(tasks: &mut [TaskStatus], conditions: &Conditions<'_>, age
         };
         let reason = match finder.find(route.as_ref()) {
             Some(hold) => TaskReason::Waiting(hold),
-            None => TaskReason::Queued,
+            None => match conditions.holds.tasks.get(&status.facts.id) {
+                Some(cause) => TaskReason::CannotStart {
+                    cause: cause.clone(),
+                },
+                None => TaskReason::Queued,
+            },
         };
 
         let status = &mut tasks[position];

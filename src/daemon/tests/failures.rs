@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use crate::base::problem::one_line;
 use crate::daemon::harness::{Harness, ONE_AGENT, wait_until};
+use crate::model::reasons::ReasonCode;
 use crate::model::records::Outcome;
 use crate::model::task_status::State;
 use crate::runtime::fake::{Gate, Script};
@@ -55,6 +56,9 @@ async fn a_daemon_that_runs_once_does_the_rest_and_then_reports_what_failed() {
 
     assert!(one_line(&error).starts_with("the daemon's step for broken failed: "));
     assert_eq!(lab.state_of("sound"), State::Review);
+    let board = lab.board();
+    let reason = board.find("broken").unwrap().reason.as_ref().unwrap();
+    assert_eq!(reason.code(), ReasonCode::CannotStart);
 }
 
 #[tokio::test]

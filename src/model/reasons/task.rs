@@ -14,6 +14,10 @@ const MAX_QUESTION_LENGTH: usize = 200;
 #[derive(Debug, Clone)]
 pub enum TaskReason {
     Queued,
+    /// It is queued, and the daemon's attempts to start it keep failing.
+    CannotStart {
+        cause: String,
+    },
     Waiting(HoldReason),
     AtWork {
         task: TaskId,
@@ -63,7 +67,7 @@ pub enum TaskReason {
 impl TaskReason {
     pub fn state(&self) -> State {
         match self {
-            Self::Queued => State::Queued,
+            Self::Queued | Self::CannotStart { .. } => State::Queued,
             Self::Waiting(_) => State::Waiting,
             Self::AtWork { .. } | Self::WorkedByHand { .. } | Self::CannotCollect { .. } => {
                 State::Running
@@ -80,6 +84,7 @@ impl TaskReason {
     pub fn code(&self) -> ReasonCode {
         match self {
             Self::Queued => ReasonCode::Queued,
+            Self::CannotStart { .. } => ReasonCode::CannotStart,
             Self::Waiting(hold) => hold.code(),
             Self::AtWork { .. } => ReasonCode::AtWork,
             Self::WorkedByHand { .. } => ReasonCode::WorkedByHand,
@@ -127,6 +132,7 @@ impl TaskReason {
     fn statement(&self) -> String {
         match self {
             Self::Queued => "it starts when its agent is free and `agentlab up` is running".into(),
+            Self::CannotStart { cause } => format!("the daemon keeps failing to start it: {cause}"),
             Self::Waiting(hold) => hold.to_string(),
             Self::AtWork { task, agent } => {
                 format!("{agent} is at work; watch with `agentlab logs {task} -f`")
