@@ -183,7 +183,7 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::planner::decide::fixture::{begin, finish, name, source};
+    use crate::planner::decide::fixture::{begin, finish, name, task};
 
     #[test]
     fn only_earlier_slots_that_did_not_fail_are_settled() {
@@ -198,7 +198,7 @@ mod tests {
             (4, Outcome::Limited, false),
             (5, Outcome::Answered, false),
         ];
-        let mut facts = source("nightly", "", "work");
+        let mut facts = task("nightly", "", "work");
         for (slot, outcome, _) in history {
             let slot = Timestamp::from_second(slot).unwrap();
             let run = begin(&mut facts, &name("script"), Cause::Schedule, slot);

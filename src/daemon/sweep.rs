@@ -197,11 +197,7 @@ impl Search<'_> {
     fn add_tasks(&mut self, tasks: &[TaskStatus]) -> Result<()> {
         for status in tasks {
             let facts = &status.facts;
-            let repeats = facts
-                .task
-                .as_ref()
-                .is_ok_and(|task| task.schedule.is_some());
-            if status.state.is_finished() || repeats {
+            if status.state.is_finished() || facts.repeats() {
                 self.add_run_logs(facts);
             }
             self.add_branch_if_merged(facts)?;
