@@ -3,22 +3,22 @@
 use anyhow::{Result, anyhow};
 
 use crate::app::control_repo::ControlRepo;
-use crate::git::ledger::Record;
+use crate::git::ledger::TaskUpdate;
 use crate::model::names::TaskId;
 use crate::model::records::TaskRecord;
 use crate::model::task_facts::TaskFacts;
 
-pub struct TaskUpdate {
-    pub message: String,
-    pub record: TaskRecord,
-}
-
-/// Returns the result of each update, in order.
+/// Writes the updates in one commit, which costs little more than a commit of one. Returns the
+/// result of each, in order.
 pub fn write_all(control: &mut ControlRepo, updates: &[TaskUpdate]) -> Vec<Result<()>> {
+    if updates.len() > 1 && write(control, updates).is_ok() {
+        return updates.iter().map(|_| Ok(())).collect();
+    }
+    // One at a time, a record that cannot be written holds up no other.
     let mut results: Vec<Result<()>> = Vec::new();
-    for update in updates {
+    for update in updates.chunks(1) {
         let result = match &results[..] {
-            // The cause is then the ledger itself, and a write that fails is slow.
+            // After three failures the cause is the ledger itself, and a write that fails is slow.
             [.., Err(_), Err(_), Err(last)] => Err(anyhow!("{last:#}")),
             _ => write(control, update),
         };
@@ -27,11 +27,8 @@ pub fn write_all(control: &mut ControlRepo, updates: &[TaskUpdate]) -> Vec<Resul
     results
 }
 
-fn write(control: &mut ControlRepo, update: &TaskUpdate) -> Result<()> {
-    let record = Record::Task(update.record.clone());
-    control
-        .ledger
-        .append(&control.repo, &update.message, &record)?;
+fn write(control: &mut ControlRepo, updates: &[TaskUpdate]) -> Result<()> {
+    control.ledger.append_tasks(&control.repo, updates)?;
     Ok(())
 }
 

@@ -66,6 +66,12 @@ pub enum Record {
     Daemon(DaemonRecord),
 }
 
+/// A task's new record, with one line that says what has changed.
+pub struct TaskUpdate {
+    pub message: String,
+    pub record: TaskRecord,
+}
+
 impl Ledger {
     /// Catches up with the branch. It reads the daemon's record and the executions that have
     /// changed, and no task.
@@ -220,10 +226,7 @@ impl Ledger {
         self.migrate(repo)?;
         let mut edits = TreeEdits::new();
         match record {
-            Record::Task(task) => {
-                let stored = self.stored_task(repo, &task.id)?.and_then(Result::ok);
-                edits = task_file::edits(&task.id, stored.as_ref(), task)?;
-            }
+            Record::Task(task) => edits = self.edits_for_task(repo, task)?,
             Record::Execution(execution) => {
                 let id = execution_id(execution.approval, &execution.runs);
                 let path = format!("{EXECUTIONS_FOLDER}/{}/{id}.json", format::shard(&id));
@@ -233,7 +236,28 @@ impl Ledger {
                 edits.insert(DAEMON_FILE.into(), Some(format::to_json(daemon)?));
             }
         }
-        self.commit(repo, message, edits)
+        self.commit(repo, &text::short(message, MAX_SUBJECT_LENGTH), edits)
+    }
+
+    /// As [`Self::append`], with the records of several tasks in one commit.
+    pub fn append_tasks(&mut self, repo: &Repo, updates: &[TaskUpdate]) -> Result<Sha> {
+        self.migrate(repo)?;
+        let mut edits = TreeEdits::new();
+        let mut lines = Vec::new();
+        for update in updates {
+            edits.extend(self.edits_for_task(repo, &update.record)?);
+            lines.push(text::short(&update.message, MAX_SUBJECT_LENGTH));
+        }
+        let mut message = lines.join("\n");
+        if updates.len() > 1 {
+            message = format!("Update {} tasks\n\n{message}", updates.len());
+        }
+        self.commit(repo, &message, edits)
+    }
+
+    fn edits_for_task(&self, repo: &Repo, task: &TaskRecord) -> Result<TreeEdits> {
+        let stored = self.stored_task(repo, &task.id)?.and_then(Result::ok);
+        task_file::edits(&task.id, stored.as_ref(), task)
     }
 
     fn migrate(&mut self, repo: &Repo) -> Result<()> {
@@ -253,7 +277,7 @@ impl Ledger {
         Format::CURRENT.write(&mut edits);
         let parent = self.head();
         let tree = repo.edit_tree(self.tree(), &edits)?;
-        let message = format!("{}\n", text::short(message, MAX_SUBJECT_LENGTH));
+        let message = format!("{message}\n");
         let commit = repo.commit_as_daemon(tree, parent.as_slice(), &message)?;
         let _fail_point = fail_points::around("ledger write");
         repo.move_branch(BRANCH, parent, commit)?;
