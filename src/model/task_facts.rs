@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Fault;
 use super::names::{RepoPath, Sha, TaskId};
-use super::reasons::StaleBase;
+use super::reasons::{Awaiting, StaleBase};
 use super::records::{End, Landing, Run, TaskRecord};
 use super::task::Task;
 
@@ -31,7 +31,7 @@ pub struct TaskFacts {
     /// As git has it now, which may be ahead of the record.
     pub landing: Option<Landing>,
     /// What landed work still waits for.
-    pub awaiting: Option<String>,
+    pub awaiting: Option<Awaiting>,
     /// Where its budget or timeout is more than the approved config allows.
     pub above_limits: Vec<Fault>,
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
-use crate::support::lab::{plan, text};
+use crate::support::lab::{plan, plan_writer, text};
 use crate::support::model::{Model, Reply, Request};
 use crate::support::servers::{Gitea, free_port};
 use crate::support::{Lab, array, code_blocks, has, lacks, wait_until};
@@ -286,6 +286,34 @@ fn each_merge_button_lands_the_work_and_runs_nothing_and_closing_cancels() {
     assert_eq!(server.effects(), "merge\nrebase\nsquash\n");
     laptop.run(&["retry", "unwanted"]).ok();
     assert!(pull_of(&gitea, "unwanted") > unwanted);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_pull_request_says_that_a_held_plan_needs_you() {
+    let gitea = Gitea::start();
+    let server = Lab::with(&formatdoc! {"
+        agents: {{script: {{SCRIPTED}}}}
+        remote: {{poll: 1s}}
+        forge: {{kind: gitea, url: '{url}', repo: ops/control, secret: FORGE_TOKEN}}
+        targets: {{production: {{MOUNTS, secrets: [DEPLOY_KEY]}}}}
+        ",
+        url = gitea.url,
+    })
+    .with_secrets(&[("FORGE_TOKEN", &gitea.bot_token)]);
+    server.script("deploy", "", &plan_writer("deploy", "echo ran >>/srv/log"));
+    server.git(&["remote", "add", "origin", &gitea.git_url()]);
+    server.git(&["push", "-q", "origin", "main"]);
+    server.run(&["trust", "--yes", "--remote", "origin"]).ok();
+    let laptop = server.laptop(&gitea.git_url());
+    let _daemon = server.up();
+
+    let number = pull_of(&gitea, "deploy");
+    laptop.wait_for("deploy", "review");
+    laptop.approve(&["deploy"]);
+    wait_for_comment(&gitea, number, "It is approved, and needs you");
+    wait_for_comment(&gitea, number, "DEPLOY_KEY is not set");
+    assert_eq!(server.effects(), "");
 }
 
 /// A stand-in for GitHub, whose list starts with 150 pull requests of somebody else's. It refuses

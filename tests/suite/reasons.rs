@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::support::{Lab, array};
+use crate::support::lab::{plan_writer, text};
+use crate::support::{Lab, array, has, lacks};
 
 fn execution_codes(lab: &Lab) -> Vec<Value> {
     let status = lab.json(&["status"]);
@@ -56,4 +57,26 @@ fn a_waiting_plan_stays_dropped_when_its_file_is_deleted_and_comes_back() {
     assert_eq!(codes[0], Value::Null);
     assert_eq!(codes[1], "plan_removed");
     assert_eq!(codes[2], "waits_for_earlier");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_task_whose_plan_is_held_needs_you_and_is_not_under_way() {
+    let lab = Lab::with(
+        "agents: {script: {SCRIPTED}}\ntargets: {production: {MOUNTS, secrets: [DEPLOY_KEY]}}",
+    );
+    lab.script("deploy", "", &plan_writer("deploy", "echo ran >>/srv/log"));
+    lab.up_once();
+    lab.approve(&["deploy"]);
+    assert_eq!(lab.task("deploy")["reason_code"], "plan_under_way");
+    has(lab.run(&["status"]).ok(), "Under way (1)");
+
+    lab.up_once();
+    let task = lab.task("deploy");
+    assert_eq!(task["reason_code"], "plan_held");
+    has(text(&task["reason"]), "DEPLOY_KEY is not set");
+    assert_eq!(execution_codes(&lab), ["target_unavailable"]);
+    let status = lab.run(&["status"]).ok();
+    has(&status, "Needs you (1)");
+    lacks(&status, "Under way");
 }

@@ -141,9 +141,7 @@ impl TaskStatus {
     fn listed_with(&self) -> State {
         match &self.reason {
             Some(TaskReason::Waiting(hold)) if hold.is_stuck() => State::Invalid,
-            Some(TaskReason::Merged(awaiting)) if awaiting.contains("`agentlab approve") => {
-                State::Invalid
-            }
+            Some(TaskReason::Merged(awaiting)) if !awaiting.is_under_way() => State::Invalid,
             _ => self.state,
         }
     }

@@ -154,12 +154,12 @@ fn landed(control: &ControlRepo, board: &Board, card: &TaskStatus) -> Result<Opt
             " Production awaits `agentlab approve --trunk`: merging runs nothing.".into()
         }
         None if !is_approved => " It runs nothing, and awaits `agentlab approve --trunk`.".into(),
-        Some(awaiting) if awaiting.contains(" is pending") || awaiting.contains(" is running") => {
+        Some(awaiting) if awaiting.is_under_way() => {
             " It is approved, and production is to come.".into()
         }
         Some(awaiting) => format!(
             " It is approved, and needs you:\n\n{}",
-            fenced("text", awaiting)
+            fenced("text", &awaiting.to_string())
         ),
         None if landing.brings.is_empty() => " It is approved.".into(),
         None => " It is approved, and nothing that it brings is left to run.".to_owned(),

@@ -134,6 +134,101 @@ impl fmt::Display for ExecutionReason {
     }
 }
 
+/// What work that has landed still waits for before its task is done.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Awaiting {
+    /// No approval covers the work yet.
+    Approval { lines: Vec<String> },
+    /// An approval covers the work, and has no `Runs:` for this line.
+    RunsLine { line: String },
+    /// The line was approved before the daemon's journal began, and nothing records that it ran.
+    PredatesJournal { line: String },
+    Execution {
+        line: String,
+        stage: Stage,
+        reason: Option<Box<ExecutionReason>>,
+        /// It is pending, and will start without anybody's help.
+        is_coming: bool,
+    },
+}
+
+impl Awaiting {
+    pub fn code(&self) -> ReasonCode {
+        match self {
+            Self::Approval { .. } => ReasonCode::PlanAwaitsApproval,
+            Self::RunsLine { .. } | Self::PredatesJournal { .. } => ReasonCode::PlanNotRun,
+            Self::Execution { .. } if self.is_under_way() => ReasonCode::PlanUnderWay,
+            Self::Execution {
+                stage: Stage::Pending,
+                ..
+            } => ReasonCode::PlanHeld,
+            Self::Execution { .. } => ReasonCode::PlanFailed,
+        }
+    }
+
+    /// Whether it is running or will start by itself. Anything else needs a person.
+    pub fn is_under_way(&self) -> bool {
+        match self {
+            Self::Execution {
+                stage, is_coming, ..
+            } => *stage == Stage::Running || *is_coming,
+            Self::Approval { .. } | Self::RunsLine { .. } | Self::PredatesJournal { .. } => false,
+        }
+    }
+
+    pub(super) fn without_commands(&self) -> String {
+        match self {
+            Self::Approval { lines } => format!(
+                "{} runs only once you sign for it: `agentlab approve --trunk`",
+                lines.join(", ")
+            ),
+            Self::RunsLine { line } => {
+                format!(
+                    "approved, but no approval runs {line}: {}",
+                    rerun_or_skip(line)
+                )
+            }
+            Self::PredatesJournal { line } => format!(
+                "{line} was approved before the daemon's journal began, and nothing records that \
+                 it ran: {}",
+                rerun_or_skip(line)
+            ),
+            Self::Execution {
+                line,
+                stage,
+                reason,
+                ..
+            } => {
+                let progress = match stage {
+                    Stage::Failed => format!("{line} failed"),
+                    _ => format!("{line} is {stage}"),
+                };
+                match reason {
+                    Some(reason) => format!("{progress}: {}", reason.without_commands()),
+                    None => progress,
+                }
+            }
+        }
+    }
+
+    pub(super) fn command_clause(&self) -> String {
+        match self {
+            Self::Execution {
+                reason: Some(reason),
+                ..
+            } => reason.command_clause(),
+            _ => String::new(),
+        }
+    }
+}
+
+impl fmt::Display for Awaiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.without_commands())?;
+        f.write_str(&self.command_clause())
+    }
+}
+
 fn rerun_or_skip(line: &str) -> String {
     format!("`agentlab approve --trunk` with `--rerun {line}` or `--skip {line}`")
 }

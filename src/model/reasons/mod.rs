@@ -18,7 +18,7 @@ use jiff::Timestamp;
 
 pub use self::agent::AgentHold;
 pub use self::code::ReasonCode;
-pub use self::execution::{DropCause, ExecutionReason};
+pub use self::execution::{Awaiting, DropCause, ExecutionReason};
 pub use self::failure::{DeniedHosts, Failure, RunFailure};
 pub use self::hold::{Cycle, HoldReason, StaleBase};
 pub use self::review::ReviewConcern;

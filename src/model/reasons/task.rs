@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::{Failure, HoldReason, LocalTime, ReasonCode, ReviewConcern, StaleBase};
+use super::{Awaiting, Failure, HoldReason, LocalTime, ReasonCode, ReviewConcern, StaleBase};
 use crate::base::text;
 use crate::model::names::{Name, TaskId};
 use crate::model::task_status::State;
@@ -46,7 +46,7 @@ pub enum TaskReason {
     },
     /// The work is in review, and cannot be approved until its branch is moved.
     AwaitsRebase(StaleBase),
-    Merged(String),
+    Merged(Awaiting),
     Failed {
         task: TaskId,
         failure: Failure,
@@ -97,7 +97,7 @@ impl TaskReason {
             },
             Self::NotPushed { .. } => ReasonCode::NotPushed,
             Self::AwaitsRebase(_) => ReasonCode::StaleBase,
-            Self::Merged(_) => ReasonCode::PlanUnderWay,
+            Self::Merged(awaiting) => awaiting.code(),
             Self::Failed { failure, .. } => failure.code(),
             Self::InvalidFile { .. } => ReasonCode::InvalidFile,
             Self::FileDeleted { .. } => ReasonCode::FileDeleted,
@@ -158,7 +158,7 @@ impl TaskReason {
                 text::count(*findings, "policy finding")
             ),
             Self::AwaitsRebase(base) => base.to_string(),
-            Self::Merged(awaiting) => awaiting.clone(),
+            Self::Merged(awaiting) => awaiting.without_commands(),
             Self::Failed { task, failure, .. } => failure.describe(task),
             Self::InvalidFile { fault } => fault.clone(),
             Self::FileDeleted { message } => message.clone(),
@@ -176,6 +176,7 @@ impl TaskReason {
                 format!(": `agentlab revise {task} --update`")
             }
             Self::InReview { task, .. } => format!(": `agentlab review {task}`"),
+            Self::Merged(awaiting) => awaiting.command_clause(),
             Self::Failed { task, failure, .. } if failure.is_explained_by_log() => {
                 format!("; see `agentlab logs {task}`, then `agentlab retry {task}`")
             }

@@ -8,6 +8,7 @@ use crate::app::board::Execution;
 use crate::gate::{Chain, RunsEntry};
 use crate::git::Repo;
 use crate::model::progress::Stage;
+use crate::model::reasons::Awaiting;
 use crate::model::records::Landing;
 
 /// The executions of each `Runs:` line, oldest first.
@@ -36,12 +37,10 @@ pub fn find(
     first_covering: usize,
     executions: &ExecutionsByLine<'_>,
     landing: &Landing,
-) -> Result<Option<String>> {
+) -> Result<Option<Awaiting>> {
     if first_covering == chain.approvals().len() {
-        return Ok(Some(format!(
-            "{} runs only once you sign for it: `agentlab approve --trunk`",
-            landing.brings.join(", ")
-        )));
+        let lines = landing.brings.clone();
+        return Ok(Some(Awaiting::Approval { lines }));
     }
     for line in &landing.brings {
         let reason = find_for_line(repo, chain, first_covering, executions.of(line), line)?;
@@ -58,7 +57,7 @@ fn find_for_line(
     first_covering: usize,
     executions: &[&Execution],
     line: &String,
-) -> Result<Option<String>> {
+) -> Result<Option<Awaiting>> {
     let is_skipped_from = |position: usize| {
         let mut approvals = chain.approvals()[position..].iter();
         approvals.any(|approval| approval.skips.contains(line))
@@ -80,31 +79,18 @@ fn find_for_line(
         if is_skipped_from(first_covering) || !RunsEntry::still_exists(repo, chain.last(), line)? {
             return Ok(None);
         }
-        return Ok(Some(format!(
-            "approved, but no approval runs {line}: {}",
-            rerun_or_skip(line)
-        )));
+        return Ok(Some(Awaiting::RunsLine { line: line.clone() }));
     };
     if execution.predates_journal && !is_skipped_from(position + 1) {
-        return Ok(Some(format!(
-            "{line} was approved before the daemon's journal began, and nothing records that it \
-             ran: {}",
-            rerun_or_skip(line)
-        )));
+        return Ok(Some(Awaiting::PredatesJournal { line: line.clone() }));
     }
     if execution.is_settled() {
         return Ok(None);
     }
-    let state = match execution.progress.state {
-        Stage::Failed => format!("{line} {}", Stage::Failed),
-        state => format!("{line} is {state}"),
-    };
-    Ok(Some(match &execution.reason {
-        Some(reason) => format!("{state}: {reason}"),
-        None => state,
+    Ok(Some(Awaiting::Execution {
+        line: line.clone(),
+        stage: execution.progress.state,
+        reason: execution.reason.clone().map(Box::new),
+        is_coming: execution.is_coming,
     }))
-}
-
-fn rerun_or_skip(line: &str) -> String {
-    format!("`agentlab approve --trunk` with `--rerun {line}` or `--skip {line}`")
 }
