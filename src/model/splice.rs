@@ -22,8 +22,15 @@ pub fn add_entry(config: &str, section: &str, entry: &str) -> Option<String> {
     let file: YamlFile = config.parse().ok()?;
     let root = file.document()?.as_mapping()?;
     let section = spelling(&root, section);
-    let entries = parse_document(entry)?.as_mapping()?;
-    match root.get_mapping(&section) {
+    let existing = root.get_mapping(&section);
+    // A comment between braces would break the line.
+    let entries = if existing.as_ref().is_some_and(Mapping::is_flow_style) {
+        parse_document(&without_comment_lines(entry))?
+    } else {
+        parse_document(entry)?
+    };
+    let entries = entries.as_mapping()?;
+    match existing {
         Some(existing) => {
             for (key, value) in &entries {
                 existing.set(key, value);
@@ -65,6 +72,12 @@ pub fn add_item(config: &str, agent: &str, key: &str, item: &str) -> Option<Stri
         settings.set(&key, new_list);
     }
     checked(&file, &expected)
+}
+
+fn without_comment_lines(text: &str) -> String {
+    let mut lines: Vec<&str> = text.lines().collect();
+    lines.retain(|line| !line.trim_start().starts_with('#'));
+    lines.join("\n")
 }
 
 fn parse_document(text: &str) -> Option<Document> {
