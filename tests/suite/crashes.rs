@@ -81,7 +81,7 @@ fn around_an_import_and_the_start_of_a_plan() {
 #[test]
 fn no_fail_point_is_left_out() {
     let found = Lab::empty().sh(concat!(
-        "grep -rho 'crash::around(\"[a-z ]*' '",
+        "grep -rho 'fail_points::around(\"[a-z ]*' '",
         env!("CARGO_MANIFEST_DIR"),
         "/src' | cut -d'\"' -f2"
     ));
