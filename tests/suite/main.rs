@@ -37,6 +37,7 @@ mod gate_model;
 mod grants;
 mod guards;
 mod habits;
+mod layers;
 mod limits;
 mod logins;
 mod machines;

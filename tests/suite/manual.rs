@@ -6,26 +6,14 @@ use std::path::{Path, PathBuf};
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
+use crate::support::files_in;
+
 fn project_root() -> PathBuf {
     fs::canonicalize(env!("CARGO_MANIFEST_DIR")).unwrap()
 }
 
 fn is_markdown(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "md")
-}
-
-/// The Markdown files in `folder`, at any depth.
-fn pages_in(folder: &Path) -> Vec<PathBuf> {
-    let mut pages = Vec::new();
-    for entry in fs::read_dir(folder).unwrap() {
-        let path = entry.unwrap().path();
-        if path.is_dir() {
-            pages.extend(pages_in(&path));
-        } else if is_markdown(&path) {
-            pages.push(path);
-        }
-    }
-    pages
 }
 
 /// The destinations of a page's links and images, apart from web addresses.
@@ -86,7 +74,7 @@ fn every_relative_link_and_anchor_resolves() {
     let root = project_root();
     let mut pages = vec![root.join("README.md"), root.join("CHANGELOG.md")];
     for folder in ["docs", "decisions", "templates"] {
-        pages.extend(pages_in(&root.join(folder)));
+        pages.extend(files_in(&root.join(folder), "md"));
     }
     let mut broken = Vec::new();
     for page in &pages {
@@ -115,7 +103,7 @@ fn the_index_lists_every_page() {
         .iter()
         .filter_map(|link| resolve(&index, link).ok())
         .collect();
-    let mut unlisted = pages_in(&docs);
+    let mut unlisted = files_in(&docs, "md");
     unlisted.retain(|page| *page != index && !listed.contains(page));
     assert!(unlisted.is_empty(), "docs/README.md lacks {unlisted:?}");
 }

@@ -16,6 +16,7 @@ pub mod tls;
 pub mod wire;
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -134,4 +135,18 @@ pub fn rest_of_line<'a>(text: &'a str, marker: &str) -> &'a str {
         panic!("{marker:?} is not in:\n{text}");
     };
     rest.lines().next().unwrap_or_default()
+}
+
+/// The files in `folder`, at any depth, that have this extension.
+pub fn files_in(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            files.extend(files_in(&path, extension));
+        } else if path.extension().is_some_and(|found| found == extension) {
+            files.push(path);
+        }
+    }
+    files
 }
