@@ -1,63 +1,80 @@
 //! A run with a person's terminal in it.
 //!
-//! A terminal needs an exec of its own, outside the pipe. So the run's process is `hold`, which only leaves
-//! its command and environment in a locked file, and `enter` runs them for as long as that lock lasts.
+//! A terminal needs an exec of its own, outside the pipe. So the run's process is `hold`, which
+//! only leaves its command and environment in a locked file. `enter` runs them for as long as that
+//! lock lasts.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::process;
 use crate::protocol::READY;
 
-const NOTE: &str = "/workspace/.agentlab/by-hand.json";
+const COMMAND_FILE: &str = "/workspace/.agentlab/by-hand.json";
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+#[derive(Serialize, Deserialize)]
+struct HeldCommand {
+    argv: Vec<String>,
+    env: BTreeMap<String, String>,
+}
+
+/// Holds the lock until this process is stopped.
 pub async fn hold(argv: &[&str]) -> Result<u8> {
-    let mut note = File::create(NOTE)?;
-    note.lock()?;
-    note.write_all(&serde_json::to_vec(&(
-        argv,
-        std::env::vars().collect::<BTreeMap<_, _>>(),
-    ))?)?;
+    let command = HeldCommand {
+        argv: argv.iter().map(ToString::to_string).collect(),
+        env: std::env::vars().collect(),
+    };
+    let mut file = File::create(COMMAND_FILE)?;
+    file.lock()?;
+    file.write_all(&serde_json::to_vec(&command)?)?;
     writeln!(std::io::stdout(), "{READY}")?;
     std::future::pending().await
 }
 
+/// Runs the held command, and returns its exit code.
 pub async fn enter() -> Result<u8> {
     process::adopt_orphans()?;
-    let note = File::open(NOTE)
+    let file = File::open(COMMAND_FILE)
         .ok()
-        .filter(|note| note.try_lock_shared().is_err())
+        .filter(is_held)
         .context("no run is waiting for a person")?;
-    let (argv, mut env): (Vec<String>, BTreeMap<String, String>) = serde_json::from_reader(&note)?;
+    let HeldCommand { argv, mut env } = serde_json::from_reader(&file)?;
     // The environment can hold a password that the agent must not have.
-    std::fs::write(NOTE, "")?;
+    std::fs::write(COMMAND_FILE, "")?;
     env.remove("TERM");
-    let (program, arguments) = argv.split_first().context("the command is empty")?;
+
     // Ctrl-C is for the command.
-    let _ignored = (
+    let _ignored_signals = [
         signal(SignalKind::interrupt())?,
         signal(SignalKind::quit())?,
-    );
+    ];
+    let (program, arguments) = argv.split_first().context("the command is empty")?;
     let mut child = tokio::process::Command::new(program)
         .args(arguments)
         .envs(env)
         .spawn()
         .with_context(|| format!("`{program}` could not start"))?;
-    let released = async {
-        while note.try_lock_shared().is_err() {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+    let exit_code = tokio::select! {
+        status = child.wait() => process::shell_exit_code(status?),
+        () = until_released(&file) => 1,
     };
-    let code = tokio::select! {
-        status = child.wait() => status.map(|status| status.code().or(status.signal().map(|signal| 128 + signal)))?,
-        () = released => None,
-    };
-    process::sweep().await;
-    Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(1))
+    process::kill_descendants().await;
+    Ok(exit_code)
+}
+
+fn is_held(file: &File) -> bool {
+    file.try_lock_shared().is_err()
+}
+
+async fn until_released(file: &File) {
+    while is_held(file) {
+        tokio::time::sleep(LOCK_POLL_INTERVAL).await;
+    }
 }

@@ -1,36 +1,65 @@
 //! The kernel's counts of the times that this container hit a limit.
 //!
-//! Nothing else tells: Docker's `OOMKilled` stays false for an exec, and a starved CLI may exit with 0.
+//! Nothing else shows them: Docker's `OOMKilled` stays false for an exec, and a CLI that ran out of
+//! pids may exit with 0.
+
+use std::fs;
+use std::path::Path;
 
 use crate::protocol::message::Shortage;
 
-/// The file under cgroup v2, the file under v1, and the counter's name in both.
-const COUNTERS: [(Shortage, [&str; 2], &str); 2] = [
-    (
-        Shortage::Memory,
-        ["memory.events", "memory/memory.oom_control"],
-        "oom_kill ",
-    ),
-    (Shortage::Pids, ["pids.events", "pids/pids.events"], "max "),
-];
+struct Counter {
+    v2_file: &'static str,
+    v1_file: &'static str,
+    /// How the counter's line starts, in both files.
+    prefix: &'static str,
+}
 
-pub struct Counts([Option<u64>; 2]);
+const MEMORY: Counter = Counter {
+    v2_file: "memory.events",
+    v1_file: "memory/memory.oom_control",
+    prefix: "oom_kill ",
+};
 
-impl Counts {
+const PIDS: Counter = Counter {
+    v2_file: "pids.events",
+    v1_file: "pids/pids.events",
+    prefix: "max ",
+};
+
+impl Counter {
+    fn read(&self) -> Option<u64> {
+        let cgroup = Path::new("/sys/fs/cgroup");
+        let text = fs::read_to_string(cgroup.join(self.v2_file))
+            .or_else(|_| fs::read_to_string(cgroup.join(self.v1_file)))
+            .ok()?;
+        let count = text.lines().find_map(|line| line.strip_prefix(self.prefix));
+        count?.parse().ok()
+    }
+}
+
+pub struct LimitHits {
+    memory: Option<u64>,
+    pids: Option<u64>,
+}
+
+impl LimitHits {
     pub fn read() -> Self {
-        Self(COUNTERS.map(|(_, files, name)| {
-            let text = files
-                .iter()
-                .find_map(|file| std::fs::read_to_string(format!("/sys/fs/cgroup/{file}")).ok())?;
-            text.lines()
-                .find_map(|line| line.strip_prefix(name)?.parse().ok())
-        }))
+        Self {
+            memory: MEMORY.read(),
+            pids: PIDS.read(),
+        }
     }
 
+    /// Returns a limit that has been hit since these counts were read.
     pub fn shortage_since(&self) -> Option<Shortage> {
         let now = Self::read();
-        (0..COUNTERS.len())
-            .find(|&index| now.0[index] > self.0[index])
-            .map(|index| COUNTERS[index].0)
+        if now.memory > self.memory {
+            Some(Shortage::Memory)
+        } else if now.pids > self.pids {
+            Some(Shortage::Pids)
+        } else {
+            None
+        }
     }
 }

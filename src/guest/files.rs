@@ -1,129 +1,202 @@
-//! File operations on folders that an agent has had its way with.
+//! File operations that cope with whatever an agent has left: read-only folders, links and pipes.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, DirEntry, Permissions, ReadDir};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 
-/// Whatever is there is replaced, since it may be read-only, a link or a named pipe.
-pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
+use crate::protocol::message::File;
+
+/// Whatever is at the path is replaced, since it may be read-only, a link or a named pipe.
+pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
-    unlock(folder);
+    make_writable(folder);
     if is_plain_file(path) {
-        unlock(path);
+        make_writable(path);
     } else {
         remove(path)?;
     }
-    fs::create_dir_all(folder)
-        .and_then(|()| fs::write(path, text))
-        .with_context(|| format!("cannot write {}", path.display()))
+    let failure = || format!("cannot write {}", path.display());
+    fs::create_dir_all(folder).with_context(failure)?;
+    fs::write(path, content).with_context(failure)
+}
+
+/// Overwriting a file makes ext4 send it to the disk at once, so comparing it first is faster.
+pub fn write_if_different(path: &Path, content: &str) -> Result<()> {
+    if has_content(path, content) {
+        return Ok(());
+    }
+    write(path, content)
+}
+
+/// Writes a file that the host has sent.
+pub fn write_from_host(path: &Path, file: &File) -> Result<()> {
+    write(path, BASE64_STANDARD.decode(&file.base64)?)?;
+    let mode = if file.is_executable { 0o755 } else { 0o644 };
+    fs::set_permissions(path, Permissions::from_mode(mode))?;
+    Ok(())
+}
+
+/// Whether this is a plain file that holds exactly `content`.
+pub fn has_content(path: &Path, content: &str) -> bool {
+    let Ok(metadata) = path.symlink_metadata() else {
+        return false;
+    };
+    metadata.is_file()
+        && metadata.len() == content.len() as u64
+        && fs::read(path).is_ok_and(|bytes| bytes == content.as_bytes())
+}
+
+/// Unlike [`Path::exists`], this is true for a broken link.
+pub fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
 }
 
 pub fn is_folder(path: &Path) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
+    path.symlink_metadata()
+        .is_ok_and(|metadata| metadata.is_dir())
 }
 
 pub fn is_plain_file(path: &Path) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|found| found.is_file())
+    path.symlink_metadata()
+        .is_ok_and(|metadata| metadata.is_file())
 }
 
-/// Lets the owner read and change a file or a folder. Some tools (Go's module cache) take that away.
-pub fn unlock(path: &Path) {
-    allow(path, 0o600);
+/// Lets the owner read and change a file or a folder. Go's module cache, for one, takes that away.
+pub fn make_writable(path: &Path) {
+    add_permissions(path, 0o600);
 }
 
 pub fn make_readable(path: &Path) {
-    allow(path, 0o400);
+    add_permissions(path, 0o400);
 }
 
-fn allow(path: &Path, bits: u32) {
-    let Ok(found) = fs::symlink_metadata(path) else {
+fn add_permissions(path: &Path, mut bits: u32) {
+    let Ok(metadata) = path.symlink_metadata() else {
         return;
     };
-    let bits = if found.is_dir() { bits | 0o100 } else { bits };
-    let mode = found.permissions().mode();
-    if mode & bits != bits && !found.is_symlink() {
+    if metadata.is_dir() {
+        bits |= 0o100;
+    }
+    let mode = metadata.permissions().mode();
+    if mode & bits != bits && !metadata.is_symlink() {
         let _ = fs::set_permissions(path, Permissions::from_mode(mode | bits));
     }
 }
 
-pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    unlock(folder);
-    fs::read_dir(folder)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .with_context(|| format!("cannot list {}", folder.display()))
-}
-
-/// Removes everything in a folder, and leaves the folder.
-pub fn empty(folder: &Path) -> Result<()> {
-    entries(folder)?.iter().try_for_each(|path| remove(path))
-}
-
-/// Leaves a real folder that holds nothing but plain files of these names, or folders where they end in `/`.
-pub fn scrub(folder: &Path, kept: &[String]) -> Result<()> {
-    let is = |path: &Path, kind: fn(&fs::Metadata) -> bool| {
-        fs::symlink_metadata(path).is_ok_and(|found| kind(&found))
-    };
-    if !is(folder, fs::Metadata::is_dir) {
-        remove(folder)?;
-        fs::create_dir_all(folder)?;
+/// Lists a folder, after making it readable and writable.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    make_writable(folder);
+    let failure = || format!("cannot list {}", folder.display());
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder).with_context(failure)? {
+        paths.push(entry.with_context(failure)?.path());
     }
-    let is_kept = |path: &PathBuf| {
-        let kind = |name: &str| {
-            if name.ends_with('/') {
-                fs::Metadata::is_dir
-            } else {
-                fs::Metadata::is_file
-            }
-        };
-        kept.iter()
-            .any(|name| path.ends_with(name) && is(path, kind(name)))
-    };
-    entries(folder)?
-        .iter()
-        .filter(|path| !is_kept(path))
-        .try_for_each(|path| remove(path))
+    Ok(paths)
 }
 
-/// All that is under a folder. Links are not followed.
-pub fn tree(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
-    let (mut folders, mut listing) = (Vec::new(), fs::read_dir(folder).ok());
-    std::iter::from_fn(move || {
+/// Lists as much of a folder as can be read, and changes no permissions.
+pub fn readable_entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+/// Yields everything under a folder, at any depth. Links are not followed.
+pub fn walk(folder: &Path) -> Walk {
+    Walk {
+        current: fs::read_dir(folder).ok(),
+        unread_folders: Vec::new(),
+    }
+}
+
+pub struct Walk {
+    current: Option<ReadDir>,
+    unread_folders: Vec<PathBuf>,
+}
+
+impl Iterator for Walk {
+    type Item = DirEntry;
+
+    fn next(&mut self) -> Option<DirEntry> {
         loop {
-            match listing
-                .as_mut()
-                .and_then(|listing| listing.flatten().next())
+            if let Some(entries) = &mut self.current
+                && let Some(entry) = entries.find_map(Result::ok)
             {
-                Some(entry) => {
-                    folders.extend(
-                        entry
-                            .file_type()
-                            .is_ok_and(|kind| kind.is_dir())
-                            .then(|| entry.path()),
-                    );
-                    return Some(entry);
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    self.unread_folders.push(entry.path());
                 }
-                None => listing = fs::read_dir(folders.pop()?).ok(),
+                return Some(entry);
             }
+            let folder = self.unread_folders.pop()?;
+            self.current = fs::read_dir(folder).ok();
         }
-    })
+    }
 }
 
-/// The plain files under a folder, in order.
-pub fn walk(folder: &Path) -> Vec<PathBuf> {
-    let files = tree(folder).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
-    let mut paths: Vec<_> = files.map(|entry| entry.path()).collect();
+/// Returns the plain files under a folder, at any depth, in order.
+pub fn plain_files_under(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = walk(folder)
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
+        .map(|entry| entry.path())
+        .collect();
     paths.sort();
     paths
 }
 
+/// Returns the symbolic links under a folder, at any depth.
+pub fn links_under(folder: &Path) -> Vec<PathBuf> {
+    walk(folder)
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+        .map(|entry| entry.path())
+        .collect()
+}
+
+/// Removes a file, a link or a whole folder. It is no error if there is nothing at the path.
 pub fn remove(path: &Path) -> Result<()> {
-    match fs::symlink_metadata(path) {
-        Err(_) => Ok(()),
-        // This copes with paths of any length, and the way below with read-only folders.
-        Ok(metadata) if metadata.is_dir() && fs::remove_dir_all(path).is_ok() => Ok(()),
-        Ok(metadata) if metadata.is_dir() => empty(path).and_then(|()| Ok(fs::remove_dir(path)?)),
-        Ok(_) => fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display())),
+    let Ok(metadata) = path.symlink_metadata() else {
+        return Ok(());
+    };
+    if !metadata.is_dir() {
+        return fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()));
+    }
+    // `remove_dir_all` copes with paths of any length, but not with read-only folders.
+    if fs::remove_dir_all(path).is_err() {
+        remove_contents(path)?;
+        fs::remove_dir(path)?;
+    }
+    Ok(())
+}
+
+pub fn remove_contents(folder: &Path) -> Result<()> {
+    for path in list(folder)? {
+        remove(&path)?;
+    }
+    Ok(())
+}
+
+/// Leaves a real folder that holds only the plain files of these names. A name that ends in a slash
+/// is that of a folder.
+pub fn remove_all_except(folder: &Path, kept_names: &[String]) -> Result<()> {
+    if !is_folder(folder) {
+        remove(folder)?;
+        fs::create_dir_all(folder)?;
+    }
+    for path in list(folder)? {
+        if !kept_names.iter().any(|name| has_name_and_kind(&path, name)) {
+            remove(&path)?;
+        }
+    }
+    Ok(())
+}
+
+fn has_name_and_kind(path: &Path, name: &str) -> bool {
+    if !path.ends_with(name) {
+        return false;
+    }
+    if name.ends_with('/') {
+        is_folder(path)
+    } else {
+        is_plain_file(path)
     }
 }

@@ -2,59 +2,84 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
+use crate::login;
 use crate::protocol::REPO_DIR;
-use crate::protocol::message::Checkout;
-use crate::{files, login};
 
+/// Returns git's output as text, without the line break at its end.
 pub async fn run(arguments: &[&str]) -> Result<String> {
-    finish(start(arguments)?, arguments[0]).await
+    wait_for_text(start(arguments)?, arguments[0]).await
 }
 
-/// Gives git its input, and returns its output as bytes, since a file's name need not be UTF-8.
-pub async fn feed(arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+pub async fn succeeds(arguments: &[&str]) -> bool {
+    run(arguments).await.is_ok()
+}
+
+/// Returns git's output as bytes, since a file's name need not be UTF-8.
+pub async fn run_for_bytes(arguments: &[&str]) -> Result<Vec<u8>> {
+    wait_for_bytes(start(arguments)?, arguments[0]).await
+}
+
+pub async fn run_with_input(arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
     let mut git = start(arguments)?;
     let mut stdin = git.stdin.take().context("git has no stdin")?;
+    let write_input = async move { stdin.write_all(input).await };
     // If git stops reading, its exit code and its message say why.
-    let (_, output) = tokio::join!(
-        async move { stdin.write_all(input).await },
-        output_of(git, arguments[0])
-    );
+    let (_, output) = tokio::join!(write_input, wait_for_bytes(git, arguments[0]));
     output
 }
 
-/// Splits what git prints under `-z`.
-pub fn paths(output: &[u8]) -> Vec<PathBuf> {
-    let names = output
+/// Splits the paths that git prints under `-z`.
+pub fn split_paths(output: &[u8]) -> Vec<PathBuf> {
+    output
         .split(|byte| *byte == 0)
-        .filter(|name| !name.is_empty());
-    names.map(|name| OsStr::from_bytes(name).into()).collect()
+        .filter(|name| !name.is_empty())
+        .map(path_from_bytes)
+        .collect()
 }
 
-/// A file in `.git`, or nothing if it is not there.
-pub fn read_file(name: &str) -> String {
-    let bytes = std::fs::read(Path::new(REPO_DIR).join(".git").join(name)).unwrap_or_default();
-    String::from_utf8_lossy(&bytes).into_owned()
+pub fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+/// Escapes a name so that one of git's patterns matches it literally.
+pub fn escape_pattern(name: &str) -> String {
+    let mut pattern = String::new();
+    for character in name.chars() {
+        if matches!(character, '*' | '?' | '[' | '\\') {
+            pattern.push('\\');
+        }
+        pattern.push(character);
+    }
+    pattern
 }
 
 /// Starts git with all three of its streams piped.
 pub fn start(arguments: &[&str]) -> Result<Child> {
-    command(arguments)
+    spawn(command(&[], arguments))
+}
+
+pub fn spawn(mut command: Command) -> Result<Child> {
+    command
         .spawn()
         .context("git could not start; a workspace's image needs git and sh")
 }
 
-pub fn command(arguments: &[&str]) -> Command {
+/// Each of the `settings` reads `KEY=VALUE`.
+pub fn command(settings: &[&str], arguments: &[&str]) -> Command {
+    let mut command = Command::from(login::command_without_login("git"));
     // A nested repo's own settings can name programs for git to run.
-    let mut command = Command::from(login::command("git"));
+    command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor="]);
+    for setting in settings {
+        command.args(["-c", setting]);
+    }
     command
-        .args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor="])
         .args(arguments)
         .current_dir(REPO_DIR)
         .env("HOME", "/nonexistent")
@@ -66,48 +91,17 @@ pub fn command(arguments: &[&str]) -> Command {
     command
 }
 
-pub async fn finish(git: Child, name: &str) -> Result<String> {
-    Ok(String::from_utf8_lossy(&output_of(git, name).await?)
-        .trim_end()
-        .to_owned())
+pub async fn wait_for_text(git: Child, subcommand: &str) -> Result<String> {
+    let output = wait_for_bytes(git, subcommand).await?;
+    Ok(String::from_utf8_lossy(&output).trim_end().to_owned())
 }
 
-async fn output_of(git: Child, name: &str) -> Result<Vec<u8>> {
+async fn wait_for_bytes(git: Child, subcommand: &str) -> Result<Vec<u8>> {
     let output = git.wait_with_output().await?;
     ensure!(
         output.status.success(),
-        "git {name}: {}",
+        "git {subcommand}: {}",
         String::from_utf8_lossy(&output.stderr).trim()
     );
     Ok(output.stdout)
-}
-
-/// Makes the clone's `.git` a repository with agentlab's settings, whatever is or is not there.
-pub fn configure(checkout: Option<&Checkout>) -> Result<()> {
-    let agent = checkout.map_or("agent", |checkout| &checkout.agent);
-    let author = checkout.and_then(|checkout| checkout.author.clone());
-    let author = author.unwrap_or_else(|| {
-        [
-            format!("{agent} (agent)"),
-            format!("{agent}@agentlab.invalid"),
-        ]
-    });
-    let [name, email] = author.map(serde_json::Value::from);
-    let git_dir = Path::new(REPO_DIR).join(".git");
-    for folder in ["objects/pack", "refs/heads", "hooks"] {
-        std::fs::create_dir_all(git_dir.join(folder))?;
-    }
-    if !git_dir.join("HEAD").exists() {
-        let branch = checkout.map_or("unborn", |checkout| &checkout.branch);
-        files::write(&git_dir.join("HEAD"), format!("ref: refs/heads/{branch}\n"))?;
-    }
-    // Line endings and encodings follow the repo's attributes, as in a person's checkout. A filter is a
-    // program, such as Git LFS, that needs a network or a key.
-    files::write(&git_dir.join("info/attributes"), "* -filter\n")?;
-    let config = format!(
-        "[core]\n\trepositoryformatversion = 0\n\tbare = false\n\tlogAllRefUpdates = true\n\
-         [gc]\n\tauto = 0\n\
-         [user]\n\tname = {name}\n\temail = {email}\n"
-    );
-    files::write(&git_dir.join("config"), &config)
 }

@@ -1,7 +1,7 @@
 //! A target's container: runs approved blocks, and masks secrets before the engine can log them.
 //!
-//! The job arrives on stdin, because secrets in the environment would show in `docker inspect`. If the
-//! daemon dies before sending it, or someone starts the container again, nothing runs.
+//! The job arrives on stdin, because secrets in the environment would show in `docker inspect`. If
+//! the daemon dies before sending it, or someone starts the container again, nothing runs.
 
 use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -11,13 +11,16 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, timeout_at};
 
-use crate::clone::OWN_DIR;
 use crate::files;
-use crate::process::{self, Leader};
+use crate::paths::GUEST_DIR;
+use crate::process::{self, ProcessGroup};
 use crate::protocol::message::{Block, Exit, Job};
 use crate::protocol::redact::Redactor;
 use crate::protocol::verdict::{Failure, Rollback, VERDICT_FILE, Verdict};
 use crate::protocol::{REPO_DIR, frame};
+
+const SCRIPTS_DIR: &str = "/tmp/agentlab";
+const CHUNK_SIZE: usize = 64 << 10;
 
 /// Returns the exit code of the block that failed, or 0.
 pub async fn run() -> Result<u8> {
@@ -30,13 +33,9 @@ pub async fn run() -> Result<u8> {
     let job: Job = frame::receive(&mut tokio::io::stdin())
         .await
         .context("no job arrived, so nothing ran")?;
-    // Found out now, not halfway through a deploy.
-    for block in job.steps.iter().chain(&job.rollback) {
-        let program = block.language.interpreter()[0];
-        if Command::new(program).args(["-c", ""]).status().is_err() {
-            record(&Verdict::MissingProgram(program.into()))?;
-            bail!("the target's image has no {program}, so nothing ran");
-        }
+    if let Some(program) = missing_interpreter(&job) {
+        record(&Verdict::MissingProgram(program.into()))?;
+        bail!("the target's image has no {program}, so nothing ran");
     }
 
     let (output, log) = io::pipe()?;
@@ -46,7 +45,7 @@ pub async fn run() -> Result<u8> {
     record(&Verdict::Begun)?;
     let failure = run_blocks(&job, "step", &job.steps, &log).await?;
     // What a step left running could otherwise undo the rollback's work.
-    process::sweep().await;
+    process::kill_descendants().await;
     let verdict = match failure {
         Some(cause) => Verdict::Failed {
             cause,
@@ -62,17 +61,27 @@ pub async fn run() -> Result<u8> {
     Ok(failure.map_or(0, Failure::exit_code))
 }
 
-/// It is on the disk when this returns, so that after a power cut `NotBegun` is still true.
+/// This is asked before the first step, so that a deploy does not stop halfway for it.
+fn missing_interpreter(job: &Job) -> Option<&'static str> {
+    let blocks = job.steps.iter().chain(&job.rollback);
+    blocks
+        .map(|block| block.language.interpreter()[0])
+        .find(|program| Command::new(program).args(["-c", ""]).status().is_err())
+}
+
+/// The verdict is on the disk when this returns, so that after a power cut `NotBegun` is still
+/// true.
 fn record(verdict: &Verdict) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let draft = Path::new(OWN_DIR).join("verdict.new");
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec(verdict)?)?;
-        file.sync_all()?;
-        fs::rename(draft, VERDICT_FILE)?;
-        File::open(OWN_DIR)?.sync_all()
-    };
-    write().with_context(|| format!("cannot write {VERDICT_FILE}"))
+    write_verdict(verdict).with_context(|| format!("cannot write {VERDICT_FILE}"))
+}
+
+fn write_verdict(verdict: &Verdict) -> io::Result<()> {
+    let draft = Path::new(GUEST_DIR).join("verdict.new");
+    let mut file = File::create(&draft)?;
+    file.write_all(&serde_json::to_vec(verdict)?)?;
+    file.sync_all()?;
+    fs::rename(draft, VERDICT_FILE)?;
+    File::open(GUEST_DIR)?.sync_all()
 }
 
 async fn roll_back(job: &Job, mut log: &PipeWriter) -> Result<Rollback> {
@@ -80,7 +89,7 @@ async fn roll_back(job: &Job, mut log: &PipeWriter) -> Result<Rollback> {
         return Ok(Rollback::Absent);
     }
     let failure = run_blocks(job, "rollback", &job.rollback, log).await?;
-    process::sweep().await;
+    process::kill_descendants().await;
     if failure.is_some() {
         return Ok(Rollback::Failed);
     }
@@ -98,24 +107,12 @@ async fn run_blocks(
     let deadline = Instant::now() + job.timeout;
     for (number, block) in (1..).zip(blocks) {
         writeln!(log, "== {stage} {number} of {}", blocks.len())?;
-        let script = Path::new("/tmp/agentlab").join(format!("{stage}-{number}"));
-        files::write(&script, &block.code)?;
-        let interpreter = block.language.interpreter();
-        let mut command = Command::new(interpreter[0]);
-        command
-            .args(&interpreter[1..])
-            .arg(script)
-            .current_dir(REPO_DIR)
-            .envs(&job.env)
-            .envs(&job.secrets)
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log.try_clone()?);
-        let leader = Leader::spawn(command)?;
+        let script = Path::new(SCRIPTS_DIR).join(format!("{stage}-{number}"));
+        let group = start_block(job, block, &script, log)?;
 
-        let Ok(exit) = timeout_at(deadline, leader.wait()).await else {
-            leader.stop().await?;
-            process::sweep().await;
+        let Ok(exit) = timeout_at(deadline, group.wait()).await else {
+            group.stop().await?;
+            process::kill_descendants().await;
             writeln!(log, "== {stage} {number} ran out of time")?;
             return Ok(Some(Failure::TimedOut));
         };
@@ -130,19 +127,33 @@ async fn run_blocks(
     Ok(None)
 }
 
+fn start_block(job: &Job, block: &Block, script: &Path, log: &PipeWriter) -> Result<ProcessGroup> {
+    files::write(script, &block.code)?;
+    let interpreter = block.language.interpreter();
+    let mut command = Command::new(interpreter[0]);
+    command
+        .args(&interpreter[1..])
+        .arg(script)
+        .current_dir(REPO_DIR)
+        .envs(&job.env)
+        .envs(&job.secrets)
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log.try_clone()?);
+    Ok(ProcessGroup::spawn(command)?)
+}
+
 fn print_redacted(mut output: PipeReader, mut redactor: Redactor) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    let mut chunk = vec![0; 64 << 10];
+    let mut chunk = vec![0; CHUNK_SIZE];
     loop {
         let length = output.read(&mut chunk)?;
-        stdout.write_all(&if length == 0 {
-            redactor.finish()
-        } else {
-            redactor.push(&chunk[..length])
-        })?;
-        stdout.flush()?;
         if length == 0 {
-            return Ok(());
+            break;
         }
+        stdout.write_all(&redactor.push(&chunk[..length]))?;
+        stdout.flush()?;
     }
+    stdout.write_all(&redactor.finish())?;
+    stdout.flush()
 }

@@ -1,106 +1,84 @@
-//! `agentlab-guest`: the host's hands inside a container. It relays, spawns and reaps.
+//! `agentlab-guest` acts for the host inside a container: it prepares the clone, starts and reaps
+//! processes, relays their connections, and collects their work.
 //!
-//! It shares a uid with the agent, so the host trusts nothing that it says. It knows only `protocol`.
+//! It shares a uid with the agent, so the host trusts nothing that it says. Of the rest of the
+//! package it knows only `protocol`.
 
 #![expect(
     clippy::disallowed_methods,
     reason = "starting processes is what the guest is for"
 )]
 
+mod broker_client;
 mod by_hand;
-mod caches;
 mod cgroup;
-mod cli_proxy;
 mod clone;
 mod collect;
-mod confine;
+mod ctime;
 mod disk;
 mod files;
 mod git;
+mod git_dir;
+mod guard;
 mod install;
 mod job;
-mod leftovers;
-mod listing;
 mod login;
-mod packs;
+mod paths;
 mod probe;
 mod process;
+mod procfs;
 #[path = "../protocol/mod.rs"]
 mod protocol;
+mod relay;
 mod serve;
 mod spawn;
-mod stage;
-mod stamps;
-mod tidy;
 mod tools;
-mod trim;
-mod worktrees;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use serde_json::json;
+use anyhow::Result;
 
-/// As `docker run` does when the failure is its own and not the command's.
+/// `docker run` exits with this too, when the failure is its own and not the command's.
 const EXIT_GUEST_FAILED: u8 = 125;
 
 #[tokio::main(flavor = "current_thread")]
+#[expect(clippy::print_stderr, reason = "the host reads the guest's stderr")]
 async fn main() -> ExitCode {
-    run().await.unwrap_or_else(|error| {
-        #[expect(clippy::print_stderr, reason = "the host reads the guest's stderr")]
-        {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match run(&arguments).await {
+        Ok(exit_code) => ExitCode::from(exit_code),
+        Err(error) => {
             eprintln!("agentlab-guest: {error:#}");
+            ExitCode::from(EXIT_GUEST_FAILED)
         }
-        ExitCode::from(EXIT_GUEST_FAILED)
-    })
+    }
 }
 
-async fn run() -> Result<ExitCode> {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["install", uid, gid] => install::run(uid.parse()?, gid.parse()?)?,
-        ["idle", ..] => std::future::pending().await,
+/// Returns the exit code.
+async fn run(arguments: &[&str]) -> Result<u8> {
+    match arguments {
         #[expect(clippy::print_stdout, reason = "a person asks")]
         ["--version"] => println!("agentlab-guest {}", env!("CARGO_PKG_VERSION")),
-        ["serve"] => serve::serve().await?,
-        ["job"] => return job::run().await.map(ExitCode::from),
-        ["hold", ref argv @ ..] => return by_hand::hold(argv).await.map(ExitCode::from),
-        ["enter"] => return by_hand::enter().await.map(ExitCode::from),
-        ["with-login", credential, program, ref arguments @ ..] => {
-            return login::run_cli(credential.as_ref(), program, arguments)
-                .await
-                .map(ExitCode::from);
+        ["install", uid, gid] => install::run(uid.parse()?, gid.parse()?)?,
+        ["idle", ..] => std::future::pending().await,
+        ["serve"] => serve::run().await?,
+        ["job"] => return job::run().await,
+        ["hold", argv @ ..] => return by_hand::hold(argv).await,
+        ["enter"] => return by_hand::enter().await,
+        ["with-login", credential, program, rest @ ..] => {
+            return login::cli::run(Path::new(credential), program, rest).await;
         }
-        ["shim", shim, ref arguments @ ..] => login::exec_shimmed(shim, arguments)?,
-        ["confine", program, ref arguments @ ..] => login::exec_confined(program, arguments)?,
-        ["guard"] => return Ok(tools::guard()),
-        ["probe", "trespass", listener, git_dir, mark] => {
-            probe::trespass(listener.parse()?, git_dir, mark)?
+        ["shim", shim, rest @ ..] => login::shims::exec(Path::new(shim), rest)?,
+        ["confine", program, rest @ ..] => login::exec_confined(program, rest)?,
+        ["guard"] => return Ok(guard::run()),
+        ["probe", "trespass", listener, git_dir, marker] => {
+            probe::trespass(listener.parse()?, git_dir, marker)?;
         }
-        ["probe", "inherit", token, mark] => probe::inherit(token, mark)?,
-        ["probe", "dump", ref spared @ ..] => probe::dump(spared)?,
-        ["ask", ref words @ ..] if !words.is_empty() => tools::call(
-            None,
-            protocol::ASK_TOOL,
-            json!({"question": words.join(" ")}),
-        )?,
-        ["propose", title, ref words @ ..] => {
-            tools::call(
-                None,
-                protocol::PROPOSE_TOOL,
-                json!({"title": title, "description": words.join(" ")}),
-            )?;
-        }
-        ["tools", server] => tools::list(server)?,
-        ["call", server, tool] => tools::call(Some(server), tool, json!({}))?,
-        ["call", server, tool, arguments] => {
-            tools::call(
-                Some(server),
-                tool,
-                serde_json::from_str(arguments).context("the arguments are not JSON")?,
-            )?;
-        }
-        _ => bail!(tools::USAGE),
+        ["probe", "inherit", token, marker] => probe::inherit(token, marker)?,
+        ["probe", "dump", skipped_names @ ..] => probe::dump(skipped_names)?,
+        _ => tools::run(arguments)?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(0)
 }

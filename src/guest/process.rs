@@ -3,20 +3,24 @@
 use std::collections::HashMap;
 use std::fs;
 use std::io;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, wait};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::procfs;
 use crate::protocol::message::Exit;
 
 /// How long a process has between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(1);
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long killed processes get to die before they are looked for again.
+const KILL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// Debian's gVisor has no subreapers.
+/// This is set where there are no subreapers, as under Debian's gVisor.
 static ORPHANS_GO_TO_INIT: AtomicBool = AtomicBool::new(false);
 
 /// Makes orphans become this process's children, so that `setsid` and double forks do not escape.
@@ -24,99 +28,130 @@ pub fn adopt_orphans() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     {
         use rustix::process::{DumpableBehavior, set_child_subreaper, set_dumpable_behavior};
-        ORPHANS_GO_TO_INIT.store(
-            set_child_subreaper(Some(getpid())).is_err(),
-            Ordering::Relaxed,
-        );
+        if set_child_subreaper(Some(getpid())).is_err() {
+            ORPHANS_GO_TO_INIT.store(true, Ordering::Relaxed);
+        }
         // Otherwise the agent, with the same uid, could open the pipe or this memory through /proc.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     }
     Ok(())
 }
 
-/// The leader of a process group.
-pub struct Leader(Pid);
+/// Returns the exit code that a shell would report for the status.
+pub fn shell_exit_code(status: ExitStatus) -> u8 {
+    let code = match status.signal() {
+        Some(signal) => 128 + signal,
+        None => status.code().unwrap_or(1),
+    };
+    code.try_into().unwrap_or(1)
+}
 
-impl Leader {
+pub struct ProcessGroup {
+    leader: Pid,
+}
+
+impl ProcessGroup {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
-        Ok(Self(Pid::from_child(&command.process_group(0).spawn()?)))
+        let child = command.process_group(0).spawn()?;
+        Ok(Self {
+            leader: Pid::from_child(&child),
+        })
     }
 
-    /// Waits for the leader. Orphans that end meanwhile are reaped, or they would use up the pid limit.
+    /// Waits for the leader. Orphans that end meanwhile are reaped, or they would use up the pids.
     pub async fn wait(&self) -> io::Result<Exit> {
         let mut child_ended = signal(SignalKind::child())?;
         loop {
             while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
-                if pid == self.0 {
-                    let signal = || Exit::Signal(status.terminating_signal().unwrap_or_default());
-                    return Ok(status.exit_status().map_or_else(signal, Exit::Code));
+                if pid != self.leader {
+                    continue;
                 }
+                return Ok(match status.exit_status() {
+                    Some(code) => Exit::Code(code),
+                    None => Exit::Signal(status.terminating_signal().unwrap_or_default()),
+                });
             }
             child_ended.recv().await;
         }
     }
 
     pub async fn stop(&self) -> io::Result<Exit> {
-        let _ = kill_process_group(self.0, Signal::TERM);
-        let exit = tokio::time::timeout(GRACE, self.wait()).await;
-        let _ = kill_process_group(self.0, Signal::KILL);
+        let _ = kill_process_group(self.leader, Signal::TERM);
+        let exit = tokio::time::timeout(STOP_TIMEOUT, self.wait()).await;
+        let _ = kill_process_group(self.leader, Signal::KILL);
         exit.unwrap_or(Ok(Exit::Signal(Signal::KILL.as_raw())))
     }
 }
 
-/// Kills and reaps until this process has no child left.
-pub async fn sweep() {
+/// Kills and reaps until this process has no descendant left.
+pub async fn kill_descendants() {
     loop {
-        match wait(WaitOptions::NOHANG) {
-            Ok(Some(_)) => {}
-            Err(_) if !ORPHANS_GO_TO_INIT.load(Ordering::Relaxed) || descendants().is_empty() => {
-                return;
-            }
-            _ => {
-                // Stopped first: a live one would fork into each slot that a killed one frees.
-                for signal in [Signal::STOP, Signal::KILL] {
-                    for pid in descendants() {
-                        let _ = kill_process(pid, signal);
-                    }
-                }
-                tokio::time::sleep(Duration::from_millis(2)).await;
+        let has_children = match wait(WaitOptions::NOHANG) {
+            Ok(Some(_reaped)) => continue,
+            Ok(None) => true,
+            Err(_) => false,
+        };
+        if !has_children && (!orphans_go_to_init() || descendants().is_empty()) {
+            return;
+        }
+        // They are stopped first, since a live one would fork into each slot that a killed one
+        // frees.
+        for signal in [Signal::STOP, Signal::KILL] {
+            for pid in descendants() {
+                let _ = kill_process(pid, signal);
             }
         }
+        tokio::time::sleep(KILL_INTERVAL).await;
     }
+}
+
+fn orphans_go_to_init() -> bool {
+    ORPHANS_GO_TO_INIT.load(Ordering::Relaxed)
 }
 
 fn descendants() -> Vec<Pid> {
-    let mut children = HashMap::<Pid, Vec<Pid>>::new();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        if let Some((pid, parent)) = fs::read(entry.path().join("stat"))
-            .ok()
-            .and_then(|stat| family(&stat))
-        {
-            children.entry(parent).or_default().push(pid);
+    let mut children_of = HashMap::<Pid, Vec<Pid>>::new();
+    for folder in procfs::processes() {
+        if let Some(Process { pid, parent }) = Process::read(&folder) {
+            children_of.entry(parent).or_default().push(pid);
         }
     }
-    let mut found = Vec::new();
-    if ORPHANS_GO_TO_INIT.load(Ordering::Relaxed) {
-        // Its first child is the container's own command.
-        found = children.remove(&Pid::INIT).unwrap_or_default();
-        let first = found.iter().copied().min_by_key(|pid| pid.as_raw_pid());
-        found.retain(|pid| Some(*pid) != first);
+    let mut descendants = Vec::new();
+    if orphans_go_to_init() {
+        descendants = children_of.remove(&Pid::INIT).unwrap_or_default();
+        // Init's first child is the container's own command.
+        let first = descendants
+            .iter()
+            .copied()
+            .min_by_key(|pid| pid.as_raw_pid());
+        descendants.retain(|pid| Some(*pid) != first);
     }
-    let mut parents = [&found[..], &[getpid()]].concat();
+    let mut parents = descendants.clone();
+    parents.push(getpid());
     while let Some(parent) = parents.pop() {
-        let generation = children.remove(&parent).unwrap_or_default();
-        found.extend(&generation);
-        parents.extend(generation);
+        let children = children_of.remove(&parent).unwrap_or_default();
+        descendants.extend(&children);
+        parents.extend(children);
     }
-    found
+    descendants
 }
 
-/// The pid and parent in `PID (NAME) STATE PARENT ...`, where the name may hold anything.
-fn family(stat: &[u8]) -> Option<(Pid, Pid)> {
-    let stat = String::from_utf8_lossy(stat);
-    let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
-    Some((
-        pid(stat.split_once(' ')?.0)?,
-        pid(stat.rsplit_once(") ")?.1.split(' ').nth(1)?)?,
-    ))
+struct Process {
+    pid: Pid,
+    parent: Pid,
+}
+
+impl Process {
+    /// Its `stat` file reads `PID (NAME) STATE PARENT ...`, where the name may hold anything.
+    fn read(folder: &Path) -> Option<Self> {
+        let stat = fs::read(folder.join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let (pid, _) = stat.split_once(' ')?;
+        let (_, after_name) = stat.rsplit_once(") ")?;
+        let parent = after_name.split(' ').nth(1)?;
+        Some(Self {
+            pid: Pid::from_raw(pid.parse().ok()?)?,
+            parent: Pid::from_raw(parent.parse().ok()?)?,
+        })
+    }
 }

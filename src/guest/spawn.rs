@@ -1,97 +1,118 @@
 //! Runs the agent's process and streams what it prints.
 
-use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::Mutex;
 
-use crate::cgroup::Counts;
-use crate::disk::{self, Meter};
-use crate::process::{self, Leader};
+use crate::cgroup::LimitHits;
+use crate::disk::DiskMeter;
+use crate::process::{self, ProcessGroup};
 use crate::protocol::message::{Channel, Event, Exit, Launch};
 use crate::protocol::mux::Stream;
 use crate::protocol::{REPO_DIR, RUN_HOME, frame};
 use crate::{files, login};
 
-/// What the process writes is counted by the `meter`, and stops it at the disk limit.
-pub async fn run(launch: Launch, meter: &mut Option<Meter>, stream: &mut Stream) -> Result<()> {
+const CHUNK_SIZE: usize = 64 << 10;
+
+/// The `meter` counts what the process writes, and stops it at the disk limit.
+pub async fn run(launch: Launch, meter: &mut DiskMeter, stream: &mut Stream) -> Result<()> {
     let (mut from_host, to_host) = tokio::io::split(stream);
     let to_host = Mutex::new(to_host);
-    let counts = Counts::read();
+    let limit_hits = LimitHits::read();
     let exit = supervise(launch, meter, &mut from_host, &to_host).await;
-    let exit = exit.map_err(|error| format!("{error:#}"));
+
     let mut to_host = to_host.into_inner();
-    if let Some(shortage) = disk::last_look(meter).await.or(counts.shortage_since()) {
+    let disk_shortage = meter.final_check().await;
+    if let Some(shortage) = disk_shortage.or_else(|| limit_hits.shortage_since()) {
         frame::send(&mut to_host, &Event::Starved(shortage)).await?;
     }
-    Ok(frame::send(&mut to_host, &Event::Ended(exit)).await?)
+    let exit = exit.map_err(|error| format!("{error:#}"));
+    frame::send(&mut to_host, &Event::Ended(exit)).await?;
+    Ok(())
 }
 
 async fn supervise(
     launch: Launch,
-    meter: &mut Option<Meter>,
+    meter: &mut DiskMeter,
     from_host: &mut (impl AsyncRead + Unpin),
     to_host: &Mutex<impl AsyncWrite + Unpin>,
 ) -> Result<Exit> {
-    for (folder, kept) in &launch.scrub {
-        login::unseal(Path::new(folder), kept)?;
+    prepare_files(&launch)?;
+    let started = start(launch)?;
+    let wait_for_exit = async {
+        let exit = tokio::select! {
+            exit = started.group.wait() => exit,
+            _ = from_host.read_u8() => started.group.stop().await,
+            // It gets no time to end by itself, in which it could write much more.
+            () = meter.until_exceeded() => Ok(Exit::Signal(Signal::KILL.as_raw())),
+        };
+        // This also ends the forwarding, by killing whatever still holds the pipes.
+        process::kill_descendants().await;
+        exit
+    };
+    let (exit, ..) = tokio::join!(
+        wait_for_exit,
+        forward(started.stdout, Channel::Stdout, to_host),
+        forward(started.stderr, Channel::Stderr, to_host)
+    );
+    Ok(exit?)
+}
+
+fn prepare_files(launch: &Launch) -> Result<()> {
+    // One of the folders may hold another's sealed login, so all are unsealed before any is
+    // cleared.
+    for (folder, kept_names) in &launch.scrub {
+        login::seal::undo(Path::new(folder), kept_names)?;
     }
-    for (folder, kept) in &launch.scrub {
-        files::scrub(Path::new(folder), kept)?;
+    for (folder, kept_names) in &launch.scrub {
+        files::remove_all_except(Path::new(folder), kept_names)?;
     }
     for (path, file) in &launch.files {
-        files::write(Path::new(path), BASE64_STANDARD.decode(&file.base64)?)?;
-        fs::set_permissions(
-            path,
-            Permissions::from_mode(if file.is_executable { 0o755 } else { 0o644 }),
-        )?;
+        files::write_from_host(Path::new(path), file)?;
     }
+    Ok(())
+}
+
+struct StartedProcess {
+    group: ProcessGroup,
+    stdout: pipe::Receiver,
+    stderr: pipe::Receiver,
+}
+
+fn start(launch: Launch) -> Result<StartedProcess> {
     let (program, arguments) = launch.argv.split_first().context("the command is empty")?;
-    let (mut stdin, their_stdin) = pipe::pipe()?;
-    let (their_stdout, stdout) = pipe::pipe()?;
-    let (their_stderr, stderr) = pipe::pipe()?;
+    let (mut stdin, child_stdin) = pipe::pipe()?;
+    let (child_stdout, stdout) = pipe::pipe()?;
+    let (child_stderr, stderr) = pipe::pipe()?;
     let mut command = if login::confines_itself(&launch.argv) {
         Command::new(program)
     } else {
-        login::command(program)
+        login::command_without_login(program)
     };
     command
         .args(arguments)
         .current_dir(REPO_DIR)
         .env("HOME", RUN_HOME)
         .envs(&launch.env)
-        .stdin(their_stdin.into_blocking_fd()?)
-        .stdout(their_stdout.into_blocking_fd()?)
-        .stderr(their_stderr.into_blocking_fd()?);
-    let leader = Leader::spawn(command).with_context(|| format!("`{program}` could not start"))?;
+        .stdin(child_stdin.into_blocking_fd()?)
+        .stdout(child_stdout.into_blocking_fd()?)
+        .stderr(child_stderr.into_blocking_fd()?);
+    let group =
+        ProcessGroup::spawn(command).with_context(|| format!("`{program}` could not start"))?;
 
     // A process is free to leave its input unread.
     tokio::spawn(async move { stdin.write_all(launch.stdin.as_bytes()).await });
-    let end = async {
-        let exit = tokio::select! {
-            exit = leader.wait() => exit,
-            _ = from_host.read_u8() => leader.stop().await,
-            // It gets no time to end by itself, in which it could write much more.
-            () = disk::until_passed(meter) => Ok(Exit::Signal(Signal::KILL.as_raw())),
-        };
-        // This also ends the two forwards, by killing whatever still holds the pipes.
-        process::sweep().await;
-        exit
-    };
-    let (exit, ..) = tokio::join!(
-        end,
-        forward(stdout, Channel::Stdout, to_host),
-        forward(stderr, Channel::Stderr, to_host)
-    );
-    Ok(exit?)
+    Ok(StartedProcess {
+        group,
+        stdout,
+        stderr,
+    })
 }
 
 async fn forward(
@@ -99,7 +120,7 @@ async fn forward(
     channel: Channel,
     to_host: &Mutex<impl AsyncWrite + Unpin>,
 ) -> io::Result<()> {
-    let mut chunk = vec![0; 64 << 10];
+    let mut chunk = vec![0; CHUNK_SIZE];
     loop {
         let length = output.read(&mut chunk).await?;
         if length == 0 {

@@ -1,0 +1,101 @@
+//! Changes entries of git's index, and compares the index with a commit.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::git;
+
+/// A file's mode and object id, as git prints them.
+pub struct Version {
+    mode: String,
+    pub object: String,
+}
+
+impl Version {
+    pub fn is_plain_file(&self) -> bool {
+        self.mode == "100644" || self.mode == "100755"
+    }
+
+    pub fn with_object(&self, object: &str) -> Self {
+        Self {
+            mode: self.mode.clone(),
+            object: object.to_owned(),
+        }
+    }
+}
+
+/// A path at which the index differs from a commit. Where there is no file, the version is zeros.
+pub struct Difference {
+    pub path: PathBuf,
+    pub in_commit: Version,
+    pub in_index: Version,
+    /// Git's letter for it, such as `A`, `D` or `M`.
+    pub status: String,
+}
+
+pub async fn differences_from(commit: &str) -> Result<Vec<Difference>> {
+    let output = git::run_for_bytes(&["diff-index", "--cached", "-z", commit, "--"]).await?;
+    let mut records = output.split(|byte| *byte == 0);
+    let mut differences = Vec::new();
+    while let Some(header) = records.next()
+        && let Some(path) = records.next()
+    {
+        let header = String::from_utf8_lossy(header);
+        let fields: Vec<&str> = header.trim_start_matches(':').split(' ').collect();
+        let [old_mode, new_mode, old_object, new_object, status] = fields[..] else {
+            continue;
+        };
+        differences.push(Difference {
+            path: git::path_from_bytes(path),
+            in_commit: Version {
+                mode: old_mode.into(),
+                object: old_object.into(),
+            },
+            in_index: Version {
+                mode: new_mode.into(),
+                object: new_object.into(),
+            },
+            status: status.into(),
+        });
+    }
+    Ok(differences)
+}
+
+/// Entries to put in the index, whatever the files on disk hold.
+#[derive(Default)]
+pub struct NewEntries {
+    input: Vec<u8>,
+}
+
+impl NewEntries {
+    pub fn add(&mut self, path: &Path, version: &Version) {
+        let Version { mode, object } = version;
+        self.input.extend(format!("{mode} {object}\t").as_bytes());
+        self.input.extend(path.as_os_str().as_bytes());
+        self.input.push(0);
+    }
+
+    pub async fn write(self) -> Result<()> {
+        if !self.input.is_empty() {
+            git::run_with_input(&["update-index", "-z", "--index-info"], &self.input).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Runs `git update-index` with these options on the paths, if there are any.
+pub async fn update(options: &[&str], paths: &[PathBuf]) -> Result<()> {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    let mut input = Vec::new();
+    for path in paths {
+        input.extend(path.as_os_str().as_bytes());
+        input.push(0);
+    }
+    let arguments = [&["update-index", "-z"], options, &["--stdin"]].concat();
+    git::run_with_input(&arguments, &input).await?;
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! Turns whatever a run left in the clone into commits, and names what those cannot hold.
+
+mod attributes;
+mod caches;
+mod commit;
+mod index;
+mod leftovers;
+mod listing;
+pub mod scan;
+pub mod send;
+mod setup;
+mod stage;
+mod stray_commits;
+pub mod worktrees;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+pub use self::commit::{CommitOptions, TreeCache};
+use self::leftovers::Leftovers;
+use crate::paths::in_git_dir;
+use crate::protocol::message::{Checkout, Collected};
+
+pub struct CollectedWork {
+    pub collected: Collected,
+    /// The ignored files that are to be kept, even if the rest of the clone is not.
+    pub ignored_files: Vec<PathBuf>,
+}
+
+/// Every process of the run must be dead.
+pub async fn commit_all(
+    checkout: &Checkout,
+    options: CommitOptions<'_>,
+    trees: &mut TreeCache,
+) -> Result<CollectedWork> {
+    let scan = scan::clone_without_caches().await;
+    let mut leftovers = Leftovers::default();
+    if in_git_dir("worktrees").exists() {
+        worktrees::save_all(options.message, &mut leftovers).await?;
+    }
+    let staged = stage::stage_all(checkout, &scan.skipped_caches).await?;
+    let head = commit::commit_to_branch(checkout, options, trees).await?;
+
+    let ignored_files = leftovers.find_files(&staged, &scan);
+    let is_by_hand = checkout.author.is_some();
+    let caches_may_be_the_work = is_by_hand || head == checkout.start;
+    leftovers.find_skipped_caches(&scan.skipped_caches, caches_may_be_the_work);
+    leftovers.find_submodule_files(&staged.listing.submodules);
+    leftovers.find_tags().await;
+    leftovers.find_unsendable_output();
+    stray_commits::find(checkout, &head, &mut leftovers).await;
+
+    let named = leftovers.first_of_each_kind();
+    let collected = Collected {
+        head,
+        unnamed: leftovers.count() - named.len(),
+        leftovers: named,
+    };
+    Ok(CollectedWork {
+        collected,
+        ignored_files,
+    })
+}

@@ -1,0 +1,122 @@
+//! Reads and writes the files in the clone's `.git` directly, which is faster than starting git.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::files;
+use crate::paths::{in_clone, in_git_dir};
+use crate::protocol::REPO_DIR;
+use crate::protocol::message::Checkout;
+
+/// Line endings and encodings follow the repo's attributes, as in a person's checkout. Filters are
+/// off, since a filter is a program, such as Git LFS, that needs a network or a key.
+const ATTRIBUTES: &str = "* -filter\n";
+
+/// Makes `.git` a repository with agentlab's settings, whatever is or is not there.
+pub fn configure(checkout: Option<&Checkout>) -> Result<()> {
+    for folder in ["objects/pack", "refs/heads", "hooks"] {
+        fs::create_dir_all(in_git_dir(folder))?;
+    }
+    if !in_git_dir("HEAD").exists() {
+        set_head(checkout.map_or("unborn", |checkout| &checkout.branch))?;
+    }
+    files::write_if_different(&in_git_dir("info/attributes"), ATTRIBUTES)?;
+    files::write_if_different(&in_git_dir("config"), &config(checkout))
+}
+
+fn config(checkout: Option<&Checkout>) -> String {
+    // Git reads a string that is quoted as in JSON.
+    let [name, email] = author(checkout).map(serde_json::Value::from);
+    format!(
+        "[core]\n\trepositoryformatversion = 0\n\tbare = false\n\tlogAllRefUpdates = true\n\
+         [gc]\n\tauto = 0\n\
+         [user]\n\tname = {name}\n\temail = {email}\n"
+    )
+}
+
+/// Returns the name and the email for commits.
+fn author(checkout: Option<&Checkout>) -> [String; 2] {
+    if let Some(checkout) = checkout
+        && let Some(person) = &checkout.author
+    {
+        return person.clone();
+    }
+    let agent = checkout.map_or("agent", |checkout| &checkout.agent);
+    [
+        format!("{agent} (agent)"),
+        format!("{agent}@agentlab.invalid"),
+    ]
+}
+
+/// Returns the text of a file in `.git`, which is empty if there is no such file.
+pub fn read(name: &str) -> String {
+    let bytes = fs::read(in_git_dir(name)).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+pub fn is_on_branch(branch: &str) -> bool {
+    read("HEAD").trim().strip_prefix("ref: refs/heads/") == Some(branch)
+}
+
+pub fn set_head(branch: &str) -> Result<()> {
+    files::write(&in_git_dir("HEAD"), format!("ref: refs/heads/{branch}\n"))
+}
+
+/// This is false for a branch that git has moved to `packed-refs`, wherever that points.
+pub fn branch_file_names(branch: &str, commit: &str) -> bool {
+    files::has_content(&branch_file(branch), &format!("{commit}\n"))
+}
+
+/// The branch is never left half written. The reflog gets no entry.
+pub fn set_branch(branch: &str, commit: &str) -> Result<()> {
+    let path = branch_file(branch);
+    let draft = path.with_added_extension("lock");
+    files::write(&draft, format!("{commit}\n"))?;
+    fs::rename(draft, path)?;
+    Ok(())
+}
+
+fn branch_file(branch: &str) -> PathBuf {
+    in_git_dir("refs/heads").join(branch)
+}
+
+pub fn reflog_size() -> u64 {
+    fs::metadata(in_git_dir("logs/HEAD")).map_or(0, |metadata| metadata.len())
+}
+
+/// Leaves only plain files and folders that git may use, and no lock.
+///
+/// Every process of the run must be dead, so that none holds a lock.
+pub fn repair() {
+    let git_dir = in_clone(".git");
+    files::make_writable(Path::new(REPO_DIR));
+    if !files::is_folder(&git_dir) {
+        let _ = files::remove(&git_dir);
+        return;
+    }
+    let objects = git_dir.join("objects");
+    let mut folders = vec![git_dir];
+    while let Some(folder) = folders.pop() {
+        files::make_writable(&folder);
+        for entry in files::readable_entries(&folder) {
+            let Ok(kind) = entry.file_type() else {
+                continue;
+            };
+            let path = entry.path();
+            let is_lock = path.extension() == Some("lock".as_ref());
+            if kind.is_dir() {
+                folders.push(path);
+            } else if !kind.is_file() || is_lock {
+                let _ = fs::remove_file(path);
+            } else if path.starts_with(&objects) {
+                files::make_readable(&path);
+            } else {
+                files::make_writable(&path);
+            }
+        }
+    }
+    // With this file, git would take its settings from another folder.
+    let _ = files::remove(&in_git_dir("commondir"));
+}
