@@ -18,25 +18,29 @@ pub async fn receive<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -
 }
 
 pub async fn send_bytes(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
-    let length = within_limit(bytes.len())? as u32;
-    to.write_all(&[&length.to_be_bytes(), bytes].concat())
-        .await?;
+    check_length(bytes.len())?;
+    let mut frame = Vec::with_capacity(4 + bytes.len());
+    frame.extend((bytes.len() as u32).to_be_bytes());
+    frame.extend(bytes);
+    to.write_all(&frame).await?;
     to.flush().await
 }
 
 pub async fn receive_bytes(from: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; within_limit(from.read_u32().await? as usize)?];
+    let length = from.read_u32().await? as usize;
+    check_length(length)?;
+    let mut bytes = vec![0; length];
     from.read_exact(&mut bytes).await?;
     Ok(bytes)
 }
 
-fn within_limit(length: usize) -> io::Result<usize> {
+fn check_length(length: usize) -> io::Result<()> {
     if length > MAX_FRAME {
         return Err(io::Error::other(format!(
             "a frame of {length} bytes is over the limit of {MAX_FRAME}"
         )));
     }
-    Ok(length)
+    Ok(())
 }
 
 #[cfg(test)]
@@ -72,31 +76,51 @@ mod properties {
     use super::*;
     use crate::protocol::message::{Event, Request};
 
+    /// Everything here is in memory, so no future has to wait.
+    fn finish<T>(future: impl Future<Output = T>) -> T {
+        future.now_or_never().unwrap()
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(1000) })]
+        #![proptest_config(ProptestConfig {
+            failure_persistence: None,
+            ..ProptestConfig::with_cases(1000)
+        })]
 
         #[test]
-        fn frames_arrive_whole_however_the_stream_is_cut(frames: Vec<Vec<u8>>, size in 1_usize..9, rest: Vec<u8>) {
+        fn frames_arrive_whole_however_the_stream_is_cut(
+            frames: Vec<Vec<u8>>,
+            chunk_size in 1_usize..9,
+            rest: Vec<u8>,
+        ) {
             let mut wire = Vec::new();
-            frames.iter().for_each(|frame| send_bytes(&mut wire, frame).now_or_never().unwrap().unwrap());
-            wire.extend(&rest);
-            let mut stream = tokio_util::io::StreamReader::new(futures_util::stream::iter(wire.chunks(size).map(io::Result::Ok)));
-            for frame in frames {
-                prop_assert_eq!(receive_bytes(&mut stream).now_or_never().unwrap().unwrap(), frame);
+            for frame in &frames {
+                finish(send_bytes(&mut wire, frame)).unwrap();
             }
-            let mut left = Vec::new();
-            stream.read_to_end(&mut left).now_or_never().unwrap().unwrap();
-            prop_assert_eq!(left, rest);
+            wire.extend(&rest);
+            let chunks = futures_util::stream::iter(wire.chunks(chunk_size).map(io::Result::Ok));
+            let mut stream = tokio_util::io::StreamReader::new(chunks);
+            for frame in frames {
+                prop_assert_eq!(finish(receive_bytes(&mut stream)).unwrap(), frame);
+            }
+            let mut unread = Vec::new();
+            finish(stream.read_to_end(&mut unread)).unwrap();
+            prop_assert_eq!(unread, rest);
         }
 
         #[test]
-        fn noise_is_refused_in_bounded_memory(claimed in prop::option::of(any::<u32>()), shift in 0_u32..32, noise in r#"[\[\]{}":,a-z0-9]{0,300}"#) {
-            let wire = [&claimed.map_or(noise.len() as u32, |length| length >> shift).to_be_bytes(), noise.as_bytes()].concat();
-            let held = allocation_counter::measure(|| {
-                assert!(receive::<Event>(&mut &wire[..]).now_or_never().unwrap().is_err());
-                assert!(receive::<Request>(&mut &wire[..]).now_or_never().unwrap().is_err());
+        fn noise_is_refused_in_bounded_memory(
+            false_length in prop::option::of(any::<u32>()),
+            shift in 0_u32..32,
+            noise in r#"[\[\]{}":,a-z0-9]{0,300}"#,
+        ) {
+            let length = false_length.map_or(noise.len() as u32, |length| length >> shift);
+            let wire = [&length.to_be_bytes(), noise.as_bytes()].concat();
+            let allocated = allocation_counter::measure(|| {
+                assert!(finish(receive::<Event>(&mut &wire[..])).is_err());
+                assert!(finish(receive::<Request>(&mut &wire[..])).is_err());
             });
-            prop_assert!(held.bytes_max as usize <= MAX_FRAME + 4096);
+            prop_assert!(allocated.bytes_max as usize <= MAX_FRAME + 4096);
         }
     }
 }

@@ -1,8 +1,9 @@
-//! The messages. The host opens one stream for each request, and the guest serves them one at a time.
+//! The messages. The host opens a stream for each request, and the guest serves them one at a time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 /// The guest's answer to a request, or why it could not be done.
@@ -12,33 +13,42 @@ pub type Reply<T> = Result<T, String>;
 pub enum Request {
     /// Answered with the ids of commits whose whole history the guest already has.
     Inventory,
-    /// Followed by a pack. Answered with the folder to which earlier work was moved, if any was found.
+    /// Checks out a run's branch. A pack follows the request. Answered with the folder to which
+    /// earlier work was moved, if any was found.
     Prepare(Checkout),
     /// Answered with [`Event`]s. Closing the stream's write half stops the process.
     Spawn(Launch),
-    /// Answered with an optional [`Collected`], then a pack. `None`: the clone is not this run's.
+    /// Commits the run's work. Answered with a [`Collected`] and then a pack, or with `None` if the
+    /// clone is not this run's.
     Collect {
         run: String,
+        /// The message for what the agent left uncommitted.
         message: String,
+        /// Whether the files become one commit, in place of the agent's own commits.
         flatten: bool,
     },
-    /// Answered, for each file of the output folder, with its path and size and then its bytes; then `None`.
+    /// Answered, for each file of the output folder, with its path and size and then its bytes.
+    /// `None` ends the list.
     Output,
-    /// Trims what outlasts runs to the disk limit. Answered with the kept files that were removed.
-    /// Of the kept folders, only the `settled` ones may lose files.
+    /// Trims what outlasts runs to the disk limit. Answered with the kept folders that were
+    /// removed. Only the `settled` ones may be.
     MakeRoom { settled: Vec<SettledFolder> },
-    /// Clears the workspace. Answered with the folder to which the clone, or else its ignored files, were moved.
+    /// Clears the workspace. Answered with the folder to which the whole clone was moved with
+    /// `keep`, or else its ignored files.
     Finish { keep: bool },
 }
 
 /// The clone that a run starts with.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Checkout {
+    /// The run's name, which a kept folder is named after.
     pub run: String,
     pub agent: String,
     pub trunk_name: String,
+    /// The commit that trunk is at.
     pub trunk: String,
     pub branch: String,
+    /// The commit that the branch starts at.
     pub start: String,
     /// It is for checks or for reading, so nothing that is done in it is work to keep.
     #[serde(default)]
@@ -52,9 +62,10 @@ pub struct Checkout {
 pub struct Launch {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
-    /// Folders that outlast runs, each with the only names in it that may. The rest is removed first.
+    /// Folders that outlast runs, each with the names in it that are kept. All else in them is
+    /// removed before the process starts.
     pub scrub: Vec<(String, Vec<String>)>,
-    /// Written next, by their absolute paths.
+    /// Files to write after that, by their absolute paths.
     pub files: BTreeMap<String, File>,
     pub stdin: String,
 }
@@ -68,7 +79,7 @@ pub struct File {
 impl<T: AsRef<[u8]>> From<T> for File {
     fn from(bytes: T) -> Self {
         Self {
-            base64: base64::Engine::encode(&base64::prelude::BASE64_STANDARD, bytes),
+            base64: BASE64_STANDARD.encode(bytes),
             is_executable: false,
         }
     }
@@ -76,7 +87,7 @@ impl<T: AsRef<[u8]>> From<T> for File {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
-    /// The next frame holds the bytes.
+    /// The process has printed something. The next frame holds the bytes.
     Output(Channel),
     /// The container hit this limit while the process ran.
     Starved(Shortage),
@@ -101,7 +112,7 @@ pub enum Shortage {
 }
 
 impl Shortage {
-    /// The kernel enforces the others, and a process may get over them.
+    /// The kernel enforces the other limits, and a process may recover from hitting them.
     pub fn stops_the_run(self) -> bool {
         matches!(self, Self::Disk | Self::FreeSpace)
     }
@@ -118,7 +129,7 @@ pub struct Collected {
     pub head: String,
     /// What the run made that `head` does not hold.
     pub leftovers: Vec<Leftover>,
-    /// How many more there are than [`MAX_LEFTOVERS_OF_A_KIND`] lets it name.
+    /// How many leftovers are not listed, because of [`MAX_LEFTOVERS_OF_A_KIND`].
     pub unnamed: usize,
 }
 
@@ -158,7 +169,8 @@ pub enum LeftoverKind {
     NestedRepo,
     /// Git would not store it.
     RefusedFile,
-    /// It was left out with files that git would not store, which were too many to tell apart from it.
+    /// It was left out with files that git would not store, which were too many to tell apart from
+    /// it.
     UntriedFile,
     /// It is in a submodule's folder, where git does not look.
     SubmoduleFile,
@@ -176,7 +188,8 @@ pub enum LeftoverKind {
     Cache,
 }
 
-/// What a target's container reads from its stdin, as one frame. It holds secrets, so it has no `Debug`.
+/// What a target's container reads from its stdin, as one frame. It holds secrets, so it has no
+/// `Debug`.
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub env: BTreeMap<String, String>,
@@ -203,7 +216,7 @@ pub enum Language {
 }
 
 impl Language {
-    /// As a Markdown fence names it.
+    /// Returns the name that a Markdown fence has for it.
     pub fn word(self) -> &'static str {
         match self {
             Self::Sh => "sh",

@@ -11,9 +11,10 @@ pub mod mux;
 pub mod redact;
 pub mod verdict;
 
-/// The clone, in a workspace; the approved files, in a target's container.
+/// In a workspace this holds the clone, and in a target's container the approved files.
 pub const REPO_DIR: &str = "/workspace/repo";
-/// The container user's own folder. In a workspace it is the agent's config volume, which no run clears.
+/// The container user's own folder. In a workspace it is the agent's config volume, which no
+/// run clears.
 pub const USER_HOME: &str = "/home/agent";
 /// Holds a subscription's login, and between runs nothing else.
 pub const LOGIN_HOME: &str = "/home/agent/.login";
@@ -28,7 +29,8 @@ pub const GUEST: &str = "/usr/local/bin/agentlab-guest";
 pub const KEPT_DIR: &str = "/workspace/kept";
 /// The guest relays connections to this address to the host's broker.
 pub const RELAY_ADDRESS: &str = "127.0.0.1:17411";
-/// Where on that address agentlab's own tools are, as an MCP server. The granted servers are under it.
+/// Where on that address agentlab's own tools are, as an MCP server. The granted servers are
+/// under it.
 pub const TOOLS_PATH: &str = "/mcp";
 pub const SERVICES_PATH: &str = "/services";
 pub const GUARD_PATH: &str = "/guard";

@@ -2,9 +2,9 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, BufReader, BufWriter};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, BufWriter, Join};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 pub use yamux::Mode;
@@ -16,7 +16,10 @@ pub type Incoming = mpsc::Receiver<Stream>;
 
 /// Opens streams. Dropping the last clone closes the pipe.
 #[derive(Clone)]
-pub struct Opener(mpsc::Sender<oneshot::Sender<Stream>>);
+pub struct Opener(mpsc::Sender<OpenRequest>);
+
+/// Where a new stream is to be sent once it is open.
+type OpenRequest = oneshot::Sender<Stream>;
 
 // Together these bound the memory that the other end can make this one hold.
 const MAX_STREAMS: usize = 256;
@@ -37,46 +40,71 @@ pub fn start(
     // cross the engine's pipe one after the other.
     let reader = BufReader::with_capacity(BUFFER_SIZE, reader);
     let writer = BufWriter::with_capacity(BUFFER_SIZE, writer);
-    let mut connection =
-        yamux::Connection::new(tokio::io::join(reader, writer).compat(), config, mode);
-    let (opener, mut requests) = mpsc::channel::<oneshot::Sender<Stream>>(MAX_STREAMS);
-    let (arrived, incoming) = mpsc::channel(MAX_STREAMS / 2);
-    let mut waiting = None;
+    let pipe = tokio::io::join(reader, writer).compat();
+    let (opener, open_requests) = mpsc::channel(MAX_STREAMS);
+    let (arrivals, incoming) = mpsc::channel(MAX_STREAMS / 2);
+    let mut driver = Driver {
+        connection: yamux::Connection::new(pipe, config, mode),
+        open_requests,
+        waiting_request: None,
+        arrivals,
+    };
+    tokio::spawn(poll_fn(move |context| driver.poll(context)));
+    (Opener(opener), incoming)
+}
 
-    tokio::spawn(poll_fn(move |context| {
+/// Moves the data of all streams, and opens and accepts new ones.
+struct Driver<R, W> {
+    connection: yamux::Connection<Compat<Join<R, W>>>,
+    open_requests: mpsc::Receiver<OpenRequest>,
+    /// A request for which yamux could not yet open a stream.
+    waiting_request: Option<OpenRequest>,
+    arrivals: mpsc::Sender<Stream>,
+}
+
+impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Driver<R, W> {
+    /// It is ready when the pipe has closed, or the last [`Opener`] has been dropped.
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
         loop {
-            if waiting.is_none() {
-                match requests.poll_recv(context) {
-                    Poll::Ready(None) => return Poll::Ready(()),
-                    Poll::Ready(request) => waiting = request,
-                    Poll::Pending => {}
-                }
+            if self.poll_open_requests(context).is_ready() {
+                return Poll::Ready(());
             }
-            if let Some(request) = waiting.take() {
-                match connection.poll_new_outbound(context) {
-                    Poll::Ready(Ok(stream)) => {
-                        let _ = request.send(stream.compat());
-                        continue;
-                    }
-                    Poll::Ready(Err(_)) => return Poll::Ready(()),
-                    Poll::Pending => waiting = Some(request),
+            let Some(Ok(stream)) = ready!(self.connection.poll_next_inbound(context)) else {
+                return Poll::Ready(());
+            };
+            // A stream that nobody is taking is dropped, which resets it.
+            let _ = self.arrivals.try_send(stream.compat());
+        }
+    }
+
+    /// Opens as many streams as it can. It is ready when no more can ever be opened.
+    fn poll_open_requests(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        loop {
+            let request = match self.waiting_request.take() {
+                Some(request) => request,
+                None => match ready!(self.open_requests.poll_recv(context)) {
+                    Some(request) => request,
+                    None => return Poll::Ready(()),
+                },
+            };
+            match self.connection.poll_new_outbound(context) {
+                Poll::Ready(Ok(stream)) => {
+                    let _ = request.send(stream.compat());
                 }
-            }
-            match connection.poll_next_inbound(context) {
-                // A stream that nobody is taking is dropped, which resets it.
-                Poll::Ready(Some(Ok(stream))) => drop(arrived.try_send(stream.compat())),
-                Poll::Ready(_) => return Poll::Ready(()),
-                Poll::Pending => return Poll::Pending,
+                Poll::Ready(Err(_)) => return Poll::Ready(()),
+                Poll::Pending => {
+                    self.waiting_request = Some(request);
+                    return Poll::Pending;
+                }
             }
         }
-    }));
-    (Opener(opener), incoming)
+    }
 }
 
 impl Opener {
     pub async fn open(&self) -> io::Result<Stream> {
         let (request, stream) = oneshot::channel();
-        // A failed send drops `request`, which the line after reports.
+        // A failed send drops `request`, so that waiting for the stream fails too.
         let _ = self.0.send(request).await;
         stream
             .await

@@ -1,8 +1,9 @@
-//! How far a target's container got. The guest keeps this in a file, apart from anything that the plan prints.
+//! How far a target's container got. The guest keeps this in a file, apart from anything that the
+//! plan prints.
 
 use serde::{Deserialize, Serialize};
 
-/// On the container's volume, so the host can read it after the container has ended.
+/// It is on the container's volume, so the host can read it after the container has ended.
 pub const VERDICT_FILE: &str = "/workspace/.agentlab/verdict.json";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,7 +12,7 @@ pub enum Verdict {
     NotBegun,
     /// The job cannot run in this image, and nothing has run.
     MissingProgram(String),
-    /// It is on the disk before the first step starts.
+    /// The steps have begun. This is on the disk before the first one starts.
     Begun,
     Succeeded,
     Failed {
@@ -37,7 +38,7 @@ impl Failure {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rollback {
-    /// The plan has none.
+    /// The plan has no rollback.
     Absent,
     Succeeded,
     Failed,

@@ -31,7 +31,7 @@ pub enum Encoding {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stop {
     /// What follows is not in this encoding.
-    Foreign,
+    NotThisEncoding,
     OutOfText,
 }
 
@@ -119,16 +119,18 @@ impl<'a> Decoder<'a> {
             Encoding::Json | Encoding::Escaped => self.unescaped(),
             Encoding::Base64 { skipped_bits } => self.base64(skipped_bits),
             Encoding::Hex => {
-                let high = hex_value(self.digit()?).ok_or(Stop::Foreign)?;
-                let low = hex_value(self.digit()?).ok_or(Stop::Foreign)?;
+                let high = hex_value(self.digit()?).ok_or(Stop::NotThisEncoding)?;
+                let low = hex_value(self.digit()?).ok_or(Stop::NotThisEncoding)?;
                 Ok(high << 4 | low)
             }
         }
     }
 
-    /// The text that the same run of base64 or hex holds just before the first byte that this one reads.
+    /// The text that the same run of base64 or hex holds just before the first byte that this one
+    /// reads.
     ///
-    /// It is empty if the digits there are not of ASCII text, as they may then belong to something else.
+    /// It is empty if the digits there are not of ASCII text, as they may then belong to something
+    /// else.
     pub fn decoded_before(&self) -> Vec<u8> {
         let near = &self.text[self.start.saturating_sub(LOOKBEHIND)..self.start];
         let count_digits = |value: fn(u8) -> Option<u8>| {
@@ -142,7 +144,8 @@ impl<'a> Decoder<'a> {
                 Self::new(&self.text[..self.start], self.start - digits, Encoding::Hex)
             }
             Encoding::Base64 { skipped_bits } => {
-                // Decoding must start with a group of four digits. So many of this group are before the start.
+                // Decoding must start with a group of four digits. This many of the present group
+                // are before the start.
                 let in_group = skipped_bits as usize / 2;
                 let Some(in_earlier_groups) = count_digits(base64_value).checked_sub(in_group)
                 else {
@@ -192,7 +195,7 @@ impl<'a> Decoder<'a> {
         };
         match escaped {
             Ok(_) => *self = ahead,
-            Err(Stop::Foreign) => return Ok(byte),
+            Err(Stop::NotThisEncoding) => return Ok(byte),
             Err(Stop::OutOfText) => {}
         }
         escaped
@@ -206,7 +209,7 @@ impl<'a> Decoder<'a> {
                 _ => break,
             }
         }
-        Err(Stop::Foreign)
+        Err(Stop::NotThisEncoding)
     }
 
     fn after_backslash(&mut self) -> Result<u8, Stop> {
@@ -222,35 +225,36 @@ impl<'a> Decoder<'a> {
                 _ => break,
             }
         }
-        Err(Stop::Foreign)
+        Err(Stop::NotThisEncoding)
     }
 
     fn hex_number(&mut self, digits: usize) -> Result<u8, Stop> {
         let mut number = 0;
         for _ in 0..digits {
-            number = number << 4 | u16::from(hex_value(self.raw()?).ok_or(Stop::Foreign)?);
+            number = number << 4 | u16::from(hex_value(self.raw()?).ok_or(Stop::NotThisEncoding)?);
         }
-        u8::try_from(number).map_err(|_| Stop::Foreign)
+        u8::try_from(number).map_err(|_| Stop::NotThisEncoding)
     }
 
-    /// The next character of base64 or hex, which may be wrapped over lines, spaced out, or itself escaped.
+    /// Reads the next character of base64 or hex, which may be wrapped over lines, spaced out, or
+    /// itself escaped.
     fn digit(&mut self) -> Result<u8, Stop> {
         for _ in 0..MAX_SEPARATORS {
             let byte = self.unescaped()?;
             let is_separator =
-                byte.is_ascii_whitespace() || byte == b':' && self.encoding == Encoding::Hex;
+                byte.is_ascii_whitespace() || (byte == b':' && self.encoding == Encoding::Hex);
             if !is_separator || !self.has_begun {
                 self.has_begun = true;
                 return Ok(byte);
             }
         }
-        Err(Stop::Foreign)
+        Err(Stop::NotThisEncoding)
     }
 
     fn base64(&mut self, skipped_bits: u32) -> Result<u8, Stop> {
         while self.spare_bits < 8 {
             let new_bits = if self.has_begun { 6 } else { 6 - skipped_bits };
-            let value = base64_value(self.digit()?).ok_or(Stop::Foreign)?;
+            let value = base64_value(self.digit()?).ok_or(Stop::NotThisEncoding)?;
             self.spare = self.spare << 6 | u32::from(value);
             self.spare_bits += new_bits;
         }
@@ -263,7 +267,7 @@ fn hex_value(digit: u8) -> Option<u8> {
     char::from(digit).to_digit(16).map(|value| value as u8)
 }
 
-/// In either alphabet.
+/// It reads both the standard alphabet and the one for URLs.
 fn base64_value(digit: u8) -> Option<u8> {
     match digit {
         b'A'..=b'Z' => Some(digit - b'A'),

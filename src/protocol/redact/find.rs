@@ -1,4 +1,5 @@
-//! Finds secrets in text, in any encoding. Findings and redaction both use it, so they cannot disagree.
+//! Finds secrets in text, in any encoding. Findings and redaction both use it, so they cannot
+//! disagree.
 
 use std::ops::Range;
 
@@ -39,10 +40,10 @@ struct Pattern {
 }
 
 pub struct Finder {
-    /// By their first byte.
+    /// The patterns that start with each byte.
     patterns: Vec<Vec<Pattern>>,
-    /// For each pair of characters, a bit for each of [`Encoding::ALL`] in which a pattern may start so.
-    /// Most text is passed over with this one look-up a byte.
+    /// For each pair of characters, a bit for each of [`Encoding::ALL`] in which a pattern may
+    /// start with that pair. Most text is passed over with this one look-up for each byte.
     openings: Vec<u8>,
 }
 
@@ -56,12 +57,10 @@ impl Finder {
             for spelling in spellings(value) {
                 finder.add(&spelling, Kind::Value(index));
             }
-            for line in value
-                .lines()
-                .map(str::trim)
-                .filter(|line| line.len() >= MIN_LINE)
-            {
-                finder.add(line, Kind::Line);
+            for line in value.lines().map(str::trim) {
+                if line.len() >= MIN_LINE {
+                    finder.add(line, Kind::Line);
+                }
             }
         }
         finder
@@ -69,7 +68,9 @@ impl Finder {
 
     /// Adds the formats that are findings.
     pub fn with_findings(mut self) -> Self {
-        FINDINGS.iter().for_each(|format| self.add_format(format));
+        for format in &FINDINGS {
+            self.add_format(format);
+        }
         self
     }
 
@@ -93,16 +94,16 @@ impl Finder {
             bytes: text.into(),
             kind,
         };
-        let seconds = pattern
-            .bytes
-            .get(1)
-            .map_or(0..=u8::MAX, |second| *second..=*second);
+        // Any byte may follow a pattern that has only one.
+        let second_bytes = match pattern.bytes.get(1) {
+            Some(&second) => second..=second,
+            None => 0..=u8::MAX,
+        };
         for (bit, encoding) in Encoding::ALL.into_iter().enumerate() {
-            for pair in seconds
-                .clone()
-                .flat_map(|second| encoding.openings(first, second))
-            {
-                self.openings[usize::from(u16::from_be_bytes(pair))] |= 1 << bit;
+            for second in second_bytes.clone() {
+                for pair in encoding.openings(first, second) {
+                    self.openings[usize::from(u16::from_be_bytes(pair))] |= 1 << bit;
+                }
             }
         }
         self.patterns[usize::from(first)].push(pattern);
@@ -127,11 +128,12 @@ impl Finder {
             let encodings = if start + 1 < text.len() {
                 openings[(text[start] as usize) << 8 | text[start + 1] as usize]
             } else {
+                // The next character has yet to come, and may be any.
                 let pairs = &openings[usize::from(text[start]) << 8..][..256];
                 pairs.iter().fold(0, |all, encodings| all | encodings)
             };
             if encodings != 0 {
-                match self.at(text, start, encodings, more_may_come) {
+                match self.match_at(text, start, encodings, more_may_come) {
                     Next::Nothing => {}
                     next => return next,
                 }
@@ -141,11 +143,13 @@ impl Finder {
         Next::Nothing
     }
 
-    fn at(&self, text: &[u8], start: usize, encodings: u8, more_may_come: bool) -> Next {
+    /// `encodings` has a bit for each of [`Encoding::ALL`] that is to be tried.
+    fn match_at(&self, text: &[u8], start: usize, encodings: u8, more_may_come: bool) -> Next {
         let mut longest: Option<Match> = None;
         let mut untried = encodings;
         while untried != 0 {
             let encoding = Encoding::ALL[untried.trailing_zeros() as usize];
+            // This clears the lowest bit that is set.
             untried &= untried - 1;
             let mut decoder = Decoder::new(text, start, encoding);
             let first = match decoder.read() {
@@ -180,7 +184,7 @@ impl Finder {
 }
 
 impl Match {
-    /// Where to look for the next. In base64 it may share a digit with this one.
+    /// Returns where to look for the next match. In base64 that may share a digit with this one.
     pub fn resume_at(&self) -> usize {
         (self.range.end - 1).max(self.range.start + 1)
     }
@@ -211,7 +215,7 @@ impl Pattern {
             }
         }
         match self.kind {
-            // Decoding backwards costs more than `may_follow` can spend, so it waits for a whole prefix.
+            // Decoding backwards is too slow for `may_follow`, so it waits for a whole prefix.
             Kind::Format(_)
                 if self.starts_a_word()
                     && !formats::is_word_boundary(&decoder.decoded_before()) =>

@@ -1,4 +1,5 @@
-//! The keys and tokens that say what they are. Guessing by entropy would teach people to override findings.
+//! The keys and tokens that have a known prefix. Guessing by entropy would raise false alarms, and
+//! teach people to override findings.
 
 use super::decode::{Decoder, Stop};
 
@@ -6,7 +7,8 @@ use super::decode::{Decoder, Stop};
 const MAX_LENGTH: usize = 16 << 10;
 /// A run of this many base64 digits is taken for a line of a private key.
 const KEY_LINE: usize = 24;
-/// What may stand between two lines of a key: a header, its last short line, a line number or a file's name.
+/// What may stand between two lines of a key: a header, its last short line, a line number or a
+/// file's name.
 const MAX_KEY_GAP: usize = 160;
 
 pub struct Format {
@@ -17,11 +19,12 @@ pub struct Format {
 
 /// What follows the prefix.
 enum Body {
-    /// At least so many letters, digits and these other characters.
+    /// At least this many characters, each a letter, a digit or one of those in the string.
     Token(usize, &'static str),
-    /// As a token, with upper case, lower case and a digit, unlike a name such as `rt_private_eu_west_1a`.
+    /// A token that has upper case, lower case and a digit, unlike a name such as
+    /// `rt_private_eu_west_1a`.
     RandomToken(usize, &'static str),
-    /// Exactly so many capitals and digits.
+    /// Exactly this many capitals and digits.
     Capitals(usize),
     PrivateKey,
 }
@@ -184,7 +187,8 @@ fn capitals(mut decoder: Decoder<'_>, length: usize) -> Extent {
     }
 }
 
-/// Reaches to the key's last line, or for a key that is cut short, as far as there are lines of base64.
+/// Reaches to the key's last line, or for a key that is cut short, as far as there are lines of
+/// base64.
 fn private_key(mut decoder: Decoder<'_>) -> Extent {
     let mut label = String::new();
     while !label.ends_with("-----") {
