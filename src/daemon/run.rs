@@ -10,15 +10,17 @@ use super::attempt::{Attempt, ProcessOutcome};
 use super::kept::Settled;
 use super::workspaces::Session;
 use super::{Event, checks, collect};
+use crate::app::briefing::sparse_checkout::{self, CheckoutNeeds};
 use crate::app::containers;
 use crate::broker::{Cutoff, RunObservations};
+use crate::git::Repo;
 use crate::model::config::Config;
 use crate::model::names::{Sha, TaskId};
 use crate::model::records::{Cause, End, Outcome, Run};
 use crate::model::task::Mode;
 use crate::model::values::Span;
 use crate::planner::decide::Stop;
-use crate::protocol::message::{Checkout, Shortage};
+use crate::protocol::message::{Checkout, Shortage, SparseCheckout};
 use crate::runtime::Guest;
 use crate::store::StateDir;
 use crate::store::lease::{self, Lease, Purpose};
@@ -268,6 +270,11 @@ impl RunContext {
         is_scratch: bool,
     ) -> Result<Option<String>> {
         let run = &self.run;
+        let sparse = if is_scratch {
+            None
+        } else {
+            self.sparse_checkout(start).await?
+        };
         let checkout = Checkout {
             // Under another name, so that what is done in a scratch clone is never collected as the run's.
             run: if is_scratch {
@@ -282,8 +289,23 @@ impl RunContext {
             start: start.to_string(),
             is_scratch,
             author: self.session_by_hand().map(|session| session.author.clone()),
+            sparse,
         };
         containers::check_out(guest, &self.repo, checkout).await
+    }
+
+    /// Returns what the checkout of a repo with very many tasks omits.
+    async fn sparse_checkout(&self, start: Sha) -> Result<Option<SparseCheckout>> {
+        let documents = self.run.receipt.iter();
+        let needs = CheckoutNeeds {
+            config: self.config.clone(),
+            trunk: self.run.trunk,
+            start,
+            paths: documents.map(|document| document.path.clone()).collect(),
+        };
+        let repo = self.repo.clone();
+        let choose = move || sparse_checkout::choose(&Repo::open(&repo)?, &needs);
+        tokio::task::spawn_blocking(choose).await?
     }
 
     fn returned(

@@ -92,6 +92,16 @@ impl Repo {
         Ok(entries)
     }
 
+    /// The name and the entry of all that is directly in a folder.
+    pub fn children(&self, folder: Sha) -> Result<Vec<(String, Entry)>> {
+        let mut children = Vec::new();
+        for entry in &self.git.find_tree(oid(folder))? {
+            let name = String::from_utf8_lossy(entry.name_bytes()).into_owned();
+            children.push((name, Entry::of(&entry)));
+        }
+        Ok(children)
+    }
+
     /// For each name, whether a folder has it.
     pub fn has_each(&self, folder: Sha, names: &[String]) -> Result<Vec<bool>> {
         let entries = self.entries(folder, names)?;

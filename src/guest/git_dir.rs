@@ -14,6 +14,33 @@ use crate::protocol::message::Checkout;
 /// off, since a filter is a program, such as Git LFS, that needs a network or a key.
 const ATTRIBUTES: &str = "* -filter\n";
 
+pub const PATTERNS_FILE: &str = "info/sparse-checkout";
+/// The patterns of the guest's sparse checkout, whenever the guest is not checking out.
+pub const INCLUSIVE_PATTERNS: &str = "# Any file may be added. Some are not checked out yet.\n/*\n";
+const SPARSE_CONFIG: &str =
+    "[core]\n\tsparseCheckout = true\n[advice]\n\tsparseIndexExpanded = false\n";
+
+#[derive(PartialEq)]
+pub enum SparsePatterns {
+    Absent,
+    /// They are as the guest wrote them.
+    Inclusive,
+    ChangedByAgent,
+}
+
+pub fn sparse_patterns() -> SparsePatterns {
+    let patterns = in_git_dir(PATTERNS_FILE);
+    // `git sparse-checkout` keeps its settings in this file.
+    let has_agents_settings = in_git_dir("config.worktree").exists();
+    if !patterns.exists() {
+        SparsePatterns::Absent
+    } else if !has_agents_settings && files::has_content(&patterns, INCLUSIVE_PATTERNS) {
+        SparsePatterns::Inclusive
+    } else {
+        SparsePatterns::ChangedByAgent
+    }
+}
+
 /// Makes `.git` a repository with agentlab's settings, whatever is or is not there.
 pub fn configure(checkout: Option<&Checkout>) -> Result<()> {
     for folder in ["objects/pack", "refs/heads", "hooks"] {
@@ -29,11 +56,15 @@ pub fn configure(checkout: Option<&Checkout>) -> Result<()> {
 fn config(checkout: Option<&Checkout>) -> String {
     // Git reads a string that is quoted as in JSON.
     let [name, email] = author(checkout).map(serde_json::Value::from);
-    format!(
+    let mut config = format!(
         "[core]\n\trepositoryformatversion = 0\n\tbare = false\n\tlogAllRefUpdates = true\n\
          [gc]\n\tauto = 0\n\
          [user]\n\tname = {name}\n\temail = {email}\n"
-    )
+    );
+    if sparse_patterns() == SparsePatterns::Inclusive {
+        config += SPARSE_CONFIG;
+    }
+    config
 }
 
 /// Returns the name and the email for commits.

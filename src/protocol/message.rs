@@ -1,6 +1,6 @@
 //! The messages. The host opens a stream for each request, and the guest serves them one at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -55,6 +55,19 @@ pub struct Checkout {
     pub is_scratch: bool,
     /// The name and email of the person who will work in it.
     pub author: Option<[String; 2]>,
+    /// `None` if every file is to be checked out.
+    pub sparse: Option<SparseCheckout>,
+}
+
+/// What a checkout omits. A guest whose git is too old for that checks out everything.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SparseCheckout {
+    /// Each folder holds only regular files. With it is the number of those that are not given.
+    pub omitted_folders: BTreeMap<String, usize>,
+    /// Every folder that is beside an omitted one, or beside a folder above an omitted one.
+    pub included_folders: BTreeSet<String>,
+    /// The files of the omitted folders that the run has all the same, by their paths in the repo.
+    pub given_files: BTreeMap<String, File>,
 }
 
 /// A process to start in the clone.
@@ -70,7 +83,7 @@ pub struct Launch {
     pub stdin: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct File {
     pub base64: String,
     pub is_executable: bool,

@@ -1,5 +1,7 @@
 //! What an agent made is on its branch, or is kept and named where the reviewer looks.
 
+mod sparse_checkout;
+
 use indoc::{formatdoc, indoc};
 use serde_json::Value;
 

@@ -5,6 +5,7 @@ pub mod grants;
 pub mod memory;
 pub mod reading;
 pub mod skills;
+pub mod sparse_checkout;
 
 use std::fmt::Write;
 
@@ -72,6 +73,7 @@ pub fn compose(
             trunk.name
         ));
     }
+    items.extend(sparse_checkout::explain(repo, config, start)?);
     briefing.text += "\n# How this run works\n\n";
     for item in items {
         writeln!(briefing.text, "- {item}")?;

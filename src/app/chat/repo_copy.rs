@@ -67,6 +67,7 @@ impl Chat {
             trunk_name: self.trunk_name.clone(),
             is_scratch: false,
             author: None,
+            sparse: None,
         };
         let old_copy = containers::check_out(guest, &self.repo_folder, checkout).await?;
         run_script(guest, &format!("git update-ref {COPIED_REF} {head}"), &[]).await?;

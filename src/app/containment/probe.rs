@@ -96,6 +96,7 @@ impl<'a> Prober<'a> {
             start: trunk.head.to_string(),
             is_scratch: true,
             author: None,
+            sparse: None,
         };
         let repo = self.suite.control.repo.folder();
         if let Some(folder) = containers::check_out(&self.guest, repo, checkout).await? {

@@ -7,6 +7,7 @@
 mod kept;
 mod packs;
 mod snapshot;
+mod sparse;
 mod state;
 
 use std::fs;
@@ -23,9 +24,9 @@ use crate::collect::{self, CommitOptions, TreeCache};
 use crate::ctime::{self, Ctime};
 use crate::disk::Trimmer;
 use crate::paths::{GUEST_DIR, in_git_dir};
-use crate::protocol::message::{Checkout, Collected, SettledFolder};
+use crate::protocol::message::{Checkout, Collected, SettledFolder, SparseCheckout};
 use crate::protocol::{OUTPUT_DIR, REPO_DIR, RUN_HOME};
-use crate::{files, git, git_dir};
+use crate::{files, git_dir};
 
 #[derive(Default)]
 pub struct WorkspaceClone {
@@ -45,6 +46,7 @@ pub struct WorkspaceClone {
 /// write.
 struct CleanCheckout {
     commit: String,
+    omitted_folders: Vec<String>,
     snapshot: Snapshot,
     index: Vec<u8>,
 }
@@ -87,12 +89,15 @@ impl WorkspaceClone {
     /// folder that it went to is returned.
     pub async fn prepare(
         &mut self,
-        checkout: Checkout,
+        mut checkout: Checkout,
         pack: &mut (impl AsyncRead + Unpin),
     ) -> Result<Option<String>> {
         let mut base = self.idle.take();
         self.run = None;
         self.ignored_files.clear();
+        if checkout.sparse.is_some() && !sparse::is_supported().await {
+            checkout.sparse = None;
+        }
 
         let is_untouched = base.as_ref().is_some_and(|base| base.snapshot.is_current());
         let mut kept_folder = None;
@@ -101,10 +106,11 @@ impl WorkspaceClone {
             base = None;
         }
         State::Disposable.write()?;
+        base.take_if(|base| base.omitted_folders != omitted_folders(&checkout));
         if base.is_none() {
             self.packs.verify()?;
             files::remove_contents(Path::new(REPO_DIR))?;
-            reset_workspace()?;
+            reset_workspace(checkout.sparse.as_ref())?;
         }
         git_dir::configure(Some(&checkout))?;
         self.receive_pack(&checkout, pack).await?;
@@ -113,6 +119,9 @@ impl WorkspaceClone {
             _ => None,
         };
         check_out_branch(&checkout, clean_commit).await?;
+        if let Some(sparse) = &checkout.sparse {
+            sparse::write_given_files(sparse)?;
+        }
 
         State::Run(Box::new(checkout.clone())).write()?;
         self.run_began = Some(Ctime::of(&fs::metadata(STATE_FILE)?));
@@ -177,7 +186,7 @@ impl WorkspaceClone {
             }
             _ => {
                 files::remove_contents(Path::new(REPO_DIR))?;
-                reset_workspace()?;
+                reset_workspace(None)?;
             }
         }
         Ok(kept_folder)
@@ -189,20 +198,21 @@ impl WorkspaceClone {
         checkout: &Checkout,
         base: Option<CleanCheckout>,
     ) -> Result<()> {
+        let sparse = checkout.sparse.as_ref();
         let mut snapshot_of_trunk = None;
         if let Some(base) = base
             && let Some(run_began) = self.run_began
             && ctime::shows_every_write(Path::new(REPO_DIR))
         {
             let is_complete = base.snapshot.remove_changed_files(run_began)?;
-            reset_workspace()?;
+            reset_workspace(sparse)?;
             fs::write(in_git_dir("index"), &base.index)?;
             if is_complete && base.commit == checkout.trunk {
                 snapshot_of_trunk = Some(base.snapshot);
             }
         } else {
             files::remove_contents(Path::new(REPO_DIR))?;
-            reset_workspace()?;
+            reset_workspace(sparse)?;
         }
 
         let trunk_name = &checkout.trunk_name;
@@ -210,7 +220,8 @@ impl WorkspaceClone {
         if snapshot_of_trunk.is_some() {
             git_dir::set_head(trunk_name)?;
         } else {
-            git::run(&["checkout", "--quiet", "--force", trunk_name, "--"]).await?;
+            let arguments = ["checkout", "--quiet", "--force", trunk_name, "--"];
+            sparse::check_out(sparse, &arguments).await?;
         }
         self.become_idle(checkout, snapshot_of_trunk).await
     }
@@ -228,6 +239,7 @@ impl WorkspaceClone {
         if is_unchanged || !state::clone_holds_work().await? {
             self.idle = Some(CleanCheckout {
                 commit: checkout.trunk.clone(),
+                omitted_folders: omitted_folders(checkout),
                 snapshot,
                 index,
             });
@@ -236,8 +248,15 @@ impl WorkspaceClone {
     }
 }
 
+fn omitted_folders(checkout: &Checkout) -> Vec<String> {
+    match &checkout.sparse {
+        Some(sparse) => sparse.omitted_folders.keys().cloned().collect(),
+        None => Vec::new(),
+    }
+}
+
 /// Clears all that a run could write outside the clone's files, and gives those a new `.git`.
-fn reset_workspace() -> Result<()> {
+fn reset_workspace(sparse: Option<&SparseCheckout>) -> Result<()> {
     for path in files::list(Path::new(GUEST_DIR))? {
         if path != Path::new(PACKS_DIR) && path != Path::new(STATE_FILE) {
             files::remove(&path)?;
@@ -251,6 +270,9 @@ fn reset_workspace() -> Result<()> {
     }
     fs::create_dir_all(RUN_HOME)?;
     fs::create_dir_all(OUTPUT_DIR)?;
+    if sparse.is_some() {
+        sparse::write_patterns(git_dir::INCLUSIVE_PATTERNS)?;
+    }
     git_dir::configure(None)?;
     packs::link_into_clone()
 }
@@ -265,8 +287,8 @@ async fn check_out_branch(checkout: &Checkout, clean_commit: Option<&str>) -> Re
         return Ok(());
     }
     let Checkout { branch, start, .. } = checkout;
-    git::run(&["checkout", "--quiet", "--force", "-B", branch, start]).await?;
-    Ok(())
+    let arguments = ["checkout", "--quiet", "--force", "-B", branch, start];
+    sparse::check_out(checkout.sparse.as_ref(), &arguments).await
 }
 
 /// Does what `git checkout -B` does, without looking at every file.
@@ -275,7 +297,8 @@ async fn switch_clean_clone(from: &str, checkout: &Checkout) -> Result<()> {
         // Git would read again each file that is no older than its index.
         let index = fs::File::open(in_git_dir("index"))?;
         index.set_modified(index.metadata()?.modified()? + Duration::from_secs(2))?;
-        git::run(&["read-tree", "-m", "-u", from, &checkout.start]).await?;
+        let arguments = ["read-tree", "-m", "-u", from, &checkout.start];
+        sparse::check_out(checkout.sparse.as_ref(), &arguments).await?;
     }
     git_dir::set_branch(&checkout.branch, &checkout.start)?;
     git_dir::set_head(&checkout.branch)

@@ -96,7 +96,7 @@ async fn read_head(checkout: &Checkout, trees: &mut TreeCache) -> Option<Head> {
 }
 
 /// Whether the agent has neither committed nor left its branch. In any doubt this is false.
-fn is_head_at_start(checkout: &Checkout) -> bool {
+pub fn is_head_at_start(checkout: &Checkout) -> bool {
     git_dir::is_on_branch(&checkout.branch)
         && git_dir::branch_file_names(&checkout.branch, &checkout.start)
 }

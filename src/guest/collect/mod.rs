@@ -6,6 +6,7 @@ mod commit;
 mod index;
 mod leftovers;
 mod listing;
+mod omitted;
 pub mod scan;
 pub mod send;
 mod setup;

@@ -1,6 +1,7 @@
 //! Puts all that a run left in the clone's files into the index, whatever git was told to overlook.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::listing::Listing;
-use super::{attributes, index, setup};
+use super::{attributes, index, omitted, setup};
 use crate::paths::{in_clone, in_git_dir};
 use crate::protocol::message::Checkout;
 use crate::{ctime, disk, files, git};
@@ -41,6 +42,9 @@ pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Resul
         // Otherwise a file that is tracked although git ignores its name would count as deleted.
         git::run(&["read-tree", &checkout.start]).await?;
     }
+    if let Some(sparse) = &checkout.sparse {
+        omitted::stage_deleted_given_files(sparse).await?;
+    }
     let mut staged = Staged::default();
     if setup::ended_at().is_some() {
         staged.add_changes_since_setup(skipped_caches).await?;
@@ -52,6 +56,12 @@ pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Resul
     if !overlooked.is_empty() {
         let paths = staged.limit_to_disk(overlooked);
         staged.add(paths).await;
+        staged.listing = Listing::of_clone(skipped_caches).await?;
+    }
+
+    if let Some(sparse) = &checkout.sparse
+        && omitted::restore_lost_files(sparse, checkout, &staged.listing).await?
+    {
         staged.listing = Listing::of_clone(skipped_caches).await?;
     }
 
@@ -167,23 +177,37 @@ async fn overlooked_files(listing: &Listing) -> Result<Vec<PathBuf>> {
 ///
 /// A file that a sparse checkout took away keeps its flag, since it has not been deleted.
 async fn clear_flags(listing: &Listing) -> Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
-    let mut absent = HashSet::new();
-    for path in &listing.skip_worktree {
-        if files::exists(&in_clone(path)) {
-            paths.push(path.clone());
-        } else {
-            absent.insert(path);
-        }
-    }
+    let mut paths = existing_among(&listing.skip_worktree);
     index::update(&["--no-skip-worktree"], &paths).await?;
     index::update(&["--no-assume-unchanged"], &listing.assume_unchanged).await?;
     for path in &listing.assume_unchanged {
-        if !absent.contains(path) {
+        // The listing is in git's order, which is that of the paths' bytes.
+        let is_skipped = listing
+            .skip_worktree
+            .binary_search_by(|other| other.as_os_str().cmp(path.as_os_str()))
+            .is_ok();
+        if !is_skipped {
             paths.push(path.clone());
         }
     }
     Ok(paths)
+}
+
+/// Lists each folder once, since a sparse checkout may lack thousands of files in it.
+fn existing_among(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let mut existing = Vec::new();
+    for siblings in paths.chunk_by(|one, other| one.parent() == other.parent()) {
+        let folder = in_clone(siblings[0].parent().unwrap_or(Path::new("")));
+        let names: HashSet<OsString> = files::readable_entries(&folder)
+            .map(|entry| entry.file_name())
+            .collect();
+        for path in siblings {
+            if names.contains(path.file_name().unwrap_or_default()) {
+                existing.push(path.clone());
+            }
+        }
+    }
+    existing
 }
 
 fn is_document(path: &Path) -> bool {
