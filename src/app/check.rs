@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::control_repo::ControlRepo;
 use super::lint::{self, Flaw};
 use crate::base::problem::refuse;
-use crate::gate::policy::BranchReview;
+use crate::gate::policy::{BranchReview, Policy};
 use crate::git::Repo;
 use crate::model::names::{Name, Sha, TaskId};
 use crate::store::secrets::Secrets;
@@ -88,15 +88,14 @@ pub fn agent_branch(
     let secrets = Secrets::default();
     secrets.refresh(&control.home)?;
     let mask = secrets.mask(config);
-    let work = BranchReview::new(repo, (config, &mask), &owner.agent, &owner.task, base, head)?;
+    let policy = Policy {
+        config,
+        mask: &mask,
+        agent: &owner.agent,
+        task: &owner.task,
+    };
+    let work = BranchReview::of(repo, policy, base, head)?;
     let mut flaws = documents(repo, Some(base), head)?;
-    for finding in &work.findings {
-        flaws.insert(Flaw::new(
-            &finding.rule,
-            &finding.path,
-            &finding.message,
-            true,
-        ));
-    }
+    flaws.extend(lint::policy_flaws(&work, &mask));
     Ok(flaws)
 }

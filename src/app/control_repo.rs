@@ -282,7 +282,7 @@ impl ControlRepo {
         let unreadable = self.chain.current().unreadable.clone();
         Ok(unreadable.map(|cause| Halt::Unreadable {
             approval: tip,
-            cause,
+            cause: cause.to_string(),
         }))
     }
 }

@@ -1,200 +1,280 @@
 //! All that is wrong with a tree's documents, whether or not it is approved.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::app::briefing::reading::unread::{Unread, unread};
-use crate::app::briefing::reading::{self, ReadingSource};
+use crate::app::briefing::reading::unread::unread;
+use crate::app::briefing::reading::{self, ReadingSource, UnusableReading};
 use crate::app::briefing::skills;
-use crate::app::index::task_file::{ParsedTask, is_task_file, parse};
+use crate::app::index::task_file::{indexed_file, is_task_file, parse_task};
+use crate::app::submit::alerts;
+use crate::gate::policy::BranchReview;
 use crate::gate::signers::Signers;
-use crate::gate::{proposed_runs, read_config};
-use crate::git::{Change, Repo, UnfetchedPaths};
+use crate::gate::{CannotRun, PlanProblem, RunsEntry, UnusableFile, read_config};
+use crate::git::{Repo, UnfetchedPaths};
 use crate::model::Fault;
+use crate::model::config::Config;
 use crate::model::layout::{self, CONFIG, ENTRYPOINT, PLANS, SIGNERS};
-use crate::model::names::Sha;
+use crate::model::names::{RepoPath, Sha};
+use crate::model::records::Rule;
+use crate::model::task::Task;
+use crate::store::mask::Mask;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Flaw {
     pub path: String,
     pub line: Option<usize>,
-    pub rule: String,
+    pub rule: &'static str,
     pub message: String,
     /// Otherwise it is a warning.
     pub is_error: bool,
 }
 
-/// With `before`, only those that it did not have: one person's broken task must not fail everybody's branch.
-pub fn flaws(repo: &Repo, tree: Sha, before: Option<Sha>) -> Result<BTreeSet<Flaw>> {
-    let mut known = HashMap::new();
-    let mut flaws = all(repo, tree, &mut known)?;
-    if let Some(before) = before.filter(|_| !flaws.is_empty()) {
-        let old = all(repo, before, &mut known)?;
-        flaws.retain(|flaw| {
-            !old.iter()
-                .any(|old| (&old.path, &old.message) == (&flaw.path, &flaw.message))
-        });
-    }
-    Ok(flaws)
-}
-
-fn all(
-    repo: &Repo,
-    tree: Sha,
-    known: &mut HashMap<(String, Sha), ParsedTask>,
-) -> Result<BTreeSet<Flaw>> {
-    let config = match read_config(repo, tree)? {
-        Ok(config) => config,
-        Err(cause) => return Ok([Flaw::new("config", CONFIG, &cause, true)].into()),
-    };
-    let mut flaws = BTreeSet::new();
-    let signers = repo
-        .follow(tree, &SIGNERS.parse().map_err(anyhow::Error::msg)?)?
-        .map(|blob| repo.parse(blob, Signers::parse))
-        .transpose()?;
-    match signers.unwrap_or(Err(Fault::new(1, "the file is missing"))) {
-        Ok(signers) => {
-            flaws.extend(
-                signers
-                    .unusable
-                    .iter()
-                    .map(|fault| Flaw::new("signers", SIGNERS, &fault.at(SIGNERS), false)),
-            );
-            flaws.extend(
-                signers
-                    .usable
-                    .is_empty()
-                    .then(|| Flaw::new("signers", SIGNERS, "it lists no usable key", true)),
-            );
-        }
-        Err(fault) => drop(flaws.insert(Flaw::new("signers", SIGNERS, &fault.at(SIGNERS), true))),
-    }
-    for agent in config.agents.keys() {
-        let unread = reading::gather(
-            repo,
-            ReadingSource {
-                name: "this branch",
-                tree,
-                config: &config,
-            },
-            agent,
-        )?
-        .err();
-        flaws.extend(unread.map(|cause| Flaw::new("reading", ENTRYPOINT, &cause, true)));
-        flaws.extend(
-            skills::find(repo, tree, &config, agent)?
-                .err()
-                .map(|cause| Flaw::new("skill", CONFIG, &cause, true)),
-        );
-    }
-    for Unread {
-        path,
-        line,
-        message,
-    } in unread(
-        repo,
-        ReadingSource {
-            name: "this branch",
-            tree,
-            config: &config,
-        },
-    )? {
-        flaws.insert(Flaw {
-            path: path.to_string(),
-            line,
-            rule: "reading".into(),
-            message,
-            is_error: false,
-        });
-    }
-    flaws.extend(
-        UnfetchedPaths::default()
-            .refusal(repo, tree, &config)?
-            .map(|cause| Flaw::new("omit", CONFIG, &cause, true)),
-    );
-
-    for (path, fault) in crate::app::submit::alerts::templates(repo, tree, &config)?
-        .into_values()
-        .filter_map(Result::err)
-    {
-        flaws.insert(Flaw::new("alert", &path, &fault.at(&path), true));
-    }
-
-    let mut ids = BTreeMap::new();
-    for folder in config.tasks.iter() {
-        for file in repo
-            .files(tree, &folder.0)?
-            .into_iter()
-            .filter(|file| is_task_file(&config, &file.path))
-        {
-            let key = (file.path.to_string(), file.entry.id);
-            if !known.contains_key(&key) {
-                known.insert(key.clone(), parse(repo, &file.path, file.entry)?);
-            }
-            let mut flaw = |message: &str, is_error| {
-                flaws.insert(Flaw::new("task", &file.path, message, is_error))
-            };
-            match &known[&key] {
-                Err(cause) => drop(flaw(cause, true)),
-                Ok(task) => {
-                    for warning in task.warnings.iter().chain(&task.above_limits(&config)) {
-                        flaw(&warning.at(&file.path), false);
-                    }
-                    let twin = ids
-                        .insert(task.id.clone(), file.path.clone())
-                        .filter(|twin| *twin != file.path);
-                    twin.iter().for_each(|twin| {
-                        _ = flaw(
-                            &format!("{twin} has the id `{}` too; rename one", task.id),
-                            true,
-                        )
-                    });
-                }
-            }
-        }
-    }
-    let plans = repo
-        .files(tree, PLANS)?
-        .into_iter()
-        .filter(|file| layout::is_plan(&file.path));
-    let plans: Vec<Change> = plans
-        .map(|file| Change {
-            path: file.path,
-            exact_path: file.exact_path,
-            old: None,
-            new: Some(file.entry),
-        })
-        .collect();
-    for entry in proposed_runs(repo, &config, tree, &plans)? {
-        flaws.extend(
-            entry
-                .work
-                .err()
-                .map(|cause| Flaw::new("plan", &entry.line, &cause, true)),
-        );
-    }
-    Ok(flaws)
-}
-
 impl Flaw {
-    /// A message may begin with its path, and a line.
-    pub fn new(rule: &str, path: &str, message: &str, is_error: bool) -> Self {
-        let rest = message
-            .strip_prefix(path)
-            .filter(|rest| rest.starts_with([':', ' ']))
-            .unwrap_or(message);
-        let placed = rest.strip_prefix(':').and_then(|rest| rest.split_once(' '));
-        let placed =
-            placed.and_then(|(line, rest)| Some((line.trim_end_matches(':').parse().ok()?, rest)));
-        let message = placed.map_or(rest, |(_, rest)| rest).trim_start().into();
+    fn new(rule: &'static str, path: &str, message: impl Into<String>) -> Self {
         Self {
             path: path.into(),
-            line: placed.map(|(line, _)| line),
-            rule: rule.into(),
-            message,
-            is_error,
+            line: None,
+            rule,
+            message: message.into(),
+            is_error: true,
         }
+    }
+
+    fn of_fault(rule: &'static str, path: &str, fault: &Fault) -> Self {
+        Self::new(rule, path, &fault.message).at_line(Some(fault.line))
+    }
+
+    /// Returns `None` if the entry can run.
+    fn of_entry(entry: &RunsEntry) -> Option<Self> {
+        let rule = Rule::Plan.word();
+        Some(match entry.work.as_ref().err()? {
+            CannotRun::BrokenPlan(path, PlanProblem::Invalid(fault)) => {
+                Self::of_fault(rule, path, fault)
+            }
+            CannotRun::BrokenPlan(path, problem) => Self::new(rule, path, problem.to_string()),
+            cause => Self::new(rule, &entry.line, cause.to_string()),
+        })
+    }
+
+    fn at_line(self, line: Option<usize>) -> Self {
+        Self { line, ..self }
+    }
+
+    fn into_warning(self) -> Self {
+        Self {
+            is_error: false,
+            ..self
+        }
+    }
+}
+
+/// The flaws of a tree. With `before`, it leaves out those that tree had too, so that one person's
+/// broken task does not fail everybody's branch.
+pub fn flaws(repo: &Repo, tree: Sha, before: Option<Sha>) -> Result<BTreeSet<Flaw>> {
+    let mut parsed_tasks = ParsedTasks::new();
+    let mut flaws = lint_tree(repo, tree, &mut parsed_tasks)?;
+    if let Some(before) = before
+        && !flaws.is_empty()
+    {
+        let old_flaws = lint_tree(repo, before, &mut parsed_tasks)?;
+        // A flaw that has only moved to another line is not new.
+        let identity = |flaw: &Flaw| (flaw.path.clone(), flaw.message.clone());
+        let known: HashSet<_> = old_flaws.iter().map(identity).collect();
+        flaws.retain(|flaw| !known.contains(&identity(flaw)));
+    }
+    Ok(flaws)
+}
+
+/// The policy findings of a branch, as flaws.
+pub fn policy_flaws(work: &BranchReview, mask: &Mask) -> Vec<Flaw> {
+    let mut flaws = Vec::new();
+    for finding in &work.findings {
+        // A broken plan is taken from its entry, which has the line number.
+        if finding.rule != Rule::Plan {
+            flaws.push(Flaw::new(
+                finding.rule.word(),
+                &finding.path,
+                &finding.message,
+            ));
+        }
+    }
+    for flaw in work.runs.iter().filter_map(Flaw::of_entry) {
+        flaws.push(Flaw {
+            path: mask.apply(&flaw.path),
+            message: mask.apply(&flaw.message),
+            ..flaw
+        });
+    }
+    flaws
+}
+
+/// By path and blob.
+type ParsedTasks = HashMap<(RepoPath, Sha), Result<Task, Fault>>;
+
+fn lint_tree(repo: &Repo, tree: Sha, parsed_tasks: &mut ParsedTasks) -> Result<BTreeSet<Flaw>> {
+    let config = match read_config(repo, tree)? {
+        Ok(config) => config,
+        Err(UnusableFile::Invalid { path, fault }) => {
+            return Ok(BTreeSet::from([Flaw::of_fault("config", path, &fault)]));
+        }
+        Err(missing) => {
+            return Ok(BTreeSet::from([Flaw::new(
+                "config",
+                CONFIG,
+                missing.to_string(),
+            )]));
+        }
+    };
+    let mut linter = Linter {
+        repo,
+        tree,
+        config: &config,
+        flaws: BTreeSet::new(),
+    };
+    linter.check_signers()?;
+    linter.check_reading()?;
+    linter.check_skills()?;
+    linter.check_unfetched_paths()?;
+    linter.check_alert_templates()?;
+    linter.check_tasks(parsed_tasks)?;
+    linter.check_plans()?;
+    Ok(linter.flaws)
+}
+
+struct Linter<'a> {
+    repo: &'a Repo,
+    tree: Sha,
+    config: &'a Config,
+    flaws: BTreeSet<Flaw>,
+}
+
+impl Linter<'_> {
+    fn add(&mut self, flaw: Flaw) {
+        self.flaws.insert(flaw);
+    }
+
+    fn check_signers(&mut self) -> Result<()> {
+        let path = SIGNERS.parse().map_err(anyhow::Error::msg)?;
+        let parsed = match self.repo.follow(self.tree, &path)? {
+            Some(blob) => self.repo.parse(blob, Signers::parse)?,
+            None => Err(Fault::new(1, "the file is missing")),
+        };
+        match parsed {
+            Ok(signers) => {
+                for fault in &signers.unusable {
+                    self.add(Flaw::of_fault("signers", SIGNERS, fault).into_warning());
+                }
+                if signers.usable.is_empty() {
+                    self.add(Flaw::new("signers", SIGNERS, "it lists no usable key"));
+                }
+            }
+            Err(fault) => self.add(Flaw::of_fault("signers", SIGNERS, &fault)),
+        }
+        Ok(())
+    }
+
+    fn check_reading(&mut self) -> Result<()> {
+        let source = ReadingSource {
+            name: "this branch",
+            tree: self.tree,
+            config: self.config,
+        };
+        for agent in self.config.agents.keys() {
+            let flaw = match reading::gather_all(self.repo, source, agent)? {
+                Ok(_) => continue,
+                Err(UnusableReading::UnreadableEntrypoint(fault)) => {
+                    Flaw::of_fault("reading", ENTRYPOINT, &fault)
+                }
+                Err(UnusableReading::BadReadOrder { line, problem }) => {
+                    Flaw::new("reading", ENTRYPOINT, problem).at_line(line)
+                }
+                Err(missing) => Flaw::new("reading", ENTRYPOINT, missing.to_string()),
+            };
+            self.add(flaw);
+        }
+        for unread in unread(self.repo, source)? {
+            let flaw = Flaw::new("reading", &unread.path, unread.message);
+            self.add(flaw.at_line(unread.line).into_warning());
+        }
+        Ok(())
+    }
+
+    fn check_skills(&mut self) -> Result<()> {
+        for agent in self.config.agents.keys() {
+            if let Err(cause) = skills::find(self.repo, self.tree, self.config, agent)? {
+                self.add(Flaw::new("skill", CONFIG, cause));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_unfetched_paths(&mut self) -> Result<()> {
+        let mut unfetched = UnfetchedPaths::default();
+        if let Some(cause) = unfetched.refusal(self.repo, self.tree, self.config)? {
+            self.add(Flaw::new("omit", CONFIG, cause));
+        }
+        Ok(())
+    }
+
+    fn check_alert_templates(&mut self) -> Result<()> {
+        for template in alerts::templates(self.repo, self.tree, self.config)?.into_values() {
+            if let Err((path, fault)) = template {
+                self.add(Flaw::of_fault("alert", &path, &fault));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_tasks(&mut self, parsed_tasks: &mut ParsedTasks) -> Result<()> {
+        let mut files = Vec::new();
+        for folder in self.config.tasks.iter() {
+            files.extend(self.repo.files(self.tree, &folder.0)?);
+        }
+        files.retain(|file| is_task_file(self.config, &file.path));
+
+        let mut paths_by_id = HashMap::new();
+        for file in &files {
+            let path = &file.path;
+            let parsed = match parsed_tasks.entry((path.clone(), file.entry.id)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => {
+                    slot.insert(parse_task(self.repo, &indexed_file(path, file.entry))?)
+                }
+            };
+            let task = match parsed {
+                Ok(task) => task,
+                Err(fault) => {
+                    self.add(Flaw::of_fault("task", path, fault));
+                    continue;
+                }
+            };
+            for warning in task.warnings.iter().chain(&task.above_limits(self.config)) {
+                self.add(Flaw::of_fault("task", path, warning).into_warning());
+            }
+            if let Some(twin) = paths_by_id.insert(task.id.clone(), path)
+                && twin != path
+            {
+                let message = format!("{twin} has the id `{}` too; rename one", task.id);
+                self.add(Flaw::new("task", path, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_plans(&mut self) -> Result<()> {
+        for file in self.repo.files(self.tree, PLANS)? {
+            if layout::is_plan(&file.path)
+                && let Some(entry) =
+                    RunsEntry::of_plan(self.repo, self.config, &file.path, file.entry)?
+                && let Some(flaw) = Flaw::of_entry(&entry)
+            {
+                self.add(flaw);
+            }
+        }
+        Ok(())
     }
 }

@@ -3,9 +3,9 @@
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, quote, say};
 use crate::base::text;
 use crate::gate::RunsEntry;
-use crate::git::FileDiff;
+use crate::git::{FileDiff, LineKind};
 use crate::model::config::Config;
-use crate::model::records::Finding;
+use crate::model::records::{Finding, Rule};
 use crate::protocol::message::Block;
 
 pub fn print_diff(diff: &FileDiff) {
@@ -13,21 +13,22 @@ pub fn print_diff(diff: &FileDiff) {
     let mut header = vec![paint(BOLD, format!("── {}", diff.path)), paint(DIM, size)];
     header.extend(diff.notes.iter().map(|note| paint(YELLOW, note)));
     say!("\n{}", header.join("  "));
-    for line in text::code(&diff.patch).split_terminator('\n') {
-        let style = match line.bytes().next() {
-            Some(b'+') => GREEN,
-            Some(b'-') => RED,
-            Some(b'@') => CYAN,
-            _ => anstyle::Style::new(),
+    for line in &diff.lines {
+        let style = match line.kind {
+            LineKind::Added => GREEN,
+            LineKind::Removed => RED,
+            LineKind::HunkHeader => CYAN,
+            LineKind::Context | LineKind::NoNewline => anstyle::Style::new(),
         };
-        say!("{style}{line}{style:#}");
+        say!("{style}{}{style:#}", text::code(diff.text_of(line)));
     }
 }
 
 pub fn print_findings(findings: &[Finding]) {
     for finding in findings {
         let mut line = paint(RED, format!("{}:", finding.rule));
-        if !finding.message.starts_with(finding.path.as_str()) {
+        // The message of a broken plan names the plan itself.
+        if finding.rule != Rule::Plan {
             line += &format!(" {}", paint(BOLD, &finding.path));
         }
         say!("  {line} {}", text::line(&finding.message));
@@ -39,7 +40,8 @@ pub fn print_entry(entry: &RunsEntry, config: &Config) {
     let work = match &entry.work {
         Ok(work) => work,
         Err(cause) => {
-            say!("  {} {}", paint(RED, "cannot run:"), text::line(cause));
+            let cause = text::line(&cause.to_string());
+            say!("  {} {cause}", paint(RED, "cannot run:"));
             return;
         }
     };

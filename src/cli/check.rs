@@ -145,7 +145,7 @@ fn print_flaw(flaw: &Flaw) {
 
 fn sarif_item(flaw: &Flaw) -> sarif::Item<'_> {
     sarif::Item {
-        rule: &flaw.rule,
+        rule: flaw.rule,
         is_error: flaw.is_error,
         message: flaw.message.clone(),
         subject: &flaw.path,

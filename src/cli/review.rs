@@ -10,6 +10,7 @@ use crate::app::review::TaskReview;
 use crate::base::text;
 use crate::git::FileDiff;
 use crate::model::layout;
+use crate::model::records::Rule;
 use crate::model::task_status::State;
 
 /// Show a task's work: its summary, diff, checks, findings and cost, and what approving it would
@@ -120,7 +121,7 @@ fn print_next_steps(trunk: &Trunk, review: &TaskReview<'_>) {
     } else {
         say!("\nNext: {revise}\n  or: {approve}");
     }
-    if findings.iter().any(|finding| finding.rule == "lane") {
+    if findings.iter().any(|finding| finding.rule == Rule::Lane) {
         say!("  or: name another `agent:` in the task's file, and `agentlab retry {id}`");
     }
 }

@@ -13,7 +13,7 @@ use super::workspaces::Session;
 use crate::base::problem::one_line;
 use crate::base::text;
 use crate::gate::vet_agent_message;
-use crate::git::{MAX_PACK, Quarantine, Repo};
+use crate::git::{IncomingWork, MAX_PACK, Quarantine, Repo};
 use crate::model::names::Sha;
 use crate::model::records::{End, LeftOut, Outcome};
 use crate::protocol::message::{Leftover, LeftoverKind, MAX_LEFTOVERS_OF_A_KIND};
@@ -163,14 +163,14 @@ async fn import(errand: &Arc<RunContext>, session: &Session) -> Result<Option<Im
             .map_err(|_| anyhow!("the guest named no commit"))?;
         let shared = errand.clone();
         let head = blocking(move || {
-            Repo::open(&shared.repo)?.import(
-                &quarantine,
-                shared.run.start,
-                shared.run.trunk,
+            let work = IncomingWork {
+                start: shared.run.start,
+                trunk: shared.run.trunk,
                 head,
-                vet_agent_message,
-                &shared.log.mask,
-            )
+                check_message: vet_agent_message,
+                redact: &|text| shared.log.mask.apply(text),
+            };
+            Repo::open(&shared.repo)?.import(&quarantine, &work)
         })
         .await?;
         let mut items = collected.leftovers;

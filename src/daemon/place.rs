@@ -8,7 +8,7 @@ use super::judge::judge;
 use super::run::RunContext;
 use crate::app::briefing;
 use crate::app::briefing::reading;
-use crate::gate::policy::BranchReview;
+use crate::gate::policy::{BranchReview, Policy};
 use crate::git::{Merge, Repo};
 use crate::model::layout;
 use crate::model::names::Sha;
@@ -50,14 +50,13 @@ pub fn place(
         return Ok(run.branch.clone());
     };
     let contribution = |tip| {
-        BranchReview::new(
-            &repo,
-            (&errand.config, &errand.log.mask),
-            &run.agent,
-            &errand.task,
-            run.trunk,
-            tip,
-        )
+        let policy = Policy {
+            config: &errand.config,
+            mask: &errand.log.mask,
+            agent: &run.agent,
+            task: &errand.task,
+        };
+        BranchReview::of(&repo, policy, run.trunk, tip)
     };
     let has_moved = head != run.start;
     judge(

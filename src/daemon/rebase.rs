@@ -5,9 +5,9 @@ use tracing::info;
 
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
-use crate::gate::policy::BranchReview;
+use crate::gate::policy::{BranchReview, Policy};
 use crate::git::ledger::Record;
-use crate::model::records::Finding;
+use crate::model::records::{Finding, Rule};
 use crate::model::task_status::TaskStatus;
 use crate::store::secrets::Secrets;
 
@@ -32,14 +32,13 @@ pub fn rebase(
     let tip = rebased.head;
     let config = &trunk.approved.config;
     let mask = secrets.mask(config);
-    let work = BranchReview::new(
-        repo,
-        (config, &mask),
-        &run.agent,
-        &source.id,
-        trunk.head,
-        tip,
-    )?;
+    let policy = Policy {
+        config,
+        mask: &mask,
+        agent: &run.agent,
+        task: &source.id,
+    };
+    let work = BranchReview::of(repo, policy, trunk.head, tip)?;
     run.rebased_onto = Some(trunk.head);
     if let Some(end) = &mut run.end {
         end.head = Some(tip);
@@ -50,12 +49,12 @@ pub fn rebase(
             if !end
                 .findings
                 .iter()
-                .any(|finding| finding.rule == "conflict" && finding.path == path)
+                .any(|finding| finding.rule == Rule::Conflict && finding.path == path)
             {
                 let message =
                     "was changed on the rewritten trunk too, and this branch overrides that".into();
                 end.findings.push(Finding {
-                    rule: "conflict".into(),
+                    rule: Rule::Conflict,
                     path,
                     message,
                 });

@@ -1,19 +1,26 @@
 //! The gate: which commits are approvals, what they start, and what an agent's work may touch.
 //!
-//! It reads only the repo's history. Nothing in the ledger, the database or a working tree can make an
-//! [`Approved`].
+//! It reads only the repo's history. Nothing in the ledger, the database or a working tree can make
+//! an [`Approved`].
 
 mod chain;
-mod leaks;
+mod draft;
 pub mod linked;
 pub mod passkey;
 pub mod policy;
-mod proposal;
+mod proposed_runs;
+mod rejection;
 mod reworded;
+mod rule_files;
 mod runs;
 mod signature;
 pub mod signers;
+mod trailers;
 
-pub use chain::{Approved, Chain, Rejection, read_config, vet_agent_message};
-pub use proposal::{Adjustments, ApprovalDraft, proposed_runs};
-pub use runs::RunsEntry;
+pub use chain::{Approved, Chain};
+pub use draft::{Adjustments, ApprovalDraft};
+pub use proposed_runs::proposed_runs;
+pub use rejection::Rejection;
+pub use rule_files::{UnusableFile, read_config};
+pub use runs::{CannotRun, PlanProblem, RunsEntry};
+pub use trailers::vet_agent_message;

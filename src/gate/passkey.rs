@@ -1,26 +1,27 @@
-//! Passkeys as signers: a WebAuthn assertion, wrapped as OpenSSH's PROTOCOL.u2f and PROTOCOL.sshsig have it.
+//! Passkeys as signers. A passkey's signature is a WebAuthn assertion.
 //!
-//! The key's "application" is the relying party, and the challenge is the data that ssh-keygen would sign.
+//! The key's "application" is the relying party, and the challenge is the data that ssh-keygen
+//! would sign.
 
-use anyhow::{Context, Result};
+mod armor;
+
+use anyhow::{Result, bail};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use p256::ecdsa::signature::Verifier;
 use p256::ecdsa::{Signature, VerifyingKey};
 use p256::pkcs8::DecodePublicKey;
 use sha2::{Digest, Sha256};
-use ssh_key::encoding::{self, Decode, Decoder, Encode, EncodePem, Mpint, pem};
 use ssh_key::public::{KeyData, SkEcdsaSha2NistP256};
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
-use super::signature::NAMESPACE;
+use super::signature::{BadSignature, NAMESPACE};
 use crate::model::console::Origin;
 
-const KIND: &str = "webauthn-sk-ecdsa-sha2-nistp256@openssh.com";
-const LABEL: &str = "SSH SIGNATURE";
-/// The magic word and the version.
-const PREAMBLE: &[u8; 10] = b"SSHSIG\0\0\0\x01";
+pub(super) const ALGORITHM: &str = "webauthn-sk-ecdsa-sha2-nistp256@openssh.com";
 const HASH: HashAlg = HashAlg::Sha512;
 
+/// Authenticator data begins with the SHA-256 of the relying party.
+const RELYING_PARTY_HASH_LENGTH: usize = 32;
 const USER_PRESENT: u8 = 0x01;
 const USER_VERIFIED: u8 = 0x04;
 const HAS_CREDENTIAL: u8 = 0x40;
@@ -38,28 +39,24 @@ pub struct Assertion {
 }
 
 impl Assertion {
-    /// From the fields of an `AuthenticatorAssertionResponse`.
+    /// Takes the fields of an `AuthenticatorAssertionResponse`.
     pub fn new(authenticator_data: &[u8], client_data: Vec<u8>, signature: &[u8]) -> Option<Self> {
-        let (&[flags, counter @ ..], extensions) =
-            authenticator_data.get(32..)?.split_first_chunk::<5>()?;
-        let origin = serde_json::from_slice::<serde_json::Value>(&client_data).ok()?["origin"]
-            .as_str()?
-            .into();
-        let (signature, counter) = (
-            Signature::from_der(signature).ok()?,
-            u32::from_be_bytes(counter),
-        );
+        let after_hash = authenticator_data.get(RELYING_PARTY_HASH_LENGTH..)?;
+        let (flags, after_flags) = after_hash.split_first()?;
+        let (counter, extensions) = after_flags.split_first_chunk()?;
+        let client_fields: serde_json::Value = serde_json::from_slice(&client_data).ok()?;
         Some(Self {
-            signature,
-            flags,
-            counter,
+            signature: Signature::from_der(signature).ok()?,
+            flags: *flags,
+            counter: u32::from_be_bytes(*counter),
             extensions: extensions.into(),
-            origin,
+            origin: client_fields["origin"].as_str()?.into(),
             client_data,
         })
     }
 
-    /// Whether this key made it, for its own relying party. What was signed, and where, is for [`Self::verify`].
+    /// Whether this key made it, for the key's own relying party. [`Self::verify`] also checks what
+    /// was signed, and where.
     pub fn is_by(&self, key: &PublicKey) -> bool {
         let Some(key) = key.key_data().sk_ecdsa_p256() else {
             return false;
@@ -75,147 +72,86 @@ impl Assertion {
             .is_ok_and(|key| key.verify(&signed.concat(), &self.signature).is_ok())
     }
 
-    /// `console` is the approved address. A passkey for its host must have been used at exactly that address.
+    /// `console` is the approved address. A passkey for its host must have been used at exactly
+    /// that address.
     pub fn verify(
         &self,
         key: &PublicKey,
         challenge: &[u8],
         console: Option<&Origin>,
-    ) -> Result<(), String> {
-        let party = relying_party(key).ok_or("its key is not a passkey")?;
+    ) -> Result<(), BadSignature> {
+        let Some(relying_party) = relying_party(key) else {
+            return Err(BadSignature::NotAPasskey);
+        };
         // OpenSSH compares these same bytes, and parses nothing.
-        let start = format!(
+        let expected_start = format!(
             r#"{{"type":"webauthn.get","challenge":"{}","origin":"{}""#,
             BASE64_URL_SAFE_NO_PAD.encode(challenge),
             self.origin
         );
-        let extensions = if self.extensions.is_empty() {
-            0
-        } else {
-            HAS_EXTENSIONS
+        let Some(after_origin) = self.client_data.strip_prefix(expected_start.as_bytes()) else {
+            return Err(BadSignature::Mismatch);
         };
-        let rest = self.client_data.strip_prefix(start.as_bytes());
-        let Some(rest) = rest.filter(|_| {
-            self.is_by(key) && self.flags & (HAS_CREDENTIAL | HAS_EXTENSIONS) == extensions
-        }) else {
-            return Err("its signature does not match it".into());
-        };
-        if self.flags & (USER_PRESENT | USER_VERIFIED) != USER_PRESENT | USER_VERIFIED {
-            return Err("its passkey did not verify its user, by fingerprint, face or PIN".into());
+        if !self.is_by(key) || !self.flags_match_data() {
+            return Err(BadSignature::Mismatch);
         }
-        let is_home = self.origin.parse::<Origin>().is_ok_and(|origin| {
-            let pinned = console.filter(|console| console.host() == party);
-            origin.to_string() == self.origin
-                && origin.takes_passkeys()
-                && origin.host() == party
-                && pinned.is_none_or(|console| *console == origin)
-        });
-        if !is_home || rest.starts_with(br#","crossOrigin":true"#) {
-            return Err(format!(
-                "its passkey was used at {}, and not on the console's own page at {party}",
-                self.origin
-            ));
+        if !self.has_flag(USER_PRESENT) || !self.has_flag(USER_VERIFIED) {
+            return Err(BadSignature::UserNotVerified);
+        }
+        let is_in_foreign_frame = after_origin.starts_with(br#","crossOrigin":true"#);
+        if is_in_foreign_frame || !self.was_made_at_console(relying_party, console) {
+            return Err(BadSignature::WrongOrigin {
+                origin: self.origin.clone(),
+                relying_party: relying_party.into(),
+            });
         }
         Ok(())
     }
 
-    /// As a commit holds it.
-    pub fn armored(&self, key: &PublicKey) -> Result<String> {
-        let (mut numbers, mut inner, mut outer) = (Vec::new(), Vec::new(), PREAMBLE.to_vec());
-        let (r, s) = self.signature.split_bytes();
-        [r, s]
-            .iter()
-            .try_for_each(|number| Mpint::from_bytes(number)?.encode(&mut numbers))?;
-        [KIND.as_bytes(), &numbers]
-            .iter()
-            .try_for_each(|field| field.encode(&mut inner))?;
-        inner.extend([self.flags].into_iter().chain(self.counter.to_be_bytes()));
-        [self.origin.as_bytes(), &self.client_data, &self.extensions]
-            .iter()
-            .try_for_each(|field| field.encode(&mut inner))?;
-        [
-            &key.to_bytes()?,
-            NAMESPACE.as_bytes(),
-            b"",
-            HASH.as_str().as_bytes(),
-            &inner,
-        ]
-        .iter()
-        .try_for_each(|field| field.encode(&mut outer))?;
-        Ok(Armor(outer).encode_pem_string(pem::LineEnding::LF)?)
+    fn has_flag(&self, flag: u8) -> bool {
+        self.flags & flag != 0
     }
 
-    /// With the key that it names. `None`: it is not a passkey's signature of a commit.
-    pub(super) fn unarmored(armor: &[u8]) -> Option<(KeyData, Self)> {
-        let read = || -> Result<_> {
-            let mut reader = Decoder::from_pem(armor)?;
-            let is_ours = reader.pem_label() == LABEL && reader.read(&mut [0; 10])? == PREAMBLE;
-            let key = reader.read_prefixed(KeyData::decode)?;
-            let header = [
-                String::decode(&mut reader)?,
-                String::decode(&mut reader)?,
-                String::decode(&mut reader)?,
-            ];
-            let assertion = reader.read_prefixed(Self::decode)?;
-            anyhow::ensure!(is_ours && header == [NAMESPACE, "", HASH.as_str()]);
-            Ok(reader.finish((key, assertion))?)
+    fn flags_match_data(&self) -> bool {
+        let has_extensions = !self.extensions.is_empty();
+        !self.has_flag(HAS_CREDENTIAL) && self.has_flag(HAS_EXTENSIONS) == has_extensions
+    }
+
+    fn was_made_at_console(&self, relying_party: &str, console: Option<&Origin>) -> bool {
+        let Ok(origin) = self.origin.parse::<Origin>() else {
+            return false;
         };
-        read().ok()
-    }
-
-    fn decode(reader: &mut Decoder<impl encoding::Reader>) -> Result<Self> {
-        anyhow::ensure!(String::decode(reader)? == KIND);
-        let mut numbers = [0; 64];
-        reader.read_prefixed(|reader| {
-            numbers
-                .chunks_mut(32)
-                .try_for_each(|number| reader.read_mpint_bytes(number).map(drop))
-        })?;
-        Ok(Self {
-            signature: Signature::from_slice(&numbers)?,
-            flags: u8::decode(reader)?,
-            counter: u32::decode(reader)?,
-            origin: String::decode(reader)?,
-            client_data: Vec::decode(reader)?,
-            extensions: Vec::decode(reader)?,
-        })
+        let is_canonical = origin.to_string() == self.origin;
+        if !is_canonical || !origin.takes_passkeys() || origin.host() != relying_party {
+            return false;
+        }
+        match console {
+            Some(console) if console.host() == relying_party => *console == origin,
+            _ => true,
+        }
     }
 }
 
-struct Armor(Vec<u8>);
-
-impl pem::PemLabel for Armor {
-    const PEM_LABEL: &str = LABEL;
-}
-
-impl Encode for Armor {
-    fn encoded_len(&self) -> encoding::Result<usize> {
-        Ok(self.0.len())
-    }
-
-    fn encode(&self, writer: &mut impl encoding::Writer) -> encoding::Result<()> {
-        writer.write(&self.0)
-    }
-}
-
-/// What a passkey must be given, to sign this commit.
+/// What a passkey must be given to sign this commit.
 pub fn challenge(commit: &[u8]) -> Result<Vec<u8>> {
     Ok(SshSig::signed_data(NAMESPACE, HASH, commit)?)
 }
 
-/// `None`: it is not a passkey. The application of every key that ssh-keygen makes starts with `ssh:`.
+/// Returns `None` if the key is not a passkey.
 pub fn relying_party(key: &PublicKey) -> Option<&str> {
-    Some(key.key_data().sk_ecdsa_p256()?.application()).filter(|name| !name.starts_with("ssh:"))
+    let application = key.key_data().sk_ecdsa_p256()?.application();
+    // The application of every key that ssh-keygen makes starts like this.
+    if application.starts_with("ssh:") {
+        return None;
+    }
+    Some(application)
 }
 
-/// From what a browser's `getPublicKey` returns.
+/// Takes what a browser's `getPublicKey` returns.
 pub fn public_key(der: &[u8], relying_party: &str) -> Result<PublicKey> {
-    let key = VerifyingKey::from_public_key_der(der)
-        .ok()
-        .context("this passkey is not a P-256 key, which git needs")?;
-    Ok(KeyData::SkEcdsaSha2NistP256(SkEcdsaSha2NistP256::new(
-        key.to_sec1_point(false),
-        relying_party,
-    ))
-    .into())
+    let Ok(key) = VerifyingKey::from_public_key_der(der) else {
+        bail!("this passkey is not a P-256 key, which git needs");
+    };
+    let key = SkEcdsaSha2NistP256::new(key.to_sec1_point(false), relying_party);
+    Ok(KeyData::SkEcdsaSha2NistP256(key).into())
 }

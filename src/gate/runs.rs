@@ -1,102 +1,178 @@
 //! What a `Runs:` line means.
 
+use std::collections::HashMap;
+use std::fmt;
+
 use anyhow::Result;
 
+use super::Approved;
+use super::rule_files::UnusableFile;
 use crate::base::text;
 use crate::git::{Entry, Repo};
 use crate::model::config::Config;
-use crate::model::layout;
-use crate::model::names::{RepoPath, Sha};
+use crate::model::names::{Name, RepoPath, Sha};
 use crate::model::plan::{Plan, PlanFile};
+use crate::model::{Fault, layout};
 use crate::protocol::message::{Block, Language};
 
 pub(super) const ON_CHANGE: &str = "on_change:";
-
-/// A target's `on_change` is a plan of one step.
-pub type Work = Plan;
 
 #[derive(Debug, Clone)]
 pub struct RunsEntry {
     /// `plans/NAME.md` or `on_change:TARGET`.
     pub line: String,
-    /// What would run, or why nothing can.
-    pub work: Result<Work, String>,
-    /// The blocks of a plan that cannot run only because it is ambiguous. They are shown, and never started.
+    /// What would run, or why nothing can. A target's `on_change` is a plan of one step.
+    pub work: Result<Plan, CannotRun>,
+    /// The blocks of a plan that cannot run only because it is ambiguous. They are shown, and never
+    /// started.
     pub ambiguous: Option<Plan>,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum CannotRun {
+    UnreadableApproval(UnusableFile),
+    /// The line names neither a plan nor an `on_change`.
+    UnknownLine(String),
+    UnknownTarget(String),
+    NoOnChange(Name),
+    MissingPlan(RepoPath),
+    BrokenPlan(RepoPath, PlanProblem),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum PlanProblem {
+    NoCode,
+    IsLink,
+    UnwritableName,
+    UnknownTarget(Name),
+    /// It cannot be parsed, or is ambiguous.
+    Invalid(Fault),
+}
+
+impl fmt::Display for CannotRun {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnreadableApproval(cause) => {
+                write!(
+                    out,
+                    "this agentlab cannot understand its approval ({cause})"
+                )
+            }
+            Self::UnknownLine(line) => {
+                write!(
+                    out,
+                    "`{line}` is neither plans/NAME.md nor {ON_CHANGE}TARGET"
+                )
+            }
+            Self::UnknownTarget(name) => write!(out, "there is no target `{name}`"),
+            Self::NoOnChange(name) => write!(out, "the target `{name}` has no `on_change`"),
+            Self::MissingPlan(path) => write!(out, "there is no {path}"),
+            Self::BrokenPlan(path, PlanProblem::Invalid(fault)) => out.write_str(&fault.at(path)),
+            Self::BrokenPlan(path, problem) => write!(out, "{path} {problem}"),
+        }
+    }
+}
+
+impl std::error::Error for CannotRun {}
+
+/// Says what is wrong, without the plan's path or a line number.
+impl fmt::Display for PlanProblem {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoCode => write!(out, "has no code to run"),
+            Self::IsLink => write!(out, "is a link, and a plan must be a file"),
+            Self::UnwritableName => {
+                write!(
+                    out,
+                    "has a name that cannot be written in a trailer; rename it"
+                )
+            }
+            Self::UnknownTarget(name) => write!(
+                out,
+                "is for the target `{name}`, which is not under `targets` in {}",
+                layout::CONFIG
+            ),
+            Self::Invalid(fault) => out.write_str(&fault.message),
+        }
+    }
+}
+
 impl RunsEntry {
-    pub(super) fn refused(line: &str, cause: String) -> Self {
+    fn new(line: &str, work: Result<Plan, CannotRun>) -> Self {
         Self {
             line: line.into(),
-            work: Err(cause),
+            work,
             ambiguous: None,
         }
     }
 
-    pub(super) fn resolve(repo: &Repo, tree: Sha, config: &Config, line: &str) -> Result<Self> {
-        if let Some(target) = line.strip_prefix(ON_CHANGE) {
-            return Ok(Self {
-                line: line.into(),
-                work: on_change(config, target),
-                ambiguous: None,
-            });
-        }
-        let path = line
-            .parse::<RepoPath>()
-            .ok()
-            .filter(|path| layout::is_plan(path) && **path == *line);
-        let Some(path) = path else {
-            return Ok(Self::refused(
-                line,
-                format!("`{line}` is neither plans/NAME.md nor {ON_CHANGE}TARGET"),
-            ));
-        };
-        let Some(entry) = repo.entry(tree, &path)? else {
-            return Ok(Self::refused(line, format!("there is no {path}")));
-        };
-        let plan = Self::of_plan(repo, config, &path, entry)?;
-        Ok(plan.unwrap_or_else(|| Self::refused(line, format!("{path} has no code to run"))))
+    pub(super) fn refused(line: &str, cause: CannotRun) -> Self {
+        Self::new(line, Err(cause))
     }
 
-    /// The plan in a file under `plans/`. `None`: it is only a document.
-    pub(super) fn of_plan(
+    fn broken_plan(path: &RepoPath, problem: PlanProblem) -> Self {
+        Self::refused(path, CannotRun::BrokenPlan(path.clone(), problem))
+    }
+
+    /// What each line means in this tree, in the same order.
+    pub(super) fn resolve_all(
+        repo: &Repo,
+        tree: Sha,
+        config: &Config,
+        lines: &[String],
+    ) -> Result<Vec<Self>> {
+        let plan_files = find_plan_files(repo, tree, lines)?;
+        let mut entries = Vec::new();
+        for line in lines {
+            let file = plan_files.get(line.as_str()).copied();
+            entries.push(Self::of_line(repo, config, line, file)?);
+        }
+        Ok(entries)
+    }
+
+    /// `file` is what the tree has at the path that the line names.
+    fn of_line(repo: &Repo, config: &Config, line: &str, file: Option<Entry>) -> Result<Self> {
+        if let Some(target) = line.strip_prefix(ON_CHANGE) {
+            return Ok(Self::new(line, on_change(config, target)));
+        }
+        let Some(path) = plan_path(line) else {
+            return Ok(Self::refused(line, CannotRun::UnknownLine(line.into())));
+        };
+        let Some(file) = file else {
+            return Ok(Self::refused(line, CannotRun::MissingPlan(path)));
+        };
+        let entry = Self::of_plan(repo, config, &path, file)?;
+        Ok(entry.unwrap_or_else(|| Self::broken_plan(&path, PlanProblem::NoCode)))
+    }
+
+    /// The plan in a file under `plans/`. Returns `None` if the file is only a document.
+    pub fn of_plan(
         repo: &Repo,
         config: &Config,
         path: &RepoPath,
-        entry: Entry,
+        file: Entry,
     ) -> Result<Option<Self>> {
-        let refused = |cause| Ok(Some(Self::refused(path, cause)));
-        if !entry.is_regular() {
-            return refused(format!("{path} is a link, and a plan must be a file"));
+        let broken = |problem| Ok(Some(Self::broken_plan(path, problem)));
+        if !file.is_regular() {
+            return broken(PlanProblem::IsLink);
         }
         if text::line(path) != **path {
-            return refused(format!(
-                "{path} has a name that cannot be written in a trailer; rename it"
-            ));
+            return broken(PlanProblem::UnwritableName);
         }
-        let PlanFile { plan, ambiguity } = match repo.parse(entry.id, PlanFile::parse)? {
-            Ok(Some(file)) => file,
+        let PlanFile { plan, ambiguity } = match repo.parse(file.id, PlanFile::parse)? {
+            Ok(Some(parsed)) => parsed,
             Ok(None) => return Ok(None),
-            Err(fault) => return refused(fault.at(path)),
+            Err(fault) => return broken(PlanProblem::Invalid(fault)),
         };
         if !config.targets.contains_key(&plan.target) {
-            return refused(format!(
-                "{path} is for the target `{}`, which is not under `targets` in {}",
-                plan.target,
-                layout::CONFIG
-            ));
+            return broken(PlanProblem::UnknownTarget(plan.target));
         }
-        Ok(Some(match ambiguity {
-            Some(fault) => Self {
-                ambiguous: Some(plan),
-                ..Self::refused(path, fault.at(path))
-            },
-            None => Self {
-                line: path.to_string(),
-                work: Ok(plan),
-                ambiguous: None,
-            },
+        let Some(fault) = ambiguity else {
+            return Ok(Some(Self::new(path, Ok(plan))));
+        };
+        Ok(Some(Self {
+            ambiguous: Some(plan),
+            ..Self::broken_plan(path, PlanProblem::Invalid(fault))
         }))
     }
 
@@ -106,14 +182,14 @@ impl RunsEntry {
     }
 
     /// Whether the plan's file, or the target's `on_change`, is there at an approval.
-    pub fn still_exists(repo: &Repo, approval: &super::Approved, line: &str) -> Result<bool> {
+    pub fn still_exists(repo: &Repo, approval: &Approved, line: &str) -> Result<bool> {
         match line.strip_prefix(ON_CHANGE) {
             Some(target) => Ok(on_change(&approval.config, target).is_ok()),
             None => Ok(repo.entry(approval.tree, line)?.is_some()),
         }
     }
 
-    pub fn target(&self) -> Option<&crate::model::names::Name> {
+    pub fn target(&self) -> Option<&Name> {
         self.as_written().map(|plan| &plan.target)
     }
 
@@ -122,20 +198,57 @@ impl RunsEntry {
     }
 }
 
-fn on_change(config: &Config, name: &str) -> Result<Work, String> {
-    let (name, target) = config
-        .targets
-        .get_key_value(name)
-        .ok_or_else(|| format!("there is no target `{name}`"))?;
-    let on_change = target
-        .on_change
-        .as_ref()
-        .ok_or_else(|| format!("the target `{name}` has no `on_change`"))?;
+/// The path of a plan, if the line spells one exactly.
+fn plan_path(line: &str) -> Option<RepoPath> {
+    let path: RepoPath = line.parse().ok()?;
+    if layout::is_plan(&path) && *path == *line {
+        Some(path)
+    } else {
+        None
+    }
+}
+
+/// The file of each line that names one. Each folder is read once, since libgit2 caches no large
+/// tree.
+fn find_plan_files<'a>(
+    repo: &Repo,
+    tree: Sha,
+    lines: &'a [String],
+) -> Result<HashMap<&'a str, Entry>> {
+    let mut by_folder = HashMap::<String, Vec<(&str, RepoPath)>>::new();
+    for line in lines {
+        if let Some(path) = plan_path(line) {
+            let plans = by_folder.entry(path.parent().to_owned()).or_default();
+            plans.push((line, path));
+        }
+    }
+    let mut files = HashMap::new();
+    for (folder, plans) in by_folder {
+        let Some(folder) = repo.entry(tree, &folder)?.and_then(Entry::folder) else {
+            continue;
+        };
+        let names = plans.iter().map(|(_, path)| path.file_name());
+        for ((line, _), file) in plans.iter().zip(repo.entries(folder, names)?) {
+            if let Some(file) = file {
+                files.insert(*line, file);
+            }
+        }
+    }
+    Ok(files)
+}
+
+fn on_change(config: &Config, name: &str) -> Result<Plan, CannotRun> {
+    let Some((name, target)) = config.targets.get_key_value(name) else {
+        return Err(CannotRun::UnknownTarget(name.into()));
+    };
+    let Some(on_change) = &target.on_change else {
+        return Err(CannotRun::NoOnChange(name.clone()));
+    };
     let step = Block {
         language: Language::Sh,
         code: format!("{}\n", on_change.run.trim_end()),
     };
-    Ok(Work {
+    Ok(Plan {
         target: name.clone(),
         steps: vec![step],
         rollback: Vec::new(),

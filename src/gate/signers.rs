@@ -1,15 +1,18 @@
 //! `allowed_signers`, in ssh-keygen's format.
 
 use jiff::Timestamp;
+use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use ssh_key::public::KeyData;
 use ssh_key::{Algorithm, HashAlg, PublicKey};
 
 use super::passkey;
-use super::signature::{Form, NAMESPACE, Signature};
+use super::signature::{BadSignature, NAMESPACE, Signature};
 use crate::model::console::Origin;
 use crate::model::values::glob;
 use crate::model::{Fault, decode};
+
+const MIN_RSA_BITS: u32 = 2048;
 
 #[derive(Debug, Default)]
 pub struct Signers {
@@ -30,73 +33,42 @@ impl Signers {
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
         let mut signers = Self::default();
         for (line, number) in decode(bytes)?.lines().map(str::trim).zip(1..) {
-            if !line.is_empty() && !line.starts_with('#') {
-                match Signer::parse(line) {
-                    Ok(signer) => signers.usable.push(signer),
-                    Err(cause) => signers.unusable.push(Fault::new(number, cause)),
-                }
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            match Signer::parse(line) {
+                Ok(signer) => signers.usable.push(signer),
+                Err(cause) => signers.unusable.push(Fault::new(number, cause)),
             }
         }
         Ok(signers)
     }
 
-    /// Who made this signature. As in git, a key's dates are held against the commit's own.
+    /// Returns who made this signature. As in git, a key's dates are held against the commit's own.
     pub(super) fn verify(
         &self,
         signature: &Signature,
         at: Timestamp,
         console: Option<&Origin>,
-    ) -> Result<&Signer, String> {
-        let signer = self.find(
-            signature
-                .key()
-                .ok_or("its signature is not an SSH signature")?,
-            at,
-        )?;
-        if let Form::Passkey(passkey) = &signature.form {
-            let challenge =
-                passkey::challenge(&signature.signed).map_err(|error| error.to_string())?;
-            return passkey
-                .1
-                .verify(&signer.key, &challenge, console)
-                .map(|()| signer);
-        }
-        if passkey::relying_party(&signer.key).is_some() {
-            return Err(
-                "its key is a passkey, and its signature says nothing of where that was used"
-                    .into(),
-            );
-        }
-        signature
-            .is_keygens()
-            .then_some(signer)
-            .ok_or_else(|| "its signature does not match it".into())
+    ) -> Result<&Signer, BadSignature> {
+        let key = signature.key().ok_or(BadSignature::NotSsh)?;
+        let signer = self.find(key, at)?;
+        signature.verify(&signer.key, console)?;
+        Ok(signer)
     }
 
-    /// Does the slow part of [`Self::verify`] now, if these signers would get that far.
-    pub(super) fn prepare(&self, signature: &Signature) {
-        if self
-            .usable
-            .iter()
-            .any(|signer| Some(signer.key.key_data()) == signature.key())
-        {
-            signature.is_keygens();
+    fn find(&self, key: &KeyData, at: Timestamp) -> Result<&Signer, BadSignature> {
+        let can_sign = |signer: &&Signer| signer.key.key_data() == key && signer.is_valid_at(at);
+        if let Some(signer) = self.usable.iter().find(can_sign) {
+            return Ok(signer);
         }
-    }
-
-    fn find(&self, key: &KeyData, at: Timestamp) -> Result<&Signer, String> {
-        let mut listed = self
-            .usable
-            .iter()
-            .filter(|signer| signer.key.key_data() == key)
-            .peekable();
-        let key = || fingerprint(&key.clone().into());
-        listed
-            .peek()
-            .ok_or_else(|| format!("it is signed by {}, which is not an allowed signer", key()))?;
-        listed
-            .find(|signer| signer.is_valid_at(at))
-            .ok_or_else(|| format!("{} was not valid at {at}", key()))
+        let is_listed = self.lists_key_data(key);
+        let key = fingerprint(&key.clone().into());
+        if is_listed {
+            Err(BadSignature::KeyNotValid { key, at })
+        } else {
+            Err(BadSignature::UnlistedKey { key })
+        }
     }
 
     /// Those that a browser could use on this host.
@@ -107,9 +79,18 @@ impl Signers {
     }
 
     pub fn lists(&self, key: &PublicKey) -> bool {
+        self.lists_key_data(key.key_data())
+    }
+
+    /// Whether the key that a signature claims is listed. The signature is not checked.
+    pub(super) fn lists_key_of(&self, signature: &Signature) -> bool {
+        signature.key().is_some_and(|key| self.lists_key_data(key))
+    }
+
+    fn lists_key_data(&self, key: &KeyData) -> bool {
         self.usable
             .iter()
-            .any(|signer| signer.key.key_data() == key.key_data())
+            .any(|signer| signer.key.key_data() == key)
     }
 }
 
@@ -119,35 +100,32 @@ impl Signer {
             && self.valid_before.is_none_or(|last| at <= last)
     }
 
+    /// A line is a name, options if there are any, a key's type and text, and a comment.
     fn parse(line: &str) -> Result<Self, String> {
         let fields = split_unquoted(line, char::is_whitespace);
-        let key_at =
-            |index: usize| PublicKey::from_openssh(&fields.get(index..index + 2)?.join(" ")).ok();
-        if key_at(0).is_some() {
+        if key_at(&fields, 0).is_some() {
             return Err(
                 "the line starts with the key; put the signer's email in front of it".into(),
             );
         }
-        let (options, key) = (key_at(1).map(|key| ("", key)))
-            .or_else(|| key_at(2).map(|key| (fields[1], key)))
-            .ok_or("there is no public key here; write an email, then the contents of the key's .pub file")?;
-        match key.algorithm() {
-            Algorithm::Ed25519
-            | Algorithm::Ecdsa { .. }
-            | Algorithm::SkEd25519
-            | Algorithm::SkEcdsaSha2NistP256 => {}
-            Algorithm::Rsa { .. }
-                if key
-                    .key_data()
-                    .rsa()
-                    .is_some_and(|key| key.key_size() >= 2048) => {}
-            other => {
-                return Err(format!(
-                    "this {other} key cannot approve; use ed25519, ECDSA, or RSA of 2048 bits or more"
-                ));
-            }
+        let (options, key) = if let Some(key) = key_at(&fields, 1) {
+            ("", key)
+        } else if let Some(key) = key_at(&fields, 2) {
+            (fields[1], key)
+        } else {
+            return Err(
+                "there is no public key here; write an email, then the contents of the key's \
+                 .pub file"
+                    .into(),
+            );
+        };
+        if !is_strong_enough(&key) {
+            return Err(format!(
+                "this {} key cannot approve; use ed25519, ECDSA, or RSA of {MIN_RSA_BITS} bits or \
+                 more",
+                key.algorithm()
+            ));
         }
-
         let mut signer = Self {
             principal: fields[0].trim_matches('"').into(),
             key,
@@ -155,24 +133,29 @@ impl Signer {
             valid_before: None,
         };
         for option in split_unquoted(options, |character| character == ',') {
-            let (name, value) = option.split_once('=').unwrap_or((option, ""));
-            let value = value.trim_matches('"');
-            match name.to_lowercase().as_str() {
-                "namespaces" if covers_git(value) => {}
-                "namespaces" => return Err("the key's `namespaces` leave out git".into()),
-                "valid-after" => signer.valid_after = Some(time(value)?),
-                "valid-before" => signer.valid_before = Some(time(value)?),
-                "cert-authority" => {
-                    return Err("certificate authorities are not supported; list each key".into());
-                }
-                _ => {
-                    return Err(format!(
-                        "`{name}` is not an option; if it is part of a name, put the name in quotes"
-                    ));
-                }
-            }
+            signer.apply_option(option)?;
         }
         Ok(signer)
+    }
+
+    fn apply_option(&mut self, option: &str) -> Result<(), String> {
+        let (name, value) = option.split_once('=').unwrap_or((option, ""));
+        let value = value.trim_matches('"');
+        match name.to_lowercase().as_str() {
+            "namespaces" if covers_git(value) => {}
+            "namespaces" => return Err("the key's `namespaces` leave out git".into()),
+            "valid-after" => self.valid_after = Some(parse_time(value)?),
+            "valid-before" => self.valid_before = Some(parse_time(value)?),
+            "cert-authority" => {
+                return Err("certificate authorities are not supported; list each key".into());
+            }
+            _ => {
+                return Err(format!(
+                    "`{name}` is not an option; if it is part of a name, put the name in quotes"
+                ));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -180,34 +163,57 @@ pub fn fingerprint(key: &PublicKey) -> String {
     key.fingerprint(HashAlg::Sha256).to_string()
 }
 
+/// The key whose type is the field at `index`, and whose text is the next.
+fn key_at(fields: &[&str], index: usize) -> Option<PublicKey> {
+    let text = fields.get(index..index + 2)?.join(" ");
+    PublicKey::from_openssh(&text).ok()
+}
+
+fn is_strong_enough(key: &PublicKey) -> bool {
+    match key.algorithm() {
+        Algorithm::Ed25519
+        | Algorithm::Ecdsa { .. }
+        | Algorithm::SkEd25519
+        | Algorithm::SkEcdsaSha2NistP256 => true,
+        Algorithm::Rsa { .. } => {
+            let rsa = key.key_data().rsa();
+            rsa.is_some_and(|key| key.key_size() >= MIN_RSA_BITS)
+        }
+        _ => false,
+    }
+}
+
 fn split_unquoted(text: &str, is_separator: fn(char) -> bool) -> Vec<&str> {
-    let mut quoted = false;
+    let mut is_quoted = false;
     let fields = text.split(move |character| {
-        quoted ^= character == '"';
-        !quoted && is_separator(character)
+        if character == '"' {
+            is_quoted = !is_quoted;
+        }
+        !is_quoted && is_separator(character)
     });
     fields.filter(|field| !field.is_empty()).collect()
 }
 
-fn covers_git(patterns: &str) -> bool {
+/// Whether a list of patterns, in which `!` excludes, covers git's namespace.
+fn covers_git(list: &str) -> bool {
     let matches = |pattern: &str| glob(pattern, false).is_ok_and(|glob| glob.is_match(NAMESPACE));
-    patterns.split(',').any(matches)
-        && !patterns
-            .split(',')
-            .filter_map(|pattern| pattern.strip_prefix('!'))
-            .any(matches)
+    let mut exclusions = list.split(',').filter_map(|item| item.strip_prefix('!'));
+    list.split(',').any(matches) && !exclusions.any(matches)
 }
 
-/// `YYYYMMDD[HHMM[SS]][Z]`. Always UTC, or two machines could disagree about one history.
-fn time(text: &str) -> Result<Timestamp, String> {
+/// Parses `YYYYMMDD[HHMM[SS]][Z]`. It is always UTC, or two machines could disagree about one
+/// history.
+fn parse_time(text: &str) -> Result<Timestamp, String> {
     let digits = text.trim_end_matches(['Z', 'z']);
-    let time = jiff::civil::DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}"));
-    let time = time
-        .and_then(|time| time.to_zoned_datetime(TimeZone::UTC))
-        .ok()
-        .filter(|_| [8, 12, 14].contains(&digits.len()));
-    time.map(|time| time.timestamp())
-        .ok_or_else(|| format!("`{text}` is not a date; write 20270131 or 202701310900"))
+    if [8, 12, 14].contains(&digits.len())
+        && let Ok(time) = DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}"))
+        && let Ok(time) = time.to_zoned_datetime(TimeZone::UTC)
+    {
+        return Ok(time.timestamp());
+    }
+    Err(format!(
+        "`{text}` is not a date; write 20270131 or 202701310900"
+    ))
 }
 
 #[cfg(test)]
@@ -221,32 +227,23 @@ mod tests {
     #[test]
     fn a_line_that_cannot_be_used_is_named_and_spoils_no_other() {
         let text = format!(
-            "\u{feff}# ours\r\n\"A B\"\t{KEY} a comment\r\n{KEY}\r\nc namespaces=\"file\" {KEY}\r\n\
-             d namespaces=\"file,g*\",valid-before=\"20270131\" {KEY}\r\ne cert-authority {KEY}\r\nf nonsense\r\n"
+            "\u{feff}# ours\r\n\"A B\"\t{KEY} a comment\r\n{KEY}\r\n\
+             c namespaces=\"file\" {KEY}\r\n\
+             d namespaces=\"file,g*\",valid-before=\"20270131\" {KEY}\r\n\
+             e cert-authority {KEY}\r\nf nonsense\r\n"
         );
         let signers = Signers::parse(text.as_bytes()).unwrap();
-        assert_eq!(
-            signers
-                .usable
-                .iter()
-                .map(|signer| &*signer.principal)
-                .collect::<Vec<_>>(),
-            ["A B", "d"]
-        );
-        assert_eq!(
-            signers
-                .unusable
-                .iter()
-                .map(|fault| fault.line)
-                .collect::<Vec<_>>(),
-            [3, 4, 6, 7]
-        );
-        let valid = |time: &str| signers.usable[1].is_valid_at(time.parse().unwrap());
-        assert!(valid("2027-01-31T00:00:00Z") && !valid("2027-01-31T00:00:01Z"));
+        let names = signers.usable.iter().map(|signer| &*signer.principal);
+        assert_eq!(names.collect::<Vec<_>>(), ["A B", "d"]);
+        let unusable_lines = signers.unusable.iter().map(|fault| fault.line);
+        assert_eq!(unusable_lines.collect::<Vec<_>>(), [3, 4, 6, 7]);
+        let is_valid_at = |time: &str| signers.usable[1].is_valid_at(time.parse().unwrap());
+        assert!(is_valid_at("2027-01-31T00:00:00Z"));
+        assert!(!is_valid_at("2027-01-31T00:00:01Z"));
     }
 
     const SAMPLE: &str = "a@b valid-after=\"20270131\",namespaces=\"g*\" ssh-ed25519 \
-                          AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl\n";
+        AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl\n";
 
     proptest::proptest! {
         #[test]

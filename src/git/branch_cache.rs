@@ -44,8 +44,8 @@ impl BranchCache {
     /// Gives the answer of [`Repo::branch`], usually for the price of one `stat`.
     pub fn tip(&mut self, repo: &Repo, branch: &str, now: Timestamp) -> Option<Sha> {
         let name = repo.branch_ref(branch);
-        let file = FileVersion::of(&repo.common.join(&name))
-            .or_else(|| FileVersion::of(&repo.common.join("packed-refs")));
+        let file = FileVersion::of(&repo.git_dir.join(&name))
+            .or_else(|| FileVersion::of(&repo.git_dir.join("packed-refs")));
         if let Some(cached) = self.0.get(&name)
             && file.as_ref() == Some(&cached.file)
         {

@@ -1,58 +1,61 @@
-//! Moving and removing branches. No commit leaves an agent's branch unless another ref keeps it.
+//! Moves and removes branches. No commit leaves an agent's branch unless another ref keeps it.
 
 use anyhow::{Context, Result};
 
-use super::races::despite_gc;
+use super::gc_retry::with_gc_retry;
 use super::{Repo, oid, sha};
 use crate::model::names::Sha;
 
-/// Under this, `BRANCH/ID` holds what an agent's branch once had and no longer has.
-pub const KEPT: &str = "refs/agentlab/kept";
-/// Under this, `BRANCH` follows an agent's branch, and so holds its work if a person deletes the branch.
-const SPARES: &str = "refs/agentlab/spare";
+/// In this folder, `BRANCH/ID` holds what an agent's branch once had and no longer has.
+const KEPT_REFS: &str = "refs/agentlab/kept";
+/// In this folder, `BRANCH` follows an agent's branch, and so holds its work if a person deletes
+/// the branch.
+const SPARE_REFS: &str = "refs/agentlab/spare";
+pub(super) const REFLOG_MESSAGE: &str = "agentlab";
 
 impl Repo {
     /// Moves a branch that is not checked out, provided that it is still at `from`.
     pub fn move_branch(&self, name: &str, from: Option<Sha>, to: Sha) -> Result<()> {
-        if name.starts_with("agent/") {
-            let spare = format!("{SPARES}/{name}");
-            for old in [from, self.reference(&spare)].into_iter().flatten() {
-                if !self.contains(to, old)? {
-                    self.keep(name, old)?;
+        if is_agents(name) {
+            let spare = format!("{SPARE_REFS}/{name}");
+            for old_tip in [from, self.reference(&spare)].into_iter().flatten() {
+                if !self.contains(to, old_tip)? {
+                    self.keep(name, old_tip)?;
                 }
             }
             self.set_reference(&spare, Some(to))?;
         }
+        let git = &self.git;
         let reference = format!("refs/heads/{name}");
-        let moved = despite_gc(|| match from {
+        let moved = with_gc_retry(|| match from {
             Some(from) => {
-                self.git
-                    .reference_matching(&reference, oid(to), true, oid(from), "agentlab")
+                git.reference_matching(&reference, oid(to), true, oid(from), REFLOG_MESSAGE)
             }
-            None => self.git.reference(&reference, oid(to), false, "agentlab"),
+            None => git.reference(&reference, oid(to), false, REFLOG_MESSAGE),
         });
-        moved
-            .map(drop)
-            .with_context(|| format!("cannot move {name}"))
+        moved.with_context(|| format!("cannot move {name}"))?;
+        Ok(())
     }
 
-    /// Removes a branch if `successor` has all that it has, and nobody has it checked out.
+    /// Removes an agent's branch if `successor` contains it, and nobody has it checked out.
     pub fn retire_branch(&self, name: &str, successor: Sha) -> Result<()> {
         let Ok(mut branch) = self.git.find_reference(&format!("refs/heads/{name}")) else {
             return Ok(());
         };
-        if name.starts_with("agent/")
-            && !self.is_checked_out(name)?
-            && self.contains(successor, sha(branch.peel_to_commit()?.id()))?
+        if !is_agents(name) || self.is_checked_out(name)? {
+            return Ok(());
+        }
+        let tip = sha(branch.peel_to_commit()?.id());
+        if !self.contains(successor, tip)? {
+            return Ok(());
+        }
+        with_gc_retry(|| branch.delete())?;
+
+        let spare = format!("{SPARE_REFS}/{name}");
+        if let Some(spare_tip) = self.reference(&spare)
+            && self.contains(successor, spare_tip)?
         {
-            despite_gc(|| branch.delete())?;
-            let spare = format!("{SPARES}/{name}");
-            if self
-                .reference(&spare)
-                .map_or(Ok(false), |tip| self.contains(successor, tip))?
-            {
-                self.set_reference(&spare, None)?;
-            }
+            self.set_reference(&spare, None)?;
         }
         Ok(())
     }
@@ -67,33 +70,29 @@ impl Repo {
         Ok(Some(kept))
     }
 
-    /// Returns the name of the ref.
+    /// Makes a ref for a commit that leaves a branch, and returns the ref's name.
     pub fn keep(&self, branch: &str, commit: Sha) -> Result<String> {
-        let name = format!("{KEPT}/{branch}/{}", commit.short());
+        let name = format!("{KEPT_REFS}/{branch}/{}", commit.short());
         self.set_reference(&name, Some(commit))?;
         Ok(name)
     }
 
     /// Whether a commit is among those that were kept from a branch.
     pub(super) fn has_set_aside(&self, branch: &str, commit: Sha) -> Result<bool> {
-        for kept in self.git.references_glob(&format!("{KEPT}/{branch}/*"))? {
-            if self.contains(sha(kept?.peel_to_commit()?.id()), commit)? {
+        let pattern = format!("{KEPT_REFS}/{branch}/*");
+        for reference in self.git.references_glob(&pattern)? {
+            let kept = sha(reference?.peel_to_commit()?.id());
+            if self.contains(kept, commit)? {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    pub fn is_checked_out(&self, branch: &str) -> Result<bool> {
-        Ok(self
-            .checkouts()?
-            .iter()
-            .any(|(checked_out, _)| checked_out == branch))
-    }
-
-    /// Why no branch can be made whose name starts with `folder/`: git does not allow both `a` and `a/b`.
+    /// Why no branch can be made whose name starts with `folder/`, if none can. Git does not allow
+    /// both `a` and `a/b`.
     pub fn branch_in_the_way(&self, folder: &str) -> Option<String> {
-        let place = if self.local_branch(folder).is_some() {
+        let remedy = if self.local_branch(folder).is_some() {
             format!("rename it: `git branch -m {folder} NEW-NAME`")
         } else if self.remote_branch(folder).is_some() {
             "rename it on the remote, and run `git fetch --prune`".into()
@@ -101,19 +100,25 @@ impl Repo {
             return None;
         };
         Some(format!(
-            "the branch `{folder}` keeps git from making agentlab's branches under `{folder}/`; {place}"
+            "the branch `{folder}` keeps git from making agentlab's branches under `{folder}/`; \
+             {remedy}"
         ))
     }
 
-    /// With `None`, removes it.
+    /// Points a ref at a commit, or with `None` removes it.
     pub(super) fn set_reference(&self, name: &str, to: Option<Sha>) -> Result<()> {
-        Ok(despite_gc(|| match (to, self.git.find_reference(name)) {
-            (Some(to), _) => self
-                .git
-                .reference(name, oid(to), true, "agentlab")
-                .map(drop),
-            (None, Ok(mut reference)) => reference.delete(),
-            (None, Err(_)) => Ok(()),
-        })?)
+        with_gc_retry(|| {
+            if let Some(to) = to {
+                self.git.reference(name, oid(to), true, REFLOG_MESSAGE)?;
+            } else if let Ok(mut reference) = self.git.find_reference(name) {
+                reference.delete()?;
+            }
+            Ok(())
+        })?;
+        Ok(())
     }
+}
+
+fn is_agents(branch: &str) -> bool {
+    branch.starts_with("agent/")
 }

@@ -1,4 +1,4 @@
-//! The phrases by which a commit message or a pull request makes a forge close or reopen an issue.
+//! The phrases in a commit message or a pull request that make a forge close or reopen an issue.
 
 use std::sync::LazyLock;
 
@@ -11,8 +11,8 @@ const SEPARATOR: &str = r#"[*_~`]*[\s:][\s:*_~`(\[<>"']*"#;
 /// `#12`, `!12`, `owner/repo#12`, `GH-12`, `[issue:12]`, an address, or a link that may hold one.
 /// These are ASCII, and Unicode's `\w` would cost the daemon a megabyte.
 const REFERENCE: &str = r"[a-z0-9_./-]*[#!][0-9]|g[hl]-[0-9]|issue:[a-z0-9_./-]*[0-9]|(?:\[[^\]\n]{0,100}\]\()?(?:https?://[a-z0-9_.-]+(?::[0-9]+)?)?[a-z0-9_./~-]*/(?:issues|pulls?|merge_requests|work_items)/(?:[a-z0-9_]+/)?[0-9]";
-/// The key of a ticket in another tracker. Alone it is left as it is, since "GPT-4" has the same form. But
-/// GitLab reads on past such keys, as in "Fixes OPS-1 and #2".
+/// The key of a ticket in another tracker. Alone it is left as it is, since "GPT-4" has the same
+/// form. But GitLab reads on past such keys, as in "Fixes OPS-1 and #2".
 const TICKET: &str = r"(?-i:[A-Z][A-Z0-9_]*-[0-9]+)";
 
 /// Turns "Fixes #12" into "Fixes ref. #12", which still links to the issue and does nothing to it.
@@ -25,29 +25,26 @@ pub fn disarm(text: &str) -> String {
         ))
         .expect("valid")
     });
-    let rewrite = |phrase: &Captures<'_>| {
-        // The word goes before any bracket or mark that opens the reference.
-        let separator = &phrase["separator"];
-        let opening = separator
-            .rsplit(char::is_whitespace)
-            .next()
-            .unwrap_or_default();
-        let spacing = separator.strip_suffix(opening).unwrap_or_default();
-        let spacing = if spacing.is_empty() { " " } else { spacing };
-        format!(
-            "{}{spacing}ref. {opening}{}",
-            &phrase["keyword"], &phrase["target"]
-        )
-    };
     // The text of a link can hold a second phrase, which the first pass steps over.
     let mut text = text.to_owned();
     loop {
-        let disarmed = PHRASE.replace_all(&text, rewrite).into_owned();
+        let disarmed = PHRASE.replace_all(&text, disarm_phrase).into_owned();
         if disarmed == text {
             return text;
         }
         text = disarmed;
     }
+}
+
+fn disarm_phrase(phrase: &Captures<'_>) -> String {
+    // The new word goes before any bracket or mark that opens the reference.
+    let separator = &phrase["separator"];
+    let spacing = separator.trim_end_matches(|character: char| !character.is_whitespace());
+    let opening = &separator[spacing.len()..];
+    let spacing = if spacing.is_empty() { " " } else { spacing };
+    let keyword = &phrase["keyword"];
+    let target = &phrase["target"];
+    format!("{keyword}{spacing}ref. {opening}{target}")
 }
 
 /// Leaves the rest of a message as it is, since an approval's trailers are read back exactly.

@@ -7,6 +7,7 @@ use anyhow::Result;
 use git2::{ErrorCode, Sort};
 use jiff::Timestamp;
 
+use super::program::{git, run};
 use super::{Entry, Repo, oid, sha};
 use crate::model::names::{RepoPath, Sha};
 
@@ -27,6 +28,13 @@ pub struct Commit {
 struct Trailer {
     key: String,
     value: String,
+}
+
+/// A commit's signature as git stores it.
+pub struct RawSignature {
+    pub armor: Vec<u8>,
+    /// The commit's text without the signature.
+    pub signed: Vec<u8>,
 }
 
 impl Commit {
@@ -82,10 +90,14 @@ impl Repo {
         Ok(sha(self.git.find_commit(oid(commit))?.tree_id()))
     }
 
-    /// A commit's signature, and the bytes that it signs.
-    pub fn signature(&self, commit: Sha) -> Option<(Vec<u8>, Vec<u8>)> {
-        let (signature, signed) = self.git.extract_signature(&oid(commit), None).ok()?;
-        Some((signature.to_vec(), signed.to_vec()))
+    /// It is cheaper before [`Self::commit`] than after, since libgit2 drops a commit's text from
+    /// its cache once it has parsed it.
+    pub fn signature(&self, commit: Sha) -> Option<RawSignature> {
+        let (armor, signed) = self.git.extract_signature(&oid(commit), None).ok()?;
+        Some(RawSignature {
+            armor: armor.to_vec(),
+            signed: signed.to_vec(),
+        })
     }
 
     /// Whether `commit` is `ancestor` or descends from it. No commit contains one that the repo
@@ -180,6 +192,21 @@ impl Repo {
         let mut walk = self.git.revwalk()?;
         walk.simplify_first_parent()?;
         collect_walk(walk, head, &[since])
+    }
+
+    /// Every path under these folders that a commit up to `head` has deleted or renamed.
+    pub fn deleted_paths<'a>(
+        &self,
+        head: Sha,
+        folders: impl Iterator<Item = &'a str>,
+    ) -> Result<Vec<RepoPath>> {
+        let mut command = git(&self.folder);
+        command.args(["--literal-pathspecs", "log", "--no-show-signature"]);
+        command.args(["--format=", "--name-only", "-z"]);
+        command.args(["--no-renames", "--diff-filter=D", &head.to_string()]);
+        let listing = run(command.arg("--").args(folders))?;
+        let paths = listing.split('\0').filter_map(|path| path.parse().ok());
+        Ok(paths.collect())
     }
 
     /// Whether an agent or the daemon wrote a commit, by its author's address.

@@ -2,26 +2,26 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use git2::{ObjectType, Odb, OdbLookupFlags, Oid};
 use tempfile::TempDir;
 
-use super::program::{complaint, git};
-use super::races::despite_gc;
-use super::reword::Reworded;
+use super::gc_retry::with_gc_retry;
+use super::program::{error_message, git};
+use super::reword::{Redact, Reworded};
 use super::{Repo, oid};
+use crate::base::fail_points;
 use crate::model::names::Sha;
-use crate::store::mask::Mask;
 
 pub const MAX_PACK: u64 = 512 << 20;
-const MAX_OBJECT: usize = 100 << 20;
+const MAX_OBJECT_BYTES: usize = 100 << 20;
 const MAX_COMMITS: usize = 1000;
-/// As in `git fetch`, a pack of fewer objects is not kept as one, since every pack slows every lookup.
-const WORTH_A_PACK: usize = 100;
-const MAX_LOOSE: usize = 1 << 20;
+/// As in `git fetch`, a smaller pack is unpacked, since every pack slows every lookup.
+const MIN_OBJECTS_IN_PACK: usize = 100;
+const MAX_LOOSE_BYTES: usize = 1 << 20;
 
 /// A folder beside the repo's objects, where git does not look.
 pub struct Quarantine(TempDir);
@@ -37,155 +37,186 @@ impl Quarantine {
     }
 
     /// Where to write the pack as it arrives.
-    pub fn inbox(&self) -> std::path::PathBuf {
+    pub fn inbox(&self) -> PathBuf {
         self.0.path().join("incoming")
+    }
+
+    fn folder(&self) -> Result<&str> {
+        let folder = self.0.path().to_str();
+        folder.context("the repo's path is not UTF-8")
     }
 }
 
+/// What a pack claims to hold, and the rules for the text of its commits.
+pub struct IncomingWork<'a> {
+    /// The commit that the run began on.
+    pub start: Sha,
+    /// Trunk's head at that time.
+    pub trunk: Sha,
+    pub head: Sha,
+    /// It is given the message of each new commit, and may refuse the whole pack.
+    pub check_message: fn(&str) -> Result<()>,
+    pub redact: Redact<'a>,
+}
+
+#[derive(Default)]
+struct PackSize {
+    objects: usize,
+    largest_object: usize,
+}
+
 impl Repo {
-    /// Keeps the pack if it is sound, within limits, and leads from `start` to `head`.
+    /// Keeps the pack if it is sound, is within the limits, and leads from the start to the head.
     ///
-    /// `vet` sees the message of each new commit, and may refuse it. Returns what stands for `head` in the
-    /// repo, which is another commit if any had to be [reworded](Reworded).
-    pub fn import(
-        &self,
-        quarantine: &Quarantine,
-        start: Sha,
-        trunk: Sha,
-        head: Sha,
-        vet: impl Fn(&str) -> Result<()>,
-        mask: &Mask,
-    ) -> Result<Sha> {
-        let folder = quarantine.0.path();
+    /// Returns what stands for the head in the repo, which is another commit if any had to be
+    /// [reworded](Reworded).
+    pub fn import(&self, quarantine: &Quarantine, work: &IncomingWork<'_>) -> Result<Sha> {
+        self.index_pack(quarantine)?;
+        let incoming = Odb::new()?;
+        incoming.add_disk_alternate(quarantine.folder()?)?;
+        let size = measure(&incoming)?;
         ensure!(
-            fs::metadata(quarantine.inbox())?.len() <= MAX_PACK,
+            size.largest_object <= MAX_OBJECT_BYTES,
+            "a file of {} MiB is over the limit of {} MiB",
+            size.largest_object >> 20,
+            MAX_OBJECT_BYTES >> 20
+        );
+
+        // Only this second handle sees the quarantined objects.
+        let with_pack = Self::open(&self.folder)?;
+        let visible_objects = with_pack.git.odb()?;
+        visible_objects.add_disk_alternate(quarantine.folder()?)?;
+        let commits = with_pack.check_commits(work)?;
+        let reworded = Reworded::new(&with_pack, &commits, work.redact)?;
+        let head = reworded.id_for(work.head);
+        if size.objects == 0 && head == work.head {
+            return Ok(head);
+        }
+
+        let _fail_point = fail_points::around("import");
+        let stored = self.git.odb()?;
+        let keeps_pack =
+            size.objects >= MIN_OBJECTS_IN_PACK || size.largest_object > MAX_LOOSE_BYTES;
+        if keeps_pack {
+            self.take_pack(quarantine)?;
+            stored.refresh()?;
+        }
+        let mut unpacker = Unpacker {
+            repo: &with_pack,
+            from: &incoming,
+            to: &stored,
+            copied: HashSet::new(),
+        };
+        for commit in commits {
+            if let Some(text) = reworded.text_for(commit) {
+                if !keeps_pack {
+                    unpacker.copy(oid(with_pack.tree_of(commit)?))?;
+                }
+                with_gc_retry(|| stored.write(ObjectType::Commit, text.as_bytes()))?;
+            } else if !keeps_pack {
+                unpacker.copy(oid(commit))?;
+            }
+        }
+        Ok(head)
+    }
+
+    fn index_pack(&self, quarantine: &Quarantine) -> Result<()> {
+        let pack = fs::File::open(quarantine.inbox())?;
+        ensure!(
+            pack.metadata()?.len() <= MAX_PACK,
             "the work is over {} MiB, packed",
             MAX_PACK >> 20
         );
-        // --strict is fsck, and also proves that everything the objects refer to exists.
-        let indexed = git(&self.folder)
+        let quoted_objects = serde_json::to_string(&self.git_dir.join("objects"))?;
+        // --strict runs fsck, and also proves that everything the objects refer to exists.
+        let output = git(&self.folder)
             .args(["index-pack", "--stdin", "--strict"])
-            .env("GIT_OBJECT_DIRECTORY", folder)
-            .env(
-                "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-                serde_json::to_string(&self.common.join("objects"))?,
-            )
-            .stdin(fs::File::open(quarantine.inbox())?)
+            .env("GIT_OBJECT_DIRECTORY", quarantine.0.path())
+            .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted_objects)
+            .stdin(pack)
             .stdout(Stdio::null())
             .output()?;
         ensure!(
-            indexed.status.success(),
+            output.status.success(),
             "git refused the pack: {}",
-            complaint(&indexed.stderr)
+            error_message(&output.stderr)
         );
+        Ok(())
+    }
 
-        let folder_name = folder.to_str().context("the repo's path is not UTF-8")?;
-        let incoming = Odb::new()?;
-        incoming.add_disk_alternate(folder_name)?;
-        let (mut objects, mut largest) = (0, 0);
-        incoming.foreach(|id| {
-            objects += 1;
-            largest = incoming
-                .read_header(*id)
-                .map_or(usize::MAX, |(size, _)| size.max(largest));
-            true
-        })?;
+    /// Returns the new commits, parents first.
+    fn check_commits(&self, work: &IncomingWork<'_>) -> Result<Vec<Sha>> {
         ensure!(
-            largest <= MAX_OBJECT,
-            "a file of {} MiB is over the limit of {} MiB",
-            largest >> 20,
-            MAX_OBJECT >> 20
-        );
-
-        let trial = Self::open(&self.folder)?;
-        trial.git.odb()?.add_disk_alternate(folder_name)?;
-        ensure!(
-            trial.git.find_commit(oid(head)).is_ok() && trial.contains(head, start)?,
+            self.has_commit(work.head) && self.contains(work.head, work.start)?,
             "the commits do not descend from the run's start"
         );
-        let commits = trial.commits(head, &[start, trunk])?;
+        let commits = self.commits(work.head, &[work.start, work.trunk])?;
         ensure!(
             commits.len() <= MAX_COMMITS,
             "there are more than {MAX_COMMITS} commits"
         );
-        commits
-            .iter()
-            .try_for_each(|id| vet(&trial.commit(*id)?.message))?;
-        trial.changes(trial.tree_of(start)?, trial.tree_of(head)?)?;
-
-        let reworded = Reworded::new(&trial, &commits, mask)?;
-        if objects == 0 && reworded.id_for(head) == head {
-            return Ok(head);
+        for id in &commits {
+            (work.check_message)(&self.commit(*id)?.message)?;
         }
-        let _effect = crate::base::fail_points::around("import");
-        let stored = self.git.odb()?;
-        let keeps_pack = objects >= WORTH_A_PACK || largest > MAX_LOOSE;
-        if keeps_pack {
-            self.take_pack(folder)?;
-            stored.refresh()?;
-        }
-        let mut copied = HashSet::new();
-        for commit in commits {
-            let text = reworded.text_for(commit);
-            if !keeps_pack {
-                let wanted = if text.is_some() {
-                    trial.tree_of(commit)?
-                } else {
-                    commit
-                };
-                trial.unpack(oid(wanted), (&incoming, &stored), &mut copied)?;
-            }
-            if let Some(text) = text {
-                despite_gc(|| stored.write(ObjectType::Commit, text.as_bytes()))?;
-            }
-        }
-        Ok(reworded.id_for(head))
+        // The comparison fails if the tree unfolds into too many paths, or is nested too deep.
+        self.changes(self.tree_of(work.start)?, self.tree_of(work.head)?)?;
+        Ok(commits)
     }
 
-    fn take_pack(&self, folder: &Path) -> Result<()> {
-        let mut files: Vec<_> = fs::read_dir(folder.join("pack"))?
-            .map(|file| Ok(file?.path()))
-            .collect::<Result<_>>()?;
-        // The index last: git takes a pack to be there as soon as its index is.
-        files.sort_by_key(|path| path.extension().is_some_and(|extension| extension == "idx"));
-        for path in files {
-            fs::rename(
-                &path,
-                self.common
-                    .join("objects/pack")
-                    .join(path.file_name().unwrap_or_default()),
-            )?;
+    fn take_pack(&self, quarantine: &Quarantine) -> Result<()> {
+        let entries = fs::read_dir(quarantine.0.path().join("pack"))?;
+        let mut files = entries.collect::<Result<Vec<_>, _>>()?;
+        // The index goes last, since git takes a pack to be there as soon as its index is.
+        files.sort_by_key(|file| file.path().extension() == Some("idx".as_ref()));
+        let packs = self.git_dir.join("objects/pack");
+        for file in files {
+            fs::rename(file.path(), packs.join(file.file_name()))?;
         }
         Ok(())
     }
+}
 
+fn measure(objects: &Odb<'_>) -> Result<PackSize> {
+    let mut size = PackSize::default();
+    objects.foreach(|id| {
+        let bytes = match objects.read_header(*id) {
+            Ok((bytes, _kind)) => bytes,
+            Err(_) => usize::MAX,
+        };
+        size.objects += 1;
+        size.largest_object = size.largest_object.max(bytes);
+        true
+    })?;
+    Ok(size)
+}
+
+/// Copies objects out of the quarantine, as loose ones.
+struct Unpacker<'a> {
+    repo: &'a Repo,
+    from: &'a Odb<'a>,
+    to: &'a Odb<'a>,
+    copied: HashSet<Oid>,
+}
+
+impl Unpacker<'_> {
     /// Copies an object after all that it names, so that a crash leaves none with a part missing.
-    fn unpack(
-        &self,
-        id: Oid,
-        (from, to): (&Odb<'_>, &Odb<'_>),
-        done: &mut HashSet<Oid>,
-    ) -> Result<()> {
-        if !from.exists_ext(id, OdbLookupFlags::NO_REFRESH) || !done.insert(id) {
+    fn copy(&mut self, id: Oid) -> Result<()> {
+        if !self.from.exists_ext(id, OdbLookupFlags::NO_REFRESH) || !self.copied.insert(id) {
             return Ok(());
         }
-        let object = self.git.find_object(id, None)?;
-        let mut parts: Vec<Oid> = object
-            .as_tree()
-            .into_iter()
-            .flatten()
-            .map(|entry| entry.id())
-            .collect();
-        parts.extend(
-            object
-                .as_commit()
-                .iter()
-                .flat_map(|commit| commit.parent_ids().chain([commit.tree_id()])),
-        );
-        parts
-            .into_iter()
-            .try_for_each(|part| self.unpack(part, (from, to), done))?;
-        let raw = from.read(id)?;
-        Ok(despite_gc(|| to.write(raw.kind(), raw.data())).map(drop)?)
+        let object = self.repo.git.find_object(id, None)?;
+        if let Some(tree) = object.as_tree() {
+            for entry in tree {
+                self.copy(entry.id())?;
+            }
+        } else if let Some(commit) = object.as_commit() {
+            for parent in commit.parent_ids() {
+                self.copy(parent)?;
+            }
+            self.copy(commit.tree_id())?;
+        }
+        let raw = self.from.read(id)?;
+        with_gc_retry(|| self.to.write(raw.kind(), raw.data()))?;
+        Ok(())
     }
 }

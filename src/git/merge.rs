@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use git2::{AttrCheckFlags, AttrValue, ErrorCode, FileMode, Index, MergeFileInput, Oid, Tree};
 
-use super::races::despite_gc;
+use super::gc_retry::with_gc_retry;
 use super::{Change, Entry, Mode, Repo, oid, sha};
 use crate::model::names::Sha;
 
@@ -34,23 +34,23 @@ impl Repo {
         if self.contains(theirs, ours)? {
             return Ok(Merge::Tree(self.tree_of(theirs)?));
         }
-        if let Some(tree) = despite_gc(|| self.merge_separate_changes(oid(ours), oid(theirs)))? {
+        if let Some(tree) = with_gc_retry(|| self.merge_separate_changes(oid(ours), oid(theirs)))? {
             return Ok(Merge::Tree(sha(tree)));
         }
         let ours = self.git.find_commit(oid(ours))?;
         let theirs = self.git.find_commit(oid(theirs))?;
-        let mut index = despite_gc(|| self.git.merge_commits(&ours, &theirs, None))?;
+        let mut index = with_gc_retry(|| self.git.merge_commits(&ours, &theirs, None))?;
         if index.has_conflicts() {
             return Ok(Merge::Conflicts(conflicting_paths(&index)?));
         }
-        let tree = despite_gc(|| index.write_tree_to(&self.git))?;
+        let tree = with_gc_retry(|| index.write_tree_to(&self.git))?;
         Ok(Merge::Tree(sha(tree)))
     }
 
     /// The paths in which two commits conflict, given their merge base. It walks no history.
     pub fn conflicts(&self, base: Sha, ours: Sha, theirs: Sha) -> Result<Vec<String>> {
         let tree = |commit| self.git.find_commit(oid(commit))?.tree();
-        let index = despite_gc(|| {
+        let index = with_gc_retry(|| {
             self.git
                 .merge_trees(&tree(base)?, &tree(ours)?, &tree(theirs)?, None)
         })?;
@@ -145,7 +145,7 @@ impl Repo {
 
     /// Applies their changes to our folder. Returns `None` if both sides changed a path in it, or
     /// if nothing is left of it.
-    fn merge_folder(
+    pub(super) fn merge_folder(
         &self,
         base: &Tree<'_>,
         ours: &Tree<'_>,

@@ -5,60 +5,76 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::Result;
-use git2::{Commit, Index, IndexEntry, MergeFileOptions, Signature};
+use git2::{Commit, Index, IndexEntry, MergeFileOptions, Oid};
 
-use super::races::despite_gc;
+use super::gc_retry::with_gc_retry;
+use super::merge::merge_input;
 use super::{Repo, oid, sha};
 use crate::model::names::Sha;
 
-/// Where in an index entry's flags git notes which side of a conflict it is. Stage 0 is no conflict.
+/// An index entry's flags say which side of a conflict it is, as its "stage". 0 is no conflict.
 const STAGE_SHIFT: u16 = 12;
 const STAGE_BITS: u16 = 0b11 << STAGE_SHIFT;
 
 pub struct Rebased {
     pub head: Sha,
-    /// Text there has both sides between conflict marks. Anything else is as the agent left it.
+    /// A text file among these has both sides between conflict marks. Any other is as the agent
+    /// left it.
     pub conflicts: Vec<String>,
 }
 
 impl Repo {
-    /// Makes a commit on `onto` with all that `head` has changed since `old_base`, and nothing of `old_base` itself.
+    /// Makes a commit on `onto` with all that `head` has changed since `old_base`, and nothing of
+    /// `old_base` itself.
     ///
     /// The commits are kept one by one if they apply cleanly. Otherwise they become one.
     pub fn rebase(&self, head: Sha, old_base: Sha, onto: Sha) -> Result<Rebased> {
         let own_commits = self.commits(head, &[old_base, onto])?;
-        Ok(despite_gc(|| {
-            let onto = self.git.find_commit(oid(onto))?;
-            match self.pick_each(&own_commits, onto.clone())? {
-                Some(tip) => Ok(Rebased {
-                    head: sha(tip.id()),
-                    conflicts: Vec::new(),
-                }),
-                None => self.pick_as_one(&self.git.find_commit(oid(head))?, old_base, &onto),
-            }
-        })?)
+        let head = self.git.find_commit(oid(head))?;
+        let onto = self.git.find_commit(oid(onto))?;
+        if let Some(tip) = with_gc_retry(|| self.pick_each(&own_commits, onto.id()))? {
+            return Ok(Rebased {
+                head: sha(tip),
+                conflicts: Vec::new(),
+            });
+        }
+        Ok(with_gc_retry(|| self.pick_as_one(&head, old_base, &onto))?)
     }
 
-    /// `None`: one of them is a merge, or conflicts.
-    fn pick_each<'a>(
-        &'a self,
-        commits: &[Sha],
-        mut tip: Commit<'a>,
-    ) -> Result<Option<Commit<'a>>, git2::Error> {
+    /// Returns the new tip, or `None` if one of the commits is a merge or conflicts.
+    fn pick_each(&self, commits: &[Sha], onto: Oid) -> Result<Option<Oid>, git2::Error> {
+        let mut tip = onto;
         for id in commits {
             let commit = self.git.find_commit(oid(*id))?;
-            if commit.parent_count() != 1 {
+            let parent = self.git.find_commit(tip)?;
+            let Some(tree) = self.picked_tree(&commit, &parent)? else {
                 return Ok(None);
-            }
-            let mut index = self.git.cherrypick_commit(&commit, &tip, 0, None)?;
-            if index.has_conflicts() {
-                return Ok(None);
-            }
+            };
+            let tree = self.git.find_tree(tree)?;
             let message = String::from_utf8_lossy(commit.message_bytes());
-            let picked = self.commit_index(&mut index, &commit.author(), &message, &tip)?;
-            tip = self.git.find_commit(picked)?;
+            tip = self.write_commit(&commit.author(), &message, &tree, &[&parent])?;
         }
         Ok(Some(tip))
+    }
+
+    fn picked_tree(
+        &self,
+        commit: &Commit<'_>,
+        onto: &Commit<'_>,
+    ) -> Result<Option<Oid>, git2::Error> {
+        if commit.parent_count() != 1 {
+            return Ok(None);
+        }
+        // libgit2's cherry-pick lists every file of the repo, so it is only the second choice.
+        let base = commit.parent(0)?.tree()?;
+        if let Some(tree) = self.merge_folder(&base, &onto.tree()?, &commit.tree()?, 0)? {
+            return Ok(Some(tree));
+        }
+        let mut index = self.git.cherrypick_commit(commit, onto, 0, None)?;
+        if index.has_conflicts() {
+            return Ok(None);
+        }
+        index.write_tree_to(&self.git).map(Some)
     }
 
     fn pick_as_one(
@@ -72,75 +88,72 @@ impl Repo {
             .git
             .merge_trees(&base, &onto.tree()?, &head.tree()?, None)?;
         let conflicts = index.conflicts()?.collect::<Result<Vec<_>, _>>()?;
-        let sides: Vec<IndexEntry> = index
-            .iter()
-            .filter(|entry| entry.flags & STAGE_BITS != 0)
-            .collect();
-        let mut paths = Vec::new();
-        for side in sides {
-            let path = Path::new(OsStr::from_bytes(&side.path));
-            index.remove(path, i32::from((side.flags & STAGE_BITS) >> STAGE_SHIFT))?;
-            paths.push(path.to_string_lossy().into_owned());
-        }
-        paths.dedup();
+        let conflicting_paths = remove_conflicts(&mut index)?;
         for conflict in conflicts {
             let Some(mut entry) = conflict.their else {
                 continue;
             };
-            if let Some(trunks) = &conflict.our {
-                entry = self.with_marks(conflict.ancestor.as_ref(), trunks, entry)?;
+            if let Some(on_trunk) = &conflict.our {
+                entry.id = self.mark_conflicts(conflict.ancestor.as_ref(), on_trunk, &entry)?;
             }
             entry.flags &= !STAGE_BITS;
             index.add(&entry)?;
         }
+        let tree = self.git.find_tree(index.write_tree_to(&self.git)?)?;
         let message = "Move the work so far onto the rewritten trunk\n";
+        let commit = self.write_commit(&head.author(), message, &tree, &[onto])?;
         Ok(Rebased {
-            head: sha(self.commit_index(&mut index, &head.author(), message, onto)?),
-            conflicts: paths,
+            head: sha(commit),
+            conflicts: conflicting_paths,
         })
     }
 
-    /// The agent's entry, with both sides' lines between conflict marks. A binary file stays the agent's.
-    fn with_marks(
+    /// Returns a blob with both sides' lines between conflict marks. A binary file stays as the
+    /// branch has it.
+    fn mark_conflicts(
         &self,
         ancestor: Option<&IndexEntry>,
-        trunks: &IndexEntry,
-        agents: IndexEntry,
-    ) -> Result<IndexEntry, git2::Error> {
-        let text_of = |entry: &IndexEntry| {
-            let blob = self
-                .git
-                .find_blob(entry.id)
-                .ok()
-                .filter(|blob| !blob.is_binary())?;
-            Some(blob.content().to_vec())
+        on_trunk: &IndexEntry,
+        on_branch: &IndexEntry,
+    ) -> Result<Oid, git2::Error> {
+        let Some(trunk_text) = self.text_of(on_trunk) else {
+            return Ok(on_branch.id);
         };
-        let (Some(trunk_text), Some(agent_text)) = (text_of(trunks), text_of(&agents)) else {
-            return Ok(agents);
+        let Some(branch_text) = self.text_of(on_branch) else {
+            return Ok(on_branch.id);
         };
-        let ancestor_text = ancestor.and_then(text_of).unwrap_or_default();
-        let inputs = [&ancestor_text, &trunk_text, &agent_text].map(|text| {
-            let mut input = git2::MergeFileInput::new();
-            input.content(text);
-            input
-        });
+        let ancestor_text = ancestor.and_then(|entry| self.text_of(entry));
         let mut options = MergeFileOptions::new();
         options.our_label("trunk").their_label("the agent's work");
-        let merged = git2::merge_file(&inputs[0], &inputs[1], &inputs[2], Some(&mut options))?;
-        Ok(IndexEntry {
-            id: self.git.blob(merged.content())?,
-            ..agents
-        })
+        let merged = git2::merge_file(
+            &merge_input(&ancestor_text.unwrap_or_default()),
+            &merge_input(&trunk_text),
+            &merge_input(&branch_text),
+            Some(&mut options),
+        )?;
+        self.git.blob(merged.content())
     }
 
-    fn commit_index(
-        &self,
-        index: &mut Index,
-        author: &Signature<'_>,
-        message: &str,
-        parent: &Commit<'_>,
-    ) -> Result<git2::Oid, git2::Error> {
-        let tree = self.git.find_tree(index.write_tree_to(&self.git)?)?;
-        self.write_commit(author, message, &tree, &[parent])
+    fn text_of(&self, entry: &IndexEntry) -> Option<Vec<u8>> {
+        let blob = self.git.find_blob(entry.id).ok()?;
+        if blob.is_binary() {
+            return None;
+        }
+        Some(blob.content().to_vec())
     }
+}
+
+/// Removes every side of every conflict, and returns their paths.
+fn remove_conflicts(index: &mut Index) -> Result<Vec<String>, git2::Error> {
+    let is_in_conflict = |entry: &IndexEntry| entry.flags & STAGE_BITS != 0;
+    let sides: Vec<IndexEntry> = index.iter().filter(is_in_conflict).collect();
+    let mut paths = Vec::new();
+    for side in sides {
+        let path = Path::new(OsStr::from_bytes(&side.path));
+        let stage = (side.flags & STAGE_BITS) >> STAGE_SHIFT;
+        index.remove(path, i32::from(stage))?;
+        paths.push(path.to_string_lossy().into_owned());
+    }
+    paths.dedup();
+    Ok(paths)
 }

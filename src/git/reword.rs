@@ -7,72 +7,81 @@ use std::collections::HashMap;
 use anyhow::Result;
 use git2::{ObjectType, Oid};
 
-use super::{Repo, closing, oid, sha};
+use super::{Commit, Repo, closing, oid, sha};
 use crate::model::names::Sha;
-use crate::store::mask::Mask;
+
+/// Returns a text with its secrets hidden.
+pub type Redact<'a> = &'a dyn Fn(&str) -> String;
 
 /// The replacements for some commits. None of them is stored yet.
 #[derive(Default)]
 pub struct Reworded {
-    /// The id and the text of each replacement, by the id of the commit that it replaces.
-    replacements: HashMap<Sha, (Sha, String)>,
+    /// By the id of the commit that is replaced.
+    replacements: HashMap<Sha, Replacement>,
+}
+
+struct Replacement {
+    id: Sha,
+    text: String,
 }
 
 impl Reworded {
-    /// `commits` must list parents first. One that needs no change keeps its id.
-    pub fn new(repo: &Repo, commits: &[Sha], mask: &Mask) -> Result<Self> {
+    /// `commits` must list parents first. A commit that needs no change keeps its id.
+    pub fn new(repo: &Repo, commits: &[Sha], redact: Redact<'_>) -> Result<Self> {
         let objects = repo.git.odb()?;
         let mut reworded = Self::default();
         for id in commits {
             let object = objects.read(oid(*id))?;
             let original = String::from_utf8_lossy(object.data());
-            let (headers, message) = original.split_once("\n\n").unwrap_or((&original, ""));
-            let commit = repo.commit(*id)?;
-            let clean_message = closing::disarm(&mask.apply(message));
-            let has_new_parent = commit
-                .parents
-                .iter()
-                .any(|parent| reworded.id_for(*parent) != *parent);
-            if clean_message == message && mask.apply(headers) == headers && !has_new_parent {
-                continue;
+            if let Some(text) = reworded.reword(&repo.commit(*id)?, &original, redact) {
+                let new_id = sha(Oid::hash_object(ObjectType::Commit, text.as_bytes())?);
+                let replacement = Replacement { id: new_id, text };
+                reworded.replacements.insert(*id, replacement);
             }
-
-            let mut text = format!("tree {}\n", commit.tree);
-            for parent in commit.parents {
-                text += &format!("parent {}\n", reworded.id_for(parent));
-            }
-            // Any other header is dropped: a signature would no longer hold.
-            for line in headers.lines() {
-                if let Some((role @ ("author" | "committer"), person)) = line.split_once(' ') {
-                    text += &format!("{role} {}\n", redact_person(person, mask));
-                }
-            }
-            text += &format!("\n{clean_message}");
-            let new_id = sha(Oid::hash_object(ObjectType::Commit, text.as_bytes())?);
-            reworded.replacements.insert(*id, (new_id, text));
         }
         Ok(reworded)
     }
 
+    /// The new text of a commit, or `None` if it needs no change.
+    fn reword(&self, commit: &Commit, original: &str, redact: Redact<'_>) -> Option<String> {
+        let (headers, message) = original.split_once("\n\n").unwrap_or((original, ""));
+        let clean_message = closing::disarm(&redact(message));
+        let is_replaced = |parent: &Sha| self.id_for(*parent) != *parent;
+        let has_new_parent = commit.parents.iter().any(is_replaced);
+        if clean_message == message && redact(headers) == headers && !has_new_parent {
+            return None;
+        }
+
+        let mut text = format!("tree {}\n", commit.tree);
+        for parent in &commit.parents {
+            text += &format!("parent {}\n", self.id_for(*parent));
+        }
+        // Every other header is dropped, since a signature would no longer hold.
+        for line in headers.lines() {
+            if let Some((role @ ("author" | "committer"), person)) = line.split_once(' ') {
+                text += &format!("{role} {}\n", redact_person(person, redact));
+            }
+        }
+        Some(format!("{text}\n{clean_message}"))
+    }
+
     /// The id of the commit's replacement, or its own if it has none.
     pub fn id_for(&self, commit: Sha) -> Sha {
-        self.replacements.get(&commit).map_or(commit, |(id, _)| *id)
+        match self.replacements.get(&commit) {
+            Some(replacement) => replacement.id,
+            None => commit,
+        }
     }
 
     pub fn text_for(&self, commit: Sha) -> Option<&str> {
-        self.replacements
-            .get(&commit)
-            .map(|(_, text)| text.as_str())
+        Some(&self.replacements.get(&commit)?.text)
     }
 }
 
-/// Redacts the name and the address in `NAME <ADDRESS> DATE` apart, so that the line keeps its form.
-fn redact_person(person: &str, mask: &Mask) -> String {
+/// Redacts the name and the address of `NAME <ADDRESS> DATE` apart, so the line keeps its form.
+fn redact_person(person: &str, redact: Redact<'_>) -> String {
     let (name, rest) = person.split_once('<').unwrap_or_default();
     let (address, date) = rest.split_once('>').unwrap_or_default();
-    format!(
-        "{} <{}>{date}",
-        mask.apply(name.trim_end()).trim_end(),
-        mask.apply(address)
-    )
+    let name = redact(name.trim_end());
+    format!("{} <{}>{date}", name.trim_end(), redact(address))
 }

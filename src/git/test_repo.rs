@@ -7,6 +7,7 @@ use std::process::{Command, Output};
 use tempfile::TempDir;
 
 use super::Repo;
+use crate::model::layout::{CONFIG, SIGNERS};
 use crate::model::names::Sha;
 
 /// Changes to the files of [`TestRepo::with_sample_branches`], many of which collide.
@@ -56,6 +57,17 @@ impl TestRepo {
             repo.run(&format!("git switch -qc b{number} main; {change}; save"));
         }
         repo
+    }
+
+    /// Commits a root of trust on the current branch. Its key is `.git/key`.
+    pub fn commit_root(&self) -> Sha {
+        self.run(&format!(
+            "ssh-keygen -q -t ed25519 -N '' -f .git/key; mkdir -p $(dirname {SIGNERS})
+             printf 'version: 1\\nagents: {{claude: {{kind: claude}}}}\\n' >{CONFIG}
+             echo \"a@b $(cat .git/key.pub)\" >{SIGNERS}; git add -A
+             git -c gpg.format=ssh commit -qm Root -S.git/key"
+        ));
+        self.resolve("HEAD")
     }
 
     pub fn open(&self) -> Repo {

@@ -1,6 +1,6 @@
-//! Making commits, and moving trunk. Every move names the value that it expects to replace.
+//! Writes trees and commits.
 //!
-//! A subject may quote a title that an agent wrote, so no commit that is made here closes an issue.
+//! A subject may quote a title that an agent wrote, so a person's commit never closes an issue.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +9,10 @@ use git2::FileMode;
 use git2::build::TreeUpdateBuilder;
 use jiff::Timestamp;
 
-use super::program::{git, run};
-use super::races::despite_gc;
+use super::gc_retry::with_gc_retry;
+use super::program::{git, parse_id, run_with_input};
 use super::{Repo, closing, oid, sha};
-use crate::base::problem::{problem, refuse};
+use crate::base::problem::refuse;
 use crate::model::names::Sha;
 
 /// The new content of each path of a tree. `None` removes a file, which must exist.
@@ -34,7 +34,7 @@ impl Repo {
 
     /// `base` with these edits. With no `base`, they apply to the empty tree.
     pub fn edit_tree(&self, base: Option<Sha>, edits: &TreeEdits) -> Result<Sha> {
-        let tree = despite_gc(|| {
+        let tree = with_gc_retry(|| {
             let base = match base {
                 Some(base) => oid(base),
                 None => self.git.treebuilder(None)?.write()?,
@@ -51,7 +51,8 @@ impl Repo {
         Ok(sha(tree))
     }
 
-    /// A commit in the person's name. With a key, git signs it, so ssh-agent and security keys work.
+    /// Makes a commit in the person's name. With a key, the git program signs it, so that ssh-agent
+    /// and security keys work.
     pub fn commit_as_person(
         &self,
         tree: Sha,
@@ -60,44 +61,45 @@ impl Repo {
         key: Option<&str>,
     ) -> Result<Sha> {
         let mut command = git(&self.folder);
-        command
-            .args(["-c", "gpg.format=ssh", "commit-tree"])
-            .arg(tree.to_string());
-        command.args(
-            parents
-                .iter()
-                .flat_map(|parent| ["-p".into(), parent.to_string()]),
+        command.args(["-c", "gpg.format=ssh", "commit-tree", &tree.to_string()]);
+        for parent in parents {
+            command.args(["-p", &parent.to_string()]);
+        }
+        if let Some(key) = key {
+            command.arg(format!("--gpg-sign={key}"));
+        }
+        let error = match run_with_input(&mut command, &closing::disarm_subject(message)) {
+            Ok(id) => return parse_id(&id),
+            Err(error) => error,
+        };
+        if let Some(key) = key
+            && self.has_identity()
+        {
+            refuse!(
+                "git could not sign with {key}: {error}",
+                "check that the key is there and unlocked; `agentlab doctor` tests it"
+            );
+        }
+        refuse!(
+            "git could not commit: {error}",
+            "set user.name and user.email with `git config`"
         );
-        command.args(key.map(|key| format!("--gpg-sign={key}")));
-        let id =
-            run(&mut command, &closing::disarm_subject(message)).map_err(|error| match key {
-                Some(key) if self.has_identity() => problem(
-                    format!("git could not sign with {key}: {error}"),
-                    "check that the key is there and unlocked; `agentlab doctor` tests it",
-                ),
-                _ => problem(
-                    format!("git could not commit: {error}"),
-                    "set user.name and user.email with `git config`",
-                ),
-            })?;
-        id.parse().map_err(anyhow::Error::msg)
     }
 
-    /// A commit in agentlab's own name, on no branch.
+    /// Makes a commit in agentlab's own name, on no branch.
     pub fn commit_as_daemon(&self, tree: Sha, parents: &[Sha], message: &str) -> Result<Sha> {
         let daemon = git2::Signature::now("agentlab", "daemon@agentlab.invalid")?;
-        let parents = parents
-            .iter()
-            .map(|parent| self.git.find_commit(oid(*parent)))
-            .collect::<Result<Vec<_>, _>>()?;
         let tree = self.git.find_tree(oid(tree))?;
-        let parents: Vec<_> = parents.iter().collect();
-        Ok(sha(despite_gc(|| {
-            self.write_commit(&daemon, message, &tree, &parents)
-        })?))
+        let mut parent_commits = Vec::new();
+        for parent in parents {
+            parent_commits.push(self.git.find_commit(oid(*parent))?);
+        }
+        let parents: Vec<_> = parent_commits.iter().collect();
+        let commit = with_gc_retry(|| self.write_commit(&daemon, message, &tree, &parents))?;
+        Ok(sha(commit))
     }
 
-    /// In place of libgit2's own call, which reports success when it could not write the commit.
+    /// Replaces libgit2's own call, which reports success when it could not write the commit.
     pub(super) fn write_commit(
         &self,
         author: &git2::Signature<'_>,
@@ -111,151 +113,29 @@ impl Repo {
         self.git.odb()?.write(git2::ObjectType::Commit, &text)
     }
 
-    /// The text of a commit, for a signature that git does not make.
+    /// The text of a commit that is to be signed in the console, and not by git.
     pub fn commit_text(
         &self,
         tree: Sha,
         parents: &[Sha],
         message: &str,
-        (name, at): (&str, Timestamp),
+        author: &str,
+        at: Timestamp,
     ) -> String {
-        let parents: String = parents
-            .iter()
-            .map(|parent| format!("parent {parent}\n"))
-            .collect();
-        let who = format!("{name} <{name}@console.invalid> {} +0000", at.as_second());
-        let message = closing::disarm_subject(message);
-        format!("tree {tree}\n{parents}author {who}\ncommitter {who}\n\n{message}")
+        let mut text = format!("tree {tree}\n");
+        for parent in parents {
+            text += &format!("parent {parent}\n");
+        }
+        let seconds = at.as_second();
+        for role in ["author", "committer"] {
+            text += &format!("{role} {author} <{author}@console.invalid> {seconds} +0000\n");
+        }
+        format!("{text}\n{}", closing::disarm_subject(message))
     }
 
     pub fn commit_signed(&self, text: &str, signature: &str) -> Result<Sha> {
-        Ok(sha(despite_gc(|| {
-            self.git.commit_signed(text, signature.trim_end(), None)
-        })?))
-    }
-
-    /// Removes the locks that a crash has left on the refs that the daemon moves. Git would refuse them for ever.
-    pub fn break_stale_locks(&self) -> Result<()> {
-        let mut folders = ["heads/agent", "heads/agentlab", "agentlab"]
-            .map(|name| self.common.join("refs").join(name))
-            .to_vec();
-        folders.extend(
-            self.upstream
-                .iter()
-                .map(|upstream| self.common.join("refs/remotes").join(&upstream.remote)),
-        );
-        let mut locks = Vec::new();
-        while let Some(folder) = folders.pop() {
-            for path in std::fs::read_dir(folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path())
-            {
-                if path.extension().is_some_and(|end| end == "lock") {
-                    locks.push(path)
-                } else {
-                    folders.push(path)
-                }
-            }
-        }
-        // A git that is alive holds one only for an instant.
-        (!locks.is_empty()).then(|| std::thread::sleep(std::time::Duration::from_secs(2)));
-        Ok(locks
-            .iter()
-            .filter(|lock| lock.exists())
-            .try_for_each(std::fs::remove_file)?)
-    }
-
-    /// Fast-forwards a branch, and its checkout if it has one. Uncommitted work there is never touched.
-    pub fn fast_forward(&self, name: &str, from: Option<Sha>, to: Sha) -> Result<()> {
-        if self.local_branch(name) != from {
-            refuse!(
-                "{name} moved meanwhile, so nothing was committed",
-                "run the command again"
-            );
-        }
-        if self.git.state() != git2::RepositoryState::Clean {
-            refuse!(
-                "a merge, rebase or the like is in progress here",
-                "finish or abort it, then run the command again"
-            );
-        }
-        let Some((_, folder)) = self
-            .checkouts()?
-            .into_iter()
-            .find(|(branch, _)| branch == name)
-        else {
-            return self.move_branch(name, from, to);
-        };
-        let options = [
-            "--quiet",
-            "--ff-only",
-            "--no-overwrite-ignore",
-            "--no-autostash",
-            "--no-verify-signatures",
-        ];
-        let mut merge = git(&folder);
-        // With `--squash` or `--strategy` there, git would stage the files or refuse, and leave the branch.
-        merge.env("AGENTLAB_NO_OPTIONS", "");
-        merge.arg(format!(
-            "--config-env=branch.{name}.mergeOptions=AGENTLAB_NO_OPTIONS"
-        ));
-        merge
-            .args(["-c", "pull.twohead=ort", "merge"])
-            .args(options)
-            .arg(to.to_string());
-        run(&mut merge, "").map_err(|error| {
-            problem(
-                format!("{name} was left as it was, because git says: {error}"),
-                "put that right, then run the command again",
-            )
-        })?;
-        if !self
-            .local_branch(name)
-            .map_or(Ok(false), |head| self.contains(head, to))?
-        {
-            refuse!(
-                "git did not move {name}, so nothing was committed",
-                "see what `git status` says"
-            );
-        }
-        // Git syncs a lock file, but not its renaming, so a power cut would bring back the lock and the old head.
-        let reference = self.common.join("refs/heads").join(name);
-        let folders = reference
-            .ancestors()
-            .skip(1)
-            .take_while(|folder| folder.starts_with(&self.common));
-        Ok(folders
-            .flat_map(std::fs::File::open)
-            .try_for_each(|folder| folder.sync_all())?)
-    }
-
-    /// Waits until no other agentlab command is writing trunk, and keeps them waiting until this is dropped.
-    pub fn take_turn(&self) -> Result<std::fs::File> {
-        let folder = std::fs::File::open(&self.common)?;
-        folder.lock()?;
-        Ok(folder)
-    }
-
-    /// Stages files of the working tree, so that a commit which holds the same can be checked out over them.
-    pub fn stage(&self, paths: &[&str]) -> Result<()> {
-        run(
-            git(&self.folder)
-                .args(["--literal-pathspecs", "add", "--force", "--"])
-                .args(paths),
-            "",
-        )
-        .map(drop)
-    }
-
-    /// The blob that git would make of a file in the working tree, line-ending settings and all.
-    pub fn working_file(&self, path: &str) -> Result<Vec<u8>> {
-        let id = run(
-            git(&self.folder).args(["hash-object", "-w", "--", path]),
-            "",
-        )?;
-        self.blob(id.parse().map_err(anyhow::Error::msg)?)
+        let commit = with_gc_retry(|| self.git.commit_signed(text, signature.trim_end(), None))?;
+        Ok(sha(commit))
     }
 }
 

@@ -217,11 +217,27 @@ keywords!(#[derive(Default)] Outcome {
     Cancelled = "cancelled",
 });
 
+keywords! {
+    /// The rules of the policy on agents' branches. Findings are listed in this order.
+    Rule {
+        Conflict = "conflict",
+        Lane = "lane",
+        Name = "name",
+        Plan = "plan",
+        Protected = "protected",
+        Secret = "secret",
+        Submodule = "submodule",
+        Symlink = "symlink",
+        Unshown = "unshown",
+    }
+}
+
 #[derive(
     Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
 )]
 pub struct Finding {
-    pub rule: String,
+    #[schemars(with = "String")]
+    pub rule: Rule,
     pub path: String,
     pub message: String,
 }

@@ -52,9 +52,9 @@ impl Execution {
     }
 
     /// Why this version will not run it, if it was signed and has not begun.
-    pub fn refusal(&self) -> Option<&str> {
+    pub fn refusal(&self) -> Option<String> {
         match &self.entry.work {
-            Err(cause) if self.progress.state == Stage::Pending => Some(cause),
+            Err(cause) if self.progress.state == Stage::Pending => Some(cause.to_string()),
             _ => None,
         }
     }

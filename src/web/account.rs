@@ -168,7 +168,7 @@ pub fn by_passkey(
         .ok_or_else(|| refuse("that passkey is not known here"))?;
     assertion
         .verify(&known.key, challenge.as_bytes(), Some(origin))
-        .map_err(|cause| refuse(&cause))?;
+        .map_err(|cause| refuse(&cause.to_string()))?;
     let mut answered = door.answered.lock();
     answered.retain(|(_, at)| at.elapsed() < WINDOW);
     if issued().is_none_or(|at| at + CHALLENGE_SECONDS < call.now.as_second())

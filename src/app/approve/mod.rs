@@ -25,7 +25,7 @@ use crate::git::{Change, UnfetchedPaths};
 use crate::model::halt::Halt;
 use crate::model::names::Sha;
 use crate::model::progress::Stage;
-use crate::model::records::Finding;
+use crate::model::records::{Finding, Rule};
 use crate::model::task_status::{State, TaskStatus};
 
 /// What a person asks to approve.
@@ -255,13 +255,13 @@ fn skip_repeats(
 
 /// A branch's plans were judged by the config in force, but they run under the draft's config.
 fn replace_plan_findings(findings: &mut Vec<Finding>, draft: &ApprovalDraft) {
-    findings.retain(|finding| finding.rule != "plan");
+    findings.retain(|finding| finding.rule != Rule::Plan);
     for entry in &draft.broken {
         if let Err(cause) = &entry.work {
             findings.push(Finding {
-                rule: "plan".into(),
+                rule: Rule::Plan,
                 path: entry.line.clone(),
-                message: cause.clone(),
+                message: cause.to_string(),
             });
         }
     }

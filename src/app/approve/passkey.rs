@@ -38,7 +38,8 @@ impl ReadyToSign<'_> {
             preview.draft.tree,
             &preview.parents,
             &preview.message,
-            (member, at),
+            member,
+            at,
         )
     }
 

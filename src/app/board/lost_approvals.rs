@@ -7,54 +7,57 @@ use anyhow::Result;
 use super::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::gate::{Chain, RunsEntry};
+use crate::git::Repo;
 use crate::git::ledger::Ledger;
 use crate::model::plan::Plan;
 use crate::model::progress::Stage;
 use crate::model::records::ExecutionRecord;
 
+/// The executions that began under an approval which the chain lacks, sorted by their lines.
 pub fn executions(ledger: &Ledger, chain: &Chain) -> Vec<ExecutionRecord> {
-    let is_lost = |record: &&ExecutionRecord| {
-        !matches!(record.progress.state, Stage::Pending | Stage::Skipped)
-            && chain.position(record.approval).is_none()
-    };
-    ledger
-        .executions
-        .values()
-        .flatten()
-        .filter(is_lost)
-        .cloned()
-        .collect()
+    let mut lost = Vec::new();
+    for record in ledger.executions.values().flatten() {
+        let has_begun = !matches!(record.progress.state, Stage::Pending | Stage::Skipped);
+        if has_begun && chain.position(record.approval).is_none() {
+            lost.push(record.clone());
+        }
+    }
+    lost.sort_by(|one, other| one.runs.cmp(&other.runs));
+    lost
 }
 
-/// The lost execution that a proposed plan would repeat, if there is one.
+/// The lost execution that a proposed plan would repeat, unless an approval has skipped the plan.
 pub fn repeated_by<'a>(
     control: &ControlRepo,
     board: &'a Board,
     entry: &RunsEntry,
 ) -> Result<Option<&'a ExecutionRecord>> {
-    let repo = &control.repo;
-    let line = &entry.line;
-    let approvals = control.chain.approvals();
-    let is_decided = approvals
-        .iter()
-        .any(|approval| approval.skips.contains(line));
-    if !entry.is_plan() || is_decided {
+    if !entry.is_plan() {
         return Ok(None);
     }
-    for record in board
-        .lost_executions
-        .iter()
-        .filter(|record| record.runs == *line)
-    {
-        // If the approval has been pruned, the name is all that there is to go by.
-        if !repo.has_commit(record.approval) {
-            return Ok(Some(record));
-        }
-        if let Some(file) = repo.entry(repo.tree_of(record.approval)?, line)?
-            && repo.parse(file.id, Plan::parse)?.ok().flatten().as_ref() == entry.as_written()
-        {
+    let lost = &board.lost_executions;
+    let start = lost.partition_point(|record| record.runs < entry.line);
+    let end = lost.partition_point(|record| record.runs <= entry.line);
+    for record in &lost[start..end] {
+        if ran_the_same_plan(&control.repo, record, entry)? {
+            let mut approvals = control.chain.approvals().iter();
+            if approvals.any(|approval| approval.skips.contains(&entry.line)) {
+                return Ok(None);
+            }
             return Ok(Some(record));
         }
     }
     Ok(None)
+}
+
+fn ran_the_same_plan(repo: &Repo, record: &ExecutionRecord, entry: &RunsEntry) -> Result<bool> {
+    // If the approval has been pruned, the plan's name is all that there is to go by.
+    if !repo.has_commit(record.approval) {
+        return Ok(true);
+    }
+    let Some(file) = repo.entry(repo.tree_of(record.approval)?, &entry.line)? else {
+        return Ok(false);
+    };
+    let plan = repo.parse(file.id, Plan::parse)?.ok().flatten();
+    Ok(plan.as_ref() == entry.as_written())
 }

@@ -8,10 +8,10 @@ use crate::base::text;
 use crate::git::ledger::TaskEntry;
 use crate::git::{Entry, Repo};
 use crate::model::config::Config;
-use crate::model::layout;
 use crate::model::names::{RepoPath, TaskId};
 use crate::model::task::Task;
 use crate::model::task_facts::TaskFacts;
+use crate::model::{Fault, layout};
 use crate::store::index::{IndexedFile, IndexedTask};
 
 /// A task, or why its file is not one.
@@ -116,17 +116,19 @@ pub fn indexed_file(path: &RepoPath, entry: Entry) -> IndexedFile {
 }
 
 pub fn parse_indexed(repo: &Repo, file: &IndexedFile) -> Result<ParsedTask> {
-    let path = &file.path;
+    let task = parse_task(repo, file)?;
+    Ok(task.map(Arc::new).map_err(|fault| fault.at(&file.path)))
+}
+
+pub fn parse_task(repo: &Repo, file: &IndexedFile) -> Result<Result<Task, Fault>> {
     if file.is_link {
-        return Ok(Err(format!("{path}:1: a task must be a file, not a link")));
+        return Ok(Err(Fault::new(1, "a task must be a file, not a link")));
     }
-    if layout::is_protected(path) {
-        return Ok(Err(format!(
-            "{path}:1: an agent's CLI would read a file of this name as its own rules; rename it"
-        )));
+    if layout::is_protected(&file.path) {
+        let message = "an agent's CLI would read a file of this name as its own rules; rename it";
+        return Ok(Err(Fault::new(1, message)));
     }
-    let task = repo.parse(file.blob, |bytes| Task::parse(path, bytes))?;
-    Ok(task.map(Arc::new).map_err(|fault| fault.at(path)))
+    repo.parse(file.blob, |bytes| Task::parse(&file.path, bytes))
 }
 
 /// The id that a file is listed under. One that cannot be read needs an id too.

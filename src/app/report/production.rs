@@ -78,7 +78,7 @@ impl Blocks {
         Self {
             steps: plan.map(|plan| plan.steps.clone()),
             rollback: plan.map(|plan| plan.rollback.clone()),
-            error: entry.work.clone().err(),
+            error: entry.work.as_ref().err().map(ToString::to_string),
         }
     }
 }

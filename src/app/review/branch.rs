@@ -1,6 +1,6 @@
 //! Holds a task's branch against trunk and the policy.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 
@@ -9,10 +9,10 @@ use crate::app::board::executions::unsettled_lines;
 use crate::app::board::landings::base_of;
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::refuse;
-use crate::gate::policy::BranchReview;
+use crate::gate::policy::{BranchReview, Policy};
 use crate::git::Repo;
 use crate::model::names::{Sha, TaskId};
-use crate::model::records::{End, Finding, Run};
+use crate::model::records::{End, Finding, Rule, Run};
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::TaskStatus;
 use crate::store::mask::Mask;
@@ -93,9 +93,13 @@ pub fn review(
     mask: &Mask,
 ) -> Result<BranchReview> {
     let repo = &control.repo;
-    let config = &board.trunk.approved.config;
-    let agent = &range.run.agent;
-    let mut work = BranchReview::new(repo, (config, mask), agent, task, range.trunk, range.head)?;
+    let policy = Policy {
+        config: &board.trunk.approved.config,
+        mask,
+        agent: &range.run.agent,
+        task,
+    };
+    let mut work = BranchReview::of(repo, policy, range.trunk, range.head)?;
     let unsettled = unsettled_lines(&board.executions);
     work.runs = control
         .chain
@@ -111,20 +115,20 @@ fn add_recorded_findings(work: &mut BranchReview, end: &End) {
     let Some(judged) = end.head else {
         return;
     };
-    let mut kept_rules = HashSet::new();
+    let mut kept_rules = Vec::new();
     // A conflict that was met in moving the branch may have left no marks in any file.
     if judged == work.head {
-        kept_rules.insert("conflict");
+        kept_rules.push(Rule::Conflict);
     }
     // Only the daemon's machine may know a secret's value, and it stays in the branch's history.
     if work.commits.iter().any(|commit| commit.id == judged) {
-        kept_rules.insert("secret");
+        kept_rules.push(Rule::Secret);
     }
     let found: BTreeSet<&Finding> = work.findings.iter().collect();
     let recorded: Vec<Finding> = end
         .findings
         .iter()
-        .filter(|finding| kept_rules.contains(&*finding.rule) && !found.contains(finding))
+        .filter(|finding| kept_rules.contains(&finding.rule) && !found.contains(finding))
         .cloned()
         .collect();
     work.findings.extend(recorded);

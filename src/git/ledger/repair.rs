@@ -87,7 +87,7 @@ fn mend_tree(
 fn missing_from(repo: &Repo, tip: Sha) -> Option<String> {
     let mut command = git(&repo.folder);
     command.args(["rev-list", "--objects", "--quiet", &tip.to_string()]);
-    run(&mut command, "").err().map(|error| error.to_string())
+    run(&mut command).err().map(|error| error.to_string())
 }
 
 /// The ledger's commits by first parents, oldest first. Where a commit itself is gone, the reflog

@@ -1,9 +1,11 @@
 use std::collections::BTreeMap;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
+use crate::git::Entry;
+use crate::git::test_repo::TestRepo;
 use crate::model::records::{End, Outcome, Run};
 
 struct Fixture {
@@ -217,4 +219,78 @@ fn a_lost_folder_is_damage_and_not_a_task_without_a_record() {
     let error = fixture.ledger.task(&fixture.repo, &task.id).unwrap_err();
 
     assert!(error.to_string().contains("is damaged"), "{error}");
+}
+
+/// Whether `new` has every value of `old` in the same place. Objects may have gained fields.
+fn keeps_every_value(old: &Value, new: &Value) -> bool {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => old.iter().all(|(key, old)| {
+            let new = new.get(key);
+            new.is_some_and(|new| keeps_every_value(old, new))
+        }),
+        (Value::Array(old), Value::Array(new)) => {
+            let mut pairs = old.iter().zip(new);
+            old.len() == new.len() && pairs.all(|(old, new)| keeps_every_value(old, new))
+        }
+        _ => old == new,
+    }
+}
+
+#[test]
+fn the_first_releases_ledger_keeps_every_value_through_the_migration() {
+    let test_repo = TestRepo::empty();
+    let release = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/0.1.0");
+    test_repo.run(&format!(
+        "git fetch -q '{release}/repo.bundle' {BRANCH}:{BRANCH}"
+    ));
+    let repo = test_repo.open();
+    let released = test_repo.resolve(BRANCH);
+    let released_tree = repo.tree_of(released).unwrap();
+
+    // No task there has enough runs to be split over files, so each gets its runs five times.
+    let mut tasks = Vec::new();
+    let mut files = BTreeMap::new();
+    for file in repo.files(released_tree, "tasks").unwrap() {
+        let mut task: Value = serde_json::from_slice(&repo.blob(file.entry.id).unwrap()).unwrap();
+        let runs = task["runs"].as_array().unwrap().clone();
+        task["runs"] = vec![runs; 5].concat().into();
+        files.insert(file.path.to_string(), task.to_string());
+        tasks.push(task);
+    }
+    assert_eq!(tasks.len(), 6);
+    let tree = repo.tree_with(Some(released_tree), &files).unwrap();
+    let commit = repo.commit_as_daemon(tree, &[released], "Longer").unwrap();
+    repo.move_branch(BRANCH, Some(released), commit).unwrap();
+    assert_eq!(Format::of(&repo, tree).unwrap(), Format::One);
+
+    let mut ledger = Ledger::default();
+    ledger.refresh(&repo).unwrap();
+    ledger.migrate(&repo).unwrap();
+
+    let mut migrated = Ledger::default();
+    migrated.refresh(&repo).unwrap();
+    let tree = migrated.tree().unwrap();
+    assert_eq!(Format::of(&repo, tree).unwrap(), Format::Two);
+    assert_eq!(repo.files(tree, "history").unwrap().len(), 3 * tasks.len());
+    for old in &tasks {
+        let id = old["id"].as_str().unwrap().parse().unwrap();
+        let record = migrated.task(&repo, &id).unwrap().unwrap().unwrap();
+        assert!(keeps_every_value(old, &json!(record)), "{id}");
+    }
+    let read_released =
+        |entry: Entry| -> Value { serde_json::from_slice(&repo.blob(entry.id).unwrap()).unwrap() };
+    let executions = repo.files(released_tree, EXECUTIONS_FOLDER).unwrap();
+    assert_eq!(executions.len(), 2);
+    for file in executions {
+        let record = migrated.executions[file.path.stem()].as_ref().unwrap();
+        assert!(keeps_every_value(
+            &read_released(file.entry),
+            &json!(record)
+        ));
+    }
+    let daemon = repo.entry(released_tree, DAEMON_FILE).unwrap().unwrap();
+    assert!(keeps_every_value(
+        &read_released(daemon),
+        &json!(migrated.daemon)
+    ));
 }

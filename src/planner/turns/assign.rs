@@ -70,7 +70,6 @@ fn explain_without_turn(execution: &mut Execution, is_rerun_later: bool) {
         if is_rerun_later {
             execution.skip(ExecutionReason::Replaced);
         } else {
-            let cause = cause.into();
             execution.reason = Some(ExecutionReason::Refused { line, cause });
         }
         return;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use crate::base::text;
-use crate::git::{Change, FileDiff, Repo};
+use crate::git::{Change, FileDiff, LineKind, Repo};
 use crate::model::layout;
 
 const MAX_LINES: usize = 100_000;
@@ -17,10 +17,7 @@ pub fn files(repo: &Repo, changes: &[Change]) -> Result<Option<Markup>> {
     let (mut diffs, mut lines, mut bytes) = (Vec::new(), 0, 0);
     for change in changes {
         let diff = repo.diff(change)?;
-        (lines, bytes) = (
-            lines + diff.patch.lines().count() + 1,
-            bytes + diff.patch.len(),
-        );
+        (lines, bytes) = (lines + diff.lines.len() + 1, bytes + diff.patch.len());
         if lines > MAX_LINES || bytes > MAX_BYTES {
             return Ok(None);
         }
@@ -45,11 +42,6 @@ pub fn files(repo: &Repo, changes: &[Change]) -> Result<Option<Markup>> {
 }
 
 fn file(index: usize, diff: &FileDiff) -> Markup {
-    let (patch, mut numbers) = (text::code(&diff.patch), [0_usize; 2]);
-    let lines: Vec<_> = patch
-        .split_terminator('\n')
-        .map(|line| (line, place(line, &mut numbers)))
-        .collect();
     html! {
         details.file #(format!("file-{index}")) open {
             summary {
@@ -58,29 +50,25 @@ fn file(index: usize, diff: &FileDiff) -> Markup {
                 @for note in &diff.notes { span.pill.denied { (note) } }
                 (size(diff.additions, diff.deletions))
             }
-            @for piece in lines.chunks(PIECE) {
-                div.lines.full[piece.len() == PIECE] { @for (line, (class, number)) in piece { div class=[class] data-n=[number] { (line) } } }
+            @for piece in diff.lines.chunks(PIECE) {
+                div.lines.full[piece.len() == PIECE] {
+                    @for line in piece {
+                        div class=[class_of(line.kind)] data-n=[line.number] {
+                            (text::code(diff.text_of(line)))
+                        }
+                    }
+                }
             }
         }
     }
 }
 
-/// A line's class and number. `numbers` are those of the next old line and the next new one.
-fn place(line: &str, numbers: &mut [usize; 2]) -> (Option<&'static str>, Option<usize>) {
-    let mut take = |side: usize| (numbers[side], numbers[side] += 1).0;
-    match line.bytes().next() {
-        Some(b'+') => (Some("new"), Some(take(1))),
-        Some(b'-') => (Some("old"), Some(take(0))),
-        Some(b' ') => (None, Some((take(0), take(1)).1)),
-        Some(b'@') => {
-            let mut starts = line
-                .split(' ')
-                .skip(1)
-                .map(|range| range.get(1..)?.split(',').next()?.parse().ok());
-            *numbers = [(); 2].map(|()| starts.next().flatten().unwrap_or(0));
-            (Some("hunk"), None)
-        }
-        _ => (Some("hunk"), None),
+fn class_of(kind: LineKind) -> Option<&'static str> {
+    match kind {
+        LineKind::Added => Some("new"),
+        LineKind::Removed => Some("old"),
+        LineKind::Context => None,
+        LineKind::HunkHeader | LineKind::NoNewline => Some("hunk"),
     }
 }
 

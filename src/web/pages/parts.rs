@@ -121,7 +121,7 @@ pub fn findings(findings: &[Finding]) -> Markup {
     html! {
         ul.plain {
             @for Finding { rule, path, message } in findings {
-                li { span.pill.failed { (text::line(rule)) } " " code { (text::line(path)) } " " (words(message)) }
+                li { span.pill.failed { (rule) } " " code { (text::line(path)) } " " (words(message)) }
             }
         }
     }
@@ -173,7 +173,7 @@ pub fn block(label: &str, block: &Block) -> Markup {
 pub fn entry(entry: &RunsEntry, config: &Config) -> Markup {
     html! {
         @match &entry.work {
-            Err(cause) => p { (pill("failed")) " " (words(cause)) },
+            Err(cause) => p { (pill("failed")) " " (words(&cause.to_string())) },
             Ok(work) => {
                 p { code { (text::line(&entry.line)) } " on " strong { (work.target) } " " span.muted { (text::line(&config.targets[&work.target].reach())) } }
                 @for (step, number) in work.steps.iter().zip(1..) { (block(&format!("Step {number}"), step)) }

@@ -126,7 +126,7 @@ pub fn audit(call: &RequestContext, Paging { page }: Paging) -> Outcome<Page> {
         div.live #approvals {
             p.lead.muted { "Each signature is verified from the root, " code { (chain.root().commit.short()) } ". " code { "agentlab verify" } " does the same on any clone." }
             @for rejection in chain.rejections.iter().rev().take(5) {
-                div.notice.bad { p { code { (rejection.commit.short()) } " is not an approval: " (text::line(&rejection.reason)) } }
+                div.notice.bad { p { code { (rejection.commit.short()) } " is not an approval: " (text::line(&rejection.reason.to_string())) } }
             }
             ol.timeline.card {
                 @for approval in audit.approvals.iter().rev() {

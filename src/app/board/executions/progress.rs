@@ -139,7 +139,7 @@ fn progress_before_start(approval: &Approved, entry: &RunsEntry) -> Progress {
     // Such a plan was fit to sign, and a version that reads it as its signer did may yet run it.
     let may_yet_run = entry.ambiguous.is_some() || approval.unreadable.is_some();
     match &entry.work {
-        Err(cause) if !may_yet_run => Progress::new(Stage::Failed, Some(cause.clone())),
+        Err(cause) if !may_yet_run => Progress::new(Stage::Failed, Some(cause.to_string())),
         _ => Progress::new(Stage::Pending, None),
     }
 }

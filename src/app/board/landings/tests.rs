@@ -3,20 +3,11 @@ use super::trunk_history::TrunkHistory;
 use crate::gate::Chain;
 use crate::git::test_repo::{SAMPLE_CHANGES, TestRepo};
 use crate::git::{Merge, Repo};
-use crate::model::layout;
 use crate::model::names::Sha;
 
 /// Commits a root of trust on the current branch, and returns its chain.
 fn commit_root(test_repo: &TestRepo) -> Chain {
-    let signers = layout::SIGNERS;
-    let config = layout::CONFIG;
-    test_repo.run(&format!(
-        "ssh-keygen -q -t ed25519 -N '' -f .git/key; mkdir -p $(dirname {signers})
-         echo \"a@b $(cat .git/key.pub)\" >{signers}
-         printf 'version: 1\\nagents: {{claude: {{kind: claude}}}}\\n' >{config}; git add -A
-         git -c gpg.format=ssh commit -qm Root -S.git/key"
-    ));
-    Chain::new(&test_repo.open(), test_repo.resolve("HEAD")).unwrap()
+    Chain::new(&test_repo.open(), test_repo.commit_root()).unwrap()
 }
 
 fn run_trial(

@@ -11,8 +11,9 @@ use anyhow::Result;
 use self::reader::Reader;
 use crate::git::Repo;
 use crate::model::config::Config;
-use crate::model::decode;
+use crate::model::layout::ENTRYPOINT;
 use crate::model::names::{Name, RepoPath, Sha};
+use crate::model::{Fault, decode};
 
 /// Where the documents are read from.
 #[derive(Clone, Copy)]
@@ -49,9 +50,40 @@ pub enum Omission {
     NotInRepo,
     Folder,
     InTaskFolder,
-    Unreadable(String),
+    Unreadable(RepoPath, Fault),
     OutsideReadOrder,
     OnlyMentioned,
+}
+
+/// Why an agent's tasks must wait for its reading to be mended.
+#[derive(Debug)]
+pub enum UnusableReading {
+    NoEntrypoint {
+        source: String,
+    },
+    UnreadableEntrypoint(Fault),
+    /// `problem` completes a sentence that begins with the entrypoint and its line.
+    BadReadOrder {
+        line: Option<usize>,
+        problem: String,
+    },
+}
+
+impl fmt::Display for UnusableReading {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoEntrypoint { source } => write!(
+                formatter,
+                "there is no {ENTRYPOINT} on {source}; add one, with a numbered list of what \
+                 every agent must read"
+            ),
+            Self::UnreadableEntrypoint(fault) => formatter.write_str(&fault.at(ENTRYPOINT)),
+            Self::BadReadOrder { line, problem } => match line {
+                Some(line) => write!(formatter, "{ENTRYPOINT}:{line} {problem}"),
+                None => write!(formatter, "{ENTRYPOINT} {problem}"),
+            },
+        }
+    }
 }
 
 /// As [`gather_all`], without what is left out.
@@ -60,8 +92,10 @@ pub fn gather(
     source: ReadingSource<'_>,
     agent: &Name,
 ) -> Result<Result<Vec<Document>, String>> {
-    let gathered = gather_all(repo, source, agent)?;
-    Ok(gathered.map(|gathered| gathered.documents))
+    match gather_all(repo, source, agent)? {
+        Ok(gathered) => Ok(Ok(gathered.documents)),
+        Err(cause) => Ok(Err(cause.to_string())),
+    }
 }
 
 /// Reads an agent's required reading. The inner error says why its tasks must wait.
@@ -69,7 +103,7 @@ pub fn gather_all(
     repo: &Repo,
     source: ReadingSource<'_>,
     agent: &Name,
-) -> Result<Result<Gathered, String>> {
+) -> Result<Result<Gathered, UnusableReading>> {
     Reader::new(repo, source).read(agent)
 }
 
@@ -91,7 +125,7 @@ impl fmt::Display for LeftOut {
                 "it is a folder, which is read only if an item of the read order names it"
             }
             Omission::InTaskFolder => "a task folder changes without approval",
-            Omission::Unreadable(cause) => cause,
+            Omission::Unreadable(path, fault) => &fault.at(path),
             Omission::OutsideReadOrder => "its list is not under the read order",
             Omission::OnlyMentioned => {
                 "it is only mentioned, and no item of the read order names it"

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 
 use super::expand::expand;
-use super::{Document, Gathered, LeftOut, Omission, ReadingSource};
+use super::{Document, Gathered, LeftOut, Omission, ReadingSource, UnusableReading};
 use crate::git::Repo;
 use crate::model::decode;
 use crate::model::entrypoint::imports::{Import, imports, may_have_imports};
@@ -46,7 +46,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The inner error says why the agent's tasks must wait.
-    pub fn read(mut self, agent: &Name) -> Result<Result<Gathered, String>> {
+    pub fn read(mut self, agent: &Name) -> Result<Result<Gathered, UnusableReading>> {
         let entrypoint_imports = match self.add_document(&self.entrypoint.clone())? {
             Ok(imports) => imports,
             Err(omission) => return Ok(Err(self.explain_no_entrypoint(omission))),
@@ -64,20 +64,22 @@ impl<'a> Reader<'a> {
                 return Ok(Err(self.explain_unusable_item(item, omission)));
             }
             if self.is_too_long() {
-                return Ok(Err(too_long(&format!("{ENTRYPOINT}:{}", item.line))));
+                return Ok(Err(too_long(Some(item.line))));
             }
         }
         // These come last, so that an item written as an import keeps its place in the order.
         self.follow_imports(entrypoint_imports)?;
         if self.is_too_long() {
-            return Ok(Err(too_long(ENTRYPOINT)));
+            return Ok(Err(too_long(None)));
         }
         let has_list = order.iter().any(|item| item.need.is_listed());
         if !has_list && self.gathered.documents.len() == 1 {
-            return Ok(Err(format!(
-                "{ENTRYPOINT} has no read order; add a numbered list that names documents, such \
-                 as `1. AGENTS.md`"
-            )));
+            let problem = "has no read order; add a numbered list that names documents, such as \
+                           `1. AGENTS.md`";
+            return Ok(Err(UnusableReading::BadReadOrder {
+                line: None,
+                problem: problem.into(),
+            }));
         }
         for item in &order {
             self.note_if_only_named(item)?;
@@ -89,33 +91,33 @@ impl<'a> Reader<'a> {
         self.size > MAX_READING_BYTES
     }
 
-    fn explain_no_entrypoint(&self, omission: Omission) -> String {
+    fn explain_no_entrypoint(&self, omission: Omission) -> UnusableReading {
         match omission {
-            Omission::Unreadable(cause) => cause,
-            _ => format!(
-                "there is no {ENTRYPOINT} on {}; add one, with a numbered list of what every \
-                 agent must read",
-                self.source.name
-            ),
+            Omission::Unreadable(_, fault) => UnusableReading::UnreadableEntrypoint(fault),
+            _ => UnusableReading::NoEntrypoint {
+                source: self.source.name.into(),
+            },
         }
     }
 
-    fn explain_unusable_item(&self, item: &Reading, omission: Omission) -> String {
-        let at = format!("{ENTRYPOINT}:{}", item.line);
+    fn explain_unusable_item(&self, item: &Reading, omission: Omission) -> UnusableReading {
         let name = &item.name;
-        match omission {
+        let problem = match omission {
             Omission::InTaskFolder => format!(
-                "{at} names {name}, but a task folder changes without approval; move the \
-                 document out of it"
+                "names {name}, but a task folder changes without approval; move the document out \
+                 of it"
             ),
-            Omission::Unreadable(cause) => {
-                format!("{at} names a document that cannot be used: {cause}")
+            Omission::Unreadable(path, fault) => {
+                format!("names a document that cannot be used: {}", fault.at(&path))
             }
             _ => format!(
-                "{at} requires {name}, which is not on {}; add it, or mark the item \
-                 \"(optional)\"",
+                "requires {name}, which is not on {}; add it, or mark the item \"(optional)\"",
                 self.source.name
             ),
+        };
+        UnusableReading::BadReadOrder {
+            line: Some(item.line),
+            problem,
         }
     }
 
@@ -138,7 +140,7 @@ impl<'a> Reader<'a> {
         for path in paths {
             match self.add_document(&path)? {
                 Ok(imports) => self.follow_imports(imports)?,
-                Err(omission @ (Omission::InTaskFolder | Omission::Unreadable(_)))
+                Err(omission @ (Omission::InTaskFolder | Omission::Unreadable(..)))
                     if item.need.is_listed() =>
                 {
                     return Ok(Err(omission));
@@ -173,7 +175,7 @@ impl<'a> Reader<'a> {
         }
         let text = match self.repo.parse(blob, decode)? {
             Ok(text) => text,
-            Err(fault) => return Ok(Err(Omission::Unreadable(fault.at(path)))),
+            Err(fault) => return Ok(Err(Omission::Unreadable(path.clone(), fault))),
         };
         let mut pending = Vec::new();
         if may_have_imports(&real_path) {
@@ -287,9 +289,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn too_long(at: &str) -> String {
-    format!(
-        "{at} takes the required reading past {} KiB; shorten the read order",
-        MAX_READING_BYTES >> 10
-    )
+fn too_long(line: Option<usize>) -> UnusableReading {
+    let limit = MAX_READING_BYTES >> 10;
+    let problem = format!("takes the required reading past {limit} KiB; shorten the read order");
+    UnusableReading::BadReadOrder { line, problem }
 }

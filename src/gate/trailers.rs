@@ -1,0 +1,29 @@
+//! The trailers of an approval's commit message.
+
+use anyhow::{Result, ensure};
+
+use crate::git::Commit;
+
+pub const SINCE: &str = "Approves-Since";
+pub const TREE: &str = "Approves-Tree";
+pub const RUNS: &str = "Runs";
+pub const SKIPS: &str = "Skips";
+
+/// Whether a commit is meant as an approval, so that its rejection is worth reporting.
+pub fn claims_approval(commit: &Commit) -> bool {
+    let has_trailer = |key: &&str| !commit.trailers(key).is_empty();
+    [SINCE, TREE, RUNS].iter().any(has_trailer)
+}
+
+/// Refuses a message that imitates an approval. A person may rebase or squash an agent's commit,
+/// and so sign it, without ever reading its message.
+pub fn vet_agent_message(message: &str) -> Result<()> {
+    let message = message.to_lowercase();
+    for key in [SINCE, TREE] {
+        ensure!(
+            !message.contains(&key.to_lowercase()),
+            "a commit message imitates an approval"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Takes in the commits that people have pushed to the agents' branches.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use crate::git::{Merge, Repo};
+use crate::model::names::Sha;
+
+/// Holds each agent's branch as the remote had it when the daemon last took it in. That tells which
+/// side has moved the branch since.
+const SYNCED_REFS: &str = "refs/agentlab/synced";
+
+impl Repo {
+    /// Where the remote had an agent's branch when that was last taken in.
+    pub fn synced_branch(&self, name: &str) -> Option<Sha> {
+        self.reference(&format!("{SYNCED_REFS}/{name}"))
+    }
+
+    /// Updates this repo's branches from the remote's, and returns those in which people's commits
+    /// conflict with a run's.
+    ///
+    /// A branch that the remote lacks, or has at an earlier commit, stays as it is. The remote may
+    /// be new, or restored from a backup.
+    pub fn take_in_branches(&self) -> Result<Vec<String>> {
+        let mut names = self.agent_branches_under(&format!("{SYNCED_REFS}/"))?;
+        if let Some(prefix) = self.tracking_ref("") {
+            names.extend(self.agent_branches_under(&prefix)?);
+        }
+        for (checked_out, _) in self.checkouts()? {
+            names.remove(&checked_out);
+        }
+        let mut conflicting = Vec::new();
+        for name in names {
+            let theirs = self.remote_branch(&name);
+            if theirs == self.synced_branch(&name) {
+                continue;
+            }
+            if let Some(theirs) = theirs {
+                let ours = self.local_branch(&name);
+                let Some(new_tip) = self.tip_after_push(&name, ours, theirs)? else {
+                    conflicting.push(name);
+                    continue;
+                };
+                if Some(new_tip) != ours {
+                    self.move_branch(&name, ours, new_tip)?;
+                }
+            }
+            self.set_reference(&format!("{SYNCED_REFS}/{name}"), theirs)?;
+        }
+        Ok(conflicting)
+    }
+
+    fn agent_branches_under(&self, prefix: &str) -> Result<BTreeSet<String>> {
+        let mut references = self.git.references_glob(&format!("{prefix}agent/*"))?;
+        let mut branches = BTreeSet::new();
+        for name in references.names().flatten() {
+            branches.insert(name[prefix.len()..].to_owned());
+        }
+        Ok(branches)
+    }
+
+    /// Where a branch should be now that the remote has it at `theirs`. Returns `None` if the two
+    /// sides conflict.
+    fn tip_after_push(&self, name: &str, ours: Option<Sha>, theirs: Sha) -> Result<Option<Sha>> {
+        let Some(ours) = ours else {
+            return Ok(Some(theirs));
+        };
+        // A remote that is behind must not bring back what has been replaced here.
+        if self.contains(ours, theirs)? || self.has_set_aside(name, theirs)? {
+            return Ok(Some(ours));
+        }
+        // If only the remote has moved, a person has added to the branch or rewritten it.
+        if self.contains(theirs, ours)? || self.synced_branch(name) == Some(ours) {
+            return Ok(Some(theirs));
+        }
+        let Merge::Tree(tree) = self.merge(theirs, ours)? else {
+            return Ok(None);
+        };
+        let message = "Merge a run's work with commits pushed meanwhile\n";
+        let merge = self.commit_as_daemon(tree, &[theirs, ours], message)?;
+        Ok(Some(merge))
+    }
+}
