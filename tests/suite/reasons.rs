@@ -61,6 +61,17 @@ fn a_waiting_plan_stays_dropped_when_its_file_is_deleted_and_comes_back() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn a_task_whose_plan_will_start_by_itself_is_under_way() {
+    let lab = Lab::new();
+    lab.script("deploy", "", &plan_writer("deploy", "echo ran >>/srv/log"));
+    lab.up_once();
+    lab.approve(&["deploy"]);
+    assert_eq!(lab.task("deploy")["reason_code"], "plan_under_way");
+    has(lab.run(&["status"]).ok(), "Under way (1)");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn a_task_whose_plan_is_held_needs_you_and_is_not_under_way() {
     let lab = Lab::with(
         "agents: {script: {SCRIPTED}}\ntargets: {production: {MOUNTS, secrets: [DEPLOY_KEY]}}",
@@ -68,9 +79,6 @@ fn a_task_whose_plan_is_held_needs_you_and_is_not_under_way() {
     lab.script("deploy", "", &plan_writer("deploy", "echo ran >>/srv/log"));
     lab.up_once();
     lab.approve(&["deploy"]);
-    assert_eq!(lab.task("deploy")["reason_code"], "plan_under_way");
-    has(lab.run(&["status"]).ok(), "Under way (1)");
-
     lab.up_once();
     let task = lab.task("deploy");
     assert_eq!(task["reason_code"], "plan_held");
