@@ -1,6 +1,7 @@
-//! Commits to trunk what people have asked for through the console, a forge, a chat or an alert, each once.
+//! Commits to trunk, once each, the requests that came through the console, a forge, a chat or an
+//! alert.
 //!
-//! A request that the daemon's checkout will not take stays in the inbox with its cause, and holds up no other.
+//! A request that trunk will not take stays in the inbox with its cause, and holds up no other.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -16,6 +17,8 @@ use crate::integrations::channels::Message;
 use crate::model::names::Sha;
 use crate::store::{Database, OpenRequest};
 
+const MAX_CAUSE_CHARS: usize = 600;
+
 pub struct Inbox<'a> {
     pub control: &'a ControlRepo,
     pub database: &'a Database,
@@ -26,15 +29,17 @@ pub struct Inbox<'a> {
 type Open = OpenRequest<Relayed>;
 
 impl Inbox<'_> {
-    /// The commit to push as trunk's head, if a request is waiting. `trouble` is what is wrong with the remote.
-    pub fn next_to_push(&self, trouble: Option<&str>) -> Result<Option<Sha>> {
+    /// The commit to push as trunk's head, if a request is waiting.
+    ///
+    /// If the remote is failing, each waiting request is told so.
+    pub fn next_to_push(&self, remote_error: Option<&str>) -> Result<Option<Sha>> {
         let mut next = None;
         for open in self.database.open_requests()? {
             if next.is_none() {
                 next = self.commit_for(&open)?;
             }
             if next.is_some()
-                && let Some(cause) = trouble
+                && let Some(cause) = remote_error
             {
                 self.note_delay(&open, cause)?;
             }
@@ -44,7 +49,8 @@ impl Inbox<'_> {
 
     /// Moves trunk to the first request that it will take. Returns when to look again.
     ///
-    /// Those that were refused are not tried again before `retry_at`, unless a new one would overtake them.
+    /// Refused requests are not tried again before `retry_at`, unless a new one would overtake
+    /// them.
     pub fn commit_here(&self, retry_at: &mut Timestamp) -> Result<Option<Timestamp>> {
         let requests: Vec<Open> = self.database.open_requests()?;
         if requests.is_empty() {
@@ -58,16 +64,13 @@ impl Inbox<'_> {
             let Some(commit) = self.commit_for(open)? else {
                 continue;
             };
-            let Err(error) = self
-                .control
-                .repo
-                .fast_forward(&trunk.name, Some(trunk.head), commit)
-            else {
+            let repo = &self.control.repo;
+            let Err(error) = repo.fast_forward(&trunk.name, Some(trunk.head), commit) else {
                 *retry_at = self.now;
                 return Ok(Some(self.now));
             };
-            if self.control.repo.local_branch(&trunk.name) != Some(trunk.head) {
-                // Somebody else has just committed, so the next look makes the commit afresh.
+            if repo.local_branch(&trunk.name) != Some(trunk.head) {
+                // Somebody else has just committed, so the next pass makes the commit afresh.
                 return Ok(Some(self.now));
             }
             self.note_delay(open, &format!("{error:#}"))?;
@@ -76,7 +79,7 @@ impl Inbox<'_> {
         Ok(Some(*retry_at))
     }
 
-    /// `None`: the request is now closed, because it is on trunk or is refused.
+    /// Returns `None` if it has closed the request, because that is on trunk or is refused.
     fn commit_for(&self, open: &Open) -> Result<Option<Sha>> {
         let repo = &self.control.repo;
         let trunk = &self.board.trunk;
@@ -110,11 +113,8 @@ impl Inbox<'_> {
                 Ok(id) => {
                     info!("for {by}: {id} is committed");
                     let reason = self.board.find(id).ok().map(|status| status.reason_text());
-                    self.reply(
-                        open,
-                        &format!("{id} is committed"),
-                        &reason.unwrap_or_default(),
-                    )?;
+                    let title = format!("{id} is committed");
+                    self.reply(open, &title, &reason.unwrap_or_default())?;
                 }
                 Err(cause) => {
                     warn!("for {by}: nothing was committed: {cause}");
@@ -128,7 +128,7 @@ impl Inbox<'_> {
     }
 
     fn note_delay(&self, open: &Open, cause: &str) -> Result<()> {
-        let cause = text::short(cause, 600);
+        let cause = text::short(cause, MAX_CAUSE_CHARS);
         if open.delay.as_ref() == Some(&cause) {
             return Ok(());
         }
@@ -139,29 +139,20 @@ impl Inbox<'_> {
         );
         self.database.atomically(|| {
             if open.delay.is_none() {
-                self.reply(
-                    open,
-                    "not committed yet",
-                    &format!("The daemon keeps {what}: {cause}"),
-                )?;
+                let body = format!("The daemon keeps {what}: {cause}");
+                self.reply(open, "not committed yet", &body)?;
             }
             self.database.note_delay(&open.key, &cause)
         })?;
         self.control.home.ring()
     }
 
-    fn reply(&self, open: &Open, title: &str, words: &str) -> Result<()> {
+    fn reply(&self, open: &Open, title: &str, body: &str) -> Result<()> {
         let Some((channel, chat)) = &open.request.reply_to else {
             return Ok(());
         };
-        let message = Message::new(&self.control.repo.name(), "reply", title, words)?;
-        self.database.post(
-            channel,
-            &Message {
-                chat: Some(*chat),
-                ..message
-            },
-            self.now,
-        )
+        let mut message = Message::new(&self.control.repo.name(), "reply", title, body)?;
+        message.chat = Some(*chat);
+        self.database.post(channel, &message, self.now)
     }
 }
