@@ -7,28 +7,21 @@
 //! `main_loop` says when a pass is made, `pass` what one consists of, and `steps` how the planner's
 //! steps are carried out. `schedule` gives each item its own timer, error and retry.
 
-mod attempt;
-mod checks;
-mod collect;
 mod delivery_backoff;
 mod event;
 mod executions;
-mod handoff;
 #[cfg(test)]
 mod harness;
 mod holds;
 mod integrations;
-mod judge;
 mod kept;
 mod main_loop;
 mod notifications;
 mod ownership;
 mod pass;
-mod place;
 mod provider_backoff;
 mod pull_requests;
 mod pushes;
-mod rebase;
 mod relay;
 mod remote_exchange;
 mod remote_sync;
@@ -36,7 +29,6 @@ mod run;
 mod run_start;
 mod runs;
 mod schedule;
-mod setup;
 mod startup;
 mod state_log;
 mod steps;

@@ -9,9 +9,8 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tracing::info;
 
-use super::attempt::Attempt;
 use super::kept;
-use super::run::{RunContext, Work};
+use super::run::{Attempt, RunContext, Work};
 use super::runs::StopSender;
 use crate::app::board::{Board, Trunk};
 use crate::app::briefing::{self, Briefing, grants, skills};
@@ -96,6 +95,7 @@ pub fn prepare(
         models: models_for(config, &agent, &secrets, &meter),
         skills: skills::load(&control.repo, &trunk.approved, agent_name)?,
         briefing: assignment.briefing.text,
+        linked: assignment.briefing.linked,
         secrets,
         agent,
         meter,

@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::run_start::{self, PreparedRun, StartRequest};
 use super::schedule::Item;
-use super::{Daemon, executions, rebase, task_records};
+use super::{Daemon, executions, run, task_records};
 use crate::app::board::{Board, Execution};
 use crate::base::problem::one_line;
 use crate::model::names::TaskId;
@@ -149,7 +149,7 @@ impl Daemon {
     fn rebase(&mut self, board: &Board, task: TaskId) {
         let secrets = &self.options.secrets;
         let result = find_task(board, &task)
-            .and_then(|status| rebase::rebase(&mut self.control, &board.trunk, status, secrets));
+            .and_then(|status| run::rebase(&mut self.control, &board.trunk, status, secrets));
         if let Err(error) = result {
             let cause = one_line(&error);
             warn!("{task}: its branch cannot be moved onto trunk: {cause}");

@@ -43,6 +43,37 @@ pub struct BranchReview {
     pub findings: Vec<Finding>,
 }
 
+/// The first step of a review, for a caller that needs only [`BranchReview::changes`].
+pub struct TrialMerge {
+    merge: Merge,
+    /// `changes` lead from this tree to the next.
+    old_tree: Sha,
+    new_tree: Sha,
+    pub changes: Vec<Change>,
+}
+
+impl TrialMerge {
+    pub fn new(repo: &Repo, task: &TaskId, trunk: Sha, head: Sha) -> Result<Self> {
+        let Some(base) = repo.merge_base(trunk, head)? else {
+            refuse!(
+                "the work on {task} shares no history with trunk",
+                "rename its branch and run `agentlab retry {task}`"
+            );
+        };
+        let merge = repo.merge(trunk, head)?;
+        let (old_tree, new_tree) = match merge {
+            Merge::Tree(merged) => (repo.tree_of(trunk)?, merged),
+            Merge::Conflicts(_) => (repo.tree_of(base)?, repo.tree_of(head)?),
+        };
+        Ok(Self {
+            merge,
+            old_tree,
+            new_tree,
+            changes: repo.changes(old_tree, new_tree)?,
+        })
+    }
+}
+
 impl BranchReview {
     pub fn new(
         repo: &Repo,
@@ -62,27 +93,19 @@ impl BranchReview {
     }
 
     pub fn of(repo: &Repo, policy: Policy<'_>, trunk: Sha, head: Sha) -> Result<Self> {
-        let Some(base) = repo.merge_base(trunk, head)? else {
-            let task = policy.task;
-            refuse!(
-                "the work on {task} shares no history with trunk",
-                "rename its branch and run `agentlab retry {task}`"
-            );
-        };
-        let trunk_tree = repo.tree_of(trunk)?;
-        let merge = repo.merge(trunk, head)?;
-        let (old_tree, new_tree) = match merge {
-            Merge::Tree(merged) => (trunk_tree, merged),
-            Merge::Conflicts(_) => (repo.tree_of(base)?, repo.tree_of(head)?),
-        };
-        let changes = repo.changes(old_tree, new_tree)?;
+        let TrialMerge {
+            merge,
+            old_tree,
+            new_tree,
+            changes,
+        } = TrialMerge::new(repo, policy.task, trunk, head)?;
         let mut commits = Vec::new();
         for id in repo.commits(head, &[trunk])? {
             commits.push(repo.commit(id)?);
         }
         let runs = proposed_runs(repo, policy.config, new_tree, &changes)?;
 
-        let mut violations = policy.check_changes(repo, trunk_tree, &changes)?;
+        let mut violations = policy.check_changes(repo, repo.tree_of(trunk)?, &changes)?;
         for entry in &runs {
             if let Err(cause) = &entry.work {
                 violations.push((entry.line.clone(), Violation::BrokenPlan(cause.clone())));

@@ -44,6 +44,8 @@ pub struct Briefing {
     pub receipt: Vec<Received>,
     /// The commit that the run begins on.
     pub start: Sha,
+    /// The paths that are protected because trunk's protected files lead to them.
+    pub linked: Linked,
 }
 
 /// The briefing for an agent that is to work on a task.
@@ -65,8 +67,7 @@ pub fn compose(
     memory::other_work::add(&mut briefing.text, board, &task.id)?;
     briefing.redact_from(from_other_runs, mask);
 
-    let linked = Linked::find(repo, trunk.tree, config)?;
-    let mut items = conventions::items(config, &linked, task, agent);
+    let mut items = conventions::items(config, &briefing.linked, task, agent);
     if start != trunk.head {
         items.push(format!(
             "The branch holds earlier work on this task (`git log {}..`). Carry on from it.",
@@ -140,6 +141,7 @@ impl Briefing {
             text: READING_INTRODUCTION.into(),
             receipt: Vec::new(),
             start,
+            linked: Linked::find(repo, trunk.tree, &trunk.approved.config)?,
         };
         let reading =
             reading::gather_all(repo, trunk.shelf(), agent)?.map_err(|cause| anyhow!(cause))?;

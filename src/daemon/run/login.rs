@@ -1,0 +1,67 @@
+//! Runs of a CLI that signs in by itself, whose calls the broker cannot see.
+
+use anyhow::Result;
+
+use super::RunContext;
+use crate::agents::{self, AgentSpec, Claims, Refused};
+use crate::base::clock;
+use crate::broker::{Cutoff, FURTHEST_RESET, Refusal, RunObservations};
+use crate::protocol::login::NO_LANDLOCK;
+use crate::runtime::Workspace;
+
+/// Why the run cannot start, if it cannot. The agent is then held until a person has acted.
+pub async fn obstacle(
+    spec: &AgentSpec,
+    context: &RunContext,
+    workspace: &Workspace,
+) -> Result<Option<Cutoff>> {
+    let has_landlock = agents::landlock_test();
+    // The usual case takes one exec.
+    let is_ready = format!("{has_landlock} && test -s {}", spec.credential());
+    if workspace.passes(&is_ready).await? {
+        Ok(None)
+    } else if workspace.passes(&has_landlock).await? {
+        Ok(Some(cutoff(Refused::SignedOut, context)))
+    } else {
+        Ok(Some(Cutoff::Provider(Refusal::Key, NO_LANDLOCK.into())))
+    }
+}
+
+/// Adds what the CLI said of its vendor's refusals. An agent that forges that holds only itself.
+pub fn apply_claims(
+    context: &RunContext,
+    claims: &Claims,
+    has_failed: bool,
+    observations: &mut RunObservations,
+) {
+    if !has_failed {
+        // A run that has finished is kept, even if its last call spent the budget.
+        observations.cutoff = None;
+        return;
+    }
+    match claims.refusal {
+        // The CLI cannot renew a login that is sealed during a run. It does so when it next starts.
+        Some(Refused::SignedOut) if claims.has_called_a_tool => {
+            observations.trouble = Some("its login's token expired during the run".into());
+        }
+        Some(refused) => observations.cutoff = Some(cutoff(refused, context)),
+        None => {}
+    }
+}
+
+fn cutoff(refused: Refused, context: &RunContext) -> Cutoff {
+    let agent = &context.run.agent;
+    match refused {
+        Refused::SignedOut => Cutoff::Provider(
+            Refusal::Key,
+            format!("{agent} is not signed in; run `agentlab login {agent}`"),
+        ),
+        Refused::Limit(reset) => {
+            let furthest = clock::now() + FURTHEST_RESET;
+            Cutoff::Provider(
+                Refusal::Limit(reset.filter(|reset| *reset <= furthest)),
+                format!("{agent}'s subscription has reached its limit"),
+            )
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Shell lines from the config, run in the clone: `workspace.setup`, and each check.
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep_until};
+
+use super::RunContext;
+use crate::agents::{self, Transcript};
+use crate::broker::{Broker, Grants};
+use crate::daemon::workspaces::Session;
+use crate::model::config::Kind;
+use crate::model::records::End;
+use crate::protocol::message::{Channel, Exit, Launch, Shortage};
+use crate::store::log;
+
+/// What the setup installs or changes is no part of the agent's work, so git is told to overlook
+/// it. An index of how it left the files lets the guest find what the agent changes among them.
+const SETUP_SCRIPT: &str = r#"sh -ec "$1" || exit
+    git read-tree --index-output=.git/setup-index -m HEAD
+    GIT_INDEX_FILE=.git/setup-index git add --all --ignore-errors
+    git ls-files -z --modified | git update-index -z --assume-unchanged --stdin
+    git -c core.quotePath=false ls-files --others --exclude-standard --directory |
+    while IFS= read -r path; do printf '/%s\n' "$path"; done >>.git/info/exclude"#;
+
+pub struct ShellCommand<'a> {
+    pub argv: &'a [&'a str],
+    /// It may reach the agent's `egress`. It never has any other of the agent's grants.
+    pub has_egress: bool,
+    pub deadline: Instant,
+}
+
+pub struct ShellResult {
+    pub passed: bool,
+    /// The last of what it printed, and then the limit that stopped it, if one did.
+    pub output: String,
+}
+
+/// Runs `workspace.setup`, if the config has one. Returns its output if it failed.
+pub async fn set_up(
+    context: &RunContext,
+    session: &mut Session,
+    end: &mut End,
+) -> Result<Option<String>> {
+    let Some(line) = &context.config.workspace.setup else {
+        return Ok(None);
+    };
+    let announcement = format!("setup: {}", line.trim_end());
+    context.log.write(log::Kind::Tool, announcement);
+    let command = ShellCommand {
+        argv: &["sh", "-c", SETUP_SCRIPT, "setup", line],
+        has_egress: true,
+        deadline: Instant::now() + context.timeout.0,
+    };
+    let result = run(context, session, command, end).await?;
+    if result.passed {
+        return Ok(None);
+    }
+    Ok(Some(result.output))
+}
+
+/// What the command reaches for is added to `end`.
+pub async fn run(
+    context: &RunContext,
+    session: &mut Session,
+    command: ShellCommand<'_>,
+    end: &mut End,
+) -> Result<ShellResult> {
+    let mut grants = Grants::default();
+    if command.has_egress {
+        grants.egress = context.granted_egress();
+    }
+    let broker = Broker::new(grants, context.log.clone())?;
+    let token = command.has_egress.then_some(broker.token.as_str());
+    let launch = Launch {
+        argv: command.argv.iter().map(ToString::to_string).collect(),
+        env: agents::environment(&context.run.agent, &context.task, token),
+        ..Launch::default()
+    };
+
+    let mut transcript = Transcript::new(Kind::Command, context.log.clone());
+    let on_output = |_, chunk: &[u8]| transcript.push(Channel::Stdout, chunk);
+    let mut has_timed_out = false;
+    let stop = async {
+        tokio::select! {
+            _ = context.stop_requested() => {}
+            () = sleep_until(command.deadline) => has_timed_out = true,
+        }
+    };
+    let process = session.guest.spawn(launch, on_output, stop);
+    let (result, mut observations) = broker.during(&mut session.connections, process).await;
+    context.record_reach(end, &mut observations);
+    let (exit, shortage) = result?;
+
+    let is_over_disk = shortage.is_some_and(Shortage::stops_the_run);
+    let passed = exit == Exit::Code(0) && !has_timed_out && !is_over_disk;
+    let mut output = Vec::from_iter(transcript.finish(Some(exit)).summary);
+    if has_timed_out {
+        output.push(format!("it timed out after {}", context.timeout));
+    } else if !passed && let Some(shortage) = shortage {
+        output.push(context.describe_shortage(shortage));
+    }
+    Ok(ShellResult {
+        passed,
+        output: output.join("\n"),
+    })
+}
