@@ -16,7 +16,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::app::daemon_feed::DaemonFeed;
 use crate::base::clock;
 use crate::git::Repo;
-use crate::model::layout::{CONFIG, SIGNERS};
+use crate::model::layout::{CONFIG, ENTRYPOINT, SIGNERS};
 use crate::model::records::{Outcome, Run};
 use crate::model::task_status::State;
 use crate::runtime::fake::{FakeRuntime, Script};
@@ -63,6 +63,8 @@ impl Harness {
         let header = "version: 1\nworkspace: {image: fake}";
         harness.write(CONFIG, &format!("{header}\n{config}\n"));
         harness.write(SIGNERS, &format!("{OPERATOR} {public_key}"));
+        harness.write(ENTRYPOINT, "1. AGENTS.md\n");
+        harness.write("AGENTS.md", "Do as the task says.\n");
         harness.git(&["add", "--all"]);
         harness.git(&["commit", "--gpg-sign", "--message", "Set up agentlab"]);
         harness.root = harness.git(&["rev-parse", "HEAD"]);

@@ -1,3 +1,5 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::daemon::harness::{Harness, ONE_AGENT, wait_until};
 use crate::model::records::{Cause, Outcome};
 use crate::model::task_status::State;
@@ -15,7 +17,7 @@ async fn a_task_reaches_review_with_its_work_on_its_branch() {
     lab.run_once().await.unwrap();
 
     assert_eq!(lab.state_of("greet"), State::Review);
-    assert_eq!(lab.git(&["show", "agent/greet:hello.txt"]), "hello");
+    assert_eq!(lab.file_on_branch("greet", "hello.txt"), "hello");
     let processes = lab.runtime.processes();
     assert_eq!(processes.len(), 1);
     assert!(processes[0].launch.stdin.contains("Greet the reader"));
@@ -36,7 +38,7 @@ async fn a_resident_daemon_starts_a_task_when_it_is_committed() {
     })
     .await;
 
-    assert_eq!(lab.git(&["show", "agent/late:late.txt"]), "late");
+    assert_eq!(lab.file_on_branch("late", "late.txt"), "late");
 }
 
 #[tokio::test]
@@ -48,7 +50,7 @@ async fn work_is_collected_through_a_new_pipe_when_the_first_breaks() {
 
     lab.run_once().await.unwrap();
 
-    assert_eq!(lab.git(&["show", "agent/cut:half.txt"]), "half");
+    assert_eq!(lab.file_on_branch("cut", "half.txt"), "half");
     assert!(lab.runtime.count(Call::OpenExec) >= 2);
 }
 
@@ -100,11 +102,17 @@ async fn cancelling_a_task_stops_its_run_and_keeps_its_work() {
 }
 
 #[tokio::test]
-async fn a_run_that_fails_for_a_passing_cause_is_retried() {
+async fn a_run_that_loses_its_workspace_is_retried() {
     let lab = Harness::new(&format!("{ONE_AGENT}\nretry: {{wait: 1s}}"));
     lab.commit_task("flaky", "# Fail once\n");
-    lab.let_agents_write_a_file();
-    lab.runtime.fail(Call::Spawn, 1);
+    let has_run = AtomicBool::new(false);
+    lab.runtime.on_process(move |_| {
+        if has_run.swap(true, Ordering::Relaxed) {
+            Script::default().write("done.txt", "done")
+        } else {
+            Script::default().break_pipe()
+        }
+    });
 
     lab.with_daemon(lab.wait_for("flaky", State::Review)).await;
 
