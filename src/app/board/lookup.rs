@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Board;
-use crate::base::problem::{ErrorKind, problem, refuse};
+use crate::base::problem::{ErrorKind, refuse};
 use crate::base::text;
 use crate::git::Repo;
 use crate::model::names::{TaskId, slug};
@@ -41,7 +41,11 @@ impl Board {
         matches.retain(|id| !wanted.is_empty() && id.starts_with(&wanted));
         if matches.len() > 1 {
             let matches = text::some_of(matches);
-            refuse!("`{words}` could be {matches}", "type more of the id");
+            refuse!(
+                NotFound,
+                "`{words}` could be {matches}",
+                "type more of the id"
+            );
         }
         if let Some(id) = matches.first()
             && let Some(task) = self.get(id)?
@@ -104,7 +108,7 @@ impl Board {
 
     fn no_such_task(&self, id: &str) -> anyhow::Error {
         let trunk = &self.trunk.name;
-        problem(
+        ErrorKind::NotFound.error(
             format!("there is no task `{id}` on {trunk}. It is gone, or was never there"),
             "the board lists the tasks that there are",
         )

@@ -62,6 +62,7 @@ impl Request {
                 let (proposer, proposed) = board.find_proposal(id)?;
                 if seen != proposer.seen_proposal(&proposed) {
                     refuse!(
+                        Conflict,
                         "the proposal {id} has changed since you saw it, so nothing was committed",
                         "read it again first"
                     );
@@ -89,6 +90,7 @@ fn refuse_changed_task(task: &TaskStatus) -> Result<()> {
         None => format!("its state is now {}", task.state),
     };
     refuse!(
+        Conflict,
         "{id} has changed since you saw it, so nothing was committed; {present}",
         "read it again first"
     )

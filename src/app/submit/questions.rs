@@ -73,11 +73,13 @@ impl Answering {
         let question = open.describe();
         match self {
             Self::Number(named) if named != number => refuse!(
+                Conflict,
                 "question {named} of {id} is not open, so nothing was committed; it now asks \
                  {question}",
                 "answer question {number} instead"
             ),
             Self::OnlyOne if number > 1 => refuse!(
+                Conflict,
                 "{id} has asked more than one question, so nothing was committed; it now asks \
                  {question}",
                 "to answer that one, send: /answer {id}#{number} TEXT (through the API, add the \
