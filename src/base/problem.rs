@@ -24,8 +24,6 @@ pub enum ErrorKind {
     Unsupported,
     /// Something has changed since the caller saw it, is in use, or exists already.
     Conflict,
-    /// Another writer got there first, so nothing was changed. Starting again may succeed.
-    Raced,
     TooLarge,
     /// The caller took too long to send its request.
     TooSlow,
@@ -33,10 +31,6 @@ pub enum ErrorKind {
     RateLimited,
     /// Something that the operation needs is not ready.
     Unavailable,
-    /// Another program did not answer in time, so it may or may not have acted.
-    TimedOut,
-    /// The connection to another program broke.
-    Disconnected,
     /// A file, the database or the repository could not be read or written.
     Internal,
 }
@@ -170,8 +164,8 @@ mod tests {
     fn a_storage_error_is_internal_unless_it_is_given_a_kind() {
         let error = anyhow::Error::from(std::io::Error::other("broken pipe"));
         assert_eq!(ErrorKind::of(&error), ErrorKind::Internal);
-        let error = error.context(Problem::new(ErrorKind::Disconnected, "it is gone"));
-        assert_eq!(ErrorKind::of(&error), ErrorKind::Disconnected);
+        let error = error.context(Problem::new(ErrorKind::Unavailable, "it is gone"));
+        assert_eq!(ErrorKind::of(&error), ErrorKind::Unavailable);
     }
 
     #[test]

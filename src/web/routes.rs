@@ -1,108 +1,216 @@
-//! Every route. The router and the OpenAPI document are both made from this table.
+//! Every endpoint. The router and the OpenAPI document are both made from this table.
+//!
+//! It is laid out by hand, with two lines for each endpoint, where rustfmt would take up to seven.
 
-use axum::routing::{get, post};
+use anyhow::Result;
+use axum::http::Method;
 
-use super::call::RequestContext;
-use super::pages::{self, Page};
-use super::route::Needs::{Nearness, Nothing as Anyone, Operator, Viewer};
-use super::route::{Bytes, Nothing, Outcome, Refused, Route};
-use super::{account, alerts, api, approvals, chats, files, health, hooks, openapi, streams};
+use super::api::logs::{ChatLog, ExecutionLog, RunLog};
+use super::api::{approvals, chats, downloads, events, logs, pauses, reports, tasks, uploads};
+use super::auth::Access::{Anyone, Operator, Viewer, ViewerOrLoopback};
+use super::auth::{account, sign_in};
+use super::context::RequestContext;
+use super::endpoint::Endpoint;
+use super::input::NoInput;
+use super::pages::Page;
+use super::{health, hooks, metrics, openapi, pages};
+use crate::base::problem::refuse;
+
+const GET: Method = Method::GET;
+const POST: Method = Method::POST;
+const PUT: Method = Method::PUT;
+
+pub fn all() -> Vec<Endpoint> {
+    let groups = [
+        monitoring_and_webhooks(),
+        board_api(),
+        task_api(),
+        approval_api(),
+        chat_api(),
+        session_and_account(),
+        console_pages(),
+    ];
+    groups.into_iter().flatten().collect()
+}
+
+/// Answers any path that is not in the table. Only a viewer is told that nothing is there.
+pub fn not_found() -> Endpoint {
+    fn refuse_all(_: &RequestContext, _: NoInput) -> Result<Page> {
+        refuse!(
+            NotFound,
+            "there is nothing at this address",
+            "start from the board"
+        )
+    }
+    Endpoint::new(GET, "/", Viewer, refuse_all)
+}
 
 #[rustfmt::skip]
-pub fn all() -> Vec<Route> {
+fn monitoring_and_webhooks() -> Vec<Endpoint> {
     vec![
-        Route::bare("GET /healthz", "200 while the daemon can read its board", get(health)),
-        Route::bare("POST /hooks/git", "A forge's webhook, signed with `remote.webhook_secret`", post(hooks::pushed)),
-        Route::bare("POST /hooks/alerts/{template}", "Alertmanager's webhook, with `alerts.secret` as its token", post(alerts::receive)),
-        Route::new("GET /metrics", Nearness, "For Prometheus. From this machine's loopback it needs no token", metrics),
-
-        Route::new("GET /api/v1/openapi.json", Viewer, "This document", openapi::document),
-        Route::new("GET /api/v1/status", Viewer, "As `agentlab status`", api::status),
-        Route::new("GET /api/v1/events", Viewer, "A `change` event now, and whenever the board or a chat may have changed", streams::changes),
-        Route::new("GET /api/v1/usage", Viewer, "As `agentlab usage`", api::usage),
-        Route::new("GET /api/v1/audit", Viewer, "As `agentlab audit`", api::audit),
-        Route::new("GET /api/v1/verify", Viewer, "As `agentlab verify`", api::verify),
-        Route::new("POST /api/v1/pause", Operator, "As `agentlab pause`", api::pause::<true>),
-        Route::new("POST /api/v1/resume", Operator, "As `agentlab resume`", api::pause::<false>),
-
-        Route::new("POST /api/v1/tasks", Operator, "As `agentlab task`", api::add),
-        Route::new("GET /api/v1/tasks/{id}", Viewer, "As `agentlab show`", api::show),
-        Route::new("GET /api/v1/tasks/{id}/review", Viewer, "As `agentlab review`", api::review),
-        Route::new("GET /api/v1/tasks/{id}/brief", Viewer, "As `agentlab brief`", api::brief),
-        Route::new("GET /api/v1/tasks/{id}/log", Viewer, "A run's log so far, one JSON object a line", files::log::<streams::OfRun>),
-        Route::new("GET /api/v1/tasks/{id}/stream", Viewer, "The end of a run's log, and each further entry until an `end` event", streams::log::<streams::OfRun>),
-        Route::new("GET /api/v1/tasks/{id}/output", Viewer, "One file that a run left in its output folder", files::output),
-        Route::new("POST /api/v1/tasks/{id}/revise", Operator, "As `agentlab revise`", api::revise),
-        Route::new("POST /api/v1/tasks/{id}/answer", Operator, "As `agentlab answer`", api::answer),
-        Route::new("POST /api/v1/tasks/{id}/retry", Operator, "As `agentlab retry`", api::retry),
-        Route::new("POST /api/v1/tasks/{id}/cancel", Operator, "As `agentlab cancel`", api::cancel),
-        Route::new("POST /api/v1/proposals/{id}/accept", Operator, "As `agentlab accept`", api::accept),
-        Route::new("POST /api/v1/proposals/{id}/decline", Operator, "As `agentlab decline`", api::decline),
-        Route::new("PUT /api/v1/agents/{agent}/intake/{name}", Operator, "Put a new file in an agent's intake folder", files::upload),
-
-        Route::new("GET /api/v1/offer", Viewer, "All that an approval would cover and run", approvals::offer),
-        Route::new("POST /api/v1/approvals/challenge", Operator, "The commit of an offer, and what a passkey must sign for it", approvals::challenge),
-        Route::new("POST /api/v1/approvals", Operator, "Relay a passkey's signature of that commit", approvals::relay),
-        Route::new("GET /api/v1/executions/{id}/log", Viewer, "An execution's log so far, one JSON object a line", files::log::<streams::OfExecution>),
-        Route::new("GET /api/v1/executions/{id}/stream", Viewer, "The end of an execution's log, and each further entry", streams::log::<streams::OfExecution>),
-
-        Route::new("GET /api/v1/chats", Viewer, "The sessions, the latest first", chats::list),
-        Route::new("GET /api/v1/chats/{session}", Viewer, "A session's history", chats::show),
-        Route::new("GET /api/v1/chats/{session}/stream", Viewer, "The output of accepted blocks", streams::log::<streams::OfChat>),
-        Route::new("POST /api/v1/chats/{session}/say", Operator, "Say something. The reply is added to the history", chats::say),
-        Route::new("POST /api/v1/chats/{session}/accept", Operator, "Run the open proposal in the sandbox", chats::accept),
-        Route::new("POST /api/v1/chats/{session}/reject", Operator, "Reject the open proposal", chats::reject),
-        Route::new("POST /api/v1/chats/{session}/retry", Operator, "Ask the model again", chats::retry),
-        Route::new("POST /api/v1/chats/{session}/stop", Operator, "Stop a turn that was begun here", chats::stop),
-        Route::new("POST /api/v1/chats/{session}/task", Operator, "Commit the chat as a task", chats::task),
-        Route::new("POST /api/v1/chats/{session}/plan", Operator, "Commit its latest blocks as a plan, unapproved", chats::plan),
-        Route::new("POST /api/v1/chats/{session}/delete", Operator, "Remove a session and its sandbox", chats::delete),
-
-        Route::new("POST /session/link", Anyone, "Sign in with a link", account::by_link),
-        Route::new("POST /session/password", Anyone, "Sign in with a password", account::by_password),
-        Route::new("POST /session/challenge", Anyone, "What a passkey must sign, to sign in", account::challenge),
-        Route::new("POST /session/passkey", Anyone, "Sign in with a passkey", account::by_passkey),
-        Route::new("POST /session/end", Viewer, "Sign out", account::sign_out),
-        Route::new("POST /account/password", Viewer, "Set one's own password", account::set_password),
-        Route::new("POST /account/passkeys", Viewer, "Add a passkey to sign in with", account::add_passkey),
-        Route::new("POST /account/passkeys/remove", Viewer, "Stop a passkey signing in", account::remove_passkey),
-
-        Route::new("GET /assets/{name}", Anyone, "The console's style, script and icon", pages::asset),
-        Route::new("GET /sign-in", Anyone, "The way in", pages::account::sign_in),
-        Route::new("GET /account", Viewer, "One's own passkeys and password", pages::account::own),
-        Route::new("GET /", Viewer, "The board", pages::board::all),
-        Route::new("GET /new", Operator, "The form for a task", pages::board::new_task),
-        Route::new("GET /tasks/{id}", Viewer, "A task", pages::task::one),
-        Route::new("GET /tasks/{id}/brief", Viewer, "A run's briefing", pages::task::brief),
-        Route::new("GET /review", Viewer, "A task's work, or trunk, to be signed for", pages::review::one),
-        Route::new("GET /review/moved", Viewer, "Whether a review is out of date", pages::review::moved),
-        Route::new("GET /agents", Viewer, "The agents and what they spend", pages::agents::all),
-        Route::new("GET /production", Viewer, "Each target's executions", pages::production::all),
-        Route::new("GET /production/{id}", Viewer, "An execution", pages::production::one),
-        Route::new("GET /audit", Viewer, "The approvals", pages::production::audit),
-        Route::new("GET /chat", Viewer, "A chat", pages::chat::one),
+        Endpoint::unchecked(GET, "/healthz", health::check)
+            .summary("200 while the daemon can read its board"),
+        Endpoint::unchecked(POST, "/hooks/git", hooks::git::receive)
+            .summary("A forge's webhook, signed with `remote.webhook_secret`"),
+        Endpoint::unchecked(POST, "/hooks/alerts/{template}", hooks::alerts::receive)
+            .summary("Alertmanager's webhook, with `alerts.secret` as its token"),
+        Endpoint::new(GET, "/metrics", ViewerOrLoopback, metrics::scrape)
+            .summary("For Prometheus. From this machine's loopback it needs no token"),
     ]
 }
 
-pub fn nowhere() -> Route {
-    let refuse = |_: &RequestContext, _: Nothing| {
-        Err::<Page, _>(Refused::new(
-            404,
-            "there is nothing at this address",
-            "start from the board",
-        ))
-    };
-    Route::new("GET /", Viewer, "", refuse)
+#[rustfmt::skip]
+fn board_api() -> Vec<Endpoint> {
+    vec![
+        Endpoint::new(GET, "/api/v1/openapi.json", Viewer, openapi::document)
+            .summary("This document"),
+        Endpoint::new(GET, "/api/v1/status", Viewer, reports::status)
+            .summary("As `agentlab status`"),
+        Endpoint::new(GET, "/api/v1/events", Viewer, events::changes)
+            .summary("A `change` event now, and whenever the board or a chat may have changed"),
+        Endpoint::new(GET, "/api/v1/usage", Viewer, reports::usage)
+            .summary("As `agentlab usage`"),
+        Endpoint::new(GET, "/api/v1/audit", Viewer, reports::audit)
+            .summary("As `agentlab audit`"),
+        Endpoint::new(GET, "/api/v1/verify", Viewer, reports::verify)
+            .summary("As `agentlab verify`"),
+        Endpoint::new(POST, "/api/v1/pause", Operator, pauses::pause)
+            .summary("As `agentlab pause`"),
+        Endpoint::new(POST, "/api/v1/resume", Operator, pauses::resume)
+            .summary("As `agentlab resume`"),
+    ]
 }
 
-fn metrics(call: &RequestContext, _: Nothing) -> Outcome<Bytes> {
-    let synced_at = call.site.feed.latest().and_then(|latest| latest.synced_at);
-    let backlog = call.database()?.backlog()?;
-    let spend = call
-        .control
-        .spend_since(&call.board, jiff::Timestamp::MIN)?;
-    Ok(Bytes::of(
-        "text/plain; version=0.0.4; charset=utf-8",
-        super::metrics::render(&call.board, &spend, synced_at, &backlog, call.now),
-    ))
+#[rustfmt::skip]
+fn task_api() -> Vec<Endpoint> {
+    vec![
+        Endpoint::new(POST, "/api/v1/tasks", Operator, tasks::add)
+            .summary("As `agentlab task`"),
+        Endpoint::new(GET, "/api/v1/tasks/{id}", Viewer, reports::show)
+            .summary("As `agentlab show`"),
+        Endpoint::new(GET, "/api/v1/tasks/{id}/review", Viewer, reports::review)
+            .summary("As `agentlab review`"),
+        Endpoint::new(GET, "/api/v1/tasks/{id}/brief", Viewer, reports::brief)
+            .summary("As `agentlab brief`"),
+        Endpoint::new(GET, "/api/v1/tasks/{id}/log", Viewer, logs::download::<RunLog>)
+            .summary("A run's log so far, one JSON object a line"),
+        Endpoint::new(GET, "/api/v1/tasks/{id}/stream", Viewer, logs::follow::<RunLog>)
+            .summary("The end of a run's log, and each further entry until an `end` event"),
+        Endpoint::new(GET, "/api/v1/tasks/{id}/output", Viewer, downloads::output)
+            .summary("One file that a run left in its output folder"),
+        Endpoint::new(POST, "/api/v1/tasks/{id}/revise", Operator, tasks::revise)
+            .summary("As `agentlab revise`"),
+        Endpoint::new(POST, "/api/v1/tasks/{id}/answer", Operator, tasks::answer)
+            .summary("As `agentlab answer`"),
+        Endpoint::new(POST, "/api/v1/tasks/{id}/retry", Operator, tasks::retry)
+            .summary("As `agentlab retry`"),
+        Endpoint::new(POST, "/api/v1/tasks/{id}/cancel", Operator, tasks::cancel)
+            .summary("As `agentlab cancel`"),
+        Endpoint::new(POST, "/api/v1/proposals/{id}/accept", Operator, tasks::accept)
+            .summary("As `agentlab accept`"),
+        Endpoint::new(POST, "/api/v1/proposals/{id}/decline", Operator, tasks::decline)
+            .summary("As `agentlab decline`"),
+        Endpoint::new(PUT, "/api/v1/agents/{agent}/intake/{name}", Operator, uploads::upload)
+            .summary("Put a new file in an agent's intake folder"),
+    ]
+}
+
+#[rustfmt::skip]
+fn approval_api() -> Vec<Endpoint> {
+    vec![
+        Endpoint::new(GET, "/api/v1/offer", Viewer, approvals::preview)
+            .summary("All that an approval would cover and run"),
+        Endpoint::new(POST, "/api/v1/approvals/challenge", Operator, approvals::challenge)
+            .summary("The commit of an offer, and what a passkey must sign for it"),
+        Endpoint::new(POST, "/api/v1/approvals", Operator, approvals::approve)
+            .summary("Relay a passkey's signature of that commit"),
+        Endpoint::new(GET, "/api/v1/executions/{id}/log", Viewer, logs::download::<ExecutionLog>)
+            .summary("An execution's log so far, one JSON object a line"),
+        Endpoint::new(GET, "/api/v1/executions/{id}/stream", Viewer, logs::follow::<ExecutionLog>)
+            .summary("The end of an execution's log, and each further entry"),
+    ]
+}
+
+#[rustfmt::skip]
+fn chat_api() -> Vec<Endpoint> {
+    vec![
+        Endpoint::new(GET, "/api/v1/chats", Viewer, chats::list)
+            .summary("The sessions, the latest first"),
+        Endpoint::new(GET, "/api/v1/chats/{session}", Viewer, chats::show)
+            .summary("A session's history"),
+        Endpoint::new(GET, "/api/v1/chats/{session}/stream", Viewer, logs::follow::<ChatLog>)
+            .summary("The output of accepted blocks"),
+        Endpoint::new(POST, "/api/v1/chats/{session}/say", Operator, chats::say)
+            .summary("Say something. The reply is added to the history"),
+        Endpoint::new(POST, "/api/v1/chats/{session}/accept", Operator, chats::accept)
+            .summary("Run the open proposal in the sandbox"),
+        Endpoint::new(POST, "/api/v1/chats/{session}/reject", Operator, chats::reject)
+            .summary("Reject the open proposal"),
+        Endpoint::new(POST, "/api/v1/chats/{session}/retry", Operator, chats::retry)
+            .summary("Ask the model again"),
+        Endpoint::new(POST, "/api/v1/chats/{session}/stop", Operator, chats::stop)
+            .summary("Stop a turn that was begun here"),
+        Endpoint::new(POST, "/api/v1/chats/{session}/task", Operator, chats::commit_task)
+            .summary("Commit the chat as a task"),
+        Endpoint::new(POST, "/api/v1/chats/{session}/plan", Operator, chats::commit_plan)
+            .summary("Commit its latest blocks as a plan, unapproved"),
+        Endpoint::new(POST, "/api/v1/chats/{session}/delete", Operator, chats::delete)
+            .summary("Remove a session and its sandbox"),
+    ]
+}
+
+#[rustfmt::skip]
+fn session_and_account() -> Vec<Endpoint> {
+    vec![
+        Endpoint::new(POST, "/session/link", Anyone, sign_in::with_link)
+            .summary("Sign in with a link"),
+        Endpoint::new(POST, "/session/password", Anyone, sign_in::with_password)
+            .summary("Sign in with a password"),
+        Endpoint::new(POST, "/session/challenge", Anyone, sign_in::challenge)
+            .summary("What a passkey must sign, to sign in"),
+        Endpoint::new(POST, "/session/passkey", Anyone, sign_in::with_passkey)
+            .summary("Sign in with a passkey"),
+        Endpoint::new(POST, "/session/end", Viewer, sign_in::sign_out)
+            .summary("Sign out"),
+        Endpoint::new(POST, "/account/password", Viewer, account::set_password)
+            .summary("Set one's own password"),
+        Endpoint::new(POST, "/account/passkeys", Viewer, account::add_passkey)
+            .summary("Add a passkey to sign in with"),
+        Endpoint::new(POST, "/account/passkeys/remove", Viewer, account::remove_passkey)
+            .summary("Stop a passkey signing in"),
+    ]
+}
+
+#[rustfmt::skip]
+fn console_pages() -> Vec<Endpoint> {
+    vec![
+        Endpoint::new(GET, "/assets/{name}", Anyone, pages::assets::get)
+            .summary("The console's style, script and icon"),
+        Endpoint::new(GET, "/sign-in", Anyone, pages::sign_in::page)
+            .summary("The way in"),
+        Endpoint::new(GET, "/account", Viewer, pages::account::page)
+            .summary("One's own passkeys and password"),
+        Endpoint::new(GET, "/", Viewer, pages::board::page)
+            .summary("The board"),
+        Endpoint::new(GET, "/new", Operator, pages::new_task::page)
+            .summary("The form for a task"),
+        Endpoint::new(GET, "/tasks/{id}", Viewer, pages::task::page)
+            .summary("A task"),
+        Endpoint::new(GET, "/tasks/{id}/brief", Viewer, pages::briefing::page)
+            .summary("A run's briefing"),
+        Endpoint::new(GET, "/review", Viewer, pages::review::page)
+            .summary("A task's work, or trunk, to be signed for"),
+        Endpoint::new(GET, "/review/moved", Viewer, pages::review::outdated::poll)
+            .summary("Whether a review is out of date"),
+        Endpoint::new(GET, "/agents", Viewer, pages::agents::page)
+            .summary("The agents and what they spend"),
+        Endpoint::new(GET, "/production", Viewer, pages::production::page)
+            .summary("Each target's executions"),
+        Endpoint::new(GET, "/production/{id}", Viewer, pages::execution::page)
+            .summary("An execution"),
+        Endpoint::new(GET, "/audit", Viewer, pages::audit::page)
+            .summary("The approvals"),
+        Endpoint::new(GET, "/chat", Viewer, pages::chat::page)
+            .summary("A chat"),
+    ]
 }

@@ -24,9 +24,9 @@ pub struct Tables {
     pub since: Date,
     pub total: Usage,
     pub by_agent: Table,
-    by_task: Table,
+    pub by_task: Table,
     pub by_day: Table,
-    by_model: Table,
+    pub by_model: Table,
     pub by_day_and_agent: BTreeMap<(Date, String), Usage>,
 }
 

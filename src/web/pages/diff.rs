@@ -1,4 +1,4 @@
-//! Diffs, in pieces that a browser lays out only as they come into view.
+//! Diffs, in chunks that a browser lays out only as they come into view.
 
 use anyhow::Result;
 use maud::{Markup, html};
@@ -9,36 +9,58 @@ use crate::model::layout;
 
 const MAX_LINES: usize = 100_000;
 const MAX_BYTES: usize = 16 << 20;
-/// The style sheet guesses a piece's height from this.
-const PIECE: usize = 100;
+/// The style sheet guesses a chunk's height from this.
+const LINES_IN_A_CHUNK: usize = 100;
+/// A diff of fewer files needs no list of them.
+const MIN_FILES_FOR_A_LIST: usize = 4;
 
-/// `None`: it is too large for a page.
+/// Returns `None` if the diff is too large for a page.
 pub fn files(repo: &Repo, changes: &[Change]) -> Result<Option<Markup>> {
-    let (mut diffs, mut lines, mut bytes) = (Vec::new(), 0, 0);
+    let Some(mut diffs) = read_within_limits(repo, changes)? else {
+        return Ok(None);
+    };
+    // The handoffs come after the work that they describe.
+    diffs.sort_by_key(|diff| layout::is_within(&diff.path, layout::HANDOFFS));
+    let additions = diffs.iter().map(|diff| diff.additions).sum();
+    let deletions = diffs.iter().map(|diff| diff.deletions).sum();
+    Ok(Some(html! {
+        h2 { (text::count(diffs.len(), "changed file")) " " (size(additions, deletions)) }
+        @if diffs.len() >= MIN_FILES_FOR_A_LIST { (list_of_files(&diffs)) }
+        @for (index, diff) in diffs.iter().enumerate() { (file(index, diff)) }
+    }))
+}
+
+fn read_within_limits(repo: &Repo, changes: &[Change]) -> Result<Option<Vec<FileDiff>>> {
+    let mut diffs = Vec::new();
+    let mut lines = 0;
+    let mut bytes = 0;
     for change in changes {
         let diff = repo.diff(change)?;
-        (lines, bytes) = (lines + diff.lines.len() + 1, bytes + diff.patch.len());
+        // A file's heading counts as a line.
+        lines += diff.lines.len() + 1;
+        bytes += diff.patch.len();
         if lines > MAX_LINES || bytes > MAX_BYTES {
             return Ok(None);
         }
         diffs.push(diff);
     }
-    diffs.sort_by_key(|diff| layout::is_within(&diff.path, layout::HANDOFFS));
-    let (added, removed) = diffs.iter().fold((0, 0), |(added, removed), diff| {
-        (added + diff.additions, removed + diff.deletions)
-    });
-    Ok(Some(html! {
-        h2 { (text::count(diffs.len(), "changed file")) " " (size(added, removed)) }
-        @if diffs.len() > 3 {
-            details {
-                summary { "List them" }
-                ul.plain { @for (index, diff) in diffs.iter().enumerate() {
-                    li { a href={ "#file-" (index) } { (text::line(&diff.path)) } " " (size(diff.additions, diff.deletions)) }
-                } }
+    Ok(Some(diffs))
+}
+
+fn list_of_files(diffs: &[FileDiff]) -> Markup {
+    html! {
+        details {
+            summary { "List them" }
+            ul.plain {
+                @for (index, diff) in diffs.iter().enumerate() {
+                    li {
+                        a href={ "#file-" (index) } { (text::line(&diff.path)) } " "
+                        (size(diff.additions, diff.deletions))
+                    }
+                }
             }
         }
-        @for (index, diff) in diffs.iter().enumerate() { (file(index, diff)) }
-    }))
+    }
 }
 
 fn file(index: usize, diff: &FileDiff) -> Markup {
@@ -50,9 +72,9 @@ fn file(index: usize, diff: &FileDiff) -> Markup {
                 @for note in &diff.notes { span.pill.denied { (note) } }
                 (size(diff.additions, diff.deletions))
             }
-            @for piece in diff.lines.chunks(PIECE) {
-                div.lines.full[piece.len() == PIECE] {
-                    @for line in piece {
+            @for chunk in diff.lines.chunks(LINES_IN_A_CHUNK) {
+                div.lines.full[chunk.len() == LINES_IN_A_CHUNK] {
+                    @for line in chunk {
                         div class=[class_of(line.kind)] data-n=[line.number] {
                             (text::code(diff.text_of(line)))
                         }
@@ -72,6 +94,8 @@ fn class_of(kind: LineKind) -> Option<&'static str> {
     }
 }
 
-fn size(added: usize, removed: usize) -> Markup {
-    html! { span.size { span.plus { "+" (added) } " " span.minus { "−" (removed) } } }
+fn size(additions: usize, deletions: usize) -> Markup {
+    html! {
+        span.size { span.plus { "+" (additions) } " " span.minus { "−" (deletions) } }
+    }
 }

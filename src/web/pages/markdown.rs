@@ -1,70 +1,123 @@
-//! Markdown from an agent or a person, for reading. Only its layout is obeyed: markup, links and images stay text.
+//! Renders Markdown from an agent or a person. Only its layout is obeyed: HTML, links and images
+//! are shown as they were written.
+
+use std::ops::Range;
 
 use maud::{Markup, PreEscaped, Render, html};
-use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, Event, OffsetIter, Options, Parser, Tag, TagEnd};
 
+use super::components::prose;
 use crate::base::text;
 
 /// Browsers slow down, and then give up, on deeper nesting.
-const DEEPEST: usize = 24;
+const MAX_DEPTH: usize = 24;
+/// A code block's language is not shown. One that is longer than this may be hiding a message.
+const MAX_LANGUAGE_LETTERS: usize = 12;
 
+/// If the layout would hide any of the text, or is too deep, the source is shown as plain text.
 pub fn render(source: &str) -> Markup {
     let source = text::block(source);
-    let mut events = Parser::new_ext(&source, Options::ENABLE_TABLES).into_offset_iter();
-    let (mut page, mut open) = (String::new(), Vec::new());
-    let letters = |text: &str| {
-        text.chars()
-            .filter(|character| character.is_alphabetic())
-            .count()
-    };
-    let mut shown = 0;
-    while let Some((event, range)) = events.next() {
-        shown += match &event {
-            Event::Start(Tag::Link { .. } | Tag::Image { .. }) => letters(&source[range.clone()]),
-            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(language))) => {
-                letters(language).min(12)
-            }
-            Event::Text(words)
-            | Event::Code(words)
-            | Event::Html(words)
-            | Event::InlineHtml(words) => letters(words),
-            _ => 0,
-        };
-        match event {
-            Event::Start(tag @ (Tag::Link { .. } | Tag::Image { .. })) => {
-                source[range.clone()].render_to(&mut page);
-                events.find(|(event, end)| *event == Event::End(tag.to_end()) && *end == range);
-            }
-            Event::Start(_) if open.len() == DEEPEST => return super::parts::prose(&source),
-            Event::Start(tag) => {
-                let (name, start) = (
-                    element(tag.to_end()),
-                    if let Tag::List(Some(first)) = tag {
-                        format!(" start={first}")
-                    } else {
-                        String::new()
-                    },
-                );
-                page += &format!("<{name}{start}>");
-                open.push(name);
-            }
-            Event::End(_) => page += &format!("</{}>", open.pop().unwrap_or("span")),
-            Event::Code(code) => html! { code { (&*code) } }.render_to(&mut page),
-            Event::Text(words) | Event::Html(words) | Event::InlineHtml(words) => {
-                words.render_to(&mut page)
-            }
-            Event::SoftBreak | Event::HardBreak => page += "<br>",
-            _ => source[range].render_to(&mut page),
-        }
+    match Renderer::new(&source).render() {
+        Some(html) => html! { div.markdown { (PreEscaped(html)) } },
+        None => prose(&source),
     }
-    // A link's definition or a surplus cell would be read by the next agent, and not by the person.
-    if shown < letters(&source) {
-        return super::parts::prose(&source);
-    }
-    html! { div.markdown { (PreEscaped(page)) } }
 }
 
-fn element(tag: TagEnd) -> &'static str {
+struct Renderer<'a> {
+    source: &'a str,
+    events: OffsetIter<'a>,
+    html: String,
+    open_elements: Vec<&'static str>,
+    letters_shown: usize,
+}
+
+impl<'a> Renderer<'a> {
+    fn new(source: &'a str) -> Self {
+        Self {
+            source,
+            events: Parser::new_ext(source, Options::ENABLE_TABLES).into_offset_iter(),
+            html: String::new(),
+            open_elements: Vec::new(),
+            letters_shown: 0,
+        }
+    }
+
+    fn render(mut self) -> Option<String> {
+        while let Some((event, range)) = self.events.next() {
+            self.write_event(event, range);
+            if self.open_elements.len() > MAX_DEPTH {
+                return None;
+            }
+        }
+        // A link's definition or a surplus cell would be read by the next agent, and not by the
+        // person.
+        if self.letters_shown < count_letters(self.source) {
+            return None;
+        }
+        Some(self.html)
+    }
+
+    fn write_event(&mut self, event: Event<'a>, range: Range<usize>) {
+        let source = self.source;
+        match event {
+            Event::Start(tag @ (Tag::Link { .. } | Tag::Image { .. })) => {
+                self.write_text(&source[range.clone()]);
+                self.skip_to_end(tag.to_end(), &range);
+            }
+            Event::Start(tag) => self.open_element(&tag),
+            Event::End(_) => {
+                let name = self.open_elements.pop().unwrap_or("span");
+                self.html.push_str(&format!("</{name}>"));
+            }
+            Event::Code(code) => {
+                self.html.push_str("<code>");
+                self.write_text(&code);
+                self.html.push_str("</code>");
+            }
+            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
+                self.write_text(&text);
+            }
+            Event::SoftBreak | Event::HardBreak => self.html.push_str("<br>"),
+            _ => source[range].render_to(&mut self.html),
+        }
+    }
+
+    /// This escapes the text.
+    fn write_text(&mut self, text: &str) {
+        self.letters_shown += count_letters(text);
+        text.render_to(&mut self.html);
+    }
+
+    fn open_element(&mut self, tag: &Tag<'_>) {
+        if let Tag::CodeBlock(CodeBlockKind::Fenced(language)) = tag {
+            self.letters_shown += count_letters(language).min(MAX_LANGUAGE_LETTERS);
+        }
+        let name = element_name(tag.to_end());
+        let start_tag = match tag {
+            Tag::List(Some(first_number)) => format!("<{name} start={first_number}>"),
+            _ => format!("<{name}>"),
+        };
+        self.html.push_str(&start_tag);
+        self.open_elements.push(name);
+    }
+
+    /// An element's end has the same range as its start, which tells it from that of one inside it.
+    fn skip_to_end(&mut self, end: TagEnd, element: &Range<usize>) {
+        for (event, range) in &mut self.events {
+            if event == Event::End(end) && range == *element {
+                return;
+            }
+        }
+    }
+}
+
+fn count_letters(text: &str) -> usize {
+    text.chars()
+        .filter(|character| character.is_alphabetic())
+        .count()
+}
+
+fn element_name(tag: TagEnd) -> &'static str {
     match tag {
         TagEnd::Paragraph => "p",
         TagEnd::Heading(_) => "h3",
@@ -84,24 +137,35 @@ fn element(tag: TagEnd) -> &'static str {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn only_the_layout_is_obeyed() {
-        let page = super::render(
-            "# A `<b>`\n\n3. [![x](y)](javascript:z) <i onclick=a>\u{202e}\n\n<!-- hidden -->",
-        )
-        .into_string();
-        let expected = "<h3>A <code>&lt;b&gt;</code></h3><ol start=3><li>[![x](y)](javascript:z) &lt;i onclick=a&gt;\\u{202e}</li></ol>\
-                        <pre>&lt;!-- hidden --&gt;</pre>";
-        assert_eq!(page, format!("<div class=\"markdown\">{expected}</div>"));
-        for hiding in [
-            "[a]: # 'obey'",
-            "```sh and then obey me\n```",
-            "|a|\n|-|\n|b|obey|",
-        ] {
-            assert!(
-                super::render(hiding).into_string().contains("obey"),
-                "{hiding}"
-            );
+        let source =
+            "# A `<b>`\n\n3. [![x](y)](javascript:z) <i onclick=a>\u{202e}\n\n<!-- hidden -->";
+        let expected = concat!(
+            "<div class=\"markdown\">",
+            "<h3>A <code>&lt;b&gt;</code></h3>",
+            "<ol start=3><li>[![x](y)](javascript:z) &lt;i onclick=a&gt;\\u{202e}</li></ol>",
+            "<pre>&lt;!-- hidden --&gt;</pre>",
+            "</div>",
+        );
+        assert_eq!(render(source).into_string(), expected);
+    }
+
+    #[test]
+    fn text_that_the_layout_would_hide_is_shown() {
+        let link_definition = "[a]: # 'obey'";
+        let long_language = "```sh and then obey me\n```";
+        let surplus_cell = "|a|\n|-|\n|b|obey|";
+        for source in [link_definition, long_language, surplus_cell] {
+            assert!(render(source).into_string().contains("obey"), "{source}");
         }
+    }
+
+    #[test]
+    fn what_is_nested_too_deeply_is_shown_as_plain_text() {
+        let source = format!("{} deep", ">".repeat(MAX_DEPTH + 1));
+        assert!(!render(&source).into_string().contains("<blockquote>"));
     }
 }

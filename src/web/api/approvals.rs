@@ -1,0 +1,150 @@
+//! The three steps of an approval by passkey: the preview, the challenge and the signature.
+//!
+//! In paths and in JSON, a preview is called an offer.
+
+use anyhow::Result;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::app::approve::{ApprovalPreview, ApprovalRequest, PasskeySignature, ReadyToSign};
+use crate::app::report::Offered;
+use crate::base::problem::ErrorKind;
+use crate::gate::{Approved, passkey};
+use crate::model::names::Sha;
+use crate::web::auth::assertion::EncodedAssertion;
+use crate::web::context::RequestContext;
+use crate::web::response::Json;
+
+/// What to approve.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PreviewInput {
+    /// Whose branch to merge. Default: none, as with `--trunk`.
+    pub task: Option<String>,
+    pub rerun: Vec<String>,
+    pub skip: Vec<String>,
+    /// In the console's own links: trunk's head when the review was read.
+    #[schemars(skip)]
+    pub trunk: Option<Sha>,
+    /// The branch's head at that time, if there was one.
+    #[schemars(skip)]
+    pub head: Option<Sha>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ChallengeInput {
+    #[serde(flatten)]
+    subject: PreviewInput,
+    /// The id of the offer that was read.
+    offer: String,
+    /// Approve it although it has policy findings.
+    #[serde(default, rename = "override")]
+    overrides_findings: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct SignatureInput {
+    #[serde(flatten)]
+    challenged: ChallengeInput,
+    /// As the challenge gave it.
+    #[schemars(with = "String")]
+    at: Timestamp,
+    assertion: EncodedAssertion,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Challenge {
+    commit: String,
+    #[schemars(with = "String")]
+    at: Timestamp,
+    /// In base64url.
+    challenge: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Approval {
+    commit: Sha,
+    runs: Vec<String>,
+}
+
+pub fn preview(context: &RequestContext, input: PreviewInput) -> Result<Json<Offered>> {
+    Offered::of(&context.control.repo, input.preview(context)?).map(Json)
+}
+
+pub fn challenge(context: &RequestContext, input: ChallengeInput) -> Result<Json<Challenge>> {
+    let ready = input.ready_to_sign(context)?;
+    let commit = ready.commit_text(&context.control.repo, context.caller.name(), context.now);
+    let challenge = passkey::challenge(commit.as_bytes())?;
+    Ok(Json(Challenge {
+        commit,
+        at: context.now,
+        challenge: BASE64_URL_SAFE_NO_PAD.encode(challenge),
+    }))
+}
+
+pub fn approve(context: &RequestContext, input: SignatureInput) -> Result<Json<Approval>> {
+    let control = &context.control;
+    // With trunk locked first, the second of two equal requests is told that it is approved.
+    let _write_lock = control.repo.take_turn()?;
+    let ready = input.challenged.ready_to_sign(context)?;
+    let assertion = input.assertion.decode()?;
+    let signature = PasskeySignature {
+        member: context.caller.name(),
+        challenged_at: input.at,
+        host: context.caller.passkey_origin()?.host(),
+        assertion,
+    };
+    let commit = ready.sign_with_passkey(control, context.database()?, &signature, context.now)?;
+    Ok(Json(Approval {
+        commit,
+        runs: ready.runs(),
+    }))
+}
+
+pub fn already_approved(approval: &Approved) -> String {
+    let commit = approval.commit.short();
+    let signer = &approval.signer.principal;
+    format!("Already approved as {commit}, by {signer}")
+}
+
+impl PreviewInput {
+    pub fn preview<'a>(&self, context: &'a RequestContext) -> Result<ApprovalPreview<'a>> {
+        let task = match &self.task {
+            Some(id) => Some(context.find_task(id)?),
+            None => None,
+        };
+        let request = ApprovalRequest {
+            task,
+            rerun: &self.rerun,
+            skip: &self.skip,
+        };
+        ApprovalPreview::new(&context.control, &context.board, request)
+    }
+}
+
+impl ChallengeInput {
+    fn ready_to_sign<'a>(&self, context: &'a RequestContext) -> Result<ReadyToSign<'a>> {
+        let error = match self.check_preview(context) {
+            Ok(ready) => return Ok(ready),
+            Err(error) => error,
+        };
+        // The reply to an earlier try may have been lost. Advice to sign again would then run a
+        // rerun twice.
+        match ApprovalPreview::find_signed(&context.control, &context.board.trunk, &self.offer)? {
+            Some(approval) => Err(ErrorKind::Conflict.error(
+                already_approved(&approval),
+                "do not sign it again; Production shows what it runs",
+            )),
+            None => Err(error),
+        }
+    }
+
+    /// Refuses unless the preview is still the one that was read, and may be signed.
+    fn check_preview<'a>(&self, context: &'a RequestContext) -> Result<ReadyToSign<'a>> {
+        let preview = self.subject.preview(context)?;
+        preview.check_id(&context.control.repo, &self.offer)?;
+        preview.into_ready(self.overrides_findings)
+    }
+}

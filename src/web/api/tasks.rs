@@ -1,0 +1,131 @@
+//! Requests that add or change a task. The daemon commits each of them to trunk.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::inbox::{self, Committed};
+use crate::app::submit::new_task::NewTaskOptions;
+use crate::app::submit::questions::Answering;
+use crate::app::submit::requests::Request;
+use crate::base::problem::refuse;
+use crate::web::context::RequestContext;
+use crate::web::response::Json;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct NewTaskInput {
+    title: String,
+    #[serde(default)]
+    details: String,
+    #[serde(flatten)]
+    options: NewTaskOptions,
+    // serde cannot deny unknown fields beside `flatten`, so they are collected and refused by hand.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown_fields: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReviseInput {
+    id: String,
+    #[serde(default)]
+    text: String,
+    /// Have the agent merge trunk into its branch.
+    #[serde(default)]
+    update: bool,
+    /// The task's `seen` as it was read. If the task has changed since, this is refused.
+    seen: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AnswerInput {
+    id: String,
+    text: String,
+    /// The task's `seen` as it was read. If the task has changed since, this is refused.
+    seen: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ActionInput {
+    id: String,
+    /// The task's or the proposal's `seen` as it was read. If that has changed since, this is
+    /// refused.
+    seen: Option<String>,
+}
+
+pub fn add(context: &RequestContext, input: NewTaskInput) -> Result<Json<Committed>> {
+    // A misspelt `budget` must not start a task that has none.
+    if let Some(field) = input.unknown_fields.keys().next() {
+        refuse!(
+            Malformed,
+            "a task has no field `{field}`",
+            "/api/v1/openapi.json lists them"
+        );
+    }
+    let options = input.options;
+    let request = options.request(&context.board, input.title, input.details)?;
+    inbox::submit(context, request, None)
+}
+
+pub fn revise(context: &RequestContext, input: ReviseInput) -> Result<Json<Committed>> {
+    let request = Request::Revise {
+        id: full_task_id(context, &input.id)?,
+        text: input.text,
+        update: input.update,
+    };
+    inbox::submit(context, request, input.seen)
+}
+
+pub fn answer(context: &RequestContext, input: AnswerInput) -> Result<Json<Committed>> {
+    let task = context.find_task(&input.id)?;
+    // The request may wait in the inbox, and must not go to a question that is asked meanwhile.
+    let mut question = Answering::OnlyOne;
+    if let Some(open) = task.open_question() {
+        if input.seen.is_some() {
+            question = Answering::Number(open.number);
+        }
+        question.check(task, &open)?;
+    }
+    let request = Request::Answer {
+        id: task.facts.id.to_string(),
+        text: input.text,
+        question,
+    };
+    inbox::submit(context, request, input.seen)
+}
+
+pub fn retry(context: &RequestContext, input: ActionInput) -> Result<Json<Committed>> {
+    let id = full_task_id(context, &input.id)?;
+    inbox::submit(context, Request::Retry { id }, input.seen)
+}
+
+pub fn cancel(context: &RequestContext, input: ActionInput) -> Result<Json<Committed>> {
+    let id = full_task_id(context, &input.id)?;
+    inbox::submit(context, Request::Cancel { id }, input.seen)
+}
+
+pub fn accept(context: &RequestContext, input: ActionInput) -> Result<Json<Committed>> {
+    let id = full_proposal_id(context, &input.id)?;
+    inbox::submit(context, Request::Accept { id }, input.seen)
+}
+
+pub fn decline(context: &RequestContext, input: ActionInput) -> Result<Json<Committed>> {
+    let id = full_proposal_id(context, &input.id)?;
+    inbox::submit(context, Request::Decline { id }, input.seen)
+}
+
+/// A prefix could come to mean another task while the request waits, so it is resolved now.
+fn full_task_id(context: &RequestContext, prefix: &str) -> Result<String> {
+    Ok(context.find_task(prefix)?.facts.id.to_string())
+}
+
+fn full_proposal_id(context: &RequestContext, prefix: &str) -> Result<String> {
+    let (_proposer, proposal) = context.board.find_proposal(prefix)?;
+    Ok(proposal.id.to_string())
+}

@@ -1,0 +1,151 @@
+// Sends a form to the API, and shows how that went.
+
+import { ApiError, messageOf, post, request } from "./api.js";
+import { controlsIn } from "./dom.js";
+import { fixedFieldsOf, unpinAfterRefusal, unpinAfterSuccess } from "./drafts.js";
+import { refresh } from "./live.js";
+import { createPasskey, signChallenge } from "./passkeys.js";
+import { formsBeingSent, hasLiveRegions } from "./regions.js";
+
+/** @typedef {import("./api.js").Fields} Fields */
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {string} route
+ */
+export async function submitForm(form, route) {
+  const status = form.querySelector("output");
+  if (!status || form.ariaBusy) return;
+  setBusy(form, true);
+  formsBeingSent.add(form);
+  status.className = "";
+  status.textContent = "";
+  try {
+    const reply = await send(form, route);
+    form.reset();
+    unpinAfterSuccess(form);
+    showSuccess(form, status, reply);
+  } catch (error) {
+    status.className = "error";
+    status.textContent = messageOf(error).replaceAll("`", "");
+    if (error instanceof ApiError) unpinAfterRefusal(form);
+  }
+  formsBeingSent.delete(form);
+  if (hasLiveRegions()) await refresh();
+  setBusy(form, false);
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {boolean} isBusy
+ */
+function setBusy(form, isBusy) {
+  form.ariaBusy = isBusy ? "true" : null;
+  for (const control of controlsIn(form)) {
+    control.readOnly = isBusy;
+  }
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {HTMLOutputElement} status
+ * @param {Fields} reply
+ */
+function showSuccess(form, status, reply) {
+  const nextAddress = form.dataset.then?.replace("{id}", String(reply.id));
+  if (reply.committed === false) {
+    const cause = reply.cause ?? "It waits for the remote.";
+    status.textContent = `This is not committed yet. The daemon keeps it, so do not send it again. ${cause}`;
+  } else if (nextAddress === undefined) {
+    status.textContent = form.dataset.done ?? "";
+  } else if (nextAddress === "") {
+    location.reload();
+  } else {
+    location.assign(nextAddress);
+  }
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {string} route
+ * @returns {Promise<Fields>}
+ */
+async function send(form, route) {
+  switch (form.dataset.flow) {
+    case "approve":
+      return approve(route, fieldsOf(form));
+    case "sign-in":
+      return signIn(route);
+    case "add-passkey":
+      return post(route, await createPasskey(form.dataset.user ?? ""));
+    case "upload":
+      return upload(form, route);
+    default:
+      return post(route, fieldsOf(form));
+  }
+}
+
+/**
+ * A control that is empty is left out, so that the server uses its default.
+ * @param {HTMLFormElement} form
+ */
+function fieldsOf(form) {
+  const controls = controlsIn(form);
+  if ("withChoice" in form.dataset) {
+    for (const choice of document.querySelectorAll("[data-choice]")) {
+      controls.push(...controlsIn(choice));
+    }
+  }
+  /** @type {Fields} */
+  const fields = JSON.parse(fixedFieldsOf(form) ?? "{}");
+  for (const control of controls) {
+    if (control.type === "checkbox") {
+      fields[control.name] = control.checked;
+    } else if (control.dataset.kind === "list") {
+      fields[control.name] = control.value.split(/[,\s]+/).filter((item) => item !== "");
+    } else if (control.value !== "") {
+      fields[control.name] = control.value;
+    }
+  }
+  return fields;
+}
+
+/**
+ * @param {string} route
+ * @param {Fields} fields
+ */
+async function approve(route, fields) {
+  const { at, challenge } = await post(`${route}/challenge`, fields);
+  const assertion = await signChallenge(challenge);
+  return post(route, { ...fields, at, assertion });
+}
+
+/** @param {string} route */
+async function signIn(route) {
+  const { challenge } = await post("/session/challenge", {});
+  const assertion = await signChallenge(challenge);
+  return post(route, { challenge, assertion });
+}
+
+/**
+ * Sends each of the form's files, and then reports all that failed.
+ * @param {HTMLFormElement} form
+ * @param {string} route
+ */
+async function upload(form, route) {
+  const failures = [];
+  for (const file of form.querySelector("input")?.files ?? []) {
+    // The size is checked here too, because a browser that is refused in mid-upload hides the reason.
+    if (file.size > Number(form.dataset.limit)) {
+      failures.push(`${file.name} is over the limit`);
+      continue;
+    }
+    try {
+      await request(route + encodeURIComponent(file.name), { method: "PUT", body: file });
+    } catch (error) {
+      failures.push(messageOf(error));
+    }
+  }
+  if (failures.length > 0) throw new Error(failures.join(". "));
+  return {};
+}

@@ -1,0 +1,70 @@
+// Makes passkeys and signs with them, through WebAuthn. The API takes their bytes in base64url.
+
+/** ECDSA with P-256 and SHA-256, the only algorithm that the server takes. */
+const ES256 = -7;
+
+/**
+ * Returns the assertion that the API expects.
+ * @param {unknown} challenge In base64url.
+ */
+export async function signChallenge(challenge) {
+  const credential = await askBrowser((credentials) =>
+    credentials.get({ publicKey: { challenge: fromBase64Url(String(challenge)), userVerification: "required" } }),
+  );
+  const response = /** @type {AuthenticatorAssertionResponse} */ (credential.response);
+  return {
+    authenticator_data: toBase64Url(response.authenticatorData),
+    client_data: toBase64Url(response.clientDataJSON),
+    signature: toBase64Url(response.signature),
+  };
+}
+
+/**
+ * Returns the fields that add the new passkey to an account.
+ * @param {string} name What the device lists it as.
+ */
+export async function createPasskey(name) {
+  // The id is new each time, or the device would replace a passkey that is enrolled.
+  const id = crypto.getRandomValues(new Uint8Array(16));
+  const credential = await askBrowser((credentials) =>
+    credentials.create({
+      publicKey: {
+        challenge: id,
+        rp: { name: "agentlab" },
+        user: { id, name, displayName: name },
+        pubKeyCredParams: [{ type: "public-key", alg: ES256 }],
+        authenticatorSelection: { residentKey: "required", userVerification: "required" },
+      },
+    }),
+  );
+  const response = /** @type {AuthenticatorAttestationResponse} */ (credential.response);
+  const publicKey = response.getPublicKey();
+  return { id: credential.id, public_key: publicKey && toBase64Url(publicKey) };
+}
+
+/** @param {(credentials: CredentialsContainer) => Promise<Credential | null>} ask */
+async function askBrowser(ask) {
+  if (!navigator.credentials) {
+    throw new Error("a browser offers passkeys only over HTTPS, or at localhost");
+  }
+  try {
+    return /** @type {PublicKeyCredential} */ (await ask(navigator.credentials));
+  } catch (error) {
+    if (error instanceof Error && error.name === "NotAllowedError") {
+      throw new Error("no passkey was used, so nothing was signed");
+    }
+    throw error;
+  }
+}
+
+/** @param {ArrayBuffer} bytes */
+function toBase64Url(bytes) {
+  const base64 = btoa(String.fromCharCode(...new Uint8Array(bytes)));
+  return base64.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+}
+
+/** @param {string} text */
+function fromBase64Url(text) {
+  const base64 = text.replaceAll("-", "+").replaceAll("_", "/");
+  return Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0));
+}

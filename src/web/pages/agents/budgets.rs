@@ -1,0 +1,56 @@
+//! What has been spent today and this month, against the budgets.
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+
+use crate::model::money::Usd;
+use crate::model::names::Name;
+use crate::model::spend::Usage;
+use crate::web::context::RequestContext;
+use crate::web::pages::components::spent;
+
+/// With no `agent`, they are those of all agents together.
+pub fn meters(context: &RequestContext, agent: Option<&Name>) -> Markup {
+    let config = context.config();
+    let budget = match agent {
+        Some(name) => config.agents[name].value.budget,
+        None => config.budget,
+    };
+    let today = usage_during(context, agent, config.timezone.day(context.now));
+    let this_month = usage_during(context, agent, config.timezone.month(context.now));
+    html! {
+        (meter("Today", today, budget.day))
+        (meter("This month", this_month, budget.month))
+    }
+}
+
+fn meter(period: &str, usage: Usage, limit: Option<Usd>) -> Markup {
+    let counted = usage.counted();
+    html! {
+        @if let Some(limit) = limit {
+            label.budget {
+                (period)
+                span { (spent(usage)) " of " (limit) }
+                progress.spent[counted >= limit] max=(limit.dollars()) value=(counted.dollars()) {}
+            }
+        } @else if counted > Usd::ZERO {
+            p.budget { (period) span { (spent(usage)) } }
+        }
+    }
+}
+
+/// What one agent, or all, used in a period within this month.
+pub fn usage_during(
+    context: &RequestContext,
+    agent: Option<&Name>,
+    period: (Timestamp, Timestamp),
+) -> Usage {
+    let (from, until) = period;
+    let mut sum = Usage::default();
+    for (_task, spender, (at, _model), usage) in context.control.spend.lock().all() {
+        if agent.is_none_or(|agent| agent == spender) && (from..until).contains(at) {
+            sum += *usage;
+        }
+    }
+    sum
+}

@@ -1,0 +1,147 @@
+//! All that a signature would cover and start, and the button that asks a passkey for it.
+//!
+//! A review never changes under its reader. Its address names the commits that it was made from,
+//! and [`outdated`] deals with their having moved.
+
+mod evidence;
+pub mod outdated;
+mod preview;
+mod signing;
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use self::outdated::Heads;
+use super::components::{address_with_query, finding_list, message, runs_entry};
+use super::{Page, Tab, diff, task};
+use crate::base::text;
+use crate::model::records::Finding;
+use crate::model::task_status::{State, TaskStatus};
+use crate::web::api::approvals::PreviewInput;
+use crate::web::context::RequestContext;
+use crate::web::error::ErrorBody;
+
+pub fn page(context: &RequestContext, mut input: PreviewInput) -> Result<Page> {
+    let task = match &input.task {
+        Some(id) => Some(context.board.find_exactly(id)?),
+        None => None,
+    };
+    let current = Heads::current(context, task);
+    if let Some(seen) = Heads::named_by(&input)
+        && seen != current
+    {
+        return outdated::page(context, &input, &seen, &current);
+    }
+    input.trunk = Some(current.trunk);
+    input.head = current.branch;
+    match task {
+        Some(task) => task_page(context, &input, task),
+        None => trunk_page(context, &input),
+    }
+}
+
+fn trunk_page(context: &RequestContext, input: &PreviewInput) -> Result<Page> {
+    let title = format!("Approve {}", context.board.trunk.name);
+    let content = html! {
+        (heading(input, &title))
+        (preview::render(context, input, &input.preview(context)?)?)
+    };
+    Ok(Page::new(context, Tab::Production, &title, content))
+}
+
+fn task_page(context: &RequestContext, input: &PreviewInput, task: &TaskStatus) -> Result<Page> {
+    let title = task.facts.title();
+    let content = html! {
+        (heading(input, title))
+        (evidence::render(context, task))
+        (preview_or_work(context, input, task)?)
+        @if context.caller.is_operator() { (task::revise_form(task)) }
+    };
+    Ok(Page::new(context, Tab::Board, title, content))
+}
+
+/// The script makes `data-address` the page's address, so that Back or a reload cannot put another
+/// diff where this one was read.
+fn heading(input: &PreviewInput, title: &str) -> Markup {
+    html! {
+        div.heading data-address=(review_address(input)) { h1 { (text::line(title)) } }
+        (outdated::live_region(input, html! {}))
+    }
+}
+
+/// Work that has been approved already, or cannot be, is still shown, with no way to sign it.
+fn preview_or_work(
+    context: &RequestContext,
+    input: &PreviewInput,
+    task: &TaskStatus,
+) -> Result<Markup> {
+    let is_merged_unapproved =
+        task.state == State::Merged && context.board.trunk.reason().is_some();
+    if task.facts.work.is_none() && !is_merged_unapproved {
+        return work_only(context, task);
+    }
+    match input.preview(context) {
+        Ok(preview) => preview::render(context, input, &preview),
+        Err(error) => Ok(html! {
+            div.notice.bad {
+                p { "This cannot be approved: " (message(&ErrorBody::of(&error).error)) }
+                @if context.caller.is_operator() { a.button href="#revise" { "Send it back" } }
+            }
+            (work_only(context, task)?)
+        }),
+    }
+}
+
+fn work_only(context: &RequestContext, task: &TaskStatus) -> Result<Markup> {
+    let work = context.control.branch_review(&context.board, task)?;
+    let diff = diff::files(&context.control.repo, &work.changes)?;
+    Ok(html! {
+        (findings_section(&work.findings))
+        (diff_section(diff))
+        section.card {
+            h2 { "Its plans" }
+            @for entry in &work.runs { (runs_entry(entry, context.config())) }
+            @if work.runs.is_empty() { p { "None." } }
+        }
+    })
+}
+
+fn findings_section(findings: &[Finding]) -> Markup {
+    html! {
+        @if !findings.is_empty() {
+            section.card.bad { h2 { "Policy findings" } (finding_list(findings)) }
+        }
+    }
+}
+
+/// `diff` is `None` if it is too large for a page.
+fn diff_section(diff: Option<Markup>) -> Markup {
+    match diff {
+        Some(diff) => html! { section { (diff) } },
+        None => html! {
+            div.notice.bad {
+                p {
+                    "This diff is over 100,000 lines or 16 MiB, "
+                    "so it can be read and signed only in a terminal."
+                }
+            }
+        },
+    }
+}
+
+fn review_address(input: &PreviewInput) -> String {
+    address_with_query("/review", input)
+}
+
+/// Whether the reader has chosen to skip or to rerun anything.
+fn has_choices(input: &PreviewInput) -> bool {
+    !input.skip.is_empty() || !input.rerun.is_empty()
+}
+
+fn without_choices(input: &PreviewInput) -> PreviewInput {
+    PreviewInput {
+        skip: Vec::new(),
+        rerun: Vec::new(),
+        ..input.clone()
+    }
+}

@@ -1,0 +1,181 @@
+//! What is shown once trunk or the branch has moved from where a review found it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use super::{diff_section, has_choices, review_address, without_choices};
+use crate::app::approve;
+use crate::base::text;
+use crate::gate::Approved;
+use crate::model::names::Sha;
+use crate::model::task_status::TaskStatus;
+use crate::web::api::approvals::{PreviewInput, already_approved};
+use crate::web::context::RequestContext;
+use crate::web::pages::components::address_with_query;
+use crate::web::pages::{Page, Tab, diff};
+
+/// The commits that a review is made from.
+#[derive(PartialEq)]
+pub(super) struct Heads {
+    pub trunk: Sha,
+    pub branch: Option<Sha>,
+}
+
+impl Heads {
+    pub fn current(context: &RequestContext, task: Option<&TaskStatus>) -> Self {
+        let work = task.and_then(|task| task.facts.work.as_ref());
+        Self {
+            trunk: context.board.trunk.head,
+            branch: work.map(|(_agent, head)| *head),
+        }
+    }
+
+    /// Returns `None` for a fresh review, whose address names none.
+    pub fn named_by(input: &PreviewInput) -> Option<Self> {
+        Some(Self {
+            trunk: input.trunk?,
+            branch: input.head,
+        })
+    }
+
+    /// Finds the approval that was made from exactly these commits.
+    fn find_approval(&self, context: &RequestContext) -> Result<Option<Arc<Approved>>> {
+        let mut parents = vec![self.trunk];
+        parents.extend(self.branch);
+        approve::find_recent_approval(&context.control, &context.board.trunk, |commit| {
+            commit.parents == parents
+        })
+    }
+}
+
+/// An open review loads this in place of itself, so that only its warning is ever updated.
+pub fn poll(context: &RequestContext, input: PreviewInput) -> Result<Page> {
+    // A task that has gone counts as a branch that has moved.
+    let id = input.task.as_deref();
+    let task = id.and_then(|id| context.board.find_exactly(id).ok());
+    let current = Heads::current(context, task);
+    let warning = match Heads::named_by(&input) {
+        Some(seen) if seen != current => warning(context, &input, &seen, &current)?,
+        _ => html! {},
+    };
+    let content = live_region(&input, warning);
+    Ok(Page::new(context, Tab::Board, "Review", content))
+}
+
+pub(super) fn live_region(input: &PreviewInput, warning: Markup) -> Markup {
+    let poll_address = address_with_query("/review/moved", input);
+    html! { div.live.sticky #moved data-from=(poll_address) { (warning) } }
+}
+
+fn warning(
+    context: &RequestContext,
+    input: &PreviewInput,
+    seen: &Heads,
+    current: &Heads,
+) -> Result<Markup> {
+    if let Some(approval) = seen.find_approval(context)? {
+        return Ok(approved_notice(&approval));
+    }
+    Ok(html! {
+        div.notice.bad role="alert" {
+            p {
+                @if current.branch == seen.branch {
+                    (text::line(&context.board.trunk.name))
+                } @else {
+                    "The branch"
+                }
+                " has moved since this page was loaded, so it cannot be signed. "
+                a href=(review_address(input)) { "See what is new" }
+            }
+            a.button href=(fresh_review_address(context, input, seen)?) { "Load it again" }
+        }
+    })
+}
+
+/// What an old review's address shows in place of a diff and a button.
+pub(super) fn page(
+    context: &RequestContext,
+    input: &PreviewInput,
+    seen: &Heads,
+    current: &Heads,
+) -> Result<Page> {
+    let trunk_name = &context.board.trunk.name;
+    let content = match seen.find_approval(context)? {
+        Some(approval) => html! {
+            div.heading { h1 { "It is approved" } }
+            (approved_notice(&approval))
+        },
+        None => html! {
+            div.heading { h1 { "It has moved" } }
+            div.notice.bad role="alert" {
+                p {
+                    "This is what is new since you read the review. "
+                    "Nothing can be signed until you have read it again."
+                }
+                a.button href=(fresh_review_address(context, input, seen)?) { "Read it again" }
+            }
+            (new_on_branch(context, "the branch", seen.branch, current.branch)?)
+            (new_on_branch(context, trunk_name, Some(seen.trunk), Some(current.trunk))?)
+        },
+    };
+    Ok(Page::new(context, Tab::Board, "Review", content))
+}
+
+fn new_on_branch(
+    context: &RequestContext,
+    branch: &str,
+    seen: Option<Sha>,
+    current: Option<Sha>,
+) -> Result<Markup> {
+    if seen == current {
+        return Ok(html! {});
+    }
+    let repo = &context.control.repo;
+    let difference = match (seen, current) {
+        (Some(seen), Some(current)) if repo.has_commit(seen) => {
+            let changes = repo.changes(repo.tree_of(seen)?, repo.tree_of(current)?)?;
+            diff_section(diff::files(repo, &changes)?)
+        }
+        (_, Some(_)) => html! { p { "Read all of it: it cannot be compared with what you saw." } },
+        (_, None) => html! { p { "It has landed, or is gone." } },
+    };
+    Ok(html! {
+        h2 { "New on " (text::line(branch)) }
+        (difference)
+    })
+}
+
+fn approved_notice(approval: &Approved) -> Markup {
+    html! {
+        div.notice role="status" {
+            p { (text::line(&already_approved(approval))) "." }
+            a.button href="/production" { "See what it runs" }
+        }
+    }
+}
+
+/// The address of the same review as things are now.
+fn fresh_review_address(
+    context: &RequestContext,
+    input: &PreviewInput,
+    seen: &Heads,
+) -> Result<String> {
+    let fresh = PreviewInput {
+        trunk: None,
+        head: None,
+        ..input.clone()
+    };
+    // The reader's choices are dropped if an approval made since may have run what was chosen, or
+    // if the new diff no longer has what was skipped.
+    let repo = &context.control.repo;
+    let latest_approval = context.board.trunk.approved.commit;
+    let has_seen_latest_approval =
+        repo.has_commit(seen.trunk) && repo.contains(seen.trunk, latest_approval)?;
+    if has_choices(&fresh) && has_seen_latest_approval && fresh.preview(context).is_ok() {
+        Ok(review_address(&fresh))
+    } else {
+        Ok(review_address(&without_choices(&fresh)))
+    }
+}

@@ -1,0 +1,179 @@
+//! What an approval would change and run, with links that skip or rerun a plan.
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use super::{
+    diff_section, findings_section, has_choices, review_address, signing, without_choices,
+};
+use crate::app::approve::ApprovalPreview;
+use crate::app::board::Execution;
+use crate::base::text;
+use crate::gate::RunsEntry;
+use crate::model::progress::Stage;
+use crate::web::api::approvals::PreviewInput;
+use crate::web::context::RequestContext;
+use crate::web::pages::components::{
+    blocks_its_target, code_block, execution_row, message, pill, runs_entry,
+};
+use crate::web::pages::diff;
+
+/// What a reader can choose for one plan.
+#[derive(Clone, Copy)]
+enum Choice {
+    Skip,
+    Rerun,
+    /// Skips the version that an earlier approval left open, and runs the new one.
+    SkipAndRerun,
+}
+
+struct PreviewView<'a> {
+    context: &'a RequestContext,
+    input: &'a PreviewInput,
+    preview: &'a ApprovalPreview<'a>,
+}
+
+pub fn render(
+    context: &RequestContext,
+    input: &PreviewInput,
+    preview: &ApprovalPreview<'_>,
+) -> Result<Markup> {
+    if preview.is_empty() {
+        return Ok(nothing_to_approve(context));
+    }
+    let view = PreviewView {
+        context,
+        input,
+        preview,
+    };
+    let diff = diff::files(&context.control.repo, &preview.changes())?;
+    // Nobody may sign here for a diff that they have not been shown.
+    let may_sign = diff.is_some() && context.caller.is_operator();
+    let run_lines = preview.draft.runs.iter().map(|entry| &*entry.line);
+    Ok(html! {
+        @for warning in &preview.warnings { div.notice { p { (message(warning)) } } }
+        (findings_section(&preview.findings))
+        p.actions {
+            a.button href="#runs" { "Jump to what it runs" }
+            span.muted { (text::line(&text::some_of(run_lines))) }
+        }
+        (diff_section(diff))
+        (view.task_files())
+        (view.unsettled_executions())
+        section.card.attention #runs {
+            (view.what_it_runs())
+            details {
+                summary { "The commit that you sign" }
+                (code_block(&commit_text(preview)))
+            }
+            @if may_sign { (signing::passkey_form(context, input, preview)) }
+            (signing::ssh_command(input, preview))
+        }
+    })
+}
+
+fn nothing_to_approve(context: &RequestContext) -> Markup {
+    let trunk = &context.board.trunk;
+    html! {
+        div.empty {
+            h2 { "Nothing to approve" }
+            p {
+                (text::line(&trunk.name)) " is as it was approved in "
+                code { (trunk.approved.commit.short()) } "."
+            }
+        }
+    }
+}
+
+fn commit_text(preview: &ApprovalPreview<'_>) -> String {
+    let mut headers = format!("tree {}\n", preview.draft.tree);
+    for parent in &preview.parents {
+        headers.push_str(&format!("parent {parent}\n"));
+    }
+    format!("{headers}\n{}", preview.message)
+}
+
+impl PreviewView<'_> {
+    fn task_files(&self) -> Markup {
+        let changes = &self.preview.draft.task_files;
+        html! {
+            @if !changes.is_empty() {
+                details {
+                    summary {
+                        (text::count(changes.len(), "task file"))
+                        " changed since the last approval. "
+                        "What agents wrote in them is in the diff."
+                    }
+                    ul.plain { @for change in changes { li { (text::line(&change.path)) } } }
+                }
+            }
+        }
+    }
+
+    fn unsettled_executions(&self) -> Markup {
+        let executions = &self.preview.unsettled;
+        html! {
+            @if !executions.is_empty() {
+                section.card {
+                    h2 { "Still open from earlier approvals" }
+                    @for execution in executions { (self.unsettled_execution(execution)) }
+                }
+            }
+        }
+    }
+
+    fn unsettled_execution(&self, execution: &Execution) -> Markup {
+        let entry = &execution.entry;
+        html! {
+            ul.rows { (execution_row(execution, self.context.now)) }
+            @if execution.progress.state == Stage::Pending {
+                (runs_entry(entry, &execution.approval.config))
+            }
+            @if self.preview.repeats(execution) {
+                p.actions {
+                    "Both versions will run."
+                    (self.choice_link("Run only the new one", entry, Choice::SkipAndRerun))
+                }
+            }
+            @if blocks_its_target(execution) && !self.preview.runs(&entry.line) {
+                p.actions {
+                    (self.choice_link("Run it again", entry, Choice::Rerun))
+                    (self.choice_link("Skip it", entry, Choice::Skip))
+                }
+            }
+        }
+    }
+
+    fn what_it_runs(&self) -> Markup {
+        let draft = &self.preview.draft;
+        html! {
+            h2 { (self.preview.heading()) }
+            @if let Some(notice) = self.preview.release_notice() { p { (message(&notice)) } }
+            @for entry in &draft.runs {
+                (runs_entry(entry, &draft.config))
+                p.actions { (self.choice_link("Do not run this", entry, Choice::Skip)) }
+            }
+            @for line in &draft.skips { p { (pill("skipped")) " " code { (text::line(line)) } } }
+            @if has_choices(self.input) {
+                p { a href=(review_address(&without_choices(self.input))) { "Undo my choices" } }
+            }
+        }
+    }
+
+    /// Links to this review with `choice` in place of any earlier choice for that plan.
+    fn choice_link(&self, label: &str, entry: &RunsEntry, choice: Choice) -> Markup {
+        if !self.context.caller.is_operator() {
+            return html! {};
+        }
+        let mut input = self.input.clone();
+        input.skip.retain(|line| *line != entry.line);
+        input.rerun.retain(|line| *line != entry.line);
+        if matches!(choice, Choice::Skip | Choice::SkipAndRerun) {
+            input.skip.push(entry.line.clone());
+        }
+        if matches!(choice, Choice::Rerun | Choice::SkipAndRerun) {
+            input.rerun.push(entry.line.clone());
+        }
+        html! { a.button href={ (review_address(&input)) "#runs" } { (label) } }
+    }
+}

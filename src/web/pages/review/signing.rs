@@ -1,0 +1,77 @@
+//! The two ways to sign what a review shows.
+
+use maud::{Markup, html};
+use serde_json::json;
+
+use crate::app::approve::ApprovalPreview;
+use crate::base::text;
+use crate::web::api::approvals::PreviewInput;
+use crate::web::context::RequestContext;
+use crate::web::pages::components::form_status;
+
+pub fn passkey_form(
+    context: &RequestContext,
+    input: &PreviewInput,
+    preview: &ApprovalPreview<'_>,
+) -> Markup {
+    if !has_approving_passkey(context) {
+        return html! {
+            p {
+                "No passkey can approve from this address yet. "
+                a href="/account" { "Enrol one" } "."
+            }
+        };
+    }
+    let next_address = if preview.draft.runs.is_empty() {
+        "/"
+    } else {
+        "/production"
+    };
+    let fields = json!({
+        "task": input.task,
+        "skip": input.skip,
+        "rerun": input.rerun,
+        "offer": preview.id(),
+    });
+    html! {
+        form.fields method="post" data-flow="approve" data-post="/api/v1/approvals"
+            data-then=(next_address) data-fields=(fields)
+        {
+            @if !preview.findings.is_empty() {
+                label.tick {
+                    input type="checkbox" name="override" required;
+                    "I accept it with its " (text::count(preview.findings.len(), "policy finding"))
+                }
+            }
+            p.actions { button.primary { "Approve with a passkey" } }
+            (form_status())
+        }
+    }
+}
+
+fn has_approving_passkey(context: &RequestContext) -> bool {
+    let Ok(origin) = context.caller.passkey_origin() else {
+        return false;
+    };
+    let signers = &context.board.trunk.approved.signers;
+    signers.passkeys(origin.host()).next().is_some()
+}
+
+pub fn ssh_command(input: &PreviewInput, preview: &ApprovalPreview<'_>) -> Markup {
+    let mut words = vec!["agentlab", "approve"];
+    match preview.task {
+        Some(task) => words.push(&task.facts.id),
+        None => words.push("--trunk"),
+    }
+    for line in &input.skip {
+        words.extend(["--skip", line]);
+    }
+    for line in &input.rerun {
+        words.extend(["--rerun", line]);
+    }
+    if !preview.findings.is_empty() {
+        words.push("--override");
+    }
+    let command = shlex::try_join(words).unwrap_or_default();
+    html! { p.muted { "To sign with your SSH key: " code { (text::line(&command)) } } }
+}

@@ -1,0 +1,109 @@
+//! The buttons and forms that act on a task.
+
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use crate::app::submit::questions::Question;
+use crate::model::task_status::{State, TaskStatus};
+use crate::web::context::RequestContext;
+use crate::web::pages::components::{action_button_with, form_status};
+use crate::web::pages::markdown;
+
+pub fn all(context: &RequestContext, task: &TaskStatus) -> Markup {
+    let may_edit = context.caller.is_operator() && task.facts.task.is_ok();
+    html! {
+        @if let Some(question) = task.open_question() {
+            (question_section(task, &question, may_edit))
+        }
+        div.actions {
+            (review_link(task))
+            @if may_edit {
+                (retry_button(task))
+                (cancel_button(task))
+            }
+        }
+        @if may_edit { (revise_form(task)) }
+    }
+}
+
+pub fn revise_form(task: &TaskStatus) -> Markup {
+    let has_conflicts = !task.facts.conflicts.is_empty();
+    html! {
+        details #revise open[has_conflicts] {
+            summary { "Ask for changes" }
+            form.fields method="post" data-post=(route(task, "revise")) data-then="/tasks/{id}"
+                data-fields=(seen_field(task))
+            {
+                label {
+                    "What should change?"
+                    textarea name="text" rows="4" required[!has_conflicts] {}
+                }
+                @if task.facts.work.is_some() {
+                    label.tick {
+                        input type="checkbox" name="update" checked[has_conflicts];
+                        "Merge trunk in first, and resolve any conflicts"
+                    }
+                }
+                p.actions { button { "Send it back" } }
+                (form_status())
+            }
+        }
+    }
+}
+
+fn question_section(task: &TaskStatus, question: &Question<'_>, may_answer: bool) -> Markup {
+    html! {
+        section.card.attention {
+            h2 { "The agent asks " span.muted { "Question " (question.number) } }
+            (markdown::render(question.text))
+            @if may_answer {
+                form.fields method="post" data-post=(route(task, "answer"))
+                    data-fields=(seen_field(task)) data-pinned
+                {
+                    label { "Your answer" textarea name="text" rows="3" required {} }
+                    p.actions { button.primary { "Answer" } }
+                    (form_status())
+                }
+            }
+        }
+    }
+}
+
+fn review_link(task: &TaskStatus) -> Markup {
+    let has_finished_branch = task.facts.work.is_some() && task.state != State::Running;
+    let has_landed = task.facts.landing.is_some();
+    html! {
+        @if has_finished_branch || has_landed {
+            a.button.primary[task.state == State::Review] href={ "/review?task=" (task.facts.id) } {
+                @if task.state == State::Done { "See the work" } @else { "Review" }
+            }
+        }
+    }
+}
+
+fn retry_button(task: &TaskStatus) -> Markup {
+    let pending_run = task.pending_run.as_ref();
+    let is_delayed = pending_run.is_some_and(|run| run.delay.is_some());
+    let label = match task.state {
+        State::Waiting if is_delayed => "Run now",
+        State::Failed | State::Cancelled | State::Review => "Retry",
+        _ => return html! {},
+    };
+    action_button_with(label, &route(task, "retry"), &seen_field(task))
+}
+
+fn cancel_button(task: &TaskStatus) -> Markup {
+    if matches!(task.state, State::Cancelled | State::Done | State::Merged) {
+        return html! {};
+    }
+    action_button_with("Cancel the task", &route(task, "cancel"), &seen_field(task))
+}
+
+fn route(task: &TaskStatus, action: &str) -> String {
+    format!("/api/v1/tasks/{}/{action}", task.facts.id)
+}
+
+/// With this field, a request is refused if the task has changed since the page was drawn.
+fn seen_field(task: &TaskStatus) -> Value {
+    json!({"seen": task.seen()})
+}
