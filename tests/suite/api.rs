@@ -1,12 +1,40 @@
 //! The JSON API, as a program uses it.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 
 use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use crate::support::client::Client;
 use crate::support::{Lab, has, wait_until};
+
+/// A stream of events, of which only the status has been read.
+struct OpenStream {
+    status: u16,
+    socket: TcpStream,
+}
+
+fn open_stream(client: &Client, path: &str) -> OpenStream {
+    let mut socket = TcpStream::connect(client.url.trim_start_matches("http://")).unwrap();
+    let request = formatdoc! {"
+        GET /api/v1{path} HTTP/1.1\r
+        host: localhost\r
+        connection: close\r
+        authorization: {authorization}\r
+        \r
+        ",
+        authorization = client.authorization,
+    };
+    socket.write_all(request.as_bytes()).unwrap();
+    let mut start = [0; "HTTP/1.1 200".len()];
+    socket.read_exact(&mut start).unwrap();
+    let (_version, status) = str::from_utf8(&start).unwrap().split_once(' ').unwrap();
+    OpenStream {
+        status: status.parse().unwrap(),
+        socket,
+    }
+}
 
 #[test]
 #[ignore = "needs a Docker engine"]
@@ -79,6 +107,92 @@ fn the_api_does_what_the_commands_do_and_reports_the_same() {
     wait_for_state("review", 2);
     client.post("/tasks/work/cancel", json!({})).json();
     wait_for_state("cancelled", 2);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn what_does_not_exist_is_not_found_on_every_route() {
+    let lab = Lab::new();
+    lab.script("work-one", "status: draft", "true");
+    lab.script("work-two", "status: draft", "true");
+    let daemon = lab.up();
+    let client = Client::new(&lab, &daemon, "operator");
+    assert_eq!(client.get("/tasks/work-o")["id"], "work-one");
+
+    let reads = [
+        "/api/v1/tasks/unknown",
+        "/api/v1/tasks/unknown/review",
+        "/api/v1/tasks/unknown/brief",
+        "/api/v1/tasks/unknown/log",
+        "/api/v1/tasks/unknown/stream",
+        "/api/v1/tasks/unknown/output?path=file",
+        "/api/v1/offer?task=unknown",
+        "/api/v1/executions/unknown/log",
+        "/tasks/unknown",
+        "/tasks/unknown/brief",
+        "/review?task=unknown",
+        "/production/unknown",
+        "/unknown",
+        // Two tasks have this prefix.
+        "/api/v1/tasks/work",
+        // A page takes no prefix.
+        "/tasks/work-o",
+        // This task has had no run.
+        "/api/v1/tasks/work-one/log",
+    ];
+    for path in reads {
+        assert_eq!(client.send("GET", path, "").status, 404, "{path}");
+    }
+    let writes = [
+        ("/tasks/unknown/revise", json!({"text": "More"})),
+        ("/tasks/unknown/answer", json!({"text": "Yes"})),
+        ("/tasks/unknown/retry", json!({})),
+        ("/tasks/unknown/cancel", json!({})),
+        ("/proposals/unknown/accept", json!({})),
+        ("/proposals/unknown/decline", json!({})),
+    ];
+    for (path, body) in writes {
+        let response = client.post(path, body);
+        assert_eq!(response.status, 404, "{path}");
+        has(response.body, "`unknown`");
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn streams_are_limited_and_a_closed_one_makes_room() {
+    let lab = Lab::new();
+    let daemon = lab.up();
+    let client = Client::new(&lab, &daemon, "viewer");
+    let mut streams = Vec::new();
+    for _ in 0..256 {
+        let stream = open_stream(&client, "/events");
+        assert_eq!(stream.status, 200);
+        streams.push(stream);
+    }
+    assert_eq!(open_stream(&client, "/events").status, 429);
+    streams.pop();
+    wait_until("there is room", || {
+        open_stream(&client, "/events").status == 200
+    });
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_stream_ends_when_its_token_is_revoked() {
+    let lab = Lab::new();
+    let daemon = lab.up();
+    let client = Client::new(&lab, &daemon, "viewer");
+    let mut stream = open_stream(&client, "/events");
+    assert_eq!(stream.status, 200);
+    stream.socket.set_nonblocking(true).unwrap();
+
+    lab.run(&["access", "revoke", "a-viewer"]).ok();
+    wait_until("the stream ends", || {
+        // The token is checked again when there is a change to send.
+        lab.run(&["pause"]).ok();
+        stream.socket.read_to_end(&mut Vec::new()).is_ok()
+    });
 }
 
 #[test]
@@ -163,15 +277,8 @@ fn a_reader_that_never_reads_holds_up_no_run() {
     wait_until("it runs", || {
         client.get("/status")["tasks"][0]["state"] == "running"
     });
-    let address = client.url.trim_start_matches("http://");
-    let mut socket = std::net::TcpStream::connect(address).unwrap();
-    write!(
-        socket,
-        "GET /api/v1/tasks/loud/stream HTTP/1.1\r\nhost: localhost\r\nauthorization: {}\r\n\r\n",
-        client.authorization
-    )
-    .unwrap();
-    socket.peek(&mut [0]).unwrap();
+    let unread = open_stream(&client, "/tasks/loud/stream");
+    assert_eq!(unread.status, 200);
     lab.exec("script", "touch ~/go").ok();
     wait_until("it is in review", || {
         client.get("/status")["tasks"][0]["state"] == "review"
