@@ -125,8 +125,9 @@ impl RunByHand {
                 bail!("the run did not start: {hold}");
             }
             let holds = &control.ledger.daemon.holds;
-            if has_waited && let Some(hold) = holds.workspaces.get(agent) {
-                bail!("the run did not start: {hold}");
+            let failure = holds.workspaces.get(agent).or(holds.tasks.get(&self.task));
+            if has_waited && let Some(failure) = failure {
+                bail!("the run did not start: {failure}");
             }
             require_daemon(control)?;
             watcher.changed().await;

@@ -123,6 +123,24 @@ fn a_hold_that_arises_while_attach_waits_for_the_daemon_ends_the_wait() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn attach_reports_a_run_that_the_daemon_keeps_failing_to_start() {
+    let lab = Lab::new();
+    lab.script("mine", "status: draft", "");
+    let logs = lab.state().join("logs/tasks");
+    std::fs::create_dir_all(&logs).unwrap();
+    std::fs::write(logs.join("mine"), "a file where a folder belongs").unwrap();
+    let _daemon = lab.up();
+    lab.script("first", "", "touch first");
+    lab.wait_for("first", "review");
+
+    let session = lab.start(&["attach", "script", "--task", "mine", "--", "true"]);
+    let log = session.wait_for_any_exit();
+    has(&log, "the run did not start: ");
+    has(&log, "os error");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn each_cli_starts_on_the_terminal_with_the_briefing_and_is_metered() {
     let model = wire::scripted(&["echo together >out"], "Finished-at-last");
     let lab = vendors::lab(&model);
