@@ -75,23 +75,6 @@ impl TrialMerge {
 }
 
 impl BranchReview {
-    pub fn new(
-        repo: &Repo,
-        (config, mask): (&Config, &Mask),
-        agent: &str,
-        task: &TaskId,
-        trunk: Sha,
-        head: Sha,
-    ) -> Result<Self> {
-        let policy = Policy {
-            config,
-            mask,
-            agent,
-            task,
-        };
-        Self::of(repo, policy, trunk, head)
-    }
-
     pub fn of(repo: &Repo, policy: Policy<'_>, trunk: Sha, head: Sha) -> Result<Self> {
         let TrialMerge {
             merge,

@@ -15,7 +15,7 @@ use crate::app::board::{Board, Trunk};
 use crate::app::briefing::reading::Document;
 use crate::base::text;
 use crate::gate::linked::Linked;
-use crate::gate::policy::BranchReview;
+use crate::gate::policy::{BranchReview, Policy};
 use crate::git::{Change, Repo};
 use crate::model::layout;
 use crate::model::names::{Name, Sha, TaskId};
@@ -100,8 +100,13 @@ pub fn compose_opinion(
     let mut briefing = Briefing::with_reading(repo, trunk, agent, head)?;
     let heading = format!("The task that {author} was given");
     briefing.add_task(repo, trunk, &heading, task)?;
-    let config = &trunk.approved.config;
-    let work = BranchReview::new(repo, (config, mask), author, &task.id, trunk.head, head)?;
+    let policy = Policy {
+        config: &trunk.approved.config,
+        mask,
+        agent: author,
+        task: &task.id,
+    };
+    let work = BranchReview::of(repo, policy, trunk.head, head)?;
     if let Some(patch) = short_patch(repo, &work.changes)? {
         let quoted = text::quoted(&mask.apply(&patch));
         write!(briefing.text, "\n# What {author} changed\n\n{quoted}")?;
