@@ -125,7 +125,7 @@ impl ControlRepo {
         }
     }
 
-    pub fn shadow(&self) -> RepoSnapshot {
+    pub fn snapshot(&self) -> RepoSnapshot {
         RepoSnapshot {
             folder: self.repo.folder().into(),
             upstream: self.repo.upstream.clone(),

@@ -137,7 +137,7 @@ impl Integrations {
         };
         self.feed.publish(Published {
             board: context.board.clone(),
-            repo: control.shadow(),
+            repo: control.snapshot(),
             at: Instant::now(),
             synced_at,
             templates,
