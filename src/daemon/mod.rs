@@ -14,7 +14,7 @@ mod executions;
 mod harness;
 mod holds;
 mod integrations;
-mod kept;
+mod kept_folders;
 mod main_loop;
 mod notifications;
 mod ownership;

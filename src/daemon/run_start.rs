@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tracing::info;
 
-use super::kept;
+use super::kept_folders;
 use super::run::{Attempt, RunContext, Work};
 use super::runs::StopSender;
 use crate::app::board::{Board, Trunk};
@@ -105,7 +105,7 @@ pub fn prepare(
     let _ = fs::remove_file(control.log_of(&task.id, &run));
     let (mut context, stop) = context(control, trunk, request.status, run, &attempt.secrets)?;
     let _ = fs::remove_file(&context.checkpoint);
-    context.settled = kept::removable_folders(request.board, &context.run)?;
+    context.removable_folders = kept_folders::removable_folders(request.board, &context.run)?;
     if let Some(lease) = request.lease {
         context.lease = Some((control.home.clone(), lease.clone()));
     }
@@ -276,7 +276,7 @@ pub fn context(
         checkpoint: log_path.with_extension("unchecked.json"),
         output: control.output_of(&facts.id, &run),
         lease: None,
-        settled: Vec::new(),
+        removable_folders: Vec::new(),
         predecessor,
         repo: control.repo.folder().into(),
         git_dir: control.repo.git_dir().into(),

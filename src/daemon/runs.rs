@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::kept;
+use super::kept_folders;
 use super::provider_backoff::ProviderBackoff;
 use super::run::{Returned, RunContext, Work};
 use super::run_start::{self, PreparedRun};
@@ -175,7 +175,7 @@ fn redact(end: &End, mask: &Mask) -> End {
 fn record_removed_folders(control: &mut ControlRepo, run: &Run) -> Result<()> {
     if let Some(end) = &run.end {
         for displaced in &end.left_out.displaced {
-            kept::record_removal(control, displaced)?;
+            kept_folders::record_removal(control, displaced)?;
         }
     }
     Ok(())

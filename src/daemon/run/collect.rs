@@ -10,7 +10,7 @@ use super::RunContext;
 use super::import::import;
 use super::place::{RunWork, place};
 use crate::base::problem::one_line;
-use crate::daemon::kept;
+use crate::daemon::kept_folders;
 use crate::daemon::workspaces::Session;
 use crate::model::records::{End, Outcome};
 use crate::protocol::message::{Leftover, LeftoverKind};
@@ -45,7 +45,7 @@ pub async fn collect(
         }
         Ok(None) => {
             is_own_clone = false;
-            kept::find_what_was_kept(context, session, &mut end).await;
+            kept_folders::find_what_was_kept(context, session, &mut end).await;
         }
         Err(error) if error.is::<Lost>() => return None,
         Err(error) => failure = Some(error),
@@ -64,7 +64,7 @@ pub async fn collect(
     // A clone that is not this run's is left as it is.
     let mut is_workspace_usable = true;
     if is_own_clone {
-        let cleared = kept::clear(context, session, head, &mut end).await;
+        let cleared = kept_folders::clear(context, session, head, &mut end).await;
         is_workspace_usable = cleared.is_ok();
     }
     Some(Collected {

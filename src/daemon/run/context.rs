@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use crate::app::briefing::sparse_checkout::{self, CheckoutNeeds};
 use crate::app::containers;
 use crate::broker::RunObservations;
-use crate::daemon::kept::Settled;
+use crate::daemon::kept_folders::RemovableFolder;
 use crate::git::Repo;
 use crate::model::config::Config;
 use crate::model::egress::Grant;
@@ -44,7 +44,7 @@ pub struct RunContext {
     /// The task repeats, so a run may find nothing to do.
     pub is_scheduled: bool,
     /// The only kept folders that may be removed to make room.
-    pub settled: Vec<Settled>,
+    pub removable_folders: Vec<RemovableFolder>,
     /// Another branch that holds the work which this run carries on.
     pub predecessor: Option<String>,
     /// Where the run is saved once only its checks are left, so that a crash does not repeat it.

@@ -23,7 +23,7 @@ use crate::store::index::Selection;
 const MAX_FOLDER_LENGTH: usize = 200;
 
 /// A kept folder that nobody has to decide about any more.
-pub struct Settled {
+pub struct RemovableFolder {
     run: RunId,
     folder: SettledFolder,
 }
@@ -94,10 +94,10 @@ fn describe_kept(place: &str, end: &End) -> String {
 
 /// Has the guest remove as many removable folders as `workspace.disk` requires.
 async fn make_room(context: &RunContext, session: &Session, end: &mut End) -> Result<()> {
-    let removable = &context.settled;
+    let removable = &context.removable_folders;
     let folders = removable.iter().map(|removable| removable.folder.clone());
     let removed = session.guest.make_room(folders.collect()).await?;
-    for Settled { run, folder } in removable {
+    for RemovableFolder { run, folder } in removable {
         if !removed.contains(&folder.path) {
             continue;
         }
@@ -113,7 +113,7 @@ async fn make_room(context: &RunContext, session: &Session, end: &mut End) -> Re
 }
 
 /// The folders in a new run's workspace that may be removed to make room.
-pub fn removable_folders(board: &Board, new_run: &Run) -> Result<Vec<Settled>> {
+pub fn removable_folders(board: &Board, new_run: &Run) -> Result<Vec<RemovableFolder>> {
     let of_finished_tasks = board.archive.pick(Selection::WithKeptFolders, |row| {
         Some(row.finished?.kept_folders)
     })?;
@@ -128,7 +128,7 @@ pub fn removable_folders(board: &Board, new_run: &Run) -> Result<Vec<Settled>> {
         }
     }
     folders.retain(|folder| folder.agent == new_run.agent && folder.workspace == new_run.seat);
-    let removable = folders.into_iter().map(|folder| Settled {
+    let removable = folders.into_iter().map(|folder| RemovableFolder {
         run: folder.run,
         folder: SettledFolder {
             path: folder.path,
