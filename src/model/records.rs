@@ -143,11 +143,17 @@ impl LeftOut {
         })
     }
 
-    /// Those that may be somebody's work.
+    pub fn has_undone_deletion(&self) -> bool {
+        let mut items = self.items.iter();
+        items.any(|item| item.kind == LeftoverKind::UndoneDeletion)
+    }
+
+    /// The files and commits that may be somebody's work.
     pub fn work(&self) -> impl Iterator<Item = &Leftover> {
+        use LeftoverKind::{Cache, SpecialFile, UndoneDeletion};
         self.items
             .iter()
-            .filter(|item| !matches!(item.kind, LeftoverKind::Cache | LeftoverKind::SpecialFile))
+            .filter(|item| !matches!(item.kind, Cache | SpecialFile | UndoneDeletion))
     }
 
     /// Keeping its ignored files would not be enough.

@@ -194,6 +194,8 @@ pub enum LeftoverKind {
     /// The output folder, which could not all be fetched.
     Output,
     OutputLink,
+    /// A folder whose omitted files were put back. The agent may have meant to delete them.
+    UndoneDeletion,
     Ignored,
     /// A named pipe or a socket.
     SpecialFile,

@@ -45,6 +45,9 @@ impl TaskFacts {
     /// Ignored files are too common to count, and the branch has the files of rewritten commits.
     pub fn has_work_off_branch(&self) -> bool {
         let ends = self.runs_under_review().iter().flat_map(|run| &run.end);
+        if ends.clone().any(|end| end.left_out.has_undone_deletion()) {
+            return true;
+        }
         ends.flat_map(|end| end.left_out.work()).any(|item| {
             !matches!(
                 item.kind,
@@ -108,7 +111,7 @@ enum Retention {
 impl Retention {
     fn of(kind: LeftoverKind, left_out: &LeftOut) -> Self {
         match kind {
-            LeftoverKind::SpecialFile => Self::NeverKept,
+            LeftoverKind::SpecialFile | LeftoverKind::UndoneDeletion => Self::NeverKept,
             LeftoverKind::Cache if !left_out.is_whole_clone => Self::NeverKept,
             _ if !left_out.is_removed => Self::Kept,
             // Making room never removes what git holds.
@@ -170,6 +173,9 @@ fn describe(leftover: &Leftover) -> String {
         LeftoverKind::RefusedFile => "a file that git would not store",
         LeftoverKind::LargeFile => "too large to commit for a run that had passed `workspace.disk`",
         LeftoverKind::OutputLink => "a link in the output folder, which `fetch` does not follow",
+        LeftoverKind::UndoneDeletion => {
+            "a deletion of files that the checkout omitted, undone as a possible accident"
+        }
         LeftoverKind::Ignored => "ignored by git",
         LeftoverKind::SpecialFile => "a named pipe or a socket, which holds no data",
         LeftoverKind::Cache => "a tool's cache, ignored by git",

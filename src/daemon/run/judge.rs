@@ -59,6 +59,10 @@ fn may_change_nothing(context: &RunContext, evidence: &Evidence<'_>, end: &End) 
     if evidence.hit_a_limit || end.left_out.needs_clone() {
         return false;
     }
+    // The deletion may have been all of the run's work.
+    if end.left_out.has_undone_deletion() {
+        return false;
+    }
     if !end.proposals.is_empty() {
         return true;
     }

@@ -1,5 +1,6 @@
 //! Changes entries of git's index, and compares the index with a commit.
 
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -61,6 +62,28 @@ pub async fn differences_from(commit: &str) -> Result<Vec<Difference>> {
         });
     }
     Ok(differences)
+}
+
+/// Returns the files in the index that git has seen on disk, and that are no longer there.
+pub async fn files_removed_from_disk() -> Result<HashSet<PathBuf>> {
+    let output = git::run_for_bytes(&["ls-files", "-z", "--deleted", "--debug"]).await?;
+    let mut removed = HashSet::new();
+    let mut records = output.split(|byte| *byte == 0);
+    let mut path = records.next().unwrap_or_default();
+    for record in records {
+        // Five lines about one file are followed by the next path.
+        let lines: Vec<&[u8]> = record.splitn(6, |byte| *byte == b'\n').collect();
+        let [ctime, _, _, _, _, next_path] = lines[..] else {
+            break;
+        };
+        // An entry that was made from a commit, and not from a file, has no time.
+        let time = ctime.strip_prefix(b"  ctime: ");
+        if time.is_some_and(|time| time != b"0:0") {
+            removed.insert(git::path_from_bytes(path));
+        }
+        path = next_path;
+    }
+    Ok(removed)
 }
 
 /// Entries to put in the index, whatever the files on disk hold.

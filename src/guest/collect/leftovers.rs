@@ -46,6 +46,9 @@ impl Leftovers {
         let setup_ended = setup::ended_at();
         let caches = Caches::in_listing(listing);
 
+        for folder in &staged.restored_folders {
+            self.add(LeftoverKind::UndoneDeletion, folder);
+        }
         let mut already_named = self.add_unstaged_files(staged);
         for repo in &scan.nested_repos {
             if caches.contains(repo) {

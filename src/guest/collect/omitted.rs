@@ -9,7 +9,7 @@ use super::commit;
 use super::index::{self, Difference, NewEntries};
 use super::listing::Listing;
 use crate::git_dir::{self, SparsePatterns};
-use crate::paths::in_clone;
+use crate::paths::{in_clone, in_git_dir};
 use crate::protocol::message::{Checkout, SparseCheckout};
 use crate::{files, git};
 
@@ -24,50 +24,87 @@ pub async fn stage_deleted_given_files(sparse: &SparseCheckout) -> Result<()> {
     index::update(&["--force-remove"], &deleted).await
 }
 
-/// Puts back the omitted files that the index has lost by accident. Returns whether there were any.
+/// Returns the files that were checked out, as by a stash or a rebase, and then removed from disk.
+///
+/// This must be asked before the deletions are staged, since only their entries show it.
+pub async fn checked_out_and_removed() -> Result<HashSet<PathBuf>> {
+    // A stash and a rebase both write this file, so most runs need not start git here.
+    if !in_git_dir("ORIG_HEAD").exists() {
+        return Ok(HashSet::new());
+    }
+    index::files_removed_from_disk().await
+}
+
+/// Puts back the omitted files that the index may have lost by accident. Returns their folders.
 ///
 /// Only a flag in the index says that an omitted file has not been deleted, and all the flags go if
 /// the agent makes a new index or a new `.git`. A reset to an earlier commit is meant to leave the
 /// files as they are, but loses the latest version of those that are not on disk.
+///
+/// A deletion that the agent has staged can look the same, so the folders must be reported.
 pub async fn restore_lost_files(
     sparse: &SparseCheckout,
     checkout: &Checkout,
     listing: &Listing,
-) -> Result<bool> {
+    removed_on_purpose: &HashSet<PathBuf>,
+) -> Result<Vec<PathBuf>> {
     // An agent that has run `git sparse-checkout` has the files, or has flags that git maintains.
     if git_dir::sparse_patterns() == SparsePatterns::ChangedByAgent {
-        return Ok(false);
+        return Ok(Vec::new());
     }
     if has_every_flag(sparse, listing) && commit::is_head_at_start(checkout) {
-        return Ok(false);
+        return Ok(Vec::new());
     }
-    let mut changed = index::differences_from(&checkout.start).await?;
+    let differences = index::differences_from(&checkout.start).await?;
+    let (added, mut changed): (Vec<_>, Vec<_>) =
+        differences.into_iter().partition(|file| file.status == "A");
     changed.retain(|file| {
-        file.status != "A" && !is_given(sparse, &file.path) && !files::exists(&in_clone(&file.path))
+        !is_given(sparse, &file.path)
+            && !removed_on_purpose.contains(&file.path)
+            && !files::exists(&in_clone(&file.path))
     });
 
+    let mut restored_folders = Vec::new();
     let mut lost: Vec<&Difference> = Vec::new();
     for (folder, absent_count) in &sparse.omitted_folders {
         let mut files: Vec<&Difference> = changed.iter().collect();
         files.retain(|file| file.path.starts_with(folder));
         let is_mostly_gone = files.len() > absent_count / 2;
+        if is_mostly_gone && were_mostly_moved(&files, &added) {
+            continue;
+        }
         if !files.is_empty()
             && !is_mostly_gone
             && let Some(undone) = paths_undone_by_reset(&checkout.start).await
         {
             files.retain(|file| undone.contains(&file.path));
         }
+        if !files.is_empty() {
+            restored_folders.push(Path::new(folder).join(""));
+        }
         lost.extend(files);
     }
+    put_back(&lost).await?;
+    Ok(restored_folders)
+}
 
+/// A lost index does not add the files' contents under other names.
+fn were_mostly_moved(gone: &[&Difference], added: &[Difference]) -> bool {
+    let contents: HashSet<&String> = gone.iter().map(|file| &file.in_commit.object).collect();
+    let moved = added
+        .iter()
+        .filter(|file| contents.contains(&file.in_index.object));
+    moved.count() > gone.len() / 2
+}
+
+async fn put_back(lost: &[&Difference]) -> Result<()> {
     let mut entries = NewEntries::default();
-    for file in &lost {
+    for file in lost {
         entries.add(&file.path, &file.in_commit);
     }
     entries.write().await?;
     let paths: Vec<PathBuf> = lost.iter().map(|file| file.path.clone()).collect();
-    index::update(&["--skip-worktree"], &paths).await?;
-    Ok(!paths.is_empty())
+    index::update(&["--skip-worktree"], &paths).await
 }
 
 fn is_given(sparse: &SparseCheckout, path: &Path) -> bool {

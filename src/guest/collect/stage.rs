@@ -35,6 +35,8 @@ pub struct Staged {
     pub untried: Vec<PathBuf>,
     /// Files that were left out because the run had exceeded its disk.
     pub too_large: Vec<PathBuf>,
+    /// Folders in which files that the checkout omitted were put back.
+    pub restored_folders: Vec<PathBuf>,
 }
 
 pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Result<Staged> {
@@ -42,7 +44,9 @@ pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Resul
         // Otherwise a file that is tracked although git ignores its name would count as deleted.
         git::run(&["read-tree", &checkout.start]).await?;
     }
+    let mut removed_on_purpose = HashSet::new();
     if let Some(sparse) = &checkout.sparse {
+        removed_on_purpose = omitted::checked_out_and_removed().await?;
         omitted::stage_deleted_given_files(sparse).await?;
     }
     let mut staged = Staged::default();
@@ -59,9 +63,12 @@ pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Resul
         staged.listing = Listing::of_clone(skipped_caches).await?;
     }
 
-    if let Some(sparse) = &checkout.sparse
-        && omitted::restore_lost_files(sparse, checkout, &staged.listing).await?
-    {
+    if let Some(sparse) = &checkout.sparse {
+        staged.restored_folders =
+            omitted::restore_lost_files(sparse, checkout, &staged.listing, &removed_on_purpose)
+                .await?;
+    }
+    if !staged.restored_folders.is_empty() {
         staged.listing = Listing::of_clone(skipped_caches).await?;
     }
 

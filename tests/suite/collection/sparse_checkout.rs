@@ -165,6 +165,35 @@ fn what_an_agent_does_in_an_omitted_folder_reaches_its_branch() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn deleting_most_of_an_omitted_folder_stands_or_is_named_in_review() {
+    let lab = lab_with_history();
+    let stash = "touch out; git stash -qu; git stash pop -q";
+    let cases = [
+        ("removes", format!("{stash}; rm -r handoffs")),
+        ("moves", format!("{stash}; git mv handoffs old; {COMMIT}")),
+    ];
+    for (id, script) in &cases {
+        lab.script(id, "", script);
+    }
+    lab.script("stages", "", &format!("{stash}; git rm -rq handoffs"));
+    lab.up_once();
+
+    for (id, _) in cases {
+        let deleted = changes(&lab, id).matches("D handoffs/").count();
+        assert_eq!(deleted, 600, "{id}");
+        lacks(lab.run(&["review", id]).ok(), "undone");
+    }
+    assert_eq!(changes(&lab, "moves").matches("A old/").count(), 600);
+
+    assert_eq!(changes(&lab, "stages"), "A out");
+    has(lab.run(&["review", "stages"]).ok(), "handoffs/: a deletion");
+    let left_out = &lab.json(&["review", "stages"])["left_out"][0];
+    assert_eq!(left_out["items"][0]["kind"], "undone_deletion");
+    assert!(left_out["folder"].is_null());
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn a_warm_workspace_follows_trunk_and_a_later_run_can_rebase() {
     let lab = lab_with_history();
     let _daemon = lab.up();
