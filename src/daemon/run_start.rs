@@ -13,7 +13,7 @@ use super::kept_folders;
 use super::run::{Attempt, RunContext, Work};
 use super::runs::StopSender;
 use crate::app::board::{Board, Trunk};
-use crate::app::briefing::{self, Briefing, grants, skills};
+use crate::app::briefing::{self, Briefing, RunKind, grants, skills};
 use crate::app::control_repo::ControlRepo;
 use crate::broker::{Meter, Models};
 use crate::git::Repo;
@@ -133,10 +133,11 @@ fn assign(repo: &Repo, request: &StartRequest<'_>, task: &Task, mask: &Mask) -> 
         Some(pending) => pending.slot,
         None => status.facts.runs().last().and_then(|run| run.slot),
     };
-    let mut briefing = briefing::compose(repo, request.board, status, task, agent, mask)?;
-    if request.lease.is_some() {
-        briefing.text += briefing::BY_HAND;
-    }
+    let kind = match cause {
+        Cause::ByHand => RunKind::ByHand,
+        _ => RunKind::Unattended,
+    };
+    let briefing = briefing::compose(repo, request.board, status, task, agent, kind, mask)?;
     Ok(Assignment {
         cause,
         slot,

@@ -34,9 +34,15 @@ const READING_INTRODUCTION: &str = "# Required reading\n\n\
     them again. Follow them. Your task comes last.\n";
 
 /// What is added to the briefing of a run by hand.
-pub const BY_HAND: &str = "\n# This run is by hand\n\n\
+const BY_HAND: &str = "\n# This run is by hand\n\n\
     The operator is at the terminal with you, whatever is said above. Follow their lead, and ask \
     them directly.\n";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum RunKind {
+    Unattended,
+    ByHand,
+}
 
 pub struct Briefing {
     pub text: String,
@@ -55,6 +61,7 @@ pub fn compose(
     status: &TaskStatus,
     task: &Task,
     agent: &Name,
+    kind: RunKind,
     mask: &Mask,
 ) -> Result<Briefing> {
     let trunk = &board.trunk;
@@ -74,7 +81,9 @@ pub fn compose(
             trunk.name
         ));
     }
-    items.extend(sparse_checkout::explain(repo, config, start)?);
+    if kind == RunKind::Unattended {
+        items.extend(sparse_checkout::explain(repo, config, start)?);
+    }
     briefing.text += "\n# How this run works\n\n";
     for item in items {
         writeln!(briefing.text, "- {item}")?;
@@ -84,6 +93,9 @@ pub fn compose(
     memory::earlier_runs::add(&mut briefing.text, status, task, start)?;
     briefing.redact_from(from_earlier_runs, mask);
     briefing.add_task(repo, trunk, "Your task", task)?;
+    if kind == RunKind::ByHand {
+        briefing.text += BY_HAND;
+    }
     Ok(briefing)
 }
 

@@ -81,7 +81,8 @@ impl Brief {
         let secrets = Secrets::default();
         secrets.refresh(&control.home)?;
         let mask = secrets.mask(&board.trunk.approved.config);
-        let briefing = briefing::compose(&control.repo, board, status, task, agent, &mask)?;
+        let kind = briefing::RunKind::Unattended;
+        let briefing = briefing::compose(&control.repo, board, status, task, agent, kind, &mask)?;
         Ok(Self {
             version: VERSION,
             id: id.clone(),

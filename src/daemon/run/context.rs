@@ -14,7 +14,7 @@ use crate::git::Repo;
 use crate::model::config::Config;
 use crate::model::egress::Grant;
 use crate::model::names::{Sha, TaskId};
-use crate::model::records::{End, Run};
+use crate::model::records::{Cause, End, Run};
 use crate::model::task::Mode;
 use crate::model::values::Span;
 use crate::planner::decide::Stop;
@@ -182,6 +182,10 @@ impl RunContext {
 
     /// What the checkout of a repo with very many tasks omits.
     fn sparse_checkout(&self, repo: &Repo) -> Result<Option<SparseCheckout>> {
+        // A person in a shell does not read the briefing, which says how to get the omitted files.
+        if self.run.cause == Cause::ByHand {
+            return Ok(None);
+        }
         let documents = self.run.receipt.iter();
         let needs = CheckoutNeeds {
             config: self.config.clone(),

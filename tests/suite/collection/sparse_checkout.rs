@@ -244,3 +244,23 @@ fn with_checks_every_file_is_checked_out() {
     has(lab.on_branch("checked", "copy"), "Old task 8");
     has(lab.run(&["logs", "checked"]).ok(), "check whole passed");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_run_by_hand_has_every_file() {
+    let lab = lab_with_history();
+    lab.script("mine", "status: draft", "");
+    let script = indoc! {"
+        find tasks handoffs -name 'old-*' | wc -l >count
+        grep -c 'may not be checked out' $AGENTLAB_BRIEFING >told
+        grep -c 'This run is by hand' $AGENTLAB_BRIEFING >by-hand
+    "};
+    let attach = [
+        "attach", "script", "--task", "mine", "--", "sh", "-c", script,
+    ];
+    lab.run(&attach).ok();
+
+    assert_eq!(lab.on_branch("mine", "count"), "1200");
+    assert_eq!(lab.on_branch("mine", "told"), "0");
+    assert_eq!(lab.on_branch("mine", "by-hand"), "1");
+}
