@@ -17,7 +17,6 @@ use crate::model::records::{Cause, End, Outcome, Run, RunId};
 use crate::model::task_status::TaskStatus;
 use crate::protocol::KEPT_DIR;
 use crate::protocol::message::{Leftover, LeftoverKind, SettledFolder};
-use crate::store::index::Selection;
 
 /// The guest names the folder, and the host does not trust it to be brief.
 const MAX_FOLDER_LENGTH: usize = 200;
@@ -114,10 +113,7 @@ async fn make_room(context: &RunContext, session: &Session, end: &mut End) -> Re
 
 /// The folders in a new run's workspace that may be removed to make room.
 pub fn removable_folders(board: &Board, new_run: &Run) -> Result<Vec<RemovableFolder>> {
-    let of_finished_tasks = board.archive.pick(Selection::WithKeptFolders, |row| {
-        Some(row.finished?.kept_folders)
-    })?;
-    let mut folders = of_finished_tasks.concat();
+    let mut folders = board.archive.kept_folders()?;
     for task in &board.tasks {
         for folder in kept_folders(&task.facts) {
             let mut runs = task.facts.runs().iter();

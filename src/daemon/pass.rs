@@ -27,7 +27,7 @@ use crate::store::mask::DAEMON_LOG;
 const MAX_FAILURES_IN_A_PASS: usize = 16;
 
 /// A board on which there is nothing more to do in this pass.
-struct Settled {
+struct FinalBoard {
     board: Board,
     read_at: Timestamp,
     /// When time alone will make more to do.
@@ -43,9 +43,9 @@ impl Daemon {
         self.reading_time = Duration::ZERO;
         self.take_in_outside_changes(now)?;
 
-        let settled = self.settle()?;
-        let board = Arc::new(settled.board);
-        let now = settled.read_at;
+        let last = self.act_until_nothing_is_left()?;
+        let board = Arc::new(last.board);
+        let now = last.read_at;
         self.forget_failures_without_work(&board);
 
         let control = &self.control;
@@ -63,7 +63,7 @@ impl Daemon {
         self.integrations
             .reconcile(&context, &mut self.schedule, &mut self.background);
         self.sweep_if_due(&board, now);
-        Ok(settled.wake_at)
+        Ok(last.wake_at)
     }
 
     /// Reads what the pass itself cannot change, and so need not read for each board.
@@ -74,9 +74,18 @@ impl Daemon {
         // During a fetch, the remote's refs are half old and half new.
         if !remote.is_busy() {
             remote.take_in_ledger(control)?;
+            let mut failures = Vec::new();
             self.schedule.attempt(Item::FetchedBranches, now, || {
-                remote.take_in_branches(control)
+                failures = remote.take_in_branches(control)?;
+                Ok(())
             });
+            // A run must not start from a branch that lacks a person's commits.
+            for (task, error) in failures {
+                let item = Item::Task(task);
+                if !self.schedule.is_held(&item) {
+                    self.schedule.fail(item, error, now);
+                }
+            }
         }
         self.options.secrets.refresh(&control.home)?;
         let spent_in_chats = database_of(control)?.spend(chat::ACCOUNTS)?;
@@ -84,7 +93,7 @@ impl Daemon {
         Ok(())
     }
 
-    fn settle(&mut self) -> Result<Settled> {
+    fn act_until_nothing_is_left(&mut self) -> Result<FinalBoard> {
         loop {
             let now = clock::now();
             let mut board = self.read_board(now)?;
@@ -102,7 +111,7 @@ impl Daemon {
                 wake_at = Some(RetryPolicy::FAILING_PASS.next_try(1, now));
             }
             if steps.is_empty() {
-                return Ok(Settled {
+                return Ok(FinalBoard {
                     board,
                     read_at: now,
                     wake_at,

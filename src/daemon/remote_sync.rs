@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
@@ -19,7 +19,7 @@ use crate::base::problem::{one_line, refuse};
 use crate::base::retry::RetryPolicy;
 use crate::git::ledger;
 use crate::git::remote::{Push, unattended};
-use crate::model::names::Sha;
+use crate::model::names::{Sha, TaskId};
 use crate::model::task_status::State;
 
 pub struct RemoteSync {
@@ -94,20 +94,30 @@ impl RemoteSync {
         Ok(())
     }
 
-    /// Brings the agents' branches that were last fetched into this repo's own.
-    pub fn take_in_branches(&mut self, control: &ControlRepo) -> Result<()> {
+    /// Brings the agents' branches that were last fetched into this repo's own. Returns the tasks
+    /// whose branches could not be updated, each with the cause.
+    pub fn take_in_branches(&mut self, control: &ControlRepo) -> Result<Vec<(TaskId, Error)>> {
         if control.repo.upstream.is_none() {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        let conflicting = BTreeSet::from_iter(control.repo.take_in_branches()?);
-        for branch in conflicting.difference(&self.conflicting) {
+        let untaken = control.repo.take_in_branches()?;
+        for branch in untaken.conflicting.difference(&self.conflicting) {
             warn!(
                 "{branch} was pushed to during a run, and the two conflict; merge them on this \
                  machine"
             );
         }
-        self.conflicting = conflicting;
-        Ok(())
+        self.conflicting = untaken.conflicting;
+
+        let mut failures = Vec::new();
+        for (branch, error) in untaken.failed {
+            let last_part = branch.rsplit('/').next().unwrap_or_default();
+            match last_part.parse() {
+                Ok(task) => failures.push((task, error)),
+                Err(_) => return Err(error),
+            }
+        }
+        Ok(failures)
     }
 
     pub fn fetch_now(&mut self) {

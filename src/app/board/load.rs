@@ -1,6 +1,7 @@
 //! Makes a board: reads the open tasks, finds out what git says of each, and has them assessed.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -19,7 +20,6 @@ use crate::git::{Repo, UnfetchedPaths, ledger};
 use crate::model::names::{Name, TaskId, slug};
 use crate::model::reasons::HoldReason;
 use crate::model::records::Holds;
-use crate::model::spend::Spend;
 use crate::model::task_facts::TaskFacts;
 use crate::planner::assess::{Conditions, assess};
 use crate::store::lease::Purpose;
@@ -40,8 +40,9 @@ impl ControlRepo {
     pub fn board(&mut self, now: Timestamp) -> Result<Board> {
         let trunk = self.trunk_for_board()?;
         self.ledger.refresh(&self.repo)?;
-        // The daemon has added to the meter since the last board.
-        *self.spend.lock() = Spend::default();
+        // The daemon has added to the meter since the last board. Whoever shares the old totals
+        // keeps them.
+        self.spend = Arc::default();
         let mut holds = self.ledger.daemon.holds.clone();
         if let Some(database) = self.own_database()? {
             holds.pauses = database.pauses()?;

@@ -23,7 +23,7 @@ use crate::model::names::{Sha, TaskId};
 use crate::model::task_status::TaskStatus;
 use crate::planner::assess::assess_finished;
 use crate::store::index::{
-    FinishedTotals, IndexError, IndexFile, IndexResult, IndexedTask, Position, Selection,
+    FinishedTotals, IndexError, IndexFile, IndexResult, IndexedTask, KeptFolder, Position, Selection,
 };
 
 pub struct Archive {
@@ -142,6 +142,29 @@ impl Archive {
             })?;
             Ok(picked)
         })
+    }
+
+    /// The folders that workspaces keep for these tasks.
+    ///
+    /// Every run's start asks for them, so a shared index that has moved on is good enough: a task
+    /// that it calls finished is finished at a later commit.
+    pub fn kept_folders(&self) -> Result<Vec<KeptFolder>> {
+        let mut folders = Vec::new();
+        let index = self.shared_index.lock();
+        let visited = index.visit_tasks(Selection::WithKeptFolders, |row| {
+            if let Some(finished) = row.finished
+                && !self.excluded.contains(&row.id)
+            {
+                folders.extend(finished.kept_folders);
+            }
+            ControlFlow::Continue(())
+        });
+        drop(index);
+        if visited.is_ok() {
+            return Ok(folders);
+        }
+        let folders_of = |row: IndexedTask| Some(row.finished?.kept_folders);
+        Ok(self.pick(Selection::WithKeptFolders, folders_of)?.concat())
     }
 
     fn read_index<T>(&self, read: impl Fn(&IndexFile) -> IndexResult<T>) -> Result<T> {

@@ -3,7 +3,7 @@
 //! It is a cache, keyed by the heads of trunk and the ledger. Any process brings it up to date from
 //! what differs between those heads and its own. If the file cannot be used, it is replaced, or
 //! else the same index is made in memory. Nothing in it authorises anything: approvals, and every
-//! task that is acted on, are read from git.
+//! task that runs, are read from git.
 
 mod archive;
 mod finished;
@@ -116,7 +116,12 @@ impl TaskIndex {
             }
         }
         self.use_file(IndexFile::in_memory()?);
-        self.try_working_set(inputs, wanted)
+        let result = self.try_working_set(inputs, wanted);
+        if is_busy {
+            // The other process will finish, so the next board tries the file again.
+            self.file = None;
+        }
+        result
     }
 
     /// Returns what `compute` last gave for this name and key, or else calls it.
@@ -317,16 +322,15 @@ fn position_of(inputs: Inputs<'_>) -> Position {
     }
 }
 
-/// If trunk has been rewritten, or a fork has put an earlier approval in force, any finished task
-/// may be open again.
+/// If the approval that was in force is not an ancestor of the new one, any finished task may be
+/// open again. Commits after the approval may come and go, since no finished task landed in them.
 fn can_continue_from(stored: &IndexState, sources: &Sources<'_>) -> Result<bool> {
     let old = &stored.position;
     let new = sources.position;
     if old.settings != new.settings || was_judged_in_the_future(stored, sources) {
         return Ok(false);
     }
-    let repo = sources.repo;
-    Ok(repo.contains(new.trunk, old.trunk)? && repo.contains(new.approval, old.approval)?)
+    sources.repo.contains(new.approval, old.approval)
 }
 
 fn was_judged_in_the_future(stored: &IndexState, sources: &Sources<'_>) -> bool {

@@ -224,13 +224,17 @@ fn another_repos_index_changes_no_answer() {
 #[test]
 fn an_index_that_another_process_has_locked_changes_no_answer() {
     let mut world = indexed_world();
+    let mut long_lived = world.open();
     let other_process = IndexFile::open(&world.state_dir.index_path()).unwrap();
     other_process.begin_writing().unwrap();
     finish(&mut world, 2);
 
-    let found = answers(&mut world.open(), world.now);
+    let found = answers(&mut long_lived, world.now);
 
     assert_eq!(found, answers_of_a_full_rebuild(&world));
+    other_process.end().unwrap();
+    long_lived.board(world.now).unwrap();
+    assert_eq!(other_process.state().unwrap().unwrap().open_tasks, 0);
 }
 
 #[test]

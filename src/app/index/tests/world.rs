@@ -45,9 +45,10 @@ const SET_UP: &str = r#"
     echo 'version: 1
 workspace: {image: none}
 agents: {worker: {kind: command, command: [work]}}' >.agentlab/config.yaml
-    echo '# Rules' >LLM-ENTRYPOINT.md
+    echo '# Rules' >AGENTS.md
+    printf '## Read order\n\n1. [Rules](AGENTS.md)\n' >LLM-ENTRYPOINT.md
     git add .
-    git commit -qSm Root
+    git commit -qS -m Root
 "#;
 
 /// `task` is a position in [`IDS`].
