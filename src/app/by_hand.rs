@@ -140,7 +140,7 @@ impl RunByHand {
         let mut watcher = BoardWatcher::new_or_polling(control);
         loop {
             // This is read before the board, since a daemon may collect the work and then exit.
-            let is_daemon_running = control.home.daemon_is_running();
+            let is_daemon_running = control.state_dir.daemon_is_running();
             let board = control.board(clock::now())?;
             let task = board.find(&self.task)?;
             if self.run_of(task).is_none_or(|run| run.end.is_some()) {
@@ -182,7 +182,7 @@ fn require_open_and_idle(control: &ControlRepo, task: &TaskStatus) -> Result<()>
     let Some(run) = task.facts.in_progress() else {
         return Ok(());
     };
-    if control.home.daemon_is_running() {
+    if control.state_dir.daemon_is_running() {
         bail!("{} is at work on {id}; wait for that to end", run.agent);
     }
     refuse!(
@@ -211,7 +211,7 @@ fn author(repo: &Repo) -> Result<[String; 2]> {
 }
 
 fn require_daemon(control: &ControlRepo) -> Result<()> {
-    if !control.home.daemon_is_running() {
+    if !control.state_dir.daemon_is_running() {
         bail!("the run did not start: the daemon has stopped");
     }
     Ok(())

@@ -86,7 +86,7 @@ pub fn agent_branch(
     }
     let config = &control.chain.current().config;
     let secrets = Secrets::default();
-    secrets.refresh(&control.home)?;
+    secrets.refresh(&control.state_dir)?;
     let mask = secrets.mask(config);
     let policy = Policy {
         config,

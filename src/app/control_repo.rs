@@ -31,7 +31,7 @@ const MIN_ROOT_DIGITS: usize = 7;
 /// It remembers what it has read, so that a board after one more commit costs only that commit.
 pub struct ControlRepo {
     pub repo: Repo,
-    pub home: StateDir,
+    pub state_dir: StateDir,
     pub database: Option<Database>,
     pub chain: Chain,
     pub ledger: Ledger,
@@ -50,7 +50,7 @@ pub struct ControlRepo {
 pub struct RepoSnapshot {
     folder: PathBuf,
     upstream: Option<Upstream>,
-    home: StateDir,
+    state_dir: StateDir,
     chain: Chain,
     trunk_name: String,
     spend: Arc<Mutex<Spend>>,
@@ -63,8 +63,8 @@ impl RepoSnapshot {
         repo.upstream = self.upstream.clone();
         let mut control = ControlRepo::new(
             repo,
-            self.home.clone(),
-            self.home.database()?,
+            self.state_dir.clone(),
+            self.state_dir.database()?,
             self.chain.clone(),
             self.trunk_name.clone(),
         );
@@ -103,16 +103,16 @@ impl ControlRepo {
 
     fn new(
         repo: Repo,
-        home: StateDir,
+        state_dir: StateDir,
         database: Option<Database>,
         chain: Chain,
         trunk_name: String,
     ) -> Self {
         // Reading a repo leaves nothing on a machine that stores nothing for it.
-        let index_path = database.is_some().then(|| home.index_path());
+        let index_path = database.is_some().then(|| state_dir.index_path());
         Self {
             repo,
-            home,
+            state_dir,
             database,
             chain,
             ledger: Ledger::default(),
@@ -129,7 +129,7 @@ impl ControlRepo {
         RepoSnapshot {
             folder: self.repo.folder().into(),
             upstream: self.repo.upstream.clone(),
-            home: self.home.clone(),
+            state_dir: self.state_dir.clone(),
             chain: self.chain.clone(),
             trunk_name: self.trunk_name.clone(),
             spend: self.spend.clone(),
@@ -155,7 +155,7 @@ impl ControlRepo {
             );
         };
         database.set_pause(agent.unwrap_or(Pause::ALL), Pause { paused, at: now })?;
-        self.home.ring()
+        self.state_dir.ring()
     }
 
     /// Takes the root, trunk's name and the remote from the pin, which `agentlab trust` can change.

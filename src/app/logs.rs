@@ -66,7 +66,8 @@ impl LogSeries {
         };
         let folder = task_folder(&facts.id, facts.generation());
         let last = count.begun + usize::from(count.is_another_coming);
-        let paths = (1..=last).map(|number| control.home.run_log(&folder, number, of_opinions));
+        let paths =
+            (1..=last).map(|number| control.state_dir.run_log(&folder, number, of_opinions));
         let mut status = format!("{}: {}", facts.id, task.state);
         if let Some(reason) = &task.reason {
             status += &format!(": {reason}");
@@ -87,7 +88,9 @@ impl LogSeries {
         let state = last.progress.state;
         let paths = executions.iter().map(|execution| {
             let approval = execution.approval.commit;
-            control.home.execution_log(approval, &execution.entry.line)
+            control
+                .state_dir
+                .execution_log(approval, &execution.entry.line)
         });
         let mut status = format!("{}: {state}", last.entry.line);
         if let Some(reason) = &last.reason {

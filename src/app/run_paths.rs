@@ -11,7 +11,7 @@ impl ControlRepo {
     pub fn log_of(&self, task: &TaskId, run: &Run) -> PathBuf {
         let folder = task_folder(task, run.generation);
         let is_opinion = run.cause == Cause::Opinion;
-        self.home.run_log(&folder, run.number, is_opinion)
+        self.state_dir.run_log(&folder, run.number, is_opinion)
     }
 
     pub fn briefing_of(&self, task: &TaskId, run: &Run) -> PathBuf {
@@ -23,7 +23,7 @@ impl ControlRepo {
         let task_folder = task_folder(task, run.generation);
         let folder = match self.configured_output(run) {
             Some(configured) => configured.join(&task_folder),
-            None => self.home.output(&task_folder),
+            None => self.state_dir.output(&task_folder),
         };
         folder.join(format!("run-{}", run.number))
     }

@@ -57,7 +57,7 @@ impl ControlRepo {
     }
 
     /// All that has been spent under a chat's account.
-    pub fn usage_of(&self, account: &TaskId) -> Usage {
+    pub fn usage_of_chat(&self, account: &TaskId) -> Usage {
         let metered = self.metered_on(account);
         let mut spend = self.spend.lock();
         spend.catch_up(metered);

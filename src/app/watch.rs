@@ -44,7 +44,7 @@ impl BoardWatcher {
         let git_dir = control.repo.git_dir();
         watcher.watch(git_dir, RecursiveMode::NonRecursive)?;
         watcher.watch(&git_dir.join("refs"), RecursiveMode::Recursive)?;
-        let bell = control.home.bell();
+        let bell = control.state_dir.bell();
         if bell.exists() {
             watcher.watch(&bell, RecursiveMode::NonRecursive)?;
         }

@@ -42,12 +42,12 @@ impl WorkspaceLease {
         }
         let lease = Lease {
             agent: agent.clone(),
-            seat: index,
+            workspace: index,
             since: clock::now(),
             purpose,
         };
         // The board is read once the lease is held, so no run can start there unseen.
-        let held = control.home.lease(&lease)?;
+        let held = control.state_dir.lease(&lease)?;
         let leased = Self {
             lease,
             board: control.board(clock::now())?,
@@ -65,7 +65,7 @@ impl WorkspaceLease {
         };
         let agent = &self.lease.agent;
         let id = &task.facts.id;
-        if control.home.daemon_is_running() {
+        if control.state_dir.daemon_is_running() {
             refuse!(
                 "{agent}'s workspace is busy with {id}",
                 "wait for that run, with `agentlab pause {agent}` if more are queued"
@@ -79,7 +79,8 @@ impl WorkspaceLease {
 
     /// The task that has a run in progress in this workspace, unless that run is the lease's own.
     pub fn running_task(&self) -> Option<&TaskStatus> {
-        let is_here = |run: &Run| run.agent == self.lease.agent && run.seat == self.lease.seat;
+        let is_here =
+            |run: &Run| run.agent == self.lease.agent && run.workspace == self.lease.workspace;
         self.board.tasks.iter().find(|task| {
             let run = task.facts.in_progress();
             run.is_some_and(|run| is_here(run) && !is_run_of(&self.lease, run))
@@ -91,13 +92,14 @@ impl WorkspaceLease {
         let agent = &self.lease.agent;
         let approved = &self.board.trunk.approved;
         let machine = approved.config.machine_of(agent);
-        let engines = Engines::new(&control.home.repo_id);
+        let engines = Engines::new(&control.state_dir.repo_id);
         let engine = engines.connect(machine.as_ref()).await?;
-        let workspace = Workspace::new(&engine, agent, self.lease.seat);
+        let workspace = Workspace::new(&engine, agent, self.lease.workspace);
 
         // Only a running daemon knows when it is safe to replace a workspace that is out of date,
         // and an agent that the config no longer has cannot be given a new one.
-        let must_stay = control.home.daemon_is_running() || approved.config.agent(agent).is_none();
+        let must_stay =
+            control.state_dir.daemon_is_running() || approved.config.agent(agent).is_none();
         if must_stay && workspace.is_running().await? {
             return Ok(workspace);
         }

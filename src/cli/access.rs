@@ -50,13 +50,13 @@ struct Passkeys<'a> {
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut control = global.open_offline()?;
     let trunk = control.trunk()?;
-    let database = control.home.create_database()?;
+    let database = control.state_dir.create_database()?;
     let passkeys = Passkeys::read(&database, &trunk.approved.signers)?;
     match args.action {
         Action::List { json: true } => print_json(&database, &passkeys)?,
         Action::List { json: false } => print_members(&database, &passkeys)?,
         Action::Token { name, role } => issue_token(&database, &name, role)?,
-        Action::Revoke { name } => revoke(&control.home, &database, &passkeys, &name)?,
+        Action::Revoke { name } => revoke(&control.state_dir, &database, &passkeys, &name)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -104,7 +104,7 @@ fn print_how_to_follow(control: &ControlRepo, first_run: &str) {
     let watch = format!("Watch it with: agentlab logs {} -f", text::line(first_run));
     if control.is_daemon_elsewhere() {
         say!("It runs once the daemon has fetched it. Follow it with: agentlab status --watch");
-    } else if control.home.daemon_is_running() {
+    } else if control.state_dir.daemon_is_running() {
         say!("{watch}");
     } else {
         say!("It runs once `agentlab up` does. {watch}");

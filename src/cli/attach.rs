@@ -100,7 +100,7 @@ async fn work_on_task(global: &GlobalArgs, args: &Args, task: &str) -> Result<Ex
     let (run, lease) = RunByHand::request(&mut control, request)?;
     let workspace = lease.open(&control, &progress::line).await?;
 
-    let needs_daemon = !control.home.daemon_is_running();
+    let needs_daemon = !control.state_dir.daemon_is_running();
     let work = async {
         run.wait_until_ready(&mut control, &progress::line).await?;
         let outcome = enter(&workspace).await;

@@ -25,9 +25,9 @@ pub struct Args {
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let mut control = global.open_offline()?;
     let trunk = control.trunk()?;
-    let database = control.home.create_database()?;
+    let database = control.state_dir.create_database()?;
     let address = match database.address()? {
-        Some(address) if control.home.daemon_is_running() => address,
+        Some(address) if control.state_dir.daemon_is_running() => address,
         _ => refuse!(
             "no daemon serves the console on this machine",
             "start `agentlab up`, or run this where it runs"

@@ -58,7 +58,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     }
     let mut control = global.open_offline()?;
     let spec = spec_from_repo(&mut control, &args)?;
-    block_on(execute(&control.home.repo_id, spec, args.timeout))
+    block_on(execute(&control.state_dir.repo_id, spec, args.timeout))
 }
 
 fn spec_from_repo(control: &mut ControlRepo, args: &Args) -> Result<ExecSpec> {

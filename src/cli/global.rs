@@ -50,7 +50,7 @@ impl GlobalArgs {
         let Some(Upstream { remote, trunk, .. }) = control.repo.upstream.clone() else {
             return Ok(control);
         };
-        if !control.home.daemon_is_running()
+        if !control.state_dir.daemon_is_running()
             && let Err(error) = control.repo.fetch()
         {
             warn(format!("{error}, so this is as it was last fetched"));

@@ -75,7 +75,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
             );
         } else {
             login.sign_in().await?;
-            control.home.note_new_credentials()?;
+            control.state_dir.note_new_credentials()?;
             say!("{name} is signed in.");
         }
         Ok(ExitCode::SUCCESS)

@@ -26,6 +26,6 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
 /// With no `agent`, it is for every agent.
 pub fn set_paused(global: &GlobalArgs, agent: Option<&str>, paused: bool) -> Result<()> {
     let (mut control, board) = global.board()?;
-    control.database = Some(control.home.create_database()?);
+    control.database = Some(control.state_dir.create_database()?);
     control.pause(&board.trunk.approved.config, agent, paused, clock::now())
 }

@@ -65,7 +65,7 @@ async fn watch(control: &mut ControlRepo, args: &Args) -> Result<ExitCode> {
         watcher.changed().await;
         if control.repo.upstream.is_some()
             && fetched_at.elapsed() > FETCH_INTERVAL
-            && !control.home.daemon_is_running()
+            && !control.state_dir.daemon_is_running()
         {
             // The board stays as it was until the remote is back.
             let _ = control.repo.fetch();

@@ -52,7 +52,7 @@ fn print_what_follows(control: &mut ControlRepo, id: &TaskId) -> Result<()> {
         say!("It will not run.");
         return Ok(());
     }
-    let is_daemon_running = control.home.daemon_is_running();
+    let is_daemon_running = control.state_dir.daemon_is_running();
     match task.state {
         State::Queued | State::Running if is_daemon_running => {
             say!("Watch it with: agentlab logs {id} -f");

@@ -21,7 +21,7 @@ pub struct Args {
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = global.board()?;
     let sweep = Sweep::plan(&control, &board, clock::now())?;
-    let sweeping = sweep.perform(Engines::new(&control.home.repo_id), args.dry_run);
+    let sweeping = sweep.perform(Engines::new(&control.state_dir.repo_id), args.dry_run);
     let removed = block_on(progress::during("Sweeping", sweeping))?;
     let verb = if args.dry_run {
         "would remove"

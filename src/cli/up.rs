@@ -44,13 +44,13 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let control = global.open_offline()?;
     daemon_log::start(args.json)?;
     // If a daemon is running, that is the error to give, and not that its address is taken.
-    let listener = if control.home.daemon_is_running() {
+    let listener = if control.state_dir.daemon_is_running() {
         None
     } else {
         listen(&args)?
     };
     let feed = Arc::new(DaemonFeed::default());
-    let web_state = AppState::new(control.home.clone(), secrets.clone(), feed.clone());
+    let web_state = AppState::new(control.state_dir.clone(), secrets.clone(), feed.clone());
     let options = Options {
         once: args.once,
         take_over: args.take_over,

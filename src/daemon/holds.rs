@@ -27,7 +27,7 @@ impl Daemon {
         self.workspaces.retry_if_resumed(&holds);
         holds.workspaces = self.workspaces.failures();
         holds.agents = holds.workspaces.clone();
-        let credentials_changed_at = self.control.home.credentials_changed_at();
+        let credentials_changed_at = self.control.state_dir.credentials_changed_at();
         let providers = &self.runs.providers;
         providers.hold_agents_with_refused_keys(&mut holds, credentials_changed_at);
         for (name, agent) in &config.agents {

@@ -68,7 +68,7 @@ impl Integrations {
     ) {
         let now = context.now;
         schedule.attempt(Item::Chats, now, || {
-            chat::recover_all(&context.control.home, context.database)
+            chat::recover_all(&context.control.state_dir, context.database)
         });
         schedule.attempt(Item::Console, now, || self.publish(context));
         // During an exchange with the remote, trunk is about to change.

@@ -123,7 +123,7 @@ pub fn removable_folders(board: &Board, new_run: &Run) -> Result<Vec<RemovableFo
             }
         }
     }
-    folders.retain(|folder| folder.agent == new_run.agent && folder.workspace == new_run.seat);
+    folders.retain(|folder| folder.agent == new_run.agent && folder.workspace == new_run.workspace);
     let removable = folders.into_iter().map(|folder| RemovableFolder {
         run: folder.run,
         folder: SettledFolder {

@@ -114,7 +114,7 @@ pub async fn up(
     on_started: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     guest_program()?;
-    let engines = Engines::new(&control.home.repo_id);
+    let engines = Engines::new(&control.state_dir.repo_id);
     up_on(engines, control, options, on_started).await
 }
 
@@ -125,7 +125,7 @@ async fn up_on(
     options: Options,
     on_started: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let _lock = control.home.lock()?;
+    let _lock = control.state_dir.lock()?;
     let daemon = Daemon::start(engines, control, options, on_started).await?;
     daemon.run().await
 }

@@ -115,7 +115,7 @@ impl NotificationSender {
             }
             state.backoff.is_busy = true;
             let delivery = Delivery {
-                state_dir: context.control.home.clone(),
+                state_dir: context.control.state_dir.clone(),
                 name,
                 channel: channel.value.clone(),
                 secrets: context.secrets.clone(),

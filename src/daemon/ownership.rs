@@ -39,7 +39,7 @@ impl Ownership {
         if let Some(cause) = control.repo.branch_in_the_way(ledger::FOLDER) {
             bail!("{cause}");
         }
-        control.database = Some(control.home.create_database()?);
+        control.database = Some(control.state_dir.create_database()?);
         // Reading trunk brings the chain of approvals up to date.
         control.trunk()?;
         control.ledger.refresh(&control.repo)?;

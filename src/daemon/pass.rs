@@ -87,7 +87,7 @@ impl Daemon {
                 }
             }
         }
-        self.options.secrets.refresh(&control.home)?;
+        self.options.secrets.refresh(&control.state_dir)?;
         let spent_in_chats = database_of(control)?.spend(chat::ACCOUNTS)?;
         control.spend.lock().catch_up(spent_in_chats);
         Ok(())
@@ -135,7 +135,7 @@ impl Daemon {
             .restart_journal_if_ledger_was_lost(&self.control, &trunk)?;
         let current_mask = self.options.secrets.mask(&trunk.approved.config);
         let mask = DAEMON_LOG.lock().update(current_mask);
-        self.leases = self.control.home.leases();
+        self.leases = self.control.state_dir.leases();
         self.workspaces
             .follow(&self.control, &trunk.approved, &self.leases);
         let holds = self.current_holds(&trunk.approved.config, now)?;

@@ -56,7 +56,9 @@ impl PullRequests {
         let followed = forge::pulls(context.database, &forge.value)?;
         let followed_ids: Vec<&str> = followed.keys().map(String::as_str).collect();
         let mask = context.secrets.mask(config);
-        let desired = self.pages.wishes(control, board, &mask, &followed_ids)?;
+        let desired = self
+            .pages
+            .desired_pull_requests(control, board, &mask, &followed_ids)?;
         let stamps = Some(desired.iter().map(DesiredPullRequest::stamp).collect());
         let is_up_to_date = stamps == self.last_stamps && self.backoff.retry_at.is_none();
         if desired.is_empty() || is_up_to_date {
@@ -74,7 +76,7 @@ impl PullRequests {
         let cache = std::mem::take(&mut self.cache);
         let mut pass = Pass {
             api: Api::new(forge.value.clone(), token, cache),
-            home: control.home.clone(),
+            state_dir: control.state_dir.clone(),
             trunk: board.trunk.name.clone(),
             is_current: is_inbox_empty,
         };

@@ -124,7 +124,7 @@ impl Inbox<'_> {
             self.database.close_request(&open.key, &outcome)
         })?;
         // The board shows what waits in the inbox, so it must be read again.
-        self.control.home.ring()
+        self.control.state_dir.ring()
     }
 
     fn note_delay(&self, open: &Open, cause: &str) -> Result<()> {
@@ -144,7 +144,7 @@ impl Inbox<'_> {
             }
             self.database.note_delay(&open.key, &cause)
         })?;
-        self.control.home.ring()
+        self.control.state_dir.ring()
     }
 
     fn reply(&self, open: &Open, title: &str, body: &str) -> Result<()> {

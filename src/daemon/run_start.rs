@@ -89,7 +89,7 @@ pub fn prepare(
         run.account(&task.id),
         Allowance::new(config, agent.budget, task.budget, budget_began),
         control.spend.clone(),
-        control.home.clone(),
+        control.state_dir.clone(),
     );
     let attempt = Attempt {
         models: models_for(config, &agent, &secrets, &meter),
@@ -107,7 +107,7 @@ pub fn prepare(
     let _ = fs::remove_file(&context.checkpoint);
     context.removable_folders = kept_folders::removable_folders(request.board, &context.run)?;
     if let Some(lease) = request.lease {
-        context.lease = Some((control.home.clone(), lease.clone()));
+        context.lease = Some((control.state_dir.clone(), lease.clone()));
     }
     let briefing_path = control.briefing_of(&task.id, &context.run);
     fs::write(briefing_path, &attempt.briefing)?;
@@ -199,7 +199,7 @@ fn add_run(
         cause: assignment.cause,
         agent: request.workspace.agent.clone(),
         routing,
-        seat: request.workspace.number,
+        workspace: request.workspace.number,
         branch: assignment.branch.clone(),
         approval: trunk.approved.commit,
         trunk: trunk.head,

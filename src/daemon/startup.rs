@@ -32,7 +32,7 @@ impl Daemon {
     ) -> Result<Self> {
         control.repo.break_stale_locks()?;
         let wakeups = Wakeups::new(&control)?;
-        options.secrets.refresh(&control.home)?;
+        options.secrets.refresh(&control.state_dir)?;
         // With several engines, one that is down holds only its own work.
         if uses_only_the_local_engine(&mut control) {
             engines.connect(None).await?;
@@ -50,7 +50,7 @@ impl Daemon {
         let folder = control.repo.folder();
         let production = Production::new(
             engines.clone(),
-            control.home.clone(),
+            control.state_dir.clone(),
             folder.to_owned(),
             options.secrets.clone(),
         );

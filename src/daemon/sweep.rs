@@ -179,7 +179,7 @@ impl Search<'_> {
     /// The archived tasks that have an old run, and still have logs or a branch.
     fn finished_tasks_with_leftovers(&self) -> Result<Vec<IndexedTask>> {
         let repo = &self.control.repo;
-        let with_logs = self.control.home.tasks_with_logs();
+        let with_logs = self.control.state_dir.tasks_with_logs();
         let exists = |branch: &str| {
             repo.local_branch(branch).is_some() || repo.remote_branch(branch).is_some()
         };
@@ -245,7 +245,7 @@ impl Search<'_> {
     }
 
     fn add_execution_logs(&mut self) {
-        let state_dir = &self.control.home;
+        let state_dir = &self.control.state_dir;
         for execution in &self.board.executions {
             let ended_at = execution.progress.ended_at;
             if execution.is_settled() && ended_at.is_some_and(|time| time < self.cutoff) {

@@ -58,7 +58,7 @@ impl TelegramListeners {
                 name: name.to_string(),
                 channel: channel.value.clone(),
                 repo_name: context.control.repo.name(),
-                state_dir: context.control.home.clone(),
+                state_dir: context.control.state_dir.clone(),
                 secrets: context.secrets.clone(),
                 feed: feed.clone(),
             });

@@ -45,7 +45,8 @@ pub struct Run {
     /// Why this agent.
     pub routing: Option<String>,
     /// Which of the agent's workspaces, from 0.
-    pub seat: usize,
+    #[serde(rename = "seat")]
+    pub workspace: usize,
     pub branch: String,
     /// The approval whose config it ran under.
     pub approval: Sha,

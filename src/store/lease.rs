@@ -15,7 +15,8 @@ use crate::model::names::{Name, TaskId};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub agent: Name,
-    pub seat: usize,
+    #[serde(rename = "seat")]
+    pub workspace: usize,
     pub since: Timestamp,
     pub purpose: Purpose,
 }
@@ -57,7 +58,7 @@ impl StateDir {
         let is_taken = self
             .leases()
             .iter()
-            .any(|other| other.agent == *agent && other.seat == lease.seat);
+            .any(|other| other.agent == *agent && other.workspace == lease.workspace);
         if is_taken && lease.purpose != Purpose::Look {
             refuse!(
                 Conflict,

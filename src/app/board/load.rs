@@ -134,7 +134,7 @@ impl ControlRepo {
     /// A person may go on with a task that is finished, and the daemon must then have it at hand.
     fn tasks_wanted_by_hand(&self) -> Vec<TaskId> {
         let mut ids = Vec::new();
-        for lease in self.home.leases() {
+        for lease in self.state_dir.leases() {
             if let Purpose::Work(session) = lease.purpose {
                 ids.push(session.task);
             }
@@ -152,7 +152,7 @@ impl ControlRepo {
         })?;
         let mut causes = HashMap::new();
         for agent in config.agents.keys() {
-            let missing_reading = reading::gather(repo, trunk.shelf(), agent)?.err();
+            let missing_reading = reading::gather(repo, trunk.reading_source(), agent)?.err();
             let missing_skill = skills::find(repo, trunk.approved.tree, config, agent)?.err();
             let cause = missing_reading
                 .map(HoldReason::MissingReading)

@@ -20,7 +20,7 @@ pub struct Trunk {
 }
 
 impl Trunk {
-    pub fn shelf(&self) -> ReadingSource<'_> {
+    pub fn reading_source(&self) -> ReadingSource<'_> {
         ReadingSource {
             name: &self.name,
             tree: self.tree,

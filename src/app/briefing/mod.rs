@@ -160,8 +160,8 @@ impl Briefing {
             start,
             linked: Linked::find(repo, trunk.tree, &trunk.approved.config)?,
         };
-        let reading =
-            reading::gather_all(repo, trunk.shelf(), agent)?.map_err(|cause| anyhow!(cause))?;
+        let reading = reading::gather_all(repo, trunk.reading_source(), agent)?
+            .map_err(|cause| anyhow!(cause))?;
         for document in &reading.documents {
             briefing.include(document)?;
         }

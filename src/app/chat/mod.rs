@@ -92,11 +92,11 @@ impl Chat {
         secrets: &Secrets,
         session: &Name,
     ) -> Result<Self> {
-        let lock = control.home.lock_chat(session)?;
-        recovery::recover(&control.home, session)?;
+        let lock = control.state_dir.lock_chat(session)?;
+        recovery::recover(&control.state_dir, session)?;
         Ok(Self {
             session: session.clone(),
-            state_dir: control.home.clone(),
+            state_dir: control.state_dir.clone(),
             approved: trunk.approved.clone(),
             trunk_name: trunk.name.clone(),
             trunk_head: trunk.head,

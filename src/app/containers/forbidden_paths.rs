@@ -16,8 +16,8 @@ pub fn list(control: &ControlRepo, config: &Config, env_files: &[PathBuf]) -> Ve
         ForbiddenPath::itself("/", "the host's root"),
         ForbiddenPath::with_contents(control.repo.folder(), "the control repo"),
         ForbiddenPath::with_contents(control.repo.git_dir(), "the control repo"),
-        ForbiddenPath::with_contents(control.home.root(), "agentlab's own state"),
-        ForbiddenPath::with_contents(control.home.host_key(), "the key of the secret store"),
+        ForbiddenPath::with_contents(control.state_dir.root(), "agentlab's own state"),
+        ForbiddenPath::with_contents(control.state_dir.host_key(), "the key of the secret store"),
         ForbiddenPath::with_contents("/run", "the engine's socket"),
         ForbiddenPath::with_contents("/var/lib/docker", "other containers' files"),
     ];

@@ -62,7 +62,7 @@ impl Canaries {
         Ok(Self {
             _host_files: [
                 readable_file(control.repo.git_dir(), &on_host)?,
-                readable_file(control.home.root(), &on_host)?,
+                readable_file(control.state_dir.root(), &on_host)?,
             ],
             provider_key: random_marker()?,
             in_neighbour,

@@ -124,7 +124,7 @@ impl<'a> Prober<'a> {
             agent: self.suite.agent.clone(),
         };
         let allowance = Allowance::new(config, self.agent.budget, None, now);
-        let state_dir = self.suite.control.home.clone();
+        let state_dir = self.suite.control.state_dir.clone();
         Ok(Models {
             config: config.clone(),
             provider: Provider {

@@ -23,7 +23,8 @@ use crate::model::names::{Sha, TaskId};
 use crate::model::task_status::TaskStatus;
 use crate::planner::assess::assess_finished;
 use crate::store::index::{
-    FinishedTotals, IndexError, IndexFile, IndexResult, IndexedTask, KeptFolder, Position, Selection,
+    FinishedTotals, IndexError, IndexFile, IndexResult, IndexedTask, KeptFolder, Position,
+    Selection,
 };
 
 pub struct Archive {

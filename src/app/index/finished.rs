@@ -192,7 +192,7 @@ pub fn kept_folders(facts: &TaskFacts) -> Vec<KeptFolder> {
                     number: run.number,
                 },
                 agent: run.agent.clone(),
-                workspace: run.seat,
+                workspace: run.workspace,
                 path: path.clone(),
                 may_have_commits: end.left_out.may_have_commits(),
             });

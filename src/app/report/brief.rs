@@ -79,7 +79,7 @@ impl Brief {
             refuse!("{id} has no briefing", "{reason}");
         };
         let secrets = Secrets::default();
-        secrets.refresh(&control.home)?;
+        secrets.refresh(&control.state_dir)?;
         let mask = secrets.mask(&board.trunk.approved.config);
         let kind = briefing::RunKind::Unattended;
         let briefing = briefing::compose(&control.repo, board, status, task, agent, kind, &mask)?;

@@ -44,7 +44,7 @@ impl ControlRepo {
             );
         };
         let secrets = Secrets::default();
-        secrets.refresh(&self.home)?;
+        secrets.refresh(&self.state_dir)?;
         let mask = secrets.mask(&board.trunk.approved.config);
         review(self, board, id, range, &mask)
     }

@@ -220,9 +220,9 @@ fn command_to_print(run: &Run, folder: &str, leftover: &Leftover) -> Option<Stri
         _ if name.ends_with('/') => vec!["tar", "-cC", &path, "."],
         _ => vec!["cat", &path],
     };
-    let workspace = (run.seat + 1).to_string();
+    let workspace = (run.workspace + 1).to_string();
     let mut words = vec!["agentlab", "attach", &*run.agent];
-    if run.seat > 0 {
+    if run.workspace > 0 {
         words.extend(["--workspace", &workspace]);
     }
     words.push("--");

@@ -63,7 +63,7 @@ impl Conversation<'_> {
             }
         }
         let account = chat::account(&self.session);
-        let cost = self.control.usage_of(&account).describe();
+        let cost = self.control.usage_of_chat(&account).describe();
         if !cost.is_empty() {
             say!("\n{}", paint(DIM, format!("This session has cost {cost}.")));
         }
@@ -71,7 +71,7 @@ impl Conversation<'_> {
     }
 
     fn history(&self) -> Result<History> {
-        History::of(&self.control.home, &self.session)
+        History::of(&self.control.state_dir, &self.session)
     }
 
     async fn handle_line(&mut self, history: &History, line: &str) -> Result<()> {
@@ -111,7 +111,7 @@ impl Conversation<'_> {
     }
 
     async fn take_turn(&mut self, action: Action) -> Result<()> {
-        self.secrets.refresh(&self.control.home)?;
+        self.secrets.refresh(&self.control.state_dir)?;
         let trunk = self.control.trunk()?;
         let mut chat = Chat::open(&self.control, &trunk, &self.secrets, &self.session)?;
         chat.begin_turn(action, &console::own_name())?;

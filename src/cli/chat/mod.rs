@@ -43,13 +43,15 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = global.board()?;
     let session = args.session;
     let secrets = Secrets::load(&args.env_file)?;
-    secrets.refresh(&control.home)?;
-    chat::recover_all(&control.home, &control.home.create_database()?)?;
+    secrets.refresh(&control.state_dir)?;
+    chat::recover_all(&control.state_dir, &control.state_dir.create_database()?)?;
     if args.list {
         list_sessions(&control)?;
     } else if args.delete {
         ensure!(
-            !History::of(&control.home, &session)?.entries.is_empty(),
+            !History::of(&control.state_dir, &session)?
+                .entries
+                .is_empty(),
             "there is no session {session}; --list names them"
         );
         block_on(Chat::open(&control, &board.trunk, &secrets, &session)?.delete())?;
@@ -59,7 +61,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
         let choice = args.choice;
         let conversation = Conversation {
             global,
-            model: choice.model(&control.home, &session, config, &secrets)?,
+            model: choice.model(&control.state_dir, &session, config, &secrets)?,
             control,
             secrets,
             session,
@@ -71,8 +73,8 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
 }
 
 fn list_sessions(control: &ControlRepo) -> Result<()> {
-    for (name, last_used) in control.home.create_database()?.chats()? {
-        let cost = control.usage_of(&chat::account(&name)).describe();
+    for (name, last_used) in control.state_dir.create_database()?.chats()? {
+        let cost = control.usage_of_chat(&chat::account(&name)).describe();
         let time = local_time(last_used, "%Y-%m-%d %H:%M");
         say!("{}  {time}  {cost}", paint(BOLD, name));
     }

@@ -76,7 +76,7 @@ async fn check_all(report: &mut Report, global: &GlobalArgs, args: &Args) -> Res
     };
     let config = &trunk.approved.config;
     repo::check(report, &control, &trunk)?;
-    if let Err(error) = secrets.refresh(&control.home) {
+    if let Err(error) = secrets.refresh(&control.state_dir) {
         report.fail("secrets", error);
     }
     secrets::check_agents(report, config, &secrets);
@@ -85,7 +85,7 @@ async fn check_all(report: &mut Report, global: &GlobalArgs, args: &Args) -> Res
     integrations::check(report, &control, &trunk, &secrets, args.notify).await?;
 
     let has_guest = check_guest(report);
-    let engines = Engines::new(&control.home.repo_id);
+    let engines = Engines::new(&control.state_dir.repo_id);
     for machine in config.machines() {
         let Some(engine) = check_engine(report, &engines, machine.as_ref()).await else {
             continue;

@@ -84,7 +84,7 @@ fn check_skills(report: &mut Report, repo: &Repo, trunk: &Trunk) -> Result<()> {
 fn check_reading(report: &mut Report, repo: &Repo, trunk: &Trunk) -> Result<()> {
     let mut lengths = Vec::new();
     for agent in trunk.approved.config.agents.keys() {
-        match reading::gather(repo, trunk.shelf(), agent)? {
+        match reading::gather(repo, trunk.reading_source(), agent)? {
             Ok(documents) => lengths.push(documents.len()),
             Err(cause) => {
                 report.fail("reading", anyhow!("{cause}"));

@@ -130,7 +130,7 @@ impl MachineChecks<'_> {
         let was_running = workspace.is_running().await?;
         let spec = containers::workspace_spec(self.control, self.approved, name, &[])?;
         // Replacing a workspace that the daemon is using would end its run.
-        let is_in_use = was_running && self.control.home.daemon_is_running();
+        let is_in_use = was_running && self.control.state_dir.daemon_is_running();
         let is_remade = self.fix && !is_in_use;
         let result = if is_remade {
             workspace.ensure(&spec, &progress::line).await

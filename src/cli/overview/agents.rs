@@ -15,7 +15,7 @@ use crate::model::spend::{Spend, Usage};
 pub fn print(control: &ControlRepo, board: &Board, now: Timestamp) {
     let config = &board.trunk.approved.config;
     let today = config.timezone.day(now);
-    let leases = control.home.leases();
+    let leases = control.state_dir.leases();
     let spend = control.spend.lock();
     heading(&title(config, &spend, now));
 

@@ -39,7 +39,7 @@ fn print_header(control: &ControlRepo, trunk: &Trunk) {
 }
 
 fn describe_daemon(control: &ControlRepo) -> String {
-    if control.home.daemon_is_running() {
+    if control.state_dir.daemon_is_running() {
         return paint(GREEN, "the daemon is running");
     }
     let daemon = &control.ledger.daemon;

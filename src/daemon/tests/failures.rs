@@ -10,7 +10,7 @@ use crate::runtime::fake::{Gate, Script};
 
 /// Puts a file where the folder of the task's logs belongs, so that no run of it can start.
 fn block_logs_of(lab: &Harness, id: &str) -> PathBuf {
-    let log = lab.control().home.run_log(id, 1, false);
+    let log = lab.control().state_dir.run_log(id, 1, false);
     let folder = log.parent().unwrap();
     fs::create_dir_all(folder.parent().unwrap()).unwrap();
     fs::write(folder, "").unwrap();

@@ -18,7 +18,7 @@ type Result<T> = std::result::Result<T, DeliveryError>;
 /// One pass over the pull requests.
 pub struct Pass {
     pub api: Api,
-    pub home: StateDir,
+    pub state_dir: StateDir,
     pub trunk: String,
     /// Whether the desired pull requests take account of every request that had been received.
     pub is_current: bool,
@@ -313,7 +313,7 @@ impl Pass {
         &self,
         work: impl FnOnce(&Database) -> anyhow::Result<T> + Send + 'static,
     ) -> Result<T> {
-        Ok(self.home.with_database(work).await?)
+        Ok(self.state_dir.with_database(work).await?)
     }
 }
 

@@ -113,7 +113,7 @@ pub fn begin<'a>(
         cause,
         agent: agent.clone(),
         routing: None,
-        seat: 0,
+        workspace: 0,
         branch: TaskStatus::branch(agent, id),
         approval: NO_COMMIT,
         trunk: NO_COMMIT,

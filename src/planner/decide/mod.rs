@@ -59,11 +59,11 @@ impl WorkspaceId {
     }
 
     pub fn of_run(run: &Run) -> Self {
-        Self::new(&run.agent, run.seat)
+        Self::new(&run.agent, run.workspace)
     }
 
     pub fn of_lease(lease: &Lease) -> Self {
-        Self::new(&lease.agent, lease.seat)
+        Self::new(&lease.agent, lease.workspace)
     }
 }
 

@@ -200,7 +200,7 @@ fn bearer_token(head: &Parts) -> Option<Credential> {
 }
 
 fn session(head: &Parts, control: &ControlRepo) -> Option<Credential> {
-    let secret = session_cookie::read(&head.headers, &control.home)?;
+    let secret = session_cookie::read(&head.headers, &control.state_dir)?;
     Some(Credential {
         kind: CredentialKind::Session,
         secret: secret.to_owned(),

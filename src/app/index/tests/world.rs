@@ -46,7 +46,7 @@ const SET_UP: &str = r#"
 workspace: {image: none}
 agents: {worker: {kind: command, command: [work]}}' >.agentlab/config.yaml
     echo '# Rules' >AGENTS.md
-    printf '## Read order\n\n1. [Rules](AGENTS.md)\n' >LLM-ENTRYPOINT.md
+    echo '1. AGENTS.md' >LLM-ENTRYPOINT.md
     git add .
     git commit -qS -m Root
 "#;

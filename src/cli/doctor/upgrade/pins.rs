@@ -99,7 +99,7 @@ pub fn latest_versions(control: &ControlRepo, approved: &Approved) -> Result<Vec
     );
     let image = containers::image_spec(&control.repo, approved, None)?;
     let printed = block_on(async {
-        let engine = DockerEngine::connect(&control.home.repo_id).await?;
+        let engine = DockerEngine::connect(&control.state_dir.repo_id).await?;
         engine
             .run_as_build_step(&image, &script, &progress::line)
             .await

@@ -250,7 +250,7 @@ impl Simulation {
         }
 
         let run = begin(&mut self.tasks[task], agent, cause, self.now);
-        run.seat = workspace.number;
+        run.workspace = workspace.number;
         run.slot = slot;
         let live_run = LiveRun {
             next_call: self.now + 1.minute(),

@@ -93,7 +93,7 @@ fn heading(context: &RequestContext, session: &Session) -> Markup {
     if let Ok(model) = &session.model {
         details.push(model.describe());
     }
-    let usage = context.control.usage_of(&chat::account(&session.name));
+    let usage = context.control.usage_of_chat(&chat::account(&session.name));
     details.push(usage.describe());
     html! {
         div.heading.live #about data-choice {
