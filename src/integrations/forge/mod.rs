@@ -2,9 +2,10 @@
 //! people have asked for there in the inbox. Nothing that a forge says can approve anything.
 
 mod api;
+mod desired;
+mod page;
 mod reviews;
 mod sync;
-mod wishes;
 
 use std::collections::BTreeMap;
 
@@ -12,8 +13,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub use self::api::{Api, Cache};
+pub use self::desired::{DesiredPullRequest, Pages};
 pub use self::sync::Pass;
-pub use self::wishes::{DesiredPullRequest, Pages};
 use crate::model::edges::Forge;
 use crate::store::Database;
 

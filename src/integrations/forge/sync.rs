@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::wishes::{DesiredPullRequest, Page};
+use super::desired::DesiredPullRequest;
+use super::page::Page;
 use super::{Api, Pull, pulls};
 use crate::app::submit::requests::{Relayed, Request};
 use crate::base::http::DeliveryError;
