@@ -192,7 +192,7 @@ fn add_run(
         _ => request.status.routing.clone(),
     };
     let run = Run {
-        number: record.list(assignment.cause).len() + 1,
+        number: record.runs_for_cause(assignment.cause).len() + 1,
         generation: record.generation,
         key: task.key.clone(),
         slot: assignment.slot,
@@ -210,7 +210,7 @@ fn add_run(
         grants: grants::describe(&trunk.approved.config, agent),
         end: None,
     };
-    record.list(assignment.cause).push(run.clone());
+    record.runs_for_cause(assignment.cause).push(run.clone());
     run
 }
 

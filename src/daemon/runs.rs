@@ -183,7 +183,7 @@ fn record_removed_folders(control: &mut ControlRepo, run: &Run) -> Result<()> {
 
 fn update_with_end(control: &ControlRepo, task: &TaskId, run: &Run) -> Result<TaskUpdate> {
     let mut record = task_records::current(control, task)?;
-    let runs = record.list(run.cause);
+    let runs = record.runs_for_cause(run.cause);
     // The run may be there with its end, if an earlier write arrived and was reported as failed.
     runs.pop_if(|last| last.end.is_none() || last.started_at == run.started_at);
     // A run by hand that changed nothing leaves the task as it was. The ledger's history has it.

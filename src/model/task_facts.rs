@@ -135,7 +135,7 @@ impl TaskFacts {
     /// The run that left the work which is still on a branch.
     pub fn work_so_far(&self) -> Option<(&Run, &End)> {
         self.work.as_ref()?;
-        let (run, _) = self.record.as_ref()?.unlanded()?;
+        let run = self.record.as_ref()?.unlanded()?.run;
         Some((run, run.end.as_ref()?))
     }
 

@@ -115,13 +115,13 @@ impl LandingTracer<'_> {
     /// This also serves a task whose file is gone, since the work itself may have removed that.
     fn trace_branch(&mut self, facts: &mut TaskFacts) -> Result<()> {
         let record = facts.record.clone();
-        let Some((run, recorded_head)) = record.as_ref().and_then(|record| record.unlanded())
-        else {
+        let Some(unlanded) = record.as_ref().and_then(|record| record.unlanded()) else {
             return Ok(());
         };
+        let run = unlanded.run;
         // A person may have committed on top, or deleted the branch after merging it.
         let tip = self.landings.tips.tip(self.repo, &run.branch, self.now);
-        let head = tip.unwrap_or(recorded_head);
+        let head = tip.unwrap_or(unlanded.head);
         if facts.open_run().is_none()
             && let Some(commit) = self.find_landing(&facts.id, run, head)?
         {

@@ -7,7 +7,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::base::text;
 use crate::model::config::Config;
 use crate::model::names::{Name, Sha};
-use crate::model::records::{Check, End, Reach, Run};
+use crate::model::records::{Check, End, OpinionVerdict, Reach, Run};
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
 
@@ -56,7 +56,7 @@ pub struct Opinion<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OpinionOutcome<'a> {
     StillReading,
-    /// Its run ended early, so a verdict in its last words does not count.
+    /// Its run ended early, so a verdict in its final message does not count.
     Failed {
         cause: &'a str,
     },
@@ -123,7 +123,7 @@ impl<'a> Evidence<'a> {
         self.outdated_head = self.checked.head.filter(|judged| *judged != reviewed_head);
     }
 
-    /// Forgets all that came of this run and later ones.
+    /// Removes what this run and later ones reported, since it may hold a secret.
     pub(super) fn withhold_from_run(&mut self, number: usize) {
         self.summary = None;
         self.checks = &[];
@@ -176,9 +176,9 @@ impl<'a> OpinionOutcome<'a> {
             return Self::Failed { cause };
         }
         match end.verdict() {
-            Some(true) => Self::Approve,
-            Some(false) => Self::Revise,
-            None => Self::NoVerdict,
+            OpinionVerdict::Approve => Self::Approve,
+            OpinionVerdict::Revise => Self::Revise,
+            OpinionVerdict::NotStated => Self::NoVerdict,
         }
     }
 }

@@ -103,7 +103,7 @@ pub fn begin<'a>(
     let record = facts
         .record
         .get_or_insert_with(|| Arc::new(TaskRecord::new(id.clone())));
-    let runs = Arc::make_mut(record).list(cause);
+    let runs = Arc::make_mut(record).runs_for_cause(cause);
     runs.push_mut(Run {
         number: runs.len() + 1,
         generation: 0,
@@ -129,7 +129,7 @@ pub fn begin<'a>(
 pub fn finish(facts: &mut TaskFacts, mut end: End, has_work: bool) {
     let cause = facts.in_progress().expect("a run in progress").cause;
     let record = Arc::make_mut(facts.record.as_mut().expect("a record"));
-    let run = record.list(cause).last_mut().expect("a run");
+    let run = record.runs_for_cause(cause).last_mut().expect("a run");
     if cause != Cause::Opinion {
         if has_work {
             facts.work = Some((run.branch.clone(), Sha([run.number as u8; 20])));

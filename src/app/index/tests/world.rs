@@ -14,7 +14,9 @@ use crate::git::test_repo::TestRepo;
 use crate::git::{Repo, TreeEdits};
 use crate::model::layout;
 use crate::model::names::{RepoPath, Sha, TaskId};
-use crate::model::records::{End, Landing, Outcome, Proposed, Received, Run, TaskRecord};
+use crate::model::records::{
+    End, Landing, Outcome, Proposed, Received, Run, TaskRecord, UnlandedRun,
+};
 use crate::model::spend::Usage;
 use crate::store::StateDir;
 
@@ -263,7 +265,7 @@ impl World {
 
     fn land(&mut self, task: usize, is_recorded: bool) {
         let mut record = self.record(task);
-        let Some((run, head)) = record.unlanded() else {
+        let Some(UnlandedRun { run, head }) = record.unlanded() else {
             return;
         };
         let base = self.repo.tree_of(self.trunk()).unwrap();

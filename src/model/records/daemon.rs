@@ -1,0 +1,52 @@
+//! Which daemon owns the ledger, and what keeps it from starting work.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::names::{Name, Sha, TaskId};
+use crate::model::pause::Pause;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DaemonRecord {
+    /// The id of the database whose daemon owns this ledger.
+    pub host: String,
+    pub host_name: String,
+    /// The id of the last daemon process to write the ledger.
+    pub process: Option<String>,
+    /// Only approvals after this one start anything on that machine.
+    pub journal_start: Option<Sha>,
+    pub holds: Holds,
+}
+
+/// Obstacles that only the daemon can see, such as a missing secret or an image that does not
+/// build. Each is stored with its cause.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holds {
+    pub agents: BTreeMap<Name, String>,
+    /// The agents in `agents` whose workspace cannot be opened.
+    pub workspaces: BTreeMap<Name, String>,
+    pub targets: BTreeMap<Name, String>,
+    pub pauses: BTreeMap<String, Pause>,
+    /// The tasks for which a step of the daemon keeps failing, each with the error.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tasks: BTreeMap<TaskId, String>,
+}
+
+impl Holds {
+    /// The latest `pause` or `resume` of this agent, or of all agents.
+    pub fn pause(&self, agent: &str) -> Option<Pause> {
+        [agent, Pause::ALL]
+            .iter()
+            .filter_map(|name| self.pauses.get(*name))
+            .max_by_key(|pause| pause.at)
+            .copied()
+    }
+
+    /// Whether a person has resumed this agent after `time`, and not paused it again.
+    pub fn is_resumed_since(&self, agent: &str, time: Timestamp) -> bool {
+        self.pause(agent)
+            .is_some_and(|pause| !pause.paused && pause.at > time)
+    }
+}

@@ -1,0 +1,23 @@
+//! What the ledger holds. This is a stored format: fields may be added, never changed or removed.
+
+mod daemon;
+mod end;
+mod execution;
+mod finding;
+mod landing;
+mod left_out;
+mod run;
+mod task;
+
+pub use self::daemon::{DaemonRecord, Holds};
+pub use self::end::{Check, End, OpinionVerdict, Outcome, Proposed, Reach, Way};
+pub use self::execution::ExecutionRecord;
+pub use self::finding::{Finding, Rule};
+pub use self::landing::{Landing, TaskVersion};
+pub use self::left_out::LeftOut;
+pub use self::run::{Cause, Received, Run, RunId};
+pub use self::task::{TaskRecord, UnlandedRun};
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
+}

@@ -1,0 +1,119 @@
+//! What is recorded of a run when it starts.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{End, Outcome, is_zero};
+use crate::model::names::{Name, RepoPath, Sha, TaskId};
+use crate::model::spend::Account;
+use crate::model::values::keywords;
+
+/// One run of an agent on a task.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    /// The run's number, counted from 1. Opinions are numbered separately.
+    pub number: usize,
+    /// The generation of the task that it was for.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub generation: usize,
+    /// The task's key when the run started. The key changes with its id, body or `attempt`.
+    pub key: String,
+    /// The slot of the task's schedule that it is for.
+    #[schemars(with = "Option<String>")]
+    pub slot: Option<Timestamp>,
+    pub cause: Cause,
+    pub agent: Name,
+    /// Why this agent was chosen for the task.
+    pub routing: Option<String>,
+    /// Which of the agent's workspaces it ran in, counted from 0.
+    #[serde(rename = "seat")]
+    pub workspace: usize,
+    pub branch: String,
+    /// The approval whose config it ran under.
+    pub approval: Sha,
+    /// Trunk's head when the run started. The briefing's documents were read from this commit.
+    pub trunk: Sha,
+    /// The commit that its work was moved onto, because trunk was rewritten.
+    pub rebased_onto: Option<Sha>,
+    /// The commit that it began on.
+    pub start: Sha,
+    #[schemars(with = "String")]
+    pub started_at: Timestamp,
+    /// Each document of the briefing, in order.
+    pub receipt: Vec<Received>,
+    /// A description of each grant that the config gave the run.
+    pub grants: Vec<String>,
+    /// It is absent while the run is in progress.
+    pub end: Option<End>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RunId {
+    pub task: TaskId,
+    pub number: usize,
+}
+
+/// A document of a briefing, in the version that the agent was given.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Received {
+    pub path: RepoPath,
+    pub blob: Sha,
+}
+
+keywords! {
+    #[derive(Default)]
+    Cause {
+        /// The task is new, or a person changed it.
+        #[default]
+        Request = "request",
+        Schedule = "schedule",
+        /// The run before was stopped by a limit or by the daemon.
+        Resumption = "resumption",
+        Retry = "retry",
+        /// A check failed, or there were findings.
+        SentBack = "sent back",
+        Opinion = "opinion",
+        ByHand = "by hand",
+    }
+}
+
+impl Run {
+    /// Whether it counts against `budget.runs`. A run that a limit or the daemon stopped before it
+    /// cost anything does not.
+    pub fn counts_for_the_day(&self) -> bool {
+        let Some(end) = &self.end else {
+            return true;
+        };
+        let was_stopped = matches!(end.outcome, Outcome::Limited | Outcome::Interrupted);
+        !was_stopped || end.is_paid()
+    }
+
+    /// The trunk commit that the run's work is compared with.
+    pub fn base(&self) -> Sha {
+        self.rebased_onto.unwrap_or(self.trunk)
+    }
+
+    /// The run's name in messages, such as "run 2" or "opinion 1".
+    pub fn name(&self) -> String {
+        if self.cause == Cause::Opinion {
+            format!("opinion {}", self.number)
+        } else {
+            format!("run {}", self.number)
+        }
+    }
+
+    /// The key under which the run's spending is counted.
+    pub fn account(&self, task: &TaskId) -> Account {
+        Account {
+            task: task.clone(),
+            run: self.started_at,
+            agent: self.agent.clone(),
+        }
+    }
+
+    /// The run's end, if it ended with this outcome.
+    pub fn ended(&self, outcome: Outcome) -> Option<&End> {
+        self.end.as_ref().filter(|end| end.outcome == outcome)
+    }
+}
