@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::control_repo::ControlRepo;
-use super::lint::{self, Flaw};
+use super::lint::{self, Diagnostic};
 use crate::base::problem::refuse;
 use crate::gate::policy::{BranchReview, Policy};
 use crate::git::Repo;
@@ -46,32 +46,32 @@ impl BranchOwner {
     }
 }
 
-/// The flaws in what is staged that HEAD does not have.
-pub fn staged(repo: &Repo) -> Result<BTreeSet<Flaw>> {
+/// The diagnostics in what is staged that HEAD does not have.
+pub fn staged(repo: &Repo) -> Result<BTreeSet<Diagnostic>> {
     // Before the first commit there is no HEAD.
     let before = match repo.resolve("HEAD") {
         Ok(head) => Some(repo.tree_of(head)?),
         Err(_) => None,
     };
-    lint::flaws(repo, repo.staged_tree()?, before)
+    lint::diagnostics(repo, repo.staged_tree()?, before)
 }
 
-/// The flaws at `head` that were not there when it left `base`.
-pub fn documents(repo: &Repo, base: Option<Sha>, head: Sha) -> Result<BTreeSet<Flaw>> {
+/// The diagnostics at `head` that were not there when it left `base`.
+pub fn documents(repo: &Repo, base: Option<Sha>, head: Sha) -> Result<BTreeSet<Diagnostic>> {
     let before = match base {
         Some(base) => Some(repo.tree_of(repo.merge_base(base, head)?.unwrap_or(base))?),
         None => None,
     };
-    lint::flaws(repo, repo.tree_of(head)?, before)
+    lint::diagnostics(repo, repo.tree_of(head)?, before)
 }
 
-/// The flaws in its documents, and its findings under the policy last approved on the base.
+/// The diagnostics in its documents, and its findings under the policy last approved on the base.
 pub fn agent_branch(
     control: &mut ControlRepo,
     owner: &BranchOwner,
     base: Option<Sha>,
     head: Sha,
-) -> Result<BTreeSet<Flaw>> {
+) -> Result<BTreeSet<Diagnostic>> {
     let base = match base {
         Some(base) => base,
         None => control.trunk()?.head,
@@ -95,7 +95,7 @@ pub fn agent_branch(
         task: &owner.task,
     };
     let work = BranchReview::of(repo, policy, base, head)?;
-    let mut flaws = documents(repo, Some(base), head)?;
-    flaws.extend(lint::policy_flaws(&work, &mask));
-    Ok(flaws)
+    let mut diagnostics = documents(repo, Some(base), head)?;
+    diagnostics.extend(lint::policy_diagnostics(&work, &mask));
+    Ok(diagnostics)
 }

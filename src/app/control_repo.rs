@@ -155,7 +155,7 @@ impl ControlRepo {
             );
         };
         database.set_pause(agent.unwrap_or(Pause::ALL), Pause { paused, at: now })?;
-        self.state_dir.ring()
+        self.state_dir.wake_daemon()
     }
 
     /// Takes the root, trunk's name and the remote from the pin, which `agentlab trust` can change.

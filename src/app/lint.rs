@@ -23,8 +23,9 @@ use crate::model::records::Rule;
 use crate::model::task::Task;
 use crate::store::mask::Mask;
 
+/// An error or a warning that `agentlab check` reports about one file.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Flaw {
+pub struct Diagnostic {
     pub path: String,
     pub line: Option<usize>,
     pub rule: &'static str,
@@ -33,7 +34,7 @@ pub struct Flaw {
     pub is_error: bool,
 }
 
-impl Flaw {
+impl Diagnostic {
     fn new(rule: &'static str, path: &str, message: impl Into<String>) -> Self {
         Self {
             path: path.into(),
@@ -72,57 +73,64 @@ impl Flaw {
     }
 }
 
-/// The flaws of a tree. With `before`, it leaves out those that tree had too, so that one person's
-/// broken task does not fail everybody's branch.
-pub fn flaws(repo: &Repo, tree: Sha, before: Option<Sha>) -> Result<BTreeSet<Flaw>> {
+/// The diagnostics of a tree. With `before`, it leaves out those that tree had too, so that one
+/// person's broken task does not fail everybody's branch.
+pub fn diagnostics(repo: &Repo, tree: Sha, before: Option<Sha>) -> Result<BTreeSet<Diagnostic>> {
     let mut parsed_tasks = ParsedTasks::new();
-    let mut flaws = lint_tree(repo, tree, &mut parsed_tasks)?;
+    let mut diagnostics = lint_tree(repo, tree, &mut parsed_tasks)?;
     if let Some(before) = before
-        && !flaws.is_empty()
+        && !diagnostics.is_empty()
     {
-        let old_flaws = lint_tree(repo, before, &mut parsed_tasks)?;
-        // A flaw that has only moved to another line is not new.
-        let identity = |flaw: &Flaw| (flaw.path.clone(), flaw.message.clone());
-        let known: HashSet<_> = old_flaws.iter().map(identity).collect();
-        flaws.retain(|flaw| !known.contains(&identity(flaw)));
+        let old_diagnostics = lint_tree(repo, before, &mut parsed_tasks)?;
+        // A diagnostic that has only moved to another line is not new.
+        let identity =
+            |diagnostic: &Diagnostic| (diagnostic.path.clone(), diagnostic.message.clone());
+        let known: HashSet<_> = old_diagnostics.iter().map(identity).collect();
+        diagnostics.retain(|diagnostic| !known.contains(&identity(diagnostic)));
     }
-    Ok(flaws)
+    Ok(diagnostics)
 }
 
-/// The policy findings of a branch, as flaws.
-pub fn policy_flaws(work: &BranchReview, mask: &Mask) -> Vec<Flaw> {
-    let mut flaws = Vec::new();
+/// The policy findings of a branch, as diagnostics.
+pub fn policy_diagnostics(work: &BranchReview, mask: &Mask) -> Vec<Diagnostic> {
+    let mut diagnostics = Vec::new();
     for finding in &work.findings {
         // A broken plan is taken from its entry, which has the line number.
         if finding.rule != Rule::Plan {
-            flaws.push(Flaw::new(
+            diagnostics.push(Diagnostic::new(
                 finding.rule.word(),
                 &finding.path,
                 &finding.message,
             ));
         }
     }
-    for flaw in work.runs.iter().filter_map(Flaw::of_entry) {
-        flaws.push(Flaw {
-            path: mask.apply(&flaw.path),
-            message: mask.apply(&flaw.message),
-            ..flaw
+    for diagnostic in work.runs.iter().filter_map(Diagnostic::of_entry) {
+        diagnostics.push(Diagnostic {
+            path: mask.apply(&diagnostic.path),
+            message: mask.apply(&diagnostic.message),
+            ..diagnostic
         });
     }
-    flaws
+    diagnostics
 }
 
 /// By path and blob.
 type ParsedTasks = HashMap<(RepoPath, Sha), Result<Task, Fault>>;
 
-fn lint_tree(repo: &Repo, tree: Sha, parsed_tasks: &mut ParsedTasks) -> Result<BTreeSet<Flaw>> {
+fn lint_tree(
+    repo: &Repo,
+    tree: Sha,
+    parsed_tasks: &mut ParsedTasks,
+) -> Result<BTreeSet<Diagnostic>> {
     let config = match read_config(repo, tree)? {
         Ok(config) => config,
         Err(UnusableFile::Invalid { path, fault }) => {
-            return Ok(BTreeSet::from([Flaw::of_fault("config", path, &fault)]));
+            return Ok(BTreeSet::from([Diagnostic::of_fault(
+                "config", path, &fault,
+            )]));
         }
         Err(missing) => {
-            return Ok(BTreeSet::from([Flaw::new(
+            return Ok(BTreeSet::from([Diagnostic::new(
                 "config",
                 CONFIG,
                 missing.to_string(),
@@ -133,7 +141,7 @@ fn lint_tree(repo: &Repo, tree: Sha, parsed_tasks: &mut ParsedTasks) -> Result<B
         repo,
         tree,
         config: &config,
-        flaws: BTreeSet::new(),
+        diagnostics: BTreeSet::new(),
     };
     linter.check_signers()?;
     linter.check_reading()?;
@@ -142,19 +150,19 @@ fn lint_tree(repo: &Repo, tree: Sha, parsed_tasks: &mut ParsedTasks) -> Result<B
     linter.check_alert_templates()?;
     linter.check_tasks(parsed_tasks)?;
     linter.check_plans()?;
-    Ok(linter.flaws)
+    Ok(linter.diagnostics)
 }
 
 struct Linter<'a> {
     repo: &'a Repo,
     tree: Sha,
     config: &'a Config,
-    flaws: BTreeSet<Flaw>,
+    diagnostics: BTreeSet<Diagnostic>,
 }
 
 impl Linter<'_> {
-    fn add(&mut self, flaw: Flaw) {
-        self.flaws.insert(flaw);
+    fn add(&mut self, diagnostic: Diagnostic) {
+        self.diagnostics.insert(diagnostic);
     }
 
     fn check_signers(&mut self) -> Result<()> {
@@ -166,13 +174,17 @@ impl Linter<'_> {
         match parsed {
             Ok(signers) => {
                 for fault in &signers.unusable {
-                    self.add(Flaw::of_fault("signers", SIGNERS, fault).into_warning());
+                    self.add(Diagnostic::of_fault("signers", SIGNERS, fault).into_warning());
                 }
                 if signers.usable.is_empty() {
-                    self.add(Flaw::new("signers", SIGNERS, "it lists no usable key"));
+                    self.add(Diagnostic::new(
+                        "signers",
+                        SIGNERS,
+                        "it lists no usable key",
+                    ));
                 }
             }
-            Err(fault) => self.add(Flaw::of_fault("signers", SIGNERS, &fault)),
+            Err(fault) => self.add(Diagnostic::of_fault("signers", SIGNERS, &fault)),
         }
         Ok(())
     }
@@ -184,21 +196,21 @@ impl Linter<'_> {
             config: self.config,
         };
         for agent in self.config.agents.keys() {
-            let flaw = match reading::gather_all(self.repo, source, agent)? {
+            let diagnostic = match reading::gather_all(self.repo, source, agent)? {
                 Ok(_) => continue,
                 Err(UnusableReading::UnreadableEntrypoint(fault)) => {
-                    Flaw::of_fault("reading", ENTRYPOINT, &fault)
+                    Diagnostic::of_fault("reading", ENTRYPOINT, &fault)
                 }
                 Err(UnusableReading::BadReadOrder { line, problem }) => {
-                    Flaw::new("reading", ENTRYPOINT, problem).at_line(line)
+                    Diagnostic::new("reading", ENTRYPOINT, problem).at_line(line)
                 }
-                Err(missing) => Flaw::new("reading", ENTRYPOINT, missing.to_string()),
+                Err(missing) => Diagnostic::new("reading", ENTRYPOINT, missing.to_string()),
             };
-            self.add(flaw);
+            self.add(diagnostic);
         }
         for unread in unread(self.repo, source)? {
-            let flaw = Flaw::new("reading", &unread.path, unread.message);
-            self.add(flaw.at_line(unread.line).into_warning());
+            let diagnostic = Diagnostic::new("reading", &unread.path, unread.message);
+            self.add(diagnostic.at_line(unread.line).into_warning());
         }
         Ok(())
     }
@@ -206,7 +218,7 @@ impl Linter<'_> {
     fn check_skills(&mut self) -> Result<()> {
         for agent in self.config.agents.keys() {
             if let Err(cause) = skills::find(self.repo, self.tree, self.config, agent)? {
-                self.add(Flaw::new("skill", CONFIG, cause));
+                self.add(Diagnostic::new("skill", CONFIG, cause));
             }
         }
         Ok(())
@@ -215,7 +227,7 @@ impl Linter<'_> {
     fn check_unfetched_paths(&mut self) -> Result<()> {
         let mut unfetched = UnfetchedPaths::default();
         if let Some(cause) = unfetched.refusal(self.repo, self.tree, self.config)? {
-            self.add(Flaw::new("omit", CONFIG, cause));
+            self.add(Diagnostic::new("omit", CONFIG, cause));
         }
         Ok(())
     }
@@ -223,7 +235,7 @@ impl Linter<'_> {
     fn check_alert_templates(&mut self) -> Result<()> {
         for template in alerts::templates(self.repo, self.tree, self.config)?.into_values() {
             if let Err((path, fault)) = template {
-                self.add(Flaw::of_fault("alert", &path, &fault));
+                self.add(Diagnostic::of_fault("alert", &path, &fault));
             }
         }
         Ok(())
@@ -248,18 +260,18 @@ impl Linter<'_> {
             let task = match parsed {
                 Ok(task) => task,
                 Err(fault) => {
-                    self.add(Flaw::of_fault("task", path, fault));
+                    self.add(Diagnostic::of_fault("task", path, fault));
                     continue;
                 }
             };
             for warning in task.warnings.iter().chain(&task.above_limits(self.config)) {
-                self.add(Flaw::of_fault("task", path, warning).into_warning());
+                self.add(Diagnostic::of_fault("task", path, warning).into_warning());
             }
             if let Some(twin) = paths_by_id.insert(task.id.clone(), path)
                 && twin != path
             {
                 let message = format!("{twin} has the id `{}` too; rename one", task.id);
-                self.add(Flaw::new("task", path, message));
+                self.add(Diagnostic::new("task", path, message));
             }
         }
         Ok(())
@@ -270,9 +282,9 @@ impl Linter<'_> {
             if layout::is_plan(&file.path)
                 && let Some(entry) =
                     RunsEntry::of_plan(self.repo, self.config, &file.path, file.entry)?
-                && let Some(flaw) = Flaw::of_entry(&entry)
+                && let Some(diagnostic) = Diagnostic::of_entry(&entry)
             {
-                self.add(flaw);
+                self.add(diagnostic);
             }
         }
         Ok(())

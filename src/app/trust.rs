@@ -108,7 +108,7 @@ impl TrustPreview {
         } else {
             pin_afresh(&database, &self.pin, self.chain.last().commit)?;
         }
-        self.state_dir.ring()
+        self.state_dir.wake_daemon()
     }
 }
 

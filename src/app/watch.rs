@@ -21,7 +21,7 @@ const FALLBACK_POLL: Duration = Duration::from_secs(2);
 /// How often to look for a log that cannot be watched, usually because it does not exist yet.
 const UNWATCHED_LOG_POLL: Duration = Duration::from_millis(100);
 
-/// Watches all that a board is made from: the repo's refs, and the state folder's bell.
+/// Watches all that a board is made from: the repo's refs, and the state folder's wakeup file.
 pub struct BoardWatcher {
     /// `None` if the system has no watches to spare, which leaves only the poll.
     _watcher: Option<RecommendedWatcher>,
@@ -44,9 +44,9 @@ impl BoardWatcher {
         let git_dir = control.repo.git_dir();
         watcher.watch(git_dir, RecursiveMode::NonRecursive)?;
         watcher.watch(&git_dir.join("refs"), RecursiveMode::Recursive)?;
-        let bell = control.state_dir.bell();
-        if bell.exists() {
-            watcher.watch(&bell, RecursiveMode::NonRecursive)?;
+        let wakeup_file = control.state_dir.wakeup_file();
+        if wakeup_file.exists() {
+            watcher.watch(&wakeup_file, RecursiveMode::NonRecursive)?;
         }
         Ok(Self {
             _watcher: Some(watcher),

@@ -11,14 +11,14 @@ use crate::model::names::Name;
 use crate::model::records::{Cause, Run};
 use crate::model::task_status::TaskStatus;
 use crate::runtime::{Engines, Progress, Workspace};
-use crate::store::lease::{Held, Lease, Purpose};
+use crate::store::lease::{Lease, LeaseGuard, Purpose};
 
 /// The lease ends when this is dropped.
 pub struct WorkspaceLease {
     pub lease: Lease,
     /// The board as it was just after the lease was taken.
     pub board: Board,
-    _held: Held,
+    _guard: LeaseGuard,
 }
 
 impl WorkspaceLease {
@@ -51,7 +51,7 @@ impl WorkspaceLease {
         let leased = Self {
             lease,
             board: control.board(clock::now())?,
-            _held: held,
+            _guard: held,
         };
         if leased.lease.purpose != Purpose::Look {
             leased.require_no_run(control)?;

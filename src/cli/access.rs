@@ -159,7 +159,7 @@ fn revoke(
             "`agentlab access list` names them"
         );
     }
-    state_dir.ring()?;
+    state_dir.wake_daemon()?;
     say!("{name} has no access now.");
     let mut all = passkeys.enrolled.iter().chain(&passkeys.removed);
     if all.any(|passkey| passkey.member == *name && passkeys.approves(passkey)) {

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::terminal::{BOLD, GREEN, RED, YELLOW, paint, say};
 use super::{GlobalArgs, exit_code, json, sarif};
 use crate::app::check::{self, BranchOwner};
-use crate::app::lint::Flaw;
+use crate::app::lint::Diagnostic;
 use crate::base::text;
 use crate::git::Repo;
 use crate::model::names::Name;
@@ -53,25 +53,25 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
         Some(name) => BranchOwner::of_branch(&name)?,
         None => None,
     };
-    let flaws = find_flaws(global, &repo, &args, owner.as_ref())?;
+    let diagnostics = find_diagnostics(global, &repo, &args, owner.as_ref())?;
     let agent = owner.map(|owner| owner.agent);
 
-    let is_valid = flaws.iter().all(|flaw| !flaw.is_error);
+    let is_valid = diagnostics.iter().all(|diagnostic| !diagnostic.is_error);
     let format = if args.json { Format::Json } else { args.format };
     match format {
         Format::Json => json::print(&json!({
             "version": json::VERSION,
             "ok": is_valid,
             "agent": agent,
-            "problems": flaws,
+            "problems": diagnostics,
         })),
         Format::Sarif => {
-            let items: Vec<_> = flaws.iter().map(sarif_item).collect();
+            let items: Vec<_> = diagnostics.iter().map(sarif_item).collect();
             json::print(&sarif::log(&items, &json!({"agent": agent})));
         }
-        Format::Github => flaws.iter().for_each(print_annotation),
+        Format::Github => diagnostics.iter().for_each(print_annotation),
         Format::Text => {
-            flaws.iter().for_each(print_flaw);
+            diagnostics.iter().for_each(print_diagnostic);
             if is_valid {
                 say!("{}", paint(GREEN, success_message(&args, agent.as_ref())));
             }
@@ -80,12 +80,12 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     Ok(exit_code(is_valid))
 }
 
-fn find_flaws(
+fn find_diagnostics(
     global: &GlobalArgs,
     repo: &Repo,
     args: &Args,
     owner: Option<&BranchOwner>,
-) -> Result<BTreeSet<Flaw>> {
+) -> Result<BTreeSet<Diagnostic>> {
     if args.staged {
         return check::staged(repo);
     }
@@ -130,40 +130,44 @@ fn success_message(args: &Args, agent: Option<&Name>) -> String {
     }
 }
 
-fn print_flaw(flaw: &Flaw) {
-    let label = if flaw.is_error {
-        paint(RED, format!("{}:", flaw.rule))
+fn print_diagnostic(diagnostic: &Diagnostic) {
+    let label = if diagnostic.is_error {
+        paint(RED, format!("{}:", diagnostic.rule))
     } else {
         paint(YELLOW, "warning:")
     };
-    let location = match flaw.line {
-        Some(line) => paint(BOLD, format!("{}:{line}", flaw.path)),
-        None => paint(BOLD, &flaw.path),
+    let location = match diagnostic.line {
+        Some(line) => paint(BOLD, format!("{}:{line}", diagnostic.path)),
+        None => paint(BOLD, &diagnostic.path),
     };
-    say!("{label} {location}: {}", text::line(&flaw.message));
+    say!("{label} {location}: {}", text::line(&diagnostic.message));
 }
 
-fn sarif_item(flaw: &Flaw) -> sarif::Item<'_> {
+fn sarif_item(diagnostic: &Diagnostic) -> sarif::Item<'_> {
     sarif::Item {
-        rule: flaw.rule,
-        is_error: flaw.is_error,
-        message: flaw.message.clone(),
-        subject: &flaw.path,
-        file: Some(&flaw.path),
-        line: flaw.line,
+        rule: diagnostic.rule,
+        is_error: diagnostic.is_error,
+        message: diagnostic.message.clone(),
+        subject: &diagnostic.path,
+        file: Some(&diagnostic.path),
+        line: diagnostic.line,
     }
 }
 
 /// Prints a GitHub workflow command, escaped so that a name an agent chose cannot start another.
-fn print_annotation(flaw: &Flaw) {
+fn print_annotation(diagnostic: &Diagnostic) {
     let escape = |text: &str| text::line(text).replace('%', "%25");
-    let path = escape(&flaw.path);
+    let path = escape(&diagnostic.path);
     let file = path.replace(':', "%3A").replace(',', "%2C");
-    let level = if flaw.is_error { "error" } else { "warning" };
+    let level = if diagnostic.is_error {
+        "error"
+    } else {
+        "warning"
+    };
     say!(
         "::{level} file={file},line={},title=agentlab {}::{path} {}",
-        flaw.line.unwrap_or(1),
-        flaw.rule,
-        escape(&flaw.message)
+        diagnostic.line.unwrap_or(1),
+        diagnostic.rule,
+        escape(&diagnostic.message)
     );
 }

@@ -9,7 +9,7 @@ use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::git::Repo;
 use crate::git::ledger::Ledger;
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 use crate::model::names::TaskId;
 use crate::runtime::{Engines, Role};
 

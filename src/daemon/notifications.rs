@@ -15,7 +15,7 @@ use crate::app::board::notices::{Notice, notices};
 use crate::base::http::DeliveryError;
 use crate::base::text;
 use crate::integrations::channels::{self, Message};
-use crate::model::edges::Channel;
+use crate::model::integrations::Channel;
 use crate::store::StateDir;
 use crate::store::mask::Mask;
 use crate::store::secrets::Secrets;
@@ -201,7 +201,9 @@ fn queue_notice(context: &PassContext<'_>, notice: &Notice, mask: &Mask) -> Resu
     }
     for (name, channel) in &config.channels {
         if channel.value.wants(notice.topic) {
-            context.database.post(name, &message, context.now)?;
+            context
+                .database
+                .add_to_outbox(name, &message, context.now)?;
         }
     }
     Ok(())

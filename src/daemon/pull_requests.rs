@@ -9,7 +9,7 @@ use super::Event;
 use super::delivery_backoff::DeliveryBackoff;
 use super::integrations::PassContext;
 use crate::base::http::DeliveryError;
-use crate::integrations::forge::{self, Api, Cache, DesiredPullRequest, Pages, Pass};
+use crate::integrations::forge::{self, Api, Cache, DesiredPullRequest, Pages, PullRequestSync};
 
 #[derive(Default)]
 pub struct PullRequests {
@@ -74,7 +74,7 @@ impl PullRequests {
             }
         };
         let cache = std::mem::take(&mut self.cache);
-        let mut pass = Pass {
+        let mut pass = PullRequestSync {
             api: Api::new(forge.value.clone(), token, cache),
             state_dir: control.state_dir.clone(),
             trunk: board.trunk.name.clone(),
@@ -82,7 +82,7 @@ impl PullRequests {
         };
         self.backoff.is_busy = true;
         background.spawn(async move {
-            let result = pass.make(&desired).await;
+            let result = pass.reconcile_all(&desired).await;
             let cache = pass.api.cache;
             Event::Forge(ForgeResult { cache, result })
         });

@@ -124,7 +124,7 @@ impl Inbox<'_> {
             self.database.close_request(&open.key, &outcome)
         })?;
         // The board shows what waits in the inbox, so it must be read again.
-        self.control.state_dir.ring()
+        self.control.state_dir.wake_daemon()
     }
 
     fn note_delay(&self, open: &Open, cause: &str) -> Result<()> {
@@ -144,7 +144,7 @@ impl Inbox<'_> {
             }
             self.database.note_delay(&open.key, &cause)
         })?;
-        self.control.state_dir.ring()
+        self.control.state_dir.wake_daemon()
     }
 
     fn reply(&self, open: &Open, title: &str, body: &str) -> Result<()> {
@@ -153,6 +153,6 @@ impl Inbox<'_> {
         };
         let mut message = Message::new(&self.control.repo.name(), "reply", title, body)?;
         message.chat = Some(*chat);
-        self.database.post(channel, &message, self.now)
+        self.database.add_to_outbox(channel, &message, self.now)
     }
 }

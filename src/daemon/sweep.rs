@@ -16,7 +16,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::base::text;
 use crate::git::Repo;
 use crate::git::remote::{Push, unattended};
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 use crate::model::names::Sha;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::TaskStatus;

@@ -15,8 +15,8 @@ use crate::app::submit::requests::{Relayed, Request};
 use crate::base::http::DeliveryError;
 use crate::base::{clock, text};
 use crate::integrations::channels::Message;
-use crate::integrations::channels::telegram::{self, Command, Heard};
-use crate::model::edges::Channel;
+use crate::integrations::channels::telegram::{self, Command, IncomingMessage};
+use crate::model::integrations::Channel;
 use crate::model::names::Sha;
 use crate::store::StateDir;
 use crate::store::secrets::Secrets;
@@ -91,21 +91,21 @@ impl TelegramListener {
             return Err(DeliveryError::new("the channel names no secret"));
         };
         let token = self.secrets.require(secret_name)?;
-        for heard in telegram::listen(&self.channel, token.expose(), *next_update).await? {
-            let update = heard.update;
+        for incoming in telegram::listen(&self.channel, token.expose(), *next_update).await? {
+            let update = incoming.update;
             let listener = self.clone();
-            let handled = spawn_blocking(move || listener.handle(&heard)).await;
+            let handled = spawn_blocking(move || listener.handle(&incoming)).await;
             handled.map_err(anyhow::Error::from)??;
             *next_update = Some(update + 1);
         }
         Ok(())
     }
 
-    fn handle(&self, heard: &Heard) -> Result<()> {
-        match &heard.command {
+    fn handle(&self, incoming: &IncomingMessage) -> Result<()> {
+        match &incoming.command {
             Command::Ignored => return Ok(()),
-            Command::Stranger => {
-                let user = heard.user;
+            Command::Unauthorized => {
+                let user = incoming.user;
                 warn!(
                     "{}: user {user} is not in its `users`, and is ignored",
                     self.name
@@ -114,37 +114,42 @@ impl TelegramListener {
             Command::Status => {
                 let latest = self.feed.latest();
                 let digest = latest.map(|latest| notices::digest(&latest.board));
-                self.reply(heard, "status", &digest.unwrap_or_default())?;
+                self.reply(incoming, "status", &digest.unwrap_or_default())?;
             }
-            Command::Help(help) => self.reply(heard, "commands", help)?,
-            Command::Relay(request) => self.put_in_inbox(heard, request)?,
+            Command::Help(help) => self.reply(incoming, "commands", help)?,
+            Command::Relay(request) => self.put_in_inbox(incoming, request)?,
         }
-        self.state_dir.ring()
+        self.state_dir.wake_daemon()
     }
 
-    fn put_in_inbox(&self, heard: &Heard, request: &Request) -> Result<()> {
+    fn put_in_inbox(&self, incoming: &IncomingMessage, request: &Request) -> Result<()> {
         // Update ids start again at random after a quiet week, so the key also has the request.
         let digest = text::digest([serde_json::to_string(request)?]);
-        let key = format!("telegram {} {} {}", self.name, heard.update, &digest[..16]);
+        let key = format!(
+            "telegram {} {} {}",
+            self.name,
+            incoming.update,
+            &digest[..16]
+        );
         let relayed = Relayed {
             request: request.clone(),
-            by: format!("Telegram user {}", heard.user),
-            reply_to: Some((self.name.clone(), heard.chat)),
+            by: format!("Telegram user {}", incoming.user),
+            reply_to: Some((self.name.clone(), incoming.chat)),
             seen: None,
         };
         let database = self.state_dir.create_database()?;
         let waiting_key = database.receive_unless_waiting(&key, &relayed, clock::now())?;
         if waiting_key != key {
             let text = "The daemon has that request already, and commits it once.";
-            self.reply(heard, "not committed yet", text)?;
+            self.reply(incoming, "not committed yet", text)?;
         }
         Ok(())
     }
 
-    fn reply(&self, heard: &Heard, title: &str, text: &str) -> Result<()> {
+    fn reply(&self, incoming: &IncomingMessage, title: &str, text: &str) -> Result<()> {
         let mut message = Message::new(&self.repo_name, "reply", title, text)?;
-        message.chat = Some(heard.chat);
+        message.chat = Some(incoming.chat);
         let database = self.state_dir.create_database()?;
-        database.post(&self.name, &message, clock::now())
+        database.add_to_outbox(&self.name, &message, clock::now())
     }
 }

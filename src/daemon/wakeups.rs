@@ -24,7 +24,7 @@ pub struct Wakeups {
 impl Wakeups {
     pub fn new(control: &ControlRepo) -> Result<Self> {
         // The file that commands touch to wake the daemon can be watched only once it exists.
-        control.state_dir.ring()?;
+        control.state_dir.wake_daemon()?;
         Ok(Self {
             board: BoardWatcher::new(control)?,
             interrupt: signal(SignalKind::interrupt())?,

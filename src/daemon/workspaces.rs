@@ -15,7 +15,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::base::problem::one_line;
 use crate::base::retry::RetryPolicy;
 use crate::gate::Approved;
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 use crate::model::names::{Name, Sha};
 use crate::model::records::Holds;
 use crate::planner::decide::{self, WorkspaceId};

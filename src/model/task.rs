@@ -43,7 +43,7 @@ pub struct Task {
     pub mode: Mode,
     pub status: Status,
     /// Its file has a `status`, which a board such as Backlog.md shows.
-    pub states_status: bool,
+    pub has_status_key: bool,
     /// The task during which an agent proposed it.
     pub proposed_by: Option<Box<str>>,
     /// The group of alerts that opened it.
@@ -132,7 +132,7 @@ impl Task {
             warnings,
         } = front_matter::parse::<Fields>(&text, KEYS)?;
 
-        let states_status = fields.status.is_some();
+        let has_status_key = fields.status.is_some();
         let status = match fields.status {
             Some(status) => status,
             None => status_in_text(&text, body)?,
@@ -190,7 +190,7 @@ impl Task {
             attempt,
             mode: fields.mode.unwrap_or_default(),
             status,
-            states_status,
+            has_status_key,
             proposed_by: fields.proposed_by,
             alert_group: fields.alert_group,
             alert_resolved: fields.alert_resolved,

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use super::docker::DockerEngine;
 use super::image::ImageBuilder;
 use super::{Runtime, resource_name};
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 
 #[derive(Clone)]
 pub struct Engine {

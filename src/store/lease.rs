@@ -41,7 +41,7 @@ pub struct Session {
 }
 
 /// Ends the lease when it is dropped.
-pub struct Held {
+pub struct LeaseGuard {
     file: File,
     path: PathBuf,
     state_dir: StateDir,
@@ -49,7 +49,7 @@ pub struct Held {
 
 impl StateDir {
     /// Takes a lease. Any number of people can look at once; whoever does more must be alone.
-    pub fn lease(&self, lease: &Lease) -> Result<Held> {
+    pub fn lease(&self, lease: &Lease) -> Result<LeaseGuard> {
         self.create()?;
         fs::create_dir_all(self.leases_folder())?;
         let folder = File::open(self.leases_folder())?;
@@ -72,8 +72,8 @@ impl StateDir {
         file.lock()?;
         file.set_len(0)?;
         file.write_all(&serde_json::to_vec(lease)?)?;
-        self.ring()?;
-        Ok(Held {
+        self.wake_daemon()?;
+        Ok(LeaseGuard {
             file,
             path,
             state_dir: self.clone(),
@@ -102,11 +102,11 @@ impl StateDir {
     }
 }
 
-impl Drop for Held {
+impl Drop for LeaseGuard {
     fn drop(&mut self) {
         // Errors are ignored: closing the file ends the lease in any case.
         let _ = fs::remove_file(&self.path);
         let _ = self.file.unlock();
-        let _ = self.state_dir.ring();
+        let _ = self.state_dir.wake_daemon();
     }
 }

@@ -129,8 +129,12 @@ impl Database {
         Ok(())
     }
 
-    /// Adds a message to the outbox.
-    pub fn post(&self, channel: &str, message: &impl Serialize, now: Timestamp) -> Result<()> {
+    pub fn add_to_outbox(
+        &self,
+        channel: &str,
+        message: &impl Serialize,
+        now: Timestamp,
+    ) -> Result<()> {
         self.execute(
             "INSERT INTO outbox (channel, at, message) VALUES (?, ?, ?)",
             params![channel, now.as_second(), serde_json::to_string(message)?],

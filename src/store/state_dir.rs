@@ -110,13 +110,13 @@ impl StateDir {
     }
 
     /// The daemon watches this file for changes that git does not show.
-    pub fn bell(&self) -> PathBuf {
+    pub fn wakeup_file(&self) -> PathBuf {
         self.folder.join("bell")
     }
 
     /// Wakes the daemon, if one is running.
-    pub fn ring(&self) -> Result<()> {
-        Ok(fs::write(self.bell(), "\n")?)
+    pub fn wake_daemon(&self) -> Result<()> {
+        Ok(fs::write(self.wakeup_file(), "\n")?)
     }
 
     /// The path of a run's log. The run's briefing is beside it.
@@ -141,7 +141,7 @@ impl StateDir {
         self.create()?;
         let path = self.folder.join(CREDENTIALS_CHANGED_FILE);
         fs::write(path, clock::now().to_string())?;
-        self.ring()
+        self.wake_daemon()
     }
 
     pub fn credentials_changed_at(&self) -> Option<Timestamp> {

@@ -119,7 +119,7 @@ fn mark_done(repo: &Repo, tree: Sha, finished: &[&TaskStatus]) -> Result<Sha> {
         // A task that was revised since its last run still has that revision to come.
         let is_revised = status.facts.streak(task).is_empty();
         let tracks_status =
-            task.states_status && task.status != Status::Done && task.schedule.is_none();
+            task.has_status_key && task.status != Status::Done && task.schedule.is_none();
         if is_revised || !tracks_status {
             continue;
         }

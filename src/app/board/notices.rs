@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Board, Execution, Trunk};
 use crate::base::text;
-use crate::model::edges::Topic;
+use crate::model::integrations::Topic;
 use crate::model::names::{Name, TaskId};
 use crate::model::progress::Stage;
 use crate::model::reasons::{AgentHold, HoldReason};

@@ -76,13 +76,15 @@ impl TaskStatus {
         }
     }
 
-    /// Whether the state says it all, so that a list can leave the reason out.
-    pub fn is_plain(&self) -> bool {
-        matches!(
+    /// Whether the reason adds nothing to the state, so that a list can leave it out.
+    pub fn reason_is_obvious(&self) -> bool {
+        if matches!(
             self.state,
             State::Queued | State::Running | State::Cancelled
-        ) || self
-            .reason
+        ) {
+            return true;
+        }
+        self.reason
             .as_ref()
             .is_some_and(TaskReason::is_simply_ready)
     }

@@ -179,7 +179,7 @@ impl Chat {
         // The lock is released first, so that the console sees that the chat is no longer busy.
         let state_dir = self.state_dir.clone();
         drop(self);
-        state_dir.ring()
+        state_dir.wake_daemon()
     }
 
     /// Deletes the session with its history, its container and its files.
@@ -216,7 +216,7 @@ impl Chat {
     fn record(&self, entry: &Entry) -> Result<()> {
         let database = self.state_dir.create_database()?;
         database.add_to_chat(&self.session, entry, clock::now())?;
-        self.state_dir.ring()
+        self.state_dir.wake_daemon()
     }
 }
 

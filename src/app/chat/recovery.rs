@@ -73,7 +73,7 @@ pub(super) fn recover(state_dir: &StateDir, session: &Name) -> Result<()> {
         }
         database.forget(OPEN_TURN_NOTES, session)
     })?;
-    state_dir.ring()
+    state_dir.wake_daemon()
 }
 
 fn count_unless_counted(database: &mut Database, call: &ModelCall) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::base::problem::refuse;
 use crate::gate::Approved;
 use crate::git::{Repo, UnfetchedPaths};
 use crate::model::config::Target;
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 use crate::protocol::message::Job;
 use crate::runtime::ImageSpec;
 use crate::store::secrets::Secrets;

@@ -11,7 +11,7 @@ use crate::git::Repo;
 use crate::integrations::channels::{self, Message};
 use crate::integrations::forge::{Api, Cache};
 use crate::model::config::Config;
-use crate::model::edges::Forge;
+use crate::model::integrations::Forge;
 use crate::model::layout::ALERT_TEMPLATES;
 use crate::store::secrets::{Secret, Secrets};
 
@@ -24,7 +24,7 @@ pub async fn check(
 ) -> Result<()> {
     let config = &trunk.approved.config;
     let repo = &control.repo;
-    for (purpose, name) in config.edge_secrets() {
+    for (purpose, name) in config.integration_secrets() {
         let is_set = secrets.require(name).map(|_| format!("{name} is set"));
         report.add(&format!("secret for {purpose}"), Grade::Fail, is_set);
     }

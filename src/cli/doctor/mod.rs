@@ -20,7 +20,7 @@ use super::{GlobalArgs, block_on, exit_code, json};
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::git::Repo;
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 use crate::runtime::{Engine, Engines, guest_program};
 use crate::store::secrets::Secrets;
 

@@ -10,7 +10,7 @@ use crate::base::problem::problem;
 use crate::cli::progress;
 use crate::gate::Approved;
 use crate::model::config::Auth;
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 use crate::model::names::Name;
 use crate::protocol::login::NO_LANDLOCK;
 use crate::runtime::{Engine, ImageSpec, WORKSPACE_USER, Workspace};

@@ -42,7 +42,7 @@ pub fn print(
                 task,
                 id_width,
                 details: &details(control, task, now),
-                shows_reason: !task.is_plain(),
+                shows_reason: !task.reason_is_obvious(),
             };
             row.print();
         }

@@ -9,7 +9,7 @@ use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 
 use super::Message;
 use crate::base::http::DeliveryError;
-use crate::model::edges::Channel;
+use crate::model::integrations::Channel;
 
 type Transport = AsyncSmtpTransport<Tokio1Executor>;
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::http::DeliveryError;
 use crate::base::{clock, fail_points, text};
-use crate::model::edges::{Channel, ChannelKind};
+use crate::model::integrations::{Channel, ChannelKind};
 use crate::model::names::TaskId;
 use crate::store::mask::Mask;
 use crate::store::secrets::Secrets;

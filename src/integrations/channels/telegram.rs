@@ -9,7 +9,7 @@ use super::Message;
 use crate::app::submit::questions::Answering;
 use crate::app::submit::requests::Request;
 use crate::base::http::{self, DeliveryError};
-use crate::model::edges::{Channel, TelegramId};
+use crate::model::integrations::{Channel, TelegramId};
 
 const DEFAULT_SERVER: &str = "https://api.telegram.org";
 const LONG_POLL: Duration = Duration::from_secs(50);
@@ -19,7 +19,7 @@ const HELP: &str = "/status\n\
                     Nothing can be approved by chat: that takes your signature.";
 
 /// A message to the bot.
-pub struct Heard {
+pub struct IncomingMessage {
     /// Telegram numbers its updates in order.
     pub update: i64,
     pub chat: i64,
@@ -32,7 +32,7 @@ pub enum Command {
     Relay(Request),
     Help(&'static str),
     /// A command from somebody who is not in `users`.
-    Stranger,
+    Unauthorized,
     Ignored,
 }
 
@@ -68,7 +68,7 @@ pub async fn listen(
     channel: &Channel,
     token: &str,
     offset: Option<i64>,
-) -> Result<Vec<Heard>, DeliveryError> {
+) -> Result<Vec<IncomingMessage>, DeliveryError> {
     let body = json!({
         "offset": offset.unwrap_or(0),
         "timeout": LONG_POLL.as_secs(),
@@ -81,7 +81,7 @@ pub async fn listen(
         .collect())
 }
 
-fn read_update(channel: &Channel, update: &Value) -> Option<Heard> {
+fn read_update(channel: &Channel, update: &Value) -> Option<IncomingMessage> {
     let message = &update["message"];
     let chat = message["chat"]["id"].as_i64().unwrap_or_default();
     let user = message["from"]["id"].as_i64().unwrap_or_default();
@@ -93,10 +93,10 @@ fn read_update(channel: &Channel, update: &Value) -> Option<Heard> {
         Some(text) if channel.users.contains(&TelegramId(user)) => {
             parse_command(text, is_private_chat)
         }
-        Some(text) if text.starts_with('/') => Command::Stranger,
+        Some(text) if text.starts_with('/') => Command::Unauthorized,
         _ => Command::Ignored,
     };
-    Some(Heard {
+    Some(IncomingMessage {
         update: update["update_id"].as_i64()?,
         chat,
         user,

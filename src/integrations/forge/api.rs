@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::base::clock;
 use crate::base::http::{self, DeliveryError};
-use crate::model::edges::{Forge, ForgeKind};
+use crate::model::integrations::{Forge, ForgeKind};
 use crate::store::mask::Mask;
 use crate::store::secrets::Secret;
 

@@ -23,7 +23,7 @@ pub struct DesiredPullRequest {
     /// How many deleted tasks had that id before it.
     pub generation: usize,
     pub task: Option<Arc<Task>>,
-    /// If its work is on the remote, and no run is adding to it.
+    /// It is absent unless the task's work is on the remote and no run is adding to it.
     pub page: Option<Arc<Page>>,
     pub is_ready: bool,
     pub is_cancelled: bool,
@@ -33,10 +33,11 @@ pub struct DesiredPullRequest {
 
 pub struct Landed {
     pub run: usize,
-    pub words: String,
-    /// There will be nothing more to say.
+    /// The comment that reports the landing on the pull request.
+    pub comment: String,
+    /// Whether the comment can no longer change.
     pub is_final: bool,
-    /// Trunk has the branch's own commits.
+    /// Whether trunk has the branch's own commits, which it does not after a squash.
     pub is_merged: bool,
 }
 
@@ -148,7 +149,7 @@ impl DesiredPullRequest {
         let landed = self
             .landed
             .as_ref()
-            .map(|landed| (landed.run, &landed.words));
+            .map(|landed| (landed.run, &landed.comment));
         format!(
             "{} {} {page:?} {} {} {landed:?}",
             self.id, self.generation, self.is_ready, self.is_cancelled
@@ -180,7 +181,7 @@ fn landed(control: &ControlRepo, board: &Board, task: &TaskStatus) -> Result<Opt
     };
     Ok(Some(Landed {
         run: landing.run,
-        words: format!("This landed as {}.{}", landing.commit, rest.trim_end()),
+        comment: format!("This landed as {}.{}", landing.commit, rest.trim_end()),
         is_final: is_approved && landing.done,
         is_merged: repo.contains(trunk.head, landing.head)?,
     }))

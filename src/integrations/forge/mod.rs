@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::api::{Api, Cache};
 pub use self::desired::{DesiredPullRequest, Pages};
-pub use self::sync::Pass;
-use crate::model::edges::Forge;
+pub use self::sync::PullRequestSync;
+use crate::model::integrations::Forge;
 use crate::store::Database;
 
 /// A pull request that is being followed. It is stored: fields may be added, never changed.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{DesiredPullRequest, Pass};
+use super::{DesiredPullRequest, PullRequestSync};
 use crate::app::submit::requests::Request;
 use crate::base::http::DeliveryError;
 use crate::base::text;
@@ -10,7 +10,7 @@ use crate::model::names::Sha;
 
 const MAX_REVIEW_CHARS: usize = 50_000;
 
-impl Pass {
+impl PullRequestSync {
     /// Puts in the inbox each new request for changes from a reviewer whom the config names.
     pub(super) async fn relay_reviews(
         &mut self,
@@ -24,7 +24,7 @@ impl Pass {
         for (position, review) in reviews.iter().enumerate() {
             let login = author(review);
             if !is_standing_request(review, &reviews[position + 1..])
-                || !self.api.config.heeds(login)
+                || !self.api.config.is_reviewer(login)
             {
                 continue;
             }

@@ -17,7 +17,7 @@ use crate::store::{Database, StateDir};
 type Result<T> = std::result::Result<T, DeliveryError>;
 
 /// One pass over the pull requests.
-pub struct Pass {
+pub struct PullRequestSync {
     pub api: Api,
     pub state_dir: StateDir,
     pub trunk: String,
@@ -32,9 +32,9 @@ struct OpenPulls {
     by_branch: HashMap<String, Value>,
 }
 
-impl Pass {
+impl PullRequestSync {
     /// A pull request that the forge refuses holds up no other. The first such error is returned.
-    pub async fn make(&mut self, desired: &[DesiredPullRequest]) -> Result<()> {
+    pub async fn reconcile_all(&mut self, desired: &[DesiredPullRequest]) -> Result<()> {
         let open = self.open_pulls().await?;
         let forge = self.api.config.clone();
         let mut followed = self
@@ -124,7 +124,7 @@ impl Pass {
         } else if let Some(landed) = &desired.landed
             && landed.run > pull.last_landed_run
         {
-            self.comment(pull, &landed.words).await?;
+            self.comment(pull, &landed.comment).await?;
             // GitHub sees a merge that was pushed, and marks it so in its own time.
             let closes_by_itself = landed.is_merged && self.api.is_github();
             if is_open && !closes_by_itself {

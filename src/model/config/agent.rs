@@ -7,9 +7,9 @@ use serde::Deserialize;
 use strum::{IntoStaticStr, VariantArray};
 
 use super::{Api, minutes, or_default};
-use crate::model::edges::EngineUrl;
 use crate::model::egress;
 use crate::model::grants::{Folder, Mounts, Wildcard};
+use crate::model::machine::EngineUrl;
 use crate::model::money::Budget;
 use crate::model::names::Name;
 use crate::model::values::{List, Pattern, Span, impl_keyword};

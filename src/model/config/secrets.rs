@@ -38,14 +38,14 @@ impl Config {
         for target in self.targets.values() {
             names.extend_from_slice(&target.secrets);
         }
-        for (_, name) in self.edge_secrets() {
+        for (_, name) in self.integration_secrets() {
             names.push(name.clone());
         }
         names
     }
 
     /// The secrets of the webhooks, the forge and the channels, each after what it is for.
-    pub fn edge_secrets(&self) -> Vec<(String, &Variable)> {
+    pub fn integration_secrets(&self) -> Vec<(String, &Variable)> {
         let mut secrets = Vec::new();
         if let Some(secret) = &self.remote.webhook_secret {
             secrets.push(("remote".into(), secret));

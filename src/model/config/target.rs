@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{User, minutes};
-use crate::model::edges::{EngineUrl, Machine};
 use crate::model::grants::Folder;
+use crate::model::machine::{EngineUrl, Machine};
 use crate::model::names::Variable;
 use crate::model::settings::Mount;
 use crate::model::values::{List, Pattern, Span};

@@ -4,7 +4,7 @@ use serde_saphyr::Spanned;
 
 use super::{Agent, Auth, Config, Kind};
 use crate::model::Fault;
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 use crate::model::names::Name;
 use crate::model::providers::OLLAMA;
 

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use crate::base::problem::problem;
 use crate::base::text;
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const CALL_TIMEOUT_SECONDS: u64 = 120;

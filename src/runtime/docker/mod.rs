@@ -28,7 +28,7 @@ use super::{
     Archive, BindMount, Container, Duplex, JobSpec, JobState, Limits, OutputSink, Role, Runtime,
     Visitor, WorkspaceContainer, resource_name,
 };
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 use crate::protocol::REPO_DIR;
 use crate::protocol::message::Job;
 use crate::protocol::verdict::Verdict;

@@ -13,7 +13,7 @@ use super::clone::FakeClone;
 use super::guest::FakeGuest;
 use super::{Call, FakeJob, FakeRuntime, FakeWorkspace, JobScript};
 use crate::model::config::User;
-use crate::model::edges::Machine;
+use crate::model::machine::Machine;
 use crate::protocol::message::Job;
 use crate::protocol::verdict::Verdict;
 use crate::runtime::engine::Connector;

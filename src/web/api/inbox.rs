@@ -54,7 +54,7 @@ fn wake_loop_and_wait(context: &RequestContext, key: &str, expected_id: &str) ->
     let deadline = Instant::now() + COMMIT_TIMEOUT;
     // The loop publishes a board after it has closed or delayed a request.
     let mut boards = context.state.feed.subscribe();
-    context.state.state_dir.ring()?;
+    context.state.state_dir.wake_daemon()?;
     loop {
         if let Some(outcome) = database.outcome(key)? {
             return Ok(Committed {

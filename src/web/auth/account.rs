@@ -85,7 +85,7 @@ pub fn remove_passkey(context: &RequestContext, input: PasskeyId) -> Result<Json
         refuse!(NotFound, "you have no such passkey", "load the page again");
     }
     // A new board makes the other browsers reload, and so find that they are signed out.
-    context.state.state_dir.ring()?;
+    context.state.state_dir.wake_daemon()?;
     Ok(Json(Done {}))
 }
 

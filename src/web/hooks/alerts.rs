@@ -72,7 +72,7 @@ async fn receive_for_template(
             now: clock::now(),
         };
         let receipt = receiver.receive(&notification)?;
-        state_dir.ring()?;
+        state_dir.wake_daemon()?;
         Ok(receipt)
     });
     // Alertmanager sends it again only if the status says that the fault is ours.

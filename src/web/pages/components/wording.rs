@@ -41,7 +41,7 @@ pub fn sentence(sentence: &str) -> Markup {
 /// Why a task is in its state, unless the state says it all. The commands for which the page has
 /// buttons are left out.
 pub fn task_reason(task: &TaskStatus) -> Option<String> {
-    if task.is_plain() {
+    if task.reason_is_obvious() {
         return None;
     }
     let reason = task.reason.as_ref()?;

@@ -1,4 +1,4 @@
-//! The config's sections for integrations: a forge, alerts, channels and other machines' engines.
+//! The config's sections for integrations: a forge, alerts and notification channels.
 
 use std::str::FromStr;
 
@@ -6,7 +6,7 @@ use lettre::message::Mailbox;
 use serde::Deserialize;
 use strum::{IntoStaticStr, VariantArray};
 
-use super::grants::{Folder, Url};
+use super::grants::Url;
 use super::names::Variable;
 use super::values::{List, from_text, impl_keyword};
 
@@ -61,17 +61,6 @@ pub struct Channel {
     pub users: List<TelegramId>,
 }
 
-/// Where an agent's or a target's containers run, if not on this machine's own engine.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Machine {
-    pub address: String,
-    /// The folder of `ca.pem`, `cert.pem` and `key.pem`.
-    pub certs: Option<String>,
-}
-
-#[derive(Debug, Clone)]
-pub struct EngineUrl(String);
-
 /// `OWNER/NAME`.
 #[derive(Debug, Clone)]
 pub struct Slug(pub String);
@@ -114,7 +103,7 @@ pub enum Topic {
 }
 
 impl_keyword!(ForgeKind, ChannelKind, Topic);
-from_text!(EngineUrl, Slug, Address, TelegramId);
+from_text!(Slug, Address, TelegramId);
 
 impl Forge {
     pub fn check(&self) -> Result<(), String> {
@@ -140,7 +129,7 @@ impl Forge {
     }
 
     /// Whether this login is one of the `reviewers`.
-    pub fn heeds(&self, login: &str) -> bool {
+    pub fn is_reviewer(&self, login: &str) -> bool {
         let mut names = self.reviewers.iter().flat_map(|names| names.split(','));
         names.any(|name| {
             name.trim()
@@ -220,50 +209,6 @@ impl Channel {
 
 fn is_mail_server(url: &reqwest::Url) -> bool {
     matches!(url.scheme(), "smtp" | "smtps") && url.has_host() && !url.authority().contains('@')
-}
-
-impl Machine {
-    /// `None` is this machine's own engine.
-    pub fn of(engine: Option<&EngineUrl>, certs: Option<&Folder>) -> Result<Option<Self>, String> {
-        let is_tcp = engine.is_some_and(|EngineUrl(url)| url.starts_with("tcp:"));
-        if is_tcp && certs.is_none() {
-            return Err(
-                "a tcp:// engine needs `certs`, the folder of its ca.pem, cert.pem and key.pem"
-                    .into(),
-            );
-        }
-        if !is_tcp && certs.is_some() {
-            return Err("`certs` is for an `engine` at tcp://".into());
-        }
-        Ok(engine.map(|EngineUrl(url)| Self {
-            address: url.clone(),
-            certs: certs.map(|folder| folder.0.clone()),
-        }))
-    }
-}
-
-impl FromStr for EngineUrl {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match reqwest::Url::parse(text.trim()) {
-            Ok(url) if is_engine(&url) => Ok(Self(url.as_str().trim_end_matches('/').into())),
-            _ => Err(
-                "this is not an engine's address; write ssh://USER@HOST or tcp://HOST:2376".into(),
-            ),
-        }
-    }
-}
-
-fn is_engine(url: &reqwest::Url) -> bool {
-    let is_bare =
-        url.password().is_none() && matches!(url.path(), "" | "/") && url.query().is_none();
-    let has_transport = match url.scheme() {
-        "ssh" => true,
-        "tcp" => url.port().is_some(),
-        _ => false,
-    };
-    is_bare && url.has_host() && has_transport
 }
 
 impl FromStr for Slug {
