@@ -84,8 +84,13 @@ impl Transcript {
             self.recorder.claims.refusal = Some(Refused::SignedOut);
         }
         let summary = self.recorder.summary.trim();
+        let summary = if summary.is_empty() {
+            None
+        } else {
+            Some(summary.to_owned())
+        };
         Report {
-            summary: (!summary.is_empty()).then(|| summary.to_owned()),
+            summary,
             failure: self.failure(exit),
             claims: self.recorder.claims,
         }
@@ -207,7 +212,10 @@ mod tests {
     fn only_the_turns_on_overage_are_charged() {
         use serde_json::json;
 
-        let limit = |is_charged| json!({"type": "rate_limit_event", "rate_limit_info": {"isUsingOverage": is_charged}});
+        let limit = |is_charged| {
+            let info = json!({"isUsingOverage": is_charged});
+            json!({"type": "rate_limit_event", "rate_limit_info": info})
+        };
         let reply = |input: u64| {
             let usage = json!({"input_tokens": input});
             let message = json!({"id": input.to_string(), "model": "m", "usage": usage});

@@ -19,7 +19,7 @@ use crate::store::index::{RunSummary, Selection};
 /// From when every budget's period is covered, even if the time zone is then changed.
 pub fn start_of_budget_periods(zone: &Zone, now: Timestamp) -> Timestamp {
     const MARGIN: SignedDuration = SignedDuration::from_hours(48);
-    let (start_of_month, _) = zone.month(now);
+    let start_of_month = zone.month(now).start;
     start_of_month - MARGIN
 }
 

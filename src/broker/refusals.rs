@@ -128,7 +128,7 @@ fn resets_in_error(error: &Value, now: Timestamp) -> Vec<Option<Timestamp>> {
         if is_daily_quota(detail)
             && let Ok(zone) = "America/Los_Angeles".parse::<Zone>()
         {
-            let (_, midnight) = zone.day(now);
+            let midnight = zone.day(now).end;
             resets.push(Some(midnight));
         }
     }

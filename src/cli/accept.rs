@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, confirm, paint, quote, say};
 use super::{GlobalArgs, submit};
+use crate::app::board::OpenProposal;
 use crate::app::submit::requests::Request;
 
 /// Make a task of one that an agent proposed. Unless the task that it came from is done, it waits
@@ -19,7 +20,7 @@ pub struct Args {
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = global.board()?;
-    let (proposer, proposed) = board.find_proposal(&args.id)?;
+    let OpenProposal { proposer, proposed } = board.find_proposal(&args.id)?;
     let origin = paint(DIM, format!("proposed during {}", proposer.facts.id));
     say!("{}  {origin}", paint(BOLD, &proposed.title));
     quote(&proposed.description);

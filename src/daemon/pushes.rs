@@ -44,9 +44,11 @@ impl PushPlanner {
         let repo = &control.repo;
         let mut plan = PushPlan::default();
         for task in &board.tasks {
-            let Some((branch, tip)) = &task.facts.work else {
+            let Some(work) = &task.facts.work else {
                 continue;
             };
+            let branch = &work.name;
+            let tip = &work.head;
             if !branch.starts_with("agent/")
                 || !is_fit_to_push(&task.facts)
                 || self.withheld.contains(tip)

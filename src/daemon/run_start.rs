@@ -265,7 +265,7 @@ pub fn context(
     let tasks_timeout = task.and_then(|task| task.timeout);
     let timeout = agents_timeout.into_iter().chain(tasks_timeout).min();
     let predecessor = match &facts.work {
-        Some((branch, _)) if *branch != run.branch => Some(branch.clone()),
+        Some(work) if work.name != run.branch => Some(work.name.clone()),
         _ => None,
     };
     let last_end = facts.runs().iter().rev().find_map(|run| run.end.as_ref());

@@ -166,19 +166,9 @@ impl Repo {
 fn note_on_mode(change: &Change) -> Option<String> {
     let mode = change.new.or(change.old)?.mode;
     match change.old {
-        Some(old) if old.mode != mode => Some(format!("{} became {}", noun(old.mode), noun(mode))),
+        Some(old) if old.mode != mode => Some(format!("{} became {mode}", old.mode)),
         _ if mode == Mode::File => None,
-        _ => Some(noun(mode).into()),
-    }
-}
-
-fn noun(mode: Mode) -> &'static str {
-    match mode {
-        Mode::File => "plain file",
-        Mode::Executable => "executable",
-        Mode::Symlink => "symlink",
-        Mode::Submodule => "submodule",
-        Mode::Folder => "folder",
+        _ => Some(mode.to_string()),
     }
 }
 

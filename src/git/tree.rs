@@ -26,8 +26,10 @@ pub struct Entry {
     pub mode: Mode,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Mode {
+    #[strum(serialize = "plain file")]
     File,
     Executable,
     Symlink,

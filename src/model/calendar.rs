@@ -15,8 +15,15 @@ pub struct Zone(TimeZone);
 #[derive(Debug, Clone)]
 pub struct Schedule {
     cron: Cron,
-    /// `None`: the config's.
+    /// If it is `None`, the config's time zone applies.
     pub zone: Option<Zone>,
+}
+
+/// The times from `start` up to, but not including, `end`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TimeRange {
+    pub start: Timestamp,
+    pub end: Timestamp,
 }
 
 from_text!(Zone, Schedule);
@@ -26,22 +33,22 @@ impl Zone {
         time.to_zoned_datetime(self.0.clone())
     }
 
-    /// The start of the day that `time` is in, and of the next.
-    pub fn day(&self, time: Timestamp) -> (Timestamp, Timestamp) {
+    /// The day that `time` is in.
+    pub fn day(&self, time: Timestamp) -> TimeRange {
         let date = self.at(time).date();
-        (
-            self.start_of(date),
-            self.start_of(date.tomorrow().unwrap_or(date)),
-        )
+        TimeRange {
+            start: self.start_of(date),
+            end: self.start_of(date.tomorrow().unwrap_or(date)),
+        }
     }
 
-    /// The start of the month that `time` is in, and of the next.
-    pub fn month(&self, time: Timestamp) -> (Timestamp, Timestamp) {
+    /// The calendar month that `time` is in.
+    pub fn month(&self, time: Timestamp) -> TimeRange {
         let date = self.at(time).date();
-        (
-            self.start_of(date.first_of_month()),
-            self.start_of(date.last_of_month().tomorrow().unwrap_or(date)),
-        )
+        TimeRange {
+            start: self.start_of(date.first_of_month()),
+            end: self.start_of(date.last_of_month().tomorrow().unwrap_or(date)),
+        }
     }
 
     /// A time for people to read. The date is left out if it is today.

@@ -1,4 +1,5 @@
-//! Names that end up in refs, container names, paths and trailers, and are valid there by construction.
+//! Names that end up in refs, container names, paths and trailers, and are valid there by
+//! construction.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -196,11 +197,11 @@ impl std::str::FromStr for RepoPath {
         for part in text.split('/') {
             match part {
                 "" | "." => {}
-                ".." => drop(
-                    parts
-                        .pop()
-                        .ok_or_else(|| format!("`{text}` leads out of the repo"))?,
-                ),
+                ".." => {
+                    if parts.pop().is_none() {
+                        return Err(format!("`{text}` leads out of the repo"));
+                    }
+                }
                 _ => parts.push(part),
             }
         }
@@ -215,11 +216,10 @@ impl RepoPath {
 
     /// The path of an entry that git found in this folder.
     pub fn child(&self, name: &str) -> Self {
-        Self(if self.is_empty() {
-            name.into()
-        } else {
-            format!("{self}/{name}").into()
-        })
+        if self.is_empty() {
+            return Self(name.into());
+        }
+        Self(format!("{self}/{name}").into())
     }
 
     pub fn parent(&self) -> &str {

@@ -109,22 +109,22 @@ impl std::str::FromStr for Mount {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.split(':').collect::<Vec<_>>()[..] {
-            [host, container, ref mode @ ..]
-                if host.starts_with('/')
-                    && container.starts_with('/')
-                    && matches!(mode, [] | ["ro" | "rw"]) =>
-            {
-                Ok(Self {
-                    host: host.into(),
-                    container: container.into(),
-                    read_only: mode == ["ro"],
-                })
-            }
-            _ => Err(format!(
+        let invalid = || {
+            format!(
                 "`{text}` is not a mount; write two absolute paths, as /on/host:/in/container[:ro]"
-            )),
+            )
+        };
+        let (host, rest) = text.split_once(':').ok_or_else(invalid)?;
+        let (container, mode) = rest.split_once(':').unwrap_or((rest, "rw"));
+        let are_absolute = host.starts_with('/') && container.starts_with('/');
+        if !are_absolute || !matches!(mode, "ro" | "rw") {
+            return Err(invalid());
         }
+        Ok(Self {
+            host: host.into(),
+            container: container.into(),
+            read_only: mode == "ro",
+        })
     }
 }
 

@@ -42,7 +42,7 @@ pub struct Task {
     pub attempt: u32,
     pub mode: Mode,
     pub status: Status,
-    /// Its file has a `status`, which a board such as Backlog.md shows.
+    /// Whether its file has a `status`, which a board such as Backlog.md shows.
     pub has_status_key: bool,
     /// The task during which an agent proposed it.
     pub proposed_by: Option<Box<str>>,

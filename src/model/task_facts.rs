@@ -14,26 +14,32 @@ use super::task::Task;
 #[derive(Debug, Clone)]
 pub struct TaskFacts {
     pub id: TaskId,
-    /// `None`: the file is gone, and only the record is left.
+    /// It is `None` if the file is gone and only the record is left.
     pub path: Option<RepoPath>,
     pub task: Result<Arc<Task>, String>,
     pub record: Option<Arc<TaskRecord>>,
-    /// It is a new task with a deleted one's id, and the ledger does not yet say so.
+    /// Whether it is a new task with a deleted one's id, which the ledger does not yet show.
     pub is_unrecorded_namesake: bool,
-    /// The branch that holds its unlanded work, and that branch's head.
-    pub work: Option<(String, Sha)>,
+    /// The branch that holds its unlanded work.
+    pub work: Option<WorkBranch>,
     /// The commit that this work was built on, if it has been amended or dropped from trunk since.
     pub stale_base: Option<Sha>,
     /// The paths in which that work conflicts with trunk.
     pub conflicts: Vec<String>,
-    /// When its file came to be as it is, if it has yet to run and that matters.
+    /// When its file was last changed. This is looked up only for a task that has yet to run.
     pub arrived: Option<Timestamp>,
-    /// As git has it now, which may be ahead of the record.
+    /// Its latest landing according to git, which the record may not have yet.
     pub landing: Option<Landing>,
     /// What landed work still waits for.
     pub awaiting: Option<Awaiting>,
-    /// Where its budget or timeout is more than the approved config allows.
+    /// Warnings that its budget or timeout is more than the approved config allows.
     pub above_limits: Vec<Fault>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WorkBranch {
+    pub name: String,
+    pub head: Sha,
 }
 
 impl TaskFacts {
@@ -73,7 +79,7 @@ impl TaskFacts {
         matches!(&self.task, Ok(task) if task.schedule.is_some())
     }
 
-    /// The last runs, as far back as they are all for the task as it now reads and for one slot.
+    /// The latest runs that are all for the task's current version and for the same slot.
     pub fn streak(&self, task: &Task) -> &[Run] {
         let runs = self.runs();
         let slot = runs.last().map(|run| run.slot);
@@ -85,20 +91,22 @@ impl TaskFacts {
         &runs[runs.len() - length..]
     }
 
-    /// From when runs count against the task's budget. One that repeats has it afresh for each slot and `retry`.
+    /// The time from which runs count against the task's budget. A task with a schedule gets a new
+    /// budget for each slot and each `retry`.
     pub fn budget_began(&self, task: &Task, slot: Option<Timestamp>, now: Timestamp) -> Timestamp {
-        let first = || {
-            self.runs()
-                .iter()
-                .find(|run| run.slot == slot && run.key == task.key)
-        };
-        match task.schedule {
-            Some(_) => first().map_or(now, |run| run.started_at),
-            None => self.spending_began().unwrap_or(now),
+        if task.schedule.is_none() {
+            return self.spending_began().unwrap_or(now);
         }
+        for run in self.runs() {
+            if run.slot == slot && run.key == task.key {
+                return run.started_at;
+            }
+        }
+        now
     }
 
-    /// From when spending under its id is its own, and not a deleted task's. `None`: none is yet.
+    /// The time from which spending under its id is its own, and not a deleted task's. It is `None`
+    /// if the task reuses an id and has not run yet.
     pub fn spending_began(&self) -> Option<Timestamp> {
         match self.generation() {
             0 => Some(Timestamp::MIN),
@@ -116,14 +124,15 @@ impl TaskFacts {
         let Some(landing) = &self.landing else {
             return false;
         };
-        match (self.runs().last(), &landing.unrecorded) {
-            (Some(run), _) => landing.run == run.number,
-            (None, Some(then)) => self
-                .task
-                .as_ref()
-                .ok()
-                .is_none_or(|task| task.key == then.key),
-            (None, None) => false,
+        if let Some(run) = self.runs().last() {
+            return landing.run == run.number;
+        }
+        let Some(landed_version) = &landing.unrecorded else {
+            return false;
+        };
+        match &self.task {
+            Ok(task) => task.key == landed_version.key,
+            Err(_) => true,
         }
     }
 
@@ -141,14 +150,10 @@ impl TaskFacts {
 
     /// The second opinion on the work as the last run left it.
     pub fn opinion(&self) -> Option<&Run> {
-        let head = self
-            .runs()
-            .iter()
-            .rev()
-            .find_map(|run| run.end.as_ref())?
-            .head?;
-        self.record
-            .as_ref()?
+        let record = self.record.as_ref()?;
+        let last_end = record.runs.iter().rev().find_map(|run| run.end.as_ref())?;
+        let head = last_end.head?;
+        record
             .opinions
             .iter()
             .rfind(|opinion| opinion.start == head)
@@ -159,7 +164,7 @@ impl TaskFacts {
         self.record.as_ref()?.in_progress()
     }
 
-    /// The latest run that left files in its output folder, or that one if it did.
+    /// The latest run that left files in its output folder. With `number`, only that run counts.
     pub fn last_output(&self, number: Option<usize>) -> Option<&Run> {
         let has_output = |run: &&Run| run.end.as_ref().is_some_and(|end| !end.output.is_empty());
         self.runs()

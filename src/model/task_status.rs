@@ -17,13 +17,13 @@ pub struct TaskStatus {
     pub reason: Option<TaskReason>,
     /// The agent that has it, or would get it.
     pub agent: Option<Name>,
-    /// Why that agent.
+    /// Why that agent was chosen.
     pub routing: Option<String>,
     /// The run that it is queued or waiting for.
     pub pending_run: Option<PendingRun>,
     /// Who should give a second opinion now.
     pub reviewer: Option<Name>,
-    /// Its branch is to be moved onto trunk now.
+    /// Whether its branch is to be moved onto trunk now.
     pub needs_rebase: bool,
     /// The tasks that it comes after. An id that names no task is kept as it was written.
     pub after: Vec<TaskId>,

@@ -172,12 +172,12 @@ fn queue_pending_runs(tasks: &mut [TaskStatus], conditions: &Conditions<'_>, age
 
 fn needs_rebase(status: &TaskStatus, conditions: &Conditions<'_>) -> bool {
     let facts = &status.facts;
-    let Some((branch, _)) = &facts.work else {
+    let Some(work) = &facts.work else {
         return false;
     };
     facts.stale_base.is_some()
         && facts.in_progress().is_none()
         && status.state != State::Cancelled
         && conditions.halt.is_none()
-        && !conditions.checkouts.contains(branch)
+        && !conditions.checkouts.contains(&work.name)
 }

@@ -182,7 +182,7 @@ impl OpenTask<'_> {
         let has_faults = !end.findings.is_empty() || end.broken_checks().next().is_some();
         let has_rounds_left = self.count(Outcome::Finished) <= conditions.config.review.rounds;
         let made_progress = end.head != Some(run.start) && run.cause != Cause::ByHand;
-        let branch_head = self.facts.work.as_ref().map(|(_, head)| *head);
+        let branch_head = self.facts.work.as_ref().map(|work| work.head);
         let is_as_the_run_left_it = branch_head == end.head;
         has_faults
             && has_rounds_left

@@ -57,7 +57,7 @@ fn tally_by_agent<'a>(
     conditions: &Conditions<'a>,
 ) -> IndexMap<&'a Name, AgentTally> {
     let now = conditions.now;
-    let (today, tomorrow) = conditions.config.timezone.day(now);
+    let today = conditions.config.timezone.day(now);
     let mut tallies = IndexMap::new();
     for name in conditions.config.agents.keys() {
         let tally = AgentTally {
@@ -71,7 +71,7 @@ fn tally_by_agent<'a>(
         let Some(tally) = tallies.get_mut(&run.agent) else {
             continue;
         };
-        if (today..tomorrow).contains(&run.started_at) && run.counts_for_the_day() {
+        if (today.start..today.end).contains(&run.started_at) && run.counts_for_the_day() {
             tally.runs_today += 1;
         }
         if let Some(end) = &run.end
@@ -133,7 +133,7 @@ fn run_limit_hold(
     conditions: &Conditions<'_>,
 ) -> Option<AgentHold> {
     let config = conditions.config;
-    let (_, tomorrow) = config.timezone.day(conditions.now);
+    let tomorrow = config.timezone.day(conditions.now).end;
     let until = local_time(tomorrow, conditions);
     if let Some(limit) = config.budget.runs
         && all_runs >= limit

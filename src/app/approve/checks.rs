@@ -58,10 +58,10 @@ impl ApprovalPreview<'_> {
 
     pub(super) fn check_branch_unmoved(&self, repo: &Repo) -> Result<()> {
         if let Some(task) = self.task
-            && let Some((branch, head)) = &task.facts.work
-            && repo.branch(branch) != Some(*head)
+            && let Some(work) = &task.facts.work
+            && repo.branch(&work.name) != Some(work.head)
         {
-            return Err(moved(branch));
+            return Err(moved(&work.name));
         }
         Ok(())
     }

@@ -18,39 +18,50 @@ pub struct FinishedPage<'a> {
     pub total: usize,
 }
 
-/// Where a task stands in the list.
-type Place = (State, Reverse<Option<Timestamp>>, TaskId);
+/// The list is sorted by these fields, in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SortKey {
+    state: State,
+    last_news: Reverse<Option<Timestamp>>,
+    id: TaskId,
+}
 
 impl Board {
     /// `search` is in lower case, and is looked for in ids and titles. If it is empty, all match.
     pub fn finished(&self, search: &str, page: Range<usize>) -> Result<FinishedPage<'_>> {
-        let mut places = Vec::new();
+        let mut keys = Vec::new();
         for task in self.listed() {
             let facts = &task.facts;
             if task.state.is_finished() && matches_search(&facts.id, facts.title(), search) {
-                places.push(place_of(task));
+                keys.push(sort_key(task));
             }
         }
-        let archived_place = |row: IndexedTask| {
+        let key_if_matching = |row: IndexedTask| {
             let finished = row.finished?;
-            let is_wanted = matches_search(&row.id, &finished.title, search);
-            is_wanted.then_some((finished.state, Reverse(finished.last_news), row.id))
+            if !matches_search(&row.id, &finished.title, search) {
+                return None;
+            }
+            Some(SortKey {
+                state: finished.state,
+                last_news: Reverse(finished.last_news),
+                id: row.id,
+            })
         };
         let total;
         if search.is_empty() {
-            total = places.len() + self.archive.listed_count();
+            total = keys.len() + self.archive.listed_count();
             let first = self
                 .archive
-                .pick_first(page.end, Selection::Listed, archived_place)?;
-            places.extend(first);
+                .pick_first(page.end, Selection::Listed, key_if_matching)?;
+            keys.extend(first);
         } else {
-            places.extend(self.archive.pick(Selection::Listed, archived_place)?);
-            total = places.len();
+            keys.extend(self.archive.pick(Selection::Listed, key_if_matching)?);
+            total = keys.len();
         }
-        places.sort();
+        keys.sort();
 
-        let on_page = places.iter().take(page.end).skip(page.start);
-        let ids: Vec<&str> = on_page.map(|(.., id)| &**id).collect();
+        let on_page = keys.iter().take(page.end).skip(page.start);
+        let ids: Vec<&str> = on_page.map(|key| &*key.id).collect();
         self.archive.load(&ids)?;
         let mut tasks = Vec::with_capacity(ids.len());
         for id in &ids {
@@ -66,6 +77,10 @@ pub fn matches_search(id: &str, title: &str, search: &str) -> bool {
     search.is_empty() || id.contains(search) || title.to_lowercase().contains(search)
 }
 
-fn place_of(task: &TaskStatus) -> Place {
-    (task.state, Reverse(task.last_news()), task.facts.id.clone())
+fn sort_key(task: &TaskStatus) -> SortKey {
+    SortKey {
+        state: task.state,
+        last_news: Reverse(task.last_news()),
+        id: task.facts.id.clone(),
+    }
 }

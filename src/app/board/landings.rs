@@ -22,8 +22,8 @@ use crate::gate::{Chain, proposed_runs};
 use crate::git::{BranchCache, Repo};
 use crate::model::layout;
 use crate::model::names::{Sha, TaskId};
-use crate::model::records::{Landing, Run};
-use crate::model::task_facts::TaskFacts;
+use crate::model::records::{Landing, Run, UnlandedRun};
+use crate::model::task_facts::{TaskFacts, WorkBranch};
 
 /// What is remembered from one board to the next.
 #[derive(Default)]
@@ -115,13 +115,13 @@ impl LandingTracer<'_> {
     /// This also serves a task whose file is gone, since the work itself may have removed that.
     fn trace_branch(&mut self, facts: &mut TaskFacts) -> Result<()> {
         let record = facts.record.clone();
-        let Some(unlanded) = record.as_ref().and_then(|record| record.unlanded()) else {
+        let unlanded = record.as_ref().and_then(|record| record.unlanded());
+        let Some(UnlandedRun { run, head }) = unlanded else {
             return Ok(());
         };
-        let run = unlanded.run;
         // A person may have committed on top, or deleted the branch after merging it.
         let tip = self.landings.tips.tip(self.repo, &run.branch, self.now);
-        let head = tip.unwrap_or(unlanded.head);
+        let head = tip.unwrap_or(head);
         if facts.open_run().is_none()
             && let Some(commit) = self.find_landing(&facts.id, run, head)?
         {
@@ -131,7 +131,10 @@ impl LandingTracer<'_> {
             return Ok(());
         }
         let Some(tip) = tip else { return Ok(()) };
-        facts.work = Some((run.branch.clone(), tip));
+        facts.work = Some(WorkBranch {
+            name: run.branch.clone(),
+            head: tip,
+        });
         facts.stale_base = stale_base(self.repo, self.chain, run, tip)?;
         if let Some(trial) = self.landings.trials.get(&facts.id)
             && trial.head == tip
@@ -226,7 +229,7 @@ impl LandingTracer<'_> {
     }
 }
 
-/// The trunk commit that a run's work is held against, or the run's own start if that commit has
+/// The trunk commit that a run's work is compared with, or the run's own start if that commit has
 /// been pruned.
 pub fn base_of(repo: &Repo, run: &Run) -> Sha {
     if repo.has_commit(run.base()) {

@@ -17,6 +17,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::app::index::{Archive, Inputs, WorkingSet};
 use crate::app::spending::start_of_budget_periods;
 use crate::git::{Repo, UnfetchedPaths, ledger};
+use crate::model::calendar::TimeRange;
 use crate::model::names::{Name, TaskId, slug};
 use crate::model::reasons::HoldReason;
 use crate::model::records::Holds;
@@ -201,11 +202,11 @@ fn completed_ids(repo: &Repo, trunk: &Trunk, tasks: &[TaskFacts]) -> Result<Hash
 }
 
 /// How many runs of archived tasks each agent started in this period.
-fn runs_during(archive: &Archive, period: (Timestamp, Timestamp)) -> BTreeMap<Name, u32> {
-    let (from, until) = period;
+fn runs_during(archive: &Archive, period: TimeRange) -> BTreeMap<Name, u32> {
     let mut counts = BTreeMap::new();
     for (agent, quarters) in &archive.totals.recent_runs {
-        let count: u64 = quarters.range(from..until).map(|(_, runs)| runs).sum();
+        let in_period = quarters.range(period.start..period.end);
+        let count: u64 = in_period.map(|(_, runs)| runs).sum();
         counts.insert(agent.clone(), count as u32);
     }
     counts

@@ -18,6 +18,7 @@ mod unrecorded;
 
 pub use self::executions::Execution;
 pub use self::lookup::is_listed;
+pub use self::proposals::OpenProposal;
 pub use self::trunk::Trunk;
 use super::index::Archive;
 use crate::model::records::ExecutionRecord;

@@ -11,9 +11,15 @@ use crate::model::names::{TaskId, slug};
 use crate::model::records::Proposed;
 use crate::model::task_status::{State, TaskStatus};
 
+pub struct OpenProposal<'a> {
+    /// The task during which an agent proposed it.
+    pub proposer: &'a TaskStatus,
+    pub proposed: Proposed,
+}
+
 impl Board {
-    /// Each open proposal under an id that is free, with the task that it came from.
-    pub fn proposals(&self) -> Vec<(&TaskStatus, Proposed)> {
+    /// Each open proposal under an id that no task has.
+    pub fn proposals(&self) -> Vec<OpenProposal<'_>> {
         let mut open = BTreeMap::new();
         for task in self.listed() {
             if task.state == State::Cancelled {
@@ -23,7 +29,13 @@ impl Board {
                 if let Some(id) = self.free_id(&proposed.id, &task.facts.id) {
                     let mut proposed = proposed.clone();
                     proposed.id = id.clone();
-                    open.insert(id, (task, proposed));
+                    open.insert(
+                        id,
+                        OpenProposal {
+                            proposer: task,
+                            proposed,
+                        },
+                    );
                 }
             }
         }
@@ -31,13 +43,11 @@ impl Board {
     }
 
     /// The open proposal with this id, or the only one whose id starts so.
-    pub fn find_proposal(&self, words: &str) -> Result<(&TaskStatus, Proposed)> {
+    pub fn find_proposal(&self, words: &str) -> Result<OpenProposal<'_>> {
         let wanted = slug(words);
         let mut matches = self.proposals();
-        matches.retain(|(_, proposed)| !wanted.is_empty() && proposed.id.starts_with(&wanted));
-        let exact = matches
-            .iter()
-            .position(|(_, proposed)| *proposed.id == *wanted);
+        matches.retain(|open| !wanted.is_empty() && open.proposed.id.starts_with(&wanted));
+        let exact = matches.iter().position(|open| *open.proposed.id == *wanted);
         if let Some(position) = exact {
             return Ok(matches.swap_remove(position));
         }
@@ -50,7 +60,7 @@ impl Board {
             );
         }
         if matches.len() > 1 {
-            let ids = text::some_of(matches.iter().map(|(_, proposed)| &*proposed.id));
+            let ids = text::some_of(matches.iter().map(|open| &*open.proposed.id));
             refuse!("`{words}` could be {ids}", "type more of the id");
         }
         Ok(matches.swap_remove(0))

@@ -238,7 +238,7 @@ fn unlanded_head(
         return Ok(None);
     }
     let head = match &facts.work {
-        Some((_, head)) => Some(*head),
+        Some(work) => Some(work.head),
         None => repo.branch(&TaskStatus::branch(agent, &facts.id)),
     };
     let landed = facts.landing.as_ref().map(|landing| landing.head);

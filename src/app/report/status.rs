@@ -67,11 +67,11 @@ impl Status {
             agents.push(Agent::of(name, availability, usage));
         }
         let mut proposals = Vec::new();
-        for (task, proposed) in board.proposals() {
+        for open in board.proposals() {
             proposals.push(Proposal {
-                seen: task.seen_proposal(&proposed),
-                proposed,
-                from: task.facts.id.clone(),
+                seen: open.proposer.seen_proposal(&open.proposed),
+                proposed: open.proposed,
+                from: open.proposer.facts.id.clone(),
             });
         }
         Ok(Self {

@@ -107,15 +107,15 @@ impl Task {
 /// The head of the task's work, whether or not that has landed.
 fn head_of(facts: &TaskFacts) -> Option<Sha> {
     match &facts.work {
-        Some((_, head)) => Some(*head),
+        Some(work) => Some(work.head),
         None => facts.landing.as_ref().map(|landing| landing.head),
     }
 }
 
 /// The branch that holds the task's work, that held it until it landed, or that a run is using.
 fn branch_of(facts: &TaskFacts) -> Option<&str> {
-    if let Some((branch, _)) = &facts.work {
-        return Some(branch);
+    if let Some(work) = &facts.work {
+        return Some(&work.name);
     }
     let run = facts.runs().last()?;
     if facts.landing.is_some() || run.end.is_none() {

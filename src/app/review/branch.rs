@@ -1,4 +1,4 @@
-//! Holds a task's branch against trunk and the policy.
+//! Compares a task's branch with trunk, and checks it against the policy.
 
 use std::collections::BTreeSet;
 
@@ -53,9 +53,9 @@ impl ControlRepo {
 impl<'a> WorkRange<'a> {
     fn of(repo: &Repo, board: &Board, facts: &'a TaskFacts) -> Option<Self> {
         if let Some((run, _)) = facts.work_so_far()
-            && let Some((_, head)) = &facts.work
+            && let Some(work) = &facts.work
         {
-            return Some(Self::unlanded(board, facts, run, *head));
+            return Some(Self::unlanded(board, facts, run, work.head));
         }
         let landing = facts.landing.as_ref()?;
         let run = facts.runs().get(landing.run.checked_sub(1)?)?;

@@ -92,8 +92,8 @@ impl<'a> Evidence<'a> {
             output: &latest_end.output,
             left_behind: facts.left_behind(),
         };
-        if let Some((_, head)) = &facts.work {
-            evidence.compare_with(*head);
+        if let Some(work) = &facts.work {
+            evidence.compare_with(work.head);
         } else if let Some(landing) = &facts.landing {
             evidence.compare_with(landing.head);
         }

@@ -13,9 +13,9 @@ use crate::protocol::message::{Leftover, LeftoverKind};
 pub struct LeftBehind {
     pub run: usize,
     pub items: Vec<LeftItem>,
-    /// How many more there are than are named.
+    /// How many more leftovers there are than `items` lists.
     pub unnamed: usize,
-    /// Where in the workspace they are kept.
+    /// The folder in the workspace where the leftovers are kept.
     pub folder: Option<String>,
 }
 
@@ -44,16 +44,14 @@ impl TaskFacts {
 
     /// Ignored files are too common to count, and the branch has the files of rewritten commits.
     pub fn has_work_off_branch(&self) -> bool {
-        let ends = self.runs_under_review().iter().flat_map(|run| &run.end);
-        if ends.clone().any(|end| end.left_out.has_undone_deletion()) {
-            return true;
-        }
-        ends.flat_map(|end| end.left_out.work()).any(|item| {
+        let counts = |item: &Leftover| {
             !matches!(
                 item.kind,
                 LeftoverKind::Ignored | LeftoverKind::RewrittenCommits
             )
-        })
+        };
+        let mut ends = self.runs_under_review().iter().flat_map(|run| &run.end);
+        ends.any(|end| end.left_out.has_undone_deletion() || end.left_out.work().any(counts))
     }
 
     pub fn left_behind(&self) -> Vec<LeftBehind> {

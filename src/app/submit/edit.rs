@@ -8,7 +8,7 @@ use super::alerts;
 use super::questions::{Answering, Question};
 use super::requests::{Relayed, Request};
 use super::task_text::{self, with_field, with_section, without_line};
-use crate::app::board::Board;
+use crate::app::board::{Board, OpenProposal};
 use crate::base::problem::{problem, refuse};
 use crate::base::text;
 use crate::git::Repo;
@@ -148,7 +148,7 @@ impl Editor<'_> {
 
     /// A proposal that is declined is committed as cancelled, so that it is not offered again.
     fn add_proposed_task(&self, id: &str, decision: Decision) -> Result<Edit> {
-        let (proposer, proposed) = self.board.find_proposal(id)?;
+        let OpenProposal { proposer, proposed } = self.board.find_proposal(id)?;
         let proposer_id = &proposer.facts.id;
         let mut fields = vec![
             ("id".into(), proposed.id.to_string()),

@@ -6,7 +6,7 @@
 use anyhow::Result;
 
 use super::requests::{Relayed, Request};
-use crate::app::board::Board;
+use crate::app::board::{Board, OpenProposal};
 use crate::base::problem::refuse;
 use crate::base::text;
 use crate::git::Repo;
@@ -59,7 +59,7 @@ impl Request {
                 }
             }
             Self::Accept { id } | Self::Decline { id } => {
-                let (proposer, proposed) = board.find_proposal(id)?;
+                let OpenProposal { proposer, proposed } = board.find_proposal(id)?;
                 if seen != proposer.seen_proposal(&proposed) {
                     refuse!(
                         Conflict,

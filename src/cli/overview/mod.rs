@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 pub use self::rows::{colour, print_execution, print_task};
 use super::terminal::{BOLD, DIM, GREEN, YELLOW, heading, paint, say};
-use crate::app::board::{Board, Execution, Trunk};
+use crate::app::board::{Board, Execution, OpenProposal, Trunk};
 use crate::app::control_repo::ControlRepo;
 
 /// How many finished tasks, and how many executions, are listed without `--all`.
@@ -56,7 +56,7 @@ fn print_proposals(board: &Board) {
     if !proposals.is_empty() {
         heading("Proposed by agents: `agentlab accept ID` or `agentlab decline ID`");
     }
-    for (proposer, proposed) in proposals {
+    for OpenProposal { proposer, proposed } in proposals {
         let origin = paint(DIM, format!("from {}", proposer.facts.id));
         say!("  {}  {origin}", paint(BOLD, &proposed.id));
     }

@@ -22,13 +22,14 @@ pub fn rebase(
     secrets: &Secrets,
 ) -> Result<()> {
     let facts = &status.facts;
-    let (branch, old_tip) = facts.work.as_ref().context("there is no work to move")?;
+    let work = facts.work.as_ref().context("there is no work to move")?;
+    let branch = &work.name;
     let old_base = facts.stale_base.context("its base is on trunk")?;
     let mut record = TaskRecord::clone(facts.record.as_ref().context("it has no record")?);
     let run = record.unlanded_mut().context("no run left that work")?;
 
     let repo = &control.repo;
-    let rebased = repo.rebase(*old_tip, old_base, trunk.head)?;
+    let rebased = repo.rebase(work.head, old_base, trunk.head)?;
     let config = &trunk.approved.config;
     let mask = secrets.mask(config);
     let policy = Policy {
@@ -46,7 +47,7 @@ pub fn rebase(
         forget_passed_checks(end);
     }
 
-    repo.move_branch(branch, Some(*old_tip), rebased.head)?;
+    repo.move_branch(branch, Some(work.head), rebased.head)?;
     let message = format!("{}: moved onto {}", facts.id, trunk.head.short());
     let ledger = &mut control.ledger;
     ledger.append(repo, &message, &Record::Task(record))?;

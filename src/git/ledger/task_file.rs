@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use super::format::{read_json, shard, to_json, unreadable};
 use crate::git::{Change, Entry, Repo, TreeEdits};
@@ -64,7 +65,9 @@ impl EarlierCounts {
     }
 }
 
-#[derive(Clone, Copy)]
+/// The name of each list is also the name of its folder in the ledger.
+#[derive(Clone, Copy, strum::Display, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 enum RunList {
     Runs,
     Opinions,
@@ -72,8 +75,6 @@ enum RunList {
 }
 
 impl RunList {
-    const ALL: [Self; 3] = [Self::Runs, Self::Opinions, Self::FormerRuns];
-
     fn of(self, record: &TaskRecord) -> &[Run] {
         match self {
             Self::Runs => &record.runs,
@@ -92,15 +93,10 @@ impl RunList {
 
     /// The file of the run at `index`. Two levels of folders keep each to 100 entries.
     fn path(self, history_folder: &str, index: usize) -> String {
-        let list = match self {
-            Self::Runs => "runs",
-            Self::Opinions => "opinions",
-            Self::FormerRuns => "former_runs",
-        };
         let number = index + 1;
         let ten_thousands = number / 10_000;
         let hundreds = number / 100 % 100;
-        format!("{history_folder}/{list}/{ten_thousands}/{hundreds:02}/{number}.json")
+        format!("{history_folder}/{self}/{ten_thousands}/{hundreds:02}/{number}.json")
     }
 }
 
@@ -215,7 +211,7 @@ fn read_entry(
     let mut record = TaskRecord::new(file.id);
     if !file.earlier.is_empty() {
         let mut history = HistoryReader::new(repo, tree, id, outdated)?;
-        for list in RunList::ALL {
+        for &list in RunList::VARIANTS {
             match history.read(list, file.earlier.of(list))? {
                 Ok(runs) => *list.of_mut(&mut record) = runs,
                 Err(reason) => return Ok(Some(Err(reason))),
@@ -260,7 +256,7 @@ impl<'a> HistoryReader<'a> {
             && let Ok(changes) = repo.changes_under(&folder, Some(outdated.tree), tree)
         {
             known = Arc::unwrap_or_clone(outdated.record);
-            for list in RunList::ALL {
+            for &list in RunList::VARIANTS {
                 list.of_mut(&mut known).truncate(outdated.earlier.of(list));
             }
             changes
@@ -309,7 +305,7 @@ pub fn edits(id: &TaskId, stored: Option<&StoredTask>, record: &TaskRecord) -> R
     let earlier = EarlierCounts::for_record(record);
     let folder = history_folder(id);
     let mut edits = TreeEdits::new();
-    for list in RunList::ALL {
+    for &list in RunList::VARIANTS {
         let runs = &list.of(record)[..earlier.of(list)];
         let stored_runs = match stored {
             Some(stored) => &list.of(&stored.record)[..stored.earlier.of(list)],
@@ -380,7 +376,7 @@ pub fn recover_runs(repo: &Repo, id: &TaskId, previous_tree: Sha, tree: Sha) -> 
         previous.record = Arc::new(Arc::unwrap_or_clone(previous.record).for_next_task());
     }
     let folder = history_folder(id);
-    for list in RunList::ALL {
+    for &list in RunList::VARIANTS {
         let runs = list.of(&previous.record).iter().take(file.earlier.of(list));
         for (index, run) in runs.enumerate() {
             let path = list.path(&folder, index);

@@ -108,14 +108,14 @@ impl Pages {
 /// `None` if the remote does not have the task's branch, or a run is adding to it.
 fn pushed_work<'a>(repo: &Repo, facts: &'a TaskFacts) -> Result<Option<PushedWork<'a>>> {
     if facts.open_run().is_none()
-        && let Some((branch, tip)) = &facts.work
+        && let Some(work) = &facts.work
         && let Some((run, _)) = facts.work_so_far()
-        && let Some(head) = repo.remote_branch(branch)
+        && let Some(head) = repo.remote_branch(&work.name)
     {
         return Ok(Some(PushedWork {
             run,
             head,
-            is_latest: repo.contains(head, *tip)?,
+            is_latest: repo.contains(head, work.head)?,
         }));
     }
     Ok(None)

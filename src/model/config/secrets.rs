@@ -44,7 +44,7 @@ impl Config {
         names
     }
 
-    /// The secrets of the webhooks, the forge and the channels, each after what it is for.
+    /// The secrets of the webhooks, the forge and the channels, each paired with what uses it.
     pub fn integration_secrets(&self) -> Vec<(String, &Variable)> {
         let mut secrets = Vec::new();
         if let Some(secret) = &self.remote.webhook_secret {

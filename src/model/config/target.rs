@@ -48,7 +48,7 @@ pub struct OnChange {
 }
 
 impl Target {
-    /// All that it gives a plan, in brackets.
+    /// Lists the network, engine, secrets and mounts that a plan gets here, in brackets.
     pub fn reach(&self) -> String {
         let network = self.network.as_deref().unwrap_or("none");
         let mut parts = vec![format!("network {network}")];

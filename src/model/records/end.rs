@@ -93,7 +93,13 @@ pub struct Reach {
     pub times: u64,
 }
 
-keywords!(Way { Egress = "egress", Service = "service", Mcp = "mcp", Guard = "guard", Web = "web" });
+keywords!(Way {
+    Egress = "egress",
+    Service = "service",
+    Mcp = "mcp",
+    Guard = "guard",
+    Web = "web",
+});
 
 /// What a second opinion recommends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

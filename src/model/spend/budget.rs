@@ -87,16 +87,16 @@ impl Allowance {
             let Some(limit) = limit else {
                 continue;
             };
-            let (from, until) = match period {
+            let range = match period {
                 Period::Day => self.zone.day(now),
                 Period::Month => self.zone.month(now),
             };
-            if spend.during(agent, (from, until)) >= limit {
+            if spend.during(agent, range) >= limit {
                 return Some(Spent::Period {
                     agent: agent.cloned(),
                     period,
                     limit,
-                    until,
+                    until: range.end,
                 });
             }
         }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::budget::{Allowance, Spent};
 pub use self::usage::Usage;
+use super::calendar::TimeRange;
 use super::money::Usd;
 use super::names::{Name, TaskId};
 
@@ -171,7 +172,7 @@ impl Spend {
         })
     }
 
-    /// Of the task's runs that started then or later.
+    /// The usage of the task's runs that started at `since` or later.
     pub fn on_task(&self, task: &TaskId, since: Timestamp) -> Usage {
         let runs = self.runs_of(task);
         let first = runs.partition_point(|run| run.started_at < since);
@@ -180,11 +181,10 @@ impl Spend {
     }
 
     /// A period has an end, because a clock that was wrong can have dated spending in the future.
-    pub fn by_agent_during(&self, agent: &Name, period: (Timestamp, Timestamp)) -> Usage {
-        let (from, until) = period;
+    pub fn by_agent_during(&self, agent: &Name, period: TimeRange) -> Usage {
         let mut sum = Usage::default();
         for (_task, name, (quarter, _model), usage) in self.all() {
-            if name == agent && (from..until).contains(quarter) {
+            if name == agent && (period.start..period.end).contains(quarter) {
                 sum += *usage;
             }
         }
@@ -192,12 +192,15 @@ impl Spend {
     }
 
     /// What budgets count, for one agent or for all.
-    pub fn during(&self, agent: Option<&Name>, period: (Timestamp, Timestamp)) -> Usd {
-        let (from, until) = period;
+    pub fn during(&self, agent: Option<&Name>, period: TimeRange) -> Usd {
         let mut sum = Usd::ZERO;
         for (name, quarters) in &self.by_agent {
             if agent.is_none_or(|agent| agent == name) {
-                sum = sum + quarters.range(from..until).map(|(_, usd)| *usd).sum();
+                sum = sum
+                    + quarters
+                        .range(period.start..period.end)
+                        .map(|(_, usd)| *usd)
+                        .sum();
             }
         }
         sum

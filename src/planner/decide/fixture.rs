@@ -11,7 +11,7 @@ use crate::model::names::{Name, RepoPath, Sha};
 use crate::model::records::{Cause, End, Holds, Run, TaskRecord};
 use crate::model::spend::Spend;
 use crate::model::task::Task;
-use crate::model::task_facts::TaskFacts;
+use crate::model::task_facts::{TaskFacts, WorkBranch};
 use crate::model::task_status::TaskStatus;
 use crate::planner::assess::{Assessment, Conditions, assess};
 
@@ -117,7 +117,7 @@ pub fn begin<'a>(
         branch: TaskStatus::branch(agent, id),
         approval: NO_COMMIT,
         trunk: NO_COMMIT,
-        start: facts.work.as_ref().map_or(NO_COMMIT, |(_, head)| *head),
+        start: facts.work.as_ref().map_or(NO_COMMIT, |work| work.head),
         started_at: now,
         receipt: Vec::new(),
         grants: Vec::new(),
@@ -132,9 +132,12 @@ pub fn finish(facts: &mut TaskFacts, mut end: End, has_work: bool) {
     let run = record.runs_for_cause(cause).last_mut().expect("a run");
     if cause != Cause::Opinion {
         if has_work {
-            facts.work = Some((run.branch.clone(), Sha([run.number as u8; 20])));
+            facts.work = Some(WorkBranch {
+                name: run.branch.clone(),
+                head: Sha([run.number as u8; 20]),
+            });
         }
-        end.head = facts.work.as_ref().map(|(_, head)| *head);
+        end.head = facts.work.as_ref().map(|work| work.head);
     }
     run.end = Some(end);
 }

@@ -37,7 +37,7 @@ pub struct Position {
 /// Sums over finished tasks, so that nobody has to read them in order to count.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FinishedTotals {
-    /// Of the tasks that still have a file.
+    /// How many tasks are in each state. Only those that still have a file count.
     pub tasks: BTreeMap<State, u64>,
     pub ended_runs: BTreeMap<Name, BTreeMap<Outcome, u64>>,
     /// The recent runs that count towards a day's limit, by the quarter of an hour of their start.
@@ -95,7 +95,7 @@ pub struct RunSummary {
     pub ended_at: Timestamp,
     pub outcome: Outcome,
     pub counts_for_the_day: bool,
-    /// By model.
+    /// The requests, tokens and cost, by the name of the model.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub usage: BTreeMap<String, Usage>,
 }

@@ -126,6 +126,6 @@ fn full_task_id(context: &RequestContext, prefix: &str) -> Result<String> {
 }
 
 fn full_proposal_id(context: &RequestContext, prefix: &str) -> Result<String> {
-    let (_proposer, proposal) = context.board.find_proposal(prefix)?;
+    let proposal = context.board.find_proposal(prefix)?.proposed;
     Ok(proposal.id.to_string())
 }

@@ -1,4 +1,4 @@
-//! One branch held against trunk: whether its work has landed, and if not, where it conflicts.
+//! One branch compared with trunk: whether its work has landed, and if not, where it conflicts.
 
 use anyhow::Result;
 
@@ -9,7 +9,7 @@ use crate::model::names::Sha;
 /// What is known of a branch that has not landed. When trunk moves, only its new commits are read.
 pub struct Trial {
     pub head: Sha,
-    /// The head of trunk that the branch was last held against.
+    /// The head of trunk that the branch was last compared with.
     pub trunk: Sha,
     pub conflicts: Vec<String>,
     /// The merge base of the branch and trunk.
@@ -35,7 +35,7 @@ pub enum TrialOutcome {
     Unrelated,
 }
 
-/// Holds the branch at `head`, whose run began from the trunk commit `base`, against trunk.
+/// Compares the branch at `head`, whose run began from the trunk commit `base`, with trunk.
 pub fn run(
     history: &mut TrunkHistory<'_>,
     head: Sha,

@@ -56,7 +56,7 @@ impl Simulation {
     }
 
     fn check_agent_may_work(&self, agent: &Name) {
-        let (today, _) = self.scenario.config.timezone.day(self.now);
+        let today = self.scenario.config.timezone.day(self.now).start;
         let mut runs_today = 0;
         let runs = self.tasks.iter().flat_map(all_runs);
         for run in runs.filter(|run| run.agent == *agent) {

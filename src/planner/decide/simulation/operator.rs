@@ -33,7 +33,7 @@ impl Simulation {
 
     fn merge(&mut self, task: usize) {
         let facts = &mut self.tasks[task];
-        let (_, head) = facts.work.take().unwrap();
+        let head = facts.work.take().unwrap().head;
         facts.landing = Some(Landing {
             run: facts.runs().len(),
             head,

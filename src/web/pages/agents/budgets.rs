@@ -1,8 +1,8 @@
 //! What has been spent today and this month, against the budgets.
 
-use jiff::Timestamp;
 use maud::{Markup, html};
 
+use crate::model::calendar::TimeRange;
 use crate::model::money::Usd;
 use crate::model::names::Name;
 use crate::model::spend::Usage;
@@ -40,15 +40,10 @@ fn meter(period: &str, usage: Usage, limit: Option<Usd>) -> Markup {
 }
 
 /// What one agent, or all, used in a period within this month.
-pub fn usage_during(
-    context: &RequestContext,
-    agent: Option<&Name>,
-    period: (Timestamp, Timestamp),
-) -> Usage {
-    let (from, until) = period;
+pub fn usage_during(context: &RequestContext, agent: Option<&Name>, period: TimeRange) -> Usage {
     let mut sum = Usage::default();
     for (_task, spender, (at, _model), usage) in context.control.spend.lock().all() {
-        if agent.is_none_or(|agent| agent == spender) && (from..until).contains(at) {
+        if agent.is_none_or(|agent| agent == spender) && (period.start..period.end).contains(at) {
             sum += *usage;
         }
     }

@@ -18,8 +18,8 @@ pub fn section(context: &RequestContext) -> Markup {
             section {
                 h2 { "Proposed by agents " span.count { (proposals.len()) } }
                 ul.rows {
-                    @for (proposer, proposal) in proposals.iter().take(MAX_PROPOSALS_SHOWN) {
-                        (row(context, proposer, proposal))
+                    @for open in proposals.iter().take(MAX_PROPOSALS_SHOWN) {
+                        (row(context, open.proposer, &open.proposed))
                     }
                 }
             }

@@ -28,7 +28,7 @@ impl Heads {
         let work = task.and_then(|task| task.facts.work.as_ref());
         Self {
             trunk: context.board.trunk.head,
-            branch: work.map(|(_agent, head)| *head),
+            branch: work.map(|work| work.head),
         }
     }
 

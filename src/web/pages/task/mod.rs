@@ -150,7 +150,7 @@ fn documents(context: &RequestContext, task: &TaskStatus) -> Result<Markup> {
 fn read_handoff(context: &RequestContext, task: &TaskStatus) -> Result<Option<String>> {
     let repo = &context.control.repo;
     let tree = match &task.facts.work {
-        Some((_agent, head)) => repo.tree_of(*head)?,
+        Some(work) => repo.tree_of(work.head)?,
         None => context.board.trunk.tree,
     };
     let entry = repo.entry(tree, &layout::handoff(&task.facts.id))?;
