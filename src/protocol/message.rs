@@ -196,6 +196,8 @@ pub enum LeftoverKind {
     OutputLink,
     /// A folder whose omitted files were put back. The agent may have meant to delete them.
     UndoneDeletion,
+    /// An omitted file that the agent wrote. The branch has its old text, and then the agent's.
+    BlindWrite,
     Ignored,
     /// A named pipe or a socket.
     SpecialFile,

@@ -101,6 +101,8 @@ impl LeftBehind {
 enum Retention {
     Kept,
     NeverKept,
+    /// The branch has all that the agent wrote, so there is nothing to keep.
+    OnBranch,
     /// Its files were removed to make room, and any commits in it were not.
     OnlyCommits,
     Removed,
@@ -110,6 +112,7 @@ impl Retention {
     fn of(kind: LeftoverKind, left_out: &LeftOut) -> Self {
         match kind {
             LeftoverKind::SpecialFile | LeftoverKind::UndoneDeletion => Self::NeverKept,
+            LeftoverKind::BlindWrite => Self::OnBranch,
             LeftoverKind::Cache if !left_out.is_whole_clone => Self::NeverKept,
             _ if !left_out.is_removed => Self::Kept,
             // Making room never removes what git holds.
@@ -129,7 +132,7 @@ impl LeftItem {
     fn of(run: &Run, left_out: &LeftOut, leftover: &Leftover) -> Self {
         let retention = Retention::of(leftover.kind, left_out);
         let remark = match retention {
-            Retention::Kept => "",
+            Retention::Kept | Retention::OnBranch => "",
             Retention::NeverKept => "; not kept",
             Retention::OnlyCommits => {
                 "; all but its commits has since been removed, to stay within `workspace.disk`"
@@ -173,6 +176,10 @@ fn describe(leftover: &Leftover) -> String {
         LeftoverKind::OutputLink => "a link in the output folder, which `fetch` does not follow",
         LeftoverKind::UndoneDeletion => {
             "a deletion of files that the checkout omitted, undone as a possible accident"
+        }
+        LeftoverKind::BlindWrite => {
+            "a replacement of a file that the checkout omitted; the branch has the old text, with \
+             the agent's after it"
         }
         LeftoverKind::Ignored => "ignored by git",
         LeftoverKind::SpecialFile => "a named pipe or a socket, which holds no data",

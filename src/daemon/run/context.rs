@@ -13,6 +13,7 @@ use crate::daemon::kept_folders::RemovableFolder;
 use crate::git::Repo;
 use crate::model::config::Config;
 use crate::model::egress::Grant;
+use crate::model::layout;
 use crate::model::names::{Sha, TaskId};
 use crate::model::records::{Cause, End, Run};
 use crate::model::task::Mode;
@@ -187,11 +188,14 @@ impl RunContext {
             return Ok(None);
         }
         let documents = self.run.receipt.iter();
+        let mut paths: Vec<_> = documents.map(|document| document.path.clone()).collect();
+        // Trunk may have the task's handoff from earlier work, and the agent is asked to write it.
+        paths.push(layout::handoff(&self.task));
         let needs = CheckoutNeeds {
             config: self.config.clone(),
             trunk: self.run.trunk,
             start: self.run.start,
-            paths: documents.map(|document| document.path.clone()).collect(),
+            paths,
         };
         sparse_checkout::choose(repo, &needs)
     }

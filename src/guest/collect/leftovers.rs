@@ -49,6 +49,9 @@ impl Leftovers {
         for folder in &staged.restored_folders {
             self.add(LeftoverKind::UndoneDeletion, folder);
         }
+        for path in &staged.blind_writes {
+            self.add(LeftoverKind::BlindWrite, path);
+        }
         let mut already_named = self.add_unstaged_files(staged);
         for repo in &scan.nested_repos {
             if caches.contains(repo) {

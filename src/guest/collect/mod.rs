@@ -1,6 +1,7 @@
 //! Turns whatever a run left in the clone into commits, and names what those cannot hold.
 
 mod attributes;
+mod blind_writes;
 mod caches;
 mod commit;
 mod index;

@@ -107,12 +107,12 @@ async fn put_back(lost: &[&Difference]) -> Result<()> {
     index::update(&["--skip-worktree"], &paths).await
 }
 
-fn is_given(sparse: &SparseCheckout, path: &Path) -> bool {
+pub fn is_given(sparse: &SparseCheckout, path: &Path) -> bool {
     path.to_str()
         .is_some_and(|path| sparse.given_files.contains_key(path))
 }
 
-fn has_every_flag(sparse: &SparseCheckout, listing: &Listing) -> bool {
+pub fn has_every_flag(sparse: &SparseCheckout, listing: &Listing) -> bool {
     let absent_count: usize = sparse.omitted_folders.values().sum();
     listing.skip_worktree.len() == absent_count
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::listing::Listing;
-use super::{attributes, index, omitted, setup};
+use super::{attributes, blind_writes, index, omitted, setup};
 use crate::paths::{in_clone, in_git_dir};
 use crate::protocol::message::Checkout;
 use crate::{ctime, disk, files, git};
@@ -37,6 +37,8 @@ pub struct Staged {
     pub too_large: Vec<PathBuf>,
     /// Folders in which files that the checkout omitted were put back.
     pub restored_folders: Vec<PathBuf>,
+    /// Omitted files that the agent wrote, and whose old text was put back before the agent's.
+    pub blind_writes: Vec<PathBuf>,
 }
 
 pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Result<Staged> {
@@ -64,6 +66,9 @@ pub async fn stage_all(checkout: &Checkout, skipped_caches: &[PathBuf]) -> Resul
     }
 
     if let Some(sparse) = &checkout.sparse {
+        staged.blind_writes =
+            blind_writes::restore_old_text(sparse, checkout, &staged.listing).await?;
+        staged.add(staged.blind_writes.clone()).await;
         staged.restored_folders =
             omitted::restore_lost_files(sparse, checkout, &staged.listing, &removed_on_purpose)
                 .await?;

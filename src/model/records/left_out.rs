@@ -45,10 +45,10 @@ impl LeftOut {
 
     /// The files and commits that may be somebody's work.
     pub fn work(&self) -> impl Iterator<Item = &Leftover> {
-        use LeftoverKind::{Cache, SpecialFile, UndoneDeletion};
+        use LeftoverKind::{BlindWrite, Cache, SpecialFile, UndoneDeletion};
         self.items
             .iter()
-            .filter(|item| !matches!(item.kind, Cache | SpecialFile | UndoneDeletion))
+            .filter(|item| !matches!(item.kind, BlindWrite | Cache | SpecialFile | UndoneDeletion))
     }
 
     /// Whether the whole clone must be kept, because some of the work is not an ignored file.

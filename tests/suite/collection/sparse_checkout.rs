@@ -264,3 +264,50 @@ fn a_run_by_hand_has_every_file() {
     assert_eq!(lab.on_branch("mine", "told"), "0");
     assert_eq!(lab.on_branch("mine", "by-hand"), "1");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn an_omitted_file_that_is_written_blind_keeps_its_old_text() {
+    let lab = lab_with_history();
+    let append = "echo appended >>tasks/old-7.md";
+    lab.script("appends", "", append);
+    lab.script("commits", "", &format!("{append}; {COMMIT}"));
+    lab.up_once();
+
+    for id in ["appends", "commits"] {
+        assert_eq!(
+            lab.on_branch(id, "tasks/old-7.md"),
+            "---\nstatus: done\n---\n# Old task 7\nappended"
+        );
+        assert_eq!(lab.history(id), ["script request: finished"]);
+        has(lab.run(&["review", id]).ok(), "old-7.md: a replacement");
+        let left_out = &lab.json(&["review", id])["left_out"][0];
+        assert_eq!(left_out["items"][0]["kind"], "blind_write");
+        assert!(left_out["folder"].is_null());
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_file_that_the_agent_had_is_changed_as_the_agent_wrote_it() {
+    let lab = lab_with_history();
+    lab.commit("handoffs/again.md", "Earlier work\n");
+    let own = "cp handoffs/again.md copy; echo New >handoffs/again.md";
+    lab.script("again", "", own);
+    let widens = "git sparse-checkout disable; echo New >tasks/old-7.md";
+    lab.script("widens", "", widens);
+    let reads = "git show HEAD:tasks/old-7.md | sed s/Old/Older/ >tasks/old-7.md";
+    lab.script("reads", "", reads);
+    lab.up_once();
+
+    assert_eq!(lab.on_branch("again", "copy"), "Earlier work");
+    assert_eq!(lab.on_branch("again", "handoffs/again.md"), "New");
+    assert_eq!(lab.on_branch("widens", "tasks/old-7.md"), "New");
+    assert_eq!(
+        lab.on_branch("reads", "tasks/old-7.md"),
+        "---\nstatus: done\n---\n# Older task 7"
+    );
+    for id in ["again", "widens", "reads"] {
+        lacks(lab.run(&["review", id]).ok(), "a replacement");
+    }
+}
