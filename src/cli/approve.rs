@@ -26,7 +26,7 @@ pub struct Args {
     /// Approve what reached trunk some other way: an edit by hand, a forge's merge button
     #[arg(long)]
     trunk: bool,
-    /// Do not ask
+    /// Do not ask. It needs --head, so that you sign only what you reviewed
     #[arg(long, requires = "head")]
     yes: bool,
     /// The commit that you reviewed: the branch's head, or with no task trunk's

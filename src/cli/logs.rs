@@ -18,7 +18,7 @@ pub struct Args {
     /// A task's id or any unique start of it, a plan (plans/NAME.md), or on_change:TARGET
     #[arg(value_name = "ID|PLAN")]
     what: String,
-    /// Wait for it to start, and keep printing until it ends, through any runs that follow at once
+    /// Wait for it to start if it is queued, and keep printing until it ends, through any runs that follow at once
     #[arg(short, long)]
     follow: bool,
     /// Which run or execution, from 1 [default: the latest]

@@ -48,6 +48,10 @@ fn print_what_follows(control: &mut ControlRepo, id: &TaskId) -> Result<()> {
     for warning in task.facts.warnings() {
         say!("{}", paint(YELLOW, warning));
     }
+    if task.is_withdrawn() && task.state == State::Running {
+        say!("Its run will be stopped, and the work so far stays on its branch.");
+        return Ok(());
+    }
     if task.is_withdrawn() {
         say!("It will not run.");
         return Ok(());

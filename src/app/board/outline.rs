@@ -79,7 +79,7 @@ impl TaskStatus {
     /// Whether the reason adds nothing to the state, so that a list can leave it out.
     pub fn reason_is_obvious(&self) -> bool {
         if matches!(
-            self.state,
+            self.listed_with(),
             State::Queued | State::Running | State::Cancelled
         ) {
             return true;
@@ -143,6 +143,7 @@ impl TaskStatus {
     fn listed_with(&self) -> State {
         match &self.reason {
             Some(TaskReason::Waiting(hold)) if hold.is_stuck() => State::Invalid,
+            Some(TaskReason::CannotStart { .. }) => State::Invalid,
             Some(TaskReason::Merged(awaiting)) if !awaiting.is_under_way() => State::Invalid,
             _ => self.state,
         }

@@ -1,6 +1,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::app::board::outline::Section;
 use crate::base::problem::one_line;
 use crate::daemon::harness::{Harness, ONE_AGENT, wait_until};
 use crate::model::reasons::ReasonCode;
@@ -57,8 +58,11 @@ async fn a_daemon_that_runs_once_does_the_rest_and_then_reports_what_failed() {
     assert!(one_line(&error).starts_with("the daemon's step for broken failed: "));
     assert_eq!(lab.state_of("sound"), State::Review);
     let board = lab.board();
-    let reason = board.find("broken").unwrap().reason.as_ref().unwrap();
+    let broken = board.find("broken").unwrap();
+    let reason = broken.reason.as_ref().unwrap();
     assert_eq!(reason.code(), ReasonCode::CannotStart);
+    assert_eq!(broken.section(), Section::NeedsYou);
+    assert!(!broken.reason_is_obvious());
 }
 
 #[tokio::test]
