@@ -153,7 +153,9 @@ impl fmt::Display for HoldReason {
                     known.join(", ")
                 )
             }
-            Self::AfterPending(task) => write!(f, "it comes after {task}, which is waiting for a run"),
+            Self::AfterPending(task) => {
+                write!(f, "it comes after {task}, which is waiting for a run")
+            }
             Self::AfterUnfinished(task, state) => {
                 write!(f, "it comes after {task}, whose state is {state}")
             }
