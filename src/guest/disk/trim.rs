@@ -18,6 +18,9 @@ const LARGE_FILE: u64 = 1 << 20;
 /// No meter sees what a person writes between runs, so a count of the home is trusted only this
 /// long.
 const HOME_RECOUNT_INTERVAL: Duration = Duration::from_secs(600);
+/// A home with no more files than this is counted after every run, since that is quick. The meter's
+/// estimate misses writes that others' removals on the same file system cancel out.
+const FEW_FILES: usize = 1000;
 /// This file is left in a kept folder that has lost all but its commits.
 const NOTE_FILE: &str = "agentlab-removed.txt";
 const NOTE: &str =
@@ -29,6 +32,8 @@ pub struct Trimmer {
     home_counted_at: Option<Instant>,
     /// What that count found, and all that runs have written since.
     home_size_at_most: u64,
+    /// How many files that count found.
+    home_files: usize,
     /// The size of each kept folder, by its path and its ctime.
     kept_sizes: HashMap<(PathBuf, Ctime), u64>,
 }
@@ -50,8 +55,10 @@ impl Trimmer {
         let has_recent_count = self
             .home_counted_at
             .is_some_and(|counted_at| counted_at.elapsed() < HOME_RECOUNT_INTERVAL);
-        if !has_recent_count || self.home_size_at_most > limit {
+        let is_quick_to_count = self.home_files <= FEW_FILES;
+        if is_quick_to_count || !has_recent_count || self.home_size_at_most > limit {
             self.home_size_at_most = trim_home(limit, run_began);
+            self.home_files = count_files(Path::new(USER_HOME));
             self.home_counted_at = Some(Instant::now());
         }
         self.trim_kept(limit, settled)
@@ -187,6 +194,12 @@ fn large_files(folder: &Path) -> Vec<LargeFile> {
     });
     files.sort_by_key(|file| Reverse(file.size));
     files
+}
+
+fn count_files(folder: &Path) -> usize {
+    let mut count = 0;
+    visit_all(folder, &mut |_, _| count += 1);
+    count
 }
 
 fn size_of(folder: &Path) -> u64 {
