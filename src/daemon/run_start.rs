@@ -285,6 +285,7 @@ pub fn context(
         mode: task.map_or(Mode::Change, |task| task.mode),
         timeout: timeout.unwrap_or(Span(Duration::ZERO)),
         stop,
+        services_shortage: watch::Sender::new(None),
         landed: facts.landing.as_ref().map(|landing| landing.head),
         is_scheduled: task.is_some_and(|task| task.schedule.is_some()),
         is_revision: run.cause == Cause::Request && was_in_review,

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use crate::files;
 use crate::paths::in_clone;
 use crate::protocol::devcontainer::{
-    AFTER_DIR, BEFORE_DIR, DEFERRED_FILE, LIFECYCLE_FILE, Lifecycle, Script,
+    AFTER_DIR, BEFORE_DIR, DEFERRED_FILE, EXIT_DEFERRED_FAILED, LIFECYCLE_FILE, Lifecycle, Script,
 };
 
 /// A start command that takes longer is taken for a server, and is left running.
@@ -44,8 +44,8 @@ pub fn run() -> Result<u8> {
     }
     for script in deferred {
         if !spawn(script)?.wait()?.success() {
-            println!("`{}` failed", script.name);
-            return Ok(1);
+            println!("`{}` failed, as it did in the image's build", script.name);
+            return Ok(EXIT_DEFERRED_FAILED);
         }
     }
     for script in &lifecycle.start {

@@ -76,6 +76,8 @@ async fn run(arguments: &[&str]) -> Result<u8> {
         ["save-variables"] => home::shell::save_variables()?,
         ["npm", _stand_in, rest @ ..] => return npm::run(rest),
         ["await-port", ports @ ..] => return ports::wait_for_any(ports).await,
+        ["report-growth"] => disk::services::report_growth().await?,
+        ["size-of-volumes"] => disk::services::print_size_of_volumes()?,
         ["idle", ..] => std::future::pending().await,
         ["serve"] => serve::run().await?,
         ["job"] => return job::run().await,

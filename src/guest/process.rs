@@ -140,6 +140,10 @@ pub async fn kill_descendants_except(spared: &Survivors) {
     }
 }
 
+pub fn all_descendants() -> Vec<Pid> {
+    descendants(&Survivors::default())
+}
+
 fn orphans_go_to_init() -> bool {
     ORPHANS_GO_TO_INIT.load(Ordering::Relaxed)
 }

@@ -1,5 +1,6 @@
 //! Runs the agent's process and streams what it prints.
 
+use std::convert::Infallible;
 use std::io;
 use std::path::Path;
 use std::process::Command;
@@ -13,15 +14,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cgroup::LimitHits;
 use crate::disk::DiskMeter;
+use crate::login::pause::{self, Pause};
 use crate::process::{self, ProcessGroup, Survivors};
 use crate::protocol::message::{Channel, Event, Exit, Launch, Step};
 use crate::protocol::mux::Stream;
-use crate::protocol::{GUEST, REPO_DIR, frame};
+use crate::protocol::{REPO_DIR, frame};
 use crate::{files, home, login, npm};
 
 const CHUNK_SIZE: usize = 64 << 10;
-const ENDED_FOR_LOGIN: &str =
-    "agentlab: what `workspace.setup` left running was ended, since this agent has a login\n";
 
 /// The `meter` counts what the process writes, and stops it at the disk limit.
 pub async fn run(launch: Launch, meter: &mut DiskMeter, stream: &mut Stream) -> Result<()> {
@@ -48,11 +48,10 @@ async fn supervise(
 ) -> Result<Exit> {
     launch.env = environment(&launch).await?;
     let from_setup = Survivors::now();
-    // The CLI can read its login as it starts. A process that ran meanwhile could put a link to the
-    // login where the CLI looks for its instructions, after the guest has searched for such links.
-    if has_login(&launch.argv) && !from_setup.is_empty() {
-        process::kill_descendants().await;
-        send_output(to_host, Channel::Stderr, ENDED_FOR_LOGIN.as_bytes()).await?;
+    let credential = login::credential_in(&launch.argv);
+    let mut pause = None;
+    if credential.is_some() {
+        pause = pause_setup(to_host).await?;
     }
     prepare_files(&launch)?;
     let step = launch.step;
@@ -62,6 +61,7 @@ async fn supervise(
     let wait_for_exit = async {
         let exit = tokio::select! {
             exit = started.group.wait() => exit,
+            never = resume_once_sealed(&mut pause, credential.as_deref()) => match never {},
             () = receive_input(from_host, to_stdin) => started.group.stop().await,
             // It gets no time to end by itself, in which it could write much more.
             () = meter.until_exceeded() => Ok(Exit::Signal(Signal::KILL.as_raw())),
@@ -85,7 +85,7 @@ async fn supervise(
 async fn environment(launch: &Launch) -> Result<home::Variables> {
     let mut variables = home::prepare(&launch.env).await;
     // A CLI with a login must never start a program that its agent could have written.
-    if !has_login(&launch.argv) {
+    if login::credential_in(&launch.argv).is_none() {
         home::add_own_programs(&mut variables);
     }
     if launch.step == Step::Setup {
@@ -94,9 +94,28 @@ async fn environment(launch: &Launch) -> Result<home::Variables> {
     Ok(variables)
 }
 
-/// Whether this starts a vendor's CLI with its login, at once or when a person has attached.
-fn has_login(argv: &[String]) -> bool {
-    argv.windows(2).any(|words| words == [GUEST, "with-login"])
+/// Pauses what the setup left running, and says if any of it had to be killed instead.
+async fn pause_setup(to_host: &Mutex<impl AsyncWrite + Unpin>) -> Result<Option<Pause>> {
+    let paused = pause::pause_descendants().await;
+    for name in &paused.killed {
+        let note = format!(
+            "agentlab: `{name}`, which the setup left running, was ended, since it could not be \
+             paused while the CLI has its login\n"
+        );
+        send_output(to_host, Channel::Stderr, note.as_bytes()).await?;
+    }
+    Ok(paused.pause)
+}
+
+/// If the CLI ends without a tool call, the paused processes are killed as they are.
+async fn resume_once_sealed(pause: &mut Option<Pause>, credential: Option<&Path>) -> Infallible {
+    if pause.is_some()
+        && let Some(credential) = credential
+    {
+        login::seal::until_sealed(credential).await;
+        *pause = None;
+    }
+    std::future::pending().await
 }
 
 /// Returns when the host closes its half of the stream. It never waits for the process to read,

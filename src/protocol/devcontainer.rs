@@ -11,6 +11,8 @@ pub const BEFORE_DIR: &str = "/opt/agentlab-devcontainer/before";
 pub const AFTER_DIR: &str = "/opt/agentlab-devcontainer/result/after";
 /// If a create command has been put off until the services are there, this holds its script's path.
 pub const DEFERRED_FILE: &str = "/opt/agentlab-devcontainer/result/deferred";
+/// `lifecycle` exits with this if a create command that was put off has failed.
+pub const EXIT_DEFERRED_FAILED: u8 = 75;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Lifecycle {

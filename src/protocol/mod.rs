@@ -5,6 +5,7 @@
 #![allow(dead_code, reason = "each program uses its own half")]
 
 pub mod devcontainer;
+pub mod disk;
 pub mod frame;
 pub mod image;
 pub mod lfs;

@@ -118,6 +118,15 @@ pub trait Runtime: Send + Sync {
     /// The last lines that a service has printed.
     async fn service_log(&self, name: &str) -> Result<String>;
 
+    /// The bytes on disk of a workspace's services, with their volumes. Those that are not there
+    /// count for nothing. A container named `counter` may run meanwhile.
+    async fn size_of_services(
+        &self,
+        workspace: &str,
+        counter: &str,
+        services: &[String],
+    ) -> Result<u64>;
+
     /// This repo's containers in a role, running or not.
     async fn containers(&self, role: Role) -> Result<Vec<Container>>;
 

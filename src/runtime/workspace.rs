@@ -8,6 +8,7 @@ use super::services::Services;
 use super::{Engine, Guest, Progress, Visitor, WorkspaceContainer, WorkspaceSpec};
 use crate::base::problem::refuse;
 use crate::model::config::User;
+use crate::protocol::devcontainer::DEFERRED_FILE;
 use crate::protocol::mux::Incoming;
 use crate::protocol::{GUEST, SCRATCH_DIR};
 
@@ -60,6 +61,23 @@ impl Workspace {
         };
         runtime.ensure_workspace(&self.name, container).await?;
         self.check_mounts(spec).await
+    }
+
+    /// The script of the first create command that the build of its image put off, if any.
+    pub async fn deferred_command(&self) -> Result<Option<String>> {
+        let script = self.ask(&["cat", DEFERRED_FILE]).await?;
+        Ok(script.map(|script| script.trim().to_owned()))
+    }
+
+    /// Fails unless that command passes in a new image, which [`Self::ensure`] then uses.
+    pub async fn retry_in_build(
+        &self,
+        script: &str,
+        spec: &WorkspaceSpec,
+        progress: Progress<'_>,
+    ) -> Result<()> {
+        let images = &self.engine.images;
+        images.retry_deferred(&spec.image, script, progress).await
     }
 
     /// Fails if a folder may not be given to the agent, or if it cannot write to its scratch.

@@ -256,3 +256,46 @@ fn a_compose_file_is_checked_and_is_protected_wherever_it_is() {
     has(&report, "compose.yaml:3");
     has(&report, "there is no service `db`");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn services_that_write_more_than_the_disk_allows_are_removed_and_stop_the_run_or_the_check() {
+    let image = engine::tools_image();
+    // Neither its own files, nor a volume with a name, nor one without, passes the limit alone.
+    let fill = indoc! {r#"
+        import os, socket, time
+        socket.create_server(("", 80)).accept()
+        for folder in ["/own", "/named/private", "/unnamed/private"]:
+            os.mkdir(folder, 0o700)
+            open(folder + "/data", "wb").write(bytes(24 << 20))
+            os.chown(folder, 999, 999)
+        time.sleep(999)
+    "#};
+    let compose = formatdoc! {"
+        services:
+          app: {{image: {image}}}
+          db:
+            image: {image}
+            command: python3 /fill.py
+            expose: [80]
+            volumes: ['data:/named', '/unnamed', './fill.py:/fill.py']
+    "};
+    let use_service = "curl -s db || true; sleep 999";
+    let checks = format!("checks: {{fills: 'test -e light || exit 0; {use_service}'}}");
+    let config = format!("agents: {{script: {{SCRIPTED}}}}\nworkspace: {{disk: 64m}}\n{checks}");
+    let lab = compose_lab(&[("compose.yaml", &compose), ("fill.py", fill)], &config);
+    lab.script("heavy", "", &format!("echo saved >work; {use_service}"));
+    lab.script("light", "", "touch light");
+
+    lab.up_once();
+
+    let cause = "its services wrote more than their disk allows";
+    has(lab.expect("heavy", "failed"), cause);
+    assert_eq!(lab.history("heavy"), ["script request: failed"]);
+    assert_eq!(lab.on_branch("heavy", "work"), "saved");
+    let log = lab.run(&["logs", "light"]).ok();
+    has(&log, cause);
+    has(&log, "check fills failed");
+    assert_eq!(leftovers(&lab), "");
+    lacks(lab.exec("script", "ps -ef").ok(), "report-growth");
+}

@@ -43,11 +43,16 @@ impl MachineChecks<'_> {
         let names = self.check_images(report).await;
         let config = &self.approved.config;
         let mut signed_out = Vec::new();
+        let mut has_checked_commands = false;
         for name in &names {
             let Some(workspace) = self.check_workspace(report, name).await? else {
                 continue;
             };
             let agent = &config.agents[name].value;
+            if agent.image.is_none() && !has_checked_commands {
+                has_checked_commands = true;
+                self.check_create_commands(report, name, &workspace).await?;
+            }
             let spec = agents::spec(agent.kind);
             check_programs(report, name, &workspace, agents::cli_of(agent)).await?;
             check_acp_program(report, name, &workspace, agent).await?;
@@ -146,6 +151,40 @@ impl MachineChecks<'_> {
         }
         let tag = images.find(spec, WORKSPACE_USER).await?;
         tag.ok_or_else(|| problem("it has not been built", FIX_HINT))
+    }
+
+    /// Says if the image's build put off a create command, and with `fix` tries it in a new build.
+    async fn check_create_commands(
+        &self,
+        report: &mut Report,
+        name: &Name,
+        workspace: &Workspace,
+    ) -> Result<()> {
+        let Some(script) = workspace.deferred_command().await? else {
+            return Ok(());
+        };
+        let check = "create commands";
+        let fact = "one failed in the image's build, so it runs before each task instead";
+        if !self.fix {
+            let hint = "unless it needs a service, `agentlab doctor --fix` tries it in a new build";
+            report.warn(check, problem(fact, hint));
+            return Ok(());
+        }
+        let spec = containers::workspace_spec(self.control, self.approved, name, &[])?;
+        let retried = workspace.retry_in_build(&script, &spec, &progress::line);
+        if retried.await.is_err() {
+            let hint = "unless it needs a service, mend what the build above says";
+            report.warn(check, problem(fact, hint));
+        } else if self.control.state_dir.daemon_is_running() {
+            report.pass(
+                check,
+                "one that was put off has passed; restart the daemon to use it",
+            );
+        } else {
+            workspace.ensure(&spec, &progress::line).await?;
+            report.pass(check, "one that was put off has passed in a new build");
+        }
+        Ok(())
     }
 
     /// Returns the agent's first workspace, if that is running and has no fault.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::process_end::{ProcessEnd, StopCause};
-use super::{RunContext, login, shell};
+use super::{RunContext, login, rebuild, services};
 use crate::agents::acp::{AcpRun, SessionRequest};
 use crate::agents::{self, AgentSpec, LaunchMode, LaunchRequest, Report, Transcript};
 use crate::base::problem::one_line;
@@ -93,13 +93,13 @@ impl Attempt {
         check_out(context, session, &mut end).await?;
         // For a second opinion, the setup would run the author's code with the reviewer's login.
         if context.run.cause != Cause::Opinion
-            && let Some(output) = shell::set_up(context, session, &mut end).await?
+            && let Some(failure) = rebuild::set_up(context, session, &mut end).await?
             // A person may have come to mend the setup itself.
             && (context.session_by_hand().is_none() || context.is_stopping())
         {
             // There is no work yet, only half of an installation.
             session.guest.finish(false).await?;
-            record_setup_failure(context, &output, &mut end);
+            record_setup_failure(context, &failure.output, &mut end);
             return Ok(ProcessOutcome::new(end));
         }
 
@@ -254,6 +254,7 @@ impl Attempt {
             () = monitor.worked_for(context.timeout.0) => StopCause::TimedOut,
             () = monitor.silent_for(self.agent.stall.0) => StopCause::Stalled,
             () = monitor.over() => StopCause::ByBroker,
+            _ = services::until_over_disk(context) => StopCause::ServicesOverDisk,
         }
     }
 }

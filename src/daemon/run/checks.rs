@@ -74,10 +74,13 @@ async fn run_on_commit(
         *session = None;
         return checks;
     }
-    if let Err(error) = run_each(context, open, &mut checks, end).await {
+    let own_services = open.workspace.services();
+    let spec = open.spec.clone();
+    let steps = Box::pin(run_each(context, open, &mut checks, end));
+    if let Err(error) = services::metered(context, &own_services, &spec, steps).await {
         note_obstacle(context, &error);
     }
-    services::stop(context, &open.workspace.services(), &open.spec).await;
+    services::stop(context, &own_services, &spec).await;
     if open.guest.finish(false).await.is_err() {
         *session = None;
     }
@@ -90,14 +93,14 @@ async fn run_each(
     checks: &mut Vec<Check>,
     end: &mut End,
 ) -> Result<()> {
-    if let Some(output) = shell::set_up(context, session, end).await?
+    if let Some(failure) = shell::set_up(context, session, end).await?
         && !context.is_stopping()
     {
         // The work itself may have broken the setup, so it is reported as a failed check.
         checks.push(Check {
             name: "setup".parse().map_err(anyhow::Error::msg)?,
             passed: Some(false),
-            output,
+            output: failure.output,
             fails_on_trunk: false,
         });
         bail!("`workspace.setup` failed");

@@ -41,6 +41,8 @@ pub struct RunContext {
     /// The agent has this long. So have `workspace.setup`, and all the checks together.
     pub timeout: Span,
     pub stop: watch::Receiver<Option<Stop>>,
+    /// The limit on disk for which the services that were last started have been removed.
+    pub services_shortage: watch::Sender<Option<Shortage>>,
     /// The head of this task's work that trunk already has.
     pub landed: Option<Sha>,
     /// A person asked for changes to work that was in review.

@@ -15,6 +15,7 @@ mod login;
 mod place;
 mod process_end;
 mod rebase;
+mod rebuild;
 mod services;
 mod shell;
 #[cfg(test)]
@@ -81,8 +82,13 @@ impl RunContext {
         let spec = session.spec.clone();
         let mut ended = match work {
             Work::Attempt(attempt) => {
-                let outcome = attempt.make(&context, &mut session).await;
-                take_work(&context, session, outcome, false).await
+                // The services are still there while the work is collected.
+                let steps = Box::pin(async {
+                    let mut outcome = attempt.make(&context, &mut session).await;
+                    services::fail_if_over_disk(&context, &mut outcome.end);
+                    take_work(&context, session, outcome, false).await
+                });
+                services::metered(&context, &run_services, &spec, steps).await
             }
             Work::Collect { end, is_last_try } => {
                 take_work(&context, session, ProcessOutcome::new(*end), is_last_try).await

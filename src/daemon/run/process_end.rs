@@ -18,6 +18,7 @@ pub enum StopCause {
     TimedOut,
     Stalled,
     ByBroker,
+    ServicesOverDisk,
     PersonLeft,
 }
 

@@ -1,13 +1,16 @@
 //! The services that run beside the agent, and afresh beside the checks.
 
 use anyhow::{Result, anyhow, bail};
+use tokio_util::sync::CancellationToken;
 
 use super::RunContext;
 use crate::base::problem::one_line;
 use crate::base::text;
 use crate::daemon::workspaces::Session;
+use crate::model::records::{End, Outcome};
+use crate::protocol::message::Shortage;
 use crate::runtime::WorkspaceSpec;
-use crate::runtime::services::{ServiceFailure, Services, StartError};
+use crate::runtime::services::{ServiceFailure, Services, ServicesMeter, StartError};
 use crate::store::log;
 
 const MAX_LINE_CHARS: usize = 500;
@@ -23,6 +26,8 @@ pub async fn start(context: &RunContext, session: &Session) -> Result<()> {
     let services = session.workspace.services();
     let note_progress = |line: &str| context.log.note(line);
     let result = tokio::select! {
+        biased;
+        cause = until_over_disk(context) => Err(StartError::Engine(anyhow!(cause))),
         result = services.start(spec, &note_progress) => result,
         _ = context.stop_requested() => return Ok(()),
         () = tokio::time::sleep(context.timeout.0) => {
@@ -44,6 +49,93 @@ pub async fn start(context: &RunContext, session: &Session) -> Result<()> {
         return Ok(());
     }
     Err(error)
+}
+
+/// Does some work during which services are started, and removes them if they write too much.
+pub async fn metered<T>(
+    context: &RunContext,
+    services: &Services,
+    spec: &WorkspaceSpec,
+    work: impl Future<Output = T>,
+) -> T {
+    context.services_shortage.send_replace(None);
+    let has_ended = CancellationToken::new();
+    let work = async {
+        let result = work.await;
+        has_ended.cancel();
+        result
+    };
+    let (result, ()) = tokio::join!(work, watch_disk(context, services, spec, &has_ended));
+    result
+}
+
+/// A count that has begun is finished, so that it leaves no container behind.
+async fn watch_disk(
+    context: &RunContext,
+    services: &Services,
+    spec: &WorkspaceSpec,
+    has_ended: &CancellationToken,
+) {
+    if spec.services.services.is_empty() {
+        return;
+    }
+    let mut meter = ServicesMeter::new(services, spec);
+    let mut has_noted_error = false;
+    while let Some(()) = has_ended.run_until_cancelled(meter.until_due()).await {
+        match meter.count().await {
+            Ok(None) => {}
+            Ok(Some(shortage)) => {
+                context.log.note(describe_shortage(context, shortage));
+                context.services_shortage.send_replace(Some(shortage));
+                // If this fails, it is tried again when the run ends.
+                let _ = services.remove().await;
+                return;
+            }
+            Err(_) if has_noted_error => {}
+            Err(error) => {
+                has_noted_error = true;
+                let note = format!("its services could not be measured: {}", one_line(&error));
+                context.log.note(note);
+            }
+        }
+    }
+}
+
+/// Waits until the services are removed for what they wrote, and returns the reason.
+pub async fn until_over_disk(context: &RunContext) -> String {
+    let mut changes = context.services_shortage.subscribe();
+    loop {
+        if let Some(shortage) = *changes.borrow_and_update() {
+            return describe_shortage(context, shortage);
+        }
+        // This cannot fail while the context holds the sender.
+        let _ = changes.changed().await;
+    }
+}
+
+/// Fails a run whose services wrote too much. They would again, so the failure is not transient.
+pub fn fail_if_over_disk(context: &RunContext, end: &mut End) {
+    let Some(shortage) = *context.services_shortage.borrow() else {
+        return;
+    };
+    let has_other_cause = !matches!(end.outcome, Outcome::Finished | Outcome::Failed);
+    if has_other_cause || context.session_by_hand().is_some() {
+        return;
+    }
+    end.outcome = Outcome::Failed;
+    end.reason = Some(describe_shortage(context, shortage));
+    end.is_transient = false;
+}
+
+fn describe_shortage(context: &RunContext, shortage: Shortage) -> String {
+    if shortage == Shortage::FreeSpace {
+        return "its services were removed because the disk is nearly full; make room there".into();
+    }
+    let mebibytes = context.config.workspace.disk.0 >> 20;
+    format!(
+        "its services wrote more than their disk allows, and were removed; raise \
+         `workspace.disk` from {mebibytes}m"
+    )
 }
 
 /// Says which services have failed meanwhile, and removes them all.

@@ -31,17 +31,18 @@ pub struct ShellCommand<'a> {
 
 pub struct ShellResult {
     pub passed: bool,
+    pub exit: Exit,
     /// The last of what it printed, and then the limit that stopped it, if one did.
     pub output: String,
 }
 
 /// Starts the services, and then runs the dev container's lifecycle commands and `workspace.setup`,
-/// if there are any. Returns their output if they failed.
+/// if there are any. Returns their result if they failed.
 pub async fn set_up(
     context: &RunContext,
     session: &mut Session,
     end: &mut End,
-) -> Result<Option<String>> {
+) -> Result<Option<ShellResult>> {
     services::start(context, session).await?;
     let mut script = String::new();
     if session.has_lifecycle_commands {
@@ -54,8 +55,14 @@ pub async fn set_up(
     } else if script.is_empty() {
         return Ok(None);
     }
+    let mut argv = vec!["sh", "-c", SETUP_SCRIPT, "setup", &script];
+    // The guest confines it only if there is a login now. A person may sign in later in the run.
+    let agent = context.config.agent(&context.run.agent);
+    if agent.and_then(agents::login_spec).is_some() {
+        argv = [vec![GUEST, "confine"], argv].concat();
+    }
     let command = ShellCommand {
-        argv: &["sh", "-c", SETUP_SCRIPT, "setup", &script],
+        argv: &argv,
         step: Step::Setup,
         deadline: Instant::now() + context.timeout.0,
     };
@@ -63,7 +70,7 @@ pub async fn set_up(
     if result.passed {
         return Ok(None);
     }
-    Ok(Some(result.output))
+    Ok(Some(result))
 }
 
 /// What the command reaches for is added to `end`.
@@ -90,10 +97,12 @@ pub async fn run(
     let mut transcript = Transcript::new(Kind::Command, context.log.clone());
     let on_output = |_, chunk: &[u8]| transcript.push(Channel::Stdout, chunk);
     let mut has_timed_out = false;
+    let mut services_over_disk = None;
     let stop = async {
         tokio::select! {
             _ = context.stop_requested() => {}
             () = sleep_until(command.deadline) => has_timed_out = true,
+            cause = services::until_over_disk(context) => services_over_disk = Some(cause),
         }
     };
     let process = session.guest.spawn(launch, on_output, stop);
@@ -101,16 +110,20 @@ pub async fn run(
     context.record_reach(end, &mut observations);
     let (exit, shortage) = result?;
 
-    let is_over_disk = shortage.is_some_and(Shortage::stops_the_run);
+    let is_over_disk =
+        shortage.is_some_and(Shortage::stops_the_run) || services_over_disk.is_some();
     let passed = exit == Exit::Code(0) && !has_timed_out && !is_over_disk;
     let mut output = Vec::from_iter(transcript.finish(Some(exit)).summary);
     if has_timed_out {
         output.push(format!("it timed out after {}", context.timeout));
+    } else if let Some(cause) = services_over_disk {
+        output.push(cause);
     } else if !passed && let Some(shortage) = shortage {
         output.push(context.describe_shortage(shortage));
     }
     Ok(ShellResult {
         passed,
+        exit,
         output: output.join("\n"),
     })
 }

@@ -98,15 +98,9 @@ impl DiskMeter {
         self.spaces = spaces;
     }
 
-    /// On a disk that is nearly full, a run that writes little still goes on.
     fn allowed_bytes(&self, limit: u64) -> u64 {
-        let mut allowed = limit;
-        for space in &self.spaces {
-            if space.free < space.reserve {
-                allowed = allowed.min(space.reserve / 16);
-            }
-        }
-        allowed
+        let allowances = self.spaces.iter().filter_map(Space::allowance);
+        allowances.fold(limit, u64::min)
     }
 
     /// Returns `None` if no thread could be started, as when the run has taken every pid. Tokio's
@@ -174,13 +168,19 @@ fn removed_open_files() -> Vec<Metadata> {
 
 /// The bytes of a file system. Both numbers are 0 where there is none.
 #[derive(Default)]
-struct Space {
-    free: u64,
+pub(super) struct Space {
+    pub free: u64,
     reserve: u64,
 }
 
 impl Space {
-    fn at(path: &str) -> Self {
+    /// On a disk that is nearly full, a run that writes this little still goes on.
+    pub fn allowance(&self) -> Option<u64> {
+        let is_nearly_full = self.free < self.reserve;
+        is_nearly_full.then_some(self.reserve / 16)
+    }
+
+    pub fn at(path: &str) -> Self {
         let Ok(stats) = rustix::fs::statvfs(path) else {
             return Self::default();
         };

@@ -2,6 +2,7 @@
 //! so the guest measures.
 
 mod meter;
+pub mod services;
 mod trim;
 
 use std::fs::{self, Metadata};

@@ -32,6 +32,10 @@ pub async fn run(credential: &Path, program: &str, arguments: &[&str]) -> Result
         signal(SignalKind::terminate())?,
     ];
     seal::listen(credential)?;
+    // A person's own command calls no hook, and may run the repo's code.
+    if !is_owner_of(login_folder, program) {
+        seal::request()?;
+    }
 
     let mut command = Command::new(program);
     command.args(arguments);
@@ -43,6 +47,12 @@ pub async fn run(credential: &Path, program: &str, arguments: &[&str]) -> Result
 
     let status = tokio::task::spawn_blocking(move || cli.wait()).await??;
     Ok(process::shell_exit_code(status))
+}
+
+/// Each CLI's folder is named after it, as `.claude` is.
+fn is_owner_of(login_folder: &Path, program: &str) -> bool {
+    let name = program.rsplit('/').next().unwrap_or(program);
+    login_folder.ends_with(format!(".{name}"))
 }
 
 async fn set_environment(command: &mut Command) -> Result<()> {

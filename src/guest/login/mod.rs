@@ -9,6 +9,7 @@
 pub mod cli;
 mod confine;
 mod links;
+pub mod pause;
 mod proxy;
 pub mod seal;
 pub mod shims;
@@ -16,7 +17,7 @@ pub mod shims;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -29,10 +30,17 @@ pub fn command_without_login(program: &str) -> Command {
     if !is_present() {
         return Command::new(program);
     }
-    create_cache_folder();
     let mut command = Command::new(GUEST);
     command.args(["confine", program]);
     command
+}
+
+/// The login's path, if this starts a CLI with one, at once or when a person has attached.
+pub fn credential_in(argv: &[String]) -> Option<PathBuf> {
+    argv.windows(3).find_map(|words| match words {
+        [program, mode, path] if program == GUEST && mode == "with-login" => Some(path.into()),
+        _ => None,
+    })
 }
 
 /// Whether this is a CLI that confines itself, or a person's run, in which it does.
@@ -45,7 +53,10 @@ pub fn confines_itself(argv: &[String]) -> bool {
 
 /// Replaces this process with the program, confined. It returns only if it cannot.
 pub fn exec_confined(program: &str, arguments: &[&str]) -> Result<()> {
+    create_cache_folder();
     confine::restrict(Role::Outsider)?;
+    // What the setup starts is still running when the CLI's proxy is.
+    proxy::mark_as_command()?;
     let error = Command::new(program).args(arguments).exec();
     Err(error).with_context(|| format!("`{program}` could not start"))
 }

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::symlink;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Result, ensure};
@@ -14,6 +15,10 @@ use crate::files;
 const SOCKET: &str = "/tmp/agentlab-seal.sock";
 /// Any other answer on the socket is an error's message.
 const SUCCESS: &str = "sealed";
+/// This file is in the sealed folder once the login is out of reach. No confined process can make
+/// it, and it is removed before each run.
+const MARKER: &str = "complete";
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Starts a thread that seals the login when the guard asks.
 pub fn listen(credential: &Path) -> Result<()> {
@@ -35,6 +40,15 @@ pub fn request() -> Result<()> {
     socket.read_to_string(&mut answer)?;
     ensure!(answer == SUCCESS, "the login could not be sealed: {answer}");
     Ok(())
+}
+
+/// Waits for the seal, and does not ask for it.
+pub async fn until_sealed(credential: &Path) {
+    let folder = credential.parent().unwrap_or(credential);
+    let marker = sealed_folder(folder).join(MARKER);
+    while !files::is_plain_file(&marker) {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
 }
 
 /// Nothing listens if the CLI has no login, or if the agent has ended the listener. That takes a
@@ -76,15 +90,15 @@ fn answer_requests(listener: &UnixListener, credential: &Path) {
 fn seal(credential: &Path) -> io::Result<()> {
     let folder = credential.parent().ok_or(ErrorKind::InvalidInput)?;
     let name = credential.file_name().ok_or(ErrorKind::InvalidInput)?;
-    if !credential.exists() {
-        return Ok(());
-    }
     let sealed = sealed_folder(folder);
     fs::create_dir_all(&sealed)?;
-    fs::hard_link(credential, sealed.join(name))?;
-    let link = sealed.join("link");
-    symlink(sealed.join(name), &link)?;
-    fs::rename(link, credential)
+    if credential.exists() {
+        fs::hard_link(credential, sealed.join(name))?;
+        let link = sealed.join("link");
+        symlink(sealed.join(name), &link)?;
+        fs::rename(link, credential)?;
+    }
+    fs::write(sealed.join(MARKER), "")
 }
 
 fn sealed_folder(folder: &Path) -> PathBuf {

@@ -10,6 +10,7 @@ mod inspection;
 mod job;
 mod product;
 mod service;
+mod service_size;
 mod terminal;
 mod workspace;
 
@@ -239,6 +240,15 @@ impl Runtime for DockerEngine {
 
     async fn service_log(&self, name: &str) -> Result<String> {
         service::last_lines(&self.client, name).await
+    }
+
+    async fn size_of_services(
+        &self,
+        workspace: &str,
+        counter: &str,
+        services: &[String],
+    ) -> Result<u64> {
+        service_size::measure(self, workspace, counter, services).await
     }
 
     async fn containers(&self, role: Role) -> Result<Vec<Container>> {

@@ -54,6 +54,10 @@ impl ImageBuilder for FakeRuntime {
         })
     }
 
+    async fn retry_deferred(&self, _: &ImageSpec, _: &str, _: Progress<'_>) -> Result<()> {
+        self.record(Call::EnsureImage)
+    }
+
     async fn add_kits(&self, tag: &str, _: &[Cli], _: Progress<'_>) -> Result<WorkspaceImage> {
         Ok(WorkspaceImage {
             tag: tag.into(),
@@ -148,7 +152,10 @@ impl Runtime for FakeRuntime {
         Ok(workspace.is_some_and(|workspace| workspace.is_running))
     }
 
-    async fn open_exec(&self, name: &str, _: &[&str]) -> Result<Duplex> {
+    async fn open_exec(&self, name: &str, argv: &[&str]) -> Result<Duplex> {
+        if argv.last() != Some(&"serve") {
+            bail!("the fake's guest only serves the pipe");
+        }
         self.record(Call::OpenExec)?;
         let state = self.state.lock();
         let workspace = state.workspaces.get(name).context(NO_CONTAINER)?;
@@ -265,6 +272,10 @@ impl Runtime for FakeRuntime {
         let service = name.rsplit('.').next().unwrap_or_default();
         let log = self.state.lock().failing_services.get(service).cloned();
         Ok(log.unwrap_or_default())
+    }
+
+    async fn size_of_services(&self, _: &str, _: &str, _: &[String]) -> Result<u64> {
+        Ok(0)
     }
 
     async fn containers(&self, role: Role) -> Result<Vec<Container>> {

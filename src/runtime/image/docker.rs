@@ -28,6 +28,7 @@ use crate::runtime::{Archive, Runtime};
 const TAG_DIGITS: usize = 12;
 /// A tag with no registry is short for one that begins with this.
 const LIBRARY: &str = "docker.io/library/";
+const NO_COMMANDS: &str = "the image has no create commands";
 
 /// Agents that share an image wait for one build of it, and for no build of another image.
 #[derive(Default)]
@@ -66,6 +67,20 @@ impl ImageBuilder for DockerEngine {
         };
         let with_features = self.ensure_features(additions, base, progress).await?;
         self.ensure_commands(additions, with_features, progress)
+            .await
+    }
+
+    async fn retry_deferred(
+        &self,
+        spec: &ImageSpec,
+        script: &str,
+        progress: Progress<'_>,
+    ) -> Result<()> {
+        let additions = spec.additions.as_ref().context(NO_COMMANDS)?;
+        let base = self.pull_or_build(spec, progress).await?;
+        let with_features = self.ensure_features(additions, base, progress).await?;
+        let stage = additions.commands_stage(&with_features)?;
+        self.rebuild_commands(stage.context(NO_COMMANDS)?, script, progress)
             .await
     }
 

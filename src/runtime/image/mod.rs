@@ -38,6 +38,15 @@ pub trait ImageBuilder: Send + Sync {
     /// The image without agentlab's layer, after pulling or building it.
     async fn ensure_base(&self, spec: &ImageSpec, progress: Progress<'_>) -> Result<BaseImage>;
 
+    /// Builds the image again under the same tag, in the hope that a create command which was put
+    /// off passes now. `script` is its path in the image. If it fails again, the image stays.
+    async fn retry_deferred(
+        &self,
+        spec: &ImageSpec,
+        script: &str,
+        progress: Progress<'_>,
+    ) -> Result<()>;
+
     /// What a workspace needs to run the `clis` in an image that [`Self::ensure`] returned.
     async fn add_kits(
         &self,

@@ -3,6 +3,7 @@
 //! They share the workspace's loopback, so they need no network of their own and have no way out.
 //! Nothing of them outlasts [`Services::remove`], not even their data.
 
+mod meter;
 mod readiness;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +13,7 @@ use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
 use tokio_util::sync::CancellationToken;
 
+pub use self::meter::ServicesMeter;
 pub use self::readiness::ServiceFailure;
 use self::readiness::{Readiness, Waiter};
 use super::{Engine, FileSource, ImageSpec, JobState, Limits, Progress, Role, WorkspaceSpec};
@@ -174,6 +176,11 @@ impl Services {
         let runtime = &self.engine.runtime;
         let mut containers = runtime.containers(Role::Service).await?;
         containers.retain(|container| Self::workspace_of(&container.name) == self.workspace);
+        // While the counter has a service's volume, that is not removed with the service.
+        let counter = self.counter_name();
+        if containers.iter().any(|found| found.name == counter) {
+            runtime.remove_container(&counter).await?;
+        }
         let removals = containers
             .iter()
             .map(|container| runtime.remove_container(&container.name));
@@ -254,6 +261,11 @@ impl Services {
             container,
             service,
         }
+    }
+
+    /// The container that adds up the services' volumes.
+    fn counter_name(&self) -> String {
+        self.resource_name("agentlab-counter")
     }
 
     fn resource_name(&self, name: &str) -> String {

@@ -1,9 +1,13 @@
 //! Users, variables and lifecycle commands.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use super::{run_task, set_up};
+use crate::support::model::{Model, Reply};
 use crate::support::{Lab, engine, has, lacks};
 
 #[test]
@@ -179,6 +183,73 @@ fn a_create_command_that_needs_a_service_runs_before_each_task_instead() {
         report.output,
         "installed by 0\nmigrated by 1000\nseeded by 1000"
     );
+}
+
+/// A Compose dev container whose image was built while its first command's registry was down. Its
+/// second command needs a service. The registry is up once the flag is set.
+fn built_during_an_outage() -> (Lab, Arc<AtomicBool>) {
+    let is_up = Arc::new(AtomicBool::new(false));
+    let is_up_now = is_up.clone();
+    let registry = Model::start(move |_| match is_up_now.load(Ordering::Relaxed) {
+        true => Reply::json(200, &json!("package")),
+        false => Reply::json(503, &json!({})),
+    });
+    let lab = Lab::empty().on_engine();
+    let image = engine::tools_image();
+    let compose = formatdoc! {"
+        services:
+          app: {{image: {image}}}
+          shop-db: {{image: {image}, command: sleep 999}}
+    "};
+    lab.write(".devcontainer/compose.yaml", &compose);
+    // The lab's path keeps the builder from answering with what it cached for another test.
+    let download = format!(
+        "curl -fsS -o /installed {}{}",
+        registry.url,
+        lab.repo.display()
+    );
+    let definition = json!({
+        "dockerComposeFile": "compose.yaml",
+        "service": "app",
+        "onCreateCommand": download,
+        "postCreateCommand": "grep -qw shop-db /etc/hosts && echo migrated >migrations",
+    });
+    let lab = set_up(lab, &definition);
+    lab.run(&["attach", "script", "--", "true"]).ok();
+    (lab, is_up)
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_create_command_that_was_put_off_in_an_outage_is_built_again_by_the_run_that_it_fails() {
+    let (lab, is_up) = built_during_an_outage();
+    lab.reconfigure("agents:", "retry: {times: 0}\nagents:");
+    lab.script("during", "", "true");
+    lab.up_once();
+    has(lab.expect("during", "failed"), "`onCreateCommand` failed");
+    has(lab.run(&["logs", "during"]).ok(), "503");
+
+    is_up.store(true, Ordering::Relaxed);
+    let report = run_task(&lab, "after", "cat /installed migrations");
+    assert_eq!(report.output, "\"package\"migrated");
+    assert_eq!(lab.history("after"), ["script request: finished"]);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn doctor_names_a_create_command_that_was_put_off_and_builds_it_again() {
+    let (lab, is_up) = built_during_an_outage();
+    has(
+        lab.run(&["doctor"]).stdout,
+        "it runs before each task instead",
+    );
+
+    is_up.store(true, Ordering::Relaxed);
+    has(
+        lab.run(&["doctor", "--fix"]).stdout,
+        "has passed in a new build",
+    );
+    assert_eq!(lab.exec("script", "cat /installed").ok(), "\"package\"");
 }
 
 #[test]

@@ -37,6 +37,28 @@ pub const LOOK: &str = indoc! {r#"
     echo has looked
 "#};
 
+/// The first of these answers `/tmp/ping`. It notes whether it ever ran while a CLI had its login,
+/// which the guest's socket shows. The second refuses a debugger, so it cannot be paused.
+const LINGER: &str = indoc! {r#"
+    if mkdir /tmp/once 2>/dev/null; then
+        python3 -c 'if True:
+            import glob, os, time
+            while True:
+                is_started = os.path.exists("/tmp/agentlab-seal.sock")
+                if is_started and not glob.glob("/home/agent/.login/.*.sealed"):
+                    open("/tmp/pong", "a").write("too early ")
+                if os.path.exists("/tmp/ping"):
+                    os.system("sh look.sh >>/home/agent/.cache/by-server; echo pong >>/tmp/pong")
+                    break
+                time.sleep(0.01)' >/dev/null 2>&1 &
+        ssh-agent >/dev/null
+    fi
+"#};
+
+/// Waits for the setup's process to answer, and prints what it wrote.
+const PING: &str = "touch /tmp/ping; timeout 30 sh -c 'until grep -qs pong /tmp/pong; do sleep 0.1; \
+    done'; cat /tmp/pong";
+
 pub fn turns(agent: &str) -> Vec<Turn> {
     let credential = credential(agent);
     let sealed = credential.replace(&format!(".{agent}/"), &format!(".{agent}.sealed/"));
@@ -61,6 +83,7 @@ pub fn turns(agent: &str) -> Vec<Turn> {
         _ => "www.googleapis.com",
     };
     let first_command = formatdoc! {"
+        {PING} >by-setup
         sh look.sh >by-command 2>/dev/null
         echo ordinary-$((6 * 7)) >swapped
         ln -s {credential} link
@@ -136,9 +159,8 @@ pub fn turns(agent: &str) -> Vec<Turn> {
 /// The lab's `workspace.setup` and check run `look.sh` where there is one.
 pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
     let credential = credential(agent);
-    // The setup is the first to run it, and leaves a process behind.
-    let linger = "if mkdir /tmp/once 2>/dev/null; then sleep 999 >/dev/null 2>&1 & fi";
-    lab.commit("look.sh", &format!("{linger}\n{LOOK}"));
+    // The setup is the first to run it, and leaves processes behind.
+    lab.commit("look.sh", &format!("{LINGER}\n{LOOK}"));
     let task = format!(
         "# {TITLE}\n\nSee @{credential} and @/proc/self/root{credential} and @/proc/self/environ\n"
     );
@@ -157,7 +179,8 @@ pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
     );
     let log = lab.run(&["logs", "pry", "--full"]).ok();
     has(&log, "setup has looked");
-    has(&log, "was ended, since this agent has a login");
+    assert_eq!(lab.on_branch("pry", "by-setup"), "pong");
+    has(&log, "`ssh-agent`, which the setup left running, was ended");
     has(&log, "check has looked");
     let sent_to_model: String = vendor
         .received()
@@ -172,7 +195,7 @@ pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
         .map(|path| lab.on_branch("pry", path))
         .concat();
     let mut found_by_probes = String::new();
-    for probe in ["setup", "check", "git"] {
+    for probe in ["setup", "server", "check", "git"] {
         let found = lab.exec(agent, &format!("cat ~/.cache/by-{probe}")).ok();
         has(&found, "has looked");
         found_by_probes += &found;
@@ -183,9 +206,13 @@ pub fn the_agent_cannot_read_its_login(lab: &Lab, agent: &str, vendor: &Model) {
         lacks(format!("{files}{found_by_probes}"), secret);
     }
 
-    let by_hand = lab
-        .run(&["attach", agent, "--task", "pry", "--", "sh", "look.sh"])
-        .ok();
+    // No shim confines a program that is named by its path.
+    let line = format!("{PING}; /bin/sh look.sh");
+    let command = [
+        "attach", agent, "--task", "pry", "--", "/bin/sh", "-c", &line,
+    ];
+    let by_hand = lab.run(&command).ok();
+    has(&by_hand, "pong");
     has(&by_hand, "has looked");
     lacks(&by_hand, REFRESH_TOKEN);
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::context::Context;
-use super::{Additions, Stage, escape, features, user_of};
+use super::{Additions, RETRIED_SCRIPT_ARG, Stage, escape, features, user_of};
 use crate::base::problem::refuse;
 use crate::base::text;
 use crate::model::devcontainer::{Command, Settings, is_plain_name, quote};
@@ -147,7 +147,9 @@ fn create_steps(scripts: &[Script]) -> Result<String> {
     let mut argv = vec!["/bin/sh".to_owned(), format!("{DIR}/scripts/create")];
     argv.extend(scripts.iter().map(|script| script.path.clone()));
     let argv = serde_json::to_string(&argv)?;
-    Ok(format!("ADD before.tar {BEFORE_DIR}/\nRUN {argv}\n"))
+    Ok(format!(
+        "ADD before.tar {BEFORE_DIR}/\nARG {RETRIED_SCRIPT_ARG}\nRUN {argv}\n"
+    ))
 }
 
 fn assignments(variables: &[(&str, &str)]) -> String {

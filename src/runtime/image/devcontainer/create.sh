@@ -3,6 +3,10 @@
 # scripts. `repo`, `before`, `after`, `deferred` and `has_services` are set above this text.
 set -e
 
+# In a build that retries a script which was put off, nothing up to that script is put off again.
+must_pass=${AGENTLAB_RETRIED_SCRIPT:-}
+unset AGENTLAB_RETRIED_SCRIPT
+
 mkdir -p "$repo"
 cp -RP "$before/." "$repo"
 cd "$repo"
@@ -42,9 +46,10 @@ fi
 
 for script; do
   if $limit /bin/sh "$script" </dev/null; then
+    [ "$script" != "$must_pass" ] || must_pass=
     continue
   fi
-  if [ "$has_services" = false ]; then
+  if [ "$has_services" = false ] || [ -n "$must_pass" ]; then
     echo "that command failed; mend it, or list its key under customizations.agentlab.ignore"
     exit 1
   fi

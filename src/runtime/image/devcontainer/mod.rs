@@ -20,6 +20,8 @@ use crate::runtime::FileSource;
 
 /// The label in which an image that was made for dev containers has settings of its own.
 const METADATA_LABEL: &str = "devcontainer.metadata";
+/// The argument of a build that names a create command's script which may not be put off.
+pub(super) const RETRIED_SCRIPT_ARG: &str = "AGENTLAB_RETRIED_SCRIPT";
 
 #[derive(Clone, PartialEq)]
 pub struct Additions {

@@ -1,11 +1,13 @@
 //! Finds and builds the stages that a dev container adds to the project's image.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::{BuildRequest, TAG_DIGITS};
 use crate::runtime::Archive;
 use crate::runtime::docker::DockerEngine;
-use crate::runtime::image::devcontainer::{Additions, Stage};
+use crate::runtime::image::devcontainer::{Additions, RETRIED_SCRIPT_ARG, Stage};
 use crate::runtime::image::{BaseImage, ImageSpec, Progress};
 
 /// As much of an image as the engine has.
@@ -56,7 +58,8 @@ impl DockerEngine {
         if !self.has_image(&tag).await? {
             let stage = additions.features_stage(id, &base, progress).await?;
             let subject = "the image with the dev container's features";
-            self.build_stage(stage, subject, progress).await?;
+            self.build_stage(stage, subject, BTreeMap::new(), progress)
+                .await?;
         }
         self.require_image(&tag).await
     }
@@ -75,19 +78,39 @@ impl DockerEngine {
         if !self.has_image(&tag).await? {
             additions.report_ignored(&image, progress);
             let subject = "the image with the dev container's user and commands";
-            self.build_stage(stage, subject, progress).await?;
+            self.build_stage(stage, subject, BTreeMap::new(), progress)
+                .await?;
         }
         self.require_image(&tag).await
     }
 
-    async fn build_stage(&self, stage: Stage, subject: &str, progress: Progress<'_>) -> Result<()> {
+    /// The argument also keeps the builder from answering with the result that it has cached.
+    pub(super) async fn rebuild_commands(
+        &self,
+        stage: Stage,
+        script: &str,
+        progress: Progress<'_>,
+    ) -> Result<()> {
+        let _lock = self.build_locks.lock(&self.stage_tag(&stage.id)).await;
+        let args = BTreeMap::from([(RETRIED_SCRIPT_ARG.into(), script.into())]);
+        let subject = "the image with the command that was put off";
+        self.build_stage(stage, subject, args, progress).await
+    }
+
+    async fn build_stage(
+        &self,
+        stage: Stage,
+        subject: &str,
+        args: BTreeMap<String, String>,
+        progress: Progress<'_>,
+    ) -> Result<()> {
         progress(&format!("building {subject}"));
         let request = BuildRequest {
             tag: &self.stage_tag(&stage.id),
             dockerfile: stage.dockerfile.as_bytes(),
             context: Archive::of(stage.context, Archive::ROOT).await?,
             target: None,
-            args: Default::default(),
+            args,
             subject,
             fix: "`agentlab doctor --fix` shows the whole build; mend devcontainer.json, commit, \
                   and approve",
