@@ -57,6 +57,8 @@ pub struct Session {
     is_fallback: bool,
     /// The digest of the submodules and LFS content that were last fetched for it.
     fetched: Option<String>,
+    /// It was opened to collect a run that a crash left, and is ready for that without any content.
+    is_for_recovery: bool,
 }
 
 /// The result of one attempt to open a workspace.
@@ -128,7 +130,7 @@ impl Workspaces {
 
     fn lacks_content(&self, session: &Session) -> bool {
         let needed = self.content.digest();
-        needed.is_some() && needed != session.fetched.as_ref()
+        needed.is_some() && needed != session.fetched.as_ref() && !session.is_for_recovery
     }
 
     /// Works out which machine each workspace is on, and forgets those that have moved.
@@ -221,7 +223,10 @@ impl Workspaces {
                 Some(session) => session,
                 None => open_anew.await?,
             };
-            session.fetched = content.digest().cloned();
+            session.is_for_recovery = restart;
+            if !restart {
+                session.fetched = content.digest().cloned();
+            }
             anyhow::Ok(session)
         };
         async move {
@@ -251,8 +256,9 @@ impl Workspaces {
     /// Hands an idle workspace to a run.
     pub fn take(&mut self, id: &WorkspaceId) -> Result<Session> {
         if let Some(slot @ Slot::Idle(_)) = self.slots.get_mut(id)
-            && let Slot::Idle(session) = std::mem::replace(slot, Slot::Busy)
+            && let Slot::Idle(mut session) = std::mem::replace(slot, Slot::Busy)
         {
+            session.is_for_recovery = false;
             return Ok(*session);
         }
         bail!("{}'s workspace is not idle", id.agent)
@@ -336,6 +342,7 @@ impl Session {
             machine,
             is_fallback: false,
             fetched: None,
+            is_for_recovery: false,
         })
     }
 }

@@ -27,7 +27,7 @@ pub struct Reading {
 }
 
 impl ComposeDefinition<'_> {
-    pub fn read(&self, repo: &Repo, tree: Sha) -> Reading {
+    pub fn read(&self, purpose: Purpose, repo: &Repo, tree: Sha) -> Reading {
         let paths = RefCell::new(Vec::new());
         let read_file = |path: &RepoPath| {
             let found = read(repo, tree, path);
@@ -37,7 +37,7 @@ impl ComposeDefinition<'_> {
             }
             found.transpose()
         };
-        let request = self.request();
+        let request = self.request(purpose);
         let project = request.and_then(|request| Project::load(&read_file, &request));
         Reading {
             project,
@@ -45,7 +45,7 @@ impl ComposeDefinition<'_> {
         }
     }
 
-    fn request(&self) -> Result<Request<'_>, ComposeError> {
+    fn request(&self, purpose: Purpose) -> Result<Request<'_>, ComposeError> {
         let place = |line| Place {
             path: self.path.clone(),
             line,
@@ -59,6 +59,7 @@ impl ComposeDefinition<'_> {
             files.push((path, place(name.line)));
         }
         Ok(Request {
+            purpose,
             files,
             main: &self.compose.service.value,
             run_services: self.compose.run_services.as_deref(),
@@ -87,7 +88,13 @@ pub(super) fn all(repo: &Repo, tree: Sha) -> Result<Vec<(RepoPath, RepoPath)>> {
                 file: &file,
                 compose,
             };
-            let paths = definition.read(repo, tree).paths;
+            // A target reads on past a fault that ends a workspace's reading.
+            let mut paths = definition.read(Purpose::Workspace, repo, tree).paths;
+            for named in definition.read(Purpose::Target, repo, tree).paths {
+                if !paths.contains(&named) {
+                    paths.push(named);
+                }
+            }
             found.extend(paths.into_iter().map(|named| (path.clone(), named)));
         }
     }

@@ -37,8 +37,9 @@ pub enum Caution {
     /// It is Ubuntu's snap of Docker.
     Snap,
     SeLinux,
-    /// It holds the limit's key under `workspace`.
-    UnenforcedLimit(&'static str),
+    UnenforcedLimit(docker::Limit),
+    /// It has no bridge, so a build is on the network of the engine's own machine.
+    BuildsOnHostNetwork,
 }
 
 /// A container system, as one control repo uses it. Containers and volumes are known by name.
@@ -148,6 +149,8 @@ pub struct WorkspaceContainer<'a> {
     pub mounts: &'a [BindMount],
     /// As [`ImageBuilder::add_kits`](image::ImageBuilder::add_kits) names them.
     pub kits: &'a [String],
+    /// The place where the dev container expects the repo, if that may be a link to the clone.
+    pub link_to_clone: Option<&'a str>,
     /// The names, besides its own, that lead to its loopback.
     pub host_names: &'a std::collections::BTreeSet<String>,
 }

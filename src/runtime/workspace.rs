@@ -51,12 +51,14 @@ impl Workspace {
         let images = &self.engine.images;
         let tag = images.ensure(&spec.image, WORKSPACE_USER, progress).await?;
         let image = images.add_kits(&tag, &spec.clis, progress).await?;
+        let additions = spec.image.additions.as_ref();
         let container = WorkspaceContainer {
             image: &image.tag,
             kits: &image.kits,
             env: &spec.image.env,
             limits: &spec.limits,
             mounts: &mounts,
+            link_to_clone: additions.and_then(|additions| additions.places.link()),
             host_names: &spec.services.host_names,
         };
         runtime.ensure_workspace(&self.name, container).await?;

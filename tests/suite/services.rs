@@ -1,5 +1,7 @@
 //! What runs beside an agent for its tests: a Compose file's services, and what the setup starts.
 
+mod definitions;
+
 use indoc::{formatdoc, indoc};
 
 use crate::support::engine::{self, docker, inspect};

@@ -95,11 +95,64 @@ fn doctor_names_a_snap_selinux_and_limits_that_are_not_enforced() {
     lacks(&said, "workspace.pids");
 }
 
+/// What `doctor` says of a Podman on cgroup v2 with these controllers and no bridge, and the
+/// settings with which it makes a container there.
+fn doctor_on_podman(controllers: &'static [&str]) -> (String, serde_json::Value) {
+    // Podman answers Docker's routes, and has `/libpod/info` besides.
+    let engine = Model::start(move |request| {
+        let answer = match request.path.as_str() {
+            path if path.contains("/networks/") => {
+                return Reply::json(404, &serde_json::json!({"message": "no such network"}));
+            }
+            path if path.ends_with("/libpod/info") => {
+                serde_json::json!({"host": {"cgroupControllers": controllers}})
+            }
+            path if path.contains("/containers/create") => {
+                serde_json::json!({"Id": "probe", "Warnings": ["swap is not limited"]})
+            }
+            _ => serde_json::json!({
+                "ApiVersion": "1.41",
+                "Components": [{"Name": "Podman Engine", "Version": "5.4.2"}],
+                "CgroupVersion": "2",
+                "CpuCfsQuota": false,
+                "NCPU": 8,
+            }),
+        };
+        Reply::json(200, &answer)
+    });
+    let mut lab = Lab::offline();
+    let address = format!("tcp://{}", engine.address());
+    lab.env.insert("DOCKER_HOST".into(), address);
+    let said = lab.run(&["doctor"]).stdout;
+    let mut requests = engine.received().into_iter();
+    let creation = requests.find(|request| request.path.contains("/containers/create"));
+    let settings = creation.expect(&said).body["HostConfig"].take();
+    (said, settings)
+}
+
+#[test]
+fn podman_on_cgroup_v2_limits_cores_if_it_has_that_controller() {
+    let (said, settings) = doctor_on_podman(&["cpu", "memory", "pids"]);
+    lacks(&said, "cannot enforce");
+    assert_eq!(settings["NanoCpus"], 2_000_000_000);
+
+    let (said, settings) = doctor_on_podman(&["memory", "pids"]);
+    has(&said, "cannot enforce `workspace.cpus`");
+    assert!(settings["NanoCpus"].is_null());
+}
+
+#[test]
+fn doctor_repeats_the_engines_warning_and_names_a_missing_bridge() {
+    let (said, _) = doctor_on_podman(&["cpu"]);
+    has(&said, "the engine says: swap is not limited");
+    has(&said, "the engine has no `bridge` network");
+}
+
 #[test]
 #[ignore = "needs a Docker engine"]
 fn doctor_makes_a_container_to_hear_the_engines_warnings_and_leaves_none() {
     let lab = Lab::new();
-    has(lab.run(&["doctor", "--fix"]).stdout, " container  ");
+    has(lab.run(&["doctor", "--fix"]).stdout, "ok   container");
     let probes = [
         "ps",
         "-aq",

@@ -3,6 +3,7 @@
 use indoc::{formatdoc, indoc};
 
 use crate::support::engine::{self, inspect};
+use crate::support::model::{Model, Reply};
 use crate::support::{Lab, has, lacks};
 
 /// A lab with these `workspace` limits and agent's settings. `SCRATCH` stands for a host folder.
@@ -288,4 +289,30 @@ fn a_workspace_has_the_cores_that_it_is_given_or_all_that_the_engine_has() {
         refusal.stdout + &refusal.stderr,
         "`0` is not a number of cores of 0.1 or more",
     );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn after_a_crash_the_work_is_collected_and_a_fetch_that_fails_costs_no_task_an_attempt() {
+    let lab = Lab::new();
+    lab.script("begun", "", "echo saved >work");
+    assert_eq!(lab.up_until_crash("before import#1").code, None);
+    let forge = Model::start(|_| Reply::json(503, &serde_json::json!({})));
+    let url = &forge.url;
+    lab.sh(&formatdoc! {"
+        git config --file .gitmodules submodule.lib.path lib
+        git config --file .gitmodules submodule.lib.url {url}/lib.git
+        git update-index --add --cacheinfo 160000,$(echo absent | git hash-object --stdin),lib
+        mkdir lib
+        git add .gitmodules
+        git commit -qm 'Add lib'
+    "});
+    lab.approve(&["--trunk"]);
+    lab.script("next", "", "touch out");
+
+    lab.up_once();
+
+    assert_eq!(lab.on_branch("begun", "work"), "saved");
+    has(lab.expect("next", "waiting"), "cannot be fetched");
+    assert_eq!(lab.history("next"), Vec::<String>::new());
 }

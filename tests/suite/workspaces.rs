@@ -279,3 +279,30 @@ fn a_workspace_that_is_removed_in_mid_run_gives_up_its_work_and_is_made_again() 
     lab.wait_for("b", "review");
     assert_eq!(lab.on_branch("a", "work"), "half");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn an_images_own_volume_is_read_only_and_doctor_names_what_its_metadata_does_not_get() {
+    let steps = indoc! {r#"
+        RUN mkdir -m 777 /data && echo built >/data/file
+        VOLUME /data /home /tmp
+        LABEL devcontainer.metadata='[{"capAdd": ["SYS_ADMIN"]}]'
+    "#};
+    let image = crate::support::images::tools_with("volumes", steps);
+    let lab = Lab::empty().on_engine();
+    let definition = format!(r#"{{"image": "{image}"}}"#);
+    lab.write(".devcontainer/devcontainer.json", &definition);
+    let lab = lab.set_up("", "agents: {script: {SCRIPTED}}");
+    let script = "touch /tmp/a /home/agent/a && { cat /data/file; touch /data/a; } >out 2>&1; true";
+    lab.script("write", "", script);
+
+    lab.up_once();
+
+    let output = lab.on_branch("write", "out");
+    has(&output, "built");
+    has(&output, "Read-only file system");
+    has(
+        lab.run(&["doctor"]).stdout,
+        "the image's metadata: `capAdd` is ignored",
+    );
+}

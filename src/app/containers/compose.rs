@@ -8,13 +8,12 @@ use anyhow::Result;
 use super::TreeFiles;
 use super::definition::{Definition, DefinitionError};
 use super::image::unusable;
-use crate::base::problem::refuse;
 use crate::base::text;
 use crate::gate::Approved;
 use crate::gate::compose_files::ComposeDefinition;
 use crate::git::{ApprovedSources, Entry, Mode, Repo};
 use crate::model::compose::{self, ComposeError, Dockerfile, Mount, Project, Service};
-use crate::model::devcontainer::{Devcontainer, Source};
+use crate::model::devcontainer::{Devcontainer, Purpose, Source};
 use crate::model::names::{RepoPath, Sha};
 use crate::runtime::image::{Base, Build};
 use crate::runtime::services::{ServiceFiles, ServiceSpec, ServicesSpec};
@@ -23,6 +22,7 @@ use crate::runtime::{Archive, FileSource, ImageSpec};
 /// Reads the Compose files of a definition that has some, and gives the definition the environment
 /// and the user of its main service. What the definition itself says outranks those.
 pub(super) fn read(
+    purpose: Purpose,
     repo: &Repo,
     tree: Sha,
     path: &RepoPath,
@@ -36,13 +36,8 @@ pub(super) fn read(
         file,
         compose,
     };
-    let project = definition.read(repo, tree).project?;
-    // They are in the order of their paths, so the innermost comes last.
-    for (target, mount) in &project.main.mounts {
-        if let Mount::Repo(folder) = mount {
-            file.places.note_mount(folder, target);
-        }
-    }
+    let mut project = definition.read(purpose, repo, tree).project?;
+    place_the_repo(&mut project.main, file);
     let settings = &mut file.settings;
     for (name, value) in project.main.environment.clone() {
         settings.container_env.entry(name).or_insert(value);
@@ -51,6 +46,52 @@ pub(super) fn read(
         settings.container_user.clone_from(&project.main.user);
     }
     Ok(Some(project))
+}
+
+/// The innermost mount around the workspace's folder says where the repo is expected. The others
+/// are left out.
+fn place_the_repo(main: &mut Service, file: &mut Devcontainer) {
+    let mut is_placed = false;
+    // They are in the order of their paths, so the innermost comes last.
+    for (target, mount) in std::mem::take(&mut main.mounts).into_iter().rev() {
+        let Mount::Repo(mount) = mount else {
+            continue;
+        };
+        if !is_placed && file.places.note_mount(&mount.path, &target) {
+            is_placed = true;
+        } else {
+            main.leave_out(mount.key, mount.place);
+        }
+    }
+}
+
+/// Leaves out each secret and config whose file is not in the commit. The outer error is git's, and
+/// the inner one is the Compose file's.
+pub(super) fn check_mounts(
+    repo: &Repo,
+    tree: Sha,
+    service: &mut Service,
+) -> Result<Result<(), ComposeError>> {
+    for (target, mount) in service.mounts.clone() {
+        let Mount::Repo(mount) = mount else {
+            continue;
+        };
+        if find(repo, tree, &mount.path)?.is_some() {
+            continue;
+        }
+        if let Some(submodule) = submodule_around(repo, tree, &mount.path)? {
+            let message = format!(
+                "`{}.{}` is inside the submodule {submodule}; name the whole submodule",
+                service.name, mount.key
+            );
+            return Ok(Err(mount.place.error(message)));
+        }
+        if mount.must_exist {
+            service.mounts.remove(&target);
+            service.leave_out(mount.key, mount.place);
+        }
+    }
+    Ok(Ok(()))
 }
 
 /// What an approval says runs beside each workspace.
@@ -138,10 +179,10 @@ fn service_spec(
     let mut copies = Vec::new();
     let mut ids = Vec::new();
     for (target, mount) in &mut settings.mounts {
-        let Mount::Repo(path) = mount else {
+        let Mount::Repo(source) = mount else {
             continue;
         };
-        let Some((path, entry)) = find(repo, approval.tree, path)? else {
+        let Some((path, entry)) = find(repo, approval.tree, &source.path)? else {
             // Docker would make an empty folder, as it does for a database's ignored `./data`.
             *mount = Mount::Volume(None);
             continue;
@@ -184,24 +225,22 @@ fn find(repo: &Repo, tree: Sha, path: &RepoPath) -> Result<Option<(RepoPath, Ent
     if path.is_empty() {
         return Ok(repo.entry(tree, path)?.map(|entry| (path.clone(), entry)));
     }
-    refuse_path_in_submodule(repo, tree, path)?;
     let route = repo.route(tree, path)?;
     Ok(route.end.zip(route.entry))
 }
 
 /// The commit does not list such a path, so it would be taken for a folder that git ignores.
-fn refuse_path_in_submodule(repo: &Repo, tree: Sha, path: &str) -> Result<()> {
-    for folder in Path::new(path).ancestors().skip(1) {
+fn submodule_around(repo: &Repo, tree: Sha, path: &RepoPath) -> Result<Option<String>> {
+    let Some(end) = repo.route(tree, path)?.end else {
+        return Ok(None);
+    };
+    for folder in Path::new(&*end).ancestors().skip(1) {
         let entry = repo.exact_entry(tree, folder)?;
         if entry.is_some_and(|entry| entry.mode == Mode::Submodule) {
-            let submodule = folder.display();
-            refuse!(
-                "a Compose service names {path}, which is inside the submodule {submodule}",
-                "name the whole submodule, commit, and run `agentlab approve --trunk`"
-            );
+            return Ok(Some(folder.display().to_string()));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 /// The parts of the approved commit that a service mounts.
@@ -260,11 +299,10 @@ mod tests {
         );
         let repo = test_repo.open();
         let tree = repo.tree_of(repo.branch("main").unwrap()).unwrap();
-        let look_for = |path: &str| find(&repo, tree, &path.parse().unwrap());
+        let look_for = |path: &str| submodule_around(&repo, tree, &path.parse().unwrap()).unwrap();
 
-        assert!(look_for("vendor").unwrap().is_some());
-        assert!(look_for("data/ignored").unwrap().is_none());
-        let error = look_for("vendor/sql/seed.sql").unwrap_err();
-        assert!(error.to_string().contains("inside the submodule vendor"));
+        assert_eq!(look_for("vendor"), None);
+        assert_eq!(look_for("data/ignored"), None);
+        assert_eq!(look_for("vendor/sql/seed.sql").as_deref(), Some("vendor"));
     }
 }

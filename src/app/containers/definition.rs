@@ -114,10 +114,10 @@ impl Definition {
             project: None,
             tree,
         };
-        Ok(definition.with_compose_files(repo)?.map(Some))
+        Ok(definition.with_compose_files(purpose, repo)?.map(Some))
     }
 
-    fn with_compose_files(mut self, repo: &Repo) -> Checked<Self> {
+    fn with_compose_files(mut self, purpose: Purpose, repo: &Repo) -> Checked<Self> {
         if let Source::Compose(compose) = &self.file.source {
             for name in &compose.files {
                 if let Err(error) = self.named_file(repo, name)? {
@@ -125,9 +125,18 @@ impl Definition {
                 }
             }
         }
-        match compose::read(repo, self.tree, &self.path, &mut self.file) {
+        match compose::read(purpose, repo, self.tree, &self.path, &mut self.file) {
             Ok(project) => self.project = project,
             Err(error) => return Ok(Err(error.into())),
+        }
+        for service in self
+            .project
+            .iter_mut()
+            .flat_map(|found| &mut found.services)
+        {
+            if let Err(error) = compose::check_mounts(repo, self.tree, service)? {
+                return Ok(Err(error.into()));
+            }
         }
         Ok(Ok(self))
     }

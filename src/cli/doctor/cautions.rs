@@ -22,8 +22,14 @@ pub async fn check(report: &mut Report, engine: &Engine) -> Result<()> {
                 let hint = "run `chcon -R -t container_file_t FOLDER` for each in `mounts`";
                 report.warn("SELinux", problem(fact, hint));
             }
-            Caution::UnenforcedLimit(key) => {
-                let fact = format!("the engine cannot enforce `workspace.{key}`");
+            Caution::BuildsOnHostNetwork => {
+                let fact = "the engine has no `bridge` network, so a build, with the features and \
+                            install scripts in it, can reach what listens on its machine's loopback";
+                let hint = "start the engine with its default bridge";
+                report.warn("builds", problem(fact, hint));
+            }
+            Caution::UnenforcedLimit(limit) => {
+                let fact = format!("the engine cannot enforce `workspace.{limit}`");
                 let hint = "enable that cgroup controller, or for a rootless engine delegate it";
                 report.warn("limits", problem(fact, hint));
             }

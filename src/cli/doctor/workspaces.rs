@@ -140,6 +140,15 @@ impl MachineChecks<'_> {
             let keys = spec.ignored.join(", ");
             report.warn("devcontainer.json", anyhow!("ignored: {keys}"));
         }
+        // The image is there, so nothing is pulled or built.
+        if has_image
+            && let Some(additions) = &spec.additions
+            && let Ok(image) = self.engine.images.ensure_base(&spec, &progress::line).await
+        {
+            for remark in additions.ignored_in(&image) {
+                report.warn(&check, anyhow!(remark));
+            }
+        }
         has_image
     }
 

@@ -17,9 +17,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::loader::Loader;
 use self::node::Node;
 use self::service::Role;
-pub use self::service::{Build, Dockerfile, Healthcheck, Mount, Service};
+pub use self::service::{Build, Dockerfile, Healthcheck, Mount, RepoMount, Service};
 use self::source::Source;
 use super::Fault;
+use super::devcontainer::Purpose;
 use super::names::RepoPath;
 
 /// Each service is a container that every run starts.
@@ -30,6 +31,8 @@ pub type Files<'a> = &'a dyn Fn(&RepoPath) -> Result<Option<Vec<u8>>, Fault>;
 
 /// What `devcontainer.json` asks for.
 pub struct Request<'a> {
+    /// For a target, only the main service's image or build is read.
+    pub purpose: Purpose,
     /// Each file, with the place that names it.
     pub files: Vec<(RepoPath, Place)>,
     /// The service that is the workspace.
@@ -135,10 +138,10 @@ fn choose_services(
             let message = format!("over {MAX_SERVICES} services would run; list `runServices`");
             return Err(request.place.error(message));
         }
-        let role = if name == request.main {
-            Role::Workspace
-        } else {
-            Role::Beside
+        let role = match request.purpose {
+            Purpose::Target => Role::Image,
+            Purpose::Workspace if name == request.main => Role::Workspace,
+            Purpose::Workspace => Role::Beside,
         };
         let mut service = loader.service(&name, role)?;
         let dependencies = &mut service.depends_on;
@@ -152,6 +155,9 @@ fn choose_services(
 }
 
 fn first_names(loader: &Loader<'_>, request: &Request<'_>) -> Vec<String> {
+    if request.purpose == Purpose::Target {
+        return vec![request.main.into()];
+    }
     let mut names = Vec::new();
     if let Some(listed) = request.run_services {
         names.extend_from_slice(listed);

@@ -1,7 +1,7 @@
 //! A service's `volumes`, `tmpfs`, `secrets` and `configs`. None of them reaches the host.
 
 use super::node::Node;
-use super::service::{Mount, NamedFiles, Service};
+use super::service::{Mount, NamedFiles, RepoMount, Service};
 use super::source::Source;
 use super::{ComposeError, Place};
 
@@ -19,23 +19,37 @@ impl Service {
         node: &Node,
     ) -> Result<(), ComposeError> {
         for item in node.items() {
-            let Volume { kind, from, target } = Volume::read(source, item)?;
-            let target = container_path(source, item, &target)?;
-            let mount = match (kind.as_str(), &from) {
-                ("tmpfs", _) => Some(Mount::Memory),
-                ("volume", _) => Some(Mount::Volume(from.clone())),
-                ("bind", Some(path)) => source.resolve(path).map(Mount::Repo),
-                _ => None,
-            };
-            if let Some(mount) = mount {
+            let volume = Volume::read(source, item)?;
+            let target = container_path(source, item, &volume.target)?;
+            let place = Place::of(source, item);
+            if let Some(mount) = volume.mount(source, &place) {
                 self.mounts.insert(target, mount);
             } else {
                 self.mounts.remove(&target);
-                let what = format!("volumes {}", from.unwrap_or(target));
-                self.leave_out(what, Place::of(source, item));
+                self.leave_out(volume.key(), place);
             }
         }
         Ok(())
+    }
+
+    /// A workspace gets no mount. Those of the repo are read only to learn where it is expected, so
+    /// one that cannot be read is no fault.
+    pub(super) fn add_volumes_of_workspace(&mut self, source: Source<'_>, node: &Node) {
+        for item in node.items() {
+            let place = Place::of(source, item);
+            let Ok(volume) = Volume::read(source, item) else {
+                self.leave_out("volumes", place);
+                continue;
+            };
+            let target = container_path(source, item, &volume.target);
+            if let (Ok(target), Some(mount @ Mount::Repo(_))) =
+                (target, volume.mount(source, &place))
+            {
+                self.mounts.insert(target, mount);
+            } else {
+                self.leave_out(volume.key(), place);
+            }
+        }
     }
 
     pub(super) fn add_memory_folders(
@@ -65,8 +79,10 @@ impl Service {
         };
         for item in node.items() {
             let name = source.text_or_key(item, "source")?;
+            let key = format!("{section} {name}");
+            let place = Place::of(source, item);
             let Some(file) = named_files.get(&(section.into(), name.clone())) else {
-                self.leave_out(format!("{section} {name}"), Place::of(source, item));
+                self.leave_out(key, place);
                 continue;
             };
             let mut target = source.text_at(item, "target")?.unwrap_or(name);
@@ -74,13 +90,39 @@ impl Service {
                 target = format!("{default_folder}/{target}");
             }
             let target = container_path(source, item, &target)?;
-            self.mounts.insert(target, Mount::Repo(file.clone()));
+            let mount = RepoMount {
+                path: file.clone(),
+                place,
+                key,
+                must_exist: true,
+            };
+            self.mounts.insert(target, Mount::Repo(mount));
         }
         Ok(())
     }
 }
 
 impl Volume {
+    fn key(&self) -> String {
+        let from = self.from.as_ref().filter(|from| !from.is_empty());
+        format!("volumes {}", from.unwrap_or(&self.target))
+    }
+
+    /// Returns `None` for what would be the host's. A variable of the host's leaves an empty path.
+    fn mount(&self, source: Source<'_>, place: &Place) -> Option<Mount> {
+        match (self.kind.as_str(), &self.from) {
+            ("tmpfs", _) => Some(Mount::Memory),
+            ("volume", name) => Some(Mount::Volume(name.clone())),
+            ("bind", Some(path)) if !path.is_empty() => Some(Mount::Repo(RepoMount {
+                path: source.resolve(path)?,
+                place: place.clone(),
+                key: self.key(),
+                must_exist: false,
+            })),
+            _ => None,
+        }
+    }
+
     fn read(source: Source<'_>, item: &Node) -> Result<Self, ComposeError> {
         let text = source.text_or_key(item, "target")?;
         if item.is_map() {

@@ -25,16 +25,9 @@ const KEYS_WITHOUT_EFFECT: [&str; 9] = [
     "tty",
 ];
 
-/// A workspace has agentlab's own command, folder and volumes.
-const KEYS_THAT_A_WORKSPACE_LACKS: [&str; 7] = [
-    "command",
-    "configs",
-    "entrypoint",
-    "secrets",
-    "tmpfs",
-    "volumes",
-    "working_dir",
-];
+/// A workspace has agentlab's own program, folder and mounts.
+const KEYS_THAT_A_WORKSPACE_LACKS: [&str; 5] =
+    ["configs", "entrypoint", "secrets", "tmpfs", "working_dir"];
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Service {
@@ -68,6 +61,8 @@ pub enum Role {
     Workspace,
     #[default]
     Beside,
+    /// It only gives a target its image.
+    Image,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -107,11 +102,21 @@ pub struct Dependency {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Mount {
-    /// A file or a folder of the repo.
-    Repo(RepoPath),
+    Repo(RepoMount),
     /// An empty folder on disk. Services that give the same name share it.
     Volume(Option<String>),
     Memory,
+}
+
+/// A file or a folder of the repo.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RepoMount {
+    pub path: RepoPath,
+    pub place: Place,
+    /// What the Compose file calls it, such as `volumes ./sql` or `secrets password`.
+    pub key: String,
+    /// A secret or a config is a file, so an empty folder cannot stand in for it.
+    pub must_exist: bool,
 }
 
 /// The file behind each of the project's `secrets` and `configs`, by section and name.
@@ -167,6 +172,14 @@ impl Service {
                 continue;
             }
             let applied = match key.as_str() {
+                "image" | "build" => self.apply_key(source, key, node),
+                _ if self.role == Role::Image => Ok(()),
+                // A dev container's command only keeps it running, which agentlab's does too.
+                "command" if self.role == Role::Workspace => Ok(()),
+                "volumes" if self.role == Role::Workspace => {
+                    self.add_volumes_of_workspace(source, node);
+                    Ok(())
+                }
                 "secrets" | "configs" => self.add_named_files(source, key, node, named_files),
                 _ => self.apply_key(source, key, node),
             };
@@ -230,7 +243,7 @@ impl Service {
         }
     }
 
-    pub(super) fn leave_out(&mut self, what: impl Into<String>, place: Place) {
+    pub fn leave_out(&mut self, what: impl Into<String>, place: Place) {
         self.left_out.insert(what.into(), place);
     }
 

@@ -12,6 +12,7 @@ fn try_load(files: &[(&str, &str)], run_services: Option<&[String]>) -> Result<P
         line: 2,
     };
     let mut request = Request {
+        purpose: Purpose::Workspace,
         files: Vec::new(),
         main: "app",
         run_services,
@@ -46,8 +47,11 @@ fn names(project: &Project) -> Vec<&str> {
     services.map(|service| service.name.as_str()).collect()
 }
 
-fn in_repo(path: &str) -> Mount {
-    Mount::Repo(path.parse().unwrap())
+fn path_in_repo(mount: &Mount) -> &str {
+    match mount {
+        Mount::Repo(mount) => &mount.path,
+        other => panic!("{other:?} is not of the repo"),
+    }
 }
 
 #[test]
@@ -141,7 +145,7 @@ fn a_later_file_is_merged_with_an_earlier_one() {
         ("FILED", "v17"),
     ];
     assert_eq!(db.environment, variables(&environment));
-    assert_eq!(db.mounts["/init.sql"], in_repo("new.sql"));
+    assert_eq!(path_in_repo(&db.mounts["/init.sql"]), "new.sql");
     assert_eq!(db.mounts["/data"], Mount::Volume(Some("data".into())));
     assert_eq!(db.healthcheck.interval, Some(Duration::from_secs(90)));
     assert_eq!(db.healthcheck.retries, Some(9));
@@ -171,8 +175,11 @@ fn included_and_extended_files_have_their_own_folders() {
     let cache = &project.services[0];
     assert_eq!(&*cache.build.as_ref().unwrap().context, "more");
     let db = &project.services[1];
-    assert_eq!(db.mounts["/init"], in_repo("shared/init"));
-    assert_eq!(db.mounts["/run/secrets/password"], in_repo("password.txt"));
+    assert_eq!(path_in_repo(&db.mounts["/init"]), "shared/init");
+    assert_eq!(
+        path_in_repo(&db.mounts["/run/secrets/password"]),
+        "password.txt"
+    );
 }
 
 #[test]
@@ -201,7 +208,11 @@ fn what_is_listed_runs_with_all_that_it_depends_on() {
 fn whatever_reaches_the_host_is_named_and_left_out() {
     let compose = indoc! {"
         services:
-          app: {image: a, command: sleep infinity, volumes: ['..:/src'], cap_add: [SYS_PTRACE]}
+          app:
+            image: a
+            command: sleep infinity
+            volumes: ['..:/src', '/run/made-up.sock:/run/made-up.sock', '${PWD}:/here']
+            cap_add: [SYS_PTRACE]
           db:
             image: a
             privileged: true
@@ -213,8 +224,8 @@ fn whatever_reaches_the_host_is_named_and_left_out() {
     let project = load(&[("dev/compose.yml", compose)]);
     let expected = [
         "app.cap_add",
-        "app.command",
-        "app.volumes",
+        "app.volumes /here",
+        "app.volumes /run/made-up.sock",
         "db.env_file /etc/app.env",
         "db.env_file dev/.env.local",
         "db.network_mode",
@@ -227,6 +238,7 @@ fn whatever_reaches_the_host_is_named_and_left_out() {
     ];
     let left_out = project.left_out().into_iter().map(|(_, key)| key);
     assert_eq!(Vec::from_iter(left_out), expected);
+    assert_eq!(path_in_repo(&project.main.mounts["/src"]), "");
     assert!(project.services[0].mounts.is_empty());
     assert_eq!(project.services[0].ports, [5432].into());
 }

@@ -79,7 +79,7 @@ impl RegistryFeature {
                 (?<host> localhost (:[0-9]+)? | [a-z0-9-]+ ((\.[a-z0-9-]+)+ (:[0-9]+)? | :[0-9]+) )
                 / (?<namespace> [a-z0-9][a-z0-9._-]* (/[a-z0-9][a-z0-9._-]*)* )
                 / (?<name> [a-z0-9][a-z0-9._-]* )
-                (: (?<tag> [a-z0-9_][a-z0-9._-]* ))?
+                (: (?<tag> [a-z0-9_][a-z0-9._-]* )? )?
                 (@ (?<digest> sha256:[0-9a-f]+ ))? $";
             Regex::new(pattern).expect("the pattern is valid")
         });

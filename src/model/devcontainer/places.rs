@@ -77,12 +77,15 @@ impl Places {
     }
 
     /// Takes in a Compose file's mount of a folder of the repo, if commands are to run within it.
-    pub fn note_mount(&mut self, folder: &RepoPath, target: &str) {
-        if is_within(&self.workspace_folder, target) {
-            self.mounted = folder.clone();
-            self.mount = target.into();
-            self.is_mounted = true;
+    /// Returns whether they are.
+    pub fn note_mount(&mut self, folder: &RepoPath, target: &str) -> bool {
+        if !is_within(&self.workspace_folder, target) {
+            return false;
         }
+        self.mounted = folder.clone();
+        self.mount = target.into();
+        self.is_mounted = true;
+        true
     }
 
     /// Resolves a path that is relative to the definition. Returns `None` if it leaves the repo.

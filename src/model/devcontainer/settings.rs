@@ -45,7 +45,7 @@ impl Omission {
     pub fn warning(self) -> Option<&'static str> {
         match self {
             Self::Unused | Self::Requested => None,
-            Self::WeakensWorkspace => Some("is ignored, because it would weaken the workspace"),
+            Self::WeakensWorkspace => Some("is ignored, because it could weaken the workspace"),
             Self::RunsOnHost => {
                 Some("is ignored, because nothing in a definition runs on the host")
             }

@@ -222,6 +222,7 @@ fn each_way_to_name_a_feature_is_read() {
         ("golang", "ghcr.io/devcontainers/features/go:1"),
         ("GHCR.io/A/b/c", "ghcr.io/a/b/c:latest"),
         ("localhost:5000/a/b:1.2", "localhost:5000/a/b:1.2"),
+        ("a.test/a/b:", "a.test/a/b:latest"),
         ("a.test/a/b:1@sha256:ab", "a.test/a/b@sha256:ab"),
         ("./tools/../lint", ".devcontainer/lint"),
         ("https://a.test/f.tgz?token=x", "https://a.test/f.tgz"),

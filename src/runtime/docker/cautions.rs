@@ -1,9 +1,9 @@
 //! What about an engine keeps agentlab's containers from being as they are described.
 
 use anyhow::Result;
-use bollard::models::{ContainerCreateBody, HostConfig, SystemInfo, SystemInfoCgroupVersionEnum};
+use bollard::models::{ContainerCreateBody, HostConfig, SystemInfo};
 
-use super::{DockerEngine, hardening};
+use super::{DockerEngine, hardening, limits};
 use crate::protocol::GUEST;
 use crate::runtime::{Caution, Limits, Runtime};
 
@@ -12,7 +12,8 @@ pub(super) fn is_rootless(info: &SystemInfo) -> bool {
     options.any(|option| option == "name=rootless")
 }
 
-pub(super) fn in_info(info: &SystemInfo) -> Vec<Caution> {
+pub(super) async fn of(engine: &DockerEngine) -> Result<Vec<Caution>> {
+    let info = engine.client.info().await?;
     let mut cautions = Vec::new();
     let root = info.docker_root_dir.as_deref().unwrap_or_default();
     if root.starts_with("/var/snap/") {
@@ -22,19 +23,13 @@ pub(super) fn in_info(info: &SystemInfo) -> Vec<Caution> {
     if options.any(|option| option == "name=selinux") {
         cautions.push(Caution::SeLinux);
     }
-    // Only cgroup v2 can be delegated to a user. Podman says that it has these limits all the same.
-    let has_no_cgroups =
-        is_rootless(info) && info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_1);
-    for (key, is_supported) in [
-        ("memory", info.memory_limit),
-        ("pids", info.pids_limit),
-        ("cpus", info.cpu_cfs_quota),
-    ] {
-        if has_no_cgroups || is_supported == Some(false) {
-            cautions.push(Caution::UnenforcedLimit(key));
-        }
+    for limit in limits::unenforced(engine, &info).await? {
+        cautions.push(Caution::UnenforcedLimit(limit));
     }
-    cautions
+    if engine.builds_on_host_network().await? {
+        cautions.push(Caution::BuildsOnHostNetwork);
+    }
+    Ok(cautions)
 }
 
 /// Creates a container with these limits, and removes it without having started it.
@@ -48,7 +43,7 @@ pub(super) async fn creation_warnings(
         entrypoint: Some(vec![GUEST.into()]),
         labels: Some(engine.labels("probe")),
         host_config: Some(HostConfig {
-            nano_cpus: hardening::nano_cpus(&engine.client, limits).await?,
+            nano_cpus: hardening::nano_cpus(engine, limits).await?,
             ..hardening::host_config(limits)
         }),
         ..Default::default()

@@ -3,13 +3,23 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use bollard::Docker;
 use bollard::models::{HostConfig, HostConfigLogConfig};
 
+use super::limits::{Limit, unenforced};
 use super::{DockerEngine, Product};
 use crate::base::problem::refuse;
 use crate::model::config::User;
 use crate::runtime::Limits;
+
+/// An engine makes these read-only by default. A container's own list replaces the engine's, so it
+/// must repeat them.
+pub(super) const READ_ONLY_SYSTEM_PATHS: [&str; 5] = [
+    "/proc/bus",
+    "/proc/fs",
+    "/proc/irq",
+    "/proc/sys",
+    "/proc/sysrq-trigger",
+];
 
 pub(super) fn host_config(limits: &Limits) -> HostConfig {
     HostConfig {
@@ -103,9 +113,9 @@ fn is_gvisor(name: &str) -> bool {
 /// The limit in billionths of a core.
 ///
 /// An engine refuses more cores than it has, and any limit that it cannot enforce.
-pub(super) async fn nano_cpus(client: &Docker, limits: &Limits) -> Result<Option<i64>> {
-    let info = client.info().await?;
-    if info.cpu_cfs_quota == Some(false) {
+pub(super) async fn nano_cpus(engine: &DockerEngine, limits: &Limits) -> Result<Option<i64>> {
+    let info = engine.client.info().await?;
+    if unenforced(engine, &info).await?.contains(&Limit::Cpus) {
         return Ok(None);
     }
     let cores = info.ncpu.unwrap_or(1).max(1);

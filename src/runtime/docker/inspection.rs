@@ -4,6 +4,7 @@ use anyhow::Result;
 use bollard::models::ContainerInspectResponse;
 use bollard::query_parameters::TopOptionsBuilder;
 
+use super::limits::{self, Limit};
 use super::{DockerEngine, Product, unless_missing};
 
 /// The capabilities that Podman gives a container unless they are dropped.
@@ -49,12 +50,13 @@ impl DockerEngine {
         let uid = self.lowest_uid(name).await;
         let devices = self.volume_devices(&container).await?;
         let info = self.client.info().await?;
+        let unenforced = limits::unenforced(self, &info).await?;
         if let Some(host) = &mut container.host_config {
             // A container's description can have a limit that the engine is not enforcing.
-            if info.memory_limit == Some(false) {
+            if unenforced.contains(&Limit::Memory) {
                 host.memory = None;
             }
-            if info.pids_limit == Some(false) {
+            if unenforced.contains(&Limit::Pids) {
                 host.pids_limit = None;
             }
         }

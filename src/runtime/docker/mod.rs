@@ -6,8 +6,10 @@ mod dial;
 mod exec;
 mod exec_container;
 mod hardening;
+mod image_volumes;
 mod inspection;
 mod job;
+mod limits;
 mod product;
 mod service;
 mod service_size;
@@ -31,6 +33,7 @@ pub(super) use self::address::docker_config_folder;
 pub(super) use self::dial::{is_ssh, relay_through_ssh};
 pub use self::exec_container::{ExecContainer, ExecSpec};
 pub use self::inspection::Inspection;
+pub use self::limits::Limit;
 pub(super) use self::product::Product;
 use super::image::BuildLocks;
 use super::services::{ImageHints, ServiceContainer, TestResult};
@@ -145,7 +148,7 @@ impl Runtime for DockerEngine {
     }
 
     async fn cautions(&self) -> Result<Vec<Caution>> {
-        Ok(cautions::in_info(&self.client.info().await?))
+        cautions::of(self).await
     }
 
     async fn creation_warnings(&self, image: &str, limits: &Limits) -> Result<Vec<String>> {

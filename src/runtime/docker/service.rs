@@ -34,18 +34,8 @@ const CAPABILITIES: [&str; 9] = [
     "SETUID",
 ];
 
-/// The first three are the workspace's own files, which outlast the service. This list replaces
-/// the engine's, so it repeats that.
-const READ_ONLY_PATHS: [&str; 8] = [
-    "/etc/hostname",
-    "/etc/hosts",
-    "/etc/resolv.conf",
-    "/proc/bus",
-    "/proc/fs",
-    "/proc/irq",
-    "/proc/sys",
-    "/proc/sysrq-trigger",
-];
+/// These are the workspace's own, and outlast the service.
+const SHARED_FILES: [&str; 3] = ["/etc/hostname", "/etc/hosts", "/etc/resolv.conf"];
 
 const LAST_LINES: &str = "20";
 /// How much is kept of what a health test prints.
@@ -127,19 +117,22 @@ async fn host_config(
         mounts.push(hosts_file_of(engine, container.workspace).await?);
     }
     let limits = container.limits;
+    let read_only = SHARED_FILES
+        .into_iter()
+        .chain(hardening::READ_ONLY_SYSTEM_PATHS);
     Ok(HostConfig {
         network_mode: Some(format!("container:{}", container.workspace)),
         cap_add: Some(CAPABILITIES.map(String::from).into()),
         // Images write where they like, and the container is removed after the run.
         readonly_rootfs: Some(false),
-        readonly_paths: Some(READ_ONLY_PATHS.map(String::from).into()),
+        readonly_paths: Some(read_only.map(String::from).collect()),
         // Some entrypoints must be the first process.
         init: Some(false),
         mounts: Some(mounts),
         tmpfs: Some(in_memory),
         shm_size: Some(limits.shm_bytes),
         runtime: hardening::oci_runtime(engine, limits).await?,
-        nano_cpus: hardening::nano_cpus(&engine.client, limits).await?,
+        nano_cpus: hardening::nano_cpus(engine, limits).await?,
         ..hardening::host_config(limits)
     })
 }

@@ -7,7 +7,7 @@ use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountBindOptions};
 use bollard::query_parameters::CreateContainerOptionsBuilder;
 
-use super::{DockerEngine, VOLUME_DIR, bind_mount, env_list, hardening, role_label};
+use super::{DockerEngine, VOLUME_DIR, bind_mount, env_list, hardening, image_volumes, role_label};
 use crate::base::{fail_points, text};
 use crate::protocol::{DISK_VARIABLE, GUEST, HOSTS_VARIABLE, REPO_DIR, USER_HOME};
 use crate::runtime::{Role, Runtime, WORKSPACE_USER, WorkspaceContainer};
@@ -109,6 +109,7 @@ async fn describe(
 
     let mut hardened = hardening::host_config(limits);
     hardening::close_extra_folders(engine.product, hardened.tmpfs.get_or_insert_default());
+    image_volumes::close(engine, container, &mut hardened).await?;
 
     Ok(ContainerCreateBody {
         image: Some(container.image.into()),
@@ -124,7 +125,7 @@ async fn describe(
             extra_hosts: Some(on_loopback.collect()),
             shm_size: Some(limits.shm_bytes),
             runtime: hardening::oci_runtime(engine, limits).await?,
-            nano_cpus: hardening::nano_cpus(&engine.client, limits).await?,
+            nano_cpus: hardening::nano_cpus(engine, limits).await?,
             ..hardened
         }),
         ..Default::default()

@@ -162,7 +162,7 @@ impl DockerEngine {
     }
 
     /// Whether a build must use the host's network, as it must on an engine without a bridge.
-    async fn builds_on_host_network(&self) -> Result<bool> {
+    pub(in crate::runtime) async fn builds_on_host_network(&self) -> Result<bool> {
         Ok(!self.has_network("bridge").await?)
     }
 

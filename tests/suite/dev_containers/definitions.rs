@@ -69,7 +69,7 @@ fn check_warns_of_what_would_run_on_the_host_or_weaken_the_workspace() {
         &said,
         "`initializeCommand` is ignored, because nothing in a",
     );
-    has(&said, "`mounts` is ignored, because it would weaken");
+    has(&said, "`mounts` is ignored, because it could weaken");
     has(&said, ".devcontainer/docker/devcontainer-feature.json:1");
     has(&said, "`privileged` is ignored");
     lacks(&said, "forwardPorts");

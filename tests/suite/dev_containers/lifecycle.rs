@@ -178,7 +178,7 @@ fn a_create_command_that_needs_a_service_runs_before_each_task_instead() {
         "postCreateCommand": "echo seeded by $(id -u) >>order",
     });
     let lab = set_up(lab, &definition);
-    let report = run_task(&lab, "a", "cat /code/api/order");
+    let report = run_task(&lab, "a", "test /code -ef . && cat api/order");
     assert_eq!(
         report.output,
         "installed by 0\nmigrated by 1000\nseeded by 1000"

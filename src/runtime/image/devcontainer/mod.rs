@@ -13,7 +13,7 @@ mod resolve;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{BaseImage, Progress};
+use super::BaseImage;
 use crate::model::devcontainer::{FeatureId, FeatureManifest, FeatureRequest, Places, Settings};
 use crate::model::names::RepoPath;
 use crate::runtime::FileSource;
@@ -86,23 +86,26 @@ impl Additions {
     }
 
     /// Says what the image's own metadata asks for and does not get.
-    pub(super) fn report_ignored(&self, image: &BaseImage, progress: Progress<'_>) {
+    pub fn ignored_in(&self, image: &BaseImage) -> Vec<String> {
         let Some(label) = image.labels.get(METADATA_LABEL) else {
-            return;
+            return Vec::new();
         };
-        match Settings::parse_label(label, &self.places) {
-            Ok(settings) => {
-                for key in &settings.ignored {
-                    if let Some(warning) = key.value.warning() {
-                        progress(&format!("the image's metadata: `{}` {warning}", key.key));
-                    }
-                }
+        let settings = match Settings::parse_label(label, &self.places) {
+            Ok(settings) => settings,
+            Err(fault) => {
+                let cause = fault.message;
+                return vec![format!(
+                    "the image's {METADATA_LABEL} label is ignored: {cause}"
+                )];
             }
-            Err(fault) => progress(&format!(
-                "the image's {METADATA_LABEL} label is ignored: {}",
-                fault.message
-            )),
+        };
+        let mut remarks = Vec::new();
+        for key in &settings.ignored {
+            if let Some(warning) = key.value.warning() {
+                remarks.push(format!("the image's metadata: `{}` {warning}", key.key));
+            }
         }
+        remarks
     }
 }
 

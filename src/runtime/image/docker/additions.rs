@@ -76,7 +76,9 @@ impl DockerEngine {
         let tag = self.stage_tag(&stage.id);
         let _lock = self.build_locks.lock(&tag).await;
         if !self.has_image(&tag).await? {
-            additions.report_ignored(&image, progress);
+            for remark in additions.ignored_in(&image) {
+                progress(&remark);
+            }
             let subject = "the image with the dev container's user and commands";
             self.build_stage(stage, subject, BTreeMap::new(), progress)
                 .await?;
