@@ -301,3 +301,39 @@ fn services_that_write_more_than_the_disk_allows_are_removed_and_stop_the_run_or
     assert_eq!(leftovers(&lab), "");
     lacks(lab.exec("script", "ps -ef").ok(), "report-growth");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_service_with_restart_is_started_again_after_the_others_and_may_then_fail() {
+    let image = engine::tools_image();
+    let compose = formatdoc! {"
+        services:
+          app: {{image: {image}, depends_on: [worker]}}
+          db:
+            image: {image}
+            command: sh -c 'until [ -e /data/tried ]; do sleep 0.1; done; touch /data/up; sleep 999'
+            healthcheck: {{test: test -e /data/up}}
+            volumes: ['data:/data']
+          worker:
+            image: {image}
+            command: sh -c 'test -e /data/up && touch /ready && sleep 999; touch /data/tried; exit 1'
+            healthcheck: {{test: test -e /ready}}
+            volumes: ['data:/data']
+            restart: unless-stopped
+          broken: {{image: {image}, command: 'false', expose: [80], restart: always}}
+    "};
+    let lab = compose_lab(&[("compose.yaml", &compose)], ONE_AGENT);
+    lab.script("work", "", "touch out");
+
+    lab.up_once();
+
+    lab.expect("work", "review");
+    let log = lab.run(&["logs", "work"]).ok();
+    has(&log, "the service worker has failed, and is started again");
+    has(&log, "the service worker is ready");
+    has(
+        &log,
+        "`broken` exited with 1, and the run goes on without it",
+    );
+    assert_eq!(leftovers(&lab), "");
+}

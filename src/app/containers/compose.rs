@@ -216,6 +216,7 @@ fn service_spec(
             ..ImageSpec::named("")
         },
         files,
+        is_needed_by_workspace: project.main.depends_on.contains_key(&service.name),
         must_complete: project.must_complete(&service.name),
     })
 }

@@ -40,7 +40,8 @@ pub async fn start(context: &RunContext, session: &Session) -> Result<()> {
         Err(StartError::Service(failure)) => {
             // It is reported here, and would be again when the run ends.
             let _ = services.remove().await;
-            report(context, &failure)
+            let cause = report(context, &failure);
+            anyhow!("{cause}; mend it, or leave it out of the dev container's `runServices`")
         }
     };
     // A person may have come to find out why it fails.

@@ -13,12 +13,11 @@ use crate::model::names::RepoPath;
 const KEYS_OF_THE_LOADER: [&str; 2] = ["extends", "profiles"];
 
 /// These keys change nothing that a test could see, so they are not named as left out.
-const KEYS_WITHOUT_EFFECT: [&str; 9] = [
+const KEYS_WITHOUT_EFFECT: [&str; 8] = [
     "init",
     "labels",
     "logging",
     "pull_policy",
-    "restart",
     "stdin_open",
     "stop_grace_period",
     "stop_signal",
@@ -42,6 +41,8 @@ pub struct Service {
     pub user: Option<String>,
     pub working_dir: Option<String>,
     pub healthcheck: Healthcheck,
+    /// Compose would start it again if it exited with an error.
+    pub restarts: bool,
     pub depends_on: BTreeMap<String, Dependency>,
     /// By their paths in the container.
     pub mounts: BTreeMap<String, Mount>,
@@ -204,6 +205,7 @@ impl Service {
             "user" => self.user = Some(source.text(node)?),
             "working_dir" => self.working_dir = Some(source.text(node)?),
             "healthcheck" => self.healthcheck.apply(source, node)?,
+            "restart" => self.restarts = !matches!(&*source.text(node)?, "no" | "false" | ""),
             "depends_on" => self.add_dependencies(source, node)?,
             "links" => self.add_links(source, node)?,
             "network_mode" => self.apply_network_mode(source, node)?,
@@ -236,6 +238,7 @@ impl Service {
             "user" => self.user = None,
             "working_dir" => self.working_dir = None,
             "healthcheck" => self.healthcheck = Healthcheck::default(),
+            "restart" => self.restarts = false,
             "depends_on" => self.depends_on.clear(),
             "volumes" => self.mounts.clear(),
             "ports" => self.ports.clear(),

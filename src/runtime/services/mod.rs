@@ -43,6 +43,8 @@ pub struct ServiceSpec {
     pub files: Option<ServiceFiles>,
     /// It is ready only once it has exited with 0.
     pub must_complete: bool,
+    /// The dev container's own service depends on it.
+    pub is_needed_by_workspace: bool,
 }
 
 /// Files that are copied to a service, by their paths from its root.
@@ -98,6 +100,16 @@ pub enum StartError {
     Engine(anyhow::Error),
 }
 
+impl ServicesSpec {
+    /// Whether the others can all start without it, and it may then be tried again.
+    fn may_start_again(&self, service: &ServiceSpec) -> bool {
+        let name = &service.settings.name;
+        let mut others = self.services.iter();
+        service.settings.restarts
+            && !others.any(|other| other.settings.depends_on.contains_key(name))
+    }
+}
+
 impl Services {
     pub(super) fn new(engine: &Engine, workspace: &str) -> Self {
         Self {
@@ -147,12 +159,42 @@ impl Services {
                     dependency.cancelled().await;
                 }
             }
-            self.start_one(service, &spec.limits, progress).await?;
-            ready[service.settings.name.as_str()].cancel();
+            match self.start_one(service, &spec.limits, progress).await {
+                Ok(()) => ready[service.settings.name.as_str()].cancel(),
+                Err(StartError::Service(_)) if spec.services.may_start_again(service) => {}
+                Err(error) => return Err(error),
+            }
             Ok(())
         });
-        let result: Result<Vec<()>, StartError> = try_join_all(starts).await;
-        result.map(drop)
+        try_join_all(starts).await?;
+        for service in services {
+            if !ready[service.settings.name.as_str()].is_cancelled() {
+                self.start_again(service, &spec.limits, progress).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Such a service often needs another without saying so, and counts on being restarted.
+    async fn start_again(
+        &self,
+        service: &ServiceSpec,
+        limits: &Limits,
+        progress: Progress<'_>,
+    ) -> Result<(), StartError> {
+        let name = &service.settings.name;
+        progress(&format!(
+            "the service {name} has failed, and is started again"
+        ));
+        let container = self.resource_name(name);
+        self.engine.runtime.remove_container(&container).await?;
+        match self.start_one(service, limits, progress).await {
+            Err(StartError::Service(failure)) if !service.is_needed_by_workspace => {
+                progress(&format!("{failure}, and the run goes on without it"));
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     /// The services that have exited with an error since they were started.

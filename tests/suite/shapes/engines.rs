@@ -1,6 +1,7 @@
 //! The main job on Debian's Docker and Podman, each as root and rootless.
 
 mod computer;
+mod images;
 
 use indoc::{formatdoc, indoc};
 use serde_json::Value;

@@ -19,10 +19,11 @@ use crate::support::{Ran, images, wait_until};
 const PERSON_UID: u32 = 1000;
 
 /// crun refuses a machine that has both versions of cgroups, and Podman's default limits are more
-/// than some machines allow.
+/// than some machines allow. The buildx plugin is where only a test that links to it finds it.
 const INSTALL: &str = indoc! {r#"
     RUN apt-get install -y --no-install-recommends docker.io docker-cli rootlesskit podman crun \
         catatonit uidmap iproute2 openssh-client
+    RUN apt-get download docker-buildx && dpkg --extract docker-buildx_*.deb /opt/buildx
     RUN useradd --create-home --uid 1000 person
     RUN printf '%s\n' '[engine]' 'runtime = "runc"' '[containers]' \
         'default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]' >/etc/containers/containers.conf
