@@ -2,14 +2,14 @@
 //! tools.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::{chown, symlink};
 use std::path::Path;
 
 use anyhow::{Result, bail};
 
 use crate::paths::GUEST_DIR;
-use crate::protocol::image::Lacks;
+use crate::protocol::image::{FOLDERS_DIR, Lacks};
 use crate::protocol::login::SHIM_DIR;
 use crate::protocol::{KEPT_DIR, REPO_DIR, USER_HOME};
 use crate::{files, kits, login};
@@ -36,18 +36,13 @@ pub fn run(uid: u32, gid: u32, supposed: Lacks) -> Result<()> {
     let lacks = kits::find_lacks();
     if lacks != supposed {
         // The host reads this line, and builds the layer again with the right label.
-        writeln!(std::io::stdout(), "{}", serde_json::to_string(&lacks)?)?;
+        writeln!(io::stdout(), "{}", serde_json::to_string(&lacks)?)?;
         bail!("the image's label does not say what it lacks");
     }
 
-    // A new volume takes its owners from the image. `/workspace` itself stays root's, so that an
-    // agent cannot leave a file above the clone, where the next run's CLI would look for
-    // instructions.
-    files::remove(Path::new("/workspace"))?;
-    for folder in [REPO_DIR, GUEST_DIR, KEPT_DIR, USER_HOME] {
-        fs::create_dir_all(folder)?;
-        chown(folder, Some(uid), Some(gid))?;
-    }
+    remove_workspace_folder()?;
+    make_folders(Path::new("/"), uid, gid)?;
+    make_folders(Path::new(FOLDERS_DIR), uid, gid)?;
     let command = Path::new("/usr/local/bin/agentlab");
     files::remove(command)?;
     symlink("agentlab-guest", command)?;
@@ -60,6 +55,28 @@ pub fn run(uid: u32, gid: u32, supposed: Lacks) -> Result<()> {
     let user = format!("agent:x:{uid}:{gid}::{USER_HOME}:{SHIM_DIR}/sh");
     add_account("/etc/passwd", uid, &user)?;
     add_account("/etc/group", gid, &format!("agent:x:{gid}:"))
+}
+
+/// If the image has a `VOLUME` there, that is mounted during the build and cannot be removed.
+fn remove_workspace_folder() -> Result<()> {
+    let Err(error) = files::remove(Path::new("/workspace")) else {
+        return Ok(());
+    };
+    match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(io::ErrorKind::ResourceBusy) => Ok(()),
+        _ => Err(error),
+    }
+}
+
+/// A new volume takes its owners from the image. `/workspace` itself stays root's, so that an agent
+/// cannot leave a file above the clone, where the next run's CLI would look for instructions.
+fn make_folders(root: &Path, uid: u32, gid: u32) -> Result<()> {
+    for folder in [REPO_DIR, GUEST_DIR, KEPT_DIR, USER_HOME] {
+        let path = root.join(folder.trim_start_matches('/'));
+        fs::create_dir_all(&path)?;
+        chown(&path, Some(uid), Some(gid))?;
+    }
+    Ok(())
 }
 
 /// Replaces whoever had the id, but for root, so that the home folder is the same in every image.

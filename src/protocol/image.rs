@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// `install` leaves a copy of a workspace's own folders under this, with their owners.
+pub const FOLDERS_DIR: &str = "/usr/local/share/agentlab/folders";
+
 /// Each kit is mounted in this folder under its name, and has its programs in `bin`.
 pub const KITS_DIR: &str = "/opt/agentlab";
 /// The kit of git, a shell and whatever else the CLIs call.

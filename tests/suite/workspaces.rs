@@ -284,8 +284,8 @@ fn a_workspace_that_is_removed_in_mid_run_gives_up_its_work_and_is_made_again() 
 #[ignore = "needs a Docker engine"]
 fn an_images_own_volume_is_read_only_and_doctor_names_what_its_metadata_does_not_get() {
     let steps = indoc! {r#"
-        RUN mkdir -m 777 /data && echo built >/data/file
-        VOLUME /data /home /tmp
+        RUN mkdir -m 777 /data /workspace && echo built >/data/file
+        VOLUME /data /home /tmp /workspace
         LABEL devcontainer.metadata='[{"capAdd": ["SYS_ADMIN"]}]'
     "#};
     let image = crate::support::images::tools_with("volumes", steps);
@@ -293,14 +293,16 @@ fn an_images_own_volume_is_read_only_and_doctor_names_what_its_metadata_does_not
     let definition = format!(r#"{{"image": "{image}"}}"#);
     lab.write(".devcontainer/devcontainer.json", &definition);
     let lab = lab.set_up("", "agents: {script: {SCRIPTED}}");
-    let script = "touch /tmp/a /home/agent/a && { cat /data/file; touch /data/a; } >out 2>&1; true";
+    let script =
+        "touch /tmp/a /home/agent/a && { cat /data/file; touch /data/a ../a; } >out 2>&1; true";
     lab.script("write", "", script);
 
     lab.up_once();
 
     let output = lab.on_branch("write", "out");
     has(&output, "built");
-    has(&output, "Read-only file system");
+    has(&output, "'/data/a': Read-only file system");
+    has(&output, "'../a': Permission denied");
     has(
         lab.run(&["doctor"]).stdout,
         "the image's metadata: `capAdd` is ignored",

@@ -10,11 +10,11 @@ use bollard::models::HostConfig;
 
 use super::hardening::READ_ONLY_SYSTEM_PATHS;
 use super::{DockerEngine, Product, VOLUME_DIR};
-use crate::protocol::{SCRATCH_DIR, USER_HOME};
+use crate::protocol::{REPO_DIR, SCRATCH_DIR, USER_HOME};
 use crate::runtime::WorkspaceContainer;
 
 /// A run must be able to write under these, and what it writes there is counted.
-const WRITABLE_FOLDERS: [&str; 5] = [VOLUME_DIR, USER_HOME, SCRATCH_DIR, "/tmp", "/dev/shm"];
+const WRITABLE_FOLDERS: [&str; 5] = [REPO_DIR, USER_HOME, SCRATCH_DIR, "/tmp", "/dev/shm"];
 
 pub(super) async fn close(
     engine: &DockerEngine,
@@ -25,7 +25,8 @@ pub(super) async fn close(
     let mut folders = image.config.unwrap_or_default().volumes.unwrap_or_default();
     folders.retain(|folder| {
         let mut writable = WRITABLE_FOLDERS.into_iter().chain(container.link_to_clone);
-        !writable.any(|top| Path::new(folder).starts_with(top))
+        let path = Path::new(folder);
+        path != Path::new(VOLUME_DIR) && !writable.any(|top| path.starts_with(top))
     });
     if folders.is_empty() {
         return Ok(());

@@ -177,6 +177,7 @@ impl DockerEngine {
             user: config.user.unwrap_or_default(),
             env: config.env.unwrap_or_default(),
             labels: config.labels.into_iter().flatten().collect(),
+            volumes: config.volumes.unwrap_or_default(),
         }))
     }
 

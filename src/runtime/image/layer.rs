@@ -14,8 +14,8 @@ use super::{BaseImage, Cli};
 use crate::base::problem::refuse;
 use crate::base::text;
 use crate::model::config::User;
-use crate::protocol::GUEST;
-use crate::protocol::image::Lacks;
+use crate::protocol::image::{FOLDERS_DIR, Lacks};
+use crate::protocol::{GUEST, USER_HOME};
 
 /// The guest's file name, beside this program and in the layer's build context.
 pub(super) const GUEST_FILE_NAME: &str = "agentlab-guest";
@@ -64,15 +64,29 @@ impl Layer<'_> {
         let lacks = json!(lacks).to_string();
         let install = json!([GUEST, "install", uid, gid, lacks, self.base.user]);
         let quoted_lacks = json!(lacks);
+        // The classic builder discards what `RUN` does in a `VOLUME`, and keeps what `COPY` does.
+        let mut copy_folders = String::new();
+        if self.has_volume_in_own_folders() {
+            copy_folders = format!("FROM installed\nCOPY --from=installed {FOLDERS_DIR}/ /\n");
+        }
         format!(
-            "FROM {base_id}\n\
+            "FROM {base_id} AS installed\n\
              USER 0\n\
              COPY {GUEST_FILE_NAME} {GUEST}\n\
              RUN {install}\n\
+             {copy_folders}\
              LABEL {LACKS_LABEL}={quoted_lacks}\n\
              HEALTHCHECK NONE\n\
              USER {user}\n"
         )
+    }
+
+    fn has_volume_in_own_folders(&self) -> bool {
+        let is_in_own = |volume: &String| {
+            let path = Path::new(volume);
+            path.starts_with("/workspace") || Path::new(USER_HOME).starts_with(path)
+        };
+        self.base.volumes.iter().any(is_in_own)
     }
 }
 

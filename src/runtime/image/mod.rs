@@ -78,6 +78,8 @@ pub struct BaseImage {
     /// Each reads `NAME=VALUE`.
     pub env: Vec<String>,
     pub labels: BTreeMap<String, String>,
+    /// The folders that it declares with `VOLUME`.
+    pub volumes: Vec<String>,
 }
 
 pub struct WorkspaceImage {
