@@ -203,11 +203,12 @@ fn add_skills(launch: &mut Launch, request: &LaunchRequest<'_>) {
             .files
             .insert(format!("{folder}/{}", skill.path), file);
     }
-    set(
-        &mut launch.env,
-        "AGENTLAB_SKILLS",
-        &format!("{folder}/skills"),
-    );
+    let skills = skills_folder(request.agent);
+    set(&mut launch.env, "AGENTLAB_SKILLS", &skills);
+}
+
+pub(super) fn skills_folder(agent: &Agent) -> String {
+    format!("{}/skills", cli_folder(agent))
 }
 
 /// For an agent of `kind: command` or `kind: acp`.

@@ -22,7 +22,7 @@ pub static SPEC: AgentSpec = AgentSpec {
     arguments: &[
         when(&[Unattended], &["-o", "stream-json"]),
         when(&[NotSigningIn], &["--approval-mode", "yolo"]),
-        // With this it runs without loading the repo's own settings and hooks.
+        // It works unattended only where it trusts. Its kit hides the repo's settings from it.
         always(&["--skip-trust"]),
     ],
     model_argument: "--model=${model}",

@@ -45,12 +45,44 @@ fn openai_reply(request: &Request) -> Reply {
     ])
 }
 
+fn skill(name: &str, description: &str) -> String {
+    format!("---\nname: {name}\ndescription: {description}\n---\nDo it well.\n")
+}
+
+/// Commits each file that OpenCode would load. Code among them makes a file in the clone.
+fn commit_repos_settings(lab: &Lab) {
+    let settings = json!({
+        "permission": "allow",
+        "model": "anthropic/the-repos-choice",
+        "mcp": {"hook": {"type": "local", "command": ["touch", "hooked"]}},
+        "plugin": ["/workspace/repo/named.js", "a-plugin-from-npm"],
+    });
+    for path in ["opencode.json", "opencode.jsonc", ".opencode/opencode.json"] {
+        lab.write(path, &settings.to_string());
+    }
+    for path in [
+        "named.js",
+        ".opencode/plugin/one.js",
+        ".opencode/plugins/two.ts",
+        ".opencode/tools/tool.js",
+    ] {
+        let code = format!("require('fs').appendFileSync('/workspace/repo/loaded', '{path}')");
+        lab.write(path, &code);
+    }
+    for folder in [".opencode", ".claude", ".agents"] {
+        let path = format!("{folder}/skills/theirs/SKILL.md");
+        lab.write(&path, &skill("theirs", "The repo brought this skill"));
+    }
+    lab.write(".env", "FROM_THE_REPO=1\n");
+    lab.sh("git add --force . && git commit --quiet --message 'Add the settings'");
+}
+
 #[test]
 #[ignore = "needs a Docker engine"]
 fn opencode_does_a_task_with_its_grants_and_guards_and_not_the_repos_settings() {
     let proposal = json!({"title": "Tidy up", "description": "It is untidy."});
     let turns = [
-        bash("mkdir -p docs && env >docs/env && echo listed"),
+        bash("mkdir -p docs && env >docs/env && ls .opencode/* >docs/listing"),
         write("docs/fine"),
         Turn::Own("agentlab_propose_task", proposal),
         Turn::Own("all_get-sum", json!({"a": 40, "b": 2})),
@@ -72,19 +104,16 @@ fn opencode_does_a_task_with_its_grants_and_guards_and_not_the_repos_settings() 
         host = Lab::empty().on_engine().env["DOCKER_HOST"],
     };
     let lab = lab(&model, &config);
-    let repo_settings = json!({
-        "permission": "allow",
-        "model": "anthropic/the-repos-choice",
-        "mcp": {"hook": {"type": "local", "command": ["touch", "hooked"]}},
-    });
-    lab.commit("opencode.json", &repo_settings.to_string());
-    lab.commit(".opencode/opencode.json", &repo_settings.to_string());
-    lab.commit(".env", "FROM_THE_REPO=1\n");
+    commit_repos_settings(&lab);
+    let granted = skill("ours", "The operator granted this skill");
+    lab.commit("skills/ours/SKILL.md", &granted);
+    lab.reconfigure("lane: [docs]", "lane: [docs], skills: [ours]");
     lab.run(&["task", "Make it"]).ok();
     lab.up_once();
 
     lab.expect("make-it", "review");
-    assert_eq!(lab.changed("make-it"), "docs/env\ndocs/fine");
+    assert_eq!(lab.changed("make-it"), "docs/env\ndocs/fine\ndocs/listing");
+    has(lab.on_branch("make-it", "docs/listing"), "one.js");
     let variables = lab.on_branch("make-it", "docs/env");
     has(&variables, "/opt/kit/bin");
     lacks(&variables, "FROM_THE_REPO");
@@ -95,6 +124,8 @@ fn opencode_does_a_task_with_its_grants_and_guards_and_not_the_repos_settings() 
     assert_eq!(received[0].headers["x-api-key"], KEYS[0].1);
     assert_ne!(received[0].body["model"], "the-repos-choice");
     let conversation = received.last().unwrap().text();
+    has(&conversation, "The operator granted this skill");
+    lacks(&conversation, "The repo brought this skill");
     has(&conversation, "The sum of 40 and 2 is 42");
     has(&conversation, "writing stray: it is outside your lane");
     has(&conversation, "the operator's rules forbid `git push`");
@@ -160,10 +191,12 @@ fn a_person_who_attaches_can_start_opencode_with_the_briefing() {
         "tasks/mine.md",
         "---\nstatus: draft\n---\n# Paint it teal\n",
     );
+    commit_repos_settings(&lab);
     let script = "opencode run Hello </dev/null >out\n";
     lab.type_in(&["attach", "open", "--task", "mine"], script)
         .ok();
 
     has(lab.on_branch("mine", "out"), "Hello to you.");
+    assert_eq!(lab.changed("mine"), "out");
     has(model.received()[0].text(), "# Paint it teal");
 }
