@@ -25,6 +25,7 @@ use super::allowlist::{self, Rejected};
 use super::http::{Body, error_response, full, read_body, response, too_large};
 use super::meter::{Meter, MeteredRequest, Pricing};
 use super::monitor::{Cutoff, RunMonitor};
+use super::refusals::Refusal;
 use super::routes;
 use super::tier::Tier;
 use crate::base::text;
@@ -274,7 +275,12 @@ impl Models {
             Err(error) => {
                 let cause = error.root_cause();
                 let message = format!("{name} cannot be reached at {base_url} ({cause})");
-                monitor.set_failure(message.clone());
+                if is_failure_to_connect(&error) {
+                    // The provider never saw the request, so the task cannot be to blame.
+                    monitor.set_refusal(Cutoff::Provider(Refusal::Limit(None), message.clone()));
+                } else {
+                    monitor.set_failure(message.clone());
+                }
                 let status = StatusCode::BAD_GATEWAY;
                 Err(NoReply { status, message })
             }
@@ -321,6 +327,11 @@ impl Models {
             .body(call.body.clone());
         Ok(request.send().await?)
     }
+}
+
+fn is_failure_to_connect(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref::<reqwest::Error>();
+    error.is_some_and(reqwest::Error::is_connect)
 }
 
 /// Why the broker answers in the provider's place.

@@ -37,6 +37,8 @@ pub enum ErrorKind {
     Suspected(Refusal),
     /// The request is at fault, and would fail in the same way again.
     BadRequest,
+    /// The provider's own server has failed, in an outage or over one odd request.
+    ServerError,
     /// It may not happen again.
     Other,
 }
@@ -146,6 +148,7 @@ impl ProviderError<'_> {
         match self.code() {
             408 | 409 => ErrorKind::Other,
             400..500 => ErrorKind::BadRequest,
+            500..600 => ErrorKind::ServerError,
             _ => ErrorKind::Other,
         }
     }

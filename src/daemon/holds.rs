@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use super::{Daemon, database_of};
 use crate::app::execute;
 use crate::base::problem::one_line;
+use crate::gate::Approved;
 use crate::model::config::{Agent, Config};
 use crate::model::names::Name;
 use crate::model::records::Holds;
@@ -16,7 +17,8 @@ const CANNOT_CLAIM: &str = "a plan starts only once the remote has accepted the 
 
 impl Daemon {
     /// Where several causes hold one agent or target, the last one here is the one that is shown.
-    pub(super) fn current_holds(&mut self, config: &Config, now: Timestamp) -> Result<Holds> {
+    pub(super) fn current_holds(&mut self, approval: &Approved, now: Timestamp) -> Result<Holds> {
+        let config = &approval.config;
         let secrets = &self.options.secrets;
         let mut holds = Holds {
             pauses: database_of(&self.control)?.pauses()?,
@@ -28,7 +30,8 @@ impl Daemon {
         holds.workspaces = self.workspaces.failures();
         holds.agents = holds.workspaces.clone();
         let credentials_changed_at = self.control.state_dir.credentials_changed_at();
-        let providers = &self.runs.providers;
+        let providers = &mut self.runs.providers;
+        providers.follow(&self.control.repo, approval);
         providers.hold_refused_agents(&mut holds, config, credentials_changed_at);
         for (name, agent) in &config.agents {
             if let Err(error) = require_secrets(config, &agent.value, secrets) {

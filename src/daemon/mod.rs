@@ -7,6 +7,7 @@
 //! `main_loop` says when a pass is made, `pass` what one consists of, and `steps` how the planner's
 //! steps are carried out. `schedule` gives each item its own timer, error and retry.
 
+mod agent_setup;
 mod delivery_backoff;
 mod event;
 mod executions;

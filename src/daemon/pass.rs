@@ -142,7 +142,7 @@ impl Daemon {
         self.workspaces
             .follow(&self.control, &trunk.approved, &self.leases);
         self.workspaces.follow_content(&self.control, &trunk)?;
-        let holds = self.current_holds(&trunk.approved.config, now)?;
+        let holds = self.current_holds(&trunk.approved, now)?;
         let holds = mask.apply_to_record(&holds)?;
         self.schedule.attempt(Item::Holds, now, || {
             self.ownership.record_holds(&mut self.control, &holds)

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::kept_folders;
-use super::provider_backoff::ProviderBackoff;
+use super::provider_backoff::{EndedAttempt, ProviderBackoff};
 use super::run::{Returned, RunContext, Work};
 use super::run_start::{self, PreparedRun};
 use super::schedule::{Item, Schedule};
@@ -108,16 +108,19 @@ impl Runs {
         let mut run = returned.run;
         self.active.remove(&task);
         let mut end = run.end.take().unwrap_or_default();
-        let next_try = self
-            .providers
-            .note_end(&run.agent, returned.cutoff, &end, now);
-        end.resets_at = end.resets_at.or(next_try);
+        end.usage = control.spend.lock().by_model(&run.account(&task));
+        let position = control.chain.position(run.approval);
+        let attempt = EndedAttempt {
+            agent: &run.agent,
+            approval: position.map(|position| control.chain.approvals()[position].clone()),
+            cutoff: returned.cutoff,
+        };
+        self.providers.note_end(attempt, &mut end, now);
         if returned.is_stranded {
             self.stranded.insert(task, end);
             return;
         }
         end.at = now;
-        end.usage = control.spend.lock().by_model(&run.account(&task));
         end.cost_usd = end.usage.values().copied().sum::<Usage>().cost();
         run.end = Some(redact(&end, &returned.mask));
         self.unrecorded.insert(task, run);

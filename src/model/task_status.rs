@@ -52,7 +52,7 @@ pub struct PendingRun {
     pub cause: Cause,
     /// The slot of the task's schedule that it is for.
     pub slot: Option<Timestamp>,
-    /// The retry or the slot that it may not start before. That time may have passed.
+    /// What it must wait for: a person, or the time of a retry or a slot, which may have passed.
     pub delay: Option<HoldReason>,
 }
 

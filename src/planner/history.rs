@@ -1,6 +1,7 @@
 //! What a task's runs so far come to: a state, or the need for another run.
 
 use super::assess::Conditions;
+use super::refusals::{RefusedRuns, Waste};
 use super::{review, schedule};
 use crate::base::retry::RetryPolicy;
 use crate::model::reasons::{Failure, HoldReason, LocalTime, RunFailure, TaskReason};
@@ -8,11 +9,6 @@ use crate::model::records::{Cause, End, Outcome, Run};
 use crate::model::task::{Status, Task};
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::PendingRun;
-
-/// A task fails once this many paid runs in a row have met a limit before changing anything.
-const MAX_WASTED_RUNS: usize = 3;
-/// Or once this many, paid or not, have met a refusal that should have passed. That takes hours.
-const MAX_OPEN_ENDED_REFUSALS: usize = 12;
 
 pub enum HistoryOutcome {
     Done,
@@ -128,23 +124,8 @@ impl OpenTask<'_> {
                 let agent = run.agent.clone();
                 HistoryOutcome::failed(facts, Failure::ByHandCutShort { agent })
             }
-            Outcome::Limited if self.keeps_wasting_runs() => {
-                let failure = Failure::RepeatedLimit {
-                    runs: MAX_WASTED_RUNS,
-                    message: end.reason.clone().unwrap_or_default(),
-                };
-                HistoryOutcome::failed(facts, failure)
-            }
-            Outcome::Limited if self.is_always_refused() => {
-                let failure = Failure::RepeatedLimit {
-                    runs: MAX_OPEN_ENDED_REFUSALS,
-                    message: end.reason.clone().unwrap_or_default(),
-                };
-                HistoryOutcome::failed(facts, failure)
-            }
-            Outcome::Interrupted | Outcome::Cancelled | Outcome::Limited => {
-                self.needs_run(Cause::Resumption, None)
-            }
+            Outcome::Limited => self.after_limited_run(end),
+            Outcome::Interrupted | Outcome::Cancelled => self.needs_run(Cause::Resumption, None),
             Outcome::Answered => HistoryOutcome::landed(facts),
             Outcome::Asked => HistoryOutcome::Settled(TaskReason::Asked {
                 task: facts.id.clone(),
@@ -154,6 +135,25 @@ impl OpenTask<'_> {
             Outcome::Finished => self.after_finished_run(run, end),
             Outcome::Failed => self.after_failed_run(end),
         }
+    }
+
+    fn after_limited_run(&self, end: &End) -> HistoryOutcome {
+        let refused = RefusedRuns::of(self.streak);
+        let waste = refused.excessive_waste();
+        let message = end.reason.clone().unwrap_or_default();
+        // A task that repeats gives up its slot, as it does at its budget, so that the next one runs.
+        let gives_up_slot = waste.is_some() && self.task.schedule.is_some();
+        if gives_up_slot || refused.is_singled_out() {
+            let runs = refused.count();
+            return HistoryOutcome::failed(self.facts, Failure::RepeatedLimit { runs, message });
+        }
+        let hold = waste.map(|Waste { runs, amount }| HoldReason::WastedSpending {
+            task: self.facts.id.clone(),
+            runs,
+            amount,
+            message,
+        });
+        self.needs_run(Cause::Resumption, hold)
     }
 
     fn after_finished_run(&self, run: &Run, end: &End) -> HistoryOutcome {
@@ -232,37 +232,4 @@ impl OpenTask<'_> {
         let runs = self.streak.iter();
         runs.filter(|run| run.ended(outcome).is_some()).count()
     }
-
-    /// A request that is itself too large for a provider's limit meets that limit in every run.
-    fn keeps_wasting_runs(&self) -> bool {
-        let latest_first = self.streak.iter().rev();
-        latest_first.take_while(|run| was_wasted(run)).count() >= MAX_WASTED_RUNS
-    }
-
-    /// A first request that the provider can never serve may look like a short limit or an
-    /// overload. It costs nothing, and would hold its agent for ever.
-    fn is_always_refused(&self) -> bool {
-        let latest_first = self.streak.iter().rev();
-        let refused = latest_first.take_while(|run| was_refused_with_no_end(run));
-        refused.count() >= MAX_OPEN_ENDED_REFUSALS
-    }
-}
-
-/// Whether a run cost money, and met a provider's limit before it changed anything.
-fn was_wasted(run: &Run) -> bool {
-    let Some(end) = run.ended(Outcome::Limited) else {
-        return false;
-    };
-    let changed_nothing = end.head.is_none_or(|head| head == run.start);
-    end.resets_at.is_some() && end.is_paid() && changed_nothing
-}
-
-/// Whether a run changed nothing before a refusal that should have passed soon, and did not.
-fn was_refused_with_no_end(run: &Run) -> bool {
-    let Some(end) = run.ended(Outcome::Limited) else {
-        return false;
-    };
-    let changed_nothing = end.head.is_none_or(|head| head == run.start);
-    let hold = end.provider_hold.as_ref();
-    changed_nothing && hold.is_some_and(|hold| hold.is_open_ended)
 }

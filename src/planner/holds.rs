@@ -89,7 +89,7 @@ impl HoldFinder<'_> {
     fn time_hold(&self) -> Option<HoldReason> {
         let now = self.conditions.now;
         if let Some(delay) = &self.run.delay
-            && delay.until().is_some_and(|until| until > now)
+            && delay.until().is_none_or(|until| until > now)
         {
             return Some(delay.clone());
         }

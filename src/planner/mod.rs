@@ -8,6 +8,7 @@ pub mod dependencies;
 pub mod execution;
 mod history;
 mod holds;
+mod refusals;
 mod review;
 pub mod roster;
 mod routing;

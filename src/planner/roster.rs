@@ -4,10 +4,11 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 
 use super::assess::Conditions;
+use crate::model::config::{Auth, Config};
 use crate::model::names::Name;
 use crate::model::pause::Pause;
 use crate::model::reasons::{AgentHold, LocalTime};
-use crate::model::records::{Holds, Run, agents_held_by};
+use crate::model::records::{End, Holds, Run, agents_held_by};
 use crate::model::spend::{Allowance, Spent};
 use crate::model::task_facts::TaskFacts;
 
@@ -91,6 +92,9 @@ fn add_limit(tallies: &mut IndexMap<&Name, AgentTally>, run: &Run, conditions: &
     if resets_at <= conditions.now || holds.is_resumed_since(&run.agent, end.at) {
         return;
     }
+    if has_left_refused_login(run, end, conditions.config) {
+        return;
+    }
     let held = agents_held_by(end.provider_hold.as_ref(), &run.agent, conditions.config);
     for (name, tally) in tallies {
         if held.contains(name) && !holds.is_resumed_since(name, end.at) {
@@ -102,6 +106,14 @@ fn add_limit(tallies: &mut IndexMap<&Name, AgentTally>, run: &Run, conditions: &
             tally.longest_limit = tally.longest_limit.take().max(Some(limit));
         }
     }
+}
+
+/// Whether a subscription refused the run, and its agent now has a key or another vendor.
+fn has_left_refused_login(run: &Run, end: &End, config: &Config) -> bool {
+    let (Some(kind), Some(agent)) = (&end.refused_login, config.agent(&run.agent)) else {
+        return false;
+    };
+    agent.auth != Auth::Login || agent.kind.word() != kind
 }
 
 fn equipment_hold(name: &Name, holds: &Holds) -> Option<AgentHold> {

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::support::model::Model;
 use crate::support::wire::{self, KEYS, Turn};
-use crate::support::{Lab, array, has};
+use crate::support::{Lab, array, has, wait_until};
 use crate::vendors;
 
 /// A lab with these agents. In them, `ACP` stands for the settings that each needs.
@@ -147,6 +147,31 @@ fn an_agent_that_cannot_work_is_named_with_the_cause_and_the_fix() {
         has(&shown, reason);
         has(&shown, &format!("agentlab resume {agent}"));
     }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn approving_a_mended_agent_lifts_its_hold_and_no_other() {
+    let lab = lab_with_script(indoc! {"
+        agents:
+          newer: {ACP, command: python3 agent.py is-newer, env: {COLOUR: teal}}
+          picky: {ACP, command: python3 agent.py works, env: {COLOUR: teal}, model: huge}
+          login: {ACP, command: python3 agent.py wants-a-login}
+    "});
+    let _daemon = lab.up();
+    for agent in ["newer", "picky", "login"] {
+        give_a_task(&lab, agent);
+        wait_until("the agent is held", || {
+            lab.task(&format!("for-{agent}"))["reason_code"] == "no_credentials"
+        });
+    }
+    lab.reconfigure("is-newer", "works");
+    lab.wait_for("for-newer", "review");
+    lab.reconfigure("model: huge", "model: big");
+    lab.wait_for("for-picky", "review");
+
+    assert_eq!(lab.history("for-picky").len(), 2);
+    assert_eq!(lab.history("for-login"), ["login request: limited"]);
 }
 
 #[test]

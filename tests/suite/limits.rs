@@ -1,7 +1,9 @@
 //! Usage limits, and every other way in which a run fails. Each is reported with its real cause.
 
+use std::net::TcpListener;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use indoc::formatdoc;
 use serde_json::json;
 
 use crate::broker::CALL;
@@ -156,6 +158,71 @@ fn a_lasting_overload_holds_only_its_model_and_fails_over() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn a_provider_that_is_down_holds_its_agent_and_fails_no_task() {
+    let model = refusing_big(|| Reply::json(500, &json!({"error": {"message": "Internal error"}})));
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr();
+    let config = formatdoc! {"
+        {providers}  gone: {{api: anthropic, base_url: 'http://{address}'}}
+        retry: {{times: 0}}
+        agents:
+          big: {{SCRIPTED, provider: anthropic, model: big}}
+          small: {{SCRIPTED, provider: anthropic, model: small}}
+          far: {{SCRIPTED, provider: gone, model: small}}
+        ",
+        providers = model.providers(),
+        address = closed.unwrap(),
+    };
+    let lab = Lab::with(&config).with_secrets(&wire::KEYS);
+    lab.script("broken", "agent: big", &call_own_model());
+    lab.script("unreachable", "agent: far", &call_own_model());
+    lab.script("fine", "agent: small", &call_own_model());
+    lab.up_once();
+
+    for (id, cause) in [
+        ("broken", "anthropic answered 500 (Internal error)"),
+        ("unreachable", "gone cannot be reached at http://127.0.0.1"),
+    ] {
+        has(lab.expect(id, "waiting"), cause);
+        assert_eq!(lab.task(id)["reason_code"], "provider_limit");
+        assert_eq!(lab.task(id)["cost_usd"], json!(null));
+    }
+    lab.expect("fine", "review");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_server_error_after_an_answer_fails_only_its_run() {
+    let model = Model::start(|request| match &*request.headers["x-case"] {
+        "fine" => wire::reply(request, &Turn::Say("Hello.".into())),
+        _ => Reply::json(500, &json!({"error": {"message": "Internal error"}})),
+    });
+    let lab = with_short_waits(&model, "script: {SCRIPTED, provider: anthropic}");
+    let script = format!("{CALL}\n{ONE_CALL} -H 'x-case: fine'\n{ONE_CALL} -H 'x-case: odd'");
+    lab.script("odd", "", &script);
+    lab.up_once();
+    has(
+        lab.expect("odd", "failed"),
+        "anthropic answered 500 (Internal error)",
+    );
+    assert_eq!(lab.on_branch("odd", "out"), "work\nwork");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn an_accounts_error_is_lifted_by_another_model_although_it_named_none() {
+    let model = refusing_big(|| Reply::json(404, &json!({"error": {"message": "Not found"}})));
+    let lab = with_short_waits(&model, FOUR_AGENTS);
+    lab.script("work", "agent: big", &call_own_model());
+    let _daemon = lab.up();
+    wait_until("the agent is held", || {
+        lab.task("work")["reason_code"] == "no_credentials"
+    });
+    lab.reconfigure("model: big", "model: small");
+    lab.wait_for("work", "review");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn a_spending_cap_holds_the_whole_provider_without_a_wait() {
     let error = json!({"error": {
         "type": "rate_limit_error",
@@ -285,8 +352,7 @@ fn a_server_that_hangs_cuts_or_babbles_fails_the_run_and_is_still_metered() {
         match &*request.headers["x-case"] {
             "hangs" => Reply::chunks("text/event-stream", start.chain(hang)),
             "cuts" => Reply::chunks("text/event-stream", start.chain([None])),
-            "babbles" => Reply::chunks("text/html", [Some("<html>}{ \u{1b}[2J".into())]),
-            _ => Reply::json(500, &json!({"error": {"message": "Internal error"}})),
+            _ => Reply::chunks("text/html", [Some("<html>}{ \u{1b}[2J".into())]),
         }
     });
     let lab = Lab::calling(
@@ -303,11 +369,6 @@ fn a_server_that_hangs_cuts_or_babbles_fails_the_run_and_is_still_metered() {
         (
             "babbles",
             "anthropic sent a reply that is not in its API's form",
-            json!(null),
-        ),
-        (
-            "is-down",
-            "anthropic answered 500 (Internal error)",
             json!(null),
         ),
     ];

@@ -114,7 +114,9 @@ impl<'a> TaskNews<'a> {
             State::Failed => Self::new(Topic::Failed, "has failed"),
             State::Invalid => Self::new(Topic::Failed, "is invalid"),
             State::Waiting if status.is_stuck() => match status.hold() {
-                Some(HoldReason::TaskBudgetSpent { .. }) => Self::new(Topic::Limit, "cannot start"),
+                Some(HoldReason::TaskBudgetSpent { .. } | HoldReason::WastedSpending { .. }) => {
+                    Self::new(Topic::Limit, "cannot start")
+                }
                 _ => Self::new(Topic::Failed, "cannot start"),
             },
             // This covers every state, since a task that repeats is already waiting for a new slot.

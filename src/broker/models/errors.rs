@@ -69,6 +69,7 @@ impl FailedCall<'_> {
     /// to explain the run if it fails.
     pub fn report(&self) {
         let monitor = self.monitor;
+        let has_answered = self.models.waits.has_answered(self.error.model);
         match self.error.kind(clock::now()) {
             // A CLI may do without a model that it wanted only for a side job.
             ErrorKind::Refused(refusal)
@@ -78,11 +79,16 @@ impl FailedCall<'_> {
             }
             ErrorKind::Refused(Refusal::Model) => monitor.set_refusal(self.cutoff(Refusal::Model)),
             ErrorKind::Refused(refusal) => monitor.cut_off(self.cutoff(refusal)),
-            ErrorKind::Suspected(refusal) if !self.models.waits.has_answered(self.error.model) => {
+            ErrorKind::Suspected(refusal) if !has_answered => {
                 monitor.set_refusal(self.cutoff(refusal));
             }
+            ErrorKind::ServerError if !has_answered && !self.is_for_a_side_job() => {
+                monitor.set_refusal(Cutoff::Provider(Refusal::Overload(None), self.describe()));
+            }
             // If a suspected refusal is real, then the task's retry meets it with its first call.
-            ErrorKind::Suspected(_) | ErrorKind::Other => monitor.set_failure(self.describe()),
+            ErrorKind::Suspected(_) | ErrorKind::ServerError | ErrorKind::Other => {
+                monitor.set_failure(self.describe());
+            }
             ErrorKind::BadRequest => monitor.set_lasting_failure(self.describe()),
         }
     }

@@ -162,7 +162,9 @@ fn each_other_error_is_blamed_on_the_right_party() {
         (429, said("Request too large for big-1"), BadRequest),
         (403, said("Your input was flagged"), BadRequest),
         (200, json!({"code": "context_length_exceeded"}), BadRequest),
-        (500, Value::Null, Other),
+        (500, Value::Null, ErrorKind::ServerError),
+        (504, Value::Null, ErrorKind::ServerError),
+        (408, Value::Null, Other),
         (200, said("It broke."), Other),
     ] {
         let headers = "anthropic-ratelimit-unified-overage-status: rejected";

@@ -54,6 +54,7 @@ pub enum ReasonCode {
     BranchCheckedOut,
     StaleBase,
     TaskBudgetSpent,
+    WastedSpending,
     ReviewQueueFull,
     CancellationPending,
 

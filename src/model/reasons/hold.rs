@@ -51,6 +51,14 @@ pub enum HoldReason {
         /// The limit is the task's own `budget`, and not the config's.
         is_own: bool,
     },
+    /// Runs in a row have cost this much, and each met a limit before it changed anything.
+    WastedSpending {
+        task: TaskId,
+        runs: usize,
+        amount: Usd,
+        /// What the last run's record says of the limit.
+        message: String,
+    },
     Agent(AgentHold),
     ReviewQueueFull {
         /// The tasks that take up the queue.
@@ -83,6 +91,7 @@ impl HoldReason {
             Self::BranchCheckedOut(_) => ReasonCode::BranchCheckedOut,
             Self::StaleBase(_) => ReasonCode::StaleBase,
             Self::TaskBudgetSpent { .. } => ReasonCode::TaskBudgetSpent,
+            Self::WastedSpending { .. } => ReasonCode::WastedSpending,
             Self::Agent(hold) => hold.code(),
             Self::ReviewQueueFull { .. } => ReasonCode::ReviewQueueFull,
             Self::CancellationPending => ReasonCode::CancellationPending,
@@ -114,7 +123,8 @@ impl HoldReason {
             | Self::BranchInTheWay(_)
             | Self::BranchCheckedOut(_)
             | Self::StaleBase(_)
-            | Self::TaskBudgetSpent { .. } => true,
+            | Self::TaskBudgetSpent { .. }
+            | Self::WastedSpending { .. } => true,
             Self::Agent(hold) => hold.is_unequipped(),
             Self::Status(_)
             | Self::StatusInText(_)
@@ -200,6 +210,16 @@ impl fmt::Display for HoldReason {
                 };
                 write!(f, "{}; raise {setting} to go on", Spent::Task(*limit))
             }
+            Self::WastedSpending {
+                task,
+                runs,
+                amount,
+                message,
+            } => write!(
+                f,
+                "{runs} runs have spent {amount}, and each met a limit before changing anything \
+                 ({message}); `agentlab retry {task}` goes on"
+            ),
             Self::Agent(hold) => write!(f, "{hold}"),
             Self::ReviewQueueFull { holders, limit } => {
                 let excess = holders.len() + 1 - limit;

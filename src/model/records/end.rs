@@ -40,6 +40,10 @@ pub struct End {
     /// If a provider refused the run, which agents that holds. Without it, only the run's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider_hold: Option<ProviderHold>,
+    /// If a subscription refused the run, the agent's kind. The agent is held only for as long as
+    /// it has that kind and a login.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused_login: Option<String>,
     pub question: Option<String>,
     pub proposals: Vec<Proposed>,
     /// What it asked for beyond its workspace, and the tool calls that a guard stopped.

@@ -17,6 +17,9 @@ pub struct ProviderHold {
     pub model: Option<String>,
     /// The refusal looked as if it would soon pass, and named no end that proved true.
     pub is_open_ended: bool,
+    /// The provider had served a run of this agent since it last refused one.
+    #[serde(default)]
+    pub follows_served_run: bool,
 }
 
 impl ProviderHold {
@@ -28,6 +31,7 @@ impl ProviderHold {
             provider: provider.name,
             model: None,
             is_open_ended: false,
+            follows_served_run: false,
         })
     }
 

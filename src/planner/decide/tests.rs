@@ -273,47 +273,97 @@ fn a_specialist_does_not_stand_in_for_general_work() {
     assert_eq!(steps(team, tasks), [Step::WakeAt(MORNING + 5.hours())]);
 }
 
-#[test]
-fn a_limit_that_every_paid_run_meets_before_changing_anything_is_no_retry_loop() {
+/// A refusal with no end, whose hold on the agent is over by [`MORNING`].
+fn outage(dollars: f64, follows_served_run: bool) -> End {
+    let hold = ProviderHold {
+        provider: name("anthropic"),
+        settings: String::new(),
+        model: None,
+        is_open_ended: true,
+        follows_served_run,
+    };
     let usage = Usage {
-        requests: 1,
-        usd: Usd::from_dollars(2.0),
+        usd: Usd::from_dollars(dollars),
         ..Usage::default()
     };
-    let mut facts = task("x", "");
-    for expected in [State::Queued, State::Queued, State::Failed] {
+    End {
+        at: MORNING,
+        resets_at: Some(MORNING),
+        provider_hold: Some(hold),
+        usage: [("m".into(), usage)].into(),
+        ..End::new(Outcome::Limited, "overloaded")
+    }
+}
+
+/// The task after this many more runs by `a` that changed nothing.
+fn refused(mut facts: TaskFacts, times: usize, end: &End) -> TaskFacts {
+    for _ in 0..times {
         facts = running(facts, "a");
-        let end = End {
-            resets_at: Some(MORNING),
-            usage: [("m".into(), usage)].into(),
-            ..End::new(Outcome::Limited, "too large")
-        };
-        finish(&mut facts, end, false);
-        assert_eq!(last_status(TEAM, vec![facts.clone()]).state, expected);
+        finish(&mut facts, end.clone(), false);
+    }
+    facts
+}
+
+#[test]
+fn an_outage_of_any_length_fails_no_task() {
+    // A CLI may pay a small model for a side job before its own model refuses it.
+    for dollars in [0.0, 0.001] {
+        let facts = refused(task("x", ""), 1, &outage(dollars, true));
+        let facts = refused(facts, 1000, &outage(dollars, false));
+        assert_eq!(last_status(TEAM, vec![facts]).state, State::Queued);
     }
 }
 
 #[test]
-fn only_a_refusal_with_no_end_fails_a_task_whose_runs_cost_nothing_and_only_after_many() {
-    for (is_open_ended, last_state) in [(true, State::Failed), (false, State::Queued)] {
-        let hold = ProviderHold {
-            provider: name("anthropic"),
-            settings: String::new(),
-            model: None,
-            is_open_ended,
-        };
-        let mut facts = task("x", "");
-        for _ in 0..12 {
-            assert_eq!(last_status(TEAM, vec![facts.clone()]).state, State::Queued);
-            facts = running(facts, "a");
-            let end = End {
-                resets_at: Some(MORNING),
-                provider_hold: Some(hold.clone()),
-                ..End::new(Outcome::Limited, "refused")
-            };
-            finish(&mut facts, end, false);
-        }
-        assert_eq!(last_status(TEAM, vec![facts]).state, last_state);
+fn a_task_fails_if_it_is_refused_again_and_again_while_others_are_served() {
+    let facts = refused(task("x", ""), 9, &outage(0.0, false));
+    let facts = refused(facts, 2, &outage(0.0, true));
+    assert_eq!(last_status(TEAM, vec![facts.clone()]).state, State::Queued);
+    let facts = refused(facts, 1, &outage(0.0, true));
+    assert_eq!(last_status(TEAM, vec![facts]).state, State::Failed);
+}
+
+#[test]
+fn refused_runs_spend_only_so_much_before_their_task_waits_for_a_person() {
+    let mut facts = task("x", "");
+    for _ in 0..3 {
+        assert_eq!(last_status(TEAM, vec![facts.clone()]).state, State::Queued);
+        facts = refused(facts, 1, &outage(0.0, false));
+        facts = refused(facts, 1, &outage(2.0, false));
+    }
+    let status = last_status(TEAM, vec![facts]);
+    assert_eq!(status.hold().unwrap().code(), ReasonCode::WastedSpending);
+    assert!(status.is_stuck());
+}
+
+#[test]
+fn a_task_that_is_often_refused_lets_one_other_go_first() {
+    let team = "agents: {a: {kind: claude}}";
+    let urgent = |times| refused(task("x", "priority: urgent"), times, &outage(0.0, false));
+    let first_step = |tasks| steps(team, tasks).remove(0);
+    assert_eq!(first_step(vec![urgent(2), task("y", "")]), start("x", "a"));
+    assert_eq!(first_step(vec![urgent(3), task("y", "")]), start("y", "a"));
+
+    let served = after_a_run(task("z", ""), ended(Outcome::Finished, MORNING));
+    let tasks = vec![urgent(3), task("y", ""), served];
+    assert_eq!(first_step(tasks), start("x", "a"));
+}
+
+#[test]
+fn a_subscriptions_limit_holds_its_agent_only_while_it_has_that_login() {
+    let end = End {
+        resets_at: Some(MORNING + 5.hours()),
+        refused_login: Some("claude".into()),
+        ..End::new(Outcome::Limited, "the limit is reached")
+    };
+    let facts = after_a_run(task("x", ""), end);
+    for (settings, state) in [
+        ("kind: claude, auth: login", State::Waiting),
+        ("kind: claude", State::Queued),
+        ("kind: codex, auth: login", State::Queued),
+    ] {
+        let team = format!("agents: {{a: {{{settings}}}}}");
+        assert_eq!(last_status(&team, vec![facts.clone()]).state, state);
     }
 }
 

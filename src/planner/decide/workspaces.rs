@@ -12,6 +12,7 @@ use crate::model::records::Cause;
 use crate::model::task::Priority;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
+use crate::planner::refusals;
 use crate::store::lease::{Lease, Purpose};
 
 /// Serves first the runs whose work is still in a workspace, then people, then second opinions,
@@ -232,6 +233,8 @@ struct QueuedRun<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     is_not_an_opinion: bool,
+    /// When it was last refused, if its provider has refused it so often that others should try.
+    gives_way_since: Option<Timestamp>,
     priority: Option<Priority>,
     has_no_work_yet: bool,
     /// When it fell due, was begun or was committed.
@@ -239,12 +242,14 @@ struct Rank {
 }
 
 impl Rank {
-    fn of(status: &TaskStatus) -> Self {
+    fn of(status: &TaskStatus, world: &World<'_>) -> Self {
         let facts = &status.facts;
+        let all_tasks = world.tasks.iter().map(|other| &other.facts);
         let slot = status.pending_run.as_ref().and_then(|run| run.slot);
         let first_start = facts.runs().first().map(|run| run.started_at);
         Self {
             is_not_an_opinion: status.reviewer.is_none(),
+            gives_way_since: refusals::gives_way_since(facts, all_tasks),
             priority: facts.task.as_ref().ok().map(|task| task.priority),
             has_no_work_yet: facts.work.is_none(),
             waiting_since: slot.or(first_start).or(facts.arrived),
@@ -265,7 +270,7 @@ fn queue<'a>(world: &World<'a>) -> Vec<QueuedRun<'a>> {
         let task = &status.facts.id;
         let is_running = status.facts.in_progress().is_some() || world.runs.contains_key(task);
         if !is_running && !leased.contains(task) {
-            let rank = Rank::of(status);
+            let rank = Rank::of(status, world);
             queue.push(QueuedRun { task, agent, rank });
         }
     }
