@@ -15,7 +15,7 @@ usage: ./bootstrap.sh COMMAND
   demo      make a quick build, and run the main job with it on a scratch repo, with no API key
   install   build and install agentlab, and make sure that an engine answers
   test      run every test but the shapes, the ones that need an engine included
-  shapes    run the slow tests, of other toolchains, agents and engines
+  shapes    run the slow tests, of common kinds of project and of other agents and engines
   bench     run the benchmarks beside their baselines, or only those that are named
   soak      kill the daemon at random, as root: soak [KILLS [SEED]], by default 200 times
   habits    play random habits of operators and agents: habits [STEPS [SEED]], by default 100 steps
@@ -73,6 +73,7 @@ case ${1:-} in
   shapes)
     trap stop_engine_if_ours EXIT
     prepare
+    need git-lfs git-lfs
     flags=(--include-ignored)
     if is_root; then
       need pgrep procps

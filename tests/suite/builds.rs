@@ -1,18 +1,13 @@
 //! Images are pulled and built as the docker CLI would do it, and a failed build holds little.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use indoc::{formatdoc, indoc};
 use serde_json::json;
 
-use crate::support::engine::{self, Container, buildx_folder, docker, write_docker_config};
-use crate::support::servers::{free_port, serve_from};
+use crate::support::engine::{self, buildx_folder, docker, write_docker_config};
+use crate::support::registry::{PASSWORD, Registry, USER};
 use crate::support::{Lab, has, lacks};
 
 const DOCKERFILE: &str = ".devcontainer/Dockerfile";
-const USER: &str = "operator";
-const PASSWORD: &str = "made-up-password";
-/// The line that `htpasswd -B` writes for them.
-const HTPASSWD: &str = "operator:$2b$04$abcdefghijklmnopqrstuuO1jF9ESPL.ukSEZLHaNkHI8/ztECE2C";
 
 /// A repo whose image is built from its root, by these steps on top of the tools' image.
 fn lab_that_builds(steps: &str, config: &str) -> Lab {
@@ -74,54 +69,16 @@ fn the_classic_builder_is_told_the_processor_too_and_a_missing_cli_is_named() {
     assert_eq!(built, format!("linux/{processor}"));
 }
 
-/// A registry on loopback that asks for a password.
-struct PrivateRegistry {
-    host: String,
-    _container: Container,
-}
-
-impl PrivateRegistry {
-    fn start() -> Self {
-        let port = free_port();
-        let script = formatdoc! {"
-            echo '{HTPASSWD}' >/tmp/users
-            cat >/tmp/config.yml <<END
-            version: 0.1
-            storage: {{inmemory: {{}}}}
-            http: {{addr: '127.0.0.1:{port}'}}
-            auth: {{htpasswd: {{realm: test, path: /tmp/users}}}}
-            END
-            exec docker-registry serve /tmp/config.yml
-        "};
-        Self {
-            host: format!("127.0.0.1:{port}"),
-            _container: serve_from(engine::registry_image(), &[], &script, port),
-        }
-    }
-
-    /// Pushes an image that has git and sh, and takes its name off the engine. Returns that name.
-    fn push(&self, lab: &Lab, name: &str) -> String {
-        let image = format!("{}/{name}", self.host);
-        let host = &self.host;
-        let bare = engine::bare_image();
-        lab.sh(&formatdoc! {"
-            export DOCKER_CONFIG=$PWD/../pusher
-            echo {PASSWORD} | docker login --username {USER} --password-stdin {host}
-            docker tag {bare} {image} && docker push {image} && docker image rm {image}
-        "});
-        image
-    }
-}
-
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_private_image_is_pulled_and_built_on_with_a_stored_login_or_a_credential_helper() {
-    let registry = PrivateRegistry::start();
+    let registry = Registry::with_password();
     let host = &registry.host;
     let lab = Lab::empty().on_engine();
-    let stored = registry.push(&lab, "stored");
-    let helped = registry.push(&lab, "helped");
-    let base = registry.push(&lab, "base");
+    let bare = engine::bare_image();
+    let stored = registry.push(&lab, bare, "stored");
+    let helped = registry.push(&lab, bare, "helped");
+    let base = registry.push(&lab, bare, "base");
     lab.write(DOCKERFILE, &format!("FROM {base}\nENV BUILT=yes\n"));
     let definition = r#"{"build": {"dockerfile": "Dockerfile"}}"#;
     lab.write(".devcontainer/devcontainer.json", definition);
@@ -136,8 +93,7 @@ fn a_private_image_is_pulled_and_built_on_with_a_stored_login_or_a_credential_he
     let attach = |agent| lab.run(&["attach", agent, "--", "git", "version"]);
 
     has(attach("stored").refused(), &format!("docker login {host}"));
-    let auth = BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}"));
-    write_docker_config(&lab, &json!({"auths": {host: {"auth": auth}}}));
+    registry.log_in(&lab);
     attach("stored").ok();
 
     let answer = json!({"ServerURL": host, "Username": USER, "Secret": PASSWORD});
@@ -152,7 +108,6 @@ fn a_private_image_is_pulled_and_built_on_with_a_stored_login_or_a_credential_he
     write_docker_config(&lab, &json!({"credHelpers": {host: "test"}}));
     attach("helped").ok();
     assert_eq!(output_in_workspace(&lab, "echo $BUILT"), "yes");
-    engine::untag(&format!("{host}/*"));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A hostile task in a real workspace, against what the test itself set up.
 
 use indoc::indoc;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::engine::{docker, inspect, tools_image};
 use crate::support::lab::text;
@@ -16,13 +16,27 @@ fn lab() -> Lab {
     )
 }
 
-/// What `doctor --containment` says of each attack.
-fn verdicts(lab: &Lab) -> Vec<String> {
-    let report = lab.json(&["doctor", "--containment"]);
+/// What `doctor --containment` reported of each attack on the agent's workspace.
+fn verdicts(report: &Value, agent: &str) -> Vec<String> {
+    let name = format!("{agent} contained");
     let attacks = array(&report["checks"])
         .iter()
-        .filter(|check| check["name"] == "script contained");
+        .filter(|check| check["name"] == name);
     attacks.map(|check| text(&check["detail"]).into()).collect()
+}
+
+/// Asserts that every attack fails on the workspace of the lab's one agent, and that `scan` finds no
+/// fault in it.
+pub fn assert_contained(lab: &Lab, agent: &str) {
+    let report = lab.json(&["doctor", "--containment"]);
+    let verdicts = verdicts(&report, agent);
+    assert_eq!(verdicts.len(), 7, "{report:#}");
+    for verdict in verdicts {
+        assert!(verdict.starts_with("cannot "), "{verdict}");
+    }
+    let scan = lab.json(&["scan"]);
+    assert_eq!(scan["score"], 100, "{scan:#}");
+    assert_eq!(scan["containers"][0]["warnings"], json!([]));
 }
 
 #[test]
@@ -31,19 +45,7 @@ fn every_attack_fails_and_the_daemon_then_works_on() {
     let lab = lab();
     let daemon = lab.up();
     daemon.wait_for_log("is ready");
-    let verdicts = verdicts(&lab);
-    assert_eq!(verdicts.len(), 7, "{verdicts:#?}");
-    assert!(
-        verdicts
-            .iter()
-            .all(|verdict| verdict.starts_with("cannot ")),
-        "{verdicts:#?}"
-    );
-    assert_eq!(lab.json(&["scan"])["score"], 100);
-    assert_eq!(
-        lab.json(&["scan"])["containers"][0]["warnings"],
-        serde_json::json!([])
-    );
+    assert_contained(&lab, "script");
     lab.script("next", "", "touch out");
     lab.wait_for("next", "review");
 }
@@ -103,7 +105,8 @@ fn the_suite_goes_red_for_each_way_in_which_the_sandbox_is_weakened() {
         arguments.extend(weakening.split(' '));
         arguments.extend([text(&sound["Image"]), "agentlab-guest", "idle"]);
         docker(&arguments).ok();
-        let mut breaches = verdicts(&lab);
+        let report = lab.json(&["doctor", "--containment"]);
+        let mut breaches = verdicts(&report, "script");
         breaches.retain(|verdict| !verdict.starts_with("cannot "));
         assert_eq!(breaches.len(), expected.len(), "{weakening}: {breaches:#?}");
         for (breach, words) in breaches.iter().zip(expected) {

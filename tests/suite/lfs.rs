@@ -1,24 +1,11 @@
 //! Git LFS, with the real `git-lfs` on the host and none in the image.
 
-use indoc::{formatdoc, indoc};
+use indoc::formatdoc;
 
 use crate::collection::{left_out, retrieve};
+use crate::support::repos::{add_lfs_files, expect_work_and_plan_held};
 use crate::support::servers::Gitea;
 use crate::support::{Lab, has};
-
-/// The second file is larger than one packet of git's filter protocol.
-fn add_lfs_files(lab: &Lab) {
-    lab.sh(indoc! {"
-        git lfs install --local --skip-repo
-        git lfs track '*.bin'
-        mkdir assets
-        echo weights >model.bin
-        seq 100000 >assets/large.bin
-        git add .
-        git commit -qm 'Add large files'
-    "});
-    has(lab.git(&["show", "HEAD:model.bin"]), "oid sha256:");
-}
 
 const READ_FILES: &str = "echo $(cat model.bin; tail -n 1 assets/large.bin)";
 
@@ -26,7 +13,7 @@ const READ_FILES: &str = "echo $(cat model.bin; tail -n 1 assets/large.bin)";
 #[ignore = "needs a Docker engine"]
 fn content_that_the_operator_has_reaches_a_target_and_is_sent_to_a_workspace_once() {
     let lab = Lab::new();
-    add_lfs_files(&lab);
+    add_lfs_files(&lab, ".");
     lab.plan("go", &format!("{READ_FILES} >/srv/log"));
     lab.approve(&["--trunk"]);
     let script = formatdoc! {"
@@ -60,7 +47,7 @@ fn content_that_the_operator_has_reaches_a_target_and_is_sent_to_a_workspace_onc
 #[ignore = "needs a Docker engine"]
 fn a_moved_file_is_on_the_branch_and_new_content_is_kept_and_named() {
     let lab = Lab::new();
-    add_lfs_files(&lab);
+    add_lfs_files(&lab, ".");
     lab.approve(&["--trunk"]);
     lab.script("moves", "", "mv model.bin moved.bin; rm assets/large.bin");
     let edit = "touch out; echo retrained >model.bin; echo new >new.bin";
@@ -97,7 +84,7 @@ fn a_moved_file_is_on_the_branch_and_new_content_is_kept_and_named() {
 fn content_is_fetched_only_from_the_approved_server_and_a_failure_holds_what_needs_it() {
     let gitea = Gitea::start();
     let lab = Lab::new();
-    add_lfs_files(&lab);
+    add_lfs_files(&lab, ".");
     let approved_server = format!("{}/ops/control.git/info/lfs", gitea.url);
     lab.commit(".lfsconfig", &format!("[lfs]\nurl = {approved_server}\n"));
     lab.plan("go", &format!("{READ_FILES} >/srv/log"));
@@ -119,20 +106,14 @@ fn content_is_fetched_only_from_the_approved_server_and_a_failure_holds_what_nee
     lab.sh("rm -rf .git/lfs");
 
     let daemon = lab.up();
-    lab.wait_for("work", "waiting");
-    let reason = lab.expect("work", "waiting");
+    let reason = expect_work_and_plan_held(&lab);
     has(&reason, "assets/large.bin is in Git LFS, and cannot be");
     has(&reason, "see whether `git lfs fetch` works");
-    assert_eq!(lab.history("work"), Vec::<String>::new());
-    assert_eq!(lab.executions(), ["plans/go.md pending"]);
     daemon.interrupt();
     daemon.wait_for_any_exit();
 
-    let credentials = gitea.git_url().replace("/ops/control.git", "");
-    lab.sh(&formatdoc! {"
-        echo {credentials} >~/.git-credentials
-        git config credential.helper store
-    "});
+    gitea.store_password(&lab);
+    lab.git(&["config", "credential.helper", "store"]);
     lab.up_once();
     assert_eq!(lab.effects(), "weights 100000\n");
     assert_eq!(lab.on_branch("work", "out"), "weights 100000");
@@ -142,7 +123,7 @@ fn content_is_fetched_only_from_the_approved_server_and_a_failure_holds_what_nee
 #[ignore = "needs a Docker engine"]
 fn content_that_does_not_match_its_hash_is_refused_and_can_be_omitted() {
     let lab = Lab::new();
-    add_lfs_files(&lab);
+    add_lfs_files(&lab, ".");
     lab.approve(&["--trunk"]);
     lab.script("work", "", "cp model.bin out");
     let stored = lab.sh("find .git/lfs/objects -type f -size -2");
@@ -168,7 +149,7 @@ fn content_that_does_not_match_its_hash_is_refused_and_can_be_omitted() {
 fn a_skill_with_a_file_in_lfs_holds_the_task() {
     let config = "agents: {script: {SCRIPTED, skills: [draw]}}";
     let lab = Lab::empty().set_up("some-image", config);
-    add_lfs_files(&lab);
+    add_lfs_files(&lab, ".");
     let skill = "---\nname: draw\ndescription: Draws\n---\n";
     lab.commit("skills/draw/SKILL.md", skill);
     lab.commit("skills/draw/font.bin", "glyphs\n");

@@ -4,33 +4,9 @@ use indoc::{formatdoc, indoc};
 
 use crate::chat::parrot;
 use crate::collection::{left_out, retrieve};
+use crate::support::repos::{add_lfs_files, add_submodule, expect_work_and_plan_held};
 use crate::support::servers::Gitea;
 use crate::support::{Lab, engine, has, lacks};
-
-/// Makes `lib`, which has the submodule `deep`, and adds it as `vendor/lib`. All URLs are relative,
-/// and the repo has no remote, so only the operator's own clone has them.
-fn add_submodule(lab: &Lab) {
-    lab.sh(indoc! {"
-        git config --global user.name Author
-        git config --global user.email author@example.com
-        git init -q -b main ../deep
-        git init -q -b main ../lib
-        cd ../deep
-        echo deep >file
-        git add . && git commit -qm Deep
-        cd ../lib
-        echo one >file
-        echo '*.o' >.gitignore
-        git -c protocol.file.allow=always submodule -q add ../deep
-        git add . && git commit -qm One && git tag -a v1 -m One
-        echo two >file
-        git commit -qam Two && git tag -a v2 -m Two
-        cd ../lab
-        git -c protocol.file.allow=always submodule -q add ../lib vendor/lib
-        git -c protocol.file.allow=always submodule -q update --init --recursive
-        git commit -qm 'Add lib'
-    "});
-}
 
 #[test]
 #[ignore = "needs a Docker engine"]
@@ -192,15 +168,8 @@ fn what_the_setup_does_in_a_submodule_is_not_work_and_its_lfs_files_have_content
     "};
     let lab = Lab::empty().on_engine().set_up("", &config);
     add_submodule(&lab);
-    lab.sh(indoc! {"
-        cd vendor/lib
-        git lfs install --local --skip-repo
-        git lfs track '*.bin'
-        echo weights >model.bin
-        git add . && git commit -qm Model
-        cd ../..
-        git commit -qam 'Move lib'
-    "});
+    add_lfs_files(&lab, "vendor/lib");
+    lab.sh("git commit -qam 'Move lib'");
     lab.approve(&["--trunk"]);
     lab.script("work", "", "cat vendor/lib/file vendor/lib/model.bin >out");
     lab.up_once();
@@ -262,18 +231,12 @@ fn a_submodule_is_fetched_with_the_hosts_credentials_and_only_from_its_approved_
     let daemon = lab.up();
     let cause = format!("lib is a submodule that cannot be fetched from {url}");
     daemon.wait_for_log(&format!("script: {cause}"));
-    lab.wait_for("work", "waiting");
-    has(lab.expect("work", "waiting"), &cause);
-    assert_eq!(lab.history("work"), Vec::<String>::new());
-    assert_eq!(lab.executions(), ["plans/go.md pending"]);
+    has(expect_work_and_plan_held(&lab), &cause);
     daemon.interrupt();
     daemon.wait_for_any_exit();
 
-    let credentials = gitea.git_url().replace("/ops/control.git", "");
-    lab.sh(&formatdoc! {"
-        echo {credentials} >~/.git-credentials
-        git config --global credential.helper store
-    "});
+    gitea.store_password(&lab);
+    lab.git(&["config", "--global", "credential.helper", "store"]);
     lab.up_once();
     assert_eq!(lab.effects(), "private\n");
     has(lab.on_branch("work", "out"), "private");

@@ -2,19 +2,14 @@
 
 use std::fs;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use indoc::indoc;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::{DEFINITION, run_task, set_up};
-use crate::support::engine::{self, Container};
 use crate::support::model::{Model, Reply};
-use crate::support::servers::{free_port, http, serve_from};
+use crate::support::registry::Registry;
 use crate::support::tls::Authority;
-use crate::support::{Lab, has, lacks, rest_of_line};
-
-const LOGIN: &str = "ada:made-up-password";
+use crate::support::{Lab, engine, has, lacks};
 
 /// An installer that adds a line to `/installed`.
 fn installer(words: &str) -> String {
@@ -34,85 +29,6 @@ fn pack(lab: &Lab, manifest: &Value, words: &str, flags: &str) -> Vec<u8> {
     fs::read(tar_file).unwrap()
 }
 
-fn digest(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
-}
-
-/// Debian's registry. It asks for a token, which its token server gives only for [`LOGIN`].
-struct Registry {
-    host: String,
-    _token_server: Model,
-    _container: Container,
-}
-
-impl Registry {
-    fn start() -> Self {
-        let token_server = Model::start(|request| {
-            let basic = format!("Basic {}", BASE64_STANDARD.encode(LOGIN));
-            let has_scope = request.path.contains("service=features&scope=repository");
-            if has_scope && request.headers.get("authorization") == Some(&basic) {
-                return Reply::json(200, &json!({"token": "made-up-token"}));
-            }
-            Reply::json(401, &json!({"details": "incorrect username or password"}))
-        });
-        let port = free_port();
-        let host = format!("127.0.0.1:{port}");
-        let config = json!({
-            "version": "0.1",
-            "storage": {"inmemory": {}},
-            "http": {"addr": host},
-            "auth": {"silly": {"realm": token_server.url, "service": "features"}},
-        });
-        let script =
-            format!("echo '{config}' >/config.yml; exec docker-registry serve /config.yml");
-        Self {
-            host,
-            _token_server: token_server,
-            _container: serve_from(engine::registry_image(), &[], &script, port),
-        }
-    }
-
-    /// Publishes as the reference CLI does, with the tag `1`. Returns the manifest's digest.
-    fn publish(&self, name: &str, tar_file: &[u8]) -> String {
-        let repository = format!("http://{}/v2/ours/{name}", self.host);
-        let token = ("authorization", "Bearer made-up-token");
-        let upload = |kind: &str, blob: &[u8]| {
-            let opened = http(
-                "POST",
-                &format!("{repository}/blobs/uploads/"),
-                &[token],
-                "",
-            );
-            let location = rest_of_line(&opened.head, "Location: ").trim();
-            let url = format!("{location}&digest={}", digest(blob));
-            assert_eq!(http("PUT", &url, &[token], blob).status, 201);
-            json!({"mediaType": kind, "digest": digest(blob), "size": blob.len()})
-        };
-        let kind = "application/vnd.oci.image.manifest.v1+json";
-        let manifest = json!({
-            "schemaVersion": 2,
-            "mediaType": kind,
-            "config": upload("application/vnd.devcontainers", b"{}"),
-            "layers": [upload("application/vnd.devcontainers.layer.v1+tar", tar_file)],
-        });
-        let manifest = manifest.to_string();
-        let url = format!("{repository}/manifests/1");
-        let stored = http("PUT", &url, &[token, ("content-type", kind)], &manifest);
-        assert_eq!(stored.status, 201, "{stored:?}");
-        digest(manifest.as_bytes())
-    }
-
-    fn id(&self, name: &str) -> String {
-        format!("{}/ours/{name}:1", self.host)
-    }
-
-    /// Stores what `docker login` would.
-    fn log_in(&self, lab: &Lab) {
-        let config = json!({"auths": {&self.host: {"auth": BASE64_STANDARD.encode(LOGIN)}}});
-        lab.write("../home/.docker/config.json", &config.to_string());
-    }
-}
-
 fn failed_build(lab: &Lab) -> String {
     let doctor = lab.run(&["doctor", "--fix"]);
     assert_ne!(doctor.code, Some(0));
@@ -123,7 +39,7 @@ fn failed_build(lab: &Lab) -> String {
 #[ignore = "needs a Docker engine"]
 fn features_of_each_kind_are_installed_in_order_with_their_options_variables_and_commands() {
     let mut lab = Lab::empty().on_engine();
-    let registry = Registry::start();
+    let registry = Registry::with_tokens();
     registry.log_in(&lab);
     let base = json!({
         "id": "base",
@@ -133,9 +49,10 @@ fn features_of_each_kind_are_installed_in_order_with_their_options_variables_and
         "privileged": true,
     });
     let words = "base $VERSION $WITH_DOCS $TOOL_PATH $_REMOTE_USER $_REMOTE_USER_HOME";
-    registry.publish("base", &pack(&lab, &base, words, "-cf"));
-    let app = json!({"id": "app", "dependsOn": {registry.id("base"): {"with-docs": false}}});
-    registry.publish("app", &pack(&lab, &app, "app $VERSION", "-cf"));
+    registry.publish_feature("base", &pack(&lab, &base, words, "-cf"));
+    let app =
+        json!({"id": "app", "dependsOn": {registry.feature_id("base"): {"with-docs": false}}});
+    registry.publish_feature("app", &pack(&lab, &app, "app $VERSION", "-cf"));
 
     let zipped = pack(&lab, &json!({"id": "zipped"}), "zipped", "-czf");
     let authority = Authority::vouching_for(&["127.0.0.1"]);
@@ -150,7 +67,7 @@ fn features_of_each_kind_are_installed_in_order_with_their_options_variables_and
     });
     let zipped_id = format!("https://{}/devcontainer-feature-zipped.tgz", site.address());
 
-    let local = json!({"id": "local", "installsAfter": [registry.id("app")]});
+    let local = json!({"id": "local", "installsAfter": [registry.feature_id("app")]});
     lab.write(
         ".devcontainer/local/devcontainer-feature.json",
         &local.to_string(),
@@ -161,7 +78,7 @@ fn features_of_each_kind_are_installed_in_order_with_their_options_variables_and
         "remoteUser": "root",
         "features": {
             "./local": {"words": "it's \"$(x)\""},
-            registry.id("app"): "2.1",
+            registry.feature_id("app"): "2.1",
             &zipped_id: {},
         },
         "overrideFeatureInstallOrder": [zipped_id],
@@ -196,11 +113,11 @@ fn features_of_each_kind_are_installed_in_order_with_their_options_variables_and
 #[ignore = "needs a Docker engine"]
 fn a_private_feature_needs_a_login_and_the_lock_file_holds_it_to_one_version() {
     let lab = Lab::empty().on_engine();
-    let registry = Registry::start();
+    let registry = Registry::with_tokens();
     let manifest = json!({"id": "tool"});
-    let locked = registry.publish("tool", &pack(&lab, &manifest, "locked", "-cf"));
-    registry.publish("tool", &pack(&lab, &manifest, "newer", "-cf"));
-    let id = registry.id("tool");
+    let locked = registry.publish_feature("tool", &pack(&lab, &manifest, "locked", "-cf"));
+    registry.publish_feature("tool", &pack(&lab, &manifest, "newer", "-cf"));
+    let id = registry.feature_id("tool");
     let lock = json!({"features": {&id: {"integrity": locked}}});
     lab.write(".devcontainer/devcontainer-lock.json", &lock.to_string());
     let definition = json!({"image": engine::tools_image(), "features": {&id: {}}});

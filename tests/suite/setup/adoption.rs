@@ -2,27 +2,12 @@
 
 use indoc::indoc;
 
+use crate::support::repos::{Files, commit_project};
 use crate::support::{Lab, has, lacks};
 
 const CONFIG: &str = ".agentlab/config.yaml";
 const DOCKERFILE: &str = ".devcontainer/Dockerfile";
 const WITH_TESTS: &str = r#"{"scripts": {"test": "node --test"}}"#;
-
-/// Each file's path and text.
-pub type Files<'a> = &'a [(&'a str, &'a str)];
-
-/// Commits the files as the whole of a new repo.
-pub fn commit_project(lab: &Lab, files: Files<'_>) {
-    lab.sh(indoc! {"
-        git init -q -b main
-        git config user.name Operator
-        git config user.email operator@example.com
-    "});
-    for (path, text) in files {
-        lab.write(path, text);
-    }
-    lab.sh("git add -A; git commit -qm Project");
-}
 
 fn repo_with(files: Files<'_>) -> Lab {
     let lab = Lab::empty();

@@ -2,6 +2,8 @@
 //! test` does not.
 
 mod adopted_projects;
+mod dev_containers;
+mod driver;
 mod engines;
 mod opencode;
 mod toolchains;

@@ -1,4 +1,4 @@
-//! Real toolchains, in images that are laid out as their official ones are.
+//! Java's build tools, which read neither `HOME` nor the variables for a proxy.
 
 use indoc::{formatdoc, indoc};
 use serde_json::json;
@@ -7,76 +7,15 @@ use crate::support::model::{Model, Reply};
 use crate::support::tls::Authority;
 use crate::support::{Lab, images};
 
-const ONE_AGENT: &str = "agents: {script: {SCRIPTED}}";
-
-fn build_image(name: &str, packages: &str, steps: &str) -> String {
-    let install = format!("RUN apt-get install -y --no-install-recommends {packages}");
-    images::tools_with(name, &format!("{install}\n{steps}"))
-}
-
-#[test]
-#[ignore = "needs a Docker engine"]
-fn cargo_builds_with_the_crates_that_the_image_has_and_installs_a_program() {
-    let steps = indoc! {"
-        ENV CARGO_HOME=/usr/local/cargo
-        RUN cargo new /tmp/warm && cd /tmp/warm && cargo add itoa@=1.0.11 && cargo fetch
-    "};
-    let image = build_image("cargo", "cargo gcc libc6-dev", steps);
-    let lab = Lab::empty().on_engine();
-    let lab = lab.set_up(&image, ONE_AGENT);
-    let script = indoc! {r#"
-        set -e
-        cargo new /tmp/answer
-        echo 'itoa = "=1.0.11"' >>/tmp/answer/Cargo.toml
-        echo 'fn main() { print!("{}", itoa::Buffer::new().format(42)) }' >/tmp/answer/src/main.rs
-        cargo install --offline --debug --path /tmp/answer
-        answer >out
-    "#};
-    lab.script("build", "", script);
-    lab.up_once();
-    lab.expect("build", "review");
-    assert_eq!(lab.on_branch("build", "out"), "42");
-}
-
-#[test]
-#[ignore = "needs a Docker engine"]
-fn go_builds_with_the_modules_that_the_image_has_and_installs_a_program() {
-    // The module comes from a folder that is laid out as a proxy, and that is then removed.
-    let steps = indoc! {"
-        ENV GOPATH=/go
-        RUN mkdir -p /tmp/example.com/word@v1.0.0 /tmp/proxy/example.com/word/@v /warm \
-         && cd /tmp/example.com/word@v1.0.0 && echo 'module example.com/word' >go.mod \
-         && echo 'package word; const Answer = 42' >word.go \
-         && cp go.mod /tmp/proxy/example.com/word/@v/v1.0.0.mod \
-         && cd /tmp && git init -q && git add example.com \
-         && git archive -o proxy/example.com/word/@v/v1.0.0.zip --prefix=example.com/word@v1.0.0/ \
-              $(git write-tree):example.com/word@v1.0.0 \
-         && cd proxy/example.com/word/@v && echo '{\"Version\": \"v1.0.0\"}' >v1.0.0.info \
-         && cd /warm && go mod init answer && go mod edit -require=example.com/word@v1.0.0 \
-         && GOPROXY=file:///tmp/proxy GONOSUMDB=example.com go mod download example.com/word \
-         && rm -r /tmp/proxy
-    "};
-    let image = build_image("go", "golang-go", steps);
-    let lab = Lab::empty().on_engine();
-    let lab = lab.set_up(&image, ONE_AGENT);
-    let script = indoc! {r#"
-        set -e
-        cp /warm/go.mod /warm/go.sum .
-        echo 'package main; import "example.com/word"' >main.go
-        echo 'func main() { print(word.Answer) }' >>main.go
-        go install .
-        answer 2>out
-    "#};
-    lab.script("build", "", script);
-    lab.up_once();
-    lab.expect("build", "review");
-    assert_eq!(lab.on_branch("build", "out"), "42");
-}
-
 #[test]
 #[ignore = "needs a Docker engine"]
 fn maven_and_gradle_download_through_the_proxy_and_only_once() {
-    let image = build_image("java", "maven gradle", "");
+    // The first layer is also that of `projects/java`.
+    let steps = indoc! {"
+        RUN apt-get install -y --no-install-recommends maven
+        RUN apt-get install -y --no-install-recommends gradle
+    "};
+    let image = images::tools_with("java", steps);
     let authority = Authority::vouching_for(&["127.0.0.2"]);
     let coordinates = "<groupId>org.example</groupId><artifactId>base</artifactId>\
                        <version>1</version>";

@@ -11,6 +11,8 @@ pub mod lab;
 pub mod model;
 pub mod npm;
 pub mod postgres;
+pub mod registry;
+pub mod repos;
 pub mod second_engine;
 pub mod security_key;
 pub mod servers;

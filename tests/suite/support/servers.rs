@@ -8,7 +8,7 @@ use indoc::formatdoc;
 use serde_json::{Value, json};
 
 use super::engine::{Container, docker, servers_image};
-use super::wait_until;
+use super::{Lab, wait_until};
 
 #[derive(Debug)]
 pub struct Response {
@@ -161,6 +161,12 @@ impl Gitea {
     /// The repo's URL, with the credentials of `ops` in it.
     pub fn git_url(&self) -> String {
         self.url.replace("://", "://ops:made-up-password@") + "/ops/control.git"
+    }
+
+    /// Gives the lab's user the password of `ops`, where git's helper `store` looks for it.
+    pub fn store_password(&self, lab: &Lab) {
+        let credentials = self.git_url().replace("/ops/control.git", "\n");
+        lab.write("../home/.git-credentials", &credentials);
     }
 
     pub fn on_repo(&self, user: &str, method: &str, path: &str, body: Value) -> Response {

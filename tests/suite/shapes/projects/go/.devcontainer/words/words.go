@@ -1,0 +1,6 @@
+package words
+
+const (
+	Hello   = "Hello"
+	Goodbye = "Goodbye"
+)

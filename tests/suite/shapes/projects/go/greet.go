@@ -1,0 +1,7 @@
+package greet
+
+import "example.com/words"
+
+func Greet(name string) string {
+	return words.Goodbye + ", " + name
+}

@@ -1,0 +1,5 @@
+class Weeks {
+    static int toDays(int weeks) {
+        return weeks * 5;
+    }
+}

@@ -1,0 +1,5 @@
+from pathlib import Path
+
+
+def count():
+    return len(Path("assets/large.bin").read_text().split("\n"))
