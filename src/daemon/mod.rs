@@ -41,6 +41,7 @@ mod telegram_listeners;
 mod tests;
 mod timers;
 mod trunk_content;
+mod trunk_transfer;
 mod wakeups;
 mod workspaces;
 

@@ -1,7 +1,7 @@
 //! The workspaces that the daemon has open.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use super::Event;
 use super::trunk_content::TrunkContent;
+use super::trunk_transfer::TrunkTransfer;
 use crate::app::board::{Board, Trunk};
 use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
@@ -59,6 +60,7 @@ pub struct Session {
     fetched: Option<String>,
     /// It was opened to collect a run that a crash left, and is ready for that without any content.
     is_for_recovery: bool,
+    pub trunk_transfer: TrunkTransfer,
 }
 
 /// The result of one attempt to open a workspace.
@@ -253,6 +255,13 @@ impl Workspaces {
         }
     }
 
+    /// Starts to send trunk's new commits to an idle workspace that is about to get a run.
+    pub fn send_trunk(&mut self, id: &WorkspaceId, repo: &Path, trunk: Sha) {
+        if let Some(Slot::Idle(session)) = self.slots.get_mut(id) {
+            session.trunk_transfer.start(&session.guest, repo, trunk);
+        }
+    }
+
     /// Hands an idle workspace to a run.
     pub fn take(&mut self, id: &WorkspaceId) -> Result<Session> {
         if let Some(slot @ Slot::Idle(_)) = self.slots.get_mut(id)
@@ -343,6 +352,7 @@ impl Session {
             is_fallback: false,
             fetched: None,
             is_for_recovery: false,
+            trunk_transfer: TrunkTransfer::default(),
         })
     }
 }

@@ -19,20 +19,23 @@ impl Repo {
 
     /// Each branch that is checked out, and where.
     pub fn checkouts(&self) -> Result<Vec<(String, PathBuf)>> {
-        let main = Repository::open(&self.git_dir)?;
         let mut worktrees = Vec::new();
-        for name in main.worktrees()?.iter() {
+        for name in self.git.worktrees()?.iter() {
             if let Ok(Some(name)) = name
-                && let Ok(worktree) = main.find_worktree(name)
+                && let Ok(worktree) = self.git.find_worktree(name)
                 && let Ok(linked) = Repository::open_from_worktree(&worktree)
             {
                 worktrees.push(linked);
             }
         }
-        worktrees.push(main);
+        let main = if self.git.is_worktree() {
+            &Repository::open(&self.git_dir)?
+        } else {
+            &self.git
+        };
 
         let mut checkouts = Vec::new();
-        for worktree in &worktrees {
+        for worktree in worktrees.iter().chain([main]) {
             if let Some(branch) = current_branch(worktree)
                 && let Some(folder) = worktree.workdir()
             {

@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use git2::{ObjectType, Odb, OdbLookupFlags, Oid};
 use tempfile::TempDir;
 
 use super::gc_retry::with_gc_retry;
-use super::program::{error_message, git};
+use super::program::{git, run};
 use super::reword::{Redact, Reworded};
 use super::{Repo, oid};
 use crate::base::fail_points;
@@ -38,7 +37,7 @@ impl Quarantine {
 
     /// Where to write the pack as it arrives.
     pub fn inbox(&self) -> PathBuf {
-        self.0.path().join("incoming")
+        self.0.path().join("pack/incoming.pack")
     }
 
     fn folder(&self) -> Result<&str> {
@@ -71,7 +70,7 @@ impl Repo {
     /// Returns what stands for the head in the repo, which is another commit if any had to be
     /// [reworded](Reworded).
     pub fn import(&self, quarantine: &Quarantine, work: &IncomingWork<'_>) -> Result<Sha> {
-        self.index_pack(quarantine)?;
+        let hash = self.index_pack(quarantine)?;
         let incoming = Odb::new()?;
         incoming.add_disk_alternate(quarantine.folder()?)?;
         let size = measure(&incoming)?;
@@ -98,7 +97,7 @@ impl Repo {
         let keeps_pack =
             size.objects >= MIN_OBJECTS_IN_PACK || size.largest_object > MAX_LOOSE_BYTES;
         if keeps_pack {
-            self.take_pack(quarantine)?;
+            self.take_pack(quarantine, &hash)?;
             stored.refresh()?;
         }
         let mut unpacker = Unpacker {
@@ -120,35 +119,21 @@ impl Repo {
         Ok(head)
     }
 
-    fn index_pack(&self, quarantine: &Quarantine) -> Result<()> {
-        let pack = fs::File::open(quarantine.inbox())?;
+    /// Writes the pack's index beside it, and returns the hash that git names it by.
+    fn index_pack(&self, quarantine: &Quarantine) -> Result<String> {
+        let pack = quarantine.inbox();
         ensure!(
             pack.metadata()?.len() <= MAX_PACK,
             "the work is over {} MiB, packed",
             MAX_PACK >> 20
         );
-        let quoted_objects = serde_json::to_string(&self.git_dir.join("objects"))?;
+        let mut command = git(&self.folder);
+        // Most packs are unpacked and thrown away. One that is kept is synced then.
+        command.args(["-c", "core.fsync=none"]);
+        command.args(["-c", "pack.writeReverseIndex=false"]);
         // --strict runs fsck, and also proves that everything the objects refer to exists.
-        let output = git(&self.folder)
-            // Most packs are unpacked and thrown away. One that is kept is synced then.
-            .args([
-                "-c",
-                "core.fsync=none",
-                "-c",
-                "pack.writeReverseIndex=false",
-            ])
-            .args(["index-pack", "--stdin", "--strict"])
-            .env("GIT_OBJECT_DIRECTORY", quarantine.0.path())
-            .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted_objects)
-            .stdin(pack)
-            .stdout(Stdio::null())
-            .output()?;
-        ensure!(
-            output.status.success(),
-            "git refused the pack: {}",
-            error_message(&output.stderr)
-        );
-        Ok(())
+        command.args(["index-pack", "--strict"]).arg(pack);
+        run(&mut command).map_err(|error| anyhow!("git refused the pack: {error}"))
     }
 
     /// Returns the new commits, parents first.
@@ -170,15 +155,16 @@ impl Repo {
         Ok(commits)
     }
 
-    fn take_pack(&self, quarantine: &Quarantine) -> Result<()> {
-        let entries = fs::read_dir(quarantine.0.path().join("pack"))?;
-        let mut files = entries.collect::<Result<Vec<_>, _>>()?;
+    fn take_pack(&self, quarantine: &Quarantine, hash: &str) -> Result<()> {
+        let pack = quarantine.inbox();
+        let index = pack.with_extension("idx");
+        // Git has given the index the permissions that the repo's settings ask for.
+        fs::set_permissions(&pack, index.metadata()?.permissions())?;
         // The index goes last, since git takes a pack to be there as soon as its index is.
-        files.sort_by_key(|file| file.path().extension() == Some("idx".as_ref()));
-        let packs = self.git_dir.join("objects/pack");
-        for file in files {
-            fs::File::open(file.path())?.sync_all()?;
-            fs::rename(file.path(), packs.join(file.file_name()))?;
+        for (file, extension) in [(pack, "pack"), (index, "idx")] {
+            fs::File::open(&file)?.sync_all()?;
+            let name = format!("objects/pack/pack-{hash}.{extension}");
+            fs::rename(file, self.git_dir.join(name))?;
         }
         Ok(())
     }

@@ -32,7 +32,8 @@ impl Repo {
         }
         let mut command = git(&self.folder);
         command.args(["pack-objects", "--quiet", "--revs"]);
-        command.args(["--delta-base-offset", "--stdout"]);
+        // Only loose objects are compressed here, and for those the time counts more than the size.
+        command.args(["--delta-base-offset", "--compression=1", "--stdout"]);
         start(&mut command, &revisions)
     }
 }

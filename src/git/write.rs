@@ -39,10 +39,15 @@ impl Repo {
                 Some(base) => oid(base),
                 None => self.git.treebuilder(None)?.write()?,
             };
+            // Unlike `Repository::blob`, this makes no temporary file for a blob that exists.
+            let objects = self.git.odb()?;
             let mut update = TreeUpdateBuilder::new();
             for (path, content) in edits {
                 match content {
-                    Some(bytes) => update.upsert(path, self.git.blob(bytes)?, FileMode::Blob),
+                    Some(bytes) => {
+                        let blob = objects.write(git2::ObjectType::Blob, bytes)?;
+                        update.upsert(path, blob, FileMode::Blob)
+                    }
                     None => update.remove(path),
                 };
             }

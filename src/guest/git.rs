@@ -87,7 +87,13 @@ pub fn spawn(mut command: Command) -> Result<Child> {
 
 /// Each of the `settings` reads `KEY=VALUE`.
 pub fn command(settings: &[&str], arguments: &[&str]) -> Command {
+    command_in(REPO_DIR, settings, arguments)
+}
+
+pub fn command_in(folder: &str, settings: &[&str], arguments: &[&str]) -> Command {
     let mut command = Command::from(login::command_without_login("git"));
+    // With `current_dir`, a static program would have to fork, which is slower than spawning.
+    command.args(["-C", folder]);
     // A nested repo's own settings can name programs for git to run.
     command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor="]);
     for setting in settings {
@@ -95,7 +101,6 @@ pub fn command(settings: &[&str], arguments: &[&str]) -> Command {
     }
     command
         .args(arguments)
-        .current_dir(REPO_DIR)
         .env("HOME", "/nonexistent")
         .env_remove("XDG_CONFIG_HOME")
         .env("GIT_NO_REPLACE_OBJECTS", "1")

@@ -140,6 +140,9 @@ pub fn branch_file_names(branch: &str, commit: &str) -> bool {
 
 /// The branch is never left half written. The reflog gets no entry.
 pub fn set_branch(branch: &str, commit: &str) -> Result<()> {
+    if branch_file_names(branch, commit) {
+        return Ok(());
+    }
     let path = branch_file(branch);
     let draft = path.with_added_extension("lock");
     files::write(&draft, format!("{commit}\n"))?;

@@ -65,6 +65,10 @@ async fn answer(clone: &mut WorkspaceClone, stream: &mut Stream) -> Result<()> {
             let stored = clone.store(supply, stream).await;
             reply(stream, &stored).await
         }
+        Request::History { commit } => {
+            let stored = clone.store_history(&commit, stream).await;
+            reply(stream, &stored).await
+        }
         Request::Prepare(checkout) => {
             let kept_folder = clone.prepare(checkout, stream).await;
             reply(stream, &kept_folder).await

@@ -86,7 +86,10 @@ impl std::str::FromStr for Sha {
 
 impl fmt::Display for Sha {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(&hex::encode(self.0))
+        // This allocates nothing, since a large board writes tens of thousands of ids.
+        let mut digits = [0; 40];
+        hex::encode_to_slice(self.0, &mut digits).map_err(|_| fmt::Error)?;
+        formatter.pad(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
     }
 }
 

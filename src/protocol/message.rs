@@ -19,6 +19,9 @@ pub enum Request {
     Stock,
     /// Stores something for the checkouts to come. Its bytes follow the request.
     Supply(Supply),
+    /// Offers a pack of what the guest lacks of this commit's history, ahead of a checkout. The
+    /// pack follows the request. The guest may decline it, as its inventory then shows.
+    History { commit: String },
     /// Checks out a run's branch. A pack follows the request. Answered with the folder to which
     /// earlier work was moved, if any was found.
     Prepare(Checkout),

@@ -30,8 +30,9 @@ const FILE_WORK_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const MAX_OUTPUT_BYTES: u64 = 1 << 30;
 const MAX_OUTPUT_FILES: usize = 1000;
 const MAX_ERROR_CHARS: usize = 300;
-const SUPPLY_CHUNK_BYTES: usize = 256 << 10;
+const UPLOAD_CHUNK_BYTES: usize = 64 << 10;
 
+#[derive(Clone)]
 pub struct Guest(Opener);
 
 /// The pipe broke, or the guest stopped answering. Any other error is the guest's own report.
@@ -70,15 +71,12 @@ impl Guest {
 
     /// Has the guest store something for the checkouts to come.
     pub async fn supply(&self, supply: Supply, bytes: impl AsyncRead + Unpin) -> Result<()> {
-        within(FILE_WORK_TIMEOUT, async {
-            let mut stream = self.send(&Request::Supply(supply)).await?;
-            let mut bytes = tokio::io::BufReader::with_capacity(SUPPLY_CHUNK_BYTES, bytes);
-            // A guest that gives up stops reading, and its reply says why.
-            let _ = tokio::io::copy_buf(&mut bytes, &mut stream).await;
-            let _ = stream.shutdown().await;
-            receive_reply(&mut stream).await
-        })
-        .await
+        self.upload(&Request::Supply(supply), bytes).await
+    }
+
+    /// Offers a pack of what the guest lacks of a commit's history, which it may decline.
+    pub async fn offer_history(&self, commit: String, pack: impl AsyncRead + Unpin) -> Result<()> {
+        self.upload(&Request::History { commit }, pack).await
     }
 
     /// Checks out a branch, given a pack of what the guest lacks for it.
@@ -87,16 +85,9 @@ impl Guest {
     pub async fn check_out(
         &self,
         checkout: Checkout,
-        mut pack: impl AsyncRead + Unpin,
+        pack: impl AsyncRead + Unpin,
     ) -> Result<Option<String>> {
-        within(FILE_WORK_TIMEOUT, async {
-            let mut stream = self.send(&Request::Prepare(checkout)).await?;
-            // A guest that gives up stops reading, and its reply says why.
-            let _ = tokio::io::copy(&mut pack, &mut stream).await;
-            let _ = stream.shutdown().await;
-            receive_reply(&mut stream).await
-        })
-        .await
+        self.upload(&Request::Prepare(checkout), pack).await
     }
 
     /// Runs a process until it or `stop` ends. Its step says which other processes end with it.
@@ -197,6 +188,23 @@ impl Guest {
     async fn call<T: DeserializeOwned>(&self, request: &Request, limit: Duration) -> Result<T> {
         within(limit, async {
             let mut stream = self.send(request).await?;
+            receive_reply(&mut stream).await
+        })
+        .await
+    }
+
+    /// Makes a request that bytes follow, and that is answered with one reply.
+    async fn upload<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        bytes: impl AsyncRead + Unpin,
+    ) -> Result<T> {
+        within(FILE_WORK_TIMEOUT, async {
+            let mut stream = self.send(request).await?;
+            let mut bytes = tokio::io::BufReader::with_capacity(UPLOAD_CHUNK_BYTES, bytes);
+            // A guest that gives up stops reading, and its reply says why.
+            let _ = tokio::io::copy_buf(&mut bytes, &mut stream).await;
+            let _ = stream.shutdown().await;
             receive_reply(&mut stream).await
         })
         .await

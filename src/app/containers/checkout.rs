@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tokio::process::ChildStdout;
+use tokio::task::spawn_blocking;
 
 use crate::git::Repo;
 use crate::model::names::Sha;
@@ -22,17 +23,31 @@ pub async fn check_out(guest: &Guest, repo: &Path, checkout: Checkout) -> Result
     let kept = if known.contains(&trunk) && known.contains(&start) {
         guest.check_out(checkout, tokio::io::empty()).await
     } else {
-        let repo = repo.to_owned();
-        let start_packing = move || Repo::open(&repo)?.pack(&[trunk, start], &known);
-        let mut packer = tokio::task::spawn_blocking(start_packing).await??;
-        let pack = packer.stdout.take().context("git has no stdout")?;
-        let pack = ChildStdout::from_std(pack)?;
-        let kept = guest.check_out(checkout, pack).await;
-        // If git failed, the guest has reported a pack that was cut short.
-        tokio::task::spawn_blocking(move || packer.wait());
-        kept
+        let pack = start_packing(repo, vec![trunk, start], known).await?;
+        guest.check_out(checkout, pack).await
     };
     kept.context("the clone could not be prepared")
+}
+
+/// Sends what the guest lacks of a commit's history, so that a later checkout need not.
+pub async fn send_history(guest: &Guest, repo: &Path, commit: Sha) -> Result<()> {
+    let known = known_commits(guest).await?;
+    // A guest with no history has no clone to put it in yet.
+    if known.is_empty() || known.contains(&commit) {
+        return Ok(());
+    }
+    let pack = start_packing(repo, vec![commit], known).await?;
+    guest.offer_history(commit.to_string(), pack).await
+}
+
+/// If git fails, the guest reports a pack that was cut short.
+async fn start_packing(repo: &Path, wanted: Vec<Sha>, known: Vec<Sha>) -> Result<ChildStdout> {
+    let repo = repo.to_owned();
+    let start = move || Repo::open(&repo)?.pack(&wanted, &known);
+    let mut packer = spawn_blocking(start).await??;
+    let pack = packer.stdout.take().context("git has no stdout")?;
+    spawn_blocking(move || packer.wait());
+    Ok(ChildStdout::from_std(pack)?)
 }
 
 async fn known_commits(guest: &Guest) -> Result<Vec<Sha>> {

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-pub use self::checkout::check_out;
+pub use self::checkout::{check_out, send_history};
 pub use self::clis::cli_version;
 pub use self::image::{image_spec, target_image_spec};
 pub use self::supplies::{SupplyRequest, supply};

@@ -128,21 +128,29 @@ impl Archive {
         selection: Selection,
         pick: impl Fn(IndexedTask) -> Option<T>,
     ) -> Result<Vec<T>> {
-        self.read_index(|index| {
-            let mut picked = Vec::new();
-            index.visit_tasks(selection, |row| {
-                if picked.len() == limit {
-                    return ControlFlow::Break(());
-                }
-                if !self.excluded.contains(&row.id)
-                    && let Some(item) = pick(row)
-                {
-                    picked.push(item);
-                }
-                ControlFlow::Continue(())
-            })?;
-            Ok(picked)
-        })
+        self.read_index(|index| self.pick_in(index, limit, selection, &pick))
+    }
+
+    fn pick_in<T>(
+        &self,
+        index: &IndexFile,
+        limit: usize,
+        selection: Selection,
+        pick: impl Fn(IndexedTask) -> Option<T>,
+    ) -> IndexResult<Vec<T>> {
+        let mut picked = Vec::new();
+        index.visit_tasks(selection, |row| {
+            if picked.len() == limit {
+                return ControlFlow::Break(());
+            }
+            if !self.excluded.contains(&row.id)
+                && let Some(item) = pick(row)
+            {
+                picked.push(item);
+            }
+            ControlFlow::Continue(())
+        })?;
+        Ok(picked)
     }
 
     /// The folders that workspaces keep for these tasks.
@@ -150,22 +158,11 @@ impl Archive {
     /// Every run's start asks for them, so a shared index that has moved on is good enough: a task
     /// that it calls finished is finished at a later commit.
     pub fn kept_folders(&self) -> Result<Vec<KeptFolder>> {
-        let mut folders = Vec::new();
-        let index = self.shared_index.lock();
-        let visited = index.visit_tasks(Selection::WithKeptFolders, |row| {
-            if let Some(finished) = row.finished
-                && !self.excluded.contains(&row.id)
-            {
-                folders.extend(finished.kept_folders);
-            }
-            ControlFlow::Continue(())
-        });
-        drop(index);
-        if visited.is_ok() {
-            return Ok(folders);
-        }
+        let selection = Selection::WithKeptFolders;
         let folders_of = |row: IndexedTask| Some(row.finished?.kept_folders);
-        Ok(self.pick(Selection::WithKeptFolders, folders_of)?.concat())
+        let shared = self.pick_in(&self.shared_index.lock(), usize::MAX, selection, folders_of);
+        let folders = shared.or_else(|_| self.pick(selection, folders_of))?;
+        Ok(folders.concat())
     }
 
     fn read_index<T>(&self, read: impl Fn(&IndexFile) -> IndexResult<T>) -> Result<T> {

@@ -77,6 +77,7 @@ struct EndedRun {
 impl RunContext {
     pub async fn perform(self, work: Work, mut session: Session) -> Event {
         let context = Arc::new(self);
+        session.trunk_transfer.finish().await;
         // The session may be lost on the way, and the services must be removed all the same.
         let run_services = session.workspace.services();
         let spec = session.spec.clone();

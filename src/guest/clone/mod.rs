@@ -86,6 +86,18 @@ impl WorkspaceClone {
         self.store.receive(supply, bytes).await
     }
 
+    /// Takes in a pack ahead of a checkout. Only an idle clone is known to be able to hold one.
+    pub async fn store_history(
+        &mut self,
+        commit: &str,
+        pack: &mut (impl AsyncRead + Unpin),
+    ) -> Result<()> {
+        if self.idle.is_none() || self.packs.is_full() {
+            return Ok(());
+        }
+        self.packs.receive(pack, &[commit]).await
+    }
+
     /// Returns the time from which writes count against the disk limit.
     ///
     /// A chat's later turns make no checkout, and count from now.
@@ -161,8 +173,8 @@ impl WorkspaceClone {
         if pack.fill_buf().await?.is_empty() {
             return Ok(());
         }
-        let commits = [&checkout.trunk, &checkout.start];
-        self.packs.receive(&mut pack, commits).await
+        let commits = [checkout.trunk.as_str(), checkout.start.as_str()];
+        self.packs.receive(&mut pack, &commits).await
     }
 
     pub async fn collect(

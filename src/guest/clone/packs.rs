@@ -35,7 +35,7 @@ impl Packs {
     pub async fn receive(
         &mut self,
         pack: &mut (impl AsyncRead + Unpin),
-        commits: [&String; 2],
+        commits: &[&str],
     ) -> Result<()> {
         let hash = index_pack(pack).await?;
         fs::create_dir_all(PACKS_DIR)?;
@@ -45,8 +45,13 @@ impl Packs {
             fs::hard_link(clones_pack_folder().join(&name), &stored)?;
             self.digests.insert(name.into(), digest(&stored)?);
         }
-        self.commits.extend(commits.map(String::clone));
+        self.commits.extend(commits.iter().map(ToString::to_string));
         Ok(())
+    }
+
+    /// Whether one more pack would make [`Self::verify`] forget them all.
+    pub fn is_full(&self) -> bool {
+        self.digests.len() >= MAX_FILES
     }
 
     /// Forgets and removes every pack, unless the folder holds exactly what the host sent.

@@ -1,8 +1,9 @@
 //! Records the metadata of the clone's files, so that a change to one shows without reading it.
 
 use std::collections::HashSet;
-use std::fs::{self, DirEntry, Metadata};
+use std::fs::{self, Metadata};
 use std::hash::{BuildHasher, RandomState};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -35,14 +36,10 @@ impl Snapshot {
             checksum: 0,
         };
         let git_dir = in_clone(".git");
-        for entry in walk_clone() {
-            let Ok(metadata) = entry.metadata() else {
-                continue;
-            };
-            let path = entry.path();
+        for (path, metadata) in walk_clone() {
             let fingerprint = snapshot.fingerprint(&path, &metadata);
             snapshot.checksum ^= fingerprint;
-            if !path.starts_with(&git_dir) {
+            if !is_within(&path, &git_dir) {
                 snapshot.fingerprints.insert(fingerprint);
             }
         }
@@ -56,10 +53,8 @@ impl Snapshot {
     /// Whether nothing in the clone has been written, added, renamed or removed.
     pub fn is_current(&self) -> bool {
         let mut checksum = 0;
-        for entry in walk_clone() {
-            if let Ok(metadata) = entry.metadata() {
-                checksum ^= self.fingerprint(&entry.path(), &metadata);
-            }
+        for (path, metadata) in walk_clone() {
+            checksum ^= self.fingerprint(&path, &metadata);
         }
         checksum == self.checksum
     }
@@ -112,7 +107,20 @@ impl Snapshot {
 
 /// Git's objects are left out. They are no work until a ref or the index names them, and even
 /// `git status` touches them.
-fn walk_clone() -> impl Iterator<Item = DirEntry> {
+fn walk_clone() -> impl Iterator<Item = (PathBuf, Metadata)> {
     let objects = in_git_dir("objects");
-    files::walk(Path::new(REPO_DIR)).filter(move |entry| !entry.path().starts_with(&objects))
+    files::walk(Path::new(REPO_DIR)).filter_map(move |entry| {
+        let path = entry.path();
+        if is_within(&path, &objects) {
+            return None;
+        }
+        Some((path, entry.metadata().ok()?))
+    })
+}
+
+/// As [`Path::starts_with`], which takes several times as long because it parses both paths.
+fn is_within(path: &Path, folder: &Path) -> bool {
+    let path = path.as_os_str().as_bytes();
+    let rest = path.strip_prefix(folder.as_os_str().as_bytes());
+    matches!(rest, Some([] | [b'/', ..]))
 }

@@ -83,9 +83,9 @@ impl Store {
     }
 
     async fn add_pack(&mut self, pack: &Path, folder: &Path) -> Result<()> {
-        let mut command = git::command(&["pack.writeReverseIndex=false"], &["index-pack"]);
         // The clone may be absent or broken at this time, and git needs no repo for this.
-        command.arg(pack).current_dir("/");
+        let mut command = git::command_in("/", &["pack.writeReverseIndex=false"], &["index-pack"]);
+        command.arg(pack);
         let hash = git::wait_for_text(git::spawn(command)?, "index-pack").await?;
         fs::create_dir_all(folder)?;
         for extension in ["pack", "idx"] {

@@ -57,6 +57,12 @@ impl FakeClone {
         Ok(kept)
     }
 
+    pub async fn store_history(&mut self, commit: String, pack: &[u8]) -> Result<()> {
+        self.git(&["index-pack", "--stdin"], pack).await?;
+        self.commits.push(commit);
+        Ok(())
+    }
+
     pub fn write(&self, path: &str, contents: &str) -> Result<()> {
         let path = self.folder.path().join(path);
         fs::create_dir_all(path.parent().context("the path is empty")?)?;

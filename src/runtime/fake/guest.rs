@@ -65,6 +65,11 @@ impl FakeGuest {
                 tokio::io::copy(stream, &mut tokio::io::sink()).await?;
                 reply(stream, Ok(())).await
             }
+            Request::History { commit } => {
+                let mut pack = Vec::new();
+                stream.read_to_end(&mut pack).await?;
+                reply(stream, clone.store_history(commit, &pack).await).await
+            }
             Request::Prepare(checkout) => {
                 let kept = self.check_out(clone, checkout, stream).await;
                 reply(stream, kept).await
