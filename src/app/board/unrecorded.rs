@@ -17,12 +17,19 @@ use crate::model::names::{RepoPath, Sha, TaskId};
 use crate::model::records::{Landing, TaskVersion};
 use crate::model::task::Task;
 
-/// It remembers what it has found for as long as the handoffs folder stays the same.
+/// It remembers what it has found for as long as trunk only moves on, with the same handoffs.
 #[derive(Default)]
 pub struct UnrecordedWork {
-    folder: Option<Sha>,
+    searched: Option<Searched>,
     /// `None` if the task's handoff does not show a landing.
     landings: HashMap<TaskId, Option<Landing>>,
+}
+
+/// What the landings were found from.
+struct Searched {
+    trunk: Sha,
+    handoffs: Option<Sha>,
+    ledger_has_tasks: bool,
 }
 
 impl UnrecordedWork {
@@ -31,12 +38,7 @@ impl UnrecordedWork {
         if set.with_unrecorded_handoff.is_empty() {
             return Ok(());
         }
-        let handoffs = inputs.repo.entry(inputs.trunk.tree, HANDOFFS)?;
-        let folder = handoffs.and_then(Entry::folder);
-        if folder != self.folder {
-            self.folder = folder;
-            self.landings.clear();
-        }
+        self.forget_if_outdated(inputs)?;
         let mut wanted = HashMap::new();
         for facts in &set.tasks {
             if let Ok(task) = &facts.task
@@ -48,10 +50,31 @@ impl UnrecordedWork {
         }
         self.landings.extend(search(inputs, wanted)?);
         for facts in &mut set.tasks {
-            if facts.record.is_none() {
+            if facts.task.is_ok() && facts.record.is_none() {
                 facts.landing = self.landings.get(&facts.id).cloned().flatten();
             }
         }
+        Ok(())
+    }
+
+    fn forget_if_outdated(&mut self, inputs: Inputs<'_>) -> Result<()> {
+        let repo = inputs.repo;
+        let handoffs = repo.entry(inputs.trunk.tree, HANDOFFS)?;
+        let now = Searched {
+            trunk: inputs.trunk.head,
+            handoffs: handoffs.and_then(Entry::folder),
+            ledger_has_tasks: inputs.ledger.has_tasks(),
+        };
+        let is_current = self.searched.as_ref().is_some_and(|before| {
+            before.handoffs == now.handoffs
+                && before.ledger_has_tasks == now.ledger_has_tasks
+                // After a rewind, the earlier head may have been pruned.
+                && repo.contains(now.trunk, before.trunk).unwrap_or(false)
+        });
+        if !is_current {
+            self.landings.clear();
+        }
+        self.searched = Some(now);
         Ok(())
     }
 }
