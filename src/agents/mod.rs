@@ -39,6 +39,13 @@ pub fn cli_of(agent: &Agent) -> Option<&'static AgentSpec> {
     }
 }
 
+/// The model that the agent's CLI asks for.
+pub fn model_of(agent: &Agent) -> Option<String> {
+    let written = agent.model.as_deref();
+    let resolved = spec(agent.kind).and_then(|spec| spec.resolve_model(written));
+    resolved.or(written).map(String::from)
+}
+
 /// The CLI that an agent runs, if that CLI signs in by itself.
 pub fn login_spec(agent: &Agent) -> Option<&'static AgentSpec> {
     match agent.auth {

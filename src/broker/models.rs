@@ -41,7 +41,7 @@ pub struct Models {
     pub config: Arc<Config>,
     pub provider: Provider,
     pub meter: Arc<Meter>,
-    /// The model that the config gives the agent, if it names one.
+    /// The model that the agent does its work with, if that is known.
     pub own_model: Option<String>,
     credentials: Credentials,
     waits: Waits,
@@ -275,9 +275,10 @@ impl Models {
             Err(error) => {
                 let cause = error.root_cause();
                 let message = format!("{name} cannot be reached at {base_url} ({cause})");
-                if is_failure_to_connect(&error) {
-                    // The provider never saw the request, so the task cannot be to blame.
-                    monitor.set_refusal(Cutoff::Provider(Refusal::Limit(None), message.clone()));
+                let has_answered = self.waits.has_answered(fields.model_for(call.route));
+                // A connection that is dropped later in a run may be the fault of one request.
+                if is_failure_to_connect(&error) || !has_answered {
+                    monitor.set_refusal(Cutoff::Provider(Refusal::Unreachable, message.clone()));
                 } else {
                     monitor.set_failure(message.clone());
                 }

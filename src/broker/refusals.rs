@@ -20,6 +20,10 @@ pub enum Refusal {
     ModelLimit(Option<Timestamp>),
     /// The provider has no capacity for the model, and may say when to ask again.
     Overload(Option<Timestamp>),
+    /// The provider cannot be reached, or drops the connection.
+    Unreachable,
+    /// The provider's server fails for this model, which has not answered in the run.
+    ServerError,
     /// Only paying, raising a cap or a new month ends it.
     NoCredit,
     /// The key is missing or wrong.
@@ -104,7 +108,7 @@ const MODEL_PHRASES: [&str; 2] = ["not a valid model", "organization must be ver
 const MODERATION_PHRASES: [&str; 2] = ["was flagged", "request blocked"];
 
 impl Refusal {
-    /// Whether it may be over within minutes, without anybody's help.
+    /// Whether it is a limit or an overload, which may be over within minutes.
     pub fn may_pass_soon(self) -> bool {
         matches!(
             self,
@@ -113,14 +117,23 @@ impl Refusal {
     }
 
     pub fn is_of_one_model(self) -> bool {
-        matches!(self, Self::ModelLimit(_) | Self::Overload(_) | Self::Model)
+        matches!(
+            self,
+            Self::ModelLimit(_) | Self::Overload(_) | Self::ServerError | Self::Model
+        )
+    }
+
+    /// Whether it should end by itself, and nobody has said when.
+    pub fn is_open_ended(self) -> bool {
+        let is_outage = matches!(self, Self::Unreachable | Self::ServerError);
+        is_outage || (self.may_pass_soon() && self.reset().is_none())
     }
 
     /// When the provider has said to ask again.
     pub fn reset(self) -> Option<Timestamp> {
         match self {
             Self::Limit(reset) | Self::ModelLimit(reset) | Self::Overload(reset) => reset,
-            Self::NoCredit | Self::Key | Self::Account | Self::Model => None,
+            _ => None,
         }
     }
 
@@ -129,7 +142,7 @@ impl Refusal {
             Self::Limit(_) => Self::Limit(None),
             Self::ModelLimit(_) => Self::ModelLimit(None),
             Self::Overload(_) => Self::Overload(None),
-            Self::NoCredit | Self::Key | Self::Account | Self::Model => self,
+            _ => self,
         }
     }
 }

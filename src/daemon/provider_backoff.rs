@@ -29,6 +29,7 @@ pub struct EndedAttempt<'a> {
     pub agent: &'a Name,
     /// The approval that it ran under. `None` if the chain no longer has that.
     pub approval: Option<Arc<Approved>>,
+    pub started_at: Timestamp,
     pub cutoff: Option<Cutoff>,
 }
 
@@ -36,10 +37,12 @@ pub struct EndedAttempt<'a> {
 struct RefusedAccount {
     reason: String,
     at: Timestamp,
+    /// The run had the credentials of this time.
+    run_started_at: Timestamp,
     /// `None` for an agent with a login, or one whose own program is at fault.
     hold: Option<ProviderHold>,
     approval: Option<Arc<Approved>>,
-    /// The agents that the approval `compared_with` sets up in another way than `approval` did.
+    /// The agents that a later approval, up to `compared_with`, has set up in another way.
     changed_agents: BTreeSet<Name>,
     compared_with: Option<Sha>,
 }
@@ -78,6 +81,7 @@ impl ProviderBackoff {
         let refused = RefusedAccount {
             reason: reason.clone(),
             at: now,
+            run_started_at: attempt.started_at,
             hold: end.provider_hold.clone(),
             approval: attempt.approval,
             changed_agents: BTreeSet::new(),
@@ -92,7 +96,8 @@ impl ProviderBackoff {
             if let Some(earlier) = &refused.approval
                 && refused.compared_with != Some(approval.commit)
             {
-                refused.changed_agents = agent_setup::changed_agents(repo, earlier, approval);
+                let changed = agent_setup::changed_agents(repo, earlier, approval);
+                refused.changed_agents.extend(changed);
                 refused.compared_with = Some(approval.commit);
             }
         }
@@ -107,7 +112,7 @@ impl ProviderBackoff {
         credentials_changed_at: Option<Timestamp>,
     ) {
         for (refused_agent, refused) in &self.refused_accounts {
-            let has_new_credentials = credentials_changed_at.is_some_and(|time| time >= refused.at);
+            let has_new_credentials = credentials_changed_at >= Some(refused.run_started_at);
             if has_new_credentials || refused.is_lifted_for(refused_agent, holds) {
                 continue;
             }
@@ -147,6 +152,9 @@ fn next_try(refusal: Refusal, refusals: u32, now: Timestamp) -> Option<Timestamp
                 None => after(RetryPolicy::LIMIT_WITHOUT_RESET),
             })
         }
+        Refusal::Unreachable | Refusal::ServerError => {
+            Some(after(RetryPolicy::LIMIT_WITHOUT_RESET))
+        }
         Refusal::NoCredit => Some(after(RetryPolicy::NO_CREDIT)),
         Refusal::Key | Refusal::Account | Refusal::Model => None,
     }
@@ -157,4 +165,66 @@ fn was_served(end: &End) -> bool {
     let has_called_a_model = end.usage.values().any(|usage| usage.requests > 0);
     let outcomes = [Outcome::Finished, Outcome::Answered, Outcome::Asked];
     has_called_a_model && outcomes.contains(&end.outcome)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::spend::Usage;
+    use crate::planner::decide::fixture::name;
+
+    fn config() -> Config {
+        Config::parse(b"version: 1\nagents: {claude: {kind: claude}}").unwrap()
+    }
+
+    fn second(number: i64) -> Timestamp {
+        Timestamp::from_second(number).unwrap()
+    }
+
+    /// Ends a run that lasted from the 10th second to the 20th.
+    fn end_run(backoff: &mut ProviderBackoff, refusal: Option<Refusal>) -> End {
+        let config = config();
+        let agent = name("claude");
+        let mut end = End::new(Outcome::Finished, "");
+        let usage = Usage {
+            requests: 1,
+            ..Usage::default()
+        };
+        end.usage.insert("model".into(), usage);
+        if refusal.is_some() {
+            end.outcome = Outcome::Limited;
+            end.provider_hold = ProviderHold::on_provider_of(&config.agents[&agent].value, &config);
+        }
+        let attempt = EndedAttempt {
+            agent: &agent,
+            approval: None,
+            started_at: second(10),
+            cutoff: refusal.map(|refusal| Cutoff::Provider(refusal, "no".into())),
+        };
+        backoff.note_end(attempt, &mut end, second(20));
+        end
+    }
+
+    #[test]
+    fn only_the_first_refusal_after_a_served_run_follows_it() {
+        let mut backoff = ProviderBackoff::default();
+        end_run(&mut backoff, None);
+        let first = end_run(&mut backoff, Some(Refusal::ServerError));
+        let next = end_run(&mut backoff, Some(Refusal::ServerError));
+        assert!(first.provider_hold.unwrap().follows_served_run);
+        assert!(!next.provider_hold.unwrap().follows_served_run);
+    }
+
+    #[test]
+    fn a_key_that_was_replaced_during_its_run_holds_no_agent() {
+        let mut backoff = ProviderBackoff::default();
+        end_run(&mut backoff, Some(Refusal::Key));
+        let held_agents = |key_changed_at: i64| {
+            let mut holds = Holds::default();
+            backoff.hold_refused_agents(&mut holds, &config(), Some(second(key_changed_at)));
+            holds.agents.len()
+        };
+        assert_eq!(held_agents(5), 1);
+        assert_eq!(held_agents(15), 0);
+    }
 }

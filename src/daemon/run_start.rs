@@ -12,6 +12,7 @@ use tracing::info;
 use super::kept_folders;
 use super::run::{Attempt, RunContext, Work};
 use super::runs::StopSender;
+use crate::agents;
 use crate::app::board::{Board, Trunk};
 use crate::app::briefing::sparse_checkout::FoldersToOmit;
 use crate::app::briefing::{self, Briefing, RunKind, grants, skills};
@@ -225,7 +226,7 @@ fn models_for(
 ) -> Option<Models> {
     let provider = config.provider_of(agent)?;
     let mut models = Models::new(config.clone(), provider, secrets, meter.clone()).ok()?;
-    models.own_model.clone_from(&agent.model);
+    models.own_model = agents::model_of(agent);
     Some(models)
 }
 

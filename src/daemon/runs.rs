@@ -113,6 +113,7 @@ impl Runs {
         let attempt = EndedAttempt {
             agent: &run.agent,
             approval: position.map(|position| control.chain.approvals()[position].clone()),
+            started_at: run.started_at,
             cutoff: returned.cutoff,
         };
         self.providers.note_end(attempt, &mut end, now);

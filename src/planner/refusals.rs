@@ -7,6 +7,7 @@
 use jiff::Timestamp;
 
 use crate::model::money::Usd;
+use crate::model::names::Name;
 use crate::model::records::{End, Outcome, Run};
 use crate::model::spend::Usage;
 use crate::model::task_facts::TaskFacts;
@@ -68,10 +69,11 @@ impl<'a> RefusedRuns<'a> {
     }
 }
 
-/// When the task was last refused, if it should now let other tasks go first. It does so until its
-/// agent has got through a run for one of them.
+/// When the task was last refused, if it should now let other tasks go first. It does so until the
+/// agent that it is queued for has got through a run for one of them.
 pub fn gives_way_since<'a>(
     facts: &TaskFacts,
+    agent: &Name,
     all_tasks: impl Iterator<Item = &'a TaskFacts>,
 ) -> Option<Timestamp> {
     let last_run = facts.runs().last()?;
@@ -82,7 +84,7 @@ pub fn gives_way_since<'a>(
     }
     for run in all_tasks.filter_map(|other| other.runs().last()) {
         let got_through = run.end.is_some() && run.ended(Outcome::Limited).is_none();
-        if got_through && run.agent == last_run.agent && run.started_at >= refused_at {
+        if got_through && run.agent == *agent && run.started_at >= refused_at {
             return None;
         }
     }

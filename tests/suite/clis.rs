@@ -99,3 +99,13 @@ fn an_agent_that_runs_no_vendors_cli_gets_no_kit() {
     lab.run(&["attach", "script", "--", "true"]).ok();
     assert_eq!(kits_of(&lab, "script"), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn an_image_that_lacks_its_own_cli_holds_the_agent_and_fails_no_task() {
+    let lab = Lab::with("agents: {claude: {kind: claude}}\nclis: {claude: image}");
+    let lab = lab.with_secrets(&crate::support::wire::KEYS);
+    lab.commit("tasks/a.md", "Do it.\n");
+    lab.up_once();
+    has(lab.expect("a", "waiting"), "add it to the image");
+}

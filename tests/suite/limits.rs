@@ -191,6 +191,16 @@ fn a_provider_that_is_down_holds_its_agent_and_fails_no_task() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn a_run_that_finishes_in_spite_of_a_server_error_reaches_review() {
+    let model = Model::start(|_| Reply::json(500, &json!({"error": {"message": "Internal"}})));
+    let lab = with_short_waits(&model, "script: {SCRIPTED, provider: anthropic}");
+    lab.script("tolerant", "", &format!("{CALL}\n{ONE_CALL}\ntrue"));
+    lab.up_once();
+    lab.expect("tolerant", "review");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn a_server_error_after_an_answer_fails_only_its_run() {
     let model = Model::start(|request| match &*request.headers["x-case"] {
         "fine" => wire::reply(request, &Turn::Say("Hello.".into())),

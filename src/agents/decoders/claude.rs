@@ -103,7 +103,7 @@ fn result(event: &Value, recorder: &mut Recorder) {
     }
     // A failed API call still has the subtype "success".
     if event["is_error"] == true {
-        if event["api_error_status"] == 529 {
+        if matches!(event["api_error_status"].as_u64(), Some(500..600)) {
             recorder.claims.refusal.get_or_insert(Refused::Overload);
         }
         let cause = event["result"].as_str().unwrap_or(field(event, "subtype"));

@@ -71,7 +71,10 @@ fn refusal(message: &str, now: Timestamp) -> Option<Refused> {
     if contains_any(message, &["out of credits", "spend cap", "quota exceeded"]) {
         return Some(Refused::NoCredit);
     }
-    if message.contains("at capacity") {
+    if contains_any(
+        message,
+        &["at capacity", "high demand", "unexpected status 5"],
+    ) {
         return Some(Refused::Overload);
     }
     if contains_any(message, &["usage limit", "status: 429"]) {

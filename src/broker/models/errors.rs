@@ -35,7 +35,7 @@ impl FailedCall<'_> {
         let Some(own_model) = &self.models.own_model else {
             return false;
         };
-        // A CLI makes a full name of an alias such as `sonnet`.
+        // A CLI may add a date to the name.
         !self.error.model.contains(own_model) && self.models.waits.any_has_answered(own_model)
     }
 
@@ -83,7 +83,7 @@ impl FailedCall<'_> {
                 monitor.set_refusal(self.cutoff(refusal));
             }
             ErrorKind::ServerError if !has_answered && !self.is_for_a_side_job() => {
-                monitor.set_refusal(Cutoff::Provider(Refusal::Overload(None), self.describe()));
+                monitor.set_refusal(Cutoff::Provider(Refusal::ServerError, self.describe()));
             }
             // If a suspected refusal is real, then the task's retry meets it with its first call.
             ErrorKind::Suspected(_) | ErrorKind::ServerError | ErrorKind::Other => {
@@ -118,6 +118,7 @@ impl FailedCall<'_> {
                 format!("{name}'s usage limit for {model} is reached{words}")
             }
             (Refusal::Overload(_), _) => format!("{name} is overloaded{words}"),
+            (Refusal::Unreachable | Refusal::ServerError, _) => self.describe(),
             (Refusal::NoCredit, _) => {
                 format!("the {name} account is out of credit or over its quota{words}")
             }

@@ -8,7 +8,7 @@ use crate::app::board::Trunk;
 use crate::app::chat::{LiveCall, Model};
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::problem;
-use crate::model::config::{Agent, Auth};
+use crate::model::config::Auth;
 use crate::store::secrets::Secrets;
 
 pub async fn check(report: &mut Report, control: &ControlRepo, trunk: &Trunk, secrets: &Secrets) {
@@ -30,7 +30,7 @@ pub async fn check(report: &mut Report, control: &ControlRepo, trunk: &Trunk, se
             report.warn(&check, problem(fact, fix));
             continue;
         }
-        let Some(model) = model_of(agent) else {
+        let Some(model) = agents::model_of(agent) else {
             let fact = "it was not called, because only its program knows which model it uses";
             report.warn(&check, problem(fact, "give it `model`"));
             continue;
@@ -48,13 +48,6 @@ pub async fn check(report: &mut Report, control: &ControlRepo, trunk: &Trunk, se
         };
         report.add(&check, Grade::Fail, describe_answer(&call).await);
     }
-}
-
-/// The model that the agent's CLI asks for.
-fn model_of(agent: &Agent) -> Option<String> {
-    let written = agent.model.as_deref();
-    let resolved = agents::spec(agent.kind).and_then(|spec| spec.resolve_model(written));
-    resolved.or(written).map(String::from)
 }
 
 async fn describe_answer(call: &LiveCall<'_>) -> Result<String> {

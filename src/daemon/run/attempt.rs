@@ -16,7 +16,7 @@ use crate::broker::{
 };
 use crate::daemon::workspaces::Session;
 use crate::gate::linked::Linked;
-use crate::model::config::{Agent, Kind};
+use crate::model::config::{Agent, CliVersion, Kind};
 use crate::model::records::{Cause, End, Outcome};
 use crate::model::skill::SkillFile;
 use crate::protocol::message::{Exit, Launch, Shortage};
@@ -204,6 +204,14 @@ impl Attempt {
             self.meter.save().await;
             let failure = report.failure.as_deref();
             login::apply_claims(context, &report.claims, failure, &mut observations);
+        }
+        if let Err(error) = &result
+            && !error.is::<Lost>()
+            && context.config.clis.of(self.agent.kind) == Some(&CliVersion::Image)
+        {
+            let cause = one_line(error);
+            let reason = format!("{cause}; add it to the image, or take `image` out of `clis`");
+            observations.cutoff = Some(Cutoff::Agent(reason));
         }
         process_end(stop_cause, result, report, observations)
     }

@@ -97,7 +97,7 @@ impl ProcessEnd {
         if refusal.is_of_one_model() {
             hold.narrow_to_model_of(agent);
         }
-        hold.is_open_ended = refusal.may_pass_soon() && refusal.reset().is_none();
+        hold.is_open_ended = refusal.is_open_ended();
         Some(hold)
     }
 

@@ -56,7 +56,7 @@ pub async fn set_up(
         return Ok(None);
     }
     let mut argv = vec!["sh", "-c", SETUP_SCRIPT, "setup", &script];
-    // The guest confines it only if there is a login now. A person may sign in later in the run.
+    // The guest would confine it only if a login existed now. A person may sign in later in the run.
     let agent = context.config.agent(&context.run.agent);
     if agent.and_then(agents::login_spec).is_some() {
         argv = [vec![GUEST, "confine"], argv].concat();

@@ -242,14 +242,14 @@ struct Rank {
 }
 
 impl Rank {
-    fn of(status: &TaskStatus, world: &World<'_>) -> Self {
+    fn of(status: &TaskStatus, agent: &Name, world: &World<'_>) -> Self {
         let facts = &status.facts;
         let all_tasks = world.tasks.iter().map(|other| &other.facts);
         let slot = status.pending_run.as_ref().and_then(|run| run.slot);
         let first_start = facts.runs().first().map(|run| run.started_at);
         Self {
             is_not_an_opinion: status.reviewer.is_none(),
-            gives_way_since: refusals::gives_way_since(facts, all_tasks),
+            gives_way_since: refusals::gives_way_since(facts, agent, all_tasks),
             priority: facts.task.as_ref().ok().map(|task| task.priority),
             has_no_work_yet: facts.work.is_none(),
             waiting_since: slot.or(first_start).or(facts.arrived),
@@ -270,7 +270,7 @@ fn queue<'a>(world: &World<'a>) -> Vec<QueuedRun<'a>> {
         let task = &status.facts.id;
         let is_running = status.facts.in_progress().is_some() || world.runs.contains_key(task);
         if !is_running && !leased.contains(task) {
-            let rank = Rank::of(status, world);
+            let rank = Rank::of(status, agent, world);
             queue.push(QueuedRun { task, agent, rank });
         }
     }
