@@ -15,3 +15,7 @@ RUN export NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt COREPACK_HOME=
  && corepack "${NPM}" install --global --prefix /usr/local --cache /tmp/npm --no-fund --no-audit \
       npm@10.9.3 \
  && rm -rf /tmp/corepack /tmp/npm
+
+# Debian's Node.js is version 20, which is past its end of life. These lines add a newer one:
+#   COPY --from=node:24-slim /usr/local /opt/node
+#   ENV PATH=/opt/node/bin:$PATH

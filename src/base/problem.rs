@@ -88,6 +88,11 @@ impl Problem {
             hint: None,
         }
     }
+
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        let hint = Some(hint.into());
+        Self { hint, ..self }
+    }
 }
 
 impl fmt::Display for Problem {

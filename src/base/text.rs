@@ -191,6 +191,13 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     Some(closest)
 }
 
+/// As [`nearest`], but so close that nothing else can be meant: one edit, apart from capitals.
+pub fn slip_for<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let is_close = |known: &&str| strsim::damerau_levenshtein(&word, &known.to_lowercase()) <= 1;
+    known.into_iter().find(is_close)
+}
+
 /// Counts the letters of `word` that `other` does not have.
 fn letters_missing(word: &str, other: &str) -> usize {
     word.chars()

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::terminal::{BOLD, GREEN, RED, YELLOW, paint, say};
+use super::terminal::{BOLD, GREEN, RED, YELLOW, paint, say, warn};
 use super::{GlobalArgs, exit_code, json, sarif};
 use crate::app::check::{self, BranchOwner};
 use crate::app::lint::Diagnostic;
@@ -75,6 +75,9 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
             if is_valid {
                 say!("{}", paint(GREEN, success_message(&args, agent.as_ref())));
             }
+            if args.head == "HEAD" && !args.staged {
+                warn_of_uncommitted_changes(&repo);
+            }
         }
     }
     Ok(exit_code(is_valid))
@@ -120,6 +123,19 @@ fn branch_name(repo: &Repo, args: &Args) -> Option<String> {
         return repo.current_branch();
     }
     None
+}
+
+/// It is only a reminder, so a git that cannot list them fails no check.
+fn warn_of_uncommitted_changes(repo: &Repo) {
+    let paths = repo.uncommitted_paths().unwrap_or_default();
+    if paths.is_empty() {
+        return;
+    }
+    let names = text::line(&text::some_of(paths.iter().map(String::as_str)));
+    warn(format!(
+        "Only the last commit was checked, and not the changes to {names}. To check those, \
+         `git add` them and run `agentlab check --staged`."
+    ));
 }
 
 fn success_message(args: &Args, agent: Option<&Name>) -> String {

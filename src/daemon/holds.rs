@@ -27,7 +27,7 @@ impl Daemon {
         };
 
         self.workspaces.retry_if_resumed(&holds);
-        holds.workspaces = self.workspaces.failures();
+        self.workspaces.add_failures(&mut holds);
         holds.agents = holds.workspaces.clone();
         let credentials_changed_at = self.control.state_dir.credentials_changed_at();
         let providers = &mut self.runs.providers;

@@ -19,7 +19,7 @@ use crate::base::retry::RetryPolicy;
 use crate::gate::Approved;
 use crate::model::machine::Machine;
 use crate::model::names::{Name, Sha};
-use crate::model::records::Holds;
+use crate::model::records::{FailedBuild, Holds};
 use crate::planner::decide::{self, WorkspaceId};
 use crate::protocol::devcontainer::LIFECYCLE_FILE;
 use crate::protocol::mux::Incoming;
@@ -78,6 +78,8 @@ enum Slot {
 
 struct Failure {
     reason: String,
+    /// The build that has failed, if that is the cause.
+    build: Option<FailedBuild>,
     /// How many attempts in a row have failed.
     count: u32,
     at: Timestamp,
@@ -173,13 +175,17 @@ impl Workspaces {
         states
     }
 
-    /// Why each agent's first workspace does not open. An agent works on without its further ones.
-    pub fn failures(&self) -> BTreeMap<Name, String> {
-        self.failures
-            .iter()
-            .filter(|(id, _)| id.number == 0)
-            .map(|(id, failure)| (id.agent.clone(), failure.reason.clone()))
-            .collect()
+    /// Adds why each agent's first workspace does not open. It works on without its further ones.
+    pub fn add_failures(&self, holds: &mut Holds) {
+        for (id, failure) in self.failures.iter().filter(|(id, _)| id.number == 0) {
+            let agent = &id.agent;
+            holds
+                .workspaces
+                .insert(agent.clone(), failure.reason.clone());
+            if let Some(build) = &failure.build {
+                holds.builds.insert(agent.clone(), build.clone());
+            }
+        }
     }
 
     /// Returns the work of opening it. With `restart`, whatever is running in it is killed first.
@@ -195,6 +201,11 @@ impl Workspaces {
             Some(Slot::Idle(session)) if !restart => Some(*session),
             _ => None,
         };
+        // It only informs `status`, so it does not matter if it cannot be noted.
+        let mut preparation = None;
+        if id.number == 0 {
+            preparation = control.state_dir.note_preparation(&id.agent).ok();
+        }
         let content = self.content.clone();
         let engines = self.engines.clone();
         let machine = self.machines.get(&id).cloned();
@@ -232,9 +243,11 @@ impl Workspaces {
             anyhow::Ok(session)
         };
         async move {
+            let session = open_with_content.await;
+            drop(preparation);
             Event::Workspace(Opened {
                 id: opened_id,
-                session: open_with_content.await,
+                session,
             })
         }
     }
@@ -250,7 +263,7 @@ impl Workspaces {
             }
             Err(error) => {
                 self.slots.remove(&id);
-                self.record_failure(id, one_line(&error), now);
+                self.record_failure(id, &error, now);
             }
         }
     }
@@ -304,7 +317,8 @@ impl Workspaces {
         spec.ok().map(Arc::new)
     }
 
-    fn record_failure(&mut self, id: WorkspaceId, reason: String, now: Timestamp) {
+    fn record_failure(&mut self, id: WorkspaceId, error: &anyhow::Error, now: Timestamp) {
+        let reason = one_line(error);
         let previous = self.failures.get(&id);
         if previous.is_none_or(|previous| previous.reason != reason) {
             warn!("{}: {reason}", id.agent);
@@ -312,6 +326,7 @@ impl Workspaces {
         let count = previous.map_or(1, |previous| previous.count + 1);
         let failure = Failure {
             reason,
+            build: FailedBuild::of(error),
             count,
             at: now,
             retry_at: RetryPolicy::CONTAINER.next_try(count, now),

@@ -116,6 +116,24 @@ impl Repo {
         parse_id(&run(command.arg("write-tree"))?)
     }
 
+    /// The paths that differ from HEAD in the index or the working tree. A new folder is one path.
+    pub fn uncommitted_paths(&self) -> Result<Vec<String>> {
+        if self.is_bare() {
+            return Ok(Vec::new());
+        }
+        let mut command = git(&self.folder);
+        command.args(["--no-optional-locks", "status", "--porcelain", "-z"]);
+        command.args([
+            "--no-renames",
+            "--untracked-files=normal",
+            "--ignore-submodules=dirty",
+        ]);
+        let printed = run(&mut command)?;
+        // Each entry has two letters and a space before its path.
+        let paths = printed.split('\0').filter_map(|entry| entry.get(3..));
+        Ok(paths.map(String::from).collect())
+    }
+
     /// Stages files, so that a commit which holds the same files can be checked out over them.
     pub fn stage(&self, paths: &[&str]) -> Result<()> {
         let mut command = git(&self.folder);

@@ -1,6 +1,6 @@
 //! Works out each task's state and its reason from the facts.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -30,6 +30,8 @@ pub struct Conditions<'a> {
     pub spend: &'a Spend,
     /// The agents whose runs the repo is not ready for, each with the cause.
     pub unready_agents: HashMap<Name, HoldReason>,
+    /// The agents whose workspaces the daemon is preparing.
+    pub agents_in_preparation: BTreeSet<Name>,
     /// Branches that a person has checked out.
     pub checkouts: HashSet<String>,
     /// The tasks' branches that git cannot make, each with the cause.
@@ -52,6 +54,7 @@ impl<'a> Conditions<'a> {
             holds,
             spend,
             unready_agents: HashMap::new(),
+            agents_in_preparation: BTreeSet::new(),
             checkouts: HashSet::new(),
             blocked_branches: HashMap::new(),
             completed: HashSet::new(),
@@ -156,12 +159,7 @@ fn queue_pending_runs(tasks: &mut [TaskStatus], conditions: &Conditions<'_>, age
         };
         let reason = match finder.find(route.as_ref()) {
             Some(hold) => TaskReason::Waiting(hold),
-            None => match conditions.holds.tasks.get(&status.facts.id) {
-                Some(cause) => TaskReason::CannotStart {
-                    cause: cause.clone(),
-                },
-                None => TaskReason::Queued,
-            },
+            None => reason_in_queue(status, route.as_ref().map(|route| route.agent), conditions),
         };
 
         let status = &mut tasks[position];
@@ -171,6 +169,25 @@ fn queue_pending_runs(tasks: &mut [TaskStatus], conditions: &Conditions<'_>, age
             status.routing = Some(route.explanation);
         }
     }
+}
+
+/// Why a task that nothing holds has not started.
+fn reason_in_queue(
+    status: &TaskStatus,
+    agent: Option<&Name>,
+    conditions: &Conditions<'_>,
+) -> TaskReason {
+    if let Some(cause) = conditions.holds.tasks.get(&status.facts.id) {
+        let cause = cause.clone();
+        return TaskReason::CannotStart { cause };
+    }
+    if let Some(agent) = agent
+        && conditions.agents_in_preparation.contains(agent)
+    {
+        let agent = agent.clone();
+        return TaskReason::AwaitsWorkspace { agent };
+    }
+    TaskReason::Queued
 }
 
 fn needs_rebase(status: &TaskStatus, conditions: &Conditions<'_>) -> bool {

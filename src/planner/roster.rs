@@ -1,5 +1,7 @@
 //! Which agents can start a run now, and what holds the others.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
@@ -20,6 +22,8 @@ pub struct AgentAvailability {
     pub hold: Option<AgentHold>,
     /// A run that a limit or the daemon stopped before it cost anything is not counted.
     pub runs_today: u32,
+    /// The daemon is building its image, or starting its workspace.
+    pub is_in_preparation: bool,
 }
 
 /// A time during which a provider refuses an agent. The one that lasts longest sorts last.
@@ -48,7 +52,12 @@ pub fn roster(tasks: &[TaskFacts], conditions: &Conditions<'_>) -> Roster {
             .or_else(|| budget_hold(name, conditions))
             .or_else(|| run_limit_hold(name, runs_today, all_runs_today, conditions))
             .or_else(|| provider_hold(tally.longest_limit?, conditions));
-        roster.insert(name.clone(), AgentAvailability { hold, runs_today });
+        let availability = AgentAvailability {
+            hold,
+            runs_today,
+            is_in_preparation: conditions.agents_in_preparation.contains(name),
+        };
+        roster.insert(name.clone(), availability);
     }
     roster
 }
@@ -118,10 +127,12 @@ fn has_left_refused_login(run: &Run, end: &End, config: &Config) -> bool {
 
 fn equipment_hold(name: &Name, holds: &Holds) -> Option<AgentHold> {
     let cause = holds.agents.get(name)?;
-    if holds.workspaces.get(name) == Some(cause) {
-        Some(AgentHold::WorkspaceFailed(cause.clone()))
-    } else {
-        Some(AgentHold::NoCredentials(cause.clone()))
+    if holds.workspaces.get(name) != Some(cause) {
+        return Some(AgentHold::NoCredentials(cause.clone()));
+    }
+    match holds.builds.get(name) {
+        Some(build) => Some(AgentHold::BuildFailed(Arc::new(build.clone()))),
+        None => Some(AgentHold::WorkspaceFailed(cause.clone())),
     }
 }
 

@@ -12,6 +12,7 @@ pub mod log;
 pub mod mask;
 mod meter;
 mod notes;
+mod preparation;
 mod queues;
 mod schema;
 pub mod secrets;

@@ -1,6 +1,8 @@
 //! The dev container specification, as repos use it.
 
+mod builds;
 mod definitions;
+mod faults;
 mod features;
 mod lifecycle;
 

@@ -177,7 +177,7 @@ fn a_service_starts_after_what_it_depends_on_and_gets_nothing_of_the_host() {
     lab.exec("script", "touch ~/go").ok();
     lab.wait_for("fetch", "review");
     assert_eq!(lab.on_branch("fetch", "page"), "built");
-    let left_out = "web.ports, web.privileged, web.volumes /made-up/folder";
+    let left_out = "web.privileged, web.volumes /made-up/folder";
     has(lab.run(&["logs", "fetch"]).ok(), left_out);
     assert_eq!(leftovers(&lab), "");
 }

@@ -91,6 +91,7 @@ impl ControlRepo {
             holds,
             spend: &spend,
             unready_agents,
+            agents_in_preparation: self.state_dir.agents_in_preparation(),
             checkouts: checkouts.map(|(branch, _)| branch).collect(),
             blocked_branches: self.repo.blocked_task_branches(),
             completed,

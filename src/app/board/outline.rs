@@ -78,6 +78,9 @@ impl TaskStatus {
 
     /// Whether the reason adds nothing to the state, so that a list can leave it out.
     pub fn reason_is_obvious(&self) -> bool {
+        if matches!(self.reason, Some(TaskReason::AwaitsWorkspace { .. })) {
+            return false;
+        }
         if matches!(
             self.listed_with(),
             State::Queued | State::Running | State::Cancelled

@@ -12,7 +12,7 @@ use crate::base::text;
 use crate::gate::Approved;
 use crate::gate::compose_files::ComposeDefinition;
 use crate::git::{ApprovedSources, Entry, Mode, Repo};
-use crate::model::compose::{self, ComposeError, Dockerfile, Mount, Project, Service};
+use crate::model::compose::{self, Cause, ComposeError, Dockerfile, Mount, Project, Service};
 use crate::model::devcontainer::{Devcontainer, Purpose, Source};
 use crate::model::names::{RepoPath, Sha};
 use crate::runtime::image::{Base, Build};
@@ -60,7 +60,7 @@ fn place_the_repo(main: &mut Service, file: &mut Devcontainer) {
         if !is_placed && file.places.note_mount(&mount.path, &target) {
             is_placed = true;
         } else {
-            main.leave_out(mount.key, mount.place);
+            main.leave_out(mount.key, Cause::WorkspaceHasItsOwn, mount.place);
         }
     }
 }
@@ -88,7 +88,7 @@ pub(super) fn check_mounts(
         }
         if mount.must_exist {
             service.mounts.remove(&target);
-            service.leave_out(mount.key, mount.place);
+            service.leave_out(mount.key, Cause::NotCommitted, mount.place);
         }
     }
     Ok(Ok(()))
@@ -112,7 +112,7 @@ pub(super) fn services_spec(repo: &Repo, approval: &Approved) -> Result<Services
     Ok(ServicesSpec {
         services,
         host_names: project.host_names(),
-        left_out: left_out.map(|(_, key)| key).collect(),
+        left_out: left_out.map(|(key, _)| key).collect(),
     })
 }
 
@@ -134,8 +134,8 @@ pub(super) fn base(repo: &Repo, approval: &Approved, service: &Service) -> Resul
 
 pub(super) struct BuildInputs {
     /// The id of a tree.
-    context: Sha,
-    dockerfile: Vec<u8>,
+    pub context: Sha,
+    pub dockerfile: Vec<u8>,
 }
 
 /// The outer error is git's, and the inner one is the Compose file's.

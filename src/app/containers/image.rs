@@ -80,7 +80,7 @@ fn base(repo: &Repo, approval: &Approved, definition: &Definition) -> Result<Bas
                 context: TreeFiles::context(repo.folder(), approval, files.context_path),
                 dockerfile: repo.blob(files.dockerfile)?,
                 dockerfile_id: files.dockerfile.to_string(),
-                target: build.target.clone(),
+                target: build.target.as_ref().map(|target| target.value.clone()),
                 args: build.args.clone(),
             }))
         }

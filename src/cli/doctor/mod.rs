@@ -1,5 +1,7 @@
 mod cautions;
 mod containment;
+mod daemon;
+mod definition;
 mod integrations;
 mod ledger;
 mod live;
@@ -81,6 +83,7 @@ async fn check_all(report: &mut Report, global: &GlobalArgs, args: &Args) -> Res
     };
     let config = &trunk.approved.config;
     repo::check(report, &control, &trunk)?;
+    definition::check(report, &control.repo, &trunk.approved)?;
     if let Err(error) = secrets.refresh(&control.state_dir) {
         report.fail("secrets", error);
     }

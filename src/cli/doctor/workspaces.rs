@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use anyhow::{Result, anyhow};
 
-use super::{Grade, Report};
+use super::{Grade, Report, daemon};
 use crate::agents::{self, AgentSpec, landlock_test};
 use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
@@ -135,6 +135,14 @@ impl MachineChecks<'_> {
         };
         let tag = self.find_or_build_image(&spec).await;
         let has_image = tag.is_ok();
+        if !has_image && !self.fix {
+            let agents = &self.approved.config.agents;
+            let mut users = self.agents();
+            users.retain(|name| agents[name].value.image.as_deref() == own_image);
+            if daemon::explain_absence(report, &check, self.control, &users) {
+                return false;
+            }
+        }
         report.add(&check, Grade::Fail, tag);
         if has_image && !spec.ignored.is_empty() {
             let keys = spec.ignored.join(", ");

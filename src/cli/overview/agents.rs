@@ -10,6 +10,8 @@ use crate::cli::terminal::{BOLD, CYAN, DIM, GREEN, YELLOW, heading, paint, say};
 use crate::model::config::Config;
 use crate::model::money::Usd;
 use crate::model::names::Name;
+use crate::model::reasons::AgentHold;
+use crate::model::records::FailedBuild;
 use crate::model::spend::{Spend, Usage};
 
 pub fn print(control: &ControlRepo, board: &Board, now: Timestamp) {
@@ -21,6 +23,7 @@ pub fn print(control: &ControlRepo, board: &Board, now: Timestamp) {
 
     let name_width = board.agents.keys().map(|name| name.len()).max();
     let name_width = name_width.unwrap_or(0);
+    let mut shown_builds = Vec::new();
     for (name, availability) in &board.agents {
         let running = running_tasks(board, name);
         let state = if !running.is_empty() {
@@ -29,6 +32,8 @@ pub fn print(control: &ControlRepo, board: &Board, now: Timestamp) {
             state_cell(YELLOW, "attached")
         } else if availability.hold.is_some() {
             state_cell(YELLOW, "held")
+        } else if availability.is_in_preparation {
+            state_cell(CYAN, "preparing")
         } else {
             state_cell(GREEN, "free")
         };
@@ -49,10 +54,27 @@ pub fn print(control: &ControlRepo, board: &Board, now: Timestamp) {
             paint(BOLD, format!("{name:name_width$}")),
             paint(DIM, details.join(" · "))
         );
-        if let Some(hold) = &availability.hold {
-            print_under_row(hold);
+        match &availability.hold {
+            Some(AgentHold::BuildFailed(build)) if shown_builds.contains(&build) => {
+                print_under_row(format!("{}, as above", build.fact));
+            }
+            Some(AgentHold::BuildFailed(build)) => {
+                print_failed_build(build);
+                shown_builds.push(build);
+            }
+            Some(hold) => print_under_row(hold),
+            None => {}
         }
     }
+}
+
+/// Its lines are behind a bar, so that they cannot pose as agentlab's.
+fn print_failed_build(build: &FailedBuild) {
+    print_under_row(format!("{}:", build.fact));
+    for line in &build.last_lines.0 {
+        print_under_row(format!("│ {line}"));
+    }
+    print_under_row(&build.hint);
 }
 
 /// The heading, with the spending of all agents together for each period that has a budget.

@@ -6,6 +6,7 @@ use crate::app::board::Execution;
 use crate::base::text;
 use crate::cli::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, say};
 use crate::model::progress::Stage;
+use crate::model::reasons::{AgentHold, HoldReason};
 use crate::model::task_status::{State, TaskStatus};
 
 /// The width of the first column, which fits the longest state.
@@ -17,6 +18,8 @@ pub(super) struct TaskRow<'a> {
     /// What follows the id.
     pub details: &'a str,
     pub shows_reason: bool,
+    /// The list of agents follows, and has the output of a failed build.
+    pub is_above_agents: bool,
 }
 
 impl TaskRow<'_> {
@@ -30,7 +33,11 @@ impl TaskRow<'_> {
             let id = paint(BOLD, format!("{id:width$}", width = self.id_width));
             say!("  {state}  {id}  {}", paint(DIM, self.details));
         }
-        if self.shows_reason
+        if let Some(HoldReason::Agent(AgentHold::BuildFailed(build))) = task.hold()
+            && self.is_above_agents
+        {
+            print_under_row(format!("{}; its last lines are below", build.fact));
+        } else if self.shows_reason
             && let Some(reason) = &task.reason
         {
             print_under_row(reason);
@@ -48,6 +55,7 @@ pub fn print_task(task: &TaskStatus) {
         id_width: 0,
         details: task.agent.as_deref().unwrap_or_default(),
         shows_reason: true,
+        is_above_agents: false,
     };
     row.print();
 }

@@ -43,6 +43,7 @@ pub fn print(
                 id_width,
                 details: &details(control, task, now),
                 shows_reason: !task.reason_is_obvious(),
+                is_above_agents: true,
             };
             row.print();
         }

@@ -7,7 +7,7 @@ use super::node::{Merge, Node};
 use super::service::{NamedFiles, Role, Service};
 use super::source::Source;
 use super::variables::{self, Variables};
-use super::{ComposeError, Files, Place};
+use super::{Cause, ComposeError, Files, Place};
 use crate::model::names::RepoPath;
 use crate::model::{Fault, decode, yaml};
 
@@ -98,6 +98,7 @@ impl<'a> Loader<'a> {
         }
         if let Some(place) = first_place {
             service.check(&place)?;
+            service.place = Some(place);
         }
         self.add_env_files(&mut service)?;
         Ok(service)
@@ -177,7 +178,7 @@ impl<'a> Loader<'a> {
         for (path, place) in std::mem::take(&mut service.env_files) {
             match self.env_file(&path)? {
                 Some(found) => environment.extend(found),
-                None => service.leave_out(format!("env_file {path}"), place),
+                None => service.leave_out(format!("env_file {path}"), Cause::NotCommitted, place),
             }
         }
         environment.append(&mut service.environment);

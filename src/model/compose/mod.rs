@@ -3,6 +3,7 @@
 //! Only what cannot weaken a container is read, and the rest is named as left out. A variable has
 //! a value only from a committed `.env`, never from the host.
 
+mod left_out;
 mod loader;
 mod mounts;
 mod node;
@@ -14,10 +15,11 @@ mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::left_out::{Cause, LeftOut};
 use self::loader::Loader;
 use self::node::Node;
 use self::service::Role;
-pub use self::service::{Build, Dockerfile, Healthcheck, Mount, RepoMount, Service};
+pub use self::service::{Build, Dockerfile, Healthcheck, Mount, Service};
 use self::source::Source;
 use super::Fault;
 use super::devcontainer::Purpose;
@@ -85,12 +87,12 @@ impl Project {
         std::iter::once(&self.main).chain(&self.services)
     }
 
-    /// What the files ask for and do not get, such as `db.ports`, after where that is written.
-    pub fn left_out(&self) -> Vec<(&Place, String)> {
+    /// What the files ask for and do not get, each with its key, such as `db.privileged`.
+    pub fn left_out(&self) -> Vec<(String, &LeftOut)> {
         let mut keys = Vec::new();
         for service in self.all_services() {
-            for (key, place) in &service.left_out {
-                keys.push((place, format!("{}.{key}", service.name)));
+            for (key, left_out) in &service.left_out {
+                keys.push((format!("{}.{key}", service.name), left_out));
             }
         }
         keys
@@ -121,6 +123,12 @@ fn choose_services(
     request: &Request<'_>,
 ) -> Result<BTreeMap<String, Service>, ComposeError> {
     let defined = loader.service_names();
+    if defined.is_empty()
+        && let Some((path, _)) = request.files.first()
+    {
+        let message = format!("there are no `services`; add `{}` there", request.main);
+        return Err(ComposeError::new(path, Fault::new(1, message)));
+    }
     let mut pending = Vec::new();
     for name in first_names(loader, request) {
         pending.push((name, request.place.clone()));

@@ -3,7 +3,7 @@
 use super::node::Node;
 use super::service::{Mount, NamedFiles, RepoMount, Service};
 use super::source::Source;
-use super::{ComposeError, Place};
+use super::{Cause, ComposeError, Place};
 
 /// An item of `volumes`, in either of its two forms.
 struct Volume {
@@ -26,7 +26,7 @@ impl Service {
                 self.mounts.insert(target, mount);
             } else {
                 self.mounts.remove(&target);
-                self.leave_out(volume.key(), place);
+                self.leave_out(volume.key(), Cause::OfTheHost, place);
             }
         }
         Ok(())
@@ -38,16 +38,16 @@ impl Service {
         for item in node.items() {
             let place = Place::of(source, item);
             let Ok(volume) = Volume::read(source, item) else {
-                self.leave_out("volumes", place);
+                self.leave_out("volumes", Cause::WorkspaceHasItsOwn, place);
                 continue;
             };
             let target = container_path(source, item, &volume.target);
-            if let (Ok(target), Some(mount @ Mount::Repo(_))) =
-                (target, volume.mount(source, &place))
-            {
-                self.mounts.insert(target, mount);
-            } else {
-                self.leave_out(volume.key(), place);
+            match (target, volume.mount(source, &place)) {
+                (Ok(target), Some(mount @ Mount::Repo(_))) => {
+                    self.mounts.insert(target, mount);
+                }
+                (_, Some(_)) => self.leave_out(volume.key(), Cause::WorkspaceHasItsOwn, place),
+                (_, None) => self.leave_out(volume.key(), Cause::OfTheHost, place),
             }
         }
     }
@@ -82,7 +82,7 @@ impl Service {
             let key = format!("{section} {name}");
             let place = Place::of(source, item);
             let Some(file) = named_files.get(&(section.into(), name.clone())) else {
-                self.leave_out(key, place);
+                self.leave_out(key, Cause::NotCommitted, place);
                 continue;
             };
             let mut target = source.text_at(item, "target")?.unwrap_or(name);

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::node::{Merge, Node, Value};
 use super::source::Source;
 use super::variables::Variables;
-use super::{ComposeError, Place};
+use super::{Cause, ComposeError, LeftOut, Place};
+use crate::model::image_name;
 use crate::model::names::RepoPath;
 
 /// The loader reads these keys.
@@ -28,9 +29,17 @@ const KEYS_WITHOUT_EFFECT: [&str; 8] = [
 const KEYS_THAT_A_WORKSPACE_LACKS: [&str; 5] =
     ["configs", "entrypoint", "secrets", "tmpfs", "working_dir"];
 
+const CONDITIONS: [&str; 3] = [
+    "service_started",
+    "service_healthy",
+    "service_completed_successfully",
+];
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Service {
     pub name: String,
+    /// Where it is first defined.
+    pub place: Option<Place>,
     pub image: Option<String>,
     /// If it has this, `image` is only what Compose would call the result.
     pub build: Option<Build>,
@@ -53,7 +62,7 @@ pub struct Service {
     role: Role,
     pub(super) env_files: Vec<(RepoPath, Place)>,
     /// What it asks for and does not get.
-    pub(super) left_out: BTreeMap<String, Place>,
+    pub(super) left_out: BTreeMap<String, LeftOut>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -139,6 +148,15 @@ impl Service {
             let message = format!("the service `{name}` has neither `image` nor `build`; add one");
             return Err(place.error(message));
         }
+        if self.build.is_none()
+            && let Some(image) = &self.image
+            && !image_name::is_valid(image)
+        {
+            return Err(place.error(format!(
+                "the image of `{name}` is `{image}`, which is not an image's name; if it has a \
+                 variable, write ${{NAME:-default}}"
+            )));
+        }
         let mut names = vec![name];
         names.extend(&self.aliases);
         for mount in self.mounts.values() {
@@ -169,7 +187,7 @@ impl Service {
                 continue;
             }
             if self.role == Role::Workspace && KEYS_THAT_A_WORKSPACE_LACKS.contains(&key.as_str()) {
-                self.leave_out(key, Place::of(source, node));
+                self.leave_out(key, Cause::WorkspaceHasItsOwn, Place::of(source, node));
                 continue;
             }
             let applied = match key.as_str() {
@@ -195,6 +213,7 @@ impl Service {
         key: &str,
         node: &Node,
     ) -> Result<(), ComposeError> {
+        self.leave_out_unset_variables(source, key, node);
         match key {
             "image" => self.image = Some(source.text(node)?),
             "build" => self.apply_build(source, node)?,
@@ -204,7 +223,7 @@ impl Service {
             "entrypoint" => self.entrypoint = Some(source.words(node)?),
             "user" => self.user = Some(source.text(node)?),
             "working_dir" => self.working_dir = Some(source.text(node)?),
-            "healthcheck" => self.healthcheck.apply(source, node)?,
+            "healthcheck" => self.apply_healthcheck(source, node)?,
             "restart" => self.restarts = !matches!(&*source.text(node)?, "no" | "false" | ""),
             "depends_on" => self.add_dependencies(source, node)?,
             "links" => self.add_links(source, node)?,
@@ -213,21 +232,19 @@ impl Service {
             "hostname" | "container_name" => self.aliases.extend([source.text(node)?]),
             "volumes" => self.add_volumes(source, node)?,
             "tmpfs" => self.add_memory_folders(source, node)?,
-            "expose" => self.add_ports(source, node)?,
-            "ports" => {
-                self.add_ports(source, node)?;
-                self.leave_out(key, Place::of(source, node));
-            }
+            // No port is published, since the workspace reaches the service without that.
+            "expose" | "ports" => self.add_ports(source, node)?,
             _ if KEYS_OF_THE_LOADER.contains(&key) => {}
             _ if key.starts_with("x-") || KEYS_WITHOUT_EFFECT.contains(&key) => {}
-            _ => self.leave_out(key, Place::of(source, node)),
+            _ => self.leave_out_key(key, Place::of(source, node)),
         }
         Ok(())
     }
 
     /// Forgets what earlier files said under a key.
     fn reset(&mut self, key: &str) {
-        self.left_out.remove(key);
+        self.left_out
+            .retain(|what, _| what.split([' ', '.']).next() != Some(key));
         match key {
             "image" => self.image = None,
             "build" => self.build = None,
@@ -244,10 +261,6 @@ impl Service {
             "ports" => self.ports.clear(),
             _ => {}
         }
-    }
-
-    pub fn leave_out(&mut self, what: impl Into<String>, place: Place) {
-        self.left_out.insert(what.into(), place);
     }
 
     fn apply_build(&mut self, source: Source<'_>, node: &Node) -> Result<(), ComposeError> {
@@ -274,7 +287,7 @@ impl Service {
                 "dockerfile_inline" => build.dockerfile = Dockerfile::Inline(source.text(value)?),
                 "target" => build.target = Some(source.text(value)?),
                 "args" => build.args.extend(source.assignments(value)?),
-                _ => self.leave_out(format!("build.{key}"), Place::of(source, value)),
+                _ => self.leave_out_key(&format!("build.{key}"), Place::of(source, value)),
             }
         }
         self.build = Some(build);
@@ -287,7 +300,7 @@ impl Service {
             let place = Place::of(source, item);
             match source.resolve(&path) {
                 Some(path) => self.env_files.push((path, place)),
-                None => self.leave_out(format!("env_file {path}"), place),
+                None => self.leave_out(format!("env_file {path}"), Cause::OfTheHost, place),
             }
         }
         Ok(())
@@ -302,6 +315,12 @@ impl Service {
         };
         for (name, settings) in entries {
             let condition = source.text_at(settings, "condition")?;
+            if let Some(condition) = &condition
+                && !CONDITIONS.contains(&condition.as_str())
+            {
+                let message = format!("`condition` must be one of {}", CONDITIONS.join(", "));
+                return Err(source.error(settings, message));
+            }
             let dependency = Dependency {
                 place: Place::of(source, settings),
                 must_complete: condition.as_deref() == Some("service_completed_successfully"),
@@ -334,7 +353,7 @@ impl Service {
     fn apply_network_mode(&mut self, source: Source<'_>, node: &Node) -> Result<(), ComposeError> {
         match source.text(node)?.strip_prefix("service:") {
             Some(name) => self.depend_on(name.into(), Place::of(source, node)),
-            None => self.leave_out("network_mode", Place::of(source, node)),
+            None => self.leave_out_key("network_mode", Place::of(source, node)),
         }
         Ok(())
     }
@@ -359,25 +378,26 @@ impl Service {
         }
         Ok(())
     }
-}
 
-impl Healthcheck {
-    fn apply(&mut self, source: Source<'_>, node: &Node) -> Result<(), ComposeError> {
+    fn apply_healthcheck(&mut self, source: Source<'_>, node: &Node) -> Result<(), ComposeError> {
         for (key, value) in source.entries(node)? {
+            let check = &mut self.healthcheck;
             match key.as_str() {
-                "test" => self.test = Some(health_test(source, value)?),
-                "interval" => self.interval = source.duration(value)?,
-                "timeout" => self.timeout = source.duration(value)?,
-                "start_period" => self.start_period = source.duration(value)?,
+                "test" => check.test = Some(health_test(source, value)?),
+                "interval" => check.interval = source.duration(value)?,
+                "timeout" => check.timeout = source.duration(value)?,
+                "start_period" => check.start_period = source.duration(value)?,
                 "retries" => {
                     let not_a_number = |_| source.error(value, "`retries` should be a number");
-                    self.retries = Some(source.text(value)?.parse().map_err(not_a_number)?);
+                    check.retries = Some(source.text(value)?.parse().map_err(not_a_number)?);
                 }
-                _ => {}
+                "disable" | "start_interval" => {}
+                _ if key.starts_with("x-") => {}
+                _ => self.leave_out_key(&format!("healthcheck.{key}"), Place::of(source, value)),
             }
         }
         if source.text_at(node, "disable")?.as_deref() == Some("true") {
-            self.test = Some(vec!["NONE".into()]);
+            self.healthcheck.test = Some(vec!["NONE".into()]);
         }
         Ok(())
     }

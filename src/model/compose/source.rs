@@ -94,6 +94,45 @@ impl Source<'_> {
         Ok(assigned)
     }
 
+    /// The variables anywhere in a value that only the host could give, each with its line.
+    pub fn unset_variables(&self, node: &Node) -> Vec<(String, usize)> {
+        let mut found = Vec::new();
+        let mut pending = vec![node];
+        while let Some(node) = pending.pop() {
+            match &node.value {
+                Value::Text(text) => {
+                    for name in variables::unset_names(text, self.variables) {
+                        found.push((name, node.line));
+                    }
+                }
+                Value::List(items) => pending.extend(items),
+                Value::Map(entries) => pending.extend(entries.iter().map(|(_, value)| value)),
+                Value::Null => {}
+            }
+        }
+        found
+    }
+
+    /// The names in a value of [`Self::assignments`] that ask for the host's variable, each with
+    /// its line.
+    pub fn unset_bare_names(&self, node: &Node) -> Vec<(String, usize)> {
+        let mut found = Vec::new();
+        for (name, value) in node.entries() {
+            if value.is_null() {
+                found.push((name.clone(), node.line));
+            }
+        }
+        for item in node.items() {
+            if let Value::Text(name) = &item.value
+                && !name.contains(['=', '$'])
+            {
+                found.push((name.clone(), item.line));
+            }
+        }
+        found.retain(|(name, _)| !self.variables.contains_key(name));
+        found
+    }
+
     /// Zero gives `None`, since Compose takes it for the default.
     pub fn duration(&self, node: &Node) -> Result<Option<Duration>, ComposeError> {
         let text = self.text(node)?;

@@ -150,7 +150,8 @@ fn a_later_file_is_merged_with_an_earlier_one() {
     assert_eq!(db.healthcheck.interval, Some(Duration::from_secs(90)));
     assert_eq!(db.healthcheck.retries, Some(9));
     assert!(db.depends_on.is_empty());
-    assert_eq!(project.left_out(), []);
+    let left_out = project.left_out().into_iter().map(|(key, _)| key);
+    assert_eq!(Vec::from_iter(left_out), ["db.environment $PATH"]);
 }
 
 #[test]
@@ -229,14 +230,13 @@ fn whatever_reaches_the_host_is_named_and_left_out() {
         "db.env_file /etc/app.env",
         "db.env_file dev/.env.local",
         "db.network_mode",
-        "db.ports",
         "db.privileged",
         "db.volumes ../../up",
         "db.volumes /srv/data",
         "db.volumes /x",
         "db.volumes ~/.aws",
     ];
-    let left_out = project.left_out().into_iter().map(|(_, key)| key);
+    let left_out = project.left_out().into_iter().map(|(key, _)| key);
     assert_eq!(Vec::from_iter(left_out), expected);
     assert_eq!(path_in_repo(&project.main.mounts["/src"]), "");
     assert!(project.services[0].mounts.is_empty());

@@ -12,10 +12,24 @@ const MAX_LENGTH: usize = 128 << 10;
 
 /// Replaces each variable in `text`. One that has neither a value nor a default becomes empty.
 pub fn interpolate(text: &str, variables: &Variables) -> Result<String, String> {
-    expand(text, variables, 0)
+    expand(text, variables, 0, &mut Vec::new())
 }
 
-fn expand(text: &str, variables: &Variables, depth: usize) -> Result<String, String> {
+/// The variables in `text` that become empty for lack of a value.
+pub fn unset_names(text: &str, variables: &Variables) -> Vec<String> {
+    let mut unset = Vec::new();
+    // Whoever reads the value reports a fault in it.
+    let _ = expand(text, variables, 0, &mut unset);
+    unset
+}
+
+/// Adds to `unset` each variable that has neither a value nor a default.
+fn expand(
+    text: &str,
+    variables: &Variables,
+    depth: usize,
+    unset: &mut Vec<String>,
+) -> Result<String, String> {
     if depth > MAX_NESTING {
         return Err(format!("variables are nested over {MAX_NESTING} deep"));
     }
@@ -25,12 +39,12 @@ fn expand(text: &str, variables: &Variables, depth: usize) -> Result<String, Str
         expanded.push_str(before);
         if let Some(inside) = after.strip_prefix('{') {
             let end = closing_brace(inside).ok_or("a `${` has no `}`; write `$$` for a `$`")?;
-            expanded.push_str(&expand_braces(&inside[..end], variables, depth)?);
+            expanded.push_str(&expand_braces(&inside[..end], variables, depth, unset)?);
             rest = &inside[end + 1..];
         } else if let (name, after_name) = split_name(after)
             && !name.is_empty()
         {
-            expanded.push_str(variables.get(name).map_or("", String::as_str));
+            expanded.push_str(&expand_braces(name, variables, depth, unset)?);
             rest = after_name;
         } else {
             expanded.push('$');
@@ -44,7 +58,12 @@ fn expand(text: &str, variables: &Variables, depth: usize) -> Result<String, Str
 }
 
 /// `expression` is what stands between `${` and `}`.
-fn expand_braces(expression: &str, variables: &Variables, depth: usize) -> Result<String, String> {
+fn expand_braces(
+    expression: &str,
+    variables: &Variables,
+    depth: usize,
+    unset: &mut Vec<String>,
+) -> Result<String, String> {
     let invalid = || format!("`${{{expression}}}` is not a variable; write `$$` for a `$`");
     let (name, mut operation) = split_name(expression);
     if name.is_empty() {
@@ -52,6 +71,9 @@ fn expand_braces(expression: &str, variables: &Variables, depth: usize) -> Resul
     }
     let mut value = variables.get(name).cloned();
     if operation.is_empty() {
+        if value.is_none() {
+            unset.push(name.into());
+        }
         return Ok(value.unwrap_or_default());
     }
     // After a colon, an empty value counts as none.
@@ -62,7 +84,7 @@ fn expand_braces(expression: &str, variables: &Variables, depth: usize) -> Resul
     let (operator, argument) = operation.split_at_checked(1).ok_or_else(invalid)?;
     match (operator, value) {
         ("-" | "?", Some(value)) => Ok(value),
-        ("-", None) | ("+", Some(_)) => expand(argument, variables, depth + 1),
+        ("-", None) | ("+", Some(_)) => expand(argument, variables, depth + 1, unset),
         ("+", None) => Ok(String::new()),
         ("?", None) => Err(format!(
             "`{name}` has no value, since the host's environment is never used; \

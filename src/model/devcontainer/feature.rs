@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::json::{Document, Located, Node};
-use super::{FeatureId, Hook, Omission, Places, Settings};
+use super::{FeatureId, Hook, Omission, Places, Settings, spelling};
+use crate::base::text;
 use crate::model::{Fault, decode};
 
 pub const MANIFEST_FILE: &str = "devcontainer-feature.json";
@@ -40,6 +41,7 @@ impl FeatureRequest {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct FeatureManifest {
+    option_names: Vec<String>,
     default_options: BTreeMap<String, String>,
     pub depends_on: Vec<Located<FeatureRequest>>,
     pub installs_after: Vec<FeatureId>,
@@ -65,6 +67,7 @@ impl FeatureManifest {
         match node.name {
             "options" => {
                 for option in node.members()? {
+                    self.option_names.push(option.name.into());
                     if let Some(default) = option.member("default") {
                         let value = default.text()?.to_owned();
                         self.default_options.insert(option.name.into(), value);
@@ -94,6 +97,9 @@ impl FeatureManifest {
             key if Hook::of_key(key).is_some() || Omission::of_key(key) != Omission::Unused => {
                 self.settings.read(node, places)?;
             }
+            key if spelling::meant_key(key).is_some() => {
+                self.settings.ignore(node, Omission::Unused);
+            }
             // The rest describes the feature to people and editors.
             _ => {}
         }
@@ -113,6 +119,23 @@ impl FeatureManifest {
             self.container_env.push((member.name.into(), value));
         }
         Ok(())
+    }
+
+    /// The request's options that give `install.sh` a variable which no declared option has.
+    pub fn undeclared_options<'a>(&self, request: &'a FeatureRequest) -> Vec<&'a str> {
+        let declared: Vec<String> = self
+            .option_names
+            .iter()
+            .map(|name| variable_name(name))
+            .collect();
+        let mut options: Vec<&str> = request.options.keys().map(String::as_str).collect();
+        options.retain(|option| !declared.contains(&variable_name(option)));
+        options
+    }
+
+    /// The declared option that is spelt nearly as this one is.
+    pub fn meant_option(&self, option: &str) -> Option<&str> {
+        text::slip_for(option, self.option_names.iter().map(String::as_str))
     }
 
     /// The variables through which `install.sh` gets its options.

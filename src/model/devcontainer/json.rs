@@ -97,6 +97,10 @@ impl<'a> Node<'a> {
         matches!(self.value, Value::Array(_))
     }
 
+    pub fn is_string(&self) -> bool {
+        matches!(self.value, Value::StringLit(_))
+    }
+
     pub fn as_bool(&self) -> Option<bool> {
         Some(self.value.as_boolean_lit()?.value)
     }
@@ -112,6 +116,8 @@ impl<'a> Node<'a> {
             let name = property.name.as_str();
             let key = if self.key.is_empty() {
                 name.to_owned()
+            } else if name.starts_with('.') {
+                format!("{}[\"{name}\"]", self.key)
             } else {
                 format!("{}.{name}", self.key)
             };

@@ -82,8 +82,11 @@ fn shell_line(node: &Node, places: &Places) -> Result<String, Fault> {
     if node.is_object() {
         return Err(node.fault("is an object inside an object; write a string or a list"));
     }
-    if !node.is_list() {
+    if node.is_string() {
         return Ok(variables::expand(node.text()?, places).text);
+    }
+    if !node.is_list() {
+        return Err(node.fault("is not a command; write a shell line in double quotes, or a list"));
     }
     let mut words = Vec::new();
     for item in node.items() {

@@ -10,6 +10,7 @@ mod lifecycle;
 mod location;
 mod places;
 mod settings;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -25,8 +26,9 @@ pub use self::lifecycle::{Command, Hook, quote};
 pub use self::location::{ChoiceError, DEFAULT_PATHS, FILE_NAME, choose, is_definition, name_of};
 pub use self::places::Places;
 pub use self::settings::{Omission, Settings, is_plain_name};
+pub use self::spelling::meant_key;
 use super::names::RepoPath;
-use super::{Fault, decode};
+use super::{Fault, decode, image_name};
 
 #[derive(Debug)]
 pub struct Devcontainer {
@@ -58,7 +60,7 @@ pub enum Source {
 pub struct Build {
     pub dockerfile: Located<String>,
     pub context: Located<String>,
-    pub target: Option<String>,
+    pub target: Option<Located<String>>,
     pub args: BTreeMap<String, String>,
 }
 
@@ -120,6 +122,21 @@ fn unwanted_keys<'a>(root: &Node<'a>) -> Result<Vec<&'a str>, Fault> {
     items.iter().map(Node::text).collect()
 }
 
+/// Notes all but `agentlab.ignore` as unused.
+fn ignore_customizations(section: &Node, settings: &mut Settings) {
+    for tool in section.members().unwrap_or_default() {
+        if tool.name != "agentlab" {
+            settings.ignore(&tool, Omission::Unused);
+            continue;
+        }
+        for key in tool.members().unwrap_or_default() {
+            if key.name != "ignore" {
+                settings.ignore(&key, Omission::Unused);
+            }
+        }
+    }
+}
+
 struct Reader<'a> {
     /// The file's keys, less those that have been read.
     unread: Vec<Node<'a>>,
@@ -161,9 +178,7 @@ impl<'a> Reader<'a> {
             ));
         };
         let image = self.required_text(&node)?.value;
-        let is_in_name =
-            |letter: char| letter.is_ascii_alphanumeric() || "._-/:@[]".contains(letter);
-        if image.is_empty() || !image.chars().all(is_in_name) {
+        if !image_name::is_valid(&image) {
             return Err(node.fault("is not an image's name; write one such as debian:trixie"));
         }
         Ok(Source::Image(image))
@@ -218,7 +233,10 @@ impl<'a> Reader<'a> {
             match node.name {
                 "dockerfile" | "dockerFile" => build.dockerfile = self.required_text(node)?,
                 "context" => build.context = self.required_text(node)?,
-                "target" => build.target = self.settings.read_text(node, &self.places)?,
+                "target" => {
+                    let target = self.settings.read_text(node, &self.places)?;
+                    build.target = target.map(|target| node.locate(target));
+                }
                 "args" => build.args = self.settings.read_texts(node, &self.places)?,
                 // These are flags for `docker build`, such as `--ssh` and `--secret`.
                 "options" => self.settings.ignore(node, Omission::WeakensWorkspace),
@@ -259,13 +277,7 @@ impl<'a> Reader<'a> {
         for node in &self.unread {
             match node.name {
                 "name" | "$schema" | "workspaceFolder" | "workspaceMount" => {}
-                "customizations" => {
-                    for tool in node.members().unwrap_or_default() {
-                        if tool.name != "agentlab" {
-                            self.settings.ignore(&tool, Omission::Unused);
-                        }
-                    }
-                }
+                "customizations" => ignore_customizations(node, &mut self.settings),
                 key if self.unwanted.contains(&key) => {
                     self.settings.ignore(node, Omission::Requested);
                 }

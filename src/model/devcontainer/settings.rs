@@ -17,12 +17,18 @@ const WEAKENING_KEYS: [&str; 6] = [
     "appPort",
 ];
 
+/// The flags in `runArgs` whose absence changes nothing for an agent.
+const HARMLESS_FLAGS: [&str; 4] = ["--init", "--rm", "--name", "--label"];
+const VARIABLE_FLAGS: [&str; 3] = ["-e", "--env", "--env-file"];
+
 /// Why a key has no effect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Omission {
     /// It is for an editor, or agentlab does not know it.
     Unused,
     WeakensWorkspace,
+    /// It is `runArgs`, with flags that set variables.
+    SetsVariablesByFlag,
     RunsOnHost,
     /// Its value has `${localEnv:NAME}` with no default.
     NeedsHostVariable,
@@ -41,11 +47,34 @@ impl Omission {
         }
     }
 
+    /// As [`Self::of_key`], but a value that asks for nothing that an agent would miss is unused.
+    fn of(node: &Node) -> Self {
+        let items = node.items();
+        if items.is_empty() || node.as_bool() == Some(false) {
+            return Self::Unused;
+        }
+        if node.name != "runArgs" {
+            return Self::of_key(node.name);
+        }
+        let words = items.iter().filter_map(|item| item.text().ok());
+        let mut flags: Vec<&str> = words.filter(|word| word.starts_with('-')).collect();
+        flags.retain(|flag| !HARMLESS_FLAGS.iter().any(|known| is_flag(flag, known)));
+        let sets_variables = |flag: &&str| VARIABLE_FLAGS.iter().any(|known| is_flag(flag, known));
+        if flags.is_empty() {
+            Self::Unused
+        } else if flags.iter().all(sets_variables) {
+            Self::SetsVariablesByFlag
+        } else {
+            Self::WeakensWorkspace
+        }
+    }
+
     /// The rest of a sentence that begins with the key, if its author would be surprised.
     pub fn warning(self) -> Option<&'static str> {
         match self {
             Self::Unused | Self::Requested => None,
             Self::WeakensWorkspace => Some("is ignored, because it could weaken the workspace"),
+            Self::SetsVariablesByFlag => Some("is ignored; put variables in `containerEnv`"),
             Self::RunsOnHost => {
                 Some("is ignored, because nothing in a definition runs on the host")
             }
@@ -55,6 +84,11 @@ impl Omission {
             ),
         }
     }
+}
+
+/// Whether a word is this flag, with or without `=VALUE`.
+fn is_flag(word: &str, flag: &str) -> bool {
+    word.split('=').next() == Some(flag)
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -101,7 +135,7 @@ impl Settings {
                 let env = self.read_env(node, places)?;
                 self.remote_env.extend(env);
             }
-            other => self.ignore(node, Omission::of_key(other)),
+            _ => self.ignore(node, Omission::of(node)),
         }
         Ok(())
     }

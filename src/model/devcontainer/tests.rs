@@ -66,7 +66,7 @@ fn a_value_that_cannot_work_is_refused_with_its_key_and_line() {
         ),
         (
             r#""features": {"../tools": {}}"#,
-            "`features.../tools` is outside",
+            r#"`features["../tools"]` is outside"#,
         ),
         (
             r#""features": {"http://a.test/b.tgz": {}}"#,

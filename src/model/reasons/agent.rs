@@ -1,12 +1,14 @@
 //! Why an agent cannot start a run.
 
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::{LocalTime, ReasonCode};
 use crate::base::text;
 use crate::model::names::Name;
+use crate::model::records::FailedBuild;
 use crate::model::spend::Spent;
 
 #[derive(Debug, Clone)]
@@ -15,6 +17,8 @@ pub enum AgentHold {
     NoCredentials(String),
     /// Its workspace does not open. The text is the daemon's account of it.
     WorkspaceFailed(String),
+    /// Its workspace does not open, because an image does not build.
+    BuildFailed(Arc<FailedBuild>),
     AllPaused,
     Paused(Name),
     BudgetSpent {
@@ -37,7 +41,7 @@ impl AgentHold {
     pub fn code(&self) -> ReasonCode {
         match self {
             Self::NoCredentials(_) => ReasonCode::NoCredentials,
-            Self::WorkspaceFailed(_) => ReasonCode::WorkspaceFailed,
+            Self::WorkspaceFailed(_) | Self::BuildFailed(_) => ReasonCode::WorkspaceFailed,
             Self::AllPaused => ReasonCode::AllPaused,
             Self::Paused(_) => ReasonCode::AgentPaused,
             Self::BudgetSpent { .. } => ReasonCode::BudgetSpent,
@@ -54,6 +58,7 @@ impl AgentHold {
             | Self::ProviderLimit { until, .. } => Some(until.at),
             Self::NoCredentials(_)
             | Self::WorkspaceFailed(_)
+            | Self::BuildFailed(_)
             | Self::AllPaused
             | Self::Paused(_) => None,
         }
@@ -62,7 +67,10 @@ impl AgentHold {
     /// Whether the agent lacks a key or a workspace. Routing passes over such an agent, whatever
     /// its `on_limit` says.
     pub fn is_unequipped(&self) -> bool {
-        matches!(self, Self::NoCredentials(_) | Self::WorkspaceFailed(_))
+        matches!(
+            self,
+            Self::NoCredentials(_) | Self::WorkspaceFailed(_) | Self::BuildFailed(_)
+        )
     }
 }
 
@@ -70,6 +78,7 @@ impl fmt::Display for AgentHold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoCredentials(cause) | Self::WorkspaceFailed(cause) => f.write_str(cause),
+            Self::BuildFailed(build) => write!(f, "{build}"),
             Self::AllPaused => {
                 f.write_str("new runs are paused; `agentlab resume` lets them start")
             }

@@ -11,6 +11,7 @@ use crate::model::values::impl_keyword;
 pub enum ReasonCode {
     // Tasks that are not waiting.
     Queued,
+    PreparingWorkspace,
     CannotStart,
     AtWork,
     WorkedByHand,

@@ -14,6 +14,10 @@ const MAX_QUESTION_LENGTH: usize = 200;
 #[derive(Debug, Clone)]
 pub enum TaskReason {
     Queued,
+    /// It is queued, and the daemon is preparing its agent's workspace.
+    AwaitsWorkspace {
+        agent: Name,
+    },
     /// It is queued, and the daemon's attempts to start it keep failing.
     CannotStart {
         cause: String,
@@ -67,7 +71,7 @@ pub enum TaskReason {
 impl TaskReason {
     pub fn state(&self) -> State {
         match self {
-            Self::Queued | Self::CannotStart { .. } => State::Queued,
+            Self::Queued | Self::AwaitsWorkspace { .. } | Self::CannotStart { .. } => State::Queued,
             Self::Waiting(_) => State::Waiting,
             Self::AtWork { .. } | Self::WorkedByHand { .. } | Self::CannotCollect { .. } => {
                 State::Running
@@ -84,6 +88,7 @@ impl TaskReason {
     pub fn code(&self) -> ReasonCode {
         match self {
             Self::Queued => ReasonCode::Queued,
+            Self::AwaitsWorkspace { .. } => ReasonCode::PreparingWorkspace,
             Self::CannotStart { .. } => ReasonCode::CannotStart,
             Self::Waiting(hold) => hold.code(),
             Self::AtWork { .. } => ReasonCode::AtWork,
@@ -132,6 +137,10 @@ impl TaskReason {
     fn statement(&self) -> String {
         match self {
             Self::Queued => "it starts when its agent is free and `agentlab up` is running".into(),
+            Self::AwaitsWorkspace { agent } => format!(
+                "{agent}'s workspace is being prepared; building its image can take minutes, and \
+                 the daemon's log shows how far that is"
+            ),
             Self::CannotStart { cause } => format!("the daemon keeps failing to start it: {cause}"),
             Self::Waiting(hold) => hold.to_string(),
             Self::AtWork { task, agent } => {

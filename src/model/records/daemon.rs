@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::FailedBuild;
 use crate::model::names::{Name, Sha, TaskId};
 use crate::model::pause::Pause;
 
@@ -27,6 +28,9 @@ pub struct Holds {
     pub agents: BTreeMap<Name, String>,
     /// The agents in `agents` whose workspace cannot be opened.
     pub workspaces: BTreeMap<Name, String>,
+    /// The agents in `workspaces` for which the cause is a build.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub builds: BTreeMap<Name, FailedBuild>,
     pub targets: BTreeMap<Name, String>,
     pub pauses: BTreeMap<String, Pause>,
     /// The tasks for which a step of the daemon keeps failing, each with the error.

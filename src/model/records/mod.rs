@@ -3,6 +3,7 @@
 mod daemon;
 mod end;
 mod execution;
+mod failed_build;
 mod finding;
 mod landing;
 mod left_out;
@@ -13,6 +14,7 @@ mod task;
 pub use self::daemon::{DaemonRecord, Holds};
 pub use self::end::{Check, End, OpinionVerdict, Outcome, Proposed, Reach, Way};
 pub use self::execution::ExecutionRecord;
+pub use self::failed_build::{FailedBuild, LastLines};
 pub use self::finding::{Finding, Rule};
 pub use self::landing::{Landing, TaskVersion};
 pub use self::left_out::LeftOut;

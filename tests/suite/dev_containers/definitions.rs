@@ -31,7 +31,7 @@ fn check_refuses_a_definition_that_cannot_work_with_its_key_line_and_fix() {
         ),
         (
             r#""image": "a", "features": {"./lint": {}}"#,
-            "`features../lint` is not a feature; commit devcontainer-feature.json and install.sh",
+            r#"`features["./lint"]` is not a feature; commit devcontainer-feature.json and"#,
         ),
         (
             r#""dockerComposeFile": "compose.yaml", "service": "app""#,

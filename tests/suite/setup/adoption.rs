@@ -128,6 +128,27 @@ const CASES: &[Case<'_>] = &[
         dockerfile: &["COPY --from=node:22.3.0-slim"],
     },
     Case {
+        files: &[("package.json", WITH_TESTS), (".nvmrc", "lts/*\n")],
+        config: &[],
+        dockerfile: &["COPY --from=node:lts-slim"],
+    },
+    Case {
+        files: &[
+            ("package.json", r#"{"engines": {"node": ">=18"}}"#),
+            ("package-lock.json", r#"{"engines": {"node": ">=26"}}"#),
+        ],
+        config: &[],
+        dockerfile: &["COPY --from=node:26-slim"],
+    },
+    Case {
+        files: &[
+            ("package.json", r#"{"engines": {"node": "22.x"}}"#),
+            ("package-lock.json", r#"{"engines": {"node": ">=26"}}"#),
+        ],
+        config: &[],
+        dockerfile: &["COPY --from=node:22-slim"],
+    },
+    Case {
         files: &[
             ("package.json", WITH_TESTS),
             ("pnpm-lock.yaml", "lockfileVersion: '6.0'\n"),

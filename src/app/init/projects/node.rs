@@ -1,6 +1,9 @@
 //! npm, pnpm, Yarn and Bun.
 
+use std::sync::LazyLock;
+
 use anyhow::Result;
+use regex::Regex;
 use serde_json::Value;
 
 use super::{Folder, Project, Tool, first_match, version_numbers};
@@ -9,6 +12,12 @@ use crate::protocol::USER_HOME;
 /// The major version in the default image.
 const DEBIANS_NODE: u32 = 20;
 const VERSION: &str = r"([0-9]+(?:\.[0-9]+){0,2})";
+const VERSION_FILES: [&str; 2] = [".nvmrc", ".node-version"];
+
+/// A package's `engines.node`, as the lock files of npm and pnpm write it.
+static LOCKED_NODE_RANGE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"engines"?: \{[^}]*?\bnode"?: ["']?([^"',}\n]+)"#).expect("the pattern is valid")
+});
 
 /// Each with its manager. A repo that has changed manager often still has npm's.
 const LOCK_FILES: [(&str, &str); 6] = [
@@ -38,7 +47,7 @@ pub fn find(folder: &Folder<'_>) -> Result<Option<Project>> {
     let lock = folder.text(manager.lock_file.unwrap_or_default())?;
 
     let mut project = Project::new(folder, file, manager.name);
-    project.tools.push(node(folder, &package)?);
+    project.tools.push(node(folder, &package, &manager, &lock)?);
     project.hosts.add(&["registry.npmjs.org"]);
     project
         .hosts
@@ -172,18 +181,80 @@ fn use_bun(project: &mut Project, manager: &Manager, lock: &str) {
     }
 }
 
-fn node(folder: &Folder<'_>, package: &Value) -> Result<Tool> {
-    let pinned = folder.pinned_version(&[".nvmrc", ".node-version"], "nodejs")?;
-    let range = package["engines"]["node"].as_str().unwrap_or_default();
-    let oldest = first_match("([0-9]+)", range).and_then(|major| major.parse::<u32>().ok());
-    let version = match (pinned, oldest) {
-        (Some(pinned), _) if version_numbers(&pinned).first() != Some(&DEBIANS_NODE) => pinned,
-        (None, Some(oldest)) if oldest > DEBIANS_NODE => oldest.to_string(),
-        _ => return Ok(Tool::from_debian("Node.js", &[])),
+fn node(folder: &Folder<'_>, package: &Value, manager: &Manager, lock: &str) -> Result<Tool> {
+    let version = match pinned_node(folder, package)? {
+        Some(pinned) if version_numbers(&pinned).first() == Some(&DEBIANS_NODE) => None,
+        Some(pinned) => Some(pinned),
+        None => oldest_node(package, manager, lock)
+            .filter(|oldest| *oldest > DEBIANS_NODE)
+            .map(|oldest| oldest.to_string()),
+    };
+    let Some(version) = version else {
+        let origin = format!(
+            "{DEBIANS_NODE}, from Debian. It is past its end of life, and the Dockerfile says how \
+             to get a newer one"
+        );
+        let tool = Tool::from_debian("Node.js", &[]);
+        return Ok(Tool { origin, ..tool });
     };
     let image = format!("node:{version}-slim");
     let tool = Tool::from_image("Node.js", &image, "/usr/local", "/opt/node");
     Ok(tool
         .with_packages(&["libatomic1"])
         .with_step("ENV PATH=/opt/node/bin:$PATH"))
+}
+
+/// The version that a version manager would choose, as the tags of the official image name it.
+fn pinned_node(folder: &Folder<'_>, package: &Value) -> Result<Option<String>> {
+    if let Some(version) = folder.pinned_version(&VERSION_FILES, "nodejs")? {
+        return Ok(Some(version));
+    }
+    for name in VERSION_FILES {
+        let text = folder.text(name)?.to_lowercase();
+        let tag = match text.trim() {
+            "lts" | "lts/*" => Some("lts"),
+            "node" | "stable" | "latest" | "current" => Some("current"),
+            other => first_match("^lts/([a-z]+)$", other),
+        };
+        if let Some(tag) = tag {
+            return Ok(Some(tag.into()));
+        }
+    }
+    let of_volta = package["volta"]["node"].as_str().unwrap_or_default();
+    Ok(first_match(VERSION, of_volta).map(String::from))
+}
+
+/// The oldest major version that the project accepts. If it accepts all newer ones too, its locked
+/// packages and its manager may raise that.
+fn oldest_node(package: &Value, manager: &Manager, lock: &str) -> Option<u32> {
+    let own_range = package["engines"]["node"].as_str();
+    if let Some(range) = own_range
+        && (range.contains('<') || !range.contains(['>', '*']))
+    {
+        return Some(oldest_major(range));
+    }
+    let mut ranges = Vec::from_iter(own_range);
+    for found in LOCKED_NODE_RANGE.captures_iter(lock) {
+        ranges.extend(found.get(1).map(|range| range.as_str()));
+    }
+    let manager_version = manager.version.as_deref().unwrap_or_default();
+    if manager.name == "pnpm" && version_numbers(manager_version).first() >= Some(&11) {
+        ranges.push(">=22.13");
+    }
+    ranges.into_iter().map(oldest_major).max()
+}
+
+/// That of a range such as `^20.19 || >=22`.
+fn oldest_major(range: &str) -> u32 {
+    let major_of = |alternative: &str| {
+        let version = alternative.trim_start_matches([' ', '>', '=', '^', '~', 'v']);
+        let digits = version
+            .split(|letter: char| !letter.is_ascii_digit())
+            .next();
+        // One such as `*` or `<25` has no lower bound.
+        digits
+            .and_then(|digits| digits.parse::<u32>().ok())
+            .unwrap_or(0)
+    };
+    range.split("||").map(major_of).min().unwrap_or(0)
 }

@@ -87,13 +87,12 @@ impl DockerEngine {
             let hours = BUILD_TIMEOUT.as_secs() / 3600;
             log.add(&format!("it was stopped after {hours} hours"));
         }
-        let subject = request.subject;
-        let ending = log.ending();
+        let fact = format!("{} does not build", request.subject);
         let mut fix = request.fix.to_owned();
         if builder == Builder::ClassicForLackOfBuildx {
             fix = format!("{fix}; {NO_BUILDX}");
         }
-        refuse!("{subject} does not build: {ending}", "{fix}")
+        Err(log.into_error(fact, &fix))
     }
 }
 

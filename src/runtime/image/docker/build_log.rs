@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::base::problem::{ErrorKind, Problem};
 use crate::base::text;
+use crate::model::records::LastLines;
 use crate::runtime::Progress;
 
 const MAX_LAST_LINES: usize = 12;
@@ -16,9 +18,12 @@ const MAX_LINE_CHARACTERS: usize = 300;
 static STEP_AND_TIME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^(#\d+ )?(\d+\.\d{1,3}( |$))?").expect("the pattern is valid"));
 
-/// The classic builder runs one step at a time, so what came before the last is not the cause.
-static CLASSIC_STEP: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^Step \d+/\d+ :").expect("the pattern is valid"));
+/// What came before such a line is not the cause of a failure. The classic builder and Podman's run
+/// one step at a time, and BuildKit ends by repeating the step that failed.
+static STEP: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^(Step \d+/\d+ :|(\[\d+/\d+\] )?STEP \d+/\d+:|> \[.+\] .*:$)")
+        .expect("the pattern is valid")
+});
 
 static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x) ^(
@@ -36,6 +41,7 @@ static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
 /// Passes on each line, and keeps the last few for the error if the build fails.
 pub(super) struct BuildLog<'a> {
     progress: Progress<'a>,
+    step: Option<String>,
     last_lines: VecDeque<String>,
 }
 
@@ -43,6 +49,7 @@ impl<'a> BuildLog<'a> {
     pub fn new(progress: Progress<'a>) -> Self {
         Self {
             progress,
+            step: None,
             last_lines: VecDeque::new(),
         }
     }
@@ -56,23 +63,56 @@ impl<'a> BuildLog<'a> {
                 continue;
             }
             (self.progress)(line);
-            if CLASSIC_STEP.is_match(line) {
+            let shortened = text::short(line, MAX_LINE_CHARACTERS);
+            if STEP.is_match(line) {
+                self.step = Some(shortened);
                 self.last_lines.clear();
+                continue;
             }
             if self.last_lines.len() == MAX_LAST_LINES {
                 self.last_lines.pop_front();
             }
-            let shortened = text::short(line, MAX_LINE_CHARACTERS);
             self.last_lines.push_back(shortened);
         }
     }
 
+    /// The last step, and the last of what it printed.
     pub fn last_lines(&self) -> impl Iterator<Item = &str> {
-        self.last_lines.iter().map(String::as_str)
+        self.step.iter().chain(&self.last_lines).map(String::as_str)
     }
 
-    /// The last lines as one, since a reason in `status` has only one.
-    pub fn ending(&self) -> String {
-        self.last_lines().collect::<Vec<_>>().join(" | ")
+    pub fn into_error(self, fact: String, hint: &str) -> anyhow::Error {
+        let last_lines = LastLines(self.last_lines().map(String::from).collect());
+        let problem = Problem::new(ErrorKind::Invalid, fact).with_hint(hint);
+        anyhow::Error::new(last_lines).context(problem)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use indoc::indoc;
+
+    use super::*;
+
+    #[test]
+    fn of_buildkits_output_only_the_failed_step_is_kept() {
+        let mut log = BuildLog::new(&|_| {});
+        log.add(indoc! {"
+            #4 [1/2] FROM docker.io/library/base
+            #5 [2/2] RUN make
+            #5 0.392 the cause
+            #5 ERROR: executor failed running [/bin/sh -c make]: exit code: 3
+            ------
+             > [2/2] RUN make:
+            0.392 the cause
+            ------
+            ERROR: failed to solve: exit code: 3
+        "});
+        let expected = [
+            "> [2/2] RUN make:",
+            "the cause",
+            "ERROR: failed to solve: exit code: 3",
+        ];
+        assert_eq!(Vec::from_iter(log.last_lines()), expected);
     }
 }

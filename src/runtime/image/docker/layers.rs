@@ -7,7 +7,6 @@ use futures_util::StreamExt;
 
 use super::build_log::BuildLog;
 use super::{TAG_DIGITS, engine_message};
-use crate::base::problem::refuse;
 use crate::protocol::image::Lacks;
 use crate::runtime::docker::{DockerEngine, ROLE_LABEL};
 use crate::runtime::image::layer::{self, Layer};
@@ -48,11 +47,9 @@ impl DockerEngine {
             outcome = self.build_layer(&tag, layer, lacks).await?;
         }
         if let Outcome::Failed(log) = outcome {
-            let ending = log.ending();
-            refuse!(
-                "the guest cannot be added to {base_name}: {ending}",
-                "the image and agentlab-guest must be for the same processor"
-            );
+            let fact = format!("the guest cannot be added to {base_name}");
+            let hint = "the image and agentlab-guest must be for the same processor";
+            return Err(log.into_error(fact, hint));
         }
         Ok(tag)
     }
@@ -74,11 +71,8 @@ impl DockerEngine {
         progress(&format!("adding agentlab's programs to {name}"));
         let context = Archive::new(Archive::ROOT)?;
         if let Outcome::Failed(log) = self.build_offline(&tag, &dockerfile, context).await? {
-            let ending = log.ending();
-            refuse!(
-                "agentlab's programs cannot be added to {name}: {ending}",
-                "mend the image, commit, and approve"
-            );
+            let fact = format!("agentlab's programs cannot be added to {name}");
+            return Err(log.into_error(fact, "mend the image, commit, and approve"));
         }
         Ok(tag)
     }

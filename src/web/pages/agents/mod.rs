@@ -8,10 +8,13 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 pub(super) use self::budgets::usage_during;
-use super::components::{action_button, form_status, join_details, pill, sentence, time};
+use super::components::{
+    action_button, code_block, form_status, join_details, pill, sentence, time,
+};
 use super::{Page, Tab};
 use crate::base::text;
 use crate::model::names::Name;
+use crate::model::reasons::AgentHold;
 use crate::model::records::Holds;
 use crate::model::task_status::TaskStatus;
 use crate::web::context::RequestContext;
@@ -49,6 +52,8 @@ fn agent_section(context: &RequestContext, name: &Name, is_paused: bool) -> Mark
         "working"
     } else if availability.hold.is_some() {
         "held"
+    } else if availability.is_in_preparation {
+        "preparing"
     } else {
         "free"
     };
@@ -68,7 +73,10 @@ fn agent_section(context: &RequestContext, name: &Name, is_paused: bool) -> Mark
                     @let title = text::short(task.facts.title(), 80);
                     p { "On " a href={ "/tasks/" (task.facts.id) } { (title) } }
                 }
-                @if let Some(hold) = &availability.hold {
+                @if let Some(AgentHold::BuildFailed(build)) = &availability.hold {
+                    p { (sentence(&build.without_lines())) }
+                    (code_block(&build.last_lines.0.join("\n")))
+                } @else if let Some(hold) = &availability.hold {
                     p { (sentence(&hold.to_string())) }
                     @if let Some(until) = hold.until() {
                         p {
