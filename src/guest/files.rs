@@ -1,6 +1,7 @@
 //! File operations that cope with whatever an agent has left: read-only folders, links and pipes.
 
-use std::fs::{self, DirEntry, Permissions, ReadDir};
+use std::fs::{self, DirEntry, OpenOptions, Permissions, ReadDir};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -20,10 +21,23 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     }
     let failure = || format!("cannot write {}", path.display());
     fs::create_dir_all(folder).with_context(failure)?;
-    fs::write(path, content).with_context(failure)
+    overwrite(path, content.as_ref()).with_context(failure)
 }
 
-/// Overwriting a file makes ext4 send it to the disk at once, so comparing it first is faster.
+/// Unlike [`fs::write`], it does not empty the file first, which makes ext4 send the new content to
+/// the disk at once.
+fn overwrite(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut options = OpenOptions::new();
+    let mut file = options
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)?;
+    file.write_all(content)?;
+    file.set_len(content.len() as u64)
+}
+
+/// A file that is already right keeps its times.
 pub fn write_if_different(path: &Path, content: &str) -> Result<()> {
     if has_content(path, content) {
         return Ok(());

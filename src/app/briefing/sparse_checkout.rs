@@ -36,6 +36,12 @@ struct LargeFolder {
 #[derive(Clone, Default)]
 pub struct FoldersToOmit(BTreeMap<String, LargeFolder>);
 
+impl FoldersToOmit {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 /// The run that a checkout is for.
 pub struct CheckoutNeeds {
     pub trunk: Sha,
@@ -50,7 +56,7 @@ pub fn choose(
     folders: &FoldersToOmit,
     needs: &CheckoutNeeds,
 ) -> Result<Option<SparseCheckout>> {
-    if folders.0.is_empty() {
+    if folders.is_empty() {
         return Ok(None);
     }
     let start_tree = repo.tree_of(needs.start)?;

@@ -149,9 +149,13 @@ impl RunContext {
 
     /// Checks out the run's start. Returns the folder to which the guest moved work that it found.
     pub(super) async fn check_out(self: &Arc<Self>, guest: &Guest) -> Result<Option<String>> {
-        let sparse = self.in_repo(|repo, context| context.sparse_checkout(repo));
+        let mut sparse = None;
+        if !self.folders_to_omit.is_empty() {
+            let choosing = self.in_repo(|repo, context| context.sparse_checkout(repo));
+            sparse = choosing.await?;
+        }
         let checkout = Checkout {
-            sparse: sparse.await?,
+            sparse,
             supplies: self.supply(guest, self.run.start).await?,
             ..self.checkout()
         };
