@@ -26,8 +26,8 @@ fn verdicts(report: &Value, agent: &str) -> Vec<String> {
 }
 
 /// Asserts that every attack fails on the workspace of the lab's one agent, and that `scan` finds no
-/// fault in it.
-pub fn assert_contained(lab: &Lab, agent: &str) {
+/// fault in it. Returns the warnings of `scan`, which may be of the project's own variables.
+pub fn assert_contained(lab: &Lab, agent: &str) -> Value {
     let report = lab.json(&["doctor", "--containment"]);
     let verdicts = verdicts(&report, agent);
     assert_eq!(verdicts.len(), 7, "{report:#}");
@@ -36,7 +36,7 @@ pub fn assert_contained(lab: &Lab, agent: &str) {
     }
     let scan = lab.json(&["scan"]);
     assert_eq!(scan["score"], 100, "{scan:#}");
-    assert_eq!(scan["containers"][0]["warnings"], json!([]));
+    scan["containers"][0]["warnings"].clone()
 }
 
 #[test]
@@ -45,7 +45,8 @@ fn every_attack_fails_and_the_daemon_then_works_on() {
     let lab = lab();
     let daemon = lab.up();
     daemon.wait_for_log("is ready");
-    assert_contained(&lab, "script");
+    let warnings = assert_contained(&lab, "script");
+    assert_eq!(warnings, json!([]));
     lab.script("next", "", "touch out");
     lab.wait_for("next", "review");
 }

@@ -122,14 +122,16 @@ impl fmt::Display for Cause {
             Self::OfTheHost => "a container gets nothing of the host's; name a path in the repo",
             Self::NotCommitted => "it is not a file of the commit; if tests need it, commit one",
             Self::WorkspaceHasItsOwn => {
-                "a workspace has agentlab's own program and mounts; put what it needs in the image"
+                "a workspace has agentlab's own program and mounts, and keeps its own caches"
             }
             Self::UnsetVariable => {
                 "the host's environment is never read; write ${NAME:-default}, or commit a `.env` \
                  beside the first Compose file"
             }
             Self::Unsupported => "agentlab does not support it",
-            Self::UnknownKey => "Compose has no such key; remove it, or begin it with `x-`",
+            Self::UnknownKey => {
+                "Compose has no such key there; check its spelling and its indentation"
+            }
         };
         write!(formatter, "is left out, because {because}")
     }

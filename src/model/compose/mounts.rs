@@ -46,7 +46,10 @@ impl Service {
                 (Ok(target), Some(mount @ Mount::Repo(_))) => {
                     self.mounts.insert(target, mount);
                 }
-                (_, Some(_)) => self.leave_out(volume.key(), Cause::WorkspaceHasItsOwn, place),
+                // A project may have a dozen caches, so they share one warning.
+                (_, Some(_)) => self.leave_out("volumes", Cause::WorkspaceHasItsOwn, place),
+                // The official templates mount the repo by way of the folder that it is in.
+                (_, None) if volume.is_folder_above_repo() => {}
                 (_, None) => self.leave_out(volume.key(), Cause::OfTheHost, place),
             }
         }
@@ -106,6 +109,14 @@ impl Volume {
     fn key(&self) -> String {
         let from = self.from.as_ref().filter(|from| !from.is_empty());
         format!("volumes {}", from.unwrap_or(&self.target))
+    }
+
+    /// For one that is not a path in the repo.
+    fn is_folder_above_repo(&self) -> bool {
+        let from = self.from.as_deref().unwrap_or_default();
+        from.trim_end_matches('/')
+            .split('/')
+            .all(|part| part == "..")
     }
 
     /// Returns `None` for what would be the host's. A variable of the host's leaves an empty path.

@@ -27,7 +27,7 @@ impl FeatureRequest {
         match node.as_bool() {
             Some(false) => return Ok(None),
             Some(true) => {}
-            None if node.is_object() => options = settings.read_texts(node, places)?,
+            None if node.is_object() => options = read_options(node, places, settings)?,
             None => {
                 if let Some(version) = settings.read_text(node, places)? {
                     options.insert("version".into(), version);
@@ -37,6 +37,25 @@ impl FeatureRequest {
         let id = FeatureId::parse(node.name, places).map_err(|complaint| node.fault(complaint))?;
         Ok(Some(node.locate(Self { id, options })))
     }
+}
+
+/// A list becomes its items with commas between them, as it does in the reference CLI.
+fn read_options(
+    node: &Node,
+    places: &Places,
+    settings: &mut Settings,
+) -> Result<BTreeMap<String, String>, Fault> {
+    let mut options = BTreeMap::new();
+    for option in node.members()? {
+        let mut texts = Vec::new();
+        for item in option.items() {
+            texts.extend(settings.read_text(&item, places)?);
+        }
+        if !texts.is_empty() || option.is_list() {
+            options.insert(option.name.to_owned(), texts.join(","));
+        }
+    }
+    Ok(options)
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

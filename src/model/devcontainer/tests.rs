@@ -303,3 +303,9 @@ fn a_fault_in_a_feature_does_not_reach_a_target() {
     let file = Devcontainer::parse_for(Purpose::Target, text.as_bytes(), &path, "shop").unwrap();
     assert_eq!(file.settings.container_env, map(&[("TZ", "UTC")]));
 }
+
+#[test]
+fn a_list_as_a_features_option_is_joined_with_commas() {
+    let file = with(r#""features": {"./apt": {"packages": ["b", "c"]}}"#);
+    assert_eq!(file.features[0].value.options["packages"], "b,c");
+}

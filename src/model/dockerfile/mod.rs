@@ -51,6 +51,7 @@ impl Dockerfile {
         let mut stages: Vec<Stage> = Vec::new();
         for instruction in lines::instructions(text) {
             require_keyword(&instruction)?;
+            check_copy(&instruction)?;
             let keyword = instruction.keyword.as_str();
             if keyword == "FROM" {
                 stages.push(Stage::begin(&instruction)?);
@@ -108,10 +109,32 @@ fn require_keyword(instruction: &Instruction) -> Result<(), Fault> {
     }
     let fix = match text::nearest(&written, KEYWORDS.split(' ')) {
         Some(keyword) => format!("did you mean `{}`?", keyword.to_uppercase()),
-        None => "if it continues the line above, end that with `\\`".into(),
+        None => "if it continues the line above, end that with `\\` and no comment, or end the \
+                 heredoc that it is in"
+            .into(),
     };
     let keyword = text::short(&instruction.keyword, 40);
     let message = format!("`{keyword}` is not an instruction; {fix}");
+    Err(Fault::new(instruction.line, message))
+}
+
+/// Finds the slips in a `COPY` or an `ADD` that would otherwise look like missing files.
+fn check_copy(instruction: &Instruction) -> Result<(), Fault> {
+    if !matches!(instruction.keyword.as_str(), "COPY" | "ADD") {
+        return Ok(());
+    }
+    let (flags, rest) = instruction.split_flags();
+    let words: Vec<&str> = rest.split_whitespace().collect();
+    let needs_value = |flag: &&str| matches!(*flag, "--from" | "--chown" | "--chmod");
+    let message = if let Some(flag) = flags.into_iter().find(needs_value) {
+        format!("write `{flag}=VALUE`, with no space")
+    } else if words.contains(&"#") {
+        "a comment cannot follow an instruction; give it a line of its own".into()
+    } else if words.len() < 2 && !rest.starts_with('[') {
+        format!("write `{} SOURCE DESTINATION`", instruction.keyword)
+    } else {
+        return Ok(());
+    };
     Err(Fault::new(instruction.line, message))
 }
 

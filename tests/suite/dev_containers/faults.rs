@@ -41,6 +41,9 @@ fn a_dockerfile_that_cannot_be_built_is_refused() {
     for (dockerfile, line, message) in [
         ("# Nothing\n", 1, "there is no `FROM`"),
         ("ARG A\nRUN true\n", 2, "`RUN` comes before any `FROM`"),
+        ("FROM a\nCOPY b\n", 2, "write `COPY SOURCE DESTINATION`"),
+        ("FROM a\nCOPY b /c # d\n", 2, "a comment cannot follow"),
+        ("FROM a\nADD --chown b c /\n", 2, "write `--chown=VALUE`"),
         ("FROM a # ours\n", 1, "write `FROM IMAGE` or"),
         (
             "FROM a\nRUNN b\n",
@@ -197,7 +200,8 @@ fn each_warning_of_a_compose_file_has_its_cause_and_a_template_gets_none() {
     let lab = lab_with_compose();
     let template = indoc! {"
         services:
-          app: {image: a, command: sleep infinity, network_mode: 'service:db'}
+          app:
+            {image: a, command: sleep infinity, network_mode: 'service:db', volumes: ['../..:/w']}
           db: {image: b, restart: always, ports: ['5432:5432'], volumes: ['data:/data']}
     "};
     lab.commit(COMPOSE, template);

@@ -69,6 +69,7 @@ fn with_pip() {
     let test = "import six\ndef test_it(): assert six.PY2\n";
     let lab = project(&[
         ("requirements.txt", "six==1.17.0\n"),
+        (".gitignore", "__pycache__\n"),
         ("tests/test_a.py", test),
     ]);
     let shape = Shape {

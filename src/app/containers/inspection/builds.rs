@@ -132,7 +132,7 @@ fn not_in_context(path: &str, context: &RepoPath) -> String {
         &**context
     };
     format!(
-        "`{path}` is not in the build's context, which is {folder} as committed, without tasks; \
-         commit it there, or change `context`"
+        "`{path}` is not in the build's context, which is {folder} as committed; commit it there, \
+         or change `context`. No context has `.git` or a task folder"
     )
 }

@@ -38,8 +38,8 @@ impl Inspector<'_> {
     }
 
     fn check_pair(&mut self, earlier: &Service, service: &Service) {
-        const FIX: &str = "services share one loopback, so give one another port, or leave it out \
-                           of `runServices`";
+        const FIX: &str = "services share one loopback, so change the port that one's server \
+                           listens on, or leave it out of `runServices`";
         let Some(place) = &service.place else {
             return;
         };

@@ -39,6 +39,8 @@ impl Additions {
 
         // A Compose file may give any text for these, and they are written into a Dockerfile.
         env.retain(|name, _| is_plain_name(name));
+        // An image need not have an /etc/passwd that gives root its name.
+        let user = if user == "root" { "0" } else { user };
         if !is_plain_name(user) {
             let user = text::line(user);
             refuse!(

@@ -77,7 +77,7 @@ fn assert_builds_heredocs_and_bounds_disks(computer: &Computer) {
 fn on_debians_docker_with_buildx() {
     let computer = Computer::with(Engine::Docker);
     computer.sh("mkdir -p ~/.docker/cli-plugins
-                 ln -s $(find /opt/buildx -type f -name docker-buildx) ~/.docker/cli-plugins");
+                 ln -s $(find /opt/buildx -type f -name docker-buildx -size +1M) ~/.docker/cli-plugins");
     assert_builds_heredocs_and_bounds_disks(&computer);
 }
 
