@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt::{Arguments, Display};
 use std::io::{self, Write};
 
+use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, bail};
 use jiff::Timestamp;
@@ -52,8 +53,11 @@ pub fn print(text: Arguments<'_>) {
         return;
     }
     let written = progress::suspend(|| {
-        let mut stdout = anstream::stdout().lock();
-        stdout.write_fmt(text)?;
+        let mut stdout = io::stdout().lock();
+        // Given standard output itself, anstream would make one write for each line.
+        let mut buffer = AutoStream::new(Vec::new(), AutoStream::choice(&stdout));
+        buffer.write_fmt(text)?;
+        stdout.write_all(&buffer.into_inner())?;
         stdout.flush()
     });
     if let Err(error) = written {
