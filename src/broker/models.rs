@@ -275,9 +275,9 @@ impl Models {
             Err(error) => {
                 let cause = error.root_cause();
                 let message = format!("{name} cannot be reached at {base_url} ({cause})");
-                let has_answered = self.waits.has_answered(fields.model_for(call.route));
+                let has_an_answer = monitor.taken().has_an_answer;
                 // A connection that is dropped later in a run may be the fault of one request.
-                if is_failure_to_connect(&error) || !has_answered {
+                if is_failure_to_connect(&error) || !has_an_answer {
                     monitor.set_refusal(Cutoff::Provider(Refusal::Unreachable, message.clone()));
                 } else {
                     monitor.set_failure(message.clone());

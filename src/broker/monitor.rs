@@ -43,6 +43,8 @@ pub struct RunObservations {
     pub cutoff: Option<Cutoff>,
     /// The provider's refusal of the last model call, if that has not stopped the run by itself.
     pub last_refusal: Option<Cutoff>,
+    /// Some model has sent a whole reply.
+    pub has_an_answer: bool,
     pub question: Option<String>,
     pub proposals: Vec<Proposed>,
     pub reach: Vec<Reach>,
@@ -119,8 +121,13 @@ impl RunMonitor {
         self.taken().last_refusal = Some(refusal);
     }
 
-    pub(super) fn clear_refusal(&self) {
+    fn clear_refusal(&self) {
         self.taken().last_refusal = None;
+    }
+
+    pub(super) fn note_answer(&self) {
+        self.taken().has_an_answer = true;
+        self.clear_refusal();
     }
 
     pub(super) fn clear_failure(&self) {

@@ -125,8 +125,11 @@ impl Refusal {
 
     /// Whether it should end by itself, and nobody has said when.
     pub fn is_open_ended(self) -> bool {
-        let is_outage = matches!(self, Self::Unreachable | Self::ServerError);
-        is_outage || (self.may_pass_soon() && self.reset().is_none())
+        self.is_outage() || (self.may_pass_soon() && self.reset().is_none())
+    }
+
+    pub fn is_outage(self) -> bool {
+        matches!(self, Self::Unreachable | Self::ServerError)
     }
 
     /// When the provider has said to ask again.

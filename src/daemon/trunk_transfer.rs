@@ -39,3 +39,12 @@ impl TrunkTransfer {
         }
     }
 }
+
+impl Drop for TrunkTransfer {
+    /// The transfer would keep the pipe of a closed session open.
+    fn drop(&mut self) {
+        if let Some(transfer) = &self.in_progress {
+            transfer.abort();
+        }
+    }
+}

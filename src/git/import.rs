@@ -158,10 +158,12 @@ impl Repo {
     fn take_pack(&self, quarantine: &Quarantine, hash: &str) -> Result<()> {
         let pack = quarantine.inbox();
         let index = pack.with_extension("idx");
-        // Git has given the index the permissions that the repo's settings ask for.
-        fs::set_permissions(&pack, index.metadata()?.permissions())?;
+        // The pack's permissions follow the umask, and those that git gave the index do not.
+        let mut permissions = pack.metadata()?.permissions();
+        permissions.set_readonly(true);
         // The index goes last, since git takes a pack to be there as soon as its index is.
         for (file, extension) in [(pack, "pack"), (index, "idx")] {
+            fs::set_permissions(&file, permissions.clone())?;
             fs::File::open(&file)?.sync_all()?;
             let name = format!("objects/pack/pack-{hash}.{extension}");
             fs::rename(file, self.git_dir.join(name))?;

@@ -200,12 +200,19 @@ impl Guest {
         bytes: impl AsyncRead + Unpin,
     ) -> Result<T> {
         within(FILE_WORK_TIMEOUT, async {
-            let mut stream = self.send(request).await?;
+            let (mut from_guest, mut to_guest) = tokio::io::split(self.send(request).await?);
             let mut bytes = tokio::io::BufReader::with_capacity(UPLOAD_CHUNK_BYTES, bytes);
-            // A guest that gives up stops reading, and its reply says why.
-            let _ = tokio::io::copy_buf(&mut bytes, &mut stream).await;
-            let _ = stream.shutdown().await;
-            receive_reply(&mut stream).await
+            let send_all = async {
+                // If the bytes are cut short, the guest's reply says so.
+                let _ = tokio::io::copy_buf(&mut bytes, &mut to_guest).await;
+                let _ = to_guest.shutdown().await;
+                std::future::pending().await
+            };
+            // A guest that declines or gives up replies at once, and never reads the rest.
+            tokio::select! {
+                reply = receive_reply(&mut from_guest) => reply,
+                never = send_all => never,
+            }
         })
         .await
     }
@@ -299,7 +306,7 @@ fn safe_output_path(name: &str) -> Result<RepoPath> {
     path.map_err(|_| anyhow!("a path leads out of it"))
 }
 
-async fn receive_reply<T: DeserializeOwned>(stream: &mut Stream) -> Result<T> {
+async fn receive_reply<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> Result<T> {
     into_result(frame::receive(stream).await.context(Lost)?)
 }
 
@@ -309,4 +316,32 @@ fn into_result<T>(reply: Reply<T>) -> Result<T> {
 
 async fn within<T>(limit: Duration, exchange: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(limit, exchange).await.context(Lost)?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_upload_ends_when_the_guest_replies_without_reading_it() {
+        let (host_end, guest_end) = tokio::io::duplex(UPLOAD_CHUNK_BYTES);
+        let (reader, writer) = tokio::io::split(host_end);
+        let (opener, _connections) = mux::start(reader, writer, mux::Mode::Client);
+        let (reader, writer) = tokio::io::split(guest_end);
+        let (_opener, mut requests) = mux::start(reader, writer, mux::Mode::Server);
+        let decline = async {
+            let mut stream = requests.recv().await.unwrap();
+            frame::receive_request(&mut stream).await.unwrap();
+            let reply: Reply<()> = Err("no room".into());
+            frame::send(&mut stream, &reply).await.unwrap();
+            stream.shutdown().await.unwrap();
+        };
+
+        let guest = Guest(opener);
+        let endless_pack = tokio::io::repeat(0);
+        let offer = timeout(QUICK_TIMEOUT, guest.offer_history("a".into(), endless_pack));
+        let (offered, ()) = tokio::join!(offer, decline);
+
+        assert_eq!(offered.unwrap().unwrap_err().to_string(), "no room");
+    }
 }

@@ -191,12 +191,21 @@ fn a_provider_that_is_down_holds_its_agent_and_fails_no_task() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
-fn a_run_that_finishes_in_spite_of_a_server_error_reaches_review() {
-    let model = Model::start(|_| Reply::json(500, &json!({"error": {"message": "Internal"}})));
+fn an_outage_holds_a_run_that_exits_with_0_only_if_no_model_has_answered_it() {
+    let model = refusing_big(|| Reply::json(500, &json!({"error": {"message": "Internal error"}})));
     let lab = with_short_waits(&model, "script: {SCRIPTED, provider: anthropic}");
-    lab.script("tolerant", "", &format!("{CALL}\n{ONE_CALL}\ntrue"));
+    let call = |name: &str| format!("(AGENTLAB_MODEL={name}; {})", call_own_model());
+    lab.script(
+        "served",
+        "",
+        &format!("{}\n{}\ntrue", call("small"), call("big")),
+    );
     lab.up_once();
-    lab.expect("tolerant", "review");
+    lab.expect("served", "review");
+
+    lab.script("unserved", "", &format!("{}\nrm out", call("big")));
+    lab.up_once();
+    has(lab.expect("unserved", "waiting"), "anthropic answered 500");
 }
 
 #[test]

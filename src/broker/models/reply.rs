@@ -161,7 +161,7 @@ impl Reply {
         } else if reading.is_final {
             // A CLI may hang up once it has the last event, without waiting for the stream's end.
             self.models.waits.note_answer(&self.model);
-            self.monitor.clear_refusal();
+            self.monitor.note_answer();
         }
         metered.update(reading, new_bytes);
         if is_turned_away {
@@ -221,7 +221,7 @@ impl Reply {
             // A server that reports no usage has answered all the same.
             if metered.is_some() {
                 self.models.waits.note_answer(&self.model);
-                self.monitor.clear_refusal();
+                self.monitor.note_answer();
             }
         }
         self.redactor.finish().into()

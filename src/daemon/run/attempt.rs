@@ -20,7 +20,7 @@ use crate::model::config::{Agent, CliVersion, Kind};
 use crate::model::records::{Cause, End, Outcome};
 use crate::model::skill::SkillFile;
 use crate::protocol::message::{Exit, Launch, Shortage};
-use crate::runtime::Lost;
+use crate::runtime::{Lost, Workspace};
 use crate::store::secrets::Secrets;
 
 const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -205,15 +205,31 @@ impl Attempt {
             let failure = report.failure.as_deref();
             login::apply_claims(context, &report.claims, failure, &mut observations);
         }
-        if let Err(error) = &result
-            && !error.is::<Lost>()
-            && context.config.clis.of(self.agent.kind) == Some(&CliVersion::Image)
+        if result.is_err()
+            && let Some(program) = self.missing_cli(context, &session.workspace).await
         {
-            let cause = one_line(error);
-            let reason = format!("{cause}; add it to the image, or take `image` out of `clis`");
+            let reason = format!(
+                "the image has no `{program}`; add it to the image, or take `image` out of `clis`"
+            );
             observations.cutoff = Some(Cutoff::Agent(reason));
         }
         process_end(stop_cause, result, report, observations)
+    }
+
+    /// The agent's CLI, if that is to be the image's own copy and the image has none.
+    async fn missing_cli(
+        &self,
+        context: &RunContext,
+        workspace: &Workspace,
+    ) -> Option<&'static str> {
+        let kind = self.agent.kind;
+        let is_images_own = context.config.clis.of(kind) == Some(&CliVersion::Image);
+        if !is_images_own || context.session_by_hand().is_some() {
+            return None;
+        }
+        let program = agents::spec(kind)?.program;
+        let is_there = workspace.passes(&format!("command -v {program}")).await;
+        matches!(is_there, Ok(false)).then_some(program)
     }
 
     async fn run_over_acp(

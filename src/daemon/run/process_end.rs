@@ -84,8 +84,10 @@ impl ProcessEnd {
         match self.stop_cause {
             Some(StopCause::TimedOut | StopCause::Stalled) => true,
             Some(_) => false,
-            // A program that does not retry a limit may still exit with 0.
-            None => self.failure.is_some() || refusal.may_pass_soon(),
+            None if self.failure.is_some() => true,
+            // A program that gives up may still exit with 0.
+            None if refusal.is_outage() => !self.observations.has_an_answer,
+            None => refusal.may_pass_soon(),
         }
     }
 

@@ -72,6 +72,10 @@ impl Service {
         }
         let mut unset = source.unset_variables(node);
         if key == "environment" {
+            // This file's values replace those of an earlier one.
+            for name in source.assignments(node).unwrap_or_default().keys() {
+                self.left_out.remove(&format!("{key} ${name}"));
+            }
             unset.extend(source.unset_bare_names(node));
         }
         for (name, line) in unset {
@@ -117,16 +121,18 @@ impl fmt::Display for Cause {
             Self::Misspelt(meant) => {
                 return write!(formatter, "is not a key; did you mean `{meant}`?");
             }
+            Self::UnsetVariable => {
+                return formatter.write_str(
+                    "has no value, because the host's environment is never read; write \
+                     ${NAME:-default}, or commit a `.env` beside the first Compose file",
+                );
+            }
             Self::Weakens => "it would weaken the container; what needs it will not work",
             Self::Limit => "agentlab sets the limits; change them under `workspace` in its config",
             Self::OfTheHost => "a container gets nothing of the host's; name a path in the repo",
             Self::NotCommitted => "it is not a file of the commit; if tests need it, commit one",
             Self::WorkspaceHasItsOwn => {
                 "a workspace has agentlab's own program and mounts, and keeps its own caches"
-            }
-            Self::UnsetVariable => {
-                "the host's environment is never read; write ${NAME:-default}, or commit a `.env` \
-                 beside the first Compose file"
             }
             Self::Unsupported => "agentlab does not support it",
             Self::UnknownKey => {

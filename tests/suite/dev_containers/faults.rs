@@ -224,8 +224,8 @@ fn each_warning_of_a_compose_file_has_its_cause_and_a_template_gets_none() {
     for warning in [
         "`app.volumes /run/made-up.sock` is left out, because a container gets nothing of the host",
         "`app.cap_add` is left out, because it would weaken",
-        "`db.environment $SECRET` is left out, because the host's environment is never read",
-        "`db.environment $TOKEN` is left out",
+        "`db.environment $SECRET` has no value, because the host's environment is never read",
+        "`db.environment $TOKEN` has no value",
         "`test-db.mem_limit` is left out, because agentlab sets the limits",
         ".env.local` is left out, because it is not a file of the commit",
         "`db` and `test-db` both run b, and may want one port",
