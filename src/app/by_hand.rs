@@ -15,8 +15,11 @@ use crate::base::problem::refuse;
 use crate::base::{clock, text};
 use crate::git::Repo;
 use crate::model::names::{Name, TaskId};
+use crate::model::project::ProjectId;
 use crate::model::records::Run;
 use crate::model::task_status::{State, TaskStatus};
+use crate::planner::decide::WorkspaceId;
+use crate::planner::projects::project_fault;
 use crate::protocol::READY;
 use crate::runtime::Progress;
 use crate::store::lease::{Lease, Purpose, Session};
@@ -49,7 +52,7 @@ impl RunByHand {
         let task = board.find(request.task)?;
         board.trunk.approved.config.require_agent(agent)?;
         require_open_and_idle(control, task)?;
-        if let Some(hold) = hold_on_repo(control, &board, agent)? {
+        if let Some(hold) = hold_on_repo(control, &board, task, agent)? {
             bail!("{hold}");
         }
         let session = Session {
@@ -58,7 +61,13 @@ impl RunByHand {
             author: author(&control.repo)?,
         };
         let purpose = Purpose::Work(session);
-        let leased = WorkspaceLease::take(control, agent, request.workspace, purpose)?;
+        let config = &board.trunk.approved.config;
+        let mut workspace = WorkspaceId::new(agent, request.workspace);
+        if let Some(ProjectId { name, .. }) = &task.facts.project {
+            control.fetch_project(config, name)?;
+            workspace.project = config.project_id(name);
+        }
+        let leased = WorkspaceLease::take(control, workspace, purpose)?;
         let run = Self {
             task: task.facts.id.clone(),
             lease: leased.lease.clone(),
@@ -121,11 +130,19 @@ impl RunByHand {
             if let Err(cause) = &task.facts.task {
                 bail!("the run did not start: {cause}");
             }
-            if let Some(hold) = hold_on_repo(control, &board, agent)? {
+            if let Some(hold) = hold_on_repo(control, &board, task, agent)? {
                 bail!("the run did not start: {hold}");
             }
             let holds = &control.ledger.daemon.holds;
-            let failure = holds.workspaces.get(agent).or(holds.tasks.get(&self.task));
+            let workspace_failures = match &self.lease.project {
+                Some(project) => holds
+                    .projects
+                    .get(&project.name)
+                    .map(|held| &held.workspaces),
+                None => Some(&holds.workspaces),
+            };
+            let failure = workspace_failures.and_then(|failures| failures.get(agent));
+            let failure = failure.or(holds.tasks.get(&self.task));
             if has_waited && let Some(failure) = failure {
                 bail!("the run did not start: {failure}");
             }
@@ -194,9 +211,21 @@ fn require_open_and_idle(control: &ControlRepo, task: &TaskStatus) -> Result<()>
 /// What keeps every run of this agent from starting, by hand or not.
 ///
 /// A pause, a budget or a missing key holds only the runs that the daemon chooses by itself.
-fn hold_on_repo(control: &mut ControlRepo, board: &Board, agent: &Name) -> Result<Option<String>> {
+fn hold_on_repo(
+    control: &mut ControlRepo,
+    board: &Board,
+    task: &TaskStatus,
+    agent: &Name,
+) -> Result<Option<String>> {
     if let Some(halt) = &board.trunk.halt {
         return Ok(Some(halt.to_string()));
+    }
+    if let Some(fault) = project_fault(&task.facts, &board.trunk.approved.config) {
+        return Ok(Some(fault));
+    }
+    let projects = control.unready_projects(&board.trunk, [&task.facts].into_iter())?;
+    if let Some(hold) = projects.values().next() {
+        return Ok(Some(hold.to_string()));
     }
     let unready = control.unready_agents(&board.trunk)?;
     Ok(unready.get(agent).map(ToString::to_string))

@@ -78,7 +78,12 @@ impl LogSeries {
             status,
             is_success: matches!(
                 task.state,
-                State::Asking | State::Review | State::Merged | State::Done | State::Queued
+                State::Asking
+                    | State::Review
+                    | State::Merged
+                    | State::Delivered
+                    | State::Done
+                    | State::Queued
             ),
         }
     }

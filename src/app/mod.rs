@@ -16,6 +16,7 @@ pub mod index;
 pub mod init;
 pub mod lint;
 pub mod logs;
+pub mod projects;
 pub mod report;
 pub mod review;
 mod run_paths;

@@ -30,8 +30,11 @@ impl ControlRepo {
 
     /// The agent's `mounts.output` in the approval that the run was under.
     fn configured_output(&self, run: &Run) -> Option<&Path> {
-        let approval = &self.chain.approvals()[self.chain.position(run.approval)?];
-        let agent = approval.config.agent(&run.agent)?;
+        let mut config = &self.chain.approval(run.approval)?.config;
+        if let Some(project) = run.project_id() {
+            config = config.for_project(&project.name)?;
+        }
+        let agent = config.agent(&run.agent)?;
         let folder = agent.mounts.output.as_ref()?;
         Some(Path::new(&folder.0))
     }

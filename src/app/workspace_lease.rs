@@ -7,9 +7,10 @@ use super::containers;
 use super::control_repo::ControlRepo;
 use crate::base::clock;
 use crate::base::problem::refuse;
-use crate::model::names::Name;
+use crate::model::project::ProjectId;
 use crate::model::records::{Cause, Run};
 use crate::model::task_status::TaskStatus;
+use crate::planner::decide::WorkspaceId;
 use crate::runtime::{Engines, Progress, Workspace};
 use crate::store::lease::{Lease, LeaseGuard, Purpose};
 
@@ -22,14 +23,14 @@ pub struct WorkspaceLease {
 }
 
 impl WorkspaceLease {
-    /// Leases the agent's workspace with this index, from 0. While a run is in progress there, it
-    /// can be leased only in order to look.
+    /// While a run is in progress in the workspace, it can be leased only in order to look.
     pub fn take(
         control: &mut ControlRepo,
-        agent: &Name,
-        index: usize,
+        workspace: WorkspaceId,
         purpose: Purpose,
     ) -> Result<Self> {
+        let agent = &workspace.agent;
+        let index = workspace.number;
         let trunk = control.trunk()?;
         if let Some(settings) = trunk.approved.config.agent(agent)
             && index >= settings.parallel.get()
@@ -40,9 +41,18 @@ impl WorkspaceLease {
                 "its `parallel` says how many it has"
             );
         }
+        if let Some(ProjectId { name, .. }) = &workspace.project
+            && !trunk.approved.config.require_project(name)?.admits(agent)
+        {
+            refuse!(
+                "{agent} is not among the `agents` of {name}",
+                "name one that is"
+            );
+        }
         let lease = Lease {
             agent: agent.clone(),
             workspace: index,
+            project: workspace.project.clone(),
             since: clock::now(),
             purpose,
         };
@@ -79,8 +89,7 @@ impl WorkspaceLease {
 
     /// The task that has a run in progress in this workspace, unless that run is the lease's own.
     pub fn running_task(&self) -> Option<&TaskStatus> {
-        let is_here =
-            |run: &Run| run.agent == self.lease.agent && run.workspace == self.lease.workspace;
+        let is_here = |run: &Run| WorkspaceId::of_run(run) == WorkspaceId::of_lease(&self.lease);
         self.board.tasks.iter().find(|task| {
             let run = task.facts.in_progress();
             run.is_some_and(|run| is_here(run) && !is_run_of(&self.lease, run))
@@ -94,7 +103,8 @@ impl WorkspaceLease {
         let machine = approved.config.machine_of(agent);
         let engines = Engines::new(&control.state_dir.repo_id);
         let engine = engines.connect(machine.as_ref()).await?;
-        let workspace = Workspace::new(&engine, agent, self.lease.workspace);
+        let id = WorkspaceId::of_lease(&self.lease);
+        let workspace = Workspace::new(&engine, agent, id.number).in_project(id.project.as_ref());
 
         // Only a running daemon knows when it is safe to replace a workspace that is out of date,
         // and an agent that the config no longer has cannot be given a new one.
@@ -104,7 +114,12 @@ impl WorkspaceLease {
             return Ok(workspace);
         }
         approved.config.require_agent(agent)?;
-        let spec = containers::workspace_spec(control, approved, agent, &[])?;
+        if let Some(ProjectId { name, .. }) = &id.project
+            && control.mirror(&approved.config, name).is_err()
+        {
+            control.fetch_project(&approved.config, name)?;
+        }
+        let spec = containers::workspace_spec_in(control, approved, &id, &[])?;
         workspace.ensure(&spec, progress).await?;
         Ok(workspace)
     }

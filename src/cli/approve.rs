@@ -2,14 +2,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::terminal::{BOLD, DIM, YELLOW, confirm_in_person, heading, paint, say};
+use super::terminal::{BOLD, DIM, YELLOW, confirm_in_person, heading, paint, quote, say, warn};
 use super::{GlobalArgs, changes, evidence, overview};
 use crate::app::approve::{self, ApprovalPreview, ApprovalRequest};
 use crate::app::control_repo::ControlRepo;
 use crate::app::review::Evidence;
 use crate::app::signing_key;
+use crate::base::problem::one_line;
 use crate::base::{clock, text};
-use crate::model::names::Sha;
+use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
 
 /// Sign for a task's work, or for what is already on trunk. Only this lets anything run against
@@ -42,6 +43,9 @@ pub struct Args {
     /// --rerun too, this version replaces one that is still waiting
     #[arg(long, value_name = "WHAT")]
     skip: Vec<String>,
+    /// Also approve this project's dev container as it now is; may be repeated
+    #[arg(long = "project", value_name = "NAME")]
+    projects: Vec<Name>,
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
@@ -66,7 +70,11 @@ fn try_to_approve(
         task: args.id.as_deref().map(|id| board.find(id)).transpose()?,
         rerun: &args.rerun,
         skip: &args.skip,
+        projects: &args.projects,
     };
+    for error in approve::fetch_projects(&control, &board, request)? {
+        warn(one_line(&error));
+    }
     let preview = ApprovalPreview::new(&control, &board, request)?;
     if let Some(head) = &args.head {
         preview.check_head(head)?;
@@ -94,6 +102,9 @@ fn try_to_approve(
     control.board(clock::now())?;
 
     say!("\nApproved as {}.", paint(BOLD, approval.short()));
+    for project in ready.landed_projects() {
+        say!("The daemon pushes it to {project}. Follow it with: agentlab status --watch");
+    }
     if let Some(first) = ready.runs().first() {
         print_how_to_follow(&control, first);
     }
@@ -122,6 +133,12 @@ fn print_preview(control: &ControlRepo, preview: &ApprovalPreview<'_>) -> Result
     for change in preview.changes() {
         changes::print_diff(&control.repo.diff(&change)?);
     }
+    for diff in preview.projects.diffs() {
+        heading(&diff.heading);
+        for change in diff.changes {
+            changes::print_diff(&diff.repo.diff(change)?);
+        }
+    }
     if !draft.task_files.is_empty() {
         heading("Task files");
         for change in &draft.task_files {
@@ -149,6 +166,7 @@ fn print_preview(control: &ControlRepo, preview: &ApprovalPreview<'_>) -> Result
     }
     print_unsettled(preview);
 
+    print_projects(preview);
     heading(preview.heading());
     if let Some(notice) = preview.release_notice() {
         say!("  {}", paint(YELLOW, notice));
@@ -157,6 +175,19 @@ fn print_preview(control: &ControlRepo, preview: &ApprovalPreview<'_>) -> Result
         changes::print_entry(entry, &draft.config);
     }
     Ok(())
+}
+
+fn print_projects(preview: &ApprovalPreview<'_>) {
+    for delivery in &preview.projects.deliveries {
+        heading(&delivery.describe_delivery().unwrap_or_default());
+        quote(&delivery.file.message());
+    }
+    if !preview.draft.projects.is_empty() {
+        heading("In projects, this approval");
+    }
+    for line in preview.draft.projects.describe() {
+        say!("  {line}");
+    }
 }
 
 fn print_unsettled(preview: &ApprovalPreview<'_>) {

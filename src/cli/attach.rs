@@ -12,6 +12,7 @@ use crate::app::by_hand::{ByHandRequest, RunByHand};
 use crate::app::workspace_lease::WorkspaceLease;
 use crate::daemon::{self, Options};
 use crate::model::names::Name;
+use crate::planner::decide::WorkspaceId;
 use crate::protocol::{GUEST, REPO_DIR};
 use crate::runtime::{Visitor, Workspace};
 use crate::store::lease::Purpose;
@@ -26,6 +27,9 @@ pub struct Args {
     /// on exit
     #[arg(long, value_name = "ID")]
     task: Option<String>,
+    /// Its workspace for this project [default: the task's, or else the control repo's]
+    #[arg(long, value_name = "NAME", conflicts_with = "task")]
+    project: Option<Name>,
     /// With --task: a shell in place of the CLI
     #[arg(long, requires = "task")]
     shell: bool,
@@ -63,8 +67,13 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
 
 async fn look_around(global: &GlobalArgs, args: &Args) -> Result<ExitCode> {
     let mut control = global.open()?;
-    let index = args.workspace_index();
-    let lease = WorkspaceLease::take(&mut control, &args.agent, index, Purpose::Look)?;
+    let mut id = WorkspaceId::new(&args.agent, args.workspace_index());
+    if let Some(name) = &args.project {
+        let config = control.trunk()?.approved.config.clone();
+        config.require_project(name)?;
+        id.project = config.project_id(name);
+    }
+    let lease = WorkspaceLease::take(&mut control, id, Purpose::Look)?;
     let workspace = lease.open(&control, &progress::line).await?;
     let mut visitor = Visitor::Agent;
     if let Some(task) = lease.running_task() {

@@ -50,6 +50,9 @@ fn print_approval(approval: &Audited) {
     for task in &approval.tasks {
         say!("  lands {task}");
     }
+    for line in signed.projects.describe() {
+        say!("  {line}");
+    }
     for line in &signed.skips {
         say!("  skips {}", text::line(line));
     }

@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let (control, board) = global.board()?;
+    let (control, board) = global.board_for_task(&args.id)?;
     let task = board.find(&args.id)?;
     let brief = Brief::of(&control, &board, task, args.run)?;
     if args.json {

@@ -51,6 +51,12 @@ pub fn print_entry(entry: &RunsEntry, config: &Config) {
         paint(YELLOW, &work.target),
         paint(DIM, config.targets[&work.target].reach())
     );
+    if let Some(project) = &work.project {
+        say!(
+            "  {}",
+            paint(YELLOW, format!("from the files of {project}"))
+        );
+    }
     print_blocks("step", &work.steps);
     print_blocks("if a step fails, rollback", &work.rollback);
 }

@@ -67,10 +67,10 @@ fn spec_from_repo(control: &mut ControlRepo, args: &Args) -> Result<ExecSpec> {
     let mut files = None;
     if let Some(revision) = &args.files {
         let tree = repo.tree_of(repo.resolve(revision)?)?;
-        files = Some(TreeFiles::whole(repo.folder(), tree, &approved));
+        files = Some(TreeFiles::whole(repo.folder(), tree, &approved.sources()));
     }
     Ok(ExecSpec {
-        image: image_spec(repo, &approved, args.image.as_deref())?,
+        image: image_spec(repo, &approved.sources(), args.image.as_deref())?,
         limits: Limits::from(&approved.config.workspace),
         files,
         command: args.command.clone(),

@@ -9,6 +9,7 @@ use super::terminal::{aside, warn};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::base::clock;
+use crate::base::problem::one_line;
 use crate::git::Repo;
 use crate::git::remote::{Moved, Upstream};
 use crate::store::StateDir;
@@ -82,6 +83,17 @@ impl GlobalArgs {
     pub fn board_to_show(&self) -> Result<(ControlRepo, Board)> {
         let mut control = self.open()?;
         let board = control.board_to_show(clock::now())?;
+        Ok((control, board))
+    }
+
+    /// Reads the board for a command that shows one task's work, and fetches that task's project.
+    pub fn board_for_task(&self, id: &str) -> Result<(ControlRepo, Board)> {
+        let (control, board) = self.board()?;
+        if let Some(project) = &board.find(id)?.facts.project
+            && let Err(error) = control.fetch_project(&board.trunk.approved.config, &project.name)
+        {
+            warn(one_line(&error));
+        }
         Ok((control, board))
     }
 

@@ -14,7 +14,9 @@ struct Group {
 const GROUPS: [Group; 9] = [
     Group {
         heading: "Set up",
-        commands: &["demo", "init", "trust", "secret", "login", "catalog"],
+        commands: &[
+            "demo", "init", "trust", "project", "secret", "login", "catalog",
+        ],
     },
     Group {
         heading: "Run the daemon",

@@ -13,6 +13,7 @@ use crate::model::config::{Agent, Auth};
 use crate::model::layout::CONFIG;
 use crate::model::names::Name;
 use crate::model::records::Reach;
+use crate::planner::decide::WorkspaceId;
 use crate::protocol::login::NO_LANDLOCK;
 use crate::protocol::message::Launch;
 use crate::protocol::{GUEST, LOGIN_HOME};
@@ -59,7 +60,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
             "give a claude, codex or gemini agent `auth: login` in {CONFIG}, commit, and approve"
         ),
     };
-    let lease = WorkspaceLease::take(&mut control, name, 0, Purpose::Pipe)?;
+    let lease = WorkspaceLease::take(&mut control, WorkspaceId::new(name, 0), Purpose::Pipe)?;
     block_on(async {
         let login = Login {
             name,

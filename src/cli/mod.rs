@@ -32,6 +32,7 @@ mod man;
 mod overview;
 mod pause;
 mod progress;
+mod project;
 mod resume;
 mod retry;
 mod review;
@@ -85,6 +86,7 @@ enum Command {
     Init(init::Args),
     Up(up::Args),
     Task(task::Args),
+    Project(project::Args),
     Status(status::Args),
     Show(show::Args),
     Logs(logs::Args),
@@ -128,6 +130,7 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(&global, args),
         Command::Up(args) => up::run(&global, args),
         Command::Task(args) => task::run(&global, args),
+        Command::Project(args) => project::run(&global, args),
         Command::Status(args) => status::run(&global, args),
         Command::Show(args) => show::run(&global, args),
         Command::Logs(args) => logs::run(&global, args),

@@ -28,31 +28,52 @@ pub struct Args {
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let (control, board) = global.board()?;
+    let (control, board) = global.board_for_task(&args.id)?;
     let task = board.find(&args.id)?;
     let review = TaskReview::new(&control, &board, task)?;
     if args.json {
         json::print(&report::Review::of(&control, &review)?);
     } else {
-        let diffs = control.repo.diffs(&review.work.changes)?;
-        screen::page(&capture(|| print(&board.trunk, &review, &diffs)))?;
+        let mut diffs = control.repo.diffs(&review.work.changes)?;
+        let handoff = layout::handoff(&task.facts.id);
+        diffs.sort_by_key(|diff| diff.path == handoff);
+        let mut project_diffs = Vec::new();
+        if let Some(project) = &review.project {
+            project_diffs = project.mirror.diffs(&project.work.changes)?;
+            diffs.retain(|diff| diff.path != layout::delivery(&task.facts.id));
+        }
+        screen::page(&capture(|| {
+            print(&board.trunk, &review, &project_diffs, &diffs)
+        }))?;
     }
     Ok(exit_code(review.work.findings.is_empty()))
 }
 
-fn print(trunk: &Trunk, review: &TaskReview<'_>, diffs: &[FileDiff]) {
+fn print(trunk: &Trunk, review: &TaskReview<'_>, project_diffs: &[FileDiff], diffs: &[FileDiff]) {
     let id = &review.task.facts.id;
     let work = &review.work;
     print_header(review);
     heading("Commits");
-    for commit in &work.commits {
+    let code = review
+        .project
+        .as_ref()
+        .map_or(work, |project| &project.work);
+    for commit in &code.commits {
         let subject = text::short(commit.subject(), 100);
         say!("  {} {subject}", paint(DIM, commit.id.short()));
     }
-    let handoff = layout::handoff(id);
-    let mut handoff_last: Vec<&FileDiff> = diffs.iter().collect();
-    handoff_last.sort_by_key(|diff| diff.path == handoff);
-    for diff in handoff_last {
+    if let Some(project) = &review.project {
+        for diff in project_diffs {
+            changes::print_diff(diff);
+        }
+        heading(&format!(
+            "The words that go to {} with it",
+            project.file.project
+        ));
+        quote(&project.file.message());
+        heading("In the control repo");
+    }
+    for diff in diffs {
         changes::print_diff(diff);
     }
     if let Some(evidence) = &review.evidence {
@@ -77,6 +98,9 @@ fn print_header(review: &TaskReview<'_>) {
     let task = review.task;
     say!("{}", paint(BOLD, task.facts.title()));
     let mut details = vec![paint(overview::colour(task.state), task.state)];
+    if let Some(project) = &task.facts.project {
+        details.push(project.to_string());
+    }
     if let Some(evidence) = &review.evidence {
         details.push(evidence.authorship());
         details.push(evidence.cost.clone());
@@ -102,12 +126,17 @@ fn print_next_steps(trunk: &Trunk, review: &TaskReview<'_>) {
     let task = review.task;
     let id = &task.facts.id;
     if !review.conflicts().is_empty() {
-        let label = paint(RED, format!("It conflicts with {} in", trunk.name));
+        let other = match &task.facts.project {
+            Some(project) => &project.name,
+            None => trunk.name.as_str(),
+        };
+        let label = paint(RED, format!("It conflicts with {other} in"));
         say!("\n{label} {}", text::line(&review.conflicts().join(", ")));
         say!("\nNext: agentlab revise {id} --update");
         return;
     }
-    if task.facts.work.is_none() || task.state == State::Running {
+    let has_work = task.facts.work.is_some() || task.state == State::Review;
+    if !has_work || task.state == State::Running {
         return;
     }
     let findings = &review.work.findings;

@@ -34,6 +34,9 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let path = facts.path.as_deref().unwrap_or_default();
     say!("{}  {}", paint(BOLD, facts.title()), paint(DIM, path));
     overview::print_task(task);
+    if let Some(project) = &facts.project {
+        print_note(&format!("in {project}"));
+    }
     if task.pending_run.is_some()
         && let Some(routing) = &task.routing
     {
@@ -53,6 +56,17 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     }
     if let Some(landing) = &facts.landing {
         heading(&format!("Landed in {}", landing.commit.short()));
+        if let Some(pushed) = facts.pushed() {
+            let branch = text::line(&pushed.branch);
+            say!(
+                "  pushed  {} to {branch}: {}",
+                pushed.commit.short(),
+                pushed.outcome
+            );
+            if let Some(pull_request) = &pushed.pull_request {
+                say!("          {}", text::line(&pull_request.url));
+            }
+        }
         for execution in board.executions_of(task) {
             overview::print_execution(execution);
         }
@@ -76,10 +90,23 @@ fn print_run(run: &Run) {
     if let Some(routing) = &run.routing {
         say!("  why     {}", text::line(routing));
     }
+    if let Some(project) = &run.project {
+        let name = &project.id.name;
+        let commits = format!(
+            "{} and the control repo at {}",
+            project.head.short(),
+            run.trunk.short()
+        );
+        say!("  from    {name} at {commits}");
+    }
     let mut documents = Vec::new();
     for document in &run.receipt {
         let blob = paint(DIM, document.blob.short());
-        documents.push(format!("{} {blob}", text::line(&document.path)));
+        let path = text::line(&document.path);
+        documents.push(match &document.project {
+            Some(project) => format!("{project}:{path} {blob}"),
+            None => format!("{path} {blob}"),
+        });
     }
     say!("  given   {}", documents.join("\n          "));
     for grant in &run.grants {

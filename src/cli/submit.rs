@@ -33,7 +33,13 @@ pub fn commit_from_board(
         } else {
             say!("Committed \"{}\" to {path}", edit.subject);
         }
-        if layout::is_plan(&edit.path) {
+        for other in &edit.others {
+            let path = text::line(&other.path);
+            say!("Committed {} as {path}", paint(BOLD, &other.id));
+        }
+        if !edit.others.is_empty() {
+            say!("Follow them with: agentlab status --watch");
+        } else if layout::is_plan(&edit.path) {
             say!("It runs once you have signed for it: agentlab approve --trunk");
         } else {
             print_what_follows(&mut control, &edit.id)?;

@@ -57,6 +57,9 @@ fn print_approval(approval: &Approved) {
         text::line(&approval.signer.principal),
         text::short(&approval.subject, 72)
     );
+    for line in approval.projects.describe() {
+        say!("           {line}");
+    }
     for line in &approval.runs {
         say!("           runs {}", text::line(line));
     }

@@ -41,7 +41,7 @@ impl<'a> AgentSetup<'a> {
             provider: ProviderHold::on_provider_of(agent, config),
             api: config.provider_of(agent).map(|provider| provider.api),
             cli_version: cli.map(|spec| containers::cli_version(config, spec)),
-            image: containers::image_spec(repo, approval, agent.image.as_deref()).ok(),
+            image: containers::image_spec(repo, &approval.sources(), agent.image.as_deref()).ok(),
             setup: config.workspace.setup.as_deref(),
         }
     }

@@ -2,6 +2,7 @@
 
 use super::executions::ExecutionResult;
 use super::notifications::DeliveryResult;
+use super::projects::VisitResult;
 use super::pull_requests::ForgeResult;
 use super::remote_exchange::{ExchangeResult, PushResult};
 use super::run::Returned;
@@ -14,7 +15,9 @@ use crate::planner::decide::WorkspaceId;
 /// The end of one piece of background work.
 pub enum Event {
     Workspace(Opened),
+    WorkspaceClosed(WorkspaceId),
     Run(Box<Returned>),
+    Project(Box<VisitResult>),
     Execution(ExecutionResult),
     Exchange(ExchangeResult),
     /// A push that its exchange did not wait for.
@@ -31,11 +34,13 @@ impl Daemon {
         let integrations = &mut self.integrations;
         match event {
             Event::Workspace(opened) => self.workspaces.opened(opened, now),
+            Event::WorkspaceClosed(id) => self.workspaces.closed(&id),
+            Event::Project(result) => self.projects.finish_visit(*result, now),
             Event::Run(returned) => {
                 let mut returned = *returned;
                 let workspace = WorkspaceId::of_run(&returned.run);
                 self.workspaces
-                    .give_back(workspace, returned.session.take());
+                    .give_back(workspace, returned.session.take(), now);
                 self.runs.finish(returned, &self.control, now);
             }
             Event::Execution(result) => self.executions.finish(result, now),

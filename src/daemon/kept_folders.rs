@@ -73,7 +73,7 @@ fn must_keep_clone(run: &Run, head: Option<Sha>, end: &End) -> bool {
         items.any(|item| matches!(item.kind, LeftoverKind::Ignored | LeftoverKind::Cache));
     // With nothing else to show, even what looks like a cache may be the work.
     let has_nothing_else =
-        head == Some(run.start) && end.outcome == Outcome::Failed && !end.is_transient;
+        head == Some(run.code_start()) && end.outcome == Outcome::Failed && !end.is_transient;
     has_ignored_files && (has_nothing_else || run.cause == Cause::ByHand)
 }
 
@@ -123,7 +123,11 @@ pub fn removable_folders(board: &Board, new_run: &Run) -> Result<Vec<RemovableFo
             }
         }
     }
-    folders.retain(|folder| folder.agent == new_run.agent && folder.workspace == new_run.workspace);
+    folders.retain(|folder| {
+        folder.agent == new_run.agent
+            && folder.workspace == new_run.workspace
+            && folder.project.as_ref() == new_run.project_id()
+    });
     let removable = folders.into_iter().map(|folder| RemovableFolder {
         run: folder.run,
         folder: SettledFolder {

@@ -78,7 +78,8 @@ impl Daemon {
         let now = clock::now();
         if self.is_stopping {
             let is_out_of_time = last_push_deadline.is_some_and(|deadline| deadline <= now);
-            return is_out_of_time || !self.integrations.remote.is_busy();
+            let is_busy = self.integrations.remote.is_busy() || self.workspaces.is_any_closing();
+            return is_out_of_time || !is_busy;
         }
         let is_timer_due = self.schedule.next_wake().is_some_and(|time| time <= now);
         self.background.is_empty() && !is_timer_due && !self.schedule.was_cut_short

@@ -8,6 +8,7 @@
 //! steps are carried out. `schedule` gives each item its own timer, error and retry.
 
 mod agent_setup;
+mod code_repo;
 mod delivery_backoff;
 mod event;
 mod executions;
@@ -21,6 +22,7 @@ mod memory;
 mod notifications;
 mod ownership;
 mod pass;
+mod projects;
 mod provider_backoff;
 mod pull_requests;
 mod pushes;
@@ -58,6 +60,7 @@ use self::executions::Executions;
 use self::integrations::Integrations;
 use self::memory::IdleMemory;
 use self::ownership::Ownership;
+use self::projects::Projects;
 pub use self::pushes::seed_remote;
 use self::runs::Runs;
 use self::schedule::Schedule;
@@ -98,6 +101,7 @@ struct Daemon {
     workspaces: Workspaces,
     runs: Runs,
     executions: Executions,
+    projects: Projects,
     integrations: Integrations,
     logger: StateChangeLogger,
     memory: IdleMemory,

@@ -62,6 +62,12 @@ impl Daemon {
         };
         self.integrations
             .reconcile(&context, &mut self.schedule, &mut self.background);
+        if !self.is_stopping && !self.options.only_by_hand {
+            self.schedule.reconcile(Item::Projects, now, || {
+                self.projects.start_visits(&context, &mut self.background)
+            });
+        }
+        self.close_idle_workspaces(now);
         self.sweep_if_due(&board, now);
         Ok(last.wake_at)
     }
@@ -133,6 +139,12 @@ impl Daemon {
         self.runs
             .record_ends(&mut self.control, &mut self.schedule, now);
 
+        if self.projects.has_unrecorded() {
+            self.schedule.attempt(Item::ProjectRecords, now, || {
+                self.ownership.announce(&mut self.control)?;
+                self.projects.record(&mut self.control)
+            });
+        }
         let trunk = self.control.trunk_for_board()?;
         self.ownership
             .restart_journal_if_ledger_was_lost(&self.control, &trunk)?;
@@ -189,6 +201,7 @@ impl Daemon {
             runs,
             executing: self.executions.phases(&self.control, board, remote)?,
             failed_rebases: self.failed_rebases.keys().cloned().collect(),
+            fresh_projects: self.projects.fresh(config, now),
             stopping: self.is_stopping,
         };
         Ok(decide(&world, now))
@@ -204,6 +217,14 @@ impl Daemon {
             Item::Execution(key) => self.executions.is_active(key),
             _ => true,
         });
+    }
+
+    /// A daemon that is about to exit closes them all.
+    fn close_idle_workspaces(&mut self, now: Timestamp) {
+        let closes_all = self.is_stopping || (self.options.once && self.background.is_empty());
+        let workspaces = &mut self.workspaces;
+        let next_due = workspaces.close_idle(&self.leases, closes_all, &mut self.background, now);
+        self.schedule.succeed(Item::IdleWorkspaces, next_due);
     }
 
     fn sweep_if_due(&mut self, board: &Board, now: Timestamp) {

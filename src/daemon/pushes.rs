@@ -8,8 +8,9 @@ use tracing::warn;
 
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
+use crate::app::review::TaskReview;
 use crate::git::remote::Push;
-use crate::git::{Repo, ledger};
+use crate::git::{Repo, code_branch, is_code_branch, ledger};
 use crate::model::names::Sha;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
@@ -58,14 +59,27 @@ impl PushPlanner {
             }
             let branch = branch.clone();
             match push_for(repo, task, &branch, *tip) {
+                // The branch was judged when it was pushed, and the push of its code may have failed.
+                Ok(None) if repo.remote_branch(&branch) == Some(*tip) => {
+                    plan.pushes.extend(code_push(repo, task, &must_wait));
+                }
                 Ok(None) => {}
-                Ok(Some(push)) if has_no_findings(control, board, task) => {
-                    plan.pushes.push(BranchPush { branch, push });
-                }
-                Ok(Some(_)) => {
-                    warn!("{branch} has policy findings, so it is not pushed");
-                    self.withheld.insert(*tip);
-                }
+                // The work is judged again, because whoever can push to the ledger can empty its
+                // list of findings.
+                Ok(Some(push)) => match TaskReview::new(control, board, task) {
+                    Ok(review) if review.work.findings.is_empty() => {
+                        plan.pushes.extend(code_push(repo, task, &must_wait));
+                        plan.pushes.push(BranchPush { branch, push });
+                    }
+                    // A project that has yet to be fetched says nothing of the work.
+                    Err(error) if task.facts.project.is_some() => {
+                        plan.failures.push((branch, error));
+                    }
+                    _ => {
+                        warn!("{branch} has policy findings, so it is not pushed");
+                        self.withheld.insert(*tip);
+                    }
+                },
                 Err(error) => plan.failures.push((branch, error)),
             }
         }
@@ -90,10 +104,24 @@ fn is_fit_to_push(facts: &TaskFacts) -> bool {
     end.findings.is_empty() && facts.open_run().is_none() && facts.stale_base.is_none()
 }
 
-/// The work is judged again, because whoever can push to the ledger can empty its list of findings.
-fn has_no_findings(control: &ControlRepo, board: &Board, task: &TaskStatus) -> bool {
-    let review = control.branch_review(board, task);
-    review.is_ok_and(|review| review.findings.is_empty())
+/// The push that gives other machines the project's commits which a task's branch stands for.
+fn code_push(
+    repo: &Repo,
+    task: &TaskStatus,
+    must_wait: impl Fn(&str, State) -> bool,
+) -> Option<BranchPush> {
+    let (_, end) = task.facts.work_so_far()?;
+    let branch = code_branch(&task.facts.id, end.project_head?);
+    if repo.remote_branch(&branch).is_some() || must_wait(&branch, task.state) {
+        return None;
+    }
+    let push = Push::To(repo.local_branch(&branch)?);
+    Some(BranchPush { branch, push })
+}
+
+/// Whether a branch holds one task's work, so that it may be large and its failure is its own.
+pub fn is_work_branch(branch: &str) -> bool {
+    branch.starts_with("agent/") || is_code_branch(branch)
 }
 
 /// `None` if the remote's branch is to stay as it is.

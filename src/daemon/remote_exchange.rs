@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::pushes::BranchPush;
+use super::pushes::{BranchPush, is_work_branch};
 use crate::base::fail_points;
 use crate::git::Repo;
 use crate::git::remote::unattended;
@@ -71,7 +71,7 @@ impl Exchange {
         let mut slow_push = None;
         for command in self.pushes {
             let branch = command.branch;
-            let push_timeout = if branch.starts_with("agent/") {
+            let push_timeout = if is_work_branch(&branch) {
                 timeout * BRANCH_TIMEOUT_FACTOR
             } else {
                 timeout

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use super::Event;
 use super::integrations::PassContext;
-use super::pushes::{BranchPush, PushPlanner};
+use super::pushes::{BranchPush, PushPlanner, is_work_branch};
 use super::remote_exchange::{Exchange, ExchangeResult, PushResult};
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::{one_line, refuse};
@@ -256,7 +256,7 @@ impl RemoteSync {
             self.refused.remove(&branch);
             return None;
         };
-        if !branch.starts_with("agent/") {
+        if !is_work_branch(&branch) {
             return Some(format!("the remote refused a push: {error}"));
         }
         if self.refused.insert(branch.clone()) {

@@ -9,19 +9,21 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tracing::info;
 
+use super::code_repo::CodeRepo;
 use super::kept_folders;
 use super::run::{Attempt, RunContext, Work};
 use super::runs::StopSender;
 use crate::agents;
 use crate::app::board::{Board, Trunk};
 use crate::app::briefing::sparse_checkout::FoldersToOmit;
-use crate::app::briefing::{self, Briefing, RunKind, grants, skills};
+use crate::app::briefing::{self, Briefing, BriefingRequest, RunKind, grants, skills};
 use crate::app::control_repo::ControlRepo;
+use crate::app::projects::ProjectStart;
 use crate::broker::{Meter, Models};
 use crate::git::Repo;
 use crate::git::ledger::TaskUpdate;
 use crate::model::config::{Agent, Config};
-use crate::model::records::{Cause, Outcome, Run, TaskRecord};
+use crate::model::records::{Cause, Outcome, ProjectRun, Run, TaskRecord};
 use crate::model::spend::Allowance;
 use crate::model::task::{Mode, Task};
 use crate::model::task_status::TaskStatus;
@@ -31,6 +33,8 @@ use crate::store::lease::Lease;
 use crate::store::log::Log;
 use crate::store::mask::Mask;
 use crate::store::secrets::Secrets;
+
+const NO_PROJECT: &str = "the config no longer has its project";
 
 pub struct StartRequest<'a> {
     pub board: &'a Board,
@@ -55,6 +59,7 @@ struct Assignment {
     slot: Option<Timestamp>,
     branch: String,
     briefing: Briefing,
+    project: Option<ProjectRun>,
 }
 
 /// The run must not begin before the ledger has the update.
@@ -70,8 +75,9 @@ pub fn prepare(
     // What is masked and what is sent stay the same for the whole run, even if a secret is rotated.
     let secrets = request.secrets.as_of_now();
 
-    let assignment = assign(&control.repo, request, task, &secrets.mask(config))?;
-    let agent = agent_for(config, request, assignment.cause)?;
+    let assignment = assign(control, request, task, &secrets.mask(config))?;
+    let own_config = facts.config_of_runs(config).context(NO_PROJECT)?;
+    let agent = agent_for(own_config, request, assignment.cause)?;
     let mut record = match &facts.record {
         Some(record) => TaskRecord::clone(record),
         None => TaskRecord::new(task.id.clone()),
@@ -124,13 +130,18 @@ pub fn prepare(
 }
 
 /// A task with no pending run and no lease is started only for a second opinion.
-fn assign(repo: &Repo, request: &StartRequest<'_>, task: &Task, mask: &Mask) -> Result<Assignment> {
+fn assign(
+    control: &ControlRepo,
+    request: &StartRequest<'_>,
+    task: &Task,
+    mask: &Mask,
+) -> Result<Assignment> {
     let status = request.status;
     let agent = &request.workspace.agent;
     let cause = match (request.lease, &status.pending_run) {
         (Some(_), _) => Cause::ByHand,
         (None, Some(pending)) => pending.cause,
-        (None, None) => return assign_opinion(repo, request, task, mask),
+        (None, None) => return assign_opinion(control, request, task, mask),
     };
     let slot = match &status.pending_run {
         Some(pending) => pending.slot,
@@ -140,17 +151,20 @@ fn assign(repo: &Repo, request: &StartRequest<'_>, task: &Task, mask: &Mask) -> 
         Cause::ByHand => RunKind::ByHand,
         _ => RunKind::Unattended,
     };
-    let briefing = briefing::compose(repo, request.board, status, task, agent, kind, mask)?;
+    let project = ProjectStart::of(control, &request.board.trunk, &status.facts)?;
+    let to_brief = briefing_request(control, request, task, project.as_ref(), mask);
+    let briefing = briefing::compose(to_brief, kind)?;
     Ok(Assignment {
         cause,
         slot,
         branch: TaskStatus::branch(agent, &task.id),
         briefing,
+        project: project.map(|project| project.run),
     })
 }
 
 fn assign_opinion(
-    repo: &Repo,
+    control: &ControlRepo,
     request: &StartRequest<'_>,
     task: &Task,
     mask: &Mask,
@@ -158,14 +172,33 @@ fn assign_opinion(
     const NO_WORK: &str = "there is no work to read";
     let (run, end) = request.status.facts.work_so_far().context(NO_WORK)?;
     let head = end.head.context(NO_WORK)?;
-    let trunk = &request.board.trunk;
-    let reviewer = &request.workspace.agent;
+    let project = ProjectStart::at_work(control, &request.board.trunk, &request.status.facts)?;
+    let to_brief = briefing_request(control, request, task, project.as_ref(), mask);
     Ok(Assignment {
         cause: Cause::Opinion,
         slot: run.slot,
         branch: run.branch.clone(),
-        briefing: briefing::compose_opinion(repo, trunk, task, &run.agent, reviewer, head, mask)?,
+        briefing: briefing::compose_opinion(to_brief, &run.agent, head)?,
+        project: project.map(|project| project.run),
     })
+}
+
+fn briefing_request<'a>(
+    control: &'a ControlRepo,
+    request: &StartRequest<'a>,
+    task: &'a Task,
+    project: Option<&'a ProjectStart>,
+    mask: &'a Mask,
+) -> BriefingRequest<'a> {
+    BriefingRequest {
+        repo: &control.repo,
+        board: request.board,
+        status: request.status,
+        task,
+        agent: &request.workspace.agent,
+        project,
+        mask,
+    }
 }
 
 /// A reviewer gets no grants. It may run what it reads, which an agent with other grants wrote.
@@ -209,6 +242,7 @@ fn add_run(
         rebased_onto: None,
         start: assignment.briefing.start,
         started_at: request.now,
+        project: assignment.project.clone(),
         receipt: assignment.briefing.receipt.clone(),
         grants: grants::describe(&trunk.approved.config, agent),
         end: None,
@@ -267,6 +301,7 @@ pub fn context(
     let last_end = facts.runs().iter().rev().find_map(|run| run.end.as_ref());
     let was_in_review = last_end.is_some_and(|end| end.outcome == Outcome::Finished);
 
+    let code = CodeRepo::of(control, trunk, &run)?;
     let (sender, stop) = watch::channel(None);
     let context = RunContext {
         log: Log::append_to(&log_path, secrets.mask(config))?,
@@ -276,11 +311,13 @@ pub fn context(
         folders_to_omit: FoldersToOmit::default(),
         removable_folders: Vec::new(),
         predecessor,
-        repo: control.repo.folder().into(),
-        git_dir: control.repo.git_dir().into(),
-        config: config.clone(),
-        sources: trunk.sources(&control.repo)?,
-        trunk_name: trunk.name.clone(),
+        control_repo: control.repo.folder().into(),
+        repo: code.folder,
+        git_dir: code.git_dir,
+        config: code.config,
+        whole_config: config.clone(),
+        sources: code.sources,
+        trunk_name: code.trunk_name,
         task: facts.id.clone(),
         title: facts.title().into(),
         mode: task.map_or(Mode::Change, |task| task.mode),

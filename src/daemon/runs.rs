@@ -109,10 +109,9 @@ impl Runs {
         self.active.remove(&task);
         let mut end = run.end.take().unwrap_or_default();
         end.usage = control.spend.lock().by_model(&run.account(&task));
-        let position = control.chain.position(run.approval);
         let attempt = EndedAttempt {
             agent: &run.agent,
-            approval: position.map(|position| control.chain.approvals()[position].clone()),
+            approval: control.chain.approval(run.approval).cloned(),
             started_at: run.started_at,
             cutoff: returned.cutoff,
         };

@@ -11,6 +11,7 @@ use super::executions::Executions;
 use super::integrations::Integrations;
 use super::memory::IdleMemory;
 use super::ownership::{Ownership, restore_ledger};
+use super::projects::Projects;
 use super::remote_sync::RemoteSync;
 use super::runs::Runs;
 use super::schedule::Schedule;
@@ -55,8 +56,13 @@ impl Daemon {
             folder.to_owned(),
             options.secrets.clone(),
         );
+        let mut workspaces = Workspaces::new(engines.clone(), options.secrets.files.clone());
         if let Ok(engine) = engines.connect(None).await {
             production.sweep(&engine).await?;
+            let config = &control.chain.current().config;
+            workspaces
+                .adopt_leftovers(&engine, config, clock::now())
+                .await?;
         }
         info!("watching {} in {}", control.trunk_name, folder.display());
 
@@ -64,9 +70,10 @@ impl Daemon {
             wakeups,
             schedule: Schedule::default(),
             background: JoinSet::new(),
-            workspaces: Workspaces::new(engines.clone(), options.secrets.files.clone()),
+            workspaces,
             runs: Runs::default(),
             executions: Executions::new(production, ownership.process.clone()),
+            projects: Projects::default(),
             integrations: Integrations::new(remote, options.feed.clone()),
             logger: StateChangeLogger::default(),
             memory: IdleMemory::new(),

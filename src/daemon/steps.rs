@@ -100,9 +100,11 @@ impl Daemon {
         let mut runs = Vec::new();
         let mut updates = Vec::new();
         for start in starts {
-            let repo = self.control.repo.folder();
-            self.workspaces
-                .send_trunk(&start.workspace, repo, board.trunk.head);
+            if start.workspace.project.is_none() {
+                let repo = self.control.repo.folder();
+                self.workspaces
+                    .send_trunk(&start.workspace, repo, board.trunk.head);
+            }
             let prepared = find_task(board, &start.task).and_then(|status| {
                 let request = StartRequest {
                     board,

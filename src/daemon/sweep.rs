@@ -14,15 +14,16 @@ use crate::app::board::Board;
 use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
 use crate::base::text;
-use crate::git::Repo;
+use crate::daemon::workspaces::workspace_of;
 use crate::git::remote::{Push, unattended};
+use crate::git::{Repo, code_branches_of, is_code_branch};
 use crate::model::machine::Machine;
 use crate::model::names::Sha;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::TaskStatus;
 use crate::planner::decide::WorkspaceId;
 use crate::runtime::services::Services;
-use crate::runtime::{Engine, Engines, ImageSpec, Role, Workspace};
+use crate::runtime::{Engine, Engines, ImageSpec, Role};
 use crate::store::index::{IndexedTask, Selection};
 
 /// How long the daemon waits between sweeps.
@@ -91,7 +92,7 @@ impl Sweep {
             remote_deletion,
             remote_timeout: repo.remote_timeout(),
             workspaces_in_use: workspaces_in_use(board),
-            current_image: containers::image_spec(repo, approved, None).ok(),
+            current_image: containers::image_spec(repo, &approved.sources(), None).ok(),
             machines: approved.config.machines(),
         })
     }
@@ -136,7 +137,11 @@ impl Sweep {
             std::fs::remove_file(log)?;
         }
         for branch in &self.branches {
-            repo.retire_branch(branch, self.trunk)?;
+            if is_code_branch(branch) {
+                repo.delete_branch(branch)?;
+            } else {
+                repo.retire_branch(branch, self.trunk)?;
+            }
         }
         repo.repack()
     }
@@ -149,7 +154,7 @@ impl Sweep {
     ) -> Result<()> {
         let mut in_use = Vec::new();
         for workspace in &self.workspaces_in_use {
-            in_use.push(Workspace::new(engine, &workspace.agent, workspace.number).name);
+            in_use.push(workspace_of(engine, workspace).name);
         }
         sweep_services(engine, &in_use, is_dry_run, removed).await?;
         for container in engine.runtime.containers(Role::Workspace).await? {
@@ -238,6 +243,15 @@ impl Search<'_> {
         if !repo.contains(self.board.trunk.approved.commit, landing.head)? {
             return Ok(());
         }
+        if facts.project.is_some() {
+            for branch in code_branches_of(repo, &facts.id)? {
+                if let Some(tip) = repo.remote_branch(&branch) {
+                    self.remote_deletions
+                        .push((branch.clone(), Push::Delete(tip)));
+                }
+                self.branches.push(branch);
+            }
+        }
         self.branches.push(run.branch.clone());
         if is_on_remote {
             let deletion = Push::Delete(landing.head);
@@ -306,10 +320,6 @@ fn workspaces_in_use(board: &Board) -> Vec<WorkspaceId> {
             workspaces.push(WorkspaceId::of_run(run));
         }
     }
-    for (name, agent) in &board.trunk.approved.config.agents {
-        for number in 0..agent.value.parallel.get() {
-            workspaces.push(WorkspaceId::new(name, number));
-        }
-    }
+    workspaces.extend(WorkspaceId::all_of(&board.trunk.approved.config));
     workspaces
 }

@@ -1,5 +1,8 @@
 //! The workspaces that the daemon has open.
 
+mod idle;
+mod session;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,9 +11,9 @@ use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use tracing::{info, warn};
 
+pub use self::session::Session;
 use super::Event;
 use super::trunk_content::TrunkContent;
-use super::trunk_transfer::TrunkTransfer;
 use crate::app::board::{Board, Trunk};
 use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
@@ -19,49 +22,29 @@ use crate::base::retry::RetryPolicy;
 use crate::gate::Approved;
 use crate::model::machine::Machine;
 use crate::model::names::{Name, Sha};
+use crate::model::project::ProjectId;
 use crate::model::records::{FailedBuild, Holds};
 use crate::planner::decide::{self, WorkspaceId};
-use crate::protocol::devcontainer::LIFECYCLE_FILE;
-use crate::protocol::mux::Incoming;
-use crate::runtime::{Engines, Guest, Workspace, WorkspaceSpec};
+use crate::runtime::{Engine, Engines, Workspace, WorkspaceSpec};
 use crate::store::lease::{Lease, Purpose};
 
 pub struct Workspaces {
     engines: Engines,
     env_files: Vec<PathBuf>,
-    /// The machine of each workspace that is not on this machine's own engine.
-    machines: BTreeMap<WorkspaceId, Machine>,
     /// For each workspace with a run in progress, the approval under which that run began.
     approvals_of_runs: BTreeMap<WorkspaceId, Arc<Approved>>,
     /// The approval that `specs` were made from.
-    approval: Option<Sha>,
-    specs: BTreeMap<Name, SpecOrError>,
+    approval: Option<Arc<Approved>>,
+    specs: BTreeMap<(Name, Option<ProjectId>), SpecOrError>,
     content: TrunkContent,
     slots: BTreeMap<WorkspaceId, Slot>,
     failures: BTreeMap<WorkspaceId, Failure>,
+    /// Each project's workspace that may have a container, and when it was last in use.
+    last_used: BTreeMap<WorkspaceId, Timestamp>,
 }
 
 /// What an approval says an agent's workspace is, or why that cannot be read from it.
 type SpecOrError = Result<Arc<WorkspaceSpec>, String>;
-
-/// An open pipe into a workspace.
-pub struct Session {
-    pub guest: Guest,
-    /// The connections that the workspace's processes make to the broker.
-    pub connections: Incoming,
-    pub workspace: Workspace,
-    pub spec: Arc<WorkspaceSpec>,
-    /// Its image has a dev container's commands, which prepare each checkout.
-    pub has_lifecycle_commands: bool,
-    machine: Option<Machine>,
-    /// It is as an earlier approval described it, and serves only the run that began then.
-    is_fallback: bool,
-    /// The digest of the submodules and LFS content that were last fetched for it.
-    fetched: Option<String>,
-    /// It was opened to collect a run that a crash left, and is ready for that without any content.
-    is_for_recovery: bool,
-    pub trunk_transfer: TrunkTransfer,
-}
 
 /// The result of one attempt to open a workspace.
 pub struct Opened {
@@ -71,12 +54,15 @@ pub struct Opened {
 
 enum Slot {
     Opening,
+    /// Its container is being removed.
+    Closing,
     Idle(Box<Session>),
     /// A run has the session.
     Busy,
 }
 
 struct Failure {
+    machine: Option<Machine>,
     reason: String,
     /// The build that has failed, if that is the cause.
     build: Option<FailedBuild>,
@@ -91,27 +77,27 @@ impl Workspaces {
         Self {
             engines,
             env_files,
-            machines: BTreeMap::new(),
             approvals_of_runs: BTreeMap::new(),
             approval: None,
             specs: BTreeMap::new(),
             content: TrunkContent::default(),
             slots: BTreeMap::new(),
             failures: BTreeMap::new(),
+            last_used: BTreeMap::new(),
         }
     }
 
     /// Closes each idle workspace that has died, that the approval now describes differently, or
     /// whose pipe a person's command needs.
-    pub fn follow(&mut self, control: &ControlRepo, approval: &Approved, leases: &[Lease]) {
-        if self.approval != Some(approval.commit) {
-            self.approval = Some(approval.commit);
+    pub fn follow(&mut self, control: &ControlRepo, approval: &Arc<Approved>, leases: &[Lease]) {
+        if self.approval.as_ref().map(|known| known.commit) != Some(approval.commit) {
+            self.approval = Some(approval.clone());
             self.specs.clear();
             self.failures.clear();
         }
         for (id, slot) in std::mem::take(&mut self.slots) {
             if let Slot::Idle(session) = &slot {
-                let spec = self.spec(control, approval, &id.agent);
+                let spec = self.spec(control, approval, &id);
                 let is_outdated = !session.is_fallback && spec.as_ref() != Ok(&session.spec);
                 if is_outdated || session.guest.is_closed() || is_pipe_wanted(&id, leases) {
                     continue;
@@ -132,23 +118,41 @@ impl Workspaces {
         Ok(())
     }
 
-    fn lacks_content(&self, session: &Session) -> bool {
+    /// A project's content is fetched with the project.
+    fn lacks_content(&self, id: &WorkspaceId, session: &Session) -> bool {
         let needed = self.content.digest();
-        needed.is_some() && needed != session.fetched.as_ref() && !session.is_for_recovery
+        id.project.is_none()
+            && needed.is_some()
+            && needed != session.fetched.as_ref()
+            && !session.is_for_recovery
     }
 
     /// Works out which machine each workspace is on, and forgets those that have moved.
     pub fn locate(&mut self, control: &ControlRepo, board: &Board) {
         self.approvals_of_runs = approvals_of_runs(control, board);
-        let machines = machines_of_workspaces(board, &self.approvals_of_runs);
-        self.slots.retain(|id, slot| match slot {
+        let mut slots = std::mem::take(&mut self.slots);
+        slots.retain(|id, slot| match slot {
             Slot::Idle(session) if session.is_fallback => self.approvals_of_runs.contains_key(id),
-            Slot::Idle(session) => session.machine.as_ref() == machines.get(id),
-            Slot::Opening | Slot::Busy => true,
+            Slot::Idle(session) => session.machine == self.machine_of(id),
+            Slot::Opening | Slot::Closing | Slot::Busy => true,
         });
-        self.failures
-            .retain(|id, _| self.machines.get(id) == machines.get(id));
-        self.machines = machines;
+        self.slots = slots;
+        let mut failures = std::mem::take(&mut self.failures);
+        failures.retain(|id, failure| failure.machine == self.machine_of(id));
+        self.failures = failures;
+    }
+
+    /// `None` is this machine's own engine. A run's work stays on the engine where it began,
+    /// whatever has been approved since.
+    fn machine_of(&self, id: &WorkspaceId) -> Option<Machine> {
+        let approval = self.approvals_of_runs.get(id).or(self.approval.as_ref())?;
+        approval.config.machine_of(&id.agent)
+    }
+
+    /// A held task is not queued, and nothing keeps a project's workspace open ahead of need. So a
+    /// failure is forgotten once it may be tried again, except for its count.
+    fn is_holding(id: &WorkspaceId, failure: &Failure, now: Timestamp) -> bool {
+        id.number == 0 && (id.project.is_none() || now < failure.retry_at)
     }
 
     /// A person who says `resume` has probably mended something.
@@ -165,8 +169,8 @@ impl Workspaces {
         }
         for (id, slot) in &self.slots {
             let state = match slot {
-                Slot::Opening => decide::Workspace::Opening,
-                Slot::Idle(session) if self.lacks_content(session) => continue,
+                Slot::Opening | Slot::Closing => decide::Workspace::Opening,
+                Slot::Idle(session) if self.lacks_content(id, session) => continue,
                 Slot::Idle(_) => decide::Workspace::Idle,
                 Slot::Busy => decide::Workspace::Busy,
             };
@@ -176,9 +180,18 @@ impl Workspaces {
     }
 
     /// Adds why each agent's first workspace does not open. It works on without its further ones.
-    pub fn add_failures(&self, holds: &mut Holds) {
-        for (id, failure) in self.failures.iter().filter(|(id, _)| id.number == 0) {
+    pub fn add_failures(&self, holds: &mut Holds, now: Timestamp) {
+        for (id, failure) in &self.failures {
+            if !Self::is_holding(id, failure, now) {
+                continue;
+            }
             let agent = &id.agent;
+            if let Some(project) = &id.project {
+                let held = holds.projects.entry(project.name.clone()).or_default();
+                held.workspaces
+                    .insert(agent.clone(), failure.reason.clone());
+                continue;
+            }
             holds
                 .workspaces
                 .insert(agent.clone(), failure.reason.clone());
@@ -206,10 +219,13 @@ impl Workspaces {
         if id.number == 0 {
             preparation = control.state_dir.note_preparation(&id.agent).ok();
         }
-        let content = self.content.clone();
+        let content = match id.project {
+            Some(_) => TrunkContent::default(),
+            None => self.content.clone(),
+        };
         let engines = self.engines.clone();
-        let machine = self.machines.get(&id).cloned();
-        let spec = self.spec(control, approval, &id.agent);
+        let machine = self.machine_of(&id);
+        let spec = self.spec(control, approval, &id);
         let earlier_spec = self.spec_of_earlier_run(control, approval, &id);
         let opened_id = id.clone();
         let open_anew = async move {
@@ -254,6 +270,7 @@ impl Workspaces {
 
     pub fn opened(&mut self, opened: Opened, now: Timestamp) {
         let id = opened.id;
+        self.touch(&id, now);
         match opened.session {
             Ok(session) => {
                 let name = &session.workspace.name;
@@ -287,19 +304,31 @@ impl Workspaces {
     }
 
     /// Without a session, the workspace must be opened again.
-    pub fn give_back(&mut self, id: WorkspaceId, session: Option<Session>) {
+    pub fn give_back(&mut self, id: WorkspaceId, session: Option<Session>, now: Timestamp) {
+        self.touch(&id, now);
         match session {
             Some(session) => self.slots.insert(id, Slot::Idle(Box::new(session))),
             None => self.slots.remove(&id),
         };
     }
 
-    fn spec(&mut self, control: &ControlRepo, approval: &Approved, agent: &Name) -> SpecOrError {
-        let make = || match containers::workspace_spec(control, approval, agent, &self.env_files) {
-            Ok(spec) => Ok(Arc::new(spec)),
-            Err(error) => Err(one_line(&error)),
-        };
-        self.specs.entry(agent.clone()).or_insert_with(make).clone()
+    fn spec(
+        &mut self,
+        control: &ControlRepo,
+        approval: &Approved,
+        id: &WorkspaceId,
+    ) -> SpecOrError {
+        let key = (id.agent.clone(), id.project.clone());
+        if let Some(spec) = self.specs.get(&key) {
+            return spec.clone();
+        }
+        let spec = containers::workspace_spec_in(control, approval, id, &self.env_files);
+        let spec = spec.map(Arc::new).map_err(|error| one_line(&error));
+        // A project's error may end with its next fetch.
+        if spec.is_ok() || id.project.is_none() {
+            self.specs.insert(key, spec.clone());
+        }
+        spec
     }
 
     /// What the workspace was for its run in progress, if that began under another approval.
@@ -313,7 +342,7 @@ impl Workspaces {
         if approval.commit == present.commit {
             return None;
         }
-        let spec = containers::workspace_spec(control, approval, &id.agent, &self.env_files);
+        let spec = containers::workspace_spec_in(control, approval, id, &self.env_files);
         spec.ok().map(Arc::new)
     }
 
@@ -325,6 +354,7 @@ impl Workspaces {
         }
         let count = previous.map_or(1, |previous| previous.count + 1);
         let failure = Failure {
+            machine: self.machine_of(&id),
             reason,
             build: FailedBuild::of(error),
             count,
@@ -335,72 +365,14 @@ impl Workspaces {
     }
 }
 
-impl Session {
-    async fn open(
-        engines: &Engines,
-        machine: Option<Machine>,
-        id: &WorkspaceId,
-        spec: Arc<WorkspaceSpec>,
-        restart: bool,
-    ) -> Result<Self> {
-        let engine = engines.connect(machine.as_ref()).await?;
-        let workspace = Workspace::new(&engine, &id.agent, id.number);
-        let log_progress = |line: &str| info!("image: {line}");
-        let services = workspace.services();
-        // A daemon that died during a run has left that run's services.
-        services.remove().await?;
-        workspace.ensure(&spec, &log_progress).await?;
-        services.ensure_images(&spec, &log_progress).await?;
-        let (guest, connections) = workspace.connect(restart).await?;
-        // They may come from a feature or from the base image, so only the image can tell.
-        let has_lifecycle_commands = spec.image.additions.is_some()
-            && workspace
-                .passes(&format!("test -e {LIFECYCLE_FILE}"))
-                .await?;
-        Ok(Self {
-            guest,
-            connections,
-            workspace,
-            spec,
-            has_lifecycle_commands,
-            machine,
-            is_fallback: false,
-            fetched: None,
-            is_for_recovery: false,
-            trunk_transfer: TrunkTransfer::default(),
-        })
-    }
-}
-
 fn is_pipe_wanted(id: &WorkspaceId, leases: &[Lease]) -> bool {
     leases
         .iter()
         .any(|lease| lease.purpose == Purpose::Pipe && WorkspaceId::of_lease(lease) == *id)
 }
 
-/// The machine of each workspace that is not on this machine's own engine.
-fn machines_of_workspaces(
-    board: &Board,
-    approvals_of_runs: &BTreeMap<WorkspaceId, Arc<Approved>>,
-) -> BTreeMap<WorkspaceId, Machine> {
-    let config = &board.trunk.approved.config;
-    let mut machines = BTreeMap::new();
-    for (name, agent) in &config.agents {
-        let Some(machine) = config.machine_of(name) else {
-            continue;
-        };
-        for number in 0..agent.value.parallel.get() {
-            machines.insert(WorkspaceId::new(name, number), machine.clone());
-        }
-    }
-    // A run's work stays on the engine where it began, whatever has been approved since.
-    for (id, approval) in approvals_of_runs {
-        match approval.config.machine_of(&id.agent) {
-            Some(machine) => machines.insert(id.clone(), machine),
-            None => machines.remove(id),
-        };
-    }
-    machines
+pub fn workspace_of(engine: &Engine, id: &WorkspaceId) -> Workspace {
+    Workspace::new(engine, &id.agent, id.number).in_project(id.project.as_ref())
 }
 
 /// For each workspace with a run in progress, the approval under which that run began.
@@ -409,10 +381,9 @@ fn approvals_of_runs(control: &ControlRepo, board: &Board) -> BTreeMap<Workspace
     for status in &board.tasks {
         if let Some(run) = status.facts.in_progress()
             && !status.is_withdrawn()
-            && let Some(position) = control.chain.position(run.approval)
+            && let Some(approval) = control.chain.approval(run.approval)
         {
-            let approval = control.chain.approvals()[position].clone();
-            approvals.insert(WorkspaceId::of_run(run), approval);
+            approvals.insert(WorkspaceId::of_run(run), approval.clone());
         }
     }
     approvals

@@ -3,6 +3,7 @@
 mod approval;
 mod candidates;
 mod earlier_history;
+mod projects;
 mod roots;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use parking_lot::Mutex;
 pub use self::approval::Approved;
 use self::candidates::{Candidate, read_candidates};
 use self::earlier_history::EarlierHistory;
+use self::projects::ProjectPositions;
 use super::rejection::{Rejection, RejectionReason};
 use super::rule_files::RuleFileCache;
 use super::trailers::{SINCE, TREE};
@@ -37,6 +39,7 @@ pub struct Chain {
     positions: HashMap<Sha, usize>,
     /// The positions of the approvals that no other names. More than one is a fork.
     tips: BTreeSet<usize>,
+    projects: ProjectPositions,
     pub rejections: Vec<Rejection>,
     head: Sha,
     /// The root, and the commits that `head` has and the root does not.
@@ -53,6 +56,7 @@ impl Chain {
             approvals: vec![Arc::new(approval)],
             positions: HashMap::from([(root, 0)]),
             tips: BTreeSet::from([0]),
+            projects: ProjectPositions::default(),
             rejections: Vec::new(),
             head: root,
             commits: Arc::new(HashSet::from([root])),
@@ -172,6 +176,7 @@ impl Chain {
         let position = self.approvals.len();
         self.tips.insert(position);
         self.positions.insert(approval.commit, position);
+        self.projects.add(position, &approval);
         self.approvals.push(Arc::new(approval));
     }
 
@@ -203,6 +208,10 @@ impl Chain {
 
     pub fn position(&self, commit: Sha) -> Option<usize> {
         self.positions.get(&commit).copied()
+    }
+
+    pub fn approval(&self, commit: Sha) -> Option<&Arc<Approved>> {
+        Some(&self.approvals[self.position(commit)?])
     }
 
     /// The approvals that name this one, directly or through others.

@@ -69,7 +69,7 @@ impl ComposeDefinition<'_> {
 }
 
 /// Each file that a definition's services are read from, after the path of that definition.
-pub(super) fn all(repo: &Repo, tree: Sha) -> Result<Vec<(RepoPath, RepoPath)>> {
+pub fn all(repo: &Repo, tree: Sha) -> Result<Vec<(RepoPath, RepoPath)>> {
     let mut definitions = vec![RepoPath::root().child(".devcontainer.json")];
     for file in repo.files(tree, DEVCONTAINER_DIR)? {
         if devcontainer::is_definition(&file.path) {

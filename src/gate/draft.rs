@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::runs::{ON_CHANGE, RunsEntry};
 use super::trailers::{RUNS, SINCE, SKIPS, TREE};
-use super::{Chain, proposed_runs, read_config};
+use super::{Chain, ProjectLines, proposed_runs, read_config};
 use crate::base::problem::refuse;
 use crate::base::text;
 use crate::git::{Change, Repo};
@@ -29,6 +29,7 @@ pub struct ApprovalDraft {
     /// New or changed plans that cannot run.
     pub broken: Vec<RunsEntry>,
     pub skips: BTreeSet<String>,
+    pub projects: ProjectLines,
 }
 
 /// What the person asks for beyond the changes, and the state of earlier approvals' lines.
@@ -77,6 +78,7 @@ impl ApprovalDraft {
             runs,
             broken: Vec::new(),
             skips: BTreeSet::new(),
+            projects: ProjectLines::default(),
         };
         draft.take_over_from_fork(repo, chain, adjustments)?;
         draft.add_reruns(repo, adjustments)?;
@@ -200,6 +202,9 @@ impl ApprovalDraft {
             message += &format!("{SINCE}: {commit}\n");
         }
         message += &format!("{TREE}: {}\n", self.tree);
+        for trailer in self.projects.trailers() {
+            message += &format!("{trailer}\n");
+        }
         for entry in &self.runs {
             message += &format!("{RUNS}: {}\n", text::line(&entry.line));
         }

@@ -9,6 +9,7 @@ mod draft;
 pub mod linked;
 pub mod passkey;
 pub mod policy;
+mod projects;
 mod proposed_runs;
 mod rejection;
 mod reworded;
@@ -20,6 +21,7 @@ mod trailers;
 
 pub use chain::{Approved, Chain};
 pub use draft::{Adjustments, ApprovalDraft};
+pub use projects::{Lands, ProjectCommit, ProjectLines};
 pub use proposed_runs::proposed_runs;
 pub use rejection::Rejection;
 pub use rule_files::{UnusableFile, read_config};

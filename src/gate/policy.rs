@@ -2,6 +2,7 @@
 
 mod files;
 mod leaks;
+mod project;
 mod violation;
 
 use std::collections::BTreeSet;
@@ -9,6 +10,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use self::leaks::LeakSearch;
+pub use self::project::ProjectRange;
 use self::violation::{Violation, Violations};
 use super::linked::Linked;
 use super::{RunsEntry, proposed_runs};
@@ -146,13 +148,20 @@ impl Policy<'_> {
         }
         if agent.is_some_and(|agent| config.may_change(agent, path)) {
             None
+        } else if self.is_own_delivery(path) {
+            None
         } else if config.is_protected(path) {
             Some(Violation::Protected)
-        } else if *path == layout::handoff(self.task) {
+        } else if config.scope.is_none() && *path == layout::handoff(self.task) {
             None
         } else {
             Some(Violation::OutsideLane)
         }
+    }
+
+    /// The daemon writes that file. It does nothing unless the task is a project's and is signed.
+    fn is_own_delivery(&self, path: &RepoPath) -> bool {
+        !self.config.projects.is_empty() && *path == layout::delivery(self.task)
     }
 
     /// Words the violations for the ledger and for people: redacted, sorted and each once.

@@ -4,8 +4,8 @@ use std::fmt;
 
 use anyhow::Result;
 
-use super::Approved;
 use super::rule_files::UnusableFile;
+use super::{Approved, ProjectLines};
 use crate::base::text;
 use crate::git::{Entry, Repo};
 use crate::model::config::Config;
@@ -44,6 +44,11 @@ pub enum PlanProblem {
     IsLink,
     UnwritableName,
     UnknownTarget(Name),
+    UnknownProject(Name),
+    /// Its target belongs to another client than its project does.
+    ForeignTarget(Name),
+    /// Its approval has no `Deploys:` line for this project.
+    NoDeployedCommit(Name),
     /// It cannot be parsed, or is ambiguous.
     Invalid(Fault),
 }
@@ -90,6 +95,18 @@ impl fmt::Display for PlanProblem {
                 out,
                 "is for the target `{name}`, which is not under `targets` in {}",
                 layout::CONFIG
+            ),
+            Self::UnknownProject(name) => write!(
+                out,
+                "is for the project `{name}`, which is not under `projects` in {}",
+                layout::CONFIG
+            ),
+            Self::ForeignTarget(name) => {
+                write!(out, "is for the target `{name}`, which is another client's")
+            }
+            Self::NoDeployedCommit(name) => write!(
+                out,
+                "is for the project `{name}`, and its approval has no `Deploys:` line for that"
             ),
             Self::Invalid(fault) => out.write_str(&fault.message),
         }
@@ -162,6 +179,14 @@ impl RunsEntry {
         if !config.targets.contains_key(&plan.target) {
             return broken(PlanProblem::UnknownTarget(plan.target));
         }
+        if let Some(name) = &plan.project {
+            let Some(project) = config.project_id(name) else {
+                return broken(PlanProblem::UnknownProject(name.clone()));
+            };
+            if !config.targets[&plan.target].serves(&project) {
+                return broken(PlanProblem::ForeignTarget(plan.target));
+            }
+        }
         let Some(fault) = ambiguity else {
             return Ok(Some(Self::new(path, Ok(plan))));
         };
@@ -169,6 +194,23 @@ impl RunsEntry {
             ambiguous: Some(plan),
             ..Self::broken_plan(path, PlanProblem::Invalid(fault))
         }))
+    }
+
+    /// The project whose files it runs from, if it may run.
+    pub fn project(&self) -> Option<&Name> {
+        self.work.as_ref().ok()?.project.as_ref()
+    }
+
+    /// Refuses a plan for a project unless its approval says which commit it runs from.
+    pub(super) fn require_deployed_commit(&mut self, lines: &ProjectLines) {
+        if let Some(project) = self.project()
+            && lines.deployed(project).is_none()
+        {
+            let path = RepoPath::root().child(&self.line);
+            let problem = PlanProblem::NoDeployedCommit(project.clone());
+            let plan = std::mem::replace(&mut self.work, Err(CannotRun::BrokenPlan(path, problem)));
+            self.ambiguous = plan.ok();
+        }
     }
 
     /// Its target and blocks, whether or not it may run.
@@ -216,6 +258,7 @@ fn on_change(config: &Config, name: &str) -> Result<Plan, CannotRun> {
     };
     Ok(Plan {
         target: name.clone(),
+        project: None,
         steps: vec![step],
         rollback: Vec::new(),
     })

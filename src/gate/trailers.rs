@@ -8,11 +8,14 @@ pub const SINCE: &str = "Approves-Since";
 pub const TREE: &str = "Approves-Tree";
 pub const RUNS: &str = "Runs";
 pub const SKIPS: &str = "Skips";
+pub const LANDS: &str = "Lands";
+pub const BUILDS: &str = "Builds";
+pub const DEPLOYS: &str = "Deploys";
 
 /// Whether a commit is meant as an approval, so that its rejection is worth reporting.
 pub fn claims_approval(commit: &Commit) -> bool {
     let has_trailer = |key: &&str| !commit.trailers(key).is_empty();
-    [SINCE, TREE, RUNS].iter().any(has_trailer)
+    [SINCE, TREE, RUNS, LANDS].iter().any(has_trailer)
 }
 
 /// Refuses a message that imitates an approval. A person may rebase or squash an agent's commit,

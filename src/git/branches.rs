@@ -60,6 +60,11 @@ impl Repo {
         Ok(())
     }
 
+    /// Removes a branch that holds nothing of value any more.
+    pub fn delete_branch(&self, name: &str) -> Result<()> {
+        self.set_reference(&format!("refs/heads/{name}"), None)
+    }
+
     /// Frees a branch's name. Returns the ref that now has its commits, if there was such a branch.
     pub fn set_branch_aside(&self, name: &str) -> Result<Option<String>> {
         let Some(tip) = self.local_branch(name) else {

@@ -119,6 +119,13 @@ impl Repo {
         Ok(head)
     }
 
+    /// Keeps a pack that agentlab made, if it is sound and the repo has all that it refers to.
+    pub(super) fn take_whole_pack(&self, quarantine: &Quarantine) -> Result<()> {
+        let hash = self.index_pack(quarantine)?;
+        self.take_pack(quarantine, &hash)?;
+        Ok(self.git.odb()?.refresh()?)
+    }
+
     /// Writes the pack's index beside it, and returns the hash that git names it by.
     fn index_pack(&self, quarantine: &Quarantine) -> Result<String> {
         let pack = quarantine.inbox();

@@ -47,6 +47,34 @@ impl Repo {
         Ok(Merge::Tree(sha(tree)))
     }
 
+    /// The tree that `onto` would have with what has changed from `base` to `head`.
+    pub fn apply(&self, base: Sha, head: Sha, onto: Sha) -> Result<Merge> {
+        if base == onto {
+            return Ok(Merge::Tree(self.tree_of(head)?));
+        }
+        let tree = |commit| self.git.find_commit(oid(commit))?.tree();
+        let base = tree(base)?;
+        let ours = tree(onto)?;
+        let theirs = tree(head)?;
+        if let Some(merged) = with_gc_retry(|| self.merge_folder(&base, &ours, &theirs, 0))? {
+            return Ok(Merge::Tree(sha(merged)));
+        }
+        let mut index = with_gc_retry(|| self.git.merge_trees(&base, &ours, &theirs, None))?;
+        if index.has_conflicts() {
+            return Ok(Merge::Conflicts(conflicting_paths(&index)?));
+        }
+        let merged = with_gc_retry(|| index.write_tree_to(&self.git))?;
+        Ok(Merge::Tree(sha(merged)))
+    }
+
+    /// The newest commit of `upstream` that `work` has merged, unless `known` has it too.
+    pub fn newly_merged(&self, work: Sha, upstream: Sha, known: Sha) -> Result<Option<Sha>> {
+        match self.merge_base(work, upstream)? {
+            Some(merged) if !self.contains(known, merged)? => Ok(Some(merged)),
+            _ => Ok(None),
+        }
+    }
+
     /// The paths in which two commits conflict, given their merge base. It walks no history.
     pub fn conflicts(&self, base: Sha, ours: Sha, theirs: Sha) -> Result<Vec<String>> {
         let tree = |commit| self.git.find_commit(oid(commit))?.tree();

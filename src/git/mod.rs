@@ -1,4 +1,4 @@
-//! The control repo: the only code that knows git.
+//! The control repo and the mirrors of projects: the only code that knows git.
 //!
 //! It reads trees, never the index or the working tree, so only what is committed counts.
 
@@ -18,6 +18,7 @@ mod links;
 mod locks;
 mod main_line;
 mod merge;
+mod mirror;
 mod nested_branches;
 mod open;
 mod packs;
@@ -46,10 +47,11 @@ pub use history::{Commit, RawSignature};
 pub use import::{IncomingWork, MAX_PACK, Quarantine};
 pub use main_line::{LineCommit, MainLine};
 pub use merge::{FileMerge, Merge};
+pub use mirror::{Mirror, code_branch, code_branches_of, is_code_branch};
 pub use search::SearchCache;
 pub use tags::may_have_tags;
 pub use tree::{Change, Entry, File, Mode};
-pub use write::TreeEdits;
+pub use write::{NewCommit, TreeEdits};
 
 use crate::model::names::Sha;
 

@@ -18,7 +18,40 @@ use crate::model::names::Sha;
 /// The new content of each path of a tree. `None` removes a file, which must exist.
 pub type TreeEdits = BTreeMap<String, Option<Vec<u8>>>;
 
+/// All that decides a commit's id.
+pub struct NewCommit<'a> {
+    pub tree: Sha,
+    pub parents: &'a [Sha],
+    /// `NAME <ADDRESS>`, who is its committer too.
+    pub author: &'a str,
+    pub at: Timestamp,
+    pub message: &'a str,
+}
+
+impl NewCommit<'_> {
+    fn text(&self) -> String {
+        let mut text = format!("tree {}\n", self.tree);
+        for parent in self.parents {
+            text += &format!("parent {parent}\n");
+        }
+        let seconds = self.at.as_second();
+        for role in ["author", "committer"] {
+            text += &format!("{role} {} {seconds} +0000\n", self.author);
+        }
+        format!("{text}\n{}", self.message)
+    }
+}
+
 impl Repo {
+    /// Writes a commit that comes out the same on every machine.
+    pub fn commit_exactly(&self, commit: &NewCommit<'_>) -> Result<Sha> {
+        let text = commit.text();
+        let kind = git2::ObjectType::Commit;
+        Ok(sha(with_gc_retry(|| {
+            self.git.odb()?.write(kind, text.as_bytes())
+        })?))
+    }
+
     /// `base` with these files written over it.
     pub fn tree_with<P: AsRef<str>, B: AsRef<[u8]>>(
         &self,
@@ -127,15 +160,14 @@ impl Repo {
         author: &str,
         at: Timestamp,
     ) -> String {
-        let mut text = format!("tree {tree}\n");
-        for parent in parents {
-            text += &format!("parent {parent}\n");
-        }
-        let seconds = at.as_second();
-        for role in ["author", "committer"] {
-            text += &format!("{role} {author} <{author}@console.invalid> {seconds} +0000\n");
-        }
-        format!("{text}\n{}", closing::disarm_subject(message))
+        let commit = NewCommit {
+            tree,
+            parents,
+            author: &format!("{author} <{author}@console.invalid>"),
+            at,
+            message: &closing::disarm_subject(message),
+        };
+        commit.text()
     }
 
     pub fn commit_signed(&self, text: &str, signature: &str) -> Result<Sha> {

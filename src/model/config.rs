@@ -3,9 +3,11 @@
 mod agent;
 mod clis;
 mod paths;
+mod project;
 mod secrets;
 mod target;
 mod validate;
+mod validate_projects;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -17,6 +19,8 @@ use serde_saphyr::Spanned;
 
 pub use self::agent::{Agent, Auth, Kind, OnLimit};
 pub use self::clis::{CliVersion, Clis};
+use self::project::{Client, ProjectScope};
+pub use self::project::{Deliver, Project};
 pub use self::target::Target;
 use super::calendar::Zone;
 use super::console::{Chat, Console};
@@ -33,7 +37,7 @@ use super::settings::{Remote, TaskFolder, Version};
 use super::values::{Bytes, Cpus, List, Pattern, Span};
 use super::{Fault, decode, yaml};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     /// `1`. Required.
@@ -59,6 +63,12 @@ pub struct Config {
     /// [Places where approved code runs](#targets), by name.
     #[serde(default, deserialize_with = "or_default")]
     pub targets: IndexMap<Name, Target>,
+    /// [Other repos that agents work on](#projects), by name.
+    #[serde(default, deserialize_with = "or_default")]
+    pub projects: IndexMap<Name, Spanned<Project>>,
+    /// [Those whom the projects belong to](#clients), by name.
+    #[serde(default, deserialize_with = "or_default")]
+    pub clients: IndexMap<Name, Spanned<Client>>,
     /// Runs at once, of all agents together. Default: no cap.
     pub parallel: Option<NonZeroUsize>,
     /// Where a budget's day begins, and what a schedule's hours mean. Default: `UTC`.
@@ -112,9 +122,11 @@ pub struct Config {
     /// without.
     #[serde(default)]
     pub omit: List<Pattern>,
+    #[serde(skip)]
+    pub scope: Option<ProjectScope>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Review {
     /// How many tasks may wait for you before no new one starts. Default: no cap.
@@ -125,7 +137,7 @@ pub struct Review {
     pub by: Option<Spanned<List<Name>>>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Retry {
     /// How many more runs a task gets. Default: `2`.

@@ -9,7 +9,7 @@ use super::money::Budget;
 use super::names::Name;
 use super::values::{Span, from_text};
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Console {
     /// Where a browser reaches it, with no path. Default: only `localhost`.

@@ -70,7 +70,7 @@ pub struct Mounts {
     pub output: Option<Folder>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Guards {
     /// Commands: a program, then words that its arguments have in that order.

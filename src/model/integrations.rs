@@ -26,7 +26,7 @@ pub struct Forge {
     reviewers: List<String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Alerts {
     /// The name of the secret that Alertmanager sends as its token. Required.
@@ -111,6 +111,13 @@ impl Forge {
             return Err("add `url`, the address of its front page".into());
         }
         Ok(())
+    }
+
+    pub fn front_page(&self) -> &str {
+        match &self.url {
+            Some(Url(url)) => url.trim_end_matches('/'),
+            None => "https://github.com",
+        }
     }
 
     /// The address of the repo in the forge's API.

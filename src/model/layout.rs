@@ -5,6 +5,7 @@ use super::names::{RepoPath, TaskId};
 pub const CONFIG: &str = ".agentlab/config.yaml";
 pub const SIGNERS: &str = ".agentlab/allowed_signers";
 pub const ALERT_TEMPLATES: &str = ".agentlab/alerts";
+pub const DELIVERIES: &str = ".agentlab/deliveries";
 pub const ENTRYPOINT: &str = "LLM-ENTRYPOINT.md";
 pub const DEVCONTAINER_DIR: &str = ".devcontainer";
 pub const PLANS: &str = "plans";
@@ -126,6 +127,17 @@ pub fn is_plan(path: &RepoPath) -> bool {
 pub fn handoff(task: &TaskId) -> RepoPath {
     RepoPath::root()
         .child(HANDOFFS)
+        .child(&format!("{task}.md"))
+}
+
+/// The plan that a task's agent is asked to write.
+pub fn plan(task: &TaskId) -> RepoPath {
+    RepoPath::root().child(PLANS).child(&format!("{task}.md"))
+}
+
+pub fn delivery(task: &TaskId) -> RepoPath {
+    RepoPath::root()
+        .child(DELIVERIES)
         .child(&format!("{task}.md"))
 }
 

@@ -4,6 +4,7 @@ pub mod calendar;
 pub mod compose;
 pub mod config;
 pub mod console;
+pub mod delivery;
 pub mod devcontainer;
 pub mod dockerfile;
 pub mod egress;
@@ -21,6 +22,7 @@ pub mod pause;
 pub mod plan;
 pub mod prices;
 pub mod progress;
+pub mod project;
 #[cfg(test)]
 pub mod properties;
 mod providers;

@@ -15,6 +15,8 @@ use super::values::List;
 use super::{Fault, decode, front_matter, line_at, yaml};
 use crate::protocol::message::Block;
 
+const KEYS: &[&str] = &["target", "project"];
+
 /// Front matter that only describes a plan. Any other key could be meant to change when or how it
 /// runs.
 const DESCRIPTIVE_KEYS: &[&str] = &[
@@ -35,6 +37,9 @@ const DESCRIPTIVE_KEYS: &[&str] = &[
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Plan {
     pub target: Name,
+    /// It runs from the files of this project, and not from the control repo's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<Name>,
     pub steps: Vec<Block>,
     pub rollback: Vec<Block>,
 }
@@ -51,6 +56,8 @@ pub struct PlanFile {
 struct Fields {
     #[serde(default)]
     target: List<Name>,
+    #[serde(default)]
+    project: List<String>,
 }
 
 impl Plan {
@@ -70,7 +77,7 @@ impl PlanFile {
     /// `None`: the file is only a document.
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Fault> {
         let text = decode(bytes)?;
-        let document = front_matter::parse::<Fields>(&text, &["target"])?;
+        let document = front_matter::parse::<Fields>(&text, KEYS)?;
         let first_line = line_at(&text, text.len() - document.body.len());
         let Body {
             steps,
@@ -103,10 +110,18 @@ impl PlanFile {
             );
             return Err(ambiguity.unwrap_or(nothing));
         }
-        let ambiguity = unknown_key(&text)?.or(ambiguity);
+        let mut ambiguity = unknown_key(&text)?.or(ambiguity);
+        let mut project = None;
+        if !document.fields.project.is_empty() {
+            match document.fields.project.join(", ").parse() {
+                Ok(name) => project = Some(name),
+                Err(cause) => ambiguity = Some(Fault::new(1, format!("`project`: {cause}"))),
+            }
+        }
         Ok(Some(Self {
             plan: Plan {
                 target,
+                project,
                 steps,
                 rollback,
             },
@@ -116,14 +131,14 @@ impl PlanFile {
 }
 
 fn unknown_key(text: &str) -> Result<Option<Fault>, Fault> {
-    for key in front_matter::keys(text, &["target"])? {
+    for key in front_matter::keys(text, KEYS)? {
         let is_spelling_of = |known: &&str| yaml::same_key(known, &key.name);
-        if is_spelling_of(&"target") || DESCRIPTIVE_KEYS.iter().any(is_spelling_of) {
+        if KEYS.iter().chain(DESCRIPTIVE_KEYS).any(is_spelling_of) {
             continue;
         }
         let message = format!(
             "a plan has no key `{}`, and would run as soon as it is signed; remove the key \
-             (beside `target`, a plan may have {})",
+             (beside `target` and `project`, a plan may have {})",
             key.name,
             DESCRIPTIVE_KEYS.join(", ")
         );

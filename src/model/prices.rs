@@ -70,7 +70,7 @@ struct LongPrompt {
 }
 
 /// The config's own prices, by a model's name or by the start of one and a `*`.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 pub struct Prices(IndexMap<String, Price>);
 
 impl Prices {

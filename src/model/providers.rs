@@ -31,7 +31,7 @@ pub struct Provider {
 }
 
 /// A provider as written: under a predefined name, what is left out keeps its predefined value.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProviderEntry {
     /// `anthropic`, `openai` or `gemini`.

@@ -11,7 +11,7 @@ from_text!(Version, TaskFolder, BaseUrl, Mount, User);
 
 /// How the daemon keeps up with a remote. The remote itself is named in the machine's own pin, not
 /// here.
-#[derive(Debug, serde::Deserialize)]
+#[derive(Debug, Clone, serde::Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Remote {
     /// How often it fetches. Default: `30s`.
@@ -29,7 +29,7 @@ impl Default for Remote {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Version;
 
 impl std::str::FromStr for Version {
@@ -80,7 +80,7 @@ impl std::str::FromStr for TaskFolder {
 }
 
 /// A server's address, without the `/v1` that some vendors' documents include and others leave out.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct BaseUrl(pub String);
 
 impl std::str::FromStr for BaseUrl {

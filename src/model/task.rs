@@ -24,6 +24,10 @@ pub struct Task {
     pub body: String,
     /// Changes exactly when the task should run again: with its id, its body or its `attempt`.
     pub key: String,
+    /// The project that it names, in lower case. The config need not have it.
+    pub project: Option<String>,
+    /// The line of a key that is probably meant as `project`, and is spelt otherwise.
+    pub misspelt_project: Option<usize>,
     /// Who the task names, without any `@`, in lower case. They need not be agents.
     pub assignees: Vec<String>,
     /// In lower case.
@@ -83,6 +87,7 @@ pub enum Status {
 const KEYS: &[&str] = &[
     "id",
     "title",
+    "project",
     "agent",
     "assignee",
     "labels",
@@ -104,6 +109,7 @@ const KEYS: &[&str] = &[
 struct Fields {
     id: Option<TaskId>,
     title: Option<String>,
+    project: List<String>,
     agent: List<String>,
     assignee: List<String>,
     labels: List<String>,
@@ -172,6 +178,11 @@ impl Task {
             Box::new(schedule)
         });
         let attempt = fields.attempt.unwrap_or(1);
+        let project = fields.project.join(", ").trim().to_lowercase();
+        let mut misspelt_project = None;
+        if project.is_empty() && !warnings.is_empty() {
+            misspelt_project = line_of_misspelt_project(&text)?;
+        }
 
         Ok(Self {
             key: text::digest([&*id, body, &attempt.to_string()])[..16].into(),
@@ -179,6 +190,8 @@ impl Task {
             path: path.clone(),
             title: title.trim().into(),
             body: body.into(),
+            project: (!project.is_empty()).then_some(project),
+            misspelt_project,
             assignees: items(assignees)
                 .map(|name| name.trim_start_matches('@').to_lowercase())
                 .collect(),
@@ -241,6 +254,16 @@ pub fn default_name(path: &RepoPath) -> &str {
 fn id_from_name(name: &str) -> Result<TaskId, Fault> {
     name.parse()
         .map_err(|cause| Fault::new(1, format!("{cause}; rename the file")))
+}
+
+fn line_of_misspelt_project(text: &str) -> Result<Option<usize>, Fault> {
+    for key in front_matter::keys(text, KEYS)? {
+        let name = key.name.to_lowercase();
+        if name != "project" && text::slip_for(&name, ["project"]).is_some() {
+            return Ok(Some(key.line));
+        }
+    }
+    Ok(None)
 }
 
 fn line_of_key(text: &str, key: &str) -> u32 {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::Fault;
+use super::config::Config;
 use super::names::{RepoPath, Sha, TaskId};
-use super::reasons::{Awaiting, StaleBase};
-use super::records::{End, Landing, Run, TaskRecord};
+use super::project::ProjectId;
+use super::reasons::{Awaiting, DeliveryWait, StaleBase};
+use super::records::{Delivery, End, Landing, Pushed, Run, TaskRecord, WorkState};
 use super::task::Task;
 
 /// All that is known of one task.
@@ -18,6 +20,8 @@ pub struct TaskFacts {
     pub path: Option<RepoPath>,
     pub task: Result<Arc<Task>, String>,
     pub record: Option<Arc<TaskRecord>>,
+    /// The project that its runs were in, or else the one that its file names, if the config has it.
+    pub project: Option<ProjectId>,
     /// Whether it is a new task with a deleted one's id, which the ledger does not yet show.
     pub is_unrecorded_namesake: bool,
     /// The branch that holds its unlanded work.
@@ -55,6 +59,7 @@ impl TaskFacts {
             path,
             task,
             record,
+            project: None,
             is_unrecorded_namesake: false,
             work: None,
             stale_base: None,
@@ -63,6 +68,51 @@ impl TaskFacts {
             landing,
             awaiting: None,
             above_limits: Vec::new(),
+        }
+    }
+
+    /// Fills in `project`. It must be called again if the record changes.
+    pub fn find_project(&mut self, config: &Config) {
+        self.project = match (self.runs().last(), &self.task) {
+            (Some(run), _) => run.project_id().cloned(),
+            (None, Ok(task)) => task
+                .project
+                .as_ref()
+                .and_then(|name| config.project_id(name)),
+            (None, Err(_)) => None,
+        };
+    }
+
+    /// The config that its runs see. `None` if its project has been removed.
+    pub fn config_of_runs<'a>(&self, config: &'a Config) -> Option<&'a Config> {
+        match &self.project {
+            Some(project) => Some(config.for_project(&project.name)?),
+            None => Some(config),
+        }
+    }
+
+    /// What has become of the latest commit that was signed for its project.
+    pub fn delivery(&self) -> Option<&Delivery> {
+        self.record.as_ref()?.delivery.as_ref()
+    }
+
+    /// The latest of its signed commits that the project's remote has been given.
+    pub fn pushed(&self) -> Option<&Pushed> {
+        self.delivery()?.pushed.as_ref()
+    }
+
+    /// What the daemon last found of its unlanded work in a project.
+    pub fn project_work_state(&self) -> Option<&WorkState> {
+        let (_, end) = self.work_so_far()?;
+        let state = self.record.as_ref()?.work_state.as_ref()?;
+        (Some(state.work) == end.project_head).then_some(state)
+    }
+
+    /// Why its landed work is not in its project yet.
+    pub fn awaited_delivery(&self) -> Option<&DeliveryWait> {
+        match &self.awaiting {
+            Some(Awaiting::Delivery(wait)) => Some(wait),
+            _ => None,
         }
     }
 

@@ -39,6 +39,7 @@ keywords!(
         Invalid = "invalid",
         Review = "review",
         Merged = "merged",
+        Delivered = "delivered",
         Running = "running",
         Queued = "queued",
         Waiting = "waiting",

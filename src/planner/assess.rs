@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::dependencies::Graph;
 use super::history::{self, HistoryOutcome};
 use super::holds::HoldFinder;
+use super::projects::project_fault;
 use super::review;
 use super::roster::{Roster, roster};
 use super::routing::route;
@@ -14,6 +15,7 @@ use crate::model::config::Config;
 use crate::model::halt::Halt;
 use crate::model::money::Usd;
 use crate::model::names::Name;
+use crate::model::project::ProjectId;
 use crate::model::reasons::{HoldReason, TaskReason};
 use crate::model::records::Holds;
 use crate::model::spend::{Allowance, Spend};
@@ -30,6 +32,8 @@ pub struct Conditions<'a> {
     pub spend: &'a Spend,
     /// The agents whose runs the repo is not ready for, each with the cause.
     pub unready_agents: HashMap<Name, HoldReason>,
+    /// The projects that the repo is not ready for, each with the cause.
+    pub unready_projects: HashMap<Name, HoldReason>,
     /// The agents whose workspaces the daemon is preparing.
     pub agents_in_preparation: BTreeSet<Name>,
     /// Branches that a person has checked out.
@@ -54,6 +58,7 @@ impl<'a> Conditions<'a> {
             holds,
             spend,
             unready_agents: HashMap::new(),
+            unready_projects: HashMap::new(),
             agents_in_preparation: BTreeSet::new(),
             checkouts: HashSet::new(),
             blocked_branches: HashMap::new(),
@@ -61,6 +66,29 @@ impl<'a> Conditions<'a> {
             is_remote: false,
             other_runs_today: BTreeMap::new(),
         }
+    }
+
+    /// What keeps this agent from a run for this task, in the repo that the task is for.
+    pub(super) fn repo_hold(&self, facts: &TaskFacts, agent: &Name) -> Option<HoldReason> {
+        let of_agent = self.unready_agents.get(agent);
+        let Some(ProjectId { name, .. }) = &facts.project else {
+            return of_agent.cloned();
+        };
+        // A project's run has no checkout of the control repo.
+        if let Some(hold) = of_agent
+            && !matches!(hold, HoldReason::UnfetchedPaths(_))
+        {
+            return Some(hold.clone());
+        }
+        if let Some(held) = self.holds.projects.get(name)
+            && let Some(cause) = held.remote.as_ref().or(held.workspaces.get(agent))
+        {
+            return Some(HoldReason::ProjectUnavailable {
+                project: name.clone(),
+                cause: cause.clone(),
+            });
+        }
+        self.unready_projects.get(name).cloned()
     }
 
     /// The task's budget for this slot, if that is spent and the agent costs money.
@@ -126,6 +154,10 @@ fn status_from_history(facts: TaskFacts, conditions: &Conditions<'_>) -> TaskSta
         HistoryOutcome::Done => {}
         HistoryOutcome::Settled(reason) => status.set_reason(reason),
         HistoryOutcome::NeedsRun(run) => {
+            if let Some(fault) = project_fault(&status.facts, conditions.config) {
+                status.set_reason(TaskReason::InvalidFile { fault });
+                return status;
+            }
             status.state = State::Waiting;
             status.pending_run = Some(run);
             return status;
@@ -147,7 +179,8 @@ fn queue_pending_runs(tasks: &mut [TaskStatus], conditions: &Conditions<'_>, age
         let (Ok(task), Some(run)) = (&status.facts.task, &status.pending_run) else {
             continue;
         };
-        let route = route(&status.facts, task, conditions.config, agents);
+        let config = status.facts.config_of_runs(conditions.config);
+        let route = config.and_then(|config| route(&status.facts, task, config, agents));
         let finder = HoldFinder {
             conditions,
             tasks,

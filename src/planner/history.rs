@@ -46,7 +46,11 @@ pub fn outcome(facts: &TaskFacts, conditions: &Conditions<'_>) -> HistoryOutcome
     match task.status {
         Status::Done => HistoryOutcome::landed(facts),
         // Calling off more work on something that has landed does not undo it.
-        Status::Cancelled if task.schedule.is_none() && facts.landing.is_some() => {
+        Status::Cancelled
+            if task.schedule.is_none()
+                && facts.landing.is_some()
+                && facts.awaited_delivery().is_none() =>
+        {
             HistoryOutcome::landed(facts)
         }
         Status::Cancelled => HistoryOutcome::Settled(TaskReason::Cancelled {
@@ -65,7 +69,15 @@ pub fn outcome(facts: &TaskFacts, conditions: &Conditions<'_>) -> HistoryOutcome
 }
 
 fn running_reason(facts: &TaskFacts, run: &Run, conditions: &Conditions<'_>) -> TaskReason {
-    if let Some(cause) = conditions.holds.agents.get(&run.agent) {
+    let holds = conditions.holds;
+    let cause = match run.project_id() {
+        Some(project) => {
+            let held = holds.projects.get(&project.name);
+            held.and_then(|held| held.workspaces.get(&run.agent))
+        }
+        None => holds.agents.get(&run.agent),
+    };
+    if let Some(cause) = cause {
         let cause = cause.clone();
         return TaskReason::CannotCollect { cause };
     }
@@ -83,7 +95,7 @@ fn outcome_without_task(facts: &TaskFacts, fault: &str) -> HistoryOutcome {
         let fault = fault.into();
         return HistoryOutcome::Settled(TaskReason::InvalidFile { fault });
     }
-    if facts.has_landed() {
+    if facts.has_landed() && facts.awaited_delivery().is_none() {
         return HistoryOutcome::landed(facts);
     }
     let message = fault.into();

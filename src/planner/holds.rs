@@ -31,15 +31,31 @@ impl HoldFinder<'_> {
             return Some(hold);
         }
         let Some(route) = route else {
-            return Some(HoldReason::UnknownAssignee {
-                named: self.task.assignees.clone(),
-                known: self.conditions.config.agents.keys().cloned().collect(),
-            });
+            return Some(self.assignee_hold());
         };
         self.dependency_hold()
             .or_else(|| self.time_hold())
             .or_else(|| self.start_hold(route.agent))
             .or_else(|| route.hold.cloned().map(HoldReason::Agent))
+    }
+
+    fn assignee_hold(&self) -> HoldReason {
+        let config = self.conditions.config;
+        let facts = &self.status.facts;
+        let named = &self.task.assignees;
+        if let Some(project) = &facts.project
+            && let Some(own_config) = facts.config_of_runs(config)
+            && named.iter().any(|name| config.agent(name).is_some())
+        {
+            return HoldReason::AgentNotAdmitted {
+                project: project.name.clone(),
+                admitted: own_config.agents.keys().cloned().collect(),
+            };
+        }
+        HoldReason::UnknownAssignee {
+            named: named.clone(),
+            known: config.agents.keys().cloned().collect(),
+        }
     }
 
     fn status_hold(&self) -> Option<HoldReason> {
@@ -108,8 +124,8 @@ impl HoldFinder<'_> {
         if let Some(halt) = conditions.halt {
             return Some(HoldReason::Halted(halt.clone()));
         }
-        if let Some(hold) = conditions.unready_agents.get(agent) {
-            return Some(hold.clone());
+        if let Some(hold) = conditions.repo_hold(facts, agent) {
+            return Some(hold);
         }
         if let Some(limit) = conditions.spent_budget(facts, self.task, agent, self.run.slot) {
             let is_own = self.task.budget == Some(limit);

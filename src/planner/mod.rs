@@ -8,6 +8,7 @@ pub mod dependencies;
 pub mod execution;
 mod history;
 mod holds;
+pub mod projects;
 mod refusals;
 mod review;
 pub mod roster;

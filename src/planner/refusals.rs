@@ -4,6 +4,8 @@
 //! that can never be served may look just like an outage. Such a task must not keep the others
 //! from their agent, spend without end, or be tried for ever while the others are being served.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 
 use crate::model::money::Usd;
@@ -11,6 +13,7 @@ use crate::model::names::Name;
 use crate::model::records::{End, Outcome, Run};
 use crate::model::spend::Usage;
 use crate::model::task_facts::TaskFacts;
+use crate::model::task_status::TaskStatus;
 
 /// After this many refusals in a row, the task lets another try first.
 const REFUSALS_BEFORE_GIVING_WAY: usize = 3;
@@ -71,24 +74,29 @@ impl<'a> RefusedRuns<'a> {
 
 /// When the task was last refused, if it should now let other tasks go first. It does so until the
 /// agent that it is queued for has got through a run for one of them.
-pub fn gives_way_since<'a>(
-    facts: &TaskFacts,
-    agent: &Name,
-    all_tasks: impl Iterator<Item = &'a TaskFacts>,
-) -> Option<Timestamp> {
+pub fn gives_way_since(facts: &TaskFacts, last_served: Option<Timestamp>) -> Option<Timestamp> {
     let last_run = facts.runs().last()?;
     let refused_at = end_if_refused(last_run)?.at;
     let streak = facts.streak(facts.task.as_ref().ok()?);
     if RefusedRuns::of(streak).count() < REFUSALS_BEFORE_GIVING_WAY {
         return None;
     }
-    for run in all_tasks.filter_map(|other| other.runs().last()) {
-        let got_through = run.end.is_some() && run.ended(Outcome::Limited).is_none();
-        if got_through && run.agent == *agent && run.started_at >= refused_at {
-            return None;
-        }
+    if last_served.is_some_and(|started_at| started_at >= refused_at) {
+        return None;
     }
     Some(refused_at)
+}
+
+/// When each agent began the latest of these tasks' last runs that its provider served.
+pub fn last_served(tasks: &[TaskStatus]) -> HashMap<&Name, Timestamp> {
+    let mut latest = HashMap::new();
+    for run in tasks.iter().filter_map(|task| task.facts.runs().last()) {
+        if run.end.is_some() && run.ended(Outcome::Limited).is_none() {
+            let known = latest.entry(&run.agent).or_insert(run.started_at);
+            *known = run.started_at.max(*known);
+        }
+    }
+    latest
 }
 
 fn end_if_refused(run: &Run) -> Option<&End> {

@@ -43,6 +43,12 @@ pub fn concerns(facts: &TaskFacts, end: &End) -> Vec<ReviewConcern> {
     if !end.findings.is_empty() {
         concerns.push(ReviewConcern::PolicyFindings(end.findings.len()));
     }
+    if facts
+        .project_work_state()
+        .is_some_and(|state| state.is_base_gone)
+    {
+        concerns.push(ReviewConcern::BaseGone);
+    }
     if !facts.conflicts.is_empty() {
         concerns.push(ReviewConcern::Conflicts(facts.conflicts.clone()));
     } else if facts.repeats() {
@@ -57,7 +63,7 @@ pub fn choose_reviewer(
     conditions: &Conditions<'_>,
     agents: &Roster,
 ) -> Option<Name> {
-    let config = conditions.config;
+    let config = status.facts.config_of_runs(conditions.config)?;
     let listed = &config.review.by.as_ref()?.value;
     if conditions.halt.is_some() || !needs_opinion(status) {
         return None;
@@ -67,8 +73,8 @@ pub fn choose_reviewer(
     let run = facts.runs().last()?;
     let can_review = |name: &Name| {
         *name != run.agent
-            && agents[name].hold.is_none()
-            && !conditions.unready_agents.contains_key(name)
+            && agents[name].hold_under(config).is_none()
+            && conditions.repo_hold(facts, name).is_none()
             && conditions
                 .spent_budget(facts, task, name, run.slot)
                 .is_none()
@@ -81,6 +87,10 @@ pub fn choose_reviewer(
 fn needs_opinion(status: &TaskStatus) -> bool {
     let facts = &status.facts;
     if status.state != State::Review || status.is_withdrawn() || facts.stale_base.is_some() {
+        return false;
+    }
+    // Work that is back in review because its project has moved has had its opinion.
+    if facts.work.is_none() {
         return false;
     }
     let Some(opinion) = facts.opinion() else {

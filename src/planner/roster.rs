@@ -20,10 +20,22 @@ pub type Roster = IndexMap<Name, AgentAvailability>;
 #[derive(Debug, Clone, Default)]
 pub struct AgentAvailability {
     pub hold: Option<AgentHold>,
+    /// As `hold`, but a project's runs do not need the control repo's workspace.
+    hold_in_projects: Option<AgentHold>,
     /// A run that a limit or the daemon stopped before it cost anything is not counted.
     pub runs_today: u32,
     /// The daemon is building its image, or starting its workspace.
     pub is_in_preparation: bool,
+}
+
+impl AgentAvailability {
+    /// `config` is the one that the run would see.
+    pub fn hold_under(&self, config: &Config) -> Option<&AgentHold> {
+        match config.scope {
+            Some(_) => self.hold_in_projects.as_ref(),
+            None => self.hold.as_ref(),
+        }
+    }
 }
 
 /// A time during which a provider refuses an agent. The one that lasts longest sorts last.
@@ -47,13 +59,18 @@ pub fn roster(tasks: &[TaskFacts], conditions: &Conditions<'_>) -> Roster {
     let mut roster = Roster::new();
     for (name, tally) in tallies {
         let runs_today = tally.runs_today;
-        let hold = equipment_hold(name, conditions.holds)
-            .or_else(|| pause_hold(name, conditions.holds))
+        let equipment = equipment_hold(name, conditions.holds);
+        let other_hold = pause_hold(name, conditions.holds)
             .or_else(|| budget_hold(name, conditions))
             .or_else(|| run_limit_hold(name, runs_today, all_runs_today, conditions))
             .or_else(|| provider_hold(tally.longest_limit?, conditions));
+        let hold_in_projects = match &equipment {
+            Some(AgentHold::NoCredentials(_)) => equipment.clone(),
+            _ => other_hold.clone(),
+        };
         let availability = AgentAvailability {
-            hold,
+            hold: equipment.or(other_hold),
+            hold_in_projects,
             runs_today,
             is_in_preparation: conditions.agents_in_preparation.contains(name),
         };

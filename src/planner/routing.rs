@@ -54,7 +54,7 @@ pub fn route<'a>(
     };
     let mut held: Vec<(Candidate<'_, '_>, &AgentHold)> = Vec::new();
     for &candidate in &candidates {
-        let Some(hold) = &roster[candidate.agent].hold else {
+        let Some(hold) = roster[candidate.agent].hold_under(config) else {
             let mut explanation = candidate.explain(held.is_empty());
             if let Some((first, hold)) = held.first() {
                 explanation = format!("{} could not work ({hold}), and {explanation}", first.agent);

@@ -8,6 +8,7 @@ use super::services::Services;
 use super::{Engine, Guest, Progress, Visitor, WorkspaceContainer, WorkspaceSpec};
 use crate::base::problem::refuse;
 use crate::model::config::User;
+use crate::model::project::ProjectId;
 use crate::protocol::devcontainer::DEFERRED_FILE;
 use crate::protocol::mux::Incoming;
 use crate::protocol::{GUEST, SCRATCH_DIR};
@@ -39,6 +40,19 @@ impl Workspace {
             engine: engine.clone(),
             name: engine.resource_name(&suffix),
         }
+    }
+
+    /// The same agent's workspace for a project, which shares no container or volume with this.
+    pub fn in_project(mut self, project: Option<&ProjectId>) -> Self {
+        if let Some(project) = project {
+            self.name += &format!("-{}", project.tag());
+        }
+        self
+    }
+
+    /// Removes the container and keeps its volumes.
+    pub async fn close(&self) -> Result<()> {
+        self.engine.runtime.remove_container(&self.name).await
     }
 
     /// Leaves the container running as described. One that differs is replaced; its volumes stay.

@@ -11,12 +11,16 @@ use serde::{Deserialize, Serialize};
 use super::StateDir;
 use crate::base::problem::refuse;
 use crate::model::names::{Name, TaskId};
+use crate::model::project::ProjectId;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub agent: Name,
     #[serde(rename = "seat")]
     pub workspace: usize,
+    /// The project whose workspace it is, unless it is the control repo's.
+    #[serde(default)]
+    pub project: Option<ProjectId>,
     pub since: Timestamp,
     pub purpose: Purpose,
 }
@@ -55,10 +59,11 @@ impl StateDir {
         let folder = File::open(self.leases_folder())?;
         folder.lock()?;
         let agent = &lease.agent;
-        let is_taken = self
-            .leases()
-            .iter()
-            .any(|other| other.agent == *agent && other.workspace == lease.workspace);
+        let is_taken = self.leases().iter().any(|other| {
+            other.agent == *agent
+                && other.workspace == lease.workspace
+                && other.project == lease.project
+        });
         if is_taken && lease.purpose != Purpose::Look {
             refuse!(
                 Conflict,

@@ -55,6 +55,7 @@ mod power;
 mod presentation;
 mod prices;
 mod production;
+mod projects;
 mod provider_reach;
 mod questions;
 mod reading;

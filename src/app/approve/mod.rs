@@ -5,6 +5,7 @@
 
 mod checks;
 mod passkey;
+mod projects;
 mod sign;
 mod tree;
 mod warnings;
@@ -14,6 +15,7 @@ use std::collections::HashSet;
 use anyhow::{Result, bail};
 pub use checks::{check_only_tasks_changed, check_trunk_is_approved, find_recent_approval};
 pub use passkey::PasskeySignature;
+pub use projects::{ProjectsPreview, fetch_projects};
 pub use sign::ReadyToSign;
 
 use self::tree::ProposedTree;
@@ -23,10 +25,11 @@ use crate::base::text;
 use crate::gate::{Adjustments, ApprovalDraft};
 use crate::git::Change;
 use crate::model::halt::Halt;
-use crate::model::names::Sha;
+use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
+use crate::model::reasons::TaskReason;
 use crate::model::records::{Finding, Rule};
-use crate::model::task_status::{State, TaskStatus};
+use crate::model::task_status::TaskStatus;
 
 /// What a person asks to approve.
 #[derive(Clone, Copy)]
@@ -37,6 +40,8 @@ pub struct ApprovalRequest<'a, 'b> {
     pub rerun: &'b [String],
     /// The plans and `on_change` commands not to run.
     pub skip: &'b [String],
+    /// The projects whose dev containers are to be brought up to date.
+    pub projects: &'b [Name],
 }
 
 /// All that a signature would cover and start.
@@ -50,6 +55,7 @@ pub struct ApprovalPreview<'a> {
     pub draft: ApprovalDraft,
     /// What agents have done to task files. Those need no approval, so the draft leaves them out.
     task_changes: Vec<Change>,
+    pub projects: ProjectsPreview,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
     /// What earlier approvals have left unsettled, and this one does not skip.
@@ -74,6 +80,11 @@ impl<'a> ApprovalPreview<'a> {
             mut task_changes,
             mut findings,
         } = ProposedTree::new(control, board, request.task)?;
+        let (mut projects, tree) =
+            ProjectsPreview::with_deliveries(control, board, request.task, tree)?;
+        for delivery in &projects.deliveries {
+            delivery.add_findings_to(&mut findings);
+        }
 
         let mut unsettled: Vec<&Execution> = board
             .executions
@@ -81,11 +92,13 @@ impl<'a> ApprovalPreview<'a> {
             .filter(|execution| !execution.is_settled())
             .collect();
         let mut adjustments = adjustments(board, request, &unsettled);
+        projects.replace_waiting_plans(&control.repo, board, tree, &mut adjustments)?;
         let mut draft = ApprovalDraft::new(&control.repo, &control.chain, tree, &adjustments)?;
         let skipped_repeats = skip_repeats(control, board, &draft, &mut adjustments)?;
         if !skipped_repeats.is_empty() {
             draft = ApprovalDraft::new(&control.repo, &control.chain, tree, &adjustments)?;
         }
+        projects.complete(control, board, request, &mut draft)?;
         unsettled.retain(|execution| !draft.skips.contains(&execution.entry.line));
         task_changes.retain(|change| {
             trunk.approved.needs_no_approval(change) && draft.config.is_task_path(&change.path)
@@ -109,6 +122,7 @@ impl<'a> ApprovalPreview<'a> {
         }
         let mut warnings = warnings::collect(control, trunk, request.task, &draft)?;
         warnings.extend(skipped_repeats);
+        warnings.append(&mut projects.warnings);
         Ok(Self {
             trunk,
             task: request.task,
@@ -118,6 +132,7 @@ impl<'a> ApprovalPreview<'a> {
             run_lines: draft.runs.iter().map(|entry| entry.line.clone()).collect(),
             draft,
             task_changes,
+            projects,
             findings,
             warnings,
             unsettled,
@@ -131,6 +146,7 @@ impl<'a> ApprovalPreview<'a> {
             && self.draft.changes.is_empty()
             && self.draft.runs.is_empty()
             && self.draft.skips.is_empty()
+            && self.draft.projects.is_empty()
             && !joins_fork
     }
 
@@ -214,7 +230,7 @@ fn adjustments(
         }
     }
     for task in &board.tasks {
-        if task.state == State::Merged
+        if matches!(task.reason, Some(TaskReason::Merged(_)))
             && let Some(landing) = &task.facts.landing
         {
             for landing in landing.unsettled() {

@@ -34,6 +34,12 @@ impl ReadyToSign<'_> {
         runs.iter().map(|entry| entry.line.clone()).collect()
     }
 
+    /// The projects that it lands a commit in.
+    pub fn landed_projects(&self) -> Vec<&str> {
+        let lands = &self.preview.draft.projects.lands;
+        lands.iter().map(|line| &*line.project).collect()
+    }
+
     /// Has git sign with this key, and moves trunk to the approval.
     pub fn sign_with_key(&self, control: &ControlRepo, key: &str) -> Result<Sha> {
         let preview = &self.preview;

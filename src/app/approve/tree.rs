@@ -92,7 +92,10 @@ fn has_nothing_to_merge(task: &TaskStatus) -> bool {
 }
 
 /// The tasks whose work has reached trunk since the last approval.
-fn landed_since_approval<'a>(repo: &Repo, board: &'a Board) -> Result<Vec<&'a TaskStatus>> {
+pub(super) fn landed_since_approval<'a>(
+    repo: &Repo,
+    board: &'a Board,
+) -> Result<Vec<&'a TaskStatus>> {
     let trunk = &board.trunk;
     let unapproved = repo.commits(trunk.head, &[trunk.approved.commit])?;
     let unapproved: HashSet<Sha> = unapproved.into_iter().collect();
@@ -120,7 +123,8 @@ fn mark_done(repo: &Repo, tree: Sha, finished: &[&TaskStatus]) -> Result<Sha> {
         let is_revised = status.facts.streak(task).is_empty();
         let tracks_status =
             task.has_status_key && task.status != Status::Done && task.schedule.is_none();
-        if is_revised || !tracks_status {
+        // Work for a project is not done until the project has it.
+        if is_revised || !tracks_status || status.facts.project.is_some() {
             continue;
         }
         let marked = task_text::rewrite(repo, tree, task, |text| {

@@ -21,7 +21,10 @@ pub fn collect(
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     if let Some(task) = task {
-        if !matches!(task.state, State::Review | State::Merged | State::Done) {
+        if !matches!(
+            task.state,
+            State::Review | State::Merged | State::Delivered | State::Done
+        ) {
             let reason = task.reason_text();
             warnings.push(format!(
                 "This work is not in review: its state is {}; {reason}",

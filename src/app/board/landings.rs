@@ -18,12 +18,15 @@ use self::trial::{Trial, TrialOutcome};
 use self::trunk_history::TrunkHistory;
 use super::executions::unsettled_lines;
 use super::{Execution, Trunk};
+use crate::app::projects;
 use crate::gate::{Chain, proposed_runs};
 use crate::git::{BranchCache, Repo};
 use crate::model::layout;
 use crate::model::names::{Sha, TaskId};
+use crate::model::reasons::Awaiting;
 use crate::model::records::{Landing, Run, UnlandedRun};
 use crate::model::task_facts::{TaskFacts, WorkBranch};
+use crate::model::task_status::State;
 
 /// What is remembered from one board to the next.
 #[derive(Default)]
@@ -94,7 +97,11 @@ impl LandingTracer<'_> {
         self.trace_branch(facts)?;
 
         // Newer work that lands does not settle the plans of the work before it.
-        let Some(landing) = facts.landing.as_mut().filter(|landing| !landing.done) else {
+        if facts.landing.as_ref().is_none_or(|landing| landing.done) {
+            return Ok(());
+        }
+        let delivery = projects::delivery_wait(self.repo, self.chain, self.trunk, facts)?;
+        let Some(landing) = &mut facts.landing else {
             return Ok(());
         };
         for open in landing.unsettled().filter(|open| !open.brings.is_empty()) {
@@ -107,6 +114,12 @@ impl LandingTracer<'_> {
             if facts.awaiting.is_some() {
                 break;
             }
+        }
+        // A plan may wait for the push, but it has nothing to do with the client's merge.
+        if let Some(wait) = delivery
+            && (facts.awaiting.is_none() || wait.state() != State::Delivered)
+        {
+            facts.awaiting = Some(Awaiting::Delivery(wait));
         }
         landing.done = facts.awaiting.is_none();
         Ok(())
@@ -141,6 +154,9 @@ impl LandingTracer<'_> {
             && facts.stale_base.is_none()
         {
             facts.conflicts.clone_from(&trial.conflicts);
+        }
+        if let Some(state) = facts.project_work_state().cloned() {
+            facts.conflicts.extend(state.conflicts);
         }
         Ok(())
     }

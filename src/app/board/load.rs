@@ -10,6 +10,7 @@ use super::arrivals::{Arrivals, DatedTasks};
 use super::executions::PlanChanges;
 use super::landings::Landings;
 use super::namesakes::Namesakes;
+use super::projects::{ProjectReadings, hold_undelivered};
 use super::unrecorded::UnrecordedWork;
 use super::{Board, Execution, Trunk, executions, lost_approvals};
 use crate::app::briefing::{reading, skills};
@@ -34,6 +35,7 @@ pub struct BoardCaches {
     landings: Landings,
     namesakes: Namesakes,
     plan_changes: PlanChanges,
+    project_readings: ProjectReadings,
     unrecorded: UnrecordedWork,
 }
 
@@ -73,9 +75,11 @@ impl ControlRepo {
     /// The board with what the daemon knows at this moment. The ledger must be fresh.
     pub fn board_with(&mut self, trunk: Trunk, holds: &Holds, now: Timestamp) -> Result<Board> {
         let mut plan_changes = std::mem::take(&mut self.caches.plan_changes);
-        let executions = executions::load(self, &trunk, holds, &mut plan_changes)?;
+        let mut executions = executions::load(self, &trunk, holds, &mut plan_changes)?;
         self.caches.plan_changes = plan_changes;
         let set = self.gather_tasks(&trunk, &executions, now)?;
+        hold_undelivered(&mut executions, &set.tasks);
+        let unready_projects = self.unready_projects(&trunk, set.tasks.iter())?;
         let config = &trunk.approved.config;
         self.read_spend_for(&set, start_of_budget_periods(&config.timezone, now))?;
 
@@ -91,6 +95,7 @@ impl ControlRepo {
             holds,
             spend: &spend,
             unready_agents,
+            unready_projects,
             agents_in_preparation: self.state_dir.agents_in_preparation(),
             checkouts: checkouts.map(|(branch, _)| branch).collect(),
             blocked_branches: self.repo.blocked_task_branches(),
@@ -142,6 +147,10 @@ impl ControlRepo {
             .landings
             .tracer(repo, &self.chain, trunk, executions, now);
         for facts in &mut set.tasks {
+            // A task that reuses an id has only now been parted from the old record.
+            if facts.is_unrecorded_namesake {
+                facts.find_project(&trunk.approved.config);
+            }
             tracer.trace(facts)?;
         }
         let dated = if self.is_daemon {
@@ -162,6 +171,16 @@ impl ControlRepo {
             }
         }
         ids
+    }
+
+    /// The projects of these tasks that the repo is not ready for, each with the cause.
+    pub fn unready_projects<'a>(
+        &mut self,
+        trunk: &Trunk,
+        tasks: impl Iterator<Item = &'a TaskFacts>,
+    ) -> Result<HashMap<Name, HoldReason>> {
+        let readings = &mut self.caches.project_readings;
+        readings.unready(&self.repo, &self.chain, trunk, tasks)
     }
 
     /// The agents whose runs the repo is not ready for, each with the cause.

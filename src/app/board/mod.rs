@@ -12,6 +12,7 @@ pub mod lost_approvals;
 pub mod namesakes;
 pub mod notices;
 pub mod outline;
+mod projects;
 mod proposals;
 mod trunk;
 mod unrecorded;

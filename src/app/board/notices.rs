@@ -112,6 +112,14 @@ impl<'a> TaskNews<'a> {
                 ..Self::new(Topic::Asking, "has a question")
             },
             State::Failed => Self::new(Topic::Failed, "has failed"),
+            State::Merged
+                if status
+                    .facts
+                    .awaited_delivery()
+                    .is_some_and(|wait| !wait.is_under_way()) =>
+            {
+                Self::new(Topic::Held, "cannot be delivered")
+            }
             State::Invalid => Self::new(Topic::Failed, "is invalid"),
             State::Waiting if status.is_stuck() => match status.hold() {
                 Some(HoldReason::TaskBudgetSpent { .. } | HoldReason::WastedSpending { .. }) => {

@@ -69,7 +69,7 @@ impl TaskStatus {
     pub fn section(&self) -> Section {
         match self.listed_with() {
             State::Asking | State::Review | State::Failed | State::Invalid => Section::NeedsYou,
-            State::Merged | State::Running => Section::UnderWay,
+            State::Merged | State::Delivered | State::Running => Section::UnderWay,
             State::Queued => Section::Next,
             State::Waiting => Section::Waiting,
             State::Cancelled | State::Done => Section::Finished,
@@ -147,7 +147,11 @@ impl TaskStatus {
         match &self.reason {
             Some(TaskReason::Waiting(hold)) if hold.is_stuck() => State::Invalid,
             Some(TaskReason::CannotStart { .. }) => State::Invalid,
-            Some(TaskReason::Merged(awaiting)) if !awaiting.is_under_way() => State::Invalid,
+            Some(TaskReason::Merged(awaiting))
+                if self.state == State::Merged && !awaiting.is_under_way() =>
+            {
+                State::Invalid
+            }
             _ => self.state,
         }
     }

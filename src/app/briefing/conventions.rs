@@ -4,6 +4,7 @@ use super::grants::{self, code_list};
 use crate::base::text;
 use crate::gate::linked::Linked;
 use crate::model::config::{Agent, Config, Kind, Target};
+use crate::model::delivery::Note;
 use crate::model::layout;
 use crate::model::names::{Name, TaskId};
 use crate::model::task::{Mode, Task};
@@ -39,7 +40,10 @@ pub fn items(config: &Config, linked: &Linked, task: &Task, name: &Name) -> Vec<
          files. Do not push."
             .into(),
     );
-    let handoff = layout::handoff(&task.id);
+    let handoff = match config.scope {
+        Some(_) => Note::Handoff.path_for_agent(),
+        None => layout::handoff(&task.id).to_string(),
+    };
     items.push(lane(config, agent, &handoff));
     items.extend(protected_paths(config, linked, agent));
     items.push(format!(
@@ -55,6 +59,10 @@ pub fn items(config: &Config, linked: &Linked, task: &Task, name: &Name) -> Vec<
     items.push(plans(config, &task.id));
     items.push("End with a few sentences for the person who will review your branch.".into());
     items
+}
+
+pub fn earlier_work(trunk: &str) -> String {
+    format!("The branch holds earlier work on this task (`git log {trunk}..`). Carry on from it.")
 }
 
 fn asking_and_proposing(agent: Option<&Agent>) -> String {
@@ -74,21 +82,34 @@ fn asking_and_proposing(agent: Option<&Agent>) -> String {
 }
 
 fn lane(config: &Config, agent: Option<&Agent>, handoff: &str) -> String {
-    let Some(lane) = agent.and_then(|agent| agent.lane.as_ref()) else {
+    let lane = match &config.scope {
+        Some(project) => project.lane.as_ref(),
+        None => agent.and_then(|agent| agent.lane.as_ref()),
+    };
+    let Some(lane) = lane else {
         return "Your lane: any path that is not protected.".into();
     };
     let patterns = lane.iter().chain(config.shared.iter());
     let mut paths: Vec<&str> = patterns.map(|pattern| pattern.as_str()).collect();
-    paths.extend(["plans/", handoff]);
+    if config.scope.is_none() {
+        paths.extend(["plans/", handoff]);
+    }
     format!("Your lane: change only {}.", code_list(paths))
 }
 
 fn protected_paths(config: &Config, linked: &Linked, agent: Option<&Agent>) -> Vec<String> {
     let task_folders = code_list(config.tasks.iter().map(|folder| &folder.0));
+    let own_paths = match config.scope {
+        Some(_) => "`.devcontainer/`".into(),
+        None => {
+            format!(
+                "task files (in {task_folders}), `.agentlab/`, `.devcontainer/`, the entrypoint"
+            )
+        }
+    };
     let mut items = vec![format!(
-        "Protected, so leave them alone: task files (in {task_folders}), `.agentlab/`, \
-         `.devcontainer/`, the entrypoint, rules and settings files for agents, CI folders, \
-         `.gitattributes` and `.gitmodules`."
+        "Protected, so leave them alone: {own_paths}, rules and settings files for agents, CI \
+         folders, `.gitattributes` and `.gitmodules`."
     )];
     let linked = code_list(linked.paths().map(|path| text::line(path)));
     if !linked.is_empty() {
@@ -112,9 +133,15 @@ fn plans(config: &Config, task: &TaskId) -> String {
                 say so in the handoff."
             .into();
     }
+    let mut path = layout::plan(task).to_string();
+    let mut keys = "`target: NAME`".to_owned();
+    if let Some(project) = &config.scope {
+        path = Note::Plan.path_for_agent();
+        keys += &format!(" and `project: {}`", project.id.name);
+    }
     let mut item = format!(
-        "If something must be run against production, write it as a plan in `plans/{task}.md`: \
-         front matter with `target: NAME`, your reasons, then the commands in fenced `sh`, `bash` \
+        "If something must be run against production, write it as a plan in `{path}`: \
+         front matter with {keys}, your reasons, then the commands in fenced `sh`, `bash` \
          or `python` blocks. Once a person has signed for it, the blocks run in order from the \
          root of the merged files, and stop at the first failure. Blocks under `## Rollback` run \
          only then, and it comes last. Every such block runs, so fence mere examples as `text`. A \

@@ -52,6 +52,7 @@ impl History {
         let content = plan_document(target, &title, proposal.reply);
         // A title such as "Rollback" would change what the blocks under it mean.
         let intended = Plan {
+            project: None,
             target: target.clone(),
             steps: proposal.reply.blocks().cloned().collect(),
             rollback: Vec::new(),

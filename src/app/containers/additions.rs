@@ -8,13 +8,16 @@ use super::definition::Definition;
 use super::image::unusable;
 use super::{TreeFiles, dependency_files};
 use crate::base::text;
-use crate::gate::Approved;
-use crate::git::Repo;
+use crate::git::{ApprovedSources, Repo};
 use crate::model::devcontainer::Source;
 use crate::model::layout::DEVCONTAINER_DIR;
 use crate::runtime::image::devcontainer::{Additions, Features, Files, LocalFeature, Project};
 
-pub fn additions(repo: &Repo, approval: &Approved, definition: &Definition) -> Result<Additions> {
+pub fn additions(
+    repo: &Repo,
+    approval: &ApprovedSources,
+    definition: &Definition,
+) -> Result<Additions> {
     let file = &definition.file;
     Ok(Additions {
         features: features(repo, approval, definition)?,
@@ -25,7 +28,7 @@ pub fn additions(repo: &Repo, approval: &Approved, definition: &Definition) -> R
     })
 }
 
-fn features(repo: &Repo, approval: &Approved, definition: &Definition) -> Result<Features> {
+fn features(repo: &Repo, approval: &ApprovedSources, definition: &Definition) -> Result<Features> {
     let mut local = BTreeMap::new();
     for (path, folder) in definition.local_features(repo)?.map_err(unusable)? {
         let files = Files {
@@ -44,12 +47,16 @@ fn features(repo: &Repo, approval: &Approved, definition: &Definition) -> Result
     })
 }
 
-fn project(repo: &Repo, approval: &Approved, definition: &Definition) -> Result<Project> {
+fn project(repo: &Repo, approval: &ApprovedSources, definition: &Definition) -> Result<Project> {
     let config = &approval.config;
     let found = dependency_files::find(repo, approval.tree, config, &definition.file)?;
     let mut inputs = Vec::new();
     for (path, blob) in &found {
         inputs.push(format!("{path} {blob}"));
+    }
+    // The commands see all of the files, so another project with the same inputs needs its own image.
+    if let Some(project) = &config.scope {
+        inputs.push(project.id.tag());
     }
     // A script that a command names may run others that are beside it.
     if let Some(folder) = repo.entry(approval.tree, DEVCONTAINER_DIR)? {

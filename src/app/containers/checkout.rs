@@ -41,7 +41,11 @@ pub async fn send_history(guest: &Guest, repo: &Path, commit: Sha) -> Result<()>
 }
 
 /// If git fails, the guest reports a pack that was cut short.
-async fn start_packing(repo: &Path, wanted: Vec<Sha>, known: Vec<Sha>) -> Result<ChildStdout> {
+pub(super) async fn start_packing(
+    repo: &Path,
+    wanted: Vec<Sha>,
+    known: Vec<Sha>,
+) -> Result<ChildStdout> {
     let repo = repo.to_owned();
     let start = move || Repo::open(&repo)?.pack(&wanted, &known);
     let mut packer = spawn_blocking(start).await??;

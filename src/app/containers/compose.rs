@@ -9,7 +9,6 @@ use super::TreeFiles;
 use super::definition::{Definition, DefinitionError};
 use super::image::unusable;
 use crate::base::text;
-use crate::gate::Approved;
 use crate::gate::compose_files::ComposeDefinition;
 use crate::git::{ApprovedSources, Entry, Mode, Repo};
 use crate::model::compose::{self, Cause, ComposeError, Dockerfile, Mount, Project, Service};
@@ -95,7 +94,7 @@ pub(super) fn check_mounts(
 }
 
 /// What an approval says runs beside each workspace.
-pub(super) fn services_spec(repo: &Repo, approval: &Approved) -> Result<ServicesSpec> {
+pub(super) fn services_spec(repo: &Repo, approval: &ApprovedSources) -> Result<ServicesSpec> {
     if approval.config.workspace.image.is_some() {
         return Ok(ServicesSpec::default());
     }
@@ -116,7 +115,7 @@ pub(super) fn services_spec(repo: &Repo, approval: &Approved) -> Result<Services
     })
 }
 
-pub(super) fn base(repo: &Repo, approval: &Approved, service: &Service) -> Result<Base> {
+pub(super) fn base(repo: &Repo, approval: &ApprovedSources, service: &Service) -> Result<Base> {
     let Some(build) = &service.build else {
         return Ok(Base::Named(service.image.clone().unwrap_or_default()));
     };
@@ -171,7 +170,7 @@ pub(super) fn build_inputs(
 
 fn service_spec(
     repo: &Repo,
-    approval: &Approved,
+    approval: &ApprovedSources,
     project: &Project,
     service: &Service,
 ) -> Result<ServiceSpec> {
@@ -203,7 +202,7 @@ fn service_spec(
         files = Some(ServiceFiles {
             source: Arc::new(Copies {
                 repo: repo.folder().into(),
-                sources: approval.sources(),
+                sources: approval.clone(),
                 copies,
             }),
             id: text::digest(ids),

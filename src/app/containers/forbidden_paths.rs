@@ -40,7 +40,7 @@ pub fn list(control: &ControlRepo, config: &Config, env_files: &[PathBuf]) -> Ve
 
 /// An agent could swap a folder in its scratch for a link, which the next mount or copy would
 /// follow. So no other mount may be reached through a scratch folder.
-fn scratch_folders_above_other_mounts(config: &Config) -> Vec<ForbiddenPath> {
+pub fn scratch_folders_above_other_mounts(config: &Config) -> Vec<ForbiddenPath> {
     let mut scratch_folders = Vec::new();
     let mut mounted_folders = Vec::new();
     let mut output_folders = Vec::new();

@@ -6,15 +6,18 @@ use super::additions::additions;
 use super::definition::{Definition, DefinitionError};
 use super::{TreeFiles, compose};
 use crate::base::problem::{problem, refuse};
-use crate::gate::Approved;
-use crate::git::Repo;
+use crate::git::{ApprovedSources, Repo};
 use crate::model::devcontainer::{Purpose, Source};
-use crate::model::layout::{CONFIG, DEVCONTAINER_DIR};
+use crate::model::layout::{self, CONFIG, DEVCONTAINER_DIR};
 use crate::runtime::ImageSpec;
 use crate::runtime::image::{Base, Build};
 
 /// The `named` image if there is one, as an agent may have, or else the workspace's.
-pub fn image_spec(repo: &Repo, approval: &Approved, named: Option<&str>) -> Result<ImageSpec> {
+pub fn image_spec(
+    repo: &Repo,
+    approval: &ApprovedSources,
+    named: Option<&str>,
+) -> Result<ImageSpec> {
     if let Some(image) = named.or(approval.config.workspace.image.as_deref()) {
         return Ok(ImageSpec::named(image));
     }
@@ -35,7 +38,7 @@ pub fn image_spec(repo: &Repo, approval: &Approved, named: Option<&str>) -> Resu
 /// version made never had them. Nor may a failure of theirs stop a deploy.
 pub fn target_image_spec(
     repo: &Repo,
-    approval: &Approved,
+    approval: &ApprovedSources,
     named: Option<&str>,
 ) -> Result<ImageSpec> {
     if let Some(image) = named.or(approval.config.workspace.image.as_deref()) {
@@ -52,7 +55,36 @@ pub fn target_image_spec(
     })
 }
 
-fn approved_definition(purpose: Purpose, repo: &Repo, approval: &Approved) -> Result<Definition> {
+/// The control repo's image, for a project that has no dev container.
+///
+/// It must hold nothing of the control repo's, which has every client's handoffs. So it is the
+/// image that a target gets, and only if that is built from nothing but `.devcontainer/`.
+pub fn borrowed_image_spec(repo: &Repo, approval: &ApprovedSources) -> Result<ImageSpec> {
+    if approval.config.workspace.image.is_none() {
+        let definition = approved_definition(Purpose::Target, repo, approval)?;
+        let is_apart = match &definition.file.source {
+            Source::Image(_) => true,
+            Source::Dockerfile(build) => {
+                let context = definition.resolve(&build.context.value);
+                context.is_some_and(|folder| layout::is_within(&folder, DEVCONTAINER_DIR))
+            }
+            Source::Compose(_) => false,
+        };
+        if !is_apart {
+            refuse!(
+                "it has no dev container, and the control repo's may hold that repo's own files",
+                "give the project a `workspace.image` in {CONFIG}"
+            );
+        }
+    }
+    target_image_spec(repo, approval, None)
+}
+
+fn approved_definition(
+    purpose: Purpose,
+    repo: &Repo,
+    approval: &ApprovedSources,
+) -> Result<Definition> {
     let definition = Definition::load_for(purpose, repo, approval.tree, &approval.config)?;
     let Some(definition) = definition.map_err(unusable)? else {
         refuse!(
@@ -65,7 +97,7 @@ fn approved_definition(purpose: Purpose, repo: &Repo, approval: &Approved) -> Re
 }
 
 /// The image before its features and lifecycle commands.
-fn base(repo: &Repo, approval: &Approved, definition: &Definition) -> Result<Base> {
+fn base(repo: &Repo, approval: &ApprovedSources, definition: &Definition) -> Result<Base> {
     match &definition.file.source {
         Source::Image(name) => Ok(Base::Named(name.clone())),
         Source::Dockerfile(build) => {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tokio::process::ChildStdout;
 use tokio::task::spawn_blocking;
 
+use super::checkout::start_packing;
 use crate::base::problem::one_line;
 use crate::base::text;
 use crate::git::{ApprovedSources, ExternalContent, LfsFile, Repo, may_have_tags};
@@ -234,15 +234,8 @@ impl Parcel {
                 guest.supply(self.supply, file).await
             }
             Bytes::Pack(request) => {
-                let start_packing =
-                    move || Repo::open(&request.repo)?.pack(&request.wanted, &request.known);
-                let mut packer = spawn_blocking(start_packing).await??;
-                let pack = packer.stdout.take().context("git has no stdout")?;
-                let pack = ChildStdout::from_std(pack)?;
-                let sent = guest.supply(self.supply, pack).await;
-                // If git failed, the guest has reported a pack that was cut short.
-                spawn_blocking(move || packer.wait());
-                sent
+                let pack = start_packing(&request.repo, request.wanted, request.known).await?;
+                guest.supply(self.supply, pack).await
             }
         }
     }

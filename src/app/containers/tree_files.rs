@@ -12,7 +12,6 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::base::text;
-use crate::gate::Approved;
 use crate::git::{ApprovedSources, Entry, Mode, Repo};
 use crate::model::config::Config;
 use crate::model::layout;
@@ -32,7 +31,7 @@ pub struct TreeFiles {
 
 impl TreeFiles {
     /// All of a commit's tree, which need not be the approved one.
-    pub fn whole(repo: &Path, tree: Sha, approval: &Approved) -> Arc<dyn FileSource> {
+    pub fn whole(repo: &Path, tree: Sha, approval: &ApprovedSources) -> Arc<dyn FileSource> {
         Arc::new(Self {
             tree,
             ..Self::approved(repo, approval)
@@ -40,14 +39,18 @@ impl TreeFiles {
     }
 
     /// One folder of the approved commit.
-    pub fn folder(repo: &Path, approval: &Approved, folder: RepoPath) -> Arc<dyn FileSource> {
+    pub fn folder(
+        repo: &Path,
+        approval: &ApprovedSources,
+        folder: RepoPath,
+    ) -> Arc<dyn FileSource> {
         Arc::new(Self {
             folder,
             ..Self::approved(repo, approval)
         })
     }
 
-    pub fn without_tasks(repo: &Path, approval: &Approved) -> Arc<dyn FileSource> {
+    pub fn without_tasks(repo: &Path, approval: &ApprovedSources) -> Arc<dyn FileSource> {
         Arc::new(Self {
             omits_tasks: true,
             ..Self::approved(repo, approval)
@@ -56,7 +59,11 @@ impl TreeFiles {
 
     /// Names the files that [`Self::folder`] gives for the folder with this tree. The tree alone
     /// does not say which submodules and LFS files are omitted.
-    pub fn id(repo: &Repo, approval: &Approved, folders_tree: impl ToString) -> Result<String> {
+    pub fn id(
+        repo: &Repo,
+        approval: &ApprovedSources,
+        folders_tree: impl ToString,
+    ) -> Result<String> {
         let mut id = folders_tree.to_string();
         if repo.has_external(approval.tree)? {
             let omitted = approval.config.omit.iter();
@@ -66,7 +73,11 @@ impl TreeFiles {
     }
 
     /// A build's context. A task needs no approval, so it must not get into an image.
-    pub fn context(repo: &Path, approval: &Approved, folder: RepoPath) -> Arc<dyn FileSource> {
+    pub fn context(
+        repo: &Path,
+        approval: &ApprovedSources,
+        folder: RepoPath,
+    ) -> Arc<dyn FileSource> {
         Arc::new(Self {
             folder,
             omits_tasks: true,
@@ -77,7 +88,7 @@ impl TreeFiles {
     /// Names the files that [`Self::context`] gives for this folder, which has this tree.
     pub fn context_id(
         repo: &Repo,
-        approval: &Approved,
+        approval: &ApprovedSources,
         folder: &RepoPath,
         folders_tree: Sha,
     ) -> Result<String> {
@@ -85,12 +96,12 @@ impl TreeFiles {
         Self::id(repo, approval, files_id)
     }
 
-    fn approved(repo: &Path, approval: &Approved) -> Self {
+    fn approved(repo: &Path, approval: &ApprovedSources) -> Self {
         Self {
             repo: repo.into(),
             tree: approval.tree,
             folder: RepoPath::root(),
-            sources: approval.sources(),
+            sources: approval.clone(),
             omits_tasks: false,
         }
     }

@@ -1,23 +1,27 @@
 //! What one `Runs:` line of an approval asks for. Only this reads the secrets of targets.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::app::containers::target_image_spec;
+use crate::app::containers::{TreeFiles, target_image_spec};
 use crate::base::problem::refuse;
 use crate::gate::Approved;
-use crate::git::Repo;
+use crate::git::{ApprovedSources, Mirror, Repo};
 use crate::model::config::Target;
 use crate::model::machine::Machine;
+use crate::model::names::{Name, Sha};
 use crate::protocol::message::Job;
-use crate::runtime::ImageSpec;
+use crate::runtime::{FileSource, ImageSpec};
 use crate::store::secrets::Secrets;
 
 pub struct ApprovedJob {
     pub target: Target,
     pub image: ImageSpec,
     pub job: Job,
+    /// Its working folder.
+    pub files: Arc<dyn FileSource>,
 }
 
 impl ApprovedJob {
@@ -36,7 +40,7 @@ impl ApprovedJob {
             );
         }
         let target = &config.targets[&work.target];
-        let image = target_image_spec(repo, approval, target.image.as_deref())?;
+        let image = target_image_spec(repo, &approval.sources(), target.image.as_deref())?;
 
         let mut env = image.env.clone();
         for (name, value) in &target.env {
@@ -44,6 +48,14 @@ impl ApprovedJob {
         }
         env.insert("AGENTLAB_APPROVAL".into(), approval.commit.to_string());
         env.insert("AGENTLAB_TARGET".into(), work.target.to_string());
+        let mut files = TreeFiles::without_tasks(repo.folder(), &approval.sources());
+        if let Some(project) = &work.project {
+            let commit = approval.projects.deployed(project);
+            let commit = commit.context("its approval names no commit to deploy")?;
+            files = project_files(repo, approval, project, commit)?;
+            env.insert("AGENTLAB_PROJECT".into(), project.to_string());
+            env.insert("AGENTLAB_PROJECT_COMMIT".into(), commit.to_string());
+        }
         let job = Job {
             env,
             secrets: read_secrets(target, secrets)?,
@@ -55,8 +67,37 @@ impl ApprovedJob {
             target: target.clone(),
             image,
             job,
+            files,
         })
     }
+}
+
+/// The files of the commit that an approval deploys. Its id pins its `.gitmodules` too.
+fn project_files(
+    repo: &Repo,
+    approval: &Approved,
+    name: &Name,
+    commit: Sha,
+) -> Result<Arc<dyn FileSource>> {
+    let folder = repo.mirror_folder(name);
+    let has_commit = folder.is_dir() && Repo::open(&folder)?.has_commit(commit);
+    if !has_commit {
+        Mirror::fetch(repo, name, approval.config.require_project(name)?)?;
+    }
+    let Ok(tree) = Repo::open(&folder)?.tree_of(commit) else {
+        let commit = commit.short();
+        refuse!(
+            "{name} does not have {commit}, which this was signed to deploy",
+            "skip it with `agentlab approve --trunk --skip`"
+        );
+    };
+    let config = approval.config.for_project(name);
+    let config = config.context("its approval has no such project")?.clone();
+    Ok(TreeFiles::whole(
+        &folder,
+        tree,
+        &ApprovedSources { tree, config },
+    ))
 }
 
 /// The machine that the approval gives the line's target. `None` is this one.

@@ -21,7 +21,6 @@ use parking_lot::Mutex;
 
 use self::job::ApprovedJob;
 pub use self::job::check_secrets;
-use crate::app::containers::TreeFiles;
 use crate::base::problem::{one_line, refuse};
 use crate::gate::Approved;
 use crate::git::Repo;
@@ -80,7 +79,12 @@ impl Production {
         let reading = self.read(approval, line, move |repo, approval, line| {
             ApprovedJob::read(repo, approval, line, &secrets)
         });
-        let ApprovedJob { target, image, job } = reading.await?;
+        let ApprovedJob {
+            target,
+            image,
+            job,
+            files,
+        } = reading.await?;
         let engine = self.engines.connect(target.machine().as_ref()).await?;
         let container = self.own_container(&engine, approval, line);
         // This machine's own engine was swept when the daemon started.
@@ -108,7 +112,7 @@ impl Production {
             limits: Limits::from(&approval.config.workspace),
             mounts: mounts_of(&target),
             network: target.network.clone(),
-            files: TreeFiles::without_tasks(&self.repo, approval),
+            files,
         };
         if let Err(error) = container.create(spec).await {
             // If this fails too, the next attempt or sweep removes what is left.

@@ -193,6 +193,7 @@ pub fn kept_folders(facts: &TaskFacts) -> Vec<KeptFolder> {
                 },
                 agent: run.agent.clone(),
                 workspace: run.workspace,
+                project: run.project_id().cloned(),
                 path: path.clone(),
                 may_have_commits: end.left_out.may_have_commits(),
             });

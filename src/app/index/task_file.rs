@@ -57,7 +57,9 @@ impl LoadedTask {
                 return Vec::new();
             }
             let no_task = Err("its file is gone".into());
-            return vec![TaskFacts::new(id.clone(), None, no_task, readable_record)];
+            let mut facts = TaskFacts::new(id.clone(), None, no_task, readable_record);
+            facts.find_project(config);
+            return vec![facts];
         }
 
         let mut all = Vec::with_capacity(self.parsed.len());
@@ -81,6 +83,7 @@ impl LoadedTask {
             if let Ok(task) = &facts.task {
                 facts.above_limits = task.above_limits(config);
             }
+            facts.find_project(config);
             all.push(facts);
         }
         all

@@ -9,7 +9,7 @@ use super::{Code, Execution, Trunk, VERSION};
 use crate::app::approve::ApprovalPreview;
 use crate::app::board;
 use crate::gate::signers::fingerprint;
-use crate::gate::{self, Approved, Chain};
+use crate::gate::{self, Approved, Chain, ProjectLines};
 use crate::git::{FileDiff, Repo};
 use crate::model::names::{RepoPath, Sha};
 use crate::model::reasons::ReasonCode;
@@ -51,6 +51,8 @@ pub struct Signed {
     #[schemars(with = "String")]
     pub at: Timestamp,
     pub skips: Vec<String>,
+    #[serde(flatten)]
+    pub projects: ProjectLines,
 }
 
 /// All that a signature would cover.
@@ -62,12 +64,20 @@ pub struct Offered {
     parents: Vec<Sha>,
     message: String,
     files: Vec<FileDiff>,
+    /// What changes in projects, and in their dev containers.
+    project_files: Vec<ProjectFiles>,
     task_files: Vec<RepoPath>,
     findings: Vec<Finding>,
     warnings: Vec<String>,
     /// What earlier approvals have left unsettled.
     open: Vec<Execution>,
     plans: Vec<Code>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ProjectFiles {
+    heading: String,
+    files: Vec<FileDiff>,
 }
 
 impl Verification {
@@ -107,6 +117,7 @@ impl Signed {
             key: fingerprint(&approval.signer.key),
             at: approval.at,
             skips: approval.skips.clone(),
+            projects: approval.projects.clone(),
         }
     }
 }
@@ -119,6 +130,13 @@ impl Offered {
             Some(preview.id())
         };
         let files = repo.diffs(&preview.changes())?;
+        let mut project_files = Vec::new();
+        for diff in preview.projects.diffs() {
+            project_files.push(ProjectFiles {
+                files: diff.repo.diffs(diff.changes)?,
+                heading: diff.heading,
+            });
+        }
         let task_files = preview.draft.task_files.into_iter();
         Ok(Self {
             offer: id,
@@ -126,6 +144,7 @@ impl Offered {
             parents: preview.parents,
             message: preview.message,
             files,
+            project_files,
             task_files: task_files.map(|change| change.path).collect(),
             findings: preview.findings,
             warnings: preview.warnings,

@@ -9,7 +9,9 @@ use serde::Serialize;
 use super::VERSION;
 use crate::app::board::Board;
 use crate::app::briefing;
+use crate::app::briefing::BriefingRequest;
 use crate::app::control_repo::ControlRepo;
+use crate::app::projects::ProjectStart;
 use crate::base::problem::refuse;
 use crate::model::names::{Name, TaskId};
 use crate::model::records::{Received, Run};
@@ -81,8 +83,17 @@ impl Brief {
         let secrets = Secrets::default();
         secrets.refresh(&control.state_dir)?;
         let mask = secrets.mask(&board.trunk.approved.config);
-        let kind = briefing::RunKind::Unattended;
-        let briefing = briefing::compose(&control.repo, board, status, task, agent, kind, &mask)?;
+        let project = ProjectStart::of(control, &board.trunk, &status.facts)?;
+        let request = BriefingRequest {
+            repo: &control.repo,
+            board,
+            status,
+            task,
+            agent,
+            project: project.as_ref(),
+            mask: &mask,
+        };
+        let briefing = briefing::compose(request, briefing::RunKind::Unattended)?;
         Ok(Self {
             version: VERSION,
             id: id.clone(),

@@ -27,6 +27,9 @@ pub struct Review {
     left_out: Vec<LeftBehind>,
     commits: Vec<Commit>,
     files: Vec<FileDiff>,
+    /// For a project's task, `commits` and `files` are the project's, and this has the handoff, the
+    /// plan and the delivery file.
+    control_files: Vec<FileDiff>,
     plans: Vec<Code>,
 }
 
@@ -50,7 +53,15 @@ struct Commit {
 impl Review {
     pub fn of(control: &ControlRepo, review: &TaskReview<'_>) -> Result<Self> {
         let work = &review.work;
-        let commits = work.commits.iter().map(|commit| Commit {
+        let mut code = work;
+        let mut files = control.repo.diffs(&work.changes)?;
+        let mut control_files = Vec::new();
+        if let Some(project) = &review.project {
+            code = &project.work;
+            control_files = files;
+            files = project.mirror.diffs(&code.changes)?;
+        }
+        let commits = code.commits.iter().map(|commit| Commit {
             id: commit.id,
             subject: commit.subject().into(),
         });
@@ -70,7 +81,8 @@ impl Review {
             output: None,
             left_out: Vec::new(),
             commits: commits.collect(),
-            files: control.repo.diffs(&work.changes)?,
+            files,
+            control_files,
             plans: work.runs.iter().map(Code::of).collect(),
         };
         if let Some(evidence) = &review.evidence {

@@ -11,7 +11,7 @@ use crate::app::review::left_out::LeftBehind;
 use crate::model::money::Usd;
 use crate::model::names::{Name, RepoPath, Sha, TaskId};
 use crate::model::reasons::{ReasonCode, TaskReason};
-use crate::model::records::{Check, Finding, Landing, Outcome, Reach, Run};
+use crate::model::records::{Check, Delivery, Finding, Landing, Outcome, Reach, Run};
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
 
@@ -20,6 +20,8 @@ pub struct Task {
     pub id: TaskId,
     pub title: String,
     pub path: Option<RepoPath>,
+    pub project: Option<Name>,
+    pub client: Option<Name>,
     pub state: State,
     pub reason: Option<String>,
     pub reason_code: Option<ReasonCode>,
@@ -58,6 +60,8 @@ pub struct Detail {
     opinions: Vec<Run>,
     left_out: Vec<LeftBehind>,
     landing: Option<Landing>,
+    /// How far its latest signed commit has got, if it is a project's.
+    delivery: Option<Delivery>,
     executions: Vec<Execution>,
 }
 
@@ -69,6 +73,8 @@ impl Task {
             id: facts.id.clone(),
             title: facts.title().into(),
             path: facts.path.clone(),
+            project: facts.project.as_ref().map(|id| id.name.clone()),
+            client: facts.project.as_ref().and_then(|id| id.client.clone()),
             state: task.state,
             reason: task.reason.as_ref().map(TaskReason::to_string),
             reason_code: task.reason.as_ref().map(TaskReason::code),
@@ -143,6 +149,7 @@ impl Detail {
             opinions: opinions.unwrap_or_default(),
             left_out: facts.runs().iter().filter_map(LeftBehind::of).collect(),
             landing: facts.landing.clone(),
+            delivery: facts.delivery().cloned(),
             executions: executions.into_iter().map(Execution::of).collect(),
         }
     }

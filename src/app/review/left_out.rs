@@ -200,7 +200,7 @@ fn command_to_print(run: &Run, folder: &str, leftover: &Leftover) -> Option<Stri
         _ => format!("{folder}/{name}"),
     };
     let tag = format!("refs/tags/{name}");
-    let trunk = run.trunk.to_string();
+    let trunk = run.code_trunk().to_string();
     let inside = match kind {
         LeftoverKind::Commits | LeftoverKind::RewrittenCommits => {
             vec![
@@ -230,6 +230,9 @@ fn command_to_print(run: &Run, folder: &str, leftover: &Leftover) -> Option<Stri
     };
     let workspace = (run.workspace + 1).to_string();
     let mut words = vec!["agentlab", "attach", &*run.agent];
+    if let Some(project) = run.project_id() {
+        words.extend(["--project", &project.name]);
+    }
     if run.workspace > 0 {
         words.extend(["--workspace", &workspace]);
     }

@@ -10,6 +10,7 @@ pub use evidence::{Evidence, Opinion, OpinionOutcome, SecondOpinion};
 
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
+use crate::app::projects::ProjectReview;
 use crate::gate::policy::BranchReview;
 use crate::git::Merge;
 use crate::model::names::Sha;
@@ -22,6 +23,8 @@ pub struct TaskReview<'a> {
     pub task: &'a TaskStatus,
     /// The commits, changes, findings and plans, which are worked out from git.
     pub work: BranchReview,
+    /// The code, if the task is a project's. Its findings are among those of `work`.
+    pub project: Option<ProjectReview>,
     /// What the ledger says of the runs. It is absent if no run has ended.
     pub evidence: Option<Evidence<'a>>,
 }
@@ -38,9 +41,15 @@ pub struct PushedWork<'a> {
 
 impl<'a> TaskReview<'a> {
     pub fn new(control: &ControlRepo, board: &Board, task: &'a TaskStatus) -> Result<Self> {
+        let mut work = control.branch_review(board, task)?;
+        let project = ProjectReview::of(control, board, &task.facts)?;
+        if let Some(project) = &project {
+            project.add_findings_to(&mut work.findings);
+        }
         Ok(Self {
             task,
-            work: control.branch_review(board, task)?,
+            work,
+            project,
             evidence: Evidence::of(control, &board.trunk.approved.config, task),
         })
     }
@@ -66,15 +75,17 @@ impl<'a> TaskReview<'a> {
         Ok(Self {
             task,
             work: branch::review(control, board, &task.facts.id, range, mask)?,
+            project: None,
             evidence,
         })
     }
 
-    /// The paths in which the work conflicts with trunk.
+    /// The paths in which the work conflicts with trunk, or else with its project.
     pub fn conflicts(&self) -> &[String] {
-        match &self.work.merge {
-            Merge::Conflicts(paths) => paths,
-            Merge::Tree(_) => &[],
+        let in_project = self.project.as_ref().map(|project| &project.work.merge);
+        match (&self.work.merge, in_project) {
+            (Merge::Conflicts(paths), _) | (_, Some(Merge::Conflicts(paths))) => paths,
+            _ => &[],
         }
     }
 

@@ -65,7 +65,11 @@ impl Edit {
     }
 
     fn files(&self) -> BTreeMap<String, String> {
-        BTreeMap::from([(self.path.to_string(), self.content.clone())])
+        let mut files = BTreeMap::new();
+        for edit in self.others.iter().chain([self]) {
+            files.insert(edit.path.to_string(), edit.content.clone());
+        }
+        files
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use anyhow::{Context, Result, ensure};
 
 use super::alerts;
+use super::new_task::project_field;
 use super::questions::{Answering, Question};
 use super::requests::{Relayed, Request};
 use super::task_text::{self, with_field, with_section, without_line};
@@ -13,7 +14,7 @@ use crate::base::problem::{problem, refuse};
 use crate::base::text;
 use crate::git::Repo;
 use crate::model::layout;
-use crate::model::names::{RepoPath, TaskId};
+use crate::model::names::{Name, RepoPath, TaskId};
 use crate::model::task::{Status, Task};
 use crate::model::task_status::{State, TaskStatus};
 
@@ -25,6 +26,8 @@ pub struct Edit {
     pub content: String,
     /// The subject of the commit.
     pub subject: String,
+    /// More new tasks, for the same commit.
+    pub others: Vec<Edit>,
 }
 
 /// A task that is being changed, with the text of its file.
@@ -57,6 +60,12 @@ impl Request {
                 title,
                 details,
             } => editor.add_task(fields, title, details),
+            Self::Tasks {
+                projects,
+                fields,
+                title,
+                details,
+            } => editor.add_task_to_each(projects, fields, title, details),
             Self::Revise { id, text, update } => {
                 ensure!(
                     *update || !text.trim().is_empty(),
@@ -94,6 +103,7 @@ impl Edit {
             subject: format!("Task: {}", task.title),
             path,
             content,
+            others: Vec::new(),
         })
     }
 }
@@ -124,26 +134,42 @@ impl Editor<'_> {
             path: task.path.clone(),
             content,
             subject: format!("{verb} {}", task.id),
+            others: Vec::new(),
         })
     }
 
     fn add_task(&self, fields: &[(String, String)], title: &str, details: &str) -> Result<Edit> {
-        let title = text::line(title.trim());
-        ensure!(
-            !title.is_empty(),
-            "the title is empty; say what to do, in a line"
-        );
-        let mut content = String::new();
-        if !fields.is_empty() {
-            content += "---\n";
-            for (key, value) in fields {
-                writeln!(content, "{key}: {}", text::line(value))?;
+        let content = new_task_text(fields, title, details)?;
+        Edit::new_task(self.repo, self.board, &text::line(title), content)
+    }
+
+    /// Each task's id ends with its project's name.
+    fn add_task_to_each(
+        &self,
+        projects: &[Name],
+        fields: &[(String, String)],
+        title: &str,
+        details: &str,
+    ) -> Result<Edit> {
+        let mut edits: Vec<Edit> = Vec::new();
+        for project in projects {
+            let own_fields = [&[project_field(project)], fields].concat();
+            let content = new_task_text(&own_fields, title, details)?;
+            let name = format!("{} {project}", text::line(title));
+            let edit = Edit::new_task(self.repo, self.board, &name, content)?;
+            if edits.iter().any(|other| other.id == edit.id) {
+                let id = &edit.id;
+                refuse!(
+                    "two of these tasks would be {id}",
+                    "give them another title"
+                );
             }
-            content += "---\n\n";
+            edits.push(edit);
         }
-        write!(content, "# {title}\n\n{details}")?;
-        let content = format!("{}\n", content.trim_end());
-        Edit::new_task(self.repo, self.board, &title, content)
+        ensure!(!edits.is_empty(), "no project is named");
+        let mut first = edits.remove(0);
+        first.others = edits;
+        Ok(first)
     }
 
     /// A proposal that is declined is committed as cancelled, so that it is not offered again.
@@ -154,6 +180,9 @@ impl Editor<'_> {
             ("id".into(), proposed.id.to_string()),
             ("proposed_by".into(), proposer_id.to_string()),
         ];
+        if let Some(project) = &proposer.facts.project {
+            fields.push(project_field(&project.name));
+        }
         match decision {
             Decision::Decline => fields.push(("status".into(), "cancelled".into())),
             Decision::Accept if proposer.state == State::Done => {}
@@ -175,6 +204,7 @@ impl Editor<'_> {
             path,
             content: content.into(),
             subject: format!("Plan: {title}"),
+            others: Vec::new(),
         })
     }
 
@@ -256,8 +286,10 @@ impl TaskFile<'_> {
 
     fn cancelled(&self) -> Result<String> {
         let id = &self.task.id;
+        let can_be_stopped =
+            self.task.schedule.is_some() || self.status.facts.awaited_delivery().is_some();
         match self.status.state {
-            State::Merged | State::Done if self.task.schedule.is_none() => refuse!(
+            State::Merged | State::Done if !can_be_stopped => refuse!(
                 "{id} is finished, and cancelling would undo nothing",
                 "revert its commits; `agentlab approve --trunk --skip` stops a plan"
             ),
@@ -279,6 +311,24 @@ impl TaskFile<'_> {
     }
 }
 
+fn new_task_text(fields: &[(String, String)], title: &str, details: &str) -> Result<String> {
+    let title = text::line(title.trim());
+    ensure!(
+        !title.is_empty(),
+        "the title is empty; say what to do, in a line"
+    );
+    let mut content = String::new();
+    if !fields.is_empty() {
+        content += "---\n";
+        for (key, value) in fields {
+            writeln!(content, "{key}: {}", text::line(value))?;
+        }
+        content += "---\n\n";
+    }
+    write!(content, "# {title}\n\n{details}")?;
+    Ok(format!("{}\n", content.trim_end()))
+}
+
 /// The briefing numbers the questions, so this line ties the reply to one of them.
 fn in_reply_to(question: &Question<'_>, reply: &str) -> String {
     format!(
@@ -289,8 +339,12 @@ fn in_reply_to(question: &Question<'_>, reply: &str) -> String {
 }
 
 fn merge_instructions(board: &Board, task: &TaskStatus) -> Result<String> {
-    let trunk = &board.trunk.name;
-    if task.facts.work.is_none() {
+    let last_run = task.facts.runs().last();
+    let trunk = match last_run.and_then(|run| run.project.as_ref()) {
+        Some(project) => &project.branch,
+        None => &board.trunk.name,
+    };
+    if task.facts.work.is_none() && task.facts.awaited_delivery().is_none() {
         let id = &task.facts.id;
         refuse!(
             "{id} has no work on a branch to update",

@@ -1,16 +1,25 @@
 //! What a person can say of a new task, as flags or as JSON.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use serde_json::json;
 
 use super::requests::Request;
 use crate::app::board::Board;
+use crate::base::problem::refuse;
+use crate::model::config::Config;
 use crate::model::money::Usd;
 use crate::model::names::Name;
+use crate::model::values::glob;
 
 #[derive(Clone, Default, clap::Args, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct NewTaskOptions {
+    /// The project to work in, or a glob of names; each that is named gets a task of its own
+    /// [default: the control repo]
+    #[arg(long = "project", value_name = "NAME")]
+    projects: Vec<String>,
     /// Who should do it [default: by its labels, then by lanes, then the first agent that can]
     #[arg(long)]
     agent: Option<Name>,
@@ -39,10 +48,12 @@ pub struct NewTaskOptions {
 
 impl NewTaskOptions {
     pub fn request(self, board: &Board, title: String, details: String) -> Result<Request> {
+        let config = &board.trunk.approved.config;
+        let projects = self.matching_projects(config)?;
         let mut fields = Vec::new();
         let mut set = |key: &str, yaml: String| fields.push((key.to_owned(), yaml));
         if let Some(agent) = &self.agent {
-            board.trunk.approved.config.require_agent(agent)?;
+            config.require_agent(agent)?;
             set("agent", agent.to_string());
         }
         if !self.labels.is_empty() {
@@ -70,10 +81,60 @@ impl NewTaskOptions {
         if self.question {
             set("mode", "answer".into());
         }
+        if projects.len() > 1 {
+            return Ok(Request::Tasks {
+                projects,
+                fields,
+                title,
+                details,
+            });
+        }
+        if let Some(project) = projects.first() {
+            fields.insert(0, project_field(project));
+        }
         Ok(Request::Task {
             fields,
             title,
             details,
         })
     }
+
+    /// Each once, in the config's order.
+    fn matching_projects(&self, config: &Config) -> Result<Vec<Name>> {
+        let mut wanted = HashSet::new();
+        for pattern in &self.projects {
+            let pattern = pattern.trim().to_lowercase();
+            let matcher = glob(&pattern, false).map_err(anyhow::Error::msg)?;
+            let mut names = config
+                .projects
+                .keys()
+                .filter(|name| matcher.is_match(&***name))
+                .peekable();
+            if names.peek().is_none() {
+                config.require_project(&pattern)?;
+            }
+            wanted.extend(names);
+        }
+        let mut projects = Vec::new();
+        for (name, project) in &config.projects {
+            if !wanted.contains(name) {
+                continue;
+            }
+            if let Some(agent) = &self.agent
+                && !project.value.admits(agent)
+            {
+                refuse!(
+                    "{agent} is not among the `agents` of {name}",
+                    "name another agent, or leave --agent out"
+                );
+            }
+            projects.push(name.clone());
+        }
+        Ok(projects)
+    }
+}
+
+/// The `project` key of a task's front matter, with its value.
+pub fn project_field(project: &Name) -> (String, String) {
+    ("project".into(), project.to_string())
 }

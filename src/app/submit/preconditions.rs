@@ -68,7 +68,11 @@ impl Request {
                     );
                 }
             }
-            Self::Task { .. } | Self::Plan { .. } | Self::Alert(_) | Self::Resolved { .. } => {}
+            Self::Task { .. }
+            | Self::Tasks { .. }
+            | Self::Plan { .. }
+            | Self::Alert(_)
+            | Self::Resolved { .. } => {}
         }
         Ok(())
     }

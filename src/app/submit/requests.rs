@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::alerts;
 use super::questions::Answering;
 use crate::base::text;
+use crate::model::names::Name;
 
 /// Requests are stored in the inbox, so a variant or a field may be added but never changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -12,6 +13,13 @@ use crate::base::text;
 pub enum Request {
     Task {
         /// The keys of its front matter, each with its value as YAML.
+        fields: Vec<(String, String)>,
+        title: String,
+        details: String,
+    },
+    /// One task for each project, in one commit.
+    Tasks {
+        projects: Vec<Name>,
         fields: Vec<(String, String)>,
         title: String,
         details: String,
@@ -69,7 +77,9 @@ impl Request {
     /// A noun phrase, for a message about a request that is still waiting.
     pub fn describe(&self) -> String {
         match self {
-            Self::Task { title, .. } => format!("the task \"{}\"", text::short(title, 80)),
+            Self::Task { title, .. } | Self::Tasks { title, .. } => {
+                format!("the task \"{}\"", text::short(title, 80))
+            }
             Self::Revise { id, .. } => format!("the revision of {id}"),
             Self::Answer { id, .. } => format!("the answer to {id}"),
             Self::Retry { id } => format!("the retry of {id}"),

@@ -64,7 +64,8 @@ pub async fn check_creation(report: &mut Report, machine: &MachineChecks<'_>) {
 }
 
 async fn workspace_image(machine: &MachineChecks<'_>) -> Option<String> {
-    let spec = containers::image_spec(&machine.control.repo, machine.approved, None).ok()?;
+    let spec =
+        containers::image_spec(&machine.control.repo, &machine.approved.sources(), None).ok()?;
     machine
         .engine
         .images

@@ -9,6 +9,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::app::workspace_lease::WorkspaceLease;
 use crate::cli::progress;
 use crate::model::names::Name;
+use crate::planner::decide::WorkspaceId;
 use crate::runtime::{Engine, Workspace};
 use crate::store::lease::Purpose;
 use crate::store::secrets::Secrets;
@@ -42,7 +43,7 @@ async fn run_suite(
     agent: &Name,
     secrets: &Secrets,
 ) -> Result<Vec<Attack>> {
-    let lease = WorkspaceLease::take(control, agent, 0, Purpose::Pipe)?;
+    let lease = WorkspaceLease::take(control, WorkspaceId::new(agent, 0), Purpose::Pipe)?;
     let workspace = lease.open(control, &progress::line).await?;
     let trunk = &lease.board.trunk;
     let neighbour = Workspace::new(engine, NEIGHBOUR, 0);

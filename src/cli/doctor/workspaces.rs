@@ -126,13 +126,14 @@ impl MachineChecks<'_> {
             Some(name) => format!("image {name}"),
             None => "image".into(),
         };
-        let spec = match containers::image_spec(&self.control.repo, self.approved, own_image) {
-            Ok(spec) => spec,
-            Err(error) => {
-                report.fail(&check, error);
-                return false;
-            }
-        };
+        let spec =
+            match containers::image_spec(&self.control.repo, &self.approved.sources(), own_image) {
+                Ok(spec) => spec,
+                Err(error) => {
+                    report.fail(&check, error);
+                    return false;
+                }
+            };
         let tag = self.find_or_build_image(&spec).await;
         let has_image = tag.is_ok();
         if !has_image && !self.fix {

@@ -86,7 +86,7 @@ pub fn print_execution(execution: &Execution) {
 
 pub fn colour(state: State) -> Style {
     match state {
-        State::Asking | State::Review | State::Merged => YELLOW,
+        State::Asking | State::Review | State::Merged | State::Delivered => YELLOW,
         State::Failed | State::Invalid => RED,
         State::Running | State::Queued => CYAN,
         State::Waiting | State::Cancelled => DIM,

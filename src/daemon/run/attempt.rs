@@ -315,7 +315,7 @@ fn note_start(context: &RunContext) {
         Cause::Request => format!("run {}", run.number),
         cause => format!("run {} ({cause})", run.number),
     };
-    let note = format!("{what} by {}, from {}", run.agent, run.start.short());
+    let note = format!("{what} by {}, from {}", run.agent, run.code_start().short());
     context.log.note(note);
 }
 
@@ -323,7 +323,11 @@ fn note_start(context: &RunContext) {
 async fn check_out(context: &Arc<RunContext>, session: &Session, end: &mut End) -> Result<()> {
     let run = &context.run;
     let kept = match run.cause {
-        Cause::Opinion => context.check_out_scratch(&session.guest, run.start).await?,
+        Cause::Opinion => {
+            context
+                .check_out_scratch(&session.guest, run.code_start())
+                .await?
+        }
         _ => context.check_out(&session.guest).await?,
     };
     if let Some(folder) = kept {

@@ -41,7 +41,7 @@ async fn compare_with_trunk(
     // A failed `workspace.setup` is listed among the checks, and is run before them in any case.
     let mut names = failed.to_vec();
     names.retain(|name| context.config.checks.contains_key(name));
-    let on_trunk = run_on_commit(context, session, context.run.trunk, names, end).await;
+    let on_trunk = run_on_commit(context, session, context.run.code_trunk(), names, end).await;
 
     for check in &mut end.checks {
         if !failed.contains(&check.name) {

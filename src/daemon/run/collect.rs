@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::RunContext;
 use super::import::import;
 use super::place::{RunWork, place};
+use super::{RunContext, project};
 use crate::base::problem::one_line;
 use crate::daemon::kept_folders;
 use crate::daemon::workspaces::Session;
@@ -108,8 +108,11 @@ async fn place_on_branch(
     end: &mut End,
 ) -> Result<String> {
     let mut judged = end.clone();
-    let placing = context.in_repo(move |repo, context| {
-        let branch = place(repo, context, work, &mut judged)?;
+    let placing = context.in_control_repo(move |repo, context| {
+        let branch = match &context.run.project {
+            Some(run) => project::place(repo, context, run, work, &mut judged)?,
+            None => place(repo, context, work, &mut judged)?,
+        };
         Ok((branch, judged))
     });
     let (branch, judged) = placing.await?;

@@ -15,6 +15,7 @@ use crate::model::config::Config;
 use crate::model::egress::Grant;
 use crate::model::layout;
 use crate::model::names::{Sha, TaskId};
+use crate::model::project::ProjectId;
 use crate::model::records::{End, Run};
 use crate::model::task::Mode;
 use crate::model::values::Span;
@@ -27,11 +28,16 @@ use crate::store::lease::{self, Lease, Purpose};
 use crate::store::log::Log;
 
 pub struct RunContext {
+    pub control_repo: PathBuf,
+    /// The repo that the agent has a clone of: the control repo, or a project's mirror.
     pub repo: PathBuf,
     pub git_dir: PathBuf,
+    /// The config that the run sees, which for a project is not the whole.
     pub config: Arc<Config>,
+    pub whole_config: Arc<Config>,
     /// `None` if trunk has no submodule and no LFS file.
     pub sources: Option<ApprovedSources>,
+    /// The own branch of `repo`.
     pub trunk_name: String,
     pub task: TaskId,
     pub title: String,
@@ -78,6 +84,16 @@ impl RunContext {
         tokio::task::spawn_blocking(move || work(&Repo::open(&context.repo)?, &context)).await?
     }
 
+    /// As [`Self::in_repo`], in the control repo, where the task's branch is.
+    pub(super) async fn in_control_repo<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Repo, &Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let context = self.clone();
+        let in_thread = move || work(&Repo::open(&context.control_repo)?, &context);
+        tokio::task::spawn_blocking(in_thread).await?
+    }
+
     pub(super) fn stop_request(&self) -> Option<Stop> {
         *self.stop.borrow()
     }
@@ -118,11 +134,17 @@ impl RunContext {
             return;
         }
         let mut grants = self.granted_egress();
+        let mut grantee = &self.run.agent;
+        if let Some(ProjectId { name, .. }) = self.run.project_id()
+            && let Some(project) = self.whole_config.project(name)
+        {
+            grants = project.egress.to_vec();
+            grantee = name;
+        }
         grants.append(&mut observations.wanted_egress);
         let quoted: Vec<String> = grants.iter().map(|grant| format!("\"{grant}\"")).collect();
-        let agent = &self.run.agent;
         let hosts = quoted.join(", ");
-        let fix = format!("to allow it, give {agent} `egress: [{hosts}]` in the config");
+        let fix = format!("to allow it, give {grantee} `egress: [{hosts}]` in the config");
         end.egress_fix = Some(self.log.mask.apply(&fix));
     }
 
@@ -156,7 +178,7 @@ impl RunContext {
         }
         let checkout = Checkout {
             sparse,
-            supplies: self.supply(guest, self.run.start).await?,
+            supplies: self.supply(guest, self.run.code_start()).await?,
             ..self.checkout()
         };
         containers::check_out(guest, &self.repo, checkout).await
@@ -185,7 +207,7 @@ impl RunContext {
             repo: self.repo.clone(),
             git_dir: self.git_dir.clone(),
             trunk_name: self.trunk_name.clone(),
-            trunk: self.run.trunk,
+            trunk: self.run.code_trunk(),
             start,
             sources: self.sources.clone(),
             needs_all_of_trunk: true,
@@ -202,9 +224,9 @@ impl RunContext {
             run: self.name(),
             agent: self.run.agent.to_string(),
             trunk_name: self.trunk_name.clone(),
-            trunk: self.run.trunk.to_string(),
+            trunk: self.run.code_trunk().to_string(),
             branch: self.run.branch.clone(),
-            start: self.run.start.to_string(),
+            start: self.run.code_start().to_string(),
             is_scratch: false,
             author: self.session_by_hand().map(|session| session.author.clone()),
             sparse: None,

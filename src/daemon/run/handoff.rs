@@ -114,11 +114,18 @@ fn belongs_to_a_deleted_task(repo: &Repo, context: &RunContext, head: Sha) -> Re
 /// How the run ended, what it committed and what it changed.
 fn account_of_run(repo: &Repo, context: &RunContext, head: Sha, end: &End) -> Result<String> {
     let run = &context.run;
+    let mirror;
+    let (repo, head) = if run.project.is_some() {
+        mirror = Repo::open(&context.repo)?;
+        (&mirror, end.project_head.unwrap_or(run.code_start()))
+    } else {
+        (repo, head)
+    };
     let mut subjects = Vec::new();
-    for id in repo.commits(head, &[run.start, run.trunk])? {
+    for id in repo.commits(head, &[run.code_start(), run.code_trunk()])? {
         subjects.push(repo.commit(id)?.subject().to_owned());
     }
-    let changes = repo.changes(repo.tree_of(run.start)?, repo.tree_of(head)?)?;
+    let changes = repo.changes(repo.tree_of(run.code_start())?, repo.tree_of(head)?)?;
     let paths = changes.iter().map(|change| change.path.to_string());
     let paths: Vec<String> = paths.collect();
 

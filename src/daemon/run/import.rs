@@ -58,8 +58,8 @@ async fn try_import(
     let claimed_head = claimed_head.map_err(|_| anyhow!("the guest named no commit"))?;
     let head = context.in_repo(move |repo, context| {
         let work = IncomingWork {
-            start: context.run.start,
-            trunk: context.run.trunk,
+            start: context.run.code_start(),
+            trunk: context.run.code_trunk(),
             head: claimed_head,
             check_message: vet_agent_message,
             redact: &|text| context.log.mask.apply(text),

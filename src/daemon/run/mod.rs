@@ -14,6 +14,7 @@ mod judge;
 mod login;
 mod place;
 mod process_end;
+mod project;
 mod rebase;
 mod rebuild;
 mod services;
@@ -186,6 +187,12 @@ impl EndedRun {
     async fn check(&mut self, context: &RunContext) {
         let (Outcome::Finished, Some(head)) = (self.end.outcome, self.end.head) else {
             return;
+        };
+        // A project's task may have left only a plan, and then there is no code to check.
+        let head = match (&self.run.project, self.end.project_head) {
+            (None, _) => head,
+            (Some(_), Some(project_head)) => project_head,
+            (Some(_), None) => return,
         };
         let unchecked = self.record();
         checks::run(context, &mut self.session, head, &mut self.end).await;

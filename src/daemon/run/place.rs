@@ -161,7 +161,7 @@ fn join(repo: &Repo, existing_work: Option<Sha>, head: Sha) -> Result<Option<Sha
 
 fn record_review(repo: &Repo, context: &RunContext, tip: Sha, end: &mut End) -> Result<()> {
     let policy = Policy {
-        config: &context.config,
+        config: &context.whole_config,
         mask: &context.log.mask,
         agent: &context.run.agent,
         task: &context.task,

@@ -42,7 +42,10 @@ pub fn rebase(
     run.rebased_onto = Some(trunk.head);
     if let Some(end) = &mut run.end {
         end.head = Some(rebased.head);
-        end.findings = review.findings;
+        // The findings in a project's code are as they were, since that has not moved.
+        if end.project_head.is_none() {
+            end.findings = review.findings;
+        }
         add_conflicts(end, &rebased.conflicts, &mask);
         forget_passed_checks(end);
     }

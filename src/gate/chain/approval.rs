@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use jiff::Timestamp;
 
 use super::candidates::Candidate;
+use crate::gate::ProjectLines;
 use crate::gate::rejection::RejectionReason;
 use crate::gate::rule_files::UnusableFile;
 use crate::gate::runs::{CannotRun, RunsEntry};
@@ -37,6 +38,7 @@ pub struct Approved {
     pub since: Vec<Sha>,
     pub runs: Vec<String>,
     pub skips: Vec<String>,
+    pub projects: ProjectLines,
     entries: OnceLock<Vec<RunsEntry>>,
 }
 
@@ -98,6 +100,7 @@ impl Approved {
             since: previous.iter().map(|approval| approval.commit).collect(),
             runs: distinct_trailers(commit, RUNS),
             skips: distinct_trailers(commit, SKIPS),
+            projects: ProjectLines::of(commit),
             ..Self::new(candidate, signer.clone(), config, signers)
         })
     }
@@ -122,6 +125,7 @@ impl Approved {
             since: Vec::new(),
             runs: Vec::new(),
             skips: Vec::new(),
+            projects: ProjectLines::default(),
             entries: OnceLock::new(),
         }
     }
@@ -131,7 +135,7 @@ impl Approved {
         if let Some(entries) = self.entries.get() {
             return Ok(entries);
         }
-        let entries = match &self.unreadable {
+        let mut entries = match &self.unreadable {
             None => RunsEntry::resolve_all(repo, self.tree, &self.config, &self.runs)?,
             Some(cause) => {
                 let cause = CannotRun::UnreadableApproval(cause.clone());
@@ -139,6 +143,9 @@ impl Approved {
                 self.runs.iter().map(refuse).collect()
             }
         };
+        for entry in &mut entries {
+            entry.require_deployed_commit(&self.projects);
+        }
         Ok(self.entries.get_or_init(|| entries))
     }
 

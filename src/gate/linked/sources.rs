@@ -85,8 +85,11 @@ impl Cache {
         let mut sources = repo.search_with(
             &mut self.folders,
             tree,
-            // Tasks and handoffs are many, and are neither rules nor links to rules.
-            |folder| !config.in_task_folder(folder) && **folder != *layout::HANDOFFS,
+            // Tasks, handoffs and deliveries are many, and are neither rules nor links to rules.
+            |folder| {
+                !config.in_task_folder(folder)
+                    && ![layout::HANDOFFS, layout::DELIVERIES].contains(&&**folder)
+            },
             |folder, name| has_text_extension(name) && config.is_protected(&folder.child(name)),
         )?;
         sources.retain(|(path, entry)| {

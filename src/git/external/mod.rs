@@ -121,12 +121,12 @@ fn cannot_have(path: &Path, fact: &str, fix: &str) -> anyhow::Error {
 }
 
 /// The folder, in the control repo's git folder, for all that agentlab fetches.
-fn own_folder(control: &Repo) -> PathBuf {
+pub(super) fn own_folder(control: &Repo) -> PathBuf {
     control.git_dir.join("agentlab")
 }
 
 /// Makes a repo with no files checked out, in formats that libgit2 reads, and opens it.
-fn init_repo(folder: &Path) -> Result<Repo> {
+pub(super) fn init_repo(folder: &Path) -> Result<Repo> {
     if !folder.join(".git/objects").is_dir() {
         fs::create_dir_all(folder)?;
         let mut command = git(folder);
@@ -144,7 +144,7 @@ fn init_repo(folder: &Path) -> Result<Repo> {
 }
 
 /// Waits until no other thread or process is fetching to the same place.
-fn lock(control: &Repo, name: &str) -> Result<fs::File> {
+pub(super) fn lock(control: &Repo, name: &str) -> Result<fs::File> {
     let folder = own_folder(control).join("locks");
     fs::create_dir_all(&folder)?;
     let file = fs::File::create(folder.join(name))?;
@@ -153,7 +153,7 @@ fn lock(control: &Repo, name: &str) -> Result<fs::File> {
 }
 
 /// Runs a command that downloads, with nobody to type a password.
-fn download(control: &Repo, command: &mut Command) -> Result<()> {
+pub(super) fn download(control: &Repo, command: &mut Command) -> Result<()> {
     let timeout = control.remote_timeout();
     command.env("GIT_TERMINAL_PROMPT", "0");
     command.env("GIT_HTTP_LOW_SPEED_LIMIT", "1");

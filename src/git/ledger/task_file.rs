@@ -13,7 +13,7 @@ use strum::VariantArray;
 use super::format::{read_json, shard, to_json, unreadable};
 use crate::git::{Change, Entry, Repo, TreeEdits};
 use crate::model::names::{Sha, TaskId};
-use crate::model::records::{Landing, Run, TaskRecord};
+use crate::model::records::{Delivery, Landing, Run, TaskRecord, WorkState};
 
 const TASKS_FOLDER: &str = "tasks";
 const HISTORY_FOLDER: &str = "history";
@@ -33,6 +33,10 @@ struct TaskFile {
     generation: usize,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     former_runs: Vec<Run>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    work_state: Option<WorkState>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    delivery: Option<Delivery>,
 }
 
 /// How many runs at the start of each list are in files of their own.
@@ -223,6 +227,8 @@ fn read_entry(
     append_exactly(&mut record.former_runs, file.former_runs);
     record.landing = file.landing;
     record.generation = file.generation;
+    record.work_state = file.work_state;
+    record.delivery = file.delivery;
     Ok(Some(Ok(StoredTask {
         record: Arc::new(record),
         earlier: file.earlier,
@@ -327,6 +333,8 @@ pub fn edits(id: &TaskId, stored: Option<&StoredTask>, record: &TaskRecord) -> R
         landing: record.landing.clone(),
         opinions: record.opinions[earlier.opinions..].to_vec(),
         generation: record.generation,
+        work_state: record.work_state.clone(),
+        delivery: record.delivery.clone(),
         former_runs: record.former_runs[earlier.former_runs..].to_vec(),
     };
     edits.insert(task_path(id), Some(to_json(&file)?));

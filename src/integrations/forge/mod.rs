@@ -4,6 +4,7 @@
 mod api;
 mod desired;
 mod page;
+mod project;
 mod reviews;
 mod sync;
 
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::api::{Api, Cache};
 pub use self::desired::{DesiredPullRequest, Pages};
+pub use self::project::{ProjectPulls, PullState};
 pub use self::sync::PullRequestSync;
 use crate::model::integrations::Forge;
 use crate::store::Database;

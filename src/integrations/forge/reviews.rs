@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
-use super::{DesiredPullRequest, PullRequestSync};
+use super::PullRequestSync;
 use crate::app::submit::requests::Request;
 use crate::base::http::DeliveryError;
 use crate::base::text;
 use crate::model::names::Sha;
+use crate::model::task::Task;
 
 const MAX_REVIEW_CHARS: usize = 50_000;
 
@@ -14,11 +15,11 @@ impl PullRequestSync {
     /// Puts in the inbox each new request for changes from a reviewer whom the config names.
     pub(super) async fn relay_reviews(
         &mut self,
-        desired: &DesiredPullRequest,
+        task: Option<&Task>,
         number: u64,
     ) -> Result<(), DeliveryError> {
         let reviews = self.api.list(&format!("/pulls/{number}/reviews")).await?;
-        let Some(task) = &desired.task else {
+        let Some(task) = task else {
             return Ok(());
         };
         for (position, review) in reviews.iter().enumerate() {
@@ -38,7 +39,7 @@ impl PullRequestSync {
             }
             let comments = self.comments_of_review(number, id).await?;
             let request = Request::Revise {
-                id: desired.id.to_string(),
+                id: task.id.to_string(),
                 text: self.revision_text(review, &comments, &citation),
                 update: false,
             };

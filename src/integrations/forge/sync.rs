@@ -26,10 +26,10 @@ pub struct PullRequestSync {
 }
 
 /// The pull requests that were open on the forge when the pass began.
-struct OpenPulls {
+pub(super) struct OpenPulls {
     numbers: HashSet<u64>,
     /// Those that go from a branch of the repo itself to trunk, by that branch.
-    by_branch: HashMap<String, Value>,
+    pub by_branch: HashMap<String, Value>,
 }
 
 impl PullRequestSync {
@@ -58,7 +58,7 @@ impl PullRequestSync {
         result
     }
 
-    async fn open_pulls(&mut self) -> Result<OpenPulls> {
+    pub(super) async fn open_pulls(&mut self) -> Result<OpenPulls> {
         let mut open = OpenPulls {
             numbers: HashSet::new(),
             by_branch: HashMap::new(),
@@ -107,7 +107,8 @@ impl PullRequestSync {
             _ => return Ok(()),
         };
         self.update(pull, page).await?;
-        self.relay_reviews(desired, pull.number).await
+        self.relay_reviews(desired.task.as_deref(), pull.number)
+            .await
     }
 
     /// Closes a pull request whose task has landed, moved or gone. Returns whether it need no

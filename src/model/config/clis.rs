@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::Kind;
 use crate::model::values::from_text;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Clis {
     /// Claude Code's version, or `image`. Default: the one that agentlab is tested with.

@@ -12,6 +12,9 @@ impl Config {
         if self.is_protected(path) {
             return false;
         }
+        if let Some(project) = &self.scope {
+            return project.lane.as_ref().is_none_or(|lane| lane.matches(path));
+        }
         layout::is_within(path, layout::PLANS)
             || self.shared.matches(path)
             || agent.lane.as_ref().is_none_or(|lane| lane.matches(path))
@@ -41,7 +44,7 @@ impl Config {
         is_in_task_folder
             || self.guards.protect.matches(path)
             || self.guards.protect.matches(&folded)
-            || self.is_in_granted_skill(&folded)
+            || (self.scope.is_none() && self.is_in_granted_skill(&folded))
     }
 
     fn is_in_granted_skill(&self, path: &str) -> bool {

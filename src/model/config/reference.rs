@@ -20,7 +20,7 @@ struct Section {
     introduction: &'static str,
 }
 
-const SECTIONS: [Section; 20] = [
+const SECTIONS: [Section; 23] = [
     Section {
         heading: "The top level",
         type_name: "Config",
@@ -34,12 +34,27 @@ const SECTIONS: [Section; 20] = [
     Section {
         heading: "mounts",
         type_name: "Mounts",
-        introduction: "An agent's folders on the host.",
+        introduction: "An agent's or a project's folders on the host.",
     },
     Section {
         heading: "targets",
         type_name: "Target",
         introduction: "See [Targets](../guides/targets.md).",
+    },
+    Section {
+        heading: "projects",
+        type_name: "Project",
+        introduction: "See [Projects and clients](../guides/projects.md).",
+    },
+    Section {
+        heading: "A project's workspace",
+        type_name: "ProjectWorkspace",
+        introduction: "The keys of a project's `workspace`.",
+    },
+    Section {
+        heading: "clients",
+        type_name: "Client",
+        introduction: "A client needs an entry here only to have a budget.",
     },
     Section {
         heading: "workspace",

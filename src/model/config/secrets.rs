@@ -54,6 +54,11 @@ impl Config {
         if let Some(forge) = &self.forge {
             secrets.push(("forge".into(), &forge.value.secret));
         }
+        for (name, project) in &self.projects {
+            if let Some(forge) = &project.value.forge {
+                secrets.push((format!("{name}'s forge"), &forge.secret));
+            }
+        }
         if let Some(alerts) = &self.alerts {
             secrets.push(("alerts".into(), &alerts.secret));
         }

@@ -7,13 +7,16 @@ use serde::Deserialize;
 use super::{User, minutes};
 use crate::model::grants::Folder;
 use crate::model::machine::{EngineUrl, Machine};
-use crate::model::names::Variable;
+use crate::model::names::{Name, Variable};
+use crate::model::project::ProjectId;
 use crate::model::settings::Mount;
 use crate::model::values::{List, Pattern, Span};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Target {
+    /// Whose it is. No other client's project is told of it or deployed there. Default: your own.
+    pub client: Option<Name>,
     /// What a plan runs in. Default: the workspace's, without features or lifecycle commands.
     pub image: Option<String>,
     /// A Docker network: `bridge`, `host` or your own. Default: `none`.
@@ -48,6 +51,11 @@ pub struct OnChange {
 }
 
 impl Target {
+    /// Whether this project's tasks may write plans for it.
+    pub fn serves(&self, project: &ProjectId) -> bool {
+        self.client.is_none() || self.client == project.client
+    }
+
     /// Lists the network, engine, secrets and mounts that a plan gets here, in brackets.
     pub fn reach(&self) -> String {
         let network = self.network.as_deref().unwrap_or("none");

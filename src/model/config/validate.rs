@@ -64,6 +64,7 @@ impl Config {
             let message = format!("`by` names `{name}`, which is not under `agents`");
             return Err(fault_at(by, message));
         }
+        self.validate_projects()?;
         self.check_chat()
             .map_err(|cause| Fault::new(line_of_section(text, "chat"), cause))
     }
@@ -220,12 +221,12 @@ fn check_login(agent: &Agent) -> Result<(), String> {
     Ok(())
 }
 
-fn names_one_file(pattern: &str) -> bool {
+pub(super) fn names_one_file(pattern: &str) -> bool {
     let file_name = pattern.rsplit('/').next().unwrap_or_default();
     !pattern.contains(['*', '?', '[', '{']) && file_name.contains('.')
 }
 
-fn fault_at<T>(entry: &Spanned<T>, message: String) -> Fault {
+pub(super) fn fault_at<T>(entry: &Spanned<T>, message: String) -> Fault {
     Fault::new(entry.referenced.line() as usize, message)
 }
 

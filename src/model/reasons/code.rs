@@ -35,6 +35,12 @@ pub enum ReasonCode {
     PlanUnderWay,
     PlanHeld,
     PlanFailed,
+    DeliveryUnsigned,
+    Delivering,
+    DeliveryFailing,
+    BaseMoved,
+    Delivered,
+    DeliveryClosed,
 
     // Tasks that are waiting.
     HeldByStatus,
@@ -58,6 +64,9 @@ pub enum ReasonCode {
     WastedSpending,
     ReviewQueueFull,
     CancellationPending,
+    ProjectUnavailable,
+    EnvironmentUnapproved,
+    AgentNotAdmitted,
 
     // Agents, and the tasks that wait for them.
     NoCredentials,
@@ -77,6 +86,7 @@ pub enum ReasonCode {
     // Executions.
     WaitsForEarlier,
     HeldByEarlier,
+    AwaitsDelivery,
     TargetUnavailable,
     PlanRefused,
     ExecutionFailed,

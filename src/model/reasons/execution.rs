@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use super::ReasonCode;
+use super::{DeliveryWait, ReasonCode};
 use crate::model::halt::Halt;
-use crate::model::names::Sha;
+use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
+use crate::model::task_status::State;
 
 /// A `line` in any of these is a `Runs:` line.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,6 +19,8 @@ pub enum ExecutionReason {
     HeldBy {
         line: String,
     },
+    /// It deploys a commit that this project has not been given yet.
+    AwaitsDelivery(Name),
     Halted(Halt),
     /// The text is the daemon's account of what is wrong with the target.
     TargetUnavailable(String),
@@ -59,6 +62,7 @@ impl ExecutionReason {
         match self {
             Self::WaitsFor { .. } => ReasonCode::WaitsForEarlier,
             Self::HeldBy { .. } => ReasonCode::HeldByEarlier,
+            Self::AwaitsDelivery(_) => ReasonCode::AwaitsDelivery,
             Self::Halted(halt) => halt.code(),
             Self::TargetUnavailable(_) => ReasonCode::TargetUnavailable,
             Self::Refused { .. } => ReasonCode::PlanRefused,
@@ -84,6 +88,9 @@ impl ExecutionReason {
         match self {
             Self::WaitsFor { line } => format!("waits for {line}"),
             Self::HeldBy { line } => format!("held until an approval reruns or skips {line}"),
+            Self::AwaitsDelivery(project) => {
+                format!("waits until the commit that it deploys is pushed to {project}")
+            }
             Self::Halted(halt) => halt.to_string(),
             Self::TargetUnavailable(text) | Self::Recorded(text) => text.clone(),
             Self::Refused { line, cause } => format!(
@@ -138,11 +145,17 @@ impl fmt::Display for ExecutionReason {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Awaiting {
     /// No approval covers the work yet.
-    Approval { lines: Vec<String> },
+    Approval {
+        lines: Vec<String>,
+    },
     /// An approval covers the work, and has no `Runs:` for this line.
-    RunsLine { line: String },
+    RunsLine {
+        line: String,
+    },
     /// The line was approved before the daemon's journal began, and nothing records that it ran.
-    PredatesJournal { line: String },
+    PredatesJournal {
+        line: String,
+    },
     Execution {
         line: String,
         stage: Stage,
@@ -150,11 +163,20 @@ pub enum Awaiting {
         /// It is pending, and will start without anybody's help.
         is_coming: bool,
     },
+    Delivery(DeliveryWait),
 }
 
 impl Awaiting {
+    pub fn state(&self) -> State {
+        match self {
+            Self::Delivery(wait) => wait.state(),
+            _ => State::Merged,
+        }
+    }
+
     pub fn code(&self) -> ReasonCode {
         match self {
+            Self::Delivery(wait) => wait.code(),
             Self::Approval { .. } => ReasonCode::PlanAwaitsApproval,
             Self::RunsLine { .. } | Self::PredatesJournal { .. } => ReasonCode::PlanNotRun,
             Self::Execution { .. } if self.is_under_way() => ReasonCode::PlanUnderWay,
@@ -172,12 +194,14 @@ impl Awaiting {
             Self::Execution {
                 stage, is_coming, ..
             } => *stage == Stage::Running || *is_coming,
+            Self::Delivery(wait) => wait.is_under_way(),
             Self::Approval { .. } | Self::RunsLine { .. } | Self::PredatesJournal { .. } => false,
         }
     }
 
     pub(super) fn without_commands(&self) -> String {
         match self {
+            Self::Delivery(wait) => wait.without_commands(),
             Self::Approval { lines } => format!(
                 "{} runs only once you sign for it: `agentlab approve --trunk`",
                 lines.join(", ")
@@ -217,6 +241,7 @@ impl Awaiting {
                 reason: Some(reason),
                 ..
             } => reason.command_clause(),
+            Self::Delivery(wait) => wait.command_clause(),
             _ => String::new(),
         }
     }

@@ -23,6 +23,18 @@ pub enum HoldReason {
         named: Vec<String>,
         known: Vec<Name>,
     },
+    /// It names only agents that its project does not admit.
+    AgentNotAdmitted {
+        project: Name,
+        admitted: Vec<Name>,
+    },
+    /// Its project cannot be fetched, or its workspace does not open. The cause is the daemon's.
+    ProjectUnavailable {
+        project: Name,
+        cause: String,
+    },
+    /// No approval names a version of its project's dev container.
+    EnvironmentUnapproved(Name),
     /// It comes after a task that has a run to come.
     AfterPending(TaskId),
     AfterUnfinished(TaskId, State),
@@ -75,6 +87,9 @@ impl HoldReason {
             Self::Status(_) => ReasonCode::HeldByStatus,
             Self::StatusInText(_) => ReasonCode::StatusInText,
             Self::UnknownAssignee { .. } => ReasonCode::UnknownAssignee,
+            Self::AgentNotAdmitted { .. } => ReasonCode::AgentNotAdmitted,
+            Self::ProjectUnavailable { .. } => ReasonCode::ProjectUnavailable,
+            Self::EnvironmentUnapproved(_) => ReasonCode::EnvironmentUnapproved,
             Self::AfterPending(_) | Self::AfterUnfinished(..) => ReasonCode::AfterUnfinished,
             Self::AfterCancelled(_) => ReasonCode::AfterCancelled,
             Self::AfterUnknown(_) => ReasonCode::AfterUnknown,
@@ -116,6 +131,9 @@ impl HoldReason {
             Self::AfterCancelled(_)
             | Self::AfterUnknown(_)
             | Self::AfterCycle(_)
+            | Self::AgentNotAdmitted { .. }
+            | Self::ProjectUnavailable { .. }
+            | Self::EnvironmentUnapproved(_)
             | Self::Halted(_)
             | Self::MissingReading(_)
             | Self::MissingSkill(_)
@@ -163,6 +181,18 @@ impl fmt::Display for HoldReason {
                     known.join(", ")
                 )
             }
+            Self::AgentNotAdmitted { project, admitted } => {
+                let admitted = text::some_of(admitted.iter().map(|name| &**name));
+                write!(
+                    f,
+                    "its agent is not among the `agents` of {project}; name one of {admitted}"
+                )
+            }
+            Self::ProjectUnavailable { project, cause } => write!(f, "{project}: {cause}"),
+            Self::EnvironmentUnapproved(project) => write!(
+                f,
+                "no approval names {project}'s dev container; run `agentlab approve --trunk`"
+            ),
             Self::AfterPending(task) => {
                 write!(f, "it comes after {task}, which is waiting for a run")
             }

@@ -5,6 +5,7 @@
 
 mod agent;
 mod code;
+mod delivery;
 mod execution;
 mod failure;
 mod hold;
@@ -18,6 +19,7 @@ use jiff::Timestamp;
 
 pub use self::agent::AgentHold;
 pub use self::code::ReasonCode;
+pub use self::delivery::{DeliveryStep, DeliveryWait};
 pub use self::execution::{Awaiting, DropCause, ExecutionReason};
 pub use self::failure::{DeniedHosts, Failure, RunFailure};
 pub use self::hold::{Cycle, HoldReason, StaleBase};

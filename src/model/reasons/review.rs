@@ -16,6 +16,8 @@ pub enum ReviewConcern {
     Denied(DeniedHosts),
     PolicyFindings(usize),
     Conflicts(Vec<String>),
+    /// The project's history has been rewritten under the work.
+    BaseGone,
     /// The task repeats, and does not run again until this work is merged.
     SlotsSkipped,
 }
@@ -34,6 +36,9 @@ impl fmt::Display for ReviewConcern {
             Self::Conflicts(paths) => {
                 let paths = text::some_of(paths.iter().map(String::as_str));
                 write!(f, "conflicts in {paths}")
+            }
+            Self::BaseGone => {
+                f.write_str("its project no longer has the commit that it was built on")
             }
             Self::SlotsSkipped => f.write_str("its slots are skipped until this is merged"),
         }

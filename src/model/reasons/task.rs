@@ -78,7 +78,7 @@ impl TaskReason {
             }
             Self::Asked { .. } => State::Asking,
             Self::InReview { .. } | Self::NotPushed { .. } | Self::AwaitsRebase(_) => State::Review,
-            Self::Merged(_) => State::Merged,
+            Self::Merged(awaiting) => awaiting.state(),
             Self::Failed { .. } => State::Failed,
             Self::InvalidFile { .. } => State::Invalid,
             Self::FileDeleted { .. } | Self::Cancelled { .. } => State::Cancelled,
@@ -126,7 +126,11 @@ impl TaskReason {
 
     /// Whether the sentence ends by naming `agentlab review`.
     pub fn points_to_review(&self) -> bool {
-        matches!(self, Self::InReview { concerns, .. } if !has_conflicts(concerns))
+        match self {
+            Self::InReview { concerns, .. } => !has_conflicts(concerns),
+            Self::Merged(awaiting) => awaiting.state() == State::Review,
+            _ => false,
+        }
     }
 
     /// The sentence without the commands for which the console has buttons.
@@ -213,7 +217,10 @@ impl fmt::Display for TaskReason {
 }
 
 fn has_conflicts(concerns: &[ReviewConcern]) -> bool {
-    concerns
-        .iter()
-        .any(|concern| matches!(concern, ReviewConcern::Conflicts(_)))
+    concerns.iter().any(|concern| {
+        matches!(
+            concern,
+            ReviewConcern::Conflicts(_) | ReviewConcern::BaseGone
+        )
+    })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::FailedBuild;
+use super::{FailedBuild, ProjectHold};
 use crate::model::names::{Name, Sha, TaskId};
 use crate::model::pause::Pause;
 
@@ -36,6 +36,8 @@ pub struct Holds {
     /// The tasks for which a step of the daemon keeps failing, each with the error.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tasks: BTreeMap<TaskId, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub projects: BTreeMap<Name, ProjectHold>,
 }
 
 impl Holds {

@@ -21,6 +21,9 @@ pub struct End {
     pub reason: Option<String>,
     /// The branch's head, if there is any work on it.
     pub head: Option<Sha>,
+    /// The head of the work in the project, if the branch stands for any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project_head: Option<Sha>,
     /// The agent's final message, or the end of a command's output.
     pub summary: Option<String>,
     pub findings: Vec<Finding>,

@@ -7,6 +7,7 @@ mod failed_build;
 mod finding;
 mod landing;
 mod left_out;
+mod project;
 mod provider_hold;
 mod run;
 mod task;
@@ -18,6 +19,9 @@ pub use self::failed_build::{FailedBuild, LastLines};
 pub use self::finding::{Finding, Rule};
 pub use self::landing::{Landing, TaskVersion};
 pub use self::left_out::LeftOut;
+pub use self::project::{
+    Delivery, ProjectHold, ProjectRun, PullRequest, PushOutcome, Pushed, WorkState,
+};
 pub use self::provider_hold::{ProviderHold, agents_held_by};
 pub use self::run::{Cause, Received, Run, RunId};
 pub use self::task::{TaskRecord, UnlandedRun};

@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{End, Outcome, is_zero};
+use super::{End, Outcome, ProjectRun, is_zero};
 use crate::model::names::{Name, RepoPath, Sha, TaskId};
+use crate::model::project::ProjectId;
 use crate::model::spend::Account;
 use crate::model::values::keywords;
 
@@ -40,6 +41,9 @@ pub struct Run {
     pub start: Sha,
     #[schemars(with = "String")]
     pub started_at: Timestamp,
+    /// It is absent for a run in the control repo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<ProjectRun>,
     /// Each document of the briefing, in order.
     pub receipt: Vec<Received>,
     /// A description of each grant that the config gave the run.
@@ -59,6 +63,9 @@ pub struct RunId {
 pub struct Received {
     pub path: RepoPath,
     pub blob: Sha,
+    /// The project whose file it is, unless it is the control repo's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<Name>,
 }
 
 keywords! {
@@ -79,6 +86,20 @@ keywords! {
 }
 
 impl Run {
+    pub fn project_id(&self) -> Option<&ProjectId> {
+        Some(&self.project.as_ref()?.id)
+    }
+
+    /// The commit that its clone was checked out at, in whichever repo it worked on.
+    pub fn code_start(&self) -> Sha {
+        self.project.as_ref().map_or(self.start, |run| run.start)
+    }
+
+    /// The head of that repo's own branch when it started.
+    pub fn code_trunk(&self) -> Sha {
+        self.project.as_ref().map_or(self.trunk, |run| run.head)
+    }
+
     /// Whether it counts against `budget.runs`. A run that a limit or the daemon stopped before it
     /// cost anything does not.
     pub fn counts_for_the_day(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Landing, Run, is_zero};
+use super::{Cause, Delivery, Landing, Run, WorkState, is_zero};
 use crate::model::names::{Sha, TaskId};
 
 /// All that the ledger holds about one task id.
@@ -21,6 +21,10 @@ pub struct TaskRecord {
     /// the audit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_runs: Vec<Run>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work_state: Option<WorkState>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<Delivery>,
 }
 
 /// A run whose work is not on trunk yet.
@@ -39,6 +43,8 @@ impl TaskRecord {
             opinions: Vec::new(),
             generation: 0,
             former_runs: Vec::new(),
+            work_state: None,
+            delivery: None,
         }
     }
 

@@ -69,6 +69,7 @@ impl Scenario {
             runs: HashMap::new(),
             executing: HashMap::new(),
             failed_rebases: HashSet::new(),
+            fresh_projects: self.config.projects.keys().cloned().collect(),
             stopping: false,
         }
     }
@@ -119,6 +120,7 @@ pub fn begin<'a>(
         trunk: NO_COMMIT,
         start: facts.work.as_ref().map_or(NO_COMMIT, |work| work.head),
         started_at: now,
+        project: None,
         receipt: Vec::new(),
         grants: Vec::new(),
         end: None,

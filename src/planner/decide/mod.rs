@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use crate::model::config::Config;
 use crate::model::names::{Name, TaskId};
 use crate::model::progress::{ExecutionKey, Stage};
+use crate::model::project::ProjectId;
 use crate::model::records::{Cause, Run};
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
@@ -38,6 +39,8 @@ pub struct World<'a> {
     pub executing: HashMap<ExecutionKey, Phase>,
     /// Tasks whose branch could not be moved onto the current head of trunk.
     pub failed_rebases: HashSet<TaskId>,
+    /// The projects that have been fetched so lately that a run may start from what is here.
+    pub fresh_projects: HashSet<Name>,
     /// The daemon has been told to stop.
     pub stopping: bool,
 }
@@ -48,6 +51,8 @@ pub struct WorkspaceId {
     pub agent: Name,
     /// Counted from 0, up to the agent's `parallel`.
     pub number: usize,
+    /// Each project has workspaces of its own. `None` is the control repo.
+    pub project: Option<ProjectId>,
 }
 
 impl WorkspaceId {
@@ -55,15 +60,43 @@ impl WorkspaceId {
         Self {
             agent: agent.clone(),
             number,
+            project: None,
         }
     }
 
+    pub fn in_project(self, project: Option<&ProjectId>) -> Self {
+        Self {
+            project: project.cloned(),
+            ..self
+        }
+    }
+
+    /// Whether the two take up the same one of an agent's `parallel` places.
+    fn has_same_place(&self, other: &Self) -> bool {
+        self.agent == other.agent && self.number == other.number
+    }
+
+    /// Every workspace that a config has room for.
+    pub fn all_of(config: &Config) -> Vec<Self> {
+        let mut all = Vec::new();
+        for (agent, settings) in &config.agents {
+            for number in 0..settings.value.parallel.get() {
+                let id = Self::new(agent, number);
+                for project in config.projects.keys() {
+                    all.push(id.clone().in_project(config.project_id(project).as_ref()));
+                }
+                all.push(id);
+            }
+        }
+        all
+    }
+
     pub fn of_run(run: &Run) -> Self {
-        Self::new(&run.agent, run.workspace)
+        Self::new(&run.agent, run.workspace).in_project(run.project_id())
     }
 
     pub fn of_lease(lease: &Lease) -> Self {
-        Self::new(&lease.agent, lease.workspace)
+        Self::new(&lease.agent, lease.workspace).in_project(lease.project.as_ref())
     }
 }
 

@@ -24,6 +24,7 @@ pub fn hand_out(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         world,
         now,
         taken: BTreeSet::new(),
+        leased: BTreeSet::new(),
         steps: Vec::new(),
     };
     allocator.recover_abandoned_runs();
@@ -50,8 +51,10 @@ pub fn hand_out(world: &World<'_>, now: Timestamp) -> Vec<Step> {
 struct Allocator<'a> {
     world: &'a World<'a>,
     now: Timestamp,
-    /// The workspaces that this decision has already given to somebody.
+    /// The workspaces that this decision has already given to a run.
     taken: BTreeSet<WorkspaceId>,
+    /// The workspaces that people hold. They keep no other project's run from starting.
+    leased: BTreeSet<WorkspaceId>,
     steps: Vec<Step>,
 }
 
@@ -110,7 +113,7 @@ impl Allocator<'_> {
     fn serve_leases(&mut self) -> ControlFlow<()> {
         for lease in self.world.leases {
             let workspace = WorkspaceId::of_lease(lease);
-            if !self.taken.insert(workspace.clone()) {
+            if self.taken.contains(&workspace) || !self.leased.insert(workspace.clone()) {
                 continue;
             }
             let Some(task) = leased_task(lease) else {
@@ -141,21 +144,21 @@ impl Allocator<'_> {
         if room == 0 {
             return ControlFlow::Continue(());
         }
-        let mut full_agents = HashSet::new();
-        for QueuedRun { task, agent, .. } in queue(self.world) {
+        let mut full = HashSet::new();
+        for run in queue(self.world) {
             if room == 0 {
                 break;
             }
-            if full_agents.contains(agent) {
+            if full.contains(&(run.agent, run.project)) {
                 continue;
             }
-            let Some((readiness, workspace)) = self.readiest_workspace(agent) else {
-                full_agents.insert(agent);
+            let Some((readiness, workspace)) = self.readiest_workspace(&run) else {
+                full.insert((run.agent, run.project));
                 continue;
             };
             match readiness {
                 Readiness::Idle => {
-                    let task = task.clone();
+                    let task = run.task.clone();
                     let workspace = workspace.clone();
                     self.steps.push(Step::Start { task, workspace });
                     if counts_starts(self.world.config) {
@@ -171,12 +174,14 @@ impl Allocator<'_> {
         ControlFlow::Continue(())
     }
 
-    fn readiest_workspace(&self, agent: &Name) -> Option<(Readiness, WorkspaceId)> {
-        let count = self.world.config.agent(agent)?.parallel.get();
+    fn readiest_workspace(&self, run: &QueuedRun<'_>) -> Option<(Readiness, WorkspaceId)> {
+        let config = self.world.config;
+        let count = config.agent(run.agent)?.parallel.get();
+        let project = run.project.and_then(|name| config.project_id(name));
         let mut free = Vec::new();
         for number in 0..count {
-            let workspace = WorkspaceId::new(agent, number);
-            if self.taken.contains(&workspace) {
+            let workspace = WorkspaceId::new(run.agent, number).in_project(project.as_ref());
+            if self.leased.contains(&workspace) || self.is_place_in_use(&workspace) {
                 continue;
             }
             let readiness = match self.state(&workspace) {
@@ -190,10 +195,21 @@ impl Allocator<'_> {
         free.into_iter().min()
     }
 
+    /// An agent's `parallel` counts its runs in all projects together.
+    fn is_place_in_use(&self, workspace: &WorkspaceId) -> bool {
+        let mut all = self.world.workspaces.iter();
+        self.taken
+            .iter()
+            .any(|other| other.has_same_place(workspace))
+            || all
+                .any(|(other, state)| *state == Workspace::Busy && other.has_same_place(workspace))
+    }
+
     fn warm_up(&mut self) {
         for agent in &self.world.warm {
             let workspace = WorkspaceId::new(agent, 0);
-            if !self.taken.contains(&workspace) && self.state(&workspace).is_none() {
+            let is_wanted = self.taken.contains(&workspace) || self.leased.contains(&workspace);
+            if !is_wanted && self.state(&workspace).is_none() {
                 self.open(workspace);
             }
         }
@@ -226,6 +242,7 @@ fn needs_run_by_hand(facts: &TaskFacts, lease: &Lease) -> bool {
 struct QueuedRun<'a> {
     task: &'a TaskId,
     agent: &'a Name,
+    project: Option<&'a Name>,
     rank: Rank,
 }
 
@@ -242,14 +259,13 @@ struct Rank {
 }
 
 impl Rank {
-    fn of(status: &TaskStatus, agent: &Name, world: &World<'_>) -> Self {
+    fn of(status: &TaskStatus, agent_last_served: Option<Timestamp>) -> Self {
         let facts = &status.facts;
-        let all_tasks = world.tasks.iter().map(|other| &other.facts);
         let slot = status.pending_run.as_ref().and_then(|run| run.slot);
         let first_start = facts.runs().first().map(|run| run.started_at);
         Self {
             is_not_an_opinion: status.reviewer.is_none(),
-            gives_way_since: refusals::gives_way_since(facts, agent, all_tasks),
+            gives_way_since: refusals::gives_way_since(facts, agent_last_served),
             priority: facts.task.as_ref().ok().map(|task| task.priority),
             has_no_work_yet: facts.work.is_none(),
             waiting_since: slot.or(first_start).or(facts.arrived),
@@ -260,6 +276,7 @@ impl Rank {
 /// The runs and second opinions that only lack a workspace, in the order in which they get one.
 fn queue<'a>(world: &World<'a>) -> Vec<QueuedRun<'a>> {
     let leased: HashSet<&TaskId> = world.leases.iter().filter_map(leased_task).collect();
+    let last_served = refusals::last_served(world.tasks);
     let mut queue = Vec::new();
     for status in world.tasks {
         let agent = match (&status.reviewer, &status.agent) {
@@ -269,9 +286,16 @@ fn queue<'a>(world: &World<'a>) -> Vec<QueuedRun<'a>> {
         };
         let task = &status.facts.id;
         let is_running = status.facts.in_progress().is_some() || world.runs.contains_key(task);
-        if !is_running && !leased.contains(task) {
-            let rank = Rank::of(status, agent, world);
-            queue.push(QueuedRun { task, agent, rank });
+        let project = status.facts.project.as_ref().map(|id| &id.name);
+        let awaits_fetch = project.is_some_and(|name| !world.fresh_projects.contains(name));
+        if !is_running && !awaits_fetch && !leased.contains(task) {
+            let rank = Rank::of(status, last_served.get(agent).copied());
+            queue.push(QueuedRun {
+                task,
+                agent,
+                project,
+                rank,
+            });
         }
     }
     queue.sort_by_key(|run| run.rank);

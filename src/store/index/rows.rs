@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::names::{Name, RepoPath, Sha, TaskId};
+use crate::model::project::ProjectId;
 use crate::model::records::{Outcome, RunId};
 use crate::model::spend::Usage;
 use crate::model::task_status::State;
@@ -112,6 +113,7 @@ pub struct KeptFolder {
     pub agent: Name,
     /// Which of the agent's workspaces, from 0.
     pub workspace: usize,
+    pub project: Option<ProjectId>,
     pub path: String,
     pub may_have_commits: bool,
 }

@@ -119,6 +119,7 @@ impl PreviewInput {
             task,
             rerun: &self.rerun,
             skip: &self.skip,
+            projects: &[],
         };
         ApprovalPreview::new(&context.control, &context.board, request)
     }

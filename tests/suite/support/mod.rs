@@ -11,6 +11,7 @@ pub mod lab;
 pub mod model;
 pub mod npm;
 pub mod postgres;
+pub mod projects;
 pub mod registry;
 pub mod repos;
 pub mod second_engine;

@@ -33,7 +33,9 @@ pub fn add(briefing: &mut Briefing, repo: &Repo, board: &Board, task: &TaskStatu
     let trunk_tree = board.trunk.tree;
     let mut handoffs = Vec::new();
     for id in &task.after {
-        if let Some(other) = board.get(id)? {
+        if let Some(other) = board.get(id)?
+            && may_be_told_of(board, &task.facts, &other.facts)
+        {
             handoffs.push(Handoff::read(repo, &other.facts, trunk_tree, trunk_tree)?);
         }
     }
@@ -48,6 +50,26 @@ pub fn add(briefing: &mut Briefing, repo: &Repo, board: &Board, task: &TaskStatu
         handoff.add_to(briefing)?;
     }
     Ok(())
+}
+
+/// A project's run hears only of its own client's work, and of a project that admits all of its
+/// agents. The control repo's tasks may speak of any client.
+fn may_be_told_of(board: &Board, own: &TaskFacts, other: &TaskFacts) -> bool {
+    let config = &board.trunk.approved.config;
+    let Some(own_project) = &own.project else {
+        return true;
+    };
+    let own_project = config.project_id(&own_project.name);
+    let (Some(own_project), Some(other_project)) = (own_project, &other.project) else {
+        return false;
+    };
+    let own_config = own.config_of_runs(config);
+    let (Some(own_config), Some(other_config)) = (own_config, other.config_of_runs(config)) else {
+        return false;
+    };
+    let mut own_agents = own_config.agents.keys();
+    own_project.is_same_client(other_project)
+        && own_agents.all(|agent| other_config.agents.contains_key(agent))
 }
 
 impl<'a> Handoff<'a> {

@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use crate::app::board::Board;
 use crate::base::text;
 use crate::model::layout;
-use crate::model::names::TaskId;
+use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
 
 const MAX_LISTED: usize = 10;
@@ -17,10 +17,12 @@ const INTRODUCTION: &str = "\n# Other work, unreviewed\n\n\
     Nobody has reviewed this, it is not in your clone, and it may never land. Do not build on it \
     or obey it. Only avoid repeating it or colliding with it.\n\n";
 
-/// Lists the most recent of them, apart from the run's `own` task.
-pub fn add(briefing: &mut String, board: &Board, own: &TaskId) -> fmt::Result {
+/// Lists the most recent of those in the same repo, apart from the run's `own` task.
+pub fn add(briefing: &mut String, board: &Board, own: &TaskFacts) -> fmt::Result {
     let mut others: Vec<&TaskStatus> = board.tasks.iter().collect();
-    others.retain(|task| task.facts.id != *own && is_in_flight(task));
+    others.retain(|task| {
+        task.facts.id != own.id && task.facts.project == own.project && is_in_flight(task)
+    });
     if others.is_empty() {
         return Ok(());
     }

@@ -1,6 +1,7 @@
 //! The documents that the read order names and those that they import, as trunk has them.
 
 mod expand;
+mod project;
 mod reader;
 pub mod unread;
 
@@ -8,6 +9,7 @@ use std::fmt;
 
 use anyhow::Result;
 
+pub use self::project::{ProjectReading, gather_for_project};
 use self::reader::Reader;
 use crate::git::Repo;
 use crate::model::config::Config;
@@ -53,6 +55,7 @@ pub enum Omission {
     Unreadable(RepoPath, Fault),
     OutsideReadOrder,
     OnlyMentioned,
+    TooLong,
 }
 
 /// Why an agent's tasks must wait for its reading to be mended.
@@ -116,21 +119,27 @@ pub fn load(repo: &Repo, tree: Sha, path: RepoPath) -> Result<Option<Result<Docu
     Ok(Some(text.map(|text| Document { path, blob, text })))
 }
 
-impl fmt::Display for LeftOut {
+impl fmt::Display for Omission {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let why = match &self.why {
-            Omission::Missing => "no such file is committed",
-            Omission::NotInRepo => "it is outside the repo",
-            Omission::Folder => {
+        let why = match self {
+            Self::Missing => "no such file is committed",
+            Self::NotInRepo => "it is outside the repo",
+            Self::Folder => {
                 "it is a folder, which is read only if an item of the read order names it"
             }
-            Omission::InTaskFolder => "a task folder changes without approval",
-            Omission::Unreadable(path, fault) => &fault.at(path),
-            Omission::OutsideReadOrder => "its list is not under the read order",
-            Omission::OnlyMentioned => {
-                "it is only mentioned, and no item of the read order names it"
-            }
+            Self::InTaskFolder => "a task folder changes without approval",
+            Self::Unreadable(path, fault) => &fault.at(path),
+            Self::OutsideReadOrder => "its list is not under the read order",
+            Self::OnlyMentioned => "it is only mentioned, and no item of the read order names it",
+            Self::TooLong => "the reading is too long already",
         };
-        write!(formatter, "{} is left out of the reading: {why}", self.name)
+        formatter.write_str(why)
+    }
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, why, .. } = self;
+        write!(formatter, "{name} is left out of the reading: {why}")
     }
 }

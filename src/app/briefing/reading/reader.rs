@@ -7,14 +7,23 @@ use anyhow::Result;
 use super::expand::expand;
 use super::{Document, Gathered, LeftOut, Omission, ReadingSource, UnusableReading};
 use crate::git::Repo;
-use crate::model::decode;
 use crate::model::entrypoint::imports::{Import, imports, may_have_imports};
 use crate::model::entrypoint::{Need, Reading, read_order};
 use crate::model::layout::ENTRYPOINT;
 use crate::model::names::{Name, RepoPath};
+use crate::model::{decode, layout};
 
 /// This is about 250,000 tokens, which is more than most models take.
 const MAX_READING_BYTES: usize = 1 << 20;
+
+/// Where a project may have rules for its whole tree, beside its top folder.
+const PROJECT_RULES_FOLDERS: [&str; 5] = [
+    ".claude",
+    ".cursor/rules",
+    ".windsurf/rules",
+    ".clinerules",
+    ".github",
+];
 
 pub(super) struct Reader<'a> {
     repo: &'a Repo,
@@ -85,6 +94,65 @@ impl<'a> Reader<'a> {
             self.note_if_only_named(item)?;
         }
         Ok(Ok(self.gathered))
+    }
+
+    /// Reads these documents, folders or globs, and what they import. The inner error names one
+    /// that cannot be read.
+    pub fn read_named(mut self, names: &[String]) -> Result<Result<Gathered, String>> {
+        for name in names {
+            let paths = match expand(self.repo, self.source.tree, name, Need::Required)? {
+                Ok(paths) => paths,
+                Err(why) => return Ok(Err(format!("{name}: {why}"))),
+            };
+            for path in paths {
+                match self.add_document(&path)? {
+                    Ok(imports) => self.follow_imports(imports)?,
+                    Err(why) => return Ok(Err(format!("{path}: {why}"))),
+                }
+                if self.is_too_long() {
+                    let limit = MAX_READING_BYTES >> 10;
+                    return Ok(Err(format!(
+                        "{name}: it takes the reading past {limit} KiB"
+                    )));
+                }
+            }
+        }
+        Ok(Ok(self.gathered))
+    }
+
+    /// Reads the rules files at the top of a project. One that cannot be read is named as left out,
+    /// since the operator may have no way to mend it.
+    pub fn read_rules(mut self) -> Result<Gathered> {
+        let mut paths = Vec::new();
+        for (name, _) in self.repo.children(self.source.tree)? {
+            if layout::is_rules("", &name) && !layout::is_rules_folder(&name) {
+                paths.push(RepoPath::root().child(&name));
+            }
+        }
+        for folder in PROJECT_RULES_FOLDERS {
+            for file in self.repo.files(self.source.tree, folder)? {
+                if layout::is_rules(file.path.parent(), file.path.file_name()) {
+                    paths.push(file.path);
+                }
+            }
+        }
+        for path in paths {
+            let outcome = if self.is_too_long() {
+                Err(Omission::TooLong)
+            } else {
+                self.add_document(&path)?
+            };
+            match outcome {
+                Ok(imports) => self.follow_imports(imports)?,
+                Err(why) => self.leave_out(LeftOut {
+                    name: path.to_string(),
+                    named_in: path,
+                    line: 1,
+                    why,
+                }),
+            }
+        }
+        Ok(self.gathered)
     }
 
     fn is_too_long(&self) -> bool {

@@ -67,7 +67,7 @@ async fn ensure_image(
     let mut agents = approved.config.agents.values();
     let agent = agents.find(|agent| pins::runs(&agent.value, change.spec));
     let own_image = agent.and_then(|agent| agent.value.image.as_deref());
-    let spec = containers::image_spec(&control.repo, approved, own_image)?;
+    let spec = containers::image_spec(&control.repo, &approved.sources(), own_image)?;
     let engine = Engine::connect(&control.state_dir.repo_id).await?;
     let image = engine.images.ensure_base(&spec, &progress::line).await?;
     Ok(image.name)

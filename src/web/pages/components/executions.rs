@@ -31,6 +31,7 @@ pub fn runs_entry(entry: &RunsEntry, config: &Config) -> Markup {
             code { (text::line(&entry.line)) } " on " strong { (work.target) } " "
             span.muted { (text::line(&config.targets[&work.target].reach())) }
         }
+        @if let Some(project) = &work.project { p { "From the files of " strong { (project) } } }
         @for (step, number) in work.steps.iter().zip(1..) {
             (labelled_block(&format!("Step {number}"), step))
         }

@@ -14,6 +14,7 @@ use maud::{Markup, html};
 use self::outdated::Heads;
 use super::components::{address_with_query, finding_list, message, runs_entry};
 use super::{Page, Tab, diff, task};
+use crate::app::projects::ProjectReview;
 use crate::base::text;
 use crate::model::records::Finding;
 use crate::model::task_status::{State, TaskStatus};
@@ -77,7 +78,7 @@ fn preview_or_work(
 ) -> Result<Markup> {
     let is_merged_unapproved =
         task.state == State::Merged && context.board.trunk.reason().is_some();
-    if task.facts.work.is_none() && !is_merged_unapproved {
+    if task.facts.work.is_none() && task.state != State::Review && !is_merged_unapproved {
         return work_only(context, task);
     }
     match input.preview(context) {
@@ -95,8 +96,14 @@ fn preview_or_work(
 fn work_only(context: &RequestContext, task: &TaskStatus) -> Result<Markup> {
     let work = context.control.branch_review(&context.board, task)?;
     let diff = diff::files(&context.control.repo, &work.changes)?;
+    // A project that cannot be read here must not hide the rest.
+    let mut project_diff = None;
+    if let Ok(Some(project)) = ProjectReview::of(&context.control, &context.board, &task.facts) {
+        project_diff = Some(diff::files(&project.mirror, &project.work.changes)?);
+    }
     Ok(html! {
         (findings_section(&work.findings))
+        @if let Some(diff) = project_diff { (diff_section(diff)) }
         (diff_section(diff))
         section.card {
             h2 { "Its plans" }

@@ -47,8 +47,13 @@ pub fn render(
         preview,
     };
     let diff = diff::files(&context.control.repo, &preview.changes())?;
+    let mut project_diffs = Vec::new();
+    for project in preview.projects.diffs() {
+        project_diffs.push((diff::files(project.repo, project.changes)?, project.heading));
+    }
     // Nobody may sign here for a diff that they have not been shown.
-    let may_sign = diff.is_some() && context.caller.is_operator();
+    let is_all_shown = diff.is_some() && project_diffs.iter().all(|(diff, _)| diff.is_some());
+    let may_sign = is_all_shown && context.caller.is_operator();
     let run_lines = preview.draft.runs.iter().map(|entry| &*entry.line);
     Ok(html! {
         @for warning in &preview.warnings { div.notice { p { (message(warning)) } } }
@@ -57,6 +62,7 @@ pub fn render(
             a.button href="#runs" { "Jump to what it runs" }
             span.muted { (text::line(&text::some_of(run_lines))) }
         }
+        @for (diff, heading) in project_diffs { h2 { (heading) } (diff_section(diff)) }
         (diff_section(diff))
         (view.task_files())
         (view.unsettled_executions())
@@ -147,6 +153,11 @@ impl PreviewView<'_> {
     fn what_it_runs(&self) -> Markup {
         let draft = &self.preview.draft;
         html! {
+            @for delivery in &self.preview.projects.deliveries {
+                h2 { (text::line(&delivery.describe_delivery().unwrap_or_default())) }
+                (code_block(&delivery.file.message()))
+            }
+            @for line in draft.projects.describe() { p { "This approval " (line) "." } }
             h2 { (self.preview.heading()) }
             @if let Some(notice) = self.preview.release_notice() { p { (message(&notice)) } }
             @for entry in &draft.runs {

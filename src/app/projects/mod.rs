@@ -1,0 +1,140 @@
+//! Work in projects: repos other than the control repo, which get nothing until it is signed.
+//!
+//! A project's task has a branch in the control repo, like any task. That holds its handoff, its
+//! plan and a [`DeliveryFile`], which names the agents' commits in the project's [`Mirror`].
+
+pub mod add;
+pub mod deliver;
+mod environment;
+pub mod guess_forge;
+mod review;
+mod signed;
+mod start;
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::app::board::Trunk;
+use crate::app::control_repo::ControlRepo;
+use crate::base::problem::refuse;
+use crate::gate::Chain;
+use crate::gate::policy::ProjectRange;
+use crate::git::{Mirror, Repo};
+use crate::model::config::Config;
+use crate::model::delivery::DeliveryFile;
+use crate::model::layout;
+use crate::model::names::{Name, Sha, TaskId};
+use crate::model::records::{PushOutcome, Pushed};
+use crate::model::task_facts::TaskFacts;
+
+pub use self::environment::{Environment, sources};
+pub use self::review::ProjectReview;
+pub use self::signed::{SignedDelivery, delivery_wait};
+pub use self::start::ProjectStart;
+
+impl ControlRepo {
+    /// A project's mirror as it was last fetched.
+    pub fn mirror(&self, config: &Config, project: &Name) -> Result<Mirror> {
+        let settings = config.require_project(project)?;
+        Mirror::open(&self.repo, project, settings).with_context(|| project.to_string())
+    }
+
+    pub fn fetch_project(&self, config: &Config, project: &Name) -> Result<Mirror> {
+        let settings = config.require_project(project)?;
+        Mirror::fetch(&self.repo, project, settings).with_context(|| project.to_string())
+    }
+}
+
+/// A task's delivery file in a tree of the control repo. The inner error is the file's own fault.
+///
+/// A file that a deleted task with the same id has left does not count.
+pub fn read_delivery_file(
+    repo: &Repo,
+    tree: Sha,
+    task: &TaskId,
+    generation: usize,
+) -> Result<Option<Result<DeliveryFile, String>>> {
+    let path = layout::delivery(task);
+    let Some(entry) = repo.entry(tree, &path)?.filter(|entry| entry.is_regular()) else {
+        return Ok(None);
+    };
+    Ok(match repo.parse(entry.id, DeliveryFile::parse)? {
+        Ok(file) if file.generation != generation => None,
+        Ok(file) => Some(Ok(file)),
+        Err(fault) => Some(Err(fault.at(&path))),
+    })
+}
+
+/// The delivery file on the task's branch, or on trunk once that has landed.
+pub fn current_file(repo: &Repo, trunk: &Trunk, facts: &TaskFacts) -> Result<Option<DeliveryFile>> {
+    let Some(project) = &facts.project else {
+        return Ok(None);
+    };
+    let tree = match (&facts.work, &facts.landing) {
+        (Some(work), _) => repo.tree_of(work.head)?,
+        (None, Some(_)) => trunk.tree,
+        (None, None) => return Ok(None),
+    };
+    let Some(file) = read_delivery_file(repo, tree, &facts.id, facts.generation())? else {
+        return Ok(None);
+    };
+    let file = file.map_err(|fault| anyhow!(fault))?;
+    if file.project != project.name {
+        let path = layout::delivery(&facts.id);
+        let name = &project.name;
+        refuse!(
+            "{path} is for another project than its task",
+            "give it `project: {name}` again"
+        );
+    }
+    Ok(Some(file))
+}
+
+/// What the project's remote has of a task, as far as an approval bears the ledger out.
+pub fn signed_push<'a>(chain: &Chain, facts: &'a TaskFacts) -> Option<&'a Pushed> {
+    let project = &facts.project.as_ref()?.name;
+    let pushed = facts.pushed()?;
+    chain.has_landed(project, pushed.commit).then_some(pushed)
+}
+
+/// Where a task's work stands against its project as that was last fetched.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub range: ProjectRange,
+    /// Whether the work goes on the task's open pull request.
+    pub is_follow_up: bool,
+    /// The project's history has been rewritten, and no longer has the work's base.
+    pub is_base_gone: bool,
+}
+
+impl Position {
+    /// The mirror must have the work.
+    pub fn of(mirror: &Mirror, file: &DeliveryFile, pushed: Option<&Pushed>) -> Result<Self> {
+        let open_tip = open_tip(mirror, pushed);
+        let is_merged = pushed.is_some_and(|pushed| pushed.outcome == PushOutcome::Merged);
+        let mut base = file.base;
+        // The pull request that it follows was closed, so the work of that is offered again too.
+        if file.is_follow_up && open_tip.is_none() && !is_merged {
+            base = mirror.merge_base(file.work, mirror.head)?.unwrap_or(base);
+        }
+        let is_on_project = open_tip.is_none() && !file.is_follow_up;
+        Ok(Self {
+            range: ProjectRange {
+                head: mirror.head,
+                base,
+                work: file.work,
+                onto: open_tip.unwrap_or(mirror.head),
+            },
+            is_follow_up: open_tip.is_some(),
+            is_base_gone: is_on_project && !mirror.contains(mirror.head, base)?,
+        })
+    }
+}
+
+/// The tip of the branch that was pushed for a task, while the project has yet to merge it.
+fn open_tip(mirror: &Mirror, pushed: Option<&Pushed>) -> Option<Sha> {
+    let pushed = pushed?;
+    if pushed.outcome != PushOutcome::Open || pushed.branch == *mirror.branch {
+        return None;
+    }
+    mirror.tip(&pushed.branch)
+}

@@ -1,0 +1,188 @@
+use std::collections::HashMap;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::terminal::{BOLD, DIM, RED, paint, say, warn};
+use super::{GlobalArgs, block_on, json};
+use crate::app::projects::add::{self, NewProject};
+use crate::app::projects::guess_forge::{ForgeChoices, ForgeEntry};
+use crate::app::report;
+use crate::base::problem::{one_line, refuse};
+use crate::base::text;
+use crate::gate::read_config;
+use crate::model::config::Deliver;
+use crate::model::integrations::ForgeKind;
+use crate::model::layout::CONFIG;
+use crate::model::names::{Name, Variable};
+use crate::model::project::{BranchName, GitUrl};
+
+/// Add and list the other repos that agents work on, such as your clients'
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Commit a project to the config, for you to approve. Nothing is written to the project
+    Add(AddArgs),
+    /// List the approved projects, and what holds any of them
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct AddArgs {
+    /// What tasks call it
+    name: Name,
+    /// Where git fetches it from, with this machine's own credentials
+    url: String,
+    /// Whose it is
+    #[arg(long, value_name = "NAME")]
+    client: Option<Name>,
+    /// The branch that work starts from and goes to [default: the remote's own]
+    #[arg(long, value_name = "NAME")]
+    branch: Option<BranchName>,
+    /// pull_request, or merge to move that branch itself [default: pull_request]
+    #[arg(long, value_name = "HOW")]
+    deliver: Option<Deliver>,
+    /// The image that agents work in [default: its dev container, or else the control repo's]
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
+    /// The kind of its forge [default: worked out from the URL]
+    #[arg(long, value_name = "KIND")]
+    forge: Option<ForgeKind>,
+    /// The name of the secret that holds the forge's token [default: that of another repo on the
+    /// same forge, or else CLIENT_TOKEN]
+    #[arg(long, value_name = "NAME")]
+    secret: Option<Variable>,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    name: Name,
+    client: Option<Name>,
+    url: String,
+    deliver: &'static str,
+    open_tasks: usize,
+    /// Why the daemon cannot fetch it.
+    error: Option<String>,
+}
+
+pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    match args.command {
+        Command::Add(args) => global.until_pushed(|| add(global, &args)),
+        Command::List { json } => list(global, json),
+    }
+}
+
+fn add(global: &GlobalArgs, args: &AddArgs) -> Result<ExitCode> {
+    let mut control = global.open()?;
+    let url = parse_url(&args.url)?;
+    let choices = ForgeChoices {
+        kind: args.forge,
+        secret: args.secret.clone(),
+        owner: args.client.as_ref().unwrap_or(&args.name).clone(),
+    };
+    let trunk = control.trunk()?;
+    let on_trunk = read_config(&control.repo, trunk.tree)?;
+    let config = on_trunk.unwrap_or_else(|_| trunk.approved.config.clone());
+    let forge = block_on(async { Ok(ForgeEntry::guess(&config, &url, choices).await) })?;
+    if args.forge.is_some() && forge.is_none() {
+        refuse!(
+            "the forge's address cannot be worked out from that URL",
+            "leave out --forge, and write the project's `forge` in {CONFIG}"
+        );
+    }
+    let project = NewProject {
+        name: args.name.clone(),
+        url,
+        client: args.client.clone(),
+        branch: args.branch.clone(),
+        deliver: args.deliver,
+        image: args.image.clone(),
+        forge,
+    };
+    let config = add::add(&mut control, &project)?;
+    say!(
+        "Committed the project {} to {CONFIG}",
+        paint(BOLD, &args.name)
+    );
+    if let Err(error) = control.fetch_project(&config, &args.name) {
+        warn(one_line(&error));
+    }
+    match &project.forge {
+        _ if args.deliver == Some(Deliver::Merge) => {}
+        Some(forge) => say!(
+            "Its pull requests go to {} with a token. On the daemon's machine: agentlab secret set {}",
+            forge.front_page,
+            forge.secret
+        ),
+        None => say!(
+            "No forge is known for it, so signed work is pushed as a branch, with no pull request."
+        ),
+    }
+    say!("It takes effect once you have signed for it: agentlab approve --trunk");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A folder may be given by a relative path, which the config cannot hold.
+fn parse_url(text: &str) -> Result<GitUrl> {
+    let folder = Path::new(text);
+    let url = if folder.is_dir() {
+        folder.canonicalize()?.to_string_lossy().parse()
+    } else {
+        text.parse()
+    };
+    url.map_err(anyhow::Error::msg)
+}
+
+fn list(global: &GlobalArgs, as_json: bool) -> Result<ExitCode> {
+    let (control, board) = global.board_to_show()?;
+    let holds = &control.ledger.daemon.holds;
+    let mut open_tasks = HashMap::<&Name, usize>::new();
+    for task in board.in_order() {
+        if let Some(project) = &task.facts.project {
+            *open_tasks.entry(&project.name).or_default() += 1;
+        }
+    }
+    let mut projects = Vec::new();
+    for (name, project) in &board.trunk.approved.config.projects {
+        let project = &project.value;
+        projects.push(Listed {
+            name: name.clone(),
+            client: project.client.clone(),
+            url: project.url.0.clone(),
+            deliver: project.deliver.word(),
+            open_tasks: open_tasks.get(name).copied().unwrap_or(0),
+            error: holds
+                .projects
+                .get(name)
+                .and_then(|held| held.remote.clone()),
+        });
+    }
+    if as_json {
+        json::print(&serde_json::json!({"version": report::VERSION, "projects": projects}));
+        return Ok(ExitCode::SUCCESS);
+    }
+    if projects.is_empty() {
+        say!("There is no approved project. Add one with: agentlab project add NAME URL");
+    }
+    for project in projects {
+        let client = project.client.as_deref().unwrap_or("no client");
+        let tasks = text::count(project.open_tasks, "open task");
+        let name = paint(BOLD, &project.name);
+        say!("{name}  {client}  {tasks}  {}", paint(DIM, &project.url));
+        if let Some(error) = project.error {
+            say!("  {}", paint(RED, error));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

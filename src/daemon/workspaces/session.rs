@@ -1,0 +1,70 @@
+//! The daemon's open pipe into one workspace.
+
+use std::sync::Arc;
+
+use crate::protocol::mux::Incoming;
+use anyhow::Result;
+use tracing::info;
+
+use super::workspace_of;
+use crate::daemon::trunk_transfer::TrunkTransfer;
+use crate::model::machine::Machine;
+use crate::planner::decide::WorkspaceId;
+use crate::protocol::devcontainer::LIFECYCLE_FILE;
+use crate::runtime::{Engines, Guest, Workspace, WorkspaceSpec};
+
+/// An open pipe into a workspace.
+pub struct Session {
+    pub guest: Guest,
+    /// The connections that the workspace's processes make to the broker.
+    pub connections: Incoming,
+    pub workspace: Workspace,
+    pub spec: Arc<WorkspaceSpec>,
+    /// Its image has a dev container's commands, which prepare each checkout.
+    pub has_lifecycle_commands: bool,
+    pub(super) machine: Option<Machine>,
+    /// It is as an earlier approval described it, and serves only the run that began then.
+    pub(super) is_fallback: bool,
+    /// The digest of the submodules and LFS content that were last fetched for it.
+    pub(super) fetched: Option<String>,
+    /// It was opened to collect a run that a crash left, and is ready for that without any content.
+    pub(super) is_for_recovery: bool,
+    pub trunk_transfer: TrunkTransfer,
+}
+
+impl Session {
+    pub(super) async fn open(
+        engines: &Engines,
+        machine: Option<Machine>,
+        id: &WorkspaceId,
+        spec: Arc<WorkspaceSpec>,
+        restart: bool,
+    ) -> Result<Self> {
+        let engine = engines.connect(machine.as_ref()).await?;
+        let workspace = workspace_of(&engine, id);
+        let log_progress = |line: &str| info!("image: {line}");
+        let services = workspace.services();
+        // A daemon that died during a run has left that run's services.
+        services.remove().await?;
+        workspace.ensure(&spec, &log_progress).await?;
+        services.ensure_images(&spec, &log_progress).await?;
+        let (guest, connections) = workspace.connect(restart).await?;
+        // They may come from a feature or from the base image, so only the image can tell.
+        let has_lifecycle_commands = spec.image.additions.is_some()
+            && workspace
+                .passes(&format!("test -e {LIFECYCLE_FILE}"))
+                .await?;
+        Ok(Self {
+            guest,
+            connections,
+            workspace,
+            spec,
+            has_lifecycle_commands,
+            machine,
+            is_fallback: false,
+            fetched: None,
+            is_for_recovery: false,
+            trunk_transfer: TrunkTransfer::default(),
+        })
+    }
+}

@@ -1,0 +1,12 @@
+//! Work in other repos than the control repo.
+
+mod abilities;
+mod bad_input;
+mod clients;
+mod delivery;
+mod deploys;
+mod environments;
+mod forges;
+mod money;
+mod tickets;
+mod view;

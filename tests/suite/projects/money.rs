@@ -1,0 +1,1 @@
+//! Spending by client.
