@@ -21,6 +21,7 @@ mod environments;
 mod goals;
 mod measure;
 mod pipe;
+mod projects;
 mod reach;
 mod repos;
 mod start;
@@ -33,7 +34,7 @@ use goals::Goals;
 
 type Benchmark = fn(&mut Goals);
 
-const BENCHMARKS: [(&str, Benchmark); 20] = [
+const BENCHMARKS: [(&str, Benchmark); 22] = [
     ("status", status::beside_backlog),
     ("history", status::with_a_long_history),
     ("plans", backlogs::waiting_plans),
@@ -48,6 +49,8 @@ const BENCHMARKS: [(&str, Benchmark); 20] = [
     ("start", start::after_a_commit),
     ("throughput", throughput::many_tasks),
     ("webhook", start::after_a_push),
+    ("projects", projects::a_hundred),
+    ("large-project", projects::second_task_in_a_large_one),
     ("broker", pipe::broker),
     ("reach", reach::requests),
     ("egress", pipe::egress),

@@ -13,7 +13,7 @@ use crate::support::lab::Daemon;
 use crate::support::{Lab, engine, wait_until};
 
 /// An agent that writes down when it started.
-const CLOCK_AGENT: &str = "clock: {kind: command, command: [sh, -c, 'date +%s%N >started']}, ";
+pub const CLOCK_AGENT: &str = "clock: {kind: command, command: [sh, -c, 'date +%s%N >started']}, ";
 
 const HOOK_SECRET: &str = "made-up-secret";
 
@@ -51,13 +51,7 @@ fn warm_starts(lab: &Lab, daemon: &Daemon) -> StartTimes {
     let mut execs = Vec::new();
     for round in 0..=ROUNDS {
         let id = format!("round-{round}");
-        lab.write(&format!("tasks/{id}.md"), "Note the time.\n");
-        let commit = lab.sh(&format!(
-            "git add tasks; git commit-tree -p HEAD -m {id} $(git write-tree)"
-        ));
-        let committed = since_the_epoch();
-        lab.git(&["update-ref", "HEAD", &commit]);
-        daemon.wait_for_log(&format!("{id}: review"));
+        let committed = run_task(lab, daemon, &id, "Note the time.\n");
         let started = lab.git(&["show", &format!("agent/clock/{id}:started")]);
         let container = lab.container("clock");
         let exec = timed(|| engine::docker(&["exec", &container, "true"]).ok());
@@ -71,6 +65,18 @@ fn warm_starts(lab: &Lab, daemon: &Daemon) -> StartTimes {
     let docker_exec = median(execs);
     println!("commit to agent started: {agent:.1} ms; docker exec true: {docker_exec:.1} ms");
     StartTimes { agent, docker_exec }
+}
+
+/// Commits a task, and waits until it is in review. Returns when trunk was about to move.
+pub fn run_task(lab: &Lab, daemon: &Daemon, id: &str, text: &str) -> Duration {
+    lab.write(&format!("tasks/{id}.md"), text);
+    let commit = lab.sh(&format!(
+        "git add tasks; git commit-tree -p HEAD -m {id} $(git write-tree)"
+    ));
+    let committed = since_the_epoch();
+    lab.git(&["update-ref", "HEAD", &commit]);
+    daemon.wait_for_log(&format!("{id}: review"));
+    committed
 }
 
 fn idle(goals: &mut Goals, lab: &Lab, daemon: &Daemon) {

@@ -19,6 +19,9 @@ const MAX_CACHED: usize = 100_000;
 
 static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
 
+/// Projects have other rules than the control repo, and a run asks about both.
+static PROJECTS_CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+
 #[derive(Default)]
 struct Cache {
     /// What `folders` was found with.
@@ -41,7 +44,11 @@ pub fn protected_sources(
     tree: Sha,
     config: &Config,
 ) -> Result<Vec<(RepoPath, Entry)>> {
-    CACHE.lock().sources(repo, tree, config)
+    let cache = match config.scope {
+        Some(_) => &PROJECTS_CACHE,
+        None => &CACHE,
+    };
+    cache.lock().sources(repo, tree, config)
 }
 
 pub fn imports_of(repo: &Repo, blob: Sha) -> Result<Arc<Vec<Import>>> {
