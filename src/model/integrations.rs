@@ -13,11 +13,11 @@ use super::values::{List, from_text, impl_keyword};
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Forge {
-    /// `forgejo`, `gitea` or `github`. Required.
+    /// `forgejo`, `gitea`, `github` or, for a project, `gitlab`. Required.
     pub kind: ForgeKind,
-    /// The forge's front page. Default: github.com, for that kind.
+    /// The forge's front page. Default: github.com or gitlab.com, for those kinds.
     url: Option<Url>,
-    /// `OWNER/NAME`. Required.
+    /// `OWNER/NAME`, or on GitLab `GROUP/SUBGROUP/NAME`. Required.
     pub repo: Slug,
     /// The name of the variable that holds the token. Required.
     pub secret: Variable,
@@ -61,7 +61,7 @@ pub struct Channel {
     pub users: List<TelegramId>,
 }
 
-/// `OWNER/NAME`.
+/// `OWNER/NAME`. On GitLab the owner may be a subgroup, with slashes of its own.
 #[derive(Debug, Clone)]
 pub struct Slug(pub String);
 
@@ -77,6 +77,7 @@ pub enum ForgeKind {
     Forgejo,
     Gitea,
     GitHub,
+    GitLab,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray)]
@@ -107,32 +108,60 @@ from_text!(Slug, Address, TelegramId);
 
 impl Forge {
     pub fn check(&self) -> Result<(), String> {
-        if self.kind != ForgeKind::GitHub && self.url.is_none() {
+        let has_default_url = matches!(self.kind, ForgeKind::GitHub | ForgeKind::GitLab);
+        if self.url.is_none() && !has_default_url {
             return Err("add `url`, the address of its front page".into());
         }
+        let repo = &self.repo.0;
+        if self.kind != ForgeKind::GitLab && repo.split('/').count() > 2 {
+            return Err(format!(
+                "`{repo}` is not a repo's name; write it as OWNER/NAME, since only GitLab has \
+                 subgroups"
+            ));
+        }
         Ok(())
+    }
+
+    pub fn check_for_control_repo(&self) -> Result<(), String> {
+        if self.kind == ForgeKind::GitLab {
+            let cause = "only a project's forge can be `gitlab`; remove `forge`, and review with \
+                 `agentlab review` or the console. The control repo's remote can stay on GitLab";
+            return Err(cause.into());
+        }
+        self.check()
     }
 
     pub fn front_page(&self) -> &str {
         match &self.url {
             Some(Url(url)) => url.trim_end_matches('/'),
+            None if self.kind == ForgeKind::GitLab => "https://gitlab.com",
             None => "https://github.com",
         }
     }
 
     /// The address of the repo in the forge's API.
     pub fn api(&self) -> String {
-        let front_page = self.url.as_ref().map(|Url(url)| url.trim_end_matches('/'));
-        let root = match front_page {
-            None | Some("https://github.com" | "https://api.github.com") => {
-                "https://api.github.com".into()
+        let root = self.api_root();
+        let repo = &self.repo.0;
+        if self.kind == ForgeKind::GitLab {
+            format!("{root}/projects/{}", repo.replace('/', "%2F"))
+        } else {
+            format!("{root}/repos/{repo}")
+        }
+    }
+
+    pub fn api_root(&self) -> String {
+        let url = self.front_page();
+        match self.kind {
+            ForgeKind::GitHub => match url {
+                "https://github.com" | "https://api.github.com" => "https://api.github.com".into(),
+                _ => enterprise_api(url.trim_end_matches("/api/v3")),
+            },
+            ForgeKind::GitLab => format!("{}/api/v4", url.trim_end_matches("/api/v4")),
+            ForgeKind::Forgejo | ForgeKind::Gitea => {
+                format!("{}/api/v1", url.trim_end_matches("/api/v1"))
             }
-            Some(url) if self.kind == ForgeKind::GitHub => {
-                enterprise_api(url.trim_end_matches("/api/v3"))
-            }
-            Some(url) => format!("{}/api/v1", url.trim_end_matches("/api/v1")),
-        };
-        format!("{root}/repos/{}", self.repo.0)
+        }
     }
 
     /// Whether this login is one of the `reviewers`.
@@ -238,12 +267,12 @@ impl FromStr for Slug {
                     .chars()
                     .all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
         };
-        match slug.split_once('/') {
-            Some((owner, name)) if is_name(owner) && is_name(name) => Ok(Self(slug.into())),
-            _ => Err(format!(
+        if !slug.contains('/') || !slug.split('/').all(is_name) {
+            return Err(format!(
                 "`{text}` is not a repo's name; write it as OWNER/NAME"
-            )),
+            ));
         }
+        Ok(Self(slug.into()))
     }
 }
 

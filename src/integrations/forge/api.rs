@@ -1,5 +1,4 @@
-//! The part of the REST API that GitHub, Forgejo and Gitea share, with its paging and its rate
-//! limits.
+//! Calls to a forge's REST API, with its paging, its rate limits and its errors.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -59,6 +58,10 @@ impl Api {
         self.config.kind == ForgeKind::GitHub
     }
 
+    pub fn is_gitlab(&self) -> bool {
+        self.config.kind == ForgeKind::GitLab
+    }
+
     /// Every `path` is relative to the repo's own URL in the API.
     pub async fn get(&mut self, path: &str) -> Result<Value, DeliveryError> {
         Ok(self.read(path).await?.body)
@@ -67,7 +70,7 @@ impl Api {
     /// Returns the items of every page. Pages are asked for by number, so that the token never
     /// follows a link to another host.
     pub async fn list(&mut self, path: &str) -> Result<Vec<Value>, DeliveryError> {
-        let page_size = if self.is_github() {
+        let page_size = if self.is_github() || self.is_gitlab() {
             "per_page=100"
         } else {
             "limit=50"
@@ -163,7 +166,7 @@ impl Api {
         }
         let mut error = match json {
             Ok(body) if status.is_success() => return Ok(Reply::new(&headers, body)),
-            json => error_for(status, &headers, &json.unwrap_or_default()),
+            json => error_for(&self.config, status, &headers, &json.unwrap_or_default()),
         };
         let path = path.split('?').next().unwrap_or_default();
         let cause = format!("{method} {}{path}: {}", self.config.repo.0, error.cause);
@@ -175,45 +178,78 @@ impl Api {
 impl Reply {
     fn new(headers: &HeaderMap, body: Value) -> Self {
         let links = headers.get(LINK).and_then(|links| links.to_str().ok());
+        let has_next_link = links.is_some_and(|links| links.contains("rel=\"next\""));
         Self {
             etag: headers.get(ETAG).cloned(),
-            has_next_page: links.is_some_and(|links| links.contains("rel=\"next\"")),
+            has_next_page: has_next_link || http::number(headers, "x-next-page").is_some(),
             total_items: http::number(headers, "x-total-count"),
             body,
         }
     }
 }
 
-fn error_for(status: StatusCode, headers: &HeaderMap, body: &Value) -> DeliveryError {
-    let summary = body["message"].as_str().unwrap_or_default();
-    let detail = body["errors"][0]["message"].as_str().unwrap_or_default();
-    let message = format!("{summary} {detail}");
+fn error_for(
+    forge: &Forge,
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: &Value,
+) -> DeliveryError {
+    let message = explanation(body);
     let mut error = DeliveryError::of(status, headers, &message);
     error.wait = error.wait.or(rate_limit_wait(status, headers, &message));
     if error.wait.is_some() {
         error.is_particular = false;
         return error;
     }
-    error.cause += match status.as_u16() {
+    let secret = &forge.secret;
+    error.cause += &match status.as_u16() {
         200..=399 | 404 => {
             "; check `forge.url` and `forge.repo`, and that the token's account can see the repo"
+                .into()
         }
-        401 | 403 => {
-            "; the token must be able to write pull requests, their comments and commit statuses"
-        }
-        _ => "",
+        401 => format!("; make a new token, then `agentlab secret set {secret}`"),
+        403 => format!("; the token in {secret} {}", needed_access(forge.kind)),
+        _ => String::new(),
     };
     error
 }
 
+fn needed_access(kind: ForgeKind) -> &'static str {
+    match kind {
+        ForgeKind::GitLab => "needs the scope `api` and the role Developer",
+        _ => "must be able to write pull requests, their comments and commit statuses",
+    }
+}
+
+/// The forge's own words for an error. GitLab's `message` may be a list, or one for each field.
+fn explanation(body: &Value) -> String {
+    let mut parts = Vec::new();
+    for value in [
+        &body["message"],
+        &body["errors"][0]["message"],
+        &body["error"],
+        &body["error_description"],
+    ] {
+        match value {
+            Value::Null => {}
+            Value::String(words) => parts.push(words.clone()),
+            other => parts.push(other.to_string()),
+        }
+    }
+    parts.join(" ")
+}
+
 /// Returns how long to wait, if the reply is about a rate limit.
 fn rate_limit_wait(status: StatusCode, headers: &HeaderMap, message: &str) -> Option<Duration> {
-    if http::number(headers, "x-ratelimit-remaining") == Some(0)
-        && let Some(reset_at) = http::number(headers, "x-ratelimit-reset")
-    {
-        let now = clock::now().as_second().unsigned_abs();
-        let until_reset = Duration::from_secs(reset_at.saturating_sub(now));
-        return Some(until_reset.min(http::MAX_RETRY_AFTER) + Duration::from_secs(1));
+    // GitHub's headers, and then GitLab's.
+    for prefix in ["x-ratelimit", "ratelimit"] {
+        if http::number(headers, &format!("{prefix}-remaining")) == Some(0)
+            && let Some(reset_at) = http::number(headers, &format!("{prefix}-reset"))
+        {
+            let now = clock::now().as_second().unsigned_abs();
+            let until_reset = Duration::from_secs(reset_at.saturating_sub(now));
+            return Some(until_reset.min(http::MAX_RETRY_AFTER) + Duration::from_secs(1));
+        }
     }
     if status == StatusCode::TOO_MANY_REQUESTS || message.to_lowercase().contains("rate limit") {
         return Some(DEFAULT_RATE_LIMIT_WAIT);

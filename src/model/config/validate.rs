@@ -28,7 +28,7 @@ impl Config {
             }
         }
         if let Some(forge) = &self.forge
-            && let Err(cause) = forge.value.check()
+            && let Err(cause) = forge.value.check_for_control_repo()
         {
             return Err(fault_at(forge, format!("`forge`: {cause}")));
         }
