@@ -8,6 +8,7 @@ use super::Board;
 use crate::base::problem::refuse;
 use crate::base::text;
 use crate::model::names::{TaskId, slug};
+use crate::model::project::ProjectId;
 use crate::model::records::Proposed;
 use crate::model::task_status::{State, TaskStatus};
 
@@ -15,6 +16,13 @@ pub struct OpenProposal<'a> {
     /// The task during which an agent proposed it.
     pub proposer: &'a TaskStatus,
     pub proposed: Proposed,
+}
+
+impl OpenProposal<'_> {
+    /// The project that its task would be in. `None` is the control repo.
+    pub fn project(&self) -> Option<&ProjectId> {
+        self.proposer.facts.project.as_ref()
+    }
 }
 
 impl Board {
