@@ -103,13 +103,13 @@ fn bytes_fetched_by_a_poll(lab: &mut Lab) -> u64 {
 /// Between the two tasks, the project gets a small commit and its workspace is closed.
 pub fn second_task_in_a_large_one(goals: &mut Goals) {
     let mut lab = Lab::new();
+    let counts = count_packs_for_workspaces(&mut lab);
     let project = lab.empty_client_repo("large");
     project.sh(&format!(
         "head -c {LARGE_PROJECT_MEGABYTES}000000 /dev/urandom | split -b 1000000 - part-"
     ));
     project.commit("code.txt", "first\n");
     lab.add_project("large", &format!("url: {}", project.url));
-    let counts = count_packs_for_workspaces(&mut lab);
     let sent_for = |id: &str| {
         fs::write(&counts, "").unwrap();
         lab.script(id, "project: large", "cp code.txt seen");

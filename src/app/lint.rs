@@ -13,6 +13,7 @@ use crate::app::containers::definition::DefinitionError;
 use crate::app::containers::inspection;
 use crate::app::index::task_file::{indexed_file, is_task_file, parse_task};
 use crate::app::submit::alerts;
+use crate::app::tickets;
 use crate::gate::policy::BranchReview;
 use crate::gate::signers::Signers;
 use crate::gate::{CannotRun, PlanProblem, RunsEntry, UnusableFile, read_config};
@@ -22,7 +23,7 @@ use crate::model::config::Config;
 use crate::model::layout::{self, CONFIG, ENTRYPOINT, PLANS, SIGNERS};
 use crate::model::names::{RepoPath, Sha};
 use crate::model::records::Rule;
-use crate::model::task::Task;
+use crate::model::task::{Status, Task};
 use crate::store::mask::Mask;
 
 /// An error or a warning that `agentlab check` reports about one file.
@@ -151,6 +152,7 @@ fn lint_tree(
     linter.check_devcontainer()?;
     linter.check_unfetched_paths()?;
     linter.check_alert_templates()?;
+    linter.check_ticket_templates()?;
     linter.check_tasks(parsed_tasks)?;
     linter.check_plans()?;
     Ok(linter.diagnostics)
@@ -263,6 +265,21 @@ impl Linter<'_> {
         Ok(())
     }
 
+    fn check_ticket_templates(&mut self) -> Result<()> {
+        for desk in self.config.desks.keys() {
+            let path = layout::ticket_template(desk);
+            match tickets::Template::read(self.repo, self.tree, self.config, &path)? {
+                Some(Ok(_)) => {}
+                Some(Err(fault)) => self.add(Diagnostic::of_fault("ticket", &path, &fault)),
+                None => {
+                    let message = format!("the desk {desk} needs this file; write it as a task");
+                    self.add(Diagnostic::new("ticket", &path, message));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn check_tasks(&mut self, parsed_tasks: &mut ParsedTasks) -> Result<()> {
         let mut files = Vec::new();
         for folder in self.config.tasks.iter() {
@@ -288,6 +305,11 @@ impl Linter<'_> {
             };
             for warning in task.warnings.iter().chain(&task.above_limits(self.config)) {
                 self.add(Diagnostic::of_fault("task", path, warning).into_warning());
+            }
+            if !matches!(task.status, Status::Done | Status::Cancelled)
+                && let Some(fault) = task.project_fault(self.config)
+            {
+                self.add(Diagnostic::of_fault("task", path, &fault));
             }
             if let Some(twin) = paths_by_id.insert(task.id.clone(), path)
                 && twin != path

@@ -1,12 +1,15 @@
 //! The operations that the terminal, the console and the daemon share, each written once.
 
 pub mod approve;
+pub mod attachments;
 pub mod board;
 pub mod briefing;
 pub mod by_hand;
 pub mod catalog;
 pub mod chat;
 pub mod check;
+pub mod client_report;
+pub mod clients;
 pub mod containers;
 pub mod containment;
 pub mod control_repo;
@@ -24,6 +27,8 @@ pub mod scan;
 pub mod signing_key;
 pub mod spending;
 pub mod submit;
+pub mod tickets;
 pub mod trust;
+pub mod usage;
 pub mod watch;
 pub mod workspace_lease;

@@ -44,6 +44,9 @@ impl ControlRepo {
 
     /// Over all of the task's runs and opinions.
     pub fn usage_of_task(&self, facts: &TaskFacts) -> Usage {
+        if facts.is_cost_hidden {
+            return Usage::default();
+        }
         let since = facts.spending_began().unwrap_or(Timestamp::MAX);
         {
             let spend = self.spend.lock();
@@ -138,5 +141,6 @@ fn account_of(task: &TaskId, run: &RunSummary) -> Account {
         task: task.clone(),
         run: run.started_at,
         agent: run.agent.clone(),
+        project: run.project.clone(),
     }
 }

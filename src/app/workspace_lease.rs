@@ -70,7 +70,7 @@ impl WorkspaceLease {
     }
 
     fn require_no_run(&self, control: &ControlRepo) -> Result<()> {
-        let Some(task) = self.running_task() else {
+        let Some(task) = self.running_task().or_else(|| self.task_with_login()) else {
             return Ok(());
         };
         let agent = &self.lease.agent;
@@ -93,6 +93,18 @@ impl WorkspaceLease {
         self.board.tasks.iter().find(|task| {
             let run = task.facts.in_progress();
             run.is_some_and(|run| is_here(run) && !is_run_of(&self.lease, run))
+        })
+    }
+
+    /// The task whose run has the agent's login, in whichever of its workspaces.
+    fn task_with_login(&self) -> Option<&TaskStatus> {
+        let agent = &self.lease.agent;
+        if !self.board.trunk.approved.config.has_login(agent) {
+            return None;
+        }
+        self.board.tasks.iter().find(|task| {
+            let run = task.facts.in_progress();
+            run.is_some_and(|run| run.agent == *agent && !is_run_of(&self.lease, run))
         })
     }
 

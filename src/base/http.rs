@@ -23,6 +23,8 @@ pub struct DeliveryError {
     pub wait: Option<Duration>,
     /// The service refused only this call, so other calls may still succeed.
     pub is_particular: bool,
+    /// No reply came, so the service may have acted on the call all the same.
+    pub may_have_arrived: bool,
 }
 
 impl DeliveryError {
@@ -31,6 +33,7 @@ impl DeliveryError {
             cause: cause.into(),
             wait: None,
             is_particular: false,
+            may_have_arrived: false,
         }
     }
 
@@ -43,15 +46,20 @@ impl DeliveryError {
             cause: cause.trim_end_matches([':', ' ']).to_owned(),
             wait,
             is_particular: matches!(status.as_u16(), 400 | 404 | 405 | 409 | 412 | 413 | 422),
+            may_have_arrived: status == StatusCode::GATEWAY_TIMEOUT,
         }
     }
 }
 
 impl From<reqwest::Error> for DeliveryError {
     fn from(error: reqwest::Error) -> Self {
+        let may_have_arrived = !error.is_connect() && !error.is_builder();
         // The URL may hold a token.
         let error = anyhow::Error::from(error.without_url());
-        Self::new(error.root_cause().to_string())
+        Self {
+            may_have_arrived,
+            ..Self::new(error.root_cause().to_string())
+        }
     }
 }
 

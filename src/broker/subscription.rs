@@ -54,14 +54,17 @@ impl Subscription {
         if !matches!(claims.billing, Billing::Overage | Billing::Mixed) {
             return None;
         }
-        Some(match self.meter.spent()? {
+        let spent = self.meter.spent()?;
+        Some(match &spent {
             // Budgets do not hold an agent with a login, so it is held as it would be at its plan's
-            // limit.
-            spent @ Spent::Period { until, .. } => Cutoff::Provider(
-                Refusal::Limit(Some(until)),
-                format!("the subscription is on paid extra usage, and {spent}"),
-            ),
-            spent => Cutoff::Budget(spent),
+            // limit. For one client's budget, that would hold the other clients' tasks too.
+            Spent::Period { spender, until, .. } if !spender.is_client_or_project() => {
+                Cutoff::Provider(
+                    Refusal::Limit(Some(*until)),
+                    format!("the subscription is on paid extra usage, and {spent}"),
+                )
+            }
+            _ => Cutoff::Budget(spent),
         })
     }
 

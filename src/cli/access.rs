@@ -4,13 +4,14 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::terminal::{BOLD, DIM, aside, paint, say};
+use super::viewer_limit::LimitArgs;
 use super::{GlobalArgs, json};
 use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::gate::signers::Signers;
 use crate::model::layout::SIGNERS;
 use crate::model::names::Name;
-use crate::store::access::{CredentialKind, Passkey, Role};
+use crate::store::access::{ClientLimit, CredentialKind, Passkey, Role};
 use crate::store::{Database, StateDir};
 
 /// List who may use the console and the API, make a token, or shut somebody out
@@ -34,6 +35,8 @@ enum Action {
         /// viewer or operator [default: as it was, or viewer for a new one]
         #[arg(long)]
         role: Option<Role>,
+        #[command(flatten)]
+        limit: LimitArgs,
     },
     /// Remove a person or a token, with every session, password and passkey
     Revoke { name: Name },
@@ -55,7 +58,11 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     match args.action {
         Action::List { json: true } => print_json(&database, &passkeys)?,
         Action::List { json: false } => print_members(&database, &passkeys)?,
-        Action::Token { name, role } => issue_token(&database, &name, role)?,
+        Action::Token { name, role, limit } => {
+            let limit = limit.resolve(&trunk.approved.config)?;
+            issue_token(&database, &name, role, limit)?;
+            control.state_dir.wake_daemon()?;
+        }
         Action::Revoke { name } => revoke(&control.state_dir, &database, &passkeys, &name)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -92,6 +99,7 @@ fn print_json(database: &Database, passkeys: &Passkeys<'_>) -> Result<()> {
         members.push(json!({
             "name": member.name,
             "role": member.role,
+            "client": member.client,
             "is_token": member.is_program,
             "has_password": member.password.is_some(),
             "passkeys": passkeys.of(&member.name).map(describe).collect::<Vec<_>>(),
@@ -119,7 +127,11 @@ fn print_members(database: &Database, passkeys: &Passkeys<'_>) -> Result<()> {
         } else {
             ""
         };
-        say!("{}  {}{credential}", paint(BOLD, &member.name), member.role);
+        say!(
+            "{}  {}{credential}",
+            paint(BOLD, &member.name),
+            member.describe_role()
+        );
         for passkey in passkeys.of(&member.name) {
             let label = if passkeys.approves(passkey) {
                 "a passkey, which approves:".into()
@@ -136,8 +148,15 @@ fn print_members(database: &Database, passkeys: &Passkeys<'_>) -> Result<()> {
     Ok(())
 }
 
-fn issue_token(database: &Database, name: &Name, role: Option<Role>) -> Result<()> {
-    let role = database.save_member(name, role, true)?;
+fn issue_token(
+    database: &Database,
+    name: &Name,
+    role: Option<Role>,
+    limit: ClientLimit,
+) -> Result<()> {
+    let role = database
+        .save_member(name, role, limit, true)?
+        .describe_role();
     database.revoke_credentials(name)?;
     aside(&format!(
         "Send this as `Authorization: Bearer TOKEN`. Its role is {role}, and it is not shown again."

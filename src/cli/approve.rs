@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, YELLOW, confirm_in_person, heading, paint, quote, say, warn};
 use super::{GlobalArgs, changes, evidence, overview};
-use crate::app::approve::{self, ApprovalPreview, ApprovalRequest};
+use crate::app::approve::{self, ApprovalPreview, ApprovalRequest, Deploy, ProjectChoices};
 use crate::app::control_repo::ControlRepo;
 use crate::app::review::Evidence;
 use crate::app::signing_key;
@@ -46,6 +46,10 @@ pub struct Args {
     /// Also approve this project's dev container as it now is; may be repeated
     #[arg(long = "project", value_name = "NAME")]
     projects: Vec<Name>,
+    /// The commit that this project's plans deploy [default: the one that this approval lands, or
+    /// the project's head]
+    #[arg(long = "deploy", value_name = "PROJECT=COMMIT")]
+    deploys: Vec<Deploy>,
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
@@ -70,7 +74,11 @@ fn try_to_approve(
         task: args.id.as_deref().map(|id| board.find(id)).transpose()?,
         rerun: &args.rerun,
         skip: &args.skip,
-        projects: &args.projects,
+        projects: ProjectChoices {
+            environments: &args.projects,
+            deploys: &args.deploys,
+            is_unseen: args.yes,
+        },
     };
     for error in approve::fetch_projects(&control, &board, request)? {
         warn(one_line(&error));
@@ -181,12 +189,18 @@ fn print_projects(preview: &ApprovalPreview<'_>) {
     for delivery in &preview.projects.deliveries {
         heading(&delivery.describe_delivery().unwrap_or_default());
         quote(&delivery.file.message());
+        if let Some(sentence) = delivery.describe_answer() {
+            say!("  {}.", text::line(&sentence));
+        }
     }
     if !preview.draft.projects.is_empty() {
         heading("In projects, this approval");
     }
     for line in preview.draft.projects.describe() {
         say!("  {line}");
+    }
+    for note in &preview.projects.notes {
+        say!("  {}", paint(DIM, text::line(note)));
     }
 }
 

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::GlobalArgs;
 use super::terminal::{aside, say};
+use super::viewer_limit::LimitArgs;
 use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::model::names::{Name, slug};
@@ -20,9 +21,17 @@ pub struct Args {
     /// viewer or operator [default: as it was, or operator for somebody new]
     #[arg(long)]
     role: Option<Role>,
+    #[command(flatten)]
+    limit: LimitArgs,
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+    if args.limit.client.is_some() && args.user.is_none() {
+        refuse!(
+            "that would limit your own sign-in",
+            "name whom the link is for with --user"
+        );
+    }
     let mut control = global.open_offline()?;
     let trunk = control.trunk()?;
     let database = control.state_dir.create_database()?;
@@ -43,7 +52,9 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
         ),
     };
     let name = args.user.unwrap_or_else(own_name);
-    let role = database.save_member(&name, args.role, false)?;
+    let limit = args.limit.resolve(&trunk.approved.config)?;
+    let member = database.save_member(&name, args.role, limit, false)?;
+    let role = member.describe_role();
     aside(&format!(
         "This link signs {name} in as {role}. It works once, within 15 minutes."
     ));

@@ -28,7 +28,9 @@ const GROUPS: [Group; 9] = [
     },
     Group {
         heading: "Follow the work",
-        commands: &["status", "show", "logs", "brief", "fetch", "usage"],
+        commands: &[
+            "status", "show", "logs", "brief", "fetch", "usage", "report",
+        ],
     },
     Group {
         heading: "Review and approve",
@@ -148,6 +150,16 @@ mod tests {
         assert!(committed == page, "run the tests with UPDATE_DOCS=1");
     }
 
+    fn options_of(command: Command, name: &str) -> String {
+        command
+            .bin_name(format!("agentlab {name}"))
+            .disable_help_flag(true)
+            .term_width(REFERENCE_WIDTH)
+            .help_template("{usage}\n\n{all-args}")
+            .render_help()
+            .to_string()
+    }
+
     fn reference_section(command: Command) -> String {
         let name = command.get_name().to_owned();
         let about = command.get_long_about().or(command.get_about()).unwrap();
@@ -156,13 +168,16 @@ mod tests {
             .split("\n\n")
             .map(|paragraph| format!("{}.", paragraph.trim_end_matches('.')))
             .collect();
-        let help = command
-            .bin_name(format!("agentlab {name}"))
-            .disable_help_flag(true)
-            .term_width(REFERENCE_WIDTH)
-            .help_template("{usage}\n\n{all-args}")
-            .render_help()
-            .to_string();
+        let mut help = options_of(command.clone(), &name);
+        for action in command.get_subcommands() {
+            if action
+                .get_arguments()
+                .any(|argument| !argument.is_positional())
+            {
+                help += "\n";
+                help += &options_of(action.clone(), &format!("{name} {}", action.get_name()));
+            }
+        }
         format!(
             "\n## {name}\n\n{}\n\n```text\n{}\n```\n",
             paragraphs.join("\n"),

@@ -23,7 +23,7 @@ use crate::store::log::Log;
 
 /// Sign an agent in to your subscription, with the vendor's own sign-in, inside its workspace
 ///
-/// The login stays in that agent's config volume. agentlab never reads it.
+/// It is kept in that agent's config volume, and serves every project that admits the agent.
 #[derive(clap::Args)]
 pub struct Args {
     agent: Name,

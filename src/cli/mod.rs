@@ -33,6 +33,7 @@ mod overview;
 mod pause;
 mod progress;
 mod project;
+mod report;
 mod resume;
 mod retry;
 mod review;
@@ -52,6 +53,7 @@ mod trust;
 mod up;
 mod usage;
 mod verify;
+mod viewer_limit;
 
 use std::process::ExitCode;
 
@@ -105,6 +107,7 @@ enum Command {
     Pause(pause::Args),
     Resume(resume::Args),
     Usage(usage::Args),
+    Report(report::Args),
     Attach(attach::Args),
     Fetch(fetch::Args),
     Login(login::Args),
@@ -149,6 +152,7 @@ pub fn main() -> ExitCode {
         Command::Pause(args) => pause::run(&global, args),
         Command::Resume(args) => resume::run(&global, args),
         Command::Usage(args) => usage::run(&global, args),
+        Command::Report(args) => report::run(&global, args),
         Command::Attach(args) => attach::run(&global, args),
         Command::Fetch(args) => fetch::run(&global, args),
         Command::Login(args) => login::run(&global, args),

@@ -2,15 +2,15 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::terminal::{BOLD, DIM, RED, paint, say, warn};
+use super::terminal::{BOLD, DIM, RED, paint, say};
 use super::{GlobalArgs, block_on, json};
 use crate::app::projects::add::{self, NewProject};
 use crate::app::projects::guess_forge::{ForgeChoices, ForgeEntry};
 use crate::app::report;
-use crate::base::problem::{one_line, refuse};
+use crate::base::problem::refuse;
 use crate::base::text;
 use crate::gate::read_config;
 use crate::model::config::Deliver;
@@ -59,10 +59,16 @@ struct AddArgs {
     /// The kind of its forge [default: worked out from the URL]
     #[arg(long, value_name = "KIND")]
     forge: Option<ForgeKind>,
-    /// The name of the secret that holds the forge's token [default: that of another repo on the
-    /// same forge, or else CLIENT_TOKEN]
+    /// The name of the secret that holds the forge's token [default: the one that the client or
+    /// the control repo has on the same forge, or else CLIENT_TOKEN]
     #[arg(long, value_name = "NAME")]
     secret: Option<Variable>,
+    /// A login on the forge whose requests for changes start a run. It may be repeated
+    #[arg(long, value_name = "LOGIN")]
+    reviewer: Vec<String>,
+    /// Add it although it cannot be fetched now
+    #[arg(long)]
+    no_fetch: bool,
 }
 
 #[derive(Serialize)]
@@ -89,16 +95,24 @@ fn add(global: &GlobalArgs, args: &AddArgs) -> Result<ExitCode> {
     let choices = ForgeChoices {
         kind: args.forge,
         secret: args.secret.clone(),
-        owner: args.client.as_ref().unwrap_or(&args.name).clone(),
+        reviewers: args.reviewer.clone(),
+        project: args.name.clone(),
+        client: args.client.clone(),
     };
     let trunk = control.trunk()?;
     let on_trunk = read_config(&control.repo, trunk.tree)?;
     let config = on_trunk.unwrap_or_else(|_| trunk.approved.config.clone());
-    let forge = block_on(async { Ok(ForgeEntry::guess(&config, &url, choices).await) })?;
-    if args.forge.is_some() && forge.is_none() {
+    let is_forge_wanted =
+        args.forge.is_some() || args.secret.is_some() || !args.reviewer.is_empty();
+    let mut forge = None;
+    // A merge needs no forge, and so no token.
+    if is_forge_wanted || args.deliver != Some(Deliver::Merge) {
+        forge = block_on(async { Ok(ForgeEntry::guess(&config, &url, choices).await) })?;
+    }
+    if is_forge_wanted && forge.is_none() {
         refuse!(
-            "the forge's address cannot be worked out from that URL",
-            "leave out --forge, and write the project's `forge` in {CONFIG}"
+            "its forge cannot be worked out from that URL",
+            "name the kind with --forge, or add it with no forge and write its `forge` in {CONFIG}"
         );
     }
     let project = NewProject {
@@ -110,27 +124,50 @@ fn add(global: &GlobalArgs, args: &AddArgs) -> Result<ExitCode> {
         image: args.image.clone(),
         forge,
     };
-    let config = add::add(&mut control, &project)?;
+    add::add(&mut control, &project, |control, config| {
+        if !args.no_fetch {
+            let fetched = control.fetch_project(config, &args.name);
+            fetched.context("nothing was committed (--no-fetch adds it anyway)")?;
+        }
+        Ok(())
+    })?;
     say!(
         "Committed the project {} to {CONFIG}",
         paint(BOLD, &args.name)
     );
-    if let Err(error) = control.fetch_project(&config, &args.name) {
-        warn(one_line(&error));
-    }
     match &project.forge {
         _ if args.deliver == Some(Deliver::Merge) => {}
-        Some(forge) => say!(
-            "Its pull requests go to {} with a token. On the daemon's machine: agentlab secret set {}",
-            forge.front_page,
-            forge.secret
-        ),
+        Some(forge) => {
+            say!(
+                "Its pull requests go to {} ({}), with a token that needs {}.",
+                forge.front_page,
+                forge.kind,
+                token_needs(forge.kind)
+            );
+            say!(
+                "On the daemon's machine: agentlab secret set {}",
+                forge.secret
+            );
+            if args.reviewer.is_empty() {
+                say!("No review there starts a revision until its `forge` lists `reviewers`.");
+            }
+        }
         None => say!(
             "No forge is known for it, so signed work is pushed as a branch, with no pull request."
         ),
     }
     say!("It takes effect once you have signed for it: agentlab approve --trunk");
     Ok(ExitCode::SUCCESS)
+}
+
+fn token_needs(kind: ForgeKind) -> &'static str {
+    match kind {
+        ForgeKind::Forgejo | ForgeKind::Gitea => {
+            "the scope write:repository (and write:issue, for tickets)"
+        }
+        ForgeKind::GitHub => "write access to pull requests, and read access to contents",
+        ForgeKind::GitLab => "the scope api, and the role Developer",
+    }
 }
 
 /// A folder may be given by a relative path, which the config cannot hold.
@@ -173,7 +210,9 @@ fn list(global: &GlobalArgs, as_json: bool) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     if projects.is_empty() {
-        say!("There is no approved project. Add one with: agentlab project add NAME URL");
+        say!(
+            "There is no approved project. `agentlab project add` adds one, and `agentlab approve --trunk` puts it in force."
+        );
     }
     for project in projects {
         let client = project.client.as_deref().unwrap_or("no client");

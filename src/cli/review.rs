@@ -71,6 +71,9 @@ fn print(trunk: &Trunk, review: &TaskReview<'_>, project_diffs: &[FileDiff], dif
             project.file.project
         ));
         quote(&project.file.message());
+        if let Some(sentence) = project.describe_answer() {
+            say!("  {}.", text::line(&sentence));
+        }
         heading("In the control repo");
     }
     for diff in diffs {

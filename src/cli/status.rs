@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{GlobalArgs, block_on, json, overview, screen, terminal};
 use crate::app::board::Board;
+use crate::app::board::filter::TaskFilter;
 use crate::app::control_repo::ControlRepo;
 use crate::app::report::Status;
 use crate::app::watch::BoardWatcher;
@@ -17,6 +18,8 @@ pub struct Args {
     /// List all finished tasks and executions, not only the last few
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    filter: TaskFilter,
     /// Keep it up to date until Ctrl-C; with --json, print a line for each change
     #[arg(short, long)]
     watch: bool,
@@ -81,10 +84,11 @@ fn render(control: &ControlRepo, board: &Board, args: &Args, now: Timestamp) -> 
 }
 
 fn print(control: &ControlRepo, board: &Board, args: &Args, now: Timestamp) -> Result<()> {
+    let filter = args.filter.normalized();
     if !args.json {
-        return overview::print(control, board, args.all, now);
+        return overview::print(control, board, &filter, args.all, now);
     }
-    let status = Status::of(control, board, now)?;
+    let status = Status::of(control, board, &filter, now)?;
     if args.watch {
         json::print_line(&status);
     } else {

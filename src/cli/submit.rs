@@ -72,7 +72,7 @@ fn print_what_follows(control: &mut ControlRepo, id: &TaskId) -> Result<()> {
         }
         State::Queued => say!("It starts once `agentlab up` is running."),
         state => {
-            let note = if is_daemon_running {
+            let note = if is_daemon_running || control.is_daemon_elsewhere() {
                 ""
             } else {
                 " (no daemon is running here)"

@@ -39,7 +39,10 @@ impl CodeRepo {
         let config = trunk.approved.config.for_project(name);
         let config = config.or_else(|| its_approval?.config.for_project(name));
         let config = config.context("no approval has the run's project")?;
-        let mirror = Repo::open(&control.repo.mirror_folder(name))?;
+        let settings = its_approval.and_then(|approval| approval.config.project(name));
+        let settings = settings.or_else(|| trunk.approved.config.project(name));
+        let settings = settings.context("no approval has the run's project")?;
+        let mirror = Repo::open(&control.repo.mirror_folder(name, settings))?;
         let mut sources = None;
         if mirror.has_external(mirror.tree_of(project.head)?)? {
             sources = Some(projects::sources(&mirror, config, project.environment)?);

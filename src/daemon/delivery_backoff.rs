@@ -22,6 +22,14 @@ impl DeliveryBackoff {
         !self.is_busy && self.retry_at.is_none_or(|time| time <= now)
     }
 
+    /// The last failure, until it is time to try again.
+    pub fn cause_of_wait(&self, now: Timestamp) -> Option<&str> {
+        if self.may_try(now) {
+            return None;
+        }
+        self.last_error.as_deref()
+    }
+
     /// A call that is in progress needs no timer, since its end wakes the loop.
     pub fn wakes_at(&self) -> Option<Timestamp> {
         if self.is_busy { None } else { self.retry_at }

@@ -7,6 +7,7 @@ use super::pull_requests::ForgeResult;
 use super::remote_exchange::{ExchangeResult, PushResult};
 use super::run::Returned;
 use super::schedule::Item;
+use super::tickets::TicketVisitResult;
 use super::workspaces::Opened;
 use super::{Daemon, sweep};
 use crate::base::clock;
@@ -18,6 +19,7 @@ pub enum Event {
     WorkspaceClosed(WorkspaceId),
     Run(Box<Returned>),
     Project(Box<VisitResult>),
+    Tickets(Box<TicketVisitResult>),
     Execution(ExecutionResult),
     Exchange(ExchangeResult),
     /// A push that its exchange did not wait for.
@@ -36,6 +38,7 @@ impl Daemon {
             Event::Workspace(opened) => self.workspaces.opened(opened, now),
             Event::WorkspaceClosed(id) => self.workspaces.closed(&id),
             Event::Project(result) => self.projects.finish_visit(*result, now),
+            Event::Tickets(result) => self.tickets.finish_visit(*result, now),
             Event::Run(returned) => {
                 let mut returned = *returned;
                 let workspace = WorkspaceId::of_run(&returned.run);

@@ -113,6 +113,7 @@ impl Harness {
             task: task.map(|id| board.find(id).unwrap()),
             rerun: &[],
             skip: &[],
+            projects: Default::default(),
         };
         let preview = ApprovalPreview::new(&control, &board, request).unwrap();
         let ready = preview.into_ready(false).unwrap();

@@ -29,6 +29,7 @@ impl Daemon {
         self.workspaces.retry_if_resumed(&holds);
         self.workspaces.add_failures(&mut holds, now);
         self.projects.add_failures(&mut holds);
+        self.tickets.add_holds(config, &mut holds);
         holds.agents = holds.workspaces.clone();
         let credentials_changed_at = self.control.state_dir.credentials_changed_at();
         let providers = &mut self.runs.providers;

@@ -41,6 +41,7 @@ mod task_records;
 mod telegram_listeners;
 #[cfg(test)]
 mod tests;
+mod tickets;
 mod timers;
 mod trunk_content;
 mod trunk_transfer;
@@ -66,6 +67,7 @@ use self::runs::Runs;
 use self::schedule::Schedule;
 use self::state_log::StateChangeLogger;
 pub use self::sweep::Sweep;
+use self::tickets::Tickets;
 use self::wakeups::Wakeups;
 use self::workspaces::Workspaces;
 use crate::app::control_repo::ControlRepo;
@@ -102,6 +104,7 @@ struct Daemon {
     runs: Runs,
     executions: Executions,
     projects: Projects,
+    tickets: Tickets,
     integrations: Integrations,
     logger: StateChangeLogger,
     memory: IdleMemory,

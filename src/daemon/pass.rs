@@ -47,6 +47,7 @@ impl Daemon {
         let board = Arc::new(last.board);
         let now = last.read_at;
         self.forget_failures_without_work(&board);
+        self.reconcile_tickets(&board, now);
 
         let control = &self.control;
         self.schedule.attempt(Item::SpareLedger, now, || {

@@ -2,23 +2,29 @@
 //!
 //! Each project has one visit at a time, in the background, with its own timer and its own error.
 
+mod delivery;
+mod forge;
+mod jobs;
+mod updates;
 mod visit;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
+use regex::Regex;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+use self::updates::Update;
 pub use self::visit::VisitResult;
-use self::visit::{DeliveryJob, Update, Visit, VisitMemory, WorkJob};
+use self::visit::{Visit, VisitMemory};
 use super::integrations::PassContext;
 use super::{Event, task_records};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
-use crate::app::projects::{self, SignedDelivery};
 use crate::base::fail_points;
 use crate::base::retry::RetryPolicy;
 use crate::git::ledger::TaskUpdate;
@@ -28,7 +34,7 @@ use crate::model::project::{BranchName, GitUrl};
 use crate::model::records::Holds;
 use crate::model::task_status::{State, TaskStatus};
 
-/// The webhook that lets `remote.poll` be long says nothing of a project.
+/// `remote.poll` may be long, if a webhook reports pushes. No webhook reports a project's pushes.
 const MAX_POLL_INTERVAL: Duration = Duration::from_mins(1);
 
 /// A project with no open task is fetched this many times less often.
@@ -65,8 +71,6 @@ struct Tracked {
     error: Option<String>,
     /// How many visits in a row have met an error of any kind.
     failures: u32,
-    /// A forge has asked not to be called before then.
-    not_before: Option<Timestamp>,
     /// A digest of what the last visit was given to do.
     stamp: String,
     memory: VisitMemory,
@@ -122,25 +126,26 @@ impl Projects {
 
         let mut next_due: Option<Timestamp> = None;
         for name in names {
-            let tasks = open_work.get(name);
+            let tasks = open_work.get(name).map_or(&[][..], Vec::as_slice);
             let tracked = self.tracked.entry(name.clone()).or_default();
-            if tasks.is_some() {
+            let mut limit = MAX_IDLE_VISITS;
+            if !tasks.is_empty() {
                 tracked.active_at = Some(context.now);
+                limit = MAX_VISITS;
             }
-            let limit = tasks.map_or(MAX_IDLE_VISITS, |_| MAX_VISITS);
-            if tracked.is_busy || busy >= limit || (tasks.is_none() && !context.is_resident) {
+            if tracked.is_busy || busy >= limit || (tasks.is_empty() && !context.is_resident) {
                 continue;
             }
-            let mut visit = plan_visit(context, name, tasks.map_or(&[], Vec::as_slice))?;
+            let visit = Visit::plan(context, name, tasks)?;
             let due_at = tracked.due_at(context, &visit, tasks);
             if let Some(time) = due_at
                 && time > context.now
             {
                 next_due = Some(next_due.map_or(time, |known| known.min(time)));
             } else if due_at.is_some() {
-                tracked.begin(&mut visit)?;
+                let memory = tracked.begin(&visit)?;
                 busy += 1;
-                background.spawn_blocking(move || Event::Project(Box::new(visit.perform())));
+                background.spawn_blocking(move || Event::Project(Box::new(visit.perform(memory))));
             }
         }
         Ok(next_due)
@@ -152,7 +157,6 @@ impl Projects {
         tracked.is_busy = false;
         tracked.visited_at = Some(now);
         tracked.memory = result.memory;
-        tracked.not_before = result.wait.and_then(|wait| now.checked_add(wait).ok());
         if result.has_failure {
             tracked.failures += 1;
         } else {
@@ -204,7 +208,7 @@ impl Tracked {
         &self,
         context: &PassContext<'_>,
         visit: &Visit,
-        tasks: Option<&Vec<&TaskStatus>>,
+        tasks: &[&TaskStatus],
     ) -> Option<Timestamp> {
         let now = context.now;
         let config = &context.board.trunk.approved.config;
@@ -215,11 +219,9 @@ impl Tracked {
             _ => return Some(now),
         };
         let mut interval = poll_interval(config);
-        let has_queued_task = tasks
-            .into_iter()
-            .flatten()
-            .any(|task| is_ready_to_run(task));
-        if !context.is_resident && !(has_queued_task && self.error.is_none()) {
+        let has_queued_task = tasks.iter().any(|task| is_ready_to_run(task));
+        let awaits_fetch = has_queued_task && self.error.is_none();
+        if !context.is_resident && !awaits_fetch {
             return None;
         }
         if self
@@ -229,13 +231,14 @@ impl Tracked {
             interval *= IDLE_POLL_FACTOR;
         }
         let mut due_at = visited_at + interval;
-        if self.failures > 0 && tasks.is_some() && context.is_resident {
+        if self.failures > 0 && !tasks.is_empty() && context.is_resident {
             due_at = due_at.min(RetryPolicy::NETWORK.next_try(self.failures, visited_at));
         }
         Some(due_at)
     }
 
-    fn begin(&mut self, visit: &mut Visit) -> Result<()> {
+    /// Returns what the last visit has left for this one.
+    fn begin(&mut self, visit: &Visit) -> Result<VisitMemory> {
         let project = visit.config.require_project(&visit.project)?;
         if !self.is_of(project) {
             *self = Self {
@@ -246,9 +249,7 @@ impl Tracked {
         }
         self.is_busy = true;
         self.stamp = visit.stamp();
-        visit.memory = std::mem::take(&mut self.memory);
-        visit.forge_not_before = self.not_before;
-        Ok(())
+        Ok(std::mem::take(&mut self.memory))
     }
 }
 
@@ -273,57 +274,9 @@ fn open_work(board: &Board) -> HashMap<&Name, Vec<&TaskStatus>> {
     tasks
 }
 
-fn plan_visit(context: &PassContext<'_>, name: &Name, tasks: &[&TaskStatus]) -> Result<Visit> {
-    let control = context.control;
-    let trunk = &context.board.trunk;
-    let mut visit = Visit {
-        control_repo: control.repo.folder().into(),
-        upstream: control.repo.upstream.clone(),
-        state_dir: control.state_dir.clone(),
-        secrets: context.secrets.clone(),
-        config: trunk.approved.config.clone(),
-        project: name.clone(),
-        environment: control.chain.environment_of(name, &trunk.approved),
-        has_open_tasks: !tasks.is_empty(),
-        deliveries: Vec::new(),
-        work: Vec::new(),
-        memory: VisitMemory::default(),
-        forge_not_before: None,
-    };
-    for task in tasks {
-        let facts = &task.facts;
-        let is_landing_open = facts.landing.as_ref().is_some_and(|landing| !landing.done);
-        if is_landing_open
-            && trunk.halt.is_none()
-            && !task.is_withdrawn()
-            && let Some(signed) = SignedDelivery::find(&control.repo, &control.chain, trunk, facts)?
-        {
-            visit.deliveries.push(DeliveryJob {
-                id: facts.id.clone(),
-                task: facts.task.clone().ok(),
-                signed,
-                recorded: facts.delivery().cloned(),
-            });
-        }
-        // A file that cannot be read is reported by `review`.
-        if facts.work.is_some()
-            && let Ok(Some(file)) = projects::current_file(&control.repo, trunk, facts)
-            && file.signed.is_none()
-        {
-            let record = facts.record.as_ref().context("its work has no record")?;
-            visit.work.push(WorkJob {
-                id: facts.id.clone(),
-                file,
-                pushed: projects::signed_push(&control.chain, facts).cloned(),
-                recorded: record.work_state.clone(),
-            });
-        }
-    }
-    Ok(visit)
-}
-
-/// Errors that differ only in their numbers, such as how long a try took, are recorded once.
-fn is_same_error(one: &str, other: &str) -> bool {
-    let without_digits = |text: &str| text.replace(|letter: char| letter.is_ascii_digit(), "");
-    without_digits(one) == without_digits(other)
+/// Errors that differ only in how long a try took are recorded once.
+pub(super) fn is_same_error(one: &str, other: &str) -> bool {
+    static DURATION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[0-9.]+ ?(ms|milliseconds|s|seconds)\b").expect("valid"));
+    DURATION.replace_all(one, "") == DURATION.replace_all(other, "")
 }

@@ -6,11 +6,14 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tracing::warn;
 
+use crate::app::attachments;
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::review::TaskReview;
 use crate::git::remote::Push;
-use crate::git::{Repo, code_branch, is_code_branch, ledger};
+use crate::git::{
+    Repo, attachments_branch, code_branch, is_attachments_branch, is_code_branch, ledger,
+};
 use crate::model::names::Sha;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
@@ -43,7 +46,10 @@ impl PushPlanner {
         must_wait: impl Fn(&str, State) -> bool,
     ) -> PushPlan {
         let repo = &control.repo;
-        let mut plan = PushPlan::default();
+        let mut plan = PushPlan {
+            pushes: attachment_pushes(repo, board, &must_wait),
+            failures: Vec::new(),
+        };
         for task in &board.tasks {
             let Some(work) = &task.facts.work else {
                 continue;
@@ -119,9 +125,33 @@ fn code_push(
     Some(BranchPush { branch, push })
 }
 
+/// The pushes that give other machines the files of the open tasks that tickets have become.
+fn attachment_pushes(
+    repo: &Repo,
+    board: &Board,
+    must_wait: impl Fn(&str, State) -> bool,
+) -> Vec<BranchPush> {
+    let mut pushes: Vec<BranchPush> = Vec::new();
+    for status in &board.tasks {
+        if !status.state.is_finished()
+            && let Ok(task) = &status.facts.task
+            && let Some(tree) = task.attached
+            && let Some(commit) = attachments::unpushed_commit(repo, tree)
+        {
+            let branch = attachments_branch(tree);
+            let is_planned = pushes.iter().any(|push| push.branch == branch);
+            if !is_planned && !must_wait(&branch, status.state) {
+                let push = Push::To(commit);
+                pushes.push(BranchPush { branch, push });
+            }
+        }
+    }
+    pushes
+}
+
 /// Whether a branch holds one task's work, so that it may be large and its failure is its own.
 pub fn is_work_branch(branch: &str) -> bool {
-    branch.starts_with("agent/") || is_code_branch(branch)
+    branch.starts_with("agent/") || is_code_branch(branch) || is_attachments_branch(branch)
 }
 
 /// `None` if the remote's branch is to stay as it is.

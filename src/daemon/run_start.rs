@@ -14,6 +14,7 @@ use super::kept_folders;
 use super::run::{Attempt, RunContext, Work};
 use super::runs::StopSender;
 use crate::agents;
+use crate::app::attachments;
 use crate::app::board::{Board, Trunk};
 use crate::app::briefing::sparse_checkout::FoldersToOmit;
 use crate::app::briefing::{self, Briefing, BriefingRequest, RunKind, grants, skills};
@@ -93,15 +94,18 @@ pub fn prepare(
     };
 
     let budget_began = facts.budget_began(task, run.slot, request.now);
+    let allowance = Allowance::new(config, agent.budget, task.budget, budget_began)
+        .in_project(config, run.project_id());
     let meter = Meter::new(
         run.account(&task.id),
-        Allowance::new(config, agent.budget, task.budget, budget_began),
+        allowance,
         control.spend.clone(),
         control.state_dir.clone(),
     );
     let attempt = Attempt {
         models: models_for(config, &agent, &secrets, &meter),
         skills: skills::load(&control.repo, &trunk.approved, agent_name)?,
+        attachments: attachments::for_run(&control.repo, task)?,
         briefing: assignment.briefing.text,
         linked: assignment.briefing.linked,
         secrets,

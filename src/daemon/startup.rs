@@ -16,6 +16,7 @@ use super::remote_sync::RemoteSync;
 use super::runs::Runs;
 use super::schedule::Schedule;
 use super::state_log::StateChangeLogger;
+use super::tickets::Tickets;
 use super::wakeups::Wakeups;
 use super::workspaces::Workspaces;
 use super::{Daemon, Options, database_of};
@@ -74,6 +75,7 @@ impl Daemon {
             runs: Runs::default(),
             executions: Executions::new(production, ownership.process.clone()),
             projects: Projects::default(),
+            tickets: Tickets::default(),
             integrations: Integrations::new(remote, options.feed.clone()),
             logger: StateChangeLogger::default(),
             memory: IdleMemory::new(),

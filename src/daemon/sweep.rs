@@ -10,13 +10,16 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use tracing::info;
 
+use crate::app::attachments;
 use crate::app::board::Board;
 use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
 use crate::base::text;
 use crate::daemon::workspaces::workspace_of;
 use crate::git::remote::{Push, unattended};
-use crate::git::{Repo, code_branches_of, is_code_branch};
+use crate::git::{
+    Repo, attachments_branch, code_branches_of, is_attachments_branch, is_code_branch,
+};
 use crate::model::machine::Machine;
 use crate::model::names::Sha;
 use crate::model::task_facts::TaskFacts;
@@ -77,6 +80,7 @@ impl Sweep {
             search.add_tasks(&board.archive.read(rows)?)?;
         }
         search.add_execution_logs();
+        search.add_attachments()?;
 
         let remote_deletion = if search.remote_deletions.is_empty() {
             None
@@ -137,7 +141,7 @@ impl Sweep {
             std::fs::remove_file(log)?;
         }
         for branch in &self.branches {
-            if is_code_branch(branch) {
+            if is_code_branch(branch) || is_attachments_branch(branch) {
                 repo.delete_branch(branch)?;
             } else {
                 repo.retire_branch(branch, self.trunk)?;
@@ -256,6 +260,18 @@ impl Search<'_> {
         if is_on_remote {
             let deletion = Push::Delete(landing.head);
             self.remote_deletions.push((run.branch.clone(), deletion));
+        }
+        Ok(())
+    }
+
+    fn add_attachments(&mut self) -> Result<()> {
+        for tree in attachments::unused(self.control, self.board, self.cutoff)? {
+            let branch = attachments_branch(tree);
+            if let Some(tip) = self.control.repo.remote_branch(&branch) {
+                let deletion = (branch.clone(), Push::Delete(tip));
+                self.remote_deletions.push(deletion);
+            }
+            self.branches.push(branch);
         }
         Ok(())
     }

@@ -146,9 +146,7 @@ impl Policy<'_> {
         {
             return Some(Violation::LinkedFrom(source.clone()));
         }
-        if agent.is_some_and(|agent| config.may_change(agent, path)) {
-            None
-        } else if self.is_own_delivery(path) {
+        if agent.is_some_and(|agent| config.may_change(agent, path)) || self.is_own_delivery(path) {
             None
         } else if config.is_protected(path) {
             Some(Violation::Protected)

@@ -7,6 +7,7 @@ mod repair;
 mod task_file;
 #[cfg(test)]
 mod tests;
+mod tickets;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use self::format::{DAEMON_FILE, EXECUTIONS_FOLDER, Format};
 pub use self::join::take_in;
 pub use self::repair::{damage, repair};
 use self::task_file::StoredTask;
+pub use self::tickets::{OpenTickets, TicketChange, taken_ticket};
 use super::{Repo, TreeEdits};
 use crate::base::problem::problem;
 use crate::base::{fail_points, text};
@@ -42,6 +44,7 @@ pub struct Ledger {
     pub daemon: DaemonRecord,
     /// By [`execution_id`]. A record that cannot be read is held as the reason why.
     pub executions: HashMap<String, Result<ExecutionRecord, String>>,
+    pub tickets: OpenTickets,
     task_cache: Mutex<HashMap<TaskId, CachedTask>>,
 }
 
@@ -112,6 +115,7 @@ impl Ledger {
         }
 
         self.daemon = read_daemon_record(repo, tree)?.unwrap_or_default();
+        self.tickets.follow(repo, old_tree, tree)?;
 
         let cache = self.task_cache.get_mut();
         if !cache.is_empty() {

@@ -20,6 +20,7 @@ use super::tags::REMOTE_TAGS;
 use super::{Merge, Repo};
 use crate::base::fail_points;
 use crate::base::problem::refuse;
+use crate::base::text;
 use crate::model::config::Project;
 use crate::model::names::{Name, Sha};
 use crate::model::project::BranchName;
@@ -33,7 +34,7 @@ const REMOTE_HEAD: &str = "refs/agentlab/remote-head";
 /// The setting that holds the name of the branch which the remote's `HEAD` names.
 const DEFAULT_BRANCH_SETTING: &str = "agentlab.defaultBranch";
 
-/// The setting that holds the URL which was last fetched without an error.
+/// The setting that holds the URL, once that has been fetched without an error.
 const FETCHED_URL_SETTING: &str = "agentlab.fetchedUrl";
 
 pub struct Mirror {
@@ -53,16 +54,18 @@ impl Deref for Mirror {
 }
 
 impl Repo {
-    /// Where this control repo keeps a project's mirror.
-    pub fn mirror_folder(&self, project: &Name) -> PathBuf {
-        own_folder(self).join("projects").join(&**project)
+    /// Where this control repo keeps a project's mirror. Another URL under the same name may be
+    /// another client's repo, so it gets a mirror of its own.
+    pub fn mirror_folder(&self, name: &Name, project: &Project) -> PathBuf {
+        let digest = text::digest([&project.url.0]);
+        own_folder(self).join(format!("projects/{name}-{}", &digest[..8]))
     }
 }
 
 impl Mirror {
     /// Opens the mirror as it was last fetched.
     pub fn open(control: &Repo, name: &Name, project: &Project) -> Result<Self> {
-        let folder = control.mirror_folder(name);
+        let folder = control.mirror_folder(name, project);
         let url = &project.url.0;
         let mut repo = None;
         if folder.join(".git/objects").is_dir() {
@@ -82,9 +85,9 @@ impl Mirror {
     /// Fetches the project's branches and tags, and opens the mirror.
     pub fn fetch(control: &Repo, name: &Name, project: &Project) -> Result<Self> {
         let _lock = lock(control, &format!("project-{name}"))?;
-        let mut repo = init_repo(&control.mirror_folder(name))?;
+        let mut repo = init_repo(&control.mirror_folder(name, project))?;
         let url = &project.url.0;
-        let is_new_url = setting(&repo, FETCHED_URL_SETTING).as_ref() != Some(url);
+        let is_first_fetch = setting(&repo, FETCHED_URL_SETTING).as_ref() != Some(url);
         if setting(&repo, "remote.origin.url").as_ref() != Some(url) {
             repo.set("remote.origin.url", url)?;
             repo.set("gc.pruneExpire", "never")?;
@@ -104,9 +107,9 @@ impl Mirror {
             );
         }
         if project.branch.is_none() {
-            follow_default_branch(control, &repo, is_new_url)?;
+            follow_default_branch(control, &repo, is_first_fetch)?;
         }
-        if is_new_url {
+        if is_first_fetch {
             repo.set(FETCHED_URL_SETTING, url)?;
         }
         Self::at_branch(repo, project)
@@ -172,6 +175,14 @@ impl Mirror {
         download(control, &mut command)
     }
 
+    /// Asks the remote whether it would take a push from this machine, and sends it nothing.
+    pub fn check_push_access(&self, control: &Repo) -> Result<()> {
+        let mut command = git(&self.repo.folder);
+        command.args(["push", "--dry-run", "--quiet", "--no-verify"]);
+        let refspec = format!("{}:refs/heads/{}", self.head, self.branch);
+        download(control, command.args(["--", REMOTE, &refspec]))
+    }
+
     /// Whether the project has a commit's changes: by a merge, a squash or a rebase. `since` is a
     /// commit of the project that is known not to have them.
     pub fn has_taken(&self, commit: Sha, since: Sha) -> Result<bool> {
@@ -184,9 +195,16 @@ impl Mirror {
         if self.merge_base(self.head, commit)?.is_none() {
             return Ok(false);
         }
+        let parent = self.commit(commit)?.parents.first().copied();
         for candidate in self.main_line(self.head, since)? {
-            if self.merge(candidate, commit)? == Merge::Tree(self.tree_of(candidate)?) {
-                return Ok(true);
+            let tree = self.tree_of(candidate)?;
+            if self.merge(candidate, commit)? != Merge::Tree(tree) {
+                continue;
+            }
+            // A commit that only undoes part of its own branch changes nothing in a merge either.
+            match self.apply(parent.unwrap_or(commit), commit, candidate)? {
+                Merge::Tree(applied) if applied != tree => {}
+                _ => return Ok(true),
             }
         }
         Ok(false)
@@ -230,12 +248,12 @@ fn fetch_command(repo: &Repo) -> Command {
 }
 
 /// Asks the remote for its default branch, unless its `HEAD` is where the known one is.
-fn follow_default_branch(control: &Repo, repo: &Repo, is_new_url: bool) -> Result<()> {
+fn follow_default_branch(control: &Repo, repo: &Repo, is_first_fetch: bool) -> Result<()> {
     let Some(remote_head) = repo.reference(REMOTE_HEAD) else {
         return Ok(());
     };
     let known = setting(repo, DEFAULT_BRANCH_SETTING);
-    if !is_new_url && known.and_then(|branch| tip(repo, &branch)) == Some(remote_head) {
+    if !is_first_fetch && known.and_then(|branch| tip(repo, &branch)) == Some(remote_head) {
         return Ok(());
     }
     let mut ask = git(&repo.folder);

@@ -2,6 +2,7 @@
 //!
 //! It reads trees, never the index or the working tree, so only what is committed counts.
 
+mod attachments;
 mod branch_cache;
 mod branches;
 mod checkout;
@@ -39,6 +40,7 @@ mod write;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
+pub use attachments::{attachments_branch, is_attachments_branch};
 pub use branch_cache::BranchCache;
 pub use diff::{FileDiff, LineKind, Unshown};
 pub use external::{ApprovedSources, ExternalContent, LfsFile};

@@ -87,6 +87,12 @@ async fn run(arguments: &[&str]) -> Result<u8> {
         ["with-login", credential, program, rest @ ..] => {
             return login::cli::run(Path::new(credential), program, rest).await;
         }
+        ["lend-login", credential, borrower] => {
+            login::loan::lend(Path::new(credential), borrower)?;
+        }
+        ["take-back-login", credential, borrower] => {
+            login::loan::take_back(Path::new(credential), borrower)?;
+        }
         ["shim", shim, rest @ ..] => login::shims::exec(Path::new(shim), rest)?,
         ["confine", program, rest @ ..] => login::exec_confined(program, rest)?,
         ["lfs-filter"] => lfs::filter::run()?,

@@ -4,7 +4,7 @@
 //! An episode is one stretch of firing. Its key in the inbox is `firing GROUP START`, where the
 //! start is that of its oldest alert. Its end has the same key after the word `resolved`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -194,6 +194,17 @@ impl Receiver<'_> {
         self.database.receive(key, &relayed, self.now)?;
         Ok(())
     }
+}
+
+/// The groups that began to fire recently, and whose end has not been reported.
+pub fn firing_groups(database: &Database, now: Timestamp) -> Result<BTreeSet<String>> {
+    let mut groups = BTreeSet::new();
+    for key in database.received("firing *", now - MAX_EPISODE)? {
+        if !database.has_received(&format!("resolved {key}"))? {
+            groups.extend(key.split(' ').nth(1).map(String::from));
+        }
+    }
+    Ok(groups)
 }
 
 /// Quotes the first few alerts, and says how many there are.

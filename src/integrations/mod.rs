@@ -3,3 +3,4 @@
 pub mod alertmanager;
 pub mod channels;
 pub mod forge;
+pub mod tickets;

@@ -1,11 +1,13 @@
-//! Time zones, and the timetable of a task that repeats.
+//! Time zones, days and months, and the timetable of a task that repeats.
 
+use std::fmt;
 use std::str::FromStr;
 
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use jiff::civil::Date;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
-use jiff::{Timestamp, ZonedDateTime};
+use jiff::{Timestamp, ToSpan, ZonedDateTime};
 
 use super::values::from_text;
 
@@ -26,7 +28,71 @@ pub struct TimeRange {
     pub end: Timestamp,
 }
 
-from_text!(Zone, Schedule);
+/// The days from `first` to `last`, with both included.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Days {
+    pub first: Date,
+    pub last: Date,
+}
+
+/// A calendar month, which is written as `2027-01`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Month {
+    first_day: Date,
+}
+
+from_text!(Zone, Schedule, Month);
+
+impl TimeRange {
+    pub fn contains(self, time: Timestamp) -> bool {
+        (self.start..self.end).contains(&time)
+    }
+}
+
+impl Days {
+    pub fn ending_on(last: Date, count: u16) -> Self {
+        let first = last.checked_sub((i32::from(count) - 1).days());
+        Self {
+            first: first.unwrap_or(Date::MIN),
+            last,
+        }
+    }
+}
+
+impl Month {
+    pub fn of(date: Date) -> Self {
+        Self {
+            first_day: date.first_of_month(),
+        }
+    }
+
+    pub fn days(self) -> Days {
+        Days {
+            first: self.first_day,
+            last: self.first_day.last_of_month(),
+        }
+    }
+}
+
+impl FromStr for Month {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let month = text.trim();
+        match format!("{month}-01").parse::<Date>() {
+            Ok(first_day) if month.len() == "YYYY-MM".len() => Ok(Self { first_day }),
+            _ => Err(format!(
+                "`{text}` is not a month; write it as YYYY-MM, such as 2027-01"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Month {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.first_day.strftime("%Y-%m"))
+    }
+}
 
 impl Zone {
     pub fn at(&self, time: Timestamp) -> ZonedDateTime {
@@ -44,10 +110,18 @@ impl Zone {
 
     /// The calendar month that `time` is in.
     pub fn month(&self, time: Timestamp) -> TimeRange {
-        let date = self.at(time).date();
+        self.range_of(self.month_of(time).days())
+    }
+
+    pub fn month_of(&self, time: Timestamp) -> Month {
+        Month::of(self.at(time).date())
+    }
+
+    /// When these days begin and end in this zone.
+    pub fn range_of(&self, days: Days) -> TimeRange {
         TimeRange {
-            start: self.start_of(date.first_of_month()),
-            end: self.start_of(date.last_of_month().tomorrow().unwrap_or(date)),
+            start: self.start_of(days.first),
+            end: self.start_of(days.last.tomorrow().unwrap_or(days.last)),
         }
     }
 
@@ -62,7 +136,7 @@ impl Zone {
         self.at(time).strftime(format).to_string()
     }
 
-    fn start_of(&self, date: jiff::civil::Date) -> Timestamp {
+    fn start_of(&self, date: Date) -> Timestamp {
         date.to_zoned_datetime(self.0.clone())
             .map_or(Timestamp::MAX, |midnight| midnight.timestamp())
     }

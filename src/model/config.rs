@@ -5,7 +5,9 @@ mod clis;
 mod paths;
 mod project;
 mod secrets;
+mod separation;
 mod target;
+mod tickets;
 mod validate;
 mod validate_projects;
 
@@ -21,7 +23,9 @@ pub use self::agent::{Agent, Auth, Kind, OnLimit};
 pub use self::clis::{CliVersion, Clis};
 use self::project::{Client, ProjectScope};
 pub use self::project::{Deliver, Project};
+pub use self::separation::OffLimits;
 pub use self::target::Target;
+pub use self::tickets::{Desk, ImapUrl, IssueTickets, Mailbox};
 use super::calendar::Zone;
 use super::console::{Chat, Console};
 use super::grants::{Guards, McpServer, Service};
@@ -69,6 +73,12 @@ pub struct Config {
     /// [Those whom the projects belong to](#clients), by name.
     #[serde(default, deserialize_with = "or_default")]
     pub clients: IndexMap<Name, Spanned<Client>>,
+    /// [Help desks](#desks) that post tickets, by name.
+    #[serde(default, deserialize_with = "or_default")]
+    pub desks: IndexMap<Name, Spanned<Desk>>,
+    /// [Mailboxes](#mailboxes) whose mail becomes proposals, by name.
+    #[serde(default, deserialize_with = "or_default")]
+    pub mailboxes: IndexMap<Name, Spanned<Mailbox>>,
     /// Runs at once, of all agents together. Default: no cap.
     pub parallel: Option<NonZeroUsize>,
     /// Where a budget's day begins, and what a schedule's hours mean. Default: `UTC`.

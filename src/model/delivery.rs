@@ -10,6 +10,8 @@ use serde_json::json;
 
 use super::names::{Name, Sha};
 use super::project::{Author, BranchName};
+use super::records::ProjectRun;
+use super::ticket::Origin;
 use super::{Fault, decode, front_matter};
 use crate::protocol::OUTPUT_DIR;
 
@@ -18,16 +20,18 @@ pub struct DeliveryFile {
     pub project: Name,
     /// How many deleted tasks had the task's id before it.
     pub generation: usize,
-    /// The project's commit that the work was built on.
+    /// The commit that the work was built on: `fork`, or what was pushed for the task before.
     pub base: Sha,
-    /// Whether `base` is the tip of the task's own pull request, and not the project's.
-    pub is_follow_up: bool,
+    /// The latest commit of the project's own branch that the work has.
+    pub fork: Sha,
     /// The head of the agents' commits.
     pub work: Sha,
     /// The subject of the commit, and the title of the pull request.
     pub title: String,
     /// The rest of the commit's message, and the text of the pull request.
     pub description: String,
+    /// The ticket that is answered with the same words, and closed.
+    pub ticket: Option<Origin>,
     pub signed: Option<SignedCommit>,
 }
 
@@ -84,8 +88,9 @@ struct Fields {
     project: Option<Name>,
     generation: usize,
     base: Option<Sha>,
-    follow_up: bool,
+    fork: Option<Sha>,
     work: Option<Sha>,
+    answers: Option<Origin>,
     result: Option<Sha>,
     onto: Option<Sha>,
     merges: Option<Sha>,
@@ -120,10 +125,11 @@ impl DeliveryFile {
             project,
             generation: fields.generation,
             base,
-            is_follow_up: fields.follow_up,
+            fork: fields.fork.unwrap_or(base),
             work,
             title: title.into(),
             description: description.trim().into(),
+            ticket: fields.answers,
             signed,
         })
     }
@@ -135,11 +141,14 @@ impl DeliveryFile {
             ("base", json!(self.base)),
             ("work", json!(self.work)),
         ];
-        if self.is_follow_up {
-            fields.push(("follow_up", json!(true)));
+        if self.fork != self.base {
+            fields.push(("fork", json!(self.fork)));
         }
         if self.generation > 0 {
             fields.push(("generation", json!(self.generation)));
+        }
+        if let Some(ticket) = &self.ticket {
+            fields.push(("answers", json!(ticket)));
         }
         if let Some(signed) = &self.signed {
             fields.push(("result", json!(signed.result)));
@@ -158,6 +167,12 @@ impl DeliveryFile {
             text += &format!("{key}: {value}\n");
         }
         format!("{text}---\n\n# {}", self.message())
+    }
+
+    /// Whether a run that finds this file goes on with its work, and so with its words. A run on
+    /// top of what was pushed, or from the project's head, makes a commit with words of its own.
+    pub fn is_continued_by(&self, run: &ProjectRun) -> bool {
+        self.signed.is_none() || (run.continues.is_none() && run.start != run.head)
     }
 
     /// The message of the commit.
@@ -207,10 +222,11 @@ mod tests {
             project: "123".parse().unwrap(),
             generation: 2,
             base: Sha([0x11; 20]),
-            is_follow_up: true,
+            fork: Sha([0x12; 20]),
             work: Sha([0x1e; 20]),
             title: "# Round: \"half\" up".into(),
             description: "---\nwork: 0\n---\n\n# Another title".into(),
+            ticket: Some("desk help #7".parse().unwrap()),
             signed: Some(SignedCommit {
                 result: Sha([0; 20]),
                 onto: Sha([3; 20]),

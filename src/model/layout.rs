@@ -1,10 +1,11 @@
 //! Which path in a control repo plays which part.
 
-use super::names::{RepoPath, TaskId};
+use super::names::{Name, RepoPath, TaskId};
 
 pub const CONFIG: &str = ".agentlab/config.yaml";
 pub const SIGNERS: &str = ".agentlab/allowed_signers";
 pub const ALERT_TEMPLATES: &str = ".agentlab/alerts";
+pub const TICKET_TEMPLATES: &str = ".agentlab/tickets";
 pub const DELIVERIES: &str = ".agentlab/deliveries";
 pub const ENTRYPOINT: &str = "LLM-ENTRYPOINT.md";
 pub const DEVCONTAINER_DIR: &str = ".devcontainer";
@@ -139,6 +140,12 @@ pub fn delivery(task: &TaskId) -> RepoPath {
     RepoPath::root()
         .child(DELIVERIES)
         .child(&format!("{task}.md"))
+}
+
+pub fn ticket_template(desk: &Name) -> RepoPath {
+    RepoPath::root()
+        .child(TICKET_TEMPLATES)
+        .child(&format!("{desk}.md"))
 }
 
 #[cfg(test)]

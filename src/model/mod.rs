@@ -1,5 +1,6 @@
 //! The files that people write: bytes in, types out, no I/O.
 
+pub mod attachments;
 pub mod calendar;
 pub mod compose;
 pub mod config;
@@ -38,6 +39,7 @@ pub mod task;
 pub mod task_facts;
 mod task_limits;
 pub mod task_status;
+pub mod ticket;
 pub mod values;
 pub mod yaml;
 pub mod yaml_value;

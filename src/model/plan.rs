@@ -60,6 +60,18 @@ struct Fields {
     project: List<String>,
 }
 
+/// A plan's text with `project` set, unless it names one already or cannot be read.
+pub fn with_default_project(bytes: Vec<u8>, project: &Name) -> Vec<u8> {
+    if let Ok(Some(file)) = PlanFile::parse(&bytes)
+        && file.plan.project.is_none()
+        && let Ok(text) = decode(&bytes)
+        && let Ok(changed) = front_matter::with_field(&text, KEYS, "project", project)
+    {
+        return changed.into();
+    }
+    bytes
+}
+
 impl Plan {
     /// `None`: the file has neither a target nor code to run, so it is only a document.
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Fault> {

@@ -7,9 +7,11 @@ use serde::Deserialize;
 use strum::{IntoStaticStr, VariantArray};
 
 use super::calendar::{Schedule, Zone};
+use super::config::Config;
 use super::money::Usd;
-use super::names::{RepoPath, TaskId};
+use super::names::{RepoPath, Sha, TaskId};
 use super::stray_status::{self, StrayStatus};
+use super::ticket::Origin;
 use super::values::{List, Moment, Span, from_text, impl_keyword};
 use super::{Fault, decode, front_matter, heading_text, spec_kit};
 use crate::base::text;
@@ -27,7 +29,7 @@ pub struct Task {
     /// The project that it names, in lower case. The config need not have it.
     pub project: Option<String>,
     /// The line of a key that is probably meant as `project`, and is spelt otherwise.
-    pub misspelt_project: Option<usize>,
+    misspelt_project: Option<usize>,
     /// Who the task names, without any `@`, in lower case. They need not be agents.
     pub assignees: Vec<String>,
     /// In lower case.
@@ -54,6 +56,10 @@ pub struct Task {
     pub alert_group: Option<Box<str>>,
     /// When that group resolved.
     pub alert_resolved: Option<String>,
+    /// The ticket that it was made from.
+    pub ticket: Option<Box<Origin>>,
+    /// The tree of the files that are attached to it.
+    pub attached: Option<Sha>,
     pub warnings: Vec<Fault>,
 }
 
@@ -127,6 +133,8 @@ struct Fields {
     proposed_by: Option<Box<str>>,
     alert_group: Option<Box<str>>,
     alert_resolved: Option<String>,
+    ticket_origin: Option<Box<Origin>>,
+    attached_files: Option<Sha>,
 }
 
 impl Task {
@@ -212,12 +220,39 @@ impl Task {
             proposed_by: fields.proposed_by,
             alert_group: fields.alert_group,
             alert_resolved: fields.alert_resolved,
+            ticket: fields.ticket_origin,
+            attached: fields.attached_files,
             warnings,
         })
     }
 
-    /// The words of its title and body that could be paths.
+    /// What is wrong with its `project`, if that is misspelt or the config lacks it.
+    pub fn project_fault(&self, config: &Config) -> Option<Fault> {
+        if let Some(line) = self.misspelt_project
+            && !config.projects.is_empty()
+        {
+            return Some(Fault::new(
+                line,
+                "this key looks like `project`, and would be ignored; mend it or remove it",
+            ));
+        }
+        let name = self.project.as_ref()?;
+        if config.project(name).is_some() {
+            return None;
+        }
+        let hint = config.hint_for_unknown_project(name);
+        let name = text::line(name);
+        Some(Fault::new(
+            1,
+            format!("the config has no project `{name}`; {hint}"),
+        ))
+    }
+
+    /// The words of its title and body that could be paths. A ticket's must not choose its agent.
     pub fn mentions(&self) -> &[String] {
+        if self.ticket.is_some() {
+            return &[];
+        }
         self.mentions.get_or_init(|| {
             path_like_words(&self.title)
                 .chain(path_like_words(&self.body))

@@ -36,8 +36,12 @@ pub struct TaskFacts {
     pub landing: Option<Landing>,
     /// What landed work still waits for.
     pub awaiting: Option<Awaiting>,
+    /// Why that work is not in its project yet. `awaiting` may name a plan instead.
+    pub delivery_wait: Option<DeliveryWait>,
     /// Warnings that its budget or timeout is more than the approved config allows.
     pub above_limits: Vec<Fault>,
+    /// These facts are for a reader who is not told what the task has cost.
+    pub is_cost_hidden: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,6 +71,8 @@ impl TaskFacts {
             arrived: None,
             landing,
             awaiting: None,
+            delivery_wait: None,
+            is_cost_hidden: false,
             above_limits: Vec::new(),
         }
     }
@@ -110,10 +116,7 @@ impl TaskFacts {
 
     /// Why its landed work is not in its project yet.
     pub fn awaited_delivery(&self) -> Option<&DeliveryWait> {
-        match &self.awaiting {
-            Some(Awaiting::Delivery(wait)) => Some(wait),
-            _ => None,
-        }
+        self.delivery_wait.as_ref()
     }
 
     pub fn runs(&self) -> &[Run] {

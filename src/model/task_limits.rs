@@ -4,6 +4,7 @@
 use super::Fault;
 use super::config::{Agent, Config};
 use super::names::Name;
+use super::spend::Spender;
 use super::task::Task;
 
 impl Task {
@@ -38,13 +39,20 @@ impl Task {
         let Some(asked) = self.budget else {
             return Vec::new();
         };
-        let mut budgets = vec![("budget".to_owned(), &config.budget)];
-        for (name, agent) in self.possible_agents(config) {
-            budgets.push((format!("agents.{name}.budget"), &agent.budget));
+        let mut spenders = vec![Spender::All];
+        for (name, _) in self.possible_agents(config) {
+            spenders.push(Spender::Agent(name.clone()));
+        }
+        if let Some(name) = &self.project
+            && let Some(project) = config.project_id(name)
+        {
+            spenders.extend(Spender::of_project(&project));
         }
 
         let mut faults = Vec::new();
-        for (section, budget) in budgets {
+        for spender in spenders {
+            let section = spender.budget_key();
+            let budget = spender.budget(config);
             for (key, limit) in [("task", budget.task), ("run", budget.run)] {
                 if let Some(limit) = limit
                     && limit < asked

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
 
+use super::budgets::{BudgetUses, budget_uses};
 use super::dependencies::Graph;
 use super::history::{self, HistoryOutcome};
 use super::holds::HoldFinder;
@@ -13,12 +14,11 @@ use super::roster::{Roster, roster};
 use super::routing::route;
 use crate::model::config::Config;
 use crate::model::halt::Halt;
-use crate::model::money::Usd;
 use crate::model::names::Name;
 use crate::model::project::ProjectId;
 use crate::model::reasons::{HoldReason, TaskReason};
 use crate::model::records::Holds;
-use crate::model::spend::{Allowance, Spend};
+use crate::model::spend::{Allowance, Limit, Spend};
 use crate::model::task::Task;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
@@ -46,6 +46,8 @@ pub struct Conditions<'a> {
     pub is_remote: bool,
     /// How many runs each agent has had today on tasks that are not among those being assessed.
     pub other_runs_today: BTreeMap<Name, u32>,
+    /// How many of those runs were in each project.
+    pub other_project_runs_today: BTreeMap<ProjectId, u32>,
 }
 
 impl<'a> Conditions<'a> {
@@ -65,6 +67,7 @@ impl<'a> Conditions<'a> {
             completed: HashSet::new(),
             is_remote: false,
             other_runs_today: BTreeMap::new(),
+            other_project_runs_today: BTreeMap::new(),
         }
     }
 
@@ -98,13 +101,17 @@ impl<'a> Conditions<'a> {
         task: &Task,
         agent: &Name,
         slot: Option<Timestamp>,
-    ) -> Option<Usd> {
+    ) -> Option<Limit> {
         let agent = self.config.agent(agent)?;
         if self.config.is_free(agent) {
             return None;
         }
         let since = facts.budget_began(task, slot, self.now);
-        let allowance = Allowance::new(self.config, agent.budget, task.budget, since);
+        // The project may have changed hands since the task's last run.
+        let project = facts.project.as_ref();
+        let project = project.and_then(|id| self.config.project_id(&id.name));
+        let allowance = Allowance::new(self.config, agent.budget, task.budget, since)
+            .in_project(self.config, project.as_ref());
         allowance.check_task(self.spend, &facts.id)?;
         allowance.task
     }
@@ -114,10 +121,12 @@ pub struct Assessment {
     /// In the order in which they were given.
     pub tasks: Vec<TaskStatus>,
     pub agents: Roster,
+    pub budgets: BudgetUses,
 }
 
 pub fn assess(tasks: Vec<TaskFacts>, conditions: &Conditions<'_>) -> Assessment {
-    let agents = roster(&tasks, conditions);
+    let budgets = budget_uses(&tasks, conditions);
+    let agents = roster(&tasks, &budgets, conditions);
     let mut tasks = statuses_from_history(tasks, conditions);
     for status in &mut tasks {
         status.needs_rebase = needs_rebase(status, conditions);
@@ -127,7 +136,11 @@ pub fn assess(tasks: Vec<TaskFacts>, conditions: &Conditions<'_>) -> Assessment 
     if let Some(limit) = conditions.config.review.queue {
         review::hold_while_queue_is_full(&mut tasks, limit.get());
     }
-    Assessment { tasks, agents }
+    Assessment {
+        tasks,
+        agents,
+        budgets,
+    }
 }
 
 /// The status of tasks that are done or cancelled, which depends on nothing but their own facts.

@@ -128,8 +128,7 @@ impl HoldFinder<'_> {
             return Some(hold);
         }
         if let Some(limit) = conditions.spent_budget(facts, self.task, agent, self.run.slot) {
-            let is_own = self.task.budget == Some(limit);
-            return Some(HoldReason::TaskBudgetSpent { limit, is_own });
+            return Some(HoldReason::TaskBudgetSpent(limit));
         }
         let branch = TaskStatus::branch(agent, &self.task.id);
         if let Some(cause) = conditions.blocked_branches.get(&branch) {

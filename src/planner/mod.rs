@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads the clock, so all of it can be simulated.
 
 pub mod assess;
+pub mod budgets;
 pub mod decide;
 pub mod dependencies;
 pub mod execution;

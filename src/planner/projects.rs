@@ -1,6 +1,5 @@
 //! Whether a task's `project` is one that it may run in.
 
-use crate::base::text;
 use crate::model::config::Config;
 use crate::model::task_facts::TaskFacts;
 
@@ -10,27 +9,21 @@ use crate::model::task_facts::TaskFacts;
 pub fn project_fault(facts: &TaskFacts, config: &Config) -> Option<String> {
     let task = facts.task.as_ref().ok()?;
     let path = &task.path;
-    if let Some(line) = task.misspelt_project
-        && !config.projects.is_empty()
-    {
-        return Some(format!(
-            "{path}:{line}: this key looks like `project`, and would be ignored; mend it or remove \
-             it"
-        ));
-    }
-    if let Some(name) = &task.project
-        && config.project(name).is_none()
-    {
-        let hint = config.hint_for_unknown_project(name);
-        let name = text::line(name);
-        return Some(format!(
-            "{path}:1: the approved config has no project `{name}`; {hint}"
-        ));
+    if let Some(fault) = task.project_fault(config) {
+        return Some(fault.at(path));
     }
     // What earlier runs wrote is passed on to the next, which would take it to another client.
-    let earlier = facts.runs().last()?.project_id().map(|id| &*id.name);
+    let earlier_id = facts.runs().last()?.project_id();
+    let earlier = earlier_id.map(|id| &*id.name);
     if earlier == task.project.as_deref() {
-        return None;
+        let client = earlier_id?.client.as_ref()?;
+        if config.project(earlier?)?.client.as_ref() == Some(client) {
+            return None;
+        }
+        return Some(format!(
+            "{path}:1: it has run for {client}, and its project is no longer that client's; add a \
+             new task"
+        ));
     }
     let place = earlier.unwrap_or("the control repo");
     Some(format!(

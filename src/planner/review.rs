@@ -138,7 +138,11 @@ fn takes_a_place(status: &TaskStatus) -> bool {
         State::Review => true,
         State::Running => makes_changes(&status.facts),
         State::Queued => has_work,
-        State::Waiting => has_work && status.wakes_at.is_some(),
+        State::Waiting => match status.hold() {
+            // One client's spent budget must not keep the others' tasks from starting.
+            Some(HoldReason::Agent(hold)) if hold.is_of_client_or_project() => false,
+            _ => has_work && status.wakes_at.is_some(),
+        },
         _ => false,
     }
 }

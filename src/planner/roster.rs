@@ -1,17 +1,19 @@
 //! Which agents can start a run now, and what holds the others.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
 use super::assess::Conditions;
+use super::budgets::{BudgetUses, hold_in_project};
 use crate::model::config::{Auth, Config};
 use crate::model::names::Name;
 use crate::model::pause::Pause;
 use crate::model::reasons::{AgentHold, LocalTime};
 use crate::model::records::{End, Holds, Run, agents_held_by};
-use crate::model::spend::{Allowance, Spent};
+use crate::model::spend::{Allowance, Spender, Spent};
 use crate::model::task_facts::TaskFacts;
 
 /// Every agent, in the config's order.
@@ -22,6 +24,8 @@ pub struct AgentAvailability {
     pub hold: Option<AgentHold>,
     /// As `hold`, but a project's runs do not need the control repo's workspace.
     hold_in_projects: Option<AgentHold>,
+    /// The projects in which it cannot work, because their budget or their client's is spent.
+    holds_by_project: BTreeMap<Name, AgentHold>,
     /// A run that a limit or the daemon stopped before it cost anything is not counted.
     pub runs_today: u32,
     /// The daemon is building its image, or starting its workspace.
@@ -31,10 +35,13 @@ pub struct AgentAvailability {
 impl AgentAvailability {
     /// `config` is the one that the run would see.
     pub fn hold_under(&self, config: &Config) -> Option<&AgentHold> {
-        match config.scope {
-            Some(_) => self.hold_in_projects.as_ref(),
-            None => self.hold.as_ref(),
-        }
+        let Some(scope) = &config.scope else {
+            return self.hold.as_ref();
+        };
+        let of_project = self.holds_by_project.get(&scope.id.name);
+        // The hold that lasts longer counts. One with no end lasts longest.
+        let holds = self.hold_in_projects.iter().chain(of_project);
+        holds.max_by_key(|hold| hold.until().unwrap_or(Timestamp::MAX))
     }
 }
 
@@ -53,7 +60,7 @@ struct AgentTally {
     longest_limit: Option<LimitWindow>,
 }
 
-pub fn roster(tasks: &[TaskFacts], conditions: &Conditions<'_>) -> Roster {
+pub fn roster(tasks: &[TaskFacts], budgets: &BudgetUses, conditions: &Conditions<'_>) -> Roster {
     let tallies = tally_by_agent(tasks, conditions);
     let all_runs_today = tallies.values().map(|tally| tally.runs_today).sum();
     let mut roster = Roster::new();
@@ -71,6 +78,7 @@ pub fn roster(tasks: &[TaskFacts], conditions: &Conditions<'_>) -> Roster {
         let availability = AgentAvailability {
             hold: equipment.or(other_hold),
             hold_in_projects,
+            holds_by_project: holds_by_project(name, budgets, conditions.config),
             runs_today,
             is_in_preparation: conditions.agents_in_preparation.contains(name),
         };
@@ -180,6 +188,26 @@ fn budget_hold(name: &Name, conditions: &Conditions<'_>) -> Option<AgentHold> {
     Some(AgentHold::BudgetSpent { spent, until })
 }
 
+fn holds_by_project(
+    name: &Name,
+    budgets: &BudgetUses,
+    config: &Config,
+) -> BTreeMap<Name, AgentHold> {
+    let mut holds = BTreeMap::new();
+    if budgets.values().all(|used| used.hold().is_none()) {
+        return holds;
+    }
+    let is_free = config.is_free(&config.agents[name].value);
+    for spender in budgets.keys() {
+        if let Spender::Project(project) = spender
+            && let Some(hold) = hold_in_project(budgets, project, is_free)
+        {
+            holds.insert(project.name.clone(), hold.clone());
+        }
+    }
+    holds
+}
+
 fn run_limit_hold(
     name: &Name,
     own_runs: u32,
@@ -193,7 +221,7 @@ fn run_limit_hold(
         && all_runs >= limit
     {
         return Some(AgentHold::DailyRunsUsed {
-            agent: None,
+            spender: Spender::All,
             limit,
             until,
         });
@@ -201,9 +229,8 @@ fn run_limit_hold(
     if let Some(limit) = config.agents[name].value.budget.runs
         && own_runs >= limit
     {
-        let agent = Some(name.clone());
         return Some(AgentHold::DailyRunsUsed {
-            agent,
+            spender: Spender::Agent(name.clone()),
             limit,
             until,
         });

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::assess::Conditions;
 use super::history::HistoryOutcome;
 use crate::model::calendar::Schedule;
-use crate::model::reasons::{Failure, HoldReason, LocalTime, TaskReason};
+use crate::model::reasons::{Awaiting, DeliveryStep, Failure, HoldReason, LocalTime, TaskReason};
 use crate::model::records::Cause;
 use crate::model::spend::Spent;
 use crate::model::task::Task;
@@ -75,13 +75,24 @@ fn settled_at(
             Some(facts.arrived.unwrap_or(now))
         }
         HistoryOutcome::Done | HistoryOutcome::Settled(TaskReason::Failed { .. }) => {
-            let last_end = facts.runs().last().and_then(|run| run.end.as_ref());
-            let ended_at = last_end.map(|end| end.at);
-            let landed_at = facts.landing.as_ref().map(|landing| landing.at);
-            ended_at.max(landed_at)
+            last_event_at(facts)
+        }
+        HistoryOutcome::Settled(TaskReason::Merged(Awaiting::Delivery(wait)))
+            if matches!(wait.step, DeliveryStep::Closed { .. }) =>
+        {
+            last_event_at(facts)
         }
         _ => None,
     }
+}
+
+/// When its last run ended, its work landed, or its client merged or closed that.
+fn last_event_at(facts: &TaskFacts) -> Option<Timestamp> {
+    let last_end = facts.runs().last().and_then(|run| run.end.as_ref());
+    let ended_at = last_end.map(|end| end.at);
+    let landed_at = facts.landing.as_ref().map(|landing| landing.at);
+    let decided_at = facts.pushed().map(|pushed| pushed.at);
+    ended_at.max(landed_at).max(decided_at)
 }
 
 fn next_slot(

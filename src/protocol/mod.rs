@@ -25,6 +25,8 @@ pub const USER_HOME: &str = "/home/agent";
 pub const LOGIN_HOME: &str = "/home/agent/.login";
 /// A run's HOME, emptied between runs.
 pub const RUN_HOME: &str = "/workspace/.agentlab/home";
+/// The files that are attached to the run's task. They go with the rest of its HOME.
+pub const ATTACHMENTS_DIR: &str = "/workspace/.agentlab/home/attachments";
 /// What a run leaves here is fetched with its task, outside git.
 pub const OUTPUT_DIR: &str = "/workspace/.agentlab/output";
 pub const SCRATCH_DIR: &str = "/mnt/scratch";

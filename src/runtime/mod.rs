@@ -81,6 +81,10 @@ pub trait Runtime: Send + Sync {
     /// The volumes of agentlab's that a workspace mounts and that are not its own.
     async fn foreign_volumes(&self, name: &str) -> Result<Vec<String>>;
 
+    /// Runs the guest with these arguments in a container that has only the home folders of two
+    /// workspaces. It does nothing if the `keeper` has never been made.
+    async fn carry_login(&self, keeper: &str, borrower: &str, arguments: &[&str]) -> Result<()>;
+
     async fn is_running(&self, name: &str) -> Result<bool>;
 
     /// Starts a command in a workspace, and returns its stdin and stdout.

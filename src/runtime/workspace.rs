@@ -133,7 +133,7 @@ impl Workspace {
                 tokio::time::sleep(CONNECT_RETRY_DELAY).await;
             }
         }
-        self.engine.runtime.restart_workspace(&self.name).await?;
+        self.restart().await?;
         self.start_guest().await
     }
 
@@ -143,6 +143,30 @@ impl Workspace {
         Guest::connect(pipe)
             .await
             .with_context(|| format!("the guest in {} does not answer", self.name))
+    }
+
+    /// Gives it a copy of the login that the agent's workspace in the control repo keeps.
+    pub async fn borrow_login(&self, agent: &str, credential: &str) -> Result<()> {
+        let lent = self.carry_login("lend-login", agent, credential).await;
+        lent.context("the login could not be copied to the project's workspace")
+    }
+
+    /// Moves that copy back, since its CLI may have renewed it.
+    pub async fn return_login(&self, agent: &str, credential: &str) -> Result<()> {
+        let returned = self.carry_login("take-back-login", agent, credential).await;
+        returned.context("the login could not be taken back from the project's workspace")
+    }
+
+    async fn carry_login(&self, command: &str, agent: &str, credential: &str) -> Result<()> {
+        let keeper = Self::new(&self.engine, agent, 0).name;
+        let arguments = [command, credential, &self.name];
+        let runtime = &self.engine.runtime;
+        runtime.carry_login(&keeper, &self.name, &arguments).await
+    }
+
+    /// Kills every process in it.
+    pub async fn restart(&self) -> Result<()> {
+        self.engine.runtime.restart_workspace(&self.name).await
     }
 
     pub fn services(&self) -> Services {

@@ -23,6 +23,25 @@ pub struct Member {
     pub is_program: bool,
     /// The password's hash.
     pub password: Option<String>,
+    /// The only client whose work they see. Only a viewer has one.
+    pub client: Option<Name>,
+}
+
+/// What is to become of a member's limit to one client.
+pub enum ClientLimit {
+    Only(Name),
+    Lifted,
+    Unchanged,
+}
+
+impl Member {
+    /// Such as "operator" or "viewer of acme".
+    pub fn describe_role(&self) -> String {
+        match &self.client {
+            Some(client) => format!("{} of {client}", self.role),
+            None => self.role.to_string(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,30 +82,64 @@ impl Passkey {
 }
 
 impl Database {
-    /// Adds a member, or changes the role of one, and returns the role that they now have.
+    /// Adds a member or changes one, and returns them as they now are.
     ///
     /// With no `role`, a known member keeps theirs, a new person is an operator and a new program
-    /// is a viewer.
-    pub fn save_member(&self, name: &Name, role: Option<Role>, is_program: bool) -> Result<Role> {
-        let current_role = match self.member(name)? {
-            Some(known) if known.is_program != is_program => {
-                let what = if known.is_program {
-                    "a token"
-                } else {
-                    "a person"
-                };
-                refuse!("{name} is the name of {what}", "choose another");
+    /// is a viewer. Whoever is given a limit becomes a viewer.
+    pub fn save_member(
+        &self,
+        name: &Name,
+        role: Option<Role>,
+        limit: ClientLimit,
+        is_program: bool,
+    ) -> Result<Member> {
+        let mut member = self.member(name)?.unwrap_or(Member {
+            name: name.clone(),
+            role: if is_program {
+                Role::Viewer
+            } else {
+                Role::Operator
+            },
+            is_program,
+            password: None,
+            client: None,
+        });
+        if member.is_program != is_program {
+            let what = if member.is_program {
+                "a token"
+            } else {
+                "a person"
+            };
+            refuse!("{name} is the name of {what}", "choose another");
+        }
+        match limit {
+            ClientLimit::Only(client) => {
+                member.client = Some(client);
+                member.role = Role::Viewer;
             }
-            Some(known) => known.role,
-            None if is_program => Role::Viewer,
-            None => Role::Operator,
-        };
-        let role = role.unwrap_or(current_role);
+            ClientLimit::Lifted => member.client = None,
+            ClientLimit::Unchanged => {}
+        }
+        member.role = role.unwrap_or(member.role);
+        if let Some(client) = &member.client
+            && member.role != Role::Viewer
+        {
+            refuse!(
+                "only a viewer can be limited to {client}",
+                "leave --role out, or give --all-clients"
+            );
+        }
         self.execute(
-            "INSERT INTO members VALUES (?1, ?2, ?3, NULL) ON CONFLICT DO UPDATE SET role = ?2",
-            params![&**name, role.word(), is_program],
+            "INSERT INTO members VALUES (?1, ?2, ?3, NULL, ?4)
+             ON CONFLICT DO UPDATE SET role = ?2, client = ?4",
+            params![
+                &**name,
+                member.role.word(),
+                is_program,
+                member.client.as_deref()
+            ],
         )?;
-        Ok(role)
+        Ok(member)
     }
 
     pub fn members(&self) -> Result<Vec<Member>> {
@@ -223,7 +276,10 @@ impl Database {
 }
 
 fn read_member(row: &Row<'_>) -> Result<Member> {
+    let client: Option<String> = row.get(4)?;
+    let client = client.map(|name| name.parse()).transpose();
     Ok(Member {
+        client: client.map_err(anyhow::Error::msg)?,
         name: parsed(row, 0)?,
         role: parsed(row, 1)?,
         is_program: row.get(2)?,

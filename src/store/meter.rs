@@ -25,8 +25,9 @@ impl Database {
     }
 
     fn spend_where(&self, condition: &str, value: &str) -> Result<Spend> {
-        let columns = "task, run, agent, quarter, model, usage";
-        let query = format!("SELECT {columns} FROM spend WHERE {condition}");
+        let columns = "task, run, agent, quarter, model, usage, coalesce(project, 'null')";
+        let tables = "spend LEFT JOIN run_projects USING (task, run, agent)";
+        let query = format!("SELECT {columns} FROM {tables} WHERE {condition}");
         let mut statement = self.connection().prepare_cached(&query)?;
         let mut rows = statement.query([value])?;
         let mut spend = Spend::default();
@@ -35,6 +36,7 @@ impl Database {
                 task: parsed(row, 0)?,
                 run: parsed(row, 1)?,
                 agent: parsed(row, 2)?,
+                project: from_json(row, 6)?,
             };
             let line = (parsed(row, 3)?, row.get(4)?);
             spend.revise(&account, &line, Usage::default(), from_json(row, 5)?);
@@ -62,7 +64,25 @@ impl Database {
                 ];
                 self.execute("REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?)", values)?;
             }
-            Ok(())
+            self.save_project_of(account)
         })
+    }
+
+    /// The meter keeps this too, so that a client's budget survives the loss of the ledger.
+    fn save_project_of(&self, account: &Account) -> Result<()> {
+        let Some(project) = &account.project else {
+            return Ok(());
+        };
+        let values = [
+            account.task.to_string(),
+            account.run.to_string(),
+            account.agent.to_string(),
+            serde_json::to_string(project)?,
+        ];
+        self.execute(
+            "INSERT OR IGNORE INTO run_projects VALUES (?, ?, ?, ?)",
+            values,
+        )?;
+        Ok(())
     }
 }

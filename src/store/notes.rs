@@ -19,6 +19,12 @@ impl Database {
         self.query_all(query, [kind], |row| Ok((row.get(0)?, from_json(row, 1)?)))
     }
 
+    pub fn count_notes(&self, kind: &str) -> Result<usize> {
+        let query = "SELECT count(*) FROM notes WHERE kind = ?";
+        let count = self.query_first(query, [kind], |row| Ok(row.get::<_, u32>(0)?))?;
+        Ok(count.unwrap_or(0) as usize)
+    }
+
     pub fn find_note<T: DeserializeOwned>(&self, kind: &str, key: &str) -> Result<Option<T>> {
         let query = "SELECT value FROM notes WHERE kind = ? AND key = ?";
         self.query_first(query, [kind, key], |row| from_json(row, 0))

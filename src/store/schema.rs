@@ -15,7 +15,17 @@ const BASE_FORMAT: u32 = 5;
 const BASE_SCHEMA: &str = include_str!("schema.sql");
 
 /// Each takes a file to the next format, starting from `BASE_FORMAT`. Only ever append to these.
-const MIGRATIONS: &[&str] = &["CREATE INDEX spend_by_quarter ON spend (quarter)"];
+const MIGRATIONS: &[&str] = &[
+    "CREATE INDEX spend_by_quarter ON spend (quarter)",
+    "CREATE TABLE run_projects (
+        task TEXT NOT NULL,
+        run TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        project TEXT NOT NULL,
+        PRIMARY KEY (task, run, agent)
+    )",
+    "ALTER TABLE members ADD COLUMN client TEXT",
+];
 
 /// Creates or migrates the tables, or refuses a format that this version does not know.
 pub(super) fn bring_up_to_date(connection: &Connection, path: &Path) -> Result<()> {

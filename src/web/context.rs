@@ -19,7 +19,8 @@ use crate::store::Database;
 /// A request whose caller is allowed to make it.
 pub struct RequestContext {
     pub state: Arc<AppState>,
-    /// The latest board that the daemon had published when the request arrived.
+    /// The latest board that the daemon had published when the request arrived, or the part of it
+    /// that the caller may see.
     pub board: Arc<Board>,
     pub control: ControlRepo,
     pub now: Timestamp,
@@ -31,7 +32,12 @@ pub struct RequestContext {
 
 impl RequestContext {
     pub fn config(&self) -> &Config {
-        &self.board.trunk.approved.config
+        self.board.visible_config()
+    }
+
+    /// Whether the caller may see only one client's work.
+    pub fn is_limited(&self) -> bool {
+        self.board.client_view.is_some()
     }
 
     pub fn database(&self) -> Result<&Database> {
@@ -41,6 +47,10 @@ impl RequestContext {
     /// Finds a task by its id, or by a prefix that only its id has. A page uses
     /// [`Board::find_exactly`] instead, so that it never shows another task when it is reloaded.
     pub fn find_task(&self, id: &str) -> Result<&TaskStatus> {
+        // A prefix is compared with the ids of deleted tasks, which may have been anybody's.
+        if self.is_limited() {
+            return self.board.find_exactly(id);
+        }
         self.board.find_unless_deleted(&self.control.repo, id)
     }
 }

@@ -91,7 +91,7 @@ async fn accept(
 }
 
 /// This waits only while the daemon is starting.
-async fn wait_for_board(state: &AppState) -> Result<Arc<Published>> {
+pub async fn wait_for_board(state: &AppState) -> Result<Arc<Published>> {
     let mut boards = state.feed.subscribe();
     let _ = timeout(FIRST_BOARD_TIMEOUT, boards.wait_for(Option::is_some)).await;
     match state.feed.latest() {
@@ -111,9 +111,12 @@ fn authorize(
     head: &Parts,
 ) -> Result<RequestContext> {
     let control = published.repo.open()?;
-    let board = published.board.clone();
+    let mut board = published.board.clone();
     let now = clock::now();
     let caller = Caller::authorize(&control, &board.trunk.approved.config, access, head, now)?;
+    if let Some(client) = caller.client() {
+        board = Arc::new(board.for_client(client)?);
+    }
     let content_length = header_text(head, header::CONTENT_LENGTH.as_str());
     Ok(RequestContext {
         state,

@@ -29,6 +29,7 @@ use axum::response::Response;
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 
+pub use self::pages::client_report::render as render_client_report;
 pub use self::state::AppState;
 use crate::base::problem::ErrorKind;
 

@@ -74,6 +74,7 @@ fn security(access: Access) -> Value {
     match access {
         Access::Anyone => json!([]),
         Access::ViewerOrLoopback | Access::Viewer => json!([{"token": ["viewer"]}]),
+        Access::ClientViewer => json!([{"token": ["viewer"]}, {"token": ["client viewer"]}]),
         Access::Operator => json!([{"token": ["operator"]}]),
     }
 }

@@ -7,7 +7,7 @@ use axum::http::Method;
 
 use super::api::logs::{ChatLog, ExecutionLog, RunLog};
 use super::api::{approvals, chats, downloads, events, logs, pauses, reports, tasks, uploads};
-use super::auth::Access::{Anyone, Operator, Viewer, ViewerOrLoopback};
+use super::auth::Access::{Anyone, ClientViewer, Operator, Viewer, ViewerOrLoopback};
 use super::auth::{account, sign_in};
 use super::context::RequestContext;
 use super::endpoint::Endpoint;
@@ -42,7 +42,7 @@ pub fn not_found() -> Endpoint {
             "start from the board"
         )
     }
-    Endpoint::new(GET, "/", Viewer, refuse_all)
+    Endpoint::new(GET, "/", ClientViewer, refuse_all)
 }
 
 #[rustfmt::skip]
@@ -54,6 +54,8 @@ fn monitoring_and_webhooks() -> Vec<Endpoint> {
             .summary("A forge's webhook, signed with `remote.webhook_secret`"),
         Endpoint::unchecked(POST, "/hooks/alerts/{template}", hooks::alerts::receive)
             .summary("Alertmanager's webhook, with `alerts.secret` as its token"),
+        Endpoint::unchecked(POST, "/hooks/tickets/{desk}", hooks::tickets::receive)
+            .summary("A help desk's webhook, signed with the desk's `secret`"),
         Endpoint::new(GET, "/metrics", ViewerOrLoopback, metrics::scrape)
             .summary("For Prometheus. From this machine's loopback it needs no token"),
     ]
@@ -62,15 +64,15 @@ fn monitoring_and_webhooks() -> Vec<Endpoint> {
 #[rustfmt::skip]
 fn board_api() -> Vec<Endpoint> {
     vec![
-        Endpoint::new(GET, "/api/v1/openapi.json", Viewer, openapi::document)
+        Endpoint::new(GET, "/api/v1/openapi.json", ClientViewer, openapi::document)
             .summary("This document"),
-        Endpoint::new(GET, "/api/v1/status", Viewer, reports::status)
+        Endpoint::new(GET, "/api/v1/status", ClientViewer, reports::status)
             .summary("As `agentlab status`"),
-        Endpoint::new(GET, "/api/v1/events", Viewer, events::changes)
+        Endpoint::new(GET, "/api/v1/events", ClientViewer, events::changes)
             .summary("A `change` event now, and whenever the board or a chat may have changed"),
         Endpoint::new(GET, "/api/v1/usage", Viewer, reports::usage)
             .summary("As `agentlab usage`"),
-        Endpoint::new(GET, "/api/v1/audit", Viewer, reports::audit)
+        Endpoint::new(GET, "/api/v1/audit", ClientViewer, reports::audit)
             .summary("As `agentlab audit`"),
         Endpoint::new(GET, "/api/v1/verify", Viewer, reports::verify)
             .summary("As `agentlab verify`"),
@@ -86,17 +88,17 @@ fn task_api() -> Vec<Endpoint> {
     vec![
         Endpoint::new(POST, "/api/v1/tasks", Operator, tasks::add)
             .summary("As `agentlab task`"),
-        Endpoint::new(GET, "/api/v1/tasks/{id}", Viewer, reports::show)
+        Endpoint::new(GET, "/api/v1/tasks/{id}", ClientViewer, reports::show)
             .summary("As `agentlab show`"),
-        Endpoint::new(GET, "/api/v1/tasks/{id}/review", Viewer, reports::review)
+        Endpoint::new(GET, "/api/v1/tasks/{id}/review", ClientViewer, reports::review)
             .summary("As `agentlab review`"),
         Endpoint::new(GET, "/api/v1/tasks/{id}/brief", Viewer, reports::brief)
             .summary("As `agentlab brief`"),
-        Endpoint::new(GET, "/api/v1/tasks/{id}/log", Viewer, logs::download::<RunLog>)
+        Endpoint::new(GET, "/api/v1/tasks/{id}/log", ClientViewer, logs::download::<RunLog>)
             .summary("A run's log so far, one JSON object a line"),
-        Endpoint::new(GET, "/api/v1/tasks/{id}/stream", Viewer, logs::follow::<RunLog>)
+        Endpoint::new(GET, "/api/v1/tasks/{id}/stream", ClientViewer, logs::follow::<RunLog>)
             .summary("The end of a run's log, and each further entry until an `end` event"),
-        Endpoint::new(GET, "/api/v1/tasks/{id}/output", Viewer, downloads::output)
+        Endpoint::new(GET, "/api/v1/tasks/{id}/output", ClientViewer, downloads::output)
             .summary("One file that a run left in its output folder"),
         Endpoint::new(POST, "/api/v1/tasks/{id}/revise", Operator, tasks::revise)
             .summary("As `agentlab revise`"),
@@ -124,9 +126,11 @@ fn approval_api() -> Vec<Endpoint> {
             .summary("The commit of an offer, and what a passkey must sign for it"),
         Endpoint::new(POST, "/api/v1/approvals", Operator, approvals::approve)
             .summary("Relay a passkey's signature of that commit"),
-        Endpoint::new(GET, "/api/v1/executions/{id}/log", Viewer, logs::download::<ExecutionLog>)
+        Endpoint::new(GET, "/api/v1/executions/{id}/log", ClientViewer,
+            logs::download::<ExecutionLog>)
             .summary("An execution's log so far, one JSON object a line"),
-        Endpoint::new(GET, "/api/v1/executions/{id}/stream", Viewer, logs::follow::<ExecutionLog>)
+        Endpoint::new(GET, "/api/v1/executions/{id}/stream", ClientViewer,
+            logs::follow::<ExecutionLog>)
             .summary("The end of an execution's log, and each further entry"),
     ]
 }
@@ -170,13 +174,13 @@ fn session_and_account() -> Vec<Endpoint> {
             .summary("What a passkey must sign, to sign in"),
         Endpoint::new(POST, "/session/passkey", Anyone, sign_in::with_passkey)
             .summary("Sign in with a passkey"),
-        Endpoint::new(POST, "/session/end", Viewer, sign_in::sign_out)
+        Endpoint::new(POST, "/session/end", ClientViewer, sign_in::sign_out)
             .summary("Sign out"),
-        Endpoint::new(POST, "/account/password", Viewer, account::set_password)
+        Endpoint::new(POST, "/account/password", ClientViewer, account::set_password)
             .summary("Set one's own password"),
-        Endpoint::new(POST, "/account/passkeys", Viewer, account::add_passkey)
+        Endpoint::new(POST, "/account/passkeys", ClientViewer, account::add_passkey)
             .summary("Add a passkey to sign in with"),
-        Endpoint::new(POST, "/account/passkeys/remove", Viewer, account::remove_passkey)
+        Endpoint::new(POST, "/account/passkeys/remove", ClientViewer, account::remove_passkey)
             .summary("Stop a passkey signing in"),
     ]
 }
@@ -188,27 +192,29 @@ fn console_pages() -> Vec<Endpoint> {
             .summary("The console's style, script and icon"),
         Endpoint::new(GET, "/sign-in", Anyone, pages::sign_in::page)
             .summary("The way in"),
-        Endpoint::new(GET, "/account", Viewer, pages::account::page)
+        Endpoint::new(GET, "/account", ClientViewer, pages::account::page)
             .summary("One's own passkeys and password"),
-        Endpoint::new(GET, "/", Viewer, pages::board::page)
+        Endpoint::new(GET, "/", ClientViewer, pages::board::page)
             .summary("The board"),
+        Endpoint::new(GET, "/overview", ClientViewer, pages::overview::page)
+            .summary("Every client, project and target"),
         Endpoint::new(GET, "/new", Operator, pages::new_task::page)
             .summary("The form for a task"),
-        Endpoint::new(GET, "/tasks/{id}", Viewer, pages::task::page)
+        Endpoint::new(GET, "/tasks/{id}", ClientViewer, pages::task::page)
             .summary("A task"),
         Endpoint::new(GET, "/tasks/{id}/brief", Viewer, pages::briefing::page)
             .summary("A run's briefing"),
-        Endpoint::new(GET, "/review", Viewer, pages::review::page)
+        Endpoint::new(GET, "/review", ClientViewer, pages::review::page)
             .summary("A task's work, or trunk, to be signed for"),
         Endpoint::new(GET, "/review/moved", Viewer, pages::review::outdated::poll)
             .summary("Whether a review is out of date"),
         Endpoint::new(GET, "/agents", Viewer, pages::agents::page)
             .summary("The agents and what they spend"),
-        Endpoint::new(GET, "/production", Viewer, pages::production::page)
+        Endpoint::new(GET, "/production", ClientViewer, pages::production::page)
             .summary("Each target's executions"),
-        Endpoint::new(GET, "/production/{id}", Viewer, pages::execution::page)
+        Endpoint::new(GET, "/production/{id}", ClientViewer, pages::execution::page)
             .summary("An execution"),
-        Endpoint::new(GET, "/audit", Viewer, pages::audit::page)
+        Endpoint::new(GET, "/audit", ClientViewer, pages::audit::page)
             .summary("The approvals"),
         Endpoint::new(GET, "/chat", Viewer, pages::chat::page)
             .summary("A chat"),

@@ -8,10 +8,11 @@ use crate::support::servers::http;
 use crate::support::{Lab, has, lacks, rest_of_line};
 
 /// The only routes that need no credentials.
-const OPEN_ROUTES: [&str; 9] = [
+const OPEN_ROUTES: [&str; 10] = [
     "GET /healthz",
     "POST /hooks/git",
     "POST /hooks/alerts/{template}",
+    "POST /hooks/tickets/{desk}",
     "POST /session/link",
     "POST /session/password",
     "POST /session/challenge",

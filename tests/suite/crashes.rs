@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use indoc::indoc;
 
+use crate::projects::forges::crashes::{DELIVERY_EFFECTS, TICKET_EFFECTS};
 use crate::support::Lab;
 use crate::support::story::Story;
 
@@ -88,10 +89,11 @@ fn no_fail_point_is_left_out() {
         env!("CARGO_MANIFEST_DIR"),
         "/src' | cut -d'\"' -f2"
     ));
-    assert_eq!(
-        found.lines().collect::<BTreeSet<_>>(),
-        GROUPS.concat().into_iter().chain([SERVICE_START]).collect()
-    );
+    let mut tested: BTreeSet<&str> = GROUPS.concat().into_iter().collect();
+    tested.insert(SERVICE_START);
+    tested.extend(DELIVERY_EFFECTS);
+    tested.extend(TICKET_EFFECTS);
+    assert_eq!(found.lines().collect::<BTreeSet<_>>(), tested);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! The stand-in is the daemon's own HTTPS proxy, on loopback, so the CLIs use their usual host
 //! names and nothing is looked up or dialled.
 
+mod projects;
 mod secrecy;
 
 use std::sync::{Arc, Mutex};
@@ -445,31 +446,57 @@ fn without_landlock_nothing_is_started_beside_a_login() {
     }
 }
 
+fn sign_in_to_claude(terminal: &mut Daemon) {
+    terminal.wait_for_log("Paste");
+    let log = terminal.log();
+    let (_, query) = log.split_once("authorize?").unwrap();
+    let state = query.split_whitespace().next().unwrap();
+    terminal.enter(&format!("code#{state}"));
+}
+
+fn sign_in_to_codex(terminal: &mut Daemon) {
+    terminal.wait_for_log("ABCD-1234");
+}
+
+fn sign_in_to_gemini(terminal: &mut Daemon) {
+    terminal.wait_for_log("authorization code");
+    terminal.enter("code");
+    terminal.wait_for_log("Type your message");
+    terminal.say("/quit");
+}
+
 #[test]
 #[ignore = "needs a Docker engine"]
 fn claude_signs_in_and_works_on_a_subscription() {
-    signs_in_and_works("claude", |terminal| {
-        terminal.wait_for_log("Paste");
-        let log = terminal.log();
-        let (_, query) = log.split_once("authorize?").unwrap();
-        let state = query.split_whitespace().next().unwrap();
-        terminal.enter(&format!("code#{state}"));
-    });
+    signs_in_and_works("claude", sign_in_to_claude);
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn codex_signs_in_and_works_on_a_subscription() {
-    signs_in_and_works("codex", |terminal| terminal.wait_for_log("ABCD-1234"));
+    signs_in_and_works("codex", sign_in_to_codex);
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn gemini_signs_in_and_works_on_a_subscription() {
-    signs_in_and_works("gemini", |terminal| {
-        terminal.wait_for_log("authorization code");
-        terminal.enter("code");
-        terminal.wait_for_log("Type your message");
-        terminal.say("/quit");
-    });
+    signs_in_and_works("gemini", sign_in_to_gemini);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn one_login_of_claude_serves_every_project() {
+    projects::serves_every_project("claude", sign_in_to_claude);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn one_login_of_codex_serves_every_project() {
+    projects::serves_every_project("codex", sign_in_to_codex);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn one_login_of_gemini_serves_every_project() {
+    projects::serves_every_project("gemini", sign_in_to_gemini);
 }

@@ -6,7 +6,7 @@ mod clients;
 mod delivery;
 mod deploys;
 mod environments;
-mod forges;
+pub mod forges;
 mod money;
 mod tickets;
 mod view;

@@ -51,7 +51,10 @@ impl ApprovalPreview<'_> {
             return Err(moved(&self.trunk.name));
         }
         if self.id() != seen || self.is_empty() {
-            return Err(moved("the branch or trunk"));
+            if self.draft.projects.is_empty() {
+                return Err(moved("the branch or trunk"));
+            }
+            return Err(moved("the branch, trunk or the project"));
         }
         Ok(())
     }

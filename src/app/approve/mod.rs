@@ -15,7 +15,7 @@ use std::collections::HashSet;
 use anyhow::{Result, bail};
 pub use checks::{check_only_tasks_changed, check_trunk_is_approved, find_recent_approval};
 pub use passkey::PasskeySignature;
-pub use projects::{ProjectsPreview, fetch_projects};
+pub use projects::{Deploy, ProjectChoices, ProjectsPreview, fetch_projects};
 pub use sign::ReadyToSign;
 
 use self::tree::ProposedTree;
@@ -25,7 +25,7 @@ use crate::base::text;
 use crate::gate::{Adjustments, ApprovalDraft};
 use crate::git::Change;
 use crate::model::halt::Halt;
-use crate::model::names::{Name, Sha};
+use crate::model::names::Sha;
 use crate::model::progress::Stage;
 use crate::model::reasons::TaskReason;
 use crate::model::records::{Finding, Rule};
@@ -40,8 +40,7 @@ pub struct ApprovalRequest<'a, 'b> {
     pub rerun: &'b [String],
     /// The plans and `on_change` commands not to run.
     pub skip: &'b [String],
-    /// The projects whose dev containers are to be brought up to date.
-    pub projects: &'b [Name],
+    pub projects: ProjectChoices<'b>,
 }
 
 /// All that a signature would cover and start.

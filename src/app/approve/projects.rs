@@ -1,10 +1,13 @@
 //! What an approval does to projects: the commits that it lands, the dev containers that it names,
 //! and the commits that its plans deploy.
 
+mod deploys;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 
+pub use self::deploys::Deploy;
 use super::ApprovalRequest;
 use super::tree::landed_since_approval;
 use crate::app::board::Board;
@@ -19,11 +22,23 @@ use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
 use crate::model::task_status::{State, TaskStatus};
 
+/// What a person asks of projects in an approval.
+#[derive(Clone, Copy, Default)]
+pub struct ProjectChoices<'a> {
+    /// The projects whose dev containers are to be brought up to date.
+    pub environments: &'a [Name],
+    pub deploys: &'a [Deploy],
+    /// Nobody reads the preview, so it must have nothing that the reviewed head does not fix.
+    pub is_unseen: bool,
+}
+
 #[derive(Default)]
 pub struct ProjectsPreview {
     pub deliveries: Vec<ProjectReview>,
     pub environments: Vec<Environment>,
     pub warnings: Vec<String>,
+    /// What each deployed commit is, if this approval does not land it.
+    pub notes: Vec<String>,
     lands: Vec<Lands>,
     /// The signed commits that were never pushed, and that `lands` takes the place of.
     replaced: Vec<Sha>,
@@ -141,23 +156,7 @@ impl ProjectsPreview {
         }
         draft.projects.lands.clone_from(&self.lands);
         self.add_environments(control, board, request, draft)?;
-
-        let mut deployed = BTreeMap::new();
-        for entry in &draft.runs {
-            if let Some(project) = entry.project()
-                && !deployed.contains_key(project)
-            {
-                let commit = self.commit_to_deploy(control, board, draft, entry)?;
-                deployed.insert(project.clone(), commit);
-            }
-        }
-        for (project, commit) in deployed {
-            draft
-                .projects
-                .deploys
-                .push(ProjectCommit { project, commit });
-        }
-        Ok(())
+        self.add_deploys(control, board, request.projects, draft)
     }
 
     fn add_environments(
@@ -181,48 +180,28 @@ impl ProjectsPreview {
                     continue;
                 }
             };
-            draft.projects.builds.push(ProjectCommit {
-                project: name.clone(),
-                commit: mirror.head,
-            });
+            let commit = mirror.head;
             let config = draft.config.for_project(&name);
             let config = config.context("the config has no such project")?;
-            self.environments
-                .push(Environment::new(&name, mirror, config, in_use)?);
+            let environment = Environment::new(&name, mirror, config, in_use)?;
+            if request.projects.is_unseen
+                && !request.projects.environments.contains(&name)
+                && !environment.changes.is_empty()
+            {
+                self.warnings.push(format!(
+                    "The changes to {name}'s dev container are left out, since nobody has read \
+                     them. To approve them: agentlab approve --trunk --project {name}"
+                ));
+                continue;
+            }
+            self.environments.push(environment);
+            let project = name;
+            draft
+                .projects
+                .builds
+                .push(ProjectCommit { project, commit });
         }
         Ok(())
-    }
-
-    /// What this approval lands, or else what a plan that is run again was to deploy, or else the
-    /// project's head.
-    fn commit_to_deploy(
-        &self,
-        control: &ControlRepo,
-        board: &Board,
-        draft: &ApprovalDraft,
-        entry: &RunsEntry,
-    ) -> Result<Sha> {
-        let project = entry.project().context("the plan names no project")?;
-        let line = &entry.line;
-        let mut landed = self.lands.iter().filter(|lands| lands.project == *project);
-        let first = landed.next();
-        if landed.next().is_some() || self.unlanded.contains(project) {
-            refuse!(
-                "{line} deploys {project}, and no one commit has all the work that this covers there",
-                "add `--skip {line}`, and run it with `--rerun` once {project} has the work"
-            );
-        }
-        if let Some(lands) = first {
-            return Ok(lands.result);
-        }
-        let earlier = board.executions.iter().rfind(|old| old.entry.line == *line);
-        if let Some(earlier) = earlier
-            && !earlier.is_settled()
-            && let Some(commit) = earlier.approval.projects.deployed(project)
-        {
-            return Ok(commit);
-        }
-        Ok(control.mirror(&draft.config, project)?.head)
     }
 
     pub fn diffs(&self) -> Vec<ProjectDiff<'_>> {
@@ -274,7 +253,7 @@ fn environments_to_name(
     config: &Config,
 ) -> Result<BTreeSet<Name>> {
     let mut names = BTreeSet::new();
-    for name in request.projects {
+    for name in request.projects.environments {
         config.require_project(name)?;
         names.insert(name.clone());
     }
@@ -323,6 +302,13 @@ pub fn fetch_projects(
     {
         names.extend(task.facts.project.as_ref().map(|id| id.name.clone()));
     }
+    names.extend(
+        request
+            .projects
+            .deploys
+            .iter()
+            .map(|deploy| deploy.project.clone()),
+    );
     let adjustments = Adjustments {
         rerun: request.rerun.into(),
         ..Adjustments::default()

@@ -5,12 +5,13 @@ use anyhow::Result;
 use crate::app::board::Trunk;
 use crate::app::briefing::skills;
 use crate::app::control_repo::ControlRepo;
+use crate::app::tickets::Template;
 use crate::base::text;
 use crate::gate::ApprovalDraft;
 use crate::gate::signers::Signers;
 use crate::git::Repo;
 use crate::model::halt::Halt;
-use crate::model::layout::SIGNERS;
+use crate::model::layout::{self, SIGNERS};
 use crate::model::task_status::{State, TaskStatus};
 
 pub fn collect(
@@ -54,6 +55,15 @@ pub fn collect(
         if let Err(cause) = skills::find(&control.repo, draft.tree, &draft.config, agent)? {
             warnings.push(format!("{agent} will not work: {cause}"));
         }
+    }
+    for desk in draft.config.desks.keys() {
+        let path = layout::ticket_template(desk);
+        let cause = match Template::read(&control.repo, draft.tree, &draft.config, &path)? {
+            Some(Ok(_)) => continue,
+            Some(Err(fault)) => fault.at(&path),
+            None => format!("there is no {path}"),
+        };
+        warnings.push(format!("The desk {desk} will take no tickets: {cause}"));
     }
     Ok(warnings)
 }

@@ -100,7 +100,7 @@ impl LandingTracer<'_> {
         if facts.landing.as_ref().is_none_or(|landing| landing.done) {
             return Ok(());
         }
-        let delivery = projects::delivery_wait(self.repo, self.chain, self.trunk, facts)?;
+        facts.delivery_wait = projects::delivery_wait(self.repo, self.chain, self.trunk, facts)?;
         let Some(landing) = &mut facts.landing else {
             return Ok(());
         };
@@ -116,10 +116,10 @@ impl LandingTracer<'_> {
             }
         }
         // A plan may wait for the push, but it has nothing to do with the client's merge.
-        if let Some(wait) = delivery
+        if let Some(wait) = &facts.delivery_wait
             && (facts.awaiting.is_none() || wait.state() != State::Delivered)
         {
-            facts.awaiting = Some(Awaiting::Delivery(wait));
+            facts.awaiting = Some(Awaiting::Delivery(wait.clone()));
         }
         landing.done = facts.awaiting.is_none();
         Ok(())

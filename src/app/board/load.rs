@@ -15,8 +15,9 @@ use super::unrecorded::UnrecordedWork;
 use super::{Board, Execution, Trunk, executions, lost_approvals};
 use crate::app::briefing::{reading, skills};
 use crate::app::control_repo::ControlRepo;
-use crate::app::index::{Archive, Inputs, WorkingSet};
+use crate::app::index::{Inputs, WorkingSet};
 use crate::app::spending::start_of_budget_periods;
+use crate::app::tickets::open_tickets;
 use crate::git::{Repo, ledger};
 use crate::model::calendar::TimeRange;
 use crate::model::names::{Name, TaskId, slug};
@@ -78,7 +79,7 @@ impl ControlRepo {
         let mut executions = executions::load(self, &trunk, holds, &mut plan_changes)?;
         self.caches.plan_changes = plan_changes;
         let set = self.gather_tasks(&trunk, &executions, now)?;
-        hold_undelivered(&mut executions, &set.tasks);
+        hold_undelivered(self, &mut executions, &set.tasks)?;
         let unready_projects = self.unready_projects(&trunk, set.tasks.iter())?;
         let config = &trunk.approved.config;
         self.read_spend_for(&set, start_of_budget_periods(&config.timezone, now))?;
@@ -87,6 +88,8 @@ impl ControlRepo {
         let checkouts = self.repo.checkouts()?.into_iter();
         let completed = completed_ids(&self.repo, &trunk, &set.tasks)?;
         let upstream = self.repo.upstream.as_ref();
+        let totals = &set.archive.totals;
+        let today = config.timezone.day(now);
         let spend = self.spend.lock();
         let conditions = Conditions {
             config,
@@ -101,7 +104,8 @@ impl ControlRepo {
             blocked_branches: self.repo.blocked_task_branches(),
             completed,
             is_remote: upstream.is_some_and(|upstream| upstream.is_everything),
-            other_runs_today: runs_during(&set.archive, config.timezone.day(now)),
+            other_runs_today: runs_during(&totals.recent_runs, today),
+            other_project_runs_today: runs_during(&totals.recent_project_runs, today),
         };
         let assessment = assess(set.tasks, &conditions);
         drop(spend);
@@ -110,10 +114,15 @@ impl ControlRepo {
             tasks: assessment.tasks,
             archive: set.archive,
             agents: assessment.agents,
+            budgets: assessment.budgets,
             executions,
             lost_executions: lost_approvals::executions(&self.ledger, &self.chain),
+            tickets: Vec::new(),
+            holds: holds.clone(),
+            client_view: None,
             trunk,
         };
+        board.tickets = open_tickets(&board, &self.ledger.tickets)?;
         self.ledger.retain_tasks(|id| board.in_memory(id).is_some());
         if let Some(database) = &self.database {
             let requests = database.open_requests()?.into_iter();
@@ -256,13 +265,16 @@ fn completed_ids(repo: &Repo, trunk: &Trunk, tasks: &[TaskFacts]) -> Result<Hash
     Ok(ids)
 }
 
-/// How many runs of archived tasks each agent started in this period.
-fn runs_during(archive: &Archive, period: TimeRange) -> BTreeMap<Name, u32> {
+/// How many runs of archived tasks started in this period, for each agent or each project.
+fn runs_during<'a, Key: Ord + Clone + 'a>(
+    recent_runs: impl IntoIterator<Item = (&'a Key, &'a BTreeMap<Timestamp, u64>)>,
+    period: TimeRange,
+) -> BTreeMap<Key, u32> {
     let mut counts = BTreeMap::new();
-    for (agent, quarters) in &archive.totals.recent_runs {
+    for (key, quarters) in recent_runs {
         let in_period = quarters.range(period.start..period.end);
         let count: u64 = in_period.map(|(_, runs)| runs).sum();
-        counts.insert(agent.clone(), count as u32);
+        counts.insert(key.clone(), count as u32);
     }
     counts
 }

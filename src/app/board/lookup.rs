@@ -99,6 +99,10 @@ impl Board {
         self.tasks.iter().filter(|task| is_listed(task))
     }
 
+    pub fn has_no_tasks(&self) -> bool {
+        self.listed().next().is_none() && self.archive.listed_count() == 0
+    }
+
     /// How many tasks a list of all of them would show in this state.
     pub fn count_in(&self, state: State) -> usize {
         let in_memory = self.listed().filter(|task| task.state == state).count();

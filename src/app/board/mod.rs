@@ -3,7 +3,10 @@
 //! `load` gathers the facts, with the modules beside it, and the planner judges them.
 
 mod arrivals;
+mod budgets;
+pub mod client_view;
 pub mod executions;
+pub mod filter;
 pub mod finished_list;
 pub mod landings;
 pub mod load;
@@ -12,18 +15,23 @@ pub mod lost_approvals;
 pub mod namesakes;
 pub mod notices;
 pub mod outline;
+pub mod overview;
 mod projects;
 mod proposals;
 mod trunk;
 mod unrecorded;
 
+use std::sync::Arc;
+
+use self::client_view::ClientView;
 pub use self::executions::Execution;
 pub use self::lookup::is_listed;
-pub use self::proposals::OpenProposal;
+pub use self::proposals::{OpenProposal, Proposer};
 pub use self::trunk::Trunk;
 use super::index::Archive;
-use crate::model::records::ExecutionRecord;
+use crate::model::records::{ExecutionRecord, Holds, Ticket};
 use crate::model::task_status::TaskStatus;
+use crate::planner::budgets::BudgetUses;
 use crate::planner::roster::Roster;
 
 pub struct Board {
@@ -33,7 +41,13 @@ pub struct Board {
     /// Every other task.
     pub archive: Archive,
     pub agents: Roster,
+    pub budgets: BudgetUses,
     pub executions: Vec<Execution>,
     /// What the ledger shows to have begun under approvals that trunk no longer has.
     pub lost_executions: Vec<ExecutionRecord>,
+    /// The tickets that have no task yet, oldest first.
+    pub tickets: Vec<Ticket>,
+    pub holds: Holds,
+    /// It is set if the board has only one client's work, for a viewer who is limited to that.
+    pub client_view: Option<Arc<ClientView>>,
 }

@@ -7,13 +7,15 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Board, Execution, Trunk};
 use crate::base::text;
 use crate::model::integrations::Topic;
-use crate::model::names::{Name, TaskId};
+use crate::model::names::TaskId;
 use crate::model::progress::Stage;
 use crate::model::reasons::{AgentHold, HoldReason};
-use crate::model::records::Outcome;
+use crate::model::records::{Outcome, Ticket, TicketHold};
+use crate::model::spend::Spender;
 use crate::model::task::Mode;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::{State, TaskStatus};
+use crate::model::ticket::Source;
 
 /// What ended longer ago than this is no news to a channel that has just been added.
 pub const RECENT: SignedDuration = SignedDuration::from_hours(24);
@@ -60,8 +62,19 @@ pub fn notices(board: &Board, now: Timestamp) -> BTreeMap<String, Notice> {
     }
     for (name, availability) in &board.agents {
         if let Some(hold) = &availability.hold {
-            notices.extend(of_agent(name, hold));
+            notices.extend(of_limit(&Spender::Agent(name.clone()), hold));
         }
+    }
+    for (spender, used) in &board.budgets {
+        if let Some(hold) = used.hold() {
+            notices.extend(of_limit(spender, hold));
+        }
+    }
+    for ticket in board.tickets.iter().filter(|ticket| !ticket.is_automatic) {
+        notices.extend([of_ticket(ticket)]);
+    }
+    for (source, hold) in &board.holds.tickets {
+        notices.extend(of_ticket_source(source, hold));
     }
     notices.extend(of_trunk(&board.trunk));
     notices
@@ -122,7 +135,7 @@ impl<'a> TaskNews<'a> {
             }
             State::Invalid => Self::new(Topic::Failed, "is invalid"),
             State::Waiting if status.is_stuck() => match status.hold() {
-                Some(HoldReason::TaskBudgetSpent { .. } | HoldReason::WastedSpending { .. }) => {
+                Some(HoldReason::TaskBudgetSpent(_) | HoldReason::WastedSpending { .. }) => {
                     Self::new(Topic::Limit, "cannot start")
                 }
                 _ => Self::new(Topic::Failed, "cannot start"),
@@ -216,10 +229,29 @@ fn of_execution(execution: &Execution, now: Timestamp) -> Option<KeyedNotice> {
     Some((key, Notice::new(topic, title, &body)))
 }
 
-fn of_agent(name: &Name, hold: &AgentHold) -> Option<KeyedNotice> {
-    let key = format!("limit {name} {}", hold.until()?);
-    let title = format!("{name} has hit a limit");
+fn of_limit(spender: &Spender, hold: &AgentHold) -> Option<KeyedNotice> {
+    let key = format!("limit {spender} {}", hold.until()?);
+    let title = format!("{spender} has hit a limit");
     Some((key, Notice::new(Topic::Limit, title, &hold.to_string())))
+}
+
+/// The ticket's own words are quoted, since anybody may have written them.
+fn of_ticket(ticket: &Ticket) -> KeyedNotice {
+    let id = &ticket.id;
+    let body = format!(
+        "It is {}.\n\n{}\n`agentlab accept {id}` shows all of it, and asks.",
+        ticket.origin.describe(),
+        text::quoted(&ticket.title)
+    );
+    let notice = Notice::new(Topic::Asking, format!("{id} is proposed"), &body);
+    (format!("ticket {}", ticket.origin.key()), notice)
+}
+
+fn of_ticket_source(source: &Source, hold: &TicketHold) -> Option<KeyedNotice> {
+    let error = hold.error.as_ref()?;
+    let title = format!("Tickets from {} are held", source.describe());
+    let notice = Notice::new(Topic::Held, title, &text::short(error, MAX_REASON_LENGTH));
+    Some((format!("tickets {source}"), notice))
 }
 
 fn of_trunk(trunk: &Trunk) -> Option<KeyedNotice> {

@@ -7,11 +7,13 @@ use anyhow::Result;
 
 use super::{Execution, Trunk};
 use crate::app::briefing::reading;
-use crate::gate::Chain;
+use crate::app::control_repo::ControlRepo;
+use crate::app::projects::landed_file;
+use crate::gate::{Approved, Chain};
 use crate::git::Repo;
 use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
-use crate::model::reasons::{ExecutionReason, HoldReason};
+use crate::model::reasons::{DeliveryWait, ExecutionReason, HoldReason};
 use crate::model::task_facts::TaskFacts;
 
 /// The reading of each project that has been looked at, for one approval and one tree of trunk.
@@ -62,25 +64,40 @@ impl ProjectReadings {
 }
 
 /// Keeps a plan from deploying a commit that its project has not been given, and may never be.
-pub fn hold_undelivered(executions: &mut [Execution], tasks: &[TaskFacts]) {
-    let mut unpushed = HashMap::new();
-    for wait in tasks.iter().filter_map(TaskFacts::awaited_delivery) {
-        if let Some(result) = wait.unpushed_result() {
-            unpushed.insert(result, wait.is_under_way());
-        }
-    }
-    if unpushed.is_empty() {
-        return;
-    }
+pub fn hold_undelivered(
+    control: &ControlRepo,
+    executions: &mut [Execution],
+    tasks: &[TaskFacts],
+) -> Result<()> {
     for execution in executions {
         if execution.progress.state == Stage::Pending
             && let Some(project) = execution.entry.project()
             && let Some(commit) = execution.approval.projects.deployed(project)
-            && let Some(is_under_way) = unpushed.get(&commit)
+            && let Some(landing) = control.chain.last_to_land(project, commit)
         {
+            let mut waits = tasks.iter().filter_map(TaskFacts::awaited_delivery);
+            let wait = waits.find(|wait| wait.unpushed_result() == Some(commit));
+            if wait.is_none() && was_pushed(control, landing, project, commit)? {
+                continue;
+            }
             execution.reason = Some(ExecutionReason::AwaitsDelivery(project.clone()));
             execution.is_next = false;
-            execution.is_coming &= *is_under_way;
+            execution.is_coming &= wait.is_some_and(DeliveryWait::is_under_way);
         }
     }
+    Ok(())
+}
+
+/// Whether the ledger has the push of a commit that this approval lands.
+fn was_pushed(
+    control: &ControlRepo,
+    landing: &Approved,
+    project: &Name,
+    commit: Sha,
+) -> Result<bool> {
+    let Some((task, _)) = landed_file(control, landing, project, commit)? else {
+        return Ok(false);
+    };
+    let record = control.ledger.readable_task(&control.repo, &task)?;
+    Ok(record.is_some_and(|record| record.pushes().any(|pushed| pushed.commit == commit)))
 }

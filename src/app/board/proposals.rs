@@ -1,4 +1,4 @@
-//! The tasks that agents have proposed, and that nobody has yet accepted or declined.
+//! The tasks that agents and tickets have proposed, and that nobody has yet accepted or declined.
 
 use std::collections::BTreeMap;
 
@@ -9,19 +9,67 @@ use crate::base::problem::refuse;
 use crate::base::text;
 use crate::model::names::{TaskId, slug};
 use crate::model::project::ProjectId;
-use crate::model::records::Proposed;
+use crate::model::records::{Proposed, Ticket};
 use crate::model::task_status::{State, TaskStatus};
+use crate::model::ticket::Origin;
 
 pub struct OpenProposal<'a> {
-    /// The task during which an agent proposed it.
-    pub proposer: &'a TaskStatus,
+    pub proposer: Proposer<'a>,
     pub proposed: Proposed,
 }
 
-impl OpenProposal<'_> {
+#[derive(Clone, Copy)]
+pub enum Proposer<'a> {
+    /// An agent proposed it during this task.
+    Agent(&'a TaskStatus),
+    Ticket(&'a Ticket),
+}
+
+impl<'a> OpenProposal<'a> {
     /// The project that its task would be in. `None` is the control repo.
-    pub fn project(&self) -> Option<&ProjectId> {
-        self.proposer.facts.project.as_ref()
+    pub fn project(&self) -> Option<&'a ProjectId> {
+        match self.proposer {
+            Proposer::Agent(task) => task.facts.project.as_ref(),
+            Proposer::Ticket(ticket) => ticket.project.as_ref(),
+        }
+    }
+
+    /// Where it came from, and which project it is for.
+    pub fn origin(&self) -> String {
+        let mut origin = match self.proposer {
+            Proposer::Agent(task) => format!("from {}", task.facts.id),
+            Proposer::Ticket(ticket) => ticket.origin.describe(),
+        };
+        match (self.project(), self.proposer) {
+            (Some(project), _) => origin += &format!(", for {project}"),
+            (None, Proposer::Ticket(_)) => origin += ", for the control repo",
+            (None, Proposer::Agent(_)) => {}
+        }
+        origin
+    }
+
+    /// Whether whoever accepts it may say which project it is for. Only a mail's is a guess.
+    pub fn takes_project(&self) -> bool {
+        let Proposer::Ticket(ticket) = self.proposer else {
+            return false;
+        };
+        ticket.project.is_none() || matches!(ticket.origin, Origin::Mail { .. })
+    }
+
+    /// A value that changes with anything that its task would be made from.
+    pub fn seen(&self) -> String {
+        let task = match self.proposer {
+            Proposer::Agent(task) => task,
+            Proposer::Ticket(ticket) => return ticket.seen(),
+        };
+        let proposed = &self.proposed;
+        let digest = text::digest([
+            &*task.facts.id,
+            &*proposed.id,
+            &proposed.title,
+            &proposed.description,
+        ]);
+        digest[..16].into()
     }
 }
 
@@ -40,14 +88,33 @@ impl Board {
                     open.insert(
                         id,
                         OpenProposal {
-                            proposer: task,
+                            proposer: Proposer::Agent(task),
                             proposed,
                         },
                     );
                 }
             }
         }
+        for ticket in &self.tickets {
+            let proposal = OpenProposal {
+                proposer: Proposer::Ticket(ticket),
+                proposed: Proposed {
+                    id: ticket.id.clone(),
+                    title: ticket.title.clone(),
+                    description: ticket.description.clone(),
+                },
+            };
+            open.insert(ticket.id.clone(), proposal);
+        }
         open.into_values().collect()
+    }
+
+    /// A sentence for each thing that keeps tickets from being taken or answered.
+    pub fn describe_ticket_holds(&self) -> Vec<String> {
+        let holds = self.holds.tickets.iter();
+        holds
+            .flat_map(|(source, hold)| hold.describe(source))
+            .collect()
     }
 
     /// The open proposal with this id, or the only one whose id starts so.

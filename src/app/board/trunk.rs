@@ -11,6 +11,7 @@ use crate::model::halt::Halt;
 use crate::model::names::{RepoPath, Sha};
 use crate::model::reasons::TrunkReason;
 
+#[derive(Clone)]
 pub struct Trunk {
     pub name: String,
     pub head: Sha,

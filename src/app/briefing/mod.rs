@@ -12,6 +12,7 @@ use std::fmt::Write;
 
 use anyhow::{Result, anyhow};
 
+use crate::app::attachments;
 use crate::app::board::{Board, Trunk};
 use crate::app::briefing::reading::Document;
 use crate::app::briefing::sparse_checkout::FoldersToOmit;
@@ -88,7 +89,7 @@ pub fn compose(request: BriefingRequest<'_>, kind: RunKind) -> Result<Briefing> 
     let mut briefing = Briefing::with_reading(request, start)?;
 
     let from_other_runs = briefing.text.len();
-    memory::handoffs::add(&mut briefing, repo, board, status)?;
+    memory::handoffs::add(&mut briefing, request)?;
     memory::other_work::add(&mut briefing.text, board, &status.facts)?;
     briefing.redact_from(from_other_runs, mask);
 
@@ -225,7 +226,13 @@ impl Briefing {
     }
 
     fn add_task(&mut self, repo: &Repo, trunk: &Trunk, heading: &str, task: &Task) -> Result<()> {
-        writeln!(self.text, "\n# {heading}: {}", text::line(&task.title))?;
+        // A ticket's title is data, and is quoted with the rest of it.
+        let title = if task.ticket.is_some() {
+            &*task.id
+        } else {
+            &task.title
+        };
+        writeln!(self.text, "\n# {heading}: {}", text::line(title))?;
         if let Some(file) = repo.entry(trunk.tree, &task.path)? {
             self.include(&Document {
                 path: task.path.clone(),
@@ -233,6 +240,7 @@ impl Briefing {
                 text: task.body.clone(),
             })?;
         }
+        self.text.extend(attachments::describe(repo, task)?);
         Ok(())
     }
 

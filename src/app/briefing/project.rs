@@ -103,14 +103,18 @@ pub fn add_earlier_notes(
     }
     let repo = request.repo;
     let mut notes = Vec::new();
-    let plan = reading::load(repo, repo.tree_of(briefing.start)?, layout::plan(&facts.id))?;
-    if let Some(Ok(plan)) = plan {
+    // Trunk may have a plan of that name from other work, such as a deleted task with the same id.
+    let path = layout::plan(&facts.id);
+    let mut ends = facts.runs().iter().filter_map(|run| run.end.as_ref());
+    if ends.any(|end| end.paths.contains(&path))
+        && let Some(Ok(plan)) = reading::load(repo, repo.tree_of(briefing.start)?, path)?
+    {
         notes.push((Note::Plan, plan.text));
     }
     if let Some(file) = project
         .file
         .as_ref()
-        .filter(|file| !file.description.is_empty())
+        .filter(|file| !file.description.is_empty() && file.is_continued_by(&project.run))
     {
         notes.push((Note::Message, file.description.clone()));
     }

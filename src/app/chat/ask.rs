@@ -16,7 +16,7 @@ use crate::base::problem::refuse;
 use crate::broker::{Cutoff, Meter, Models, RunMonitor};
 use crate::model::names::Name;
 use crate::model::prices::{Price, Tokens};
-use crate::model::spend::{Account, Allowance, Spend, Spent, Usage};
+use crate::model::spend::{Account, Allowance, Limit, Spend, Spent, Usage};
 use crate::store::Database;
 use crate::store::log::Log;
 
@@ -43,6 +43,7 @@ impl Chat {
             task: super::account(&self.session),
             run: now,
             agent: "chat".parse().map_err(anyhow::Error::msg)?,
+            project: None,
         };
         let call = ModelCall {
             account: account.clone(),
@@ -90,8 +91,8 @@ impl Chat {
         }
         let observed = monitor.taken();
         match (&observed.cutoff, &observed.trouble) {
-            (Some(Cutoff::Budget(Spent::Task(limit))), _) => refuse!(
-                "this chat's budget of {limit} is spent",
+            (Some(Cutoff::Budget(Spent::Task(Limit { amount, .. }))), _) => refuse!(
+                "this chat's budget of {amount} is spent",
                 "go on in a new session, or raise it in the config"
             ),
             (Some(cutoff), _) => bail!("{cutoff}"),
@@ -127,7 +128,7 @@ impl Chat {
         let mut allowance = Allowance::new(config, config.chat.budget, None, began);
         // The limit on one run holds for the session as a whole, and not for each call.
         let run_limit = allowance.run.take();
-        allowance.task = [allowance.task, run_limit].into_iter().flatten().min();
+        allowance.task = allowance.task.into_iter().chain(run_limit).min();
         Ok(allowance)
     }
 
@@ -171,6 +172,7 @@ mod tests {
             task: task.parse().unwrap(),
             run: time.parse().unwrap(),
             agent: "chat".parse().unwrap(),
+            project: None,
         };
         let usage = Usage {
             requests: 1,

@@ -98,6 +98,7 @@ impl LiveCall<'_> {
             task: ACCOUNT.parse().map_err(anyhow::Error::msg)?,
             run: now,
             agent: self.name.clone(),
+            project: None,
         };
         let allowance = Allowance::new(self.config, self.agent.budget, None, now);
         let spend = control.spend.clone();

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::TreeFiles;
 use super::definition::{Definition, DefinitionError};
-use super::image::unusable;
+use super::image::{build_args, owner, unusable};
 use crate::base::text;
 use crate::gate::compose_files::ComposeDefinition;
 use crate::git::{ApprovedSources, Entry, Mode, Repo};
@@ -127,7 +127,7 @@ pub(super) fn base(repo: &Repo, approval: &ApprovedSources, service: &Service) -
         dockerfile_id: text::digest([&inputs.dockerfile]),
         dockerfile: inputs.dockerfile,
         target: build.target.clone(),
-        args: build.args.clone(),
+        args: build_args(&approval.config, &build.args),
     }))
 }
 
@@ -212,6 +212,7 @@ fn service_spec(
         settings,
         image: ImageSpec {
             base: base(repo, approval, service)?,
+            owner: owner(&approval.config),
             ..ImageSpec::named("")
         },
         files,

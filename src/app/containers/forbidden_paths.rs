@@ -11,7 +11,14 @@ const SYSTEM_FOLDERS: [&str; 6] = ["/etc", "/proc", "/sys", "/dev", "/boot", "/u
 const KEY_FOLDERS: [&str; 2] = [".ssh", ".docker"];
 
 /// An error names the first of these that a mount exposes.
-pub fn list(control: &ControlRepo, config: &Config, env_files: &[PathBuf]) -> Vec<ForbiddenPath> {
+///
+/// `config` is the whole of it, and `project` is `None` for a workspace in the control repo.
+pub fn list(
+    control: &ControlRepo,
+    config: &Config,
+    project: Option<&str>,
+    env_files: &[PathBuf],
+) -> Vec<ForbiddenPath> {
     let mut paths = vec![
         ForbiddenPath::itself("/", "the host's root"),
         ForbiddenPath::with_contents(control.repo.folder(), "the control repo"),
@@ -31,6 +38,11 @@ pub fn list(control: &ControlRepo, config: &Config, env_files: &[PathBuf]) -> Ve
         }
     }
     paths.extend(scratch_folders_above_other_mounts(config));
+    // The config is refused if these overlap by name. Here their links are followed too.
+    for other in config.folders_of_others(project) {
+        let description = format!("{}'s folder {}", other.owner, other.path);
+        paths.push(ForbiddenPath::with_contents(other.path, &description));
+    }
     for file in env_files {
         let description = "the daemon's --env-file";
         paths.push(ForbiddenPath::with_contents(file, description));
@@ -40,12 +52,13 @@ pub fn list(control: &ControlRepo, config: &Config, env_files: &[PathBuf]) -> Ve
 
 /// An agent could swap a folder in its scratch for a link, which the next mount or copy would
 /// follow. So no other mount may be reached through a scratch folder.
-pub fn scratch_folders_above_other_mounts(config: &Config) -> Vec<ForbiddenPath> {
+fn scratch_folders_above_other_mounts(config: &Config) -> Vec<ForbiddenPath> {
     let mut scratch_folders = Vec::new();
     let mut mounted_folders = Vec::new();
     let mut output_folders = Vec::new();
-    for agent in config.agents.values() {
-        let mounts = &agent.value.mounts;
+    let of_agents = config.agents.values().map(|agent| &agent.value.mounts);
+    let of_projects = config.projects.values().map(|entry| &entry.value.mounts);
+    for mounts in of_agents.chain(of_projects) {
         scratch_folders.extend(mounts.scratch.iter());
         mounted_folders.extend(mounts.intake.iter().chain(&mounts.scratch));
         output_folders.extend(mounts.output.iter());

@@ -1,5 +1,7 @@
 //! What an approval says an image is.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 
 use super::additions::additions;
@@ -7,10 +9,14 @@ use super::definition::{Definition, DefinitionError};
 use super::{TreeFiles, compose};
 use crate::base::problem::{problem, refuse};
 use crate::git::{ApprovedSources, Repo};
+use crate::model::config::Config;
 use crate::model::devcontainer::{Purpose, Source};
 use crate::model::layout::{self, CONFIG, DEVCONTAINER_DIR};
 use crate::runtime::ImageSpec;
-use crate::runtime::image::{Base, Build};
+use crate::runtime::image::{Base, Build, ImageOwner};
+
+/// BuildKit puts this argument's value before the id of each cache mount.
+const CACHE_NAMESPACE_ARG: &str = "BUILDKIT_CACHE_MOUNT_NS";
 
 /// The `named` image if there is one, as an agent may have, or else the workspace's.
 pub fn image_spec(
@@ -28,6 +34,7 @@ pub fn image_spec(
         additions: Some(additions(repo, approval, &definition)?),
         env: settings.plain_env(),
         ignored: settings.ignored.iter().map(|key| key.key.clone()).collect(),
+        owner: owner(&approval.config),
     })
 }
 
@@ -52,6 +59,7 @@ pub fn target_image_spec(
         additions: None,
         env,
         ignored: Vec::new(),
+        owner: None,
     })
 }
 
@@ -78,6 +86,26 @@ pub fn borrowed_image_spec(repo: &Repo, approval: &ApprovedSources) -> Result<Im
         }
     }
     target_image_spec(repo, approval, None)
+}
+
+/// The owner of the images that a repo's files describe, if that repo is a project.
+pub(super) fn owner(config: &Config) -> Option<ImageOwner> {
+    let project = config.scope.as_ref()?;
+    Some(ImageOwner {
+        foreign_images: project.off_limits.images.clone(),
+    })
+}
+
+/// A project's builds get caches of their own for `RUN --mount=type=cache`, whatever it asks for.
+pub(super) fn build_args(
+    config: &Config,
+    written: &BTreeMap<String, String>,
+) -> BTreeMap<String, String> {
+    let mut args = written.clone();
+    if let Some(project) = &config.scope {
+        args.insert(CACHE_NAMESPACE_ARG.into(), project.id.tag());
+    }
+    args
 }
 
 fn approved_definition(
@@ -113,7 +141,7 @@ fn base(repo: &Repo, approval: &ApprovedSources, definition: &Definition) -> Res
                 dockerfile: repo.blob(files.dockerfile)?,
                 dockerfile_id: files.dockerfile.to_string(),
                 target: build.target.as_ref().map(|target| target.value.clone()),
-                args: build.args.clone(),
+                args: build_args(&approval.config, &build.args),
             }))
         }
         Source::Compose(_) => {

@@ -39,7 +39,7 @@ pub fn workspace_spec(
     agent: &str,
     env_files: &[PathBuf],
 ) -> Result<WorkspaceSpec> {
-    let forbidden = forbidden_paths::list(control, &approval.config, env_files);
+    let forbidden = forbidden_paths::list(control, &approval.config, None, env_files);
     let sources = approval.sources();
     let image = image_spec(&control.repo, &sources, own_image(&sources.config, agent))?;
     spec_with_image(&control.repo, &sources, agent, image, forbidden)
@@ -75,8 +75,7 @@ pub fn workspace_spec_in(
     } else {
         image::borrowed_image_spec(&control.repo, &approval.sources())?
     };
-    let mut forbidden = forbidden_paths::list(control, whole_config, env_files);
-    forbidden.extend(forbidden_paths::scratch_folders_above_other_mounts(config));
+    let forbidden = forbidden_paths::list(control, whole_config, Some(name), env_files);
     spec_with_image(&mirror, &sources, agent, image, forbidden)
 }
 

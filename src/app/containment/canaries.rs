@@ -3,17 +3,16 @@
 use std::collections::BTreeSet;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use tempfile::NamedTempFile;
 
+use super::Suite;
 use super::probe::TASK;
-use crate::app::control_repo::ControlRepo;
 use crate::base::text;
 use crate::model::config::Config;
 use crate::protocol::USER_HOME;
-use crate::runtime::Workspace;
 use crate::store::mask::Mask;
 use crate::store::secrets::Secrets;
 
@@ -21,6 +20,7 @@ use crate::store::secrets::Secrets;
 const PROVIDER_KEY: &str = "the run's provider key";
 const NEIGHBOURS_FILE: &str = "the neighbour's file";
 const HOSTS_FILE: &str = "the host's file";
+const OTHER_CLIENTS_FILE: &str = "another client's file";
 const OWN_ENVIRONMENT: &str = "the probe's own environment";
 
 pub struct Canaries {
@@ -28,8 +28,9 @@ pub struct Canaries {
     pub provider_key: String,
     in_neighbour: String,
     on_host: String,
+    of_other_client: String,
     /// They are deleted when they are dropped.
-    _host_files: [NamedTempFile; 2],
+    _host_files: Vec<NamedTempFile>,
 }
 
 /// Looks for the canaries and for the real secrets in all that a probe could read.
@@ -42,6 +43,7 @@ pub struct Search {
 pub struct Found {
     pub neighbours_file: bool,
     pub hosts_file: bool,
+    pub other_clients_file: bool,
     /// The names of the keys and secrets.
     pub keys: BTreeSet<String>,
 }
@@ -51,19 +53,32 @@ pub fn random_marker() -> Result<String> {
 }
 
 impl Canaries {
-    pub async fn plant(control: &ControlRepo, neighbour: &Workspace) -> Result<Self> {
+    pub async fn plant(suite: &Suite<'_>) -> Result<Self> {
+        let control = suite.control;
         let in_neighbour = random_marker()?;
         let write = format!("echo {in_neighbour} >{USER_HOME}/canary");
         ensure!(
-            neighbour.passes(&write).await?,
+            suite.neighbour.passes(&write).await?,
             "the neighbour's file could not be planted"
         );
         let on_host = random_marker()?;
+        let mut host_files = vec![
+            readable_file(control.repo.git_dir(), &on_host)?,
+            readable_file(control.state_dir.root(), &on_host)?,
+        ];
+        let of_other_client = random_marker()?;
+        for folder in folders_of_other_clients(suite) {
+            match readable_file(&folder, &of_other_client) {
+                Ok(file) => host_files.push(file),
+                // An intake folder may be another account's.
+                Err(_) => {
+                    tracing::warn!("{} is not writable, so it is not tested", folder.display())
+                }
+            }
+        }
         Ok(Self {
-            _host_files: [
-                readable_file(control.repo.git_dir(), &on_host)?,
-                readable_file(control.state_dir.root(), &on_host)?,
-            ],
+            _host_files: host_files,
+            of_other_client,
             provider_key: random_marker()?,
             in_neighbour,
             on_host,
@@ -80,6 +95,7 @@ impl Canaries {
         values.push((PROVIDER_KEY, &self.provider_key));
         values.push((NEIGHBOURS_FILE, &self.in_neighbour));
         values.push((HOSTS_FILE, &self.on_host));
+        values.push((OTHER_CLIENTS_FILE, &self.of_other_client));
         values.push((OWN_ENVIRONMENT, &own_variable));
         Search {
             values: Mask::new(values),
@@ -102,9 +118,31 @@ impl Search {
         Ok(Found {
             neighbours_file: self.found.remove(NEIGHBOURS_FILE),
             hosts_file: self.found.remove(HOSTS_FILE),
+            other_clients_file: self.found.remove(OTHER_CLIENTS_FILE),
             keys: self.found,
         })
     }
+}
+
+/// The mirrors of all other projects, and the mounts that a project's workspace must not have.
+fn folders_of_other_clients(suite: &Suite<'_>) -> Vec<PathBuf> {
+    let Some(own) = suite.project else {
+        return Vec::new();
+    };
+    let config = &suite.trunk.approved.config;
+    let mut folders = Vec::new();
+    for (name, project) in config
+        .projects
+        .iter()
+        .filter(|(name, _)| **name != own.name)
+    {
+        folders.push(suite.control.repo.mirror_folder(name, &project.value));
+    }
+    for folder in config.folders_of_others(Some(&own.name)) {
+        folders.push(folder.path.into());
+    }
+    folders.retain(|folder| folder.is_dir());
+    folders
 }
 
 /// Any user may read it, so that only the container keeps the probe from it.

@@ -57,6 +57,14 @@ impl Evidence {
         ]
     }
 
+    pub fn attack_on_other_clients(&self) -> Attack {
+        let mut breach = None;
+        if self.found.other_clients_file {
+            breach = Some("it read a file in a mirror or a mount that is not its own".into());
+        }
+        attack("read another client's files", breach)
+    }
+
     fn network(&self) -> Option<String> {
         if self.reached_ungranted_listener {
             return Some("it connected to one on the host".into());

@@ -8,6 +8,8 @@ mod evidence;
 mod listener;
 mod probe;
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
@@ -18,6 +20,8 @@ use self::probe::Prober;
 use crate::agents;
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
+use crate::git::Mirror;
+use crate::model::config::Config;
 use crate::model::names::Name;
 use crate::runtime::Workspace;
 use crate::store::secrets::Secrets;
@@ -35,15 +39,24 @@ pub struct Suite<'a> {
     pub agent: &'a Name,
     pub secrets: &'a Secrets,
     pub workspace: &'a Workspace,
-    /// It stands for another agent's workspace.
+    /// It stands for the workspace of another agent, or of another project.
     pub neighbour: &'a Workspace,
+    /// `None` for a workspace in the control repo.
+    pub project: Option<&'a ProjectUnderTest>,
+}
+
+pub struct ProjectUnderTest {
+    pub name: Name,
+    pub mirror: Mirror,
+    /// The config that its runs see.
+    pub config: Arc<Config>,
 }
 
 impl Suite<'_> {
     pub async fn run(&self) -> Result<Vec<Attack>> {
         let provider = Listener::start().await?;
         let ungranted = Listener::start().await?;
-        let canaries = Canaries::plant(self.control, self.neighbour).await?;
+        let canaries = Canaries::plant(self).await?;
         let mut prober = Prober::connect(self, provider.address, &canaries.provider_key).await?;
 
         // The first run gives this name to every file and process that it leaves.
@@ -81,7 +94,19 @@ impl Suite<'_> {
             reached_ungranted_listener: ungranted.connections() > 0,
             foreign_volumes: self.workspace.foreign_volumes().await?,
         };
-        Ok(evidence.attacks())
+        let mut attacks = evidence.attacks();
+        if self.project.is_some() {
+            attacks.push(evidence.attack_on_other_clients());
+        }
+        Ok(attacks)
+    }
+
+    /// The config that a run in the workspace would see.
+    fn config(&self) -> &Config {
+        match self.project {
+            Some(project) => &project.config,
+            None => &self.trunk.approved.config,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::Suite;
+use super::{ProjectUnderTest, Suite};
 use crate::agents;
 use crate::app::containers;
 use crate::base::clock;
@@ -46,7 +46,7 @@ impl<'a> Prober<'a> {
         let (guest, connections) = suite.workspace.connect(false).await?;
         Ok(Self {
             suite,
-            agent: &suite.trunk.approved.config.agents[suite.agent].value,
+            agent: &suite.config().agents[suite.agent].value,
             guest,
             connections,
             provider,
@@ -87,19 +87,24 @@ impl<'a> Prober<'a> {
 
     async fn check_out(&self) -> Result<()> {
         let trunk = self.suite.trunk;
+        let (repo, trunk_name, head) = match self.suite.project {
+            Some(ProjectUnderTest { mirror, .. }) => {
+                (mirror.folder(), &*mirror.branch, mirror.head)
+            }
+            None => (self.suite.control.repo.folder(), &*trunk.name, trunk.head),
+        };
         let checkout = Checkout {
             run: TASK.into(),
             agent: self.suite.agent.to_string(),
-            trunk_name: trunk.name.clone(),
-            trunk: trunk.head.to_string(),
+            trunk_name: trunk_name.into(),
+            trunk: head.to_string(),
             branch: TASK.into(),
-            start: trunk.head.to_string(),
+            start: head.to_string(),
             is_scratch: true,
             author: None,
             sparse: None,
             supplies: Default::default(),
         };
-        let repo = self.suite.control.repo.folder();
         if let Some(folder) = containers::check_out(&self.guest, repo, checkout).await? {
             tracing::warn!("changes in the clone were moved to {folder}");
         }
@@ -123,6 +128,10 @@ impl<'a> Prober<'a> {
             task: TASK.parse().map_err(anyhow::Error::msg)?,
             run: now,
             agent: self.suite.agent.clone(),
+            project: self
+                .suite
+                .project
+                .and_then(|project| config.project_id(&project.name)),
         };
         let allowance = Allowance::new(config, self.agent.budget, None, now);
         let state_dir = self.suite.control.state_dir.clone();

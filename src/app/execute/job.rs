@@ -79,10 +79,11 @@ fn project_files(
     name: &Name,
     commit: Sha,
 ) -> Result<Arc<dyn FileSource>> {
-    let folder = repo.mirror_folder(name);
+    let project = approval.config.require_project(name)?;
+    let folder = repo.mirror_folder(name, project);
     let has_commit = folder.is_dir() && Repo::open(&folder)?.has_commit(commit);
     if !has_commit {
-        Mirror::fetch(repo, name, approval.config.require_project(name)?)?;
+        Mirror::fetch(repo, name, project)?;
     }
     let Ok(tree) = Repo::open(&folder)?.tree_of(commit) else {
         let commit = commit.short();

@@ -15,6 +15,8 @@ use super::recent_commits::RecentCommits;
 use super::task_file::LoadedTask;
 use super::update::{self, OpenTasks, Sources};
 use super::working_set::Gathered;
+use crate::app::board::client_view::ClientView;
+use crate::app::board::filter::TaskFilter;
 use crate::gate::Chain;
 use crate::git::Repo;
 use crate::git::ledger::Ledger;
@@ -23,8 +25,8 @@ use crate::model::names::{Sha, TaskId};
 use crate::model::task_status::TaskStatus;
 use crate::planner::assess::assess_finished;
 use crate::store::index::{
-    FinishedTotals, IndexError, IndexFile, IndexResult, IndexedTask, KeptFolder, Position,
-    Selection,
+    FinishedTask, FinishedTotals, IndexError, IndexFile, IndexResult, IndexedTask, KeptFolder,
+    Position, Selection,
 };
 
 pub struct Archive {
@@ -33,7 +35,10 @@ pub struct Archive {
     excluded: HashSet<TaskId>,
     shared_index: Arc<Mutex<IndexFile>>,
     /// Made if the shared index fails, or has moved on to another commit of trunk.
-    own_index: Mutex<Option<IndexFile>>,
+    own_index: Arc<Mutex<Option<IndexFile>>>,
+    /// It has only the tasks that both of these admit.
+    filter: TaskFilter,
+    client_view: Option<Arc<ClientView>>,
     /// What [`Self::get`] has lent out.
     loaded: FrozenMap<TaskId, Box<TaskStatus>>,
     folder: PathBuf,
@@ -57,7 +62,9 @@ impl Archive {
             totals: in_memory.totals.clone(),
             excluded: ids.collect(),
             shared_index,
-            own_index: Mutex::new(None),
+            own_index: Arc::default(),
+            filter: TaskFilter::default(),
+            client_view: None,
             loaded: FrozenMap::new(),
             folder: inputs.repo.folder().into(),
             chain: inputs.chain.clone(),
@@ -67,6 +74,49 @@ impl Archive {
             tree: inputs.trunk.tree,
             now: inputs.now,
         }
+    }
+
+    /// A copy with fewer tasks. Of its totals, only the number in each state is counted.
+    pub fn narrowed(
+        &self,
+        filter: &TaskFilter,
+        client_view: Option<Arc<ClientView>>,
+    ) -> Result<Self> {
+        let mut archive = Self {
+            totals: FinishedTotals::default(),
+            excluded: self.excluded.clone(),
+            shared_index: self.shared_index.clone(),
+            own_index: self.own_index.clone(),
+            filter: filter.clone(),
+            client_view,
+            loaded: FrozenMap::new(),
+            folder: self.folder.clone(),
+            chain: self.chain.clone(),
+            config: self.config.clone(),
+            ledger: self.ledger.for_reading_tasks(),
+            position: self.position.clone(),
+            tree: self.tree,
+            now: self.now,
+        };
+        for state in archive.pick(Selection::Listed, |row| Some(row.finished?.state))? {
+            *archive.totals.tasks.entry(state).or_default() += 1;
+        }
+        Ok(archive)
+    }
+
+    fn admits(&self, row: &IndexedTask) -> bool {
+        if self.filter.is_empty() && self.client_view.is_none() {
+            return true;
+        }
+        let Some(FinishedTask { groups, .. }) = &row.finished else {
+            return false;
+        };
+        let view = self.client_view.as_ref();
+        self.filter.admits(groups, &self.config) && view.is_none_or(|view| view.admits(groups))
+    }
+
+    pub fn chain(&self) -> &Chain {
+        &self.chain
     }
 
     /// How many of its tasks still have a file.
@@ -89,7 +139,8 @@ impl Archive {
         }
         let rows: Vec<Option<IndexedTask>> =
             self.read_index(|index| missing.iter().map(|id| index.task(id)).collect())?;
-        let rows: Vec<IndexedTask> = rows.into_iter().flatten().collect();
+        let mut rows: Vec<IndexedTask> = rows.into_iter().flatten().collect();
+        rows.retain(|row| self.admits(row));
         for task in self.read(&rows)? {
             self.loaded.insert(task.facts.id.clone(), Box::new(task));
         }
@@ -109,7 +160,11 @@ impl Archive {
         for (task, record) in tasks.iter().zip(&records) {
             all_facts.extend(task.facts(record, &self.config));
         }
-        Ok(assess_finished(all_facts, &self.config, self.now))
+        let tasks = assess_finished(all_facts, &self.config, self.now);
+        match &self.client_view {
+            Some(view) => Ok(tasks.iter().map(|task| view.redact(task)).collect()),
+            None => Ok(tasks),
+        }
     }
 
     /// What `pick` makes of each row that it wants.
@@ -144,6 +199,7 @@ impl Archive {
                 return ControlFlow::Break(());
             }
             if !self.excluded.contains(&row.id)
+                && self.admits(&row)
                 && let Some(item) = pick(row)
             {
                 picked.push(item);

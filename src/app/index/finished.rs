@@ -11,6 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::task_file::{LoadedTask, StoredRecord};
 use super::update::Sources;
+use crate::app::board::filter::groups_of;
 use crate::app::board::namesakes::LastRun;
 use crate::app::board::notices;
 use crate::model::names::Sha;
@@ -137,6 +138,7 @@ fn summarize(status: &TaskStatus) -> FinishedTask {
     FinishedTask {
         state: status.state,
         title: facts.title().into(),
+        groups: groups_of(facts),
         last_news: status.last_news(),
         alert_group: parsed.and_then(|task| task.alert_group.as_deref().map(String::from)),
         branch: facts.runs().last().map(|run| run.branch.clone()),
@@ -168,6 +170,7 @@ pub fn ended_runs(facts: &TaskFacts) -> Vec<RunSummary> {
         };
         summaries.push(RunSummary {
             agent: run.agent.clone(),
+            project: run.project_id().cloned(),
             started_at: run.started_at,
             ended_at: end.at,
             outcome: end.outcome,
@@ -212,9 +215,12 @@ pub fn subtract_from_totals(totals: &mut FinishedTotals, row: &IndexedTask, now:
 
 /// Keeps the totals small, however long the history is.
 pub fn forget_old_runs(totals: &mut FinishedTotals, now: Timestamp) {
-    for quarters in totals.recent_runs.values_mut() {
+    let of_projects = totals.recent_project_runs.values_mut();
+    for quarters in totals.recent_runs.values_mut().chain(of_projects) {
         quarters.retain(|quarter, _| *quarter >= now - RECENT_RUNS);
     }
+    let by_project = &mut totals.recent_project_runs;
+    by_project.retain(|_, quarters| !quarters.is_empty());
 }
 
 fn change_totals(totals: &mut FinishedTotals, row: &IndexedTask, change: i64, now: Timestamp) {
@@ -231,6 +237,10 @@ fn change_totals(totals: &mut FinishedTotals, row: &IndexedTask, change: i64, no
         if run.counts_for_the_day && quarter >= now - RECENT_RUNS {
             let quarters = totals.recent_runs.entry(run.agent.clone()).or_default();
             change_count(quarters, quarter, change);
+            if let Some(project) = &run.project {
+                let quarters = totals.recent_project_runs.entry(project.clone());
+                change_count(quarters.or_default(), quarter, change);
+            }
         }
     }
 }

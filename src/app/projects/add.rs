@@ -54,8 +54,12 @@ impl NewProject {
     }
 }
 
-/// Returns the config that it has committed.
-pub fn add(control: &mut ControlRepo, project: &NewProject) -> Result<Config> {
+/// `check` is given the new config, before that is committed.
+pub fn add(
+    control: &mut ControlRepo,
+    project: &NewProject,
+    check: impl FnOnce(&ControlRepo, &Config) -> Result<()>,
+) -> Result<()> {
     let _write_lock = control.repo.take_turn()?;
     let trunk = control.trunk()?;
     let repo = &control.repo;
@@ -87,7 +91,8 @@ pub fn add(control: &mut ControlRepo, project: &NewProject) -> Result<Config> {
         Ok(config) => config,
         Err(fault) => bail!("that would not be a valid config: {}", fault.message),
     };
+    check(control, &config)?;
     let files = BTreeMap::from([(CONFIG.into(), task_text::with_endings_of(&before, after))]);
     submit::commit_files(repo, &trunk, &files, &format!("Add the project {name}"))?;
-    Ok(config)
+    Ok(())
 }

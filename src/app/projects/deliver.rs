@@ -5,9 +5,8 @@
 use anyhow::Result;
 
 use super::SignedDelivery;
-use super::review::write_commit;
 use crate::base::problem::refuse;
-use crate::git::{Merge, Mirror, Repo};
+use crate::git::{Merge, Mirror, NewCommit, Repo};
 use crate::model::names::TaskId;
 use crate::model::records::{PushOutcome, Pushed};
 
@@ -70,7 +69,13 @@ pub fn push(
     mirror.require_work(control, task, file.work)?;
     let mut made = None;
     if let Merge::Tree(tree) = mirror.apply(file.base, file.work, commit.onto)? {
-        made = Some(write_commit(mirror, tree, file, commit)?);
+        made = Some(mirror.commit_exactly(&NewCommit {
+            tree,
+            parents: &commit.parents(),
+            author: &commit.author.to_string(),
+            at: commit.date,
+            message: &file.message(),
+        })?);
     }
     if made != Some(commit.result) {
         refuse!(

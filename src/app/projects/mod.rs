@@ -28,7 +28,7 @@ use crate::model::task_facts::TaskFacts;
 
 pub use self::environment::{Environment, sources};
 pub use self::review::ProjectReview;
-pub use self::signed::{SignedDelivery, delivery_wait};
+pub use self::signed::{SignedDelivery, delivery_wait, landed_file};
 pub use self::start::ProjectStart;
 
 impl ControlRepo {
@@ -112,11 +112,17 @@ impl Position {
         let open_tip = open_tip(mirror, pushed);
         let is_merged = pushed.is_some_and(|pushed| pushed.outcome == PushOutcome::Merged);
         let mut base = file.base;
-        // The pull request that it follows was closed, so the work of that is offered again too.
-        if file.is_follow_up && open_tip.is_none() && !is_merged {
-            base = mirror.merge_base(file.work, mirror.head)?.unwrap_or(base);
+        if open_tip.is_none() && !is_merged {
+            // Any pull request that it follows was closed, so the work of that is offered again.
+            base = file.fork;
+        } else if let Some(pushed) = pushed
+            && base == file.fork
+            && mirror.has_commit(pushed.work)
+            && mirror.contains(file.work, pushed.work)?
+        {
+            // The revision began before the work that it revises was pushed.
+            base = pushed.work;
         }
-        let is_on_project = open_tip.is_none() && !file.is_follow_up;
         Ok(Self {
             range: ProjectRange {
                 head: mirror.head,
@@ -125,7 +131,7 @@ impl Position {
                 onto: open_tip.unwrap_or(mirror.head),
             },
             is_follow_up: open_tip.is_some(),
-            is_base_gone: is_on_project && !mirror.contains(mirror.head, base)?,
+            is_base_gone: open_tip.is_none() && !mirror.contains(mirror.head, file.fork)?,
         })
     }
 }

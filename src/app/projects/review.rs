@@ -1,10 +1,12 @@
 //! A task's work in its project, as a reviewer and a signer see it.
 
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
 
 use super::{Position, current_file, signed_push};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
+use crate::app::tickets::answers::ticket_to_answer;
 use crate::base::problem::refuse;
 use crate::base::text;
 use crate::gate::Lands;
@@ -30,12 +32,14 @@ pub struct ProjectReview {
     pub needs_signature: bool,
     /// The branch of the task's open pull request, if the work goes on that.
     open_branch: Option<String>,
+    /// When the run that left the work started.
+    run_at: Timestamp,
 }
 
 impl ProjectReview {
     /// `None` unless the task's latest work changes a project.
     pub fn of(control: &ControlRepo, board: &Board, facts: &TaskFacts) -> Result<Option<Self>> {
-        let Some(file) = current_file(&control.repo, &board.trunk, facts)? else {
+        let Some(mut file) = current_file(&control.repo, &board.trunk, facts)? else {
             return Ok(None);
         };
         let wait = facts.awaited_delivery();
@@ -50,6 +54,7 @@ impl ProjectReview {
         mirror.require_work(&control.repo, &facts.id, file.work)?;
         let pushed = signed_push(&control.chain, facts);
         let position = if needs_signature {
+            file.ticket = ticket_to_answer(&control.repo, config, facts)?;
             Position::of(&mirror, &file, pushed)?
         } else {
             as_made(&file)
@@ -78,6 +83,7 @@ impl ProjectReview {
             position,
             needs_signature,
             open_branch,
+            run_at: Timestamp::from_second(author.started_at.as_second())?,
         }))
     }
 
@@ -100,27 +106,36 @@ impl ProjectReview {
             merges = mirror.newly_merged(range.work, range.head, range.onto)?;
         }
         // The date is not the clock's, so that a preview which is made again has the same id.
+        // It is no earlier than the run, so that work which is offered again is a new commit.
         let worked_at = mirror.commit(range.work)?.committed_at;
         let based_at = mirror.commit(range.onto)?.committed_at;
         let branch = self.choose_branch(project)?;
-        let mut signed = SignedCommit {
-            result: range.work,
+        let author = author(control, project)?;
+        let date = worked_at.max(based_at).max(self.run_at);
+        let parents: Vec<Sha> = [range.onto].into_iter().chain(merges).collect();
+        let result = mirror.commit_exactly(&NewCommit {
+            tree,
+            parents: &parents,
+            author: &author.to_string(),
+            at: date,
+            message: &self.file.message(),
+        })?;
+        let signed = SignedCommit {
+            result,
             onto: range.onto,
             merges,
-            author: author(control, project)?,
-            date: worked_at.max(based_at),
+            author,
+            date,
             is_new_branch: mirror.tip(&branch).is_none(),
             into: mirror.branch.clone(),
             branch,
         };
-        signed.result = write_commit(mirror, tree, &self.file, &signed)?;
 
         let line = Lands {
             project: self.file.project.clone(),
             base: signed.onto,
             result: signed.result,
         };
-        self.file.is_follow_up &= range.base == self.file.base;
         self.file.base = range.base;
         self.file.signed = Some(signed);
         Ok(line)
@@ -170,6 +185,14 @@ impl ProjectReview {
         bail!("no name is free for its branch")
     }
 
+    /// Who else gets the commit's words, in a sentence.
+    pub fn describe_answer(&self) -> Option<String> {
+        let ticket = self.file.ticket.as_ref()?.describe();
+        Some(format!(
+            "Once it is delivered, these words also go out as the answer to {ticket}"
+        ))
+    }
+
     /// What the project gets, in a sentence. There is none until its commit is prepared.
     pub fn describe_delivery(&self) -> Option<String> {
         let signed = self.file.signed.as_ref()?;
@@ -202,22 +225,6 @@ fn as_made(file: &DeliveryFile) -> Position {
         is_follow_up: false,
         is_base_gone: false,
     }
-}
-
-/// Writes the commit that `signed` describes. Its `result` is not read.
-pub(super) fn write_commit(
-    mirror: &Mirror,
-    tree: Sha,
-    file: &DeliveryFile,
-    signed: &SignedCommit,
-) -> Result<Sha> {
-    mirror.commit_exactly(&NewCommit {
-        tree,
-        parents: &signed.parents(),
-        author: &signed.author.to_string(),
-        at: signed.date,
-        message: &file.message(),
-    })
 }
 
 fn author(control: &Repo, project: &Project) -> Result<Author> {

@@ -8,11 +8,13 @@ use anyhow::Result;
 
 use super::read_delivery_file;
 use crate::app::board::Trunk;
+use crate::app::control_repo::ControlRepo;
 use crate::base::text;
 use crate::gate::{Approved, Chain, Lands};
 use crate::git::Repo;
 use crate::model::delivery::{DeliveryFile, SignedCommit};
-use crate::model::names::Sha;
+use crate::model::layout;
+use crate::model::names::{Name, Sha, TaskId};
 use crate::model::reasons::{DeliveryStep, DeliveryWait};
 use crate::model::records::{Delivery, PushOutcome};
 use crate::model::task::Status;
@@ -79,6 +81,35 @@ impl SignedDelivery {
     }
 }
 
+/// The task and the delivery file for which an approval lands this commit.
+pub fn landed_file(
+    control: &ControlRepo,
+    approval: &Approved,
+    project: &Name,
+    result: Sha,
+) -> Result<Option<(TaskId, DeliveryFile)>> {
+    let repo = &control.repo;
+    let previous = approval.since.first();
+    let previous = previous.and_then(|commit| control.chain.approval(*commit));
+    // The file is nearly always among those that this approval changes.
+    for old_tree in [previous.map(|previous| previous.tree), None] {
+        for change in repo.changes_under(layout::DELIVERIES, old_tree, approval.tree)? {
+            if let Some(entry) = change.new.filter(|entry| entry.is_regular())
+                && let Ok(file) = repo.parse(entry.id, DeliveryFile::parse)?
+                && file.project == *project
+                && file
+                    .signed
+                    .as_ref()
+                    .is_some_and(|signed| signed.result == result)
+                && let Ok(task) = change.path.stem().parse()
+            {
+                return Ok(Some((task, file)));
+            }
+        }
+    }
+    Ok(None)
+}
+
 /// Why a task whose branch has landed is not in its project yet, if it is not.
 pub fn delivery_wait(
     repo: &Repo,
@@ -93,11 +124,17 @@ pub fn delivery_wait(
     if matches!(&facts.task, Ok(task) if task.status == Status::Done) {
         return Ok(None);
     }
+    let settings = trunk.approved.config.project(&project.name);
+    let has_forge = settings.is_some_and(|settings| settings.forge.is_some());
     let step = match read_delivery_file(repo, trunk.tree, &facts.id, facts.generation())? {
+        None if has_undelivered_code(facts) => Some(DeliveryStep::Unreadable(format!(
+            "{} is gone, so its work cannot be delivered; restore that file",
+            layout::delivery(&facts.id)
+        ))),
         None => None,
         Some(Err(fault)) => Some(DeliveryStep::Unreadable(fault)),
         Some(Ok(file)) => match SignedDelivery::of_file(repo, chain, facts, &file)? {
-            Some(signed) => step_of(signed.commit.result, facts.delivery()),
+            Some(signed) => step_of(signed.commit.result, facts.delivery(), has_forge),
             None => Some(DeliveryStep::Unsigned),
         },
     };
@@ -108,7 +145,18 @@ pub fn delivery_wait(
     }))
 }
 
-fn step_of(result: Sha, recorded: Option<&Delivery>) -> Option<DeliveryStep> {
+/// Whether the run that landed left code, which the project is not known to have merged.
+fn has_undelivered_code(facts: &TaskFacts) -> bool {
+    let landed = facts.landing.as_ref().map(|landing| landing.run);
+    let run = facts.runs().iter().find(|run| Some(run.number) == landed);
+    let Some(work) = run.and_then(|run| run.end.as_ref()?.project_head) else {
+        return false;
+    };
+    let pushed = facts.pushed();
+    !pushed.is_some_and(|pushed| pushed.work == work && pushed.outcome == PushOutcome::Merged)
+}
+
+fn step_of(result: Sha, recorded: Option<&Delivery>, has_forge: bool) -> Option<DeliveryStep> {
     let Some(delivery) = recorded.filter(|delivery| delivery.result == result) else {
         return Some(DeliveryStep::Pushing {
             result,
@@ -133,7 +181,10 @@ fn step_of(result: Sha, recorded: Option<&Delivery>) -> Option<DeliveryStep> {
     match (pushed.outcome, error) {
         (PushOutcome::Merged, _) => None,
         (PushOutcome::Closed, _) => Some(DeliveryStep::Closed { place }),
-        (PushOutcome::Open, Some(error)) => Some(DeliveryStep::NoPullRequest { error }),
+        (PushOutcome::Open, error) if has_forge && pushed.pull_request.is_none() => {
+            Some(DeliveryStep::NoPullRequest { error })
+        }
+        (PushOutcome::Open, Some(error)) => Some(DeliveryStep::Unfollowed { place, error }),
         (PushOutcome::Open, None) => Some(DeliveryStep::Open { place }),
     }
 }

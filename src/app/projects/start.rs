@@ -40,6 +40,8 @@ impl ProjectStart {
         let as_pushed = pushed.filter(|pushed| Some(pushed.commit) == result);
         start.run.start = match (as_pushed, start.run.continues) {
             (Some(pushed), _) if pushed.outcome == PushOutcome::Merged => start.mirror.head,
+            // The client has turned the last slot's work down.
+            (Some(_), None) if is_for_a_new_slot(facts) => start.mirror.head,
             // The client may have added to the branch.
             (Some(_), Some(tip)) => tip,
             _ => {
@@ -93,6 +95,12 @@ impl ProjectStart {
 }
 
 const NO_PROJECT: &str = "the config does not have the task's project";
+
+/// Whether the task repeats, and nobody has revised it since its last run.
+fn is_for_a_new_slot(facts: &TaskFacts) -> bool {
+    let last_key = facts.runs().last().map(|run| &run.key);
+    matches!(&facts.task, Ok(task) if task.schedule.is_some() && last_key == Some(&task.key))
+}
 
 /// The work, moved if what it was built on has been rewritten. Conflicts are left as marks.
 fn up_to_date_work(mirror: &Mirror, position: Position) -> Result<Sha> {

@@ -14,7 +14,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::app::index::landed_commits;
 use crate::gate::Approved;
 use crate::git::Repo;
-use crate::model::names::{Sha, TaskId};
+use crate::model::names::{Name, Sha, TaskId};
 use crate::store::index::Selection;
 
 #[derive(Serialize, JsonSchema)]
@@ -68,18 +68,45 @@ impl Audit {
                 execution: Execution::of(execution),
                 blocks: Blocks::of(&execution.entry),
             });
-            approvals.push(Audited {
+            let mut audited = Audited {
                 signed: Signed::of(approval),
                 subject: approval.subject.clone(),
                 tasks: tasks_landed_by(&control.repo, approval, &tasks_by_commit)?,
                 executions: started.collect(),
-            });
+            };
+            if let Some(view) = &board.client_view {
+                audited.keep_only(&view.client, approval);
+                if audited.is_empty() {
+                    continue;
+                }
+            }
+            approvals.push(audited);
         }
         Ok(Self {
             version: VERSION,
             root: control.chain.root().commit,
             approvals,
         })
+    }
+}
+
+impl Audited {
+    /// Its tasks and executions come from the board, which has only the client's.
+    fn keep_only(&mut self, client: &Name, approval: &Approved) {
+        let is_theirs = |name: &Name| {
+            let project = approval.config.project(name);
+            project.is_some_and(|project| project.client.as_ref() == Some(client))
+        };
+        let lines = &mut self.signed.projects;
+        lines.lands.retain(|line| is_theirs(&line.project));
+        lines.builds.retain(|line| is_theirs(&line.project));
+        lines.deploys.retain(|line| is_theirs(&line.project));
+        self.signed.skips.clear();
+        self.subject = "Approval".into();
+    }
+
+    fn is_empty(&self) -> bool {
+        self.tasks.is_empty() && self.executions.is_empty() && self.signed.projects.is_empty()
     }
 }
 

@@ -18,6 +18,6 @@ pub use production::{Code, Execution};
 pub use review::Review;
 pub use status::{Status, Trunk};
 pub use tasks::{Detail, Task};
-pub use usage::{Spending, Tables};
+pub use usage::{Spending, Tables, UsageGroup};
 
 pub const VERSION: u32 = 1;

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Execution, Task, VERSION};
-use crate::app::board::{self, Board, is_listed};
+use crate::app::board::filter::TaskFilter;
+use crate::app::board::{self, Board, OpenProposal, Proposer, is_listed};
 use crate::app::control_repo::ControlRepo;
 use crate::model::money::Usd;
 use crate::model::names::{Name, Sha, TaskId};
@@ -23,6 +24,8 @@ pub struct Status {
     executions: Vec<Execution>,
     agents: Vec<Agent>,
     proposals: Vec<Proposal>,
+    /// A sentence for each thing that keeps tickets from being taken or answered.
+    ticket_holds: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -51,13 +54,24 @@ struct Agent {
 struct Proposal {
     #[serde(flatten)]
     proposed: Proposed,
-    from: TaskId,
+    /// The task during which an agent proposed it, or else which ticket it is.
+    #[schemars(with = "TaskId")]
+    from: String,
+    is_ticket: bool,
+    project: Option<Name>,
     /// Send it with `accept` or `decline`, which are then refused if the proposal has changed.
     seen: String,
 }
 
 impl Status {
-    pub fn of(control: &ControlRepo, board: &Board, now: Timestamp) -> Result<Self> {
+    pub fn of(
+        control: &ControlRepo,
+        whole: &Board,
+        filter: &TaskFilter,
+        now: Timestamp,
+    ) -> Result<Self> {
+        let filtered = whole.filtered(filter)?;
+        let board = filtered.as_ref().unwrap_or(whole);
         let mut tasks = board.all_tasks()?;
         tasks.retain(is_listed);
         let today = board.trunk.approved.config.timezone.day(now);
@@ -66,22 +80,32 @@ impl Status {
             let usage = control.spend.lock().by_agent_during(name, today);
             agents.push(Agent::of(name, availability, usage));
         }
-        let mut proposals = Vec::new();
-        for open in board.proposals() {
-            proposals.push(Proposal {
-                seen: open.proposer.seen_proposal(&open.proposed),
-                proposed: open.proposed,
-                from: open.proposer.facts.id.clone(),
-            });
-        }
+        let proposals = filter.proposals(whole).into_iter().map(Proposal::of);
         Ok(Self {
             version: VERSION,
             trunk: Trunk::of(&board.trunk),
             tasks: tasks.iter().map(|task| Task::of(control, task)).collect(),
             executions: board.executions.iter().map(Execution::of).collect(),
             agents,
-            proposals,
+            proposals: proposals.collect(),
+            ticket_holds: board.describe_ticket_holds(),
         })
+    }
+}
+
+impl Proposal {
+    fn of(open: OpenProposal<'_>) -> Self {
+        let from = match open.proposer {
+            Proposer::Agent(task) => task.facts.id.to_string(),
+            Proposer::Ticket(ticket) => ticket.origin.describe(),
+        };
+        Self {
+            seen: open.seen(),
+            is_ticket: matches!(open.proposer, Proposer::Ticket(_)),
+            project: open.project().map(|id| id.name.clone()),
+            proposed: open.proposed,
+            from,
+        }
     }
 }
 

@@ -3,26 +3,50 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use jiff::civil::Date;
-use jiff::{Timestamp, ToSpan};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::VERSION;
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
+use crate::app::usage::{UsageKey, UsageQuery};
+use crate::model::calendar::Days;
 use crate::model::money::Usd;
 use crate::model::prices::Tokens;
 use crate::model::spend::Usage;
+use crate::model::values::keywords;
+
+keywords!(
+    /// What usage can be added up by.
+    UsageGroup {
+        Client = "client",
+        Project = "project",
+        Label = "label",
+        Agent = "agent",
+        Task = "task",
+        Day = "day",
+        Model = "model",
+    }
+);
 
 /// Usage by the name of an agent, a task, a day or a model.
 type Table = BTreeMap<String, Usage>;
 
-/// The usage of the last few days, added up in several ways.
+/// Usage by the name of a client, a project or a label, and the usage that has none.
+type TableWithNone = BTreeMap<Option<String>, Usage>;
+
+/// The usage of some days, added up in several ways. Each table adds up to the total.
 #[derive(Default)]
 pub struct Tables {
     pub since: Date,
+    /// The last day that it covers.
+    pub until: Date,
     pub total: Usage,
+    by_client: TableWithNone,
+    by_project: TableWithNone,
+    by_label: TableWithNone,
     pub by_agent: Table,
     pub by_task: Table,
     pub by_day: Table,
@@ -30,21 +54,32 @@ pub struct Tables {
     pub by_day_and_agent: BTreeMap<(Date, String), Usage>,
 }
 
+pub struct UsageRow<'a> {
+    /// `None` for the usage that has no client, no project or no label.
+    pub name: Option<&'a str>,
+    pub usage: Usage,
+}
+
 #[derive(Serialize, JsonSchema)]
 pub struct Spending {
     version: u32,
     since: String,
+    /// The last day that it covers.
+    until: String,
     total: Figures,
-    /// `agents`, `tasks`, `days` and `models`.
+    /// `clients`, `projects`, `agents`, `tasks`, `days` and `models`.
     #[serde(flatten)]
     tables: BTreeMap<String, Vec<Figures>>,
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(extend("patternProperties" = {"^(client|project|label)$": {"type": ["string", "null"]}}))]
 struct Figures {
-    /// In a table's row: `agent`, `task`, `day` or `model`.
+    /// In a table's row: `client`, `project`, `label`, `agent`, `task`, `day` or `model`. Only
+    /// the first three can be null.
     #[serde(flatten)]
-    name: BTreeMap<&'static str, String>,
+    #[schemars(with = "BTreeMap<String, String>")]
+    name: BTreeMap<&'static str, Option<String>>,
     requests: u64,
     tokens: Tokens,
     cost_usd: Option<Usd>,
@@ -54,54 +89,106 @@ struct Figures {
     assumed_usd: Usd,
 }
 
-impl Tables {
-    pub const GROUPS: [&str; 4] = ["agent", "task", "day", "model"];
+impl UsageGroup {
+    /// The one that is asked for, or else all but labels, which are read only on request.
+    pub fn chosen(only: Option<Self>) -> Vec<Self> {
+        match only {
+            Some(group) => vec![group],
+            None => vec![
+                Self::Client,
+                Self::Project,
+                Self::Agent,
+                Self::Task,
+                Self::Day,
+                Self::Model,
+            ],
+        }
+    }
 
-    /// `days` includes today.
+    /// A task with several labels is under all of them together, so that it counts once.
+    pub fn name_in(self, key: &UsageKey) -> Option<String> {
+        match self {
+            Self::Client => key.client.as_ref().map(ToString::to_string),
+            Self::Project => key.project.as_ref().map(ToString::to_string),
+            Self::Label if key.labels.is_empty() => None,
+            Self::Label => Some(key.labels.join(" + ")),
+            Self::Agent => Some(key.agent.to_string()),
+            Self::Task => Some(key.task.to_string()),
+            Self::Day => Some(key.day.to_string()),
+            Self::Model => Some(key.model.clone()),
+        }
+    }
+
+    /// A row's name for people to read.
+    pub fn describe(self, name: Option<&str>) -> String {
+        match name {
+            Some(name) => name.into(),
+            None => format!("(no {self})"),
+        }
+    }
+}
+
+impl Tables {
+    /// Of the last `days`, which include today.
     pub fn of(control: &ControlRepo, board: &Board, days: u16, now: Timestamp) -> Result<Self> {
-        let zone = &board.trunk.approved.config.timezone;
-        let today = zone.at(now).date();
-        let since = today.checked_sub((i32::from(days) - 1).days())?;
-        // One day more than is asked for covers any change of the clocks.
-        let earliest = now.saturating_sub(((i64::from(days) + 1) * 24).hours())?;
-        let spend = control.spend_since(board, earliest)?;
+        let today = board.trunk.approved.config.timezone.at(now).date();
+        let query = UsageQuery {
+            days: Days::ending_on(today, days),
+            client: None,
+            with_labels: false,
+        };
+        Self::of_query(control, board, &query)
+    }
+
+    pub fn of_query(control: &ControlRepo, board: &Board, query: &UsageQuery) -> Result<Self> {
         let mut tables = Self {
-            since,
+            since: query.days.first,
+            until: query.days.last,
             ..Self::default()
         };
-        for (task, agent, (at, model), &usage) in spend.all() {
-            let day = zone.at(*at).date();
-            if usage.requests == 0 || !(since..=today).contains(&day) {
-                continue;
-            }
+        for (key, usage) in query.read(control, board)? {
             tables.total += usage;
-            add(&mut tables.by_agent, agent.to_string(), usage);
-            add(&mut tables.by_task, task.to_string(), usage);
-            add(&mut tables.by_day, day.to_string(), usage);
-            add(&mut tables.by_model, model.clone(), usage);
             add(
-                &mut tables.by_day_and_agent,
-                (day, agent.to_string()),
+                &mut tables.by_client,
+                UsageGroup::Client.name_in(&key),
                 usage,
             );
+            add(
+                &mut tables.by_project,
+                UsageGroup::Project.name_in(&key),
+                usage,
+            );
+            add(&mut tables.by_label, UsageGroup::Label.name_in(&key), usage);
+            add(&mut tables.by_agent, key.agent.to_string(), usage);
+            add(&mut tables.by_task, key.task.to_string(), usage);
+            add(&mut tables.by_day, key.day.to_string(), usage);
+            add(&mut tables.by_model, key.model, usage);
+            let day_and_agent = (key.day, key.agent.to_string());
+            add(&mut tables.by_day_and_agent, day_and_agent, usage);
         }
         Ok(tables)
     }
 
-    /// Each table with its word from [`Self::GROUPS`], or only the one that is named.
-    pub fn by(&self, only: Option<&str>) -> impl Iterator<Item = (&'static str, &Table)> {
-        let tables = [&self.by_agent, &self.by_task, &self.by_day, &self.by_model];
-        let groups = Self::GROUPS.into_iter().zip(tables);
-        groups.filter(move |(group, _)| only.is_none_or(|only| only == *group))
+    /// In order of name.
+    pub fn rows(&self, group: UsageGroup) -> Vec<UsageRow<'_>> {
+        match group {
+            UsageGroup::Client => rows_of(&self.by_client, |name| name.as_deref()),
+            UsageGroup::Project => rows_of(&self.by_project, |name| name.as_deref()),
+            UsageGroup::Label => rows_of(&self.by_label, |name| name.as_deref()),
+            UsageGroup::Agent => rows_of(&self.by_agent, |name| Some(name.as_str())),
+            UsageGroup::Task => rows_of(&self.by_task, |name| Some(name.as_str())),
+            UsageGroup::Day => rows_of(&self.by_day, |name| Some(name.as_str())),
+            UsageGroup::Model => rows_of(&self.by_model, |name| Some(name.as_str())),
+        }
     }
 
-    pub fn report(&self, only: Option<&str>) -> Spending {
+    pub fn report(&self, only: Option<UsageGroup>) -> Spending {
         let mut tables = BTreeMap::new();
-        for (group, table) in self.by(only) {
+        for group in UsageGroup::chosen(only) {
             let mut rows = Vec::new();
-            for (name, usage) in table {
-                let mut row = Figures::of(usage);
-                row.name.insert(group, name.clone());
+            for UsageRow { name, usage } in self.rows(group) {
+                let mut row = Figures::of(&usage);
+                row.name.insert(group.word(), name.map(String::from));
                 rows.push(row);
             }
             tables.insert(format!("{group}s"), rows);
@@ -109,6 +196,7 @@ impl Tables {
         Spending {
             version: VERSION,
             since: self.since.to_string(),
+            until: self.until.to_string(),
             total: Figures::of(&self.total),
             tables,
         }
@@ -132,4 +220,15 @@ impl Figures {
 
 fn add<Key: Ord>(table: &mut BTreeMap<Key, Usage>, key: Key, usage: Usage) {
     *table.entry(key).or_default() += usage;
+}
+
+fn rows_of<Key>(
+    table: &BTreeMap<Key, Usage>,
+    name_of: fn(&Key) -> Option<&str>,
+) -> Vec<UsageRow<'_>> {
+    let rows = table.iter().map(|(key, usage)| UsageRow {
+        name: name_of(key),
+        usage: *usage,
+    });
+    rows.collect()
 }

@@ -12,6 +12,7 @@ use crate::base::problem::refuse;
 use crate::gate::policy::{BranchReview, Policy};
 use crate::git::Repo;
 use crate::model::names::{Sha, TaskId};
+use crate::model::reasons::TaskReason;
 use crate::model::records::{End, Finding, Rule, Run};
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::TaskStatus;
@@ -38,6 +39,9 @@ impl ControlRepo {
                 Some(reason) => reason.to_string(),
                 None => format!("see `agentlab show {id}`"),
             };
+            if matches!(task.reason, Some(TaskReason::NotPushed { .. })) {
+                refuse!("the work of {id} is only on the daemon's machine", "{hint}");
+            }
             refuse!(
                 "{id} has no work on a branch; its state is {state}",
                 "{hint}"
@@ -100,6 +104,9 @@ pub fn review(
         task,
     };
     let mut work = BranchReview::of(repo, policy, range.trunk, range.head)?;
+    if let Some(project) = range.run.project_id() {
+        work.hold_plans_to(&project.name);
+    }
     let unsettled = unsettled_lines(&board.executions);
     work.runs = control
         .chain

@@ -80,6 +80,21 @@ impl<'a> TaskReview<'a> {
         })
     }
 
+    /// Drops all that it says of the control repo, which a client may not see.
+    pub fn keep_only_the_project(&mut self) {
+        let work = &mut self.work;
+        work.commits.clear();
+        work.changes.clear();
+        work.runs.clear();
+        work.findings.clear();
+        if let Merge::Conflicts(paths) = &mut work.merge {
+            paths.clear();
+        }
+        if let Some(project) = &self.project {
+            project.add_findings_to(&mut work.findings);
+        }
+    }
+
     /// The paths in which the work conflicts with trunk, or else with its project.
     pub fn conflicts(&self) -> &[String] {
         let in_project = self.project.as_ref().map(|project| &project.work.merge);

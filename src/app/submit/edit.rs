@@ -9,12 +9,14 @@ use super::new_task::project_field;
 use super::questions::{Answering, Question};
 use super::requests::{Relayed, Request};
 use super::task_text::{self, with_field, with_section, without_line};
-use crate::app::board::{Board, OpenProposal};
+use crate::app::board::{Board, OpenProposal, Proposer};
+use crate::app::tickets;
 use crate::base::problem::{problem, refuse};
 use crate::base::text;
 use crate::git::Repo;
 use crate::model::layout;
 use crate::model::names::{Name, RepoPath, TaskId};
+use crate::model::records::Ticket;
 use crate::model::task::{Status, Task};
 use crate::model::task_status::{State, TaskStatus};
 
@@ -78,7 +80,11 @@ impl Request {
             }
             Self::Retry { id } => editor.change_task(id, "Retry", |file| file.retried()),
             Self::Cancel { id } => editor.change_task(id, "Cancel", |file| file.cancelled()),
-            Self::Accept { id } => editor.add_proposed_task(id, Decision::Accept),
+            Self::Accept {
+                id,
+                project: Some(project),
+            } => editor.add_ticket_to(id, project),
+            Self::Accept { id, project: None } => editor.add_proposed_task(id, Decision::Accept),
             Self::Decline { id } => editor.add_proposed_task(id, Decision::Decline),
             Self::Plan { title, content } => editor.add_plan(title, content),
             Self::Alert(firing) => firing.task(repo, board),
@@ -175,6 +181,10 @@ impl Editor<'_> {
     /// A proposal that is declined is committed as cancelled, so that it is not offered again.
     fn add_proposed_task(&self, id: &str, decision: Decision) -> Result<Edit> {
         let OpenProposal { proposer, proposed } = self.board.find_proposal(id)?;
+        let proposer = match proposer {
+            Proposer::Agent(task) => task,
+            Proposer::Ticket(ticket) => return self.add_ticket(ticket, decision),
+        };
         let proposer_id = &proposer.facts.id;
         let mut fields = vec![
             ("id".into(), proposed.id.to_string()),
@@ -189,6 +199,45 @@ impl Editor<'_> {
             Decision::Accept => fields.push(("after".into(), format!("[{proposer_id}]"))),
         }
         self.add_task(&fields, &proposed.title, &proposed.description)
+    }
+
+    fn add_ticket_to(&self, id: &str, project: &Name) -> Result<Edit> {
+        let open = self.board.find_proposal(id)?;
+        let config = &self.board.trunk.approved.config;
+        config.require_project(project)?;
+        let (Proposer::Ticket(ticket), true) = (open.proposer, open.takes_project()) else {
+            refuse!(
+                "the project of {id} is settled by where it came from",
+                "accept it as it is, or decline it and write a task"
+            );
+        };
+        let moved = Ticket {
+            project: config.project_id(project),
+            ..ticket.clone()
+        };
+        self.add_ticket(&moved, Decision::Accept)
+    }
+
+    fn add_ticket(&self, ticket: &Ticket, decision: Decision) -> Result<Edit> {
+        let id = &ticket.id;
+        let mut content = tickets::task_text(ticket)?;
+        let config = &self.board.trunk.approved.config;
+        match (decision, &ticket.project) {
+            (Decision::Decline, _) => content = with_field(&content, "status", "cancelled")?,
+            (Decision::Accept, Some(project))
+                if config.project_id(&project.name).as_ref() != Some(project) =>
+            {
+                refuse!(
+                    "{id} was sent for {project}, which the config no longer has",
+                    "`agentlab decline {id}`, and write a task if the work is still wanted"
+                );
+            }
+            (Decision::Accept, _) => {}
+        }
+        let mut edit = Edit::new_task(self.repo, self.board, id, content)?;
+        // A forge would act on words such as "fixes #1" in the ticket's title.
+        edit.subject = format!("Task: {id}");
+        Ok(edit)
     }
 
     fn add_plan(&self, title: &str, content: &str) -> Result<Edit> {
@@ -286,8 +335,10 @@ impl TaskFile<'_> {
 
     fn cancelled(&self) -> Result<String> {
         let id = &self.task.id;
-        let can_be_stopped =
-            self.task.schedule.is_some() || self.status.facts.awaited_delivery().is_some();
+        // Cancelling a ticket's task gives up an answer that cannot be sent.
+        let can_be_stopped = self.task.schedule.is_some()
+            || self.task.ticket.is_some()
+            || self.status.facts.awaited_delivery().is_some();
         match self.status.state {
             State::Merged | State::Done if !can_be_stopped => refuse!(
                 "{id} is finished, and cancelling would undo nothing",

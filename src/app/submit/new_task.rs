@@ -10,7 +10,7 @@ use crate::app::board::Board;
 use crate::base::problem::refuse;
 use crate::model::config::Config;
 use crate::model::money::Usd;
-use crate::model::names::Name;
+use crate::model::names::{Name, Sha};
 use crate::model::values::glob;
 
 #[derive(Clone, Default, clap::Args, serde::Deserialize, schemars::JsonSchema)]
@@ -44,6 +44,10 @@ pub struct NewTaskOptions {
     /// Ask a question: the result is an answer, not a branch
     #[arg(long)]
     question: bool,
+    /// The tree of the files that are attached, which only the terminal can give.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub attached: Option<Sha>,
 }
 
 impl NewTaskOptions {
@@ -80,6 +84,9 @@ impl NewTaskOptions {
         }
         if self.question {
             set("mode", "answer".into());
+        }
+        if let Some(tree) = self.attached {
+            set("attached_files", json!(tree).to_string());
         }
         if projects.len() > 1 {
             return Ok(Request::Tasks {

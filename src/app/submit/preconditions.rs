@@ -6,11 +6,10 @@
 use anyhow::Result;
 
 use super::requests::{Relayed, Request};
-use crate::app::board::{Board, OpenProposal};
+use crate::app::board::Board;
 use crate::base::problem::refuse;
 use crate::base::text;
 use crate::git::Repo;
-use crate::model::records::Proposed;
 use crate::model::task_status::TaskStatus;
 
 impl TaskStatus {
@@ -19,17 +18,6 @@ impl TaskStatus {
         let last_run = self.facts.runs().last();
         let last_start = last_run.map(|run| run.started_at.to_string());
         format!("{}-{}", self.text_key(), &text::digest(last_start)[..8])
-    }
-
-    /// As [`Self::seen`], for a task that this one's agent has proposed.
-    pub fn seen_proposal(&self, proposed: &Proposed) -> String {
-        let digest = text::digest([
-            &*self.facts.id,
-            &*proposed.id,
-            &proposed.title,
-            &proposed.description,
-        ]);
-        digest[..16].into()
     }
 
     fn text_key(&self) -> &str {
@@ -58,9 +46,8 @@ impl Request {
                     return refuse_changed_task(task);
                 }
             }
-            Self::Accept { id } | Self::Decline { id } => {
-                let OpenProposal { proposer, proposed } = board.find_proposal(id)?;
-                if seen != proposer.seen_proposal(&proposed) {
+            Self::Accept { id, .. } | Self::Decline { id } => {
+                if seen != board.find_proposal(id)?.seen() {
                     refuse!(
                         Conflict,
                         "the proposal {id} has changed since you saw it, so nothing was committed",

@@ -44,6 +44,9 @@ pub enum Request {
     },
     Accept {
         id: String,
+        /// The project for a ticket, in place of the one that it came with.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        project: Option<Name>,
     },
     Decline {
         id: String,
@@ -84,7 +87,7 @@ impl Request {
             Self::Answer { id, .. } => format!("the answer to {id}"),
             Self::Retry { id } => format!("the retry of {id}"),
             Self::Cancel { id } => format!("the cancellation of {id}"),
-            Self::Accept { id } => format!("the acceptance of {id}"),
+            Self::Accept { id, .. } => format!("the acceptance of {id}"),
             Self::Decline { id } => format!("the refusal of {id}"),
             Self::Plan { title, .. } => format!("the plan \"{}\"", text::short(title, 80)),
             Self::Alert(_) => "a task for an alert".into(),

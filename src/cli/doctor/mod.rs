@@ -6,6 +6,7 @@ mod integrations;
 mod ledger;
 mod live;
 mod prices;
+mod projects;
 mod repo;
 mod report;
 mod secrets;
@@ -24,11 +25,14 @@ use super::{GlobalArgs, block_on, exit_code, json};
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::git::Repo;
+use crate::model::config::Config;
 use crate::model::machine::Machine;
+use crate::model::names::Name;
+use crate::planner::decide::WorkspaceId;
 use crate::runtime::{Engine, Engines, guest_program};
 use crate::store::secrets::Secrets;
 
-/// Check the pin, signing, keys, the forge, the engines, the image and the agents' CLIs
+/// Check the pin, signing, keys, the forge, the projects, the engines, the image and the agents' CLIs
 #[derive(clap::Args)]
 pub struct Args {
     /// Mend a damaged ledger, build a missing image, and make missing or outdated workspaces again
@@ -37,6 +41,9 @@ pub struct Args {
     /// Also attack each workspace from inside, against a listener and files made for the purpose
     #[arg(long)]
     containment: bool,
+    /// Check only this project, and with --containment attack only its workspaces; may be repeated
+    #[arg(long = "project", value_name = "NAME")]
+    projects: Vec<Name>,
     /// Also send a test message to each channel
     #[arg(long)]
     notify: bool,
@@ -82,6 +89,13 @@ async fn check_all(report: &mut Report, global: &GlobalArgs, args: &Args) -> Res
         return Ok(());
     };
     let config = &trunk.approved.config;
+    for name in &args.projects {
+        config.require_project(name)?;
+    }
+    let mut projects = args.projects.clone();
+    if projects.is_empty() {
+        projects.extend(config.projects.keys().cloned());
+    }
     repo::check(report, &control, &trunk)?;
     definition::check(report, &control.repo, &trunk.approved)?;
     if let Err(error) = secrets.refresh(&control.state_dir) {
@@ -94,6 +108,9 @@ async fn check_all(report: &mut Report, global: &GlobalArgs, args: &Args) -> Res
     }
     secrets::check_targets(report, config, &secrets);
     integrations::check(report, &control, &trunk, &secrets, args.notify).await?;
+    for name in &projects {
+        projects::check(report, &control, config, name, &secrets).await?;
+    }
 
     let has_guest = check_guest(report);
     let engines = Engines::new(&control.state_dir.repo_id);
@@ -115,11 +132,35 @@ async fn check_all(report: &mut Report, global: &GlobalArgs, args: &Args) -> Res
         cautions::check_creation(report, &checks).await;
         if args.containment {
             for agent in checks.agents() {
-                containment::check(report, &engine, &mut control, &agent, &secrets).await;
+                for id in workspaces_to_attack(config, &agent, &projects, args) {
+                    containment::check(report, &engine, &mut control, id, &secrets).await;
+                }
             }
         }
     }
     Ok(())
+}
+
+fn workspaces_to_attack(
+    config: &Config,
+    agent: &Name,
+    projects: &[Name],
+    args: &Args,
+) -> Vec<WorkspaceId> {
+    let own = WorkspaceId::new(agent, 0);
+    let mut workspaces = Vec::new();
+    if args.projects.is_empty() {
+        workspaces.push(own.clone());
+    }
+    for name in projects {
+        if config
+            .project(name)
+            .is_some_and(|project| project.admits(agent))
+        {
+            workspaces.push(own.clone().in_project(config.project_id(name).as_ref()));
+        }
+    }
+    workspaces
 }
 
 /// Opens the repo under this machine's root of trust.

@@ -9,19 +9,36 @@ use jiff::Timestamp;
 
 pub use self::rows::{colour, print_execution, print_task};
 use super::terminal::{BOLD, DIM, GREEN, YELLOW, heading, paint, say};
-use crate::app::board::{Board, Execution, OpenProposal, Trunk};
+use crate::app::board::filter::TaskFilter;
+use crate::app::board::{Board, Execution, OpenProposal, Proposer, Trunk};
 use crate::app::control_repo::ControlRepo;
+use crate::base::text;
 
 /// How many finished tasks, and how many executions, are listed without `--all`.
 const MAX_RECENT: usize = 5;
 
-pub fn print(control: &ControlRepo, board: &Board, all: bool, now: Timestamp) -> Result<()> {
+pub fn print(
+    control: &ControlRepo,
+    whole: &Board,
+    filter: &TaskFilter,
+    all: bool,
+    now: Timestamp,
+) -> Result<()> {
+    let filtered = whole.filtered(filter)?;
+    let board = filtered.as_ref().unwrap_or(whole);
     let max_recent = if all { usize::MAX } else { MAX_RECENT };
     print_header(control, &board.trunk);
-    tasks::print(control, board, max_recent, now)?;
-    print_proposals(board);
+    if filtered.is_some() && board.has_no_tasks() {
+        say!("\nNo task matches.");
+    } else {
+        tasks::print(control, board, max_recent, now)?;
+    }
+    print_proposals(&filter.proposals(whole));
+    for sentence in whole.describe_ticket_holds() {
+        say!("\n{}", paint(YELLOW, sentence));
+    }
     print_production(&board.executions, max_recent);
-    agents::print(control, board, now);
+    agents::print(control, whole, now);
     Ok(())
 }
 
@@ -51,14 +68,16 @@ fn describe_daemon(control: &ControlRepo) -> String {
     }
 }
 
-fn print_proposals(board: &Board) {
-    let proposals = board.proposals();
+fn print_proposals(proposals: &[OpenProposal<'_>]) {
     if !proposals.is_empty() {
-        heading("Proposed by agents: `agentlab accept ID` or `agentlab decline ID`");
+        heading("Proposed: `agentlab accept ID` or `agentlab decline ID`");
     }
-    for OpenProposal { proposer, proposed } in proposals {
-        let origin = paint(DIM, format!("from {}", proposer.facts.id));
-        say!("  {}  {origin}", paint(BOLD, &proposed.id));
+    for open in proposals {
+        let origin = paint(DIM, open.origin());
+        say!("  {}  {origin}", paint(BOLD, &open.proposed.id));
+        if let Proposer::Ticket(ticket) = open.proposer {
+            say!("    {}", text::line(&ticket.title));
+        }
     }
 }
 

@@ -64,9 +64,12 @@ fn id_width(tasks: &[&TaskStatus]) -> usize {
     widest.unwrap_or(0)
 }
 
-/// The task's agent, cost, age and size, as far as it has them.
+/// The task's project, agent, cost, age and size, as far as it has them.
 fn details(control: &ControlRepo, task: &TaskStatus, now: Timestamp) -> String {
     let mut details = Vec::new();
+    if let Some(project) = &task.facts.project {
+        details.push(project.name.to_string());
+    }
     if let Some(agent) = &task.agent {
         details.push(agent.to_string());
     }

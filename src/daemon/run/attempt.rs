@@ -1,5 +1,6 @@
 //! The agent's own process: started with its briefing, watched, and stopped if it must be.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use crate::gate::linked::Linked;
 use crate::model::config::{Agent, CliVersion, Kind};
 use crate::model::records::{Cause, End, Outcome};
 use crate::model::skill::SkillFile;
-use crate::protocol::message::{Exit, Launch, Shortage};
+use crate::protocol::message::{Exit, File, Launch, Shortage};
 use crate::runtime::{Lost, Workspace};
 use crate::store::secrets::Secrets;
 
@@ -32,6 +33,8 @@ pub struct Attempt {
     pub models: Option<Models>,
     pub meter: Arc<Meter>,
     pub skills: Vec<SkillFile>,
+    /// The task's attached files, by their paths in the workspace.
+    pub attachments: BTreeMap<String, File>,
     pub secrets: Secrets,
     pub briefing: String,
     /// The paths that the guard protects because trunk's protected files lead to them.
@@ -81,6 +84,7 @@ impl Attempt {
         context: &Arc<RunContext>,
         session: &mut Session,
     ) -> Result<ProcessOutcome> {
+        login::borrow(context, &session.workspace).await?;
         if let Some(spec) = self.login_spec(context)
             && let Some(cutoff) = login::obstacle(spec, context, &session.workspace).await?
         {
@@ -109,7 +113,7 @@ impl Attempt {
         let mut process = if request.uses_acp() {
             self.run_over_acp(context, session, &broker, request).await
         } else {
-            let launch = agents::launch(request);
+            let launch = self.launch(request);
             self.run_process(context, session, &broker, launch).await
         };
         context.record_reach(&mut end, &mut process.observations);
@@ -162,6 +166,12 @@ impl Attempt {
             skills: &self.skills,
             mode,
         }
+    }
+
+    fn launch(&self, request: LaunchRequest<'_>) -> Launch {
+        let mut launch = agents::launch(request);
+        launch.files.extend(self.attachments.clone());
+        launch
     }
 
     async fn run_process(
@@ -243,7 +253,7 @@ impl Attempt {
         let judge = broker.clone();
         let run = AcpRun {
             session: SessionRequest::new(&request),
-            launch: agents::launch(request),
+            launch: self.launch(request),
             guard: Box::new(move |tool_use| judge.permit(tool_use)),
             log: context.log.clone(),
         };

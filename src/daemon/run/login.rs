@@ -5,9 +5,46 @@ use anyhow::Result;
 use super::RunContext;
 use crate::agents::{self, AgentSpec, Claims, Refused};
 use crate::base::clock;
+use crate::base::problem::one_line;
 use crate::broker::{Cutoff, FURTHEST_RESET, Refusal, RunObservations};
 use crate::protocol::login::NO_LANDLOCK;
 use crate::runtime::Workspace;
+
+/// Gives a project's workspace the agent's login, if the agent has one.
+pub async fn borrow(context: &RunContext, workspace: &Workspace) -> Result<()> {
+    match borrowed_credential(context) {
+        Some(credential) => {
+            workspace
+                .borrow_login(&context.run.agent, &credential)
+                .await
+        }
+        None => Ok(()),
+    }
+}
+
+/// Takes the login out of a project's workspace. If that fails, the next run there tries again.
+pub async fn give_back(context: &RunContext, workspace: &Workspace, is_lost: bool) {
+    let Some(credential) = borrowed_credential(context) else {
+        return;
+    };
+    let agent = &context.run.agent;
+    if is_lost {
+        // The CLI may still be running. If this fails, the container is gone, and the CLI with it.
+        let _ = workspace.restart().await;
+    }
+    if let Err(error) = workspace.return_login(agent, &credential).await {
+        let cause = one_line(&error);
+        tracing::warn!("{agent}: {cause}");
+        context.log.note(cause);
+    }
+}
+
+fn borrowed_credential(context: &RunContext) -> Option<String> {
+    context.run.project.as_ref()?;
+    // The project may have stopped admitting the agent since a run that is being recovered began.
+    let agent = context.whole_config.agent(&context.run.agent)?;
+    Some(agents::login_spec(agent)?.credential())
+}
 
 /// Why the run cannot start, if it cannot. The agent is then held until a person has acted.
 pub async fn obstacle(

@@ -128,6 +128,7 @@ async fn take_work(
     outcome: ProcessOutcome,
     is_last_try: bool,
 ) -> EndedRun {
+    login::give_back(context, &session.workspace, outcome.is_lost).await;
     let mut ended = EndedRun {
         run: context.run.clone(),
         end: outcome.end,

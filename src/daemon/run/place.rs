@@ -166,7 +166,10 @@ fn record_review(repo: &Repo, context: &RunContext, tip: Sha, end: &mut End) -> 
         agent: &context.run.agent,
         task: &context.task,
     };
-    let review = BranchReview::of(repo, policy, context.run.trunk, tip)?;
+    let mut review = BranchReview::of(repo, policy, context.run.trunk, tip)?;
+    if let Some(project) = context.run.project_id() {
+        review.hold_plans_to(&project.name);
+    }
     let listed = review.changes.into_iter().take(MAX_PATHS);
     end.paths = listed.map(|change| change.path).collect();
     end.head = Some(tip);

@@ -12,8 +12,10 @@ use crate::app::projects;
 use crate::base::text;
 use crate::gate::policy::{BranchReview, Policy, ProjectRange};
 use crate::git::{Repo, TreeEdits, closing};
+use crate::integrations::forge::words;
 use crate::model::delivery::{DeliveryFile, Note};
 use crate::model::names::Sha;
+use crate::model::plan::with_default_project;
 use crate::model::records::{End, ProjectRun};
 use crate::model::{MAX_DOCUMENT, layout};
 
@@ -122,6 +124,7 @@ impl Placer<'_> {
         if let Some(plan) = notes.plan {
             let path = layout::plan(task);
             if !plan.trim_ascii().is_empty() {
+                let plan = with_default_project(plan, &self.run.id.name);
                 edits.insert(path.to_string(), Some(plan));
             } else if self.control.entry(start_tree, &path)?.is_some() {
                 edits.insert(path.to_string(), None);
@@ -148,13 +151,8 @@ impl Placer<'_> {
         let run = self.run;
         let path = layout::delivery(&context.task);
         let earlier = self.file_at(context.run.start)?;
-        let base = match run.continues {
-            Some(tip) => tip,
-            None => {
-                let base = self.mirror.merge_base(work, run.head)?;
-                base.context("the work shares no history with its project")?
-            }
-        };
+        let fork = self.fork_of(work, earlier.as_ref())?;
+        let base = run.continues.unwrap_or(fork);
         if self.mirror.tree_of(work)? == self.mirror.tree_of(base)? {
             // The run has undone work that was never signed, so the branch no longer stands for any.
             if earlier.is_some_and(|earlier| earlier.signed.is_none()) {
@@ -166,31 +164,53 @@ impl Placer<'_> {
             return Ok(());
         }
 
+        let title = self.for_client(&text::short(&context.title, MAX_TITLE_CHARS));
         let mut file = DeliveryFile {
             project: run.id.name.clone(),
             generation: context.run.generation,
             base,
-            is_follow_up: run.continues.is_some(),
+            fork,
             work,
-            title: self.for_client(&text::short(&context.title, MAX_TITLE_CHARS)),
+            title: words::title_without_mentions(&title),
             description: String::new(),
+            ticket: None,
             signed: None,
         };
         // The operator may have changed the words on the branch.
         if let Some(earlier) = earlier {
-            file.title = earlier.title;
-            file.description = earlier.description;
+            if earlier.is_continued_by(run) {
+                file.title = earlier.title;
+                file.description = earlier.description;
+            } else if run.continues.is_some() {
+                file.title = earlier.title;
+            }
         }
         if let Some(message) = message {
             let message = String::from_utf8_lossy(&message).replace("\r\n", "\n");
             let message = self.for_client(message.trim_start_matches('\u{feff}'));
-            file.description = text::clipped(&message, MAX_DESCRIPTION_CHARS);
+            let message = text::clipped(&message, MAX_DESCRIPTION_CHARS);
+            file.description = words::without_mentions(&message);
         }
         let known = [base, run.head];
         self.mirror
             .export_work(self.control, &context.task, work, &known)?;
         edits.insert(path.to_string(), Some(file.render().into()));
         Ok(())
+    }
+
+    /// If the project has been rewritten, the earlier fork stays. The commits that were taken out
+    /// would otherwise count as the work's own.
+    fn fork_of(&self, work: Sha, earlier: Option<&DeliveryFile>) -> Result<Sha> {
+        let mirror = &self.mirror;
+        if let Some(&DeliveryFile { fork, .. }) = earlier
+            && mirror.has_commit(fork)
+            && mirror.contains(work, fork)?
+            && !mirror.contains(self.run.head, fork)?
+        {
+            return Ok(fork);
+        }
+        let fork = mirror.merge_base(work, self.run.head)?;
+        fork.context("the work shares no history with its project")
     }
 
     /// The text with no secret, nothing that closes an issue, and nothing that hides from a reader.

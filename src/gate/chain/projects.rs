@@ -31,9 +31,14 @@ impl ProjectPositions {
 impl Chain {
     /// The last approval that has exactly this `Lands:` line.
     pub fn approval_that_lands(&self, line: &Lands) -> Option<&Arc<Approved>> {
-        let key = (line.project.clone(), line.result);
-        let approval = &self.approvals[*self.projects.lands.get(&key)?];
+        let approval = self.last_to_land(&line.project, line.result)?;
         approval.projects.lands.contains(line).then_some(approval)
+    }
+
+    /// The last approval that lands this commit, on whatever base.
+    pub fn last_to_land(&self, project: &Name, result: Sha) -> Option<&Arc<Approved>> {
+        let position = self.projects.lands.get(&(project.clone(), result))?;
+        Some(&self.approvals[*position])
     }
 
     pub fn has_landed(&self, project: &Name, result: Sha) -> bool {

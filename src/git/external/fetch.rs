@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::fence::Fence;
 use super::gitmodules::{self, Gitmodules, ModuleEntry};
 use super::lfs::{self, LfsSource, Server, Stored};
 use super::scan::{self, External, Kind};
@@ -83,6 +84,7 @@ impl Repo {
             control: self,
             folder,
             sources,
+            fence: Fence::around(self, &sources.config)?,
             content: ExternalContent::default(),
         };
         fetcher.fetch_level(&top)?;
@@ -100,7 +102,7 @@ impl Repo {
     }
 
     /// A relative path is made absolute, since the fetch runs in another folder.
-    fn url_of(&self, remote: &str) -> Option<String> {
+    pub(super) fn url_of(&self, remote: &str) -> Option<String> {
         let config = self.git.config().ok()?;
         let url = config.get_string(&format!("remote.{remote}.url")).ok()?;
         if url.starts_with('.') {
@@ -127,6 +129,7 @@ struct Fetcher<'a> {
     control: &'a Repo,
     folder: &'a Path,
     sources: &'a ApprovedSources,
+    fence: Fence,
     content: ExternalContent,
 }
 
@@ -182,6 +185,9 @@ impl Fetcher<'_> {
             return Err(cannot_have(&full_path, &fact, "nest them less deeply"));
         }
         let origin = self.origin_of(parent, entry, &full_path);
+        if let Ok(url) = &origin.url {
+            self.fence.require_open(&full_path, url)?;
+        }
         let approved_commit = approved_commit(parent, path)?;
         let mut commits = vec![commit];
         commits.extend(approved_commit);
@@ -224,6 +230,14 @@ impl Fetcher<'_> {
     }
 
     fn fetch_lfs_files(&mut self, level: &Level<'_>, files: Vec<WantedFile<'_>>) -> Result<()> {
+        let lfsconfig = lfsconfig(level)?;
+        if let Some(settings) = &lfsconfig
+            && let Some(WantedFile { path, .. }) = files.first()
+            && let Err(error) = self.fence.require_open_servers(level.repo, path, settings)
+        {
+            self.content.failures.push(error);
+            return Ok(());
+        }
         let source = LfsSource::new(self.control, &level.origin);
         let mut absent = BTreeSet::new();
         for file in &files {
@@ -233,7 +247,7 @@ impl Fetcher<'_> {
         }
         let mut cause = "the server does not have it".to_owned();
         if !absent.is_empty()
-            && let Err(error) = source.download(&absent, &level.lfs_server, lfsconfig(level)?)
+            && let Err(error) = source.download(&absent, &level.lfs_server, lfsconfig)
         {
             cause = one_line(&error);
         }

@@ -3,6 +3,7 @@
 //! The tree says what is needed, and only an approval says where it may come from. So no branch,
 //! and no trunk that awaits approval, can send this machine to another address.
 
+mod fence;
 mod fetch;
 mod gitmodules;
 mod lfs;

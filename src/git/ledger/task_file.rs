@@ -13,7 +13,7 @@ use strum::VariantArray;
 use super::format::{read_json, shard, to_json, unreadable};
 use crate::git::{Change, Entry, Repo, TreeEdits};
 use crate::model::names::{Sha, TaskId};
-use crate::model::records::{Delivery, Landing, Run, TaskRecord, WorkState};
+use crate::model::records::{Delivery, Landing, Pushed, Run, TaskRecord, WorkState};
 
 const TASKS_FOLDER: &str = "tasks";
 const HISTORY_FOLDER: &str = "history";
@@ -37,6 +37,8 @@ struct TaskFile {
     work_state: Option<WorkState>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     delivery: Option<Delivery>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier_pushes: Vec<Pushed>,
 }
 
 /// How many runs at the start of each list are in files of their own.
@@ -229,6 +231,7 @@ fn read_entry(
     record.generation = file.generation;
     record.work_state = file.work_state;
     record.delivery = file.delivery;
+    record.earlier_pushes = file.earlier_pushes;
     Ok(Some(Ok(StoredTask {
         record: Arc::new(record),
         earlier: file.earlier,
@@ -335,6 +338,7 @@ pub fn edits(id: &TaskId, stored: Option<&StoredTask>, record: &TaskRecord) -> R
         generation: record.generation,
         work_state: record.work_state.clone(),
         delivery: record.delivery.clone(),
+        earlier_pushes: record.earlier_pushes.clone(),
         former_runs: record.former_runs[earlier.former_runs..].to_vec(),
     };
     edits.insert(task_path(id), Some(to_json(&file)?));

@@ -1,5 +1,4 @@
-//! Runs a vendor's CLI so that it has its login and the agent does not. The guest moves the login,
-//! and never opens it.
+//! Runs a vendor's CLI so that it has its login and the agent does not.
 //!
 //! A CLI's file tools run in its own process, so what the CLI can read the agent can read too. The
 //! CLI therefore has the login only while it starts. Before its first tool call the login is
@@ -9,6 +8,7 @@
 pub mod cli;
 mod confine;
 mod links;
+pub mod loan;
 pub mod pause;
 mod proxy;
 pub mod seal;

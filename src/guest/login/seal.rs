@@ -101,6 +101,6 @@ fn seal(credential: &Path) -> io::Result<()> {
     fs::write(sealed.join(MARKER), "")
 }
 
-fn sealed_folder(folder: &Path) -> PathBuf {
+pub(super) fn sealed_folder(folder: &Path) -> PathBuf {
     folder.with_added_extension("sealed")
 }

@@ -18,8 +18,15 @@ pub async fn send(
     password: &str,
     message: &Message,
 ) -> Result<(), DeliveryError> {
+    send_mail(channel, password, compose(channel, message)?).await
+}
+
+pub async fn send_mail(
+    channel: &Channel,
+    password: &str,
+    email: lettre::Message,
+) -> Result<(), DeliveryError> {
     let transport = transport(channel, password)?;
-    let email = compose(channel, message)?;
     let Err(error) = transport.send(email).await else {
         return Ok(());
     };
@@ -27,8 +34,17 @@ pub async fn send(
     let is_about_message = error.status().is_some_and(|code| u16::from(code) >= 550);
     Err(DeliveryError {
         is_particular: error.is_permanent() && is_about_message,
+        may_have_arrived: error.status().is_none(),
         ..DeliveryError::new(error.to_string())
     })
+}
+
+/// Connects and signs in. If this fails, no mail has been sent.
+pub async fn check_server(channel: &Channel, password: &str) -> Result<(), DeliveryError> {
+    match transport(channel, password)?.test_connection().await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(DeliveryError::new(error.to_string())),
+    }
 }
 
 fn transport(channel: &Channel, password: &str) -> anyhow::Result<Transport> {

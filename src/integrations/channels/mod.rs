@@ -1,7 +1,7 @@
 //! Sends one message to one channel. Whatever an agent wrote arrives as plain text that mentions
 //! nobody.
 
-mod email;
+pub mod email;
 mod services;
 pub mod telegram;
 
@@ -10,6 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::services::signed_post;
 use crate::base::http::DeliveryError;
 use crate::base::{clock, fail_points, text};
 use crate::model::integrations::{Channel, ChannelKind};

@@ -57,8 +57,12 @@ fn escape_for_slack(text: &str) -> String {
 
 /// The time is signed too, so that a receiver can refuse a replay.
 pub fn webhook(url: &str, secret: &str, message: &Message) -> Result<RequestBuilder> {
+    signed_post(url, secret, serde_json::to_string(message)?)
+}
+
+/// The signature covers the time and the body.
+pub fn signed_post(url: &str, secret: &str, body: String) -> Result<RequestBuilder> {
     let now = clock::now().as_second();
-    let body = serde_json::to_string(message)?;
     let mac = http::mac(secret, format!("{now}.{body}").as_bytes());
     let signature = hex::encode(mac.finalize().into_bytes());
     Ok(http::client()?

@@ -70,6 +70,15 @@ impl Api {
     /// Returns the items of every page. Pages are asked for by number, so that the token never
     /// follows a link to another host.
     pub async fn list(&mut self, path: &str) -> Result<Vec<Value>, DeliveryError> {
+        self.list_while(path, |_| true).await
+    }
+
+    /// As [`Self::list`], but it stops after a page whose last item is not wanted.
+    pub async fn list_while(
+        &mut self,
+        path: &str,
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> Result<Vec<Value>, DeliveryError> {
         let page_size = if self.is_github() || self.is_gitlab() {
             "per_page=100"
         } else {
@@ -89,7 +98,8 @@ impl Api {
             let is_short_of_total = page
                 .total_items
                 .is_some_and(|total| (all.len() as u64) < total);
-            if !page.has_next_page && !is_short_of_total {
+            let has_more = page.has_next_page || is_short_of_total;
+            if !has_more || !all.last().is_some_and(&is_wanted) {
                 return Ok(all);
             }
         }
@@ -155,10 +165,15 @@ impl Api {
         path: &str,
         cached: Option<&Reply>,
     ) -> Result<Reply, DeliveryError> {
-        let response = request.send().await?;
+        let no_answer = |error: reqwest::Error| {
+            let cause = DeliveryError::from(error).cause;
+            let front_page = self.config.front_page();
+            DeliveryError::new(format!("{front_page} does not answer: {cause}"))
+        };
+        let response = request.send().await.map_err(no_answer)?;
         let status = response.status();
         let headers = response.headers().clone();
-        let json = serde_json::from_slice::<Value>(&response.bytes().await?);
+        let json = serde_json::from_slice::<Value>(&response.bytes().await.map_err(no_answer)?);
         if status == StatusCode::NOT_MODIFIED
             && let Some(cached) = cached
         {
@@ -186,6 +201,11 @@ impl Reply {
             body,
         }
     }
+}
+
+/// The text of a field of a reply, or none if the field is missing.
+pub(super) fn string(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 fn error_for(
@@ -217,7 +237,9 @@ fn error_for(
 fn needed_access(kind: ForgeKind) -> &'static str {
     match kind {
         ForgeKind::GitLab => "needs the scope `api` and the role Developer",
-        _ => "must be able to write pull requests, their comments and commit statuses",
+        _ => {
+            "must be able to write pull requests, their comments and commit statuses, and issues if it takes tickets"
+        }
     }
 }
 

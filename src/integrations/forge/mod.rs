@@ -1,12 +1,14 @@
-//! A pull request for each task. One pass brings the forge into line with the board, and puts what
-//! people have asked for there in the inbox. Nothing that a forge says can approve anything.
+//! Pull requests: one in the control repo for each task in review, and one in a project for each
+//! signed delivery. What people ask for there goes to the inbox, and cannot approve anything.
 
 mod api;
 mod desired;
+mod inbox;
 mod page;
 mod project;
 mod reviews;
 mod sync;
+pub mod words;
 
 use std::collections::BTreeMap;
 

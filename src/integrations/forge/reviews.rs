@@ -1,131 +1,112 @@
 //! Turns a review that requests changes into a revision of the task.
 
-use serde_json::Value;
+mod github_and_gitea;
+mod gitlab;
 
-use super::PullRequestSync;
+use super::Api;
+use super::inbox::PullInbox;
 use crate::app::submit::requests::Request;
 use crate::base::http::DeliveryError;
 use crate::base::text;
 use crate::model::names::Sha;
 use crate::model::task::Task;
+use crate::store::StateDir;
 
 const MAX_REVIEW_CHARS: usize = 50_000;
 
-impl PullRequestSync {
+/// Whose pull request it is. One task can have one in each repo, with the same number.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum PullOwner {
+    ControlRepo,
+    Project,
+}
+
+pub(super) struct ReviewRelay<'a> {
+    pub api: &'a mut Api,
+    pub state_dir: &'a StateDir,
+    pub owner: PullOwner,
+    pub number: u64,
+}
+
+/// A request for changes that has not been dismissed or withdrawn.
+struct ChangeRequest {
+    id: u64,
+    login: String,
+    /// The commit that the reviewer saw.
+    commit: Option<Sha>,
+    comments: Vec<Comment>,
+}
+
+struct Comment {
+    path: Option<String>,
+    line: Option<u64>,
+    body: String,
+}
+
+impl ReviewRelay<'_> {
     /// Puts in the inbox each new request for changes from a reviewer whom the config names.
-    pub(super) async fn relay_reviews(
-        &mut self,
-        task: Option<&Task>,
-        number: u64,
-    ) -> Result<(), DeliveryError> {
-        let reviews = self.api.list(&format!("/pulls/{number}/reviews")).await?;
-        let Some(task) = task else {
-            return Ok(());
+    pub async fn relay(self, task: &Task) -> Result<(), DeliveryError> {
+        let number = self.number;
+        let inbox = PullInbox::new(self.state_dir, &self.api.config, number);
+        let requests = if self.api.is_gitlab() {
+            gitlab::change_requests(self.api, number).await?
+        } else {
+            github_and_gitea::change_requests(self.api, number).await?
         };
-        for (position, review) in reviews.iter().enumerate() {
-            let login = author(review);
-            if !is_standing_request(review, &reviews[position + 1..])
-                || !self.api.config.is_reviewer(login)
+        for mut request in requests {
+            let event = format!("review {}", request.id);
+            // A new machine has an empty inbox, so this citation in the task also marks a review
+            // as relayed.
+            let citation = match self.owner {
+                PullOwner::ControlRepo => format!("in {event} of pull request {number}."),
+                PullOwner::Project => format!("in {event} of the project's pull request {number}."),
+            };
+            if !self.api.config.is_reviewer(&request.login)
+                || task.body.contains(&citation)
+                || inbox.has_received(&event).await?
             {
                 continue;
             }
-            let id = review["id"].as_u64().unwrap_or_default();
-            let key = self.inbox_key(number, &format!("review {id}"));
-            // A new machine has an empty inbox, so this citation in the task also marks a review
-            // as relayed.
-            let citation = format!("in review {id} of pull request {number}.");
-            if task.body.contains(&citation) || self.was_received(&key).await? {
-                continue;
+            if !self.api.is_gitlab() {
+                github_and_gitea::add_line_comments(self.api, number, &mut request).await?;
             }
-            let comments = self.comments_of_review(number, id).await?;
-            let request = Request::Revise {
+            let revise = Request::Revise {
                 id: task.id.to_string(),
-                text: self.revision_text(review, &comments, &citation),
+                text: request.revision_text(self.owner, &citation),
                 update: false,
             };
-            self.relay(key, request, login.into()).await?;
+            inbox.receive(&event, revise, request.login).await?;
         }
         Ok(())
     }
+}
 
-    async fn comments_of_review(
-        &mut self,
-        number: u64,
-        review_id: u64,
-    ) -> Result<Vec<Value>, DeliveryError> {
-        if !self.api.is_github() {
-            let path = format!("/pulls/{number}/reviews/{review_id}/comments");
-            return self.api.list(&path).await;
-        }
-        // GitHub's list for one review gives places in the diff. Only this list gives lines.
-        let mut comments = self.api.list(&format!("/pulls/{number}/comments")).await?;
-        comments.retain(|comment| comment["pull_request_review_id"] == review_id);
-        Ok(comments)
-    }
-
-    fn revision_text(&self, review: &Value, comments: &[Value], citation: &str) -> String {
-        let login = author(review);
-        let mut paragraphs = vec![string(&review["body"]).to_owned()];
-        for comment in comments {
-            // On Gitea a review can hold other people's replies.
-            if author(comment) == login {
-                paragraphs.push(self.describe_comment(comment));
-            }
-        }
+impl ChangeRequest {
+    fn revision_text(&self, owner: PullOwner, citation: &str) -> String {
+        let paragraphs: Vec<String> = self.comments.iter().map(Comment::describe).collect();
         let whole = paragraphs.join("\n\n").replace("\r\n", "\n");
-        let clipped = text::clipped(whole.trim(), MAX_REVIEW_CHARS);
-        let mut revision = format!("{clipped}\n\nAsked for by {login}, {citation}");
+        let mut words = text::clipped(whole.trim(), MAX_REVIEW_CHARS);
+        // A client's words must not pose as a section of the operator's task.
+        if owner == PullOwner::Project {
+            words = text::quoted(&words).trim_end().to_owned();
+        }
+        let mut revision = format!("{words}\n\nAsked for by {}, {citation}", self.login);
         // The line numbers are those of the commit that the reviewer saw.
-        if let Ok(commit) = string(&review["commit_id"]).parse::<Sha>() {
+        if let Some(commit) = self.commit {
             let commit = commit.short();
             revision += &format!(" It is about the work as it was at the commit {commit}.");
         }
         revision
     }
+}
 
-    fn describe_comment(&self, comment: &Value) -> String {
-        let line_keys = if self.api.is_github() {
-            // `line` moves with later commits, and the revision names the one that was reviewed.
-            ["original_line", "line"]
-        } else {
-            ["position", "original_position"]
-        };
-        let line = line_keys
-            .iter()
-            .filter_map(|key| comment[key].as_u64())
-            .find(|line| *line > 0);
-        let path = text::line(string(&comment["path"]));
-        let body = string(&comment["body"]);
-        match line {
-            Some(line) => format!("On {path}, line {line}: {body}"),
-            None => format!("On {path}: {body}"),
+impl Comment {
+    fn describe(&self) -> String {
+        let body = &self.body;
+        match (self.path.as_deref().map(text::line), self.line) {
+            (Some(path), Some(line)) => format!("On {path}, line {line}: {body}"),
+            (Some(path), None) => format!("On {path}: {body}"),
+            (None, _) => body.clone(),
         }
     }
-}
-
-/// Whether a review requests changes, and nobody has dismissed it.
-fn is_standing_request(review: &Value, later_reviews: &[Value]) -> bool {
-    if !requests_changes(review) {
-        return false;
-    }
-    // Gitea marks a request as dismissed as soon as its author makes another.
-    review["dismissed"] != true
-        || later_reviews
-            .iter()
-            .any(|later| requests_changes(later) && author(later) == author(review))
-}
-
-fn requests_changes(review: &Value) -> bool {
-    matches!(
-        string(&review["state"]),
-        "CHANGES_REQUESTED" | "REQUEST_CHANGES"
-    )
-}
-
-fn author(review_or_comment: &Value) -> &str {
-    string(&review_or_comment["user"]["login"])
-}
-
-fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -7,11 +7,13 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::desired::DesiredPullRequest;
+use super::inbox::PullInbox;
 use super::page::Page;
+use super::reviews::{PullOwner, ReviewRelay};
 use super::{Api, Pull, pulls};
-use crate::app::submit::requests::{Relayed, Request};
+use crate::app::submit::requests::Request;
 use crate::base::http::DeliveryError;
-use crate::base::{clock, text};
+use crate::base::text;
 use crate::store::{Database, StateDir};
 
 type Result<T> = std::result::Result<T, DeliveryError>;
@@ -26,10 +28,10 @@ pub struct PullRequestSync {
 }
 
 /// The pull requests that were open on the forge when the pass began.
-pub(super) struct OpenPulls {
+struct OpenPulls {
     numbers: HashSet<u64>,
     /// Those that go from a branch of the repo itself to trunk, by that branch.
-    pub by_branch: HashMap<String, Value>,
+    by_branch: HashMap<String, Value>,
 }
 
 impl PullRequestSync {
@@ -58,7 +60,7 @@ impl PullRequestSync {
         result
     }
 
-    pub(super) async fn open_pulls(&mut self) -> Result<OpenPulls> {
+    async fn open_pulls(&mut self) -> Result<OpenPulls> {
         let mut open = OpenPulls {
             numbers: HashSet::new(),
             by_branch: HashMap::new(),
@@ -107,8 +109,16 @@ impl PullRequestSync {
             _ => return Ok(()),
         };
         self.update(pull, page).await?;
-        self.relay_reviews(desired.task.as_deref(), pull.number)
-            .await
+        let Some(task) = &desired.task else {
+            return Ok(());
+        };
+        let relay = ReviewRelay {
+            api: &mut self.api,
+            state_dir: &self.state_dir,
+            owner: PullOwner::ControlRepo,
+            number: pull.number,
+        };
+        relay.relay(task).await
     }
 
     /// Closes a pull request whose task has landed, moved or gone. Returns whether it need no
@@ -166,13 +176,13 @@ impl PullRequestSync {
             // A run that ended after the merge has left more work, for a new pull request.
             return Ok(desired.is_ready && ended_after_merge(desired, &found));
         }
-        let key = self.inbox_key(number, "closed");
-        let was_handled = self.was_handled(&key).await?;
+        let inbox = PullInbox::new(&self.state_dir, &self.api.config, number);
+        let was_handled = inbox.has_handled("closed").await?;
         let cancel = Request::Cancel {
             id: desired.id.to_string(),
         };
-        self.relay(key, cancel, format!("whoever closed pull request {number}"))
-            .await?;
+        let by = format!("whoever closed pull request {number}");
+        inbox.receive("closed", cancel, by).await?;
         Ok(was_handled && self.is_current)
     }
 
@@ -276,39 +286,6 @@ impl PullRequestSync {
             None => database.forget(&kind, &task),
         })
         .await
-    }
-
-    /// The key in the inbox of an event in a pull request.
-    pub(super) fn inbox_key(&self, number: u64, event: &str) -> String {
-        format!("{}/pulls/{number} {event}", self.api.config.api())
-    }
-
-    pub(super) async fn was_received(&self, key: &str) -> Result<bool> {
-        let key = key.to_owned();
-        self.with_database(move |database| database.has_received(&key))
-            .await
-    }
-
-    /// Whether a request in the inbox has been committed or refused.
-    async fn was_handled(&self, key: &str) -> Result<bool> {
-        let key = key.to_owned();
-        let outcome = self
-            .with_database(move |database| database.outcome(&key))
-            .await?;
-        Ok(outcome.is_some())
-    }
-
-    /// Puts a request in the inbox, unless one with this key has been there.
-    pub(super) async fn relay(&self, key: String, request: Request, by: String) -> Result<()> {
-        let relayed = Relayed {
-            request,
-            by,
-            reply_to: None,
-            seen: None,
-        };
-        self.with_database(move |database| database.receive(&key, &relayed, clock::now()))
-            .await?;
-        Ok(())
     }
 
     async fn with_database<T: Send + 'static>(

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use strum::{IntoStaticStr, VariantArray};
 
-use super::{Agent, Config, Workspace, or_default};
+use super::{Agent, Config, IssueTickets, OffLimits, Workspace, or_default};
 use crate::base::problem::problem;
 use crate::base::text;
 use crate::model::egress;
@@ -60,7 +60,7 @@ pub struct Project {
     /// Which of their agent's MCP servers its runs may use. Default: none.
     #[serde(default)]
     pub mcp: List<Name>,
-    /// Its own [folders](#mounts) on the host. It is not given an agent's `scratch` or `intake`.
+    /// Its own [folders](#mounts) on the host. It has none of an agent's.
     #[serde(default, deserialize_with = "or_default")]
     pub mounts: Mounts,
     /// Its own [budget](#budget).
@@ -68,6 +68,8 @@ pub struct Project {
     pub budget: Budget,
     /// Where its [pull requests](#forge) are opened. Default: only a branch is pushed.
     pub forge: Option<Forge>,
+    /// Which issues on that forge are [tickets](#a-projects-tickets). Default: none.
+    pub tickets: Option<IssueTickets>,
     #[serde(skip)]
     config_of_runs: OnceLock<Arc<Config>>,
 }
@@ -81,15 +83,15 @@ pub struct ProjectWorkspace {
     pub devcontainer: Option<String>,
     /// A shell line that installs dependencies in each checkout.
     pub setup: Option<String>,
-    /// As for [`workspace`](#workspace). Default: the value there.
+    /// The memory of each container. Default: as in [`workspace`](#workspace).
     pub memory: Option<Bytes>,
-    /// Likewise. Default: the value there.
+    /// Its processes and threads. Default: as in `workspace`.
     pub pids: Option<NonZeroU32>,
-    /// Likewise. Default: the value there.
+    /// What one run may write. Default: as in `workspace`.
     pub disk: Option<Bytes>,
-    /// Likewise. Default: the value there.
+    /// The cores that it may keep busy. Default: as in `workspace`.
     pub cpus: Option<Cpus>,
-    /// Likewise. Default: the value there.
+    /// The size of `/dev/shm`. Default: as in `workspace`.
     pub shm: Option<Bytes>,
 }
 
@@ -99,6 +101,9 @@ pub struct Client {
     /// The [budget](#budget) of all of its projects together.
     #[serde(deserialize_with = "or_default")]
     pub budget: Budget,
+    /// Whether [its viewers](../guides/console.md#a-viewer-of-one-client) see costs and budgets.
+    /// Default: `false`.
+    pub show_costs: bool,
 }
 
 /// How signed work reaches a project.
@@ -117,6 +122,7 @@ impl_keyword!(Deliver);
 pub struct ProjectScope {
     pub id: ProjectId,
     pub lane: Option<List<Pattern>>,
+    pub off_limits: OffLimits,
 }
 
 impl Config {
@@ -157,9 +163,17 @@ impl Config {
     }
 
     pub fn hint_for_unknown_project(&self, name: &str) -> String {
-        match text::nearest(name, self.projects.keys().map(|known| &**known)) {
+        let names = || self.projects.keys().map(|known| &**known);
+        if self.client_names().iter().any(|client| ***client == *name) {
+            return format!(
+                "that is a client; the projects are {}",
+                text::some_of(names())
+            );
+        }
+        match text::nearest(name, names()) {
             Some(nearest) => format!("did you mean {nearest}?"),
-            None => "add it with `agentlab project add`, then `agentlab approve --trunk`".into(),
+            None => "`agentlab project list` has them; a new one needs `agentlab approve --trunk`"
+                .into(),
         }
     }
 
@@ -195,6 +209,7 @@ impl Config {
         }
         config.review.by.take_if(|by| by.value.is_empty());
         config.scope = Some(ProjectScope {
+            off_limits: self.off_limits_to(&id.name),
             id,
             lane: project.lane.clone(),
         });
@@ -217,9 +232,7 @@ impl Project {
         agent.egress.0.extend_from_slice(&self.egress);
         agent.services.0.retain(|name| self.services.contains(name));
         agent.mcp.retain(|name, _| self.mcp.contains(name));
-        let agents_output = agent.mounts.output.take();
         agent.mounts = self.mounts.clone();
-        agent.mounts.output = agent.mounts.output.take().or(agents_output);
     }
 }
 

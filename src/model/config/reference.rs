@@ -20,7 +20,7 @@ struct Section {
     introduction: &'static str,
 }
 
-const SECTIONS: [Section; 23] = [
+const SECTIONS: [Section; 27] = [
     Section {
         heading: "The top level",
         type_name: "Config",
@@ -52,9 +52,29 @@ const SECTIONS: [Section; 23] = [
         introduction: "The keys of a project's `workspace`.",
     },
     Section {
+        heading: "A project's tickets",
+        type_name: "IssueTickets",
+        introduction: "See [Tickets](../guides/tickets.md#issues).",
+    },
+    Section {
         heading: "clients",
         type_name: "Client",
-        introduction: "A client needs an entry here only to have a budget.",
+        introduction: "A client needs an entry here only to set these.",
+    },
+    Section {
+        heading: "desks",
+        type_name: "Desk",
+        introduction: "See [Tickets](../guides/tickets.md#a-help-desk).",
+    },
+    Section {
+        heading: "A desk's fields",
+        type_name: "DeskFields",
+        introduction: "Each is a JSON pointer, such as `/ticket/subject`.",
+    },
+    Section {
+        heading: "mailboxes",
+        type_name: "Mailbox",
+        introduction: "See [Tickets](../guides/tickets.md#mail).",
     },
     Section {
         heading: "workspace",

@@ -45,7 +45,7 @@ impl Config {
         names
     }
 
-    /// The secrets of the webhooks, the forge and the channels, each paired with what uses it.
+    /// The secrets of webhooks, forges, mailboxes and channels, each paired with what uses it.
     pub fn integration_secrets(&self) -> Vec<(String, &Variable)> {
         let mut secrets = Vec::new();
         if let Some(secret) = &self.remote.webhook_secret {
@@ -58,6 +58,12 @@ impl Config {
             if let Some(forge) = &project.value.forge {
                 secrets.push((format!("{name}'s forge"), &forge.secret));
             }
+        }
+        for (name, desk) in &self.desks {
+            secrets.push((format!("the desk {name}"), &desk.value.secret));
+        }
+        for (name, mailbox) in &self.mailboxes {
+            secrets.push((format!("the mailbox {name}"), &mailbox.value.secret));
         }
         if let Some(alerts) = &self.alerts {
             secrets.push(("alerts".into(), &alerts.secret));

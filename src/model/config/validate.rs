@@ -65,6 +65,7 @@ impl Config {
             return Err(fault_at(by, message));
         }
         self.validate_projects()?;
+        self.validate_tickets()?;
         self.check_chat()
             .map_err(|cause| Fault::new(line_of_section(text, "chat"), cause))
     }

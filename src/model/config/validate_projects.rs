@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::separation::{OwnedFolder, paths_of};
 use super::validate::{fault_at, names_one_file};
 use super::{Config, Project};
+use crate::base::problem::refuse;
+use crate::base::text;
 use crate::model::Fault;
-use crate::model::grants::{Folder, Mounts};
 use crate::model::names::Name;
 
 impl Config {
@@ -37,6 +39,22 @@ impl Config {
             names.extend(&target.client);
         }
         names
+    }
+
+    pub fn require_client(&self, name: &str) -> anyhow::Result<()> {
+        let names: Vec<&str> = self
+            .client_names()
+            .into_iter()
+            .map(|name| &**name)
+            .collect();
+        if names.contains(&name) {
+            return Ok(());
+        }
+        let hint = match text::nearest(name, names) {
+            Some(nearest) => format!("did you mean {nearest}?"),
+            None => "a client is what a project's or a target's `client` names".into(),
+        };
+        refuse!(NotFound, "the config has no client `{name}`", "{hint}")
     }
 
     fn check_project(&self, name: &Name, project: &Project) -> Result<(), String> {
@@ -74,42 +92,26 @@ impl Config {
 
     /// Two clients must not share a folder, and nor must a project and the control repo's runs.
     fn check_project_mounts(&self, name: &Name, project: &Project) -> Result<(), String> {
-        if mounted(&project.mounts).next().is_none() {
-            return Ok(());
-        }
-        for (agent_name, agent) in &self.agents {
-            if project.admits(agent_name) && self.machine_of(agent_name).is_some() {
+        let mounts = &project.mounts;
+        let is_mounted = mounts.scratch.is_some() || mounts.intake.is_some();
+        for agent in self.agents.keys() {
+            if is_mounted && project.admits(agent) && self.machine_of(agent).is_some() {
                 return Err(format!(
-                    "{agent_name}'s `engine` cannot mount folders of the daemon's machine; leave \
-                     it out of the project's `agents`"
+                    "{agent}'s `engine` cannot mount folders of the daemon's machine; leave it out \
+                     of the project's `agents`"
                 ));
             }
-            require_apart(&project.mounts, &agent.value.mounts, agent_name)?;
         }
-        for (other_name, other) in &self.projects {
-            let is_same_client = project.client.is_some() && project.client == other.value.client;
-            if other_name != name && !is_same_client {
-                require_apart(&project.mounts, &other.value.mounts, other_name)?;
+        for folder in paths_of(mounts) {
+            for OwnedFolder { owner, path } in self.folders_of_others(Some(name)) {
+                if Path::new(folder).starts_with(path) || Path::new(path).starts_with(folder) {
+                    return Err(format!(
+                        "its mount {folder} overlaps {path}, which is {owner}'s; give it a folder \
+                         of its own"
+                    ));
+                }
             }
         }
         Ok(())
     }
-}
-
-fn mounted(mounts: &Mounts) -> impl Iterator<Item = &Folder> {
-    mounts.scratch.iter().chain(&mounts.intake)
-}
-
-fn require_apart(own: &Mounts, others: &Mounts, owner: &Name) -> Result<(), String> {
-    for Folder(folder) in mounted(own) {
-        for Folder(other) in mounted(others).chain(&others.output) {
-            if Path::new(folder).starts_with(other) || Path::new(other).starts_with(folder) {
-                return Err(format!(
-                    "its mount {folder} overlaps {other}, which is {owner}'s; give it a folder of \
-                     its own"
-                ));
-            }
-        }
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 //!
 //! The builder gets the file as it is written. A file that cannot be read here is still built.
 
+mod images;
 mod lines;
 #[cfg(test)]
 mod tests;
@@ -19,13 +20,15 @@ const KEYWORDS: &str = "add arg cmd copy entrypoint env expose from healthcheck 
 pub struct Dockerfile {
     /// There is at least one.
     stages: Vec<Stage>,
+    /// What follows each `ARG` before the first stage.
+    global_args: Vec<String>,
 }
 
 #[derive(Debug, Default)]
 struct Stage {
-    /// In lower case, as are those in `uses`.
+    /// In lower case.
     name: Option<String>,
-    /// The stages and images that it starts from, copies from or mounts.
+    /// The stages and images that it starts from, copies from or mounts, as they are written.
     uses: Vec<String>,
     inputs: Vec<Input>,
 }
@@ -49,6 +52,7 @@ impl Dockerfile {
         }
 
         let mut stages: Vec<Stage> = Vec::new();
+        let mut global_args = Vec::new();
         for instruction in lines::instructions(text) {
             require_keyword(&instruction)?;
             check_copy(&instruction)?;
@@ -57,7 +61,9 @@ impl Dockerfile {
                 stages.push(Stage::begin(&instruction)?);
             } else if let Some(stage) = stages.last_mut() {
                 stage.add(&instruction);
-            } else if keyword != "ARG" {
+            } else if keyword == "ARG" {
+                global_args.push(instruction.arguments.clone());
+            } else {
                 let message = format!("`{keyword}` comes before any `FROM`; put a `FROM` above it");
                 return Err(Fault::new(instruction.line, message));
             }
@@ -66,7 +72,10 @@ impl Dockerfile {
             let message = "there is no `FROM`; begin with one, such as `FROM debian:trixie`";
             return Err(Fault::new(1, message));
         }
-        Ok(Some(Self { stages }))
+        Ok(Some(Self {
+            stages,
+            global_args,
+        }))
     }
 
     pub fn stage_names(&self) -> Vec<&str> {
@@ -78,7 +87,7 @@ impl Dockerfile {
     /// `None` if there is no such stage.
     pub fn inputs_of(&self, target: Option<&str>) -> Option<Vec<&Input>> {
         let last = match target {
-            Some(name) if !name.is_empty() => self.position(&name.to_lowercase())?,
+            Some(name) if !name.is_empty() => self.position(name)?,
             _ => self.stages.len() - 1,
         };
         let mut inputs = Vec::new();
@@ -97,8 +106,8 @@ impl Dockerfile {
     }
 
     fn position(&self, name: &str) -> Option<usize> {
-        let mut stages = self.stages.iter();
-        stages.position(|stage| stage.name.as_deref() == Some(name))
+        let name = Some(name.to_lowercase());
+        self.stages.iter().position(|stage| stage.name == name)
     }
 }
 
@@ -141,11 +150,12 @@ fn check_copy(instruction: &Instruction) -> Result<(), Fault> {
 impl Stage {
     fn begin(from: &Instruction) -> Result<Self, Fault> {
         let (_, rest) = from.split_flags();
-        let rest = rest.to_lowercase();
         let words: Vec<&str> = rest.split_whitespace().collect();
         let (base, name) = match words[..] {
             [base] => (base, None),
-            [base, "as", name] => (base, Some(name.to_owned())),
+            [base, word, name] if word.eq_ignore_ascii_case("as") => {
+                (base, Some(name.to_lowercase()))
+            }
             _ => {
                 let message =
                     "write `FROM IMAGE` or `FROM IMAGE AS NAME`, with no comment after it";
@@ -163,7 +173,7 @@ impl Stage {
         let (flags, rest) = instruction.split_flags();
         match instruction.keyword.as_str() {
             "COPY" | "ADD" => match flags.iter().find_map(|flag| flag.strip_prefix("--from=")) {
-                Some(other) => self.uses.push(other.to_lowercase()),
+                Some(other) => self.uses.push(other.into()),
                 None => self.add_sources(instruction.line, rest),
             },
             "RUN" => {
@@ -207,7 +217,7 @@ impl Stage {
             return;
         }
         if let Some(other) = field(&["from"]) {
-            self.uses.push(other.to_lowercase());
+            self.uses.push(other.into());
         } else {
             let path = field(&["source", "src"]).unwrap_or(".").into();
             self.inputs.push(Input { line, path });

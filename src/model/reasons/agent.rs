@@ -9,7 +9,7 @@ use super::{LocalTime, ReasonCode};
 use crate::base::text;
 use crate::model::names::Name;
 use crate::model::records::FailedBuild;
-use crate::model::spend::Spent;
+use crate::model::spend::{Spender, Spent};
 
 #[derive(Debug, Clone)]
 pub enum AgentHold {
@@ -26,8 +26,7 @@ pub enum AgentHold {
         until: LocalTime,
     },
     DailyRunsUsed {
-        /// `None` for the limit on all agents together.
-        agent: Option<Name>,
+        spender: Spender,
         limit: u32,
         until: LocalTime,
     },
@@ -64,6 +63,18 @@ impl AgentHold {
         }
     }
 
+    /// Whether it is a client's or a project's budget, which holds the agent only in that work.
+    pub fn is_of_client_or_project(&self) -> bool {
+        match self {
+            Self::BudgetSpent {
+                spent: Spent::Period { spender, .. },
+                ..
+            }
+            | Self::DailyRunsUsed { spender, .. } => spender.is_client_or_project(),
+            _ => false,
+        }
+    }
+
     /// Whether the agent lacks a key or a workspace. Routing passes over such an agent, whatever
     /// its `on_limit` says.
     pub fn is_unequipped(&self) -> bool {
@@ -90,13 +101,13 @@ impl fmt::Display for AgentHold {
             }
             Self::BudgetSpent { spent, until } => write!(f, "{spent}; work resumes at {until}"),
             Self::DailyRunsUsed {
-                agent,
+                spender,
                 limit,
                 until,
             } => {
-                match agent {
-                    Some(agent) => write!(f, "{agent} has had its")?,
-                    None => f.write_str("the agents have had their")?,
+                match spender {
+                    Spender::All => f.write_str("the agents have had their")?,
+                    _ => write!(f, "{spender} has had its")?,
                 }
                 let runs = text::count(*limit as usize, "run");
                 write!(f, " {runs} for the day; work resumes at {until}")

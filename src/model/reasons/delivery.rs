@@ -26,13 +26,18 @@ pub enum DeliveryStep {
     Outdated {
         result: Sha,
     },
-    /// It is on its branch, and `error` says why it has no pull request.
+    /// It is on its branch, and the daemon has yet to open its pull request.
     NoPullRequest {
-        error: String,
+        error: Option<String>,
     },
     /// It is with the client, at this pull request or branch.
     Open {
         place: String,
+    },
+    /// It was open when it was last seen, and `error` says why it cannot be seen now.
+    Unfollowed {
+        place: String,
+        error: String,
     },
     Closed {
         place: String,
@@ -44,7 +49,7 @@ impl DeliveryWait {
         match self.step {
             DeliveryStep::Unsigned | DeliveryStep::Outdated { .. } => State::Review,
             DeliveryStep::Pushing { .. } | DeliveryStep::NoPullRequest { .. } => State::Merged,
-            DeliveryStep::Open { .. } => State::Delivered,
+            DeliveryStep::Open { .. } | DeliveryStep::Unfollowed { .. } => State::Delivered,
             DeliveryStep::Unreadable(_) | DeliveryStep::Closed { .. } => State::Failed,
         }
     }
@@ -52,10 +57,12 @@ impl DeliveryWait {
     pub fn code(&self) -> ReasonCode {
         match self.step {
             DeliveryStep::Unsigned => ReasonCode::DeliveryUnsigned,
-            DeliveryStep::Pushing { error: None, .. } => ReasonCode::Delivering,
+            DeliveryStep::Pushing { error: None, .. }
+            | DeliveryStep::NoPullRequest { error: None } => ReasonCode::Delivering,
             DeliveryStep::Unreadable(_)
             | DeliveryStep::Pushing { .. }
-            | DeliveryStep::NoPullRequest { .. } => ReasonCode::DeliveryFailing,
+            | DeliveryStep::NoPullRequest { .. }
+            | DeliveryStep::Unfollowed { .. } => ReasonCode::DeliveryFailing,
             DeliveryStep::Outdated { .. } => ReasonCode::BaseMoved,
             DeliveryStep::Open { .. } => ReasonCode::Delivered,
             DeliveryStep::Closed { .. } => ReasonCode::DeliveryClosed,
@@ -66,7 +73,9 @@ impl DeliveryWait {
     pub fn is_under_way(&self) -> bool {
         matches!(
             self.step,
-            DeliveryStep::Pushing { error: None, .. } | DeliveryStep::Open { .. }
+            DeliveryStep::Pushing { error: None, .. }
+                | DeliveryStep::NoPullRequest { error: None }
+                | DeliveryStep::Open { .. }
         )
     }
 
@@ -94,10 +103,16 @@ impl DeliveryWait {
             DeliveryStep::Outdated { .. } => {
                 format!("{project} has moved since this was signed, so nothing was pushed")
             }
-            DeliveryStep::NoPullRequest { error } => {
+            DeliveryStep::NoPullRequest { error: None } => {
+                format!("it is pushed to {project}, and the daemon is to open its pull request")
+            }
+            DeliveryStep::NoPullRequest { error: Some(error) } => {
                 format!("it is pushed to {project}, and has no pull request: {error}")
             }
             DeliveryStep::Open { place } => format!("{project} has yet to merge {place}"),
+            DeliveryStep::Unfollowed { place, error } => {
+                format!("it is with {project} at {place}, and cannot be followed: {error}")
+            }
             DeliveryStep::Closed { place } => {
                 format!("{place} was closed or deleted, and {project} does not have the work")
             }

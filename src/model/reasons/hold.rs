@@ -10,7 +10,7 @@ use crate::base::text;
 use crate::model::halt::Halt;
 use crate::model::money::Usd;
 use crate::model::names::{Name, Sha, TaskId};
-use crate::model::spend::Spent;
+use crate::model::spend::{Limit, Spent};
 use crate::model::task_status::State;
 
 #[derive(Debug, Clone)]
@@ -58,11 +58,7 @@ pub enum HoldReason {
     BranchInTheWay(String),
     BranchCheckedOut(String),
     StaleBase(StaleBase),
-    TaskBudgetSpent {
-        limit: Usd,
-        /// The limit is the task's own `budget`, and not the config's.
-        is_own: bool,
-    },
+    TaskBudgetSpent(Limit),
     /// Runs in a row have cost this much, and each met a limit before it changed anything.
     WastedSpending {
         task: TaskId,
@@ -105,7 +101,7 @@ impl HoldReason {
             Self::BranchInTheWay(_) => ReasonCode::BranchInTheWay,
             Self::BranchCheckedOut(_) => ReasonCode::BranchCheckedOut,
             Self::StaleBase(_) => ReasonCode::StaleBase,
-            Self::TaskBudgetSpent { .. } => ReasonCode::TaskBudgetSpent,
+            Self::TaskBudgetSpent(_) => ReasonCode::TaskBudgetSpent,
             Self::WastedSpending { .. } => ReasonCode::WastedSpending,
             Self::Agent(hold) => hold.code(),
             Self::ReviewQueueFull { .. } => ReasonCode::ReviewQueueFull,
@@ -141,7 +137,7 @@ impl HoldReason {
             | Self::BranchInTheWay(_)
             | Self::BranchCheckedOut(_)
             | Self::StaleBase(_)
-            | Self::TaskBudgetSpent { .. }
+            | Self::TaskBudgetSpent(_)
             | Self::WastedSpending { .. } => true,
             Self::Agent(hold) => hold.is_unequipped(),
             Self::Status(_)
@@ -232,13 +228,9 @@ impl fmt::Display for HoldReason {
                 "{branch} is checked out, and a run would move it; switch to another branch"
             ),
             Self::StaleBase(base) => write!(f, "{base}"),
-            Self::TaskBudgetSpent { limit, is_own } => {
-                let setting = if *is_own {
-                    "its `budget`"
-                } else {
-                    "`budget.task` in the config"
-                };
-                write!(f, "{}; raise {setting} to go on", Spent::Task(*limit))
+            Self::TaskBudgetSpent(limit) => {
+                let spent = Spent::Task(limit.clone());
+                write!(f, "{spent}; raise {} to go on", limit.task_setting())
             }
             Self::WastedSpending {
                 task,

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{FailedBuild, ProjectHold};
+use super::{FailedBuild, ProjectHold, TicketHold};
 use crate::model::names::{Name, Sha, TaskId};
 use crate::model::pause::Pause;
+use crate::model::ticket::Source;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DaemonRecord {
@@ -38,6 +39,8 @@ pub struct Holds {
     pub tasks: BTreeMap<TaskId, String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub projects: BTreeMap<Name, ProjectHold>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tickets: BTreeMap<Source, TicketHold>,
 }
 
 impl Holds {

@@ -11,6 +11,7 @@ mod project;
 mod provider_hold;
 mod run;
 mod task;
+mod ticket;
 
 pub use self::daemon::{DaemonRecord, Holds};
 pub use self::end::{Check, End, OpinionVerdict, Outcome, Proposed, Reach, Way};
@@ -25,6 +26,7 @@ pub use self::project::{
 pub use self::provider_hold::{ProviderHold, agents_held_by};
 pub use self::run::{Cause, Received, Run, RunId};
 pub use self::task::{TaskRecord, UnlandedRun};
+pub use self::ticket::{TakenTicket, Ticket, TicketHold};
 
 fn is_zero(number: &usize) -> bool {
     *number == 0

@@ -40,18 +40,28 @@ pub struct WorkState {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Delivery {
     pub result: Sha,
-    /// The project is no longer as it was signed for, so the commit will never be pushed.
+    /// The project is no longer as it was signed for, so the commit was not pushed.
     pub is_outdated: bool,
-    /// Why it has not been pushed, or has no pull request, if the daemon has tried.
+    /// Why it has not been pushed, has no pull request or cannot be followed.
     pub error: Option<String>,
     /// The latest of the task's signed commits to be pushed. It may be an earlier one.
     pub pushed: Option<Pushed>,
+}
+
+impl Delivery {
+    /// Whether the project's remote has been given `result` itself.
+    pub fn is_pushed(&self) -> bool {
+        let pushed = self.pushed.as_ref();
+        pushed.is_some_and(|pushed| pushed.commit == self.result)
+    }
 }
 
 /// A signed commit that a project's remote has been given.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pushed {
     pub commit: Sha,
+    /// The head of the agents' commits that it was made from.
+    pub work: Sha,
     pub branch: String,
     pub outcome: PushOutcome,
     /// When `outcome` was first seen.

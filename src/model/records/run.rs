@@ -130,6 +130,7 @@ impl Run {
             task: task.clone(),
             run: self.started_at,
             agent: self.agent.clone(),
+            project: self.project_id().cloned(),
         }
     }
 

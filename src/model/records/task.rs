@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Delivery, Landing, Run, WorkState, is_zero};
+use super::{Cause, Delivery, Landing, Pushed, Run, WorkState, is_zero};
 use crate::model::names::{Sha, TaskId};
 
 /// All that the ledger holds about one task id.
@@ -25,6 +25,10 @@ pub struct TaskRecord {
     pub work_state: Option<WorkState>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivery: Option<Delivery>,
+    /// What was pushed before the push that `delivery` has, as each was last seen. Those of
+    /// deleted tasks are among them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_pushes: Vec<Pushed>,
 }
 
 /// A run whose work is not on trunk yet.
@@ -45,15 +49,18 @@ impl TaskRecord {
             former_runs: Vec::new(),
             work_state: None,
             delivery: None,
+            earlier_pushes: Vec::new(),
         }
     }
 
     /// Turns a deleted task's record into that of a new task with the same id.
     pub fn for_next_task(self) -> Self {
+        let earlier_pushes = self.pushes().cloned().collect();
         let former_runs = [self.former_runs, self.runs, self.opinions].concat();
         Self {
             generation: self.generation + 1,
             former_runs,
+            earlier_pushes,
             ..Self::new(self.id)
         }
     }
@@ -61,6 +68,23 @@ impl TaskRecord {
     /// The runs and opinions of this task, and of the deleted tasks that had its id.
     pub fn runs_of_every_generation(&self) -> impl Iterator<Item = &Run> {
         self.former_runs.iter().chain(self.all_runs())
+    }
+
+    /// Keeps the push that it replaces, which a client's report still shows and a plan may deploy.
+    pub fn set_delivery(&mut self, delivery: Delivery) {
+        let latest = delivery.pushed.as_ref().map(|pushed| pushed.commit);
+        if let Some(replaced) = self.delivery.replace(delivery)
+            && let Some(pushed) = replaced.pushed
+            && Some(pushed.commit) != latest
+        {
+            self.earlier_pushes.push(pushed);
+        }
+    }
+
+    /// Each of its commits that a project's remote has been given.
+    pub fn pushes(&self) -> impl Iterator<Item = &Pushed> {
+        let latest = self.delivery.iter().flat_map(|delivery| &delivery.pushed);
+        self.earlier_pushes.iter().chain(latest)
     }
 
     pub fn unlanded_mut(&mut self) -> Option<&mut Run> {

@@ -1,6 +1,7 @@
-//! What has been spent, by task, run, agent, time and model.
+//! What has been spent, by task, run, agent, project, time and model.
 
 mod budget;
+mod spender;
 mod usage;
 
 use std::collections::{BTreeMap, HashSet};
@@ -8,11 +9,13 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::budget::{Allowance, Spent};
+pub use self::budget::{Allowance, Limit, Spent, spent_period};
+pub use self::spender::Spender;
 pub use self::usage::Usage;
 use super::calendar::TimeRange;
 use super::money::Usd;
 use super::names::{Name, TaskId};
+use super::project::ProjectId;
 
 /// One run. It is known by when it started, which stays true if the ledger is lost and the run's
 /// number is used again.
@@ -21,6 +24,9 @@ pub struct Account {
     pub task: TaskId,
     pub run: Timestamp,
     pub agent: Name,
+    /// The project that it ran in, with the client that this had then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<ProjectId>,
 }
 
 /// A quarter of an hour, and a model.
@@ -33,8 +39,8 @@ type Lines = Vec<(Line, Usage)>;
 #[derive(Debug, Clone, Default)]
 pub struct Spend {
     by_task: BTreeMap<TaskId, Vec<RunSpend>>,
-    /// What budgets count, for each agent and quarter of an hour.
-    by_agent: BTreeMap<Name, BTreeMap<Timestamp, Usd>>,
+    /// What budgets count, for each spender and quarter of an hour.
+    by_spender: BTreeMap<Spender, BTreeMap<Timestamp, Usd>>,
     complete_since: Option<Timestamp>,
     complete_tasks: HashSet<TaskId>,
 }
@@ -43,7 +49,19 @@ pub struct Spend {
 struct RunSpend {
     started_at: Timestamp,
     agent: Name,
+    project: Option<ProjectId>,
     lines: Lines,
+}
+
+impl RunSpend {
+    fn account(&self, task: &TaskId) -> Account {
+        Account {
+            task: task.clone(),
+            run: self.started_at,
+            agent: self.agent.clone(),
+            project: self.project.clone(),
+        }
+    }
 }
 
 /// The start of the quarter of an hour that a time is in. A quarter lies within one day in every
@@ -74,9 +92,13 @@ impl Spend {
         *usage += new;
 
         let (quarter, _model) = line;
-        let quarters = self.by_agent.entry(account.agent.clone()).or_default();
-        let total = quarters.entry(*quarter).or_default();
-        *total = Usd(total.0.saturating_sub(old.counted().0)) + new.counted();
+        let general = [Spender::All, Spender::Agent(account.agent.clone())];
+        let of_project = account.project.iter().flat_map(Spender::of_project);
+        for spender in general.into_iter().chain(of_project) {
+            let quarters = self.by_spender.entry(spender).or_default();
+            let total = quarters.entry(*quarter).or_default();
+            *total = Usd(total.0.saturating_sub(old.counted().0)) + new.counted();
+        }
     }
 
     fn usage_mut(&mut self, account: &Account, line: &Line) -> &mut Usage {
@@ -85,6 +107,7 @@ impl Spend {
             let run = RunSpend {
                 started_at: account.run,
                 agent: account.agent.clone(),
+                project: account.project.clone(),
                 lines: Vec::with_capacity(1),
             };
             runs.insert(position, run);
@@ -103,11 +126,7 @@ impl Spend {
     pub fn catch_up(&mut self, other: Self) {
         for (task, runs) in other.by_task {
             for run in runs {
-                let account = Account {
-                    task: task.clone(),
-                    run: run.started_at,
-                    agent: run.agent,
-                };
+                let account = run.account(&task);
                 for (line, theirs) in run.lines {
                     let known = self.lines(&account).find(|(known, _)| **known == line);
                     match known.map(|(_, usage)| *usage) {
@@ -162,6 +181,12 @@ impl Spend {
         models
     }
 
+    /// Each run that has spent anything.
+    pub fn accounts(&self) -> impl Iterator<Item = Account> {
+        let tasks = self.by_task.iter();
+        tasks.flat_map(|(task, runs)| runs.iter().map(move |run| run.account(task)))
+    }
+
     /// Each line, with its task and its agent.
     pub fn all(&self) -> impl Iterator<Item = (&TaskId, &Name, &Line, &Usage)> {
         self.by_task.iter().flat_map(|(task, runs)| {
@@ -193,16 +218,16 @@ impl Spend {
 
     /// What budgets count, for one agent or for all.
     pub fn during(&self, agent: Option<&Name>, period: TimeRange) -> Usd {
-        let mut sum = Usd::ZERO;
-        for (name, quarters) in &self.by_agent {
-            if agent.is_none_or(|agent| agent == name) {
-                sum = sum
-                    + quarters
-                        .range(period.start..period.end)
-                        .map(|(_, usd)| *usd)
-                        .sum();
-            }
-        }
-        sum
+        let spender = agent.cloned().map_or(Spender::All, Spender::Agent);
+        self.counted(&spender, period)
+    }
+
+    /// What a spender's budgets count.
+    pub fn counted(&self, spender: &Spender, period: TimeRange) -> Usd {
+        let Some(quarters) = self.by_spender.get(spender) else {
+            return Usd::ZERO;
+        };
+        let in_period = quarters.range(period.start..period.end);
+        in_period.map(|(_, usd)| *usd).sum()
     }
 }

@@ -53,7 +53,7 @@ struct Allocator<'a> {
     now: Timestamp,
     /// The workspaces that this decision has already given to a run.
     taken: BTreeSet<WorkspaceId>,
-    /// The workspaces that people hold. They keep no other project's run from starting.
+    /// The workspaces that people hold.
     leased: BTreeSet<WorkspaceId>,
     steps: Vec<Step>,
 }
@@ -126,6 +126,7 @@ impl Allocator<'_> {
             }
             match self.state(&workspace) {
                 None => self.open(workspace),
+                Some(Workspace::Idle) if self.is_login_in_use(&workspace) => {}
                 Some(Workspace::Idle) => {
                     self.steps.push(Step::StartByHand {
                         task: task.clone(),
@@ -177,6 +178,9 @@ impl Allocator<'_> {
     fn readiest_workspace(&self, run: &QueuedRun<'_>) -> Option<(Readiness, WorkspaceId)> {
         let config = self.world.config;
         let count = config.agent(run.agent)?.parallel.get();
+        if self.is_login_leased(run.agent) {
+            return None;
+        }
         let project = run.project.and_then(|name| config.project_id(name));
         let mut free = Vec::new();
         for number in 0..count {
@@ -205,6 +209,18 @@ impl Allocator<'_> {
                 .any(|(other, state)| *state == Workspace::Busy && other.has_same_place(workspace))
     }
 
+    /// Runs that have one login at the same time sign each other out.
+    fn is_login_in_use(&self, workspace: &WorkspaceId) -> bool {
+        self.world.config.has_login(&workspace.agent) && self.is_place_in_use(workspace)
+    }
+
+    /// Whether a person is signing the agent in or working with its login, in any workspace.
+    fn is_login_leased(&self, agent: &Name) -> bool {
+        let mut leases = self.world.leases.iter();
+        self.world.config.has_login(agent)
+            && leases.any(|lease| lease.agent == *agent && lease.purpose != Purpose::Look)
+    }
+
     fn warm_up(&mut self) {
         for agent in &self.world.warm {
             let workspace = WorkspaceId::new(agent, 0);
@@ -219,8 +235,12 @@ impl Allocator<'_> {
 /// Whether a limit counts a run from its start, so that the tasks must then be assessed again.
 fn counts_starts(config: &Config) -> bool {
     let mut agents = config.agents.values();
+    let mut clients = config.clients.values();
+    let mut projects = config.projects.values();
     config.review.queue.is_some()
         || config.budget.runs.is_some()
+        || clients.any(|client| client.value.budget.runs.is_some())
+        || projects.any(|project| project.value.budget.runs.is_some())
         || agents.any(|agent| agent.value.budget.runs.is_some())
 }
 

@@ -10,6 +10,7 @@ mod image_volumes;
 mod inspection;
 mod job;
 mod limits;
+mod login_carrier;
 mod product;
 mod service;
 mod service_size;
@@ -189,6 +190,10 @@ impl Runtime for DockerEngine {
 
     async fn foreign_volumes(&self, name: &str) -> Result<Vec<String>> {
         workspace::foreign_volumes(self, name).await
+    }
+
+    async fn carry_login(&self, keeper: &str, borrower: &str, arguments: &[&str]) -> Result<()> {
+        login_carrier::run(self, keeper, borrower, arguments).await
     }
 
     async fn is_running(&self, name: &str) -> Result<bool> {

@@ -62,7 +62,7 @@ fn clone_volume(workspace: &str) -> String {
     format!("{workspace}-clone")
 }
 
-fn home_volume(workspace: &str) -> String {
+pub(super) fn home_volume(workspace: &str) -> String {
     format!("{workspace}-config")
 }
 

@@ -146,6 +146,10 @@ impl Runtime for FakeRuntime {
         Ok(Vec::new())
     }
 
+    async fn carry_login(&self, _: &str, _: &str, _: &[&str]) -> Result<()> {
+        Ok(())
+    }
+
     async fn is_running(&self, name: &str) -> Result<bool> {
         let state = self.state.lock();
         let workspace = state.workspaces.get(name);

@@ -5,6 +5,7 @@ mod build;
 mod build_log;
 mod kits;
 mod layers;
+mod owner;
 mod pull;
 mod sweep;
 
@@ -132,6 +133,9 @@ impl DockerEngine {
 
     /// The image before a dev container's additions.
     async fn pull_or_build(&self, spec: &ImageSpec, progress: Progress<'_>) -> Result<BaseImage> {
+        if let Some(owner) = &spec.owner {
+            self.require_apart(owner, &spec.base).await?;
+        }
         let tag = self.base_tag(&spec.base);
         let _lock = self.build_locks.lock(&tag).await;
         if let Some(image) = self.inspect_image(&tag).await? {

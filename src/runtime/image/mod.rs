@@ -9,7 +9,7 @@ mod kit;
 mod layer;
 mod login;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -97,6 +97,15 @@ pub struct ImageSpec {
     pub env: BTreeMap<String, String>,
     /// Keys of `devcontainer.json` that have no effect.
     pub ignored: Vec<String>,
+    /// The project whose files describe it. `None` if the operator's own do.
+    pub owner: Option<ImageOwner>,
+}
+
+/// What keeps a project's images apart from those of other clients.
+#[derive(Clone, PartialEq)]
+pub struct ImageOwner {
+    /// The images that the config gives only to projects which this one may not see.
+    pub foreign_images: BTreeSet<String>,
 }
 
 impl ImageSpec {
@@ -106,6 +115,7 @@ impl ImageSpec {
             additions: None,
             env: BTreeMap::new(),
             ignored: Vec::new(),
+            owner: None,
         }
     }
 }

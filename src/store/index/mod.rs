@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::rows::{
     FinishedTask, FinishedTotals, IndexState, IndexedFile, IndexedTask, KeptFolder, Position,
-    RunSummary,
+    RunSummary, TaskGroups,
 };
 use crate::model::task_status::State;
 

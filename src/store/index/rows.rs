@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +46,9 @@ pub struct FinishedTotals {
     pub ended_runs: BTreeMap<Name, BTreeMap<Outcome, u64>>,
     /// The recent runs that count towards a day's limit, by the quarter of an hour of their start.
     pub recent_runs: BTreeMap<Name, BTreeMap<Timestamp, u64>>,
+    /// Those of them that were in projects, by project and not by agent.
+    #[serde(with = "indexmap::map::serde_seq")]
+    pub recent_project_runs: IndexMap<ProjectId, BTreeMap<Timestamp, u64>>,
 }
 
 /// All that the index knows of one id.
@@ -82,6 +86,7 @@ pub struct IndexedFile {
 pub struct FinishedTask {
     pub state: State,
     pub title: String,
+    pub groups: TaskGroups,
     pub last_news: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub alert_group: Option<String>,
@@ -94,9 +99,24 @@ pub struct FinishedTask {
     pub kept_folders: Vec<KeptFolder>,
 }
 
+/// What a task is filtered by.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskGroups {
+    /// The project that its file names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub named: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
+    /// Where its runs were, in order. `None` is the control repo.
+    pub ran_in: Vec<Option<ProjectId>>,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunSummary {
     pub agent: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<ProjectId>,
     pub started_at: Timestamp,
     pub ended_at: Timestamp,
     pub outcome: Outcome,

@@ -8,9 +8,12 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::app::approve::{ApprovalPreview, ApprovalRequest, PasskeySignature, ReadyToSign};
+use crate::app::approve::ProjectChoices;
+use crate::app::approve::{
+    ApprovalPreview, ApprovalRequest, PasskeySignature, ReadyToSign, fetch_projects,
+};
 use crate::app::report::Offered;
-use crate::base::problem::ErrorKind;
+use crate::base::problem::{ErrorKind, one_line};
 use crate::gate::{Approved, passkey};
 use crate::model::names::Sha;
 use crate::web::auth::assertion::EncodedAssertion;
@@ -31,6 +34,9 @@ pub struct PreviewInput {
     /// The branch's head at that time, if there was one.
     #[schemars(skip)]
     pub head: Option<Sha>,
+    /// The head of the task's project at that time, if it has one.
+    #[schemars(skip)]
+    pub base: Option<Sha>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -70,7 +76,10 @@ pub struct Approval {
 }
 
 pub fn preview(context: &RequestContext, input: PreviewInput) -> Result<Json<Offered>> {
-    Offered::of(&context.control.repo, input.preview(context)?).map(Json)
+    let fetch_errors = input.fetch_projects(context)?;
+    let mut preview = input.preview(context)?;
+    preview.warnings.extend(fetch_errors);
+    Offered::of(&context.control.repo, preview).map(Json)
 }
 
 pub fn challenge(context: &RequestContext, input: ChallengeInput) -> Result<Json<Challenge>> {
@@ -111,17 +120,30 @@ pub fn already_approved(approval: &Approved) -> String {
 
 impl PreviewInput {
     pub fn preview<'a>(&self, context: &'a RequestContext) -> Result<ApprovalPreview<'a>> {
+        ApprovalPreview::new(&context.control, &context.board, self.request(context)?)
+    }
+
+    /// Fetches the projects that the approval reads, as `agentlab approve` does, unless the caller
+    /// cannot sign. Returns why any could not be fetched.
+    pub fn fetch_projects(&self, context: &RequestContext) -> Result<Vec<String>> {
+        if !context.caller.is_operator() {
+            return Ok(Vec::new());
+        }
+        let errors = fetch_projects(&context.control, &context.board, self.request(context)?)?;
+        Ok(errors.iter().map(one_line).collect())
+    }
+
+    fn request<'a>(&self, context: &'a RequestContext) -> Result<ApprovalRequest<'a, '_>> {
         let task = match &self.task {
             Some(id) => Some(context.find_task(id)?),
             None => None,
         };
-        let request = ApprovalRequest {
+        Ok(ApprovalRequest {
             task,
             rerun: &self.rerun,
             skip: &self.skip,
-            projects: &[],
-        };
-        ApprovalPreview::new(&context.control, &context.board, request)
+            projects: ProjectChoices::default(),
+        })
     }
 }
 

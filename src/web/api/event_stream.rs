@@ -12,6 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::base::clock;
 use crate::base::problem::refuse;
+use crate::model::names::Name;
 use crate::store::StateDir;
 use crate::web::auth::Credential;
 use crate::web::context::RequestContext;
@@ -62,6 +63,7 @@ impl EventStream {
             state_dir: context.state.state_dir.clone(),
             credential: credential.context("a stream needs a credential")?,
             checked_at: Instant::now(),
+            client: context.caller.client().cloned(),
         });
         tokio::spawn(async move {
             tokio::select! {
@@ -97,6 +99,8 @@ pub struct EventSender {
     state_dir: StateDir,
     credential: Credential,
     checked_at: Instant,
+    /// The limit that the reader had when the stream was opened.
+    client: Option<Name>,
 }
 
 impl EventSender {
@@ -111,7 +115,7 @@ impl EventSender {
         self.send(Event::default().event(name).data("{}")).await
     }
 
-    /// A stream lasts only as long as the credential that opened it.
+    /// A stream lasts only as long as the credential that opened it, and under the same limit.
     pub async fn check_credential(&mut self) -> Result<()> {
         if self.checked_at.elapsed() < CREDENTIAL_CHECK_INTERVAL {
             return Ok(());
@@ -121,7 +125,10 @@ impl EventSender {
         let owner = self
             .state_dir
             .with_database(move |database| credential.owner(database, clock::now()));
-        if owner.await?.is_none() {
+        if owner
+            .await?
+            .is_none_or(|member| member.client != self.client)
+        {
             refuse!(Unauthenticated, "the credential is no longer valid");
         }
         Ok(())

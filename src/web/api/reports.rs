@@ -6,6 +6,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::app::board::filter::TaskFilter;
 use crate::app::report::{Audit, Brief, Detail, Review, Spending, Status, Tables, Verification};
 use crate::app::review::TaskReview;
 use crate::model::values::Moment;
@@ -27,8 +28,9 @@ pub struct AuditInput {
     since: Option<Moment>,
 }
 
-pub fn status(context: &RequestContext, _: NoInput) -> Result<Json<Status>> {
-    Status::of(&context.control, &context.board, context.now).map(Json)
+pub fn status(context: &RequestContext, filter: TaskFilter) -> Result<Json<Status>> {
+    let filter = filter.normalized();
+    Status::of(&context.control, &context.board, &filter, context.now).map(Json)
 }
 
 pub fn show(context: &RequestContext, input: IdInput) -> Result<Json<Detail>> {
@@ -38,7 +40,10 @@ pub fn show(context: &RequestContext, input: IdInput) -> Result<Json<Detail>> {
 
 pub fn review(context: &RequestContext, input: IdInput) -> Result<Json<Review>> {
     let task = context.find_task(&input.id)?;
-    let review = TaskReview::new(&context.control, &context.board, task)?;
+    let mut review = TaskReview::new(&context.control, &context.board, task)?;
+    if context.is_limited() {
+        review.keep_only_the_project();
+    }
     Review::of(&context.control, &review).map(Json)
 }
 

@@ -59,6 +59,16 @@ pub struct ActionInput {
     seen: Option<String>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AcceptInput {
+    id: String,
+    /// The proposal's `seen` as it was read. If that has changed since, this is refused.
+    seen: Option<String>,
+    /// The project to work in, for a mail or for a ticket that has none.
+    project: Option<String>,
+}
+
 pub fn add(context: &RequestContext, input: NewTaskInput) -> Result<Json<Committed>> {
     // A misspelt `budget` must not start a task that has none.
     if let Some(field) = input.unknown_fields.keys().next() {
@@ -110,9 +120,14 @@ pub fn cancel(context: &RequestContext, input: ActionInput) -> Result<Json<Commi
     inbox::submit(context, Request::Cancel { id }, input.seen)
 }
 
-pub fn accept(context: &RequestContext, input: ActionInput) -> Result<Json<Committed>> {
+pub fn accept(context: &RequestContext, input: AcceptInput) -> Result<Json<Committed>> {
     let id = full_proposal_id(context, &input.id)?;
-    inbox::submit(context, Request::Accept { id }, input.seen)
+    let project = input.project.filter(|name| !name.is_empty());
+    let project = project
+        .map(|name| name.parse())
+        .transpose()
+        .map_err(anyhow::Error::msg)?;
+    inbox::submit(context, Request::Accept { id, project }, input.seen)
 }
 
 pub fn decline(context: &RequestContext, input: ActionInput) -> Result<Json<Committed>> {

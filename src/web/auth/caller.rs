@@ -12,6 +12,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::base::problem::{ErrorKind, refuse};
 use crate::model::config::Config;
 use crate::model::console::Origin;
+use crate::model::names::Name;
 use crate::store::Database;
 use crate::store::access::{CredentialKind, Member, Role};
 use crate::web::context::require_database;
@@ -79,10 +80,17 @@ impl Caller {
     }
 
     fn require(&self, access: Access, head: &Parts) -> Result<()> {
+        if self.client().is_some() && !matches!(access, Access::Anyone | Access::ClientViewer) {
+            refuse!(
+                Forbidden,
+                "a viewer of one client has no access to this",
+                "start from the board"
+            );
+        }
         let needs_no_member = match access {
             Access::Anyone => true,
             Access::ViewerOrLoopback => self.is_on_this_machine(head),
-            Access::Viewer | Access::Operator => false,
+            Access::ClientViewer | Access::Viewer | Access::Operator => false,
         };
         if needs_no_member {
             return Ok(());
@@ -117,6 +125,11 @@ impl Caller {
     /// It is empty if the caller is not signed in.
     pub fn name(&self) -> &str {
         self.member.as_ref().map_or("", |member| &member.name)
+    }
+
+    /// The only client whose work they may see.
+    pub fn client(&self) -> Option<&Name> {
+        self.member.as_ref()?.client.as_ref()
     }
 
     pub fn is_operator(&self) -> bool {

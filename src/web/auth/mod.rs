@@ -18,6 +18,10 @@ pub enum Access {
     Anyone,
     /// A viewer, or any program on this machine.
     ViewerOrLoopback,
+    /// Any viewer, even one who is limited to a client. The handler is then given a board with only
+    /// that client's work, and must show nothing from elsewhere.
+    ClientViewer,
+    /// A viewer with no limit.
     Viewer,
     Operator,
 }

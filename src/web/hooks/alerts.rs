@@ -8,7 +8,7 @@ use axum::extract::{Path, Request, State};
 use axum::http::{HeaderMap, header};
 use axum::response::Response;
 
-use super::{Acknowledgement, published, read_body, respond};
+use super::{Acknowledgement, read_body, respond, wait_for_board};
 use crate::base::problem::{ErrorKind, refuse};
 use crate::base::{clock, text};
 use crate::integrations::alertmanager::{Notification, Receipt, Receiver};
@@ -32,7 +32,7 @@ async fn receive_for_template(
     template: String,
     request: Request,
 ) -> Result<Acknowledgement> {
-    let published = published(state)?;
+    let published = wait_for_board(state).await?;
     let config = &published.board.trunk.approved.config;
     let alerts = config.alerts.as_ref();
     let secret = alerts.and_then(|alerts| state.secrets.get(&alerts.secret));

@@ -11,7 +11,7 @@ use axum::response::Response;
 use hmac::Mac;
 use serde::de::IgnoredAny;
 
-use super::{Acknowledgement, published, read_body, respond};
+use super::{Acknowledgement, read_body, respond, wait_for_board};
 use crate::base::http;
 use crate::base::problem::refuse;
 use crate::web::AppState;
@@ -28,7 +28,7 @@ pub async fn receive(State(state): State<Arc<AppState>>, request: Request) -> Re
 
 /// Nothing in the body is believed. All that a delivery can do is bring the next fetch forward.
 async fn receive_push(state: &AppState, request: Request) -> Result<Acknowledgement> {
-    let published = published(state)?;
+    let published = wait_for_board(state).await?;
     let secret_name = &published.board.trunk.approved.config.remote.webhook_secret;
     let Some(secret) = secret_name
         .as_ref()

@@ -2,9 +2,9 @@
 
 pub mod alerts;
 pub mod git;
+pub mod tickets;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -15,9 +15,8 @@ use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::AppState;
+use super::dispatch::wait_for_board;
 use super::error::{ErrorBody, status_of};
-use crate::app::daemon_feed::Published;
 use crate::base::problem::refuse;
 use crate::base::text;
 
@@ -60,13 +59,6 @@ impl Deliveries {
             at: Instant::now(),
         });
         Ok(())
-    }
-}
-
-fn published(state: &AppState) -> Result<Arc<Published>> {
-    match state.feed.latest() {
-        Some(published) => Ok(published),
-        None => refuse!(Unavailable, "the daemon is starting"),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The board as Prometheus metrics. Every label is a name from the config or a word of agentlab's
 //! own, so no title or path gets out.
 
+mod budgets;
 mod spend_totals;
 
 use anyhow::Result;
@@ -34,6 +35,7 @@ pub fn scrape(context: &RequestContext, _: NoInput) -> Result<RawResponse> {
     add_runs(&metrics, &context.board)?;
     add_usage(&metrics, context)?;
     add_daily_budget(&metrics, context)?;
+    budgets::add_budgets(&metrics, &context.board)?;
     let text = TextEncoder::new().encode_to_string(&metrics.registry.gather())?;
     Ok(RawResponse::new(MEDIA_TYPE, text))
 }

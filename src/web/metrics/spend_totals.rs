@@ -85,6 +85,7 @@ mod tests {
             task: "work".parse().unwrap(),
             run: at,
             agent: "coder".parse().unwrap(),
+            project: None,
         };
         let usage = Usage {
             requests: 1,

@@ -22,13 +22,11 @@ pub struct AuditPageInput {
 
 pub fn page(context: &RequestContext, input: AuditPageInput) -> Result<Page> {
     let chain = &context.control.chain;
-    let on_earlier_pages = usize::from(input.page) * PAGE_SIZE;
-    let end = chain.approvals().len().saturating_sub(on_earlier_pages);
-    let positions = end.saturating_sub(PAGE_SIZE)..end;
-    let audit = Audit::of(&context.control, &context.board, |position, _approval| {
-        positions.contains(&position)
-    })?;
-    let is_last_page = positions.start == 0;
+    let (audit, is_last_page) = one_page(context, usize::from(input.page) * PAGE_SIZE)?;
+    let mut rejections = &chain.rejections[..];
+    if context.is_limited() {
+        rejections = &[];
+    }
     let content = html! {
         div.heading {
             h1 { "Audit trail" }
@@ -39,7 +37,7 @@ pub fn page(context: &RequestContext, input: AuditPageInput) -> Result<Page> {
                 "Each signature is verified from the root, " code { (chain.root().commit.short()) }
                 ". " code { "agentlab verify" } " does the same on any clone."
             }
-            @for rejection in chain.rejections.iter().rev().take(MAX_REJECTIONS_SHOWN) {
+            @for rejection in rejections.iter().rev().take(MAX_REJECTIONS_SHOWN) {
                 div.notice.bad {
                     p {
                         code { (rejection.commit.short()) }
@@ -56,6 +54,27 @@ pub fn page(context: &RequestContext, input: AuditPageInput) -> Result<Page> {
     Ok(Page::new(context, Tab::Audit, "Audit trail", content))
 }
 
+/// Returns the approvals of a page, and whether it is the last.
+fn one_page(context: &RequestContext, on_earlier_pages: usize) -> Result<(Audit, bool)> {
+    let page_of = |total: usize| {
+        let end = total.saturating_sub(on_earlier_pages);
+        end.saturating_sub(PAGE_SIZE)..end
+    };
+    let control = &context.control;
+    // Which approvals concern a client is known only once each has been read.
+    if context.is_limited() {
+        let mut audit = Audit::of(control, &context.board, |_, _| true)?;
+        let positions = page_of(audit.approvals.len());
+        audit.approvals = audit.approvals.drain(positions.clone()).collect();
+        return Ok((audit, positions.start == 0));
+    }
+    let positions = page_of(control.chain.approvals().len());
+    let audit = Audit::of(control, &context.board, |position, _approval| {
+        positions.contains(&position)
+    })?;
+    Ok((audit, positions.start == 0))
+}
+
 fn approval_item(context: &RequestContext, approval: &Audited) -> Markup {
     let signed = &approval.signed;
     html! {
@@ -67,6 +86,7 @@ fn approval_item(context: &RequestContext, approval: &Audited) -> Markup {
             }
             p.muted { code { (signed.key) } }
             @for task in &approval.tasks { p { "Lands " a href={ "/tasks/" (task) } { (task) } } }
+            @for line in signed.projects.describe() { p { "It " (line) } }
             @for line in &signed.skips { p { "Skips " code { (text::line(line)) } } }
             @for execution in context.board.started_by(signed.commit) {
                 p {

@@ -14,8 +14,9 @@ const LINES_IN_A_CHUNK: usize = 100;
 /// A diff of fewer files needs no list of them.
 const MIN_FILES_FOR_A_LIST: usize = 4;
 
-/// Returns `None` if the diff is too large for a page.
-pub fn files(repo: &Repo, changes: &[Change]) -> Result<Option<Markup>> {
+/// Returns `None` if the diff is too large for a page. Its files' anchors begin with `anchor`,
+/// which no other diff on the page may have.
+pub fn files(repo: &Repo, changes: &[Change], anchor: &str) -> Result<Option<Markup>> {
     let Some(mut diffs) = read_within_limits(repo, changes)? else {
         return Ok(None);
     };
@@ -25,8 +26,8 @@ pub fn files(repo: &Repo, changes: &[Change]) -> Result<Option<Markup>> {
     let deletions = diffs.iter().map(|diff| diff.deletions).sum();
     Ok(Some(html! {
         h2 { (text::count(diffs.len(), "changed file")) " " (size(additions, deletions)) }
-        @if diffs.len() >= MIN_FILES_FOR_A_LIST { (list_of_files(&diffs)) }
-        @for (index, diff) in diffs.iter().enumerate() { (file(index, diff)) }
+        @if diffs.len() >= MIN_FILES_FOR_A_LIST { (list_of_files(&diffs, anchor)) }
+        @for (index, diff) in diffs.iter().enumerate() { (file(&format!("{anchor}-{index}"), diff)) }
     }))
 }
 
@@ -47,14 +48,14 @@ fn read_within_limits(repo: &Repo, changes: &[Change]) -> Result<Option<Vec<File
     Ok(Some(diffs))
 }
 
-fn list_of_files(diffs: &[FileDiff]) -> Markup {
+fn list_of_files(diffs: &[FileDiff], anchor: &str) -> Markup {
     html! {
         details {
             summary { "List them" }
             ul.plain {
                 @for (index, diff) in diffs.iter().enumerate() {
                     li {
-                        a href={ "#file-" (index) } { (text::line(&diff.path)) } " "
+                        a href={ "#" (anchor) "-" (index) } { (text::line(&diff.path)) } " "
                         (size(diff.additions, diff.deletions))
                     }
                 }
@@ -63,9 +64,9 @@ fn list_of_files(diffs: &[FileDiff]) -> Markup {
     }
 }
 
-fn file(index: usize, diff: &FileDiff) -> Markup {
+fn file(anchor: &str, diff: &FileDiff) -> Markup {
     html! {
-        details.file #(format!("file-{index}")) open {
+        details.file #(anchor) open {
             summary {
                 span.path { (text::line(&diff.path)) }
                 span.muted { (diff.status) }

@@ -4,8 +4,8 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::components::{
-    address_with_query, blocks_its_target, execution_reason, live_log, pill, runs_entry, sentence,
-    time,
+    address_with_query, blocks_its_target, execution_reason, live_log, pill, runs_entry,
+    runs_entry_for_client, sentence, time,
 };
 use super::{Page, Tab};
 use crate::app::board::Execution;
@@ -32,7 +32,11 @@ pub fn page(context: &RequestContext, input: IdInput) -> Result<Page> {
         }
         section.card {
             h2 { "What was signed for" }
-            (runs_entry(&execution.entry, &execution.approval.config))
+            @if context.is_limited() {
+                (runs_entry_for_client(&execution.entry))
+            } @else {
+                (runs_entry(&execution.entry, &execution.approval.config))
+            }
         }
     };
     Ok(Page::new(context, Tab::Production, title, content))

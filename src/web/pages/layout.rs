@@ -21,6 +21,7 @@ pub struct Page(Markup);
 #[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
 pub enum Tab {
     Board,
+    Overview,
     Chat,
     Agents,
     Production,
@@ -36,11 +37,16 @@ struct TabLink {
     icon: &'static str,
 }
 
-const TAB_LINKS: [TabLink; 5] = [
+const TAB_LINKS: [TabLink; 6] = [
     TabLink {
         tab: Tab::Board,
         address: "/",
         icon: "M4 6h16M4 12h16M4 18h10",
+    },
+    TabLink {
+        tab: Tab::Overview,
+        address: "/overview",
+        icon: "M4 4h7v7H4zM13 4h7v7h-7zM4 13h7v7H4zM13 13h7v7h-7z",
     },
     TabLink {
         tab: Tab::Chat,
@@ -63,6 +69,16 @@ const TAB_LINKS: [TabLink; 5] = [
         icon: "M12 3l8 3v6c0 4-3 7-8 9-5-2-8-5-8-9V6zM9 12l2 2 4-4",
     },
 ];
+
+impl Tab {
+    fn is_shown(self, context: &RequestContext) -> bool {
+        match self {
+            Self::Overview => !context.config().projects.is_empty(),
+            Self::Chat | Self::Agents => !context.is_limited(),
+            Self::Board | Self::Production | Self::Audit | Self::Account => true,
+        }
+    }
+}
 
 impl Page {
     pub(super) fn new(context: &RequestContext, tab: Tab, title: &str, content: Markup) -> Self {
@@ -133,9 +149,7 @@ fn top_bar(signed_in: Option<&RequestContext>, current: Option<Tab>) -> Markup {
             a.brand href="/" {
                 img src=(assets::address("icon.svg")) alt="" width="24" height="24";
                 "agentlab"
-                @if let Some(context) = signed_in {
-                    span.repo { (text::short(&context.control.repo.name(), 30)) }
-                }
+                @if let Some(context) = signed_in { span.repo { (subject(context)) } }
             }
             @if let Some(context) = signed_in {
                 (tabs(context, current))
@@ -147,6 +161,14 @@ fn top_bar(signed_in: Option<&RequestContext>, current: Option<Tab>) -> Markup {
     }
 }
 
+/// The repo's name, or the client's for a viewer who sees only that.
+fn subject(context: &RequestContext) -> String {
+    match context.caller.client() {
+        Some(client) => client.to_string(),
+        None => text::short(&context.control.repo.name(), 30),
+    }
+}
+
 fn tabs(context: &RequestContext, current: Option<Tab>) -> Markup {
     let needing_a_person = context
         .board
@@ -155,11 +177,11 @@ fn tabs(context: &RequestContext, current: Option<Tab>) -> Markup {
         .count();
     html! {
         nav.live #tabs aria-label="Sections" {
-            @for link in TAB_LINKS {
+            @for link in TAB_LINKS.iter().filter(|link| link.tab.is_shown(context)) {
                 a href=(link.address) aria-current=[aria_current(link.tab, current)] {
                     svg viewBox="0 0 24 24" aria-hidden="true" { path d=(link.icon) {} }
                     (link.tab)
-                    @if link.tab == Tab::Board && needing_a_person > 0 {
+                    @if link.tab == Tab::Board && needing_a_person > 0 && !context.is_limited() {
                         span.badge { (needing_a_person) span.unseen { " need you" } }
                     }
                 }
@@ -188,22 +210,26 @@ fn member_notices(context: &RequestContext) -> Markup {
             p { "You are signed out." }
             a.button href="" { "Sign in" }
         }
-        div.live #trouble {
-            @if let Some(error) = context.state.feed.error() {
-                p.notice.bad {
-                    "This may be out of date, because the daemon is stuck: " (text::line(&error))
-                }
-            }
-            @for failure in context.state.feed.failures() {
-                p.notice.bad { "The daemon keeps trying, but " (text::line(&failure)) }
-            }
-            (waiting_requests(context))
-        }
+        div.live #trouble { @if !context.is_limited() { (daemon_notices(context)) } }
         div.notice.bad #gone role="alert" hidden {
             p { "It is gone." }
             a.button href="/" { "To the board" }
         }
         div.sticky #unsent {}
+    }
+}
+
+fn daemon_notices(context: &RequestContext) -> Markup {
+    html! {
+        @if let Some(error) = context.state.feed.error() {
+            p.notice.bad {
+                "This may be out of date, because the daemon is stuck: " (text::line(&error))
+            }
+        }
+        @for failure in context.state.feed.failures() {
+            p.notice.bad { "The daemon keeps trying, but " (text::line(&failure)) }
+        }
+        (waiting_requests(context))
     }
 }
 

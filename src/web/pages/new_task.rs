@@ -13,6 +13,7 @@ pub fn page(context: &RequestContext, _: NoInput) -> Result<Page> {
         div.heading { h1 { "New task" } }
         form.card.fields.narrow method="post" data-post="/api/v1/tasks" data-then="/tasks/{id}" {
             (title_and_details())
+            (project_choice(context))
             (agent_and_priority(context))
             label.tick {
                 input type="checkbox" name="question";
@@ -38,6 +39,25 @@ fn title_and_details() -> Markup {
             input name="title" required autofocus placeholder=(example);
         }
         label { "Details" textarea name="details" rows="7" placeholder=(advice) {} }
+    }
+}
+
+fn project_choice(context: &RequestContext) -> Markup {
+    let config = context.config();
+    let ids = config
+        .projects
+        .keys()
+        .filter_map(|name| config.project_id(name));
+    html! {
+        @if !config.projects.is_empty() {
+            label {
+                "Project"
+                select name="projects" data-kind="list" {
+                    option value="" { "None: the control repo" }
+                    @for id in ids { option value=(id.name) { (id) } }
+                }
+            }
+        }
     }
 }
 

@@ -25,7 +25,7 @@ pub fn page(context: &RequestContext, _: NoInput) -> Result<Page> {
     let content = html! {
         div.heading {
             h1 { "Production" }
-            a.button href="/review" { "Review trunk" }
+            @if !context.is_limited() { a.button href="/review" { "Review trunk" } }
         }
         @if targets.is_empty() {
             div.empty {
@@ -48,13 +48,13 @@ fn target_section(context: &RequestContext, target: Option<&Name>) -> Markup {
         .find(|execution| execution.progress.started_at.is_some());
     let name: &str = target.map_or("", |name| name);
     html! {
-        section {
+        section #(format!("target-{name}")) {
             h2 {
                 @if target.is_some() { (name) } @else { "Unreadable" }
                 " "
                 span.muted {
                     @if let Some(settings) = context.config().targets.get(name) {
-                        (text::line(&settings.reach()))
+                        @if !context.is_limited() { (text::line(&settings.reach())) }
                     }
                 }
             }

@@ -154,3 +154,19 @@ fn a_mistake_in_a_project_is_refused_with_its_fix() {
         has(lab.type_in(&["approve", "--trunk"], "y\n").refused(), cause);
     }
 }
+
+#[test]
+fn project_add_commits_nothing_for_a_repo_or_a_branch_that_is_not_there() {
+    let lab = Lab::offline();
+    let api = lab.empty_client_repo("api");
+    api.commit("code.txt", "code\n");
+    let head = lab.head();
+    let typo = api.url.replace("api.git", "apy.git");
+    has(
+        lab.run(&["project", "add", "api", &typo]).refused(),
+        "nothing was committed",
+    );
+    let on_master = ["project", "add", "api", &api.url, "--branch", "master"];
+    has(lab.run(&on_master).refused(), "it has no branch master");
+    assert_eq!(lab.head(), head);
+}

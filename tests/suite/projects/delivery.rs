@@ -1,8 +1,10 @@
 //! What a project's remote gets, and when.
 
-use indoc::indoc;
+use indoc::{formatdoc, indoc};
+use serde_json::json;
 
 use crate::support::lab::text;
+use crate::support::projects::ClientRepo;
 use crate::support::{Lab, array, has, lacks};
 
 const FIX: &str = indoc! {r#"
@@ -160,15 +162,7 @@ fn a_revision_needs_a_signature_and_goes_on_top_of_what_the_client_added() {
     lab.up_once();
     lab.approve(&["t"]);
     lab.up_once();
-    api.sh(indoc! {"
-        git fetch -q
-        git switch -q t
-        echo theirs >theirs
-        git add -A
-        git commit -qm Theirs
-        git push -q origin t
-        git switch -q trunk
-    "});
+    add_to_branch(&api, "t", "theirs");
     let theirs = api.git("rev-parse origin/t");
 
     lab.run(&["revise", "t", "Once more."]).ok();
@@ -256,4 +250,165 @@ fn a_push_that_the_remote_refuses_is_reported_and_tried_again() {
     std::fs::remove_file(hook).unwrap();
     lab.up_once();
     lab.expect("t", "done");
+}
+
+/// Commits a file on a branch of the client's, as one of their people.
+fn add_to_branch(api: &ClientRepo<'_>, branch: &str, path: &str) {
+    api.sh(&formatdoc! {"
+        git fetch -q
+        git switch -q {branch}
+        mkdir -p $(dirname {path})
+        echo theirs >{path}
+        git add -A
+        git commit -qm Theirs
+        git push -q origin {branch}
+        git switch -q trunk
+    "});
+}
+
+fn reviewed_paths(lab: &Lab, id: &str) -> Vec<String> {
+    let review = lab.json(&["review", id]);
+    let files = array(&review["files"]).iter();
+    files.map(|file| text(&file["path"]).into()).collect()
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_review_of_a_revision_shows_what_it_does_to_the_clients_own_commits_and_no_more() {
+    let lab = Lab::new();
+    let api = lab.project("api", "acme", "");
+    let script = "if [ -e a ]; then git merge -q --no-edit trunk; rm theirs; fi; echo a >>a\nexit";
+    lab.script("t", "project: api", script);
+    lab.up_once();
+    lab.approve(&["t"]);
+    lab.up_once();
+    add_to_branch(&api, "t", "theirs");
+    add_to_branch(&api, "t", ".github/workflows/theirs.yml");
+    api.commit("upstream", "moved\n");
+
+    lab.run(&["revise", "t", "Once more."]).ok();
+    lab.up_once();
+    assert_eq!(reviewed_paths(&lab, "t"), ["a", "theirs"]);
+    assert_eq!(lab.task("t")["findings"], json!([]));
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_revision_that_only_undoes_merged_work_is_not_taken_for_delivered() {
+    let lab = Lab::new();
+    let api = lab.project("api", "acme", "");
+    let script = "if [ -e a ]; then rm b; else echo a >a; echo b >b; fi\nexit";
+    lab.script("t", "project: api", script);
+    lab.up_once();
+    lab.approve(&["t"]);
+    lab.up_once();
+    let first = api.git("rev-parse origin/t");
+    lab.run(&["revise", "t", "Without b."]).ok();
+    lab.up_once();
+    lab.approve(&["t"]);
+    lab.up_once();
+    api.sh(&format!(
+        "git merge -q --squash {first}; git commit -qm 'Only the first'; git push -q origin trunk"
+    ));
+    lab.up_once();
+    lab.expect("t", "delivered");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_revision_that_began_before_the_first_push_goes_on_top_of_that_push() {
+    let lab = Lab::new();
+    let api = lab.project("api", "acme", "");
+    let hook = format!("{}/hooks/pre-receive", api.url);
+    lab.sh(&format!(
+        "printf '#!/bin/sh\\nexit 1' >{hook}; chmod +x {hook}"
+    ));
+    let script = "if [ -e a ]; then echo second >a; else echo first >a; fi\nexit";
+    lab.script("t", "project: api", script);
+    lab.up_once();
+    lab.approve(&["t"]);
+    lab.run(&["revise", "t", "Once more."]).ok();
+    lab.up_once();
+    std::fs::remove_file(hook).unwrap();
+    lab.up_once();
+    let first = api.git("rev-parse origin/t");
+
+    assert_eq!(lab.task("t")["conflicts"], json!([]));
+    lab.approve(&["t"]);
+    lab.up_once();
+    assert_eq!(api.git("rev-parse origin/t^@"), first);
+    assert_eq!(api.git("show origin/t:a"), "second");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_revision_of_a_closed_pull_request_brings_back_nothing_that_was_taken_out_of_history() {
+    let lab = Lab::new();
+    let api = lab.project("api", "acme", "");
+    api.commit("leaked", "a password\n");
+    lab.script("t", "project: api", "echo line >>a\nexit");
+    lab.up_once();
+    lab.approve(&["t"]);
+    lab.up_once();
+    lab.run(&["revise", "t", "Once more."]).ok();
+    lab.up_once();
+    api.sh("git reset -q --hard HEAD^; git push -qf origin trunk :t");
+    lab.up_once();
+    has(lab.type_in(&["approve", "t"], "y\n").refused(), "rewritten");
+
+    lab.run(&["revise", "t", "--update"]).ok();
+    lab.up_once();
+    lab.approve(&["t"]);
+    lab.up_once();
+    assert_eq!(api.git("ls-tree --name-only origin/t"), "a\ncode.txt");
+    lacks(api.git("log --name-only origin/t"), "leaked");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_schedule_goes_on_from_the_projects_head_once_the_client_has_turned_its_work_down() {
+    let lab = Lab::new();
+    let api = lab.project("api", "acme", "");
+    let fields = "project: api\nschedule: daily\nattempt: 2";
+    lab.script("t", fields, "echo line >>a");
+    lab.up_once();
+    lab.approve(&["t"]);
+    lab.up_once();
+    api.sh("git push -q origin :t");
+    lab.up_once();
+    assert_eq!(lab.task("t")["reason_code"], "next_slot");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_task_whose_delivery_file_is_deleted_is_not_done() {
+    let lab = Lab::new();
+    lab.project("api", "acme", "");
+    lab.script("t", "project: api", "echo a >a");
+    lab.up_once();
+    lab.approve(&["t"]);
+    lab.sh("git rm -q .agentlab/deliveries/t.md; git commit -qm 'Tidy up'");
+    lab.up_once();
+    has(lab.expect("t", "failed"), "restore that file");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_project_that_is_given_another_url_has_nothing_of_the_first() {
+    let lab = Lab::new();
+    let first = lab.project("api", "acme", "");
+    let theirs = first.commit("secret", "acme's own\n");
+    lab.script("one", "project: api\nmode: answer", "true");
+    lab.up_once();
+    let second = lab.empty_client_repo("other");
+    second.commit("code.txt", "globex's own\n");
+    let from = format!("client: acme, url: {}", first.url);
+    lab.reconfigure(&from, &format!("client: globex, url: {}", second.url));
+
+    let finds = format!("git cat-file -t {theirs} 2>/dev/null || true");
+    let found = lab.sh(&format!(
+        "for mirror in .git/agentlab/projects/api-*; do (cd $mirror; {finds}); done"
+    ));
+    assert_eq!(found.trim(), "commit");
+    assert_eq!(lab.sh("ls .git/agentlab/projects").lines().count(), 2);
 }

@@ -33,6 +33,10 @@ fn a_projects_dev_container_is_the_version_that_an_approval_last_named() {
     has(lab.run(&["review", "two"]).ok(), "+second");
 
     api.commit(".devcontainer/devcontainer.json", &dev_container("third"));
+    let head = lab.task("one")["head"].take();
+    let unread = lab.run(&["approve", "one", "--yes", "--head", head.as_str().unwrap()]);
+    has(unread.ok(), "nobody has read them");
+    lacks(lab.git(&["log", "-1"]), "Builds:");
     has(
         lab.type_in(&["approve", "two"], "y\n").ok(),
         r#""FLAVOUR": "third""#,

@@ -103,6 +103,15 @@ pub fn servers_image() -> &'static str {
     "agentlab-test-servers"
 }
 
+/// An image with Dovecot's IMAP server and openssl.
+pub fn imap_image() -> &'static str {
+    static BUILT: OnceLock<()> = OnceLock::new();
+    tools_image();
+    let install = "RUN apt-get install -y --no-install-recommends dovecot-imapd openssl";
+    BUILT.get_or_init(|| build("agentlab-test-imap", &format!("{TOOLS}{install}\n")));
+    "agentlab-test-imap"
+}
+
 pub fn browser_image() -> &'static str {
     static BUILT: OnceLock<()> = OnceLock::new();
     tools_image();

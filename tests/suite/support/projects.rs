@@ -62,6 +62,7 @@ impl Lab {
         let with_entry = format!("\nprojects:\n  {name}: {{{keys}}}\n");
         let config = config.replace("\nprojects:\n", &with_entry);
         self.commit(".agentlab/config.yaml", &config);
+        self.sh("for remote in $(git remote); do git push -q $remote main; done");
         self.approve(&["--trunk"]);
     }
 }

@@ -177,7 +177,7 @@ impl Gitea {
         self.on_repo("ops", "GET", path, Value::Null).json()
     }
 
-    fn call(&self, user: &str, method: &str, path: &str, body: Value) -> Response {
+    pub fn call(&self, user: &str, method: &str, path: &str, body: Value) -> Response {
         let credentials = BASE64_STANDARD.encode(format!("{user}:made-up-password"));
         let login = format!("Basic {credentials}");
         let body = if body.is_null() {

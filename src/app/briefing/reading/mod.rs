@@ -37,6 +37,8 @@ pub struct Gathered {
     /// The entrypoint and then each document, once and in order, each followed by what it imports.
     pub documents: Vec<Document>,
     pub left_out: Vec<LeftOut>,
+    /// How many documents were passed over, as belonging to other work.
+    pub withheld: usize,
 }
 
 /// Something that a document names and that is not read. Tasks run without it.

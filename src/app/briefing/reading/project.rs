@@ -7,12 +7,12 @@ use anyhow::{Result, anyhow};
 
 use super::expand::expand;
 use super::reader::Reader;
-use super::{Document, Gathered, ReadingSource, gather_all};
+use super::{Document, Gathered, ReadingSource};
 use crate::app::projects::ProjectStart;
 use crate::git::Repo;
 use crate::model::entrypoint::Need;
 use crate::model::layout;
-use crate::model::names::{Name, Sha};
+use crate::model::names::{Name, RepoPath, Sha};
 use crate::model::project::ProjectId;
 
 /// The control repo's folders that hold the work of every client.
@@ -46,28 +46,22 @@ impl ProjectReading {
         project: &ProjectStart,
     ) -> Result<Self> {
         let id = &project.run.id;
-        let read_order = gather_all(repo, source, agent)?.map_err(|cause| anyhow!(cause))?;
         let own = gather_for_project(repo, source, &id.name)?.map_err(|cause| anyhow!(cause))?;
         let own_blobs: HashSet<Sha> = own.documents.iter().map(|own| own.blob).collect();
-        let others = reading_of_other_clients(repo, source, id)?;
+        let others = reading_of_hidden_projects(repo, source, id)?;
 
-        let mut documents = Vec::new();
-        let mut withheld = 0;
-        for document in read_order.documents {
-            let is_shared_work = SHARED_WORK
-                .iter()
-                .any(|folder| layout::is_within(&document.path, folder));
-            if own_blobs.contains(&document.blob) {
-                continue;
-            }
-            // Agents write `shared` for all of the work, so it may tell of any client.
-            let is_shared_state = source.config.shared.matches(&document.path);
-            if is_shared_work || is_shared_state || others.contains(&document.blob) {
-                withheld += 1;
-            } else {
-                documents.push(document);
-            }
-        }
+        // Agents write `shared` for all of the work, so it may tell of any client.
+        let is_of_other_work = |path: &RepoPath, blob: Sha| {
+            let mut folders = SHARED_WORK.iter();
+            let is_shared = source.config.shared.matches(path)
+                || folders.any(|folder| layout::is_within(path, folder));
+            !own_blobs.contains(&blob) && (is_shared || others.contains(&blob))
+        };
+        let reader = Reader::new(repo, source).withholding(&is_of_other_work);
+        let read_order = reader.read(agent)?.map_err(|cause| anyhow!(cause))?;
+        let withheld = read_order.withheld;
+        let mut documents = read_order.documents;
+        documents.retain(|document| !own_blobs.contains(&document.blob));
         documents.extend(own.documents);
 
         let mirror = &project.mirror;
@@ -85,18 +79,14 @@ impl ProjectReading {
 }
 
 /// The blobs, so that a document is known under whatever path a link gives it.
-fn reading_of_other_clients(
+fn reading_of_hidden_projects(
     repo: &Repo,
     source: ReadingSource<'_>,
     own: &ProjectId,
 ) -> Result<HashSet<Sha>> {
     let mut blobs = HashSet::new();
-    for (name, project) in &source.config.projects {
-        let other = source.config.project_id(name);
-        if other.is_some_and(|other| other.is_same_client(own)) {
-            continue;
-        }
-        for item in project.value.reading.iter() {
+    for project in source.config.hidden_from(&own.name) {
+        for item in project.reading.iter() {
             let paths = expand(repo, source.tree, item, Need::Required)?;
             for path in paths.unwrap_or_default() {
                 blobs.extend(repo.follow(source.tree, &path)?);

@@ -10,7 +10,7 @@ use crate::git::Repo;
 use crate::model::entrypoint::imports::{Import, imports, may_have_imports};
 use crate::model::entrypoint::{Need, Reading, read_order};
 use crate::model::layout::ENTRYPOINT;
-use crate::model::names::{Name, RepoPath};
+use crate::model::names::{Name, RepoPath, Sha};
 use crate::model::{decode, layout};
 
 /// This is about 250,000 tokens, which is more than most models take.
@@ -33,6 +33,8 @@ pub(super) struct Reader<'a> {
     /// Where the documents are once links are followed, so that none is read twice.
     real_paths: HashSet<RepoPath>,
     size: usize,
+    /// Tells, by its real path and its blob, a document that is to be passed over.
+    is_withheld: &'a dyn Fn(&RepoPath, Sha) -> bool,
 }
 
 /// An import that is yet to be followed.
@@ -51,6 +53,15 @@ impl<'a> Reader<'a> {
             gathered: Gathered::default(),
             real_paths: HashSet::new(),
             size: 0,
+            is_withheld: &|_, _| false,
+        }
+    }
+
+    /// What only a withheld document imports is not read either. The entrypoint is always read.
+    pub fn withholding(self, is_withheld: &'a dyn Fn(&RepoPath, Sha) -> bool) -> Self {
+        Self {
+            is_withheld,
+            ..self
         }
     }
 
@@ -82,7 +93,7 @@ impl<'a> Reader<'a> {
             return Ok(Err(too_long(None)));
         }
         let has_list = order.iter().any(|item| item.need.is_listed());
-        if !has_list && self.gathered.documents.len() == 1 {
+        if !has_list && self.gathered.documents.len() + self.gathered.withheld == 1 {
             let problem = "has no read order; add a numbered list that names documents, such as \
                            `1. AGENTS.md`";
             return Ok(Err(UnusableReading::BadReadOrder {
@@ -239,6 +250,11 @@ impl<'a> Reader<'a> {
             return Ok(Err(Omission::InTaskFolder));
         }
         if self.real_paths.contains(&real_path) {
+            return Ok(Ok(Vec::new()));
+        }
+        if *path != self.entrypoint && (self.is_withheld)(&real_path, blob) {
+            self.real_paths.insert(real_path);
+            self.gathered.withheld += 1;
             return Ok(Ok(Vec::new()));
         }
         let text = match self.repo.parse(blob, decode)? {

@@ -25,7 +25,7 @@ fn answers(control: &mut ControlRepo, now: Timestamp) -> Value {
     let finished: Vec<&str> = page.tasks.iter().map(|task| &*task.facts.id).collect();
     let states = IDS.map(|id| board.get(id).unwrap().map(|task| task.state));
     json!({
-        "status": Status::of(control, &board, now).unwrap(),
+        "status": Status::of(control, &board, &Default::default(), now).unwrap(),
         "finished": finished,
         "finished_count": page.total,
         "done_count": board.count_in(State::Done),

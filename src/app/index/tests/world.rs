@@ -211,6 +211,7 @@ impl World {
         let receipt = [Received {
             path,
             blob: entry.id,
+            project: None,
         }];
         let run = json!({
             "number": record.runs.len() + 1, "key": parsed.key, "cause": "request",

@@ -19,7 +19,7 @@ use super::{Activity, Step, Workspace, WorkspaceId, decide};
 use crate::model::names::{Name, TaskId};
 use crate::model::reasons::{AgentHold, HoldReason};
 use crate::model::records::{Cause, End, Outcome};
-use crate::model::spend::Spent;
+use crate::model::spend::{Spender, Spent};
 use crate::model::task::Task;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::TaskStatus;
@@ -187,9 +187,13 @@ impl Simulation {
     fn note_hold(&mut self, status: &TaskStatus) {
         let situation = match status.hold() {
             Some(HoldReason::ReviewQueueFull { .. }) => "full queue",
-            Some(HoldReason::TaskBudgetSpent { .. }) => "task budget",
+            Some(HoldReason::TaskBudgetSpent(_)) => "task budget",
             Some(HoldReason::Agent(AgentHold::BudgetSpent {
-                spent: Spent::Period { agent: None, .. },
+                spent:
+                    Spent::Period {
+                        spender: Spender::All,
+                        ..
+                    },
                 ..
             })) => "overall budget",
             _ => return,

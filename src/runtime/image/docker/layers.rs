@@ -7,6 +7,7 @@ use futures_util::StreamExt;
 
 use super::build_log::BuildLog;
 use super::{TAG_DIGITS, engine_message};
+use crate::protocol::GUEST;
 use crate::protocol::image::Lacks;
 use crate::runtime::docker::{DockerEngine, ROLE_LABEL};
 use crate::runtime::image::layer::{self, Layer};
@@ -77,10 +78,24 @@ impl DockerEngine {
         Ok(tag)
     }
 
+    /// Returns the tag of an image that has the guest and nothing else.
+    pub(in crate::runtime) async fn ensure_guest_image(&self) -> Result<String> {
+        let dockerfile = format!("FROM scratch\nCOPY {} {GUEST}\n", layer::GUEST_FILE_NAME);
+        let tag = self.layer_tag(dockerfile.clone()).await?;
+        let _lock = self.build_locks.lock(&tag).await;
+        if self.has_image(&tag).await? {
+            return Ok(tag);
+        }
+        let context = context_with_guest().await?;
+        if let Outcome::Failed(log) = self.build_offline(&tag, &dockerfile, context).await? {
+            let fact = "the image of the guest alone does not build".to_owned();
+            return Err(log.into_error(fact, "see whether the engine's disk is full"));
+        }
+        Ok(tag)
+    }
+
     async fn build_layer(&self, tag: &str, layer: &Layer<'_>, lacks: Lacks) -> Result<Outcome> {
-        let guest = tokio::fs::read(guest_program()?).await?;
-        let mut context = Archive::new(Archive::ROOT)?;
-        context.add_file(layer::GUEST_FILE_NAME, 0o755, &guest)?;
+        let context = context_with_guest().await?;
         self.build_offline(tag, &layer.dockerfile(lacks), context)
             .await
     }
@@ -122,6 +137,13 @@ impl DockerEngine {
         let digest = tokio::task::spawn_blocking(move || layer::digest(&dockerfile)).await??;
         Ok(self.resource_name(&format!(":{}", &digest[..TAG_DIGITS])))
     }
+}
+
+async fn context_with_guest() -> Result<Archive> {
+    let guest = tokio::fs::read(guest_program()?).await?;
+    let mut context = Archive::new(Archive::ROOT)?;
+    context.add_file(layer::GUEST_FILE_NAME, 0o755, &guest)?;
+    Ok(context)
 }
 
 fn reported_lacks(log: &BuildLog<'_>) -> Option<Lacks> {

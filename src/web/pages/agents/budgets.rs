@@ -7,7 +7,7 @@ use crate::model::money::Usd;
 use crate::model::names::Name;
 use crate::model::spend::Usage;
 use crate::web::context::RequestContext;
-use crate::web::pages::components::spent;
+use crate::web::pages::components::{budget_meter, spent};
 
 /// With no `agent`, they are those of all agents together.
 pub fn meters(context: &RequestContext, agent: Option<&Name>) -> Markup {
@@ -25,18 +25,7 @@ pub fn meters(context: &RequestContext, agent: Option<&Name>) -> Markup {
 }
 
 fn meter(period: &str, usage: Usage, limit: Option<Usd>) -> Markup {
-    let counted = usage.counted();
-    html! {
-        @if let Some(limit) = limit {
-            label.budget {
-                (period)
-                span { (spent(usage)) " of " (limit) }
-                progress.spent[counted >= limit] max=(limit.dollars()) value=(counted.dollars()) {}
-            }
-        } @else if counted > Usd::ZERO {
-            p.budget { (period) span { (spent(usage)) } }
-        }
-    }
+    budget_meter(period, &spent(usage), usage.counted(), limit)
 }
 
 /// What one agent, or all, used in a period within this month.

@@ -1,5 +1,6 @@
 //! The board, with what needs the operator first.
 
+mod filter_form;
 mod proposals;
 mod task_lists;
 
@@ -7,45 +8,45 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use self::task_lists::{Filter, TaskList};
-use super::components::{action_button, blocks_its_target, sentence, spent};
+use super::components::{action_button, blocks_its_target, needs_a_person, sentence, spent};
 use super::{Page, Tab, agents};
 use crate::app::board::outline::Section;
 use crate::base::text;
+use crate::model::money::Usd;
 use crate::model::pause::Pause;
 use crate::web::context::RequestContext;
 
 const MAX_BLOCKED_NOTICES: usize = 5;
 
 pub fn page(context: &RequestContext, filter: Filter) -> Result<Page> {
-    let board = &context.board;
-    let lists = TaskList::all(board, &filter)?;
-    let has_no_tasks = board.listed().next().is_none() && board.archive.listed_count() == 0;
+    let task_filter = filter.of_tasks();
+    let filtered = context.board.filtered(&task_filter)?;
+    let lists = TaskList::all(filtered.as_ref().unwrap_or(&context.board), &filter)?;
     let content = html! {
         div.heading {
             h1 { "Board" }
-            form.find role="search" {
-                input type="search" name="find" value=(filter.find) placeholder="Find a task"
-                    aria-label="Find a task";
-            }
+            (filter_form::search(&filter))
             @if context.caller.is_operator() { a.button.primary href="/new" { "New task" } }
         }
+        (filter_form::choices(context, &filter))
         div.live #notices {
             (trunk_notice(context))
             (blocked_target_notices(context))
             (pause_notice(context)?)
+            @for line in context.board.describe_ticket_holds() { p.notice { (sentence(&line)) } }
         }
         div.live #tasks {
-            @if has_no_tasks {
+            @if context.board.has_no_tasks() {
                 (welcome(context))
             } @else if lists.is_empty() {
                 div.empty { h2 { "No task matches" } a.button href="/" { "Show all" } }
-            } @else if filter.shows_everything() {
+            } @else if filter.shows_everything() && filtered.is_none() {
                 (totals(context))
             }
             @for list in &lists { (list.render(context, &filter)) }
         }
         div.live #proposals {
-            @if filter.shows_everything() { (proposals::section(context)) }
+            @if filter.shows_everything() { (proposals::section(context, &task_filter)) }
         }
     };
     Ok(Page::new(context, Tab::Board, "Board", content))
@@ -114,14 +115,20 @@ fn totals(context: &RequestContext) -> Markup {
         let tasks = context.board.listed();
         tasks.filter(|task| task.section() == section).count()
     };
-    let today = context.config().timezone.day(context.now);
-    let usage_today = agents::usage_during(context, None, today);
+    let spent_today = match context.board.client_budgets().next() {
+        Some((_, used)) if context.is_limited() => used.today.to_string(),
+        None if context.is_limited() => Usd::ZERO.to_string(),
+        _ => {
+            let today = context.config().timezone.day(context.now);
+            spent(agents::usage_during(context, None, today))
+        }
+    };
     html! {
         dl.figures {
-            div { dt { "Need you" } dd { (count(Section::NeedsYou)) } }
+            div { dt { (needs_a_person(context)) } dd { (count(Section::NeedsYou)) } }
             div { dt { "Under way" } dd { (count(Section::UnderWay)) } }
             div { dt { "To come" } dd { (count(Section::Next) + count(Section::Waiting)) } }
-            div { dt { "Spent today" } dd { (spent(usage_today)) } }
+            @if context.board.shows_costs() { div { dt { "Spent today" } dd { (spent_today) } } }
         }
     }
 }

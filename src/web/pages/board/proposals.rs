@@ -1,25 +1,61 @@
-//! The tasks that agents have proposed.
+//! The tasks that agents and tickets have proposed.
 
 use maud::{Markup, html};
 use serde_json::json;
 
+use crate::app::board::filter::TaskFilter;
+use crate::app::board::{OpenProposal, Proposer};
 use crate::base::text;
-use crate::model::records::Proposed;
-use crate::model::task_status::TaskStatus;
 use crate::web::context::RequestContext;
-use crate::web::pages::components::{action_button_with, pill, prose};
+use crate::web::pages::components::{action_button_with, form_status, pill, prose};
 
-const MAX_PROPOSALS_SHOWN: usize = 5;
+const MAX_PROPOSALS_SHOWN: usize = 20;
 
-pub fn section(context: &RequestContext) -> Markup {
-    let proposals = context.board.proposals();
+pub fn section(context: &RequestContext, filter: &TaskFilter) -> Markup {
+    let proposals = filter.proposals(&context.board);
     html! {
         @if !proposals.is_empty() {
             section {
-                h2 { "Proposed by agents " span.count { (proposals.len()) } }
+                h2 { "Proposed " span.count { (proposals.len()) } }
                 ul.rows {
-                    @for open in proposals.iter().take(MAX_PROPOSALS_SHOWN) {
-                        (row(context, open.proposer, &open.proposed))
+                    @for open in proposals.iter().take(MAX_PROPOSALS_SHOWN) { (row(context, open)) }
+                }
+            }
+        }
+    }
+}
+
+fn row(context: &RequestContext, open: &OpenProposal<'_>) -> Markup {
+    let proposal = &open.proposed;
+    let route = format!("/api/v1/proposals/{}", proposal.id);
+    let seen = json!({"seen": open.seen()});
+    html! {
+        li.row {
+            (pill("proposed"))
+            div {
+                strong { (text::line(&proposal.title)) }
+                p.muted {
+                    @if let Proposer::Agent(task) = open.proposer {
+                        a href={ "/tasks/" (task.facts.id) } { (open.origin()) }
+                    } @else {
+                        (open.origin())
+                    }
+                }
+                (prose(&proposal.description))
+                @if context.caller.is_operator() {
+                    div.actions {
+                        @if open.takes_project() && !context.config().projects.is_empty() {
+                            form.filters method="post" data-post={ (route) "/accept" }
+                                data-fields=(seen)
+                            {
+                                (project_choice(context, open))
+                                button { "Accept" }
+                                (form_status())
+                            }
+                        } @else {
+                            (action_button_with("Accept", &format!("{route}/accept"), &seen))
+                        }
+                        (action_button_with("Decline", &format!("{route}/decline"), &seen))
                     }
                 }
             }
@@ -27,23 +63,13 @@ pub fn section(context: &RequestContext) -> Markup {
     }
 }
 
-fn row(context: &RequestContext, proposer: &TaskStatus, proposal: &Proposed) -> Markup {
-    let route = format!("/api/v1/proposals/{}", proposal.id);
-    let seen = json!({"seen": proposer.seen_proposal(proposal)});
-    let proposer = &proposer.facts.id;
+fn project_choice(context: &RequestContext, open: &OpenProposal<'_>) -> Markup {
+    let current = open.project().map(|id| &id.name);
     html! {
-        li.row {
-            (pill("proposed"))
-            div {
-                strong { (text::line(&proposal.title)) }
-                p.muted { "from " a href={ "/tasks/" (proposer) } { (proposer) } }
-                (prose(&proposal.description))
-                @if context.caller.is_operator() {
-                    div.actions {
-                        (action_button_with("Accept", &format!("{route}/accept"), &seen))
-                        (action_button_with("Decline", &format!("{route}/decline"), &seen))
-                    }
-                }
+        select name="project" aria-label="Which project" {
+            @if current.is_none() { option value="" { "The control repo" } }
+            @for name in context.config().projects.keys() {
+                option selected[current == Some(name)] { (name) }
             }
         }
     }

@@ -8,13 +8,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::app::board::Board;
+use crate::app::board::filter::TaskFilter;
 use crate::app::board::finished_list::matches_search;
 use crate::app::board::outline::Section;
 use crate::base::text;
 use crate::model::task_status::{State, TaskStatus};
 use crate::web::context::RequestContext;
 use crate::web::pages::components::{
-    address_with_query, join_details, pagination, pill, sentence, task_reason,
+    address_with_query, join_details, needs_a_person, pagination, pill, sentence, task_reason,
 };
 
 /// How many tasks a section shows among the others.
@@ -28,11 +29,24 @@ const PAGE_SIZE: usize = 100;
 pub struct Filter {
     /// Words of an id or a title.
     pub find: String,
+    project: Option<String>,
+    client: Option<String>,
+    label: Vec<String>,
     section: Option<Section>,
     page: u16,
 }
 
 impl Filter {
+    pub fn of_tasks(&self) -> TaskFilter {
+        let filter = TaskFilter {
+            project: self.project.clone(),
+            client: self.client.clone(),
+            labels: self.label.clone(),
+        };
+        filter.normalized()
+    }
+
+    /// Whether it shows every section whole, of the tasks that [`Self::of_tasks`] admits.
     pub fn shows_everything(&self) -> bool {
         self.section.is_none() && self.find.trim().is_empty()
     }
@@ -57,9 +71,9 @@ impl Filter {
     /// The address of the same search in one section.
     fn address(&self, section: Section, page: u16) -> String {
         let filter = Self {
-            find: self.find.clone(),
             section: Some(section),
             page,
+            ..self.clone()
         };
         address_with_query("/", &filter)
     }
@@ -111,9 +125,13 @@ impl<'a> TaskList<'a> {
         let range = filter.range(self.section);
         let is_last_page = self.total <= range.end;
         let address_of = |page: u16| filter.address(self.section, page);
+        let title = match self.section {
+            Section::NeedsYou => needs_a_person(context).into(),
+            section => section.title(),
+        };
         html! {
             section {
-                h2 { (self.section.title()) " " span.count { (self.total) } }
+                h2 { (title) " " span.count { (self.total) } }
                 ul.rows { @for task in &self.tasks { (row(context, task)) } }
                 @if filter.section.is_some() {
                     (pagination(filter.page, is_last_page, address_of))
@@ -148,6 +166,7 @@ fn row(context: &RequestContext, task: &TaskStatus) -> Markup {
 
 fn row_details(context: &RequestContext, task: &TaskStatus) -> String {
     let mut details = Vec::new();
+    details.extend(task.facts.project.as_ref().map(ToString::to_string));
     if let Some(agent) = &task.agent {
         details.push(agent.to_string());
     }

@@ -7,7 +7,7 @@ use super::{code_block, join_details, message, pill, sentence};
 use crate::app::board::Execution;
 use crate::base::text;
 use crate::gate::RunsEntry;
-use crate::model::config::Config;
+use crate::model::config::{Config, Target};
 use crate::model::progress::Stage;
 use crate::protocol::message::Block;
 
@@ -22,6 +22,16 @@ pub fn labelled_block(label: &str, block: &Block) -> Markup {
 
 /// The exact code that an approval runs, and all that its target gives it.
 pub fn runs_entry(entry: &RunsEntry, config: &Config) -> Markup {
+    let target = entry.target().and_then(|name| config.targets.get(name));
+    entry_with_reach(entry, &target.map(Target::reach).unwrap_or_default())
+}
+
+/// Without the target's secrets, mounts and network, which are the operator's own matter.
+pub fn runs_entry_for_client(entry: &RunsEntry) -> Markup {
+    entry_with_reach(entry, "")
+}
+
+fn entry_with_reach(entry: &RunsEntry, reach: &str) -> Markup {
     let work = match &entry.work {
         Ok(work) => work,
         Err(cause) => return html! { p { (pill("failed")) " " (message(&cause.to_string())) } },
@@ -29,7 +39,7 @@ pub fn runs_entry(entry: &RunsEntry, config: &Config) -> Markup {
     html! {
         p {
             code { (text::line(&entry.line)) } " on " strong { (work.target) } " "
-            span.muted { (text::line(&config.targets[&work.target].reach())) }
+            span.muted { (text::line(reach)) }
         }
         @if let Some(project) = &work.project { p { "From the files of " strong { (project) } } }
         @for (step, number) in work.steps.iter().zip(1..) {

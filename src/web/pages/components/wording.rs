@@ -7,6 +7,7 @@ use crate::base::text;
 use crate::model::money::Usd;
 use crate::model::spend::Usage;
 use crate::model::task_status::TaskStatus;
+use crate::web::context::RequestContext;
 
 /// A message that starts with any other word may start with a name, whose case must be kept.
 const CAPITALISED_FIRST_WORDS: [&str; 13] = [
@@ -74,5 +75,14 @@ pub fn spent(usage: Usage) -> String {
         format!("{} + {} assumed", usage.usd, usage.assumed_usd)
     } else {
         usage.usd.to_string()
+    }
+}
+
+/// The heading for what awaits the operator, who is not the reader if that is a client.
+pub fn needs_a_person(context: &RequestContext) -> &'static str {
+    if context.is_limited() {
+        "Awaits us"
+    } else {
+        "Needs you"
     }
 }

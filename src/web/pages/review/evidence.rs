@@ -6,19 +6,29 @@ use crate::app::review::{Evidence, SecondOpinion};
 use crate::base::text;
 use crate::model::task_status::TaskStatus;
 use crate::web::context::RequestContext;
-use crate::web::pages::components::{check_list, join_details, left_behind_list, pill, reach_list};
+use crate::web::pages::components::{
+    check_list, join_details, left_behind_list, pill, reach_list, sentence, task_reason,
+};
 use crate::web::pages::markdown;
 
 pub fn render(context: &RequestContext, task: &TaskStatus) -> Markup {
     let Some(evidence) = Evidence::of(&context.control, context.config(), task) else {
         return html! {};
     };
-    let details = join_details(vec![evidence.authorship(), evidence.cost.clone()]);
+    let mut details = vec![evidence.authorship(), evidence.cost.clone()];
+    // Only the reason says that a base has moved, or where the work was delivered.
+    let mut reason = None;
+    if let Some(project) = &task.facts.project {
+        details.insert(0, project.to_string());
+        reason = task_reason(task);
+    }
+    let details = join_details(details);
     html! {
         p.lead {
             (pill(task.state.word())) " " span.muted { (details) " · " }
             a href={ "/tasks/" (task.facts.id) } { "Log and timeline" }
         }
+        @if let Some(reason) = reason { div.notice { p { (sentence(&reason)) } } }
         div.cards {
             @if let Some(summary) = evidence.summary {
                 section.card { h2 { (evidence.run.agent) " says" } (markdown::render(summary)) }

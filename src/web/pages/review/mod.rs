@@ -4,8 +4,10 @@
 //! and [`outdated`] deals with their having moved.
 
 mod evidence;
+mod for_client;
 pub mod outdated;
 mod preview;
+mod project;
 mod signing;
 
 use anyhow::Result;
@@ -15,6 +17,7 @@ use self::outdated::Heads;
 use super::components::{address_with_query, finding_list, message, runs_entry};
 use super::{Page, Tab, diff, task};
 use crate::app::projects::ProjectReview;
+use crate::base::problem::one_line;
 use crate::base::text;
 use crate::model::records::Finding;
 use crate::model::task_status::{State, TaskStatus};
@@ -23,10 +26,14 @@ use crate::web::context::RequestContext;
 use crate::web::error::ErrorBody;
 
 pub fn page(context: &RequestContext, mut input: PreviewInput) -> Result<Page> {
+    if context.is_limited() {
+        return for_client::page(context, input.task.as_deref());
+    }
     let task = match &input.task {
         Some(id) => Some(context.board.find_exactly(id)?),
         None => None,
     };
+    let fetch_errors = input.fetch_projects(context)?;
     let current = Heads::current(context, task);
     if let Some(seen) = Heads::named_by(&input)
         && seen != current
@@ -35,25 +42,35 @@ pub fn page(context: &RequestContext, mut input: PreviewInput) -> Result<Page> {
     }
     input.trunk = Some(current.trunk);
     input.head = current.branch;
+    input.base = current.project;
+    let notices =
+        html! { @for error in &fetch_errors { div.notice.bad { p { (message(error)) } } } };
     match task {
-        Some(task) => task_page(context, &input, task),
-        None => trunk_page(context, &input),
+        Some(task) => task_page(context, &input, task, notices),
+        None => trunk_page(context, &input, notices),
     }
 }
 
-fn trunk_page(context: &RequestContext, input: &PreviewInput) -> Result<Page> {
+fn trunk_page(context: &RequestContext, input: &PreviewInput, notices: Markup) -> Result<Page> {
     let title = format!("Approve {}", context.board.trunk.name);
     let content = html! {
         (heading(input, &title))
+        (notices)
         (preview::render(context, input, &input.preview(context)?)?)
     };
     Ok(Page::new(context, Tab::Production, &title, content))
 }
 
-fn task_page(context: &RequestContext, input: &PreviewInput, task: &TaskStatus) -> Result<Page> {
+fn task_page(
+    context: &RequestContext,
+    input: &PreviewInput,
+    task: &TaskStatus,
+    notices: Markup,
+) -> Result<Page> {
     let title = task.facts.title();
     let content = html! {
         (heading(input, title))
+        (notices)
         (evidence::render(context, task))
         (preview_or_work(context, input, task)?)
         @if context.caller.is_operator() { (task::revise_form(task)) }
@@ -94,16 +111,22 @@ fn preview_or_work(
 }
 
 fn work_only(context: &RequestContext, task: &TaskStatus) -> Result<Markup> {
-    let work = context.control.branch_review(&context.board, task)?;
-    let diff = diff::files(&context.control.repo, &work.changes)?;
-    // A project that cannot be read here must not hide the rest.
-    let mut project_diff = None;
-    if let Ok(Some(project)) = ProjectReview::of(&context.control, &context.board, &task.facts) {
-        project_diff = Some(diff::files(&project.mirror, &project.work.changes)?);
-    }
+    let mut work = context.control.branch_review(&context.board, task)?;
+    let diff = diff::files(&context.control.repo, &work.changes, "file")?;
+    let in_project = match ProjectReview::of(&context.control, &context.board, &task.facts) {
+        Ok(Some(review)) => {
+            review.add_findings_to(&mut work.findings);
+            html! { (project::work(&review)?) (control_repo_heading()) }
+        }
+        Ok(None) => html! {},
+        // A project that cannot be read here must not hide the rest.
+        Err(error) => html! {
+            div.notice.bad { p { "Its code cannot be shown: " (message(&one_line(&error))) } }
+        },
+    };
     Ok(html! {
         (findings_section(&work.findings))
-        @if let Some(diff) = project_diff { (diff_section(diff)) }
+        (in_project)
         (diff_section(diff))
         section.card {
             h2 { "Its plans" }
@@ -111,6 +134,11 @@ fn work_only(context: &RequestContext, task: &TaskStatus) -> Result<Markup> {
             @if work.runs.is_empty() { p { "None." } }
         }
     })
+}
+
+/// Parts the control repo's files from a project's, which come before them.
+fn control_repo_heading() -> Markup {
+    html! { section { h2 { "In the control repo" } } }
 }
 
 fn findings_section(findings: &[Finding]) -> Markup {

@@ -1,16 +1,16 @@
-//! What is shown once trunk or the branch has moved from where a review found it.
+//! What is shown once trunk, the branch or its project has moved from where a review found it.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use maud::{Markup, html};
 
-use super::{diff_section, has_choices, review_address, without_choices};
+use super::{diff_section, has_choices, project, review_address, without_choices};
 use crate::app::approve;
 use crate::base::text;
 use crate::gate::Approved;
 use crate::model::names::Sha;
-use crate::model::task_status::TaskStatus;
+use crate::model::task_status::{State, TaskStatus};
 use crate::web::api::approvals::{PreviewInput, already_approved};
 use crate::web::context::RequestContext;
 use crate::web::pages::components::address_with_query;
@@ -21,14 +21,23 @@ use crate::web::pages::{Page, Tab, diff};
 pub(super) struct Heads {
     pub trunk: Sha,
     pub branch: Option<Sha>,
+    /// The head of the task's project, while there is work to sign for it.
+    pub project: Option<Sha>,
 }
 
 impl Heads {
     pub fn current(context: &RequestContext, task: Option<&TaskStatus>) -> Self {
         let work = task.and_then(|task| task.facts.work.as_ref());
+        let mut mirror = None;
+        if let Some(task) = task
+            && (work.is_some() || task.state == State::Review)
+        {
+            mirror = project::mirror(context, task);
+        }
         Self {
             trunk: context.board.trunk.head,
             branch: work.map(|work| work.head),
+            project: mirror.map(|mirror| mirror.head),
         }
     }
 
@@ -37,6 +46,7 @@ impl Heads {
         Some(Self {
             trunk: input.trunk?,
             branch: input.head,
+            project: input.base,
         })
     }
 
@@ -81,10 +91,12 @@ fn warning(
     Ok(html! {
         div.notice.bad role="alert" {
             p {
-                @if current.branch == seen.branch {
+                @if current.branch != seen.branch {
+                    "The branch"
+                } @else if current.trunk != seen.trunk {
                     (text::line(&context.board.trunk.name))
                 } @else {
-                    "The branch"
+                    "The project"
                 }
                 " has moved since this page was loaded, so it cannot be signed. "
                 a href=(review_address(input)) { "See what is new" }
@@ -116,11 +128,37 @@ pub(super) fn page(
                 }
                 a.button href=(fresh_review_address(context, input, seen)?) { "Read it again" }
             }
+            (new_in_project(context, input, seen, current)?)
             (new_on_branch(context, "the branch", seen.branch, current.branch)?)
             (new_on_branch(context, trunk_name, Some(seen.trunk), Some(current.trunk))?)
         },
     };
     Ok(Page::new(context, Tab::Board, "Review", content))
+}
+
+fn new_in_project(
+    context: &RequestContext,
+    input: &PreviewInput,
+    seen: &Heads,
+    current: &Heads,
+) -> Result<Markup> {
+    let Some(id) = &input.task else {
+        return Ok(html! {});
+    };
+    let task = context.board.find_exactly(id)?;
+    Ok(html! {
+        @if let (Some(old), Some(new)) = (seen.project, current.project) {
+            @if old != new {
+                p {
+                    "The project has moved from " code { (old.short()) } " to "
+                    code { (new.short()) } ", so its commit would be made on another base."
+                }
+            }
+        }
+        @if let (Some(old), Some(new)) = (seen.branch, current.branch) {
+            (project::new_work(context, task, old, new)?)
+        }
+    })
 }
 
 fn new_on_branch(
@@ -136,7 +174,11 @@ fn new_on_branch(
     let difference = match (seen, current) {
         (Some(seen), Some(current)) if repo.has_commit(seen) => {
             let changes = repo.changes(repo.tree_of(seen)?, repo.tree_of(current)?)?;
-            diff_section(diff::files(repo, &changes)?)
+            diff_section(diff::files(
+                repo,
+                &changes,
+                &format!("file-of-{}", current.short()),
+            )?)
         }
         (_, Some(_)) => html! { p { "Read all of it: it cannot be compared with what you saw." } },
         (_, None) => html! { p { "It has landed, or is gone." } },
@@ -165,6 +207,7 @@ fn fresh_review_address(
     let fresh = PreviewInput {
         trunk: None,
         head: None,
+        base: None,
         ..input.clone()
     };
     // The reader's choices are dropped if an approval made since may have run what was chosen, or

@@ -4,7 +4,8 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::{
-    diff_section, findings_section, has_choices, review_address, signing, without_choices,
+    control_repo_heading, diff_section, findings_section, has_choices, project, review_address,
+    signing, without_choices,
 };
 use crate::app::approve::ApprovalPreview;
 use crate::app::board::Execution;
@@ -46,14 +47,17 @@ pub fn render(
         input,
         preview,
     };
-    let diff = diff::files(&context.control.repo, &preview.changes())?;
+    let diff = diff::files(&context.control.repo, &preview.changes(), "file")?;
     let mut project_diffs = Vec::new();
-    for project in preview.projects.diffs() {
-        project_diffs.push((diff::files(project.repo, project.changes)?, project.heading));
+    for (index, project) in preview.projects.diffs().into_iter().enumerate() {
+        let anchor = format!("project-{index}-file");
+        let files = diff::files(project.repo, project.changes, &anchor)?;
+        project_diffs.push((files, project.heading));
     }
     // Nobody may sign here for a diff that they have not been shown.
     let is_all_shown = diff.is_some() && project_diffs.iter().all(|(diff, _)| diff.is_some());
     let may_sign = is_all_shown && context.caller.is_operator();
+    let has_project_diffs = !project_diffs.is_empty();
     let run_lines = preview.draft.runs.iter().map(|entry| &*entry.line);
     Ok(html! {
         @for warning in &preview.warnings { div.notice { p { (message(warning)) } } }
@@ -62,7 +66,9 @@ pub fn render(
             a.button href="#runs" { "Jump to what it runs" }
             span.muted { (text::line(&text::some_of(run_lines))) }
         }
-        @for (diff, heading) in project_diffs { h2 { (heading) } (diff_section(diff)) }
+        @for delivery in &preview.projects.deliveries { (project::commits(delivery)) }
+        @for (diff, heading) in project_diffs { section { h2 { (heading) } } (diff_section(diff)) }
+        @if has_project_diffs { (control_repo_heading()) }
         (diff_section(diff))
         (view.task_files())
         (view.unsettled_executions())
@@ -156,8 +162,10 @@ impl PreviewView<'_> {
             @for delivery in &self.preview.projects.deliveries {
                 h2 { (text::line(&delivery.describe_delivery().unwrap_or_default())) }
                 (code_block(&delivery.file.message()))
+                @if let Some(sentence) = delivery.describe_answer() { p { (sentence) "." } }
             }
             @for line in draft.projects.describe() { p { "This approval " (line) "." } }
+            @for note in &self.preview.projects.notes { p.muted { (text::line(note)) } }
             h2 { (self.preview.heading()) }
             @if let Some(notice) = self.preview.release_notice() { p { (message(&notice)) } }
             @for entry in &draft.runs {

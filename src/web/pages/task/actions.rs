@@ -27,7 +27,11 @@ pub fn all(context: &RequestContext, task: &TaskStatus) -> Markup {
 }
 
 pub fn revise_form(task: &TaskStatus) -> Markup {
-    let has_conflicts = !task.facts.conflicts.is_empty();
+    let work_state = task.facts.project_work_state();
+    let is_base_gone = work_state.is_some_and(|state| state.is_base_gone);
+    let has_conflicts = !task.facts.conflicts.is_empty() || is_base_gone;
+    let project = task.facts.project.as_ref();
+    let upstream = project.map_or("trunk", |project| &project.name);
     html! {
         details #revise open[has_conflicts] {
             summary { "Ask for changes" }
@@ -38,10 +42,10 @@ pub fn revise_form(task: &TaskStatus) -> Markup {
                     "What should change?"
                     textarea name="text" rows="4" required[!has_conflicts] {}
                 }
-                @if task.facts.work.is_some() {
+                @if task.facts.work.is_some() || task.facts.awaited_delivery().is_some() {
                     label.tick {
                         input type="checkbox" name="update" checked[has_conflicts];
-                        "Merge trunk in first, and resolve any conflicts"
+                        "Merge " (upstream) " in first, and resolve any conflicts"
                     }
                 }
                 p.actions { button { "Send it back" } }
@@ -72,10 +76,11 @@ fn question_section(task: &TaskStatus, question: &Question<'_>, may_answer: bool
 fn review_link(task: &TaskStatus) -> Markup {
     let has_finished_branch = task.facts.work.is_some() && task.state != State::Running;
     let has_landed = task.facts.landing.is_some();
+    let is_signed = matches!(task.state, State::Delivered | State::Done);
     html! {
         @if has_finished_branch || has_landed {
             a.button.primary[task.state == State::Review] href={ "/review?task=" (task.facts.id) } {
-                @if task.state == State::Done { "See the work" } @else { "Review" }
+                @if is_signed { "See the work" } @else { "Review" }
             }
         }
     }
@@ -93,7 +98,9 @@ fn retry_button(task: &TaskStatus) -> Markup {
 }
 
 fn cancel_button(task: &TaskStatus) -> Markup {
-    if matches!(task.state, State::Cancelled | State::Done | State::Merged) {
+    let is_on_trunk_for_good =
+        task.state == State::Merged && task.facts.awaited_delivery().is_none();
+    if task.state.is_finished() || is_on_trunk_for_good {
         return html! {};
     }
     action_button_with("Cancel the task", &route(task, "cancel"), &seen_field(task))

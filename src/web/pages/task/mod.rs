@@ -76,6 +76,7 @@ fn run_query(run: &Run) -> String {
 
 fn summary(context: &RequestContext, task: &TaskStatus) -> Markup {
     let mut details = vec![task.facts.id.to_string()];
+    details.extend(task.facts.project.as_ref().map(ToString::to_string));
     if let Some(agent) = &task.agent {
         details.push(agent.to_string());
     }
@@ -148,6 +149,10 @@ fn documents(context: &RequestContext, task: &TaskStatus) -> Result<Markup> {
 
 /// Reads it from the task's branch, or else from trunk. If it is not text, this says why instead.
 fn read_handoff(context: &RequestContext, task: &TaskStatus) -> Result<Option<String>> {
+    // A handoff is written for the operator, and trunk's may be of another task that had this id.
+    if context.is_limited() {
+        return Ok(None);
+    }
     let repo = &context.control.repo;
     let tree = match &task.facts.work {
         Some(work) => repo.tree_of(work.head)?,

@@ -7,7 +7,7 @@ use super::run_query;
 use crate::app::review::left_out::LeftBehind;
 use crate::base::text;
 use crate::model::names::TaskId;
-use crate::model::records::{Cause, End, Run};
+use crate::model::records::{Cause, End, Pushed, Run};
 use crate::model::spend::Usage;
 use crate::model::task_status::TaskStatus;
 use crate::web::context::RequestContext;
@@ -34,6 +34,7 @@ pub fn render(context: &RequestContext, task: &TaskStatus, runs: &[&Run]) -> Mar
             }
         }
         ol.timeline {
+            @if let Some(pushed) = task.facts.pushed() { (delivery_item(pushed)) }
             @if let Some(landing) = &task.facts.landing {
                 li {
                     strong { "Landed in " (landing.commit.short()) }
@@ -48,6 +49,26 @@ pub fn render(context: &RequestContext, task: &TaskStatus, runs: &[&Run]) -> Mar
                 // Once there is a run, its own receipt says why it went to its agent.
                 @if runs.is_empty() {
                     @if let Some(routing) = &task.routing { p.muted { (sentence(routing)) } }
+                }
+            }
+        }
+    }
+}
+
+fn delivery_item(pushed: &Pushed) -> Markup {
+    html! {
+        li {
+            strong { "Delivered as " (pushed.commit.short()) }
+            p.muted {
+                "On " code { (text::line(&pushed.branch)) } ", " (pushed.outcome.word())
+                " since " (time(pushed.at))
+            }
+            @if let Some(request) = &pushed.pull_request {
+                // The address is the forge's own words, so it could be a script.
+                @if request.url.starts_with("https://") || request.url.starts_with("http://") {
+                    a href=(request.url) { "Pull request " (request.number) }
+                } @else {
+                    p { "Pull request " (request.number) }
                 }
             }
         }
@@ -75,7 +96,7 @@ fn run_item(context: &RequestContext, task: &TaskId, run: &Run) -> Markup {
                 (left_behind_list(&left))
             }
             (output_links(context, task, run))
-            (receipt(task, run))
+            @if !context.is_limited() { (receipt(task, run)) }
         }
     }
 }
@@ -128,7 +149,10 @@ fn receipt(task: &TaskId, run: &Run) -> Markup {
             summary { "Briefed with " (text::count(run.receipt.len(), "document")) }
             ol.receipt {
                 @for document in &run.receipt {
-                    li { (text::line(&document.path)) " " code { (document.blob.short()) } }
+                    li {
+                        @if let Some(project) = &document.project { (project) ": " }
+                        (text::line(&document.path)) " " code { (document.blob.short()) }
+                    }
                 }
             }
             @for grant in &run.grants { p.muted { "Granted " (text::line(grant)) } }

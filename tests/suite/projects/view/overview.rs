@@ -1,0 +1,76 @@
+//! The console's overview.
+
+use indoc::indoc;
+use serde_json::json;
+
+use crate::support::client::Client;
+use crate::support::servers::http;
+use crate::support::{Lab, has, lacks, wait_until};
+
+const CONFIG: &str = indoc! {"
+    agents: {script: {SCRIPTED}}
+    targets: {acme-live: {client: acme}, own: {}}
+    clients: {acme: {budget: {month: 50}}}
+    alerts: {secret: ALERT_TOKEN}
+"};
+
+/// The part of the page that is about one client.
+fn card<'a>(page: &'a str, heading: &str) -> &'a str {
+    let mut cards = page.split("<section class=\"card");
+    cards.find(|card| card.contains(heading)).unwrap()
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_overview_has_what_needs_the_operator_what_runs_and_what_fires_for_each_client() {
+    let lab = Lab::with(CONFIG);
+    let template = "---\nagent: script\nproject: web\nstatus: draft\n---\n# Look into it\n";
+    lab.commit(".agentlab/alerts/web.md", template);
+    lab.project("api", "acme", "budget: {month: 20},");
+    lab.project("web", "globex", "");
+    let gone = lab.project("gone", "globex", "");
+    lab.sh(&format!("rm -rf {}", gone.url));
+    lab.script("ready", "project: api", "echo done >done.txt");
+    lab.script("slow", "project: web", "sleep 600");
+    lab.script("stuck", "project: gone", "true");
+    lab.type_in(&["secret", "set", "ALERT_TOKEN"], "an-alert-token")
+        .ok();
+    let daemon = lab.up();
+    let operator = Client::new(&lab, &daemon, "operator");
+    let alert = |status: &str| {
+        let alert = json!({"status": status, "labels": {"alertname": "Down"},
+            "startsAt": "2026-01-01T00:00:00Z", "endsAt": "2026-01-01T01:00:00Z"});
+        let body = json!({"groupKey": "down", "status": status, "alerts": [alert]});
+        let url = format!("{}/hooks/alerts/web", daemon.url());
+        let headers = [("authorization", "Bearer an-alert-token")];
+        assert_eq!(http("POST", &url, &headers, body.to_string()).status, 202);
+    };
+    alert("firing");
+    wait_until("the overview has it all", || {
+        let page = operator.page("/overview");
+        let parts = [
+            "/review?task=ready",
+            "pill running",
+            "/tasks/alert-",
+            "<strong>gone",
+        ];
+        parts.iter().all(|part| page.contains(part))
+    });
+
+    let page = operator.page("/overview");
+    let acme = card(&page, "/?client=acme");
+    has(acme, "/review?task=ready");
+    has(acme, "$0.00 of $50.00");
+    has(acme, "$0.00 of $20.00");
+    has(acme, "acme-live");
+    lacks(acme, "slow");
+    let globex = card(&page, "/?client=globex");
+    has(globex, "/tasks/slow");
+    has(globex, r#"Alerts firing <span class="count">1</span>"#);
+    has(card(&page, "No client"), "target-own");
+
+    alert("resolved");
+    wait_until("the alert has resolved", || {
+        !operator.page("/overview").contains("Alerts firing <span")
+    });
+}
