@@ -224,7 +224,14 @@ impl Daemon {
     fn close_idle_workspaces(&mut self, now: Timestamp) {
         let closes_all = self.is_stopping || (self.options.once && self.background.is_empty());
         let workspaces = &mut self.workspaces;
-        let next_due = workspaces.close_idle(&self.leases, closes_all, &mut self.background, now);
+        let state_dir = &self.control.state_dir;
+        let next_due = workspaces.close_idle(
+            state_dir,
+            &self.leases,
+            closes_all,
+            &mut self.background,
+            now,
+        );
         self.schedule.succeed(Item::IdleWorkspaces, next_due);
     }
 

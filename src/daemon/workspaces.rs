@@ -228,6 +228,7 @@ impl Workspaces {
         let spec = self.spec(control, approval, &id);
         let earlier_spec = self.spec_of_earlier_run(control, approval, &id);
         let opened_id = id.clone();
+        let state_dir = control.state_dir.clone();
         let open_anew = async move {
             let mut session = match spec {
                 Ok(spec) => Session::open(&engines, machine.clone(), &id, spec, restart).await,
@@ -240,6 +241,10 @@ impl Workspaces {
             {
                 fallback.is_fallback = true;
                 session = Ok(fallback);
+            }
+            if !restart && let Ok(session) = &session {
+                // Without it, the history is only sent again.
+                let _ = session.restore_memory(&state_dir).await;
             }
             session
         };

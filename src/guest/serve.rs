@@ -61,6 +61,8 @@ async fn answer(clone: &mut WorkspaceClone, stream: &mut Stream) -> Result<()> {
     match request {
         Request::Inventory => reply(stream, &Ok(clone.known_commits())).await,
         Request::Stock => reply(stream, &clone.stock()).await,
+        Request::Memory => reply(stream, &clone.memory()).await,
+        Request::Recall(memory) => reply(stream, &clone.recall(&memory)).await,
         Request::Supply(supply) => {
             let stored = clone.store(supply, stream).await;
             reply(stream, &stored).await

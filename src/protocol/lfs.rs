@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// Every pointer starts with this, whatever its version and extensions.
@@ -12,7 +13,7 @@ pub const MAX_POINTER_BYTES: usize = 1024;
 
 const VERSION_LINE: &str = "version https://git-lfs.github.com/spec/v1\n";
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Pointer {
     /// The SHA-256 of the content, in lower case.
     pub oid: String,

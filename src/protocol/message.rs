@@ -17,6 +17,10 @@ pub enum Request {
     Inventory,
     /// Answered with a [`Stock`](super::supply::Stock).
     Stock,
+    /// Answered with what the guest knows of the files that the host has sent, for a [`Self::Recall`].
+    Memory,
+    /// Gives a new guest the memory of an earlier one. It keeps only the files that still match.
+    Recall(String),
     /// Stores something for the checkouts to come. Its bytes follow the request.
     Supply(Supply),
     /// Offers a pack of what the guest lacks of this commit's history, ahead of a checkout. The

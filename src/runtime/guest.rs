@@ -69,6 +69,15 @@ impl Guest {
         self.call(&Request::Stock, FILE_WORK_TIMEOUT).await
     }
 
+    /// What a later guest needs in order to trust the files that this one has stored.
+    pub async fn memory(&self) -> Result<String> {
+        self.call(&Request::Memory, QUICK_TIMEOUT).await
+    }
+
+    pub async fn recall(&self, memory: String) -> Result<()> {
+        self.call(&Request::Recall(memory), FILE_WORK_TIMEOUT).await
+    }
+
     /// Has the guest store something for the checkouts to come.
     pub async fn supply(&self, supply: Supply, bytes: impl AsyncRead + Unpin) -> Result<()> {
         self.upload(&Request::Supply(supply), bytes).await

@@ -131,6 +131,11 @@ impl StateDir {
         self.folder.join(format!("logs/executions/{id}.jsonl"))
     }
 
+    /// Has the digests of what a workspace was sent, from one of its containers to the next.
+    pub fn workspace_memory(&self, workspace: &str) -> PathBuf {
+        self.folder.join(format!("workspaces/{workspace}.json"))
+    }
+
     /// The folder for the files that a task's runs put out.
     pub fn output(&self, task: &str) -> PathBuf {
         self.folder.join(format!("output/{task}"))

@@ -15,6 +15,7 @@ use crate::daemon::Event;
 use crate::model::config::Config;
 use crate::planner::decide::WorkspaceId;
 use crate::runtime::{Engine, Role};
+use crate::store::StateDir;
 use crate::store::lease::Lease;
 
 const MAX_IDLE_TIME: SignedDuration = SignedDuration::from_mins(5);
@@ -47,6 +48,7 @@ impl Workspaces {
     /// next is due.
     pub fn close_idle(
         &mut self,
+        state_dir: &StateDir,
         leases: &[Lease],
         closes_all: bool,
         background: &mut JoinSet<Event>,
@@ -70,7 +72,7 @@ impl Workspaces {
         for (position, (id, used_at)) in idle.into_iter().enumerate() {
             let due_at = used_at + MAX_IDLE_TIME;
             if closes_all || position >= MAX_IDLE || due_at <= now {
-                background.spawn(self.close(id));
+                background.spawn(self.close(id, state_dir.clone()));
             } else {
                 next_due = Some(due_at);
             }
@@ -85,12 +87,20 @@ impl Workspaces {
         }
     }
 
-    fn close(&mut self, id: WorkspaceId) -> impl Future<Output = Event> + use<> {
+    fn close(
+        &mut self,
+        id: WorkspaceId,
+        state_dir: StateDir,
+    ) -> impl Future<Output = Event> + use<> {
         self.last_used.remove(&id);
-        self.slots.insert(id.clone(), Slot::Closing);
+        let slot = self.slots.insert(id.clone(), Slot::Closing);
         let engines = self.engines.clone();
         let machine = self.machine_of(&id);
         async move {
+            if let Some(Slot::Idle(session)) = slot {
+                // Without it, the history is only sent again.
+                let _ = session.save_memory(&state_dir).await;
+            }
             let closing = async {
                 let engine = engines.connect(machine.as_ref()).await?;
                 workspace_of(&engine, &id).close().await

@@ -1,8 +1,10 @@
 //! The daemon's open pipe into one workspace.
 
+use std::fs;
 use std::sync::Arc;
 
 use crate::protocol::mux::Incoming;
+use crate::store::StateDir;
 use anyhow::Result;
 use tracing::info;
 
@@ -66,5 +68,17 @@ impl Session {
             is_for_recovery: false,
             trunk_transfer: TrunkTransfer::default(),
         })
+    }
+
+    /// Lets the workspace's next container use the history that this one was sent.
+    pub(super) async fn save_memory(&self, state_dir: &StateDir) -> Result<()> {
+        let path = state_dir.workspace_memory(&self.workspace.name);
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        Ok(fs::write(path, self.guest.memory().await?)?)
+    }
+
+    pub(super) async fn restore_memory(&self, state_dir: &StateDir) -> Result<()> {
+        let memory = fs::read_to_string(state_dir.workspace_memory(&self.workspace.name))?;
+        self.guest.recall(memory).await
     }
 }

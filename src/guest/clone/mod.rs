@@ -70,6 +70,18 @@ impl WorkspaceClone {
         &self.packs.commits
     }
 
+    /// The digests of all that is stored. The host keeps them, where no agent can write.
+    pub fn memory(&self) -> Result<String> {
+        Ok(serde_json::to_string(&(&self.packs, &self.store))?)
+    }
+
+    pub fn recall(&mut self, memory: &str) -> Result<()> {
+        (self.packs, self.store) = serde_json::from_str(memory)?;
+        self.packs.verify()?;
+        self.store.verify(None, None)?;
+        Ok(())
+    }
+
     pub fn stock(&mut self) -> Result<&Stock> {
         // With an idle checkout, the store was verified when the last run ended.
         if self.idle.is_none() {

@@ -4,12 +4,12 @@
 //! one task altered never reaches the next.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncRead;
 
@@ -21,9 +21,9 @@ pub const PACKS_DIR: &str = "/workspace/.agentlab/packs";
 const MAX_FILES: usize = 400;
 
 /// The SHA-256 of each file, by its name.
-type Digests = BTreeMap<OsString, Vec<u8>>;
+type Digests = BTreeMap<PathBuf, Vec<u8>>;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Packs {
     digests: Digests,
     /// The commits whose whole history the packs hold.

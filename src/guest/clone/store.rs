@@ -10,6 +10,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::ctime::{self, Ctime};
@@ -24,17 +25,19 @@ const MAX_UNUSED_LFS_BYTES: u64 = 1 << 30;
 const MAX_LFS_OBJECTS: usize = 110_000;
 const MAX_PACKS_OF_A_SUBMODULE: usize = 200;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Store {
     pub stock: Stock,
     files: BTreeMap<PathBuf, StoredFile>,
     lfs_bytes: u64,
 }
 
+#[derive(Serialize, Deserialize)]
 struct StoredFile {
     /// Its SHA-256 and its size.
     digest: Pointer,
     /// When it was last known to have that digest.
+    #[serde(skip)]
     ctime: Option<Ctime>,
 }
 

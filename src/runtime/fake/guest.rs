@@ -61,6 +61,8 @@ impl FakeGuest {
         match request {
             Request::Inventory => reply(stream, Ok(clone.commits.clone())).await,
             Request::Stock => reply(stream, Ok(Stock::default())).await,
+            Request::Memory => reply(stream, Ok(String::new())).await,
+            Request::Recall(_) => reply(stream, Ok(())).await,
             Request::Supply(_) => {
                 tokio::io::copy(stream, &mut tokio::io::sink()).await?;
                 reply(stream, Ok(())).await

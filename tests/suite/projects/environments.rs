@@ -95,3 +95,37 @@ fn a_workspace_that_does_not_open_holds_only_its_own_project() {
     lab.expect("b-fine", "review");
     lab.expect("c-own", "review");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_new_container_is_sent_only_what_has_changed_unless_its_history_was_altered() {
+    let lab = Lab::new();
+    let api = lab.project("api", "acme", "");
+    let packs_seen_by = |id: &str| {
+        api.commit("code.txt", id);
+        let script = "git fsck && ls /workspace/.agentlab/packs/*.pack >packs";
+        lab.script(id, "project: api", script);
+        lab.up_once();
+        lab.json(&["review", id])["files"][0]["additions"].take()
+    };
+    assert_eq!(packs_seen_by("first"), 1);
+    assert_eq!(packs_seen_by("second"), 2);
+
+    let damage = "find /v -name '*.pack' | while read p; do chmod u+w $p; echo x >>$p; done";
+    let volumes = docker(&["volume", "ls", "-q", "--filter", &lab.label()]).ok();
+    for volume in volumes.lines() {
+        let mount = format!("{volume}:/v");
+        docker(&[
+            "run",
+            "--rm",
+            "-v",
+            &mount,
+            &tools_image(),
+            "sh",
+            "-c",
+            damage,
+        ])
+        .ok();
+    }
+    assert_eq!(packs_seen_by("third"), 1);
+}
