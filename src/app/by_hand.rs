@@ -185,7 +185,7 @@ fn require_open_and_idle(control: &ControlRepo, task: &TaskStatus) -> Result<()>
     let state = task.state;
     if matches!(
         state,
-        State::Invalid | State::Cancelled | State::Merged | State::Done
+        State::Invalid | State::Cancelled | State::Reverted | State::Merged | State::Done
     ) {
         let hint = match &task.reason {
             Some(reason) => reason.to_string(),

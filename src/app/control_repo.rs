@@ -20,6 +20,7 @@ use crate::model::halt::Halt;
 use crate::model::layout;
 use crate::model::names::{RepoPath, Sha};
 use crate::model::pause::Pause;
+use crate::model::reasons::Shortfall;
 use crate::model::spend::Spend;
 use crate::store::{Database, Journal, Pin, StateDir};
 
@@ -221,14 +222,27 @@ impl ControlRepo {
             );
         };
         let root_is_on_trunk = self.chain.advance(&self.repo, head)?;
+        let tree = self.repo.tree_of(head)?;
         Ok(Trunk {
             name,
             head,
-            tree: self.repo.tree_of(head)?,
+            tree,
+            unendorsed: self.unendorsed_change(tree)?,
             approved: self.chain.current().clone(),
             halt: self.halt(root_is_on_trunk)?,
             unapproved: Vec::new(),
         })
+    }
+
+    fn unendorsed_change(&self, tree: Sha) -> Result<Option<(Sha, Shortfall)>> {
+        let Some(approval) = self.chain.waiting_changes().pop() else {
+            return Ok(None);
+        };
+        if !approval.covers(&self.repo, tree)? {
+            return Ok(None);
+        }
+        let shortfall = self.chain.shortfalls_of_change(approval).into_iter().next();
+        Ok(shortfall.map(|shortfall| (approval.commit, shortfall)))
     }
 
     /// Whether the daemon is on another machine, and learns of a commit only from the remote.

@@ -16,6 +16,7 @@ use crate::app::submit::alerts;
 use crate::app::tickets;
 use crate::gate::policy::BranchReview;
 use crate::gate::signers::Signers;
+use crate::gate::unmeetable_quorum;
 use crate::gate::{CannotRun, PlanProblem, RunsEntry, UnusableFile, read_config};
 use crate::git::Repo;
 use crate::model::Fault;
@@ -191,6 +192,9 @@ impl Linter<'_> {
             }
             Err(fault) => self.add(Diagnostic::of_fault("signers", SIGNERS, &fault)),
         }
+        if let Some(cause) = unmeetable_quorum(self.repo, self.tree, self.config)? {
+            self.add(Diagnostic::new("signers", SIGNERS, cause));
+        }
         Ok(())
     }
 
@@ -306,8 +310,10 @@ impl Linter<'_> {
             for warning in task.warnings.iter().chain(&task.above_limits(self.config)) {
                 self.add(Diagnostic::of_fault("task", path, warning).into_warning());
             }
-            if !matches!(task.status, Status::Done | Status::Cancelled)
-                && let Some(fault) = task.project_fault(self.config)
+            if !matches!(
+                task.status,
+                Status::Done | Status::Cancelled | Status::Reverted
+            ) && let Some(fault) = task.project_fault(self.config)
             {
                 self.add(Diagnostic::of_fault("task", path, &fault));
             }

@@ -6,8 +6,10 @@ use anyhow::Result;
 
 use crate::base::problem::refuse;
 use crate::gate::Chain;
+use crate::gate::read_config;
 use crate::git::Repo;
 use crate::git::remote::Upstream;
+use crate::model::layout::CONFIG;
 use crate::model::layout::SIGNERS;
 use crate::model::names::Sha;
 use crate::store::{Database, Pin, StateDir};
@@ -80,6 +82,9 @@ impl TrustPreview {
             );
         }
 
+        if let Some(database) = &database {
+            require_quorums_kept(&repo, database, &chain)?;
+        }
         let is_same_root = present.as_ref().is_some_and(|pin| pin.root == root);
         let keeps_journal = match &database {
             Some(database) if is_same_root => journal_fits(database, &chain)?,
@@ -116,6 +121,45 @@ impl TrustPreview {
 pub fn pin_afresh(database: &Database, pin: &Pin, last_approval: Sha) -> Result<()> {
     database.start_journal(pin.root, last_approval)?;
     database.set_pin(pin)
+}
+
+/// Refuses a chain that would get round a quorum which this machine has seen in force: one from
+/// another root, or one that is rewound to other rules.
+pub fn require_quorums_kept(repo: &Repo, database: &Database, chain: &Chain) -> Result<()> {
+    let Some(pin) = database.pin()? else {
+        return Ok(());
+    };
+    let Some(journal) = database.journal(pin.root)? else {
+        return Ok(());
+    };
+    if !repo.has_commit(journal.seen) {
+        return Ok(());
+    }
+    let seen_tree = repo.tree_of(journal.seen)?;
+    let Ok(config) = read_config(repo, seen_tree)? else {
+        return Ok(());
+    };
+    let Some((name, _)) = config
+        .targets
+        .iter()
+        .find(|(_, target)| target.has_quorum())
+    else {
+        return Ok(());
+    };
+    let mut has_same_rules = true;
+    for path in [CONFIG, SIGNERS] {
+        has_same_rules &= repo.entry(seen_tree, path)? == repo.entry(chain.current().tree, path)?;
+    }
+    let is_followed = chain.position(journal.seen).is_some();
+    if chain.root().commit == pin.root && (is_followed || has_same_rules) {
+        return Ok(());
+    }
+    let seen = journal.seen.short();
+    refuse!(
+        "{name} has a quorum as of the approval {seen}, and this would let one person get round it",
+        "keep the root, and restore trunk to that approval; if too many keys are lost, start with \
+         a new AGENTLAB_HOME, and set the secrets again"
+    )
 }
 
 /// Whether this machine has a root of trust for the repo.

@@ -4,13 +4,15 @@ use anyhow::Result;
 
 use super::terminal::{BOLD, DIM, YELLOW, confirm_in_person, heading, paint, quote, say, warn};
 use super::{GlobalArgs, changes, evidence, overview};
+use crate::app::approve::Action;
 use crate::app::approve::{self, ApprovalPreview, ApprovalRequest, Deploy, ProjectChoices};
+use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::review::Evidence;
 use crate::app::signing_key;
 use crate::base::problem::one_line;
 use crate::base::{clock, text};
-use crate::model::names::{Name, Sha};
+use crate::model::names::Name;
 use crate::model::progress::Stage;
 
 /// Sign for a task's work, or for what is already on trunk. Only this lets anything run against
@@ -50,73 +52,129 @@ pub struct Args {
     /// the project's head]
     #[arg(long = "deploy", value_name = "PROJECT=COMMIT")]
     deploys: Vec<Deploy>,
+    /// Let what is signed start outside its target's window
+    #[arg(long)]
+    now: bool,
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    // A signature covers one tree, so an approval that loses a race is shown and signed afresh.
-    let mut first_tree = None;
-    global.until_pushed(|| try_to_approve(global, &args, &mut first_tree))
+    let consent = Consent {
+        yes: args.yes,
+        head: args.head.clone(),
+        overrides_findings: args.overrides_findings,
+    };
+    sign(global, &consent, |_, board| {
+        if args.yes && !args.trunk {
+            approve::check_trunk_is_approved(&board.trunk)?;
+        }
+        Ok(ApprovalRequest {
+            action: Action::Approve,
+            task: args.id.as_deref().map(|id| board.find(id)).transpose()?,
+            rerun: &args.rerun,
+            skip: &args.skip,
+            opens_windows: args.now,
+            projects: ProjectChoices {
+                environments: &args.projects,
+                deploys: &args.deploys,
+                is_unseen: args.yes,
+            },
+        })
+    })
 }
 
-/// `first_tree` is trunk's tree as the first attempt found it.
-fn try_to_approve(
+/// How a person says that they have read what they sign.
+pub struct Consent {
+    /// They are not asked.
+    pub yes: bool,
+    pub head: Option<String>,
+    pub overrides_findings: bool,
+}
+
+/// Shows all that a request covers and runs, asks, and signs.
+pub fn sign<'b>(
     global: &GlobalArgs,
-    args: &Args,
-    first_tree: &mut Option<Sha>,
+    consent: &Consent,
+    make_request: impl for<'a> Fn(&ControlRepo, &'a Board) -> Result<ApprovalRequest<'a, 'b>>,
 ) -> Result<ExitCode> {
-    let (mut control, board) = global.board()?;
+    // A signature covers one tree, so an approval that loses a race is shown and signed afresh.
+    let mut first_tree = None;
+    global.until_pushed(|| {
+        let (mut control, board) = global.board()?;
+        let first_tree = *first_tree.get_or_insert(board.trunk.tree);
+        if consent.yes {
+            approve::check_only_tasks_changed(&control.repo, &board.trunk, first_tree)?;
+        }
+        let request = make_request(&control, &board)?;
+        try_to_sign(&mut control, &board, request, consent)?;
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+fn try_to_sign<'a>(
+    control: &mut ControlRepo,
+    board: &'a Board,
+    request: ApprovalRequest<'a, '_>,
+    consent: &Consent,
+) -> Result<()> {
     let trunk = &board.trunk;
-    let first_tree = *first_tree.get_or_insert(trunk.tree);
-    if args.yes {
-        approve::check_only_tasks_changed(&control.repo, trunk, first_tree)?;
-    }
-    let request = ApprovalRequest {
-        task: args.id.as_deref().map(|id| board.find(id)).transpose()?,
-        rerun: &args.rerun,
-        skip: &args.skip,
-        projects: ProjectChoices {
-            environments: &args.projects,
-            deploys: &args.deploys,
-            is_unseen: args.yes,
-        },
-    };
-    for error in approve::fetch_projects(&control, &board, request)? {
+    for error in approve::fetch_projects(control, board, request)? {
         warn(one_line(&error));
     }
-    let preview = ApprovalPreview::new(&control, &board, request)?;
-    if let Some(head) = &args.head {
+    let preview = ApprovalPreview::new(control, board, request)?;
+    if let Some(head) = &consent.head {
         preview.check_head(head)?;
     }
-    if args.yes && !args.trunk {
-        approve::check_trunk_is_approved(trunk)?;
-    }
     if preview.is_empty() {
-        say!(
-            "There is nothing to approve: {} is as approved at {}.",
-            text::line(&trunk.name),
-            trunk.approved.commit.short()
-        );
-        return Ok(ExitCode::SUCCESS);
+        match request.action {
+            Action::Promote(target) => say!("There is nothing to promote: {target} has it all."),
+            _ => say!(
+                "There is nothing to approve: {} is as approved at {}.",
+                text::line(&trunk.name),
+                trunk.approved.commit.short()
+            ),
+        }
+        return Ok(());
     }
-    let key = signing_key::for_approving(&control.repo, &control.chain)?;
 
-    print_preview(&control, &preview)?;
-    let ready = preview.into_ready(args.overrides_findings)?;
-    if !args.yes {
+    let key = signing_key::for_approving(&control.repo, &control.chain)?;
+    print_preview(control, &preview)?;
+    let ready = preview.into_ready(consent.overrides_findings)?;
+    if !consent.yes {
         confirm_in_person("Sign this?")?;
     }
-    let approval = ready.sign_with_key(&control, &key)?;
+    let mut approval = ready.sign_with_key(control, &key)?;
     // Reading the board notes this approval as seen, so that a rewind is noticed from now on.
-    control.board(clock::now())?;
+    let after = control.board(clock::now())?;
 
-    say!("\nApproved as {}.", paint(BOLD, approval.short()));
+    if let Action::Endorse(endorsed) = request.action {
+        approval = endorsed;
+        say!("\nEndorsed {}.", paint(BOLD, approval.short()));
+    } else {
+        say!("\nApproved as {}.", paint(BOLD, approval.short()));
+    }
+    for awaited in after.awaited_endorsements() {
+        if awaited.approval.commit == approval {
+            say!(
+                "Now {}: agentlab endorse {}",
+                awaited.describe(),
+                approval.short()
+            );
+            return Ok(());
+        }
+    }
     for project in ready.landed_projects() {
         say!("The daemon pushes it to {project}. Follow it with: agentlab status --watch");
     }
-    if let Some(first) = ready.runs().first() {
-        print_how_to_follow(&control, first);
+    if let Action::Preview(task) = request.action {
+        say!(
+            "The daemon runs it. Read it with: agentlab review {}",
+            task.facts.id
+        );
     }
-    Ok(ExitCode::SUCCESS)
+    if let Some(first) = ready.runs().first() {
+        print_how_to_follow(control, first);
+    }
+    Ok(())
 }
 
 fn print_how_to_follow(control: &ControlRepo, first_run: &str) {
@@ -135,13 +193,13 @@ fn print_preview(control: &ControlRepo, preview: &ApprovalPreview<'_>) -> Result
     let draft = &preview.draft;
     let title = format!(
         "Everything that changes from the approval {}",
-        approved.commit.short()
+        preview.previous().short()
     );
     say!("{}", paint(BOLD, title));
     for change in preview.changes() {
         changes::print_diff(&control.repo.diff(&change)?);
     }
-    for diff in preview.projects.diffs() {
+    for diff in preview.other_diffs(&control.repo) {
         heading(&diff.heading);
         for change in diff.changes {
             changes::print_diff(&diff.repo.diff(change)?);
@@ -159,6 +217,7 @@ fn print_preview(control: &ControlRepo, preview: &ApprovalPreview<'_>) -> Result
     {
         evidence::print(&task.facts.id, &evidence);
     }
+    changes::print_previews(&preview.previews);
     if !preview.findings.is_empty() {
         heading("Findings");
         changes::print_findings(&preview.findings);
@@ -175,7 +234,13 @@ fn print_preview(control: &ControlRepo, preview: &ApprovalPreview<'_>) -> Result
     print_unsettled(preview);
 
     print_projects(preview);
+    for line in draft.targets.describe() {
+        say!("\nThis approval {line}.");
+    }
     heading(preview.heading());
+    for command in preview.describe_preview_commands() {
+        say!("  {}", text::code(&command));
+    }
     if let Some(notice) = preview.release_notice() {
         say!("  {}", paint(YELLOW, notice));
     }

@@ -47,6 +47,9 @@ fn print_approval(approval: &Audited) {
     );
     let signer = text::line(&signed.signer);
     say!("  signed by {signer} {}", paint(DIM, &signed.key));
+    for endorser in &signed.endorsers {
+        say!("  endorsed by {}", text::line(endorser));
+    }
     for task in &approval.tasks {
         say!("  lands {task}");
     }

@@ -1,6 +1,9 @@
 //! Diffs, findings and code that will run, as `review` and `approve` both show them.
 
+use super::terminal::heading;
 use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, quote, say};
+use crate::app::review::previews::TargetPreview;
+use crate::app::review::terms;
 use crate::base::text;
 use crate::gate::RunsEntry;
 use crate::git::{FileDiff, LineKind};
@@ -59,6 +62,26 @@ pub fn print_entry(entry: &RunsEntry, config: &Config) {
     }
     print_blocks("step", &work.steps);
     print_blocks("if a step fails, rollback", &work.rollback);
+    for sentence in terms::describe(entry, config) {
+        say!("  {}", paint(YELLOW, text::code(&sentence)));
+    }
+}
+
+pub fn print_previews(previews: &[TargetPreview]) {
+    for preview in previews {
+        heading(&format!(
+            "Preview on {}: {}",
+            preview.target,
+            preview.word()
+        ));
+        let remark = preview.remark();
+        if !remark.is_empty() {
+            say!("  {}", paint(YELLOW, remark));
+        }
+        if !preview.output().is_empty() {
+            quote(preview.output());
+        }
+    }
 }
 
 fn print_blocks(stage: &str, blocks: &[Block]) {

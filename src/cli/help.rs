@@ -34,7 +34,9 @@ const GROUPS: [Group; 9] = [
     },
     Group {
         heading: "Review and approve",
-        commands: &["review", "revise", "approve"],
+        commands: &[
+            "review", "revise", "preview", "approve", "endorse", "promote", "undo",
+        ],
     },
     Group {
         heading: "Work by hand",

@@ -19,6 +19,7 @@ mod decline;
 mod demo;
 mod doctor;
 mod down;
+mod endorse;
 mod evidence;
 mod exec;
 mod fetch;
@@ -31,8 +32,10 @@ mod logs;
 mod man;
 mod overview;
 mod pause;
+mod preview;
 mod progress;
 mod project;
+mod promote;
 mod report;
 mod resume;
 mod retry;
@@ -50,6 +53,7 @@ mod sweep;
 mod task;
 mod terminal;
 mod trust;
+mod undo;
 mod up;
 mod usage;
 mod verify;
@@ -95,6 +99,10 @@ enum Command {
     Brief(brief::Args),
     Review(review::Args),
     Approve(approve::Args),
+    Preview(preview::Args),
+    Endorse(endorse::Args),
+    Promote(promote::Args),
+    Undo(undo::Args),
     Revise(revise::Args),
     Answer(answer::Args),
     Retry(retry::Args),
@@ -140,6 +148,10 @@ pub fn main() -> ExitCode {
         Command::Brief(args) => brief::run(&global, args),
         Command::Review(args) => review::run(&global, args),
         Command::Approve(args) => approve::run(&global, args),
+        Command::Preview(args) => preview::run(&global, args),
+        Command::Endorse(args) => endorse::run(&global, args),
+        Command::Promote(args) => promote::run(&global, args),
+        Command::Undo(args) => undo::run(&global, args),
         Command::Revise(args) => revise::run(&global, args),
         Command::Retry(args) => retry::run(&global, args),
         Command::Cancel(args) => cancel::run(&global, args),

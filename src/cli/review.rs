@@ -42,14 +42,19 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
             project_diffs = project.mirror.diffs(&project.work.changes)?;
             diffs.retain(|diff| diff.path != layout::delivery(&task.facts.id));
         }
+        let mut lacking = Vec::new();
+        for named in &review.lacking {
+            lacking.push((&*named.heading, control.repo.diffs(&named.changes)?));
+        }
         screen::page(&capture(|| {
-            print(&board.trunk, &review, &project_diffs, &diffs)
+            print_work(&review, &project_diffs, &diffs);
+            print_effects(&board.trunk, &review, &lacking);
         }))?;
     }
     Ok(exit_code(review.work.findings.is_empty()))
 }
 
-fn print(trunk: &Trunk, review: &TaskReview<'_>, project_diffs: &[FileDiff], diffs: &[FileDiff]) {
+fn print_work(review: &TaskReview<'_>, project_diffs: &[FileDiff], diffs: &[FileDiff]) {
     let id = &review.task.facts.id;
     let work = &review.work;
     print_header(review);
@@ -86,6 +91,18 @@ fn print(trunk: &Trunk, review: &TaskReview<'_>, project_diffs: &[FileDiff], dif
         heading("Findings");
         changes::print_findings(&work.findings);
     }
+}
+
+/// `lacking` has the diffs that its deploys would ship beside it, each under its heading.
+fn print_effects(trunk: &Trunk, review: &TaskReview<'_>, lacking: &[(&str, Vec<FileDiff>)]) {
+    let work = &review.work;
+    for (title, diffs) in lacking {
+        heading(title);
+        for diff in diffs {
+            changes::print_diff(diff);
+        }
+    }
+    changes::print_previews(&review.previews);
     if work.runs.is_empty() {
         heading("It runs nothing against production");
     } else {

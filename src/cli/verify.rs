@@ -7,6 +7,7 @@ use super::{GlobalArgs, exit_code, json};
 use crate::app::report::Verification;
 use crate::base::text;
 use crate::gate::Approved;
+use crate::gate::Chain;
 
 /// Check the chain of approvals from the root to trunk's head, offline
 ///
@@ -31,7 +32,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     // A long chain is printed with one write, and not one for each line.
     let list = terminal::capture(|| {
         for approval in chain.approvals() {
-            print_approval(approval);
+            print_approval(chain, approval);
         }
     });
     terminal::print(format_args!("{list}"));
@@ -49,7 +50,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     Ok(exit_code(fault.is_none()))
 }
 
-fn print_approval(approval: &Approved) {
+fn print_approval(chain: &Chain, approval: &Approved) {
     say!(
         "{} {} {}  {}",
         approval.commit.short(),
@@ -57,7 +58,10 @@ fn print_approval(approval: &Approved) {
         text::line(&approval.signer.principal),
         text::short(&approval.subject, 72)
     );
-    for line in approval.projects.describe() {
+    for endorser in chain.endorsers(approval.commit) {
+        say!("           endorsed by {}", text::line(&endorser.principal));
+    }
+    for line in [approval.projects.describe(), approval.targets.describe()].concat() {
         say!("           {line}");
     }
     for line in &approval.runs {

@@ -2,6 +2,7 @@
 
 use super::executions::ExecutionResult;
 use super::notifications::DeliveryResult;
+use super::probes::ProbeResult;
 use super::projects::VisitResult;
 use super::pull_requests::ForgeResult;
 use super::remote_exchange::{ExchangeResult, PushResult};
@@ -21,6 +22,7 @@ pub enum Event {
     Project(Box<VisitResult>),
     Tickets(Box<TicketVisitResult>),
     Execution(ExecutionResult),
+    Probe(Box<ProbeResult>),
     Exchange(ExchangeResult),
     /// A push that its exchange did not wait for.
     SlowPush(PushResult),
@@ -47,6 +49,7 @@ impl Daemon {
                 self.runs.finish(returned, &self.control, now);
             }
             Event::Execution(result) => self.executions.finish(result, now),
+            Event::Probe(result) => self.probes.finish(*result),
             Event::Exchange(result) => {
                 let background = &mut self.background;
                 integrations.remote.finish_exchange(result, background, now);

@@ -72,6 +72,10 @@ impl Executions {
         }
     }
 
+    pub fn production(&self) -> &Production {
+        &self.production
+    }
+
     pub fn is_active(&self, key: &ExecutionKey) -> bool {
         self.active.contains_key(key)
     }
@@ -162,8 +166,9 @@ impl Executions {
         let production = self.production.clone();
         let approval = execution.approval.clone();
         let line = execution.entry.line.clone();
+        let earlier = execution.rolls_back_to.clone();
         self.spawn(execution, Active::Preparing, background, async move {
-            let prepared = production.prepare(&approval, &line).await?;
+            let prepared = production.prepare(&approval, &line, earlier).await?;
             Ok(Some(Box::new(prepared)))
         });
     }
@@ -178,9 +183,11 @@ impl Executions {
     ) -> Result<()> {
         let prepared = self.take_prepared(execution)?;
         let key = execution.key();
-        database_of(control)?.begin_execution(key.approval, &key.line, now)?;
+        let slot = execution.progress.slot;
+        database_of(control)?.begin_execution(key.approval, &key.line, slot, now)?;
         let running = Progress {
             started_at: Some(now),
+            slot,
             ..Progress::new(Stage::Running, None)
         };
         let claim = Claim {

@@ -10,7 +10,7 @@ use anyhow::Result;
 use tempfile::TempDir;
 
 use super::{Options, up_on};
-use crate::app::approve::{ApprovalPreview, ApprovalRequest};
+use crate::app::approve::{Action, ApprovalPreview, ApprovalRequest};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::daemon_feed::DaemonFeed;
@@ -111,9 +111,7 @@ impl Harness {
         let board = control.board(clock::now()).unwrap();
         let request = ApprovalRequest {
             task: task.map(|id| board.find(id).unwrap()),
-            rerun: &[],
-            skip: &[],
-            projects: Default::default(),
+            ..ApprovalRequest::of(Action::Approve)
         };
         let preview = ApprovalPreview::new(&control, &board, request).unwrap();
         let ready = preview.into_ready(false).unwrap();

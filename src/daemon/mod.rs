@@ -22,6 +22,7 @@ mod memory;
 mod notifications;
 mod ownership;
 mod pass;
+mod probes;
 mod projects;
 mod provider_backoff;
 mod pull_requests;
@@ -61,6 +62,7 @@ use self::executions::Executions;
 use self::integrations::Integrations;
 use self::memory::IdleMemory;
 use self::ownership::Ownership;
+use self::probes::Probes;
 use self::projects::Projects;
 pub use self::pushes::seed_remote;
 use self::runs::Runs;
@@ -103,6 +105,7 @@ struct Daemon {
     workspaces: Workspaces,
     runs: Runs,
     executions: Executions,
+    probes: Probes,
     projects: Projects,
     tickets: Tickets,
     integrations: Integrations,

@@ -193,14 +193,20 @@ fn queue_notice(context: &PassContext<'_>, notice: &Notice, mask: &Mask) -> Resu
     message.task = notice.task.clone();
     message.question = notice.question;
     if let Some(console) = &config.console.url {
-        let link = match &notice.task {
-            Some(id) => format!("{console}/tasks/{id}"),
-            None => format!("{console}/"),
+        let link = match (&notice.task, &notice.endorsement) {
+            (Some(id), _) => format!("{console}/tasks/{id}"),
+            (None, Some((_, approval))) => format!("{console}/review?endorse={approval}"),
+            (None, None) => format!("{console}/"),
         };
         message.text = format!("{}\n\n{link}", message.text);
     }
     for (name, channel) in &config.channels {
-        if channel.value.wants(notice.topic) {
+        let mut people = notice.endorsement.iter().flat_map(|(people, _)| people);
+        let is_wanted = match &channel.value.approver {
+            Some(approver) => people.any(|person| person.eq_ignore_ascii_case(approver)),
+            None => channel.value.wants(notice.topic),
+        };
+        if is_wanted {
             context
                 .database
                 .add_to_outbox(name, &message, context.now)?;

@@ -48,6 +48,7 @@ impl Daemon {
         let now = last.read_at;
         self.forget_failures_without_work(&board);
         self.reconcile_tickets(&board, now);
+        self.reconcile_probes(&board, now);
 
         let control = &self.control;
         self.schedule.attempt(Item::SpareLedger, now, || {

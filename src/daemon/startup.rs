@@ -11,6 +11,7 @@ use super::executions::Executions;
 use super::integrations::Integrations;
 use super::memory::IdleMemory;
 use super::ownership::{Ownership, restore_ledger};
+use super::probes::Probes;
 use super::projects::Projects;
 use super::remote_sync::RemoteSync;
 use super::runs::Runs;
@@ -22,6 +23,7 @@ use super::workspaces::Workspaces;
 use super::{Daemon, Options, database_of};
 use crate::app::control_repo::ControlRepo;
 use crate::app::execute::Production;
+use crate::app::trust;
 use crate::base::clock;
 use crate::runtime::Engines;
 
@@ -43,6 +45,13 @@ impl Daemon {
 
         control.is_daemon = true;
         control.follow_pin()?;
+        if let Some(database) = &control.database
+            && database
+                .pin()?
+                .is_some_and(|pin| pin.root != control.chain.root().commit)
+        {
+            trust::require_quorums_kept(&control.repo, database, &control.chain)?;
+        }
         restore_ledger(&control)?;
         let mut remote = RemoteSync::new(clock::now());
         remote.fetch_at_start(&control, clock::now()).await?;
@@ -74,6 +83,7 @@ impl Daemon {
             workspaces,
             runs: Runs::default(),
             executions: Executions::new(production, ownership.process.clone()),
+            probes: Probes::default(),
             projects: Projects::default(),
             tickets: Tickets::default(),
             integrations: Integrations::new(remote, options.feed.clone()),

@@ -3,6 +3,7 @@
 mod approval;
 mod candidates;
 mod earlier_history;
+mod endorsements;
 mod projects;
 mod roots;
 #[cfg(test)]
@@ -17,9 +18,11 @@ use parking_lot::Mutex;
 pub use self::approval::Approved;
 use self::candidates::{Candidate, read_candidates};
 use self::earlier_history::EarlierHistory;
+use self::endorsements::Endorsements;
 use self::projects::ProjectPositions;
 use super::rejection::{Rejection, RejectionReason};
 use super::rule_files::RuleFileCache;
+use super::trailers::ENDORSES;
 use super::trailers::{SINCE, TREE};
 use crate::base::problem::refuse;
 use crate::git::{Commit, Repo};
@@ -40,6 +43,7 @@ pub struct Chain {
     /// The positions of the approvals that no other names. More than one is a fork.
     tips: BTreeSet<usize>,
     projects: ProjectPositions,
+    endorsements: Endorsements,
     pub rejections: Vec<Rejection>,
     head: Sha,
     /// The root, and the commits that `head` has and the root does not.
@@ -57,6 +61,7 @@ impl Chain {
             positions: HashMap::from([(root, 0)]),
             tips: BTreeSet::from([0]),
             projects: ProjectPositions::default(),
+            endorsements: Endorsements::default(),
             rejections: Vec::new(),
             head: root,
             commits: Arc::new(HashSet::from([root])),
@@ -84,9 +89,14 @@ impl Chain {
             let signers = self.last().signers.clone();
             for candidate in read_candidates(repo, batch, &signers, &mut self.rule_files)? {
                 let commit = candidate.commit.id;
-                match self.judge(repo, &candidate)? {
-                    Ok(approval) => self.accept(approval),
-                    Err(reason) => self.rejections.push(Rejection { commit, reason }),
+                let verdict = if candidate.commit.trailers(ENDORSES).is_empty() {
+                    let judged = self.judge(repo, &candidate)?;
+                    judged.map(|approval| self.accept_or_hold(Arc::new(approval)))
+                } else {
+                    self.take_endorsement(repo, &candidate)?
+                };
+                if let Err(reason) = verdict {
+                    self.rejections.push(Rejection { commit, reason });
                 }
             }
         }
@@ -96,17 +106,19 @@ impl Chain {
         Ok(true)
     }
 
-    /// Returns a commit that is on no branch yet, if it would be the approval in force.
+    /// Returns a commit that is on no branch yet, if it would be the approval in force, one that
+    /// waits only for its quorum, or an endorsement.
     pub fn admit(&self, repo: &Repo, commit: Sha) -> Result<Sha> {
         let mut extended = self.clone();
         extended.advance(repo, commit)?;
-        let current = extended.current();
-        let reason = if current.commit != commit {
-            match extended.rejections.last() {
-                Some(rejection) => rejection.reason.to_string(),
-                None => "it leaves a fork open".into(),
-            }
-        } else if let Some(cause) = &current.unreadable {
+        let rejection = extended.rejections.last();
+        let is_in_fork = extended.position(commit).is_some() && extended.current().commit != commit;
+        let approval = extended.signed_approval(commit);
+        let reason = if let Some(rejection) = rejection.filter(|last| last.commit == commit) {
+            rejection.reason.to_string()
+        } else if is_in_fork {
+            "it leaves a fork open".into()
+        } else if let Some(cause) = approval.and_then(|approval| approval.unreadable.as_ref()) {
             cause.to_string()
         } else {
             return Ok(commit);
@@ -169,7 +181,7 @@ impl Chain {
         Ok(None)
     }
 
-    fn accept(&mut self, approval: Approved) {
+    fn accept(&mut self, approval: Arc<Approved>) {
         for commit in &approval.since {
             self.tips.remove(&self.positions[commit]);
         }
@@ -177,7 +189,7 @@ impl Chain {
         self.tips.insert(position);
         self.positions.insert(approval.commit, position);
         self.projects.add(position, &approval);
-        self.approvals.push(Arc::new(approval));
+        self.approvals.push(approval);
     }
 
     /// The commit up to which history has been read.

@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::Approved;
+use super::TargetLines;
+use super::quorum::unmeetable_quorum;
 use super::runs::{ON_CHANGE, RunsEntry};
 use super::trailers::{RUNS, SINCE, SKIPS, TREE};
 use super::{Chain, ProjectLines, proposed_runs, read_config};
@@ -30,6 +33,7 @@ pub struct ApprovalDraft {
     pub broken: Vec<RunsEntry>,
     pub skips: BTreeSet<String>,
     pub projects: ProjectLines,
+    pub targets: TargetLines,
 }
 
 /// What the person asks for beyond the changes, and the state of earlier approvals' lines.
@@ -79,6 +83,7 @@ impl ApprovalDraft {
             broken: Vec::new(),
             skips: BTreeSet::new(),
             projects: ProjectLines::default(),
+            targets: TargetLines::default(),
         };
         draft.take_over_from_fork(repo, chain, adjustments)?;
         draft.add_reruns(repo, adjustments)?;
@@ -88,7 +93,34 @@ impl ApprovalDraft {
             .runs
             .extract_if(.., |entry| entry.work.is_err())
             .collect();
+        for entry in draft.runs.iter().filter(|entry| entry.repeats()) {
+            draft.targets.repeats.push(entry.line.clone());
+        }
+        if let Some(cause) = unmeetable_quorum(repo, tree, &draft.config)? {
+            refuse!(
+                "{cause}",
+                "list more signers or approvers, or lower the `quorum`"
+            );
+        }
         Ok(draft)
+    }
+
+    /// An approval that is already signed, as its first signer was shown it.
+    pub fn of_signed(repo: &Repo, previous: &Approved, approval: &Approved) -> Result<Self> {
+        let mut changes = repo.changes(previous.tree, approval.tree)?;
+        changes.retain(|change| !previous.needs_no_approval(change));
+        Ok(Self {
+            tree: approval.tree,
+            since: approval.since.clone(),
+            config: approval.config.clone(),
+            changes,
+            task_files: Vec::new(),
+            runs: approval.entries(repo)?.to_vec(),
+            broken: Vec::new(),
+            skips: approval.skips.iter().cloned().collect(),
+            projects: approval.projects.clone(),
+            targets: approval.targets.clone(),
+        })
     }
 
     /// Skips the lines that the sides of a fork have yet to run, and proposes them again on the
@@ -151,12 +183,14 @@ impl ApprovalDraft {
         }
     }
 
-    /// Plans go before `on_change` lines. A line that a failure is holding goes after the rerun
-    /// that mends the failure, even if the line has a new version.
+    /// Plans go before `on_change` lines, and what undoes a plan after them. A line that a failure
+    /// is holding goes after the rerun that mends the failure, even if the line has a new version.
     fn sort_runs(&mut self, adjustments: &Adjustments) {
         let pending: HashSet<&String> = adjustments.pending.iter().map(|(_, line)| line).collect();
-        self.runs
-            .sort_by_key(|entry| (!entry.is_plan(), pending.contains(&entry.line)));
+        self.runs.sort_by_key(|entry| {
+            let is_undo = entry.undoes().is_some();
+            (is_undo, !entry.is_plan(), pending.contains(&entry.line))
+        });
     }
 
     fn apply_skips(&mut self, adjustments: &Adjustments) -> Result<()> {
@@ -196,13 +230,19 @@ impl ApprovalDraft {
             .collect()
     }
 
+    /// Whether it changes the config or the signers, or joins a fork.
+    pub fn changes_rules(&self) -> bool {
+        let mut paths = self.changes.iter().map(|change| &*change.path);
+        self.since.len() > 1 || paths.any(|path| path == layout::CONFIG || path == layout::SIGNERS)
+    }
+
     pub fn message(&self, subject: &str) -> String {
         let mut message = format!("{}\n\n", text::short(subject, MAX_SUBJECT_LENGTH));
         for commit in &self.since {
             message += &format!("{SINCE}: {commit}\n");
         }
         message += &format!("{TREE}: {}\n", self.tree);
-        for trailer in self.projects.trailers() {
+        for trailer in [self.projects.trailers(), self.targets.trailers()].concat() {
             message += &format!("{trailer}\n");
         }
         for entry in &self.runs {

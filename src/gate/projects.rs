@@ -91,7 +91,7 @@ impl ProjectLines {
     }
 }
 
-fn parse_all<T: FromStr>(commit: &Commit, key: &str) -> Vec<T> {
+pub(super) fn parse_all<T: FromStr>(commit: &Commit, key: &str) -> Vec<T> {
     let values = commit.trailers(key);
     values.iter().filter_map(|line| line.parse().ok()).collect()
 }

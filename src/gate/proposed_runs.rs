@@ -6,13 +6,13 @@ use anyhow::Result;
 
 use super::runs::{ON_CHANGE, RunsEntry};
 use crate::git::{Change, Entry, Repo};
-use crate::model::config::Config;
+use crate::model::config::{Config, Promote};
 use crate::model::layout;
 use crate::model::names::Sha;
 use crate::model::plan::Plan;
 
 /// Each plan that is new or whose target or blocks changed, and then each `on_change` whose paths
-/// changed.
+/// changed, unless it waits to be promoted.
 pub fn proposed_runs(
     repo: &Repo,
     config: &Config,
@@ -30,6 +30,10 @@ pub fn proposed_runs(
             continue;
         };
         let mut earlier_versions = removed.origins_of(change.path.file_name(), file);
+        // A plan stops repeating when its file goes, so under a new name it needs a new signature.
+        if entry.repeats() {
+            earlier_versions.clear();
+        }
         earlier_versions.extend(change.old);
         if !is_unchanged(repo, &entry, file, &earlier_versions)? {
             entries.push(entry);
@@ -38,6 +42,7 @@ pub fn proposed_runs(
     let mut on_change_lines = Vec::new();
     for (name, target) in &config.targets {
         if let Some(on_change) = &target.on_change
+            && target.promote == Promote::Auto
             && changes
                 .iter()
                 .any(|change| on_change.paths.matches(&change.path))

@@ -21,6 +21,8 @@ pub enum RejectionReason {
     WrongTree(Sha),
     NoPrevious,
     UnknownPrevious,
+    /// Its `Endorses` line names no approval that it descends from.
+    UnknownEndorsed,
     NotAfterPrevious,
     /// It is a copy of this earlier approval.
     Repeated(Sha),
@@ -51,6 +53,7 @@ impl fmt::Display for RejectionReason {
             ),
             Self::NoPrevious => write!(out, "it has no {SINCE}"),
             Self::UnknownPrevious => write!(out, "its {SINCE} is not the full id of an approval"),
+            Self::UnknownEndorsed => write!(out, "it endorses no approval that it descends from"),
             Self::NotAfterPrevious => write!(out, "it does not descend from its {SINCE}"),
             Self::Repeated(approval) => {
                 let approval = approval.short();

@@ -12,13 +12,23 @@ use crate::model::config::Config;
 use crate::model::names::{Name, RepoPath, Sha};
 use crate::model::plan::{Plan, PlanFile};
 use crate::model::{Fault, layout};
-use crate::protocol::message::{Block, Language};
+use crate::protocol::message::Block;
 
 pub(super) const ON_CHANGE: &str = "on_change:";
+const UNDO: &str = "undo:";
+
+pub fn on_change_line(target: &str) -> String {
+    format!("{ON_CHANGE}{target}")
+}
+
+/// The line that runs the rollback of a plan, as that plan was at an earlier approval.
+pub fn undo_line(approval: Sha, plan: &str) -> String {
+    format!("{UNDO}{approval}:{plan}")
+}
 
 #[derive(Debug, Clone)]
 pub struct RunsEntry {
-    /// `plans/NAME.md` or `on_change:TARGET`.
+    /// `plans/NAME.md`, `on_change:TARGET` or `undo:APPROVAL:plans/NAME.md`.
     pub line: String,
     /// What would run, or why nothing can. A target's `on_change` is a plan of one step.
     pub work: Result<Plan, CannotRun>,
@@ -49,6 +59,9 @@ pub enum PlanProblem {
     ForeignTarget(Name),
     /// Its approval has no `Deploys:` line for this project.
     NoDeployedCommit(Name),
+    /// It has a `schedule`, and its approval has no `Repeats:` line for it.
+    NotSignedToRepeat,
+    NoRollback,
     /// It cannot be parsed, or is ambiguous.
     Invalid(Fault),
 }
@@ -108,6 +121,13 @@ impl fmt::Display for PlanProblem {
                 out,
                 "is for the project `{name}`, and its approval has no `Deploys:` line for that"
             ),
+            Self::NotSignedToRepeat => {
+                write!(
+                    out,
+                    "has a `schedule`, and its approval has no `Repeats:` line for it"
+                )
+            }
+            Self::NoRollback => write!(out, "has no rollback"),
             Self::Invalid(fault) => out.write_str(&fault.message),
         }
     }
@@ -146,6 +166,9 @@ impl RunsEntry {
     fn of_line(repo: &Repo, tree: Sha, config: &Config, line: &str) -> Result<Self> {
         if let Some(target) = line.strip_prefix(ON_CHANGE) {
             return Ok(Self::new(line, on_change(config, target)));
+        }
+        if let Some((approval, path)) = undone_by(line) {
+            return Ok(Self::new(line, rollback_of(repo, config, approval, path)?));
         }
         let Some(path) = plan_path(line) else {
             return Ok(Self::refused(line, CannotRun::UnknownLine(line.into())));
@@ -222,6 +245,7 @@ impl RunsEntry {
     pub fn still_exists(repo: &Repo, approval: &Approved, line: &str) -> Result<bool> {
         match line.strip_prefix(ON_CHANGE) {
             Some(target) => Ok(on_change(&approval.config, target).is_ok()),
+            None if undone_by(line).is_some() => Ok(true),
             None => Ok(repo.entry(approval.tree, line)?.is_some()),
         }
     }
@@ -230,6 +254,16 @@ impl RunsEntry {
         self.as_written().map(|plan| &plan.target)
     }
 
+    /// The approval whose plan it rolls back, if it is an undo.
+    pub fn undoes(&self) -> Option<Sha> {
+        undone_by(&self.line).map(|(approval, _)| approval)
+    }
+
+    pub fn repeats(&self) -> bool {
+        self.work.as_ref().is_ok_and(|plan| plan.timing.repeats())
+    }
+
+    /// An undo counts as one.
     pub fn is_plan(&self) -> bool {
         !self.line.starts_with(ON_CHANGE)
     }
@@ -252,14 +286,35 @@ fn on_change(config: &Config, name: &str) -> Result<Plan, CannotRun> {
     let Some(on_change) = &target.on_change else {
         return Err(CannotRun::NoOnChange(name.clone()));
     };
-    let step = Block {
-        language: Language::Sh,
-        code: format!("{}\n", on_change.run.trim_end()),
+    let step = Block::shell_line(&on_change.run);
+    Ok(Plan::of_steps(name.clone(), vec![step]))
+}
+
+fn undone_by(line: &str) -> Option<(Sha, RepoPath)> {
+    let (approval, path) = line.strip_prefix(UNDO)?.split_once(':')?;
+    Some((approval.parse().ok()?, plan_path(path)?))
+}
+
+/// A plan whose steps are that one's rollback. It runs from the files that those were written for.
+fn rollback_of(
+    repo: &Repo,
+    config: &Config,
+    approval: Sha,
+    path: RepoPath,
+) -> Result<Result<Plan, CannotRun>> {
+    if !repo.has_commit(approval) {
+        return Ok(Err(CannotRun::MissingPlan(path)));
+    }
+    let original = match RunsEntry::of_line(repo, repo.tree_of(approval)?, config, &path)?.work {
+        Ok(plan) => plan,
+        Err(cause) => return Ok(Err(cause)),
     };
-    Ok(Plan {
-        target: name.clone(),
-        project: None,
-        steps: vec![step],
-        rollback: Vec::new(),
-    })
+    if original.rollback.is_empty() {
+        return Ok(Err(CannotRun::BrokenPlan(path, PlanProblem::NoRollback)));
+    }
+    Ok(Ok(Plan {
+        project: original.project,
+        files: Some(approval),
+        ..Plan::of_steps(original.target, original.rollback)
+    }))
 }

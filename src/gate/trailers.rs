@@ -11,18 +11,24 @@ pub const SKIPS: &str = "Skips";
 pub const LANDS: &str = "Lands";
 pub const BUILDS: &str = "Builds";
 pub const DEPLOYS: &str = "Deploys";
+pub const PROMOTES: &str = "Promotes";
+pub const PREVIEWS: &str = "Previews";
+pub const REPEATS: &str = "Repeats";
+pub const OPENS: &str = "Opens";
+/// It marks a commit that is no approval, and adds its signer to one.
+pub const ENDORSES: &str = "Endorses";
 
-/// Whether a commit is meant as an approval, so that its rejection is worth reporting.
+/// Whether a commit is meant as an approval or an endorsement, so that its rejection is worth reporting.
 pub fn claims_approval(commit: &Commit) -> bool {
     let has_trailer = |key: &&str| !commit.trailers(key).is_empty();
-    [SINCE, TREE, RUNS, LANDS].iter().any(has_trailer)
+    [SINCE, TREE, RUNS, LANDS, ENDORSES].iter().any(has_trailer)
 }
 
 /// Refuses a message that imitates an approval. A person may rebase or squash an agent's commit,
 /// and so sign it, without ever reading its message.
 pub fn vet_agent_message(message: &str) -> Result<()> {
     let message = message.to_lowercase();
-    for key in [SINCE, TREE] {
+    for key in [SINCE, TREE, &format!("{ENDORSES}:")] {
         ensure!(
             !message.contains(&key.to_lowercase()),
             "a commit message imitates an approval"

@@ -9,7 +9,7 @@ mod task_file;
 mod tests;
 mod tickets;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -23,15 +23,16 @@ pub use self::tickets::{OpenTickets, TicketChange, taken_ticket};
 use super::{Repo, TreeEdits};
 use crate::base::problem::problem;
 use crate::base::{fail_points, text};
-use crate::model::names::{Sha, TaskId};
+use crate::model::names::{Name, Sha, TaskId};
 use crate::model::progress::execution_id;
-use crate::model::records::{DaemonRecord, ExecutionRecord, TaskRecord};
+use crate::model::records::{DaemonRecord, ExecutionRecord, TargetRecord, TaskRecord};
 
 pub const BRANCH: &str = "agentlab/ledger";
 /// The folder of refs that holds [`BRANCH`].
 pub const FOLDER: &str = "agentlab";
 /// Follows the branch from outside `refs/heads`, where tidying up branches does not reach.
 const SPARE_REF: &str = "refs/agentlab/spare-ledger";
+const TARGETS_FOLDER: &str = "targets";
 const MAX_SUBJECT_LENGTH: usize = 200;
 
 /// A task's record, or the reason why it cannot be read.
@@ -44,6 +45,8 @@ pub struct Ledger {
     pub daemon: DaemonRecord,
     /// By [`execution_id`]. A record that cannot be read is held as the reason why.
     pub executions: HashMap<String, Result<ExecutionRecord, String>>,
+    /// By name. A record that cannot be read is left out, and the daemon looks again.
+    pub targets: BTreeMap<String, Arc<TargetRecord>>,
     pub tickets: OpenTickets,
     task_cache: Mutex<HashMap<TaskId, CachedTask>>,
 }
@@ -67,6 +70,7 @@ pub enum Record {
     Task(TaskRecord),
     Execution(ExecutionRecord),
     Daemon(DaemonRecord),
+    Target(Name, Box<TargetRecord>),
 }
 
 /// A task's new record, with one line that says what has changed.
@@ -116,6 +120,7 @@ impl Ledger {
 
         self.daemon = read_daemon_record(repo, tree)?.unwrap_or_default();
         self.tickets.follow(repo, old_tree, tree)?;
+        format::follow_folder(&mut self.targets, repo, TARGETS_FOLDER, old_tree, tree)?;
 
         let cache = self.task_cache.get_mut();
         if !cache.is_empty() {
@@ -235,6 +240,10 @@ impl Ledger {
                 let id = execution_id(execution.approval, &execution.runs);
                 let path = format!("{EXECUTIONS_FOLDER}/{}/{id}.json", format::shard(&id));
                 edits.insert(path, Some(format::to_json(execution)?));
+            }
+            Record::Target(name, target) => {
+                let path = format!("{TARGETS_FOLDER}/{name}.json");
+                edits.insert(path, Some(format::to_json(target)?));
             }
             Record::Daemon(daemon) => {
                 edits.insert(DAEMON_FILE.into(), Some(format::to_json(daemon)?));

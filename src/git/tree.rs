@@ -1,5 +1,6 @@
 //! Reading and comparing trees.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Repo, oid, sha};
 use crate::model::names::{RepoPath, Sha};
+use crate::model::values::{List, Pattern};
 use crate::model::{Fault, MAX_DOCUMENT};
 
 /// A few small trees that name each other can unfold into billions of paths.
@@ -163,6 +165,28 @@ impl Repo {
     /// What differs between two trees. Folders that are the same are not entered.
     pub fn changes(&self, old: Sha, new: Sha) -> Result<Vec<Change>> {
         self.changes_under("", Some(old), new)
+    }
+
+    /// The changes to paths that match. Only the folders that can hold those are compared.
+    pub fn changes_matching(
+        &self,
+        patterns: &List<Pattern>,
+        old: Sha,
+        new: Sha,
+    ) -> Result<Vec<Change>> {
+        let folders: BTreeSet<&str> = patterns.iter().map(Pattern::folder).collect();
+        let mut changes = Vec::new();
+        if folders.contains("") {
+            changes = self.changes(old, new)?;
+        } else {
+            for folder in folders {
+                changes.extend(self.changes_under(folder, Some(old), new)?);
+            }
+            changes.sort_by(|one, other| one.path.cmp(&other.path));
+            changes.dedup_by(|one, other| one.exact_path == other.exact_path);
+        }
+        changes.retain(|change| patterns.matches(&change.path));
+        Ok(changes)
     }
 
     /// With no `old`, every file is new.

@@ -3,6 +3,8 @@
 //! The job arrives on stdin, because secrets in the environment would show in `docker inspect`. If
 //! the daemon dies before sending it, or someone starts the container again, nothing runs.
 
+mod probe;
+
 use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::path::Path;
@@ -17,7 +19,7 @@ use crate::process::{self, ProcessGroup};
 use crate::protocol::message::{Block, Exit, Job};
 use crate::protocol::redact::Redactor;
 use crate::protocol::verdict::{Failure, Rollback, VERDICT_FILE, Verdict};
-use crate::protocol::{REPO_DIR, frame};
+use crate::protocol::{OTHER_FILES_DIR, REPO_DIR, frame};
 
 const SCRIPTS_DIR: &str = "/tmp/agentlab";
 const CHUNK_SIZE: usize = 64 << 10;
@@ -43,9 +45,7 @@ pub async fn run() -> Result<u8> {
     let printer = std::thread::spawn(move || print_redacted(output, redactor));
 
     record(&Verdict::Begun)?;
-    let failure = run_blocks(&job, "step", &job.steps, &log).await?;
-    // What a step left running could otherwise undo the rollback's work.
-    process::kill_descendants().await;
+    let failure = run_steps(&job, &log).await?;
     let verdict = match failure {
         Some(cause) => Verdict::Failed {
             cause,
@@ -61,9 +61,39 @@ pub async fn run() -> Result<u8> {
     Ok(failure.map_or(0, Failure::exit_code))
 }
 
+async fn run_steps(job: &Job, log: &PipeWriter) -> Result<Option<Failure>> {
+    let mut failure = None;
+    if job.is_probe {
+        let deadline = Instant::now() + job.timeout;
+        for block in &job.steps {
+            failure = failure.or(probe::run(job, block, deadline, log).await?);
+        }
+    } else {
+        failure = run_blocks(job, "step", &job.steps, log).await?;
+    }
+    // What a step left running could otherwise undo the rollback's work.
+    process::kill_descendants().await;
+    if failure.is_none() && !probe::is_healthy(job, log).await? {
+        return Ok(Some(Failure::Unhealthy));
+    }
+    Ok(failure)
+}
+
+/// The working folder keeps its path, since tools such as Compose take a name from that.
+fn switch_to_other_files() -> Result<()> {
+    let working_folder = Path::new(REPO_DIR);
+    files::remove_contents(working_folder)?;
+    for entry in fs::read_dir(OTHER_FILES_DIR)? {
+        let entry = entry?;
+        fs::rename(entry.path(), working_folder.join(entry.file_name()))?;
+    }
+    Ok(())
+}
+
 /// This is asked before the first step, so that a deploy does not stop halfway for it.
 fn missing_interpreter(job: &Job) -> Option<&'static str> {
-    let blocks = job.steps.iter().chain(&job.rollback);
+    let of_check = job.health_check.iter().map(|check| &check.block);
+    let blocks = job.steps.iter().chain(&job.rollback).chain(of_check);
     blocks
         .map(|block| block.language.interpreter()[0])
         .find(|program| Command::new(program).args(["-c", ""]).status().is_err())
@@ -88,12 +118,24 @@ async fn roll_back(job: &Job, mut log: &PipeWriter) -> Result<Rollback> {
     if job.rollback.is_empty() {
         return Ok(Rollback::Absent);
     }
+    if job.rolls_back_to_other_files
+        && let Err(error) = switch_to_other_files()
+    {
+        writeln!(
+            log,
+            "== the earlier files cannot be put in place: {error:#}"
+        )?;
+        return Ok(Rollback::Failed);
+    }
     let failure = run_blocks(job, "rollback", &job.rollback, log).await?;
     process::kill_descendants().await;
     if failure.is_some() {
         return Ok(Rollback::Failed);
     }
     writeln!(log, "== rolled back")?;
+    if !probe::is_healthy(job, log).await? {
+        return Ok(Rollback::Unhealthy);
+    }
     Ok(Rollback::Succeeded)
 }
 
@@ -116,15 +158,22 @@ async fn run_blocks(
             writeln!(log, "== {stage} {number} ran out of time")?;
             return Ok(Some(Failure::TimedOut));
         };
-        let code = match exit? {
-            Exit::Code(0) => continue,
-            Exit::Code(code) => code,
-            Exit::Signal(signal) => 128 + signal,
-        };
+        let code = exit_code(exit?);
+        if code == 0 {
+            continue;
+        }
         writeln!(log, "== {stage} {number} failed with exit code {code}")?;
-        return Ok(Some(Failure::ExitCode(u8::try_from(code).unwrap_or(1))));
+        return Ok(Some(Failure::ExitCode(code)));
     }
     Ok(None)
+}
+
+fn exit_code(exit: Exit) -> u8 {
+    let code = match exit {
+        Exit::Code(code) => code,
+        Exit::Signal(signal) => 128 + signal,
+    };
+    u8::try_from(code).unwrap_or(1)
 }
 
 fn start_block(job: &Job, block: &Block, script: &Path, log: &PipeWriter) -> Result<ProcessGroup> {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::civil::Date;
+use jiff::civil::Time;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
 
@@ -134,6 +135,17 @@ impl Zone {
             "%Y-%m-%d %H:%M %Z"
         };
         self.at(time).strftime(format).to_string()
+    }
+
+    /// When the clocks first show this time, or jump past it.
+    pub fn first_moment_from(&self, date: Date, time: Time) -> Option<Timestamp> {
+        let candidates = self.0.to_ambiguous_timestamp(date.to_datetime(time));
+        let earlier = candidates.earlier().ok()?;
+        if self.at(earlier).time() == time {
+            return Some(earlier);
+        }
+        let jump = self.0.following(earlier).next()?;
+        Some(jump.timestamp())
     }
 
     fn start_of(&self, date: Date) -> Timestamp {

@@ -3,6 +3,7 @@
 mod agent;
 mod clis;
 mod paths;
+mod probes;
 mod project;
 mod secrets;
 mod separation;
@@ -10,6 +11,7 @@ mod target;
 mod tickets;
 mod validate;
 mod validate_projects;
+mod validate_targets;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -21,10 +23,11 @@ use serde_saphyr::Spanned;
 
 pub use self::agent::{Agent, Auth, Kind, OnLimit};
 pub use self::clis::{CliVersion, Clis};
+pub use self::probes::Verify;
 use self::project::{Client, ProjectScope};
 pub use self::project::{Deliver, Project};
 pub use self::separation::OffLimits;
-pub use self::target::Target;
+pub use self::target::{DeployRollback, OnChange, Promote, Target};
 pub use self::tickets::{Desk, ImapUrl, IssueTickets, Mailbox};
 use super::calendar::Zone;
 use super::console::{Chat, Console};

@@ -47,6 +47,9 @@ pub struct Channel {
     pub secret: Option<Variable>,
     /// What it is told. Default: everything.
     events: Option<List<Topic>>,
+    /// An approver, as `allowed_signers` names them. It is then told only when their signature is
+    /// needed.
+    pub approver: Option<String>,
     /// For email.
     pub username: Option<String>,
     /// For email.

@@ -41,6 +41,7 @@ mod task_limits;
 pub mod task_status;
 pub mod ticket;
 pub mod values;
+pub mod window;
 pub mod yaml;
 pub mod yaml_value;
 

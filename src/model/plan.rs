@@ -5,17 +5,26 @@
 
 mod body;
 mod fence;
+mod timing;
 mod wording;
 
 use serde::{Deserialize, Serialize};
 
 use self::body::Body;
-use super::names::Name;
+pub use self::timing::Timing;
+use super::names::{Name, Sha};
 use super::values::List;
 use super::{Fault, decode, front_matter, line_at, yaml};
 use crate::protocol::message::Block;
 
-const KEYS: &[&str] = &["target", "project"];
+const KEYS: &[&str] = &[
+    "target",
+    "project",
+    "not_before",
+    "after",
+    "schedule",
+    "until",
+];
 
 /// Front matter that only describes a plan. Any other key could be meant to change when or how it
 /// runs.
@@ -42,6 +51,11 @@ pub struct Plan {
     pub project: Option<Name>,
     pub steps: Vec<Block>,
     pub rollback: Vec<Block>,
+    #[serde(skip)]
+    pub timing: Timing,
+    /// The earlier approval whose files it runs from, as a promotion and an undo do.
+    #[serde(skip)]
+    pub files: Option<Sha>,
 }
 
 /// A plan as its fences and its `Rollback` heading divide it.
@@ -53,11 +67,14 @@ pub struct PlanFile {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(default)]
 struct Fields {
-    #[serde(default)]
     target: List<Name>,
-    #[serde(default)]
     project: List<String>,
+    not_before: List<String>,
+    after: List<String>,
+    schedule: List<String>,
+    until: List<String>,
 }
 
 /// A plan's text with `project` set, unless it names one already or cannot be read.
@@ -73,6 +90,18 @@ pub fn with_default_project(bytes: Vec<u8>, project: &Name) -> Vec<u8> {
 }
 
 impl Plan {
+    /// A plan that runs once, as soon as it is signed, and has no rollback.
+    pub fn of_steps(target: Name, steps: Vec<Block>) -> Self {
+        Self {
+            target,
+            project: None,
+            steps,
+            rollback: Vec::new(),
+            timing: Timing::default(),
+            files: None,
+        }
+    }
+
     /// `None`: the file has neither a target nor code to run, so it is only a document.
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Fault> {
         let Some(file) = PlanFile::parse(bytes)? else {
@@ -130,8 +159,14 @@ impl PlanFile {
                 Err(cause) => ambiguity = Some(Fault::new(1, format!("`project`: {cause}"))),
             }
         }
+        let timing = Timing::parse(&document.fields).unwrap_or_else(|cause| {
+            ambiguity = Some(Fault::new(1, cause));
+            Timing::default()
+        });
         Ok(Some(Self {
             plan: Plan {
+                timing,
+                files: None,
                 target,
                 project,
                 steps,
@@ -150,8 +185,9 @@ fn unknown_key(text: &str) -> Result<Option<Fault>, Fault> {
         }
         let message = format!(
             "a plan has no key `{}`, and would run as soon as it is signed; remove the key \
-             (beside `target` and `project`, a plan may have {})",
+             (a plan may have {}, and to describe it {})",
             key.name,
+            KEYS.join(", "),
             DESCRIPTIVE_KEYS.join(", ")
         );
         return Ok(Some(Fault::new(key.line, message)));

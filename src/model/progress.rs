@@ -16,6 +16,9 @@ pub struct Progress {
     pub reason: Option<String>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
+    /// Which slot this is, if its plan repeats. Each slot's progress replaces the last one's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
@@ -39,6 +42,7 @@ impl Progress {
             reason,
             started_at: None,
             ended_at: None,
+            slot: None,
         }
     }
 }

@@ -83,6 +83,8 @@ pub enum Status {
     #[default]
     Open,
     Cancelled,
+    /// An approval has taken its work back.
+    Reverted,
     Done,
     /// `draft`, or a column of somebody's board, such as "In Progress".
     Other(String),
@@ -381,6 +383,7 @@ impl std::str::FromStr for Status {
         Ok(match word.as_str() {
             "" | "todo" | "open" | "ready" | "new" | "queued" => Self::Open,
             "cancelled" | "canceled" | "wontdo" | "wontfix" => Self::Cancelled,
+            "reverted" => Self::Reverted,
             "done" | "closed" | "complete" | "completed" => Self::Done,
             _ => Self::Other(text.trim().into()),
         })

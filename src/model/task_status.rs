@@ -44,6 +44,7 @@ keywords!(
         Queued = "queued",
         Waiting = "waiting",
         Cancelled = "cancelled",
+        Reverted = "reverted",
         Done = "done",
     }
 );
@@ -59,7 +60,7 @@ pub struct PendingRun {
 
 impl State {
     pub fn is_finished(self) -> bool {
-        matches!(self, Self::Cancelled | Self::Done)
+        matches!(self, Self::Cancelled | Self::Reverted | Self::Done)
     }
 }
 
@@ -123,7 +124,7 @@ impl TaskStatus {
         };
         match &task.status {
             Status::Other(word) => word.eq_ignore_ascii_case("draft"),
-            Status::Cancelled | Status::Done => true,
+            Status::Cancelled | Status::Reverted | Status::Done => true,
             Status::Open | Status::InText(_) => false,
         }
     }

@@ -1,8 +1,10 @@
 //! One `Runs:` line of one approval, and how far it has got.
 
+use jiff::Timestamp;
 use std::sync::Arc;
 
 use crate::gate::{Approved, RunsEntry};
+use crate::model::names::Sha;
 use crate::model::progress::{ExecutionKey, Progress, Stage, execution_id};
 use crate::model::reasons::ExecutionReason;
 
@@ -28,6 +30,23 @@ pub struct Execution {
     pub is_superseded: bool,
     /// What the ledger says of it.
     pub recorded: Option<Progress>,
+    /// It was approved after the journal began, so it may start something on this machine.
+    pub is_in_journal: bool,
+    /// What it must wait for, beside its turn on the target.
+    pub condition: Option<Condition>,
+    /// When its plan next runs, if that repeats.
+    pub next_slot: Option<Timestamp>,
+    /// The approval whose deploy is made again if this one fails.
+    pub rolls_back_to: Option<Arc<Approved>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Condition {
+    pub reason: ExecutionReason,
+    /// It will be met without anybody's help.
+    pub is_coming: bool,
+    /// What was approved later goes first meanwhile.
+    pub steps_aside: bool,
 }
 
 impl Execution {
@@ -39,6 +58,27 @@ impl Execution {
         ExecutionKey {
             approval: self.approval.commit,
             line: self.entry.line.clone(),
+        }
+    }
+
+    /// The commit whose files it runs from, unless those are a project's.
+    pub fn files(&self) -> Sha {
+        let plan = self.entry.as_written();
+        plan.and_then(|plan| plan.files)
+            .unwrap_or(self.approval.commit)
+    }
+
+    pub fn is_deploy_to(&self, target: &str) -> bool {
+        !self.entry.is_plan() && self.entry.target().is_some_and(|name| **name == *target)
+    }
+
+    /// When time alone may let it start.
+    pub fn wakes_at(&self) -> Option<Timestamp> {
+        match self.condition.as_ref().map(|condition| &condition.reason) {
+            Some(ExecutionReason::AwaitsWindow(time) | ExecutionReason::AwaitsTime(time)) => {
+                Some(time.at)
+            }
+            _ => self.next_slot,
         }
     }
 
@@ -69,8 +109,9 @@ impl Execution {
             return false;
         };
         // "Running" must never replace what may be another daemon's claim, or its record of the end.
-        let would_overwrite =
-            self.progress.state == Stage::Running && recorded.state != Stage::Pending;
+        let would_overwrite = self.progress.state == Stage::Running
+            && recorded.state != Stage::Pending
+            && recorded.slot >= self.progress.slot;
         *recorded == self.progress || would_overwrite
     }
 }

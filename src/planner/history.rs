@@ -45,6 +45,7 @@ pub fn outcome(facts: &TaskFacts, conditions: &Conditions<'_>) -> HistoryOutcome
     };
     match task.status {
         Status::Done => HistoryOutcome::landed(facts),
+        Status::Reverted => HistoryOutcome::Settled(TaskReason::Reverted),
         // Calling off more work on something that has landed does not undo it.
         Status::Cancelled
             if task.schedule.is_none()

@@ -62,7 +62,7 @@ impl HoldFinder<'_> {
         match &self.task.status {
             Status::Other(word) => Some(HoldReason::Status(word.clone())),
             Status::InText(line) => Some(HoldReason::StatusInText(line.clone())),
-            Status::Open | Status::Cancelled | Status::Done => None,
+            Status::Open | Status::Cancelled | Status::Reverted | Status::Done => None,
         }
     }
 
@@ -85,7 +85,9 @@ impl HoldFinder<'_> {
                 let id = other.facts.id.clone();
                 return Some(match other.state {
                     _ if other.pending_run.is_some() => HoldReason::AfterPending(id),
-                    State::Cancelled => HoldReason::AfterCancelled(written.clone()),
+                    State::Cancelled | State::Reverted => {
+                        HoldReason::AfterCancelled(written.clone())
+                    }
                     state => HoldReason::AfterUnfinished(id, state),
                 });
             }

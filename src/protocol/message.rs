@@ -248,7 +248,30 @@ pub struct Job {
     pub secrets: BTreeMap<String, String>,
     pub steps: Vec<Block>,
     pub rollback: Vec<Block>,
+    /// The rollback runs from the files in [`super::OTHER_FILES_DIR`], in place of the steps' own.
+    pub rolls_back_to_other_files: bool,
     pub timeout: Duration,
+    /// It runs after the steps, and again after a rollback.
+    pub health_check: Option<HealthCheck>,
+    /// The steps only look, and are stopped if they print more than a person would read.
+    pub is_probe: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HealthCheck {
+    pub block: Block,
+    /// For all of its tries together.
+    pub timeout: Duration,
+    pub pause: Duration,
+}
+
+impl Block {
+    pub fn shell_line(line: &str) -> Self {
+        Self {
+            language: Language::Sh,
+            code: format!("{}\n", line.trim_end()),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

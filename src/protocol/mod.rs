@@ -29,6 +29,8 @@ pub const RUN_HOME: &str = "/workspace/.agentlab/home";
 pub const ATTACHMENTS_DIR: &str = "/workspace/.agentlab/home/attachments";
 /// What a run leaves here is fetched with its task, outside git.
 pub const OUTPUT_DIR: &str = "/workspace/.agentlab/output";
+/// A job's second set of files: those that a preview is about, or those that a rollback goes to.
+pub const OTHER_FILES_DIR: &str = "/workspace/.agentlab/other";
 pub const SCRATCH_DIR: &str = "/mnt/scratch";
 pub const INTAKE_DIR: &str = "/mnt/intake";
 pub const GUEST: &str = "/usr/local/bin/agentlab-guest";

@@ -25,6 +25,10 @@ pub enum Verdict {
 pub enum Failure {
     ExitCode(u8),
     TimedOut,
+    /// It printed more than a probe may.
+    Flooded,
+    /// The steps succeeded, and the health check did not.
+    Unhealthy,
 }
 
 impl Failure {
@@ -32,6 +36,7 @@ impl Failure {
         match self {
             Self::ExitCode(code) => code,
             Self::TimedOut => super::EXIT_TIMED_OUT,
+            Self::Flooded | Self::Unhealthy => 1,
         }
     }
 }
@@ -42,4 +47,6 @@ pub enum Rollback {
     Absent,
     Succeeded,
     Failed,
+    /// Its blocks succeeded, and the health check then did not.
+    Unhealthy,
 }

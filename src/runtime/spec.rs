@@ -31,6 +31,8 @@ pub struct JobSpec {
     pub network: Option<String>,
     /// The files of its working folder.
     pub files: Arc<dyn FileSource>,
+    /// Those of [`crate::protocol::OTHER_FILES_DIR`].
+    pub other_files: Option<Arc<dyn FileSource>>,
 }
 
 #[derive(Clone, PartialEq)]

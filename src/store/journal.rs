@@ -73,31 +73,46 @@ impl Database {
 
     /// Returns every execution, keyed by its approval and by what that approval runs.
     pub fn executions(&self) -> Result<HashMap<(Sha, String), Progress>> {
-        let query = "SELECT approval, runs, state, exit_code, reason, started_at, ended_at
+        let query = "SELECT approval, runs, state, exit_code, reason, started_at, ended_at, slot
                      FROM executions";
         self.query_all(query, [], |row| {
             let key: (Sha, String) = (parsed(row, 0)?, row.get(1)?);
             let ended_at: Option<String> = row.get(6)?;
+            let slot: Option<i64> = row.get(7)?;
             let progress = Progress {
                 state: parsed(row, 2)?,
                 exit_code: row.get(3)?,
                 reason: row.get(4)?,
                 started_at: Some(parsed(row, 5)?),
                 ended_at: ended_at.and_then(|time| time.parse().ok()),
+                slot: slot.map(Timestamp::from_second).transpose()?,
             };
             Ok((key, progress))
         })
     }
 
-    /// Call this before the container starts. It fails for an execution that has begun before, so
-    /// that none runs twice.
-    pub fn begin_execution(&self, approval: Sha, runs: &str, now: Timestamp) -> Result<()> {
+    /// Call this before the container starts. It fails for an execution or a slot that has begun
+    /// before, so that none runs twice.
+    pub fn begin_execution(
+        &self,
+        approval: Sha,
+        runs: &str,
+        slot: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Result<()> {
         let _effect = fail_points::around("journal write");
         let changed = self.execute(
-            "INSERT INTO executions (approval, runs, state, started_at)
-             VALUES (?1, ?2, 'running', ?3)
-             ON CONFLICT DO UPDATE SET state = 'running', started_at = ?3 WHERE state = 'pending'",
-            params![approval.to_string(), runs, now.to_string()],
+            "INSERT INTO executions (approval, runs, state, started_at, slot)
+             VALUES (?1, ?2, 'running', ?3, ?4)
+             ON CONFLICT DO UPDATE
+             SET state = 'running', started_at = ?3, slot = ?4, exit_code = NULL, ended_at = NULL
+             WHERE (state = 'pending' AND slot IS ?4) OR (state != 'running' AND slot < ?4)",
+            params![
+                approval.to_string(),
+                runs,
+                now.to_string(),
+                slot.map(Timestamp::as_second)
+            ],
         )?;
         ensure!(changed == 1, "{runs} has already begun");
         Ok(())
@@ -132,7 +147,7 @@ mod tests {
         let begin = || {
             let state_dir = StateDir::under(folder.path(), "repo".into());
             let database = state_dir.create_database().unwrap();
-            database.begin_execution(Sha([1; 20]), "plans/a.md", Timestamp::UNIX_EPOCH)
+            database.begin_execution(Sha([1; 20]), "plans/a.md", None, Timestamp::UNIX_EPOCH)
         };
         begin().unwrap();
         assert_eq!(

@@ -25,6 +25,7 @@ const MIGRATIONS: &[&str] = &[
         PRIMARY KEY (task, run, agent)
     )",
     "ALTER TABLE members ADD COLUMN client TEXT",
+    "ALTER TABLE executions ADD COLUMN slot INTEGER",
 ];
 
 /// Creates or migrates the tables, or refuses a format that this version does not know.

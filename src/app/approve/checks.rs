@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::Action;
 use super::{ApprovalPreview, preview_id};
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
@@ -22,7 +23,16 @@ impl ApprovalPreview<'_> {
         let prefix = given.to_lowercase();
         let is_named =
             |head: Sha| given.len() >= MIN_HEAD_DIGITS && head.to_string().starts_with(&prefix);
-        if is_named(self.merged_head.unwrap_or(self.trunk.head))
+        if let Action::Preview(task) = self.action
+            && let Some(work) = &task.facts.work
+        {
+            // Trunk's head says which work was read only if the branch has had no other.
+            let has_one_head = matches!(task.facts.runs(), [run]
+                if run.end.as_ref().is_some_and(|end| end.head == Some(work.head)));
+            if is_named(work.head) || (has_one_head && is_named(self.trunk.head)) {
+                return Ok(());
+            }
+        } else if is_named(self.merged_head.unwrap_or(self.trunk.head))
             || self.head_already_approved().is_some_and(is_named)
         {
             return Ok(());

@@ -3,28 +3,42 @@
 //! An [`ApprovalPreview`] is what a person is shown. Its checks give a [`ReadyToSign`], which an
 //! SSH key or a passkey signs, and which is the only way that this program publishes an approval.
 
+mod action;
 mod checks;
+mod endorse;
 mod passkey;
 mod projects;
 mod sign;
+mod timing;
 mod tree;
+mod undo;
 mod warnings;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+pub use action::Action;
 use anyhow::{Result, bail};
 pub use checks::{check_only_tasks_changed, check_trunk_is_approved, find_recent_approval};
 pub use passkey::PasskeySignature;
 pub use projects::{Deploy, ProjectChoices, ProjectsPreview, fetch_projects};
 pub use sign::ReadyToSign;
 
+use self::action::Additions;
+use self::projects::ProjectDiff;
 use self::tree::ProposedTree;
 use crate::app::board::{Board, Execution, Trunk, lost_approvals};
 use crate::app::control_repo::ControlRepo;
+use crate::app::review::previews::{self, TargetPreview};
+use crate::app::review::unseen::{self, NamedChanges};
+use crate::base::clock;
 use crate::base::text;
+use crate::gate::Approved;
 use crate::gate::{Adjustments, ApprovalDraft};
 use crate::git::Change;
+use crate::git::Repo;
 use crate::model::halt::Halt;
+use crate::model::names::Name;
 use crate::model::names::Sha;
 use crate::model::progress::Stage;
 use crate::model::reasons::TaskReason;
@@ -34,18 +48,36 @@ use crate::model::task_status::TaskStatus;
 /// What a person asks to approve.
 #[derive(Clone, Copy)]
 pub struct ApprovalRequest<'a, 'b> {
+    pub action: Action<'a>,
     /// The task whose branch to merge. With none, the approval covers trunk as it is.
     pub task: Option<&'a TaskStatus>,
     /// The plans and `on_change` commands to run although they have not changed.
     pub rerun: &'b [String],
     /// The plans and `on_change` commands not to run.
     pub skip: &'b [String],
+    /// Let what is signed start outside its target's window.
+    pub opens_windows: bool,
     pub projects: ProjectChoices<'b>,
+}
+
+impl<'a> ApprovalRequest<'a, '_> {
+    /// With no branch to merge, and no other choices.
+    pub fn of(action: Action<'a>) -> Self {
+        Self {
+            action,
+            task: None,
+            rerun: &[],
+            skip: &[],
+            opens_windows: false,
+            projects: ProjectChoices::default(),
+        }
+    }
 }
 
 /// All that a signature would cover and start.
 pub struct ApprovalPreview<'a> {
     pub trunk: &'a Trunk,
+    pub action: Action<'a>,
     pub task: Option<&'a TaskStatus>,
     /// The head of the task's branch, unless there is nothing to merge.
     pub merged_head: Option<Sha>,
@@ -55,6 +87,11 @@ pub struct ApprovalPreview<'a> {
     /// What agents have done to task files. Those need no approval, so the draft leaves them out.
     task_changes: Vec<Change>,
     pub projects: ProjectsPreview,
+    /// What else of the control repo the signature lets run, or puts on a target.
+    other_changes: Vec<NamedChanges>,
+    pub previews: Vec<TargetPreview>,
+    /// For an endorsement, the targets on which its approval waits.
+    endorsed_targets: Vec<Name>,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
     /// What earlier approvals have left unsettled, and this one does not skip.
@@ -73,14 +110,19 @@ impl<'a> ApprovalPreview<'a> {
         if let Some(halt @ Halt::Rewound(_)) = &trunk.halt {
             bail!("{halt}");
         }
+        if let Action::Endorse(approval) = request.action {
+            return Self::of_endorsement(control, board, approval);
+        }
         let ProposedTree {
             tree,
             merged_head,
             mut task_changes,
             mut findings,
         } = ProposedTree::new(control, board, request.task)?;
+        let mut additions = Additions::of(control, board, request, tree)?;
+        findings.append(&mut additions.findings);
         let (mut projects, tree) =
-            ProjectsPreview::with_deliveries(control, board, request.task, tree)?;
+            ProjectsPreview::with_deliveries(control, board, request.task, additions.tree)?;
         for delivery in &projects.deliveries {
             delivery.add_findings_to(&mut findings);
         }
@@ -91,13 +133,22 @@ impl<'a> ApprovalPreview<'a> {
             .filter(|execution| !execution.is_settled())
             .collect();
         let mut adjustments = adjustments(board, request, &unsettled);
+        adjustments.rerun.append(&mut additions.rerun);
+        adjustments.skip.append(&mut additions.skip);
         projects.replace_waiting_plans(&control.repo, board, tree, &mut adjustments)?;
         let mut draft = ApprovalDraft::new(&control.repo, &control.chain, tree, &adjustments)?;
-        let skipped_repeats = skip_repeats(control, board, &draft, &mut adjustments)?;
+        let mut skipped_repeats = skip_repeats(control, board, &draft, &mut adjustments)?;
+        skipped_repeats.extend(undo::skip_restored_plans(
+            &additions.reverted,
+            &draft,
+            &mut adjustments,
+        ));
         if !skipped_repeats.is_empty() {
             draft = ApprovalDraft::new(&control.repo, &control.chain, tree, &adjustments)?;
         }
         projects.complete(control, board, request, &mut draft)?;
+        additions.complete(&mut draft, request.opens_windows, &unsettled)?;
+        timing::check(board, &draft, clock::now())?;
         unsettled.retain(|execution| !draft.skips.contains(&execution.entry.line));
         task_changes.retain(|change| {
             trunk.approved.needs_no_approval(change) && draft.config.is_task_path(&change.path)
@@ -111,23 +162,30 @@ impl<'a> ApprovalPreview<'a> {
             bail!("its plans cannot run: {cause}");
         }
 
-        let subject = match request.task {
-            Some(task) => format!("Approve {}: {}", task.facts.id, task.facts.title()),
-            None => format!("Approve {}", trunk.name),
-        };
         let mut parents = vec![trunk.head];
         if let Some(head) = merged_head {
             parents.push(head);
         }
-        let mut warnings = warnings::collect(control, trunk, request.task, &draft)?;
+        let mut warnings = warnings::collect(control, trunk, request, &draft)?;
+        warnings.append(&mut additions.warnings);
         warnings.extend(skipped_repeats);
         warnings.append(&mut projects.warnings);
+        let mut other_changes = additions.other_changes;
+        other_changes.extend(unseen_changes(control, board, &draft, &trunk.approved)?);
+        let mut previews = Vec::new();
+        if let Some(task) = request.task {
+            previews = previews::of_task(control, board, task)?;
+        }
         Ok(Self {
             trunk,
+            action: request.action,
+            other_changes,
+            previews,
+            endorsed_targets: Vec::new(),
             task: request.task,
             merged_head,
             parents,
-            message: draft.message(&subject),
+            message: draft.message(&additions.subject),
             run_lines: draft.runs.iter().map(|entry| entry.line.clone()).collect(),
             draft,
             task_changes,
@@ -146,6 +204,8 @@ impl<'a> ApprovalPreview<'a> {
             && self.draft.runs.is_empty()
             && self.draft.skips.is_empty()
             && self.draft.projects.is_empty()
+            && !self.draft.targets.allows_anything()
+            && !matches!(self.action, Action::Endorse(_))
             && !joins_fork
     }
 
@@ -154,14 +214,53 @@ impl<'a> ApprovalPreview<'a> {
         preview_id(&self.parents, &self.message)
     }
 
+    /// The approval that [`Self::changes`] lead from.
+    pub fn previous(&self) -> Sha {
+        match (self.action, self.draft.since.first()) {
+            (Action::Endorse(_), Some(first)) => *first,
+            _ => self.trunk.approved.commit,
+        }
+    }
+
     /// Every change whose diff the signer must be shown.
     pub fn changes(&self) -> Vec<Change> {
         [&self.draft.changes[..], &self.task_changes].concat()
     }
 
+    /// The diffs that the signer must be shown beside [`Self::changes`].
+    pub fn other_diffs<'s>(&'s self, repo: &'s Repo) -> Vec<ProjectDiff<'s>> {
+        let mut diffs = self.projects.diffs();
+        for other in &self.other_changes {
+            diffs.push(ProjectDiff {
+                heading: other.heading.clone(),
+                repo,
+                changes: &other.changes,
+            });
+        }
+        diffs
+    }
+
+    /// Each `preview` command that it starts, in a sentence with all that the command gets.
+    pub fn describe_preview_commands(&self) -> Vec<String> {
+        let mut sentences = Vec::new();
+        for line in &self.draft.targets.previews {
+            if let Some(target) = self.draft.config.targets.get(&line.target)
+                && let Some(preview) = &target.preview
+            {
+                let reach = preview.sandbox(target).reach();
+                sentences.push(format!(
+                    "`{}` on {} {reach}",
+                    preview.run.trim(),
+                    line.target
+                ));
+            }
+        }
+        sentences
+    }
+
     /// The heading over the list of what it runs.
     pub fn heading(&self) -> &'static str {
-        if !self.draft.runs.is_empty() {
+        if !self.draft.runs.is_empty() || !self.draft.targets.previews.is_empty() {
             "This approval runs"
         } else if self.release_notice().is_some() {
             "This approval runs nothing new"
@@ -198,8 +297,37 @@ impl<'a> ApprovalPreview<'a> {
         earlier.progress.state == Stage::Pending
             && earlier.entry.work.is_ok()
             && earlier.entry.is_plan()
+            && !earlier.entry.repeats()
             && self.runs(&earlier.entry.line)
     }
+}
+
+/// What its targets would get, or would be open to, from approvals up to `previous`.
+fn unseen_changes(
+    control: &ControlRepo,
+    board: &Board,
+    draft: &ApprovalDraft,
+    previous: &Arc<Approved>,
+) -> Result<Vec<NamedChanges>> {
+    let repo = &control.repo;
+    let mut targets = draft.targets.named();
+    targets.extend(
+        draft
+            .runs
+            .iter()
+            .filter_map(|entry| entry.target().cloned()),
+    );
+    if draft.changes_rules() {
+        targets.extend(previous.config.targets.keys().cloned());
+    }
+    let mut all = unseen::lacking(repo, board, &draft.runs, previous)?;
+    all.extend(unseen::without_quorum(
+        repo,
+        &control.chain,
+        &targets,
+        previous,
+    )?);
+    Ok(all)
 }
 
 /// The id of the preview that a commit with these parents and this message was made from.
@@ -227,6 +355,14 @@ fn adjustments(
             let approval = execution.approval.commit;
             adjustments.pending.push((approval, line.clone()));
         }
+    }
+    // A plan that repeats can be stopped between two of its slots.
+    for execution in board
+        .executions
+        .iter()
+        .filter(|one| one.next_slot.is_some())
+    {
+        adjustments.unsettled.push(execution.entry.line.clone());
     }
     for task in &board.tasks {
         if matches!(task.reason, Some(TaskReason::Merged(_)))

@@ -59,6 +59,7 @@ impl ReadyToSign<'_> {
         let repo = &control.repo;
         let trunk = self.preview.trunk;
         let approval = control.chain.admit(repo, signed)?;
+        self.preview.check_endorsement_counts(control, approval)?;
         self.preview.check_branch_unmoved(repo)?;
         repo.publish(&trunk.name, trunk.head, approval)?;
         Ok(approval)

@@ -2,9 +2,11 @@
 
 use anyhow::Result;
 
+use super::{Action, ApprovalRequest};
 use crate::app::board::Trunk;
 use crate::app::briefing::skills;
 use crate::app::control_repo::ControlRepo;
+use crate::app::review::terms::describe_quorum;
 use crate::app::tickets::Template;
 use crate::base::text;
 use crate::gate::ApprovalDraft;
@@ -12,14 +14,15 @@ use crate::gate::signers::Signers;
 use crate::git::Repo;
 use crate::model::halt::Halt;
 use crate::model::layout::{self, SIGNERS};
-use crate::model::task_status::{State, TaskStatus};
+use crate::model::task_status::State;
 
 pub fn collect(
     control: &ControlRepo,
     trunk: &Trunk,
-    task: Option<&TaskStatus>,
+    request: ApprovalRequest<'_, '_>,
     draft: &ApprovalDraft,
 ) -> Result<Vec<String>> {
+    let task = request.task;
     let mut warnings = Vec::new();
     if let Some(task) = task {
         if !matches!(
@@ -32,13 +35,30 @@ pub fn collect(
                 task.state
             ));
         }
-        if !trunk.unapproved.is_empty() {
-            let paths = text::some_of(trunk.unapproved.iter().map(|path| &**path));
+    }
+    let is_for_a_task = task.is_some() || matches!(request.action, Action::Undo(_));
+    if is_for_a_task && !trunk.unapproved.is_empty() {
+        let paths = text::some_of(trunk.unapproved.iter().map(|path| &**path));
+        warnings.push(format!(
+            "This also covers what is on {} already: {paths}",
+            trunk.name
+        ));
+    }
+    if draft.changes_rules() {
+        let targets = trunk.approved.config.targets.iter();
+        for (name, target) in targets.filter(|(_, target)| target.has_quorum()) {
+            let quorum = describe_quorum(name, target);
             warnings.push(format!(
-                "This also covers what is on {} already: {paths}",
-                trunk.name
+                "This changes the config or the signers, so none of it takes force without {quorum}"
             ));
         }
+    }
+    if let Some(waiting) = control.chain.waiting_changes().pop() {
+        warnings.push(format!(
+            "This takes the place of {0}, which awaits its quorum. To add your signature to that: \
+             `agentlab endorse {0}`",
+            waiting.commit.short()
+        ));
     }
     if let Some(Halt::Fork(_)) = trunk.halt {
         for side in control.chain.tips() {

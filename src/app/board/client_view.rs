@@ -295,6 +295,11 @@ impl Board {
     pub fn for_client(&self, client: &Name) -> Result<Self> {
         let view = Arc::new(ClientView::new(self, client));
         let everything = TaskFilter::default();
+        let mut target_records = self.target_records.clone();
+        target_records.retain(|name, _| view.config.targets.contains_key(name.as_str()));
+        for record in target_records.values_mut() {
+            Arc::make_mut(record).previews.clear();
+        }
         let mut budgets = self.budgets.clone();
         budgets.retain(|spender, _| match spender {
             _ if !view.shows_costs => false,
@@ -306,6 +311,7 @@ impl Board {
             trunk: Trunk {
                 halt: None,
                 unapproved: Vec::new(),
+                unendorsed: None,
                 ..self.trunk.clone()
             },
             tasks: view.tasks(self),
@@ -314,6 +320,7 @@ impl Board {
             executions: view.executions(self),
             lost_executions: Vec::new(),
             budgets,
+            target_records,
             tickets: Vec::new(),
             holds: Holds::default(),
             client_view: Some(view),

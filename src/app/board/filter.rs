@@ -149,6 +149,7 @@ impl Board {
             executions,
             lost_executions: Vec::new(),
             budgets: self.budgets.clone(),
+            target_records: self.target_records.clone(),
             tickets: Vec::new(),
             holds: self.holds.clone(),
             client_view: self.client_view.clone(),

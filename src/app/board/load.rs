@@ -76,7 +76,7 @@ impl ControlRepo {
     /// The board with what the daemon knows at this moment. The ledger must be fresh.
     pub fn board_with(&mut self, trunk: Trunk, holds: &Holds, now: Timestamp) -> Result<Board> {
         let mut plan_changes = std::mem::take(&mut self.caches.plan_changes);
-        let mut executions = executions::load(self, &trunk, holds, &mut plan_changes)?;
+        let mut executions = executions::load(self, &trunk, holds, &mut plan_changes, now)?;
         self.caches.plan_changes = plan_changes;
         let set = self.gather_tasks(&trunk, &executions, now)?;
         hold_undelivered(self, &mut executions, &set.tasks)?;
@@ -117,6 +117,7 @@ impl ControlRepo {
             budgets: assessment.budgets,
             executions,
             lost_executions: lost_approvals::executions(&self.ledger, &self.chain),
+            target_records: self.ledger.targets.clone(),
             tickets: Vec::new(),
             holds: holds.clone(),
             client_view: None,

@@ -5,6 +5,7 @@
 mod arrivals;
 mod budgets;
 pub mod client_view;
+pub mod endorsements;
 pub mod executions;
 pub mod filter;
 pub mod finished_list;
@@ -18,9 +19,12 @@ pub mod outline;
 pub mod overview;
 mod projects;
 mod proposals;
+pub mod standing_plans;
+pub mod targets;
 mod trunk;
 mod unrecorded;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::client_view::ClientView;
@@ -29,7 +33,7 @@ pub use self::lookup::is_listed;
 pub use self::proposals::{OpenProposal, Proposer};
 pub use self::trunk::Trunk;
 use super::index::Archive;
-use crate::model::records::{ExecutionRecord, Holds, Ticket};
+use crate::model::records::{ExecutionRecord, Holds, TargetRecord, Ticket};
 use crate::model::task_status::TaskStatus;
 use crate::planner::budgets::BudgetUses;
 use crate::planner::roster::Roster;
@@ -45,6 +49,8 @@ pub struct Board {
     pub executions: Vec<Execution>,
     /// What the ledger shows to have begun under approvals that trunk no longer has.
     pub lost_executions: Vec<ExecutionRecord>,
+    /// What the daemon has found by looking at each target, by name.
+    pub target_records: BTreeMap<String, Arc<TargetRecord>>,
     /// The tickets that have no task yet, oldest first.
     pub tickets: Vec<Ticket>,
     pub holds: Holds,

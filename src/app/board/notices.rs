@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::endorsements::AwaitedEndorsement;
 use super::{Board, Execution, Trunk};
 use crate::base::text;
 use crate::model::integrations::Topic;
 use crate::model::names::TaskId;
+use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
+use crate::model::reasons::ExecutionReason;
 use crate::model::reasons::{AgentHold, HoldReason};
+use crate::model::records::ProbeOutcome;
 use crate::model::records::{Outcome, Ticket, TicketHold};
 use crate::model::spend::Spender;
 use crate::model::task::Mode;
@@ -31,6 +35,8 @@ pub struct Notice {
     pub task: Option<TaskId>,
     /// The number of the question that it tells of.
     pub question: Option<usize>,
+    /// The people whose signatures it asks for, and the approval.
+    pub endorsement: Option<(Vec<String>, Sha)>,
     pub title: String,
     pub text: String,
 }
@@ -41,6 +47,7 @@ impl Notice {
             topic,
             task: None,
             question: None,
+            endorsement: None,
             title,
             text: text.trim_end().into(),
         }
@@ -75,6 +82,12 @@ pub fn notices(board: &Board, now: Timestamp) -> BTreeMap<String, Notice> {
     }
     for (source, hold) in &board.holds.tickets {
         notices.extend(of_ticket_source(source, hold));
+    }
+    for awaited in board.awaited_endorsements() {
+        notices.extend([of_endorsement(&awaited)]);
+    }
+    for name in board.trunk.approved.config.targets.keys() {
+        notices.extend(of_target(board, name));
     }
     notices.extend(of_trunk(&board.trunk));
     notices
@@ -205,7 +218,14 @@ fn of_task(status: &TaskStatus, now: Timestamp) -> Option<KeyedNotice> {
 
 fn of_execution(execution: &Execution, now: Timestamp) -> Option<KeyedNotice> {
     let progress = &execution.progress;
+    let condition = execution
+        .condition
+        .as_ref()
+        .map(|condition| &condition.reason);
     let (topic, headline) = match progress.state {
+        // That has a notice of its own.
+        _ if matches!(condition, Some(ExecutionReason::AwaitsEndorsement { .. })) => return None,
+        Stage::Succeeded if execution.entry.repeats() => return None,
         Stage::Pending if !execution.is_coming => (Topic::Held, "is held"),
         Stage::Succeeded if progress.ended_at? + RECENT > now => (Topic::Execution, "succeeded"),
         Stage::Failed if !execution.is_settled() => (Topic::Execution, "failed"),
@@ -227,6 +247,61 @@ fn of_execution(execution: &Execution, now: Timestamp) -> Option<KeyedNotice> {
     }
     let key = format!("{} {}", execution.id(), progress.state);
     Some((key, Notice::new(topic, title, &body)))
+}
+
+fn of_endorsement(awaited: &AwaitedEndorsement<'_>) -> KeyedNotice {
+    let approval = awaited.approval;
+    let short = approval.commit.short();
+    let body = format!(
+        "{} signed \"{}\", and {}.\n`agentlab endorse {short}` shows all of it, and asks.",
+        approval.signer.principal,
+        text::short(&approval.subject, MAX_TITLE_LENGTH),
+        awaited.describe()
+    );
+    let mut notice = Notice::new(
+        Topic::Held,
+        format!("The approval {short} needs a signature"),
+        &body,
+    );
+    let people = awaited
+        .shortfalls
+        .iter()
+        .flat_map(|shortfall| shortfall.people.clone());
+    notice.endorsement = Some((people.collect(), approval.commit));
+    (format!("endorse {}", approval.commit), notice)
+}
+
+/// Drift is the same news until it is found to be gone, whatever runs on the target meanwhile.
+fn of_target(board: &Board, name: &Name) -> Vec<KeyedNotice> {
+    let Some(record) = board.record_of(name) else {
+        return Vec::new();
+    };
+    let mut findings = Vec::new();
+    if let Some(found) = board.history_of(name).if_current(record.health.as_ref()) {
+        findings.push(("verify", "is unhealthy", found));
+    }
+    findings.extend(
+        record
+            .drift
+            .iter()
+            .map(|found| ("drift", "has drifted", found)),
+    );
+    let mut notices = Vec::new();
+    for (command, headline, found) in findings {
+        let title = match found.outcome {
+            ProbeOutcome::Passed => continue,
+            ProbeOutcome::Failed => format!("{name} {headline}"),
+            ProbeOutcome::Broken => format!("The `{command}` of {name} gave no answer"),
+        };
+        let mut body = text::quoted(&text::clipped(&found.output, MAX_QUOTE_LENGTH));
+        body += &text::short(
+            found.reason.as_deref().unwrap_or_default(),
+            MAX_REASON_LENGTH,
+        );
+        let key = format!("{command} {name} {}", found.since);
+        notices.push((key, Notice::new(Topic::Execution, title, &body)));
+    }
+    notices
 }
 
 fn of_limit(spender: &Spender, hold: &AgentHold) -> Option<KeyedNotice> {
@@ -255,7 +330,9 @@ fn of_ticket_source(source: &Source, hold: &TicketHold) -> Option<KeyedNotice> {
 }
 
 fn of_trunk(trunk: &Trunk) -> Option<KeyedNotice> {
-    let reason = trunk.reason()?;
+    let reason = trunk
+        .reason()
+        .filter(|_| trunk.unendorsed.is_none() || trunk.halt.is_some())?;
     let key = format!("trunk {} {}", trunk.approved.commit, trunk.halt.is_some());
     let title = format!("{} awaits your approval", trunk.name);
     Some((key, Notice::new(Topic::Held, title, &reason.to_string())))

@@ -72,7 +72,7 @@ impl TaskStatus {
             State::Merged | State::Delivered | State::Running => Section::UnderWay,
             State::Queued => Section::Next,
             State::Waiting => Section::Waiting,
-            State::Cancelled | State::Done => Section::Finished,
+            State::Cancelled | State::Reverted | State::Done => Section::Finished,
         }
     }
 

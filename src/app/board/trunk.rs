@@ -9,6 +9,7 @@ use crate::gate::Approved;
 use crate::git::{ApprovedSources, Repo};
 use crate::model::halt::Halt;
 use crate::model::names::{RepoPath, Sha};
+use crate::model::reasons::Shortfall;
 use crate::model::reasons::TrunkReason;
 
 #[derive(Clone)]
@@ -21,6 +22,8 @@ pub struct Trunk {
     pub halt: Option<Halt>,
     /// The paths, task files apart, in which the head differs from the approval.
     pub unapproved: Vec<RepoPath>,
+    /// The approval that covers those paths and lacks a quorum, if there is one.
+    pub unendorsed: Option<(Sha, Shortfall)>,
 }
 
 impl Trunk {
@@ -45,6 +48,12 @@ impl Trunk {
         }
         if self.unapproved.is_empty() {
             return None;
+        }
+        if let Some((approval, shortfall)) = self.unendorsed.clone() {
+            return Some(TrunkReason::AwaitsEndorsement {
+                approval,
+                shortfall,
+            });
         }
         Some(TrunkReason::UnapprovedChanges {
             trunk: self.name.clone(),

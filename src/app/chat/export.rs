@@ -51,12 +51,7 @@ impl History {
         };
         let content = plan_document(target, &title, proposal.reply);
         // A title such as "Rollback" would change what the blocks under it mean.
-        let intended = Plan {
-            project: None,
-            target: target.clone(),
-            steps: proposal.reply.blocks().cloned().collect(),
-            rollback: Vec::new(),
-        };
+        let intended = Plan::of_steps(target.clone(), proposal.reply.blocks().cloned().collect());
         if Plan::parse(content.as_bytes()) != Ok(Some(intended)) {
             refuse!(
                 "a plan of that title would not run those blocks as they are",

@@ -11,6 +11,7 @@
 
 mod job;
 mod outcome;
+mod probe;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -21,13 +22,14 @@ use parking_lot::Mutex;
 
 use self::job::ApprovedJob;
 pub use self::job::check_secrets;
+pub use self::probe::{Probe, ProbeKind};
 use crate::base::problem::{one_line, refuse};
 use crate::gate::Approved;
 use crate::git::Repo;
 use crate::model::config::{Target, User};
 use crate::model::progress::{Progress, Stage, execution_id};
 use crate::protocol::message::Job;
-use crate::runtime::{BindMount, Engine, Engines, JobContainer, JobSpec, JobState, Limits, Role};
+use crate::runtime::{BindMount, Engine, Engines, JobContainer, JobSpec, JobState, Role};
 use crate::store::log::{Kind, Lines, Log};
 use crate::store::secrets::Secrets;
 use crate::store::{Database, StateDir};
@@ -74,31 +76,22 @@ impl Production {
     }
 
     /// Does all that can be done without running anything. An error leaves the execution pending.
-    pub async fn prepare(&self, approval: &Arc<Approved>, line: &str) -> Result<Prepared> {
+    pub async fn prepare(
+        &self,
+        approval: &Arc<Approved>,
+        line: &str,
+        earlier: Option<Arc<Approved>>,
+    ) -> Result<Prepared> {
         let secrets = self.secrets.clone();
         let reading = self.read(approval, line, move |repo, approval, line| {
-            ApprovedJob::read(repo, approval, line, &secrets)
+            ApprovedJob::read(repo, approval, line, earlier.as_deref(), &secrets)
         });
-        let ApprovedJob {
-            target,
-            image,
-            job,
-            files,
-        } = reading.await?;
-        let engine = self.engines.connect(target.machine().as_ref()).await?;
+        let approved = reading.await?;
+        let engine = self
+            .engines
+            .connect(approved.target.machine().as_ref())
+            .await?;
         let container = self.own_container(&engine, approval, line);
-        // This machine's own engine was swept when the daemon started.
-        if target.machine().is_some() {
-            self.sweep(&engine).await?;
-        }
-        require_network(&engine, &target).await?;
-
-        let user = match target.user {
-            Some(user) => user,
-            None => daemon_user(&engine).await?,
-        };
-        let log_progress = |progress: &str| tracing::info!("{line}: {progress}");
-        let image = engine.images.ensure(&image, user, &log_progress).await?;
         if container.state().await? == JobState::Running {
             let name = &container.name;
             refuse!(
@@ -106,13 +99,45 @@ impl Production {
                 "let it end, then skip it with `agentlab approve --trunk --skip {line}`"
             );
         }
+        self.create(&engine, container, approved, line).await
+    }
+
+    /// `label` begins its lines in the daemon's log.
+    async fn create(
+        &self,
+        engine: &Engine,
+        container: JobContainer,
+        approved: ApprovedJob,
+        label: &str,
+    ) -> Result<Prepared> {
+        let ApprovedJob {
+            target,
+            image,
+            limits,
+            job,
+            files,
+            other_files,
+        } = approved;
+        // This machine's own engine was swept when the daemon started.
+        if target.machine().is_some() {
+            self.sweep(engine).await?;
+        }
+        require_network(engine, &target).await?;
+
+        let user = match target.user {
+            Some(user) => user,
+            None => daemon_user(engine).await?,
+        };
+        let log_progress = |progress: &str| tracing::info!("{label}: {progress}");
+        let image = engine.images.ensure(&image, user, &log_progress).await?;
         let spec = JobSpec {
             image,
             user,
-            limits: Limits::from(&approval.config.workspace),
+            limits,
             mounts: mounts_of(&target),
             network: target.network.clone(),
             files,
+            other_files,
         };
         if let Err(error) = container.create(spec).await {
             // If this fails too, the next attempt or sweep removes what is left.

@@ -36,15 +36,20 @@ pub fn of_lost_container() -> Progress {
     ended(Stage::Unknown, None, Some(reason.into()))
 }
 
-fn describe_failure(cause: Failure, rollback: Rollback) -> String {
+pub fn describe_failure(cause: Failure, rollback: Rollback) -> String {
     let cause = match cause {
         Failure::ExitCode(code) => format!("exit code {code}"),
         Failure::TimedOut => "it ran out of time".into(),
+        Failure::Flooded => "it printed more than 1 MiB".into(),
+        Failure::Unhealthy => "`verify` did not pass".into(),
     };
     match rollback {
         Rollback::Absent => cause,
         Rollback::Succeeded => format!("{cause}, and rolled back"),
         Rollback::Failed => format!("{cause}, and the rollback failed too"),
+        Rollback::Unhealthy => {
+            format!("{cause}; it was rolled back, and `verify` fails after that")
+        }
     }
 }
 

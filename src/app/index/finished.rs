@@ -19,7 +19,7 @@ use crate::model::records::{End, Outcome, RunId, TaskRecord};
 use crate::model::spend::quarter_of;
 use crate::model::task::{Status, Task};
 use crate::model::task_facts::TaskFacts;
-use crate::model::task_status::{State, TaskStatus};
+use crate::model::task_status::TaskStatus;
 use crate::planner::assess::assess_finished;
 use crate::store::index::{
     FinishedTask, FinishedTotals, IndexFile, IndexedTask, KeptFolder, RunSummary,
@@ -58,15 +58,16 @@ pub fn judge(
     let facts = task.facts(record, sources.config);
     let statuses = assess_finished(facts, sources.config, sources.now);
     match &statuses[..] {
-        [status] if matches!(status.state, State::Done | State::Cancelled) => {
-            Ok(Some(summarize(status)))
-        }
+        [status] if status.state.is_finished() => Ok(Some(summarize(status))),
         _ => Ok(None),
     }
 }
 
 fn is_closed_in_its_file(task: &Task) -> bool {
-    matches!(task.status, Status::Done | Status::Cancelled)
+    matches!(
+        task.status,
+        Status::Done | Status::Cancelled | Status::Reverted
+    )
 }
 
 /// Whether no branch, plan, approval, limit or notification still depends on the record.

@@ -113,8 +113,9 @@ pub fn commit(
     let root = repo.commit_as_person(tree, parents, "Set up agentlab\n", Some(key))?;
 
     // Trunk moves only once it is known that the commit can be a root, and can be pinned.
-    Chain::new(&repo, root)?;
+    let chain = Chain::new(&repo, root)?;
     let database = StateDir::of(&repo.name(), repo.git_dir())?.create_database()?;
+    trust::require_quorums_kept(&repo, &database, &chain)?;
     if !uncommitted.is_empty() {
         repo.stage(&uncommitted)?;
     }

@@ -48,6 +48,8 @@ pub struct Signed {
     pub commit: Sha,
     pub signer: String,
     pub key: String,
+    /// Who has added their signature to it.
+    pub endorsers: Vec<String>,
     #[schemars(with = "String")]
     pub at: Timestamp,
     pub skips: Vec<String>,
@@ -64,7 +66,7 @@ pub struct Offered {
     parents: Vec<Sha>,
     message: String,
     files: Vec<FileDiff>,
-    /// What changes in projects, and in their dev containers.
+    /// What changes in projects and in their dev containers, and what else a target would get.
     project_files: Vec<ProjectFiles>,
     task_files: Vec<RepoPath>,
     findings: Vec<Finding>,
@@ -83,7 +85,7 @@ struct ProjectFiles {
 impl Verification {
     pub fn of(chain: &Chain, trunk: &board::Trunk) -> Self {
         let links = chain.approvals().iter().map(|approval| Link {
-            signed: Signed::of(approval),
+            signed: Signed::of(chain, approval),
             since: approval.since.clone(),
             runs: approval.runs.clone(),
         });
@@ -110,8 +112,10 @@ impl Rejection {
 }
 
 impl Signed {
-    pub(super) fn of(approval: &Approved) -> Self {
+    pub(super) fn of(chain: &Chain, approval: &Approved) -> Self {
+        let endorsers = chain.endorsers(approval.commit).iter();
         Self {
+            endorsers: endorsers.map(|signer| signer.principal.clone()).collect(),
             commit: approval.commit,
             signer: approval.signer.principal.clone(),
             key: fingerprint(&approval.signer.key),
@@ -131,7 +135,7 @@ impl Offered {
         };
         let files = repo.diffs(&preview.changes())?;
         let mut project_files = Vec::new();
-        for diff in preview.projects.diffs() {
+        for diff in preview.other_diffs(repo) {
             project_files.push(ProjectFiles {
                 files: diff.repo.diffs(diff.changes)?,
                 heading: diff.heading,

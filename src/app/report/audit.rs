@@ -69,7 +69,7 @@ impl Audit {
                 blocks: Blocks::of(&execution.entry),
             });
             let mut audited = Audited {
-                signed: Signed::of(approval),
+                signed: Signed::of(&control.chain, approval),
                 subject: approval.subject.clone(),
                 tasks: tasks_landed_by(&control.repo, approval, &tasks_by_commit)?,
                 executions: started.collect(),

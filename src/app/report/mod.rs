@@ -8,6 +8,7 @@ mod brief;
 mod production;
 mod review;
 mod status;
+mod targets;
 mod tasks;
 mod usage;
 

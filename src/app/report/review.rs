@@ -4,6 +4,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::targets::Preview;
 use super::{Code, Task, VERSION};
 use crate::app::control_repo::ControlRepo;
 use crate::app::review::left_out::LeftBehind;
@@ -31,6 +32,7 @@ pub struct Review {
     /// plan and the delivery file.
     control_files: Vec<FileDiff>,
     plans: Vec<Code>,
+    previews: Vec<Preview>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -83,6 +85,7 @@ impl Review {
             commits: commits.collect(),
             files,
             control_files,
+            previews: review.previews.iter().map(Preview::of).collect(),
             plans: work.runs.iter().map(Code::of).collect(),
         };
         if let Some(evidence) = &review.evidence {

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::targets::{AwaitedEndorsement, StandingPlan, Target};
 use super::{Execution, Task, VERSION};
 use crate::app::board::filter::TaskFilter;
 use crate::app::board::{self, Board, OpenProposal, Proposer, is_listed};
@@ -22,6 +23,10 @@ pub struct Status {
     trunk: Trunk,
     tasks: Vec<Task>,
     executions: Vec<Execution>,
+    targets: Vec<Target>,
+    standing_plans: Vec<StandingPlan>,
+    /// The approvals that more people must sign.
+    endorsements: Vec<AwaitedEndorsement>,
     agents: Vec<Agent>,
     proposals: Vec<Proposal>,
     /// A sentence for each thing that keeps tickets from being taken or answered.
@@ -86,6 +91,21 @@ impl Status {
             trunk: Trunk::of(&board.trunk),
             tasks: tasks.iter().map(|task| Task::of(control, task)).collect(),
             executions: board.executions.iter().map(Execution::of).collect(),
+            targets: whole
+                .target_statuses(&control.repo)?
+                .iter()
+                .map(Target::of)
+                .collect(),
+            standing_plans: board
+                .standing_plans(&control.repo)?
+                .into_iter()
+                .map(StandingPlan::of)
+                .collect(),
+            endorsements: whole
+                .awaited_endorsements()
+                .iter()
+                .map(AwaitedEndorsement::of)
+                .collect(),
             agents,
             proposals: proposals.collect(),
             ticket_holds: board.describe_ticket_holds(),

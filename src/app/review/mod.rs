@@ -4,10 +4,15 @@
 mod branch;
 mod evidence;
 pub mod left_out;
+pub mod previews;
+pub mod terms;
+pub mod unseen;
 
 use anyhow::Result;
 pub use evidence::{Evidence, Opinion, OpinionOutcome, SecondOpinion};
 
+use self::previews::TargetPreview;
+use self::unseen::NamedChanges;
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::projects::ProjectReview;
@@ -27,6 +32,10 @@ pub struct TaskReview<'a> {
     pub project: Option<ProjectReview>,
     /// What the ledger says of the runs. It is absent if no run has ended.
     pub evidence: Option<Evidence<'a>>,
+    /// What it would do on each target that it reaches and that has a `preview`.
+    pub previews: Vec<TargetPreview>,
+    /// What its deploys would ship beside it.
+    pub lacking: Vec<NamedChanges>,
 }
 
 /// The commit that a remote has of a task's branch.
@@ -46,8 +55,15 @@ impl<'a> TaskReview<'a> {
         if let Some(project) = &project {
             project.add_findings_to(&mut work.findings);
         }
+        let mut lacking = Vec::new();
+        if task.facts.work.is_some() {
+            let approved = &board.trunk.approved;
+            lacking = unseen::lacking(&control.repo, board, &work.runs, approved)?;
+        }
         Ok(Self {
             task,
+            previews: previews::of_task(control, board, task)?,
+            lacking,
             work,
             project,
             evidence: Evidence::of(control, &board.trunk.approved.config, task),
@@ -72,8 +88,14 @@ impl<'a> TaskReview<'a> {
                 evidence.withhold_from_run(pushed.run.number);
             }
         }
+        let mut previews = Vec::new();
+        if pushed.is_latest {
+            previews = previews::of_task(control, board, task)?;
+        }
         Ok(Self {
             task,
+            previews,
+            lacking: Vec::new(),
             work: branch::review(control, board, &task.facts.id, range, mask)?,
             project: None,
             evidence,
@@ -82,6 +104,8 @@ impl<'a> TaskReview<'a> {
 
     /// Drops all that it says of the control repo, which a client may not see.
     pub fn keep_only_the_project(&mut self) {
+        self.previews.clear();
+        self.lacking.clear();
         let work = &mut self.work;
         work.commits.clear();
         work.changes.clear();

@@ -108,7 +108,7 @@ pub fn latest<'a>(board: &'a Board, group: &str) -> Result<Option<&'a TaskStatus
 }
 
 fn is_open(task: &TaskStatus) -> bool {
-    !matches!(task.state, State::Failed | State::Cancelled | State::Done)
+    task.state != State::Failed && !task.state.is_finished()
 }
 
 impl Template {

@@ -340,9 +340,9 @@ impl TaskFile<'_> {
             || self.task.ticket.is_some()
             || self.status.facts.awaited_delivery().is_some();
         match self.status.state {
-            State::Merged | State::Done if !can_be_stopped => refuse!(
+            State::Merged | State::Done | State::Reverted if !can_be_stopped => refuse!(
                 "{id} is finished, and cancelling would undo nothing",
-                "revert its commits; `agentlab approve --trunk --skip` stops a plan"
+                "`agentlab undo {id}` takes it back; `agentlab approve --trunk --skip` stops a plan"
             ),
             State::Cancelled => refuse!(
                 "{id} is already cancelled",
@@ -354,7 +354,10 @@ impl TaskFile<'_> {
 
     /// Asking for another run of a task that was cancelled or closed opens it again.
     fn reopened(&self, text: String) -> Result<String> {
-        if matches!(self.task.status, Status::Cancelled | Status::Done) {
+        if matches!(
+            self.task.status,
+            Status::Cancelled | Status::Reverted | Status::Done
+        ) {
             with_field(&text, "status", "To Do")
         } else {
             Ok(text)

@@ -2,6 +2,7 @@
 
 mod agents;
 mod rows;
+mod targets;
 mod tasks;
 
 use anyhow::Result;
@@ -37,7 +38,10 @@ pub fn print(
     for sentence in whole.describe_ticket_holds() {
         say!("\n{}", paint(YELLOW, sentence));
     }
+    targets::print_endorsements(whole);
     print_production(&board.executions, max_recent);
+    targets::print_standing_plans(&control.repo, board, now)?;
+    targets::print_targets(&control.repo, whole)?;
     agents::print(control, whole, now);
     Ok(())
 }

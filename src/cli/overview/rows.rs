@@ -89,7 +89,7 @@ pub fn colour(state: State) -> Style {
         State::Asking | State::Review | State::Merged | State::Delivered => YELLOW,
         State::Failed | State::Invalid => RED,
         State::Running | State::Queued => CYAN,
-        State::Waiting | State::Cancelled => DIM,
+        State::Waiting | State::Cancelled | State::Reverted => DIM,
         State::Done => GREEN,
     }
 }

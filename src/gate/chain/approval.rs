@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::candidates::Candidate;
 use crate::gate::ProjectLines;
+use crate::gate::TargetLines;
 use crate::gate::rejection::RejectionReason;
 use crate::gate::rule_files::UnusableFile;
 use crate::gate::runs::{CannotRun, RunsEntry};
@@ -39,6 +40,9 @@ pub struct Approved {
     pub runs: Vec<String>,
     pub skips: Vec<String>,
     pub projects: ProjectLines,
+    pub targets: TargetLines,
+    /// It changes the config or the signers, or joins a fork.
+    pub changes_rules: bool,
     entries: OnceLock<Vec<RunsEntry>>,
 }
 
@@ -95,8 +99,15 @@ impl Approved {
             side.signers
                 .verify(signature, at, side.console_url.as_ref())?;
         }
+        // Each version of either file is parsed once, so the same file is the same value.
+        let keeps_rules = other_sides.is_empty()
+            && candidate.rule_files.config.is_ok()
+            && Arc::ptr_eq(&config, &first.config)
+            && Arc::ptr_eq(&signers, &first.signers);
         Ok(Self {
             unreadable,
+            changes_rules: !keeps_rules,
+            targets: TargetLines::of(commit),
             since: previous.iter().map(|approval| approval.commit).collect(),
             runs: distinct_trailers(commit, RUNS),
             skips: distinct_trailers(commit, SKIPS),
@@ -126,8 +137,25 @@ impl Approved {
             runs: Vec::new(),
             skips: Vec::new(),
             projects: ProjectLines::default(),
+            targets: TargetLines::default(),
+            changes_rules: true,
             entries: OnceLock::new(),
         }
+    }
+
+    /// Returns who signed an endorsement, if this approval lists their key.
+    pub(super) fn endorser(&self, candidate: &Candidate) -> Result<&Signer, RejectionReason> {
+        let signature = candidate.require_signature()?;
+        let at = candidate.commit.committed_at;
+        Ok(self
+            .signers
+            .verify(signature, at, self.console_url.as_ref())?)
+    }
+
+    /// Whether a tree differs from its own in nothing but task files.
+    pub fn covers(&self, repo: &Repo, tree: Sha) -> Result<bool> {
+        let changes = repo.changes(self.tree, tree)?;
+        Ok(changes.iter().all(|change| self.needs_no_approval(change)))
     }
 
     /// What each `Runs:` line means at this commit.
@@ -145,6 +173,7 @@ impl Approved {
         };
         for entry in &mut entries {
             entry.require_deployed_commit(&self.projects);
+            self.targets.apply_to(entry);
         }
         Ok(self.entries.get_or_init(|| entries))
     }

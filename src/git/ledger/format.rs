@@ -1,5 +1,7 @@
 //! The version of the ledger's layout, and what all of its files have in common.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -89,4 +91,22 @@ pub fn read_json<T: DeserializeOwned>(
 
 pub fn unreadable(path: &str, cause: impl std::fmt::Display) -> String {
     format!("{BRANCH}:{path} cannot be read ({cause}); restore it from that branch's history")
+}
+
+/// Brings records, by the stems of their files, from one tree of the ledger to the next.
+pub fn follow_folder<T: DeserializeOwned>(
+    records: &mut BTreeMap<String, T>,
+    repo: &Repo,
+    folder: &str,
+    old_tree: Option<Sha>,
+    tree: Sha,
+) -> Result<()> {
+    for change in repo.changes_under(folder, old_tree, tree)? {
+        let key = change.path.stem();
+        match read_json(repo, &change.path, change.new)? {
+            Some(Ok(record)) => records.insert(key.to_owned(), record),
+            _ => records.remove(key),
+        };
+    }
+    Ok(())
 }

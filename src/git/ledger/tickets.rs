@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde::de::DeserializeOwned;
 
 use super::{BRANCH, Ledger, MAX_SUBJECT_LENGTH, format};
 use crate::base::text;
@@ -41,8 +40,8 @@ pub enum TicketChange {
 
 impl OpenTickets {
     pub(super) fn follow(&mut self, repo: &Repo, old_tree: Option<Sha>, tree: Sha) -> Result<()> {
-        follow_folder(&mut self.proposed, repo, PROPOSED_FOLDER, old_tree, tree)?;
-        follow_folder(
+        format::follow_folder(&mut self.proposed, repo, PROPOSED_FOLDER, old_tree, tree)?;
+        format::follow_folder(
             &mut self.unanswered,
             repo,
             UNANSWERED_FOLDER,
@@ -50,23 +49,6 @@ impl OpenTickets {
             tree,
         )
     }
-}
-
-fn follow_folder<T: DeserializeOwned>(
-    records: &mut BTreeMap<String, T>,
-    repo: &Repo,
-    folder: &str,
-    old_tree: Option<Sha>,
-    tree: Sha,
-) -> Result<()> {
-    for change in repo.changes_under(folder, old_tree, tree)? {
-        let key = change.path.stem();
-        match format::read_json(repo, &change.path, change.new)? {
-            Some(Ok(record)) => records.insert(key.to_owned(), record),
-            _ => records.remove(key),
-        };
-    }
-    Ok(())
 }
 
 /// The record of a ticket on the ledger's branch as it now is, if it has ever been taken.

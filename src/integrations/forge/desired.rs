@@ -129,8 +129,17 @@ fn is_ready_for_a_page(pushed: &PushedWork<'_>) -> bool {
 
 fn stamp_of_page(board: &Board, task: &TaskStatus, pushed: &PushedWork<'_>) -> String {
     let opinion_has_ended = task.facts.opinion().map(|opinion| opinion.end.is_some());
+    let mut previews = Vec::new();
+    for name in board.trunk.approved.config.targets.keys() {
+        if let Some(last) = board
+            .record_of(name)
+            .and_then(|record| record.previews.get(&task.facts.id))
+        {
+            previews.push((last, board.history_of(name).state()));
+        }
+    }
     text::digest([format!(
-        "{} {} {} {} {opinion_has_ended:?} {}",
+        "{} {} {} {} {opinion_has_ended:?} {previews:?} {}",
         pushed.head,
         board.trunk.approved.commit,
         task.reason_text(),

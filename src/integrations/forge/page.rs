@@ -5,6 +5,7 @@ use anyhow::Result;
 
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
+use crate::app::review::terms;
 use crate::app::review::{Evidence, PushedWork, SecondOpinion, TaskReview};
 use crate::base::text::{self, fenced};
 use crate::gate::RunsEntry;
@@ -60,6 +61,11 @@ pub fn write_page(
     }
     if let Some(evidence) = &review.evidence {
         body.add_evidence(evidence);
+    }
+    for preview in &review.previews {
+        let heading = format!("Preview on `{}`: {}", preview.target, preview.word());
+        let content = format!("{}\n{}", preview.remark(), preview.output());
+        body.add_section(&heading, content.trim_start_matches('\n'));
     }
     for entry in &work.runs {
         body.add_section("Once approved, it runs", &describe_code(entry, board));
@@ -160,6 +166,9 @@ fn describe_code(entry: &RunsEntry, board: &Board) -> String {
         for (block, number) in blocks.iter().zip(1..) {
             description += &format!("\n{stage} {number}\n{}", text::quoted(&block.code));
         }
+    }
+    for sentence in terms::describe(entry, &board.trunk.approved.config) {
+        description += &format!("\n{sentence}");
     }
     description
 }

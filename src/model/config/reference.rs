@@ -20,7 +20,7 @@ struct Section {
     introduction: &'static str,
 }
 
-const SECTIONS: [Section; 27] = [
+const SECTIONS: [Section; 31] = [
     Section {
         heading: "The top level",
         type_name: "Config",
@@ -40,6 +40,26 @@ const SECTIONS: [Section; 27] = [
         heading: "targets",
         type_name: "Target",
         introduction: "See [Targets](../guides/targets.md).",
+    },
+    Section {
+        heading: "on_change",
+        type_name: "OnChange",
+        introduction: "See [Targets](../guides/targets.md).",
+    },
+    Section {
+        heading: "verify",
+        type_name: "Verify",
+        introduction: "See [Health and drift](../guides/health.md#health).",
+    },
+    Section {
+        heading: "preview",
+        type_name: "Preview",
+        introduction: "See [Previews](../guides/previews.md).",
+    },
+    Section {
+        heading: "drift",
+        type_name: "Drift",
+        introduction: "See [Health and drift](../guides/health.md#drift).",
     },
     Section {
         heading: "projects",

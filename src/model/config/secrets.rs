@@ -38,6 +38,9 @@ impl Config {
         }
         for target in self.targets.values() {
             names.extend_from_slice(&target.secrets);
+            if let Some(preview) = &target.preview {
+                names.extend_from_slice(&preview.secrets);
+            }
         }
         for (_, name) in self.integration_secrets() {
             names.push(name.clone());

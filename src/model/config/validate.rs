@@ -38,7 +38,8 @@ impl Config {
             }
         }
         for (name, target) in &self.targets {
-            if let Err(cause) = Machine::of(target.engine.as_ref(), target.certs.as_ref()) {
+            let machine = Machine::of(target.engine.as_ref(), target.certs.as_ref());
+            if let Err(cause) = machine.and_then(|_| self.check_target(name, target)) {
                 let line = line_of_section(text, "targets");
                 return Err(Fault::new(line, format!("target `{name}`: {cause}")));
             }

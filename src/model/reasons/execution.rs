@@ -2,7 +2,9 @@
 
 use std::fmt;
 
+use super::LocalTime;
 use super::{DeliveryWait, ReasonCode};
+use crate::base::text;
 use crate::model::halt::Halt;
 use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
@@ -21,6 +23,32 @@ pub enum ExecutionReason {
     },
     /// It deploys a commit that this project has not been given yet.
     AwaitsDelivery(Name),
+    /// More people must sign its approval.
+    AwaitsEndorsement {
+        approval: Sha,
+        shortfall: Shortfall,
+    },
+    /// An earlier stage has yet to run what comes before it.
+    AwaitsStage(Name),
+    HeldByStage {
+        stage: Name,
+        trouble: StageTrouble,
+        line: String,
+    },
+    AwaitsWindow(LocalTime),
+    /// Its `not_before`, or its next slot.
+    AwaitsTime(LocalTime),
+    /// Its `after` names this plan, which has not succeeded.
+    AwaitsPlan(String),
+    /// Its `until` has passed.
+    Expired {
+        line: String,
+    },
+    /// A plan that repeats needs a new signature.
+    StandingStopped {
+        line: String,
+        cause: &'static str,
+    },
     Halted(Halt),
     /// The text is the daemon's account of what is wrong with the target.
     TargetUnavailable(String),
@@ -49,6 +77,36 @@ pub enum ExecutionReason {
     Recorded(String),
 }
 
+/// How far an approval is from one target's quorum.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shortfall {
+    pub target: Name,
+    /// How many more people must sign.
+    pub missing: usize,
+    /// The approvers who have not.
+    pub people: Vec<String>,
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let signatures = text::count(self.missing, "more signature");
+        let people = text::line(&self.people.join(", "));
+        write!(
+            f,
+            "{}'s quorum needs {signatures}, from {people}",
+            self.target
+        )
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StageTrouble {
+    Failed,
+    Unhealthy,
+    /// Its deploy of these files was skipped, or has failed and been replaced.
+    NeverHadIt,
+}
+
 /// How a later approval drops an execution that is waiting or has failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DropCause {
@@ -63,6 +121,14 @@ impl ExecutionReason {
             Self::WaitsFor { .. } => ReasonCode::WaitsForEarlier,
             Self::HeldBy { .. } => ReasonCode::HeldByEarlier,
             Self::AwaitsDelivery(_) => ReasonCode::AwaitsDelivery,
+            Self::AwaitsEndorsement { .. } => ReasonCode::AwaitsEndorsement,
+            Self::AwaitsStage(_) => ReasonCode::AwaitsStage,
+            Self::HeldByStage { .. } => ReasonCode::HeldByStage,
+            Self::AwaitsWindow(_) => ReasonCode::AwaitsWindow,
+            Self::AwaitsTime(_) => ReasonCode::AwaitsTime,
+            Self::AwaitsPlan(_) => ReasonCode::AwaitsPlan,
+            Self::Expired { .. } => ReasonCode::Expired,
+            Self::StandingStopped { .. } => ReasonCode::StandingStopped,
             Self::Halted(halt) => halt.code(),
             Self::TargetUnavailable(_) => ReasonCode::TargetUnavailable,
             Self::Refused { .. } => ReasonCode::PlanRefused,
@@ -91,6 +157,20 @@ impl ExecutionReason {
             Self::AwaitsDelivery(project) => {
                 format!("waits until the commit that it deploys is pushed to {project}")
             }
+            Self::AwaitsEndorsement { shortfall, .. } => shortfall.to_string(),
+            Self::AwaitsStage(stage) => format!("waits until it has succeeded on {stage}"),
+            Self::HeldByStage { stage, trouble, .. } => match trouble {
+                StageTrouble::Failed => format!("held by a failure on {stage}"),
+                StageTrouble::Unhealthy => format!("held while {stage} is unhealthy"),
+                StageTrouble::NeverHadIt => {
+                    format!("held, since these files have never succeeded on {stage}")
+                }
+            },
+            Self::AwaitsWindow(time) => format!("waits for its target's window, at {time}"),
+            Self::AwaitsTime(time) => format!("waits until {time}"),
+            Self::AwaitsPlan(line) => format!("waits until {line} has succeeded"),
+            Self::Expired { .. } => "its `until` passed before it could start".into(),
+            Self::StandingStopped { cause, .. } => format!("it has stopped repeating: {cause}"),
             Self::Halted(halt) => halt.to_string(),
             Self::TargetUnavailable(text) | Self::Recorded(text) => text.clone(),
             Self::Refused { line, cause } => format!(
@@ -128,6 +208,19 @@ impl ExecutionReason {
                     "; read `agentlab logs {line}`, then {}",
                     rerun_or_skip(line)
                 )
+            }
+            Self::AwaitsEndorsement { approval, .. } => {
+                format!(": `agentlab endorse {}`", approval.short())
+            }
+            Self::HeldByStage {
+                stage,
+                trouble: StageTrouble::NeverHadIt,
+                line,
+            } => format!(
+                "; `agentlab approve --trunk` with `--rerun {stage}`, or with `--skip {line}`"
+            ),
+            Self::Expired { line } | Self::StandingStopped { line, .. } => {
+                format!("; {}", rerun_or_skip(line))
             }
             _ => String::new(),
         }

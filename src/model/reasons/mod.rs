@@ -20,7 +20,7 @@ use jiff::Timestamp;
 pub use self::agent::AgentHold;
 pub use self::code::ReasonCode;
 pub use self::delivery::{DeliveryStep, DeliveryWait};
-pub use self::execution::{Awaiting, DropCause, ExecutionReason};
+pub use self::execution::{Awaiting, DropCause, ExecutionReason, Shortfall, StageTrouble};
 pub use self::failure::{DeniedHosts, Failure, RunFailure};
 pub use self::hold::{Cycle, HoldReason, StaleBase};
 pub use self::review::ReviewConcern;
@@ -43,6 +43,14 @@ impl LocalTime {
         Self { at, zone, now }
     }
 }
+
+impl PartialEq for LocalTime {
+    fn eq(&self, other: &Self) -> bool {
+        self.at == other.at
+    }
+}
+
+impl Eq for LocalTime {}
 
 impl fmt::Display for LocalTime {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

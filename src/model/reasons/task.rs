@@ -63,6 +63,7 @@ pub enum TaskReason {
     FileDeleted {
         message: String,
     },
+    Reverted,
     Cancelled {
         task: TaskId,
     },
@@ -81,6 +82,7 @@ impl TaskReason {
             Self::Merged(awaiting) => awaiting.state(),
             Self::Failed { .. } => State::Failed,
             Self::InvalidFile { .. } => State::Invalid,
+            Self::Reverted => State::Reverted,
             Self::FileDeleted { .. } | Self::Cancelled { .. } => State::Cancelled,
         }
     }
@@ -106,6 +108,7 @@ impl TaskReason {
             Self::Failed { failure, .. } => failure.code(),
             Self::InvalidFile { .. } => ReasonCode::InvalidFile,
             Self::FileDeleted { .. } => ReasonCode::FileDeleted,
+            Self::Reverted => ReasonCode::Reverted,
             Self::Cancelled { .. } => ReasonCode::Cancelled,
         }
     }
@@ -175,6 +178,7 @@ impl TaskReason {
             Self::Failed { task, failure, .. } => failure.describe(task),
             Self::InvalidFile { fault } => fault.clone(),
             Self::FileDeleted { message } => message.clone(),
+            Self::Reverted => "an approval has undone it".into(),
             Self::Cancelled { task } => {
                 format!("its file says so; `agentlab retry {task}` brings it back")
             }

@@ -3,14 +3,24 @@
 use std::fmt;
 
 use super::ReasonCode;
+use super::Shortfall;
 use crate::base::text;
 use crate::model::halt::Halt;
 use crate::model::names::RepoPath;
+use crate::model::names::Sha;
 
 #[derive(Debug, Clone)]
 pub enum TrunkReason {
     Halted(Halt),
-    UnapprovedChanges { trunk: String, paths: Vec<RepoPath> },
+    UnapprovedChanges {
+        trunk: String,
+        paths: Vec<RepoPath>,
+    },
+    /// Trunk is as an approval has it, which changes the config or the signers.
+    AwaitsEndorsement {
+        approval: Sha,
+        shortfall: Shortfall,
+    },
 }
 
 impl TrunkReason {
@@ -18,6 +28,7 @@ impl TrunkReason {
         match self {
             Self::Halted(halt) => halt.code(),
             Self::UnapprovedChanges { .. } => ReasonCode::UnapprovedChanges,
+            Self::AwaitsEndorsement { .. } => ReasonCode::AwaitsEndorsement,
         }
     }
 
@@ -25,6 +36,13 @@ impl TrunkReason {
     pub fn without_commands(&self) -> String {
         match self {
             Self::Halted(halt) => halt.to_string(),
+            Self::AwaitsEndorsement {
+                approval,
+                shortfall,
+            } => format!(
+                "the approval {} changes the config or the signers, and {shortfall}",
+                approval.short()
+            ),
             Self::UnapprovedChanges { trunk, paths } => {
                 let paths = text::some_of(paths.iter().map(|path| &**path));
                 format!("{trunk} has unapproved changes to {paths}")
@@ -38,6 +56,9 @@ impl fmt::Display for TrunkReason {
         f.write_str(&self.without_commands())?;
         match self {
             Self::Halted(_) => Ok(()),
+            Self::AwaitsEndorsement { approval, .. } => {
+                write!(f, ": `agentlab endorse {}`", approval.short())
+            }
             Self::UnapprovedChanges { .. } => {
                 f.write_str("; `agentlab approve --trunk` shows them")
             }

@@ -58,6 +58,12 @@ impl Pattern {
         self.glob.glob().glob()
     }
 
+    /// The deepest folder that holds all that it can match. It is empty for the top.
+    pub fn folder(&self) -> &str {
+        let literal = &self.as_str()[..self.literal_len];
+        literal.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+
     pub fn matches(&self, path: &str) -> bool {
         let text = self.as_str();
         if self.literal_len == text.len() {

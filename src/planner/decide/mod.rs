@@ -348,6 +348,7 @@ fn next_wake(world: &World<'_>, now: Timestamp) -> Option<Timestamp> {
             times.push(*until);
         }
     }
+    times.extend(world.executions.iter().filter_map(Execution::wakes_at));
     for phase in world.executing.values() {
         if let Phase::Stalled { until } = phase {
             times.push(*until);

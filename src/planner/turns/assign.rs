@@ -16,9 +16,22 @@ pub fn give_turns(executions: &mut [Execution], halt: Option<&Halt>, holds: &Hol
             continue;
         };
         let target_hold = target_hold(&executions[position], halt, holds);
-        let is_coming = target_hold.is_none() && !matches!(turn, Turn::HeldBy(_));
+        let condition = executions[position].condition.clone();
+        let is_front_coming = match turn {
+            Turn::Now => true,
+            Turn::After(front) => executions[front]
+                .condition
+                .as_ref()
+                .is_none_or(|one| one.is_coming),
+            Turn::HeldBy(_) => false,
+        };
+        let is_coming = target_hold.is_none()
+            && is_front_coming
+            && condition
+                .as_ref()
+                .is_none_or(|condition| condition.is_coming);
         let reason = match turn {
-            Turn::Now => target_hold,
+            Turn::Now => target_hold.or(condition.map(|condition| condition.reason)),
             Turn::After(other) => Some(ExecutionReason::WaitsFor {
                 line: executions[other].entry.line.clone(),
             }),
@@ -28,7 +41,7 @@ pub fn give_turns(executions: &mut [Execution], halt: Option<&Halt>, holds: &Hol
         };
         let execution = &mut executions[position];
         execution.is_coming = is_coming;
-        execution.is_next = is_coming && turn == Turn::Now;
+        execution.is_next = is_coming && turn == Turn::Now && execution.condition.is_none();
         execution.reason = reason;
     }
 }
@@ -37,6 +50,13 @@ fn queue_entry(execution: &Execution) -> QueueEntry<'_> {
     // One that is refused holds its target as a failure does.
     let stage = match execution.refusal() {
         Some(_) => Stage::Failed,
+        None if execution
+            .condition
+            .as_ref()
+            .is_some_and(|one| one.steps_aside) =>
+        {
+            Stage::Skipped
+        }
         None => execution.progress.state,
     };
     QueueEntry {
@@ -62,9 +82,14 @@ fn target_hold(
     Some(ExecutionReason::TargetUnavailable(cause.clone()))
 }
 
-/// Gives its reason to an execution that is refused, has begun, or was skipped.
+/// Gives its reason to an execution that is refused, has begun, was skipped or has stepped aside.
 fn explain_without_turn(execution: &mut Execution, is_rerun_later: bool) {
     execution.is_superseded |= is_rerun_later;
+    if let Some(condition) = &execution.condition {
+        execution.is_coming = condition.is_coming;
+        execution.reason = Some(condition.reason.clone());
+        return;
+    }
     let line = execution.entry.line.clone();
     if let Some(cause) = execution.refusal() {
         if is_rerun_later {

@@ -73,7 +73,7 @@ impl ExecContainer {
 
     async fn fill(&self, files: Arc<dyn FileSource>) -> Result<()> {
         let archive = Archive::of(files, WORKSPACE_USER).await?;
-        self.engine.upload(&self.id, archive).await
+        self.engine.upload(&self.id, REPO_DIR, archive).await
     }
 
     /// Returns when the container's output ends.

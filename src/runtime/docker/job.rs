@@ -1,5 +1,8 @@
 //! A job on Docker: a container and a volume of the same name.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use anyhow::Result;
 use bollard::Docker;
 use bollard::errors::Error;
@@ -13,13 +16,29 @@ use tokio::io::AsyncWriteExt;
 
 use super::{DockerEngine, VOLUME_DIR, bind_mount, hardening, role_label, unless_missing};
 use crate::base::fail_points;
+use crate::protocol::OTHER_FILES_DIR;
 use crate::protocol::message::Job;
 use crate::protocol::verdict::{VERDICT_FILE, Verdict};
 use crate::protocol::{GUEST, REPO_DIR, USER_HOME, frame};
+use crate::runtime::FileSource;
 use crate::runtime::{Archive, JobSpec, JobState, OutputSink, Role};
 
 /// A verdict takes two blocks of a tar file. Anything much larger is not one.
 const MAX_VERDICT_ARCHIVE: usize = 64 << 10;
+
+/// The image has this folder, and the job's user owns it.
+const ABOVE_OTHER_FILES: &str = "/workspace/.agentlab";
+
+/// Files for [`OTHER_FILES_DIR`], in an archive that is unpacked in the folder above it.
+struct InOtherFolder(Arc<dyn FileSource>);
+
+impl FileSource for InOtherFolder {
+    fn add_to(&self, archive: &mut Archive) -> Result<()> {
+        let folder = Path::new(OTHER_FILES_DIR).strip_prefix(ABOVE_OTHER_FILES)?;
+        archive.add_folder(folder)?;
+        archive.add_under(folder, &*self.0)
+    }
+}
 
 pub(super) async fn create(engine: &DockerEngine, name: &str, spec: JobSpec) -> Result<()> {
     let mut mounts = vec![engine.ensure_volume(name, Role::Job, VOLUME_DIR).await?];
@@ -52,7 +71,12 @@ pub(super) async fn create(engine: &DockerEngine, name: &str, spec: JobSpec) -> 
     engine.client.create_container(Some(options), body).await?;
 
     let files = Archive::of(spec.files, spec.user).await?;
-    engine.upload(name, files).await
+    engine.upload(name, REPO_DIR, files).await?;
+    if let Some(files) = spec.other_files {
+        let files = Archive::of(Arc::new(InOtherFolder(files)), spec.user).await?;
+        engine.upload(name, ABOVE_OTHER_FILES, files).await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn start(client: &Docker, name: &str, job: &Job) -> Result<()> {

@@ -43,7 +43,6 @@ use super::{
     Runtime, Visitor, WorkspaceContainer, resource_name,
 };
 use crate::model::machine::Machine;
-use crate::protocol::REPO_DIR;
 use crate::protocol::message::Job;
 use crate::protocol::verdict::Verdict;
 
@@ -120,11 +119,9 @@ impl DockerEngine {
         })
     }
 
-    /// Unpacks an archive in a container's working folder.
-    async fn upload(&self, container: &str, files: Archive) -> Result<()> {
-        let options = UploadToContainerOptionsBuilder::new()
-            .path(REPO_DIR)
-            .build();
+    /// Unpacks an archive in a folder of a container.
+    async fn upload(&self, container: &str, folder: &str, files: Archive) -> Result<()> {
+        let options = UploadToContainerOptionsBuilder::new().path(folder).build();
         let body = bollard::body_try_stream(files.into_stream()?);
         let upload = self
             .client

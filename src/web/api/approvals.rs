@@ -8,11 +8,13 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::app::approve::Action;
 use crate::app::approve::ProjectChoices;
 use crate::app::approve::{
     ApprovalPreview, ApprovalRequest, PasskeySignature, ReadyToSign, fetch_projects,
 };
 use crate::app::report::Offered;
+use crate::base::problem::refuse;
 use crate::base::problem::{ErrorKind, one_line};
 use crate::gate::{Approved, passkey};
 use crate::model::names::Sha;
@@ -28,6 +30,17 @@ pub struct PreviewInput {
     pub task: Option<String>,
     pub rerun: Vec<String>,
     pub skip: Vec<String>,
+    /// In place of `task`: the task to undo.
+    pub undo: Option<String>,
+    /// In place of `task`: the target to promote to.
+    pub promote: Option<String>,
+    /// In place of `task`: the task whose previews to run.
+    pub preview: Option<String>,
+    /// In place of `task`: the approval to endorse.
+    pub endorse: Option<String>,
+    /// Let what is signed start outside its target's window.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub now: bool,
     /// In the console's own links: trunk's head when the review was read.
     #[schemars(skip)]
     pub trunk: Option<Sha>,
@@ -138,7 +151,27 @@ impl PreviewInput {
             Some(id) => Some(context.find_task(id)?),
             None => None,
         };
+        let subjects = (
+            task,
+            &self.undo,
+            &self.promote,
+            &self.preview,
+            &self.endorse,
+        );
+        let action = match subjects {
+            (_, None, None, None, None) => Action::Approve,
+            (None, Some(id), None, None, None) => Action::Undo(context.find_task(id)?),
+            (None, None, Some(target), None, None) => Action::promote(&context.board, target)?,
+            (None, None, None, Some(id), None) => Action::Preview(context.find_task(id)?),
+            (None, None, None, None, Some(id)) => Action::endorse(&context.control, id)?,
+            _ => refuse!(
+                "one signature is for one of `task`, `undo`, `promote`, `preview` and `endorse`",
+                "leave the others out"
+            ),
+        };
         Ok(ApprovalRequest {
+            action,
+            opens_windows: self.now,
             task,
             rerun: &self.rerun,
             skip: &self.skip,

@@ -3,6 +3,7 @@
 
 mod budgets;
 mod spend_totals;
+mod targets;
 
 use anyhow::Result;
 use prometheus::{CounterVec, Gauge, GaugeVec, Opts, Registry, TextEncoder};
@@ -29,6 +30,7 @@ pub fn scrape(context: &RequestContext, _: NoInput) -> Result<RawResponse> {
     let metrics = Metrics::default();
     add_tasks(&metrics, &context.board)?;
     add_executions(&metrics, &context.board)?;
+    targets::add_targets(&metrics, context)?;
     add_trunk(&metrics, context)?;
     add_outbox(&metrics, context)?;
     add_agents(&metrics, &context.board)?;

@@ -21,6 +21,7 @@ mod layout;
 mod markdown;
 pub mod new_task;
 pub mod overview;
+mod pipeline;
 pub mod production;
 pub mod review;
 pub mod sign_in;

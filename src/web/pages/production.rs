@@ -5,6 +5,7 @@ use indexmap::IndexSet;
 use maud::{Markup, html};
 
 use super::components::execution_row;
+use super::pipeline;
 use super::{Page, Tab, execution};
 use crate::app::board::Execution;
 use crate::base::text;
@@ -36,9 +37,24 @@ pub fn page(context: &RequestContext, _: NoInput) -> Result<Page> {
                 }
             }
         }
+        div.live #pipeline {
+            (endorsement_notices(context))
+            (pipeline::render(context)?)
+        }
         @for target in targets { (target_section(context, target)) }
     };
     Ok(Page::new(context, Tab::Production, "Production", content))
+}
+
+pub fn endorsement_notices(context: &RequestContext) -> Markup {
+    html! {
+        @for awaited in context.board.awaited_endorsements() {
+            div.notice {
+                p { (text::short(&awaited.approval.subject, 120)) ": " (awaited.describe()) "." }
+                a.button href={ "/review?endorse=" (awaited.approval.commit) } { "Read and endorse" }
+            }
+        }
+    }
 }
 
 fn target_section(context: &RequestContext, target: Option<&Name>) -> Markup {

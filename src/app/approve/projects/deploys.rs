@@ -7,9 +7,11 @@ use anyhow::Result;
 
 use super::{ProjectChoices, ProjectsPreview};
 use crate::app::board::Board;
+use crate::app::board::Execution;
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::refuse;
 use crate::base::text;
+use crate::gate::undo_line;
 use crate::gate::{ApprovalDraft, ProjectCommit};
 use crate::git::Mirror;
 use crate::model::names::{Name, Sha};
@@ -130,6 +132,11 @@ impl ProjectsPreview {
     /// What this approval lands, or else what a plan that is run again was signed to deploy.
     fn signed_commit(&self, board: &Board, plan: &ProjectPlan<'_>) -> Result<Option<Sha>> {
         let ProjectPlan { line, project } = *plan;
+        let is_undone_by_it =
+            |old: &&Execution| undo_line(old.approval.commit, &old.entry.line) == line;
+        if let Some(undone) = board.executions.iter().find(is_undone_by_it) {
+            return Ok(undone.approval.projects.deployed(project));
+        }
         let mut landed = self.lands.iter().filter(|lands| lands.project == *project);
         let first = landed.next();
         if landed.next().is_some() || self.unlanded.contains(project) {

@@ -1,12 +1,17 @@
 //! Each `Runs:` line of each approval: how far it got, and whose turn it is on each target.
 //!
 //! `progress` reads what the journal and the ledger say, `dropped` applies what later approvals
-//! have taken back, and the planner gives each execution that is left its turn.
+//! have taken back, `standing` finds the slots that are due, `conditions` and `stages` say what
+//! else each must wait for, and the planner gives each execution that is left its turn.
 
+mod conditions;
 mod dropped;
 mod progress;
+mod stages;
+mod standing;
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 pub use self::dropped::PlanChanges;
 use super::Trunk;
@@ -31,12 +36,15 @@ pub fn load(
     trunk: &Trunk,
     holds: &Holds,
     plan_changes: &mut PlanChanges,
+    now: Timestamp,
 ) -> Result<Vec<Execution>> {
     let mut executions = progress::read(control)?;
     dropped::apply(&control.repo, &control.chain, &mut executions, plan_changes)?;
     for execution in &mut executions {
         execution.is_recorded = execution.ledger_is_up_to_date();
     }
+    standing::find_slots(control, &mut executions, now)?;
+    conditions::apply(control, &mut executions, now)?;
     give_turns(&mut executions, trunk.halt.as_ref(), holds);
     Ok(executions)
 }

@@ -35,12 +35,23 @@ pub fn read(control: &ControlRepo) -> Result<Vec<Execution>> {
             let record = control.ledger.executions.get(&id);
             let mut execution = pending_execution(approval, entry, record);
             let in_journal = journal.remove(&(approval.commit, entry.line.clone()));
+            let slots = in_journal.iter().chain(&execution.recorded);
+            let latest_slot = slots.filter_map(|progress| progress.slot).max();
+            execution.is_in_journal = !predates_journal;
+            execution
+                .recorded_end
+                .take_if(|end| end.slot != latest_slot);
             if let Some(progress) = in_journal
+                && progress.slot == latest_slot
                 && overrules_ledger(&progress, execution.recorded.as_ref())
             {
                 execution.progress = progress;
                 execution.is_ours = true;
             } else if let Some(record) = record
+                && execution
+                    .recorded
+                    .as_ref()
+                    .is_none_or(|one| one.slot == latest_slot)
                 && let Some(progress) = progress_in_ledger(record, ledger_is_ours)
             {
                 execution.progress = progress;
@@ -51,6 +62,7 @@ pub fn read(control: &ControlRepo) -> Result<Vec<Execution>> {
                 execution.skip(ExecutionReason::BegunInFork);
             } else {
                 execution.progress = progress_before_start(approval, entry);
+                execution.progress.slot = latest_slot;
             }
             executions.push(execution);
         }
@@ -81,6 +93,10 @@ fn pending_execution(
         is_coming: false,
         is_superseded: false,
         recorded: recorded.cloned(),
+        is_in_journal: true,
+        condition: None,
+        next_slot: None,
+        rolls_back_to: None,
     }
 }
 

@@ -69,7 +69,9 @@ fn find_for_line(
         let Some(position) = position.filter(|position| *position >= first_covering) else {
             continue;
         };
-        if execution.progress.state == Stage::Succeeded {
+        // A plan that repeats never ends, so its task is done once the plan stands.
+        let stands = execution.next_slot.is_some() && execution.is_coming;
+        if execution.progress.state == Stage::Succeeded || stands {
             return Ok(None);
         }
         latest.get_or_insert((execution, position));

@@ -9,11 +9,13 @@ use maud::{Markup, html};
 
 use self::task_lists::{Filter, TaskList};
 use super::components::{action_button, blocks_its_target, needs_a_person, sentence, spent};
+use super::production;
 use super::{Page, Tab, agents};
 use crate::app::board::outline::Section;
 use crate::base::text;
 use crate::model::money::Usd;
 use crate::model::pause::Pause;
+use crate::model::reasons::ReasonCode;
 use crate::web::context::RequestContext;
 
 const MAX_BLOCKED_NOTICES: usize = 5;
@@ -54,7 +56,8 @@ pub fn page(context: &RequestContext, filter: Filter) -> Result<Page> {
 
 fn trunk_notice(context: &RequestContext) -> Markup {
     html! {
-        @if let Some(reason) = context.board.trunk.reason() {
+        (production::endorsement_notices(context))
+        @if let Some(reason) = context.board.trunk.reason().filter(|reason| reason.code() != ReasonCode::AwaitsEndorsement) {
             div.notice {
                 p { (sentence(&reason.without_commands())) }
                 a.button href="/review" { "Review" }

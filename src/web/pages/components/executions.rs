@@ -5,6 +5,7 @@ use maud::{Markup, html};
 
 use super::{code_block, join_details, message, pill, sentence};
 use crate::app::board::Execution;
+use crate::app::review::terms;
 use crate::base::text;
 use crate::gate::RunsEntry;
 use crate::model::config::{Config, Target};
@@ -23,7 +24,10 @@ pub fn labelled_block(label: &str, block: &Block) -> Markup {
 /// The exact code that an approval runs, and all that its target gives it.
 pub fn runs_entry(entry: &RunsEntry, config: &Config) -> Markup {
     let target = entry.target().and_then(|name| config.targets.get(name));
-    entry_with_reach(entry, &target.map(Target::reach).unwrap_or_default())
+    html! {
+        (entry_with_reach(entry, &target.map(Target::reach).unwrap_or_default()))
+        @for term in terms::describe(entry, config) { p { (message(&term)) } }
+    }
 }
 
 /// Without the target's secrets, mounts and network, which are the operator's own matter.

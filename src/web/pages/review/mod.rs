@@ -16,6 +16,7 @@ use maud::{Markup, html};
 use self::outdated::Heads;
 use super::components::{address_with_query, finding_list, message, runs_entry};
 use super::{Page, Tab, diff, task};
+use crate::app::approve::Action;
 use crate::app::projects::ProjectReview;
 use crate::base::problem::one_line;
 use crate::base::text;
@@ -52,11 +53,18 @@ pub fn page(context: &RequestContext, mut input: PreviewInput) -> Result<Page> {
 }
 
 fn trunk_page(context: &RequestContext, input: &PreviewInput, notices: Markup) -> Result<Page> {
-    let title = format!("Approve {}", context.board.trunk.name);
+    let preview = input.preview(context)?;
+    let title = match preview.action {
+        Action::Approve => format!("Approve {}", context.board.trunk.name),
+        Action::Undo(task) => format!("Undo: {}", task.facts.title()),
+        Action::Promote(target) => format!("Promote to {target}"),
+        Action::Preview(task) => format!("Preview: {}", task.facts.title()),
+        Action::Endorse(approval) => format!("Endorse {}", approval.short()),
+    };
     let content = html! {
         (heading(input, &title))
         (notices)
-        (preview::render(context, input, &input.preview(context)?)?)
+        (preview::render(context, input, &preview)?)
     };
     Ok(Page::new(context, Tab::Production, &title, content))
 }
@@ -170,13 +178,14 @@ fn review_address(input: &PreviewInput) -> String {
 
 /// Whether the reader has chosen to skip or to rerun anything.
 fn has_choices(input: &PreviewInput) -> bool {
-    !input.skip.is_empty() || !input.rerun.is_empty()
+    !input.skip.is_empty() || !input.rerun.is_empty() || input.now
 }
 
 fn without_choices(input: &PreviewInput) -> PreviewInput {
     PreviewInput {
         skip: Vec::new(),
         rerun: Vec::new(),
+        now: false,
         ..input.clone()
     }
 }

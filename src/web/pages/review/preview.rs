@@ -7,13 +7,16 @@ use super::{
     control_repo_heading, diff_section, findings_section, has_choices, project, review_address,
     signing, without_choices,
 };
+use crate::app::approve::Action;
 use crate::app::approve::ApprovalPreview;
 use crate::app::board::Execution;
+use crate::app::review::previews::TargetPreview;
 use crate::base::text;
 use crate::gate::RunsEntry;
 use crate::model::progress::Stage;
 use crate::web::api::approvals::PreviewInput;
 use crate::web::context::RequestContext;
+use crate::web::pages::components::sentence;
 use crate::web::pages::components::{
     blocks_its_target, code_block, execution_row, message, pill, runs_entry,
 };
@@ -49,7 +52,11 @@ pub fn render(
     };
     let diff = diff::files(&context.control.repo, &preview.changes(), "file")?;
     let mut project_diffs = Vec::new();
-    for (index, project) in preview.projects.diffs().into_iter().enumerate() {
+    for (index, project) in preview
+        .other_diffs(&context.control.repo)
+        .into_iter()
+        .enumerate()
+    {
         let anchor = format!("project-{index}-file");
         let files = diff::files(project.repo, project.changes, &anchor)?;
         project_diffs.push((files, project.heading));
@@ -57,7 +64,12 @@ pub fn render(
     // Nobody may sign here for a diff that they have not been shown.
     let is_all_shown = diff.is_some() && project_diffs.iter().all(|(diff, _)| diff.is_some());
     let may_sign = is_all_shown && context.caller.is_operator();
-    let has_project_diffs = !project_diffs.is_empty();
+    let mut own_heading = html! {};
+    if !preview.projects.diffs().is_empty() {
+        own_heading = control_repo_heading();
+    } else if !project_diffs.is_empty() {
+        own_heading = html! { section { h2 { "What this approval changes" } } };
+    }
     let run_lines = preview.draft.runs.iter().map(|entry| &*entry.line);
     Ok(html! {
         @for warning in &preview.warnings { div.notice { p { (message(warning)) } } }
@@ -68,8 +80,9 @@ pub fn render(
         }
         @for delivery in &preview.projects.deliveries { (project::commits(delivery)) }
         @for (diff, heading) in project_diffs { section { h2 { (heading) } } (diff_section(diff)) }
-        @if has_project_diffs { (control_repo_heading()) }
+        (own_heading)
         (diff_section(diff))
+        @for target in &preview.previews { (view.target_preview(target)) }
         (view.task_files())
         (view.unsettled_executions())
         section.card.attention #runs {
@@ -106,6 +119,42 @@ fn commit_text(preview: &ApprovalPreview<'_>) -> String {
 }
 
 impl PreviewView<'_> {
+    fn target_preview(&self, preview: &TargetPreview) -> Markup {
+        let remark = preview.remark();
+        html! {
+            section.card {
+                h2 { "Preview on " (preview.target) " " (pill(preview.word())) }
+                @if !remark.is_empty() { p { (sentence(&remark)) } }
+                @if !preview.output().is_empty() { (code_block(preview.output())) }
+                @if preview.awaits_signature() && self.context.caller.is_operator() {
+                    p.actions { a.button href={ "/review?preview=" (preview.task) } { "Sign for the preview" } }
+                }
+            }
+        }
+    }
+
+    /// Whether the reader may choose what it runs.
+    fn offers_choices(&self) -> bool {
+        let is_fixed = matches!(self.preview.action, Action::Endorse(_) | Action::Promote(_));
+        self.context.caller.is_operator() && !is_fixed
+    }
+
+    fn window_link(&self) -> Markup {
+        let draft = &self.preview.draft;
+        let mut targets = draft.runs.iter().filter_map(RunsEntry::target);
+        let has_window = targets.any(|name| !draft.config.targets[name].window.is_empty());
+        let is_endorsement = matches!(self.preview.action, Action::Endorse(_));
+        let opened = PreviewInput {
+            now: true,
+            ..self.input.clone()
+        };
+        html! {
+            @if has_window && !self.input.now && !is_endorsement && self.context.caller.is_operator() {
+                p.actions { a.button href={ (review_address(&opened)) "#runs" } { "Do not wait for the window" } }
+            }
+        }
+    }
+
     fn task_files(&self) -> Markup {
         let changes = &self.preview.draft.task_files;
         html! {
@@ -166,12 +215,15 @@ impl PreviewView<'_> {
             }
             @for line in draft.projects.describe() { p { "This approval " (line) "." } }
             @for note in &self.preview.projects.notes { p.muted { (text::line(note)) } }
+            @for line in draft.targets.describe() { p { "This approval " (line) "." } }
             h2 { (self.preview.heading()) }
+            @for command in self.preview.describe_preview_commands() { (code_block(&command)) }
             @if let Some(notice) = self.preview.release_notice() { p { (message(&notice)) } }
             @for entry in &draft.runs {
                 (runs_entry(entry, &draft.config))
                 p.actions { (self.choice_link("Do not run this", entry, Choice::Skip)) }
             }
+            (self.window_link())
             @for line in &draft.skips { p { (pill("skipped")) " " code { (text::line(line)) } } }
             @if has_choices(self.input) {
                 p { a href=(review_address(&without_choices(self.input))) { "Undo my choices" } }
@@ -181,7 +233,7 @@ impl PreviewView<'_> {
 
     /// Links to this review with `choice` in place of any earlier choice for that plan.
     fn choice_link(&self, label: &str, entry: &RunsEntry, choice: Choice) -> Markup {
-        if !self.context.caller.is_operator() {
+        if !self.offers_choices() || entry.undoes().is_some() && self.preview.runs(&entry.line) {
             return html! {};
         }
         let mut input = self.input.clone();

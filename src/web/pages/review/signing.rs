@@ -29,6 +29,11 @@ pub fn passkey_form(
     };
     let fields = json!({
         "task": input.task,
+        "undo": input.undo,
+        "promote": input.promote,
+        "preview": input.preview,
+        "endorse": input.endorse,
+        "now": input.now,
         "skip": input.skip,
         "rerun": input.rerun,
         "offer": preview.id(),
@@ -58,10 +63,14 @@ fn has_approving_passkey(context: &RequestContext) -> bool {
 }
 
 pub fn ssh_command(input: &PreviewInput, preview: &ApprovalPreview<'_>) -> Markup {
-    let mut words = vec!["agentlab", "approve"];
-    match preview.task {
-        Some(task) => words.push(&task.facts.id),
-        None => words.push("--trunk"),
+    let command = preview.action.command();
+    let mut words = match (&command, preview.task) {
+        (Some([name, argument]), _) => vec!["agentlab", name, argument],
+        (None, Some(task)) => vec!["agentlab", "approve", &task.facts.id],
+        (None, None) => vec!["agentlab", "approve", "--trunk"],
+    };
+    if input.now {
+        words.push("--now");
     }
     for line in &input.skip {
         words.extend(["--skip", line]);

@@ -20,6 +20,7 @@ pub fn all(context: &RequestContext, task: &TaskStatus) -> Markup {
             @if may_edit {
                 (retry_button(task))
                 (cancel_button(task))
+                (undo_link(task))
             }
         }
         @if may_edit { (revise_form(task)) }
@@ -84,6 +85,13 @@ fn review_link(task: &TaskStatus) -> Markup {
             }
         }
     }
+}
+
+fn undo_link(task: &TaskStatus) -> Markup {
+    let is_possible = task.facts.landing.is_some()
+        && task.facts.awaited_delivery().is_none()
+        && !matches!(task.state, State::Reverted | State::Running);
+    html! { @if is_possible { a.button href={ "/review?undo=" (task.facts.id) } { "Undo it" } } }
 }
 
 fn retry_button(task: &TaskStatus) -> Markup {

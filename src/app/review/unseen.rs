@@ -1,0 +1,67 @@
+//! What a signature would put on a target beside the changes of its own approval.
+
+use anyhow::Result;
+
+use crate::app::board::Board;
+use crate::gate::{Approved, Chain, RunsEntry};
+use crate::git::{Change, Repo};
+use crate::model::names::Name;
+use std::sync::Arc;
+
+pub struct NamedChanges {
+    pub heading: String,
+    pub changes: Vec<Change>,
+}
+
+/// For each deploy, what lies between its target's files and those of `previous`, or those that it
+/// promotes.
+pub fn lacking(
+    repo: &Repo,
+    board: &Board,
+    entries: &[RunsEntry],
+    previous: &Approved,
+) -> Result<Vec<NamedChanges>> {
+    let mut all = Vec::new();
+    for entry in entries.iter().filter(|entry| !entry.is_plan()) {
+        let Ok(plan) = &entry.work else {
+            continue;
+        };
+        let history = board.history_of(&plan.target);
+        let base = history.base();
+        let changes = history.changes(repo, base, plan.files.unwrap_or(previous.commit))?;
+        if !changes.is_empty() {
+            let heading = format!(
+                "{} is at {}, so it also gets what earlier approvals changed",
+                plan.target,
+                base.short()
+            );
+            all.push(NamedChanges { heading, changes });
+        }
+    }
+    Ok(all)
+}
+
+/// What has been approved, up to `previous`, since the quorums of these targets last signed.
+///
+/// One person may have changed a script there, which the next signatures would let run.
+pub fn without_quorum(
+    repo: &Repo,
+    chain: &Chain,
+    targets: &[Name],
+    previous: &Arc<Approved>,
+) -> Result<Option<NamedChanges>> {
+    let mut oldest = previous;
+    for target in targets {
+        let trusted = chain.last_trusted(repo, target, previous)?;
+        if chain.position(trusted.commit) < chain.position(oldest.commit) {
+            oldest = trusted;
+        }
+    }
+    let mut changes = repo.changes(oldest.tree, previous.tree)?;
+    changes.retain(|change| !oldest.needs_no_approval(change));
+    let heading = format!(
+        "Approved since {} with no quorum. Your signature covers this too",
+        oldest.commit.short()
+    );
+    Ok((!changes.is_empty()).then_some(NamedChanges { heading, changes }))
+}
