@@ -58,6 +58,8 @@ case ${1:-} in
     need_from_conda gitea
     need git-lfs git-lfs
     need_from_conda docker-buildx
+    need_from_conda docker-compose
+    need_from_conda tofu opentofu
     skipped=(--skip shapes::)
     if is_root; then
       PATH=$PATH:/usr/sbin need mkfs.ext4 e2fsprogs

@@ -34,3 +34,8 @@ targets:
     # secrets: [DEPLOY_KEY] # names only; give each its value with `agentlab secret set`
     # mounts: ["/srv/monitoring:/srv/monitoring"]
     # on_change: {paths: ["monitoring/**"], run: ./scripts/deploy.sh}
+    # verify: curl -fsS http://app.internal/healthz # after each change; a failure rolls a plan back
+    # preview: # shown in `review`; the work is at $AGENTLAB_CANDIDATE
+    #   run: diff -ruN /srv/monitoring "$AGENTLAB_CANDIDATE/monitoring" || test $? = 1
+    #   mounts: ["/srv/monitoring:/srv/monitoring"]
+    # `agentlab catalog` has recipes for Compose, Ansible, OpenTofu and Prometheus.

@@ -9,7 +9,7 @@ const COUNT_GOOD_SIGNATURES: &str =
     "git -c gpg.ssh.allowedSignersFile=.agentlab/allowed_signers log --format=%G? | grep -c G";
 
 /// `docker run`, with the restrictions that `agentlab exec` has.
-const HARDENED_RUN: &str = "run --rm --network=none --cap-drop=ALL --read-only --init \
+pub const HARDENED_RUN: &str = "run --rm --network=none --cap-drop=ALL --read-only --init \
     --security-opt=no-new-privileges --user=1000:1000 --memory=4g --pids-limit=1024 --tmpfs=/tmp";
 
 pub fn verify(goals: &mut Goals) {

@@ -26,6 +26,7 @@ mod reach;
 mod repos;
 mod start;
 mod status;
+mod targets;
 mod throughput;
 
 use std::process::ExitCode;
@@ -34,7 +35,7 @@ use goals::Goals;
 
 type Benchmark = fn(&mut Goals);
 
-const BENCHMARKS: [(&str, Benchmark); 22] = [
+const BENCHMARKS: [(&str, Benchmark); 24] = [
     ("status", status::beside_backlog),
     ("history", status::with_a_long_history),
     ("plans", backlogs::waiting_plans),
@@ -42,6 +43,8 @@ const BENCHMARKS: [(&str, Benchmark); 22] = [
     ("verify", commands::verify),
     ("check", commands::check),
     ("exec", commands::exec),
+    ("signature", targets::signature_to_first_step),
+    ("slots", targets::after_a_year_of_slots),
     ("clis", clis::in_a_new_image),
     ("services", environments::services),
     ("second-task", environments::second_task),

@@ -9,7 +9,7 @@ use crate::app::catalog::{self, AddOptions, AddOutcome, CATALOG, Entry, Item};
 use crate::base::problem::refuse;
 use crate::model::layout::CONFIG;
 
-/// List the built-in tools and the starter agents, or add one to the config
+/// List the built-in tools, the starter agents and the recipes, or add one to the config
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -21,8 +21,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// `add AGENT [--kind KIND] [--as NAME]` or `add TOOL --agent AGENT [--url URL]` commits it,
-    /// for you to approve
+    /// `add AGENT [--kind KIND] [--as NAME]`, `add TOOL --agent AGENT [--url URL]` or
+    /// `add RECIPE [--as NAME] [--url URL] [--folder FOLDER]` commits it, for you to approve
     Add {
         name: String,
         #[command(flatten)]
@@ -60,15 +60,23 @@ fn list(as_json: bool) {
     let (agents, tools): (Vec<_>, Vec<_>) = CATALOG
         .iter()
         .partition(|entry| matches!(entry.item, Item::Agent { .. }));
+    let (recipes, tools): (Vec<_>, Vec<_>) = tools
+        .into_iter()
+        .partition(|entry| matches!(entry.item, Item::Recipe(_)));
     if as_json {
         json::print(&json!({
             "version": json::VERSION,
             "agents": describe(&agents),
             "tools": describe(&tools),
+            "recipes": describe(&recipes),
         }));
     } else {
         print_entries("Starter agents: `agentlab catalog add NAME`", &agents);
         print_entries("Tools: `agentlab catalog add NAME --agent AGENT`", &tools);
+        print_entries(
+            "Recipes for targets: `agentlab catalog add NAME --as TARGET`",
+            &recipes,
+        );
     }
 }
 
@@ -82,7 +90,7 @@ fn describe(entries: &[&Entry]) -> Vec<Value> {
 fn print_entries(title: &str, entries: &[&Entry]) {
     heading(title);
     for entry in entries {
-        let name = paint(BOLD, format!("{:12}", entry.name));
+        let name = paint(BOLD, format!("{:16}", entry.name));
         say!("  {name}  {}", entry.about);
     }
 }

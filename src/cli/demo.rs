@@ -98,7 +98,9 @@ impl Demo {
         self.show(&["agentlab", "task", "Add a disk alert"])?;
         self.show(&["agentlab", "up", "--once"])?;
 
-        heading("3. It has returned a branch, with a plan for production.");
+        heading(
+            "3. It has returned a branch, with a plan for production and a preview of its effect.",
+        );
         self.show(&["agentlab", "review", TASK])?;
 
         heading("4. Merge that branch without signing for it. The daemon refuses to run the plan.");
@@ -110,7 +112,7 @@ impl Demo {
         );
         print_result("The production folder is still empty.");
 
-        heading("5. Sign for it. Only now does the plan run.");
+        heading("5. Sign for it. Only now does the plan run, and then the health check.");
         let head = Repo::open(&self.repo.folder)?.resolve("main")?.short();
         self.show(&["agentlab", "approve", "--trunk", "--yes", "--head", &head])?;
         self.show(&["agentlab", "up", "--once"])?;

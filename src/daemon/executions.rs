@@ -1,6 +1,7 @@
 //! The executions of approved plans that the daemon is working on.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
@@ -185,6 +186,10 @@ impl Executions {
         let key = execution.key();
         let slot = execution.progress.slot;
         database_of(control)?.begin_execution(key.approval, &key.line, slot, now)?;
+        if slot.is_some() {
+            // A log has a greatest size, so each slot starts a new one. The first finds none.
+            let _ = fs::remove_file(control.state_dir.execution_log(key.approval, &key.line));
+        }
         let running = Progress {
             started_at: Some(now),
             slot,

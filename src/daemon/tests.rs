@@ -4,3 +4,4 @@ mod executions;
 mod failures;
 mod runs;
 mod services;
+mod slots;

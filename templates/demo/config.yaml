@@ -7,3 +7,7 @@ agents:
 targets:
   production: # a folder on this machine that stands in for a server
     mounts: [{mount}]
+    preview: # what the work would change there, for `review` to show
+      run: diff -ruN /srv/monitoring "$AGENTLAB_CANDIDATE/monitoring" || test $? = 1
+      mounts: [{mount}]
+    verify: grep -r DiskAlmostFull /srv/monitoring # a plan has succeeded only once this passes

@@ -1,5 +1,7 @@
 //! The gate against a small model of its rules, and against git, over generated histories.
 
+mod quorum;
+
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
@@ -284,6 +286,10 @@ fn write_tree(git: &Repository, tree: Tree) -> Oid {
         (".agentlab/allowed_signers", signers_file(tree)),
         ("file", tree.content.to_string()),
     ];
+    tree_of_files(git, files)
+}
+
+fn tree_of_files(git: &Repository, files: [(&str, String); 3]) -> Oid {
     let mut update = git2::build::TreeUpdateBuilder::new();
     for (path, text) in files {
         let blob = git.blob(text.as_bytes()).unwrap();

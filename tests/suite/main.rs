@@ -74,6 +74,7 @@ mod shapes;
 mod signing;
 mod soak;
 mod submodules;
+mod targets;
 mod team;
 mod toolchains;
 mod upgrade;

@@ -175,7 +175,9 @@ fn the_demo_refuses_and_then_reaches_its_stand_in_for_production() {
     has(&shown, "I am a script, not a model");
     let (before, after) = shown.split_once("5. Sign for it").unwrap();
     has(before, "The production folder is still empty.");
+    has(before, "Preview on production: passed");
     has(after, "The production folder now holds disk.yml");
+    has(after, "== healthy");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
+use super::entries::Recipe;
 use super::entries::{Entry, Item};
 use crate::app::control_repo::ControlRepo;
 use crate::app::submit::{self, task_text};
@@ -30,9 +31,12 @@ pub struct AddOptions {
     /// For a tool: who gets it
     #[arg(long)]
     agent: Option<Name>,
-    /// For a service: its address, as this machine reaches it
+    /// For a service or a recipe: its address
     #[arg(long)]
-    url: Option<Url>,
+    url: Option<String>,
+    /// For a recipe: the folder that it writes to
+    #[arg(long = "folder", id = "recipe_folder", value_name = "FOLDER")]
+    folder: Option<String>,
 }
 
 pub enum AddOutcome {
@@ -105,6 +109,7 @@ impl Addition<'_> {
             Item::Agent { settings, rules } => self.with_agent(settings, rules),
             Item::Service { settings } => self.with_service(settings),
             Item::Alert { template } => self.with_alert(template),
+            Item::Recipe(recipe) => self.with_recipe(recipe),
             Item::Egress { host } => {
                 let agent = self.grantee()?;
                 let spliced = splice::add_item(&self.config_text, agent, "egress", host);
@@ -163,7 +168,7 @@ impl Addition<'_> {
         let agent = self.grantee()?;
         let is_defined = self.config.services.contains_key(&**name);
         let url = match &self.options.url {
-            Some(url) => &*url.0,
+            Some(url) => &url.parse::<Url>().map_err(anyhow::Error::msg)?.0,
             None if is_defined => "",
             None => refuse!("{service} needs an address", "give it with --url"),
         };
@@ -206,6 +211,50 @@ impl Addition<'_> {
             text += "\nalerts: {secret: ALERTS_TOKEN}\n";
         }
         Ok(ConfigEdit::Made(text))
+    }
+
+    fn with_recipe(&mut self, recipe: Recipe) -> Result<ConfigEdit> {
+        let name = &self.name;
+        let recipe_name = self.entry.name;
+        if self.config.targets.contains_key(&**name) {
+            refuse!(
+                "the config has a target `{name}` already",
+                "give this one another name with --as, or remove that one"
+            );
+        }
+        let url = self
+            .options
+            .url
+            .as_deref()
+            .map(|url| url.trim_end_matches('/'));
+        let folder = self.options.folder.as_deref();
+        let mount = folder.map(|folder| format!("{folder}:{}", recipe.mounted_at));
+        // Each target has a key of its own, so that a stage's does not open production.
+        let secret = format!("{}_SSH_KEY", name.to_uppercase().replace('-', "_"));
+        let mut body = recipe.settings.trim_end().replace("{secret}", &secret);
+        for (place, value, flag) in [
+            ("{url}", url, "--url"),
+            ("{folder}", folder, "--folder"),
+            ("{mount}", mount.as_deref(), "--folder"),
+        ] {
+            if body.contains(place) && value.is_none() {
+                refuse!(
+                    "{recipe_name} needs {flag}",
+                    "`agentlab catalog` says what that is"
+                );
+            }
+            body = body.replace(place, &json!(value).to_string());
+        }
+        let path = format!("deploy/{recipe_name}.sh");
+        if self.repo.entry(self.tree, &path)?.is_none() {
+            self.new_files.insert(path, recipe.script.into());
+        }
+        let block = yaml_block(name, &body);
+        let spliced = splice::add_entry(&self.config_text, "targets", &block);
+        Ok(ConfigEdit::new(
+            spliced,
+            format!("under `targets`:\n{block}"),
+        ))
     }
 
     /// The agent that is to get a tool.

@@ -23,11 +23,22 @@ pub enum Item {
     Alert {
         template: &'static str,
     },
+    /// A target, with the script that deploys, verifies, previews and compares it.
+    Recipe(Recipe),
     /// A tool that every agent has.
     BuiltIn,
 }
 
-pub static CATALOG: [Entry; 11] = [
+#[derive(Clone, Copy)]
+pub struct Recipe {
+    /// `{url}`, `{folder}`, `{mount}` and `{secret}` in it are filled in.
+    pub settings: &'static str,
+    pub script: &'static str,
+    /// Where its containers have the folder, if that is a mount.
+    pub mounted_at: &'static str,
+}
+
+pub static CATALOG: [Entry; 15] = [
     Entry {
         name: "coder",
         about: "Writes code and its tests, anywhere that is not protected.",
@@ -106,5 +117,41 @@ pub static CATALOG: [Entry; 11] = [
         item: Item::Alert {
             template: include_str!("../../../templates/alerts/diagnose.md"),
         },
+    },
+    Entry {
+        name: "compose",
+        about: "Deploys compose/ with Docker Compose, over SSH. It needs --url and --folder.",
+        item: Item::Recipe(Recipe {
+            settings: include_str!("../../../templates/recipes/compose.yaml"),
+            script: include_str!("../../../templates/recipes/compose.sh"),
+            mounted_at: "",
+        }),
+    },
+    Entry {
+        name: "ansible",
+        about: "Runs the playbook in ansible/.",
+        item: Item::Recipe(Recipe {
+            settings: include_str!("../../../templates/recipes/ansible.yaml"),
+            script: include_str!("../../../templates/recipes/ansible.sh"),
+            mounted_at: "",
+        }),
+    },
+    Entry {
+        name: "opentofu",
+        about: "Applies opentofu/, with its state in a local --folder.",
+        item: Item::Recipe(Recipe {
+            settings: include_str!("../../../templates/recipes/opentofu.yaml"),
+            script: include_str!("../../../templates/recipes/opentofu.sh"),
+            mounted_at: "/state",
+        }),
+    },
+    Entry {
+        name: "prometheus-rules",
+        about: "Installs prometheus-rules/ in a --folder, and reloads the Prometheus at --url.",
+        item: Item::Recipe(Recipe {
+            settings: include_str!("../../../templates/recipes/prometheus-rules.yaml"),
+            script: include_str!("../../../templates/recipes/prometheus-rules.sh"),
+            mounted_at: "/rules",
+        }),
     },
 ];

@@ -1,0 +1,162 @@
+//! Stages, promotions and windows.
+
+use indoc::indoc;
+use serde_json::json;
+
+use super::{installed, lab_with, reason_on, release, sign, target};
+use crate::support::{Lab, has, lacks};
+
+const STAGES: &str = "  staging: {MOUNTS, ON_CHANGE, VERIFY}
+  production: {MOUNTS, ON_CHANGE, VERIFY, after: staging}";
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_failure_in_staging_is_rolled_back_and_never_reaches_production() {
+    let lab = lab_with(STAGES);
+    let good = release(&lab, "one");
+    lab.up_once();
+    lab.script("work", "", "printf broken >app/version");
+    lab.up_once();
+    let shown = sign(&lab, &["approve", "work"]).ok();
+    has(
+        &shown,
+        "the last files that succeeded there, if any, are deployed again",
+    );
+    has(&shown, "until the same change has succeeded on staging");
+    lab.up_once();
+
+    assert_eq!(
+        lab.effects(),
+        "staging one\nproduction one\nstaging broken\nstaging one\n"
+    );
+    assert_eq!(reason_on(&lab, "production"), "held_by_stage");
+    lab.expect("work", "merged");
+    let staging = target(&lab, "staging");
+    assert_eq!(
+        [&staging["deployed"], &staging["behind"], &staging["health"]],
+        [&json!(good), &json!(1), &json!("healthy")]
+    );
+
+    let mended = release(&lab, "two");
+    lab.up_once();
+    lacks(lab.effects(), "production broken");
+    assert_eq!(installed(&lab, "production"), "two");
+    assert_eq!(target(&lab, "production")["deployed"], json!(mended));
+    lab.expect("work", "done");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn skipping_a_stage_does_not_let_its_files_through() {
+    let lab = lab_with(STAGES);
+    lab.commit("app/version", "one");
+    lab.approve(&["--trunk", "--skip", "staging"]);
+    lab.up_once();
+    assert_eq!(lab.effects(), "");
+    assert_eq!(reason_on(&lab, "production"), "held_by_stage");
+
+    lab.approve(&["--trunk", "--rerun", "staging"]);
+    lab.up_once();
+    assert_eq!(lab.effects(), "staging one\nproduction one\n");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_promotion_ships_what_staging_has_and_shows_all_that_production_lacks() {
+    let lab = lab_with(&STAGES.replace("after: staging", "after: staging, promote: manual"));
+    has(
+        sign(&lab, &["promote", "production"]).refused(),
+        "no deploy has succeeded on staging",
+    );
+    lab.commit("app/first", "an earlier change\n");
+    release(&lab, "one");
+    let tested = release(&lab, "two");
+    lab.up_once();
+    release(&lab, "broken");
+    lab.up_once();
+    assert_eq!(installed(&lab, "production"), "");
+    assert_eq!(target(&lab, "production")["behind"], 3);
+
+    has(
+        lab.run(&["promote", "production", "--yes", "--head", &tested])
+            .refused(),
+        "not the head",
+    );
+    let shown = lab
+        .run(&["promote", "production", "--yes", "--head", &lab.head()])
+        .ok();
+    has(&shown, "+an earlier change");
+    has(&shown, "+two");
+    lacks(&shown, "+broken");
+    lab.up_once();
+    assert_eq!(installed(&lab, "production"), "two");
+    assert_eq!(target(&lab, "production")["deployed"], json!(tested));
+    has(
+        sign(&lab, &["promote", "production"]).ok(),
+        "nothing to promote",
+    );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_deploy_that_was_skipped_is_shown_when_the_next_would_ship_it() {
+    let lab = lab_with("  production: {MOUNTS, ON_CHANGE}");
+    release(&lab, "one");
+    lab.up_once();
+    lab.commit("app/risky", "not yet\n");
+    lab.approve(&["--trunk", "--skip", "production"]);
+    lab.script("work", "", "printf two >app/version");
+    lab.up_once();
+    has(lab.run(&["review", "work"]).ok(), "+not yet");
+    has(sign(&lab, &["approve", "work"]).ok(), "+not yet");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn nothing_starts_outside_the_window_without_a_signature_for_that() {
+    let day = Lab::empty().sh("LC_ALL=C date -u -d '3 days' +%a");
+    let lab = lab_with(&format!(
+        "  production: {{MOUNTS, ON_CHANGE, window: '{day} 02:00-05:00'}}"
+    ));
+    release(&lab, "one");
+    lab.up_once();
+    assert_eq!(lab.effects(), "");
+    assert_eq!(reason_on(&lab, "production"), "awaits_window");
+
+    has(
+        sign(&lab, &["approve", "--trunk", "--now"]).ok(),
+        "start outside its window",
+    );
+    release(&lab, "two");
+    lab.up_once();
+    assert_eq!(lab.effects(), "production one\n");
+}
+
+#[test]
+fn a_config_that_could_never_work_is_refused_before_it_is_signed() {
+    let lab = Lab::offline();
+    let config = indoc! {"
+        version: 1
+        agents: {a: {kind: claude}}
+        targets:
+    "};
+    for (targets, cause) in [
+        ("{a: {after: b}, b: {after: a}}", "leads back to itself"),
+        ("{a: {after: nowhere}}", "not under `targets`"),
+        ("{a: {quorum: 2}}", "the quorum of a is 2"),
+        (
+            "{a: {approvers: [stranger@example.com]}}",
+            "for only 0 of its approvers",
+        ),
+        ("{a: {window: '03:00-03:00'}}", "never open"),
+        ("{a: {verify: ''}}", "could never fail"),
+        ("{a: {promote: manual}}", "needs an `on_change`"),
+    ] {
+        let head = lab.commit(".agentlab/config.yaml", &format!("{config}  {targets}\n"));
+        has(sign(&lab, &["approve", "--trunk"]).refused(), cause);
+        assert_eq!(lab.head(), head);
+        let check = lab.run(&["check"]);
+        assert_eq!(check.code, Some(1));
+        has(check.stdout, cause);
+    }
+}
