@@ -195,14 +195,20 @@ fn start_block(job: &Job, block: &Block, script: &Path, log: &PipeWriter) -> Res
 fn print_redacted(mut output: PipeReader, mut redactor: Redactor) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     let mut chunk = vec![0; CHUNK_SIZE];
+    let mut has_ended_line = true;
     loop {
         let length = output.read(&mut chunk)?;
         if length == 0 {
             break;
         }
+        has_ended_line = chunk[length - 1] == b'\n';
         stdout.write_all(&redactor.push(&chunk[..length]))?;
         stdout.flush()?;
     }
     stdout.write_all(&redactor.finish())?;
+    // An engine may not pass on a last line that has no end.
+    if !has_ended_line {
+        stdout.write_all(b"\n")?;
+    }
     stdout.flush()
 }

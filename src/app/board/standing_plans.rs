@@ -114,11 +114,14 @@ fn named_paths(repo: &Repo, tree: Sha, code: &str) -> Result<BTreeSet<RepoPath>>
         let words: BTreeSet<&str> = script.split(is_separator).collect();
         for word in words {
             let word = word.trim_start_matches("./").trim_matches('/');
+            if word.chars().all(|letter| letter == '.') {
+                continue;
+            }
             for candidate in [word.to_owned(), format!("{folder}{word}")] {
                 let Ok(path) = candidate.parse::<RepoPath>() else {
                     continue;
                 };
-                let Some(entry) = repo.entry(tree, &path)?.filter(|_| !word.is_empty()) else {
+                let Some(entry) = repo.entry(tree, &path)? else {
                     continue;
                 };
                 // A document's words are prose, and name nothing that runs.

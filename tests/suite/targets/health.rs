@@ -68,20 +68,18 @@ fn a_command_that_hangs_or_floods_is_stopped_and_is_no_pass() {
 #[ignore = "needs a Docker engine"]
 fn drift_and_ill_health_are_found_on_schedule_told_once_and_never_corrected() {
     let hook = Model::start(|_| Reply::json(200, &json!({})));
-    let compare = "touch /srv/written; diff app/version /srv/staging";
-    let lab = lab_with(
-        &format!(
-            "  staging:
+    let compare = "touch /srv/written || true; diff app/version /srv/staging";
+    let lab = lab_with(&format!(
+        "  staging:
     MOUNTS
     ON_CHANGE
     verify: {{run: '! grep broken /srv/staging', timeout: 1s, schedule: '* * * * *'}}
     drift: {{run: '{compare}', schedule: '* * * * *', diagnose: script}}
   production: {{MOUNTS, after: staging}}
-channels: {{hook: {{kind: webhook, url: '{}'}}}}",
-            hook.url
-        )
-        .replace("touch /srv/written;", "touch /srv/written || true;"),
-    );
+channels: {{hook: {{kind: webhook, url: '{}', secret: HOOK}}}}",
+        hook.url
+    ));
+    let lab = lab.with_secrets(&[("HOOK", "a-made-up-value-123")]);
     release(&lab, "one");
     lab.up_once();
     // What it lacks of a later approval is no drift.
@@ -120,7 +118,9 @@ channels: {{hook: {{kind: webhook, url: '{}'}}}}",
     for news in ["staging has drifted", "staging is unhealthy"] {
         let messages = hook.received().into_iter();
         assert_eq!(
-            messages.filter(|sent| sent.text().contains(news)).count(),
+            messages
+                .filter(|sent| sent.text().contains(news) && !sent.text().contains("is held"))
+                .count(),
             1,
             "{news}"
         );

@@ -7,14 +7,14 @@ use crate::support::client::Client;
 use crate::support::{Lab, has, lacks, wait_until};
 
 fn preview_of(lab: &Lab, id: &str) -> Value {
-    lab.json(&["review", id])["previews"][0].take()
+    lab.json(&["review", id])["previews"][0].clone()
 }
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_preview_runs_the_approved_script_on_the_work_with_none_of_the_targets_grants() {
     let lab = lab_with(
-        "  production: {MOUNTS, ON_CHANGE, secrets: [TOKEN], network: bridge, preview: {run: sh look.sh, MOUNTS}}",
+        "  production: {MOUNTS, ON_CHANGE, secrets: [TOKEN], network: host, preview: {run: sh look.sh, MOUNTS}}",
     );
     let lab = lab.with_secrets(&[("TOKEN", "a-made-up-value-123")]);
     let look =
@@ -67,7 +67,9 @@ fn a_preview_with_a_secret_runs_once_for_each_signature_and_only_on_the_signed_h
     assert_eq!(preview_of(&lab, "work")["output"], "v 19");
     lab.expect("work", "review");
     assert_eq!(lab.git(&["ls-tree", "main", "app"]), "");
-    let ledger = lab.git(&["rev-parse", "agentlab/ledger:targets"]);
+    let ledger = lab.git(&["rev-parse", "agentlab/ledger"]);
+    lab.up_once();
+    assert_eq!(lab.git(&["rev-parse", "agentlab/ledger"]), ledger);
 
     // The signature is for the head that was read, and the agent then moves on from that.
     sign(&lab, &["preview", "work"]).ok();
@@ -75,7 +77,6 @@ fn a_preview_with_a_secret_runs_once_for_each_signature_and_only_on_the_signed_h
     lab.up_once();
     let preview = preview_of(&lab, "work");
     assert_eq!([&preview["state"], &preview["output"]], ["stale", "v 19"]);
-    assert_eq!(lab.git(&["rev-parse", "agentlab/ledger:targets"]), ledger);
     has(
         lab.run(&["preview", "work", "--yes", "--head", &lab.head()])
             .refused(),

@@ -21,10 +21,9 @@ fn list_key(lab: &Lab, file: &str, person: &str) -> String {
 }
 
 fn sign_as(lab: &Lab, key: &str, arguments: &[&str]) -> Ran {
-    let usual = lab.git(&["config", "agentlab.signingKey"]);
     lab.git(&["config", "agentlab.signingKey", key]);
     let ran = sign(lab, arguments);
-    lab.git(&["config", "agentlab.signingKey", &usual]);
+    lab.git(&["config", "--unset", "agentlab.signingKey"]);
     ran
 }
 
@@ -42,10 +41,11 @@ fn a_quorum_counts_people_and_tells_whoever_is_still_needed() {
     let lab = lab_with(&format!(
         "  production: {{MOUNTS, ON_CHANGE}}
 channels:
-  second: {{kind: webhook, url: '{0}/second', approver: second@example.com}}
-  third: {{kind: webhook, url: '{0}/third', approver: third@example.com}}",
+  second: {{kind: webhook, url: '{0}/second', secret: HOOK, approver: second@example.com}}
+  third: {{kind: webhook, url: '{0}/third', secret: HOOK, approver: third@example.com}}",
         hook.url
-    ));
+    ))
+    .with_secrets(&[("HOOK", "a-made-up-value-123")]);
     let operator = lab
         .read(SIGNERS)
         .lines()
