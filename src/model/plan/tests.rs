@@ -272,7 +272,7 @@ fn code_in_or_after_the_rollback_that_may_belong_elsewhere_is_refused() {
 #[test]
 fn a_key_that_would_change_nothing_is_refused_with_its_line() {
     for key in [
-        "not_before: 2099-06-01",
+        "run_at: 2099-06-01",
         "dry_run: true",
         "'status': draft",
         "env:\n  A: b",
