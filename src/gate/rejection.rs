@@ -23,6 +23,8 @@ pub enum RejectionReason {
     UnknownPrevious,
     /// Its `Endorses` line names no approval that it descends from.
     UnknownEndorsed,
+    /// It has an `Endorses` line, and changes files or was first made at another time.
+    NotOnlyAnEndorsement,
     NotAfterPrevious,
     /// It is a copy of this earlier approval.
     Repeated(Sha),
@@ -54,6 +56,10 @@ impl fmt::Display for RejectionReason {
             Self::NoPrevious => write!(out, "it has no {SINCE}"),
             Self::UnknownPrevious => write!(out, "its {SINCE} is not the full id of an approval"),
             Self::UnknownEndorsed => write!(out, "it endorses no approval that it descends from"),
+            Self::NotOnlyAnEndorsement => write!(
+                out,
+                "an endorsement is a new, empty commit; was it rebased or amended?"
+            ),
             Self::NotAfterPrevious => write!(out, "it does not descend from its {SINCE}"),
             Self::Repeated(approval) => {
                 let approval = approval.short();

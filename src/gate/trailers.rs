@@ -18,7 +18,7 @@ pub const OPENS: &str = "Opens";
 /// It marks a commit that is no approval, and adds its signer to one.
 pub const ENDORSES: &str = "Endorses";
 
-/// Whether a commit is meant as an approval or an endorsement, so that its rejection is worth reporting.
+/// Whether a commit is meant as an approval or an endorsement, so that its rejection is reported.
 pub fn claims_approval(commit: &Commit) -> bool {
     let has_trailer = |key: &&str| !commit.trailers(key).is_empty();
     [SINCE, TREE, RUNS, LANDS, ENDORSES].iter().any(has_trailer)
@@ -27,7 +27,8 @@ pub fn claims_approval(commit: &Commit) -> bool {
 /// Refuses a message that imitates an approval. A person may rebase or squash an agent's commit,
 /// and so sign it, without ever reading its message.
 pub fn vet_agent_message(message: &str) -> Result<()> {
-    let message = message.to_lowercase();
+    // Git allows spaces before a trailer's colon.
+    let message = message.to_lowercase().replace([' ', '\t'], "");
     for key in [SINCE, TREE, &format!("{ENDORSES}:")] {
         ensure!(
             !message.contains(&key.to_lowercase()),

@@ -20,6 +20,7 @@ pub struct Commit {
     pub tree: Sha,
     pub parents: Vec<Sha>,
     pub message: String,
+    pub authored_at: Timestamp,
     pub committed_at: Timestamp,
     trailers: OnceLock<Vec<Trailer>>,
 }
@@ -72,6 +73,8 @@ impl Repo {
             tree: sha(commit.tree_id()),
             parents: commit.parent_ids().map(sha).collect(),
             message: String::from_utf8_lossy(commit.message_bytes()).into_owned(),
+            authored_at: Timestamp::from_second(commit.author().when().seconds())
+                .unwrap_or_default(),
             committed_at: Timestamp::from_second(commit.time().seconds()).unwrap_or_default(),
             trailers: OnceLock::new(),
         })

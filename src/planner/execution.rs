@@ -49,6 +49,33 @@ pub struct Condition {
     pub steps_aside: bool,
 }
 
+impl Condition {
+    /// One that ends by itself.
+    pub fn passing(reason: ExecutionReason) -> Self {
+        Self {
+            reason,
+            is_coming: true,
+            steps_aside: false,
+        }
+    }
+
+    /// One that only a person can end.
+    pub fn stuck(reason: ExecutionReason) -> Self {
+        Self {
+            reason,
+            is_coming: false,
+            steps_aside: false,
+        }
+    }
+
+    pub fn aside(self) -> Self {
+        Self {
+            steps_aside: true,
+            ..self
+        }
+    }
+}
+
 impl Execution {
     pub fn id(&self) -> String {
         execution_id(self.approval.commit, &self.entry.line)
@@ -82,6 +109,11 @@ impl Execution {
         }
     }
 
+    /// Whether it is waiting or running.
+    pub fn is_open(&self) -> bool {
+        matches!(self.progress.state, Stage::Pending | Stage::Running)
+    }
+
     /// Whether nobody needs to wait for it or do anything about it.
     pub fn is_settled(&self) -> bool {
         match self.progress.state {
@@ -100,6 +132,7 @@ impl Execution {
     }
 
     pub fn skip(&mut self, reason: ExecutionReason) {
+        self.condition = None;
         self.progress = Progress::new(Stage::Skipped, Some(reason.to_string()));
         self.reason = Some(reason);
     }

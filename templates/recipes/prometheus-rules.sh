@@ -12,15 +12,15 @@ get() { curl --fail --silent --show-error --max-time 10 "$PROMETHEUS_URL$1"; }
 compare() {
   copies=$(mktemp -d)
   mkdir "$copies/installed" "$copies/repo"
-  find /rules -maxdepth 1 -name '*.yml' -exec cp {} "$copies/installed" \; || exit 2
-  find "$1" -maxdepth 1 -name '*.yml' -exec cp {} "$copies/repo" \; || exit 2
+  find /rules -maxdepth 1 -name '*.yml' -exec cp -t "$copies/installed" {} + || exit 2
+  find "$1" -maxdepth 1 -name '*.yml' -exec cp -t "$copies/repo" {} + || exit 2
   (cd "$copies" && diff -ruN installed repo)
 }
 
 case $1 in
   deploy)
     rm -f /rules/*.yml
-    if [ -d $source ]; then find $source -maxdepth 1 -name '*.yml' -exec cp {} /rules \;; fi
+    if [ -d $source ]; then find $source -maxdepth 1 -name '*.yml' -exec cp -t /rules {} +; fi
     curl --fail-with-body --silent --show-error --max-time 60 -X POST "$PROMETHEUS_URL/-/reload"
     ;;
   verify)

@@ -12,7 +12,7 @@ use crate::base::text;
 use crate::gate::{ApprovalDraft, TargetCommit, on_change_line};
 use crate::model::names::{Name, RepoPath, Sha};
 use crate::model::progress::Stage;
-use crate::model::records::Finding;
+use crate::model::records::{Finding, ProbeOutcome};
 use crate::model::task_status::TaskStatus;
 
 #[derive(Clone, Copy)]
@@ -139,7 +139,13 @@ impl Additions {
             && (chain.position(commit) <= chain.position(base)
                 || history.changes(&control.repo, base, commit)?.is_empty());
         let is_settled = history.deploys().all(Execution::is_settled);
-        if has_it && is_settled {
+        let drift = board
+            .record_of(name)
+            .and_then(|record| record.drift.as_ref());
+        let has_drifted = history
+            .if_current(drift)
+            .is_some_and(|found| found.outcome == ProbeOutcome::Failed);
+        if has_it && is_settled && !has_drifted {
             return Ok(());
         }
         if history.will_have(&control.repo, commit)? {

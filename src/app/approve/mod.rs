@@ -321,6 +321,12 @@ fn unseen_changes(
         targets.extend(previous.config.targets.keys().cloned());
     }
     let mut all = unseen::lacking(repo, board, &draft.runs, previous)?;
+    all.extend(unseen::other_files(
+        repo,
+        &control.chain,
+        &draft.runs,
+        previous,
+    )?);
     all.extend(unseen::without_quorum(
         repo,
         &control.chain,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::app::board::Board;
+use crate::app::board::{Board, Execution};
 use crate::base::problem::refuse;
 use crate::gate::{ApprovalDraft, RunsEntry};
 use crate::model::progress::Stage;
@@ -14,6 +14,7 @@ pub fn check(board: &Board, draft: &ApprovalDraft, now: Timestamp) -> Result<()>
             continue;
         };
         let line = &entry.line;
+        let target = &plan.target;
         let timing = &plan.timing;
         let has_no_slot =
             timing.repeats() && timing.slot_after(now, &draft.config.timezone).is_none();
@@ -21,6 +22,17 @@ pub fn check(board: &Board, draft: &ApprovalDraft, now: Timestamp) -> Result<()>
             refuse!(
                 "{line} would never run, since its `until` comes first",
                 "change that, or add `--skip {line}`"
+            );
+        }
+        let is_its_failure =
+            |one: &Execution| one.entry.line == *line && !one.is_settled() && !one.is_open();
+        if !timing.after.is_empty()
+            && !draft.skips.contains(line)
+            && board.executions.iter().any(is_its_failure)
+        {
+            refuse!(
+                "the failure of {line} holds its target, and so may hold what it now waits for",
+                "add `--skip {line} --rerun {line}`"
             );
         }
         let mut awaited: Vec<&String> = timing.after.iter().collect();
@@ -43,6 +55,12 @@ pub fn check(board: &Board, draft: &ApprovalDraft, now: Timestamp) -> Result<()>
                 );
             };
             if is_waiting && let Ok(plan) = &earlier.work {
+                if draft.config.stages_before(&plan.target).contains(&target) {
+                    refuse!(
+                        "{line} waits for {other}, whose target comes after {target}",
+                        "change its `after`, or approve {other} first"
+                    );
+                }
                 awaited.extend(&plan.timing.after);
             }
         }

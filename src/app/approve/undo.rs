@@ -52,11 +52,7 @@ pub(super) fn add(
             "see `agentlab show {id}`"
         );
     }
-    let Some(latest) = facts
-        .landing
-        .as_ref()
-        .filter(|_| facts.awaited_delivery().is_none())
-    else {
+    let (Some(latest), None) = (&facts.landing, facts.awaited_delivery()) else {
         refuse!(
             "nothing of {id} has landed, so there is nothing to undo",
             "`agentlab cancel {id}` stops it"
@@ -89,7 +85,7 @@ pub(super) fn add(
         undo.revert_files(landing)?;
     }
     undo.roll_back_plans(&landings)?;
-    undo.deploy_where_promoted(latest)?;
+    undo.replace_deploys(landings[landings.len() - 1])?;
     undo.mark_reverted()?;
     undo.warn_of_what_stays(landings[landings.len() - 1])
 }
@@ -208,30 +204,40 @@ impl Undo<'_> {
         Ok(())
     }
 
-    /// A target that waits for promotions is deployed to only if that ships nothing else.
-    fn deploy_where_promoted(&mut self, landing: &Landing) -> Result<()> {
+    /// Stops the deploys of the work that are waiting. A target that waits for promotions is then
+    /// deployed to only if it has the work, and that ships nothing else.
+    fn replace_deploys(&mut self, landing: &Landing) -> Result<()> {
         let repo = &self.control.repo;
         let approved = &self.board.trunk.approved;
         for (name, target) in &approved.config.targets {
             let mut reverted = self.additions.reverted.iter();
-            let on_change = target
-                .on_change
-                .as_ref()
-                .filter(|_| target.promote == Promote::Manual);
-            let history = self.board.history_of(name);
-            if !on_change.is_some_and(|deploy| reverted.any(|path| deploy.paths.matches(path)))
-                || !repo.contains(history.base(), landing.commit)?
-            {
+            let on_change = target.on_change.as_ref();
+            if !on_change.is_some_and(|deploy| reverted.any(|path| deploy.paths.matches(path))) {
                 continue;
             }
-            if history
-                .changes(repo, history.base(), approved.commit)?
-                .is_empty()
+            let line = on_change_line(name);
+            let history = self.board.history_of(name);
+            let mut has_work = repo.contains(history.base(), landing.commit)?;
+            for deploy in history.deploys().filter(|one| !one.is_settled()) {
+                if !repo.contains(deploy.files(), landing.commit)? {
+                    continue;
+                }
+                if deploy.progress.state != Stage::Pending {
+                    has_work = true;
+                } else if !self.additions.skip.contains(&line) {
+                    self.additions.skip.push(line.clone());
+                }
+            }
+            if target.promote == Promote::Auto
+                || (has_work
+                    && history
+                        .changes(repo, history.base(), approved.commit)?
+                        .is_empty())
             {
-                self.additions.rerun.push(on_change_line(name));
-            } else {
+                self.additions.rerun.push(line);
+            } else if has_work {
                 self.warn(format!(
-                    "{name} keeps this work until `agentlab promote {name}`, which ships other \
+                    "{name} may keep this work until `agentlab promote {name}`, which ships other \
                      changes too."
                 ));
             }
@@ -322,7 +328,8 @@ fn has_succeeded(execution: &Execution) -> bool {
 
 fn landed(repo: &Repo, facts: &TaskFacts, landing: &Landing) -> Result<Landed> {
     let run = facts.runs().iter().find(|run| run.number == landing.run);
-    if let Some(run) = run.filter(|_| repo.has_commit(landing.head))
+    if let Some(run) = run
+        && repo.has_commit(landing.head)
         && let Some(before) = repo.merge_base(base_of(repo, run), landing.head)?
     {
         return Ok(Landed {

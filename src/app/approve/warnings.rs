@@ -24,17 +24,17 @@ pub fn collect(
 ) -> Result<Vec<String>> {
     let task = request.task;
     let mut warnings = Vec::new();
-    if let Some(task) = task {
-        if !matches!(
+    if let Some(task) = task
+        && !matches!(
             task.state,
             State::Review | State::Merged | State::Delivered | State::Done
-        ) {
-            let reason = task.reason_text();
-            warnings.push(format!(
-                "This work is not in review: its state is {}; {reason}",
-                task.state
-            ));
-        }
+        )
+    {
+        let reason = task.reason_text();
+        warnings.push(format!(
+            "This work is not in review: its state is {}; {reason}",
+            task.state
+        ));
     }
     let is_for_a_task = task.is_some() || matches!(request.action, Action::Undo(_));
     if is_for_a_task && !trunk.unapproved.is_empty() {

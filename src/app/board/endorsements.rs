@@ -38,8 +38,10 @@ impl Board {
                 .condition
                 .as_ref()
                 .map(|condition| &condition.reason);
-            if matches!(reason, Some(ExecutionReason::AwaitsEndorsement { .. })) {
-                let approval = &execution.approval;
+            if let Some(ExecutionReason::AwaitsEndorsement { approval, .. }) = reason
+                && let Some(approval) = chain.approval(*approval)
+                && !execution.is_settled()
+            {
                 let (_, targets) = candidates
                     .entry(approval.commit)
                     .or_insert((approval, Vec::new()));

@@ -105,38 +105,17 @@ impl<'a> TargetHistory<'a> {
         }
     }
 
-    /// Whether it has ever run with success what it deploys of this commit.
-    pub fn has_had(&self, repo: &Repo, commit: Sha) -> Result<bool> {
-        let successes = self
-            .deploys()
-            .filter(|one| one.progress.state == Stage::Succeeded);
-        let versions = successes.map(Execution::files);
-        self.is_among(
-            repo,
-            commit,
-            versions.chain([self.before_any_deploy().commit]),
-        )
+    /// Whether it is taken to have had what it deploys of this commit before its first deploy.
+    pub fn began_with(&self, repo: &Repo, commit: Sha) -> Result<bool> {
+        Ok(self
+            .changes(repo, self.before_any_deploy().commit, commit)?
+            .is_empty())
     }
 
     /// Whether a deploy of that is waiting or running.
     pub fn will_have(&self, repo: &Repo, commit: Sha) -> Result<bool> {
-        let is_open =
-            |one: &&Execution| matches!(one.progress.state, Stage::Pending | Stage::Running);
-        self.is_among(
-            repo,
-            commit,
-            self.deploys().filter(is_open).map(Execution::files),
-        )
-    }
-
-    fn is_among(
-        &self,
-        repo: &Repo,
-        commit: Sha,
-        versions: impl Iterator<Item = Sha>,
-    ) -> Result<bool> {
-        for version in versions {
-            if self.changes(repo, version, commit)?.is_empty() {
+        for deploy in self.deploys().filter(|one| one.is_open()) {
+            if self.changes(repo, deploy.files(), commit)?.is_empty() {
                 return Ok(true);
             }
         }
@@ -205,9 +184,14 @@ impl<'a> TargetHistory<'a> {
     pub fn last_run_was_verified(&self) -> bool {
         self.last_begun().is_some_and(|execution| {
             let target = &execution.approval.config.targets[self.name];
+            // Of an undo's executions, only the last is verified.
+            let mut all = self.executions.iter();
+            let last_undo = all.rfind(|one| {
+                one.approval.commit == execution.approval.commit && one.entry.undoes().is_some()
+            });
             execution.progress.state == Stage::Succeeded
                 && target.verify.is_some()
-                && execution.entry.undoes().is_none()
+                && last_undo.is_none_or(|last| last.entry.line == execution.entry.line)
         })
     }
 }
@@ -287,9 +271,7 @@ impl TargetStatus<'_> {
             .history
             .settings
             .is_some_and(|target| target.promote == Promote::Manual);
-        let is_waiting =
-            |one: &Execution| matches!(one.progress.state, Stage::Pending | Stage::Running);
-        is_manual && self.behind > 0 && !self.history.deploys().any(is_waiting)
+        is_manual && self.behind > 0 && !self.history.deploys().any(Execution::is_open)
     }
 
     /// What its `verify` and its `drift` found that is not as it should be, each with its name.

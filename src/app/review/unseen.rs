@@ -1,12 +1,16 @@
 //! What a signature would put on a target beside the changes of its own approval.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use crate::app::board::Board;
+use crate::base::problem::refuse;
+use crate::gate::quorums_over;
 use crate::gate::{Approved, Chain, RunsEntry};
 use crate::git::{Change, Repo};
 use crate::model::names::Name;
-use std::sync::Arc;
+use crate::model::plan::Plan;
 
 pub struct NamedChanges {
     pub heading: String,
@@ -64,4 +68,41 @@ pub fn without_quorum(
         oldest.commit.short()
     );
     Ok((!changes.is_empty()).then_some(NamedChanges { heading, changes }))
+}
+
+/// For each promotion or undo on a target with a quorum, how the files that it runs from differ
+/// from those of `previous`. One person may have approved them, and have changed them back since.
+pub fn other_files(
+    repo: &Repo,
+    chain: &Chain,
+    entries: &[RunsEntry],
+    previous: &Approved,
+) -> Result<Vec<NamedChanges>> {
+    let mut all = Vec::new();
+    for entry in entries {
+        let Ok(Plan {
+            target,
+            files: Some(commit),
+            ..
+        }) = &entry.work
+        else {
+            continue;
+        };
+        let line = &entry.line;
+        let short = commit.short();
+        let Some(approval) = chain.approval(*commit) else {
+            refuse!(
+                "{line} runs from {short}, which is no approval",
+                "leave it out"
+            );
+        };
+        let has_quorum = !quorums_over(&previous.config, &previous.config, target).is_empty();
+        let mut changes = repo.changes(previous.tree, approval.tree)?;
+        changes.retain(|change| !previous.needs_no_approval(change));
+        if has_quorum && !changes.is_empty() {
+            let heading = format!("{line} runs from the files of {short}, which differ as follows");
+            all.push(NamedChanges { heading, changes });
+        }
+    }
+    Ok(all)
 }

@@ -69,39 +69,13 @@ impl Daemon {
             approval: approval.commit,
             target_state: history.state(),
         };
-        let record = board.record_of(history.name);
-        let found = history.if_current(record.and_then(|record| match kind {
-            ProbeKind::Verify => record.health.as_ref(),
-            _ => record.drift.as_ref(),
-        }));
-        let outcome = found.map(|found| found.outcome);
-        let has_passed = match outcome {
-            None if kind == ProbeKind::Verify => {
-                history.last_run_was_verified()
-                    || (schedule.is_none() && history.last_begun().is_none())
-            }
-            _ => outcome == Some(ProbeOutcome::Passed),
+        let check = Check {
+            board,
+            history,
+            kind,
+            schedule,
         };
-
-        let last: Option<LastStart> = database.find_note(LAST_START_NOTES, &key)?;
-        let last = last.filter(|last| last.target_state == start.target_state);
-        let ended_at = history
-            .last_begun()
-            .and_then(|execution| execution.progress.ended_at);
-        let looked_at = last.as_ref().map(|last| last.at).or(ended_at);
-        let zone = &board.trunk.approved.config.timezone;
-        let mut due_at = schedule.and_then(|schedule| match looked_at {
-            Some(time) => schedule.next_after(time, zone),
-            None => Some(now),
-        });
-        if !has_passed {
-            // An approval may have mended the command.
-            match last.filter(|last| outcome.is_some() && last.approval == start.approval) {
-                None => due_at = Some(now),
-                Some(_) if kind == ProbeKind::Drift && outcome == Some(ProbeOutcome::Failed) => {}
-                Some(last) => due_at = due_at.into_iter().chain([last.at + RECHECK_INTERVAL]).min(),
-            }
-        }
+        let due_at = check.due_at(database.find_note(LAST_START_NOTES, &key)?, &start);
         if due_at.is_none_or(|time| time > now) {
             return Ok(due_at);
         }
@@ -124,5 +98,70 @@ impl Daemon {
         };
         self.start_probe(probe, None);
         Ok(None)
+    }
+}
+
+/// One target's `verify` or `drift`.
+struct Check<'a> {
+    board: &'a Board,
+    history: &'a TargetHistory<'a>,
+    kind: ProbeKind,
+    schedule: Option<&'a Schedule>,
+}
+
+impl Check<'_> {
+    /// `next` is the start that it would have now.
+    fn due_at(&self, mut last: Option<LastStart>, next: &LastStart) -> Option<Timestamp> {
+        last.take_if(|last| last.target_state != next.target_state);
+        let scheduled_at = self.scheduled_at(last.as_ref(), next.at);
+        let outcome = self.outcome();
+        if outcome == Some(ProbeOutcome::Passed) {
+            return scheduled_at;
+        }
+        let (Some(outcome), Some(last)) = (outcome, last) else {
+            return Some(next.at);
+        };
+        // An approval may have mended the command.
+        if last.approval != next.approval {
+            return Some(next.at);
+        }
+        if self.kind == ProbeKind::Drift && outcome == ProbeOutcome::Failed {
+            return scheduled_at;
+        }
+        scheduled_at
+            .into_iter()
+            .chain([last.at + RECHECK_INTERVAL])
+            .min()
+    }
+
+    fn scheduled_at(&self, last: Option<&LastStart>, now: Timestamp) -> Option<Timestamp> {
+        let schedule = self.schedule?;
+        let ended_at = self
+            .history
+            .last_begun()
+            .and_then(|execution| execution.progress.ended_at);
+        match last.map(|last| last.at).or(ended_at) {
+            Some(time) => schedule.next_after(time, &self.board.trunk.approved.config.timezone),
+            None => Some(now),
+        }
+    }
+
+    /// What is known of the target as it now is. `None` if that has to be found out.
+    fn outcome(&self) -> Option<ProbeOutcome> {
+        let history = self.history;
+        let found = self
+            .board
+            .record_of(history.name)
+            .and_then(|record| match self.kind {
+                ProbeKind::Verify => record.health.as_ref(),
+                _ => record.drift.as_ref(),
+            });
+        if let Some(found) = history.if_current(found) {
+            return Some(found.outcome);
+        }
+        let has_nothing_to_verify = self.schedule.is_none() && history.last_begun().is_none();
+        let needs_no_look = self.kind == ProbeKind::Verify
+            && (history.last_run_was_verified() || has_nothing_to_verify);
+        needs_no_look.then_some(ProbeOutcome::Passed)
     }
 }

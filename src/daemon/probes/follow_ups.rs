@@ -97,7 +97,7 @@ pub fn request_diagnoses(control: &ControlRepo, board: &Board, now: Timestamp) -
         for trouble in troubles(board, name, now) {
             let prefix = slug(&format!("Diagnose {name}"));
             let is_open = |task: &TaskStatus| {
-                task.facts.title().starts_with(&format!("Diagnose {name}:"))
+                task.facts.id.starts_with(&format!("{prefix}-"))
                     && !task.state.is_finished()
                     && task.state != State::Failed
             };

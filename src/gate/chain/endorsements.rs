@@ -59,8 +59,20 @@ impl Chain {
         if !repo.contains(commit.id, approval.commit)? {
             return Ok(Err(RejectionReason::UnknownEndorsed));
         }
+        // A person signs whatever they rebase or amend, perhaps without reading its message.
+        let changes_nothing = match commit.parents[..] {
+            [parent] => repo.tree_of(parent)? == commit.tree,
+            _ => false,
+        };
+        if !changes_nothing || commit.authored_at != commit.committed_at {
+            return Ok(Err(RejectionReason::NotOnlyAnEndorsement));
+        }
         // A key that has been revoked since adds nothing. Each quorum counts only its own keys.
-        let signer = match self.current().endorser(candidate) {
+        let mut verdict = self.current().endorser(candidate);
+        for side in self.tips() {
+            verdict = verdict.or_else(|_| side.endorser(candidate));
+        }
+        let signer = match verdict {
             Ok(signer) => signer.clone(),
             Err(reason) => return Ok(Err(reason)),
         };
@@ -103,7 +115,10 @@ impl Chain {
     /// What keeps a change to the rules from taking force.
     pub fn shortfalls_of_change(&self, approval: &Approved) -> Vec<Shortfall> {
         let mut shortfalls = Vec::new();
-        for rules in self.rules_over(approval).filter(|_| approval.changes_rules) {
+        if !approval.changes_rules {
+            return shortfalls;
+        }
+        for rules in self.rules_over(approval) {
             let targets = rules.config.targets.iter();
             for (name, _) in targets.filter(|(_, target)| target.has_quorum()) {
                 shortfalls.extend(self.shortfall(approval, rules, name));

@@ -161,7 +161,7 @@ impl ExecutionReason {
             Self::AwaitsStage(stage) => format!("waits until it has succeeded on {stage}"),
             Self::HeldByStage { stage, trouble, .. } => match trouble {
                 StageTrouble::Failed => format!("held by a failure on {stage}"),
-                StageTrouble::Unhealthy => format!("held while {stage} is unhealthy"),
+                StageTrouble::Unhealthy => format!("held until the `verify` of {stage} passes"),
                 StageTrouble::NeverHadIt => {
                     format!("held, since these files have never succeeded on {stage}")
                 }
@@ -217,7 +217,8 @@ impl ExecutionReason {
                 trouble: StageTrouble::NeverHadIt,
                 line,
             } => format!(
-                "; `agentlab approve --trunk` with `--rerun {stage}`, or with `--skip {line}`"
+                "; to run both from trunk's files: `agentlab approve --trunk --rerun {stage} \
+                 --skip {line} --rerun {line}`"
             ),
             Self::Expired { line } | Self::StandingStopped { line, .. } => {
                 format!("; {}", rerun_or_skip(line))

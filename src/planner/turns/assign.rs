@@ -85,7 +85,9 @@ fn target_hold(
 /// Gives its reason to an execution that is refused, has begun, was skipped or has stepped aside.
 fn explain_without_turn(execution: &mut Execution, is_rerun_later: bool) {
     execution.is_superseded |= is_rerun_later;
-    if let Some(condition) = &execution.condition {
+    if let Some(condition) = &execution.condition
+        && !execution.is_settled()
+    {
         execution.is_coming = condition.is_coming;
         execution.reason = Some(condition.reason.clone());
         return;

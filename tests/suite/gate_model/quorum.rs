@@ -112,7 +112,7 @@ impl<'a> Model<'a> {
                 let message = format!("Endorse\n\nEndorses: {}\n", approval.id);
                 self.head = write_commit(
                     self.git,
-                    write_tree(self.git, rules),
+                    self.git.find_commit(self.head).unwrap().tree_id(),
                     Some(self.head),
                     &message,
                     signer,

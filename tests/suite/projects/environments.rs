@@ -120,7 +120,7 @@ fn a_new_container_is_sent_only_what_has_changed_unless_its_history_was_altered(
             "--rm",
             "-v",
             &mount,
-            &tools_image(),
+            tools_image(),
             "sh",
             "-c",
             damage,

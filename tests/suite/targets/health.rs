@@ -118,9 +118,7 @@ channels: {{hook: {{kind: webhook, url: '{}', secret: HOOK}}}}",
     for news in ["staging has drifted", "staging is unhealthy"] {
         let messages = hook.received().into_iter();
         assert_eq!(
-            messages
-                .filter(|sent| sent.text().contains(news) && !sent.text().contains("is held"))
-                .count(),
+            messages.filter(|sent| sent.text().contains(news)).count(),
             1,
             "{news}"
         );

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::standing::timed_plan;
 use super::undo::reversible_plan;
 use super::{lab_with, reason_on, release, sign};
 use crate::support::client::{Client, Passkey};
@@ -205,4 +206,61 @@ fn a_passkey_endorses_and_undoes_and_its_owner_reads_the_output() {
     lacks(lab.effects(), "undid");
     sign(&lab, &["endorse", &undo]).ok();
     wait_until("it is rolled back", || lab.effects() == "did a\nundid a\n");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn one_person_can_stop_a_plan_and_cannot_have_the_next_run_without_it() {
+    let lab = lab_with("  production: {MOUNTS}");
+    let second = with_quorum(&lab);
+    lab.plan("a-backup", "echo backup >>/srv/log");
+    lab.plan("b-drop", "echo drop >>/srv/log");
+    let approval = lab.approve(&["--trunk"]);
+
+    // A commit that somebody signs for another purpose endorses nothing.
+    lab.write("tasks/note.md", "---\nstatus: draft\n---\nLater.\n");
+    lab.sh(&format!(
+        "git add tasks; git -c gpg.format=ssh commit -q -S{second} -m Note --trailer Endorses:{approval}"
+    ));
+    has(
+        lab.run(&["verify"]).ok(),
+        "an endorsement is a new, empty commit",
+    );
+    sign_as(&lab, &second, &["endorse", &approval]).ok();
+
+    let skip = lab.approve(&["--trunk", "--skip", "a-backup"]);
+    lab.up_once();
+    assert_eq!(lab.effects(), "");
+    sign_as(&lab, &second, &["endorse", &skip]).ok();
+    lab.up_once();
+    assert_eq!(lab.effects(), "drop\n");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn an_endorser_is_shown_the_script_that_a_promotion_runs_and_is_asked_before_a_first_slot() {
+    let lab = lab_with("  staging: {on_change: {paths: [app], run: 'true'}}
+  production: {MOUNTS, after: staging, promote: manual, on_change: {paths: [app], run: sh deploy.sh}}");
+    lab.commit("deploy.sh", "echo agreed\n");
+    let second = with_quorum(&lab);
+    lab.commit("deploy.sh", "echo alone\n");
+    release(&lab, "one");
+    lab.up_once();
+    lab.commit("deploy.sh", "echo agreed\n");
+    lab.approve(&["--trunk"]);
+    sign(&lab, &["promote", "production"]).ok();
+    has(
+        sign_as(&lab, &second, &["endorse", &lab.head()]).ok(),
+        "+echo alone",
+    );
+
+    lab.commit(
+        "plans/a.md",
+        &timed_plan("schedule: daily\nnot_before: 2090-01-01", "true"),
+    );
+    let approval = lab.approve(&["--trunk"]);
+    assert_eq!(
+        lab.json(&["status"])["endorsements"][0]["approval"],
+        json!(approval)
+    );
 }

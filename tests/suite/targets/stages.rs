@@ -4,7 +4,7 @@ use indoc::indoc;
 use serde_json::json;
 
 use super::{installed, lab_with, reason_on, release, sign, target};
-use crate::support::{Lab, has, lacks};
+use crate::support::{Lab, has, lacks, rest_of_line};
 
 const STAGES: &str = "  staging: {MOUNTS, ON_CHANGE, VERIFY}
   production: {MOUNTS, ON_CHANGE, VERIFY, after: staging}";
@@ -159,4 +159,48 @@ fn a_config_that_could_never_work_is_refused_before_it_is_signed() {
         assert_eq!(check.code, Some(1));
         has(check.stdout, cause);
     }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_script_that_failed_in_staging_never_runs_in_production() {
+    let deploy = "MOUNTS, on_change: {paths: [app], run: sh deploy.sh}";
+    let lab = lab_with(&format!(
+        "  staging: {{{deploy}}}\n  production: {{{deploy}, after: staging}}"
+    ));
+    lab.commit(
+        "deploy.sh",
+        "echo broken $AGENTLAB_TARGET >>/srv/log; false",
+    );
+    release(&lab, "one");
+    lab.up_once();
+    lab.commit("deploy.sh", "echo mended $AGENTLAB_TARGET >>/srv/log");
+    lab.approve(&["--trunk", "--rerun", "staging"]);
+    lab.up_once();
+    assert_eq!(lab.effects(), "broken staging\nmended staging\n");
+
+    let status = lab.run(&["status"]).ok();
+    let advice = rest_of_line(&status, "trunk's files: `agentlab ").trim_end_matches('`');
+    sign(&lab, &Vec::from_iter(advice.split(' '))).ok();
+    lab.up_once();
+    assert!(
+        lab.effects()
+            .ends_with("mended staging\nmended production\n")
+    );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn work_that_is_undone_while_it_waits_for_the_window_never_ships() {
+    let day = Lab::empty().sh("LC_ALL=C date -u -d '3 days' +%a");
+    let lab = lab_with(&format!(
+        "  production: {{MOUNTS, ON_CHANGE, window: '{day} 02:00-05:00'}}"
+    ));
+    release(&lab, "one");
+    lab.script("work", "", "printf two >app/version");
+    lab.up_once();
+    lab.approve(&["work"]);
+    sign(&lab, &["undo", "work", "--now"]).ok();
+    lab.up_once();
+    assert_eq!(lab.effects(), "production one\n");
 }

@@ -10,7 +10,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::gate::Chain;
 use crate::model::config::{DeployRollback, Target};
 use crate::model::names::Name;
-use crate::model::plan::Plan;
+use crate::model::plan::{Plan, Timing};
 use crate::model::progress::Stage;
 use crate::model::reasons::{ExecutionReason, LocalTime};
 use crate::planner::execution::Condition;
@@ -37,7 +37,10 @@ pub fn apply(control: &ControlRepo, executions: &mut [Execution], now: Timestamp
         let Ok(plan) = &execution.entry.work else {
             continue;
         };
-        if execution.progress.state != Stage::Pending || execution.condition.is_some() {
+        // A plan whose first slot is still to come may lack signatures meanwhile.
+        let condition = execution.condition.as_ref();
+        if execution.progress.state != Stage::Pending || condition.is_some_and(|one| !one.is_coming)
+        {
             continue;
         }
         let pending = Pending {
@@ -85,13 +88,17 @@ impl Pending<'_> {
             }
             return Ok(Finding::Waits(condition));
         }
-        if let Some(condition) = self.timing().or_else(|| self.failure_before_slot()) {
+        let own_time = self.execution().condition.clone().or_else(|| self.timing());
+        if let Some(condition) = own_time.or_else(|| self.later_failure()) {
             return Ok(Finding::Waits(condition));
         }
         // Stages and windows are those of the config in force, so a stricter one counts at once.
         let Some(target) = chain.current().config.targets.get(name) else {
             return Ok(Finding::Ready);
         };
+        if self.is_overtaken(target) {
+            return Ok(Finding::Replaced);
+        }
         match stages::verdict(self)? {
             StageVerdict::Passed => {}
             StageVerdict::NeverHadIt(_) if self.later_deploys().next().is_some() => {
@@ -102,6 +109,29 @@ impl Pending<'_> {
             }
         }
         Ok(self.window(target).map_or(Finding::Ready, Finding::Waits))
+    }
+
+    /// Where deploys wait for a stage or a window, only the latest runs, since it may mend or undo
+    /// this one. A plan between the two may count on this one, which then stays.
+    fn is_overtaken(&self, target: &Target) -> bool {
+        if self.execution().entry.is_plan() || (target.after.is_empty() && target.window.is_empty())
+        {
+            return false;
+        }
+        let chain = &self.control.chain;
+        let name = &self.plan.target;
+        let next = self.all[self.position + 1..].iter().find(|one| {
+            one.entry.target() == Some(name)
+                && one.progress.state != Stage::Skipped
+                && !one.entry.repeats()
+        });
+        next.is_some_and(|next| {
+            let would_delay_it =
+                is_opened(chain, self.execution(), name) && !is_opened(chain, next, name);
+            !next.entry.is_plan()
+                && chain.shortfall_on(&next.approval, name).is_none()
+                && !would_delay_it
+        })
     }
 
     /// If this is a deploy, those to the same target that were approved later and are not skipped.
@@ -124,58 +154,50 @@ impl Pending<'_> {
             .chain
             .shortfall_on(approval, &self.plan.target)?;
         let approval = approval.commit;
-        Some(Condition {
-            reason: ExecutionReason::AwaitsEndorsement {
-                approval,
-                shortfall,
-            },
-            is_coming: false,
-            steps_aside: false,
-        })
+        Some(Condition::stuck(ExecutionReason::AwaitsEndorsement {
+            approval,
+            shortfall,
+        }))
     }
 
     fn timing(&self) -> Option<Condition> {
         let timing = &self.plan.timing;
-        let aside = |reason, is_coming| {
-            Some(Condition {
-                reason,
-                is_coming,
-                steps_aside: true,
-            })
-        };
         if timing.until.is_some_and(|until| until < self.now) {
             let line = self.execution().entry.line.clone();
-            return aside(ExecutionReason::Expired { line }, false);
+            return Some(Condition::stuck(ExecutionReason::Expired { line }).aside());
         }
         if let Some(start) = timing.not_before.filter(|start| *start > self.now) {
-            return aside(ExecutionReason::AwaitsTime(self.local(start)), true);
+            return Some(
+                Condition::passing(ExecutionReason::AwaitsTime(self.local(start))).aside(),
+            );
         }
         for line in &timing.after {
             let latest = self.all.iter().rfind(|other| other.entry.line == *line);
             let state = latest.map(|other| other.progress.state);
-            if state != Some(Stage::Succeeded) {
-                let is_coming = matches!(state, Some(Stage::Pending | Stage::Running));
-                return aside(ExecutionReason::AwaitsPlan(line.clone()), is_coming);
+            let reason = ExecutionReason::AwaitsPlan(line.clone());
+            match state {
+                Some(Stage::Succeeded) => {}
+                Some(Stage::Pending | Stage::Running) => {
+                    return Some(Condition::passing(reason).aside());
+                }
+                _ => return Some(Condition::stuck(reason).aside()),
             }
         }
         None
     }
 
-    /// A slot has its approval's place in the queue, which may be ahead of a later failure.
-    fn failure_before_slot(&self) -> Option<Condition> {
-        self.execution().progress.slot?;
+    /// A plan that has waited for its time keeps its place, which may be ahead of a later failure.
+    fn later_failure(&self) -> Option<Condition> {
+        if self.plan.timing == Timing::default() {
+            return None;
+        }
         let later = &self.all[self.position + 1..];
         let mut on_target = later
             .iter()
             .filter(|one| one.entry.target() == Some(&self.plan.target));
         let failure = on_target.find(|one| is_open_failure(self.all, one))?;
-        Some(Condition {
-            reason: ExecutionReason::HeldBy {
-                line: failure.entry.line.clone(),
-            },
-            is_coming: false,
-            steps_aside: true,
-        })
+        let line = failure.entry.line.clone();
+        Some(Condition::stuck(ExecutionReason::HeldBy { line }).aside())
     }
 
     fn window(&self, target: &Target) -> Option<Condition> {
@@ -187,11 +209,9 @@ impl Pending<'_> {
         if opens_at <= self.now || is_opened() {
             return None;
         }
-        Some(Condition {
-            reason: ExecutionReason::AwaitsWindow(self.local(opens_at)),
-            is_coming: true,
-            steps_aside: false,
-        })
+        Some(Condition::passing(ExecutionReason::AwaitsWindow(
+            self.local(opens_at),
+        )))
     }
 
     /// The ledger may say that anything succeeded, so that must also have had its quorum.

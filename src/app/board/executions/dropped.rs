@@ -15,6 +15,7 @@ use crate::model::layout;
 use crate::model::names::Sha;
 use crate::model::progress::Stage;
 use crate::model::reasons::{DropCause, ExecutionReason};
+use crate::planner::execution::Condition;
 
 /// The files under `plans/` that come or go between two trees, kept from one board to the next.
 #[derive(Default)]
@@ -51,6 +52,7 @@ pub fn apply(
 ) -> Result<()> {
     let mut walk = ChainWalk {
         repo,
+        chain,
         executions,
         passed: 0,
         open: HashMap::new(),
@@ -79,6 +81,7 @@ pub fn apply(
 
 struct ChainWalk<'a> {
     repo: &'a Repo,
+    chain: &'a Chain,
     executions: &'a mut [Execution],
     /// How many executions belong to the approvals that the walk has passed.
     passed: usize,
@@ -178,11 +181,26 @@ impl ChainWalk<'_> {
         let mut still_open = Vec::new();
         for position in self.open.remove(line).unwrap_or_default() {
             let execution = &self.executions[position];
-            if applies(execution) && self.descends(by, execution.approval.commit)? {
-                self.drop_execution(position, by, cause);
-            } else {
+            if !applies(execution) || !self.descends(by, execution.approval.commit)? {
                 still_open.push(position);
+                continue;
             }
+            let target = execution.entry.target();
+            let shortfall_of = |approval| self.chain.shortfall_on(approval, target?);
+            // What has never had its quorum may be withdrawn without one.
+            let (Some(shortfall), None) = (shortfall_of(by), shortfall_of(&execution.approval))
+            else {
+                self.drop_execution(position, by, cause);
+                continue;
+            };
+            // One person may stop it. Letting what comes after it run without it takes the quorum.
+            let approval = by.commit;
+            let reason = ExecutionReason::AwaitsEndorsement {
+                approval,
+                shortfall,
+            };
+            self.executions[position].condition = Some(Condition::stuck(reason));
+            still_open.push(position);
         }
         if !still_open.is_empty() {
             self.open.insert(line.into(), still_open);

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
+use super::Execution;
 use super::conditions::{Pending, is_open_failure};
 use crate::app::board::targets::{Health, TargetHistory};
-use crate::model::names::Name;
+use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
 use crate::model::reasons::{ExecutionReason, StageTrouble};
 use crate::planner::execution::Condition;
@@ -40,20 +41,14 @@ fn verdict_of_stage(pending: &Pending<'_>, stage: &Name) -> Result<StageVerdict>
     let last_position = chain
         .position(version)
         .or(chain.position(execution.approval.commit));
-    let held = |trouble| Condition {
-        reason: ExecutionReason::HeldByStage {
+    let held = |trouble| {
+        Condition::stuck(ExecutionReason::HeldByStage {
             stage: stage.clone(),
             trouble,
             line: execution.entry.line.clone(),
-        },
-        is_coming: false,
-        steps_aside: false,
+        })
     };
-    let awaited = |is_coming| Condition {
-        reason: ExecutionReason::AwaitsStage(stage.clone()),
-        is_coming,
-        steps_aside: false,
-    };
+    let mut awaited = Condition::passing(ExecutionReason::AwaitsStage(stage.clone()));
 
     let history = TargetHistory::of(chain, pending.all, stage);
     for other in &history.executions {
@@ -64,36 +59,71 @@ fn verdict_of_stage(pending: &Pending<'_>, stage: &Name) -> Result<StageVerdict>
         if is_open_failure(pending.all, other) {
             return Ok(StageVerdict::Waits(held(StageTrouble::Failed)));
         }
-        let is_under_way = matches!(other.progress.state, Stage::Pending | Stage::Running);
-        let condition = other.condition.as_ref();
-        if is_under_way {
-            return Ok(StageVerdict::Waits(awaited(
-                condition.is_none_or(|one| one.is_coming),
-            )));
-        }
-        // A plan that failed and is being run again has not succeeded yet.
-        let mut reruns = history
-            .executions
-            .iter()
-            .filter(|one| one.entry.line == other.entry.line);
-        if other.entry.is_plan()
-            && other.progress.state != Stage::Succeeded
-            && reruns
-                .next_back()
-                .is_some_and(|latest| !latest.is_settled())
-        {
-            return Ok(StageVerdict::Waits(awaited(true)));
+        if other.is_open() || is_being_run_again(&history, other) {
+            awaited.is_coming = other.condition.as_ref().is_none_or(|one| one.is_coming);
+            return Ok(StageVerdict::Waits(awaited));
         }
     }
-    if !history.has_had(&control.repo, version)? {
-        if history.will_have(&control.repo, version)? {
-            return Ok(StageVerdict::Waits(awaited(true)));
+    let deploys = deploys_of(pending, &history, version)?;
+    let has_succeeded = deploys
+        .iter()
+        .any(|one| one.progress.state == Stage::Succeeded);
+    if !has_succeeded && !history.began_with(&control.repo, version)? {
+        if deploys.iter().any(|one| one.is_open()) {
+            return Ok(StageVerdict::Waits(awaited));
         }
         return Ok(StageVerdict::NeverHadIt(held(StageTrouble::NeverHadIt)));
     }
+
     let record = control.ledger.targets.get(&**stage).map(|record| &**record);
-    if history.health(record) == Some(Health::Unhealthy) {
-        return Ok(StageVerdict::Waits(held(StageTrouble::Unhealthy)));
+    let found = history.if_current(record.and_then(|record| record.health.as_ref()));
+    Ok(match history.health(record) {
+        None | Some(Health::Healthy) => StageVerdict::Passed,
+        Some(_) if found.is_some() => StageVerdict::Waits(held(StageTrouble::Unhealthy)),
+        // Its `verify` runs once it is idle.
+        Some(_) if history.last_begun().is_some() => StageVerdict::Waits(awaited),
+        Some(_) => StageVerdict::Passed,
+    })
+}
+
+/// Whether it is a plan that has not succeeded, and whose rerun has yet to.
+fn is_being_run_again(history: &TargetHistory<'_>, execution: &Execution) -> bool {
+    let mut all = history.executions.iter();
+    let latest = all.rfind(|one| one.entry.line == execution.entry.line);
+    execution.entry.is_plan()
+        && execution.progress.state != Stage::Succeeded
+        && latest.is_some_and(|latest| !latest.is_settled())
+}
+
+/// The stage's deploys that test this version.
+///
+/// If its own has failed, the fault may be in a script outside `paths`, so every file must match.
+fn deploys_of<'a>(
+    pending: &Pending<'_>,
+    history: &TargetHistory<'a>,
+    version: Sha,
+) -> Result<Vec<&'a Execution>> {
+    let repo = &pending.control.repo;
+    let execution = pending.execution();
+    let has_failed = |one: &Execution| matches!(one.progress.state, Stage::Failed | Stage::Unknown);
+    let needs_every_file = !execution.entry.is_plan()
+        && history
+            .deploys()
+            .any(|one| one.files() == version && has_failed(one));
+    let mut deploys = Vec::new();
+    for deploy in history.deploys() {
+        let is_match = match pending.control.chain.approval(version) {
+            Some(approval) if needs_every_file => {
+                approval.covers(repo, repo.tree_of(deploy.files())?)?
+            }
+            _ => history.changes(repo, deploy.files(), version)?.is_empty(),
+        };
+        if is_match {
+            deploys.push(deploy);
+            if deploy.progress.state == Stage::Succeeded {
+                break;
+            }
+        }
     }
-    Ok(StageVerdict::Passed)
+    Ok(deploys)
 }

@@ -86,17 +86,19 @@ fn find_slot(control: &ControlRepo, execution: &mut Execution, now: Timestamp) {
     };
     let is_over = plan.timing.until.is_some_and(|until| until < now);
     let line = execution.entry.line.clone();
-    let Some(slot) = slot.filter(|_| !is_over) else {
+    let (Some(slot), false) = (slot, is_over) else {
         if is_pending {
-            step_aside(execution, ExecutionReason::Expired { line }, false);
+            step_aside(
+                execution,
+                Condition::stuck(ExecutionReason::Expired { line }),
+            );
         }
         return;
     };
     if let Some(cause) = cause_to_stop(control, execution) {
         step_aside(
             execution,
-            ExecutionReason::StandingStopped { line, cause },
-            false,
+            Condition::stuck(ExecutionReason::StandingStopped { line, cause }),
         );
         return;
     }
@@ -107,7 +109,7 @@ fn find_slot(control: &ControlRepo, execution: &mut Execution, now: Timestamp) {
         execution.progress.slot = Some(slot);
     } else if is_pending {
         let reason = ExecutionReason::AwaitsTime(LocalTime::new(slot, zone, now));
-        step_aside(execution, reason, true);
+        step_aside(execution, Condition::passing(reason));
     }
 }
 
@@ -128,12 +130,8 @@ fn cause_to_stop(control: &ControlRepo, execution: &Execution) -> Option<&'stati
     }
 }
 
-fn step_aside(execution: &mut Execution, reason: ExecutionReason, is_coming: bool) {
+fn step_aside(execution: &mut Execution, condition: Condition) {
     execution.is_ours = false;
     execution.progress = Progress::new(Stage::Pending, None);
-    execution.condition = Some(Condition {
-        reason,
-        is_coming,
-        steps_aside: true,
-    });
+    execution.condition = Some(condition.aside());
 }
