@@ -12,6 +12,7 @@ use super::board::load::BoardCaches;
 use super::index::TaskIndex;
 use crate::base::problem::{problem, refuse};
 use crate::gate::Chain;
+use crate::gate::{Approved, have_same_rules};
 use crate::git::Repo;
 use crate::git::ledger::{self, Ledger};
 use crate::git::remote::Upstream;
@@ -223,19 +224,30 @@ impl ControlRepo {
         };
         let root_is_on_trunk = self.chain.advance(&self.repo, head)?;
         let tree = self.repo.tree_of(head)?;
+        let mut waiting_changes = Vec::new();
+        for approval in self.chain.waiting_changes() {
+            if have_same_rules(&self.repo, approval.tree, tree)? {
+                waiting_changes.push(approval.clone());
+            }
+        }
         Ok(Trunk {
             name,
             head,
             tree,
-            unendorsed: self.unendorsed_change(tree)?,
+            unendorsed: self.unendorsed_change(waiting_changes.last(), tree)?,
+            waiting_changes,
             approved: self.chain.current().clone(),
             halt: self.halt(root_is_on_trunk)?,
             unapproved: Vec::new(),
         })
     }
 
-    fn unendorsed_change(&self, tree: Sha) -> Result<Option<(Sha, Shortfall)>> {
-        let Some(approval) = self.chain.waiting_changes().pop() else {
+    fn unendorsed_change(
+        &self,
+        waiting: Option<&Arc<Approved>>,
+        tree: Sha,
+    ) -> Result<Option<(Sha, Shortfall)>> {
+        let Some(approval) = waiting else {
             return Ok(None);
         };
         if !approval.covers(&self.repo, tree)? {

@@ -9,6 +9,7 @@ use super::board::{Board, Execution};
 use super::control_repo::ControlRepo;
 use crate::base::clock;
 use crate::base::problem::refuse;
+use crate::gate::on_change_line;
 use crate::model::layout;
 use crate::model::progress::Stage;
 use crate::model::records::Cause;
@@ -145,7 +146,11 @@ impl RunCount {
 
 /// Every execution of the plan or `on_change` of this name, or of the only one that starts so.
 fn find_executions<'a>(board: &'a Board, name: &str) -> Vec<&'a Execution> {
-    let names = [name.to_owned(), format!("{}/{name}", layout::PLANS)];
+    let names = [
+        name.to_owned(),
+        format!("{}/{name}", layout::PLANS),
+        on_change_line(name),
+    ];
     let mut exact = Vec::new();
     let mut by_prefix: Vec<&Execution> = Vec::new();
     for execution in &board.executions {

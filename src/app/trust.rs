@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use crate::base::problem::refuse;
 use crate::gate::Chain;
+use crate::gate::have_same_rules;
 use crate::gate::read_config;
 use crate::git::Repo;
 use crate::git::remote::Upstream;
-use crate::model::layout::CONFIG;
 use crate::model::layout::SIGNERS;
 use crate::model::names::Sha;
 use crate::store::{Database, Pin, StateDir};
@@ -146,10 +146,7 @@ pub fn require_quorums_kept(repo: &Repo, database: &Database, chain: &Chain) -> 
     else {
         return Ok(());
     };
-    let mut has_same_rules = true;
-    for path in [CONFIG, SIGNERS] {
-        has_same_rules &= repo.entry(seen_tree, path)? == repo.entry(chain.current().tree, path)?;
-    }
+    let has_same_rules = have_same_rules(repo, seen_tree, chain.current().tree)?;
     let is_followed = chain.position(journal.seen).is_some();
     if chain.root().commit == pin.root && (is_followed || has_same_rules) {
         return Ok(());

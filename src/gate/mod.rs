@@ -27,7 +27,7 @@ pub use projects::{Lands, ProjectCommit, ProjectLines};
 pub use proposed_runs::proposed_runs;
 pub use quorum::{quorums_over, unmeetable_quorum};
 pub use rejection::Rejection;
-pub use rule_files::{UnusableFile, read_config};
+pub use rule_files::{UnusableFile, have_same_rules, read_config};
 pub use runs::{CannotRun, PlanProblem, RunsEntry, on_change_line, undo_line};
 pub use targets::{TargetCommit, TargetLines};
 pub use trailers::{ENDORSES, vet_agent_message};

@@ -63,11 +63,18 @@ pub fn unmeetable_quorum(repo: &Repo, tree: Sha, config: &Config) -> Result<Opti
     let signers = repo.parse(file.id, Signers::parse)?.unwrap_or_default();
     for (name, target) in config.targets.iter().filter(|(_, one)| one.has_quorum()) {
         let needed = people_needed(target);
-        let listed = all_people(target, &signers).len();
+        let people = all_people(target, &signers);
+        let listed = people.len();
         if listed < needed {
+            let mut unlisted = target.approvers.to_vec();
+            unlisted.retain(|name| !people.contains(&name.to_lowercase()));
+            let mut missing = String::new();
+            if !unlisted.is_empty() {
+                missing = format!(", and none for {}", unlisted.join(" or "));
+            }
             return Ok(Some(format!(
                 "the quorum of {name} is {needed}, and {SIGNERS} has a key of their own for only \
-                 {listed} of its approvers"
+                 {listed} of its approvers{missing}"
             )));
         }
     }

@@ -117,6 +117,16 @@ fn read<T>(
     Ok(Ok(parsed))
 }
 
+/// Whether two trees have the same config and the same signers.
+pub fn have_same_rules(repo: &Repo, one: Sha, other: Sha) -> Result<bool> {
+    for path in [layout::CONFIG, layout::SIGNERS] {
+        if repo.entry(one, path)? != repo.entry(other, path)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

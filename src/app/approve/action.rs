@@ -101,13 +101,19 @@ impl Additions {
         match request.action {
             Action::Approve | Action::Endorse(_) => {}
             Action::Undo(task) => undo::add(control, board, task, &mut additions)?,
-            Action::Promote(target) => additions.add_promotion(control, board, target)?,
+            Action::Promote(target) => additions.add_promotion(control, board, target, request)?,
             Action::Preview(task) => additions.add_previews(control, board, task)?,
         }
         Ok(additions)
     }
 
-    fn add_promotion(&mut self, control: &ControlRepo, board: &Board, name: &Name) -> Result<()> {
+    fn add_promotion(
+        &mut self,
+        control: &ControlRepo,
+        board: &Board,
+        name: &Name,
+        request: ApprovalRequest<'_, '_>,
+    ) -> Result<()> {
         require_approved_trunk(board)?;
         let chain = &control.chain;
         let config = &board.trunk.approved.config;
@@ -149,6 +155,9 @@ impl Additions {
             return Ok(());
         }
         if history.will_have(&control.repo, commit)? {
+            if request.opens_windows {
+                return Ok(());
+            }
             refuse!(
                 "that is signed for {name} already, and has yet to get there",
                 "`agentlab status` shows what it waits for"

@@ -50,7 +50,7 @@ impl<'a> ApprovalPreview<'a> {
             refuse!(
                 Conflict,
                 "nothing of the approval {short} waits for a signature",
-                "it has its quorum, or a later approval has taken its place"
+                "it has its quorum, or has been withdrawn or replaced"
             );
         };
         let approval = awaited.approval;

@@ -271,13 +271,17 @@ impl<'a> ApprovalPreview<'a> {
 
     /// Names what a failure is holding, which starts once that failure is skipped or mended.
     pub fn release_notice(&self) -> Option<String> {
-        if self.draft.skips.is_empty() && self.draft.runs.is_empty() {
+        let opens = &self.draft.targets.opens;
+        if self.draft.skips.is_empty() && self.draft.runs.is_empty() && opens.is_empty() {
             return None;
         }
-        let held = self
-            .unsettled
-            .iter()
-            .filter(|earlier| earlier.progress.state == Stage::Pending && !earlier.is_coming);
+        let held = self.unsettled.iter().filter(|earlier| {
+            let is_opened = earlier
+                .entry
+                .target()
+                .is_some_and(|target| opens.contains(target));
+            earlier.progress.state == Stage::Pending && (!earlier.is_coming || is_opened)
+        });
         let held = text::some_of(held.map(|earlier| &*earlier.entry.line));
         if held.is_empty() {
             return None;
@@ -320,7 +324,7 @@ fn unseen_changes(
     if draft.changes_rules() {
         targets.extend(previous.config.targets.keys().cloned());
     }
-    let mut all = unseen::lacking(repo, board, &draft.runs, previous)?;
+    let mut all = unseen::lacking(repo, board, &draft.runs, previous, draft.tree)?;
     all.extend(unseen::other_files(
         repo,
         &control.chain,

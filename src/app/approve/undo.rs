@@ -118,13 +118,14 @@ impl Undo<'_> {
             Merge::Tree(tree) => self.additions.tree = tree,
             Merge::Conflicts(paths) => {
                 let paths = text::some_of(paths.iter().map(String::as_str));
-                let mut later = text::some_of(self.later_work(landing)?.iter().map(String::as_str));
+                let later = text::some_of(self.later_work(landing)?.iter().map(String::as_str));
+                let mut hint = format!("undo {later} first");
                 if later.is_empty() {
-                    later = "those changes".into();
+                    hint = "no task made those changes, so revert them with git first".into();
                 }
                 refuse!(
                     "later work has changed {paths} too, so {id} cannot be reverted by itself",
-                    "undo {later} first"
+                    "{hint}"
                 );
             }
         }

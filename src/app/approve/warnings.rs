@@ -12,6 +12,7 @@ use crate::base::text;
 use crate::gate::ApprovalDraft;
 use crate::gate::signers::Signers;
 use crate::git::Repo;
+use crate::git::TreeEdits;
 use crate::model::halt::Halt;
 use crate::model::layout::{self, SIGNERS};
 use crate::model::task_status::State;
@@ -45,6 +46,7 @@ pub fn collect(
         ));
     }
     if draft.changes_rules() {
+        warnings.extend(paths_without_files(&control.repo, draft)?);
         let targets = trunk.approved.config.targets.iter();
         for (name, target) in targets.filter(|(_, target)| target.has_quorum()) {
             let quorum = describe_quorum(name, target);
@@ -53,7 +55,7 @@ pub fn collect(
             ));
         }
     }
-    if let Some(waiting) = control.chain.waiting_changes().pop() {
+    if let Some(waiting) = trunk.waiting_changes.last() {
         warnings.push(format!(
             "This takes the place of {0}, which awaits its quorum. To add your signature to that: \
              `agentlab endorse {0}`",
@@ -84,6 +86,24 @@ pub fn collect(
             None => format!("there is no {path}"),
         };
         warnings.push(format!("The desk {desk} will take no tickets: {cause}"));
+    }
+    Ok(warnings)
+}
+
+/// A slip in `paths` would stop a target's deploys, and nothing else would show that.
+fn paths_without_files(repo: &Repo, draft: &ApprovalDraft) -> Result<Vec<String>> {
+    let empty_tree = repo.edit_tree(None, &TreeEdits::new())?;
+    let mut warnings = Vec::new();
+    for (name, target) in &draft.config.targets {
+        if let Some(on_change) = &target.on_change
+            && repo
+                .changes_matching(&on_change.paths, empty_tree, draft.tree)?
+                .is_empty()
+        {
+            warnings.push(format!(
+                "No file matches the `paths` of {name}, so it has nothing to deploy yet"
+            ));
+        }
     }
     Ok(warnings)
 }

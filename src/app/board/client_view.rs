@@ -312,6 +312,7 @@ impl Board {
                 halt: None,
                 unapproved: Vec::new(),
                 unendorsed: None,
+                waiting_changes: Vec::new(),
                 ..self.trunk.clone()
             },
             tasks: view.tasks(self),

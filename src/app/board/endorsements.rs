@@ -30,7 +30,7 @@ impl Board {
         }
         let chain = self.archive.chain();
         let mut candidates = IndexMap::<Sha, (&Arc<Approved>, Vec<Name>)>::new();
-        for approval in chain.waiting_changes().into_iter().chain([chain.current()]) {
+        for approval in self.trunk.waiting_changes.iter().chain([chain.current()]) {
             candidates.insert(approval.commit, (approval, approval.targets.named()));
         }
         for execution in &self.executions {

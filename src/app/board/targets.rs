@@ -33,6 +33,8 @@ pub struct TargetStatus<'a> {
     pub deployed: Option<Sha>,
     /// How many approvals since then have changed what its `on_change` deploys.
     pub behind: usize,
+    /// The stage before it has something new, which only a promotion would bring.
+    pub awaits_promotion: bool,
     /// `None` if it has no `verify`.
     pub health: Option<Health>,
     /// `None` if it has no `drift`.
@@ -97,11 +99,16 @@ impl<'a> TargetHistory<'a> {
 
     /// How what its `on_change` deploys differs between two commits.
     pub fn changes(&self, repo: &Repo, old: Sha, new: Sha) -> Result<Vec<Change>> {
+        if old == new {
+            return Ok(Vec::new());
+        }
+        self.changes_to_tree(repo, old, repo.tree_of(new)?)
+    }
+
+    pub fn changes_to_tree(&self, repo: &Repo, old: Sha, tree: Sha) -> Result<Vec<Change>> {
         match self.on_change() {
-            Some(on_change) if old != new => {
-                repo.changes_matching(&on_change.paths, repo.tree_of(old)?, repo.tree_of(new)?)
-            }
-            _ => Ok(Vec::new()),
+            Some(on_change) => repo.changes_matching(&on_change.paths, repo.tree_of(old)?, tree),
+            None => Ok(Vec::new()),
         }
     }
 
@@ -205,6 +212,28 @@ impl Board {
         self.target_records.get(target).map(|record| &**record)
     }
 
+    fn awaits_promotion(&self, repo: &Repo, history: &TargetHistory<'_>) -> Result<bool> {
+        let Some(target) = history
+            .settings
+            .filter(|target| target.promote == Promote::Manual)
+        else {
+            return Ok(false);
+        };
+        if history.deploys().any(Execution::is_open) {
+            return Ok(false);
+        }
+        for stage in target.after.iter() {
+            if let Some(deploy) = self.history_of(stage).last_success()
+                && !history
+                    .changes(repo, history.base(), deploy.files())?
+                    .is_empty()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Every target that its reader may see, with each stage before those that come after it.
     pub fn target_statuses(&self, repo: &Repo) -> Result<Vec<TargetStatus<'_>>> {
         let config = self.visible_config();
@@ -223,6 +252,7 @@ impl Board {
             statuses.push(TargetStatus {
                 deployed: history.last_success().map(Execution::files),
                 behind: history.behind(repo)?,
+                awaits_promotion: self.awaits_promotion(repo, &history)?,
                 health_found: health
                     .and(history.if_current(record.and_then(|one| one.health.as_ref()))),
                 drift_found: drift.and(drift_found),
@@ -263,15 +293,6 @@ impl TargetStatus<'_> {
             Drift::Unknown => "drift unknown".to_owned(),
         }));
         parts
-    }
-
-    /// Whether it is behind, and only a promotion would change that.
-    pub fn awaits_promotion(&self) -> bool {
-        let is_manual = self
-            .history
-            .settings
-            .is_some_and(|target| target.promote == Promote::Manual);
-        is_manual && self.behind > 0 && !self.history.deploys().any(Execution::is_open)
     }
 
     /// What its `verify` and its `drift` found that is not as it should be, each with its name.

@@ -24,6 +24,8 @@ pub struct Trunk {
     pub unapproved: Vec<RepoPath>,
     /// The approval that covers those paths and lacks a quorum, if there is one.
     pub unendorsed: Option<(Sha, Shortfall)>,
+    /// The approvals that lack a quorum for a config and signers which trunk still has.
+    pub waiting_changes: Vec<Arc<Approved>>,
 }
 
 impl Trunk {

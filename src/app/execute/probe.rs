@@ -158,7 +158,10 @@ fn judge(kind: ProbeKind, verdict: Option<Verdict>) -> (ProbeOutcome, Option<Str
     match verdict {
         Some(Verdict::Succeeded) => (ProbeOutcome::Passed, None),
         Some(Verdict::Failed { cause, rollback }) => {
-            let reason = outcome::describe_failure(cause, rollback);
+            let reason = match cause {
+                Failure::Unhealthy => "no try passed before its `timeout`".into(),
+                _ => outcome::describe_failure(cause, rollback),
+            };
             if kind == ProbeKind::Drift && cause != Failure::ExitCode(1) {
                 return broken(reason);
             }

@@ -56,9 +56,11 @@ impl<'a> TaskReview<'a> {
             project.add_findings_to(&mut work.findings);
         }
         let mut lacking = Vec::new();
-        if task.facts.work.is_some() {
+        if task.facts.work.is_some()
+            && let Merge::Tree(tree) = work.merge
+        {
             let approved = &board.trunk.approved;
-            lacking = unseen::lacking(&control.repo, board, &work.runs, approved)?;
+            lacking = unseen::lacking(&control.repo, board, &work.runs, approved, tree)?;
         }
         Ok(Self {
             task,

@@ -9,6 +9,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::gate::{Approved, TargetCommit, proposed_runs};
 use crate::git::{Change, Merge, Repo};
 use crate::model::names::{Name, Sha, TaskId};
+use crate::model::reasons::Shortfall;
 use crate::model::records::{Previewed, ProbeOutcome};
 use crate::model::task_status::{State, TaskStatus};
 
@@ -19,6 +20,8 @@ pub struct TargetPreview {
     /// Why `last` may no longer be true.
     pub stale: Option<&'static str>,
     pub needs_signature: bool,
+    /// The approval that signs for its next run, and what that lacks of a quorum.
+    pub signature: Option<(Arc<Approved>, Option<Shortfall>)>,
     /// The approval whose command and scripts the next one would run.
     pub trusted: Arc<Approved>,
 }
@@ -41,7 +44,7 @@ impl TargetPreview {
         let has_answer = self
             .current()
             .is_some_and(|last| last.found.outcome != ProbeOutcome::Broken);
-        self.needs_signature && !has_answer
+        self.needs_signature && !has_answer && self.signature.is_none()
     }
 
     /// What there is to say beside its word and its output.
@@ -51,12 +54,17 @@ impl TargetPreview {
         if let Some(last) = &self.last {
             parts.extend(last.found.reason.clone());
         }
-        if self.awaits_signature() {
+        if let Some((approval, Some(shortfall))) = &self.signature {
             parts.push(format!(
-                "it has a network or a secret, so it runs only on a signature: `agentlab preview {}`",
+                "{shortfall}: `agentlab endorse {}`",
+                approval.commit.short()
+            ));
+        } else if self.awaits_signature() {
+            parts.push(format!(
+                "it has a network or a secret, so each run needs a signature: `agentlab preview {}`",
                 self.task
             ));
-        } else if self.current().is_none() {
+        } else if self.current().is_none() || self.signature.is_some() {
             parts.push("the daemon is to run it".into());
         }
         parts.join("; ")
@@ -156,21 +164,36 @@ pub fn on_targets(
             },
         };
         let settings = approved.config.targets[target].preview.as_ref();
+        let needs_signature = settings.is_some_and(|settings| settings.needs_signature());
+        let mut signature = None;
+        if needs_signature {
+            let line = TargetCommit {
+                target: target.clone(),
+                commit: head,
+            };
+            signature = signature_for(control, &line)?;
+            signature.take_if(|approval| last.is_some_and(|last| last.approval == approval.commit));
+        }
         previews.push(TargetPreview {
+            signature: signature.map(|approval| {
+                (
+                    approval.clone(),
+                    control.chain.shortfall_on(approval, target),
+                )
+            }),
             task: task.clone(),
             target: target.clone(),
             last: last.cloned(),
             stale,
-            needs_signature: settings.is_some_and(|settings| settings.needs_signature()),
+            needs_signature,
             trusted: trusted.clone(),
         });
     }
     Ok(previews)
 }
 
-/// The latest approval that signs for this preview and has its quorum, unless files have been
-/// approved after it.
-pub fn signature_for<'a>(
+/// The latest approval that signs for this preview, unless files have been approved after it.
+fn signature_for<'a>(
     control: &'a ControlRepo,
     line: &TargetCommit,
 ) -> Result<Option<&'a Arc<Approved>>> {
@@ -179,9 +202,7 @@ pub fn signature_for<'a>(
         if !approval.covers(&control.repo, chain.current().tree)? {
             break;
         }
-        if approval.targets.previews.contains(line)
-            && chain.shortfall_on(approval, &line.target).is_none()
-        {
+        if approval.targets.previews.contains(line) {
             return Ok(Some(approval));
         }
     }

@@ -9,7 +9,7 @@ use crate::base::problem::refuse;
 use crate::gate::quorums_over;
 use crate::gate::{Approved, Chain, RunsEntry};
 use crate::git::{Change, Repo};
-use crate::model::names::Name;
+use crate::model::names::{Name, Sha};
 use crate::model::plan::Plan;
 
 pub struct NamedChanges {
@@ -17,13 +17,14 @@ pub struct NamedChanges {
     pub changes: Vec<Change>,
 }
 
-/// For each deploy, what lies between its target's files and those of `previous`, or those that it
-/// promotes.
+/// All that each deploy changes on its target, if that is not simply what changes from `previous`
+/// to `tree`: the target lacks something, or the deploy is a promotion.
 pub fn lacking(
     repo: &Repo,
     board: &Board,
     entries: &[RunsEntry],
     previous: &Approved,
+    tree: Sha,
 ) -> Result<Vec<NamedChanges>> {
     let mut all = Vec::new();
     for entry in entries.iter().filter(|entry| !entry.is_plan()) {
@@ -32,10 +33,15 @@ pub fn lacking(
         };
         let history = board.history_of(&plan.target);
         let base = history.base();
-        let changes = history.changes(repo, base, plan.files.unwrap_or(previous.commit))?;
+        let new_tree = match plan.files {
+            Some(promoted) => repo.tree_of(promoted)?,
+            None if history.changes(repo, base, previous.commit)?.is_empty() => continue,
+            None => tree,
+        };
+        let changes = history.changes_to_tree(repo, base, new_tree)?;
         if !changes.is_empty() {
             let heading = format!(
-                "{} is at {}, so it also gets what earlier approvals changed",
+                "All that changes on {}, which is at {}",
                 plan.target,
                 base.short()
             );

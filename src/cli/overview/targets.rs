@@ -59,7 +59,7 @@ pub fn print_targets(repo: &Repo, board: &Board) -> Result<()> {
     for status in &statuses {
         let name = paint(BOLD, format!("{:width$}", &**status.history.name));
         say!("  {name}  {}", status.describe().join(", "));
-        if status.awaits_promotion() {
+        if status.awaits_promotion {
             say!(
                 "    `agentlab promote {}` gives it what the stage before it has",
                 status.history.name

@@ -110,7 +110,7 @@ impl Daemon {
             target: preview.target.clone(),
             commit: head,
         };
-        let Some(approval) = previews::signature_for(control, &line)?.cloned() else {
+        let Some((approval, None)) = preview.signature.clone() else {
             return Ok(None);
         };
         let chain = &control.chain;
@@ -119,12 +119,7 @@ impl Daemon {
             .is_some_and(|journal| chain.position(approval.commit) > chain.position(journal.start));
         let database = database_of(control)?;
         let key = format!("{} {line}", approval.commit);
-        let has_run_elsewhere = preview
-            .last
-            .as_ref()
-            .is_some_and(|last| last.approval == approval.commit);
         if !is_in_journal
-            || has_run_elsewhere
             || database
                 .find_note::<()>(USED_SIGNATURE_NOTES, &key)?
                 .is_some()

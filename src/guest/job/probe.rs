@@ -71,8 +71,12 @@ pub async fn run(
         writeln!(log, "\n== it printed more than 1 MiB")?;
         return Ok(Some(Failure::Flooded));
     }
-    if failure == Some(Failure::TimedOut) {
-        writeln!(log, "== it ran out of time")?;
+    match failure {
+        Some(Failure::TimedOut) => writeln!(log, "== it ran out of time")?,
+        Some(Failure::ExitCode(code)) if job.health_check.is_some() => {
+            writeln!(log, "== exit code {code}")?
+        }
+        _ => {}
     }
     Ok(failure)
 }

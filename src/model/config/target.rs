@@ -48,7 +48,7 @@ pub struct Target {
     /// The earlier [stages](../guides/stages.md), in which a change must succeed first.
     #[serde(default)]
     pub after: List<Name>,
-    /// With `manual`, its `on_change` runs only by `agentlab promote`. Default: `auto`.
+    /// With `manual`, `approve` leaves its `on_change` to `agentlab promote`. Default: `auto`.
     #[serde(default)]
     pub promote: Promote,
     /// When things may start, such as `Sat 02:00-05:00 Europe/Paris`. Default: always.

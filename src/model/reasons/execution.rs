@@ -209,6 +209,7 @@ impl ExecutionReason {
                     rerun_or_skip(line)
                 )
             }
+            Self::AwaitsWindow(_) => "; `agentlab approve --trunk --now` starts it sooner".into(),
             Self::AwaitsEndorsement { approval, .. } => {
                 format!(": `agentlab endorse {}`", approval.short())
             }

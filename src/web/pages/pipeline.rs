@@ -51,7 +51,7 @@ fn target_card(context: &RequestContext, status: &TargetStatus<'_>) -> Markup {
                     (code_block(&found.output))
                 }
             }
-            @if status.awaits_promotion() && context.caller.is_operator() {
+            @if status.awaits_promotion && context.caller.is_operator() {
                 p.actions { a.button href={ "/review?promote=" (name) } { "Promote" } }
             }
         }

@@ -42,6 +42,7 @@ struct Approval {
 struct Model<'a> {
     git: &'a Repository,
     head: Oid,
+    rules_at_head: Rules,
     approvals: Vec<Approval>,
     in_force: usize,
 }
@@ -63,6 +64,7 @@ impl<'a> Model<'a> {
         Self {
             git,
             head,
+            rules_at_head: rules,
             approvals: vec![root],
             in_force: 0,
         }
@@ -84,6 +86,7 @@ impl<'a> Model<'a> {
         let position = match step {
             Step::Approve(new_rules) => {
                 let rules = new_rules.unwrap_or(rules);
+                self.rules_at_head = rules;
                 let tree = write_tree(self.git, rules);
                 let since = self.approvals[self.in_force].id;
                 let message = format!(
@@ -222,7 +225,8 @@ fn the_gate_asks_for_exactly_the_signatures_that_the_model_does() {
         prop_assert_eq!(chain, model.ids_of(|approval| approval.is_in_chain));
 
         let awaited = model.ids_of(|approval| {
-            !model.has_quorum(approval) && (approval.is_in_chain || approval.since == model.in_force)
+            let is_offered = approval.since == model.in_force && approval.rules == model.rules_at_head;
+            !model.has_quorum(approval) && (approval.is_in_chain || is_offered)
         });
         let status = lab.json(&["status", "--root", &root]);
         prop_assert_eq!(values(&status["endorsements"], "approval"), awaited);

@@ -105,7 +105,12 @@ fn one_person_cannot_get_round_a_quorum() {
     lab.plan("a", "echo ran >>/srv/log");
     lab.reconfigure("quorum: 2", "quorum: 1");
     assert!(is_waiting());
+    let withdrawn = lab.head();
     lab.commit(CONFIG, &config);
+    has(
+        sign_as(&lab, &second, &["endorse", &withdrawn]).refused(),
+        "withdrawn",
+    );
     let puppet = list_key(&lab, "puppet", "puppet@example.com");
     let approval = lab.approve(&["--trunk"]);
     assert!(is_waiting());

@@ -37,7 +37,11 @@ fn a_failure_in_staging_is_rolled_back_and_never_reaches_production() {
         [&json!(good), &json!(1), &json!("healthy")]
     );
 
-    let mended = release(&lab, "two");
+    lab.commit("app/version", "two");
+    let shown = sign(&lab, &["approve", "--trunk"]).ok();
+    has(&shown, "-one");
+    lacks(&shown, "+broken");
+    let mended = lab.head();
     lab.up_once();
     lacks(lab.effects(), "production broken");
     assert_eq!(installed(&lab, "production"), "two");
