@@ -316,6 +316,42 @@ fn a_pull_request_says_that_a_held_plan_needs_you() {
     assert_eq!(server.effects(), "");
 }
 
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_pull_request_shows_the_preview_and_says_when_it_is_stale() {
+    let gitea = Gitea::start();
+    let lab = Lab::with(&formatdoc! {"
+        agents: {{script: {{SCRIPTED}}}}
+        remote: {{poll: 1s}}
+        forge: {{kind: gitea, url: '{url}', repo: ops/control, secret: FORGE_TOKEN}}
+        targets: {{production: {{preview: {{run: 'echo would | tr w W', secrets: [TOKEN]}}}}}}
+        ",
+        url = gitea.url,
+    })
+    .with_secrets(&[
+        ("FORGE_TOKEN", &gitea.bot_token),
+        ("TOKEN", "a-made-up-value"),
+    ]);
+    lab.script("deploy", "", &plan_writer("deploy", "true"));
+    lab.git(&["remote", "add", "origin", &gitea.git_url()]);
+    lab.git(&["push", "-q", "origin", "main"]);
+    lab.run(&["trust", "--yes", "--remote", "origin"]).ok();
+    let laptop = lab.laptop(&gitea.git_url());
+    let _daemon = lab.up();
+
+    let path = format!("/pulls/{}", pull_of(&gitea, "deploy"));
+    let wait_for = |words: &str| {
+        wait_until(words, || text(&gitea.get(&path)["body"]).contains(words));
+    };
+    wait_for("`agentlab preview deploy`");
+    laptop.wait_for("deploy", "review");
+    laptop.type_in(&["preview", "deploy"], "y\n").ok();
+    wait_for("Would");
+    laptop.sh("git pull -q && touch other && git add other && git commit -qm Other && git push -q");
+    laptop.approve(&["--trunk"]);
+    wait_for("Preview on `production`: stale");
+}
+
 /// A stand-in for GitHub, whose list starts with 150 pull requests of somebody else's. It refuses
 /// the first write with a secondary rate limit, and loses its reply to the first that it accepts.
 #[derive(Default)]

@@ -1,5 +1,6 @@
 //! What makes production safe to change: stages, health, previews, undo, standing plans and quorum.
 
+mod console;
 mod crashes;
 mod health;
 mod previews;
