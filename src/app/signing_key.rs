@@ -54,7 +54,19 @@ pub fn configured(repo: &Repo) -> Option<String> {
 
 /// The configured key, or else one in `~/.ssh`, provided that the chain would accept it.
 pub fn for_approving(repo: &Repo, chain: &Chain) -> Result<String> {
-    let is_listed = |key: &PublicKey| chain.tips().iter().all(|tip| tip.signers.lists(key));
+    find_listed(repo, |key| {
+        chain.tips().iter().all(|tip| tip.signers.lists(key))
+    })
+}
+
+/// The quorum of one side of a fork may need a key that the other side does not list.
+pub fn for_endorsing(repo: &Repo, chain: &Chain) -> Result<String> {
+    find_listed(repo, |key| {
+        chain.tips().iter().any(|tip| tip.signers.lists(key))
+    })
+}
+
+fn find_listed(repo: &Repo, is_listed: impl Fn(&PublicKey) -> bool) -> Result<String> {
     let Some(key) = configured(repo) else {
         for path in usual_paths() {
             if public(&path).is_ok_and(|key| is_listed(&key)) {

@@ -136,7 +136,10 @@ fn try_to_sign<'a>(
         return Ok(());
     }
 
-    let key = signing_key::for_approving(&control.repo, &control.chain)?;
+    let key = match request.action {
+        Action::Endorse(_) => signing_key::for_endorsing(&control.repo, &control.chain)?,
+        _ => signing_key::for_approving(&control.repo, &control.chain)?,
+    };
     print_preview(control, &preview)?;
     let ready = preview.into_ready(consent.overrides_findings)?;
     if !consent.yes {

@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::standing::timed_plan;
+use super::undo::reversible_plan;
 use super::{approve_earlier, lab_with, release, sign};
 use crate::support::Lab;
 
@@ -70,4 +71,37 @@ fn a_promotion_and_its_rollback_run_at_most_once() {
     crash_around(&lab, "bad\ngood\n", || {
         sign(&lab, &["promote", "production"]).ok();
     });
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn the_rollback_of_an_undo_runs_at_most_once() {
+    let lab = Lab::new();
+    lab.script("work", "", &reversible_plan("a"));
+    lab.up_once();
+    let approval = lab.approve(&["work"]);
+    lab.up_once();
+    sign(&lab, &["undo", "work"]).ok();
+    lab.up_once();
+    crash_around(&lab, "undid a\n", || {
+        lab.approve(&["--trunk", "--rerun", &format!("undo:{approval}:plans/a.md")]);
+    });
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_signed_preview_that_a_crash_cuts_short_waits_for_a_new_signature() {
+    let lab =
+        lab_with("  production: {MOUNTS, ON_CHANGE, preview: {run: echo ran, network: host}}");
+    lab.script("work", "", "mkdir app; touch app/version");
+    lab.up_once();
+    sign(&lab, &["preview", "work"]).ok();
+    assert_eq!(lab.up_until_crash("after plan start#1").code, None);
+    lab.up_once();
+    let state = || lab.json(&["review", "work"])["previews"][0]["state"].take();
+    assert_eq!(state(), "broken");
+
+    sign(&lab, &["preview", "work"]).ok();
+    lab.up_once();
+    assert_eq!(state(), "passed");
 }

@@ -269,3 +269,26 @@ fn an_endorser_is_shown_the_script_that_a_promotion_runs_and_is_asked_before_a_f
         json!(approval)
     );
 }
+
+#[test]
+fn the_join_of_a_fork_is_endorsed_by_a_key_that_only_one_side_lists() {
+    let lab = Lab::offline();
+    let base = lab.head();
+    let second = with_quorum(&lab);
+    let tree = lab.git(&["rev-parse", &format!("{base}^{{tree}}")]);
+    let message = format!("Stale\n\nApproves-Since: {base}\nApproves-Tree: {tree}");
+    let stale = lab.git(&["commit-tree", "-S", "-p", &base, "-m", &message, &tree]);
+    lab.git(&["merge", "--quiet", "--no-edit", &stale]);
+    assert_eq!(
+        lab.json(&["status"])["trunk"]["reason_code"],
+        "chain_forked"
+    );
+
+    let join = lab.approve(&["--trunk"]);
+    assert_eq!(
+        lab.json(&["status"])["trunk"]["reason_code"],
+        "chain_forked"
+    );
+    sign_as(&lab, &second, &["endorse", &join]).ok();
+    assert_eq!(lab.json(&["status"])["trunk"]["approved"], json!(join));
+}

@@ -208,3 +208,37 @@ fn work_that_is_undone_while_it_waits_for_the_window_never_ships() {
     lab.up_once();
     assert_eq!(lab.effects(), "production one\n");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_stage_whose_health_check_gives_no_answer_holds_the_next() {
+    let lab = lab_with("  staging: {MOUNTS, ON_CHANGE}\n  production: {MOUNTS, after: staging}");
+    release(&lab, "one");
+    lab.up_once();
+    lab.reconfigure("staging: {", "staging: {verify: 'true', secrets: [UNSET], ");
+    lab.plan("next", "echo ran >>/srv/log");
+    lab.approve(&["--trunk"]);
+    lab.up_once();
+    assert_eq!(reason_on(&lab, "production"), "held_by_stage");
+
+    lab.reconfigure("secrets: [UNSET], ", "");
+    lab.up_once();
+    assert_eq!(lab.effects(), "staging one\nran\n");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_deploy_that_waits_gives_way_to_a_later_one_unless_a_plan_lies_between() {
+    let lab = lab_with(STAGES);
+    release(&lab, "one");
+    release(&lab, "two");
+    lab.plan("migrate", "echo production migrated >>/srv/log");
+    release(&lab, "three");
+    lab.up_once();
+    let effects = lab.effects();
+    let on_production: Vec<&str> = effects
+        .lines()
+        .filter_map(|line| line.strip_prefix("production "))
+        .collect();
+    assert_eq!(on_production, ["two", "migrated", "three"]);
+}

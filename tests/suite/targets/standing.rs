@@ -74,3 +74,51 @@ fn a_plan_whose_time_could_never_come_is_refused() {
         has(sign(&lab, &["approve", "--trunk"]).refused(), cause);
     }
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_failure_holds_a_plan_that_had_stepped_aside_and_no_after_can_wait_on_that_for_ever() {
+    let lab = Lab::with(
+        "agents: {script: {SCRIPTED}}
+targets: {production: {MOUNTS}, earlier: {MOUNTS}, later: {after: production}}",
+    );
+    let on = |target: &str, text: String| text.replace("production", target);
+    let after_the_failure = "until [ -e /srv/failed ]; do sleep 0.1; done";
+    lab.commit(
+        "plans/a.md",
+        &timed_plan("after: [slow]", "echo a >>/srv/log"),
+    );
+    lab.plan("b", "touch /srv/failed; false");
+    lab.commit("plans/slow.md", &on("earlier", plan(after_the_failure)));
+    lab.approve(&["--trunk"]);
+    lab.up_once();
+    assert_eq!(
+        lab.executions(),
+        [
+            "plans/a.md pending",
+            "plans/b.md failed",
+            "plans/slow.md succeeded"
+        ]
+    );
+
+    lab.commit("plans/b.md", &timed_plan("after: [c]", "true"));
+    lab.plan("c", "true");
+    has(
+        sign(&lab, &["approve", "--trunk"]).refused(),
+        "--skip plans/b.md --rerun plans/b.md",
+    );
+    lab.commit("plans/c.md", &on("later", plan("true")));
+    let replacing = ["approve", "--trunk", "--skip", "b", "--rerun", "b"];
+    has(
+        sign(&lab, &replacing).refused(),
+        "whose target comes after production",
+    );
+    lab.plan("c", "true");
+    sign(&lab, &replacing).ok();
+    lab.up_once();
+    assert_eq!(lab.effects(), "a\n");
+    assert!(
+        lab.executions()
+            .ends_with(&["plans/b.md succeeded".into(), "plans/c.md succeeded".into()])
+    );
+}
