@@ -104,3 +104,22 @@ fn a_failed_preview_goes_back_to_the_agent_with_its_output_only_if_the_config_al
         );
     }
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_preview_that_hangs_or_floods_is_stopped_and_has_failed() {
+    let lab = lab_with(
+        "  hangs: {ON_CHANGE, preview: {run: sleep 600, timeout: 1s}}
+  floods: {ON_CHANGE, preview: 'yes || true'}",
+    );
+    lab.script("work", "", "mkdir app; touch app/version");
+    lab.up_once();
+    let previews = lab.json(&["review", "work"])["previews"].take();
+    for (position, cause) in ["it ran out of time", "it printed more than 1 MiB"]
+        .iter()
+        .enumerate()
+    {
+        assert_eq!(previews[position]["state"], "failed");
+        assert_eq!(previews[position]["remark"], *cause);
+    }
+}
