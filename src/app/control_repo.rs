@@ -321,8 +321,7 @@ fn read_pin(database: Option<&Database>) -> Result<Option<Pin>> {
 }
 
 fn unapproved_paths(repo: &Repo, trunk: &Trunk) -> Result<Vec<RepoPath>> {
-    let mut changes = repo.changes(trunk.approved.tree, trunk.tree)?;
-    changes.retain(|change| !trunk.approved.needs_no_approval(change));
+    let changes = trunk.approved.changes_to(repo, trunk.tree)?;
     Ok(changes.into_iter().map(|change| change.path).collect())
 }
 

@@ -24,7 +24,7 @@ use crate::model::config::Config;
 use crate::model::layout::{self, CONFIG, ENTRYPOINT, PLANS, SIGNERS};
 use crate::model::names::{RepoPath, Sha};
 use crate::model::records::Rule;
-use crate::model::task::{Status, Task};
+use crate::model::task::Task;
 use crate::store::mask::Mask;
 
 /// An error or a warning that `agentlab check` reports about one file.
@@ -310,10 +310,8 @@ impl Linter<'_> {
             for warning in task.warnings.iter().chain(&task.above_limits(self.config)) {
                 self.add(Diagnostic::of_fault("task", path, warning).into_warning());
             }
-            if !matches!(
-                task.status,
-                Status::Done | Status::Cancelled | Status::Reverted
-            ) && let Some(fault) = task.project_fault(self.config)
+            if !task.status.is_closed()
+                && let Some(fault) = task.project_fault(self.config)
             {
                 self.add(Diagnostic::of_fault("task", path, &fault));
             }

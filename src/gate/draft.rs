@@ -107,8 +107,7 @@ impl ApprovalDraft {
 
     /// An approval that is already signed, as its first signer was shown it.
     pub fn of_signed(repo: &Repo, previous: &Approved, approval: &Approved) -> Result<Self> {
-        let mut changes = repo.changes(previous.tree, approval.tree)?;
-        changes.retain(|change| !previous.needs_no_approval(change));
+        let changes = previous.changes_to(repo, approval.tree)?;
         Ok(Self {
             tree: approval.tree,
             since: approval.since.clone(),

@@ -374,6 +374,12 @@ impl std::str::FromStr for Priority {
     }
 }
 
+impl Status {
+    pub fn is_closed(&self) -> bool {
+        matches!(self, Self::Done | Self::Cancelled | Self::Reverted)
+    }
+}
+
 impl std::str::FromStr for Status {
     type Err = std::convert::Infallible;
 

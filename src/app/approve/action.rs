@@ -1,6 +1,6 @@
 //! What an approval is for, and what that adds to the changes which it covers.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{ApprovalRequest, undo};
 use crate::app::board::{Board, Execution};
@@ -187,13 +187,15 @@ impl Additions {
                 });
             }
         }
-        let candidate = previews::candidate(&control.repo, &board.trunk.approved, work.head)?;
-        let Some((_, changes)) = candidate.filter(|_| !self.previews.is_empty()) else {
+        // Work that conflicts has no previews at all.
+        if self.previews.is_empty() {
             refuse!(
                 "no preview of {id} needs a signature",
                 "`agentlab review {id}` shows those that it has, and any conflict"
             );
-        };
+        }
+        let candidate = previews::candidate(&control.repo, &board.trunk.approved, work.head)?;
+        let (_, changes) = candidate.context("the work conflicts with the approved files")?;
         self.subject = format!("Preview {id}: {}", task.facts.title());
         self.findings = work.findings;
         let heading =

@@ -12,6 +12,7 @@ use crate::model::names::TaskId;
 use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
 use crate::model::reasons::ExecutionReason;
+use crate::model::reasons::TrunkReason;
 use crate::model::reasons::{AgentHold, HoldReason};
 use crate::model::records::ProbeOutcome;
 use crate::model::records::{Outcome, Ticket, TicketHold};
@@ -330,9 +331,11 @@ fn of_ticket_source(source: &Source, hold: &TicketHold) -> Option<KeyedNotice> {
 }
 
 fn of_trunk(trunk: &Trunk) -> Option<KeyedNotice> {
-    let reason = trunk
-        .reason()
-        .filter(|_| trunk.unendorsed.is_none() || trunk.halt.is_some())?;
+    let reason = trunk.reason()?;
+    // That has a notice of its own.
+    if matches!(reason, TrunkReason::AwaitsEndorsement { .. }) {
+        return None;
+    }
     let key = format!("trunk {} {}", trunk.approved.commit, trunk.halt.is_some());
     let title = format!("{} awaits your approval", trunk.name);
     Some((key, Notice::new(Topic::Held, title, &reason.to_string())))

@@ -144,9 +144,9 @@ fn plans(config: &Config, task: &TaskId) -> String {
          front matter with {keys}, your reasons, then the commands in fenced `sh`, `bash` \
          or `python` blocks. Once a person has signed for it, the blocks run in order from the \
          root of the merged files, and stop at the first failure. Blocks under `## Rollback` run \
-         then, or if the task is undone later, and it comes last. Every such block runs, so fence mere examples as `text`. A \
-         plan with any other code, or with a step that reads as optional or as an undo, is \
-         refused. The targets:"
+         then, or if the task is undone later, and it comes last. Every such block runs, so fence \
+         mere examples as `text`. A plan with any other code, or with a step that reads as \
+         optional or as an undo, is refused. The targets:"
     );
     for (name, target) in &config.targets {
         item += &format!("\n  - `{name}`: {}", describe_target(target));

@@ -64,10 +64,7 @@ pub fn judge(
 }
 
 fn is_closed_in_its_file(task: &Task) -> bool {
-    matches!(
-        task.status,
-        Status::Done | Status::Cancelled | Status::Reverted
-    )
+    task.status.is_closed()
 }
 
 /// Whether no branch, plan, approval, limit or notification still depends on the record.

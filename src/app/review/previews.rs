@@ -28,7 +28,10 @@ pub struct TargetPreview {
 
 impl TargetPreview {
     pub fn current(&self) -> Option<&Previewed> {
-        self.last.as_ref().filter(|_| self.stale.is_none())
+        if self.stale.is_some() {
+            return None;
+        }
+        self.last.as_ref()
     }
 
     /// `pending`, `stale`, or its outcome.

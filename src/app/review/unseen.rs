@@ -67,8 +67,7 @@ pub fn without_quorum(
             oldest = trusted;
         }
     }
-    let mut changes = repo.changes(oldest.tree, previous.tree)?;
-    changes.retain(|change| !oldest.needs_no_approval(change));
+    let changes = oldest.changes_to(repo, previous.tree)?;
     let heading = format!(
         "Approved since {} with no quorum. Your signature covers this too",
         oldest.commit.short()
@@ -102,10 +101,11 @@ pub fn other_files(
                 "leave it out"
             );
         };
-        let has_quorum = !quorums_over(&previous.config, &previous.config, target).is_empty();
-        let mut changes = repo.changes(previous.tree, approval.tree)?;
-        changes.retain(|change| !previous.needs_no_approval(change));
-        if has_quorum && !changes.is_empty() {
+        if quorums_over(&previous.config, &previous.config, target).is_empty() {
+            continue;
+        }
+        let changes = previous.changes_to(repo, approval.tree)?;
+        if !changes.is_empty() {
             let heading = format!("{line} runs from the files of {short}, which differ as follows");
             all.push(NamedChanges { heading, changes });
         }

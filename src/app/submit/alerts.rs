@@ -107,7 +107,8 @@ pub fn latest<'a>(board: &'a Board, group: &str) -> Result<Option<&'a TaskStatus
         .max_by_key(|task| (is_open(task), began(task))))
 }
 
-fn is_open(task: &TaskStatus) -> bool {
+/// Whether a task that was opened for some trouble is still dealing with it.
+pub fn is_open(task: &TaskStatus) -> bool {
     task.state != State::Failed && !task.state.is_finished()
 }
 

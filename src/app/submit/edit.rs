@@ -17,7 +17,7 @@ use crate::git::Repo;
 use crate::model::layout;
 use crate::model::names::{Name, RepoPath, TaskId};
 use crate::model::records::Ticket;
-use crate::model::task::{Status, Task};
+use crate::model::task::Task;
 use crate::model::task_status::{State, TaskStatus};
 
 /// The new content of one file on trunk.
@@ -354,10 +354,7 @@ impl TaskFile<'_> {
 
     /// Asking for another run of a task that was cancelled or closed opens it again.
     fn reopened(&self, text: String) -> Result<String> {
-        if matches!(
-            self.task.status,
-            Status::Cancelled | Status::Reverted | Status::Done
-        ) {
+        if self.task.status.is_closed() {
             with_field(&text, "status", "To Do")
         } else {
             Ok(text)

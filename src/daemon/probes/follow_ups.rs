@@ -9,6 +9,7 @@ use crate::app::board::notices::RECENT;
 use crate::app::board::{Board, Execution};
 use crate::app::control_repo::ControlRepo;
 use crate::app::review::previews::TargetPreview;
+use crate::app::submit::alerts;
 use crate::app::submit::requests::{Relayed, Request};
 use crate::base::text;
 use crate::daemon::database_of;
@@ -97,9 +98,7 @@ pub fn request_diagnoses(control: &ControlRepo, board: &Board, now: Timestamp) -
         for trouble in troubles(board, name, now) {
             let prefix = slug(&format!("Diagnose {name}"));
             let is_open = |task: &TaskStatus| {
-                task.facts.id.starts_with(&format!("{prefix}-"))
-                    && !task.state.is_finished()
-                    && task.state != State::Failed
+                task.facts.id.starts_with(&format!("{prefix}-")) && alerts::is_open(task)
             };
             let key = format!("{prefix} {}", trouble.key);
             if database.has_received(&key)? || board.listed().any(is_open) {
@@ -146,18 +145,14 @@ fn troubles<'a>(board: &'a Board, name: &'a Name, now: Timestamp) -> Vec<Trouble
             .progress
             .ended_at
             .is_some_and(|end| end + RECENT > now);
-        troubles.extend(
-            target
-                .diagnose
-                .as_ref()
-                .filter(|_| is_recent)
-                .map(|agent| Trouble {
-                    key: history.state(),
-                    agent,
-                    summary: format!("{} failed", execution.entry.line),
-                    evidence: Evidence::Log(execution),
-                }),
-        );
+        if is_recent && let Some(agent) = &target.diagnose {
+            troubles.push(Trouble {
+                key: history.state(),
+                agent,
+                summary: format!("{} failed", execution.entry.line),
+                evidence: Evidence::Log(execution),
+            });
+        }
         return troubles;
     }
     let Some(record) = board.record_of(name) else {

@@ -152,10 +152,16 @@ impl Approved {
             .verify(signature, at, self.console_url.as_ref())?)
     }
 
+    /// How a tree differs from its own, apart from task files.
+    pub fn changes_to(&self, repo: &Repo, tree: Sha) -> Result<Vec<Change>> {
+        let mut changes = repo.changes(self.tree, tree)?;
+        changes.retain(|change| !self.needs_no_approval(change));
+        Ok(changes)
+    }
+
     /// Whether a tree differs from its own in nothing but task files.
     pub fn covers(&self, repo: &Repo, tree: Sha) -> Result<bool> {
-        let changes = repo.changes(self.tree, tree)?;
-        Ok(changes.iter().all(|change| self.needs_no_approval(change)))
+        Ok(self.changes_to(repo, tree)?.is_empty())
     }
 
     /// What each `Runs:` line means at this commit.
