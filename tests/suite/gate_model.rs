@@ -9,6 +9,7 @@ use git2::{Oid, Repository};
 use indoc::formatdoc;
 use proptest::prelude::*;
 use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
 use serde_json::Value;
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
@@ -421,19 +422,24 @@ fn check_signatures(lab: &Lab, model: &Model, ids: &[Oid]) -> Result<(), TestCas
     Ok(())
 }
 
+/// These tests assert that every kind of case came up, which random histories do not ensure.
+/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` take precedence.
+fn repeatable(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        failure_persistence: None,
+        rng_seed: RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    }
+}
+
 #[test]
 fn the_gate_agrees_with_the_model_and_the_model_with_git() {
     let lab = Lab::empty();
     lab.git(&["init", "--quiet", "--bare"]);
     let git = Repository::open(&lab.repo).unwrap();
     let seen = RefCell::new(BTreeSet::new());
-    let cases = std::env::var("PROPTEST_CASES").map_or(150, |cases| cases.parse().unwrap());
-    let config = ProptestConfig {
-        cases,
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    };
-    proptest!(config, |(steps in steps())| {
+    proptest!(repeatable(150), |(steps in steps())| {
         let model = Model::play(&steps);
         let ids = write_history(&git, &model);
         check_gate(&lab, &model, &ids, &mut seen.borrow_mut())?;

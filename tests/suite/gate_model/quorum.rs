@@ -208,12 +208,7 @@ fn the_gate_asks_for_exactly_the_signatures_that_the_model_does() {
     lab.git(&["init", "--quiet", "--bare"]);
     let git = Repository::open(&lab.repo).unwrap();
     let seen = RefCell::new(BTreeSet::new());
-    let config = ProptestConfig {
-        cases: 100,
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    };
-    proptest!(config, |(steps in steps())| {
+    proptest!(super::repeatable(100), |(steps in steps())| {
         let mut model = Model::new(&git);
         for (step, signer) in &steps {
             model.play(step, *signer);
