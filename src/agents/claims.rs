@@ -74,3 +74,11 @@ pub enum Refused {
     Account,
     SignedOut,
 }
+
+/// What a later run needs in order to resume the session.
+#[derive(Default)]
+pub struct SessionClaims {
+    pub id: Option<String>,
+    /// The tokens of all of the session's runs, by model.
+    pub usage: BTreeMap<String, Tokens>,
+}

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::acp::KnownProgram;
+use super::spec;
 use super::spec::{AgentSpec, Condition, Format, SettingsFile, When};
 use super::template::Placeholders;
-use super::{cli_of, login_folders, login_spec, opencode, spec};
+use super::{cli_of, login_folders, login_spec, opencode};
 use crate::model::config::{Agent, Api, Auth, Kind};
 use crate::model::names::Name;
 use crate::model::skill::SkillFile;
@@ -17,6 +18,7 @@ use crate::protocol::{
     GUEST, LOGIN_HOME, OUTPUT_DIR, RELAY_ADDRESS, REPO_DIR, RUN_HOME, SERVICES_PATH,
     TOKEN_VARIABLE, TOOLS_PATH, USER_HOME,
 };
+use crate::store::sessions::SavedSession;
 
 /// Left to themselves, the CLIs retry a dead server for minutes.
 const RETRIES: u32 = 3;
@@ -36,6 +38,8 @@ pub struct LaunchRequest<'a> {
     pub agent: &'a Agent,
     pub task: &'a str,
     pub briefing: String,
+    /// The session to go on with.
+    pub session: Option<&'a SavedSession>,
     /// What the broker takes for a key.
     pub token: &'a str,
     /// What the proxy takes from a CLI with a login.
@@ -109,6 +113,7 @@ pub fn launch(request: LaunchRequest<'_>) -> Launch {
     launch.env.extend(common);
     add_broker_variables(&mut launch.env, &request);
     add_skills(&mut launch, &request);
+    add_session(&mut launch, &request);
     if let LaunchMode::Interactive(_) = request.mode {
         set(&mut launch.env, "AGENTLAB_BRIEFING", &briefing_file());
         let briefing = File::from(&request.briefing);
@@ -205,6 +210,34 @@ fn add_skills(launch: &mut Launch, request: &LaunchRequest<'_>) {
     }
     let skills = skills_folder(request.agent);
     set(&mut launch.env, "AGENTLAB_SKILLS", &skills);
+}
+
+fn add_session(launch: &mut Launch, request: &LaunchRequest<'_>) {
+    let Some(folder) = session_folder(request.agent) else {
+        return;
+    };
+    for (path, file) in request.session.iter().flat_map(|session| &session.files) {
+        launch
+            .files
+            .insert(format!("{folder}/{path}"), file.clone());
+    }
+    // A session that could not be resumed may still be there.
+    if login_spec(request.agent).is_none() {
+        launch.scrub.push((folder, Vec::new()));
+    }
+}
+
+/// Where in the workspace the agent keeps its sessions, if that is known.
+pub fn session_folder(agent: &Agent) -> Option<String> {
+    if let Some(spec) = cli_of(agent) {
+        return Some(format!("{}/{}", cli_folder(agent), spec.session_folder));
+    }
+    let in_home = match (&agent.sessions, KnownProgram::of(agent)) {
+        (Some(folder), _) => folder,
+        (None, Some(KnownProgram::OpenCode)) => opencode::SESSION_FOLDER,
+        (None, _) => return None,
+    };
+    Some(format!("{RUN_HOME}/{in_home}"))
 }
 
 pub(super) fn skills_folder(agent: &Agent) -> String {
@@ -370,6 +403,7 @@ impl<'a> CliLaunch<'a> {
         match condition {
             Condition::Unattended => *mode == LaunchMode::Unattended,
             Condition::Interactive => matches!(mode, LaunchMode::Interactive(_)),
+            Condition::Resuming => self.request.session.is_some(),
             Condition::SigningIn => *mode == LaunchMode::SignIn,
             Condition::NotSigningIn => *mode != LaunchMode::SignIn,
             Condition::Login => agent.auth == Auth::Login,
@@ -401,6 +435,9 @@ fn basic_placeholders(spec: &AgentSpec, request: &LaunchRequest<'_>) -> Placehol
     placeholders.set("retries", RETRIES.to_string());
     placeholders.set("briefing", &request.briefing);
     placeholders.set("briefing_toml", briefing_toml);
+    if let Some(session) = request.session {
+        placeholders.set("session", &session.id);
+    }
     if let Some(model) = &request.agent.model {
         placeholders.set("model", model);
     }

@@ -15,8 +15,8 @@ pub mod stand_in;
 mod template;
 mod transcript;
 
-pub use claims::{Billing, Claims, Refused};
-pub use launch::{LaunchMode, LaunchRequest, SHELL, environment, launch};
+pub use claims::{Billing, Claims, Refused, SessionClaims};
+pub use launch::{LaunchMode, LaunchRequest, SHELL, environment, launch, session_folder};
 pub use spec::AgentSpec;
 pub use specs::SPECS;
 pub use transcript::{Report, Transcript};

@@ -7,6 +7,9 @@ use crate::model::config::Api;
 use crate::protocol::message::{File, Launch};
 use crate::protocol::{RELAY_ADDRESS, RUN_HOME};
 
+/// In its home.
+pub const SESSION_FOLDER: &str = ".local/share/opencode";
+
 /// These are set to 1.
 const SWITCHES: [&str; 5] = [
     "OPENCODE_DISABLE_PROJECT_CONFIG",

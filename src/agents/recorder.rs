@@ -1,7 +1,10 @@
 //! Takes what a decoder finds in a run's output, writes the log, and keeps what the report needs.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
+use super::SessionClaims;
 use super::claims::Claims;
 use crate::base::text;
 use crate::model::prices::Tokens;
@@ -11,6 +14,7 @@ use crate::store::log::{Kind, Log};
 const MAX_SUMMARY: usize = 64 << 10;
 /// How much of the end of a command's output is its summary.
 const MAX_PLAIN_SUMMARY: usize = 2 << 10;
+const MAX_SESSION_ID: usize = 200;
 const MAX_MODELS: usize = 20;
 
 /// The arguments that say most about a tool call, best first.
@@ -36,6 +40,9 @@ pub struct Recorder {
     /// The last reply whose tokens are in the claims.
     pub last_reply_id: String,
     pub claims: Claims,
+    session_id: Option<String>,
+    /// What earlier runs of the same session used, by model.
+    pub earlier_usage: BTreeMap<String, Tokens>,
 }
 
 impl Recorder {
@@ -48,6 +55,8 @@ impl Recorder {
             last_error: None,
             last_reply_id: String::new(),
             claims: Claims::default(),
+            session_id: None,
+            earlier_usage: BTreeMap::new(),
         }
     }
 
@@ -126,6 +135,33 @@ impl Recorder {
         };
         self.write(Kind::Tool, &line);
         self.claims.has_called_a_tool = true;
+    }
+
+    /// The id goes on a later command line, so one that could be taken for an option is ignored.
+    pub fn set_session(&mut self, id: &str) {
+        let is_plain = id.len() <= MAX_SESSION_ID
+            && id.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && id.chars().all(|letter| letter.is_ascii_graphic());
+        if is_plain {
+            self.session_id = Some(id.into());
+        }
+    }
+
+    pub fn session(&self) -> SessionClaims {
+        let mut usage = self.earlier_usage.clone();
+        for (model, tokens) in &self.claims.usage {
+            *usage.entry(model.clone()).or_default() += *tokens;
+        }
+        SessionClaims {
+            id: self.session_id.clone(),
+            usage,
+        }
+    }
+
+    /// As [`Self::set_usage`], for a total that has the session's earlier runs in it too.
+    pub fn set_usage_of_session(&mut self, model: &str, total: Tokens) {
+        let earlier = self.earlier_usage.get(model).copied().unwrap_or_default();
+        self.set_usage(model, total.without(earlier));
     }
 
     /// Replaces the run's total for a model.

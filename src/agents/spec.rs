@@ -10,6 +10,7 @@
 //! | `shim_dir` | The folder of the shells that keep a command from a login |
 //! | `relay` | The broker's address, as `host:port` |
 //! | `token`, `token_end`, `token_variable` | The run's token, its last 20 bytes, its variable |
+//! | `session` | The id of the session to resume |
 //! | `retries` | How often a CLI should retry a model call |
 //! | `briefing`, `briefing_toml` | The briefing, as it is and as a TOML string |
 //! | `denied_tools` | The [`AgentSpec::denied_tools`] that apply, joined by commas |
@@ -43,8 +44,7 @@ pub struct AgentSpec {
     pub login_files: &'static [&'static str],
     /// The hosts that it talks to with a login, on port 443.
     pub(super) login_hosts: &'static [&'static str],
-    /// Where in that folder it writes its conversations. They are removed before each run.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no run resumes a session yet"))]
+    /// Where in that folder it writes its conversations. A run starts with only its own task's.
     pub session_folder: &'static str,
     /// What a person must be told before signing in.
     pub sign_in_hint: Option<&'static str>,
@@ -81,6 +81,8 @@ pub(super) enum Condition {
     Unattended,
     /// A person has attached to it.
     Interactive,
+    /// It goes on with an earlier run's session.
+    Resuming,
     SigningIn,
     NotSigningIn,
     /// The CLI calls its vendor itself, with a subscription.

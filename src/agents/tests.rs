@@ -38,6 +38,7 @@ fn launch_of(kind: &str, settings: &str, mode: LaunchMode, has_extras: bool) -> 
         agent,
         task: "t",
         briefing: "Fix \"it\",\u{7f} ${token} {x}\n".into(),
+        session: None,
         token: "0123456789abcdefghijklmn",
         cli_password: "password",
         api: config.provider_of(agent).map(|provider| provider.api),

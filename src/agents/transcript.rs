@@ -1,12 +1,15 @@
 //! What a run prints, turned into one readable log and a report.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::claims::{Claims, Refused};
 use super::recorder::Recorder;
-use super::{AgentSpec, spec};
+use super::{AgentSpec, SessionClaims, spec};
 use crate::base::text;
 use crate::model::config::Kind;
+use crate::model::prices::Tokens;
 use crate::protocol::message::{Channel, Exit};
 use crate::store::log::{self, Lines, Log};
 
@@ -29,6 +32,7 @@ pub struct Report {
     /// Why it did not succeed. An exit code of 0 is not enough: the CLIs give it on some failures.
     pub failure: Option<String>,
     pub claims: Claims,
+    pub session: SessionClaims,
 }
 
 struct Stream {
@@ -61,6 +65,11 @@ impl Transcript {
         }
     }
 
+    /// For a run that resumes a session, whose earlier runs used this much.
+    pub fn continue_from(&mut self, usage: BTreeMap<String, Tokens>) {
+        self.recorder.earlier_usage = usage;
+    }
+
     pub fn push(&mut self, channel: Channel, chunk: &[u8]) {
         let stream = if channel == Channel::Stdout {
             &mut self.stdout
@@ -87,6 +96,7 @@ impl Transcript {
         Report {
             summary: self.recorder.final_summary(),
             failure: self.failure(exit),
+            session: self.recorder.session(),
             claims: self.recorder.claims,
         }
     }

@@ -11,8 +11,7 @@ use super::board::Trunk;
 use super::board::load::BoardCaches;
 use super::index::TaskIndex;
 use crate::base::problem::{problem, refuse};
-use crate::gate::Chain;
-use crate::gate::{Approved, have_same_rules};
+use crate::gate::{Approved, Chain, have_same_rules};
 use crate::git::Repo;
 use crate::git::ledger::{self, Ledger};
 use crate::git::remote::Upstream;
@@ -23,6 +22,8 @@ use crate::model::names::{RepoPath, Sha};
 use crate::model::pause::Pause;
 use crate::model::reasons::Shortfall;
 use crate::model::spend::Spend;
+use crate::store::mask::Mask;
+use crate::store::secrets::Secrets;
 use crate::store::{Database, Journal, Pin, StateDir};
 
 /// Git's own minimum for an abbreviated id is shorter, but would too easily be a branch's name.
@@ -76,6 +77,13 @@ impl RepoSnapshot {
 }
 
 impl ControlRepo {
+    /// Masks the secrets that this machine has stored, and those of this process's environment.
+    pub fn mask(&self, config: &Config) -> Result<Mask> {
+        let secrets = Secrets::default();
+        secrets.refresh(&self.state_dir)?;
+        Ok(secrets.mask(config))
+    }
+
     /// `root` overrides this machine's pin.
     pub fn open(folder: &Path, root: Option<&str>) -> Result<Self> {
         let repo = Repo::open(folder)?;

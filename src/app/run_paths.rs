@@ -18,6 +18,11 @@ impl ControlRepo {
         self.log_of(task, run).with_extension("briefing.md")
     }
 
+    /// Where the session of the task's latest run is kept.
+    pub fn session_of(&self, task: &TaskId, run: &Run) -> PathBuf {
+        self.log_of(task, run).with_file_name("session.json")
+    }
+
     /// Where the files of a run's output folder go.
     pub fn output_of(&self, task: &TaskId, run: &Run) -> PathBuf {
         let task_folder = task_folder(task, run.generation);

@@ -9,6 +9,7 @@ mod mcp;
 mod meter;
 mod models;
 mod monitor;
+mod operator_notes;
 mod refusals;
 mod routes;
 mod services;
@@ -34,23 +35,26 @@ use sha2::{Digest, Sha256};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-#[cfg(feature = "bench")]
-pub use self::allowlist::passes_the_check_of_reach;
-use self::http::{Body, boxed, error_response};
-pub use self::meter::Meter;
-pub use self::models::Models;
-pub use self::monitor::{Cutoff, RunMonitor, RunObservations};
-pub use self::refusals::{FURTHEST_RESET, Refusal};
-pub use self::subscription::Subscription;
+use self::http::{Body, boxed, error_response, full};
 use crate::agents::acp::ToolUse;
 use crate::base::text;
 use crate::gate::linked::Linked;
 use crate::model::config::{Agent, Api, Config};
 use crate::model::egress::Grant;
 use crate::model::names::TaskId;
-use crate::protocol::{GUARD_PATH, SERVICES_PATH, TOOLS_PATH, mux};
+use crate::protocol::{GUARD_PATH, NOTES_PATH, SERVICES_PATH, TOOLS_PATH, mux};
 use crate::store::log::Log;
 use crate::store::secrets::Secrets;
+
+#[cfg(feature = "bench")]
+pub use self::allowlist::passes_the_check_of_reach;
+pub use self::meter::Meter;
+pub use self::models::Models;
+pub use self::monitor::{Cutoff, RunMonitor, RunObservations};
+pub use self::operator_notes::OperatorNotes;
+pub use self::refusals::{FURTHEST_RESET, Refusal};
+pub use self::subscription::Subscription;
+pub use self::tools::Goal;
 
 /// The pipe to the guest has room for only so many connections, so an idle one is closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -64,6 +68,9 @@ pub struct Grants {
     pub login_hosts: Vec<Grant>,
     /// It may ask questions and propose tasks.
     pub has_tools: bool,
+    /// It is set if the run is to propose a graph of tasks.
+    pub goal: Option<Goal>,
+    pub operator_notes: Arc<OperatorNotes>,
     /// Without this, no service, MCP server or guard applies.
     pub worker: Option<Worker>,
 }
@@ -85,6 +92,7 @@ pub struct Broker {
     pub cli_password: String,
     pub notes: Arc<RunMonitor>,
     models: Option<Arc<Models>>,
+    operator_notes: Arc<OperatorNotes>,
     proxy: egress::Proxy,
     worker: Option<Worker>,
     tools: Option<tools::Service<tools::Tools>>,
@@ -102,7 +110,10 @@ impl Broker {
 
         let mut tools = None;
         if grants.has_tools {
-            tools = Some(tools::service(tools::Tools::new(monitor.clone())));
+            tools = Some(tools::service(tools::Tools::new(
+                monitor.clone(),
+                grants.goal,
+            )));
         }
         let mut mcp_servers = HashMap::new();
         if let Some(worker) = &grants.worker {
@@ -122,6 +133,7 @@ impl Broker {
             cli_password: text::random_hex(24)?,
             notes: monitor,
             models: grants.models.map(Arc::new),
+            operator_notes: grants.operator_notes,
             proxy,
             worker: grants.worker,
             tools,
@@ -141,6 +153,11 @@ impl Broker {
             Some(worker) => guard::permit(worker, &self.notes, tool_use),
             None => Ok(()),
         }
+    }
+
+    /// What the operator has said that the agent has not yet been given.
+    pub fn take_operator_notes(&self) -> Option<String> {
+        self.operator_notes.take(&self.notes.log)
     }
 
     /// Answers connections for as long as `work` takes, and then cuts them all.
@@ -204,6 +221,9 @@ impl Broker {
             // A CLI may keep the token from its hooks, and asking the guard opens nothing.
             if path == GUARD_PATH {
                 return guard::answer(worker, &self.notes, body).await;
+            }
+            if path == NOTES_PATH {
+                return Response::new(full(self.take_operator_notes().unwrap_or_default()));
             }
             if let Some(route) = self.service_route(&path) {
                 return services::answer(worker, &self.notes, route, head, body).await;

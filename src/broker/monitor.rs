@@ -90,6 +90,12 @@ impl RunMonitor {
         self.deadline.send_replace(Some(Instant::now()));
     }
 
+    /// Whether a budget or the provider has kept the run from its model.
+    pub fn is_refused(&self) -> bool {
+        let observations = self.taken();
+        observations.cutoff.is_some() || observations.last_refusal.is_some()
+    }
+
     pub(super) fn cutoff(&self) -> Option<Cutoff> {
         self.taken().cutoff.clone()
     }

@@ -15,11 +15,15 @@ use serde_json::{Value, json};
 
 use super::monitor::RunMonitor;
 use crate::base::text;
+use crate::model::graph;
+use crate::model::names::Name;
 use crate::model::records::Proposed;
-use crate::protocol::{ASK_TOOL, PROPOSE_TOOL};
+use crate::model::task::Task;
+use crate::protocol::{ASK_TOOL, PLAN_TOOL, PROPOSE_TOOL};
 
 const MAX_REQUEST: usize = 8 << 20;
 const MAX_TEXT: usize = 8 << 10;
+const MAX_GRAPH_TEXT: usize = 64 << 10;
 const MAX_PROPOSALS: usize = 10;
 
 pub type Service<T> = StreamableHttpService<T, NeverSessionManager>;
@@ -27,6 +31,17 @@ pub type Service<T> = StreamableHttpService<T, NeverSessionManager>;
 #[derive(Clone)]
 pub struct Tools {
     monitor: Arc<RunMonitor>,
+    goal: Option<Goal>,
+}
+
+/// What is known of a task with `mode: plan`.
+#[derive(Clone)]
+pub struct Goal {
+    pub task: Arc<Task>,
+    /// The projects that its tasks may be in.
+    pub projects: Vec<Name>,
+    /// The project that it is in itself.
+    pub own_project: Option<Name>,
 }
 
 pub fn service<T: ServerHandler + Clone>(handler: T) -> Service<T> {
@@ -48,7 +63,7 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(vec![
+        let mut tools = vec![
             tool(
                 ASK_TOOL,
                 "Ask the operator something that you cannot go on without. This ends your run, so \
@@ -68,7 +83,15 @@ impl ServerHandler for Tools {
                     ("description", "Why, and how to tell that it is done"),
                 ],
             ),
-        ]))
+        ];
+        if self.goal.is_some() {
+            tools.push(tool(
+                PLAN_TOOL,
+                "Propose all the tasks that reach your goal. A second call replaces the first.",
+                &[("tasks", graph::FORMAT)],
+            ));
+        }
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn call_tool(
@@ -81,6 +104,7 @@ impl ServerHandler for Tools {
         let result = match &*call.name {
             ASK_TOOL => self.ask(&arguments),
             PROPOSE_TOOL => self.propose(&arguments),
+            PLAN_TOOL => self.propose_graph(&arguments),
             _ => return Err(ErrorData::invalid_params("there is no such tool", None)),
         };
         Ok(match result {
@@ -91,8 +115,8 @@ impl ServerHandler for Tools {
 }
 
 impl Tools {
-    pub fn new(monitor: Arc<RunMonitor>) -> Self {
-        Self { monitor }
+    pub fn new(monitor: Arc<RunMonitor>, goal: Option<Goal>) -> Self {
+        Self { monitor, goal }
     }
 
     fn ask(&self, arguments: &Value) -> Result<&'static str, String> {
@@ -115,6 +139,42 @@ impl Tools {
         )
     }
 
+    /// A graph that could not run is refused with the cause, for the agent to mend.
+    fn propose_graph(&self, arguments: &Value) -> Result<&'static str, String> {
+        let goal = self
+            .goal
+            .as_ref()
+            .ok_or("this task is not a goal; propose single tasks")?;
+        let text = arguments["tasks"].as_str().unwrap_or_default();
+        if text.len() > MAX_GRAPH_TEXT {
+            return Err(format!(
+                "`tasks` is over {MAX_GRAPH_TEXT} bytes; shorten it"
+            ));
+        }
+        let mut tasks = graph::parse(text, &goal.projects).inspect_err(|cause| {
+            self.monitor
+                .log
+                .note(format!("its graph is refused: {cause}"))
+        })?;
+        for task in &mut tasks {
+            task.project = task.project.take().or(goal.own_project.clone());
+            task.stack |= goal.task.stack && !task.after.is_empty();
+        }
+        let proposed = Proposed {
+            id: format!("plan-for-{}", goal.task.id).parse()?,
+            title: format!("Plan for: {}", text::short(&goal.task.title, 100)),
+            description: graph::render(&tasks),
+            graph: tasks,
+        };
+        self.monitor
+            .log
+            .note(format!("it proposes:\n{}", proposed.description.trim_end()));
+        let proposals = &mut self.monitor.taken().proposals;
+        proposals.retain(|earlier| earlier.id != proposed.id);
+        proposals.push(proposed);
+        Ok("The tasks are recorded. End with a few sentences on why you divided the goal so.")
+    }
+
     fn propose(&self, arguments: &Value) -> Result<&'static str, String> {
         let title = text::short(argument(arguments, "title")?, 120);
         let description = argument(arguments, "description")?;
@@ -122,10 +182,11 @@ impl Tools {
             id: title.parse()?,
             title,
             description: description.into(),
+            graph: Vec::new(),
         };
         let proposals = &mut self.monitor.taken().proposals;
         proposals.retain(|earlier| earlier.id != proposed.id);
-        if proposals.len() == MAX_PROPOSALS {
+        if proposals.len() >= MAX_PROPOSALS {
             return Err(format!(
                 "a run may propose {MAX_PROPOSALS} tasks; put the rest in your handoff"
             ));

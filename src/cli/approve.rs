@@ -1,41 +1,42 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use tokio_util::sync::CancellationToken;
 
-use super::terminal::{BOLD, DIM, YELLOW, confirm_in_person, heading, paint, quote, say, warn};
-use super::{GlobalArgs, changes, evidence, overview};
-use crate::app::approve::Action;
-use crate::app::approve::{self, ApprovalPreview, ApprovalRequest, Deploy, ProjectChoices};
+use super::signals::stopping_on_signal;
+use super::terminal::{BOLD, aside, confirm_in_person, paint, say, warn};
+use super::{GlobalArgs, approval_preview, block_on, progress};
+use crate::app::approve::combination::{self, CheckedCombination};
+use crate::app::approve::{self, Action, ApprovalPreview, ApprovalRequest, Deploy, ProjectChoices};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
-use crate::app::review::Evidence;
+use crate::app::review::inbox::SeenChanges;
 use crate::app::signing_key;
-use crate::base::problem::one_line;
+use crate::base::problem::{one_line, refuse};
 use crate::base::{clock, text};
 use crate::model::names::Name;
-use crate::model::progress::Stage;
 
-/// Sign for a task's work, or for what is already on trunk. Only this lets anything run against
+/// Sign for tasks' work, or for what is already on trunk. Only this lets anything run against
 /// production
 ///
 /// It shows everything that has changed since the last approval and everything that will run,
 /// asks, and signs through git.
 #[derive(clap::Args)]
-#[command(override_usage = "agentlab approve [OPTIONS] <ID|--trunk>")]
+#[command(override_usage = "agentlab approve [OPTIONS] <ID...|--trunk>")]
 pub struct Args {
-    /// The task whose branch to merge: its id, or any unique start of it
-    #[arg(required_unless_present = "trunk")]
-    id: Option<String>,
+    /// The tasks whose branches to merge, under one signature: each id, or any unique start of it
+    #[arg(value_name = "ID", required_unless_present = "trunk")]
+    ids: Vec<String>,
     /// Approve what reached trunk some other way: an edit by hand, a forge's merge button
     #[arg(long)]
     trunk: bool,
     /// Do not ask. It needs --head, so that you sign only what you reviewed
     #[arg(long, requires = "head")]
     yes: bool,
-    /// The commit that you reviewed: the branch's head, or with no task trunk's
+    /// The commit that you reviewed: the branch's head, or with no task trunk's. Give one for each task, in order
     #[arg(long, value_name = "SHA")]
-    head: Option<String>,
-    /// Approve although there are policy findings
+    head: Vec<String>,
+    /// Approve although there are policy findings, or with --yes although the tasks fail a check together
     #[arg(long = "override")]
     overrides_findings: bool,
     /// Also run this plan (plans/NAME.md) or on_change:TARGET
@@ -60,7 +61,8 @@ pub struct Args {
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let consent = Consent {
         yes: args.yes,
-        head: args.head.clone(),
+        heads: args.head.clone(),
+        seen: SeenChanges::default(),
         overrides_findings: args.overrides_findings,
     };
     sign(global, &consent, |_, board| {
@@ -69,7 +71,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
         }
         Ok(ApprovalRequest {
             action: Action::Approve,
-            task: args.id.as_deref().map(|id| board.find(id)).transpose()?,
+            tasks: board.find_each(&args.ids)?,
             rerun: &args.rerun,
             skip: &args.skip,
             opens_windows: args.now,
@@ -83,10 +85,14 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
 }
 
 /// How a person says that they have read what they sign.
+#[derive(Default)]
 pub struct Consent {
     /// They are not asked.
     pub yes: bool,
-    pub head: Option<String>,
+    /// The head of each task's branch as they read it. It is empty if they name none.
+    pub heads: Vec<String>,
+    /// What need not be shown again.
+    pub seen: SeenChanges,
     pub overrides_findings: bool,
 }
 
@@ -96,8 +102,9 @@ pub fn sign<'b>(
     consent: &Consent,
     make_request: impl for<'a> Fn(&ControlRepo, &'a Board) -> Result<ApprovalRequest<'a, 'b>>,
 ) -> Result<ExitCode> {
-    // A signature covers one tree, so an approval that loses a race is shown and signed afresh.
+    // A signature covers one tree, so an approval that loses a race is signed afresh.
     let mut first_tree = None;
+    let mut confirmed = None;
     global.until_pushed(|| {
         let (mut control, board) = global.board()?;
         let first_tree = *first_tree.get_or_insert(board.trunk.tree);
@@ -105,24 +112,26 @@ pub fn sign<'b>(
             approve::check_only_tasks_changed(&control.repo, &board.trunk, first_tree)?;
         }
         let request = make_request(&control, &board)?;
-        try_to_sign(&mut control, &board, request, consent)?;
+        try_to_sign(&mut control, &board, &request, consent, &mut confirmed)?;
         Ok(ExitCode::SUCCESS)
     })
 }
 
+/// `confirmed` is the id of a preview that the person has agreed to already.
 fn try_to_sign<'a>(
     control: &mut ControlRepo,
     board: &'a Board,
-    request: ApprovalRequest<'a, '_>,
+    request: &ApprovalRequest<'a, '_>,
     consent: &Consent,
+    confirmed: &mut Option<String>,
 ) -> Result<()> {
     let trunk = &board.trunk;
     for error in approve::fetch_projects(control, board, request)? {
         warn(one_line(&error));
     }
     let preview = ApprovalPreview::new(control, board, request)?;
-    if let Some(head) = &consent.head {
-        preview.check_head(head)?;
+    if !consent.heads.is_empty() {
+        preview.check_heads(&consent.heads)?;
     }
     if preview.is_empty() {
         match request.action {
@@ -140,11 +149,25 @@ fn try_to_sign<'a>(
         Action::Endorse(_) => signing_key::for_endorsing(&control.repo, &control.chain)?,
         _ => signing_key::for_approving(&control.repo, &control.chain)?,
     };
-    print_preview(control, &preview)?;
+    let id = preview.id();
+    let is_confirmed = confirmed.as_ref() == Some(&id);
+    if !is_confirmed {
+        let combinations = check_combinations(control, board, &preview)?;
+        approval_preview::print(control, &preview, &consent.seen, &combinations)?;
+        let is_unread_failure =
+            consent.yes && combinations.iter().any(CheckedCombination::has_failed);
+        if is_unread_failure && !consent.overrides_findings {
+            refuse!(
+                "a check fails on these tasks together, so nothing was signed",
+                "approve fewer of them, or add --override"
+            );
+        }
+    }
     let ready = preview.into_ready(consent.overrides_findings)?;
-    if !consent.yes {
+    if !consent.yes && !is_confirmed {
         confirm_in_person("Sign this?")?;
     }
+    *confirmed = Some(id);
     let mut approval = ready.sign_with_key(control, &key)?;
     // Reading the board notes this approval as seen, so that a rewind is noticed from now on.
     let after = control.board(clock::now())?;
@@ -191,102 +214,17 @@ fn print_how_to_follow(control: &ControlRepo, first_run: &str) {
     }
 }
 
-fn print_preview(control: &ControlRepo, preview: &ApprovalPreview<'_>) -> Result<()> {
-    let approved = &preview.trunk.approved;
-    let draft = &preview.draft;
-    let title = format!(
-        "Everything that changes from the approval {}",
-        preview.previous().short()
-    );
-    say!("{}", paint(BOLD, title));
-    for change in preview.changes() {
-        changes::print_diff(&control.repo.diff(&change)?);
+fn check_combinations(
+    control: &ControlRepo,
+    board: &Board,
+    preview: &ApprovalPreview<'_>,
+) -> Result<Vec<CheckedCombination>> {
+    let combinations = combination::find(control, board, preview)?;
+    if combinations.is_empty() {
+        return Ok(Vec::new());
     }
-    for diff in preview.other_diffs(&control.repo) {
-        heading(&diff.heading);
-        for change in diff.changes {
-            changes::print_diff(&diff.repo.diff(change)?);
-        }
-    }
-    if !draft.task_files.is_empty() {
-        heading("Task files");
-        for change in &draft.task_files {
-            say!("  {}", paint(DIM, &change.path));
-        }
-    }
-    if let Some(task) = preview.task
-        && task.facts.work.is_some()
-        && let Some(evidence) = Evidence::of(control, &approved.config, task)
-    {
-        evidence::print(&task.facts.id, &evidence);
-    }
-    changes::print_previews(&preview.previews);
-    if !preview.findings.is_empty() {
-        heading("Findings");
-        changes::print_findings(&preview.findings);
-    }
-    for warning in &preview.warnings {
-        say!("\n{}", paint(YELLOW, warning));
-    }
-    if !draft.skips.is_empty() {
-        heading("Skipped, including any waiting or failed run of it from an earlier approval");
-        for line in &draft.skips {
-            say!("  {}", text::line(line));
-        }
-    }
-    print_unsettled(preview);
-
-    print_projects(preview);
-    for line in draft.targets.describe() {
-        say!("\nThis approval {line}.");
-    }
-    heading(preview.heading());
-    for command in preview.describe_preview_commands() {
-        say!("  {}", text::code(&command));
-    }
-    if let Some(notice) = preview.release_notice() {
-        say!("  {}", paint(YELLOW, notice));
-    }
-    for entry in &draft.runs {
-        changes::print_entry(entry, &draft.config);
-    }
-    Ok(())
-}
-
-fn print_projects(preview: &ApprovalPreview<'_>) {
-    for delivery in &preview.projects.deliveries {
-        heading(&delivery.describe_delivery().unwrap_or_default());
-        quote(&delivery.file.message());
-        if let Some(sentence) = delivery.describe_answer() {
-            say!("  {}.", text::line(&sentence));
-        }
-    }
-    if !preview.draft.projects.is_empty() {
-        heading("In projects, this approval");
-    }
-    for line in preview.draft.projects.describe() {
-        say!("  {line}");
-    }
-    for note in &preview.projects.notes {
-        say!("  {}", paint(DIM, text::line(note)));
-    }
-}
-
-fn print_unsettled(preview: &ApprovalPreview<'_>) {
-    if !preview.unsettled.is_empty() {
-        heading("Still open from earlier approvals");
-    }
-    for execution in &preview.unsettled {
-        overview::print_execution(execution);
-        if execution.progress.state == Stage::Pending {
-            changes::print_entry(&execution.entry, &execution.approval.config);
-        }
-        if preview.repeats(execution) {
-            let line = &execution.entry.line;
-            let advice = format!(
-                "Both versions will run. To run only the new one: --skip {line} --rerun {line}"
-            );
-            say!("  {}", paint(YELLOW, advice));
-        }
-    }
+    aside("Running the checks on the tasks together. Ctrl-C leaves them out.");
+    let stop = CancellationToken::new();
+    let checking = combination::run(combinations, &stop, &progress::line);
+    block_on(stopping_on_signal(&stop, checking))
 }

@@ -1,18 +1,30 @@
 //! Diffs, findings and code that will run, as `review` and `approve` both show them.
 
-use super::terminal::heading;
-use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, quote, say};
+use super::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, heading, paint, quote, say};
 use crate::app::review::previews::TargetPreview;
 use crate::app::review::terms;
 use crate::base::text;
 use crate::gate::RunsEntry;
-use crate::git::{FileDiff, LineKind};
+use crate::git::{Change, FileDiff, LineKind, Repo};
 use crate::model::config::Config;
 use crate::model::records::{Finding, Rule};
 use crate::protocol::message::Block;
+use anyhow::Result;
 
-pub fn print_diff(diff: &FileDiff) {
-    let size = format!("{}, +{} -{}", diff.status, diff.additions, diff.deletions);
+pub fn print_diffs(repo: &Repo, changes: &[Change]) -> Result<()> {
+    for diff in repo.readable_diffs(changes)? {
+        print_diff(&diff);
+    }
+    Ok(())
+}
+
+fn print_diff(diff: &FileDiff) {
+    let size = format!(
+        "{}, +{} -{}",
+        diff.describe_status(),
+        diff.additions,
+        diff.deletions
+    );
     let mut header = vec![paint(BOLD, format!("── {}", diff.path)), paint(DIM, size)];
     header.extend(diff.notes.iter().map(|note| paint(YELLOW, note)));
     say!("\n{}", header.join("  "));
@@ -23,7 +35,16 @@ pub fn print_diff(diff: &FileDiff) {
             LineKind::HunkHeader => CYAN,
             LineKind::Context | LineKind::NoNewline => anstyle::Style::new(),
         };
-        say!("{style}{}{style:#}", text::code(diff.text_of(line)));
+        let mut painted = String::new();
+        for piece in diff.pieces_of(line) {
+            let style = if piece.is_changed {
+                style.invert()
+            } else {
+                style
+            };
+            painted += &format!("{style}{}{style:#}", text::code(piece.text));
+        }
+        say!("{painted}");
     }
 }
 

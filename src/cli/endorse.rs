@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::approve::{self, Consent};
 use super::global::GlobalArgs;
 use crate::app::approve::{Action, ApprovalRequest};
+use crate::app::review::inbox::SeenChanges;
 
 /// Add your signature to an approval that needs a quorum
 ///
@@ -22,7 +23,8 @@ pub struct Args {
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let consent = Consent {
         yes: args.yes,
-        head: None,
+        heads: Vec::new(),
+        seen: SeenChanges::default(),
         overrides_findings: false,
     };
     approve::sign(global, &consent, |control, _| {

@@ -1,12 +1,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use tokio::signal::unix::{SignalKind, signal};
 
+use super::signals::wait_for_signal;
 use super::terminal::aside;
-use super::{
-    EXIT_HUNG_UP, EXIT_INTERRUPTED, EXIT_TERMINATED, GlobalArgs, block_on, passed_on, progress,
-};
+use super::{GlobalArgs, block_on, passed_on, progress};
 use crate::app::containers::{TreeFiles, image_spec};
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::refuse;
@@ -95,18 +93,6 @@ async fn execute(repo_id: &str, spec: ExecSpec, timeout: Option<Span>) -> Result
     // This fails if the engine is removing the container already.
     let _ = container.remove().await;
     outcome.map(ExitCode::from)
-}
-
-/// Returns the code to exit with.
-async fn wait_for_signal() -> Result<u8> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hang_up = signal(SignalKind::hangup())?;
-    tokio::select! {
-        _ = interrupt.recv() => Ok(EXIT_INTERRUPTED),
-        _ = terminate.recv() => Ok(EXIT_TERMINATED),
-        _ = hang_up.recv() => Ok(EXIT_HUNG_UP),
-    }
 }
 
 /// Returns the code to exit with. With no `timeout` it never returns.

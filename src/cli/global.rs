@@ -16,7 +16,7 @@ use crate::store::StateDir;
 
 const MAX_PUSH_ATTEMPTS: usize = 5;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct GlobalArgs {
     /// The control repo

@@ -24,7 +24,9 @@ const GROUPS: [Group; 9] = [
     },
     Group {
         heading: "Give agents work",
-        commands: &["task", "answer", "retry", "cancel", "accept", "decline"],
+        commands: &[
+            "task", "say", "answer", "retry", "cancel", "accept", "decline",
+        ],
     },
     Group {
         heading: "Follow the work",
@@ -35,12 +37,12 @@ const GROUPS: [Group; 9] = [
     Group {
         heading: "Review and approve",
         commands: &[
-            "review", "revise", "preview", "approve", "endorse", "promote", "undo",
+            "review", "open", "revise", "preview", "approve", "endorse", "promote", "undo",
         ],
     },
     Group {
         heading: "Work by hand",
-        commands: &["attach", "chat", "exec"],
+        commands: &["attach", "chat", "exec", "mcp"],
     },
     Group {
         heading: "Use the console",

@@ -149,6 +149,7 @@ impl Login<'_> {
 
     fn launch(&self, broker: &Broker) -> Launch {
         agents::launch(LaunchRequest {
+            session: None,
             name: self.name,
             agent: self.agent,
             task: "",

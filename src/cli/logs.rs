@@ -13,7 +13,7 @@ use crate::base::text;
 use crate::store::log::{Entry, Kind, Reader};
 
 /// Print the log of a task's run, or of a plan's execution
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Args {
     /// A task's id or any unique start of it, a plan (plans/NAME.md), or on_change:TARGET
     #[arg(value_name = "ID|PLAN")]
@@ -92,6 +92,17 @@ async fn follow(
     }
     aside(&paint(BOLD, &series.status));
     Ok(exit_code(series.is_success))
+}
+
+/// Prints the latest log of a task or a plan as it is now.
+pub fn print_latest(global: &GlobalArgs, what: String) -> Result<ExitCode> {
+    run(
+        global,
+        Args {
+            what,
+            ..Args::default()
+        },
+    )
 }
 
 fn print_new_entries(reader: &mut Reader, args: &Args) -> Result<()> {

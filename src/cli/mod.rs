@@ -3,6 +3,7 @@
 mod accept;
 mod access;
 mod answer;
+mod approval_preview;
 mod approve;
 mod attach;
 mod audit;
@@ -25,11 +26,14 @@ mod exec;
 mod fetch;
 mod global;
 mod help;
+mod inbox;
 mod init;
 mod json;
 mod login;
 mod logs;
 mod man;
+mod mcp;
+mod open;
 mod overview;
 mod pause;
 mod preview;
@@ -42,11 +46,13 @@ mod retry;
 mod review;
 mod revise;
 mod sarif;
+mod say;
 mod scan;
 mod scratch_repo;
 mod screen;
 mod secret;
 mod show;
+mod signals;
 mod status;
 mod submit;
 mod sweep;
@@ -58,6 +64,7 @@ mod up;
 mod usage;
 mod verify;
 mod viewer_limit;
+mod work;
 
 use std::process::ExitCode;
 
@@ -105,12 +112,14 @@ enum Command {
     Undo(undo::Args),
     Revise(revise::Args),
     Answer(answer::Args),
+    Say(say::Args),
     Retry(retry::Args),
     Cancel(cancel::Args),
     Accept(accept::Args),
     Decline(decline::Args),
     Chat(chat::Args),
     Console(console::Args),
+    Mcp(mcp::Args),
     Access(access::Args),
     Pause(pause::Args),
     Resume(resume::Args),
@@ -122,6 +131,7 @@ enum Command {
     Secret(secret::Args),
     Catalog(catalog::Args),
     Exec(exec::Args),
+    Open(open::Args),
     Scan(scan::Args),
     Verify(verify::Args),
     Check(check::Args),
@@ -155,10 +165,12 @@ pub fn main() -> ExitCode {
         Command::Revise(args) => revise::run(&global, args),
         Command::Retry(args) => retry::run(&global, args),
         Command::Cancel(args) => cancel::run(&global, args),
+        Command::Say(args) => say::run(&global, args),
         Command::Answer(args) => answer::run(&global, args),
         Command::Accept(args) => accept::run(&global, args),
         Command::Decline(args) => decline::run(&global, args),
         Command::Chat(args) => chat::run(&global, args),
+        Command::Mcp(args) => mcp::run(&global, args),
         Command::Console(args) => console::run(&global, args),
         Command::Access(args) => access::run(&global, args),
         Command::Pause(args) => pause::run(&global, args),
@@ -170,6 +182,7 @@ pub fn main() -> ExitCode {
         Command::Login(args) => login::run(&global, args),
         Command::Secret(args) => secret::run(&global, args),
         Command::Catalog(args) => catalog::run(&global, args),
+        Command::Open(args) => open::run(&global, args),
         Command::Exec(args) => exec::run(&global, args),
         Command::Scan(args) => scan::run(&global, args),
         Command::Verify(args) => verify::run(&global, args),

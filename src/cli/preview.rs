@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::approve::{self, Consent};
 use super::global::GlobalArgs;
 use crate::app::approve::{Action, ApprovalRequest};
+use crate::app::review::inbox::SeenChanges;
 
 /// Sign for the previews of a task's work that have a network or a secret
 ///
@@ -27,7 +28,8 @@ pub struct Args {
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let consent = Consent {
         yes: args.yes,
-        head: args.head,
+        heads: Vec::from_iter(args.head),
+        seen: SeenChanges::default(),
         overrides_findings: args.overrides_findings,
     };
     approve::sign(global, &consent, |_, board| {

@@ -1,14 +1,15 @@
-//! The two ways to use a whole terminal: a pager, and a page that is redrawn in place.
+//! The ways to use a whole terminal: a pager, an editor, and a page that is redrawn in place.
 
-use std::env;
 use std::io::{IsTerminal, Write, stdout};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anstream::adapter::strip_str;
 use anstream::{AutoStream, ColorChoice};
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 
 use super::terminal::{self, DIM};
+use crate::model::decode;
 
 /// What a shell exits with when it finds no such program.
 const EXIT_NOT_FOUND: i32 = 127;
@@ -42,6 +43,25 @@ fn run_pager(pager: &str, text: &str) -> Result<std::process::ExitStatus> {
         let _ = stdin.write_all(with_allowed_colour(text).as_bytes());
     }
     Ok(child.wait()?)
+}
+
+/// Returns the text as the person's editor leaves it. `suffix` ends the name of its file.
+pub fn edit(text: &str, suffix: &str) -> Result<String> {
+    let editor = env::var("VISUAL")
+        .or_else(|_| env::var("EDITOR"))
+        .unwrap_or_else(|_| "vi".into());
+    let file = tempfile::Builder::new().suffix(suffix).tempfile()?;
+    fs::write(file.path(), text)?;
+    #[expect(clippy::disallowed_methods, reason = "this is the person's own editor")]
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", &format!("{editor} \"$1\""), "sh"])
+        .arg(file.path());
+    ensure!(
+        command.status()?.success(),
+        "`{editor}` failed; set EDITOR to another"
+    );
+    decode(&fs::read(file.path())?).map_err(|fault| anyhow!(fault.message))
 }
 
 /// Replaces the screen with as much of the text as fits. A pipe gets one page after another.

@@ -2,12 +2,17 @@
 
 use std::cell::RefCell;
 use std::fmt::{Arguments, Display};
+use std::io::Read;
 use std::io::{self, Write};
 
 use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use rustix::termios;
+use rustix::termios::LocalModes;
+use rustix::termios::OptionalActions;
+use rustix::termios::SpecialCodeIndex;
 
 use super::progress;
 use crate::base::problem::{self, refuse};
@@ -19,6 +24,9 @@ pub const RED: Style = AnsiColor::Red.on_default();
 pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 pub const CYAN: Style = AnsiColor::Cyan.on_default();
+
+const CTRL_C: u8 = 3;
+const CTRL_D: u8 = 4;
 
 /// What a shell reports for a process that SIGPIPE has killed.
 const EXIT_BROKEN_PIPE: i32 = 141;
@@ -43,6 +51,13 @@ pub fn capture(draw: impl FnOnce()) -> String {
     CAPTURED.set(Some(String::new()));
     draw();
     CAPTURED.take().unwrap_or_default()
+}
+
+/// As [`capture`], for drawing that can fail.
+pub fn try_capture(draw: impl FnOnce() -> Result<()>) -> Result<String> {
+    let mut result = Ok(());
+    let page = capture(|| result = draw());
+    result.map(|()| page)
 }
 
 /// Prints to standard output, and ends the process if that cannot be written.
@@ -127,6 +142,29 @@ fn require_yes(answer: &str) -> Result<()> {
 /// Reads a line. `flag` is the way to go on when there is nobody to ask.
 pub fn ask(question: &str, flag: &str) -> Result<String> {
     read_answer(question, &format!("run this in a terminal, or pass {flag}"))
+}
+
+/// Waits for one key, with no Enter. From anything but a terminal, it takes a line's first letter.
+pub fn read_key(question: &str, hint: &str) -> Result<char> {
+    let stdin = io::stdin();
+    let Ok(normal) = termios::tcgetattr(&stdin) else {
+        return Ok(read_answer(question, hint)?.chars().next().unwrap_or('\n'));
+    };
+    let mut raw = normal.clone();
+    // Ctrl-C comes as a key too, so that the terminal is always put back.
+    raw.local_modes -= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG;
+    raw.special_codes[SpecialCodeIndex::VMIN] = 1;
+    // What was typed before the question was asked is no answer to it.
+    termios::tcsetattr(&stdin, OptionalActions::Flush, &raw)?;
+    print(format_args!("{question} "));
+    let mut keys = [0; 64];
+    let count = stdin.lock().read(&mut keys);
+    termios::tcsetattr(&stdin, OptionalActions::Now, &normal)?;
+    say!();
+    match keys[..count?] {
+        [] | [CTRL_C | CTRL_D, ..] => bail!("stopped"),
+        [key, ..] => Ok(char::from(key).to_ascii_lowercase()),
+    }
 }
 
 fn read_answer(question: &str, hint: &str) -> Result<String> {

@@ -110,10 +110,10 @@ impl Harness {
         let mut control = self.control();
         let board = control.board(clock::now()).unwrap();
         let request = ApprovalRequest {
-            task: task.map(|id| board.find(id).unwrap()),
+            tasks: task.iter().map(|id| board.find(id).unwrap()).collect(),
             ..ApprovalRequest::of(Action::Approve)
         };
-        let preview = ApprovalPreview::new(&control, &board, request).unwrap();
+        let preview = ApprovalPreview::new(&control, &board, &request).unwrap();
         let ready = preview.into_ready(false).unwrap();
         let key = self.key().display().to_string();
         ready.sign_with_key(&control, &key).unwrap();

@@ -8,7 +8,6 @@
 //! steps are carried out. `schedule` gives each item its own timer, error and retry.
 
 mod agent_setup;
-mod code_repo;
 mod delivery_backoff;
 mod event;
 mod executions;

@@ -105,6 +105,7 @@ impl Daemon {
         loop {
             let now = clock::now();
             let mut board = self.read_board(now)?;
+            self.runs.offer_notes(&self.control.repo, &board)?;
             let mut steps = self.decide(&board, now)?;
             self.logger.log_changes(&board);
 

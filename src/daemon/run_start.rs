@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tracing::info;
 
-use super::code_repo::CodeRepo;
 use super::kept_folders;
+use super::run::Resumption;
 use super::run::{Attempt, RunContext, Work};
 use super::runs::StopSender;
 use crate::agents;
@@ -18,8 +18,11 @@ use crate::app::attachments;
 use crate::app::board::{Board, Trunk};
 use crate::app::briefing::sparse_checkout::FoldersToOmit;
 use crate::app::briefing::{self, Briefing, BriefingRequest, RunKind, grants, skills};
+use crate::app::code_repo::CodeRepo;
 use crate::app::control_repo::ControlRepo;
 use crate::app::projects::ProjectStart;
+use crate::broker::Goal;
+use crate::broker::OperatorNotes;
 use crate::broker::{Meter, Models};
 use crate::git::Repo;
 use crate::git::ledger::TaskUpdate;
@@ -102,7 +105,17 @@ pub fn prepare(
         control.spend.clone(),
         control.state_dir.clone(),
     );
+    let mut goal = None;
+    if task.mode == Mode::Plan {
+        goal = Some(Goal {
+            task: task.clone(),
+            projects: own_config.projects_open_to(agent_name),
+            own_project: run.project_id().map(|project| project.name.clone()),
+        });
+    }
     let attempt = Attempt {
+        resumption: Resumption::find(control, config, facts, &run, &agent, &assignment.briefing),
+        goal,
         models: models_for(config, &agent, &secrets, &meter),
         skills: skills::load(&control.repo, &trunk.approved, agent_name)?,
         attachments: attachments::for_run(&control.repo, task)?,
@@ -122,8 +135,7 @@ pub fn prepare(
     if let Some(lease) = request.lease {
         context.lease = Some((control.state_dir.clone(), lease.clone()));
     }
-    let briefing_path = control.briefing_of(&task.id, &context.run);
-    fs::write(briefing_path, &attempt.briefing)?;
+    fs::write(&context.briefing_file, &attempt.briefing)?;
 
     let prepared = PreparedRun {
         context,
@@ -244,6 +256,7 @@ fn add_run(
         approval: trunk.approved.commit,
         trunk: trunk.head,
         rebased_onto: None,
+        stack: assignment.briefing.stack.clone(),
         start: assignment.briefing.start,
         started_at: request.now,
         project: assignment.project.clone(),
@@ -305,11 +318,21 @@ pub fn context(
     let last_end = facts.runs().iter().rev().find_map(|run| run.end.as_ref());
     let was_in_review = last_end.is_some_and(|end| end.outcome == Outcome::Finished);
 
+    let last_ended = facts.runs().iter().rfind(|run| run.end.is_some());
+    let is_retry = task
+        .zip(last_ended)
+        .is_some_and(|(task, last)| task.is_retry_of(&last.key));
+    let is_for_a_note = task
+        .zip(last_ended)
+        .is_some_and(|(task, last)| task.notes_since(&last.key).is_some());
     let code = CodeRepo::of(control, trunk, &run)?;
     let (sender, stop) = watch::channel(None);
     let context = RunContext {
         log: Log::append_to(&log_path, secrets.mask(config))?,
         checkpoint: log_path.with_extension("unchecked.json"),
+        session_file: control.session_of(&facts.id, &run),
+        briefing_file: control.briefing_of(&facts.id, &run),
+        operator_notes: OperatorNotes::new(&run.key),
         output: control.output_of(&facts.id, &run),
         lease: None,
         folders_to_omit: FoldersToOmit::default(),
@@ -330,7 +353,7 @@ pub fn context(
         services_shortage: watch::Sender::new(None),
         landed: facts.landing.as_ref().map(|landing| landing.head),
         is_scheduled: task.is_some_and(|task| task.schedule.is_some()),
-        is_revision: run.cause == Cause::Request && was_in_review,
+        is_revision: run.cause == Cause::Request && was_in_review && !is_retry && !is_for_a_note,
         run,
     };
     Ok((context, sender))

@@ -2,22 +2,24 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::kept_folders;
 use super::provider_backoff::{EndedAttempt, ProviderBackoff};
 use super::run::{Returned, RunContext, Work};
 use super::run_start::{self, PreparedRun};
 use super::schedule::{Item, Schedule};
-use super::task_records;
-use crate::app::board::Trunk;
+use super::{kept_folders, task_records};
+use crate::app::board::{Board, Trunk};
 use crate::app::control_repo::ControlRepo;
+use crate::broker::OperatorNotes;
+use crate::git::Repo;
 use crate::git::ledger::TaskUpdate;
 use crate::model::names::TaskId;
-use crate::model::records::{Cause, End, Outcome, Run};
+use crate::model::records::{Cause, End, Outcome, Received, Run};
 use crate::model::spend::Usage;
 use crate::model::task_status::TaskStatus;
 use crate::planner::decide::{Activity, Stop};
@@ -27,9 +29,14 @@ use crate::store::secrets::Secrets;
 /// Tells a run to stop, and why.
 pub type StopSender = watch::Sender<Option<Stop>>;
 
+struct ActiveRun {
+    stop: StopSender,
+    operator_notes: Arc<OperatorNotes>,
+}
+
 #[derive(Default)]
 pub struct Runs {
-    active: HashMap<TaskId, StopSender>,
+    active: HashMap<TaskId, ActiveRun>,
     /// How each run ended whose workspace was lost before its work was collected.
     stranded: HashMap<TaskId, End>,
     /// The runs that have ended, and that the ledger still shows as open.
@@ -44,8 +51,8 @@ impl Runs {
 
     pub fn activities(&self) -> HashMap<TaskId, Activity> {
         let mut activities = HashMap::new();
-        for (task, stop) in &self.active {
-            let activity = match *stop.borrow() {
+        for (task, run) in &self.active {
+            let activity = match *run.stop.borrow() {
                 Some(_) => Activity::Stopping,
                 None => Activity::Working,
             };
@@ -54,14 +61,37 @@ impl Runs {
         activities
     }
 
-    pub fn add(&mut self, task: TaskId, stop: StopSender) {
-        self.active.insert(task, stop);
+    pub fn add(&mut self, context: &RunContext, stop: StopSender) {
+        let run = ActiveRun {
+            stop,
+            operator_notes: context.operator_notes.clone(),
+        };
+        self.active.insert(context.task.clone(), run);
     }
 
     pub fn stop(&mut self, task: &TaskId, why: Stop) {
-        if let Some(stop) = self.active.get(task) {
-            stop.send_replace(Some(why));
+        if let Some(run) = self.active.get(task) {
+            run.stop.send_replace(Some(why));
         }
+    }
+
+    /// Lets each run fetch the notes that have been added to its task.
+    pub fn offer_notes(&self, repo: &Repo, board: &Board) -> Result<()> {
+        for (id, active) in &self.active {
+            if let Some(status) = board.in_memory(id)
+                && let (Ok(task), Some(run)) = (&status.facts.task, status.facts.open_run())
+                && task.key != run.key
+                && let Some(entry) = repo.entry(board.trunk.tree, &task.path)?
+            {
+                let file = Received {
+                    path: task.path.clone(),
+                    blob: entry.id,
+                    project: None,
+                };
+                active.operator_notes.offer(task.clone(), file);
+            }
+        }
+        Ok(())
     }
 
     /// Prepares to finish a run that the ledger shows as open, and that nobody is performing.

@@ -145,7 +145,7 @@ impl Daemon {
 
     fn launch(&mut self, run: PreparedRun, workspace: &WorkspaceId) -> Result<()> {
         let session = self.workspaces.take(workspace)?;
-        self.runs.add(run.context.task.clone(), run.stop);
+        self.runs.add(&run.context, run.stop);
         self.background
             .spawn(run.context.perform(run.work, session));
         Ok(())

@@ -10,10 +10,9 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use tracing::info;
 
-use crate::app::attachments;
 use crate::app::board::Board;
-use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
+use crate::app::{attachments, containers, scratch};
 use crate::base::text;
 use crate::daemon::workspaces::workspace_of;
 use crate::git::remote::{Push, unattended};
@@ -27,6 +26,7 @@ use crate::model::task_status::TaskStatus;
 use crate::planner::decide::WorkspaceId;
 use crate::runtime::services::Services;
 use crate::runtime::{Engine, Engines, ImageSpec, Role};
+use crate::store::StateDir;
 use crate::store::index::{IndexedTask, Selection};
 
 /// How long the daemon waits between sweeps.
@@ -38,6 +38,7 @@ const BATCH_SIZE: usize = 200;
 /// What is to be removed.
 pub struct Sweep {
     repo_folder: PathBuf,
+    state_dir: StateDir,
     trunk: Sha,
     /// What ended before this time is old.
     cutoff: Timestamp,
@@ -89,6 +90,7 @@ impl Sweep {
         };
         Ok(Self {
             repo_folder: repo.folder().into(),
+            state_dir: control.state_dir.clone(),
             trunk: board.trunk.head,
             cutoff: search.cutoff,
             logs: search.logs,
@@ -160,6 +162,9 @@ impl Sweep {
         for workspace in &self.workspaces_in_use {
             in_use.push(workspace_of(engine, workspace).name);
         }
+        if !is_dry_run {
+            scratch::remove_abandoned(engine, &self.state_dir).await?;
+        }
         sweep_services(engine, &in_use, is_dry_run, removed).await?;
         for container in engine.runtime.containers(Role::Workspace).await? {
             let name = container.name;
@@ -226,6 +231,13 @@ impl Search<'_> {
                 self.add_log(self.control.briefing_of(&facts.id, run));
                 self.add_log(log.with_extension("unchecked.json"));
                 self.add_log(log);
+                if facts
+                    .runs()
+                    .last()
+                    .is_none_or(|last| last == run || last.generation != run.generation)
+                {
+                    self.add_log(self.control.session_of(&facts.id, run));
+                }
             }
         }
     }
@@ -307,7 +319,11 @@ async fn sweep_services(
     let services = runtime.containers(Role::Service).await?;
     let volumes = runtime.volumes(Role::Service).await?;
     let mut live = runtime.containers(Role::Workspace).await?;
-    live.retain(|workspace| workspace.is_running && workspaces_in_use.contains(&workspace.name));
+    // A name with a dot is that of a command's own container.
+    live.retain(|workspace| {
+        workspace.is_running
+            && (workspaces_in_use.contains(&workspace.name) || workspace.name.contains('.'))
+    });
     let is_left_over = |name: &str| {
         let owner = Services::workspace_of(name);
         !live.iter().any(|workspace| workspace.name == owner)

@@ -19,7 +19,7 @@ mod runs;
 mod signature;
 pub mod signers;
 mod targets;
-mod trailers;
+pub mod trailers;
 
 pub use chain::{Approved, Chain};
 pub use draft::{Adjustments, ApprovalDraft};

@@ -35,6 +35,8 @@ pub struct Policy<'a> {
 
 /// A branch, held against trunk.
 pub struct BranchReview {
+    /// The commit that it is held against.
+    pub trunk: Sha,
     pub head: Sha,
     pub commits: Vec<Commit>,
     pub merge: Merge,
@@ -107,6 +109,7 @@ impl BranchReview {
         violations.extend(leaks.found);
 
         Ok(Self {
+            trunk,
             head,
             commits,
             merge,

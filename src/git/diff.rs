@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Change, Entry, Mode, Repo};
 use crate::model::names::RepoPath;
 
-const MAX_SHOWN_BYTES: usize = 8 << 20;
+pub const MAX_SHOWN_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct FileDiff {
@@ -26,6 +26,10 @@ pub struct FileDiff {
     /// The lines of `patch`.
     #[serde(skip)]
     pub lines: Vec<DiffLine>,
+    /// The file that it was renamed or copied from. Only a diff for people has one, and then its
+    /// status says which.
+    #[serde(skip)]
+    pub source: Option<RepoPath>,
 }
 
 #[derive(Debug)]
@@ -33,6 +37,10 @@ pub struct DiffLine {
     pub kind: LineKind,
     /// Its number in the new file, or in the old one if it was removed.
     pub number: Option<u32>,
+    /// Its number in the old file, unless it was added.
+    pub old_number: Option<u32>,
+    /// The parts of its text in which it differs from its counterpart.
+    pub(super) changed_words: Vec<Range<usize>>,
     /// Where it is in the patch.
     range: Range<usize>,
 }
@@ -72,6 +80,14 @@ impl FileDiff {
         self.patch[line.range.clone()].trim_matches('\n')
     }
 
+    /// Its status, with the file that it came from.
+    pub fn describe_status(&self) -> String {
+        match &self.source {
+            Some(source) => format!("{} from {source}", self.status),
+            None => self.status.into(),
+        }
+    }
+
     fn add_line(&mut self, line: &git2::DiffLine<'_>) {
         let (kind, mark, number) = match line.origin_value() {
             DiffLineType::FileHeader | DiffLineType::Binary => return,
@@ -89,6 +105,8 @@ impl FileDiff {
         self.lines.push(DiffLine {
             kind,
             number,
+            old_number: line.old_lineno(),
+            changed_words: Vec::new(),
             range: start..self.patch.len(),
         });
     }
@@ -113,13 +131,19 @@ impl Repo {
             deletions: 0,
             patch: String::new(),
             lines: Vec::new(),
+            source: None,
         };
         if let Some(cause) = self.why_unshown(change)? {
             diff.notes.push(format!("NOT SHOWN: {cause}"));
             return Ok(diff);
         }
 
-        let old = self.content(change.old)?;
+        let mut old = self.content(change.old)?;
+        if is_binary(&old) {
+            diff.notes
+                .push(format!("it was binary, {} bytes", old.len()));
+            old.clear();
+        }
         let new = self.content(change.new)?;
         let mut options = DiffOptions::new();
         options.force_text(true);
@@ -132,23 +156,41 @@ impl Repo {
         Ok(diff)
     }
 
+    /// How many lines these changes add and remove.
+    pub fn count_changed_lines(&self, changes: &[Change]) -> Result<usize> {
+        let mut count = 0;
+        for change in changes {
+            let diff = self.diff(change)?;
+            count += diff.additions + diff.deletions;
+        }
+        Ok(count)
+    }
+
     /// Returns `None` if the change's diff has every line that changed.
     pub fn why_unshown(&self, change: &Change) -> Result<Option<Unshown>> {
+        if let Some(cause) = self.why_too_large(change)? {
+            return Ok(Some(cause));
+        }
+        if is_binary(&self.content(change.new.or(change.old))?) {
+            return Ok(Some(Unshown::Binary(self.sizes(change)?)));
+        }
+        Ok(None)
+    }
+
+    pub(super) fn why_too_large(&self, change: &Change) -> Result<Option<Unshown>> {
+        let sizes = self.sizes(change)?;
+        let is_too_large = sizes.iter().any(|size| *size > MAX_SHOWN_BYTES);
+        Ok(is_too_large.then_some(Unshown::TooLarge(sizes)))
+    }
+
+    fn sizes(&self, change: &Change) -> Result<Vec<usize>> {
         let mut sizes = Vec::new();
         for entry in change.old.into_iter().chain(change.new) {
             if entry.mode != Mode::Submodule {
                 sizes.push(self.size(entry.id)?);
             }
         }
-        if sizes.iter().any(|size| *size > MAX_SHOWN_BYTES) {
-            return Ok(Some(Unshown::TooLarge(sizes)));
-        }
-        // A script with a NUL in it still runs, so text is shown even if git would call it binary.
-        let bytes = self.content(change.new.or(change.old))?;
-        if bytes.contains(&0) && str::from_utf8(&bytes).is_err() {
-            return Ok(Some(Unshown::Binary(sizes)));
-        }
-        Ok(None)
+        Ok(sizes)
     }
 
     fn content(&self, entry: Option<Entry>) -> Result<Vec<u8>> {
@@ -160,6 +202,11 @@ impl Repo {
             Some(entry) => self.blob(entry.id),
         }
     }
+}
+
+/// A script with a NUL in it still runs, so text is shown even if git would call it binary.
+fn is_binary(bytes: &[u8]) -> bool {
+    bytes.contains(&0) && str::from_utf8(bytes).is_err()
 }
 
 /// Says what kind of file it is, unless it is a plain one on both sides.

@@ -7,6 +7,8 @@ mod branch_cache;
 mod branches;
 mod checkout;
 pub mod closing;
+mod combine;
+mod conflict_marks;
 mod diff;
 mod external;
 mod folder;
@@ -28,6 +30,7 @@ mod program;
 mod rebase;
 mod refs;
 pub mod remote;
+mod renames;
 mod reword;
 mod search;
 mod settings;
@@ -35,6 +38,7 @@ mod tags;
 #[cfg(test)]
 pub mod test_repo;
 mod tree;
+mod words;
 mod write;
 
 use std::cell::RefCell;
@@ -42,7 +46,7 @@ use std::path::{Path, PathBuf};
 
 pub use attachments::{attachments_branch, is_attachments_branch};
 pub use branch_cache::BranchCache;
-pub use diff::{FileDiff, LineKind, Unshown};
+pub use diff::{DiffLine, FileDiff, LineKind, MAX_SHOWN_BYTES, Unshown};
 pub use external::{ApprovedSources, ExternalContent, LfsFile};
 use git2::{Oid, Repository};
 pub use history::{Commit, RawSignature};

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Repo, oid, sha};
+use crate::base::text;
 use crate::model::names::{RepoPath, Sha};
 use crate::model::values::{List, Pattern};
 use crate::model::{Fault, MAX_DOCUMENT};
@@ -50,6 +51,15 @@ pub struct Change {
     pub exact_path: PathBuf,
     pub old: Option<Entry>,
     pub new: Option<Entry>,
+}
+
+impl Change {
+    /// A value that only the very same change to the same path has.
+    pub fn digest(&self) -> String {
+        let sides = format!("{:?} {:?}", self.old, self.new);
+        let path = self.exact_path.as_os_str().as_bytes();
+        text::digest([path, sides.as_bytes()])[..32].into()
+    }
 }
 
 impl Repo {

@@ -14,8 +14,8 @@ use crate::protocol::login::SHIM_DIR;
 use crate::protocol::{KEPT_DIR, REPO_DIR, USER_HOME};
 use crate::{files, kits, login};
 
-/// The settings that make each CLI call the guard. Root owns these files, the system is read-only,
-/// and each CLI ranks them above a user's or a repo's settings.
+/// The settings that make each CLI call the guard and fetch notes. Root owns these files, the system
+/// is read-only, and each CLI ranks them above a user's or a repo's settings.
 const GUARD_SETTINGS: [(&str, &str); 3] = [
     (
         "/etc/claude-code/managed-settings.json",

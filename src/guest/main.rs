@@ -27,6 +27,7 @@ mod kits;
 mod lfs;
 mod lifecycle;
 mod login;
+mod notes;
 mod npm;
 mod paths;
 mod ports;
@@ -37,8 +38,11 @@ mod procfs;
 mod protocol;
 mod relay;
 mod serve;
+mod session;
+mod so_far;
 mod spawn;
 mod tools;
+mod tunnel;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -97,6 +101,10 @@ async fn run(arguments: &[&str]) -> Result<u8> {
         ["confine", program, rest @ ..] => login::exec_confined(program, rest)?,
         ["lfs-filter"] => lfs::filter::run()?,
         ["guard"] => return Ok(guard::run()),
+        ["notes"] => notes::print()?,
+        ["notes-hook"] => notes::hook()?,
+        ["diff-so-far", start] => so_far::print(start).await?,
+        ["tunnel", port] => tunnel::run(port.parse()?).await?,
         ["probe", "trespass", listener, git_dir, marker] => {
             probe::trespass(listener.parse()?, git_dir, marker)?;
         }

@@ -15,6 +15,7 @@ use crate::disk::DiskMeter;
 use crate::protocol::message::{Collected, Launch, Reply, Request};
 use crate::protocol::mux::{self, Incoming, Stream};
 use crate::protocol::{RELAY_ADDRESS, frame};
+use crate::session;
 use crate::{process, relay, spawn};
 
 /// Returns when the pipe has closed, and no process of a run is left.
@@ -25,9 +26,7 @@ pub async fn run() -> Result<()> {
     let listener = TcpListener::bind(RELAY_ADDRESS)
         .await
         .context("another guest is still running")?;
-    let from_host = Receiver::from_owned_fd_unchecked(non_blocking(io::stdin())?)?;
-    let to_host = Sender::from_owned_fd_unchecked(non_blocking(io::stdout())?)?;
-    let (opener, requests) = mux::start(from_host, to_host, mux::Mode::Server);
+    let (opener, requests) = open_pipe()?;
     tokio::select! {
         () = answer_all(requests) => {}
         () = relay::run(&listener, &opener) => {}
@@ -35,6 +34,13 @@ pub async fn run() -> Result<()> {
     }
     process::kill_descendants().await;
     Ok(())
+}
+
+/// Takes this process's standard input and output for the pipe to the host.
+pub fn open_pipe() -> io::Result<(mux::Opener, Incoming)> {
+    let from_host = Receiver::from_owned_fd_unchecked(non_blocking(io::stdin())?)?;
+    let to_host = Sender::from_owned_fd_unchecked(non_blocking(io::stdout())?)?;
+    Ok(mux::start(from_host, to_host, mux::Mode::Server))
 }
 
 fn non_blocking(stream: impl AsFd) -> io::Result<OwnedFd> {
@@ -88,6 +94,7 @@ async fn answer(clone: &mut WorkspaceClone, stream: &mut Stream) -> Result<()> {
             answer_collect(clone, &run, options, stream).await
         }
         Request::Output => send::output(stream).await,
+        Request::Session { folder } => session::send(&folder, stream).await,
         Request::MakeRoom { settled } => {
             let removed = clone.make_room(&settled);
             reply(stream, &Ok(removed)).await

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::broker_client::{Request, Response};
-use crate::protocol::{ASK_TOOL, PROPOSE_TOOL, TOKEN_VARIABLE, TOOLS_PATH};
+use crate::protocol::{ASK_TOOL, PLAN_TOOL, PROPOSE_TOOL, TOKEN_VARIABLE, TOOLS_PATH};
 
-const USAGE: &str = "usage: agentlab ask QUESTION | propose TITLE [DESCRIPTION] | tools SERVER | \
-    call SERVER TOOL [JSON]";
+const USAGE: &str = "usage: agentlab ask QUESTION | propose TITLE [DESCRIPTION] | plan LIST | notes | \
+    tools SERVER | call SERVER TOOL [JSON]";
 
 /// JSON-RPC's code for a server's own failure.
 const INTERNAL_ERROR: i32 = -32603;
@@ -25,6 +25,7 @@ pub fn run(arguments: &[&str]) -> Result<()> {
             let proposal = json!({"title": title, "description": words.join(" ")});
             call_tool(TOOLS_PATH, PROPOSE_TOOL, proposal)?
         }
+        ["plan", list] => call_tool(TOOLS_PATH, PLAN_TOOL, json!({"tasks": list}))?,
         ["tools", server] => {
             let result = call_method(&server_path(server), "tools/list", json!({}))?;
             format!("{:#}", result["tools"])

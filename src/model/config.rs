@@ -146,6 +146,9 @@ pub struct Review {
     pub queue: Option<NonZeroUsize>,
     /// How often a failing check or a finding goes back to the agent. Default: `2`.
     pub rounds: usize,
+    /// How often work that [conflicts](../guides/review.md#conflicts) goes back to its agent.
+    /// Default: `3`.
+    pub updates: usize,
     /// The agents that may give a second opinion.
     pub by: Option<Spanned<List<Name>>>,
 }
@@ -182,9 +185,32 @@ pub struct Workspace {
     pub runtime: Option<String>,
     /// A shell line that [installs dependencies](../guides/image.md#dependencies) in each checkout.
     pub setup: Option<String>,
+    /// How to start the [app](#app), so that a branch can be [seen running](../guides/open.md).
+    pub app: Option<App>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct App {
+    /// A shell line that starts it and keeps running.
+    pub run: String,
+    /// The port on which it serves HTTP. It is given this as `$PORT`.
+    pub port: std::num::NonZeroU16,
 }
 
 impl Config {
+    /// The projects for which an agent may propose tasks. In a project, that is only its own.
+    pub fn projects_open_to(&self, agent: &Name) -> Vec<Name> {
+        if let Some(project) = &self.scope {
+            return vec![project.id.name.clone()];
+        }
+        let open = self
+            .projects
+            .iter()
+            .filter(|(_, project)| project.value.admits(agent));
+        open.map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
         let text = decode(bytes)?;
         // The version is read first, so that a newer file is refused for its version and not for a
@@ -239,6 +265,7 @@ impl Default for Workspace {
             devcontainer: None,
             runtime: None,
             setup: None,
+            app: None,
             memory: Bytes(4 << 30),
             disk: Bytes(20 << 30),
             shm: Bytes(1 << 30),
@@ -255,6 +282,7 @@ impl Default for Review {
         Self {
             queue: None,
             rounds: 2,
+            updates: 3,
             by: None,
         }
     }

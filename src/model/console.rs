@@ -14,6 +14,9 @@ use super::values::{Span, from_text};
 pub struct Console {
     /// Where a browser reaches it, with no path. Default: only `localhost`.
     pub url: Option<Origin>,
+    /// Each [running app](../guides/open.md) gets a name under this address's host. Default: only
+    /// under `localhost`.
+    pub apps: Option<Origin>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -38,6 +41,19 @@ from_text!(Origin);
 impl Origin {
     pub fn host(&self) -> &str {
         self.0.host_str().unwrap_or_default()
+    }
+
+    /// The address of a host one level below this one, with the same scheme and port.
+    pub fn with_subdomain(&self, label: &str) -> String {
+        self.to_string().replacen("://", &format!("://{label}."), 1)
+    }
+
+    /// The same scheme and port, at the name `localhost`.
+    pub fn at_localhost(&self) -> Self {
+        let mut url = self.0.clone();
+        url.set_host(Some("localhost"))
+            .expect("that is a valid host");
+        Self(url)
     }
 
     pub fn is_https(&self) -> bool {

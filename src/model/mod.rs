@@ -12,6 +12,7 @@ pub mod egress;
 pub mod entrypoint;
 mod front_matter;
 pub mod grants;
+pub mod graph;
 pub mod halt;
 pub mod image_name;
 pub mod integrations;

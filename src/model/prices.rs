@@ -25,7 +25,25 @@ pub struct Tokens {
     pub reasoning: u64,
 }
 
+impl std::ops::AddAssign for Tokens {
+    fn add_assign(&mut self, other: Self) {
+        *self = self.combine(other, u64::saturating_add);
+    }
+}
+
 impl Tokens {
+    /// Applies `with` to each kind of token.
+    pub fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            input: with(self.input, other.input),
+            cached_input: with(self.cached_input, other.cached_input),
+            cache_write: with(self.cache_write, other.cache_write),
+            cache_write_1h: with(self.cache_write_1h, other.cache_write_1h),
+            output: with(self.output, other.output),
+            reasoning: with(self.reasoning, other.reasoning),
+        }
+    }
+
     /// What is left when `part` is taken away. `part` may count writes for an hour as ordinary
     /// ones.
     pub fn without(self, part: Self) -> Self {

@@ -38,6 +38,8 @@ pub struct Task {
     mentions: OnceLock<Box<[String]>>,
     pub priority: Priority,
     pub after: Vec<TaskId>,
+    /// It may start from the unmerged work of the tasks that it comes after.
+    pub stack: bool,
     pub schedule: Option<Box<Schedule>>,
     pub not_before: Option<Moment>,
     pub budget: Option<Usd>,
@@ -63,13 +65,15 @@ pub struct Task {
     pub warnings: Vec<Fault>,
 }
 
-/// Whether a task asks for a change to the repo, or only for an answer.
+/// What a task asks for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Mode {
     #[default]
     Change,
     Answer,
+    /// A graph of tasks that would reach it.
+    Plan,
 }
 
 impl_keyword!(Mode);
@@ -102,6 +106,7 @@ const KEYS: &[&str] = &[
     "priority",
     "after",
     "dependencies",
+    "stack",
     "schedule",
     "timezone",
     "not_before",
@@ -124,6 +129,7 @@ struct Fields {
     priority: Option<Priority>,
     after: List<String>,
     dependencies: List<String>,
+    stack: Option<bool>,
     schedule: Option<Schedule>,
     timezone: Option<Zone>,
     not_before: Option<Moment>,
@@ -195,7 +201,7 @@ impl Task {
         }
 
         Ok(Self {
-            key: text::digest([&*id, body, &attempt.to_string()])[..16].into(),
+            key: key_of(&id, body, attempt),
             id,
             path: path.clone(),
             title: title.trim().into(),
@@ -209,6 +215,7 @@ impl Task {
             mentions: OnceLock::new(),
             priority: fields.priority.unwrap_or(Priority::MEDIUM),
             after,
+            stack: fields.stack.unwrap_or_default(),
             schedule,
             not_before: fields.not_before,
             budget: fields.budget,
@@ -250,6 +257,30 @@ impl Task {
         ))
     }
 
+    /// Whether it differs from the version with this key only by a retry.
+    pub fn is_retry_of(&self, key: &str) -> bool {
+        key_of(&self.id, &self.body, self.attempt.saturating_sub(1)) == key
+    }
+
+    /// What has been added since the version with this key, if that is nothing but notes.
+    pub fn notes_since(&self, key: &str) -> Option<&str> {
+        let mut start = self.body.len();
+        for line in self.body.split_inclusive('\n').rev() {
+            start -= line.len();
+            match line.trim_end() {
+                "## Revision" | "## Answer" => return None,
+                "## Note" => {
+                    let (earlier, notes) = self.body.split_at(start);
+                    if key_of(&self.id, earlier.trim_end(), self.attempt) == key {
+                        return Some(notes);
+                    }
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
     /// The words of its title and body that could be paths. A ticket's must not choose its agent.
     pub fn mentions(&self) -> &[String] {
         if self.ticket.is_some() {
@@ -263,6 +294,10 @@ impl Task {
                 .collect()
         })
     }
+}
+
+fn key_of(id: &str, body: &str, attempt: u32) -> String {
+    text::digest([id, body, &attempt.to_string()])[..16].into()
 }
 
 /// A task file's text with one front matter key set, and everything else as it was.

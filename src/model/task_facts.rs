@@ -9,7 +9,8 @@ use super::config::Config;
 use super::names::{RepoPath, Sha, TaskId};
 use super::project::ProjectId;
 use super::reasons::{Awaiting, DeliveryWait, StaleBase};
-use super::records::{Delivery, End, Landing, Pushed, Run, TaskRecord, WorkState};
+use super::records::StackedWork;
+use super::records::{Cause, Delivery, End, Landing, Outcome, Pushed, Run, TaskRecord, WorkState};
 use super::task::Task;
 
 /// All that is known of one task.
@@ -199,6 +200,27 @@ impl TaskFacts {
         self.work.as_ref()?;
         let run = self.record.as_ref()?.unlanded()?.run;
         Some((run, run.end.as_ref()?))
+    }
+
+    /// The other tasks' work that its own unlanded work was built on. That may have landed since.
+    pub fn stacked_on(&self) -> &[StackedWork] {
+        self.work_so_far().map_or(&[], |(run, _)| run.below())
+    }
+
+    /// The branch's head when its agent was last asked to change it, by a person or for an update.
+    pub fn head_before_last_revision(&self) -> Option<Sha> {
+        let mut head = None;
+        let mut before_revision = None;
+        for run in self.runs() {
+            if matches!(run.cause, Cause::Request | Cause::Update) {
+                before_revision = head;
+            }
+            head = run
+                .ended(Outcome::Finished)
+                .and_then(|end| end.head)
+                .or(head);
+        }
+        before_revision
     }
 
     /// The second opinion on the work as the last run left it.

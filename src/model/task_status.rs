@@ -109,6 +109,18 @@ impl TaskStatus {
         self.hold().is_some_and(HoldReason::is_stuck)
     }
 
+    /// Whether a task with `stack` may start from its work. Work with findings may hold a secret.
+    pub fn can_be_stacked_on(&self) -> bool {
+        let facts = &self.facts;
+        let has_no_findings = facts
+            .work_so_far()
+            .is_some_and(|(_, end)| end.findings.is_empty());
+        self.state == State::Review
+            && facts.project.is_none()
+            && facts.conflicts.is_empty()
+            && has_no_findings
+    }
+
     /// The name of the branch on which an agent works on a task.
     pub fn branch(agent: &Name, task: &TaskId) -> String {
         format!("agent/{agent}/{task}")

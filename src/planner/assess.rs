@@ -9,9 +9,9 @@ use super::dependencies::Graph;
 use super::history::{self, HistoryOutcome};
 use super::holds::HoldFinder;
 use super::projects::project_fault;
-use super::review;
 use super::roster::{Roster, roster};
 use super::routing::route;
+use super::{review, updates};
 use crate::model::config::Config;
 use crate::model::halt::Halt;
 use crate::model::names::Name;
@@ -128,6 +128,7 @@ pub fn assess(tasks: Vec<TaskFacts>, conditions: &Conditions<'_>) -> Assessment 
     let budgets = budget_uses(&tasks, conditions);
     let agents = roster(&tasks, &budgets, conditions);
     let mut tasks = statuses_from_history(tasks, conditions);
+    updates::request(&mut tasks, conditions);
     for status in &mut tasks {
         status.needs_rebase = needs_rebase(status, conditions);
         status.reviewer = review::choose_reviewer(status, conditions, &agents);

@@ -202,7 +202,10 @@ impl OpenTask<'_> {
     fn should_send_back(&self, run: &Run, end: &End) -> bool {
         let conditions = self.conditions;
         let has_faults = !end.findings.is_empty() || end.broken_checks().next().is_some();
-        let has_rounds_left = self.count(Outcome::Finished) <= conditions.config.review.rounds;
+        let is_round =
+            |run: &&Run| run.cause != Cause::Update && run.ended(Outcome::Finished).is_some();
+        let rounds = self.streak.iter().filter(is_round).count();
+        let has_rounds_left = rounds <= conditions.config.review.rounds;
         let made_progress = end.head != Some(run.start) && run.cause != Cause::ByHand;
         let branch_head = self.facts.work.as_ref().map(|work| work.head);
         let is_as_the_run_left_it = branch_head == end.head;

@@ -78,7 +78,8 @@ impl HoldFinder<'_> {
     fn hold_by(&self, written: &TaskId, resolved: &TaskId) -> Option<HoldReason> {
         if let Some(position) = self.graph.position(resolved) {
             let other = &self.tasks[position];
-            if has_been_done(other) {
+            let may_stack = self.task.stack && self.status.facts.project.is_none();
+            if has_been_done(other) || (may_stack && other.can_be_stacked_on()) {
                 return None;
             }
             if other.facts.path.is_some() {

@@ -16,3 +16,4 @@ pub mod roster;
 mod routing;
 mod schedule;
 pub mod turns;
+mod updates;

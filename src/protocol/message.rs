@@ -44,6 +44,8 @@ pub enum Request {
     /// Answered, for each file of the output folder, with its path and size and then its bytes.
     /// `None` ends the list.
     Output,
+    /// Answered as [`Self::Output`] is, with the files of a CLI's folder of sessions.
+    Session { folder: String },
     /// Trims what outlasts runs to the disk limit. Answered with the kept folders that were
     /// removed. Only the `settled` ones may be.
     MakeRoom { settled: Vec<SettledFolder> },

@@ -43,8 +43,10 @@ pub const RELAY_ADDRESS: &str = "127.0.0.1:17411";
 pub const TOOLS_PATH: &str = "/mcp";
 pub const SERVICES_PATH: &str = "/services";
 pub const GUARD_PATH: &str = "/guard";
+pub const NOTES_PATH: &str = "/notes";
 pub const ASK_TOOL: &str = "ask";
 pub const PROPOSE_TOOL: &str = "propose_task";
+pub const PLAN_TOOL: &str = "propose_tasks";
 /// Holds the run's token.
 pub const TOKEN_VARIABLE: &str = "AGENTLAB_TOKEN";
 

@@ -2,6 +2,7 @@
 //!
 //! The pipe stays open between runs, so that a run does not wait for an exec.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
@@ -29,6 +30,8 @@ const FILE_WORK_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 30;
 const MAX_OUTPUT_FILES: usize = 1000;
+/// In Base64, and with an agent's skills, a session must fit in one request.
+const MAX_SESSION_BYTES: u64 = 24 << 20;
 const MAX_ERROR_CHARS: usize = 300;
 const UPLOAD_CHUNK_BYTES: usize = 64 << 10;
 
@@ -172,6 +175,30 @@ impl Guest {
         within(FILE_WORK_TIMEOUT, async {
             let mut stream = self.send(&Request::Output).await?;
             receive_output(&mut stream, folder).await
+        })
+        .await
+    }
+
+    /// The files of a CLI's folder of sessions, by their paths in it.
+    pub async fn session(&self, folder: String) -> Result<BTreeMap<RepoPath, Vec<u8>>> {
+        within(FILE_WORK_TIMEOUT, async {
+            let mut stream = self.send(&Request::Session { folder }).await?;
+            let mut files = BTreeMap::new();
+            let mut total_bytes = 0_u64;
+            while let Some((name, size)) =
+                frame::receive::<Option<(String, u64)>>(&mut stream).await?
+            {
+                total_bytes = total_bytes.saturating_add(size);
+                ensure!(
+                    total_bytes <= MAX_SESSION_BYTES && files.len() < MAX_OUTPUT_FILES,
+                    "it is over {MAX_OUTPUT_FILES} files or {} MiB",
+                    MAX_SESSION_BYTES >> 20
+                );
+                let mut bytes = vec![0; size as usize];
+                stream.read_exact(&mut bytes).await?;
+                files.insert(name.parse().map_err(anyhow::Error::msg)?, bytes);
+            }
+            Ok(files)
         })
         .await
     }

@@ -10,6 +10,7 @@ use crate::base::problem::refuse;
 use crate::model::config::User;
 use crate::model::project::ProjectId;
 use crate::protocol::devcontainer::DEFERRED_FILE;
+use crate::protocol::mux;
 use crate::protocol::mux::Incoming;
 use crate::protocol::{GUEST, SCRATCH_DIR};
 
@@ -143,6 +144,14 @@ impl Workspace {
         Guest::connect(pipe)
             .await
             .with_context(|| format!("the guest in {} does not answer", self.name))
+    }
+
+    /// Each stream of the result is a connection to this port on the workspace's loopback.
+    pub async fn tunnel(&self, port: u16) -> Result<mux::Opener> {
+        let argv = [GUEST, "tunnel", &port.to_string()];
+        let pipe = self.engine.runtime.open_exec(&self.name, &argv).await?;
+        let (opener, _) = mux::start(pipe.reader, pipe.writer, mux::Mode::Client);
+        Ok(opener)
     }
 
     /// Gives it a copy of the login that the agent's workspace in the control repo keeps.

@@ -15,7 +15,9 @@ mod notes;
 mod preparation;
 mod queues;
 mod schema;
+pub mod scratch_lock;
 pub mod secrets;
+pub mod sessions;
 mod state_dir;
 pub mod vault;
 

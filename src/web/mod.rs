@@ -5,7 +5,9 @@
 //! functions, and may read git and the database.
 
 mod api;
+mod apps;
 mod auth;
+mod combinations;
 mod context;
 mod dispatch;
 mod endpoint;
@@ -66,6 +68,11 @@ fn router(state: Arc<AppState>) -> Router {
         .method_not_allowed_fallback(method_not_allowed)
         .fallback(routes::not_found().into_service())
         .layer(axum::middleware::map_response(add_default_headers))
+        // An app's requests and replies pass none of the console's own layers.
+        .layer(axum::middleware::from_fn_with_state(
+            state.clone(),
+            apps::route,
+        ))
         .with_state(state)
 }
 

@@ -104,6 +104,10 @@ fn task_api() -> Vec<Endpoint> {
             .summary("As `agentlab revise`"),
         Endpoint::new(POST, "/api/v1/tasks/{id}/answer", Operator, tasks::answer)
             .summary("As `agentlab answer`"),
+        Endpoint::new(POST, "/api/v1/tasks/{id}/say", Operator, tasks::say)
+            .summary("As `agentlab say`"),
+        Endpoint::new(POST, "/api/v1/tasks/{id}/open", Operator, super::apps::open)
+            .summary("Start the app of the task's branch, as the config's `app` says"),
         Endpoint::new(POST, "/api/v1/tasks/{id}/retry", Operator, tasks::retry)
             .summary("As `agentlab retry`"),
         Endpoint::new(POST, "/api/v1/tasks/{id}/cancel", Operator, tasks::cancel)
@@ -208,6 +212,16 @@ fn console_pages() -> Vec<Endpoint> {
             .summary("A task's work, or trunk, to be signed for"),
         Endpoint::new(GET, "/review/moved", Viewer, pages::review::outdated::poll)
             .summary("Whether a review is out of date"),
+        Endpoint::new(GET, "/tasks/{id}/changes", Viewer, pages::review::changes::page)
+            .summary("What is new in a task's work"),
+        Endpoint::new(GET, "/inbox", Operator, pages::inbox::page)
+            .summary("The next work that waits, or the signature for all that was taken"),
+        Endpoint::new(POST, "/inbox/{id}", Operator, super::api::choices::choose)
+            .summary("Take a task's work, send it back or skip it"),
+        Endpoint::new(GET, "/diff/lines", ClientViewer, pages::diff::blobs::lines)
+            .summary("Some lines of a file in a diff, with their colours"),
+        Endpoint::new(GET, "/diff/picture", ClientViewer, pages::diff::blobs::picture)
+            .summary("A picture in a diff"),
         Endpoint::new(GET, "/agents", Viewer, pages::agents::page)
             .summary("The agents and what they spend"),
         Endpoint::new(GET, "/production", ClientViewer, pages::production::page)

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::api::chats::ChatTurns;
 use super::api::event_stream::StreamSlots;
+use super::apps::Apps;
 use super::auth::AuthState;
+use super::combinations::Combinations;
 use super::hooks::Deliveries;
 use super::metrics::SpendTotals;
 use crate::app::daemon_feed::DaemonFeed;
@@ -20,6 +22,8 @@ pub struct AppState {
     pub(super) deliveries: Deliveries,
     pub(super) logs: LogWatcher,
     pub(super) stream_slots: StreamSlots,
+    pub(super) apps: Apps,
+    pub(super) combinations: Combinations,
     pub(super) chat_turns: ChatTurns,
     pub(super) spend_totals: SpendTotals,
 }
@@ -34,6 +38,8 @@ impl AppState {
             deliveries: Deliveries::default(),
             logs: LogWatcher::default(),
             stream_slots: StreamSlots::default(),
+            apps: Apps::default(),
+            combinations: Combinations::default(),
             chat_turns: ChatTurns::default(),
             spend_totals: SpendTotals::default(),
         })

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use agent_client_protocol::schema::ProtocolVersion;
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::v1::schema::{
-    CancelNotification, ContentBlock, Implementation, InitializeRequest, InitializeResponse,
-    PromptRequest, RequestPermissionRequest, RequestPermissionResponse, SessionId,
+    AgentCapabilities, CancelNotification, ContentBlock, Implementation, InitializeRequest,
+    InitializeResponse, LoadSessionRequest, NewSessionRequest, NewSessionResponse, PromptRequest,
+    RequestPermissionRequest, RequestPermissionResponse, ResumeSessionRequest, SessionId,
     SessionNotification, StopReason, TextContent, WriteTextFileRequest, WriteTextFileResponse,
 };
 use agent_client_protocol::{
@@ -16,10 +17,10 @@ use agent_client_protocol::{
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::KnownProgram;
 use super::failure::Failure;
 use super::observer::Observer;
 use super::session::{self, SessionRequest};
+use super::{KnownProgram, TakeNotes};
 use crate::base::text;
 
 /// How often an agent is prompted again to be told of the guard's denials.
@@ -32,6 +33,7 @@ const AFTER_DENIALS: &str = "That is why those tool calls were rejected; no pers
 
 pub struct Conversation {
     pub request: SessionRequest,
+    pub take_notes: TakeNotes,
     pub observer: Arc<Mutex<Observer>>,
     /// Cancelled when the run must stop.
     pub cancel: CancellationToken,
@@ -84,15 +86,22 @@ impl Conversation {
         let briefing = self.request.briefing.clone();
         let mut stop_reason = self.prompt(agent, &session, briefing).await?;
 
-        // A rejection cannot carry its reason, and many agents end their turn at one.
-        for _ in 0..MAX_FOLLOW_UPS {
+        let mut explanations_left = MAX_FOLLOW_UPS;
+        while matches!(stop_reason, StopReason::EndTurn | StopReason::Cancelled)
+            && !self.cancel.is_cancelled()
+        {
+            let mut parts = Vec::new();
+            // A rejection cannot carry its reason, and many agents end their turn at one.
             let denials = self.observer.lock().take_denials();
-            let can_go_on = matches!(stop_reason, StopReason::EndTurn | StopReason::Cancelled);
-            if denials.is_empty() || !can_go_on || self.cancel.is_cancelled() {
+            if !denials.is_empty() && explanations_left > 0 {
+                explanations_left -= 1;
+                parts.push(format!("{}\n\n{AFTER_DENIALS}", denials.join("\n")));
+            }
+            parts.extend((self.take_notes)());
+            if parts.is_empty() {
                 break;
             }
-            let explanation = format!("{}\n\n{AFTER_DENIALS}", denials.join("\n"));
-            stop_reason = self.prompt(agent, &session, explanation).await?;
+            stop_reason = self.prompt(agent, &session, parts.join("\n\n")).await?;
         }
         match stop_reason {
             StopReason::EndTurn => Ok(()),
@@ -124,9 +133,21 @@ impl Conversation {
         agent: &ConnectionTo<Agent>,
         greeting: &InitializeResponse,
     ) -> Result<SessionId, Failure> {
-        let capabilities = &greeting.agent_capabilities.mcp_capabilities;
-        let request = self.request.new_session(capabilities);
-        let opened = agent.send_request(request).block_task().await?;
+        let capabilities = &greeting.agent_capabilities;
+        let request = self.request.new_session(&capabilities.mcp_capabilities);
+        let opened = match &self.request.earlier_session {
+            Some(id) => {
+                self.reopen_session(agent, capabilities, id, request)
+                    .await?
+            }
+            None => agent.send_request(request).block_task().await?,
+        };
+        if capabilities.load_session || capabilities.session_capabilities.resume.is_some() {
+            self.observer
+                .lock()
+                .recorder
+                .set_session(&opened.session_id.to_string());
+        }
         if let Some(model) = &self.request.model {
             match session::choose_model(&opened, model)? {
                 Some(request) => {
@@ -137,6 +158,34 @@ impl Conversation {
             }
         }
         Ok(opened.session_id)
+    }
+
+    /// Opens an earlier session in the folder and with the servers that a new one would have.
+    async fn reopen_session(
+        &self,
+        agent: &ConnectionTo<Agent>,
+        capabilities: &AgentCapabilities,
+        id: &str,
+        new: NewSessionRequest,
+    ) -> Result<NewSessionResponse, Failure> {
+        let id = SessionId::new(id);
+        let options = if capabilities.session_capabilities.resume.is_some() {
+            let request =
+                ResumeSessionRequest::new(id.clone(), new.cwd).mcp_servers(new.mcp_servers);
+            agent
+                .send_request(request)
+                .block_task()
+                .await?
+                .config_options
+        } else {
+            // Loading replays the whole conversation, which an earlier run's log has.
+            self.observer.lock().is_replaying = true;
+            let request = LoadSessionRequest::new(id.clone(), new.cwd).mcp_servers(new.mcp_servers);
+            let loaded = agent.send_request(request).block_task().await;
+            self.observer.lock().is_replaying = false;
+            loaded?.config_options
+        };
+        Ok(NewSessionResponse::new(id).config_options(options))
     }
 
     /// Waits for the end of the turn, and asks for that end if the run must stop.

@@ -39,6 +39,9 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Judges a tool call. An error is the sentence that tells the model why it is denied.
 pub type Guard = Box<dyn Fn(&ToolUse) -> Result<(), String> + Send>;
 
+/// Returns what the operator has said since it was last asked.
+pub type TakeNotes = Box<dyn Fn() -> Option<String> + Send + Sync>;
+
 /// The agents of `kind: acp` whose settings agentlab knows how to write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum KnownProgram {
@@ -60,6 +63,7 @@ pub struct AcpRun {
     pub launch: Launch,
     pub session: SessionRequest,
     pub guard: Guard,
+    pub take_notes: TakeNotes,
     pub log: Log,
 }
 
@@ -85,6 +89,7 @@ impl AcpRun {
         let ended = CancellationToken::new();
         let conversation = Conversation {
             request: self.session,
+            take_notes: self.take_notes,
             observer: observer.clone(),
             cancel: cancel.clone(),
         };
@@ -136,6 +141,10 @@ fn report(observer: &mut Observer, failure: Option<&Failure>, exit: Option<Exit>
     Report {
         summary: observer.recorder.final_summary(),
         failure: failure.map(|failure| failure.describe(observer, exit)),
-        claims: Claims::default(),
+        session: observer.recorder.session(),
+        claims: Claims {
+            has_called_a_tool: observer.recorder.claims.has_called_a_tool,
+            ..Claims::default()
+        },
     }
 }

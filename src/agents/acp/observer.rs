@@ -30,6 +30,8 @@ pub struct Observer {
     pub recorder: Recorder,
     /// The last line of standard output that was not a message.
     pub last_stray_line: Option<String>,
+    /// The agent is repeating an earlier run's updates.
+    pub is_replaying: bool,
     guard: Guard,
     tool_calls: ToolCalls,
     /// The guard's reasons that the model has not yet been told.
@@ -43,6 +45,7 @@ impl Observer {
         Self {
             recorder: Recorder::new(log),
             last_stray_line: None,
+            is_replaying: false,
             guard,
             tool_calls: ToolCalls::default(),
             denials: Vec::new(),
@@ -51,6 +54,9 @@ impl Observer {
     }
 
     pub fn update(&mut self, update: SessionUpdate) {
+        if self.is_replaying {
+            return;
+        }
         match update {
             SessionUpdate::AgentMessageChunk(chunk) => {
                 self.flush_thought();

@@ -20,6 +20,8 @@ const MAX_GREETING_TIMEOUT: Duration = Duration::from_secs(120);
 /// All that the client needs to know of a run.
 pub struct SessionRequest {
     pub(super) briefing: String,
+    /// The id of the session to go on with.
+    pub(super) earlier_session: Option<String>,
     pub(super) program: Option<KnownProgram>,
     /// The model that the client has to choose. A known program is given it in its settings.
     pub(super) model: Option<String>,
@@ -38,6 +40,7 @@ impl SessionRequest {
         };
         Self {
             briefing: request.briefing.clone(),
+            earlier_session: request.session.map(|session| session.id.clone()),
             program,
             model,
             // This ends before `stall` does, because it can say more about the cause.

@@ -14,6 +14,7 @@ const BYTES_PER_TOKEN: u64 = 4;
 pub fn decode(event: &Value, recorder: &mut Recorder) {
     match (field(event, "type"), field(event, "subtype")) {
         ("system", "init") => {
+            recorder.set_session(field(event, "session_id"));
             recorder.write(Kind::Note, &format!("model {}", field(event, "model")));
         }
         ("system", "api_retry") => {
@@ -98,7 +99,7 @@ fn result(event: &Value, recorder: &mut Recorder) {
                 output: count(usage, "outputTokens"),
                 reasoning: 0,
             };
-            recorder.set_usage(model.trim_end_matches("[1m]"), tokens);
+            recorder.set_usage_of_session(model.trim_end_matches("[1m]"), tokens);
         }
     }
     // A failed API call still has the subtype "success".

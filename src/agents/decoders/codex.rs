@@ -14,13 +14,14 @@ use crate::store::log::Kind;
 
 pub fn decode(event: &Value, recorder: &mut Recorder) {
     match field(event, "type") {
+        "thread.started" => recorder.set_session(field(event, "thread_id")),
         "item.started" => item_started(&event["item"], recorder),
         "item.completed" => item_completed(&event["item"], recorder),
         // An error need not be fatal. `turn.failed` follows one that is.
         "error" => recorder.error(field(event, "message")),
         "turn.completed" => {
             // The event does not name the model.
-            recorder.set_usage("codex", tokens(&event["usage"]));
+            recorder.set_usage_of_session("codex", tokens(&event["usage"]));
             recorder.result = Some(Ok(()));
         }
         "turn.failed" => {

@@ -24,7 +24,10 @@ const ACCOUNT_PHRASES: [&str; 2] = ["GOOGLE_CLOUD_PROJECT", "Gemini Code Assist"
 
 pub fn decode(event: &Value, recorder: &mut Recorder) {
     match field(event, "type") {
-        "init" => recorder.write(Kind::Note, &format!("model {}", field(event, "model"))),
+        "init" => {
+            recorder.set_session(field(event, "session_id"));
+            recorder.write(Kind::Note, &format!("model {}", field(event, "model")));
+        }
         "message" if event["role"] == "assistant" => {
             recorder.message_piece(field(event, "content"));
         }

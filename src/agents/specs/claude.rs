@@ -2,7 +2,7 @@
 
 use crate::agents::decoders::Decoder;
 use crate::agents::spec::Condition::{
-    DeniesTools, Interactive, Login, NoWeb, NotSigningIn, SigningIn, Unattended,
+    DeniesTools, Interactive, Login, NoWeb, NotSigningIn, Resuming, SigningIn, Unattended,
 };
 use crate::agents::spec::{
     AgentSpec, Format, McpServerTemplate, ModelNames, SettingsFile, VersionPin, always, variable,
@@ -31,6 +31,7 @@ pub static SPEC: AgentSpec = AgentSpec {
             &[Unattended],
             &["-p", "--output-format", "stream-json", "--verbose"],
         ),
+        when(&[Resuming], &["--resume=${session}"]),
         when(
             &[Interactive],
             &["--append-system-prompt-file", "${home}/briefing.md"],

@@ -2,7 +2,7 @@
 
 use crate::agents::decoders::Decoder;
 use crate::agents::spec::Condition::{
-    Interactive, Key, Login, NoWeb, NotSigningIn, SigningIn, Unattended, Web,
+    Interactive, Key, Login, NoWeb, NotSigningIn, Resuming, SigningIn, Unattended, Web,
 };
 use crate::agents::spec::{
     AgentSpec, Format, McpServerTemplate, ModelNames, SettingsFile, VersionPin, always, variable,
@@ -26,6 +26,7 @@ pub static SPEC: AgentSpec = AgentSpec {
             &[NotSigningIn],
             &["--dangerously-bypass-approvals-and-sandbox"],
         ),
+        when(&[Resuming], &["resume", "${session}"]),
         when(&[Unattended], &["-"]),
         when(&[SigningIn], &["login", "--device-auth"]),
     ],

@@ -2,7 +2,7 @@
 
 use crate::agents::decoders::Decoder;
 use crate::agents::spec::Condition::{
-    Interactive, Key, Login, NoWeb, NotSigningIn, Unattended, Web,
+    Interactive, Key, Login, NoWeb, NotSigningIn, Resuming, Unattended, Web,
 };
 use crate::agents::spec::{
     AgentSpec, Format, McpServerTemplate, ModelNames, SettingsFile, VersionPin, always, variable,
@@ -22,6 +22,7 @@ pub static SPEC: AgentSpec = AgentSpec {
     arguments: &[
         when(&[Unattended], &["-o", "stream-json"]),
         when(&[NotSigningIn], &["--approval-mode", "yolo"]),
+        when(&[Resuming], &["--resume=${session}"]),
         // It works unattended only where it trusts. Its kit hides the repo's settings from it.
         always(&["--skip-trust"]),
     ],

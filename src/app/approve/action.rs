@@ -79,12 +79,16 @@ impl Additions {
     pub fn of(
         control: &ControlRepo,
         board: &Board,
-        request: ApprovalRequest<'_, '_>,
+        request: &ApprovalRequest<'_, '_>,
         tree: Sha,
     ) -> Result<Self> {
-        let subject = match request.task {
-            Some(task) => format!("Approve {}: {}", task.facts.id, task.facts.title()),
-            None => format!("Approve {}", board.trunk.name),
+        let subject = match &request.tasks[..] {
+            [] => format!("Approve {}", board.trunk.name),
+            [task] => format!("Approve {}: {}", task.facts.id, task.facts.title()),
+            tasks => {
+                let ids = text::some_of(tasks.iter().map(|task| &*task.facts.id));
+                format!("Approve {} tasks: {ids}", tasks.len())
+            }
         };
         let mut additions = Self {
             subject,
@@ -112,7 +116,7 @@ impl Additions {
         control: &ControlRepo,
         board: &Board,
         name: &Name,
-        request: ApprovalRequest<'_, '_>,
+        request: &ApprovalRequest<'_, '_>,
     ) -> Result<()> {
         require_approved_trunk(board)?;
         let chain = &control.chain;

@@ -5,24 +5,43 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::Action;
-use super::{ApprovalPreview, preview_id};
+use super::{Action, ApprovalPreview};
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::{ErrorKind, refuse};
+use crate::base::text;
 use crate::gate::Approved;
-use crate::git::{Commit, Repo};
+use crate::gate::trailers::{SINCE, TREE};
+use crate::git::{Change, Commit, Repo};
 use crate::model::names::Sha;
+use crate::model::task_status::TaskStatus;
 
 const MIN_HEAD_DIGITS: usize = 7;
 const MAX_APPROVALS_SEARCHED: usize = 100;
 
 impl ApprovalPreview<'_> {
-    /// Refuses unless `given` names the head of the branch, or trunk's if nothing is merged.
-    pub fn check_head(&self, given: &str) -> Result<()> {
+    /// Refuses unless each of `given` names the head of its task's branch, in order, or trunk's if
+    /// nothing is merged.
+    pub fn check_heads(&self, given: &[String]) -> Result<()> {
+        if given.len() != self.tasks.len().max(1) {
+            let heads = text::count(given.len(), "head");
+            let tasks = text::count(self.tasks.len(), "task");
+            refuse!(
+                "there are {heads} for {tasks}",
+                "give one --head for each task, in order"
+            );
+        }
+        for (position, head) in given.iter().enumerate() {
+            self.check_head(self.tasks.get(position).copied(), head)?;
+        }
+        Ok(())
+    }
+
+    fn check_head(&self, task: Option<&TaskStatus>, given: &str) -> Result<()> {
         let prefix = given.to_lowercase();
         let is_named =
             |head: Sha| given.len() >= MIN_HEAD_DIGITS && head.to_string().starts_with(&prefix);
+        let work = task.and_then(|task| task.facts.work.as_ref());
         if let Action::Preview(task) = self.action
             && let Some(work) = &task.facts.work
         {
@@ -32,13 +51,16 @@ impl ApprovalPreview<'_> {
             if is_named(work.head) || (has_one_head && is_named(self.trunk.head)) {
                 return Ok(());
             }
-        } else if is_named(self.merged_head.unwrap_or(self.trunk.head))
-            || self.head_already_approved().is_some_and(is_named)
+        } else if is_named(work.map_or(self.trunk.head, |work| work.head))
+            || self.head_already_approved(task).is_some_and(is_named)
         {
             return Ok(());
         }
+        let of_task = task
+            .map(|task| format!(" of {}", task.facts.id))
+            .unwrap_or_default();
         refuse!(
-            "--head {given} is not the head",
+            "--head {given} is not the head{of_task}",
             "review what is there now, and pass at least {MIN_HEAD_DIGITS} digits of its id"
         )
     }
@@ -46,11 +68,27 @@ impl ApprovalPreview<'_> {
     /// The head that the task's work had, if it has landed and all of trunk is approved.
     ///
     /// A script that repeats its `approve` names that head, and is not refused.
-    fn head_already_approved(&self) -> Option<Sha> {
-        if self.merged_head.is_some() || self.trunk.reason().is_some() {
+    fn head_already_approved(&self, task: Option<&TaskStatus>) -> Option<Sha> {
+        let facts = &task?.facts;
+        if facts.work.is_some() || self.trunk.reason().is_some() {
             return None;
         }
-        Some(self.task?.facts.landing.as_ref()?.head)
+        Some(facts.landing.as_ref()?.head)
+    }
+
+    /// A value that changes with anything that the signature covers or starts. Who signs and when
+    /// are no part of it, and nor are the files of other tasks, which need no approval.
+    pub fn id(&self) -> String {
+        let tasks = text::digest(self.tasks.iter().map(|task| {
+            let facts = &task.facts;
+            format!(
+                "{:?} {}",
+                facts.task.as_ref().map(|task| &task.key),
+                task.is_withdrawn()
+            )
+        }));
+        let commit = commit_digest(&self.parents, &self.message, &self.content);
+        format!("{commit}{}", &tasks[..16])
     }
 
     /// Refuses unless this is the preview that had the id `seen`, and git has not moved on from it.
@@ -70,11 +108,14 @@ impl ApprovalPreview<'_> {
     }
 
     pub(super) fn check_branch_unmoved(&self, repo: &Repo) -> Result<()> {
-        if let Some(task) = self.task
-            && let Some(work) = &task.facts.work
-            && repo.branch(&work.name) != Some(work.head)
+        for work in self
+            .tasks
+            .iter()
+            .filter_map(|task| task.facts.work.as_ref())
         {
-            return Err(moved(&work.name));
+            if repo.branch(&work.name) != Some(work.head) {
+                return Err(moved(&work.name));
+            }
         }
         Ok(())
     }
@@ -86,9 +127,37 @@ impl ApprovalPreview<'_> {
         id: &str,
     ) -> Result<Option<Arc<Approved>>> {
         find_recent_approval(control, trunk, |commit| {
-            preview_id(&commit.parents, &commit.message) == id
+            let previous = commit
+                .trailers(SINCE)
+                .into_iter()
+                .filter_map(|since| control.chain.approval(since.parse().ok()?));
+            let mut contents = vec![String::new()];
+            contents.extend(
+                previous.filter_map(|previous| {
+                    content_digest(&control.repo, previous, commit.tree).ok()
+                }),
+            );
+            contents.iter().any(|content| {
+                id.starts_with(&commit_digest(&commit.parents, &commit.message, content))
+            })
         })
     }
+}
+
+/// A digest of how a tree differs from an approval's, apart from task files.
+pub(super) fn content_digest(repo: &Repo, previous: &Approved, tree: Sha) -> Result<String> {
+    Ok(text::digest(
+        previous.changes_to(repo, tree)?.iter().map(Change::digest),
+    ))
+}
+
+/// A digest of an approval's commit, with `content` in place of its tree and of trunk's head.
+fn commit_digest(parents: &[Sha], message: &str, content: &str) -> String {
+    let mut parts: Vec<String> = parents.iter().skip(1).map(Sha::to_string).collect();
+    let lines = message.lines().filter(|line| !line.starts_with(TREE));
+    parts.extend(lines.map(String::from));
+    parts.push(content.into());
+    text::digest(parts)[..48].into()
 }
 
 /// Refuses if trunk has changes of its own, which a script that names only a task has not read.

@@ -86,8 +86,10 @@ impl<'a> ApprovalPreview<'a> {
         Ok(Self {
             trunk: &board.trunk,
             action: Action::Endorse(commit),
-            task: None,
-            merged_head: None,
+            tasks: Vec::new(),
+            tasks_with_findings: Vec::new(),
+            combined: board.trunk.head,
+            content: String::new(),
             parents: vec![board.trunk.head],
             message: format!("Endorse {short}: {subject}\n\n{ENDORSES}: {commit}\n"),
             run_lines: approval.runs.iter().cloned().collect(),

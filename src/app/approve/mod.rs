@@ -4,7 +4,9 @@
 //! SSH key or a passkey signs, and which is the only way that this program publishes an approval.
 
 mod action;
+mod batch;
 mod checks;
+pub mod combination;
 mod endorse;
 mod passkey;
 mod projects;
@@ -17,12 +19,7 @@ mod warnings;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-pub use action::Action;
 use anyhow::{Result, bail};
-pub use checks::{check_only_tasks_changed, check_trunk_is_approved, find_recent_approval};
-pub use passkey::PasskeySignature;
-pub use projects::{Deploy, ProjectChoices, ProjectsPreview, fetch_projects};
-pub use sign::ReadyToSign;
 
 use self::action::Additions;
 use self::projects::ProjectDiff;
@@ -31,26 +28,28 @@ use crate::app::board::{Board, Execution, Trunk, lost_approvals};
 use crate::app::control_repo::ControlRepo;
 use crate::app::review::previews::{self, TargetPreview};
 use crate::app::review::unseen::{self, NamedChanges};
-use crate::base::clock;
-use crate::base::text;
-use crate::gate::Approved;
-use crate::gate::{Adjustments, ApprovalDraft};
-use crate::git::Change;
-use crate::git::Repo;
+use crate::base::{clock, text};
+use crate::gate::{Adjustments, ApprovalDraft, Approved};
+use crate::git::{Change, Repo};
 use crate::model::halt::Halt;
-use crate::model::names::Name;
-use crate::model::names::Sha;
+use crate::model::names::{Name, Sha, TaskId};
 use crate::model::progress::Stage;
 use crate::model::reasons::TaskReason;
 use crate::model::records::{Finding, Rule};
 use crate::model::task_status::TaskStatus;
 
+pub use action::Action;
+pub use batch::{Batch, LeftOut, bottom_first};
+pub use checks::{check_only_tasks_changed, check_trunk_is_approved, find_recent_approval};
+pub use passkey::PasskeySignature;
+pub use projects::{Deploy, ProjectChoices, ProjectsPreview, fetch_projects};
+pub use sign::ReadyToSign;
+
 /// What a person asks to approve.
-#[derive(Clone, Copy)]
 pub struct ApprovalRequest<'a, 'b> {
     pub action: Action<'a>,
-    /// The task whose branch to merge. With none, the approval covers trunk as it is.
-    pub task: Option<&'a TaskStatus>,
+    /// The tasks whose branches to merge. With none, the approval covers trunk as it is.
+    pub tasks: Vec<&'a TaskStatus>,
     /// The plans and `on_change` commands to run although they have not changed.
     pub rerun: &'b [String],
     /// The plans and `on_change` commands not to run.
@@ -65,7 +64,7 @@ impl<'a> ApprovalRequest<'a, '_> {
     pub fn of(action: Action<'a>) -> Self {
         Self {
             action,
-            task: None,
+            tasks: Vec::new(),
             rerun: &[],
             skip: &[],
             opens_windows: false,
@@ -78,9 +77,8 @@ impl<'a> ApprovalRequest<'a, '_> {
 pub struct ApprovalPreview<'a> {
     pub trunk: &'a Trunk,
     pub action: Action<'a>,
-    pub task: Option<&'a TaskStatus>,
-    /// The head of the task's branch, unless there is nothing to merge.
-    pub merged_head: Option<Sha>,
+    pub tasks: Vec<&'a TaskStatus>,
+    /// Trunk's head, and then that of each branch which is merged.
     pub parents: Vec<Sha>,
     pub message: String,
     pub draft: ApprovalDraft,
@@ -93,6 +91,12 @@ pub struct ApprovalPreview<'a> {
     /// For an endorsement, the targets on which its approval waits.
     endorsed_targets: Vec<Name>,
     pub findings: Vec<Finding>,
+    /// Those of `tasks` whose own work has findings.
+    tasks_with_findings: Vec<TaskId>,
+    /// A commit with all the merged branches, for the checks to run on.
+    combined: Sha,
+    /// A digest of what it changes, apart from task files.
+    content: String,
     pub warnings: Vec<String>,
     /// What earlier approvals have left unsettled, and this one does not skip.
     pub unsettled: Vec<&'a Execution>,
@@ -104,7 +108,7 @@ impl<'a> ApprovalPreview<'a> {
     pub fn new(
         control: &ControlRepo,
         board: &'a Board,
-        request: ApprovalRequest<'a, '_>,
+        request: &ApprovalRequest<'a, '_>,
     ) -> Result<Self> {
         let trunk = &board.trunk;
         if let Some(halt @ Halt::Rewound(_)) = &trunk.halt {
@@ -115,16 +119,21 @@ impl<'a> ApprovalPreview<'a> {
         }
         let ProposedTree {
             tree,
-            merged_head,
+            combined,
+            merged_heads,
             mut task_changes,
             mut findings,
-        } = ProposedTree::new(control, board, request.task)?;
+            mut tasks_with_findings,
+        } = ProposedTree::new(control, board, &request.tasks)?;
         let mut additions = Additions::of(control, board, request, tree)?;
         findings.append(&mut additions.findings);
         let (mut projects, tree) =
-            ProjectsPreview::with_deliveries(control, board, request.task, additions.tree)?;
+            ProjectsPreview::with_deliveries(control, board, &request.tasks, additions.tree)?;
         for delivery in &projects.deliveries {
             delivery.add_findings_to(&mut findings);
+            if !delivery.work.findings.is_empty() && !tasks_with_findings.contains(&delivery.task) {
+                tasks_with_findings.push(delivery.task.clone());
+            }
         }
 
         let mut unsettled: Vec<&Execution> = board
@@ -163,9 +172,7 @@ impl<'a> ApprovalPreview<'a> {
         }
 
         let mut parents = vec![trunk.head];
-        if let Some(head) = merged_head {
-            parents.push(head);
-        }
+        parents.extend(merged_heads);
         let mut warnings = warnings::collect(control, trunk, request, &draft)?;
         warnings.append(&mut additions.warnings);
         warnings.extend(skipped_repeats);
@@ -173,8 +180,8 @@ impl<'a> ApprovalPreview<'a> {
         let mut other_changes = additions.other_changes;
         other_changes.extend(unseen_changes(control, board, &draft, &trunk.approved)?);
         let mut previews = Vec::new();
-        if let Some(task) = request.task {
-            previews = previews::of_task(control, board, task)?;
+        for task in &request.tasks {
+            previews.extend(previews::of_task(control, board, task)?);
         }
         Ok(Self {
             trunk,
@@ -182,8 +189,10 @@ impl<'a> ApprovalPreview<'a> {
             other_changes,
             previews,
             endorsed_targets: Vec::new(),
-            task: request.task,
-            merged_head,
+            tasks: request.tasks.clone(),
+            tasks_with_findings,
+            combined,
+            content: checks::content_digest(&control.repo, control.chain.current(), tree)?,
             parents,
             message: draft.message(&additions.subject),
             run_lines: draft.runs.iter().map(|entry| entry.line.clone()).collect(),
@@ -199,7 +208,7 @@ impl<'a> ApprovalPreview<'a> {
     /// Whether there is nothing to approve.
     pub fn is_empty(&self) -> bool {
         let joins_fork = self.draft.since.len() != 1;
-        self.merged_head.is_none()
+        self.merged_heads().is_empty()
             && self.draft.changes.is_empty()
             && self.draft.runs.is_empty()
             && self.draft.skips.is_empty()
@@ -209,9 +218,8 @@ impl<'a> ApprovalPreview<'a> {
             && !joins_fork
     }
 
-    /// A value that changes with anything that the signature covers, but for who signs and when.
-    pub fn id(&self) -> String {
-        preview_id(&self.parents, &self.message)
+    pub fn merged_heads(&self) -> &[Sha] {
+        &self.parents[1..]
     }
 
     /// The approval that [`Self::changes`] lead from.
@@ -233,6 +241,7 @@ impl<'a> ApprovalPreview<'a> {
         for other in &self.other_changes {
             diffs.push(ProjectDiff {
                 heading: other.heading.clone(),
+                project: None,
                 repo,
                 changes: &other.changes,
             });
@@ -340,17 +349,10 @@ fn unseen_changes(
     Ok(all)
 }
 
-/// The id of the preview that a commit with these parents and this message was made from.
-fn preview_id(parents: &[Sha], message: &str) -> String {
-    let mut parts: Vec<String> = parents.iter().map(Sha::to_string).collect();
-    parts.push(message.to_owned());
-    text::digest(parts)
-}
-
 /// The person's choices, with what the gate needs to know of earlier approvals to judge them.
 fn adjustments(
     board: &Board,
-    request: ApprovalRequest<'_, '_>,
+    request: &ApprovalRequest<'_, '_>,
     unsettled: &[&Execution],
 ) -> Adjustments {
     let mut adjustments = Adjustments {

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 
-pub use self::deploys::Deploy;
 use super::ApprovalRequest;
 use super::tree::landed_since_approval;
 use crate::app::board::Board;
@@ -16,11 +15,13 @@ use crate::app::projects::{Environment, ProjectReview, SignedDelivery};
 use crate::base::problem::{one_line, refuse};
 use crate::gate::{Adjustments, ApprovalDraft, Lands, ProjectCommit, RunsEntry, read_config};
 use crate::git::{Change, Repo};
-use crate::model::config::Config;
+use crate::model::config::{Config, Deliver};
 use crate::model::layout;
 use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
 use crate::model::task_status::{State, TaskStatus};
+
+pub use self::deploys::Deploy;
 
 /// What a person asks of projects in an approval.
 #[derive(Clone, Copy, Default)]
@@ -49,6 +50,8 @@ pub struct ProjectsPreview {
 /// Changes in one project that the signer must be shown.
 pub struct ProjectDiff<'a> {
     pub heading: String,
+    /// `None` for the control repo.
+    pub project: Option<&'a Name>,
     pub repo: &'a Repo,
     pub changes: &'a [Change],
 }
@@ -58,14 +61,14 @@ impl ProjectsPreview {
     pub fn with_deliveries(
         control: &ControlRepo,
         board: &Board,
-        task: Option<&TaskStatus>,
+        tasks: &[&TaskStatus],
         tree: Sha,
     ) -> Result<(Self, Sha)> {
         let mut preview = Self::default();
-        if let Some(task) = task {
+        for task in tasks {
             preview.add_delivery(control, board, task)?;
         }
-        for other in merged_by_hand(control, board, task)? {
+        for other in merged_by_hand(control, board, tasks)? {
             // One project that is down must not keep everything else from being approved.
             if let Err(error) = preview.add_delivery(control, board, other) {
                 let id = &other.facts.id;
@@ -102,6 +105,17 @@ impl ProjectsPreview {
         let project = config.require_project(&review.file.project)?;
         let earlier =
             SignedDelivery::find(&control.repo, &control.chain, &board.trunk, &task.facts)?;
+        if project.deliver == Deliver::Merge
+            && self
+                .lands
+                .iter()
+                .any(|lands| lands.project == review.file.project)
+        {
+            self.warnings.push(format!(
+                "{} takes one commit from each base, so {} will come back to be signed on the next",
+                review.file.project, task.facts.id
+            ));
+        }
         self.lands
             .push(review.prepare_commit(&control.repo, project)?);
         if let Some(earlier) = earlier
@@ -142,7 +156,7 @@ impl ProjectsPreview {
         &mut self,
         control: &ControlRepo,
         board: &Board,
-        request: ApprovalRequest<'_, '_>,
+        request: &ApprovalRequest<'_, '_>,
         draft: &mut ApprovalDraft,
     ) -> Result<()> {
         let in_force = &board.trunk.approved.config;
@@ -163,7 +177,7 @@ impl ProjectsPreview {
         &mut self,
         control: &ControlRepo,
         board: &Board,
-        request: ApprovalRequest<'_, '_>,
+        request: &ApprovalRequest<'_, '_>,
         draft: &mut ApprovalDraft,
     ) -> Result<()> {
         let mut names = environments_to_name(control, board, request, &draft.config)?;
@@ -212,6 +226,7 @@ impl ProjectsPreview {
                     "What {} changes in {}",
                     delivery.task, delivery.file.project
                 ),
+                project: Some(&delivery.file.project),
                 repo: &delivery.mirror,
                 changes: &delivery.work.changes,
             });
@@ -220,6 +235,7 @@ impl ProjectsPreview {
             if !environment.changes.is_empty() {
                 diffs.push(ProjectDiff {
                     heading: format!("What changes in {}'s dev container", environment.project),
+                    project: Some(&environment.project),
                     repo: &environment.mirror,
                     changes: &environment.changes,
                 });
@@ -229,17 +245,17 @@ impl ProjectsPreview {
     }
 }
 
-/// The projects' tasks, other than `task`, whose branches have reached trunk with no approval.
+/// The projects' tasks, other than `named`, whose branches have reached trunk with no approval.
 fn merged_by_hand<'a>(
     control: &ControlRepo,
     board: &'a Board,
-    task: Option<&TaskStatus>,
+    named: &[&TaskStatus],
 ) -> Result<Vec<&'a TaskStatus>> {
     let mut tasks = landed_since_approval(&control.repo, board)?;
     tasks.retain(|other| {
         other.facts.project.is_some()
             && other.state != State::Cancelled
-            && task.is_none_or(|task| task.facts.id != other.facts.id)
+            && named.iter().all(|task| task.facts.id != other.facts.id)
     });
     Ok(tasks)
 }
@@ -249,7 +265,7 @@ fn merged_by_hand<'a>(
 fn environments_to_name(
     control: &ControlRepo,
     board: &Board,
-    request: ApprovalRequest<'_, '_>,
+    request: &ApprovalRequest<'_, '_>,
     config: &Config,
 ) -> Result<BTreeSet<Name>> {
     let mut names = BTreeSet::new();
@@ -260,7 +276,7 @@ fn environments_to_name(
     for name in config.projects.keys() {
         let is_new = !config.has_same_project(&board.trunk.approved.config, name);
         let is_unnamed = environment_in_use(control, board, config, name).is_none();
-        if is_new || (is_unnamed && request.task.is_none()) {
+        if is_new || (is_unnamed && request.tasks.is_empty()) {
             names.insert(name.clone());
         }
     }
@@ -284,7 +300,7 @@ fn environment_in_use(
 pub fn fetch_projects(
     control: &ControlRepo,
     board: &Board,
-    request: ApprovalRequest<'_, '_>,
+    request: &ApprovalRequest<'_, '_>,
 ) -> Result<Vec<anyhow::Error>> {
     let repo = &control.repo;
     let trunk = &board.trunk;
@@ -296,9 +312,9 @@ pub fn fetch_projects(
     if config.projects.is_empty() {
         return Ok(Vec::new());
     }
-    for task in merged_by_hand(control, board, None)?
+    for task in merged_by_hand(control, board, &[])?
         .into_iter()
-        .chain(request.task)
+        .chain(request.tasks.iter().copied())
     {
         names.extend(task.facts.project.as_ref().map(|id| id.name.clone()));
     }

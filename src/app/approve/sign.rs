@@ -16,7 +16,11 @@ pub struct ReadyToSign<'a> {
 impl<'a> ApprovalPreview<'a> {
     pub fn into_ready(self, overrides_findings: bool) -> Result<ReadyToSign<'a>> {
         if !self.findings.is_empty() && !overrides_findings {
-            let count = text::count(self.findings.len(), "policy finding");
+            let mut count = text::count(self.findings.len(), "policy finding");
+            if self.tasks.len() > 1 && !self.tasks_with_findings.is_empty() {
+                let ids = text::some_of(self.tasks_with_findings.iter().map(|id| &**id));
+                count += &format!(", in {ids}");
+            }
             refuse!(
                 "this has {count}, so nothing was signed",
                 "have the work revised, or override the findings (`approve --override`) if you \

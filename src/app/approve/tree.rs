@@ -1,45 +1,55 @@
-//! The tree that an approval would have: trunk, a task's branch merged in, and tasks marked done.
+//! The tree that an approval would have: trunk, tasks' branches merged in, and tasks marked done.
 
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 
+use super::Batch;
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::submit::task_text;
-use crate::base::problem::refuse;
-use crate::base::text;
-use crate::git::{Change, Merge, Repo};
-use crate::model::names::Sha;
+use crate::git::{Change, Repo};
+use crate::model::names::{Sha, TaskId};
 use crate::model::records::Finding;
 use crate::model::task::Status;
-use crate::model::task_status::{State, TaskStatus};
+use crate::model::task_status::TaskStatus;
 
 pub struct ProposedTree {
     pub tree: Sha,
-    /// The head of the task's branch, unless there is nothing to merge.
-    pub merged_head: Option<Sha>,
+    /// A commit that has trunk and all the branches.
+    pub combined: Sha,
+    pub merged_heads: Vec<Sha>,
     /// What agents have changed, among which are their changes to task files.
     pub task_changes: Vec<Change>,
     /// The findings of all the agents' work that the approval covers.
     pub findings: Vec<Finding>,
+    pub tasks_with_findings: Vec<TaskId>,
 }
 
 impl ProposedTree {
-    pub fn new(control: &ControlRepo, board: &Board, task: Option<&TaskStatus>) -> Result<Self> {
-        let mut finished = Vec::new();
-        let mut proposed = match task {
-            Some(task) if !has_nothing_to_merge(task) => {
-                finished.push(task);
-                Self::merging(control, board, task)?
-            }
-            _ => Self {
-                tree: board.trunk.tree,
-                merged_head: None,
-                task_changes: Vec::new(),
-                findings: Vec::new(),
-            },
+    pub fn new(control: &ControlRepo, board: &Board, tasks: &[&TaskStatus]) -> Result<Self> {
+        let batch = Batch::of(control, board, tasks)?;
+        if let Some(left_out) = batch.left_out.into_iter().next() {
+            return Err(left_out.error);
+        }
+        let tree = control.repo.tree_of(batch.commit)?;
+        let mut proposed = Self {
+            tree,
+            combined: batch.commit,
+            merged_heads: Vec::new(),
+            task_changes: control.repo.changes(board.trunk.tree, tree)?,
+            findings: Vec::new(),
+            tasks_with_findings: Vec::new(),
         };
+        let mut finished = Vec::new();
+        for (task, work) in batch.merged {
+            finished.push(task);
+            proposed.merged_heads.push(work.head);
+            if !work.findings.is_empty() {
+                proposed.tasks_with_findings.push(task.facts.id.clone());
+            }
+            proposed.findings.extend(work.findings);
+        }
         for landed in landed_since_approval(&control.repo, board)? {
             // An agent's findings need `--override` however its work reached trunk.
             let work = control.branch_review(board, landed)?;
@@ -50,45 +60,6 @@ impl ProposedTree {
         proposed.tree = mark_done(&control.repo, proposed.tree, &finished)?;
         Ok(proposed)
     }
-
-    fn merging(control: &ControlRepo, board: &Board, task: &TaskStatus) -> Result<Self> {
-        let id = &task.facts.id;
-        if task.state == State::Running {
-            refuse!(
-                "{id} is still running",
-                "wait for it with `agentlab logs {id} -f`"
-            );
-        }
-        if let Some(cause) = task.facts.stale_base_reason() {
-            refuse!(
-                "{id} cannot be approved yet, or it would bring that commit back",
-                "{cause}"
-            );
-        }
-        let work = control.branch_review(board, task)?;
-        match work.merge {
-            Merge::Tree(tree) => Ok(Self {
-                tree,
-                merged_head: Some(work.head),
-                task_changes: control.repo.changes(board.trunk.tree, tree)?,
-                findings: work.findings,
-            }),
-            Merge::Conflicts(paths) => {
-                let trunk = &board.trunk.name;
-                let paths = text::some_of(paths.iter().map(String::as_str));
-                refuse!(
-                    "{id} conflicts with {trunk} in {paths}",
-                    "`agentlab revise {id} --update` has the agent resolve them; or merge {trunk} \
-                     into its branch yourself"
-                )
-            }
-        }
-    }
-}
-
-/// Whether all of the task's work is on trunk already.
-fn has_nothing_to_merge(task: &TaskStatus) -> bool {
-    task.facts.work.is_none() && task.facts.landing.is_some() && task.state != State::Running
 }
 
 /// The tasks whose work has reached trunk since the last approval.

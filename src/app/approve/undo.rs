@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::action::Additions;
-use crate::app::board::landings::base_of;
+use crate::app::board::landings::own_base_of;
 use crate::app::board::{Board, Execution};
 use crate::app::control_repo::ControlRepo;
 use crate::app::submit::task_text;
@@ -331,7 +331,7 @@ fn landed(repo: &Repo, facts: &TaskFacts, landing: &Landing) -> Result<Landed> {
     let run = facts.runs().iter().find(|run| run.number == landing.run);
     if let Some(run) = run
         && repo.has_commit(landing.head)
-        && let Some(before) = repo.merge_base(base_of(repo, run), landing.head)?
+        && let Some(before) = repo.merge_base(own_base_of(repo, run), landing.head)?
     {
         return Ok(Landed {
             before,

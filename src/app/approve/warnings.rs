@@ -20,24 +20,24 @@ use crate::model::task_status::State;
 pub fn collect(
     control: &ControlRepo,
     trunk: &Trunk,
-    request: ApprovalRequest<'_, '_>,
+    request: &ApprovalRequest<'_, '_>,
     draft: &ApprovalDraft,
 ) -> Result<Vec<String>> {
-    let task = request.task;
     let mut warnings = Vec::new();
-    if let Some(task) = task
-        && !matches!(
+    for task in &request.tasks {
+        if !matches!(
             task.state,
             State::Review | State::Merged | State::Delivered | State::Done
-        )
-    {
-        let reason = task.reason_text();
-        warnings.push(format!(
-            "This work is not in review: its state is {}; {reason}",
-            task.state
-        ));
+        ) {
+            warnings.push(format!(
+                "The work of {} is not in review: its state is {}; {}",
+                task.facts.id,
+                task.state,
+                task.reason_text()
+            ));
+        }
     }
-    let is_for_a_task = task.is_some() || matches!(request.action, Action::Undo(_));
+    let is_for_a_task = !request.tasks.is_empty() || matches!(request.action, Action::Undo(_));
     if is_for_a_task && !trunk.unapproved.is_empty() {
         let paths = text::some_of(trunk.unapproved.iter().map(|path| &**path));
         warnings.push(format!(

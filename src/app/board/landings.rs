@@ -204,7 +204,7 @@ impl LandingTracer<'_> {
     /// The `Runs:` lines that must be settled before the work is done.
     fn lines_brought_by(&self, run: &Run, head: Sha) -> Result<Vec<String>> {
         let repo = self.repo;
-        let start = repo.merge_base(head, base_of(repo, run))?;
+        let start = repo.merge_base(head, own_base_of(repo, run))?;
         let tree = repo.tree_of(head)?;
         let changes = repo.changes(repo.tree_of(start.unwrap_or(run.start))?, tree)?;
         let proposed = proposed_runs(repo, &self.trunk.approved.config, tree, &changes)?;
@@ -252,6 +252,14 @@ pub fn base_of(repo: &Repo, run: &Run) -> Sha {
         run.base()
     } else {
         run.start
+    }
+}
+
+/// As [`base_of`], with the work that the run was stacked on.
+pub fn own_base_of(repo: &Repo, run: &Run) -> Sha {
+    match &run.stack {
+        Some(stack) if run.rebased_onto.is_none() && repo.has_commit(stack.base) => stack.base,
+        _ => base_of(repo, run),
     }
 }
 

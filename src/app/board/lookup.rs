@@ -60,6 +60,20 @@ impl Board {
         Err(ErrorKind::NotFound.error(fact, hint))
     }
 
+    /// As [`Self::find`], for a list in which no task may be twice.
+    pub fn find_each(&self, ids: &[String]) -> Result<Vec<&TaskStatus>> {
+        let mut tasks: Vec<&TaskStatus> = Vec::new();
+        for words in ids {
+            let task = self.find(words)?;
+            let id = &task.facts.id;
+            if tasks.iter().any(|other| other.facts.id == *id) {
+                refuse!("{id} is named twice", "name each task once");
+            }
+            tasks.push(task);
+        }
+        Ok(tasks)
+    }
+
     /// As [`Self::get`], but it is an error if there is no such task.
     pub fn find_exactly(&self, id: &str) -> Result<&TaskStatus> {
         self.get(id)?.ok_or_else(|| self.no_such_task(id))

@@ -102,6 +102,7 @@ impl Board {
                     id: ticket.id.clone(),
                     title: ticket.title.clone(),
                     description: ticket.description.clone(),
+                    graph: Vec::new(),
                 },
             };
             open.insert(ticket.id.clone(), proposal);

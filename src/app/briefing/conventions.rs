@@ -5,11 +5,12 @@ use crate::base::text;
 use crate::gate::linked::Linked;
 use crate::model::config::{Agent, Config, Kind, Target};
 use crate::model::delivery::Note;
-use crate::model::layout;
 use crate::model::names::{Name, TaskId};
+use crate::model::records::Stack;
 use crate::model::task::{Mode, Task};
 use crate::model::task_status::TaskStatus;
-use crate::protocol::{ASK_TOOL, PROPOSE_TOOL, REPO_DIR};
+use crate::model::{graph, layout};
+use crate::protocol::{ASK_TOOL, PLAN_TOOL, PROPOSE_TOOL, REPO_DIR};
 
 /// The items of a Markdown list, without their bullets.
 pub fn items(config: &Config, linked: &Linked, task: &Task, name: &Name) -> Vec<String> {
@@ -26,6 +27,15 @@ pub fn items(config: &Config, linked: &Linked, task: &Task, name: &Name) -> Vec<
         items.extend(grants::explain(config, agent));
     }
     items.push(asking_and_proposing(agent));
+    if agent.is_some_and(|agent| agent.kind == Kind::Command) {
+        items.push(
+            "`agentlab notes` prints what the operator has said since this run began.".into(),
+        );
+    }
+    if task.mode == Mode::Plan {
+        items.push(planning(config, name));
+        return items;
+    }
     if task.mode == Mode::Answer {
         items.push(
             "This task is a question. Change no files. Your last message is the answer, so make \
@@ -63,6 +73,40 @@ pub fn items(config: &Config, linked: &Linked, task: &Task, name: &Name) -> Vec<
 
 pub fn earlier_work(trunk: &str) -> String {
     format!("The branch holds earlier work on this task (`git log {trunk}..`). Carry on from it.")
+}
+
+pub fn stacked_work(trunk: &str, stack: &Stack) -> String {
+    let tasks = code_list(stack.below.iter().map(|work| &*work.task));
+    format!(
+        "In this clone `{trunk}` also has the work of {tasks}, which awaits review. Build on it."
+    )
+}
+
+fn planning(config: &Config, name: &Name) -> String {
+    let how = match config.agent(name) {
+        Some(agent) if agent.kind == Kind::Command => "run `agentlab plan LIST`".into(),
+        _ => format!("use agentlab's `{PLAN_TOOL}` tool"),
+    };
+    let mut item = format!(
+        "This task is a goal. Change no files. Read what you need, divide the goal into tasks that \
+         can each be reviewed alone, and {how} to propose them. {} Whoever does a task reads only \
+         its own description.",
+        graph::FORMAT
+    );
+    let projects = code_list(config.projects_open_to(name).iter().map(|name| &**name));
+    if !projects.is_empty() {
+        item += &format!(" The projects: {projects}.");
+    }
+    let labels = code_list(
+        config
+            .agents
+            .values()
+            .flat_map(|agent| agent.value.labels.iter()),
+    );
+    if !labels.is_empty() {
+        item += &format!(" These labels choose an agent: {labels}.");
+    }
+    item
 }
 
 fn asking_and_proposing(agent: Option<&Agent>) -> String {

@@ -5,13 +5,16 @@ pub mod grants;
 pub mod memory;
 mod project;
 pub mod reading;
+mod resumed;
 pub mod skills;
 pub mod sparse_checkout;
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use anyhow::{Result, anyhow};
 
+use super::stacks;
 use crate::app::attachments;
 use crate::app::board::{Board, Trunk};
 use crate::app::briefing::reading::Document;
@@ -23,6 +26,7 @@ use crate::gate::policy::{BranchReview, Policy};
 use crate::git::{Change, Repo};
 use crate::model::layout;
 use crate::model::names::{Name, Sha, TaskId};
+use crate::model::records::Stack;
 use crate::model::records::{Cause, Outcome, Received};
 use crate::model::task::Task;
 use crate::model::task_facts::TaskFacts;
@@ -54,6 +58,9 @@ pub struct Briefing {
     pub receipt: Vec<Received>,
     /// The commit that the run begins on.
     pub start: Sha,
+    pub stack: Option<Stack>,
+    /// Where in the text each document of the required reading is, in the receipt's order.
+    reading: Vec<Range<usize>>,
     /// The paths that are protected because trunk's protected files lead to them.
     pub linked: Linked,
     /// The folders whose files the text says may be absent.
@@ -85,8 +92,16 @@ pub fn compose(request: BriefingRequest<'_>, kind: RunKind) -> Result<Briefing> 
         ..
     } = request;
     let trunk = &board.trunk;
-    let start = starting_commit(repo, trunk, status, task, agent)?;
+    let stack = stacks::for_next_run(repo, board, status)?;
+    let mut start = starting_commit(repo, trunk, status, task, agent)?;
+    if let Some(stack) = &stack
+        && !stacks::is_up_to_date(repo, stack, start)?
+    {
+        // If this conflicts, the agent is asked to make the merge.
+        start = repo.combine(start, stack.base)?.unwrap_or(start);
+    }
     let mut briefing = Briefing::with_reading(request, start)?;
+    briefing.stack = stack;
 
     let from_other_runs = briefing.text.len();
     memory::handoffs::add(&mut briefing, request)?;
@@ -107,6 +122,7 @@ pub fn compose(request: BriefingRequest<'_>, kind: RunKind) -> Result<Briefing> 
         project::add_earlier_notes(&mut briefing, request, project)?;
     }
     memory::earlier_runs::add(&mut briefing.text, status, task, start)?;
+    memory::update::add(&mut briefing, request)?;
     briefing.redact_from(from_earlier_runs, mask);
     briefing.add_task(repo, trunk, "Your task", task)?;
     if kind == RunKind::ByHand {
@@ -130,7 +146,8 @@ pub fn compose_opinion(request: BriefingRequest<'_>, author: &Name, head: Sha) -
         agent: author,
         task: &task.id,
     };
-    let work = BranchReview::of(repo, policy, trunk.head, head)?;
+    briefing.stack = stacks::for_next_run(repo, request.board, request.status)?;
+    let work = BranchReview::of(repo, policy, briefing.upstream(trunk), head)?;
     if let Some(patch) = short_patch(repo, &work.changes)? {
         let quoted = text::quoted(&mask.apply(&patch));
         write!(briefing.text, "\n# What {author} changed\n\n{quoted}")?;
@@ -185,16 +202,29 @@ impl Briefing {
             text: READING_INTRODUCTION.into(),
             receipt: Vec::new(),
             start,
+            stack: None,
+            reading: Vec::new(),
             linked: Linked::find(repo, trunk.tree, &trunk.approved.config)?,
             folders_to_omit: FoldersToOmit::default(),
         };
         let reading = reading::gather_all(repo, trunk.reading_source(), agent)?
             .map_err(|cause| anyhow!(cause))?;
         for document in &reading.documents {
-            briefing.include(document)?;
+            briefing.include_reading(document)?;
         }
         briefing.name_left_out(&reading.left_out)?;
         Ok(briefing)
+    }
+
+    fn upstream(&self, trunk: &Trunk) -> Sha {
+        self.stack.as_ref().map_or(trunk.head, |stack| stack.base)
+    }
+
+    fn include_reading(&mut self, document: &Document) -> std::fmt::Result {
+        let start = self.text.len();
+        self.include(document)?;
+        self.reading.push(start..self.text.len());
+        Ok(())
     }
 
     fn name_left_out(&mut self, all: &[reading::LeftOut]) -> std::fmt::Result {
@@ -214,7 +244,10 @@ impl Briefing {
         let trunk = &request.board.trunk;
         let config = &trunk.approved.config;
         let mut items = conventions::items(config, &self.linked, request.task, request.agent);
-        if self.start != trunk.head {
+        if let Some(stack) = &self.stack {
+            items.push(conventions::stacked_work(&trunk.name, stack));
+        }
+        if self.start != self.upstream(trunk) {
             items.push(conventions::earlier_work(&trunk.name));
         }
         // A person in a shell does not read the briefing, which says how to get the omitted files.

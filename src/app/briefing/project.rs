@@ -34,13 +34,15 @@ pub fn with_reading(
         text: OPERATORS_INTRODUCTION.into(),
         receipt: Vec::new(),
         start,
+        stack: None,
+        reading: Vec::new(),
         linked: Linked::find(mirror, mirror.tree_of(mirror.head)?, &project.config)?,
         folders_to_omit: FoldersToOmit::default(),
     };
     let source = request.board.trunk.reading_source();
     let reading = ProjectReading::gather(request.repo, source, request.agent, project)?;
     for document in &reading.of_control_repo {
-        briefing.include(document)?;
+        briefing.include_reading(document)?;
     }
     if reading.withheld > 0 {
         let documents = text::count(reading.withheld, "document");
@@ -56,7 +58,7 @@ pub fn with_reading(
     }
     for mut document in rules.documents {
         document.text = document.text.replace("</document", "<\\/document");
-        briefing.include(&document)?;
+        briefing.include_reading(&document)?;
         if let Some(Received { project: owner, .. }) = briefing.receipt.last_mut() {
             *owner = Some(project.run.id.name.clone());
         }

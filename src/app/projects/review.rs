@@ -19,7 +19,6 @@ use crate::model::project::{Author, BranchName};
 use crate::model::records::Finding;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::State;
-use crate::store::secrets::Secrets;
 
 pub struct ProjectReview {
     pub task: TaskId,
@@ -60,14 +59,12 @@ impl ProjectReview {
             as_made(&file)
         };
 
-        let secrets = Secrets::default();
-        secrets.refresh(&control.state_dir)?;
         let own_config = config.for_project(&file.project);
         let last_run = facts.runs().last().context("the task has had no run")?;
         let author = facts.work_so_far().map_or(last_run, |(run, _)| run);
         let policy = Policy {
             config: own_config.context("the config does not have the task's project")?,
-            mask: &secrets.mask(config),
+            mask: &control.mask(config)?,
             agent: &author.agent,
             task: &facts.id,
         };
@@ -141,7 +138,7 @@ impl ProjectReview {
         Ok(line)
     }
 
-    fn tree_to_deliver(&self) -> Result<Sha> {
+    pub fn tree_to_deliver(&self) -> Result<Sha> {
         let id = &self.task;
         let project = &self.file.project;
         if self.position.is_base_gone {

@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use crate::app::board::Board;
 use crate::app::board::executions::unsettled_lines;
-use crate::app::board::landings::base_of;
+use crate::app::board::landings::own_base_of;
 use crate::app::control_repo::ControlRepo;
+use crate::app::stacks;
 use crate::base::problem::refuse;
 use crate::gate::policy::{BranchReview, Policy};
 use crate::git::Repo;
@@ -17,7 +18,6 @@ use crate::model::records::{End, Finding, Rule, Run};
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::TaskStatus;
 use crate::store::mask::Mask;
-use crate::store::secrets::Secrets;
 
 /// The commits between which a run's work lies.
 #[derive(Clone, Copy)]
@@ -47,9 +47,7 @@ impl ControlRepo {
                 "{hint}"
             );
         };
-        let secrets = Secrets::default();
-        secrets.refresh(&self.state_dir)?;
-        let mask = secrets.mask(&board.trunk.approved.config);
+        let mask = self.mask(&board.trunk.approved.config)?;
         review(self, board, id, range, &mask)
     }
 }
@@ -66,7 +64,7 @@ impl<'a> WorkRange<'a> {
         if repo.has_commit(landing.head) {
             return Some(Self {
                 run,
-                trunk: base_of(repo, run),
+                trunk: own_base_of(repo, run),
                 head: landing.head,
             });
         }
@@ -103,7 +101,8 @@ pub fn review(
         agent: &range.run.agent,
         task,
     };
-    let mut work = BranchReview::of(repo, policy, range.trunk, range.head)?;
+    let upstream = stacks::upstream(repo, board, range.run, range.trunk)?;
+    let mut work = BranchReview::of(repo, policy, upstream, range.head)?;
     if let Some(project) = range.run.project_id() {
         work.hold_plans_to(&project.name);
     }

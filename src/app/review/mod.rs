@@ -3,26 +3,32 @@
 
 mod branch;
 mod evidence;
+pub mod inbox;
 pub mod left_out;
+mod parts;
 pub mod previews;
+pub mod so_far;
 pub mod terms;
 pub mod unseen;
 
 use anyhow::Result;
-pub use evidence::{Evidence, Opinion, OpinionOutcome, SecondOpinion};
 
 use self::previews::TargetPreview;
 use self::unseen::NamedChanges;
+use super::stacks;
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::projects::ProjectReview;
 use crate::gate::policy::BranchReview;
 use crate::git::Merge;
-use crate::model::names::Sha;
+use crate::model::names::{Sha, TaskId};
 use crate::model::reasons::TaskReason;
 use crate::model::records::Run;
 use crate::model::task_status::{State, TaskStatus};
 use crate::store::mask::Mask;
+
+pub use evidence::{Evidence, Opinion, OpinionOutcome, SecondOpinion};
+pub use parts::Part;
 
 pub struct TaskReview<'a> {
     pub task: &'a TaskStatus,
@@ -34,6 +40,8 @@ pub struct TaskReview<'a> {
     pub evidence: Option<Evidence<'a>>,
     /// What it would do on each target that it reaches and that has a `preview`.
     pub previews: Vec<TargetPreview>,
+    /// The tasks whose unmerged work it is stacked on, from the bottom up.
+    pub below: Vec<TaskId>,
     /// What its deploys would ship beside it.
     pub lacking: Vec<NamedChanges>,
 }
@@ -65,6 +73,7 @@ impl<'a> TaskReview<'a> {
         Ok(Self {
             task,
             previews: previews::of_task(control, board, task)?,
+            below: stacks::all_below(&control.repo, board, task)?,
             lacking,
             work,
             project,
@@ -97,6 +106,7 @@ impl<'a> TaskReview<'a> {
         Ok(Self {
             task,
             previews,
+            below: Vec::new(),
             lacking: Vec::new(),
             work: branch::review(control, board, &task.facts.id, range, mask)?,
             project: None,

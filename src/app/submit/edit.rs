@@ -4,21 +4,22 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 
-use super::alerts;
 use super::new_task::project_field;
 use super::questions::{Answering, Question};
 use super::requests::{Relayed, Request};
 use super::task_text::{self, with_field, with_section, without_line};
+use super::{alerts, goals};
 use crate::app::board::{Board, OpenProposal, Proposer};
+use crate::app::briefing::memory;
 use crate::app::tickets;
 use crate::base::problem::{problem, refuse};
 use crate::base::text;
 use crate::git::Repo;
-use crate::model::layout;
 use crate::model::names::{Name, RepoPath, TaskId};
 use crate::model::records::Ticket;
 use crate::model::task::Task;
 use crate::model::task_status::{State, TaskStatus};
+use crate::model::{graph, layout};
 
 /// The new content of one file on trunk.
 pub struct Edit {
@@ -78,6 +79,10 @@ impl Request {
             Self::Answer { id, text, question } => {
                 editor.change_task(id, "Answer", |file| file.answered(text, *question))
             }
+            Self::Note { id, text } => editor.change_task(id, "Note on", |file| file.noted(text)),
+            Self::AcceptGraph { id, graph } => {
+                goals::accept(repo, board, &board.find_proposal(id)?, graph)
+            }
             Self::Retry { id } => editor.change_task(id, "Retry", |file| file.retried()),
             Self::Cancel { id } => editor.change_task(id, "Cancel", |file| file.cancelled()),
             Self::Accept {
@@ -102,7 +107,18 @@ impl Request {
 impl Edit {
     /// A new task, under an id that is made from `name` and has never been used.
     pub fn new_task(repo: &Repo, board: &Board, name: &str, content: String) -> Result<Self> {
-        let path = Editor { repo, board }.free_task_path(name)?;
+        Self::new_task_beside(repo, board, name, content, &[])
+    }
+
+    /// As [`Self::new_task`], in one commit with `others`.
+    pub(super) fn new_task_beside(
+        repo: &Repo,
+        board: &Board,
+        name: &str,
+        content: String,
+        others: &[Self],
+    ) -> Result<Self> {
+        let path = Editor { repo, board }.free_task_path(name, others)?;
         let task = Task::parse(&path, content.as_bytes()).map_err(without_line)?;
         Ok(Self {
             id: task.id,
@@ -180,7 +196,12 @@ impl Editor<'_> {
 
     /// A proposal that is declined is committed as cancelled, so that it is not offered again.
     fn add_proposed_task(&self, id: &str, decision: Decision) -> Result<Edit> {
-        let OpenProposal { proposer, proposed } = self.board.find_proposal(id)?;
+        let open = self.board.find_proposal(id)?;
+        if matches!(decision, Decision::Accept) && !open.proposed.graph.is_empty() {
+            let graph = graph::render(&open.proposed.graph);
+            return goals::accept(self.repo, self.board, &open, &graph);
+        }
+        let OpenProposal { proposer, proposed } = open;
         let proposer = match proposer {
             Proposer::Agent(task) => task,
             Proposer::Ticket(ticket) => return self.add_ticket(ticket, decision),
@@ -258,7 +279,7 @@ impl Editor<'_> {
     }
 
     /// The first of NAME.md, NAME-2.md and so on that is neither a file nor any task's id.
-    fn free_task_path(&self, name: &str) -> Result<RepoPath> {
+    fn free_task_path(&self, name: &str, others: &[Edit]) -> Result<RepoPath> {
         let trunk = &self.board.trunk;
         let config = &trunk.approved.config;
         let folder = config
@@ -270,8 +291,9 @@ impl Editor<'_> {
         let mut number = 1;
         loop {
             let path = folder.0.child(&format!("{id}.md"));
-            let is_taken =
-                self.repo.entry(trunk.tree, &path)?.is_some() || self.board.get(&id)?.is_some();
+            let is_taken = self.repo.entry(trunk.tree, &path)?.is_some()
+                || self.board.get(&id)?.is_some()
+                || others.iter().any(|other| other.id == id);
             if !is_taken && config.is_task_path(&path) && !layout::is_readme(&path) {
                 return Ok(path);
             }
@@ -310,6 +332,32 @@ impl TaskFile<'_> {
         answering.check(self.status, &question)?;
         let body = in_reply_to(&question, answer);
         Ok(with_section(&self.text, "Answer", &body))
+    }
+
+    fn noted(&self, note: &str) -> Result<String> {
+        ensure!(
+            !note.trim().is_empty(),
+            "the note is empty; say what the agent should know"
+        );
+        let id = &self.task.id;
+        let state = self.status.state;
+        if state == State::Asking {
+            refuse!(
+                "{id} has asked a question",
+                "reply with `agentlab answer {id} TEXT`"
+            );
+        }
+        // The run may have ended while the note was typed, so work in review takes one too.
+        if !matches!(
+            state,
+            State::Running | State::Queued | State::Waiting | State::Review
+        ) {
+            refuse!(
+                "no agent is at work on {id}; its state is {state}",
+                "to start one again, use `agentlab revise {id} TEXT`"
+            );
+        }
+        Ok(with_section(&self.text, "Note", note))
     }
 
     fn retried(&self) -> Result<String> {
@@ -362,7 +410,11 @@ impl TaskFile<'_> {
     }
 }
 
-fn new_task_text(fields: &[(String, String)], title: &str, details: &str) -> Result<String> {
+pub(super) fn new_task_text(
+    fields: &[(String, String)],
+    title: &str,
+    details: &str,
+) -> Result<String> {
     let title = text::line(title.trim());
     ensure!(
         !title.is_empty(),
@@ -402,14 +454,7 @@ fn merge_instructions(board: &Board, task: &TaskStatus) -> Result<String> {
             "its next run starts from {trunk} anyway"
         );
     }
-    let mut paths = text::some_of(task.facts.conflicts.iter().map(String::as_str));
-    if !paths.is_empty() {
-        paths = format!(" (in {})", text::line(&paths));
-    }
-    Ok(format!(
-        "`{trunk}` has moved on. Run `git merge {trunk}`, resolve any conflicts{paths} so that \
-         both sides keep their intent, check the result, and commit the merge.\n\n"
-    ))
+    Ok(memory::merge_instructions(trunk, &task.facts.conflicts) + "\n\n")
 }
 
 fn parse_id(name: &str) -> Result<TaskId> {

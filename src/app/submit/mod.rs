@@ -5,8 +5,10 @@
 
 pub mod alerts;
 mod cancellations;
+pub mod comments;
 mod commit;
 mod edit;
+mod goals;
 pub mod new_task;
 mod preconditions;
 pub mod questions;

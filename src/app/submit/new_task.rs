@@ -1,8 +1,9 @@
 //! What a person can say of a new task, as flags or as JSON.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::requests::Request;
@@ -29,6 +30,9 @@ pub struct NewTaskOptions {
     /// A task that must be done first; may be repeated
     #[arg(long, value_name = "ID")]
     after: Vec<String>,
+    /// Let it start from the unmerged work that it comes after. With --plan, let its tasks do so
+    #[arg(long)]
+    stack: bool,
     /// urgent, high, medium or low
     #[arg(long)]
     priority: Option<String>,
@@ -44,10 +48,43 @@ pub struct NewTaskOptions {
     /// Ask a question: the result is an answer, not a branch
     #[arg(long)]
     question: bool,
+    /// Give a goal: the result is a graph of tasks, for you to edit and accept
+    #[arg(long, conflicts_with = "question")]
+    plan: bool,
     /// The tree of the files that are attached, which only the terminal can give.
     #[arg(skip)]
     #[serde(skip)]
     pub attached: Option<Sha>,
+}
+
+/// A new task, as JSON.
+#[derive(Clone, serde::Deserialize, schemars::JsonSchema)]
+#[schemars(rename = "NewTaskInput")]
+pub struct NewTask {
+    /// What to do, in a line.
+    title: String,
+    #[serde(default)]
+    details: String,
+    #[serde(flatten)]
+    options: NewTaskOptions,
+    // serde cannot deny unknown fields beside `flatten`, so they are collected and refused by hand.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown_fields: BTreeMap<String, IgnoredAny>,
+}
+
+impl NewTask {
+    pub fn request(self, board: &Board) -> Result<Request> {
+        // A misspelt `budget` must not start a task that has none.
+        if let Some(field) = self.unknown_fields.keys().next() {
+            refuse!(
+                Malformed,
+                "a task has no field `{field}`",
+                "/api/v1/openapi.json lists them"
+            );
+        }
+        self.options.request(board, self.title, self.details)
+    }
 }
 
 impl NewTaskOptions {
@@ -81,6 +118,13 @@ impl NewTaskOptions {
         }
         if let Some(time) = self.not_before {
             set("not_before", time);
+        }
+        if self.stack {
+            set("stack", "true".into());
+        }
+        if self.plan {
+            ensure!(!self.question, "a task is a question or a goal; choose one");
+            set("mode", "plan".into());
         }
         if self.question {
             set("mode", "answer".into());

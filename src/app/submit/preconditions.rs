@@ -46,7 +46,7 @@ impl Request {
                     return refuse_changed_task(task);
                 }
             }
-            Self::Accept { id, .. } | Self::Decline { id } => {
+            Self::Accept { id, .. } | Self::AcceptGraph { id, .. } | Self::Decline { id } => {
                 if seen != board.find_proposal(id)?.seen() {
                     refuse!(
                         Conflict,
@@ -57,6 +57,7 @@ impl Request {
             }
             Self::Task { .. }
             | Self::Tasks { .. }
+            | Self::Note { .. }
             | Self::Plan { .. }
             | Self::Alert(_)
             | Self::Resolved { .. } => {}

@@ -36,6 +36,11 @@ pub enum Request {
         #[serde(default)]
         question: Answering,
     },
+    /// A running agent gets it without being stopped.
+    Note {
+        id: String,
+        text: String,
+    },
     Retry {
         id: String,
     },
@@ -47,6 +52,11 @@ pub enum Request {
         /// The project for a ticket, in place of the one that it came with.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         project: Option<Name>,
+    },
+    /// Accepts the tasks that were proposed for a goal, as the person has edited them.
+    AcceptGraph {
+        id: String,
+        graph: String,
     },
     Decline {
         id: String,
@@ -85,9 +95,12 @@ impl Request {
             }
             Self::Revise { id, .. } => format!("the revision of {id}"),
             Self::Answer { id, .. } => format!("the answer to {id}"),
+            Self::Note { id, .. } => format!("the note on {id}"),
             Self::Retry { id } => format!("the retry of {id}"),
             Self::Cancel { id } => format!("the cancellation of {id}"),
-            Self::Accept { id, .. } => format!("the acceptance of {id}"),
+            Self::Accept { id, .. } | Self::AcceptGraph { id, .. } => {
+                format!("the acceptance of {id}")
+            }
             Self::Decline { id } => format!("the refusal of {id}"),
             Self::Plan { title, .. } => format!("the plan \"{}\"", text::short(title, 80)),
             Self::Alert(_) => "a task for an alert".into(),

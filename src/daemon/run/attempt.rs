@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::process_end::{ProcessEnd, StopCause};
-use super::{RunContext, login, rebuild, services};
+use super::{Resumption, RunContext, login, rebuild, resume, services};
 use crate::agents::acp::{AcpRun, SessionRequest};
 use crate::agents::{self, AgentSpec, LaunchMode, LaunchRequest, Report, Transcript};
 use crate::base::problem::one_line;
 use crate::base::text;
 use crate::broker::{
-    Broker, Cutoff, Grants, Meter, Models, RunMonitor, RunObservations, Subscription, Worker,
+    Broker, Cutoff, Goal, Grants, Meter, Models, RunMonitor, RunObservations, Subscription, Worker,
 };
 use crate::daemon::workspaces::Session;
 use crate::gate::linked::Linked;
@@ -21,7 +21,7 @@ use crate::model::config::{Agent, CliVersion, Kind};
 use crate::model::records::{Cause, End, Outcome};
 use crate::model::skill::SkillFile;
 use crate::protocol::message::{Exit, File, Launch, Shortage};
-use crate::runtime::{Lost, Workspace};
+use crate::runtime::{Guest, Lost, Workspace};
 use crate::store::secrets::Secrets;
 
 const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -37,6 +37,8 @@ pub struct Attempt {
     pub attachments: BTreeMap<String, File>,
     pub secrets: Secrets,
     pub briefing: String,
+    pub resumption: Option<Resumption>,
+    pub goal: Option<Goal>,
     /// The paths that the guard protects because trunk's protected files lead to them.
     pub linked: Linked,
 }
@@ -48,6 +50,26 @@ pub struct ProcessOutcome {
     pub shortage: Option<Shortage>,
     /// The pipe to the workspace broke.
     pub is_lost: bool,
+}
+
+/// One start of the agent's process, without what the broker saw of it.
+struct Finished {
+    stop_cause: Option<StopCause>,
+    process: Result<(Exit, Option<Shortage>)>,
+    report: Report,
+    is_agent_unusable: bool,
+}
+
+impl Finished {
+    /// Whether it gave up by itself before it had done anything, and blames no limit for that.
+    fn failed_at_once(&self) -> bool {
+        let claims = &self.report.claims;
+        self.stop_cause.is_none()
+            && self.process.is_ok()
+            && self.report.failure.is_some()
+            && !claims.has_called_a_tool
+            && claims.refusal.is_none()
+    }
 }
 
 impl ProcessOutcome {
@@ -108,16 +130,98 @@ impl Attempt {
         }
 
         let broker = Broker::new(self.take_grants(context), context.log.clone())?;
-        let briefing = std::mem::take(&mut self.briefing);
-        let request = self.launch_request(context, &broker, briefing);
-        let mut process = if request.uses_acp() {
-            self.run_over_acp(context, session, &broker, request).await
-        } else {
-            let launch = self.launch(request);
-            self.run_process(context, session, &broker, launch).await
-        };
+        let mut process = self.run_agent(context, session, &broker, &mut end).await;
+        if !process.is_lost() {
+            resume::keep(context, &session.guest, &self.agent, &process.session).await;
+        }
         context.record_reach(&mut end, &mut process.observations);
         Ok(process.into_outcome(context, &self.agent, end))
+    }
+
+    /// Runs the agent's process with the broker at its service.
+    async fn run_agent(
+        &self,
+        context: &RunContext,
+        session: &mut Session,
+        broker: &Arc<Broker>,
+        end: &mut End,
+    ) -> ProcessEnd {
+        let guest = &session.guest;
+        let running = self.resume_or_start(context, guest, broker, end);
+        let (finished, mut observations) = broker.during(&mut session.connections, running).await;
+        let Finished {
+            stop_cause,
+            process,
+            report,
+            is_agent_unusable,
+        } = finished;
+        if self.login_spec(context).is_some() {
+            self.meter.save().await;
+            let failure = report.failure.as_deref();
+            login::apply_claims(context, &report.claims, failure, &mut observations);
+        }
+        if process.is_err()
+            && let Some(program) = self.missing_cli(context, &session.workspace).await
+        {
+            let reason = format!(
+                "the image has no `{program}`; add it to the image, or take `image` out of `clis`"
+            );
+            observations.cutoff = Some(Cutoff::Agent(reason));
+        }
+        // An agent may take its provider's error for a reason to sign in.
+        if is_agent_unusable
+            && observations.trouble.is_none()
+            && let Some(failure) = &report.failure
+        {
+            let agent = &context.run.agent;
+            let reason = format!("{failure}; then run `agentlab resume {agent}`");
+            observations.cutoff.get_or_insert(Cutoff::Agent(reason));
+        }
+        process_end(stop_cause, process, report, observations)
+    }
+
+    /// If the session cannot be resumed, the agent is started again with the whole briefing.
+    async fn resume_or_start(
+        &self,
+        context: &RunContext,
+        guest: &Guest,
+        broker: &Arc<Broker>,
+        end: &mut End,
+    ) -> Finished {
+        if let Some(resumption) = &self.resumption {
+            context
+                .log
+                .note(format!("it resumes the session of run {}", resumption.run));
+            let finished = self.start(context, guest, broker, Some(resumption)).await;
+            if !finished.failed_at_once() || broker.notes.is_refused() {
+                end.resumed_run = Some(resumption.run);
+                return finished;
+            }
+            context
+                .log
+                .note("that session cannot be resumed, so it is dropped");
+        }
+        self.start(context, guest, broker, None).await
+    }
+
+    async fn start(
+        &self,
+        context: &RunContext,
+        guest: &Guest,
+        broker: &Arc<Broker>,
+        resumption: Option<&Resumption>,
+    ) -> Finished {
+        let request = self.launch_request(context, broker, resumption);
+        if self.resumption.is_some() {
+            // The copy only tells a person what was sent.
+            let _ = tokio::fs::write(&context.briefing_file, &request.briefing).await;
+        }
+        if request.uses_acp() {
+            self.run_over_acp(context, guest, broker, request).await
+        } else {
+            self.run_process(context, guest, &broker.notes, request)
+                .await
+        }
     }
 
     /// The CLI, if it signs in by itself and no person is there to see that it has.
@@ -134,6 +238,8 @@ impl Attempt {
             egress: self.agent.egress.to_vec(),
             login_hosts: agents::login_hosts(&self.agent),
             has_tools: has_tools(context),
+            goal: self.goal.take(),
+            operator_notes: context.operator_notes.clone(),
             worker: Some(Worker {
                 config: context.config.clone(),
                 linked: std::mem::take(&mut self.linked),
@@ -148,7 +254,7 @@ impl Attempt {
         &'a self,
         context: &'a RunContext,
         broker: &'a Broker,
-        briefing: String,
+        resumption: Option<&'a Resumption>,
     ) -> LaunchRequest<'a> {
         let mode = match context.session_by_hand() {
             Some(session) => LaunchMode::Interactive(session.command.clone()),
@@ -158,7 +264,10 @@ impl Attempt {
             name: &context.run.agent,
             agent: &self.agent,
             task: &context.task,
-            briefing,
+            briefing: resumption
+                .map_or(&self.briefing, |resumed| &resumed.briefing)
+                .clone(),
+            session: resumption.map(|resumed| &resumed.session),
             token: &broker.token,
             cli_password: &broker.cli_password,
             api: broker.api(),
@@ -177,17 +286,19 @@ impl Attempt {
     async fn run_process(
         &self,
         context: &RunContext,
-        session: &mut Session,
-        broker: &Arc<Broker>,
-        launch: Launch,
-    ) -> ProcessEnd {
-        let monitor = &broker.notes;
+        guest: &Guest,
+        monitor: &RunMonitor,
+        request: LaunchRequest<'_>,
+    ) -> Finished {
         // In a run by hand, the CLI prints to the person's terminal and not to the pipe.
         let output_format = match context.session_by_hand() {
             Some(_) => Kind::Command,
             None => self.agent.kind,
         };
         let mut transcript = Transcript::new(output_format, context.log.clone());
+        if let Some(session) = request.session {
+            transcript.continue_from(session.usage.clone());
+        }
         let mut subscription = self
             .login_spec(context)
             .map(|_| Subscription::new(self.meter.clone(), context.config.clone()));
@@ -204,26 +315,18 @@ impl Attempt {
         let mut stop_cause = None;
         let stop = async { stop_cause = Some(self.cause_to_stop(context, monitor).await) };
 
-        let process = session.guest.spawn(launch, on_output, stop);
-        let (result, mut observations) = broker.during(&mut session.connections, process).await;
-
-        let exit = result.as_ref().ok().map(|(exit, _)| *exit);
+        let process = guest.spawn(self.launch(request), on_output, stop).await;
+        let exit = process.as_ref().ok().map(|(exit, _)| *exit);
         let report = transcript.finish(exit);
         if let Some(subscription) = &mut subscription {
             subscription.count(&report.claims);
-            self.meter.save().await;
-            let failure = report.failure.as_deref();
-            login::apply_claims(context, &report.claims, failure, &mut observations);
         }
-        if result.is_err()
-            && let Some(program) = self.missing_cli(context, &session.workspace).await
-        {
-            let reason = format!(
-                "the image has no `{program}`; add it to the image, or take `image` out of `clis`"
-            );
-            observations.cutoff = Some(Cutoff::Agent(reason));
+        Finished {
+            stop_cause,
+            process,
+            report,
+            is_agent_unusable: false,
         }
-        process_end(stop_cause, result, report, observations)
     }
 
     /// The agent's CLI, if that is to be the image's own copy and the image has none.
@@ -245,34 +348,30 @@ impl Attempt {
     async fn run_over_acp(
         &self,
         context: &RunContext,
-        session: &mut Session,
+        guest: &Guest,
         broker: &Arc<Broker>,
         request: LaunchRequest<'_>,
-    ) -> ProcessEnd {
+    ) -> Finished {
         let monitor = &broker.notes;
         let judge = broker.clone();
+        let for_notes = broker.clone();
         let run = AcpRun {
             session: SessionRequest::new(&request),
             launch: self.launch(request),
             guard: Box::new(move |tool_use| judge.permit(tool_use)),
+            take_notes: Box::new(move || for_notes.take_operator_notes()),
             log: context.log.clone(),
         };
         let mut stop_cause = None;
         let stop = async { stop_cause = Some(self.cause_to_stop(context, monitor).await) };
 
-        let process = run.run(&session.guest, || monitor.alive(), stop);
-        let (end, mut observations) = broker.during(&mut session.connections, process).await;
-
-        // An agent may take its provider's error for a reason to sign in.
-        if end.is_agent_unusable
-            && observations.trouble.is_none()
-            && let Some(failure) = &end.report.failure
-        {
-            let agent = &context.run.agent;
-            let reason = format!("{failure}; then run `agentlab resume {agent}`");
-            observations.cutoff.get_or_insert(Cutoff::Agent(reason));
+        let end = run.run(guest, || monitor.alive(), stop).await;
+        Finished {
+            stop_cause,
+            process: end.process,
+            report: end.report,
+            is_agent_unusable: end.is_agent_unusable,
         }
-        process_end(stop_cause, end.process, end.report, observations)
     }
 
     /// Waits until the process must be stopped. A person's has no time limit.
@@ -309,6 +408,7 @@ fn process_end(
         shortage,
         failure: report.failure,
         summary: report.summary,
+        session: report.session,
         observations,
     }
 }

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use crate::app::briefing::sparse_checkout::{self, CheckoutNeeds, FoldersToOmit};
 use crate::app::containers::{self, SupplyRequest};
+use crate::broker::OperatorNotes;
 use crate::broker::RunObservations;
 use crate::daemon::kept_folders::RemovableFolder;
 use crate::git::{ApprovedSources, Repo};
@@ -62,6 +63,11 @@ pub struct RunContext {
     pub predecessor: Option<String>,
     /// Where the run is saved once only its checks are left, so that a crash does not repeat it.
     pub checkpoint: PathBuf,
+    /// Where the task's session is kept.
+    pub session_file: PathBuf,
+    /// Holds the briefing as the agent was given it.
+    pub briefing_file: PathBuf,
+    pub operator_notes: Arc<OperatorNotes>,
     /// The folder on the host to which the run's output is copied.
     pub output: PathBuf,
     /// A run by hand lasts for as long as its person holds this lease.
@@ -241,7 +247,7 @@ impl RunContext {
         // Trunk may have the task's handoff from earlier work, and the agent is asked to write it.
         paths.push(layout::handoff(&self.task));
         let needs = CheckoutNeeds {
-            trunk: self.run.trunk,
+            trunk: self.run.upstream(),
             start: self.run.start,
             paths,
         };

@@ -86,6 +86,7 @@ fn what_is_missing(
     match context.mode {
         Mode::Answer if end.summary.is_some() => None,
         Mode::Answer => Some("the agent gave no answer"),
+        Mode::Plan => Some("the agent proposed no tasks"),
         Mode::Change if evidence.changes.is_empty() => Some("the agent changed nothing"),
         Mode::Change => Some("the agent changed nothing but its handoff"),
     }

@@ -17,6 +17,7 @@ mod process_end;
 mod project;
 mod rebase;
 mod rebuild;
+mod resume;
 mod services;
 mod shell;
 #[cfg(test)]
@@ -30,6 +31,7 @@ pub use self::attempt::Attempt;
 use self::attempt::ProcessOutcome;
 pub use self::context::RunContext;
 pub use self::rebase::rebase;
+pub use self::resume::Resumption;
 use super::Event;
 use super::workspaces::Session;
 use crate::broker::Cutoff;
@@ -136,6 +138,7 @@ async fn take_work(
         is_stranded: false,
         cutoff: outcome.cutoff,
     };
+    context.operator_notes.add_to(&mut ended.run);
     let shortage = outcome.shortage;
     // The agent may have passed its disk limit and exited before the guest next measured it.
     if shortage.is_some_and(Shortage::stops_the_run) && ended.end.outcome == Outcome::Finished {

@@ -54,7 +54,7 @@ pub fn place(repo: &Repo, context: &RunContext, work: RunWork, end: &mut End) ->
         judge(context, &evidence, end);
         return Ok(run.branch.clone());
     }
-    let changes = TrialMerge::new(repo, &context.task, run.trunk, head)?.changes;
+    let changes = TrialMerge::new(repo, &context.task, run.upstream(), head)?.changes;
     evidence.changes = &changes;
     evidence.has_new_commits = head != run.start;
     judge(context, &evidence, end);
@@ -100,7 +100,7 @@ fn read_branch(repo: &Repo, context: &RunContext) -> Result<Branch> {
 }
 
 fn has_landed(repo: &Repo, context: &RunContext, commit: Sha) -> Result<bool> {
-    Ok(context.landed == Some(commit) || repo.contains(context.run.trunk, commit)?)
+    Ok(context.landed == Some(commit) || repo.contains(context.run.upstream(), commit)?)
 }
 
 /// A scheduled run starts from trunk if its branch has only the handoff of an earlier slot. Its own
@@ -166,10 +166,11 @@ fn record_review(repo: &Repo, context: &RunContext, tip: Sha, end: &mut End) -> 
         agent: &context.run.agent,
         task: &context.task,
     };
-    let mut review = BranchReview::of(repo, policy, context.run.trunk, tip)?;
+    let mut review = BranchReview::of(repo, policy, context.run.upstream(), tip)?;
     if let Some(project) = context.run.project_id() {
         review.hold_plans_to(&project.name);
     }
+    end.changed_lines = repo.count_changed_lines(&review.changes)?;
     let listed = review.changes.into_iter().take(MAX_PATHS);
     end.paths = listed.map(|change| change.path).collect();
     end.head = Some(tip);

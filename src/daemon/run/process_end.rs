@@ -2,6 +2,7 @@
 
 use super::RunContext;
 use super::attempt::ProcessOutcome;
+use crate::agents::SessionClaims;
 use crate::base::problem::one_line;
 use crate::broker::{Cutoff, RunObservations};
 use crate::model::config::Agent;
@@ -31,6 +32,7 @@ pub struct ProcessEnd {
     /// Why it did not succeed, by its own output and exit code.
     pub failure: Option<String>,
     pub summary: Option<String>,
+    pub session: SessionClaims,
     pub observations: RunObservations,
 }
 
@@ -103,7 +105,7 @@ impl ProcessEnd {
         Some(hold)
     }
 
-    fn is_lost(&self) -> bool {
+    pub fn is_lost(&self) -> bool {
         self.error.as_ref().is_some_and(|error| error.is::<Lost>())
     }
 

@@ -252,6 +252,7 @@ impl Placer<'_> {
             onto: self.run.continues.unwrap_or(self.run.head),
         };
         let review = BranchReview::in_project(&self.mirror, policy, range)?;
+        end.changed_lines += self.mirror.count_changed_lines(&review.changes)?;
         end.paths
             .extend(review.changes.into_iter().map(|change| change.path));
         end.paths.truncate(MAX_PATHS);

@@ -73,6 +73,7 @@ impl BranchReview {
         }
         violations.extend(leaks.found);
         Ok(Self {
+            trunk: range.head,
             head: range.work,
             commits,
             merge,

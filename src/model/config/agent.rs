@@ -12,7 +12,7 @@ use crate::model::egress;
 use crate::model::grants::{Folder, Mounts, Wildcard};
 use crate::model::machine::EngineUrl;
 use crate::model::money::Budget;
-use crate::model::names::{Name, Variable};
+use crate::model::names::{Name, RepoPath, Variable};
 use crate::model::values::{List, Pattern, Span, impl_keyword};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -58,6 +58,11 @@ pub struct Agent {
     /// Or `wait`, at a [usage limit](../concepts/failures.md#usage-limits). Default: `failover`.
     #[serde(default)]
     pub on_limit: OnLimit,
+    /// Whether a task's next run [resumes its session](../concepts/sessions.md). Default: `true`.
+    #[serde(default = "yes")]
+    pub resume: bool,
+    /// For `kind: acp`: the folder, in its home, where it keeps its sessions.
+    pub sessions: Option<RepoPath>,
     /// The [hosts](../guides/grants.md#egress) that it may reach.
     #[serde(default)]
     pub egress: List<egress::Grant>,
@@ -148,6 +153,10 @@ impl Kind {
     pub fn takes_command(self) -> bool {
         matches!(self, Self::Acp | Self::Command)
     }
+}
+
+fn yes() -> bool {
+    true
 }
 
 fn one() -> NonZeroUsize {

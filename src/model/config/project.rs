@@ -83,6 +83,8 @@ pub struct ProjectWorkspace {
     pub devcontainer: Option<String>,
     /// A shell line that installs dependencies in each checkout.
     pub setup: Option<String>,
+    /// How to start its [app](#app).
+    pub app: Option<super::App>,
     /// The memory of each container. Default: as in [`workspace`](#workspace).
     pub memory: Option<Bytes>,
     /// Its processes and threads. Default: as in `workspace`.
@@ -242,6 +244,7 @@ impl ProjectWorkspace {
             image: self.image.clone(),
             devcontainer: self.devcontainer.clone(),
             setup: self.setup.clone(),
+            app: self.app.clone(),
             memory: self.memory.unwrap_or(general.memory),
             pids: self.pids.unwrap_or(general.pids),
             disk: self.disk.unwrap_or(general.disk),

@@ -20,7 +20,7 @@ struct Section {
     introduction: &'static str,
 }
 
-const SECTIONS: [Section; 31] = [
+const SECTIONS: [Section; 32] = [
     Section {
         heading: "The top level",
         type_name: "Config",
@@ -100,6 +100,11 @@ const SECTIONS: [Section; 31] = [
         heading: "workspace",
         type_name: "Workspace",
         introduction: "See [Workspaces](../concepts/workspaces.md).",
+    },
+    Section {
+        heading: "app",
+        type_name: "App",
+        introduction: "Of the workspace, or of a project. See [Seeing it run](../guides/open.md).",
     },
     Section {
         heading: "clis",

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, LeftOut, ProviderHold};
+use crate::model::graph::PlannedTask;
 use crate::model::money::Usd;
 use crate::model::names::{Name, RepoPath, Sha, TaskId};
 use crate::model::spend::Usage;
@@ -34,6 +35,12 @@ pub struct End {
     pub usage: BTreeMap<String, Usage>,
     /// The paths that the branch changes. A long list is cut short.
     pub paths: Vec<RepoPath>,
+    /// How many lines the branch adds and removes.
+    #[serde(default, skip_serializing_if = "super::is_zero")]
+    pub changed_lines: usize,
+    /// The earlier run whose session its CLI went on with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumed_run: Option<usize>,
     pub checks: Vec<Check>,
     /// Whether the failure may be temporary, so that a retry could succeed.
     pub is_transient: bool,
@@ -92,6 +99,9 @@ pub struct Proposed {
     pub id: TaskId,
     pub title: String,
     pub description: String,
+    /// For a goal, the tasks that reach it. They are accepted together.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub graph: Vec<PlannedTask>,
 }
 
 /// One thing outside its workspace that a run asked for, and how often it asked.

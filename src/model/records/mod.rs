@@ -25,7 +25,7 @@ pub use self::project::{
     Delivery, ProjectHold, ProjectRun, PullRequest, PushOutcome, Pushed, WorkState,
 };
 pub use self::provider_hold::{ProviderHold, agents_held_by};
-pub use self::run::{Cause, Received, Run, RunId};
+pub use self::run::{Cause, Received, Run, RunId, Stack, StackedWork};
 pub use self::target::{Previewed, ProbeOutcome, Probed, TargetRecord};
 pub use self::task::{TaskRecord, UnlandedRun};
 pub use self::ticket::{TakenTicket, Ticket, TicketHold};

@@ -37,6 +37,9 @@ pub struct Run {
     pub trunk: Sha,
     /// The commit that its work was moved onto, because trunk was rewritten.
     pub rebased_onto: Option<Sha>,
+    /// The unmerged work of other tasks that it builds on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Stack>,
     /// The commit that it began on.
     pub start: Sha,
     #[schemars(with = "String")]
@@ -50,6 +53,20 @@ pub struct Run {
     pub grants: Vec<String>,
     /// It is absent while the run is in progress.
     pub end: Option<End>,
+}
+
+/// What a run of a task with `stack` has in place of trunk.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Stack {
+    /// Trunk, with the work of `below` merged in.
+    pub base: Sha,
+    pub below: Vec<StackedWork>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct StackedWork {
+    pub task: TaskId,
+    pub head: Sha,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +97,8 @@ keywords! {
         Retry = "retry",
         /// A check failed, or there were findings.
         SentBack = "sent back",
+        /// Its work conflicts with trunk, or the work that it is stacked on has changed.
+        Update = "update",
         Opinion = "opinion",
         ByHand = "by hand",
     }
@@ -97,7 +116,19 @@ impl Run {
 
     /// The head of that repo's own branch when it started.
     pub fn code_trunk(&self) -> Sha {
-        self.project.as_ref().map_or(self.trunk, |run| run.head)
+        self.project
+            .as_ref()
+            .map_or(self.upstream(), |run| run.head)
+    }
+
+    /// The commit of the control repo that its own work is added to.
+    pub fn upstream(&self) -> Sha {
+        self.stack.as_ref().map_or(self.trunk, |stack| stack.base)
+    }
+
+    /// The unmerged work of other tasks that it builds on.
+    pub fn below(&self) -> &[StackedWork] {
+        self.stack.as_ref().map_or(&[], |stack| &stack.below)
     }
 
     /// Whether it counts against `budget.runs`. A run that a limit or the daemon stopped before it

@@ -65,21 +65,12 @@ impl Usage {
     }
 
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
-        let ours = self.tokens;
-        let theirs = other.tokens;
         Self {
             requests: with(self.requests, other.requests),
             unpriced: with(self.unpriced, other.unpriced),
             unreported: with(self.unreported, other.unreported),
             subscription: with(self.subscription, other.subscription),
-            tokens: Tokens {
-                input: with(ours.input, theirs.input),
-                cached_input: with(ours.cached_input, theirs.cached_input),
-                cache_write: with(ours.cache_write, theirs.cache_write),
-                cache_write_1h: with(ours.cache_write_1h, theirs.cache_write_1h),
-                output: with(ours.output, theirs.output),
-                reasoning: with(ours.reasoning, theirs.reasoning),
-            },
+            tokens: self.tokens.combine(other.tokens, with),
             usd: Usd(with(self.usd.0, other.usd.0)),
             assumed_usd: Usd(with(self.assumed_usd.0, other.assumed_usd.0)),
         }

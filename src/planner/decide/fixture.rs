@@ -106,6 +106,7 @@ pub fn begin<'a>(
         .get_or_insert_with(|| Arc::new(TaskRecord::new(id.clone())));
     let runs = Arc::make_mut(record).runs_for_cause(cause);
     runs.push_mut(Run {
+        stack: None,
         number: runs.len() + 1,
         generation: 0,
         rebased_onto: None,

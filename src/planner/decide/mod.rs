@@ -207,7 +207,7 @@ pub enum Step {
 pub enum Stop {
     /// The task's file is gone, or says that the task should not run.
     Withdrawn,
-    /// The task has changed since the run began, or the work that it reviews has left review.
+    /// The task has changed by more than a note since the run began, or the work that it reviews has left review.
     Outdated,
     /// The daemon is stopping.
     Interrupted,
@@ -282,7 +282,7 @@ fn is_outdated(status: &TaskStatus, run: &Run) -> bool {
         return status.state != State::Review;
     }
     match &status.facts.task {
-        Ok(task) => task.key != run.key,
+        Ok(task) => task.key != run.key && task.notes_since(&run.key).is_none(),
         Err(_) => false,
     }
 }

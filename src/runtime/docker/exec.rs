@@ -58,12 +58,12 @@ pub(super) async fn output(
     };
     let exec_id = client.create_exec(container, options).await?.id;
     let mut streams = start(client, container, &exec_id).await?;
-    let mut printed = String::new();
+    let mut printed = Vec::new();
     while let Some(chunk) = streams.output.try_next().await? {
-        printed.push_str(&chunk.to_string());
+        printed.extend(chunk.into_bytes());
     }
     let has_succeeded = client.inspect_exec(&exec_id).await?.exit_code == Some(0);
-    Ok(has_succeeded.then_some(printed))
+    Ok(has_succeeded.then(|| String::from_utf8_lossy(&printed).into_owned()))
 }
 
 pub(super) async fn on_terminal(

@@ -97,6 +97,7 @@ impl FakeGuest {
                 }
             }
             Request::Output => send_output(clone, stream).await,
+            Request::Session { .. } => Ok(frame::send(stream, &None::<()>).await?),
             Request::MakeRoom { .. } => {
                 let allowed = self.runtime.record(Call::MakeRoom);
                 reply(stream, allowed.map(|()| Vec::<String>::new())).await

@@ -2,20 +2,19 @@
 //!
 //! In paths and in JSON, a preview is called an offer.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::app::approve::Action;
-use crate::app::approve::ProjectChoices;
 use crate::app::approve::{
-    ApprovalPreview, ApprovalRequest, PasskeySignature, ReadyToSign, fetch_projects,
+    Action, ApprovalPreview, ApprovalRequest, PasskeySignature, ProjectChoices, ReadyToSign,
+    fetch_projects,
 };
 use crate::app::report::Offered;
-use crate::base::problem::refuse;
-use crate::base::problem::{ErrorKind, one_line};
+use crate::app::review::inbox::head_of;
+use crate::base::problem::{ErrorKind, one_line, refuse};
 use crate::gate::{Approved, passkey};
 use crate::model::names::Sha;
 use crate::web::auth::assertion::EncodedAssertion;
@@ -28,6 +27,10 @@ use crate::web::response::Json;
 pub struct PreviewInput {
     /// Whose branch to merge. Default: none, as with `--trunk`.
     pub task: Option<String>,
+    /// In place of `task`: several tasks, for one signature.
+    pub tasks: Vec<String>,
+    /// The head of each of `tasks` as it was read. One that has moved is then named.
+    pub heads: Vec<Sha>,
     pub rerun: Vec<String>,
     pub skip: Vec<String>,
     /// In place of `task`: the task to undo.
@@ -41,6 +44,13 @@ pub struct PreviewInput {
     /// Let what is signed start outside its target's window.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub now: bool,
+    /// In the console's own links: leave out what the reader has read in the inbox.
+    #[schemars(skip)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unseen: bool,
+    /// In the console's own links: the offer whose combination is being checked.
+    #[schemars(skip)]
+    pub checks: Option<String>,
     /// In the console's own links: trunk's head when the review was read.
     #[schemars(skip)]
     pub trunk: Option<Sha>,
@@ -133,7 +143,7 @@ pub fn already_approved(approval: &Approved) -> String {
 
 impl PreviewInput {
     pub fn preview<'a>(&self, context: &'a RequestContext) -> Result<ApprovalPreview<'a>> {
-        ApprovalPreview::new(&context.control, &context.board, self.request(context)?)
+        ApprovalPreview::new(&context.control, &context.board, &self.request(context)?)
     }
 
     /// Fetches the projects that the approval reads, as `agentlab approve` does, unless the caller
@@ -142,17 +152,18 @@ impl PreviewInput {
         if !context.caller.is_operator() {
             return Ok(Vec::new());
         }
-        let errors = fetch_projects(&context.control, &context.board, self.request(context)?)?;
+        let errors = fetch_projects(&context.control, &context.board, &self.request(context)?)?;
         Ok(errors.iter().map(one_line).collect())
     }
 
     fn request<'a>(&self, context: &'a RequestContext) -> Result<ApprovalRequest<'a, '_>> {
-        let task = match &self.task {
-            Some(id) => Some(context.find_task(id)?),
-            None => None,
-        };
+        let mut tasks = context.board.find_each(&self.tasks)?;
+        if let Some(id) = &self.task {
+            ensure!(tasks.is_empty(), "give `task` or `tasks`, and not both");
+            tasks.push(context.find_task(id)?);
+        }
         let subjects = (
-            task,
+            tasks.first(),
             &self.undo,
             &self.promote,
             &self.preview,
@@ -172,7 +183,7 @@ impl PreviewInput {
         Ok(ApprovalRequest {
             action,
             opens_windows: self.now,
-            task,
+            tasks,
             rerun: &self.rerun,
             skip: &self.skip,
             projects: ProjectChoices::default(),
@@ -199,6 +210,15 @@ impl ChallengeInput {
 
     /// Refuses unless the preview is still the one that was read, and may be signed.
     fn check_preview<'a>(&self, context: &'a RequestContext) -> Result<ReadyToSign<'a>> {
+        for (id, seen) in self.subject.tasks.iter().zip(&self.subject.heads) {
+            if head_of(context.find_task(id)?) != Some(*seen) {
+                refuse!(
+                    Conflict,
+                    "{id} has moved since this was shown, so nothing was approved",
+                    "go back to the inbox, which has kept your other choices"
+                );
+            }
+        }
         let preview = self.subject.preview(context)?;
         preview.check_id(&context.control.repo, &self.offer)?;
         preview.into_ready(self.overrides_findings)

@@ -32,7 +32,10 @@ pub fn output(context: &RequestContext, input: OutputInput) -> Result<RawRespons
     let run = run.ok_or_else(no_such_file)?;
     let folder = context.control.output_of(&facts.id, run);
     let path = resolve_within(&folder, &input.path).ok_or_else(no_such_file)?;
-    attachment(&path, "application/octet-stream")
+    attachment(
+        &path,
+        picture_type(&input.path).unwrap_or("application/octet-stream"),
+    )
 }
 
 pub fn attachment(path: &Path, media_type: &'static str) -> Result<RawResponse> {
@@ -42,8 +45,29 @@ pub fn attachment(path: &Path, media_type: &'static str) -> Result<RawResponse> 
     let file = File::open(path).map_err(|_| no_such_file())?;
     let body = Body::from_stream(ReaderStream::new(tokio::fs::File::from_std(file)));
 
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let name = utf8_percent_encode(&name, NON_ALPHANUMERIC);
+    named(
+        &path.file_name().unwrap_or_default().to_string_lossy(),
+        media_type,
+        body,
+    )
+}
+
+/// The media type of a picture that a page can show. No script in one runs there.
+pub fn picture_type(path: &str) -> Option<&'static str> {
+    let (_, extension) = path.rsplit_once('.')?;
+    match extension.to_lowercase().as_str() {
+        "png" => Some("image/png"),
+        "jpg" | "jpeg" => Some("image/jpeg"),
+        "gif" => Some("image/gif"),
+        "webp" => Some("image/webp"),
+        "avif" => Some("image/avif"),
+        "svg" => Some("image/svg+xml"),
+        _ => None,
+    }
+}
+
+pub fn named(name: &str, media_type: &'static str, body: Body) -> Result<RawResponse> {
+    let name = utf8_percent_encode(name, NON_ALPHANUMERIC);
     let disposition = HeaderValue::try_from(format!("attachment; filename*=UTF-8''{name}"))?;
     Ok(RawResponse::new(media_type, body).with_header(header::CONTENT_DISPOSITION, disposition))
 }

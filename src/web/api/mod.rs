@@ -3,6 +3,7 @@
 
 pub mod approvals;
 pub mod chats;
+pub mod choices;
 pub mod downloads;
 pub mod event_stream;
 pub mod events;

@@ -1,32 +1,16 @@
 //! Requests that add or change a task. The daemon commits each of them to trunk.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::inbox::{self, Committed};
-use crate::app::submit::new_task::NewTaskOptions;
+use crate::app::submit::comments::{self, LineComment};
+use crate::app::submit::new_task::NewTask;
 use crate::app::submit::questions::Answering;
 use crate::app::submit::requests::Request;
-use crate::base::problem::refuse;
 use crate::web::context::RequestContext;
 use crate::web::response::Json;
-
-#[derive(Deserialize, JsonSchema)]
-pub struct NewTaskInput {
-    title: String,
-    #[serde(default)]
-    details: String,
-    #[serde(flatten)]
-    options: NewTaskOptions,
-    // serde cannot deny unknown fields beside `flatten`, so they are collected and refused by hand.
-    #[serde(flatten)]
-    #[schemars(skip)]
-    unknown_fields: BTreeMap<String, IgnoredAny>,
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -34,6 +18,9 @@ pub struct ReviseInput {
     id: String,
     #[serde(default)]
     text: String,
+    /// Comments on lines of its work.
+    #[serde(default)]
+    comments: Vec<LineComment>,
     /// Have the agent merge trunk into its branch.
     #[serde(default)]
     update: bool,
@@ -48,6 +35,13 @@ pub struct AnswerInput {
     text: String,
     /// The task's `seen` as it was read. If the task has changed since, this is refused.
     seen: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NoteInput {
+    id: String,
+    text: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -67,26 +61,25 @@ pub struct AcceptInput {
     seen: Option<String>,
     /// The project to work in, for a mail or for a ticket that has none.
     project: Option<String>,
+    /// For a goal's proposal: its tasks as they have been edited, in the form of its `description`.
+    graph: Option<String>,
 }
 
-pub fn add(context: &RequestContext, input: NewTaskInput) -> Result<Json<Committed>> {
-    // A misspelt `budget` must not start a task that has none.
-    if let Some(field) = input.unknown_fields.keys().next() {
-        refuse!(
-            Malformed,
-            "a task has no field `{field}`",
-            "/api/v1/openapi.json lists them"
-        );
-    }
-    let options = input.options;
-    let request = options.request(&context.board, input.title, input.details)?;
-    inbox::submit(context, request, None)
+pub fn add(context: &RequestContext, input: NewTask) -> Result<Json<Committed>> {
+    inbox::submit(context, input.request(&context.board)?, None)
 }
 
 pub fn revise(context: &RequestContext, input: ReviseInput) -> Result<Json<Committed>> {
+    let task = context.find_task(&input.id)?;
     let request = Request::Revise {
-        id: full_task_id(context, &input.id)?,
-        text: input.text,
+        id: task.facts.id.to_string(),
+        text: comments::revision(
+            &context.control,
+            &context.board,
+            task,
+            &input.text,
+            &input.comments,
+        )?,
         update: input.update,
     };
     inbox::submit(context, request, input.seen)
@@ -110,6 +103,14 @@ pub fn answer(context: &RequestContext, input: AnswerInput) -> Result<Json<Commi
     inbox::submit(context, request, input.seen)
 }
 
+pub fn say(context: &RequestContext, input: NoteInput) -> Result<Json<Committed>> {
+    let request = Request::Note {
+        id: full_task_id(context, &input.id)?,
+        text: input.text,
+    };
+    inbox::submit(context, request, None)
+}
+
 pub fn retry(context: &RequestContext, input: ActionInput) -> Result<Json<Committed>> {
     let id = full_task_id(context, &input.id)?;
     inbox::submit(context, Request::Retry { id }, input.seen)
@@ -122,6 +123,9 @@ pub fn cancel(context: &RequestContext, input: ActionInput) -> Result<Json<Commi
 
 pub fn accept(context: &RequestContext, input: AcceptInput) -> Result<Json<Committed>> {
     let id = full_proposal_id(context, &input.id)?;
+    if let Some(graph) = input.graph {
+        return inbox::submit(context, Request::AcceptGraph { id, graph }, input.seen);
+    }
     let project = input.project.filter(|name| !name.is_empty());
     let project = project
         .map(|name| name.parse())

@@ -1,7 +1,8 @@
 // Sends a form to the API, and shows how that went.
 
 import { ApiError, messageOf, post, request } from "./api.js";
-import { controlsIn } from "./dom.js";
+import { forgetComments, unsentComments } from "./comments.js";
+import { controlsIn, createElement } from "./dom.js";
 import { fixedFieldsOf, unpinAfterRefusal, unpinAfterSuccess } from "./drafts.js";
 import { refresh } from "./live.js";
 import { createPasskey, signChallenge } from "./passkeys.js";
@@ -23,8 +24,14 @@ export async function submitForm(form, route) {
   try {
     const reply = await send(form, route);
     form.reset();
+    if ("comments" in form.dataset) forgetComments();
     unpinAfterSuccess(form);
-    showSuccess(form, status, reply);
+    // A page that is being left needs no refresh.
+    if (showSuccess(form, status, reply) === "leaving") {
+      addEventListener("pagehide", () => setBusy(form, false), { once: true });
+      formsBeingSent.delete(form);
+      return;
+    }
   } catch (error) {
     status.className = "error";
     status.textContent = messageOf(error).replaceAll("`", "");
@@ -52,17 +59,24 @@ function setBusy(form, isBusy) {
  * @param {Fields} reply
  */
 function showSuccess(form, status, reply) {
-  const nextAddress = form.dataset.then?.replace("{id}", String(reply.id));
+  const nextAddress = form.dataset.then?.replace(/\{(\w+)\}/, (_, name) => String(reply[name]));
   if (reply.committed === false) {
     const cause = reply.cause ?? "It waits for the remote.";
     status.textContent = `This is not committed yet. The daemon keeps it, so do not send it again. ${cause}`;
+  } else if (reply.address) {
+    const link = createElement("a", "Open the app");
+    Object.assign(link, { href: reply.address, target: "_blank", rel: "noreferrer" });
+    status.append(link);
   } else if (nextAddress === undefined) {
     status.textContent = form.dataset.done ?? "";
   } else if (nextAddress === "") {
     location.reload();
+    return "leaving";
   } else {
     location.assign(nextAddress);
+    return "leaving";
   }
+  return "staying";
 }
 
 /**
@@ -71,6 +85,9 @@ function showSuccess(form, status, reply) {
  * @returns {Promise<Fields>}
  */
 async function send(form, route) {
+  if ("needsNoComments" in form.dataset && unsentComments().length > 0) {
+    throw new Error("you have comments on it; send it back with them, or remove them there");
+  }
   switch (form.dataset.flow) {
     case "approve":
       return approve(route, fieldsOf(form));
@@ -98,6 +115,7 @@ function fieldsOf(form) {
   }
   /** @type {Fields} */
   const fields = JSON.parse(fixedFieldsOf(form) ?? "{}");
+  if ("comments" in form.dataset) fields.comments = unsentComments();
   for (const control of controls) {
     if (control.type === "checkbox") {
       fields[control.name] = control.checked;

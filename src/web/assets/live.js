@@ -1,5 +1,6 @@
 // Loads the page again whenever the board changes, and keeps open only the streams that it needs.
 
+import { listComments } from "./comments.js";
 import { showNotice } from "./dom.js";
 import { followLog } from "./logs.js";
 import { hasLiveRegions, updateRegions } from "./regions.js";
@@ -43,6 +44,7 @@ async function loadRegions() {
   if (isSignedOut) showNotice("offline", false);
   const newPage = new DOMParser().parseFromString(await response.text(), "text/html");
   updateRegions(newPage, response);
+  listComments();
 }
 
 /** Does what is needed whenever the page has new content, or is shown or hidden. */

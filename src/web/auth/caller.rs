@@ -137,6 +137,10 @@ impl Caller {
         member.is_some_and(|member| member.role == Role::Operator)
     }
 
+    pub fn origin(&self) -> Option<&Origin> {
+        self.origin.as_ref()
+    }
+
     pub fn uses_https(&self) -> bool {
         self.origin.as_ref().is_some_and(Origin::is_https)
     }

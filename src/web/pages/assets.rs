@@ -36,6 +36,10 @@ macro_rules! asset {
 
 const ASSETS: &[Asset] = &[
     asset!("api.js", JAVASCRIPT),
+    asset!("colours.js", JAVASCRIPT),
+    asset!("comments.js", JAVASCRIPT),
+    asset!("diff.js", JAVASCRIPT),
+    asset!("side-by-side.js", JAVASCRIPT),
     asset!("console.css", CSS),
     asset!("console.js", JAVASCRIPT),
     asset!("dom.js", JAVASCRIPT),

@@ -19,6 +19,10 @@ pub fn page(context: &RequestContext, _: NoInput) -> Result<Page> {
                 input type="checkbox" name="question";
                 "It is a question: I want an answer, not a branch"
             }
+            label.tick {
+                input type="checkbox" name="plan";
+                "It is a goal: I want it divided into tasks"
+            }
             (rarer_options())
             p.actions {
                 button.primary { "Commit the task" }
@@ -105,6 +109,10 @@ fn rarer_options() -> Markup {
                 label {
                     "Repeat"
                     input name="schedule" placeholder="daily, or a cron line" autocapitalize="off";
+                }
+                label.tick {
+                    input type="checkbox" name="stack";
+                    "Stack: start from unmerged work that it comes after"
                 }
             }
         }

@@ -7,8 +7,10 @@
 pub(super) mod earlier_runs;
 pub(super) mod handoffs;
 pub(super) mod other_work;
+pub(super) mod update;
 
 pub use self::handoffs::account_of;
+pub use self::update::merge_instructions;
 use crate::base::text;
 
 /// How much of another run's last message is passed on.

@@ -244,6 +244,7 @@ impl World {
         }
         if proposes {
             end.proposals.push(Proposed {
+                graph: Vec::new(),
                 id: id_of(0),
                 title: "More work".into(),
                 description: String::new(),

@@ -9,13 +9,14 @@ use maud::{Markup, html};
 
 use self::task_lists::{Filter, TaskList};
 use super::components::{action_button, blocks_its_target, needs_a_person, sentence, spent};
-use super::production;
-use super::{Page, Tab, agents};
+use super::{Page, Tab, agents, production};
 use crate::app::board::outline::Section;
 use crate::base::text;
 use crate::model::money::Usd;
+use crate::model::names::Sha;
 use crate::model::pause::Pause;
 use crate::model::reasons::ReasonCode;
+use crate::model::task_status::State;
 use crate::web::context::RequestContext;
 
 const MAX_BLOCKED_NOTICES: usize = 5;
@@ -31,7 +32,9 @@ pub fn page(context: &RequestContext, filter: Filter) -> Result<Page> {
             @if context.caller.is_operator() { a.button.primary href="/new" { "New task" } }
         }
         (filter_form::choices(context, &filter))
+        (approval_notice(context, filter.approved))
         div.live #notices {
+            (inbox_notice(context))
             (trunk_notice(context))
             (blocked_target_notices(context))
             (pause_notice(context)?)
@@ -52,6 +55,27 @@ pub fn page(context: &RequestContext, filter: Filter) -> Result<Page> {
         }
     };
     Ok(Page::new(context, Tab::Board, "Board", content))
+}
+
+fn approval_notice(context: &RequestContext, approved: Option<Sha>) -> Markup {
+    let approval = approved.and_then(|commit| context.control.chain.approval(commit));
+    html! {
+        @if let Some(approval) = approval && context.caller.is_operator() {
+            p.notice.good role="status" { "Approved as " (approval.commit.short()) ". It runs nothing." }
+        }
+    }
+}
+
+fn inbox_notice(context: &RequestContext) -> Markup {
+    let waiting = context.board.count_in(State::Review);
+    html! {
+        @if waiting > 1 && context.caller.is_operator() {
+            div.notice.good {
+                p { (waiting) " results wait. Go through them, and sign once." }
+                a.button.primary href="/inbox" { "Open the inbox" }
+            }
+        }
+    }
 }
 
 fn trunk_notice(context: &RequestContext) -> Markup {

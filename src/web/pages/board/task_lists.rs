@@ -12,6 +12,7 @@ use crate::app::board::filter::TaskFilter;
 use crate::app::board::finished_list::matches_search;
 use crate::app::board::outline::Section;
 use crate::base::text;
+use crate::model::names::Sha;
 use crate::model::task_status::{State, TaskStatus};
 use crate::web::context::RequestContext;
 use crate::web::pages::components::{
@@ -34,6 +35,9 @@ pub struct Filter {
     label: Vec<String>,
     section: Option<Section>,
     page: u16,
+    /// The approval that the reader has just made.
+    #[serde(skip_serializing)]
+    pub approved: Option<Sha>,
 }
 
 impl Filter {

@@ -10,6 +10,7 @@ use crate::web::pages::components::{
     check_list, join_details, left_behind_list, pill, reach_list, sentence, task_reason,
 };
 use crate::web::pages::markdown;
+use crate::web::pages::task;
 
 pub fn render(context: &RequestContext, task: &TaskStatus) -> Markup {
     let Some(evidence) = Evidence::of(&context.control, context.config(), task) else {
@@ -45,6 +46,7 @@ pub fn render(context: &RequestContext, task: &TaskStatus) -> Markup {
             (second_opinion(&evidence))
             (grants_and_reach(&evidence))
         }
+        (task::output::section(context, task))
     }
 }
 

@@ -3,21 +3,24 @@
 //! A review never changes under its reader. Its address names the commits that it was made from,
 //! and [`outdated`] deals with their having moved.
 
-mod evidence;
+mod batch;
+pub mod changes;
+pub(super) mod evidence;
 mod for_client;
 pub mod outdated;
 mod preview;
 mod project;
 mod signing;
+pub(super) mod work;
 
 use anyhow::Result;
 use maud::{Markup, html};
 
 use self::outdated::Heads;
-use super::components::{address_with_query, finding_list, message, runs_entry};
+use super::components::{address_with_query, finding_list, message};
 use super::{Page, Tab, diff, task};
 use crate::app::approve::Action;
-use crate::app::projects::ProjectReview;
+use crate::app::review::TaskReview;
 use crate::base::problem::one_line;
 use crate::base::text;
 use crate::model::records::Finding;
@@ -35,9 +38,9 @@ pub fn page(context: &RequestContext, mut input: PreviewInput) -> Result<Page> {
         None => None,
     };
     let fetch_errors = input.fetch_projects(context)?;
-    let current = Heads::current(context, task);
+    let current = Heads::current(context, &input, task);
     if let Some(seen) = Heads::named_by(&input)
-        && seen != current
+        && seen.is_outdated(context, &input, &current)?
     {
         return outdated::page(context, &input, &seen, &current);
     }
@@ -46,6 +49,10 @@ pub fn page(context: &RequestContext, mut input: PreviewInput) -> Result<Page> {
     input.base = current.project;
     let notices =
         html! { @for error in &fetch_errors { div.notice.bad { p { (message(error)) } } } };
+    if !input.tasks.is_empty() {
+        input.heads = current.batch;
+        return batch::page(context, input, notices);
+    }
     match task {
         Some(task) => task_page(context, &input, task, notices),
         None => trunk_page(context, &input, notices),
@@ -80,6 +87,7 @@ fn task_page(
         (heading(input, title))
         (notices)
         (evidence::render(context, task))
+        (work::links(context, task))
         (preview_or_work(context, input, task)?)
         @if context.caller.is_operator() { (task::revise_form(task)) }
     };
@@ -106,6 +114,12 @@ fn preview_or_work(
     if task.facts.work.is_none() && task.state != State::Review && !is_merged_unapproved {
         return work_only(context, task);
     }
+    if let Some(address) = batch::address_of_stack(context, task)? {
+        return Ok(html! {
+            (work_only(context, task)?)
+            p.actions { a.button.primary href=(address) { "Approve it with the work below it" } }
+        });
+    }
     match input.preview(context) {
         Ok(preview) => preview::render(context, input, &preview),
         Err(error) => Ok(html! {
@@ -119,29 +133,19 @@ fn preview_or_work(
 }
 
 fn work_only(context: &RequestContext, task: &TaskStatus) -> Result<Markup> {
-    let mut work = context.control.branch_review(&context.board, task)?;
-    let diff = diff::files(&context.control.repo, &work.changes, "file")?;
-    let in_project = match ProjectReview::of(&context.control, &context.board, &task.facts) {
-        Ok(Some(review)) => {
-            review.add_findings_to(&mut work.findings);
-            html! { (project::work(&review)?) (control_repo_heading()) }
-        }
-        Ok(None) => html! {},
+    let control = &context.control;
+    match TaskReview::new(control, &context.board, task) {
+        Ok(review) => Ok(work::render(context, &review, &review.parts(control))?.markup),
         // A project that cannot be read here must not hide the rest.
-        Err(error) => html! {
-            div.notice.bad { p { "Its code cannot be shown: " (message(&one_line(&error))) } }
-        },
-    };
-    Ok(html! {
-        (findings_section(&work.findings))
-        (in_project)
-        (diff_section(diff))
-        section.card {
-            h2 { "Its plans" }
-            @for entry in &work.runs { (runs_entry(entry, context.config())) }
-            @if work.runs.is_empty() { p { "None." } }
+        Err(error) => {
+            let work = control.branch_review(&context.board, task)?;
+            Ok(html! {
+                div.notice.bad { p { "Its code cannot be shown: " (message(&one_line(&error))) } }
+                (findings_section(&work.findings))
+                (diff_section(diff::files(diff::Source::control(context), &work.changes, "file")?))
+            })
         }
-    })
+    }
 }
 
 /// Parts the control repo's files from a project's, which come before them.
@@ -158,7 +162,7 @@ fn findings_section(findings: &[Finding]) -> Markup {
 }
 
 /// `diff` is `None` if it is too large for a page.
-fn diff_section(diff: Option<Markup>) -> Markup {
+pub(super) fn diff_section(diff: Option<Markup>) -> Markup {
     match diff {
         Some(diff) => html! { section { (diff) } },
         None => html! {

@@ -1,15 +1,18 @@
 //! What is shown once trunk, the branch or its project has moved from where a review found it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
 use maud::{Markup, html};
 
-use super::{diff_section, has_choices, project, review_address, without_choices};
+use super::{batch, diff_section, has_choices, project, review_address, without_choices};
 use crate::app::approve;
+use crate::app::review::inbox::head_of;
 use crate::base::text;
 use crate::gate::Approved;
-use crate::model::names::Sha;
+use crate::gate::trailers::SINCE;
+use crate::model::names::{RepoPath, Sha};
 use crate::model::task_status::{State, TaskStatus};
 use crate::web::api::approvals::{PreviewInput, already_approved};
 use crate::web::context::RequestContext;
@@ -23,10 +26,16 @@ pub(super) struct Heads {
     pub branch: Option<Sha>,
     /// The head of the task's project, while there is work to sign for it.
     pub project: Option<Sha>,
+    /// In a review of several tasks, the head of each.
+    pub batch: Vec<Sha>,
 }
 
 impl Heads {
-    pub fn current(context: &RequestContext, task: Option<&TaskStatus>) -> Self {
+    pub fn current(
+        context: &RequestContext,
+        input: &PreviewInput,
+        task: Option<&TaskStatus>,
+    ) -> Self {
         let work = task.and_then(|task| task.facts.work.as_ref());
         let mut mirror = None;
         if let Some(task) = task
@@ -38,6 +47,11 @@ impl Heads {
             trunk: context.board.trunk.head,
             branch: work.map(|work| work.head),
             project: mirror.map(|mirror| mirror.head),
+            batch: input
+                .tasks
+                .iter()
+                .filter_map(|id| head_of(context.board.in_memory(id)?))
+                .collect(),
         }
     }
 
@@ -47,16 +61,95 @@ impl Heads {
             trunk: input.trunk?,
             branch: input.head,
             project: input.base,
+            batch: input.heads.clone(),
         })
     }
 
-    /// Finds the approval that was made from exactly these commits.
+    /// Other tasks may come and go meanwhile, since their files need no approval.
+    pub fn is_outdated(
+        &self,
+        context: &RequestContext,
+        input: &PreviewInput,
+        current: &Self,
+    ) -> Result<bool> {
+        if self.branch != current.branch
+            || self.project != current.project
+            || self.batch != current.batch
+        {
+            return Ok(true);
+        }
+        let Some(task_files) = self.task_files_changed_up_to(context, current.trunk)? else {
+            return Ok(true);
+        };
+        let ids = input.tasks.iter().chain(&input.task);
+        let mut own_files = ids.filter_map(|id| context.board.in_memory(id)?.facts.path.as_ref());
+        let has_seen_latest_approval = context
+            .control
+            .repo
+            .contains(self.trunk, context.board.trunk.approved.commit)?;
+        Ok(self.trunk != current.trunk
+            && (!has_seen_latest_approval || own_files.any(|path| task_files.contains(path))))
+    }
+
+    /// Returns `None` if anything but task files has changed from its trunk to that commit.
+    fn task_files_changed_up_to(
+        &self,
+        context: &RequestContext,
+        later: Sha,
+    ) -> Result<Option<Vec<RepoPath>>> {
+        let repo = &context.control.repo;
+        if !repo.has_commit(self.trunk) || !repo.contains(later, self.trunk)? {
+            return Ok(None);
+        }
+        let mut paths = Vec::new();
+        for change in repo.changes(repo.tree_of(self.trunk)?, repo.tree_of(later)?)? {
+            if !context.board.trunk.approved.needs_no_approval(&change) {
+                return Ok(None);
+            }
+            paths.push(change.path);
+        }
+        Ok(Some(paths))
+    }
+
+    /// Finds the approval that was made from these commits.
     fn find_approval(&self, context: &RequestContext) -> Result<Option<Arc<Approved>>> {
-        let mut parents = vec![self.trunk];
-        parents.extend(self.branch);
+        let branches: HashSet<&Sha> = self.branch.iter().chain(&self.batch).collect();
+        let repo = &context.control.repo;
         approve::find_recent_approval(&context.control, &context.board.trunk, |commit| {
-            commit.parents == parents
+            let Some((&trunk, merged)) = commit.parents.split_first() else {
+                return false;
+            };
+            let follows_what_was_seen = commit.trailers(SINCE).iter().all(|since| {
+                since
+                    .parse()
+                    .is_ok_and(|since| repo.contains(self.trunk, since).unwrap_or(false))
+            });
+            merged.iter().collect::<HashSet<_>>() == branches
+                && (trunk == self.trunk
+                    || follows_what_was_seen
+                        && matches!(self.task_files_changed_up_to(context, trunk), Ok(Some(_))))
         })
+    }
+
+    /// What has moved, as the subject of a sentence.
+    fn describe_move(
+        &self,
+        context: &RequestContext,
+        input: &PreviewInput,
+        current: &Self,
+    ) -> String {
+        for (id, seen) in input.tasks.iter().zip(&self.batch) {
+            if context.board.in_memory(id).and_then(head_of) != Some(*seen) {
+                return format!("The work of {id}");
+            }
+        }
+        if current.branch != self.branch {
+            "The branch".into()
+        } else if current.project != self.project {
+            "The project".into()
+        } else {
+            context.board.trunk.name.clone()
+        }
     }
 }
 
@@ -65,12 +158,14 @@ pub fn poll(context: &RequestContext, input: PreviewInput) -> Result<Page> {
     // A task that has gone counts as a branch that has moved.
     let id = input.task.as_deref();
     let task = id.and_then(|id| context.board.find_exactly(id).ok());
-    let current = Heads::current(context, task);
+    let current = Heads::current(context, &input, task);
     let warning = match Heads::named_by(&input) {
-        Some(seen) if seen != current => warning(context, &input, &seen, &current)?,
+        Some(seen) if seen.is_outdated(context, &input, &current)? => {
+            warning(context, &input, &seen, &current)?
+        }
         _ => html! {},
     };
-    let content = live_region(&input, warning);
+    let content = html! { (live_region(&input, warning)) (batch::checks_region(context, &input)?) };
     Ok(Page::new(context, Tab::Board, "Review", content))
 }
 
@@ -91,13 +186,7 @@ fn warning(
     Ok(html! {
         div.notice.bad role="alert" {
             p {
-                @if current.branch != seen.branch {
-                    "The branch"
-                } @else if current.trunk != seen.trunk {
-                    (text::line(&context.board.trunk.name))
-                } @else {
-                    "The project"
-                }
+                (text::line(&seen.describe_move(context, input, current)))
                 " has moved since this page was loaded, so it cannot be signed. "
                 a href=(review_address(input)) { "See what is new" }
             }
@@ -123,6 +212,7 @@ pub(super) fn page(
             div.heading { h1 { "It has moved" } }
             div.notice.bad role="alert" {
                 p {
+                    @if !input.tasks.is_empty() { (text::line(&seen.describe_move(context, input, current))) " has moved. " }
                     "This is what is new since you read the review. "
                     "Nothing can be signed until you have read it again."
                 }
@@ -175,7 +265,7 @@ fn new_on_branch(
         (Some(seen), Some(current)) if repo.has_commit(seen) => {
             let changes = repo.changes(repo.tree_of(seen)?, repo.tree_of(current)?)?;
             diff_section(diff::files(
-                repo,
+                diff::Source::control(context),
                 &changes,
                 &format!("file-of-{}", current.short()),
             )?)
@@ -204,7 +294,12 @@ fn fresh_review_address(
     input: &PreviewInput,
     seen: &Heads,
 ) -> Result<String> {
+    if input.unseen {
+        return Ok("/inbox".into());
+    }
     let fresh = PreviewInput {
+        heads: Vec::new(),
+        checks: None,
         trunk: None,
         head: None,
         base: None,

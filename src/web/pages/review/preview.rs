@@ -5,22 +5,20 @@ use maud::{Markup, html};
 
 use super::{
     control_repo_heading, diff_section, findings_section, has_choices, project, review_address,
-    signing, without_choices,
+    signing, without_choices, work,
 };
-use crate::app::approve::Action;
-use crate::app::approve::ApprovalPreview;
+use crate::app::approve::{Action, ApprovalPreview};
 use crate::app::board::Execution;
-use crate::app::review::previews::TargetPreview;
+use crate::app::review::inbox::SeenChanges;
 use crate::base::text;
 use crate::gate::RunsEntry;
 use crate::model::progress::Stage;
 use crate::web::api::approvals::PreviewInput;
 use crate::web::context::RequestContext;
-use crate::web::pages::components::sentence;
 use crate::web::pages::components::{
     blocks_its_target, code_block, execution_row, message, pill, runs_entry,
 };
-use crate::web::pages::diff;
+use crate::web::pages::{diff, inbox};
 
 /// What a reader can choose for one plan.
 #[derive(Clone, Copy)]
@@ -42,24 +40,38 @@ pub fn render(
     input: &PreviewInput,
     preview: &ApprovalPreview<'_>,
 ) -> Result<Markup> {
-    if preview.is_empty() {
-        return Ok(nothing_to_approve(context));
-    }
     let view = PreviewView {
         context,
         input,
         preview,
     };
-    let diff = diff::files(&context.control.repo, &preview.changes(), "file")?;
+    if preview.is_empty() {
+        return Ok(html! { (nothing_to_approve(context)) (view.unsettled_executions()) });
+    }
+    let mut seen = SeenChanges::default();
+    if input.unseen {
+        seen = inbox::open(context)?.seen(&preview.tasks);
+    }
+    let diff = diff::files(
+        diff::Source::control(context),
+        &seen.unseen(None, &preview.changes()),
+        "file",
+    )?;
     let mut project_diffs = Vec::new();
-    for (index, project) in preview
+    for (index, other) in preview
         .other_diffs(&context.control.repo)
         .into_iter()
         .enumerate()
     {
-        let anchor = format!("project-{index}-file");
-        let files = diff::files(project.repo, project.changes, &anchor)?;
-        project_diffs.push((files, project.heading));
+        let source = diff::Source {
+            repo: other.repo,
+            project: other.project,
+        };
+        let changes = seen.unseen(other.project, other.changes);
+        if !changes.is_empty() {
+            let files = diff::files(source, &changes, &format!("project-{index}-file"))?;
+            project_diffs.push((files, other.heading));
+        }
     }
     // Nobody may sign here for a diff that they have not been shown.
     let is_all_shown = diff.is_some() && project_diffs.iter().all(|(diff, _)| diff.is_some());
@@ -78,11 +90,17 @@ pub fn render(
             a.button href="#runs" { "Jump to what it runs" }
             span.muted { (text::line(&text::some_of(run_lines))) }
         }
+        @if input.unseen {
+            p {
+                "Only what you have not read yet is below. "
+                a href=(review_address(&PreviewInput { unseen: false, ..input.clone() })) { "Show all of it" }
+            }
+        }
         @for delivery in &preview.projects.deliveries { (project::commits(delivery)) }
         @for (diff, heading) in project_diffs { section { h2 { (heading) } } (diff_section(diff)) }
         (own_heading)
         (diff_section(diff))
-        @for target in &preview.previews { (view.target_preview(target)) }
+        @for target in &preview.previews { (work::target_preview(context, target)) }
         (view.task_files())
         (view.unsettled_executions())
         section.card.attention #runs {
@@ -119,20 +137,6 @@ fn commit_text(preview: &ApprovalPreview<'_>) -> String {
 }
 
 impl PreviewView<'_> {
-    fn target_preview(&self, preview: &TargetPreview) -> Markup {
-        let remark = preview.remark();
-        html! {
-            section.card {
-                h2 { "Preview on " (preview.target) " " (pill(preview.word())) }
-                @if !remark.is_empty() { p { (sentence(&remark)) } }
-                @if !preview.output().is_empty() { (code_block(preview.output())) }
-                @if preview.awaits_signature() && self.context.caller.is_operator() {
-                    p.actions { a.button href={ "/review?preview=" (preview.task) } { "Sign for the preview" } }
-                }
-            }
-        }
-    }
-
     /// Whether the reader may choose what it runs.
     fn offers_choices(&self) -> bool {
         let is_fixed = matches!(self.preview.action, Action::Endorse(_) | Action::Promote(_));

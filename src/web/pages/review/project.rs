@@ -16,21 +16,37 @@ use crate::web::pages::diff;
 /// The work with no way to sign it: its commits, its diff and the words that go with it.
 pub fn work(review: &ProjectReview) -> Result<Markup> {
     let project = &review.file.project;
-    let diff = diff::files(&review.mirror, &review.work.changes, "project-file")?;
+    let diff = diff::files(
+        diff::Source::project(&review.mirror, project),
+        &review.work.changes,
+        "project-file",
+    )?;
     Ok(html! {
-        @if let Merge::Conflicts(paths) = &review.work.merge {
-            div.notice.bad {
-                p { "It conflicts with " (project) " in " code { (text::line(&paths.join(", "))) } }
-            }
-        }
+        (conflict_notice(review))
         section { h2 { "What it changes in " (project) } (commits(review)) }
         (diff_section(diff))
+        (words(review))
+    })
+}
+
+pub fn conflict_notice(review: &ProjectReview) -> Markup {
+    html! {
+        @if let Merge::Conflicts(paths) = &review.work.merge {
+            div.notice.bad {
+                p { "It conflicts with " (review.file.project) " in " code { (text::line(&paths.join(", "))) } }
+            }
+        }
+    }
+}
+
+pub fn words(review: &ProjectReview) -> Markup {
+    html! {
         section.card {
-            h2 { "The words that go to " (project) " with it" }
+            h2 { "The words that go to " (review.file.project) " with it" }
             (code_block(&review.file.message()))
             @if let Some(sentence) = review.describe_answer() { p { (sentence) "." } }
         }
-    })
+    }
 }
 
 /// The agents' own commits. The project gets them as one.
@@ -61,7 +77,7 @@ pub fn new_work(
     seen: Sha,
     current: Sha,
 ) -> Result<Markup> {
-    let Some(mirror) = mirror(context, task) else {
+    let (Some(mirror), Some(project)) = (mirror(context, task), &task.facts.project) else {
         return Ok(html! {});
     };
     let old = work_named_by(context, task, seen)?;
@@ -72,7 +88,11 @@ pub fn new_work(
     let difference = match (old, new) {
         (Some(old), Some(new)) if mirror.has_commit(old) && mirror.has_commit(new) => {
             let changes = mirror.changes(mirror.tree_of(old)?, mirror.tree_of(new)?)?;
-            diff_section(diff::files(&mirror, &changes, "project-file")?)
+            diff_section(diff::files(
+                diff::Source::project(&mirror, &project.name),
+                &changes,
+                "project-file",
+            )?)
         }
         _ => html! { p { "Read all of it: it cannot be compared with what you saw." } },
     };

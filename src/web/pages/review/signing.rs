@@ -23,12 +23,14 @@ pub fn passkey_form(
         };
     }
     let next_address = if preview.draft.runs.is_empty() {
-        "/"
+        "/?approved={commit}"
     } else {
         "/production"
     };
     let fields = json!({
         "task": input.task,
+        "tasks": input.tasks,
+        "heads": input.heads,
         "undo": input.undo,
         "promote": input.promote,
         "preview": input.preview,
@@ -64,11 +66,13 @@ fn has_approving_passkey(context: &RequestContext) -> bool {
 
 pub fn ssh_command(input: &PreviewInput, preview: &ApprovalPreview<'_>) -> Markup {
     let command = preview.action.command();
-    let mut words = match (&command, preview.task) {
-        (Some([name, argument]), _) => vec!["agentlab", name, argument],
-        (None, Some(task)) => vec!["agentlab", "approve", &task.facts.id],
-        (None, None) => vec!["agentlab", "approve", "--trunk"],
-    };
+    let mut words = vec!["agentlab"];
+    match &command {
+        Some([name, argument]) => words.extend([&**name, argument]),
+        None if preview.tasks.is_empty() => words.extend(["approve", "--trunk"]),
+        None => words.push("approve"),
+    }
+    words.extend(preview.tasks.iter().map(|task| &*task.facts.id));
     if input.now {
         words.push("--now");
     }

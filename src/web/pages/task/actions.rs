@@ -17,13 +17,27 @@ pub fn all(context: &RequestContext, task: &TaskStatus) -> Markup {
         }
         div.actions {
             (review_link(task))
+            @if task.state == State::Running && !context.is_limited() {
+                a.button href={ "/tasks/" (task.facts.id) "/changes" } { "Changes so far" }
+            }
             @if may_edit {
                 (retry_button(task))
                 (cancel_button(task))
                 (undo_link(task))
             }
         }
+        @if may_edit && task.state == State::Running { (note_form(task)) }
         @if may_edit { (revise_form(task)) }
+    }
+}
+
+pub fn note_form(task: &TaskStatus) -> Markup {
+    html! {
+        form.fields.narrow method="post" data-post=(route(task, "say")) data-done="It gets this at its next turn." {
+            label { "Tell the agent something, without stopping it" textarea name="text" rows="2" required {} }
+            p.actions { button { "Say it" } }
+            (form_status())
+        }
     }
 }
 
@@ -37,11 +51,12 @@ pub fn revise_form(task: &TaskStatus) -> Markup {
         details #revise open[has_conflicts] {
             summary { "Ask for changes" }
             form.fields method="post" data-post=(route(task, "revise")) data-then="/tasks/{id}"
-                data-fields=(seen_field(task))
+                data-fields=(seen_field(task)) data-comments=(task.facts.id)
             {
+                div.drafted {}
                 label {
                     "What should change?"
-                    textarea name="text" rows="4" required[!has_conflicts] {}
+                    textarea name="text" rows="4" {}
                 }
                 @if task.facts.work.is_some() || task.facts.awaited_delivery().is_some() {
                     label.tick {

@@ -1,6 +1,7 @@
 //! One task: what can be done about it, its log, its handoff and its timeline.
 
 mod actions;
+pub(super) mod output;
 mod timeline;
 
 use std::cmp::Reverse;
@@ -11,7 +12,7 @@ use maud::{Markup, html};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(super) use self::actions::revise_form;
+pub(super) use self::actions::{note_form, revise_form};
 use super::components::{join_details, live_log, message, pill, sentence, task_reason};
 use super::{Page, Tab, markdown};
 use crate::base::text;
@@ -45,7 +46,7 @@ pub fn page(context: &RequestContext, input: TaskInput) -> Result<Page> {
         div.live #actions { (actions::all(context, task)) }
         div.columns {
             div {
-                div.live #words { (agents_last_words(task)) }
+                div.live #words { (agents_last_words(selected_run)) (output::section(context, task)) }
                 section.live #log { (log(task, selected_run)) }
                 div.live #documents { (documents(context, task)?) }
             }
@@ -97,8 +98,8 @@ fn summary(context: &RequestContext, task: &TaskStatus) -> Markup {
     }
 }
 
-fn agents_last_words(task: &TaskStatus) -> Markup {
-    let Some(run) = task.facts.runs().last() else {
+fn agents_last_words(run: Option<&Run>) -> Markup {
+    let Some(run) = run else {
         return html! {};
     };
     let Some(summary) = run.end.as_ref().and_then(|end| end.summary.as_ref()) else {

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use maud::{Markup, html};
 
-use super::run_query;
+use super::{output, run_query};
 use crate::app::review::left_out::LeftBehind;
 use crate::base::text;
 use crate::model::names::TaskId;
@@ -12,14 +12,12 @@ use crate::model::spend::Usage;
 use crate::model::task_status::TaskStatus;
 use crate::web::context::RequestContext;
 use crate::web::pages::components::{
-    address_with_query, check_list, execution_row, finding_list, join_details, left_behind_list,
-    message, pill, reach_list, sentence, time,
+    check_list, execution_row, finding_list, join_details, left_behind_list, message, pill,
+    reach_list, sentence, time,
 };
-use crate::web::pages::file_list::files_in;
 
 const MAX_RUNS_SHOWN: usize = 30;
 const MAX_EXECUTIONS_SHOWN: usize = 5;
-const MAX_OUTPUT_FILES_SHOWN: usize = 1000;
 
 /// `runs` has the latest first.
 pub fn render(context: &RequestContext, task: &TaskStatus, runs: &[&Run]) -> Markup {
@@ -95,7 +93,7 @@ fn run_item(context: &RequestContext, task: &TaskId, run: &Run) -> Markup {
                 p { (left.title()) }
                 (left_behind_list(&left))
             }
-            (output_links(context, task, run))
+            (output::links(context, task, run))
             @if !context.is_limited() { (receipt(task, run)) }
         }
     }
@@ -109,6 +107,10 @@ fn run_details(run: &Run) -> String {
     if let Some(end) = &run.end {
         // No run is said to have taken no time.
         let ended_at = end.at.max(run.started_at + SignedDuration::from_secs(1));
+        details.extend(
+            end.resumed_run
+                .map(|number| format!("resumed run {number}")),
+        );
         details.push(format!("took {}", text::roughly(run.started_at, ended_at)));
         let usage: Usage = end.usage.values().copied().sum();
         details.push(usage.describe());
@@ -123,21 +125,6 @@ fn results(end: &End) -> Markup {
         (check_list(&end.checks))
         (reach_list(&end.reach))
         @if let Some(fix) = &end.egress_fix { p { (message(fix)) } }
-    }
-}
-
-fn output_links(context: &RequestContext, task: &TaskId, run: &Run) -> Markup {
-    if run.end.as_ref().is_none_or(|end| end.output.is_empty()) {
-        return html! {};
-    }
-    let folder = context.control.output_of(task, run);
-    let route = format!("/api/v1/tasks/{task}/output");
-    let number = run.number.to_string();
-    html! {
-        @for path in files_in(&folder, MAX_OUTPUT_FILES_SHOWN) {
-            @let address = address_with_query(&route, &[("run", &number), ("path", &path)]);
-            p { "Output: " a href=(address) { (text::line(&path)) } }
-        }
     }
 }
 

@@ -10,6 +10,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::app::projects;
 use crate::git::{ApprovedSources, Repo};
 use crate::model::config::Config;
+use crate::model::names::Name;
 use crate::model::records::Run;
 
 pub struct CodeRepo {
@@ -23,8 +24,9 @@ pub struct CodeRepo {
 }
 
 impl CodeRepo {
-    pub fn of(control: &ControlRepo, trunk: &Trunk, run: &Run) -> Result<Self> {
-        let Some(project) = &run.project else {
+    /// The repo of a project as it is now, or with none the control repo.
+    pub fn current(control: &ControlRepo, trunk: &Trunk, project: Option<&Name>) -> Result<Self> {
+        let Some(name) = project else {
             return Ok(Self {
                 folder: control.repo.folder().into(),
                 git_dir: control.repo.git_dir().into(),
@@ -32,6 +34,30 @@ impl CodeRepo {
                 config: trunk.approved.config.clone(),
                 sources: trunk.sources(&control.repo)?,
             });
+        };
+        let approved = &trunk.approved;
+        let mirror = control.mirror(&approved.config, name)?;
+        let config = approved
+            .config
+            .for_project(name)
+            .context("the config has no such project")?;
+        let mut sources = None;
+        if mirror.has_external(mirror.tree_of(mirror.head)?)? {
+            let environment = control.chain.environment_of(name, approved);
+            sources = Some(projects::sources(&mirror, config, environment)?);
+        }
+        Ok(Self {
+            folder: mirror.folder().into(),
+            git_dir: mirror.git_dir().into(),
+            trunk_name: mirror.branch.to_string(),
+            config: config.clone(),
+            sources,
+        })
+    }
+
+    pub fn of(control: &ControlRepo, trunk: &Trunk, run: &Run) -> Result<Self> {
+        let Some(project) = &run.project else {
+            return Self::current(control, trunk, None);
         };
         let name = &project.id.name;
         // The work of a run whose project has since been removed is still collected.
