@@ -28,6 +28,11 @@ const RECORD_DELAYS: &str = indoc! {r"
 const WAIT_FOR_PAINT: &str =
     "return new Promise(done => requestAnimationFrame(() => setTimeout(done)))";
 
+const WAIT_FOR_COLOURS: &str = indoc! {"
+    document.querySelector('.file').scrollIntoView();
+    return new Promise(done => setInterval(() => CSS.highlights.size && done(), 2));
+"};
+
 pub fn all(goals: &mut Goals) {
     board(goals);
     streams_and_diff(goals);
@@ -65,7 +70,7 @@ fn streams_and_diff(goals: &mut Goals) {
         until [ -e /home/agent/clock ]; do sleep 0.1; done
         for n in $(seq {ROUNDS}); do date +at:%s%3N; sleep 0.13; done
         until [ -e /home/agent/flood ]; do sleep 0.1; done
-        yes $(seq 30) | head -n 20000 | tee large
+        seq -f 'value = compute(\"a line of some length, as code has them\", %g) + other(1, 2, 3)  # why' 20000 | tee large.py
     "};
     lab.script("work", "", &script);
     lab.wait_for_log("work", "ready");
@@ -125,7 +130,11 @@ fn large_diff(goals: &mut Goals, browser: &Browser, console: &str) {
         })
     };
     let floor = time_to_load("/audit");
-    let load = time_to_load("/review?task=work");
+    let load = median_time(5, |_| {
+        browser.open(&format!("{console}/review?task=work"));
+        browser.run(WAIT_FOR_COLOURS);
+        browser.run(WAIT_FOR_PAINT);
+    });
     assert_eq!(
         browser.run("return document.querySelector('.file').querySelectorAll('.new').length"),
         20_000
@@ -135,7 +144,7 @@ fn large_diff(goals: &mut Goals, browser: &Browser, console: &str) {
         browser.run(&format!("{scroll}; {WAIT_FOR_PAINT}"));
     });
     println!("a small page, loaded and painted: {floor:.0} ms");
-    let what = "a diff of 20,000 lines, loaded and painted";
-    goals.at_most(what, load, 2000.0, " ms");
+    println!("a diff of 20,000 lines, loaded, coloured and painted: {load:.0} ms");
+    goals.at_most("that diff, to a small page", load / floor, 3.0, "x");
     goals.at_most("a jump within it", jump, 100.0, " ms");
 }

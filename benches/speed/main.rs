@@ -19,6 +19,7 @@ mod commands;
 mod console;
 mod environments;
 mod goals;
+mod inbox;
 mod measure;
 mod pipe;
 mod projects;
@@ -35,7 +36,7 @@ use goals::Goals;
 
 type Benchmark = fn(&mut Goals);
 
-const BENCHMARKS: [(&str, Benchmark); 24] = [
+const BENCHMARKS: [(&str, Benchmark); 27] = [
     ("status", status::beside_backlog),
     ("history", status::with_a_long_history),
     ("plans", backlogs::waiting_plans),
@@ -60,6 +61,9 @@ const BENCHMARKS: [(&str, Benchmark); 24] = [
     ("flood", pipe::flood),
     ("guard", pipe::guard),
     ("console", console::all),
+    ("inbox", inbox::next_review),
+    ("batch", inbox::approve_twenty),
+    ("say", inbox::say),
 ];
 
 /// Arguments choose benchmarks by name. With none, all run.

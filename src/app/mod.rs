@@ -31,6 +31,7 @@ pub mod signing_key;
 pub mod spending;
 pub mod stacks;
 pub mod submit;
+pub mod task_edits;
 pub mod tickets;
 pub mod trust;
 pub mod usage;

@@ -10,8 +10,8 @@ use super::board::Board;
 use super::control_repo::ControlRepo;
 use super::index::{Archive, WorkingSet, ended_runs};
 use crate::model::calendar::Zone;
-use crate::model::names::TaskId;
-use crate::model::spend::{Account, Spend, Usage};
+use crate::model::names::{Name, TaskId};
+use crate::model::spend::{Account, Owner, Spend, Usage};
 use crate::model::task_facts::TaskFacts;
 use crate::store::Database;
 use crate::store::index::{RunSummary, Selection};
@@ -59,12 +59,19 @@ impl ControlRepo {
         spend.on_task(&facts.id, since)
     }
 
-    /// All that has been spent under a chat's account.
-    pub fn usage_of_chat(&self, account: &TaskId) -> Usage {
+    /// What a session has spent, without a deleted one that had its name.
+    pub fn usage_of_chat(&self, session: &Name, account: &TaskId) -> Usage {
+        let began = self
+            .database
+            .as_ref()
+            .map(|database| database.chat_began(session));
+        let Some(Ok(began)) = began else {
+            return Usage::default();
+        };
         let metered = self.metered_on(account);
         let mut spend = self.spend.lock();
         spend.catch_up(metered);
-        spend.on_task(account, Timestamp::MIN)
+        spend.on(Owner::Chat, account, began)
     }
 
     /// The figure is only displayed, so a meter that cannot be read is logged and counts as empty.

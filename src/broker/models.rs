@@ -142,6 +142,24 @@ impl Models {
         body: &Value,
         max_output: u64,
     ) -> Option<Value> {
+        let reply = self
+            .begin_to_ask(monitor, route, headers, body, max_output)
+            .await?;
+        let bytes = axum::body::to_bytes(reply.into_body(), MAX_REPLY)
+            .await
+            .ok()?;
+        serde_json::from_slice(&bytes).ok()
+    }
+
+    /// As [`Self::ask`], but it returns as soon as a successful reply begins.
+    pub async fn begin_to_ask(
+        self: &Arc<Self>,
+        monitor: &Arc<RunMonitor>,
+        route: &str,
+        headers: &HeaderMap,
+        body: &Value,
+        max_output: u64,
+    ) -> Option<Response<axum::body::Body>> {
         // Gemini's routes hold the model's name, which could otherwise make one into another.
         let (head, ()) = Request::post(route)
             .body(())
@@ -167,9 +185,7 @@ impl Models {
         if !reply.status().is_success() {
             return None;
         }
-        let body = axum::body::Body::new(reply.into_body());
-        let bytes = axum::body::to_bytes(body, MAX_REPLY).await.ok()?;
-        serde_json::from_slice(&bytes).ok()
+        Some(reply.map(|body| axum::body::Body::new(http_body_util::Limited::new(body, MAX_REPLY))))
     }
 
     /// Rejects a request that might make the provider reach a host.

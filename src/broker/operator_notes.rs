@@ -47,6 +47,13 @@ impl OperatorNotes {
         Some(format!("{INTRODUCTION}\n\n{notes}\n"))
     }
 
+    /// For an agent that starts again from its briefing: the notes that it had are yet to be given.
+    pub fn take_back(&self, key: &str) {
+        let mut versions = self.0.lock();
+        versions.known_key = key.into();
+        versions.given = None;
+    }
+
     /// A run that has been given the notes counts as one for the task as it then read.
     pub fn add_to(&self, run: &mut Run) {
         let versions = self.0.lock();

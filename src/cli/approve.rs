@@ -36,7 +36,7 @@ pub struct Args {
     /// The commit that you reviewed: the branch's head, or with no task trunk's. Give one for each task, in order
     #[arg(long, value_name = "SHA")]
     head: Vec<String>,
-    /// Approve although there are policy findings, or with --yes although the tasks fail a check together
+    /// Approve although there are policy findings, or with --yes although the tasks have not passed the checks together
     #[arg(long = "override")]
     overrides_findings: bool,
     /// Also run this plan (plans/NAME.md) or on_change:TARGET
@@ -154,11 +154,10 @@ fn try_to_sign<'a>(
     if !is_confirmed {
         let combinations = check_combinations(control, board, &preview)?;
         approval_preview::print(control, &preview, &consent.seen, &combinations)?;
-        let is_unread_failure =
-            consent.yes && combinations.iter().any(CheckedCombination::has_failed);
-        if is_unread_failure && !consent.overrides_findings {
+        let have_passed = combinations.iter().all(CheckedCombination::has_passed);
+        if consent.yes && !have_passed && !consent.overrides_findings {
             refuse!(
-                "a check fails on these tasks together, so nothing was signed",
+                "the checks have not passed on these tasks together, so nothing was signed",
                 "approve fewer of them, or add --override"
             );
         }

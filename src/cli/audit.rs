@@ -2,9 +2,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::changes::print_diffs;
 use super::terminal::{BOLD, DIM, local_time, paint, say};
 use super::{GlobalArgs, json};
-use crate::app::report::{Audit, Audited, Execution};
+use crate::app::report::{Audit, AuditSearch, Audited, Execution, changes_of};
 use crate::base::text;
 use crate::model::values::Moment;
 
@@ -17,6 +18,11 @@ pub struct Args {
     /// Only approvals from then on, such as 2027-01-31
     #[arg(long, value_name = "TIME")]
     since: Option<Moment>,
+    #[command(flatten)]
+    search: AuditSearch,
+    /// Print what each approval changed. With --file, only in those files
+    #[arg(long, conflicts_with = "json")]
+    diff: bool,
     /// Print JSON, with the exact code of each execution
     #[arg(long)]
     json: bool,
@@ -24,14 +30,27 @@ pub struct Args {
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = global.board()?;
-    let audit = Audit::of(&control, &board, |_, approval| {
+    let mut audit = Audit::of(&control, &board, |_, approval| {
         args.since.is_none_or(|since| approval.at >= since.0)
     })?;
+    audit
+        .approvals
+        .retain(|approval| args.search.admits(approval));
     if args.json {
         json::print(&audit);
     } else {
+        if audit.approvals.is_empty() {
+            say!("No approval matches.");
+        }
         for approval in &audit.approvals {
             print_approval(approval);
+            if args.diff
+                && let Some(approved) = control.chain.approval(approval.signed.commit)
+            {
+                let mut changes = changes_of(&control.repo, approved)?;
+                changes.retain(|change| args.search.admits_path(&change.path));
+                print_diffs(&control.repo, &changes)?;
+            }
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -52,6 +71,10 @@ fn print_approval(approval: &Audited) {
     }
     for task in &approval.tasks {
         say!("  lands {task}");
+    }
+    if !approval.files.is_empty() {
+        let files = text::some_of(approval.files.iter().map(|path| &**path));
+        say!("  changes {}", text::line(&files));
     }
     for line in signed.projects.describe() {
         say!("  {line}");

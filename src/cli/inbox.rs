@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::approve::{self, Consent};
 use super::terminal::{BOLD, DIM, YELLOW, ask, paint, read_key, report, say, try_capture, warn};
-use super::{GlobalArgs, screen, submit, work};
+use super::{GlobalArgs, console, screen, submit, work};
 use crate::app::approve::{Action, ApprovalRequest};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
@@ -20,8 +20,6 @@ use crate::base::problem::one_line;
 use crate::model::names::Sha;
 use crate::model::task_status::TaskStatus;
 
-/// Whose choices these are. A member of the console has no space in their name.
-const PERSON: &str = "the terminal";
 const KEYS: &str =
     "[t]ake, send [b]ack, [c]omment on a line, [s]kip, show [a]ll, [p]age, [q]uit to sign:";
 const NO_TERMINAL: &str = "run this in a terminal, or name one task";
@@ -35,14 +33,23 @@ struct Pass<'a> {
 pub fn run(global: &GlobalArgs) -> Result<ExitCode> {
     let (control, board) = global.board()?;
     let database = control.state_dir.create_database()?;
-    let mut inbox = Inbox::open(&control, &board, &database, PERSON)?;
+    let mut inbox = Inbox::open(&control, &board, &database, &person())?;
     if inbox.waiting.is_empty() {
         say!("No work waits for review.");
         return Ok(ExitCode::SUCCESS);
     }
     fetch_projects(&control, &board, &inbox.waiting);
     let mut to_show = inbox.waiting.clone();
-    to_show.retain(|task| inbox.choice(task) != Some(Choice::Take));
+    let taken_earlier = inbox.with_choice(Choice::Take);
+    if !taken_earlier.is_empty() {
+        if keeps_earlier_choices(&taken_earlier)? {
+            to_show.retain(|task| inbox.choice(task) != Some(Choice::Take));
+        } else {
+            for task in taken_earlier {
+                inbox.skip(task)?;
+            }
+        }
+    }
     let pass = Pass {
         global,
         control: &control,
@@ -57,12 +64,26 @@ pub fn run(global: &GlobalArgs) -> Result<ExitCode> {
                 continue;
             }
         };
-        let Some(choice) = pass.decide(&title, &review, inbox.last_read(task))? else {
+        let Some(choice) = pass.decide(&title, &review, inbox.last_read(&review))? else {
             break;
         };
         inbox.choose(&review, choice)?;
     }
     sign_for_taken(global, &inbox.with_choice(Choice::Take))
+}
+
+/// Whose choices these are. A member of the console has no space in their name.
+fn person() -> String {
+    format!("{} in a terminal", console::own_name())
+}
+
+fn keeps_earlier_choices(taken: &[&TaskStatus]) -> Result<bool> {
+    let ids: Vec<&str> = taken.iter().map(|task| &*task.facts.id).collect();
+    say!("Taken earlier, and not signed for: {}", ids.join(", "));
+    Ok(read_key(
+        "[k]eep them, or press any other key to see them again:",
+        NO_TERMINAL,
+    )? == 'k')
 }
 
 fn fetch_projects(control: &ControlRepo, board: &Board, tasks: &[&TaskStatus]) {
@@ -157,7 +178,7 @@ impl Pass<'_> {
 fn sign_for_taken(global: &GlobalArgs, chosen: &[&TaskStatus]) -> Result<ExitCode> {
     let (control, board) = global.board()?;
     let database = control.state_dir.create_database()?;
-    let mut inbox = Inbox::open(&control, &board, &database, PERSON)?;
+    let mut inbox = Inbox::open(&control, &board, &database, &person())?;
     for task in chosen {
         let id = &task.facts.id;
         let now = inbox.waiting.iter().find(|other| other.facts.id == *id);

@@ -12,7 +12,7 @@ use tracing::info;
 
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
-use crate::app::{attachments, containers, scratch};
+use crate::app::{attachments, chat, containers, scratch};
 use crate::base::text;
 use crate::daemon::workspaces::workspace_of;
 use crate::git::remote::{Push, unattended};
@@ -164,6 +164,9 @@ impl Sweep {
         }
         if !is_dry_run {
             scratch::remove_abandoned(engine, &self.state_dir).await?;
+        }
+        for name in chat::close_idle_sandboxes(engine, &self.state_dir, is_dry_run).await? {
+            removed.push(format!("the container {name}"));
         }
         sweep_services(engine, &in_use, is_dry_run, removed).await?;
         for container in engine.runtime.containers(Role::Workspace).await? {

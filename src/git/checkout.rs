@@ -134,6 +134,15 @@ impl Repo {
         Ok(paths.map(String::from).collect())
     }
 
+    /// The uncommitted paths in the checkout that must follow trunk for it to move. With a remote,
+    /// none has to.
+    pub fn uncommitted_paths_holding(&self, trunk: &str) -> Result<Vec<String>> {
+        match self.checkout_of(trunk)? {
+            Some(folder) if self.upstream.is_none() => Self::open(&folder)?.uncommitted_paths(),
+            _ => Ok(Vec::new()),
+        }
+    }
+
     /// Stages files, so that a commit which holds the same files can be checked out over them.
     pub fn stage(&self, paths: &[&str]) -> Result<()> {
         let mut command = git(&self.folder);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use git2::{ErrorCode, Sort};
 use jiff::Timestamp;
 
-use super::program::{git, run};
+use super::program::{git, parse_id, run};
 use super::{Entry, Repo, oid, sha};
 use crate::model::names::{RepoPath, Sha};
 
@@ -210,6 +210,25 @@ impl Repo {
         let listing = run(command.arg("--").args(folders))?;
         let paths = listing.split('\0').filter_map(|path| path.parse().ok());
         Ok(paths.collect())
+    }
+
+    /// The commits up to `head` that have changed a file since it was last added, oldest first.
+    pub fn commits_of_file(&self, head: Sha, path: &RepoPath) -> Result<Vec<Sha>> {
+        let mut command = git(&self.folder);
+        command.args([
+            "--literal-pathspecs",
+            "rev-list",
+            "--remove-empty",
+            "--reverse",
+        ]);
+        command.args([&head.to_string(), "--", path]);
+        run(&mut command)?.lines().map(parse_id).collect()
+    }
+
+    pub fn author_name(&self, commit: Sha) -> Result<String> {
+        let commit = self.git.find_commit(oid(commit))?;
+        let name = String::from_utf8_lossy(commit.author().name_bytes()).into_owned();
+        Ok(name)
     }
 
     /// Whether an agent or the daemon wrote a commit, by its author's address.

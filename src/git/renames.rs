@@ -14,7 +14,7 @@ const FILE_MODE: u32 = 0o100_644;
 pub struct PairedChange<'a> {
     /// For a rename or a copy, its `old` is the source's.
     pub change: Change,
-    source: Option<&'a Change>,
+    pub source: Option<&'a Change>,
     is_rename: bool,
 }
 

@@ -359,7 +359,7 @@ fn path_like_words(text: &str) -> impl Iterator<Item = &str> {
         .filter(|word| word.contains(['/', '.']))
 }
 
-fn first_heading(body: &str) -> Option<String> {
+pub fn first_heading(body: &str) -> Option<String> {
     match plain_opening_heading(body) {
         Some(heading) => Some(heading.into()),
         None => first_markdown_heading(body),

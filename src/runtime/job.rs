@@ -35,7 +35,10 @@ impl JobContainer {
     }
 
     /// Passes on all that it has printed and will print, and returns when it has ended.
-    pub async fn follow(&self, mut output: impl FnMut(&[u8]) + Send) -> Result<()> {
+    pub async fn follow(
+        &self,
+        mut output: impl FnMut(jiff::Timestamp, &[u8]) + Send,
+    ) -> Result<()> {
         self.runtime.follow_job(&self.name, &mut output).await
     }
 

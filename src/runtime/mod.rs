@@ -165,8 +165,8 @@ pub struct Duplex {
     pub writer: Box<dyn AsyncWrite + Send + Unpin>,
 }
 
-/// Is given each chunk that a job prints.
-pub type OutputSink<'a> = &'a mut (dyn FnMut(&[u8]) + Send);
+/// Is given each chunk that a job prints, with the time at which it did.
+pub type OutputSink<'a> = &'a mut (dyn FnMut(jiff::Timestamp, &[u8]) + Send);
 
 /// What a container or a volume is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

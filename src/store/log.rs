@@ -60,16 +60,21 @@ impl Log {
 
     /// Ignores errors, because a log that cannot be written must not stop the work.
     pub fn write(&self, kind: Kind, text: impl Into<String>) {
+        self.write_at(clock::now(), kind, text);
+    }
+
+    /// As [`Self::write`], for text that may have been printed a while ago.
+    pub fn write_at(&self, at: Timestamp, kind: Kind, text: impl Into<String>) {
         let mut file = self.file.lock();
         let was_full = file.is_full();
         if was_full && kind != Kind::Note {
             return;
         }
-        let _ = file.append(kind, self.mask.apply(&text.into()));
+        let _ = file.append(at, kind, self.mask.apply(&text.into()));
         if file.is_full() && !was_full {
             let limit = MAX_LOG_BYTES >> 20;
             let warning = format!("the log has passed {limit} MiB; further output is dropped");
-            let _ = file.append(Kind::Note, warning);
+            let _ = file.append(at, Kind::Note, warning);
         }
     }
 
@@ -96,8 +101,7 @@ impl LogFile {
         self.bytes_written > MAX_LOG_BYTES
     }
 
-    fn append(&mut self, kind: Kind, text: String) -> io::Result<()> {
-        let at = clock::now();
+    fn append(&mut self, at: Timestamp, kind: Kind, text: String) -> io::Result<()> {
         let mut line = serde_json::to_vec(&Entry { at, kind, text })?;
         line.push(b'\n');
         self.file.write_all(&line)?;

@@ -67,6 +67,10 @@ impl RawInput {
         };
         parsed.map_err(|error| {
             let cause = text::short(&error.to_string(), MAX_ERROR_CHARS);
+            // A value that agentlab parses itself comes with its own fix.
+            if let Some((cause, fix)) = cause.split_once("; ") {
+                return ErrorKind::Malformed.error(cause, fix);
+            }
             ErrorKind::Malformed.error(
                 format!("the request cannot be read: {cause}"),
                 "/api/v1/openapi.json describes it",

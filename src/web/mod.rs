@@ -37,7 +37,7 @@ use crate::base::problem::ErrorKind;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; \
-    frame-ancestors 'none'";
+    manifest-src 'self'; frame-ancestors 'none'";
 
 /// Every response gets these, unless its handler has set the same header.
 const DEFAULT_HEADERS: [(&str, &str); 6] = [

@@ -108,6 +108,8 @@ fn task_api() -> Vec<Endpoint> {
             .summary("As `agentlab say`"),
         Endpoint::new(POST, "/api/v1/tasks/{id}/open", Operator, super::apps::open)
             .summary("Start the app of the task's branch, as the config's `app` says"),
+        Endpoint::new(POST, "/api/v1/tasks/{id}/mend", Operator, tasks::mend)
+            .summary("Replace the file of an invalid task"),
         Endpoint::new(POST, "/api/v1/tasks/{id}/retry", Operator, tasks::retry)
             .summary("As `agentlab retry`"),
         Endpoint::new(POST, "/api/v1/tasks/{id}/cancel", Operator, tasks::cancel)
@@ -118,6 +120,8 @@ fn task_api() -> Vec<Endpoint> {
             .summary("As `agentlab decline`"),
         Endpoint::new(PUT, "/api/v1/agents/{agent}/intake/{name}", Operator, uploads::upload)
             .summary("Put a new file in an agent's intake folder"),
+        Endpoint::new(POST, "/api/v1/agents/{agent}/remove-from-intake", Operator, uploads::remove)
+            .summary("Delete a file at the top of an agent's intake folder"),
     ]
 }
 
@@ -147,7 +151,9 @@ fn chat_api() -> Vec<Endpoint> {
         Endpoint::new(GET, "/api/v1/chats/{session}", Viewer, chats::show)
             .summary("A session's history"),
         Endpoint::new(GET, "/api/v1/chats/{session}/stream", Viewer, logs::follow::<ChatLog>)
-            .summary("The output of accepted blocks"),
+            .summary("The output of accepted blocks, or a reply as it is written"),
+        Endpoint::new(GET, "/api/v1/chats/{session}/log", Viewer, logs::download::<ChatLog>)
+            .summary("The whole output of accepted blocks, one JSON object a line"),
         Endpoint::new(POST, "/api/v1/chats/{session}/say", Operator, chats::say)
             .summary("Say something. The reply is added to the history"),
         Endpoint::new(POST, "/api/v1/chats/{session}/accept", Operator, chats::accept)
@@ -184,6 +190,8 @@ fn session_and_account() -> Vec<Endpoint> {
             .summary("Set one's own password"),
         Endpoint::new(POST, "/account/passkeys", ClientViewer, account::add_passkey)
             .summary("Add a passkey to sign in with"),
+        Endpoint::new(POST, "/account/passkeys/check", ClientViewer, account::check_new_passkey)
+            .summary("Whether a passkey may be added now"),
         Endpoint::new(POST, "/account/passkeys/remove", ClientViewer, account::remove_passkey)
             .summary("Stop a passkey signing in"),
     ]
@@ -230,6 +238,8 @@ fn console_pages() -> Vec<Endpoint> {
             .summary("An execution"),
         Endpoint::new(GET, "/audit", ClientViewer, pages::audit::page)
             .summary("The approvals"),
+        Endpoint::new(GET, "/audit/{id}", Viewer, pages::audit::changes_page)
+            .summary("What an approval changed"),
         Endpoint::new(GET, "/chat", Viewer, pages::chat::page)
             .summary("A chat"),
     ]

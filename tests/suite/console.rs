@@ -2,7 +2,12 @@
 //! there.
 
 mod chat_state;
+mod chat_streams;
+mod daily_use;
 mod failing_steps;
+mod inbox;
+mod records;
+mod set_ups;
 mod stale_pages;
 mod stale_requests;
 
@@ -100,15 +105,17 @@ fn a_phone_adds_a_task_watches_it_reviews_it_and_approves_with_a_passkey() {
     has(browser.text(), "passed rules");
     inspect(&browser, "review");
 
-    lab.run(&["task", "Later", "--not-before", "2999-01-01"])
-        .ok();
+    lab.commit("notes.md", "A change by hand\n");
     browser.wait_for("main has moved since this page was loaded");
     let head = lab.head();
     browser.press("Approve with a passkey");
     browser.wait_for("so nothing was approved");
     assert_eq!(lab.head(), head);
     assert_eq!(lab.executions(), Vec::<String>::new());
-    browser.press("Load it again");
+    browser.leave_by("Load it again");
+    // A new task changes nothing that is signed for.
+    lab.run(&["task", "Later", "--not-before", "2999-01-01"])
+        .ok();
     browser.press("Approve with a passkey");
     browser.wait_for("The latest output");
     browser.wait_for("reloaded");

@@ -59,6 +59,8 @@ enum Action {
     Edit(Tree),
     /// It names the approvals that are in force, as `approve` would.
     Approve,
+    /// As `Approve`, for several tasks: it merges these commits too, and has a tree of its own.
+    ApproveMany(Vec<Index>, Tree),
     Merge(Index),
     /// It goes on an earlier commit: a fork, or the start of a rebase.
     Rewind(Index),
@@ -192,6 +194,16 @@ impl Model {
                 let since = self.in_force();
                 commit.trailers = Some(Trailers { since, tree });
             }
+            Action::ApproveMany(branches, tree) => {
+                let mut others: BTreeSet<usize> = branches.iter().map(choose).collect();
+                others.remove(&head);
+                commit.parents.extend(others);
+                commit.tree = *tree;
+                commit.trailers = Some(Trailers {
+                    since: self.in_force(),
+                    tree: *tree,
+                });
+            }
             Action::Merge(other) => {
                 commit.parents = Vec::from_iter(BTreeSet::from([head, choose(other)]));
             }
@@ -240,7 +252,10 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
             names_own_tree,
         },
     );
+    let many = (prop::collection::vec(any::<Index>(), 2..6), tree.clone())
+        .prop_map(|(branches, tree)| Action::ApproveMany(branches, tree));
     let action = prop_oneof![
+    3 => many,
     3 => tree.prop_map(Action::Edit),
     7 => Just(Action::Approve),
     3 => any::<Index>().prop_map(Action::Merge),
@@ -377,6 +392,14 @@ fn check_gate(
         report
     );
 
+    let approvals = model.approvals_up_to(model.head());
+    if approvals
+        .iter()
+        .any(|id| model.commits[*id].parents.len() > 2)
+    {
+        seen.insert("an approval of several branches".into());
+    }
+
     let reason = report["trunk"]["reason"].to_string();
     let is_forked = reason.contains("fork the chain");
     prop_assert_eq!(is_forked, model.in_force().len() > 1);
@@ -448,6 +471,7 @@ fn the_gate_agrees_with_the_model_and_the_model_with_git() {
     let seen = format!("{:?}", seen.borrow());
     for case in [
         "a fork",
+        "several branches",
         "repeats",
         "not signed",
         "not an allowed signer",

@@ -1,7 +1,9 @@
 //! The main job with each vendor's real CLI, in the default image, against a scripted model.
 
+mod assistant;
 mod providers;
 mod refusals;
+mod sessions;
 mod settings;
 
 use indoc::formatdoc;

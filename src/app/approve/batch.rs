@@ -1,15 +1,18 @@
 //! Merges several tasks' branches with trunk and with each other, for one approval.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
+use crate::app::projects::ProjectReview;
 use crate::app::stacks;
 use crate::base::problem::{ErrorKind, refuse};
 use crate::base::text;
 use crate::gate::policy::BranchReview;
 use crate::git::Merge;
-use crate::model::names::{Sha, TaskId};
+use crate::model::names::{Name, Sha, TaskId};
 use crate::model::records::StackedWork;
 use crate::model::task_status::{State, TaskStatus};
 
@@ -18,6 +21,8 @@ pub struct Batch<'a> {
     pub commit: Sha,
     pub merged: Vec<(&'a TaskStatus, BranchReview)>,
     pub left_out: Vec<LeftOut<'a>>,
+    /// For each project, a commit of its mirror that has the code of all those tasks.
+    project_commits: HashMap<Name, Sha>,
 }
 
 /// A task that cannot be approved with the rest.
@@ -34,6 +39,7 @@ impl<'a> Batch<'a> {
             commit: board.trunk.head,
             merged: Vec::new(),
             left_out: Vec::new(),
+            project_commits: HashMap::new(),
         };
         for task in bottom_first(tasks) {
             if has_nothing_to_merge(task) {
@@ -84,11 +90,32 @@ impl<'a> Batch<'a> {
                  its branch yourself"
             );
         }
-        match repo.combine(self.commit, work.head)? {
-            Ok(commit) => self.commit = commit,
-            Err(paths) => return Err(self.conflict_within(id, &paths)),
+        let combined = repo.combine(self.commit, work.head)?;
+        let combined = combined.map_err(|paths| self.conflict_within(id, &paths))?;
+        if let Some(project) = ProjectReview::of(control, board, &task.facts)? {
+            self.add_code(&project)?;
         }
+        self.commit = combined;
         self.merged.push((task, work));
+        Ok(())
+    }
+
+    fn add_code(&mut self, project: &ProjectReview) -> Result<()> {
+        let name = &project.file.project;
+        let head = project.work.head;
+        let others = self.project_commits.entry(name.clone()).or_insert(head);
+        match project.mirror.combine(*others, head)? {
+            Ok(commit) => *others = commit,
+            Err(paths) => {
+                let id = &project.task;
+                let paths = text::some_of(paths.iter().map(String::as_str));
+                refuse!(
+                    Conflict,
+                    "{id} conflicts with the other work for {name} in {paths}",
+                    "approve the rest without {id}; once {name} has that, its agent resolves the conflict"
+                );
+            }
+        }
         Ok(())
     }
 

@@ -43,6 +43,10 @@ pub struct CheckedCombination {
 }
 
 impl CheckedCombination {
+    pub fn has_passed(&self) -> bool {
+        self.obstacle.is_none() && !self.has_failed()
+    }
+
     pub fn has_failed(&self) -> bool {
         self.checks.iter().any(|check| check.passed == Some(false))
     }

@@ -6,6 +6,7 @@ use super::ApprovalPreview;
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::refuse;
 use crate::base::text;
+use crate::git::Repo;
 use crate::model::names::Sha;
 
 /// A preview that has no policy findings, or whose findings the signer has accepted.
@@ -42,6 +43,23 @@ impl ReadyToSign<'_> {
     pub fn landed_projects(&self) -> Vec<&str> {
         let lands = &self.preview.draft.projects.lands;
         lands.iter().map(|line| &*line.project).collect()
+    }
+
+    /// Refuses if uncommitted work would keep trunk from moving to the approval.
+    pub fn check_checkout(&self, repo: &Repo) -> Result<()> {
+        let trunk = self.preview.trunk;
+        let changes = repo.changes(trunk.tree, self.preview.draft.tree)?;
+        let mut in_the_way = repo.uncommitted_paths_holding(&trunk.name)?;
+        in_the_way.retain(|path| changes.iter().any(|change| *change.path == **path));
+        if !in_the_way.is_empty() {
+            let paths = text::some_of(in_the_way.iter().map(String::as_str));
+            refuse!(
+                Conflict,
+                "the daemon's checkout has uncommitted changes to {paths}, so nothing was signed",
+                "commit or discard them there, then try again"
+            );
+        }
+        Ok(())
     }
 
     /// Has git sign with this key, and moves trunk to the approval.

@@ -8,11 +8,11 @@ use jiff::Timestamp;
 
 use super::Board;
 use crate::model::names::TaskId;
-use crate::model::task_status::{State, TaskStatus};
+use crate::model::task_status::TaskStatus;
 use crate::store::index::{IndexedTask, Selection};
 
 pub struct FinishedPage<'a> {
-    /// Cancelled tasks come first, and within each state the latest.
+    /// The latest first.
     pub tasks: Vec<&'a TaskStatus>,
     /// How many there are on all pages together.
     pub total: usize,
@@ -21,13 +21,12 @@ pub struct FinishedPage<'a> {
 /// The list is sorted by these fields, in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SortKey {
-    state: State,
     last_news: Reverse<Option<Timestamp>>,
     id: TaskId,
 }
 
 impl Board {
-    /// `search` is in lower case, and is looked for in ids and titles. If it is empty, all match.
+    /// `search` is in lower case. A task matches if each of its words is in the id or the title.
     pub fn finished(&self, search: &str, page: Range<usize>) -> Result<FinishedPage<'_>> {
         let mut keys = Vec::new();
         for task in self.listed() {
@@ -42,7 +41,6 @@ impl Board {
                 return None;
             }
             Some(SortKey {
-                state: finished.state,
                 last_news: Reverse(finished.last_news),
                 id: row.id,
             })
@@ -74,12 +72,12 @@ impl Board {
 }
 
 pub fn matches_search(id: &str, title: &str, search: &str) -> bool {
-    search.is_empty() || id.contains(search) || title.to_lowercase().contains(search)
+    let mut words = search.split_whitespace();
+    words.all(|word| id.contains(word) || title.to_lowercase().contains(word))
 }
 
 fn sort_key(task: &TaskStatus) -> SortKey {
     SortKey {
-        state: task.state,
         last_news: Reverse(task.last_news()),
         id: task.facts.id.clone(),
     }

@@ -7,16 +7,17 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use super::output::{Output, Screen};
 use super::recovery::{ModelCall, OpenTurn};
 use super::wire::{self, Endpoint, MAX_REPLY_TOKENS, ModelRequest, Prompt};
-use super::{Chat, History, Model, Reply};
+use super::{Chat, History, Model, Reply, streaming};
 use crate::app::spending::start_of_budget_periods;
 use crate::base::clock;
 use crate::base::problem::refuse;
 use crate::broker::{Cutoff, Meter, Models, RunMonitor};
 use crate::model::names::Name;
 use crate::model::prices::{Price, Tokens};
-use crate::model::spend::{Account, Allowance, Limit, Spend, Spent, Usage};
+use crate::model::spend::{Account, Allowance, CHAT_AGENT, Limit, Owner, Spend, Spent, Usage};
 use crate::store::Database;
 use crate::store::log::Log;
 
@@ -33,6 +34,7 @@ impl Chat {
         model: &Model,
         history: &History,
         log: Log,
+        screen: Screen,
         stop: &CancellationToken,
     ) -> Result<Reply> {
         let now = clock::now();
@@ -42,7 +44,7 @@ impl Chat {
         let account = Account {
             task: super::account(&self.session),
             run: now,
-            agent: "chat".parse().map_err(anyhow::Error::msg)?,
+            agent: CHAT_AGENT.parse().map_err(anyhow::Error::msg)?,
             project: None,
         };
         let call = ModelCall {
@@ -62,32 +64,32 @@ impl Chat {
         );
         let config = self.approved.config.clone();
         let models = Arc::new(Models::new(config, provider, &self.secrets, meter)?);
-        let monitor = Arc::new(RunMonitor::new(log));
-        let asking = models.ask(
-            &monitor,
-            &request.route,
-            &request.headers,
-            &request.body,
-            MAX_REPLY_TOKENS,
-        );
+        let monitor = Arc::new(RunMonitor::new(log.clone()));
+        let output = Output::new(log, screen);
+        let asking = async {
+            let (route, headers, body) = (&request.route, &request.headers, &request.body);
+            let response = models
+                .begin_to_ask(&monitor, route, headers, body, MAX_REPLY_TOKENS)
+                .await?;
+            Some(streaming::read(Endpoint::of(model), response, &output).await)
+        };
         let outcome = stop
             .run_until_cancelled(tokio::time::timeout(REPLY_TIMEOUT, asking))
             .await;
         models.meter.save().await;
 
         let provider = &model.provider.name;
-        let Ok(response) = outcome.context("it was stopped")? else {
+        let Ok(completion) = outcome.context("it was stopped")? else {
             bail!("{provider} did not answer within ten minutes");
         };
-        if let Some(response) = response {
-            let completion = wire::completion(Endpoint::of(model), &response);
-            if !completion.text.trim().is_empty() {
-                return Ok(Reply::read(
-                    &model.name,
-                    &completion.text,
-                    completion.is_whole,
-                ));
-            }
+        if let Some(completion) = completion
+            && !completion.text.trim().is_empty()
+        {
+            return Ok(Reply::read(
+                &model.name,
+                &completion.text,
+                completion.is_whole,
+            ));
         }
         let observed = monitor.taken();
         match (&observed.cutoff, &observed.trouble) {
@@ -114,7 +116,11 @@ impl Chat {
             messages: &messages,
             max_reply_tokens: MAX_REPLY_TOKENS,
         };
-        Ok(wire::request(model, Endpoint::of(model), &prompt))
+        let endpoint = Endpoint::of(model);
+        Ok(streaming::ask_for_stream(
+            endpoint,
+            wire::request(model, endpoint, &prompt),
+        ))
     }
 
     /// Brings the spend up to date with other processes, and returns the limits on this session.
@@ -126,6 +132,7 @@ impl Chat {
         self.spend.lock().catch_up(saved);
         let began = database.chat_began(&self.session)?;
         let mut allowance = Allowance::new(config, config.chat.budget, None, began);
+        allowance.owner = Owner::Chat;
         // The limit on one run holds for the session as a whole, and not for each call.
         let run_limit = allowance.run.take();
         allowance.task = allowance.task.into_iter().chain(run_limit).min();

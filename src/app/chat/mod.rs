@@ -13,6 +13,7 @@ mod recovery;
 mod reply;
 mod repo_copy;
 mod sandbox;
+mod streaming;
 mod wire;
 
 use std::fs::File;
@@ -30,6 +31,7 @@ pub use self::provider::{Model, ModelChoice};
 use self::recovery::OpenTurn;
 pub use self::recovery::recover_all;
 pub use self::reply::{Part, Reply};
+pub use self::sandbox::close_idle_sandboxes;
 use crate::app::board::Trunk;
 use crate::app::containers;
 use crate::app::control_repo::ControlRepo;
@@ -153,11 +155,8 @@ impl Chat {
         screen: Screen,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let last_entry = self.history()?.entries.len().saturating_sub(1);
-        let log_path = self.state_dir.chat_log(&self.session, last_entry);
-        let log = Log::append_to(&log_path, self.mask())?;
         if !self.accepted.is_empty() {
-            let output = Output::new(log.clone(), screen);
+            let output = Output::new(self.log_of_last_entry()?, screen);
             let succeeded = match self.run_accepted(&output, stop).await {
                 Ok(succeeded) => succeeded,
                 Err(error) => {
@@ -171,7 +170,8 @@ impl Chat {
         let history = self.history()?;
         if history.awaits_model() && !stop.is_cancelled() {
             screen(Kind::Thought, &format!("asking {}…", model.name));
-            let entry = match self.ask(model, &history, log, stop).await {
+            let log = self.log_of_last_entry()?;
+            let entry = match self.ask(model, &history, log, screen, stop).await {
                 Ok(reply) => Entry::Replied(reply),
                 Err(error) => Entry::Trouble {
                     text: one_line(&error),
@@ -197,6 +197,14 @@ impl Chat {
         }
         ModelChoice::forget(&self.state_dir, &self.session)?;
         self.state_dir.forget_chat(&self.session)
+    }
+
+    fn log_of_last_entry(&self) -> Result<Log> {
+        let last_entry = self.history()?.entries.len().saturating_sub(1);
+        Log::append_to(
+            &self.state_dir.chat_log(&self.session, last_entry),
+            self.mask(),
+        )
     }
 
     /// Refuses a message that is too long, and redacts any other.

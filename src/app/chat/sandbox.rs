@@ -9,13 +9,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::Chat;
 use super::output::Output;
+use crate::base::clock;
+use crate::model::names::Name;
 use crate::protocol::USER_HOME;
 use crate::protocol::message::{Block, Channel, Exit, Launch, Shortage};
-use crate::runtime::{Engine, Guest, Workspace};
+use crate::runtime::{Engine, Guest, Role, Workspace};
+use crate::store::StateDir;
 use crate::store::log::Kind;
 
 const BLOCK_PATH: &str = "/tmp/agentlab-block";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
+const IDLE_AFTER: Duration = Duration::from_hours(1);
 
 impl Chat {
     /// Runs the accepted blocks in order, up to the first that fails. Returns whether none did.
@@ -92,13 +96,42 @@ impl Chat {
 
     async fn workspace(&self) -> Result<Workspace> {
         let engine = Engine::connect(&self.state_dir.repo_id).await?;
-        // No agent's name has a dot, and the sweep spares the workspaces whose names do.
-        Ok(Workspace::new(
-            &engine,
-            &format!("chat.{}", self.session),
-            0,
-        ))
+        Ok(sandbox_of(&engine, &self.session))
     }
+}
+
+/// Removes the containers of sessions that nobody is using, and returns their names. Their files
+/// stay, for the next block that is accepted.
+pub async fn close_idle_sandboxes(
+    engine: &Engine,
+    state_dir: &StateDir,
+    is_dry_run: bool,
+) -> Result<Vec<String>> {
+    let containers = engine.runtime.containers(Role::Workspace).await?;
+    let sessions = state_dir.create_database()?.chats()?;
+    let mut closed = Vec::new();
+    for (session, last_used_at) in sessions {
+        let sandbox = sandbox_of(engine, &session);
+        let exists = containers
+            .iter()
+            .any(|container| container.name == sandbox.name);
+        if !exists || clock::now() < last_used_at + IDLE_AFTER {
+            continue;
+        }
+        let Ok(_lock) = state_dir.lock_chat(&session) else {
+            continue;
+        };
+        if !is_dry_run {
+            sandbox.close().await?;
+        }
+        closed.push(sandbox.name);
+    }
+    Ok(closed)
+}
+
+fn sandbox_of(engine: &Engine, session: &Name) -> Workspace {
+    // No agent's name has a dot, so the sweep does not take it for a removed agent's.
+    Workspace::new(engine, &format!("chat.{session}"), 0)
 }
 
 /// Describes a process that runs `argv` after `script` has been written to `path`.

@@ -21,8 +21,7 @@ use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
 use self::job::ApprovedJob;
-pub use self::job::check_secrets;
-pub use self::probe::{Probe, ProbeKind};
+use crate::base::clock;
 use crate::base::problem::{one_line, refuse};
 use crate::gate::Approved;
 use crate::git::Repo;
@@ -33,6 +32,9 @@ use crate::runtime::{BindMount, Engine, Engines, JobContainer, JobSpec, JobState
 use crate::store::log::{Kind, Lines, Log};
 use crate::store::secrets::Secrets;
 use crate::store::{Database, StateDir};
+
+pub use self::job::check_secrets;
+pub use self::probe::{Probe, ProbeKind};
 
 #[derive(Clone)]
 pub struct Production {
@@ -317,11 +319,13 @@ async fn daemon_user(engine: &Engine) -> Result<User> {
 /// Copies a container's output to the log until the container has ended. Returns its state then.
 async fn follow(container: &JobContainer, log: &Log) -> Result<JobState> {
     let mut lines = Lines::redacted(&log.mask);
-    let write_line = |line: &str| log.write(Kind::Output, line);
-    let followed = container
-        .follow(|chunk| lines.push(chunk, write_line))
-        .await;
-    lines.finish(write_line);
+    let mut last_printed_at = clock::now();
+    let write_chunk = |printed_at, chunk: &[u8]| {
+        last_printed_at = printed_at;
+        lines.push(chunk, |line| log.write_at(printed_at, Kind::Output, line));
+    };
+    let followed = container.follow(write_chunk).await;
+    lines.finish(|line| log.write_at(last_printed_at, Kind::Output, line));
 
     let state = container.state().await?;
     if state != JobState::Running {

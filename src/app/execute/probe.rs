@@ -92,7 +92,7 @@ impl Production {
 
         let running = async {
             container.start(&job).await?;
-            let keep = |chunk: &[u8]| {
+            let keep = |_printed_at, chunk: &[u8]| {
                 if output.len() < MAX_READ_BYTES {
                     output.extend_from_slice(chunk);
                 }

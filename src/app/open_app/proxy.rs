@@ -31,6 +31,10 @@ impl App {
 
     pub async fn answer(&self, request: Request) -> Response {
         *self.last_request.lock() = Instant::now();
+        // A page that a service worker makes up would have none of the headers below.
+        if request.headers().contains_key("service-worker") {
+            return StatusCode::FORBIDDEN.into_response();
+        }
         let mut response = match self.forward(request).await {
             Ok(response) => response,
             Err(_) => self.status_page(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::approvals::Signed;
 use super::production::Blocks;
@@ -13,8 +13,8 @@ use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::index::landed_commits;
 use crate::gate::Approved;
-use crate::git::Repo;
-use crate::model::names::{Name, Sha, TaskId};
+use crate::git::{Change, Repo};
+use crate::model::names::{Name, RepoPath, Sha, TaskId};
 use crate::store::index::Selection;
 
 #[derive(Serialize, JsonSchema)]
@@ -30,7 +30,23 @@ pub struct Audited {
     pub signed: Signed,
     pub subject: String,
     pub tasks: BTreeSet<TaskId>,
+    /// The files of the control repo that differ from the approval before it.
+    pub files: Vec<RepoPath>,
+    /// The subject of each commit that it covers, oldest first.
+    pub subjects: Vec<String>,
     pub executions: Vec<Ran>,
+}
+
+/// Narrows an audit. Case does not matter.
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AuditSearch {
+    /// Only approvals that changed a file whose path has this in it
+    #[arg(long, value_name = "PATH")]
+    pub file: Option<String>,
+    /// Only approvals that have each of these words in a subject, a task's id or the signer's name
+    #[arg(long, value_name = "WORDS")]
+    pub find: Option<String>,
 }
 
 /// An execution, with its exact code.
@@ -68,10 +84,14 @@ impl Audit {
                 execution: Execution::of(execution),
                 blocks: Blocks::of(&execution.entry),
             });
+            let commits = covered_commits(&control.repo, approval)?;
+            let changes = changes_of(&control.repo, approval)?;
             let mut audited = Audited {
                 signed: Signed::of(&control.chain, approval),
                 subject: approval.subject.clone(),
-                tasks: tasks_landed_by(&control.repo, approval, &tasks_by_commit)?,
+                tasks: tasks_with(&commits, &tasks_by_commit),
+                files: changes.into_iter().map(|change| change.path).collect(),
+                subjects: subjects_of(&control.repo, &commits, approval)?,
                 executions: started.collect(),
             };
             if let Some(view) = &board.client_view {
@@ -102,6 +122,8 @@ impl Audited {
         lines.builds.retain(|line| is_theirs(&line.project));
         lines.deploys.retain(|line| is_theirs(&line.project));
         self.signed.skips.clear();
+        self.files.clear();
+        self.subjects.clear();
         self.subject = "Approval".into();
     }
 
@@ -126,20 +148,59 @@ fn tasks_by_commit(board: &Board) -> Result<TasksByCommit> {
     Ok(tasks)
 }
 
-fn tasks_landed_by(
-    repo: &Repo,
-    approval: &Approved,
-    tasks_by_commit: &TasksByCommit,
-) -> Result<BTreeSet<TaskId>> {
-    let mut landed = BTreeSet::new();
+/// What an approval changed in the control repo. The root has nothing to be compared with.
+pub fn changes_of(repo: &Repo, approval: &Approved) -> Result<Vec<Change>> {
+    match approval.since.first() {
+        Some(earlier) => repo.changes(repo.tree_of(*earlier)?, approval.tree),
+        None => Ok(Vec::new()),
+    }
+}
+
+fn covered_commits(repo: &Repo, approval: &Approved) -> Result<Vec<Sha>> {
     let is_root = approval.since.is_empty();
     if is_root {
-        return Ok(landed);
+        return Ok(Vec::new());
     }
-    for commit in repo.commits(approval.commit, &approval.since)? {
-        if let Some(tasks) = tasks_by_commit.get(&commit) {
-            landed.extend(tasks.iter().cloned());
-        }
+    repo.commits(approval.commit, &approval.since)
+}
+
+fn tasks_with(commits: &[Sha], tasks_by_commit: &TasksByCommit) -> BTreeSet<TaskId> {
+    let tasks = commits
+        .iter()
+        .filter_map(|commit| tasks_by_commit.get(commit));
+    tasks.flatten().cloned().collect()
+}
+
+fn subjects_of(repo: &Repo, commits: &[Sha], approval: &Approved) -> Result<Vec<String>> {
+    let others = commits.iter().filter(|commit| **commit != approval.commit);
+    others
+        .map(|commit| Ok(repo.commit(*commit)?.subject().to_owned()))
+        .collect()
+}
+
+impl AuditSearch {
+    pub fn is_empty(&self) -> bool {
+        lower(self.file.as_deref()).is_empty() && lower(self.find.as_deref()).is_empty()
     }
-    Ok(landed)
+
+    pub fn admits_path(&self, path: &str) -> bool {
+        let wanted = lower(self.file.as_deref());
+        path.to_lowercase()
+            .contains(wanted.trim_start_matches("./"))
+    }
+
+    pub fn admits(&self, approval: &Audited) -> bool {
+        let has_file = lower(self.file.as_deref()).is_empty()
+            || approval.files.iter().any(|path| self.admits_path(path));
+        let mut texts = vec![&*approval.subject, &*approval.signed.signer];
+        texts.extend(approval.subjects.iter().map(String::as_str));
+        texts.extend(approval.tasks.iter().map(|id| &**id));
+        let text = texts.join("\n").to_lowercase();
+        let words = lower(self.find.as_deref());
+        has_file && words.split_whitespace().all(|word| text.contains(word))
+    }
+}
+
+fn lower(text: Option<&str>) -> String {
+    text.unwrap_or_default().trim().to_lowercase()
 }

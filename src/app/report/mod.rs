@@ -13,7 +13,7 @@ mod tasks;
 mod usage;
 
 pub use approvals::{Offered, Verification};
-pub use audit::{Audit, Audited};
+pub use audit::{Audit, AuditSearch, Audited, changes_of};
 pub use brief::Brief;
 pub use production::{Code, Execution};
 pub use review::Review;

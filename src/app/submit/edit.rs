@@ -8,7 +8,7 @@ use super::new_task::project_field;
 use super::questions::{Answering, Question};
 use super::requests::{Relayed, Request};
 use super::task_text::{self, with_field, with_section, without_line};
-use super::{alerts, goals};
+use super::{alerts, goals, mend};
 use crate::app::board::{Board, OpenProposal, Proposer};
 use crate::app::briefing::memory;
 use crate::app::tickets;
@@ -17,7 +17,7 @@ use crate::base::text;
 use crate::git::Repo;
 use crate::model::names::{Name, RepoPath, TaskId};
 use crate::model::records::Ticket;
-use crate::model::task::Task;
+use crate::model::task::{self, Task};
 use crate::model::task_status::{State, TaskStatus};
 use crate::model::{graph, layout};
 
@@ -80,6 +80,7 @@ impl Request {
                 editor.change_task(id, "Answer", |file| file.answered(text, *question))
             }
             Self::Note { id, text } => editor.change_task(id, "Note on", |file| file.noted(text)),
+            Self::Mend { id, text, replaces } => mend::edit(repo, board, id, text, *replaces),
             Self::AcceptGraph { id, graph } => {
                 goals::accept(repo, board, &board.find_proposal(id)?, graph)
             }
@@ -420,10 +421,15 @@ pub(super) fn new_task_text(
         !title.is_empty(),
         "the title is empty; say what to do, in a line"
     );
+    let mut fields = fields.to_vec();
+    // As a heading, `Fix __init__.py` would lose its underscores.
+    if task::first_heading(&format!("# {title}")).as_ref() != Some(&title) {
+        fields.push(("title".into(), serde_json::to_string(&title)?));
+    }
     let mut content = String::new();
     if !fields.is_empty() {
         content += "---\n";
-        for (key, value) in fields {
+        for (key, value) in &fields {
             writeln!(content, "{key}: {}", text::line(value))?;
         }
         content += "---\n\n";

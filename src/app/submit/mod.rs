@@ -9,6 +9,7 @@ pub mod comments;
 mod commit;
 mod edit;
 mod goals;
+mod mend;
 pub mod new_task;
 mod preconditions;
 pub mod questions;

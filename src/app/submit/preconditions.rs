@@ -58,6 +58,7 @@ impl Request {
             Self::Task { .. }
             | Self::Tasks { .. }
             | Self::Note { .. }
+            | Self::Mend { .. }
             | Self::Plan { .. }
             | Self::Alert(_)
             | Self::Resolved { .. } => {}

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::alerts;
 use super::questions::Answering;
 use crate::base::text;
-use crate::model::names::Name;
+use crate::model::names::{Name, Sha};
 
 /// Requests are stored in the inbox, so a variant or a field may be added but never changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -40,6 +40,13 @@ pub enum Request {
     Note {
         id: String,
         text: String,
+    },
+    /// Replaces the file of an invalid task.
+    Mend {
+        id: String,
+        text: String,
+        /// The blob that the person read.
+        replaces: Sha,
     },
     Retry {
         id: String,
@@ -96,6 +103,7 @@ impl Request {
             Self::Revise { id, .. } => format!("the revision of {id}"),
             Self::Answer { id, .. } => format!("the answer to {id}"),
             Self::Note { id, .. } => format!("the note on {id}"),
+            Self::Mend { id, .. } => format!("the mended file of {id}"),
             Self::Retry { id } => format!("the retry of {id}"),
             Self::Cancel { id } => format!("the cancellation of {id}"),
             Self::Accept { id, .. } | Self::AcceptGraph { id, .. } => {

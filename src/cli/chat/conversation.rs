@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::input::{prompt, read_message};
-use super::output::{print_entry, print_output};
+use super::output::{is_streamed, print_blocks, print_entry, print_output};
 use crate::app::chat::{self, Action, Chat, Entry, History, Model};
 use crate::app::control_repo::ControlRepo;
 use crate::cli::terminal::{self, DIM, paint, quote, say};
@@ -44,10 +44,15 @@ impl Conversation<'_> {
         let mut echoed = 0..0;
         loop {
             let history = self.history()?;
+            let has_taken_a_turn = !echoed.is_empty() && history.entries.len() <= echoed.end + 1;
             for (number, entry) in history.entries.iter().enumerate().skip(shown) {
-                let is_reply = matches!(entry, Entry::Replied(_) | Entry::Trouble { .. });
-                if is_reply || !echoed.contains(&number) {
-                    print_entry(entry);
+                match entry {
+                    Entry::Replied(reply) if is_streamed() && has_taken_a_turn => {
+                        print_blocks(reply)
+                    }
+                    Entry::Replied(_) | Entry::Trouble { .. } => print_entry(entry),
+                    _ if echoed.contains(&number) => {}
+                    _ => print_entry(entry),
                 }
             }
             shown = history.entries.len();
@@ -63,7 +68,10 @@ impl Conversation<'_> {
             }
         }
         let account = chat::account(&self.session);
-        let cost = self.control.usage_of_chat(&account).describe();
+        let cost = self
+            .control
+            .usage_of_chat(&self.session, &account)
+            .describe();
         if !cost.is_empty() {
             say!("\n{}", paint(DIM, format!("This session has cost {cost}.")));
         }

@@ -74,7 +74,9 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
 
 fn list_sessions(control: &ControlRepo) -> Result<()> {
     for (name, last_used) in control.state_dir.create_database()?.chats()? {
-        let cost = control.usage_of_chat(&chat::account(&name)).describe();
+        let cost = control
+            .usage_of_chat(&name, &chat::account(&name))
+            .describe();
         let time = local_time(last_used, "%Y-%m-%d %H:%M");
         say!("{}  {time}  {cost}", paint(BOLD, name));
     }

@@ -1,5 +1,7 @@
 //! Prints a chat's entries, and the output of a turn.
 
+use std::io::{self, IsTerminal};
+
 use crate::app::chat::{Entry, Part, Reply};
 use crate::base::text;
 use crate::cli::terminal::{self, CYAN, DIM, RED, YELLOW, paint, quote, say};
@@ -9,9 +11,16 @@ use crate::store::log::Kind;
 pub fn print_output(kind: Kind, line: &str) {
     match kind {
         Kind::Output => quote(line),
+        Kind::Message if is_streamed() => say!("    {line}"),
+        Kind::Message => {}
         Kind::Error => say!("  {}", paint(RED, line)),
         _ => say!("  {}", paint(DIM, line)),
     }
+}
+
+/// Whether a reply is shown as it is written. A script gets it only once, when it is whole.
+pub fn is_streamed() -> bool {
+    io::stdout().is_terminal()
 }
 
 pub fn print_entry(entry: &Entry) {
@@ -26,13 +35,24 @@ pub fn print_entry(entry: &Entry) {
         Entry::Trouble { text } => {
             say!("{} {}", paint(RED, text), paint(DIM, "(/retry asks again)"));
         }
-        Entry::Replied(reply) => print_reply(reply),
+        Entry::Replied(reply) => print_reply(reply, reply.parts.iter()),
     }
 }
 
-fn print_reply(reply: &Reply) {
+/// What is left to show of a reply that was streamed: the blocks, exactly as they would run.
+pub fn print_blocks(reply: &Reply) {
+    print_reply(
+        reply,
+        reply
+            .parts
+            .iter()
+            .filter(|part| matches!(part, Part::Block(_))),
+    );
+}
+
+fn print_reply<'a>(reply: &Reply, parts: impl Iterator<Item = &'a Part>) {
     let mut number = 0;
-    for part in &reply.parts {
+    for part in parts {
         match part {
             Part::Prose(prose) => {
                 // Prose is indented, so that it cannot pose as a block's heading.

@@ -200,6 +200,7 @@ impl Attempt {
             context
                 .log
                 .note("that session cannot be resumed, so it is dropped");
+            context.operator_notes.take_back(&context.run.key);
         }
         self.start(context, guest, broker, None).await
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::{Account, Spend, Spender};
+use super::{Account, Owner, Spend, Spender};
 use crate::model::calendar::Zone;
 use crate::model::config::Config;
 use crate::model::money::{Budget, Usd};
@@ -14,6 +14,7 @@ use crate::model::project::ProjectId;
 /// The budgets that one agent's work on one task is held to.
 #[derive(Debug, Clone)]
 pub struct Allowance {
+    pub owner: Owner,
     pub run: Option<Limit>,
     pub task: Option<Limit>,
     /// The task's runs before this were for an earlier slot of its schedule.
@@ -63,6 +64,7 @@ impl Allowance {
     /// `own` is the agent's budget. `asked` is the task's own, which can only lower the config's.
     pub fn new(config: &Config, own: Budget, asked: Option<Usd>, since: Timestamp) -> Self {
         let mut allowance = Self {
+            owner: Owner::Task,
             run: None,
             task: None,
             since,
@@ -101,7 +103,7 @@ impl Allowance {
 
     pub fn check_task(&self, spend: &Spend, task: &TaskId) -> Option<Spent> {
         let limit = self.task.as_ref()?;
-        let so_far = spend.on_task(task, self.since).counted();
+        let so_far = spend.on(self.owner, task, self.since).counted();
         (so_far >= limit.amount).then(|| Spent::Task(limit.clone()))
     }
 

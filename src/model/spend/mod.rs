@@ -17,6 +17,17 @@ use super::money::Usd;
 use super::names::{Name, TaskId};
 use super::project::ProjectId;
 
+/// The agent under which a chat's calls are recorded.
+pub const CHAT_AGENT: &str = "chat";
+
+/// What an id in the meter stands for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Owner {
+    #[default]
+    Task,
+    Chat,
+}
+
 /// One run. It is known by when it started, which stays true if the ledger is lost and the run's
 /// number is used again.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -199,10 +210,21 @@ impl Spend {
 
     /// The usage of the task's runs that started at `since` or later.
     pub fn on_task(&self, task: &TaskId, since: Timestamp) -> Usage {
-        let runs = self.runs_of(task);
+        self.on(Owner::Task, task, since)
+    }
+
+    /// As [`Self::on_task`], for a task or a chat. One of each can have the same id.
+    pub fn on(&self, owner: Owner, id: &TaskId, since: Timestamp) -> Usage {
+        let runs = self.runs_of(id);
         let first = runs.partition_point(|run| run.started_at < since);
-        let lines = runs[first..].iter().flat_map(|run| &run.lines);
-        lines.map(|(_, usage)| *usage).sum()
+        let own = runs[first..].iter().filter(|run| {
+            // A person's own agent may be named `chat` too, so the id counts as well.
+            let is_chat = id.starts_with("chat") && *run.agent == *CHAT_AGENT;
+            is_chat == (owner == Owner::Chat)
+        });
+        own.flat_map(|run| &run.lines)
+            .map(|(_, usage)| *usage)
+            .sum()
     }
 
     /// A period has an end, because a clock that was wrong can have dated spending in the future.

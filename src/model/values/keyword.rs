@@ -98,6 +98,6 @@ mod tests {
     #[test]
     fn a_misspelt_keyword_is_refused_with_the_choices() {
         let error = "anser".parse::<Mode>().unwrap_err();
-        assert_eq!(error, "`anser` is not one of change, answer");
+        assert_eq!(error, "`anser` is not one of change, answer, plan");
     }
 }

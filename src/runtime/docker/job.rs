@@ -97,12 +97,16 @@ pub(super) async fn start(client: &Docker, name: &str, job: &Job) -> Result<()> 
 pub(super) async fn follow(client: &Docker, name: &str, output: OutputSink<'_>) -> Result<()> {
     let options = LogsOptionsBuilder::new()
         .follow(true)
+        .timestamps(true)
         .stdout(true)
         .stderr(true)
         .build();
     let mut logs = client.logs(name, Some(options));
     while let Some(chunk) = logs.try_next().await? {
-        output(chunk.as_ref());
+        // The engine begins each chunk with its time and a space.
+        let mut parts = chunk.as_ref().splitn(2, |byte| *byte == b' ');
+        let time = String::from_utf8_lossy(parts.next().unwrap_or_default());
+        output(time.parse()?, parts.next().unwrap_or_default());
     }
     match client.wait_container(name, None).next().await {
         None | Some(Ok(_)) => Ok(()),

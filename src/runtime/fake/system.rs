@@ -218,7 +218,7 @@ impl Runtime for FakeRuntime {
     async fn follow_job(&self, name: &str, output: OutputSink<'_>) -> Result<()> {
         self.record(Call::FollowJob)?;
         let script = self.job(name).context(NO_CONTAINER)?.script;
-        output(script.output.as_bytes());
+        output(crate::base::clock::now(), script.output.as_bytes());
         if let Some(gate) = script.gate {
             gate.opened().await;
         }

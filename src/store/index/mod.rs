@@ -43,7 +43,7 @@ const SCHEMA: &str = "
         checksum INTEGER NOT NULL
     );
     CREATE INDEX IF NOT EXISTS open ON tasks (id) WHERE is_open;
-    CREATE INDEX IF NOT EXISTS listed ON tasks (is_done, last_news DESC, id)
+    CREATE INDEX IF NOT EXISTS latest ON tasks (last_news DESC, id)
         WHERE is_done IS NOT NULL;
     CREATE INDEX IF NOT EXISTS spent ON tasks (last_spent_at) WHERE last_spent_at IS NOT NULL;
     CREATE INDEX IF NOT EXISTS kept ON tasks (id) WHERE has_kept_folders;
@@ -235,7 +235,7 @@ impl IndexFile {
             Selection::Open => self.visit("WHERE is_open", [], visit),
             Selection::All => self.visit("", [], visit),
             Selection::Listed => self.visit(
-                "WHERE is_done IS NOT NULL ORDER BY is_done, last_news DESC, id",
+                "WHERE is_done IS NOT NULL ORDER BY last_news DESC, id",
                 [],
                 visit,
             ),

@@ -17,6 +17,7 @@ use crate::app::review::inbox::head_of;
 use crate::base::problem::{ErrorKind, one_line, refuse};
 use crate::gate::{Approved, passkey};
 use crate::model::names::Sha;
+use crate::store::access::Passkey;
 use crate::web::auth::assertion::EncodedAssertion;
 use crate::web::context::RequestContext;
 use crate::web::response::Json;
@@ -90,6 +91,8 @@ pub struct Challenge {
     at: Timestamp,
     /// In base64url.
     challenge: String,
+    /// The ids of the passkeys that can sign it, in base64url. Empty if not all of them are known.
+    credentials: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -107,13 +110,34 @@ pub fn preview(context: &RequestContext, input: PreviewInput) -> Result<Json<Off
 
 pub fn challenge(context: &RequestContext, input: ChallengeInput) -> Result<Json<Challenge>> {
     let ready = input.ready_to_sign(context)?;
+    ready.check_checkout(&context.control.repo)?;
     let commit = ready.commit_text(&context.control.repo, context.caller.name(), context.now);
     let challenge = passkey::challenge(commit.as_bytes())?;
     Ok(Json(Challenge {
         commit,
         at: context.now,
         challenge: BASE64_URL_SAFE_NO_PAD.encode(challenge),
+        credentials: signing_credentials(context)?,
     }))
+}
+
+/// Without these, a device may offer a passkey that was never enrolled, or has been removed.
+fn signing_credentials(context: &RequestContext) -> Result<Vec<String>> {
+    let Ok(origin) = context.caller.passkey_origin() else {
+        return Ok(Vec::new());
+    };
+    let database = context.database()?;
+    let (current, removed) = (database.passkeys()?, database.removed_passkeys()?);
+    let mut ids = Vec::new();
+    for signer in context.board.trunk.approved.signers.passkeys(origin.host()) {
+        let is_its_key = |known: &&Passkey| known.key.key_data() == signer.key.key_data();
+        if let Some(known) = current.iter().find(is_its_key) {
+            ids.push(known.id.clone());
+        } else if !removed.iter().any(|known| is_its_key(&known)) {
+            return Ok(Vec::new());
+        }
+    }
+    Ok(ids)
 }
 
 pub fn approve(context: &RequestContext, input: SignatureInput) -> Result<Json<Approval>> {

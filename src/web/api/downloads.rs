@@ -34,22 +34,18 @@ pub fn output(context: &RequestContext, input: OutputInput) -> Result<RawRespons
     let path = resolve_within(&folder, &input.path).ok_or_else(no_such_file)?;
     attachment(
         &path,
+        input.path.rsplit('/').next().unwrap_or_default(),
         picture_type(&input.path).unwrap_or("application/octet-stream"),
     )
 }
 
-pub fn attachment(path: &Path, media_type: &'static str) -> Result<RawResponse> {
+pub fn attachment(path: &Path, name: &str, media_type: &'static str) -> Result<RawResponse> {
     if !path.is_file() {
         return Err(no_such_file());
     }
     let file = File::open(path).map_err(|_| no_such_file())?;
     let body = Body::from_stream(ReaderStream::new(tokio::fs::File::from_std(file)));
-
-    named(
-        &path.file_name().unwrap_or_default().to_string_lossy(),
-        media_type,
-        body,
-    )
+    named(name, media_type, body)
 }
 
 /// The media type of a picture that a page can show. No script in one runs there.

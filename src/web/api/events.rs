@@ -1,6 +1,7 @@
 //! The stream that tells a page or a program when to read the board again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -8,8 +9,12 @@ use super::event_stream::{EventSender, EventStream};
 use crate::app::board::client_view::ClientView;
 use crate::app::daemon_feed::DaemonFeed;
 use crate::model::names::Name;
+use crate::model::task_status::State;
 use crate::web::context::RequestContext;
 use crate::web::input::NoInput;
+
+/// A run spends money without changing the board, so its pages are refreshed this often.
+const SPEND_INTERVAL: Duration = Duration::from_secs(5);
 
 pub fn changes(context: &RequestContext, _: NoInput) -> Result<EventStream> {
     let feed = context.state.feed.clone();
@@ -25,7 +30,13 @@ async fn send_changes(feed: Arc<DaemonFeed>, mut sender: EventSender) -> Result<
     let mut boards = feed.subscribe();
     loop {
         sender.signal("change").await?;
-        boards.changed().await?;
+        let is_spending = feed
+            .latest()
+            .is_some_and(|latest| latest.board.count_in(State::Running) > 0);
+        tokio::select! {
+            changed = boards.changed() => changed?,
+            () = tokio::time::sleep(SPEND_INTERVAL), if is_spending => {}
+        }
     }
 }
 

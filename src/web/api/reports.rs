@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::app::board::filter::TaskFilter;
-use crate::app::report::{Audit, Brief, Detail, Review, Spending, Status, Tables, Verification};
+use crate::app::report::{
+    Audit, AuditSearch, Brief, Detail, Review, Spending, Status, Tables, Verification,
+};
 use crate::app::review::TaskReview;
 use crate::model::values::Moment;
 use crate::web::context::RequestContext;
@@ -26,6 +28,8 @@ pub struct UsageInput {
 pub struct AuditInput {
     #[schemars(with = "Option<String>")]
     since: Option<Moment>,
+    #[serde(flatten)]
+    search: AuditSearch,
 }
 
 pub fn status(context: &RequestContext, filter: TaskFilter) -> Result<Json<Status>> {
@@ -59,9 +63,12 @@ pub fn usage(context: &RequestContext, input: UsageInput) -> Result<Json<Spendin
 }
 
 pub fn audit(context: &RequestContext, input: AuditInput) -> Result<Json<Audit>> {
-    let audit = Audit::of(&context.control, &context.board, |_position, approval| {
+    let mut audit = Audit::of(&context.control, &context.board, |_position, approval| {
         input.since.is_none_or(|since| approval.at >= since.0)
     })?;
+    audit
+        .approvals
+        .retain(|approval| input.search.admits(approval));
     Ok(Json(audit))
 }
 

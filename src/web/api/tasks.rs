@@ -9,6 +9,7 @@ use crate::app::submit::comments::{self, LineComment};
 use crate::app::submit::new_task::NewTask;
 use crate::app::submit::questions::Answering;
 use crate::app::submit::requests::Request;
+use crate::model::names::Sha;
 use crate::web::context::RequestContext;
 use crate::web::response::Json;
 
@@ -42,6 +43,16 @@ pub struct AnswerInput {
 pub struct NoteInput {
     id: String,
     text: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MendInput {
+    id: String,
+    /// The whole of the new file.
+    text: String,
+    /// The blob of the file as it was read. If the file has changed since, this is refused.
+    replaces: Sha,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -147,4 +158,9 @@ fn full_task_id(context: &RequestContext, prefix: &str) -> Result<String> {
 fn full_proposal_id(context: &RequestContext, prefix: &str) -> Result<String> {
     let proposal = context.board.find_proposal(prefix)?.proposed;
     Ok(proposal.id.to_string())
+}
+
+pub fn mend(context: &RequestContext, input: MendInput) -> Result<Json<Committed>> {
+    let MendInput { id, text, replaces } = input;
+    inbox::submit(context, Request::Mend { id, text, replaces }, None)
 }

@@ -1,6 +1,6 @@
 //! Receives files for an agent's intake folder.
 
-use std::fs::Permissions;
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -21,12 +21,14 @@ use crate::base::text;
 use crate::model::names::Name;
 use crate::protocol::INTAKE_DIR;
 use crate::web::context::RequestContext;
-use crate::web::response::Json;
+use crate::web::response::{Done, Json};
 
 pub const MAX_UPLOAD_MIB: u64 = 100;
 pub const MAX_UPLOAD_BYTES: u64 = MAX_UPLOAD_MIB << 20;
 const MAX_NAME_BYTES: usize = 200;
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
+/// Begins the name of a file that is still being received.
+pub const PART_PREFIX: &str = ".agentlab-upload-";
 
 #[derive(Deserialize, JsonSchema)]
 pub struct UploadInput {
@@ -44,17 +46,13 @@ pub struct Uploaded {
 pub fn upload(context: &RequestContext, input: UploadInput) -> Result<Json<Uploaded>> {
     let UploadInput { agent, name } = input;
     check_file_name(&name)?;
-    let Some(folder) = intake_folder(context, &agent)? else {
-        refuse!(
-            "{agent} has no intake folder",
-            "give it `mounts.intake` in the config"
-        );
-    };
+    let folder = require_intake_folder(context, &agent)?;
     if let Some(length) = context.content_length {
         check_size(length)?;
     }
     // The file gets its name only once it is whole.
-    let mut file = NamedTempFile::new_in(&folder)?;
+    remove_abandoned_parts(&folder);
+    let mut file = NamedTempFile::with_prefix_in(PART_PREFIX, &folder)?;
     let bytes = write_body(context.unread_body.take(), &mut file)?;
     save_as(file, &folder, &name)?;
 
@@ -63,6 +61,48 @@ pub fn upload(context: &RequestContext, input: UploadInput) -> Result<Json<Uploa
         path: format!("{INTAKE_DIR}/{name}"),
         bytes,
     }))
+}
+
+pub fn remove(context: &RequestContext, input: UploadInput) -> Result<Json<Done>> {
+    let UploadInput { agent, name } = input;
+    check_file_name(&name)?;
+    let path = require_intake_folder(context, &agent)?.join(&name);
+    if !path.is_file() {
+        refuse!(
+            NotFound,
+            "{agent}'s intake has no file {name}",
+            "load the page again"
+        );
+    }
+    fs::remove_file(path)?;
+    tracing::info!(
+        "{} removed {name} from {agent}'s intake",
+        context.caller.name()
+    );
+    Ok(Json(Done {}))
+}
+
+/// Removes what a daemon that was killed had received of a file.
+pub fn remove_abandoned_parts(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let is_part = entry.file_name().to_string_lossy().starts_with(PART_PREFIX);
+        let written_at = entry.metadata().and_then(|file| file.modified());
+        let idle = written_at.ok().and_then(|time| time.elapsed().ok());
+        if is_part && idle > Some(2 * CHUNK_TIMEOUT) {
+            // The next call tries again.
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+fn require_intake_folder(context: &RequestContext, agent: &str) -> Result<PathBuf> {
+    match intake_folder(context, agent)? {
+        Some(folder) => Ok(folder),
+        None => refuse!(
+            "{agent} has no intake folder",
+            "give it `mounts.intake` in the config"
+        ),
+    }
 }
 
 /// Returns the folder on this machine, if the agent has one.

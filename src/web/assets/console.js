@@ -18,16 +18,18 @@
 // Elsewhere:
 //   aria-keyshortcuts The key that presses it.
 //   class="live"      A region that is replaced whenever the server's version of it changes. It needs an id.
-//   data-follow       On a live region: scroll to its last child when it changes.
+//   data-follow       On a live region: scroll to its last child at first, and when it changes.
 //   data-from         The address that live regions are loaded from, in place of the page's own.
 //   data-address      Becomes the page's address in the browser's history.
 //   data-stream       On a log: the route of its server-sent events.
-//   data-kind="list"  On an input: its value is split at commas and spaces.
+//   data-kind="list"  On an input: its value is split at commas. With "words", at spaces too.
+//   data-shows-password  On a checkbox: it makes its form's password readable.
 
 import { activateComments, commentOnSelection } from "./comments.js";
 import { activateDiffs } from "./diff.js";
 import { submitForm } from "./forms.js";
 import { activatePage } from "./live.js";
+import { activateSavedDrafts } from "./saved-drafts.js";
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
@@ -60,6 +62,11 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+document.addEventListener("change", ({ target }) => {
+  if (!(target instanceof HTMLInputElement && "showsPassword" in target.dataset)) return;
+  target.form?.querySelector("[name=password]")?.setAttribute("type", target.checked ? "text" : "password");
+});
+
 const address = document.querySelector("[data-address]")?.getAttribute("data-address");
 if (address) {
   history.replaceState(null, "", address + location.hash);
@@ -69,3 +76,5 @@ document.addEventListener("visibilitychange", activatePage);
 activatePage();
 activateDiffs();
 activateComments();
+activateSavedDrafts();
+document.querySelector("[data-follow] > * + :last-child")?.scrollIntoView({ block: "start" });

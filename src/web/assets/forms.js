@@ -1,12 +1,15 @@
 // Sends a form to the API, and shows how that went.
 
-import { ApiError, messageOf, post, request } from "./api.js";
+import { ApiError, messageOf, post } from "./api.js";
 import { forgetComments, unsentComments } from "./comments.js";
 import { controlsIn, createElement } from "./dom.js";
 import { fixedFieldsOf, unpinAfterRefusal, unpinAfterSuccess } from "./drafts.js";
+import { clearFieldErrors, showBesideField } from "./field-errors.js";
 import { refresh } from "./live.js";
 import { createPasskey, signChallenge } from "./passkeys.js";
 import { formsBeingSent, hasLiveRegions } from "./regions.js";
+import { forgetSavedDraft } from "./saved-drafts.js";
+import { upload } from "./uploads.js";
 
 /** @typedef {import("./api.js").Fields} Fields */
 
@@ -21,9 +24,11 @@ export async function submitForm(form, route) {
   formsBeingSent.add(form);
   status.className = "";
   status.textContent = "";
+  clearFieldErrors(form);
   try {
     const reply = await send(form, route);
     form.reset();
+    forgetSavedDraft(form);
     if ("comments" in form.dataset) forgetComments();
     unpinAfterSuccess(form);
     // A page that is being left needs no refresh.
@@ -35,6 +40,7 @@ export async function submitForm(form, route) {
   } catch (error) {
     status.className = "error";
     status.textContent = messageOf(error).replaceAll("`", "");
+    if (!showBesideField(form, messageOf(error))) status.scrollIntoView({ block: "nearest" });
     if (error instanceof ApiError) unpinAfterRefusal(form);
   }
   formsBeingSent.delete(form);
@@ -94,6 +100,7 @@ async function send(form, route) {
     case "sign-in":
       return signIn(route);
     case "add-passkey":
+      await post(`${route}/check`, {});
       return post(route, await createPasskey(form.dataset.user ?? ""));
     case "upload":
       return upload(form, route);
@@ -119,8 +126,9 @@ function fieldsOf(form) {
   for (const control of controls) {
     if (control.type === "checkbox") {
       fields[control.name] = control.checked;
-    } else if (control.dataset.kind === "list") {
-      fields[control.name] = control.value.split(/[,\s]+/).filter((item) => item !== "");
+    } else if (control.dataset.kind) {
+      const items = control.value.split(control.dataset.kind === "words" ? /[,\s]+/ : ",");
+      fields[control.name] = items.map((item) => item.trim()).filter((item) => item !== "");
     } else if (control.value !== "") {
       fields[control.name] = control.value;
     }
@@ -133,37 +141,19 @@ function fieldsOf(form) {
  * @param {Fields} fields
  */
 async function approve(route, fields) {
-  const { at, challenge } = await post(`${route}/challenge`, fields);
-  const assertion = await signChallenge(challenge);
+  const { at, challenge, credentials } = await post(`${route}/challenge`, fields);
+  const assertion = await signChallenge(challenge, /** @type {string[]} */ (credentials));
   return post(route, { ...fields, at, assertion });
 }
 
 /** @param {string} route */
 async function signIn(route) {
+  // A browser has no passkeys for an IP address.
+  if (["127.0.0.1", "[::1]"].includes(location.hostname)) {
+    location.hostname = "localhost";
+    throw new Error("passkeys work at localhost; press this again there");
+  }
   const { challenge } = await post("/session/challenge", {});
   const assertion = await signChallenge(challenge);
   return post(route, { challenge, assertion });
-}
-
-/**
- * Sends each of the form's files, and then reports all that failed.
- * @param {HTMLFormElement} form
- * @param {string} route
- */
-async function upload(form, route) {
-  const failures = [];
-  for (const file of form.querySelector("input")?.files ?? []) {
-    // The size is checked here too, because a browser that is refused in mid-upload hides the reason.
-    if (file.size > Number(form.dataset.limit)) {
-      failures.push(`${file.name} is over the limit`);
-      continue;
-    }
-    try {
-      await request(route + encodeURIComponent(file.name), { method: "PUT", body: file });
-    } catch (error) {
-      failures.push(messageOf(error));
-    }
-  }
-  if (failures.length > 0) throw new Error(failures.join(". "));
-  return {};
 }

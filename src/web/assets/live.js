@@ -7,6 +7,10 @@ import { hasLiveRegions, updateRegions } from "./regions.js";
 
 const MIN_TIME_BETWEEN_REFRESHES_MS = 150;
 const RECONNECT_DELAY_MS = 3000;
+/** After a touch, the click comes a moment after the finger has left. */
+const CLICK_DELAY_MS = 100;
+/** A press whose end the page never hears of must not freeze it. */
+const MAX_PRESS_MS = 3000;
 
 /**
  * The open streams, by the element that each is for. The body has the stream of changes.
@@ -15,6 +19,15 @@ const RECONNECT_DELAY_MS = 3000;
 const streams = new Map();
 let isRefreshing = false;
 let needsAnotherRefresh = false;
+
+/** A click is lost if its element is replaced between the press and the release. */
+let endOfPress = Promise.resolve();
+document.addEventListener("pointerdown", () => {
+  endOfPress = new Promise((resolve) => {
+    setTimeout(resolve, MAX_PRESS_MS);
+    document.addEventListener("pointerup", () => setTimeout(resolve, CLICK_DELAY_MS), { once: true });
+  });
+});
 
 /** Brings the live regions up to date. Calls that come while it is at work lead to one more refresh. */
 export async function refresh() {
@@ -43,6 +56,7 @@ async function loadRegions() {
   showNotice("signed-out", isSignedOut);
   if (isSignedOut) showNotice("offline", false);
   const newPage = new DOMParser().parseFromString(await response.text(), "text/html");
+  await endOfPress;
   updateRegions(newPage, response);
   listComments();
 }

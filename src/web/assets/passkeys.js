@@ -6,11 +6,16 @@ const ES256 = -7;
 /**
  * Returns the assertion that the API expects.
  * @param {unknown} challenge In base64url.
+ * @param {string[]} ids The passkeys that may sign. With none, the device offers any that it has.
  */
-export async function signChallenge(challenge) {
-  const credential = await askBrowser((credentials) =>
-    credentials.get({ publicKey: { challenge: fromBase64Url(String(challenge)), userVerification: "required" } }),
-  );
+export async function signChallenge(challenge, ids = []) {
+  /** @type {PublicKeyCredentialRequestOptions} */
+  const publicKey = {
+    challenge: fromBase64Url(String(challenge)),
+    allowCredentials: ids.map((id) => ({ type: "public-key", id: fromBase64Url(id) })),
+    userVerification: "required",
+  };
+  const credential = await askBrowser((credentials) => credentials.get({ publicKey }));
   const response = /** @type {AuthenticatorAssertionResponse} */ (credential.response);
   return {
     authenticator_data: toBase64Url(response.authenticatorData),
@@ -40,7 +45,7 @@ export async function createPasskey(name) {
   const response = /** @type {AuthenticatorAttestationResponse} */ (credential.response);
   // In some password managers `getPublicKey` is missing, throws, or returns nothing or text, so it comes second.
   const publicKey = (await keyInAttestation(response.attestationObject, credential.rawId)) ?? response.getPublicKey?.();
-  return { id: credential.id, public_key: publicKey ? toBase64Url(publicKey) : "" };
+  return { id: credential.id, public_key: publicKey ? toBase64Url(publicKey) : "", device: navigator.platform };
 }
 
 /**

@@ -10,14 +10,20 @@ use serde::Deserialize;
 use super::Credential;
 use super::session_cookie::SessionCookie;
 use crate::base::problem::refuse;
+use crate::base::text;
 use crate::gate::passkey;
 use crate::model::names::Name;
 use crate::store::access::{CredentialKind, Passkey};
 use crate::web::context::RequestContext;
+use crate::web::input::NoInput;
 use crate::web::response::{Done, Json};
 
 /// For this long after signing in, a session may change the password and the passkeys.
 const RECENT_SIGN_IN: Duration = Duration::from_mins(15);
+
+/// The kind of the notes that name the device of each passkey, by its id.
+pub const DEVICE_NOTES: &str = "passkey device";
+const MAX_DEVICE_CHARS: usize = 40;
 
 /// A caller who is signed in with a browser.
 pub(super) struct Person<'a> {
@@ -36,6 +42,9 @@ pub struct NewPasskey {
     /// SubjectPublicKeyInfo, in base64url.
     #[serde(default)]
     public_key: String,
+    /// What the browser says that it runs on.
+    #[serde(default)]
+    device: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -49,6 +58,13 @@ pub fn set_password(context: &RequestContext, input: NewPassword) -> Result<Sess
     let passwords = &context.state.auth.passwords;
     passwords.set(context.database()?, person.name, &input.password)?;
     SessionCookie::start_session(context, person.name)
+}
+
+/// A browser asks this first, or a refusal would leave a useless passkey on the device.
+pub fn check_new_passkey(context: &RequestContext, _: NoInput) -> Result<Json<Done>> {
+    context.caller.passkey_origin()?;
+    require_recent_sign_in(context)?;
+    Ok(Json(Done {}))
 }
 
 pub fn add_passkey(context: &RequestContext, input: NewPasskey) -> Result<Json<Done>> {
@@ -68,6 +84,11 @@ pub fn add_passkey(context: &RequestContext, input: NewPasskey) -> Result<Json<D
             );
         }
     }
+    database.note(
+        DEVICE_NOTES,
+        &input.id,
+        &text::short(&input.device, MAX_DEVICE_CHARS),
+    )?;
     database.add_passkey(&Passkey {
         id: input.id,
         member: person.name.clone(),
@@ -115,7 +136,7 @@ fn require_recent_sign_in(context: &RequestContext) -> Result<Person<'_>> {
         refuse!(
             Forbidden,
             "this needs a sign-in within the last 15 minutes",
-            "sign out and in again, or use a new link"
+            "sign in again at /sign-in, or with a new link from `agentlab console`"
         );
     }
     Ok(person)

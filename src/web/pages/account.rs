@@ -3,12 +3,14 @@
 use anyhow::Result;
 use maud::{Markup, html};
 
-use super::components::{code_block, form_status, pill, sentence, time};
+use super::components::{code_block, form_status, join_details, pill, sentence, time};
 use super::{Page, Tab};
 use crate::base::problem::one_line;
 use crate::gate::passkey::relying_party;
+use crate::gate::signers::fingerprint;
 use crate::model::layout::SIGNERS;
 use crate::store::access::Passkey;
+use crate::web::auth::account::DEVICE_NOTES;
 use crate::web::auth::passwords::MIN_PASSWORD_CHARS;
 use crate::web::context::RequestContext;
 use crate::web::input::NoInput;
@@ -45,7 +47,7 @@ fn passkeys(context: &RequestContext) -> Result<Markup> {
             }
             div.live #passkeys {
                 @for passkey in &current { (current_passkey(context, passkey)) }
-                @for passkey in &removed { (removed_passkey(passkey)) }
+                @for passkey in &removed { (removed_passkey(context, passkey)) }
             }
             (add_passkey_form(context))
         }
@@ -62,7 +64,7 @@ fn current_passkey(context: &RequestContext, passkey: &Passkey) -> Markup {
     html! {
         div.key {
             div.heading {
-                (describe(status, passkey))
+                (describe(context, status, passkey))
                 form.inline method="post" data-post="/account/passkeys/remove" {
                     input type="hidden" name="id" value=(passkey.id);
                     button { "Remove" }
@@ -88,7 +90,8 @@ fn current_passkey(context: &RequestContext, passkey: &Passkey) -> Markup {
 
 fn enrolment_commands(context: &RequestContext, passkey: &Passkey) -> String {
     let mut commands = vec![
-        format!("echo '{}' >>{SIGNERS}", passkey.signer_line()),
+        // The file may lack its last line break.
+        format!("printf '\\n%s\\n' '{}' >>{SIGNERS}", passkey.signer_line()),
         format!("git commit -m 'Enrol a passkey' {SIGNERS}"),
     ];
     if context.control.repo.upstream.is_some() {
@@ -98,10 +101,10 @@ fn enrolment_commands(context: &RequestContext, passkey: &Passkey) -> String {
     commands.join("\n")
 }
 
-fn removed_passkey(passkey: &Passkey) -> Markup {
+fn removed_passkey(context: &RequestContext, passkey: &Passkey) -> Markup {
     html! {
         div.key {
-            (describe("removed", passkey))
+            (describe(context, "removed", passkey))
             p {
                 "It can still sign, though this console refuses it. "
                 "Take this line out of " code { (SIGNERS) } ", and approve that."
@@ -111,9 +114,18 @@ fn removed_passkey(passkey: &Passkey) -> Markup {
     }
 }
 
-fn describe(status: &str, passkey: &Passkey) -> Markup {
+fn describe(context: &RequestContext, status: &str, passkey: &Passkey) -> Markup {
     let host = relying_party(&passkey.key).unwrap_or_default();
-    html! { p { (pill(status)) " " (host) " · " (time(passkey.added_at)) } }
+    let noted = context
+        .database()
+        .and_then(|database| database.find_note(DEVICE_NOTES, &passkey.id));
+    let device: String = noted.ok().flatten().unwrap_or_default();
+    html! {
+        div {
+            p { (pill(status)) " " (join_details(vec![device, host.into()])) " · " (time(passkey.added_at)) }
+            p.muted { code { (fingerprint(&passkey.key)) } }
+        }
+    }
 }
 
 fn add_passkey_form(context: &RequestContext) -> Markup {
@@ -143,6 +155,7 @@ fn password_form(context: &RequestContext) -> Markup {
                 input type="password" name="password" required minlength=(MIN_PASSWORD_CHARS)
                     autocomplete="new-password";
             }
+            label.tick { input type="checkbox" data-shows-password; "Show it" }
             p.actions { button { "Set the password" } }
             (form_status())
         }

@@ -17,11 +17,13 @@ use crate::web::response::RawResponse;
 const CSS: &str = "text/css; charset=utf-8";
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 const SVG: &str = "image/svg+xml";
+const PNG: &str = "image/png";
+const MANIFEST: &str = "application/manifest+json";
 
 struct Asset {
     name: &'static str,
     media_type: &'static str,
-    content: &'static str,
+    content: &'static [u8],
 }
 
 macro_rules! asset {
@@ -29,7 +31,7 @@ macro_rules! asset {
         Asset {
             name: $name,
             media_type: $media_type,
-            content: include_str!(concat!("../assets/", $name)),
+            content: include_bytes!(concat!("../assets/", $name)),
         }
     };
 }
@@ -45,7 +47,12 @@ const ASSETS: &[Asset] = &[
     asset!("dom.js", JAVASCRIPT),
     asset!("drafts.js", JAVASCRIPT),
     asset!("forms.js", JAVASCRIPT),
+    asset!("field-errors.js", JAVASCRIPT),
+    asset!("icon.png", PNG),
     asset!("icon.svg", SVG),
+    asset!("manifest.json", MANIFEST),
+    asset!("saved-drafts.js", JAVASCRIPT),
+    asset!("uploads.js", JAVASCRIPT),
     asset!("live.js", JAVASCRIPT),
     asset!("logs.js", JAVASCRIPT),
     asset!("passkeys.js", JAVASCRIPT),
@@ -67,7 +74,10 @@ pub fn get(_: &RequestContext, input: AssetInput) -> Result<RawResponse> {
         refuse!(NotFound, "there is no such file", "load the page again");
     };
     let cache_for_ever = HeaderValue::from_static("max-age=31536000, immutable");
-    let response = RawResponse::new(asset.media_type, with_versioned_imports(asset.content));
+    let response = match asset.media_type {
+        JAVASCRIPT => RawResponse::new(JAVASCRIPT, with_versioned_imports(asset.content)),
+        media_type => RawResponse::new(media_type, asset.content),
+    };
     Ok(response.with_header(header::CACHE_CONTROL, cache_for_ever))
 }
 
@@ -76,8 +86,8 @@ pub fn address(name: &str) -> String {
 }
 
 /// Without this, a new script would import the old ones that a browser has cached.
-fn with_versioned_imports(content: &str) -> String {
-    content.replace(".js\";", &format!(".js?{}\";", *VERSION))
+fn with_versioned_imports(script: &[u8]) -> String {
+    String::from_utf8_lossy(script).replace(".js\";", &format!(".js?{}\";", *VERSION))
 }
 
 #[cfg(test)]

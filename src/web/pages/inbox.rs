@@ -112,7 +112,7 @@ fn task_page(
         (work::links(context, task))
         @match &review {
             Ok(review) => {
-                @let last_read = if input.all { None } else { inbox.last_read(task) };
+                @let last_read = if input.all { None } else { inbox.last_read(review) };
                 (work_and_choices(context, review, last_read)?)
             }
             Err(error) => div.notice.bad {

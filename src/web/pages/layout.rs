@@ -137,6 +137,8 @@ fn head(title: &str) -> Markup {
             meta name="color-scheme" content="light dark";
             title { (text::short(title, 80)) " · agentlab" }
             link rel="icon" href=(assets::address("icon.svg"));
+            link rel="apple-touch-icon" href=(assets::address("icon.png"));
+            link rel="manifest" href=(assets::address("manifest.json"));
             link rel="stylesheet" href=(assets::address("console.css"));
             script type="module" src=(assets::address("console.js")) {}
         }

@@ -64,6 +64,16 @@ impl<'a> Renderer<'a> {
                 self.write_text(&source[range.clone()]);
                 self.skip_to_end(tag.to_end(), &range);
             }
+            Event::Start(tag @ (Tag::Emphasis | Tag::Strong))
+                if is_within_a_word(source, &range) =>
+            {
+                self.write_text(&source[range.clone()]);
+                self.skip_to_end(tag.to_end(), &range);
+            }
+            // An entity could stand for a character that hides text.
+            Event::Text(_) if source[range.clone()].starts_with('&') => {
+                self.write_text(&source[range])
+            }
             Event::Start(tag) => self.open_element(&tag),
             Event::End(_) => {
                 let name = self.open_elements.pop().unwrap_or("span");
@@ -109,6 +119,14 @@ impl<'a> Renderer<'a> {
             }
         }
     }
+}
+
+/// As in `2*3*4` or `__init__.py`, where no emphasis is meant.
+fn is_within_a_word(source: &str, range: &Range<usize>) -> bool {
+    let after = &source[range.end..];
+    let after = after.strip_prefix('.').unwrap_or(after);
+    source[..range.start].ends_with(char::is_alphanumeric)
+        || after.starts_with(char::is_alphanumeric)
 }
 
 fn count_letters(text: &str) -> usize {
@@ -161,6 +179,13 @@ mod tests {
         for source in [link_definition, long_language, surplus_cell] {
             assert!(render(source).into_string().contains("obey"), "{source}");
         }
+    }
+
+    #[test]
+    fn sums_file_names_and_entities_stay_as_they_were_written() {
+        let html = render("2*3*4 in __init__.py &amp; &#8238; is **wrong**.").into_string();
+        let expected = "2*3*4 in __init__.py &amp;amp; &amp;#8238; is <strong>wrong</strong>.";
+        assert!(html.contains(expected), "{html}");
     }
 
     #[test]

@@ -104,7 +104,7 @@ fn rarer_options() -> Markup {
                 }
                 label {
                     "After these tasks"
-                    input name="after" data-kind="list" autocapitalize="off";
+                    input name="after" data-kind="words" autocapitalize="off";
                 }
                 label {
                     "Repeat"

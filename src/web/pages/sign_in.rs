@@ -38,6 +38,7 @@ fn link_form(link: &str) -> Page {
             input type="hidden" name="link" value=(link);
             button.primary autofocus { "Sign in" }
             (form_status())
+            a href="/sign-in" { "Use a passkey or a password instead" }
         }
     };
     Page::outside_tabs(None, "Sign in", content)

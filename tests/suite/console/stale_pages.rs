@@ -11,7 +11,7 @@ use crate::support::{Lab, has, lacks, wait_until};
 
 const SIGNERS: &str = ".agentlab/allowed_signers";
 
-fn enrol_passkey(lab: &Lab, browser: &Browser) {
+pub fn enrol_passkey(lab: &Lab, browser: &Browser) {
     browser.press("operator");
     // Some password managers lack this method.
     browser.run("delete AuthenticatorAttestationResponse.prototype.getPublicKey");

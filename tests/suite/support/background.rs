@@ -73,7 +73,7 @@ impl Daemon {
         screen.matches(&line.replace(' ', "")).count()
     }
 
-    fn press(&mut self, keys: &str) {
+    pub fn press(&mut self, keys: &str) {
         let keyboard = self.child.stdin.as_mut().unwrap();
         keyboard.write_all(keys.as_bytes()).unwrap();
         std::thread::sleep(KEY_PAUSE);

@@ -1,4 +1,5 @@
-//! Real Chromium, in a container, driven through WebDriver. It can resolve no name but localhost.
+//! Real Chromium, in a container, driven through WebDriver. Every name that it can resolve is of
+//! this machine.
 
 use std::process::Command;
 use std::sync::OnceLock;
@@ -14,7 +15,7 @@ use super::{Lab, Ran, array, wait_until};
 pub const PHONE: (u32, u32) = (390, 844);
 pub const DESKTOP: (u32, u32) = (1280, 860);
 
-const CHROMIUM_FLAGS: [&str; 9] = [
+const CHROMIUM_FLAGS: [&str; 10] = [
     "--headless",
     // The container is the sandbox, and does not let Chromium make its own inside it.
     "--no-sandbox",
@@ -24,7 +25,9 @@ const CHROMIUM_FLAGS: [&str; 9] = [
     "--hide-scrollbars",
     "--disable-component-update",
     "--disable-background-networking",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost",
+    // For the tests' own proxy.
+    "--ignore-certificate-errors",
+    "--host-resolver-rules=MAP lab.test 127.0.0.1, MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE localhost",
 ];
 
 /// The key under which WebDriver gives an element's id.
@@ -159,6 +162,46 @@ impl Browser {
         self.act(&field, "value", json!({"text": text}));
     }
 
+    /// Presses these keys, wherever the focus is.
+    pub fn keys(&self, keys: &str) {
+        let mut actions = Vec::new();
+        for key in keys.chars() {
+            actions.push(json!({"type": "keyDown", "value": key}));
+            actions.push(json!({"type": "keyUp", "value": key}));
+        }
+        let keyboard = json!({"type": "key", "id": "keyboard", "actions": actions});
+        self.send("/actions", json!({"actions": [keyboard]}));
+    }
+
+    /// Presses the mouse's button near the left edge of an element, and holds it during `meanwhile`.
+    pub fn hold(&self, selector: &str, meanwhile: impl FnOnce()) {
+        let place = self.run(&format!(
+            "const element = document.querySelector({}); element.scrollIntoView({{block: 'center'}});
+             const box = element.getBoundingClientRect();
+             return [Math.round(box.left + 12), Math.round(box.top + 8)]",
+            json!(selector)
+        ));
+        let mouse = |actions: Value| {
+            let mouse = json!({"type": "pointer", "id": "mouse", "actions": actions});
+            self.send("/actions", json!({"actions": [mouse]}));
+        };
+        mouse(json!([
+            {"type": "pointerMove", "x": place[0], "y": place[1]},
+            {"type": "pointerDown", "button": 0},
+        ]));
+        meanwhile();
+        mouse(json!([{"type": "pointerUp", "button": 0}]));
+    }
+
+    /// Waits until a script's expression is true.
+    #[track_caller]
+    pub fn wait_until(&self, expression: &str) {
+        let ask = json!({"script": format!("return Boolean({expression})"), "args": []});
+        wait_until(expression, || {
+            self.try_send("/execute/sync", ask.clone()) == true
+        });
+    }
+
     /// What axe finds serious or critical, and whether the page is wider than its window.
     pub fn flaws(&self) -> Value {
         static AXE: OnceLock<String> = OnceLock::new();
@@ -208,7 +251,7 @@ impl Browser {
         });
     }
 
-    fn devtools(&self, command: &str, parameters: Value) -> Value {
+    pub fn devtools(&self, command: &str, parameters: Value) -> Value {
         self.send(
             "/goog/cdp/execute",
             json!({"cmd": command, "params": parameters}),

@@ -1,7 +1,9 @@
 //! A made-up certificate authority, for servers on loopback that must speak TLS.
 
-use std::net::TcpStream;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
@@ -51,5 +53,37 @@ impl Authority {
 
     pub fn accept(&self, socket: TcpStream) -> StreamOwned<ServerConnection, TcpStream> {
         StreamOwned::new(ServerConnection::new(self.config.clone()).unwrap(), socket)
+    }
+}
+
+/// Ends TLS for `host` on `listener`, and passes the bytes to `backend` as they are.
+pub fn proxy(listener: TcpListener, host: &str, backend: String) {
+    let authority = Authority::vouching_for(&[host]);
+    std::thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let mut server = TcpStream::connect(&backend).unwrap();
+            for end in [&socket, &server] {
+                end.set_read_timeout(Some(Duration::from_millis(5)))
+                    .unwrap();
+            }
+            let mut client = authority.accept(socket);
+            std::thread::spawn(move || {
+                while pass(&mut client, &mut server)
+                    .and_then(|()| pass(&mut server, &mut client))
+                    .is_ok()
+                {}
+            });
+        }
+    });
+}
+
+/// Passes on what has arrived. It fails once a side has closed.
+fn pass(from: &mut impl Read, to: &mut impl Write) -> io::Result<()> {
+    let mut bytes = [0; 16 << 10];
+    match from.read(&mut bytes) {
+        Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+        Ok(count) => to.write_all(&bytes[..count]).and_then(|()| to.flush()),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
+        Err(error) => Err(error),
     }
 }

@@ -1,13 +1,9 @@
-//! Which work needs a closer look, and so comes first.
+//! Which work needs a closer look.
 
-use std::collections::HashMap;
-
-use crate::app::approve::bottom_first;
-use crate::app::board::Board;
 use crate::model::config::Config;
 use crate::model::layout;
-use crate::model::names::{RepoPath, TaskId};
-use crate::model::task_status::{State, TaskStatus};
+use crate::model::names::RepoPath;
+use crate::model::task_status::TaskStatus;
 
 const MUCH_CODE_LINES: usize = 400;
 const MUCH_CODE_FILES: usize = 20;
@@ -53,34 +49,4 @@ impl Attention {
         }
         marks
     }
-}
-
-/// The tasks in review. A stack stays together, from the bottom up, at its most pressing task's place.
-pub fn in_order(board: &Board) -> Vec<&TaskStatus> {
-    let config = &board.trunk.approved.config;
-    let in_review: Vec<&TaskStatus> = board
-        .listed()
-        .filter(|task| task.state == State::Review)
-        .collect();
-    let mut tasks = bottom_first(&in_review);
-    let mut bottoms = HashMap::<&TaskId, &TaskId>::new();
-    let mut most_pressing = HashMap::<&TaskId, Attention>::new();
-    for task in &tasks {
-        let id = &task.facts.id;
-        let mut below = task.facts.stacked_on().iter();
-        let bottom = below
-            .find_map(|work| bottoms.get(&work.task).copied())
-            .unwrap_or(id);
-        bottoms.insert(id, bottom);
-        if let Some(&mark) = Attention::of(config, task).first() {
-            let known = most_pressing.entry(bottom).or_insert(mark);
-            *known = mark.min(*known);
-        }
-    }
-    tasks.sort_by_key(|task| {
-        let bottom = bottoms[&task.facts.id];
-        let mark = most_pressing.get(bottom);
-        (mark.is_none(), mark, bottom)
-    });
-    bottom_first(&tasks)
 }

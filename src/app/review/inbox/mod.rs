@@ -4,6 +4,7 @@
 //! The choices are kept in this machine's database. They decide only what is shown and offered.
 
 mod attention;
+mod order;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -50,10 +51,19 @@ struct Look {
     head: Option<Sha>,
     /// The approval in force at the time. A skip lasts until the next.
     approval: Sha,
-    /// The latest head that they took or sent back, and so have read.
-    read_head: Option<Sha>,
-    /// The digest of each change that it had.
-    read_changes: Vec<String>,
+    /// How many runs the task had had. Work that was sent back is offered again after the next.
+    runs: usize,
+    /// The latest work that they took or sent back.
+    read: Option<ReadWork>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ReadWork {
+    head: Sha,
+    /// The commits that it was compared with, whose changes were therefore not shown.
+    bases: Vec<Sha>,
+    /// The digest of each change that was shown in full.
+    changes: Vec<String>,
 }
 
 /// What is to be signed at the end of a pass.
@@ -77,7 +87,7 @@ impl<'a> Inbox<'a> {
         let notes = format!("inbox of {person}");
         Ok(Self {
             looks: database.notes(&notes)?,
-            waiting: attention::in_order(board),
+            waiting: order::waiting(board),
             control,
             board,
             database,
@@ -89,7 +99,11 @@ impl<'a> Inbox<'a> {
     pub fn choice(&self, task: &TaskStatus) -> Option<Choice> {
         let look = self.looks.get(&*task.facts.id)?;
         let is_current = look.approval == self.board.trunk.approved.commit;
-        let lasts = is_current || (look.choice == Choice::Take && task.facts.work.is_some());
+        let lasts = match look.choice {
+            Choice::Take => is_current || task.facts.work.is_some(),
+            Choice::SendBack => is_current && look.runs == task.facts.runs().len(),
+            Choice::Skip => is_current,
+        };
         (lasts && look.head == head_of(task)).then_some(look.choice)
     }
 
@@ -106,40 +120,44 @@ impl<'a> Inbox<'a> {
             .find(|task| self.choice(task).is_none())
     }
 
-    /// An earlier head of the task's branch that the person has read.
-    pub fn last_read(&self, task: &TaskStatus) -> Option<Sha> {
-        let read = self.looks.get(&*task.facts.id)?.read_head;
-        read.filter(|head| Some(*head) != head_of(task))
+    /// An earlier head of the task's branch that the person has read. There is none if that was
+    /// built on a commit which has since become part of this task's own work.
+    pub fn last_read(&self, review: &TaskReview<'_>) -> Option<Sha> {
+        let read = self.looks.get(&*review.task.facts.id)?.read.as_ref()?;
+        let repo = &self.control.repo;
+        let is_still_below = |base: &Sha| repo.contains(review.work.trunk, *base).unwrap_or(false);
+        let has_moved = Some(read.head) != head_of(review.task);
+        (has_moved && read.bases.iter().all(is_still_below)).then_some(read.head)
     }
 
     pub fn choose(&mut self, review: &TaskReview<'_>, choice: Choice) -> Result<()> {
         if choice == Choice::Skip {
             return self.skip(review.task);
         }
-        let look = Look {
-            choice,
-            head: head_of(review.task),
-            approval: self.board.trunk.approved.commit,
-            read_head: Some(review.work.head),
-            read_changes: digests(self.control, review),
+        let mut bases = vec![self.board.trunk.head];
+        bases.extend(review.task.facts.stacked_on().iter().map(|work| work.head));
+        let read = ReadWork {
+            head: review.work.head,
+            bases,
+            changes: changes_shown_in_full(self.control, review)?,
         };
-        self.save(review.task, look)
+        self.save(review.task, choice, Some(read))
     }
 
     /// Work that is skipped does not count as read.
     pub fn skip(&mut self, task: &TaskStatus) -> Result<()> {
         let earlier = self.looks.remove(&*task.facts.id);
-        let look = Look {
-            choice: Choice::Skip,
-            head: head_of(task),
-            approval: self.board.trunk.approved.commit,
-            read_head: earlier.as_ref().and_then(|look| look.read_head),
-            read_changes: earlier.map(|look| look.read_changes).unwrap_or_default(),
-        };
-        self.save(task, look)
+        self.save(task, Choice::Skip, earlier.and_then(|look| look.read))
     }
 
-    fn save(&mut self, task: &TaskStatus, look: Look) -> Result<()> {
+    fn save(&mut self, task: &TaskStatus, choice: Choice, read: Option<ReadWork>) -> Result<()> {
+        let look = Look {
+            choice,
+            head: head_of(task),
+            approval: self.board.trunk.approved.commit,
+            runs: task.facts.runs().len(),
+            read,
+        };
         let id = task.facts.id.to_string();
         self.database.note(&self.notes, &id, &look)?;
         self.looks.insert(id, look);
@@ -194,10 +212,10 @@ impl<'a> Inbox<'a> {
 
     /// What the person has read of these tasks' work.
     pub fn seen(&self, tasks: &[&TaskStatus]) -> SeenChanges {
-        let looks = tasks
+        let read = tasks
             .iter()
-            .filter_map(|task| self.looks.get(&*task.facts.id));
-        SeenChanges(looks.flat_map(|look| look.read_changes.clone()).collect())
+            .filter_map(|task| self.looks.get(&*task.facts.id)?.read.as_ref());
+        SeenChanges(read.flat_map(|work| work.changes.clone()).collect())
     }
 }
 
@@ -216,21 +234,28 @@ impl SeenChanges {
 
 /// A value that changes with any line of a review's diffs.
 pub fn shown_digest(control: &ControlRepo, review: &TaskReview<'_>) -> String {
-    let mut parts = digests(control, review);
-    parts.push(review.work.head.to_string());
-    text::digest(parts)
-}
-
-fn digests(control: &ControlRepo, review: &TaskReview<'_>) -> Vec<String> {
-    let mut all = Vec::new();
+    let mut digests = vec![review.work.head.to_string()];
     for part in review.parts(control) {
-        all.extend(
+        digests.extend(
             part.changes
                 .iter()
                 .map(|change| digest_in(part.project, change)),
         );
     }
-    all
+    text::digest(digests)
+}
+
+/// A renamed or copied file is shown only as an edit of its source, which nobody may have read.
+fn changes_shown_in_full(control: &ControlRepo, review: &TaskReview<'_>) -> Result<Vec<String>> {
+    let mut digests = Vec::new();
+    for part in review.parts(control) {
+        for paired in part.repo.pair_renames(&part.changes)? {
+            if paired.source.is_none() {
+                digests.push(digest_in(part.project, &paired.change));
+            }
+        }
+    }
+    Ok(digests)
 }
 
 fn digest_in(project: Option<&Name>, change: &Change) -> String {

@@ -1,5 +1,9 @@
 //! Sends a log as events: `start`, then each entry as it is written, and at last `end`.
 
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -14,8 +18,12 @@ use crate::store::log::{Entry, Reader};
 use crate::web::AppState;
 use crate::web::api::event_stream::EventSender;
 
-/// A stream starts this far from the end of its log.
+/// A stream starts this far from the end of its log,
 const TAIL_BYTES: u64 = 256 << 10;
+/// or further back if that holds fewer entries than this,
+const MIN_TAIL_ENTRIES: usize = 50;
+/// but never further than this.
+const MAX_TAIL_BYTES: u64 = 8 << 20;
 /// About this much is read at a time, and is kept in memory until the client takes it.
 const BATCH_BYTES: u64 = 64 << 10;
 const MAX_ENTRY_CHARS: usize = 20_000;
@@ -40,10 +48,10 @@ enum NextStep {
 
 impl LogFollower {
     pub fn new(state: Arc<AppState>, log: FoundLog) -> Self {
-        let size = log.path.metadata().map_or(0, |file| file.len());
+        let offset = start_of_tail(&log.path).unwrap_or(0);
         let watch = state.logs.follow(&log.path);
         let mut reader = Reader::new(log.path);
-        reader.offset = size.saturating_sub(TAIL_BYTES);
+        reader.offset = offset;
         Self {
             state,
             writer: log.writer,
@@ -107,7 +115,23 @@ impl LogFollower {
     }
 }
 
+fn start_of_tail(path: &Path) -> io::Result<u64> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let earliest = size.saturating_sub(MAX_TAIL_BYTES);
+    let mut end = vec![0; (size - earliest) as usize];
+    file.read_exact_at(&mut end, earliest)?;
+    let entries = end.split_inclusive(|byte| *byte == b'\n').rev();
+    let last_entries: usize = entries.take(MIN_TAIL_ENTRIES).map(<[u8]>::len).sum();
+    Ok(size.saturating_sub(TAIL_BYTES.max(last_entries as u64)))
+}
+
 fn entry_event(mut entry: Entry) -> Result<Event> {
-    entry.text = text::output(&text::clipped(&entry.text, MAX_ENTRY_CHARS));
+    // A progress bar redraws its line. Each state becomes a line, so that none can hide another.
+    let lines = entry.text.replace("\r\n", "\n").replace('\r', "\n");
+    entry.text = text::output(&text::clipped(
+        lines.trim_start_matches('\n'),
+        MAX_ENTRY_CHARS,
+    ));
     Ok(Event::default().data(serde_json::to_string(&entry)?))
 }

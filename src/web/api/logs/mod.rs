@@ -15,7 +15,11 @@ use crate::web::response::RawResponse;
 
 pub fn download<Query: LogQuery>(context: &RequestContext, query: Query) -> Result<RawResponse> {
     let log = query.find(context)?;
-    downloads::attachment(&log.path, "application/x-ndjson")
+    downloads::attachment(
+        &log.path,
+        &format!("{}.jsonl", log.name),
+        "application/x-ndjson",
+    )
 }
 
 pub fn follow<Query: LogQuery>(context: &RequestContext, query: Query) -> Result<EventStream> {

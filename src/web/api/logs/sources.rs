@@ -24,6 +24,8 @@ pub trait LogQuery {
 pub struct FoundLog {
     /// The file need not exist yet.
     pub path: PathBuf,
+    /// What it is called as a download.
+    pub name: String,
     pub writer: LogWriter,
 }
 
@@ -55,7 +57,7 @@ pub struct ExecutionLog {
 #[derive(Deserialize, JsonSchema)]
 pub struct ChatLog {
     session: Name,
-    /// The number of the `accepted` entry.
+    /// The number of the `accepted` entry, or of the one that the model replies to.
     entry: usize,
 }
 
@@ -68,6 +70,7 @@ impl LogQuery for RunLog {
         };
         Ok(FoundLog {
             path: context.control.log_of(id, run),
+            name: format!("{id}-{}", run.name().replace(' ', "-")),
             // The number is fixed now, or a later run would be taken for this one.
             writer: LogWriter::Run {
                 task: id.clone(),
@@ -84,6 +87,7 @@ impl LogQuery for ExecutionLog {
         let state_dir = &context.state.state_dir;
         Ok(FoundLog {
             path: state_dir.execution_log(execution.approval.commit, &execution.entry.line),
+            name: format!("execution-{}", self.id),
             writer: LogWriter::Execution(self.id),
         })
     }
@@ -93,6 +97,7 @@ impl LogQuery for ChatLog {
     fn find(self, context: &RequestContext) -> Result<FoundLog> {
         Ok(FoundLog {
             path: context.state.state_dir.chat_log(&self.session, self.entry),
+            name: format!("chat-{}-{}", self.session, self.entry),
             writer: LogWriter::Chat(self.session),
         })
     }

@@ -9,11 +9,14 @@ use crate::model::spend::Usage;
 use crate::web::context::RequestContext;
 use crate::web::pages::components::{budget_meter, spent};
 
-/// With no `agent`, they are those of all agents together.
+/// With no `agent`, they are those of all agents together. A name that is no agent's is chat.
 pub fn meters(context: &RequestContext, agent: Option<&Name>) -> Markup {
     let config = context.config();
     let budget = match agent {
-        Some(name) => config.agents[name].value.budget,
+        Some(name) => match config.agents.get(name) {
+            Some(agent) => agent.value.budget,
+            None => config.chat.budget,
+        },
         None => config.budget,
     };
     let today = usage_during(context, agent, config.timezone.day(context.now));

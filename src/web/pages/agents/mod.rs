@@ -16,6 +16,7 @@ use crate::base::text;
 use crate::model::names::Name;
 use crate::model::reasons::AgentHold;
 use crate::model::records::Holds;
+use crate::model::spend::CHAT_AGENT;
 use crate::model::task_status::TaskStatus;
 use crate::web::context::RequestContext;
 use crate::web::input::NoInput;
@@ -38,7 +39,10 @@ pub fn page(context: &RequestContext, _: NoInput) -> Result<Page> {
                 }
             }
         }
-        div.cards { @for name in agents.keys() { (agent_section(context, name, is_paused(name))) } }
+        div.cards {
+            @for name in agents.keys() { (agent_section(context, name, is_paused(name))) }
+            (chat_section(context)?)
+        }
         (spending::section(context)?)
     };
     Ok(Page::new(context, Tab::Agents, "Agents", content))
@@ -57,6 +61,15 @@ fn agent_section(context: &RequestContext, name: &Name, is_paused: bool) -> Mark
     } else {
         "free"
     };
+    let may_be_tried_again = matches!(
+        availability.hold,
+        Some(
+            AgentHold::ProviderLimit { .. }
+                | AgentHold::NoCredentials(_)
+                | AgentHold::WorkspaceFailed(_)
+                | AgentHold::BuildFailed(_)
+        )
+    );
     let runs_today = text::count(availability.runs_today as usize, "run");
     let mut details = vec![agent.kind.to_string()];
     details.extend(agent.model.clone());
@@ -66,7 +79,10 @@ fn agent_section(context: &RequestContext, name: &Name, is_paused: bool) -> Mark
             div.live #(format!("agent-{name}")) {
                 div.heading {
                     h2 { (name) " " (pill(state)) }
-                    @if context.caller.is_operator() { (pause_button(name, is_paused)) }
+                    @if context.caller.is_operator() {
+                        @if is_paused || may_be_tried_again { (switch("Resume", "/api/v1/resume", name)) }
+                        @if !is_paused { (switch("Pause", "/api/v1/pause", name)) }
+                    }
                 }
                 p.muted { (join_details(details)) }
                 @for task in running {
@@ -92,6 +108,18 @@ fn agent_section(context: &RequestContext, name: &Name, is_paused: bool) -> Mark
     }
 }
 
+fn chat_section(context: &RequestContext) -> Result<Markup> {
+    let sessions = context.database()?.chats()?.len();
+    let spender: Name = CHAT_AGENT.parse().map_err(anyhow::Error::msg)?;
+    Ok(html! {
+        section.card.live #chat-spend {
+            h2 { a.title href="/chat" { "Chat" } }
+            p.muted { (text::count(sessions, "session")) }
+            (budgets::meters(context, Some(&spender)))
+        }
+    })
+}
+
 fn running_tasks<'a>(context: &'a RequestContext, agent: &Name) -> Vec<&'a TaskStatus> {
     let mut running = Vec::new();
     for task in &context.board.tasks {
@@ -103,12 +131,7 @@ fn running_tasks<'a>(context: &'a RequestContext, agent: &Name) -> Vec<&'a TaskS
     running
 }
 
-fn pause_button(agent: &Name, is_paused: bool) -> Markup {
-    let (label, route) = if is_paused {
-        ("Resume", "/api/v1/resume")
-    } else {
-        ("Pause", "/api/v1/pause")
-    };
+fn switch(label: &str, route: &str, agent: &Name) -> Markup {
     html! {
         form.inline method="post" data-post=(route) {
             input type="hidden" name="agent" value=(agent);

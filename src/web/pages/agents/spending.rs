@@ -12,9 +12,10 @@ use super::budgets;
 use crate::app::report::Tables;
 use crate::base::text;
 use crate::model::money::Usd;
+use crate::model::names::Name;
 use crate::model::spend::Usage;
 use crate::web::context::RequestContext;
-use crate::web::pages::components::spent;
+use crate::web::pages::components::{folded, spent};
 
 const DAYS: u16 = 30;
 const MAX_TABLE_ROWS: usize = 8;
@@ -48,8 +49,8 @@ pub fn section(context: &RequestContext) -> Result<Markup> {
             } @else {
                 (chart(&tables))
                 div.pair {
-                    (dearest("model", &tables.by_model))
-                    (dearest("task", &tables.by_task))
+                    div { (dearest("model", &tables.by_model, |name| html! { (text::line(name)) })) }
+                    div { (dearest("task", &tables.by_task, spender_link)) }
                 }
             }
         }
@@ -113,23 +114,41 @@ fn colour_class(agent_index: usize) -> String {
     format!("c{}", agent_index % COLOURS)
 }
 
-fn dearest(group: &str, usage_by_name: &BTreeMap<String, Usage>) -> Markup {
-    let mut rows: Vec<(&String, &Usage)> = usage_by_name.iter().collect();
-    rows.sort_by_key(|(_name, usage)| Reverse(usage.counted()));
-    rows.truncate(MAX_TABLE_ROWS);
-    html! {
-        table {
-            thead { tr { th { "By " (group) } th { "Calls" } th { "Tokens out" } th { "Cost" } } }
-            tbody {
-                @for (name, usage) in rows {
-                    tr {
-                        td { (text::line(name)) }
-                        td { (usage.requests) }
-                        td { (text::amount(usage.tokens.output)) }
-                        td { (usage.describe()) }
-                    }
-                }
+fn dearest(
+    group: &str,
+    usage_by_name: &BTreeMap<String, Usage>,
+    show_name: impl Fn(&str) -> Markup,
+) -> Markup {
+    let mut usages: Vec<(&String, &Usage)> = usage_by_name.iter().collect();
+    usages.sort_by_key(|(_name, usage)| Reverse(usage.counted()));
+    let row = |(name, usage): (&String, &Usage)| {
+        html! {
+            tr {
+                td { (show_name(name)) }
+                td { (usage.requests) }
+                td { (text::amount(usage.tokens.output)) }
+                td { (usage.describe()) }
             }
         }
+    };
+    let rows: Vec<Markup> = usages.into_iter().map(row).collect();
+    let table = |rows| {
+        html! {
+            table {
+                thead { tr { th { "By " (group) } th { "Calls" } th { "Tokens out" } th { "Cost" } } }
+                tbody { (rows) }
+            }
+        }
+    };
+    folded(&format!("more-by-{group}"), &rows, MAX_TABLE_ROWS, table)
+}
+
+fn spender_link(id: &str) -> Markup {
+    match id.strip_prefix("chat.") {
+        Some(session) if session.parse::<Name>().is_ok() => {
+            html! { a href={ "/chat?session=" (session) } { (id) } }
+        }
+        Some(_) => html! { (text::line(id)) },
+        None => html! { a href={ "/tasks/" (id) } { (text::line(id)) } },
     }
 }

@@ -8,8 +8,11 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use self::task_lists::{Filter, TaskList};
-use super::components::{action_button, blocks_its_target, needs_a_person, sentence, spent};
+use super::components::{
+    action_button, blocks_its_target, folded, needs_a_person, sentence, spent,
+};
 use super::{Page, Tab, agents, production};
+use crate::app::board::Execution;
 use crate::app::board::outline::Section;
 use crate::base::text;
 use crate::model::money::Usd;
@@ -93,8 +96,8 @@ fn trunk_notice(context: &RequestContext) -> Markup {
 fn blocked_target_notices(context: &RequestContext) -> Markup {
     let executions = context.board.executions.iter();
     let blocking = executions.filter(|execution| blocks_its_target(execution));
-    html! {
-        @for execution in blocking.take(MAX_BLOCKED_NOTICES) {
+    let notice = |execution: &Execution| {
+        html! {
             div.notice.bad {
                 p {
                     code { (text::short(&execution.entry.line, 120)) }
@@ -103,7 +106,11 @@ fn blocked_target_notices(context: &RequestContext) -> Markup {
                 a.button href={ "/production/" (execution.id()) } { "Open" }
             }
         }
-    }
+    };
+    let notices: Vec<Markup> = blocking.map(notice).collect();
+    folded("more-blocked", &notices, MAX_BLOCKED_NOTICES, |notices| {
+        notices
+    })
 }
 
 fn pause_notice(context: &RequestContext) -> Result<Markup> {

@@ -10,20 +10,19 @@ use crate::model::graph::{self, PlannedTask};
 use crate::model::records::Proposed;
 use crate::web::context::RequestContext;
 use crate::web::pages::components::{
-    action_button_with, form_status, join_details, message, pill, prose,
+    action_button_with, folded, form_status, join_details, message, pill, prose,
 };
 
 const MAX_PROPOSALS_SHOWN: usize = 20;
 
 pub fn section(context: &RequestContext, filter: &TaskFilter) -> Markup {
     let proposals = filter.proposals(&context.board);
+    let rows: Vec<Markup> = proposals.iter().map(|open| row(context, open)).collect();
     html! {
         @if !proposals.is_empty() {
             section {
                 h2 { "Proposed " span.count { (proposals.len()) } }
-                ul.rows {
-                    @for open in proposals.iter().take(MAX_PROPOSALS_SHOWN) { (row(context, open)) }
-                }
+                (folded("more-proposals", &rows, MAX_PROPOSALS_SHOWN, |rows| html! { ul.rows { (rows) } }))
             }
         }
     }

@@ -4,10 +4,11 @@ use maud::{Markup, html};
 
 use crate::app::chat::{Entry, History, Part, Reply};
 use crate::base::text;
+use crate::model::names::Name;
 use crate::web::pages::components::{code_block, labelled_block, pill, prose, sentence};
 use crate::web::pages::markdown;
 
-pub fn entries(history: &History) -> Markup {
+pub fn entries(session: &Name, history: &History) -> Markup {
     html! {
         @if history.entries.is_empty() {
             div.empty {
@@ -18,11 +19,11 @@ pub fn entries(history: &History) -> Markup {
                 }
             }
         }
-        @for entry in &history.entries { (render_entry(entry)) }
+        @for (number, entry) in history.entries.iter().enumerate() { (render_entry(session, number, entry)) }
     }
 }
 
-fn render_entry(entry: &Entry) -> Markup {
+fn render_entry(session: &Name, number: usize, entry: &Entry) -> Markup {
     match entry {
         Entry::Said { by, text } => html! { div.said { p.muted { (by) } (prose(text)) } },
         Entry::Replied(reply) => render_reply(reply),
@@ -32,7 +33,12 @@ fn render_entry(entry: &Entry) -> Markup {
         }
         Entry::Ran { succeeded, output } => {
             let result = if *succeeded { "succeeded" } else { "failed" };
-            html! { div { (pill(result)) (code_block(output)) } }
+            // The log is that of the entry before, which accepted the blocks.
+            let log = format!(
+                "/api/v1/chats/{session}/log?entry={}",
+                number.saturating_sub(1)
+            );
+            html! { div.ran { (pill(result)) " " a href=(log) { "The whole output" } (code_block(output)) } }
         }
         Entry::Trouble { text } => html! { div.notice.bad { p { (sentence(text)) } } },
     }

@@ -4,11 +4,14 @@ mod forms;
 mod history;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use maud::{Markup, html};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::components::{action_button, form_status, join_details, live_log, message, time};
+use super::components::{
+    action_button, folded, form_status, join_details, live_log, message, time,
+};
 use super::{Page, Tab};
 use crate::app::chat::{self, Entry, History, Model, ModelChoice};
 use crate::base::problem::one_line;
@@ -64,7 +67,7 @@ pub fn page(context: &RequestContext, input: ChatInput) -> Result<Page> {
                 @if let Err(error) = &session.model {
                     div.notice { p { (message(&one_line(error))) } }
                 }
-                div.live.talk #history data-follow { (history::entries(&session.history)) }
+                div.live.talk #history data-follow { (history::entries(&session.name, &session.history)) }
                 div.live #progress { (progress(context, &session)) }
                 div.live #decision {
                     @if is_operator && !session.is_busy { (forms::accept_or_reject(&session)) }
@@ -93,7 +96,9 @@ fn heading(context: &RequestContext, session: &Session) -> Markup {
     if let Ok(model) = &session.model {
         details.push(model.describe());
     }
-    let usage = context.control.usage_of_chat(&chat::account(&session.name));
+    let usage = context
+        .control
+        .usage_of_chat(&session.name, &chat::account(&session.name));
     details.push(usage.describe());
     html! {
         div.heading.live #about data-choice {
@@ -124,8 +129,8 @@ fn turn_in_progress(context: &RequestContext, session: &Session) -> Markup {
     let entries = &session.history.entries;
     let is_running_blocks = matches!(entries.last(), Some(Entry::Accepted { .. }));
     html! {
-        @if is_running_blocks {
-            (live_log(&format!("{}?entry={}", session.route("stream"), entries.len() - 1)))
+        @if let Some(last) = entries.len().checked_sub(1) {
+            div.reply[!is_running_blocks] { (live_log(&format!("{}?entry={last}", session.route("stream")))) }
         }
         div.actions {
             span.pill.running role="status" {
@@ -138,16 +143,15 @@ fn turn_in_progress(context: &RequestContext, session: &Session) -> Markup {
 
 fn session_list(context: &RequestContext) -> Result<Markup> {
     let sessions = context.database()?.chats()?;
+    let item = |(name, last_used_at): &(Name, Timestamp)| {
+        html! { li { a href={ "/chat?session=" (name) } { (name) } " " span.muted { (time(*last_used_at)) } } }
+    };
+    let items: Vec<Markup> = sessions.iter().map(item).collect();
     Ok(html! {
         section.card {
             h2 { "Sessions" }
-            ul.plain.live #sessions {
-                @for (name, last_used_at) in sessions.iter().take(MAX_SESSIONS_SHOWN) {
-                    li {
-                        a href={ "/chat?session=" (name) } { (name) } " "
-                        span.muted { (time(*last_used_at)) }
-                    }
-                }
+            div.live #sessions {
+                (folded("more-sessions", &items, MAX_SESSIONS_SHOWN, |items| html! { ul.plain { (items) } }))
             }
             form.fields action="/chat" {
                 label {

@@ -50,3 +50,15 @@ pub fn pagination(page: u16, is_last: bool, address_of: impl Fn(u16) -> String) 
         }
     }
 }
+
+/// Shows the first `limit` items, and the others on request. The script keeps that open by its `id`.
+pub fn folded(id: &str, items: &[Markup], limit: usize, wrap: impl Fn(Markup) -> Markup) -> Markup {
+    let (first, others) = items.split_at(limit.min(items.len()));
+    let list = |items: &[Markup]| wrap(html! { @for item in items { (item) } });
+    html! {
+        (list(first))
+        @if !others.is_empty() {
+            details #(id) { summary { "Show " (others.len()) " more" } (list(others)) }
+        }
+    }
+}

@@ -65,6 +65,7 @@ pub fn execution_row(execution: &Execution, now: Timestamp) -> Markup {
     if let Some(ended_at) = execution.progress.ended_at {
         details.push(format!("{} ago", text::roughly(ended_at, now)));
     }
+    let has_failed = matches!(execution.progress.state, Stage::Failed | Stage::Unknown);
     html! {
         li.row {
             (pill(execution.progress.state.word()))
@@ -72,6 +73,8 @@ pub fn execution_row(execution: &Execution, now: Timestamp) -> Markup {
                 a.title href={ "/production/" (execution.id()) } {
                     (text::short(&execution.entry.line, 120))
                 }
+                @if blocks_its_target(execution) { " " span.pill.held { "holds its target" } }
+                @else if has_failed { " " span.pill { "settled" } }
                 p.muted { (join_details(details)) }
                 @if let Some(reason) = execution_reason(execution) { p { (sentence(&reason)) } }
             }

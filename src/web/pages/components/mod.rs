@@ -8,7 +8,8 @@ mod wording;
 
 pub use self::budget::budget_meter;
 pub use self::controls::{
-    action_button, action_button_with, address_with_query, form_status, live_log, pagination,
+    action_button, action_button_with, address_with_query, folded, form_status, live_log,
+    pagination,
 };
 pub use self::executions::{
     blocks_its_target, execution_reason, execution_row, labelled_block, runs_entry,

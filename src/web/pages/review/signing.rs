@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::app::approve::ApprovalPreview;
 use crate::base::text;
+use crate::store::access::Passkey;
 use crate::web::api::approvals::PreviewInput;
 use crate::web::context::RequestContext;
 use crate::web::pages::components::form_status;
@@ -50,7 +51,10 @@ pub fn passkey_form(
                     "I accept it with its " (text::count(preview.findings.len(), "policy finding"))
                 }
             }
-            p.actions { button.primary { "Approve with a passkey" } }
+            p.actions {
+                button.primary { "Approve with a passkey" }
+                @if !has_own_approving_passkey(context) { a href="/account" { "None of yours approves yet. Enrol one" } }
+            }
             (form_status())
         }
     }
@@ -62,6 +66,15 @@ fn has_approving_passkey(context: &RequestContext) -> bool {
     };
     let signers = &context.board.trunk.approved.signers;
     signers.passkeys(origin.host()).next().is_some()
+}
+
+fn has_own_approving_passkey(context: &RequestContext) -> bool {
+    let signers = &context.board.trunk.approved.signers;
+    let passkeys = context.database().and_then(|database| database.passkeys());
+    let is_own_signer = |passkey: &Passkey| {
+        *passkey.member == *context.caller.name() && signers.lists(&passkey.key)
+    };
+    passkeys.unwrap_or_default().iter().any(is_own_signer)
 }
 
 pub fn ssh_command(input: &PreviewInput, preview: &ApprovalPreview<'_>) -> Markup {

@@ -3,7 +3,10 @@
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
+use crate::app::board::Proposer;
+use crate::app::board::filter::TaskFilter;
 use crate::app::submit::questions::Question;
+use crate::base::text;
 use crate::model::task_status::{State, TaskStatus};
 use crate::web::context::RequestContext;
 use crate::web::pages::components::{action_button_with, form_status};
@@ -22,7 +25,7 @@ pub fn all(context: &RequestContext, task: &TaskStatus) -> Markup {
             }
             @if may_edit {
                 (retry_button(task))
-                (cancel_button(task))
+                (cancel_button(context, task))
                 (undo_link(task))
             }
         }
@@ -120,13 +123,24 @@ fn retry_button(task: &TaskStatus) -> Markup {
     action_button_with(label, &route(task, "retry"), &seen_field(task))
 }
 
-fn cancel_button(task: &TaskStatus) -> Markup {
+fn cancel_button(context: &RequestContext, task: &TaskStatus) -> Markup {
     let is_on_trunk_for_good =
         task.state == State::Merged && task.facts.awaited_delivery().is_none();
     if task.state.is_finished() || is_on_trunk_for_good {
         return html! {};
     }
-    action_button_with("Cancel the task", &route(task, "cancel"), &seen_field(task))
+    let mut proposals = TaskFilter::default().proposals(&context.board);
+    proposals.retain(
+        |open| matches!(open.proposer, Proposer::Agent(by) if by.facts.id == task.facts.id),
+    );
+    let mut label = "Cancel the task".to_owned();
+    if !proposals.is_empty() {
+        label += &format!(
+            ", and drop its {}",
+            text::count(proposals.len(), "proposal")
+        );
+    }
+    action_button_with(&label, &route(task, "cancel"), &seen_field(task))
 }
 
 fn route(task: &TaskStatus, action: &str) -> String {

@@ -1,6 +1,7 @@
 //! One task: what can be done about it, its log, its handoff and its timeline.
 
 mod actions;
+mod invalid;
 pub(super) mod output;
 mod timeline;
 
@@ -28,6 +29,8 @@ pub struct TaskInput {
     run: Option<NonZeroUsize>,
     #[serde(default)]
     opinion: bool,
+    #[serde(default)]
+    timeline: timeline::Extent,
 }
 
 impl TaskInput {
@@ -43,14 +46,14 @@ pub fn page(context: &RequestContext, input: TaskInput) -> Result<Page> {
     let selected_run = runs.iter().copied().find(|run| input.selects(run));
     let content = html! {
         div.live #summary { (summary(context, task)) }
-        div.live #actions { (actions::all(context, task)) }
+        div.live #actions { (actions::all(context, task)) (invalid::section(context, task)?) }
         div.columns {
             div {
                 div.live #words { (agents_last_words(selected_run)) (output::section(context, task)) }
-                section.live #log { (log(task, selected_run)) }
+                section.live #log { (log(context, task, selected_run)) }
                 div.live #documents { (documents(context, task)?) }
             }
-            section.live #timeline { (timeline::render(context, task, &runs)) }
+            section.live #timeline { (timeline::render(context, task, &runs, input.timeline)?) }
         }
     };
     Ok(Page::new(context, Tab::Board, task.facts.title(), content))
@@ -114,7 +117,7 @@ fn agents_last_words(run: Option<&Run>) -> Markup {
     }
 }
 
-fn log(task: &TaskStatus, run: Option<&Run>) -> Markup {
+fn log(context: &RequestContext, task: &TaskStatus, run: Option<&Run>) -> Markup {
     let Some(run) = run else {
         return html! {
             div.empty {
@@ -128,7 +131,9 @@ fn log(task: &TaskStatus, run: Option<&Run>) -> Markup {
     html! {
         div.heading {
             h2 { "Log of " (run.name()) }
-            a href={ (route) "/log?" (query) } { "Download" }
+            @if run.end.is_none() || context.control.log_of(&task.facts.id, run).is_file() {
+                a href={ (route) "/log?" (query) } { "Download" }
+            }
         }
         (live_log(&format!("{route}/stream?{query}")))
     }

@@ -1,52 +1,136 @@
 //! What has happened to a task, the latest first.
 
+use anyhow::Result;
 use jiff::SignedDuration;
 use maud::{Markup, html};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::{output, run_query};
 use crate::app::review::left_out::LeftBehind;
+use crate::app::task_edits::{self, TaskEdit};
 use crate::base::text;
 use crate::model::names::TaskId;
-use crate::model::records::{Cause, End, Pushed, Run};
+use crate::model::records::{Cause, End, Landing, Pushed, Run};
 use crate::model::spend::Usage;
 use crate::model::task_status::TaskStatus;
 use crate::web::context::RequestContext;
 use crate::web::pages::components::{
-    check_list, execution_row, finding_list, join_details, left_behind_list, message, pill,
+    check_list, execution_row, finding_list, join_details, left_behind_list, message, pill, prose,
     reach_list, sentence, time,
 };
 
-const MAX_RUNS_SHOWN: usize = 30;
+const MAX_ITEMS_SHOWN: usize = 30;
 const MAX_EXECUTIONS_SHOWN: usize = 5;
+const MAX_QUOTED_CHARS: usize = 300;
+
+/// How much of a long timeline is on the page.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Extent {
+    #[default]
+    Latest,
+    All,
+}
+
+enum Item<'a> {
+    Edit(TaskEdit),
+    Run(&'a Run),
+    Landing(&'a Landing),
+    Delivery(&'a Pushed),
+}
 
 /// `runs` has the latest first.
-pub fn render(context: &RequestContext, task: &TaskStatus, runs: &[&Run]) -> Markup {
-    let executions = context.board.executions_of(task);
-    html! {
+pub fn render(
+    context: &RequestContext,
+    task: &TaskStatus,
+    runs: &[&Run],
+    extent: Extent,
+) -> Result<Markup> {
+    let mut executions = context.board.executions_of(task);
+    executions.reverse();
+    let mut items = items_latest_first(context, task, runs)?;
+    let total = executions.len() + items.len();
+    if matches!(extent, Extent::Latest) {
+        executions.truncate(MAX_EXECUTIONS_SHOWN);
+        items.truncate(MAX_ITEMS_SHOWN);
+    }
+    let id = &task.facts.id;
+    Ok(html! {
         h2 { "Timeline" }
+        // Once there is a run, its own receipt says why it went to its agent.
+        @if let Some(routing) = &task.routing && runs.is_empty() { p.lead.muted { (sentence(routing)) } }
         @if !executions.is_empty() {
-            ul.rows {
-                @for execution in executions.iter().rev().take(MAX_EXECUTIONS_SHOWN) {
-                    (execution_row(execution, context.now))
+            ul.rows { @for execution in &executions { (execution_row(execution, context.now)) } }
+        }
+        ol.timeline {
+            @for item in &items {
+                @match item {
+                    Item::Edit(edit) => (edit_item(edit)),
+                    Item::Run(run) => (run_item(context, id, run)),
+                    Item::Landing(landing) => (landing_item(context, landing)),
+                    Item::Delivery(pushed) => (delivery_item(pushed)),
                 }
             }
         }
-        ol.timeline {
-            @if let Some(pushed) = task.facts.pushed() { (delivery_item(pushed)) }
-            @if let Some(landing) = &task.facts.landing {
-                li {
-                    strong { "Landed in " (landing.commit.short()) }
-                    p.muted { (time(landing.at)) }
-                }
+        @if executions.len() + items.len() < total {
+            p.more { a href={ "/tasks/" (id) "?timeline=all" } { "Show all " (total) } }
+        }
+    })
+}
+
+fn items_latest_first<'a>(
+    context: &RequestContext,
+    task: &'a TaskStatus,
+    runs: &[&'a Run],
+) -> Result<Vec<Item<'a>>> {
+    let mut items = Vec::new();
+    if let Some(path) = &task.facts.path {
+        let mut edits = task_edits::of(&context.control.repo, context.board.trunk.head, path)?;
+        // An earlier text of the file may have been about another client.
+        if context.is_limited() {
+            for edit in &mut edits {
+                edit.words = None;
             }
-            @for run in runs.iter().take(MAX_RUNS_SHOWN) {
-                (run_item(context, &task.facts.id, run))
-            }
-            li {
-                strong { "Committed" }
-                // Once there is a run, its own receipt says why it went to its agent.
-                @if runs.is_empty() {
-                    @if let Some(routing) = &task.routing { p.muted { (sentence(routing)) } }
+        }
+        items.extend(edits.into_iter().map(Item::Edit));
+    }
+    items.extend(runs.iter().rev().map(|run| Item::Run(run)));
+    items.extend(task.facts.landing.as_ref().map(Item::Landing));
+    items.extend(task.facts.pushed().map(Item::Delivery));
+    // A commit's time has only seconds. Within one, the order above stays.
+    items.sort_by_key(|item| match item {
+        Item::Edit(edit) => edit.at.as_second(),
+        Item::Run(run) => run.started_at.as_second(),
+        Item::Landing(landing) => landing.at.as_second(),
+        Item::Delivery(pushed) => pushed.at.as_second(),
+    });
+    items.reverse();
+    Ok(items)
+}
+
+fn edit_item(edit: &TaskEdit) -> Markup {
+    html! {
+        li {
+            strong { (edit.what) }
+            p.muted { (time(edit.at)) " · " (text::short(&edit.by, 80)) }
+            @if let Some(words) = &edit.words { (quotation(words)) }
+        }
+    }
+}
+
+fn quotation(words: &str) -> Markup {
+    html! { blockquote { (prose(&text::clipped(words, MAX_QUOTED_CHARS))) } }
+}
+
+fn landing_item(context: &RequestContext, landing: &Landing) -> Markup {
+    html! {
+        li {
+            strong { "Landed in " (landing.commit.short()) }
+            p.muted {
+                (time(landing.at))
+                @if let Some(approval) = context.control.chain.approval(landing.commit) {
+                    " · approved by " (text::line(&approval.signer.principal))
                 }
             }
         }
@@ -121,6 +205,7 @@ fn run_details(run: &Run) -> String {
 fn results(end: &End) -> Markup {
     html! {
         @if let Some(reason) = &end.reason { p { (sentence(reason)) } }
+        @if let Some(question) = &end.question { (quotation(question)) }
         (finding_list(&end.findings))
         (check_list(&end.checks))
         (reach_list(&end.reach))

@@ -1,0 +1,56 @@
+//! The console as a server has it: behind a proxy, with a remote.
+
+use std::net::TcpListener;
+
+use serde_json::json;
+
+use super::stale_pages::enrol_passkey;
+use crate::support::browser::{Browser, PHONE};
+use crate::support::{Lab, has, tls};
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_passkey_approves_behind_a_tls_proxy_once_the_remote_takes_it() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://lab.test:{}", listener.local_addr().unwrap().port());
+    let lab = Lab::with(&format!(
+        "agents: {{script: {{SCRIPTED}}}}\nconsole: {{url: '{url}'}}"
+    ));
+    let browser = Browser::start(PHONE);
+    let daemon = lab.up();
+    let address = daemon.url().replace("http://", "");
+    tls::proxy(listener, "lab.test", address.clone());
+    assert_eq!(browser.sign_in(&lab), url);
+    enrol_passkey(&lab, &browser);
+    let installable = browser.devtools("Page.getAppManifest", json!({}));
+    assert_eq!(installable["errors"], json!([]));
+    has(installable["data"].to_string(), "standalone");
+
+    daemon.interrupt();
+    daemon.wait();
+    let hub = lab.with_remote();
+    lab.git(&["config", "agentlab.remoteTimeout", "3"]);
+    let _daemon = lab.start(&["up", "--listen", &address]);
+    browser.wait_until("fetch('/healthz').then(reply => window.isUp = reply.ok) && window.isUp");
+    browser.open(&format!("{url}/new"));
+    browser.fill("What to do", "Work");
+    browser.fill("Details", "#!script\ntouch out");
+    browser.press("Commit the task");
+    browser.press("Review");
+
+    let trunk = || lab.git(&["--git-dir", &hub, "rev-parse", "main"]);
+    let before = trunk();
+    for (hook, words) in [
+        ("echo Frozen; exit 1", "Frozen"),
+        ("sleep 10; exit 1", "may have arrived"),
+    ] {
+        lab.hook_on_remote(&format!("grep -q refs/heads/main || exit 0; {hook}"));
+        browser.press("Approve with a passkey");
+        browser.wait_for(words);
+        assert_eq!(trunk(), before);
+    }
+    lab.hook_on_remote("true");
+    browser.leave_by("Approve with a passkey");
+    lab.wait_for("work", "done");
+    assert_eq!(lab.json(&["verify"])["trunk"]["approved"], trunk());
+}
