@@ -15,7 +15,7 @@ pub const COMMENTED: [&str; 2] = ["t07", "t08"];
 fn writer(file: &str) -> String {
     formatdoc! {r#"
         if grep -q '^# Your branch conflicts' /tmp/briefing; then
-          git merge main || true
+          git merge $(git rev-parse -q --verify main || echo trunk) || true
           sed -i '/^[<=>|]\{{7\}}/d' {file}; git commit -qam Merge
         elif grep -q '^## Revision' /tmp/briefing; then
           grep -A9 '^At .{file}:1.' /tmp/briefing | grep -q "^> $AGENTLAB_TASK" && echo revised >>{file}
@@ -231,8 +231,8 @@ fn one_signature_delivers_to_two_clients() {
     assert_eq!(pass.matches("+basket").count(), 1, "{pass}");
     lab.up_once();
     assert_eq!(approvals(&lab), before + 1);
-    assert_eq!(shop.git("show main:code.txt"), "basket");
-    assert_eq!(site.git("show main:code.txt"), "banner");
+    assert_eq!(shop.git("show origin/trunk:code.txt"), "basket");
+    assert_eq!(site.git("show origin/trunk:code.txt"), "banner");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A branch's app, running in a box.
 
+use indoc::indoc;
 use serde_json::json;
 
 use crate::support::browser::{Browser, DESKTOP};
@@ -8,13 +9,28 @@ use crate::support::lab::text;
 use crate::support::servers::http;
 use crate::support::{Lab, engine, has, rest_of_line, wait_until};
 
-const SERVER: &str = "python3 -m http.server $PORT";
+const SERVER: &str = "python3 server.py";
+
+/// A lab in which the task `site` writes a small web server.
+fn with_site(lab: Lab) -> Lab {
+    let script = indoc! {r#"
+        cat >server.py <<'END'
+        import os, socket
+        server = socket.create_server(("127.0.0.1", int(os.environ["PORT"])))
+        while True:
+            with server.accept()[0] as client:
+                status = b"200 OK" if client.recv(65536).startswith(b"GET / ") else b"404 No"
+                client.sendall(b"HTTP/1.0 " + status + b"\r\ncontent-type: text/html\r\n\r\nFrom the branch")
+        END
+    "#};
+    lab.script("site", "", script);
+    lab
+}
 
 #[test]
 #[ignore = "needs a Docker engine"]
 fn open_serves_the_branch_from_a_closed_container_and_removes_that() {
-    let lab = Lab::new();
-    lab.script("site", "", "echo 'From the branch' >index.html");
+    let lab = with_site(Lab::new());
     lab.up_once();
     has(
         lab.run(&["open", "site"]).refused(),
@@ -60,8 +76,7 @@ fn an_app_from_the_review_has_none_of_the_consoles_rights() {
         "workspace: {{image: {}, app: {{run: '{SERVER}', port: 8000}}}}\nagents: {{script: {{SCRIPTED}}}}",
         engine::tools_image()
     );
-    let lab = Lab::empty().on_engine().set_up("", &config);
-    lab.script("site", "", "echo 'From the branch' >index.html");
+    let lab = with_site(Lab::empty().on_engine().set_up("", &config));
     let daemon = lab.up();
     lab.wait_for("site", "review");
     let viewer = Client::new(&lab, &daemon, "viewer");
@@ -74,7 +89,7 @@ fn an_app_from_the_review_has_none_of_the_consoles_rights() {
     browser.wait_for("Open the app");
     let address = browser.run("return document.querySelector('output a').href");
     browser.open(text(&address));
-    browser.wait_for("From the branch");
+    browser.wait_until("document.body.innerText == 'From the branch'");
     let own_origin = browser.run("return fetch('/api/v1/status').then(reply => reply.status)");
     assert_eq!(own_origin, 404);
     let from_console = browser.run(&format!(

@@ -98,7 +98,7 @@ fn a_persons_commits_on_the_branch_are_kept_and_built_on() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_conflict_shows_as_soon_as_trunk_moves_and_the_agent_can_resolve_it() {
-    let lab = Lab::new();
+    let lab = Lab::with("agents: {script: {SCRIPTED}}\nreview: {updates: 0}");
     // The agent leaves the merge uncommitted, and at first unresolved. The brackets keep the
     // pattern from matching this script, which is in the briefing too.
     let script = indoc! {"

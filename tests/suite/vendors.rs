@@ -331,11 +331,12 @@ fn a_budget_ends_each_cli_at_its_first_refusal_and_keeps_its_work() {
 fn each_cli_can_ask_and_propose_over_mcp() {
     let model = Model::start(|request| {
         if request.text().contains("Make it teal.") {
-            let turns = [
-                Turn::Shell("echo teal >colour".into()),
-                Turn::Say("It is teal.".into()),
-            ];
-            return wire::next(request, &turns);
+            // The answer resumes the session, which has had the two calls below.
+            let turn = match wire::turns_taken(request) {
+                2 => Turn::Shell("echo teal >colour".into()),
+                _ => Turn::Say("It is teal.".into()),
+            };
+            return wire::reply(request, &turn);
         }
         // The start of the route differs for each CLI, so each proposes another title.
         let title = format!("Tidy after {}", &request.path[..6]);

@@ -98,7 +98,7 @@ fn long_output_can_be_read_an_idle_sandbox_goes_and_a_deleted_chats_cost_stays_i
         "say:```sh|seq 100000 200000; echo mine >kept|```\ny\n",
     )
     .ok();
-    assert_eq!(lab.task("chat.default")["usage"]["requests"], 0);
+    assert_eq!(lab.task("chat.default")["cost_usd"], json!(null));
 
     let sandboxes =
         || engine::docker(&["ps", "-a", "--filter", &lab.label(), "--format={{.Names}}"]).ok();

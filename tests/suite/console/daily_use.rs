@@ -27,13 +27,16 @@ fn a_form_keeps_its_draft_and_its_words_and_shows_an_error_at_its_field() {
     ] {
         browser.fill(label, wrong);
         browser.press("Commit the task");
-        browser.wait_until(&format!("document.activeElement.name == '{name}' && document.activeElement.nextElementSibling.matches('.field-error')"));
+        browser.wait_until(&format!("document.activeElement.name == '{name}' && document.activeElement.nextElementSibling.matches('.field-error') && !document.activeElement.readOnly"));
         browser.keys(&"\u{e003}".repeat(wrong.len()));
     }
     browser.leave_by("Commit the task");
     let task = lab.task("fix-__init__.py");
     assert_eq!(task["title"], "Fix __init__.py");
-    assert_eq!(task["labels"], json!(["good first issue", "docs"]));
+    has(
+        lab.read("tasks/fix-__init__.py.md"),
+        r#"["good first issue","docs"]"#,
+    );
     browser.open(&format!("{console}/new"));
     assert_eq!(
         browser.run("return document.querySelector('[name=title]').value"),

@@ -41,6 +41,8 @@ fn twenty_results_land_from_a_phone_with_one_touch_in_each_round() {
     browser.press("Open the inbox");
     browser.wait_for("touches production");
     inspect(&browser, "inbox");
+    // Otherwise what is sent back would return within this pass.
+    lab.run(&["pause"]).ok();
     pass(&browser, 20, &COMMENTED);
     browser.wait_for("passed rules");
     let signing = browser.text();
@@ -50,6 +52,7 @@ fn twenty_results_land_from_a_phone_with_one_touch_in_each_round() {
     lacks(&signing, "+t10");
     inspect(&browser, "inbox-sign");
     browser.leave_by("Approve with a passkey");
+    lab.run(&["resume"]).ok();
     check_first_round(&lab, 3);
 
     browser.open(&format!("{console}/inbox"));

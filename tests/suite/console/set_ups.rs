@@ -42,7 +42,7 @@ fn a_passkey_approves_behind_a_tls_proxy_once_the_remote_takes_it() {
     let before = trunk();
     for (hook, words) in [
         ("echo Frozen; exit 1", "Frozen"),
-        ("sleep 10; exit 1", "may have arrived"),
+        ("sleep 10; exit 1", "did not answer within 3s"),
     ] {
         lab.hook_on_remote(&format!("grep -q refs/heads/main || exit 0; {hook}"));
         browser.press("Approve with a passkey");

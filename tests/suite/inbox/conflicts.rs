@@ -60,5 +60,8 @@ fn work_in_a_project_is_updated_too() {
     assert_eq!(lab.history("work").len(), 2);
     lab.approve(&["work"]);
     lab.up_once();
-    assert_eq!(shop.git("show main:code.txt"), "work\nby the client");
+    assert_eq!(
+        shop.git("show origin/trunk:code.txt"),
+        "work\nby the client"
+    );
 }

@@ -90,7 +90,7 @@ fn work_with_findings_in_a_project_is_neither_pushed_nor_signed() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn a_conflict_with_the_project_is_shown_and_an_update_resolves_it() {
-    let lab = Lab::new();
+    let lab = Lab::with("agents: {script: {SCRIPTED}}\nreview: {updates: 0}");
     let api = lab.project("api", "acme", "deliver: merge,");
     let script = indoc! {"
         if grep -q 'git merge trun[k]' /tmp/briefing; then

@@ -61,7 +61,9 @@ pub fn proxy(listener: TcpListener, host: &str, backend: String) {
     let authority = Authority::vouching_for(&[host]);
     std::thread::spawn(move || {
         for socket in listener.incoming().flatten() {
-            let mut server = TcpStream::connect(&backend).unwrap();
+            let Ok(mut server) = TcpStream::connect(&backend) else {
+                continue;
+            };
             for end in [&socket, &server] {
                 end.set_read_timeout(Some(Duration::from_millis(5)))
                     .unwrap();

@@ -66,12 +66,13 @@ fn an_assistant_reads_answers_and_revises_and_cannot_approve() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn claude_code_adds_a_task_and_reads_the_status() {
-    let servers = json!({"mcpServers": {"mine": {"command": "/home/agent/.cache/agentlab", "args": ["mcp"]}}});
+    let servers =
+        json!({"mcpServers": {"mine": {"command": "/home/agent/agentlab", "args": ["mcp"]}}});
     let start_assistant = formatdoc! {"
         mkdir /tmp/own; cd /tmp/own; git init -q
         git config user.name Me; git config user.email me@example.com
         export AGENTLAB_HOME=/tmp/own-state CLAUDE_CONFIG_DIR=/tmp/own-claude
-        /home/agent/.cache/agentlab init --yes >/dev/null
+        /home/agent/agentlab init --yes >/dev/null
         claude -p As-my-assistant --allowedTools mcp__mine --mcp-config '{servers}' </dev/null
         cat tasks/water-the-plants.md
     "};
@@ -101,7 +102,7 @@ fn claude_code_adds_a_task_and_reads_the_status() {
     let daemon = lab.up();
     daemon.wait_for_log("claude is ready");
     let mut copy = std::process::Command::new("sh");
-    let install = "cat >/home/agent/.cache/agentlab && chmod +x /home/agent/.cache/agentlab";
+    let install = "cat >/home/agent/agentlab && chmod +x /home/agent/agentlab";
     let line = format!(
         "docker exec -i {} sh -c '{install}' <{}",
         lab.container("claude"),

@@ -60,12 +60,10 @@ fn remembers_and_listens(agent: &str, settings: &str) {
     lacks(last_text(&model), "remembered-42");
 
     lab.commit("state/STATE.md", "The state is new.\n");
-    run_next(
-        "echo b >>out; touch /home/agent/.cache/waiting; until [ -e /tmp/go ]; do sleep 0.1; done",
-    );
+    run_next("echo b >>out; touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.1; done");
     lab.run(&["revise", "work", "Add a second line"]).ok();
     wait_until("the command is running", || {
-        lab.exec(agent, "test -e /home/agent/.cache/waiting").code == Some(0)
+        lab.exec(agent, "test -e /tmp/waiting").code == Some(0)
     });
     let resumed = last_text(&model);
     for part in ["remembered-42", "Add a second line", "The state is new."] {

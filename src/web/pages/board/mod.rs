@@ -35,8 +35,8 @@ pub fn page(context: &RequestContext, filter: Filter) -> Result<Page> {
             @if context.caller.is_operator() { a.button.primary href="/new" { "New task" } }
         }
         (filter_form::choices(context, &filter))
-        (approval_notice(context, filter.approved))
         div.live #notices {
+            (approval_notice(context, filter.approved))
             (inbox_notice(context))
             (trunk_notice(context))
             (blocked_target_notices(context))

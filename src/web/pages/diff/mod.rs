@@ -136,10 +136,10 @@ fn render_file(source: Source<'_>, file: &ShownFile) -> Markup {
                 span.path { (text::line(&diff.path)) }
                 span.muted { (text::line(&diff.describe_status())) }
                 (notes_and_size(diff))
-                label.tick { input type="checkbox" data-viewed; "Viewed" }
             }
             (pictures(source, change))
             (lines::render(change, diff))
+            label.tick { input type="checkbox" data-viewed; "Viewed" }
         }
     }
 }

@@ -225,6 +225,19 @@ fn no_route_tells_a_viewer_of_one_client_anything_of_another() {
         "globex-live",
     );
 
+    let blob_of = |content: &str| lab.sh(&format!("echo \"{content}\" | git hash-object --stdin"));
+    for route in ["/diff/lines", "/diff/picture"] {
+        for (project, content, status) in [
+            ("&project=acme-api", "acme again", 200),
+            ("&project=acme-api", "globex again", 404),
+            ("&project=globex-api", "globex again", 404),
+            ("", "okapi: the operator's own notes", 404),
+        ] {
+            let address = format!("{route}?path=a.png&blob={}{project}", blob_of(content));
+            assert_eq!(viewer.send("GET", &address, "").status, status, "{address}");
+        }
+    }
+
     // The viewer does get all of their own.
     let status = viewer.get("/status");
     assert_eq!(
@@ -306,6 +319,7 @@ fn a_route_is_refused_to_a_viewer_of_one_client_unless_it_is_marked_for_them() {
         "/",
         "/account",
         "/account/passkeys",
+        "/account/passkeys/check",
         "/account/passkeys/remove",
         "/account/password",
         "/api/v1/audit",
@@ -320,6 +334,8 @@ fn a_route_is_refused_to_a_viewer_of_one_client_unless_it_is_marked_for_them() {
         "/api/v1/tasks/{id}/review",
         "/api/v1/tasks/{id}/stream",
         "/audit",
+        "/diff/lines",
+        "/diff/picture",
         "/overview",
         "/production",
         "/production/{id}",
