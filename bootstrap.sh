@@ -56,6 +56,7 @@ case ${1:-} in
     trap stop_engine_if_ours EXIT
     prepare
     need_from_conda gitea
+    need_from_conda geckodriver
     need git-lfs git-lfs
     need_from_conda docker-buildx
     need_from_conda docker-compose

@@ -126,6 +126,8 @@ fn large_diff(goals: &mut Goals, browser: &Browser, console: &str) {
     let time_to_load = |page: &str| {
         median_time(5, |_| {
             browser.open(&format!("{console}{page}"));
+            // As many calls to the browser as the diff takes below.
+            browser.run("return");
             browser.run(WAIT_FOR_PAINT);
         })
     };

@@ -14,9 +14,6 @@ use crate::model::task_status::TaskStatus;
 /// What the task's next run builds on, if that is more than trunk.
 pub fn for_next_run(repo: &Repo, board: &Board, status: &TaskStatus) -> Result<Option<Stack>> {
     let facts = &status.facts;
-    if facts.project.is_some() {
-        return Ok(None);
-    }
     let mut below = unmerged(repo, board, facts.stacked_on())?;
     let mut ids: Vec<TaskId> = below.iter().map(|work| work.task.clone()).collect();
     if facts.task.as_ref().is_ok_and(|task| task.stack) {
@@ -24,7 +21,7 @@ pub fn for_next_run(repo: &Repo, board: &Board, status: &TaskStatus) -> Result<O
     }
     for id in ids {
         if let Some(other) = board.in_memory(&id)
-            && other.can_be_stacked_on()
+            && other.can_carry(status)
             && let Some(work) = &other.facts.work
         {
             below.retain(|earlier| earlier.task != id);

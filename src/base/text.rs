@@ -22,6 +22,10 @@ pub fn block(text: &str) -> String {
 /// Joiners and selectors are left only where emoji and some scripts need them: after a visible
 /// character beyond ASCII.
 pub fn code(text: &str) -> String {
+    // Nearly every line of a large diff is like this.
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
     let mut safe = String::with_capacity(text.len());
     let mut may_join = false;
     for character in block(text).chars() {

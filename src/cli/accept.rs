@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     project: Option<Name>,
     /// Edit a goal's tasks first, in VISUAL or EDITOR
-    #[arg(long, conflicts_with_all = ["project", "yes"])]
+    #[arg(long, conflicts_with = "project")]
     edit: bool,
     /// Do not ask
     #[arg(long)]

@@ -103,9 +103,28 @@ impl Pass<'_> {
         review: &TaskReview<'_>,
         last_read: Option<Sha>,
     ) -> Result<Option<Choice>> {
+        let mut comments = Vec::new();
+        let choice = self.read_keys(title, review, last_read, &mut comments);
+        if choice.is_err() {
+            for LineComment {
+                path, line, text, ..
+            } in &comments
+            {
+                warn(format!("Not sent: {path}:{line}: {text}"));
+            }
+        }
+        choice
+    }
+
+    fn read_keys(
+        &self,
+        title: &str,
+        review: &TaskReview<'_>,
+        last_read: Option<Sha>,
+        comments: &mut Vec<LineComment>,
+    ) -> Result<Option<Choice>> {
         let mut page = self.draw(title, review, last_read)?;
         say!("{page}");
-        let mut comments = Vec::new();
         loop {
             match read_key(&format!("{} {KEYS}", paint(BOLD, title)), NO_TERMINAL)? {
                 't' | 's' | 'q' if !comments.is_empty() => {
@@ -114,7 +133,7 @@ impl Pass<'_> {
                 't' => return Ok(Some(Choice::Take)),
                 's' => return Ok(Some(Choice::Skip)),
                 'q' => return Ok(None),
-                'b' => match self.send_back(review, &comments) {
+                'b' => match self.send_back(review, comments) {
                     Ok(()) => return Ok(Some(Choice::SendBack)),
                     Err(error) => report(&error),
                 },

@@ -167,7 +167,7 @@ fn assign(
         Cause::ByHand => RunKind::ByHand,
         _ => RunKind::Unattended,
     };
-    let project = ProjectStart::of(control, &request.board.trunk, &status.facts)?;
+    let project = ProjectStart::of(control, request.board, status)?;
     let to_brief = briefing_request(control, request, task, project.as_ref(), mask);
     let briefing = briefing::compose(to_brief, kind)?;
     Ok(Assignment {

@@ -12,13 +12,14 @@ impl Repo {
     ///
     /// The same two commits always give the same one.
     pub fn combine(&self, one: Sha, other: Sha) -> Result<Result<Sha, Vec<String>>> {
-        if self.contains(one, other)? {
+        let base = self.sole_merge_base(one, other)?;
+        if base == Some(other) {
             return Ok(Ok(one));
         }
-        if self.contains(other, one)? {
+        if base == Some(one) {
             return Ok(Ok(other));
         }
-        let tree = match self.merge(one, other)? {
+        let tree = match self.merge_from(base, one, other)? {
             Merge::Tree(tree) => tree,
             Merge::Conflicts(paths) => return Ok(Err(paths)),
         };

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-use git2::{AttrCheckFlags, AttrValue, ErrorCode, FileMode, Index, MergeFileInput, Oid, Tree};
+use git2::{
+    AttrCheckFlags, AttrValue, ErrorCode, FileMode, Index, MergeFileInput, ObjectType, Oid, Tree,
+};
 
 use super::gc_retry::with_gc_retry;
 use super::{Change, Entry, Mode, Repo, oid, sha};
@@ -31,10 +33,28 @@ pub enum FileMerge {
 
 impl Repo {
     pub fn merge(&self, ours: Sha, theirs: Sha) -> Result<Merge> {
-        if self.contains(theirs, ours)? {
+        self.merge_from(self.sole_merge_base(ours, theirs)?, ours, theirs)
+    }
+
+    /// `None` if the two have no merge base, or several.
+    pub(super) fn sole_merge_base(&self, one: Sha, other: Sha) -> Result<Option<Sha>> {
+        match with_gc_retry(|| self.git.merge_bases(oid(one), oid(other))) {
+            Ok(bases) if bases.len() == 1 => Ok(Some(sha(bases[0]))),
+            Ok(_) => Ok(None),
+            Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// As [`Self::merge`], given what [`Self::sole_merge_base`] says of the two.
+    pub(super) fn merge_from(&self, base: Option<Sha>, ours: Sha, theirs: Sha) -> Result<Merge> {
+        if base == Some(ours) {
             return Ok(Merge::Tree(self.tree_of(theirs)?));
         }
-        if let Some(tree) = with_gc_retry(|| self.merge_separate_changes(oid(ours), oid(theirs)))? {
+        if let Some(base) = base
+            && let Some(tree) =
+                with_gc_retry(|| self.merge_separate_changes(oid(base), oid(ours), oid(theirs)))?
+        {
             return Ok(Merge::Tree(sha(tree)));
         }
         let ours = self.git.find_commit(oid(ours))?;
@@ -161,12 +181,12 @@ impl Repo {
     /// Handles the usual case, in which no path has changed on both sides, and returns `None`
     /// otherwise. It reads only the folders that both sides changed, where libgit2 would list
     /// every file of all three trees.
-    fn merge_separate_changes(&self, ours: Oid, theirs: Oid) -> Result<Option<Oid>, git2::Error> {
-        let bases = match self.git.merge_bases(ours, theirs) {
-            Err(error) if error.code() == ErrorCode::NotFound => return Ok(None),
-            bases => bases?,
-        };
-        let [base] = bases[..] else { return Ok(None) };
+    fn merge_separate_changes(
+        &self,
+        base: Oid,
+        ours: Oid,
+        theirs: Oid,
+    ) -> Result<Option<Oid>, git2::Error> {
         let tree = |commit| self.git.find_commit(commit)?.tree();
         self.merge_folder(&tree(base)?, &tree(ours)?, &tree(theirs)?, 0)
     }
@@ -209,6 +229,11 @@ impl Repo {
 
             // Even the same deletion on both sides may be half of two renames that conflict.
             let mut folders = Vec::new();
+            // A folder that both sides have added was empty before.
+            let in_base = in_base.or(Some((
+                Oid::hash_object(ObjectType::Tree, &[])?,
+                folder_mode,
+            )));
             for entry in [in_base, in_ours, in_theirs] {
                 match entry {
                     Some((id, mode)) if mode == folder_mode && depth < MAX_DEPTH => {

@@ -103,7 +103,7 @@ async fn run(arguments: &[&str]) -> Result<u8> {
         ["guard"] => return Ok(guard::run()),
         ["notes"] => notes::print()?,
         ["notes-hook"] => notes::hook()?,
-        ["diff-so-far", start] => so_far::print(start).await?,
+        ["diff-so-far", start, branch] => so_far::print(start, branch).await?,
         ["tunnel", port] => tunnel::run(port.parse()?).await?,
         ["probe", "trespass", listener, git_dir, marker] => {
             probe::trespass(listener.parse()?, git_dir, marker)?;

@@ -2,14 +2,20 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::paths::in_git_dir;
 use crate::{files, git};
 
 const MAX_BYTES: usize = 1 << 20;
 
-pub async fn print(start: &str) -> Result<()> {
+pub async fn print(start: &str, branch: &str) -> Result<()> {
+    // Until the run's checkout is made, the files are another run's.
+    let head = std::fs::read_to_string(in_git_dir("HEAD"))?;
+    ensure!(
+        head.trim_end() == format!("ref: refs/heads/{branch}"),
+        "its branch is not checked out"
+    );
     // New files are noted in a copy of the index, so that the agent's own stays as it is.
     let index = in_git_dir(format!("so-far-index-{}", std::process::id()));
     std::fs::copy(in_git_dir("index"), &index)?;

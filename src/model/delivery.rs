@@ -24,6 +24,8 @@ pub struct DeliveryFile {
     pub base: Sha,
     /// The latest commit of the project's own branch that the work has.
     pub fork: Sha,
+    /// The head of other tasks' code, which the work is stacked on and does not deliver.
+    pub below: Option<Sha>,
     /// The head of the agents' commits.
     pub work: Sha,
     /// The subject of the commit, and the title of the pull request.
@@ -89,6 +91,7 @@ struct Fields {
     generation: usize,
     base: Option<Sha>,
     fork: Option<Sha>,
+    below: Option<Sha>,
     work: Option<Sha>,
     answers: Option<Origin>,
     result: Option<Sha>,
@@ -126,6 +129,7 @@ impl DeliveryFile {
             generation: fields.generation,
             base,
             fork: fields.fork.unwrap_or(base),
+            below: fields.below,
             work,
             title: title.into(),
             description: description.trim().into(),
@@ -143,6 +147,9 @@ impl DeliveryFile {
         ];
         if self.fork != self.base {
             fields.push(("fork", json!(self.fork)));
+        }
+        if let Some(below) = self.below {
+            fields.push(("below", json!(below)));
         }
         if self.generation > 0 {
             fields.push(("generation", json!(self.generation)));
@@ -223,6 +230,7 @@ mod tests {
             generation: 2,
             base: Sha([0x11; 20]),
             fork: Sha([0x12; 20]),
+            below: Some(Sha([0x13; 20])),
             work: Sha([0x1e; 20]),
             title: "# Round: \"half\" up".into(),
             description: "---\nwork: 0\n---\n\n# Another title".into(),

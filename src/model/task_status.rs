@@ -109,14 +109,15 @@ impl TaskStatus {
         self.hold().is_some_and(HoldReason::is_stuck)
     }
 
-    /// Whether a task with `stack` may start from its work. Work with findings may hold a secret.
-    pub fn can_be_stacked_on(&self) -> bool {
+    /// Whether `above`, if it has `stack`, may start from this task's work. Work with findings may
+    /// hold a secret.
+    pub fn can_carry(&self, above: &Self) -> bool {
         let facts = &self.facts;
         let has_no_findings = facts
             .work_so_far()
             .is_some_and(|(_, end)| end.findings.is_empty());
         self.state == State::Review
-            && facts.project.is_none()
+            && facts.project == above.facts.project
             && facts.conflicts.is_empty()
             && has_no_findings
     }

@@ -78,8 +78,7 @@ impl HoldFinder<'_> {
     fn hold_by(&self, written: &TaskId, resolved: &TaskId) -> Option<HoldReason> {
         if let Some(position) = self.graph.position(resolved) {
             let other = &self.tasks[position];
-            let may_stack = self.task.stack && self.status.facts.project.is_none();
-            if has_been_done(other) || (may_stack && other.can_be_stacked_on()) {
+            if has_been_done(other) || (self.task.stack && other.can_carry(self.status)) {
                 return None;
             }
             if other.facts.path.is_some() {

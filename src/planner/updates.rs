@@ -69,7 +69,10 @@ impl Planner<'_> {
         let streak = facts.streak(task).iter();
         let updates = streak.filter(|run| run.cause == Cause::Update).count();
         let has_given_up = last.cause == Cause::Update
-            && last.end.as_ref().and_then(|end| end.head) == Some(last.start);
+            && last
+                .end
+                .as_ref()
+                .is_some_and(|end| end.has_left_conflicts || end.head == Some(last.start));
         updates < self.conditions.config.review.updates && !has_given_up
     }
 
@@ -88,7 +91,7 @@ impl Planner<'_> {
                 let Some(&other) = self.tasks.get(&below.task) else {
                     continue;
                 };
-                if !other.can_be_stacked_on() || self.needs_update(other) {
+                if !other.can_carry(task) || self.needs_update(other) {
                     return false;
                 }
                 if visited.insert(&below.task) {

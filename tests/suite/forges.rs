@@ -5,6 +5,7 @@ mod github;
 use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
+use crate::support::browser::{Browser, PHONE};
 use crate::support::lab::{plan, plan_writer, text};
 use crate::support::servers::{Gitea, free_port};
 use crate::support::{Lab, array, code_blocks, has, lacks, wait_until};
@@ -45,6 +46,23 @@ fn find_pull(gitea: &Gitea, id: &str) -> Option<u64> {
         }
     }
     None
+}
+
+/// A repo whose remote and forge are this Gitea.
+fn server_with(gitea: &Gitea, more_config: &str) -> Lab {
+    let server = Lab::with(&formatdoc! {"
+        agents: {{script: {{SCRIPTED}}}}
+        remote: {{poll: 1s}}
+        forge: {{kind: gitea, url: '{url}', repo: ops/control, secret: FORGE_TOKEN}}
+        {more_config}
+        ",
+        url = gitea.url,
+    })
+    .with_secrets(&[("FORGE_TOKEN", &gitea.bot_token)]);
+    server.git(&["remote", "add", "origin", &gitea.git_url()]);
+    server.git(&["push", "-q", "origin", "main"]);
+    server.run(&["trust", "--yes", "--remote", "origin"]).ok();
+    server
 }
 
 fn wait_for_second_run(lab: &Lab, id: &str) {
@@ -287,21 +305,42 @@ fn each_merge_button_lands_the_work_and_runs_nothing_and_closing_cancels() {
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn the_consoles_forms_open_update_and_close_a_pull_request() {
+    let gitea = Gitea::start();
+    let server = server_with(&gitea, "");
+    let _daemon = server.up();
+    let browser = Browser::start(PHONE);
+    browser.sign_in(&server);
+    browser.press("New task");
+    browser.fill("What to do", "Stamp");
+    browser.fill("Details", "#!script\ndate +%N >stamp; exit");
+    browser.leave_by("Commit the task");
+    let number = pull_of(&gitea, "stamp");
+    let pull = || gitea.get(&format!("/pulls/{number}"));
+    let first_head = pull()["head"]["sha"].take();
+
+    browser.wait_for("Review");
+    browser.press("Ask for changes");
+    browser.fill("What should change", "Again");
+    browser.leave_by("Send it back");
+    wait_until("it has the revision", || {
+        pull()["head"]["sha"] != first_head
+    });
+    browser.wait_for("Log of run 2");
+    browser.press("Cancel the task");
+    wait_until("it is closed", || pull()["state"] == "closed");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn a_pull_request_says_that_a_held_plan_needs_you() {
     let gitea = Gitea::start();
-    let server = Lab::with(&formatdoc! {"
-        agents: {{script: {{SCRIPTED}}}}
-        remote: {{poll: 1s}}
-        forge: {{kind: gitea, url: '{url}', repo: ops/control, secret: FORGE_TOKEN}}
-        targets: {{production: {{MOUNTS, secrets: [DEPLOY_KEY]}}}}
-        ",
-        url = gitea.url,
-    })
-    .with_secrets(&[("FORGE_TOKEN", &gitea.bot_token)]);
+    let server = server_with(
+        &gitea,
+        "targets: {production: {MOUNTS, secrets: [DEPLOY_KEY]}}",
+    );
     server.script("deploy", "", &plan_writer("deploy", "echo ran >>/srv/log"));
-    server.git(&["remote", "add", "origin", &gitea.git_url()]);
     server.git(&["push", "-q", "origin", "main"]);
-    server.run(&["trust", "--yes", "--remote", "origin"]).ok();
     let laptop = server.laptop(&gitea.git_url());
     let _daemon = server.up();
 

@@ -76,6 +76,13 @@ fn a_stack_runs_in_one_night_follows_a_revision_and_lands_together() {
         lab.type_in(&["approve", "top"], "y\n").refused(),
         "is stacked on",
     );
+    lab.run(&["cancel", "low"]).ok();
+    has(
+        lab.type_in(&["approve", "low", "middle"], "y\n").refused(),
+        "low, which is cancelled",
+    );
+    lab.run(&["retry", "low"]).ok();
+    lab.up_once();
     let shown = lab
         .type_in(&["approve", "top", "low", "middle"], "y\n")
         .ok();
@@ -86,4 +93,98 @@ fn a_stack_runs_in_one_night_follows_a_revision_and_lands_together() {
     lab.up_once();
     lab.expect("top", "done");
     lab.expect("plain", "review");
+}
+
+fn stack_in_shop(lab: &Lab) {
+    lab.script(
+        "low",
+        "project: shop",
+        "echo v$(grep -c '^## Revision' /tmp/briefing) >low; exit",
+    );
+    let above = |below: &str| format!("project: shop\nafter: [{below}]\nstack: true");
+    lab.script(
+        "middle",
+        &above("low"),
+        "sed s/^/middle-/ low >middle; grep -c '^## Revision' /tmp/briefing >>middle; exit 0",
+    );
+    lab.script(
+        "a-top",
+        &above("middle"),
+        "sed s/^/top-/ middle >top; echo more >>code.txt; sort -uo code.txt code.txt; exit",
+    );
+    let push = "for remote in $(git remote); do git push -q $remote main; done";
+    lab.sh(push);
+    lab.up_once();
+    lab.run(&["revise", "low", "Again"]).ok();
+    lab.up_once();
+    let own_work = lab.run(&["review", "a-top"]).ok();
+    has(&own_work, "+top-middle-v1");
+    lacks(&own_work, "+middle-v1");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_stack_in_a_project_is_merged_commit_by_commit_under_one_signature_from_a_laptop() {
+    let lab = Lab::new();
+    let shop = lab.project("shop", "acme", "deliver: merge,");
+    lab.project("site", "bolt", "");
+    let hub = lab.with_remote();
+    lab.script(
+        "other-client",
+        "project: site\nafter: [low]\nstack: true",
+        "touch out",
+    );
+    lab.script("beside", "project: shop", "touch beside");
+    stack_in_shop(&lab);
+    lab.expect("other-client", "waiting");
+    shop.commit("theirs", "by the client\n");
+
+    lab.laptop(&hub)
+        .type_in(&["review"], "t\nt\nt\nt\ny\n")
+        .ok();
+    lab.up_once();
+    let subjects = shop.git("log -4 --reverse --format=%s origin/trunk");
+    assert_eq!(subjects, "Task beside\nTask low\nTask middle\nTask a-top");
+    assert_eq!(
+        shop.git("show --format= --name-only origin/trunk"),
+        "code.txt\ntop"
+    );
+    assert_eq!(shop.git("show origin/trunk:top"), "top-middle-v1");
+    lab.expect("a-top", "done");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_stack_of_pull_requests_is_offered_as_the_client_merges_each() {
+    let lab = Lab::new();
+    let shop = lab.project("shop", "acme", "");
+    stack_in_shop(&lab);
+    let pass = lab.type_in(&["review"], "t\nt\nt\ny\n");
+    has(
+        &pass.stderr,
+        "middle is stacked on work that shop has not merged yet",
+    );
+    pass.ok();
+    lab.up_once();
+    has(
+        lab.type_in(&["approve", "middle"], "y\n").refused(),
+        "has not merged yet",
+    );
+    // This waits for the client, and then moves the work onto what the client has merged.
+    lab.run(&["revise", "middle", "Look again"]).ok();
+
+    for (merged, next, files) in [
+        ("low", "middle", "middle"),
+        ("middle", "a-top", "code.txt\ntop"),
+    ] {
+        shop.squash(merged);
+        lab.up_once();
+        lab.expect(merged, "done");
+        lab.approve(&[next]);
+        lab.up_once();
+        assert_eq!(
+            shop.git(&format!("diff --name-only origin/trunk origin/{next}")),
+            files
+        );
+    }
 }

@@ -277,6 +277,7 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut Daemon)) {
     assert_eq!(usage["tokens"]["output"], json!(100 * calls.len()));
     assert_eq!(usage["cost_usd"], json!(null));
 
+    a_resumed_session_counts_only_its_new_calls(&lab, &server);
     secrecy::the_agent_cannot_read_its_login(&lab, agent, &server);
     if agent != "codex" {
         an_expired_token_is_renewed(&lab, agent, &account);
@@ -328,6 +329,25 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut Daemon)) {
     lab.run(&["doctor", "--containment"]).ok();
     lab.run(&["login", agent, "--forget"]).ok();
     has(lab.run(&["doctor"]).stdout, "it is not signed in");
+}
+
+/// With a login, usage is what the CLI reports, and some report the whole session's.
+fn a_resumed_session_counts_only_its_new_calls(lab: &Lab, server: &Model) {
+    lab.run(&["say", "first", "That is fine"]).ok();
+    wait_until("it has run again", || {
+        lab.history("first")
+            .get(1)
+            .is_some_and(|run| run.ends_with("finished"))
+    });
+    assert_eq!(
+        lab.json(&["show", "first"])["history"][1]["end"]["resumed_run"],
+        1
+    );
+    let calls = server.received().into_iter().filter(is_inference).count();
+    assert_eq!(
+        lab.json(&["usage"])["total"]["tokens"]["output"],
+        100 * calls
+    );
 }
 
 fn a_refusal_holds_the_agent_and_costs_no_attempt(lab: &Lab, account: &Mutex<Account>) {

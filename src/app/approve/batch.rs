@@ -12,6 +12,7 @@ use crate::base::problem::{ErrorKind, refuse};
 use crate::base::text;
 use crate::gate::policy::BranchReview;
 use crate::git::Merge;
+use crate::model::config::Deliver;
 use crate::model::names::{Name, Sha, TaskId};
 use crate::model::records::StackedWork;
 use crate::model::task_status::{State, TaskStatus};
@@ -73,6 +74,15 @@ impl<'a> Batch<'a> {
         }
         for below in stacks::unmerged(repo, board, task.facts.stacked_on())? {
             let other = below.task;
+            if board
+                .in_memory(&other)
+                .is_some_and(|task| task.state == State::Cancelled)
+            {
+                refuse!(
+                    "{id} is stacked on {other}, which is cancelled, and would land that work too",
+                    "`agentlab retry {other}` brings it back; or cancel {id}, and give it as a new task"
+                );
+            }
             if !self.has(&other) {
                 refuse!(
                     "{id} is stacked on {other}, and would land that work too",
@@ -93,6 +103,13 @@ impl<'a> Batch<'a> {
         let combined = repo.combine(self.commit, work.head)?;
         let combined = combined.map_err(|paths| self.conflict_within(id, &paths))?;
         if let Some(project) = ProjectReview::of(control, board, &task.facts)? {
+            // One commit can follow another onto a project's own branch, but not into a pull request.
+            let name = &project.file.project;
+            let is_merged =
+                board.trunk.approved.config.require_project(name)?.deliver == Deliver::Merge;
+            if !(is_merged && self.project_commits.contains_key(name)) {
+                project.require_work_below()?;
+            }
             self.add_code(&project)?;
         }
         self.commit = combined;

@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 
-use super::ApprovalRequest;
 use super::tree::landed_since_approval;
+use super::{ApprovalRequest, bottom_first};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::projects::{Environment, ProjectReview, SignedDelivery};
 use crate::base::problem::{one_line, refuse};
 use crate::gate::{Adjustments, ApprovalDraft, Lands, ProjectCommit, RunsEntry, read_config};
 use crate::git::{Change, Repo};
-use crate::model::config::{Config, Deliver};
+use crate::model::config::Config;
 use crate::model::layout;
 use crate::model::names::{Name, Sha};
 use crate::model::progress::Stage;
@@ -65,7 +65,7 @@ impl ProjectsPreview {
         tree: Sha,
     ) -> Result<(Self, Sha)> {
         let mut preview = Self::default();
-        for task in tasks {
+        for task in bottom_first(tasks) {
             preview.add_delivery(control, board, task)?;
         }
         for other in merged_by_hand(control, board, tasks)? {
@@ -89,13 +89,26 @@ impl ProjectsPreview {
         Ok((preview, tree))
     }
 
+    /// The commit to which the deliveries so far move the project's own branch, if they do.
+    fn merged_head(&self, project: &Name) -> Option<Sha> {
+        let files = self.deliveries.iter().map(|delivery| &delivery.file);
+        let mut commits = files
+            .filter(|file| file.project == *project)
+            .filter_map(|file| file.signed.as_ref());
+        commits
+            .rfind(|signed| signed.is_merge())
+            .map(|signed| signed.result)
+    }
+
     fn add_delivery(
         &mut self,
         control: &ControlRepo,
         board: &Board,
         task: &TaskStatus,
     ) -> Result<()> {
-        let Some(mut review) = ProjectReview::of(control, board, &task.facts)? else {
+        let project = task.facts.project.as_ref();
+        let head = project.and_then(|project| self.merged_head(&project.name));
+        let Some(mut review) = ProjectReview::on(control, board, &task.facts, head)? else {
             return Ok(());
         };
         if !review.needs_signature {
@@ -105,17 +118,6 @@ impl ProjectsPreview {
         let project = config.require_project(&review.file.project)?;
         let earlier =
             SignedDelivery::find(&control.repo, &control.chain, &board.trunk, &task.facts)?;
-        if project.deliver == Deliver::Merge
-            && self
-                .lands
-                .iter()
-                .any(|lands| lands.project == review.file.project)
-        {
-            self.warnings.push(format!(
-                "{} takes one commit from each base, so {} will come back to be signed on the next",
-                review.file.project, task.facts.id
-            ));
-        }
         self.lands
             .push(review.prepare_commit(&control.repo, project)?);
         if let Some(earlier) = earlier

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::reading::{self, ProjectReading};
 use super::sparse_checkout::FoldersToOmit;
 use super::{Briefing, BriefingRequest, conventions, short_patch};
-use crate::app::projects::ProjectStart;
+use crate::app::projects::{ProjectStart, stack};
 use crate::base::text;
 use crate::gate::linked::Linked;
 use crate::model::delivery::{NOTES_FOLDER, Note};
@@ -87,7 +87,10 @@ pub fn items(project: &ProjectStart, linked: &Linked, task: &Task, agent: &Name)
             "Make `$AGENTLAB_OUTPUT/{NOTES_FOLDER}/` before you write in it."
         ));
     }
-    if run.start != run.head {
+    if run.stack.is_some() {
+        items.push(format!("In this clone `{}` also has earlier tasks' work, which is not delivered yet. Build on it.", run.branch));
+    }
+    if run.start != run.upstream() {
         items.push(conventions::earlier_work(&run.branch));
     }
     items
@@ -138,6 +141,7 @@ pub fn short_patch_of_work(project: &ProjectStart) -> Result<Option<String>> {
         return Ok(None);
     };
     let mirror = &project.mirror;
-    let changes = mirror.changes(mirror.tree_of(file.base)?, mirror.tree_of(file.work)?)?;
+    let base = stack::own_base(mirror, file.base, file.below)?;
+    let changes = mirror.changes(mirror.tree_of(base)?, mirror.tree_of(file.work)?)?;
     short_patch(mirror, &changes)
 }

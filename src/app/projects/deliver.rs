@@ -5,6 +5,7 @@
 use anyhow::Result;
 
 use super::SignedDelivery;
+use super::stack;
 use crate::base::problem::refuse;
 use crate::git::{Merge, Mirror, NewCommit, Repo};
 use crate::model::names::TaskId;
@@ -67,6 +68,8 @@ pub fn push(
     let commit = &signed.commit;
     let file = &signed.file;
     mirror.require_work(control, task, file.work)?;
+    // The base of stacked work is a commit that each machine makes for itself.
+    stack::own_base(mirror, file.fork, file.below)?;
     let mut made = None;
     if let Merge::Tree(tree) = mirror.apply(file.base, file.work, commit.onto)? {
         made = Some(mirror.commit_exactly(&NewCommit {

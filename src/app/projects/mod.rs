@@ -9,6 +9,7 @@ mod environment;
 pub mod guess_forge;
 mod review;
 mod signed;
+pub mod stack;
 mod start;
 
 use anyhow::{Context, Result, anyhow};
@@ -104,6 +105,8 @@ pub struct Position {
     pub is_follow_up: bool,
     /// The project's history has been rewritten, and no longer has the work's base.
     pub is_base_gone: bool,
+    /// The work is stacked on code that the project does not have yet. `range` is as if it had.
+    pub lacks_work_below: bool,
 }
 
 impl Position {
@@ -112,9 +115,11 @@ impl Position {
         let open_tip = open_tip(mirror, pushed);
         let is_merged = pushed.is_some_and(|pushed| pushed.outcome == PushOutcome::Merged);
         let mut base = file.base;
+        let mut awaited_head = None;
         if open_tip.is_none() && !is_merged {
             // Any pull request that it follows was closed, so the work of that is offered again.
-            base = file.fork;
+            base = stack::own_base(mirror, file.fork, file.below)?;
+            awaited_head = stack::awaited_head(mirror, file)?;
         } else if let Some(pushed) = pushed
             && base == file.fork
             && mirror.has_commit(pushed.work)
@@ -123,13 +128,15 @@ impl Position {
             // The revision began before the work that it revises was pushed.
             base = pushed.work;
         }
+        let head = awaited_head.unwrap_or(mirror.head);
         Ok(Self {
             range: ProjectRange {
-                head: mirror.head,
+                head,
                 base,
                 work: file.work,
-                onto: open_tip.unwrap_or(mirror.head),
+                onto: open_tip.unwrap_or(head),
             },
+            lacks_work_below: awaited_head.is_some(),
             is_follow_up: open_tip.is_some(),
             is_base_gone: open_tip.is_none() && !mirror.contains(mirror.head, file.fork)?,
         })

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 
+use super::stack;
 use super::{Position, current_file, signed_push};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
@@ -38,6 +39,16 @@ pub struct ProjectReview {
 impl ProjectReview {
     /// `None` unless the task's latest work changes a project.
     pub fn of(control: &ControlRepo, board: &Board, facts: &TaskFacts) -> Result<Option<Self>> {
+        Self::on(control, board, facts, None)
+    }
+
+    /// As [`Self::of`], as if the project's own branch had moved to `head`.
+    pub fn on(
+        control: &ControlRepo,
+        board: &Board,
+        facts: &TaskFacts,
+        head: Option<Sha>,
+    ) -> Result<Option<Self>> {
         let Some(mut file) = current_file(&control.repo, &board.trunk, facts)? else {
             return Ok(None);
         };
@@ -49,13 +60,16 @@ impl ProjectReview {
         }
 
         let config = &board.trunk.approved.config;
-        let mirror = control.mirror(config, &file.project)?;
+        let mut mirror = control.mirror(config, &file.project)?;
+        mirror.head = head.unwrap_or(mirror.head);
         mirror.require_work(&control.repo, &facts.id, file.work)?;
         let pushed = signed_push(&control.chain, facts);
         let position = if needs_signature {
             file.ticket = ticket_to_answer(&control.repo, config, facts)?;
             Position::of(&mirror, &file, pushed)?
         } else {
+            // The base of stacked work is a commit that each machine makes for itself.
+            stack::own_base(&mirror, file.fork, file.below)?;
             as_made(&file)
         };
 
@@ -95,6 +109,7 @@ impl ProjectReview {
 
     /// Makes the one commit that the project is to get, and notes it in `file`.
     pub fn prepare_commit(&mut self, control: &Repo, project: &Project) -> Result<Lands> {
+        self.require_work_below()?;
         let tree = self.tree_to_deliver()?;
         let mirror = &self.mirror;
         let range = self.position.range;
@@ -136,6 +151,18 @@ impl ProjectReview {
         self.file.base = range.base;
         self.file.signed = Some(signed);
         Ok(line)
+    }
+
+    pub fn require_work_below(&self) -> Result<()> {
+        if self.position.lacks_work_below {
+            let id = &self.task;
+            let project = &self.file.project;
+            refuse!(
+                "{id} is stacked on work that {project} has not merged yet",
+                "approve it once {project} has; if that work was changed or dropped, `agentlab revise {id} --update`"
+            );
+        }
+        Ok(())
     }
 
     pub fn tree_to_deliver(&self) -> Result<Sha> {
@@ -221,6 +248,7 @@ fn as_made(file: &DeliveryFile) -> Position {
         },
         is_follow_up: false,
         is_base_gone: false,
+        lacks_work_below: false,
     }
 }
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::stack;
 use super::{Position, current_file, open_tip, signed_push};
+use crate::app::board::Board;
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::gate::policy::ProjectRange;
@@ -15,6 +17,7 @@ use crate::model::names::Sha;
 use crate::model::project::ProjectId;
 use crate::model::records::{ProjectRun, PushOutcome};
 use crate::model::task_facts::TaskFacts;
+use crate::model::task_status::TaskStatus;
 
 pub struct ProjectStart {
     pub mirror: Mirror,
@@ -27,7 +30,28 @@ pub struct ProjectStart {
 
 impl ProjectStart {
     /// `None` for a task of the control repo.
-    pub fn of(control: &ControlRepo, trunk: &Trunk, facts: &TaskFacts) -> Result<Option<Self>> {
+    pub fn of(control: &ControlRepo, board: &Board, status: &TaskStatus) -> Result<Option<Self>> {
+        let Some(mut start) = Self::without_stack(control, &board.trunk, &status.facts)? else {
+            return Ok(None);
+        };
+        let Self { mirror, run, .. } = &mut start;
+        if run.continues.is_none() {
+            run.stack = stack::for_next_run(&control.repo, board, status, mirror)?;
+        }
+        if let Some(stack) = run.stack
+            && !mirror.contains(run.start, stack.below)?
+        {
+            // If this conflicts, the agent is asked to make the merge.
+            run.start = mirror.combine(run.start, stack.base)?.unwrap_or(run.start);
+        }
+        Ok(Some(start))
+    }
+
+    fn without_stack(
+        control: &ControlRepo,
+        trunk: &Trunk,
+        facts: &TaskFacts,
+    ) -> Result<Option<Self>> {
         let Some(mut start) = Self::at_head(control, trunk, facts)? else {
             return Ok(None);
         };
@@ -83,6 +107,7 @@ impl ProjectStart {
             head: mirror.head,
             start: mirror.head,
             continues: None,
+            stack: None,
             environment: control.chain.environment_of(name, approved),
         };
         Ok(Some(Self {

@@ -44,7 +44,7 @@ pub struct AuditSearch {
     /// Only approvals that changed a file whose path has this in it
     #[arg(long, value_name = "PATH")]
     pub file: Option<String>,
-    /// Only approvals that have each of these words in a subject, a task's id or the signer's name
+    /// Only approvals that have each of these words in a subject, a task's id or the signer's address
     #[arg(long, value_name = "WORDS")]
     pub find: Option<String>,
 }

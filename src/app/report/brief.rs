@@ -83,7 +83,7 @@ impl Brief {
         let secrets = Secrets::default();
         secrets.refresh(&control.state_dir)?;
         let mask = secrets.mask(&board.trunk.approved.config);
-        let project = ProjectStart::of(control, &board.trunk, &status.facts)?;
+        let project = ProjectStart::of(control, board, status)?;
         let request = BriefingRequest {
             repo: &control.repo,
             board,

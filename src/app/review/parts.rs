@@ -73,6 +73,18 @@ impl TaskReview<'_> {
                 .repo
                 .merge_with_marks(part.work.trunk, part.work.head)?;
             part.changes = part.repo.changes(before, now)?;
+            // No marks show a conflict over a binary or a deleted file. If the branch has kept its
+            // side, only this shows what trunk loses.
+            if let Merge::Conflicts(paths) = part.repo.merge(part.work.trunk, old_head)? {
+                let mut from_trunk = part
+                    .repo
+                    .changes(part.repo.tree_of(part.work.trunk)?, now)?;
+                from_trunk.retain(|change| {
+                    let is_shown = part.changes.iter().any(|shown| shown.path == change.path);
+                    !is_shown && paths.contains(&change.path.to_string())
+                });
+                part.changes.append(&mut from_trunk);
+            }
             if part.project.is_none() {
                 part.changes = self.in_reading_order(std::mem::take(&mut part.changes));
             }

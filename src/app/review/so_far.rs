@@ -24,6 +24,7 @@ pub struct WorkSoFar {
     machine: Option<Machine>,
     workspace: WorkspaceId,
     start: Sha,
+    branch: String,
     mask: Mask,
 }
 
@@ -48,6 +49,7 @@ impl WorkSoFar {
             machine: config.machine_of(&run.agent),
             workspace: WorkspaceId::of_run(run),
             start: run.code_start(),
+            branch: run.branch.clone(),
             mask: control.mask(config)?,
         })
     }
@@ -61,7 +63,7 @@ impl WorkSoFar {
         let workspace =
             Workspace::new(&engine, &id.agent, id.number).in_project(id.project.as_ref());
         let start = self.start.to_string();
-        let argv = [GUEST, "diff-so-far", &start];
+        let argv = [GUEST, "diff-so-far", &start, &self.branch];
         let Ok(Some(patch)) = timeout(TIMEOUT, workspace.ask(&argv))
             .await
             .unwrap_or(Ok(None))

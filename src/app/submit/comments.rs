@@ -96,7 +96,13 @@ fn read_file(
     for part in review.parts(control) {
         let repo = part.repo;
         let on_branch = repo.entry(repo.tree_of(part.work.head)?, &comment.path)?;
-        if let Some(blob) = comment.blob.or(on_branch.map(|entry| entry.id))
+        let change = part
+            .changes
+            .iter()
+            .find(|change| change.path == comment.path);
+        // A file that the work deletes is read as it was.
+        let entry = on_branch.or(change.and_then(|change| change.old));
+        if let Some(blob) = comment.blob.or(entry.map(|entry| entry.id))
             && let Ok(bytes) = repo.blob(blob)
         {
             return Ok(bytes);

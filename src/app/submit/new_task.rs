@@ -80,7 +80,7 @@ impl NewTask {
             refuse!(
                 Malformed,
                 "a task has no field `{field}`",
-                "/api/v1/openapi.json lists them"
+                "the tool's schema or /api/v1/openapi.json lists them"
             );
         }
         self.options.request(board, self.title, self.details)

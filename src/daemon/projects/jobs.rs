@@ -72,6 +72,22 @@ impl Jobs {
         Ok(jobs)
     }
 
+    /// Within an approval they are in the order of its `Lands:` lines, since each may build on the last.
+    pub fn deliveries_in_order(&self) -> Vec<&DeliveryJob> {
+        let mut jobs: Vec<&DeliveryJob> = self.deliveries.iter().collect();
+        jobs.sort_by_key(|job| {
+            let SignedDelivery {
+                approval, commit, ..
+            } = &job.signed;
+            let mut lines = approval.projects.lands.iter();
+            (
+                approval.at,
+                lines.position(|line| line.result == commit.result),
+            )
+        });
+        jobs
+    }
+
     /// Changes whenever there is something new to do.
     pub fn stamp(&self) -> String {
         let mut parts = Vec::new();

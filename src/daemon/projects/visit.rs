@@ -2,7 +2,7 @@
 //!
 //! It runs on a thread of its own, and blocks on git and on the forge.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -143,9 +143,19 @@ impl Visit {
             forge: forge.map(|forge| ProjectForge::new(name, forge, &self.secrets, forge_memory)),
             not_taken_at: &mut result.memory.not_taken_at,
         };
-        for job in &self.jobs.deliveries {
+        // The signed commits that may yet be pushed. One that follows such a commit waits for it.
+        let mut held = HashSet::new();
+        for job in self.jobs.deliveries_in_order() {
+            let commit = &job.signed.commit;
+            if held.contains(&commit.onto) {
+                held.insert(commit.result);
+                continue;
+            }
             let mut delivery = job.current();
             let error = deliverer.advance(job, &mut delivery).err();
+            if !delivery.is_pushed() && !delivery.is_outdated {
+                held.insert(commit.result);
+            }
             result.has_failure |= error.is_some();
             let error = error.map(|error| self.describe(&error));
             let update = Update::of_delivery(job, delivery, error);

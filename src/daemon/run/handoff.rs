@@ -125,7 +125,12 @@ fn account_of_run(repo: &Repo, context: &RunContext, head: Sha, end: &End) -> Re
     for id in repo.commits(head, &[run.code_start(), run.code_trunk()])? {
         subjects.push(repo.commit(id)?.subject().to_owned());
     }
-    let changes = repo.changes(repo.tree_of(run.code_start())?, repo.tree_of(head)?)?;
+    // What a merge of trunk has brought is no change of the run's.
+    let before = match repo.merge_base(head, run.code_trunk())? {
+        Some(merged) if !repo.contains(run.code_start(), merged)? => merged,
+        _ => run.code_start(),
+    };
+    let changes = repo.changes(repo.tree_of(before)?, repo.tree_of(head)?)?;
     let paths = changes.iter().map(|change| change.path.to_string());
     let paths: Vec<String> = paths.collect();
 

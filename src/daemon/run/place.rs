@@ -170,6 +170,7 @@ fn record_review(repo: &Repo, context: &RunContext, tip: Sha, end: &mut End) -> 
     if let Some(project) = context.run.project_id() {
         review.hold_plans_to(&project.name);
     }
+    end.has_left_conflicts = matches!(review.merge, Merge::Conflicts(_));
     end.changed_lines = repo.count_changed_lines(&review.changes)?;
     let listed = review.changes.into_iter().take(MAX_PATHS);
     end.paths = listed.map(|change| change.path).collect();

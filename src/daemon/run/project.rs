@@ -11,7 +11,7 @@ use super::place::{self, RunWork};
 use crate::app::projects;
 use crate::base::text;
 use crate::gate::policy::{BranchReview, Policy, ProjectRange};
-use crate::git::{Repo, TreeEdits, closing};
+use crate::git::{Merge, Repo, TreeEdits, closing};
 use crate::integrations::forge::words;
 use crate::model::delivery::{DeliveryFile, Note};
 use crate::model::names::Sha;
@@ -153,7 +153,9 @@ impl Placer<'_> {
         let earlier = self.file_at(context.run.start)?;
         let fork = self.fork_of(work, earlier.as_ref())?;
         let base = run.continues.unwrap_or(fork);
-        if self.mirror.tree_of(work)? == self.mirror.tree_of(base)? {
+        let below = self.code_below(work, earlier.as_ref())?;
+        let own_base = projects::stack::own_base(&self.mirror, base, below)?;
+        if self.mirror.tree_of(work)? == self.mirror.tree_of(own_base)? {
             // The run has undone work that was never signed, so the branch no longer stands for any.
             if earlier.is_some_and(|earlier| earlier.signed.is_none()) {
                 let signed = self
@@ -170,6 +172,7 @@ impl Placer<'_> {
             generation: context.run.generation,
             base,
             fork,
+            below,
             work,
             title: words::title_without_mentions(&title),
             description: String::new(),
@@ -196,6 +199,22 @@ impl Placer<'_> {
             .export_work(self.control, &context.task, work, &known)?;
         edits.insert(path.to_string(), Some(file.render().into()));
         Ok(())
+    }
+
+    /// The latest version of the code below the work that the work has.
+    fn code_below(&self, work: Sha, earlier: Option<&DeliveryFile>) -> Result<Option<Sha>> {
+        let Some(stack) = self.run.stack else {
+            return Ok(None);
+        };
+        for below in [stack.below]
+            .into_iter()
+            .chain(earlier.and_then(|file| file.below))
+        {
+            if self.mirror.contains(work, below)? {
+                return Ok(Some(below));
+            }
+        }
+        Ok(None)
     }
 
     /// If the project has been rewritten, the earlier fork stays. The commits that were taken out
@@ -246,12 +265,13 @@ impl Placer<'_> {
             task: &context.task,
         };
         let range = ProjectRange {
-            head: self.run.head,
-            base: file.base,
+            head: self.run.upstream(),
+            base: projects::stack::own_base(&self.mirror, file.base, file.below)?,
             work: file.work,
-            onto: self.run.continues.unwrap_or(self.run.head),
+            onto: self.run.continues.unwrap_or(self.run.upstream()),
         };
         let review = BranchReview::in_project(&self.mirror, policy, range)?;
+        end.has_left_conflicts |= matches!(review.merge, Merge::Conflicts(_));
         end.changed_lines += self.mirror.count_changed_lines(&review.changes)?;
         end.paths
             .extend(review.changes.into_iter().map(|change| change.path));

@@ -38,6 +38,9 @@ pub struct End {
     /// How many lines the branch adds and removes.
     #[serde(default, skip_serializing_if = "super::is_zero")]
     pub changed_lines: usize,
+    /// The work conflicts with what the run's own clone had as trunk.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_left_conflicts: bool,
     /// The earlier run whose session its CLI went on with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resumed_run: Option<usize>,

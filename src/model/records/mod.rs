@@ -22,7 +22,7 @@ pub use self::finding::{Finding, Rule};
 pub use self::landing::{Landing, TaskVersion};
 pub use self::left_out::LeftOut;
 pub use self::project::{
-    Delivery, ProjectHold, ProjectRun, PullRequest, PushOutcome, Pushed, WorkState,
+    CodeStack, Delivery, ProjectHold, ProjectRun, PullRequest, PushOutcome, Pushed, WorkState,
 };
 pub use self::provider_hold::{ProviderHold, agents_held_by};
 pub use self::run::{Cause, Received, Run, RunId, Stack, StackedWork};

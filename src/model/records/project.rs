@@ -25,6 +25,24 @@ pub struct ProjectRun {
     pub continues: Option<Sha>,
     /// The commit whose dev container it ran in.
     pub environment: Option<Sha>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<CodeStack>,
+}
+
+/// Other tasks' code that a run builds on, and that the project does not have yet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CodeStack {
+    /// The head of that code.
+    pub below: Sha,
+    /// That, merged with the project's head.
+    pub base: Sha,
+}
+
+impl ProjectRun {
+    /// What the run's clone has as the project's own branch.
+    pub fn upstream(&self) -> Sha {
+        self.stack.map_or(self.head, |stack| stack.base)
+    }
 }
 
 /// Work that is not yet signed, compared with the project as it now is.

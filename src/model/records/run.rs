@@ -118,7 +118,7 @@ impl Run {
     pub fn code_trunk(&self) -> Sha {
         self.project
             .as_ref()
-            .map_or(self.upstream(), |run| run.head)
+            .map_or(self.upstream(), ProjectRun::upstream)
     }
 
     /// The commit of the control repo that its own work is added to.

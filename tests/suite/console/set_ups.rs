@@ -1,4 +1,4 @@
-//! The console as a server has it: behind a proxy, with a remote.
+//! The console in other set-ups: behind a proxy, with a remote, and in another browser.
 
 use std::net::TcpListener;
 
@@ -53,4 +53,39 @@ fn a_passkey_approves_behind_a_tls_proxy_once_the_remote_takes_it() {
     browser.leave_by("Approve with a passkey");
     lab.wait_for("work", "done");
     assert_eq!(lab.json(&["verify"])["trunk"]["approved"], trunk());
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn firefox_adds_a_task_comments_on_a_line_and_approves() {
+    let lab = Lab::new();
+    let _daemon = lab.up();
+    let browser = Browser::firefox();
+    let console = browser.sign_in(&lab);
+    enrol_passkey(&lab, &browser);
+    browser.open(&format!("{console}/new"));
+    browser.fill("What to do", "Work");
+    browser.fill(
+        "Details",
+        "#!script\necho \"name = 'x'\" | tee -a code.py; exit",
+    );
+    browser.leave_by("Commit the task");
+    browser.wait_until("document.querySelector('.log')?.innerText.includes('name =')");
+    browser.wait_for("Review");
+
+    browser.open(&format!("{console}/inbox"));
+    browser.wait_until("CSS.highlights.has('string')");
+    browser.hold(".file .new", || ());
+    browser.keys("Once more");
+    browser.hold(".choices summary", || ());
+    browser.leave_by("Send it back");
+    has(lab.read("tasks/work.md"), "> name = 'x'\n\nOnce more");
+    browser.open(&format!("{console}/tasks/work"));
+    browser.wait_for("Log of run 2");
+    browser.wait_for("Review");
+    browser.open(&format!("{console}/inbox"));
+    browser.keys("t");
+    browser.wait_for("Approve with a passkey");
+    browser.leave_by("Approve with a passkey");
+    lab.wait_for("work", "done");
 }

@@ -37,7 +37,7 @@ fn a_conflict_goes_back_to_its_agent_within_a_bound() {
 #[ignore = "needs a Docker engine"]
 fn an_agent_that_does_not_merge_and_a_branch_that_a_person_changed_are_left_alone() {
     let lab = Lab::new();
-    lab.script("idle", "", "echo idle >shared");
+    lab.script("idle", "", "echo idle >>shared");
     lab.script("touched", "", &writer("shared"));
     lab.up_once();
     lab.sh("git checkout -q agent/script/touched; git commit -qm Mine --allow-empty; git checkout -q main");
@@ -64,4 +64,29 @@ fn work_in_a_project_is_updated_too() {
         shop.git("show origin/trunk:code.txt"),
         "work\nby the client"
     );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_resolution_that_drops_trunks_edit_of_a_deleted_file_is_shown() {
+    let lab = Lab::new();
+    lab.commit("notes", "old\n");
+    lab.script(
+        "work",
+        "",
+        "git merge main; git rm -qf notes; git commit -qm Remove; exit 0",
+    );
+    lab.up_once();
+    lab.commit("notes", "old\nprecious\n");
+    lab.commit("unrelated", "by hand\n");
+    lab.up_once();
+    has(
+        lab.run(&["review", "work", "--since-last"]).ok(),
+        "-precious",
+    );
+    has(
+        lab.on_branch("work", "handoffs/work.md"),
+        "It changed:\n\n- notes",
+    );
+    lacks(lab.on_branch("work", "handoffs/work.md"), "- unrelated");
 }

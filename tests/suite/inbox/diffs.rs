@@ -21,7 +21,7 @@ fn a_moved_file_shows_only_its_edit_and_a_comment_keeps_its_line() {
 
     for (place, cause) in [
         ("new.txt:201", "200 lines"),
-        ("old.txt:1", "no file"),
+        ("other.txt:1", "no file"),
         ("new.txt", "not a line"),
     ] {
         has(

@@ -1,4 +1,4 @@
-//! Real Chromium, in a container, driven through WebDriver. Every name that it can resolve is of
+//! Real Chromium or Firefox, in a container, driven through WebDriver. Every name that it can resolve is of
 //! this machine.
 
 use std::process::Command;
@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use indoc::indoc;
 use serde_json::{Value, json};
 
-use super::engine::{Container, browser_image, docker, peers_image};
-use super::servers::{free_port, serve_from};
+use super::engine::{Container, browser_image, docker, firefox_image, peers_image};
+use super::servers::{free_port, mount_of_program, serve_from};
 use super::{Lab, Ran, array, wait_until};
 
 pub const PHONE: (u32, u32) = (390, 844);
@@ -61,14 +61,45 @@ impl Browser {
             &format!("exec chromedriver --port={port}"),
             port,
         );
-        let mut browser = Self {
-            session: format!("http://127.0.0.1:{port}/session"),
-            container,
-        };
         let wanted = json!({
             "goog:chromeOptions": {"args": CHROMIUM_FLAGS},
             "goog:loggingPrefs": {"browser": "ALL"},
         });
+        let browser = Self::with_session(container, port, wanted);
+        browser.resize(size);
+        browser
+    }
+
+    /// It cannot be resized, and has no log or screenshots.
+    pub fn firefox() -> Self {
+        let port = free_port();
+        let driver = mount_of_program("geckodriver");
+        let options = [
+            "--user=1000:1000",
+            "--env=HOME=/tmp",
+            "--shm-size=512m",
+            &driver,
+        ];
+        let script = format!(
+            "exec geckodriver --port={port} --websocket-port={}",
+            free_port()
+        );
+        let container = serve_from(firefox_image(), &options, &script, port);
+        let settings = json!({
+            "network.dns.disabled": true,
+            "network.proxy.type": 0,
+            "security.webauth.webauthn_enable_softtoken": true,
+            "security.webauth.webauthn_enable_usbtoken": false,
+        });
+        let options = json!({"args": ["-headless"], "prefs": settings});
+        Self::with_session(container, port, json!({"moz:firefoxOptions": options}))
+    }
+
+    fn with_session(container: Container, port: u16, wanted: Value) -> Self {
+        let mut browser = Self {
+            session: format!("http://127.0.0.1:{port}/session"),
+            container,
+        };
         let session = browser.send("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
         let authenticator = json!({
@@ -79,7 +110,6 @@ impl Browser {
             "isUserVerified": true,
         });
         browser.send("/webauthn/authenticator", authenticator);
-        browser.resize(size);
         browser
     }
 
@@ -272,6 +302,7 @@ impl Browser {
     fn try_send(&self, path: &str, body: Value) -> Value {
         let mut curl = Command::new("curl");
         curl.args(["-sS", "--noproxy", "*", "-H", "expect:"]);
+        curl.args(["-H", "content-type: application/json"]);
         curl.args(["--data-binary", "@-", &format!("{}{path}", self.session)]);
         let reply = Ran::of(&mut curl, &body.to_string()).ok();
         let mut reply: Value = serde_json::from_str(&reply).unwrap();

@@ -121,6 +121,14 @@ pub fn browser_image() -> &'static str {
     "agentlab-test-browser"
 }
 
+pub fn firefox_image() -> &'static str {
+    static BUILT: OnceLock<()> = OnceLock::new();
+    tools_image();
+    let install = "RUN apt-get install -y --no-install-recommends firefox-esr";
+    BUILT.get_or_init(|| build("agentlab-test-firefox", &format!("{TOOLS}{install}\n")));
+    "agentlab-test-firefox"
+}
+
 /// Runs a script in [`peers_image`] with no network, in a folder of the host, as the test's user.
 pub fn in_peers_image(folder: &std::path::Path, script: &str) -> String {
     let user = format!(

@@ -63,6 +63,17 @@ impl Response {
     }
 }
 
+/// The option for `docker run` that gives a container one of this machine's programs.
+pub fn mount_of_program(name: &str) -> String {
+    let path = std::env::var_os("PATH").unwrap();
+    let mut programs = std::env::split_paths(&path).map(|folder| folder.join(name));
+    let Some(program) = programs.find(|path| path.exists()) else {
+        panic!("{name} is not on the PATH; `./bootstrap.sh test` installs it");
+    };
+    let program = program.canonicalize().unwrap();
+    format!("--volume={}:/usr/local/bin/{name}:ro", program.display())
+}
+
 /// A free port below the range that the kernel hands out, so that no other test's socket takes it
 /// before it is used.
 pub fn free_port() -> u16 {
@@ -96,11 +107,6 @@ pub struct Gitea {
 
 impl Gitea {
     pub fn start() -> Self {
-        let path = std::env::var_os("PATH").unwrap();
-        let program = std::env::split_paths(&path)
-            .map(|folder| folder.join("gitea"))
-            .find(|path| path.exists());
-        let program = program.expect("gitea is not on the PATH; `./bootstrap.sh test` installs it");
         let port = free_port();
         let script = formatdoc! {r#"
             export HOME=/tmp USER=git GITEA_WORK_DIR=/tmp
@@ -135,10 +141,7 @@ impl Gitea {
             done
             exec gitea web
         "#};
-        let mount = format!(
-            "--volume={}:/usr/local/bin/gitea:ro",
-            program.canonicalize().unwrap().display()
-        );
+        let mount = mount_of_program("gitea");
         let container = serve(&["--user=1000:1000", &mount], &script, port);
         let mut gitea = Self {
             url: format!("http://127.0.0.1:{port}"),

@@ -137,15 +137,19 @@ impl ProjectsPreview {
         if let Some(undone) = board.executions.iter().find(is_undone_by_it) {
             return Ok(undone.approval.projects.deployed(project));
         }
-        let mut landed = self.lands.iter().filter(|lands| lands.project == *project);
-        let first = landed.next();
-        if landed.next().is_some() || self.unlanded.contains(project) {
+        let landed: Vec<_> = self
+            .lands
+            .iter()
+            .filter(|lands| lands.project == *project)
+            .collect();
+        let is_one_line = landed.windows(2).all(|pair| pair[1].base == pair[0].result);
+        if !is_one_line || self.unlanded.contains(project) {
             refuse!(
                 "{line} deploys {project}, and no one commit has all the work that this covers there",
                 "add `--skip {line}`, and run it with `--rerun` once {project} has the work"
             );
         }
-        if let Some(lands) = first {
+        if let Some(lands) = landed.last() {
             return Ok(Some(lands.result));
         }
         let earlier = board.executions.iter().rfind(|old| old.entry.line == line);

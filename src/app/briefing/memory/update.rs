@@ -7,6 +7,14 @@ use anyhow::Result;
 use crate::app::briefing::{Briefing, BriefingRequest};
 use crate::app::stacks;
 use crate::base::text;
+use crate::model::names::Sha;
+
+/// Where a stacked run begins, in the repo that it has a clone of.
+struct StackedStart {
+    start: Sha,
+    earlier_work: Sha,
+    has_work_below: bool,
+}
 
 pub fn add(briefing: &mut Briefing, request: BriefingRequest<'_>) -> Result<()> {
     let facts = &request.status.facts;
@@ -18,15 +26,16 @@ pub fn add(briefing: &mut Briefing, request: BriefingRequest<'_>) -> Result<()> 
         None => &request.board.trunk.name,
     };
     let mut needs_merge = !facts.conflicts.is_empty();
-    if let Some(stack) = &briefing.stack {
-        needs_merge |= !stacks::is_up_to_date(request.repo, stack, briefing.start)?;
-        if briefing.start != work.head {
+    if let Some(stacked) = stacked_start(briefing, request, work.head)? {
+        if !stacked.has_work_below {
+            needs_merge = true;
+        } else if stacked.start != stacked.earlier_work {
             writeln!(
                 briefing.text,
                 "\n# The work below yours has changed\n\n\
                  It is merged into your branch already, and `git diff {} HEAD` shows it. Check that \
                  your work still fits, and mend what does not.",
-                work.head.short()
+                stacked.earlier_work.short()
             )?;
             needs_merge = false;
         }
@@ -36,6 +45,31 @@ pub fn add(briefing: &mut Briefing, request: BriefingRequest<'_>) -> Result<()> 
         writeln!(briefing.text, "\n# Your branch conflicts\n\n{instructions}")?;
     }
     Ok(())
+}
+
+fn stacked_start(
+    briefing: &Briefing,
+    request: BriefingRequest<'_>,
+    branch_head: Sha,
+) -> Result<Option<StackedStart>> {
+    if let Some(project) = request.project {
+        let (Some(stack), Some(file)) = (project.run.stack, &project.file) else {
+            return Ok(None);
+        };
+        return Ok(Some(StackedStart {
+            start: project.run.start,
+            earlier_work: file.work,
+            has_work_below: project.mirror.contains(project.run.start, stack.below)?,
+        }));
+    }
+    let Some(stack) = &briefing.stack else {
+        return Ok(None);
+    };
+    Ok(Some(StackedStart {
+        start: briefing.start,
+        earlier_work: branch_head,
+        has_work_below: stacks::is_up_to_date(request.repo, stack, briefing.start)?,
+    }))
 }
 
 pub fn merge_instructions(trunk: &str, conflicts: &[String]) -> String {
