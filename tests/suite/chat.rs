@@ -93,7 +93,7 @@ fn each_provider_proposes_and_only_what_is_accepted_runs() {
     let cases = [
         (
             "GEMINI_API_KEY",
-            "/v1beta/models/gemini-3.5-flash:generateContent",
+            "/v1beta/models/gemini-3.5-flash:streamGenerateContent?alt=sse",
             "x-goog-api-key",
         ),
         ("ANTHROPIC_API_KEY", "/v1/messages", "x-api-key"),

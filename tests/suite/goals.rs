@@ -149,7 +149,7 @@ fn a_stack_in_a_project_is_merged_commit_by_commit_under_one_signature_from_a_la
         shop.git("show --format= --name-only origin/trunk"),
         "code.txt\ntop"
     );
-    assert_eq!(shop.git("show origin/trunk:top"), "top-middle-v1");
+    assert_eq!(shop.git("show origin/trunk:top"), "top-middle-v1\ntop-0");
     lab.expect("a-top", "done");
 }
 

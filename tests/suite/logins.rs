@@ -333,15 +333,16 @@ fn signs_in_and_works(agent: &'static str, sign_in: fn(&mut Daemon)) {
 
 /// With a login, usage is what the CLI reports, and some report the whole session's.
 fn a_resumed_session_counts_only_its_new_calls(lab: &Lab, server: &Model) {
+    let runs = lab.history("first").len();
     lab.run(&["say", "first", "That is fine"]).ok();
     wait_until("it has run again", || {
         lab.history("first")
-            .get(1)
+            .get(runs)
             .is_some_and(|run| run.ends_with("finished"))
     });
     assert_eq!(
-        lab.json(&["show", "first"])["history"][1]["end"]["resumed_run"],
-        1
+        lab.json(&["show", "first"])["history"][runs]["end"]["resumed_run"],
+        runs
     );
     let calls = server.received().into_iter().filter(is_inference).count();
     assert_eq!(

@@ -40,6 +40,28 @@ pub fn for_next_run(
     Ok(Some(CodeStack { below, base }))
 }
 
+/// `work` with the code below it as that now is. `file` is what the task's earlier runs have left.
+pub fn moved_onto(
+    mirror: &Mirror,
+    stack: CodeStack,
+    work: Sha,
+    file: Option<&DeliveryFile>,
+) -> Result<Sha> {
+    if mirror.contains(work, stack.below)? {
+        return Ok(work);
+    }
+    // The code below is rebased when the client has squashed what that was stacked on in turn.
+    if let Some(file) = file
+        && let Some(earlier) = file.below
+        && !mirror.contains(stack.below, earlier)?
+    {
+        let base = own_base(mirror, file.fork, file.below)?;
+        return Ok(mirror.rebase(file.work, base, stack.base)?.head);
+    }
+    // If this conflicts, the agent is asked to make the merge.
+    Ok(mirror.combine(work, stack.base)?.unwrap_or(work))
+}
+
 fn merge(mirror: &Mirror, one: Sha, other: Sha) -> Result<Sha> {
     match mirror.combine(one, other)? {
         Ok(commit) => Ok(commit),

@@ -34,15 +34,14 @@ impl ProjectStart {
         let Some(mut start) = Self::without_stack(control, &board.trunk, &status.facts)? else {
             return Ok(None);
         };
-        let Self { mirror, run, .. } = &mut start;
+        let Self {
+            mirror, run, file, ..
+        } = &mut start;
         if run.continues.is_none() {
             run.stack = stack::for_next_run(&control.repo, board, status, mirror)?;
         }
-        if let Some(stack) = run.stack
-            && !mirror.contains(run.start, stack.below)?
-        {
-            // If this conflicts, the agent is asked to make the merge.
-            run.start = mirror.combine(run.start, stack.base)?.unwrap_or(run.start);
+        if let Some(code) = run.stack {
+            run.start = stack::moved_onto(mirror, code, run.start, file.as_ref())?;
         }
         Ok(Some(start))
     }

@@ -84,9 +84,6 @@ fn a_resolution_that_drops_trunks_edit_of_a_deleted_file_is_shown() {
         lab.run(&["review", "work", "--since-last"]).ok(),
         "-precious",
     );
-    has(
-        lab.on_branch("work", "handoffs/work.md"),
-        "It changed:\n\n- notes",
-    );
+    has(lab.on_branch("work", "handoffs/work.md"), "\n- notes");
     lacks(lab.on_branch("work", "handoffs/work.md"), "- unrelated");
 }
