@@ -131,28 +131,11 @@ impl Models {
         self.call(monitor, call).await
     }
 
-    /// A call of agentlab's own, with a reply that is not streamed. `monitor` says why one fails.
+    /// A call of agentlab's own. It returns as soon as a successful reply begins, and `monitor` says
+    /// why any other fails.
     ///
     /// If it is abandoned, it counts as `max_output` tokens of output.
     pub async fn ask(
-        self: &Arc<Self>,
-        monitor: &Arc<RunMonitor>,
-        route: &str,
-        headers: &HeaderMap,
-        body: &Value,
-        max_output: u64,
-    ) -> Option<Value> {
-        let reply = self
-            .begin_to_ask(monitor, route, headers, body, max_output)
-            .await?;
-        let bytes = axum::body::to_bytes(reply.into_body(), MAX_REPLY)
-            .await
-            .ok()?;
-        serde_json::from_slice(&bytes).ok()
-    }
-
-    /// As [`Self::ask`], but it returns as soon as a successful reply begins.
-    pub async fn begin_to_ask(
         self: &Arc<Self>,
         monitor: &Arc<RunMonitor>,
         route: &str,

@@ -259,7 +259,8 @@ fn what_a_rename_or_a_stack_hid_is_shown_before_it_is_signed() {
         "never read",
     );
     lab.up_once();
-    lab.sh("git rm -q tasks/low.md; git commit -qm Drop; git branch -qD agent/script/low; git update-ref -d refs/agentlab/spare/agent/script/low");
+    lab.sh("git rm -q tasks/low.md; git commit -qm Drop; git branch -qD agent/script/low");
+    lab.sh("git update-ref -d refs/agentlab/spare/agent/script/low");
     let pass = lab.type_in(&["review"], "t\ny\n");
     has(&pass.stdout, "+never read");
 }

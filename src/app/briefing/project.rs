@@ -88,7 +88,11 @@ pub fn items(project: &ProjectStart, linked: &Linked, task: &Task, agent: &Name)
         ));
     }
     if run.stack.is_some() {
-        items.push(format!("In this clone `{}` also has earlier tasks' work, which is not delivered yet. Build on it.", run.branch));
+        items.push(format!(
+            "In this clone `{}` also has earlier tasks' work, which is not delivered yet. \
+             Build on it.",
+            run.branch
+        ));
     }
     if run.start != run.upstream() {
         items.push(conventions::earlier_work(&run.branch));

@@ -69,7 +69,7 @@ impl Chat {
         let asking = async {
             let (route, headers, body) = (&request.route, &request.headers, &request.body);
             let response = models
-                .begin_to_ask(&monitor, route, headers, body, MAX_REPLY_TOKENS)
+                .ask(&monitor, route, headers, body, MAX_REPLY_TOKENS)
                 .await?;
             Some(streaming::read(Endpoint::of(model), response, &output).await)
         };

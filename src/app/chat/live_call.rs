@@ -52,13 +52,16 @@ impl LiveCall<'_> {
         let mask = self.secrets.mask(self.config);
         let no_log = Log::append_to(Path::new("/dev/null"), mask.clone())?;
         let monitor = Arc::new(RunMonitor::new(no_log));
-        let asking = models.ask(
-            &monitor,
-            &request.route,
-            &request.headers,
-            &request.body,
-            MAX_REPLY_TOKENS,
-        );
+        let asking = async {
+            let (route, headers, body) = (&request.route, &request.headers, &request.body);
+            let reply = models
+                .ask(&monitor, route, headers, body, MAX_REPLY_TOKENS)
+                .await?;
+            let bytes = axum::body::to_bytes(reply.into_body(), usize::MAX)
+                .await
+                .ok()?;
+            serde_json::from_slice::<serde_json::Value>(&bytes).ok()
+        };
         let outcome = tokio::time::timeout(REPLY_TIMEOUT, asking).await;
         models.meter.save().await;
 

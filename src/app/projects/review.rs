@@ -159,7 +159,8 @@ impl ProjectReview {
             let project = &self.file.project;
             refuse!(
                 "{id} is stacked on work that {project} has not merged yet",
-                "approve it once {project} has; if that work was changed or dropped, `agentlab revise {id} --update`"
+                "approve it once {project} has; if that work was changed or dropped, \
+                 `agentlab revise {id} --update`"
             );
         }
         Ok(())

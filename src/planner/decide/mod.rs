@@ -207,7 +207,8 @@ pub enum Step {
 pub enum Stop {
     /// The task's file is gone, or says that the task should not run.
     Withdrawn,
-    /// The task has changed by more than a note since the run began, or the work that it reviews has left review.
+    /// The task has changed by more than a note since the run began, or the work that it reviews
+    /// has left review.
     Outdated,
     /// The daemon is stopping.
     Interrupted,

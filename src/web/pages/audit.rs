@@ -90,7 +90,9 @@ pub fn changes_page(context: &RequestContext, input: IdInput) -> Result<Page> {
         ol.timeline.card { @for audited in &audit.approvals { (approval_item(context, audited)) } }
         @match diff::files(diff::Source::control(context), &changes, "file")? {
             Some(files) => section { (files) },
-            None => p.notice { "This diff is too large for a page. " code { "agentlab audit --diff" } " prints it." },
+            None => p.notice {
+                "This diff is too large for a page. " code { "agentlab audit --diff" } " prints it."
+            },
         }
     };
     Ok(Page::new(context, Tab::Audit, &title, content))
@@ -100,7 +102,8 @@ fn search_form(context: &RequestContext, search: &AuditSearch) -> Markup {
     html! {
         form.filters.lead role="search" {
             @if !context.is_limited() {
-                input name="file" value=[&search.file] placeholder="Any file" aria-label="Part of a path" autocapitalize="off";
+                input name="file" value=[&search.file] placeholder="Any file"
+                    aria-label="Part of a path" autocapitalize="off";
             }
             input name="find" value=[&search.find] placeholder="Any words" aria-label="Words to find";
             button { "Search" }
@@ -159,8 +162,7 @@ fn approval_item(context: &RequestContext, approval: &Audited) -> Markup {
                 @let files = text::some_of(approval.files.iter().map(|path| &**path));
                 p { a href={ "/audit/" (signed.commit) } { "Changes " (text::line(&files)) } }
             }
-            @let subjects: Vec<Markup> = approval.subjects.iter().map(|subject| html! { li { (text::short(subject, 160)) } }).collect();
-            (folded(&format!("subjects-{}", signed.commit), &subjects, MAX_SUBJECTS_SHOWN, |items| html! { ul.plain.muted { (items) } }))
+            (subjects(approval))
             @for task in &approval.tasks { p { "Lands " a href={ "/tasks/" (task) } { (task) } } }
             @for line in signed.projects.describe() { p { "It " (line) } }
             @for line in &signed.skips { p { "Skips " code { (text::line(line)) } } }
@@ -175,4 +177,12 @@ fn approval_item(context: &RequestContext, approval: &Audited) -> Markup {
             }
         }
     }
+}
+
+fn subjects(approval: &Audited) -> Markup {
+    let item = |subject: &String| html! { li { (text::short(subject, 160)) } };
+    let items: Vec<Markup> = approval.subjects.iter().map(item).collect();
+    let id = format!("subjects-{}", approval.signed.commit);
+    let list = |items| html! { ul.plain.muted { (items) } };
+    folded(&id, &items, MAX_SUBJECTS_SHOWN, list)
 }

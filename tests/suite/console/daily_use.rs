@@ -27,7 +27,9 @@ fn a_form_keeps_its_draft_and_its_words_and_shows_an_error_at_its_field() {
     ] {
         browser.fill(label, wrong);
         browser.press("Commit the task");
-        browser.wait_until(&format!("document.activeElement.name == '{name}' && document.activeElement.nextElementSibling.matches('.field-error') && !document.activeElement.readOnly"));
+        browser.wait_until(&format!(
+            "document.activeElement.matches('[name={name}]:has(+ .field-error):read-write')"
+        ));
         browser.keys(&"\u{e003}".repeat(wrong.len()));
     }
     browser.leave_by("Commit the task");

@@ -13,7 +13,10 @@ use crate::support::{Lab, has, lacks};
 /// Makes a choice for each of `count` results, and stops at the page that signs.
 fn pass(browser: &Browser, count: usize, to_comment_on: &[&str]) {
     for left in (1..=count).rev() {
-        browser.wait_until(&format!("/(^|\\D){left} to go/.test(document.body.innerText) && document.body.matches('.takes-comments')"));
+        browser.wait_until(&format!(
+            "/(^|\\D){left} to go/.test(document.body.innerText)
+               && document.body.matches('.takes-comments')"
+        ));
         let title = browser.run("return document.querySelector('h1').innerText");
         let id = text(&title).trim_start_matches("Task ");
         if to_comment_on.contains(&id) {

@@ -38,8 +38,9 @@ fn files(context: &RequestContext, agent: &Name) -> Markup {
     let items: Vec<Markup> = whole_files
         .map(|path| file_item(context, agent, path))
         .collect();
+    let list = |items| html! { ul.plain { (items) } };
     html! {
-        (folded(&format!("more-intake-{agent}"), &items, MAX_FILES_SHOWN, |items| html! { ul.plain { (items) } }))
+        (folded(&format!("more-intake-{agent}"), &items, MAX_FILES_SHOWN, list))
         @if paths.len() == MAX_FILES_LISTED { p.muted { "Only " (MAX_FILES_LISTED) " files are listed." } }
     }
 }
@@ -51,7 +52,12 @@ fn file_item(context: &RequestContext, agent: &Name, path: &str) -> Markup {
     }
     let route = format!("/api/v1/agents/{agent}/remove-from-intake");
     html! {
-        li { details { summary { (name) } (action_button_with("Delete it for good", &route, &json!({"name": path}))) } }
+        li {
+            details {
+                summary { (name) }
+                (action_button_with("Delete it for good", &route, &json!({"name": path})))
+            }
+        }
     }
 }
 

@@ -44,7 +44,11 @@ fn row(context: &RequestContext, open: &OpenProposal<'_>) -> Markup {
                         (open.origin())
                     }
                 }
-                @if proposal.graph.is_empty() { (prose(&proposal.description)) } @else { (graph_list(&proposal.graph)) }
+                @if proposal.graph.is_empty() {
+                    (prose(&proposal.description))
+                } @else {
+                    (graph_list(&proposal.graph))
+                }
                 @if context.caller.is_operator() {
                     div.actions {
                         @if open.takes_project() && !context.config().projects.is_empty() {
@@ -100,7 +104,12 @@ fn graph_form(proposal: &Proposed, route: &str, seen: &Value) -> Markup {
         form.fields.graph method="post" data-post={ (route) "/accept" } data-fields=(seen) data-pinned {
             details #(format!("edit-{}", text::digest([&*proposal.id]))) {
                 summary { "Edit them" }
-                label { (message(graph::FORMAT)) textarea name="graph" rows="16" spellcheck="false" required { (graph::render(&proposal.graph)) } }
+                label {
+                    (message(graph::FORMAT))
+                    textarea name="graph" rows="16" spellcheck="false" required {
+                        (graph::render(&proposal.graph))
+                    }
+                }
             }
             p.actions { button { "Accept " (text::count(proposal.graph.len(), "task")) } }
             (form_status())

@@ -20,7 +20,8 @@ pub fn render(change: &Change, diff: &FileDiff) -> Markup {
                             (lines_before(diff, index * LINES_IN_A_CHUNK + offset))
                         }
                         @for piece in diff.pieces_of(line) {
-                            @if piece.is_changed { mark { (text::code(piece.text)) } } @else { (text::code(piece.text)) }
+                            @let text = text::code(piece.text);
+                            @if piece.is_changed { mark { (text) } } @else { (text) }
                         }
                     }
                 }
@@ -75,7 +76,8 @@ fn lines_after(diff: &FileDiff) -> Markup {
     html! {
         div.lines {
             div.hunk {
-                button.more-lines data-first=(last.number.unwrap_or(0) + 1) data-shift=(shift_of(last)) { "More below" }
+                button.more-lines data-first=(last.number.unwrap_or(0) + 1)
+                    data-shift=(shift_of(last)) { "More below" }
             }
         }
     }

@@ -160,7 +160,8 @@ fn pictures(source: Source<'_>, change: &Change) -> Markup {
                 @if let Some(blob) = blob_of(entry) {
                     figure {
                         figcaption.muted { (label) }
-                        img src=(blobs::picture_address(source.project, &change.path, blob)) alt=(label) loading="lazy";
+                        img src=(blobs::picture_address(source.project, &change.path, blob))
+                            alt=(label) loading="lazy";
                     }
                 }
             }

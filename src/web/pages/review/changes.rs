@@ -40,7 +40,11 @@ fn so_far(context: &RequestContext, task: &TaskStatus) -> Result<Markup> {
         @if patch.is_empty() {
             div.empty { p { "It has changed nothing so far." } }
         } @else {
-            div.patch { div.lines { @for line in patch.lines() { div class=[class_of(line)] { (text::code(line)) } } } }
+            div.patch {
+                div.lines {
+                    @for line in patch.lines() { div class=[class_of(line)] { (text::code(line)) } }
+                }
+            }
         }
         @if context.caller.is_operator() { (task::note_form(task)) }
     })

@@ -212,7 +212,9 @@ pub(super) fn page(
             div.heading { h1 { "It has moved" } }
             div.notice.bad role="alert" {
                 p {
-                    @if !input.tasks.is_empty() { (text::line(&seen.describe_move(context, input, current))) " has moved. " }
+                    @if !input.tasks.is_empty() {
+                        (text::line(&seen.describe_move(context, input, current))) " has moved. "
+                    }
                     "This is what is new since you read the review. "
                     "Nothing can be signed until you have read it again."
                 }

@@ -53,7 +53,9 @@ pub fn passkey_form(
             }
             p.actions {
                 button.primary { "Approve with a passkey" }
-                @if !has_own_approving_passkey(context) { a href="/account" { "None of yours approves yet. Enrol one" } }
+                @if !has_own_approving_passkey(context) {
+                    a href="/account" { "None of yours approves yet. Enrol one" }
+                }
             }
             (form_status())
         }

@@ -36,7 +36,10 @@ pub fn render(
             }
         }
         (findings_section(&review.work.findings))
-        @if let Some(project) = &review.project { (project::conflict_notice(project)) (project::commits(project)) }
+        @if let Some(project) = &review.project {
+            (project::conflict_notice(project))
+            (project::commits(project))
+        }
         (diff_section(diff))
         @if !conflicts.is_empty() {
             section { h2 { "Both sides of each conflict" } }

@@ -36,7 +36,9 @@ pub fn all(context: &RequestContext, task: &TaskStatus) -> Markup {
 
 pub fn note_form(task: &TaskStatus) -> Markup {
     html! {
-        form.fields.narrow method="post" data-post=(route(task, "say")) data-done="It gets this at its next turn." {
+        form.fields.narrow method="post" data-post=(route(task, "say"))
+            data-done="It gets this at its next turn."
+        {
             label { "Tell the agent something, without stopping it" textarea name="text" rows="2" required {} }
             p.actions { button { "Say it" } }
             (form_status())

@@ -85,16 +85,22 @@ fn summary(context: &RequestContext, task: &TaskStatus) -> Markup {
         details.push(agent.to_string());
     }
     details.push(context.control.usage_of_task(&task.facts).describe());
+    let is_deleted = task.facts.path.is_none();
+    let state = if is_deleted && !task.state.is_finished() {
+        "deleted"
+    } else {
+        task.state.word()
+    };
     html! {
         div.heading { h1 { (text::line(task.facts.title())) } }
-        @if task.facts.path.is_none() {
+        @if is_deleted {
             div.notice.bad {
                 p { "It is gone: its file has been deleted. This is the record of its runs." }
             }
         }
-        p.lead { (pill(task.state.word())) " " span.muted { (join_details(details)) } }
+        p.lead { (pill(state)) " " span.muted { (join_details(details)) } }
         // A question is shown whole below, with the form that answers it.
-        @if task.state != State::Asking {
+        @if task.state != State::Asking && !is_deleted {
             @if let Some(reason) = task_reason(task) { div.notice { p { (sentence(&reason)) } } }
         }
         @for warning in task.facts.warnings() { div.notice { p { (message(&warning)) } } }
