@@ -81,7 +81,7 @@ fn edit_until_valid(board: &Board, mut text: String) -> Result<String> {
             Ok(tasks) => return Ok(graph::render(&tasks)),
             Err(cause) => warn(cause),
         }
-        if let Err(error) = confirm("Edit it again?", "--yes") {
+        if let Err(error) = confirm("Edit it again?", "a list without that fault") {
             say!("This is what you wrote:");
             quote(&text);
             return Err(error);
