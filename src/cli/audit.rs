@@ -39,7 +39,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     if args.json {
         json::print(&audit);
     } else {
-        if audit.approvals.is_empty() {
+        if audit.approvals.is_empty() && !args.search.is_empty() {
             say!("No approval matches.");
         }
         for approval in &audit.approvals {
@@ -72,10 +72,6 @@ fn print_approval(approval: &Audited) {
     for task in &approval.tasks {
         say!("  lands {task}");
     }
-    if !approval.files.is_empty() {
-        let files = text::some_of(approval.files.iter().map(|path| &**path));
-        say!("  changes {}", text::line(&files));
-    }
     for line in signed.projects.describe() {
         say!("  {line}");
     }
@@ -84,6 +80,10 @@ fn print_approval(approval: &Audited) {
     }
     for ran in &approval.executions {
         print_execution(&ran.execution);
+    }
+    if !approval.files.is_empty() {
+        let files = text::some_of(approval.files.iter().map(|path| &**path));
+        say!("  changes {}", text::line(&files));
     }
 }
 

@@ -10,7 +10,7 @@ const RECONNECT_DELAY_MS = 3000;
 /** After a touch, the click comes a moment after the finger has left. */
 const CLICK_DELAY_MS = 100;
 /** A press whose end the page never hears of must not freeze it. */
-const MAX_PRESS_MS = 3000;
+const MAX_PRESS_MS = 30_000;
 
 /**
  * The open streams, by the element that each is for. The body has the stream of changes.
@@ -26,6 +26,7 @@ document.addEventListener("pointerdown", () => {
   endOfPress = new Promise((resolve) => {
     setTimeout(resolve, MAX_PRESS_MS);
     document.addEventListener("pointerup", () => setTimeout(resolve, CLICK_DELAY_MS), { once: true });
+    document.addEventListener("pointercancel", () => resolve(), { once: true });
   });
 });
 

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::stale_pages::enrol_passkey;
 use crate::support::browser::{Browser, PHONE};
+use crate::support::servers::free_port;
 use crate::support::{Lab, has, tls};
 
 #[test]
@@ -17,8 +18,9 @@ fn a_passkey_approves_behind_a_tls_proxy_once_the_remote_takes_it() {
         "agents: {{script: {{SCRIPTED}}}}\nconsole: {{url: '{url}'}}"
     ));
     let browser = Browser::start(PHONE);
-    let daemon = lab.up();
-    let address = daemon.url().replace("http://", "");
+    let address = format!("127.0.0.1:{}", free_port());
+    let daemon = lab.start(&["up", "--listen", &address]);
+    daemon.wait_for_log("is ready");
     tls::proxy(listener, "lab.test", address.clone());
     assert_eq!(browser.sign_in(&lab), url);
     enrol_passkey(&lab, &browser);
@@ -29,7 +31,6 @@ fn a_passkey_approves_behind_a_tls_proxy_once_the_remote_takes_it() {
     daemon.interrupt();
     daemon.wait();
     let hub = lab.with_remote();
-    lab.git(&["config", "agentlab.remoteTimeout", "3"]);
     let _daemon = lab.start(&["up", "--listen", &address]);
     browser.wait_until("fetch('/healthz').then(reply => window.isUp = reply.ok) && window.isUp");
     browser.open(&format!("{url}/new"));
@@ -40,15 +41,16 @@ fn a_passkey_approves_behind_a_tls_proxy_once_the_remote_takes_it() {
 
     let trunk = || lab.git(&["--git-dir", &hub, "rev-parse", "main"]);
     let before = trunk();
-    for (hook, words) in [
-        ("echo Frozen; exit 1", "Frozen"),
-        ("sleep 10; exit 1", "did not answer within 3s"),
-    ] {
+    let fails_with = |hook: &str, words: &str| {
         lab.hook_on_remote(&format!("grep -q refs/heads/main || exit 0; {hook}"));
         browser.press("Approve with a passkey");
         browser.wait_for(words);
         assert_eq!(trunk(), before);
-    }
+    };
+    fails_with("echo Frozen; exit 1", "Frozen");
+    lab.git(&["config", "agentlab.remoteTimeout", "3"]);
+    fails_with("sleep 20; exit 1", "did not answer within 3s");
+    lab.git(&["config", "--unset", "agentlab.remoteTimeout"]);
     lab.hook_on_remote("true");
     browser.leave_by("Approve with a passkey");
     lab.wait_for("work", "done");

@@ -1,5 +1,8 @@
 //! `agentlab mcp`, as the operator's own assistant uses it.
 
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
 use indoc::formatdoc;
 use serde_json::{Value, json};
 
@@ -20,12 +23,19 @@ fn call(lab: &Lab, method: &str, params: Value) -> Value {
         json!({"jsonrpc": "2.0", "method": "notifications/initialized"}),
         json!({"jsonrpc": "2.0", "id": 2, "method": method, "params": params}),
     ];
-    let input: String = messages
-        .iter()
-        .map(|message| format!("{message}\n"))
-        .collect();
-    let output = lab.type_in(&["mcp"], &input).ok();
-    serde_json::from_str(output.lines().nth(1).unwrap()).unwrap()
+    let mut command = lab.command("agentlab");
+    command
+        .arg("mcp")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut server = command.spawn().unwrap();
+    for message in messages {
+        writeln!(server.stdin.as_mut().unwrap(), "{message}").unwrap();
+    }
+    let mut replies = BufReader::new(server.stdout.take().unwrap()).lines();
+    let reply = replies.nth(1).unwrap().unwrap();
+    assert!(server.wait().unwrap().success());
+    serde_json::from_str(&reply).unwrap()
 }
 
 #[test]

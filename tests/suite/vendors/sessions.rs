@@ -60,10 +60,12 @@ fn remembers_and_listens(agent: &str, settings: &str) {
     lacks(last_text(&model), "remembered-42");
 
     lab.commit("state/STATE.md", "The state is new.\n");
-    run_next("echo b >>out; touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.1; done");
+    run_next("echo b >>out");
+    // The model does not reply until the note has been given.
+    let held_reply = queue.lock().unwrap();
     lab.run(&["revise", "work", "Add a second line"]).ok();
-    wait_until("the command is running", || {
-        lab.exec(agent, "test -e /tmp/waiting").code == Some(0)
+    wait_until("the model is asked", || {
+        last_text(&model).contains("Add a second line")
     });
     let resumed = last_text(&model);
     for part in ["remembered-42", "Add a second line", "The state is new."] {
@@ -82,7 +84,7 @@ fn remembers_and_listens(agent: &str, settings: &str) {
     wait_until("the daemon has read the note", || {
         client.page("/tasks/work").contains("Make it purple")
     });
-    lab.exec(agent, "touch /tmp/go").ok();
+    drop(held_reply);
     wait_for_run(&lab, 2);
     has(last_text(&model), "Make it purple");
     assert_eq!(lab.on_branch("work", "out"), "a\nb");
