@@ -107,7 +107,8 @@ pub fn approve_twenty(goals: &mut Goals) {
         ones.push(time_to_approve(first..first + 1));
         twenties.push(time_to_approve(first + 1..first + 1 + TASKS));
     }
-    let (one, twenty) = (median(ones), median(twenties));
+    let one = median(ones);
+    let twenty = median(twenties);
     println!("approving one: {one:.0} ms; twenty: {twenty:.0} ms");
     goals.at_most("twenty, to one", twenty / one, 2.0, "x");
 }

@@ -67,9 +67,14 @@ impl Chat {
         let monitor = Arc::new(RunMonitor::new(log.clone()));
         let output = Output::new(log, screen);
         let asking = async {
-            let (route, headers, body) = (&request.route, &request.headers, &request.body);
             let response = models
-                .ask(&monitor, route, headers, body, MAX_REPLY_TOKENS)
+                .ask(
+                    &monitor,
+                    &request.route,
+                    &request.headers,
+                    &request.body,
+                    MAX_REPLY_TOKENS,
+                )
                 .await?;
             Some(streaming::read(Endpoint::of(model), response, &output).await)
         };

@@ -53,9 +53,14 @@ impl LiveCall<'_> {
         let no_log = Log::append_to(Path::new("/dev/null"), mask.clone())?;
         let monitor = Arc::new(RunMonitor::new(no_log));
         let asking = async {
-            let (route, headers, body) = (&request.route, &request.headers, &request.body);
             let reply = models
-                .ask(&monitor, route, headers, body, MAX_REPLY_TOKENS)
+                .ask(
+                    &monitor,
+                    &request.route,
+                    &request.headers,
+                    &request.body,
+                    MAX_REPLY_TOKENS,
+                )
                 .await?;
             let bytes = axum::body::to_bytes(reply.into_body(), usize::MAX)
                 .await

@@ -127,7 +127,8 @@ fn signing_credentials(context: &RequestContext) -> Result<Vec<String>> {
         return Ok(Vec::new());
     };
     let database = context.database()?;
-    let (current, removed) = (database.passkeys()?, database.removed_passkeys()?);
+    let current = database.passkeys()?;
+    let removed = database.removed_passkeys()?;
     let mut ids = Vec::new();
     for signer in context.board.trunk.approved.signers.passkeys(origin.host()) {
         let is_its_key = |known: &&Passkey| known.key.key_data() == signer.key.key_data();
