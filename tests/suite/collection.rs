@@ -117,7 +117,9 @@ fn an_agent_that_ends_on_another_branch_loses_nothing() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn plans_handoffs_and_edits_that_git_was_told_to_overlook_reach_the_branch() {
-    for setup in ["", ", setup: 'touch installed'"] {
+    let sets_flags = ", setup: 'git update-index --assume-unchanged assumed deleted; \
+                      git update-index --skip-worktree skipped'";
+    for setup in ["", ", setup: 'touch installed'", sets_flags] {
         let config = formatdoc! {"
             workspace: {{image: {image}{setup}}}
             agents: {{script: {{SCRIPTED}}}}
@@ -140,11 +142,19 @@ fn plans_handoffs_and_edits_that_git_was_told_to_overlook_reach_the_branch() {
             plan = plan("true"),
         };
         lab.script("plans", "", &documents);
+        // The edit keeps the size and the second that git has recorded, and the run ends later.
         let hides = indoc! {"
+            second=$(date +%s)
+            while [ $(date +%s) = $second ]; do :; done
+            sleep 0.05
+            touch assumed skipped
+            git update-index --refresh
             git update-index --assume-unchanged assumed deleted
             git update-index --skip-worktree skipped
             echo new | tee assumed >skipped
             rm deleted
+            sleep 1
+            git update-index --force-write-index --refresh
         "};
         lab.script("hides", "", hides);
         lab.script("sparse", "", "git sparse-checkout set tasks; touch out");

@@ -15,9 +15,15 @@ use crate::store::log;
 
 /// What the setup installs or changes is no part of the agent's work, so git is told to overlook
 /// it. An index of how it left the files lets the guest find what the agent changes among them.
+/// That index must not have the flags with which the setup itself told git to overlook files.
 const SETUP_SCRIPT: &str = r#"sh -ec "$1" || exit
     git read-tree --index-output=.git/setup-index -m HEAD
-    GIT_INDEX_FILE=.git/setup-index git add --all --ignore-errors
+    (
+        export GIT_INDEX_FILE=.git/setup-index
+        git ls-files -z | git update-index -z --no-assume-unchanged --stdin
+        git ls-files -z | git update-index -z --no-skip-worktree --stdin
+        git add --all --ignore-errors
+    )
     git ls-files -z --modified | git update-index -z --assume-unchanged --stdin
     git -c core.quotePath=false ls-files --others --exclude-standard --directory |
     while IFS= read -r path; do printf '/%s\n' "$path"; done >>.git/info/exclude"#;

@@ -122,6 +122,27 @@ impl NewEntries {
     }
 }
 
+/// Writes the entries of these paths anew, so that git reads each file again when it is added.
+pub async fn forget_flags_and_times(paths: &[PathBuf]) -> Result<()> {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    let paths: HashSet<&[u8]> = paths
+        .iter()
+        .map(|path| path.as_os_str().as_bytes())
+        .collect();
+    let listed = git::run_for_bytes(&["ls-files", "-z", "--stage"]).await?;
+    let mut entries = NewEntries::default();
+    for entry in listed.split(|byte| *byte == 0) {
+        let path = entry.splitn(2, |byte| *byte == b'\t').nth(1);
+        if path.is_some_and(|path| paths.contains(path)) {
+            entries.input.extend(entry);
+            entries.input.push(0);
+        }
+    }
+    entries.write().await
+}
+
 /// Runs `git update-index` with these options on the paths, if there are any.
 pub async fn update(options: &[&str], paths: &[PathBuf]) -> Result<()> {
     if paths.is_empty() {

@@ -195,8 +195,6 @@ async fn overlooked_files(listing: &Listing) -> Result<Vec<PathBuf>> {
 /// A file that a sparse checkout took away keeps its flag, since it has not been deleted.
 async fn clear_flags(listing: &Listing) -> Result<Vec<PathBuf>> {
     let mut paths = existing_among(&listing.skip_worktree);
-    index::update(&["--no-skip-worktree"], &paths).await?;
-    index::update(&["--no-assume-unchanged"], &listing.assume_unchanged).await?;
     for path in &listing.assume_unchanged {
         // The listing is in git's order, which is that of the paths' bytes.
         let is_skipped = listing
@@ -207,6 +205,9 @@ async fn clear_flags(listing: &Listing) -> Result<Vec<PathBuf>> {
             paths.push(path.clone());
         }
     }
+    // Git's record of a flagged file's size and time can still match after a change, so clearing
+    // the flag is not enough.
+    index::forget_flags_and_times(&paths).await?;
     Ok(paths)
 }
 
