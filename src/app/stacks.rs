@@ -21,7 +21,7 @@ pub fn for_next_run(repo: &Repo, board: &Board, status: &TaskStatus) -> Result<O
     }
     for id in ids {
         if let Some(other) = board.in_memory(&id)
-            && other.can_carry(status)
+            && other.can_be_base_of(status)
             && let Some(work) = &other.facts.work
         {
             below.retain(|earlier| earlier.task != id);

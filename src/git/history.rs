@@ -112,7 +112,8 @@ impl Repo {
         if !self.has_commit(ancestor) {
             return Ok(false);
         }
-        Ok(self.git.graph_descendant_of(oid(commit), oid(ancestor))?)
+        let walker = self.walker(&[commit, ancestor]);
+        Ok(walker.graph_descendant_of(oid(commit), oid(ancestor))?)
     }
 
     /// All commits in the history of `head` that contain `ancestor`, found in one walk.
@@ -137,7 +138,7 @@ impl Repo {
     }
 
     pub fn merge_base(&self, one: Sha, other: Sha) -> Result<Option<Sha>> {
-        match self.git.merge_base(oid(one), oid(other)) {
+        match self.walker(&[one, other]).merge_base(oid(one), oid(other)) {
             Ok(base) => Ok(Some(sha(base))),
             Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
             Err(error) => Err(error.into()),
@@ -146,7 +147,7 @@ impl Repo {
 
     /// The commits that `head` has and `known` lack, parents first.
     pub fn commits(&self, head: Sha, known: &[Sha]) -> Result<Vec<Sha>> {
-        let walk = self.git.revwalk()?;
+        let walk = self.walker(&[known, &[head]].concat()).revwalk()?;
         collect_walk(walk, head, known)
     }
 
@@ -192,7 +193,7 @@ impl Repo {
 
     /// The commits after `since` up to `head` by first parents, oldest first.
     pub fn main_line(&self, head: Sha, since: Sha) -> Result<Vec<Sha>> {
-        let mut walk = self.git.revwalk()?;
+        let mut walk = self.walker(&[head, since]).revwalk()?;
         walk.simplify_first_parent()?;
         collect_walk(walk, head, &[since])
     }

@@ -33,12 +33,15 @@ pub enum FileMerge {
 
 impl Repo {
     pub fn merge(&self, ours: Sha, theirs: Sha) -> Result<Merge> {
-        self.merge_from(self.sole_merge_base(ours, theirs)?, ours, theirs)
+        self.merge_from(self.sole_merge_base(&[ours, theirs])?, ours, theirs)
     }
 
-    /// `None` if the two have no merge base, or several.
-    pub(super) fn sole_merge_base(&self, one: Sha, other: Sha) -> Result<Option<Sha>> {
-        match with_gc_retry(|| self.git.merge_bases(oid(one), oid(other))) {
+    /// The merge base of the first commit and a merge of all the others. `None` if there is none,
+    /// or several.
+    pub(super) fn sole_merge_base(&self, commits: &[Sha]) -> Result<Option<Sha>> {
+        let walker = self.walker(commits);
+        let ids: Vec<Oid> = commits.iter().copied().map(oid).collect();
+        match with_gc_retry(|| walker.merge_bases_many(&ids)) {
             Ok(bases) if bases.len() == 1 => Ok(Some(sha(bases[0]))),
             Ok(_) => Ok(None),
             Err(error) if error.code() == ErrorCode::NotFound => Ok(None),

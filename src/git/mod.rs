@@ -16,6 +16,7 @@ mod folder_answers;
 mod gc_retry;
 mod history;
 mod import;
+mod in_memory;
 pub mod ledger;
 mod links;
 mod locks;
@@ -38,10 +39,11 @@ mod tags;
 #[cfg(test)]
 pub mod test_repo;
 mod tree;
+mod walks;
 mod words;
 mod write;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 
 pub use attachments::{attachments_branch, is_attachments_branch};
@@ -54,6 +56,7 @@ pub use import::{IncomingWork, MAX_PACK, Quarantine};
 pub use main_line::{LineCommit, MainLine};
 pub use merge::{FileMerge, Merge};
 pub use mirror::{Mirror, code_branch, code_branches_of, is_code_branch};
+pub use rebase::Rebased;
 pub use search::SearchCache;
 pub use tags::may_have_tags;
 pub use tree::{Change, Entry, File, Mode};
@@ -63,6 +66,8 @@ use crate::model::names::Sha;
 
 pub struct Repo {
     git: Repository,
+    /// See [`Self::walker`].
+    walker: OnceCell<Option<Repository>>,
     /// The working tree, or the git folder of a bare repo.
     folder: PathBuf,
     /// The folder that all worktrees share, with the objects, refs and config.

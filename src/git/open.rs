@@ -1,6 +1,6 @@
 //! Finds and opens a repo, and refuses the kinds that agentlab cannot read whole.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::ffi::c_int;
 use std::path::Path;
 use std::sync::Once;
@@ -9,12 +9,10 @@ use anyhow::Result;
 use git2::{ErrorCode, Repository};
 
 use super::program::{git, run};
-use super::{Repo, folder, settings};
+use super::{Repo, folder, in_memory, settings};
 use crate::base::problem::{problem, refuse};
 
 const PARTIAL_CLONE_SETTINGS: &str = r"^(remote\..*\.promisor|extensions\.partialclone)$";
-/// libgit2 writes to the backend with the highest priority.
-const HIGHEST_BACKEND_PRIORITY: i32 = 1000;
 
 impl Repo {
     pub fn init(path: &Path) -> Result<Self> {
@@ -53,14 +51,14 @@ impl Repo {
         // In a pre-receive hook, the pushed objects are not in the repo yet. Whatever agentlab
         // writes there must stay in memory.
         if let Ok(incoming) = std::env::var("GIT_QUARANTINE_PATH") {
-            let objects = git.odb()?;
-            objects.add_disk_alternate(&incoming)?;
-            objects.add_new_mempack_backend(HIGHEST_BACKEND_PRIORITY)?;
+            git.odb()?.add_disk_alternate(&incoming)?;
+            in_memory::write_to_memory(&git)?;
         }
         Ok(Some(Self {
             folder: git.workdir().unwrap_or(git.path()).canonicalize()?,
             git_dir: git.commondir().canonicalize()?,
             git,
+            walker: OnceCell::new(),
             upstream: None,
             recording: RefCell::default(),
         }))
@@ -69,6 +67,7 @@ impl Repo {
     /// Gives up the packs that libgit2 has mapped and the objects that it has cached.
     pub fn release_memory(&mut self) -> Result<()> {
         self.git = Repository::open(self.git.path())?;
+        self.walker.take();
         folder::shrink_cache_for_idling();
         Ok(())
     }

@@ -111,7 +111,7 @@ impl TaskStatus {
 
     /// Whether `above`, if it has `stack`, may start from this task's work. Work with findings may
     /// hold a secret.
-    pub fn can_carry(&self, above: &Self) -> bool {
+    pub fn can_be_base_of(&self, above: &Self) -> bool {
         let facts = &self.facts;
         let has_no_findings = facts
             .work_so_far()

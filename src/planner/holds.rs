@@ -78,7 +78,7 @@ impl HoldFinder<'_> {
     fn hold_by(&self, written: &TaskId, resolved: &TaskId) -> Option<HoldReason> {
         if let Some(position) = self.graph.position(resolved) {
             let other = &self.tasks[position];
-            if has_been_done(other) || (self.task.stack && other.can_carry(self.status)) {
+            if has_been_done(other) || (self.task.stack && other.can_be_base_of(self.status)) {
                 return None;
             }
             if other.facts.path.is_some() {

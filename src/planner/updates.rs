@@ -91,7 +91,7 @@ impl Planner<'_> {
                 let Some(&other) = self.tasks.get(&below.task) else {
                     continue;
                 };
-                if !other.can_carry(task) || self.needs_update(other) {
+                if !other.can_be_base_of(task) || self.needs_update(other) {
                     return false;
                 }
                 if visited.insert(&below.task) {

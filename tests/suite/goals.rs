@@ -1,5 +1,7 @@
 //! A goal becomes a graph of tasks, and a chain of them runs as a stack.
 
+mod project_stacks;
+
 use indoc::indoc;
 
 use crate::support::{Lab, array, has, lacks};

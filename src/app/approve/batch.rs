@@ -10,20 +10,28 @@ use crate::app::projects::ProjectReview;
 use crate::app::stacks;
 use crate::base::problem::{ErrorKind, refuse};
 use crate::base::text;
-use crate::gate::policy::BranchReview;
-use crate::git::Merge;
+use crate::git::{Merge, Repo};
 use crate::model::config::Deliver;
 use crate::model::names::{Name, Sha, TaskId};
-use crate::model::records::StackedWork;
+use crate::model::records::{Finding, Run, StackedWork};
 use crate::model::task_status::{State, TaskStatus};
 
 pub struct Batch<'a> {
+    /// The control repo, with all the merges on the way kept in memory.
+    repo: Repo,
     /// It has trunk and every branch of `merged`.
-    pub commit: Sha,
-    pub merged: Vec<(&'a TaskStatus, BranchReview)>,
+    commit: Sha,
+    pub merged: Vec<MergedTask<'a>>,
     pub left_out: Vec<LeftOut<'a>>,
     /// For each project, a commit of its mirror that has the code of all those tasks.
-    project_commits: HashMap<Name, Sha>,
+    pub project_commits: HashMap<Name, Sha>,
+}
+
+pub struct MergedTask<'a> {
+    pub task: &'a TaskStatus,
+    pub head: Sha,
+    pub findings: Vec<Finding>,
+    paths: Vec<String>,
 }
 
 /// A task that cannot be approved with the rest.
@@ -37,28 +45,47 @@ impl<'a> Batch<'a> {
     /// list.
     pub fn of(control: &ControlRepo, board: &Board, tasks: &[&'a TaskStatus]) -> Result<Self> {
         let mut batch = Self {
+            repo: control.repo.in_memory()?,
             commit: board.trunk.head,
             merged: Vec::new(),
             left_out: Vec::new(),
             project_commits: HashMap::new(),
         };
         for task in bottom_first(tasks) {
-            if has_nothing_to_merge(task) {
-                continue;
-            }
-            if let Err(error) = batch.add(control, board, task) {
+            let added = if has_nothing_to_merge(task) {
+                batch.add_code(control, board, task)
+            } else {
+                batch.add(control, board, task)
+            };
+            if let Err(error) = added {
                 batch.left_out.push(LeftOut { task, error });
             }
         }
         Ok(batch)
     }
 
+    /// Writes one commit with trunk and every branch of `merged`.
+    pub fn write_commit(&self, control: &ControlRepo, board: &Board) -> Result<Sha> {
+        if control.repo.has_commit(self.commit) {
+            return Ok(self.commit);
+        }
+        let tree = self.repo.tree_of(self.commit)?;
+        control.repo.copy_tree(&self.repo, tree)?;
+        control.repo.commit_combination(tree, &self.heads(board))
+    }
+
+    fn heads(&self, board: &Board) -> Vec<Sha> {
+        let mut heads = vec![board.trunk.head];
+        heads.extend(self.merged.iter().map(|merged| merged.head));
+        heads
+    }
+
     fn has(&self, id: &TaskId) -> bool {
-        self.merged.iter().any(|(task, _)| task.facts.id == *id)
+        self.merged.iter().any(|merged| merged.task.facts.id == *id)
     }
 
     fn add(&mut self, control: &ControlRepo, board: &Board, task: &'a TaskStatus) -> Result<()> {
-        let repo = &control.repo;
+        let repo = &self.repo;
         let id = &task.facts.id;
         if task.state == State::Running {
             refuse!(
@@ -90,7 +117,7 @@ impl<'a> Batch<'a> {
                 );
             }
         }
-        let work = control.branch_review(board, task)?;
+        let work = control.branch_review_in(repo, board, task)?;
         if let Merge::Conflicts(paths) = &work.merge {
             let trunk = &board.trunk.name;
             let paths = text::some_of(paths.iter().map(String::as_str));
@@ -100,29 +127,44 @@ impl<'a> Batch<'a> {
                  its branch yourself"
             );
         }
-        let combined = repo.combine(self.commit, work.head)?;
+        let combined = repo.combine_with_merge(self.commit, &self.heads(board), work.head)?;
         let combined = combined.map_err(|paths| self.conflict_within(id, &paths))?;
-        if let Some(project) = ProjectReview::of(control, board, &task.facts)? {
-            // One commit can follow another onto a project's own branch, but not into a pull request.
-            let name = &project.file.project;
-            let is_merged =
-                board.trunk.approved.config.require_project(name)?.deliver == Deliver::Merge;
-            if !(is_merged && self.project_commits.contains_key(name)) {
-                project.require_work_below()?;
-            }
-            self.add_code(&project)?;
-        }
+        self.add_code(control, board, task)?;
         self.commit = combined;
-        self.merged.push((task, work));
+        let paths = work.changes.iter().map(|change| change.path.to_string());
+        self.merged.push(MergedTask {
+            task,
+            head: work.head,
+            paths: paths.collect(),
+            findings: work.findings,
+        });
         Ok(())
     }
 
-    fn add_code(&mut self, project: &ProjectReview) -> Result<()> {
+    fn add_code(&mut self, control: &ControlRepo, board: &Board, task: &TaskStatus) -> Result<()> {
+        let project = ProjectReview::of(control, board, &task.facts)?;
+        let Some(project) = project.filter(|project| project.needs_signature) else {
+            return Ok(());
+        };
+        project.tree_to_deliver()?;
         let name = &project.file.project;
-        let head = project.work.head;
-        let others = self.project_commits.entry(name.clone()).or_insert(head);
-        match project.mirror.combine(*others, head)? {
-            Ok(commit) => *others = commit,
+        let others = self.project_commits.get(name).copied();
+        // One commit can follow another onto a project's own branch, but not into a pull request.
+        let settings = board.trunk.approved.config.require_project(name)?;
+        if settings.deliver == Deliver::Merge
+            && project.position.lacks_work_below
+            && let Some(after_others) = ProjectReview::on(control, board, &task.facts, others)?
+        {
+            after_others.require_work_below()?;
+        } else {
+            project.require_work_below()?;
+        }
+        match project.add_to(others.unwrap_or(project.mirror.head))? {
+            Ok(commit) => {
+                self.project_commits.insert(name.clone(), commit);
+            }
+            // A pull request that is open already may conflict with the project itself.
+            Err(_) if others.is_none() => {}
             Err(paths) => {
                 let id = &project.task;
                 let paths = text::some_of(paths.iter().map(String::as_str));
@@ -138,13 +180,9 @@ impl<'a> Batch<'a> {
 
     fn conflict_within(&self, id: &TaskId, paths: &[String]) -> anyhow::Error {
         let mut others = Vec::new();
-        for (task, work) in &self.merged {
-            if work
-                .changes
-                .iter()
-                .any(|change| paths.contains(&change.path.to_string()))
-            {
-                others.push(&*task.facts.id);
+        for merged in &self.merged {
+            if merged.paths.iter().any(|path| paths.contains(path)) {
+                others.push(&*merged.task.facts.id);
             }
         }
         if others.is_empty() {
@@ -172,8 +210,17 @@ pub fn bottom_first<'a>(tasks: &[&'a TaskStatus]) -> Vec<&'a TaskStatus> {
         let is_to_come = |below: &StackedWork| rest.iter().any(|task| task.facts.id == below.task);
         let next = rest
             .iter()
-            .position(|task| !task.facts.stacked_on().iter().any(is_to_come));
+            .position(|task| !last_stacked_on(task).iter().any(is_to_come));
         ordered.push(rest.remove(next.unwrap_or(0)));
     }
     ordered
+}
+
+/// It is known for a task whose branch has landed too, since its code may need another signature.
+fn last_stacked_on(task: &TaskStatus) -> &[StackedWork] {
+    let facts = &task.facts;
+    if facts.work.is_some() {
+        return facts.stacked_on();
+    }
+    facts.runs().last().map_or(&[], Run::below)
 }

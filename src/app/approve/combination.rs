@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -14,8 +14,6 @@ use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::scratch::{Scratch, ScratchSpec};
 use crate::base::problem::one_line;
-use crate::base::text;
-use crate::model::names::{Name, Sha};
 use crate::model::project::ProjectId;
 use crate::model::records::Check;
 use crate::model::task_status::TaskStatus;
@@ -74,7 +72,8 @@ pub fn find(
         let mut commit = Ok(preview.combined);
         if let Some(project) = project {
             title += &format!(", in {}", project.name);
-            commit = combine_in_project(preview, &project.name);
+            let code = preview.combined_code.get(&project.name).copied();
+            commit = code.context("none of them changes its code");
         }
         let spec = commit.and_then(|commit| ScratchSpec::new(control, board, &tasks, commit));
         all.push(Combination {
@@ -83,27 +82,6 @@ pub fn find(
         });
     }
     Ok(all)
-}
-
-fn combine_in_project(preview: &ApprovalPreview<'_>, project: &Name) -> Result<Sha> {
-    let mut combined = None;
-    for delivery in &preview.projects.deliveries {
-        let Some(signed) = &delivery.file.signed else {
-            continue;
-        };
-        if delivery.file.project != *project {
-            continue;
-        }
-        let mirror = &delivery.mirror;
-        match mirror.combine(combined.unwrap_or(mirror.head), signed.result)? {
-            Ok(commit) => combined = Some(commit),
-            Err(paths) => {
-                let paths = text::some_of(paths.iter().map(String::as_str));
-                bail!("{} conflicts with the others in {paths}", delivery.task);
-            }
-        }
-    }
-    combined.context("none of them changes its code")
 }
 
 /// The results of an earlier call of [`run`] for the same preview.

@@ -1,5 +1,7 @@
 //! Adding one's signature to an approval that needs a quorum.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result};
 
 use super::projects::ProjectsPreview;
@@ -89,6 +91,7 @@ impl<'a> ApprovalPreview<'a> {
             tasks: Vec::new(),
             tasks_with_findings: Vec::new(),
             combined: board.trunk.head,
+            combined_code: HashMap::new(),
             content: String::new(),
             parents: vec![board.trunk.head],
             message: format!("Endorse {short}: {subject}\n\n{ENDORSES}: {commit}\n"),

@@ -16,7 +16,7 @@ mod tree;
 mod undo;
 mod warnings;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -95,6 +95,8 @@ pub struct ApprovalPreview<'a> {
     tasks_with_findings: Vec<TaskId>,
     /// A commit with all the merged branches, for the checks to run on.
     combined: Sha,
+    /// The same for each project.
+    combined_code: HashMap<Name, Sha>,
     /// A digest of what it changes, apart from task files.
     content: String,
     pub warnings: Vec<String>,
@@ -120,6 +122,7 @@ impl<'a> ApprovalPreview<'a> {
         let ProposedTree {
             tree,
             combined,
+            combined_code,
             merged_heads,
             mut task_changes,
             mut findings,
@@ -192,6 +195,7 @@ impl<'a> ApprovalPreview<'a> {
             tasks: request.tasks.clone(),
             tasks_with_findings,
             combined,
+            combined_code,
             content: checks::content_digest(&control.repo, control.chain.current(), tree)?,
             parents,
             message: draft.message(&additions.subject),

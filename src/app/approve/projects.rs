@@ -68,7 +68,7 @@ impl ProjectsPreview {
         for task in bottom_first(tasks) {
             preview.add_delivery(control, board, task)?;
         }
-        for other in merged_by_hand(control, board, tasks)? {
+        for other in bottom_first(&merged_by_hand(control, board, tasks)?) {
             // One project that is down must not keep everything else from being approved.
             if let Err(error) = preview.add_delivery(control, board, other) {
                 let id = &other.facts.id;

@@ -1,6 +1,6 @@
 //! The tree that an approval would have: trunk, tasks' branches merged in, and tasks marked done.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 
@@ -9,7 +9,7 @@ use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
 use crate::app::submit::task_text;
 use crate::git::{Change, Repo};
-use crate::model::names::{Sha, TaskId};
+use crate::model::names::{Name, Sha, TaskId};
 use crate::model::records::Finding;
 use crate::model::task::Status;
 use crate::model::task_status::TaskStatus;
@@ -18,6 +18,8 @@ pub struct ProposedTree {
     pub tree: Sha,
     /// A commit that has trunk and all the branches.
     pub combined: Sha,
+    /// For each project, a commit of its mirror that has all the tasks' code.
+    pub combined_code: HashMap<Name, Sha>,
     pub merged_heads: Vec<Sha>,
     /// What agents have changed, among which are their changes to task files.
     pub task_changes: Vec<Change>,
@@ -28,27 +30,30 @@ pub struct ProposedTree {
 
 impl ProposedTree {
     pub fn new(control: &ControlRepo, board: &Board, tasks: &[&TaskStatus]) -> Result<Self> {
-        let batch = Batch::of(control, board, tasks)?;
-        if let Some(left_out) = batch.left_out.into_iter().next() {
+        let mut batch = Batch::of(control, board, tasks)?;
+        if let Some(left_out) = batch.left_out.drain(..).next() {
             return Err(left_out.error);
         }
-        let tree = control.repo.tree_of(batch.commit)?;
+        let combined = batch.write_commit(control, board)?;
+        let tree = control.repo.tree_of(combined)?;
         let mut proposed = Self {
             tree,
-            combined: batch.commit,
+            combined,
+            combined_code: batch.project_commits,
             merged_heads: Vec::new(),
             task_changes: control.repo.changes(board.trunk.tree, tree)?,
             findings: Vec::new(),
             tasks_with_findings: Vec::new(),
         };
         let mut finished = Vec::new();
-        for (task, work) in batch.merged {
-            finished.push(task);
-            proposed.merged_heads.push(work.head);
-            if !work.findings.is_empty() {
-                proposed.tasks_with_findings.push(task.facts.id.clone());
+        for merged in batch.merged {
+            finished.push(merged.task);
+            proposed.merged_heads.push(merged.head);
+            if !merged.findings.is_empty() {
+                let id = merged.task.facts.id.clone();
+                proposed.tasks_with_findings.push(id);
             }
-            proposed.findings.extend(work.findings);
+            proposed.findings.extend(merged.findings);
         }
         for landed in landed_since_approval(&control.repo, board)? {
             // An agent's findings need `--override` however its work reached trunk.

@@ -68,8 +68,7 @@ pub fn push(
     let commit = &signed.commit;
     let file = &signed.file;
     mirror.require_work(control, task, file.work)?;
-    // The base of stacked work is a commit that each machine makes for itself.
-    stack::own_base(mirror, file.fork, file.below)?;
+    stack::ensure_base_commit(mirror, file)?;
     let mut made = None;
     if let Merge::Tree(tree) = mirror.apply(file.base, file.work, commit.onto)? {
         made = Some(mirror.commit_exactly(&NewCommit {

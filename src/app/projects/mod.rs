@@ -116,17 +116,14 @@ impl Position {
         let is_merged = pushed.is_some_and(|pushed| pushed.outcome == PushOutcome::Merged);
         let mut base = file.base;
         let mut awaited_head = None;
-        if open_tip.is_none() && !is_merged {
+        let revised_work = work_pushed_during(mirror, file, pushed)?;
+        let is_stacked_anew = file.below.is_some() && revised_work.is_none();
+        if open_tip.is_none() && (!is_merged || is_stacked_anew) {
             // Any pull request that it follows was closed, so the work of that is offered again.
             base = stack::own_base(mirror, file.fork, file.below)?;
             awaited_head = stack::awaited_head(mirror, file)?;
-        } else if let Some(pushed) = pushed
-            && base == file.fork
-            && mirror.has_commit(pushed.work)
-            && mirror.contains(file.work, pushed.work)?
-        {
-            // The revision began before the work that it revises was pushed.
-            base = pushed.work;
+        } else if let Some(revised_work) = revised_work {
+            base = revised_work;
         }
         let head = awaited_head.unwrap_or(mirror.head);
         Ok(Self {
@@ -141,6 +138,21 @@ impl Position {
             is_base_gone: open_tip.is_none() && !mirror.contains(mirror.head, file.fork)?,
         })
     }
+}
+
+/// The work that a revision began on, if that has been pushed since.
+fn work_pushed_during(
+    mirror: &Mirror,
+    revision: &DeliveryFile,
+    pushed: Option<&Pushed>,
+) -> Result<Option<Sha>> {
+    if let Some(pushed) = pushed
+        && revision.base == revision.fork
+        && mirror.contains(revision.work, pushed.work)?
+    {
+        return Ok(Some(pushed.work));
+    }
+    Ok(None)
 }
 
 /// The tip of the branch that was pushed for a task, while the project has yet to merge it.

@@ -68,8 +68,7 @@ impl ProjectReview {
             file.ticket = ticket_to_answer(&control.repo, config, facts)?;
             Position::of(&mirror, &file, pushed)?
         } else {
-            // The base of stacked work is a commit that each machine makes for itself.
-            stack::own_base(&mirror, file.fork, file.below)?;
+            stack::ensure_base_commit(&mirror, &file)?;
             as_made(&file)
         };
 
@@ -153,14 +152,23 @@ impl ProjectReview {
         Ok(line)
     }
 
+    /// A commit on `others` with all that the task changes, or the paths that conflict.
+    pub fn add_to(&self, others: Sha) -> Result<Result<Sha, Vec<String>>> {
+        let mut base = self.position.range.base;
+        if self.position.is_follow_up {
+            base = self.file.fork;
+        }
+        self.mirror.apply_as_commit(base, self.file.work, others)
+    }
+
     pub fn require_work_below(&self) -> Result<()> {
         if self.position.lacks_work_below {
             let id = &self.task;
             let project = &self.file.project;
             refuse!(
                 "{id} is stacked on work that {project} has not merged yet",
-                "approve it once {project} has; if that work was changed or dropped, \
-                 `agentlab revise {id} --update`"
+                "approve it once {project} has; if that work was dropped, take it out of the \
+                 task's `after` and run `agentlab revise {id} --update`"
             );
         }
         Ok(())

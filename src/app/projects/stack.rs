@@ -6,70 +6,74 @@ use super::read_delivery_file;
 use crate::app::board::Board;
 use crate::app::stacks;
 use crate::base::problem::refuse;
+use crate::base::text;
 use crate::git::{Mirror, Repo};
 use crate::model::delivery::DeliveryFile;
-use crate::model::names::Sha;
-use crate::model::records::CodeStack;
+use crate::model::names::{Sha, TaskId};
+use crate::model::records::{CodeStack, StackedWork};
 use crate::model::task_status::TaskStatus;
 
-pub fn for_next_run(
+/// The code that the task's next run builds on, if that is more than the project has.
+pub fn code_for_next_run(
     control: &Repo,
     board: &Board,
     status: &TaskStatus,
     mirror: &Mirror,
 ) -> Result<Option<CodeStack>> {
-    let mut heads = Vec::new();
-    let stack = stacks::for_next_run(control, board, status)?;
-    for work in stack.iter().flat_map(|stack| &stack.below) {
-        let generation = board
-            .in_memory(&work.task)
-            .map_or(0, |task| task.facts.generation());
-        let tree = control.tree_of(work.head)?;
-        if let Some(Ok(below)) = read_delivery_file(control, tree, &work.task, generation)? {
-            mirror.require_work(control, &work.task, below.work)?;
-            heads.push(below.work);
-        }
-    }
-    let Some(mut below) = heads.pop() else {
+    let Some(stack) = stacks::for_next_run(control, board, status)? else {
         return Ok(None);
     };
-    for head in heads {
-        below = merge(mirror, below, head)?;
+    let mut combined = None;
+    for (task, head) in code_of(control, board, &stack.below, mirror)? {
+        match mirror.combine(combined.unwrap_or(head), head)? {
+            Ok(commit) => combined = Some(commit),
+            Err(paths) => {
+                let paths = text::some_of(paths.iter().map(String::as_str));
+                refuse!(
+                    "the code of {task} conflicts with other code that this is stacked on, in {paths}",
+                    "have one of them delivered first"
+                );
+            }
+        }
     }
-    let base = merge(mirror, mirror.head, below)?;
+    let Some(below) = combined else {
+        return Ok(None);
+    };
+    // A conflict with the project is for the task below to settle. This one is moved after that.
+    let base = mirror.combine(mirror.head, below)?.unwrap_or(below);
     Ok(Some(CodeStack { below, base }))
 }
 
-/// `work` with the code below it as that now is. `file` is what the task's earlier runs have left.
-pub fn moved_onto(
+/// The head of each task's code. A task that has none stands for those below it.
+fn code_of(
+    control: &Repo,
+    board: &Board,
+    below: &[StackedWork],
     mirror: &Mirror,
-    stack: CodeStack,
-    work: Sha,
-    file: Option<&DeliveryFile>,
-) -> Result<Sha> {
-    if mirror.contains(work, stack.below)? {
-        return Ok(work);
+) -> Result<Vec<(TaskId, Sha)>> {
+    let mut heads = Vec::new();
+    for work in below {
+        let Some(task) = board.in_memory(&work.task) else {
+            continue;
+        };
+        let tree = control.tree_of(work.head)?;
+        let file = read_delivery_file(control, tree, &work.task, task.facts.generation())?;
+        let file = file.transpose().map_err(anyhow::Error::msg)?;
+        if let Some(file) = file.filter(|file| file.signed.is_none()) {
+            mirror.require_work(control, &work.task, file.work)?;
+            heads.push((work.task.clone(), file.work));
+        } else {
+            let further_below = stacks::unmerged(control, board, task.facts.stacked_on())?;
+            heads.extend(code_of(control, board, &further_below, mirror)?);
+        }
     }
-    // The code below is rebased when the client has squashed what that was stacked on in turn.
-    if let Some(file) = file
-        && let Some(earlier) = file.below
-        && !mirror.contains(stack.below, earlier)?
-    {
-        let base = own_base(mirror, file.fork, file.below)?;
-        return Ok(mirror.rebase(file.work, base, stack.base)?.head);
-    }
-    // If this conflicts, the agent is asked to make the merge.
-    Ok(mirror.combine(work, stack.base)?.unwrap_or(work))
+    Ok(heads)
 }
 
-fn merge(mirror: &Mirror, one: Sha, other: Sha) -> Result<Sha> {
-    match mirror.combine(one, other)? {
-        Ok(commit) => Ok(commit),
-        Err(_) => refuse!(
-            "the code that it is stacked on does not merge",
-            "have that delivered first"
-        ),
-    }
+/// Makes the commit that stacked work is based on. It is never sent, so each machine makes it.
+pub fn ensure_base_commit(mirror: &Repo, file: &DeliveryFile) -> Result<()> {
+    own_base(mirror, file.fork, file.below)?;
+    Ok(())
 }
 
 /// The commit from which the changes are the task's own. Every machine makes the same one.
@@ -92,7 +96,9 @@ pub fn awaited_head(mirror: &Mirror, file: &DeliveryFile) -> Result<Option<Sha>>
     if mirror.has_taken(below, since)? {
         return Ok(None);
     }
-    Ok(Some(
-        mirror.combine(mirror.head, below)?.unwrap_or(mirror.head),
-    ))
+    match mirror.combine(mirror.head, below)? {
+        Ok(combined) => Ok(Some(combined)),
+        // The conflict is not this work's, so the work is shown as it was made.
+        Err(_) => own_base(mirror, file.fork, file.below).map(Some),
+    }
 }

@@ -10,10 +10,9 @@ use crate::app::board::Board;
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::gate::policy::ProjectRange;
-use crate::git::Mirror;
+use crate::git::{Mirror, Rebased};
 use crate::model::config::Config;
 use crate::model::delivery::DeliveryFile;
-use crate::model::names::Sha;
 use crate::model::project::ProjectId;
 use crate::model::records::{ProjectRun, PushOutcome};
 use crate::model::task_facts::TaskFacts;
@@ -26,51 +25,41 @@ pub struct ProjectStart {
     pub run: ProjectRun,
     /// What the task's earlier runs have left.
     pub file: Option<DeliveryFile>,
+    /// The paths that conflicted when that was moved to the run's start.
+    pub conflicts: Vec<String>,
 }
 
 impl ProjectStart {
     /// `None` for a task of the control repo.
     pub fn of(control: &ControlRepo, board: &Board, status: &TaskStatus) -> Result<Option<Self>> {
-        let Some(mut start) = Self::without_stack(control, &board.trunk, &status.facts)? else {
+        let facts = &status.facts;
+        let Some(mut start) = Self::at_head(control, &board.trunk, facts)? else {
             return Ok(None);
         };
-        let Self {
-            mirror, run, file, ..
-        } = &mut start;
-        if run.continues.is_none() {
-            run.stack = stack::for_next_run(&control.repo, board, status, mirror)?;
-        }
-        if let Some(code) = run.stack {
-            run.start = stack::moved_onto(mirror, code, run.start, file.as_ref())?;
-        }
-        Ok(Some(start))
-    }
-
-    fn without_stack(
-        control: &ControlRepo,
-        trunk: &Trunk,
-        facts: &TaskFacts,
-    ) -> Result<Option<Self>> {
-        let Some(mut start) = Self::at_head(control, trunk, facts)? else {
-            return Ok(None);
-        };
+        let mirror = &start.mirror;
+        let run = &mut start.run;
         let pushed = signed_push(&control.chain, facts);
-        start.run.continues = open_tip(&start.mirror, pushed);
+        run.continues = open_tip(mirror, pushed);
+        if run.continues.is_none() {
+            run.stack = stack::code_for_next_run(&control.repo, board, status, mirror)?;
+        }
         let Some(file) = &start.file else {
+            run.start = run.upstream();
             return Ok(Some(start));
         };
         let result = file.signed.as_ref().map(|signed| signed.result);
         let as_pushed = pushed.filter(|pushed| Some(pushed.commit) == result);
-        start.run.start = match (as_pushed, start.run.continues) {
-            (Some(pushed), _) if pushed.outcome == PushOutcome::Merged => start.mirror.head,
+        run.start = match (as_pushed, run.continues) {
+            (Some(pushed), _) if pushed.outcome == PushOutcome::Merged => run.upstream(),
             // The client has turned the last slot's work down.
-            (Some(_), None) if is_for_a_new_slot(facts) => start.mirror.head,
+            (Some(_), None) if is_for_a_new_slot(facts) => run.upstream(),
             // The client may have added to the branch.
             (Some(_), Some(tip)) => tip,
             _ => {
-                let mirror = &start.mirror;
                 mirror.require_work(&control.repo, &facts.id, file.work)?;
-                up_to_date_work(mirror, Position::of(mirror, file, pushed)?)?
+                let moved = up_to_date_work(mirror, run, Position::of(mirror, file, pushed)?)?;
+                start.conflicts = moved.conflicts;
+                moved.head
             }
         };
         Ok(Some(start))
@@ -114,6 +103,7 @@ impl ProjectStart {
             config: config.clone(),
             mirror,
             run,
+            conflicts: Vec::new(),
         }))
     }
 }
@@ -126,18 +116,28 @@ fn is_for_a_new_slot(facts: &TaskFacts) -> bool {
     matches!(&facts.task, Ok(task) if task.schedule.is_some() && last_key == Some(&task.key))
 }
 
-/// The work, moved if what it was built on has been rewritten. Conflicts are left as marks.
-fn up_to_date_work(mirror: &Mirror, position: Position) -> Result<Sha> {
-    let ProjectRange {
-        base, work, onto, ..
-    } = position.range;
+/// The work on what the run is to build on, with nothing left of code that it is no longer stacked
+/// on. Conflicts are left as marks.
+fn up_to_date_work(mirror: &Mirror, run: &ProjectRun, position: Position) -> Result<Rebased> {
+    let ProjectRange { base, work, .. } = position.range;
+    let onto = run.continues.unwrap_or(run.upstream());
     let can_stay = if position.is_follow_up {
         mirror.contains(work, onto)?
     } else {
         mirror.contains(onto, base)?
     };
-    if can_stay {
-        return Ok(work);
+    if !can_stay {
+        return mirror.rebase(work, base, onto);
     }
-    Ok(mirror.rebase(work, base, onto)?.head)
+    let mut head = work;
+    if let Some(stack) = run.stack
+        && !mirror.contains(work, stack.below)?
+    {
+        // If this conflicts, the agent is asked to make the merge.
+        head = mirror.combine(work, stack.base)?.unwrap_or(work);
+    }
+    Ok(Rebased {
+        head,
+        conflicts: Vec::new(),
+    })
 }

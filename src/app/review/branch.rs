@@ -10,6 +10,7 @@ use crate::app::board::landings::own_base_of;
 use crate::app::control_repo::ControlRepo;
 use crate::app::stacks;
 use crate::base::problem::refuse;
+use crate::gate::Chain;
 use crate::gate::policy::{BranchReview, Policy};
 use crate::git::Repo;
 use crate::model::names::{Sha, TaskId};
@@ -32,6 +33,16 @@ impl ControlRepo {
     ///
     /// Findings are worked out afresh, since whoever can write the ledger can empty its list.
     pub fn branch_review(&self, board: &Board, task: &TaskStatus) -> Result<BranchReview> {
+        self.branch_review_in(&self.repo, board, task)
+    }
+
+    /// As [`Self::branch_review`], with its merges written to another handle of the same repo.
+    pub fn branch_review_in(
+        &self,
+        repo: &Repo,
+        board: &Board,
+        task: &TaskStatus,
+    ) -> Result<BranchReview> {
         let id = &task.facts.id;
         let Some(range) = WorkRange::of(&self.repo, board, &task.facts) else {
             let state = task.state;
@@ -48,7 +59,7 @@ impl ControlRepo {
             );
         };
         let mask = self.mask(&board.trunk.approved.config)?;
-        review(self, board, id, range, &mask)
+        review(repo, &self.chain, board, id, range, &mask)
     }
 }
 
@@ -88,13 +99,13 @@ impl<'a> WorkRange<'a> {
 }
 
 pub fn review(
-    control: &ControlRepo,
+    repo: &Repo,
+    chain: &Chain,
     board: &Board,
     task: &TaskId,
     range: WorkRange<'_>,
     mask: &Mask,
 ) -> Result<BranchReview> {
-    let repo = &control.repo;
     let policy = Policy {
         config: &board.trunk.approved.config,
         mask,
@@ -107,9 +118,7 @@ pub fn review(
         work.hold_plans_to(&project.name);
     }
     let unsettled = unsettled_lines(&board.executions);
-    work.runs = control
-        .chain
-        .leave_out_reworded(repo, &work.changes, &unsettled, work.runs)?;
+    work.runs = chain.leave_out_reworded(repo, &work.changes, &unsettled, work.runs)?;
     if let Some(end) = &range.run.end {
         add_recorded_findings(&mut work, end);
     }

@@ -108,7 +108,14 @@ impl<'a> TaskReview<'a> {
             previews,
             below: Vec::new(),
             lacking: Vec::new(),
-            work: branch::review(control, board, &task.facts.id, range, mask)?,
+            work: branch::review(
+                &control.repo,
+                &control.chain,
+                board,
+                &task.facts.id,
+                range,
+                mask,
+            )?,
             project: None,
             evidence,
         })

@@ -63,10 +63,17 @@ impl TaskReview<'_> {
                     &facts.id,
                     facts.generation(),
                 )?;
-                match file {
-                    Some(Ok(file)) if part.repo.has_commit(file.work) => old_head = file.work,
-                    _ => return Ok(None),
+                let Some(Ok(file)) = file else {
+                    return Ok(None);
+                };
+                // Code that was below the work then may be the work's own now, and was not shown.
+                let below = file.below.unwrap_or(part.work.trunk);
+                if !part.repo.has_commit(file.work)
+                    || !part.repo.contains(part.work.trunk, below)?
+                {
+                    return Ok(None);
                 }
+                old_head = file.work;
             }
             let before = part.repo.merge_with_marks(part.work.trunk, old_head)?;
             let now = part

@@ -7,12 +7,13 @@ mod follow;
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tracing::info;
 
 use super::forge::ProjectForge;
 use super::jobs::DeliveryJob;
 use crate::app::projects::deliver::{self, Readiness};
+use crate::base::problem::one_line;
 use crate::base::{clock, text};
 use crate::git::{Mirror, Repo};
 use crate::model::config::Project;
@@ -27,6 +28,8 @@ pub struct Deliverer<'a> {
     pub name: &'a Name,
     pub project: &'a Project,
     pub mirror: &'a mut Mirror,
+    /// Why the fetch after a push has failed. `mirror` then lacks that push.
+    pub fetch_error: Option<String>,
     /// `None` if the project has no forge.
     pub forge: Option<ProjectForge<'a>>,
     /// For each pushed commit, the last head of the project that was found not to have it.
@@ -57,13 +60,16 @@ impl Deliverer<'_> {
     }
 
     fn push(&mut self, job: &DeliveryJob, delivery: &mut Delivery) -> Result<()> {
+        if let Some(cause) = &self.fetch_error {
+            bail!("{cause}");
+        }
         let signed = &job.signed;
         let earlier = delivery.pushed.as_ref();
         let mut readiness = deliver::readiness(self.mirror, signed, earlier)?;
         if readiness == Readiness::Ready {
             let pushed = deliver::push(self.control, self.mirror, &job.id, signed);
             // What was pushed must be recorded even if this fails. The next visit fetches again.
-            let _ = self.fetch_again();
+            self.fetch_error = self.fetch_again().err().map(|error| one_line(&error));
             readiness = match pushed {
                 Ok(outcome) => Readiness::Has(outcome),
                 // The remote may have moved meanwhile, or taken the push and lost the reply.

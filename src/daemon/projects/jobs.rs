@@ -72,7 +72,8 @@ impl Jobs {
         Ok(jobs)
     }
 
-    /// Within an approval they are in the order of its `Lands:` lines, since each may build on the last.
+    /// Those of one approval are in the order of its `Lands:` lines, since each may build on the
+    /// last.
     pub fn deliveries_in_order(&self) -> Vec<&DeliveryJob> {
         let mut jobs: Vec<&DeliveryJob> = self.deliveries.iter().collect();
         jobs.sort_by_key(|job| {

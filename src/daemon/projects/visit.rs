@@ -140,6 +140,7 @@ impl Visit {
             name,
             project,
             mirror,
+            fetch_error: None,
             forge: forge.map(|forge| ProjectForge::new(name, forge, &self.secrets, forge_memory)),
             not_taken_at: &mut result.memory.not_taken_at,
         };

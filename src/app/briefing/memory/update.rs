@@ -18,6 +18,21 @@ struct StackedStart {
 
 pub fn add(briefing: &mut Briefing, request: BriefingRequest<'_>) -> Result<()> {
     let facts = &request.status.facts;
+    if let Some(project) = request.project
+        && !project.conflicts.is_empty()
+    {
+        let paths = text::some_of(project.conflicts.iter().map(String::as_str));
+        writeln!(
+            briefing.text,
+            "\n# Your branch conflicts\n\n\
+             Your work has been moved onto `{}` as that now is, and conflicted in {}. A text file \
+             has both sides between conflict marks, and any other is as you left it. Settle each so \
+             that both sides keep their intent, check the result, and commit it.",
+            project.run.branch,
+            text::line(&paths)
+        )?;
+        return Ok(());
+    }
     let Some(work) = &facts.work else {
         return Ok(());
     };

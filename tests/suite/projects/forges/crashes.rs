@@ -148,3 +148,30 @@ fn a_merge_is_pushed_once() {
     }
     assert_eq!(api.get("/pulls?state=all").to_string(), "[]");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn merges_under_one_signature_each_reach_the_project_once_and_in_order() {
+    let lab = Lab::new();
+    let shop = lab.project("shop", "acme", "deliver: merge,");
+    trace_git(&lab);
+    let points = points_around(&[(PUSH, 1), (RECORD, 1), (PUSH, 2)]);
+    for (round, point) in points.iter().enumerate() {
+        let first = format!("first{round}");
+        let second = format!("second{round}");
+        for id in [&first, &second] {
+            lab.script(id, "project: shop", &format!("touch {id}"));
+        }
+        lab.up_once();
+        lab.approve(&[&first, &second]);
+        crash(&lab, point);
+        lab.up_once();
+        assert_eq!(pushes(&lab), 2 * (round + 1), "{point}");
+        assert_eq!(
+            shop.git("log -2 --reverse --format=%s origin/trunk"),
+            format!("Task {first}\nTask {second}")
+        );
+        lab.expect(&first, "done");
+        lab.expect(&second, "done");
+    }
+}
