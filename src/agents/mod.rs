@@ -9,6 +9,7 @@ mod decoders;
 mod launch;
 mod opencode;
 mod recorder;
+mod session_files;
 mod spec;
 mod specs;
 pub mod stand_in;
@@ -17,6 +18,7 @@ mod transcript;
 
 pub use claims::{Billing, Claims, Refused, SessionClaims};
 pub use launch::{LaunchMode, LaunchRequest, SHELL, environment, launch, session_folder};
+pub use session_files::without_last_rewind;
 pub use spec::AgentSpec;
 pub use specs::SPECS;
 pub use transcript::{Report, Transcript};

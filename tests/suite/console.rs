@@ -10,6 +10,7 @@ mod records;
 mod set_ups;
 mod stale_pages;
 mod stale_requests;
+mod steering;
 
 use indoc::{formatdoc, indoc};
 use serde_json::json;

@@ -3,6 +3,7 @@
 mod assistant;
 mod providers;
 mod refusals;
+mod resumptions;
 mod sessions;
 mod settings;
 

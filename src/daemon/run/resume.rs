@@ -77,16 +77,18 @@ pub async fn keep(context: &RunContext, guest: &Guest, agent: &Agent, claims: &S
     else {
         return;
     };
-    let saved = fetch(context, guest, folder).await.and_then(|files| {
-        let session = SavedSession {
-            run_started_at: context.run.started_at,
-            settings: settings_of(&context.config, agent),
-            id: id.clone(),
-            usage: claims.usage.clone(),
-            files,
-        };
-        session.save(&context.session_file)
-    });
+    let saved = fetch(context, guest, agent, folder)
+        .await
+        .and_then(|files| {
+            let session = SavedSession {
+                run_started_at: context.run.started_at,
+                settings: settings_of(&context.config, agent),
+                id: id.clone(),
+                usage: claims.usage.clone(),
+                files,
+            };
+            session.save(&context.session_file)
+        });
     if let Err(error) = saved {
         context
             .log
@@ -97,13 +99,14 @@ pub async fn keep(context: &RunContext, guest: &Guest, agent: &Agent, claims: &S
 async fn fetch(
     context: &RunContext,
     guest: &Guest,
+    agent: &Agent,
     folder: String,
 ) -> Result<BTreeMap<RepoPath, File>> {
     let mask = &context.log.mask;
     let mut files = BTreeMap::new();
     for (path, bytes) in guest.session(folder).await? {
         let file = match String::from_utf8(bytes) {
-            Ok(text) => File::from(mask.apply(&text)),
+            Ok(text) => File::from(mask.apply(agents::without_last_rewind(agent, &text))),
             Err(binary) => {
                 ensure!(
                     mask.leaks_in(binary.as_bytes()).is_empty(),

@@ -135,3 +135,28 @@ fn long_output_can_be_read_an_idle_sandbox_goes_and_a_deleted_chats_cost_stays_i
     client.post("/chats/default/delete", json!({})).json();
     assert!(!cost(client.page("/chat")));
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_terminal_shows_a_reply_as_it_is_written() {
+    let (go_on, told) = mpsc::channel();
+    let told = std::sync::Arc::new(Mutex::new(told));
+    let model = Model::start(move |request| {
+        let events = events(request, ["The first line.\n", "The second line.\n"]);
+        let told = told.clone();
+        Reply::events(events.into_iter().enumerate().map(move |(index, event)| {
+            if index == 1 {
+                told.lock().unwrap().recv().unwrap()
+            }
+            event
+        }))
+    });
+    let lab = Lab::calling(&model, "agents: {script: {SCRIPTED}}");
+    let mut terminal = lab.on_terminal("agentlab chat");
+    terminal.enter("Hello");
+    terminal.wait_for_log("The first line.");
+    lacks(terminal.log(), "The second line.");
+    go_on.send(()).unwrap();
+    terminal.wait_for_log("The second line.");
+    assert_eq!(terminal.log().matches("The first line.").count(), 1);
+}

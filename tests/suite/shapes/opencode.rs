@@ -200,3 +200,27 @@ fn a_person_who_attaches_can_start_opencode_with_the_briefing() {
     assert_eq!(lab.changed("mine"), "out");
     has(model.received()[0].text(), "# Paint it teal");
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn opencode_resumes_its_session_for_a_revision() {
+    let turns = [
+        bash("touch out; echo remembered-$((6 * 7))"),
+        Turn::Say("It is made.".into()),
+    ];
+    let model = Model::start(move |request| wire::next(request, &turns));
+    let lab = lab(&model, "agents: {open: {OPENCODE, provider: anthropic}}");
+    lab.run(&["task", "Work"]).ok();
+    lab.up_once();
+    lab.run(&["revise", "work", "Look again"]).ok();
+    lab.up_once();
+    let received = model.received();
+    let first_of_revision = received
+        .iter()
+        .find(|request| request.text().contains("Look again"));
+    has(first_of_revision.unwrap().text(), "remembered-42");
+    assert_eq!(
+        lab.json(&["show", "work"])["history"][1]["end"]["resumed_run"],
+        1
+    );
+}

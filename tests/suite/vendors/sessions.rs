@@ -9,7 +9,7 @@ use crate::support::wire::{self, Turn};
 use crate::support::{Lab, has, lacks, wait_until};
 
 /// A model that takes its turns from a list, which a test adds to. With none left, it is done.
-fn model_with_queue() -> (Model, Arc<Mutex<Vec<Turn>>>) {
+pub fn model_with_queue() -> (Model, Arc<Mutex<Vec<Turn>>>) {
     let queue = Arc::new(Mutex::new(Vec::new()));
     let turns = queue.clone();
     let model = Model::start(move |request| {
@@ -24,13 +24,13 @@ fn model_with_queue() -> (Model, Arc<Mutex<Vec<Turn>>>) {
     (model, queue)
 }
 
-fn last_text(model: &Model) -> String {
+pub fn last_text(model: &Model) -> String {
     let received = model.received();
     let is_main = |request: &&Request| !request.path.ends_with(":generateContent");
     received.iter().rfind(is_main).unwrap().text()
 }
 
-fn wait_for_run(lab: &Lab, number: usize) {
+pub fn wait_for_run(lab: &Lab, number: usize) {
     wait_until(&format!("run {number} has ended"), || {
         let history = lab.history("work");
         history.len() == number && !history[number - 1].ends_with("open")
